@@ -1,0 +1,34 @@
+"""The errors that warplens raises."""
+
+
+class Error(Exception):
+    """The base of every error that warplens raises."""
+
+
+class InputError(Error):
+    """A file or a launch is not valid."""
+
+
+class UnsupportedError(Error):
+    """An instruction, or a form of one, is not modelled."""
+
+
+class KernelFault(Error):
+    """A kernel did something that stops a GPU.
+
+    `kind` is a short name for the cause, such as `out-of-bounds`. `address` is the instruction's.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        kind: str = "fault",
+        address: int = 0,
+        block: tuple[int, int, int] = (0, 0, 0),
+        thread: tuple[int, int, int] = (0, 0, 0),
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.address = address
+        self.block = block
+        self.thread = thread

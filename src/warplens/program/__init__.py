@@ -1,0 +1,1 @@
+"""Plain, frozen data that describes GPU programs."""

@@ -1,0 +1,40 @@
+"""The device's address space.
+
+An address is a window number in the high word and an offset in the low word. Each buffer has its own window, so
+addresses are the same in every run, and no overrun lands in a neighbour. Before Volta, an address whose high word is
+zero has the window number in its top byte instead.
+"""
+
+from enum import IntEnum
+
+
+class Window(IntEnum):
+    SHARED = 1
+    LOCAL = 2
+    DRIVER_CONSTANTS = 3
+    USER_CONSTANTS = 4
+    ZEROED_DATA = 6
+    INITIAL_DATA = 8
+    HEAP = 10
+    GRID_WORKSPACE = 12
+    FIRST_BUFFER = 16
+
+    @property
+    def address(self) -> int:
+        return self << WINDOW_BITS
+
+
+WINDOW_BITS = 32
+NARROW_WINDOW_BITS = 24
+NARROW_MASK = (1 << NARROW_WINDOW_BITS) - 1
+
+STACK_TOP = 0xFFFC00
+CONSTANT_BANKS = 32
+CONSTANT_BANK_BYTES = 0x10000
+USER_CONSTANT_BANK = 3
+
+# A kernel's code starts at 0. The functions that the driver supplies sit above all code.
+RUNTIME_FUNCTIONS = {
+    name: 0x7FFF0000 + 0x100 * i for i, name in enumerate(("vprintf", "__assertfail", "malloc", "free"))
+}
+UNDEFINED_FUNCTION = 0x7FFFFF00

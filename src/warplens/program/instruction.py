@@ -1,0 +1,66 @@
+"""An instruction and its control word."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from warplens.program.operands import Operand, RegisterOperand
+
+SCOREBOARDS = 6
+_NO_SCOREBOARD = 7
+
+
+class ControlWord(NamedTuple):
+    """The scheduling that the compiler gives an instruction, from Maxwell on."""
+
+    stall: int
+    yields: bool
+    write_scoreboard: int | None
+    read_scoreboard: int | None
+    wait_mask: int
+
+    @staticmethod
+    def decode(bits: int) -> "ControlWord":
+        write, read = bits >> 5 & 7, bits >> 8 & 7
+        return ControlWord(
+            stall=bits & 15,
+            yields=not bits >> 4 & 1,
+            write_scoreboard=None if write == _NO_SCOREBOARD else write,
+            read_scoreboard=None if read == _NO_SCOREBOARD else read,
+            wait_mask=bits >> 11 & 63,
+        )
+
+    def __str__(self) -> str:
+        waits = "".join(str(i) if self.wait_mask >> i & 1 else "-" for i in range(SCOREBOARDS))
+        read, write = ("-" if board is None else board for board in (self.read_scoreboard, self.write_scoreboard))
+        return f"[B{waits}:R{read}:W{write}:{'Y' if self.yields else '-'}:S{self.stall:02}]"
+
+
+class SourceLine(NamedTuple):
+    file: str
+    line: int
+
+
+class Form(NamedTuple):
+    """Everything that decides what an instruction does."""
+
+    guard: RegisterOperand | None
+    opcode: str
+    modifiers: tuple[str, ...]
+    operands: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    """`hint` is Kepler's scheduling byte. `targets` are where an indirect branch may go, if the input says."""
+
+    address: int
+    text: str
+    form: Form
+    control: ControlWord | None = None
+    hint: int | None = None
+    source: SourceLine | None = None
+    targets: tuple[int, ...] = ()
+    spill: bool = False
+
+    def __str__(self) -> str:
+        return f"`{self.text}` at {self.address:#x}"

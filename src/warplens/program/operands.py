@@ -1,0 +1,81 @@
+"""The operands of an instruction."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+ZERO = -1
+"""The index of RZ and URZ, and of the true predicates PT and UPT."""
+
+FILE_SIZES = {"R": 255, "UR": 255, "P": 7, "UP": 7, "B": 16, "CC": 5, "RPC": 2}
+PREDICATE_FILES = frozenset({"P", "UP", "CC"})
+
+
+class Register(NamedTuple):
+    """One register. `B` holds the convergence barriers, `CC` the condition flags, and `RPC` a return address."""
+
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        if self.file == "CC":
+            return "CC"
+        if self.number == ZERO:
+            return self.file + ("T" if self.file in PREDICATE_FILES else "Z")
+        return f"{self.file}{self.number}"
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.file in ("UR", "UP", "B")
+
+    def following(self, distance: int) -> "Register":
+        return self if self.number == ZERO else Register(self.file, self.number + distance)
+
+
+CARRY, ZERO_FLAG, SIGN, OVERFLOW, SECOND_CARRY = (Register("CC", bit) for bit in range(5))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operand:
+    """`negated` is a leading `-`, `inverted` a `~` or `!`, and `suffixes` are those like `.H1`, without `.reuse`."""
+
+    negated: bool = False
+    inverted: bool = False
+    absolute: bool = False
+    suffixes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RegisterOperand(Operand):
+    register: Register
+
+
+@dataclass(frozen=True)
+class Immediate(Operand):
+    """A literal. `bits` is its value if that was given in hexadecimal or is known from the encoding."""
+
+    text: str
+    bits: int | None = None
+
+
+@dataclass(frozen=True)
+class Label(Operand):
+    """A place in the code, which a listing may give as a name or as an address."""
+
+    address: int
+
+
+@dataclass(frozen=True)
+class Memory(Operand):
+    """`[R2.64+UR4+0x10]`, or `c[0x3][R2+0x10]` when it has a constant `bank`."""
+
+    terms: tuple[RegisterOperand, ...]
+    offset: int
+    bank: int | None = None
+    descriptor: Register | None = None
+
+
+@dataclass(frozen=True)
+class Name(Operand):
+    """Any other word: a special register, a scoreboard, `PR`, `CC.EQ`, or a symbol that nothing defines."""
+
+    text: str
