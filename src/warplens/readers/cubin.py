@@ -1,0 +1,169 @@
+"""Cubins: the ELF files that hold machine code, its data and what a launch needs to know."""
+
+import functools
+import math
+import re
+from dataclasses import replace
+
+from warplens.errors import InputError
+from warplens.program.addresses import (
+    CONSTANT_BANK_BYTES,
+    CONSTANT_BANKS,
+    RUNTIME_FUNCTIONS,
+    UNDEFINED_FUNCTION,
+    USER_CONSTANT_BANK,
+    Window,
+)
+from warplens.program.arch import Arch
+from warplens.program.module import Code, Data, Kernel, Variable
+from warplens.readers import assembly, limits, names, rows
+from warplens.readers.disassembler import disassemble
+from warplens.readers.elf import Elf, Section, Symbol
+from warplens.readers.nvinfo import Attribute, Info
+
+_BANK = re.compile(r"\.nv\.constant(\d{1,2})(?:\.(.*))?")
+_WINDOWS = {".nv.global": Window.ZEROED_DATA, ".nv.global.init": Window.INITIAL_DATA}
+_WINDOWS |= {f".nv.constant{USER_CONSTANT_BANK}": Window.USER_CONSTANTS}
+# For each type of relocation in data: its size, and whether it asks for a generic address.
+_RELOCATIONS = {1: (4, False), 2: (8, False), 3: (4, True), 4: (8, True), 0x23: (8, False), 0x66: (8, False)}
+_FUNCTION_ALIGNMENT = 0x1000
+_DISASSEMBLE_WHOLE_BELOW = limits.MIB // 2
+
+
+def kernels(data: bytes) -> tuple[Kernel, ...]:
+    limits.enforce("the size of a cubin", len(data), limits.CUBIN_BYTES)
+    return _Cubin(data).kernels()
+
+
+def arch_of(data: bytes) -> Arch:
+    flags, is_new = int.from_bytes(data[48:52], "little"), data[8:9] >= b"\x08"
+    if data[4:5] != b"\x02":
+        raise InputError("32-bit cubins are not read; give warplens a listing from an old cuobjdump")
+    number = flags >> 8 & 0xFF if is_new else flags & 0xFF
+    specific = re.search(rb"-arch sm_%d([af])\b" % number, data) if is_new else None
+    return Arch.parse(f"sm_{number}{specific[1].decode() if specific else 'a' if not is_new and flags & 0x800 else ''}")
+
+
+class _Cubin:
+    def __init__(self, data: bytes) -> None:
+        self.bytes = data
+        self.elf = Elf(data)
+        self.arch = arch_of(data)
+        self.symbols = self.elf.symbols()
+        code = {
+            s.name: i for i, s in enumerate(self.symbols) if s.is_function and f".text.{s.name}" in self.elf.by_name
+        }
+        self.entries = {name: i for name, i in code.items() if self.symbols[i].is_entry}
+        self.helpers = {name: i for name, i in code.items() if name not in self.entries}
+        self.bases: dict[str, int] = {}
+        base = max(map(self._extent, self.entries), default=0)
+        for name in self.helpers:
+            self.bases[name], base = base, base + self._extent(name)
+        self.address_taken: set[str] = set()
+        self._listings: dict[tuple[int, ...], dict[str, str]] = {}
+
+    def kernels(self) -> tuple[Kernel, ...]:
+        shared_banks, own_banks = dict[int, bytes](), {name: dict[int, bytes]() for name in self.entries}
+        for section in self.elf.sections:
+            if (bank := _BANK.fullmatch(section.name)) and 0 < int(bank[1]) < CONSTANT_BANKS:
+                limits.enforce("the size of a constant bank", section.size, CONSTANT_BANK_BYTES)
+                banks = own_banks.get(bank[2], {}) if bank[2] else shared_banks
+                banks[int(bank[1])] = self._relocated(section)
+        data, info = self._data(shared_banks), self._info(".nv.info")
+        registers, frames, stacks = map(
+            info.by_symbol, (Attribute.REGISTERS, Attribute.FRAME_SIZE, Attribute.STACK_SIZE)
+        )
+        return tuple(
+            self._kernel(name, registers.get(i), max(frames.get(i, 0), stacks.get(i, 0)), own_banks[name], data)
+            for name, i in self.entries.items()
+        )
+
+    def _kernel(self, name: str, registers: int | None, stack: int, banks: dict[int, bytes], data: Data) -> Kernel:
+        info, signature = self._info(f".nv.info.{name}"), names.demangle(name)
+        parameters, types = info.parameters(), names.parameter_types(signature) or []
+        if len(types) == len(parameters):
+            parameters = [replace(parameter, type=type) for parameter, type in zip(parameters, types, strict=True)]
+        bank, most = info.first(Attribute.PARAMETER_BANK, "<IH"), info.first(Attribute.MAX_THREADS, "<III")
+        shared = self.elf.by_name.get(f".nv.shared.{name}")
+        return Kernel(
+            name,
+            signature,
+            self.arch,
+            functools.partial(self._code, name),
+            parameter_base=bank[1] if bank else self.arch.parameter_base,
+            parameters=tuple(parameters),
+            registers=registers or self.elf.by_name[f".text.{name}"].info >> 24 or None,
+            static_shared=max(shared.size - self.arch.shared_base, 0) if shared else 0,
+            stack=stack,
+            max_threads=math.prod(most) if most else None,
+            required_block=info.first(Attribute.REQUIRED_THREADS, "<III"),
+            cluster=info.first(Attribute.CLUSTER, "<III"),
+            banks=banks,
+            data=data,
+        )
+
+    def _info(self, name: str) -> Info:
+        return Info(self.elf.contents(self.elf.by_name[name]) if name in self.elf.by_name else b"")
+
+    def _extent(self, function: str) -> int:
+        return (self.elf.by_name[f".text.{function}"].size // _FUNCTION_ALIGNMENT + 1) * _FUNCTION_ALIGNMENT
+
+    def _section_name(self, symbol: Symbol) -> str:
+        return self.elf.sections[symbol.section].name if symbol.section < len(self.elf.sections) else ""
+
+    def _address(self, symbol: Symbol, generic: bool = False) -> int | None:
+        section = self._section_name(symbol)
+        if not symbol.section:
+            return RUNTIME_FUNCTIONS.get(symbol.name)
+        if section.startswith(".text."):
+            return self.bases.get(section.removeprefix(".text."), 0) + symbol.value
+        if section in _WINDOWS and (generic or not _BANK.match(section)):
+            return _WINDOWS[section].address + symbol.value
+        return symbol.value
+
+    def _relocated(self, section: Section) -> bytes:
+        data = bytearray(self.elf.contents(section))
+        for prefix, layout in ((".rel", "<QII"), (".rela", "<QIIq")):
+            table = self.elf.by_name.get(prefix + section.name)
+            for offset, kind, number, *addend in self.elf.table(table, layout) if table else ():
+                if (
+                    kind not in _RELOCATIONS
+                    or number >= len(self.symbols)
+                    or offset + _RELOCATIONS[kind][0] > len(data)
+                ):
+                    raise InputError(f"can't apply a relocation of type {kind:#x} at {offset:#x} in {section.name}")
+                (size, generic), symbol = _RELOCATIONS[kind], self.symbols[number]
+                address = self._address(symbol, generic)
+                if symbol.name in self.helpers:
+                    self.address_taken.add(symbol.name)
+                value = UNDEFINED_FUNCTION if address is None else address
+                value += addend[0] if addend else int.from_bytes(data[offset : offset + size], "little")
+                data[offset : offset + size] = (value % (1 << 8 * size)).to_bytes(size, "little")
+        return bytes(data)
+
+    def _data(self, banks: dict[int, bytes]) -> Data:
+        zeroed, initial = (self.elf.by_name.get(name) for name in (".nv.global", ".nv.global.init"))
+        limits.enforce("the size of a module's variables", zeroed.size if zeroed else 0, limits.MODULE_DATA_BYTES)
+        variables = {
+            names.demangle(symbol.name): Variable(_WINDOWS[section], symbol.value, symbol.size)
+            for symbol in self.symbols
+            if symbol.size and (section := self._section_name(symbol)) in _WINDOWS and symbol.name != section
+        }
+        return Data(self._relocated(initial) if initial else b"", zeroed.size if zeroed else 0, banks, variables)
+
+    def _listing(self, function: str) -> rows.Section:
+        """A small cubin is disassembled whole, and a large one a kernel at a time. Rows are read only when needed."""
+        wanted = (self.entries[function],) if function in self.entries else tuple(self.helpers.values())
+        wanted = () if len(self.bytes) < _DISASSEMBLE_WHOLE_BELOW else wanted
+        if wanted not in self._listings:
+            pieces = re.split(r"\n(?=\s\.section\s+\.text\.([^,\s]+))", disassemble(self.bytes, self.arch, wanted))
+            self._listings = {wanted: dict(zip(pieces[1::2], pieces[2::2], strict=True))}
+        found = rows.sections(self._listings[wanted].get(function, ""))
+        if not found:
+            raise InputError(f"nvdisasm found no code for {function}")
+        return found[0]
+
+    def _code(self, kernel: str) -> Code:
+        functions = {name: (base, functools.partial(self._listing, name)) for name, base in self.bases.items()}
+        addresses = {s.name: address for s in self.symbols if (address := self._address(s)) is not None}
+        return assembly.link(self._listing(kernel), self.arch, functions, addresses, frozenset(self.address_taken))

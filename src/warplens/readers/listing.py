@@ -1,0 +1,69 @@
+"""Listings: machine code as text."""
+
+import functools
+import re
+from collections.abc import Callable
+
+from warplens.errors import InputError
+from warplens.program.arch import Arch
+from warplens.program.module import Code, Kernel, Module
+from warplens.readers import assembly, names, rows
+from warplens.readers.choice import choose_arch
+from warplens.readers.inference import infer
+from warplens.readers.rows import Section
+from warplens.readers.text import unformatted
+
+_FUNCTION_ALIGNMENT = 0x1000
+_ADDRESSING = re.compile(r"\b(?:LDG?|STG?|LDU|ATOMG?|RED)((?:\.\w+)*) ")
+
+
+def read(text: str, arch: Arch | None) -> Module:
+    text = unformatted(text)
+    sections = rows.sections(text)
+    if not sections:
+        raise InputError("found no instructions, no CUDA kernel and no PTX")
+    # Among listings that have addresses, a lone instruction without one is a quotation in the prose around them.
+    if any(section.rows[0].address is not None for section in sections):
+        sections = [s for s in sections if s.rows[0].address is not None or len(s.rows) > 2]
+    notes: list[str] = []
+    archs = [
+        Arch.parse(section.arch) if section.arch else arch or _inferred(section, text, notes) for section in sections
+    ]
+    chosen = choose_arch(set(archs), arch, notes) if len({s.arch for s in sections} - {None}) > 1 or arch else None
+    kept = [(s, a) for s, a in zip(sections, archs, strict=True) if chosen in (None, a)]
+    has_entries = any(section.is_entry for section, _ in kept)
+    functions, base = {}, max(_extent(*item) for item in kept)
+    for section, its_arch in kept:
+        if has_entries and not section.is_entry and section.name:
+            functions[section.name] = (base, functools.partial(lambda found: found, section))
+            base += _extent(section, its_arch)
+    kernels: dict[str, Kernel] = {}
+    for section, its_arch in kept:
+        if section.name not in functions:
+            name = section.name or "kernel"
+            name = f"{name}_{len(kernels) + 1}" if name in kernels else name
+            code = functools.partial(assembly.link, section, its_arch, functions, {})
+            kernels[name] = _kernel(name, section, its_arch, code)
+    return Module(tuple(kernels.values()), tuple(dict.fromkeys(notes)), other_archs=frozenset(archs))
+
+
+def _inferred(section: Section, text: str, notes: list[str]) -> Arch:
+    arch = infer(section, text)
+    notes.append(f"the listing has no header; its code looks like {arch} (--arch overrides that)")
+    return arch
+
+
+def _extent(section: Section, arch: Arch) -> int:
+    return (assembly.addressed(section, arch)[-1][0] // _FUNCTION_ALIGNMENT + 1) * _FUNCTION_ALIGNMENT
+
+
+def _kernel(name: str, section: Section, arch: Arch, code: Callable[[], Code]) -> Kernel:
+    assembly.check_syntax(section)
+    accesses = [found[1] for row in section.rows if (found := _ADDRESSING.search(row.text))] if arch.number < 70 else []
+    pointer_bytes = 4 if accesses and not any(".E" in modifiers for modifiers in accesses) else 8
+    signature = names.demangle(name)
+    types = names.parameter_types(signature)
+    parameters = None if types is None else names.laid_out(types, pointer_bytes)
+    return Kernel(
+        name, signature, arch, code, arch.parameter_base, parameters, section.registers, pointer_bytes=pointer_bytes
+    )

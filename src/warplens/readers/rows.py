@@ -1,0 +1,246 @@
+"""Split a listing into sections of rows, whichever tool printed it and whatever surrounds it."""
+
+import csv
+import re
+from dataclasses import dataclass, field
+
+from warplens.errors import InputError
+from warplens.program.instruction import ControlWord, SourceLine
+from warplens.readers import limits
+from warplens.readers.syntax import tidy
+
+_HEX = "[0-9a-fA-F]"
+_QUOTE = re.compile(r"(?:\s*>)*\s*(?:\d{1,7}(?:[:.|)]?(?:\s+|$)|[:|])(?:\|\s*)?)?")
+_ENCODING = re.compile(rf"/\*\s*0x({_HEX}{{16}})\s*\*/")
+_ADDRESS = re.compile(
+    rf"/\*\s*(?P<offset>{_HEX}{{4,8}})\s*\*/"
+    rf"|(?:=>|\*>)?\s*(?:0x(?P<pointer>{_HEX}{{4,16}})|(?P<halves>{_HEX}{{8}} ?{_HEX}{{8}}))"
+    r"(?:\s*<.{0,2000}?\+(?P<distance>\d{1,9})>)?(?::\s*|\s+)"
+)
+_CUASM = re.compile(r"\[(?:[R-]{4}:)?B([0-5-]{6}):R([0-5-]):W([0-5-]):([Y-]):S(0\d|1[0-5])\]")
+_MAXAS = re.compile(rf"(--|{_HEX}{{2}}):([1-6-]):([1-6-]):([Yy-]):(1[0-5]|{_HEX})\s")
+_CONTROL_LIKE = re.compile(r"\[(?:[R-]{4}:)?B[^][]*:[^][]*\]|[\w-]{2}(?::[\w-]){3}:\w")
+_ANNOTATION = re.compile(r'\(\*"(.*?)"\*\)')
+_BARE = "EXIT|NOP|RET|SYNC|BRK|CONT|YIELD|ERRBAR|CGAERRBAR|LDGDEPBAR|ENDCOLLECTIVE"
+_INSTRUCTION_LIKE = re.compile(
+    r"\{?\s*(?:[@#]!?U?P\w\s+\w"
+    rf"|(?:{_BARE}|[A-Z][A-Z0-9_]+(?=(?:\.\w+)*\s*;)|[A-Z]{{3,}}\.[A-Z0-9_]+)(?:\.\w+)*\s*(?:[;}}(/]|$)"
+    r"|[A-Z][A-Z0-9_]+(?:\.\w+)*\s+(?:[-!~|]*(?:U?R(?:\d+|Z)|U?P[0-9TR]|S?B\d+|CC|pt)\b|desc\[|[\[`{]|0x|[\w.$]+\s*;))"
+)
+_PROSE = re.compile(r"\s[a-z]{2,}\s+[A-Za-z]")
+_HEADER = re.compile(
+    r"Function\s*:\s*(\S.*)|\.text\.(\S+):|\.section\s+\.text\.([^,\s]+)|Dump of assembler code for function (.+):$"
+    r"|#\s*Kernel:\s*(\S+)|Kernel Name\s+(\S.*)"
+)
+_ARCH = re.compile(r"(?:code for|\.target|arch\s*=|#\s*Arch:)\s*(sm_\d+[af]?)|\.headerflags.*?EF_CUDA_SM(\d+)")
+_LABEL = re.compile(r"([\w$.]+|[\w:<>,*& ]+\(.*\)):(?:\s+(?=\S)|$)")
+_SOURCE = re.compile(r'//## File "(.*?)", line (\d{1,9})')
+_REGISTERS = re.compile(r"SHI_REGISTERS=(\d{1,3})")
+_ENTRY = re.compile(r"\.other\s+([^,]+),.*STO_CUDA_ENTRY")
+
+
+@dataclass(slots=True)
+class Row:
+    """An instruction as the listing has it. `before` and `after` are encodings on lines of their own."""
+
+    line: int
+    text: str
+    address: int | None
+    control: ControlWord | None = None
+    encoding: int | None = None
+    before: int | None = None
+    after: list[int] = field(default_factory=list)
+    labels: tuple[str, ...] = ()
+    annotation: str = ""
+    source: SourceLine | None = None
+
+
+@dataclass
+class Section:
+    """One function. `origin` is the address at which a debugger or profiler saw it loaded."""
+
+    name: str | None = None
+    arch: str | None = None
+    rows: list[Row] = field(default_factory=list)
+    end_labels: tuple[str, ...] = ()
+    registers: int | None = None
+    is_entry: bool = False
+    origin: int = 0
+
+
+def looks_like_instruction(line: str) -> bool:
+    line = line[_end(_QUOTE, line) :]
+    if (address := _ADDRESS.match(line)) and address["offset"]:
+        return not line[address.end() :].lstrip().startswith(".")
+    return bool(_CONTROL_LIKE.match(line) or _is_bare_instruction(line[_end(_ADDRESS, line) :].strip()))
+
+
+def _end(pattern: re.Pattern[str], text: str) -> int:
+    found = pattern.match(text)
+    return found.end() if found else 0
+
+
+def _is_bare_instruction(text: str) -> bool:
+    return bool(_INSTRUCTION_LIKE.match(text)) and not _PROSE.search(re.split(r"[;#]\s|//|/\*", text)[0])
+
+
+def sections(text: str) -> list[Section]:
+    splitter = _Splitter(text)
+    for number, line in enumerate(_without_table(text.split("\n")), 1):
+        limits.enforce(f"the length of line {number}", len(line), limits.LINE_CHARACTERS)
+        splitter.read(number, line)
+    splitter.close()
+    return [section for section in splitter.sections if section.rows]
+
+
+def _without_table(lines: list[str]) -> list[str]:
+    """Nsight Compute's CSV, as plain lines of an address and an instruction."""
+    header = next((line for line in lines[:200] if re.search(r'Address"?[,;\t]"?Source\b', line)), None)
+    if header is None:
+        return lines
+    delimiter, column, plain = max(",;\t", key=header.count), None, []
+    for number, line in enumerate(lines, 1):
+        try:
+            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
+        except csv.Error as error:
+            raise InputError(f"line {number}: {error}") from None
+        if "Address" in cells and "Source" in cells:
+            column, cells = cells.index("Address"), []
+        is_code = column is not None and cells[column:] and cells[column].startswith("0x")
+        plain.append(" ".join(cells[column:][:2]) + " ;" if is_code else " ".join(cells[:2]))
+    return plain
+
+
+def _control(line: str) -> tuple[ControlWord | None, str]:
+    if found := _CUASM.match(line):
+        read, write = (None if board == "-" else int(board) for board in found.group(2, 3))
+        waits = sum(1 << int(board) for board in set(found[1]) - {"-"})
+        return ControlWord(int(found[5]), found[4] == "Y", write, read, waits), line[found.end() :].lstrip()
+    if found := _MAXAS.match(line):  # It counts scoreboards from 1.
+        read, write = (None if board == "-" else int(board) - 1 for board in found.group(2, 3))
+        stall, waits = int(found[5], 16 if len(found[5]) == 1 else 10), int(found[1].replace("-", "0"), 16) & 63
+        return ControlWord(stall, found[4] != "-", write, read, waits), line[found.end() :].lstrip()
+    return None, line
+
+
+class _Splitter:
+    def __init__(self, text: str) -> None:
+        self.sections = [Section()]
+        self.text = text
+        self.arch: str | None = None
+        self.labels: list[str] = []
+        self.seen: set[int] = set()
+        self.source: SourceLine | None = None
+        self.word: int | None = None
+        self.last_instruction_line = -1
+
+    def read(self, number: int, line: str) -> None:
+        line = line.strip()
+        if not line.startswith("/*"):
+            line = line[0 if _ADDRESS.match(line) else _end(_QUOTE, line) :]
+        if not line:
+            self.last_instruction_line += self.last_instruction_line == number - 1
+        elif word := _ENCODING.fullmatch(line.split("//")[0].rstrip()):
+            self.word = int(word[1], 16)
+            self.last_instruction_line += self.last_instruction_line == number - 1
+            if rows := self.sections[-1].rows:
+                rows[-1].after.append(self.word)
+        elif not self._instruction(number, line):
+            self._other(number, line)
+
+    def close(self) -> None:
+        self.sections[-1].end_labels += tuple(self.labels)
+
+    def _other(self, number: int, line: str) -> None:
+        section = self.sections[-1]
+        if found := _SOURCE.match(line):
+            self.source = SourceLine(found[1], int(found[2]))
+        elif found := _HEADER.match(line):
+            name = next(group for group in found.groups() if group).split("//")[0].strip()
+            if section.rows or section.name != name:
+                self._begin(name)
+        elif found := _ARCH.match(line):
+            self.arch = found[1] or (self.arch if f"sm_{found[2]}" in (self.arch or "") else f"sm_{found[2]}")
+        elif found := _REGISTERS.search(line):
+            section.registers = int(found[1])
+        elif found := _ENTRY.match(line):
+            section.is_entry |= found[1] == section.name
+        elif line.startswith(".section"):
+            self._begin(None)
+        elif found := _LABEL.match(line):
+            rest = line[found.end() :]
+            if not rest or rest.startswith("//") or looks_like_instruction(rest):
+                self.labels.append(found[1])
+                self.last_instruction_line += self.last_instruction_line == number - 1
+                self._instruction(number, rest)
+
+    def _begin(self, name: str | None) -> None:
+        self.close()
+        self.sections.append(Section(name))
+        self.labels, self.seen, self.source, self.word = [], set(), None, None
+
+    def _instruction(self, number: int, line: str) -> bool:
+        control, line = _control(line)
+        place = _ADDRESS.match(line)
+        body = line[place.end() :].lstrip() if place else line
+        if control is None:
+            control, body = _control(body)
+        if control is None and _CONTROL_LIKE.match(body):
+            raise InputError(f"line {number}: can't read the control word of `{line[:200]}`")
+        word = _ENCODING.search(body)
+        body = _ENCODING.sub("", body).strip() if word else body
+        if place and place["offset"] and (not body or body[0] == "."):  # Data, or a control word with an address.
+            self.word = int(word[1], 16) if word else self.word
+            return True
+        if not (control or place and place["offset"] or _is_bare_instruction(body) or place and place["distance"]):
+            return False
+        annotation = _ANNOTATION.search(body) if '(*"' in body else None
+        body = re.split(r';|//|/\*|\(\*"|\s#\s', body.lstrip("{ \t"), maxsplit=1)[0].strip()
+        if place and not place["offset"]:
+            body = re.sub(r"(?<=[^,\s])(?:\s{2,}|\t)[-\d][^,]*$", "", body)  # A profiler's columns.
+        row = Row(number, tidy(body if "{" in body else body.rstrip("} \t")), None, control)
+        row.encoding, row.annotation = int(word[1], 16) if word else None, annotation[1] if annotation else ""
+        self._add(row, place)
+        return True
+
+    def _add(self, row: Row, place: re.Match[str] | None) -> None:
+        origin, rows = None, self.sections[-1].rows
+        if place:
+            row.address = int((place["offset"] or place["pointer"] or place["halves"]).replace(" ", ""), 16)
+            if not place["offset"] and row.address >> 24:
+                origin = row.address - int(place["distance"]) if place["distance"] else row.address & ~0x7F
+        adjacent, self.last_instruction_line = self.last_instruction_line == row.line - 1, row.line
+        if rows and adjacent and (rows[-1].address is None) != (row.address is None):
+            raise InputError(f"line {row.line}: give every instruction of a kernel an address, or none of them")
+        title = self._title()
+        if rows and self._starts_function(row, rows[-1], title):
+            labels, word = self.labels, self.word
+            cut = labels.index(title) if title else len(labels)
+            self.labels = labels[:cut]
+            self._begin(None)
+            self.labels, self.word = labels[cut:], word
+        section = self.sections[-1]
+        if not section.rows:
+            section.name, section.arch, section.origin = section.name or title, self.arch, origin or 0
+        if row.address is not None:
+            self.seen.add(row.address)
+        row.labels, row.before, row.source = tuple(self.labels), self.word, self.source
+        self.labels, self.word = [], None
+        section.rows.append(row)
+        limits.enforce("the number of instructions in a kernel", len(section.rows), limits.KERNEL_INSTRUCTIONS)
+
+    def _title(self) -> str | None:
+        """A waiting label that names a function."""
+        return next((label for label in reversed(self.labels) if label[0] not in ".$"), None)
+
+    def _starts_function(self, row: Row, previous: Row, title: str | None) -> bool:
+        if row.address is not None or previous.address is not None:
+            return row.address is None or previous.address is None or row.address in self.seen
+        if title is None:
+            return False
+        ended = previous.text.startswith(("EXIT", "RET", "BRA", "NOP"))
+        return (
+            "(" in title
+            or ended
+            and (title.startswith("_Z") or not re.search(rf"\b{re.escape(title)}\b(?!:)", self.text))
+        )

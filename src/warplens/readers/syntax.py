@@ -1,0 +1,155 @@
+"""The text of one instruction."""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypedDict
+
+from warplens.program.arch import Arch
+from warplens.program.instruction import Form
+from warplens.program.operands import ZERO, Immediate, Label, Memory, Name, Operand, Register, RegisterOperand
+
+Resolve = Callable[[str], int | None]
+
+_SYMBOL = r"[\w$.@]+"
+_INSTRUCTION = re.compile(r"(?:[@#] ?(!? ?U?P[0-9T]) )?([A-Z][A-Z0-9_]*)((?:\.\w+)*)(?: (.*))?")
+_OPERAND = re.compile(
+    r"""(?P<minus>-(?=[|a-zA-Z])(?!INF|.NAN))?(?P<invert>[~!])?(?P<bar>\|)?
+    (?:(?:(?:c\ ?\[(?P<bank>\w{1,8})\]|desc\[(?P<descriptor>UR\d{1,3})\])\ ?)?\[(?P<inside>[^][]*)\]
+      |(?P<register>(?:U?R(?:\d{1,3}|Z)|U?P[0-9T]|B\d\d?|pt)\b)
+      |(?P<hexadecimal>-?0[xX][0-9a-fA-F]{1,16}\b)
+      |(?P<decimal>[-+]?(?:\d{1,40}(?:\.\d*)?(?:e[-+]?\d+)?|INF|[QS]?NAN)(?![\w]))
+      |(?P<part>32@lo|32@hi|`)\((?P<expression>(?:[^(),]|\([^(),]*\))*)\)
+      |(?P<name>\{[\d, ]*\}|[\w$.]+(?:\[[^][]*\])*))
+    (?P<inner>(?:\.\w+)*)(?(bar)\|)(?P<outer>(?:\.\w+)*)\ ?(?:,\ ?(?=.)|(?<=\ )|$)""",
+    re.VERBOSE,
+)
+_TERM = re.compile(r"\+?(?:(U?R(?:\d{1,3}|Z))((?:\.\w+)*)|(-?)(0[xX][0-9a-fA-F]{1,16}|\d{1,20}))(?=[-+]|$)")
+_REGISTER = re.compile(r"([A-Z]+?)(\d+|Z|T)")
+_SUMMAND = re.compile(rf"([-+]?)\s*\(*\s*({_SYMBOL})")
+
+
+class UnreadableError(ValueError):
+    """The text is not an instruction."""
+
+
+class _Signs(TypedDict):
+    negated: bool
+    inverted: bool
+    absolute: bool
+    suffixes: tuple[str, ...]
+
+
+def tidy(text: str) -> str:
+    """One spelling for an instruction, whatever spaces it came with."""
+    text = " ".join(text.split())
+    text = re.sub(r" ?, ?", ", ", text).replace("] [", "][").replace("[ ", "[").replace(" ]", "]")
+    return "@" + text[1:] if text.startswith("#") else text
+
+
+def parse(text: str, resolve: Resolve) -> Form:
+    """Read a tidy instruction. `resolve` gives the address of a label or symbol, or None."""
+    form, symbols = _parse(text)
+    if not symbols:
+        return form
+    operands = list(form.operands)
+    for position, part, expression in symbols:
+        operands[position] = _resolved(operands[position], part, expression, resolve)
+    return form._replace(operands=tuple(operands))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _parse(text: str) -> tuple[Form, tuple[tuple[int, str, str], ...]]:
+    found = _INSTRUCTION.fullmatch(text)
+    if not found:
+        raise UnreadableError("expected an opcode in capitals, then its operands")
+    guard = RegisterOperand(_register(found[1].lstrip("! ")), inverted="!" in found[1]) if found[1] else None
+    operands: list[Operand] = []
+    symbols, rest, position = [], found[4] or "", 0
+    while position < len(rest):
+        token = _OPERAND.match(rest, position)
+        if not token:
+            raise UnreadableError(f"expected an operand at `{rest[position:]}`")
+        if token["part"] or re.fullmatch(r"[A-Za-z_$.][\w$.]*", token["name"] or ""):
+            symbols.append((len(operands), token["part"] or "`", token["expression"] or token["name"]))
+        operands.append(_operand(token))
+        position = token.end()
+    return Form(guard, found[2], tuple(found[3].split(".")[1:]), tuple(operands)), tuple(symbols)
+
+
+def _operand(token: re.Match[str]) -> Operand:
+    suffixes = (token["inner"] + token["outer"]).split(".")
+    signs = _Signs(
+        negated=bool(token["minus"]),
+        inverted=bool(token["invert"]),
+        absolute=bool(token["bar"]),
+        suffixes=tuple(suffix for suffix in suffixes if suffix not in ("", "reuse")),
+    )
+    if token["register"]:
+        return RegisterOperand(_register(token["register"].upper()), **signs)
+    if token["hexadecimal"]:
+        return Immediate(token["hexadecimal"], int(token["hexadecimal"], 16), **signs)
+    if token["decimal"]:
+        return Immediate(token["decimal"], **signs)
+    if token["inside"] is None:
+        return Name((token["expression"] or token["name"] or "").replace(" ", ""), **signs)
+    if "`" in token["inside"] or "@" in token["inside"]:
+        return Name(token[0].strip(", "))
+    bank = _integer(token["bank"]) if token["bank"] else None
+    descriptor = _register(token["descriptor"]) if token["descriptor"] else None
+    return Memory(*_address(token["inside"].replace(" ", "")), bank, descriptor, **signs)
+
+
+def _integer(text: str) -> int:
+    try:
+        return int(text, 16 if text[:2].lower() == "0x" else 10)
+    except ValueError:
+        raise UnreadableError(f"expected a number at `{text}`") from None
+
+
+def _register(text: str) -> Register:
+    found = _REGISTER.fullmatch(text)
+    assert found
+    return Register(found[1], ZERO if found[2] in "ZT" else int(found[2]))
+
+
+def _address(text: str) -> tuple[tuple[RegisterOperand, ...], int]:
+    terms, offset, position = [], 0, 0
+    while position < len(text) or not position:
+        found = _TERM.match(text, position)
+        if not found:
+            raise UnreadableError(f"expected registers and an offset in `[{text}]`")
+        if found[1]:
+            suffixes = tuple(suffix for suffix in found[2].split(".")[1:] if suffix != "reuse")
+            terms.append(RegisterOperand(_register(found[1]), suffixes=suffixes))
+        else:
+            offset += -_integer(found[4]) if found[3] else _integer(found[4])
+        position = found.end()
+    return tuple(terms), offset
+
+
+def _resolved(unresolved: Operand, part: str, expression: str, resolve: Resolve) -> Operand:
+    total = 0
+    for sign, symbol in _SUMMAND.findall(expression):
+        value = _integer(symbol) if re.fullmatch(r"0x[0-9a-f]{1,16}|\d{1,20}", symbol) else resolve(symbol)
+        if value is None:
+            return unresolved
+        total += -value if sign == "-" else value
+    if part == "`":
+        return Label(total) if _SUMMAND.search(expression) else unresolved
+    word = total >> 32 * (part == "32@hi") & 0xFFFFFFFF
+    return Immediate(hex(word), word)
+
+
+def with_exact_nan(form: Form, encoding: int, arch: Arch) -> Form:
+    """Listings print every NaN alike, so take its bits from the encoding."""
+    literals = [operand for operand in form.operands if isinstance(operand, Immediate)]
+    if len(literals) != 1 or "NAN" not in literals[0].text or arch.number < 50:
+        return form
+    if arch.independent_threads or form.opcode.endswith("32I"):
+        bits = encoding >> (32 if arch.independent_threads else 20) & 0xFFFFFFFF
+    else:
+        bits = (encoding >> 56 & 1) << 19 | encoding >> 20 & 0x7FFFF
+    exact = replace(literals[0], bits=bits)
+    return form._replace(operands=tuple(exact if operand is literals[0] else operand for operand in form.operands))

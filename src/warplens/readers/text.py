@@ -1,0 +1,42 @@
+"""From the bytes of a text file, as people save and paste them, to clean text."""
+
+import codecs
+import html
+import re
+
+from warplens.errors import InputError
+
+_MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", codecs.BOM_UTF16_LE: "utf-16"}
+_MARKS |= {codecs.BOM_UTF16_BE: "utf-16"}
+_SPACES = dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u202f\u3000", " ") | dict.fromkeys("\ufeff\u200b\u2060\x1a", "")
+_TYPOGRAPHY = dict.fromkeys("\u2212\u2013", "-") | dict.fromkeys("\u201c\u201d", '"') | {"\u00d7": "x", "\u2014": "--"}
+_MARKUP = re.compile(r"\x1b\[[0-9;]*m|</?(?:pre|code|span|div|p|b|i|br)\b[^<>\n]{0,200}>")
+
+
+def decode(data: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
+    if encoding is None and data[:2].count(0) == 1:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        text = data.decode(encoding or "utf-8", "replace" if encoding else "strict")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    if "\0" in text.rstrip("\0"):
+        raise InputError("this is neither text nor a cubin, fatbin, object file, archive or executable")
+    return text
+
+
+def plain(text: str) -> str:
+    """Text with ordinary spaces and line ends."""
+    return _replace(re.sub(r"\r*\n|\r", "\n", text.rstrip("\0")), _SPACES)
+
+
+def unformatted(text: str) -> str:
+    """A listing without what a web page, a word processor or a terminal added to it."""
+    return _replace(html.unescape(html.unescape(_MARKUP.sub("", text))), _SPACES | _TYPOGRAPHY)
+
+
+def _replace(text: str, replacements: dict[str, str]) -> str:
+    for old, new in replacements.items():
+        text = text.replace(old, new)
+    return text

@@ -1,0 +1,106 @@
+"""Find NVIDIA's tools. Those of CUDA 13 cover sm_75 and later, and those of CUDA 12 sm_50 and later."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from warplens import cache
+from warplens.errors import InputError
+from warplens.program.arch import Arch
+
+_OLDEST = {13: 75, 12: 50, 11: 35}
+_NEWEST = {13: 1000, 12: 121, 11: 90}
+_WHEELS = {"nvrtc": "nvidia-cuda-nvrtc", "nvJitLink": "nvidia-nvjitlink"}
+_OLD_NVDISASM = "`micromamba create -p DIR -c conda-forge cuda-nvdisasm=12.9`, then WARPLENS_NVDISASM=DIR/bin/nvdisasm"
+
+
+def _roots() -> Iterator[Path]:
+    """Folders laid out like a toolkit: the wheels first, then CUDA_HOME, then those whose `bin` is on PATH."""
+    wheels = importlib.util.find_spec("nvidia")
+    for location in wheels.submodule_search_locations or () if wheels else ():
+        yield from sorted(Path(location).iterdir())
+    for variable in ("CUDA_HOME", "CUDA_PATH"):
+        if os.environ.get(variable):
+            yield Path(os.environ[variable])
+    yield from (Path(folder).parent for folder in os.get_exec_path() if folder)
+
+
+def identity(path: Path) -> tuple[str, int, int]:
+    """Changes when the tool does."""
+    status = path.stat()
+    return str(path), status.st_size, status.st_mtime_ns
+
+
+def _covers(major: int, arch: Arch) -> bool:
+    return _OLDEST.get(major, _OLDEST[13]) <= arch.number <= _NEWEST.get(major, _NEWEST[13])
+
+
+def nvdisasm_release(path: Path) -> str | None:
+    def ask() -> bytes:
+        try:
+            return subprocess.run([path, "--version"], capture_output=True, timeout=30, check=False).stdout
+        except (OSError, subprocess.TimeoutExpired):
+            return b""
+
+    if path.parent.parent.name == "cu13":  # The wheel. Starting it only to ask would take half a second.
+        return "13"
+    found = re.search(rb"release (\d+\.\d+)", cache.cached("tools", cache.digest(identity(path)), ask))
+    return found[1].decode() if found else None
+
+
+def nvdisasm(arch: Arch) -> Path:
+    chosen = [Path(path) for path in os.environ.get("WARPLENS_NVDISASM", "").split(os.pathsep) if path]
+    for path in chosen:
+        if not path.is_file():
+            raise InputError(f"WARPLENS_NVDISASM names {path}, which is not a file")
+    wheel_or_home = [root / "bin" / "nvdisasm" for root in _roots()]
+    for path in [*chosen, *wheel_or_home, *(Path(folder, "nvdisasm") for folder in os.get_exec_path())]:
+        if path.is_file() and (release := nvdisasm_release(path)) and _covers(int(release.split(".")[0]), arch):
+            return path
+    if arch.number < _OLDEST[12]:
+        raise InputError(f"no current tool reads cubins for {arch}; give warplens a listing from an old cuobjdump")
+    if arch.number < _OLDEST[13]:
+        raise InputError(f"cubins for {arch} need nvdisasm 12: {_OLD_NVDISASM}")
+    raise InputError("cubins need nvdisasm: `pip install nvidia-cuda-nvdisasm`, or set WARPLENS_NVDISASM")
+
+
+def library(name: str, arch: Arch) -> Path:
+    """The path of `nvrtc` or `nvJitLink`."""
+    for root in _roots():
+        for major in (13, 12):
+            for path in (root / folder / f"lib{name}.so.{major}" for folder in ("lib", "lib64")):
+                if _covers(major, arch) and path.is_file():
+                    return path
+    if arch.number < _OLDEST[12]:
+        raise InputError(f"no current compiler builds for {arch}; give warplens a listing from an old cuobjdump")
+    wheel = _WHEELS[name] + ("-cu12" if arch.number < _OLDEST[13] else "")
+    headers = (
+        " nvidia-cuda-runtime-cu12 nvidia-cuda-cccl-cu12 nvidia-cuda-nvcc-cu12" if wheel.endswith("rtc-cu12") else ""
+    )
+    raise InputError(f"compiling for {arch} needs {name}: `pip install {wheel}{headers}`, or set CUDA_HOME")
+
+
+@functools.cache
+def open_library(path: Path) -> ctypes.CDLL:
+    try:
+        for builtins in path.parent.glob("libnvrtc-builtins.so.*") if "nvrtc" in path.name else ():
+            ctypes.CDLL(str(builtins))
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise InputError(f"can't load {path}: {error}") from None
+
+
+def include_folders(nvrtc: Path) -> list[Path]:
+    """The CUDA headers that go with an NVRTC. CUDA 12 spreads them over several wheels."""
+    root = nvrtc.parent.parent
+    roots = (
+        [root.parent / name for name in ("cuda_runtime", "cuda_cccl", "cuda_nvcc")]
+        if root.name == "cuda_nvrtc"
+        else [root]
+    )
+    return [path for root in roots for path in (root / "include", root / "include" / "cccl") if path.is_dir()]
