@@ -1,0 +1,165 @@
+"""What an instruction does. Every value in its effects is computed from the registers as they were before it."""
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+
+from warplens.ir.nodes import Node
+from warplens.program.operands import Register
+
+
+class Space(IntEnum):
+    GENERIC = 0
+    GLOBAL = 1
+    SHARED = 2
+    LOCAL = 3
+    CONSTANT = 4
+
+
+@dataclass(frozen=True)
+class Write:
+    """Set a register in the lanes where `when` holds."""
+
+    register: Register
+    value: Node
+    when: Node
+
+
+@dataclass(frozen=True)
+class Access:
+    """`size` bytes at an address. `high` is the address's high word, or the bank in constant space.
+
+    In a `partial` load, the bits of the address below `size` count bytes at the end that are not read, and give zeros.
+    A `volatile` one is meant to see what other threads write while the kernel runs.
+    """
+
+    space: Space
+    low: Node
+    high: Node
+    size: int
+    when: Node
+    partial: bool = False
+    volatile: bool = False
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether every lane reaches the same bytes. Local memory is each lane's own."""
+        same = self.low.uniform and self.high.uniform and not self.partial
+        return same and self.space not in (Space.LOCAL, Space.GENERIC)
+
+
+@dataclass(frozen=True)
+class Load:
+    """`results` are the leaves that stand for the words read."""
+
+    access: Access
+    results: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Store:
+    access: Access
+    words: tuple[Node, ...]
+    asynchronous: bool = False
+
+
+@dataclass(frozen=True)
+class Atomic:
+    """One lane at a time, replace a value in memory by `update`, and give the old one to `results`.
+
+    `update` is written in terms of `formals`: the old value, then one leaf for each of `operands`.
+    """
+
+    access: Access
+    operands: tuple[Node, ...]
+    formals: tuple[Node, ...]
+    update: Node
+    results: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Fence:
+    """Order this thread's memory accesses, as other blocks see them."""
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Stall until a scoreboard counts at most `pending` operations."""
+
+    scoreboard: int
+    pending: int
+
+
+@dataclass(frozen=True)
+class Branch:
+    target: int
+    when: Node
+    is_call: bool = False
+
+
+class Action(Enum):
+    """A change of control that the machine carries out."""
+
+    JUMP = auto()
+    CALL = auto()
+    RETURN = auto()
+    EXIT = auto()
+    TRAP = auto()
+    YIELD = auto()
+    SLEEP = auto()
+    BLOCK_BARRIER = auto()
+    RUNTIME_CALL = auto()
+    # Convergence barriers, from Volta on.
+    CONVERGE = auto()
+    LEAVE_BARRIER = auto()
+    SYNC_WARP = auto()
+    SYNC_GROUP = auto()
+    BEGIN_COLLECTIVE = auto()
+    END_COLLECTIVE = auto()
+    # The reconvergence stack, before Volta.
+    PUSH = auto()
+    POP = auto()
+
+
+class Token(IntEnum):
+    """The kinds of entry on the reconvergence stack."""
+
+    DIVERGED = 0
+    SYNC = 1
+    BREAK = 2
+    CONTINUE = 3
+    RETURN = 4
+
+
+class BarrierMode(IntEnum):
+    SYNC = 0
+    ARRIVE = 1
+    COUNT = 2
+    ALL = 3
+    ANY = 4
+
+
+@dataclass(frozen=True)
+class Control:
+    """`scalars` are uniform. `per_lane` is a value of each lane's own, and `target` a place in the code."""
+
+    action: Action
+    when: Node
+    scalars: tuple[Node, ...] = ()
+    per_lane: Node | None = None
+    target: int | None = None
+
+
+Effect = Write | Load | Store | Atomic | Fence | Wait | Branch | Control
+
+
+@dataclass(frozen=True)
+class Semantics:
+    """An instruction's effects, in order, and the registers that its definition read and wrote."""
+
+    guard: Node
+    effects: tuple[Effect, ...]
+    reads: tuple[Register, ...]
+    writes: tuple[Register, ...]
+    constants: tuple[tuple[int, int], ...] = ()
+    carries_in: tuple[Register, ...] = ()
+    carries_out: tuple[Register, ...] = ()

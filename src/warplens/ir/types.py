@@ -1,0 +1,52 @@
+"""The types of values."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Type:
+    name: str
+    bits: int
+    signed: bool = False
+    floating: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def mask(self) -> int:
+        return (1 << self.bits) - 1
+
+    @property
+    def lowest(self) -> int:
+        return -(1 << self.bits - 1) if self.signed else 0
+
+    @property
+    def highest(self) -> int:
+        return self.mask >> self.signed
+
+    @property
+    def raw(self) -> "Type":
+        """The unsigned integer type of the same size."""
+        return integer(self.bits)
+
+
+BOOL = Type("BOOL", 1)
+U8, U16, U32, U64 = (Type(f"U{bits}", bits) for bits in (8, 16, 32, 64))
+S8, S16, S32, S64 = (Type(f"S{bits}", bits, signed=True) for bits in (8, 16, 32, 64))
+F16, F32, F64 = (Type(f"F{bits}", bits, floating=True) for bits in (16, 32, 64))
+
+INTEGERS = {kind.name: kind for kind in (U8, U16, U32, U64, S8, S16, S32, S64)}
+_BY_SHAPE = {(kind.bits, kind.signed): kind for kind in (BOOL, *INTEGERS.values())}
+
+
+def integer(bits: int, signed: bool = False) -> Type:
+    return _BY_SHAPE[bits, signed]
+
+
+class Rounding(Enum):
+    NEAREST = "RN"
+    DOWN = "RM"
+    UP = "RP"
+    ZERO = "RZ"

@@ -1,0 +1,62 @@
+"""Values that come from the warp and its surroundings, not from one lane's registers."""
+
+from enum import Enum
+
+from warplens.ir.nodes import leaf
+from warplens.ir.types import BOOL, U32, U64
+from warplens.ir.values import Value, apply
+
+
+class State(Enum):
+    """What the machine can tell a running warp."""
+
+    THREAD_X = "thread_x"
+    THREAD_Y = "thread_y"
+    THREAD_Z = "thread_z"
+    BLOCK_X = "block_x"
+    BLOCK_Y = "block_y"
+    BLOCK_Z = "block_z"
+    WARP = "number"
+    ALIVE = "alive"
+    SHARED_BYTES = "shared_limit"
+    STACK_LIMIT = "stack_limit"
+    BARRIER_COUNT = "barrier_count"
+    BARRIER_OUTCOME = "barrier_outcome"
+
+
+def state(which: State) -> Value:
+    return Value(leaf("state", U32, which, uniform=not which.name.startswith("THREAD")), U32)
+
+
+def constant_word(bank: int, offset: int) -> Value:
+    return Value(leaf("constant_word", U32, (bank, offset), uniform=True), U32)
+
+
+LANE = Value(leaf("lane", U32, None, uniform=False), U32)
+ACTIVE = Value(leaf("active", BOOL, None, uniform=False), BOOL)
+CLOCK = Value(leaf("clock", U64, None, uniform=True), U64)
+
+
+def ballot(test: Value) -> Value:
+    """The mask of the lanes where `test` holds."""
+    return apply("ballot", U32, test)
+
+
+def first(value: Value, lanes: Value) -> Value:
+    """The value in the lowest of `lanes`."""
+    return value if value.node.uniform else apply("first", value.type, value, ballot(lanes))
+
+
+def from_lane(value: Value, lane: Value) -> Value:
+    """The 32-bit value that another lane has."""
+    return apply("shuffle", value.type, value, lane)
+
+
+def reduce(how: str, value: Value) -> Value:
+    """Combine all 32 lanes by `add`, `and`, `or`, `xor`, `smin`, `smax`, `umin` or `umax`."""
+    return apply("reduce", value.type, value, detail=how)
+
+
+def matching(value: Value) -> Value:
+    """The mask of the lanes whose 32-bit value equals this lane's."""
+    return apply("match", U32, value)
