@@ -1,0 +1,109 @@
+"""From a memory operand to an access, and the loads and stores that every memory instruction is made of."""
+
+from collections.abc import Callable, Sequence
+
+from warplens.ir.effects import Access, Atomic, Load, Space, Store
+from warplens.ir.nodes import Node, leaf
+from warplens.ir.types import S8, S16, U8, U16, U32, U64, Type
+from warplens.ir.values import TRUE, Value, high_word, low_word, number, pair
+from warplens.isa.operation import NotModelled, Operation, Slot
+from warplens.program.addresses import CONSTANT_BANKS, NARROW_MASK, NARROW_WINDOW_BITS
+from warplens.program.operands import Memory, RegisterOperand
+
+# A width is the type of each word moved, and their number.
+WIDTHS = {"U8": (U8, 1), "S8": (S8, 1), "U16": (U16, 1), "S16": (S16, 1), "32": (U32, 1), "64": (U32, 2)}
+WIDTHS |= {"128": (U32, 4)}
+
+# The host keeps memory coherent, and atomics and fences order it. So neither caching nor scope changes a result.
+CACHING: tuple[str, ...] = (
+    "CA",
+    "CG",
+    "CS",
+    "CV",
+    "CI",
+    "LU",
+    "WB",
+    "WT",
+    "EF",
+    "EN",
+    "EL",
+    "EU",
+    "NA",
+    "U",
+    "CONSTANT",
+    "PRIVATE",
+)
+CACHING += ("LTC64B", "LTC128B", "LTC256B")
+ORDERING = ("WEAK", "STRONG", "MMIO", "CTA", "SM", "GPU", "SYS")
+_SCALES = {"X4": 2, "X8": 3, "X16": 4}
+
+
+def width(op: Operation) -> tuple[Type, int]:
+    return op.choose(WIDTHS, (U32, 1))
+
+
+def address(op: Operation, which: int | Slot, space: Space) -> tuple[Value, Value]:
+    """The low and high words of a memory operand's address. In constant space the high word is the bank."""
+    slot = op[which]
+    memory = slot.operand
+    if not isinstance(memory, Memory) or (memory.bank is not None) != (space is Space.CONSTANT):
+        raise slot.refuse("an address")
+    if (memory.bank or 0) >= CONSTANT_BANKS:
+        raise NotModelled(f"there is no constant bank {memory.bank:#x}")
+    slot.used = True
+    if memory.descriptor:  # It holds cache policies only.
+        op.get(memory.descriptor)
+        op.get(memory.descriptor.following(1))
+    windowed = space in (Space.GLOBAL, Space.GENERIC)
+    type = U64 if windowed and op.has("E") else U32
+    total = sum((_term(op, term, type) for term in memory.terms), number(type, 0)) + memory.offset
+    if type is U64:
+        return low_word(total), high_word(total)
+    if windowed:
+        return total & NARROW_MASK, total >> NARROW_WINDOW_BITS
+    return total, number(U32, memory.bank or 0)
+
+
+def _term(op: Operation, term: RegisterOperand, type: Type) -> Value:
+    value = op.get(term.register)
+    if type is U64 and term.suffixes in ((), ("64",)):
+        return pair(value, op.get(term.register.following(1)))
+    if term.suffixes in ((), ("U32",)):
+        return value.to(type)
+    if type is U32 and len(term.suffixes) == 1 and term.suffixes[0] in _SCALES:
+        return value << _SCALES[term.suffixes[0]]
+    raise NotModelled(f".{'.'.join(term.suffixes)} in this address is not modelled")
+
+
+def access(op: Operation, space: Space, place: tuple[Value, Value], size: int, when: Value = TRUE) -> Access:
+    return Access(space, place[0].node, place[1].node, size, (op.guard & when).node)
+
+
+def _results(op: Operation, target: Access, uniform: bool) -> list[Value]:
+    words = range(max(target.size // 4, 1))
+    return [Value(leaf("loaded", U32, (len(op.effects), word), uniform), U32) for word in words]
+
+
+def load(op: Operation, source: Access) -> list[Value]:
+    """The words at an address. One or two bytes come extended by zeros."""
+    words = _results(op, source, source.is_uniform)
+    op.effects.append(Load(source, _nodes(words)))
+    return words
+
+
+def store(op: Operation, target: Access, words: Sequence[Value], asynchronous: bool = False) -> None:
+    op.effects.append(Store(target, _nodes(words), asynchronous))
+
+
+def modify(op: Operation, target: Access, update: Callable[..., Value], *operands: Value) -> Value:
+    """Atomically replace `old` in memory by `update(old, *operands)`, and return `old`."""
+    type = {2: U16, 4: U32, 8: U64}[target.size]
+    types = (type, *(operand.type.raw for operand in operands))
+    formals = [Value(leaf("formal", kind, i, uniform=True), kind) for i, kind in enumerate(types)]
+    old = _results(op, target, uniform=False)
+    op.effects.append(Atomic(target, _nodes(operands), _nodes(formals), update(*formals).raw.node, _nodes(old)))
+    return pair(old[0], old[1]) if type is U64 else old[0]
+
+
+def _nodes(values: Sequence[Value]) -> tuple[Node, ...]:
+    return tuple(value.raw.node for value in values)

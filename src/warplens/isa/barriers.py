@@ -1,0 +1,105 @@
+"""Barriers among a block's threads: the 16 named ones, and mbarriers in shared memory."""
+
+from warplens.ir import warp
+from warplens.ir.effects import Access, Action, BarrierMode, Space
+from warplens.ir.types import U32, U64
+from warplens.ir.values import FALSE, TRUE, Value, high_word, low_word, number, pair, select
+from warplens.ir.warp import State
+from warplens.isa.addressing import access, address, load, modify
+from warplens.isa.operation import Operation
+from warplens.isa.registry import instruction
+
+_REDUCTIONS = {"POPC": BarrierMode.COUNT, "AND": BarrierMode.ALL, "OR": BarrierMode.ANY}
+
+
+@instruction("BAR")
+def block_barrier(op: Operation) -> None:
+    """Wait at a named barrier for the given number of threads, or for the whole block. `.ARV` arrives without waiting.
+
+    `.RED` also counts or combines a predicate over the threads, and `B2R` fetches the result.
+    """
+    op.allow("DEFER_BLOCKING")
+    mode = op.choose(_REDUCTIONS) if op.has("RED") else op.choose({"SYNC": BarrierMode.SYNC, "ARV": BarrierMode.ARRIVE})
+    if op.arch.number < 30 and mode in _REDUCTIONS.values() and len(op) > 1:
+        # Fermi returns the results itself. Its compilers write `__syncthreads` with both thrown away.
+        op.discard([op.take(0), *op.take_predicates(0, most=1)])
+    vote = op.predicate(op.take(-1)) if len(op) and op[-1].is_predicate else FALSE
+    name = op.read(0, U32) & 15 if len(op) else 0
+    op.control(Action.BLOCK_BARRIER, name, op.read(1, U32) & 0xFFF if len(op) > 1 else 0, mode, per_lane=vote.to(U32))
+
+
+@instruction("B2R", since=30)
+def barrier_result(op: Operation) -> None:
+    """Fetch the count and the outcome of the last `BAR.RED`."""
+    op.choose({"RESULT": True})
+    op.write(0, warp.state(State.BARRIER_COUNT))
+    if len(op) > 1:
+        op.write(1, warp.state(State.BARRIER_OUTCOME) != 0)
+
+
+def ampere_arrival(old: Value) -> Value:
+    """The high word counts up from minus the expected count, which the low word keeps. Its top bit is the phase."""
+    expected, counter = low_word(old), high_word(old) + 1
+    return pair(expected, select(counter & 0x7FFFFFFF == 0, counter | expected & 0x3FFFFFFF | 0x40000000, counter))
+
+
+# Hopper's mbarrier holds, from bit 1 up: minus the expected count, the transaction count, minus the pending count and
+# the phase.
+_EXPECTED, _TRANSACTIONS, _PENDING, _PHASE = 1, 21, 43, 63
+_COUNT_MASK, _TRANSACTION_MASK = (1 << 20) - 1, (1 << 21) - 1
+
+
+def _hopper_update(old: Value, arrivals: Value, transactions: Value, dropped: Value) -> Value:
+    expected = (old >> _EXPECTED) + dropped.to(U64) & _COUNT_MASK
+    outstanding = (old >> _TRANSACTIONS) - transactions.to(U64) & _TRANSACTION_MASK
+    pending = (old >> _PENDING) + arrivals.to(U64) & _COUNT_MASK
+    complete = (pending == 0) & (outstanding == 0)
+    phase = old >> _PHASE ^ complete.to(U64)
+    counts = select(complete, expected, pending) << _PENDING | outstanding << _TRANSACTIONS
+    return phase << _PHASE | counts | expected << _EXPECTED | old & 1
+
+
+def _mbarrier(op: Operation, which: int, when: Value = TRUE) -> Access:
+    return access(op, Space.SHARED, address(op, which, Space.SHARED), 8, when)
+
+
+@instruction("SYNCS", since=90)
+def shared_synchronization(op: Operation) -> None:
+    """Work on an mbarrier: `.EXCH` initialises it, `.ARRIVE` arrives, and `.PHASECHK` tests whether a phase is over.
+
+    In a modifier such as `.A1TR`, `A` gives the arrivals and `T` the bytes to expect: none, one, or `R` for a register.
+    `TX` completes bytes instead.
+    """
+    op.allow("TRANS64", "64", "RED")
+    kind = op.choose({name: name for name in ("EXCH", "ARRIVE", "PHASECHK", "CCTL")})
+    if kind == "CCTL":
+        op.allow("IV", "IVALL", "WB", "WBALL")
+        for slot in op.slots:
+            address(op, slot, Space.SHARED)
+    elif kind == "PHASECHK":
+        over = (load(op, _mbarrier(op, 1))[1] ^ op.read(2, U32)).bit(31)
+        op.write(0, over)
+        if op.has("TRYWAIT"):
+            op.control(Action.SLEEP, when=warp.ballot(op.executing & ~over) != 0)
+    elif kind == "EXCH":
+        leader = warp.first(warp.LANE, op.executing) == warp.LANE
+        old = modify(op, _mbarrier(op, 1, leader), lambda old, new: new, op.read(2, U64))
+        op.write_words(0, [warp.first(word(old), op.executing) for word in (low_word, high_word)])
+    else:
+        count, zero, one = op.read(2, U32), number(U32, 0), number(U32, 1)
+        forms = {"A1T0": (one, zero), "A0T1": (zero, one), "ART0": (count, zero), "A0TR": (zero, count)}
+        arrivals, transactions = op.choose(forms | {"A0TX": (zero, -count), "A1TR": (one, count)}, (one, count))
+        op.allow("TMASK")
+        dropped = arrivals if op.has("OPTOUT") else zero
+        op.write(0, modify(op, _mbarrier(op, 1), _hopper_update, arrivals, transactions, dropped))
+
+
+@instruction("ARRIVES", since=80)
+def arrive_after_copies(op: Operation) -> None:
+    """Arrive at an mbarrier once this thread's asynchronous copies have landed."""
+    op.allow("LDGSTSBAR", "64")
+    if op.arch.number < 90:
+        modify(op, _mbarrier(op, 0), ampere_arrival)
+    else:
+        counts = op.choose({"ARVCNT": (1, 0, 0), "TRANSCNT": (0, -1, 0)})
+        modify(op, _mbarrier(op, 0), _hopper_update, *(number(U32, count) for count in counts))

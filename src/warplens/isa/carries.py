@@ -1,0 +1,105 @@
+"""Sums with carries, through predicates from Volta on and through the condition code before."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from warplens.ir.types import Type
+from warplens.ir.values import FALSE, TRUE, Value
+from warplens.isa.operation import NotModelled, Operation, Slot
+from warplens.program.operands import CARRY, OVERFLOW, SECOND_CARRY, SIGN, ZERO_FLAG
+
+
+@dataclass(frozen=True)
+class Term:
+    """An addend. The adder negates by inverting and carrying in a one, so even `-0` carries out."""
+
+    value: Value
+    negated: bool = False
+
+
+@dataclass(frozen=True)
+class Sum:
+    value: Value
+    carried_once: Value
+    carried_twice: Value
+    overflow: Value
+
+
+def term(op: Operation, which: int | Slot, type: Type, value: Value | None = None) -> Term:
+    """An operand as an addend. With a `value`, only the operand's signs are used."""
+    slot = op[which]
+    value = op.read_plain(slot, type) if value is None else value
+    return Term(~value if slot.take_sign("~") else value, slot.take_sign("-"))
+
+
+def add_up(terms: Sequence[Term], carries: Sequence[Value] = (), extended: bool = False) -> Sum:
+    """Add with carries in. An `extended` sum continues another, whose carry already holds a negation's one."""
+    ordered = sorted(terms, key=lambda addend: addend.negated)
+    addends = [~addend.value if addend.negated else addend.value for addend in ordered]
+    ones = [not extended and addend.negated for addend in ordered]
+    total, once, twice = addends[0], FALSE, FALSE
+    for addend, plus_one in zip(addends[1:], ones[1:], strict=True):
+        before, total = total, total - ~addend if plus_one else total + addend
+        carry = before.raw >= ~addend if plus_one else total.raw < before
+        once, twice = once | carry, twice | once & carry
+    for incoming in [*carries, *[TRUE] * ones[0]]:
+        carry = incoming & (total == -1)
+        total, once, twice = total + incoming.to(total.type), once | carry, twice | once & carry
+    overflow = ((addends[0] ^ total) & (addends[-1] ^ total)).bit(total.type.bits - 1)
+    return Sum(total, once, twice, overflow)
+
+
+def write_sum(op: Operation, terms: Sequence[Term], carries_out: Sequence[Slot]) -> Value:
+    """Add the way Volta and later do: `.X` takes trailing predicates as carries. Returns the sum, unwritten."""
+    extended = op.has("X")
+    incoming = [op.carry_in(slot) for slot in op.slots[1:] if slot.is_predicate] if extended else []
+    total = add_up(terms, incoming, extended)
+    for slot, carry in zip(carries_out, (total.carried_once, total.carried_twice), strict=False):
+        op.carry_out(slot, carry)
+    return total.value
+
+
+def flagged_sum(op: Operation, terms: Sequence[Term]) -> Sum:
+    """Add the way the generations before Volta do: `.X` adds the carry flag, and `.CC` sets the flags."""
+    extended = op.has("X")
+    carries = [op.carry_in(CARRY)] if extended else [TRUE] if op.has("PO") else []
+    if extended and len(terms) == 3:  # Three addends can carry twice.
+        carries.append(op.get(SECOND_CARRY))
+    total = add_up(terms, carries, extended)
+    set_flags(op, total.value, total, extended)
+    return total
+
+
+def set_flags(op: Operation, result: Value, total: Sum | None = None, extended: bool = False) -> None:
+    """Set the condition code from `result`, if the destination is marked `.CC`."""
+    if op.arch.independent_threads or not op[0].take_suffix("CC"):
+        return
+    op.set(ZERO_FLAG, (result == 0) & op.get(ZERO_FLAG) if extended else result == 0)
+    op.set(SIGN, result.bit(result.type.bits - 1))
+    op.set(OVERFLOW, total.overflow if total else FALSE)
+    op.set(SECOND_CARRY, total.carried_twice if total else FALSE)
+    if total:
+        op.carry_out(CARRY, total.carried_once)
+    else:
+        op.set(CARRY, FALSE)
+
+
+def write_flagged(op: Operation, result: Value) -> None:
+    op.write(0, result)
+    set_flags(op, result)
+
+
+def test_flags(op: Operation, test: str) -> Value:
+    """A condition such as the `NEU` of `BRA CC.NEU`. Integer results never set both zero and sign, which mean NaN."""
+    if test in ("T", "F"):
+        return TRUE if test == "T" else FALSE
+    carry, zero, sign, overflow = map(op.get, (CARRY, ZERO_FLAG, SIGN, OVERFLOW))
+    less, unordered = sign ^ overflow, sign & zero
+    ordered = {"LT": less & ~zero, "EQ": zero & ~sign, "LE": (less | zero) & ~unordered}
+    ordered |= {"GT": ~less & ~zero, "NE": ~zero, "GE": ~less}
+    tests = ordered | {f"{name}U": value | unordered for name, value in ordered.items()}
+    tests |= {"NUM": ~unordered, "NAN": unordered, "OFT": overflow, "OFF": ~overflow, "SFT": sign, "SFF": ~sign}
+    tests |= {"HS": carry, "LO": ~carry, "HI": carry & ~zero, "LS": ~carry | zero}
+    if test not in tests:
+        raise NotModelled(f"the condition CC.{test} is not modelled")
+    return tests[test]

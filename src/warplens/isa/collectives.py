@@ -1,0 +1,63 @@
+"""What the lanes of a warp compute together. The lanes that take part are those that execute the instruction."""
+
+from warplens.ir import warp
+from warplens.ir.types import S32, U32
+from warplens.ir.values import number, select
+from warplens.ir.warp import LANE
+from warplens.isa.operation import Operation
+from warplens.isa.registry import instruction
+
+
+@instruction("SHFL", since=30)
+def shuffle(op: Operation) -> None:
+    """Read a register of another lane: a given one (`.IDX`), a lower (`.UP`), a higher (`.DOWN`), or by xor (`.BFLY`).
+
+    The last operand has the highest lane in its low byte and a mask that splits the warp in the next. A lane whose
+    source is out of range keeps its own value, and gets a false predicate. A lane that takes no part gives zero.
+    """
+    value, distance, shape = op.read(2, U32), op.read(3, S32) & 31, op.read(4, S32)
+    lane, segment = LANE.view(S32), shape >> 8 & 31
+    start = lane & segment
+    limit = start | shape & 31 & ~segment
+    sources = {
+        "IDX": start | distance & ~segment,
+        "UP": lane - distance,
+        "DOWN": lane + distance,
+        "BFLY": lane ^ distance,
+    }
+    mode = op.choose({name: name for name in sources})
+    inside = sources[mode] >= limit if mode == "UP" else sources[mode] <= limit
+    op.write(1, warp.from_lane(select(op.executing, value, 0), select(inside, sources[mode], lane)))
+    op.write(0, inside)
+
+
+@instruction("VOTE", "VOTEU")
+def vote(op: Operation) -> None:
+    """Gather a predicate into a mask of lanes, and say whether it holds in `.ALL` or `.ANY`, or is `.EQ` in all."""
+    ballot, voters = warp.ballot(op.executing & op.predicate(-1)), warp.ballot(op.executing)
+    if not op[0].is_predicate:
+        op.write(op.take(0), ballot)
+    op.write(0, op.choose({"ALL": ballot == voters, "ANY": ballot != 0, "EQ": (ballot == voters) | (ballot == 0)}))
+
+
+@instruction("MATCH", since=70)
+def match(op: Operation) -> None:
+    """Find the lanes that have this lane's value. `.ALL` gives them only if all agree, and says so in a predicate."""
+    agree, members = op.take_predicates(0, most=1), warp.ballot(op.executing)
+    peers = members
+    for word in op.read_words(1, 2 if op.has("U64") else 1):
+        peers &= warp.matching(word)
+    op.write(0, op.choose({"ANY": peers, "ALL": select(peers == members, members, 0)}))
+    for slot in agree:
+        op.write(slot, peers == members)
+
+
+@instruction("REDUX", "CREDUX", since=80)
+def reduce(op: Operation) -> None:
+    """Combine an integer from each lane into a uniform register: by and, `.OR`, `.XOR`, `.SUM`, `.MIN` or `.MAX`."""
+    type = S32 if op.has("S32") else U32
+    order = "s" if type.signed else "u"
+    ways = {"AND": ("and", -1), "OR": ("or", 0), "XOR": ("xor", 0), "SUM": ("add", 0)}
+    ways |= {"MIN": (f"{order}min", type.highest), "MAX": (f"{order}max", type.lowest)}
+    how, neutral = op.choose(ways, ways["AND"])
+    op.write(0, warp.reduce(how, select(op.executing, op.read(1, type), number(type, neutral))))

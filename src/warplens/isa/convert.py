@@ -1,0 +1,181 @@
+"""Conversions among integers and floats."""
+
+from warplens.ir.types import F32, F64, INTEGERS, S32, S64, U8, U16, U32, Rounding, Type
+from warplens.ir.values import Value, canonical, clamp, field, is_nan, join, round_whole, select, split
+from warplens.isa.carries import write_flagged
+from warplens.isa.floating import quiet
+from warplens.isa.formats import (
+    BFLOAT,
+    DOUBLE,
+    E4M3,
+    E5M2,
+    HALF,
+    ROUNDINGS,
+    SINGLE,
+    TF32,
+    Format,
+    flush,
+    flush_result,
+    narrow,
+    rectify,
+    saturate,
+    widen,
+)
+from warplens.isa.operation import NotModelled, Operation
+from warplens.isa.registry import instruction
+
+_FLOATS = {format.name: format for format in (HALF, BFLOAT, SINGLE, DOUBLE)}
+_PACKED_FLOATS = {format.name: format for format in (HALF, BFLOAT, SINGLE, TF32, E4M3, E5M2)}
+_TO_WHOLE = {"ROUND": Rounding.NEAREST, "FLOOR": Rounding.DOWN, "CEIL": Rounding.UP, "TRUNC": Rounding.ZERO}
+_POSITIONS = {"B0": 0, "B1": 8, "B2": 16, "B3": 24, "H0": 0, "H1": 16, "H0_H0": 0, "H1_H1": 16}
+
+
+def read_piece(op: Operation, which: int, type: Type) -> Value:
+    """An operand's bits; for a narrow type, those that a suffix such as `.B2` picks."""
+    if type.bits >= 32:
+        return op.read_plain(which, type)
+    return field(op.read_plain(which, U32), _POSITIONS[op[which].take_suffix(*_POSITIONS) or "B0"], type)
+
+
+def with_signs(op: Operation, which: int, value: Value) -> Value:
+    value = abs(value) if op[which].take_sign("|") else value
+    return -value if op[which].take_sign("-") else value
+
+
+def read_float(op: Operation, which: int, format: Format, flushed: bool = False) -> Value:
+    """An operand as an F32, or as an F64 if it is one."""
+    value = read_piece(op, which, format.storage)
+    value = flush(value) if flushed and format is SINGLE else value
+    signed = with_signs(op, which, value if value.type.floating else widen(value, format))
+    return select(is_nan(value), value, signed) if format is DOUBLE else signed  # A double's NaN keeps its sign.
+
+
+def write_float(op: Operation, value: Value, format: Format, rounding: Rounding, flushed: bool = False) -> None:
+    if not format.storage.floating:
+        op.write(0, narrow(value, format, rounding))
+        return
+    result = value.to(format.storage, rounding)
+    if value.type is F32 and format is SINGLE:
+        result = canonical(result)
+    elif flushed and format is SINGLE:
+        result = flush_result(result, (value * 2.0).to(F32, rounding))
+    op.write(0, result)
+
+
+@instruction("F2F", "UF2F")
+def float_to_float(op: Operation) -> None:
+    """Convert a float of the second format to the first. Before Volta it also does what `FRND` does."""
+    target, flushed = op.choose(_FLOATS, SINGLE), op.has("FTZ")
+    value = read_float(op, 1, op.choose(_FLOATS, target), flushed)
+    op.allow("PASS")
+    if whole := op.which(*_TO_WHOLE):
+        value = _whole(value, _TO_WHOLE[whole])
+    write_float(
+        op, saturate(value) if op.has("SAT") else value, target, op.choose(ROUNDINGS, Rounding.NEAREST), flushed
+    )
+
+
+def _whole(value: Value, rounding: Rounding) -> Value:
+    rounded = round_whole(value, rounding)
+    return select(is_nan(value), quiet(value), rounded) if value.type is F64 else rounded
+
+
+@instruction("FRND", "UFRND", since=70)
+def round_to_whole(op: Operation) -> None:
+    """Round a float to a whole number: the nearest, or by `.FLOOR`, `.CEIL` or `.TRUNC`."""
+    format = op.choose(_FLOATS, SINGLE)
+    value = _whole(read_float(op, 1, format, op.has("FTZ")), op.choose(_TO_WHOLE, Rounding.NEAREST))
+    write_float(op, value, format, Rounding.NEAREST)
+
+
+def _to_integer(value: Value, type: Type, rounding: Rounding, nan_is_zero: bool) -> Value:
+    whole = round_whole(value, rounding)
+    wide = type if type.bits >= 32 else S32
+    inside = select(whole > float(type.lowest), whole.to(wide), type.lowest)
+    result = select(whole >= float(type.highest + 1), type.highest, inside)
+    return select(is_nan(value), 0 if nan_is_zero else 1 << type.bits - 1, result).to(type)
+
+
+@instruction("F2I", "UF2I")
+def float_to_integer(op: Operation) -> None:
+    """Convert a float to an integer, saturating. A NaN gives the top bit alone, or zero with `.NTZ`."""
+    type, source = op.choose(INTEGERS, S32), op.choose(_FLOATS, SINGLE)
+    nan_is_zero = op.has("NTZ") if op.arch.independent_threads else source is not DOUBLE and type.bits < 64
+    value = read_float(op, 1, source, op.has("FTZ"))
+    op.write(0, _to_integer(value, type, op.choose(_TO_WHOLE, Rounding.NEAREST), nan_is_zero))
+
+
+@instruction("F2IP", "UF2IP", since=86)
+def floats_to_packed_integers(op: Operation) -> None:
+    """Convert two floats to bytes, and put them below the low half of the third operand."""
+    type, rounding = op.choose({name: INTEGERS[name] for name in ("U8", "S8")}), op.choose(_TO_WHOLE, Rounding.NEAREST)
+    op.allow("F32")
+    nan_is_zero, rectified = op.has("NTZ"), op.has("RELU")
+    values = (rectify(op.read(i, F32)) if rectified else op.read(i, F32) for i in (2, 1))
+    op.write(0, join([*(_to_integer(value, type, rounding, nan_is_zero) for value in values), read_piece(op, 3, U16)]))
+
+
+@instruction("I2F", "I2FP", "UI2F", "UI2FP")
+def integer_to_float(op: Operation) -> None:
+    """Convert an integer to a float, with a rounding mode."""
+    format, rounding = op.choose(_FLOATS, SINGLE), op.choose(ROUNDINGS, Rounding.NEAREST)
+    value = read_piece(op, 1, op.choose(INTEGERS, S32))
+    if op[1].signs and value.type.bits < 64:
+        value = with_signs(op, 1, value.to(S64))
+    if format.storage.floating:
+        exact = value.type.bits <= format.fraction_bits
+        op.write(0, value.to(format.storage, Rounding.NEAREST if exact else rounding))
+    elif value.type.bits < 64:
+        op.write(0, narrow(value.to(F64), format, rounding))
+    else:
+        below, above = value.to(F64, Rounding.DOWN), value.to(F64, Rounding.UP)
+        op.write(0, narrow(select(below.raw.bit(0), below, above), format, rounding))
+
+
+@instruction("I2I", "UI2I")
+def integer_to_integer(op: Operation) -> None:
+    """Convert an integer of the second type to the first. `.SAT` saturates."""
+    type = op.choose(INTEGERS, S32)
+    value = with_signs(op, 1, read_piece(op, 1, op.choose(INTEGERS, S32)).to(S64))
+    if type.bits == 64:
+        raise NotModelled("I2I is modelled only up to 32 bits")
+    write_flagged(op, (clamp(value, type.lowest, type.highest) if op.has("SAT") else value).to(type).to(U32))
+
+
+_PACKED_INTEGERS = {f"{sign}{bits}": (sign == "S", bits) for sign in "US" for bits in (2, 4, 8, 16)}
+
+
+@instruction("I2IP", "UI2IP", since=72)
+def pack_integers(op: Operation) -> None:
+    """Saturate two integers to a narrow type, and shift them into the third operand from below."""
+    signed, bits = op.choose(_PACKED_INTEGERS)
+    op.allow("S32", "SAT")
+    lowest = -(1 << bits - 1) if signed and not op.has("SATRELU") else 0
+    high, low = (clamp(op.read(i, S32), lowest, (1 << bits - signed) - 1).raw & (1 << bits) - 1 for i in (1, 2))
+    op[3].take_suffix(str(32 - 2 * bits))
+    op.write(0, op.read(3, U32) << 2 * bits | high << bits | low)
+
+
+@instruction("F2FP", "UF2FP", since=75)
+def convert_and_pack(op: Operation) -> None:
+    """Convert floats to a narrow format and pack them, or unpack them.
+
+    `.PACK_AB` converts two operands, and `.UNPACK_B` both parts of one. `MERGE_C` fills the high half from the last
+    operand. `.RELU` makes negative values zero, and `.SATFINITE` keeps results finite.
+    """
+    target, source = op.choose(_PACKED_FLOATS, HALF), op.choose(_PACKED_FLOATS, SINGLE)
+    rounding, finite, rectified = op.choose(ROUNDINGS, Rounding.NEAREST), op.has("SATFINITE"), op.has("RELU")
+    layouts = ("PACK_AB", "PACK_B", "MERGE_C", "PACK_AB_MERGE_C", "UNPACK_B", "UNPACK_B_MERGE_C")
+    layout = op.choose({name: name for name in layouts})
+    unpacking = layout.startswith("UNPACK")
+    if target is SINGLE or unpacking != (source.storage.bits < 32) or not (target.has_infinity or finite):
+        raise NotModelled(f"F2FP.{layout} is not modelled from {source.name} to {target.name}")
+    if unpacking:
+        word = read_piece(op, 1, U16).to(U32) if source.storage is U8 else op.read(1, U32)
+        values = [widen(bits, source) for bits in split(word, source.storage)[:2]]
+    else:
+        values = [op.read(i, F32) for i in ((2, 1) if "AB" in layout else (1,))]
+    pieces = [narrow(rectify(value) if rectified else value, target, rounding, finite) for value in values]
+    if target is TF32:
+        pieces = [pieces[0] << SINGLE.fraction_bits - TF32.fraction_bits]
+    op.write(0, join([*pieces, read_piece(op, -1, U16)] if "MERGE_C" in layout else pieces))

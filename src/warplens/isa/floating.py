@@ -1,0 +1,133 @@
+"""Single- and double-precision arithmetic."""
+
+from collections.abc import Callable
+
+from warplens.ir.types import F32, F64, U32, Rounding
+from warplens.ir.values import Value, add, canonical, from_bits, fused, is_nan, multiply, select
+from warplens.isa.formats import DOUBLE, ROUNDINGS, SINGLE, flush, flush_result, saturate, wins
+from warplens.isa.operation import Operation, Slot
+from warplens.isa.registry import instruction
+
+QUIET_BIT = 1 << DOUBLE.fraction_bits - 1
+INVALID_DOUBLE = from_bits(F64, 0xFFF8_0000_0000_0000)
+_SCALES = {"D8": 0.125, "D4": 0.25, "D2": 0.5, "M2": 2.0, "M4": 4.0, "M8": 8.0}
+
+
+def read_single(op: Operation, which: int | Slot, flushed: bool) -> Value:
+    value = op.read(which, F32)
+    return flush(value) if flushed else value
+
+
+def _single(op: Operation, count: int, compute: Callable[..., Value]) -> None:
+    """Single-precision arithmetic, with a rounding mode, `.FTZ` for subnormals and `.SAT`."""
+    flushed, rounding = op.has("FTZ"), op.choose(ROUNDINGS, Rounding.NEAREST)
+    operands = [read_single(op, i + 1, flushed) for i in range(count)]
+    result = compute(*operands, rounding)
+    if flushed and compute is add:  # A subnormal sum is exact.
+        result = flush(result)
+    elif flushed:
+        result = flush_result(result, compute(*(x if i == 1 else x * 2.0 for i, x in enumerate(operands)), rounding))
+    op.write(0, saturate(result) if op.has("SAT") else canonical(result))
+
+
+@instruction("FADD", "FADD32I", "UFADD")
+def add_single(op: Operation) -> None:
+    """Add two floats.
+
+    `.RM`, `.RP` and `.RZ` round down, up and toward zero. `.FTZ` makes subnormal inputs and results zero, and `.SAT`
+    clamps to the range from 0 to 1. Every NaN comes out as 0x7fffffff.
+    """
+    _single(op, 2, add)
+
+
+@instruction("FMUL", "FMUL32I", "UFMUL")
+def multiply_single(op: Operation) -> None:
+    """Multiply two floats, with the modifiers of `FADD`. `.M2` to `.M8` and `.D2` to `.D8` scale the product."""
+    scale = op.choose(_SCALES, 1.0)
+    if scale == 1.0:
+        _single(op, 2, multiply)
+    else:
+        _single(op, 2, lambda a, b, rounding: (a.to(F64) * b.to(F64) * scale).to(F32, rounding))
+
+
+@instruction("FFMA", "FFMA32I", "UFFMA")
+def fused_single(op: Operation) -> None:
+    """Multiply two floats and add a third, rounding once, with the modifiers of `FADD`."""
+    _single(op, 3, fused)
+
+
+def quiet(value: Value) -> Value:
+    return (value.raw | QUIET_BIT).view(F64)
+
+
+def with_double_nan(result: Value, *by_priority: Value, quieted: bool = True) -> Value:
+    """A double-precision result passes on the first NaN among its inputs, or else makes its own."""
+    nan = INVALID_DOUBLE
+    for value in reversed(by_priority):
+        nan = select(is_nan(value), value, nan)
+    return select(is_nan(result), quiet(nan) if quieted else nan, result)
+
+
+def _double(op: Operation, priority: tuple[int, ...], compute: Callable[..., Value]) -> None:
+    operands = (op.read(i + 1, F64) for i in range(len(priority)))
+    result = compute(*operands, op.choose(ROUNDINGS, Rounding.NEAREST))
+    op.write(0, with_double_nan(result, *(op.read_plain(i, F64) for i in priority)))
+
+
+@instruction("DADD")
+def add_double(op: Operation) -> None:
+    """Add two doubles, with a rounding mode. A NaN keeps its payload."""
+    _double(op, (2, 1), add)
+
+
+@instruction("DMUL")
+def multiply_double(op: Operation) -> None:
+    """Multiply two doubles, with a rounding mode."""
+    _double(op, (2, 1), multiply)
+
+
+@instruction("DFMA")
+def fused_double(op: Operation) -> None:
+    """Multiply two doubles and add a third, rounding once."""
+    _double(op, (2, 3, 1), fused)
+
+
+def extreme(a: Value, b: Value, smaller: Value, keep_nan: bool = False) -> Value:
+    """The minimum if `smaller`, else the maximum. It is a NaN if both are, or with `keep_nan` if either is."""
+    first = is_nan(a) | ~is_nan(b) & wins(a, b, smaller) if keep_nan else ~is_nan(a) & (is_nan(b) | wins(a, b, smaller))
+    return select(first, a, b)
+
+
+def with_xor_sign(result: Value, a: Value, b: Value) -> Value:
+    return (abs(result).raw | (a.raw ^ b.raw) & SINGLE.sign).view(F32)
+
+
+@instruction("FMNMX", "UFMNMX", "FMNMX3")
+def extreme_single(op: Operation) -> None:
+    """Take the minimum of the floats if the predicate holds, else the maximum.
+
+    A NaN is passed over, unless `.NAN`. `.XORSIGN` gives the result the product of the operands' signs.
+    """
+    flushed, keep_nan, smaller = op.has("FTZ"), op.has("NAN"), op.predicate(-1)
+    result = read_single(op, 1, flushed)
+    for i in (2, 3) if op.opcode == "FMNMX3" else (2,):
+        result = extreme(result, read_single(op, i, flushed), smaller, keep_nan)
+    if op.has("XORSIGN"):
+        result = with_xor_sign(result, op.read_plain(1, F32), op.read_plain(2, F32))
+    op.write(0, canonical(result))
+
+
+@instruction("DMNMX", until=70)
+def extreme_double(op: Operation) -> None:
+    """Take the minimum of two doubles if the predicate holds, else the maximum. A NaN is passed over."""
+    result = extreme(op.read(1, F64), op.read(2, F64), op.predicate(3))
+    op.write(0, select(is_nan(result), quiet(result), result))
+
+
+@instruction("FCHK")
+def check_division(op: Operation) -> None:
+    """Say whether a division needs the slow path, because a step of the fast one could overflow or underflow."""
+    op.allow("DIVIDE")
+    a, b = (op.read(i, F32).view(U32) >> SINGLE.fraction_bits & 0xFF for i in (1, 2))
+    safe = (a - 25 <= 254 - 25) & (b - 2 <= 251 - 2) & (a - b + 124 <= 124 + 126)
+    op.write(0, ~safe)

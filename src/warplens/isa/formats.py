@@ -1,0 +1,128 @@
+"""Floating-point formats, and the rounding between them. A narrow float travels as its bits."""
+
+from dataclasses import dataclass
+
+from warplens.ir.types import F16, F32, F64, U8, U16, U32, Rounding, Type, integer
+from warplens.ir.values import FALSE, TRUE, Value, compare, is_nan, maximum, minimum, select
+
+ROUNDINGS = {mode.value: mode for mode in Rounding}
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    exponent_bits: int
+    fraction_bits: int
+    storage: Type
+    has_infinity: bool = True
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exponent_bits - 1) - 1
+
+    @property
+    def sign(self) -> int:
+        return 1 << self.exponent_bits + self.fraction_bits
+
+    @property
+    def nan(self) -> int:
+        return self.sign - 1
+
+    @property
+    def infinity(self) -> int:
+        return self.sign - (1 << self.fraction_bits)
+
+    @property
+    def largest(self) -> int:
+        return (self.infinity if self.has_infinity else self.nan) - 1
+
+
+DOUBLE = Format("F64", 11, 52, F64)
+SINGLE = Format("F32", 8, 23, F32)
+TF32 = Format("TF32", 8, 10, U32)
+HALF = Format("F16", 5, 10, U16)
+BFLOAT = Format("BF16", 8, 7, U16)
+E5M2 = Format("E5M2", 5, 2, U8)
+E4M3 = Format("E4M3", 4, 3, U8, has_infinity=False)
+
+
+def widen(bits: Value, format: Format) -> Value:
+    """A narrow float as an F32, exactly."""
+    if format is BFLOAT:
+        return (bits.to(U32) << 16).view(F32)
+    if format is E5M2:
+        return widen(bits.to(U16) << 8, HALF)
+    if format is E4M3:
+        word = bits.to(U16)
+        return widen(select(word & 0x7F == E4M3.nan, HALF.nan, (word & 0x80) << 8 | (word & 0x7F) << 7), HALF) * 256.0
+    return bits.view(F16).to(F32)
+
+
+def narrow(value: Value, format: Format, rounding: Rounding = Rounding.NEAREST, finite: bool = False) -> Value:
+    """The bits of an F32 or F64 in a narrower format. With `finite`, what overflows becomes the largest number."""
+    if format is HALF and value.type is F32 and rounding is Rounding.NEAREST and not finite:
+        return select(is_nan(value), format.nan, value.to(F16).raw)
+    source, bits = DOUBLE if value.type is F64 else SINGLE, value.raw
+    negative, magnitude = bits.bit(value.type.bits - 1), bits & source.nan
+    exponent = maximum(magnitude >> source.fraction_bits, 1)
+    significand = magnitude - (exponent - 1 << source.fraction_bits)
+    smallest_normal = source.bias - format.bias + 1
+    clipped = maximum(exponent, smallest_normal)
+    dropped = minimum(clipped - exponent + (source.fraction_bits - format.fraction_bits), source.fraction_bits + 2)
+    unit = 1 << dropped
+    if rounding is Rounding.NEAREST:
+        to_infinity, bias = TRUE, (unit >> 1) - 1 + (significand >> dropped & 1)
+    else:
+        to_infinity = {Rounding.ZERO: FALSE, Rounding.UP: ~negative, Rounding.DOWN: negative}[rounding]
+        bias = select(to_infinity, unit - 1, 0)
+    result = (clipped - smallest_normal << format.fraction_bits) + (significand + bias >> dropped)
+    infinite = magnitude == source.infinity
+    overflow = result.like(format.largest) + ((to_infinity | infinite).to(result.type) if not finite else 0)
+    result = select((result > format.largest) | infinite, overflow, result) | select(
+        negative, result.like(format.sign), 0
+    )
+    nan = result.like(format.nan)
+    if source is DOUBLE:  # The double-precision unit keeps what it can of a NaN.
+        payload = bits >> source.fraction_bits - format.fraction_bits & format.nan | 1 << format.fraction_bits - 1
+        nan = result & format.sign | format.infinity | payload
+    return select(is_nan(value), nan, result).to(format.storage)
+
+
+def flush(value: Value, format: Format = SINGLE) -> Value:
+    """A subnormal number becomes a zero of the same sign."""
+    bits = value.raw
+    return select(bits & format.infinity == 0, bits & format.sign, bits).view(value.type)
+
+
+def flush_result(result: Value, doubled: Value, format: Format = SINGLE) -> Value:
+    """Flush what is too small to be normal when it is rounded to full precision, as twice the exact result shows."""
+    bits = result.raw
+    tiny = (bits & format.infinity == 0) | (doubled.raw & format.nan < 2 << format.fraction_bits)
+    return select(tiny, bits & format.sign, bits).view(result.type)
+
+
+def saturate(value: Value) -> Value:
+    """Clamp to the range from 0 to 1. A NaN becomes 0."""
+    return select(value > 0.0, select(value < 1.0, value, 1.0), 0.0)
+
+
+def rectify(value: Value) -> Value:
+    """A negative number becomes 0. A NaN stays."""
+    return select(value <= 0.0, 0.0, value)
+
+
+def odd_sum(a: Value, b: Value) -> Value:
+    """`a + b`, rounded to an odd last bit if it is inexact, so that rounding it again to fewer bits is exact."""
+    total = a + b
+    part = total - a
+    error = (a - (total - part)) + (b - part)
+    inexact = compare(error, "one", 0.0)
+    too_large = inexact & (error.raw ^ total.raw).bit(total.type.bits - 1)
+    return (total.raw - too_large.to(total.type.raw) | inexact.to(total.type.raw)).view(total.type)
+
+
+def wins(a: Value, b: Value, smaller: Value) -> Value:
+    """Whether `a` is the minimum if `smaller`, else the maximum. -0 is below +0."""
+    signed = integer(a.type.bits, signed=True)
+    x, y = (bits ^ (bits >> signed.bits - 1).raw >> 1 for bits in (a.view(signed), b.view(signed)))
+    return select(smaller, x <= y, x >= y)

@@ -1,0 +1,131 @@
+"""Arithmetic on pairs of 16-bit floats: IEEE halves, or bfloat16 with `.BF16_V2`."""
+
+from collections.abc import Callable
+
+from warplens.ir.types import F16, F32, F64, U16, U32
+from warplens.ir.values import Value, canonical, from_bits, is_nan, join, number, select, split
+from warplens.isa.compare import combiner, float_relation
+from warplens.isa.floating import extreme, with_xor_sign
+from warplens.isa.formats import BFLOAT, HALF, flush, flush_result, narrow, odd_sum, rectify, saturate, widen
+from warplens.isa.operation import Operation, Slot
+from warplens.isa.registry import instruction
+
+# Which halves of an operand go to the low and the high half of the result.
+_SWIZZLES = {"H1_H0": (0, 1), "H0_H0": (0, 0), "H1_H1": (1, 1), "H0_H1": (1, 0), "H0_NH1": (0, 1)}
+
+
+class _Pairs:
+    """Reads an instruction's operands as pairs of F32 values, low half first, and rounds its results."""
+
+    def __init__(self, op: Operation, first: int) -> None:
+        self.op = op
+        self.format = BFLOAT if op.has("BF16_V2") else HALF
+        self.flushed = op.has("FTZ")
+        self.position = first
+        self.before_signs: list[Value] = []
+
+    def read(self) -> list[Value]:
+        slot = self.op[self.position]
+        self.position += 1
+        if slot.is_literal:
+            self.position += 1
+            self.before_signs = [self._literal(self.op[self.position - 1]), self._literal(slot)]
+            return self.before_signs
+        word = self.op.read_plain(slot, U32)
+        swizzle = slot.take_suffix(*_SWIZZLES, "F32") or "H1_H0"
+        if swizzle == "F32":
+            values = [self._widen(narrow(word.view(F32), self.format))] * 2
+        else:
+            values = [self._widen(split(word, U16)[half]) for half in _SWIZZLES[swizzle]]
+        self.before_signs = values
+        values = [values[0], -values[1]] if swizzle == "H0_NH1" else values
+        values = [abs(value) for value in values] if slot.take_sign("|") else values
+        return [-value for value in values] if slot.take_sign("-") else values
+
+    def write(self, results: list[Value]) -> None:
+        op = self.op
+        if op.has("SAT"):
+            results = [saturate(result) for result in results]
+        if op.has("RELU"):
+            results = [rectify(result) for result in results]
+        if op.has("F32"):
+            op.write(0, canonical(results[0].to(F32)))
+            return
+        halves = [select(is_nan(result), self.format.nan, narrow(result, self.format)) for result in results]
+        if self.flushed:
+            doubled = (narrow(result * 2.0, self.format) for result in results)
+            halves = [flush_result(*both, self.format) for both in zip(halves, doubled, strict=True)]
+        if kept := op.choose({"MRG_H0": [1], "MRG_H1": [0]}, []):
+            halves[kept[0]] = split(op.read(0, U32), U16)[kept[0]]
+        op.write(0, join(halves))
+
+    def _widen(self, bits: Value) -> Value:
+        return widen(flush(bits, self.format) if self.flushed else bits, self.format)
+
+    def _literal(self, slot: Slot) -> Value:
+        if self.format is BFLOAT:
+            return self._widen(split(self.op.read(slot, F32), U16)[1])
+        return self._widen(self.op.read(slot, F16).raw)
+
+
+def _arithmetic(op: Operation, count: int, compute: Callable[..., Value]) -> None:
+    """The work is done in a type so wide that a product is exact."""
+    pairs = _Pairs(op, 1)
+    exact = F64 if pairs.format is BFLOAT else F32
+    operands = [[value.to(exact) for value in pairs.read()] for _ in range(count)]
+    pairs.write([compute(*values) for values in zip(*operands, strict=True)])
+
+
+@instruction("HADD2", "HADD2_32I", since=53)
+def add_halves(op: Operation) -> None:
+    """Add two pairs of halves. A suffix such as `.H0_H0` rearranges an operand, and `.F32` gives one float."""
+    _arithmetic(op, 2, lambda a, b: a + b)
+
+
+@instruction("HMUL2", "HMUL2_32I", since=53)
+def multiply_halves(op: Operation) -> None:
+    """Multiply two pairs of halves."""
+    _arithmetic(op, 2, lambda a, b: a * b)
+
+
+@instruction("HFMA2", "HFMA2_32I", since=53)
+def fused_halves(op: Operation) -> None:
+    """Multiply two pairs of halves and add a third, rounding once. `.RELU` makes negative results zero.
+
+    `.MMA` runs it on another pipe. With zero factors, compilers use it to load a constant.
+    """
+    op.allow("MMA")
+    _arithmetic(op, 3, lambda a, b, c: odd_sum(a * b, c))
+
+
+@instruction("HMNMX2", since=80)
+def extreme_halves(op: Operation) -> None:
+    """Take the minima of two pairs of halves if the predicate holds, else the maxima, as `FMNMX` does."""
+    pairs, keep_nan, smaller = _Pairs(op, 1), op.has("NAN"), op.predicate(-1)
+    a, plain_a = pairs.read(), pairs.before_signs
+    b, plain_b = pairs.read(), pairs.before_signs
+    results = [extreme(x, y, smaller, keep_nan) for x, y in zip(a, b, strict=True)]
+    pairs.write(list(map(with_xor_sign, results, plain_a, plain_b)) if op.has("XORSIGN") else results)
+
+
+def _tests(op: Operation, pairs: _Pairs) -> list[Value]:
+    relation, a, b = float_relation(op), pairs.read(), pairs.read()
+    combine = combiner(op, pairs.position)
+    return [combine(relation(x, y)) for x, y in zip(a, b, strict=True)]
+
+
+@instruction("HSETP2", since=53)
+def compare_halves(op: Operation) -> None:
+    """Compare two pairs of halves, setting a predicate for each. With `.H_AND`, the first says that both hold."""
+    low, high = _tests(op, _Pairs(op, 2))
+    results = (low & high, ~(low & high)) if op.has("H_AND") else (low, high)
+    op.write(0, results[0])
+    op.write(1, results[1])
+
+
+@instruction("HSET2", since=53)
+def compare_halves_to_word(op: Operation) -> None:
+    """Compare two pairs of halves, giving all ones or zero in each half, or with `.BF` 1.0 or 0."""
+    pairs = _Pairs(op, 1)
+    true = narrow(number(F32, 1.0), pairs.format) if op.has("BF") else from_bits(U16, 0xFFFF)
+    op.write(0, join([select(test, true, 0) for test in _tests(op, pairs)]))

@@ -1,0 +1,135 @@
+"""Loads, stores, asynchronous copies and fences."""
+
+from dataclasses import replace
+
+from warplens.ir.effects import Fence, Space, Wait
+from warplens.ir.types import U32
+from warplens.ir.values import TRUE, field, select
+from warplens.isa.addressing import CACHING, ORDERING, access, address, load, store, width
+from warplens.isa.operation import NotModelled, Operation
+from warplens.isa.registry import instruction
+from warplens.program.addresses import Window
+from warplens.program.instruction import SCOREBOARDS
+from warplens.program.operands import Memory
+
+_SPACES = {"LD": Space.GENERIC, "LDU": Space.GENERIC, "LDG": Space.GLOBAL, "LDS": Space.SHARED, "LDL": Space.LOCAL}
+_SPACES |= {"ST": Space.GENERIC, "STG": Space.GLOBAL, "STS": Space.SHARED, "STL": Space.LOCAL}
+
+
+def _accept_window_hint(op: Operation) -> None:
+    """Maxwell's generic accesses end with a predicate that repeats what the address says."""
+    if not op.arch.independent_threads and op.opcode in ("LD", "ST") and len(op) == 3:
+        op.predicate(2)
+
+
+@instruction("LD", "LDU", "LDG", "LDS", "LDL")
+def load_memory(op: Operation) -> None:
+    """Load from global (`LDG`), shared (`LDS`) or local (`LDL`) memory, or from wherever a generic address points.
+
+    `.E` makes the address 64 bits wide. The address must be a multiple of the size.
+    """
+    volatile = op.has("STRONG", "MMIO", "CV", "CG")
+    op.allow(*CACHING, *ORDERING)
+    _accept_window_hint(op)
+    (type, count), space = width(op), _SPACES[op.opcode]
+    words = load(op, replace(access(op, space, address(op, 1, space), type.bits // 8 * count), volatile=volatile))
+    op.write_words(0, [word.to(type).to(U32) for word in words])
+
+
+@instruction("ST", "STG", "STS", "STL")
+def store_memory(op: Operation) -> None:
+    """Store to global (`STG`), shared (`STS`) or local (`STL`) memory, or to wherever a generic address points."""
+    op.allow(*CACHING, *ORDERING)
+    _accept_window_hint(op)
+    (type, count), space = width(op), _SPACES[op.opcode]
+    store(op, access(op, space, address(op, 0, space), type.bits // 8 * count), op.read_words(1, count))
+
+
+@instruction("LDC", "ULDC", "LDCU")
+def load_constant(op: Operation) -> None:
+    """Load from a constant bank. Bank 0 holds the launch's parameters, and bank 3 `__constant__` variables."""
+    type, count = width(op)
+    place, size = address(op, 1, Space.CONSTANT), type.bits // 8 * count
+    offset, bank = place[0].known, place[1].known
+    if offset is not None and bank is not None and offset % min(size, 4) == 0:
+        words = [op.constant(bank, (offset & ~3) + 4 * i) >> offset % 4 * 8 for i in range(count)]
+    else:
+        words = load(op, access(op, Space.CONSTANT, place, size))
+    op.write_words(0, [field(word, 0, type).to(U32) for word in words])
+
+
+@instruction("LDGSTS", since=80)
+def copy_to_shared(op: Operation) -> None:
+    """Start a copy from global to shared memory. If the predicate is false, it writes zeros.
+
+    With `.ZFILL`, the low bits of the source address say how many of the last bytes are zeros.
+    """
+    op.allow(*CACHING, *ORDERING, "BYPASS")
+    size, reading = 4 * op.choose({"32": 1, "64": 2, "128": 4}, 1), op.predicate(2) if len(op) > 2 else TRUE
+    source = access(op, Space.GLOBAL, address(op, 1, Space.GLOBAL), size, reading)
+    words = load(op, replace(source, partial=op.has("ZFILL")))
+    target = access(op, Space.SHARED, address(op, 0, Space.SHARED), size)
+    store(op, target, [select(reading, word, 0) for word in words], asynchronous=True)
+
+
+@instruction("LDGDEPBAR", since=80)
+def commit_copies(op: Operation) -> None:
+    """Close a group of asynchronous copies. Its scoreboard counts the group until all of them have landed."""
+
+
+@instruction("DEPBAR", since=50)
+def wait_for_scoreboard(op: Operation) -> None:
+    """Wait until a scoreboard counts at most the given number of operations, and those in braces none.
+
+    A wait mask can only wait for zero. This lets the oldest loads be used while later ones are still on their way.
+    """
+    if op.has("LE"):
+        board = op.name(op.take(0))
+        if board not in [f"SB{i}" for i in range(SCOREBOARDS)]:
+            raise NotModelled(f"there is no scoreboard {board}")
+        op.effects.append(Wait(int(board[2]), op.immediate(op.take(0))))
+    if len(op):
+        boards = op.name(0).strip("{}").split(",")
+        if not all(board in "012345" and len(board) == 1 for board in boards):
+            raise op[0].refuse("a list of scoreboards")
+        op.effects.extend(Wait(int(board), 0) for board in boards)
+
+
+@instruction("MEMBAR")
+def memory_barrier(op: Operation) -> None:
+    """Order this thread's memory accesses, as the block, the GPU or the system sees them."""
+    op.allow("SC", "ALL", "IVALLD", "IVALLT", "IVALLTD")
+    if op.choose({"CTA": False, "SM": True, "GL": True, "GPU": True, "VC": True, "SYS": True}):
+        op.effects.append(Fence())
+
+
+@instruction("ERRBAR", "CGAERRBAR", since=70)
+def error_barrier(op: Operation) -> None:
+    """Wait until earlier memory accesses have reported their faults."""
+
+
+@instruction("FENCE", since=90)
+def proxy_fence(op: Operation) -> None:
+    """Order ordinary accesses with those of the asynchronous units."""
+    op.allow("VIEW", "ASYNC", "S", "G")
+
+
+@instruction("CCTL", "CCTLL")
+def cache_control(op: Operation) -> None:
+    """Prefetch, write back or invalidate cache lines. No value in memory changes."""
+    op.allow("PF1", "PF2", "WB", "IV", "IVALL", "IVALLP", "WBALL", "WBALLP", "D", "U", "C", "I", "DML2", "RML2")
+    for slot in op.slots:
+        if isinstance(slot.operand, Memory):
+            address(op, slot, Space.GLOBAL)
+
+
+@instruction("QSPC", since=70)
+def query_space(op: Operation) -> None:
+    """Say whether a generic address points to shared (`.S`), local (`.L`) or global (`.G`) memory."""
+    tests = op.take_predicates(0, most=1)
+    _, window = address(op, 1, Space.GENERIC)
+    shared, local = window == Window.SHARED, window == Window.LOCAL
+    inside = op.choose({"S": shared, "D": shared, "L": local, "G": ~shared & ~local})
+    op.write(0, select(inside, -1, 0))
+    for slot in tests:
+        op.write(slot, inside)

@@ -1,0 +1,140 @@
+"""Moves, selections, and reads of special registers."""
+
+from collections.abc import Callable
+
+from warplens.ir import warp
+from warplens.ir.types import U32, U64
+from warplens.ir.values import Value, high_word, low_word, number, pair, select
+from warplens.ir.warp import LANE, State
+from warplens.isa.floating import read_single
+from warplens.isa.operation import NotModelled, Operation
+from warplens.isa.registry import instruction
+from warplens.program.addresses import Window
+from warplens.program.operands import CARRY, OVERFLOW, SIGN, ZERO_FLAG, Register
+
+
+@instruction("MOV", "MOV32I", "UMOV")
+def move(op: Operation) -> None:
+    """Copy a value."""
+    if len(op) == 3 and op.immediate(2) != 0xF:
+        raise op[2].refuse("0xf, all lanes of a quad")
+    op.write(0, op.read_plain(1, U64 if op.has("64") else U32))
+
+
+@instruction("SEL", "USEL")
+def select_word(op: Operation) -> None:
+    """Take the first value if the predicate holds, else the second."""
+    type = U64 if op.has("64") else U32
+    op.write(0, select(op.predicate(3), op.read_plain(1, type), op.read_plain(2, type)))
+
+
+@instruction("FSEL", "UFSEL", since=70)
+def select_float(op: Operation) -> None:
+    """Take the first float if the predicate holds, else the second. A NaN keeps its bits."""
+    op.require_exact(2)
+    flush = op.has("FTZ")
+    op.write(0, select(op.predicate(3), read_single(op, 1, flush), read_single(op, 2, flush)))
+
+
+def _packed_bits(op: Operation, name: int, mask: int) -> list[tuple[int, Register]]:
+    groups = {"PR": [Register("P", i) for i in range(7)], "UPR": [Register("UP", i) for i in range(7)]}
+    groups["CC"] = [ZERO_FLAG, SIGN, CARRY, OVERFLOW]
+    if (chosen := op.name(name)) not in groups:
+        raise op[name].refuse(", ".join(groups))
+    return [(bit, register) for bit, register in enumerate(groups[chosen]) if mask >> bit & 1]
+
+
+_BYTES = {f"B{i}": 8 * i for i in range(4)} | {"H0": 0, "H1": 16}
+
+
+@instruction("P2R", "UP2UR")
+def predicates_to_register(op: Operation) -> None:
+    """Pack the predicates that a mask chooses into one byte of a word, keeping its other bits."""
+    shift, mask = op.choose(_BYTES, 0), op.immediate(3) & 0xFF if len(op) > 2 else 0xFF
+    word = op.read(2, U32) & ~(mask << shift) if len(op) > 2 else number(U32, 0)
+    for bit, register in _packed_bits(op, 1, mask):
+        word |= op.get(register).to(U32) << shift + bit
+    op.write(0, word)
+
+
+@instruction("R2P", "UR2UP")
+def register_to_predicates(op: Operation) -> None:
+    """Set the predicates that a mask chooses from the bits of one byte of a word."""
+    word, shift = op.read(1, U32), _BYTES[op[1].take_suffix(*_BYTES) or "B0"]
+    for bit, register in _packed_bits(op, 0, op.immediate(2) if len(op) > 2 else 0xFF):
+        op.set(register, word.bit(shift + bit))
+
+
+@instruction("R2UR", since=75)
+def register_to_uniform(op: Operation) -> None:
+    """Copy a register of the lowest active lane to a uniform one. A leading predicate says whether lanes differ."""
+    differ, value = op.take_predicates(0, most=1), op.read(1, U32)
+    op.allow("BROADCAST")
+    chosen = warp.first(value, op.executing)
+    op.write(0, chosen)
+    for slot in differ:
+        op.write(slot, warp.ballot(op.executing & (value != chosen)) != 0)
+
+
+@instruction("RPCMOV", since=70)
+def move_return_address(op: Operation) -> None:
+    """Move a word to or from half of the return address register, which compilers borrow as scratch space."""
+    op.allow("32")
+    halves = {"Rpc.LO": Register("RPC", 0), "Rpc.HI": Register("RPC", 1)}
+    named = int(op[0].register is not None)
+    if (half := halves.get(op.name(named))) is None:
+        raise op[named].refuse(" or ".join(halves))
+    if named:
+        op.write(0, op.get(half))
+    else:
+        op.set(half, op.read(1, U32))
+
+
+def _fixed(value: int) -> Callable[[Operation], Value]:
+    return lambda op: number(U32, value)
+
+
+def _state(which: State) -> Callable[[Operation], Value]:
+    return lambda op: warp.state(which)
+
+
+# Every block sees itself on the only multiprocessor, in a cluster of its own. The clocks count warp instructions.
+_SPECIAL_REGISTERS: dict[str, Callable[[Operation], Value]] = {
+    **{f"SR_TID.{axis}": _state(State[f"THREAD_{axis}"]) for axis in "XYZ"},
+    **{f"SR_CTAID.{axis}": _state(State[f"BLOCK_{axis}"]) for axis in "XYZ"},
+    **dict.fromkeys(("SRZ", "SR_VIRTUALSMID", "SR_CGACTAID", "SR_CGASIZE"), _fixed(0)),
+    **dict.fromkeys(("SR_CLOCKLO", "SR_GLOBALTIMERLO"), lambda op: low_word(warp.CLOCK)),
+    **dict.fromkeys(("SR_CLOCKHI", "SR_GLOBALTIMERHI"), lambda op: high_word(warp.CLOCK)),
+    "SR_LANEID": lambda op: LANE,
+    "SR_EQMASK": lambda op: 1 << LANE,
+    "SR_LTMASK": lambda op: (1 << LANE) - 1,
+    "SR_LEMASK": lambda op: (2 << LANE) - 1,
+    "SR_GTMASK": lambda op: ~((2 << LANE) - 1),
+    "SR_GEMASK": lambda op: ~((1 << LANE) - 1),
+    "SR_VIRTID": lambda op: warp.state(State.WARP) << 8 | LANE,
+    "SR_VIRTCFG": lambda op: number(U32, 1 << 20 | op.arch.multiprocessor.warps << 8 | 32),
+    "SR_SWINHI": _fixed(Window.SHARED),
+    "SR_LMEMHIOFF": _state(State.STACK_LIMIT),
+    "SR_SMEMSZ": lambda op: warp.state(State.SHARED_BYTES) + (op.arch.reserved_shared - op.arch.shared_base),
+}
+_HIGH_HALVES = {"SRZ": "SRZ", "SR_CLOCKLO": "SR_CLOCKHI", "SR_GLOBALTIMERLO": "SR_GLOBALTIMERHI"}
+
+
+@instruction("S2R", "S2UR", "CS2R", "CS2UR")
+def special_register(op: Operation) -> None:
+    """Read a special register, such as a thread's index. From Volta on, `CS2R` reads 64 bits unless `.32`."""
+    spelled = op.name(1)
+    name = spelled.upper()
+    name = f"{name[:-2]}.{name[-1]}" if name[-2:] in ("_X", "_Y", "_Z") else name
+    wide = op.opcode.startswith("C") and op.arch.independent_threads and not op.has("32")
+    if name not in (_HIGH_HALVES if wide else _SPECIAL_REGISTERS):
+        raise NotModelled(f"the special register {spelled} is not modelled")
+    value = _SPECIAL_REGISTERS[name](op)
+    op.write(0, pair(value, _SPECIAL_REGISTERS[_HIGH_HALVES[name]](op)) if wide else value)
+
+
+@instruction("NOP")
+def no_operation(op: Operation) -> None:
+    """Do nothing."""
+    if len(op) and op.name(0) != "CC.T":
+        raise op[0].refuse("CC.T")
