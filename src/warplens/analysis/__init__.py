@@ -1,0 +1,1 @@
+"""Static facts about a kernel, derived from the definitions of its instructions."""

@@ -1,0 +1,65 @@
+"""A kernel's basic blocks."""
+
+import bisect
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from warplens.ir.effects import Action, Branch, Control, Semantics
+from warplens.ir.nodes import is_constant
+from warplens.isa import Refusal, lift
+from warplens.program.module import Code
+
+Meaning = Semantics | Refusal
+_LEAVING = frozenset({Action.JUMP, Action.CALL, Action.RETURN, Action.EXIT, Action.TRAP, Action.POP})
+
+
+class Block(NamedTuple):
+    """The instructions from `start` up to `end`, by index."""
+
+    start: int
+    end: int
+
+    @property
+    def indices(self) -> range:
+        return range(self.start, self.end)
+
+
+def transfers(meaning: Meaning) -> list[Branch | Control]:
+    """The effects by which an instruction changes control."""
+    return [] if isinstance(meaning, Refusal) else [e for e in meaning.effects if isinstance(e, Branch | Control)]
+
+
+def may_go_on(meaning: Meaning) -> bool:
+    """Whether some lanes may go straight on to the next instruction."""
+    leaving = (t for t in transfers(meaning) if isinstance(t, Branch) or t.action in _LEAVING)
+    return not any(is_constant(transfer.when, 1) for transfer in leaving)
+
+
+class Flow:
+    """A block ends at every change of control, barriers included, and at every instruction that is not modelled."""
+
+    def __init__(self, code: Code, meanings: Sequence[Meaning] | None = None, longest: int | None = None) -> None:
+        self.code = code
+        self.longest = longest
+        self.meanings = meanings or [lift(instruction, code.arch) for instruction in code.instructions]
+
+    @functools.cached_property
+    def blocks(self) -> list[Block]:
+        count, addresses = len(self.meanings), set(self.code.functions)
+        starts = {0, count}
+        for index, meaning in enumerate(self.meanings):
+            changes = transfers(meaning)
+            if changes or isinstance(meaning, Refusal) or not self.code.follows_on(index):
+                starts.add(index + 1)
+            addresses.update(change.target for change in changes if change.target is not None)
+            addresses.update(self.code.instructions[index].targets)
+        ordered = sorted(starts | {self.code.index_at[a] for a in addresses if a in self.code.index_at})
+        step = self.longest or count
+        return [
+            Block(i, min(i + step, end)) for start, end in itertools.pairwise(ordered) for i in range(start, end, step)
+        ]
+
+    def block_number(self, index: int) -> int:
+        return bisect.bisect_right(self.blocks, index, key=lambda block: block.start) - 1

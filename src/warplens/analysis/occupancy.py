@@ -1,0 +1,56 @@
+"""How many blocks of a kernel one multiprocessor holds at once, and what limits that."""
+
+from dataclasses import dataclass
+
+from warplens.program.arch import MAX_BLOCK_THREADS, WARP_SIZE, Arch
+
+_MAX_BLOCK_REGISTERS = 65536
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """`limits` has the number of blocks that each resource allows: `warps`, `blocks`, `registers`, `shared memory`.
+
+    `registers_to_save` is how many fewer registers a thread needs for one more block to fit, if that would do it.
+    """
+
+    block_threads: int
+    blocks: int
+    warps: int
+    max_warps: int
+    limits: dict[str, int]
+    registers_to_save: int | None
+
+    @property
+    def limiters(self) -> list[str]:
+        return [resource for resource, blocks in self.limits.items() if blocks == self.blocks]
+
+
+def _round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit
+
+
+def _blocks_by_registers(arch: Arch, registers: int, warps: int) -> int:
+    """Registers go to whole warps, in fixed units, from the file of one of the SM's partitions."""
+    unit, partitions = (64, 2) if arch.number < 30 else (256, 2 if arch.number == 60 else 4)
+    per_warp = _round_up(max(registers, 1) * WARP_SIZE, unit)
+    # What does not fit sm_61's four partitions is refused on sm_60 too.
+    if per_warp * _round_up(warps, 2 if arch.number < 30 else 4) > min(
+        _MAX_BLOCK_REGISTERS, arch.multiprocessor.registers
+    ):
+        return 0
+    return arch.multiprocessor.registers // partitions // per_warp * partitions // warps
+
+
+def occupancy(arch: Arch, registers: int, shared: int, block_threads: int) -> Occupancy:
+    sm, warps = arch.multiprocessor, _round_up(block_threads, WARP_SIZE) // WARP_SIZE
+    limits = {"warps": sm.warps // warps if block_threads <= MAX_BLOCK_THREADS else 0, "blocks": sm.blocks}
+    limits["registers"] = _blocks_by_registers(arch, registers, warps)
+    if allocated := _round_up(shared + arch.reserved_shared, 256 if 30 <= arch.number < 80 else 128):
+        limits["shared memory"] = sm.shared // allocated if shared <= sm.shared_per_block else 0
+    blocks, to_save = min(limits.values()), None
+    if all(limit > blocks for resource, limit in limits.items() if resource != "registers"):
+        to_save = next(
+            (n for n in range(1, registers) if _blocks_by_registers(arch, registers - n, warps) > blocks), None
+        )
+    return Occupancy(block_threads, blocks, blocks * warps, sm.warps, limits, to_save)
