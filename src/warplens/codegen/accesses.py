@@ -1,0 +1,100 @@
+"""The code at each load, store and atomic of a kernel."""
+
+from warplens.codegen import memory
+from warplens.codegen.fusion import MemoryEffect
+from warplens.codegen.lowering import WARP, Lowering, scalar_type
+from warplens.codegen.memory import DATA, each_lane, lane_word
+from warplens.codegen.records import offset_of
+from warplens.codegen.state import VECTOR_BYTES, Use, Worker
+from warplens.codegen.writer import WORDS, vector
+from warplens.ir.effects import Access, Atomic, Fence, Load, Space, Store
+
+WORKER = "%worker"
+STOPPED = "stopped"
+Accessing = Load | Store | Atomic
+
+
+def use_of(effect: Accessing) -> Use:
+    if isinstance(effect, Load):
+        return Use.PARTIAL_LOAD if effect.access.partial else Use.LOAD
+    return Use.STORE if isinstance(effect, Store) else Use.ATOMIC
+
+
+def emit(values: Lowering, pc: int, effect: MemoryEffect) -> None:
+    out = values.out
+    if isinstance(effect, Fence):
+        out.do("fence seq_cst")
+        return
+    mask = values.executing(effect.access.when)
+    if isinstance(effect, Load) and effect.access.is_uniform:
+        _load_uniform(values, pc, effect, mask)
+        return
+    for word, node in enumerate(effect.words if isinstance(effect, Store) else ()):
+        out.store(WORDS, values.lanes(node), WORKER, DATA + VECTOR_BYTES * word, 64)
+    addresses = [values.lanes(effect.access.low), values.lanes(effect.access.high)]
+    _call(values, pc, effect.access, use_of(effect), mask, addresses)
+    if isinstance(effect, Atomic):
+        _update(values, effect, mask)
+    for word, node in enumerate(() if isinstance(effect, Store) else effect.results):
+        values.values[node] = out.load(WORDS, WORKER, DATA + VECTOR_BYTES * word, 64)
+
+
+def _call(values: Lowering, pc: int, access: Access, use: Use, mask: str, addresses: list[str]) -> None:
+    out, name = values.out, memory.routine_name(use, access.space, access.size)
+    vectors = [(WORDS, address) for address in addresses[: 1 + memory.has_high_word(access.space)]]
+    done = out.call("i64", name, ("ptr", WARP), ("i64", str(pc)), ("i32", mask), *vectors)
+    out.require(out.value(f"icmp ne i64 {done}, 0"), STOPPED)
+
+
+def _load_uniform(values: Lowering, pc: int, load: Load, mask: str) -> None:
+    """One scalar load serves the warp."""
+    out, access = values.out, load.access
+    low, high, slow, end = values.own(access.low), values.own(access.high), out.fresh(), out.fresh()
+    start, limit = memory.window(out, access.space, high, slow)
+    offset = out.widen(low)
+    out.require(out.value(f"icmp ule i64 {out.value(f'add i64 {offset}, {access.size}')}, {limit}"), slow)
+    out.require(out.value(f"icmp eq i32 {out.value(f'and i32 {low}, {access.size - 1}')}, 0"), slow)
+    element, source = f"i{8 * min(access.size, 4)}", out.at(start, offset)
+    fast = [out.load(element, source, 4 * word, 1) for word in range(len(load.results))]
+    fast, fast_label = fast if access.size >= 4 else [out.value(f"zext {element} {fast[0]} to i32")], out.current
+    out.jump(end)
+    out.start(slow)
+    _call(values, pc, access, Use.LOAD, mask, [out.splat("i32", low), out.splat("i32", high)])
+    first = out.widen(out.value(f"and i32 {out.call('i32', 'llvm.cttz.i32', ('i32', mask), ('i1', 'false'))}, 31"))
+    checked = [lane_word(out, WORKER, DATA + VECTOR_BYTES * word, first) for word in range(len(fast))]
+    slow_label = out.current
+    out.jump(end)
+    out.start(end)
+    for node, a, b in zip(load.results, fast, checked, strict=True):
+        values.values[node] = out.value(f"phi i32 [{a}, %{fast_label}], [{b}, %{slow_label}]")
+
+
+def _update(values: Lowering, atomic: Atomic, mask: str) -> None:
+    """A block runs on one host thread, so only global memory needs the host's atomics."""
+    out, size = values.out, atomic.access.size
+    type, spilled = f"i{8 * size}", []
+    for operand in atomic.operands:
+        shape = vector(scalar_type(operand.type))
+        spilled.append(out.variable(shape))
+        out.store(shape, values.lanes(operand), spilled[-1], align=64)
+    with each_lane(out, mask) as lane:
+        place = lane_word(out, WORKER, offset_of(Worker, "hosts"), lane, "ptr", 8)
+        scalars = Lowering(out, values.host, mask)
+        for formal, variable in zip(atomic.formals[1:], spilled, strict=True):
+            scalars.values[formal] = lane_word(out, variable, 0, lane, scalar_type(formal.type), formal.type.bits // 8)
+        again = out.fresh()
+        out.jump(again)
+        out.start(again)
+        shared = atomic.access.space is Space.SHARED
+        old = out.load(type, place) if shared else out.value(f"load atomic {type}, ptr {place} monotonic, align {size}")
+        scalars.values[atomic.formals[0]] = old
+        new = scalars.own(atomic.update)
+        if shared:
+            out.store(type, new, place)
+        else:
+            swap = out.value(f"cmpxchg ptr {place}, {type} {old}, {type} {new} seq_cst seq_cst")
+            out.require(out.value(f"extractvalue {{{type}, i1}} {swap}, 1"), again)
+        wide, target = old if size == 8 else out.value(f"zext {type} {old} to i64"), out.value(f"mul i64 {lane}, 4")
+        for word in range(len(atomic.results)):
+            part = out.value(f"trunc i64 {out.value(f'lshr i64 {wide}, {32 * word}')} to i32")
+            out.store("i32", part, out.at(WORKER, target), DATA + VECTOR_BYTES * word)

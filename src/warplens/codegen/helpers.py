@@ -1,0 +1,62 @@
+"""Vector routines that are too long to repeat in every kernel. Each is compiled when some code first calls it."""
+
+from warplens.codegen import memory
+from warplens.codegen.host import Host
+from warplens.codegen.writer import TESTS, WORDS, Function, overload, vector
+from warplens.program.arch import WARP_SIZE
+
+_ROUNDING_CODES = {"RZ": 0, "RN": 1, "RP": 2, "RM": 3}
+
+
+def write(name: str, host: Host) -> Function:
+    kind, *details = name.split(".")
+    if kind == "rounded":
+        return _rounded(name, *details)
+    if kind == "shuffle":
+        return _shuffle(host)
+    return _match() if kind == "match" else memory.routine(name, host)
+
+
+def _rounded(name: str, op: str, mode: str, element: str) -> Function:
+    """One operation under another rounding mode of the host."""
+    given, result = vector(element), vector("float" if op == "fptrunc" else element)
+    arguments = [(given, f"%a{i}") for i in range({"fptrunc": 1, "fma": 3}.get(op, 2))]
+    out = Function(name, result, [" ".join(argument) for argument in arguments], "strictfp")
+    intrinsic = f"llvm.experimental.constrained.{op}.{overload(result)}" + (f".{overload(given)}" * (op == "fptrunc"))
+    rules = ("metadata", '!"round.dynamic"'), ("metadata", '!"fpexcept.strict"')
+    out.call("void", "llvm.set.rounding", ("i32", str(_ROUNDING_CODES[mode])), attributes="strictfp")
+    value = out.call(result, intrinsic, *arguments, *rules, attributes="strictfp")
+    out.call("void", "llvm.set.rounding", ("i32", str(_ROUNDING_CODES["RN"])), attributes="strictfp")
+    out.do(f"ret {result} {value}")
+    return out
+
+
+def _shuffle(host: Host) -> Function:
+    out = Function("shuffle", WORDS, [f"{WORDS} %values", f"{WORDS} %sources"])
+    sources, result = out.value(f"and {WORDS} %sources, splat (i32 31)"), "poison"
+    if host.permute:
+        lanes, intrinsic = host.permute
+        type, starts = vector("i32", lanes), range(0, WARP_SIZE, lanes)
+        indices = [(type, out.pick("i32", WARP_SIZE, sources, range(s, s + lanes))) for s in starts]
+        for start in starts:
+            table = (type, out.pick("i32", WARP_SIZE, "%values", range(start, start + lanes)))
+            picked = out.concatenate("i32", lanes, [out.call(type, intrinsic, table, index) for index in indices])
+            here = out.value(f"icmp uge {WORDS} {sources}, splat (i32 {start})")
+            result = out.value(f"select {TESTS} {here}, {WORDS} {picked}, {WORDS} {result}")
+    else:
+        for lane in range(WARP_SIZE):
+            source = out.value(f"extractelement {WORDS} {sources}, i32 {lane}")
+            value = out.value(f"extractelement {WORDS} %values, i32 {source}")
+            result = out.value(f"insertelement {WORDS} {result}, i32 {value}, i32 {lane}")
+    out.do(f"ret {WORDS} {result}")
+    return out
+
+
+def _match() -> Function:
+    out, result = Function("match", WORDS, [f"{WORDS} %values"]), "zeroinitializer"
+    for lane in range(WARP_SIZE):
+        same = out.value(f"icmp eq {WORDS} %values, {out.pick('i32', WARP_SIZE, '%values', [lane] * WARP_SIZE)}")
+        bit = out.value(f"select {TESTS} {same}, {WORDS} splat (i32 {1 << lane}), {WORDS} zeroinitializer")
+        result = out.value(f"or {WORDS} {result}, {bit}")
+    out.do(f"ret {WORDS} {result}")
+    return out

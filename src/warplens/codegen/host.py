@@ -1,0 +1,36 @@
+"""The processor that code is compiled for."""
+
+import functools
+import os
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+
+# WARPLENS_CPU=x86-64-v3 compiles for less than the host has, to test and measure what other machines will run.
+_LEVELS = {"x86-64-v3": "+avx2", "x86-64-v4": "+avx2,+avx512f"}
+
+
+@dataclass(frozen=True)
+class Host:
+    triple: str
+    cpu: str
+    features: str
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def permute(self) -> tuple[int, str] | None:
+        """The lanes in a vector of words, and the intrinsic that rearranges them, if there is one."""
+        features = self.features.split(",")
+        if "+avx512f" in features:
+            return 16, "llvm.x86.avx512.permvar.si.512"
+        return (8, "llvm.x86.avx2.permd") if "+avx2" in features else None
+
+
+@functools.cache
+def host() -> Host:
+    if (level := os.environ.get("WARPLENS_CPU", "")) in _LEVELS:
+        return Host(llvm.get_process_triple(), level, _LEVELS[level])
+    return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())

@@ -1,0 +1,177 @@
+"""The state of a running launch, as compiled code sees it. A `pc` is an instruction's index, not its address."""
+
+import itertools
+from enum import IntEnum
+from typing import Annotated
+
+from warplens.codegen.records import Array, Record, Words, offset_of
+from warplens.program.arch import WARP_SIZE
+from warplens.program.operands import FILE_SIZES, Register
+
+VECTOR_BYTES = 4 * WARP_SIZE
+NAMED_BARRIERS = 16
+_SCALAR_FILES = ("P", "UP", "CC", "B", "UR")
+SCALAR_BASES = dict(
+    zip(_SCALAR_FILES, itertools.accumulate((FILE_SIZES[f] for f in _SCALAR_FILES), initial=0), strict=False)
+)
+SCALARS = 304
+
+
+class Stop(IntEnum):
+    """Why a worker went back to Python. `Worker.detail` says more."""
+
+    NONE = 0
+    FINISHED = 1
+    NEEDS_CODE = 2
+    REFUSED = 3
+    RUNTIME_CALL = 4
+    OBSERVER = 5
+    OUT_OF_BOUNDS = 6
+    MISALIGNED = 7
+    TRAP = 8
+    BAD_TARGET = 9
+    CONTROL_STACK = 10
+    DEADLOCK = 11
+
+
+class Next(IntEnum):
+    """What the scheduler does when code returns. Fuel counts only where a loop may close, however code is split."""
+
+    END_TURN = 0
+    CHECK_FUEL = 1
+    GO_ON = 2
+
+
+class Use(IntEnum):
+    LOAD = 0
+    STORE = 1
+    ATOMIC = 2
+    PARTIAL_LOAD = 3
+
+
+class Range(Record):
+    """`size` bytes of the host's memory: a window of the address space, or a constant bank."""
+
+    start: int
+    size: int
+
+
+class Path(Record):
+    """Lanes that are not running, and where they will go on. Before Volta, an entry of the reconvergence stack."""
+
+    pc: int
+    lanes: int
+    state: int
+    waits_for: int
+
+
+class Barrier(Record):
+    """A named barrier. `arrived` and `waiting` are masks of warps."""
+
+    arrived: int
+    arrivals: int
+    waiting: int
+    expected: int
+    votes: int
+    voters: int
+    mode: int
+
+
+class Launch(Record):
+    next_block: int
+    blocks: int
+    grid_x: int
+    grid_y: int
+    threads: int
+    independent_threads: int
+    narrow_windows: int
+    path_capacity: int
+    addresses: Array[int]
+    indices: Array[int]
+    address_count: int
+    code: Array[int]
+    observed_code: Array[int]
+    observed: Array[int]
+    observed_count: int
+
+
+class Block(Record):
+    """The masks are of warps. `turns` has those that have yet to run in this round."""
+
+    index: int
+    block_x: int
+    block_y: int
+    block_z: int
+    alive: int
+    runnable: int
+    turns: int
+    warps: Annotated[Array[int], 32]
+    barriers: Annotated[Array[Barrier], NAMED_BARRIERS]
+
+
+class Worker(Record):
+    """One host thread's share of a launch. The first four arrays carry a value for each lane to the runtime."""
+
+    low: Annotated[Words, WARP_SIZE]
+    high: Annotated[Words, WARP_SIZE]
+    data: Annotated[Words, 4 * WARP_SIZE]
+    hosts: Annotated[Array[int], WARP_SIZE]
+    launch: Launch
+    blocks: Array[int]
+    slots: int
+    slot: int
+    rounds: int
+    finished: int
+    retired: int
+    deadline: int
+    observer: int
+    stop: int
+    warp: int
+    pc: int
+    lane: int
+    detail: int
+    space: int
+    size: int
+    use: int
+
+
+class Warp(Record):
+    """`scalars` has the registers of one word; a predicate is a mask of lanes. The R registers come last."""
+
+    thread_x: Annotated[Words, WARP_SIZE]
+    thread_y: Annotated[Words, WARP_SIZE]
+    thread_z: Annotated[Words, WARP_SIZE]
+    resume: Annotated[Words, WARP_SIZE]
+    return_address: Annotated[Words, 2 * WARP_SIZE]
+    scalars: Annotated[Words, SCALARS]
+    in_turn: int
+    fuel: int
+    clock: int
+    pc: int
+    active: int
+    alive: int
+    code: Array[int]
+    worker: Worker
+    block: Block
+    number: int
+    path_count: int
+    paths: Array[Path]
+    votes: int
+    barrier_count: int
+    barrier_outcome: int
+    windows: Array[Range]
+    window_count: int
+    banks: Array[Range]
+    shared: int
+    shared_limit: int
+    local: int
+    stack_limit: int
+    padding: Annotated[Array[int], 2]
+    registers: Annotated[Words, 0]
+
+
+def register_offset(register: Register) -> int:
+    if register.file in SCALAR_BASES:
+        return offset_of(Warp, "scalars") + 4 * (SCALAR_BASES[register.file] + register.number)
+    field = "registers" if register.file == "R" else "return_address"
+    return offset_of(Warp, field) + VECTOR_BYTES * register.number
