@@ -1,0 +1,61 @@
+"""What the driver tells a kernel through constant bank 0."""
+
+import struct
+from typing import NamedTuple
+
+from warplens.program.addresses import NARROW_WINDOW_BITS, STACK_TOP, Window
+from warplens.program.arch import Arch
+
+MULTIPROCESSORS = 132
+"""A launch may count on as many blocks running together as this many SMs hold: an H100's."""
+
+FERMI_STACK_BANK, FERMI_STACK_OFFSET = 1, 0x100
+_ONE = 0x3F800000
+
+
+class Shape(NamedTuple):
+    grid: tuple[int, int, int] = (1, 1, 1)
+    block: tuple[int, int, int] = (1, 1, 1)
+    dynamic_shared: int = 0
+    all_shared: int = 0
+    cooperative: bool = False
+
+
+def _words(arch: Arch, parameter_base: int, shape: Shape) -> dict[str, tuple[int, ...]]:
+    return {
+        "block_size": shape.block,
+        "grid_size": shape.grid,
+        "stack_top": (STACK_TOP,),
+        "shared_window": (0, Window.SHARED),
+        "local_window": (0, Window.LOCAL),
+        "shared_window32": (Window.SHARED << NARROW_WINDOW_BITS,),
+        "local_window32": (Window.LOCAL << NARROW_WINDOW_BITS,),
+        "window32_high_words": (0, 0),
+        "driver_constants": (0, Window.DRIVER_CONSTANTS),
+        "parameters": (parameter_base, Window.DRIVER_CONSTANTS),
+        "user_constants": (0, Window.USER_CONSTANTS),
+        "grid_workspace": (Window.GRID_WORKSPACE if shape.cooperative else 0, 0),  # The high word comes first.
+        "grid_id": (1, 0),
+        "dynamic_shared": (shape.dynamic_shared,),
+        "reserved_shared": (arch.reserved_shared,),
+        "all_shared": (shape.all_shared,),
+        "memory_descriptor": (0, 0),
+        "multiprocessors": (MULTIPROCESSORS,),
+        "clock_retries": (1,),
+        "cluster_size": (1, 1, 1),
+        "cluster_size_inverse": (_ONE,) * 3,
+        "cluster_count": shape.grid,
+        "cluster_blocks": (1,),
+    }
+
+
+def driver_bytes(arch: Arch, parameter_base: int, shape: Shape) -> bytearray:
+    bank, words = bytearray(max(parameter_base, arch.parameter_base)), _words(arch, parameter_base, shape)
+    for name, offset in arch.driver_slots.items():
+        struct.pack_into(f"<{len(words[name])}I", bank, offset, *words[name])
+    return bank[:parameter_base]
+
+
+def known_offsets(arch: Arch) -> frozenset[int]:
+    words = _words(arch, 0, Shape())
+    return frozenset(offset + 4 * i for name, offset in arch.driver_slots.items() for i in range(len(words[name])))

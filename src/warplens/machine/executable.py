@@ -1,0 +1,199 @@
+"""A kernel made ready to run: its instructions, complete with what they branch to, and the code compiled so far."""
+
+import bisect
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens import cache
+from warplens.analysis import liveness
+from warplens.analysis.flow import Block, Flow, Meaning, may_go_on, transfers
+from warplens.codegen import jit, region, runtime
+from warplens.codegen.host import host
+from warplens.codegen.region import Observer
+from warplens.codegen.writer import Function
+from warplens.ir.effects import Action, Atomic, Branch, Control, Load, Semantics, Space, Store, Token
+from warplens.ir.nodes import constant, leaf, walk
+from warplens.ir.types import U32
+from warplens.ir.values import TRUE
+from warplens.isa import Refusal, lift
+from warplens.machine.constants import known_offsets
+from warplens.program.addresses import RUNTIME_FUNCTIONS
+from warplens.program.arch import Arch
+from warplens.program.instruction import Form, Instruction
+from warplens.program.module import Code, Kernel
+from warplens.program.operands import Register
+
+# LLVM's time grows faster than the length of a block, and code that never runs should not be compiled.
+_BLOCK_INSTRUCTIONS = 128
+_REGION_INSTRUCTIONS = 256
+
+CALL_ARGUMENTS = tuple(Register("R", number) for number in range(4, 14))
+RETURN_ADDRESS = Register("R", 20)
+
+
+class MissingInput(Refusal):
+    """An instruction can't run because the input lacks something, not because it is not modelled."""
+
+
+def missing_bank(bank: int) -> str:
+    return (
+        f"it reads constant bank {bank}, whose data is not in a listing; load the cubin instead, or supply the "
+        f"bank with `--constant {bank}=FILE` (in Python, `constants={{{bank}: array}}`)"
+    )
+
+
+class Executable:
+    """`banks` has the size of each constant bank that there is. A `fragment` skips what its listing lacks."""
+
+    def __init__(self, kernel: Kernel, banks: Mapping[int, int], fragment: bool = False) -> None:
+        self.kernel = kernel
+        arch, code = kernel.arch, kernel.code
+        self._fragment = fragment
+        self._driver_offsets, self._banks = known_offsets(arch), banks
+        entries = {i.address: (i, self._checked(lift(i, arch))) for i in code.instructions}
+        semantics = [meaning for _, meaning in entries.values() if isinstance(meaning, Semantics)]
+        actions = {t.action if isinstance(t, Control) else t.is_call for s in semantics for t in transfers(s)}
+        self.has_calls = (
+            bool(actions & {True, Action.CALL, Action.RETURN}) or Action.JUMP in actions and arch.number < 70
+        )
+        if self.has_calls:
+            entries |= _runtime_functions(arch)
+        entries |= _placeholders(code, entries, fragment)
+        instructions, meanings = zip(*(entries[address] for address in sorted(entries)), strict=True)
+        self.flow = Flow(Code(arch, instructions, code.functions), meanings, _BLOCK_INSTRUCTIONS)
+        self.instructions = self.flow.code.instructions
+        used = {r for m in meanings if isinstance(m, Semantics) for r in (*m.reads, *m.writes)}
+        self.written = {register for meaning in semantics for register in meaning.writes}
+        self.registers = max((register.number for register in used if register.file == "R"), default=1) + 1
+        read = [offset for meaning in semantics for bank, offset in meaning.constants if bank == 0]
+        self.parameter_bytes = max(max(read, default=0) + 4 - kernel.parameter_base, 0)
+        accesses = [e for meaning in semantics for e in meaning.effects if isinstance(e, Load | Store | Atomic)]
+        self.uses_stack = self.has_calls or any(e.access.space in (Space.LOCAL, Space.GENERIC) for e in accesses)
+        self.may_wait = any(
+            e.access.volatile or isinstance(e, Atomic) and e.access.space is not Space.SHARED for e in accesses
+        )
+        self.addresses, self.indices = np.array(sorted(self.flow.code.index_at.items()), np.int64).T.copy()
+        self._key = cache.digest(
+            str(arch),
+            dict(banks),
+            fragment,
+            kernel.parameter_base,
+            [(i.address, i.form, i.targets) for i in instructions],
+            dict(code.functions),
+        )
+        self._tables: dict[Observer | None, NDArray[np.int64]] = {}
+        self._libraries: list[jit.Library] = []
+
+    def is_listed(self, instruction: Instruction) -> bool:
+        """Whether it is the kernel's own, and not one that was added to complete it."""
+        return instruction.address in self.kernel.code.index_at
+
+    def table(self, observer: Observer | None) -> NDArray[np.int64]:
+        """For each instruction, the compiled function that can start there, or zero."""
+        return self._tables.setdefault(observer, np.zeros(len(self.instructions) + 1, np.int64))
+
+    def compile(self, pc: int, observer: Observer | None) -> None:
+        with jit.LOCK:
+            table = self.table(observer)
+            if table[pc]:
+                return
+            blocks = self._region_around(pc)
+            if observer:
+                blocks = [Block(i, i + 1) for block in blocks for i in block.indices]
+
+            def write() -> list[Function]:
+                kept = [
+                    liveness.EVERYTHING if observer or self._fragment else self._live[self.flow.block_number(b.start)]
+                    for b in blocks
+                ]
+                return [region.write(self.flow, list(zip(blocks, kept, strict=True)), host(), observer)]
+
+            self._libraries.append(jit.load((self._key, blocks, observer), write, runtime.address_of))
+            table[[block.start for block in blocks]] = self._libraries[-1].addresses[region.ENTRY]
+
+    @functools.cached_property
+    def reads_clock(self) -> bool:
+        writes = (
+            e.value for m in self.flow.meanings if isinstance(m, Semantics) for e in m.effects if hasattr(e, "value")
+        )
+        return any(node.op == "clock" for node in walk(writes))
+
+    @functools.cached_property
+    def _live(self) -> list[int]:
+        return liveness.surely_enough(self.flow)
+
+    @functools.cached_property
+    def _region_starts(self) -> list[int]:
+        """The numbers of the blocks that begin a region. A function begins one, since many are never called."""
+        called = {t.target for m in self.flow.meanings for t in transfers(m) if isinstance(t, Branch) and t.is_call}
+        called |= {*self.flow.code.functions, *RUNTIME_FUNCTIONS.values()}
+        starts = [0]
+        for number, block in enumerate(self.flow.blocks):
+            length = block.end - self.flow.blocks[starts[-1]].start
+            if number and (length > _REGION_INSTRUCTIONS or self.instructions[block.start].address in called):
+                starts.append(number)
+        return [*starts, len(self.flow.blocks)]
+
+    def _region_around(self, pc: int) -> list[Block]:
+        number = self.flow.block_number(pc)
+        if self.flow.blocks[number].start != pc:  # A computed branch to a place that nothing announced.
+            return [Block(pc, self.flow.blocks[number].end)]
+        position = bisect.bisect_right(self._region_starts, number)
+        return self.flow.blocks[self._region_starts[position - 1] : self._region_starts[position]]
+
+    def _checked(self, meaning: Meaning) -> Meaning:
+        for bank, offset in meaning.constants if isinstance(meaning, Semantics) else ():
+            if bank == 0 and offset < self.kernel.parameter_base and offset not in self._driver_offsets:
+                return Refusal(f"what the driver keeps at c[0x0][{offset:#x}] on {self.kernel.arch} is not modelled")
+            if bank and offset >= self._banks.get(bank, 0):
+                return MissingInput(missing_bank(bank))
+        return meaning
+
+
+_Entries = dict[int, tuple[Instruction, Meaning]]
+
+
+def _made_up(address: int, text: str, meaning: Meaning) -> _Entries:
+    return {address: (Instruction(address, text, Form(None, text, (), ())), meaning)}
+
+
+def _only(effect: Branch | Control, *reads: Register) -> Semantics:
+    return Semantics(TRUE.node, (effect,), reads, ())
+
+
+def _runtime_functions(arch: Arch) -> _Entries:
+    """Each is a call to the host, then an ordinary return."""
+    call = _only(Control(Action.RUNTIME_CALL, TRUE.node), *CALL_ARGUMENTS)
+    if arch.independent_threads:
+        back = _only(
+            Control(Action.RETURN, TRUE.node, per_lane=leaf("register", U32, RETURN_ADDRESS, False)), RETURN_ADDRESS
+        )
+    else:
+        back = _only(Control(Action.POP, TRUE.node, (constant(U32, Token.RETURN),)))
+    entries: _Entries = {}
+    for name, address in RUNTIME_FUNCTIONS.items():
+        address += 8 if arch.bundle_bytes else 0
+        entries |= _made_up(address, name, call) | _made_up(
+            address + arch.instruction_bytes, f"return from {name}", back
+        )
+    return entries
+
+
+def _placeholders(code: Code, entries: _Entries, fragment: bool) -> _Entries:
+    """Stand-ins for the instructions that control can reach and the listing lacks."""
+    bundle, wanted = code.arch.bundle_bytes, {0}
+    for address, (_, meaning) in entries.items():
+        changes = transfers(meaning)
+        wanted.update(change.target for change in changes if change.target is not None)
+        if may_go_on(meaning) or len(changes) > 1:
+            wanted.add(address + code.arch.instruction_bytes)
+    present, made = sorted(code.index_at), dict[int, tuple[Instruction, Meaning]]()
+    for address in {a + 8 if bundle and a % bundle == 0 and a not in entries else a for a in wanted} - entries.keys():
+        later = present[bisect.bisect(present, address) :][:1]
+        skip = Branch(later[0], TRUE.node) if later else Control(Action.EXIT, TRUE.node)
+        reason = "the listing lacks it; to run a fragment, set its registers with `--set` (in Python, `registers=`)"
+        made |= _made_up(address, "the instruction", _only(skip) if fragment else MissingInput(reason))
+    return made

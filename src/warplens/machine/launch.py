@@ -1,0 +1,218 @@
+"""A launch: checked against the kernel and the architecture, and laid out in memory for compiled code."""
+
+import math
+import numbers
+import operator
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from warplens.analysis.occupancy import occupancy
+from warplens.codegen.records import array_at, size_of
+from warplens.codegen.state import Launch as LaunchRecord
+from warplens.errors import InputError, UnsupportedError
+from warplens.machine import arguments, constants, fragments
+from warplens.machine.executable import Executable
+from warplens.machine.memory import AddressSpace, Bytes, Heap, ModuleMemory, constant_banks, copy_of, zeros
+from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, STACK_TOP, Window
+from warplens.program.arch import KIB, MAX_BLOCK_THREADS, WARP_SIZE
+from warplens.program.module import Data, Kernel
+
+Dimensions = tuple[int, int, int]
+_MAX_GRID = ((1 << 31) - 1, 65535, 65535)
+_MAX_BLOCK = (1024, 1024, 64)
+_MAX_STACK = 512 * KIB
+_CALL_STACK = KIB  # CUDA's default, for calls whose depth the compiler does not know.
+_LISTING_STACK = 16 * KIB
+_STACK_ENTRIES = 1024
+_WORKSPACE_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Request:
+    """A launch as the user gave it."""
+
+    grid: Any
+    block: Any
+    args: Sequence[object]
+    shared_mem: int = 0
+    cooperative: bool = False
+    threads: int | None = None
+    max_instructions: int | None = None
+    stack_size: int | None = None
+    constants: Mapping[int, Any] = field(default_factory=dict)
+    registers: Mapping[str, Any] | None = None
+    progress: Callable[[int, int, int], None] | None = None
+    output: Callable[[str], object] | None = None
+
+
+class Program:
+    """A kernel with its module's memory, and the forms in which it has been made ready to run."""
+
+    def __init__(self, kernel: Kernel, memory: ModuleMemory | None) -> None:
+        self.kernel = kernel
+        self.memory = memory or ModuleMemory(Data())
+        self.banks = self.memory.banks | constant_banks(kernel.banks)
+        if kernel.arch.number < 30:
+            stack_top = bytes(constants.FERMI_STACK_OFFSET) + STACK_TOP.to_bytes(4, "little")
+            self.banks[constants.FERMI_STACK_BANK] = copy_of(stack_top, len(stack_top))
+        self._executables: dict[object, Executable] = {}
+
+    def executable(self, banks: Mapping[int, Bytes], fragment: bool) -> Executable:
+        sizes = {number: bank.size for number, bank in sorted(banks.items())}
+        key = (*sizes.items(), fragment)
+        if key not in self._executables:
+            self._executables[key] = Executable(self.kernel, sizes, fragment)
+        return self._executables[key]
+
+
+def whole_number(name: str, value: Any, lowest: int, highest: int) -> int:
+    if not isinstance(value, numbers.Integral) or not lowest <= operator.index(value) <= highest:
+        raise InputError(f"{name} is {value!r}; expected a whole number from {lowest:,} to {highest:,}")
+    return operator.index(value)
+
+
+def _dimensions(name: str, shape: Any, limits: Dimensions) -> Dimensions:
+    sizes = list(shape) if isinstance(shape, tuple | list) or np.ndim(shape) == 1 else [shape]
+    if not 1 <= len(sizes) <= 3:
+        raise InputError(f"the {name} is {shape!r}; expected one to three sizes")
+    padded = zip("xyz", [*sizes, 1, 1], limits, strict=False)
+    x, y, z = (whole_number(f"the {name}'s size in {axis}", size, 1, limit) for axis, size, limit in padded)
+    return x, y, z
+
+
+def _supplied_banks(given: Mapping[int, Any]) -> dict[int, Bytes]:
+    banks = {}
+    for number, value in given.items():
+        data = value if isinstance(value, bytes) else np.asarray(value).tobytes()
+        whole_number(f"the size of constant bank {number}", len(data), 1, CONSTANT_BANK_BYTES)
+        banks[whole_number("a constant bank's number", number, 1, CONSTANT_BANKS - 1)] = copy_of(
+            data, len(data) + -len(data) % 4
+        )
+    return banks
+
+
+class Launch:
+    def __init__(self, program: Program, request: Request) -> None:
+        self.kernel = kernel = program.kernel
+        self.request = request
+        self.memory = program.memory
+        self.grid, self.block = (
+            _dimensions("grid", request.grid, _MAX_GRID),
+            _dimensions("block", request.block, _MAX_BLOCK),
+        )
+        self.blocks, self.threads = math.prod(self.grid), math.prod(self.block)
+        self.warps = -(-self.threads // WARP_SIZE)
+        self._check_block()
+        dynamic, self.shared_bytes = self._shared_memory()
+        self.resident_limit = self._resident_limit(dynamic)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.host_threads = min(
+            cores if request.threads is None else whole_number("threads", request.threads, 1, 1024), self.blocks
+        )
+        budget = request.max_instructions
+        self.budget = None if budget is None else whole_number("max_instructions", budget, 1, 1 << 62)
+        self.space = AddressSpace(kernel.pointer_bytes)
+        parameters = arguments.pack(kernel, request.args, self.space.place, optional=request.registers is not None)
+        self.registers = fragments.initial_words(request.registers or {}, kernel.pointer_bytes, self.space.place)
+        if request.registers is not None and (self.blocks > 1 or self.warps > 1):
+            raise InputError("a fragment runs in one warp; expected a grid of 1 and a block of at most 32 threads")
+        self.banks = program.banks | _supplied_banks(request.constants)
+        self.executable = program.executable(self.banks, request.registers is not None)
+        if (kernel.parameters is None or not request.args) and self.executable.parameter_bytes > len(parameters) + -len(
+            parameters
+        ) % 4:
+            needed = self.executable.parameter_bytes
+            raise InputError(
+                f"{kernel.signature} reads {needed} bytes of parameters, but the arguments have {len(parameters)}"
+            )
+        self.stack_bytes = self._stack_size()
+        self.path_capacity = WARP_SIZE + 1 if kernel.arch.independent_threads else _STACK_ENTRIES
+        shape = constants.Shape(self.grid, self.block, dynamic, self.shared_bytes, bool(request.cooperative))
+        self.banks[0] = copy_of(
+            bytes(constants.driver_bytes(kernel.arch, kernel.parameter_base, shape)) + parameters, CONSTANT_BANK_BYTES
+        )
+        self._lay_out()
+
+    def _check_block(self) -> None:
+        kernel = self.kernel
+        if kernel.cluster and math.prod(kernel.cluster) > 1:
+            raise UnsupportedError(f"{kernel.signature} runs in clusters of blocks, which are not modelled")
+        if self.threads > (most := min(kernel.max_threads or MAX_BLOCK_THREADS, MAX_BLOCK_THREADS)):
+            bound = "the kernel's launch bounds allow" if most < MAX_BLOCK_THREADS else "a GPU allows"
+            raise InputError(f"the block has {self.threads} threads, but {bound} at most {most}")
+        if kernel.required_block and kernel.required_block != self.block:
+            raise InputError(f"the block is {self.block}, but {kernel.signature} requires {kernel.required_block}")
+
+    def _shared_memory(self) -> tuple[int, int]:
+        """The dynamic size, and the end of shared memory. A listing does not give the static size, so it gets all."""
+        arch, static = self.kernel.arch, self.kernel.static_shared
+        most = arch.multiprocessor.shared_per_block
+        if (static or 0) > most:
+            raise InputError(f"{self.kernel.signature} needs {static:,} bytes of shared memory, more than {arch} has")
+        dynamic = whole_number(
+            f"on {arch}, the dynamic shared memory", self.request.shared_mem, 0, most - (static or 0)
+        )
+        return dynamic, arch.shared_base + (most if static is None else static + dynamic)
+
+    def _resident_limit(self, dynamic: int) -> int:
+        kernel = self.kernel
+        fit = occupancy(kernel.arch, kernel.registers or 0, (kernel.static_shared or 0) + dynamic, self.threads)
+        if not fit.blocks:
+            raise InputError(
+                f"{self.threads} threads of {kernel.registers} registers each do not fit an SM of {kernel.arch}"
+            )
+        limit = fit.blocks * constants.MULTIPROCESSORS
+        if self.request.cooperative and self.blocks > limit:
+            raise InputError(
+                f"a cooperative grid must fit the GPU at once: expected at most {limit} blocks, not {self.blocks}"
+            )
+        return limit
+
+    def _stack_size(self) -> int:
+        known, asked = self.kernel.stack, self.request.stack_size
+        size = _LISTING_STACK if known is None else known + _CALL_STACK * self.executable.has_calls
+        size = size if asked is None else max(whole_number("stack_size", asked, 0, _MAX_STACK), known or 0)
+        whole_number("the kernel's stack size", size, 0, _MAX_STACK + _CALL_STACK)
+        return size + -size % 16 if self.executable.uses_stack else 0
+
+    def _lay_out(self) -> None:
+        space, memory, executable = self.space, self.memory, self.executable
+        space.fix(Window.DRIVER_CONSTANTS, self.banks[0], "the parameters")
+        for window, data in memory.windows.items():
+            space.fix(window, data, "the module's variables")
+        if executable.has_calls:
+            memory.heap = memory.heap or Heap()
+            space.fix(Window.HEAP, memory.heap.bytes, "the heap")
+        if self.request.cooperative:
+            space.fix(Window.GRID_WORKSPACE, zeros(_WORKSPACE_BYTES), "the grid's barrier")
+        self.window_table = space.table()
+        self.bank_table = np.zeros((CONSTANT_BANKS, 2), np.int64)
+        for number, bank in self.banks.items():
+            self.bank_table[number] = bank.ctypes.data, bank.size
+        self._record_memory = zeros(size_of(LaunchRecord))
+        record = self.record = LaunchRecord.at(self._record_memory.ctypes.data)
+        record.blocks, record.grid_x, record.grid_y, record.threads = (
+            self.blocks,
+            self.grid[0],
+            self.grid[1],
+            self.threads,
+        )
+        record.independent_threads = self.kernel.arch.independent_threads
+        record.narrow_windows = not self.kernel.arch.independent_threads
+        record.path_capacity = self.path_capacity
+        record.addresses, record.indices = array_at(executable.addresses), array_at(executable.indices)
+        record.address_count, record.code = len(executable.addresses), array_at(executable.table(None))
+
+    def block_coordinates(self, index: int) -> Dimensions:
+        return _coordinates(index, self.grid)
+
+    def thread_coordinates(self, warp: int, lane: int) -> Dimensions:
+        return _coordinates(warp * WARP_SIZE + lane, self.block)
+
+
+def _coordinates(index: int, shape: Dimensions) -> Dimensions:
+    return index % shape[0], index // shape[0] % shape[1], index // (shape[0] * shape[1])

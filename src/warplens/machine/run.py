@@ -1,0 +1,195 @@
+"""Run a launch to its end, on one host thread or several.
+
+Compiled code comes back to Python after each slice of instructions. That is what lets Ctrl-C, a budget or another
+thread's fault end a kernel, and what lets more blocks in when the running ones wait for those.
+"""
+
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.codegen.records import array_at
+from warplens.codegen.region import Observer
+from warplens.codegen.runtime import callable_of
+from warplens.codegen.state import Block, Stop, Warp
+from warplens.machine import faults, runtime_calls, scheduler
+from warplens.machine.fragments import lane_values
+from warplens.machine.launch import Launch
+from warplens.machine.spinning import SpinDetector
+from warplens.machine.worker import Worker, register_words
+from warplens.program.operands import CARRY
+
+_SLICE_INSTRUCTIONS = 1 << 19
+_RESIDENT_BYTES = 128 << 20
+_POLL_SECONDS = 0.02
+_FIRST_ADMISSION = 32
+
+Progress = Callable[[int, int, int], None]
+"""Takes the blocks finished, the blocks in all, and the warp instructions so far."""
+
+
+class Watcher(Protocol):
+    """Someone who asks for events. `warps` maps block numbers to masks of the warps to watch; None is all."""
+
+    hooks: Observer
+    warps: Mapping[int, int] | None
+
+    def attach(self, worker: Worker) -> int:
+        """The value that the hooks will find in `Worker.observer`."""
+
+
+class Run:
+    def __init__(self, launch: Launch, watcher: Watcher | None = None) -> None:
+        self.launch = launch
+        self.workers: list[Worker] = []
+        self._watcher, self._progress = watcher, launch.request.progress
+        self._write = launch.request.output or (lambda text: sys.stdout.write(text))
+        self._enter = callable_of(scheduler.run)
+        self._helpers: list[threading.Thread] = []
+        self._handed_over: queue.SimpleQueue[Worker | BaseException | None] = queue.SimpleQueue()
+        self._cancelled = False
+        if watcher:
+            self._observed = np.array(list((watcher.warps or {}).items()), np.int64)
+            launch.record.observed = array_at(self._observed)
+            launch.record.observed_count = scheduler.EVERY_WARP if watcher.warps is None else len(watcher.warps)
+            launch.record.observed_code = array_at(launch.executable.table(watcher.hooks))
+        self._share = -(-launch.blocks // launch.host_threads) if launch.request.cooperative else 1
+        self.first_worker = self._new_worker()
+
+    @property
+    def retired(self) -> int:
+        return sum(worker.record.retired for worker in self.workers)
+
+    def finish(self) -> None:
+        for _ in self.pauses():
+            pass
+
+    def final_registers(self) -> dict[str, NDArray[Any]]:
+        """What a fragment set or was given."""
+        launch, warp = self.launch, self.first_worker.first_warp
+        shown = (r for r in sorted({*launch.executable.written, *launch.registers}) if r.file != "CC" or r == CARRY)
+        return {str(r): lane_values(r, register_words(warp, r), launch.threads) for r in shown}
+
+    def pauses(self) -> Iterator[None]:
+        """Run, and pause whenever the watcher's hooks stop. Hooks that do need a launch with one host thread."""
+        mine, detector = [self.first_worker], SpinDetector(self.launch)
+        try:
+            while mine or any(helper.is_alive() for helper in self._helpers) or not self._handed_over.empty():
+                if self.launch.request.cooperative or self.first_worker.record.retired:
+                    self._start_helpers()
+                for worker in list(mine):
+                    worker.record.deadline = self._deadline(worker)
+                    while (stop := self._advance(worker)) is Stop.OBSERVER:
+                        yield
+                    if stop is Stop.FINISHED:
+                        mine.remove(worker)
+                alone = not any(helper.is_alive() for helper in self._helpers)
+                if self._adopt(mine) or not alone and len(mine) > 1:
+                    detector.reset()
+                elif mine and self._is_stuck(mine, detector) and alone and (block := _running_block(mine)):
+                    cause = "every thread that can run is spinning, and no register or memory changes any more"
+                    raise faults.in_running_warp(self.launch, block, "deadlock", cause)
+                if self._progress:
+                    self._progress(sum(w.record.finished for w in self.workers), self.launch.blocks, self.retired)
+        finally:
+            self._cancelled = True
+            for helper in self._helpers:
+                helper.join()
+
+    def _new_worker(self) -> Worker:
+        worker = Worker(self.launch, self._share)
+        if self._watcher:
+            worker.record.observer = self._watcher.attach(worker)
+        self.workers.append(worker)
+        return worker
+
+    def _start_helpers(self) -> None:
+        """Starting threads takes longer than a small launch, so this waits until the first slice is over."""
+        launch = self.launch
+        most = (
+            launch.host_threads
+            if launch.request.cooperative
+            else min(launch.host_threads, max(_RESIDENT_BYTES // self.first_worker.slot_bytes, 1))
+        )
+        while len(self.workers) < most and launch.record.next_block < launch.blocks:
+            self._helpers.append(threading.Thread(target=self._help, args=(self._new_worker(),), daemon=True))
+            self._helpers[-1].start()
+
+    def _help(self, worker: Worker) -> None:
+        """A worker that spins goes to the main thread, which alone can tell a deadlock from a long wait."""
+        detector = SpinDetector(self.launch)
+        try:
+            while not self._cancelled:
+                worker.record.deadline = self._deadline(worker)
+                if self._advance(worker) is Stop.FINISHED:
+                    self._handed_over.put(None)
+                    return
+                if self._is_stuck([worker], detector):
+                    self._handed_over.put(worker)
+                    return
+        except BaseException as error:
+            self._handed_over.put(error)
+
+    def _adopt(self, mine: list[Worker]) -> bool:
+        try:
+            item = self._handed_over.get(
+                block=not mine and any(h.is_alive() for h in self._helpers), timeout=_POLL_SECONDS
+            )
+        except queue.Empty:
+            return False
+        if isinstance(item, BaseException):
+            raise item
+        mine += [item] if item else []
+        return True
+
+    def _deadline(self, worker: Worker) -> int:
+        left = _SLICE_INSTRUCTIONS if self.launch.budget is None else max(self.launch.budget + 1 - self.retired, 1)
+        return worker.record.retired + min(left, _SLICE_INSTRUCTIONS)
+
+    def _advance(self, worker: Worker) -> Stop:
+        launch, record = self.launch, worker.record
+        while (stop := Stop(self._enter(record.address))) not in (Stop.NONE, Stop.FINISHED, Stop.OBSERVER):
+            warp = Warp.at(record.warp)
+            if stop is Stop.NEEDS_CODE:
+                observed = self._watcher and warp.code.address != launch.record.code.address
+                launch.executable.compile(record.pc, self._watcher.hooks if self._watcher and observed else None)
+            elif stop is Stop.RUNTIME_CALL:
+                runtime_calls.call(launch, warp, record.pc, record.detail, self._write)
+            else:
+                raise faults.explain(launch, record)
+            if self._cancelled:
+                return Stop.NONE
+        if launch.budget is not None and self.retired > launch.budget:
+            block = _running_block([worker]) or Block.at(record.blocks[0])
+            raise faults.in_running_warp(
+                launch, block, "budget", f"the launch is past its budget of {launch.budget:,} warp instructions"
+            )
+        return stop
+
+    def _is_stuck(self, workers: list[Worker], detector: SpinDetector) -> bool:
+        """Blocks may wait for others that a GPU would be running too. So let more in while none finishes."""
+        spins = detector.spins(workers)
+        launch, worker, stalled = self.launch, workers[0], detector.stalled
+        overdue = (
+            stalled > 2 if launch.executable.may_wait else stalled >= _FIRST_ADMISSION and stalled.bit_count() == 1
+        )
+        if not (spins or overdue) or launch.record.next_block >= launch.blocks:
+            return spins
+        room = min(launch.resident_limit, _RESIDENT_BYTES // worker.slot_bytes) - sum(
+            len(w.slots) for w in self.workers
+        )
+        if room <= 0:
+            return spins
+        worker.grow(len(worker.slots) + min(room, (7 if spins else 1) * len(worker.slots)))
+        if spins:
+            detector.reset()
+        return False
+
+
+def _running_block(workers: list[Worker]) -> Block | None:
+    return next((block for worker in workers for block in worker.running_blocks()), None)

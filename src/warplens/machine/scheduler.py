@@ -1,0 +1,112 @@
+"""Give turns to a worker's blocks and their warps, round robin, so that a spinning warp starves no other."""
+
+from warplens.codegen.intrinsics import fetch_and_add, invoke, lowest, use_default_floating_point
+from warplens.codegen.native import native
+from warplens.codegen.records import offset_of
+from warplens.codegen.state import NAMED_BARRIERS, Block, Launch, Next, Stop, Warp, Worker
+from warplens.machine import named_barriers
+from warplens.machine.stops import stop
+from warplens.program.arch import ALL_LANES, WARP_SIZE
+
+TURN_INSTRUCTIONS = 1024
+EVERY_WARP = -1
+_NEXT_BLOCK = offset_of(Launch, "next_block")
+_ENDING = 2  # A turn that ended just as the worker stopped.
+
+
+@native
+def run(worker: Worker) -> int:
+    """Run until `Worker.deadline`, or until there is a reason to stop."""
+    use_default_floating_point()
+    worker.stop = Stop.NONE
+    idle = 0
+    while worker.retired < worker.deadline:
+        block = Block.at(worker.blocks[worker.slot])
+        if block.alive or block.turns or _start_block(worker, block):
+            idle = 0
+            _run_round(worker, block)
+            if worker.stop:
+                return worker.stop
+        elif idle == worker.slots:
+            return Stop.FINISHED
+        else:
+            idle += 1
+        worker.slot += 1
+        if worker.slot == worker.slots:
+            worker.slot = 0
+            worker.rounds += 1
+    return Stop.NONE
+
+
+@native
+def _observed_warps(launch: Launch, block: int) -> int:
+    """`Launch.observed` has pairs of a block and a mask of its warps."""
+    if launch.observed_count == EVERY_WARP:
+        return ALL_LANES
+    for i in range(launch.observed_count):
+        if launch.observed[2 * i] == block:
+            return launch.observed[2 * i + 1]
+    return 0
+
+
+@native
+def _start_block(worker: Worker, block: Block) -> int:
+    launch = worker.launch
+    if launch.next_block >= launch.blocks:
+        return False
+    index = fetch_and_add(launch.address + _NEXT_BLOCK, 1)
+    if index >= launch.blocks:
+        return False
+    row = index // launch.grid_x
+    block.index, block.block_x = index, index % launch.grid_x
+    block.block_y, block.block_z = row % launch.grid_y, row // launch.grid_y
+    warps, observed = (launch.threads + WARP_SIZE - 1) // WARP_SIZE, _observed_warps(launch, index)
+    block.alive = block.runnable = (1 << warps) - 1
+    for name in range(NAMED_BARRIERS):
+        if block.barriers[name].arrivals:
+            named_barriers.clear(block.barriers[name])
+    for number in range(warps):
+        warp = Warp.at(block.warps[number])
+        warp.pc = 0
+        warp.active = warp.alive = (1 << min(launch.threads - number * WARP_SIZE, WARP_SIZE)) - 1
+        warp.code = launch.observed_code if observed >> number & 1 else launch.code
+    return True
+
+
+@native
+def _run_round(worker: Worker, block: Block) -> None:
+    """After a stop, the same warp goes on with the same fuel, so that stops never change the order."""
+    if not block.turns:
+        block.turns = block.runnable
+    while block.turns:
+        warp = Warp.at(block.warps[lowest(block.turns)])
+        if not warp.in_turn:
+            warp.in_turn, warp.fuel = True, TURN_INSTRUCTIONS
+        elif warp.in_turn == _ENDING:
+            warp.in_turn = False
+        if warp.in_turn and not _run_turn(worker, warp):
+            warp.in_turn = _ENDING if worker.stop else False
+        if worker.stop:
+            return
+        block.turns &= block.turns - 1
+    if not block.alive:
+        worker.finished += 1
+    elif not block.runnable:
+        stop(Warp.at(block.warps[lowest(block.alive)]), 0, Stop.DEADLOCK, 0, 0)
+
+
+@native
+def _run_turn(worker: Worker, warp: Warp) -> int:
+    """True if a stop cut the turn short."""
+    fuel = warp.fuel
+    warp.clock = worker.retired + fuel
+    going = True
+    while going and not worker.stop:
+        code = warp.code[warp.pc]
+        if code:
+            outcome = invoke(code, warp.address)
+            going = outcome == Next.GO_ON or outcome == Next.CHECK_FUEL and warp.fuel > 0
+        else:
+            stop(warp, warp.pc, Stop.NEEDS_CODE, 0, 0)
+    worker.retired += fuel - warp.fuel
+    return going

@@ -1,0 +1,215 @@
+"""What compiled code calls to change control: `on_<action>` for each `Action`.
+
+Each takes the warp, the instruction and the lanes that execute it, then the action's scalars. A value of each lane's
+own is in `Worker.low`. Each returns a `Next`.
+"""
+
+from warplens.codegen.intrinsics import bits, lowest, popcount
+from warplens.codegen.native import native
+from warplens.codegen.state import Launch, Next, Stop, Warp
+from warplens.ir.effects import BarrierMode, Token
+from warplens.machine import named_barriers, stack
+from warplens.machine.convergence import Lanes, choose_path, lanes_in, lanes_with, park
+from warplens.machine.stops import stop
+
+# A path that waits at a named barrier keeps the barrier's name, its thread count and its mode in one number.
+NAME_MASK, THREADS_SHIFT, THREADS_MASK, MODE_SHIFT = 15, 4, 0xFFF, 16
+
+
+@native
+def _carry_on(warp: Warp, pc: int, lanes: int) -> int:
+    """`lanes` have been parked or have exited. Run the rest of the active ones, or whichever can run."""
+    park(warp, pc + 1, warp.active & ~lanes, Lanes.READY, 0)
+    if choose_path(warp):
+        return Next.CHECK_FUEL
+    path = warp.paths[0]
+    if path.state == Lanes.AT_BARRIER and lanes_in(warp, Lanes.AT_BARRIER, path.waits_for) == warp.alive:
+        tag = path.waits_for
+        named_barriers.arrive(warp, tag & NAME_MASK, tag >> THREADS_SHIFT & THREADS_MASK, tag >> MODE_SHIFT)
+    else:
+        warp.block.runnable &= ~(1 << warp.number)
+    return Next.END_TURN
+
+
+@native
+def _overflow(warp: Warp, pc: int) -> int:
+    return stop(warp, pc, Stop.CONTROL_STACK, lowest(warp.active), Token.DIVERGED)
+
+
+@native
+def refuse(warp: Warp, pc: int) -> int:
+    return stop(warp, pc, Stop.REFUSED, lowest(warp.active), 0)
+
+
+@native
+def diverge(warp: Warp, pc: int, taken: int, target: int) -> int:
+    """Before Volta the lanes that branch go first. From Volta on the fewer do, or on a tie those that fall through."""
+    if warp.worker.launch.independent_threads:
+        others = warp.active & ~taken
+        if popcount(taken) < popcount(others):
+            park(warp, pc + 1, others, Lanes.READY, 0)
+            warp.pc, warp.active = target, taken
+        else:
+            park(warp, target, taken, Lanes.READY, 0)
+            warp.pc, warp.active = pc + 1, others
+    elif stack.push(warp, pc + 1, warp.active & ~taken, Token.DIVERGED):
+        warp.pc, warp.active = target, taken
+    else:
+        return _overflow(warp, pc)
+    return Next.CHECK_FUEL
+
+
+@native
+def _index_at(launch: Launch, address: int) -> int:
+    low, high = 0, launch.address_count
+    while low < high:
+        middle = (low + high) // 2
+        if launch.addresses[middle] < address:
+            low = middle + 1
+        else:
+            high = middle
+    return launch.indices[low] if low < launch.address_count and launch.addresses[low] == address else -1
+
+
+@native
+def on_jump(warp: Warp, pc: int, lanes: int) -> int:
+    launch, left = warp.worker.launch, lanes
+    if not launch.independent_threads and not stack.push(warp, pc + 1, warp.active & ~lanes, Token.DIVERGED):
+        return _overflow(warp, pc)
+    while left:
+        address = warp.worker.low[lowest(left)]
+        together, target = lanes_with(warp, left, address), _index_at(launch, address)
+        if target <= 0:
+            return stop(warp, pc, Stop.BAD_TARGET, lowest(left), address)
+        left &= ~together
+        if together == warp.active or not launch.independent_threads and not left:
+            warp.pc, warp.active = target, together
+            return Next.CHECK_FUEL
+        if launch.independent_threads:
+            park(warp, target, together, Lanes.READY, 0)
+        elif not stack.push(warp, target, together, Token.DIVERGED):
+            return _overflow(warp, pc)
+    return _carry_on(warp, pc, lanes)
+
+
+@native
+def on_call(warp: Warp, pc: int, lanes: int) -> int:
+    return on_jump(warp, pc, lanes)
+
+
+@native
+def on_return(warp: Warp, pc: int, lanes: int) -> int:
+    return on_jump(warp, pc, lanes)
+
+
+@native
+def on_exit(warp: Warp, pc: int, lanes: int) -> int:
+    warp.alive &= ~lanes
+    if not warp.alive:
+        warp.active = warp.path_count = 0
+        named_barriers.retire(warp)
+        return Next.END_TURN
+    if warp.worker.launch.independent_threads:
+        return _carry_on(warp, pc, lanes)
+    stack.switch_off(warp, pc, lanes, -1)
+    return Next.CHECK_FUEL
+
+
+@native
+def on_trap(warp: Warp, pc: int, lanes: int, code: int) -> int:
+    return stop(warp, pc, Stop.TRAP, lowest(lanes), code)
+
+
+@native
+def on_runtime_call(warp: Warp, pc: int, lanes: int) -> int:
+    warp.pc = pc + 1
+    return stop(warp, pc, Stop.RUNTIME_CALL, lowest(lanes), lanes)
+
+
+@native
+def on_yield(warp: Warp, pc: int, lanes: int) -> int:
+    park(warp, pc + 1, lanes, Lanes.YIELDED, 0)
+    return _carry_on(warp, pc, lanes)
+
+
+@native
+def on_sleep(warp: Warp, pc: int, lanes: int) -> int:
+    park(warp, pc + 1, lanes, Lanes.SLEEPING, 0)
+    _carry_on(warp, pc, lanes)
+    return Next.END_TURN
+
+
+@native
+def on_block_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int, mode: int) -> int:
+    """Before Volta any lanes arrive for their whole warp. From Volta on, the warp arrives when all its lanes have."""
+    if mode > BarrierMode.ARRIVE:
+        warp.votes |= lanes_with(warp, lanes, 1)
+    if lanes == warp.alive or not warp.worker.launch.independent_threads:
+        warp.pc = pc + 1
+        named_barriers.arrive(warp, name, threads, mode)
+        return Next.END_TURN
+    park(warp, pc + 1, lanes, Lanes.AT_BARRIER, name | threads << THREADS_SHIFT | mode << MODE_SHIFT)
+    return _carry_on(warp, pc, lanes)
+
+
+@native
+def on_converge(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
+    park(warp, pc + 1, lanes, Lanes.CONVERGING, barrier)
+    return _carry_on(warp, pc, lanes)
+
+
+@native
+def on_leave_barrier(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
+    return _carry_on(warp, pc, 0)
+
+
+@native
+def _wait_by_mask(warp: Warp, pc: int, lanes: int, state: int) -> int:
+    left = lanes
+    while left:
+        members = warp.worker.low[lowest(left)]
+        together = lanes_with(warp, left, members)
+        park(warp, pc + 1, together, state, members)
+        left &= ~together
+    return _carry_on(warp, pc, lanes)
+
+
+@native
+def on_sync_warp(warp: Warp, pc: int, lanes: int) -> int:
+    return _wait_by_mask(warp, pc, lanes, Lanes.SYNCING)
+
+
+@native
+def on_sync_group(warp: Warp, pc: int, lanes: int) -> int:
+    return _wait_by_mask(warp, pc, lanes, Lanes.SYNCING_APART)
+
+
+@native
+def on_begin_collective(warp: Warp, pc: int, lanes: int, target: int) -> int:
+    for lane in bits(lanes):
+        warp.resume[lane] = target
+    return _wait_by_mask(warp, pc, lanes, Lanes.COLLECTING)
+
+
+@native
+def on_end_collective(warp: Warp, pc: int, lanes: int) -> int:
+    for lane in bits(lanes):
+        park(warp, warp.resume[lane], 1 << lane, Lanes.READY, 0)
+    return _carry_on(warp, pc, lanes)
+
+
+@native
+def on_push(warp: Warp, pc: int, lanes: int, token: int, target: int) -> int:
+    return Next.GO_ON if stack.push(warp, target, lanes, token) else _overflow(warp, pc)
+
+
+@native
+def on_pop(warp: Warp, pc: int, lanes: int, token: int) -> int:
+    position = stack.nearest(warp, token)
+    if position < 0 and token == Token.RETURN:
+        return on_exit(warp, pc, lanes)
+    if position < 0:
+        return stop(warp, pc, Stop.CONTROL_STACK, lowest(lanes), token)
+    warp.paths[position].lanes |= lanes
+    stack.switch_off(warp, pc, lanes, position)
+    return Next.CHECK_FUEL
