@@ -1,0 +1,7 @@
+"""Run NVIDIA GPU machine code (SASS) on a CPU, bit for bit, and see what the hardware hides."""
+
+from warplens.api.kernel import Kernel
+from warplens.api.module import Module, load, loads
+from warplens.errors import Error, InputError, KernelFault, UnsupportedError
+
+__all__ = ["Error", "InputError", "Kernel", "KernelFault", "Module", "UnsupportedError", "load", "loads"]

@@ -1,0 +1,174 @@
+"""Loading, and the kernels of a module."""
+
+import difflib
+import functools
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from warplens import readers
+from warplens.api.kernel import Kernel
+from warplens.errors import InputError
+from warplens.machine.memory import ModuleMemory
+from warplens.program import module as program
+from warplens.program.arch import Arch
+
+_Read = Callable[[readers.Build], program.Module]
+_LISTED_NAMES = 12
+
+
+def load(
+    source: str | os.PathLike[str] | bytes,
+    arch: str | None = None,
+    *,
+    includes: Sequence[str | os.PathLike[str]] = (),
+    defines: Mapping[str, object] | None = None,
+    templates: Sequence[str] = (),
+    options: Sequence[str] = (),
+) -> "Module":
+    """Read GPU code from a path, or from the bytes of any supported form.
+
+    `arch` chooses among several architectures, or what to compile for. The rest is for CUDA C++: folders to include
+    from, macros, template kernels to instantiate (such as `"sum<float>"`), and further options for NVRTC.
+    """
+    build = _build(includes, defines, templates, options)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Module(functools.partial(readers.read_bytes, bytes(source), _arch(arch)), build)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"expected a path or bytes, not {type(source).__name__}")
+    if "\n" in str(source):
+        raise InputError("load() takes a path or bytes; give text to loads()")
+    return Module(functools.partial(readers.read_path, Path(source), _arch(arch)), build)
+
+
+def loads(
+    text: str,
+    arch: str | None = None,
+    *,
+    includes: Sequence[str | os.PathLike[str]] = (),
+    defines: Mapping[str, object] | None = None,
+    templates: Sequence[str] = (),
+    options: Sequence[str] = (),
+) -> "Module":
+    """Read CUDA C++, PTX or a listing from a string. The other arguments are those of `load`."""
+    if not isinstance(text, str):
+        raise InputError(f"expected text, not {type(text).__name__}; give bytes to load()")
+    return Module(
+        functools.partial(readers.read_text, text, _arch(arch)), _build(includes, defines, templates, options)
+    )
+
+
+def _arch(name: str | None) -> Arch | None:
+    return None if name is None else Arch.parse(name)
+
+
+def _build(includes: Any, defines: Any, templates: Any, options: Any) -> readers.Build:
+    def several(value: Any) -> tuple[Any, ...]:
+        return (value,) if isinstance(value, str | os.PathLike) else tuple(value)
+
+    macros = dict(defines) if isinstance(defines, Mapping) else dict.fromkeys(several(defines or ()))
+    return readers.Build(tuple(map(Path, several(includes))), macros, several(templates), several(options))
+
+
+def _squeezed(name: str) -> str:
+    return "".join(name.split())
+
+
+class Module:
+    """The kernels of one input, by name. Its `__device__` variables keep their values between launches."""
+
+    def __init__(self, read: _Read, build: readers.Build) -> None:
+        self._read, self._build = read, build
+        self._module = read(build)
+        self._memories: dict[program.Data, ModuleMemory] = {}
+        self._kernels = {k.name: Kernel(k, self._module.sources, self._memory_of) for k in self._module.kernels}
+
+    @property
+    def kernels(self) -> list[str]:
+        """The kernels' names: each plain if that tells it from the others, else with its parameters."""
+        plain = [kernel.name for kernel in self._kernels.values()]
+        repeated = {name for name, count in Counter(plain).items() if count > 1}
+        return [kernel.signature if kernel.name in repeated else kernel.name for kernel in self._kernels.values()]
+
+    @property
+    def archs(self) -> list[str]:
+        """Every architecture that the input has code for. The kernels here are those of one."""
+        present = self._module.other_archs | {kernel.arch for kernel in self._module.kernels}
+        return [str(arch) for arch in sorted(present, key=lambda arch: (arch.number, arch.suffix))]
+
+    def values(self) -> list[Kernel]:
+        return list(self._kernels.values())
+
+    @property
+    def notes(self) -> list[str]:
+        """What was chosen or inferred while reading, such as the architecture."""
+        return list(self._module.notes)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.kernels)
+
+    def __len__(self) -> int:
+        return len(self._kernels)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and bool(self._matches(name))
+
+    def __getitem__(self, name: str) -> Kernel:
+        """A kernel by its plain, qualified or mangled name. A source's template kernel is instantiated if need be."""
+        if not isinstance(name, str):
+            raise InputError(f"expected a kernel's name, not {name!r}")
+        found = self._matches(name)
+        if not found and "<" in name and self._module.is_source and name not in self._build.templates:
+            instance = Module(self._read, replace(self._build, templates=(*self._build.templates, name)))[name]
+            return self._kernels.setdefault(instance.symbol, instance)
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise InputError(f"{name!r} could be any of {_some([kernel.signature for kernel in found])}")
+        names = self.kernels
+        close = difflib.get_close_matches(name[:200], [n for n in names if len(n) < 200], _LISTED_NAMES, 0) or names
+        raise InputError(
+            f"there is no kernel {name!r}; "
+            + (f"this input has {_some(close, len(names))}" if names else "this input has none")
+        )
+
+    def variable(self, name: str, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
+        """A `__device__` or `__constant__` variable, as an array that reads and writes it."""
+        owners = [kernel.data for kernel in self._module.kernels if kernel.data and name in kernel.data.variables]
+        if not owners:
+            raise InputError(f"there is no variable {name!r} in this input")
+        data = self._memory_of(owners[0]).variable(name)
+        if data.size % np.dtype(dtype).itemsize:
+            raise InputError(f"{name} has {data.size} bytes, which is not a whole number of {np.dtype(dtype)}")
+        return data.view(dtype)
+
+    def __repr__(self) -> str:
+        return f"<warplens.Module: {_some(self.kernels)}>"
+
+    def _memory_of(self, data: program.Data) -> ModuleMemory:
+        if data not in self._memories:
+            self._memories[data] = ModuleMemory(data)
+        return self._memories[data]
+
+    def _matches(self, name: str) -> list[Kernel]:
+        if name in self._kernels:
+            return [self._kernels[name]]
+        wanted, kernels = _squeezed(name), self._kernels.values()
+        exact = [k for k in kernels if wanted in map(_squeezed, (k.signature, k.name, k._kernel.alias or k.name))]
+        bare = {k: _squeezed(k.name) for k in kernels} if not exact else {}
+        return exact or [
+            k
+            for k, full in bare.items()
+            if any(f"::{n}".endswith(f"::{wanted}") for n in (full, full.partition("<")[0]))
+        ]
+
+
+def _some(names: list[str], total: int | None = None) -> str:
+    more = (total or len(names)) - len(names[:_LISTED_NAMES])
+    return ", ".join(names[:_LISTED_NAMES]) + (f" and {more} more" if more else "")

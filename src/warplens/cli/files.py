@@ -1,0 +1,26 @@
+"""Write a file whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from warplens.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    is_special = path.exists() and not path.is_file()
+    scratch = path if is_special else path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with scratch.open("wb") as file:
+            yield file
+        if not is_special:
+            os.replace(scratch, path)
+    except OSError as error:
+        raise InputError(f"can't write {path}: {error.strerror}") from None
+    finally:
+        if not is_special and scratch.exists():
+            scratch.unlink()

@@ -1,0 +1,64 @@
+"""`warplens list` and `warplens doctor`."""
+
+import json
+from collections.abc import Callable
+
+import click
+
+from warplens import cache
+from warplens.cli.options import Input, takes_input, takes_json
+from warplens.codegen.host import host
+from warplens.errors import InputError
+from warplens.program.arch import Arch
+from warplens.readers import tools
+from warplens.views.terminal import safe
+
+
+@click.command("list")
+@takes_input
+@takes_json
+def list_kernels(source: Input, as_json: bool) -> None:
+    """List the kernels, with their architectures and resources."""
+    module = source.module()
+    kernels = module.values() if source.kernel is None else [module[source.kernel]]
+    rows = [
+        {
+            "name": k.name,
+            "symbol": k.symbol,
+            "arch": k.arch,
+            "registers": k.registers,
+            "shared": k.shared_bytes,
+            "stack": k.stack_bytes,
+        }
+        for k in kernels
+    ]
+    if as_json:
+        click.echo(json.dumps({"archs": module.archs, "kernels": rows}))
+        return
+    lines = [click.style(f"{'arch':8}{'registers':>10}{'shared':>8}{'stack':>7}  kernel", bold=True)]
+    for kernel in kernels:
+        registers, shared, stack = (
+            "?" if n is None else n for n in (kernel.registers, kernel.shared_bytes, kernel.stack_bytes)
+        )
+        lines.append(f"{kernel.arch:8}{registers:>10}{shared:>8}{stack:>7}  {safe(kernel.signature)}")
+    click.echo("\n".join(lines))
+
+
+@click.command()
+def doctor() -> None:
+    """Show which of NVIDIA's tools were found, and how to get the others."""
+    finders: dict[str, Callable[[Arch], object]] = {
+        "cubins": tools.nvdisasm,
+        "CUDA C++": lambda arch: tools.library("nvrtc", arch),
+        "PTX": lambda arch: tools.library("nvJitLink", arch),
+    }
+    for span, arch in (("sm_75 and later", Arch(90)), ("sm_50 to sm_72", Arch(52))):
+        click.secho(span, bold=True)
+        for form, find in finders.items():
+            try:
+                click.echo(f"  {form:9}{click.style('found  ', fg='green')}  {safe(str(find(arch)))}")
+            except InputError as error:
+                click.echo(f"  {form:9}{click.style('missing', fg='yellow')}  {safe(str(error))}")
+    click.echo(
+        f"Listings need no tools.\nCode is compiled for {host().cpu}, and cached in {safe(str(cache.folder()))}."
+    )

@@ -1,0 +1,163 @@
+"""The options that the verbs share."""
+
+import functools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from warplens.api.kernel import Kernel
+from warplens.api.module import Module, load
+from warplens.cli import values
+from warplens.errors import InputError
+from warplens.readers import limits
+from warplens.views.terminal import safe
+
+FINDINGS, BAD_INPUT = 1, 2
+_Verb = Callable[..., Any]
+
+
+def _pair(text: str, option: str, form: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"can't read {option} {text!r}; expected {form}")
+    return name, value
+
+
+def note(text: str) -> None:
+    click.echo(click.style("note: ", bold=True) + safe(text), err=True)
+
+
+@dataclass(frozen=True)
+class Input:
+    file: str
+    kernel: str | None
+    arch: str | None
+    include: tuple[str, ...]
+    define: tuple[str, ...]
+    option: tuple[str, ...]
+
+    @functools.cached_property
+    def _content(self) -> str | bytes:
+        if self.file != "-":
+            return self.file
+        data = sys.stdin.buffer.read(limits.TEXT_BYTES + 1)
+        limits.enforce("the size of piped input", len(data), limits.TEXT_BYTES)
+        return data
+
+    def module(self, arch: str | None = None) -> Module:
+        macros = {
+            name: value if equals else None for name, equals, value in (text.partition("=") for text in self.define)
+        }
+        module = load(self._content, arch or self.arch, includes=self.include, defines=macros, options=self.option)
+        for text in module.notes:
+            note(text)
+        return module
+
+    def kernels(self, arch: str | None = None) -> list[Kernel]:
+        """The chosen kernel, or else all."""
+        module = self.module(arch)
+        if self.kernel is None and not len(module):
+            raise InputError("this input has no kernel; for a template, name an instance, as in --kernel 'sum<float>'")
+        return module.values() if self.kernel is None else [module[self.kernel]]
+
+    def only_kernel(self) -> Kernel:
+        kernels = self.kernels()
+        if len(kernels) > 1:
+            names = ", ".join(kernel.name for kernel in kernels[:20]) + ", ..." * (len(kernels) > 20)
+            raise InputError(f"this input has {len(kernels)} kernels; choose one with --kernel: {names}")
+        return kernels[0]
+
+
+@dataclass(frozen=True)
+class LaunchFlags:
+    args: tuple[str, ...]
+    grid: str
+    block: str | None
+    shared_mem: int
+    cooperative: bool
+    threads: int | None
+    max_instructions: int | None
+    stack_size: int | None
+    constant: tuple[str, ...]
+    set: tuple[str, ...]
+
+    @property
+    def given(self) -> bool:
+        return self.block is not None or bool(self.args or self.set)
+
+    def keywords(self) -> dict[str, Any]:
+        """The arguments of a kernel's call."""
+        if self.block is None and not self.set:
+            raise InputError("give the number of threads in a block, as in --block 64")
+        banks = (_pair(text, "--constant", "BANK=FILE or BANK=BUFFER") for text in self.constant)
+        registers = (_pair(text, "--set", "REGISTER=VALUE") for text in self.set)
+        return {
+            "grid": values.dimensions(self.grid),
+            "block": values.dimensions(self.block or "1"),
+            "args": [values.argument(text, position) for position, text in enumerate(self.args)],
+            "shared_mem": self.shared_mem,
+            "cooperative": self.cooperative,
+            "threads": self.threads,
+            "max_instructions": self.max_instructions,
+            "stack_size": self.stack_size,
+            "constants": {values.number(bank): _bank(data) for bank, data in banks},
+            "registers": {name: _register(text, i) for i, (name, text) in enumerate(registers)} or None,
+        }
+
+
+def _bank(text: str) -> object:
+    if Path(text).is_file() and not text.endswith(".npy"):
+        with open(text, "rb") as file:
+            return file.read(limits.MIB)
+    return values.argument(text, 0)
+
+
+def _register(text: str, position: int) -> object:
+    return (
+        [values.number(lane) for lane in text.split(",")]
+        if "," in text and "[" not in text
+        else values.argument(text, position)
+    )
+
+
+_INPUT = [
+    click.argument("file"),
+    click.option("--kernel", "-k", metavar="NAME", help="The kernel: its plain or mangled name, or 'name<arguments>'."),
+    click.option("--arch", metavar="ARCH", help="The architecture to compile for or to choose, such as sm_86."),
+    click.option("--include", "-I", multiple=True, metavar="DIR", help="A folder of headers."),
+    click.option("--define", "-D", multiple=True, metavar="NAME[=VALUE]", help="A macro."),
+    click.option("--option", "-X", multiple=True, metavar="OPTION", help="An option for NVRTC, such as -G."),
+]
+_LAUNCH = [
+    click.argument("args", nargs=-1, metavar="[-- ARG...]"),
+    click.option("--grid", default="1", metavar="X[,Y[,Z]]", help="Blocks in the grid. [default: 1]"),
+    click.option("--block", metavar="X[,Y[,Z]]", help="Threads in a block."),
+    click.option("--shared-mem", type=int, default=0, metavar="BYTES", help="Dynamic shared memory."),
+    click.option("--cooperative", is_flag=True, help="Keep every block running, so that the grid can synchronize."),
+    click.option("--threads", type=int, metavar="N", help="Host threads; 1 is deterministic. [default: all cores]"),
+    click.option("--max-instructions", type=int, metavar="N", help="Fault after this many warp instructions."),
+    click.option("--stack-size", type=int, metavar="BYTES", help="Each thread's stack, for deep recursion."),
+    click.option("--constant", multiple=True, metavar="BANK=FILE", help="The data of a constant bank, for a listing."),
+    click.option("--set", multiple=True, metavar="REG=VALUE", help="Run a fragment, with a register starting so."),
+]
+
+
+def _bundled(name: str, bundle: type[Input | LaunchFlags], decorators: list[Any]) -> Callable[[_Verb], _Verb]:
+    def decorate(verb: _Verb) -> _Verb:
+        @functools.wraps(verb)
+        def wrapper(**given: Any) -> Any:
+            own = bundle(**{field.name: given.pop(field.name) for field in fields(bundle)})
+            return verb(**{name: own}, **given)
+
+        return functools.reduce(lambda inner, decorator: decorator(inner), reversed(decorators), wrapper)
+
+    return decorate
+
+
+takes_input = _bundled("source", Input, _INPUT)
+takes_launch = _bundled("launch", LaunchFlags, _LAUNCH)
+takes_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -1,0 +1,56 @@
+"""`warplens run`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from warplens.cli.files import replacing
+from warplens.cli.options import Input, LaunchFlags, takes_input, takes_json, takes_launch
+from warplens.cli.progress import progress_bar
+from warplens.views import counts, results
+from warplens.views.terminal import safe, show
+
+
+@click.command()
+@takes_input
+@takes_launch
+@click.option(
+    "--save", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write buffer i to DIR/arg<i>.npy."
+)
+@click.option("--stats", is_flag=True, help="Count instructions, lanes, divergence and memory traffic.")
+@takes_json
+def run(source: Input, launch: LaunchFlags, save: Path | None, stats: bool, as_json: bool) -> None:
+    """Run a kernel and print the buffers that it changed.
+
+    An ARG is a number (100, 2.5, u64:7), a .npy file, or a buffer such as f32[256], i32[64]=arange,
+    f32[16,16]=random or i32[4]=0,1,0,1.
+    """
+    keywords, kernel = launch.keywords(), source.only_kernel()
+    buffers = {f"arg{i}": a for i, a in enumerate(keywords["args"]) if isinstance(a, np.ndarray) and a.ndim}
+    buffers |= {name: a for name, a in (keywords["registers"] or {}).items() if isinstance(a, np.ndarray) and a.ndim}
+    before = {name: results.fingerprint(buffer) for name, buffer in buffers.items()}
+
+    def write(text: str) -> None:
+        (sys.stderr if as_json else sys.stdout).write(safe(text))
+
+    with progress_bar() as progress:
+        keywords |= {"progress": progress, "output": write}
+        totals = kernel.stats(**keywords) if stats else None
+        registers = {} if stats else kernel(**keywords) or {}
+    for name, buffer in buffers.items() if save else ():
+        with replacing(Path(save or "", f"{name}.npy")) as file:
+            np.save(file, buffer)
+    if as_json:
+        report: dict[str, Any] = {"kernel": kernel.name, "arch": kernel.arch}
+        report |= {"registers": {name: lanes.tolist() for name, lanes in registers.items()}} if registers else {}
+        click.echo(json.dumps(report | ({"stats": totals.as_dict()} if totals else {})))
+        return
+    changed = {name: buffer for name, buffer in buffers.items() if results.fingerprint(buffer) != before[name]}
+    results.show(changed, [name for name in buffers if name not in changed], registers)
+    if totals:
+        click.echo()
+        show(counts.lines(totals))

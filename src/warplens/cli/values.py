@@ -1,0 +1,93 @@
+"""Kernel arguments and register values, as they are written on the command line."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.errors import InputError
+from warplens.machine.arguments import DTYPES
+
+_BUFFER = re.compile(r"(\w+)\[([\d, ]+)\](?:=(.*))?")
+_MAX_BUFFER_BYTES = 1 << 36
+_FORMS = (
+    "a number (100, 2.5, u64:7), a .npy file, or a buffer (f32[256], i32[64]=arange, f32[16,16]=random, i32[4]=0,1,0,1)"
+)
+
+
+def number(text: str) -> int | float:
+    readers: tuple[Callable[[str], int | float], ...] = (lambda digits: int(digits, 0), int, float)
+    for read in readers:
+        try:
+            return read(text)
+        except ValueError:
+            continue
+    raise InputError(f"can't read {text!r}; expected {_FORMS}")
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    if name not in DTYPES:
+        raise InputError(f"there is no type {name!r}; expected one of {', '.join(DTYPES)}")
+    return DTYPES[name]
+
+
+def _typed(texts: list[str], dtype: np.dtype[Any]) -> NDArray[Any]:
+    values = [number(text.strip()) for text in texts]
+    for text, value in zip(texts, values, strict=True):
+        if dtype.kind == "f":
+            fits = abs(value) <= float(np.finfo(dtype).max) or isinstance(value, float) and not math.isfinite(value)
+        else:
+            fits = isinstance(value, int) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+        if not fits:
+            raise InputError(f"{text} is not a value of {dtype}")
+    return np.array(values, dtype)
+
+
+def _buffer(text: str, dtype: np.dtype[Any], shape: list[int], fill: str | None, seed: int) -> NDArray[Any]:
+    count = math.prod(shape)
+    if max([count, *shape]) * dtype.itemsize > _MAX_BUFFER_BYTES or len(shape) > 32:
+        raise InputError(f"{text} is too large; a buffer has at most {_MAX_BUFFER_BYTES >> 30} GiB and 32 dimensions")
+    if fill is None:
+        return np.zeros(shape, dtype)
+    if fill == "arange":
+        return (
+            np.arange(count, dtype=dtype if dtype.itemsize > 2 else np.int64).astype(dtype, copy=False).reshape(shape)
+        )
+    if fill == "random":
+        generator = np.random.default_rng(seed)
+        if dtype.kind == "f":
+            return generator.random(shape, np.float64 if dtype.itemsize == 8 else np.float32).astype(dtype, copy=False)
+        return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    values = _typed(fill.split(","), dtype)
+    if len(values) not in (1, count):
+        raise InputError(f"{text} gives {len(values)} values; expected {count}, or one for all")
+    return np.full(shape, values[0]) if len(values) == 1 else values.reshape(shape)
+
+
+def load_array(path: str) -> NDArray[Any]:
+    try:
+        with open(path, "rb") as file:
+            np.lib.format.read_magic(file)
+        return np.array(np.load(path, mmap_mode="r"), order="C")  # Mapping it first checks that it is all there.
+    except Exception as error:  # NumPy lets many kinds of error through on damaged headers.
+        raise InputError(f"can't read {path} as a .npy file: {getattr(error, 'strerror', None) or error}") from None
+
+
+def argument(text: str, position: int) -> object:
+    """`position` seeds a random buffer, so that a command gives the same result every time."""
+    if text.endswith(".npy"):
+        return load_array(text)
+    if found := _BUFFER.fullmatch(text):
+        shape = [int(size[:20]) for size in found[2].replace(",", " ").split()]
+        return _buffer(text, _dtype(found[1]), shape, found[3], position)
+    kind, colon, digits = text.partition(":")
+    return _typed([digits], _dtype(kind))[0] if colon else number(text)
+
+
+def dimensions(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\d{1,20}(?: *[,x] *\d{1,20}){0,2}", text.strip("() ")):
+        raise InputError(f"can't read the size {text!r}; expected one to three numbers, such as 256 or 16,16")
+    return tuple(map(int, re.findall(r"\d+", text)))

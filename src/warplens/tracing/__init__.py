@@ -1,0 +1,1 @@
+"""Watch a launch: counts for all of it, and every step of chosen warps."""

@@ -1,0 +1,146 @@
+"""Count what a launch does, for each instruction, the way Nsight Compute counts it."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.codegen.intrinsics import bits, popcount
+from warplens.codegen.native import native, symbol
+from warplens.codegen.records import Array, Record, Words, array_at, layout, size_of
+from warplens.codegen.region import Observer
+from warplens.codegen.state import Use, Warp
+from warplens.ir.effects import Space
+from warplens.machine.access import full_address
+from warplens.machine.worker import Worker
+from warplens.program.addresses import WINDOW_BITS, Window
+from warplens.program.arch import ALL_LANES, WARP_SIZE
+
+_SECTOR_BYTES = 32
+_BANKS = 32
+
+
+class Counts(Record):
+    warp_instructions: int
+    active_lanes: int
+    executed_lanes: int
+    divergent_branches: int
+    global_load_sectors: int
+    global_store_sectors: int
+    shared_load_wavefronts: int
+    shared_store_wavefronts: int
+    bank_conflicts: int
+
+
+NAMES = tuple(layout(Counts))
+
+
+class Tally(Record):
+    """`trace` is for `tracing.recording`, which counts too."""
+
+    counts: Array[Counts]
+    trace: int
+    seen: Annotated[Array[int], WARP_SIZE]
+    depths: Annotated[Words, _BANKS]
+
+
+@native
+def count_step(warp: Warp, pc: int, executing: int, leaving: int) -> None:
+    counts = Tally.at(warp.worker.observer).counts[pc]
+    counts.warp_instructions += 1
+    counts.active_lanes += popcount(warp.active)
+    counts.executed_lanes += popcount(executing)
+    counts.divergent_branches += leaving != 0 and leaving != warp.active
+
+
+@native
+def _distinct(warp: Warp, lanes: int, unit: int) -> int:
+    """Put in `Tally.seen` the different pieces of `unit` bytes that lanes touch, and return their number."""
+    seen, count = Tally.at(warp.worker.observer).seen, 0
+    for lane in bits(lanes):
+        piece, position = warp.worker.hosts[lane] // unit, count - 1
+        while position >= 0 and seen[position] != piece:
+            position -= 1
+        if position < 0:
+            seen[count] = piece
+            count += 1
+    return count
+
+
+@native
+def _wavefronts(warp: Warp, lanes: int, size: int) -> int:
+    """The most different words that one bank must serve."""
+    tally, words, most = Tally.at(warp.worker.observer), max(size // 4, 1), 0
+    for bank in range(_BANKS):
+        tally.depths[bank] = 0
+    for i in range(_distinct(warp, lanes, 4 * words)):
+        bank = tally.seen[i] * words % _BANKS
+        tally.depths[bank] += 1
+        most = max(most, tally.depths[bank])
+    return most
+
+
+@native
+def _paired(warp: Warp, lanes: int, distance: int) -> int:
+    """Whether each lane has the address of the lane whose number differs from its own by `distance`."""
+    for lane in bits(lanes):
+        if lanes >> (lane ^ distance) & 1 and warp.worker.hosts[lane] != warp.worker.hosts[lane ^ distance]:
+            return False
+    return True
+
+
+@native
+def _count_shared(warp: Warp, counts: Counts, lanes: int, size: int, is_store: int) -> None:
+    """Wide accesses are served a half or a quarter of the warp at a time; loads twice that if neighbours share."""
+    width = WARP_SIZE // max(size // 4, 1)
+    if size > 4 and not is_store and (_paired(warp, lanes, 1) or _paired(warp, lanes, 2)):
+        width *= 2
+    for part in range(WARP_SIZE // width):
+        wavefronts = max(_wavefronts(warp, lanes & ALL_LANES >> WARP_SIZE - width << part * width, size), 1)
+        counts.bank_conflicts += wavefronts - 1
+        if is_store:
+            counts.shared_store_wavefronts += wavefronts
+        else:
+            counts.shared_load_wavefronts += wavefronts
+
+
+@native
+def count_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    if space == Space.CONSTANT or use == Use.ATOMIC:
+        return
+    worker, in_global, in_shared = warp.worker, 0, 0
+    for lane in bits(lanes):
+        worker.hosts[lane] = full_address(warp, space, worker.low[lane], worker.high[lane])
+        window = worker.hosts[lane] >> WINDOW_BITS
+        in_shared |= (window == Window.SHARED) << lane
+        in_global |= (window > Window.LOCAL) << lane
+    counts = Tally.at(worker.observer).counts[pc]
+    if use == Use.STORE:
+        counts.global_store_sectors += _distinct(warp, in_global, _SECTOR_BYTES)
+    else:
+        counts.global_load_sectors += _distinct(warp, in_global, _SECTOR_BYTES)
+    if in_shared:
+        _count_shared(warp, counts, in_shared, size, use == Use.STORE)
+
+
+class Counter:
+    """A watcher of every warp. Each host thread counts on its own."""
+
+    hooks = Observer(symbol(count_step), symbol(count_access))
+    warps: Mapping[int, int] | None = None
+
+    def __init__(self) -> None:
+        self._tables: list[NDArray[np.int64]] = []
+        self._tallies: list[NDArray[np.uint8]] = []
+
+    def attach(self, worker: Worker) -> int:
+        self._tables.append(np.zeros((len(worker.launch.executable.instructions), len(NAMES)), np.int64))
+        self._tallies.append(np.zeros(size_of(Tally), np.uint8))
+        tally = Tally.at(array_at(self._tallies[-1]))
+        tally.counts = array_at(self._tables[-1])
+        return tally.address
+
+    def table(self) -> NDArray[np.int64]:
+        """A row for each instruction, and a column for each of `NAMES`."""
+        return np.asarray(np.sum(self._tables, axis=0))

@@ -1,0 +1,36 @@
+"""What a launch left in its buffers and registers."""
+
+import shutil
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.text import Text
+
+from warplens.machine.arguments import type_name
+from warplens.views.terminal import console, safe
+
+_WHOLE_BELOW = 513
+
+
+def fingerprint(buffer: NDArray[Any]) -> int:
+    return zlib.crc32(buffer.reshape(-1).view(np.uint8).data)
+
+
+def _values(array: NDArray[Any], indent: int) -> str:
+    width = shutil.get_terminal_size((100, 24)).columns
+    return np.array2string(array, width, separator=", ", prefix=" " * indent, threshold=_WHOLE_BELOW, edgeitems=4)
+
+
+def show(changed: Mapping[str, NDArray[Any]], unchanged: Sequence[str], registers: Mapping[str, NDArray[Any]]) -> None:
+    out = console()
+    for name, buffer in changed.items():
+        kind = safe(f" {type_name(buffer.dtype)}[{','.join(map(str, buffer.shape))}] = ")
+        out.print(Text.assemble((name, "bold"), (kind, "dim"), safe(_values(buffer, len(name + kind)))))
+    if unchanged:
+        out.print(f"unchanged: {', '.join(unchanged)}", style="dim")
+    for name, lanes in registers.items():
+        texts = [str(bool(value)).lower() if lanes.dtype == bool else f"{value:#010x}" for value in lanes.tolist()]
+        out.print(Text.assemble((f"{name:<4}", "bold"), " = ", texts[0] if len(set(texts)) == 1 else " ".join(texts)))

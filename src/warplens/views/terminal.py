@@ -1,0 +1,35 @@
+"""Text on a terminal. What comes from a user's file is never taken for markup or for control codes."""
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: str) -> str:
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def show(lines: Iterable["Text"]) -> None:
+    """Print lines. Off a terminal they are plain text, which is many times quicker."""
+    out = console()
+    for line in lines:
+        if out.is_terminal:
+            out.print(line)
+        else:
+            out.file.write(line.plain.rstrip() + "\n")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
