@@ -1,0 +1,57 @@
+"""What the tests share."""
+
+import functools
+import pathlib
+
+import pytest
+import verify
+
+import warplens
+from warplens.cli import main
+from warplens.program.arch import Arch
+from warplens.readers import tools
+
+TESTS = pathlib.Path(__file__).parent
+ROOT, GOLDEN, EDGES, DATA = TESTS.parent, TESTS / "golden", TESTS / "edges", TESTS / "data"
+NOT_MODELLED = ("tensor", "hopper", "triton")
+
+
+def need(finder, *arguments):
+    """Skip the test if one of NVIDIA's older tools is missing."""
+    try:
+        finder(*arguments)
+    except warplens.InputError as error:
+        pytest.skip(str(error))
+
+
+@functools.lru_cache(maxsize=32)
+def golden_module(folder, source, arch):
+    need(tools.nvdisasm, Arch.parse(arch))
+    return warplens.load(verify.cubin(folder, source, arch))
+
+
+@functools.cache
+def cases(folder):
+    return {row["name"]: (row, before, after) for row, before, after in verify.recorded(folder)}
+
+
+def golden_kernel(name, arch="sm_90a", folder=GOLDEN):
+    row = cases(folder)[name][0]
+    return golden_module(folder, row["source"], arch)[row["kernel"]]
+
+
+def listing(text, arch="sm_90"):
+    """The kernel of a listing."""
+    return warplens.loads(text, arch).values()[0]
+
+
+def cuda(body, **options):
+    """The kernel `k` of some CUDA C++."""
+    return warplens.loads(body, **options)["k"]
+
+
+def command(capsys, *arguments):
+    """Run the command line; return its status, its output and its errors."""
+    status = main([str(argument) for argument in arguments])
+    captured = capsys.readouterr()
+    return status, captured.out, captured.err

@@ -1,0 +1,110 @@
+"""CUDA C++ and PTX as people write them."""
+
+import numpy as np
+import pytest
+from support import DATA, cuda, need
+
+import warplens
+from warplens.program.arch import Arch
+from warplens.readers import tools
+
+ORDINARY = r"""
+#include <cstdint>
+#include <cmath>
+#include <iostream>
+#include <vector>
+#include <cuda_runtime.h>
+#include "helper.h"
+using namespace std;
+#define CHECK(call) do { if ((call) != cudaSuccess) { cerr << "failed {" << endl; exit(1); } } while (0)
+#define KERNEL(name) __global__ void name
+static std::vector<float> history;
+struct Timer { cudaEvent_t start; Timer() { cudaEventCreate(&start); } };
+struct Pair { float a, b; float sum() const { return a + b; } };
+constexpr int twice(int n) { return 2 * n; }
+
+namespace demo {
+template <class T, int N> __global__ void fill(T* out) { out[threadIdx.x] = N * SCALE + threadIdx.x; }
+void report(const std::vector<float>& values) { for (float v : values) std::cout << v; }
+}
+KERNEL(mixed)(float* out, uint8_t n) { out[0] = Pair{1, 2}.sum() + twice(n) + std::floor(M_PI) + helper(); }
+
+template <int N> void launch(float* p) { demo::fill<float, N><<<1, 4>>>(p); }
+int main(int argc, char** argv) {
+  float* p;
+  CHECK(cudaMalloc(&p, 16));
+  demo::fill<float, 3><<<1, 4>>>(p);
+  launch<5>(p);
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def ordinary(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
+    (folder / "helper.h").write_text(
+        "#include <string>\nstd::string name() { return {}; }\n__device__ int helper() { return 100; }"
+    )
+    (folder / "any name.txt").write_text(ORDINARY)
+    return warplens.load(folder / "any name.txt", defines={"SCALE": 10})
+
+
+def test_host_code_is_left_out(ordinary):
+    out = np.zeros(1, np.float32)
+    ordinary["mixed"](1, 1, (out, 4))
+    assert out == [3 + 8 + 3 + 100]
+
+
+@pytest.mark.parametrize(("name", "first"), [("fill<float, 3>", 30), ("demo::fill<float,7>", 70)])
+def test_templates_come_from_launches_or_on_demand(ordinary, name, first):
+    out = np.zeros(2, np.float32)
+    ordinary[name](1, 2, [out])
+    assert list(out) == [first, first + 1]
+
+
+def test_a_changed_header_is_compiled_again(tmp_path):
+    (tmp_path / "k.cu").write_text("#include <n.h>\n__global__ void k(int* p) { *p = N; }")
+    (tmp_path / "inc").mkdir()
+    for n in (1, 2):
+        (tmp_path / "inc/n.h").write_text(f"#define N {n}")
+        warplens.load(tmp_path / "k.cu", includes=[tmp_path / "inc"])["k"](1, 1, [out := np.zeros(1, np.int32)])
+        assert out == [n]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\n\n__global__ void k(int* p) { *p = missing; }\nint main() {}", r'\(3\): error: identifier "missing"'),
+        ('#include "absent.h"\n__global__ void k() {}', "absent.h"),
+        (".version 8.0\n.target sm_80\n.address_size 64\n.entry k() { frob; }", "does not compile"),
+    ],
+)
+def test_compile_errors(text, message):
+    with pytest.raises(warplens.InputError, match=message):
+        warplens.loads(text)
+
+
+def test_names():
+    module = warplens.load(DATA / "forms/sm86.cubin")
+    assert sorted(module.kernels) == ["scale", "shift<double>", "shift<float>"]
+    assert module["scale"] is module["_Z5scalePKfPffi"] and module["shift<float>"].arch == "sm_86"
+    with pytest.raises(warplens.InputError, match="could be any of"):
+        module["shift"]
+    with pytest.raises(warplens.InputError, match="no kernel 'scal'; this input has scale"):
+        module["scal"]
+
+
+@pytest.mark.parametrize("arch", ["sm_52", "sm_61", "sm_75", "sm_90a", "sm_120"])
+def test_printf(arch, capsys):
+    need(tools.library, "nvrtc", Arch.parse(arch))
+    need(tools.nvdisasm, Arch.parse(arch))
+    text = r'"%d|%5.2f|%-4s|%c|%#x|%llu|%03hd|%e|%%|%+g|%a\n", '
+    text += '-(int)threadIdx.x, 2.5f, "é", 65, 255, ~0ull, 7, 1e10, 0.5, 1.5'
+    cuda(f"__global__ void k() {{ printf({text}); }}", arch=arch)(1, 2)
+    rest = "| 2.50|é  |A|0xff|18446744073709551615|007|1.000000e+10|%|+0.5|0x1.8p+0\n"
+    assert capsys.readouterr().out == f"0{rest}-1{rest}"
+
+
+def test_floats_of_an_extern_c_kernel_are_known_from_its_source():
+    cuda('extern "C" __global__ void k(float* p, float x) { *p = x; }')(1, 1, (out := np.zeros(1, np.float32), 3))
+    assert out == [3]
