@@ -11,6 +11,7 @@ from collections.abc import Hashable
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 _T = TypeVar("_T")
+_VECTOR_ALIGNMENT = 64
 
 
 class Array(Generic[_T]):
@@ -93,13 +94,15 @@ def _layout(record: Any) -> dict[str, tuple[int, Kind]]:
     fields, offset = {}, 0
     for name, annotation in typing.get_type_hints(record, include_extras=True).items():
         if name != "address":
-            fields[name] = (offset, kind_of(annotation))
-            offset += fields[name][1].size
+            kind = kind_of(annotation)
+            offset += -offset % _VECTOR_ALIGNMENT if kind.inline else 0
+            fields[name] = (offset, kind)
+            offset += kind.size
     return fields
 
 
 def size_of(record: type[Record]) -> int:
-    return sum(kind.size for _, kind in layout(record).values())
+    return max(offset + kind.size for offset, kind in layout(record).values())
 
 
 def offset_of(record: type[Record], field: str) -> int:

@@ -166,7 +166,9 @@ class Warp(Record):
     shared_limit: int
     local: int
     stack_limit: int
-    padding: Annotated[Array[int], 2]
+    replayed_pc: int
+    replays: int
+    replayed_lanes: int
     registers: Annotated[Words, 0]
 
 

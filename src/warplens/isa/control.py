@@ -15,7 +15,7 @@ from warplens.program.operands import Name
 def condition(op: Operation) -> Value:
     """The optional first operand of a control instruction: a second predicate, or a test of the flags."""
     if len(op) and op[0].is_predicate:
-        return op.predicate(op.take(0))
+        return op.second_guard(op.take(0))
     if len(op) and isinstance(op[0].operand, Name) and op[0].operand.text.startswith("CC."):
         return test_flags(op, op.name(op.take(0)).removeprefix("CC."))
     return TRUE

@@ -201,6 +201,12 @@ class Operation:
         value = self.get(slot.register)
         return ~value if slot.take_sign("~") else value
 
+    def second_guard(self, slot: Slot) -> Value:
+        """A predicate operand that, like the guard, decides which lanes count as executing."""
+        test = self.predicate(slot)
+        self._own_guard &= test
+        return test
+
     def immediate(self, which: int | Slot) -> int:
         slot = self[which]
         bits = self.read_plain(slot, U32).known if slot.is_literal else None

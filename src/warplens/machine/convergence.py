@@ -6,12 +6,15 @@ paths of a warp share its uniform registers and compilers count on that.
 
 from enum import IntEnum
 
-from warplens.codegen.intrinsics import bits
+from warplens.codegen.intrinsics import bits, lowest, popcount
 from warplens.codegen.native import native
 from warplens.codegen.state import SCALAR_BASES, Warp
 from warplens.program.arch import ALL_LANES
 
 CONVERGENCE_BARRIERS = SCALAR_BASES["B"]
+
+# What `Path.waits_for` says of a ready path that a branch left behind.
+_LATEST, _EARLIER = -1, -2
 
 
 class Lanes(IntEnum):
@@ -54,6 +57,18 @@ def _take(warp: Warp, index: int, lanes: int) -> None:
 
 
 @native
+def leave_behind(warp: Warp, pc: int, lanes: int) -> None:
+    """Park one side of a branch. An H100 remembers only the latest as a group; earlier ones go by their addresses."""
+    for i in range(warp.path_count):
+        if warp.paths[i].waits_for == _LATEST:
+            earlier_pc, earlier = warp.paths[i].pc, warp.paths[i].lanes
+            _take(warp, i, earlier)
+            park(warp, earlier_pc, earlier, Lanes.READY, _EARLIER)
+            break
+    park(warp, pc, lanes, Lanes.READY, _LATEST)
+
+
+@native
 def lanes_in(warp: Warp, state: int, waits_for: int) -> int:
     lanes = 0
     for i in range(warp.path_count):
@@ -76,6 +91,14 @@ def wake(warp: Warp, lanes: int, shared_pc: int, group: int) -> None:
 
 
 @native
+def _newest_pc(warp: Warp, lanes: int) -> int:
+    index = warp.path_count - 1
+    while not warp.paths[index].lanes & lanes:
+        index -= 1
+    return warp.paths[index].pc
+
+
+@native
 def _try_to_release(warp: Warp, index: int) -> int:
     path = warp.paths[index]
     state, waits_for = path.state, path.waits_for
@@ -92,8 +115,17 @@ def _try_to_release(warp: Warp, index: int) -> int:
         return True
     if waits_for & warp.alive & ~arrived:
         return False
-    wake(warp, arrived, path.pc if state == Lanes.COLLECTING else -1, 0 if state == Lanes.SYNCING else waits_for)
+    wake(warp, arrived, _newest_pc(warp, arrived) if state == Lanes.COLLECTING else -1, 0 if state == Lanes.SYNCING else waits_for)
     return True
+
+
+@native
+def _sweep_up_waiting(warp: Warp, pc: int) -> None:
+    """Finding lanes by their address also finds those that already wait at a `BSYNC` there, which issue it again."""
+    for i in range(warp.path_count):
+        if warp.paths[i].state == Lanes.CONVERGING and warp.paths[i].pc == pc + 1:
+            warp.replayed_pc = pc
+            warp.replayed_lanes += popcount(warp.paths[i].lanes)
 
 
 @native
@@ -116,6 +148,8 @@ def choose_path(warp: Warp) -> int:
     if chosen < 0:
         warp.active = 0
         return False
+    if warp.paths[chosen].waits_for == _EARLIER:
+        _sweep_up_waiting(warp, warp.paths[chosen].pc)
     warp.pc, warp.active = warp.paths[chosen].pc, warp.paths[chosen].lanes
     _take(warp, chosen, ALL_LANES)
     return True
@@ -128,3 +162,15 @@ def lanes_with(warp: Warp, lanes: int, value: int) -> int:
     for lane in bits(lanes):
         found |= (warp.worker.low[lane] == value) << lane
     return found
+
+
+@native
+def smallest_group(warp: Warp, lanes: int) -> int:
+    """The fewest of `lanes` that passed one value to the runtime. An H100 serves those first."""
+    smallest = lanes
+    while lanes:
+        group = lanes_with(warp, lanes, warp.worker.low[lowest(lanes)])
+        if popcount(group) < popcount(smallest):
+            smallest = group
+        lanes &= ~group
+    return smallest

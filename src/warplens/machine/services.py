@@ -9,7 +9,7 @@ from warplens.codegen.native import native
 from warplens.codegen.state import Launch, Next, Stop, Warp
 from warplens.ir.effects import BarrierMode, Token
 from warplens.machine import named_barriers, stack
-from warplens.machine.convergence import Lanes, choose_path, lanes_in, lanes_with, park
+from warplens.machine.convergence import Lanes, choose_path, lanes_in, lanes_with, leave_behind, park, smallest_group
 from warplens.machine.stops import stop
 
 # A path that waits at a named barrier keeps the barrier's name, its thread count and its mode in one number.
@@ -32,6 +32,14 @@ def _carry_on(warp: Warp, pc: int, lanes: int) -> int:
 
 
 @native
+def _replay(warp: Warp, pc: int, lanes: int) -> None:
+    """An instruction that serves one group of lanes at a time is issued again for the rest."""
+    warp.replayed_pc = pc
+    warp.replays += lanes != 0
+    warp.replayed_lanes += popcount(lanes)
+
+
+@native
 def _overflow(warp: Warp, pc: int) -> int:
     return stop(warp, pc, Stop.CONTROL_STACK, lowest(warp.active), Token.DIVERGED)
 
@@ -47,10 +55,10 @@ def diverge(warp: Warp, pc: int, taken: int, target: int) -> int:
     if warp.worker.launch.independent_threads:
         others = warp.active & ~taken
         if popcount(taken) < popcount(others):
-            park(warp, pc + 1, others, Lanes.READY, 0)
+            leave_behind(warp, pc + 1, others)
             warp.pc, warp.active = target, taken
         else:
-            park(warp, target, taken, Lanes.READY, 0)
+            leave_behind(warp, target, taken)
             warp.pc, warp.active = pc + 1, others
     elif stack.push(warp, pc + 1, warp.active & ~taken, Token.DIVERGED):
         warp.pc, warp.active = target, taken
@@ -77,11 +85,13 @@ def on_jump(warp: Warp, pc: int, lanes: int) -> int:
     if not launch.independent_threads and not stack.push(warp, pc + 1, warp.active & ~lanes, Token.DIVERGED):
         return _overflow(warp, pc)
     while left:
-        address = warp.worker.low[lowest(left)]
-        together, target = lanes_with(warp, left, address), _index_at(launch, address)
+        together = smallest_group(warp, left)
+        address = warp.worker.low[lowest(together)]
+        target = _index_at(launch, address)
         if target <= 0:
-            return stop(warp, pc, Stop.BAD_TARGET, lowest(left), address)
+            return stop(warp, pc, Stop.BAD_TARGET, lowest(together), address)
         left &= ~together
+        _replay(warp, pc, left)
         if together == warp.active or not launch.independent_threads and not left:
             warp.pc, warp.active = target, together
             return Next.CHECK_FUEL
@@ -160,17 +170,21 @@ def on_converge(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
 
 @native
 def on_leave_barrier(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
-    return _carry_on(warp, pc, 0)
+    waiting = lanes_in(warp, Lanes.CONVERGING, barrier)
+    outcome = _carry_on(warp, pc, 0)
+    _replay(warp, pc, waiting & ~lanes_in(warp, Lanes.CONVERGING, barrier))
+    return outcome
 
 
 @native
 def _wait_by_mask(warp: Warp, pc: int, lanes: int, state: int) -> int:
     left = lanes
     while left:
-        members = warp.worker.low[lowest(left)]
-        together = lanes_with(warp, left, members)
-        park(warp, pc + 1, together, state, members)
+        together = smallest_group(warp, left)
+        park(warp, pc + 1, together, state, warp.worker.low[lowest(together)])
         left &= ~together
+        if state != Lanes.SYNCING:
+            _replay(warp, pc, left)
     return _carry_on(warp, pc, lanes)
 
 
@@ -193,8 +207,11 @@ def on_begin_collective(warp: Warp, pc: int, lanes: int, target: int) -> int:
 
 @native
 def on_end_collective(warp: Warp, pc: int, lanes: int) -> int:
+    elsewhere = 0
     for lane in bits(lanes):
         park(warp, warp.resume[lane], 1 << lane, Lanes.READY, 0)
+        elsewhere |= (warp.resume[lane] != pc + 1) << lane
+    _replay(warp, pc, elsewhere)
     return _carry_on(warp, pc, lanes)
 
 

@@ -47,7 +47,14 @@ class Tally(Record):
 
 @native
 def count_step(warp: Warp, pc: int, executing: int, leaving: int) -> None:
-    counts = Tally.at(warp.worker.observer).counts[pc]
+    table = Tally.at(warp.worker.observer).counts
+    if warp.replayed_lanes:
+        again = table[warp.replayed_pc]
+        again.warp_instructions += warp.replays
+        again.active_lanes += warp.replayed_lanes
+        again.executed_lanes += warp.replayed_lanes
+        warp.replays = warp.replayed_lanes = 0
+    counts = table[pc]
     counts.warp_instructions += 1
     counts.active_lanes += popcount(warp.active)
     counts.executed_lanes += popcount(executing)
@@ -97,8 +104,8 @@ def _count_shared(warp: Warp, counts: Counts, lanes: int, size: int, is_store: i
     if size > 4 and not is_store and (_paired(warp, lanes, 1) or _paired(warp, lanes, 2)):
         width *= 2
     for part in range(WARP_SIZE // width):
-        wavefronts = max(_wavefronts(warp, lanes & ALL_LANES >> WARP_SIZE - width << part * width, size), 1)
-        counts.bank_conflicts += wavefronts - 1
+        wavefronts = _wavefronts(warp, lanes & ALL_LANES >> WARP_SIZE - width << part * width, size)
+        counts.bank_conflicts += max(wavefronts - 1, 0)
         if is_store:
             counts.shared_store_wavefronts += wavefronts
         else:
