@@ -19,6 +19,6 @@ from warplens.isa import (  # noqa: F401
     stack_control,
     video,
 )
-from warplens.isa.registry import Definition, Refusal, definitions, lift
+from warplens.isa.registry import Definition, Refusal, definition_of, definitions, lift
 
-__all__ = ["Definition", "Refusal", "definitions", "lift"]
+__all__ = ["Definition", "Refusal", "definition_of", "definitions", "lift"]

@@ -18,9 +18,10 @@ from warplens.ir.values import (
     reverse_bits,
     select,
 )
-from warplens.isa.carries import write_flagged
+from warplens.isa.carries import set_flags, write_flagged
 from warplens.isa.operation import Operation, Slot
 from warplens.isa.registry import instruction
+from warplens.program.operands import ZERO_FLAG
 
 LOGIC: dict[str, Callable[[Value, Value], Value]] = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
 _INPUT_TABLES = (0xF0, 0xCC, 0xAA)
@@ -60,10 +61,13 @@ def look_up(table: int, inputs: Sequence[Value]) -> Value:
 
 
 def _write_tested(op: Operation, tests: list[Slot], result: Value) -> None:
-    """Before Volta, `.Z` or `.NZ` says what a leading predicate tests."""
-    write_flagged(op, result)
+    """Before Volta, `.Z` or `.NZ` says what a leading predicate tests. With `.X`, a lower word's flag counts too."""
+    extended = op.has("X")
+    zero = (result == 0) & op.get(ZERO_FLAG) if extended else result == 0
+    op.write(0, result)
+    set_flags(op, result, extended=extended)
     for slot in tests:
-        op.write(slot, op.choose({"NZ": result != 0, "Z": result == 0}))
+        op.write(slot, op.choose({"NZ": ~zero, "Z": zero}))
 
 
 @instruction("LOP3", "ULOP3", since=50)

@@ -59,12 +59,16 @@ def definitions() -> Mapping[str, Sequence[Definition]]:
     return _definitions
 
 
+def definition_of(opcode: str, arch: Arch) -> Definition | None:
+    return next((definition for definition in _definitions.get(opcode, ()) if definition.covers(arch)), None)
+
+
 def lift(instruction: Instruction, arch: Arch) -> Semantics | Refusal:
     key = (instruction.form, arch.number)
     if known := _lifted.get(key):
         return known
     opcode = instruction.form.opcode
-    definition = next((d for d in _definitions.get(opcode, ()) if d.covers(arch)), None)
+    definition = definition_of(opcode, arch)
     if definition is None:
         return Refusal(f"{opcode} is not modelled" + (f" on {arch}" if opcode in _definitions else ""))
     try:

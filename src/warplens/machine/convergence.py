@@ -115,7 +115,12 @@ def _try_to_release(warp: Warp, index: int) -> int:
         return True
     if waits_for & warp.alive & ~arrived:
         return False
-    wake(warp, arrived, _newest_pc(warp, arrived) if state == Lanes.COLLECTING else -1, 0 if state == Lanes.SYNCING else waits_for)
+    wake(
+        warp,
+        arrived,
+        _newest_pc(warp, arrived) if state == Lanes.COLLECTING else -1,
+        0 if state == Lanes.SYNCING else waits_for,
+    )
     return True
 
 

@@ -84,6 +84,10 @@ def _dimensions(name: str, shape: Any, limits: Dimensions) -> Dimensions:
     return x, y, z
 
 
+def block_dimensions(shape: Any) -> Dimensions:
+    return _dimensions("block", shape, _MAX_BLOCK)
+
+
 def _supplied_banks(given: Mapping[int, Any]) -> dict[int, Bytes]:
     banks = {}
     for number, value in given.items():
@@ -102,7 +106,7 @@ class Launch:
         self.memory = program.memory
         self.grid, self.block = (
             _dimensions("grid", request.grid, _MAX_GRID),
-            _dimensions("block", request.block, _MAX_BLOCK),
+            block_dimensions(request.block),
         )
         self.blocks, self.threads = math.prod(self.grid), math.prod(self.block)
         self.warps = -(-self.threads // WARP_SIZE)

@@ -29,6 +29,11 @@ class ControlWord(NamedTuple):
             wait_mask=bits >> 11 & 63,
         )
 
+    @property
+    def drains(self) -> bool:
+        """A stall of zero with the yield flag holds the warp until the instruction is done. Debug builds use it."""
+        return self.stall == 0 and self.yields
+
     def __str__(self) -> str:
         waits = "".join(str(i) if self.wait_mask >> i & 1 else "-" for i in range(SCOREBOARDS))
         read, write = ("-" if board is None else board for board in (self.read_scoreboard, self.write_scoreboard))
@@ -51,7 +56,10 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
-    """`hint` is Kepler's scheduling byte. `targets` are where an indirect branch may go, if the input says."""
+    """`hint` is Kepler's scheduling byte. `targets` are where an indirect branch may go, if the input says.
+
+    `members` is the member mask that the source gave a collective, where the cubin has kept it.
+    """
 
     address: int
     text: str
@@ -61,6 +69,7 @@ class Instruction:
     source: SourceLine | None = None
     targets: tuple[int, ...] = ()
     spill: bool = False
+    members: str | None = None
 
     def __str__(self) -> str:
         return f"`{self.text}` at {self.address:#x}"

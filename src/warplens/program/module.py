@@ -38,11 +38,15 @@ class Data:
 
 @dataclass(frozen=True)
 class Code:
-    """A kernel's instructions in order of address, followed by those of the functions that it may call."""
+    """A kernel's instructions in order of address, followed by those of the functions that it may call.
+
+    `has_entry` says that the first is where threads start. In a fragment it is not.
+    """
 
     arch: Arch
     instructions: tuple[Instruction, ...]
     functions: Mapping[int, str] = field(default_factory=dict)
+    has_entry: bool = True
 
     @functools.cached_property
     def index_at(self) -> dict[int, int]:
@@ -77,6 +81,7 @@ class Kernel:
     data: Data | None = None
     pointer_bytes: int = 8
     alias: str | None = None
+    ptx: str | None = None
 
     @functools.cached_property
     def code(self) -> Code:

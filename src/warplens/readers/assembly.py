@@ -42,7 +42,10 @@ def link(
         placed.update(missing)
         for name in missing:
             place(functions[name][1](), functions[name][0])
-    return Code(arch, tuple(sorted(instructions, key=lambda instruction: instruction.address)), names)
+    ordered = tuple(sorted(instructions, key=lambda instruction: instruction.address))
+    # Without addresses or a name, only the load of the stack pointer shows that this is a kernel's beginning.
+    announced = kernel.rows[0].address is not None or kernel.name or re.search(r" R1, .*c\[", ordered[0].text)
+    return Code(arch, ordered, names, has_entry=bool(announced) and ordered[0].address <= 8 * bool(arch.bundle_bytes))
 
 
 def addressed(section: Section, arch: Arch) -> list[tuple[int, Row]]:

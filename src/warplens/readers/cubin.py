@@ -27,7 +27,7 @@ _WINDOWS |= {f".nv.constant{USER_CONSTANT_BANK}": Window.USER_CONSTANTS}
 # For each type of relocation in data: its size, and whether it asks for a generic address.
 _RELOCATIONS = {1: (4, False), 2: (8, False), 3: (4, True), 4: (8, True), 0x23: (8, False), 0x66: (8, False)}
 _FUNCTION_ALIGNMENT = 0x1000
-_DISASSEMBLE_WHOLE_BELOW = limits.MIB // 2
+_SMALL_CUBIN, _HUGE_CUBIN, _KERNELS_ONE_BY_ONE = limits.MIB // 2, 32 * limits.MIB, 3
 
 
 def kernels(data: bytes) -> tuple[Kernel, ...]:
@@ -60,6 +60,7 @@ class _Cubin:
         for name in self.helpers:
             self.bases[name], base = base, base + self._extent(name)
         self.address_taken: set[str] = set()
+        self._asked: set[tuple[int, ...]] = set()
         self._listings: dict[tuple[int, ...], dict[str, str]] = {}
 
     def kernels(self) -> tuple[Kernel, ...]:
@@ -152,9 +153,11 @@ class _Cubin:
         return Data(self._relocated(initial) if initial else b"", zeroed.size if zeroed else 0, banks, variables)
 
     def _listing(self, function: str) -> rows.Section:
-        """A small cubin is disassembled whole, and a large one a kernel at a time. Rows are read only when needed."""
+        """A large cubin is disassembled a kernel at a time, until it looks as if all will be wanted."""
         wanted = (self.entries[function],) if function in self.entries else tuple(self.helpers.values())
-        wanted = () if len(self.bytes) < _DISASSEMBLE_WHOLE_BELOW else wanted
+        self._asked.add(wanted)
+        if len(self.bytes) < _SMALL_CUBIN or len(self._asked) > _KERNELS_ONE_BY_ONE and len(self.bytes) < _HUGE_CUBIN:
+            wanted = ()
         if wanted not in self._listings:
             pieces = re.split(r"\n(?=\s\.section\s+\.text\.([^,\s]+))", disassemble(self.bytes, self.arch, wanted))
             self._listings = {wanted: dict(zip(pieces[1::2], pieces[2::2], strict=True))}
@@ -166,4 +169,7 @@ class _Cubin:
     def _code(self, kernel: str) -> Code:
         functions = {name: (base, functools.partial(self._listing, name)) for name, base in self.bases.items()}
         addresses = {s.name: address for s in self.symbols if (address := self._address(s)) is not None}
-        return assembly.link(self._listing(kernel), self.arch, functions, addresses, frozenset(self.address_taken))
+        code = assembly.link(self._listing(kernel), self.arch, functions, addresses, frozenset(self.address_taken))
+        masks = self._info(f".nv.info.{kernel}").member_masks()
+        noted = (replace(i, members=masks[i.address]) if i.address in masks else i for i in code.instructions)
+        return replace(code, instructions=tuple(noted))

@@ -8,6 +8,7 @@ from warplens.errors import InputError
 from warplens.program.module import Parameter
 
 _SIZED = 4
+_IN_REGISTER = 5
 _UNBOUNDED = 0xFFFFFFFF
 
 
@@ -18,6 +19,8 @@ class Attribute(IntEnum):
     FRAME_SIZE = 0x11
     STACK_SIZE = 0x12
     PARAMETER = 0x17
+    COLLECTIVE_ADDRESSES = 0x28
+    COLLECTIVE_MASKS = 0x29
     REGISTERS = 0x2F
     CLUSTER = 0x3D
     LARGE_PARAMETER = 0x45
@@ -45,6 +48,22 @@ class Info:
 
     def by_symbol(self, attribute: Attribute) -> dict[int, int]:
         return {symbol: value for symbol, value in self.all(attribute, "<II") if value != _UNBOUNDED}
+
+    def member_masks(self) -> dict[int, str]:
+        """By address, where each collective has its member mask: in a register, or else it is the whole warp."""
+        addresses, masks = (
+            [
+                word
+                for value in self._values[attribute]
+                for (word,) in struct.iter_unpack("<I", value[: len(value) & ~3])
+            ]
+            for attribute in (Attribute.COLLECTIVE_ADDRESSES, Attribute.COLLECTIVE_MASKS)
+        )
+        return {
+            address: "0xffffffff" if mask == _UNBOUNDED else f"R{mask & 0xFF}"
+            for address, mask in zip(addresses, masks, strict=False)
+            if mask == _UNBOUNDED or mask >> 24 == _IN_REGISTER
+        }
 
     def parameters(self) -> list[Parameter]:
         found = {n: Parameter(offset, flags >> 18) for _, n, offset, flags in self.all(Attribute.PARAMETER, "<IHHI")}

@@ -30,7 +30,7 @@ def read(text: str, arch: Arch | None, name: str) -> Module:
             notes.append(f"compiled for {arch} (--arch chooses another)")
     text = text.encode("ascii", "replace").decode()  # The compiler accepts nothing else, even in comments.
     located = text if re.search(r"^\s*\.loc\s", text, re.MULTILINE) else _with_own_lines(text, name)
-    kernels = with_parameter_types(cubin.kernels(_compile(located, arch)), text)
+    kernels = with_ptx(cubin.kernels(_compile(located, arch)), located)
     return Module(kernels, tuple(notes), {name: text})
 
 
@@ -47,15 +47,15 @@ def _with_own_lines(text: str, name: str) -> str:
     return text if ".file" in text else "\n".join(lines) + f'\n.file 1 "{safe}"\n'
 
 
-def with_parameter_types(kernels: tuple[Kernel, ...], text: str) -> tuple[Kernel, ...]:
-    """PTX says which parameters are floats, where an `extern "C"` name does not."""
+def with_ptx(kernels: tuple[Kernel, ...], text: str) -> tuple[Kernel, ...]:
+    """Keep the PTX that kernels came from. It says which parameters are floats, where an `extern "C"` name does not."""
     declared = {name: [_type(*found) for found in _PARAMETER.findall(list)] for name, list in _ENTRY.findall(text)}
     typed = []
     for kernel in kernels:
         types, parameters = declared.get(kernel.name, []), kernel.parameters or ()
         if len(types) == len(parameters):
             parameters = tuple(replace(p, type=p.type or type) for p, type in zip(parameters, types, strict=True))
-        typed.append(replace(kernel, parameters=parameters))
+        typed.append(replace(kernel, parameters=parameters, ptx=text))
     return tuple(typed)
 
 

@@ -42,13 +42,12 @@ def read(text: str, arch: Arch, name: str, build: Build) -> Module:
 
     def run() -> bytes:
         output = _compile_device_code(compiler, name, files, options, build.templates)
-        entries = "\n".join(re.findall(r"\.entry[^)]*\)", output.ptx))
-        return json.dumps([entries, output.lowered]).encode() + b"\n" + output.cubin
+        return json.dumps([output.ptx, output.lowered]).encode() + b"\n" + output.cubin
 
     key = cache.digest(files, options, build.templates, tools.identity(compiler), cache.source_digest("readers"))
     description, _, image = (cache.cached("cubins", key, run) if all_found else run()).partition(b"\n")
-    entries, lowered = json.loads(description)
-    kernels = ptx.with_parameter_types(cubin.kernels(image), entries)
+    ptx_text, lowered = json.loads(description)
+    kernels = ptx.with_ptx(cubin.kernels(image), ptx_text)
     spelled = {mangled: expression for expression, mangled in lowered.items()}
     return Module(
         tuple(replace(kernel, alias=spelled.get(kernel.name)) for kernel in kernels), sources=files, is_source=True

@@ -81,10 +81,10 @@ def _parse(text: str) -> tuple[Form, tuple[tuple[int, str, str], ...]]:
 def _operand(token: re.Match[str]) -> Operand:
     suffixes = (token["inner"] + token["outer"]).split(".")
     signs = _Signs(
-        negated=bool(token["minus"]),
+        negated=bool(token["minus"]) != ("NEG" in suffixes),
         inverted=bool(token["invert"]),
         absolute=bool(token["bar"]),
-        suffixes=tuple(suffix for suffix in suffixes if suffix not in ("", "reuse")),
+        suffixes=tuple(suffix for suffix in suffixes if suffix not in ("", "reuse", "NEG")),
     )
     if token["register"]:
         return RegisterOperand(_register(token["register"].upper()), **signs)

@@ -59,9 +59,13 @@ def nvdisasm(arch: Arch) -> Path:
         if not path.is_file():
             raise InputError(f"WARPLENS_NVDISASM names {path}, which is not a file")
     wheel_or_home = [root / "bin" / "nvdisasm" for root in _roots()]
-    for path in [*chosen, *wheel_or_home, *(Path(folder, "nvdisasm") for folder in os.get_exec_path())]:
-        if path.is_file() and (release := nvdisasm_release(path)) and _covers(int(release.split(".")[0]), arch):
-            return path
+    paths = [*chosen, *wheel_or_home, *(Path(folder, "nvdisasm") for folder in os.get_exec_path())]
+    # One that was installed for old cubins may not read those of a newer compiler, so it comes last for them.
+    for oldest in (13, 0) if _covers(13, arch) else (0,):
+        for path in filter(Path.is_file, paths):
+            major = int((nvdisasm_release(path) or "-1").split(".")[0])
+            if major >= oldest and _covers(major, arch):
+                return path
     if arch.number < _OLDEST[12]:
         raise InputError(f"no current tool reads cubins for {arch}; give warplens a listing from an old cuobjdump")
     if arch.number < _OLDEST[13]:

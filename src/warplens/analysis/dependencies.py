@@ -1,0 +1,140 @@
+"""For each operand: where its value comes from, and what makes it safe to use."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from warplens.analysis import pipes
+from warplens.analysis.facts import Facts
+from warplens.analysis.liveness import BIT, members
+from warplens.analysis.producers import NOTHING, OUTSIDE
+from warplens.analysis.scoreboards import LATE_READS, Operation, Release
+from warplens.program.operands import Register
+
+By = Literal["stall", "scoreboard", "depbar", "in-order", "hardware", "unknown", "none"]
+Kind = Literal["read-after-write", "write-after-write", "write-after-read"]
+
+
+@dataclass(frozen=True)
+class Dependency:
+    """`producer` is the address of the earlier instruction. It is None if nothing wrote the register, or if what did
+    is `outside` the listing. `waiter` is the instruction whose wait for `scoreboard` makes it safe. `cycles` is the
+    least distance between the two, where that is short, and `needed` the latency.
+    """
+
+    kind: Kind
+    register: str
+    producer: int | None
+    by: By
+    outside: bool = False
+    waiter: int | None = None
+    scoreboard: int | None = None
+    cycles: int | None = None
+    needed: int | None = None
+
+
+_Open = dict[Operation, int]
+
+
+def _overwrites(facts: Facts) -> set[tuple[Operation, int, int]]:
+    """Each operation of variable latency, an instruction that is the first to overwrite registers of it, and those."""
+    found: set[tuple[Operation, int, int]] = set()
+
+    def through(node: int, before: _Open) -> _Open:
+        state = dict(before)
+        for index in facts.graph.blocks[node].indices:
+            usage = facts.usages[index]
+            for operation, registers in [item for item in state.items() if item[1] & (usage.reads | usage.writes)]:
+                # Once a result has been read, or a later operation has queued up to read a source, that is what counts.
+                passed_on = usage.reads if operation.writes or facts.scoreboards.queues_behind(index, operation) else 0
+                if overwritten := registers & usage.writes & ~passed_on:
+                    found.add((operation, index, overwritten))
+                state[operation] = registers & ~usage.writes & ~passed_on
+                if not state[operation]:
+                    del state[operation]
+            if pipes.is_variable(facts.units[index], facts.code.arch):
+                own = {True: usage.writes & pipes.UNPROTECTED, False: usage.reads & LATE_READS & ~usage.writes}
+                state |= {Operation(index, writes): registers for writes, registers in own.items() if registers}
+        return state
+
+    def join(old: _Open, new: _Open) -> _Open | None:
+        grown = {
+            operation: old.get(operation, 0) | more for operation, more in new.items() if more & ~old.get(operation, 0)
+        }
+        return old | grown if grown else None
+
+    facts.graph.forward(lambda root: _Open(), through, lambda edge, state: state, join)
+    return found
+
+
+class Dependencies:
+    def __init__(self, facts: Facts) -> None:
+        self._facts, self._instructions = facts, facts.code.instructions
+        boards = facts.scoreboards
+        self._unsafe = {(h.operation, h.consumer, r) for h in boards.hazards for r in members(h.registers)}
+        self._distances = {d[:3]: d for d in sorted(facts.stalls.distances(), key=lambda d: -d.cycles)}
+        self._overwritten: dict[int, dict[tuple[Operation, Register], None]] = {}
+        for operation, consumer, registers in sorted(_overwrites(facts)):
+            for register in members(registers):
+                self._overwritten.setdefault(consumer, {})[operation, register] = None
+        for (producer, consumer, register), distance in self._distances.items():
+            if distance.use.endswith("overwrite"):
+                self._overwritten.setdefault(consumer, {})[Operation(producer, True), register] = None
+
+    def of(self, index: int) -> list[Dependency]:
+        """Reads in the order of the operands, then the overwrites that have to wait for something."""
+        meaning, sources = self._facts.semantics.get(index), self._facts.producers.of.get(index, {})
+        found = []
+        for register in meaning.reads if meaning else ():
+            for producer in sorted(sources.get(register, ())):
+                if producer in (NOTHING, OUTSIDE):
+                    outside = producer == OUTSIDE
+                    found.append(
+                        Dependency("read-after-write", str(register), None, "unknown" if outside else "none", outside)
+                    )
+                else:
+                    found.append(self._between("read-after-write", Operation(producer, True), index, register))
+        for operation, register in self._overwritten.get(index, ()):
+            found.append(
+                self._between(
+                    "write-after-write" if operation.writes else "write-after-read", operation, index, register
+                )
+            )
+        return list(dict.fromkeys(found))
+
+    def _between(self, kind: Kind, operation: Operation, consumer: int, register: Register) -> Dependency:
+        facts, earlier = self._facts, self._instructions[operation.instruction]
+        arch, base = facts.code.arch, (kind, str(register), earlier.address)
+        variable = pipes.is_variable(facts.units[operation.instruction], arch)
+        if arch.number < 30 or arch.number < 50 and variable or not BIT[register] & pipes.UNPROTECTED:
+            return Dependency(*base, "hardware")
+        if arch.number < 50:
+            return Dependency(*base, "unknown" if earlier.hint is None else "stall")
+        if (
+            earlier.control is None
+            or self._instructions[consumer].control is None
+            or operation.instruction in facts.refusals
+        ):
+            return Dependency(*base, "unknown")
+        if (operation, consumer, register) in self._unsafe:
+            return Dependency(*base, "none")
+        if operation.writes and (distance := self._distances.get((operation.instruction, consumer, register))):
+            needed = facts.stalls.needed(distance)[0]
+            return Dependency(
+                *base, "stall" if distance.cycles >= needed else "none", cycles=distance.cycles, needed=needed or None
+            )
+        releases = facts.scoreboards.releases.get(operation)
+        if (operation, consumer) in facts.scoreboards.in_order:
+            return Dependency(*base, "in-order")
+        if not releases:
+            return Dependency(*base, "unknown" if variable else "stall")
+        release = max(releases, key=lambda r: (r.waiter <= consumer, r.waiter, r.scoreboard or 0))
+        waiter = self._instructions[release.waiter].address
+        return Dependency(*base, self._how(operation, release), waiter=waiter, scoreboard=release.scoreboard)
+
+    def _how(self, operation: Operation, release: Release) -> By:
+        control = self._instructions[operation.instruction].control
+        assert control
+        if release.scoreboard is None:
+            return "stall" if control.drains else "in-order"
+        own = (control.write_scoreboard,) if operation.writes else (control.write_scoreboard, control.read_scoreboard)
+        return "depbar" if release.counted else "scoreboard" if release.scoreboard in own else "in-order"

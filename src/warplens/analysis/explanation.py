@@ -1,0 +1,115 @@
+"""Everything that can be said of a kernel without running it, as plain data."""
+
+import functools
+from collections import Counter
+from dataclasses import dataclass
+
+from warplens.analysis import outline
+from warplens.analysis.dependencies import Dependencies, Dependency
+from warplens.analysis.facts import Facts
+from warplens.analysis.liveness import REGISTERS, bits, members
+from warplens.analysis.occupancy import Occupancy, occupancy
+from warplens.program.arch import MAX_BLOCK_THREADS
+from warplens.program.instruction import Instruction
+from warplens.program.module import Kernel
+
+FILES = {file: bits(r for r in REGISTERS if r.file == file) for file in ("R", "P", "UR", "UP", "CC")}
+_SHOWN = sum(FILES.values())
+_DEFAULT_BLOCK = 256
+
+
+@dataclass(frozen=True)
+class Line:
+    """An instruction's facts. `live_bits` has the registers live before it, and `refusal` why it is not modelled."""
+
+    instruction: Instruction
+    live_bits: int
+    depends: tuple[Dependency, ...]
+    overwrites: tuple[Dependency, ...]
+    refusal: str | None
+
+    @property
+    def address(self) -> int:
+        return self.instruction.address
+
+    @property
+    def text(self) -> str:
+        return self.instruction.text
+
+    @property
+    def live(self) -> list[str]:
+        return list(dict.fromkeys(map(str, members(self.live_bits))))
+
+    def pressure(self, file: str) -> int:
+        return min((self.live_bits & FILES[file]).bit_count(), 1 if file == "CC" else 256)
+
+
+class Analysis:
+    def __init__(self, kernel: Kernel, name: str, facts: Facts, block_threads: int | None, shared_mem: int) -> None:
+        self.kernel, self.name, self.facts = kernel, name, facts
+        self._block_threads, self._shared_mem = block_threads, shared_mem
+
+    @functools.cached_property
+    def lines(self) -> list[Line]:
+        facts, dependencies, lines = self.facts, Dependencies(self.facts), []
+        for index, instruction in enumerate(facts.code.instructions):
+            found = dependencies.of(index)
+            reads, writes = (
+                tuple(d for d in found if (d.kind == "read-after-write") == side) for side in (True, False)
+            )
+            lines.append(Line(instruction, facts.live[index] & _SHOWN, reads, writes, facts.refusals.get(index)))
+        return lines
+
+    @functools.cached_property
+    def shown(self) -> list[Line]:
+        """The lines without the padding after a function's end."""
+        reached = {index for block in self.facts.graph.blocks for index in block.indices}
+        return [line for index, line in enumerate(self.lines) if index in reached]
+
+    @functools.cached_property
+    def registers(self) -> int:
+        """What a thread is given, or where the input does not say, the least that its code needs."""
+        used = 0
+        for usage in self.facts.usages:
+            used |= usage.reads | usage.writes
+        spare = 2 if self.kernel.arch.independent_threads else 0  # From Volta on, two go to the lane's own state.
+        return self.kernel.registers or min((used & FILES["R"]).bit_length() + spare, 255)
+
+    @functools.cached_property
+    def peaks(self) -> dict[str, tuple[int, int]]:
+        """For each file that is used: the most registers live at once, and the first address where that is so."""
+        tops = {file: max(self.lines, key=functools.partial(Line.pressure, file=file)) for file in FILES}
+        return {file: (line.pressure(file), line.address) for file, line in tops.items() if line.pressure(file)}
+
+    @functools.cached_property
+    def occupancy(self) -> Occupancy:
+        kernel = self.kernel
+        required = (
+            kernel.required_block and kernel.required_block[0] * kernel.required_block[1] * kernel.required_block[2]
+        )
+        threads = self._block_threads or required or min(kernel.max_threads or MAX_BLOCK_THREADS, _DEFAULT_BLOCK)
+        return occupancy(kernel.arch, self.registers, (kernel.static_shared or 0) + self._shared_mem, threads)
+
+    @functools.cached_property
+    def carry_chains(self) -> list[outline.CarryChain]:
+        return outline.carry_chains(self.facts)
+
+    @functools.cached_property
+    def regions(self) -> list[outline.Region]:
+        return outline.regions(self.facts)
+
+    @functools.cached_property
+    def collectives(self) -> list[outline.Collective]:
+        return list(outline.collectives(self.facts))
+
+    @functools.cached_property
+    def spills(self) -> outline.Spills:
+        return outline.spills(self.facts)
+
+    @property
+    def opcodes(self) -> Counter[str]:
+        return Counter(line.instruction.form.opcode for line in self.shown)
+
+    def line_at(self, address: int | None) -> Line | None:
+        index = self.facts.code.index_at.get(-1 if address is None else address)
+        return None if index is None else self.lines[index]

@@ -1,0 +1,59 @@
+"""The analyses of one kernel's code, each done when it is first needed."""
+
+import functools
+
+from warplens.analysis import pipes, ranges
+from warplens.analysis.flow import Flow, may_go_on
+from warplens.analysis.graph import Graph
+from warplens.analysis.liveness import EVERYTHING, bits
+from warplens.analysis.producers import Producers
+from warplens.analysis.scoreboards import Scoreboards
+from warplens.analysis.stalls import Stalls
+from warplens.analysis.usage import usages
+from warplens.ir.effects import Semantics
+from warplens.isa import Refusal
+from warplens.program.module import Code
+
+
+class Facts:
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self.flow = Flow(code)
+        self.graph = Graph(self.flow)
+        self.usages = usages(self.flow)
+        self.units = [pipes.unit_of(instruction.form, code.arch) for instruction in code.instructions]
+        self.semantics = {index: m for index, m in enumerate(self.flow.meanings) if isinstance(m, Semantics)}
+        self.refusals = {index: m.reason for index, m in enumerate(self.flow.meanings) if isinstance(m, Refusal)}
+
+    @functools.cached_property
+    def producers(self) -> Producers:
+        return Producers(self.graph, self.usages, EVERYTHING)
+
+    @functools.cached_property
+    def carry_producers(self) -> Producers:
+        carries = bits(register for meaning in self.semantics.values() for register in meaning.carries_in)
+        return Producers(self.graph, self.usages, carries)
+
+    @functools.cached_property
+    def scoreboards(self) -> Scoreboards:
+        return Scoreboards(self.graph, self.usages, self.units)
+
+    @functools.cached_property
+    def stalls(self) -> Stalls:
+        return Stalls(self.graph, self.usages, self.units)
+
+    @functools.cached_property
+    def live(self) -> list[int]:
+        return ranges.live_before(self.graph, self.usages)
+
+    @functools.cached_property
+    def is_cut_short(self) -> bool:
+        """Whether control runs on into instructions that the input lacks."""
+        ends = (block.end - 1 for block in self.graph.blocks)
+        return any(may_go_on(self.flow.meanings[end]) and not self.code.follows_on(end) for end in ends)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every static check could be made on all of the kernel."""
+        scheduled = self.code.arch.number < 50 or all(instruction.control for instruction in self.code.instructions)
+        return scheduled and self.code.has_entry and not self.refusals and not self.is_cut_short

@@ -1,0 +1,100 @@
+"""Which unit runs an instruction, and how long its results take.
+
+A unit of fixed latency is covered by stall counts. The others need a scoreboard, and each finishes its instructions in
+order. The latencies are data: tools/derive_latencies.py makes them, and says where each came from.
+"""
+
+import functools
+import json
+from pathlib import Path
+
+from warplens.analysis.liveness import REGISTERS, bits
+from warplens.program.arch import Arch
+from warplens.program.instruction import Form
+from warplens.program.operands import Register
+
+_UNITS = {
+    "global": "LDG STG LD ST LDU LDL STL ATOM ATOMG RED REDG LDGSTS CCTL QSPC LDGDEPBAR "
+    "TEX TEXS TLD TLDS TLD4 SULD SUST",
+    "shared": "LDS STS ATOMS SHFL LDSM STSM MOVM MATCH SYNCS ARRIVES",
+    "constant": "LDC",
+    "uniform constant": "LDCU",
+    "special": "S2R S2UR B2R BMOV REDUX BAR",
+    "transcendental": "MUFU F2F F2I I2F FRND POPC FLO BREV FCHK",
+    "double": "DADD DMUL DFMA DSETP DSET DMNMX",
+    "fma": "FADD FMUL FFMA FADD32I FMUL32I FFMA32I",
+    "multiply": "IMAD IDP XMAD",
+    "half": "HADD2 HMUL2 HFMA2 HSET2 HSETP2 HMNMX2",
+    "control": "BRA BRX JMP JMX CALL RET EXIT BSSY BSYNC BREAK WARPSYNC YIELD NANOSLEEP SYNC BRK CONT BRXU",
+    "vote": "VOTE VOTEU",
+    "to uniform": "R2UR CREDUX",
+    "read clock": "CS2R CS2UR LEPC RPCMOV",
+    "uniform move": "UMOV ULDC",
+    "predicate packing": "P2R R2P",
+}
+_UNIT_OF = {opcode: unit for unit, opcodes in _UNITS.items() for opcode in opcodes.split()}
+_ALWAYS_VARIABLE = frozenset({"global", "shared", "constant", "uniform constant", "special", "transcendental"})
+_FAST_DOUBLES = (70, 80, 90, 100)
+# The architectures that were surveyed. Each of the others is taken to be like the one that it maps to.
+_LIKE = {50: 52, 53: 52, 60: 61, 62: 61, 72: 70, 87: 86, 88: 86, 89: 86, 101: 100, 103: 100, 110: 100, 121: 120}
+DATA = Path(__file__).with_name("latencies.json")
+ANY = "*"
+_MARGIN = 2  # A unit that the survey never saw as the consumer may read its operands this much later than those it saw.
+UNPROTECTED = bits(register for register in REGISTERS if register.file != "B")
+"""The registers that software must schedule. The branch unit keeps its convergence barriers in order itself."""
+
+
+def surveyed_as(arch: Arch) -> str:
+    return f"sm_{_LIKE.get(arch.number, arch.number)}"
+
+
+def unit_of(form: Form, arch: Arch) -> str:
+    opcode = form.opcode
+    if arch.number < 70 and opcode in ("I2I", "IMUL", "IMUL32I", "IMAD", "IMAD32I"):
+        return "transcendental"
+    if opcode == "IMAD" and {"WIDE", "HI"} & set(form.modifiers):
+        return "wide multiply"
+    if opcode == "HFMA2" and "MMA" in form.modifiers:
+        return "half on the tensor pipe"
+    if opcode == "FCHK" and arch.number < 70:
+        return "division check"
+    return _UNIT_OF.get(opcode, "uniform" if opcode.startswith("U") else "alu")
+
+
+def is_variable(unit: str, arch: Arch) -> bool:
+    return unit in _ALWAYS_VARIABLE or unit == "double" and arch.number not in _FAST_DOUBLES
+
+
+def role(register: Register, is_guard: bool, overwrites: bool) -> str:
+    """How a later instruction uses a register. A guard is needed earlier than an operand."""
+    return f"{register.file} {'overwrite' if overwrites else 'guard' if is_guard else 'operand'}"
+
+
+def keys(producer: str, use: str, consumer: str) -> tuple[str, ...]:
+    """The names under which a latency may be known, the most exact first."""
+    return f"{producer} > {use} > {consumer}", f"{producer} > {use} > {ANY}", f"{ANY} > {use} > {ANY}"
+
+
+@functools.cache
+def _table() -> dict[str, dict[str, dict[str, int]]]:
+    return json.loads(DATA.read_text()) if DATA.exists() else {}
+
+
+@functools.cache
+def latency(arch: Arch, producer: str, use: str, consumer: str) -> tuple[int, str]:
+    """The cycles that must pass between two instructions, and how that is known."""
+    table = _table().get(surveyed_as(arch), {})
+    compiled, (exact, *general) = table.get("compiler", {}), keys(producer, use, consumer)
+    origin = f"from what the compiler emits for {surveyed_as(arch)}"
+    if use.endswith("overwrite"):  # The later result only has to land later.
+        first, second = (
+            compiled.get(keys(unit, use.replace("overwrite", "operand"), ANY)[1]) for unit in (producer, consumer)
+        )
+        return min(first - second, compiled.get(general[0], 0)) if first and second else 0, origin
+    like = next((compiled[key] for key in general if key in compiled), 0)
+    cycles = compiled.get(exact, max(like - _MARGIN, min(like, _MARGIN)))
+    measured = table.get("measured", {}).get(exact)
+    # A measurement is of a few opcodes, and the compiler may know of quicker ones in the same units.
+    if measured and measured <= compiled.get(exact, like):
+        return measured, "measured on an H100"
+    return cycles, origin

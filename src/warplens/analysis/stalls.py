@@ -1,0 +1,103 @@
+"""Results of fixed latency, which only stall counts protect."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warplens.analysis import pipes
+from warplens.analysis.graph import Edge, Graph
+from warplens.analysis.liveness import members
+from warplens.analysis.usage import Usage, opposite
+from warplens.program.arch import Arch
+from warplens.program.instruction import ControlWord
+from warplens.program.operands import Register
+
+LONGEST = 20
+"""No fixed latency that is modelled is longer."""
+
+_BRANCH_CYCLES = 0
+# For each recent producer: the cycles since it issued, and those of its registers that it was the last to write.
+_Recent = dict[int, tuple[int, int]]
+
+
+class Distance(NamedTuple):
+    """The fewest cycles on any path from a producer to an instruction that reads or overwrites its result."""
+
+    producer: int
+    consumer: int
+    register: Register
+    use: str
+    cycles: int
+
+
+def cycles_after(control: ControlWord | None, arch: Arch) -> int:
+    """Before Volta, a stall of zero is dual issue."""
+    if control is None or control.drains:
+        return LONGEST
+    return max(control.stall, arch.independent_threads)
+
+
+class Stalls:
+    def __init__(self, graph: Graph, usages: list[Usage], units: list[str]) -> None:
+        self._graph, self._usages, self._units = graph, usages, units
+        self._code = code = graph.flow.code
+        self._cycles = [cycles_after(instruction.control, code.arch) for instruction in code.instructions]
+        self._fixed = [
+            not pipes.is_variable(unit, code.arch) and (i.control is None or i.control.write_scoreboard is None)
+            for unit, i in zip(units, code.instructions, strict=True)
+        ]
+        self._found: list[Distance] = []
+        self._starts = graph.forward(lambda root: _Recent(), self._through, _along, _join)
+
+    def distances(self) -> Iterator[Distance]:
+        """Those below `LONGEST`. A pair in a function may come once for each call."""
+        for node, recent in self._starts.items():
+            self._found = []
+            self._through(node, recent, record=True)
+            yield from self._found
+
+    def needed(self, distance: Distance) -> tuple[int, str]:
+        return pipes.latency(
+            self._code.arch, self._units[distance.producer], distance.use, self._units[distance.consumer]
+        )
+
+    def _through(self, node: int, before: _Recent, record: bool = False) -> _Recent:
+        recent, now = [(producer, -age, registers) for producer, (age, registers) in before.items()], 0
+        for index in self._graph.blocks[node].indices:
+            usage = self._usages[index]
+            touched, kept = usage.reads | usage.writes | usage.may_write, []
+            for entry in recent:
+                producer, issued, registers = entry
+                if now - issued >= LONGEST:
+                    continue
+                if registers & touched and (
+                    usage.guard is None or usage.guard != opposite(self._usages[producer].guard)
+                ):
+                    if record:
+                        self._record(producer, index, registers, now - issued)
+                    entry = (producer, issued, registers & ~usage.may_write & (-1 if usage.guard else ~usage.writes))
+                kept.append(entry)
+            recent = (
+                [*kept, (index, now, usage.writes & pipes.UNPROTECTED)] if usage.writes and self._fixed[index] else kept
+            )
+            now += self._cycles[index]
+        return {p: (now - issued, registers) for p, issued, registers in recent if registers and now - issued < LONGEST}
+
+    def _record(self, producer: int, consumer: int, registers: int, cycles: int) -> None:
+        usage = self._usages[consumer]
+        for overwrites, touched in ((False, usage.reads), (True, usage.writes & ~usage.reads)):
+            for register in members(registers & touched):
+                use = pipes.role(register, usage.guard is not None and usage.guard[0] == register, overwrites)
+                self._found.append(Distance(producer, consumer, register, use, cycles))
+
+
+def _along(edge: Edge, recent: _Recent) -> _Recent:
+    if edge.blind:
+        return {}
+    return {p: (age + _BRANCH_CYCLES, registers) for p, (age, registers) in recent.items()} if edge.taken else recent
+
+
+def _join(old: _Recent, new: _Recent) -> _Recent | None:
+    merged = old | {
+        p: (min(age, old[p][0]), regs | old[p][1]) if p in old else (age, regs) for p, (age, regs) in new.items()
+    }
+    return None if merged == old else merged

@@ -1,0 +1,123 @@
+"""Measure fixed latencies on an H100, by shortening the stall between two dependent instructions until data goes wrong.
+
+    measure_latencies.py prepare DIR    with warplens: write the kernels and their edits
+    measure_latencies.py record DIR     on the GPU, with only cuda.bindings: write DIR/measured.json
+    measure_latencies.py merge DIR      with warplens: put the results in latencies.json
+
+The cycles taken from one stall count are added to the next, so only one instruction moves. It is always one whose
+result reaches no address, in a kernel with no branches.
+"""
+
+import itertools
+import json
+import pathlib
+import sys
+import types
+
+import numpy as np
+
+STEPS = {
+    "fma": "fma.rn.f32 %0, %0, %1, %1;",
+    "multiply": "mad.lo.u32 %0, %0, %1, %1;",
+    "alu": "shf.l.wrap.b32 %0, %0, %1, %1;",
+    "half": "add.f16x2 %0, %0, %1;",
+    "wide": "{.reg .b64 w; mov.b64 w, {%0, %2}; mad.wide.u32 w, %0, %1, w; mov.b64 {%0, %2}, w;}",
+    "double": "{.reg .f64 w; mov.b64 w, {%0, %2}; fma.rn.f64 w, w, w, w; mov.b64 {%0, %2}, w;}",
+    "select": "{.reg .pred p; setp.lt.u32 p, %0, %1; selp.b32 %0, %2, %0, p;}",
+    "carry": "add.cc.u32 %2, %0, %2; addc.u32 %0, %0, %1;",
+}
+STALL = 105
+
+
+def source():
+    for first, second in itertools.product(STEPS, repeat=2):
+        steps = "".join(f'asm volatile("{STEPS[s]}" : "+r"(x), "+r"(y), "+r"(z));' for s in (first, second) * 4)
+        yield f"""extern "C" __global__ void {first}_{second}(unsigned* p) {{
+            p += threadIdx.x; unsigned x = p[0], y = p[32], z = p[64]; {steps} p[0] = x; p[64] = z; }}"""
+
+
+def feeds_an_address(facts):
+    """The instructions that any address depends on."""
+    from warplens.ir.nodes import walk
+
+    waiting, found = [], set()
+    for index, meaning in facts.semantics.items():
+        for access in (effect.access for effect in meaning.effects if hasattr(effect, "access")):
+            registers = (node.detail for node in walk([access.low, access.high, access.when]) if node.op == "register")
+            waiting += [p for register in registers for p in facts.producers.of[index][register]]
+    while waiting:
+        if (index := waiting.pop()) not in found:
+            found.add(index)
+            waiting += [p for producers in facts.producers.of.get(index, {}).values() for p in producers]
+    return found
+
+
+def prepare(folder):
+    from warplens.analysis import pipes
+    from warplens.analysis.facts import Facts
+    from warplens.ir.effects import Write
+    from warplens.program.arch import Arch
+    from warplens.readers import cubin, elf, nvrtc, tools
+
+    image = nvrtc.compile_source(
+        tools.library("nvrtc", Arch(90)), "k.cu", "\n".join(source()), {}, ["-arch=sm_90"], []
+    ).cubin
+    sections, pairs = elf.Elf(image).by_name, []
+    for kernel in cubin.kernels(image):
+        facts, code = Facts(kernel.code), kernel.code.instructions
+        addressing, distances = feeds_an_address(facts), set(facts.stalls.distances())
+        assert not any(i.form.opcode == "BRA" for block in facts.graph.blocks for i in code[block.start : block.end])
+        for producer, consumer, _, use, cycles in distances:
+            control = code[consumer].control
+            others = (d for d in distances if d.consumer == consumer and d.producer != producer)
+            alone = all(d.cycles - cycles + 1 >= facts.stalls.needed(d)[0] for d in others)
+            is_arithmetic = all(isinstance(effect, Write) for effect in facts.semantics[consumer].effects)
+            is_data = is_arithmetic and not {producer, consumer} & addressing
+            if consumer == producer + 1 and alone and is_data and not control.wait_mask and control.stall + cycles < 16:
+                key = pipes.keys(facts.units[producer], use, facts.units[consumer])[0]
+                offset = sections[f".text.{kernel.name}"].offset + code[producer].address
+                pairs.append({"key": key, "kernel": kernel.name, "offset": offset, "stall": cycles})
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "kernels.cubin").write_bytes(image)
+    (folder / "pairs.json").write_text(json.dumps([pair for pair in pairs if "overwrite" not in pair["key"]]))
+
+
+def shortened(image, offset, cycles):
+    both = int.from_bytes(image[offset : offset + 32], "little") - (cycles << STALL) + (cycles << STALL + 128)
+    both &= ~(1 << STALL + 128 + 4)  # A stall count above 11 works only with the yield flag.
+    return image[:offset] + both.to_bytes(32, "little") + image[offset + 32 :]
+
+
+def record(folder):
+    sys.path.append(str(pathlib.Path(__file__).parent.parent / "tests/golden/tools"))
+    from record import cu, launch, ok
+
+    ok(cu.cuInit(0))
+    ok(cu.cuCtxSetCurrent(ok(cu.cuDevicePrimaryCtxRetain(0))))
+    image, measured = (folder / "kernels.cubin").read_bytes(), {}
+    data = np.random.default_rng(0).integers(0x3C003C00, 0x3F003F00, 96, np.uint32)
+    for pair in json.loads((folder / "pairs.json").read_text()):
+        case = types.SimpleNamespace(
+            kernel=pair["kernel"], grid=(1,), block=(32,), shared=0, cooperative=False, args=[data]
+        )
+        right = launch(image, case)[0]
+        for taken in range(1, pair["stall"]):
+            if (launch(shortened(image, pair["offset"], taken), case)[0] != right).any():
+                measured.setdefault(pair["key"], []).append(pair["stall"] - taken + 1)
+                break
+    (folder / "measured.json").write_text(json.dumps(measured))
+
+
+def merge(folder):
+    """A busy pipe can hide a short stall, but nothing makes a sufficient one fail. So the longest need counts."""
+    from warplens.analysis import pipes
+
+    data = json.loads(pipes.DATA.read_text())
+    data["sm_90"]["measured"] = {
+        key: max(found) for key, found in json.loads((folder / "measured.json").read_text()).items()
+    }
+    pipes.DATA.write_text(json.dumps(data, indent=1, sort_keys=True) + "\n")
+
+
+if __name__ == "__main__":
+    {"prepare": prepare, "record": record, "merge": merge}[sys.argv[1]](pathlib.Path(sys.argv[2]))
