@@ -2,6 +2,7 @@
 
 from warplens.api.kernel import Kernel
 from warplens.api.module import Module, load, loads
+from warplens.checks.finding import Finding
 from warplens.errors import Error, InputError, KernelFault, UnsupportedError
 
-__all__ = ["Error", "InputError", "Kernel", "KernelFault", "Module", "UnsupportedError", "load", "loads"]
+__all__ = ["Error", "Finding", "InputError", "Kernel", "KernelFault", "Module", "UnsupportedError", "load", "loads"]

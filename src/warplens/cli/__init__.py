@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from warplens.cli import inspect, run
+from warplens.cli import explain, inspect, run
 from warplens.cli.options import BAD_INPUT, FINDINGS
 from warplens.errors import Error, KernelFault
 from warplens.views.terminal import safe
@@ -25,7 +25,7 @@ def command() -> None:
     """
 
 
-for verb in (run.run, inspect.list_kernels, inspect.doctor):
+for verb in (run.run, explain.explain, explain.check, inspect.list_kernels, inspect.doctor):
     command.add_command(verb)
 
 

@@ -91,3 +91,10 @@ def dimensions(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"\d{1,20}(?: *[,x] *\d{1,20}){0,2}", text.strip("() ")):
         raise InputError(f"can't read the size {text!r}; expected one to three numbers, such as 256 or 16,16")
     return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def address(text: str) -> int:
+    """Listings print addresses in hexadecimal with no prefix, so that is how one is read."""
+    if not re.fullmatch(r"(?:0[xX])?[0-9a-fA-F]{1,16}", text):
+        raise InputError(f"can't read the address {text!r}; expected hexadecimal, such as 0xd0")
+    return int(text, 16)

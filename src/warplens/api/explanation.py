@@ -1,0 +1,100 @@
+"""What `Kernel.explain` returns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from warplens.analysis.dependencies import Dependency
+from warplens.analysis.explanation import Analysis, Line
+from warplens.analysis.occupancy import Occupancy
+from warplens.errors import InputError
+from warplens.views import editable, sentences
+from warplens.views import explanation as view
+from warplens.views.sources import Sources
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+
+class Explanation:
+    """A kernel's control words, dependencies, live ranges and occupancy. Print it, or show it in Jupyter."""
+
+    def __init__(self, analysis: Analysis, sources: Sources, page: Callable[[], str]) -> None:
+        self._analysis, self._sources, self._page = analysis, sources, page
+
+    @property
+    def instructions(self) -> list[Line]:
+        """Each has `address`, `text`, `live`, `depends` and `overwrites`."""
+        return self._analysis.lines
+
+    @property
+    def registers(self) -> int:
+        return self._analysis.registers
+
+    @property
+    def occupancy(self) -> Occupancy:
+        return self._analysis.occupancy
+
+    def why(self, address: int) -> str:
+        """In plain sentences, what the instruction at an address waits for."""
+        return "\n".join(sentences.why(self._analysis, self._line(address)))
+
+    def editable(self) -> str:
+        """A listing with control words that `warplens.loads` reads back."""
+        return "\n".join(editable.lines(self._analysis.kernel)) + "\n"
+
+    def as_dict(self) -> dict[str, Any]:
+        """The same as `warplens explain --json` gives for one kernel."""
+        analysis = self._analysis
+        return {
+            "name": analysis.name,
+            "arch": str(analysis.kernel.arch),
+            "registers": analysis.registers,
+            "instructions": [_line_as_dict(line) for line in analysis.lines],
+            "peaks": {file: {"live": count, "address": address} for file, (count, address) in analysis.peaks.items()},
+            "occupancy": asdict(analysis.occupancy) | {"limiters": analysis.occupancy.limiters},
+            "spills": asdict(analysis.spills),
+            "carry_chains": [asdict(chain) for chain in analysis.carry_chains],
+            "regions": [asdict(region) for region in analysis.regions],
+            "collectives": [vars(found) | {"since": str(found.since)} for found in analysis.collectives],
+            "coverage": {"instructions": len(analysis.lines), "analysed": len(analysis.facts.semantics)},
+        }
+
+    def __str__(self) -> str:
+        return "\n".join(line.plain.rstrip() for line in self._lines(tuple(view.SECTIONS)))
+
+    def __repr__(self) -> str:
+        return f"<warplens.Explanation of {self._analysis.name}>"
+
+    def _repr_html_(self) -> str:
+        return self._page()
+
+    def _line(self, address: int) -> Line:
+        if (line := self._analysis.line_at(address)) is None:
+            raise InputError(f"{self._analysis.name} has no instruction at {address:#x}")
+        return line
+
+    def _lines(self, sections: Sequence[str]) -> Iterator["Text"]:
+        for section in sections:
+            yield from view.SECTIONS[section](self._analysis, self._sources)
+
+
+def _dependency_as_dict(found: Dependency) -> dict[str, Any]:
+    return {"register": found.register, "producer": found.producer, "by": found.by} | (
+        {"outside": True} if found.outside else {}
+    )
+
+
+def _line_as_dict(line: Line) -> dict[str, Any]:
+    instruction = line.instruction
+    return {
+        "address": line.address,
+        "text": line.text,
+        "live": line.live,
+        "depends": [_dependency_as_dict(found) for found in line.depends],
+        "overwrites": [_dependency_as_dict(found) | {"kind": found.kind} for found in line.overwrites],
+        "control": instruction.control._asdict() if instruction.control else None,
+        "hint": instruction.hint,
+        "source": instruction.source._asdict() if instruction.source else None,
+        "not_modelled": line.refusal,
+    }

@@ -1,0 +1,95 @@
+"""`warplens explain` and `warplens check`."""
+
+import json
+import math
+from pathlib import Path
+
+import click
+
+from warplens.api.kernel import Kernel
+from warplens.cli import values
+from warplens.cli.options import FINDINGS, Input, LaunchFlags, takes_input, takes_json, takes_launch
+from warplens.program.arch import Arch
+from warplens.views import explanation as view
+from warplens.views import findings, reference, sentences
+from warplens.views.terminal import counted, show, wrapped
+
+
+@click.command()
+@takes_input
+@takes_launch
+@click.option("--why", metavar="ADDRESS", help="Say in sentences what one instruction waits for.")
+@click.option("--only", multiple=True, type=click.Choice(list(view.SECTIONS)), help="Show just these parts.")
+@click.option("--compare", metavar="ARCH,ARCH", help="Show what the kernel becomes on several architectures.")
+@click.option("--editable", is_flag=True, help="Print a listing with control words, to edit and load again.")
+@takes_json
+def explain(
+    source: Input,
+    launch: LaunchFlags,
+    why: str | None,
+    only: tuple[str, ...],
+    compare: str | None,
+    editable: bool,
+    as_json: bool,
+) -> None:
+    """Explain kernels without running them: dependencies, live ranges, occupancy, carries and collectives.
+
+    FILE may also be an instruction, such as IADD3.X. Occupancy is for --block and --shared-mem.
+    """
+    if reference.MNEMONIC.fullmatch(source.file) and not Path(source.file).exists():
+        show(reference.lines(source.file, Arch.parse(source.arch) if source.arch else None))
+        return
+    block = math.prod(values.dimensions(launch.block)) if launch.block else None
+    kernels = [kernel for arch in (compare.split(",") if compare else [None]) for kernel in source.kernels(arch)]
+    if as_json:
+        click.echo(json.dumps({"kernels": [kernel.explain(block, launch.shared_mem).as_dict() for kernel in kernels]}))
+    elif why:
+        _why(kernels, values.address(why))
+    elif compare:
+        for symbol in dict.fromkeys(kernel.symbol for kernel in kernels):
+            show(view.comparison([kernel.explain()._analysis for kernel in kernels if kernel.symbol == symbol]))
+            click.echo()
+    else:
+        for number, kernel in enumerate(kernels):
+            click.echo("\n" * bool(number), nl=False)
+            explanation = kernel.explain(block, launch.shared_mem)
+            if editable:
+                click.echo(explanation.editable(), nl=False)
+            else:
+                show(explanation._lines(only or tuple(view.SECTIONS)))
+
+
+def _why(kernels: list[Kernel], address: int) -> None:
+    having = [kernel for kernel in kernels if address in kernel._kernel.code.index_at]
+    for kernel in having or kernels[:1]:
+        explanation = kernel.explain()
+        line = explanation._line(address)
+        show(wrapped(f"in {kernel.signature}:") if len(kernels) > 1 else ())
+        show(view.why(explanation._analysis, line, explanation._sources))
+
+
+@click.command()
+@takes_input
+@takes_launch
+@takes_json
+def check(source: Input, launch: LaunchFlags, as_json: bool) -> int:
+    """Find instructions that come too early, and carries that were never set.
+
+    With a launch, also run the kernel, and report a fault that stops it.
+    """
+    kernels, everything, unchecked = [source.only_kernel()] if launch.given else source.kernels(), [], []
+    for kernel in kernels:
+        found = kernel.check(**launch.keywords(), output=lambda text: None) if launch.given else kernel.check()
+        everything += found
+        facts = kernel._facts
+        if len(kernels) == 1 or not facts.is_complete:
+            unchecked.append(f"{kernel.name}: {sentences.coverage(facts)}")
+        for finding in () if as_json else found:
+            show(findings.lines(finding, facts.code, kernel._sources))
+    if as_json:
+        click.echo(json.dumps({"findings": [finding.as_dict() for finding in everything], "coverage": unchecked}))
+    else:
+        show(line for text in unchecked for line in wrapped(text, style="dim"))
+        total = counted(len(everything), "finding") if everything else "no findings"
+        click.echo(f"{total} in {counted(len(kernels), 'kernel')}")
+    return FINDINGS if everything else 0

@@ -1,0 +1,29 @@
+"""Findings on a terminal: the place, the cause and the remedy."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from warplens.checks.finding import Finding
+from warplens.program.module import Code
+from warplens.views.sources import Sources
+from warplens.views.terminal import clipped, safe, wrapped
+
+
+def lines(finding: Finding, code: Code, sources: Sources) -> Iterator[Text]:
+    for number, line in enumerate(wrapped(finding.message, f"{finding.kind}: ", "bold")):
+        line.stylize("bold red", 0, len(finding.kind) * (not number))
+        yield line
+    place = f", {sources.label(finding.source)}" if finding.source else ""
+    yield Text.assemble(("  --> ", "blue"), safe(f"{finding.kernel} at {finding.address:#x}{place}"))
+    if finding.source and (text := sources.text(finding.source)):
+        yield Text.assemble(("   | ", "blue"), (clipped(safe(text), 95), "green"))
+    for address in sorted({finding.address, *finding.related}):
+        instruction, here = code.instructions[code.index_at[address]], address == finding.address
+        row = f"{address:04x}  {instruction.control or ''} {safe(instruction.text)}"
+        yield Text.assemble(
+            ("   > " if here else "   | ", "bold red" if here else "blue"), (row, "bold" if here else "")
+        )
+    if finding.remedy:
+        yield from wrapped(finding.remedy, "  help: ")
+    yield Text()

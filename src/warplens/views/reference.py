@@ -1,0 +1,42 @@
+"""What an instruction does, from its definition."""
+
+import difflib
+import inspect
+import re
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from warplens.errors import InputError
+from warplens.isa import Definition, definitions
+from warplens.program.arch import Arch
+from warplens.views.terminal import wrapped
+
+MNEMONIC = re.compile(r"[A-Z][A-Z0-9_]+(?:\.[A-Z0-9_x]+)*")
+
+
+def span(definition: Definition) -> str:
+    since = f"from {Arch(definition.since)} ({Arch(definition.since).generation})" if definition.since > 20 else ""
+    until = f"before {Arch(definition.until)} ({Arch(definition.until).generation})" if definition.until < 1000 else ""
+    return ", ".join(filter(None, (since, until))) or "every generation"
+
+
+def lines(mnemonic: str, arch: Arch | None) -> Iterator[Text]:
+    opcode, *modifiers = mnemonic.split(".")
+    found = [d for d in definitions().get(opcode, ()) if arch is None or d.covers(arch)]
+    if not found:
+        close = ", ".join(difflib.get_close_matches(opcode, definitions().keys() - {opcode}))
+        on = f" on {arch}" if arch else ""
+        raise InputError(
+            f"{mnemonic} is neither a file nor an instruction that is modelled{on}" + f"; try {close}" * bool(close)
+        )
+    for definition in sorted(found, key=lambda definition: -definition.since):
+        yield Text.assemble((", ".join(definition.opcodes), "bold"), (f"  {span(definition)}", "dim"))
+        for paragraph in definition.description.split("\n\n"):
+            for line in wrapped(" ".join(paragraph.split()), "  "):
+                line.highlight_words([f".{modifier}`" for modifier in modifiers], "bold cyan")
+                yield line
+            yield Text()
+        code = inspect.getsource(definition.define).split('"""')[-1].strip("\n")
+        yield from (Text(line, "dim") for line in code.split("\n") if code)
+        yield Text()

@@ -1,0 +1,183 @@
+"""Facts in plain sentences, for the terminal and the page alike."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from warplens.analysis.dependencies import Dependency
+from warplens.analysis.explanation import Analysis, Line
+from warplens.analysis.facts import Facts
+from warplens.analysis.outline import Region
+from warplens.isa import definition_of
+from warplens.program.instruction import SCOREBOARDS, Instruction
+from warplens.views.terminal import counted
+
+_FILE_NAMES = {"R": "register", "P": "predicate", "UR": "uniform register", "UP": "uniform predicate"}
+
+
+def control(instruction: Instruction) -> str:
+    """A control word in a few characters: `S2 Y W5 R0 wait 0,5`."""
+    word = instruction.control
+    if word is None:
+        return "" if instruction.hint is None else _hint(instruction.hint)
+    waits = ",".join(str(board) for board in range(SCOREBOARDS) if word.wait_mask >> board & 1)
+    boards = (
+        f"{side}{board}"
+        for side, board in (("W", word.write_scoreboard), ("R", word.read_scoreboard))
+        if board is not None
+    )
+    return " ".join([f"S{word.stall}" + "Y" * word.yields, *boards, *[f"wait {waits}"] * bool(waits)])
+
+
+def _hint(hint: int) -> str:
+    """Kepler's byte: 0x04 pairs an instruction with the next, and 0x20 plus n waits n + 1 cycles."""
+    return "dual issue" if hint == 0x04 else f"S{(hint & 0x1F) + 1}" if hint >> 5 == 1 else f"hint {hint:#04x}"
+
+
+def _quoted(analysis: Analysis, address: int | None) -> str:
+    line = analysis.line_at(address)
+    return f"`{line.text}` at {line.address:#x}" if line else "?"
+
+
+def dependency(analysis: Analysis, line: Line, found: Dependency) -> str:
+    if found.producer is None:
+        return (
+            f"{found.register} comes from outside this listing."
+            if found.outside
+            else f"On some path nothing has written {found.register}, so it holds whatever was left there."
+        )
+    openings = {
+        "read-after-write": "comes from",
+        "write-after-write": "replaces the result of",
+        "write-after-read": "is overwritten here, after being read by",
+    }
+    return (
+        f"{found.register} {openings[found.kind]} {_quoted(analysis, found.producer)}. {_reason(analysis, line, found)}"
+    )
+
+
+def _reason(analysis: Analysis, line: Line, found: Dependency) -> str:
+    waiter = (
+        "this instruction's wait mask"
+        if found.waiter == line.address
+        else f"the wait mask of {_quoted(analysis, found.waiter)}"
+    )
+    match found.by:
+        case "scoreboard":
+            return f"That signals SB{found.scoreboard}, and {waiter} waits for SB{found.scoreboard}."
+        case "in-order" if found.scoreboard is not None:
+            return (
+                f"Nothing waits for that by name. But its unit works in order, a later instruction there signals "
+                f"SB{found.scoreboard}, and {waiter} waits for SB{found.scoreboard}."
+            )
+        case "in-order" if found.waiter is not None:
+            return f"That is done before {_quoted(analysis, found.waiter)}, which queues behind it."
+        case "in-order":
+            return "Both go through one unit, which works in order."
+        case "depbar":
+            return (
+                f"{_quoted(analysis, found.waiter)} waits until no more than that many operations on "
+                f"SB{found.scoreboard} are left. They finish in order, so this older one is done."
+            )
+        case "stall" if found.cycles is not None:
+            return f"Stall counts put {counted(found.cycles, 'cycle')} between them" + (
+                f", and it needs {found.needed}." if found.needed else "."
+            )
+        case "stall":
+            return "Its latency is fixed, and the stall counts between them cover it."
+        case "hardware":
+            return "The hardware tracks this dependency itself."
+        case "none" if found.cycles is not None:
+            return f"That needs {found.needed} cycles, and the stall counts give only {found.cycles}: a hazard."
+        case "none":
+            return "On some path nothing waits for that: a hazard."
+    earlier = analysis.line_at(found.producer)
+    if earlier and earlier.refusal:
+        return "That instruction is not modelled, so this is only what its operands suggest."
+    return "The listing does not show what makes this safe; `nvdisasm -hex` and `cuobjdump -sass` print control words."
+
+
+def why(analysis: Analysis, line: Line) -> Iterator[str]:
+    instruction = line.instruction
+    definition = definition_of(instruction.form.opcode, analysis.kernel.arch)
+    yield f"It is not analysed: {line.refusal}." if line.refusal or not definition else definition.summary
+    for found in (*line.depends, *line.overwrites):
+        yield dependency(analysis, line, found)
+    if word := instruction.control:
+        signals = [
+            f"signals SB{board} when {when}"
+            for board, when in (
+                (word.write_scoreboard, "its result is written"),
+                (word.read_scoreboard, "its sources are read"),
+            )
+            if board is not None
+        ]
+        stall = (
+            "holds the warp until it is done"
+            if word.drains
+            else "issues with the next instruction"
+            if not word.stall
+            else f"holds the next instruction back {counted(word.stall, 'cycle')}"
+        )
+        yield f"Its control word {' and '.join([stall, *signals])}."
+
+
+def region(found: Region) -> str:
+    if found.reconverges is None:
+        return "loop"
+    means = f"convergence barrier {found.barrier}" if found.barrier else f"{found.kind} point on the stack"
+    return f"lanes meet again at {found.reconverges:#x} ({means})"
+
+
+def coverage(facts: Facts) -> str:
+    instructions = facts.code.instructions
+    text = f"{len(facts.semantics):,} of {counted(len(instructions), 'instruction')} analysed"
+    if unknown := Counter(instructions[index].form.opcode for index in facts.refusals):
+        text += f" (not modelled: {', '.join(unknown)})"
+    if facts.code.arch.number >= 50 and (bare := sum(instruction.control is None for instruction in instructions)):
+        which = "none has a" if bare == len(instructions) else f"{bare:,} have no"
+        text += f"; {which} control word, so waits and stalls go unchecked there"
+    if not facts.code.has_entry or facts.is_cut_short:
+        text += "; this is a fragment, so what lies outside it is unknown"
+    return text
+
+
+def summary(analysis: Analysis) -> dict[str, str]:
+    kernel, fit, spills = analysis.kernel, analysis.occupancy, analysis.spills
+    peaks = [
+        f"{counted(count, _FILE_NAMES[file])} at {address:#x}"
+        for file, (count, address) in analysis.peaks.items()
+        if file != "CC"
+    ]
+    sizes = ((kernel.static_shared, "shared memory a block"), (kernel.stack, "stack a thread"))
+    resources = [f"{'' if kernel.registers else 'at least '}{analysis.registers} registers a thread"]
+    resources += [f"{size:,} bytes of {what}" for size, what in sizes if size]
+    occupancy = (
+        f"{fit.warps} of {fit.max_warps} warps an SM ({fit.warps / fit.max_warps:.0%}) in "
+        f"{counted(fit.blocks, 'block')} of {fit.block_threads} threads, limited by {' and '.join(fit.limiters)}"
+    )
+    occupancy += (
+        f"; {counted(fit.registers_to_save, 'register')} fewer would fit another block" if fit.registers_to_save else ""
+    )
+    occupancy += (
+        "; a listing does not give its shared memory"
+        if kernel.static_shared is None and analysis.opcodes.keys() & {"LDS", "STS"}
+        else ""
+    )
+    moves = (
+        (spills.predicate_saves, "P2R packs predicates into a register"),
+        (spills.predicate_restores, "R2P unpacks them"),
+        (spills.stores, "stores to the stack"),
+        (spills.loads, "loads from it"),
+    )
+    spilled = [
+        f"{what} at {addresses[0]:#x}" + f" and {len(addresses) - 1} more" * (len(addresses) > 1)
+        for addresses, what in moves
+        if addresses
+    ]
+    return {
+        "resources": ", ".join(resources),
+        "peak live": ", ".join(peaks) or "nothing",
+        "occupancy": occupancy,
+        "spills": "; ".join(spilled) or "none",
+        "coverage": coverage(analysis.facts),
+    }

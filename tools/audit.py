@@ -1,0 +1,37 @@
+"""Check compiled libraries, such as cuRAND and cuBLAS. The compiler's code is right, so every finding is false."""
+
+import argparse
+import collections
+import sys
+
+import corpus
+
+from warplens.analysis.facts import Facts
+from warplens.checks.static import check
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+", help="cubins and libraries")
+    parser.add_argument("--archs", type=corpus.numbers, default=[])
+    parser.add_argument("--share", type=float, default=0.1, help="of each library's cubins")
+    parser.add_argument("--seed", type=int, default=1, help="the latencies were derived from the sample of seed 0")
+    options = parser.parse_args()
+    totals, refused = collections.defaultdict(collections.Counter), collections.Counter()
+    for kernel in corpus.kernels(options.files, options.archs, options.share, options.seed):
+        facts = Facts(kernel.code)
+        findings = check(kernel, kernel.name, facts)
+        refused.update(facts.refusals.values())
+        counts = {"instructions": len(facts.usages), "not modelled": len(facts.refusals), "findings": len(findings)}
+        totals[str(kernel.arch)].update(kernels=1, **counts)
+        for finding in findings[:3]:
+            print(kernel.arch, kernel.name[:60], hex(finding.address), finding.kind, finding.message, flush=True)
+    for reason, count in refused.most_common(20):
+        print(f"{count:8} {reason}")
+    for arch, counts in sorted(totals.items()):
+        print(arch, ", ".join(f"{count:,} {name}" for name, count in counts.items()))
+    return any(counts["findings"] for counts in totals.values()) or not totals
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,83 @@
+"""Measure what docs/performance.md reports, apart from the comparison with plain C, which is golden's speed.py.
+
+benchmark.py [NAME...] runs the named measurements, or all.
+"""
+
+import os
+import pathlib
+import runpy
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+
+import warplens
+
+ROOT = pathlib.Path(__file__).parent.parent
+GOLDEN = ROOT / "tests/golden"
+sys.path.append(str(GOLDEN / "tools"))
+SAXPY = ["run", ROOT / "examples/saxpy.cu", "--block", "64"]
+SMALL = ["--", "f32[64]=1", "f32[64]=arange", "2", "64"]
+
+
+def seconds(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def command(arguments, **environment):
+    """The seconds and the peak megabytes of a run of the command line."""
+    start = time.perf_counter()
+    line = [sys.executable, "-m", "warplens", *arguments]
+    process = subprocess.Popen(line, env=os.environ | environment, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert not status
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def workloads():
+    for case in runpy.run_path(str(GOLDEN / "workloads.py"))["workloads"](8):
+        yield case, warplens.load((GOLDEN / "cubin/sm_90a" / case.source).with_suffix(".cubin"))[case.kernel]
+
+
+def startup():
+    with tempfile.TemporaryDirectory() as cache:
+        first, *repeats = (command(SAXPY + SMALL, WARPLENS_CACHE=cache)[0] for _ in range(6))
+    print(f"a small .cu: {first:.2f} s with nothing cached, then {sorted(repeats)[2]:.2f} s (median of 5)")
+
+
+def memory():
+    for grid in (1, 100_000, 1_000_000, 10_000_000):
+        took, peak = command([*SAXPY, "--grid", str(grid), *SMALL])
+        print(f"a grid of {grid:,}: {took:.2f} s, {peak:.0f} MB at peak")
+
+
+def interrupt():
+    line = [sys.executable, "-m", "warplens", *SAXPY, "--grid", "2000000000", *SMALL]
+    process = subprocess.Popen(line, stderr=subprocess.DEVNULL)
+    time.sleep(3)
+    process.send_signal(signal.SIGINT)
+    print(f"Ctrl-C ends a run after {seconds(process.wait):.2f} s")
+
+
+def static_check():
+    """A real kernel's body, repeated. Each copy has its own branches, loads and waits."""
+    kernel = warplens.load(GOLDEN / "cubin/sm_90a/apps_float.cubin")["sgemm_tiled"]
+    lines = kernel.explain().editable().split("\n")
+    last = max(number for number, line in enumerate(lines) if line.endswith(" EXIT ;"))
+    body = [line.split("/*")[0] + line.split("*/")[-1] if "/*" in line else line for line in lines[3:last]]
+    count = sum(";" in line for line in body)
+    for size in (2_000, 20_000, 200_000):
+        text = "\n".join(line.replace(".L_", f".L{copy}_") for copy in range(size // count) for line in body)
+        [large] = warplens.loads(f"{text}\n{lines[last].split('*/')[1]}", "sm_90").values()
+        print(f"checking {text.count(';'):,} instructions: {seconds(large.check):.2f} s")
+
+
+MEASUREMENTS = (startup, memory, interrupt, static_check)
+
+if __name__ == "__main__":
+    for measure in MEASUREMENTS:
+        if measure.__name__ in sys.argv or len(sys.argv) == 1:
+            measure()
