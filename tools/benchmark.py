@@ -6,7 +6,9 @@ benchmark.py [NAME...] runs the named measurements, or all.
 import os
 import pathlib
 import runpy
+import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -75,7 +77,33 @@ def static_check():
         print(f"checking {text.count(';'):,} instructions: {seconds(large.check):.2f} s")
 
 
-MEASUREMENTS = (startup, memory, interrupt, static_check)
+def best(verb, case, **options):
+    def once():
+        args = [argument.copy() for argument in case.args]
+        return seconds(lambda: verb(case.grid, case.block, args, shared_mem=case.shared, **options))
+
+    return min(once() for _ in range(3))
+
+
+def tracing():
+    ratios = [best(kernel.trace, case, warps=0) / best(kernel, case) for case, kernel in workloads()]
+    print(f"tracing one warp: {statistics.geometric_mean(ratios):.2f} times a plain run, {max(ratios):.2f} at worst")
+
+
+def report():
+    from playwright.sync_api import sync_playwright
+
+    case, kernel = next((case, kernel) for case, kernel in workloads() if case.kernel == "nbody")
+    trace = kernel.trace(case.grid, case.block, case.args, shared_mem=case.shared, blocks="all", max_steps=1)
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        path = pathlib.Path(folder, "report.html")
+        path.write_text(kernel.report(case.grid, case.block, case.args, shared_mem=case.shared, blocks="all"))
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        took = seconds(lambda: (page.goto(path.as_uri()), page.wait_for_selector("html[data-ready]")))
+        print(f"a report of {trace.omitted + 1:,} steps: {path.stat().st_size / 1e6:.1f} MB, opens in {took:.2f} s")
+
+
+MEASUREMENTS = (startup, memory, interrupt, static_check, tracing, report)
 
 if __name__ == "__main__":
     for measure in MEASUREMENTS:

@@ -14,7 +14,7 @@ from warplens.program.operands import Immediate, Label, Register, RegisterOperan
 
 _STACK_POINTER = Register("R", 1)
 _MASKED = frozenset({Action.SYNC_WARP, Action.SYNC_GROUP, Action.BEGIN_COLLECTIVE})
-_COLLECTIVES = {"SHFL", "VOTE", "VOTEU", "MATCH", "REDUX", "CREDUX", "WARPSYNC"}
+COLLECTIVES = {"SHFL", "VOTE", "VOTEU", "MATCH", "REDUX", "CREDUX", "WARPSYNC"}
 _BARRIERS = {"BAR", "SYNCS"}
 _COPIES = {"LDGSTS", "LDGDEPBAR", "ARRIVES"}
 _PUSHED = {Token.SYNC: "branch", Token.BREAK: "break", Token.CONTINUE: "continue"}
@@ -151,7 +151,7 @@ def collectives(facts: Facts) -> Iterator[Collective]:
         waits_for_copies = opcode == "DEPBAR" and has_copies
         kind = (
             "warp"
-            if opcode in _COLLECTIVES
+            if opcode in COLLECTIVES
             else "block"
             if opcode in _BARRIERS
             else "copy"

@@ -14,7 +14,7 @@ from warplens.program.operands import Register
 LONGEST = 20
 """No fixed latency that is modelled is longer."""
 
-_BRANCH_CYCLES = 0
+_QUICKEST_SIGNAL = 10  # No result that a scoreboard counts is ready sooner.
 # For each recent producer: the cycles since it issued, and those of its registers that it was the last to write.
 _Recent = dict[int, tuple[int, int]]
 
@@ -62,8 +62,13 @@ class Stalls:
 
     def _through(self, node: int, before: _Recent, record: bool = False) -> _Recent:
         recent, now = [(producer, -age, registers) for producer, (age, registers) in before.items()], 0
+        ready: dict[int, int] = {}
         for index in self._graph.blocks[node].indices:
-            usage = self._usages[index]
+            usage, control = self._usages[index], self._code.instructions[index].control
+            if control and control.wait_mask:
+                now = max([now, *(time for board, time in ready.items() if control.wait_mask >> board & 1)])
+            if control and control.write_scoreboard is not None and usage.guard is None:
+                ready[control.write_scoreboard] = now + _QUICKEST_SIGNAL
             touched, kept = usage.reads | usage.writes | usage.may_write, []
             for entry in recent:
                 producer, issued, registers = entry
@@ -91,9 +96,7 @@ class Stalls:
 
 
 def _along(edge: Edge, recent: _Recent) -> _Recent:
-    if edge.blind:
-        return {}
-    return {p: (age + _BRANCH_CYCLES, registers) for p, (age, registers) in recent.items()} if edge.taken else recent
+    return {} if edge.blind else recent
 
 
 def _join(old: _Recent, new: _Recent) -> _Recent | None:

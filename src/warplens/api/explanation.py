@@ -8,7 +8,7 @@ from warplens.analysis.dependencies import Dependency
 from warplens.analysis.explanation import Analysis, Line
 from warplens.analysis.occupancy import Occupancy
 from warplens.errors import InputError
-from warplens.views import editable, sentences
+from warplens.views import editable, report, sentences
 from warplens.views import explanation as view
 from warplens.views.sources import Sources
 
@@ -67,7 +67,7 @@ class Explanation:
         return f"<warplens.Explanation of {self._analysis.name}>"
 
     def _repr_html_(self) -> str:
-        return self._page()
+        return report.framed(self._page())
 
     def _line(self, address: int) -> Line:
         if (line := self._analysis.line_at(address)) is None:

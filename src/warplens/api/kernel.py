@@ -3,24 +3,29 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from numpy.typing import NDArray
 
-from warplens.analysis.explanation import Analysis
-from warplens.analysis.facts import Facts
-from warplens.api.explanation import Explanation
-from warplens.checks import static
 from warplens.checks.finding import Finding
 from warplens.errors import KernelFault
 from warplens.machine.launch import Launch, Program, Request, block_dimensions, whole_number
 from warplens.machine.memory import ModuleMemory
 from warplens.machine.run import Run
+from warplens.machine.selection import Choice, Selection
 from warplens.program import module as program
 from warplens.readers.names import split_signature
 from warplens.tracing.counting import Counter
 from warplens.tracing.stats import Stats, collect
 from warplens.views.sources import Sources
+
+# What a plain run does not need is imported when it is used, to keep the start quick.
+if TYPE_CHECKING:
+    from warplens.analysis.facts import Facts
+    from warplens.api.explanation import Explanation
+    from warplens.api.trace import Trace
+    from warplens.tracing.debugger import Debugger
+    from warplens.views.report import Recording
 
 Shape = int | Sequence[int]
 
@@ -109,20 +114,82 @@ class Kernel:
         **options: Unpack[LaunchOptions],
     ) -> Stats:
         """Run the kernel, and count its instructions, lanes, divergent branches and memory traffic."""
-        launch, counter = (
-            self._launch(Request(grid, block, args, shared_mem, cooperative, threads, **options)),
-            Counter(),
-        )
-        Run(launch, counter).finish()
+        launch = self._launch(Request(grid, block, args, shared_mem, cooperative, threads, **options))
+        Run(launch, counter := Counter(launch)).finish()
         return collect(launch.executable, counter)
 
-    def explain(self, block: Shape | None = None, shared_mem: int = 0) -> Explanation:
+    def trace(
+        self,
+        grid: Shape,
+        block: Shape,
+        args: Sequence[object] = (),
+        shared_mem: int = 0,
+        cooperative: bool = False,
+        threads: int | None = None,
+        *,
+        blocks: Choice = 0,
+        warps: Choice = "all",
+        max_steps: int = 2_000_000,
+        **options: Unpack[LaunchOptions],
+    ) -> "Trace":
+        """Run the kernel, and record every step of some warps of some blocks."""
+        from warplens.api.trace import Trace, record
+
+        launch = self._launch(Request(grid, block, args, shared_mem, cooperative, threads, **options))
+        limit = whole_number("max_steps", max_steps, 1, 1 << 62)
+        recording, fault = record(launch, Selection(launch, blocks, warps), limit, counting=False)
+        if fault:
+            raise fault
+        return Trace(recording, self._sources, lambda: self._page(self.check(), recording))
+
+    def debug(
+        self,
+        grid: Shape,
+        block: Shape,
+        args: Sequence[object] = (),
+        shared_mem: int = 0,
+        cooperative: bool = False,
+        threads: int | None = None,
+        **options: Unpack[LaunchOptions],
+    ) -> "Debugger":
+        """A debugger, stopped before the first instruction of block 0. It uses one host thread."""
+        from warplens.tracing.debugger import Debugger
+
+        return Debugger(lambda: self._launch(Request(grid, block, args, shared_mem, cooperative, 1, **options)))
+
+    def report(
+        self,
+        grid: Shape | None = None,
+        block: Shape | None = None,
+        args: Sequence[object] = (),
+        shared_mem: int = 0,
+        cooperative: bool = False,
+        threads: int | None = None,
+        *,
+        blocks: Choice = 0,
+        warps: Choice = "all",
+        **options: Unpack[LaunchOptions],
+    ) -> str:
+        """One HTML page. With a launch it has counts and a trace too, and a fault is shown as a finding."""
+        from warplens.api.trace import record
+        from warplens.views.report.data import MOST_STEPS
+
+        if grid is None and block is None:
+            return self._page(self.check())
+        launch = self._launch(Request(grid, block, args, shared_mem, cooperative, threads, **options))
+        recording, fault = record(launch, Selection(launch, blocks, warps), MOST_STEPS, counting=True)
+        return self._page(self.check() + ([self._as_finding(fault)] if fault else []), recording)
+
+    def explain(self, block: Shape | None = None, shared_mem: int = 0) -> "Explanation":
         """Control words, dependencies, live ranges and more, without running. Occupancy is for the given block."""
+        from warplens.analysis.explanation import Analysis
+        from warplens.api.explanation import Explanation
+        from warplens.views import report
+
         threads = None if block is None else math.prod(block_dimensions(block))
-        analysis = Analysis(
-            self._kernel, self.name, self._facts, threads, whole_number("shared_mem", shared_mem, 0, 1 << 31)
-        )
-        return Explanation(analysis, self._sources, lambda: "")
+        dynamic = whole_number("shared_mem", shared_mem, 0, 1 << 31)
+        analysis = Analysis(self._kernel, self.name, self._facts, threads, dynamic)
+        return Explanation(analysis, self._sources, lambda: report.page(analysis, self._sources, self.check()))
 
     def check(
         self,
@@ -135,20 +202,34 @@ class Kernel:
         **options: Unpack[LaunchOptions],
     ) -> list[Finding]:
         """What is wrong with the code. With a launch it runs the kernel too, and a fault comes back as a finding."""
+        from warplens.checks import static
+
         findings = static.check(self._kernel, self.name, self._facts)
         if grid is None and block is None:
             return findings
         try:
             Run(self._launch(Request(grid, block, args, shared_mem, cooperative, threads, **options))).finish()
         except KernelFault as fault:
-            index = self._facts.code.index_at.get(fault.address, 0)
-            instruction = self._facts.code.instructions[index]
-            message = str(fault).removeprefix(f"{fault.kind}: ")
-            findings.append(Finding(fault.kind, self.name, instruction.address, message, source=instruction.source))
+            findings.append(self._as_finding(fault))
         return findings
 
+    def _as_finding(self, fault: KernelFault) -> Finding:
+        code = self._kernel.code
+        instruction = code.instructions[code.index_at.get(fault.address, 0)]
+        message = str(fault).removeprefix(f"{fault.kind}: ")
+        return Finding(fault.kind, self.name, instruction.address, message, source=instruction.source)
+
+    def _page(self, findings: list[Finding], recording: "Recording | None" = None) -> str:
+        from warplens.views import report
+
+        launch = recording and recording.history.launch
+        explanation = self.explain(launch.block, launch.request.shared_mem) if launch else self.explain()
+        return report.page(explanation._analysis, self._sources, findings, recording)
+
     @functools.cached_property
-    def _facts(self) -> Facts:
+    def _facts(self) -> "Facts":
+        from warplens.analysis.facts import Facts
+
         return Facts(self._kernel.code)
 
     def _launch(self, request: Request) -> Launch:

@@ -1,12 +1,12 @@
 """The `warplens` command."""
 
+import importlib
 import os
 import sys
 from collections.abc import Sequence
 
 import click
 
-from warplens.cli import explain, inspect, run
 from warplens.cli.options import BAD_INPUT, FINDINGS
 from warplens.errors import Error, KernelFault
 from warplens.views.terminal import safe
@@ -14,7 +14,22 @@ from warplens.views.terminal import safe
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+_VERBS = {"run": "run", "explain": "explain", "check": "explain", "trace": "trace", "debug": "trace", "report": "trace"}
+_VERBS |= {"list": "inspect", "doctor": "inspect"}
+
+
+class _Verbs(click.Group):
+    """Imports a verb's module only when the verb is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        found = vars(importlib.import_module(f"{__name__}.{_VERBS[cmd_name]}")).values() if cmd_name in _VERBS else ()
+        return next((verb for verb in found if isinstance(verb, click.Command) and verb.name == cmd_name), None)
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="warplens")
 def command() -> None:
     """Run NVIDIA GPU machine code on a CPU, bit for bit, and see what the hardware hides.
@@ -23,10 +38,6 @@ def command() -> None:
 
     Exit status: 0 fine, 1 findings or a kernel fault, 2 bad input or unsupported.
     """
-
-
-for verb in (run.run, explain.explain, explain.check, inspect.list_kernels, inspect.doctor):
-    command.add_command(verb)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -98,3 +98,12 @@ def address(text: str) -> int:
     if not re.fullmatch(r"(?:0[xX])?[0-9a-fA-F]{1,16}", text):
         raise InputError(f"can't read the address {text!r}; expected hexadecimal, such as 0xd0")
     return int(text, 16)
+
+
+def choice(text: str) -> str | list[range]:
+    """Blocks or warps: `all`, or numbers and ranges as in `0,4-7`."""
+    if text == "all":
+        return text
+    if not re.fullmatch(r"\d{1,20}(?:-\d{1,20})?(?:,\d{1,20}(?:-\d{1,20})?)*", text):
+        raise InputError(f"can't read {text!r}; expected numbers and ranges such as 0,4-7, or all")
+    return [range(int(part.split("-")[0]), int(part.split("-")[-1]) + 1) for part in text.split(",")]

@@ -92,7 +92,6 @@ class Launch(Record):
     code: Array[int]
     observed_code: Array[int]
     observed: Array[int]
-    observed_count: int
 
 
 class Block(Record):

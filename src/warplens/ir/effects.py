@@ -90,6 +90,11 @@ class Wait:
 
 
 @dataclass(frozen=True)
+class Commit:
+    """Close a group of asynchronous copies, which the instruction's scoreboard then counts."""
+
+
+@dataclass(frozen=True)
 class Branch:
     target: int
     when: Node
@@ -149,7 +154,7 @@ class Control:
     target: int | None = None
 
 
-Effect = Write | Load | Store | Atomic | Fence | Wait | Branch | Control
+Effect = Write | Load | Store | Atomic | Fence | Wait | Commit | Branch | Control
 
 
 @dataclass(frozen=True)

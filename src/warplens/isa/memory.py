@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from warplens.ir.effects import Fence, Space, Wait
+from warplens.ir.effects import Commit, Fence, Space, Wait
 from warplens.ir.types import U32
 from warplens.ir.values import TRUE, field, select
 from warplens.isa.addressing import CACHING, ORDERING, access, address, load, store, width
@@ -75,6 +75,7 @@ def copy_to_shared(op: Operation) -> None:
 @instruction("LDGDEPBAR", since=80)
 def commit_copies(op: Operation) -> None:
     """Close a group of asynchronous copies. Its scoreboard counts the group until all of them have landed."""
+    op.effects.append(Commit())
 
 
 @instruction("DEPBAR", since=50)

@@ -3,6 +3,7 @@
 import bisect
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -173,6 +174,7 @@ def _runtime_functions(arch: Arch) -> _Entries:
         )
     else:
         back = _only(Control(Action.POP, TRUE.node, (constant(U32, Token.RETURN),)))
+    back = replace(back, writes=CALL_ARGUMENTS[:2])  # The host has put the result there.
     entries: _Entries = {}
     for name, address in RUNTIME_FUNCTIONS.items():
         address += 8 if arch.bundle_bytes else 0

@@ -7,10 +7,9 @@ thread's fault end a kernel, and what lets more blocks in when the running ones 
 import queue
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-import numpy as np
 from numpy.typing import NDArray
 
 from warplens.codegen.records import array_at
@@ -20,6 +19,7 @@ from warplens.codegen.state import Block, Stop, Warp
 from warplens.machine import faults, runtime_calls, scheduler
 from warplens.machine.fragments import lane_values
 from warplens.machine.launch import Launch
+from warplens.machine.selection import Selection
 from warplens.machine.spinning import SpinDetector
 from warplens.machine.worker import Worker, register_words
 from warplens.program.operands import CARRY
@@ -34,10 +34,10 @@ Progress = Callable[[int, int, int], None]
 
 
 class Watcher(Protocol):
-    """Someone who asks for events. `warps` maps block numbers to masks of the warps to watch; None is all."""
+    """Someone who asks for events."""
 
     hooks: Observer
-    warps: Mapping[int, int] | None
+    selection: Selection
 
     def attach(self, worker: Worker) -> int:
         """The value that the hooks will find in `Worker.observer`."""
@@ -54,9 +54,7 @@ class Run:
         self._handed_over: queue.SimpleQueue[Worker | BaseException | None] = queue.SimpleQueue()
         self._cancelled = False
         if watcher:
-            self._observed = np.array(list((watcher.warps or {}).items()), np.int64)
-            launch.record.observed = array_at(self._observed)
-            launch.record.observed_count = scheduler.EVERY_WARP if watcher.warps is None else len(watcher.warps)
+            launch.record.observed = watcher.selection.address
             launch.record.observed_code = array_at(launch.executable.table(watcher.hooks))
         self._share = -(-launch.blocks // launch.host_threads) if launch.request.cooperative else 1
         self.first_worker = self._new_worker()
@@ -75,8 +73,8 @@ class Run:
         shown = (r for r in sorted({*launch.executable.written, *launch.registers}) if r.file != "CC" or r == CARRY)
         return {str(r): lane_values(r, register_words(warp, r), launch.threads) for r in shown}
 
-    def pauses(self) -> Iterator[None]:
-        """Run, and pause whenever the watcher's hooks stop. Hooks that do need a launch with one host thread."""
+    def pauses(self) -> Iterator[Worker]:
+        """Run, and give each worker that the watcher's hooks have stopped."""
         mine, detector = [self.first_worker], SpinDetector(self.launch)
         try:
             while mine or any(helper.is_alive() for helper in self._helpers) or not self._handed_over.empty():
@@ -85,7 +83,7 @@ class Run:
                 for worker in list(mine):
                     worker.record.deadline = self._deadline(worker)
                     while (stop := self._advance(worker)) is Stop.OBSERVER:
-                        yield
+                        yield worker
                     if stop is Stop.FINISHED:
                         mine.remove(worker)
                 alone = not any(helper.is_alive() for helper in self._helpers)
@@ -121,15 +119,15 @@ class Run:
             self._helpers[-1].start()
 
     def _help(self, worker: Worker) -> None:
-        """A worker that spins goes to the main thread, which alone can tell a deadlock from a long wait."""
+        """A worker that pauses goes to the main thread. So does one that spins, to tell a deadlock from a long wait."""
         detector = SpinDetector(self.launch)
         try:
             while not self._cancelled:
                 worker.record.deadline = self._deadline(worker)
-                if self._advance(worker) is Stop.FINISHED:
+                if (stop := self._advance(worker)) is Stop.FINISHED:
                     self._handed_over.put(None)
                     return
-                if self._is_stuck([worker], detector):
+                if stop is Stop.OBSERVER or self._is_stuck([worker], detector):
                     self._handed_over.put(worker)
                     return
         except BaseException as error:

@@ -5,11 +5,11 @@ from warplens.codegen.native import native
 from warplens.codegen.records import offset_of
 from warplens.codegen.state import NAMED_BARRIERS, Block, Launch, Next, Stop, Warp, Worker
 from warplens.machine import named_barriers
+from warplens.machine.selection import chosen_warps
 from warplens.machine.stops import stop
-from warplens.program.arch import ALL_LANES, WARP_SIZE
+from warplens.program.arch import WARP_SIZE
 
 TURN_INSTRUCTIONS = 1024
-EVERY_WARP = -1
 _NEXT_BLOCK = offset_of(Launch, "next_block")
 _ENDING = 2  # A turn that ended just as the worker stopped.
 
@@ -39,17 +39,6 @@ def run(worker: Worker) -> int:
 
 
 @native
-def _observed_warps(launch: Launch, block: int) -> int:
-    """`Launch.observed` has pairs of a block and a mask of its warps."""
-    if launch.observed_count == EVERY_WARP:
-        return ALL_LANES
-    for i in range(launch.observed_count):
-        if launch.observed[2 * i] == block:
-            return launch.observed[2 * i + 1]
-    return 0
-
-
-@native
 def _start_block(worker: Worker, block: Block) -> int:
     launch = worker.launch
     if launch.next_block >= launch.blocks:
@@ -60,7 +49,8 @@ def _start_block(worker: Worker, block: Block) -> int:
     row = index // launch.grid_x
     block.index, block.block_x = index, index % launch.grid_x
     block.block_y, block.block_z = row % launch.grid_y, row // launch.grid_y
-    warps, observed = (launch.threads + WARP_SIZE - 1) // WARP_SIZE, _observed_warps(launch, index)
+    warps = (launch.threads + WARP_SIZE - 1) // WARP_SIZE
+    observed = chosen_warps(launch.observed, index) if launch.observed.address else 0
     block.alive = block.runnable = (1 << warps) - 1
     for name in range(NAMED_BARRIERS):
         if block.barriers[name].arrivals:

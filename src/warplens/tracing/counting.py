@@ -1,6 +1,5 @@
 """Count what a launch does, for each instruction, the way Nsight Compute counts it."""
 
-from collections.abc import Mapping
 from typing import Annotated
 
 import numpy as np
@@ -13,6 +12,8 @@ from warplens.codegen.region import Observer
 from warplens.codegen.state import Use, Warp
 from warplens.ir.effects import Space
 from warplens.machine.access import full_address
+from warplens.machine.launch import Launch
+from warplens.machine.selection import Selection
 from warplens.machine.worker import Worker
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
@@ -134,10 +135,8 @@ def count_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: in
 class Counter:
     """A watcher of every warp. Each host thread counts on its own."""
 
-    hooks = Observer(symbol(count_step), symbol(count_access))
-    warps: Mapping[int, int] | None = None
-
-    def __init__(self) -> None:
+    def __init__(self, launch: Launch) -> None:
+        self.hooks, self.selection = Observer(symbol(count_step), symbol(count_access)), Selection(launch)
         self._tables: list[NDArray[np.int64]] = []
         self._tallies: list[NDArray[np.uint8]] = []
 

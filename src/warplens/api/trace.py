@@ -1,0 +1,65 @@
+"""What `Kernel.trace` returns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import overload
+
+import numpy as np
+
+from warplens.errors import KernelFault
+from warplens.machine.launch import Launch
+from warplens.machine.selection import Selection
+from warplens.tracing.history import History
+from warplens.tracing.recording import Recorder
+from warplens.tracing.stats import collect
+from warplens.tracing.steps import Step
+from warplens.views import report
+from warplens.views import trace as view
+from warplens.views.sources import Sources
+
+
+def record(
+    launch: Launch, chosen: Selection, limit: int, counting: bool
+) -> tuple[report.Recording, KernelFault | None]:
+    history, recorder, fault = History(launch), Recorder(launch, chosen, limit, counting), None
+    try:
+        for chunk in recorder.chunks():
+            history.add(chunk)
+    except KernelFault as error:
+        fault = error
+    return report.Recording(
+        history, recorder.omitted, collect(launch.executable, recorder) if counting else None
+    ), fault
+
+
+class Trace(Sequence[Step]):
+    """The steps of the chosen warps, in the order that they ran. Print it, or show it in Jupyter."""
+
+    def __init__(self, recording: report.Recording, sources: Sources, page: Callable[[], str]) -> None:
+        self._history, self._sources, self._page = recording.history, sources, page
+        self._moments = np.flatnonzero(self._history.decoder.is_listed[self._history.entries["pc"]])
+        self.omitted = recording.omitted
+        """The steps that ran after `max_steps` had been recorded."""
+
+    def __len__(self) -> int:
+        return len(self._moments)
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self._history)
+
+    @overload
+    def __getitem__(self, index: int) -> Step: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Step]: ...
+    def __getitem__(self, index: int | slice) -> Step | list[Step]:
+        if isinstance(index, slice):
+            return [self._history[moment] for moment in self._moments[index].tolist()]
+        return self._history[int(self._moments[index])]
+
+    def __str__(self) -> str:
+        return "\n".join(line.plain.rstrip() for line in view.lines(self._history, self.omitted, self._sources))
+
+    def __repr__(self) -> str:
+        return f"<warplens.Trace of {len(self):,} steps>"
+
+    def _repr_html_(self) -> str:
+        return report.framed(self._page())

@@ -1,0 +1,110 @@
+"""`warplens trace`, `debug` and `report`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from warplens.api.trace import record
+from warplens.cli import values
+from warplens.cli.files import replacing
+from warplens.cli.options import Input, LaunchFlags, note, takes_input, takes_json, takes_launch
+from warplens.cli.progress import progress_bar
+from warplens.errors import InputError
+from warplens.machine.launch import Launch, Request
+from warplens.machine.selection import Selection
+from warplens.tracing.history import MAX_STEPS
+from warplens.tracing.recording import Recorder
+from warplens.tracing.steps import Decoder, Step
+from warplens.views import lanes
+from warplens.views import trace as view
+from warplens.views.terminal import safe, show
+
+_blocks = click.option(
+    "--blocks", default="0", metavar="LIST", help="Blocks to watch, as in 0,4-7 or all. [default: 0]"
+)
+_warps = click.option("--warps", default="all", metavar="LIST", help="Warps to watch in each. [default: all]")
+
+
+def _to_stderr(text: str) -> None:
+    sys.stderr.write(safe(text))
+
+
+def _details(step: Step) -> dict[str, Any]:
+    masks = {key: getattr(step, key) for key in ("block", "warp", "address", "active", "executed", "alive", "text")}
+    writes = {name: lanes.tolist() for name, lanes in step.writes.items()}
+    return masks | {"writes": writes, "paths": [path._asdict() for path in step.paths], "barriers": step.barriers}
+
+
+def _stream(launch: Launch, chosen: Selection, detailed: bool) -> None:
+    decoder, line = Decoder(launch), '{"block": %d, "warp": %d, "address": %d, "active": %d, "executed": %d}\n'
+    for chunk in Recorder(launch, chosen).chunks():
+        if detailed:
+            sys.stdout.writelines(json.dumps(_details(step)) + "\n" for step in decoder.steps(chunk))
+            continue
+        rows = chunk.entries[decoder.is_listed[chunk.entries["pc"]]]
+        rows["pc"] = decoder.addresses[rows["pc"]]
+        sys.stdout.write("".join(line % row for row in rows[["block", "warp", "pc", "active", "executed"]].tolist()))
+
+
+@click.command()
+@takes_input
+@takes_launch
+@_blocks
+@_warps
+@click.option("--full", is_flag=True, help="Don't fold loops. With --json, add values and reconvergence state.")
+@click.option("--format", type=click.Choice(lanes.FORMATS), default="auto", help="How to show values.")
+@takes_json
+def trace(source: Input, launch: LaunchFlags, blocks: str, warps: str, full: bool, format: str, as_json: bool) -> None:
+    """Run a kernel and show every step of the chosen warps, lane by lane."""
+    keywords, kernel = launch.keywords(), source.only_kernel()
+    with progress_bar() as progress:
+        ready = kernel._launch(Request(**keywords, progress=progress, output=_to_stderr))
+        chosen = Selection(ready, values.choice(blocks), values.choice(warps))
+        if as_json:
+            _stream(ready, chosen, full)
+            return
+        recording, fault = record(ready, chosen, MAX_STEPS, counting=False)
+    show(view.lines(recording.history, recording.omitted, kernel._sources, not full, format))
+    if fault:
+        raise fault
+
+
+@click.command()
+@takes_input
+@takes_launch
+@click.option("--ex", multiple=True, metavar="COMMAND", help="A debugger command to run first, such as 'break 12'.")
+def debug(source: Input, launch: LaunchFlags, ex: tuple[str, ...]) -> None:
+    """Step through a kernel, forwards and backwards."""
+    from warplens.views.debugger import DebuggerApp
+
+    keywords, kernel = launch.keywords(), source.only_kernel()
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InputError("the debugger needs a terminal; `warplens trace` prints the steps instead")
+    printed: list[str] = []
+    DebuggerApp(kernel.debug(**keywords, output=printed.append), kernel._sources, tuple(filter(str.strip, ex))).run()
+    _to_stderr("".join(printed))
+
+
+@click.command()
+@takes_input
+@takes_launch
+@_blocks
+@_warps
+@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), default="report.html", metavar="FILE")
+def report(source: Input, launch: LaunchFlags, blocks: str, warps: str, output: Path) -> None:
+    """Write one HTML page about a kernel. With a launch, it has counts and a trace too."""
+    kernel = source.only_kernel()
+    if output.exists() and Path(source.file).exists() and output.samefile(source.file):
+        raise InputError(f"{output} is the input; choose another file with -o")
+    with progress_bar() as progress:
+        if launch.given:
+            chosen: dict[str, Any] = {"blocks": values.choice(blocks), "warps": values.choice(warps)}
+            page = kernel.report(**launch.keywords() | chosen, progress=progress, output=_to_stderr)
+        else:
+            page = kernel.report()
+    with replacing(output) as file:
+        file.write(page.encode())
+    note(f"wrote {output}")

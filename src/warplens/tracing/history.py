@@ -1,0 +1,85 @@
+"""The recorded steps of a launch, and questions about any moment in them. A moment is just before a step."""
+
+import bisect
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.machine.launch import Launch
+from warplens.program.operands import Register
+from warplens.tracing.recording import ENTRY, Chunk
+from warplens.tracing.steps import Decoder, Step
+
+WarpName = tuple[int, int]
+"""A block's number and a warp's."""
+
+MAX_STEPS = 2_000_000
+
+
+class History:
+    def __init__(self, launch: Launch) -> None:
+        self.launch, self.decoder = launch, Decoder(launch)
+        self._entries, self._count = np.zeros(0, ENTRY), 0
+        self._starts: list[int] = []
+        self._words: list[NDArray[np.uint32]] = []
+        self._moments: dict[WarpName, list[NDArray[np.intp]]] = {}
+
+    def add(self, chunk: Chunk) -> None:
+        if not (count := len(chunk.entries)):
+            return
+        if self._count + count > len(self._entries):
+            self._entries = np.concatenate([self.entries, np.zeros(max(self._count, count), ENTRY)])
+        self._entries[self._count : self._count + count] = chunk.entries
+        self._starts.append(self._count)
+        self._words.append(chunk.words)
+        keys, listed = chunk.entries["block"] * 32 + chunk.entries["warp"], self.decoder.is_listed[chunk.entries["pc"]]
+        for key in np.unique(keys).tolist():
+            self._moments.setdefault(divmod(key, 32), []).append(self._count + np.flatnonzero((keys == key) & listed))
+        self._count += count
+
+    @property
+    def entries(self) -> NDArray[Any]:
+        return self._entries[: self._count]
+
+    @property
+    def warps(self) -> list[WarpName]:
+        return sorted(self._moments)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, moment: int) -> Step:
+        return Step(self.decoder, self.entries[moment].item(), self._words[bisect.bisect(self._starts, moment) - 1])
+
+    def __iter__(self) -> Iterator[Step]:
+        for start, end, words in zip(self._starts, [*self._starts[1:], self._count], self._words, strict=False):
+            yield from self.decoder.steps(Chunk(self._entries[start:end], words))
+
+    def moments(self, warp: WarpName) -> NDArray[np.intp]:
+        """Those of a warp's steps, without the ones inside `printf` and its like."""
+        pieces = self._moments.get(warp, [np.zeros(0, np.intp)])
+        pieces[:] = [np.concatenate(pieces)] if len(pieces) > 1 else pieces
+        return pieces[0]
+
+    def before(self, warp: WarpName, moment: int) -> NDArray[np.intp]:
+        entries = self.entries[:moment]
+        return np.flatnonzero((entries["warp"] == warp[1]) & (entries["block"] == warp[0]))
+
+    def registers(self, warp: WarpName, moment: int) -> dict[Register, NDArray[np.uint32]]:
+        """Those that have been set or written by then. A record has all lanes, so the last one is enough."""
+        moments, last = self.before(warp, moment), np.full(len(self.decoder.instructions), -1)
+        np.maximum.at(last, self.entries["pc"][moments], moments)
+        newest = {r: at for at in np.sort(last[last >= 0]).tolist() for r in self.decoder.writes[self._pc(at)]}
+        return self.launch.registers | {register: self[at]._registers[register] for register, at in newest.items()}
+
+    def writer(self, warp: WarpName, moment: int, register: Register, lanes: int) -> int | None:
+        """The last step before a moment that wrote a register in any of some lanes."""
+        moments, writes = self.before(warp, moment), np.array([register in some for some in self.decoder.writes])
+        wrote = self.entries["executed"][moments] & (-1 if register.is_uniform else lanes) != 0
+        found = moments[writes[self.entries["pc"][moments]] & wrote]
+        return int(found[-1]) if len(found) else None
+
+    def _pc(self, moment: int) -> int:
+        return int(self._entries["pc"][moment])

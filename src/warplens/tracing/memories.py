@@ -1,0 +1,92 @@
+"""Memory as it was at any moment: a copy from the start, and the stores that were recorded since."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.errors import InputError
+from warplens.ir.effects import Space
+from warplens.program.addresses import STACK_TOP, Window
+from warplens.tracing.history import History, WarpName
+
+
+class Area(NamedTuple):
+    """Memory with a name: `arg0` and so on, `shared`, `local`, or one of the module's variables."""
+
+    address: int
+    size: int
+    initial: NDArray[np.uint8] | None = None
+
+
+class Memories:
+    def __init__(self, history: History) -> None:
+        launch = history.launch
+        self._history, self._indexed = history, 0
+        self._spans: list[tuple[int, int, int]] = []
+        self._table = np.zeros((0, 3), np.int64)
+        self.areas: dict[str, Area] = {}
+        for buffer in launch.space.buffers:
+            if found := re.match(r"argument (\d+)|(U?R\d+) ", buffer.name):
+                self.areas[found[2] or f"arg{found[1]}"] = Area(buffer.address, buffer.bytes.size, buffer.bytes.copy())
+        if (base := launch.kernel.arch.shared_base) < launch.shared_bytes:
+            self.areas["shared"] = Area(Window.SHARED.address + base, launch.shared_bytes - base)
+        if launch.stack_bytes:
+            self.areas["local"] = Area(Window.LOCAL.address + STACK_TOP - launch.stack_bytes, launch.stack_bytes)
+        for name, variable in launch.memory.variables.items():
+            address = Window(variable.window).address + variable.offset
+            self.areas.setdefault(name, Area(address, variable.size, launch.memory.variable(name).copy()))
+
+    def span(self, name: str, offset: int, size: int | None) -> range:
+        """The device addresses of some bytes of an area."""
+        if name not in self.areas:
+            raise InputError(f"there is no memory {name!r}; expected one of {', '.join(self.areas)}")
+        area = self.areas[name]
+        if not 0 <= offset < area.size:
+            raise InputError(f"{name} has {area.size:,} bytes, so there is no offset {offset}")
+        return range(area.address + offset, area.address + min(area.size, offset + (size or area.size)))
+
+    def stores(self, span: range) -> NDArray[np.int64]:
+        """The moments of the steps that may have stored there."""
+        history = self._history
+        if self._indexed < len(history):
+            for moment in (self._indexed + np.flatnonzero(history.entries["accesses"][self._indexed :])).tolist():
+                for access in history[moment]._memory:
+                    if access.stored is not None:
+                        ends = int(access.addresses.min()), int(access.addresses.max()) + access.size
+                        self._spans.append((moment, *ends))
+            self._table, self._indexed = np.array(self._spans, np.int64).reshape(-1, 3), len(history)
+        moments, lowest, highest = self._table.T
+        return np.asarray(moments[(lowest < span.stop) & (highest > span.start)])
+
+    def written(self, moment: int, span: range, lane: int | None = None) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+        """The offsets in a span that a step wrote, and their bytes."""
+        offsets, data = [np.zeros(0, np.int64)], [np.zeros(0, np.uint8)]
+        for access in self._history[moment]._memory:
+            if access.stored is not None and access.space is not Space.CONSTANT:
+                places = access.addresses.astype(np.int64)[:, None] - span.start + np.arange(access.size)
+                lanes = np.flatnonzero(access.lanes >> np.arange(32) & 1)[:, None]
+                inside = (places >= 0) & (places < len(span)) & (lane is None or lanes == lane)
+                offsets.append(places[inside])
+                data.append(access.stored[inside])
+        return np.concatenate(offsets), np.concatenate(data)
+
+    def read(self, name: str, span: range, moment: int, warp: WarpName, lane: int) -> "np.ma.MaskedArray[Any, Any]":
+        """What nothing has written yet in shared or local memory is masked."""
+        area, entries = self.areas[name], self._history.entries
+        data, unknown = np.zeros(len(span), np.uint8), np.ones(len(span), bool)
+        moments = self.stores(span)
+        moments = moments[moments < moment]
+        if area.initial is None:
+            moments = moments[entries["block"][moments] == warp[0]]
+            moments = moments[entries["warp"][moments] == warp[1]] if name == "local" else moments
+        for at in moments[::-1].tolist():
+            offsets, values = self.written(at, span, lane if name == "local" else None)
+            fresh = unknown[offsets]
+            data[offsets[fresh]], unknown[offsets] = values[fresh], False
+            if not unknown.any():
+                break
+        if area.initial is not None:
+            data[unknown], unknown[:] = area.initial[span.start - area.address :][: len(span)][unknown], False
+        return np.ma.MaskedArray(data, unknown)

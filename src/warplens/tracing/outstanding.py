@@ -1,0 +1,56 @@
+"""What a warp has started and not yet waited for, as its control words tell."""
+
+from collections import deque
+
+from warplens.analysis.flow import Flow
+from warplens.ir.effects import Commit, Semantics, Store, Wait
+from warplens.program.instruction import SCOREBOARDS, Instruction
+
+_DEEPEST = 64
+
+
+def copy_scoreboard(instruction: Instruction) -> int:
+    """The one that counts a group of copies. Compilers use SB0, so that stands in where a listing does not say."""
+    return instruction.control and instruction.control.write_scoreboard or 0
+
+
+def waits(instruction: Instruction, meaning: Semantics) -> list[Wait]:
+    mask = instruction.control.wait_mask if instruction.control else 0
+    by_mask = [Wait(board, 0) for board in range(SCOREBOARDS) if mask >> board & 1]
+    return by_mask + [effect for effect in meaning.effects if isinstance(effect, Wait)]
+
+
+class Outstanding:
+    """Each scoreboard has the addresses of the operations that it counts, and for a group its number of copies."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._boards: list[deque[tuple[int, int | None]]] = [deque(maxlen=_DEEPEST) for _ in range(SCOREBOARDS)]
+        self._plans: dict[int, tuple[list[Wait], list[int], int, bool]] = {}
+        self.uncommitted = 0
+
+    def issue(self, pc: int) -> None:
+        instruction = self._flow.code.instructions[pc]
+        awaited, signalled, copies, commits = self._plans.get(pc) or self._plans.setdefault(pc, self._plan(pc))
+        for wait in awaited:
+            while len(self._boards[wait.scoreboard]) > wait.pending:
+                self._boards[wait.scoreboard].popleft()
+        for board in signalled:
+            self._boards[board].append((instruction.address, self.uncommitted if commits else None))
+        self.uncommitted = 0 if commits else self.uncommitted + copies
+
+    @property
+    def scoreboards(self) -> dict[int, list[int]]:
+        return {board: [address for address, _ in counted] for board, counted in enumerate(self._boards) if counted}
+
+    @property
+    def copy_groups(self) -> list[int]:
+        return [copies for counted in self._boards for _, copies in counted if copies is not None]
+
+    def _plan(self, pc: int) -> tuple[list[Wait], list[int], int, bool]:
+        instruction, meaning = self._flow.code.instructions[pc], self._flow.meanings[pc]
+        assert isinstance(meaning, Semantics)
+        word, commits = instruction.control, any(isinstance(effect, Commit) for effect in meaning.effects)
+        boards = [b for b in (word.write_scoreboard, word.read_scoreboard) if b is not None] if word else []
+        copies = any(isinstance(effect, Store) and effect.asynchronous for effect in meaning.effects)
+        return waits(instruction, meaning), [copy_scoreboard(instruction)] if commits else boards, copies, commits

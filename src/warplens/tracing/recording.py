@@ -1,0 +1,218 @@
+"""Record the steps of chosen warps. Compiled code fills a buffer, and pauses the run when it is nearly full.
+
+A step's details are words: its memory accesses, the registers that it wrote, its paths, then its convergence barriers.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.codegen.intrinsics import bits, peek
+from warplens.codegen.native import native, symbol
+from warplens.codegen.records import Array, Record, Words, array_at, layout, size_of
+from warplens.codegen.region import Observer
+from warplens.codegen.state import SCALAR_BASES, Stop, Use, Warp, register_offset
+from warplens.ir.effects import Semantics
+from warplens.machine.access import full_address, host_address
+from warplens.machine.convergence import CONVERGENCE_BARRIERS
+from warplens.machine.executable import Executable
+from warplens.machine.launch import Launch
+from warplens.machine.run import Run
+from warplens.machine.selection import Selection, chosen_warps
+from warplens.machine.stops import stop
+from warplens.machine.worker import Worker
+from warplens.program.addresses import WINDOW_BITS
+from warplens.program.arch import WARP_SIZE
+from warplens.program.operands import FILE_SIZES, Register
+from warplens.tracing.counting import Counter, Tally, count_access, count_step
+
+ACCESS_HEADER, PATH_WORDS, MOST_PATHS = 4, 4, 64
+_BARRIERS = FILE_SIZES["B"]
+_STEPS, _WORDS, _SLACK = 1 << 13, 1 << 20, 1 << 16
+
+
+class Entry(Record):
+    """`start` is where the step's details begin. The last three count what they hold."""
+
+    block: int
+    warp: int
+    pc: int
+    active: int
+    executed: int
+    alive: int
+    taken: int
+    start: int
+    accesses: int
+    paths: int
+    barriers: int
+
+
+ENTRY = np.dtype([(name, np.int64) for name in layout(Entry)])
+
+
+class _Buffer(Record):
+    """For an instruction, `registers` has offsets and sizes in words, from `firsts[pc]` up to `firsts[pc + 1]`."""
+
+    selection: Array[int]
+    firsts: Array[int]
+    registers: Array[int]
+    entries: Array[Entry]
+    words: Words
+    count: int
+    pause_at: int
+    used: int
+    start: int
+    accesses: int
+    allowance: int
+    omitted: int
+
+
+@native
+def _buffer(warp: Warp) -> _Buffer:
+    return _Buffer.at(Tally.at(warp.worker.observer).trace)
+
+
+@native
+def _put(buffer: _Buffer, word: int) -> None:
+    buffer.words[buffer.used] = word
+    buffer.used += 1
+
+
+@native
+def _is_chosen(warp: Warp) -> int:
+    return chosen_warps(_buffer(warp).selection, warp.block.index) >> warp.number & 1
+
+
+@native
+def record_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    """A header, then for each lane of the access its address, and what is in memory now if it wrote."""
+    buffer, worker = _buffer(warp), warp.worker
+    if not lanes or not buffer.allowance:
+        return
+    buffer.accesses += 1
+    _put(buffer, space)
+    _put(buffer, size)
+    _put(buffer, use)
+    _put(buffer, lanes)
+    for lane in bits(lanes):
+        address = full_address(warp, space, worker.low[lane], worker.high[lane])
+        _put(buffer, address)
+        _put(buffer, address >> WINDOW_BITS)
+        if use == Use.STORE or use == Use.ATOMIC:
+            for word in range((size + 3) // 4):
+                host = host_address(warp, lane, space, address + 4 * word, 1)
+                _put(buffer, peek(host, 4) if size >= 4 else peek(host, 2) if size == 2 else peek(host, 1))
+
+
+@native
+def record_step(warp: Warp, pc: int, executing: int, leaving: int) -> None:
+    buffer = _buffer(warp)
+    if not buffer.allowance:
+        buffer.omitted += 1
+        return
+    for i in range(buffer.firsts[pc], buffer.firsts[pc + 1]):
+        for word in range(buffer.registers[2 * i + 1]):
+            _put(buffer, peek(warp.address + buffer.registers[2 * i] + 4 * word, 4))
+    entry = buffer.entries[buffer.count]
+    entry.block, entry.warp, entry.pc, entry.taken = warp.block.index, warp.number, pc, leaving
+    entry.active, entry.executed, entry.alive = warp.active, executing, warp.alive
+    entry.start, entry.accesses = buffer.start, buffer.accesses
+    entry.paths, entry.barriers = min(warp.path_count, MOST_PATHS), 0
+    for i in range(warp.path_count - entry.paths, warp.path_count):
+        _put(buffer, warp.paths[i].pc)
+        _put(buffer, warp.paths[i].lanes)
+        _put(buffer, warp.paths[i].state)
+        _put(buffer, warp.paths[i].waits_for)
+    for i in range(_BARRIERS):
+        if warp.scalars[CONVERGENCE_BARRIERS + i] & warp.alive:
+            entry.barriers += 1
+            _put(buffer, i)
+            _put(buffer, warp.scalars[CONVERGENCE_BARRIERS + i] & warp.alive)
+    buffer.count, buffer.allowance = buffer.count + 1, buffer.allowance - 1
+    buffer.start, buffer.accesses = buffer.used, 0
+    if buffer.count >= buffer.pause_at or buffer.used > _WORDS:
+        stop(warp, pc, Stop.OBSERVER, 0, 0)
+
+
+@native
+def count_and_record_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    count_access(warp, pc, lanes, space, size, use)
+    if _is_chosen(warp):
+        record_access(warp, pc, lanes, space, size, use)
+
+
+@native
+def count_and_record_step(warp: Warp, pc: int, executing: int, leaving: int) -> None:
+    count_step(warp, pc, executing, leaving)
+    if _is_chosen(warp):
+        record_step(warp, pc, executing, leaving)
+
+
+class Chunk(NamedTuple):
+    entries: NDArray[np.void]
+    words: NDArray[np.uint32]
+
+
+def width(register: Register) -> int:
+    """The words that a register takes."""
+    return 1 if register.file in SCALAR_BASES else WARP_SIZE
+
+
+def written(executable: Executable) -> list[tuple[Register, ...]]:
+    return [meaning.writes if isinstance(meaning, Semantics) else () for meaning in executable.flow.meanings]
+
+
+class Recorder(Counter):
+    """Records at most `limit` steps. If it is `counting`, it counts every warp of the launch too."""
+
+    def __init__(self, launch: Launch, chosen: Selection, limit: int = 1 << 62, counting: bool = False) -> None:
+        super().__init__(launch)
+        self._launch, self._chosen, self._left = launch, chosen, limit
+        if counting:
+            self.hooks = Observer(symbol(count_and_record_step), symbol(count_and_record_access))
+        else:
+            self.hooks, self.selection = Observer(symbol(record_step), symbol(record_access)), chosen
+        writes = written(launch.executable)
+        self._firsts = np.cumsum([0, *map(len, writes)])
+        self._registers = np.array([(register_offset(r), width(r)) for some in writes for r in some], np.int64)
+        self._buffers: dict[Worker, tuple[_Buffer, Chunk, NDArray[np.uint8]]] = {}
+        self._dropped = 0
+
+    @property
+    def omitted(self) -> int:
+        return self._dropped + sum(buffer.omitted for buffer, _, _ in self._buffers.values())
+
+    def attach(self, worker: Worker) -> int:
+        """The first step pauses at once, so that memory can be seen as it was then."""
+        chunk = Chunk(np.zeros(2 * _STEPS, ENTRY), np.zeros(_WORDS + _SLACK, np.uint32))
+        memory = np.zeros(size_of(_Buffer), np.uint8)
+        buffer, tally = _Buffer.at(array_at(memory)), Tally.at(super().attach(worker))
+        buffer.selection, buffer.firsts, buffer.registers = (
+            self._chosen.address,
+            *map(array_at, (self._firsts, self._registers)),
+        )
+        buffer.entries, buffer.words, buffer.pause_at, buffer.allowance = *map(array_at, chunk), 1, self._left
+        self._buffers[worker], tally.trace = (buffer, chunk, memory), buffer.address
+        return tally.address
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Run the launch. The steps up to a fault come before the fault does."""
+        run = Run(self._launch, self)
+        try:
+            for worker in run.pauses():
+                yield self._drain(worker)
+        except Exception:
+            yield from map(self._drain, run.workers)
+            raise
+        yield from map(self._drain, run.workers)
+
+    def _drain(self, worker: Worker) -> Chunk:
+        buffer, (entries, words), _ = self._buffers[worker]
+        count = min(buffer.count, self._left)
+        chunk = Chunk(entries[:count].copy(), words[: buffer.start].copy())
+        self._left, self._dropped = self._left - count, self._dropped + buffer.count - count
+        buffer.count = buffer.used = buffer.start = buffer.accesses = 0
+        buffer.pause_at, buffer.allowance = _STEPS, self._left
+        return chunk

@@ -1,0 +1,214 @@
+"""The debugger on a terminal."""
+
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.geometry import Region, Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+from textual.widgets import DataTable, Footer, Input, Static
+
+from warplens.errors import Error
+from warplens.program.instruction import Instruction
+from warplens.tracing.debugger import Debugger
+from warplens.views import debugger_panes as panes
+from warplens.views import lanes, sentences
+from warplens.views.debugger_commands import Commands
+from warplens.views.sources import Sources
+from warplens.views.terminal import safe
+
+_MOST_COLUMNS = 48
+_STYLE = """
+#left { width: 3fr; min-width: 46; max-width: 84; }
+#registers { width: 2fr; height: 1fr; }
+Listing { height: 1fr; overflow-x: hidden; }
+#state { height: auto; max-height: 9; }
+#lower { height: 8; }
+#warps { width: 21; height: 8; }
+#memory { width: 1fr; height: 8; }
+Listing, #registers, #state, #warps, #memory { border: round $primary 50%; background: $background; }
+Listing, #registers { scrollbar-size: 1 1; }
+Listing:focus, #registers:focus { border: round $accent; }
+#message { height: auto; min-height: 1; padding: 0 1; }
+Input { display: none; }
+"""
+
+
+class Listing(ScrollView, can_focus=True):
+    """Instructions under their source lines. Only the rows in view are drawn."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(key, f"move({rows})", show=False)
+        for key, rows in (("up,k", -1), ("down,j", 1), ("pageup", -20), ("pagedown", 20))
+    ]
+
+    def __init__(self, instructions: tuple[Instruction, ...], sources: Sources) -> None:
+        super().__init__()
+        self.rows: list[tuple[Instruction, str]] = []
+        source = None
+        for instruction in instructions:
+            if instruction.source not in (None, source) and (source := instruction.source):
+                self.rows.append((instruction, f"{sources.label(source)}  {sources.text(source)}"))
+            self.rows.append((instruction, ""))
+        self.row_at = {instruction.address: row for row, (instruction, _) in enumerate(self.rows)}
+        self.cursor, self.here, self.marked = 0, -1, set[int]()
+        self.virtual_size = Size(1, len(self.rows))
+
+    def action_move(self, rows: int) -> None:
+        self.cursor = min(max(self.cursor + rows, 0), len(self.rows) - 1)
+        margin = self.size.height // 3
+        self.scroll_to_region(Region(0, max(self.cursor - margin, 0), 1, 2 * margin + 1), animate=False, immediate=True)
+        self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        row, width = y + self.scroll_offset.y, self.size.width
+        if row >= len(self.rows):
+            return Strip.blank(width, self.rich_style)
+        instruction, source = self.rows[row]
+        text = Text(f"        {safe(source)}", "green")
+        if not source:
+            here = instruction.address == self.here
+            text = Text.assemble(
+                ("●" if instruction.address in self.marked else " ", "red"),
+                f"{'▶' if here else ' '}{instruction.address:04x}  {safe(instruction.text):46} ",
+                (sentences.control(instruction), "cyan"),
+                style="bold" if here else "",
+            )
+        text.align("left", width)
+        text.stylize("reverse" if row == self.cursor else "", 1 + (instruction.address != self.here), 7)
+        text.stylize("on #264f78" if instruction.address == self.here and not source else "")
+        return Strip(text.render(self.app.console), width).apply_style(self.rich_style)
+
+
+class DebuggerApp(App[None]):
+    CSS = _STYLE
+    ENABLE_COMMAND_PALETTE = False
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("s", "command('step')", "step"),
+        Binding("S", "command('reverse-step')", "back"),
+        Binding("n", "command('next')", "line"),
+        Binding("N", "command('reverse-next')", show=False),
+        Binding("c", "command('continue')", "continue"),
+        Binding("C", "command('reverse-continue')", "reverse"),
+        Binding("b", "toggle_breakpoint", "break"),
+        Binding("d", "command('break diverge')", "on divergence"),
+        Binding("o", "origin", "origin"),
+        Binding("f", "next_format", "format"),
+        Binding("w", "next_warp", "warp"),
+        Binding("m", "next_memory", show=False),
+        Binding("r", "command('run')", show=False),
+        Binding("colon", "prompt(True)", "command"),
+        Binding("escape", "prompt(False)", show=False),
+        Binding("question_mark", "command('help')", "help"),
+        Binding("q", "quit", "quit"),
+    ]
+
+    def __init__(self, debugger: Debugger, sources: Sources, commands: tuple[str, ...] = ()) -> None:
+        """`commands` run before the screen is taken over, so that a bad one is an ordinary error."""
+        super().__init__()
+        self.debugger, self.commands = debugger, Commands(debugger)
+        self.message = [
+            "? lists the commands; Tab moves between listing and registers",
+            *map(self.commands.run, commands),
+        ][-1]
+        self.listing = Listing(debugger._launch.kernel.code.instructions, sources)
+        self.table: DataTable[Text] = DataTable(id="registers", fixed_columns=1)
+        self.columns: list[str] = []
+
+    def compose(self) -> ComposeResult:
+        with Horizontal():
+            with Vertical(id="left"):
+                yield self.listing
+                yield Static(id="state")
+                with Horizontal(id="lower"):
+                    yield Static(id="warps")
+                    yield Static(id="memory")
+            yield self.table
+        yield Static(id="message")
+        yield Input(placeholder="a command, such as: break 12, watch arg0[3], x shared, help", compact=True)
+        yield Footer(compact=True)
+
+    def on_mount(self) -> None:
+        self.listing.border_title = Text(safe(self.debugger._launch.kernel.signature))
+        self.listing.focus()
+        self.call_after_refresh(self._show)
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._show, False)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.action_prompt(False)
+        if event.value.strip() in ("q", "quit"):
+            self.exit()
+        elif event.value.strip():
+            self.action_command(event.value)
+
+    def action_prompt(self, opened: bool) -> None:
+        prompt = self.query_one(Input)
+        prompt.display, prompt.value = opened, ""
+        (prompt if opened else self.listing).focus()
+
+    def action_command(self, line: str) -> None:
+        before = self.debugger._warp, self.debugger._moment
+        try:
+            self.message = self.commands.run(line)
+        except Error as error:
+            self.message = str(error)
+        self._show(before != (self.debugger._warp, self.debugger._moment))
+
+    def action_toggle_breakpoint(self) -> None:
+        address = self.listing.rows[self.listing.cursor][0].address
+        number = next((n for n, point in self.debugger._breakpoints.items() if address in point.addresses), None)
+        self.action_command(f"break {address:#x}" if number is None else f"delete {number}")
+
+    def action_origin(self) -> None:
+        lane, column = self.table.cursor_coordinate
+        if self.columns:
+            self.action_command(f"origin {self.columns[max(column - 1, 0)]} {lane if column else ''}")
+
+    def action_next_format(self) -> None:
+        self.action_command(
+            f"format {lanes.FORMATS[(lanes.FORMATS.index(self.commands.format) + 1) % len(lanes.FORMATS)]}"
+        )
+
+    def action_next_warp(self) -> None:
+        self.action_command(f"warp {(self.debugger._warp[1] + 1) % self.debugger._launch.warps}")
+
+    def action_next_memory(self) -> None:
+        if names := list(self.debugger._memories.areas):
+            self.commands.memory = names[(names.index(self.commands.memory[0]) + 1) % len(names)], 0
+        self._show(False)
+
+    def _show(self, moved: bool = True) -> None:
+        debugger, listing, step = self.debugger, self.listing, self.debugger.current
+        listing.here = step.address if step else getattr(debugger.fault, "address", -1)
+        listing.marked = {address for point in debugger._breakpoints.values() for address in point.addresses}
+        listing.action_move(listing.row_at.get(listing.here, listing.cursor) - listing.cursor if moved else 0)
+        self._show_registers()
+        (block, warp), (name, offset) = debugger._warp, self.commands.memory
+        width, lane = self.query_one("#memory").size.width, self.table.cursor_row
+        for pane, title, text in (
+            ("state", f"block {block}, warp {warp}", panes.state(debugger)),
+            ("warps", "warps", panes.warps(debugger)),
+            ("memory", f"{name} (m: next)", panes.memory(debugger, name, offset, lane, self.commands.format, width)),
+            ("message", "", Text(safe(self.message))),
+        ):
+            widget = self.query_one(f"#{pane}", Static)
+            widget.border_title = Text(safe(title))
+            widget.update(text)
+        self.query_one("#state").border_subtitle = lanes.legend()
+
+    def _show_registers(self) -> None:
+        table, step = self.table, self.debugger.current
+        columns = dict(list(panes.grid(self.debugger, self.commands.format).items())[:_MOST_COLUMNS])
+        (row, column), marks = table.cursor_coordinate, lanes.marks(step) if step else lanes.EXITED * 32
+        chosen, self.columns = self.columns[column - 1] if column else None, list(columns)
+        table.clear(columns=True)
+        table.add_columns("lane", *(Text(name, justify="right") for name in columns))
+        labels = [Text.assemble(f"{lane:2} ", (mark, lanes.STYLES[mark])) for lane, mark in enumerate(marks)]
+        table.add_rows(zip(labels, *columns.values(), strict=True))
+        table.move_cursor(row=row, column=self.columns.index(chosen) + 1 if chosen in self.columns else 0)
+        table.border_title = f"registers ({self.commands.format})"

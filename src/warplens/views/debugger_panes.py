@@ -1,0 +1,69 @@
+"""What each pane of the debugger says."""
+
+import numpy as np
+from rich.text import Text
+
+from warplens.ir.effects import Semantics
+from warplens.tracing.debugger import Debugger
+from warplens.views import lanes, trace
+from warplens.views.terminal import safe
+
+_MEMORY_ROWS, _CELL = 6, 11
+
+
+def state(debugger: Debugger) -> Text:
+    if (step := debugger.current) is None:
+        fault = debugger.fault
+        return Text(safe(str(fault)), "red") if fault else Text("This warp has no more steps. S goes back.")
+    pending = debugger._outstanding()
+    boards = (f"SB{board} {', '.join(map(hex, counted[-4:]))}" for board, counted in pending.scoreboards.items())
+    rows = {
+        "lanes": lanes.strip(lanes.marks(step)),
+        "masks": Text(f"active {step.active:#010x}  executed {step.executed:#010x}"),
+        "paths": Text(trace.reconvergence(step) or "no lanes are elsewhere"),
+        "pending": Text("; ".join(filter(None, (*boards, trace.copies(pending)))) or "nothing"),
+    }
+    return Text("\n").join(Text.assemble((f"{label:8}", "dim"), text) for label, text in rows.items())
+
+
+def warps(debugger: Debugger) -> Text:
+    """Where each warp of the block is. Those around the selected one come first, if there is no room for all."""
+    (block, selected), rows = debugger._warp, []
+    first = max(min(selected - _MEMORY_ROWS // 2, debugger._launch.warps - _MEMORY_ROWS), 0)
+    for warp in range(first, min(first + _MEMORY_ROWS, debugger._launch.warps)):
+        moment = debugger._next_of((block, warp))
+        step = None if moment is None else debugger._history[moment]
+        place = f"{step.address:04x} {step.active:08x}" if step else "done"
+        rows.append(Text(f"{'▶' if warp == selected else ' '}{warp:2} {place}", "bold" if warp == selected else ""))
+    return Text("\n").join(rows)
+
+
+def memory(debugger: Debugger, name: str, offset: int, lane: int, format: str, width: int) -> Text:
+    if not name or not debugger._memories.areas[name].size:
+        return Text("no memory to show", "dim")
+    columns = 1 << max((width - 6) // _CELL, 1).bit_length() - 1
+    words = debugger.memory(name, np.uint32, offset, columns * _MEMORY_ROWS, lane)
+    texts = zip(lanes.formatted(words.filled(0), format), np.ma.getmaskarray(words), strict=True)
+    cells = [f"{'?' if unknown else text:>{_CELL}}" for text, unknown in texts]
+    starts = range(0, len(cells), columns)
+    return Text("\n").join(Text.assemble((f"{offset // 4 + i:5}", "dim"), *cells[i : i + columns]) for i in starts)
+
+
+def grid(debugger: Debugger, format: str) -> dict[str, list[Text]]:
+    """A column a register: the current instruction's first, then those that differ by lane. New values stand out."""
+    registers, step, history = debugger.registers(), debugger.current, debugger._history
+    meaning = debugger._launch.executable.flow.meanings[step._pc] if step else None
+    used = [str(register) for register in (*meaning.writes, *meaning.reads)] if isinstance(meaning, Semantics) else []
+    earlier = history.before(debugger._warp, debugger._moment)
+    last = history[int(earlier[-1])] if len(earlier) else None
+    fresh, active = last.writes if last else {}, step.active if step else -1
+    columns = {}
+    for name in dict.fromkeys(
+        [*used, *sorted(registers, key=lambda name: (len(set(registers[name])) == 1, name[0] != "R"))]
+    ):
+        if name in registers:
+            texts = lanes.formatted(registers[name], "hex" if name[0] == "B" else format)
+            changed = last.executed if last and name in fresh else 0
+            styles = ("bold yellow" if changed >> i & 1 else "" if active >> i & 1 else "dim" for i in range(32))
+            columns[name] = [Text(text, style, justify="right") for text, style in zip(texts, styles, strict=True)]
+    return columns

@@ -1,0 +1,78 @@
+"""Lanes and their values, in a few characters."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.text import Text
+
+from warplens.program.arch import WARP_SIZE
+from warplens.tracing.steps import Step
+
+RUNNING, GUARDED, WAITING, EXITED, ABSENT = "█", "░", "·", "x", " "
+STYLES = {RUNNING: "green", GUARDED: "yellow", WAITING: "blue", EXITED: "dim", ABSENT: ""}
+MEANINGS = {RUNNING: "running", GUARDED: "guard is false", WAITING: "waiting on another path", EXITED: "exited"}
+FORMATS = ("auto", "hex", "int", "float")
+
+
+def marks(step: Step) -> str:
+    threads = step._decoder.launch.threads - WARP_SIZE * step.warp
+    masks = ((step.executed, RUNNING), (step.active, GUARDED), (step.alive, WAITING), ((1 << threads) - 1, EXITED))
+    return "".join(next((mark for mask, mark in masks if mask >> lane & 1), ABSENT) for lane in range(WARP_SIZE))
+
+
+def strip(lanes: str) -> Text:
+    """Lane 0 is on the left."""
+    text = Text(" ".join(lanes[start : start + 8] for start in range(0, WARP_SIZE, 8)))
+    for mark in MEANINGS:
+        text.highlight_regex(f"{mark}+", STYLES[mark])
+    return text
+
+
+def legend() -> Text:
+    return Text("  ").join(Text.assemble((mark, STYLES[mark]), f" {meaning}") for mark, meaning in MEANINGS.items())
+
+
+def likely_format(words: NDArray[Any]) -> str:
+    """Registers have no types. Small numbers are taken for integers, and ordinary magnitudes for floats."""
+    if (np.abs(words.view(np.int32).astype(np.int64)) < 1 << 23).all():
+        return "int"
+    return "float" if ((words << 1 == 0) | ((words >> 23 & 0xFF) - 100 < 55)).all() else "hex"
+
+
+def formatted(values: NDArray[Any], format: str = "auto") -> list[str]:
+    if values.dtype == bool:
+        return [str(int(value)) for value in values]
+    format = likely_format(values) if format == "auto" else format
+    if format == "float":
+        return [
+            text + "." * text.lstrip("-").isdigit() for text in map("{:.5g}".format, values.view(np.float32).tolist())
+        ]
+    return list(map(str, values.view(np.int32).tolist()) if format == "int" else map(hex, values.tolist()))
+
+
+def of_lanes(values: NDArray[Any], lanes: int) -> NDArray[Any]:
+    return np.asarray(values[lanes >> np.arange(WARP_SIZE) & 1 != 0])
+
+
+def summary(values: NDArray[Any], lanes: int, format: str = "auto", most: int = 4) -> str:
+    """One value if all are the same, the ends of a progression, or else the first few."""
+    chosen = of_lanes(values, lanes)
+    texts = formatted(chosen, format)
+    if len(set(chosen.tolist())) == 1:
+        return texts[0]
+    if values.dtype == bool:
+        return f"{int(np.packbits(values, bitorder='little').view(np.uint32)[0]) & lanes:#010x}"
+    if len(texts) > most and len(set(np.diff(chosen).tolist())) == 1:
+        return f"{texts[0]} {texts[1]} … {texts[-1]}"
+    return " ".join(texts[:most]) + " …" * (len(texts) > most)
+
+
+def numbers(lanes: int) -> str:
+    """A mask as a list of lanes: `0-3,8`."""
+    runs, lane = [], 0
+    while lanes >> lane:
+        length = next(count for count in range(WARP_SIZE + 1) if not lanes >> lane + count & 1)
+        runs += [str(lane) + f"-{lane + length - 1}" * (length > 1)] if length else []
+        lane += length + 1
+    return ",".join(runs) if len(runs) <= 3 else f"{lanes:#010x}"

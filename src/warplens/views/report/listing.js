@@ -1,0 +1,88 @@
+"use strict";
+
+const ROW = 20, GUTTER = 116, RANGE_ROW = 13, RANGE_TOP = 72, RANGE_LEFT = 46;
+
+// The instructions with their arrows, the sentences about the chosen one, and the live ranges.
+class Listing {
+  constructor(data) {
+    this.data = data;
+    this.pane = byId("listing");
+    const lines = [...this.pane.querySelectorAll(".chunk > div")];
+    this.rows = lines.filter((line) => line.id);
+    this.heights = lines.flatMap((line, i) => (line.id ? [ROW * i + 1.5 * ROW] : []));
+    this.marked = [];
+    this.pane.onclick = (event) => this.choose(this.rows.indexOf(event.target.closest(".row")));
+    this.pane.onkeydown = (event) => {
+      const moves = { ArrowDown: 1, ArrowUp: -1, PageDown: 25, PageUp: -25, End: Infinity, Home: -Infinity };
+      if (!moves[event.key]) return;
+      event.preventDefault();
+      this.choose(Math.min(Math.max(this.chosen + moves[event.key], 0), this.rows.length - 1));
+    };
+    byId("ranges").onclick = (event) => {
+      const share = (event.offsetX - RANGE_LEFT) / (event.target.clientWidth - RANGE_LEFT);
+      this.visit(data.addresses[Math.floor(share * this.rows.length)]);
+    };
+    this.drawWaits();
+    this.choose(Math.max(this.rows.findIndex((row) => row.matches(".flagged")), 0));
+  }
+
+  visit(address) {
+    this.choose(this.data.addresses.indexOf(address));
+    byId("Listing").scrollIntoView();
+    this.pane.focus({ preventScroll: true });
+  }
+
+  arrow(from, to, x, kind) {
+    const [start, end] = [this.heights[from] + 3, this.heights[to] - 3];
+    return `<path class="${kind}" d="M${GUTTER} ${start}H${x}V${end}H${GUTTER}"/>`;
+  }
+
+  // Each scoreboard has a column.
+  drawWaits() {
+    const shapes = new Set();
+    this.data.depends.forEach((found, row) => {
+      for (const [producer, by, board, waiter] of found) {
+        if (by === "none") shapes.add(this.arrow(producer, row, 6, by));
+        if (board === null || waiter === null) continue;
+        shapes.add(this.arrow(producer, waiter, 18 + 11 * board, by));
+        shapes.add(`<text x="${18 + 11 * board}" y="${this.heights[waiter]}">${board}</text>`);
+      }
+    });
+    byId("arrows").firstChild.innerHTML = [...shapes].sort().join("");
+  }
+
+  choose(row) {
+    if (row < 0) return;
+    this.rows[this.chosen]?.removeAttribute("aria-selected");
+    this.marked.forEach((other) => this.rows[other].classList.remove("producer"));
+    this.chosen = row;
+    this.marked = [...new Set(this.data.depends[row].map(([producer]) => producer))].sort((a, b) => b - a);
+    this.marked.forEach((other) => this.rows[other].classList.add("producer"));
+    this.rows[row].setAttribute("aria-selected", "true");
+    this.pane.setAttribute("aria-activedescendant", this.rows[row].id);
+    const arrows = this.marked.map((producer, i) => this.arrow(producer, row, 102 - 5 * (i % 5), "chosen"));
+    byId("arrows").lastChild.innerHTML = arrows.join("");
+    const live = Object.entries(this.data.ranges).filter(([, spans]) => spans.some(([a, b]) => a <= row && row <= b));
+    const title = `\`${hex(this.data.addresses[row], 4)}  ${this.rows[row].children[1].textContent}\``;
+    const alive = `Live before it: \`${live.map(([name]) => name).join(" ") || "nothing"}\``;
+    byId("why").replaceChildren(...[title, ...this.data.why[row], alive].map(prose));
+    const [y, { scrollTop, clientHeight }] = [this.heights[row], this.pane];
+    if (y < scrollTop + 2 * ROW || y > scrollTop + clientHeight - ROW) this.pane.scrollTop = y - clientHeight / 2;
+  }
+
+  draw() {
+    const { ranges, pressure, addresses } = this.data, names = Object.keys(ranges);
+    const { width, box, label } = surface(byId("ranges"), RANGE_TOP + RANGE_ROW * names.length + 6);
+    const unit = (width - RANGE_LEFT - 4) / addresses.length, x = (row) => RANGE_LEFT + unit * row;
+    const peak = Math.max(...pressure);
+    pressure.forEach((count, row) => box("dim", x(row), 50, Math.max(unit - 1, 1), (-42 * count) / (peak || 1)));
+    label(`${peak} R`, 4, 16);
+    for (let row = 0; row < addresses.length; row += Math.ceil(64 / unit)) label(hex(addresses[row], 4), x(row), 64);
+    names.forEach((name, i) => {
+      const y = RANGE_TOP + RANGE_ROW * i;
+      label(name, 4, y + 8, "ink");
+      box("rule", x(0), y + 4, width, 1);
+      for (const [a, b] of ranges[name]) box(name.includes("R") ? "accent" : "guard", x(a), y, Math.max(unit * (b - a + 1), 1), 9);
+    });
+  }
+}

@@ -1,0 +1,110 @@
+"""A trace on a terminal: a row for each step, a warp at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.text import Text
+
+from warplens.analysis.outline import COLLECTIVES
+from warplens.tracing.history import History, WarpName
+from warplens.tracing.outstanding import Outstanding
+from warplens.tracing.steps import Step
+from warplens.views import lanes
+from warplens.views.sources import Sources
+from warplens.views.terminal import clipped, counted, safe
+
+_SHOWINGS, _MASKS, _SHORTEST_FOLD = 2, 5, 6
+_TEXT, _MARGIN = 43, " " * 42
+
+
+def unfolded(pcs: list[int], actives: list[int]) -> NDArray[np.bool_]:
+    """An instruction shows its first two times, its last, and the first time under each of a few other masks."""
+    shown, times, masks = np.zeros(len(pcs), bool), Counter[int](), dict[int, set[int]]()
+    for position, (pc, active) in enumerate(zip(pcs, actives, strict=True)):
+        times[pc] += 1
+        seen = masks.setdefault(pc, set())
+        if times[pc] <= _SHOWINGS or active not in seen and len(seen) < _MASKS:
+            shown[position] = True
+            seen.add(active)
+    shown[list({pc: position for position, pc in enumerate(pcs)}.values())] = True
+    positions = np.flatnonzero(shown)
+    for start, length in zip(positions.tolist(), np.diff(positions).tolist(), strict=False):
+        shown[start : start + length * (length <= _SHORTEST_FOLD)] = True
+    return shown
+
+
+def reconvergence(step: Step) -> str:
+    stacked = not step._decoder.launch.kernel.arch.independent_threads
+    paths = [f"{lanes.numbers(path.lanes)} at {path.address:#x} ({path.state})" for path in reversed(step.paths)]
+    parts = [f"{name} holds {lanes.numbers(members)}" for name, members in step.barriers.items()]
+    return "; ".join(parts + [("stack, top first: " if stacked else "elsewhere: ") + ", ".join(paths)] * bool(paths))
+
+
+def copies(state: Outstanding) -> str:
+    groups = [f"groups of {', '.join(map(str, state.copy_groups))} on their way"] if state.copy_groups else []
+    return ", ".join(groups + [f"{state.uncommitted} not committed"] * bool(state.uncommitted))
+
+
+def _values(step: Step, format: str) -> str:
+    written = (item for item in step.writes.items() if step.executed and item[0][0] != "B")
+    return "  ".join(f"{name} = {lanes.summary(values, step.executed, format)}" for name, values in written)
+
+
+def _note(text: str, style: str) -> Text:
+    return Text(_MARGIN + safe(text), style)
+
+
+def _collective(step: Step, format: str) -> Iterator[Text]:
+    yield _note(f"lanes {lanes.numbers(step.executed)} take part", "magenta")
+    for name, values in step.writes.items():
+        if len(set(texts := lanes.formatted(lanes.of_lanes(values, step.executed), format))) > 1:
+            got = [
+                f"{lane}:{text}" for lane, text in zip(lanes.of_lanes(np.arange(32), step.executed), texts, strict=True)
+            ]
+            yield from (_note(f"{name}  {' '.join(got[i : i + 8])}", "magenta") for i in range(0, len(got), 8))
+
+
+def _warp(history: History, warp: WarpName, sources: Sources, fold: bool, format: str) -> Iterator[Text]:
+    moments, launch = history.moments(warp), history.launch
+    pcs, state = history.entries["pc"][moments].tolist(), Outstanding(launch.executable.flow)
+    shown = unfolded(pcs, history.entries["active"][moments].tolist()).tolist() if fold else [True] * len(pcs)
+    yield Text(
+        f"block {warp[0]} {launch.block_coordinates(warp[0])}, warp {warp[1]}: {counted(len(pcs), 'step')}", "bold"
+    )
+    yield Text(f"{'':6}{'0':9}{'8':9}{'16':9}{'24':9}{'instruction':{_TEXT}} {'SB':7}values written", "dim")
+    hidden, source, told = list[int](), None, ("", "")
+    for moment, pc, visible in zip(moments.tolist(), pcs, shown, strict=True):
+        state.issue(pc)
+        if not visible:
+            hidden.append(pc)
+            continue
+        if hidden:
+            first, last = (history.decoder.addresses[end(hidden)] for end in (min, max))
+            rounds = counted(max(Counter(hidden).values()), "more time")
+            yield Text(f"   ⋮  {counted(len(hidden), 'step')} folded: {first:#x} to {last:#x}, up to {rounds}", "dim")
+            hidden = []
+        step = history[moment]
+        now = reconvergence(step), copies(state)
+        if now[0] != told[0]:
+            yield _note(now[0] or "no lanes are elsewhere", "blue")
+        if step._instruction.source not in (None, source) and (source := step._instruction.source):
+            yield _note(clipped(f"// {sources.label(source)}  {sources.text(source)}", 78), "green")
+        boards = "".join(str(board) if board in state.scoreboards else " " for board in range(6))
+        row = (f"{step.address:04x}  ", "dim"), lanes.strip(lanes.marks(step)), f" {safe(step.text):{_TEXT}} "
+        yield Text.assemble(*row, (boards, "cyan"), " ", _values(step, format))
+        if step.executed and step._instruction.form.opcode in COLLECTIVES:
+            yield from _collective(step, format)
+        if now[1] != told[1]:
+            yield _note(f"copies: {now[1] or 'all have landed'}", "cyan")
+        told = now
+    yield Text()
+
+
+def lines(history: History, omitted: int, sources: Sources, fold: bool = True, format: str = "auto") -> Iterator[Text]:
+    for warp in history.warps:
+        yield from _warp(history, warp, sources, fold, format)
+    yield lanes.legend() + Text("  SB: scoreboards not yet waited for", "dim")
+    if omitted:
+        yield Text(f"The {counted(omitted, 'step')} after these are left out; --json has every step.", "yellow")
