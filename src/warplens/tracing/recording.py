@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.codegen.intrinsics import bits, peek
+from warplens.codegen.intrinsics import bits, peek, poke
 from warplens.codegen.native import native, symbol
 from warplens.codegen.records import Array, Record, Words, array_at, layout, size_of
 from warplens.codegen.region import Observer
@@ -113,8 +113,10 @@ def record_step(warp: Warp, pc: int, executing: int, leaving: int) -> None:
         buffer.omitted += 1
         return
     for i in range(buffer.firsts[pc], buffer.firsts[pc + 1]):
-        for word in range(buffer.registers[2 * i + 1]):
-            _put(buffer, peek(warp.address + buffer.registers[2 * i] + 4 * word, 4))
+        source, target = warp.address + buffer.registers[2 * i], buffer.words.address + 4 * buffer.used
+        for pair in range((buffer.registers[2 * i + 1] + 1) // 2):
+            poke(target + 8 * pair, 8, peek(source + 8 * pair, 8))
+        buffer.used += buffer.registers[2 * i + 1]
     entry = buffer.entries[buffer.count]
     entry.block, entry.warp, entry.pc, entry.taken = warp.block.index, warp.number, pc, leaving
     entry.active, entry.executed, entry.alive = warp.active, executing, warp.alive
