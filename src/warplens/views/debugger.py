@@ -29,7 +29,10 @@ Listing { height: 1fr; overflow-x: hidden; }
 #lower { height: 8; }
 #warps { width: 21; height: 8; }
 #memory { width: 1fr; height: 8; }
-Listing, #registers, #state, #warps, #memory { border: round $primary 50%; background: $background; }
+Listing, #registers, #state, #warps, #memory { 
+    border: round $primary 50%; background: $background;
+    border-title-color: $foreground; border-subtitle-color: $text-muted;
+}
 Listing, #registers { scrollbar-size: 1 1; }
 Listing:focus, #registers:focus { border: round $accent; }
 #message { height: auto; min-height: 1; padding: 0 1; }

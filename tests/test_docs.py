@@ -1,0 +1,40 @@
+"""The docs' commands give the output that the docs show."""
+
+import os
+import pathlib
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMANDS = [
+    (line, output)
+    for page in PAGES
+    for block in re.findall(r"```console\n(.*?)```", page.read_text(), re.DOTALL)
+    for line, output in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE)
+]
+
+
+@pytest.mark.parametrize(("line", "output"), COMMANDS, ids=[line[:60] for line, _ in COMMANDS])
+def test_output_is_as_shown(line, output):
+    path = f"{pathlib.Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "COLUMNS": "120"}
+    done = subprocess.run(line, shell=True, cwd=ROOT, env=environment, capture_output=True, text=True)
+    pattern = "".join(r"(?:.*\n)*?" if row == "..." else re.escape(row) + r" *\n" for row in output.splitlines())
+    assert re.fullmatch(pattern, done.stdout), done.stdout + done.stderr
+
+
+def test_the_readme_example_runs(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    exec(re.search(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1], {})
+    assert "saxpy(" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)(?:#([^)]+))?\)", page.read_text()):
+        assert (page.parent / target).exists()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
