@@ -16,7 +16,7 @@ from warplens.program.operands import Register
 _UNITS = {
     "global": "LDG STG LD ST LDU LDL STL ATOM ATOMG RED REDG LDGSTS CCTL QSPC LDGDEPBAR "
     "TEX TEXS TLD TLDS TLD4 SULD SUST",
-    "shared": "LDS STS ATOMS SHFL LDSM STSM MOVM MATCH SYNCS ARRIVES",
+    "shared": "LDS STS LDSLK STSUL STSCUL ATOMS SHFL LDSM STSM MOVM MATCH SYNCS ARRIVES",
     "constant": "LDC",
     "uniform constant": "LDCU",
     "special": "S2R S2UR B2R BMOV REDUX BAR",

@@ -1,11 +1,13 @@
 """Atomic operations on memory."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from warplens.ir import warp
 from warplens.ir.effects import Space
 from warplens.ir.types import F32, F64, S32, S64, U16, U32, U64, Type
 from warplens.ir.values import FALSE, TRUE, Value, canonical, join, maximum, minimum, select, split
-from warplens.isa.addressing import CACHING, ORDERING, access, address, modify
+from warplens.isa.addressing import CACHING, ORDERING, access, address, load, modify, store, width
 from warplens.isa.barriers import ampere_arrival
 from warplens.isa.bits import LOGIC
 from warplens.isa.floating import extreme, with_double_nan
@@ -114,3 +116,25 @@ def reduction(op: Operation) -> None:
     """Update memory in one step, as `ATOM` does, with no result."""
     op.allow(*CACHING, *ORDERING)
     _update_memory(op, address(op, 0, _SPACES[op.opcode]), 1)
+
+
+@instruction("LDSLK", "LDLK", until=50)
+def load_and_lock(op: Operation) -> None:
+    """Try to lock a place in shared memory, and load it. Of the lanes that want one place, the lowest gets it.
+
+    Before Maxwell a shared atomic is a loop of this, an operation, and a store that unlocks.
+    """
+    space, (_, count) = Space.SHARED if op.opcode == "LDSLK" else Space.GENERIC, width(op)
+    place = address(op, 2, space)
+    rivals = warp.matching(place[0]) & warp.ballot(op.executing)
+    op.write_words(1, load(op, replace(access(op, space, place, 4 * count), volatile=True)))
+    op.write(0, rivals & (1 << warp.LANE) - 1 == 0)
+
+
+@instruction("STSUL", "STUL", "STSCUL", "STCUL", until=50)
+def store_and_unlock(op: Operation) -> None:
+    """Store to a place that this lane has locked, and unlock it. Kepler's predicate says that the lock was kept."""
+    space, (_, count) = Space.SHARED if op.opcode.startswith("STS") else Space.GENERIC, width(op)
+    for slot in op.take_predicates(0, most=1):
+        op.write(slot, TRUE)
+    store(op, replace(access(op, space, address(op, 0, space), 4 * count), volatile=True), op.read_words(1, count))

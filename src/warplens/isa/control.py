@@ -1,15 +1,16 @@
 """Branches, calls and exits, and the convergence barriers that Volta brought."""
 
 from warplens.ir import warp
-from warplens.ir.effects import Action
+from warplens.ir.effects import Action, Space
 from warplens.ir.types import U32, U64
 from warplens.ir.values import TRUE, Value, low_word, number
 from warplens.ir.warp import State
+from warplens.isa.addressing import access, address, load
 from warplens.isa.carries import test_flags
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
 from warplens.program.arch import ALL_LANES
-from warplens.program.operands import Name
+from warplens.program.operands import Memory, Name
 
 
 def condition(op: Operation) -> Value:
@@ -47,7 +48,11 @@ def branch(op: Operation) -> None:
 
 
 def _computed_target(op: Operation, base: int) -> Value:
-    pointer = low_word(op.read(0, U64 if op.arch.independent_threads else U32))
+    table = op[0].operand
+    if isinstance(table, Memory) and table.terms:  # Fermi reads a jump table itself.
+        pointer = load(op, access(op, Space.CONSTANT, address(op, 0, Space.CONSTANT), 4))[0]
+    else:
+        pointer = low_word(op.read(0, U64 if op.arch.independent_threads else U32))
     return pointer + base + (op.target(1) if len(op) > 1 else 0)
 
 
@@ -93,9 +98,10 @@ def exit_thread(op: Operation) -> None:
 
 @instruction("BPT")
 def trap(op: Operation) -> None:
-    """Stop the launch with a trap."""
-    op.choose({"TRAP": True, "INT": True})
-    op.control(Action.TRAP, op.immediate(0) if len(op) else 0)
+    """Stop the launch with a trap. `.DRAIN` only waits for the instructions in flight."""
+    code = op.immediate(0) if len(op) else 0
+    if op.choose({"TRAP": True, "INT": True, "DRAIN": False}):
+        op.control(Action.TRAP, code)
 
 
 def _barrier_number(op: Operation, which: int) -> int:

@@ -24,6 +24,13 @@ def add(op: Operation) -> None:
     _write_saturating(op, [term(op, 1, U32), term(op, 2, U32)])
 
 
+@instruction("ISUB", until=50)
+def subtract(op: Operation) -> None:
+    """Subtract the second integer from the first. It is `IADD` with that operand negated."""
+    subtrahend = term(op, 2, U32)
+    _write_saturating(op, [term(op, 1, U32), Term(subtrahend.value, not subtrahend.negated)])
+
+
 @instruction("IADD3", since=50, until=70)
 def add_three(op: Operation) -> None:
     """Add three integers. `.RS` and `.LS` shift the sum of the first two by 16 bits."""

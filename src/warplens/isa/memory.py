@@ -29,6 +29,8 @@ def load_memory(op: Operation) -> None:
     `.E` makes the address 64 bits wide. The address must be a multiple of the size.
     """
     volatile = op.has("STRONG", "MMIO", "CV", "CG")
+    if op.opcode == "LDG" and op.arch.number < 50:  # Kepler's goes through the texture unit, in one of two phases.
+        op.allow("T", "P")
     op.allow(*CACHING, *ORDERING)
     _accept_window_hint(op)
     (type, count), space = width(op), _SPACES[op.opcode]
@@ -94,6 +96,12 @@ def wait_for_scoreboard(op: Operation) -> None:
         if not all(board in "012345" and len(board) == 1 for board in boards):
             raise op[0].refuse("a list of scoreboards")
         op.effects.extend(Wait(int(board), 0) for board in boards)
+
+
+@instruction("TEXDEPBAR", since=30, until=50)
+def wait_for_textures(op: Operation) -> None:
+    """Wait until at most the given number of texture fetches and `LDG` loads are on their way."""
+    op.immediate(0)
 
 
 @instruction("MEMBAR")

@@ -189,6 +189,8 @@ class Operation:
             if operand.offset % 4 and count == 1 and self.arch.number < 70:
                 return [self.constant(operand.bank, operand.offset & ~3) >> operand.offset % 4 * 8]
             return [self.constant(operand.bank, operand.offset + 4 * i) for i in range(count)]
+        if isinstance(operand, Name):
+            raise NotModelled(f"{operand.text} is not defined in this input")
         if slot.register is None or slot.is_predicate:
             raise slot.refuse("a register or a constant")
         return [self.get(slot.register.following(i)) for i in range(count)]

@@ -62,6 +62,8 @@ def diverge(warp: Warp, pc: int, taken: int, target: int) -> int:
             warp.pc, warp.active = pc + 1, others
     elif stack.push(warp, pc + 1, warp.active & ~taken, Token.DIVERGED):
         warp.pc, warp.active = target, taken
+        if target > pc:  # No other warp may run between `LDSLK` and the store that unlocks.
+            return Next.GO_ON
     else:
         return _overflow(warp, pc)
     return Next.CHECK_FUEL

@@ -62,6 +62,7 @@ _PARAMETER_BASES = {20: 0x20, 30: 0x140, 70: 0x160, 90: 0x210, 100: 0x380}
 # `machine.constants` says what each name holds.
 _FERMI = {"shared_window32": 0x0, "local_window32": 0x4, "block_size": 0x8, "grid_size": 0x14}
 _KEPLER = {"shared_window32": 0x20, "local_window32": 0x24, "block_size": 0x28, "grid_size": 0x34, "stack_top": 0x44}
+_KEPLER |= {"driver_constants": 0xF0, "dynamic_shared": 0x114}
 _MAXWELL = _FERMI | {"stack_top": 0x20, "grid_id": 0x28, "grid_workspace": 0x34, "user_constants": 0xD0}
 _MAXWELL |= {"dynamic_shared": 0xFC}
 _PASCAL = _MAXWELL | {"window32_high_words": 0x100, "clock_retries": 0x10C}

@@ -17,7 +17,7 @@ from warplens.readers.text import decode, plain, unformatted
 __all__ = ["Build", "read_bytes", "read_path", "read_text"]
 
 _HOST_FILES = (elf.MAGIC, fatbin.MAGIC[:4], b"!<arch>\n", b"MZ\x90\x00", b"\xcf\xfa\xed\xfe")
-_SOURCE = re.compile(r"__global__|^\s*#\s*(?:include|define)\b", re.MULTILINE)
+_DIRECTIVE = re.compile(r"^[ \t]*#\s*(?:include|define)\b", re.MULTILINE)
 _SAMPLE_CHARACTERS = 4 * limits.MIB
 
 
@@ -53,16 +53,20 @@ def read_bytes(data: elf.Buffer, arch: Arch | None, build: Build, name: str = "i
 def read_text(text: str, arch: Arch | None, build: Build, name: str = "input") -> Module:
     limits.enforce("the size of the text", len(text), limits.TEXT_BYTES)
     text = plain(text)
-    if not text.strip():
+    if not text or text.isspace():
         raise InputError("the input is empty")
     sample = text[:_SAMPLE_CHARACTERS]
-    is_source, is_ptx = _SOURCE.search(sample), ptx.is_ptx(sample)
+    is_source, is_ptx = _is_source(sample), ptx.is_ptx(sample)
     if not (is_source or is_ptx) or _holds_listing(sample):
         return listing.read(text, arch)
     text = _unfenced(text)
     if is_ptx and not re.search(r"^[^/\n]*__global__", sample, re.MULTILINE):
         return ptx.read(text, arch, name)
     return source.read(text, arch or DEFAULT_ARCH, name, build)
+
+
+def _is_source(text: str) -> bool:
+    return "__global__" in text or "#" in text and bool(_DIRECTIVE.search(text))
 
 
 def _holds_listing(text: str) -> bool:
@@ -74,7 +78,7 @@ def _holds_listing(text: str) -> bool:
 
 def _unfenced(text: str) -> str:
     fenced = re.findall(r"^```.*\n((?:(?!```).*\n)*)```", text, re.MULTILINE)
-    return "".join(block for block in fenced if _SOURCE.search(block) or ptx.is_ptx(block)) or text
+    return "".join(block for block in fenced if _is_source(block) or ptx.is_ptx(block)) or text
 
 
 def _read_cubins(images: list[bytes], arch: Arch | None) -> Module:

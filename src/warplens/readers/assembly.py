@@ -9,7 +9,7 @@ from warplens.program.arch import Arch
 from warplens.program.instruction import ControlWord, Form, Instruction
 from warplens.program.module import Code
 from warplens.program.operands import Immediate, Label
-from warplens.readers import syntax
+from warplens.readers import control_codes, syntax
 from warplens.readers.rows import Row, Section
 
 _CONTROL_BITS = 21
@@ -78,10 +78,10 @@ def _assemble(
             return labels.get(name.removesuffix("@srel"))
         return base + labels[name] if name in labels else outside(name)
 
-    bundle = arch.bundle_bytes
+    bundle, controls = arch.bundle_bytes, control_codes.decode({row.control for _, row in rows} - {""}, arch)
     words = {address: row.before for address, row in rows if row.before is not None} if bundle else {}
     for address, row in rows:
-        control, hint, form = row.control, None, _form(row, resolve, section.origin)
+        control, hint, form = controls.get(row.control), None, _form(row, resolve, section.origin)
         if bundle and (word := words.get(address - address % bundle + 8)) is not None:
             slot = address % bundle // 8 - 1
             if arch.number < 50:

@@ -40,7 +40,7 @@ def infer(section: Section, context: str) -> Arch:
         ranges.insert(0, (20, slots))
     elif len(addresses) > 3:
         ranges.insert(0, (70, 121))
-    lowest, highest = 20, 121
+    lowest, highest = 50 if section.rows[0].control else 20, 121
     for low, high in ranges:
         if low <= highest and high >= lowest:
             lowest, highest = max(lowest, low), min(highest, high)

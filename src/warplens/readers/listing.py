@@ -18,7 +18,10 @@ _ADDRESSING = re.compile(r"\b(?:LDG?|STG?|LDU|ATOMG?|RED)((?:\.\w+)*) ")
 
 
 def read(text: str, arch: Arch | None) -> Module:
+    rows.enforce_limits(text)
     text = unformatted(text)
+    if found := re.search(r"^\s*<(regs|REGISTER_MAPPING|CODE)>", text, re.MULTILINE):
+        raise InputError(f"this source names its registers or has macros ({found[0].strip()}); assemble it first")
     sections = rows.sections(text)
     if not sections:
         raise InputError("found no instructions, no CUDA kernel and no PTX")

@@ -18,7 +18,9 @@ _PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([busf])(\d+)\s+(\.pt
 
 
 def is_ptx(text: str) -> bool:
-    return all(re.search(rf"^\s*\.{word}\s", text, re.MULTILINE) for word in ("version", "target"))
+    return ".version" in text and all(
+        re.search(rf"^[ \t]*\.{word}\s", text, re.MULTILINE) for word in ("version", "target")
+    )
 
 
 def read(text: str, arch: Arch | None, name: str) -> Module:

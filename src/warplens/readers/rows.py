@@ -1,25 +1,26 @@
 """Split a listing into sections of rows, whichever tool printed it and whatever surrounds it."""
 
 import csv
+import itertools
 import re
 from dataclasses import dataclass, field
 
 from warplens.errors import InputError
-from warplens.program.instruction import ControlWord, SourceLine
-from warplens.readers import limits
+from warplens.program.instruction import SourceLine
+from warplens.readers import control_codes, limits
 from warplens.readers.syntax import tidy
 
 _HEX = "[0-9a-fA-F]"
-_QUOTE = re.compile(r"(?:\s*>)*\s*(?:\d{1,7}(?:[:.|)]?(?:\s+|$)|[:|])(?:\|\s*)?)?")
+_LINE_NUMBER = re.compile(r"\d{1,7}(?:[:.|)]?(?:\s+|$)|[:|])(?:\|\s*)?")
 _ENCODING = re.compile(rf"/\*\s*0x({_HEX}{{16}})\s*\*/")
 _ADDRESS = re.compile(
     rf"/\*\s*(?P<offset>{_HEX}{{4,8}})\s*\*/"
     rf"|(?:=>|\*>)?\s*(?:0x(?P<pointer>{_HEX}{{4,16}})|(?P<halves>{_HEX}{{8}} ?{_HEX}{{8}}))"
     r"(?:\s*<.{0,2000}?\+(?P<distance>\d{1,9})>)?(?::\s*|\s+)"
 )
-_CUASM = re.compile(r"\[(?:[R-]{4}:)?B([0-5-]{6}):R([0-5-]):W([0-5-]):([Y-]):S(0\d|1[0-5])\]")
-_MAXAS = re.compile(rf"(--|{_HEX}{{2}}):([1-6-]):([1-6-]):([Yy-]):(1[0-5]|{_HEX})\s")
-_CONTROL_LIKE = re.compile(r"\[(?:[R-]{4}:)?B[^][]*:[^][]*\]|[\w-]{2}(?::[\w-]){3}:\w")
+_USES_ADDRESSES = re.compile(r"\b(?:RET\.|BRX|JMX)|\b(?:BRA|JMP|J?CALL?|B?SSY|PBK|PCNT|PRET)\b.* 0x\w+$")
+_FUNCTION_MARKS = ("Function", ".text.", "Kernel", "Dump of")
+_OPCODE_TO_LINE_END = re.compile(r"[A-Z][A-Z0-9].*")
 _ANNOTATION = re.compile(r'\(\*"(.*?)"\*\)')
 _BARE = "EXIT|NOP|RET|SYNC|BRK|CONT|YIELD|ERRBAR|CGAERRBAR|LDGDEPBAR|ENDCOLLECTIVE"
 _INSTRUCTION_LIKE = re.compile(
@@ -33,7 +34,7 @@ _HEADER = re.compile(
     r"|#\s*Kernel:\s*(\S+)|Kernel Name\s+(\S.*)"
 )
 _ARCH = re.compile(r"(?:code for|\.target|arch\s*=|#\s*Arch:)\s*(sm_\d+[af]?)|\.headerflags.*?EF_CUDA_SM(\d+)")
-_LABEL = re.compile(r"([\w$.]+|[\w:<>,*& ]+\(.*\)):(?:\s+(?=\S)|$)")
+_LABEL = re.compile(r"([\w$.]+|[\w:<>,*& ]+(?<! )\(.*\)):(?:\s+(?=\S)|$)")
 _SOURCE = re.compile(r'//## File "(.*?)", line (\d{1,9})')
 _REGISTERS = re.compile(r"SHI_REGISTERS=(\d{1,3})")
 _ENTRY = re.compile(r"\.other\s+([^,]+),.*STO_CUDA_ENTRY")
@@ -46,7 +47,7 @@ class Row:
     line: int
     text: str
     address: int | None
-    control: ControlWord | None = None
+    control: str = ""
     encoding: int | None = None
     before: int | None = None
     after: list[int] = field(default_factory=list)
@@ -69,10 +70,16 @@ class Section:
 
 
 def looks_like_instruction(line: str) -> bool:
-    line = line[_end(_QUOTE, line) :]
+    line = _unquoted(line.strip())
     if (address := _ADDRESS.match(line)) and address["offset"]:
         return not line[address.end() :].lstrip().startswith(".")
-    return bool(_CONTROL_LIKE.match(line) or _is_bare_instruction(line[_end(_ADDRESS, line) :].strip()))
+    return bool(control_codes.ALIKE.match(line) or _is_bare_instruction(line[_end(_ADDRESS, line) :].strip()))
+
+
+def _unquoted(line: str) -> str:
+    """Without a mail's `>` and a line number. An address or maxas's wait mask may begin with digits too."""
+    line = line.lstrip("> \t")
+    return line if _ADDRESS.match(line) or control_codes.ALIKE.match(line) else line[_end(_LINE_NUMBER, line) :]
 
 
 def _end(pattern: re.Pattern[str], text: str) -> int:
@@ -84,13 +91,46 @@ def _is_bare_instruction(text: str) -> bool:
     return bool(_INSTRUCTION_LIKE.match(text)) and not _PROSE.search(re.split(r"[;#]\s|//|/\*", text)[0])
 
 
+def enforce_limits(text: str) -> None:
+    """Without reading each line, so that what is too large is refused at once."""
+    start = 0
+    while len(text) - start > limits.LINE_CHARACTERS:
+        if (end := text.rfind("\n", start, start + limits.LINE_CHARACTERS + 1)) < 0:
+            number, end = text.count("\n", 0, start) + 1, text.find("\n", start)
+            length = (len(text) if end < 0 else end) - start
+            limits.enforce(f"the length of line {number}", length, limits.LINE_CHARACTERS)
+        start = end + 1
+    start, ahead = 0, dict.fromkeys(_FUNCTION_MARKS, 0)
+    while start < len(text) - limits.KERNEL_INSTRUCTIONS:
+        ahead = {mark: at if at > start else text.find(mark, start + 1) % (len(text) + 1) for mark, at in ahead.items()}
+        end = min(ahead.values())
+        if end - start > limits.KERNEL_INSTRUCTIONS:
+            lines = itertools.islice(_OPCODE_TO_LINE_END.finditer(text, start, end), limits.KERNEL_INSTRUCTIONS + 1)
+            limits.enforce("the number of instructions in a kernel", sum(1 for _ in lines), limits.KERNEL_INSTRUCTIONS)
+        start = end
+
+
 def sections(text: str) -> list[Section]:
     splitter = _Splitter(text)
     for number, line in enumerate(_without_table(text.split("\n")), 1):
-        limits.enforce(f"the length of line {number}", len(line), limits.LINE_CHARACTERS)
         splitter.read(number, line)
     splitter.close()
+    for section in splitter.sections:
+        _make_room(section.rows)
     return [section for section in splitter.sections if section.rows]
+
+
+def _make_room(rows: list[Row]) -> None:
+    """As for an assembler, the addresses are only comments once lines have been put in without any."""
+    if len({row.address is None for row in rows}) < 2:
+        return
+    if pinned := next((row for row in rows if _USES_ADDRESSES.search(row.text)), None):
+        raise InputError(
+            f"line {pinned.line}: `{pinned.text}` counts on the listing's addresses, which the lines without one "
+            "would move; give every instruction an address"
+        )
+    for row in rows:
+        row.address = None
 
 
 def _without_table(lines: list[str]) -> list[str]:
@@ -101,7 +141,7 @@ def _without_table(lines: list[str]) -> list[str]:
     delimiter, column, plain = max(",;\t", key=header.count), None, []
     for number, line in enumerate(lines, 1):
         try:
-            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter), [])]
+            cells = [cell.strip() for cell in next(csv.reader([_unquoted(line.strip(" "))], delimiter=delimiter), [])]
         except csv.Error as error:
             raise InputError(f"line {number}: {error}") from None
         if "Address" in cells and "Source" in cells:
@@ -109,18 +149,6 @@ def _without_table(lines: list[str]) -> list[str]:
         is_code = column is not None and cells[column:] and cells[column].startswith("0x")
         plain.append(" ".join(cells[column:][:2]) + " ;" if is_code else " ".join(cells[:2]))
     return plain
-
-
-def _control(line: str) -> tuple[ControlWord | None, str]:
-    if found := _CUASM.match(line):
-        read, write = (None if board == "-" else int(board) for board in found.group(2, 3))
-        waits = sum(1 << int(board) for board in set(found[1]) - {"-"})
-        return ControlWord(int(found[5]), found[4] == "Y", write, read, waits), line[found.end() :].lstrip()
-    if found := _MAXAS.match(line):  # It counts scoreboards from 1.
-        read, write = (None if board == "-" else int(board) - 1 for board in found.group(2, 3))
-        stall, waits = int(found[5], 16 if len(found[5]) == 1 else 10), int(found[1].replace("-", "0"), 16) & 63
-        return ControlWord(stall, found[4] != "-", write, read, waits), line[found.end() :].lstrip()
-    return None, line
 
 
 class _Splitter:
@@ -137,7 +165,7 @@ class _Splitter:
     def read(self, number: int, line: str) -> None:
         line = line.strip()
         if not line.startswith("/*"):
-            line = line[0 if _ADDRESS.match(line) else _end(_QUOTE, line) :]
+            line = _unquoted(line)
         if not line:
             self.last_instruction_line += self.last_instruction_line == number - 1
         elif word := _ENCODING.fullmatch(line.split("//")[0].rstrip()):
@@ -165,7 +193,7 @@ class _Splitter:
             section.registers = int(found[1])
         elif found := _ENTRY.match(line):
             section.is_entry |= found[1] == section.name
-        elif line.startswith(".section"):
+        elif re.match(r"\.section\s", line):
             self._begin(None)
         elif found := _LABEL.match(line):
             rest = line[found.end() :]
@@ -180,12 +208,12 @@ class _Splitter:
         self.labels, self.seen, self.source, self.word = [], set(), None, None
 
     def _instruction(self, number: int, line: str) -> bool:
-        control, line = _control(line)
+        control, line = control_codes.split(line)
         place = _ADDRESS.match(line)
         body = line[place.end() :].lstrip() if place else line
-        if control is None:
-            control, body = _control(body)
-        if control is None and _CONTROL_LIKE.match(body):
+        if not control:
+            control, body = control_codes.split(body)
+        if not control and control_codes.ALIKE.match(body):
             raise InputError(f"line {number}: can't read the control word of `{line[:200]}`")
         word = _ENCODING.search(body)
         body = _ENCODING.sub("", body).strip() if word else body
@@ -210,10 +238,12 @@ class _Splitter:
             if not place["offset"] and row.address >> 24:
                 origin = row.address - int(place["distance"]) if place["distance"] else row.address & ~0x7F
         adjacent, self.last_instruction_line = self.last_instruction_line == row.line - 1, row.line
-        if rows and adjacent and (rows[-1].address is None) != (row.address is None):
+        is_mixed = rows and (rows[-1].address is None) != (row.address is None)
+        is_edited = bool(is_mixed and row.control and rows[-1].control)
+        if is_mixed and adjacent and not is_edited:
             raise InputError(f"line {row.line}: give every instruction of a kernel an address, or none of them")
         title = self._title()
-        if rows and self._starts_function(row, rows[-1], title):
+        if rows and not is_edited and self._starts_function(row, rows[-1], title):
             labels, word = self.labels, self.word
             cut = labels.index(title) if title else len(labels)
             self.labels = labels[:cut]

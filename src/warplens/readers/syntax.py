@@ -27,6 +27,8 @@ _OPERAND = re.compile(
 )
 _TERM = re.compile(r"\+?(?:(U?R(?:\d{1,3}|Z))((?:\.\w+)*)|(-?)(0[xX][0-9a-fA-F]{1,16}|\d{1,20}))(?=[-+]|$)")
 _REGISTER = re.compile(r"([A-Z]+?)(\d+|Z|T)")
+# Below each architecture: where a literal starts in an encoding, and where a short one has its sign.
+_LITERAL_PLACES = {32: (26, 45), 50: (23, 59), 70: (20, 56), 1000: (32, 63)}
 _SUMMAND = re.compile(rf"([-+]?)\s*\(*\s*({_SYMBOL})")
 
 
@@ -145,11 +147,12 @@ def _resolved(unresolved: Operand, part: str, expression: str, resolve: Resolve)
 def with_exact_nan(form: Form, encoding: int, arch: Arch) -> Form:
     """Listings print every NaN alike, so take its bits from the encoding."""
     literals = [operand for operand in form.operands if isinstance(operand, Immediate)]
-    if len(literals) != 1 or "NAN" not in literals[0].text or arch.number < 50:
+    if len(literals) != 1 or "NAN" not in literals[0].text:
         return form
+    start, sign = next(places for until, places in _LITERAL_PLACES.items() if arch.number < until)
     if arch.independent_threads or form.opcode.endswith("32I"):
-        bits = encoding >> (32 if arch.independent_threads else 20) & 0xFFFFFFFF
+        bits = encoding >> start & 0xFFFFFFFF
     else:
-        bits = (encoding >> 56 & 1) << 19 | encoding >> 20 & 0x7FFFF
+        bits = (encoding >> sign & 1) << 19 | encoding >> start & 0x7FFFF
     exact = replace(literals[0], bits=bits)
     return form._replace(operands=tuple(exact if operand is literals[0] else operand for operand in form.operands))

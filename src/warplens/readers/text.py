@@ -8,6 +8,7 @@ from warplens.errors import InputError
 
 _MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32", codecs.BOM_UTF16_LE: "utf-16"}
 _MARKS |= {codecs.BOM_UTF16_BE: "utf-16"}
+_LINE_ENDS = dict.fromkeys(("\r\r\n", "\r\n", "\r"), "\n")
 _SPACES = dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u202f\u3000", " ") | dict.fromkeys("\ufeff\u200b\u2060\x1a", "")
 _TYPOGRAPHY = dict.fromkeys("\u2212\u2013", "-") | dict.fromkeys("\u201c\u201d", '"') | {"\u00d7": "x", "\u2014": "--"}
 _MARKUP = re.compile(r"\x1b\[[0-9;]*m|</?(?:pre|code|span|div|p|b|i|br)\b[^<>\n]{0,200}>")
@@ -28,7 +29,7 @@ def decode(data: bytes) -> str:
 
 def plain(text: str) -> str:
     """Text with ordinary spaces and line ends."""
-    return _replace(re.sub(r"\r*\n|\r", "\n", text.rstrip("\0")), _SPACES)
+    return _replace(text.rstrip("\0"), _LINE_ENDS | _SPACES)
 
 
 def unformatted(text: str) -> str:

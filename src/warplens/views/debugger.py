@@ -29,7 +29,7 @@ Listing { height: 1fr; overflow-x: hidden; }
 #lower { height: 8; }
 #warps { width: 21; height: 8; }
 #memory { width: 1fr; height: 8; }
-Listing, #registers, #state, #warps, #memory { 
+Listing, #registers, #state, #warps, #memory {
     border: round $primary 50%; background: $background;
     border-title-color: $foreground; border-subtitle-color: $text-muted;
 }
