@@ -5,6 +5,7 @@ benchmark.py [NAME...] runs the named measurements, or all.
 
 import os
 import pathlib
+import re
 import runpy
 import shutil
 import signal
@@ -90,6 +91,26 @@ def tracing():
     print(f"tracing one warp: {statistics.geometric_mean(ratios):.2f} times a plain run, {max(ratios):.2f} at worst")
 
 
+def watching():
+    """Memory is the growth of the peak, which the system resets before each run, against the buffers' size."""
+
+    def resident(field):
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+
+    ratios = []
+    for case, kernel in workloads():
+        ratios.append(best(kernel.check, case) / best(kernel, case, threads=1))
+        args = [argument.copy() for argument in case.args]
+        pathlib.Path("/proc/self/clear_refs").write_text("5")
+        before, buffers = resident("VmRSS"), sum(argument.nbytes for argument in args)
+        kernel.check(case.grid, case.block, args, shared_mem=case.shared)
+        grown = resident("VmHWM") - before
+        print(
+            f"{case.kernel:12} {ratios[-1]:4.1f} times a plain run, {grown / 1e6:.1f} MB more, {grown / buffers:.1f}x"
+        )
+    print(f"a watched run: {statistics.geometric_mean(ratios):.1f} times a plain one, {max(ratios):.1f} at worst")
+
+
 def report():
     from playwright.sync_api import sync_playwright
 
@@ -103,7 +124,7 @@ def report():
         print(f"a report of {trace.omitted + 1:,} steps: {path.stat().st_size / 1e6:.1f} MB, opens in {took:.2f} s")
 
 
-MEASUREMENTS = (startup, memory, interrupt, static_check, tracing, report)
+MEASUREMENTS = (startup, memory, interrupt, static_check, tracing, watching, report)
 
 if __name__ == "__main__":
     for measure in MEASUREMENTS:

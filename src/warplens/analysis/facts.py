@@ -1,6 +1,7 @@
 """The analyses of one kernel's code, each done when it is first needed."""
 
 import functools
+from typing import NamedTuple
 
 from warplens.analysis import pipes, ranges
 from warplens.analysis.flow import Flow, may_go_on
@@ -13,6 +14,20 @@ from warplens.analysis.usage import usages
 from warplens.ir.effects import Semantics
 from warplens.isa import Refusal
 from warplens.program.module import Code
+
+
+class Coverage(NamedTuple):
+    """How much of a kernel the static checks see. `unscheduled` instructions lack their control words."""
+
+    instructions: int
+    analysed: int
+    unknown: tuple[str, ...]
+    unscheduled: int
+    is_fragment: bool
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self.unknown or self.unscheduled or self.is_fragment)
 
 
 class Facts:
@@ -53,7 +68,9 @@ class Facts:
         return any(may_go_on(self.flow.meanings[end]) and not self.code.follows_on(end) for end in ends)
 
     @property
-    def is_complete(self) -> bool:
-        """Whether every static check could be made on all of the kernel."""
-        scheduled = self.code.arch.number < 50 or all(instruction.control for instruction in self.code.instructions)
-        return scheduled and self.code.has_entry and not self.refusals and not self.is_cut_short
+    def coverage(self) -> Coverage:
+        instructions = self.code.instructions
+        unknown = tuple(dict.fromkeys(instructions[index].form.opcode for index in self.refusals))
+        bare = sum(instruction.control is None for instruction in instructions) if self.code.arch.number >= 50 else 0
+        is_fragment = not self.code.has_entry or self.is_cut_short
+        return Coverage(len(instructions), len(self.semantics), unknown, bare, is_fragment)

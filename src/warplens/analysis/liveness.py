@@ -27,7 +27,8 @@ def members(registers: int) -> Iterator[Register]:
 
 def overwritten(meaning: Semantics) -> int:
     """The registers whose old value is gone in every lane. A guarded write leaves some."""
-    return bits(e.register for e in meaning.effects if isinstance(e, Write) and is_constant(e.when, 1))
+    writes = (effect for effect in meaning.effects if isinstance(effect, Write) and not effect.register.copy)
+    return bits(write.register for write in writes if is_constant(write.when, 1))
 
 
 def solve(successors: Sequence[Sequence[int]], reads: Sequence[int], kills: Sequence[int]) -> list[int]:

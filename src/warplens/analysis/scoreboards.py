@@ -4,6 +4,7 @@ Such an operation reads its sources late and writes its results later. Each is s
 operation has been waited for. Since a unit finishes in order, one that counts a later operation of the unit will do.
 """
 
+import copy
 from typing import NamedTuple
 
 from warplens.analysis import pipes
@@ -70,8 +71,18 @@ class Scoreboards:
             self._through(node, state, record=True)
 
     def _through(self, node: int, before: _State, record: bool = False) -> _State:
+        return self._run(self._graph.blocks[node].indices, before, record)
+
+    def step(self, index: int, operation: Operation, pending: Pending | None) -> tuple[Pending | None, int]:
+        """What an instruction makes of one operation, and the registers of it that the instruction uses too early."""
+        probe = copy.copy(self)
+        probe.releases, probe.hazards, probe.in_order = {}, [], set()
+        after = probe._run(range(index, index + 1), {operation: pending} if pending else {}, record=True)
+        return after.get(operation), sum(hazard.registers for hazard in probe.hazards)
+
+    def _run(self, indices: range, before: _State, record: bool) -> _State:
         state = dict(before)
-        for index in self._graph.blocks[node].indices:
+        for index in indices:
             control, usage = self._code.instructions[index].control, self._usages[index]
             if control is None:
                 state.clear()

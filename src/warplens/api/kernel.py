@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from numpy.typing import NDArray
 
-from warplens.checks.finding import Finding
-from warplens.errors import KernelFault
+from warplens.checks.finding import Finding, from_fault
+from warplens.errors import InputError
 from warplens.machine.launch import Launch, Program, Request, block_dimensions, whole_number
 from warplens.machine.memory import ModuleMemory
 from warplens.machine.run import Run
@@ -21,9 +21,12 @@ from warplens.views.sources import Sources
 
 # What a plain run does not need is imported when it is used, to keep the start quick.
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from warplens.analysis.facts import Facts
     from warplens.api.explanation import Explanation
     from warplens.api.trace import Trace
+    from warplens.checks.watched import Watcher
     from warplens.tracing.debugger import Debugger
     from warplens.views.report import Recording
 
@@ -37,6 +40,7 @@ class LaunchOptions(TypedDict, total=False):
     stack_size: int | None
     constants: Mapping[int, Any]
     registers: Mapping[str, Any] | None
+    schedule: int | None
     progress: Callable[[int, int, int], None] | None
     output: Callable[[str], object] | None
 
@@ -178,7 +182,7 @@ class Kernel:
             return self._page(self.check())
         launch = self._launch(Request(grid, block, args, shared_mem, cooperative, threads, **options))
         recording, fault = record(launch, Selection(launch, blocks, warps), MOST_STEPS, counting=True)
-        return self._page(self.check() + ([self._as_finding(fault)] if fault else []), recording)
+        return self._page(self.check() + ([from_fault(fault, self.name, launch)] if fault else []), recording)
 
     def explain(self, block: Shape | None = None, shared_mem: int = 0) -> "Explanation":
         """Control words, dependencies, live ranges and more, without running. Occupancy is for the given block."""
@@ -199,25 +203,45 @@ class Kernel:
         shared_mem: int = 0,
         cooperative: bool = False,
         threads: int | None = None,
+        *,
+        stale: bool = False,
+        schedules: int = 0,
+        executor: "Executor | None" = None,
+        suppress: Iterable[str] = (),
         **options: Unpack[LaunchOptions],
     ) -> list[Finding]:
-        """What is wrong with the code. With a launch it runs the kernel too, and a fault comes back as a finding."""
+        """What is wrong with the code, and with a launch what a watched run finds. A fault comes back as a finding.
+
+        With `stale`, an instruction that comes too early reads the old value, as on a GPU. `schedules` runs the launch
+        again under that many seeded orders, on an `executor` if there is one. docs/checks.md describes `suppress`.
+        """
+        from warplens.checks import suppression
+
+        rules, count = suppression.parse(suppress), whole_number("schedules", schedules, 0, 1 << 20)
+        if grid is None and block is None:
+            if stale or count:
+                raise InputError("stale values and schedules need a launch")
+            return suppression.remaining(self._static_findings, rules, self._sources.text)
+        from warplens.checks.sweep import Sweep
+
+        request = Request(grid, block, args, shared_mem, cooperative, threads, **options)
+        sweep = Sweep.before(self.name, self._program, self._launch(request).request) if count else None
+        findings, instructions = self._watcher.run(request, stale)
+        if sweep and instructions is not None:
+            findings += sweep.findings(count, instructions, executor)
+        return suppression.remaining(findings, rules, self._sources.text)
+
+    @functools.cached_property
+    def _static_findings(self) -> list[Finding]:
         from warplens.checks import static
 
-        findings = static.check(self._kernel, self.name, self._facts)
-        if grid is None and block is None:
-            return findings
-        try:
-            Run(self._launch(Request(grid, block, args, shared_mem, cooperative, threads, **options))).finish()
-        except KernelFault as fault:
-            findings.append(self._as_finding(fault))
-        return findings
+        return static.check(self._kernel, self.name, self._facts)
 
-    def _as_finding(self, fault: KernelFault) -> Finding:
-        code = self._kernel.code
-        instruction = code.instructions[code.index_at.get(fault.address, 0)]
-        message = str(fault).removeprefix(f"{fault.kind}: ")
-        return Finding(fault.kind, self.name, instruction.address, message, source=instruction.source)
+    @functools.cached_property
+    def _watcher(self) -> "Watcher":
+        from warplens.checks.watched import Watcher
+
+        return Watcher(self.name, self._program, self._facts, self._static_findings)
 
     def _page(self, findings: list[Finding], recording: "Recording | None" = None) -> str:
         from warplens.views import report

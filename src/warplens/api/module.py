@@ -4,20 +4,25 @@ import difflib
 import functools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from warplens import readers
 from warplens.api.kernel import Kernel
+from warplens.checks.finding import Finding
 from warplens.errors import InputError
 from warplens.machine.memory import ModuleMemory
 from warplens.program import module as program
 from warplens.program.arch import Arch
+from warplens.views.sources import Sources
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _Read = Callable[[readers.Build], program.Module]
 _LISTED_NAMES = 12
@@ -137,6 +142,17 @@ class Module:
             f"there is no kernel {name!r}; "
             + (f"this input has {_some(close, len(names))}" if names else "this input has none")
         )
+
+    def check(self, executor: "Executor | None" = None, suppress: Iterable[str] = ()) -> list[Finding]:
+        """The static findings of every kernel. An executor spreads the work over processes or machines."""
+        from warplens.checks import library, suppression
+
+        rules, results = (
+            suppression.parse(suppress),
+            library.check([(k._kernel, k.name) for k in self.values()], executor),
+        )
+        found = (finding for result in results for finding in result.findings)
+        return suppression.remaining(found, rules, Sources(self._module.sources).text)
 
     def variable(self, name: str, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """A `__device__` or `__constant__` variable, as an array that reads and writes it."""

@@ -1,14 +1,36 @@
 """A finding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from warplens.errors import KernelFault
+from warplens.machine.launch import Dimensions, Launch
+from warplens.program.arch import WARP_SIZE
 from warplens.program.instruction import SourceLine
+
+KINDS = {
+    "missing-wait": "A register is used while an operation of variable latency may still need it",
+    "short-stall": "A result is used too few cycles after its producer issued",
+    "lost-carry": "A carry is read that some path never set",
+    "out-of-bounds": "An access lies outside its memory",
+    "misaligned": "An address is not a multiple of the access's size",
+    "uninitialized": "A value that was never written reaches a store, an address or a branch",
+    "race": "Two threads access the same bytes, one of them writes, and nothing orders them",
+    "async-copy": "What an asynchronous operation uses is touched before the wait that covers it",
+    "barrier": "Only part of a block reaches a barrier",
+    "sync-mask": "A collective's member mask does not match the lanes that it involves",
+    "deadlock": "No thread can make progress",
+    "order-dependent": "The output depends on the order in which threads run",
+}
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`address` is that of the instruction at fault. `related` has those of others that are part of the cause."""
+    """`address` is that of the instruction at fault. `related` has those of others that are part of the cause.
+
+    From a run, it has the first `block` and `thread` that met it, the `count` of times, the commands that take the
+    debugger there, and the seed of the `schedule` if it took one.
+    """
 
     kind: str
     kernel: str
@@ -17,8 +39,30 @@ class Finding:
     remedy: str = ""
     source: SourceLine | None = None
     related: tuple[int, ...] = ()
+    block: Dimensions | None = None
+    thread: Dimensions | None = None
+    count: int = 1
+    debug: tuple[str, ...] = ()
+    schedule: int | None = None
 
     def as_dict(self) -> dict[str, Any]:
-        source = {"file": self.source.file, "line": self.source.line} if self.source else None
-        keys = ("kind", "kernel", "address", "message", "remedy")
-        return {key: getattr(self, key) for key in keys} | {"source": source, "related": list(self.related)}
+        plain = {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}
+        return plain | {"source": self.source and self.source._asdict()}
+
+
+def located(finding: Finding, launch: Launch, block: Dimensions, thread: Dimensions, count: int = 1) -> Finding:
+    number, warp = _number(block, launch.grid), _number(thread, launch.block) // WARP_SIZE
+    debug = (f"block {number}", f"warp {warp}", f"until {finding.address:#x}")
+    return replace(finding, block=block, thread=thread, count=count, debug=debug, schedule=launch.seed or None)
+
+
+def from_fault(fault: KernelFault, name: str, launch: Launch) -> Finding:
+    code = launch.kernel.code
+    instruction = code.instructions[code.index_at.get(fault.address, 0)]
+    message = str(fault).removeprefix(f"{fault.kind}: ")
+    finding = Finding(fault.kind, name, instruction.address, message, source=instruction.source)
+    return located(finding, launch, fault.block, fault.thread)
+
+
+def _number(coordinates: Dimensions, shape: Dimensions) -> int:
+    return coordinates[0] + shape[0] * (coordinates[1] + shape[1] * coordinates[2])

@@ -14,7 +14,7 @@ from warplens.views.terminal import safe
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
-_VERBS = {"run": "run", "explain": "explain", "check": "explain", "trace": "trace", "debug": "trace", "report": "trace"}
+_VERBS = {"run": "run", "explain": "explain", "check": "check", "trace": "trace", "debug": "trace", "report": "trace"}
 _VERBS |= {"list": "inspect", "doctor": "inspect"}
 
 

@@ -1,4 +1,4 @@
-"""`warplens explain` and `warplens check`."""
+"""`warplens explain`."""
 
 import json
 import math
@@ -8,11 +8,11 @@ import click
 
 from warplens.api.kernel import Kernel
 from warplens.cli import values
-from warplens.cli.options import FINDINGS, Input, LaunchFlags, takes_input, takes_json, takes_launch
+from warplens.cli.options import Input, LaunchFlags, takes_input, takes_json, takes_launch
 from warplens.program.arch import Arch
 from warplens.views import explanation as view
-from warplens.views import findings, reference, sentences
-from warplens.views.terminal import counted, show, wrapped
+from warplens.views import reference
+from warplens.views.terminal import show, wrapped
 
 
 @click.command()
@@ -66,30 +66,3 @@ def _why(kernels: list[Kernel], address: int) -> None:
         line = explanation._line(address)
         show(wrapped(f"in {kernel.signature}:") if len(kernels) > 1 else ())
         show(view.why(explanation._analysis, line, explanation._sources))
-
-
-@click.command()
-@takes_input
-@takes_launch
-@takes_json
-def check(source: Input, launch: LaunchFlags, as_json: bool) -> int:
-    """Find instructions that come too early, and carries that were never set.
-
-    With a launch, also run the kernel, and report a fault that stops it.
-    """
-    kernels, everything, unchecked = [source.only_kernel()] if launch.given else source.kernels(), [], []
-    for kernel in kernels:
-        found = kernel.check(**launch.keywords(), output=lambda text: None) if launch.given else kernel.check()
-        everything += found
-        facts = kernel._facts
-        if len(kernels) == 1 or not facts.is_complete:
-            unchecked.append(f"{kernel.name}: {sentences.coverage(facts)}")
-        for finding in () if as_json else found:
-            show(findings.lines(finding, facts.code, kernel._sources))
-    if as_json:
-        click.echo(json.dumps({"findings": [finding.as_dict() for finding in everything], "coverage": unchecked}))
-    else:
-        show(line for text in unchecked for line in wrapped(text, style="dim"))
-        total = counted(len(everything), "finding") if everything else "no findings"
-        click.echo(f"{total} in {counted(len(kernels), 'kernel')}")
-    return FINDINGS if everything else 0

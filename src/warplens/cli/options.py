@@ -82,6 +82,7 @@ class LaunchFlags:
     threads: int | None
     max_instructions: int | None
     stack_size: int | None
+    schedule: int | None
     constant: tuple[str, ...]
     set: tuple[str, ...]
 
@@ -104,9 +105,21 @@ class LaunchFlags:
             "threads": self.threads,
             "max_instructions": self.max_instructions,
             "stack_size": self.stack_size,
+            "schedule": self.schedule,
             "constants": {values.number(bank): _bank(data) for bank, data in banks},
             "registers": {name: _register(text, i) for i, (name, text) in enumerate(registers)} or None,
         }
+
+
+def as_words(flags: Input | LaunchFlags) -> list[str]:
+    """The options that give these flags again."""
+    words: list[str] = []
+    for field in fields(flags):
+        value, option = getattr(flags, field.name), f"--{field.name.replace('_', '-')}"
+        if value and field.name not in ("file", "args"):
+            values = value if isinstance(value, tuple) else (value,)
+            words += [option] if value is True else (f"{option}={each}" for each in values)
+    return words
 
 
 def _bank(text: str) -> object:
@@ -141,6 +154,7 @@ _LAUNCH = [
     click.option("--threads", type=int, metavar="N", help="Host threads; 1 is deterministic. [default: all cores]"),
     click.option("--max-instructions", type=int, metavar="N", help="Fault after this many warp instructions."),
     click.option("--stack-size", type=int, metavar="BYTES", help="Each thread's stack, for deep recursion."),
+    click.option("--schedule", type=int, metavar="SEED", help="Run warps, branch sides and copies in a seeded order."),
     click.option("--constant", multiple=True, metavar="BANK=FILE", help="The data of a constant bank, for a listing."),
     click.option("--set", multiple=True, metavar="REG=VALUE", help="Run a fragment, with a register starting so."),
 ]

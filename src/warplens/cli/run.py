@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
-from warplens.cli.files import replacing
+from warplens.cli.files import buffers_of, save_buffers, takes_save
 from warplens.cli.options import Input, LaunchFlags, takes_input, takes_json, takes_launch
 from warplens.cli.progress import progress_bar
 from warplens.views import counts, results
@@ -18,9 +17,7 @@ from warplens.views.terminal import safe, show
 @click.command()
 @takes_input
 @takes_launch
-@click.option(
-    "--save", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write buffer i to DIR/arg<i>.npy."
-)
+@takes_save
 @click.option("--stats", is_flag=True, help="Count instructions, lanes, divergence and memory traffic.")
 @takes_json
 def run(source: Input, launch: LaunchFlags, save: Path | None, stats: bool, as_json: bool) -> None:
@@ -30,8 +27,7 @@ def run(source: Input, launch: LaunchFlags, save: Path | None, stats: bool, as_j
     f32[16,16]=random or i32[4]=0,1,0,1.
     """
     keywords, kernel = launch.keywords(), source.only_kernel()
-    buffers = {f"arg{i}": a for i, a in enumerate(keywords["args"]) if isinstance(a, np.ndarray) and a.ndim}
-    buffers |= {name: a for name, a in (keywords["registers"] or {}).items() if isinstance(a, np.ndarray) and a.ndim}
+    buffers = buffers_of(keywords)
     before = {name: results.fingerprint(buffer) for name, buffer in buffers.items()}
 
     def write(text: str) -> None:
@@ -41,9 +37,7 @@ def run(source: Input, launch: LaunchFlags, save: Path | None, stats: bool, as_j
         keywords |= {"progress": progress, "output": write}
         totals = kernel.stats(**keywords) if stats else None
         registers = {} if stats else kernel(**keywords) or {}
-    for name, buffer in buffers.items() if save else ():
-        with replacing(Path(save or "", f"{name}.npy")) as file:
-            np.save(file, buffer)
+    save_buffers(save, buffers)
     if as_json:
         report: dict[str, Any] = {"kernel": kernel.name, "arch": kernel.arch}
         report |= {"registers": {name: lanes.tolist() for name, lanes in registers.items()}} if registers else {}

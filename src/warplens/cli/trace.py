@@ -97,14 +97,12 @@ def debug(source: Input, launch: LaunchFlags, ex: tuple[str, ...]) -> None:
 def report(source: Input, launch: LaunchFlags, blocks: str, warps: str, output: Path) -> None:
     """Write one HTML page about a kernel. With a launch, it has counts and a trace too."""
     kernel = source.only_kernel()
-    if output.exists() and Path(source.file).exists() and output.samefile(source.file):
-        raise InputError(f"{output} is the input; choose another file with -o")
     with progress_bar() as progress:
         if launch.given:
             chosen: dict[str, Any] = {"blocks": values.choice(blocks), "warps": values.choice(warps)}
             page = kernel.report(**launch.keywords() | chosen, progress=progress, output=_to_stderr)
         else:
             page = kernel.report()
-    with replacing(output) as file:
+    with replacing(output, source.file) as file:
         file.write(page.encode())
     note(f"wrote {output}")

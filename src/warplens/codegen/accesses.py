@@ -7,7 +7,7 @@ from warplens.codegen.memory import DATA, each_lane, lane_word
 from warplens.codegen.records import offset_of
 from warplens.codegen.state import VECTOR_BYTES, Use, Worker
 from warplens.codegen.writer import WORDS, vector
-from warplens.ir.effects import Access, Atomic, Fence, Load, Space, Store
+from warplens.ir.effects import Access, Atomic, Call, Fence, Load, Space, Store
 
 WORKER = "%worker"
 STOPPED = "stopped"
@@ -23,7 +23,11 @@ def use_of(effect: Accessing) -> Use:
 def emit(values: Lowering, pc: int, effect: MemoryEffect) -> None:
     out = values.out
     if isinstance(effect, Fence):
-        out.do("fence seq_cst")
+        if effect.wide:
+            out.do("fence seq_cst")
+        return
+    if isinstance(effect, Call):
+        _call_routine(values, pc, effect)
         return
     mask = values.executing(effect.access.when)
     if isinstance(effect, Load) and effect.access.is_uniform:
@@ -37,6 +41,21 @@ def emit(values: Lowering, pc: int, effect: MemoryEffect) -> None:
         _update(values, effect, mask)
     for word, node in enumerate(() if isinstance(effect, Store) else effect.results):
         values.values[node] = out.load(WORDS, WORKER, DATA + VECTOR_BYTES * word, 64)
+
+
+def _call_routine(values: Lowering, pc: int, call: Call) -> None:
+    out, mask, skip = values.out, values.executing(call.when), values.out.fresh()
+    scalars, rows = [out.widen(values.own(node)) for node in call.scalars], [values.lanes(n) for n in call.operands]
+    for row in range(len(call.results)):
+        out.store(WORDS, "zeroinitializer", WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row, 64)
+    out.require(out.value(f"icmp ne i32 {mask}, 0"), skip, likely=False)
+    for row, value in enumerate(rows):
+        out.store(WORDS, value, WORKER, offset_of(Worker, "operands") + VECTOR_BYTES * row, 64)
+    failed = out.call_runtime(call.routine, out.value(f"ptrtoint ptr {WARP} to i64"), pc, out.widen(mask), *scalars)
+    out.branch(out.value(f"icmp eq i64 {failed}, 0"), skip, STOPPED)
+    out.start(skip)
+    for row, node in enumerate(call.results):
+        values.values[node] = out.load(WORDS, WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row, 64)
 
 
 def _call(values: Lowering, pc: int, access: Access, use: Use, mask: str, addresses: list[str]) -> None:

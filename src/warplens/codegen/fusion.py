@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 
-from warplens.ir.effects import Access, Atomic, Branch, Control, Effect, Fence, Load, Semantics, Store, Write
+from warplens.ir.effects import Atomic, Branch, Call, Control, Effect, Fence, Load, Semantics, Store, Write, rewritten
 from warplens.ir.nodes import Node, leaf, make, walk
 from warplens.program.operands import Register
 
-MemoryEffect = Load | Store | Atomic | Fence
+MemoryEffect = Load | Store | Atomic | Fence | Call
 
 
 @dataclass
@@ -38,42 +38,22 @@ class Fused:
         step.results = list(written.values())
         self.steps.append(step)
 
-    def _effect(self, effect: Effect, step: Step, written: dict[Register, Node]) -> None:
-        match effect:
+    def _effect(self, given: Effect, step: Step, written: dict[Register, Node]) -> None:
+        match effect := rewritten(given, self._value):
             case Write(register, value, when):
                 old = self._value(leaf("register", value.type, register, register.is_uniform))
-                written[register] = make("select", value.type, self._value(when), self._value(value), old)
-            case Load(access, results):
-                access = self._access(access)
-                step.accesses.append(Load(access, self._fresh(step, results, access.is_uniform)))
-            case Store(access, words):
-                step.accesses.append(replace(effect, access=self._access(access), words=self._values(words)))
-            case Atomic(access, operands, _, _, results):
-                access, operands = self._access(access), self._values(operands)
-                step.accesses.append(
-                    replace(effect, access=access, operands=operands, results=self._fresh(step, results, False))
-                )
-            case Fence():
+                written[register] = make("select", value.type, when, value, old)
+            case Load() | Atomic() | Call():
+                uniform = isinstance(effect, Load) and effect.access.is_uniform
+                step.accesses.append(replace(effect, results=self._fresh(step, effect.results, uniform)))
+            case Store() | Fence():
                 step.accesses.append(effect)
-            case Branch(_, when):
-                self.transfers.append(replace(effect, when=self._value(when)))
-            case Control(_, when, scalars, per_lane):
-                per_lane = per_lane and self._value(per_lane)
-                self.transfers.append(
-                    replace(effect, when=self._value(when), scalars=self._values(scalars), per_lane=per_lane)
-                )
+            case Branch() | Control():
+                self.transfers.append(effect)
 
     def _fresh(self, step: Step, results: tuple[Node, ...], uniform: bool) -> tuple[Node, ...]:
         self._known |= {node: leaf("loaded", node.type, (step.pc, node.detail), uniform) for node in results}
-        return self._values(results)
-
-    def _access(self, access: Access) -> Access:
-        return replace(
-            access, low=self._value(access.low), high=self._value(access.high), when=self._value(access.when)
-        )
-
-    def _values(self, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
-        return tuple(map(self._value, nodes))
+        return tuple(map(self._value, results))
 
     def _value(self, root: Node) -> Node:
         known = self._known
@@ -87,13 +67,12 @@ class Fused:
         return known[root]
 
 
-def inputs(effect: MemoryEffect | Branch | Control) -> list[Node]:
-    match effect:
-        case Branch():
-            return [effect.when]
-        case Control():
-            return [effect.when, *effect.scalars, *([effect.per_lane] if effect.per_lane else [])]
-        case Fence():
-            return []
-    values = effect.words if isinstance(effect, Store) else effect.operands if isinstance(effect, Atomic) else ()
-    return [effect.access.low, effect.access.high, effect.access.when, *values]
+def inputs(effect: Effect) -> list[Node]:
+    found: list[Node] = []
+
+    def note(node: Node) -> Node:
+        found.append(node)
+        return node
+
+    rewritten(effect, note)
+    return found

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from warplens.codegen import intrinsics
 from warplens.codegen.host import Host
-from warplens.codegen.records import INT, Kind, Record, kind_of, layout
+from warplens.codegen.records import INT, Kind, Record, Words, kind_of, layout
 from warplens.codegen.writer import Function
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -207,7 +207,7 @@ class _Compiler:
         return out.value(f"ptrtoint ptr {pointer} to i64") if kind.inline else self.read(pointer, kind.size), kind
 
     def call(self, function: Any, arguments: list[str]) -> _Typed:
-        if getattr(function, "__func__", None) is Record.at.__func__:  # type: ignore[attr-defined]
+        if getattr(function, "__func__", None) in (Record.at.__func__, Words.at.__func__):  # type: ignore[attr-defined]
             return arguments[0], kind_of(function.__self__)
         if symbol(function) in FUNCTIONS:
             return self.out.call_runtime(symbol(function), *arguments), kind_of(function.__annotations__["return"])

@@ -31,6 +31,10 @@ class Array(Generic[_T]):
 class Words(Array[int]):
     """Consecutive unsigned integers of 32 bits."""
 
+    @classmethod
+    def at(cls, address: int) -> Self:
+        return cls(address, Kind(4))
+
 
 class Record:
     """A view of the memory at `address`."""

@@ -17,7 +17,7 @@ from warplens.codegen.lowering import WARP, Lowering
 from warplens.codegen.records import offset_of
 from warplens.codegen.state import Next, Warp, Worker, register_offset
 from warplens.codegen.writer import TESTS, WORDS, Function
-from warplens.ir.effects import Action, Branch, Control, Fence, Semantics
+from warplens.ir.effects import Action, Branch, Control, Semantics
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.types import BOOL
 from warplens.ir.warp import ACTIVE
@@ -71,14 +71,16 @@ class _Region:
                 fused.add(pc, meaning)
         values = Lowering(out, self.host, self.active)
         kept = {
-            register: node for register, node in fused.registers.items() if register.is_uniform or BIT[register] & live
+            register: node
+            for register, node in fused.registers.items()
+            if register.is_uniform or BIT[register.visible] & live
         }
         effects = [*(access for step in fused.steps for access in step.accesses), *fused.transfers]
         needed = set(walk([*kept.values(), *(node for effect in effects for node in inputs(effect))]))
         for step in fused.steps:
             for access in step.accesses:
                 accesses.emit(values, step.pc, access)
-                if self.observer and not isinstance(access, Fence):
+                if self.observer and isinstance(access, accesses.Accessing):
                     self._observe_access(values, self.observer, step.pc, access)
             values.compute(node for node in walk(step.results, values.values) if node in needed)
         # Everything that reads a register's old value comes before the stores.

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from warplens.codegen.records import Array, Record, Words, offset_of
 from warplens.program.arch import WARP_SIZE
-from warplens.program.operands import FILE_SIZES, Register
+from warplens.program.operands import FILE_SIZES, HIDDEN_COPIES, Register
 
 VECTOR_BYTES = 4 * WARP_SIZE
 NAMED_BARRIERS = 16
@@ -71,6 +71,7 @@ class Barrier(Record):
     arrived: int
     arrivals: int
     waiting: int
+    parity: int
     expected: int
     votes: int
     voters: int
@@ -78,6 +79,8 @@ class Barrier(Record):
 
 
 class Launch(Record):
+    """With a `seed`, the schedule is random. `on_start(block)` and `tool` belong to the launch's instrument."""
+
     next_block: int
     blocks: int
     grid_x: int
@@ -92,12 +95,16 @@ class Launch(Record):
     code: Array[int]
     observed_code: Array[int]
     observed: Array[int]
+    seed: int
+    on_start: int
+    tool: int
 
 
 class Block(Record):
     """The masks are of warps. `turns` has those that have yet to run in this round."""
 
     index: int
+    tool: int
     block_x: int
     block_y: int
     block_z: int
@@ -109,12 +116,15 @@ class Block(Record):
 
 
 class Worker(Record):
-    """One host thread's share of a launch. The first four arrays carry a value for each lane to the runtime."""
+    """One host thread's share of a launch. The arrays carry a value for each lane to the runtime and back."""
 
     low: Annotated[Words, WARP_SIZE]
     high: Annotated[Words, WARP_SIZE]
     data: Annotated[Words, 4 * WARP_SIZE]
     hosts: Annotated[Array[int], WARP_SIZE]
+    operands: Annotated[Words, 40 * WARP_SIZE]
+    results: Annotated[Words, 8 * WARP_SIZE]
+    random: int
     launch: Launch
     blocks: Array[int]
     slots: int
@@ -165,13 +175,23 @@ class Warp(Record):
     shared_limit: int
     local: int
     stack_limit: int
+    tool: int
     replayed_pc: int
     replays: int
     replayed_lanes: int
     registers: Annotated[Words, 0]
 
 
+def hidden_bytes(registers: int) -> int:
+    """The room before a `Warp` for the hidden copies of its scalars and of so many R registers."""
+    return HIDDEN_COPIES * (4 * SCALARS + VECTOR_BYTES * registers)
+
+
 def register_offset(register: Register) -> int:
+    if register.copy and register.file == "R":
+        return -hidden_bytes(register.visible.number) - VECTOR_BYTES * register.copy
+    if register.copy:
+        return 4 * (SCALAR_BASES[register.file] + register.visible.number - SCALARS * register.copy)
     if register.file in SCALAR_BASES:
         return offset_of(Warp, "scalars") + 4 * (SCALAR_BASES[register.file] + register.number)
     field = "registers" if register.file == "R" else "return_address"

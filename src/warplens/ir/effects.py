@@ -1,7 +1,9 @@
 """What an instruction does. Every value in its effects is computed from the registers as they were before it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
+from typing import Any, TypeVar
 
 from warplens.ir.nodes import Node
 from warplens.program.operands import Register
@@ -29,7 +31,8 @@ class Access:
     """`size` bytes at an address. `high` is the address's high word, or the bank in constant space.
 
     In a `partial` load, the bits of the address below `size` count bytes at the end that are not read, and give zeros.
-    A `volatile` one is meant to see what other threads write while the kernel runs.
+    A `volatile` one is meant to meet other threads' accesses while the kernel runs. One that `synchronizes` is to an
+    mbarrier, and orders the thread's other accesses too.
     """
 
     space: Space
@@ -39,6 +42,7 @@ class Access:
     when: Node
     partial: bool = False
     volatile: bool = False
+    synchronizes: bool = False
 
     @property
     def is_uniform(self) -> bool:
@@ -78,7 +82,24 @@ class Atomic:
 
 @dataclass(frozen=True)
 class Fence:
-    """Order this thread's memory accesses, as other blocks see them."""
+    """Order this thread's memory accesses, as its block sees them, or if it is `wide` as every block does."""
+
+    wide: bool
+
+
+@dataclass(frozen=True)
+class Call:
+    """If `when` holds in any active lane, call `routine(warp, pc, lanes, *scalars)`, which returns true after a fault.
+
+    It is a native function. It finds `operands` in `Worker.operands` and leaves `results`, which start as zeros, in
+    `Worker.results`, each as a row with a word for every lane.
+    """
+
+    routine: str
+    when: Node
+    scalars: tuple[Node, ...] = ()
+    operands: tuple[Node, ...] = ()
+    results: tuple[Node, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -92,6 +113,11 @@ class Wait:
 @dataclass(frozen=True)
 class Commit:
     """Close a group of asynchronous copies, which the instruction's scoreboard then counts."""
+
+
+@dataclass(frozen=True)
+class AfterCopies:
+    """The accesses that follow take place once this thread's asynchronous copies have landed."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +137,7 @@ class Action(Enum):
     TRAP = auto()
     YIELD = auto()
     SLEEP = auto()
+    PREEMPT = auto()
     BLOCK_BARRIER = auto()
     RUNTIME_CALL = auto()
     # Convergence barriers, from Volta on.
@@ -154,7 +181,9 @@ class Control:
     target: int | None = None
 
 
-Effect = Write | Load | Store | Atomic | Fence | Wait | Commit | Branch | Control
+Effect = Write | Load | Store | Atomic | Fence | Call | Wait | Commit | AfterCopies | Branch | Control
+_E = TypeVar("_E", bound=Effect | Access)
+_NOT_INPUTS = ("results", "formals", "update")
 
 
 @dataclass(frozen=True)
@@ -168,3 +197,15 @@ class Semantics:
     constants: tuple[tuple[int, int], ...] = ()
     carries_in: tuple[Register, ...] = ()
     carries_out: tuple[Register, ...] = ()
+
+
+def rewritten(effect: _E, change: Callable[[Node], Node]) -> _E:
+    """An effect with each of the values that it takes changed."""
+
+    def visit(value: object) -> object:
+        if isinstance(value, Access):
+            return rewritten(value, change)
+        return tuple(map(visit, value)) if type(value) is tuple else change(value) if isinstance(value, Node) else value
+
+    parts: dict[str, Any] = {name: visit(value) for name, value in vars(effect).items() if name not in _NOT_INPUTS}
+    return replace(effect, **parts)

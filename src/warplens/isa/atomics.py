@@ -104,7 +104,7 @@ def atomic(op: Operation) -> None:
         op.write(0, modify(op, target, op.choose({"INC": lambda old: old + 1})))
     elif space is Space.SHARED and op.has("ARRIVE"):
         op.allow("64")
-        op.write(0, modify(op, access(op, space, place, 8), ampere_arrival))
+        op.write(0, modify(op, replace(access(op, space, place, 8), synchronizes=True), ampere_arrival))
     elif len(olds := _update_memory(op, place, 2)) == 1:
         op.write(0, olds[0])
     else:

@@ -1,7 +1,9 @@
 """Barriers among a block's threads: the 16 named ones, and mbarriers in shared memory."""
 
+from dataclasses import replace
+
 from warplens.ir import warp
-from warplens.ir.effects import Access, Action, BarrierMode, Space
+from warplens.ir.effects import Access, Action, AfterCopies, BarrierMode, Space
 from warplens.ir.types import U32, U64
 from warplens.ir.values import FALSE, TRUE, Value, high_word, low_word, number, pair, select
 from warplens.ir.warp import State
@@ -60,7 +62,7 @@ def _hopper_update(old: Value, arrivals: Value, transactions: Value, dropped: Va
 
 
 def _mbarrier(op: Operation, which: int, when: Value = TRUE) -> Access:
-    return access(op, Space.SHARED, address(op, which, Space.SHARED), 8, when)
+    return replace(access(op, Space.SHARED, address(op, which, Space.SHARED), 8, when), synchronizes=True)
 
 
 @instruction("SYNCS", since=90)
@@ -98,6 +100,7 @@ def shared_synchronization(op: Operation) -> None:
 def arrive_after_copies(op: Operation) -> None:
     """Arrive at an mbarrier once this thread's asynchronous copies have landed."""
     op.allow("LDGSTSBAR", "64")
+    op.effects.append(AfterCopies())
     if op.arch.number < 90:
         modify(op, _mbarrier(op, 0), ampere_arrival)
     else:

@@ -41,10 +41,12 @@ def load_memory(op: Operation) -> None:
 @instruction("ST", "STG", "STS", "STL")
 def store_memory(op: Operation) -> None:
     """Store to global (`STG`), shared (`STS`) or local (`STL`) memory, or to wherever a generic address points."""
+    volatile = op.has("STRONG", "MMIO", "WT", "CG")
     op.allow(*CACHING, *ORDERING)
     _accept_window_hint(op)
     (type, count), space = width(op), _SPACES[op.opcode]
-    store(op, access(op, space, address(op, 0, space), type.bits // 8 * count), op.read_words(1, count))
+    target = replace(access(op, space, address(op, 0, space), type.bits // 8 * count), volatile=volatile)
+    store(op, target, op.read_words(1, count))
 
 
 @instruction("LDC", "ULDC", "LDCU")
@@ -108,8 +110,7 @@ def wait_for_textures(op: Operation) -> None:
 def memory_barrier(op: Operation) -> None:
     """Order this thread's memory accesses, as the block, the GPU or the system sees them."""
     op.allow("SC", "ALL", "IVALLD", "IVALLT", "IVALLTD")
-    if op.choose({"CTA": False, "SM": True, "GL": True, "GPU": True, "VC": True, "SYS": True}):
-        op.effects.append(Fence())
+    op.effects.append(Fence(op.choose({"CTA": False, "SM": True, "GL": True, "GPU": True, "VC": True, "SYS": True})))
 
 
 @instruction("ERRBAR", "CGAERRBAR", since=70)

@@ -21,6 +21,7 @@ from warplens.ir.types import U32
 from warplens.ir.values import TRUE
 from warplens.isa import Refusal, lift
 from warplens.machine.constants import known_offsets
+from warplens.machine.instruments import Instrument
 from warplens.program.addresses import RUNTIME_FUNCTIONS
 from warplens.program.arch import Arch
 from warplens.program.instruction import Form, Instruction
@@ -49,7 +50,9 @@ def missing_bank(bank: int) -> str:
 class Executable:
     """`banks` has the size of each constant bank that there is. A `fragment` skips what its listing lacks."""
 
-    def __init__(self, kernel: Kernel, banks: Mapping[int, int], fragment: bool = False) -> None:
+    def __init__(
+        self, kernel: Kernel, banks: Mapping[int, int], fragment: bool = False, instrument: Instrument | None = None
+    ) -> None:
         self.kernel = kernel
         arch, code = kernel.arch, kernel.code
         self._fragment = fragment
@@ -65,8 +68,10 @@ class Executable:
         entries |= _placeholders(code, entries, fragment)
         instructions, meanings = zip(*(entries[address] for address in sorted(entries)), strict=True)
         self.flow = Flow(Code(arch, instructions, code.functions), meanings, _BLOCK_INSTRUCTIONS)
-        self.instructions = self.flow.code.instructions
-        used = {r for m in meanings if isinstance(m, Semantics) for r in (*m.reads, *m.writes)}
+        if instrument:
+            self.flow = Flow(self.flow.code, instrument.apply(self.flow), _BLOCK_INSTRUCTIONS)
+        self.instructions, self.instrument = self.flow.code.instructions, instrument
+        used = {r for m in self.flow.meanings if isinstance(m, Semantics) for r in (*m.reads, *m.writes)}
         self.written = {register for meaning in semantics for register in meaning.writes}
         self.registers = max((register.number for register in used if register.file == "R"), default=1) + 1
         read = [offset for meaning in semantics for bank, offset in meaning.constants if bank == 0]
@@ -83,6 +88,7 @@ class Executable:
             fragment,
             kernel.parameter_base,
             [(i.address, i.form, i.targets) for i in instructions],
+            instrument and (instrument.key, [(i.control, i.members) for i in instructions]),
             dict(code.functions),
         )
         self._tables: dict[Observer | None, NDArray[np.int64]] = {}

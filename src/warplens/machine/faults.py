@@ -24,7 +24,7 @@ def first_lane(lanes: int) -> int:
 def fault(launch: Launch, warp: Warp, pc: int, lane: int, kind: str, cause: str) -> KernelFault:
     instruction = launch.executable.instructions[pc]
     block, thread = launch.block_coordinates(warp.block.index), launch.thread_coordinates(warp.number, lane)
-    source = f" ({instruction.source.file}:{instruction.source.line})" if instruction.source else ""
+    source = f" ({instruction.source})" if instruction.source else ""
     place = f"{instruction} in {launch.kernel.signature}{source}, block {block}, thread {thread}"
     return KernelFault(f"{kind}: {place}: {cause}", kind, instruction.address, block, thread)
 
@@ -87,7 +87,7 @@ def _bad_access(launch: Launch, worker: Worker, address: int) -> tuple[str, str]
     action = f"it {_VERBS[Use(worker.use)]} {worker.size} byte{'s' * (worker.size > 1)}"
     windowed = worker.space not in (Space.GLOBAL, Space.CONSTANT)
     if worker.space == Space.CONSTANT:
-        place = f"at offset {offset:#x} of constant bank {window}, which has {launch.banks[window].size:,} bytes"
+        place = f"at offset {offset:#x} of constant bank {window}, which has {launch.bank_table[window, 1]:,} bytes"
     elif windowed and window == Window.SHARED:
         base = launch.kernel.arch.shared_base
         signed = offset - (NARROW_MASK + 1) * (NARROW_MASK // 2 < offset <= NARROW_MASK)

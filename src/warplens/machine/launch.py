@@ -16,6 +16,7 @@ from warplens.codegen.state import Launch as LaunchRecord
 from warplens.errors import InputError, UnsupportedError
 from warplens.machine import arguments, constants, fragments
 from warplens.machine.executable import Executable
+from warplens.machine.instruments import Instrument
 from warplens.machine.memory import AddressSpace, Bytes, Heap, ModuleMemory, constant_banks, copy_of, zeros
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, STACK_TOP, Window
 from warplens.program.arch import KIB, MAX_BLOCK_THREADS, WARP_SIZE
@@ -45,6 +46,7 @@ class Request:
     stack_size: int | None = None
     constants: Mapping[int, Any] = field(default_factory=dict)
     registers: Mapping[str, Any] | None = None
+    schedule: int | None = None
     progress: Callable[[int, int, int], None] | None = None
     output: Callable[[str], object] | None = None
 
@@ -61,11 +63,11 @@ class Program:
             self.banks[constants.FERMI_STACK_BANK] = copy_of(stack_top, len(stack_top))
         self._executables: dict[object, Executable] = {}
 
-    def executable(self, banks: Mapping[int, Bytes], fragment: bool) -> Executable:
+    def executable(self, banks: Mapping[int, Bytes], fragment: bool, instrument: Instrument | None) -> Executable:
         sizes = {number: bank.size for number, bank in sorted(banks.items())}
-        key = (*sizes.items(), fragment)
+        key = (*sizes.items(), fragment, instrument and instrument.key)
         if key not in self._executables:
-            self._executables[key] = Executable(self.kernel, sizes, fragment)
+            self._executables[key] = Executable(self.kernel, sizes, fragment, instrument)
         return self._executables[key]
 
 
@@ -99,8 +101,14 @@ def _supplied_banks(given: Mapping[int, Any]) -> dict[int, Bytes]:
     return banks
 
 
+def _shuffling() -> Instrument:
+    from warplens.machine.shuffling import Shuffling
+
+    return Shuffling()
+
+
 class Launch:
-    def __init__(self, program: Program, request: Request) -> None:
+    def __init__(self, program: Program, request: Request, instrument: Instrument | None = None) -> None:
         self.kernel = kernel = program.kernel
         self.request = request
         self.memory = program.memory
@@ -117,6 +125,9 @@ class Launch:
         self.host_threads = min(
             cores if request.threads is None else whole_number("threads", request.threads, 1, 1024), self.blocks
         )
+        self.seed = 0 if request.schedule is None else whole_number("the schedule's seed", request.schedule, 1, 1 << 62)
+        if instrument := instrument or (_shuffling() if self.seed else None):
+            self.host_threads = 1
         budget = request.max_instructions
         self.budget = None if budget is None else whole_number("max_instructions", budget, 1, 1 << 62)
         self.space = AddressSpace(kernel.pointer_bytes)
@@ -125,7 +136,7 @@ class Launch:
         if request.registers is not None and (self.blocks > 1 or self.warps > 1):
             raise InputError("a fragment runs in one warp; expected a grid of 1 and a block of at most 32 threads")
         self.banks = program.banks | _supplied_banks(request.constants)
-        self.executable = program.executable(self.banks, request.registers is not None)
+        self.executable = program.executable(self.banks, request.registers is not None, instrument)
         if (kernel.parameters is None or not request.args) and self.executable.parameter_bytes > len(parameters) + -len(
             parameters
         ) % 4:
@@ -133,6 +144,7 @@ class Launch:
             raise InputError(
                 f"{kernel.signature} reads {needed} bytes of parameters, but the arguments have {len(parameters)}"
             )
+        self._parameter_bytes = len(parameters)
         self.stack_bytes = self._stack_size()
         self.path_capacity = WARP_SIZE + 1 if kernel.arch.independent_threads else _STACK_ENTRIES
         shape = constants.Shape(self.grid, self.block, dynamic, self.shared_bytes, bool(request.cooperative))
@@ -207,9 +219,18 @@ class Launch:
         )
         record.independent_threads = self.kernel.arch.independent_threads
         record.narrow_windows = not self.kernel.arch.independent_threads
-        record.path_capacity = self.path_capacity
+        record.path_capacity, record.seed = self.path_capacity, self.seed
         record.addresses, record.indices = array_at(executable.addresses), array_at(executable.indices)
         record.address_count, record.code = len(executable.addresses), array_at(executable.table(None))
+
+    def trim_constant_banks(self) -> None:
+        """Make reading past a bank's data a fault. A GPU lets it pass."""
+        sizes = {0: self.kernel.parameter_base + self._parameter_bytes} if self.kernel.parameters is not None else {}
+        data = {**(self.kernel.data.banks if self.kernel.data else {}), **self.kernel.banks}
+        for number, size in (
+            sizes | {n: len(bank) for n, bank in data.items() if n not in self.request.constants}
+        ).items():
+            self.bank_table[number, 1] = size
 
     def block_coordinates(self, index: int) -> Dimensions:
         return _coordinates(index, self.grid)

@@ -50,6 +50,7 @@ def _release_if_complete(block: Block, barrier: Barrier) -> None:
             warp.barrier_count, warp.barrier_outcome = barrier.votes, outcome
         _go_on(warp)
     block.runnable |= barrier.waiting
+    barrier.parity ^= 1
     clear(barrier)
 
 

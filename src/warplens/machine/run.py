@@ -57,6 +57,8 @@ class Run:
             launch.record.observed = watcher.selection.address
             launch.record.observed_code = array_at(launch.executable.table(watcher.hooks))
         self._share = -(-launch.blocks // launch.host_threads) if launch.request.cooperative else 1
+        if launch.record.seed:
+            self._share = max(self._share, min(launch.blocks, scheduler.SHUFFLED_BLOCKS))
         self.first_worker = self._new_worker()
 
     @property

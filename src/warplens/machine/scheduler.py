@@ -4,12 +4,14 @@ from warplens.codegen.intrinsics import fetch_and_add, invoke, lowest, use_defau
 from warplens.codegen.native import native
 from warplens.codegen.records import offset_of
 from warplens.codegen.state import NAMED_BARRIERS, Block, Launch, Next, Stop, Warp, Worker
-from warplens.machine import named_barriers
+from warplens.machine import chance, named_barriers
 from warplens.machine.selection import chosen_warps
 from warplens.machine.stops import stop
 from warplens.program.arch import WARP_SIZE
 
 TURN_INSTRUCTIONS = 1024
+SHUFFLED_BLOCKS = 8
+"""A seeded schedule runs this many blocks together, and starts them in any order."""
 _NEXT_BLOCK = offset_of(Launch, "next_block")
 _ENDING = 2  # A turn that ended just as the worker stopped.
 
@@ -46,6 +48,9 @@ def _start_block(worker: Worker, block: Block) -> int:
     index = fetch_and_add(launch.address + _NEXT_BLOCK, 1)
     if index >= launch.blocks:
         return False
+    if launch.seed:
+        first = index - index % SHUFFLED_BLOCKS
+        index = first + (index + launch.seed) % min(SHUFFLED_BLOCKS, launch.blocks - first)
     row = index // launch.grid_x
     block.index, block.block_x = index, index % launch.grid_x
     block.block_y, block.block_z = row % launch.grid_y, row // launch.grid_y
@@ -60,6 +65,8 @@ def _start_block(worker: Worker, block: Block) -> int:
         warp.pc = 0
         warp.active = warp.alive = (1 << min(launch.threads - number * WARP_SIZE, WARP_SIZE)) - 1
         warp.code = launch.observed_code if observed >> number & 1 else launch.code
+    if launch.on_start:
+        invoke(launch.on_start, block.address)
     return True
 
 
@@ -68,6 +75,8 @@ def _run_round(worker: Worker, block: Block) -> None:
     """After a stop, the same warp goes on with the same fuel, so that stops never change the order."""
     if not block.turns:
         block.turns = block.runnable
+        if worker.launch.seed:  # Some warps sit this round out.
+            block.turns &= chance.below(worker, 1 << 16) << 16 | chance.below(worker, 1 << 16)
     while block.turns:
         warp = Warp.at(block.warps[lowest(block.turns)])
         if not warp.in_turn:

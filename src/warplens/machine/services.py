@@ -8,7 +8,7 @@ from warplens.codegen.intrinsics import bits, lowest, popcount
 from warplens.codegen.native import native
 from warplens.codegen.state import Launch, Next, Stop, Warp
 from warplens.ir.effects import BarrierMode, Token
-from warplens.machine import named_barriers, stack
+from warplens.machine import chance, named_barriers, stack
 from warplens.machine.convergence import Lanes, choose_path, lanes_in, lanes_with, leave_behind, park, smallest_group
 from warplens.machine.stops import stop
 
@@ -54,7 +54,7 @@ def diverge(warp: Warp, pc: int, taken: int, target: int) -> int:
     """Before Volta the lanes that branch go first. From Volta on the fewer do, or on a tie those that fall through."""
     if warp.worker.launch.independent_threads:
         others = warp.active & ~taken
-        if popcount(taken) < popcount(others):
+        if chance.below(warp.worker, 2) if warp.worker.launch.seed else popcount(taken) < popcount(others):
             leave_behind(warp, pc + 1, others)
             warp.pc, warp.active = target, taken
         else:
@@ -149,6 +149,12 @@ def on_sleep(warp: Warp, pc: int, lanes: int) -> int:
     park(warp, pc + 1, lanes, Lanes.SLEEPING, 0)
     _carry_on(warp, pc, lanes)
     return Next.END_TURN
+
+
+@native
+def on_preempt(warp: Warp, pc: int, lanes: int) -> int:
+    warp.pc = pc + 1
+    return Next.GO_ON if chance.below(warp.worker, 2) else Next.END_TURN
 
 
 @native

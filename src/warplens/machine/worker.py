@@ -35,10 +35,15 @@ class Worker:
         registers = max([launch.executable.registers, *(r.number + 1 for r in launch.registers if r.file == "R")])
         self._paths_offset = size_of(Warp) + VECTOR_BYTES * registers
         self._local_offset = self._paths_offset + _aligned(launch.path_capacity * size_of(Path))
-        self._warp_bytes = self._local_offset + WARP_SIZE * launch.stack_bytes
+        instrument = launch.executable.instrument
+        self._hidden = state.hidden_bytes(registers) if instrument and instrument.hides_registers else 0
+        self._warp_bytes = self._hidden + self._local_offset + WARP_SIZE * launch.stack_bytes
         self._shared_offset = _aligned(size_of(Block))
         self._warps_offset = self._shared_offset + _aligned(launch.shared_bytes)
-        self.slot_bytes = self._warps_offset + launch.warps * self._warp_bytes
+        self._tool_offset = self._warps_offset + launch.warps * self._warp_bytes
+        room = instrument.room(launch.warps, launch.shared_bytes, launch.stack_bytes) if instrument else (0, 0)
+        self._block_room, self._warp_room = map(_aligned, room)
+        self.slot_bytes = self._tool_offset + self._block_room + launch.warps * self._warp_room
         self._memory = zeros(size_of(state.Worker))
         self.record = state.Worker.at(self._memory.ctypes.data)
         self.record.launch = launch.record
@@ -70,17 +75,20 @@ class Worker:
                 yield warps.tobytes()
 
     def _warp_rows(self, slot: Bytes) -> NDArray[np.int64]:
-        return slot[self._warps_offset :].view(np.int64).reshape(self.launch.warps, -1)
+        rows = slot[self._warps_offset : self._tool_offset].view(np.int64).reshape(self.launch.warps, -1)
+        return rows[:, self._hidden // 8 :]
 
     def _new_slot(self) -> Bytes:
         launch, slot = self.launch, zeros(self.slot_bytes)
         start, rows, numbers = slot.ctypes.data, self._warp_rows(slot), np.arange(launch.warps)
-        warps = start + self._warps_offset + self._warp_bytes * numbers
+        warps = start + self._warps_offset + self._hidden + self._warp_bytes * numbers
+        Block.at(start).tool = start + self._tool_offset
         slot[offset_of(Block, "warps") :][: warps.nbytes] = warps.view(np.uint8)
         fields: dict[str, Any] = {
             "worker": self.record.address,
             "block": start,
             "number": numbers,
+            "tool": start + self._tool_offset + self._block_room + self._warp_room * numbers,
             "paths": warps + self._paths_offset,
             "windows": array_at(launch.window_table),
             "window_count": len(launch.window_table),

@@ -1,6 +1,7 @@
 """An instruction and its control word."""
 
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import NamedTuple
 
 from warplens.program.operands import Operand, RegisterOperand
@@ -43,6 +44,9 @@ class ControlWord(NamedTuple):
 class SourceLine(NamedTuple):
     file: str
     line: int
+
+    def __str__(self) -> str:
+        return f"{PurePath(self.file).name}:{self.line}"
 
 
 class Form(NamedTuple):

@@ -7,6 +7,7 @@ ZERO = -1
 """The index of RZ and URZ, and of the true predicates PT and UPT."""
 
 FILE_SIZES = {"R": 255, "UR": 255, "P": 7, "UP": 7, "B": 16, "CC": 5, "RPC": 2}
+HIDDEN_COPIES, _COPY_DISTANCE = 3, 1024
 PREDICATE_FILES = frozenset({"P", "UP", "CC"})
 
 
@@ -26,6 +27,18 @@ class Register(NamedTuple):
     @property
     def is_uniform(self) -> bool:
         return self.file in ("UR", "UP", "B")
+
+    def hidden(self, copy: int) -> "Register":
+        """One of the copies that instrumented code may keep beside a register, numbered from 1."""
+        return Register(self.file, self.number + copy * _COPY_DISTANCE)
+
+    @property
+    def copy(self) -> int:
+        return max(self.number, 0) // _COPY_DISTANCE
+
+    @property
+    def visible(self) -> "Register":
+        return self.hidden(-self.copy)
 
     def following(self, distance: int) -> "Register":
         return self if self.number == ZERO else Register(self.file, self.number + distance)

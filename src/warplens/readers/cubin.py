@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from warplens.errors import InputError
@@ -42,6 +43,15 @@ def arch_of(data: bytes) -> Arch:
     number = flags >> 8 & 0xFF if is_new else flags & 0xFF
     specific = re.search(rb"-arch sm_%d([af])\b" % number, data) if is_new else None
     return Arch.parse(f"sm_{number}{specific[1].decode() if specific else 'a' if not is_new and flags & 0x800 else ''}")
+
+
+def _with_first_lines(functions: list[str]) -> Iterator[str]:
+    """nvdisasm gives a source line only where it changes, even from one function to the next."""
+    line = ""
+    for text in functions:
+        yield line + text
+        if (start := text.rfind("//## File")) >= 0:
+            line = text[start : text.find("\n", start) + 1]
 
 
 class _Cubin:
@@ -160,7 +170,7 @@ class _Cubin:
             wanted = ()
         if wanted not in self._listings:
             pieces = re.split(r"\n(?=\s\.section\s+\.text\.([^,\s]+))", disassemble(self.bytes, self.arch, wanted))
-            self._listings = {wanted: dict(zip(pieces[1::2], pieces[2::2], strict=True))}
+            self._listings = {wanted: dict(zip(pieces[1::2], _with_first_lines(pieces[2::2]), strict=True))}
         found = rows.sections(self._listings[wanted].get(function, ""))
         if not found:
             raise InputError(f"nvdisasm found no code for {function}")
@@ -170,6 +180,10 @@ class _Cubin:
         functions = {name: (base, functools.partial(self._listing, name)) for name, base in self.bases.items()}
         addresses = {s.name: address for s in self.symbols if (address := self._address(s)) is not None}
         code = assembly.link(self._listing(kernel), self.arch, functions, addresses, frozenset(self.address_taken))
-        masks = self._info(f".nv.info.{kernel}").member_masks()
+        masks = {
+            base + address: mask
+            for name, base in ({kernel: 0} | self.bases).items()
+            for address, mask in self._info(f".nv.info.{name}").member_masks().items()
+        }
         noted = (replace(i, members=masks[i.address]) if i.address in masks else i for i in code.instructions)
         return replace(code, instructions=tuple(noted))

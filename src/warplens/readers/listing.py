@@ -1,5 +1,6 @@
 """Listings: machine code as text."""
 
+import copy
 import functools
 import re
 from collections.abc import Callable
@@ -38,7 +39,7 @@ def read(text: str, arch: Arch | None) -> Module:
     functions, base = {}, max(_extent(*item) for item in kept)
     for section, its_arch in kept:
         if has_entries and not section.is_entry and section.name:
-            functions[section.name] = (base, functools.partial(lambda found: found, section))
+            functions[section.name] = (base, functools.partial(copy.copy, section))
             base += _extent(section, its_arch)
     kernels: dict[str, Kernel] = {}
     for section, its_arch in kept:

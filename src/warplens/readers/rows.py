@@ -205,7 +205,7 @@ class _Splitter:
     def _begin(self, name: str | None) -> None:
         self.close()
         self.sections.append(Section(name))
-        self.labels, self.seen, self.source, self.word = [], set(), None, None
+        self.labels, self.seen, self.word = [], set(), None
 
     def _instruction(self, number: int, line: str) -> bool:
         control, line = control_codes.split(line)

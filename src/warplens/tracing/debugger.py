@@ -103,6 +103,15 @@ class Debugger:
             if reverse or not self._record_more():
                 return self.restart() if reverse else self._go(None)
 
+    def until(self, address: int) -> Step | None:
+        """Run until this warp is at an instruction."""
+        while True:
+            moments = self._history.moments(self._warp)
+            moments = moments[moments >= self._moment]
+            found = moments[self._history.decoder.addresses[self._history.entries["pc"][moments]] == address]
+            if len(found) or not self._record_more():
+                return self._go(int(found[0]), f"at {address:#x}") if len(found) else self._go(None)
+
     def origin(self, register: str, lane: int | None = None) -> Step:
         """Go back to the instruction that wrote a register's value, in one lane or in any."""
         lanes = ALL_LANES if lane is None else 1 << whole_number("the lane", lane, 0, WARP_SIZE - 1)

@@ -2,22 +2,12 @@
 
 from collections import deque
 
+from warplens.analysis.copies import copy_scoreboard, waits
 from warplens.analysis.flow import Flow
 from warplens.ir.effects import Commit, Semantics, Store, Wait
-from warplens.program.instruction import SCOREBOARDS, Instruction
+from warplens.program.instruction import SCOREBOARDS
 
 _DEEPEST = 64
-
-
-def copy_scoreboard(instruction: Instruction) -> int:
-    """The one that counts a group of copies. Compilers use SB0, so that stands in where a listing does not say."""
-    return instruction.control and instruction.control.write_scoreboard or 0
-
-
-def waits(instruction: Instruction, meaning: Semantics) -> list[Wait]:
-    mask = instruction.control.wait_mask if instruction.control else 0
-    by_mask = [Wait(board, 0) for board in range(SCOREBOARDS) if mask >> board & 1]
-    return by_mask + [effect for effect in meaning.effects if isinstance(effect, Wait)]
 
 
 class Outstanding:

@@ -54,7 +54,7 @@ class Listing(ScrollView, can_focus=True):
         source = None
         for instruction in instructions:
             if instruction.source not in (None, source) and (source := instruction.source):
-                self.rows.append((instruction, f"{sources.label(source)}  {sources.text(source)}"))
+                self.rows.append((instruction, f"{source}  {sources.text(source)}"))
             self.rows.append((instruction, ""))
         self.row_at = {instruction.address: row for row, (instruction, _) in enumerate(self.rows)}
         self.cursor, self.here, self.marked = 0, -1, set[int]()

@@ -10,6 +10,7 @@ from warplens.views import lanes
 HELP = """step [N], reverse-step [N]      instructions of this warp
 next, reverse-next              source lines
 continue, reverse-continue      to a breakpoint
+until 0x70                      until this warp is there
 break 0x70 | 12 | file.cu:12    at an address or a line
 break diverge                   where lanes part
 watch arg0[3] | shared          before a write (to a word)
@@ -55,6 +56,7 @@ class Commands:
             "reverse-next": lambda: debugger.next_line(reverse=True),
             "continue": debugger.resume,
             "reverse-continue": lambda: debugger.resume(reverse=True),
+            "until": lambda: debugger.until(_number(first)),
             "run": debugger.restart,
             "origin": lambda: debugger.origin(first, _number(words[1]) if words[1:] else None),
             "warp": lambda: debugger.select(_number(first)),

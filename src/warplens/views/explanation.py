@@ -116,9 +116,7 @@ def listing(analysis: Analysis, sources: Sources) -> Iterator[Text]:
             yield Text(clipped(safe(functions[line.address].rpartition("$")[2]) + ":"), "bold")
         if line.instruction.source not in (None, source) and (source := line.instruction.source):
             margin = Text.assemble(" " * (digits + 1), (gutter.translate(str.maketrans("┌╔└╚", "  │║")), "blue"))
-            yield margin + Text(
-                clipped(safe(f" // {sources.label(source)}  {sources.text(source)}"), WIDTH - len(margin)), "green"
-            )
+            yield margin + Text(clipped(safe(f" // {source}  {sources.text(source)}"), WIDTH - len(margin)), "green")
         yield from _rows(line, gutter, digits, control_width)
     yield from wrapped(_LEGEND, style="dim")
 
@@ -208,7 +206,7 @@ SECTIONS: dict[str, Callable[[Analysis, Sources], Iterable[Text]]] = {
 def why(analysis: Analysis, line: Line, sources: Sources) -> Iterator[Text]:
     yield from wrapped(line.text, f"{line.address:#06x}  ", "bold")
     if place := line.instruction.source:
-        yield Text(clipped(safe(f"        // {sources.label(place)}  {sources.text(place)}")), "green")
+        yield Text(clipped(safe(f"        // {place}  {sources.text(place)}")), "green")
     for sentence in sentences.why(analysis, line):
         yield from wrapped(sentence, "  - ")
 

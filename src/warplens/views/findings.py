@@ -10,11 +10,12 @@ from warplens.views.sources import Sources
 from warplens.views.terminal import clipped, safe, wrapped
 
 
-def lines(finding: Finding, code: Code, sources: Sources) -> Iterator[Text]:
+def lines(finding: Finding, code: Code, sources: Sources, command: str | None = None) -> Iterator[Text]:
     for number, line in enumerate(wrapped(finding.message, f"{finding.kind}: ", "bold")):
         line.stylize("bold red", 0, len(finding.kind) * (not number))
         yield line
-    place = f", {sources.label(finding.source)}" if finding.source else ""
+    place = f", {finding.source}" if finding.source else ""
+    place += f" ({finding.count:,} times)" * (finding.count > 1)
     yield Text.assemble(("  --> ", "blue"), safe(f"{finding.kernel} at {finding.address:#x}{place}"))
     if finding.source and (text := sources.text(finding.source)):
         yield Text.assemble(("   | ", "blue"), (clipped(safe(text), 95), "green"))
@@ -26,4 +27,6 @@ def lines(finding: Finding, code: Code, sources: Sources) -> Iterator[Text]:
         )
     if finding.remedy:
         yield from wrapped(finding.remedy, "  help: ")
+    if command:
+        yield Text.assemble("  look: ", (safe(command), "cyan"))
     yield Text()

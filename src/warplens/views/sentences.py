@@ -1,11 +1,10 @@
 """Facts in plain sentences, for the terminal and the page alike."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from warplens.analysis.dependencies import Dependency
 from warplens.analysis.explanation import Analysis, Line
-from warplens.analysis.facts import Facts
+from warplens.analysis.facts import Coverage
 from warplens.analysis.outline import Region
 from warplens.isa import definition_of
 from warplens.program.instruction import SCOREBOARDS, Instruction
@@ -128,15 +127,14 @@ def region(found: Region) -> str:
     return f"lanes meet again at {found.reconverges:#x} ({means})"
 
 
-def coverage(facts: Facts) -> str:
-    instructions = facts.code.instructions
-    text = f"{len(facts.semantics):,} of {counted(len(instructions), 'instruction')} analysed"
-    if unknown := Counter(instructions[index].form.opcode for index in facts.refusals):
-        text += f" (not modelled: {', '.join(unknown)})"
-    if facts.code.arch.number >= 50 and (bare := sum(instruction.control is None for instruction in instructions)):
-        which = "none has a" if bare == len(instructions) else f"{bare:,} have no"
+def coverage(covered: Coverage) -> str:
+    text = f"{covered.analysed:,} of {counted(covered.instructions, 'instruction')} analysed"
+    if covered.unknown:
+        text += f" (not modelled: {', '.join(covered.unknown)})"
+    if bare := covered.unscheduled:
+        which = "none has a" if bare == covered.instructions else f"{bare:,} have no"
         text += f"; {which} control word, so waits and stalls go unchecked there"
-    if not facts.code.has_entry or facts.is_cut_short:
+    if covered.is_fragment:
         text += "; this is a fragment, so what lies outside it is unknown"
     return text
 
@@ -179,5 +177,5 @@ def summary(analysis: Analysis) -> dict[str, str]:
         "peak live": ", ".join(peaks) or "nothing",
         "occupancy": occupancy,
         "spills": "; ".join(spilled) or "none",
-        "coverage": coverage(analysis.facts),
+        "coverage": coverage(analysis.facts.coverage),
     }

@@ -24,9 +24,6 @@ class Sources:
     def text(self, place: SourceLine) -> str:
         return "".join(self.lines(place.file)[place.line - 1 : place.line]).strip()
 
-    def label(self, place: SourceLine) -> str:
-        return f"{PurePath(place.file).name}:{place.line}"
-
 
 def _read(path: Path) -> str:
     try:

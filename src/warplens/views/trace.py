@@ -90,7 +90,7 @@ def _warp(history: History, warp: WarpName, sources: Sources, fold: bool, format
         if now[0] != told[0]:
             yield _note(now[0] or "no lanes are elsewhere", "blue")
         if step._instruction.source not in (None, source) and (source := step._instruction.source):
-            yield _note(clipped(f"// {sources.label(source)}  {sources.text(source)}", 78), "green")
+            yield _note(clipped(f"// {source}  {sources.text(source)}", 78), "green")
         boards = "".join(str(board) if board in state.scoreboards else " " for board in range(6))
         row = (f"{step.address:04x}  ", "dim"), lanes.strip(lanes.marks(step)), f" {safe(step.text):{_TEXT}} "
         yield Text.assemble(*row, (boards, "cyan"), " ", _values(step, format))

@@ -57,7 +57,7 @@ def _left_out(shown: int, total: int, noun: str) -> str:
 
 def _findings(findings: Sequence[Finding], sources: Sources) -> Iterator[str]:
     for found in findings[:_MOST_FINDINGS]:
-        place = f", {_text(sources.label(found.source))}" if found.source else ""
+        place = f", {_text(str(found.source))}" if found.source else ""
         remedy = f'<p class="dim">Help: {_prose(found.remedy)}</p>' if found.remedy else ""
         yield (
             f'<div class="finding"><b>{found.kind}</b> at <a href="#a{found.address:x}">{found.address:#x}</a>{place}'
@@ -89,9 +89,7 @@ def _listing(
     rows, source = [], None
     for line in lines:
         if line.instruction.source not in (None, source) and (source := line.instruction.source):
-            rows.append(
-                f'<div class="source">{_text(clipped(f"{sources.label(source)}  {sources.text(source)}", 110))}</div>'
-            )
+            rows.append(f'<div class="source">{_text(clipped(f"{source}  {sources.text(source)}", 110))}</div>')
         kind = " flagged" if line.address in flagged else " unknown" if line.refusal else ""
         rows.append(
             f'<div class="row{kind}" id="a{line.address:x}" role="option"><i>{line.address:04x}</i>'

@@ -1,0 +1,46 @@
+"""Leave out findings that are known."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import PurePath
+
+from warplens.checks.finding import KINDS, Finding
+from warplens.errors import InputError
+from warplens.program.instruction import SourceLine
+
+_COMMENT = re.compile(r"warplens:\s*ignore\s+([\w, -]+)")
+
+
+def parse(patterns: str | Iterable[str]) -> list[tuple[str, list[str]]]:
+    """Each is a kind or `*`, then any number of `@` and a kernel's name (a glob), an address, or `file:line`."""
+    rules = []
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        kind, *places = str(pattern).split("@")
+        if kind not in ("*", *KINDS):
+            raise InputError(f"can't suppress {pattern!r}; expected * or one of {', '.join(KINDS)}, then any @PLACE")
+        rules.append((kind, places))
+    return rules
+
+
+def _is_at(finding: Finding, place: str) -> bool:
+    if re.fullmatch(r"0x[0-9a-fA-F]+", place):
+        return int(place, 16) in (finding.address, *finding.related)
+    if found := re.fullmatch(r"(.+):(\d{1,9})", place):
+        source = finding.source
+        return bool(source and (PurePath(source.file).name, source.line) == (PurePath(found[1]).name, int(found[2])))
+    return fnmatch.fnmatchcase(finding.kernel, place)
+
+
+def remaining(
+    findings: Iterable[Finding], rules: Sequence[tuple[str, list[str]]], text_of: Callable[[SourceLine], str]
+) -> list[Finding]:
+    """A comment such as `// warplens: ignore race` on a finding's source line suppresses it too."""
+
+    def is_known(finding: Finding) -> bool:
+        comment = _COMMENT.search(text_of(finding.source)) if finding.source else None
+        return bool(comment and finding.kind in re.split(r"[, ]+", comment[1])) or any(
+            kind in ("*", finding.kind) and all(_is_at(finding, place) for place in places) for kind, places in rules
+        )
+
+    return [finding for finding in findings if not is_known(finding)]

@@ -1,0 +1,87 @@
+"""Run a launch under several seeded schedules, and find output that depends on which."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.checks.finding import Finding, from_fault
+from warplens.errors import KernelFault
+from warplens.machine.launch import Launch, Program, Request
+from warplens.machine.memory import ModuleMemory
+from warplens.machine.run import Run
+from warplens.program.module import Kernel
+
+_BUDGET_FACTOR, _BUDGET_FLOOR = 100, 10_000_000
+_SEEDS_A_TASK = 4
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A launch with its memory as it was before any run. It can be sent to another process."""
+
+    name: str
+    kernel: Kernel
+    request: Request
+    variables: dict[int, NDArray[np.uint8]]
+
+    @staticmethod
+    def before(name: str, program: Program, request: Request) -> "Sweep":
+        plain = copy.deepcopy(replace(request, progress=None, output=None))
+        return Sweep(name, program.kernel, plain, copy.deepcopy(program.memory.windows))
+
+    def findings(self, count: int, instructions: int, executor: Executor | None) -> list[Finding]:
+        """The first seed that shows each. `instructions` is what the launch usually takes."""
+        budget = self.request.max_instructions or _BUDGET_FACTOR * instructions + _BUDGET_FLOOR
+        sweep, seeds = replace(self, request=replace(self.request, max_instructions=budget)), range(1, count + 1)
+        batches = [seeds[i : i + _SEEDS_A_TASK] for i in range(0, count, _SEEDS_A_TASK)]
+        results = executor.map(sweep.compare, batches) if executor else [sweep.compare(seeds)]
+        first: dict[tuple[str, int], Finding] = {}
+        for finding in (finding for batch in results for finding in batch):
+            earlier = first.get(key := (finding.kind, finding.address))
+            first[key] = replace(earlier, count=earlier.count + 1) if earlier else finding
+        return list(first.values())
+
+    def compare(self, seeds: Sequence[int]) -> list[Finding]:
+        program = Program(self.kernel, ModuleMemory(self.kernel.data) if self.kernel.data else None)
+        Run(launch := self._launch(program, None)).finish()
+        usual, found = [data.copy() for _, data in _outputs(launch)], []
+        for seed in seeds:
+            try:
+                Run(launch := self._launch(program, seed)).finish()
+            except KernelFault as fault:
+                found.append(from_fault(fault, self.name, launch))
+                continue
+            differing = (
+                (n, a, b) for (n, a), b in zip(_outputs(launch), usual, strict=True) if a.tobytes() != b.tobytes()
+            )
+            found += [self._difference(seed, *difference) for difference in differing][:1]
+        return found
+
+    def _launch(self, program: Program, seed: int | None) -> Launch:
+        for window, data in self.variables.items():
+            program.memory.windows[window][:] = data
+        program.memory.heap = None
+        return Launch(program, replace(copy.deepcopy(self.request), schedule=seed, threads=1, output=len))
+
+    def _difference(self, seed: int, name: str, got: NDArray[Any], usual: NDArray[Any]) -> Finding:
+        wrong = np.flatnonzero((got.view(np.uint8) != usual.view(np.uint8)).reshape(len(got), -1).any(axis=1))
+        message = (
+            f"{name} depends on the order of threads: under schedule {seed}, element {wrong[0]} is {got[wrong[0]]}, "
+            f"not {usual[wrong[0]]}" + f", and {len(wrong) - 1:,} more differ" * (len(wrong) > 1)
+        )
+        remedy = f"run it that way with `--schedule {seed}`; a race, or atomics on floats, may be the cause"
+        return Finding(
+            "order-dependent", self.name, self.kernel.code.instructions[0].address, message, remedy, schedule=seed
+        )
+
+
+def _outputs(launch: Launch) -> Iterator[tuple[str, NDArray[Any]]]:
+    for position, argument in enumerate(launch.request.args):
+        if isinstance(argument, np.ndarray) and argument.ndim and argument.size:
+            yield f"argument {position}", argument.reshape(-1)
+    yield from ((name, launch.memory.variable(name)) for name in launch.memory.variables)

@@ -1,0 +1,1 @@
+"""A watched run. Functions marked `@native` are called from instrumented code."""

@@ -1,0 +1,134 @@
+"""Lay out the memory of a watched run, and make a slot's share of it ready for each block."""
+
+import contextlib
+import mmap
+import sys
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.checks.watching.instrument import Watching
+from warplens.checks.watching.shadows import SHADOW
+from warplens.checks.watching.state import (
+    CHANNELS,
+    EPOCH_BITS,
+    EVENTS,
+    OBJECTS,
+    Agent,
+    Cells,
+    Event,
+    Release,
+    Shared,
+    Thread,
+    Watch,
+)
+from warplens.codegen.intrinsics import poke
+from warplens.codegen.native import native, symbol
+from warplens.codegen.records import Words, array_at, layout, offset_of, size_of
+from warplens.codegen.runtime import address_of
+from warplens.codegen.state import SCALAR_BASES, Block, Warp, hidden_bytes, register_offset
+from warplens.errors import InputError
+from warplens.machine.launch import Launch
+from warplens.program.addresses import Window
+from warplens.program.arch import WARP_SIZE
+
+EVENT = np.dtype([(name, np.int64) for name in layout(Event)])
+_MOST_BLOCK_BITS = 21
+_RELEASES = 1 << 20
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
+_SHARED_BYTES, _THREAD_BYTES, _AGENTS = size_of(Shared), size_of(Thread), len(Agent)
+_NEVER = 1 << 62
+
+
+@native
+def _fill(start: int, size: int, value: int) -> None:
+    for i in range(size // 4):
+        poke(start + 4 * i, 4, value)
+
+
+@native
+def start_block(block: Block) -> None:
+    first, shared = Warp.at(block.warps[0]), Shared.at(block.tool)
+    watch, cells = Watch.at(first.worker.launch.tool), shared.cells[0]
+    shared.base = (block.index % watch.block_mask + 1) << watch.clock_bits
+    shared.filled, shared.most_barriers, shared.fewest_barriers = 0, 0, _NEVER
+    if not cells.start:
+        shared.objects = Words.at(block.tool + _SHARED_BYTES)
+        shared.defined = shared.objects.address + 4 * OBJECTS * watch.length
+        cells.start = shared.defined + (first.shared_limit + 32 & ~7)
+        cells.plane, cells.grain, cells.size = 8 * (first.shared_limit // 4 + 1), 4, first.shared_limit
+    _fill(shared.defined + watch.shared_floor, first.shared_limit + 3 - watch.shared_floor, 0)
+    for number in range(watch.warps):
+        _start_warp(Warp.at(block.warps[number]), watch, shared)
+
+
+@native
+def _start_warp(warp: Warp, watch: Watch, shared: Shared) -> None:
+    me, local_bytes = Thread.at(warp.tool), WARP_SIZE * watch.stack_bytes
+    me.watch, me.shared, me.member, me.known = watch, shared, warp.number, Words.at(warp.tool + _THREAD_BYTES)
+    me.local_defined = me.known.address + 4 * watch.length
+    _fill(me.known.address, 4 * watch.length, 0)
+    _fill(me.local_defined + me.local_low, local_bytes - me.local_low, 0)
+    _fill(me.synced.address, 4 * WARP_SIZE * WARP_SIZE if me.has_synced else 0, 0)
+    _fill(me.origins.address, 16 * WARP_SIZE if me.origins[2 * me.origin_lane] else 0, 0)
+    _fill(warp.address - watch.hidden_scalars, watch.hidden_scalars, 0)
+    me.local_low = local_bytes
+    me.fenced = me.just_fenced = me.together = me.has_synced = me.syncing = me.barrier = me.barriers = 0
+    for agent in range(_AGENTS):
+        me.clocks[agent] = me.commits[agent] = 0
+    for i in range(watch.undefined_registers[0]):
+        _fill(warp.address + watch.undefined_registers[2 * i + 1], watch.undefined_registers[2 * i + 2], -1)
+
+
+class Memory:
+    """Stamps are in address space that the system backs only where it is written."""
+
+    def __init__(self, launch: Launch, instrument: Watching) -> None:
+        self._kept: list[NDArray[np.uint8]] = []
+        survey, watch = instrument.survey, Watch.at(self._reserve(size_of(Watch)))
+        self.watch, self.events = watch, np.zeros(EVENTS, EVENT)
+        watch.warps, watch.members = launch.warps, launch.warps * survey.agents
+        watch.length, watch.stack_bytes = instrument.length(launch.warps), launch.stack_bytes
+        block_bits = min(launch.blocks.bit_length(), _MOST_BLOCK_BITS)
+        watch.clock_bits, watch.block_mask = EPOCH_BITS - block_bits, (1 << block_bits) - 1
+        watch.hidden_scalars, watch.events = hidden_bytes(0), array_at(self.events)
+        reserved = launch.kernel.arch.driver_slots.get("reserved_shared")
+        uses_reserved = any((0, reserved) in meaning.constants for meaning in instrument.facts.semantics.values())
+        watch.shared_floor = 0 if uses_reserved or launch.kernel.data is None else launch.kernel.arch.shared_base
+        places = [
+            (register_offset(r.hidden(SHADOW)), 4 if r.file in SCALAR_BASES else 4 * WARP_SIZE)
+            for r in survey.unwritten
+        ]
+        self._undefined = np.array([len(places), *(number for place in places for number in place)], np.int64)
+        watch.undefined_registers = array_at(self._undefined)
+        self._cells = np.zeros((len(launch.window_table), len(layout(Cells))), np.int64)
+        for window, (_, size) in enumerate(launch.window_table.tolist()):
+            # The heap's memory passes from thread to thread through `free` and `malloc`, which are not watched.
+            size, plane = (0, 0) if window == Window.HEAP else (size, 8 * (size // 4 + 1))
+            self._cells[window] = (
+                self._reserve(3 * plane * (4 // survey.grain)) if size else 0,
+                plane * bool(size),
+                4,
+                size,
+            )
+        watch.cells, watch.release_bytes = array_at(self._cells), offset_of(Release, "clocks") + 4 * watch.members
+        self._lay_out_releases(block_bits)
+        launch.record.tool, launch.record.on_start = watch.address, address_of(symbol(start_block))
+
+    def _lay_out_releases(self, block_bits: int) -> None:
+        watch = self.watch
+        for field, size in (("channels", 4 * CHANNELS * CHANNELS), ("latest_releases", 8 << block_bits)):
+            setattr(watch, field, self._reserve(size))
+        watch.next_release = self._reserve(_RELEASES * watch.release_bytes)
+        watch.releases_end = watch.next_release + _RELEASES * watch.release_bytes
+
+    def _reserve(self, size: int) -> int:
+        try:
+            region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+        except OSError:
+            raise InputError(f"there is not enough memory to watch this launch: it needs {size:,} bytes more") from None
+        if hasattr(mmap, "MADV_HUGEPAGE"):
+            with contextlib.suppress(OSError):
+                region.madvise(mmap.MADV_HUGEPAGE)
+        self._kept.append(np.frombuffer(region, np.uint8))
+        return int(array_at(self._kept[-1]))

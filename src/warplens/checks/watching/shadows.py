@@ -1,0 +1,85 @@
+"""For any value, the value that has a one in each of its bits that nothing has defined."""
+
+import functools
+import operator
+from collections.abc import Callable, Container
+
+from warplens.ir import warp
+from warplens.ir.nodes import Node, leaf, make, walk
+from warplens.ir.types import BOOL, U32
+from warplens.ir.values import Value, number, select
+from warplens.program.operands import Register
+
+SHADOW = 1
+"""The hidden copy of a register that has its undefined bits."""
+_MOVING = frozenset({"zext", "sext", "trunc", "pack", "high", "bitreverse", "ballot"})
+_SAME = frozenset({"bitcast", "fneg", "fabs"})
+
+
+def raw(node: Node) -> Value:
+    return Value(node, node.type).raw
+
+
+def hidden(register: Register, copy: int, like: Node) -> Value:
+    return Value(leaf("register", like.type, register.hidden(copy), register.is_uniform), like.type)
+
+
+def is_any(shadow: Value) -> Value:
+    return shadow if shadow.type is BOOL else shadow != 0
+
+
+class Shadows:
+    """Those of one instruction's values. Registers outside `suspects` are always defined.
+
+    `outside` takes a shuffle's source lanes, and says which of them take no part.
+    """
+
+    def __init__(self, suspects: Container[Register], outside: Callable[[Value], Value]) -> None:
+        self._suspects, self._outside = suspects, outside
+        self.known: dict[Node, Value] = {}
+
+    def of(self, root: Node) -> Value:
+        for node in walk([root], self.known):
+            self.known[node] = self._derive(node)
+        return self.known[root]
+
+    def _derive(self, node: Node) -> Value:
+        op, type = node.op, node.type.raw
+        shadows, none, every = [self.known[arg] for arg in node.args], number(type, 0), number(type, -1)
+        if op == "register" and node.detail in self._suspects:
+            return hidden(node.detail, SHADOW, node)
+        if op == "shuffle":
+            unsure = self._outside(raw(node.args[1]) & 31) | is_any(shadows[1])
+            moved = none if shadows[0].known == 0 else warp.from_lane(shadows[0], raw(node.args[1]))
+            return moved | select(unsure, every, 0)
+        if all(shadow.known == 0 for shadow in shadows):
+            return none
+        if op in _SAME:
+            return shadows[0]
+        if op in _MOVING:
+            return Value(make(op, type, *(shadow.node for shadow in shadows)), type)
+        values = [raw(arg) for arg in node.args]
+        if op in ("shl", "lshr", "ashr", "first"):
+            moved = Value(make(op, type, shadows[0].node, node.args[1]), type)
+            return moved | select(is_any(shadows[1]), every, 0)
+        if op == "select":
+            differing = values[1] ^ values[2] | shadows[1] | shadows[2]
+            return select(shadows[0], differing, select(values[0], shadows[1], shadows[2]))
+        if op in ("and", "or", "xor", "add", "sub", "mul", "eq"):
+            return _of_two(op, *values, *shadows)
+        if op in ("reduce", "match"):
+            return select(warp.ballot(warp.ACTIVE & (shadows[0] != 0)) != 0, number(U32, -1), 0)
+        return select(functools.reduce(operator.or_, map(is_any, shadows)), every, 0)
+
+
+def _of_two(op: str, a: Value, b: Value, unsure_a: Value, unsure_b: Value) -> Value:
+    either = unsure_a | unsure_b
+    if op in ("and", "or"):
+        a, b = (a, b) if op == "and" else (~a, ~b)
+        return unsure_a & unsure_b | unsure_a & b | a & unsure_b
+    if op == "eq":
+        return is_any(either) & ~is_any((a ^ b) & ~either)
+    if op == "xor":
+        return either
+    carried = either | -either
+    return select((a | unsure_a == 0) | (b | unsure_b == 0), 0, carried) if op == "mul" else carried

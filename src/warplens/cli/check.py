@@ -1,0 +1,106 @@
+"""`warplens check`."""
+
+import contextlib
+import functools
+import json
+import multiprocessing
+import shlex
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from warplens.checks import library, suppression
+from warplens.checks.finding import Finding
+from warplens.cli.files import buffers_of, replacing, save_buffers, takes_save
+from warplens.cli.options import FINDINGS, Input, LaunchFlags, as_words, takes_input, takes_json, takes_launch
+from warplens.cli.progress import progress_bar
+from warplens.errors import InputError
+from warplens.views import findings, sarif, sentences
+from warplens.views.terminal import counted, show, wrapped
+
+
+@contextlib.contextmanager
+def _executor(jobs: int, dask: str | None) -> Iterator[Executor | None]:
+    if dask:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise InputError("--dask needs Dask: install warplens with the extra `dask`") from None
+        with Client(dask, timeout=10) as client:  # type: ignore[no-untyped-call]
+            yield client.get_executor()
+    elif jobs > 1:
+        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+            yield pool
+    else:
+        yield None
+
+
+def _debug_command(source: Input, launch: LaunchFlags, finding: Finding) -> str | None:
+    if not finding.debug:
+        return None
+    steps = (word for step in finding.debug for word in ("--ex", step))
+    flags = [*as_words(source), *as_words(replace(launch, schedule=finding.schedule)), *steps]
+    return shlex.join(["warplens", "debug", source.file, *flags, *["--"] * bool(launch.args), *launch.args])
+
+
+@click.command()
+@takes_input
+@takes_launch
+@click.option(
+    "--stale", is_flag=True, help="Let an instruction that comes too early read the old value, as a GPU does."
+)
+@click.option("--schedules", type=int, default=0, metavar="N", help="Also compare the output under N seeded orders.")
+@click.option("--suppress", multiple=True, metavar="KIND[@PLACE]", help="Leave out known findings.")
+@click.option("--sarif", "log", type=click.Path(dir_okay=False, path_type=Path), help="Write the findings as SARIF.")
+@click.option("--jobs", "-j", type=click.IntRange(1, 256), default=1, help="Processes for schedules or many kernels.")
+@click.option("--dask", metavar="ADDRESS", help="Use this Dask scheduler instead.")
+@takes_save
+@takes_json
+def check(
+    source: Input,
+    launch: LaunchFlags,
+    stale: bool,
+    schedules: int,
+    suppress: tuple[str, ...],
+    log: Path | None,
+    jobs: int,
+    dask: str | None,
+    save: Path | None,
+    as_json: bool,
+) -> int:
+    """Find missing waits, short stalls and lost carries.
+
+    With a launch, also watch it for bad accesses, uninitialized values, races and misused barriers and collectives.
+    """
+    rules, watched = suppression.parse(suppress), launch.given or stale or schedules or save
+    kernels = [source.only_kernel()] if watched else source.kernels()
+    command, everything, unchecked = functools.partial(_debug_command, source, launch), [], []
+    with _executor(jobs, dask) as executor:
+        if watched:
+            with progress_bar() as progress:
+                (keywords := launch.keywords()).update(progress=progress, output=len)
+                found = kernels[0].check(**keywords, stale=stale, schedules=schedules, executor=executor)
+            save_buffers(save, buffers_of(keywords))
+            results = iter([library.Checked(found, kernels[0]._facts.coverage)])
+        else:
+            results = library.check([(kernel._kernel, kernel.name) for kernel in kernels], executor)
+        for kernel, result in zip(kernels, results, strict=True):
+            everything += (found := suppression.remaining(result.findings, rules, kernel._sources.text))
+            if len(kernels) == 1 or not result.coverage.is_complete:
+                unchecked.append(f"{kernel.name}: {sentences.coverage(result.coverage)}")
+            for finding in () if as_json else found:
+                show(findings.lines(finding, kernel._kernel.code, kernel._sources, command(finding)))
+    if log:
+        with replacing(log, source.file) as file:
+            file.write(json.dumps(sarif.log(everything, Path(source.file)), indent=1).encode())
+    if as_json:
+        rows = [finding.as_dict() | {"command": command(finding)} for finding in everything]
+        click.echo(json.dumps({"findings": rows, "coverage": unchecked}))
+    else:
+        show(line for text in unchecked for line in wrapped(text, style="dim"))
+        total = counted(len(everything), "finding") if everything else "no findings"
+        click.echo(f"{total} in {counted(len(kernels), 'kernel')}")
+    return FINDINGS if everything else 0
