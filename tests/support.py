@@ -13,7 +13,7 @@ from warplens.readers import tools
 
 TESTS = pathlib.Path(__file__).parent
 ROOT, GOLDEN, EDGES, DATA = TESTS.parent, TESTS / "golden", TESTS / "edges", TESTS / "data"
-NOT_MODELLED = ("tensor", "hopper", "triton")
+HOPPER = TESTS / "hopper"
 
 
 def need(finder, *arguments):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import verify
-from support import EDGES, GOLDEN, NOT_MODELLED, cases, golden_kernel
+from support import EDGES, GOLDEN, HOPPER, cases, golden_kernel
 
 import warplens
 
@@ -17,10 +17,9 @@ DIFFERENT_CODE = {
 }
 RUNS = sorted(
     (arch, row["source"], name, folder)
-    for folder in (GOLDEN, EDGES)
+    for folder in (GOLDEN, EDGES, HOPPER)
     for name, (row, _, _) in cases(folder).items()
     for arch in row["archs"]
-    if row["topic"] not in NOT_MODELLED
 )
 
 
@@ -35,7 +34,7 @@ def test_gives_the_recorded_bits(arch, source, name, folder):
         assert sorted(set(wrong_rows)) == rows
         assert real is None or np.isnan(inputs.view(real)[wrong_inputs]).all()
     else:
-        assert verify.difference(row, got, after, exact=False) is None
+        assert verify.difference(row, got, after, exact=arch == "sm_90a") is None
 
 
 def test_branch_sides_run_in_the_recorded_order():
@@ -83,8 +82,14 @@ def test_division_takes_its_slow_path_where_the_h100_does():
     assert (slow == (cycles > 2 * cycles.min())).all()
 
 
-@pytest.mark.parametrize(("name", "opcode"), [("tensor_mma_f16", "HMMA"), ("hopper_bulk_copy", "ELECT|UBLKCP")])
-def test_what_is_not_modelled_is_refused_by_name(name, opcode):
-    row, before, _ = cases(GOLDEN)[name]
-    with pytest.raises(warplens.UnsupportedError, match=f"at 0x[0-9a-f]+ in .*({opcode}) is not modelled"):
-        verify.launch(golden_kernel(name), row, before)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "UTCHMMA gdesc[UR4], gdesc[UR6], tmem[UR8], tmem[UR10], idesc[UR11], UPT",
+        "LDTM.x2 R4, tmem[UR4]",
+        "HMMA.SP.16832.F32 R4, R8, R12, R4, R2, 0x0",
+    ],
+)
+def test_what_is_not_modelled_is_refused_by_name(text):
+    with pytest.raises(warplens.UnsupportedError, match=r"at 0x0 in .*(UTCHMMA|LDTM|\.SP|HMMA).* not modelled"):
+        warplens.loads(text, "sm_100a").values()[0](1, 32, registers={})

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import verify
-from support import GOLDEN, NOT_MODELLED, ROOT, cases, command, cuda, golden_kernel, listing
+from support import GOLDEN, ROOT, cases, command, cuda, golden_kernel, listing
 
 import warplens
 
@@ -100,7 +100,7 @@ def test_collectives_and_copy_groups():
 # docs/tracing.md says why these differ from Nsight Compute's counts.
 SPINNING = {"diverge_spin_lock", "diverge_lane_relay", "async_copy_mbarrier", "atomic_float_sums"}
 SPINNING |= {"atomic_global_contended", "atomic_shared_contended"}
-COUNTED = {name for name, (row, _, _) in cases(GOLDEN).items() if name in COUNTERS and row["topic"] not in NOT_MODELLED}
+COUNTED = {name for name, (row, _, _) in cases(GOLDEN).items() if name in COUNTERS}
 DIFFERENT = {"float_f64_sqrt", "warp_redux", "groups_labeled", "diverge_recursion", "memory_cache_hints"}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import verify
 from distributed import Client, LocalCluster
-from support import DATA, EDGES, GOLDEN, NOT_MODELLED, ROOT, cases, command, cuda, golden_kernel, listing
+from support import DATA, EDGES, GOLDEN, HOPPER, ROOT, cases, command, cuda, golden_kernel, listing
 
 import warplens
 from warplens.views.debugger_commands import Commands
@@ -46,9 +46,9 @@ EVERYWHERE = ("apps", "cub", "groups", "async", "atomic")
 CLEAN = [
     (arch, row["source"], name, folder)
     for arch in ("sm_52", "sm_80", "sm_90a")
-    for folder in (GOLDEN, EDGES)
+    for folder in (GOLDEN, EDGES, HOPPER)
     for name, (row, _, _) in cases(folder).items()
-    if arch in row["archs"] and row["topic"] not in NOT_MODELLED
+    if arch in row["archs"]
     if name not in NOT_CLEAN and (arch == "sm_90a" or row["topic"] in EVERYWHERE)
 ]
 
@@ -191,3 +191,37 @@ def test_jobs_sarif_and_suppression(capsys, tmp_path, monkeypatch):
     assert {rule: command(capsys, *check, "--suppress", rule)[0] for rule in rules} == rules
     kernel = cuda("__global__ void k(int* p) { *p = threadIdx.x;  // warplens: ignore race\n}")
     assert kernel.check(1, 2, [np.zeros(1, np.int32)]) == []
+
+
+def edited(name, old, new, folder=HOPPER):
+    """A recorded case's findings, after an edit to its listing."""
+    row, before, _ = cases(folder)[name]
+    text = golden_kernel(name, folder=folder).explain().editable()
+    assert re.search(old, text)
+    kernel = listing(re.sub(old, new, text), None)
+    check = functools.partial(kernel.check, cluster=golden_kernel(name, folder=folder)._kernel.cluster)
+    return [finding for finding in verify.launch(check, row, before)[0] if finding.thread]
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "kind", "words"),
+    [
+        (
+            "wgmma_f16_f32_reals",
+            "gsb0, 0x0",
+            "gsb0, 0x1",
+            "async-copy",
+            "uses R24 before any wait has covered the HGMMA",
+        ),
+        (
+            "copy_specialised_product",
+            r"SYNCS.PHASECHK\S* (P\d), [^;]*",
+            r"ISETP.EQ.AND \1, PT, RZ, RZ, PT",
+            "async-copy",
+            "UTMALDG",
+        ),
+        ("copy_cluster_traffic", "UCGABAR_WAIT", "NOP", "race", "of block (0, 0, 0)"),
+    ],
+)
+def test_hoppers_asynchronous_hardware(name, old, new, kind, words):
+    assert any(finding.kind == kind and words in finding.message for finding in edited(name, old, new))

@@ -15,6 +15,8 @@ import sys
 import tempfile
 import time
 
+import numpy as np
+
 import warplens
 
 ROOT = pathlib.Path(__file__).parent.parent
@@ -111,6 +113,19 @@ def watching():
     print(f"a watched run: {statistics.geometric_mean(ratios):.1f} times a plain one, {max(ratios):.1f} at worst")
 
 
+def matrix_product():
+    """Triton's f16 product of 1024 x 1024 x 1024, on one thread."""
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 1024, 1024)).astype(np.float16)
+    c, kernel = (
+        np.zeros((1024, 1024), np.float32),
+        warplens.load(ROOT / "tests/hopper/cubin/sm_90a/triton_product-f16.cubin")["kernel"],
+    )
+    args = c, a, b, np.int32(1024), np.int32(1024), None, None
+    first, again = (seconds(lambda: kernel((8, 8), 128, args, shared_mem=98304, threads=1)) for _ in range(2))
+    assert (c == a.astype(np.float32) @ b.astype(np.float32)).all()
+    print(f"a matrix product: {first:.2f} s, then {again:.2f} s")
+
+
 def report():
     from playwright.sync_api import sync_playwright
 
@@ -124,7 +139,7 @@ def report():
         print(f"a report of {trace.omitted + 1:,} steps: {path.stat().st_size / 1e6:.1f} MB, opens in {took:.2f} s")
 
 
-MEASUREMENTS = (startup, memory, interrupt, static_check, tracing, watching, report)
+MEASUREMENTS = (startup, memory, interrupt, static_check, tracing, watching, matrix_product, report)
 
 if __name__ == "__main__":
     for measure in MEASUREMENTS:

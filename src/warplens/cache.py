@@ -37,7 +37,8 @@ def digest(*parts: object) -> str:
 def source_digest(*packages: str) -> str:
     """Changes whenever the source of one of warplens's `packages` does."""
     root = Path(__file__).parent
-    return digest(*(path.read_bytes() for name in packages for path in sorted((root / name).rglob("*.py"))))
+    paths = (path for name in packages for path in sorted((root / name).rglob("*")) if path.suffix in (".py", ".json"))
+    return digest(*(path.read_bytes() for path in paths))
 
 
 def read(kind: str, key: str) -> bytes | None:

@@ -7,7 +7,8 @@ from warplens.program.instruction import SCOREBOARDS, Instruction
 
 def copy_scoreboard(instruction: Instruction) -> int:
     """The one that counts a group of copies. Compilers use SB0, so that stands in where a listing does not say."""
-    return instruction.control and instruction.control.write_scoreboard or 0
+    word = instruction.control
+    return word and (word.read_scoreboard if word.write_scoreboard is None else word.write_scoreboard) or 0
 
 
 def waits(instruction: Instruction, meaning: Semantics) -> list[Wait]:

@@ -1,6 +1,6 @@
 """For each operand: where its value comes from, and what makes it safe to use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from warplens.analysis import pipes
@@ -115,6 +115,8 @@ class Dependencies:
             or operation.instruction in facts.refusals
         ):
             return Dependency(*base, "unknown")
+        if facts.units[operation.instruction] == "warpgroup":
+            return self._after_warpgroup(Dependency(*base, "in-order"), consumer)
         if (operation, consumer, register) in self._unsafe:
             return Dependency(*base, "none")
         if operation.writes and (distance := self._distances.get((operation.instruction, consumer, register))):
@@ -130,6 +132,16 @@ class Dependencies:
         release = max(releases, key=lambda r: (r.waiter <= consumer, r.waiter, r.scoreboard or 0))
         waiter = self._instructions[release.waiter].address
         return Dependency(*base, self._how(operation, release), waiter=waiter, scoreboard=release.scoreboard)
+
+    def _after_warpgroup(self, found: Dependency, consumer: int) -> Dependency:
+        """Only a watched run can tell whether the nearest wait leaves few enough groups."""
+        if self._facts.units[consumer] == "warpgroup":
+            return found
+        waits = [
+            i.address for i in self._instructions if (i.form.opcode, *i.form.modifiers[:1]) == ("WARPGROUP", "DEPBAR")
+        ]
+        earlier = [address for address in waits if address < self._instructions[consumer].address]
+        return replace(found, by="depbar" if waits else "none", waiter=max(earlier or waits, default=None))
 
     def _how(self, operation: Operation, release: Release) -> By:
         control = self._instructions[operation.instruction].control

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from warplens.ir.effects import Action, Branch, Control, Semantics
+from warplens.ir.effects import Action, Branch, Call, Control, Semantics
 from warplens.ir.nodes import is_constant
 from warplens.isa import Refusal, lift
 from warplens.program.module import Code
@@ -53,6 +53,8 @@ class Flow:
             changes = transfers(meaning)
             if changes or isinstance(meaning, Refusal) or not self.code.follows_on(index):
                 starts.add(index + 1)
+            if isinstance(meaning, Semantics) and any(isinstance(e, Call) and e.in_place for e in meaning.effects):
+                starts.update((index, index + 1))  # Between blocks, all registers are in memory.
             addresses.update(change.target for change in changes if change.target is not None)
             addresses.update(self.code.instructions[index].targets)
         ordered = sorted(starts | {self.code.index_at[a] for a in addresses if a in self.code.index_at})

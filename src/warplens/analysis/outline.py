@@ -14,9 +14,19 @@ from warplens.program.operands import Immediate, Label, Register, RegisterOperan
 
 _STACK_POINTER = Register("R", 1)
 _MASKED = frozenset({Action.SYNC_WARP, Action.SYNC_GROUP, Action.BEGIN_COLLECTIVE})
-COLLECTIVES = {"SHFL", "VOTE", "VOTEU", "MATCH", "REDUX", "CREDUX", "WARPSYNC"}
-_BARRIERS = {"BAR", "SYNCS"}
-_COPIES = {"LDGSTS", "LDGDEPBAR", "ARRIVES"}
+COLLECTIVES = {"SHFL", "VOTE", "VOTEU", "MATCH", "REDUX", "CREDUX", "WARPSYNC", "ELECT"}
+_MATRICES = {"HMMA", "IMMA", "BMMA", "DMMA", "QMMA", "LDSM", "STSM", "MOVM"}
+_MATRICES |= {
+    "HGMMA",
+    "IGMMA",
+    "QGMMA",
+    "BGMMA",
+    "WARPGROUP",
+}
+_BARRIERS = {"BAR", "SYNCS", "UCGABAR_ARV", "UCGABAR_WAIT"}
+_COPIES = {"LDGSTS", "LDGDEPBAR", "ARRIVES", "UBLKCP", "UBLKRED", "UTMALDG", "UTMASTG", "UTMAREDG", "UTMACMDFLUSH"}
+_COPIES |= {"STAS", "REDAS"}
+_KINDS = {"warp": COLLECTIVES, "block": _BARRIERS, "copy": _COPIES, "matrix": _MATRICES}
 _PUSHED = {Token.SYNC: "branch", Token.BREAK: "break", Token.CONTINUE: "continue"}
 
 
@@ -42,7 +52,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Collective:
-    """`kind` is `warp`, `block` or `copy`. `members` is the member mask: a number, a register, or None if unknown."""
+    """`kind` is `warp`, `block`, `copy` or `matrix`. `members` is the member mask: a number, a register, or None if unknown."""
 
     address: int
     kind: str
@@ -141,7 +151,7 @@ def _cycles(facts: Facts, start: int, end: int) -> bool:
 
 def collectives(facts: Facts) -> Iterator[Collective]:
     """A listing has a member mask only in the `WARPSYNC` before a collective, if the compiler needed one."""
-    mask, has_copies = None, any(i.form.opcode == "LDGDEPBAR" for i in facts.code.instructions)
+    mask, has_copies = None, any(i.form.opcode in _COPIES for i in facts.code.instructions)
     for index, meaning in facts.semantics.items():
         instruction = facts.code.instructions[index]
         opcode, changes = instruction.form.opcode, transfers(meaning)
@@ -149,15 +159,7 @@ def collectives(facts: Facts) -> Iterator[Collective]:
             masked = any(isinstance(change, Control) and change.action in _MASKED for change in changes)
             mask = _mask_of(instruction) if masked else None
         waits_for_copies = opcode == "DEPBAR" and has_copies
-        kind = (
-            "warp"
-            if opcode in COLLECTIVES
-            else "block"
-            if opcode in _BARRIERS
-            else "copy"
-            if opcode in _COPIES or waits_for_copies
-            else None
-        )
+        kind = "copy" if waits_for_copies else next((k for k, opcodes in _KINDS.items() if opcode in opcodes), None)
         definition = definition_of(opcode, facts.code.arch)
         if kind and definition:
             members = instruction.members or mask if kind == "warp" else None

@@ -14,9 +14,9 @@ from warplens.program.instruction import Form
 from warplens.program.operands import Register
 
 _UNITS = {
-    "global": "LDG STG LD ST LDU LDL STL ATOM ATOMG RED REDG LDGSTS CCTL QSPC LDGDEPBAR "
-    "TEX TEXS TLD TLDS TLD4 SULD SUST",
-    "shared": "LDS STS LDSLK STSUL STSCUL ATOMS SHFL LDSM STSM MOVM MATCH SYNCS ARRIVES",
+    "global": "LDG STG LD ST LDU LDL STL ATOM ATOMG RED REDG LDGSTS CCTL QSPC LDGDEPBAR",
+    "texture": "TEX TEXS TLD TLDS TLD4 SULD SUST",
+    "shared": "LDS STS LDSLK STSUL STSCUL ATOMS SHFL LDSM STSM MOVM MATCH SYNCS ARRIVES STAS REDAS",
     "constant": "LDC",
     "uniform constant": "LDCU",
     "special": "S2R S2UR B2R BMOV REDUX BAR",
@@ -30,10 +30,14 @@ _UNITS = {
     "to uniform": "R2UR CREDUX",
     "read clock": "CS2R CS2UR LEPC RPCMOV",
     "uniform move": "UMOV ULDC",
+    "matrix": "HMMA IMMA BMMA QMMA",
+    "double matrix": "DMMA",
+    "warpgroup": "HGMMA IGMMA QGMMA BGMMA",
     "predicate packing": "P2R R2P",
 }
 _UNIT_OF = {opcode: unit for unit, opcodes in _UNITS.items() for opcode in opcodes.split()}
 _ALWAYS_VARIABLE = frozenset({"global", "shared", "constant", "uniform constant", "special", "transcendental"})
+_ALWAYS_VARIABLE |= {"texture"}
 _FAST_DOUBLES = (70, 80, 90, 100)
 # The architectures that were surveyed. Each of the others is taken to be like the one that it maps to.
 _LIKE = {50: 52, 53: 52, 60: 61, 62: 61, 72: 70, 87: 86, 88: 86, 89: 86, 101: 100, 103: 100, 110: 100, 121: 120}
@@ -83,6 +87,8 @@ def _table() -> dict[str, dict[str, dict[str, int]]]:
 @functools.cache
 def latency(arch: Arch, producer: str, use: str, consumer: str) -> tuple[int, str]:
     """The cycles that must pass between two instructions, and how that is known."""
+    if producer == "warpgroup":
+        return 0, "`WARPGROUP.DEPBAR` waits for it"
     table = _table().get(surveyed_as(arch), {})
     compiled, (exact, *general) = table.get("compiler", {}), keys(producer, use, consumer)
     origin = f"from what the compiler emits for {surveyed_as(arch)}"

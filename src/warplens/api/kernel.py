@@ -40,6 +40,7 @@ class LaunchOptions(TypedDict, total=False):
     stack_size: int | None
     constants: Mapping[int, Any]
     registers: Mapping[str, Any] | None
+    cluster: Shape | None
     schedule: int | None
     progress: Callable[[int, int, int], None] | None
     output: Callable[[str], object] | None

@@ -82,6 +82,7 @@ class LaunchFlags:
     threads: int | None
     max_instructions: int | None
     stack_size: int | None
+    cluster: str | None
     schedule: int | None
     constant: tuple[str, ...]
     set: tuple[str, ...]
@@ -105,6 +106,7 @@ class LaunchFlags:
             "threads": self.threads,
             "max_instructions": self.max_instructions,
             "stack_size": self.stack_size,
+            "cluster": self.cluster and values.dimensions(self.cluster),
             "schedule": self.schedule,
             "constants": {values.number(bank): _bank(data) for bank, data in banks},
             "registers": {name: _register(text, i) for i, (name, text) in enumerate(registers)} or None,
@@ -149,6 +151,7 @@ _LAUNCH = [
     click.argument("args", nargs=-1, metavar="[-- ARG...]"),
     click.option("--grid", default="1", metavar="X[,Y[,Z]]", help="Blocks in the grid. [default: 1]"),
     click.option("--block", metavar="X[,Y[,Z]]", help="Threads in a block."),
+    click.option("--cluster", metavar="X[,Y[,Z]]", help="Blocks in a cluster, if the kernel does not fix that."),
     click.option("--shared-mem", type=int, default=0, metavar="BYTES", help="Dynamic shared memory."),
     click.option("--cooperative", is_flag=True, help="Keep every block running, so that the grid can synchronize."),
     click.option("--threads", type=int, metavar="N", help="Host threads; 1 is deterministic. [default: all cores]"),

@@ -8,6 +8,7 @@ from warplens.codegen.records import offset_of
 from warplens.codegen.state import VECTOR_BYTES, Use, Worker
 from warplens.codegen.writer import WORDS, vector
 from warplens.ir.effects import Access, Atomic, Call, Fence, Load, Space, Store
+from warplens.program.addresses import NARROW_MASK
 
 WORKER = "%worker"
 STOPPED = "stopped"
@@ -45,7 +46,8 @@ def emit(values: Lowering, pc: int, effect: MemoryEffect) -> None:
 
 def _call_routine(values: Lowering, pc: int, call: Call) -> None:
     out, mask, skip = values.out, values.executing(call.when), values.out.fresh()
-    scalars, rows = [out.widen(values.own(node)) for node in call.scalars], [values.lanes(n) for n in call.operands]
+    scalars = [values.own(node) if node.type.bits == 64 else out.widen(values.own(node)) for node in call.scalars]
+    rows = [values.lanes(node) for node in call.operands]
     for row in range(len(call.results)):
         out.store(WORDS, "zeroinitializer", WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row, 64)
     out.require(out.value(f"icmp ne i32 {mask}, 0"), skip, likely=False)
@@ -69,6 +71,7 @@ def _load_uniform(values: Lowering, pc: int, load: Load, mask: str) -> None:
     """One scalar load serves the warp."""
     out, access = values.out, load.access
     low, high, slow, end = values.own(access.low), values.own(access.high), out.fresh(), out.fresh()
+    low = out.value(f"and i32 {low}, {NARROW_MASK}") if access.space is Space.SHARED else low
     start, limit = memory.window(out, access.space, high, slow)
     offset = out.widen(low)
     out.require(out.value(f"icmp ule i64 {out.value(f'add i64 {offset}, {access.size}')}, {limit}"), slow)

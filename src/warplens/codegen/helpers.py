@@ -1,20 +1,37 @@
 """Vector routines that are too long to repeat in every kernel. Each is compiled when some code first calls it."""
 
 from warplens.codegen import memory
+from warplens.codegen.accesses import WORKER
 from warplens.codegen.host import Host
+from warplens.codegen.lowering import Lowering
+from warplens.codegen.records import offset_of
+from warplens.codegen.state import VECTOR_BYTES, Warp, Worker
 from warplens.codegen.writer import TESTS, WORDS, Function, overload, vector
+from warplens.ir import routines
 from warplens.program.arch import WARP_SIZE
 
 _ROUNDING_CODES = {"RZ": 0, "RN": 1, "RP": 2, "RM": 3}
 
 
 def write(name: str, host: Host) -> Function:
+    if name.startswith(routines.PREFIX):
+        return _routine(name, host)
     kind, *details = name.split(".")
     if kind == "rounded":
         return _rounded(name, *details)
     if kind == "shuffle":
         return _shuffle(host)
     return _match() if kind == "match" else memory.routine(name, host)
+
+
+def _routine(name: str, host: Host) -> Function:
+    out = Function(name, "i64", ["i64 %address", "i64 %pc", "i64 %lanes"])
+    out.do(f"{WORKER} = load ptr, ptr {out.at(out.value('inttoptr i64 %address to ptr'), offset_of(Warp, 'worker'))}")
+    values = Lowering(out, host, "-1")
+    for row, result in enumerate(routines.results(name)):
+        out.store(WORDS, values.lanes(result.raw.node), WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row, 64)
+    out.do("ret i64 0")
+    return out
 
 
 def _rounded(name: str, op: str, mode: str, element: str) -> Function:

@@ -35,7 +35,12 @@ def fetch_and_add(address: int, amount: int) -> int:
     raise _compiled_only()
 
 
-def invoke(function: int, argument: int) -> int:
+def compare_and_swap(address: int, size: int, expected: int, value: int) -> int:
+    """Atomically, and true if it stored."""
+    raise _compiled_only()
+
+
+def invoke(function: int, *arguments: int) -> int:
     raise _compiled_only()
 
 

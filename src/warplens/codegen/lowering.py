@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from warplens.codegen.host import Host
 from warplens.codegen.records import layout, offset_of, size_of
-from warplens.codegen.state import Block, Range, Warp, register_offset
+from warplens.codegen.state import VECTOR_BYTES, Block, Range, Warp, Worker, register_offset
 from warplens.codegen.writer import TESTS, WORDS, Function, overload, vector, words
 from warplens.ir.nodes import Node, walk
 from warplens.ir.types import BOOL, Rounding, Type
@@ -89,6 +89,10 @@ class Lowering:
                 return out.get("i32" if node.uniform else WORDS, WARP, Warp, node.detail.value)
             case "state":
                 return out.get("i32", out.get("ptr", WARP, Warp, "block"), Block, node.detail.value)
+            case "operand":
+                return out.load(WORDS, "%worker", offset_of(Worker, "operands") + VECTOR_BYTES * node.detail, 64)
+            case "routine":
+                return out.value(f"ptrtoint ptr {out.symbol(node.detail)} to i64")
             case "lane":
                 return words(range(WARP_SIZE))
             case "active":
@@ -128,6 +132,14 @@ class Lowering:
                 return out.value(f"fcmp {node.detail} {given} {listed}")
             case "select":
                 return out.value(f"select {given} {args[0]}, {result} {args[1]}, {result} {args[2]}")
+            case "lookup":
+                places = out.value(f"getelementptr i32, ptr {out.symbol(f'table.{node.detail}')}, {given} {args[0]}")
+                if node.uniform:
+                    return out.load("i32", places)
+                arguments = (vector("ptr"), places), (TESTS, "splat (i1 true)"), (WORDS, "poison")
+                return out.call(WORDS, f"llvm.masked.gather.{overload(WORDS)}.v{WARP_SIZE}p0", *arguments)
+            case "permute":
+                return args[0] if node.uniform else out.pick(scalar_type(node.type), WARP_SIZE, args[0], node.detail)
             case "ctlz":
                 return out.call(result, f"llvm.ctlz.{overload(result)}", (result, args[0]), ("i1", "false"))
             case "canonical":

@@ -14,7 +14,7 @@ from warplens.codegen.records import offset_of, size_of
 from warplens.codegen.state import VECTOR_BYTES, Range, Use, Warp, Worker
 from warplens.codegen.writer import TESTS, WORDS, Function, overload, vector, words
 from warplens.ir.effects import Space
-from warplens.program.addresses import CONSTANT_BANKS, STACK_TOP
+from warplens.program.addresses import CONSTANT_BANKS, NARROW_MASK, STACK_TOP
 from warplens.program.arch import WARP_SIZE
 
 LANE_BY_LANE = "warplens.machine.access.lane_by_lane"
@@ -68,11 +68,13 @@ def routine(name: str, host: Host) -> Function:
 
 class _Routine:
     def __init__(self, name: str, use: Use, space: Space, size: int, host: Host) -> None:
-        addresses = [f"{WORDS} %low", *[f"{WORDS} %high"] * has_high_word(space)]
+        addresses = [f"{WORDS} %given", *[f"{WORDS} %high"] * has_high_word(space)]
         out = self.out = Function(name, "i64", [f"ptr {WARP}", "i64 %pc", "i32 %mask", *addresses])
         self.size, self.count, self.element = size, max(size // 4, 1), f"i{8 * min(size, 4)}"
         self.group, self.permute = host.permute or (8, "")
         self.worker = out.get("ptr", WARP, Warp, "worker")
+        # A shared address may have its block's rank in the cluster above it.
+        out.do(f"%low = and {WORDS} %given, splat (i32 {NARROW_MASK if space is Space.SHARED else -1})")
         out.require(out.value("icmp ne i32 %mask, 0"), "done")
         out.store(WORDS, "%low", self.worker, offset_of(Worker, "low"), 64)
         if has_high_word(space):

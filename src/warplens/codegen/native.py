@@ -228,8 +228,13 @@ class _Compiler:
                 self.write(self.pointer(address), int(size), value)
             case "fetch_and_add", [address, amount]:
                 return out.value(f"atomicrmw add ptr {self.pointer(address)}, i64 {amount} monotonic")
-            case "invoke", [address, argument]:
-                return out.value(f"call i64 {self.pointer(address)}(i64 {argument})")
+            case "compare_and_swap", [address, size, *values]:
+                type = f"i{8 * int(size)}"
+                old, new = (value if size == "8" else out.value(f"trunc i64 {value} to {type}") for value in values)
+                swap = out.value(f"cmpxchg ptr {self.pointer(address)}, {type} {old}, {type} {new} seq_cst seq_cst")
+                return self.flag(out.value(f"extractvalue {{{type}, i1}} {swap}, 1"))[0]
+            case "invoke", [address, *given]:
+                return out.value(f"call i64 {self.pointer(address)}({', '.join(f'i64 {value}' for value in given)})")
             case "use_default_floating_point", []:
                 if self.host.is_x86:
                     out.store("i32", _DEFAULT_MXCSR, control := out.variable("i32"))

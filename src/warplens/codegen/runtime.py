@@ -9,10 +9,13 @@ from typing import Any
 from warplens.codegen import helpers, jit, native
 from warplens.codegen.host import host
 from warplens.codegen.writer import Function
+from warplens.ir.tables import TABLES
 
 
 def address_of(symbol: str) -> int:
     with jit.LOCK:
+        if symbol.startswith("table."):
+            return int(TABLES[symbol.removeprefix("table.")]().ctypes.data)
         is_native = symbol.startswith("warplens.")
         return (_native_module(symbol.rpartition(".")[0]) if is_native else _helper(symbol)).addresses[symbol]
 

@@ -32,6 +32,7 @@ class Stop(IntEnum):
     BAD_TARGET = 9
     CONTROL_STACK = 10
     DEADLOCK = 11
+    BAD_DESCRIPTOR = 12
 
 
 class Next(IntEnum):
@@ -79,7 +80,11 @@ class Barrier(Record):
 
 
 class Launch(Record):
-    """With a `seed`, the schedule is random. `on_start(block)` and `tool` belong to the launch's instrument."""
+    """The grid's sizes count clusters. With a `seed`, the schedule is random.
+
+    `on_start(block)` and `tool` belong to the launch's instrument.
+    `on_access` is an observer's `access`, for the accesses that native functions make.
+    """
 
     next_block: int
     blocks: int
@@ -95,15 +100,28 @@ class Launch(Record):
     code: Array[int]
     observed_code: Array[int]
     observed: Array[int]
+    cluster_x: int
+    cluster_y: int
+    cluster_z: int
+    cluster_blocks: int
+    textures: int
+    texture_count: int
+    on_access: int
     seed: int
     on_start: int
     tool: int
 
 
 class Block(Record):
-    """The masks are of warps. `turns` has those that have yet to run in this round."""
+    """The masks are of warps. `turns` has those that have yet to run in this round.
+
+    The blocks of a cluster have consecutive slots, from `first_slot` on in order of `rank`.
+    """
 
     index: int
+    cluster: int
+    rank: int
+    first_slot: int
     tool: int
     block_x: int
     block_y: int
@@ -113,6 +131,14 @@ class Block(Record):
     turns: int
     warps: Annotated[Array[int], 32]
     barriers: Annotated[Array[Barrier], NAMED_BARRIERS]
+
+
+class Batch(Record):
+    """Accesses of a native function that observers have yet to be told of."""
+
+    addresses: Annotated[Array[int], WARP_SIZE]
+    count: int
+    kind: int
 
 
 class Worker(Record):
@@ -125,6 +151,8 @@ class Worker(Record):
     operands: Annotated[Words, 40 * WARP_SIZE]
     results: Annotated[Words, 8 * WARP_SIZE]
     random: int
+    asynchronous: int
+    batches: Annotated[Array[Batch], 2]
     launch: Launch
     blocks: Array[int]
     slots: int
@@ -176,6 +204,9 @@ class Warp(Record):
     local: int
     stack_limit: int
     tool: int
+    cluster_lanes: int
+    cluster_arrivals: int
+    matrices: int
     replayed_pc: int
     replays: int
     replayed_lanes: int

@@ -79,6 +79,12 @@ class Function:
         self.do(text)
         return ""
 
+    def symbol(self, name: str) -> str:
+        """The address of something outside, which this function does not call."""
+        self.imports.add(name)
+        self.declarations[name] = f'@"{name}" = external constant i32'
+        return f'@"{name}"'
+
     def call_runtime(self, name: str, *arguments: str | int) -> str:
         return self.call("i64", name, *(("i64", str(argument)) for argument in arguments))
 

@@ -92,7 +92,8 @@ class Call:
     """If `when` holds in any active lane, call `routine(warp, pc, lanes, *scalars)`, which returns true after a fault.
 
     It is a native function. It finds `operands` in `Worker.operands` and leaves `results`, which start as zeros, in
-    `Worker.results`, each as a row with a word for every lane.
+    `Worker.results`, each as a row with a word for every lane. One that `moves` only rearranges its operands' bits, and
+    one that `accumulates` adds to the last of them. `in_place` has the registers that it writes itself.
     """
 
     routine: str
@@ -100,6 +101,9 @@ class Call:
     scalars: tuple[Node, ...] = ()
     operands: tuple[Node, ...] = ()
     results: tuple[Node, ...] = ()
+    moves: bool = False
+    accumulates: bool = False
+    in_place: tuple[Register, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,11 @@ class Wait:
 @dataclass(frozen=True)
 class Commit:
     """Close a group of asynchronous copies, which the instruction's scoreboard then counts."""
+
+
+@dataclass(frozen=True)
+class CommitMatrices:
+    """Close a group of a warpgroup's matrix instructions."""
 
 
 @dataclass(frozen=True)
@@ -140,6 +149,9 @@ class Action(Enum):
     PREEMPT = auto()
     BLOCK_BARRIER = auto()
     RUNTIME_CALL = auto()
+    CLUSTER_ARRIVAL = auto()
+    CLUSTER_WAIT = auto()
+    MATRIX_WAIT = auto()
     # Convergence barriers, from Volta on.
     CONVERGE = auto()
     LEAVE_BARRIER = auto()
@@ -181,7 +193,7 @@ class Control:
     target: int | None = None
 
 
-Effect = Write | Load | Store | Atomic | Fence | Call | Wait | Commit | AfterCopies | Branch | Control
+Effect = Write | Load | Store | Atomic | Fence | Call | Wait | Commit | CommitMatrices | AfterCopies | Branch | Control
 _E = TypeVar("_E", bound=Effect | Access)
 _NOT_INPUTS = ("results", "formals", "update")
 

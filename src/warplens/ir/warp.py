@@ -1,10 +1,12 @@
 """Values that come from the warp and its surroundings, not from one lane's registers."""
 
+from collections.abc import Callable
 from enum import Enum
 
 from warplens.ir.nodes import leaf
 from warplens.ir.types import BOOL, U32, U64
 from warplens.ir.values import Value, apply
+from warplens.program.arch import WARP_SIZE
 
 
 class State(Enum):
@@ -17,6 +19,7 @@ class State(Enum):
     BLOCK_Y = "block_y"
     BLOCK_Z = "block_z"
     WARP = "number"
+    RANK = "rank"
     ALIVE = "alive"
     SHARED_BYTES = "shared_limit"
     STACK_LIMIT = "stack_limit"
@@ -50,6 +53,11 @@ def first(value: Value, lanes: Value) -> Value:
 def from_lane(value: Value, lane: Value) -> Value:
     """The 32-bit value that another lane has."""
     return apply("shuffle", value.type, value, lane)
+
+
+def permuted(value: Value, source: Callable[[int], int]) -> Value:
+    """As `from_lane`, where each lane's source is known beforehand."""
+    return apply("permute", value.type, value, detail=tuple(map(source, range(WARP_SIZE))))
 
 
 def reduce(how: str, value: Value) -> Value:

@@ -4,6 +4,8 @@ from warplens.isa import (  # noqa: F401
     atomics,
     barriers,
     bits,
+    bulk_copies,
+    clusters,
     collectives,
     compare,
     control,
@@ -12,12 +14,16 @@ from warplens.isa import (  # noqa: F401
     half,
     integer,
     integer_legacy,
+    matrices,
+    matrix_moves,
     memory,
     moves,
     packed,
     special_functions,
     stack_control,
+    textures,
     video,
+    warpgroup,
 )
 from warplens.isa.registry import Definition, Refusal, definition_of, definitions, lift
 

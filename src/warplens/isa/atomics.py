@@ -21,7 +21,7 @@ _Update = Callable[[Value, Value], Value]
 _SPACES = {"ATOM": Space.GENERIC, "RED": Space.GENERIC, "ATOMG": Space.GLOBAL, "REDG": Space.GLOBAL}
 _SPACES |= {"ATOMS": Space.SHARED}
 _INTEGERS = {"32": U32, "U32": U32, "S32": S32, "64": U64, "U64": U64, "S64": S64}
-_INTEGER_UPDATES: dict[str, _Update] = LOGIC | {
+INTEGER_UPDATES: dict[str, _Update] = LOGIC | {
     "ADD": Value.__add__,
     "MIN": minimum,
     "MAX": maximum,
@@ -45,7 +45,7 @@ def _on_halves(op: Operation, format: Format) -> _Update:
     return on_word
 
 
-def _operation(op: Operation) -> tuple[Type, int, _Update]:
+def operation(op: Operation) -> tuple[Type, int, _Update]:
     """The type of each piece of memory that is updated, their number, and the update."""
     if vector := op.which(*_VECTORS):
         op.allow("RN", *(() if op.arch.independent_threads else ("FTZ",)))
@@ -56,20 +56,20 @@ def _operation(op: Operation) -> tuple[Type, int, _Update]:
     if op.has("F64"):
         op.allow("RN")
         return F64, 1, op.choose({"ADD": lambda old, new: with_double_nan(old + new, new, old, quieted=False)})
-    return op.choose(_INTEGERS, U32), 1, op.choose(_INTEGER_UPDATES)
+    return op.choose(_INTEGERS, U32), 1, op.choose(INTEGER_UPDATES)
 
 
 def _update_memory(op: Operation, place: tuple[Value, Value], source: int) -> list[Value]:
-    space, (type, count, update) = _SPACES[op.opcode], _operation(op)
+    space, (type, count, update) = _SPACES[op.opcode], operation(op)
     low, high = place
     operands = [op.read(source, type)] if count == 1 else op.read_words(source, count)
     return [
-        modify(op, access(op, space, (low + 4 * i, high), type.bits // 8), _typed(update, type), operand)
+        modify(op, access(op, space, (low + 4 * i, high), type.bits // 8), typed(update, type), operand)
         for i, operand in enumerate(operands)
     ]
 
 
-def _typed(update: _Update, type: Type) -> _Update:
+def typed(update: _Update, type: Type) -> _Update:
     return lambda old, new: update(old.view(type), new.view(type))
 
 

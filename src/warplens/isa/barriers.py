@@ -10,6 +10,7 @@ from warplens.ir.warp import State
 from warplens.isa.addressing import access, address, load, modify
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.program.addresses import Window
 
 _REDUCTIONS = {"POPC": BarrierMode.COUNT, "AND": BarrierMode.ALL, "OR": BarrierMode.ANY}
 
@@ -65,6 +66,18 @@ def _mbarrier(op: Operation, which: int, when: Value = TRUE) -> Access:
     return replace(access(op, Space.SHARED, address(op, which, Space.SHARED), 8, when), synchronizes=True)
 
 
+def in_cluster(op: Operation, place: Value, size: int, when: Value = TRUE) -> Access:
+    """An access to the shared memory of the block whose rank is in the address's top byte."""
+    return access(op, Space.GENERIC, (place, number(U32, Window.SHARED)), size, when)
+
+
+def complete_bytes(op: Operation, place: Value, count: Value, when: Value = TRUE) -> None:
+    """Tell an mbarrier of the cluster that an asynchronous operation has moved some bytes."""
+    op.effects.append(AfterCopies())
+    target = replace(in_cluster(op, place, 8, when), synchronizes=True)
+    modify(op, target, _hopper_update, count.like(0), -count, count.like(0))
+
+
 @instruction("SYNCS", since=90)
 def shared_synchronization(op: Operation) -> None:
     """Work on an mbarrier: `.EXCH` initialises it, `.ARRIVE` arrives, and `.PHASECHK` tests whether a phase is over.
@@ -72,7 +85,7 @@ def shared_synchronization(op: Operation) -> None:
     In a modifier such as `.A1TR`, `A` gives the arrivals and `T` the bytes to expect: none, one, or `R` for a register.
     `TX` completes bytes instead.
     """
-    op.allow("TRANS64", "64", "RED")
+    op.allow("TRANS64", "64")
     kind = op.choose({name: name for name in ("EXCH", "ARRIVE", "PHASECHK", "CCTL")})
     if kind == "CCTL":
         op.allow("IV", "IVALL", "WB", "WBALL")
@@ -93,7 +106,10 @@ def shared_synchronization(op: Operation) -> None:
         arrivals, transactions = op.choose(forms | {"A0TX": (zero, -count), "A1TR": (one, count)}, (one, count))
         op.allow("TMASK")
         dropped = arrivals if op.has("OPTOUT") else zero
-        op.write(0, modify(op, _mbarrier(op, 1), _hopper_update, arrivals, transactions, dropped))
+        target = _mbarrier(op, 1)
+        if op.has("RED"):  # With no result, it may be in another block.
+            target = replace(in_cluster(op, Value(target.low, U32), 8), synchronizes=True)
+        op.write(0, modify(op, target, _hopper_update, arrivals, transactions, dropped))
 
 
 @instruction("ARRIVES", since=80)

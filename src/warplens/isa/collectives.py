@@ -1,8 +1,8 @@
 """What the lanes of a warp compute together. The lanes that take part are those that execute the instruction."""
 
 from warplens.ir import warp
-from warplens.ir.types import S32, U32
-from warplens.ir.values import number, select
+from warplens.ir.types import F32, S32, U32
+from warplens.ir.values import Value, is_nan, number, select
 from warplens.ir.warp import LANE
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
@@ -52,9 +52,31 @@ def match(op: Operation) -> None:
         op.write(slot, peers == members)
 
 
+def _extreme_float(op: Operation) -> Value:
+    """Blackwell's minimum or maximum of floats. A NaN is passed over, unless `.NAN`."""
+    how, neutral = op.choose({"MIN": ("smin", S32.highest), "MAX": ("smax", S32.lowest)})
+    value = abs(op.read(1, F32)) if op.has("ABS") else op.read(1, F32)
+    bits, numbers = value.view(S32), op.executing & ~is_nan(value)
+    key = warp.reduce(how, select(numbers, bits ^ (bits >> 31).raw >> 1, neutral))
+    spoiled = warp.ballot(op.executing & ~numbers) != 0 if op.has("NAN") else warp.ballot(numbers) == 0
+    return select(spoiled, S32.highest, key ^ (key >> 31).raw >> 1)
+
+
+@instruction("ELECT", since=90)
+def elect(op: Operation) -> None:
+    """Choose the lowest lane whose predicate holds. It gets a true predicate, and a uniform register its number."""
+    candidates = op.executing & op.predicate(2)
+    leader = warp.first(LANE, candidates)
+    op.write(0, candidates & (leader == LANE))
+    op.write(1, leader)
+
+
 @instruction("REDUX", "CREDUX", since=80)
 def reduce(op: Operation) -> None:
     """Combine an integer from each lane into a uniform register: by and, `.OR`, `.XOR`, `.SUM`, `.MIN` or `.MAX`."""
+    if op.has("F32"):
+        op.write(0, _extreme_float(op))
+        return
     type = S32 if op.has("S32") else U32
     order = "s" if type.signed else "u"
     ways = {"AND": ("and", -1), "OR": ("or", 0), "XOR": ("xor", 0), "SUM": ("add", 0)}

@@ -98,13 +98,14 @@ def _state(which: State) -> Callable[[Operation], Value]:
     return lambda op: warp.state(which)
 
 
-# Every block sees itself on the only multiprocessor, in a cluster of its own. The clocks count warp instructions.
+# Every block sees itself on the only multiprocessor. The clocks count warp instructions.
 _SPECIAL_REGISTERS: dict[str, Callable[[Operation], Value]] = {
     **{f"SR_TID.{axis}": _state(State[f"THREAD_{axis}"]) for axis in "XYZ"},
     **{f"SR_CTAID.{axis}": _state(State[f"BLOCK_{axis}"]) for axis in "XYZ"},
-    **dict.fromkeys(("SRZ", "SR_VIRTUALSMID", "SR_CGACTAID", "SR_CGASIZE"), _fixed(0)),
+    **dict.fromkeys(("SRZ", "SR_VIRTUALSMID", "SR_CGASIZE"), _fixed(0)),
     **dict.fromkeys(("SR_CLOCKLO", "SR_GLOBALTIMERLO"), lambda op: low_word(warp.CLOCK)),
     **dict.fromkeys(("SR_CLOCKHI", "SR_GLOBALTIMERHI"), lambda op: high_word(warp.CLOCK)),
+    "SR_CGACTAID": _state(State.RANK),
     "SR_LANEID": lambda op: LANE,
     "SR_EQMASK": lambda op: 1 << LANE,
     "SR_LTMASK": lambda op: (1 << LANE) - 1,

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from warplens.ir import warp
-from warplens.ir.effects import Action, Branch, Control, Effect, Semantics, Token, Write
+from warplens.ir.effects import Action, Branch, Call, Control, Effect, Semantics, Token, Write
 from warplens.ir.nodes import leaf
 from warplens.ir.types import BOOL, F64, U32, Type
 from warplens.ir.values import TRUE, Value, from_bits, high_word, low_word, number, pair
@@ -292,6 +292,16 @@ class Operation:
         else:
             self.write(destination, carry)
 
+    def call(
+        self, routine: str, *scalars: Value | int, operands: Sequence[Value] = (), results: int = 0, **kind: Any
+    ) -> list[Value]:
+        """Call a routine or a native function. `kind` has the further fields of a `Call`."""
+        values = (warp.first(v, self.executing) if isinstance(v, Value) else number(U32, v) for v in scalars)
+        leaves = tuple(leaf("loaded", U32, (len(self.effects), row), uniform=False) for row in range(results))
+        rows = tuple(operand.raw.node for operand in operands)
+        self.effects.append(Call(routine, self.guard.node, tuple(v.node for v in values), rows, leaves, **kind))
+        return [Value(node, U32) for node in leaves]
+
     def branch(self, target: int, when: Value = TRUE, is_call: bool = False, guarded: bool = True) -> None:
         self.effects.append(Branch(target, (self.guard & when if guarded else when).node, is_call))
 
@@ -319,6 +329,7 @@ class Operation:
             if leftover := [*(f".{suffix}" for suffix in slot.suffixes), *slot.signs]:
                 raise NotModelled(f"`{leftover[0]}` on operand {slot.position + 1} of {self.opcode} is not modelled")
         writes = dict.fromkeys(effect.register for effect in self.effects if isinstance(effect, Write))
+        writes |= dict.fromkeys(_checked(r) for e in self.effects if isinstance(e, Call) for r in e.in_place)
         return Semantics(
             self._own_guard.node,
             tuple(self.effects),

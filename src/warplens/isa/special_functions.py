@@ -1,82 +1,96 @@
-"""The special-function unit. Results are within the error that PTX allows; their last bits may not be a GPU's.
-
-Everything is built from IEEE arithmetic, so no result depends on the host's mathematics library.
-"""
+"""The special-function unit, bit for bit as an H100's."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from warplens.ir.types import F32, F64, S32, S64, U32, Rounding
-from warplens.ir.values import (
-    Value,
-    canonical,
-    from_bits,
-    fused,
-    high_word,
-    is_nan,
-    multiply,
-    number,
-    pair,
-    round_whole,
-    select,
-    square_root,
-)
-from warplens.isa.convert import read_float, with_signs
-from warplens.isa.formats import BFLOAT, DOUBLE, HALF, SINGLE, flush, narrow
+from warplens.ir.types import F32, F64, S32, U32, Rounding
+from warplens.ir.values import Value, canonical, high_word, is_nan, minimum, multiply, number, round_whole, select
+from warplens.isa.convert import read_float
+from warplens.isa.formats import BFLOAT, DOUBLE, HALF, SINGLE, Format, flush, narrow
+from warplens.isa.interpolation import LOG_DROPPED_BITS, POSITION_BITS, TANH_SEGMENT_BITS, interpolate, truncated
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
 
-_LN2 = 0.6931471805599453
-_EXP2 = [_LN2**k / math.factorial(k) for k in range(10)]
-_LOG2 = [2 / (_LN2 * (2 * k + 1)) for k in range(6)]
-_SINE = [(-1) ** k * math.tau ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(7)]
-_SQRT_HALF = 0x3F3504F3
+_FRACTION = (1 << 23) - 1
+_DOUBLE_HIGH = Format("high word", DOUBLE.exponent_bits, DOUBLE.fraction_bits - 32, U32)
+_TANH_FIRST = SINGLE.bias - 8
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = fused(total, x, coefficient)
-    return total
+def _at(name: str, fraction: Value, segment_bits: int = 6, half: Value | int = 0) -> Value:
+    """The top bits of a fraction choose a segment, and the rest are the position in it."""
+    position = fraction << segment_bits - 6 & (1 << POSITION_BITS) - 1
+    return interpolate(name, (fraction >> 23 - segment_bits) + half, position)
 
 
-def _wide_exp2(x: Value) -> Value:
-    x = select(x < -200.0, -200.0, select(x > 200.0, 200.0, x))
-    whole = round_whole(select(is_nan(x), 0.0, x), Rounding.NEAREST)
-    scale = (whole.to(S32).to(S64) + DOUBLE.bias << DOUBLE.fraction_bits).view(F64)
-    return _polynomial(x - whole, _EXP2) * scale
+def _root(name: str, bits: Value, format: Format) -> Value:
+    """A reciprocal or a square root, on the bits of a float or of a double's high word."""
+    width, magnitude, sign = format.fraction_bits, bits & format.nan, bits & format.sign
+    fraction, exponent = bits << 23 - width & _FRACTION, (magnitude >> width).view(S32) - format.bias
+    if name == "RCP":
+        value, power = _at(name, fraction, 7), -exponent
+    else:
+        value = _at(name, fraction, half=(exponent.raw & 1) << 6)
+        value = select(fraction | exponent.raw & 1 == 0, 1.0, value)
+        power = exponent >> 1 if name == "SQRT" else -(exponent >> 1)
+    result = (truncated(value).raw if format is SINGLE else high_word(value)) + (power.raw << width)
+    result = select(result.view(S32) < 1 << width, 0, result)
+    at_zero, at_infinity = (0, format.infinity) if name == "SQRT" else (format.infinity, 0)
+    is_zero = magnitude < 1 << width
+    result = select(is_zero, at_zero, select(magnitude == format.infinity, at_infinity, result)) | sign
+    invalid = magnitude > format.infinity if name == "RCP" else (magnitude > format.infinity) | (sign != 0) & ~is_zero
+    return select(invalid, format.nan, result)
+
+
+def _fixed_point(x: Value, bits: int) -> Value:
+    """The bits of |x| after the point, truncated."""
+    return ((abs(x) - round_whole(abs(x), Rounding.ZERO)) * 2.0**bits).to(S32).raw & (1 << bits) - 1
+
+
+def _exp2(x: Value) -> Value:
+    """A negative input's fraction is complemented, without the one that would negate it."""
+    fraction, whole = _fixed_point(x, 23), select(abs(x) < 200.0, x, select(x < 0.0, x.like(-200.0), 200.0)).to(S32)
+    borrows = (x < 0.0) & (fraction != 0)
+    power = whole - borrows.to(S32)
+    result = (truncated(_at("EX2", select(borrows, fraction ^ _FRACTION, fraction))).raw + (power.raw << 23)).view(F32)
+    return select(is_nan(x), x, select(power > 127, math.inf, select(power < -126, 0.0, result)))
 
 
 def _log2(x: Value) -> Value:
-    exponent = x.view(S32) - _SQRT_HALF >> SINGLE.fraction_bits
-    near_one = (x.view(S32) - (exponent << SINGLE.fraction_bits)).view(F32).to(F64)
-    ratio = (near_one - 1.0) / (near_one + 1.0)
-    result = fused(ratio, _polynomial(ratio * ratio, _LOG2), exponent.to(F64)).to(F32)
-    return select(x > 0.0, select(x == math.inf, x, result), select(x == 0.0, x.like(-math.inf), math.nan))
+    """A negative result is complemented in the same way."""
+    unit, x = 2.0 ** (38 - LOG_DROPPED_BITS), flush(x)
+    fraction = round_whole(_at("LG2", x.raw & _FRACTION) * unit, Rounding.ZERO) * (1 / unit)
+    whole = (x.view(S32) >> 23) - SINGLE.bias
+    result = truncated(whole.to(F64) + fraction + select(whole < 0, number(F64, 1 / unit), 0.0))
+    result = select(x == 1.0, 0.0, select(x == math.inf, x, result))
+    return select(x > 0.0, result, select(x == 0.0, x.like(-math.inf), math.nan))
 
 
-def _sine(turns: Value, phase: float) -> Value:
-    x = (turns - round_whole(turns, Rounding.NEAREST)).to(F64)
-    x = phase - abs(x) if phase else select(turns == 0.0, turns.to(F64), x)
-    x = select(x > 0.25, 0.5 - x, select(x < -0.25, -0.5 - x, x))
-    return (x * _polynomial(x * x, _SINE)).to(F32)
+def _sine(turns: Value, quarters: int) -> Value:
+    """The table has one quadrant, and complementing the angle mirrors it."""
+    angle = _fixed_point(turns, 25) + (quarters << 23)
+    magnitude = truncated(_at("SIN", select(angle.bit(23), ~angle, angle) & _FRACTION)).raw
+    sign = (angle << 7 ^ (0 if quarters else turns.raw)) & SINGLE.sign
+    return select(abs(turns) < math.inf, (magnitude | sign).view(F32), math.nan)
 
 
 def _tanh(x: Value) -> Value:
-    growth = _wide_exp2(x.to(F64) * (2 / _LN2))
-    return select(abs(x) < 2.0**-12, x, ((growth - 1.0) / (growth + 1.0)).to(F32))
+    binade, fraction = minimum((abs(x).raw >> 23) - _TANH_FIRST, len(TANH_SEGMENT_BITS)), x.raw & _FRACTION
+    bits = first = number(U32, 0)
+    for index, count in enumerate(TANH_SEGMENT_BITS):
+        start = sum(1 << earlier for earlier in TANH_SEGMENT_BITS[:index])
+        bits, first = select(binade == index, count, bits), select(binade == index, start, first)
+    position = fraction >> 6 - bits & (1 << POSITION_BITS) - 1
+    value = truncated(interpolate("TANH", first + (fraction >> 23 - bits), position))
+    magnitude = select(abs(x) >= 8.0, 1.0, select(abs(x) >= 2.0**-8, value, abs(x)))
+    return (magnitude.raw | x.raw & SINGLE.sign).view(F32)
 
 
-_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
-    "RCP": lambda x: 1.0 / x,
-    "RSQ": lambda x: 1.0 / square_root(x),
-    "SQRT": square_root,
-    "EX2": lambda x: _wide_exp2(x.to(F64)).to(F32),
-    "LG2": _log2,
-    "SIN": lambda x: _sine(x, 0.0),
-    "COS": lambda x: _sine(x, 0.25),
-    "TANH": _tanh,
-}
+def _single_root(name: str) -> Callable[[Value], Value]:
+    return lambda x: _root(name, x.raw, SINGLE).view(F32)
+
+
+_FUNCTIONS: dict[str, Callable[[Value], Value]] = {name: _single_root(name) for name in ("RCP", "RSQ", "SQRT")}
+_FUNCTIONS |= {"EX2": _exp2, "LG2": _log2, "SIN": lambda x: _sine(x, 0), "COS": lambda x: _sine(x, 1), "TANH": _tanh}
 
 
 @instruction("MUFU")
@@ -86,19 +100,16 @@ def special_function(op: Operation) -> None:
     Angles are in turns. Subnormal numbers count as zero, except for `.TANH` and `.F16`. `.RCP64H` and `.RSQ64H` work on
     the high word of a double.
     """
-    name = op.choose({name: name for name in (*_FUNCTIONS, "RCP64H", "RSQ64H")})
-    function = _FUNCTIONS[name.removesuffix("64H")]
-    if name.endswith("64H"):
+    if name := op.which("RCP64H", "RSQ64H"):
         high = high_word(op.read_plain(1, F64)) if op[1].is_literal else op.read_plain(1, U32)
-        result = flush(function(flush(with_signs(op, 1, pair(from_bits(U32, 0), high, F64)), DOUBLE)), DOUBLE)
-        op.write(0, high_word(canonical(result)))
+        high = high & _DOUBLE_HIGH.nan if op[1].take_sign("|") else high
+        op.write(0, _root(name[:3], high ^ _DOUBLE_HIGH.sign if op[1].take_sign("-") else high, _DOUBLE_HIGH))
         return
-    format = op.choose({"F16": HALF, "BF16": BFLOAT}, SINGLE)
-    x = read_float(op, 1, format)
-    result = function(x) if name == "TANH" else function(flush(x))
-    if name in ("RCP", "EX2"):
-        result = flush(result)
-    op.write(0, canonical(result) if format is SINGLE else narrow(result, format))
+    function, format = op.choose(_FUNCTIONS), op.choose({"F16": HALF, "BF16": BFLOAT}, SINGLE)
+    result = function(read_float(op, 1, format))
+    if format is HALF:
+        result = select(result >= 65536.0, math.inf, result)
+    op.write(0, canonical(result) if format is SINGLE else narrow(result, format, Rounding.ZERO))
 
 
 @instruction("RRO", until=70)

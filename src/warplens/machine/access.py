@@ -4,6 +4,7 @@ from warplens.codegen.intrinsics import bits, peek, poke
 from warplens.codegen.native import native
 from warplens.codegen.state import VECTOR_BYTES, Stop, Use, Warp
 from warplens.ir.effects import Space
+from warplens.machine.clusters import peer
 from warplens.machine.stops import stop
 from warplens.program.addresses import CONSTANT_BANKS, NARROW_MASK, NARROW_WINDOW_BITS, STACK_TOP, WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
@@ -27,13 +28,23 @@ def host_address(warp: Warp, lane: int, space: int, address: int, size: int) -> 
         valid = window < CONSTANT_BANKS and offset + size <= warp.banks[window].size
         return warp.banks[window].start + offset if valid else 0
     if window == Window.SHARED and space != Space.GLOBAL:
-        return warp.shared + offset if offset + size <= warp.shared_limit else 0
+        rank, offset = offset >> NARROW_WINDOW_BITS, offset & NARROW_MASK
+        if offset + size > warp.shared_limit or rank >= warp.worker.launch.cluster_blocks:
+            return 0
+        return (warp.shared if space == Space.SHARED else Warp.at(peer(warp.block, rank).warps[0]).shared) + offset
     if window == Window.LOCAL and space != Space.GLOBAL:
         if offset < warp.stack_limit or offset + size > STACK_TOP:
             return 0
         return warp.local + (offset - warp.stack_limit) // 4 * VECTOR_BYTES + 4 * lane + offset % 4
     valid = window < warp.window_count and offset + size <= warp.windows[window].size
     return warp.windows[window].start + offset if valid else 0
+
+
+@native
+def fail(warp: Warp, pc: int, lane: int, space: int, address: int, size: int, use: int, alignment: int) -> int:
+    worker, is_misaligned = warp.worker, address & alignment - 1
+    worker.space, worker.size, worker.use = space, alignment if is_misaligned else size, use
+    return stop(warp, pc, Stop.MISALIGNED if is_misaligned else Stop.OUT_OF_BOUNDS, lane, address)
 
 
 @native
@@ -46,8 +57,7 @@ def lane_by_lane(warp: Warp, pc: int, lanes: int, space: int, size: int, use: in
         host = host_address(warp, lane, space, address, size - skipped)
         is_local = address >> WINDOW_BITS == Window.LOCAL and space != Space.CONSTANT
         if not host or address & size - 1 or is_local and use == Use.ATOMIC:
-            worker.space, worker.size, worker.use = space, size - skipped, use
-            return stop(warp, pc, Stop.MISALIGNED if address & size - 1 else Stop.OUT_OF_BOUNDS, lane, address)
+            return fail(warp, pc, lane, space, address, size - skipped, use, size)
         worker.hosts[lane] = host
         if use != Use.ATOMIC:
             _move(warp, lane, size, size - skipped, VECTOR_BYTES if is_local else 4, use == Use.STORE)

@@ -1,5 +1,6 @@
 """From a launch's Python arguments to the bytes of its parameters."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.errors import InputError
+from warplens.machine.memory import AddressSpace
 from warplens.program.module import Kernel, Parameter
 
 DTYPES = {
@@ -19,6 +21,16 @@ _MAX_PARAMETER_BYTES = 32764
 Place = Callable[[NDArray[Any], str], int]
 
 
+class Resource(ABC):
+    """An array that a kernel reaches through a descriptor."""
+
+    array: NDArray[Any]
+
+    @abstractmethod
+    def encode(self, address: int, space: AddressSpace) -> NDArray[Any]:
+        """The argument's value, as a 0-d array, for the array at a device address."""
+
+
 def type_name(dtype: np.dtype[Any]) -> str:
     return next((name for name, known in DTYPES.items() if known == dtype), str(dtype))
 
@@ -29,8 +41,8 @@ def describe(kernel: Kernel) -> str:
     return f"({', '.join(names)})"
 
 
-def pack(kernel: Kernel, args: Sequence[object], place: Place, optional: bool = False) -> bytes:
-    """`place` gives a buffer its device address. Where the parameters are unknown, each is aligned as in C."""
+def pack(kernel: Kernel, args: Sequence[object], space: AddressSpace, optional: bool = False) -> bytes:
+    """Where the parameters are unknown, each is aligned as in C."""
     if not isinstance(args, tuple | list):
         raise InputError(f"the arguments must be a tuple or a list, not {type(args).__name__}")
     if kernel.parameters is not None and (args or not optional) and len(args) != len(kernel.parameters):
@@ -41,7 +53,7 @@ def pack(kernel: Kernel, args: Sequence[object], place: Place, optional: bool = 
     packed = bytearray()
     for index, argument in enumerate(args):
         parameter = kernel.parameters[index] if kernel.parameters else None
-        value = _value(kernel, f"argument {index}", argument, parameter, place)
+        value = _value(kernel, f"argument {index}", argument, parameter, space)
         if parameter and value.nbytes != parameter.size:
             given = (
                 "a buffer"
@@ -52,7 +64,11 @@ def pack(kernel: Kernel, args: Sequence[object], place: Place, optional: bool = 
             raise InputError(
                 f"argument {index} is {given}, but {kernel.signature} takes {expected}{parameter.size} bytes there"
             )
-        offset = parameter.offset if parameter else len(packed) + -len(packed) % value.dtype.alignment
+        offset = (
+            parameter.offset
+            if parameter
+            else len(packed) + -(kernel.parameter_base + len(packed)) % _alignment(argument, value)
+        )
         if offset + value.nbytes > _MAX_PARAMETER_BYTES:
             raise InputError(f"a kernel's parameters take at most {_MAX_PARAMETER_BYTES} bytes")
         packed = packed.ljust(offset, b"\0")
@@ -60,8 +76,18 @@ def pack(kernel: Kernel, args: Sequence[object], place: Place, optional: bool = 
     return bytes(packed)
 
 
-def _value(kernel: Kernel, name: str, argument: object, parameter: Parameter | None, place: Place) -> NDArray[Any]:
-    pointer = f"u{kernel.pointer_bytes}"
+def _alignment(argument: object, value: NDArray[Any]) -> int:
+    return min(value.nbytes, 64) if isinstance(argument, Resource) else value.dtype.alignment
+
+
+def _value(
+    kernel: Kernel, name: str, argument: object, parameter: Parameter | None, space: AddressSpace
+) -> NDArray[Any]:
+    pointer, place = f"u{kernel.pointer_bytes}", space.place
+    if isinstance(argument, Resource):
+        value = argument.encode(buffer_address(name, argument.array, place), space)
+        by_pointer = parameter and parameter.size == kernel.pointer_bytes < value.nbytes
+        return np.array(place(value.reshape(1), f"{name}'s tensor map"), pointer) if by_pointer else value
     if argument is None:
         return np.zeros((), pointer)
     if not isinstance(argument, np.ndarray | np.generic):

@@ -1,5 +1,6 @@
 """What the driver tells a kernel through constant bank 0."""
 
+import math
 import struct
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ MULTIPROCESSORS = 132
 """A launch may count on as many blocks running together as this many SMs hold: an H100's."""
 
 FERMI_STACK_BANK, FERMI_STACK_OFFSET = 1, 0x100
-_ONE = 0x3F800000
 
 
 class Shape(NamedTuple):
@@ -19,6 +19,13 @@ class Shape(NamedTuple):
     dynamic_shared: int = 0
     all_shared: int = 0
     cooperative: bool = False
+    cluster: tuple[int, int, int] = (1, 1, 1)
+
+
+def _inverse(size: int) -> int:
+    """The bits of a float, rounded up so that multiplying by it and truncating divides exactly."""
+    bits = int.from_bytes(struct.pack("<f", 1 / size), "little")
+    return bits + int(struct.unpack("<f", bits.to_bytes(4, "little"))[0] * size < 1)
 
 
 def _words(arch: Arch, parameter_base: int, shape: Shape) -> dict[str, tuple[int, ...]]:
@@ -42,10 +49,11 @@ def _words(arch: Arch, parameter_base: int, shape: Shape) -> dict[str, tuple[int
         "memory_descriptor": (0, 0),
         "multiprocessors": (MULTIPROCESSORS,),
         "clock_retries": (1,),
-        "cluster_size": (1, 1, 1),
-        "cluster_size_inverse": (_ONE,) * 3,
-        "cluster_count": shape.grid,
-        "cluster_blocks": (1,),
+        "has_clusters": (int(math.prod(shape.cluster) > 1),),
+        "cluster_size": shape.cluster,
+        "cluster_size_inverse": tuple(map(_inverse, shape.cluster)),
+        "cluster_count": tuple(blocks // size for blocks, size in zip(shape.grid, shape.cluster, strict=True)),
+        "cluster_blocks": (math.prod(shape.cluster),),
     }
 
 

@@ -9,8 +9,15 @@ from warplens.machine.convergence import Lanes
 from warplens.machine.executable import MissingInput, missing_bank
 from warplens.machine.launch import Launch
 from warplens.machine.worker import register_words
-from warplens.program.addresses import NARROW_MASK, STACK_TOP, UNDEFINED_FUNCTION, WINDOW_BITS, Window
-from warplens.program.arch import WARP_SIZE
+from warplens.program.addresses import (
+    NARROW_MASK,
+    NARROW_WINDOW_BITS,
+    STACK_TOP,
+    UNDEFINED_FUNCTION,
+    WINDOW_BITS,
+    Window,
+)
+from warplens.program.arch import MAX_CLUSTER_BLOCKS, WARP_SIZE
 from warplens.program.operands import Register
 
 _VERBS = {Use.LOAD: "loads", Use.PARTIAL_LOAD: "loads", Use.STORE: "stores", Use.ATOMIC: "updates"}
@@ -40,6 +47,13 @@ def explain(launch: Launch, worker: Worker) -> Error:
         if worker.space == Space.CONSTANT and address >> WINDOW_BITS not in launch.banks:
             return _refusal(launch, pc, MissingInput(missing_bank(address >> WINDOW_BITS)))
         return fault(launch, warp, pc, lane, *_bad_access(launch, worker, address))
+    if worker.stop == Stop.BAD_DESCRIPTOR and detail > 0:
+        return _refusal(launch, pc, Refusal("im2col, interleaved, TF32 and packed tensor maps are not modelled"))
+    if worker.stop == Stop.BAD_DESCRIPTOR:
+        cause = (
+            "its handle is not that of a Texture or Surface argument" if detail else "its tensor map has another rank"
+        )
+        return fault(launch, warp, pc, lane, "bad-descriptor", cause)
     if worker.stop == Stop.BAD_TARGET:
         target = (
             "a function that this input does not define"
@@ -92,6 +106,9 @@ def _bad_access(launch: Launch, worker: Worker, address: int) -> tuple[str, str]
         base = launch.kernel.arch.shared_base
         signed = offset - (NARROW_MASK + 1) * (NARROW_MASK // 2 < offset <= NARROW_MASK)
         place = f"at offset {signed - base} of shared memory, which has {launch.shared_bytes - base:,} bytes"
+        if 0 < (rank := offset >> NARROW_WINDOW_BITS) < MAX_CLUSTER_BLOCKS:
+            place = f"at offset {(offset & NARROW_MASK) - base} of the shared memory of rank {rank}"
+            place += f", in a cluster of {launch.record.cluster_blocks} with {launch.shared_bytes - base:,} bytes each"
     elif windowed and window == Window.LOCAL:
         if worker.use == Use.ATOMIC:
             return "out-of-bounds", "atomics don't work on local memory"

@@ -25,7 +25,7 @@ class Instrument(ABC):
 
     @abstractmethod
     def room(self, warps: int, shared_bytes: int, stack_bytes: int) -> tuple[int, int]:
-        """The zeroed bytes that it wants at `Block.tool` and at each `Warp.tool`."""
+        """The zeroed bytes that it wants at `Block.tool` and at each `Warp.tool`. `warps` is a cluster's."""
 
 
 def call(

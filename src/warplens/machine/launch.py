@@ -13,13 +13,13 @@ import numpy as np
 from warplens.analysis.occupancy import occupancy
 from warplens.codegen.records import array_at, size_of
 from warplens.codegen.state import Launch as LaunchRecord
-from warplens.errors import InputError, UnsupportedError
+from warplens.errors import InputError
 from warplens.machine import arguments, constants, fragments
 from warplens.machine.executable import Executable
 from warplens.machine.instruments import Instrument
 from warplens.machine.memory import AddressSpace, Bytes, Heap, ModuleMemory, constant_banks, copy_of, zeros
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, STACK_TOP, Window
-from warplens.program.arch import KIB, MAX_BLOCK_THREADS, WARP_SIZE
+from warplens.program.arch import KIB, MAX_BLOCK_THREADS, MAX_CLUSTER_BLOCKS, WARP_SIZE
 from warplens.program.module import Data, Kernel
 
 Dimensions = tuple[int, int, int]
@@ -46,6 +46,7 @@ class Request:
     stack_size: int | None = None
     constants: Mapping[int, Any] = field(default_factory=dict)
     registers: Mapping[str, Any] | None = None
+    cluster: Any = None
     schedule: int | None = None
     progress: Callable[[int, int, int], None] | None = None
     output: Callable[[str], object] | None = None
@@ -119,6 +120,7 @@ class Launch:
         self.blocks, self.threads = math.prod(self.grid), math.prod(self.block)
         self.warps = -(-self.threads // WARP_SIZE)
         self._check_block()
+        self.cluster = self._cluster()
         dynamic, self.shared_bytes = self._shared_memory()
         self.resident_limit = self._resident_limit(dynamic)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -131,7 +133,7 @@ class Launch:
         budget = request.max_instructions
         self.budget = None if budget is None else whole_number("max_instructions", budget, 1, 1 << 62)
         self.space = AddressSpace(kernel.pointer_bytes)
-        parameters = arguments.pack(kernel, request.args, self.space.place, optional=request.registers is not None)
+        parameters = arguments.pack(kernel, request.args, self.space, optional=request.registers is not None)
         self.registers = fragments.initial_words(request.registers or {}, kernel.pointer_bytes, self.space.place)
         if request.registers is not None and (self.blocks > 1 or self.warps > 1):
             raise InputError("a fragment runs in one warp; expected a grid of 1 and a block of at most 32 threads")
@@ -147,7 +149,9 @@ class Launch:
         self._parameter_bytes = len(parameters)
         self.stack_bytes = self._stack_size()
         self.path_capacity = WARP_SIZE + 1 if kernel.arch.independent_threads else _STACK_ENTRIES
-        shape = constants.Shape(self.grid, self.block, dynamic, self.shared_bytes, bool(request.cooperative))
+        shape = constants.Shape(
+            self.grid, self.block, dynamic, self.shared_bytes, bool(request.cooperative), self.cluster
+        )
         self.banks[0] = copy_of(
             bytes(constants.driver_bytes(kernel.arch, kernel.parameter_base, shape)) + parameters, CONSTANT_BANK_BYTES
         )
@@ -155,13 +159,22 @@ class Launch:
 
     def _check_block(self) -> None:
         kernel = self.kernel
-        if kernel.cluster and math.prod(kernel.cluster) > 1:
-            raise UnsupportedError(f"{kernel.signature} runs in clusters of blocks, which are not modelled")
         if self.threads > (most := min(kernel.max_threads or MAX_BLOCK_THREADS, MAX_BLOCK_THREADS)):
             bound = "the kernel's launch bounds allow" if most < MAX_BLOCK_THREADS else "a GPU allows"
             raise InputError(f"the block has {self.threads} threads, but {bound} at most {most}")
         if kernel.required_block and kernel.required_block != self.block:
             raise InputError(f"the block is {self.block}, but {kernel.signature} requires {kernel.required_block}")
+
+    def _cluster(self) -> Dimensions:
+        kernel, given = self.kernel, self.request.cluster
+        shape = _dimensions("cluster", kernel.cluster or 1 if given is None else given, (MAX_CLUSTER_BLOCKS,) * 3)
+        if kernel.cluster and shape != kernel.cluster:
+            raise InputError(f"the cluster is {shape}, but {kernel.signature} requires {kernel.cluster}")
+        most = MAX_CLUSTER_BLOCKS if kernel.arch.number >= 90 else 1
+        whole_number(f"on {kernel.arch}, the number of blocks in a cluster", math.prod(shape), 1, most)
+        if any(blocks % size for blocks, size in zip(self.grid, shape, strict=True)):
+            raise InputError(f"the grid is {self.grid}; expected a whole number of clusters of {shape} blocks")
+        return shape
 
     def _shared_memory(self) -> tuple[int, int]:
         """The dynamic size, and the end of shared memory. A listing does not give the static size, so it gets all."""
@@ -211,12 +224,11 @@ class Launch:
             self.bank_table[number] = bank.ctypes.data, bank.size
         self._record_memory = zeros(size_of(LaunchRecord))
         record = self.record = LaunchRecord.at(self._record_memory.ctypes.data)
-        record.blocks, record.grid_x, record.grid_y, record.threads = (
-            self.blocks,
-            self.grid[0],
-            self.grid[1],
-            self.threads,
-        )
+        record.blocks, record.threads, record.cluster_blocks = self.blocks, self.threads, math.prod(self.cluster)
+        record.grid_x, record.grid_y = self.grid[0] // self.cluster[0], self.grid[1] // self.cluster[1]
+        record.cluster_x, record.cluster_y, record.cluster_z = self.cluster
+        self._textures = np.array(space.textures, np.int64)
+        record.textures, record.texture_count = array_at(self._textures), len(space.textures)
         record.independent_threads = self.kernel.arch.independent_threads
         record.narrow_windows = not self.kernel.arch.independent_threads
         record.path_capacity, record.seed = self.path_capacity, self.seed
@@ -235,9 +247,15 @@ class Launch:
     def block_coordinates(self, index: int) -> Dimensions:
         return _coordinates(index, self.grid)
 
+    def block_in_cluster(self, cluster: int, rank: int) -> int:
+        counts = [blocks // size for blocks, size in zip(self.grid, self.cluster, strict=True)]
+        outer, inner = _coordinates(cluster, counts), _coordinates(rank, self.cluster)
+        x, y, z = (a * size + b for a, size, b in zip(outer, self.cluster, inner, strict=True))
+        return x + self.grid[0] * (y + self.grid[1] * z)
+
     def thread_coordinates(self, warp: int, lane: int) -> Dimensions:
         return _coordinates(warp * WARP_SIZE + lane, self.block)
 
 
-def _coordinates(index: int, shape: Dimensions) -> Dimensions:
+def _coordinates(index: int, shape: Sequence[int]) -> Dimensions:
     return index % shape[0], index // shape[0] % shape[1], index // (shape[0] * shape[1])

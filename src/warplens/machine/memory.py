@@ -108,6 +108,7 @@ class AddressSpace:
 
     def __init__(self, pointer_bytes: int) -> None:
         self.buffers: list[Buffer] = []
+        self.textures: list[list[int]] = []
         self._bits = WINDOW_BITS if pointer_bytes == 8 else NARROW_WINDOW_BITS
         self._ranges = [(0, 0)] * Window.FIRST_BUFFER
         self._placed: dict[tuple[int, int], int] = {}

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from warplens.codegen.records import array_at
 from warplens.codegen.region import Observer
-from warplens.codegen.runtime import callable_of
+from warplens.codegen.runtime import address_of, callable_of
 from warplens.codegen.state import Block, Stop, Warp
 from warplens.machine import faults, runtime_calls, scheduler
 from warplens.machine.fragments import lane_values
@@ -55,8 +55,10 @@ class Run:
         self._cancelled = False
         if watcher:
             launch.record.observed = watcher.selection.address
+            launch.record.on_access = address_of(watcher.hooks.access)
             launch.record.observed_code = array_at(launch.executable.table(watcher.hooks))
         self._share = -(-launch.blocks // launch.host_threads) if launch.request.cooperative else 1
+        self._share += -self._share % launch.record.cluster_blocks
         if launch.record.seed:
             self._share = max(self._share, min(launch.blocks, scheduler.SHUFFLED_BLOCKS))
         self.first_worker = self._new_worker()

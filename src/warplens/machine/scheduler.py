@@ -24,7 +24,7 @@ def run(worker: Worker) -> int:
     idle = 0
     while worker.retired < worker.deadline:
         block = Block.at(worker.blocks[worker.slot])
-        if block.alive or block.turns or _start_block(worker, block):
+        if block.alive or block.turns or _start_cluster(worker):
             idle = 0
             _run_round(worker, block)
             if worker.stop:
@@ -41,33 +41,58 @@ def run(worker: Worker) -> int:
 
 
 @native
-def _start_block(worker: Worker, block: Block) -> int:
-    launch = worker.launch
-    if launch.next_block >= launch.blocks:
+def _start_cluster(worker: Worker) -> int:
+    """Without clusters, each block is one. A cluster's slots stay its own until all its blocks have ended."""
+    launch, size = worker.launch, worker.launch.cluster_blocks
+    if launch.next_block >= launch.blocks or size > 1 and worker.slot % size:
         return False
-    index = fetch_and_add(launch.address + _NEXT_BLOCK, 1)
-    if index >= launch.blocks:
+    for rank in range(1, size):
+        if Block.at(worker.blocks[worker.slot + rank]).alive | Block.at(worker.blocks[worker.slot + rank]).turns:
+            return False
+    number = fetch_and_add(launch.address + _NEXT_BLOCK, size)
+    if number >= launch.blocks:
         return False
+    number = number // size if size > 1 else number
     if launch.seed:
-        first = index - index % SHUFFLED_BLOCKS
-        index = first + (index + launch.seed) % min(SHUFFLED_BLOCKS, launch.blocks - first)
-    row = index // launch.grid_x
-    block.index, block.block_x = index, index % launch.grid_x
+        first = number - number % SHUFFLED_BLOCKS
+        number = first + (number + launch.seed) % min(SHUFFLED_BLOCKS, launch.blocks // size - first)
+    for rank in range(size):
+        block = Block.at(worker.blocks[worker.slot + rank])
+        block.cluster, block.rank, block.first_slot = number, rank, worker.slot
+        _locate(launch, block)
+        _start_block(launch, block)
+    return True
+
+
+@native
+def _locate(launch: Launch, block: Block) -> None:
+    row = block.cluster // launch.grid_x
+    block.index, block.block_x = block.cluster, block.cluster % launch.grid_x
     block.block_y, block.block_z = row % launch.grid_y, row // launch.grid_y
+    if launch.cluster_blocks > 1:
+        row = block.rank // launch.cluster_x
+        block.block_x = block.block_x * launch.cluster_x + block.rank % launch.cluster_x
+        block.block_y = block.block_y * launch.cluster_y + row % launch.cluster_y
+        block.block_z = block.block_z * launch.cluster_z + row // launch.cluster_y
+        row = block.block_y + block.block_z * launch.grid_y * launch.cluster_y
+        block.index = block.block_x + row * launch.grid_x * launch.cluster_x
+
+
+@native
+def _start_block(launch: Launch, block: Block) -> None:
     warps = (launch.threads + WARP_SIZE - 1) // WARP_SIZE
-    observed = chosen_warps(launch.observed, index) if launch.observed.address else 0
+    observed = chosen_warps(launch.observed, block.index) if launch.observed.address else 0
     block.alive = block.runnable = (1 << warps) - 1
     for name in range(NAMED_BARRIERS):
         if block.barriers[name].arrivals:
             named_barriers.clear(block.barriers[name])
     for number in range(warps):
         warp = Warp.at(block.warps[number])
-        warp.pc = 0
+        warp.pc = warp.cluster_lanes = warp.cluster_arrivals = warp.matrices = 0
         warp.active = warp.alive = (1 << min(launch.threads - number * WARP_SIZE, WARP_SIZE)) - 1
         warp.code = launch.observed_code if observed >> number & 1 else launch.code
     if launch.on_start:
         invoke(launch.on_start, block.address)
-    return True
 
 
 @native

@@ -8,7 +8,7 @@ from warplens.codegen.intrinsics import bits, lowest, popcount
 from warplens.codegen.native import native
 from warplens.codegen.state import Launch, Next, Stop, Warp
 from warplens.ir.effects import BarrierMode, Token
-from warplens.machine import chance, named_barriers, stack
+from warplens.machine import chance, clusters, named_barriers, stack
 from warplens.machine.convergence import Lanes, choose_path, lanes_in, lanes_with, leave_behind, park, smallest_group
 from warplens.machine.stops import stop
 
@@ -149,6 +149,32 @@ def on_sleep(warp: Warp, pc: int, lanes: int) -> int:
     park(warp, pc + 1, lanes, Lanes.SLEEPING, 0)
     _carry_on(warp, pc, lanes)
     return Next.END_TURN
+
+
+@native
+def _wait_until(warp: Warp, pc: int, lanes: int, is_over: int) -> int:
+    if is_over:
+        warp.pc = pc + 1
+        return Next.GO_ON
+    park(warp, pc, lanes, Lanes.SLEEPING, 0)
+    _carry_on(warp, pc, lanes)
+    return Next.END_TURN
+
+
+@native
+def on_cluster_arrival(warp: Warp, pc: int, lanes: int) -> int:
+    clusters.arrive(warp, lanes)
+    return _wait_until(warp, pc, lanes, True)
+
+
+@native
+def on_cluster_wait(warp: Warp, pc: int, lanes: int) -> int:
+    return _wait_until(warp, pc, lanes, clusters.all_arrived(warp))
+
+
+@native
+def on_matrix_wait(warp: Warp, pc: int, lanes: int, pending: int) -> int:
+    return _wait_until(warp, pc, lanes, clusters.all_multiplied(warp))
 
 
 @native

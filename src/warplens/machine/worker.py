@@ -41,7 +41,11 @@ class Worker:
         self._shared_offset = _aligned(size_of(Block))
         self._warps_offset = self._shared_offset + _aligned(launch.shared_bytes)
         self._tool_offset = self._warps_offset + launch.warps * self._warp_bytes
-        room = instrument.room(launch.warps, launch.shared_bytes, launch.stack_bytes) if instrument else (0, 0)
+        room = (
+            instrument.room(launch.warps * launch.record.cluster_blocks, launch.shared_bytes, launch.stack_bytes)
+            if instrument
+            else (0, 0)
+        )
         self._block_room, self._warp_room = map(_aligned, room)
         self.slot_bytes = self._tool_offset + self._block_room + launch.warps * self._warp_room
         self._memory = zeros(size_of(state.Worker))
@@ -57,6 +61,7 @@ class Worker:
         return Warp.at(Block.at(self.record.blocks[0]).warps[0])
 
     def grow(self, slots: int) -> None:
+        slots += -slots % self.launch.record.cluster_blocks
         self.slots += [self._new_slot() for _ in range(slots - len(self.slots))]
         self._table = np.array([slot.ctypes.data for slot in self.slots], np.int64)
         self.record.blocks, self.record.slots = array_at(self._table), len(self.slots)

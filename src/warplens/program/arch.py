@@ -10,6 +10,7 @@ from warplens.errors import InputError
 WARP_SIZE = 32
 ALL_LANES = 0xFFFFFFFF
 MAX_BLOCK_THREADS = 1024
+MAX_CLUSTER_BLOCKS = 16
 KIB = 1024
 
 
@@ -74,12 +75,12 @@ _HOPPER = {"block_size": 0x0, "grid_size": 0xC, "shared_window": 0x18, "local_wi
 _HOPPER |= {"dynamic_shared": 0x2C, "grid_id": 0x30, "grid_workspace": 0x44, "user_constants": 0xD0}
 _HOPPER |= {"multiprocessors": 0x10C, "reserved_shared": 0x114, "all_shared": 0x13C, "cluster_size": 0x144}
 _HOPPER |= {"cluster_size_inverse": 0x150, "cluster_count": 0x15C, "cluster_blocks": 0x188, "parameters": 0x198}
-_HOPPER |= {"memory_descriptor": 0x208}
+_HOPPER |= {"memory_descriptor": 0x208, "has_clusters": 0x140}
 _BLACKWELL = {"user_constants": 0x120, "grid_id": 0x140, "reserved_shared": 0x16C, "grid_workspace": 0x254}
 _BLACKWELL |= {"cluster_size": 0x2A0, "dynamic_shared": 0x2AC, "cluster_size_inverse": 0x2B0, "all_shared": 0x2BC}
 _BLACKWELL |= {"cluster_count": 0x2C0, "cluster_blocks": 0x2CC, "multiprocessors": 0x2D0, "local_window": 0x2F8}
 _BLACKWELL |= {"parameters": 0x348, "memory_descriptor": 0x358, "block_size": 0x360, "grid_size": 0x370}
-_BLACKWELL |= {"stack_top": 0x37C}
+_BLACKWELL |= {"stack_top": 0x37C, "has_clusters": 0x36C}
 _DRIVER_SLOTS = {20: _FERMI, 30: _KEPLER, 50: _MAXWELL, 60: _PASCAL, 70: _VOLTA, 80: _AMPERE, 90: _HOPPER}
 _DRIVER_SLOTS |= {100: _BLACKWELL}
 

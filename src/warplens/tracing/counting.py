@@ -115,7 +115,7 @@ def _count_shared(warp: Warp, counts: Counts, lanes: int, size: int, is_store: i
 
 @native
 def count_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
-    if space == Space.CONSTANT or use == Use.ATOMIC:
+    if space == Space.CONSTANT or use == Use.ATOMIC or warp.worker.asynchronous:
         return
     worker, in_global, in_shared = warp.worker, 0, 0
     for lane in bits(lanes):

@@ -14,7 +14,7 @@ from warplens.codegen.native import native, symbol
 from warplens.codegen.records import Array, Record, Words, array_at, layout, size_of
 from warplens.codegen.region import Observer
 from warplens.codegen.state import SCALAR_BASES, Stop, Use, Warp, register_offset
-from warplens.ir.effects import Semantics
+from warplens.ir.effects import Semantics, Space
 from warplens.machine.access import full_address, host_address
 from warplens.machine.convergence import CONVERGENCE_BARRIERS
 from warplens.machine.executable import Executable
@@ -23,14 +23,14 @@ from warplens.machine.run import Run
 from warplens.machine.selection import Selection, chosen_warps
 from warplens.machine.stops import stop
 from warplens.machine.worker import Worker
-from warplens.program.addresses import WINDOW_BITS
+from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import FILE_SIZES, Register
 from warplens.tracing.counting import Counter, Tally, count_access, count_step
 
 ACCESS_HEADER, PATH_WORDS, MOST_PATHS = 4, 4, 64
 _BARRIERS = FILE_SIZES["B"]
-_STEPS, _WORDS, _SLACK = 1 << 13, 1 << 20, 1 << 16
+_STEPS, _WORDS, _SLACK = 1 << 13, 1 << 20, 1 << 19
 
 
 class Entry(Record):
@@ -89,16 +89,17 @@ def _is_chosen(warp: Warp) -> int:
 def record_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
     """A header, then for each lane of the access its address, and what is in memory now if it wrote."""
     buffer, worker = _buffer(warp), warp.worker
-    if not lanes or not buffer.allowance:
+    is_copied = worker.asynchronous and use == Use.LOAD or buffer.used > _WORDS + _SLACK // 2
+    if not lanes or not buffer.allowance or is_copied:
         return
-    buffer.accesses += 1
+    buffer.accesses, own = buffer.accesses + 1, warp.block.rank << NARROW_WINDOW_BITS
     _put(buffer, space)
     _put(buffer, size)
     _put(buffer, use)
     _put(buffer, lanes)
     for lane in bits(lanes):
         address = full_address(warp, space, worker.low[lane], worker.high[lane])
-        _put(buffer, address)
+        _put(buffer, address ^ own if address >> WINDOW_BITS == Window.SHARED and space == Space.GENERIC else address)
         _put(buffer, address >> WINDOW_BITS)
         if use == Use.STORE or use == Use.ATOMIC:
             for word in range((size + 3) // 4):

@@ -72,6 +72,8 @@ def _reason(analysis: Analysis, line: Line, found: Dependency) -> str:
             return f"That is done before {_quoted(analysis, found.waiter)}, which queues behind it."
         case "in-order":
             return "Both go through one unit, which works in order."
+        case "depbar" if found.scoreboard is None:
+            return f"That runs asynchronously, and {_quoted(analysis, found.waiter)} waits for its group."
         case "depbar":
             return (
                 f"{_quoted(analysis, found.waiter)} waits until no more than that many operations on "

@@ -45,11 +45,17 @@ def compile_cubin(source, arch):
 
 
 def compile_triton(source, arch):
-    """A Triton source defines `kernel`, its SIGNATURE and CONSTANTS, and the SHARED bytes that its case gives it."""
+    """A Triton source defines `kernel`, its SIGNATURE and CONSTANTS, and the SHARED bytes that its case gives it.
+
+    A case's source `name-variant.py` takes the first two from VARIANTS.
+    """
     import triton
     from triton.backends.compiler import GPUTarget
 
-    names = runpy.run_path(str(source))
+    stem, _, variant = source.stem.partition("-")
+    names = runpy.run_path(str(source.with_stem(stem)))
+    if variant:
+        names["SIGNATURE"], names["CONSTANTS"] = names["VARIANTS"][variant]
     signature = names["SIGNATURE"] | dict.fromkeys(names["CONSTANTS"], "constexpr")
     aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(signature.values()) if kind[0] == "*"}
     unit = triton.compiler.ASTSource(names["kernel"], signature, names["CONSTANTS"], aligned)
@@ -75,7 +81,7 @@ def main():
     failed = 0
     for source, arch in sorted(wanted):
         src, out = args.set / "src" / source, (args.set / "cubin" / arch / source).with_suffix(".cubin")
-        if out.exists() and out.stat().st_mtime > src.stat().st_mtime:
+        if out.exists() and src.exists() and out.stat().st_mtime > src.stat().st_mtime:
             continue
         out.parent.mkdir(parents=True, exist_ok=True)
         try:

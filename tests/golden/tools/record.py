@@ -11,13 +11,8 @@ import sys
 
 import numpy as np
 from cuda.bindings import driver as cu
+from resources import argument, ok
 from spec import ARCHS, load_cases, number
-
-
-def ok(result):
-    if result[0] != cu.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(result[0].name)
-    return result[1] if len(result) > 1 else None
 
 
 def dim3(shape):
@@ -29,14 +24,17 @@ def launch(image, case):
     function = ok(cu.cuModuleGetFunction(module, case.kernel.encode()))
     limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     ok(cu.cuFuncSetAttribute(function, limit, case.shared))
-    buffers, values = {}, []
+    buffers, values, readers = {}, [], []
     for i, arg in enumerate(case.args):
         if np.ndim(arg):
             host = np.ascontiguousarray(arg).copy()
             pointer = ok(cu.cuMemAlloc(host.nbytes))
             ok(cu.cuMemcpyHtoD(pointer, host.ctypes.data, host.nbytes))
             buffers[i] = host, pointer
-            values.append(np.array(int(pointer), np.uint64))
+            resource = (case.resources or {}).get(i)
+            value, read = argument(host, pointer, **resource) if resource else (np.array(int(pointer), np.uint64), None)
+            values.append(value)
+            readers += [read] if read else []
         else:
             values.append(np.array(arg))
     table = np.array([v.ctypes.data for v in values] or [0], np.uint64)
@@ -46,6 +44,8 @@ def launch(image, case):
     for host, pointer in buffers.values():
         ok(cu.cuMemcpyDtoH(host.ctypes.data, pointer, host.nbytes))
         ok(cu.cuMemFree(pointer))
+    for read in readers:
+        read()
     ok(cu.cuModuleUnload(module))
     return {i: host for i, (host, _) in buffers.items()}
 

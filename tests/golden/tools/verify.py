@@ -25,12 +25,19 @@ def cubin(folder, source, arch):
     return (folder / "cubin" / arch / source).with_suffix(".cubin")
 
 
+def resource(array, kind, linear_memory=False, **options):
+    """Scratch space is not compared, so the kernel gets a copy."""
+    kinds = {"tensor map": warplens.TensorMap, "texture": warplens.Texture, "surface": warplens.Surface}
+    return array.copy() if kind == "scratch" else kinds[kind](array, **options)
+
+
 def launch(verb, row, args):
     """Call `verb` (a kernel, or one of its methods) on copies of `args`; return its result and the copies."""
     args = [a.copy() if a.ndim else a[()] for a in args]
-    return verb(
-        tuple(row["grid"]), tuple(row["block"]), args, shared_mem=row["shared"], cooperative=row["cooperative"]
-    ), args
+    resources = {int(i): dict(options) for i, options in (row.get("resources") or {}).items()}
+    given = [resource(a, **resources[i]) if i in resources else a for i, a in enumerate(args)]
+    shape = tuple(row["grid"]), tuple(row["block"])
+    return verb(*shape, given, shared_mem=row["shared"], cooperative=row["cooperative"]), args
 
 
 def difference(row, got, want, exact):

@@ -2,12 +2,17 @@
 
 from warplens.checks.watching import races
 from warplens.checks.watching.races import OFFSETS, UNDEFINED, WINDOWS, How
-from warplens.checks.watching.state import Thread, What, note
+from warplens.checks.watching.state import Shared, Thread, What, note
 from warplens.codegen.intrinsics import bits, lowest, peek, poke
 from warplens.codegen.native import native
-from warplens.codegen.state import VECTOR_BYTES, Warp
-from warplens.program.addresses import STACK_TOP, WINDOW_BITS, Window
+from warplens.codegen.state import VECTOR_BYTES, Use, Warp
+from warplens.machine.clusters import peer
+from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, STACK_TOP, WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
+
+RANK_SHIFT = 16
+"""A generic address's shared window comes with one more than its block's rank above this bit."""
+_OPERAND_WORDS, _SAVED_WORDS = 10 * WARP_SIZE, 14 * WARP_SIZE
 
 
 @native
@@ -18,6 +23,11 @@ def on_access(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int, e
         window, these = operands[WINDOWS + lowest(lanes)], lanes
         for lane in bits(lanes if elsewhere else 0):
             these &= ~((operands[WINDOWS + lane] != window) << lane)
+        own, rank = me.shared, (window >> RANK_SHIFT) - 1 if window & (1 << RANK_SHIFT) - 1 == Window.SHARED else -1
+        if rank >= 0 and rank < warp.worker.launch.cluster_blocks:
+            window, me.shared = Window.SHARED, Shared.at(peer(warp.block, rank).tool)
+        me.remote = (rank if me.shared.address != own.address else warp.block.rank) << NARROW_WINDOW_BITS
+        me.remote *= window == Window.SHARED
         if how & How.READS:
             me.last_pc, me.last_address = pc, window << WINDOW_BITS | operands[OFFSETS + lowest(these)]
         if window != Window.LOCAL and window < warp.window_count:
@@ -27,7 +37,29 @@ def on_access(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int, e
             left = _undefined_lanes(warp, these, size) if how == How.READS and window == Window.SHARED else these
             for lane in bits(left):
                 _follow_bits(warp, pc, lane, window, size, how)
-        lanes &= ~these
+        lanes, me.shared = lanes & ~these, own
+
+
+@native
+def on_native_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    """What a native function tells an observer. Its own operands are put back afterwards."""
+    me, worker = Thread.at(warp.tool), warp.worker
+    for i in range(_SAVED_WORDS):
+        me.saved[i] = worker.operands[i] if i < _OPERAND_WORDS else worker.results[i - _OPERAND_WORDS]
+    for lane in bits(lanes):
+        low, high = worker.low[lane], worker.high[lane]
+        if high == Window.SHARED:
+            low, high = low & NARROW_MASK, high | (low >> NARROW_WINDOW_BITS) + 1 << RANK_SHIFT
+        worker.operands[OFFSETS + lane], worker.operands[WINDOWS + lane] = low, high
+        for word in range(4):
+            worker.operands[UNDEFINED + word * WARP_SIZE + lane] = 0
+    how = How.READS if use == Use.LOAD else How.WRITES | (How.STRONG if use == Use.ATOMIC else How.REPLACES)
+    on_access(warp, pc, lanes, size, how | worker.asynchronous << races.AGENT_SHIFT, me.watch.sites[pc], True)
+    for i in range(_SAVED_WORDS):
+        if i < _OPERAND_WORDS:
+            worker.operands[i] = me.saved[i]
+        else:
+            worker.results[i - _OPERAND_WORDS] = me.saved[i]
 
 
 @native

@@ -21,7 +21,7 @@ from warplens.checks.watching.state import (
     What,
 )
 from warplens.codegen.state import Warp
-from warplens.ir.effects import Atomic, Semantics, Store
+from warplens.ir.effects import Atomic, Call, Semantics, Store
 from warplens.machine.launch import Launch
 from warplens.machine.run import Run
 from warplens.program.addresses import STACK_TOP, WINDOW_BITS, Window
@@ -102,6 +102,8 @@ class Findings:
     def _verb(self, instruction: Instruction) -> str:
         meaning = self._instrument.facts.flow.meanings[self._code.index_at[instruction.address]]
         effects = {type(effect) for effect in meaning.effects} if isinstance(meaning, Semantics) else set()
+        if Call in effects and instruction.form.opcode not in ("LDSM", "STSM"):
+            return "accesses"
         return "updates" if Atomic in effects else "writes" if Store in effects else "reads"
 
     def _describe(self, event: NDArray[Any]) -> Iterator[Finding]:
@@ -114,8 +116,8 @@ class Findings:
 
         if what in (What.RACE, What.EARLY_USE):
             earlier, watch = self._code.instructions[self._sites[detail >> SITE_SHIFT & SITE_MASK]], self._memory.watch
-            their_block = (detail >> EPOCH_SHIFT >> watch.clock_bits) - 1
-            their_warp = (detail >> MEMBER_SHIFT & MEMBER_MASK) % watch.warps
+            rank, their_warp = divmod((detail >> MEMBER_SHIFT & MEMBER_MASK) % watch.warps, self._launch.warps)
+            their_block = self._launch.block_in_cluster((detail >> EPOCH_SHIFT >> watch.clock_bits) - 1, rank)
             them = self._thread(their_block, their_warp, detail >> LANE_SHIFT & 31)
             access = f"{who} {self._verb(here)} {self.place(address)}"
             if what == What.EARLY_USE:
@@ -126,6 +128,9 @@ class Findings:
                 sync = "a fence and a flag" if their_block != block else "`__syncthreads()`"
                 sync = "`__syncwarp()`" if (their_block, their_warp) == (block, warp) else sync
                 yield finding("race", message, f"put {sync} between them, or make both atomic", earlier)
+        elif what == What.EARLY_REGISTER:
+            message = f"{who} uses R{detail} before any wait has covered {_brief(self._instructions[other])}"
+            yield finding("async-copy", message, "wait for that instruction's group first", self._instructions[other])
         elif what == What.UNDEFINED:
             origin, use = self._instructions[detail], f"{who} {_SINKS[Sink(other)]} a value"
             if detail < 0:

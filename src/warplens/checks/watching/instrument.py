@@ -1,6 +1,7 @@
 """Add to each instruction the calls and the hidden registers that watch it."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from enum import IntEnum
@@ -22,7 +23,9 @@ from warplens.ir.effects import (
     Atomic,
     BarrierMode,
     Branch,
+    Call,
     Commit,
+    CommitMatrices,
     Control,
     Effect,
     Fence,
@@ -93,6 +96,10 @@ class Watching(Instrument):
                 yield call(order.on_barrier_departure)
             elif isinstance(change, Control) and change.action in _MASKED:
                 yield call(order.on_warp_departure)
+            elif isinstance(change, Control) and change.action is Action.CLUSTER_WAIT:
+                yield call(order.on_cluster_departure)
+            elif isinstance(change, Control) and change.action is Action.MATRIX_WAIT:
+                yield call(order.on_wait, Agent.MATRICES, change.scalars[0].detail, when=Value(change.when, BOOL))
         starts_block = flow.blocks[flow.block_number(pc)].start == pc
         index = self.facts.code.index_at.get(flow.code.instructions[pc].address)
         if not self.knows_masks and (
@@ -116,6 +123,9 @@ class _Watched:
         self._shadows = Shadows(self._survey.suspects, self._outside)
         if instruction.members and not transfers(meaning):
             self._effects += [*self._arrival(self._members, self._guard), call(order.on_warp_departure)]
+        if any(isinstance(e, Call) and (e.moves or e.accumulates or e.in_place) for e in meaning.effects):
+            self._effects.append(call(order.on_together, when=self._guard))
+        self._effects += self._matrix_registers(meaning)
         for effect in meaning.effects:
             self._watch(effect)
             self._effects.append(effect)
@@ -137,12 +147,36 @@ class _Watched:
                 self._effects.append(call(order.on_fence, wide, when=self._guard))
             case Commit():
                 self._effects.append(call(order.on_commit, Agent.COPIES, when=self._guard))
+            case CommitMatrices():
+                self._effects.append(call(order.on_commit, Agent.MATRICES, when=self._guard))
+            case Call():
+                self._routine(effect)
             case AfterCopies():
                 self._agent = Agent.COPIES
             case Branch(_, when):
                 self._require_defined(Sink.BRANCH, TRUE, when)
             case Control():
                 self._control(effect)
+
+    def _matrix_registers(self, meaning: Semantics) -> Iterator[Effect]:
+        used = sorted({*meaning.reads, *meaning.writes} & self._survey.matrix_registers)
+        if self._index not in self._survey.matrices:
+            yield from (call(order.on_register_use, r.number, r in meaning.writes, when=self._guard) for r in used)
+            return
+        runs = itertools.groupby(enumerate(used), lambda item: (item[1].number - item[0], item[1] in meaning.writes))
+        for (_, writes), run in runs:
+            numbers = [register.number for _, register in run]
+            yield call(order.on_matrix_registers, numbers[0], len(numbers), writes, when=self._guard)
+
+    def _routine(self, routine: Call) -> None:
+        """Undefined bits follow a rearrangement, and stay in an accumulator. Other results count as defined."""
+        shadows = tuple(self._shadows.of(node) for node in routine.operands)
+        if routine.moves and any(shadow.known != 0 for shadow in shadows):
+            results = tuple(leaf("loaded", U32, ("shadow", node.detail), uniform=False) for node in routine.results)
+            self._effects.append(replace(routine, operands=tuple(shadow.node for shadow in shadows), results=results))
+            self._shadows.known |= dict(zip(routine.results, map(raw, results), strict=True))
+        elif routine.accumulates:
+            self._shadows.known |= dict(zip(routine.results, shadows[-len(routine.results) :], strict=True))
 
     def _outside(self, source: Value) -> Value:
         executing = warp.ACTIVE & self._guard
@@ -173,6 +207,8 @@ class _Watched:
             name, threads, mode = map(raw, control.scalars)
             details = (threads == 0).to(U32), mode.known != BarrierMode.ARRIVE
             self._effects.append(call(order.on_barrier_arrival, name, *details, when=when))
+        elif control.action is Action.CLUSTER_ARRIVAL:
+            self._effects.append(call(order.on_cluster_arrival, when=when))
         elif control.action is Action.EXIT and self._survey.barrier_names:
             details = _ZERO | self._survey.barrier_names, self._index in self._survey.after_barriers
             self._effects.append(call(order.on_exit, *details, when=when))
@@ -190,6 +226,9 @@ class _Watched:
             tests = (is_any(self._shadows.of(node)) for node in effect.operands)
             unsure = [select(functools.reduce(Value.__or__, tests, FALSE), -1, 0)] * words
         is_global = (window != Window.SHARED) & (window != Window.LOCAL) if access.space is not Space.GLOBAL else TRUE
+        if access.space is Space.GENERIC and self._arch.number >= 90:
+            ranked, is_shared = (offset >> NARROW_WINDOW_BITS) + 1 << accesses.RANK_SHIFT, window == Window.SHARED
+            offset, window = select(is_shared, offset & NARROW_MASK, offset), select(is_shared, window | ranked, window)
         if (harm := when & is_global & is_any(functools.reduce(Value.__or__, unsure, _ZERO))).known != 0:
             self._effects.append(call(accesses.on_undefined, Sink.STORED, when=harm))
         rows = [

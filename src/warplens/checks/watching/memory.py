@@ -7,13 +7,16 @@ import sys
 import numpy as np
 from numpy.typing import NDArray
 
+from warplens.checks.watching.accesses import on_native_access
 from warplens.checks.watching.instrument import Watching
 from warplens.checks.watching.shadows import SHADOW
 from warplens.checks.watching.state import (
     CHANNELS,
     EPOCH_BITS,
     EVENTS,
+    GROUPS,
     OBJECTS,
+    SITE_MASK,
     Agent,
     Cells,
     Event,
@@ -50,7 +53,7 @@ def _fill(start: int, size: int, value: int) -> None:
 def start_block(block: Block) -> None:
     first, shared = Warp.at(block.warps[0]), Shared.at(block.tool)
     watch, cells = Watch.at(first.worker.launch.tool), shared.cells[0]
-    shared.base = (block.index % watch.block_mask + 1) << watch.clock_bits
+    shared.base = (block.cluster % watch.block_mask + 1) << watch.clock_bits
     shared.filled, shared.most_barriers, shared.fewest_barriers = 0, 0, _NEVER
     if not cells.start:
         shared.objects = Words.at(block.tool + _SHARED_BYTES)
@@ -58,21 +61,24 @@ def start_block(block: Block) -> None:
         cells.start = shared.defined + (first.shared_limit + 32 & ~7)
         cells.plane, cells.grain, cells.size = 8 * (first.shared_limit // 4 + 1), 4, first.shared_limit
     _fill(shared.defined + watch.shared_floor, first.shared_limit + 3 - watch.shared_floor, 0)
-    for number in range(watch.warps):
-        _start_warp(Warp.at(block.warps[number]), watch, shared)
+    count = watch.warps // first.worker.launch.cluster_blocks
+    for number in range(count):
+        _start_warp(Warp.at(block.warps[number]), watch, shared, block.rank * count + number)
 
 
 @native
-def _start_warp(warp: Warp, watch: Watch, shared: Shared) -> None:
+def _start_warp(warp: Warp, watch: Watch, shared: Shared, member: int) -> None:
     me, local_bytes = Thread.at(warp.tool), WARP_SIZE * watch.stack_bytes
-    me.watch, me.shared, me.member, me.known = watch, shared, warp.number, Words.at(warp.tool + _THREAD_BYTES)
+    me.watch, me.shared, me.member, me.known = watch, shared, member, Words.at(warp.tool + _THREAD_BYTES)
     me.local_defined = me.known.address + 4 * watch.length
     _fill(me.known.address, 4 * watch.length, 0)
     _fill(me.local_defined + me.local_low, local_bytes - me.local_low, 0)
     _fill(me.synced.address, 4 * WARP_SIZE * WARP_SIZE if me.has_synced else 0, 0)
     _fill(me.origins.address, 16 * WARP_SIZE if me.origins[2 * me.origin_lane] else 0, 0)
     _fill(warp.address - watch.hidden_scalars, watch.hidden_scalars, 0)
-    me.local_low = local_bytes
+    _fill(me.busy.address, 8 * 256 * watch.has_matrices, 0)
+    _fill(me.groups.address, 4 * GROUPS * _AGENTS * watch.has_matrices, 0)
+    me.local_low, me.cluster_waits = local_bytes, 0
     me.fenced = me.just_fenced = me.together = me.has_synced = me.syncing = me.barrier = me.barriers = 0
     for agent in range(_AGENTS):
         me.clocks[agent] = me.commits[agent] = 0
@@ -87,8 +93,11 @@ class Memory:
         self._kept: list[NDArray[np.uint8]] = []
         survey, watch = instrument.survey, Watch.at(self._reserve(size_of(Watch)))
         self.watch, self.events = watch, np.zeros(EVENTS, EVENT)
-        watch.warps, watch.members = launch.warps, launch.warps * survey.agents
-        watch.length, watch.stack_bytes = instrument.length(launch.warps), launch.stack_bytes
+        watch.warps, watch.has_matrices = launch.warps * launch.record.cluster_blocks, bool(survey.matrices)
+        watch.members, watch.length = watch.warps * survey.agents, instrument.length(watch.warps)
+        indices = (instrument.facts.code.index_at.get(i.address, -1) for i in launch.executable.instructions)
+        self._sites = np.array([survey.sites.get(index, 0) & SITE_MASK for index in indices], np.int64)
+        watch.sites, watch.stack_bytes = array_at(self._sites), launch.stack_bytes
         block_bits = min(launch.blocks.bit_length(), _MOST_BLOCK_BITS)
         watch.clock_bits, watch.block_mask = EPOCH_BITS - block_bits, (1 << block_bits) - 1
         watch.hidden_scalars, watch.events = hidden_bytes(0), array_at(self.events)
@@ -114,6 +123,7 @@ class Memory:
         watch.cells, watch.release_bytes = array_at(self._cells), offset_of(Release, "clocks") + 4 * watch.members
         self._lay_out_releases(block_bits)
         launch.record.tool, launch.record.on_start = watch.address, address_of(symbol(start_block))
+        launch.record.on_access = address_of(symbol(on_native_access))
 
     def _lay_out_releases(self, block_bits: int) -> None:
         watch = self.watch

@@ -6,6 +6,7 @@ those can only make more accesses count as ordered, so none causes a false findi
 
 from warplens.checks.watching.state import (
     CHANNELS,
+    CLUSTER_BARRIER,
     EPOCH_SHIFT,
     FLAGS,
     GROUPS,
@@ -14,6 +15,7 @@ from warplens.checks.watching.state import (
     MEMBER_SHIFT,
     Agent,
     Release,
+    Shared,
     Thread,
     What,
     note,
@@ -22,7 +24,8 @@ from warplens.codegen.intrinsics import bits, lowest
 from warplens.codegen.native import native
 from warplens.codegen.records import Words
 from warplens.codegen.state import Warp
-from warplens.program.arch import WARP_SIZE
+from warplens.machine.clusters import WARPGROUP, peer
+from warplens.program.arch import ALL_LANES, WARP_SIZE
 
 UNRECORDED = -1
 """In place of a block's releases, once there is no room for more."""
@@ -201,6 +204,24 @@ def _compare_counts(warp: Warp) -> None:
 
 
 @native
+def on_cluster_arrival(warp: Warp, pc: int, lanes: int) -> None:
+    """The cluster's barrier is among the objects of its first block."""
+    me = Thread.at(warp.tool)
+    own, me.shared = me.shared, Shared.at(peer(warp.block, 0).tool)
+    _leave_all(me, FLAGS + 2 * CLUSTER_BARRIER + warp.cluster_arrivals % 2)
+    me.shared = own
+
+
+@native
+def on_cluster_departure(warp: Warp, pc: int, lanes: int) -> None:
+    me = Thread.at(warp.tool)
+    if me.cluster_waits < warp.cluster_arrivals:
+        own, me.shared, me.cluster_waits = me.shared, Shared.at(peer(warp.block, 0).tool), warp.cluster_arrivals
+        _take(me, FLAGS + 2 * CLUSTER_BARRIER + (warp.cluster_arrivals - 1) % 2)
+        me.shared = own
+
+
+@native
 def on_fence(warp: Warp, pc: int, lanes: int, wide: int) -> None:
     me = Thread.at(warp.tool)
     now, members = tick(me, Agent.THREAD), me.watch.members
@@ -267,7 +288,26 @@ def on_commit(warp: Warp, pc: int, lanes: int, agent: int) -> None:
 
 @native
 def on_wait(warp: Warp, pc: int, lanes: int, agent: int, pending: int) -> None:
+    """A wait for matrices covers the whole warpgroup's."""
+    me, first = Thread.at(warp.tool), warp.number & -WARPGROUP
+    group = me.commits[agent] - 1 - pending
+    for number in bits((1 << WARPGROUP) - 1 << first if agent == Agent.MATRICES else 1 << warp.number):
+        if group >= 0 and warp.block.warps[number]:
+            other = Thread.at(Warp.at(warp.block.warps[number]).tool)
+            member = member_of(other, agent)
+            me.known[member] = max(me.known[member], other.groups[agent * GROUPS + group % GROUPS])
+
+
+@native
+def on_matrix_registers(warp: Warp, pc: int, lanes: int, first: int, count: int, writes: int) -> None:
     me = Thread.at(warp.tool)
-    if me.commits[agent] > pending:
-        member, group = member_of(me, agent), (me.commits[agent] - 1 - pending) % GROUPS
-        me.known[member] = max(me.known[member], me.groups[agent * GROUPS + group])
+    for number in range(first, first + count):
+        me.busy[number] = me.clocks[Agent.MATRICES] + 1 << 32 | pc << 1 | writes
+
+
+@native
+def on_register_use(warp: Warp, pc: int, lanes: int, number: int, writes: int) -> None:
+    me = Thread.at(warp.tool)
+    use = me.busy[number]
+    if use >> 32 > me.known[member_of(me, Agent.MATRICES)] and (use | writes) & 1:
+        note(warp, What.EARLY_REGISTER, pc, (use & ALL_LANES) >> 1, lowest(lanes), 0, number)

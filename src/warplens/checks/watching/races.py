@@ -24,6 +24,7 @@ from warplens.codegen.native import native
 from warplens.codegen.state import Warp
 from warplens.ir.effects import Space
 from warplens.machine.access import host_address
+from warplens.machine.clusters import peer
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
 
@@ -126,7 +127,7 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, sit
     if how & How.WRITES:
         # Shared memory has no mark for a volatile store, so one right after a fence is taken to raise a flag.
         unmarked = is_shared or not warp.worker.launch.independent_threads
-        if how & How.SYNCHRONIZES or me.fenced and strength or me.just_fenced and unmarked:
+        if how & How.SYNCHRONIZES or me.fenced and strength and not agent or me.just_fenced and unmarked and not agent:
             strength = Strength.FLAG
     stamp = (me.shared.base | me.clocks[agent]) << EPOCH_SHIFT | site << SITE_SHIFT
     stamp |= order.member_of(me, agent) << MEMBER_SHIFT | strength
@@ -222,7 +223,7 @@ def _is_same_value(
     if is_neighbour and operands[OFFSETS + other] == operands[OFFSETS + lane]:
         old = operands[row + other] >> part % 4 * 8
     else:
-        host = host_address(warp, lane, Space.GENERIC, address, size)
+        host = host_address(warp, lane, Space.GENERIC, address | Thread.at(warp.tool).remote, size)
         old = peek(host, 4) if size == 4 else peek(host, 2) if size == 2 else peek(host, 1)
     return not (old ^ operands[row + lane] >> part % 4 * 8) & (1 << 8 * size) - 1
 
@@ -232,6 +233,7 @@ def _report(warp: Warp, pc: int, address: int, earlier: int, stamp: int) -> None
     me, member, what = Thread.at(warp.tool), earlier >> MEMBER_SHIFT & MEMBER_MASK, What.RACE
     clock = earlier >> EPOCH_SHIFT ^ me.shared.base
     if member // me.watch.warps != Agent.THREAD and not clock >> me.watch.clock_bits:
-        owner = Thread.at(Warp.at(warp.block.warps[member % me.watch.warps]).tool)
+        number, each = member % me.watch.warps, me.watch.warps // warp.worker.launch.cluster_blocks
+        owner = Thread.at(Warp.at(peer(warp.block, number // each).warps[number % each]).tool)
         what = What.RACE if clock < owner.known[member] else What.EARLY_USE
     note(warp, what, pc, earlier >> SITE_SHIFT & SITE_MASK, stamp >> LANE_SHIFT & 31, address, earlier)

@@ -1,10 +1,10 @@
 """What a watched run remembers.
 
-A *stamp* is an access in 63 bits. From the top: its epoch (the block, then the clock of the member that made it), its
+A *stamp* is an access in 63 bits. From the top: its epoch (the cluster, then the clock of the member that made it), its
 site (the instruction), the member, the lane, and its strength. A *member* is a warp, or a unit that works for one
 asynchronously.
 
-*Knowledge* is a vector of clocks. Its first part has, for each member of the block, the clock below which that member's
+*Knowledge* is a vector of clocks. Its first part has, for each member of the cluster, the clock below which its
 accesses come before ours. The second and third have as much of that as a fence has made ready to pass on, within the
 block and to other blocks. The rest has, for each channel between blocks, the last release on it that comes before us.
 """
@@ -19,8 +19,9 @@ from warplens.program.arch import WARP_SIZE
 
 LANE_SHIFT, MEMBER_SHIFT, SITE_SHIFT, EPOCH_SHIFT, EPOCH_BITS = 2, 7, 18, 32, 31
 STRENGTH_MASK, MEMBER_MASK, SITE_MASK = 3, (1 << 11) - 1, (1 << 14) - 1
-CHANNELS, FLAGS, EVENTS, GROUPS = 64, 32, 4096, 64
-OBJECTS = FLAGS + 2 * NAMED_BARRIERS
+CHANNELS, FLAGS, EVENTS, GROUPS = 64, 30, 4096, 64
+CLUSTER_BARRIER = NAMED_BARRIERS
+OBJECTS = FLAGS + 2 * (NAMED_BARRIERS + 1)
 """A block's places to leave knowledge: flags by their addresses' hashes, and two generations of each barrier."""
 
 
@@ -46,6 +47,7 @@ class What(IntEnum):
     PARTIAL_BARRIER = 5
     BELOW_SHARED = 6
     HAZARD = 7
+    EARLY_REGISTER = 8
 
 
 class Event(Record):
@@ -84,7 +86,7 @@ class Release(Record):
 
 
 class Watch(Record):
-    """`warps` is the number in a block, `members` that times the agents, and `length` that of a vector of knowledge."""
+    """`warps` is the number in a cluster, `members` that times the agents, and `length` that of a vector."""
 
     warps: int
     members: int
@@ -95,6 +97,8 @@ class Watch(Record):
     undefined_registers: Array[int]
     hidden_scalars: int
     stack_bytes: int
+    sites: Array[int]
+    has_matrices: int
     shared_floor: int
     time: int
     channels: Words
@@ -126,6 +130,7 @@ class Thread(Record):
 
     `synced` has, for each lane, the clock below which each other lane's accesses come before its own. The last lanes
     to synchronize are `together` instead. `origins` has the last undefined value that came into each lane.
+    `busy` has, for each register, the matrix unit's last use of it: the clock, the instruction, and whether it writes.
     """
 
     watch: Watch
@@ -133,6 +138,8 @@ class Thread(Record):
     member: int
     known: Words
     fenced: int
+    remote: int
+    cluster_waits: int
     just_fenced: int
     together: int
     together_clock: int
@@ -151,6 +158,8 @@ class Thread(Record):
     groups: Annotated[Words, GROUPS * len(Agent)]
     masks: Annotated[Words, WARP_SIZE]
     origins: Annotated[Array[int], 2 * WARP_SIZE]
+    saved: Annotated[Words, 14 * WARP_SIZE]
+    busy: Annotated[Array[int], 256]
     synced: Annotated[Words, WARP_SIZE * WARP_SIZE]
 
 

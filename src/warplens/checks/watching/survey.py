@@ -9,7 +9,8 @@ from warplens.analysis.liveness import bits, members
 from warplens.analysis.producers import NOTHING
 from warplens.checks.watching.state import Agent
 from warplens.codegen.state import NAMED_BARRIERS
-from warplens.ir.effects import Action, AfterCopies, Atomic, Commit, Control, Fence, Load, Space, Store, Write
+from warplens.ir import routines
+from warplens.ir.effects import Action, AfterCopies, Atomic, Call, Commit, Control, Fence, Load, Space, Store, Write
 from warplens.ir.nodes import walk
 from warplens.program.operands import Register
 
@@ -22,11 +23,13 @@ class Survey:
         self._facts = facts
         effects = [(index, effect) for index, meaning in facts.semantics.items() for effect in meaning.effects]
         self._accesses = [(index, e) for index, e in effects if isinstance(e, Load | Store | Atomic)]
-        self.sites = {index: site for site, index in enumerate(dict(self._accesses))}
+        natives = {i: e for i, e in effects if isinstance(e, Call) and not e.routine.startswith(routines.PREFIX)}
+        self.sites = {index: site for site, index in enumerate(dict.fromkeys([*dict(self._accesses), *natives]))}
+        self.matrices = {i: e.in_place for i, e in natives.items() if e.in_place}
         shareable = (e.access for _, e in self._accesses if e.access.space not in (Space.LOCAL, Space.CONSTANT))
-        self.grain = min([4, *(access.size for access in shareable)])
+        self.grain = min([1 if natives.keys() - self.matrices else 4, *(access.size for access in shareable)])
         copies = any(isinstance(e, Commit | AfterCopies) or isinstance(e, Store) and e.asynchronous for _, e in effects)
-        self.agents = 1 + (Agent.COPIES if copies else Agent.THREAD)
+        self.agents = 1 + (Agent.MATRICES if self.matrices else Agent.COPIES if copies or natives else Agent.THREAD)
         self.has_fences = any(isinstance(effect, Fence) for _, effect in effects)
         self._barriers = {i: e for i, e in effects if isinstance(e, Control) and e.action is Action.BLOCK_BARRIER}
         names = {e.scalars[0].detail if e.scalars[0].op == "constant" else None for e in self._barriers.values()}
@@ -50,6 +53,12 @@ class Survey:
             for reads, writes in flows:
                 found |= writes if reads & found else 0
         return {register for register in members(found) if register.file not in _UNTRACKED}
+
+    @functools.cached_property
+    def matrix_registers(self) -> set[Register]:
+        """Those that a warpgroup's matrix unit uses while the warp goes on."""
+        meanings = (self._facts.semantics[index] for index in self.matrices)
+        return {r for meaning in meanings for r in (*meaning.reads, *meaning.writes) if r.file == "R"}
 
     @functools.cached_property
     def guesses(self) -> set[int]:

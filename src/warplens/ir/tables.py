@@ -1,0 +1,24 @@
+"""Constant tables of words, which compiled code can index by lane."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.ir.types import U32
+from warplens.ir.values import Value, apply
+
+Table = Callable[[], NDArray[np.int32]]
+TABLES: dict[str, Table] = {}
+
+
+def table(make: Table) -> Table:
+    """It is made when it is first used, and then stays at one address."""
+    TABLES[make.__name__] = functools.cache(make)
+    return TABLES[make.__name__]
+
+
+def look_up(table: Table, index: Value) -> Value:
+    """The index must be in range in every lane, whatever the registers hold."""
+    return apply("lookup", U32, index, detail=table.__name__)

@@ -1,0 +1,146 @@
+"""Hopper's tensor memory accelerator: copies of runs of bytes, and of boxes out of tensors. They run asynchronously."""
+
+from enum import IntEnum
+
+from warplens.ir import routines, warp
+from warplens.ir.effects import Commit
+from warplens.ir.types import F32, F64, S32, S64, U16, U32, U64
+from warplens.ir.values import FALSE, TRUE, Value, canonical, high_word, low_word, number, pair, select
+from warplens.isa.atomics import INTEGER_UPDATES
+from warplens.isa.barriers import complete_bytes
+from warplens.isa.floating import extreme, with_double_nan
+from warplens.isa.formats import BFLOAT, HALF, flush, narrow, widen
+from warplens.isa.operation import Operation
+from warplens.isa.registry import instruction
+from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, Window
+from warplens.program.arch import MAX_CLUSTER_BLOCKS
+from warplens.program.operands import Memory, Name, Register
+
+_COPY_BYTES, _COPY_BOX = "warplens.machine.bulk.copy_bytes", "warplens.machine.tensor_copies.copy_box"
+_REDUCTIONS = ("ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR")
+
+
+class Element(IntEnum):
+    """The types of a tensor map, by the codes that it has for them."""
+
+    U8 = 0
+    U16 = 1
+    U32 = 2
+    S32 = 3
+    U64 = 4
+    S64 = 5
+    F16 = 6
+    F32 = 7
+    F32_FTZ = 8
+    F64 = 9
+    BF16 = 10
+
+
+@routines.routine
+def combine(words: list[Value], how: str) -> list[Value]:
+    """The operands are two words each of the old value and the new, then their `Element`."""
+    old, new = pair(words[0], words[1]), pair(words[2], words[3])
+    results = {Element[t.name]: INTEGER_UPDATES[how](old.to(t), new.to(t)).raw.to(U64) for t in (U32, S32, U64, S64)}
+    for format in (HALF, BFLOAT) if how in ("ADD", "MIN", "MAX") else ():
+        a, b = widen(old.to(U16), format), widen(new.to(U16), format)
+        results[Element[format.name]] = narrow(
+            a + b if how == "ADD" else extreme(a, b, TRUE if how == "MIN" else FALSE), format
+        ).to(U64)
+    if how == "ADD":
+        (a, b), (x, y) = (low_word(v).view(F32) for v in (old, new)), (v.view(F64) for v in (old, new))
+        results[Element.F32] = canonical(a + b).raw.to(U64)
+        results[Element.F32_FTZ] = canonical(flush(flush(a) + flush(b))).raw.to(U64)
+        results[Element.F64] = with_double_nan(x + y, y, x, quieted=False).raw
+    chosen = old
+    for element, result in results.items():
+        chosen = select(words[4] == element, result, chosen)
+    return [low_word(chosen), high_word(chosen)]
+
+
+def _uniforms(op: Operation, which: int, count: int) -> list[Value]:
+    """An operand such as `[UR8]` stands for the values of that register and of those after it."""
+    memory, op[which].used = op[which].operand, True
+    if (
+        not isinstance(memory, Memory)
+        or len(memory.terms) != 1
+        or memory.terms[0].register.file != "UR"
+        or memory.offset
+    ):
+        raise op[which].refuse("a uniform register in brackets")
+    return [op.get(memory.terms[0].register.following(i)) for i in range(count)]
+
+
+def _take_cache_policy(op: Operation) -> None:
+    last = op[-1].operand
+    if isinstance(last, Name) and last.text.startswith("desc[UR") and last.text[7:-1].isdigit():
+        op.name(op.take(-1))
+        op.get(Register("UR", int(last.text[7:-1])))
+
+
+def _reduction(op: Operation, wanted: bool) -> Value | int:
+    return routines.address(routines.symbol(combine, op.choose({how: how for how in _REDUCTIONS}))) if wanted else 0
+
+
+def _complete(op: Operation, barrier: Value, count: Value, blocks: Value | None) -> None:
+    leader = warp.first(warp.LANE, op.executing) == warp.LANE
+    if blocks is None:
+        complete_bytes(op, barrier, count, leader)
+    for rank in range(MAX_CLUSTER_BLOCKS) if blocks is not None else ():
+        assert blocks is not None
+        complete_bytes(op, barrier & NARROW_MASK | rank << NARROW_WINDOW_BITS, count, leader & blocks.bit(rank))
+
+
+@instruction("UBLKCP", "UBLKRED", since=90)
+def copy_bytes(op: Operation) -> None:
+    """Start to copy a multiple of 16 bytes to shared (`.S`) or global (`.G`) memory, from the second of those.
+
+    A copy to shared memory counts its bytes on an mbarrier, and `.MULTICAST` goes to several blocks of the cluster.
+    `UBLKRED` combines the bytes with what is there.
+    """
+    _take_cache_policy(op)
+    op.allow("RN")
+    to_shared, from_shared = (op.choose({"S": True, "G": False}) for _ in range(2))
+    (target, second), source, sizes = _uniforms(op, 0, 2), _uniforms(op, 1, 2 - from_shared), op.read(2, U32)
+    blocks, count = sizes >> 16 if op.has("MULTICAST") else None, (sizes & 0xFFFF) << 4
+    shared, element = number(U32, Window.SHARED), op.choose(Element.__members__, Element.U32)
+    places = pair(target, shared if to_shared else second), pair(source[0], shared if from_shared else source[1])
+    op.call(
+        _COPY_BYTES, *places, count, 0 if blocks is None else blocks, _reduction(op, op.opcode == "UBLKRED"), element
+    )
+    if to_shared:
+        _complete(op, second, count, blocks)
+
+
+@instruction("UTMALDG", "UTMASTG", "UTMAREDG", since=90)
+def copy_box(op: Operation) -> None:
+    """Start to load a box of a tensor into shared memory, to store one, or to combine one with the tensor.
+
+    The first operand has the shared address, for a load its mbarrier, then the box's coordinates. The second points to
+    a tensor map. What lies outside the tensor is loaded as zeros or NaNs, and is not stored.
+    """
+    _take_cache_policy(op)
+    rank, loads = op.choose({f"{n}D": n for n in range(1, 6)}), op.opcode == "UTMALDG"
+    words, blocks = _uniforms(op, 0, 1 + loads + rank), op.read(2, U32) >> 16 if loads and op.has("MULTICAST") else None
+    details = words[0], rank, loads, 0 if blocks is None else blocks, _reduction(op, op.opcode == "UTMAREDG")
+    low, high = _uniforms(op, 1, 2)
+    [count] = op.call(_COPY_BOX, pair(low, high), *details, operands=words[-rank:], results=1)
+    if loads:
+        _complete(op, words[1], count, blocks)
+
+
+@instruction("UTMACMDFLUSH", since=90)
+def commit_bulk_copies(op: Operation) -> None:
+    """Close a group of bulk copies to global memory. Its scoreboard counts the group until they are done."""
+    op.effects.append(Commit())
+
+
+@instruction("UBLKPF", "UTMAPF", "UTMACCTL", since=90)
+def prepare_bulk_copy(op: Operation) -> None:
+    """Prefetch bytes, a box or a tensor map, or invalidate a cached tensor map. No value in memory changes."""
+    _take_cache_policy(op)
+    op.allow("L2", "PF", "IV", "IVALL", *(f"{n}D" for n in range(1, 6)))
+    for which, slot in enumerate(op.slots):
+        if slot.register:
+            op.read(which, U32)
+        else:
+            _uniforms(op, which, 1)

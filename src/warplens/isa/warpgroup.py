@@ -1,0 +1,95 @@
+"""Hopper's matrix products of four warps together, which read shared memory and run asynchronously."""
+
+import re
+from enum import IntFlag
+
+from warplens.ir import routines
+from warplens.ir.effects import Action, CommitMatrices
+from warplens.ir.types import U32
+from warplens.ir.values import TRUE, select
+from warplens.isa import tensor_arithmetic as arithmetic
+from warplens.isa.matrices import factor_kinds, fragment_sizes, product
+from warplens.isa.operation import NotModelled, Operation
+from warplens.isa.registry import instruction
+from warplens.program.operands import ZERO, Register
+
+_MULTIPLY = "warplens.machine.warpgroup.multiply"
+_SIGNS = {8: 0x80808080, 16: 0x80008000, 32: 0x80000000}
+_SHAPES = {f"64x{n}x{k}": (n, k) for n in range(8, 257, 8) for k in (8, 16, 32, 256)}
+
+
+class Form(IntFlag):
+    A_IN_REGISTERS = 1
+    A_TRANSPOSED = 2
+    B_TRANSPOSED = 4
+    ADDS = 8
+
+
+@instruction("HGMMA", "IGMMA", "QGMMA", "BGMMA", since=90, until=100)
+def multiply_in_warpgroup(op: Operation) -> None:
+    """Start to multiply a matrix of 64 rows, 16 for each of four warps, by one in shared memory, and to add a third.
+
+    `gdesc` names two descriptors, for A and for B; A may be in registers instead. With a false predicate nothing is
+    added. `gsb0` closes a group, and the registers may not be touched until `WARPGROUP.DEPBAR` has waited for it.
+    """
+    (columns, depth), (left, right, total) = op.choose(_SHAPES), factor_kinds(op)
+    if depth * arithmetic.BITS[left] != 256:
+        raise NotModelled(f"{op.opcode} is not modelled with a depth of {depth} for {left}")
+    commits = op[-1].register is None and op.name(op.take(-1)) == "gsb0"
+    adds = op.predicate(op.take(-1)) if op[-1].is_predicate else TRUE
+    fragment = op.take(1) if op[1].register else None
+    rows = op.read_words(fragment, 4) if fragment else []
+    if not (named := re.fullmatch(r"gdesc\[UR(\d{1,3})\]", op.name(1))):
+        raise op[1].refuse("gdesc[UR]")
+    words = [op.get(Register("UR", int(named[1]) + i)) if i > 1 or not fragment else 0 for i in range(4)]
+    form = Form.A_IN_REGISTERS * bool(fragment)
+    if arithmetic.BITS[left] == 16:
+        form |= Form.A_TRANSPOSED * bool(op[1].take_suffix("tnspA")) | Form.B_TRANSPOSED * bool(
+            op[1].take_suffix("tnspB")
+        )
+    negated = False
+    if total != "S32":
+        negated = bool(fragment.take_sign("-") if fragment else op[1].take_suffix("negA")) != bool(
+            op[1].take_suffix("negB")
+        )
+    each = fragment_sizes(16, depth, left, total)[2]
+    result, addend, count = op[0].register, op[2].register, each * columns // 8
+    if not (result and addend and result.file == addend.file == "R" and result.number != ZERO):
+        raise op[0].refuse("a register")
+    op.read_words(2, count)
+    op[0].used, adds = True, adds & (addend.number != ZERO)
+    details = 16, depth, left, right, total, total == "S32" and op.has("SAT"), *arithmetic.widths(op.arch, left)
+    op.call(
+        _MULTIPLY,
+        routines.address(routines.symbol(product, *details)),
+        *words,
+        select(adds, form | Form.ADDS, form).view(U32),
+        _SIGNS[arithmetic.BITS[left]] if negated else 0,
+        columns,
+        each,
+        result.number,
+        max(addend.number, 0),
+        operands=rows,
+        in_place=tuple(result.following(i) for i in range(count)),
+    )
+    if commits:
+        op.effects.append(CommitMatrices())
+
+
+@instruction("WARPGROUP", since=90, until=100)
+def order_warpgroup(op: Operation) -> None:
+    """`.ARRIVE` hands registers to the matrix unit. `.DEPBAR` waits until at most so many groups are left."""
+    if op.choose({"ARRIVE": False, "DEPBAR": True}):
+        op.choose({"LE": True})
+        if op.name(0) != "gsb0":
+            raise op[0].refuse("gsb0")
+        op.control(Action.MATRIX_WAIT, op.immediate(1))
+
+
+@instruction("USETMAXREG", since=90)
+def reallocate_registers(op: Operation) -> None:
+    """Give registers back to the block's pool, or take some from it. Here a warp always has all, so taking succeeds."""
+    op.allow("CTAPOOL")
+    if op.choose({"DEALLOC": False, "TRY_ALLOC": True}):
+        op.write(op.take(0), TRUE)
+    op.immediate(0)

@@ -1,0 +1,67 @@
+"""Clusters, tensor maps and textures, beyond the recorded cases."""
+
+import numpy as np
+import pytest
+import verify
+from support import HOPPER, cases, cuda, golden_kernel
+
+import warplens
+
+RING = """#include <cooperative_groups.h>
+__global__ void k(int* out, int reach) {
+  __shared__ int mine;
+  auto cluster = cooperative_groups::this_cluster();
+  const int id = blockIdx.y * gridDim.x + blockIdx.x;
+  mine = id;
+  cluster.sync();
+  out[id] = *cluster.map_shared_rank(&mine, (cluster.block_rank() + 1) % reach);
+  cluster.sync();
+}"""
+
+
+def test_clusters_given_by_the_launch():
+    kernel, out = cuda(RING), np.zeros((600, 4), np.int32)
+    kernel((4, 600), 64, (out, 3), cluster=(1, 3))
+    assert (out == np.roll(np.arange(2400).reshape(200, 3, 4), -1, axis=1).reshape(600, 4)).all()
+    assert kernel.check((4, 6), 64, (out, 3), cluster=(1, 3), schedules=3) == []
+    with pytest.raises(warplens.KernelFault, match="shared memory of rank 3, in a cluster of 3"):
+        kernel((4, 6), 64, (out, 4), cluster=(1, 3))
+    with pytest.raises(warplens.InputError, match="a whole number of clusters"):
+        kernel(4, 64, (out, 3), cluster=3)
+
+
+def test_the_debugger_sees_a_tile_arrive():
+    row, before, after = cases(HOPPER)["copy_2d"]
+    debugger, _ = verify.launch(golden_kernel("copy_2d", folder=HOPPER).debug, row, before)
+    debugger.resume()
+    assert debugger.memory("shared", count=1024).tolist() == after[2][:1024].tolist()
+
+
+def test_explain_names_the_wait_for_an_accumulator():
+    explanation = golden_kernel("wgmma_f16_f32_reals", folder=HOPPER).explain()
+    store = next(line for line in explanation.instructions if line.text.startswith("STG") and "R24" in line.text)
+    assert [found.by for found in store.depends if found.register == "R24"] == ["depbar"]
+    assert "WARPGROUP.DEPBAR" in explanation.why(store.address) and "HGMMA, since sm_90" in str(explanation)
+
+
+def test_a_handle_that_is_no_texture_is_a_fault():
+    with pytest.raises(warplens.KernelFault, match="not that of a Texture"):
+        golden_kernel("texture_fetch", folder=HOPPER)(
+            1, 1, (np.uint64(9), np.zeros(1, np.int32), np.zeros(4, np.int32))
+        )
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: warplens.TensorMap(np.zeros((4, 6), np.float32), (4, 4)), "multiple of 16 bytes"),
+        (lambda: warplens.TensorMap(np.zeros((4, 64), np.float32), (4, 64), swizzle=128), "at least the box's 256"),
+        (lambda: warplens.TensorMap(np.zeros((4, 64), np.float32), (4,)), "each of the array's 2"),
+        (lambda: warplens.Texture(np.zeros(4, np.int32), filter="linear"), "read as floats"),
+        (lambda: warplens.Texture(np.zeros((4, 3), np.float32), channels=3), "3 channels"),
+        (lambda: warplens.Surface(np.zeros(4, np.float64)), "needs a NumPy array of"),
+    ],
+)
+def test_bad_descriptions(make, message):
+    with pytest.raises(warplens.InputError, match=message):
+        make()
