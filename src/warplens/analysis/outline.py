@@ -52,7 +52,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Collective:
-    """`kind` is `warp`, `block`, `copy` or `matrix`. `members` is the member mask: a number, a register, or None if unknown."""
+    """`kind` is `warp`, `block`, `copy` or `matrix`. `members` is the member mask or its register, if known."""
 
     address: int
     kind: str

@@ -58,6 +58,8 @@ def unit_of(form: Form, arch: Arch) -> str:
         return "transcendental"
     if opcode == "IMAD" and {"WIDE", "HI"} & set(form.modifiers):
         return "wide multiply"
+    if opcode == "VIADD" and surveyed_as(arch) in ("sm_90", "sm_100"):
+        return "multiply"
     if opcode == "HFMA2" and "MMA" in form.modifiers:
         return "half on the tensor pipe"
     if opcode == "FCHK" and arch.number < 70:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from warplens.api.explanation import Explanation
     from warplens.api.trace import Trace
     from warplens.checks.watched import Watcher
+    from warplens.timing.prediction import Timing
     from warplens.tracing.debugger import Debugger
     from warplens.views.report import Recording
 
@@ -119,9 +120,29 @@ class Kernel:
         **options: Unpack[LaunchOptions],
     ) -> Stats:
         """Run the kernel, and count its instructions, lanes, divergent branches and memory traffic."""
-        launch = self._launch(Request(grid, block, args, shared_mem, cooperative, threads, **options))
+        return self._stats(Request(grid, block, args, shared_mem, cooperative, threads, **options))
+
+    def _stats(self, request: Request) -> Stats:
+        launch = self._launch(request)
         Run(launch, counter := Counter(launch)).finish()
         return collect(launch.executable, counter)
+
+    def time(
+        self,
+        grid: Shape,
+        block: Shape,
+        args: Sequence[object] = (),
+        shared_mem: int = 0,
+        cooperative: bool = False,
+        threads: int | None = None,
+        *,
+        gpu: str = "h100",
+        **options: Unpack[LaunchOptions],
+    ) -> "Timing":
+        """Run the kernel on one host thread, and predict its cycles on a GPU whose caches are empty."""
+        from warplens.timing.prediction import predict
+
+        return predict(self._launch(Request(grid, block, args, shared_mem, cooperative, 1, **options)), gpu)
 
     def trace(
         self,
@@ -173,14 +194,23 @@ class Kernel:
         *,
         blocks: Choice = 0,
         warps: Choice = "all",
+        gpu: str | None = None,
         **options: Unpack[LaunchOptions],
     ) -> str:
-        """One HTML page. With a launch it has counts and a trace too, and a fault is shown as a finding."""
+        """One HTML page. With a launch it has counts and a trace too, and a fault is shown as a finding.
+
+        With a `gpu`, the launch's predicted time and its pipeline take their place.
+        """
         from warplens.api.trace import record
         from warplens.views.report.data import MOST_STEPS
 
         if grid is None and block is None:
             return self._page(self.check())
+        if gpu:
+            from warplens.views import report
+
+            timing = self.time(grid or 1, block or 1, args, shared_mem, cooperative, gpu=gpu, **options)
+            return report.page(self.explain(block, shared_mem)._analysis, self._sources, self.check(), timing=timing)
         launch = self._launch(Request(grid, block, args, shared_mem, cooperative, threads, **options))
         recording, fault = record(launch, Selection(launch, blocks, warps), MOST_STEPS, counting=True)
         return self._page(self.check() + ([from_fault(fault, self.name, launch)] if fault else []), recording)

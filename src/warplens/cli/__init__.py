@@ -15,7 +15,7 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
 _VERBS = {"run": "run", "explain": "explain", "check": "check", "trace": "trace", "debug": "trace", "report": "trace"}
-_VERBS |= {"list": "inspect", "doctor": "inspect"}
+_VERBS |= {"list": "inspect", "doctor": "inspect", "exec": "exec", "time": "time"}
 
 
 class _Verbs(click.Group):

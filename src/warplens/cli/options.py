@@ -1,6 +1,7 @@
 """The options that the verbs share."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -27,6 +28,13 @@ def _pair(text: str, option: str, form: str) -> tuple[str, str]:
     return name, value
 
 
+def _is_archive(file: str) -> bool:
+    if not os.path.isfile(file):
+        return False
+    with open(file, "rb") as opened:
+        return opened.read(4) == b"PK\x03\x04"
+
+
 def note(text: str) -> None:
     click.echo(click.style("note: ", bold=True) + safe(text), err=True)
 
@@ -48,6 +56,15 @@ class Input:
         limits.enforce("the size of piped input", len(data), limits.TEXT_BYTES)
         return data
 
+    @functools.cached_property
+    def captured(self) -> tuple[Kernel, dict[str, Any]] | None:
+        """The kernel and the launch, if the file is one that `exec --capture` saved."""
+        if not _is_archive(self.file):
+            return None
+        from warplens.api import capture
+
+        return capture.read(self.file)
+
     def module(self, arch: str | None = None) -> Module:
         macros = {
             name: value if equals else None for name, equals, value in (text.partition("=") for text in self.define)
@@ -59,6 +76,8 @@ class Input:
 
     def kernels(self, arch: str | None = None) -> list[Kernel]:
         """The chosen kernel, or else all."""
+        if self.captured:
+            return [self.captured[0]]
         module = self.module(arch)
         if self.kernel is None and not len(module):
             raise InputError("this input has no kernel; for a template, name an instance, as in --kernel 'sum<float>'")
@@ -86,13 +105,19 @@ class LaunchFlags:
     schedule: int | None
     constant: tuple[str, ...]
     set: tuple[str, ...]
+    captured: dict[str, Any] | None = None
 
     @property
     def given(self) -> bool:
-        return self.block is not None or bool(self.args or self.set)
+        return self.block is not None or bool(self.args or self.set or self.captured)
 
     def keywords(self) -> dict[str, Any]:
         """The arguments of a kernel's call."""
+        if self.captured:
+            if self.args or self.block or self.set:
+                raise InputError("a saved launch has its own block and arguments")
+            free = {"threads": self.threads, "max_instructions": self.max_instructions, "schedule": self.schedule}
+            return self.captured | free | {"registers": None}
         if self.block is None and not self.set:
             raise InputError("give the number of threads in a block, as in --block 64")
         banks = (_pair(text, "--constant", "BANK=FILE or BANK=BUFFER") for text in self.constant)
@@ -118,7 +143,7 @@ def as_words(flags: Input | LaunchFlags) -> list[str]:
     words: list[str] = []
     for field in fields(flags):
         value, option = getattr(flags, field.name), f"--{field.name.replace('_', '-')}"
-        if value and field.name not in ("file", "args"):
+        if value and field.name not in ("file", "args", "captured"):
             values = value if isinstance(value, tuple) else (value,)
             words += [option] if value is True else (f"{option}={each}" for each in values)
     return words
@@ -167,6 +192,8 @@ def _bundled(name: str, bundle: type[Input | LaunchFlags], decorators: list[Any]
     def decorate(verb: _Verb) -> _Verb:
         @functools.wraps(verb)
         def wrapper(**given: Any) -> Any:
+            if bundle is LaunchFlags:
+                given["captured"] = given["source"].captured and given["source"].captured[1]
             own = bundle(**{field.name: given.pop(field.name) for field in fields(bundle)})
             return verb(**{name: own}, **given)
 

@@ -94,13 +94,14 @@ def debug(source: Input, launch: LaunchFlags, ex: tuple[str, ...]) -> None:
 @_blocks
 @_warps
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), default="report.html", metavar="FILE")
-def report(source: Input, launch: LaunchFlags, blocks: str, warps: str, output: Path) -> None:
+@click.option("--gpu", metavar="NAME", help="Show the predicted time on this GPU, such as h100, in place of a trace.")
+def report(source: Input, launch: LaunchFlags, blocks: str, warps: str, output: Path, gpu: str | None) -> None:
     """Write one HTML page about a kernel. With a launch, it has counts and a trace too."""
     kernel = source.only_kernel()
     with progress_bar() as progress:
-        if launch.given:
+        if launch.given or gpu:
             chosen: dict[str, Any] = {"blocks": values.choice(blocks), "warps": values.choice(warps)}
-            page = kernel.report(**launch.keywords() | chosen, progress=progress, output=_to_stderr)
+            page = kernel.report(**launch.keywords() | chosen, gpu=gpu, progress=progress, output=_to_stderr)
         else:
             page = kernel.report()
     with replacing(output, source.file) as file:

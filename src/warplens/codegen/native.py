@@ -44,13 +44,13 @@ class _Compiler:
         definition = ast.parse(inspect.getsource(function)).body[0]
         assert isinstance(definition, ast.FunctionDef)
         names, hints = [argument.arg for argument in definition.args.args], typing.get_type_hints(function)
-        self.out = Function(symbol(function), "i64", [f"i64 %{name}" for name in names])
+        self.out = Function(symbol(function), "i64", [f"i64 %given.{name}" for name in names])
         self.host = host
         self.scope = {"min": min, "max": max, "range": range} | function.__globals__
         self.variables: dict[str, _Typed] = {}
         self.loops: list[tuple[str, str]] = []
         for name in names:
-            self.assign(ast.Name(name), (f"%{name}", kind_of(hints[name])))
+            self.assign(ast.Name(name), (f"%given.{name}", kind_of(hints[name])))
         self.run(definition.body[bool(ast.get_docstring(definition)) :])
         self.out.do("ret i64 0")
 

@@ -6,6 +6,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from warplens import cache
 from warplens.codegen import helpers, jit, native
 from warplens.codegen.host import host
 from warplens.codegen.writer import Function
@@ -48,4 +49,4 @@ def _native_module(name: str) -> jit.Library:
                 waiting += sorted(written[symbol].imports)
         return list(written.values())
 
-    return jit.load(name, write, address_of, optimize=True)
+    return jit.load((name, cache.source_digest(name.split(".")[1])), write, address_of, optimize=True)

@@ -2,7 +2,7 @@
 
 Products are exact and are not normalised. A group of them and the running sum are aligned to the largest exponent among
 them, truncated, and added exactly; the total is then truncated to F32, or rounded to F16. Hopper's widths are recorded.
-The other generations' follow Xie et al., "MMA-Sim" (arXiv:2511.10915).
+The other generations' follow Xie et al., "MMA-Sim" (arXiv:2511.10909).
 """
 
 import functools

@@ -17,7 +17,7 @@ from warplens.errors import InputError
 from warplens.machine import arguments, constants, fragments
 from warplens.machine.executable import Executable
 from warplens.machine.instruments import Instrument
-from warplens.machine.memory import AddressSpace, Bytes, Heap, ModuleMemory, constant_banks, copy_of, zeros
+from warplens.machine.memory import AddressSpace, Bytes, Heap, ModuleMemory, Resident, constant_banks, copy_of, zeros
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, STACK_TOP, Window
 from warplens.program.arch import KIB, MAX_BLOCK_THREADS, MAX_CLUSTER_BLOCKS, WARP_SIZE
 from warplens.program.module import Data, Kernel
@@ -132,14 +132,17 @@ class Launch:
             self.host_threads = 1
         budget = request.max_instructions
         self.budget = None if budget is None else whole_number("max_instructions", budget, 1, 1 << 62)
-        self.space = AddressSpace(kernel.pointer_bytes)
-        parameters = arguments.pack(kernel, request.args, self.space, optional=request.registers is not None)
+        resident = request.args if isinstance(request.args, Resident) else None
+        self.space, optional = AddressSpace(kernel.pointer_bytes, resident), request.registers is not None
+        parameters = (
+            arguments.pack(kernel, request.args, self.space, optional) if resident is None else resident.parameters
+        )
         self.registers = fragments.initial_words(request.registers or {}, kernel.pointer_bytes, self.space.place)
         if request.registers is not None and (self.blocks > 1 or self.warps > 1):
             raise InputError("a fragment runs in one warp; expected a grid of 1 and a block of at most 32 threads")
         self.banks = program.banks | _supplied_banks(request.constants)
         self.executable = program.executable(self.banks, request.registers is not None, instrument)
-        if (kernel.parameters is None or not request.args) and self.executable.parameter_bytes > len(parameters) + -len(
+        if (kernel.parameters is None or not parameters) and self.executable.parameter_bytes > len(parameters) + -len(
             parameters
         ) % 4:
             needed = self.executable.parameter_bytes

@@ -2,7 +2,7 @@
 
 import bisect
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,16 +106,21 @@ class Buffer(NamedTuple):
 class AddressSpace:
     """Every window starts at a buffer or goes on from the one before, and an empty one follows each buffer."""
 
-    def __init__(self, pointer_bytes: int) -> None:
-        self.buffers: list[Buffer] = []
+    def __init__(self, pointer_bytes: int, resident: "Resident | None" = None) -> None:
+        self._own: list[Buffer] = []
+        self._resident = resident
         self.textures: list[list[int]] = []
         self._bits = WINDOW_BITS if pointer_bytes == 8 else NARROW_WINDOW_BITS
         self._ranges = [(0, 0)] * Window.FIRST_BUFFER
         self._placed: dict[tuple[int, int], int] = {}
 
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [*self._own, *(() if self._resident is None else self._resident.buffers)]
+
     def fix(self, window: int, memory: Bytes, name: str) -> None:
         self._ranges[window] = (memory.ctypes.data, memory.size)
-        self.buffers.append(Buffer(name, window << WINDOW_BITS, memory))
+        self._own.append(Buffer(name, window << WINDOW_BITS, memory))
 
     def place(self, array: NDArray[Any], name: str) -> int:
         """The device address of an array. One that is passed twice has one address."""
@@ -129,12 +134,20 @@ class AddressSpace:
             if self._bits == NARROW_WINDOW_BITS and len(self._ranges) > _NARROW_WINDOWS:
                 raise InputError("these buffers do not fit in the 32-bit addresses that this kernel uses")
             self._placed[start, array.nbytes] = window << self._bits
-            self.buffers.append(Buffer(name, window << WINDOW_BITS, array.reshape(-1).view(np.uint8)))
+            self._own.append(Buffer(name, window << WINDOW_BITS, array.reshape(-1).view(np.uint8)))
         return self._placed[start, array.nbytes]
 
     def table(self) -> NDArray[np.int64]:
         """A `Range` for each window."""
-        return np.array(self._ranges, np.int64)
+        if self._resident is None:
+            return np.array(self._ranges, np.int64)
+        if (ranges := self._resident.ranges) is None:
+            last = max(buffer.address + buffer.bytes.size for buffer in self.buffers) >> WINDOW_BITS
+            ranges = np.zeros((max(last + 1, Window.FIRST_BUFFER), 2), np.int64)
+            for buffer in self._resident.buffers:
+                set_ranges(ranges, buffer)
+        ranges[: Window.FIRST_BUFFER] = self._ranges
+        return ranges
 
     def nearest(self, address: int) -> tuple[Buffer, int] | None:
         """The buffer that an address was probably meant for, and its offset there."""
@@ -148,3 +161,21 @@ class AddressSpace:
 
         best = min(self.buffers, key=distance, default=None)
         return (best, offset(best)) if best and distance(best) < 1 << self._bits else None
+
+
+class Resident(list[object]):
+    """In place of a launch's arguments: their bytes, and memory that already has its device addresses.
+
+    As a list, it has the buffer that each parameter points into. `ranges` is a `Range` for each window, if its owner
+    keeps that up to date.
+    """
+
+    def __init__(self, parameters: bytes, buffers: Collection[Buffer], ranges: NDArray[np.int64] | None = None) -> None:
+        super().__init__()
+        self.parameters, self.buffers, self.ranges = parameters, buffers, ranges
+
+
+def set_ranges(ranges: NDArray[np.int64], buffer: Buffer) -> None:
+    span, first = 1 << WINDOW_BITS, buffer.address >> WINDOW_BITS
+    for window, done in enumerate(range(0, buffer.bytes.size, span), first):
+        ranges[window] = buffer.bytes.ctypes.data + done, min(buffer.bytes.size - done, span)

@@ -24,7 +24,6 @@ from warplens.machine.spinning import SpinDetector
 from warplens.machine.worker import Worker, register_words
 from warplens.program.operands import CARRY
 
-_SLICE_INSTRUCTIONS = 1 << 19
 _RESIDENT_BYTES = 128 << 20
 _POLL_SECONDS = 0.02
 _FIRST_ADMISSION = 32
@@ -70,6 +69,13 @@ class Run:
     def finish(self) -> None:
         for _ in self.pauses():
             pass
+
+    def resume(self, stop: Stop) -> None:
+        """Finish a run that the first worker has started again by itself."""
+        self._cancelled, self._helpers, self.workers = False, [], [self.first_worker]
+        if stop is not Stop.NONE:
+            self._serve(self.first_worker, stop)
+        self.finish()
 
     def final_registers(self) -> dict[str, NDArray[Any]]:
         """What a fragment set or was given."""
@@ -150,20 +156,17 @@ class Run:
         return True
 
     def _deadline(self, worker: Worker) -> int:
-        left = _SLICE_INSTRUCTIONS if self.launch.budget is None else max(self.launch.budget + 1 - self.retired, 1)
-        return worker.record.retired + min(left, _SLICE_INSTRUCTIONS)
+        left = (
+            scheduler.SLICE_INSTRUCTIONS
+            if self.launch.budget is None
+            else max(self.launch.budget + 1 - self.retired, 1)
+        )
+        return worker.record.retired + min(left, scheduler.SLICE_INSTRUCTIONS)
 
     def _advance(self, worker: Worker) -> Stop:
         launch, record = self.launch, worker.record
         while (stop := Stop(self._enter(record.address))) not in (Stop.NONE, Stop.FINISHED, Stop.OBSERVER):
-            warp = Warp.at(record.warp)
-            if stop is Stop.NEEDS_CODE:
-                observed = self._watcher and warp.code.address != launch.record.code.address
-                launch.executable.compile(record.pc, self._watcher.hooks if self._watcher and observed else None)
-            elif stop is Stop.RUNTIME_CALL:
-                runtime_calls.call(launch, warp, record.pc, record.detail, self._write)
-            else:
-                raise faults.explain(launch, record)
+            self._serve(worker, stop)
             if self._cancelled:
                 return Stop.NONE
         if launch.budget is not None and self.retired > launch.budget:
@@ -172,6 +175,16 @@ class Run:
                 launch, block, "budget", f"the launch is past its budget of {launch.budget:,} warp instructions"
             )
         return stop
+
+    def _serve(self, worker: Worker, stop: Stop) -> None:
+        launch, record, warp = self.launch, worker.record, Warp.at(worker.record.warp)
+        if stop is Stop.NEEDS_CODE:
+            observed = self._watcher and warp.code.address != launch.record.code.address
+            launch.executable.compile(record.pc, self._watcher.hooks if self._watcher and observed else None)
+        elif stop is Stop.RUNTIME_CALL:
+            runtime_calls.call(launch, warp, record.pc, record.detail, self._write)
+        else:
+            raise faults.explain(launch, record)
 
     def _is_stuck(self, workers: list[Worker], detector: SpinDetector) -> bool:
         """Blocks may wait for others that a GPU would be running too. So let more in while none finishes."""

@@ -10,6 +10,7 @@ from warplens.machine.stops import stop
 from warplens.program.arch import WARP_SIZE
 
 TURN_INSTRUCTIONS = 1024
+SLICE_INSTRUCTIONS = 1 << 19
 SHUFFLED_BLOCKS = 8
 """A seeded schedule runs this many blocks together, and starts them in any order."""
 _NEXT_BLOCK = offset_of(Launch, "next_block")
@@ -38,6 +39,13 @@ def run(worker: Worker) -> int:
             worker.slot = 0
             worker.rounds += 1
     return Stop.NONE
+
+
+@native
+def run_from_start(worker: Worker) -> int:
+    worker.launch.next_block = worker.retired = worker.finished = 0
+    worker.deadline = SLICE_INSTRUCTIONS
+    return run(worker)
 
 
 @native

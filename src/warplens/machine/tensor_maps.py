@@ -1,5 +1,6 @@
 """Tensor maps, in the layout that the hardware reads, since kernels may also make their own."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ FLAGS, STRIDES, SIZES, STEPS = 2, 3, 8, 13
 BOX = 55  # In bytes, a byte for each axis.
 # The bits of its flags.
 RANK, TYPE, SWIZZLE, NAN_FILL = 4, 7, 13, 15
+ELEMENT_BYTES = [int(re.findall(r"\d+", element.name)[0]) // 8 for element in Element]
 _SWIZZLES = (0, 32, 64, 128)
 _ELEMENTS = {"uint16": Element.U16, "int16": Element.U16, "uint32": Element.U32, "int32": Element.S32}
 _ELEMENTS |= {"uint64": Element.U64, "int64": Element.S64, "float16": Element.F16, "float32": Element.F32}
@@ -35,6 +37,16 @@ def encode(
     fill_nan: bool,
 ) -> NDArray[np.uint32]:
     """`strides` are in bytes, for all axes but the innermost."""
+    width = box[0] * ELEMENT_BYTES[element]
+    if width % 16 or any(stride % 16 for stride in strides):
+        raise InputError("the rows of the array and of the box must each be a multiple of 16 bytes")
+    if swizzle not in _SWIZZLES or 0 < swizzle < width:
+        raise InputError(
+            f"the swizzle is {swizzle!r}; expected 0, or 32, 64 or 128 and at least the box's {width} bytes"
+        )
+    for what, numbers, most in (("a size", sizes, 1 << 32), ("a size of the box", box, 256), ("a step", steps, 8)):
+        for number in numbers:
+            whole_number(what, number, 1, most)
     words = np.zeros(BYTES // 4, np.uint32)
     words[:2] = address & 0xFFFFFFFF, address >> 32
     words[FLAGS] = len(sizes) - 1 << RANK | element << TYPE | _SWIZZLES.index(swizzle) << SWIZZLE | fill_nan << NAN_FILL
@@ -69,19 +81,15 @@ class TensorMap(Resource):
         steps = [1] * array.ndim if steps is None else steps
         if np.shape(box) != (array.ndim,) or np.shape(steps) != (array.ndim,):
             raise InputError(f"the box and the steps need a number for each of the array's {array.ndim} dimensions")
-        self.array, self._swizzle, self._fill_nan = array, swizzle, bool(fill_nan)
-        self._box = [whole_number("a size of the box", size, 1, 256) for size in box][::-1]
-        self._steps = [whole_number("a step", step, 1, 8) for step in steps][::-1]
-        width = self._box[0] * array.itemsize
-        if width % 16 or array.ndim > 1 and array.shape[-1] * array.itemsize % 16:
-            raise InputError("the rows of the array and of the box must each be a multiple of 16 bytes")
-        if swizzle not in _SWIZZLES or 0 < swizzle < width:
-            raise InputError(
-                f"the swizzle is {swizzle!r}; expected 0, or 32, 64 or 128 and at least the box's {width} bytes"
-            )
+        element, sizes = _ELEMENTS.get(array.dtype.name, Element.U8), array.shape[::-1]
+        strides = (np.cumprod(sizes[:-1], dtype=np.int64) * array.itemsize).tolist()
+        box = [whole_number("a size of the box", size, 1, 256) for size in box]
+        self.array, self._words = (
+            array,
+            encode(0, element, sizes, strides, box[::-1], steps[::-1], swizzle, bool(fill_nan)),
+        )
 
     def encode(self, address: int, space: AddressSpace) -> NDArray[Any]:
-        element, sizes = _ELEMENTS.get(self.array.dtype.name, Element.U8), self.array.shape[::-1]
-        strides = (np.cumprod(sizes[:-1], dtype=np.int64) * self.array.itemsize).tolist()
-        words = encode(address, element, sizes, strides, self._box, self._steps, self._swizzle, self._fill_nan)
+        words = self._words.copy()
+        words.view(np.uint64)[0] = address
         return words.view(f"V{BYTES}").reshape(())

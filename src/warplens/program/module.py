@@ -63,7 +63,10 @@ class Code:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """A field is None where the input does not say, as listings mostly don't. Code is read when first used."""
+    """A field is None where the input does not say, as listings mostly don't. Code is read when first used.
+
+    `image` is the cubin that it is in, and `virtual_arch` the number of the PTX target that it was compiled through.
+    """
 
     name: str
     signature: str
@@ -82,6 +85,8 @@ class Kernel:
     pointer_bytes: int = 8
     alias: str | None = None
     ptx: str | None = None
+    image: bytes | None = field(default=None, repr=False)
+    virtual_arch: int | None = None
 
     @functools.cached_property
     def code(self) -> Code:

@@ -95,7 +95,7 @@ class _Cubin:
         if len(types) == len(parameters):
             parameters = [replace(parameter, type=type) for parameter, type in zip(parameters, types, strict=True)]
         bank, most = info.first(Attribute.PARAMETER_BANK, "<IH"), info.first(Attribute.MAX_THREADS, "<III")
-        shared = self.elf.by_name.get(f".nv.shared.{name}")
+        shared, note = self.elf.by_name.get(f".nv.shared.{name}"), self.elf.by_name.get(".note.nv.cuinfo")
         return Kernel(
             name,
             signature,
@@ -111,6 +111,8 @@ class _Cubin:
             cluster=info.first(Attribute.CLUSTER, "<III"),
             banks=banks,
             data=data,
+            image=self.bytes,
+            virtual_arch=int.from_bytes(self.elf.contents(note)[26:28], "little") if note else None,
         )
 
     def _info(self, name: str) -> Info:

@@ -1,17 +1,13 @@
 """PTX, which nvJitLink compiles."""
 
-import ctypes
 import re
 from dataclasses import replace
 
-from warplens import cache
-from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.program.module import Kernel, Module
-from warplens.readers import cubin, tools
+from warplens.readers import cubin, linker
 from warplens.readers.choice import DEFAULT_ARCH
 
-_INPUT_PTX = 2
 _OLDEST_TARGET = 75
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 _PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([busf])(\d+)\s+(\.ptr)?[^,\[]*(\[)?")
@@ -32,7 +28,7 @@ def read(text: str, arch: Arch | None, name: str) -> Module:
             notes.append(f"compiled for {arch} (--arch chooses another)")
     text = text.encode("ascii", "replace").decode()  # The compiler accepts nothing else, even in comments.
     located = text if re.search(r"^\s*\.loc\s", text, re.MULTILINE) else _with_own_lines(text, name)
-    kernels = with_ptx(cubin.kernels(_compile(located, arch)), located)
+    kernels = with_ptx(cubin.kernels(linker.link([(linker.PTX, located.encode())], arch, ["-lineinfo"])), located)
     return Module(kernels, tuple(notes), {name: text})
 
 
@@ -64,28 +60,3 @@ def with_ptx(kernels: tuple[Kernel, ...], text: str) -> tuple[Kernel, ...]:
 def _type(kind: str, bits: str, pointer: str, array: str) -> str | None:
     """A `.b32` may be anything, and a `.u32` has either sign."""
     return None if array or kind == "b" else "pointer" if pointer else f"f{bits}" if kind == "f" else f"b{bits}"
-
-
-def _compile(text: str, arch: Arch) -> bytes:
-    path = tools.library("nvJitLink", arch)
-    source = text.encode() + b"\0"
-
-    def run() -> bytes:
-        library, handle, size = tools.open_library(path), ctypes.c_void_p(), ctypes.c_size_t()
-        options = (ctypes.c_char_p * 2)(f"-arch={arch}".encode(), b"-lineinfo")
-        if library.nvJitLinkCreate(ctypes.byref(handle), len(options), options):
-            raise InputError(f"nvJitLink can't compile for {arch}")
-        try:
-            failed = library.nvJitLinkAddData(handle, _INPUT_PTX, source, ctypes.c_size_t(len(source)), b"input.ptx")
-            failed = failed or library.nvJitLinkComplete(handle)
-            product = "ErrorLog" if failed else "LinkedCubin"
-            library[f"nvJitLinkGet{product}Size"](handle, ctypes.byref(size))
-            output = ctypes.create_string_buffer(size.value + 1)
-            library[f"nvJitLinkGet{product}"](handle, output)
-        finally:
-            library.nvJitLinkDestroy(ctypes.byref(handle))
-        if failed:
-            raise InputError(f"this PTX does not compile for {arch}:\n{output.value.decode(errors='replace').strip()}")
-        return output.raw[: size.value]
-
-    return cache.cached("cubins", cache.digest(source, str(arch), tools.identity(path)), run)

@@ -99,7 +99,7 @@ def _paired(warp: Warp, lanes: int, distance: int) -> int:
 
 
 @native
-def _count_shared(warp: Warp, counts: Counts, lanes: int, size: int, is_store: int) -> None:
+def count_shared(warp: Warp, counts: Counts, lanes: int, size: int, is_store: int) -> None:
     """Wide accesses are served a half or a quarter of the warp at a time; loads twice that if neighbours share."""
     width = WARP_SIZE // max(size // 4, 1)
     if size > 4 and not is_store and (_paired(warp, lanes, 1) or _paired(warp, lanes, 2)):
@@ -129,7 +129,7 @@ def count_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: in
     else:
         counts.global_load_sectors += _distinct(warp, in_global, _SECTOR_BYTES)
     if in_shared:
-        _count_shared(warp, counts, in_shared, size, use == Use.STORE)
+        count_shared(warp, counts, in_shared, size, use == Use.STORE)
 
 
 class Counter:

@@ -111,7 +111,8 @@ class Memory:
         self._undefined = np.array([len(places), *(number for place in places for number in place)], np.int64)
         watch.undefined_registers = array_at(self._undefined)
         self._cells = np.zeros((len(launch.window_table), len(layout(Cells))), np.int64)
-        for window, (_, size) in enumerate(launch.window_table.tolist()):
+        for window in np.flatnonzero(launch.window_table[:, 1]).tolist():
+            size = int(launch.window_table[window, 1])
             # The heap's memory passes from thread to thread through `free` and `malloc`, which are not watched.
             size, plane = (0, 0) if window == Window.HEAP else (size, 8 * (size // 4 + 1))
             self._cells[window] = (

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from warplens.analysis.explanation import Analysis, Line
 from warplens.checks.finding import Finding
+from warplens.timing.prediction import Timing
 from warplens.tracing.history import History
 from warplens.tracing.stats import InstructionCounts, Stats
 from warplens.views import sentences
-from warplens.views.report import data, graph
+from warplens.views import timing as timings
+from warplens.views.report import data, graph, pipeline
 from warplens.views.sources import Sources
 from warplens.views.terminal import clipped, counted, safe
 
@@ -100,11 +102,34 @@ def _listing(
         yield f'<div class="chunk" style="--rows:{len(chunk)}">{"".join(chunk)}</div>'
 
 
+def _timing(timing: Timing) -> dict[str, str]:
+    total, issued = sum(timing.stalls.values()), sum(row.issued for row in timing.instructions)
+    busy = {timings.RESOURCES[name]: f"{share:.0%} busy" for name, share in list(timing.utilization.items())[:4]}
+    worst = sorted(timing.instructions, key=lambda row: -sum(row.stalls.values()))[:12]
+    rows = "".join(
+        f'<tr><td>{sum(row.stalls.values()) / total:6.1%}<td><a href="#a{row.address:x}">{row.address:04x}</a>'
+        f"<td>{_text(clipped(row.text))}<td>{_text(row.source or '')}<td>{timings.reasons(row.stalls, 3)}"
+        for row in worst
+    )
+    shown = min(len(timing.timeline), pipeline.MOST_ISSUES)
+    table = f'<div class="pane"><table class="stalls">{rows}</table></div>'
+    return {
+        "Time": _facts(timings.summary(timing) | busy) + f'<p class="dim">Where warps spend their cycles:</p>{table}',
+        "Pipeline": _left_out(shown, issued, "issue") + pipeline.svg(timing),
+    }
+
+
 def _asset(name: str) -> str:
     return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
 
 
-def page(analysis: Analysis, sources: Sources, findings: Sequence[Finding], recording: Recording | None = None) -> str:
+def page(
+    analysis: Analysis,
+    sources: Sources,
+    findings: Sequence[Finding],
+    recording: Recording | None = None,
+    timing: Timing | None = None,
+) -> str:
     kernel, lines, stats = analysis.kernel, analysis.shown[:_MOST_INSTRUCTIONS], recording and recording.stats
     contents, words, sections, subtitle = (
         data.static(analysis, lines),
@@ -119,6 +144,7 @@ def page(analysis: Analysis, sources: Sources, findings: Sequence[Finding], reco
         total = sum(len(history.moments(warp)) for warp in history.warps) + recording.omitted
         sections["Lanes by time"] = _left_out(shown, total, "step") + _asset("timeline.html") * bool(shown)
         subtitle += f", a grid of {launch.grid} blocks of {launch.block} threads"
+    sections |= _timing(timing) if timing else {}
     rows = "".join(_listing(lines, sources, findings, stats))
     sections["Listing"] = _left_out(len(lines), len(analysis.shown), "instruction") + _asset("listing.html").format(
         rows=rows

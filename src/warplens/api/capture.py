@@ -1,0 +1,108 @@
+"""A launch saved with everything that it needs, as it was before it ran. docs/inputs.md describes the format."""
+
+import json
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from warplens.api.kernel import Kernel
+from warplens.api.module import load
+from warplens.errors import InputError
+from warplens.machine.launch import Launch
+from warplens.machine.memory import Buffer, Resident, zeros
+from warplens.program.addresses import WINDOW_BITS, Window
+from warplens.readers import limits
+
+FORMAT, VERSION = "warplens launch", 1
+_MOST_WINDOWS = 1 << 18
+
+
+def save(path: Path, launch: Launch) -> None:
+    request, resident = launch.request, launch.request.args
+    assert isinstance(resident, Resident) and launch.kernel.image
+    buffers = list(resident.buffers)
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "kernel": launch.kernel.name,
+        "grid": launch.grid,
+        "block": launch.block,
+        "cluster": launch.cluster,
+        "shared_mem": request.shared_mem,
+        "cooperative": request.cooperative,
+        "stack_size": request.stack_size,
+        "buffers": [{"name": buffer.name, "address": buffer.address} for buffer in buffers],
+    }
+    members: dict[str, Any] = {"launch.json": json.dumps(manifest, indent=1), "code.cubin": launch.kernel.image}
+    members |= {"parameters": resident.parameters} | {f"buffers/{i}": b.bytes.data for i, b in enumerate(buffers)}
+    members |= {f"module/{Window(window).name.lower()}": data.data for window, data in launch.memory.windows.items()}
+    scratch = path.with_name(f".{path.name}")
+    try:
+        with zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, data in members.items():
+                archive.writestr(name, data)
+        os.replace(scratch, path)
+    except OSError as error:
+        scratch.unlink(missing_ok=True)
+        raise InputError(f"can't write {path}: {error.strerror}") from None
+
+
+def read(path: str) -> tuple[Kernel, dict[str, Any]]:
+    """The kernel, with its module's variables restored, and the arguments of its call."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            limits.enforce(
+                "the size of a launch", sum(member.file_size for member in archive.filelist), limits.LAUNCH_BYTES
+            )
+            return _read(archive)
+    except (
+        OSError,
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+    ) as error:
+        raise InputError(f"this saved launch is damaged: {error}") from None
+
+
+def _read(archive: zipfile.ZipFile) -> tuple[Kernel, dict[str, Any]]:
+    manifest = json.loads(archive.read("launch.json"))
+    if (manifest["format"], manifest["version"]) != (FORMAT, VERSION):
+        raise InputError(f"this launch was saved in version {manifest['version']} of the format; update warplens")
+    kernel, parameters, buffers = load(archive.read("code.cubin"))[manifest["kernel"]], archive.read("parameters"), []
+    for window, data in kernel._program.memory.windows.items():
+        data[:] = np.frombuffer(archive.read(f"module/{Window(window).name.lower()}"), np.uint8)
+    for number, entry in enumerate(manifest["buffers"]):
+        window, offset = divmod(entry["address"], 1 << WINDOW_BITS)
+        if offset or not Window.FIRST_BUFFER <= window < _MOST_WINDOWS:
+            raise ValueError(f"no buffer can be at {entry['address']:#x}")
+        stored = np.frombuffer(archive.read(f"buffers/{number}"), np.uint8)
+        (data := zeros(stored.size))[:] = stored
+        is_variable = entry["name"] in kernel._program.memory.variables
+        buffers.append(
+            Buffer(
+                str(entry["name"]),
+                entry["address"],
+                kernel._program.memory.variable(entry["name"]) if is_variable else data,
+            )
+        )
+    if len(parameters) != max((p.offset + p.size for p in kernel._kernel.parameters or ()), default=0):
+        raise ValueError("its parameters are not the kernel's")
+    args = Resident(parameters, buffers)
+    for position, parameter in enumerate(kernel._kernel.parameters or ()):
+        pointer = (
+            int.from_bytes(parameters[parameter.offset :][: parameter.size], "little") if parameter.size == 8 else 0
+        )
+        index = next((i for i, b in enumerate(buffers) if 0 <= pointer - b.address < b.bytes.size), None)
+        args.append(None if index is None else buffers[index].bytes)
+        if index is not None and not buffers[index].name.startswith("argument"):
+            buffers[index] = buffers[index]._replace(name=f"argument {position}'s {buffers[index].name}")
+    keys = ("grid", "block", "cluster", "shared_mem", "cooperative", "stack_size")
+    return kernel, {key: manifest[key] for key in keys} | {"args": args}

@@ -1,0 +1,109 @@
+"""Run a launch for a program, at once: that keeps every order that streams promise."""
+
+import ctypes
+import fnmatch
+import itertools
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from warplens.api import capture
+from warplens.api.kernel import Kernel
+from warplens.checks import suppression
+from warplens.checks.finding import Finding
+from warplens.dropin.calls import SHARED, Status
+from warplens.dropin.device import MEMORY
+from warplens.dropin.session import report, say, settings
+from warplens.errors import KernelFault
+from warplens.machine.launch import Dimensions, Request
+from warplens.machine.memory import Resident
+from warplens.machine.repeating import Repeater
+from warplens.views import findings
+
+_STATUSES = {"misaligned": Status.MISALIGNED_ADDRESS, "assert": Status.ASSERT, "bad-branch": Status.INVALID_PC}
+_STATUSES |= dict.fromkeys(("out-of-bounds", "stack-overflow"), Status.ILLEGAL_ADDRESS) | {
+    "deadlock": Status.LAUNCH_TIMEOUT
+}
+_KEPT_LAUNCHES, _KEPT_BYTES = 64, 2 << 20
+_LIBC = ctypes.CDLL(None)
+LIMITS = {0: 1024, 1: 1 << 20, 2: 8 << 20}
+"""Stack, printf buffer and heap sizes, by their numbers in the API."""
+
+
+class Shape(NamedTuple):
+    grid: Dimensions
+    block: Dimensions
+    shared_mem: int = 0
+    cooperative: bool = False
+    cluster: Dimensions | None = None
+
+
+_repeaters: dict[tuple[Kernel, Shape, int], Repeater] = {}
+_numbers, _captured, _shown = itertools.count(), set[Kernel](), set[object]()
+
+
+def _print(text: str) -> None:
+    """Through C's stream, so that it comes in order with the program's own output."""
+    _LIBC.printf(b"%s", text.encode(errors="replace"))
+    _LIBC.fflush(None)
+
+
+def _request(shape: Shape, parameters: bytes) -> Request:
+    memory, stack = (
+        Resident(parameters, MEMORY.buffers.values(), MEMORY.ranges),
+        LIMITS[0] if LIMITS[0] > 1024 else None,
+    )
+    return Request(args=memory, threads=settings().threads, stack_size=stack, output=_print, **shape._asdict())
+
+
+def launch(kernel: Kernel, shape: Shape, parameters: bytes) -> None:
+    """A fault is not raised here. It sticks, and later calls return it."""
+    chosen, number = settings(), next(_numbers)
+    try:
+        if chosen.capture and _is_chosen(kernel, number):
+            name = re.sub(r"\W+", "_", kernel.name)[:60]
+            path = Path(chosen.capture, f"{number:04}-{name}-{os.getpid()}.launch")
+            capture.save(path, kernel._launch(_request(shape, parameters)))
+        if chosen.check:
+            _check(kernel, _request(shape, parameters))
+        elif chosen.stats:
+            report(kernel=kernel.name, stats=kernel._stats(_request(shape, parameters)).as_dict())
+        else:
+            key = kernel, shape, LIMITS[0]
+            repeater = _repeaters.pop(key, None) or Repeater(kernel._launch(_request(shape, parameters)))
+            repeater.run(parameters)
+            if repeater.size < _KEPT_BYTES:
+                _repeaters[key] = repeater
+            if len(_repeaters) > _KEPT_LAUNCHES:
+                del _repeaters[next(iter(_repeaters))]
+    except KernelFault as fault:
+        say(f"fault: {fault}")
+        SHARED.fault = _STATUSES.get(fault.kind, Status.LAUNCH_FAILED)
+
+
+def _is_chosen(kernel: Kernel, number: int) -> bool:
+    """By default, and by a name, only a kernel's first launch is."""
+    rules = settings().launches or ("*",)
+    by_name = kernel not in _captured and any(fnmatch.fnmatchcase(kernel.name, rule) for rule in rules)
+    _captured.update([kernel] * by_name)
+    return by_name or str(number) in rules
+
+
+def _check(kernel: Kernel, request: Request) -> None:
+    found, instructions = kernel._watcher.run(request)
+    if instructions is None:
+        SHARED.fault = _STATUSES.get(found[-1].kind, Status.LAUNCH_FAILED)
+    for finding in suppression.remaining(found, suppression.parse(settings().suppress), kernel._sources.text):
+        announce(
+            finding, "\n".join(line.plain for line in findings.lines(finding, kernel._kernel.code, kernel._sources))
+        )
+
+
+def announce(finding: Finding, text: str) -> None:
+    """It is shown the first time, and logged every time."""
+    key = (finding.kind, finding.kernel, finding.address)
+    report(finding=key, text=text)
+    if key not in _shown:
+        _shown.add(key)
+        say(text)

@@ -1,0 +1,33 @@
+"""The GPUs that can be modelled. Each is a data file, and may take what it does not give from another."""
+
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from warplens.errors import InputError
+from warplens.program.arch import Arch
+
+FOLDER = Path(__file__).with_name("gpus")
+DEFAULT = "h100"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """It is `validated` if its predictions have been compared with the hardware."""
+
+    title: str
+    arch: Arch
+    validated: bool
+    parameters: dict[str, float]
+
+
+@functools.cache
+def named(name: str) -> Gpu:
+    known = sorted(path.stem for path in FOLDER.glob("*.json"))
+    if name not in known:
+        raise InputError(f"there is no model of the GPU {name!r}; expected one of {', '.join(known)}")
+    data = json.loads((FOLDER / f"{name}.json").read_text())
+    own = {key: entry["value"] for key, entry in data["parameters"].items()}
+    borrowed = named(data["like"]).parameters if "like" in data else {}
+    return Gpu(data["title"], Arch.parse(data["arch"]), data["validated"], borrowed | own)

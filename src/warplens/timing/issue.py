@@ -1,0 +1,285 @@
+"""Replay a trace on the schedulers. An instruction's results are timed when it issues, so idle cycles cost nothing."""
+
+from warplens.codegen.intrinsics import bits
+from warplens.codegen.native import native
+from warplens.codegen.state import NAMED_BARRIERS
+from warplens.timing import memory
+from warplens.timing.recording import (
+    COUNT_SHIFT,
+    EXECUTED,
+    LINE_SHIFT,
+    MOST_REQUESTS,
+    NEXT_SHIFT,
+    PC_MASK,
+    SWITCHED,
+    WHOLE,
+)
+from warplens.timing.state import (
+    BOARDS,
+    CYCLE,
+    MATRIX_BOARD,
+    NEVER,
+    NO_BOARD,
+    PIPES,
+    REMEMBERED,
+    SCHEDULERS,
+    SLOTS,
+    STALLS,
+    Kind,
+    Model,
+    Multiprocessor,
+    Resource,
+    Slot,
+    Stall,
+    Step,
+)
+
+_STRETCH = 32 * CYCLE  # The SMs keep within this of each other.
+_NO_BARRIER = -1
+
+
+@native
+def _stall(model: Model, slot: Slot, until: int, reason: int) -> None:
+    if until > slot.since:
+        model.stalls[slot.pc * STALLS + reason] += until - slot.since
+        if until - slot.since > slot.longest:
+            slot.longest, slot.reason = until - slot.since, reason
+        slot.since = until
+
+
+@native
+def _fetch(model: Model, sm: Multiprocessor, line: int, time: int) -> int:
+    """When a line of code is there. The lines after it are fetched ahead."""
+    parameters = model.parameters
+    ahead = parameters.fetch_latency // parameters.fetch_interval + 1
+    if not sm.code[line] or not sm.code[min(line + ahead, model.code_lines - 1)]:
+        for following in range(line, min(line + ahead + 1, model.code_lines)):
+            if not sm.code[following]:
+                sm.fetching = max(sm.fetching + parameters.fetch_interval, time + parameters.fetch_latency)
+                sm.code[following] = sm.fetching
+    return sm.code[line]
+
+
+@native
+def _await_board(model: Model, slot: Slot, board: int, until: int) -> None:
+    reason = Stall.long_scoreboard if slot.long_boards >> board & 1 else Stall.short_scoreboard
+    _stall(model, slot, until, Stall.gmma if board == MATRIX_BOARD else reason)
+
+
+@native
+def _get_ready(model: Model, sm: Multiprocessor, number: int) -> None:
+    """Work out when a warp's next instruction can issue, if its pipe has room."""
+    slot = sm.slots[number]
+    step, scheduler = model.steps[slot.pc], number % SCHEDULERS
+    if step.code_line != slot.code_line:
+        slot.code_line = step.code_line
+        _stall(model, slot, _fetch(model, sm, step.code_line, slot.since), Stall.no_instruction)
+    for board in bits(step.waits):
+        _await_board(model, slot, board, slot.latest[board])
+    board = step.counted_board
+    if board != NO_BOARD and step.pending < min(slot.counts[board], REMEMBERED):
+        place = board * REMEMBERED + (slot.counts[board] - 1 - step.pending) % REMEMBERED
+        _await_board(model, slot, board, slot.history[place])
+    if step.constant:
+        _stall(model, slot, memory.constant(model, sm, step.constant, slot.since), Stall.imc_miss)
+    sm.ready[number], sm.pipe[number] = slot.since, step.pipe
+    sm.wake[scheduler] = min(sm.wake[scheduler], max(slot.since, sm.free[scheduler]))
+
+
+@native
+def _start_block(model: Model, sm: Multiprocessor, place: int, time: int) -> None:
+    if model.next_block == model.blocks:
+        return
+    block, time = sm.blocks[place], max(time, sm.dispatch)
+    sm.dispatch = time + model.parameters.block_interval
+    sm.busy[Resource.block_launch] += model.parameters.block_interval
+    block.number, block.alive = model.next_block, 0
+    model.next_block += 1
+    for warp in range(model.warps):
+        number = place * model.warps + warp
+        slot = sm.slots[number]
+        slot.entry, slot.since = model.heads[block.number * model.warps + warp], time
+        slot.pc, slot.block, slot.warp = model.trace[slot.entry] & PC_MASK, place, warp
+        slot.code_line, slot.barrier, slot.longest, slot.reason = -1, _NO_BARRIER, 0, Stall.selected
+        for board in range(BOARDS):
+            slot.counts[board] = slot.latest[board] = 0
+        sm.age[number] = block.number * SLOTS + warp
+        block.alive += 1
+        sm.alive += 1
+        _get_ready(model, sm, number)
+    for name in range(NAMED_BARRIERS):
+        block.arrivals[name] = 0
+
+
+@native
+def _release(model: Model, sm: Multiprocessor, place: int, name: int, time: int) -> None:
+    sm.blocks[place].arrivals[name] = 0
+    for number in range(place * model.warps, (place + 1) * model.warps):
+        slot = sm.slots[number]
+        if slot.barrier == name:
+            slot.barrier = _NO_BARRIER
+            _stall(model, slot, time + model.parameters.barrier_latency, Stall.barrier)
+            _get_ready(model, sm, number)
+
+
+@native
+def _release_if_stuck(model: Model, sm: Multiprocessor, place: int, time: int) -> None:
+    """Open the barriers if every warp that is left waits at one: those that they lack have exited."""
+    for number in range(place * model.warps, (place + 1) * model.warps):
+        if sm.ready[number] != NEVER:
+            return
+    for name in range(NAMED_BARRIERS):
+        if sm.blocks[place].arrivals[name]:
+            _release(model, sm, place, name, time)
+
+
+@native
+def _signal(slot: Slot, board: int, time: int, is_long: int) -> None:
+    if board != NO_BOARD:
+        if time > slot.latest[board]:
+            slot.latest[board], slot.long_boards = time, slot.long_boards & ~(1 << board) | is_long << board
+        slot.history[board * REMEMBERED + slot.counts[board] % REMEMBERED] = slot.latest[board]
+        slot.counts[board] += 1
+
+
+@native
+def _execute(model: Model, sm: Multiprocessor, scheduler: int, slot: Slot, step: Step, entry: int, time: int) -> None:
+    parameters, count, done, read = model.parameters, entry >> COUNT_SHIFT & MOST_REQUESTS, time, time
+    if step.pipe != Resource.load_store:
+        sm.gates[scheduler * PIPES + step.pipe] = time + step.interval
+        sm.busy[step.pipe] += step.interval * (step.pipe != Resource.issue)
+        done += step.latency if entry & EXECUTED else 0
+    elif entry & EXECUTED:
+        done, read = memory.serve(model, sm, slot, step, count, time), sm.load_store
+        for each in range(SCHEDULERS):
+            sm.gates[each * PIPES + step.pipe] = sm.load_store - parameters.queue_depth
+    if step.kind == Kind.CONSTANT:
+        for place in range(count):
+            line = model.trace[slot.entry - count + place] >> LINE_SHIFT + 3
+            done = max(done, memory.constant(model, sm, line, time) + step.latency + 2 * CYCLE * place)
+    elif step.kind == Kind.COPY:
+        slot.copies = max(slot.copies, done)
+    elif step.kind == Kind.COMMIT:
+        done = max(done, slot.copies)
+    _signal(slot, step.read_board, read + parameters.operand_read, False)
+    _signal(slot, step.write_board, done, step.kind >= Kind.GLOBAL and step.kind <= Kind.COMMIT)
+
+
+@native
+def _retire(model: Model, sm: Multiprocessor, place: int, time: int) -> None:
+    model.end = max(model.end, time)
+    sm.alive -= 1
+    sm.blocks[place].alive -= 1
+    if sm.blocks[place].alive:
+        _release_if_stuck(model, sm, place, time)
+    else:
+        _start_block(model, sm, place, time + model.parameters.block_turnaround)
+
+
+@native
+def _issue(model: Model, sm: Multiprocessor, number: int, time: int) -> None:
+    slot, scheduler, parameters = sm.slots[number], number % SCHEDULERS, model.parameters
+    entry, step, pc = model.trace[slot.entry], model.steps[slot.pc], slot.pc
+    throttle = Stall.lg_throttle if step.kind == Kind.GLOBAL else Stall.mio_throttle
+    gate = min(sm.gates[scheduler * PIPES + step.pipe], time)
+    _stall(model, slot, gate, throttle if step.pipe == Resource.load_store else Stall.math_pipe_throttle)
+    _stall(model, slot, time, Stall.not_selected)
+    if not sm.number and model.event_count < model.event_room:
+        event = model.events[model.event_count]
+        event.time, event.slot, event.pc, event.reason = time, number, pc, slot.reason
+        event.block, event.warp = sm.blocks[slot.block].number, slot.warp
+        model.event_count += 1
+    _stall(model, slot, time + CYCLE, Stall.selected)
+    _execute(model, sm, scheduler, slot, step, entry, time)
+    sm.free[scheduler] = sm.wake[scheduler] = time + CYCLE + step.bank_delay
+    sm.busy[Resource.issue] += CYCLE + step.bank_delay
+    sm.last[scheduler], sm.ready[number], slot.entry = number, NEVER, entry >> NEXT_SHIFT
+    if not slot.entry:
+        _retire(model, sm, slot.block, time)
+        return
+    following = model.trace[slot.entry]
+    slot.pc, slot.longest, slot.reason = following & PC_MASK, 0, Stall.selected
+    _stall(model, slot, time + step.stall, Stall.wait)
+    _stall(model, slot, sm.free[scheduler], Stall.dispatch_stall)
+    if slot.pc != pc + 1:
+        switch = parameters.path_switch if following & SWITCHED else 0
+        _stall(model, slot, slot.since + parameters.taken_branch + switch, Stall.branch_resolving)
+    if step.kind == Kind.FENCE and entry & EXECUTED:
+        _stall(model, slot, max(slot.stores, time) + parameters.fence_latency, Stall.membar)
+    if (step.kind == Kind.BARRIER or step.kind == Kind.ARRIVAL) and entry & EXECUTED and entry & WHOLE:
+        _arrive(model, sm, number, step, time)
+    else:
+        _get_ready(model, sm, number)
+
+
+@native
+def _arrive(model: Model, sm: Multiprocessor, number: int, step: Step, time: int) -> None:
+    slot = sm.slots[number]
+    block = sm.blocks[slot.block]
+    block.arrivals[step.barrier] += 1
+    if step.kind == Kind.BARRIER:
+        slot.barrier = step.barrier
+    else:
+        _get_ready(model, sm, number)
+    if block.arrivals[step.barrier] >= (step.expected if step.expected else block.alive):
+        _release(model, sm, slot.block, step.barrier, time)
+    else:
+        _release_if_stuck(model, sm, slot.block, time)
+
+
+@native
+def _choose(model: Model, sm: Multiprocessor, scheduler: int) -> None:
+    """A scheduler keeps to its warp while that can go on, and otherwise takes the oldest that can."""
+    time, soonest, best, gates = sm.wake[scheduler], NEVER, -1, scheduler * PIPES
+    number = sm.last[scheduler]
+    if max(sm.ready[number], sm.gates[gates + sm.pipe[number]]) <= time:
+        _issue(model, sm, number, time)
+        return
+    number = scheduler
+    while number < model.resident * model.warps:
+        ready = max(sm.ready[number], sm.gates[gates + sm.pipe[number]])
+        if ready <= time and (best < 0 or sm.age[number] < sm.age[best]):
+            best = number
+        soonest = min(soonest, ready)
+        number += SCHEDULERS
+    if best < 0:
+        sm.wake[scheduler] = soonest
+    else:
+        _issue(model, sm, best, time)
+
+
+@native
+def start(model: Model) -> None:
+    for number in range(model.sm_count):
+        sm = model.sms[number]
+        sm.number, sm.dispatch = number, number * model.parameters.sm_stagger
+        for line in range(min(model.parameters.prefetched_lines // CYCLE, model.code_lines)):
+            sm.code[line] = 1
+        for slot in range(SLOTS):
+            sm.ready[slot], sm.slots[slot].barrier = NEVER, _NO_BARRIER
+        for scheduler in range(SCHEDULERS):
+            sm.wake[scheduler], sm.last[scheduler] = NEVER, scheduler
+    for place in range(model.resident):
+        for number in range(model.sm_count):
+            _start_block(model, model.sms[number], place, 0)
+
+
+@native
+def advance(model: Model, stretches: int) -> int:
+    """Simulate for a while, and return whether there is more to do."""
+    for _ in range(stretches):
+        soonest = NEVER
+        for number in range(model.sm_count):
+            sm = model.sms[number]
+            while True:
+                scheduler = 0
+                for other in range(1, SCHEDULERS):
+                    scheduler = other if sm.wake[other] < sm.wake[scheduler] else scheduler
+                if sm.wake[scheduler] >= model.now + _STRETCH:
+                    break
+                _choose(model, sm, scheduler)
+            soonest = min(soonest, sm.wake[scheduler])
+        if soonest == NEVER:
+            return False
+        model.now = soonest
+    return True

@@ -1,0 +1,102 @@
+"""A launch's predicted time, and where it goes."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from warplens.machine.launch import Launch
+from warplens.timing import gpu as gpus
+from warplens.timing.simulation import Simulation, record
+from warplens.timing.state import CYCLE, SCHEDULERS, Stall
+
+_SATURATED = 0.5
+
+
+@dataclass(frozen=True)
+class InstructionTiming:
+    """`stalls` has the cycles that warps spent at it, by reason. `source` is `file:line`, if that is known."""
+
+    address: int
+    text: str
+    source: str | None
+    issued: int
+    stalls: dict[str, int]
+
+
+class Issue(NamedTuple):
+    """`stall` is what held the warp longest before it."""
+
+    cycle: float
+    scheduler: int
+    block: int
+    warp: int
+    address: int
+    text: str
+    stall: str
+
+
+@dataclass(frozen=True)
+class Timing:
+    """docs/timing.md describes the fields."""
+
+    gpu: str
+    validated: bool
+    cycles: int
+    microseconds: float
+    limiter: str
+    utilization: dict[str, float]
+    blocks: int
+    simulated_blocks: int
+    instructions: tuple[InstructionTiming, ...] = field(repr=False)
+    timeline: tuple[Issue, ...] = field(repr=False)
+
+    @property
+    def stalls(self) -> dict[str, int]:
+        return dict(sum((Counter(row.stalls) for row in self.instructions), Counter[str]()).most_common())
+
+    @property
+    def lines(self) -> dict[str, dict[str, int]]:
+        totals: dict[str, Counter[str]] = defaultdict(Counter)
+        for row in self.instructions:
+            if row.source:
+                totals[row.source].update(row.stalls)
+        return {source: dict(stalls.most_common()) for source, stalls in totals.items()}
+
+    def as_dict(self) -> dict[str, Any]:
+        plain = {name: value for name, value in vars(self).items() if name != "timeline"}
+        return plain | {"stalls": self.stalls, "lines": self.lines, "instructions": [*map(vars, self.instructions)]}
+
+
+def predict(launch: Launch, name: str) -> Timing:
+    gpu, code = gpus.named(name), launch.executable.instructions
+    recorder = record(launch, gpu)
+    simulation = Simulation(launch, recorder, gpu)
+    cycles, stalls = simulation.cycles, (simulation.stalls * (simulation.growth / CYCLE)).round().astype(int).tolist()
+    shares = {"launch": gpu.parameters["launch"]} | {resource.name: busy for resource, busy in simulation.busy.items()}
+    shares = {key: min(busy / cycles, 1) for key, busy in Counter(shares).most_common() if busy}
+    busiest = max(shares, key=shares.__getitem__)
+    rows = tuple(
+        InstructionTiming(
+            i.address, i.text, str(i.source) if i.source else None, n, {s.name: t[s] for s in Stall if t[s]}
+        )
+        for i, n, t in zip(code, recorder.issues.tolist(), stalls, strict=True)
+        if n and launch.executable.is_listed(i)
+    )
+    timeline = tuple(
+        Issue(time / CYCLE, slot % SCHEDULERS, block, warp, code[pc].address, code[pc].text, Stall(reason).name)
+        for time, slot, block, warp, pc, reason in simulation.events.tolist()
+    )
+    return Timing(
+        gpu=gpu.title,
+        validated=gpu.validated and launch.kernel.arch.number == gpu.arch.number,
+        cycles=round(cycles),
+        microseconds=cycles / gpu.parameters["megahertz"],
+        limiter=busiest
+        if shares[busiest] >= _SATURATED * (1 - shares["launch"] * (busiest != "launch"))
+        else "latency",
+        utilization=shares,
+        blocks=launch.blocks,
+        simulated_blocks=simulation.blocks,
+        instructions=rows,
+        timeline=timeline,
+    )

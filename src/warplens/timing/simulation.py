@@ -1,0 +1,125 @@
+"""Run a launch, and replay it on a GPU's model."""
+
+import math
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.analysis.occupancy import occupancy
+from warplens.codegen.records import Record, array_at, layout, size_of
+from warplens.codegen.runtime import callable_of
+from warplens.errors import InputError
+from warplens.machine.launch import Launch
+from warplens.machine.memory import zeros
+from warplens.machine.run import Run
+from warplens.timing import issue, steps
+from warplens.timing.gpu import Gpu
+from warplens.timing.recording import Recorder
+from warplens.timing.state import (
+    CYCLE,
+    RESOURCES,
+    SCHEDULERS,
+    STALLS,
+    WAYS,
+    Cache,
+    Event,
+    Line,
+    Model,
+    Multiprocessor,
+    Parameters,
+    Resource,
+)
+
+ENOUGH_WORDS, MOST_WORDS, MOST_WARPS = 32 << 20, 64 << 20, 1 << 20
+"""No block that starts after the trace has `ENOUGH_WORDS` is kept in it."""
+MOST_EVENTS = 20_000
+_LINE_BYTES, _SECTOR_BYTES, _PAGES = 128, 32, 4096
+_R = TypeVar("_R", bound=Record)
+
+
+def record(launch: Launch, gpu: Gpu) -> Recorder:
+    kernel = launch.kernel
+    if any(instruction.control is None for instruction in kernel.code.instructions):
+        raise InputError(
+            f"timing needs every control word, and {kernel.signature} lacks some; give a cubin or a source"
+        )
+    table = steps.table(launch.executable, gpu.parameters)
+    recorder = Recorder(launch, array_at(table), ENOUGH_WORDS, MOST_WORDS, MOST_WARPS)
+    Run(launch, recorder).finish()
+    log = recorder.log
+    while log.blocks and not all(log.heads[(log.blocks - 1) * log.warps + warp] for warp in range(log.warps)):
+        log.blocks -= 1
+    if not log.blocks:
+        raise InputError(f"one block of this launch has more than {MOST_WORDS:,} warp instructions and memory requests")
+    return recorder
+
+
+class Simulation:
+    """If only the first blocks were recorded, it gives them their share of the SMs, and scales the result."""
+
+    def __init__(self, launch: Launch, recorder: Recorder, gpu: Gpu) -> None:
+        self._memory: list[NDArray[Any]] = []
+        self.gpu, self.blocks, values, kernel = gpu, recorder.log.blocks, gpu.parameters, launch.kernel
+        shared = (kernel.static_shared or 0) + launch.request.shared_mem
+        self.resident = occupancy(gpu.arch, kernel.registers or 0, shared, launch.threads).blocks
+        if not self.resident:
+            raise InputError(f"a block of this launch does not fit an SM of the {gpu.title}")
+        self.all_sms = min(int(values["multiprocessors"]), launch.blocks)
+        share = self.blocks / min(launch.blocks, self.all_sms * self.resident)
+        self.sms = math.ceil(self.all_sms * min(share, 1))
+        self.stalls = np.zeros((len(launch.executable.instructions), STALLS), np.int64)
+        self._events = np.zeros(MOST_EVENTS, [(name, np.int64) for name in layout(Event)])
+        model = self._model = self._new(Model)
+        self._memory.append(table := steps.table(launch.executable, values))
+        model.steps, model.stalls, model.events = array_at(table), array_at(self.stalls), array_at(self._events)
+        model.trace, model.heads, model.event_room = recorder.log.words, recorder.log.heads, MOST_EVENTS
+        model.blocks, model.warps, model.resident, model.sm_count = self.blocks, launch.warps, self.resident, self.sms
+        model.code_lines = len(table) // 8 + 1
+        self._equip(self.resident * (shared + gpu.arch.reserved_shared))
+        callable_of(issue.start)(model.address)
+        while callable_of(issue.advance)(model.address, 256):
+            pass
+        replayed = int(self.stalls[:, 0].sum()) // CYCLE
+        self.growth = int(recorder.issues.sum()) / replayed
+        """How many times more instructions the launch has than the replay."""
+        self._scale = self.growth * self.sms / self.all_sms / CYCLE
+        self.cycles = values["launch"] + model.end * self._scale
+
+    def _new(self, kind: type[_R], count: int = 1) -> _R:
+        self._memory.append(zeros(size_of(kind) * count))
+        return kind.at(array_at(self._memory[-1]))
+
+    def _cache(self, lines: float) -> Cache:
+        cache = self._new(Cache)
+        cache.sets = max(int(lines) // WAYS, 1)
+        cache.lines = self._new(Line, cache.sets * WAYS)  # type: ignore[assignment]
+        return cache
+
+    def _equip(self, shared_bytes: int) -> None:
+        model, values, share = self._model, self.gpu.parameters, self.sms / self.all_sms
+        model.parameters = self._new(Parameters)
+        for name in layout(Parameters):
+            is_common = name in ("dram_interval", "l2_read_interval", "l2_write_interval")
+            setattr(model.parameters, name, max(round(CYCLE * values[name] / (share if is_common else 1)), 1))
+        model.l2, model.pages = self._cache(values["l2_bytes"] / _LINE_BYTES), self._cache(_PAGES)
+        model.l2_dirty_room = int(values["l2_dirty_bytes"]) // _SECTOR_BYTES
+        model.sms = self._new(Multiprocessor, self.sms)  # type: ignore[assignment]
+        for number in range(self.sms):
+            sm = model.sms[number]
+            sm.l1 = self._cache((values["l1_bytes"] - shared_bytes) / _LINE_BYTES)
+            sm.constants = self._cache(values["constant_bytes"] / 64)
+            self._memory.append(np.zeros(model.code_lines, np.int64))
+            sm.code = array_at(self._memory[-1])
+
+    @property
+    def events(self) -> NDArray[Any]:
+        return self._events[: self._model.event_count]
+
+    @property
+    def busy(self) -> dict[Resource, float]:
+        """The cycles for which each resource works: on the busiest SM, and on average over its schedulers."""
+        model = self._model
+        owners = [model.busy, *(model.sms[number].busy for number in range(self.sms))]
+        most = np.array([[busy[i] for i in range(RESOURCES)] for busy in owners]).max(axis=0) * self._scale
+        return {r: float(most[r]) / (SCHEDULERS if r < Resource.load_store else 1) for r in Resource}

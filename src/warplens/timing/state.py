@@ -1,0 +1,234 @@
+"""The model's state, as compiled code sees it. Times are in ticks."""
+
+from enum import IntEnum
+from typing import Annotated
+
+from warplens.codegen.records import Array, Record
+from warplens.codegen.state import NAMED_BARRIERS
+
+CYCLE = 4096
+"""Ticks in a cycle."""
+NEVER = 1 << 62
+SCHEDULERS, SLOTS, BLOCK_SLOTS = 4, 64, 32
+MATRIX_BOARD, NO_BOARD, BOARDS, REMEMBERED = 6, 7, 8, 16
+"""After the six scoreboards comes one for a warpgroup's matrices. Each remembers its latest operations."""
+WAYS = 4
+
+
+class Resource(IntEnum):
+    """Those up to `load_store` are pipes that instructions issue to. Those from `l2` on belong to the whole GPU."""
+
+    issue = 0
+    alu = 1
+    fma = 2
+    multiply = 3
+    half = 4
+    double = 5
+    transcendental = 6
+    tensor = 7
+    load_store = 8
+    l2_port = 9
+    block_launch = 10
+    l2 = 11
+    dram = 12
+    atomics = 13
+
+
+class Stall(IntEnum):
+    """Nsight Compute's names."""
+
+    selected = 0
+    not_selected = 1
+    wait = 2
+    short_scoreboard = 3
+    long_scoreboard = 4
+    math_pipe_throttle = 5
+    mio_throttle = 6
+    lg_throttle = 7
+    barrier = 8
+    membar = 9
+    branch_resolving = 10
+    no_instruction = 11
+    imc_miss = 12
+    dispatch_stall = 13
+    gmma = 14
+
+
+PIPES, RESOURCES, STALLS = Resource.load_store + 1, len(Resource), len(Stall)
+
+
+class Kind(IntEnum):
+    PLAIN = 0
+    SHARED = 1
+    GLOBAL = 2
+    COPY = 3
+    COMMIT = 4
+    BARRIER = 5
+    ARRIVAL = 6
+    FENCE = 7
+    CONSTANT = 8
+
+
+class Step(Record):
+    """What is known of an instruction before it runs. `constant` is the line that an operand reads, or zero."""
+
+    kind: int
+    stall: int
+    bank_delay: int
+    waits: int
+    write_board: int
+    read_board: int
+    counted_board: int
+    pending: int
+    pipe: int
+    interval: int
+    latency: int
+    code_line: int
+    constant: int
+    barrier: int
+    expected: int
+    skips_l1: int
+    merges_lanes: int
+    polls: int
+
+
+class Parameters(Record):
+    """Those that compiled code needs. All are scaled by `CYCLE`. The data files describe them."""
+
+    sm_stagger: int
+    block_interval: int
+    block_turnaround: int
+    taken_branch: int
+    path_switch: int
+    barrier_latency: int
+    fence_latency: int
+    fetch_latency: int
+    fetch_interval: int
+    prefetched_lines: int
+    constant_miss: int
+    operand_read: int
+    queue_depth: int
+    shared_latency: int
+    wavefront_interval: int
+    tag_interval: int
+    l1_latency: int
+    l2_latency: int
+    dram_latency: int
+    translation_miss: int
+    store_drain: int
+    port_read_interval: int
+    port_write_interval: int
+    l2_read_interval: int
+    l2_write_interval: int
+    dram_interval: int
+    atomic_latency: int
+    atomic_interval: int
+    atomic_clash_interval: int
+
+
+class Line(Record):
+    """128 bytes in a cache. `sectors` are valid from `ready` on. Atomics keep it `busy`."""
+
+    tag: int
+    sectors: int
+    ready: int
+    busy: int
+
+
+class Cache(Record):
+    lines: Array[Line]
+    sets: int
+
+
+class Slot(Record):
+    """A resident warp. `entry` is its next instruction's place in the trace, and `reason` its longest stall there."""
+
+    entry: int
+    pc: int
+    block: int
+    warp: int
+    code_line: int
+    copies: int
+    stores: int
+    since: int
+    reason: int
+    longest: int
+    long_boards: int
+    barrier: int
+    counts: Annotated[Array[int], BOARDS]
+    latest: Annotated[Array[int], BOARDS]
+    history: Annotated[Array[int], BOARDS * REMEMBERED]
+
+
+class Resident(Record):
+    number: int
+    alive: int
+    arrivals: Annotated[Array[int], NAMED_BARRIERS]
+
+
+class Multiprocessor(Record):
+    """`ready`, `pipe` and `age` are by slot; a slot's scheduler is its number modulo four.
+
+    A scheduler can't issue before `free`, and has nothing to issue before `wake`. `gates` say when each of its pipes
+    takes another instruction.
+    """
+
+    wake: Annotated[Array[int], SCHEDULERS]
+    free: Annotated[Array[int], SCHEDULERS]
+    last: Annotated[Array[int], SCHEDULERS]
+    gates: Annotated[Array[int], SCHEDULERS * PIPES]
+    ready: Annotated[Array[int], SLOTS]
+    pipe: Annotated[Array[int], SLOTS]
+    age: Annotated[Array[int], SLOTS]
+    busy: Annotated[Array[int], RESOURCES]
+    blocks: Annotated[Array[Resident], BLOCK_SLOTS]
+    slots: Annotated[Array[Slot], SLOTS]
+    number: int
+    alive: int
+    load_store: int
+    port_in: int
+    port_out: int
+    fetching: int
+    dispatch: int
+    code: Array[int]
+    l1: Cache
+    constants: Cache
+
+
+class Event(Record):
+    """An issue on the first SM."""
+
+    time: int
+    slot: int
+    block: int
+    warp: int
+    pc: int
+    reason: int
+
+
+class Model(Record):
+    """`heads` has where each warp's trace starts. `now` is the start of the stretch of time being simulated."""
+
+    parameters: Parameters
+    steps: Array[Step]
+    trace: Array[int]
+    heads: Array[int]
+    sms: Array[Multiprocessor]
+    sm_count: int
+    blocks: int
+    next_block: int
+    warps: int
+    resident: int
+    code_lines: int
+    now: int
+    end: int
+    l2: Cache
+    pages: Cache
+    l2_free: int
+    dram_free: int
+    l2_dirty_room: int
+    busy: Annotated[Array[int], RESOURCES]
+    stalls: Array[int]
+    events: Array[Event]
+    event_count: int
+    event_room: int

@@ -1,0 +1,110 @@
+"""A predicted time, on a terminal and as a trace for Perfetto."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rich.text import Text
+
+from warplens.timing.prediction import Issue, Timing
+from warplens.views.terminal import clipped, safe, wrapped
+
+_BAR, _WORTH_SHOWING, _MOST_ROWS = 30, 0.005, 20
+RESOURCES = {
+    "launch": "the launch's fixed cost",
+    "latency": "latency: no resource is busy half the time",
+    "issue": "instruction issue",
+    "alu": "the integer and logic pipe",
+    "fma": "the f32 pipe",
+    "multiply": "the integer multiplier",
+    "half": "the f16 pipe",
+    "double": "the f64 pipe",
+    "transcendental": "the transcendental unit",
+    "tensor": "the tensor cores",
+    "load_store": "L1 and shared memory",
+    "l2_port": "an SM's link to L2",
+    "block_launch": "starting blocks",
+    "l2": "L2 bandwidth",
+    "dram": "DRAM bandwidth",
+    "atomics": "atomics on one line",
+}
+
+
+def summary(timing: Timing) -> dict[str, str]:
+    facts = {
+        "time": f"{timing.cycles:,} cycles, {timing.microseconds:,.2f} µs",
+        "GPU": timing.gpu + (" (not validated for this code)" * (not timing.validated)),
+        "limited by": RESOURCES[timing.limiter],
+    }
+    sampled = {"sampled": f"the first {timing.simulated_blocks:,} of {timing.blocks:,} blocks were simulated"}
+    return facts | (sampled if timing.simulated_blocks < timing.blocks else {})
+
+
+def reasons(stalls: Mapping[str, int], most: int = 2) -> str:
+    total = sum(stalls.values())
+    return ", ".join(f"{name} {cycles / total:.0%}" for name, cycles in Counter(stalls).most_common(most))
+
+
+def waits(timing: Timing) -> Iterator[tuple[Issue, float]]:
+    """Each issue of the timeline, with the cycle at which its warp began to wait for it."""
+    ends: dict[tuple[int, int], float] = {}
+    for issue in timing.timeline:
+        yield issue, min(ends.get((issue.block, issue.warp), issue.cycle), issue.cycle)
+        ends[issue.block, issue.warp] = issue.cycle + 1
+
+
+def _bars(title: str, shares: Mapping[str, float]) -> Iterator[Text]:
+    yield Text()
+    yield Text(title, "bold")
+    for name, share in shares.items():
+        if share >= _WORTH_SHOWING:
+            yield Text.assemble(f"  {name:28}{share:6.1%} ", ("█" * round(_BAR * share), "cyan"))
+
+
+def _places(title: str, rows: Mapping[str, Mapping[str, int]], total: int) -> Iterator[Text]:
+    worst = set(sorted(rows, key=lambda name: -sum(rows[name].values()))[:_MOST_ROWS])
+    if rows:
+        yield Text()
+        yield Text(title, "bold")
+    for name, stalls in rows.items():
+        if name in worst and (share := sum(stalls.values()) / total) >= _WORTH_SHOWING:
+            yield Text.assemble(f"  {share:6.1%}  {clipped(safe(name), 45):46}", (reasons(stalls), "yellow"))
+
+
+def lines(timing: Timing) -> Iterator[Text]:
+    for name, text in summary(timing).items():
+        yield from wrapped(text, f"{name:12}", "bold" if name == "time" else "")
+    total = sum(timing.stalls.values())
+    yield from _bars("Busy, as a share of the time", {RESOURCES[r]: share for r, share in timing.utilization.items()})
+    yield from _bars("What warps spend their cycles on", {name: n / total for name, n in timing.stalls.items()})
+    yield from _places("Source lines", timing.lines, total)
+    yield from _places("Instructions", {f"{r.address:04x} {r.text}": r.stalls for r in timing.instructions}, total)
+
+
+def comparison(first: Timing, second: Timing) -> Iterator[Text]:
+    for label, timing in (("A", first), ("B", second)):
+        yield from wrapped("; ".join(f"{name} {text}" for name, text in summary(timing).items()), f"{label}  ")
+    change = second.cycles - first.cycles
+    yield Text(f"B takes {change:+,} cycles ({change / first.cycles:+.1%})", "bold")
+    yield Text()
+    yield Text(f"{'warp cycles':24}{'A':>16}{'B':>16}{'change':>16}", "bold")
+    before, after = Counter(first.stalls), Counter(second.stalls)
+    for name in sorted(before | after, key=lambda name: -abs(after[name] - before[name])):
+        yield Text(f"{name:24}{before[name]:16,}{after[name]:16,}{after[name] - before[name]:+16,}")
+
+
+def perfetto(timing: Timing) -> dict[str, Any]:
+    """In the Trace Event format, with a process for each scheduler of the first SM and a thread for each warp."""
+    events: list[dict[str, Any]] = []
+    tracks: dict[tuple[int, int], dict[str, int]] = {}
+    scale = timing.microseconds / timing.cycles
+    for issue, since in waits(timing):
+        if not (track := tracks.get((issue.block, issue.warp))):
+            track = tracks[issue.block, issue.warp] = {"pid": issue.scheduler + 1, "tid": len(tracks) + 8}
+            names = {"process": f"scheduler {issue.scheduler}", "thread": f"block {issue.block}, warp {issue.warp}"}
+            events += (track | {"ph": "M", "name": f"{kind}_name", "args": {"name": n}} for kind, n in names.items())
+        details = {"ph": "X", "args": {"address": hex(issue.address), "cycle": round(issue.cycle)}}
+        for name, start, end in ((issue.stall, since, issue.cycle), (issue.text, issue.cycle, issue.cycle + 1)):
+            if end > start:
+                events.append(track | details | {"name": name, "ts": start * scale, "dur": (end - start) * scale})
+    return {"displayTimeUnit": "ns", "traceEvents": events}

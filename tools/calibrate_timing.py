@@ -1,0 +1,71 @@
+"""Set each of the H100's parameters to the value with which the model matches that parameter's microbenchmark.
+
+A benchmark is two recorded launches of one kernel, and what must match is the difference between them. The search
+starts from the data file's values, and goes round twice because parameters affect each other's benchmarks a little.
+"""
+
+import functools
+import json
+import sys
+from pathlib import Path
+
+import warplens
+from warplens.machine.launch import Request
+from warplens.timing import gpu, simulation
+
+ROOT = Path(__file__).parents[1]
+MICRO, DATA = ROOT / "tests/timing/micro", gpu.FOLDER / "h100.json"
+sys.path.insert(0, str(ROOT / "tests/golden/tools"))
+from spec import load_cases  # noqa: E402
+
+H100, MEASURED = gpu.named("h100"), json.loads((MICRO / "cycles.json").read_text())
+CASES = {case.name: case for case in load_cases(MICRO)}
+MODULE = warplens.load(MICRO / "cubin/sm_90a/micro.cubin")
+
+
+@functools.lru_cache(4)
+def recorded(name):
+    case = CASES[name]
+    launch = MODULE[case.kernel]._launch(Request(case.grid, case.block, case.args, threads=1))
+    return launch, simulation.record(launch, H100)
+
+
+def error(key, value, names):
+    """As a share of the measured difference."""
+    H100.parameters[key] = value
+    *small, large = (simulation.Simulation(*recorded(name), H100).cycles for name in names)
+    return (large - sum(small)) / (MEASURED[names[-1]] - sum(MEASURED[name] for name in names[:-1])) - 1
+
+
+def solve(key, names):
+    """A value that the benchmark can't tell from its neighbours stays."""
+    start = H100.parameters[key]
+    tried = {start: error(key, start, names)}
+    low, high = start / 4, start * 4
+    rising = key not in ("l2_dirty_bytes", "prefetched_lines")
+    for _ in range(10):
+        value, missed = list(tried.items())[-1]
+        if abs(missed) < 0.005:
+            break
+        low, high = (value, high) if (missed < 0) == rising else (low, value)
+        middle = float(f"{(low * high) ** 0.5:.4g}")
+        tried[middle] = error(key, middle, names)
+    best = min(tried, key=lambda value: abs(tried[value]) + 0.004 * (value != start))
+    H100.parameters[key] = best
+    return tried[best]
+
+
+def main():
+    data = json.loads(DATA.read_text())
+    for _ in range(2):
+        for key, entry in data["parameters"].items():
+            if "benchmark" in entry:
+                missed = solve(key, entry["benchmark"])
+                entry["value"] = H100.parameters[key]
+                print(f"{key:26}{entry['value']:12}  off by {missed:+.1%}", flush=True)
+    rows = ",\n".join(f"  {json.dumps(key)}: {json.dumps(entry)}" for key, entry in data.pop("parameters").items())
+    DATA.write_text(json.dumps(data)[:-1] + f', "parameters": {{\n{rows}\n}}}}\n')
+
+
+if __name__ == "__main__":
+    main()
