@@ -184,3 +184,10 @@ def test_code_for_narrower_vectors_gives_the_same_bits():
     verify = [sys.executable, ROOT / "tests/golden/tools/verify.py", "--archs", "sm_90a", "--only"]
     for part in ("apps_s", "_widths", "warp_shuffle", "f32_fma"):
         subprocess.run([*verify, part], env=os.environ | {"WARPLENS_CPU": "x86-64-v3"}, check=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "bits"), [("F2I.S16.BF16.TRUNC.NTZ R0, 3.140625", 3), ("F2F.F32.F16 R0, 2", 0x40000000)]
+)
+def test_a_literal_of_16_bits_is_a_float(text, bits):
+    assert warplens.loads(f"{text} ;", "sm_90").values()[0](1, 1, registers={})["R0"][0] == bits

@@ -1,4 +1,4 @@
-"""A launch saved with everything that it needs, as it was before it ran. docs/inputs.md describes the format."""
+"""A launch saved with everything that it needs, as it was before it ran. docs/programs.md describes the format."""
 
 import json
 import os

@@ -23,6 +23,7 @@ from warplens.isa.formats import (
 )
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
+from warplens.program.operands import Immediate
 
 _FLOATS = {format.name: format for format in (HALF, BFLOAT, SINGLE, DOUBLE)}
 _PACKED_FLOATS = {format.name: format for format in (HALF, BFLOAT, SINGLE, TF32, E4M3, E5M2)}
@@ -44,6 +45,9 @@ def with_signs(op: Operation, which: int, value: Value) -> Value:
 
 def read_float(op: Operation, which: int, format: Format, flushed: bool = False) -> Value:
     """An operand as an F32, or as an F64 if it is one."""
+    literal = op[which].operand
+    if format in (HALF, BFLOAT) and isinstance(literal, Immediate) and literal.bits is None:
+        return op.read_plain(which, F32)
     value = read_piece(op, which, format.storage)
     value = flush(value) if flushed and format is SINGLE else value
     signed = with_signs(op, which, value if value.type.floating else widen(value, format))

@@ -20,7 +20,8 @@ def _find(cache: Cache, number: int) -> Line:
             return line
         if line.ready < oldest.ready:
             oldest = line
-    oldest.tag, oldest.sectors, oldest.ready, oldest.busy = number + 1, 0, 0, 0
+    oldest.tag = number + 1
+    oldest.sectors = oldest.ready = oldest.busy = oldest.work = 0
     return oldest
 
 
@@ -88,7 +89,8 @@ def _store(model: Model, sm: Multiprocessor, request: int, time: int) -> int:
     if is_atomic:
         clashes = (request >> WEIGHT_SHIFT & 255) * parameters.atomic_clash_interval
         cost = max(popcount(sectors) * parameters.atomic_interval, clashes)
-        model.busy[Resource.atomics] += cost * (line.busy > model.now and line.busy + cost > model.end)
+        line.work += cost
+        model.busy[Resource.atomics] = max(model.busy[Resource.atomics], line.work)
         line.busy = max(line.busy, max(model.now, line.ready)) + cost
         done = max(done, line.busy)
     model.end = max(model.end, done + parameters.store_drain)

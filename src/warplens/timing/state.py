@@ -127,12 +127,13 @@ class Parameters(Record):
 
 
 class Line(Record):
-    """128 bytes in a cache. `sectors` are valid from `ready` on. Atomics keep it `busy`."""
+    """128 bytes in a cache. `sectors` are valid from `ready` on. Atomics keep it `busy`, and add to its `work`."""
 
     tag: int
     sectors: int
     ready: int
     busy: int
+    work: int
 
 
 class Cache(Record):

@@ -1,0 +1,134 @@
+"""Unchanged programs under `warplens exec` and `pytest --warplens`."""
+
+import functools
+import importlib.util
+import json
+import platform
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from support import DATA, TESTS, command
+
+PROGRAMS = TESTS / "programs"
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs Linux on x86-64")
+
+
+def execute(*words):
+    done = subprocess.run([sys.executable, "-m", "warplens", "exec", *words], capture_output=True, text=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def need_module(name):
+    if not importlib.util.find_spec(name):
+        pytest.skip("needs `uv sync --group dropin`")
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+
+    @functools.cache
+    def build(name, runtime="shared"):
+        program = tmp_path_factory.mktemp("program") / name
+        subprocess.run(
+            ["nvcc", "-arch=sm_90", f"-cudart={runtime}", PROGRAMS / f"{name}.cu", "-o", program], check=True
+        )
+        return program
+
+    return build
+
+
+def test_thrust(built):
+    assert execute(built("thrust")).stdout == "sorted 1, sum 4999950000, scan 1249975000\n"
+
+
+def test_symbols_streams_events_and_errors(built):
+    done = execute("--stats", built("runtime"))
+    assert done.stdout.splitlines() == [
+        "sm_90, 1024 threads",
+        "launch 0 has 100",
+        "launch 1 has 50",
+        "396 98 2 50 1",
+        "cudaErrorInvalidConfiguration, no error, 801 801",
+    ]
+    assert done.stderr.count("cudaGraphCreate") == 1 and "warp instructions" in done.stderr
+    assert "-cudart shared" not in done.stderr and not done.returncode
+
+
+def test_a_fault_is_sticky(built):
+    done = execute(built("runtime"), "free")
+    assert "cudaErrorIllegalAddress, then 700" in done.stdout and "now freed" in done.stderr and done.returncode == 3
+
+
+@pytest.mark.parametrize(
+    ("mistake", "text"), [("none", "no findings"), ("copy", "404"), ("free", "freed"), ("race", "race:")]
+)
+def test_check(built, mistake, text):
+    done = execute("--check", built("runtime"), mistake)
+    assert text in done.stderr and done.returncode == (mistake != "none")
+
+
+def test_the_static_runtime_gets_one_message(built):
+    assert execute(built("runtime", "static")).stderr.count("nvcc -cudart shared") == 1
+
+
+def test_a_saved_launch_opens(built, tmp_path, capsys):
+    execute("--capture", tmp_path, "--launch", "racy", built("runtime"), "race")
+    [saved] = tmp_path.iterdir()
+    status, out, _ = command(capsys, "check", saved, "--json")
+    assert status == 1 and {finding["kind"] for finding in json.loads(out)["findings"]} == {"race"}
+    assert command(capsys, "report", saved, "-o", tmp_path / "page.html")[0] == 0
+
+
+def test_version_1_of_a_saved_launch_runs(tmp_path, capsys):
+    status, out, _ = command(capsys, "run", DATA / "version1.launch", "--save", tmp_path)
+    assert not status and "launch 0 has 100" in out
+    assert np.load(tmp_path / "arg0.npy").view(np.int32).tolist() == [i * (i % 4 + 1) for i in range(100)]
+
+
+def test_a_damaged_or_newer_launch_is_refused(tmp_path, capsys):
+    (cut := tmp_path / "cut").write_bytes((DATA / "version1.launch").read_bytes()[:900])
+    with zipfile.ZipFile(newer := tmp_path / "newer", "w") as archive:
+        archive.writestr("launch.json", '{"format": "warplens launch", "version": 2}')
+    for path, cause in ((cut, "damaged"), (newer, "update warplens")):
+        status, _, errors = command(capsys, "run", path)
+        assert status == 2 and cause in errors
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "output"),
+    [("bindings", "numba", "1.0 3.0 5.0 7.0"), ("numba", "numba", "32640"), ("triton", "triton", "True")],
+)
+def test_python_programs(name, module, output):
+    need_module(module)
+    assert execute(sys.executable, PROGRAMS / f"with_{name}.py").stdout.strip() == output
+
+
+def test_pytest_fails_only_the_test_with_a_finding(tmp_path):
+    need_module("numba")
+    (tmp_path / "test_it.py").write_text("""
+import numpy as np
+from numba import cuda
+
+@cuda.jit
+def add(data):
+    data[0] += cuda.threadIdx.x
+
+def test_racy(): add[1, 64](np.zeros(1))
+def test_alone(): add[1, 1](np.zeros(1))
+""")
+    done = subprocess.run([sys.executable, "-m", "pytest", "--warplens"], cwd=tmp_path, capture_output=True, text=True)
+    assert (
+        "1 failed, 1 passed" in done.stdout and "FAILED test_it.py::test_racy" in done.stdout and "race:" in done.stdout
+    )
+
+
+def test_a_missing_program(capsys):
+    status, _, errors = command(capsys, "exec", "no-such-program")
+    assert status == 2 and "can't run no-such-program" in errors
