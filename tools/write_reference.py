@@ -1,0 +1,45 @@
+"""Write docs/instructions.md from the definitions, with the forms that the recorded kernels contain."""
+
+import collections
+from pathlib import Path
+
+import warplens
+from warplens.isa import definitions
+from warplens.isa.registry import definition_of
+from warplens.views.reference import span
+
+ROOT = Path(__file__).parents[1]
+HEAD = """# Instructions
+
+`tools/write_reference.py` makes this page from the definitions. `warplens explain IADD3.X` prints one with its code.
+"Recorded" lists the opcodes, and the modifiers, in the sm_90 kernels whose results were recorded on an H100. Not every
+combination of them is covered, and a kernel may not run all of its code.
+"""
+
+
+def recorded():
+    found = collections.defaultdict(lambda: (set(), set()))
+    for folder in ("golden", "edges", "hopper"):
+        for path in (ROOT / "tests" / folder / "cubin/sm_90a").glob("*.cubin"):
+            for code in (kernel._kernel.code for kernel in warplens.load(path).values()):
+                for form in {instruction.form for instruction in code.instructions}:
+                    opcodes, modifiers = found[definition_of(form.opcode, code.arch)]
+                    opcodes.add(form.opcode)
+                    modifiers.update(f".{modifier}" for modifier in form.modifiers)
+    return found
+
+
+def main():
+    seen, parts = recorded(), [HEAD]
+    for definition in sorted({d for some in definitions().values() for d in some}, key=lambda d: (d.opcodes, d.since)):
+        forms = " ".join(name for names in seen.get(definition, ()) for name in sorted(names))
+        evidence = f"Recorded: `{forms}`" if forms else "Not recorded."
+        title, generations = ", ".join(definition.opcodes), span(definition)
+        parts.append(
+            f"## {title}\n\n{definition.description}\n\n*{generations[0].upper()}{generations[1:]}.* {evidence}\n"
+        )
+    (ROOT / "docs/instructions.md").write_text("\n".join(parts))
+
+
+if __name__ == "__main__":
+    main()
