@@ -74,6 +74,11 @@ def test_check(built, mistake, text):
     assert text in done.stderr and done.returncode == (mistake != "none")
 
 
+def test_a_slight_overrun_passes_unless_it_is_checked(built):
+    assert not execute(built("runtime"), "overrun").returncode
+    assert "out-of-bounds" in execute("--check", built("runtime"), "overrun").stderr
+
+
 def test_the_static_runtime_gets_one_message(built):
     assert execute(built("runtime", "static")).stderr.count("nvcc -cudart shared") == 1
 

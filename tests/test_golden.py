@@ -92,4 +92,4 @@ def test_division_takes_its_slow_path_where_the_h100_does():
 )
 def test_what_is_not_modelled_is_refused_by_name(text):
     with pytest.raises(warplens.UnsupportedError, match=r"at 0x0 in .*(UTCHMMA|LDTM|\.SP|HMMA).* not modelled"):
-        warplens.loads(text, "sm_100a").values()[0](1, 32, registers={})
+        warplens.loads(f"{text} ;", "sm_100a").values()[0](1, 32, registers={})

@@ -102,6 +102,7 @@ SPINNING = {"diverge_spin_lock", "diverge_lane_relay", "async_copy_mbarrier", "a
 SPINNING |= {"atomic_global_contended", "atomic_shared_contended"}
 COUNTED = {name for name, (row, _, _) in cases(GOLDEN).items() if name in COUNTERS}
 DIFFERENT = {"float_f64_sqrt", "warp_redux", "groups_labeled", "diverge_recursion", "memory_cache_hints"}
+DIFFERENT |= {"triton_matmul"}  # docs/tracing.md lists these.
 
 
 @pytest.mark.parametrize("name", sorted(COUNTED - SPINNING))

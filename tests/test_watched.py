@@ -225,3 +225,10 @@ def edited(name, old, new, folder=HOPPER):
 )
 def test_hoppers_asynchronous_hardware(name, old, new, kind, words):
     assert any(finding.kind == kind and words in finding.message for finding in edited(name, old, new))
+
+
+def test_stale_values_survive_a_full_table_of_nodes(monkeypatch):
+    listing(EARLY.format(stall=1)).check()
+    monkeypatch.setattr("warplens.ir.nodes._shared", {})
+    listing(EARLY.format(stall=1)).check(1, 1, (data := np.array([10], np.int32), 0), stale=True)
+    assert data[0] == 8

@@ -139,13 +139,20 @@ def report():
         print(f"a report of {trace.omitted + 1:,} steps: {path.stat().st_size / 1e6:.1f} MB, opens in {took:.2f} s")
 
 
+def threads():
+    for case, kernel in workloads():
+        if case.kernel in ("sgemm_tiled", "mandelbrot", "nbody", "sha256"):
+            ratio = best(kernel, case, threads=1) / best(kernel, case, threads=2)
+            print(f"{case.kernel}: two threads are {ratio:.2f} times as fast")
+
+
 def launches():
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["nvcc", "-cudart=shared", "-arch=sm_90", ROOT / "tools/launches.cu"], cwd=folder, check=True)
         subprocess.run([sys.executable, "-m", "warplens", "exec", f"{folder}/a.out"], check=True)
 
 
-MEASUREMENTS = (launches, startup, memory, interrupt, static_check, tracing, watching, matrix_product, report)
+MEASUREMENTS = (threads, launches, startup, memory, interrupt, static_check, tracing, watching, matrix_product, report)
 
 if __name__ == "__main__":
     for measure in MEASUREMENTS:

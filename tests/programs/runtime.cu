@@ -28,6 +28,7 @@ int main(int count, char** words) {
   cudaMemcpyAsync(data, pinned, is("copy") ? 404 : 400, cudaMemcpyHostToDevice, first);
   cudaEventRecord(copied, first), cudaStreamWaitEvent(second, copied);
   if (is("free")) cudaFree(data);
+  if (is("overrun")) racy<<<1, 1>>>(data + 100);
   if (is("race")) racy<<<1, 2>>>(data);
   scale<<<2, 64, 0, second>>>(data, 100);
   scale<<<1, 128>>>(managed, 50);

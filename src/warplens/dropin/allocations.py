@@ -13,11 +13,13 @@ from enum import Enum
 import numpy as np
 
 from warplens.dropin.calls import Failure, Status
+from warplens.dropin.session import settings
 from warplens.machine.memory import Buffer, Bytes, set_ranges, zeros
 from warplens.program.addresses import WINDOW_BITS
 
 TOTAL_BYTES = 16 << 30
 _SHARED_WINDOWS, _DEVICE_WINDOWS = range(0x100, 0x5000), range(0x8001, 0x40000)
+_GRANULE = 512  # A GPU lets kernels use the rest of one, and programs that work there rely on it unawares.
 _QUARANTINE = 1024  # A freed window is not used again until this many others have been freed.
 _FIXED_NOREPLACE, _NO_RESERVE = 0x100000, 0x4000
 _EMPTY = zeros(0)
@@ -94,18 +96,19 @@ class Allocations:
         ):
             raise Failure(Status.OUT_OF_MEMORY)
         self.used += size
-        memory = zeros(size) if kind is Kind.DEVICE else host_bytes(address, size)
-        return self._add(Allocation(next(self._numbers), kind, address, memory, context, flags))
+        usable = size if settings().check or settings().capture else size + -size % _GRANULE
+        memory = zeros(usable) if kind is Kind.DEVICE else host_bytes(address, usable)
+        return self._add(Allocation(next(self._numbers), kind, address, memory[:size], context, flags), memory)
 
     def borrow(self, memory: Bytes, kind: Kind, context: int, flags: int = 0, name: str | None = None) -> Allocation:
         """Give a device address to memory that someone else owns."""
         address = self._windows[False].take(memory.size) << WINDOW_BITS
         self._borrowed[address] = Allocation(next(self._numbers), kind, address, memory, context, flags)
-        return self._add(self._borrowed[address], name)
+        return self._add(self._borrowed[address], memory, name)
 
-    def _add(self, new: Allocation, name: str | None = None) -> Allocation:
+    def _add(self, new: Allocation, usable: Bytes, name: str | None = None) -> Allocation:
         window = new.address >> WINDOW_BITS
-        self.buffers[window] = Buffer(name or f"allocation {new.number} ({new.kind.value})", new.address, new.bytes)
+        self.buffers[window] = Buffer(name or f"allocation {new.number} ({new.kind.value})", new.address, usable)
         set_ranges(self.ranges, self.buffers[window])
         self.live[window] = new
         return new

@@ -24,6 +24,7 @@ class Node:
 
 
 _shared: dict[Hashable, Node] = {}
+_leaves: dict[Hashable, Node] = {}
 
 
 def _share(op: str, type: Type, args: tuple[Node, ...], detail: Hashable, uniform: bool) -> Node:
@@ -37,7 +38,9 @@ def _share(op: str, type: Type, args: tuple[Node, ...], detail: Hashable, unifor
 
 
 def leaf(op: str, type: Type, detail: Hashable, uniform: bool) -> Node:
-    return _share(op, type, (), detail, uniform)
+    """Leaves are told apart by identity, so they are never forgotten."""
+    key = (op, type, detail, uniform)
+    return _leaves.get(key) or _leaves.setdefault(key, Node(op, type, (), detail, uniform))
 
 
 def constant(type: Type, bits: int) -> Node:

@@ -8,7 +8,7 @@ from warplens.ir.types import F64, U16
 from warplens.ir.values import Value, high_word, join, low_word, pair, select
 from warplens.ir.warp import LANE, permuted
 from warplens.isa import tensor_arithmetic as arithmetic
-from warplens.isa.operation import Operation
+from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
 from warplens.isa.tensor_arithmetic import BITS
 
@@ -92,6 +92,8 @@ def multiply_matrices(op: Operation) -> None:
     The factors are 16-bit floats or TF32 (`HMMA`), integers (`IMMA`), bits (`BMMA`), doubles (`DMMA`) or 8-bit floats
     (`QMMA`). Floats are aligned and truncated before they are added, so a sum is not what IEEE arithmetic gives.
     """
+    if op.has("SP"):
+        raise NotModelled(f"the modifier .SP of {op.opcode} is not modelled")
     (rows, depth), (left, right, total) = op.choose(_SHAPES), factor_kinds(op)
     sizes = fragment_sizes(rows, depth, left, total)
     if not 0 < sizes[1] <= (8 if total == "F64" else 2):
