@@ -18,6 +18,7 @@ from warplens.program.addresses import CONSTANT_BANKS, NARROW_MASK, STACK_TOP
 from warplens.program.arch import WARP_SIZE
 
 LANE_BY_LANE = "warplens.machine.access.lane_by_lane"
+_WARPS_AHEAD = 8
 DATA = offset_of(Worker, "data")
 
 
@@ -84,6 +85,8 @@ class _Routine:
             self._local(use)
         else:
             self._check(space)
+            if space is Space.GLOBAL and use is not Use.ATOMIC:
+                self._prefetch()
             {Use.STORE: self._store, Use.ATOMIC: self._locate}.get(use, self._load)()
         out.start("slow")
         warp = out.value(f"ptrtoint ptr {WARP} to i64")
@@ -113,6 +116,14 @@ class _Routine:
         if high:
             bad = out.value(f"or {TESTS} {bad}, {out.value(f'icmp ne {WORDS} %high, ' + out.splat('i32', high))}")
         self._require_none(bad, "slow")
+
+    def _prefetch(self) -> None:
+        """The warps that come next usually want what follows, and the host can't see that far ahead."""
+        out = self.out
+        first = out.at(self.start, out.widen(lane_word(out, self.worker, offset_of(Worker, "low"), self.first)))
+        for line in range(0, min(self.size, 8) * WARP_SIZE, 64):
+            place = out.at(first, _WARPS_AHEAD * WARP_SIZE * self.size + line)
+            out.call("void", "llvm.prefetch.p0", ("ptr", place), ("i32", "0"), ("i32", "3"), ("i32", "1"))
 
     def _bases(self, highest: str, alignment: int = 1) -> tuple[list[str], str]:
         """For each group of lanes, the host address of its first lane's data; and each lane's distance from that."""
@@ -184,6 +195,9 @@ class _Routine:
 
     def _gather(self) -> None:
         out = self.out
+        if self.size == 4:
+            self._gather_words()
+            return
         with each_lane(out, "%mask") as lane:
             source = out.at(self.start, out.widen(lane_word(out, self.worker, offset_of(Worker, "low"), lane)))
             target = out.at(self.worker, out.value(f"mul i64 {lane}, 4"))
@@ -193,22 +207,38 @@ class _Routine:
                 out.store("i32", value, target, DATA + VECTOR_BYTES * word)
         out.jump("done")
 
+    def _gather_words(self) -> None:
+        """Without a branch, and into a vector at once. Lanes that are off read the window's first word."""
+        out, result = self.out, "poison"
+        offsets = out.value(
+            f"select {TESTS} {out.value(f'bitcast i32 %mask to {TESTS}')}, {WORDS} %low, {WORDS} zeroinitializer"
+        )
+        out.store(WORDS, offsets, self.worker, offset_of(Worker, "low"), 64)
+        for lane in range(WARP_SIZE):
+            place = out.at(self.worker, offset_of(Worker, "low") + 4 * lane)
+            word = out.load("i32", self.start, out.widen(out.value(f"load volatile i32, ptr {place}")))
+            result = out.value(f"insertelement {WORDS} {result}, i32 {word}, i32 {lane}")
+        self._deliver([result], "i32")
+
     def _store(self) -> None:
         out, length = self.out, self.group * self.count
         type = vector(self.element, length)
+        pieces = []
         for number, (pointer, mask) in enumerate(self._consecutive("scattered")):
             offsets = (DATA + VECTOR_BYTES * word + 4 * self.group * number for word in range(self.count))
             rows = [out.load(vector("i32", self.group), self.worker, offset, 4 * self.group) for offset in offsets]
             order = [i % self.count * self.group + i // self.count for i in range(length)]
             value = out.pick("i32", length, out.concatenate("i32", self.group, rows), order)
             value = value if self.size >= 4 else out.value(f"trunc {vector('i32', length)} {value} to {type}")
-            out.call(
-                "void",
-                f"llvm.masked.store.{overload(type)}.p0",
-                (type, value),
-                ("ptr", pointer),
-                (vector("i1", length), mask),
-            )
+            pieces.append((value, pointer, mask))
+        out.require(out.value("icmp eq i32 %mask, -1"), "partly")  # A masked store is slow on many processors.
+        for value, pointer, _ in pieces:
+            out.store(type, value, pointer, align=1)
+        out.jump("done")
+        out.start("partly")
+        for value, pointer, mask in pieces:
+            arguments = (type, value), ("ptr", pointer), (vector("i1", length), mask)
+            out.call("void", f"llvm.masked.store.{overload(type)}.p0", *arguments)
         out.jump("done")
         out.start("scattered")
         with each_lane(out, "%mask") as lane:

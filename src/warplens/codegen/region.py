@@ -20,7 +20,6 @@ from warplens.codegen.writer import TESTS, WORDS, Function
 from warplens.ir.effects import Action, Branch, Control, Semantics
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.types import BOOL
-from warplens.ir.warp import ACTIVE
 from warplens.program.operands import Register
 
 ENTRY = "region"
@@ -86,8 +85,7 @@ class _Region:
         # Everything that reads a register's old value comes before the stores.
         executing = values.executing(fused.steps[-1].guard) if self.observer and fused.steps else None
         prepared = [self._prepare(values, transfer) for transfer in fused.transfers]
-        for store in [self._merged(values, register, node) for register, node in kept.items()]:
-            out.store(*store)
+        self._write_back(values, kept)
         self.fuel = out.value(f"sub i64 {out.get('i64', WARP, Warp, 'fuel')}, {len(fused.steps)}")
         out.store("i64", self.fuel, WARP, offset_of(Warp, "fuel"))
         if self.observer and executing:
@@ -110,6 +108,25 @@ class _Region:
         details = access.space.value, access.size, accesses.use_of(effect).value
         out.call_runtime(observer.access, self.warp, pc, out.widen(values.executing(access.when)), *details)
 
+    def _write_back(self, values: Lowering, kept: dict[Register, Node]) -> None:
+        """If every lane is active, no old value is needed."""
+        out = self.out
+        vectors = {r: values.lanes(node) for r, node in kept.items() if not r.is_uniform and node.type is not BOOL}
+        vectors = {} if self.observer else vectors
+        for store in [self._merged(values, r, node) for r, node in kept.items() if r not in vectors]:
+            out.store(*store)
+        if not vectors:
+            return
+        out.require(out.value(f"icmp eq i32 {self.active}, -1"), partly := out.fresh(), likely=False)
+        for register, new in vectors.items():
+            out.store(WORDS, new, WARP, register_offset(register), 64)
+        out.jump(end := out.fresh())
+        out.start(partly)
+        for register in vectors:
+            out.store(*self._merged(values, register, kept[register]))
+        out.jump(end)
+        out.start(end)
+
     def _merged(self, values: Lowering, register: Register, node: Node) -> tuple[str, str, str, int, int]:
         """The arguments of the store that gives a register its new value, in the active lanes."""
         out, offset = self.out, register_offset(register)
@@ -119,7 +136,8 @@ class _Region:
             old = out.load("i32", WARP, offset)
             changes = out.value(f"and i32 {out.value(f'xor i32 {old}, {values.mask(node)}')}, {self.active}")
             return "i32", out.value(f"xor i32 {old}, {changes}"), WARP, offset, 4
-        active, new, old = values.own(ACTIVE.node), values.lanes(node), out.load(WORDS, WARP, offset, 64)
+        active = out.value(f"bitcast i32 {self.active} to {TESTS}")
+        new, old = values.lanes(node), out.load(WORDS, WARP, offset, 64)
         return WORDS, out.value(f"select {TESTS} {active}, {WORDS} {new}, {WORDS} {old}"), WARP, offset, 64
 
     def _prepare(self, values: Lowering, transfer: Branch | Control) -> tuple[str, list[str]]:
