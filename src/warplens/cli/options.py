@@ -35,6 +35,10 @@ def _is_archive(file: str) -> bool:
         return opened.read(4) == b"PK\x03\x04"
 
 
+def to_stderr(text: str) -> None:
+    sys.stderr.write(safe(text))
+
+
 def note(text: str) -> None:
     click.echo(click.style("note: ", bold=True) + safe(text), err=True)
 

@@ -2,26 +2,25 @@
 
 import json
 import os
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from warplens.cli.files import replacing
-from warplens.cli.options import Input, LaunchFlags, note, takes_input, takes_json, takes_launch
+from warplens.cli.options import Input, LaunchFlags, note, takes_input, takes_json, takes_launch, to_stderr
 from warplens.cli.progress import progress_bar
 from warplens.errors import InputError
 from warplens.timing.gpu import DEFAULT
 from warplens.timing.prediction import Timing
 from warplens.views import timing as view
-from warplens.views.terminal import safe, show
+from warplens.views.terminal import show
 
 
 def _predict(source: Input, launch: LaunchFlags, gpu: str) -> Timing:
     keywords, kernel = replace(launch, captured=source.captured and source.captured[1]).keywords(), source.only_kernel()
     with progress_bar() as progress:
-        return kernel.time(**keywords, gpu=gpu, progress=progress, output=lambda text: sys.stderr.write(safe(text)))
+        return kernel.time(**keywords, gpu=gpu, progress=progress, output=to_stderr)
 
 
 @click.command()

@@ -10,7 +10,7 @@ import click
 from warplens.api.trace import record
 from warplens.cli import values
 from warplens.cli.files import replacing
-from warplens.cli.options import Input, LaunchFlags, note, takes_input, takes_json, takes_launch
+from warplens.cli.options import Input, LaunchFlags, note, takes_input, takes_json, takes_launch, to_stderr
 from warplens.cli.progress import progress_bar
 from warplens.errors import InputError
 from warplens.machine.launch import Launch, Request
@@ -20,16 +20,12 @@ from warplens.tracing.recording import Recorder
 from warplens.tracing.steps import Decoder, Step
 from warplens.views import lanes
 from warplens.views import trace as view
-from warplens.views.terminal import safe, show
+from warplens.views.terminal import show
 
 _blocks = click.option(
     "--blocks", default="0", metavar="LIST", help="Blocks to watch, as in 0,4-7 or all. [default: 0]"
 )
 _warps = click.option("--warps", default="all", metavar="LIST", help="Warps to watch in each. [default: all]")
-
-
-def _to_stderr(text: str) -> None:
-    sys.stderr.write(safe(text))
 
 
 def _details(step: Step) -> dict[str, Any]:
@@ -61,7 +57,7 @@ def trace(source: Input, launch: LaunchFlags, blocks: str, warps: str, full: boo
     """Run a kernel and show every step of the chosen warps, lane by lane."""
     keywords, kernel = launch.keywords(), source.only_kernel()
     with progress_bar() as progress:
-        ready = kernel._launch(Request(**keywords, progress=progress, output=_to_stderr))
+        ready = kernel._launch(Request(**keywords, progress=progress, output=to_stderr))
         chosen = Selection(ready, values.choice(blocks), values.choice(warps))
         if as_json:
             _stream(ready, chosen, full)
@@ -85,7 +81,7 @@ def debug(source: Input, launch: LaunchFlags, ex: tuple[str, ...]) -> None:
         raise InputError("the debugger needs a terminal; `warplens trace` prints the steps instead")
     printed: list[str] = []
     DebuggerApp(kernel.debug(**keywords, output=printed.append), kernel._sources, tuple(filter(str.strip, ex))).run()
-    _to_stderr("".join(printed))
+    to_stderr("".join(printed))
 
 
 @click.command()
@@ -101,7 +97,7 @@ def report(source: Input, launch: LaunchFlags, blocks: str, warps: str, output: 
     with progress_bar() as progress:
         if launch.given or gpu:
             chosen: dict[str, Any] = {"blocks": values.choice(blocks), "warps": values.choice(warps)}
-            page = kernel.report(**launch.keywords() | chosen, gpu=gpu, progress=progress, output=_to_stderr)
+            page = kernel.report(**launch.keywords() | chosen, gpu=gpu, progress=progress, output=to_stderr)
         else:
             page = kernel.report()
     with replacing(output, source.file) as file:

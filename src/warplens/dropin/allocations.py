@@ -131,6 +131,10 @@ class Allocations:
         borrowed = self._borrowed.values() if not self.is_ours(address) else ()
         return next((found for found in borrowed if 0 <= address - found.host < found.bytes.size), None)
 
+    def offset(self, found: Allocation, address: int) -> int:
+        """How far a device or host address is into the allocation that holds it."""
+        return address - (found.address if self.is_ours(address) else found.host)
+
     def is_ours(self, address: int) -> bool:
         """Whether an address can't be an ordinary one of the host."""
         window = address + (1 << 31) >> WINDOW_BITS

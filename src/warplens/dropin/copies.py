@@ -30,10 +30,9 @@ def host_of(address: int, size: int, verb: str, on_device: bool = False) -> int:
     if not (on_device or MEMORY.is_ours(address)):
         return address
     found = MEMORY.holding(address)
-    offset = found and address - (found.address if MEMORY.is_ours(address) else found.host)
-    if not found or (offset or 0) + size > found.bytes.size:
+    if not found or MEMORY.offset(found, address) + size > found.bytes.size:
         raise misuse("copy", f"it {verb} {size:,} bytes at {MEMORY.describe(address)}")
-    return found.host + (offset or 0)
+    return found.host + MEMORY.offset(found, address)
 
 
 def copy(target: int, source: int, size: int, to_device: bool = False, from_device: bool = False) -> None:

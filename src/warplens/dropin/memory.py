@@ -39,10 +39,6 @@ def _holding(address: int) -> Allocation:
     return found
 
 
-def _offset(found: Allocation, address: int) -> int:
-    return address - (found.address if MEMORY.is_ours(address) else found.host)
-
-
 @api("cuMemAlloc")
 def allocate_in_context(address: Words, size: Word) -> None:
     contexts.current()
@@ -107,7 +103,7 @@ def unregister(address: Word) -> None:
 
 @api("cuMemHostGetDevicePointer cudaHostGetDevicePointer")
 def device_pointer(result: Words, address: Word) -> None:
-    result[0] = (found := _holding(address)).address + _offset(found, address)
+    result[0] = (found := _holding(address)).address + MEMORY.offset(found, address)
 
 
 @api("cuMemHostGetFlags cudaHostGetFlags")
@@ -138,7 +134,7 @@ def advise(address: Word) -> None:
 def _attribute(found: Allocation | None, which: int, address: int) -> bytes:
     if found is None:
         return struct.pack("<i", -2) if which == 9 else bytes(4 if which in (2, 6, 8, 10) else 8)
-    offset, shared = _offset(found, address), found.kind in (*_ON_HOST, Kind.MANAGED)
+    offset, shared = MEMORY.offset(found, address), found.kind in (*_ON_HOST, Kind.MANAGED)
     ints = {2: _HOST if found.kind in _ON_HOST else _DEVICE, 6: 1, 8: found.kind is Kind.MANAGED, 9: 0, 10: 0, 13: 1}
     words = {1: found.context or device.PRIMARY_CONTEXT, 3: found.address + offset, 4: (found.host + offset) * shared}
     words |= {7: found.number, 11: found.address, 12: found.bytes.size, 17: 0}
