@@ -18,6 +18,6 @@ HOSTS = {
 @pytest.mark.parametrize("name", ["apps_sgemm_tiled", "warp_shuffle", "float_f32_add"])
 def test_a_kernel_and_its_helpers_compile(machine, name):
     flow, host = golden_kernel(name)._facts.flow, HOSTS[machine]
-    kernel = region.write(flow, [(block, EVERYTHING) for block in flow.blocks], host, None)
+    kernel = region.Region(flow, [(block, EVERYTHING) for block in flow.blocks], host, None).write()
     needed = [helpers.write(symbol, host) for symbol in sorted(kernel.imports) if not symbol.startswith("warplens.")]
     assert needed and jit.object_code(module([kernel, *needed])[0], host)[18] == machine

@@ -48,8 +48,8 @@ def solve(successors: Sequence[Sequence[int]], reads: Sequence[int], kills: Sequ
     return live_out
 
 
-def surely_enough(flow: Flow) -> list[int]:
-    """For each block, the registers to keep at its end. Wherever control goes to a computed place, that is all."""
+def surely_enough(flow: Flow) -> tuple[list[int], list[int]]:
+    """For each block, the registers to keep at its start and at its end. Before a computed branch, that is all."""
     outside = len(flow.blocks)
     successors, reads, kills = [], [], []
     for block in flow.blocks:
@@ -68,4 +68,5 @@ def surely_enough(flow: Flow) -> list[int]:
                 read, killed = read | bits(meaning.reads) & ~killed, killed | overwritten(meaning)
         reads.append(read)
         kills.append(killed)
-    return solve([*successors, []], [*reads, EVERYTHING], [*kills, 0])[:-1]
+    at_ends = solve([*successors, []], [*reads, EVERYTHING], [*kills, 0])[:-1]
+    return [read | live & ~killed for read, live, killed in zip(reads, at_ends, kills, strict=True)], at_ends

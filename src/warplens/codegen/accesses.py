@@ -35,29 +35,30 @@ def emit(values: Lowering, pc: int, effect: MemoryEffect) -> None:
         _load_uniform(values, pc, effect, mask)
         return
     for word, node in enumerate(effect.words if isinstance(effect, Store) else ()):
-        out.store(WORDS, values.lanes(node), WORKER, DATA + VECTOR_BYTES * word, 64)
+        values.store(node, WORKER, DATA + VECTOR_BYTES * word)
     addresses = [values.lanes(effect.access.low), values.lanes(effect.access.high)]
     _call(values, pc, effect.access, use_of(effect), mask, addresses)
     if isinstance(effect, Atomic):
         _update(values, effect, mask)
     for word, node in enumerate(() if isinstance(effect, Store) else effect.results):
-        values.values[node] = out.load(WORDS, WORKER, DATA + VECTOR_BYTES * word, 64)
+        values.load(node, WORKER, DATA + VECTOR_BYTES * word)
 
 
 def _call_routine(values: Lowering, pc: int, call: Call) -> None:
     out, mask, skip = values.out, values.executing(call.when), values.out.fresh()
     scalars = [values.own(node) if node.type.bits == 64 else out.widen(values.own(node)) for node in call.scalars]
-    rows = [values.lanes(node) for node in call.operands]
+    rows = [[values.part(node, group) for group in values.groups] for node in call.operands]
     for row in range(len(call.results)):
         out.store(WORDS, "zeroinitializer", WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row, 64)
     out.require(out.value(f"icmp ne i32 {mask}, 0"), skip, likely=False)
-    for row, value in enumerate(rows):
-        out.store(WORDS, value, WORKER, offset_of(Worker, "operands") + VECTOR_BYTES * row, 64)
+    for row, parts in enumerate(rows):
+        for group, part in enumerate(parts):
+            values.store_part(part, WORKER, offset_of(Worker, "operands") + VECTOR_BYTES * row, group)
     failed = out.call_runtime(call.routine, out.value(f"ptrtoint ptr {WARP} to i64"), pc, out.widen(mask), *scalars)
     out.branch(out.value(f"icmp eq i64 {failed}, 0"), skip, STOPPED)
     out.start(skip)
     for row, node in enumerate(call.results):
-        values.values[node] = out.load(WORDS, WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row, 64)
+        values.load(node, WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row)
 
 
 def _call(values: Lowering, pc: int, access: Access, use: Use, mask: str, addresses: list[str]) -> None:
@@ -88,7 +89,7 @@ def _load_uniform(values: Lowering, pc: int, load: Load, mask: str) -> None:
     out.jump(end)
     out.start(end)
     for node, a, b in zip(load.results, fast, checked, strict=True):
-        values.values[node] = out.value(f"phi i32 [{a}, %{fast_label}], [{b}, %{slow_label}]")
+        values.define(node, out.value(f"phi i32 [{a}, %{fast_label}], [{b}, %{slow_label}]"))
 
 
 def _update(values: Lowering, atomic: Atomic, mask: str) -> None:
@@ -103,13 +104,13 @@ def _update(values: Lowering, atomic: Atomic, mask: str) -> None:
         place = lane_word(out, WORKER, offset_of(Worker, "hosts"), lane, "ptr", 8)
         scalars = Lowering(out, values.host, mask)
         for formal, variable in zip(atomic.formals[1:], spilled, strict=True):
-            scalars.values[formal] = lane_word(out, variable, 0, lane, scalar_type(formal.type), formal.type.bits // 8)
+            scalars.define(formal, lane_word(out, variable, 0, lane, scalar_type(formal.type), formal.type.bits // 8))
         again = out.fresh()
         out.jump(again)
         out.start(again)
         shared = atomic.access.space is Space.SHARED
         old = out.load(type, place) if shared else out.value(f"load atomic {type}, ptr {place} monotonic, align {size}")
-        scalars.values[atomic.formals[0]] = old
+        scalars.define(atomic.formals[0], old)
         new = scalars.own(atomic.update)
         if shared:
             out.store(type, new, place)

@@ -1,9 +1,13 @@
 """Join the instructions of a basic block into one graph of values, in which registers are only names."""
 
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from warplens.analysis.flow import Block, Flow
 from warplens.ir.effects import Atomic, Branch, Call, Control, Effect, Fence, Load, Semantics, Store, Write, rewritten
-from warplens.ir.nodes import Node, leaf, make, walk
+from warplens.ir.nodes import ACROSS_LANES, Node, leaf, make, walk
+from warplens.ir.types import Type
 from warplens.program.operands import Register
 
 MemoryEffect = Load | Store | Atomic | Fence | Call
@@ -22,49 +26,96 @@ class Step:
 class Fused:
     """`registers` has the last value of each register written, which is right for the active lanes only."""
 
-    def __init__(self) -> None:
+    def __init__(self, flow: Flow, block: Block) -> None:
         self.steps: list[Step] = []
         self.registers: dict[Register, Node] = {}
         self.transfers: list[Branch | Control] = []
         self._known: dict[Node, Node] = {}
+        self._guarded: dict[Node, Node] = {}
+        for pc in block.indices:
+            if isinstance(meaning := flow.meanings[pc], Semantics):
+                self._add(pc, meaning)
 
-    def add(self, pc: int, semantics: Semantics) -> None:
-        self._known = {}
+    def order(self, kept: Iterable[Node]) -> list[list[Node]]:
+        """For each step, the values of its results that `kept` or an effect needs, and that no earlier step has."""
+        effects = [*(access for step in self.steps for access in step.accesses), *self.transfers]
+        needed = set(walk([*kept, *(node for effect in effects for node in inputs(effect))]))
+        seen: set[Node] = set()
+        order = []
+        for step in self.steps:
+            nodes = list(walk(step.results, seen))
+            seen.update(nodes)
+            order.append([node for node in nodes if node in needed])
+        return order
+
+    def _add(self, pc: int, semantics: Semantics) -> None:
+        self._known, self._guarded = {}, {}
         step = Step(pc, self._value(semantics.guard))
         written: dict[Register, Node] = {}
         for effect in semantics.effects:
-            self._effect(effect, step, written)
+            is_guarded = semantics.guard.op != "constant" and _lanes_of(effect) is semantics.guard
+            value = functools.partial(self._value, guard=step.guard if is_guarded else None)
+            self._effect(rewritten(effect, value), step, written)
         self.registers |= written
         step.results = list(written.values())
         self.steps.append(step)
 
-    def _effect(self, given: Effect, step: Step, written: dict[Register, Node]) -> None:
-        match effect := rewritten(given, self._value):
+    def _effect(self, effect: Effect, step: Step, written: dict[Register, Node]) -> None:
+        match effect:
             case Write(register, value, when):
-                old = self._value(leaf("register", value.type, register, register.is_uniform))
-                written[register] = make("select", value.type, when, value, old)
+                written[register] = self._choose(when, value, self._value(register_leaf(register, value.type)))
             case Load() | Atomic() | Call():
                 uniform = isinstance(effect, Load) and effect.access.is_uniform
-                step.accesses.append(replace(effect, results=self._fresh(step, effect.results, uniform)))
+                self._access(step, replace(effect, results=self._fresh(step, effect.results, uniform)))
             case Store() | Fence():
-                step.accesses.append(effect)
+                self._access(step, effect)
             case Branch() | Control():
                 self.transfers.append(effect)
 
     def _fresh(self, step: Step, results: tuple[Node, ...], uniform: bool) -> tuple[Node, ...]:
-        self._known |= {node: leaf("loaded", node.type, (step.pc, node.detail), uniform) for node in results}
-        return tuple(map(self._value, results))
+        fresh = {node: leaf("loaded", node.type, (step.pc, node.detail), uniform) for node in results}
+        self._known |= fresh
+        self._guarded |= fresh
+        return tuple(fresh.values())
 
-    def _value(self, root: Node) -> Node:
-        known = self._known
+    def _value(self, root: Node, guard: Node | None = None) -> Node:
+        """With a `guard`, the value matters only where that holds. So what was written under it is simply there."""
+        known = self._guarded if guard else self._known
         for node in walk([root], known):
-            if node.args:
-                known[node] = make(node.op, node.type, *(known[arg] for arg in node.args), detail=node.detail)
+            if guard and node.op in ACROSS_LANES:
+                known[node] = self._value(node)
+            elif node.args:
+                known[node] = self._make(node, [known[arg] for arg in node.args])
             elif node.op == "clock":
                 known[node] = leaf("clock", node.type, len(self.steps), uniform=True)
+            elif node.op == "register" and (value := self.registers.get(node.detail)):
+                known[node] = value.args[1] if value.op == "select" and value.args[0] is guard else value
             else:
-                known[node] = self.registers.get(node.detail, node) if node.op == "register" else node
+                known[node] = self._leaf(node)
         return known[root]
+
+    def _choose(self, when: Node, new: Node, old: Node) -> Node:
+        return make("select", new.type, when, new, old)
+
+    def _access(self, step: Step, effect: MemoryEffect) -> None:
+        step.accesses.append(effect)
+
+    def _make(self, like: Node, args: Sequence[Node]) -> Node:
+        return make(like.op, like.type, *args, detail=like.detail)
+
+    def _leaf(self, node: Node) -> Node:
+        return node
+
+
+def register_leaf(register: Register, type: Type) -> Node:
+    return leaf("register", type, register, register.is_uniform)
+
+
+def _lanes_of(effect: Effect) -> Node | None:
+    """Where an effect takes place, if its values matter nowhere else."""
+    if isinstance(effect, Load | Store | Atomic):
+        return effect.access.when
+    return effect.when if isinstance(effect, Write) else None
 
 
 def inputs(effect: Effect) -> list[Node]:

@@ -6,6 +6,7 @@ from warplens.codegen.host import Host
 from warplens.codegen.lowering import Lowering
 from warplens.codegen.records import offset_of
 from warplens.codegen.state import VECTOR_BYTES, Warp, Worker
+from warplens.codegen.tuned import shapes_hold
 from warplens.codegen.writer import TESTS, WORDS, Function, overload, vector
 from warplens.ir import routines
 from warplens.program.arch import WARP_SIZE
@@ -21,6 +22,8 @@ def write(name: str, host: Host) -> Function:
         return _rounded(name, *details)
     if kind == "shuffle":
         return _shuffle(host)
+    if kind == "shapes":
+        return shapes_hold()
     return _match() if kind == "match" else memory.routine(name, host)
 
 
@@ -29,7 +32,7 @@ def _routine(name: str, host: Host) -> Function:
     out.do(f"{WORKER} = load ptr, ptr {out.at(out.value('inttoptr i64 %address to ptr'), offset_of(Warp, 'worker'))}")
     values = Lowering(out, host, "-1")
     for row, result in enumerate(routines.results(name)):
-        out.store(WORDS, values.lanes(result.raw.node), WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row, 64)
+        values.store(result.raw.node, WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row)
     out.do("ret i64 0")
     return out
 

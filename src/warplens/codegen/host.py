@@ -21,6 +21,15 @@ class Host:
         return self.triple.startswith("x86_64")
 
     @property
+    def vector_lanes(self) -> int:
+        return self.permute[0] if self.permute else 8
+
+    @property
+    def vector_registers(self) -> int:
+        """How many vectors of that many lanes its registers hold."""
+        return 2 * self.vector_lanes
+
+    @property
     def permute(self) -> tuple[int, str] | None:
         """The lanes in a vector of words, and the intrinsic that rearranges them, if there is one."""
         features = self.features.split(",")

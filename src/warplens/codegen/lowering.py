@@ -1,12 +1,14 @@
 """From `ir` nodes to LLVM values: a scalar for a uniform node, else a vector of 32 lanes."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from warplens.codegen.host import Host
 from warplens.codegen.records import layout, offset_of, size_of
 from warplens.codegen.state import VECTOR_BYTES, Block, Range, Warp, Worker, register_offset
-from warplens.codegen.writer import TESTS, WORDS, Function, overload, vector, words
-from warplens.ir.nodes import Node, walk
+from warplens.codegen.writer import WORDS, Function, overload, vector, words
+from warplens.ir.nodes import ACROSS_LANES, Node, walk
 from warplens.ir.types import BOOL, Rounding, Type
 from warplens.program.arch import WARP_SIZE
 
@@ -26,96 +28,232 @@ def _literal(type: Type, bits: int) -> str:
     return f"bitcast (i{type.bits} {bits} to {scalar_type(type)})" if type.floating else str(bits)
 
 
+def _is_rounded(node: Node) -> bool:
+    return node.op in _ROUNDED and node.detail is not Rounding.NEAREST
+
+
+def is_whole(node: Node) -> bool:
+    """Whether a node is computed for all lanes at once."""
+    return node.uniform or node.op in ACROSS_LANES or _is_rounded(node)
+
+
+def gather(out: Function, host: Host, table: str, indices: str, lanes: int) -> str:
+    """Words of a table, by index."""
+    type = vector("i32", lanes)
+    if not host.permute:
+        places = out.value(f"getelementptr i32, ptr {table}, {type} {indices}")
+        arguments = (vector("ptr", lanes), places), (vector("i1", lanes), "splat (i1 true)"), (type, "poison")
+        return out.call(type, f"llvm.masked.gather.{overload(type)}.v{lanes}p0", *arguments)
+    part, parts = vector("i32", 8), []
+    for start in range(0, lanes, 8):
+        index = out.pick("i32", lanes, indices, range(start, start + 8))
+        given = (part, "zeroinitializer"), ("ptr", table), (part, index), (part, "splat (i32 -1)"), ("i8", "4")
+        parts.append(out.call(part, "llvm.x86.avx2.gather.d.d.256", *given))
+    return out.concatenate("i32", 8, parts)
+
+
+class Base(NamedTuple):
+    """The base of some lanes of a spread that a `Warp` has at an offset. Only active lanes are sure to agree on it."""
+
+    offset: int
+    lanes: range
+    pattern: tuple[int, ...]
+    zero_bits: int
+
+
 class Lowering:
-    """The values of one basic block. A register's leaf stands for its value at the start of the block."""
+    """The values of one basic block. A register's leaf stands for its value at the start of the block.
 
-    def __init__(self, out: Function, host: Host, active: str) -> None:
-        self.out = out
-        self.host = host
-        self.active = active
-        self.values: dict[Node, str] = {}
+    Vectors are computed in *groups* of `width` lanes. `sources` has the leaves that are loaded on first use.
+    """
+
+    def __init__(self, out: Function, host: Host, active: str, width: int = WARP_SIZE) -> None:
+        self.out, self.host, self.active, self.width = out, host, active, width
+        self.groups = range(WARP_SIZE // width)
+        self.sources: dict[Node, Callable[[int], str]] = {}
+        self._values: list[dict[Node, str]] = [{} for _ in self.groups]
+        self._wholes: dict[Node, str] = {}
         self._splats: dict[Node, str] = {}
+        self._masks: dict[tuple[Node, int], str] = {}
 
-    def compute(self, nodes: Iterable[Node]) -> None:
-        for node in walk(nodes, self.values):
-            self.values[node] = self._lower(node) if node.args else self._leaf(node)
+    def __contains__(self, node: object) -> bool:
+        return all(node in values for values in self._values)
+
+    def define(self, node: Node, value: str) -> None:
+        """`value` is a scalar if the node is uniform, else a vector of all lanes."""
+        self._wholes[node] = value
+        for group, values in enumerate(self._values):
+            lanes, whole = range(group * self.width, (group + 1) * self.width), node.uniform or len(self.groups) == 1
+            values[node] = value if whole else self.out.pick(scalar_type(node.type), WARP_SIZE, value, lanes)
+
+    def compute(self, nodes: Iterable[Node], groups: Sequence[int] | None = None) -> None:
+        groups = self.groups if groups is None else groups
+        for node in walk(nodes, self._values[groups[0]] if len(groups) == 1 else self):
+            for group in groups:
+                if node in self._values[group]:
+                    continue
+                if is_whole(node):
+                    self.define(node, self._whole(node))
+                else:
+                    self._values[group][node] = self._lower(node, group) if node.args else self._leaf(node, group)
 
     def own(self, node: Node) -> str:
-        """A node as a scalar if it is uniform, else as a vector."""
-        if node not in self.values:
-            self.compute([node])
-        return self.values[node]
+        """A node as a scalar if it is uniform, else as a vector of all lanes."""
+        self.compute([node])
+        if node not in self._wholes:
+            parts = [values[node] for values in self._values]
+            self._wholes[node] = self.out.concatenate(scalar_type(node.type), self.width, parts)
+        return self._wholes[node]
 
     def lanes(self, node: Node) -> str:
-        if not node.uniform:
-            return self.own(node)
-        if node not in self._splats:
-            self._splats[node] = self.out.splat(scalar_type(node.type), self.own(node))
-        return self._splats[node]
+        if node.uniform and len(self.groups) > 1:
+            return self.out.splat(scalar_type(node.type), self.own(node))
+        return self.part(node, 0) if node.uniform else self.own(node)
+
+    def part(self, node: Node, group: int) -> str:
+        if node not in self._values[group]:
+            self.compute([node], [group])
+        if node.uniform and node not in self._splats:
+            self._splats[node] = self.out.splat(scalar_type(node.type), self._wholes[node], self.width)
+        return self._splats[node] if node.uniform else self._values[group][node]
 
     def mask(self, test: Node) -> str:
         """The lanes where `test` holds, active or not."""
+        out = self.out
         if test.op == "active":
             return self.active
         if test.uniform:
-            return self.out.value(f"sext i1 {self.own(test)} to i32")
+            return out.value(f"sext i1 {self.own(test)} to i32")
         if test.op == "register":
-            return self.out.load("i32", WARP, register_offset(test.detail))
+            return out.load("i32", WARP, register_offset(test.detail))
         if test.op in ("and", "or", "xor"):
-            return self.out.value(f"{test.op} i32 {self.mask(test.args[0])}, {self.mask(test.args[1])}")
-        return self.out.mask(self.own(test))
+            return out.value(f"{test.op} i32 {self.mask(test.args[0])}, {self.mask(test.args[1])}")
+        if test.op == "spread":
+            length, mask = WARP_SIZE // len(test.args[1:]), str(sum(1 << i for i, odd in enumerate(test.detail) if odd))
+            for row, base in enumerate(test.args[1:]):
+                lanes = out.value(f"and i32 {self.mask(base)}, {(1 << length) - 1 << row * length}")
+                mask = out.value(f"xor i32 {mask}, {lanes}")
+            return mask
+        parts = (self._group_mask(test, group) for group in self.groups)
+        return functools.reduce(lambda a, b: out.value(f"or i32 {a}, {b}"), parts)
+
+    def _group_mask(self, test: Node, group: int) -> str:
+        out, width = self.out, self.width
+        if (test, group) not in self._masks:
+            bits = out.value(f"bitcast {vector('i1', width)} {self.part(test, group)} to i{width}")
+            if width < WARP_SIZE:
+                bits = out.value(f"shl i32 {out.value(f'zext i{width} {bits} to i32')}, {group * width}")
+            self._masks[test, group] = bits
+        return self._masks[test, group]
 
     def executing(self, when: Node) -> str:
         return self.out.value(f"and i32 {self.active}, {self.mask(when)}")
 
-    def _leaf(self, node: Node) -> str:
+    def tests(self, mask: str, group: int) -> str:
+        """A group's share of a mask of lanes."""
+        out, type = self.out, vector("i32", self.width)
+        bits = words([1 << lane for lane in self._lanes_of(group)])
+        chosen = out.value(f"and {type} {out.splat('i32', mask, self.width)}, {bits}")
+        return out.value(f"icmp eq {type} {chosen}, {bits}")
+
+    def load_part(self, pointer: str, offset: int, group: int) -> str:
+        return self.out.load(
+            vector("i32", self.width), pointer, offset + 4 * self.width * group, min(4 * self.width, 64)
+        )
+
+    def store_part(self, value: str, pointer: str, offset: int, group: int) -> None:
+        self.out.store(
+            vector("i32", self.width), value, pointer, offset + 4 * self.width * group, min(4 * self.width, 64)
+        )
+
+    def load(self, node: Node, pointer: str, offset: int) -> None:
+        """Give a leaf the words of a row of memory."""
+        for group, values in enumerate(self._values):
+            values[node] = self.load_part(pointer, offset, group)
+
+    def store(self, node: Node, pointer: str, offset: int) -> None:
+        for group in self.groups:
+            self.store_part(self.part(node, group), pointer, offset, group)
+
+    def _lanes_of(self, group: int) -> range:
+        return range(group * self.width, (group + 1) * self.width)
+
+    def _whole(self, node: Node) -> str:
+        if node.op in ACROSS_LANES:
+            return self._across_lanes(node)
+        if _is_rounded(node):
+            return self._rounded(node)
+        return self._lower(node, 0) if node.args else self._leaf(node, 0)
+
+    def _base(self, base: Base) -> str:
+        out, mask = self.out, (1 << len(base.lanes)) - 1 << base.lanes.start
+        lanes = out.value(f"or i32 {out.value(f'and i32 {self.active}, {mask}')}, {1 << base.lanes[-1]}")
+        first = out.widen(out.call("i32", "llvm.cttz.i32", ("i32", lanes), ("i1", "true")))
+        word = out.word(out.at(WARP, base.offset), first)
+        return out.value(f"sub i32 {word}, {out.word(out.table(base.pattern), first)}") if any(base.pattern) else word
+
+    def _leaf(self, node: Node, group: int) -> str:
         out = self.out
         match node.op:
             case "constant":
                 return _literal(node.type, node.detail)
+            case "loaded":
+                return self.sources[node](group)
+            case "base":
+                return self._base(node.detail)
             case "register" if node.type is BOOL:
                 word = out.load("i32", WARP, register_offset(node.detail))
-                return out.value(f"icmp ne i32 {word}, 0" if node.uniform else f"bitcast i32 {word} to {TESTS}")
+                return out.value(f"icmp ne i32 {word}, 0") if node.uniform else self.tests(word, group)
+            case "register" if node.uniform:
+                return out.load("i32", WARP, register_offset(node.detail))
             case "register":
-                return out.load(
-                    "i32" if node.uniform else WORDS, WARP, register_offset(node.detail), 4 if node.uniform else 64
-                )
+                return self.load_part(WARP, register_offset(node.detail), group)
             case "constant_word":
                 bank, offset = node.detail
                 return out.load(
                     "i32", out.load("ptr", out.get("ptr", WARP, Warp, "banks"), bank * size_of(Range)), offset
                 )
+            case "state" if not node.uniform:
+                return self.load_part(WARP, offset_of(Warp, node.detail.value), group)
             case "state" if node.detail.value in layout(Warp):
-                return out.get("i32" if node.uniform else WORDS, WARP, Warp, node.detail.value)
+                return out.get("i32", WARP, Warp, node.detail.value)
             case "state":
                 return out.get("i32", out.get("ptr", WARP, Warp, "block"), Block, node.detail.value)
             case "operand":
-                return out.load(WORDS, "%worker", offset_of(Worker, "operands") + VECTOR_BYTES * node.detail, 64)
+                return self.load_part("%worker", offset_of(Worker, "operands") + VECTOR_BYTES * node.detail, group)
             case "routine":
                 return out.value(f"ptrtoint ptr {out.symbol(node.detail)} to i64")
             case "lane":
-                return words(range(WARP_SIZE))
+                return words(self._lanes_of(group))
             case "active":
-                return out.value(f"bitcast i32 {self.active} to {TESTS}")
+                return self.tests(self.active, group)
             case "clock":
                 spent = out.value(f"sub i64 {node.detail}, {out.get('i64', WARP, Warp, 'fuel')}")
                 return out.value(f"add i64 {out.load('i64', WARP, offset_of(Warp, 'clock'))}, {spent}")
         raise AssertionError(f"no value for the leaf {node.op}")
 
-    def _lower(self, node: Node) -> str:
-        out, op = self.out, node.op
-        if op in ("ballot", "first", "reduce", "shuffle", "match"):
-            return self._across_lanes(node)
-        if op in _ROUNDED and node.detail is not Rounding.NEAREST:
-            return self._rounded(node)
+    def _spread(self, node: Node, group: int) -> str:
+        bases, element, lanes = node.args[1:], scalar_type(node.type), self._lanes_of(group)
+        base = self.part(bases[lanes.start * len(bases) // WARP_SIZE], group)
+        offsets = [node.detail[lane] for lane in lanes]
+        return (
+            self.out.value(f"add {vector(element, self.width)} {base}, {words(offsets, element)}")
+            if any(offsets)
+            else base
+        )
+
+    def _lower(self, node: Node, group: int) -> str:
+        out, op, width = self.out, node.op, self.width
+        if op == "spread":
+            return self._spread(node, group)
 
         def shaped(type: Type) -> str:
-            return scalar_type(type) if node.uniform else vector(scalar_type(type))
+            return scalar_type(type) if node.uniform else vector(scalar_type(type), width)
 
         def literal(type: Type, bits: int) -> str:
             return _literal(type, bits) if node.uniform else f"splat ({scalar_type(type)} {_literal(type, bits)})"
 
-        args = [self.values[arg] if node.uniform else self.lanes(arg) for arg in node.args]
+        args = [self._wholes[arg] if node.uniform else self.part(arg, group) for arg in node.args]
         result, given, listed = shaped(node.type), shaped(node.args[0].type), ", ".join(args)
         if op in _ARITHMETIC or op == "fneg":
             return out.value(f"{op} {result} {listed}")
@@ -133,13 +271,12 @@ class Lowering:
             case "select":
                 return out.value(f"select {given} {args[0]}, {result} {args[1]}, {result} {args[2]}")
             case "lookup":
-                places = out.value(f"getelementptr i32, ptr {out.symbol(f'table.{node.detail}')}, {given} {args[0]}")
-                if node.uniform:
-                    return out.load("i32", places)
-                arguments = (vector("ptr"), places), (TESTS, "splat (i1 true)"), (WORDS, "poison")
-                return out.call(WORDS, f"llvm.masked.gather.{overload(WORDS)}.v{WARP_SIZE}p0", *arguments)
-            case "permute":
-                return args[0] if node.uniform else out.pick(scalar_type(node.type), WARP_SIZE, args[0], node.detail)
+                table = out.symbol(f"table.{node.detail}")
+                return (
+                    out.word(table, out.widen(args[0]))
+                    if node.uniform
+                    else gather(out, self.host, table, args[0], width)
+                )
             case "ctlz":
                 return out.call(result, f"llvm.ctlz.{overload(result)}", (result, args[0]), ("i1", "false"))
             case "canonical":
@@ -167,6 +304,12 @@ class Lowering:
         if node.op == "ballot":
             return self.mask(node.args[0])
         value, type = self.lanes(node.args[0]), vector(scalar_type(node.args[0].type))
+        if node.op == "permute":
+            return (
+                self.own(node.args[0])
+                if node.uniform
+                else out.pick(scalar_type(node.type), WARP_SIZE, value, node.detail)
+            )
         if node.op == "reduce":
             return out.call("i32", f"llvm.vector.reduce.{node.detail}.{overload(type)}", (type, value))
         if node.op == "first":

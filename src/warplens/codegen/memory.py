@@ -18,7 +18,7 @@ from warplens.program.addresses import CONSTANT_BANKS, NARROW_MASK, STACK_TOP
 from warplens.program.arch import WARP_SIZE
 
 LANE_BY_LANE = "warplens.machine.access.lane_by_lane"
-_WARPS_AHEAD = 8
+_BYTES_AHEAD = 1024
 DATA = offset_of(Worker, "data")
 
 
@@ -60,6 +60,18 @@ def each_lane(out: Function, mask: str) -> Iterator[str]:
 
 def lane_word(out: Function, worker: str, field_offset: int, lane: str, type: str = "i32", stride: int = 4) -> str:
     return out.load(type, out.at(worker, field_offset), out.value(f"mul i64 {lane}, {stride}"))
+
+
+def store_lane(out: Function, worker: str, lane: str, target: str, size: int) -> None:
+    element = f"i{8 * min(size, 4)}"
+    for word in range(max(size // 4, 1)):
+        out.store(element, lane_word(out, worker, DATA + VECTOR_BYTES * word, lane, element), target, 4 * word, 1)
+
+
+def prefetch(out: Function, pointer: str, offset: int) -> None:
+    """The warps that come next usually want what follows, and the host can't see that far ahead."""
+    place = out.at(pointer, offset + _BYTES_AHEAD)
+    out.call("void", "llvm.prefetch.p0", ("ptr", place), ("i32", "0"), ("i32", "3"), ("i32", "1"))
 
 
 def routine(name: str, host: Host) -> Function:
@@ -118,12 +130,10 @@ class _Routine:
         self._require_none(bad, "slow")
 
     def _prefetch(self) -> None:
-        """The warps that come next usually want what follows, and the host can't see that far ahead."""
         out = self.out
         first = out.at(self.start, out.widen(lane_word(out, self.worker, offset_of(Worker, "low"), self.first)))
         for line in range(0, min(self.size, 8) * WARP_SIZE, 64):
-            place = out.at(first, _WARPS_AHEAD * WARP_SIZE * self.size + line)
-            out.call("void", "llvm.prefetch.p0", ("ptr", place), ("i32", "0"), ("i32", "3"), ("i32", "1"))
+            prefetch(out, first, line)
 
     def _bases(self, highest: str, alignment: int = 1) -> tuple[list[str], str]:
         """For each group of lanes, the host address of its first lane's data; and each lane's distance from that."""
@@ -243,9 +253,7 @@ class _Routine:
         out.start("scattered")
         with each_lane(out, "%mask") as lane:
             target = out.at(self.start, out.widen(lane_word(out, self.worker, offset_of(Worker, "low"), lane)))
-            for word in range(self.count):
-                value = lane_word(out, self.worker, DATA + VECTOR_BYTES * word, lane, self.element)
-                out.store(self.element, value, target, 4 * word, 1)
+            store_lane(out, self.worker, lane, target, self.size)
         out.jump("done")
 
     def _locate(self) -> None:

@@ -11,14 +11,14 @@ from warplens.analysis.flow import Block, Flow
 from warplens.analysis.liveness import BIT
 from warplens.codegen import accesses
 from warplens.codegen.accesses import STOPPED, WORKER
-from warplens.codegen.fusion import Fused, inputs
+from warplens.codegen.fusion import Fused
 from warplens.codegen.host import Host
 from warplens.codegen.lowering import WARP, Lowering
 from warplens.codegen.records import offset_of
 from warplens.codegen.state import Next, Warp, Worker, register_offset
-from warplens.codegen.writer import TESTS, WORDS, Function
-from warplens.ir.effects import Action, Branch, Control, Semantics
-from warplens.ir.nodes import Node, is_constant, walk
+from warplens.codegen.writer import Function, vector
+from warplens.ir.effects import Action, Branch, Control
+from warplens.ir.nodes import Node, is_constant
 from warplens.ir.types import BOOL
 from warplens.program.operands import Register
 
@@ -26,6 +26,7 @@ ENTRY = "region"
 _SERVICES = "warplens.machine.services"
 # When no lanes are elsewhere, these change nothing.
 _IDLE_IF_CONVERGED = frozenset({Action.CONVERGE, Action.LEAVE_BARRIER, Action.SYNC_WARP, Action.YIELD})
+_PAUSES = frozenset({Action.BLOCK_BARRIER, Action.YIELD, Action.SLEEP})
 
 
 @dataclass(frozen=True)
@@ -41,51 +42,55 @@ class Observer:
     access: str
 
 
-def write(flow: Flow, blocks: Sequence[tuple[Block, int]], host: Host, observer: Observer | None) -> Function:
-    """`blocks` come with the registers that must be kept at their ends."""
-    return _Region(flow, blocks, host, observer).out
+class Region:
+    """The general code of some blocks, which come with the registers that must be kept at their ends."""
 
-
-class _Region:
     def __init__(self, flow: Flow, blocks: Sequence[tuple[Block, int]], host: Host, observer: Observer | None) -> None:
-        self.flow, self.host, self.observer = flow, host, observer
+        self.flow, self.blocks, self.host, self.observer = flow, blocks, host, observer
         self.starts = {block.start for block, _ in blocks}
-        out = self.out = Function(ENTRY, "i64", [f"ptr {WARP}"])
+        self.out = Function(ENTRY, "i64", [f"ptr {WARP}"])
+
+    def write(self) -> Function:
+        out = self.out
         out.do(f"{WORKER} = load ptr, ptr {out.at(WARP, offset_of(Warp, 'worker'))}")
         self.warp = out.value(f"ptrtoint ptr {WARP} to i64")
         self.active = out.get("i32", WARP, Warp, "active")
-        cases = " ".join(f"i64 {start}, label %at{start}" for start in sorted(self.starts))
-        out.do(f"switch i64 {out.get('i64', WARP, Warp, 'pc')}, label %nowhere [{cases}]")
+        self._enter(out.get("i64", WARP, Warp, "pc"))
         for label, statement in (("nowhere", "unreachable"), (STOPPED, "ret i64 0")):
             out.start(label)
             out.do(statement)
-        for block, live in blocks:
+        for block, live in self.blocks:
             out.start(f"at{block.start}")
             self._block(block, live)
+        return out
 
-    def _block(self, block: Block, live: int) -> None:
-        out, fused, last = self.out, Fused(), block.end - 1
-        for pc in block.indices:
-            if isinstance(meaning := self.flow.meanings[pc], Semantics):
-                fused.add(pc, meaning)
-        values = Lowering(out, self.host, self.active)
-        kept = {
-            register: node
-            for register, node in fused.registers.items()
-            if register.is_uniform or BIT[register.visible] & live
-        }
-        effects = [*(access for step in fused.steps for access in step.accesses), *fused.transfers]
-        needed = set(walk([*kept.values(), *(node for effect in effects for node in inputs(effect))]))
-        for step in fused.steps:
+    def _enter(self, pc: str) -> None:
+        cases = " ".join(f"i64 {start}, label %at{start}" for start in sorted(self.starts))
+        self.out.do(f"switch i64 {pc}, label %nowhere [{cases}]")
+
+    def _fuse(self, block: Block) -> Fused:
+        return Fused(self.flow, block)
+
+    def _compute(self, fused: Fused, order: list[list[Node]]) -> Lowering:
+        """Make a block's accesses. `order` has the values that each of its steps is first to need."""
+        values = Lowering(self.out, self.host, self.active)
+        for step, nodes in zip(fused.steps, order, strict=True):
             for access in step.accesses:
                 accesses.emit(values, step.pc, access)
                 if self.observer and isinstance(access, accesses.Accessing):
                     self._observe_access(values, self.observer, step.pc, access)
-            values.compute(node for node in walk(step.results, values.values) if node in needed)
+            values.compute(nodes)
+        return values
+
+    def _block(self, block: Block, live: int) -> None:
+        out, fused, last = self.out, self._fuse(block), block.end - 1
+        kept = {r: node for r, node in fused.registers.items() if r.is_uniform or BIT[r.visible] & live}
+        order = fused.order(kept.values())
+        values = self._compute(fused, order)
         # Everything that reads a register's old value comes before the stores.
         executing = values.executing(fused.steps[-1].guard) if self.observer and fused.steps else None
         prepared = [self._prepare(values, transfer) for transfer in fused.transfers]
-        self._write_back(values, kept)
+        self._write_back(values, kept, order)
         self.fuel = out.value(f"sub i64 {out.get('i64', WARP, Warp, 'fuel')}, {len(fused.steps)}")
         out.store("i64", self.fuel, WARP, offset_of(Warp, "fuel"))
         if self.observer and executing:
@@ -104,48 +109,60 @@ class _Region:
     def _observe_access(self, values: Lowering, observer: Observer, pc: int, effect: accesses.Accessing) -> None:
         out, access = self.out, effect.access
         for field, node in (("low", access.low), ("high", access.high)):
-            out.store(WORDS, values.lanes(node), WORKER, offset_of(Worker, field), 64)
+            values.store(node, WORKER, offset_of(Worker, field))
         details = access.space.value, access.size, accesses.use_of(effect).value
         out.call_runtime(observer.access, self.warp, pc, out.widen(values.executing(access.when)), *details)
 
-    def _write_back(self, values: Lowering, kept: dict[Register, Node]) -> None:
-        """If every lane is active, no old value is needed."""
-        out = self.out
-        vectors = {r: values.lanes(node) for r, node in kept.items() if not r.is_uniform and node.type is not BOOL}
-        vectors = {} if self.observer else vectors
-        for store in [self._merged(values, r, node) for r, node in kept.items() if r not in vectors]:
-            out.store(*store)
-        if not vectors:
-            return
-        out.require(out.value(f"icmp eq i32 {self.active}, -1"), partly := out.fresh(), likely=False)
-        for register, new in vectors.items():
-            out.store(WORDS, new, WARP, register_offset(register), 64)
-        out.jump(end := out.fresh())
-        out.start(partly)
-        for register in vectors:
-            out.store(*self._merged(values, register, kept[register]))
+    def _write_back(self, values: Lowering, kept: dict[Register, Node], order: list[list[Node]]) -> None:
+        vectors = {r: node for r, node in kept.items() if not r.is_uniform and node.type is not BOOL}
+        words = {r: self._new_word(values, r, node) for r, node in kept.items() if r not in vectors}
+        if vectors:
+            self._write_vectors(values, vectors, order)
+        for register, word in words.items():
+            self.out.store("i32", word, WARP, register_offset(register))
+
+    def _write_vectors(self, values: Lowering, vectors: dict[Register, Node], order: list[list[Node]]) -> None:
+        self._write_groups(values, vectors, values.groups)
+
+    def _write_groups(self, values: Lowering, vectors: dict[Register, Node], groups: Sequence[int]) -> None:
+        """If every lane is active, no old value is needed. Observed code is kept short instead."""
+        out, end = self.out, self.out.fresh()
+        parts = [
+            (register_offset(r), group, values.part(node, group)) for r, node in vectors.items() for group in groups
+        ]
+        if not self.observer:
+            out.require(out.value(f"icmp eq i32 {self.active}, -1"), partly := out.fresh(), likely=False)
+            for offset, group, new in parts:
+                values.store_part(new, WARP, offset, group)
+            out.jump(end)
+            out.start(partly)
+        active, type = {group: values.tests(self.active, group) for group in groups}, vector("i32", values.width)
+        for offset, group, new in parts:
+            # Without `volatile` LLVM makes this a masked store, which is slow on many processors.
+            old = out.value(f"load volatile {type}, ptr {out.at(WARP, offset + 4 * values.width * group)}, align 32")
+            test = f"{vector('i1', values.width)} {active[group]}"
+            values.store_part(out.value(f"select {test}, {type} {new}, {type} {old}"), WARP, offset, group)
         out.jump(end)
         out.start(end)
 
-    def _merged(self, values: Lowering, register: Register, node: Node) -> tuple[str, str, str, int, int]:
-        """The arguments of the store that gives a register its new value, in the active lanes."""
-        out, offset = self.out, register_offset(register)
+    def _new_word(self, values: Lowering, register: Register, node: Node) -> str:
+        """A predicate changes only in the active lanes."""
+        out = self.out
         if register.is_uniform:
-            return "i32", values.mask(node) if node.type is BOOL else values.own(node), WARP, offset, 4
-        if node.type is BOOL:
-            old = out.load("i32", WARP, offset)
-            changes = out.value(f"and i32 {out.value(f'xor i32 {old}, {values.mask(node)}')}, {self.active}")
-            return "i32", out.value(f"xor i32 {old}, {changes}"), WARP, offset, 4
-        active = out.value(f"bitcast i32 {self.active} to {TESTS}")
-        new, old = values.lanes(node), out.load(WORDS, WARP, offset, 64)
-        return WORDS, out.value(f"select {TESTS} {active}, {WORDS} {new}, {WORDS} {old}"), WARP, offset, 64
+            return values.mask(node) if node.type is BOOL else values.own(node)
+        old = out.load("i32", WARP, register_offset(register))
+        changes = out.value(f"and i32 {out.value(f'xor i32 {old}, {values.mask(node)}')}, {self.active}")
+        return out.value(f"xor i32 {old}, {changes}")
+
+    def _will_resume(self, pc: int, lanes: str) -> None:
+        """These lanes, if there are any, are leaving the function and will go on at `pc` as they are."""
 
     def _prepare(self, values: Lowering, transfer: Branch | Control) -> tuple[str, list[str]]:
         arguments = []
         if isinstance(transfer, Control):
             arguments = [self.out.widen(values.own(scalar)) for scalar in transfer.scalars]
             if transfer.per_lane:
-                self.out.store(WORDS, values.lanes(transfer.per_lane), WORKER, offset_of(Worker, "low"), 64)
+                values.store(transfer.per_lane, WORKER, offset_of(Worker, "low"))
         return values.executing(transfer.when), arguments
 
     def _branch(self, pc: int, branch: Branch, lanes: str) -> None:
@@ -156,6 +173,8 @@ class _Region:
             out.require(out.value(f"icmp eq i32 {lanes}, {self.active}"), diverged)
         self._go(pc, target)
         out.start(diverged)
+        self._will_resume(target, lanes)
+        self._will_resume(pc + 1, out.value(f"xor i32 {self.active}, {lanes}"))
         out.do(f"ret i64 {out.call_runtime(f'{_SERVICES}.diverge', self.warp, pc, out.widen(lanes), target)}")
         out.start(not_taken)
 
@@ -167,6 +186,10 @@ class _Region:
         target = pc + 1 if control.target is None else self.flow.code.index_at[control.target]
         extra = [target] if control.action in (Action.PUSH, Action.BEGIN_COLLECTIVE) else []
         service = f"{_SERVICES}.on_{control.action.name.lower()}"
+        if control.action in _PAUSES:
+            self._will_resume(pc + 1, lanes)
+        if control.action is Action.EXIT and not is_constant(control.when, 1):
+            self._will_resume(pc + 1, out.value(f"xor i32 {self.active}, {lanes}"))
         result = out.call_runtime(service, self.warp, pc, out.widen(lanes), *arguments, *extra)
         if control.action is Action.PUSH:
             out.branch(out.value(f"icmp ne i64 {result}, 0"), skip, STOPPED)
@@ -184,5 +207,6 @@ class _Region:
             out.require(out.value(f"icmp sgt i64 {self.fuel}, 0"), leave := out.fresh())
             out.jump(f"at{target}")
             out.start(leave)
+        self._will_resume(target, self.active)
         out.store("i64", target, WARP, offset_of(Warp, "pc"))
         out.do(f"ret i64 {(Next.GO_ON if target > origin else Next.CHECK_FUEL).value}")

@@ -173,7 +173,10 @@ class Worker(Record):
 
 
 class Warp(Record):
-    """`scalars` has the registers of one word; a predicate is a mask of lanes. The R registers come last."""
+    """`scalars` has the registers of one word; a predicate is a mask of lanes. The R registers come last.
+
+    `trusted` and `tokens` belong to tuned code.
+    """
 
     thread_x: Annotated[Words, WARP_SIZE]
     thread_y: Annotated[Words, WARP_SIZE]
@@ -210,6 +213,8 @@ class Warp(Record):
     replayed_pc: int
     replays: int
     replayed_lanes: int
+    trusted: int
+    tokens: Annotated[Array[int], WARP_SIZE + 1]
     registers: Annotated[Words, 0]
 
 

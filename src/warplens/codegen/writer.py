@@ -14,8 +14,8 @@ def vector(element: str, lanes: int = WARP_SIZE) -> str:
     return f"<{lanes} x {element}>"
 
 
-def words(values: Sequence[int]) -> str:
-    return "<" + ", ".join(f"i32 {value}" for value in values) + ">"
+def words(values: Sequence[int], element: str = "i32") -> str:
+    return "<" + ", ".join(f"{element} {value}" for value in values) + ">"
 
 
 def overload(type: str) -> str:
@@ -35,6 +35,7 @@ class Function:
         self.is_private = False
         self._lines = [f'{result} @"{name}"({", ".join(parameters)}) {ATTRIBUTES} {attributes} {{', "entry:"]
         self._count = 0
+        self._tables: dict[tuple[int, ...], str] = {}
 
     def fresh(self, stem: str = "b") -> str:
         self._count += 1
@@ -96,6 +97,15 @@ class Function:
 
     def store(self, type: str, value: str | int, pointer: str, offset: int | str = 0, align: int = 4) -> None:
         self.do(f"store {type} {value}, ptr {self.at(pointer, offset) if offset else pointer}, align {align}")
+
+    def word(self, pointer: str, index: str) -> str:
+        return self.load("i32", self.value(f"getelementptr i32, ptr {pointer}, i64 {index}"))
+
+    def table(self, values: Sequence[int]) -> str:
+        """The address of some constant words."""
+        name = self._tables.setdefault(tuple(values), f'@"{self.name}.{len(self._tables)}"')
+        self.declarations[name] = f"{name} = private constant [{len(values)} x i32] [{words(values)[1:-1]}], align 64"
+        return name
 
     def get(self, type: str, pointer: str, record: type[Record], field: str) -> str:
         return self.load(type, pointer, offset_of(record, field))

@@ -8,6 +8,7 @@ from warplens.ir.types import BOOL, U32, U64, Type
 
 _MAX_SHARED_NODES = 300_000
 _WARP_WIDE = frozenset({"ballot", "first", "reduce"})
+ACROSS_LANES = _WARP_WIDE | {"shuffle", "permute", "match"}
 
 
 class Node:
@@ -77,7 +78,7 @@ def walk(roots: Iterable[Node], known: Container[Node] = ()) -> Iterator[Node]:
             stack.extend((arg, False) for arg in reversed(node.args))
 
 
-def _signed(bits: int, value: int) -> int:
+def signed(bits: int, value: int) -> int:
     return value - (value >> bits - 1 << bits)
 
 
@@ -101,9 +102,9 @@ _FOLDS: dict[str, Callable[..., int]] = {
     "bitcast": _plain(int),
     "shl": lambda bits, a, b: a << min(b, bits),
     "lshr": lambda bits, a, b: a >> min(b, bits),
-    "ashr": lambda bits, a, b: _signed(bits, a) >> min(b, bits),
-    "slt": lambda bits, a, b: _signed(bits, a) < _signed(bits, b),
-    "sext": _signed,
+    "ashr": lambda bits, a, b: signed(bits, a) >> min(b, bits),
+    "slt": lambda bits, a, b: signed(bits, a) < signed(bits, b),
+    "sext": signed,
     "fneg": lambda bits, a: a ^ 1 << bits - 1,
     "pack": lambda bits, low, high: high << 32 | low,
     "high": lambda bits, a: a >> 32,
@@ -132,8 +133,22 @@ def _without_nan_fix(node: Node) -> Node:
     return node
 
 
-@_rule("add", "sub", "shl", "lshr", "ashr")
+@_rule("shl", "lshr", "ashr")
 def _zero_changes_nothing(type: Type, a: Node, b: Node) -> Node | None:
+    return a if is_constant(b, 0) else None
+
+
+@_rule("add")
+def _add(type: Type, a: Node, b: Node) -> Node | None:
+    if b.op == "constant" and a.op == "add" and a.args[1].op == "constant":
+        return make("add", type, a.args[0], constant(type, a.args[1].detail + b.detail))
+    return a if is_constant(b, 0) else None
+
+
+@_rule("sub")
+def _subtract(type: Type, a: Node, b: Node) -> Node | None:
+    if a.op == "add" and b in a.args:
+        return a.args[a.args[0] is b]
     return a if is_constant(b, 0) else None
 
 

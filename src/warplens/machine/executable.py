@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,9 +12,10 @@ from numpy.typing import NDArray
 from warplens import cache
 from warplens.analysis import liveness
 from warplens.analysis.flow import Block, Flow, Meaning, may_go_on, transfers
-from warplens.codegen import jit, region, runtime
+from warplens.codegen import jit, region, runtime, shapes, tuned
 from warplens.codegen.host import host
 from warplens.codegen.region import Observer
+from warplens.codegen.speculation import Shapes, Threads
 from warplens.codegen.writer import Function
 from warplens.ir.effects import Action, Atomic, Branch, Control, Load, Semantics, Space, Store, Token
 from warplens.ir.nodes import constant, leaf, walk
@@ -31,6 +33,9 @@ from warplens.program.operands import Register
 # LLVM's time grows faster than the length of a block, and code that never runs should not be compiled.
 _BLOCK_INSTRUCTIONS = 128
 _REGION_INSTRUCTIONS = 256
+
+Variant = Observer | Threads | None
+"""Code is observed, or tuned for a size of block, or general."""
 
 CALL_ARGUMENTS = tuple(Register("R", number) for number in range(4, 14))
 RETURN_ADDRESS = Register("R", 20)
@@ -91,35 +96,56 @@ class Executable:
             instrument and (instrument.key, [(i.control, i.members) for i in instructions]),
             dict(code.functions),
         )
-        self._tables: dict[Observer | None, NDArray[np.int64]] = {}
+        self._tables: dict[Variant, NDArray[np.int64]] = {}
+        self._shapes: dict[Threads, dict[int, Shapes]] = {}
+        self.retired: Counter[Threads] = Counter()
         self._libraries: list[jit.Library] = []
 
     def is_listed(self, instruction: Instruction) -> bool:
         """Whether it is the kernel's own, and not one that was added to complete it."""
         return instruction.address in self.kernel.code.index_at
 
-    def table(self, observer: Observer | None) -> NDArray[np.int64]:
+    def table(self, variant: Variant) -> NDArray[np.int64]:
         """For each instruction, the compiled function that can start there, or zero."""
-        return self._tables.setdefault(observer, np.zeros(len(self.instructions) + 1, np.int64))
+        return self._tables.setdefault(variant, np.zeros(len(self.instructions) + 1, np.int64))
 
-    def compile(self, pc: int, observer: Observer | None) -> None:
+    def compile(self, pc: int, address: int) -> None:
+        """Fill in the table at an address."""
+        self._compile(pc, next(v for v, table in list(self._tables.items()) if table.ctypes.data == address))
+
+    def _compile(self, pc: int, variant: Variant) -> None:
         with jit.LOCK:
-            table = self.table(observer)
+            table = self.table(variant)
             if table[pc]:
                 return
             blocks = self._region_around(pc)
-            if observer:
+            if isinstance(variant, Observer):
                 blocks = [Block(i, i + 1) for block in blocks for i in block.indices]
+            elif variant:
+                self._compile(pc, None)
+                if self.flow.blocks[self.flow.block_number(pc)].start != pc:
+                    table[pc] = self.table(None)[pc]
+                    return
 
-            def write() -> list[Function]:
-                kept = [
-                    liveness.EVERYTHING if observer or self._fragment else self._live[self.flow.block_number(b.start)]
-                    for b in blocks
-                ]
-                return [region.write(self.flow, list(zip(blocks, kept, strict=True)), host(), observer)]
+            def resolve(symbol: str) -> int:
+                return int(self.table(None)[pc]) if symbol == tuned.GENERAL else runtime.address_of(symbol)
 
-            self._libraries.append(jit.load((self._key, blocks, observer), write, runtime.address_of))
+            self._libraries.append(
+                jit.load((self._key, blocks, variant), lambda: [self._write(blocks, variant)], resolve)
+            )
             table[[block.start for block in blocks]] = self._libraries[-1].addresses[region.ENTRY]
+
+    def _write(self, blocks: list[Block], variant: Variant) -> Function:
+        if isinstance(variant, Observer):
+            return region.Region(self.flow, [(b, liveness.EVERYTHING) for b in blocks], host(), variant).write()
+        at_starts, at_ends = self._live
+        kept = [(block, at_ends[self.flow.block_number(block.start)]) for block in blocks]
+        if not variant:
+            return region.Region(self.flow, kept, host(), None).write()
+        if variant not in self._shapes:
+            found = shapes.infer(self.flow, variant, at_starts)
+            self._shapes[variant] = {block.start: each for block, each in zip(self.flow.blocks, found, strict=True)}
+        return tuned.TunedRegion(self.flow, kept, host(), variant, self._shapes[variant]).write()
 
     @functools.cached_property
     def reads_clock(self) -> bool:
@@ -129,8 +155,9 @@ class Executable:
         return any(node.op == "clock" for node in walk(writes))
 
     @functools.cached_property
-    def _live(self) -> list[int]:
-        return liveness.surely_enough(self.flow)
+    def _live(self) -> tuple[list[int], list[int]]:
+        everything = [liveness.EVERYTHING] * len(self.flow.blocks)
+        return (everything, everything) if self._fragment else liveness.surely_enough(self.flow)
 
     @functools.cached_property
     def _region_starts(self) -> list[int]:

@@ -4,6 +4,7 @@ Compiled code comes back to Python after each slice of instructions. That is wha
 thread's fault end a kernel, and what lets more blocks in when the running ones wait for those.
 """
 
+import os
 import queue
 import sys
 import threading
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from warplens.codegen.records import array_at
 from warplens.codegen.region import Observer
 from warplens.codegen.runtime import address_of, callable_of
+from warplens.codegen.speculation import Threads
 from warplens.codegen.state import Block, Stop, Warp
 from warplens.machine import faults, runtime_calls, scheduler
 from warplens.machine.fragments import lane_values
@@ -27,6 +29,7 @@ from warplens.program.operands import CARRY
 _RESIDENT_BYTES = 128 << 20
 _POLL_SECONDS = 0.02
 _FIRST_ADMISSION = 32
+_RUNS_BEFORE_TUNING = 1024
 
 Progress = Callable[[int, int, int], None]
 """Takes the blocks finished, the blocks in all, and the warp instructions so far."""
@@ -60,6 +63,8 @@ class Run:
         self._share += -self._share % launch.record.cluster_blocks
         if launch.record.seed:
             self._share = max(self._share, min(launch.blocks, scheduler.SHUFFLED_BLOCKS))
+        self._threads = Threads(launch.block, launch.kernel.arch.driver_slots["block_size"])
+        self._tune(0)
         self.first_worker = self._new_worker()
 
     @property
@@ -164,11 +169,12 @@ class Run:
         return worker.record.retired + min(left, scheduler.SLICE_INSTRUCTIONS)
 
     def _advance(self, worker: Worker) -> Stop:
-        launch, record = self.launch, worker.record
+        launch, record, before = self.launch, worker.record, worker.record.retired
         while (stop := Stop(self._enter(record.address))) not in (Stop.NONE, Stop.FINISHED, Stop.OBSERVER):
             self._serve(worker, stop)
             if self._cancelled:
                 return Stop.NONE
+        self._tune(record.retired - before)
         if launch.budget is not None and self.retired > launch.budget:
             block = _running_block([worker]) or Block.at(record.blocks[0])
             raise faults.in_running_warp(
@@ -176,11 +182,20 @@ class Run:
             )
         return stop
 
+    def _tune(self, retired: int) -> None:
+        """Blocks that start once the kernel has run for long enough get tuned code."""
+        executable = self.launch.executable
+        executable.retired[self._threads] += retired
+        enough = max(scheduler.SLICE_INSTRUCTIONS, _RUNS_BEFORE_TUNING * len(executable.instructions))
+        if {"always": True, "never": False}.get(
+            os.environ.get("WARPLENS_TUNING", ""), executable.retired[self._threads] >= enough
+        ):
+            self.launch.record.code = array_at(executable.table(self._threads))
+
     def _serve(self, worker: Worker, stop: Stop) -> None:
         launch, record, warp = self.launch, worker.record, Warp.at(worker.record.warp)
         if stop is Stop.NEEDS_CODE:
-            observed = self._watcher and warp.code.address != launch.record.code.address
-            launch.executable.compile(record.pc, self._watcher.hooks if self._watcher and observed else None)
+            launch.executable.compile(record.pc, warp.code.address)
         elif stop is Stop.RUNTIME_CALL:
             runtime_calls.call(launch, warp, record.pc, record.detail, self._write)
         else:

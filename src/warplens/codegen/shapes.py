@@ -1,0 +1,82 @@
+"""Which registers are spreads at the start of each basic block, if the lanes that run together have kept together."""
+
+import bisect
+from collections.abc import Iterator
+
+from warplens.analysis.flow import Block, Flow, may_go_on, transfers
+from warplens.analysis.liveness import BIT
+from warplens.codegen.speculation import Shape, Shapes, Speculation, Threads
+from warplens.codegen.spreads import within_rows
+from warplens.ir.effects import Action, Branch, Control, Semantics
+from warplens.program.operands import Register
+
+
+def infer(flow: Flow, threads: Threads, live_in: list[int]) -> list[Shapes]:
+    """The shapes hold along every direct branch. Where lanes meet again they are a guess, which the code checks."""
+    found: dict[int, Shapes] = {}
+    meetings = _written_apart(flow)
+    for seed in range(len(flow.blocks)):
+        waiting = [] if seed in found else [seed]
+        found.setdefault(seed, {})
+        while waiting:
+            block = flow.blocks[number := waiting.pop(0)]
+            after = Speculation(flow, block, threads, found[number]).shapes_after()
+            for target in map(flow.block_number, _successors(flow, block)):
+                lost = meetings.get(flow.blocks[target].start, ())
+                kept = {
+                    r: shape for r, shape in after.items() if BIT[r.visible] & live_in[target] and r.visible not in lost
+                }
+                kept = _common(found.get(target, kept), kept, threads.rows)
+                if found.get(target) != kept:
+                    found[target] = kept
+                    if target not in waiting:
+                        bisect.insort(waiting, target)
+    return [found[number] for number in range(len(flow.blocks))]
+
+
+def _successors(flow: Flow, block: Block) -> Iterator[int]:
+    last, changes = flow.meanings[block.end - 1], transfers(flow.meanings[block.end - 1])
+    places = [*(change.target for change in changes), *flow.code.instructions[block.end - 1].targets]
+    yield from (flow.code.index_at[place] for place in places if place in flow.code.index_at)
+    if (may_go_on(last) or any(map(_calls, changes))) and block.end < len(flow.meanings):
+        yield block.end
+
+
+def _calls(change: Branch | Control) -> bool:
+    return change.is_call if isinstance(change, Branch) else change.action is Action.CALL
+
+
+def _written_apart(flow: Flow) -> dict[int, set[Register]]:
+    """For each place where lanes meet again or return to, what they may have written on their separate ways."""
+
+    def written(start: int, end: int) -> set[Register]:
+        return {r for m in flow.meanings[start:end] if isinstance(m, Semantics) for r in m.writes}
+
+    changes = [(pc, change) for pc, meaning in enumerate(flow.meanings) for change in transfers(meaning)]
+    index_at, count = flow.code.index_at, len(flow.meanings)
+    called = [index_at[c.target] for _, c in changes if isinstance(c, Branch) and c.is_call and c.target in index_at]
+    in_functions = written(min(called, default=0), count)
+    found = {pc + 1: in_functions for pc, change in changes if _calls(change)}
+    begun: dict[Register, int] = {}
+    for pc, meaning in enumerate(flow.meanings):
+        for change in (change for change in transfers(meaning) if isinstance(change, Control)):
+            if change.action is Action.CONVERGE:
+                found[pc + 1] = written(begun.get(Register("B", change.scalars[0].detail), 0), pc)
+            elif change.action is Action.PUSH and change.target in index_at:
+                found[index_at[change.target]] = written(pc, index_at[change.target]) | found.get(
+                    index_at[change.target], set()
+                )
+        if isinstance(meaning, Semantics) and not transfers(meaning):
+            begun |= {register: pc for register in meaning.writes if register.file == "B"}
+    return found
+
+
+def _common(some: Shapes, others: Shapes, rows: int) -> Shapes:
+    common = {}
+    for register in some.keys() & others.keys():
+        a, b = some[register], others[register]
+        if a.rows == b.rows and a.pattern == b.pattern:
+            common[register] = a._replace(zero_bits=min(a.zero_bits, b.zero_bits))
+        elif rows > 1 and within_rows(a.pattern, rows) == within_rows(b.pattern, rows):
+            common[register] = Shape(within_rows(a.pattern, rows), rows, 0)
+    return common
