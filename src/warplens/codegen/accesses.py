@@ -1,17 +1,21 @@
 """The code at each load, store and atomic of a kernel."""
 
+from collections.abc import Container
+
 from warplens.codegen import memory
 from warplens.codegen.fusion import MemoryEffect
 from warplens.codegen.lowering import WARP, Lowering, scalar_type
-from warplens.codegen.memory import DATA, each_lane, lane_word
+from warplens.codegen.memory import DATA, lane_word, lanes_in_turn
 from warplens.codegen.records import offset_of
 from warplens.codegen.state import VECTOR_BYTES, Use, Worker
 from warplens.codegen.writer import WORDS, vector
 from warplens.ir.effects import Access, Atomic, Call, Fence, Load, Space, Store
+from warplens.ir.nodes import Node, walk
 from warplens.program.addresses import NARROW_MASK
 
 WORKER = "%worker"
 STOPPED = "stopped"
+_SHORT_UPDATE = 4
 Accessing = Load | Store | Atomic
 
 
@@ -21,7 +25,7 @@ def use_of(effect: Accessing) -> Use:
     return Use.STORE if isinstance(effect, Store) else Use.ATOMIC
 
 
-def emit(values: Lowering, pc: int, effect: MemoryEffect) -> None:
+def emit(values: Lowering, pc: int, effect: MemoryEffect, needed: Container[Node]) -> None:
     out = values.out
     if isinstance(effect, Fence):
         if effect.wide:
@@ -39,7 +43,7 @@ def emit(values: Lowering, pc: int, effect: MemoryEffect) -> None:
     addresses = [values.lanes(effect.access.low), values.lanes(effect.access.high)]
     _call(values, pc, effect.access, use_of(effect), mask, addresses)
     if isinstance(effect, Atomic):
-        _update(values, effect, mask)
+        _update(values, effect, mask, any(node in needed for node in effect.results))
     for word, node in enumerate(() if isinstance(effect, Store) else effect.results):
         values.load(node, WORKER, DATA + VECTOR_BYTES * word)
 
@@ -92,23 +96,25 @@ def _load_uniform(values: Lowering, pc: int, load: Load, mask: str) -> None:
         values.define(node, out.value(f"phi i32 [{a}, %{fast_label}], [{b}, %{slow_label}]"))
 
 
-def _update(values: Lowering, atomic: Atomic, mask: str) -> None:
+def _update(values: Lowering, atomic: Atomic, mask: str, returns: bool) -> None:
     """A block runs on one host thread, so only global memory needs the host's atomics."""
     out, size = values.out, atomic.access.size
-    type, spilled = f"i{8 * size}", []
+    type, given = f"i{8 * size}", []
     for operand in atomic.operands:
         shape = vector(scalar_type(operand.type))
-        spilled.append(out.variable(shape))
-        out.store(shape, values.lanes(operand), spilled[-1], align=64)
-    with each_lane(out, mask) as lane:
+        given.append(values.own(operand) if operand.uniform else out.variable(shape))
+        if not operand.uniform:
+            out.store(shape, values.lanes(operand), given[-1], align=64)
+    shared = atomic.access.space is Space.SHARED
+    for lane in lanes_in_turn(out, mask, shared and len(list(walk([atomic.update]))) <= _SHORT_UPDATE):
         place = lane_word(out, WORKER, offset_of(Worker, "hosts"), lane, "ptr", 8)
         scalars = Lowering(out, values.host, mask)
-        for formal, variable in zip(atomic.formals[1:], spilled, strict=True):
-            scalars.define(formal, lane_word(out, variable, 0, lane, scalar_type(formal.type), formal.type.bits // 8))
+        for formal, operand, value in zip(atomic.formals[1:], atomic.operands, given, strict=True):
+            kind = scalar_type(formal.type), formal.type.bits // 8
+            scalars.define(formal, value if operand.uniform else lane_word(out, value, 0, lane, *kind))
         again = out.fresh()
         out.jump(again)
         out.start(again)
-        shared = atomic.access.space is Space.SHARED
         old = out.load(type, place) if shared else out.value(f"load atomic {type}, ptr {place} monotonic, align {size}")
         scalars.define(atomic.formals[0], old)
         new = scalars.own(atomic.update)
@@ -118,6 +124,6 @@ def _update(values: Lowering, atomic: Atomic, mask: str) -> None:
             swap = out.value(f"cmpxchg ptr {place}, {type} {old}, {type} {new} seq_cst seq_cst")
             out.require(out.value(f"extractvalue {{{type}, i1}} {swap}, 1"), again)
         wide, target = old if size == 8 else out.value(f"zext {type} {old} to i64"), out.value(f"mul i64 {lane}, 4")
-        for word in range(len(atomic.results)):
+        for word in range(len(atomic.results) * returns):
             part = out.value(f"trunc i64 {out.value(f'lshr i64 {wide}, {32 * word}')} to i32")
             out.store("i32", part, out.at(WORKER, target), DATA + VECTOR_BYTES * word)

@@ -30,16 +30,17 @@ class Fused:
         self.steps: list[Step] = []
         self.registers: dict[Register, Node] = {}
         self.transfers: list[Branch | Control] = []
+        self.needed: set[Node] = set()
         self._known: dict[Node, Node] = {}
         self._guarded: dict[Node, Node] = {}
         for pc in block.indices:
             if isinstance(meaning := flow.meanings[pc], Semantics):
                 self._add(pc, meaning)
 
-    def order(self, kept: Iterable[Node]) -> list[list[Node]]:
+    def keep(self, kept: Iterable[Node]) -> list[list[Node]]:
         """For each step, the values of its results that `kept` or an effect needs, and that no earlier step has."""
         effects = [*(access for step in self.steps for access in step.accesses), *self.transfers]
-        needed = set(walk([*kept, *(node for effect in effects for node in inputs(effect))]))
+        needed = self.needed = set(walk([*kept, *(node for effect in effects for node in inputs(effect))]))
         seen: set[Node] = set()
         order = []
         for step in self.steps:

@@ -1,12 +1,11 @@
 """Vector routines that are too long to repeat in every kernel. Each is compiled when some code first calls it."""
 
-from warplens.codegen import memory
+from warplens.codegen import memory, shape_tables
 from warplens.codegen.accesses import WORKER
 from warplens.codegen.host import Host
-from warplens.codegen.lowering import Lowering
+from warplens.codegen.lowering import WHOLE_WARP, Lowering
 from warplens.codegen.records import offset_of
 from warplens.codegen.state import VECTOR_BYTES, Warp, Worker
-from warplens.codegen.tuned import shapes_hold
 from warplens.codegen.writer import TESTS, WORDS, Function, overload, vector
 from warplens.ir import routines
 from warplens.program.arch import WARP_SIZE
@@ -23,14 +22,14 @@ def write(name: str, host: Host) -> Function:
     if kind == "shuffle":
         return _shuffle(host)
     if kind == "shapes":
-        return shapes_hold()
+        return shape_tables.routine(name, host)
     return _match() if kind == "match" else memory.routine(name, host)
 
 
 def _routine(name: str, host: Host) -> Function:
     out = Function(name, "i64", ["i64 %address", "i64 %pc", "i64 %lanes"])
     out.do(f"{WORKER} = load ptr, ptr {out.at(out.value('inttoptr i64 %address to ptr'), offset_of(Warp, 'worker'))}")
-    values = Lowering(out, host, "-1")
+    values = Lowering(out, host, WHOLE_WARP)
     for row, result in enumerate(routines.results(name)):
         values.store(result.raw.node, WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row)
     out.do("ret i64 0")

@@ -8,11 +8,12 @@ from warplens.codegen.host import Host
 from warplens.codegen.records import layout, offset_of, size_of
 from warplens.codegen.state import VECTOR_BYTES, Block, Range, Warp, Worker, register_offset
 from warplens.codegen.writer import WORDS, Function, overload, vector, words
-from warplens.ir.nodes import ACROSS_LANES, Node, walk
-from warplens.ir.types import BOOL, Rounding, Type
+from warplens.ir.nodes import ACROSS_LANES, Node, is_constant, walk
+from warplens.ir.types import BOOL, U64, Rounding, Type
 from warplens.program.arch import WARP_SIZE
 
 WARP = "%warp"
+WHOLE_WARP = "-1"
 _ARITHMETIC = frozenset({"add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr", "fadd", "fmul", "fdiv"})
 _CASTS = frozenset({"zext", "sext", "trunc", "bitcast", "sitofp", "uitofp", "fptosi", "fptoui", "fpext", "fptrunc"})
 _INTRINSICS = frozenset({"smin", "smax", "umin", "umax", "ctpop", "bitreverse", "fabs", "sqrt", "fma"})
@@ -74,6 +75,7 @@ class Lowering:
         self._values: list[dict[Node, str]] = [{} for _ in self.groups]
         self._wholes: dict[Node, str] = {}
         self._splats: dict[Node, str] = {}
+        self._banks: dict[int, str] = {}
         self._masks: dict[tuple[Node, int], str] = {}
 
     def __contains__(self, node: object) -> bool:
@@ -114,8 +116,15 @@ class Lowering:
         if node not in self._values[group]:
             self.compute([node], [group])
         if node.uniform and node not in self._splats:
-            self._splats[node] = self.out.splat(scalar_type(node.type), self._wholes[node], self.width)
+            self._splats[node] = self._splat(node)
         return self._splats[node] if node.uniform else self._values[group][node]
+
+    def _splat(self, node: Node) -> str:
+        """A test goes by way of words, or LLVM narrows the tests that it meets."""
+        if node.type is not BOOL or node.op == "constant":
+            return self.out.splat(scalar_type(node.type), self._wholes[node], self.width)
+        signs = self.out.splat("i32", self.out.value(f"freeze i32 {self.mask(node)}"), self.width)
+        return self.out.value(f"icmp slt {vector('i32', self.width)} {signs}, zeroinitializer")
 
     def mask(self, test: Node) -> str:
         """The lanes where `test` holds, active or not."""
@@ -147,12 +156,12 @@ class Lowering:
         return self._masks[test, group]
 
     def executing(self, when: Node) -> str:
-        return self.out.value(f"and i32 {self.active}, {self.mask(when)}")
+        return self.active if is_constant(when, 1) else self.out.value(f"and i32 {self.active}, {self.mask(when)}")
 
     def tests(self, mask: str, group: int) -> str:
         """A group's share of a mask of lanes."""
         out, type = self.out, vector("i32", self.width)
-        bits = words([1 << lane for lane in self._lanes_of(group)])
+        bits = words([1 << lane for lane in self.lanes_of(group)])
         chosen = out.value(f"and {type} {out.splat('i32', mask, self.width)}, {bits}")
         return out.value(f"icmp eq {type} {chosen}, {bits}")
 
@@ -166,6 +175,25 @@ class Lowering:
             vector("i32", self.width), value, pointer, offset + 4 * self.width * group, min(4 * self.width, 64)
         )
 
+    def blend_part(self, value: str, tests: str, pointer: str, offset: int, group: int) -> None:
+        """Without `volatile` LLVM makes this a masked store, which is slow on many processors."""
+        out, type = self.out, vector("i32", self.width)
+        old = out.value(f"load volatile {type}, ptr {out.at(pointer, offset + 4 * self.width * group)}, align 32")
+        new = out.value(f"select {vector('i1', self.width)} {tests}, {type} {value}, {type} {old}")
+        self.store_part(new, pointer, offset, group)
+
+    def require_none(self, parts: Sequence[str], mask: str, otherwise: str, likely: bool = True) -> None:
+        """Go on if the words of all groups are zero in the lanes of `mask`."""
+        out, type = self.out, vector("i32", self.width)
+        if mask != WHOLE_WARP:
+            tests = (f"{vector('i1', self.width)} {self.tests(mask, group)}" for group in self.groups)
+            parts = [
+                out.value(f"select {t}, {type} {p}, {type} zeroinitializer") for t, p in zip(tests, parts, strict=True)
+            ]
+        joined = functools.reduce(lambda a, b: out.value(f"or {type} {a}, {b}"), parts)
+        bits = out.value(f"bitcast {type} {joined} to i{32 * self.width}")
+        out.require(out.value(f"icmp eq i{32 * self.width} {bits}, 0"), otherwise, likely)
+
     def load(self, node: Node, pointer: str, offset: int) -> None:
         """Give a leaf the words of a row of memory."""
         for group, values in enumerate(self._values):
@@ -175,7 +203,7 @@ class Lowering:
         for group in self.groups:
             self.store_part(self.part(node, group), pointer, offset, group)
 
-    def _lanes_of(self, group: int) -> range:
+    def lanes_of(self, group: int) -> range:
         return range(group * self.width, (group + 1) * self.width)
 
     def _whole(self, node: Node) -> str:
@@ -187,6 +215,8 @@ class Lowering:
 
     def _base(self, base: Base) -> str:
         out, mask = self.out, (1 << len(base.lanes)) - 1 << base.lanes.start
+        if self.active == WHOLE_WARP:
+            return out.load("i32", WARP, base.offset + 4 * base.lanes.start)
         lanes = out.value(f"or i32 {out.value(f'and i32 {self.active}, {mask}')}, {1 << base.lanes[-1]}")
         first = out.widen(out.call("i32", "llvm.cttz.i32", ("i32", lanes), ("i1", "true")))
         word = out.word(out.at(WARP, base.offset), first)
@@ -210,9 +240,9 @@ class Lowering:
                 return self.load_part(WARP, register_offset(node.detail), group)
             case "constant_word":
                 bank, offset = node.detail
-                return out.load(
-                    "i32", out.load("ptr", out.get("ptr", WARP, Warp, "banks"), bank * size_of(Range)), offset
-                )
+                if bank not in self._banks:
+                    self._banks[bank] = out.load("ptr", out.get("ptr", WARP, Warp, "banks"), bank * size_of(Range))
+                return out.load("i32", self._banks[bank], offset)
             case "state" if not node.uniform:
                 return self.load_part(WARP, offset_of(Warp, node.detail.value), group)
             case "state" if node.detail.value in layout(Warp):
@@ -224,16 +254,16 @@ class Lowering:
             case "routine":
                 return out.value(f"ptrtoint ptr {out.symbol(node.detail)} to i64")
             case "lane":
-                return words(self._lanes_of(group))
+                return words(self.lanes_of(group))
             case "active":
-                return self.tests(self.active, group)
+                return "splat (i1 true)" if self.active == WHOLE_WARP else self.tests(self.active, group)
             case "clock":
                 spent = out.value(f"sub i64 {node.detail}, {out.get('i64', WARP, Warp, 'fuel')}")
                 return out.value(f"add i64 {out.load('i64', WARP, offset_of(Warp, 'clock'))}, {spent}")
         raise AssertionError(f"no value for the leaf {node.op}")
 
     def _spread(self, node: Node, group: int) -> str:
-        bases, element, lanes = node.args[1:], scalar_type(node.type), self._lanes_of(group)
+        bases, element, lanes = node.args[1:], scalar_type(node.type), self.lanes_of(group)
         base = self.part(bases[lanes.start * len(bases) // WARP_SIZE], group)
         offsets = [node.detail[lane] for lane in lanes]
         return (
@@ -285,6 +315,11 @@ class Lowering:
                     literal(node.type, node.type.mask >> 1),
                 )
                 return out.value(f"select {shaped(BOOL)} {nan}, {result} {fixed}, {result} {args[0]}")
+            case "smulhi" | "umulhi":
+                wide, extend = shaped(U64), "sext" if op == "smulhi" else "zext"
+                a, b = (out.value(f"{extend} {given} {arg} to {wide}") for arg in args)
+                shifted = out.value(f"lshr {wide} {out.value(f'mul {wide} {a}, {b}')}, {literal(U64, 32)}")
+                return out.value(f"trunc {wide} {shifted} to {result}")
             case "pack":
                 low, high = (out.value(f"zext {given} {arg} to {result}") for arg in args)
                 return out.value(f"or {result} {low}, {out.value(f'shl {result} {high}, {literal(node.type, 32)}')}")

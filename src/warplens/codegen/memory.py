@@ -5,20 +5,22 @@ goes through `Worker.data`, and the host addresses of an atomic through `Worker.
 one window goes to the runtime, which works lane by lane and reports the faults.
 """
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from warplens.codegen.host import Host
-from warplens.codegen.lowering import WARP
+from warplens.codegen.lowering import WARP, WHOLE_WARP, Lowering, gather
+from warplens.codegen.prefetching import LINE_BYTES, prefetch
 from warplens.codegen.records import offset_of, size_of
 from warplens.codegen.state import VECTOR_BYTES, Range, Use, Warp, Worker
-from warplens.codegen.writer import TESTS, WORDS, Function, overload, vector, words
+from warplens.codegen.writer import WORDS, Function, overload, vector, words
 from warplens.ir.effects import Space
 from warplens.program.addresses import CONSTANT_BANKS, NARROW_MASK, STACK_TOP
 from warplens.program.arch import WARP_SIZE
 
 LANE_BY_LANE = "warplens.machine.access.lane_by_lane"
-_BYTES_AHEAD = 1024
+_STRIDES_AHEAD = 2
 DATA = offset_of(Worker, "data")
 
 
@@ -58,6 +60,15 @@ def each_lane(out: Function, mask: str) -> Iterator[str]:
     out.start(end)
 
 
+def lanes_in_turn(out: Function, mask: str, unrolled: bool) -> Iterator[str]:
+    """For a `for` loop that writes the code for each lane: once, or if a whole warp may be `unrolled`, 32 times."""
+    if unrolled and mask == WHOLE_WARP:
+        yield from map(str, range(WARP_SIZE))
+        return
+    with each_lane(out, mask) as lane:
+        yield lane
+
+
 def lane_word(out: Function, worker: str, field_offset: int, lane: str, type: str = "i32", stride: int = 4) -> str:
     return out.load(type, out.at(worker, field_offset), out.value(f"mul i64 {lane}, {stride}"))
 
@@ -68,35 +79,31 @@ def store_lane(out: Function, worker: str, lane: str, target: str, size: int) ->
         out.store(element, lane_word(out, worker, DATA + VECTOR_BYTES * word, lane, element), target, 4 * word, 1)
 
 
-def prefetch(out: Function, pointer: str, offset: int) -> None:
-    """The warps that come next usually want what follows, and the host can't see that far ahead."""
-    place = out.at(pointer, offset + _BYTES_AHEAD)
-    out.call("void", "llvm.prefetch.p0", ("ptr", place), ("i32", "0"), ("i32", "3"), ("i32", "1"))
-
-
 def routine(name: str, host: Host) -> Function:
     use, space, size = name.split(".")
     return _Routine(name, Use[use], Space[space], int(size), host).out
 
 
 class _Routine:
+    """Lanes that are off borrow the address of the first that is on, so that the checks need no mask."""
+
     def __init__(self, name: str, use: Use, space: Space, size: int, host: Host) -> None:
         addresses = [f"{WORDS} %given", *[f"{WORDS} %high"] * has_high_word(space)]
         out = self.out = Function(name, "i64", [f"ptr {WARP}", "i64 %pc", "i32 %mask", *addresses])
         self.size, self.count, self.element = size, max(size // 4, 1), f"i{8 * min(size, 4)}"
-        self.group, self.permute = host.permute or (8, "")
+        self.host, self.values = host, Lowering(out, host, "%mask", host.vector_lanes)
+        self.width, self.type = host.vector_lanes, vector("i32", host.vector_lanes)
         self.worker = out.get("ptr", WARP, Warp, "worker")
         # A shared address may have its block's rank in the cluster above it.
         out.do(f"%low = and {WORDS} %given, splat (i32 {NARROW_MASK if space is Space.SHARED else -1})")
         out.require(out.value("icmp ne i32 %mask, 0"), "done")
-        out.store(WORDS, "%low", self.worker, offset_of(Worker, "low"), 64)
-        if has_high_word(space):
-            out.store(WORDS, "%high", self.worker, offset_of(Worker, "high"), 64)
         self.first = out.widen(out.call("i32", "llvm.cttz.i32", ("i32", "%mask"), ("i1", "true")))
+        self.lows = self._borrowed("low")
+        highs = self._borrowed("high") if has_high_word(space) else []
         if space is Space.LOCAL:
             self._local(use)
         else:
-            self._check(space)
+            self._check(space, highs)
             if space is Space.GLOBAL and use is not Use.ATOMIC:
                 self._prefetch()
             {Use.STORE: self._store, Use.ATOMIC: self._locate}.get(use, self._load)()
@@ -108,152 +115,134 @@ class _Routine:
         out.start("done")
         out.do("ret i64 1")
 
-    def _require_none(self, tests: str, otherwise: str, likely: bool = True) -> None:
-        among = self.out.value(f"and i32 {self.out.mask(tests)}, %mask")
-        self.out.require(self.out.value(f"icmp eq i32 {among}, 0"), otherwise, likely)
+    def _borrowed(self, field: str) -> list[str]:
+        out, values, offset = self.out, self.values, offset_of(Worker, field)
+        out.store(WORDS, f"%{field}", self.worker, offset, 64)
+        parts = [out.pick("i32", WARP_SIZE, f"%{field}", values.lanes_of(group)) for group in values.groups]
+        whole, end = out.current, out.fresh()
+        out.require(out.value(f"icmp ne i32 %mask, {WHOLE_WARP}"), end, likely=False)
+        first = out.splat("i32", lane_word(out, self.worker, offset, self.first), self.width)
+        tests = [f"{vector('i1', self.width)} {values.tests('%mask', group)}" for group in values.groups]
+        mixed = [
+            out.value(f"select {t}, {self.type} {p}, {self.type} {first}") for t, p in zip(tests, parts, strict=True)
+        ]
+        partly = out.current
+        out.jump(end)
+        out.start(end)
+        return [
+            out.value(f"phi {self.type} [{a}, %{whole}], [{b}, %{partly}]") for a, b in zip(parts, mixed, strict=True)
+        ]
 
-    def _check(self, space: Space) -> None:
-        out, high = self.out, ""
-        if has_high_word(space):
-            high = lane_word(out, self.worker, offset_of(Worker, "high"), self.first)
-        self.start, self.limit = window(out, space, high, "slow")
-        out.require(out.value(f"icmp uge i64 {self.limit}, {self.size}"), "slow")
-        self.last = out.value(f"trunc i64 {out.value(f'sub i64 {self.limit}, {self.size}')} to i32")
-        # Rotating moves any misaligned bits to the top, so that one comparison checks both.
-        shift = f"splat (i32 {self.size.bit_length() - 1})"
-        turned = out.call(WORDS, f"llvm.fshr.{overload(WORDS)}", (WORDS, "%low"), (WORDS, "%low"), (WORDS, shift))
-        bad = out.value(
-            f"icmp ugt {WORDS} {turned}, {out.splat('i32', out.value(f'udiv i32 {self.last}, {self.size}'))}"
-        )
-        if high:
-            bad = out.value(f"or {TESTS} {bad}, {out.value(f'icmp ne {WORDS} %high, ' + out.splat('i32', high))}")
-        self._require_none(bad, "slow")
+    def _each(self, op: str, parts: Sequence[str], other: str | int) -> list[str]:
+        other = f"splat (i32 {other})" if isinstance(other, int) else other
+        return [self.out.value(f"{op} {self.type} {part}, {other}") for part in parts]
+
+    def _first_word(self, part: str) -> str:
+        return self.out.value(f"extractelement {self.type} {part}, i32 0")
+
+    def _like_first(self, part: str) -> str:
+        return self.out.pick("i32", self.width, part, [0] * self.width)
+
+    def _greater(self, a: str, b: str) -> str:
+        return self.out.call(self.type, f"llvm.umax.{overload(self.type)}", (self.type, a), (self.type, b))
+
+    def _beyond(self, room: int, otherwise: str) -> str:
+        """Words that are zero if every lane has so many bytes before the window's end."""
+        out = self.out
+        out.require(out.value(f"icmp uge i64 {self.limit}, {room}"), otherwise)
+        last = out.splat("i32", out.value(f"trunc i64 {out.value(f'sub i64 {self.limit}, {room}')} to i32"), self.width)
+        return self._each("xor", [self._greater(self.highest, last)], last)[0]
+
+    def _check(self, space: Space, highs: list[str]) -> None:
+        self.start, self.limit = window(self.out, space, self._first_word(highs[0]) if highs else "", "slow")
+        self.highest = functools.reduce(self._greater, self.lows)
+        wrong = [self._beyond(self.size, "slow"), *self._each("and", self.lows, self.size - 1)]
+        wrong += self._each("xor", highs, self._like_first(highs[0])) if highs else []
+        self.values.require_none(wrong, WHOLE_WARP, "slow")
+
+    def _address(self, lane: str) -> str:
+        return self.out.at(self.start, self.out.widen(lane_word(self.out, self.worker, offset_of(Worker, "low"), lane)))
 
     def _prefetch(self) -> None:
-        out = self.out
-        first = out.at(self.start, out.widen(lane_word(out, self.worker, offset_of(Worker, "low"), self.first)))
-        for line in range(0, min(self.size, 8) * WARP_SIZE, 64):
-            prefetch(out, first, line)
+        lanes = [*range(0, WARP_SIZE, min(LINE_BYTES // self.size, 8)), WARP_SIZE - 1]
+        prefetch(self.out, "%pc", self._address(self.first), (self._address(str(n)) for n in lanes), _STRIDES_AHEAD)
 
-    def _bases(self, highest: str, alignment: int = 1) -> tuple[list[str], str]:
-        """For each group of lanes, the host address of its first lane's data; and each lane's distance from that."""
-        out, bases = self.out, []
-        for lane in range(0, WARP_SIZE, self.group):
-            low = out.value(f"extractelement {WORDS} %low, i32 {lane}")
-            bases.append(
-                out.value(f"and i32 {out.call('i32', 'llvm.umin.i32', ('i32', low), ('i32', highest))}, {-alignment}")
-            )
-        spread = out.concatenate("i32", self.group, [out.splat("i32", base, self.group) for base in bases])
-        return [out.at(self.start, out.widen(base)) for base in bases], out.value(f"sub {WORDS} %low, {spread}")
+    def _pointers(self, parts: list[str]) -> list[str]:
+        return [self.out.at(self.start, self.out.widen(self._first_word(part))) for part in parts]
 
-    def _consecutive(self, otherwise: str) -> Iterator[tuple[str, str]]:
-        """If the lanes of each group are neighbours in memory: each group's pointer and mask of elements."""
-        out = self.out
-        pointers, distances = self._bases(self.last)
-        expected = words([lane % self.group * self.size for lane in range(WARP_SIZE)])
-        self._require_none(out.value(f"icmp ne {WORDS} {distances}, {expected}"), otherwise, likely=False)
-        tests = out.value(f"bitcast i32 %mask to {TESTS}")
-        for number, pointer in enumerate(pointers):
-            lanes = [number * self.group + i // self.count for i in range(self.group * self.count)]
-            yield pointer, out.pick("i1", WARP_SIZE, tests, lanes)
+    def _consecutive(self, otherwise: str) -> list[str]:
+        """Each group's pointer, if its lanes are neighbours in memory."""
+        steps = words(range(0, self.width * self.size, self.size))
+        distances = [self._each("sub", [low], self._like_first(low))[0] for low in self.lows]
+        self.values.require_none(self._each("xor", distances, steps), WHOLE_WARP, otherwise, likely=False)
+        return self._pointers(self.lows)
 
-    def _deliver(self, vectors: list[str], element: str) -> None:
-        for word, value in enumerate(vectors):
-            extended = value if element == "i32" else self.out.value(f"zext {vector(element)} {value} to {WORDS}")
-            self.out.store(WORDS, extended, self.worker, DATA + VECTOR_BYTES * word, 64)
+    def _deliver(self, groups: Sequence[Sequence[str]]) -> None:
+        for group, parts in enumerate(groups):
+            for word, part in enumerate(parts):
+                self.values.store_part(part, self.worker, DATA + VECTOR_BYTES * word, group)
         self.out.jump("done")
 
     def _load(self) -> None:
-        out, length = self.out, self.group * self.count
-        if self.size > 4 or not self.permute:
-            type, parts = vector(self.element, length), []
-            for pointer, mask in self._consecutive("near"):
-                arguments = ("ptr", pointer), (vector("i1", length), mask), (type, "zeroinitializer")
-                parts.append(out.call(type, f"llvm.masked.load.{overload(type)}.p0", *arguments))
-            columns = [
-                [out.pick(self.element, length, p, range(w, length, self.count)) for p in parts]
-                for w in range(self.count)
-            ]
-            self._deliver([out.concatenate(self.element, self.group, column) for column in columns], self.element)
+        out, length = self.out, self.width * self.count
+        if self.size > 4 or self.size == 4 and not self.host.permute:
+            loaded = [out.load(vector("i32", length), pointer, align=1) for pointer in self._consecutive("near")]
+            self._deliver(
+                [[out.pick("i32", length, v, range(w, length, self.count)) for w in range(self.count)] for v in loaded]
+            )
             out.start("near")
-        if self.permute:
-            self._load_near(self.permute)
+        if self.host.permute:
+            self._load_near(self.host.permute[1])
             out.start("scattered")
-        self._gather()
-
-    def _load_near(self, permute: str) -> None:
-        """If each group's data lies within one host vector of its first lane's, load that vector and rearrange it."""
-        out, type = self.out, vector("i32", self.group)
-        span = 4 * (self.group + self.count - 1)
-        out.require(out.value(f"icmp uge i64 {self.limit}, {span}"), "scattered")
-        pointers, distances = self._bases(
-            out.value(f"trunc i64 {out.value(f'sub i64 {self.limit}, {span}')} to i32"), 4
-        )
-        self._require_none(out.value(f"icmp uge {WORDS} {distances}, splat (i32 {4 * self.group})"), "scattered", False)
-        indices, vectors = out.value(f"lshr {WORDS} {distances}, splat (i32 2)"), []
-        for word in range(self.count):
-            parts = []
-            for number, pointer in enumerate(pointers):
-                index = out.pick("i32", WARP_SIZE, indices, range(number * self.group, (number + 1) * self.group))
-                parts.append(out.call(type, permute, (type, out.load(type, pointer, 4 * word, 1)), (type, index)))
-            vectors.append(out.concatenate("i32", self.group, parts))
-        if self.size < 4:
-            shifts = out.value(f"shl {WORDS} {out.value(f'and {WORDS} {distances}, splat (i32 3)')}, splat (i32 3)")
-            shifted = out.value(f"lshr {WORDS} {vectors[0]}, {shifts}")
-            vectors = [out.value(f"and {WORDS} {shifted}, splat (i32 {(1 << 8 * self.size) - 1})")]
-        self._deliver(vectors, "i32")
-
-    def _gather(self) -> None:
-        out = self.out
-        if self.size == 4:
-            self._gather_words()
+        if self.size == 4 and self.host.permute:
+            self._deliver(
+                [[gather(out, self.host, self.start, i, self.width)] for i in self._each("lshr", self.lows, 2)]
+            )
             return
         with each_lane(out, "%mask") as lane:
-            source = out.at(self.start, out.widen(lane_word(out, self.worker, offset_of(Worker, "low"), lane)))
-            target = out.at(self.worker, out.value(f"mul i64 {lane}, 4"))
+            source, target = self._address(lane), out.at(self.worker, out.value(f"mul i64 {lane}, 4"))
             for word in range(self.count):
                 value = out.load(self.element, source, 4 * word, 1)
                 value = value if self.size >= 4 else out.value(f"zext {self.element} {value} to i32")
                 out.store("i32", value, target, DATA + VECTOR_BYTES * word)
         out.jump("done")
 
-    def _gather_words(self) -> None:
-        """Without a branch, and into a vector at once. Lanes that are off read the window's first word."""
-        out, result = self.out, "poison"
-        offsets = out.value(
-            f"select {TESTS} {out.value(f'bitcast i32 %mask to {TESTS}')}, {WORDS} %low, {WORDS} zeroinitializer"
-        )
-        out.store(WORDS, offsets, self.worker, offset_of(Worker, "low"), 64)
-        for lane in range(WARP_SIZE):
-            place = out.at(self.worker, offset_of(Worker, "low") + 4 * lane)
-            word = out.load("i32", self.start, out.widen(out.value(f"load volatile i32, ptr {place}")))
-            result = out.value(f"insertelement {WORDS} {result}, i32 {word}, i32 {lane}")
-        self._deliver([result], "i32")
+    def _load_near(self, permute: str) -> None:
+        """If each group's data lies within one host vector of its first lane's, load that vector and rearrange it."""
+        out, bases = self.out, self._each("and", list(map(self._like_first, self.lows)), -4)
+        distances = [self._each("sub", [low], base)[0] for low, base in zip(self.lows, bases, strict=True)]
+        wrong = [
+            self._beyond(4 * (self.width + self.count - 1), "scattered"),
+            *self._each("and", distances, -4 * self.width),
+        ]
+        self.values.require_none(wrong, WHOLE_WARP, "scattered", likely=False)
+        groups = []
+        for pointer, distance in zip(self._pointers(bases), distances, strict=True):
+            index = self.type, self._each("lshr", [distance], 2)[0]
+            rows = (out.load(self.type, pointer, 4 * word, 1) for word in range(self.count))
+            parts = [out.call(self.type, permute, (self.type, row), index) for row in rows]
+            if self.size < 4:
+                [shifts] = self._each("shl", self._each("and", [distance], 3), 3)
+                parts = self._each("and", self._each("lshr", parts, shifts), (1 << 8 * self.size) - 1)
+            groups.append(parts)
+        self._deliver(groups)
 
     def _store(self) -> None:
-        out, length = self.out, self.group * self.count
-        type = vector(self.element, length)
-        pieces = []
-        for number, (pointer, mask) in enumerate(self._consecutive("scattered")):
-            offsets = (DATA + VECTOR_BYTES * word + 4 * self.group * number for word in range(self.count))
-            rows = [out.load(vector("i32", self.group), self.worker, offset, 4 * self.group) for offset in offsets]
-            order = [i % self.count * self.group + i // self.count for i in range(length)]
-            value = out.pick("i32", length, out.concatenate("i32", self.group, rows), order)
+        out, length = self.out, self.width * self.count
+        out.require(out.value(f"icmp eq i32 %mask, {WHOLE_WARP}"), "scattered", likely=False)
+        type, order = (
+            vector(self.element, length),
+            [i % self.count * self.width + i // self.count for i in range(length)],
+        )
+        for group, pointer in enumerate(self._consecutive("scattered")):
+            rows = [self.values.load_part(self.worker, DATA + VECTOR_BYTES * word, group) for word in range(self.count)]
+            value = out.pick("i32", length, out.concatenate("i32", self.width, rows), order)
             value = value if self.size >= 4 else out.value(f"trunc {vector('i32', length)} {value} to {type}")
-            pieces.append((value, pointer, mask))
-        out.require(out.value("icmp eq i32 %mask, -1"), "partly")  # A masked store is slow on many processors.
-        for value, pointer, _ in pieces:
             out.store(type, value, pointer, align=1)
-        out.jump("done")
-        out.start("partly")
-        for value, pointer, mask in pieces:
-            arguments = (type, value), ("ptr", pointer), (vector("i1", length), mask)
-            out.call("void", f"llvm.masked.store.{overload(type)}.p0", *arguments)
         out.jump("done")
         out.start("scattered")
         with each_lane(out, "%mask") as lane:
-            target = out.at(self.start, out.widen(lane_word(out, self.worker, offset_of(Worker, "low"), lane)))
-            store_lane(out, self.worker, lane, target, self.size)
+            store_lane(out, self.worker, lane, self._address(lane), self.size)
         out.jump("done")
 
     def _locate(self) -> None:
@@ -269,24 +258,19 @@ class _Routine:
         if self.size < 4 or use is Use.ATOMIC:
             out.jump("slow")
             return
-        low, lowest = (
-            lane_word(out, self.worker, offset_of(Worker, "low"), self.first),
-            out.get("i32", WARP, Warp, "stack_limit"),
-        )
-        self._require_none(out.value(f"icmp ne {WORDS} %low, {out.splat('i32', low)}"), "slow")
+        low, lowest = self._first_word(self.lows[0]), out.get("i32", WARP, Warp, "stack_limit")
+        self.values.require_none(self._each("xor", self.lows, self._like_first(self.lows[0])), WHOLE_WARP, "slow")
         out.require(out.value(f"icmp uge i32 {low}, {lowest}"), "slow")
         out.require(out.value(f"icmp ule i32 {low}, {STACK_TOP - self.size}"), "slow")
         out.require(out.value(f"icmp eq i32 {out.value(f'and i32 {low}, {self.size - 1}')}, 0"), "slow")
         distance = out.value(f"mul i64 {out.widen(out.value(f'sub i32 {low}, {lowest}'))}, {WARP_SIZE}")
         row = out.at(out.get("ptr", WARP, Warp, "local"), distance)
-        olds = [out.load(WORDS, row, VECTOR_BYTES * word, 64) for word in range(self.count)]
+        values, offsets = self.values, range(0, VECTOR_BYTES * self.count, VECTOR_BYTES)
         if use is Use.LOAD:
-            self._deliver(olds, "i32")
+            self._deliver([[values.load_part(row, offset, group) for offset in offsets] for group in values.groups])
             return
-        tests = out.value(f"bitcast i32 %mask to {TESTS}")
-        for word, old in enumerate(olds):
-            new = out.load(WORDS, self.worker, DATA + VECTOR_BYTES * word, 64)
-            out.store(
-                WORDS, out.value(f"select {TESTS} {tests}, {WORDS} {new}, {WORDS} {old}"), row, VECTOR_BYTES * word, 64
-            )
+        for group in values.groups:
+            tests = values.tests("%mask", group)
+            for offset in offsets:
+                values.blend_part(values.load_part(self.worker, DATA + offset, group), tests, row, offset, group)
         out.jump("done")

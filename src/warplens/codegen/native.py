@@ -23,11 +23,18 @@ _RELATIONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", ast.
 _DEFAULT_MXCSR = 0x1F80
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+_APART: set[Callable[..., Any]] = set()
 
 
 def native(function: _F) -> _F:
     """Mark a function as part of the runtime. Only compiled code can call it."""
     FUNCTIONS[symbol(function)] = function
+    return function
+
+
+def seldom(function: _F) -> _F:
+    """Keep a native function out of its callers, whose common path is then shorter."""
+    _APART.add(function)
     return function
 
 
@@ -44,7 +51,9 @@ class _Compiler:
         definition = ast.parse(inspect.getsource(function)).body[0]
         assert isinstance(definition, ast.FunctionDef)
         names, hints = [argument.arg for argument in definition.args.args], typing.get_type_hints(function)
-        self.out = Function(symbol(function), "i64", [f"i64 %given.{name}" for name in names])
+        self.out = Function(
+            symbol(function), "i64", [f"i64 %given.{name}" for name in names], "noinline" * (function in _APART)
+        )
         self.host = host
         self.scope = {"min": min, "max": max, "range": range} | function.__globals__
         self.variables: dict[str, _Typed] = {}

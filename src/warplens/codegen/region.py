@@ -13,10 +13,10 @@ from warplens.codegen import accesses
 from warplens.codegen.accesses import STOPPED, WORKER
 from warplens.codegen.fusion import Fused
 from warplens.codegen.host import Host
-from warplens.codegen.lowering import WARP, Lowering
+from warplens.codegen.lowering import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.records import offset_of
 from warplens.codegen.state import Next, Warp, Worker, register_offset
-from warplens.codegen.writer import Function, vector
+from warplens.codegen.writer import Function
 from warplens.ir.effects import Action, Branch, Control
 from warplens.ir.nodes import Node, is_constant
 from warplens.ir.types import BOOL
@@ -48,13 +48,14 @@ class Region:
     def __init__(self, flow: Flow, blocks: Sequence[tuple[Block, int]], host: Host, observer: Observer | None) -> None:
         self.flow, self.blocks, self.host, self.observer = flow, blocks, host, observer
         self.starts = {block.start for block, _ in blocks}
+        self.active, self.tests_for_whole = "", not observer
         self.out = Function(ENTRY, "i64", [f"ptr {WARP}"])
 
     def write(self) -> Function:
         out = self.out
         out.do(f"{WORKER} = load ptr, ptr {out.at(WARP, offset_of(Warp, 'worker'))}")
         self.warp = out.value(f"ptrtoint ptr {WARP} to i64")
-        self.active = out.get("i32", WARP, Warp, "active")
+        self.active = self.active or out.get("i32", WARP, Warp, "active")
         self._enter(out.get("i64", WARP, Warp, "pc"))
         for label, statement in (("nowhere", "unreachable"), (STOPPED, "ret i64 0")):
             out.start(label)
@@ -76,7 +77,7 @@ class Region:
         values = Lowering(self.out, self.host, self.active)
         for step, nodes in zip(fused.steps, order, strict=True):
             for access in step.accesses:
-                accesses.emit(values, step.pc, access)
+                accesses.emit(values, step.pc, access, fused.needed)
                 if self.observer and isinstance(access, accesses.Accessing):
                     self._observe_access(values, self.observer, step.pc, access)
             values.compute(nodes)
@@ -85,7 +86,7 @@ class Region:
     def _block(self, block: Block, live: int) -> None:
         out, fused, last = self.out, self._fuse(block), block.end - 1
         kept = {r: node for r, node in fused.registers.items() if r.is_uniform or BIT[r.visible] & live}
-        order = fused.order(kept.values())
+        order = fused.keep(kept.values())
         values = self._compute(fused, order)
         # Everything that reads a register's old value comes before the stores.
         executing = values.executing(fused.steps[-1].guard) if self.observer and fused.steps else None
@@ -126,22 +127,22 @@ class Region:
 
     def _write_groups(self, values: Lowering, vectors: dict[Register, Node], groups: Sequence[int]) -> None:
         """If every lane is active, no old value is needed. Observed code is kept short instead."""
-        out, end = self.out, self.out.fresh()
+        out, partly, end = self.out, self.out.fresh(), self.out.fresh()
         parts = [
             (register_offset(r), group, values.part(node, group)) for r, node in vectors.items() for group in groups
         ]
-        if not self.observer:
-            out.require(out.value(f"icmp eq i32 {self.active}, -1"), partly := out.fresh(), likely=False)
+        if self.tests_for_whole:
+            out.require(out.value(f"icmp eq i32 {self.active}, {WHOLE_WARP}"), partly, likely=False)
+        if self.tests_for_whole or self.active == WHOLE_WARP:
             for offset, group, new in parts:
                 values.store_part(new, WARP, offset, group)
+            if not self.tests_for_whole:
+                return
             out.jump(end)
             out.start(partly)
-        active, type = {group: values.tests(self.active, group) for group in groups}, vector("i32", values.width)
+        active = {group: values.tests(self.active, group) for group in groups}
         for offset, group, new in parts:
-            # Without `volatile` LLVM makes this a masked store, which is slow on many processors.
-            old = out.value(f"load volatile {type}, ptr {out.at(WARP, offset + 4 * values.width * group)}, align 32")
-            test = f"{vector('i1', values.width)} {active[group]}"
-            values.store_part(out.value(f"select {test}, {type} {new}, {type} {old}"), WARP, offset, group)
+            values.blend_part(new, active[group], WARP, offset, group)
         out.jump(end)
         out.start(end)
 
@@ -153,6 +154,12 @@ class Region:
         old = out.load("i32", WARP, register_offset(register))
         changes = out.value(f"and i32 {out.value(f'xor i32 {old}, {values.mask(node)}')}, {self.active}")
         return out.value(f"xor i32 {old}, {changes}")
+
+    def _cross(self, target: int) -> None:
+        """The active lanes are about to go on together to another block."""
+
+    def _part(self) -> None:
+        """The active lanes may be about to go different ways, or to a place that only the runtime knows."""
 
     def _will_resume(self, pc: int, lanes: str) -> None:
         """These lanes, if there are any, are leaving the function and will go on at `pc` as they are."""
@@ -173,6 +180,7 @@ class Region:
             out.require(out.value(f"icmp eq i32 {lanes}, {self.active}"), diverged)
         self._go(pc, target)
         out.start(diverged)
+        self._part()
         self._will_resume(target, lanes)
         self._will_resume(pc + 1, out.value(f"xor i32 {self.active}, {lanes}"))
         out.do(f"ret i64 {out.call_runtime(f'{_SERVICES}.diverge', self.warp, pc, out.widen(lanes), target)}")
@@ -180,16 +188,25 @@ class Region:
 
     def _control(self, pc: int, control: Control, lanes: str, arguments: list[str]) -> None:
         out, skip = self.out, self.out.fresh()
+        if control.action in _IDLE_IF_CONVERGED and self.active == WHOLE_WARP:
+            return
         out.require(out.value(f"icmp ne i32 {lanes}, 0"), skip, likely=False)
         if control.action in _IDLE_IF_CONVERGED:
             out.require(out.value(f"icmp ne i64 {out.get('i64', WARP, Warp, 'path_count')}, 0"), skip, likely=False)
         target = pc + 1 if control.target is None else self.flow.code.index_at[control.target]
         extra = [target] if control.action in (Action.PUSH, Action.BEGIN_COLLECTIVE) else []
         service = f"{_SERVICES}.on_{control.action.name.lower()}"
-        if control.action in _PAUSES:
+        if control.action in _PAUSES and is_constant(control.when, 1):
+            self._cross(pc + 1)
             self._will_resume(pc + 1, lanes)
-        if control.action is Action.EXIT and not is_constant(control.when, 1):
+        elif control.action is Action.EXIT:
+            out.require(out.value(f"icmp ne i32 {lanes}, {self.active}"), gone := out.fresh(), likely=False)
+            self._part()
             self._will_resume(pc + 1, out.value(f"xor i32 {self.active}, {lanes}"))
+            out.jump(gone)
+            out.start(gone)
+        elif control.action is not Action.PUSH:
+            self._part()
         result = out.call_runtime(service, self.warp, pc, out.widen(lanes), *arguments, *extra)
         if control.action is Action.PUSH:
             out.branch(out.value(f"icmp ne i64 {result}, 0"), skip, STOPPED)
@@ -200,6 +217,7 @@ class Region:
     def _go(self, origin: int, target: int) -> None:
         """Stay in this function if it has the target, checking on each loop that the warp's turn is not over."""
         out = self.out
+        self._cross(target)
         if target in self.starts and not self.observer:
             if target > origin:
                 out.jump(f"at{target}")

@@ -2,36 +2,52 @@
 
 import bisect
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from warplens.analysis.flow import Block, Flow, may_go_on, transfers
 from warplens.analysis.liveness import BIT
 from warplens.codegen.speculation import Shape, Shapes, Speculation, Threads
 from warplens.codegen.spreads import within_rows
-from warplens.ir.effects import Action, Branch, Control, Semantics
+from warplens.ir.effects import Action, Branch, Call, Control, Semantics
 from warplens.program.operands import Register
 
 
-def infer(flow: Flow, threads: Threads, live_in: list[int]) -> list[Shapes]:
+class Forecast(NamedTuple):
+    """For each block, by its start: the registers' shapes, the block as fused with those, and the live registers."""
+
+    threads: Threads
+    shapes: dict[int, Shapes]
+    fused: dict[int, Speculation]
+    live: dict[int, int]
+
+
+def infer(flow: Flow, threads: Threads, live_in: list[int]) -> Forecast:
     """The shapes hold along every direct branch. Where lanes meet again they are a guess, which the code checks."""
     found: dict[int, Shapes] = {}
+    fused: dict[int, Speculation] = {}
     meetings = _written_apart(flow)
     for seed in range(len(flow.blocks)):
         waiting = [] if seed in found else [seed]
         found.setdefault(seed, {})
         while waiting:
             block = flow.blocks[number := waiting.pop(0)]
-            after = Speculation(flow, block, threads, found[number]).shapes_after()
+            fused[block.start] = Speculation(flow, block, threads, found[number])
+            after = fused[block.start].shapes_after()
             for target in map(flow.block_number, _successors(flow, block)):
                 lost = meetings.get(flow.blocks[target].start, ())
                 kept = {
                     r: shape for r, shape in after.items() if BIT[r.visible] & live_in[target] and r.visible not in lost
                 }
+                kept = {} if _is_seen_from_outside(flow, flow.blocks[target]) else kept
                 kept = _common(found.get(target, kept), kept, threads.rows)
                 if found.get(target) != kept:
                     found[target] = kept
                     if target not in waiting:
                         bisect.insort(waiting, target)
-    return [found[number] for number in range(len(flow.blocks))]
+    starts = [block.start for block in flow.blocks]
+    return Forecast(
+        threads, {starts[n]: shapes for n, shapes in found.items()}, fused, dict(zip(starts, live_in, strict=True))
+    )
 
 
 def _successors(flow: Flow, block: Block) -> Iterator[int]:
@@ -40,6 +56,15 @@ def _successors(flow: Flow, block: Block) -> Iterator[int]:
     yield from (flow.code.index_at[place] for place in places if place in flow.code.index_at)
     if (may_go_on(last) or any(map(_calls, changes))) and block.end < len(flow.meanings):
         yield block.end
+
+
+def _is_seen_from_outside(flow: Flow, block: Block) -> bool:
+    """Whether the runtime uses the registers directly."""
+    effects = (e for m in flow.meanings[block.start : block.end] if isinstance(m, Semantics) for e in m.effects)
+    return any(
+        isinstance(e, Call) and e.in_place or isinstance(e, Control) and e.action is Action.RUNTIME_CALL
+        for e in effects
+    )
 
 
 def _calls(change: Branch | Control) -> bool:
@@ -53,6 +78,11 @@ def _written_apart(flow: Flow) -> dict[int, set[Register]]:
         return {r for m in flow.meanings[start:end] if isinstance(m, Semantics) for r in m.writes}
 
     changes = [(pc, change) for pc, meaning in enumerate(flow.meanings) for change in transfers(meaning)]
+    forks = [pc for pc, change in changes if isinstance(change, Branch) or change.action is not Action.PUSH]
+
+    def first_fork(start: int) -> int:
+        return min(forks[bisect.bisect(forks, start) :][:1], default=start)
+
     index_at, count = flow.code.index_at, len(flow.meanings)
     called = [index_at[c.target] for _, c in changes if isinstance(c, Branch) and c.is_call and c.target in index_at]
     in_functions = written(min(called, default=0), count)
@@ -61,9 +91,9 @@ def _written_apart(flow: Flow) -> dict[int, set[Register]]:
     for pc, meaning in enumerate(flow.meanings):
         for change in (change for change in transfers(meaning) if isinstance(change, Control)):
             if change.action is Action.CONVERGE:
-                found[pc + 1] = written(begun.get(Register("B", change.scalars[0].detail), 0), pc)
+                found[pc + 1] = written(first_fork(begun.get(Register("B", change.scalars[0].detail), 0)), pc)
             elif change.action is Action.PUSH and change.target in index_at:
-                found[index_at[change.target]] = written(pc, index_at[change.target]) | found.get(
+                found[index_at[change.target]] = written(first_fork(pc), index_at[change.target]) | found.get(
                     index_at[change.target], set()
                 )
         if isinstance(meaning, Semantics) and not transfers(meaning):

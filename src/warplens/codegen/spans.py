@@ -1,11 +1,13 @@
 """Loads and stores whose lanes' addresses are known relative to each other. One check covers all of a span."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 from warplens.codegen import memory
 from warplens.codegen.accesses import WORKER
-from warplens.codegen.lowering import Lowering
+from warplens.codegen.lowering import WHOLE_WARP, Lowering
+from warplens.codegen.prefetching import LINE_BYTES, prefetch
 from warplens.codegen.speculation import Places, Span
 from warplens.codegen.state import VECTOR_BYTES
 from warplens.codegen.writer import vector
@@ -13,14 +15,16 @@ from warplens.ir.effects import Load, Space, Store
 from warplens.program.addresses import NARROW_MASK
 from warplens.program.arch import WARP_SIZE
 
-_LINE_BYTES = 64
-_MOST_PREFETCHES = 8
+_STRIDES_AHEAD = {False: 2, True: 6}
+_MOST_PREFETCHES = 16
 _WIDEST_LOAD = 4  # In vectors.
 
 
 class Spans:
-    def __init__(self, values: Lowering) -> None:
-        self._values, self._out = values, values.out
+    """Those of one basic block. If it `repeats` by itself, its next accesses come sooner."""
+
+    def __init__(self, values: Lowering, repeats: bool) -> None:
+        self._values, self._out, self._ahead = values, values.out, _STRIDES_AHEAD[repeats]
         self._starts: dict[Span, str] = {}
 
     def check(self, span: Span, otherwise: str) -> None:
@@ -35,40 +39,37 @@ class Spans:
             out.require(
                 out.value(f"icmp eq i32 {out.value(f'and i32 {root}, {size - 1}')}, {-offset % size}"), otherwise
             )
-        self._starts[span] = out.at(window, start)
+        first = self._starts[span] = out.at(window, start)
+        lines = _lines(sorted(offset - span.start for offset in span.offsets))
+        if span.space is Space.GLOBAL and len(span.offsets) > 1 and len(lines) <= _MOST_PREFETCHES:
+            prefetch(out, str(span.site), first, (out.at(first, line) for line in lines), self._ahead)
 
     def load(self, load: Load, places: Places) -> None:
-        self._prefetch(places)
         for word, node in enumerate(load.results):
             read = self._uniform if node.uniform else self._group
             self._values.sources[node] = functools.partial(read, places, min(load.access.size, 4), 4 * word)
 
     def store(self, store: Store, places: Places) -> None:
         values, out = self._values, self._out
-        self._prefetch(places)
         size, mask = min(store.access.size, 4), values.executing(store.access.when)
         groups = [[values.part(node, group) for node in store.words] for group in values.groups]
         partly, end = out.fresh(), out.fresh()
-        out.require(out.value(f"icmp eq i32 {mask}, -1"), partly)
+        if mask != WHOLE_WARP:
+            out.require(out.value(f"icmp eq i32 {mask}, {WHOLE_WARP}"), partly)
         for group, words in enumerate(groups):
             self._store_group(self._of_group(places, group), size, words)
-        out.jump(end)
-        out.start(partly)
-        self._store_lanes(places, size, groups, mask)
-        out.jump(end)
-        out.start(end)
+        if mask != WHOLE_WARP:
+            out.jump(end)
+            out.start(partly)
+            self._store_lanes(places, size, groups, mask)
+            out.jump(end)
+            out.start(end)
 
     def _pointer(self, span: Span, offset: int) -> str:
         return self._out.at(self._starts[span], offset - span.start)
 
     def _of_group(self, places: Places, group: int) -> Places:
         return places[group * self._values.width :][: self._values.width]
-
-    def _prefetch(self, places: Places) -> None:
-        lines = dict.fromkeys((span, (offset - span.start) // _LINE_BYTES) for span, offset in places)
-        if places[0][0].space is Space.GLOBAL and len(lines) <= _MOST_PREFETCHES and len(set(places)) > 1:
-            for span, line in lines:
-                memory.prefetch(self._out, self._starts[span], line * _LINE_BYTES)
 
     def _uniform(self, places: Places, size: int, skipped: int, group: int) -> str:
         value = self._out.load(f"i{8 * size}", self._pointer(*places[0]), skipped, 1)
@@ -120,6 +121,15 @@ class Spans:
             with memory.each_lane(out, out.value(f"and i32 {mask}, {lanes}")) as lane:
                 target = out.at(self._starts[span], out.widen(out.word(offsets, lane)))
                 memory.store_lane(out, WORKER, lane, target, size * len(groups[0]))
+
+
+def _lines(offsets: list[int]) -> list[int]:
+    """Offsets that reach every cache line that these do, however they are aligned."""
+    chosen = offsets[:1]
+    for offset, following in itertools.pairwise(offsets):
+        if following - chosen[-1] > LINE_BYTES:
+            chosen.append(offset if offset > chosen[-1] else following)
+    return list(dict.fromkeys([*chosen, offsets[-1]]))
 
 
 def _runs(offsets: list[int], size: int) -> list[list[int]]:

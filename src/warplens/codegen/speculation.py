@@ -17,7 +17,7 @@ from warplens.codegen.lowering import Base
 from warplens.codegen.records import offset_of
 from warplens.codegen.spreads import Arithmetic, Pattern, root_and_offset, spread, spread_of, zero_bits
 from warplens.codegen.state import Warp, register_offset
-from warplens.ir.effects import Access, Action, Call, Control, Load, Space, Store
+from warplens.ir.effects import Access, Load, Space, Store
 from warplens.ir.nodes import Node, constant, leaf, make, walk
 from warplens.ir.types import U32
 from warplens.ir.warp import State
@@ -84,17 +84,22 @@ class Threads:
 
 @dataclass(eq=False)
 class Span:
-    """The bytes from `start` up to `end` around the address `root`. They must all be in one window.
+    """The accesses at some offsets from the address `root`, which reach up to `end`. They must all be in one window.
 
-    For each of `alignments`, the root plus the offset must be a multiple of the size.
+    For each of `alignments`, the root plus the offset must be a multiple of the size. `site` tells spans apart.
     """
 
     space: Space
     high: Node
     root: Node
-    start: int
+    site: int
     end: int
+    offsets: set[int] = field(default_factory=set)
     alignments: set[tuple[int, int]] = field(default_factory=set)
+
+    @functools.cached_property
+    def start(self) -> int:
+        return min(self.offsets)
 
 
 Places = list[tuple[Span, int]]
@@ -107,7 +112,7 @@ class Speculation(Fused):
     def __init__(self, flow: Flow, block: Block, threads: Threads, shapes: Shapes) -> None:
         self.checks: defaultdict[int, dict[Node | Span, None]] = defaultdict(dict)
         self.places: dict[MemoryEffect, Places] = {}
-        self._threads, self._shapes = threads, dict(shapes)
+        self._threads, self._shapes, self._site = threads, shapes, block.start
         self._arithmetic = Arithmetic(threads.rows, self._guess)
         self._spans: dict[tuple[Space, Node, Node], Span] = {}
         self._stages: dict[Node, int] = {}
@@ -121,11 +126,7 @@ class Speculation(Fused):
                 bits = max(value.pattern).bit_length()
                 is_aligned = min(value.pattern) >= 0 and all(zero_bits(base) >= bits for base in value.bases)
                 shapes[register] = Shape(value.pattern, len(value.bases), bits * is_aligned)
-        if any(isinstance(change, Control) and change.action is Action.RUNTIME_CALL for change in self.transfers):
-            return {}
-        calls = (effect for step in self.steps for effect in step.accesses if isinstance(effect, Call))
-        in_place = {register for call in calls for register in call.in_place}
-        return {register: shape for register, shape in shapes.items() if register not in in_place}
+        return shapes
 
     def _leaf(self, node: Node) -> Node:
         if node.op == "register" and node.detail in self._shapes:
@@ -170,8 +171,11 @@ class Speculation(Fused):
         for row, (base, window) in enumerate(zip(low.bases, high.bases, strict=True)):
             root, first = root_and_offset(base)
             offsets = [first + offset for offset in low.pattern[row * length : (row + 1) * length]]
-            span = self._spans.setdefault((access.space, window, root), Span(access.space, window, root, first, first))
-            span.start, span.end = min(span.start, *offsets), max(span.end, max(offsets) + size)
+            span = self._spans.setdefault(
+                (access.space, window, root), Span(access.space, window, root, self._site + len(self._spans), first)
+            )
+            span.end = max(span.end, max(offsets) + size)
+            span.offsets.update(offsets)
             span.alignments.add((first % size, size))
             self.checks[self._stage(window, root)][span] = None
             places += [(span, offset) for offset in offsets]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from warplens.ir.nodes import ACROSS_LANES, Node, constant, is_constant, make, signed
-from warplens.ir.types import BOOL, U32, U64, Type
+from warplens.ir.types import BOOL, U16, U32, U64, Type
 from warplens.ir.warp import LANE
 from warplens.program.arch import WARP_SIZE
 
@@ -115,6 +115,8 @@ class Arithmetic:
             return _by_row(op, type, [first, *others], [value * factor for value in first.pattern])
         if op == "xor" and known == type.mask:
             return _by_row(op, type, [first, *others], [-value for value in first.pattern])
+        if op == "zext" and type is U32 and like.args[0].type is U16 and self._stays_within(first, U16.bits):
+            return _by_row(op, type, [first], first.pattern)
         if op == "trunc":
             return _by_row(op, type, [first], first.pattern)
         if type is not BOOL and (split := self._split(op, type, first, others, known)):
@@ -141,12 +143,12 @@ class Arithmetic:
             alike = known + 1 if known & 1 else known
             if self._stays_within(first, (alike & -alike).bit_length() - 1):
                 return _by_row(op, type, [first, *others], first.pattern if known & 1 else FLAT)
-        source = first.bases[0].type
-        widens = op in ("zext", "sext", "pack") and source is not BOOL and all(each.is_flat for each in others)
-        if widens and self._stays_within(first, source.bits - (op == "sext")):
-            return _by_row(op, type, [first, *others], first.pattern)
-        if op == "high" and source is U64 and self._stays_within(first, U32.bits):
-            return _by_row(op, type, [first], FLAT)
+        if op in ("smulhi", "umulhi") and known is not None:
+            extend, factor = ("sext", signed(type.bits, known)) if op == "smulhi" else ("zext", known)
+            bases = (make("mul", U64, make(extend, U64, base), constant(U64, factor)) for base in first.bases)
+            product = Spread(tuple(bases), tuple(value * factor for value in first.pattern))
+            if self._stays_within(product, type.bits) and self._stays_within(first, type.bits - (op == "smulhi")):
+                return _by_row(op, type, [first, *others], FLAT)
         return None
 
     def _carries_alike(self, total: Spread, addend: Spread) -> bool:

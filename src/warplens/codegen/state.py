@@ -15,6 +15,7 @@ SCALAR_BASES = dict(
     zip(_SCALAR_FILES, itertools.accumulate((FILE_SIZES[f] for f in _SCALAR_FILES), initial=0), strict=False)
 )
 SCALARS = 304
+STRIDES = 32
 
 
 class Stop(IntEnum):
@@ -91,6 +92,7 @@ class Launch(Record):
     grid_x: int
     grid_y: int
     threads: int
+    host_threads: int
     independent_threads: int
     narrow_windows: int
     path_capacity: int
@@ -129,6 +131,7 @@ class Block(Record):
     alive: int
     runnable: int
     turns: int
+    barriers_used: int
     warps: Annotated[Array[int], 32]
     barriers: Annotated[Array[Barrier], NAMED_BARRIERS]
 
@@ -175,6 +178,7 @@ class Worker(Record):
 class Warp(Record):
     """`scalars` has the registers of one word; a predicate is a mask of lanes. The R registers come last.
 
+    `strides` has the last address and the last two strides for some instructions.
     `trusted` and `tokens` belong to tuned code.
     """
 
@@ -213,6 +217,7 @@ class Warp(Record):
     replayed_pc: int
     replays: int
     replayed_lanes: int
+    strides: Annotated[Words, 4 * STRIDES]
     trusted: int
     tokens: Annotated[Array[int], WARP_SIZE + 1]
     registers: Annotated[Words, 0]

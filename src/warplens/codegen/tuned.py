@@ -7,17 +7,20 @@ token, which spares them the check of their shapes if they come back as they wer
 import itertools
 from collections.abc import Mapping, Sequence
 
-from warplens.analysis.flow import Block, Flow
-from warplens.codegen import accesses
+from warplens.analysis.flow import Block, Flow, transfers
+from warplens.analysis.liveness import BIT
+from warplens.codegen import accesses, shape_tables
 from warplens.codegen.fusion import Fused, inputs
 from warplens.codegen.host import Host
-from warplens.codegen.lowering import WARP, Lowering, is_whole
+from warplens.codegen.lowering import WARP, WHOLE_WARP, Lowering, is_whole
 from warplens.codegen.records import offset_of
 from warplens.codegen.region import Region
+from warplens.codegen.shapes import Forecast
 from warplens.codegen.spans import Spans
-from warplens.codegen.speculation import Shapes, Span, Speculation, Threads
-from warplens.codegen.state import Warp, register_offset
-from warplens.codegen.writer import WORDS, Function
+from warplens.codegen.speculation import Shapes, Span, Speculation
+from warplens.codegen.spreads import spread_of
+from warplens.codegen.state import VECTOR_BYTES, Warp, register_offset
+from warplens.codegen.writer import Function
 from warplens.ir.effects import Load, Store
 from warplens.ir.nodes import Node, walk
 from warplens.program.arch import WARP_SIZE
@@ -25,24 +28,16 @@ from warplens.program.operands import Register
 
 GENERAL = "general"
 """The symbol of the same region's general code."""
-_SHAPES_HOLD = "shapes"
-_HEADER_WORDS = 8
+_SPILLS_TOLERATED = 2
 
 
 class TunedRegion(Region):
-    """`shapes` are by the start of each block of the kernel."""
+    """Tuned code for when some lanes are not active."""
 
-    def __init__(
-        self,
-        flow: Flow,
-        blocks: Sequence[tuple[Block, int]],
-        host: Host,
-        threads: Threads,
-        shapes: Mapping[int, Shapes],
-    ) -> None:
+    def __init__(self, flow: Flow, blocks: Sequence[tuple[Block, int]], host: Host, forecast: Forecast) -> None:
         super().__init__(flow, blocks, host, None)
-        self.threads, self.shapes = threads, shapes
-        self.width = min(host.vector_lanes, WARP_SIZE // threads.rows)
+        threads, self.shapes, self.fused, self.live_at = forecast
+        self.width, self.tests_for_whole = min(host.vector_lanes, WARP_SIZE // threads.rows), False
 
     def _enter(self, pc: str) -> None:
         out, trusted = self.out, self.out.get("i32", WARP, Warp, "trusted")
@@ -53,18 +48,22 @@ class TunedRegion(Region):
         super()._enter(pc)
         out.start("unknown")
         out.store("i32", 0, WARP, offset_of(Warp, "trusted"))
-        cases = (
-            f"i64 {start}, label %{'check' if self.shapes[start] else 'at'}{start}" for start in sorted(self.starts)
-        )
+        out.require(out.value(f"icmp ne i64 {pc}, {min(self.starts)}"), f"check{min(self.starts)}", likely=False)
+        cases = (f"i64 {start}, label %check{start}" for start in sorted(self.starts))
         out.do(f"switch i64 {pc}, label %nowhere [{' '.join(cases)}]")
         for start in sorted(self.starts):
-            if table := _table(self.shapes[start]):
-                out.start(f"check{start}")
-                arguments = ("ptr", WARP), ("i32", self.active), ("ptr", out.table(table)), ("i64", str(len(table)))
-                out.branch(out.call("i1", _SHAPES_HOLD, *arguments), f"at{start}", f"general{start}")
+            out.start(f"check{start}")
+            holds = shape_tables.call(out, shape_tables.HOLD, self.shapes[start], self.active)
+            out.branch(holds, f"at{start}", f"general{start}")
+            out.start(f"failed{start}")
+            self._fill_in(self.shapes[start])
+            out.jump(f"general{start}")
             out.start(f"general{start}")
             out.store("i64", start, WARP, offset_of(Warp, "pc"))
             out.do(f"ret i64 {out.call('i64', GENERAL, ('ptr', WARP))}")
+
+    def _fill_in(self, shapes: Shapes) -> None:
+        """Give every active lane its value, for code that expects that."""
 
     def _token(self, pc: str, lanes: str) -> tuple[str, str, str]:
         """Its place and its bit in `Warp.trusted`, which are those of the lowest lane, and its value."""
@@ -81,21 +80,22 @@ class TunedRegion(Region):
             "i32", out.value(f"or i32 {out.get('i32', WARP, Warp, 'trusted')}, {bit}"), WARP, offset_of(Warp, "trusted")
         )
 
-    def _fuse(self, block: Block) -> Fused:
-        self._failed = f"general{block.start}"
-        return Speculation(self.flow, block, self.threads, self.shapes[block.start])
+    def _fuse(self, block: Block) -> Speculation:
+        self._failed = f"failed{block.start}"
+        address = self.flow.code.instructions[block.start].address
+        self._repeats = any(change.target == address for change in transfers(self.flow.meanings[block.end - 1]))
+        return self.fused[block.start]
 
     def _compute(self, fused: Fused, order: list[list[Node]]) -> Lowering:
         """Values and loads are left until something needs them, or until memory may change."""
         assert isinstance(fused, Speculation)
         values = Lowering(self.out, self.host, self.active, self.width)
-        spans, nodes, made = Spans(values), list(itertools.chain(*order)), 0
-        needed = {*nodes, *walk(node for step in fused.steps for access in step.accesses for node in inputs(access))}
+        spans, nodes, made = Spans(values, self._repeats), list(itertools.chain(*order)), 0
         self._check(fused.checks[made], values, spans)
         for step in fused.steps:
             for access in step.accesses:
                 if not isinstance(access, Load):
-                    values.compute(node for node in values.sources if node in needed)
+                    values.compute(node for node in values.sources if node in fused.needed)
                 if isinstance(access, Load) and access in fused.places:
                     spans.load(access, fused.places[access])
                 elif isinstance(access, Store) and access in fused.places:
@@ -103,7 +103,7 @@ class TunedRegion(Region):
                     spans.store(access, fused.places[access])
                 else:
                     self._in_order(values, nodes, inputs(access), values.groups)
-                    accesses.emit(values, step.pc, access)
+                    accesses.emit(values, step.pc, access, fused.needed)
                 made += 1
                 self._check(fused.checks[made], values, spans)
         return values
@@ -128,7 +128,7 @@ class TunedRegion(Region):
         wanted = set(walk(roots, values))
         together = len(values.groups)
         alive = _most_alive([node for node in nodes if node in wanted and node.args and node.op != "spread"])
-        while together > 1 and together * alive > self.host.vector_registers:
+        while together > 1 and together * alive > self.host.vector_registers * _SPILLS_TOLERATED:
             together //= 2
         for first in values.groups[::together]:
             self._in_order(values, nodes, roots, groups := range(first, first + together))
@@ -144,36 +144,46 @@ def _most_alive(nodes: list[Node]) -> int:
     return max(itertools.accumulate(changes))
 
 
-def _table(shapes: Shapes) -> list[int]:
-    """For each base: the register's offset, the lanes, the bits that must be zero, and after the header the pattern."""
-    table: list[int] = []
-    for register, shape in sorted(shapes.items()):
-        length = WARP_SIZE // shape.rows
-        for start in range(0, WARP_SIZE, length):
-            header = [register_offset(register), (1 << length) - 1 << start, (1 << shape.zero_bits) - 1]
-            table += [*header, *[0] * (_HEADER_WORDS - len(header)), *shape.pattern]
-    return table
+class WholeRegion(TunedRegion):
+    """Tuned code for when all 32 lanes are active. Of a register with a shape it keeps only each base's first lane."""
 
+    def write(self) -> Function:
+        self.active = WHOLE_WARP
+        return super().write()
 
-def shapes_hold() -> Function:
-    out = Function(_SHAPES_HOLD, "i1", [f"ptr {WARP}", "i32 %active", "ptr %table", "i64 %words"])
-    out.jump("next")
-    out.start("next")
-    out.do("%done = phi i64 [0, %entry], [%after, %holds]")
-    entry = out.value("getelementptr i32, ptr %table, i64 %done")
-    register = out.at(WARP, out.value(f"sext i32 {out.load('i32', entry)} to i64"))
-    lanes, pattern = out.value(f"and i32 {out.load('i32', entry, 4)}, %active"), out.at(entry, 4 * _HEADER_WORDS)
-    out.require(out.value(f"icmp ne i32 {lanes}, 0"), "holds")
-    first = out.widen(out.call("i32", "llvm.cttz.i32", ("i32", lanes), ("i1", "true")))
-    base = out.value(f"sub i32 {out.word(register, first)}, {out.word(pattern, first)}")
-    expected = out.value(f"add {WORDS} {out.splat('i32', base)}, {out.load(WORDS, pattern, align=32)}")
-    differing = out.mask(out.value(f"icmp ne {WORDS} {out.load(WORDS, register, align=64)}, {expected}"))
-    wrong = out.value(f"and i32 {differing}, {lanes}"), out.value(f"and i32 {base}, {out.load('i32', entry, 8)}")
-    out.branch(out.value(f"icmp eq i32 {out.value(f'or i32 {wrong[0]}, {wrong[1]}')}, 0"), "holds", "fails")
-    out.start("holds")
-    out.do(f"%after = add i64 %done, {_HEADER_WORDS + WARP_SIZE}")
-    out.require(out.value("icmp eq i64 %after, %words"), "next", likely=False)
-    out.do("ret i1 true")
-    out.start("fails")
-    out.do("ret i1 false")
-    return out
+    def _fuse(self, block: Block) -> Speculation:
+        fused = super()._fuse(block)
+        self._after = fused.shapes_after()
+        return fused
+
+    def _write_back(self, values: Lowering, kept: dict[Register, Node], order: list[list[Node]]) -> None:
+        spreads = {r: value for r, node in kept.items() if r in self._after and (value := spread_of(node))}
+        bases = {register: list(map(values.own, value.bases)) for register, value in spreads.items()}
+        super()._write_back(values, {r: node for r, node in kept.items() if r not in spreads}, order)
+        for register, words in bases.items():
+            self._store_bases(register, words)
+
+    def _block(self, block: Block, live: int) -> None:
+        self._live = live
+        super()._block(block, live)
+
+    def _store_bases(self, register: Register, words: list[str]) -> None:
+        for row, word in enumerate(words):
+            self.out.store("i32", word, WARP, register_offset(register) + VECTOR_BYTES * row // len(words))
+
+    def _fill_in(self, shapes: Shapes) -> None:
+        shape_tables.call(self.out, shape_tables.FILL_IN, shapes, self.active)
+
+    def _part(self) -> None:
+        self._fill_in(
+            {register: shape for register, shape in self._after.items() if BIT[register.visible] & self._live}
+        )
+
+    def _cross(self, target: int) -> None:
+        values, expected = Lowering(self.out, self.host, self.active, self.width), self.shapes.get(target, {})
+        for register, shape in self._after.items():
+            value = shape.at(register_offset(register))
+            if register not in expected and BIT[register.visible] & self._live & self.live_at.get(target, 0):
+                values.store(value, WARP, register_offset(register))
+            elif register in expected and (rows := expected[register].rows) != shape.rows and (old := spread_of(value)):
+                self._store_bases(register, list(map(values.own, old.in_rows(rows).bases)))

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import Any
 
-from warplens.ir.types import BOOL, U32, U64, Type
+from warplens.ir.types import BOOL, S32, U32, U64, Type
 
 _MAX_SHARED_NODES = 300_000
 _WARP_WIDE = frozenset({"ballot", "first", "reduce"})
@@ -107,9 +107,11 @@ _FOLDS: dict[str, Callable[..., int]] = {
     "sext": signed,
     "fneg": lambda bits, a: a ^ 1 << bits - 1,
     "pack": lambda bits, low, high: high << 32 | low,
+    "umulhi": lambda bits, a, b: a * b >> bits,
+    "smulhi": lambda bits, a, b: signed(bits, a) * signed(bits, b) >> bits,
     "high": lambda bits, a: a >> 32,
 }
-_COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq"})
+_COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "umulhi", "smulhi"})
 _PAYLOAD_BLIND = frozenset({"fadd", "fmul", "fdiv", "fma", "sqrt", "fcmp"})
 
 _Rule = Callable[..., Node | None]
@@ -171,6 +173,15 @@ def _and(type: Type, a: Node, b: Node) -> Node | None:
 
 @_rule("or")
 def _or(type: Type, a: Node, b: Node) -> Node | None:
+    if (
+        a.op == "shl"
+        and b.op == "lshr"
+        and b.args[1].op == "constant"
+        and is_constant(a.args[1], type.bits - b.args[1].detail)
+    ):
+        signs = a.args[0]
+        if signs.op == "ashr" and signs.args[0] is b.args[0] and is_constant(signs.args[1], type.bits - 1):
+            return make("ashr", type, *b.args)
     return b if is_constant(b, -1) else a if is_constant(b, 0) or a is b else None
 
 
@@ -213,6 +224,8 @@ def _pack(type: Type, low: Node, high: Node) -> Node | None:
 def _low_word(type: Type, a: Node) -> Node | None:
     if a.op in ("zext", "sext", "pack") and a.args[0].type is type:
         return a.args[0]
+    if a.op in ("zext", "sext") and a.args[0].type.bits < type.bits:
+        return make(a.op, type, a.args[0])
     if a.op in ("add", "sub", "mul", "and", "or", "xor") and a.type is U64 and type is U32:
         return make(a.op, U32, *(make("trunc", U32, arg) for arg in a.args))
     return None
@@ -232,9 +245,25 @@ def _high_word(type: Type, a: Node) -> Node | None:
         carry = make("ult", BOOL, make("trunc", U32, a), make("trunc", U32, a.args[1]))
         total = make("add", U32, *(make("high", U32, arg) for arg in a.args))
         return make("add", U32, total, make("zext", U32, carry))
-    if a.op == "mul" and a.args[0].op in ("zext", "sext") and a.args[1].op == "constant":
-        wide, factor = a.args[0], a.args[1].detail
-        if factor.bit_count() == 1 and 1 < factor < 1 << 32:
-            shift = constant(U32, 33 - factor.bit_length())
-            return make("ashr" if wide.op == "sext" else "lshr", U32, make("trunc", U32, wide), shift)
+    if a.op == "mul" and (kind := a.args[0].op) in ("zext", "sext") and _is_extended(a.args[1], kind):
+        return make("smulhi" if kind == "sext" else "umulhi", U32, *(make("trunc", U32, arg) for arg in a.args))
     return None
+
+
+def _is_extended(value: Node, kind: str) -> bool:
+    if value.op == "constant":
+        return bool(value.detail == _FOLDS[kind](U32.bits, value.detail & U32.mask) & U64.mask)
+    return value.op == kind
+
+
+@_rule("umulhi")
+def _unsigned_high_product(type: Type, a: Node, b: Node) -> Node | None:
+    if b.op != "constant" or b.detail.bit_count() > 1:
+        return None
+    return make("lshr", type, a, constant(type, 33 - b.detail.bit_length())) if b.detail > 1 else constant(type, 0)
+
+
+@_rule("smulhi")
+def _signed_high_product(type: Type, a: Node, b: Node) -> Node | None:
+    is_shift = b.op == "constant" and b.detail.bit_count() == 1 and b.detail <= S32.highest
+    return make("ashr", type, a, constant(type, min(33 - b.detail.bit_length(), 31))) if is_shift else None

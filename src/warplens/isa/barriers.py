@@ -28,7 +28,8 @@ def block_barrier(op: Operation) -> None:
         op.discard([op.take(0), *op.take_predicates(0, most=1)])
     vote = op.predicate(op.take(-1)) if len(op) and op[-1].is_predicate else FALSE
     name = op.read(0, U32) & 15 if len(op) else 0
-    op.control(Action.BLOCK_BARRIER, name, op.read(1, U32) & 0xFFF if len(op) > 1 else 0, mode, per_lane=vote.to(U32))
+    threads, votes = op.read(1, U32) & 0xFFF if len(op) > 1 else 0, mode in _REDUCTIONS.values()
+    op.control(Action.BLOCK_BARRIER, name, threads, mode, per_lane=vote.to(U32) if votes else None)
 
 
 @instruction("B2R", since=30)

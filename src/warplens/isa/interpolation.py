@@ -2,8 +2,9 @@
 
 import functools
 import json
+import math
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,18 +19,10 @@ LOG_DROPPED_BITS = 2
 TANH_SEGMENT_BITS = (0, 0, 0, 1, 1, 2, 2, 2, 3, 4, 3)
 """For each binade from 2^-8 up, the bits of the fraction that choose a segment."""
 _SQUARE_COLUMN = 19
+_CURVATURE_BITS = 13
+_DROPPED_BITS = 14
+_Words = TypeVar("_Words", Value, NDArray[np.int32])
 _BEYOND_SINGLE = (1 << 29) - 1
-
-
-@tables.table
-def squares() -> NDArray[np.int32]:
-    """The squarer never forms the partial products below a column."""
-    x = np.arange(1 << POSITION_BITS, dtype=np.int32)
-    total = np.zeros_like(x)
-    for bit in range(POSITION_BITS):
-        row = (x >> bit + 1).astype(np.int64) << 2 * bit + 2 >> _SQUARE_COLUMN
-        total += (x >> bit & 1) * (row + (1 << 2 * bit >> _SQUARE_COLUMN)).astype(np.int32)
-    return total
 
 
 @functools.cache
@@ -39,21 +32,45 @@ def _functions() -> dict[str, Any]:
 
 @tables.table
 def coefficients() -> NDArray[np.int32]:
-    return np.array([row for function in _functions().values() for row in function["rows"]], np.int32).reshape(-1)
+    """Each row has the three coefficients, then the last two in one word, where they fit."""
+    rows = np.array([row for function in _functions().values() for row in function["rows"]], np.int32)
+    return np.column_stack([rows, rows[:, 1] << _CURVATURE_BITS | rows[:, 2] % (1 << _CURVATURE_BITS)]).reshape(-1)
+
+
+def _coefficient(name: str, segment: Value, column: int) -> Value:
+    functions = _functions()
+    first = sum(len(functions[other]["rows"]) for other in list(functions)[: list(functions).index(name)])
+    return tables.look_up(coefficients, segment * 4 + (4 * first + column)).view(S32)
+
+
+def square(position: _Words) -> _Words:
+    """The squarer never forms the partial products below a column. Those of the top bits are all above it."""
+    top = position >> _SQUARE_COLUMN // 2
+    total = top * top >> 1
+    for bit in range(_SQUARE_COLUMN - POSITION_BITS, _SQUARE_COLUMN // 2):
+        total += position << 31 - bit >> 31 & position >> _SQUARE_COLUMN - 1 - bit
+    return total
 
 
 def interpolate(name: str, segment: Value, position: Value) -> Value:
     """The unit's sum, exactly, as an F64."""
-    functions = _functions()
-    function, first = (
-        functions[name],
-        sum(len(functions[n]["rows"]) for n in list(functions)[: list(functions).index(name)]),
-    )
-    c0, c1, c2 = (tables.look_up(coefficients, segment * 3 + 3 * first + i).view(S32).to(F64) for i in range(3))
+    function = _functions()[name]
+    c0, c1, c2 = (_coefficient(name, segment, column).to(F64) for column in range(3))
     total = fused(c0, 2.0 ** function["shift"], function["bias"])
-    total = fused(c2, tables.look_up(squares, position).view(S32).to(F64), fused(c1, position.view(S32).to(F64), total))
+    total = fused(c2, square(position.view(S32)).to(F64), fused(c1, position.view(S32).to(F64), total))
     return total * 2.0 ** -int(function["scale"])
 
 
 def truncated(value: Value) -> Value:
     return (value.raw & ~_BEYOND_SINGLE).view(F64).to(F32)
+
+
+def interpolate_near_one(name: str, segment: Value, position: Value) -> Value:
+    """The truncated sum of a function whose values lie between 1/4 and 2. It is quicker, in 32-bit words."""
+    function, both, x = _functions()[name], _coefficient(name, segment, 3), position.view(S32)
+    c1, c2 = both >> _CURVATURE_BITS, both << 32 - _CURVATURE_BITS >> 32 - _CURVATURE_BITS
+    rest = c1 * (x >> 3) + (c1 * (x & 7) + c2 * square(x) + function["bias"] >> 3)
+    total: Value = (_coefficient(name, segment, 0) << function["shift"] - _DROPPED_BITS) + (rest >> _DROPPED_BITS - 3)
+    excess = total >> 24
+    excess |= excess >> 1
+    return (total & ~(excess | excess >> 2)).to(F32) * math.ldexp(1, _DROPPED_BITS - function["scale"])

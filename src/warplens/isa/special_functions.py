@@ -7,7 +7,14 @@ from warplens.ir.types import F32, F64, S32, U32, Rounding
 from warplens.ir.values import Value, canonical, high_word, is_nan, minimum, multiply, number, round_whole, select
 from warplens.isa.convert import read_float
 from warplens.isa.formats import BFLOAT, DOUBLE, HALF, SINGLE, Format, flush, narrow
-from warplens.isa.interpolation import LOG_DROPPED_BITS, POSITION_BITS, TANH_SEGMENT_BITS, interpolate, truncated
+from warplens.isa.interpolation import (
+    LOG_DROPPED_BITS,
+    POSITION_BITS,
+    TANH_SEGMENT_BITS,
+    interpolate,
+    interpolate_near_one,
+    truncated,
+)
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
 
@@ -16,23 +23,24 @@ _DOUBLE_HIGH = Format("high word", DOUBLE.exponent_bits, DOUBLE.fraction_bits - 
 _TANH_FIRST = SINGLE.bias - 8
 
 
-def _at(name: str, fraction: Value, segment_bits: int = 6, half: Value | int = 0) -> Value:
+def _place(fraction: Value, segment_bits: int = 6, half: Value | int = 0) -> tuple[Value, Value]:
     """The top bits of a fraction choose a segment, and the rest are the position in it."""
     position = fraction << segment_bits - 6 & (1 << POSITION_BITS) - 1
-    return interpolate(name, (fraction >> 23 - segment_bits) + half, position)
+    return (fraction >> 23 - segment_bits) + half, position
 
 
 def _root(name: str, bits: Value, format: Format) -> Value:
     """A reciprocal or a square root, on the bits of a float or of a double's high word."""
     width, magnitude, sign = format.fraction_bits, bits & format.nan, bits & format.sign
     fraction, exponent = bits << 23 - width & _FRACTION, (magnitude >> width).view(S32) - format.bias
+    at = interpolate_near_one if format is SINGLE else interpolate
     if name == "RCP":
-        value, power = _at(name, fraction, 7), -exponent
+        value, power = at(name, *_place(fraction, 7)), -exponent
     else:
-        value = _at(name, fraction, half=(exponent.raw & 1) << 6)
+        value = at(name, *_place(fraction, half=(exponent.raw & 1) << 6))
         value = select(fraction | exponent.raw & 1 == 0, 1.0, value)
         power = exponent >> 1 if name == "SQRT" else -(exponent >> 1)
-    result = (truncated(value).raw if format is SINGLE else high_word(value)) + (power.raw << width)
+    result = (value.raw if format is SINGLE else high_word(value)) + (power.raw << width)
     result = select(result.view(S32) < 1 << width, 0, result)
     at_zero, at_infinity = (0, format.infinity) if name == "SQRT" else (format.infinity, 0)
     is_zero = magnitude < 1 << width
@@ -51,14 +59,16 @@ def _exp2(x: Value) -> Value:
     fraction, whole = _fixed_point(x, 23), select(abs(x) < 200.0, x, select(x < 0.0, x.like(-200.0), 200.0)).to(S32)
     borrows = (x < 0.0) & (fraction != 0)
     power = whole - borrows.to(S32)
-    result = (truncated(_at("EX2", select(borrows, fraction ^ _FRACTION, fraction))).raw + (power.raw << 23)).view(F32)
+    result = (
+        interpolate_near_one("EX2", *_place(select(borrows, fraction ^ _FRACTION, fraction))).raw + (power.raw << 23)
+    ).view(F32)
     return select(is_nan(x), x, select(power > 127, math.inf, select(power < -126, 0.0, result)))
 
 
 def _log2(x: Value) -> Value:
     """A negative result is complemented in the same way."""
     unit, x = 2.0 ** (38 - LOG_DROPPED_BITS), flush(x)
-    fraction = round_whole(_at("LG2", x.raw & _FRACTION) * unit, Rounding.ZERO) * (1 / unit)
+    fraction = round_whole(interpolate("LG2", *_place(x.raw & _FRACTION)) * unit, Rounding.ZERO) * (1 / unit)
     whole = (x.view(S32) >> 23) - SINGLE.bias
     result = truncated(whole.to(F64) + fraction + select(whole < 0, number(F64, 1 / unit), 0.0))
     result = select(x == 1.0, 0.0, select(x == math.inf, x, result))
@@ -68,7 +78,7 @@ def _log2(x: Value) -> Value:
 def _sine(turns: Value, quarters: int) -> Value:
     """The table has one quadrant, and complementing the angle mirrors it."""
     angle = _fixed_point(turns, 25) + (quarters << 23)
-    magnitude = truncated(_at("SIN", select(angle.bit(23), ~angle, angle) & _FRACTION)).raw
+    magnitude = truncated(interpolate("SIN", *_place(select(angle.bit(23), ~angle, angle) & _FRACTION))).raw
     sign = (angle << 7 ^ (0 if quarters else turns.raw)) & SINGLE.sign
     return select(abs(turns) < math.inf, (magnitude | sign).view(F32), math.nan)
 

@@ -15,8 +15,7 @@ from warplens.analysis.flow import Block, Flow, Meaning, may_go_on, transfers
 from warplens.codegen import jit, region, runtime, shapes, tuned
 from warplens.codegen.host import host
 from warplens.codegen.region import Observer
-from warplens.codegen.speculation import Shapes, Threads
-from warplens.codegen.writer import Function
+from warplens.codegen.speculation import Threads
 from warplens.ir.effects import Action, Atomic, Branch, Control, Load, Semantics, Space, Store, Token
 from warplens.ir.nodes import constant, leaf, walk
 from warplens.ir.types import U32
@@ -97,7 +96,7 @@ class Executable:
             dict(code.functions),
         )
         self._tables: dict[Variant, NDArray[np.int64]] = {}
-        self._shapes: dict[Threads, dict[int, Shapes]] = {}
+        self._forecasts: dict[Threads, shapes.Forecast] = {}
         self.retired: Counter[Threads] = Counter()
         self._libraries: list[jit.Library] = []
 
@@ -106,46 +105,45 @@ class Executable:
         return instruction.address in self.kernel.code.index_at
 
     def table(self, variant: Variant) -> NDArray[np.int64]:
-        """For each instruction, the compiled function that can start there, or zero."""
-        return self._tables.setdefault(variant, np.zeros(len(self.instructions) + 1, np.int64))
+        """For each instruction, the functions that can start there, or zero: for a whole warp, and for less."""
+        return self._tables.setdefault(variant, np.zeros((len(self.instructions) + 1, 2), np.int64))
 
-    def compile(self, pc: int, address: int) -> None:
+    def compile(self, pc: int, address: int, is_whole: bool) -> None:
         """Fill in the table at an address."""
-        self._compile(pc, next(v for v, table in list(self._tables.items()) if table.ctypes.data == address))
+        self._compile(pc, next(v for v, table in list(self._tables.items()) if table.ctypes.data == address), is_whole)
 
-    def _compile(self, pc: int, variant: Variant) -> None:
+    def _compile(self, pc: int, variant: Variant, is_whole: bool) -> None:
         with jit.LOCK:
-            table = self.table(variant)
-            if table[pc]:
+            column, is_tuned = int(not is_whole), isinstance(variant, Threads)
+            table = self.table(variant)[:, column] if is_tuned else self.table(variant)
+            if table[pc].any():
                 return
             blocks = self._region_around(pc)
             if isinstance(variant, Observer):
                 blocks = [Block(i, i + 1) for block in blocks for i in block.indices]
-            elif variant:
-                self._compile(pc, None)
-                if self.flow.blocks[self.flow.block_number(pc)].start != pc:
-                    table[pc] = self.table(None)[pc]
-                    return
+            if is_tuned:
+                self._compile(pc, None, is_whole)
+            if is_tuned and self.flow.blocks[self.flow.block_number(pc)].start != pc:
+                table[pc] = self.table(None)[pc, column]
+                return
 
             def resolve(symbol: str) -> int:
-                return int(self.table(None)[pc]) if symbol == tuned.GENERAL else runtime.address_of(symbol)
+                return int(self.table(None)[pc, column]) if symbol == tuned.GENERAL else runtime.address_of(symbol)
 
-            self._libraries.append(
-                jit.load((self._key, blocks, variant), lambda: [self._write(blocks, variant)], resolve)
-            )
+            key = self._key, blocks, variant, is_tuned and is_whole
+            self._libraries.append(jit.load(key, lambda: [self._region(blocks, variant, is_whole).write()], resolve))
             table[[block.start for block in blocks]] = self._libraries[-1].addresses[region.ENTRY]
 
-    def _write(self, blocks: list[Block], variant: Variant) -> Function:
+    def _region(self, blocks: list[Block], variant: Variant, is_whole: bool) -> region.Region:
         if isinstance(variant, Observer):
-            return region.Region(self.flow, [(b, liveness.EVERYTHING) for b in blocks], host(), variant).write()
+            return region.Region(self.flow, [(block, liveness.EVERYTHING) for block in blocks], host(), variant)
         at_starts, at_ends = self._live
         kept = [(block, at_ends[self.flow.block_number(block.start)]) for block in blocks]
         if not variant:
-            return region.Region(self.flow, kept, host(), None).write()
-        if variant not in self._shapes:
-            found = shapes.infer(self.flow, variant, at_starts)
-            self._shapes[variant] = {block.start: each for block, each in zip(self.flow.blocks, found, strict=True)}
-        return tuned.TunedRegion(self.flow, kept, host(), variant, self._shapes[variant]).write()
+            return region.Region(self.flow, kept, host(), None)
+        if variant not in self._forecasts:
+            self._forecasts[variant] = shapes.infer(self.flow, variant, at_starts)
+        return (tuned.WholeRegion if is_whole else tuned.TunedRegion)(self.flow, kept, host(), self._forecasts[variant])
 
     @functools.cached_property
     def reads_clock(self) -> bool:

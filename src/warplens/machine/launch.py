@@ -234,7 +234,7 @@ class Launch:
         record.textures, record.texture_count = array_at(self._textures), len(space.textures)
         record.independent_threads = self.kernel.arch.independent_threads
         record.narrow_windows = not self.kernel.arch.independent_threads
-        record.path_capacity, record.seed = self.path_capacity, self.seed
+        record.path_capacity, record.seed, record.host_threads = self.path_capacity, self.seed, self.host_threads
         record.addresses, record.indices = array_at(executable.addresses), array_at(executable.indices)
         record.address_count, record.code = len(executable.addresses), array_at(executable.table(None))
 

@@ -1,8 +1,8 @@
 """A block's named barriers. They count whole warps."""
 
 from warplens.codegen.intrinsics import bits, popcount
-from warplens.codegen.native import native
-from warplens.codegen.state import NAMED_BARRIERS, Barrier, Block, Warp
+from warplens.codegen.native import native, seldom
+from warplens.codegen.state import Barrier, Block, Next, Warp
 from warplens.ir.effects import BarrierMode
 from warplens.machine.convergence import choose_path, wake
 from warplens.program.arch import WARP_SIZE
@@ -13,6 +13,7 @@ def arrive(warp: Warp, name: int, threads: int, mode: int) -> None:
     """With `threads` zero, the barrier is for every warp that has not exited."""
     block = warp.block
     barrier = block.barriers[name]
+    block.barriers_used |= 1 << name
     barrier.arrived |= 1 << warp.number
     barrier.arrivals += 1
     barrier.expected = (threads + WARP_SIZE - 1) // WARP_SIZE
@@ -30,6 +31,18 @@ def arrive(warp: Warp, name: int, threads: int, mode: int) -> None:
 
 
 @native
+def wait_for_all(warp: Warp, name: int) -> int:
+    """The common case of `arrive`. It returns a `Next`."""
+    block, bit = warp.block, 1 << warp.number
+    barrier = block.barriers[name]
+    block.barriers_used |= 1 << name
+    block.runnable &= ~bit
+    barrier.arrived, barrier.waiting, barrier.expected = barrier.arrived | bit, barrier.waiting | bit, 0
+    barrier.arrivals += 1
+    return Next.END_TURN if block.alive & ~barrier.arrived else _release_if_complete(block, barrier)
+
+
+@native
 def _go_on(warp: Warp) -> None:
     if not warp.active:
         wake(warp, warp.alive, -1, 0)
@@ -37,12 +50,13 @@ def _go_on(warp: Warp) -> None:
 
 
 @native
-def _release_if_complete(block: Block, barrier: Barrier) -> None:
+@seldom
+def _release_if_complete(block: Block, barrier: Barrier) -> int:
     """A barrier that only lacks warps that have exited is complete."""
     if not barrier.expected or barrier.arrivals < barrier.expected:
         warps = (Warp.at(block.warps[0]).worker.launch.threads + WARP_SIZE - 1) // WARP_SIZE
         if block.alive & ~barrier.arrived or barrier.expected > warps:
-            return
+            return Next.END_TURN
     outcome = barrier.votes == barrier.voters if barrier.mode == BarrierMode.ALL else barrier.votes > 0
     for number in bits(barrier.waiting):
         warp = Warp.at(block.warps[number])
@@ -52,6 +66,7 @@ def _release_if_complete(block: Block, barrier: Barrier) -> None:
     block.runnable |= barrier.waiting
     barrier.parity ^= 1
     clear(barrier)
+    return Next.END_TURN
 
 
 @native
@@ -60,12 +75,18 @@ def clear(barrier: Barrier) -> None:
 
 
 @native
-def retire(warp: Warp) -> None:
+def retire(warp: Warp) -> int:
     """A warp has exited, so the barriers no longer wait for it."""
     block = warp.block
     block.alive &= ~(1 << warp.number)
     block.runnable &= block.alive
-    if block.alive != block.runnable:
-        for name in range(NAMED_BARRIERS):
-            if block.barriers[name].waiting:
-                _release_if_complete(block, block.barriers[name])
+    return Next.END_TURN if block.alive == block.runnable else _release_all(block)
+
+
+@native
+@seldom
+def _release_all(block: Block) -> int:
+    for name in bits(block.barriers_used):
+        if block.barriers[name].waiting:
+            _release_if_complete(block, block.barriers[name])
+    return Next.END_TURN

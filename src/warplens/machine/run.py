@@ -24,6 +24,7 @@ from warplens.machine.launch import Launch
 from warplens.machine.selection import Selection
 from warplens.machine.spinning import SpinDetector
 from warplens.machine.worker import Worker, register_words
+from warplens.program.arch import ALL_LANES
 from warplens.program.operands import CARRY
 
 _RESIDENT_BYTES = 128 << 20
@@ -185,6 +186,8 @@ class Run:
     def _tune(self, retired: int) -> None:
         """Blocks that start once the kernel has run for long enough get tuned code."""
         executable = self.launch.executable
+        if self.launch.request.registers is not None:  # A fragment's registers are read at its end.
+            return
         executable.retired[self._threads] += retired
         enough = max(scheduler.SLICE_INSTRUCTIONS, _RUNS_BEFORE_TUNING * len(executable.instructions))
         if {"always": True, "never": False}.get(
@@ -195,7 +198,7 @@ class Run:
     def _serve(self, worker: Worker, stop: Stop) -> None:
         launch, record, warp = self.launch, worker.record, Warp.at(worker.record.warp)
         if stop is Stop.NEEDS_CODE:
-            launch.executable.compile(record.pc, warp.code.address)
+            launch.executable.compile(record.pc, warp.code.address, warp.active == ALL_LANES)
         elif stop is Stop.RUNTIME_CALL:
             runtime_calls.call(launch, warp, record.pc, record.detail, self._write)
         else:

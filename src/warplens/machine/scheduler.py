@@ -1,15 +1,16 @@
 """Give turns to a worker's blocks and their warps, round robin, so that a spinning warp starves no other."""
 
-from warplens.codegen.intrinsics import fetch_and_add, invoke, lowest, use_default_floating_point
+from warplens.codegen.intrinsics import bits, fetch_and_add, invoke, lowest, use_default_floating_point
 from warplens.codegen.native import native
 from warplens.codegen.records import offset_of
-from warplens.codegen.state import NAMED_BARRIERS, Block, Launch, Next, Stop, Warp, Worker
+from warplens.codegen.state import Block, Launch, Next, Stop, Warp, Worker
 from warplens.machine import chance, named_barriers
 from warplens.machine.selection import chosen_warps
 from warplens.machine.stops import stop
-from warplens.program.arch import WARP_SIZE
+from warplens.program.arch import ALL_LANES, WARP_SIZE
 
-TURN_INSTRUCTIONS = 1024
+TURN_INSTRUCTIONS = 64
+"""Warps that take short turns stay close in memory, which the host's caches need."""
 SLICE_INSTRUCTIONS = 1 << 19
 SHUFFLED_BLOCKS = 8
 """A seeded schedule runs this many blocks together, and starts them in any order."""
@@ -57,7 +58,10 @@ def _start_cluster(worker: Worker) -> int:
     for rank in range(1, size):
         if Block.at(worker.blocks[worker.slot + rank]).alive | Block.at(worker.blocks[worker.slot + rank]).turns:
             return False
-    number = fetch_and_add(launch.address + _NEXT_BLOCK, size)
+    if launch.host_threads > 1:
+        number = fetch_and_add(launch.address + _NEXT_BLOCK, size)
+    else:  # An atomic would wait for all the stores of the block before.
+        number, launch.next_block = launch.next_block, launch.next_block + size
     if number >= launch.blocks:
         return False
     number = number // size if size > 1 else number
@@ -74,9 +78,10 @@ def _start_cluster(worker: Worker) -> int:
 
 @native
 def _locate(launch: Launch, block: Block) -> None:
-    row = block.cluster // launch.grid_x
-    block.index, block.block_x = block.cluster, block.cluster % launch.grid_x
-    block.block_y, block.block_z = row % launch.grid_y, row // launch.grid_y
+    row = block.cluster // launch.grid_x if block.cluster >= launch.grid_x else 0  # Division is slow.
+    block.index, block.block_x = block.cluster, block.cluster - row * launch.grid_x
+    block.block_z = row // launch.grid_y if row >= launch.grid_y else 0
+    block.block_y = row - block.block_z * launch.grid_y
     if launch.cluster_blocks > 1:
         row = block.rank // launch.cluster_x
         block.block_x = block.block_x * launch.cluster_x + block.rank % launch.cluster_x
@@ -91,14 +96,18 @@ def _start_block(launch: Launch, block: Block) -> None:
     warps = (launch.threads + WARP_SIZE - 1) // WARP_SIZE
     observed = chosen_warps(launch.observed, block.index) if launch.observed.address else 0
     block.alive = block.runnable = (1 << warps) - 1
-    for name in range(NAMED_BARRIERS):
-        if block.barriers[name].arrivals:
-            named_barriers.clear(block.barriers[name])
+    for name in bits(block.barriers_used):
+        named_barriers.clear(block.barriers[name])
+    code = launch.code
     for number in range(warps):
         warp = Warp.at(block.warps[number])
         warp.pc = warp.cluster_lanes = warp.cluster_arrivals = warp.matrices = 0
-        warp.active = warp.alive = (1 << min(launch.threads - number * WARP_SIZE, WARP_SIZE)) - 1
-        warp.code = launch.observed_code if observed >> number & 1 else launch.code
+        warp.active = warp.alive = ALL_LANES
+        warp.code = code
+    warp = Warp.at(block.warps[warps - 1])
+    warp.active = warp.alive = ALL_LANES >> -launch.threads % WARP_SIZE
+    for number in bits(observed & block.alive):
+        Warp.at(block.warps[number]).code = launch.observed_code
     if launch.on_start:
         invoke(launch.on_start, block.address)
 
@@ -110,17 +119,18 @@ def _run_round(worker: Worker, block: Block) -> None:
         block.turns = block.runnable
         if worker.launch.seed:  # Some warps sit this round out.
             block.turns &= chance.below(worker, 1 << 16) << 16 | chance.below(worker, 1 << 16)
-    while block.turns:
-        warp = Warp.at(block.warps[lowest(block.turns)])
+    turns = block.turns
+    while turns:
+        warp = Warp.at(block.warps[lowest(turns)])
         if not warp.in_turn:
-            warp.in_turn, warp.fuel = True, TURN_INSTRUCTIONS
-        elif warp.in_turn == _ENDING:
-            warp.in_turn = False
-        if warp.in_turn and not _run_turn(worker, warp):
-            warp.in_turn = _ENDING if worker.stop else False
+            _run_turn(worker, warp, TURN_INSTRUCTIONS)
+        else:
+            goes_on, warp.in_turn = warp.in_turn != _ENDING, False
+            if goes_on:
+                _run_turn(worker, warp, warp.fuel)
         if worker.stop:
             return
-        block.turns &= block.turns - 1
+        block.turns = turns = turns & turns - 1
     if not block.alive:
         worker.finished += 1
     elif not block.runnable:
@@ -128,17 +138,15 @@ def _run_round(worker: Worker, block: Block) -> None:
 
 
 @native
-def _run_turn(worker: Worker, warp: Warp) -> int:
-    """True if a stop cut the turn short."""
-    fuel = warp.fuel
-    warp.clock = worker.retired + fuel
-    going = True
-    while going and not worker.stop:
-        code = warp.code[warp.pc]
-        if code:
-            outcome = invoke(code, warp.address)
-            going = outcome == Next.GO_ON or outcome == Next.CHECK_FUEL and warp.fuel > 0
-        else:
-            stop(warp, warp.pc, Stop.NEEDS_CODE, 0, 0)
+def _run_turn(worker: Worker, warp: Warp, fuel: int) -> None:
+    warp.fuel, warp.clock = fuel, worker.retired + fuel
+    while True:
+        code = warp.code[2 * warp.pc + (warp.active != ALL_LANES)]
+        outcome = invoke(code, warp.address) if code else stop(warp, warp.pc, Stop.NEEDS_CODE, 0, 0) | Next.GO_ON
+        going = outcome == Next.GO_ON or outcome == Next.CHECK_FUEL and warp.fuel > 0
+        if worker.stop:
+            warp.in_turn = True if going else _ENDING
+            break
+        if not going:
+            break
     worker.retired += fuel - warp.fuel
-    return going

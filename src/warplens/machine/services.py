@@ -5,7 +5,7 @@ own is in `Worker.low`. Each returns a `Next`.
 """
 
 from warplens.codegen.intrinsics import bits, lowest, popcount
-from warplens.codegen.native import native
+from warplens.codegen.native import native, seldom
 from warplens.codegen.state import Launch, Next, Stop, Warp
 from warplens.ir.effects import BarrierMode, Token
 from warplens.machine import chance, clusters, named_barriers, stack
@@ -119,8 +119,13 @@ def on_exit(warp: Warp, pc: int, lanes: int) -> int:
     warp.alive &= ~lanes
     if not warp.alive:
         warp.active = warp.path_count = 0
-        named_barriers.retire(warp)
-        return Next.END_TURN
+        return named_barriers.retire(warp)
+    return _exit_partly(warp, pc, lanes)
+
+
+@native
+@seldom
+def _exit_partly(warp: Warp, pc: int, lanes: int) -> int:
     if warp.worker.launch.independent_threads:
         return _carry_on(warp, pc, lanes)
     stack.switch_off(warp, pc, lanes, -1)
@@ -186,6 +191,15 @@ def on_preempt(warp: Warp, pc: int, lanes: int) -> int:
 @native
 def on_block_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int, mode: int) -> int:
     """Before Volta any lanes arrive for their whole warp. From Volta on, the warp arrives when all its lanes have."""
+    if mode == BarrierMode.SYNC and not threads and lanes == warp.alive:
+        warp.pc = pc + 1
+        return named_barriers.wait_for_all(warp, name)
+    return _arrive_at_barrier(warp, pc, lanes, name, threads, mode)
+
+
+@native
+@seldom
+def _arrive_at_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int, mode: int) -> int:
     if mode > BarrierMode.ARRIVE:
         warp.votes |= lanes_with(warp, lanes, 1)
     if lanes == warp.alive or not warp.worker.launch.independent_threads:

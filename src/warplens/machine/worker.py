@@ -37,7 +37,9 @@ class Worker:
         self._local_offset = self._paths_offset + _aligned(launch.path_capacity * size_of(Path))
         instrument = launch.executable.instrument
         self._hidden = state.hidden_bytes(registers) if instrument and instrument.hides_registers else 0
-        self._warp_bytes = self._hidden + self._local_offset + WARP_SIZE * launch.stack_bytes
+        self._warp_bytes = (
+            self._hidden + self._local_offset + WARP_SIZE * launch.stack_bytes | 64
+        )  # An odd number of cache lines.
         self._shared_offset = _aligned(size_of(Block))
         self._warps_offset = self._shared_offset + _aligned(launch.shared_bytes)
         self._tool_offset = self._warps_offset + launch.warps * self._warp_bytes

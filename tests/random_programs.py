@@ -1,0 +1,127 @@
+"""Random sm_90 listings that mix index arithmetic, guards, divergence, loops, barriers and memory.
+
+A kernel takes (registers, memory, inputs). It ends by storing its registers, a row of them for each thread.
+"""
+
+import itertools
+import random
+
+WORDS = 4096
+REGISTERS = 10
+BLOCKS = [32, 64, 96, 40, 7, (16, 4), (16, 3), (8, 8), (8, 2, 4), (32, 2), (48, 2), (6, 10), (4, 16)]
+EDGES = [0x7FFFFFF0, 0xFFFFFFF0, 0xFFF0, 0x3FFFFFF8, 0x38E38E39, 0xFFFFFFFF, 0xFFFF, 0xFFFFFFE0, 0x7FFFFFFF]
+SOURCES = ["SR_TID.X", "SR_TID.X", "SR_TID.Y", "SR_TID.Z", "SR_LANEID", "SR_CTAID.X"]
+
+
+class Program:
+    """R0 to R9 and P0 to P3 have data. R10 to R15 and P4 are scratch, and R20 is the thread's number in the grid."""
+
+    def __init__(self, seed):
+        self.random, self.labels = random.Random(seed), itertools.count()
+        self.block = self.random.choice(BLOCKS)
+        self.text = " ;\n".join([*self.prologue(), *self.statements(0, 16), *self.epilogue()]).replace(": ;", ":")
+
+    def register(self):
+        return f"R{self.random.randrange(REGISTERS)}"
+
+    def number(self):
+        kind = self.random.random()
+        return hex(self.random.choice(EDGES if kind < 0.2 else [1, 2, 3, 4, 8, 12, 15, 16, 31, 32, 33, 64, 256]))
+
+    def operand(self):
+        return self.register() if self.random.random() < 0.4 else self.number()
+
+    def predicate(self):
+        return self.random.choice(["", "!"]) + f"P{self.random.randrange(4)}"
+
+    def guard(self):
+        return f"@{self.predicate()} " if self.random.random() < 0.2 else ""
+
+    def prologue(self):
+        yield from ("S2R R20, SR_CTAID.X", "S2R R10, SR_TID.Z", "IMAD R20, R20, c[0x0][0x8], R10", "S2R R10, SR_TID.Y")
+        yield from ("IMAD R20, R20, c[0x0][0x4], R10", "S2R R10, SR_TID.X", "IMAD R20, R20, c[0x0][0x0], R10")
+        for number in range(REGISTERS - 2):
+            yield f"S2R R{number}, {self.random.choice(SOURCES)}"
+        yield from ("MOV R8, R20", "IMAD.WIDE R10, R20, 0x4, c[0x0][0x220]", "LDG.E R9, [R10.64]")
+        for number in range(4):
+            yield f"LOP3.LUT P{number}, RZ, R9, {1 << number:#x}, RZ, 0xc0, !PT"
+        yield from ("LEA R10, R20, 0x400, 0x2", "STS [R10], R9")
+
+    def epilogue(self):
+        yield from ("P2R R12, PR, RZ, 0xf", f"IMAD.WIDE R10, R20, {4 * REGISTERS + 4:#x}, c[0x0][0x210]")
+        for row, register in enumerate([*range(REGISTERS), 12]):
+            yield f"STG.E [R10.64+{4 * row:#x}], R{register}"
+        yield "EXIT"
+
+    def statements(self, depth, count):
+        kinds = [self.arithmetic] * 12 + [self.comparison] * 2 + [self.access] * 5 + [self.across_lanes]
+        kinds += [self.choice, self.choice, self.loop] * (depth < 2) + [self.barrier_or_exit] * (depth == 0)
+        for _ in range(count):
+            yield from self.random.choice(kinds)(depth)
+
+    def arithmetic(self, _):
+        d, a, b, c, shift = self.register(), self.register(), self.operand(), self.register(), self.random.randrange(32)
+        small, table = self.random.randrange(6), self.random.choice([0xC0, 0xC0, 0xFC, 0x3C, 0x0F, 0xF8, 0x78])
+        choices = [
+            [f"IADD3 {d}, {a}, {b}, RZ"],
+            [f"IADD3 {d}, {a}, {b}, -{c}"],
+            [f"IMAD {d}, {a}, {b}, {c}"],
+            [f"IMAD {d}, {a}, c[0x0][0x228], {c}"],
+            [f"LEA {d}, {a}, {b}, {small:#x}"],
+            [f"LOP3.LUT {d}, {a}, {b}, {c}, {table:#x}, !PT"],
+            [f"SHF.R.U32.HI {d}, RZ, {self.random.choice([small, shift]):#x}, {a}"],
+            [f"SHF.R.S32.HI {d}, RZ, {shift:#x}, {a}"],
+            [f"LEA.HI.SX32 {d}, {a}, {b}, {shift:#x}"],
+            [f"IMAD.HI{self.random.choice(['', '.U32'])} {d}, {a}, {b}, RZ"],
+            [f"IADD3 {d}, P4, {a}, {b}, RZ", f"IADD3.X {c}, RZ, {c}, RZ, P4, !PT"],
+            [f"PRMT {d}, {a}, {self.random.choice([0x7710, 0x7770, 0x1032]):#x}, RZ"],
+            [f"VIMNMX {d}, {a}, {b}, {self.predicate()}"],
+            [f"SEL {d}, {a}, {b}, {self.predicate()}"],
+            [f"S2R {d}, {self.random.choice(SOURCES)}"],
+            [f"MOV {d}, {b}"],
+            [f"FFMA {d}, {a}, {c}, {d}", f"FADD {c}, {d}, -{a}"],
+        ]
+        guard = self.guard()
+        return [guard + line for line in self.random.choice(choices)]
+
+    def comparison(self, _):
+        test = self.random.choice(["LT", "GE", "NE"]) + self.random.choice(["", ".U32"])
+        yield f"ISETP.{test}.AND P{self.random.randrange(4)}, PT, {self.register()}, {self.operand()}, PT"
+
+    def across_lanes(self, _):
+        mode = self.random.choice(["BFLY", "DOWN", "IDX"])
+        yield f"SHFL.{mode} PT, {self.register()}, {self.register()}, {self.random.randrange(32):#x}, 0x1f"
+
+    def access(self, _):
+        """Most are guarded by a test of the index. The rest may fault."""
+        size, width = self.random.choice([(4, "")] * 4 + [(1, ".U8"), (2, ".S16"), (8, ".64"), (16, ".128")])
+        index, data = self.register(), f"R{4 * self.random.randrange(2)}" if size > 4 else self.register()
+        stride, offset = size * self.random.choice([1, 1, 1, 2, 3]), size * self.random.randrange(3)
+        yield f"ISETP.LT.U32.AND P4, PT, {index}, {self.random.choice([40, WORDS * 4 // stride - 4]):#x}, PT"
+        guard = "@P4 " if self.random.random() < 0.97 else ""
+        if self.random.random() < 0.5:
+            yield f"{self.random.choice([guard, ''])}IMAD.WIDE R10, {index}, {stride:#x}, c[0x0][0x218]"
+            place, load, store = f"[R10.64+{offset:#x}]", f"LDG.E{width}", f"STG.E{width}"
+        else:
+            yield f"IMAD R10, {index}, {stride:#x}, RZ"
+            place, load, store = f"[R10+{0x400 + offset:#x}]", f"LDS{width}", f"STS{width}"
+        choices = [f"{load} {data}, {place}", f"{store} {place}, {data}"]
+        choices += [f"ATOMS.ADD {data}, {place}, {index}"] * (load == "LDS")
+        yield guard + self.random.choice(choices)
+
+    def choice(self, depth):
+        other, meet, after = (f".L{next(self.labels)}" for _ in range(3))
+        yield from self.comparison(depth) if self.random.random() < 0.5 else ()
+        yield from (f"BSSY B{depth}, `({after})", f"@{self.predicate()} BRA `({other})")
+        yield from (*self.statements(depth + 1, 3), f"BRA `({meet})", f"{other}:", *self.statements(depth + 1, 2))
+        yield from (f"{meet}:", f"BSYNC B{depth}", f"{after}:")
+
+    def loop(self, depth):
+        top, after, counter = f".L{next(self.labels)}", f".L{next(self.labels)}", f"R{14 + depth}"
+        source = self.register() if self.random.random() < 0.5 else "RZ"
+        yield from (f"LOP3.LUT {counter}, {source}, 0x3, RZ, 0xc0, !PT", f"BSSY B{depth}, `({after})", f"{top}:")
+        yield from (*self.statements(depth + 1, 4), f"IADD3 {counter}, {counter}, 0x1, RZ")
+        yield from (f"ISETP.LT.AND P4, PT, {counter}, 0x9, PT", f"@P4 BRA `({top})", f"BSYNC B{depth}", f"{after}:")
+
+    def barrier_or_exit(self, _):
+        yield "BAR.SYNC 0x0" if self.random.random() < 0.8 else f"@{self.predicate()} EXIT"
