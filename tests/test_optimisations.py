@@ -1,6 +1,7 @@
 """Optimised code computes what the plainest code does."""
 
 import os
+import random
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ import verify
 from support import GOLDEN, cases, golden_kernel, listing
 
 import warplens
-from warplens.codegen import tuned
+from warplens.codegen import spreads, tuned
 from warplens.ir import nodes
+from warplens.ir.types import BOOL, U32
 
 GRID, MOST_THREADS = 6, 96
 SEEDS = range(int(os.environ.get("RANDOM_PROGRAMS", "24")))
@@ -43,6 +45,67 @@ def test_a_random_program_gives_the_same_with_and_without_them(seed, monkeypatch
     monkeypatch.setattr(nodes, "_PAYLOAD_BLIND", ())
     plain = outcome(listing(program.text).stats, program, seed)
     assert results[0] == plain and results[1] == plain
+
+
+def evaluated(node, leaves, lane):
+    if node.op == "spread":
+        bases = node.args[1:]
+        return spreads.plus(evaluated(bases[lane * len(bases) // 32], leaves, lane), node.detail[lane])
+    args = [evaluated(arg, leaves, lane) for arg in node.args]
+    return nodes.make(node.op, node.type, *args) if args else leaves.get(node, node)
+
+
+def random_spread(rng, leaves):
+    zero_bits, bases = rng.choice([0, 5, 8]), []
+    for _ in range(rng.choice([1, 1, 2])):
+        leaves[base := nodes.leaf("loaded", U32, len(leaves), True)] = nodes.constant(
+            U32, rng.choice([0, *random_programs.EDGES]) + rng.randrange(-20, 20) >> zero_bits
+        )
+        aligned = nodes.make("shl", U32, base, nodes.constant(U32, zero_bits))
+        bases.append(spreads.plus(aligned, rng.choice([0, 0, 1, -1, 32])))
+    stride, period = rng.choice([0, 1, 1, 4, -1]), rng.choice([16, 32])
+    return spreads.spread(bases, [lane % period * stride for lane in range(32)])
+
+
+@pytest.mark.parametrize(
+    "op", ["add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr", "smulhi", "umulhi", "carry"]
+)
+def test_arithmetic_on_spreads_is_right_whenever_its_guesses_are(op):
+    rng, kept, x, y = random.Random(op), 0, *(nodes.leaf("loaded", U32, name, False) for name in "xy")
+    for _ in range(400):
+        leaves, guesses = {}, []
+        a, b = random_spread(rng, leaves), random_spread(rng, leaves)
+        if "sh" in op or op != "carry" and rng.random() < 0.6:
+            b = nodes.constant(U32, rng.choice(range(32) if "sh" in op else [3, 12, 31, *random_programs.EDGES]))
+        arithmetic = spreads.Arithmetic(2, lambda test, guesses=guesses: not guesses.append(test))
+        like = nodes.make("ult", BOOL, nodes.make("add", U32, x, y), y) if op == "carry" else nodes.make(op, U32, x, y)
+        result = arithmetic.make(like, [a, b])
+        if spreads.spread_of(result) and all(evaluated(test, leaves, 0).detail for test in guesses):
+            kept += 1
+            for lane in range(32):
+                wanted = nodes.make(like.op, like.type, evaluated(a, leaves, lane), evaluated(b, leaves, lane))
+                assert evaluated(result, leaves, lane).detail == wanted.detail
+    assert kept > 50
+
+
+def test_lanes_that_meet_again_with_different_values_keep_them(monkeypatch):
+    """On each side R2 is uniform, and nothing announces where they meet."""
+    monkeypatch.setenv("WARPLENS_TUNING", "always")
+    kernel = listing(
+        """
+        S2R R0, SR_TID.X
+        ISETP.LT.AND P0, PT, R0, 0x5, PT
+        MOV R2, 0x1
+        @P0 BRA `(.meet)
+        MOV R2, 0x2
+        .meet:
+        WARPSYNC 0xffffffff
+        IMAD.WIDE R4, R0, 0x4, c[0x0][0x210]
+        STG.E [R4.64], R2
+        EXIT"""
+    )
+    kernel(1, 32, [out := np.zeros(32, np.int32)])
+    assert out.tolist() == [1] * 5 + [2] * 27
 
 
 TUNED_CASES = [

@@ -232,3 +232,57 @@ def test_stale_values_survive_a_full_table_of_nodes(monkeypatch):
     monkeypatch.setattr("warplens.ir.nodes._shared", {})
     listing(EARLY.format(stall=1)).check(1, 1, (data := np.array([10], np.int32), 0), stale=True)
     assert data[0] == 8
+
+
+@pytest.mark.parametrize(("file", "kind", "name"), PAIRS, ids=[pair[2] for pair in PAIRS])
+def test_tuned_code_finds_the_same(file, kind, name, monkeypatch):
+    kernel = module(file, "sm_90")[f"{name}_bad"]
+    general = watch(kernel)
+    monkeypatch.setenv("WARPLENS_TUNING", "always")
+    assert watch(kernel) == general
+
+
+@pytest.mark.parametrize(("width", "size"), [("", 4), (".64", 8), (".128", 16)])
+def test_a_word_of_a_row_that_was_stamped_whole_keeps_its_lane(width, size):
+    kernel = listing(
+        f"""
+        S2R R0, SR_TID.X
+        ISETP.GE.AND P0, PT, R0, 0x20, PT
+        IMAD.WIDE R2, R0, {size:#x}, c[0x0][0x210]
+        CS2R R4, SRZ
+        CS2R R6, SRZ
+        @!P0 STG.E{width} [R2.64], R4
+        ISETP.EQ.AND P0, PT, R0, 0x20, PT
+        @P0 LDG.E R4, [R2.64+{-10 * size - 4:#x}]
+        EXIT"""
+    )
+    [race] = kernel.check(1, 33, [np.zeros(256, np.int32)])
+    assert race.kind == "race" and re.findall(r"thread \((\d+)", race.message) == ["32", "21"]
+
+
+@pytest.mark.parametrize("repeats", [1, 3000], ids=["logged", "overflowing"])
+@pytest.mark.parametrize(
+    ("early", "late"), [("LDS R4, [R2]", "STS [R3], R3"), ("ATOMS.ADD R4, [R2], R2", "LDS R4, [R3]")]
+)
+def test_logged_accesses_race_until_the_next_barrier(early, late, repeats):
+    def findings(between):
+        kernel = listing(
+            f"""
+            S2R R0, SR_TID.X
+            LEA R2, R0, 0x400, 0x2
+            LOP3.LUT R3, R2, 0x80, RZ, 0x3c, !PT
+            MOV R5, {repeats:#x}
+            STS [R2], R0
+            BAR.SYNC 0x0
+            .again:
+            {early}
+            IADD3 R5, P0, R5, -0x1, RZ
+            ISETP.NE.AND P0, PT, R5, RZ, PT
+            @P0 BRA `(.again)
+            {between}
+            {late}
+            EXIT"""
+        )
+        return {finding.kind for finding in kernel.check(2, 64)}
+
+    assert findings("NOP") == {"race"} and not findings("BAR.SYNC 0x0")

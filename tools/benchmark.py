@@ -101,7 +101,10 @@ def watching():
 
     ratios = []
     for case, kernel in workloads():
-        ratios.append(best(kernel.check, case) / best(kernel, case, threads=1))
+        watched, plain = zip(
+            *((best(kernel.check, case), best(kernel, case, threads=1)) for _ in range(3)), strict=True
+        )
+        ratios.append(min(watched) / min(plain))
         args = [argument.copy() for argument in case.args]
         pathlib.Path("/proc/self/clear_refs").write_text("5")
         before, buffers = resident("VmRSS"), sum(argument.nbytes for argument in args)

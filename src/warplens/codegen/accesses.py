@@ -10,7 +10,7 @@ from warplens.codegen.records import offset_of
 from warplens.codegen.state import VECTOR_BYTES, Use, Worker
 from warplens.codegen.writer import WORDS, vector
 from warplens.ir.effects import Access, Atomic, Call, Fence, Load, Space, Store
-from warplens.ir.nodes import Node, walk
+from warplens.ir.nodes import Node, is_constant, walk
 from warplens.program.addresses import NARROW_MASK
 
 WORKER = "%worker"
@@ -48,21 +48,34 @@ def emit(values: Lowering, pc: int, effect: MemoryEffect, needed: Container[Node
         values.load(node, WORKER, DATA + VECTOR_BYTES * word)
 
 
+def take_shortcut(values: Lowering, pc: int, call: Call, otherwise: str) -> None:
+    assert call.shortcut
+    _invoke(values, pc, call, call.shortcut, "ne", otherwise)
+
+
 def _call_routine(values: Lowering, pc: int, call: Call) -> None:
+    results = [offset_of(Worker, "results") + VECTOR_BYTES * row for row in range(len(call.results))]
+    for offset in results:
+        values.out.store(WORDS, "zeroinitializer", WORKER, offset, 64)
+    _invoke(values, pc, call, call.routine, "eq", STOPPED)
+    for node, offset in zip(call.results, results, strict=True):
+        values.load(node, WORKER, offset)
+
+
+def _invoke(values: Lowering, pc: int, call: Call, routine: str, relation: str, otherwise: str) -> None:
+    """Go on if the routine's result has a relation to zero."""
     out, mask, skip = values.out, values.executing(call.when), values.out.fresh()
     scalars = [values.own(node) if node.type.bits == 64 else out.widen(values.own(node)) for node in call.scalars]
     rows = [[values.part(node, group) for group in values.groups] for node in call.operands]
-    for row in range(len(call.results)):
-        out.store(WORDS, "zeroinitializer", WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row, 64)
-    out.require(out.value(f"icmp ne i32 {mask}, 0"), skip, likely=False)
+    if not is_constant(call.when, 1):
+        out.require(out.value(f"icmp ne i32 {mask}, 0"), skip, likely=False)
     for row, parts in enumerate(rows):
         for group, part in enumerate(parts):
             values.store_part(part, WORKER, offset_of(Worker, "operands") + VECTOR_BYTES * row, group)
-    failed = out.call_runtime(call.routine, out.value(f"ptrtoint ptr {WARP} to i64"), pc, out.widen(mask), *scalars)
-    out.branch(out.value(f"icmp eq i64 {failed}, 0"), skip, STOPPED)
+    result = out.call_runtime(routine, out.value(f"ptrtoint ptr {WARP} to i64"), pc, out.widen(mask), *scalars)
+    out.require(out.value(f"icmp {relation} i64 {result}, 0"), otherwise)
+    out.jump(skip)
     out.start(skip)
-    for row, node in enumerate(call.results):
-        values.load(node, WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row)
 
 
 def _call(values: Lowering, pc: int, access: Access, use: Use, mask: str, addresses: list[str]) -> None:

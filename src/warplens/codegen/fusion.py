@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from warplens.analysis.flow import Block, Flow
 from warplens.ir.effects import Atomic, Branch, Call, Control, Effect, Fence, Load, Semantics, Store, Write, rewritten
-from warplens.ir.nodes import ACROSS_LANES, Node, leaf, make, walk
+from warplens.ir.nodes import ACROSS_LANES, Node, is_constant, leaf, make, walk
 from warplens.ir.types import Type
 from warplens.program.operands import Register
 
@@ -65,19 +65,21 @@ class Fused:
         match effect:
             case Write(register, value, when):
                 written[register] = self._choose(when, value, self._value(register_leaf(register, value.type)))
+            case Call(when=when, results=()) if is_constant(when, 0):
+                pass
             case Load() | Atomic() | Call():
-                uniform = isinstance(effect, Load) and effect.access.is_uniform
-                self._access(step, replace(effect, results=self._fresh(step, effect.results, uniform)))
+                results = self._results(step, effect)
+                for known in (self._known, self._guarded):
+                    known.update(zip(effect.results, results, strict=True))
+                self._access(step, replace(effect, results=results))
             case Store() | Fence():
                 self._access(step, effect)
             case Branch() | Control():
                 self.transfers.append(effect)
 
-    def _fresh(self, step: Step, results: tuple[Node, ...], uniform: bool) -> tuple[Node, ...]:
-        fresh = {node: leaf("loaded", node.type, (step.pc, node.detail), uniform) for node in results}
-        self._known |= fresh
-        self._guarded |= fresh
-        return tuple(fresh.values())
+    def _results(self, step: Step, effect: Load | Atomic | Call) -> tuple[Node, ...]:
+        uniform = isinstance(effect, Load) and effect.access.is_uniform
+        return tuple(leaf("loaded", node.type, (step.pc, node.detail), uniform) for node in effect.results)
 
     def _value(self, root: Node, guard: Node | None = None) -> Node:
         """With a `guard`, the value matters only where that holds. So what was written under it is simply there."""

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+ROW = 8
+"""The integers in a row."""
+
 
 def _compiled_only() -> NotImplementedError:
     return NotImplementedError("only compiled code can call this")
@@ -27,6 +30,28 @@ def peek(address: int, size: int) -> int:
 
 
 def poke(address: int, size: int, value: int) -> None:
+    raise _compiled_only()
+
+
+def peek_row(address: int, size: int) -> int:
+    """A row of neighbouring integers. Operators work on each, and a comparison gives all ones where it holds."""
+    raise _compiled_only()
+
+
+def poke_row(address: int, size: int, row: int) -> None:
+    raise _compiled_only()
+
+
+def positions() -> int:
+    """The row 0, 1, 2, ..."""
+    raise _compiled_only()
+
+
+def any_in(row: int) -> int:
+    raise _compiled_only()
+
+
+def prefetch(address: int) -> None:
     raise _compiled_only()
 
 

@@ -1,7 +1,8 @@
 """A compiler for the small part of Python that the runtime is written in, so that users need no C compiler.
 
-Every value is a signed integer of 64 bits, a record or an array. Division is of numbers that are not negative.
-Statements are assignments, `if`, `while`, `for` over `range` or `bits`, and `return`. Global names are constants.
+Every value is a signed integer of 64 bits, a row of those, a record or an array. Division is of numbers that are not
+negative. Statements are assignments, `if`, `while`, `for` over `range` or `bits`, and `return`. Global names are
+constants.
 """
 
 import ast
@@ -12,8 +13,9 @@ from typing import Any, TypeVar
 
 from warplens.codegen import intrinsics
 from warplens.codegen.host import Host
+from warplens.codegen.intrinsics import ROW
 from warplens.codegen.records import INT, Kind, Record, Words, kind_of, layout
-from warplens.codegen.writer import Function
+from warplens.codegen.writer import Function, vector, words
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _Typed = tuple[str, Kind]
@@ -21,6 +23,7 @@ _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "ud
 _OPERATORS |= {ast.BitAnd: "and", ast.BitXor: "xor", ast.LShift: "shl", ast.RShift: "lshr"}
 _RELATIONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", ast.Gt: "sgt", ast.GtE: "sge"}
 _DEFAULT_MXCSR = 0x1F80
+_ROW, _ROW_TYPE = Kind(8 * ROW), vector("i64", ROW)
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _APART: set[Callable[..., Any]] = set()
@@ -32,7 +35,7 @@ def native(function: _F) -> _F:
     return function
 
 
-def seldom(function: _F) -> _F:
+def apart(function: _F) -> _F:
     """Keep a native function out of its callers, whose common path is then shorter."""
     _APART.add(function)
     return function
@@ -131,6 +134,11 @@ class _Compiler:
         self.loop(lambda: out.value(f"icmp {'slt' if counting else 'ne'} i64 {out.load('i64', cursor)}, {last}"), step)
 
     def assign(self, target: ast.expr, value: _Typed) -> None:
+        if isinstance(target, ast.Name) and value[1] is _ROW:
+            if target.id not in self.variables:
+                self.variables[target.id] = (self.out.variable(_ROW_TYPE), _ROW)
+            self.out.store(_ROW_TYPE, value[0], self.variables[target.id][0])
+            return
         if isinstance(target, ast.Name) and target.id not in self.variables:
             self.variables[target.id] = (self.out.variable("i64"), value[1]._replace(size=8, inline=False))
         pointer, kind = self.place(target)
@@ -183,21 +191,30 @@ class _Compiler:
     def number(self, node: ast.expr) -> str:
         return self.typed(node)[0]
 
+    def row(self, value: _Typed) -> str:
+        return value[0] if value[1] is _ROW else self.out.splat("i64", value[0], ROW)
+
+    def operation(self, name: str, left: _Typed, right: _Typed) -> _Typed:
+        out, compares = self.out, name.startswith("icmp")
+        if left[1] is not _ROW and right[1] is not _ROW:
+            result = out.value(f"{name} i64 {left[0]}, {right[0]}")
+            return self.flag(result) if compares else (result, INT)
+        result = out.value(f"{name} {_ROW_TYPE} {self.row(left)}, {self.row(right)}")
+        return out.value(f"sext {vector('i1', ROW)} {result} to {_ROW_TYPE}") if compares else result, _ROW
+
     def typed(self, node: ast.expr) -> _Typed:
         out = self.out
         if (known := self.constant(node)) is not None:
             return str(int(known)), INT
         match node:
             case ast.BinOp(left, operator, right):
-                return out.value(f"{_OPERATORS[type(operator)]} i64 {self.number(left)}, {self.number(right)}"), INT
+                return self.operation(_OPERATORS[type(operator)], self.typed(left), self.typed(right))
             case ast.UnaryOp(ast.Not(), operand):
                 return self.flag(out.value(f"icmp eq i64 {self.number(operand)}, 0"))
             case ast.UnaryOp(ast.Invert() | ast.USub() as sign, operand):
-                return out.value(f"sub i64 {-isinstance(sign, ast.Invert)}, {self.number(operand)}"), INT
+                return self.operation("sub", (str(-isinstance(sign, ast.Invert)), INT), self.typed(operand))
             case ast.Compare(left, [relation], [right]):
-                return self.flag(
-                    out.value(f"icmp {_RELATIONS[type(relation)]} i64 {self.number(left)}, {self.number(right)}")
-                )
+                return self.operation(f"icmp {_RELATIONS[type(relation)]}", self.typed(left), self.typed(right))
             case ast.BoolOp(operator, [first, *others]):
                 rest = ast.BoolOp(operator, others) if len(others) > 1 else others[0]
                 sides = (rest, ast.Constant(0)) if isinstance(operator, ast.And) else (ast.Constant(1), rest)
@@ -213,6 +230,8 @@ class _Compiler:
             case ast.Attribute(owner, "address"):
                 return self.number(owner), INT
         pointer, kind = self.place(node)
+        if kind is _ROW:
+            return out.load(_ROW_TYPE, pointer), kind
         return out.value(f"ptrtoint ptr {pointer} to i64") if kind.inline else self.read(pointer, kind.size), kind
 
     def call(self, function: Any, arguments: list[str]) -> _Typed:
@@ -220,7 +239,10 @@ class _Compiler:
             return arguments[0], kind_of(function.__self__)
         if symbol(function) in FUNCTIONS:
             return self.out.call_runtime(symbol(function), *arguments), kind_of(function.__annotations__["return"])
-        return self.intrinsic(function, arguments), INT
+        return self.intrinsic(function, arguments), _ROW if function in (
+            intrinsics.peek_row,
+            intrinsics.positions,
+        ) else INT
 
     def intrinsic(self, function: Callable[..., Any], arguments: list[str]) -> str:
         out, wide = self.out, [("i64", argument) for argument in arguments]
@@ -235,6 +257,23 @@ class _Compiler:
                 return self.read(self.pointer(address), int(size))
             case "poke", [address, size, value]:
                 self.write(self.pointer(address), int(size), value)
+            case "peek_row", [address, size]:
+                row = out.load(type := vector(f"i{8 * int(size)}", ROW), self.pointer(address), align=1)
+                return row if size == "8" else out.value(f"zext {type} {row} to {_ROW_TYPE}")
+            case "poke_row", [address, size, row]:
+                type = vector(f"i{8 * int(size)}", ROW)
+                row = row if size == "8" else out.value(f"trunc {_ROW_TYPE} {row} to {type}")
+                # Without `volatile`, a row that is partly the old one becomes a masked store, which can be slow.
+                out.do(f"store volatile {type} {row}, ptr {self.pointer(address)}, align 1")
+            case "positions", []:
+                return words(range(ROW), "i64")
+            case "any_in", [row]:
+                low, high = (out.pick("i64", ROW, row, range(start, start + ROW // 2)) for start in (0, ROW // 2))
+                joined = out.value(f"or {vector('i64', ROW // 2)} {low}, {high}")
+                bits = out.value(f"bitcast {vector('i64', ROW // 2)} {joined} to i{32 * ROW}")
+                return self.flag(out.value(f"icmp ne i{32 * ROW} {bits}, 0"))[0]
+            case "prefetch", [address]:
+                out.prefetch(self.pointer(address))
             case "fetch_and_add", [address, amount]:
                 return out.value(f"atomicrmw add ptr {self.pointer(address)}, i64 {amount} monotonic")
             case "compare_and_swap", [address, size, *values]:

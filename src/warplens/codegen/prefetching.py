@@ -26,6 +26,6 @@ def prefetch(out: Function, pc: str, pointer: str, lines: Iterable[str], ahead: 
     pair = out.value(f"sext i32 {out.value(f'add i32 {stride}, {previous}')} to i64")
     distance = out.value(f"mul i64 {pair}, {ahead // 2}")
     for line in lines:
-        out.call("void", "llvm.prefetch.p0", ("ptr", out.at(line, distance)), ("i32", "0"), ("i32", "3"), ("i32", "1"))
+        out.prefetch(out.at(line, distance))
     out.jump(end)
     out.start(end)

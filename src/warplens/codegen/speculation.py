@@ -17,7 +17,7 @@ from warplens.codegen.lowering import Base
 from warplens.codegen.records import offset_of
 from warplens.codegen.spreads import Arithmetic, Pattern, root_and_offset, spread, spread_of, zero_bits
 from warplens.codegen.state import Warp, register_offset
-from warplens.ir.effects import Access, Load, Space, Store
+from warplens.ir.effects import Access, Atomic, Call, Load, Space, Store
 from warplens.ir.nodes import Node, constant, leaf, make, walk
 from warplens.ir.types import U32
 from warplens.ir.warp import State
@@ -107,7 +107,10 @@ Places = list[tuple[Span, int]]
 
 
 class Speculation(Fused):
-    """`checks` has, for each number of accesses made, what must be checked then. `places` has the accesses in spans."""
+    """`checks` has, for each number of accesses made, what must be checked then. `places` has the accesses in spans.
+
+    So many accesses come before the first side effect as `harmless` says. Calls among those take their shortcuts.
+    """
 
     def __init__(self, flow: Flow, block: Block, threads: Threads, shapes: Shapes) -> None:
         self.checks: defaultdict[int, dict[Node | Span, None]] = defaultdict(dict)
@@ -116,7 +119,7 @@ class Speculation(Fused):
         self._arithmetic = Arithmetic(threads.rows, self._guess)
         self._spans: dict[tuple[Space, Node, Node], Span] = {}
         self._stages: dict[Node, int] = {}
-        self._accesses = self._harmless = 0
+        self._accesses = self.harmless = 0
         super().__init__(flow, block)
 
     def shapes_after(self) -> Shapes:
@@ -144,9 +147,17 @@ class Speculation(Fused):
         super()._access(step, effect)
         if isinstance(effect, Load | Store) and (places := self._places(effect.access)):
             self.places[effect] = places
-        self._harmless += isinstance(effect, Load) and self._harmless == self._accesses
+        self.harmless += self._takes_shortcut(effect) or isinstance(effect, Load) and self.harmless == self._accesses
         self._accesses += 1
-        self._stages |= dict.fromkeys(getattr(effect, "results", ()), self._accesses)
+        self._stages |= {node: self._accesses for node in getattr(effect, "results", ()) if node.op == "loaded"}
+
+    def _results(self, step: Step, effect: Load | Atomic | Call) -> tuple[Node, ...]:
+        if self._takes_shortcut(effect):
+            return tuple(constant(node.type, 0) for node in effect.results)
+        return super()._results(step, effect)
+
+    def _takes_shortcut(self, effect: MemoryEffect) -> bool:
+        return isinstance(effect, Call) and effect.shortcut is not None and self.harmless == self._accesses
 
     def _stage(self, *roots: Node) -> int:
         """How many accesses come before these values are known."""
@@ -155,16 +166,16 @@ class Speculation(Fused):
         return max(self._stages[root] for root in roots)
 
     def _guess(self, test: Node) -> bool:
-        if (stage := self._stage(test)) <= self._harmless:
+        if (stage := self._stage(test)) <= self.harmless:
             self.checks[stage][test] = None
-        return stage <= self._harmless
+        return stage <= self.harmless
 
     def _places(self, access: Access) -> Places | None:
         low, high, size = spread_of(access.low), spread_of(access.high), access.size
         if not low or not high or not high.is_flat or access.partial or access.space not in _WINDOWED:
             return None
         is_orderly = all(offset % size == 0 and abs(offset) < _FARTHEST for offset in low.pattern)
-        if not is_orderly or self._stage(access.low, access.high) > self._harmless:
+        if not is_orderly or self._stage(access.low, access.high) > self.harmless:
             return None
         rows, places = max(len(low.bases), len(high.bases)), Places()
         low, high, length = low.in_rows(rows), high.in_rows(rows), WARP_SIZE // rows

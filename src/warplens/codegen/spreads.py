@@ -95,6 +95,8 @@ class Arithmetic:
         op, type, spreads = like.op, like.type, [found for arg in args if (found := spread_of(arg))]
         if op == "shuffle" and args[1].op == "spread" and (sources := _lane_constants(spreads[-1])):
             return make("permute", type, args[0], detail=tuple(source.detail % WARP_SIZE for source in sources))
+        if op == "permute" and spreads and (moved := _permuted(spreads[0], like.detail)):
+            return moved
         simpler = None
         if len(spreads) == len(args) and not (op in ACROSS_LANES or type.floating or all(a.uniform for a in args)):
             simpler = _folded(like, spreads) or self._combined(like, spreads)
@@ -178,6 +180,12 @@ def _lane_constants(value: Spread) -> list[Node] | None:
     base = value.bases[0]
     is_known = len(value.bases) == 1 and base.op == "constant"
     return [constant(base.type, base.detail + offset) for offset in value.pattern] if is_known else None
+
+
+def _permuted(value: Spread, sources: Sequence[int]) -> Node | None:
+    length = WARP_SIZE // len(value.bases)
+    keeps_rows = all(source // length == lane // length for lane, source in enumerate(sources))
+    return spread(value.bases, [value.pattern[source] for source in sources]) if keeps_rows else None
 
 
 def _folded(like: Node, given: list[Spread]) -> Node | None:

@@ -21,7 +21,7 @@ from warplens.codegen.speculation import Shapes, Span, Speculation
 from warplens.codegen.spreads import spread_of
 from warplens.codegen.state import VECTOR_BYTES, Warp, register_offset
 from warplens.codegen.writer import Function
-from warplens.ir.effects import Load, Store
+from warplens.ir.effects import Call, Load, Store
 from warplens.ir.nodes import Node, walk
 from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import Register
@@ -94,13 +94,15 @@ class TunedRegion(Region):
         self._check(fused.checks[made], values, spans)
         for step in fused.steps:
             for access in step.accesses:
-                if not isinstance(access, Load):
+                if not isinstance(access, Load) and made >= fused.harmless:
                     values.compute(node for node in values.sources if node in fused.needed)
                 if isinstance(access, Load) and access in fused.places:
                     spans.load(access, fused.places[access])
                 elif isinstance(access, Store) and access in fused.places:
                     self._in_order(values, nodes, [*access.words], values.groups)
                     spans.store(access, fused.places[access])
+                elif isinstance(access, Call) and made < fused.harmless:
+                    accesses.take_shortcut(values, step.pc, access, self._failed)
                 else:
                     self._in_order(values, nodes, inputs(access), values.groups)
                     accesses.emit(values, step.pc, access, fused.needed)

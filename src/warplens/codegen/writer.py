@@ -107,6 +107,9 @@ class Function:
         self.declarations[name] = f"{name} = private constant [{len(values)} x i32] [{words(values)[1:-1]}], align 64"
         return name
 
+    def prefetch(self, pointer: str) -> None:
+        self.call("void", "llvm.prefetch.p0", ("ptr", pointer), ("i32", "0"), ("i32", "3"), ("i32", "1"))
+
     def get(self, type: str, pointer: str, record: type[Record], field: str) -> str:
         return self.load(type, pointer, offset_of(record, field))
 

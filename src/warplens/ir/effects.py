@@ -94,6 +94,9 @@ class Call:
     It is a native function. It finds `operands` in `Worker.operands` and leaves `results`, which start as zeros, in
     `Worker.results`, each as a row with a word for every lane. One that `moves` only rearranges its operands' bits, and
     one that `accumulates` adds to the last of them. `in_place` has the registers that it writes itself.
+
+    A `shortcut` takes the same arguments. If it returns true, it has done the routine's work and the results are zeros.
+    It does no harm to call it once too often.
     """
 
     routine: str
@@ -104,6 +107,7 @@ class Call:
     moves: bool = False
     accumulates: bool = False
     in_place: tuple[Register, ...] = ()
+    shortcut: str | None = None
 
 
 @dataclass(frozen=True)

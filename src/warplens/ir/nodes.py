@@ -149,6 +149,8 @@ def _add(type: Type, a: Node, b: Node) -> Node | None:
 
 @_rule("sub")
 def _subtract(type: Type, a: Node, b: Node) -> Node | None:
+    if a is b:
+        return constant(type, 0)
     if a.op == "add" and b in a.args:
         return a.args[a.args[0] is b]
     return a if is_constant(b, 0) else None

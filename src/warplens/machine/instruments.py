@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from warplens.analysis.flow import Flow, Meaning
-from warplens.codegen.native import symbol
+from warplens.codegen.native import native, symbol
 from warplens.ir import warp
 from warplens.ir.effects import Call
 from warplens.ir.nodes import Node, leaf
@@ -35,8 +35,22 @@ def call(
     operands: Sequence[Node] = (),
     results: int = 0,
     tag: object = None,
+    shortcut: Callable[..., Any] | None = None,
 ) -> Call:
     """`tag` tells the results of one instruction's calls apart."""
     values = (warp.first(v, warp.ACTIVE & when) if isinstance(v, Value) else number(U32, v) for v in scalars)
     leaves = (leaf("loaded", U32, ("instrument", tag, row), uniform=False) for row in range(results))
-    return Call(symbol(routine), when.node, tuple(value.node for value in values), tuple(operands), tuple(leaves))
+    nodes = tuple(value.node for value in values)
+    return Call(
+        symbol(routine), when.node, nodes, tuple(operands), tuple(leaves), shortcut=shortcut and symbol(shortcut)
+    )
+
+
+def rare_call(routine: Callable[..., Any], *scalars: int | Value, when: Value, operands: Sequence[Node] = ()) -> Call:
+    """Tuned code assumes that no lane makes it."""
+    return call(routine, *scalars, when=when, operands=operands, shortcut=declines)
+
+
+@native
+def declines(warp: int, pc: int, lanes: int) -> int:
+    return False

@@ -1,7 +1,7 @@
 """A block's named barriers. They count whole warps."""
 
 from warplens.codegen.intrinsics import bits, popcount
-from warplens.codegen.native import native, seldom
+from warplens.codegen.native import apart, native
 from warplens.codegen.state import Barrier, Block, Next, Warp
 from warplens.ir.effects import BarrierMode
 from warplens.machine.convergence import choose_path, wake
@@ -50,7 +50,7 @@ def _go_on(warp: Warp) -> None:
 
 
 @native
-@seldom
+@apart
 def _release_if_complete(block: Block, barrier: Barrier) -> int:
     """A barrier that only lacks warps that have exited is complete."""
     if not barrier.expected or barrier.arrivals < barrier.expected:
@@ -84,7 +84,7 @@ def retire(warp: Warp) -> int:
 
 
 @native
-@seldom
+@apart
 def _release_all(block: Block) -> int:
     for name in bits(block.barriers_used):
         if block.barriers[name].waiting:

@@ -5,7 +5,7 @@ own is in `Worker.low`. Each returns a `Next`.
 """
 
 from warplens.codegen.intrinsics import bits, lowest, popcount
-from warplens.codegen.native import native, seldom
+from warplens.codegen.native import apart, native
 from warplens.codegen.state import Launch, Next, Stop, Warp
 from warplens.ir.effects import BarrierMode, Token
 from warplens.machine import chance, clusters, named_barriers, stack
@@ -124,7 +124,7 @@ def on_exit(warp: Warp, pc: int, lanes: int) -> int:
 
 
 @native
-@seldom
+@apart
 def _exit_partly(warp: Warp, pc: int, lanes: int) -> int:
     if warp.worker.launch.independent_threads:
         return _carry_on(warp, pc, lanes)
@@ -198,7 +198,7 @@ def on_block_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int, m
 
 
 @native
-@seldom
+@apart
 def _arrive_at_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int, mode: int) -> int:
     if mode > BarrierMode.ARRIVE:
         warp.votes |= lanes_with(warp, lanes, 1)

@@ -1,10 +1,12 @@
 """What instrumented code calls before each access, and the bits of shared and local memory that are defined."""
 
-from warplens.checks.watching import races
+from warplens.checks.watching import log, races
 from warplens.checks.watching.races import OFFSETS, UNDEFINED, WINDOWS, How
-from warplens.checks.watching.state import Shared, Thread, What, note
-from warplens.codegen.intrinsics import bits, lowest, peek, poke
-from warplens.codegen.native import native
+from warplens.checks.watching.rows import ROW_BYTES
+from warplens.checks.watching.state import Agent, Shared, Thread, What, note
+from warplens.codegen.intrinsics import ROW, any_in, bits, lowest, peek, peek_row, poke, positions
+from warplens.codegen.native import apart, native
+from warplens.codegen.records import Words
 from warplens.codegen.state import VECTOR_BYTES, Use, Warp
 from warplens.machine.clusters import peer
 from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, STACK_TOP, WINDOW_BITS, Window
@@ -16,7 +18,7 @@ _OPERAND_WORDS, _SAVED_WORDS = 10 * WARP_SIZE, 14 * WARP_SIZE
 
 
 @native
-def on_access(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int, elsewhere: int) -> None:
+def on_access(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int, elsewhere: int, irregular: int) -> None:
     """`elsewhere` is not zero if the lanes use several windows. The results are the undefined bits that are read."""
     me, operands = Thread.at(warp.tool), warp.worker.operands
     while lanes:
@@ -31,13 +33,40 @@ def on_access(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int, e
         if how & How.READS:
             me.last_pc, me.last_address = pc, window << WINDOW_BITS | operands[OFFSETS + lowest(these)]
         if window != Window.LOCAL and window < warp.window_count:
-            races.check(warp, pc, these, window, size, how, site)
+            races.check(warp, pc, these, window, size, how, site, irregular)
             me.just_fenced = False
         if window == Window.SHARED or window == Window.LOCAL:
-            left = _undefined_lanes(warp, these, size) if how == How.READS and window == Window.SHARED else these
+            left = _follow_words(warp, these, size, how) if window == Window.SHARED else these
             for lane in bits(left):
                 _follow_bits(warp, pc, lane, window, size, how)
         lanes, me.shared = lanes & ~these, own
+
+
+@native
+def on_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> None:
+    """A weak load of whole words, whose only operand is the offsets."""
+    if not logs_shared_read(warp, pc, lanes, size, site):
+        warp.worker.operands[WINDOWS + lowest(lanes)] = Window.SHARED
+        on_access(warp, pc, lanes, size, How.READS, site, False, ALL_LANES)
+
+
+@native
+def logs_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> int:
+    """True if all that it reads is defined, and the log has taken it."""
+    me, offsets = Thread.at(warp.tool), warp.worker.operands
+    if races.are_flags_up(me) or not _is_all_defined(me, offsets, size) and _undefined_lanes(warp, lanes, size):
+        return False
+    me.last_pc, me.last_address, me.just_fenced = pc, Window.SHARED << WINDOW_BITS | offsets[lowest(lanes)], False
+    return log.add(me.shared, offsets, lanes, size, races.stamp_of(me, Agent.THREAD, site))
+
+
+@native
+def _is_all_defined(me: Thread, offsets: Words, size: int) -> int:
+    outside, floor, last = positions() & 0, me.watch.shared_floor, me.shared.defined_until - size
+    for row in range(WARP_SIZE // ROW):
+        places = peek_row(offsets.address + 4 * ROW * row, 4)
+        outside |= places - floor | last - places
+    return not any_in(outside >> 63)
 
 
 @native
@@ -54,7 +83,9 @@ def on_native_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use
         for word in range(4):
             worker.operands[UNDEFINED + word * WARP_SIZE + lane] = 0
     how = How.READS if use == Use.LOAD else How.WRITES | (How.STRONG if use == Use.ATOMIC else How.REPLACES)
-    on_access(warp, pc, lanes, size, how | worker.asynchronous << races.AGENT_SHIFT, me.watch.sites[pc], True)
+    on_access(
+        warp, pc, lanes, size, how | worker.asynchronous << races.AGENT_SHIFT, me.watch.sites[pc], True, ALL_LANES
+    )
     for i in range(_SAVED_WORDS):
         if i < _OPERAND_WORDS:
             worker.operands[i] = me.saved[i]
@@ -63,8 +94,36 @@ def on_native_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use
 
 
 @native
+@apart
+def _follow_words(warp: Warp, lanes: int, size: int, how: int) -> int:
+    """A quick look at an access to shared memory, for the lanes that need a closer one."""
+    me, offsets = Thread.at(warp.tool), warp.worker.operands
+    shared, floor, limit = me.shared, me.watch.shared_floor, warp.shared_limit
+    if how & How.WRITES and not how & How.DEFINED:
+        shared.defined_until = floor
+        return lanes
+    if _is_all_defined(me, offsets, size):
+        return 0
+    if how & How.READS:
+        return _undefined_lanes(warp, lanes, size)
+    for lane in bits(lanes if size >= 4 else 0):
+        offset = offsets[lane]
+        if offset < floor or offset + size > limit or offset & 3:
+            return lanes
+        for word in range(size >> 2):
+            poke(shared.defined + offset + 4 * word, 4, -1)
+    until = shared.defined_until
+    while until + ROW_BYTES <= limit and not any_in(peek_row(shared.defined + until, 4) ^ ALL_LANES):
+        until += ROW_BYTES
+    while until < limit and peek(shared.defined + until, 4) == ALL_LANES:
+        until += 4
+    shared.defined_until = until
+    return 0 if size >= 4 else lanes
+
+
+@native
+@apart
 def _undefined_lanes(warp: Warp, lanes: int, size: int) -> int:
-    """A quick look at a shared load, for the lanes that need a closer one."""
     offsets, defined, limit, left = warp.worker.operands, Thread.at(warp.tool).shared.defined, warp.shared_limit, 0
     for lane in bits(lanes):
         place = defined + min(offsets[lane], limit)
@@ -74,6 +133,7 @@ def _undefined_lanes(warp: Warp, lanes: int, size: int) -> int:
 
 
 @native
+@apart
 def _follow_bits(warp: Warp, pc: int, lane: int, window: int, size: int, how: int) -> None:
     me, worker, offset = Thread.at(warp.tool), warp.worker, warp.worker.operands[OFFSETS + lane]
     if window == Window.SHARED:

@@ -11,8 +11,9 @@ from warplens.analysis.facts import Facts
 from warplens.analysis.flow import Flow, Meaning, transfers
 from warplens.checks.watching import accesses, order, survey
 from warplens.checks.watching.races import AGENT_SHIFT, How
+from warplens.checks.watching.rows import ROW_BYTES, irregular_lanes
 from warplens.checks.watching.shadows import SHADOW, Shadows, is_any, raw
-from warplens.checks.watching.state import CHANNELS, OBJECTS, SITE_MASK, Agent, Shared, Thread
+from warplens.checks.watching.state import CHANNELS, LOG_BYTES, OBJECTS, SITE_MASK, Agent, Shared, Thread
 from warplens.checks.watching.timing import Timing
 from warplens.codegen.records import size_of
 from warplens.ir import warp
@@ -39,7 +40,7 @@ from warplens.ir.nodes import Node, leaf, make
 from warplens.ir.types import BOOL, U32
 from warplens.ir.values import FALSE, TRUE, Value, number, select
 from warplens.machine.fragments import register_named
-from warplens.machine.instruments import Instrument, call
+from warplens.machine.instruments import Instrument, call, rare_call
 from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.program.instruction import Instruction
@@ -62,7 +63,7 @@ class Watching(Instrument):
     hides_registers = True
 
     def __init__(self, kernel: Kernel, facts: Facts, fragment: bool, stale: bool) -> None:
-        self.facts, self._stale = facts, stale
+        self.facts, self.timing = facts, Timing(facts, stale)
         self.survey = survey.Survey(facts, fragment)
         self.knows_masks = kernel.data is not None and kernel.arch.independent_threads
         self.key = ("watching", self.knows_masks, stale)
@@ -73,12 +74,12 @@ class Watching(Instrument):
         return 3 * members + CHANNELS if self.survey.has_fences else members
 
     def room(self, warps: int, shared_bytes: int, stack_bytes: int) -> tuple[int, int]:
-        cells = 3 * 8 * (shared_bytes // 4 + 1) * (4 // self.survey.grain)
-        block = size_of(Shared) + 4 * OBJECTS * self.length(warps) + cells + shared_bytes + 64
+        cells = 3 * 8 * (shared_bytes // ROW_BYTES + 1) * (1 + ROW_BYTES // self.survey.grain)
+        block = size_of(Shared) + LOG_BYTES + 4 * OBJECTS * self.length(warps) + cells + shared_bytes + 64
         return block, size_of(Thread) + 4 * self.length(warps) + WARP_SIZE * stack_bytes
 
     def apply(self, flow: Flow) -> list[Meaning]:
-        timing, waits, found = Timing(self.facts, self._stale), copy_waits(flow), list(flow.meanings)
+        waits, found = copy_waits(flow), list(flow.meanings)
         for pc, (instruction, meaning) in enumerate(zip(flow.code.instructions, flow.meanings, strict=True)):
             if isinstance(meaning, Semantics):
                 index = self.facts.code.index_at.get(instruction.address, -1)
@@ -86,14 +87,14 @@ class Watching(Instrument):
                     *self._on_entry(flow, pc),
                     *([call(order.on_wait, Agent.COPIES, waits[pc])] if pc in waits else []),
                 ]
-                found[pc] = _Watched(self, index, instruction, timing.apply(index, meaning), first).meaning
+                found[pc] = _Watched(self, index, instruction, self.timing.apply(index, meaning), first).meaning
         return found
 
     def _on_entry(self, flow: Flow, pc: int) -> Iterator[Effect]:
         """What follows a wait finishes it. Where member masks are unknown, lanes that run together are ordered."""
         for change in transfers(flow.meanings[pc - 1]) if pc else ():
             if isinstance(change, Control) and change.action is Action.BLOCK_BARRIER:
-                yield call(order.on_barrier_departure)
+                yield call(order.on_barrier_departure, shortcut=order.departs)
             elif isinstance(change, Control) and change.action in _MASKED:
                 yield call(order.on_warp_departure)
             elif isinstance(change, Control) and change.action is Action.CLUSTER_WAIT:
@@ -181,7 +182,7 @@ class _Watched:
     def _outside(self, source: Value) -> Value:
         executing = warp.ACTIVE & self._guard
         outside = ~((warp.ballot(executing) & self._members) >> source).bit(0)
-        self._effects.append(call(accesses.on_outside_lane, when=self._guard & outside, operands=[source.node]))
+        self._effects.append(rare_call(accesses.on_outside_lane, when=self._guard & outside, operands=[source.node]))
         return outside
 
     def _require_defined(self, sink: Sink, when: Value, *nodes: Node) -> None:
@@ -189,12 +190,12 @@ class _Watched:
         for node in nodes:
             unsure |= is_any(self._shadows.of(node))
         if (when & unsure).known != 0:
-            self._effects.append(call(accesses.on_undefined, sink, when=when & unsure))
+            self._effects.append(rare_call(accesses.on_undefined, sink, when=when & unsure))
 
     def _arrival(self, members: Value, when: Value) -> Iterator[Effect]:
         if members.known != U32.mask:
             absent = when & ~(members >> warp.LANE).bit(0)
-            yield call(order.on_not_a_member, when=absent, operands=[members.node])
+            yield rare_call(order.on_not_a_member, when=absent, operands=[members.node])
         yield call(order.on_warp_arrival, when=when, operands=[members.node])
 
     def _control(self, control: Control) -> None:
@@ -229,8 +230,9 @@ class _Watched:
         if access.space is Space.GENERIC and self._arch.number >= 90:
             ranked, is_shared = (offset >> NARROW_WINDOW_BITS) + 1 << accesses.RANK_SHIFT, window == Window.SHARED
             offset, window = select(is_shared, offset & NARROW_MASK, offset), select(is_shared, window | ranked, window)
-        if (harm := when & is_global & is_any(functools.reduce(Value.__or__, unsure, _ZERO))).known != 0:
-            self._effects.append(call(accesses.on_undefined, Sink.STORED, when=harm))
+        is_unsure = is_any(functools.reduce(Value.__or__, unsure, _ZERO))
+        if (harm := when & is_global & is_unsure).known != 0:
+            self._effects.append(rare_call(accesses.on_undefined, Sink.STORED, when=harm))
         rows = [
             offset,
             window,
@@ -240,11 +242,21 @@ class _Watched:
         executing = warp.ACTIVE & when
         elsewhere = 0 if window.node.uniform else warp.ballot(executing & (window != warp.first(window, executing)))
         results = () if isinstance(effect, Store) or is_global.known == 1 else effect.results
-        details = access.size, how, self._survey.sites.get(self._index, 0) & SITE_MASK, elsewhere
-        operands = [row.node for row in rows]
-        watched = call(
-            accesses.on_access, *details, when=when, operands=operands, results=len(results), tag=len(self._effects)
-        )
+        site, operands = self._survey.sites.get(self._index, 0) & SITE_MASK, [row.node for row in rows]
+        watch = functools.partial(call, when=when, results=len(results), tag=len(self._effects))
+        if access.space is Space.SHARED and how == How.READS and access.size >= 4:
+            watched = watch(
+                accesses.on_shared_read, access.size, site, operands=operands[:1], shortcut=accesses.logs_shared_read
+            )
+        else:
+            is_defined = warp.ballot(executing & is_unsure) == 0 if is_global.known != 1 else FALSE
+            details = (
+                select(is_defined, _ZERO | how | How.DEFINED, how),
+                site,
+                elsewhere,
+                irregular_lanes(offset, access.size),
+            )
+            watched = watch(accesses.on_access, access.size, *details, operands=operands)
         self._effects.append(watched)
         for node, shadow in zip(results, watched.results, strict=True):
             self._shadows.known[node] = raw(shadow)

@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 from warplens.checks.watching.accesses import on_native_access
 from warplens.checks.watching.instrument import Watching
+from warplens.checks.watching.rows import ROW_BYTES
 from warplens.checks.watching.shadows import SHADOW
 from warplens.checks.watching.state import (
     CHANNELS,
     EPOCH_BITS,
     EVENTS,
     GROUPS,
+    LOG_BYTES,
     OBJECTS,
     SITE_MASK,
     Agent,
@@ -25,11 +27,12 @@ from warplens.checks.watching.state import (
     Thread,
     Watch,
 )
-from warplens.codegen.intrinsics import poke
+from warplens.checks.watching.timing import FIRST_STATE
+from warplens.codegen.intrinsics import ROW, poke, poke_row, positions
 from warplens.codegen.native import native, symbol
 from warplens.codegen.records import Words, array_at, layout, offset_of, size_of
 from warplens.codegen.runtime import address_of
-from warplens.codegen.state import SCALAR_BASES, Block, Warp, hidden_bytes, register_offset
+from warplens.codegen.state import SCALAR_BASES, Block, Warp, register_offset
 from warplens.errors import InputError
 from warplens.machine.launch import Launch
 from warplens.program.addresses import Window
@@ -41,12 +44,15 @@ _RELEASES = 1 << 20
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 _SHARED_BYTES, _THREAD_BYTES, _AGENTS = size_of(Shared), size_of(Thread), len(Agent)
 _NEVER = 1 << 62
+_LARGE_PLANE = 4 << 20  # Huge pages are quicker, but would round smaller planes up by too much.
 
 
 @native
 def _fill(start: int, size: int, value: int) -> None:
-    for i in range(size // 4):
-        poke(start + 4 * i, 4, value)
+    for row in range(size // ROW_BYTES):
+        poke_row(start + ROW_BYTES * row, 4, positions() & 0 | value)
+    for word in range(size // ROW_BYTES * ROW, size // 4):
+        poke(start + 4 * word, 4, value)
 
 
 @native
@@ -55,11 +61,19 @@ def start_block(block: Block) -> None:
     watch, cells = Watch.at(first.worker.launch.tool), shared.cells[0]
     shared.base = (block.cluster % watch.block_mask + 1) << watch.clock_bits
     shared.filled, shared.most_barriers, shared.fewest_barriers = 0, 0, _NEVER
+    shared.floor = shared.floor_barriers = shared.logged = 0
+    shared.latest_read = shared.latest_write = shared.latest_logged = -1
+    shared.defined_until = watch.shared_floor
     if not cells.start:
-        shared.objects = Words.at(block.tool + _SHARED_BYTES)
+        shared.log = block.tool + _SHARED_BYTES
+        shared.objects = Words.at(block.tool + _SHARED_BYTES + LOG_BYTES)
         shared.defined = shared.objects.address + 4 * OBJECTS * watch.length
-        cells.start = shared.defined + (first.shared_limit + 32 & ~7)
-        cells.plane, cells.grain, cells.size = 8 * (first.shared_limit // 4 + 1), 4, first.shared_limit
+        cells.rows, cells.row_plane = (
+            shared.defined + (first.shared_limit + 32 & ~7),
+            8 * (first.shared_limit // ROW_BYTES + 1),
+        )
+        cells.start, cells.plane = cells.rows + 3 * cells.row_plane, ROW * cells.row_plane
+        cells.grain, cells.size = 4, first.shared_limit
     _fill(shared.defined + watch.shared_floor, first.shared_limit + 3 - watch.shared_floor, 0)
     count = watch.warps // first.worker.launch.cluster_blocks
     for number in range(count):
@@ -75,7 +89,7 @@ def _start_warp(warp: Warp, watch: Watch, shared: Shared, member: int) -> None:
     _fill(me.local_defined + me.local_low, local_bytes - me.local_low, 0)
     _fill(me.synced.address, 4 * WARP_SIZE * WARP_SIZE if me.has_synced else 0, 0)
     _fill(me.origins.address, 16 * WARP_SIZE if me.origins[2 * me.origin_lane] else 0, 0)
-    _fill(warp.address - watch.hidden_scalars, watch.hidden_scalars, 0)
+    _fill(warp.address + watch.hazard_states, 4 * watch.hazard_count, 0)
     _fill(me.busy.address, 8 * 256 * watch.has_matrices, 0)
     _fill(me.groups.address, 4 * GROUPS * _AGENTS * watch.has_matrices, 0)
     me.local_low, me.cluster_waits = local_bytes, 0
@@ -100,7 +114,8 @@ class Memory:
         watch.sites, watch.stack_bytes = array_at(self._sites), launch.stack_bytes
         block_bits = min(launch.blocks.bit_length(), _MOST_BLOCK_BITS)
         watch.clock_bits, watch.block_mask = EPOCH_BITS - block_bits, (1 << block_bits) - 1
-        watch.hidden_scalars, watch.events = hidden_bytes(0), array_at(self.events)
+        watch.hazard_states, watch.hazard_count = register_offset(FIRST_STATE), instrument.timing.count
+        watch.events = array_at(self.events)
         reserved = launch.kernel.arch.driver_slots.get("reserved_shared")
         uses_reserved = any((0, reserved) in meaning.constants for meaning in instrument.facts.semantics.values())
         watch.shared_floor = 0 if uses_reserved or launch.kernel.data is None else launch.kernel.arch.shared_base
@@ -114,13 +129,11 @@ class Memory:
         for window in np.flatnonzero(launch.window_table[:, 1]).tolist():
             size = int(launch.window_table[window, 1])
             # The heap's memory passes from thread to thread through `free` and `malloc`, which are not watched.
-            size, plane = (0, 0) if window == Window.HEAP else (size, 8 * (size // 4 + 1))
-            self._cells[window] = (
-                self._reserve(3 * plane * (4 // survey.grain)) if size else 0,
-                plane * bool(size),
-                4,
-                size,
-            )
+            if window != Window.HEAP:
+                row_plane = 8 * (size // ROW_BYTES + 1)
+                plane, planes = ROW * row_plane, 3 * (4 // survey.grain)
+                start, rows = self._reserve(planes * plane, plane), self._reserve(3 * row_plane, row_plane)
+                self._cells[window] = start, plane, 4, size, rows, row_plane, False
         watch.cells, watch.release_bytes = array_at(self._cells), offset_of(Release, "clocks") + 4 * watch.members
         self._lay_out_releases(block_bits)
         launch.record.tool, launch.record.on_start = watch.address, address_of(symbol(start_block))
@@ -133,12 +146,12 @@ class Memory:
         watch.next_release = self._reserve(_RELEASES * watch.release_bytes)
         watch.releases_end = watch.next_release + _RELEASES * watch.release_bytes
 
-    def _reserve(self, size: int) -> int:
+    def _reserve(self, size: int, plane: int = 0) -> int:
         try:
             region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
         except OSError:
             raise InputError(f"there is not enough memory to watch this launch: it needs {size:,} bytes more") from None
-        if hasattr(mmap, "MADV_HUGEPAGE"):
+        if plane >= _LARGE_PLANE and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):
                 region.madvise(mmap.MADV_HUGEPAGE)
         self._kept.append(np.frombuffer(region, np.uint8))

@@ -161,7 +161,7 @@ def on_barrier_arrival(warp: Warp, pc: int, lanes: int, name: int, for_all: int,
             me.shared.most_barriers, me.shared.barrier_pc = me.barriers, pc
             _compare_counts(warp)
     me.waiting = me.waiting | lanes if me.barrier else lanes
-    me.barrier = number if waits else 0
+    me.barrier, me.is_for_all = number if waits else 0, for_all
 
 
 @native
@@ -171,6 +171,25 @@ def on_barrier_departure(warp: Warp, pc: int, lanes: int) -> None:
         _take(me, me.barrier)
         me.fenced |= me.watch.length > me.watch.members and _any(me, 1)
         me.barrier = 0
+        if me.is_for_all and me.barriers > me.shared.floor_barriers and warp.worker.launch.cluster_blocks == 1:
+            _raise_floor(warp)
+
+
+@native
+def departs(warp: Warp, pc: int, lanes: int) -> int:
+    """Departing twice changes nothing."""
+    on_barrier_departure(warp, pc, lanes)
+    return True
+
+
+@native
+def _raise_floor(warp: Warp) -> None:
+    """The first warp to leave a barrier for all knows what every other will. Those that have exited don't count."""
+    me, floor = Thread.at(warp.tool), ALL_LANES
+    for member in range(me.watch.members):
+        if member >= me.watch.warps or warp.block.alive >> member & 1:
+            floor = min(floor, me.known[member])
+    me.shared.floor, me.shared.floor_barriers = floor, me.barriers
 
 
 @native

@@ -2,7 +2,7 @@
 
 from enum import IntFlag
 
-from warplens.checks.watching import order
+from warplens.checks.watching import log, order, rows
 from warplens.checks.watching.state import (
     EPOCH_SHIFT,
     FLAGS,
@@ -12,6 +12,7 @@ from warplens.checks.watching.state import (
     SITE_MASK,
     SITE_SHIFT,
     STRENGTH_MASK,
+    WHO,
     Agent,
     Cells,
     Strength,
@@ -20,7 +21,7 @@ from warplens.checks.watching.state import (
     note,
 )
 from warplens.codegen.intrinsics import bits, peek, poke
-from warplens.codegen.native import native
+from warplens.codegen.native import apart, native
 from warplens.codegen.state import Warp
 from warplens.ir.effects import Space
 from warplens.machine.access import host_address
@@ -32,7 +33,6 @@ OFFSETS, WINDOWS, VALUES, UNDEFINED = (row * WARP_SIZE for row in (0, 1, 2, 6))
 """The rows of an access's operands."""
 AGENT_SHIFT = 8
 _ACQUIRE, _RELEASE, _ARRIVE = range(3)
-_WHO = (1 << SITE_SHIFT) - 1 & ~STRENGTH_MASK
 
 
 class How(IntFlag):
@@ -44,9 +44,11 @@ class How(IntFlag):
     SYNCHRONIZES = 8
     REPLACES = 16
     HAS_VALUES = 32
+    DEFINED = 64
 
 
 @native
+@apart
 def _refine(cells: Cells, size: int) -> None:
     while cells.grain > size:
         half = cells.grain // 2
@@ -66,10 +68,12 @@ def _plane_of(offset: int) -> int:
 
 
 @native
+@apart
 def _read_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, stale: int) -> int:
     """The quick way for weak loads. It returns the lanes that need a closer look."""
     me, offsets, start, plane, limit = Thread.at(warp.tool), warp.worker.operands, cells.start, cells.plane, cells.size
     base, span, known, left, last, second_last = me.shared.base, 1 << me.watch.clock_bits, me.known, 0, -1, -1
+    is_written = cells.is_written or stale
     for lane in bits(lanes):
         offset, mine = offsets[lane], stamp | lane << LANE_SHIFT
         if offset == second_last and offset == last or offset + size > limit:
@@ -77,7 +81,7 @@ def _read_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, sta
         last, second_last = offset, last
         for word in range(size >> 2):
             cell = start + 2 * (offset & ~3) + 8 * word
-            earlier = peek(cell, 8)
+            earlier = peek(cell, 8) if is_written else 0
             clock = earlier >> EPOCH_SHIFT ^ base
             if earlier and (not stale if clock >= span else clock >= known[earlier >> MEMBER_SHIFT & MEMBER_MASK]):
                 left |= 1 << lane
@@ -87,7 +91,7 @@ def _read_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, sta
             clock = earlier >> EPOCH_SHIFT ^ base
             if clock >= span:
                 poke(cell + (plane if stale or not earlier else 2 * plane), 8, mine)
-            elif clock < known[earlier >> MEMBER_SHIFT & MEMBER_MASK] or not (earlier ^ mine) & _WHO:
+            elif clock < known[earlier >> MEMBER_SHIFT & MEMBER_MASK] or not (earlier ^ mine) & WHO:
                 poke(cell + plane, 8, mine)
             else:
                 poke(cell + 2 * plane, 8, mine)
@@ -95,6 +99,7 @@ def _read_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, sta
 
 
 @native
+@apart
 def _write_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, stale: int) -> int:
     """The quick way for stores and atomics that pass nothing on. It returns the lanes that need a closer look."""
     me, offsets, start, plane, limit = Thread.at(warp.tool), warp.worker.operands, cells.start, cells.plane, cells.size
@@ -111,7 +116,7 @@ def _write_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, st
                         break
                 elif clock >= span:
                     left |= (not (stale or earlier & stamp & Strength.STRONG)) << lane
-                elif clock >= known[earlier >> MEMBER_SHIFT & MEMBER_MASK] and (earlier ^ mine) & _WHO:
+                elif clock >= known[earlier >> MEMBER_SHIFT & MEMBER_MASK] and (earlier ^ mine) & WHO:
                     left |= (not earlier & stamp & Strength.STRONG) << lane
             if left >> lane & 1:
                 break
@@ -120,7 +125,19 @@ def _write_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, st
 
 
 @native
-def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, site: int) -> None:
+def stamp_of(me: Thread, agent: int, site: int) -> int:
+    """That of a weak access by lane 0."""
+    epoch = me.shared.base | me.clocks[agent]
+    return epoch << EPOCH_SHIFT | site << SITE_SHIFT | order.member_of(me, agent) << MEMBER_SHIFT
+
+
+@native
+def are_flags_up(me: Thread) -> int:
+    return me.watch.time or me.shared.filled & (1 << FLAGS) - 1
+
+
+@native
+def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, site: int, irregular: int) -> None:
     me, agent, is_shared = Thread.at(warp.tool), how >> AGENT_SHIFT, window == Window.SHARED
     cells = me.shared.cells[0] if is_shared else me.watch.cells[window]
     strength = Strength.STRONG if how & How.STRONG else Strength.WEAK
@@ -129,18 +146,34 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, sit
         unmarked = is_shared or not warp.worker.launch.independent_threads
         if how & How.SYNCHRONIZES or me.fenced and strength and not agent or me.just_fenced and unmarked and not agent:
             strength = Strength.FLAG
-    stamp = (me.shared.base | me.clocks[agent]) << EPOCH_SHIFT | site << SITE_SHIFT
-    stamp |= order.member_of(me, agent) << MEMBER_SHIFT | strength
+    stamp = stamp_of(me, agent, site) | strength
+    left, flags_are_up = lanes, are_flags_up(me)
+    if is_shared:
+        is_plain = strength == Strength.STRONG if how & How.WRITES else not strength
+        if is_plain and size >= 4 and not flags_are_up and log.add(me.shared, warp.worker.operands, lanes, size, stamp):
+            return
+        log.settle(me)
+        if how & How.WRITES:
+            me.shared.latest_write = max(me.shared.latest_write, me.clocks[agent])
+        else:
+            me.shared.latest_read = max(me.shared.latest_read, me.clocks[agent])
+    cells.is_written |= how & How.WRITES
     if size < cells.grain:
         _refine(cells, size)
-    left, flags_are_up = lanes, me.watch.time or me.shared.filled & (1 << FLAGS) - 1
+    if size >= 4 and not strength:
+        left &= ~rows.stamp_rows(
+            me, warp.worker.operands, lanes & ~irregular, cells, size, stamp, how & How.WRITES, is_shared
+        )
+        if not left:
+            return
+    rows.expand(cells, warp.worker.operands, left)
     only_arrives = how & How.SYNCHRONIZES and how & How.WRITES
     if flags_are_up and how & How.STRONG and how & How.READS and not only_arrives:
         _at_each_place(warp, lanes, window, _ACQUIRE, agent)
     if cells.grain == 4 and how & How.WRITES and strength != Strength.FLAG and not (strength and flags_are_up):
-        left = _write_words(warp, lanes, cells, size, stamp, is_shared)
+        left = _write_words(warp, left, cells, size, stamp, is_shared)
     elif cells.grain == 4 and not strength and not how & How.WRITES:
-        left = _read_words(warp, lanes, cells, size, stamp, is_shared)
+        left = _read_words(warp, left, cells, size, stamp, is_shared)
     for lane in bits(left):
         offset = warp.worker.operands[OFFSETS + lane]
         for part in range(size // cells.grain if offset + size <= cells.size else 0):
@@ -152,6 +185,7 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, sit
 
 
 @native
+@apart
 def _at_each_place(warp: Warp, lanes: int, window: int, step: int, agent: int) -> None:
     me, previous = Thread.at(warp.tool), -1
     for lane in bits(lanes):
@@ -175,6 +209,7 @@ def _current(me: Thread, cell: int, window: int) -> int:
 
 
 @native
+@apart
 def _check_cell(warp: Warp, pc: int, lanes: int, cells: Cells, window: int, part: int, how: int, stamp: int) -> None:
     me, lane, strength = Thread.at(warp.tool), stamp >> LANE_SHIFT & 31, stamp & STRENGTH_MASK
     offset = warp.worker.operands[OFFSETS + lane] + part

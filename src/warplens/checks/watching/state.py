@@ -13,13 +13,16 @@ from enum import IntEnum
 from typing import Annotated
 
 from warplens.codegen.native import native
-from warplens.codegen.records import Array, Record, Words
+from warplens.codegen.records import Array, Record, Words, size_of
 from warplens.codegen.state import NAMED_BARRIERS, Warp
 from warplens.program.arch import WARP_SIZE
 
 LANE_SHIFT, MEMBER_SHIFT, SITE_SHIFT, EPOCH_SHIFT, EPOCH_BITS = 2, 7, 18, 32, 31
 STRENGTH_MASK, MEMBER_MASK, SITE_MASK = 3, (1 << 11) - 1, (1 << 14) - 1
 CHANNELS, FLAGS, EVENTS, GROUPS = 64, 30, 4096, 64
+ENTRIES = 2048
+WHO = (1 << SITE_SHIFT) - 1 & ~STRENGTH_MASK
+"""The bits of a stamp that say which thread made it."""
 CLUSTER_BARRIER = NAMED_BARRIERS
 OBJECTS = FLAGS + 2 * (NAMED_BARRIERS + 1)
 """A block's places to leave knowledge: flags by their addresses' hashes, and two generations of each barrier."""
@@ -67,13 +70,17 @@ class Event(Record):
 class Cells(Record):
     """The stamps of a window: its last write and two reads, in three planes with an entry for each word.
 
-    They are kept for every `grain` bytes. A word's further parts have further planes.
+    They are kept for every `grain` bytes. A word's further parts have further planes. `rows` has three shorter planes,
+    with an entry for each row of words.
     """
 
     start: int
     plane: int
     grain: int
     size: int
+    rows: int
+    row_plane: int
+    is_written: int
 
 
 class Release(Record):
@@ -95,7 +102,8 @@ class Watch(Record):
     block_mask: int
     cells: Array[Cells]
     undefined_registers: Array[int]
-    hidden_scalars: int
+    hazard_states: int
+    hazard_count: int
     stack_bytes: int
     sites: Array[int]
     has_matrices: int
@@ -109,13 +117,38 @@ class Watch(Record):
     events: Array[Event]
 
 
+class Entry(Record):
+    """An access to shared memory that is not in the cells yet."""
+
+    offsets: Annotated[Words, WARP_SIZE]
+    stamp: int
+    lanes: int
+    size: int
+
+
+ENTRY_BYTES = size_of(Entry)
+LOG_BYTES = ENTRIES * ENTRY_BYTES
+
+
 class Shared(Record):
-    """A block's part. `objects` is the knowledge left at flags and barriers, and `filled` says which have any."""
+    """A block's part. `objects` is the knowledge left at flags and barriers, and `filled` says which have any.
+
+    Every access with a clock below `floor` comes before whatever the block does now. The `latest` fields are the
+    highest clocks in the cells and in the log. Shared memory is defined up to `defined_until`.
+    """
 
     base: int
     filled: int
     objects: Words
     defined: int
+    defined_until: int
+    floor: int
+    floor_barriers: int
+    latest_read: int
+    latest_write: int
+    log: int
+    logged: int
+    latest_logged: int
     most_barriers: int
     barrier_pc: int
     fewest_barriers: int
@@ -146,6 +179,7 @@ class Thread(Record):
     has_synced: int
     syncing: int
     barrier: int
+    is_for_all: int
     waiting: int
     barriers: int
     local_defined: int

@@ -20,11 +20,12 @@ from warplens.ir.effects import Effect, Semantics, Write, rewritten
 from warplens.ir.nodes import Node, leaf, make, walk
 from warplens.ir.types import BOOL, U32
 from warplens.ir.values import FALSE, TRUE, Value, number, select
-from warplens.machine.instruments import call
+from warplens.machine.instruments import rare_call
 from warplens.program.operands import PREDICATE_FILES, Register
 
 _OLD_VALUE, _STATE = 2, 3
 _MOST_MACHINES = 64
+FIRST_STATE = Register("UR", 0).hidden(_STATE)
 # From an instruction and a state, or None: the next state, and the registers that the instruction uses too early.
 _Step = Callable[[int, Any], tuple[Hashable, int]]
 
@@ -84,6 +85,7 @@ class Timing:
     def __init__(self, facts: Facts, stale: bool) -> None:
         steps = zip(range(_MOST_MACHINES), _steps(facts), strict=False)
         self._machines, self._stale = [_Machine(facts, number, *step) for number, step in steps], stale
+        self.count = len(self._machines)
 
     def apply(self, index: int, meaning: Semantics) -> Semantics:
         """`index` is that of the instruction in the kernel's own code."""
@@ -104,7 +106,7 @@ class Timing:
                 reads += meaning.writes
         if not added:
             return meaning
-        report = [] if too_early.known == 0 else [call(on_hazard, when=too_early & Value(meaning.guard, BOOL))]
+        report = [] if too_early.known == 0 else [rare_call(on_hazard, when=too_early & Value(meaning.guard, BOOL))]
         effects = (rewritten(effect, functools.partial(_substituted, values)) for effect in meaning.effects)
         return replace(meaning, effects=(*report, *effects, *added), reads=reads)
 
