@@ -3,9 +3,9 @@
 import pytest
 from support import golden_kernel
 
-from warplens.analysis.liveness import EVERYTHING
-from warplens.codegen import helpers, jit, region
+from warplens.codegen import helpers, jit
 from warplens.codegen.host import Host
+from warplens.codegen.variants import GENERAL, Compiled, Tuning
 from warplens.codegen.writer import module
 
 HOSTS = {
@@ -15,9 +15,12 @@ HOSTS = {
 
 
 @pytest.mark.parametrize("machine", HOSTS, ids=["avx512", "arm"])
-@pytest.mark.parametrize("name", ["apps_sgemm_tiled", "warp_shuffle", "float_f32_add"])
-def test_a_kernel_and_its_helpers_compile(machine, name):
+@pytest.mark.parametrize("name", ["apps_sgemm_tiled", "apps_nbody", "warp_shuffle", "float_f32_add"])
+@pytest.mark.parametrize(
+    ("variant", "is_whole"), [(None, True), (Tuning((16, 16, 1)), True), (Tuning((64, 1, 1)), False)]
+)
+def test_a_kernel_and_its_helpers_compile(machine, name, variant, is_whole):
     flow, host = golden_kernel(name)._facts.flow, HOSTS[machine]
-    kernel = region.Region(flow, [(block, EVERYTHING) for block in flow.blocks], host, None).write()
-    needed = [helpers.write(symbol, host) for symbol in sorted(kernel.imports) if not symbol.startswith("warplens.")]
-    assert needed and jit.object_code(module([kernel, *needed])[0], host)[18] == machine
+    kernel = Compiled(flow, name, keeps_all=False).region(flow.blocks, variant, is_whole).write(host)
+    own = (symbol for symbol in sorted(kernel.imports) if not symbol.startswith(("warplens.", "table.", GENERAL)))
+    assert jit.object_code(module([kernel, *(helpers.write(symbol, host) for symbol in own)])[0], host)[18] == machine

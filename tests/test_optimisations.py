@@ -130,7 +130,7 @@ def test_a_kernel_is_tuned_once_it_has_run_for_long(monkeypatch, tmp_path):
     monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))
     monkeypatch.delenv("WARPLENS_TUNING", raising=False)
     write = tuned.WholeRegion.write
-    monkeypatch.setattr(tuned.WholeRegion, "write", lambda region: written.append(region) or write(region))
+    monkeypatch.setattr(tuned.WholeRegion, "write", lambda region, host: written.append(region) or write(region, host))
     kernel(1000, 32)
     assert not written
     kernel(1_000_000, 32, threads=1)

@@ -3,6 +3,8 @@
 benchmark.py [NAME...] runs the named measurements, or all.
 """
 
+import compileall
+import json
 import os
 import pathlib
 import re
@@ -22,7 +24,13 @@ import warplens
 ROOT = pathlib.Path(__file__).parent.parent
 GOLDEN = ROOT / "tests/golden"
 sys.path.append(str(GOLDEN / "tools"))
+import verify  # noqa: E402
+
 SAXPY = ["run", ROOT / "examples/saxpy.cu", "--block", "64"]
+WITH_PEAK = """
+import atexit, warplens.__main__
+atexit.register(lambda: print(open("/proc/self/status").read()))
+warplens.__main__.start()"""
 SMALL = ["--", "f32[64]=1", "f32[64]=arange", "2", "64"]
 
 
@@ -35,11 +43,9 @@ def seconds(action):
 def command(arguments, **environment):
     """The seconds and the peak megabytes of a run of the command line."""
     start = time.perf_counter()
-    line = [sys.executable, "-m", "warplens", *arguments]
-    process = subprocess.Popen(line, env=os.environ | environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert not status
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    line = [sys.executable, "-c", WITH_PEAK, *arguments]
+    done = subprocess.run(line, env=os.environ | environment, capture_output=True, text=True, check=True)
+    return time.perf_counter() - start, int(re.search(r"VmHWM:\s*(\d+)", done.stdout)[1]) / 1024
 
 
 def workloads():
@@ -48,13 +54,38 @@ def workloads():
 
 
 def startup():
+    """Python's bytecode is there, as after an installation."""
+    compileall.compile_dir(ROOT / "src", quiet=1)
     with tempfile.TemporaryDirectory() as cache:
-        first, *repeats = (command(SAXPY + SMALL, WARPLENS_CACHE=cache)[0] for _ in range(6))
-    print(f"a small .cu: {first:.2f} s with nothing cached, then {sorted(repeats)[2]:.2f} s (median of 5)")
+        first, *repeats = (command(SAXPY + SMALL, WARPLENS_CACHE=cache)[0] for _ in range(10))
+    print(f"a small .cu: {first:.2f} s with nothing cached, then {statistics.median(repeats):.2f} s (median of 9)")
+
+
+def largest_kernel():
+    """The golden CUB kernel with the most instructions, from its cubin, in a new process with nothing cached."""
+    module = warplens.load(GOLDEN / "cubin/sm_90a/cub_collectives.cubin")
+    rows = [row for row, _, _ in verify.recorded(GOLDEN) if row["topic"] == "cub"]
+    size, name = max((module[row["kernel"]].explain().editable().count(";"), row["name"]) for row in rows)
+    with tempfile.TemporaryDirectory() as cache:
+        took = seconds(
+            lambda: subprocess.run(
+                [sys.executable, __file__, "case", name], env=os.environ | {"WARPLENS_CACHE": cache}, check=True
+            )
+        )
+    print(f"{name}, of {size:,} instructions: {took:.2f} s")
+
+
+def run_case(name):
+    [row] = (row for row in json.loads((GOLDEN / "cases.json").read_text()) if row["name"] == name)
+    data = np.load(GOLDEN / f"data/{name}.npz")
+    before = [data[f"arg{i}"] for i in range(row["args"])]
+    after = [data.get(f"out{i}", argument) for i, argument in enumerate(before)]
+    _, got = verify.launch(warplens.load(verify.cubin(GOLDEN, row["source"], "sm_90a"))[row["kernel"]], row, before)
+    assert verify.difference(row, got, after, exact=True) is None
 
 
 def memory():
-    for grid in (1, 100_000, 1_000_000, 10_000_000):
+    for grid in (1, 1, 100_000, 100_000, 1_000_000, 10_000_000):
         took, peak = command([*SAXPY, "--grid", str(grid), *SMALL])
         print(f"a grid of {grid:,}: {took:.2f} s, {peak:.0f} MB at peak")
 
@@ -145,7 +176,10 @@ def report():
 def threads():
     for case, kernel in workloads():
         if case.kernel in ("sgemm_tiled", "mandelbrot", "nbody", "sha256"):
-            ratio = best(kernel, case, threads=1) / best(kernel, case, threads=2)
+            one, two = zip(
+                *((best(kernel, case, threads=1), best(kernel, case, threads=2)) for _ in range(10)), strict=True
+            )
+            ratio = min(one) / min(two)
             print(f"{case.kernel}: two threads are {ratio:.2f} times as fast")
 
 
@@ -155,9 +189,23 @@ def launches():
         subprocess.run([sys.executable, "-m", "warplens", "exec", f"{folder}/a.out"], check=True)
 
 
-MEASUREMENTS = (threads, launches, startup, memory, interrupt, static_check, tracing, watching, matrix_product, report)
+MEASUREMENTS = (
+    threads,
+    launches,
+    startup,
+    largest_kernel,
+    memory,
+    interrupt,
+    static_check,
+    tracing,
+    watching,
+    matrix_product,
+    report,
+)
 
 if __name__ == "__main__":
+    if sys.argv[1:2] == ["case"]:
+        run_case(sys.argv[2])
     for measure in MEASUREMENTS:
         if measure.__name__ in sys.argv or len(sys.argv) == 1:
             measure()

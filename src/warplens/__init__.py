@@ -1,11 +1,16 @@
 """Run NVIDIA GPU machine code (SASS) on a CPU, bit for bit, and see what the hardware hides."""
 
-from warplens.api.kernel import Kernel
-from warplens.api.module import Module, load, loads
-from warplens.checks.finding import Finding
+import importlib
+from typing import TYPE_CHECKING
+
 from warplens.errors import Error, InputError, KernelFault, UnsupportedError
-from warplens.machine.tensor_maps import TensorMap
-from warplens.machine.textures import Surface, Texture
+
+if TYPE_CHECKING:
+    from warplens.api.kernel import Kernel
+    from warplens.api.module import Module, load, loads
+    from warplens.checks.finding import Finding
+    from warplens.machine.tensor_maps import TensorMap
+    from warplens.machine.textures import Surface, Texture
 
 __all__ = [
     "Error",
@@ -21,3 +26,21 @@ __all__ = [
     "load",
     "loads",
 ]
+
+
+# These are imported on first use, so that the command can prepare the process before NumPy comes in.
+_HOMES = {"Kernel": "api.kernel", "Finding": "checks.finding", "TensorMap": "machine.tensor_maps"}
+_HOMES |= dict.fromkeys(("Module", "load", "loads"), "api.module") | dict.fromkeys(
+    ("Surface", "Texture"), "machine.textures"
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

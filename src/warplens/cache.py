@@ -36,9 +36,14 @@ def digest(*parts: object) -> str:
 @functools.cache
 def source_digest(*packages: str) -> str:
     """Changes whenever the source of one of warplens's `packages` does."""
-    root = Path(__file__).parent
-    paths = (path for name in packages for path in sorted((root / name).rglob("*")) if path.suffix in (".py", ".json"))
-    return digest(*(path.read_bytes() for path in paths))
+    contents = []
+    for package in packages:  # `pathlib` would take twice as long, in every run.
+        for parent, folders, names in os.walk(os.path.join(os.path.dirname(__file__), package)):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith((".py", ".json"))):
+                with open(os.path.join(parent, name), "rb", buffering=0) as file:
+                    contents.append(file.readall())
+    return digest(*contents)
 
 
 def read(kind: str, key: str) -> bytes | None:

@@ -15,8 +15,6 @@ from warplens.machine.run import Run
 from warplens.machine.selection import Choice, Selection
 from warplens.program import module as program
 from warplens.readers.names import split_signature
-from warplens.tracing.counting import Counter
-from warplens.tracing.stats import Stats, collect
 from warplens.views.sources import Sources
 
 # What a plain run does not need is imported when it is used, to keep the start quick.
@@ -29,6 +27,7 @@ if TYPE_CHECKING:
     from warplens.checks.watched import Watcher
     from warplens.timing.prediction import Timing
     from warplens.tracing.debugger import Debugger
+    from warplens.tracing.stats import Stats
     from warplens.views.report import Recording
 
 Shape = int | Sequence[int]
@@ -118,11 +117,14 @@ class Kernel:
         cooperative: bool = False,
         threads: int | None = None,
         **options: Unpack[LaunchOptions],
-    ) -> Stats:
+    ) -> "Stats":
         """Run the kernel, and count its instructions, lanes, divergent branches and memory traffic."""
         return self._stats(Request(grid, block, args, shared_mem, cooperative, threads, **options))
 
-    def _stats(self, request: Request) -> Stats:
+    def _stats(self, request: Request) -> "Stats":
+        from warplens.tracing.counting import Counter
+        from warplens.tracing.stats import collect
+
         launch = self._launch(request)
         Run(launch, counter := Counter(launch)).finish()
         return collect(launch.executable, counter)

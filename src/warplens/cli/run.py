@@ -10,7 +10,7 @@ import click
 from warplens.cli.files import buffers_of, save_buffers, takes_save
 from warplens.cli.options import Input, LaunchFlags, takes_input, takes_json, takes_launch
 from warplens.cli.progress import progress_bar
-from warplens.views import counts, results
+from warplens.views import results
 from warplens.views.terminal import safe, show
 
 
@@ -46,5 +46,7 @@ def run(source: Input, launch: LaunchFlags, save: Path | None, stats: bool, as_j
     changed = {name: buffer for name, buffer in buffers.items() if results.fingerprint(buffer) != before[name]}
     results.show(changed, [name for name in buffers if name not in changed], registers)
     if totals:
+        from warplens.views import counts
+
         click.echo()
         show(counts.lines(totals))

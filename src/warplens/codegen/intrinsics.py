@@ -1,4 +1,4 @@
-"""What `@native` functions can do beyond arithmetic and records. `codegen.native` compiles the calls."""
+"""What `@native` functions can do beyond arithmetic and records. `native_compiler` compiles the calls."""
 
 from collections.abc import Iterator
 

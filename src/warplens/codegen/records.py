@@ -50,7 +50,7 @@ class Record:
 
     def __init_subclass__(cls) -> None:
         for name in cls.__annotations__:
-            setattr(cls, name, _Field(name))
+            setattr(cls, name, _Field(cls, name))
 
 
 class Kind(NamedTuple):
@@ -106,7 +106,8 @@ def _layout(record: Any) -> dict[str, tuple[int, Kind]]:
 
 
 def size_of(record: type[Record]) -> int:
-    return max(offset + kind.size for offset, kind in layout(record).values())
+    offset, kind = next(reversed(layout(record).values()))
+    return offset + kind.size
 
 
 def offset_of(record: type[Record], field: str) -> int:
@@ -114,15 +115,19 @@ def offset_of(record: type[Record], field: str) -> int:
 
 
 class _Field:
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, owner: type[Record], name: str) -> None:
+        self._owner, self._name = owner, name
+
+    @functools.cached_property
+    def _place(self) -> tuple[int, Kind]:
+        return layout(self._owner)[self._name]
 
     def __get__(self, record: Record, owner: type[Record]) -> Any:
-        offset, kind = layout(owner)[self._name]
+        offset, kind = self._place
         return kind.read(record.address + offset)
 
     def __set__(self, record: Record, value: Any) -> None:
-        offset, kind = layout(type(record))[self._name]
+        offset, kind = self._place
         kind.write(record.address + offset, value)
 
 

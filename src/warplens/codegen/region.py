@@ -5,7 +5,6 @@ Inside a block, values stay in host registers; between blocks they are in the `W
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from warplens.analysis.flow import Block, Flow
 from warplens.analysis.liveness import BIT
@@ -16,43 +15,30 @@ from warplens.codegen.host import Host
 from warplens.codegen.lowering import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.records import offset_of
 from warplens.codegen.state import Next, Warp, Worker, register_offset
+from warplens.codegen.variants import ENTRY, Observer
 from warplens.codegen.writer import Function
 from warplens.ir.effects import Action, Branch, Control
 from warplens.ir.nodes import Node, is_constant
 from warplens.ir.types import BOOL
 from warplens.program.operands import Register
 
-ENTRY = "region"
 _SERVICES = "warplens.machine.services"
 # When no lanes are elsewhere, these change nothing.
 _IDLE_IF_CONVERGED = frozenset({Action.CONVERGE, Action.LEAVE_BARRIER, Action.SYNC_WARP, Action.YIELD})
 _PAUSES = frozenset({Action.BLOCK_BARRIER, Action.YIELD, Action.SLEEP})
 
 
-@dataclass(frozen=True)
-class Observer:
-    """Native functions to call from the code, by their symbols.
-
-    `step(warp, pc, executing, leaving)` comes after an instruction's writes and before its change of control; `leaving`
-    has the lanes that take a direct branch.
-    `access(warp, pc, lanes, space, size, use)` comes after a memory access, with the addresses in the `Worker`.
-    """
-
-    step: str
-    access: str
-
-
 class Region:
     """The general code of some blocks, which come with the registers that must be kept at their ends."""
 
-    def __init__(self, flow: Flow, blocks: Sequence[tuple[Block, int]], host: Host, observer: Observer | None) -> None:
-        self.flow, self.blocks, self.host, self.observer = flow, blocks, host, observer
+    def __init__(self, flow: Flow, blocks: Sequence[tuple[Block, int]], observer: Observer | None) -> None:
+        self.flow, self.blocks, self.observer = flow, blocks, observer
         self.starts = {block.start for block, _ in blocks}
         self.active, self.tests_for_whole = "", not observer
         self.out = Function(ENTRY, "i64", [f"ptr {WARP}"])
 
-    def write(self) -> Function:
-        out = self.out
+    def write(self, host: Host) -> Function:
+        out, self.host = self.out, host
         out.do(f"{WORKER} = load ptr, ptr {out.at(WARP, offset_of(Warp, 'worker'))}")
         self.warp = out.value(f"ptrtoint ptr {WARP} to i64")
         self.active = self.active or out.get("i32", WARP, Warp, "active")

@@ -6,8 +6,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from warplens import cache
-from warplens.codegen import helpers, jit, native
+from warplens.codegen import jit, native
 from warplens.codegen.host import host
 from warplens.codegen.writer import Function
 from warplens.ir.tables import TABLES
@@ -30,7 +29,12 @@ def callable_of(function: Callable[..., Any]) -> Callable[..., int]:
 
 @functools.cache
 def _helper(name: str) -> jit.Library:
-    return jit.load(name, lambda: [helpers.write(name, host())], address_of)
+    def write() -> list[Function]:
+        from warplens.codegen import helpers
+
+        return [helpers.write(name, host())]
+
+    return jit.load(name, write, address_of)
 
 
 @functools.cache
@@ -38,15 +42,17 @@ def _native_module(name: str) -> jit.Library:
     """A module's functions, with private copies of those that they call, so that LLVM can inline them."""
 
     def write() -> list[Function]:
+        from warplens.codegen.native_compiler import compile_function
+
         importlib.import_module(name)
         own = [symbol for symbol, function in native.FUNCTIONS.items() if function.__module__ == name]
         written: dict[str, Function] = {}
         waiting = list(own)
         while waiting:
             if (symbol := waiting.pop()) not in written:
-                written[symbol] = native.compile_function(native.FUNCTIONS[symbol], host())
+                written[symbol] = compile_function(native.FUNCTIONS[symbol], host())
                 written[symbol].is_private = symbol not in own or symbol.rpartition(".")[2].startswith("_")
                 waiting += sorted(written[symbol].imports)
         return list(written.values())
 
-    return jit.load((name, cache.source_digest(name.split(".")[1])), write, address_of, optimize=True)
+    return jit.load(name, write, address_of, optimize=True)

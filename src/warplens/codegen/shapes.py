@@ -15,17 +15,17 @@ from warplens.program.operands import Register
 class Forecast(NamedTuple):
     """For each block, by its start: the registers' shapes, the block as fused with those, and the live registers."""
 
-    threads: Threads
+    rows: int
     shapes: dict[int, Shapes]
     fused: dict[int, Speculation]
     live: dict[int, int]
 
 
-def infer(flow: Flow, threads: Threads, live_in: list[int]) -> Forecast:
+def infer(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Forecast:
     """The shapes hold along every direct branch. Where lanes meet again they are a guess, which the code checks."""
     found: dict[int, Shapes] = {}
     fused: dict[int, Speculation] = {}
-    meetings = _written_apart(flow)
+    threads, meetings = Threads(size, flow.code.arch.driver_slots["block_size"]), _written_apart(flow)
     for seed in range(len(flow.blocks)):
         waiting = [] if seed in found else [seed]
         found.setdefault(seed, {})
@@ -46,7 +46,7 @@ def infer(flow: Flow, threads: Threads, live_in: list[int]) -> Forecast:
                         bisect.insort(waiting, target)
     starts = [block.start for block in flow.blocks]
     return Forecast(
-        threads, {starts[n]: shapes for n, shapes in found.items()}, fused, dict(zip(starts, live_in, strict=True))
+        threads.rows, {starts[n]: shapes for n, shapes in found.items()}, fused, dict(zip(starts, live_in, strict=True))
     )
 
 

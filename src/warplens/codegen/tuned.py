@@ -20,24 +20,26 @@ from warplens.codegen.spans import Spans
 from warplens.codegen.speculation import Shapes, Span, Speculation
 from warplens.codegen.spreads import spread_of
 from warplens.codegen.state import VECTOR_BYTES, Warp, register_offset
+from warplens.codegen.variants import GENERAL
 from warplens.codegen.writer import Function
 from warplens.ir.effects import Call, Load, Store
 from warplens.ir.nodes import Node, walk
 from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import Register
 
-GENERAL = "general"
-"""The symbol of the same region's general code."""
 _SPILLS_TOLERATED = 2
 
 
 class TunedRegion(Region):
     """Tuned code for when some lanes are not active."""
 
-    def __init__(self, flow: Flow, blocks: Sequence[tuple[Block, int]], host: Host, forecast: Forecast) -> None:
-        super().__init__(flow, blocks, host, None)
-        threads, self.shapes, self.fused, self.live_at = forecast
-        self.width, self.tests_for_whole = min(host.vector_lanes, WARP_SIZE // threads.rows), False
+    def __init__(self, flow: Flow, blocks: Sequence[tuple[Block, int]], forecast: Forecast) -> None:
+        super().__init__(flow, blocks, None)
+        self.rows, self.shapes, self.fused, self.live_at = forecast
+        self.tests_for_whole = False
+
+    def _values(self) -> Lowering:
+        return Lowering(self.out, self.host, self.active, min(self.host.vector_lanes, WARP_SIZE // self.rows))
 
     def _enter(self, pc: str) -> None:
         out, trusted = self.out, self.out.get("i32", WARP, Warp, "trusted")
@@ -89,7 +91,7 @@ class TunedRegion(Region):
     def _compute(self, fused: Fused, order: list[list[Node]]) -> Lowering:
         """Values and loads are left until something needs them, or until memory may change."""
         assert isinstance(fused, Speculation)
-        values = Lowering(self.out, self.host, self.active, self.width)
+        values = self._values()
         spans, nodes, made = Spans(values, self._repeats), list(itertools.chain(*order)), 0
         self._check(fused.checks[made], values, spans)
         for step in fused.steps:
@@ -149,9 +151,9 @@ def _most_alive(nodes: list[Node]) -> int:
 class WholeRegion(TunedRegion):
     """Tuned code for when all 32 lanes are active. Of a register with a shape it keeps only each base's first lane."""
 
-    def write(self) -> Function:
+    def write(self, host: Host) -> Function:
         self.active = WHOLE_WARP
-        return super().write()
+        return super().write(host)
 
     def _fuse(self, block: Block) -> Speculation:
         fused = super()._fuse(block)
@@ -182,7 +184,7 @@ class WholeRegion(TunedRegion):
         )
 
     def _cross(self, target: int) -> None:
-        values, expected = Lowering(self.out, self.host, self.active, self.width), self.shapes.get(target, {})
+        values, expected = self._values(), self.shapes.get(target, {})
         for register, shape in self._after.items():
             value = shape.at(register_offset(register))
             if register not in expected and BIT[register.visible] & self._live & self.live_at.get(target, 0):

@@ -1,5 +1,6 @@
 """From a launch's Python arguments to the bytes of its parameters."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,6 +32,7 @@ class Resource(ABC):
         """The argument's value, as a 0-d array, for the array at a device address."""
 
 
+@functools.lru_cache(maxsize=64)
 def type_name(dtype: np.dtype[Any]) -> str:
     return next((name for name, known in DTYPES.items() if known == dtype), str(dtype))
 

@@ -1,5 +1,6 @@
 """What the driver tells a kernel through constant bank 0."""
 
+import functools
 import math
 import struct
 from typing import NamedTuple
@@ -57,11 +58,12 @@ def _words(arch: Arch, parameter_base: int, shape: Shape) -> dict[str, tuple[int
     }
 
 
-def driver_bytes(arch: Arch, parameter_base: int, shape: Shape) -> bytearray:
+@functools.lru_cache(maxsize=64)
+def driver_bytes(arch: Arch, parameter_base: int, shape: Shape) -> bytes:
     bank, words = bytearray(max(parameter_base, arch.parameter_base)), _words(arch, parameter_base, shape)
     for name, offset in arch.driver_slots.items():
         struct.pack_into(f"<{len(words[name])}I", bank, offset, *words[name])
-    return bank[:parameter_base]
+    return bytes(bank[:parameter_base])
 
 
 def known_offsets(arch: Arch) -> frozenset[int]:

@@ -7,7 +7,7 @@ paths of a warp share its uniform registers and compilers count on that.
 from enum import IntEnum
 
 from warplens.codegen.intrinsics import bits, lowest, popcount
-from warplens.codegen.native import native
+from warplens.codegen.native import apart, native
 from warplens.codegen.state import SCALAR_BASES, Warp
 from warplens.program.arch import ALL_LANES
 
@@ -57,6 +57,7 @@ def _take(warp: Warp, index: int, lanes: int) -> None:
 
 
 @native
+@apart
 def leave_behind(warp: Warp, pc: int, lanes: int) -> None:
     """Park one side of a branch. An H100 remembers only the latest as a group; earlier ones go by their addresses."""
     for i in range(warp.path_count):
@@ -78,6 +79,7 @@ def lanes_in(warp: Warp, state: int, waits_for: int) -> int:
 
 
 @native
+@apart
 def wake(warp: Warp, lanes: int, shared_pc: int, group: int) -> None:
     """Make waiting lanes ready, at `shared_pc` if that is not negative. Only lanes of one `group` will merge."""
     while lanes:
@@ -134,6 +136,7 @@ def _sweep_up_waiting(warp: Warp, pc: int) -> None:
 
 
 @native
+@apart
 def choose_path(warp: Warp) -> int:
     """With every lane parked, release those whose wait is over and run one path. False if none can run."""
     index = 0
@@ -170,6 +173,7 @@ def lanes_with(warp: Warp, lanes: int, value: int) -> int:
 
 
 @native
+@apart
 def smallest_group(warp: Warp, lanes: int) -> int:
     """The fewest of `lanes` that passed one value to the runtime. An H100 serves those first."""
     smallest = lanes

@@ -7,15 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from warplens import cache
-from warplens.analysis import liveness
-from warplens.analysis.flow import Block, Flow, Meaning, may_go_on, transfers
-from warplens.codegen import jit, region, runtime, shapes, tuned
-from warplens.codegen.host import host
-from warplens.codegen.region import Observer
-from warplens.codegen.speculation import Threads
+from warplens.analysis.flow import Flow, Meaning, may_go_on, transfers
+from warplens.codegen.variants import Compiled, Tuning
 from warplens.ir.effects import Action, Atomic, Branch, Control, Load, Semantics, Space, Store, Token
 from warplens.ir.nodes import constant, leaf, walk
 from warplens.ir.types import U32
@@ -29,12 +24,7 @@ from warplens.program.instruction import Form, Instruction
 from warplens.program.module import Code, Kernel
 from warplens.program.operands import Register
 
-# LLVM's time grows faster than the length of a block, and code that never runs should not be compiled.
-_BLOCK_INSTRUCTIONS = 128
-_REGION_INSTRUCTIONS = 256
-
-Variant = Observer | Threads | None
-"""Code is observed, or tuned for a size of block, or general."""
+_BLOCK_INSTRUCTIONS = 128  # LLVM's time grows faster than the length of a block.
 
 CALL_ARGUMENTS = tuple(Register("R", number) for number in range(4, 14))
 RETURN_ADDRESS = Register("R", 20)
@@ -59,7 +49,6 @@ class Executable:
     ) -> None:
         self.kernel = kernel
         arch, code = kernel.arch, kernel.code
-        self._fragment = fragment
         self._driver_offsets, self._banks = known_offsets(arch), banks
         entries = {i.address: (i, self._checked(lift(i, arch))) for i in code.instructions}
         semantics = [meaning for _, meaning in entries.values() if isinstance(meaning, Semantics)]
@@ -86,7 +75,7 @@ class Executable:
             e.access.volatile or isinstance(e, Atomic) and e.access.space is not Space.SHARED for e in accesses
         )
         self.addresses, self.indices = np.array(sorted(self.flow.code.index_at.items()), np.int64).T.copy()
-        self._key = cache.digest(
+        key = cache.digest(
             str(arch),
             dict(banks),
             fragment,
@@ -95,55 +84,12 @@ class Executable:
             instrument and (instrument.key, [(i.control, i.members) for i in instructions]),
             dict(code.functions),
         )
-        self._tables: dict[Variant, NDArray[np.int64]] = {}
-        self._forecasts: dict[Threads, shapes.Forecast] = {}
-        self.retired: Counter[Threads] = Counter()
-        self._libraries: list[jit.Library] = []
+        self.compiled = Compiled(self.flow, key, keeps_all=fragment)
+        self.retired: Counter[Tuning] = Counter()
 
     def is_listed(self, instruction: Instruction) -> bool:
         """Whether it is the kernel's own, and not one that was added to complete it."""
         return instruction.address in self.kernel.code.index_at
-
-    def table(self, variant: Variant) -> NDArray[np.int64]:
-        """For each instruction, the functions that can start there, or zero: for a whole warp, and for less."""
-        return self._tables.setdefault(variant, np.zeros((len(self.instructions) + 1, 2), np.int64))
-
-    def compile(self, pc: int, address: int, is_whole: bool) -> None:
-        """Fill in the table at an address."""
-        self._compile(pc, next(v for v, table in list(self._tables.items()) if table.ctypes.data == address), is_whole)
-
-    def _compile(self, pc: int, variant: Variant, is_whole: bool) -> None:
-        with jit.LOCK:
-            column, is_tuned = int(not is_whole), isinstance(variant, Threads)
-            table = self.table(variant)[:, column] if is_tuned else self.table(variant)
-            if table[pc].any():
-                return
-            blocks = self._region_around(pc)
-            if isinstance(variant, Observer):
-                blocks = [Block(i, i + 1) for block in blocks for i in block.indices]
-            if is_tuned:
-                self._compile(pc, None, is_whole)
-            if is_tuned and self.flow.blocks[self.flow.block_number(pc)].start != pc:
-                table[pc] = self.table(None)[pc, column]
-                return
-
-            def resolve(symbol: str) -> int:
-                return int(self.table(None)[pc, column]) if symbol == tuned.GENERAL else runtime.address_of(symbol)
-
-            key = self._key, blocks, variant, is_tuned and is_whole
-            self._libraries.append(jit.load(key, lambda: [self._region(blocks, variant, is_whole).write()], resolve))
-            table[[block.start for block in blocks]] = self._libraries[-1].addresses[region.ENTRY]
-
-    def _region(self, blocks: list[Block], variant: Variant, is_whole: bool) -> region.Region:
-        if isinstance(variant, Observer):
-            return region.Region(self.flow, [(block, liveness.EVERYTHING) for block in blocks], host(), variant)
-        at_starts, at_ends = self._live
-        kept = [(block, at_ends[self.flow.block_number(block.start)]) for block in blocks]
-        if not variant:
-            return region.Region(self.flow, kept, host(), None)
-        if variant not in self._forecasts:
-            self._forecasts[variant] = shapes.infer(self.flow, variant, at_starts)
-        return (tuned.WholeRegion if is_whole else tuned.TunedRegion)(self.flow, kept, host(), self._forecasts[variant])
 
     @functools.cached_property
     def reads_clock(self) -> bool:
@@ -151,30 +97,6 @@ class Executable:
             e.value for m in self.flow.meanings if isinstance(m, Semantics) for e in m.effects if hasattr(e, "value")
         )
         return any(node.op == "clock" for node in walk(writes))
-
-    @functools.cached_property
-    def _live(self) -> tuple[list[int], list[int]]:
-        everything = [liveness.EVERYTHING] * len(self.flow.blocks)
-        return (everything, everything) if self._fragment else liveness.surely_enough(self.flow)
-
-    @functools.cached_property
-    def _region_starts(self) -> list[int]:
-        """The numbers of the blocks that begin a region. A function begins one, since many are never called."""
-        called = {t.target for m in self.flow.meanings for t in transfers(m) if isinstance(t, Branch) and t.is_call}
-        called |= {*self.flow.code.functions, *RUNTIME_FUNCTIONS.values()}
-        starts = [0]
-        for number, block in enumerate(self.flow.blocks):
-            length = block.end - self.flow.blocks[starts[-1]].start
-            if number and (length > _REGION_INSTRUCTIONS or self.instructions[block.start].address in called):
-                starts.append(number)
-        return [*starts, len(self.flow.blocks)]
-
-    def _region_around(self, pc: int) -> list[Block]:
-        number = self.flow.block_number(pc)
-        if self.flow.blocks[number].start != pc:  # A computed branch to a place that nothing announced.
-            return [Block(pc, self.flow.blocks[number].end)]
-        position = bisect.bisect_right(self._region_starts, number)
-        return self.flow.blocks[self._region_starts[position - 1] : self._region_starts[position]]
 
     def _checked(self, meaning: Meaning) -> Meaning:
         for bank, offset in meaning.constants if isinstance(meaning, Semantics) else ():

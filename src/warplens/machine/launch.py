@@ -73,13 +73,17 @@ class Program:
 
 
 def whole_number(name: str, value: Any, lowest: int, highest: int) -> int:
-    if not isinstance(value, numbers.Integral) or not lowest <= operator.index(value) <= highest:
+    if not isinstance(value, int | numbers.Integral) or not lowest <= operator.index(value) <= highest:
         raise InputError(f"{name} is {value!r}; expected a whole number from {lowest:,} to {highest:,}")
     return operator.index(value)
 
 
 def _dimensions(name: str, shape: Any, limits: Dimensions) -> Dimensions:
-    sizes = list(shape) if isinstance(shape, tuple | list) or np.ndim(shape) == 1 else [shape]
+    sizes = (
+        list(shape)
+        if isinstance(shape, tuple | list) or not isinstance(shape, int) and np.ndim(shape) == 1
+        else [shape]
+    )
     if not 1 <= len(sizes) <= 3:
         raise InputError(f"the {name} is {shape!r}; expected one to three sizes")
     padded = zip("xyz", [*sizes, 1, 1], limits, strict=False)
@@ -156,7 +160,7 @@ class Launch:
             self.grid, self.block, dynamic, self.shared_bytes, bool(request.cooperative), self.cluster
         )
         self.banks[0] = copy_of(
-            bytes(constants.driver_bytes(kernel.arch, kernel.parameter_base, shape)) + parameters, CONSTANT_BANK_BYTES
+            constants.driver_bytes(kernel.arch, kernel.parameter_base, shape) + parameters, CONSTANT_BANK_BYTES
         )
         self._lay_out()
 
@@ -236,7 +240,7 @@ class Launch:
         record.narrow_windows = not self.kernel.arch.independent_threads
         record.path_capacity, record.seed, record.host_threads = self.path_capacity, self.seed, self.host_threads
         record.addresses, record.indices = array_at(executable.addresses), array_at(executable.indices)
-        record.address_count, record.code = len(executable.addresses), array_at(executable.table(None))
+        record.address_count, record.code = len(executable.addresses), array_at(executable.compiled.table(None))
 
     def trim_constant_banks(self) -> None:
         """Make reading past a bank's data a fault. A GPU lets it pass."""

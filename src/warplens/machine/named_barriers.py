@@ -9,6 +9,7 @@ from warplens.program.arch import WARP_SIZE
 
 
 @native
+@apart
 def arrive(warp: Warp, name: int, threads: int, mode: int) -> None:
     """With `threads` zero, the barrier is for every warp that has not exited."""
     block = warp.block

@@ -14,11 +14,10 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from warplens.codegen.records import array_at
-from warplens.codegen.region import Observer
 from warplens.codegen.runtime import address_of, callable_of
-from warplens.codegen.speculation import Threads
 from warplens.codegen.state import Block, Stop, Warp
-from warplens.machine import faults, runtime_calls, scheduler
+from warplens.codegen.variants import Observer, Tuning
+from warplens.machine import faults, scheduler
 from warplens.machine.fragments import lane_values
 from warplens.machine.launch import Launch
 from warplens.machine.selection import Selection
@@ -55,16 +54,16 @@ class Run:
         self._enter = callable_of(scheduler.run)
         self._helpers: list[threading.Thread] = []
         self._handed_over: queue.SimpleQueue[Worker | BaseException | None] = queue.SimpleQueue()
-        self._cancelled = False
+        self._cancelled, self._helping, self._joining = False, 0, threading.Lock()
         if watcher:
             launch.record.observed = watcher.selection.address
             launch.record.on_access = address_of(watcher.hooks.access)
-            launch.record.observed_code = array_at(launch.executable.table(watcher.hooks))
+            launch.record.observed_code = array_at(launch.executable.compiled.table(watcher.hooks))
         self._share = -(-launch.blocks // launch.host_threads) if launch.request.cooperative else 1
         self._share += -self._share % launch.record.cluster_blocks
         if launch.record.seed:
             self._share = max(self._share, min(launch.blocks, scheduler.SHUFFLED_BLOCKS))
-        self._threads = Threads(launch.block, launch.kernel.arch.driver_slots["block_size"])
+        self._tuning = Tuning(launch.block)
         self._tune(0)
         self.first_worker = self._new_worker()
 
@@ -93,7 +92,7 @@ class Run:
         """Run, and give each worker that the watcher's hooks have stopped."""
         mine, detector = [self.first_worker], SpinDetector(self.launch)
         try:
-            while mine or any(helper.is_alive() for helper in self._helpers) or not self._handed_over.empty():
+            while mine or self._helping:
                 if self.launch.request.cooperative or self.first_worker.record.retired:
                     self._start_helpers()
                 for worker in list(mine):
@@ -102,7 +101,7 @@ class Run:
                         yield worker
                     if stop is Stop.FINISHED:
                         mine.remove(worker)
-                alone = not any(helper.is_alive() for helper in self._helpers)
+                alone = not self._helping
                 if self._adopt(mine) or not alone and len(mine) > 1:
                     detector.reset()
                 elif mine and self._is_stuck(mine, detector) and alone and (block := _running_block(mine)):
@@ -117,9 +116,10 @@ class Run:
 
     def _new_worker(self) -> Worker:
         worker = Worker(self.launch, self._share)
-        if self._watcher:
-            worker.record.observer = self._watcher.attach(worker)
-        self.workers.append(worker)
+        with self._joining:
+            if self._watcher:
+                worker.record.observer = self._watcher.attach(worker)
+            self.workers.append(worker)
         return worker
 
     def _start_helpers(self) -> None:
@@ -130,14 +130,16 @@ class Run:
             if launch.request.cooperative
             else min(launch.host_threads, max(_RESIDENT_BYTES // self.first_worker.slot_bytes, 1))
         )
-        while len(self.workers) < most and launch.record.next_block < launch.blocks:
-            self._helpers.append(threading.Thread(target=self._help, args=(self._new_worker(),), daemon=True))
+        while len(self._helpers) + 1 < most and launch.record.next_block < launch.blocks:
+            self._helpers.append(threading.Thread(target=self._help, daemon=True))
             self._helpers[-1].start()
+            self._helping += 1
 
-    def _help(self, worker: Worker) -> None:
+    def _help(self) -> None:
         """A worker that pauses goes to the main thread. So does one that spins, to tell a deadlock from a long wait."""
         detector = SpinDetector(self.launch)
         try:
+            worker = self._new_worker()
             while not self._cancelled:
                 worker.record.deadline = self._deadline(worker)
                 if (stop := self._advance(worker)) is Stop.FINISHED:
@@ -151,23 +153,19 @@ class Run:
 
     def _adopt(self, mine: list[Worker]) -> bool:
         try:
-            item = self._handed_over.get(
-                block=not mine and any(h.is_alive() for h in self._helpers), timeout=_POLL_SECONDS
-            )
+            item = self._handed_over.get(block=not mine and self._helping > 0, timeout=_POLL_SECONDS)
         except queue.Empty:
             return False
+        self._helping -= 1
         if isinstance(item, BaseException):
             raise item
         mine += [item] if item else []
         return True
 
     def _deadline(self, worker: Worker) -> int:
-        left = (
-            scheduler.SLICE_INSTRUCTIONS
-            if self.launch.budget is None
-            else max(self.launch.budget + 1 - self.retired, 1)
-        )
-        return worker.record.retired + min(left, scheduler.SLICE_INSTRUCTIONS)
+        most = scheduler.SLICE_INSTRUCTIONS if self.retired else scheduler.FIRST_SLICE_INSTRUCTIONS
+        left = most if self.launch.budget is None else max(self.launch.budget + 1 - self.retired, 1)
+        return worker.record.retired + min(left, most)
 
     def _advance(self, worker: Worker) -> Stop:
         launch, record, before = self.launch, worker.record, worker.record.retired
@@ -188,18 +186,20 @@ class Run:
         executable = self.launch.executable
         if self.launch.request.registers is not None:  # A fragment's registers are read at its end.
             return
-        executable.retired[self._threads] += retired
+        executable.retired[self._tuning] += retired
         enough = max(scheduler.SLICE_INSTRUCTIONS, _RUNS_BEFORE_TUNING * len(executable.instructions))
         if {"always": True, "never": False}.get(
-            os.environ.get("WARPLENS_TUNING", ""), executable.retired[self._threads] >= enough
+            os.environ.get("WARPLENS_TUNING", ""), executable.retired[self._tuning] >= enough
         ):
-            self.launch.record.code = array_at(executable.table(self._threads))
+            self.launch.record.code = array_at(executable.compiled.table(self._tuning))
 
     def _serve(self, worker: Worker, stop: Stop) -> None:
         launch, record, warp = self.launch, worker.record, Warp.at(worker.record.warp)
         if stop is Stop.NEEDS_CODE:
-            launch.executable.compile(record.pc, warp.code.address, warp.active == ALL_LANES)
+            launch.executable.compiled.fill_in(warp.code.address, record.pc, warp.active == ALL_LANES)
         elif stop is Stop.RUNTIME_CALL:
+            from warplens.machine import runtime_calls
+
             runtime_calls.call(launch, warp, record.pc, record.detail, self._write)
         else:
             raise faults.explain(launch, record)

@@ -12,6 +12,7 @@ from warplens.program.arch import ALL_LANES, WARP_SIZE
 TURN_INSTRUCTIONS = 64
 """Warps that take short turns stay close in memory, which the host's caches need."""
 SLICE_INSTRUCTIONS = 1 << 19
+FIRST_SLICE_INSTRUCTIONS = 1 << 15
 SHUFFLED_BLOCKS = 8
 """A seeded schedule runs this many blocks together, and starts them in any order."""
 _NEXT_BLOCK = offset_of(Launch, "next_block")
@@ -45,7 +46,7 @@ def run(worker: Worker) -> int:
 @native
 def run_from_start(worker: Worker) -> int:
     worker.launch.next_block = worker.retired = worker.finished = 0
-    worker.deadline = SLICE_INSTRUCTIONS
+    worker.deadline = FIRST_SLICE_INSTRUCTIONS
     return run(worker)
 
 

@@ -17,6 +17,7 @@ NAME_MASK, THREADS_SHIFT, THREADS_MASK, MODE_SHIFT = 15, 4, 0xFFF, 16
 
 
 @native
+@apart
 def _carry_on(warp: Warp, pc: int, lanes: int) -> int:
     """`lanes` have been parked or have exited. Run the rest of the active ones, or whichever can run."""
     park(warp, pc + 1, warp.active & ~lanes, Lanes.READY, 0)
@@ -82,6 +83,7 @@ def _index_at(launch: Launch, address: int) -> int:
 
 
 @native
+@apart
 def on_jump(warp: Warp, pc: int, lanes: int) -> int:
     launch, left = warp.worker.launch, lanes
     if not launch.independent_threads and not stack.push(warp, pc + 1, warp.active & ~lanes, Token.DIVERGED):
@@ -225,6 +227,7 @@ def on_leave_barrier(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
 
 
 @native
+@apart
 def _wait_by_mask(warp: Warp, pc: int, lanes: int, state: int) -> int:
     left = lanes
     while left:

@@ -9,7 +9,7 @@ from pathlib import Path
 from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.program.module import Module
-from warplens.readers import cubin, elf, fatbin, limits, listing, ptx, rows, source
+from warplens.readers import cubin, elf, fatbin, limits, ptx, rows, source
 from warplens.readers.choice import DEFAULT_ARCH, choose_arch
 from warplens.readers.source import Build
 from warplens.readers.text import decode, plain, unformatted
@@ -58,6 +58,8 @@ def read_text(text: str, arch: Arch | None, build: Build, name: str = "input") -
     sample = text[:_SAMPLE_CHARACTERS]
     is_source, is_ptx = _is_source(sample), ptx.is_ptx(sample)
     if not (is_source or is_ptx) or _holds_listing(sample):
+        from warplens.readers import listing
+
         return listing.read(text, arch)
     text = _unfenced(text)
     if is_ptx and not re.search(r"^[^/\n]*__global__", sample, re.MULTILINE):

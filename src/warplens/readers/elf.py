@@ -1,21 +1,23 @@
 """The parts of an ELF file that the readers use, with damage reported as bad input."""
 
 import io
+import json
 import mmap
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from warplens import cache
 from warplens.errors import InputError
 
 MAGIC = b"\x7fELF"
 _CUDA_MACHINE = 190
+_QUICK_TO_HASH = 4 << 20
 Buffer = bytes | mmap.mmap
 
 
 class Section(NamedTuple):
     name: str
-    type: str | int
     offset: int
     size: int
     info: int
@@ -34,22 +36,24 @@ def is_cubin(data: Buffer) -> bool:
     return data[:4] == MAGIC and int.from_bytes(data[18:20], "little") == _CUDA_MACHINE
 
 
+def _sections(data: Buffer) -> bytes:
+    from elftools.elf.elffile import ELFFile
+
+    try:
+        file = ELFFile(io.BytesIO(data) if isinstance(data, bytes) else data)  # type: ignore[arg-type]
+        return json.dumps([(s.name, s["sh_offset"], s["sh_size"], s["sh_info"]) for s in file.iter_sections()]).encode()
+    except Exception as error:  # pyelftools lets many kinds of error through on damaged files.
+        raise InputError(f"this ELF file is damaged or cut short: {error}") from None
+
+
 class Elf:
     def __init__(self, data: Buffer) -> None:
-        from elftools.elf.elffile import ELFFile
-
         self.data = data
-        try:
-            file = ELFFile(io.BytesIO(data) if isinstance(data, bytes) else data)  # type: ignore[arg-type]
-            self.is_64_bit = file.elfclass == 64
-            self.is_relocatable = file["e_type"] == "ET_REL"
-            self.flags: int = file["e_flags"]
-            self.abi_version: int = data[8]
-            self.sections = [
-                Section(s.name, s["sh_type"], s["sh_offset"], s["sh_size"], s["sh_info"]) for s in file.iter_sections()
-            ]
-        except Exception as error:  # pyelftools lets many kinds of error through on damaged files.
-            raise InputError(f"this ELF file is damaged or cut short: {error}") from None
+        if len(data) <= _QUICK_TO_HASH:  # Importing pyelftools takes a tenth of a short run.
+            table = cache.cached("sections", cache.digest(data[:], Section._fields), lambda: _sections(data))
+        else:
+            table = _sections(data)
+        self.sections = [Section(*row) for row in json.loads(table)]
         self.by_name = {section.name: section for section in self.sections}
 
     def contents(self, section: Section) -> bytes:

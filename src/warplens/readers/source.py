@@ -7,17 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from warplens import cache
-from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.program.module import Module
-from warplens.readers import cubin, host_code, limits, nvrtc, ptx, tools
-from warplens.readers.host_headers import HEADERS
+from warplens.readers import cubin, limits, ptx, tools
 from warplens.readers.text import decode, plain
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:["<]([^">\n]+)[">]|\w)', re.MULTILINE)
-_ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error", re.MULTILINE)
-_NAME_MAP = "__nv_name_map"
-_MAX_ATTEMPTS = 12
 
 
 @dataclass(frozen=True)
@@ -41,7 +36,9 @@ def read(text: str, arch: Arch, name: str, build: Build) -> Module:
     files = {name: text} | headers
 
     def run() -> bytes:
-        output = _compile_device_code(compiler, name, files, options, build.templates)
+        from warplens.readers.device_code import compile_device_code
+
+        output = compile_device_code(compiler, name, files, options, build.templates)
         return json.dumps([output.ptx, output.lowered]).encode() + b"\n" + output.cubin
 
     key = cache.digest(files, options, build.templates, tools.identity(compiler), cache.source_digest("readers"))
@@ -77,27 +74,3 @@ def _is_file(path: Path) -> bool:
         return path.is_file()
     except OSError:
         return False
-
-
-def _compile_device_code(
-    compiler: Path, name: str, files: Mapping[str, str], options: list[str], templates: tuple[str, ...]
-) -> nvrtc.Output:
-    """Leave out what is plainly the host's, then whatever else outside device code the compiler rejects."""
-    guesses = [guess for guess in host_code.launched_templates(files[name]) if guess not in templates]
-    files = {file: host_code.without_host_functions(text) for file, text in files.items()}
-    logs: list[str] = []
-    for _ in range(_MAX_ATTEMPTS):
-        headers = HEADERS | {file: text for file, text in files.items() if file != name}
-        output = nvrtc.compile_source(compiler, name, files[name], headers, options, [*templates, *guesses])
-        if output.cubin:
-            if ".entry" in output.ptx or not logs:
-                return output
-            break
-        logs.append(output.log.strip())
-        errors = _ERROR.findall(output.log)
-        trimmed = {f: host_code.without_lines(t, [int(n) for at, n in errors if at == f]) for f, t in files.items()}
-        usable = [guess for guess in guesses if _NAME_MAP not in output.log or guess not in output.log]
-        if trimmed == files and usable == guesses:
-            break
-        files, guesses = trimmed, usable if trimmed == files else guesses
-    raise InputError(f"{name} does not compile:\n{logs[0]}")

@@ -11,8 +11,8 @@ import numpy as np
 from warplens.codegen.intrinsics import bits, popcount
 from warplens.codegen.native import native, symbol
 from warplens.codegen.records import Array, Record, array_at, size_of
-from warplens.codegen.region import Observer
 from warplens.codegen.state import Use, Warp
+from warplens.codegen.variants import Observer
 from warplens.ir.effects import Space
 from warplens.machine.access import full_address
 from warplens.machine.launch import Launch

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from warplens.codegen.intrinsics import bits, popcount
 from warplens.codegen.native import native, symbol
 from warplens.codegen.records import Array, Record, Words, array_at, layout, size_of
-from warplens.codegen.region import Observer
 from warplens.codegen.state import Use, Warp
+from warplens.codegen.variants import Observer
 from warplens.ir.effects import Space
 from warplens.machine.access import full_address
 from warplens.machine.launch import Launch

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from warplens.codegen.intrinsics import bits, peek, poke
 from warplens.codegen.native import native, symbol
 from warplens.codegen.records import Array, Record, Words, array_at, layout, size_of
-from warplens.codegen.region import Observer
 from warplens.codegen.state import SCALAR_BASES, Stop, Use, Warp, register_offset
+from warplens.codegen.variants import Observer
 from warplens.ir.effects import Semantics, Space
 from warplens.machine.access import full_address, host_address
 from warplens.machine.convergence import CONVERGENCE_BARRIERS

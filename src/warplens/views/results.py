@@ -5,12 +5,12 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import click
 import numpy as np
 from numpy.typing import NDArray
-from rich.text import Text
 
 from warplens.machine.arguments import type_name
-from warplens.views.terminal import console, safe
+from warplens.views.terminal import safe
 
 _WHOLE_BELOW = 513
 
@@ -25,12 +25,11 @@ def _values(array: NDArray[Any], indent: int) -> str:
 
 
 def show(changed: Mapping[str, NDArray[Any]], unchanged: Sequence[str], registers: Mapping[str, NDArray[Any]]) -> None:
-    out = console()
     for name, buffer in changed.items():
         kind = safe(f" {type_name(buffer.dtype)}[{','.join(map(str, buffer.shape))}] = ")
-        out.print(Text.assemble((name, "bold"), (kind, "dim"), safe(_values(buffer, len(name + kind)))))
+        click.echo(click.style(name, bold=True) + click.style(kind, dim=True) + safe(_values(buffer, len(name + kind))))
     if unchanged:
-        out.print(f"unchanged: {', '.join(unchanged)}", style="dim")
+        click.secho(f"unchanged: {', '.join(unchanged)}", dim=True)
     for name, lanes in registers.items():
         texts = [str(bool(value)).lower() if lanes.dtype == bool else f"{value:#010x}" for value in lanes.tolist()]
-        out.print(Text.assemble((f"{name:<4}", "bold"), " = ", texts[0] if len(set(texts)) == 1 else " ".join(texts)))
+        click.echo(f"{click.style(f'{name:<4}', bold=True)} = {texts[0] if len(set(texts)) == 1 else ' '.join(texts)}")

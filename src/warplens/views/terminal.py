@@ -5,10 +5,9 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from rich.text import Text
-
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.text import Text
 
 WIDTH = 100
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -24,7 +23,7 @@ def console(stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def show(lines: Iterable[Text]) -> None:
+def show(lines: Iterable["Text"]) -> None:
     """Print lines. Off a terminal they are plain text, which is many times quicker."""
     out = console()
     for line in lines:
@@ -38,8 +37,10 @@ def clipped(text: str, width: int = WIDTH) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
-def wrapped(text: str, label: str = "", style: str = "") -> Iterator[Text]:
+def wrapped(text: str, label: str = "", style: str = "") -> Iterator["Text"]:
     """A paragraph, with a hanging label."""
+    from rich.text import Text
+
     for number, line in enumerate(textwrap.wrap(safe(text), WIDTH - len(label), break_on_hyphens=False)):
         yield Text.assemble((" " * len(label) if number else label, "dim"), (line, style))
 
