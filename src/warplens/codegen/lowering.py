@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from warplens.codegen.host import Host
+from warplens.codegen.idioms import gather, high_product
 from warplens.codegen.records import layout, offset_of, size_of
 from warplens.codegen.state import VECTOR_BYTES, Block, Range, Warp, Worker, register_offset
 from warplens.codegen.writer import WORDS, Function, overload, vector, words
 from warplens.ir.nodes import ACROSS_LANES, Node, is_constant, walk
-from warplens.ir.types import BOOL, U64, Rounding, Type
+from warplens.ir.types import BOOL, Rounding, Type
 from warplens.program.arch import WARP_SIZE
 
 WARP = "%warp"
@@ -33,24 +34,15 @@ def _is_rounded(node: Node) -> bool:
     return node.op in _ROUNDED and node.detail is not Rounding.NEAREST
 
 
+def _compares_spread(test: Node) -> bool:
+    """Whether it orders a uniform value and a spread with one base."""
+    varying = [arg for arg in test.args if not arg.uniform]
+    return test.op in ("slt", "ult") and [(arg.op, len(arg.args)) for arg in varying] == [("spread", 2)]
+
+
 def is_whole(node: Node) -> bool:
     """Whether a node is computed for all lanes at once."""
     return node.uniform or node.op in ACROSS_LANES or _is_rounded(node)
-
-
-def gather(out: Function, host: Host, table: str, indices: str, lanes: int) -> str:
-    """Words of a table, by index."""
-    type = vector("i32", lanes)
-    if not host.permute:
-        places = out.value(f"getelementptr i32, ptr {table}, {type} {indices}")
-        arguments = (vector("ptr", lanes), places), (vector("i1", lanes), "splat (i1 true)"), (type, "poison")
-        return out.call(type, f"llvm.masked.gather.{overload(type)}.v{lanes}p0", *arguments)
-    part, parts = vector("i32", 8), []
-    for start in range(0, lanes, 8):
-        index = out.pick("i32", lanes, indices, range(start, start + 8))
-        given = (part, "zeroinitializer"), ("ptr", table), (part, index), (part, "splat (i32 -1)"), ("i8", "4")
-        parts.append(out.call(part, "llvm.x86.avx2.gather.d.d.256", *given))
-    return out.concatenate("i32", 8, parts)
 
 
 class Base(NamedTuple):
@@ -76,7 +68,7 @@ class Lowering:
         self._wholes: dict[Node, str] = {}
         self._splats: dict[Node, str] = {}
         self._banks: dict[int, str] = {}
-        self._masks: dict[tuple[Node, int], str] = {}
+        self._masks: dict[Node, str] = {}
 
     def __contains__(self, node: object) -> bool:
         return all(node in values for values in self._values)
@@ -143,17 +135,43 @@ class Lowering:
                 lanes = out.value(f"and i32 {self.mask(base)}, {(1 << length) - 1 << row * length}")
                 mask = out.value(f"xor i32 {mask}, {lanes}")
             return mask
-        parts = (self._group_mask(test, group) for group in self.groups)
-        return functools.reduce(lambda a, b: out.value(f"or i32 {a}, {b}"), parts)
+        if test not in self._masks:
+            self._masks[test] = self._compare_spread(test) if _compares_spread(test) else self._group_masks(test)
+        return self._masks[test]
 
-    def _group_mask(self, test: Node, group: int) -> str:
-        out, width = self.out, self.width
-        if (test, group) not in self._masks:
+    def _compare_spread(self, test: Node) -> str:
+        """Usually the spread's lowest and highest lanes agree, and so do all between."""
+        out, [spread] = self.out, (arg for arg in test.args if not arg.uniform)
+        type, known = (
+            scalar_type(spread.type),
+            {arg: self.own(arg if arg.uniform else arg.args[1]) for arg in test.args},
+        )
+        ends = [out.value(f"add {type} {known[spread]}, {end(spread.detail)}") for end in (min, max)]
+        low, high = (
+            out.value(f"icmp {test.op} {type} {', '.join(end if arg is spread else known[arg] for arg in test.args)}")
+            for end in ends
+        )
+        alike, mixed, end = out.value(f"sext i1 {low} to i32"), out.fresh(), out.fresh()
+        out.require(out.value(f"icmp {test.op} {type} {ends[0]}, {ends[1]}"), mixed)
+        out.require(out.value(f"icmp eq i1 {low}, {high}"), mixed)
+        before = out.current
+        out.jump(end)
+        out.start(mixed)
+        apart = Lowering(out, self.host, self.active, self.width)
+        for arg, value in known.items():
+            apart.define(arg if arg.uniform else arg.args[1], value)
+        each = apart._group_masks(test)
+        out.jump(end)
+        out.start(end)
+        return out.value(f"phi i32 [{alike}, %{before}], [{each}, %{mixed}]")
+
+    def _group_masks(self, test: Node) -> str:
+        out, width, parts = self.out, self.width, []
+        for group in self.groups:
             bits = out.value(f"bitcast {vector('i1', width)} {self.part(test, group)} to i{width}")
-            if width < WARP_SIZE:
-                bits = out.value(f"shl i32 {out.value(f'zext i{width} {bits} to i32')}, {group * width}")
-            self._masks[test, group] = bits
-        return self._masks[test, group]
+            parts.append(bits if width == WARP_SIZE else out.value(f"zext i{width} {bits} to i32"))
+            parts[-1] = out.value(f"shl i32 {parts[-1]}, {group * width}")
+        return functools.reduce(lambda a, b: out.value(f"or i32 {a}, {b}"), parts)
 
     def executing(self, when: Node) -> str:
         return self.active if is_constant(when, 1) else self.out.value(f"and i32 {self.active}, {self.mask(when)}")
@@ -316,10 +334,7 @@ class Lowering:
                 )
                 return out.value(f"select {shaped(BOOL)} {nan}, {result} {fixed}, {result} {args[0]}")
             case "smulhi" | "umulhi":
-                wide, extend = shaped(U64), "sext" if op == "smulhi" else "zext"
-                a, b = (out.value(f"{extend} {given} {arg} to {wide}") for arg in args)
-                shifted = out.value(f"lshr {wide} {out.value(f'mul {wide} {a}, {b}')}, {literal(U64, 32)}")
-                return out.value(f"trunc {wide} {shifted} to {result}")
+                return high_product(out, op == "smulhi", args, 1 if node.uniform else width)
             case "pack":
                 low, high = (out.value(f"zext {given} {arg} to {result}") for arg in args)
                 return out.value(f"or {result} {low}, {out.value(f'shl {result} {high}, {literal(node.type, 32)}')}")

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from warplens.codegen.host import Host
-from warplens.codegen.lowering import WARP, WHOLE_WARP, Lowering, gather
+from warplens.codegen.idioms import gather
+from warplens.codegen.lowering import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.prefetching import LINE_BYTES, prefetch
 from warplens.codegen.records import offset_of, size_of
 from warplens.codegen.state import VECTOR_BYTES, Range, Use, Warp, Worker
@@ -137,6 +138,9 @@ class _Routine:
         other = f"splat (i32 {other})" if isinstance(other, int) else other
         return [self.out.value(f"{op} {self.type} {part}, {other}") for part in parts]
 
+    def _joined(self, parts: Sequence[str]) -> str:
+        return functools.reduce(lambda a, b: self._each("or", [a], b)[0], parts)
+
     def _first_word(self, part: str) -> str:
         return self.out.value(f"extractelement {self.type} {part}, i32 0")
 
@@ -156,7 +160,7 @@ class _Routine:
     def _check(self, space: Space, highs: list[str]) -> None:
         self.start, self.limit = window(self.out, space, self._first_word(highs[0]) if highs else "", "slow")
         self.highest = functools.reduce(self._greater, self.lows)
-        wrong = [self._beyond(self.size, "slow"), *self._each("and", self.lows, self.size - 1)]
+        wrong = [self._beyond(self.size, "slow"), *self._each("and", [self._joined(self.lows)], self.size - 1)]
         wrong += self._each("xor", highs, self._like_first(highs[0])) if highs else []
         self.values.require_none(wrong, WHOLE_WARP, "slow")
 
@@ -195,6 +199,7 @@ class _Routine:
             self._load_near(self.host.permute[1])
             out.start("scattered")
         if self.size == 4 and self.host.permute:
+            self._load_two_runs(self.host.permute[1])
             self._deliver(
                 [[gather(out, self.host, self.start, i, self.width)] for i in self._each("lshr", self.lows, 2)]
             )
@@ -213,7 +218,7 @@ class _Routine:
         distances = [self._each("sub", [low], base)[0] for low, base in zip(self.lows, bases, strict=True)]
         wrong = [
             self._beyond(4 * (self.width + self.count - 1), "scattered"),
-            *self._each("and", distances, -4 * self.width),
+            *self._each("and", [self._joined(distances)], -4 * self.width),
         ]
         self.values.require_none(wrong, WHOLE_WARP, "scattered", likely=False)
         groups = []
@@ -226,6 +231,41 @@ class _Routine:
                 parts = self._each("and", self._each("lshr", parts, shifts), (1 << 8 * self.size) - 1)
             groups.append(parts)
         self._deliver(groups)
+
+    def _load_two_runs(self, permute: str) -> None:
+        """Rows of a tile often end within a group. Then its lanes are near its first lane's word, or its last's."""
+        out, reach, picks = self.out, 4 * self.width, list[tuple[list[str], list[str], str]]()
+        wrong = [self._beyond(reach, "apart")]
+        for low in self.lows:
+            last = out.pick("i32", self.width, low, [self.width - 1] * self.width)
+            start = out.call(
+                self.type,
+                f"llvm.usub.sat.{overload(self.type)}",
+                (self.type, last),
+                (self.type, f"splat (i32 {reach - 4})"),
+            )
+            distances = [self._each("sub", [low], base)[0] for base in (self._like_first(low), start)]
+            is_second = out.value(f"icmp uge {self.type} {distances[0]}, splat (i32 {reach})")
+            wrong += self._each("and", [self._chosen(is_second, *distances)], -reach)
+            if not picks:
+                self.values.require_none(wrong, WHOLE_WARP, "apart", likely=False)
+                wrong = []
+            picks.append((self._pointers([low, start]), self._each("lshr", distances, 2), is_second))
+        self.values.require_none(wrong, WHOLE_WARP, "apart", likely=False)
+        groups = []
+        for pointers, indices, is_second in picks:
+            rows = ((self.type, out.load(self.type, pointer, align=1)) for pointer in pointers)
+            both = [
+                out.call(self.type, permute, row, (self.type, index)) for row, index in zip(rows, indices, strict=True)
+            ]
+            groups.append([self._chosen(is_second, *both)])
+        self._deliver(groups)
+        out.start("apart")
+
+    def _chosen(self, is_second: str, first: str, second: str) -> str:
+        return self.out.value(
+            f"select {vector('i1', self.width)} {is_second}, {self.type} {second}, {self.type} {first}"
+        )
 
     def _store(self) -> None:
         out, length = self.out, self.width * self.count

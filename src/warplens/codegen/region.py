@@ -71,7 +71,12 @@ class Region:
 
     def _block(self, block: Block, live: int) -> None:
         out, fused, last = self.out, self._fuse(block), block.end - 1
-        kept = {r: node for r, node in fused.registers.items() if r.is_uniform or BIT[r.visible] & live}
+        # Lanes that are elsewhere share the uniform registers.
+        kept = {
+            r: node
+            for r, node in fused.registers.items()
+            if r.is_uniform and (r.copy or r.file == "B" or self.active != WHOLE_WARP) or BIT[r.visible] & live
+        }
         order = fused.keep(kept.values())
         values = self._compute(fused, order)
         # Everything that reads a register's old value comes before the stores.

@@ -4,7 +4,7 @@ A table has an entry for each base: the register's offset, the lanes, the bits t
 """
 
 from warplens.codegen.host import Host
-from warplens.codegen.lowering import WARP, Lowering
+from warplens.codegen.lowering import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.speculation import Shapes
 from warplens.codegen.state import register_offset
 from warplens.codegen.writer import Function, vector
@@ -48,6 +48,11 @@ def routine(name: str, host: Host) -> Function:
             [out.value(f"xor {type} {a}, {b}") for a, b in zip(found, expected, strict=True)], lanes, "fails"
         )
     else:
+        out.require(out.value(f"icmp eq i32 {lanes}, {WHOLE_WARP}"), "row", likely=False)
+        for group, part in enumerate(expected):
+            values.store_part(part, register, 0, group)
+        out.jump("step")
+        out.start("row")
         for group, part in enumerate(expected):
             values.blend_part(part, values.tests(lanes, group), register, 0, group)
     out.jump("step")

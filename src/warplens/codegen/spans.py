@@ -42,7 +42,8 @@ class Spans:
         first = self._starts[span] = out.at(window, start)
         lines = _lines(sorted(offset - span.start for offset in span.offsets))
         if span.space is Space.GLOBAL and len(span.offsets) > 1 and len(lines) <= _MOST_PREFETCHES:
-            prefetch(out, str(span.site), first, (out.at(first, line) for line in lines), self._ahead)
+            streams = span.end - span.start <= LINE_BYTES * len(lines)
+            prefetch(out, str(span.site), first, (out.at(first, line) for line in lines), self._ahead, streams)
 
     def load(self, load: Load, places: Places) -> None:
         for word, node in enumerate(load.results):

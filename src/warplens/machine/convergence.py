@@ -164,6 +164,26 @@ def choose_path(warp: Warp) -> int:
 
 
 @native
+def meet_other_side(warp: Warp, pc: int, barrier: int) -> int:
+    """What `choose_path` comes to when the newest path is the only other one of a convergence barrier. Else false."""
+    other, members = warp.paths[warp.path_count - 1], warp.scalars[CONVERGENCE_BARRIERS + barrier] & warp.alive
+    if members != warp.active | other.lanes:
+        return False
+    for i in range(warp.path_count - 1):
+        if warp.paths[i].pc == pc or warp.paths[i].state == Lanes.CONVERGING and warp.paths[i].waits_for == barrier:
+            return False
+    if other.state == Lanes.CONVERGING and other.waits_for == barrier and other.pc == pc:
+        warp.scalars[CONVERGENCE_BARRIERS + barrier] = 0
+        warp.pc, warp.active, warp.path_count = pc, members, warp.path_count - 1
+        return True
+    if other.state != Lanes.READY or other.waits_for != _LATEST:
+        return False
+    warp.pc, warp.active, other.pc, other.lanes = other.pc, other.lanes, pc, warp.active
+    other.state, other.waits_for = Lanes.CONVERGING, barrier
+    return True
+
+
+@native
 def lanes_with(warp: Warp, lanes: int, value: int) -> int:
     """Those of `lanes` that passed this value to the runtime."""
     found = 0

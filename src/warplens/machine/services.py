@@ -9,7 +9,16 @@ from warplens.codegen.native import apart, native
 from warplens.codegen.state import Launch, Next, Stop, Warp
 from warplens.ir.effects import BarrierMode, Token
 from warplens.machine import chance, clusters, named_barriers, stack
-from warplens.machine.convergence import Lanes, choose_path, lanes_in, lanes_with, leave_behind, park, smallest_group
+from warplens.machine.convergence import (
+    Lanes,
+    choose_path,
+    lanes_in,
+    lanes_with,
+    leave_behind,
+    meet_other_side,
+    park,
+    smallest_group,
+)
 from warplens.machine.stops import stop
 
 # A path that waits at a named barrier keeps the barrier's name, its thread count and its mode in one number.
@@ -214,6 +223,8 @@ def _arrive_at_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int,
 
 @native
 def on_converge(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
+    if lanes == warp.active and meet_other_side(warp, pc + 1, barrier):
+        return Next.CHECK_FUEL
     park(warp, pc + 1, lanes, Lanes.CONVERGING, barrier)
     return _carry_on(warp, pc, lanes)
 
