@@ -6,7 +6,7 @@ Inside a block, values stay in host registers; between blocks they are in the `W
 
 from collections.abc import Sequence
 
-from warplens.analysis.flow import Block, Flow
+from warplens.analysis.flow import Block, Flow, Meaning
 from warplens.analysis.liveness import BIT
 from warplens.codegen import accesses
 from warplens.codegen.accesses import STOPPED, WORKER
@@ -14,10 +14,10 @@ from warplens.codegen.fusion import Fused
 from warplens.codegen.host import Host
 from warplens.codegen.lowering import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.records import offset_of
-from warplens.codegen.state import Next, Warp, Worker, register_offset
+from warplens.codegen.state import STREAMING_TURN_INSTRUCTIONS, TURN_INSTRUCTIONS, Next, Warp, Worker, register_offset
 from warplens.codegen.variants import ENTRY, Observer
 from warplens.codegen.writer import Function
-from warplens.ir.effects import Action, Branch, Control
+from warplens.ir.effects import Action, Atomic, Branch, Control, Semantics, Space
 from warplens.ir.nodes import Node, is_constant
 from warplens.ir.types import BOOL
 from warplens.program.operands import Register
@@ -209,6 +209,11 @@ class Region:
         """Stay in this function if it has the target, checking on each loop that the warp's turn is not over."""
         out = self.out
         self._cross(target)
+        if target <= origin and _streams(self.flow.meanings[target : origin + 1]):
+            is_over = out.value(f"icmp sle i64 {self.fuel}, {TURN_INSTRUCTIONS - STREAMING_TURN_INSTRUCTIONS}")
+            out.require(is_over, stay := out.fresh(), likely=False)
+            self._leave(target, Next.END_TURN)
+            out.start(stay)
         if target in self.starts and not self.observer:
             if target > origin:
                 out.jump(f"at{target}")
@@ -216,6 +221,17 @@ class Region:
             out.require(out.value(f"icmp sgt i64 {self.fuel}, 0"), leave := out.fresh())
             out.jump(f"at{target}")
             out.start(leave)
+        self._leave(target, Next.GO_ON if target > origin else Next.CHECK_FUEL)
+
+    def _leave(self, target: int, outcome: Next) -> None:
         self._will_resume(target, self.active)
-        out.store("i64", target, WARP, offset_of(Warp, "pc"))
-        out.do(f"ret i64 {(Next.GO_ON if target > origin else Next.CHECK_FUEL).value}")
+        self.out.store("i64", target, WARP, offset_of(Warp, "pc"))
+        self.out.do(f"ret i64 {outcome.value}")
+
+
+def _streams(loop: Sequence[Meaning]) -> bool:
+    """Whether a short loop uses global memory, and neither waits for other warps nor signals to them."""
+    effects = (e for m in loop[: STREAMING_TURN_INSTRUCTIONS + 1] if isinstance(m, Semantics) for e in m.effects)
+    used = [e for e in effects if isinstance(e, accesses.Accessing) and e.access.space in (Space.GLOBAL, Space.GENERIC)]
+    is_plain = not any(isinstance(effect, Atomic) or effect.access.volatile for effect in used)
+    return bool(used) and is_plain and len(loop) <= STREAMING_TURN_INSTRUCTIONS

@@ -16,6 +16,11 @@ SCALAR_BASES = dict(
 )
 SCALARS = 304
 STRIDES = 32
+TURN_INSTRUCTIONS, STREAMING_TURN_INSTRUCTIONS = 1024, 64
+"""A loop that streams through global memory gets short turns, so that warps stay close and share cache lines.
+
+Other turns are long, since code that works on a GPU may count on no warp stalling between two nearby atomics.
+"""
 
 
 class Stop(IntEnum):

@@ -3,14 +3,12 @@
 from warplens.codegen.intrinsics import bits, fetch_and_add, invoke, lowest, use_default_floating_point
 from warplens.codegen.native import native
 from warplens.codegen.records import offset_of
-from warplens.codegen.state import Block, Launch, Next, Stop, Warp, Worker
+from warplens.codegen.state import TURN_INSTRUCTIONS, Block, Launch, Next, Stop, Warp, Worker
 from warplens.machine import chance, named_barriers
 from warplens.machine.selection import chosen_warps
 from warplens.machine.stops import stop
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 
-TURN_INSTRUCTIONS = 64
-"""Warps that take short turns stay close in memory, which the host's caches need."""
 SLICE_INSTRUCTIONS = 1 << 19
 FIRST_SLICE_INSTRUCTIONS = 1 << 15
 SHUFFLED_BLOCKS = 8
