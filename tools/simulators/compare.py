@@ -1,0 +1,42 @@
+"""Time the same programs under warplens, and under Numba's simulator or Triton's interpreter.
+
+compare.py numba|triton. Triton's interpreter needs PyTorch. Each figure is one launch, through the library's
+own launcher, on one thread and after a launch that compiles.
+"""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import time
+
+SIMULATORS = {"numba": "NUMBA_ENABLE_CUDASIM", "triton": "TRITON_INTERPRET"}
+
+
+def measure(library, repeats):
+    results = {}
+    for name, launch, is_right in importlib.import_module(f"{library}_jobs").jobs():
+        times = []
+        for _ in range(repeats):
+            start = time.perf_counter()
+            launch()
+            times.append(time.perf_counter() - start)
+        assert is_right(), name
+        results[name] = min(times)
+    print(json.dumps(results))
+
+
+def compare(library):
+    def run(prefix, repeats, **environment):
+        line = [*prefix, sys.executable, __file__, library, str(repeats)]
+        environment |= {"OPENBLAS_NUM_THREADS": "1"}
+        return json.loads(subprocess.run(line, env=os.environ | environment, stdout=subprocess.PIPE, check=True).stdout)
+
+    ours = run([sys.executable, "-m", "warplens", "exec", "--threads", "1", "--"], 30)
+    for name, theirs in run([], 1 if library == "numba" else 3, **{SIMULATORS[library]: "1"}).items():
+        print(f"{name}: {ours[name] * 1e3:.2f} ms against {theirs * 1e3:,.0f} ms, {theirs / ours[name]:,.1f} times")
+
+
+if __name__ == "__main__":
+    measure(sys.argv[1], int(sys.argv[2])) if len(sys.argv) > 2 else compare(sys.argv[1])
