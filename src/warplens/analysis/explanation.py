@@ -1,6 +1,7 @@
 """Everything that can be said of a kernel without running it, as plain data."""
 
 import functools
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -84,9 +85,7 @@ class Analysis:
     @functools.cached_property
     def occupancy(self) -> Occupancy:
         kernel = self.kernel
-        required = (
-            kernel.required_block and kernel.required_block[0] * kernel.required_block[1] * kernel.required_block[2]
-        )
+        required = kernel.required_block and math.prod(kernel.required_block)
         threads = self._block_threads or required or min(kernel.max_threads or MAX_BLOCK_THREADS, _DEFAULT_BLOCK)
         return occupancy(kernel.arch, self.registers, (kernel.static_shared or 0) + self._shared_mem, threads)
 

@@ -31,6 +31,10 @@ def transfers(meaning: Meaning) -> list[Branch | Control]:
     return [] if isinstance(meaning, Refusal) else [e for e in meaning.effects if isinstance(e, Branch | Control)]
 
 
+def is_call(change: Branch | Control) -> bool:
+    return change.is_call if isinstance(change, Branch) else change.action is Action.CALL
+
+
 def may_go_on(meaning: Meaning) -> bool:
     """Whether some lanes may go straight on to the next instruction."""
     leaving = (t for t in transfers(meaning) if isinstance(t, Branch) or t.action in _LEAVING)
@@ -62,6 +66,14 @@ class Flow:
         return [
             Block(i, min(i + step, end)) for start, end in itertools.pairwise(ordered) for i in range(start, end, step)
         ]
+
+    def successors(self, block: Block, into_calls: bool = True) -> list[int]:
+        """The instructions that a block names, and the next if lanes may go on or come back to it."""
+        last, index_at = self.meanings[block.end - 1], self.code.index_at
+        named = [change.target for change in transfers(last) if into_calls or not is_call(change)]
+        found = [index_at[a] for a in (*named, *self.code.instructions[block.end - 1].targets) if a in index_at]
+        goes_on = (may_go_on(last) or any(map(is_call, transfers(last)))) and block.end < len(self.meanings)
+        return found + [block.end] * goes_on
 
     def block_number(self, index: int) -> int:
         return bisect.bisect_right(self.blocks, index, key=lambda block: block.start) - 1

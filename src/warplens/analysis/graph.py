@@ -112,7 +112,7 @@ class Graph:
         unseen_call = [(*_popped(context, Token.RETURN), True) if stacked else (following, context, True)]
         if isinstance(transfer, Branch):
             target = code.index_at.get(transfer.target)
-            if not transfer.is_call or target is not None and not stacked and not self._returns(target):
+            if not transfer.is_call or target is not None and not stacked and target not in self._returning:
                 return [(target, context, False)]
             if target is None or not self._follow_calls:
                 return unseen_call
@@ -139,12 +139,8 @@ class Graph:
         before: dict[int | None, list[int]] = {}
         found: list[int] = []
         for block in flow.blocks:
-            meaning = flow.meanings[block.end - 1]
-            changes = transfers(meaning)
-            calls = any(t.is_call if isinstance(t, Branch) else t.action is Action.CALL for t in changes)
-            after = [flow.code.index_at.get(t.target) for t in changes if isinstance(t, Branch) and not t.is_call]
-            after += [flow.code.index_at.get(address) for address in flow.code.instructions[block.end - 1].targets]
-            for start in [*after, *[block.end] * (calls or may_go_on(meaning))]:
+            changes = transfers(flow.meanings[block.end - 1])
+            for start in flow.successors(block, into_calls=False):
                 before.setdefault(start, []).append(block.start)
             found += [block.start for t in changes if isinstance(t, Control) and t.action is Action.RETURN]
         returning = set(found)
@@ -153,9 +149,6 @@ class Graph:
             returning.update(earlier)
             found += earlier
         return returning
-
-    def _returns(self, start: int) -> bool:
-        return start in self._returning
 
     @functools.cached_property
     def order(self) -> list[int]:

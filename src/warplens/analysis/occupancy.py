@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-from warplens.program.arch import MAX_BLOCK_THREADS, WARP_SIZE, Arch
-
-_MAX_BLOCK_REGISTERS = 65536
+from warplens.program.arch import MAX_BLOCK_REGISTERS, MAX_BLOCK_THREADS, WARP_SIZE, Arch
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ def _blocks_by_registers(arch: Arch, registers: int, warps: int) -> int:
     per_warp = _round_up(max(registers, 1) * WARP_SIZE, unit)
     # What does not fit sm_61's four partitions is refused on sm_60 too.
     if per_warp * _round_up(warps, 2 if arch.number < 30 else 4) > min(
-        _MAX_BLOCK_REGISTERS, arch.multiprocessor.registers
+        MAX_BLOCK_REGISTERS, arch.multiprocessor.registers
     ):
         return 0
     return arch.multiprocessor.registers // partitions // per_warp * partitions // warps

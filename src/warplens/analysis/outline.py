@@ -4,25 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from warplens.analysis.facts import Facts
-from warplens.analysis.flow import may_go_on, transfers
+from warplens.analysis.flow import transfers
 from warplens.analysis.producers import NOTHING
-from warplens.ir.effects import Action, Branch, Control, Load, Semantics, Space, Store, Token
+from warplens.ir.effects import BY_MEMBER_MASK, Action, Branch, Control, Load, Semantics, Space, Store, Token
 from warplens.isa import definition_of
 from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
-from warplens.program.operands import Immediate, Label, Register, RegisterOperand
+from warplens.program.operands import STACK_POINTER, Immediate, Label, RegisterOperand
 
-_STACK_POINTER = Register("R", 1)
-_MASKED = frozenset({Action.SYNC_WARP, Action.SYNC_GROUP, Action.BEGIN_COLLECTIVE})
 COLLECTIVES = {"SHFL", "VOTE", "VOTEU", "MATCH", "REDUX", "CREDUX", "WARPSYNC", "ELECT"}
 _MATRICES = {"HMMA", "IMMA", "BMMA", "DMMA", "QMMA", "LDSM", "STSM", "MOVM"}
-_MATRICES |= {
-    "HGMMA",
-    "IGMMA",
-    "QGMMA",
-    "BGMMA",
-    "WARPGROUP",
-}
+_MATRICES |= {"HGMMA", "IGMMA", "QGMMA", "BGMMA", "WARPGROUP"}
 _BARRIERS = {"BAR", "SYNCS", "UCGABAR_ARV", "UCGABAR_WAIT"}
 _COPIES = {"LDGSTS", "LDGDEPBAR", "ARRIVES", "UBLKCP", "UBLKRED", "UTMALDG", "UTMASTG", "UTMAREDG", "UTMACMDFLUSH"}
 _COPIES |= {"STAS", "REDAS"}
@@ -138,14 +130,7 @@ def _cycles(facts: Facts, start: int, end: int) -> bool:
     reachable = {flow.blocks[first].start}
     for block in flow.blocks[first : last + 1]:
         if block.start in reachable:
-            meaning = flow.meanings[block.end - 1]
-            changes = transfers(meaning)
-            reachable.update(code.index_at.get(change.target, -1) for change in changes if change.target is not None)
-            reachable.update(code.index_at.get(target, -1) for target in code.instructions[block.end - 1].targets)
-            if may_go_on(meaning) or any(
-                c.is_call if isinstance(c, Branch) else c.action is Action.CALL for c in changes
-            ):
-                reachable.add(block.end)
+            reachable.update(flow.successors(block))
     return flow.blocks[last].start in reachable
 
 
@@ -156,7 +141,7 @@ def collectives(facts: Facts) -> Iterator[Collective]:
         instruction = facts.code.instructions[index]
         opcode, changes = instruction.form.opcode, transfers(meaning)
         if changes:
-            masked = any(isinstance(change, Control) and change.action in _MASKED for change in changes)
+            masked = any(isinstance(change, Control) and change.action in BY_MEMBER_MASK for change in changes)
             mask = _mask_of(instruction) if masked else None
         waits_for_copies = opcode == "DEPBAR" and has_copies
         kind = "copy" if waits_for_copies else next((k for k, opcodes in _KINDS.items() if opcode in opcodes), None)
@@ -187,7 +172,7 @@ def _stack_use(meaning: Semantics) -> type[Load | Store] | None:
         if isinstance(effect, Load | Store) and effect.access.space is Space.LOCAL:
             address = effect.access.low
             base = address.args[0] if address.op == "add" and address.args[1].op == "constant" else address
-            return type(effect) if base.detail == _STACK_POINTER else None
+            return type(effect) if base.detail == STACK_POINTER else None
     return None
 
 

@@ -1,7 +1,6 @@
 """A launch saved with everything that it needs, as it was before it ran. docs/programs.md describes the format."""
 
 import json
-import os
 import zipfile
 import zlib
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 from warplens.api.kernel import Kernel
 from warplens.api.module import load
 from warplens.errors import InputError
+from warplens.files import replacing
 from warplens.machine.launch import Launch
 from warplens.machine.memory import Buffer, Resident, zeros
 from warplens.program.addresses import WINDOW_BITS, Window
@@ -40,15 +40,9 @@ def save(path: Path, launch: Launch) -> None:
     members: dict[str, Any] = {"launch.json": json.dumps(manifest, indent=1), "code.cubin": launch.kernel.image}
     members |= {"parameters": resident.parameters} | {f"buffers/{i}": b.bytes.data for i, b in enumerate(buffers)}
     members |= {f"module/{Window(window).name.lower()}": data.data for window, data in launch.memory.windows.items()}
-    scratch = path.with_name(f".{path.name}")
-    try:
-        with zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for name, data in members.items():
-                archive.writestr(name, data)
-        os.replace(scratch, path)
-    except OSError as error:
-        scratch.unlink(missing_ok=True)
-        raise InputError(f"can't write {path}: {error.strerror}") from None
+    with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
 
 
 def read(path: str) -> tuple[Kernel, dict[str, Any]]:

@@ -14,10 +14,11 @@ import click
 
 from warplens.checks import library, suppression
 from warplens.checks.finding import Finding
-from warplens.cli.files import buffers_of, replacing, save_buffers, takes_save
+from warplens.cli.buffers import buffers_of, save_buffers, takes_save
 from warplens.cli.options import FINDINGS, Input, LaunchFlags, as_words, takes_input, takes_json, takes_launch
 from warplens.cli.progress import progress_bar
 from warplens.errors import InputError
+from warplens.files import replacing
 from warplens.views import findings, sarif, sentences
 from warplens.views.terminal import counted, show, wrapped
 

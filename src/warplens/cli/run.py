@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from warplens.cli.files import buffers_of, save_buffers, takes_save
+from warplens.cli.buffers import buffers_of, save_buffers, takes_save
 from warplens.cli.options import Input, LaunchFlags, takes_input, takes_json, takes_launch
 from warplens.cli.progress import progress_bar
 from warplens.views import results

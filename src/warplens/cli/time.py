@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from warplens.cli.files import replacing
 from warplens.cli.options import Input, LaunchFlags, note, takes_input, takes_json, takes_launch, to_stderr
 from warplens.cli.progress import progress_bar
 from warplens.errors import InputError
+from warplens.files import replacing
 from warplens.timing.gpu import DEFAULT
 from warplens.timing.prediction import Timing
 from warplens.views import timing as view

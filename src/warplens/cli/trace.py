@@ -9,10 +9,10 @@ import click
 
 from warplens.api.trace import record
 from warplens.cli import values
-from warplens.cli.files import replacing
 from warplens.cli.options import Input, LaunchFlags, note, takes_input, takes_json, takes_launch, to_stderr
 from warplens.cli.progress import progress_bar
 from warplens.errors import InputError
+from warplens.files import replacing
 from warplens.machine.launch import Launch, Request
 from warplens.machine.selection import Selection
 from warplens.tracing.history import MAX_STEPS

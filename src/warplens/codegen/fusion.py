@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from warplens.analysis.flow import Block, Flow
 from warplens.ir.effects import Atomic, Branch, Call, Control, Effect, Fence, Load, Semantics, Store, Write, rewritten
-from warplens.ir.nodes import ACROSS_LANES, Node, is_constant, leaf, make, walk
-from warplens.ir.types import Type
+from warplens.ir.nodes import ACROSS_LANES, Node, is_constant, leaf, make, register_leaf, walk
 from warplens.program.operands import Register
 
 MemoryEffect = Load | Store | Atomic | Fence | Call
@@ -64,7 +63,7 @@ class Fused:
     def _effect(self, effect: Effect, step: Step, written: dict[Register, Node]) -> None:
         match effect:
             case Write(register, value, when):
-                written[register] = self._choose(when, value, self._value(register_leaf(register, value.type)))
+                written[register] = self._choose(when, value, self._value(register_leaf(register)))
             case Call(when=when, results=()) if is_constant(when, 0):
                 pass
             case Load() | Atomic() | Call():
@@ -108,10 +107,6 @@ class Fused:
 
     def _leaf(self, node: Node) -> Node:
         return node
-
-
-def register_leaf(register: Register, type: Type) -> Node:
-    return leaf("register", type, register, register.is_uniform)
 
 
 def _lanes_of(effect: Effect) -> Node | None:

@@ -1,6 +1,6 @@
 """Vector routines that are too long to repeat in every kernel. Each is compiled when some code first calls it."""
 
-from warplens.codegen import memory, shape_tables
+from warplens.codegen import access_routines, shape_tables
 from warplens.codegen.accesses import WORKER
 from warplens.codegen.host import Host
 from warplens.codegen.lowering import WHOLE_WARP, Lowering
@@ -23,7 +23,7 @@ def write(name: str, host: Host) -> Function:
         return _shuffle(host)
     if kind == "shapes":
         return shape_tables.routine(name, host)
-    return _match() if kind == "match" else memory.routine(name, host)
+    return _match() if kind == "match" else access_routines.routine(name, host)
 
 
 def _routine(name: str, host: Host) -> Function:

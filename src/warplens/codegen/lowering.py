@@ -17,7 +17,7 @@ WARP = "%warp"
 WHOLE_WARP = "-1"
 _ARITHMETIC = frozenset({"add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr", "fadd", "fmul", "fdiv"})
 _CASTS = frozenset({"zext", "sext", "trunc", "bitcast", "sitofp", "uitofp", "fptosi", "fptoui", "fpext", "fptrunc"})
-_INTRINSICS = frozenset({"smin", "smax", "umin", "umax", "ctpop", "bitreverse", "fabs", "sqrt", "fma"})
+_INTRINSICS = frozenset({"smin", "smax", "umin", "umax", "ctpop", "bitreverse", "fabs", "fma"})
 _ROUNDED = frozenset({"fadd", "fmul", "fma", "fptrunc"})
 _TO_WHOLE = {Rounding.NEAREST: "roundeven", Rounding.DOWN: "floor", Rounding.UP: "ceil", Rounding.ZERO: "trunc"}
 

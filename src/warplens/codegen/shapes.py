@@ -1,10 +1,9 @@
 """Which registers are spreads at the start of each basic block, if the lanes that run together have kept together."""
 
 import bisect
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from warplens.analysis.flow import Block, Flow, may_go_on, transfers
+from warplens.analysis.flow import Block, Flow, is_call, transfers
 from warplens.analysis.liveness import BIT
 from warplens.codegen.speculation import Shape, Shapes, Speculation, Threads
 from warplens.codegen.spreads import within_rows
@@ -33,7 +32,7 @@ def infer(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Forecas
             block = flow.blocks[number := waiting.pop(0)]
             fused[block.start] = Speculation(flow, block, threads, found[number])
             after = fused[block.start].shapes_after()
-            for target in map(flow.block_number, _successors(flow, block)):
+            for target in map(flow.block_number, flow.successors(block)):
                 lost = meetings.get(flow.blocks[target].start, ())
                 kept = {
                     r: shape for r, shape in after.items() if BIT[r.visible] & live_in[target] and r.visible not in lost
@@ -50,14 +49,6 @@ def infer(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Forecas
     )
 
 
-def _successors(flow: Flow, block: Block) -> Iterator[int]:
-    last, changes = flow.meanings[block.end - 1], transfers(flow.meanings[block.end - 1])
-    places = [*(change.target for change in changes), *flow.code.instructions[block.end - 1].targets]
-    yield from (flow.code.index_at[place] for place in places if place in flow.code.index_at)
-    if (may_go_on(last) or any(map(_calls, changes))) and block.end < len(flow.meanings):
-        yield block.end
-
-
 def _is_seen_from_outside(flow: Flow, block: Block) -> bool:
     """Whether the runtime uses the registers directly."""
     effects = (e for m in flow.meanings[block.start : block.end] if isinstance(m, Semantics) for e in m.effects)
@@ -65,10 +56,6 @@ def _is_seen_from_outside(flow: Flow, block: Block) -> bool:
         isinstance(e, Call) and e.in_place or isinstance(e, Control) and e.action is Action.RUNTIME_CALL
         for e in effects
     )
-
-
-def _calls(change: Branch | Control) -> bool:
-    return change.is_call if isinstance(change, Branch) else change.action is Action.CALL
 
 
 def _written_apart(flow: Flow) -> dict[int, set[Register]]:
@@ -86,16 +73,15 @@ def _written_apart(flow: Flow) -> dict[int, set[Register]]:
     index_at, count = flow.code.index_at, len(flow.meanings)
     called = [index_at[c.target] for _, c in changes if isinstance(c, Branch) and c.is_call and c.target in index_at]
     in_functions = written(min(called, default=0), count)
-    found = {pc + 1: in_functions for pc, change in changes if _calls(change)}
+    found = {pc + 1: in_functions for pc, change in changes if is_call(change)}
     begun: dict[Register, int] = {}
     for pc, meaning in enumerate(flow.meanings):
         for change in (change for change in transfers(meaning) if isinstance(change, Control)):
             if change.action is Action.CONVERGE:
                 found[pc + 1] = written(first_fork(begun.get(Register("B", change.scalars[0].detail), 0)), pc)
             elif change.action is Action.PUSH and change.target in index_at:
-                found[index_at[change.target]] = written(first_fork(pc), index_at[change.target]) | found.get(
-                    index_at[change.target], set()
-                )
+                target = index_at[change.target]
+                found[target] = found.get(target, set()) | written(first_fork(pc), target)
         if isinstance(meaning, Semantics) and not transfers(meaning):
             begun |= {register: pc for register in meaning.writes if register.file == "B"}
     return found

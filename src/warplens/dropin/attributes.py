@@ -9,7 +9,7 @@ from warplens.dropin.calls import Failure, Int, Ints, Status, Word, Words, api, 
 from warplens.dropin.contexts import require_device
 from warplens.machine.constants import MULTIPROCESSORS
 from warplens.program.addresses import CONSTANT_BANK_BYTES
-from warplens.program.arch import MAX_BLOCK_THREADS, WARP_SIZE
+from warplens.program.arch import MAX_BLOCK, MAX_BLOCK_REGISTERS, MAX_BLOCK_THREADS, MAX_GRID, WARP_SIZE
 
 _UUID = b"warplens-device0"
 _PRESENT = """GPU_OVERLAP CAN_MAP_HOST_MEMORY CONCURRENT_KERNELS UNIFIED_ADDRESSING STREAM_PRIORITIES_SUPPORTED
@@ -39,8 +39,8 @@ def _attributes() -> dict[str, int]:
     arch, sm = device.arch(), device.arch().multiprocessor
     return dict.fromkeys(_PRESENT.split(), 1) | {
         "MAX_THREADS_PER_BLOCK": MAX_BLOCK_THREADS,
-        **{f"MAX_BLOCK_DIM_{axis}": size for axis, size in zip("XYZ", (1024, 1024, 64), strict=True)},
-        **{f"MAX_GRID_DIM_{axis}": size for axis, size in zip("XYZ", (2**31 - 1, 65535, 65535), strict=True)},
+        **{f"MAX_BLOCK_DIM_{axis}": size for axis, size in zip("XYZ", MAX_BLOCK, strict=True)},
+        **{f"MAX_GRID_DIM_{axis}": size for axis, size in zip("XYZ", MAX_GRID, strict=True)},
         "MAX_SHARED_MEMORY_PER_BLOCK": device.DEFAULT_SHARED_BYTES,
         "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": sm.shared_per_block,
         "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": sm.shared,
@@ -48,7 +48,7 @@ def _attributes() -> dict[str, int]:
         "TOTAL_CONSTANT_MEMORY": CONSTANT_BANK_BYTES,
         "WARP_SIZE": WARP_SIZE,
         "MAX_PITCH": 2**31 - 1,
-        "MAX_REGISTERS_PER_BLOCK": 65536,
+        "MAX_REGISTERS_PER_BLOCK": MAX_BLOCK_REGISTERS,
         "MAX_REGISTERS_PER_MULTIPROCESSOR": sm.registers,
         "MAX_THREADS_PER_MULTIPROCESSOR": sm.warps * WARP_SIZE,
         "MAX_BLOCKS_PER_MULTIPROCESSOR": sm.blocks,

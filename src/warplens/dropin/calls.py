@@ -133,6 +133,13 @@ def callback(name: str) -> Any:
     return ctypes.CFUNCTYPE(ctypes.c_uint64, *types)(call)
 
 
+def give(*results: tuple[Any, int]) -> None:
+    """Store each value, unless its pointer is null."""
+    for pointer, value in results:
+        if pointer:
+            pointer[0] = value
+
+
 def write_text(address: int, room: int, text: str) -> None:
     if not address or room < 1:
         raise Failure(Status.INVALID_VALUE)

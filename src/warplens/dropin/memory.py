@@ -5,7 +5,7 @@ import struct
 
 from warplens.dropin import contexts, device
 from warplens.dropin.allocations import TOTAL_BYTES, Allocation, Kind, host_bytes
-from warplens.dropin.calls import Failure, Int, Ints, Status, Uint, Word, Words, api
+from warplens.dropin.calls import Failure, Int, Ints, Status, Uint, Word, Words, api, give
 from warplens.dropin.copies import misuse
 from warplens.dropin.device import MEMORY
 
@@ -120,9 +120,7 @@ def usage(free: Words, total: Words) -> None:
 def extent(start: Words, size: Words, address: Word) -> None:
     if not (found := MEMORY.holding(address)):
         raise Failure(Status.NOT_FOUND)
-    for result, value in ((start, found.address), (size, found.bytes.size)):
-        if result:
-            result[0] = value
+    give((start, found.address), (size, found.bytes.size))
 
 
 @api("cuMemAdvise cudaMemAdvise cuMemPrefetchAsync cudaMemPrefetchAsync")

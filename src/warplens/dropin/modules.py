@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from warplens.dropin import device
-from warplens.dropin.calls import Failure, Int, Ints, Status, Text, Uint, Word, Words, api, lasting
+from warplens.dropin.calls import Failure, Int, Ints, Status, Text, Uint, Word, Words, api, give, lasting
 from warplens.dropin.device import Code, Function
 from warplens.errors import InputError
 from warplens.readers import linker
@@ -73,9 +73,7 @@ def function(result: Words, handle: Word, name: Text) -> None:
 @api("cuModuleGetGlobal cuLibraryGetGlobal cudaLibraryGetGlobal")
 def variable(address: Words, size: Words, handle: Word, name: Text) -> None:
     found = device.held(handle, Code).variable((name or b"").decode(errors="replace"))
-    for result, value in ((address, found.address), (size, found.bytes.size)):
-        if result:
-            result[0] = value
+    give((address, found.address), (size, found.bytes.size))
 
 
 @api("cuLibraryGetModule")

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from warplens.dropin import contexts, device
-from warplens.dropin.calls import SHARED, THREAD, Failure, Floats, Int, Ints, Status, Uint, Word, Words, api
+from warplens.dropin.calls import SHARED, THREAD, Failure, Floats, Int, Ints, Status, Uint, Word, Words, api, give
 
 _DEFAULT_STREAMS = (0, 1, 2)
 _HIGHEST_PRIORITY, _UNTIMED = -5, 2
@@ -100,9 +100,7 @@ def green_context(handle: Word, result: Words) -> None:
 
 @api("cuCtxGetStreamPriorityRange cudaDeviceGetStreamPriorityRange")
 def priorities(lowest: Ints, highest: Ints) -> None:
-    for result, value in ((lowest, 0), (highest, _HIGHEST_PRIORITY)):
-        if result:
-            result[0] = value
+    give((lowest, 0), (highest, _HIGHEST_PRIORITY))
 
 
 @api("cuLaunchHostFunc cudaLaunchHostFunc")

@@ -168,6 +168,10 @@ class Action(Enum):
     POP = auto()
 
 
+BY_MEMBER_MASK = frozenset({Action.SYNC_WARP, Action.SYNC_GROUP, Action.BEGIN_COLLECTIVE})
+"""The actions whose value for each lane is the mask of those that it waits for."""
+
+
 class Token(IntEnum):
     """The kinds of entry on the reconvergence stack."""
 

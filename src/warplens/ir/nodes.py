@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import Any
 
 from warplens.ir.types import BOOL, S32, U32, U64, Type
+from warplens.program.operands import PREDICATE_FILES, Register
 
 _MAX_SHARED_NODES = 300_000
 _WARP_WIDE = frozenset({"ballot", "first", "reduce"})
@@ -42,6 +43,11 @@ def leaf(op: str, type: Type, detail: Hashable, uniform: bool) -> Node:
     """Leaves are told apart by identity, so they are never forgotten."""
     key = (op, type, detail, uniform)
     return _leaves.get(key) or _leaves.setdefault(key, Node(op, type, (), detail, uniform))
+
+
+def register_leaf(register: Register) -> Node:
+    """A register's value before the instruction, or the block, that it is in."""
+    return leaf("register", BOOL if register.file in PREDICATE_FILES else U32, register, register.is_uniform)
 
 
 def constant(type: Type, bits: int) -> Node:
@@ -112,7 +118,7 @@ _FOLDS: dict[str, Callable[..., int]] = {
     "high": lambda bits, a: a >> 32,
 }
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "umulhi", "smulhi"})
-_PAYLOAD_BLIND = frozenset({"fadd", "fmul", "fdiv", "fma", "sqrt", "fcmp"})
+_PAYLOAD_BLIND = frozenset({"fadd", "fmul", "fdiv", "fma", "fcmp"})
 
 _Rule = Callable[..., Node | None]
 _RULES: dict[str, _Rule] = {}

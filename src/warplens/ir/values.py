@@ -239,10 +239,6 @@ def fused(a: Value, b: Operand, c: Operand, rounding: Rounding = Rounding.NEARES
     return apply("fma", a.type, a, a.like(b), a.like(c), detail=rounding)
 
 
-def square_root(a: Value) -> Value:
-    return apply("sqrt", a.type, a)
-
-
 def round_whole(a: Value, rounding: Rounding) -> Value:
     return apply("round", a.type, a, detail=rounding)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from warplens.ir import warp
 from warplens.ir.effects import Action, Branch, Call, Control, Effect, Semantics, Token, Write
-from warplens.ir.nodes import leaf
+from warplens.ir.nodes import leaf, register_leaf
 from warplens.ir.types import BOOL, F64, U32, Type
 from warplens.ir.values import TRUE, Value, from_bits, high_word, low_word, number, pair
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS
@@ -247,7 +247,7 @@ class Operation:
         if register.number == ZERO:
             return number(type, type is BOOL)
         self._reads[_checked(register)] = None
-        return Value(leaf("register", type, register, register.is_uniform), type)
+        return Value(register_leaf(register), type)
 
     def carry_in(self, source: int | Slot | Register) -> Value:
         """A predicate or flag that brings the carry of an earlier instruction."""

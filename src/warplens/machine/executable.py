@@ -12,7 +12,7 @@ from warplens import cache
 from warplens.analysis.flow import Flow, Meaning, may_go_on, transfers
 from warplens.codegen.variants import Compiled, Tuning
 from warplens.ir.effects import Action, Atomic, Branch, Control, Load, Semantics, Space, Store, Token
-from warplens.ir.nodes import constant, leaf, walk
+from warplens.ir.nodes import constant, register_leaf, walk
 from warplens.ir.types import U32
 from warplens.ir.values import TRUE
 from warplens.isa import Refusal, lift
@@ -122,9 +122,7 @@ def _runtime_functions(arch: Arch) -> _Entries:
     """Each is a call to the host, then an ordinary return."""
     call = _only(Control(Action.RUNTIME_CALL, TRUE.node), *CALL_ARGUMENTS)
     if arch.independent_threads:
-        back = _only(
-            Control(Action.RETURN, TRUE.node, per_lane=leaf("register", U32, RETURN_ADDRESS, False)), RETURN_ADDRESS
-        )
+        back = _only(Control(Action.RETURN, TRUE.node, per_lane=register_leaf(RETURN_ADDRESS)), RETURN_ADDRESS)
     else:
         back = _only(Control(Action.POP, TRUE.node, (constant(U32, Token.RETURN),)))
     back = replace(back, writes=CALL_ARGUMENTS[:2])  # The host has put the result there.

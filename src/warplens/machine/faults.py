@@ -18,10 +18,9 @@ from warplens.program.addresses import (
     Window,
 )
 from warplens.program.arch import MAX_CLUSTER_BLOCKS, WARP_SIZE
-from warplens.program.operands import Register
+from warplens.program.operands import STACK_POINTER
 
 _VERBS = {Use.LOAD: "loads", Use.PARTIAL_LOAD: "loads", Use.STORE: "stores", Use.ATOMIC: "updates"}
-_STACK_POINTER = Register("R", 1)
 
 
 def first_lane(lanes: int) -> int:
@@ -86,7 +85,7 @@ def _refusal(launch: Launch, pc: int, refusal: Meaning) -> Error:
 
 
 def _overflowed(warp: Warp, lane: int) -> bool:
-    return 0 < int(register_words(warp, _STACK_POINTER)[lane]) < warp.stack_limit
+    return 0 < int(register_words(warp, STACK_POINTER)[lane]) < warp.stack_limit
 
 
 def _stack_overflow(launch: Launch) -> tuple[str, str]:

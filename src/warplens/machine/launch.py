@@ -19,12 +19,10 @@ from warplens.machine.executable import Executable
 from warplens.machine.instruments import Instrument
 from warplens.machine.memory import AddressSpace, Bytes, Heap, ModuleMemory, Resident, constant_banks, copy_of, zeros
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, STACK_TOP, Window
-from warplens.program.arch import KIB, MAX_BLOCK_THREADS, MAX_CLUSTER_BLOCKS, WARP_SIZE
+from warplens.program.arch import KIB, MAX_BLOCK, MAX_BLOCK_THREADS, MAX_CLUSTER_BLOCKS, MAX_GRID, WARP_SIZE
 from warplens.program.module import Data, Kernel
 
 Dimensions = tuple[int, int, int]
-_MAX_GRID = ((1 << 31) - 1, 65535, 65535)
-_MAX_BLOCK = (1024, 1024, 64)
 _MAX_STACK = 512 * KIB
 _CALL_STACK = KIB  # CUDA's default, for calls whose depth the compiler does not know.
 _LISTING_STACK = 16 * KIB
@@ -92,7 +90,7 @@ def _dimensions(name: str, shape: Any, limits: Dimensions) -> Dimensions:
 
 
 def block_dimensions(shape: Any) -> Dimensions:
-    return _dimensions("block", shape, _MAX_BLOCK)
+    return _dimensions("block", shape, MAX_BLOCK)
 
 
 def _supplied_banks(given: Mapping[int, Any]) -> dict[int, Bytes]:
@@ -118,7 +116,7 @@ class Launch:
         self.request = request
         self.memory = program.memory
         self.grid, self.block = (
-            _dimensions("grid", request.grid, _MAX_GRID),
+            _dimensions("grid", request.grid, MAX_GRID),
             block_dimensions(request.block),
         )
         self.blocks, self.threads = math.prod(self.grid), math.prod(self.block)

@@ -44,6 +44,7 @@ class Register(NamedTuple):
         return self if self.number == ZERO else Register(self.file, self.number + distance)
 
 
+STACK_POINTER = Register("R", 1)
 CARRY, ZERO_FLAG, SIGN, OVERFLOW, SECOND_CARRY = (Register("CC", bit) for bit in range(5))
 
 

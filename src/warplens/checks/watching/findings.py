@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.checks.finding import Finding, located
+from warplens.checks.hazards import brief
 from warplens.checks.watching.instrument import Sink, Watching
 from warplens.checks.watching.memory import Memory
 from warplens.checks.watching.state import (
@@ -34,7 +35,7 @@ _MOST_WAITERS = 4
 
 def _brief(instruction: Instruction) -> str:
     source = f" ({instruction.source})" if instruction.source else ""
-    return f"the {instruction.form.opcode} at {instruction.address:#x}{source}"
+    return brief(instruction) + source
 
 
 class Findings:

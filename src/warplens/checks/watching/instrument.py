@@ -18,6 +18,7 @@ from warplens.checks.watching.timing import Timing
 from warplens.codegen.records import size_of
 from warplens.ir import warp
 from warplens.ir.effects import (
+    BY_MEMBER_MASK,
     Access,
     Action,
     AfterCopies,
@@ -36,7 +37,7 @@ from warplens.ir.effects import (
     Store,
     Write,
 )
-from warplens.ir.nodes import Node, leaf, make
+from warplens.ir.nodes import Node, leaf, make, register_leaf
 from warplens.ir.types import BOOL, U32
 from warplens.ir.values import FALSE, TRUE, Value, number, select
 from warplens.machine.fragments import register_named
@@ -46,7 +47,6 @@ from warplens.program.arch import WARP_SIZE
 from warplens.program.instruction import Instruction
 from warplens.program.module import Kernel
 
-_MASKED = frozenset({Action.SYNC_WARP, Action.SYNC_GROUP, Action.BEGIN_COLLECTIVE})
 _ZERO = number(U32, 0)
 
 
@@ -95,7 +95,7 @@ class Watching(Instrument):
         for change in transfers(flow.meanings[pc - 1]) if pc else ():
             if isinstance(change, Control) and change.action is Action.BLOCK_BARRIER:
                 yield call(order.on_barrier_departure, shortcut=order.departs)
-            elif isinstance(change, Control) and change.action in _MASKED:
+            elif isinstance(change, Control) and change.action in BY_MEMBER_MASK:
                 yield call(order.on_warp_departure)
             elif isinstance(change, Control) and change.action is Action.CLUSTER_WAIT:
                 yield call(order.on_cluster_departure)
@@ -120,7 +120,7 @@ class _Watched:
         self._members, reads = number(U32, -1), meaning.reads
         if instruction.members and instruction.members.startswith("R"):
             reads += (register := register_named(instruction.members),)
-            self._members = Value(leaf("register", U32, register, uniform=False), U32)
+            self._members = raw(register_leaf(register))
         self._shadows = Shadows(self._survey.suspects, self._outside)
         if instruction.members and not transfers(meaning):
             self._effects += [*self._arrival(self._members, self._guard), call(order.on_warp_departure)]
@@ -138,7 +138,7 @@ class _Watched:
     def _watch(self, effect: Effect) -> None:
         match effect:
             case Write(register, value, when) if register in self._survey.suspects:
-                old = leaf("register", value.type, register, register.is_uniform)
+                old = register_leaf(register)
                 shadow = self._shadows.of(make("select", value.type, when, value, old))
                 shadow = warp.first(shadow, warp.ACTIVE) if register.is_uniform else shadow
                 self._effects.append(Write(register.hidden(SHADOW), shadow.node, TRUE.node))
@@ -202,7 +202,7 @@ class _Watched:
         when = Value(control.when, BOOL)
         self._require_defined(Sink.BRANCH, TRUE, control.when)
         self._require_defined(Sink.BRANCH, when, *control.scalars, *([control.per_lane] if control.per_lane else []))
-        if control.action in _MASKED and control.per_lane:
+        if control.action in BY_MEMBER_MASK and control.per_lane:
             self._effects += self._arrival(raw(control.per_lane), when)
         elif control.action is Action.BLOCK_BARRIER:
             name, threads, mode = map(raw, control.scalars)

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Container
 
 from warplens.ir import warp
-from warplens.ir.nodes import Node, leaf, make, walk
+from warplens.ir.nodes import Node, make, register_leaf, walk
 from warplens.ir.types import BOOL, U32
 from warplens.ir.values import Value, number, select
 from warplens.program.operands import Register
@@ -20,8 +20,8 @@ def raw(node: Node) -> Value:
     return Value(node, node.type).raw
 
 
-def hidden(register: Register, copy: int, like: Node) -> Value:
-    return Value(leaf("register", like.type, register.hidden(copy), register.is_uniform), like.type)
+def hidden(register: Register, copy: int) -> Value:
+    return raw(register_leaf(register.hidden(copy)))
 
 
 def is_any(shadow: Value) -> Value:
@@ -47,7 +47,7 @@ class Shadows:
         op, type = node.op, node.type.raw
         shadows, none, every = [self.known[arg] for arg in node.args], number(type, 0), number(type, -1)
         if op == "register" and node.detail in self._suspects:
-            return hidden(node.detail, SHADOW, node)
+            return hidden(node.detail, SHADOW)
         if op == "shuffle":
             unsure = self._outside(raw(node.args[1]) & 31) | is_any(shadows[1])
             moved = none if shadows[0].known == 0 else warp.from_lane(shadows[0], raw(node.args[1]))

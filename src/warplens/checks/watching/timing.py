@@ -17,21 +17,17 @@ from warplens.checks.hazards import short_distances
 from warplens.checks.watching.accesses import on_hazard
 from warplens.checks.watching.shadows import hidden
 from warplens.ir.effects import Effect, Semantics, Write, rewritten
-from warplens.ir.nodes import Node, leaf, make, walk
+from warplens.ir.nodes import Node, make, register_leaf, walk
 from warplens.ir.types import BOOL, U32
 from warplens.ir.values import FALSE, TRUE, Value, number, select
 from warplens.machine.instruments import rare_call
-from warplens.program.operands import PREDICATE_FILES, Register
+from warplens.program.operands import Register
 
 _OLD_VALUE, _STATE = 2, 3
 _MOST_MACHINES = 64
 FIRST_STATE = Register("UR", 0).hidden(_STATE)
 # From an instruction and a state, or None: the next state, and the registers that the instruction uses too early.
 _Step = Callable[[int, Any], tuple[Hashable, int]]
-
-
-def _leaf(register: Register) -> Node:
-    return leaf("register", BOOL if register.file in PREDICATE_FILES else U32, register, register.is_uniform)
 
 
 class _Machine:
@@ -58,7 +54,7 @@ class _Machine:
 
     @property
     def state(self) -> Value:
-        return hidden(self.register, _STATE, _leaf(self.register))
+        return hidden(self.register, _STATE)
 
 
 def _steps(facts: Facts) -> Iterator[tuple[Operation, _Step]]:
@@ -97,12 +93,14 @@ class Timing:
                 following = select(state == before, number(U32, after), following)
                 too_early |= (state == before) if early else FALSE
                 for register in members(early) if self._stale and machine.operation.writes else ():
-                    now = _leaf(register)
-                    old = hidden(register, _OLD_VALUE, now).node
+                    now = register_leaf(register)
+                    old = hidden(register, _OLD_VALUE).node
                     values[now] = make("select", now.type, (state == before).node, old, values.get(now, now))
             added.append(Write(machine.register.hidden(_STATE), following.node, TRUE.node))
             if self._stale and machine.operation == Operation(index, True):
-                added += [Write(r.hidden(_OLD_VALUE), _leaf(r), TRUE.node) for r in meaning.writes if r.file != "RPC"]
+                added += [
+                    Write(r.hidden(_OLD_VALUE), register_leaf(r), TRUE.node) for r in meaning.writes if r.file != "RPC"
+                ]
                 reads += meaning.writes
         if not added:
             return meaning

@@ -1,14 +1,10 @@
-"""The files that commands write. Each is written whole or not at all."""
+"""Write a file whole or not at all."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
-
-import click
-import numpy as np
-from numpy.typing import NDArray
+from typing import BinaryIO
 
 from warplens.errors import InputError
 
@@ -30,19 +26,3 @@ def replacing(path: Path, input: str = "") -> Iterator[BinaryIO]:
     finally:
         if not is_special and scratch.exists():
             scratch.unlink()
-
-
-takes_save = click.option(
-    "--save", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write buffer i to DIR/arg<i>.npy."
-)
-
-
-def buffers_of(keywords: dict[str, Any]) -> dict[str, NDArray[Any]]:
-    given = {f"arg{i}": value for i, value in enumerate(keywords["args"])} | (keywords["registers"] or {})
-    return {name: value for name, value in given.items() if isinstance(value, np.ndarray) and value.ndim}
-
-
-def save_buffers(folder: Path | None, buffers: dict[str, NDArray[Any]]) -> None:
-    for name, buffer in buffers.items() if folder else ():
-        with replacing(Path(folder or "", f"{name}.npy")) as file:
-            np.save(file, buffer)

@@ -1,0 +1,25 @@
+"""A launch's buffers, and saving them."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.files import replacing
+
+takes_save = click.option(
+    "--save", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write buffer i to DIR/arg<i>.npy."
+)
+
+
+def buffers_of(keywords: dict[str, Any]) -> dict[str, NDArray[Any]]:
+    given = {f"arg{i}": value for i, value in enumerate(keywords["args"])} | (keywords["registers"] or {})
+    return {name: value for name, value in given.items() if isinstance(value, np.ndarray) and value.ndim}
+
+
+def save_buffers(folder: Path | None, buffers: dict[str, NDArray[Any]]) -> None:
+    for name, buffer in buffers.items() if folder else ():
+        with replacing(Path(folder or "", f"{name}.npy")) as file:
+            np.save(file, buffer)
