@@ -135,3 +135,30 @@ def test_a_kernel_is_tuned_once_it_has_run_for_long(monkeypatch, tmp_path):
     assert not written
     kernel(1_000_000, 32, threads=1)
     assert len(written) == 1
+
+
+@pytest.mark.parametrize("tuning", ["always", "never"])
+@pytest.mark.parametrize("lanes", [1, 32])
+def test_another_host_thread_never_sees_half_of_a_wide_store(tuning, lanes, monkeypatch):
+    """Each block keeps storing pairs of equal words to one place, and counts the unequal pairs that it loads."""
+    monkeypatch.setenv("WARPLENS_TUNING", tuning)
+    kernel = listing(
+        """
+        S2R R6, SR_CTAID.X
+        S2R R7, SR_TID.X
+        IMAD.WIDE R2, R7, 0x100, c[0x0][0x210]
+        CS2R R4, SRZ
+        .again:
+        LEA R8, R4, R6, 0x1
+        MOV R9, R8
+        STG.E.64.STRONG.GPU [R2.64], R8
+        LDG.E.64.STRONG.GPU R10, [R2.64]
+        ISETP.NE.AND P0, PT, R10, R11, PT
+        @P0 RED.E.ADD.STRONG.GPU [R2.64+0x8], R8
+        IADD3 R4, R4, 0x1, RZ
+        ISETP.LT.AND P0, PT, R4, 0x20000, PT
+        @P0 BRA `(.again)
+        EXIT"""
+    )
+    kernel(2, lanes, [memory := np.zeros((32, 64), np.uint32)], cooperative=True, threads=2)
+    assert memory[0, 0] and not memory[:, 2].any()

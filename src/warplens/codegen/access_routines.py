@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from warplens.codegen.host import Host
 from warplens.codegen.idioms import gather
 from warplens.codegen.lowering import WARP, WHOLE_WARP, Lowering
-from warplens.codegen.memory import DATA, each_lane, has_high_word, lane_word, store_lane, window
+from warplens.codegen.memory import DATA, each_lane, has_high_word, lane_word, load_whole, store_lane, window
 from warplens.codegen.prefetching import LINE_BYTES, prefetch
 from warplens.codegen.records import offset_of
 from warplens.codegen.state import VECTOR_BYTES, Use, Warp, Worker
@@ -36,6 +36,7 @@ class _Routine:
         addresses = [f"{WORDS} %given", *[f"{WORDS} %high"] * has_high_word(space)]
         out = self.out = Function(name, "i64", [f"ptr {WARP}", "i64 %pc", "i32 %mask", *addresses])
         self.size, self.count, self.element = size, max(size // 4, 1), f"i{8 * min(size, 4)}"
+        self.space = space
         self.host, self.values = host, Lowering(out, host, "%mask", host.vector_lanes)
         self.width, self.type = host.vector_lanes, vector("i32", host.vector_lanes)
         self.worker = out.get("ptr", WARP, Warp, "worker")
@@ -139,7 +140,7 @@ class _Routine:
                 [[out.pick("i32", length, v, range(w, length, self.count)) for w in range(self.count)] for v in loaded]
             )
             out.start("near")
-        if self.host.permute:
+        if self.host.permute and (self.size <= 4 or self.space in (Space.SHARED, Space.CONSTANT)):
             self._load_near(self.host.permute[1])
             out.start("scattered")
         if self.size == 4 and self.host.permute:
@@ -150,9 +151,7 @@ class _Routine:
             return
         with each_lane(out, "%mask") as lane:
             source, target = self._address(lane), out.at(self.worker, out.value(f"mul i64 {lane}, 4"))
-            for word in range(self.count):
-                value = out.load(self.element, source, 4 * word, 1)
-                value = value if self.size >= 4 else out.value(f"zext {self.element} {value} to i32")
+            for word, value in enumerate(load_whole(out, source, self.size)):
                 out.store("i32", value, target, DATA + VECTOR_BYTES * word)
         out.jump("done")
 

@@ -94,9 +94,7 @@ def _load_uniform(values: Lowering, pc: int, load: Load, mask: str) -> None:
     offset = out.widen(low)
     out.require(out.value(f"icmp ule i64 {out.value(f'add i64 {offset}, {access.size}')}, {limit}"), slow)
     out.require(out.value(f"icmp eq i32 {out.value(f'and i32 {low}, {access.size - 1}')}, 0"), slow)
-    element, source = f"i{8 * min(access.size, 4)}", out.at(start, offset)
-    fast = [out.load(element, source, 4 * word, 1) for word in range(len(load.results))]
-    fast, fast_label = fast if access.size >= 4 else [out.value(f"zext {element} {fast[0]} to i32")], out.current
+    fast, fast_label = memory.load_whole(out, out.at(start, offset), access.size), out.current
     out.jump(end)
     out.start(slow)
     _call(values, pc, access, Use.LOAD, mask, [out.splat("i32", low), out.splat("i32", high)])

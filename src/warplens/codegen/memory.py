@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from warplens.codegen.lowering import WARP, WHOLE_WARP
 from warplens.codegen.records import offset_of, size_of
 from warplens.codegen.state import VECTOR_BYTES, Range, Use, Warp, Worker
-from warplens.codegen.writer import Function
+from warplens.codegen.writer import Function, vector
 from warplens.ir.effects import Space
 from warplens.program.addresses import CONSTANT_BANKS
 from warplens.program.arch import WARP_SIZE
@@ -63,7 +63,19 @@ def lane_word(out: Function, worker: str, field_offset: int, lane: str, type: st
     return out.load(type, out.at(worker, field_offset), out.value(f"mul i64 {lane}, {stride}"))
 
 
+def load_whole(out: Function, source: str, size: int) -> list[str]:
+    """The words at an address, in one access: kernels on other host threads count on wide values not being torn."""
+    if size < 4:
+        return [out.value(f"zext i{8 * size} {out.load(f'i{8 * size}', source, align=1)} to i32")]
+    type = vector("i32", size // 4)
+    whole = out.value(f"load {'volatile ' * (size > 4)}{type}, ptr {source}, align 1")
+    return [out.value(f"extractelement {type} {whole}, i32 {word}") for word in range(size // 4)]
+
+
 def store_lane(out: Function, worker: str, lane: str, target: str, size: int) -> None:
-    element = f"i{8 * min(size, 4)}"
-    for word in range(max(size // 4, 1)):
-        out.store(element, lane_word(out, worker, DATA + VECTOR_BYTES * word, lane, element), target, 4 * word, 1)
+    """In one access, too."""
+    element, count, whole = f"i{8 * min(size, 4)}", max(size // 4, 1), "poison"
+    for word in range(count):
+        value = lane_word(out, worker, DATA + VECTOR_BYTES * word, lane, element)
+        whole = out.value(f"insertelement {vector(element, count)} {whole}, {element} {value}, i32 {word}")
+    out.do(f"store {'volatile ' * (size > 4)}{vector(element, count)} {whole}, ptr {target}, align 1")

@@ -106,6 +106,11 @@ Places = list[tuple[Span, int]]
 """For each lane, a span and an offset from its root."""
 
 
+def is_plain_load(effect: MemoryEffect) -> bool:
+    """Whether it may be repeated, and moved past others like it."""
+    return isinstance(effect, Load) and not effect.access.volatile
+
+
 class Speculation(Fused):
     """`checks` has, for each number of accesses made, what must be checked then. `places` has the accesses in spans.
 
@@ -147,7 +152,7 @@ class Speculation(Fused):
         super()._access(step, effect)
         if isinstance(effect, Load | Store) and (places := self._places(effect.access)):
             self.places[effect] = places
-        self.harmless += self._takes_shortcut(effect) or isinstance(effect, Load) and self.harmless == self._accesses
+        self.harmless += self._takes_shortcut(effect) or is_plain_load(effect) and self.harmless == self._accesses
         self._accesses += 1
         self._stages |= {node: self._accesses for node in getattr(effect, "results", ()) if node.op == "loaded"}
 
@@ -172,7 +177,14 @@ class Speculation(Fused):
 
     def _places(self, access: Access) -> Places | None:
         low, high, size = spread_of(access.low), spread_of(access.high), access.size
-        if not low or not high or not high.is_flat or access.partial or access.space not in _WINDOWED:
+        if (
+            not low
+            or not high
+            or not high.is_flat
+            or access.partial
+            or access.volatile
+            or access.space not in _WINDOWED
+        ):
             return None
         is_orderly = all(offset % size == 0 and abs(offset) < _FARTHEST for offset in low.pattern)
         if not is_orderly or self._stage(access.low, access.high) > self.harmless:

@@ -17,7 +17,7 @@ from warplens.codegen.records import offset_of
 from warplens.codegen.region import Region
 from warplens.codegen.shapes import Forecast
 from warplens.codegen.spans import Spans
-from warplens.codegen.speculation import Shapes, Span, Speculation
+from warplens.codegen.speculation import Shapes, Span, Speculation, is_plain_load
 from warplens.codegen.spreads import spread_of
 from warplens.codegen.state import VECTOR_BYTES, Warp, register_offset
 from warplens.codegen.variants import GENERAL
@@ -96,7 +96,7 @@ class TunedRegion(Region):
         self._check(fused.checks[made], values, spans)
         for step in fused.steps:
             for access in step.accesses:
-                if not isinstance(access, Load) and made >= fused.harmless:
+                if not is_plain_load(access) and made >= fused.harmless:
                     values.compute(node for node in values.sources if node in fused.needed)
                 if isinstance(access, Load) and access in fused.places:
                     spans.load(access, fused.places[access])
