@@ -38,3 +38,9 @@ RUNTIME_FUNCTIONS = {
     name: 0x7FFF0000 + 0x100 * i for i, name in enumerate(("vprintf", "__assertfail", "malloc", "free"))
 }
 UNDEFINED_FUNCTION = 0x7FFFFF00
+_FUNCTION_ALIGNMENT = 0x1000
+
+
+def function_extent(last: int) -> int:
+    """The addresses that a function is given, if its code ends at an offset."""
+    return (last // _FUNCTION_ALIGNMENT + 1) * _FUNCTION_ALIGNMENT

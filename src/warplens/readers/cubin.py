@@ -14,6 +14,7 @@ from warplens.program.addresses import (
     UNDEFINED_FUNCTION,
     USER_CONSTANT_BANK,
     Window,
+    function_extent,
 )
 from warplens.program.arch import Arch
 from warplens.program.module import Code, Data, Kernel, Variable
@@ -27,7 +28,6 @@ _WINDOWS = {".nv.global": Window.ZEROED_DATA, ".nv.global.init": Window.INITIAL_
 _WINDOWS |= {f".nv.constant{USER_CONSTANT_BANK}": Window.USER_CONSTANTS}
 # For each type of relocation in data: its size, and whether it asks for a generic address.
 _RELOCATIONS = {1: (4, False), 2: (8, False), 3: (4, True), 4: (8, True), 0x23: (8, False), 0x66: (8, False)}
-_FUNCTION_ALIGNMENT = 0x1000
 _SMALL_CUBIN, _HUGE_CUBIN, _KERNELS_ONE_BY_ONE = limits.MIB // 2, 32 * limits.MIB, 3
 
 
@@ -119,7 +119,7 @@ class _Cubin:
         return Info(self.elf.contents(self.elf.by_name[name]) if name in self.elf.by_name else b"")
 
     def _extent(self, function: str) -> int:
-        return (self.elf.by_name[f".text.{function}"].size // _FUNCTION_ALIGNMENT + 1) * _FUNCTION_ALIGNMENT
+        return function_extent(self.elf.by_name[f".text.{function}"].size)
 
     def _section_name(self, symbol: Symbol) -> str:
         return self.elf.sections[symbol.section].name if symbol.section < len(self.elf.sections) else ""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 
 from warplens.errors import InputError
+from warplens.program.addresses import function_extent
 from warplens.program.arch import Arch
 from warplens.program.module import Code, Kernel, Module
 from warplens.readers import assembly, names, rows
@@ -14,7 +15,6 @@ from warplens.readers.inference import infer
 from warplens.readers.rows import Section
 from warplens.readers.text import unformatted
 
-_FUNCTION_ALIGNMENT = 0x1000
 _ADDRESSING = re.compile(r"\b(?:LDG?|STG?|LDU|ATOMG?|RED)((?:\.\w+)*) ")
 
 
@@ -58,7 +58,7 @@ def _inferred(section: Section, text: str, notes: list[str]) -> Arch:
 
 
 def _extent(section: Section, arch: Arch) -> int:
-    return (assembly.addressed(section, arch)[-1][0] // _FUNCTION_ALIGNMENT + 1) * _FUNCTION_ALIGNMENT
+    return function_extent(assembly.addressed(section, arch)[-1][0])
 
 
 def _kernel(name: str, section: Section, arch: Arch, code: Callable[[], Code]) -> Kernel:

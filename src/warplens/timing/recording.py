@@ -14,12 +14,10 @@ from warplens.codegen.records import Array, Record, array_at, size_of
 from warplens.codegen.state import Use, Warp
 from warplens.codegen.variants import Observer
 from warplens.ir.effects import Space
-from warplens.machine.access import full_address
 from warplens.machine.launch import Launch
 from warplens.machine.memory import zeros
 from warplens.machine.selection import Selection
 from warplens.machine.worker import Worker
-from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.timing.state import Step
 from warplens.tracing import counting
@@ -132,14 +130,12 @@ def _local(log: Log, warp: Warp, lanes: int, size: int, use: int) -> None:
 
 @native
 def log_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
-    worker, tally = warp.worker, Tally.at(warp.worker.observer)
-    log, in_shared, in_local = Log.at(tally.trace), 0, 0
+    tally = Tally.at(warp.worker.observer)
+    log = Log.at(tally.trace)
     if warp.block.index >= log.blocks:
         return
-    for lane in bits(lanes):
-        worker.hosts[lane] = full_address(warp, space, worker.low[lane], worker.high[lane])
-        in_shared |= (worker.hosts[lane] >> WINDOW_BITS == Window.SHARED) << lane
-        in_local |= (worker.hosts[lane] >> WINDOW_BITS == Window.LOCAL) << lane
+    found = counting.locate(warp, lanes, space)
+    in_shared, in_local = found & lanes, found >> WARP_SIZE & lanes
     if space == Space.CONSTANT:
         _coalesce(log, warp, lanes, Request.CONSTANT, 3)
         return

@@ -30,11 +30,12 @@ from warplens.timing.state import (
     Parameters,
     Resource,
 )
+from warplens.tracing.counting import SECTOR_BYTES
 
 ENOUGH_WORDS, MOST_WORDS, MOST_WARPS = 32 << 20, 64 << 20, 1 << 20
 """No block that starts after the trace has `ENOUGH_WORDS` is kept in it."""
 MOST_EVENTS = 20_000
-_LINE_BYTES, _SECTOR_BYTES, _PAGES = 128, 32, 4096
+_LINE_BYTES, _PAGES = 128, 4096
 _R = TypeVar("_R", bound=Record)
 
 
@@ -103,7 +104,7 @@ class Simulation:
             is_common = name in ("dram_interval", "l2_read_interval", "l2_write_interval")
             setattr(model.parameters, name, max(round(CYCLE * values[name] / (share if is_common else 1)), 1))
         model.l2, model.pages = self._cache(values["l2_bytes"] / _LINE_BYTES), self._cache(_PAGES)
-        model.l2_dirty_room = int(values["l2_dirty_bytes"]) // _SECTOR_BYTES
+        model.l2_dirty_room = int(values["l2_dirty_bytes"]) // SECTOR_BYTES
         model.sms = self._new(Multiprocessor, self.sms)  # type: ignore[assignment]
         for number in range(self.sms):
             sm = model.sms[number]

@@ -18,7 +18,7 @@ from warplens.machine.worker import Worker
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 
-_SECTOR_BYTES = 32
+SECTOR_BYTES = 32
 _BANKS = 32
 
 
@@ -114,20 +114,26 @@ def count_shared(warp: Warp, counts: Counts, lanes: int, size: int, is_store: in
 
 
 @native
-def count_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
-    if space == Space.CONSTANT or use == Use.ATOMIC or warp.worker.asynchronous:
-        return
-    worker, in_global, in_shared = warp.worker, 0, 0
+def locate(warp: Warp, lanes: int, space: int) -> int:
+    """Put the lanes' full addresses in `Worker.hosts`. Return the lanes in shared memory, and above those in local."""
+    worker, found = warp.worker, 0
     for lane in bits(lanes):
         worker.hosts[lane] = full_address(warp, space, worker.low[lane], worker.high[lane])
         window = worker.hosts[lane] >> WINDOW_BITS
-        in_shared |= (window == Window.SHARED) << lane
-        in_global |= (window > Window.LOCAL) << lane
-    counts = Tally.at(worker.observer).counts[pc]
+        found |= ((window == Window.SHARED) | (window == Window.LOCAL) << WARP_SIZE) << lane
+    return found
+
+
+@native
+def count_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    if space == Space.CONSTANT or use == Use.ATOMIC or warp.worker.asynchronous:
+        return
+    found, counts = locate(warp, lanes, space), Tally.at(warp.worker.observer).counts[pc]
+    in_shared, in_global = found & lanes, lanes & ~found & ~(found >> WARP_SIZE)
     if use == Use.STORE:
-        counts.global_store_sectors += _distinct(warp, in_global, _SECTOR_BYTES)
+        counts.global_store_sectors += _distinct(warp, in_global, SECTOR_BYTES)
     else:
-        counts.global_load_sectors += _distinct(warp, in_global, _SECTOR_BYTES)
+        counts.global_load_sectors += _distinct(warp, in_global, SECTOR_BYTES)
     if in_shared:
         count_shared(warp, counts, in_shared, size, use == Use.STORE)
 
