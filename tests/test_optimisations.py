@@ -162,3 +162,26 @@ def test_another_host_thread_never_sees_half_of_a_wide_store(tuning, lanes, monk
     )
     kernel(2, lanes, [memory := np.zeros((32, 64), np.uint32)], cooperative=True, threads=2)
     assert memory[0, 0] and not memory[:, 2].any()
+
+
+@pytest.mark.parametrize("distance", [1, 9])
+def test_a_shuffle_gives_zero_for_a_lane_that_is_elsewhere(distance, monkeypatch):
+    monkeypatch.setenv("WARPLENS_TUNING", "always")
+    kernel = listing(
+        f"""
+        S2R R0, SR_TID.X
+        IMAD.WIDE R4, R0, 0x4, c[0x0][0x210]
+        LDG.E R2, [R4.64]
+        MOV R3, R2
+        LOP3.LUT P0, RZ, R0, 0x1, RZ, 0xc0, !PT
+        BSSY B0, `(.after)
+        @P0 BRA `(.meet)
+        SHFL.DOWN PT, R3, R2, {distance:#x}, 0x1f
+        .meet:
+        BSYNC B0
+        .after:
+        STG.E [R4.64], R3
+        EXIT"""
+    )
+    kernel(1, 32, [out := np.arange(100, 132, dtype=np.int32)])
+    assert out.tolist() == [100 + lane if lane % 2 or lane + distance > 31 else 0 for lane in range(32)]

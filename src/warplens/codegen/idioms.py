@@ -33,3 +33,14 @@ def high_product(out: Function, is_signed: bool, factors: Sequence[str], lanes: 
         a, b = (out.value(f"{'ashr' if is_signed else 'lshr'} {wide} {word}, splat (i64 32)") for word in words)
         halves.append(out.value(f"bitcast {wide} {out.value(f'mul {wide} {a}, {b}')} to {narrow}"))
     return out.pick("i32", lanes, halves[0], [lane % 2 * lanes + (lane | 1) for lane in range(lanes)], halves[1])
+
+
+def opaque(out: Function, element: str, value: str) -> str:
+    """Words that are about to change lanes.
+
+    For AVX-512, LLVM 22 would fold a masked load into a shuffle with the same mask, which loses the load's zeros.
+    """
+    given, reals = vector(element), vector("float")
+    argument = reals, out.value(f"bitcast {given} {value} to {reals}")
+    fenced = out.call(reals, f"llvm.arithmetic.fence.{overload(reals)}", argument)
+    return out.value(f"bitcast {reals} {fenced} to {given}")

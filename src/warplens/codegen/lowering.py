@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from warplens.codegen.host import Host
-from warplens.codegen.idioms import gather, high_product
+from warplens.codegen.idioms import gather, high_product, opaque
 from warplens.codegen.records import layout, offset_of, size_of
 from warplens.codegen.state import VECTOR_BYTES, Block, Range, Warp, Worker, register_offset
 from warplens.codegen.writer import WORDS, Function, overload, vector, words
@@ -353,13 +353,11 @@ class Lowering:
         out = self.out
         if node.op == "ballot":
             return self.mask(node.args[0])
-        value, type = self.lanes(node.args[0]), vector(scalar_type(node.args[0].type))
+        element = scalar_type(node.args[0].type)
+        value, type = self.lanes(node.args[0]), vector(element)
+        value = opaque(out, element, value) if node.op in ("permute", "shuffle") else value
         if node.op == "permute":
-            return (
-                self.own(node.args[0])
-                if node.uniform
-                else out.pick(scalar_type(node.type), WARP_SIZE, value, node.detail)
-            )
+            return self.own(node.args[0]) if node.uniform else out.pick(element, WARP_SIZE, value, node.detail)
         if node.op == "reduce":
             return out.call("i32", f"llvm.vector.reduce.{node.detail}.{overload(type)}", (type, value))
         if node.op == "first":
