@@ -149,7 +149,7 @@ def test_budget():
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_stops_an_endless_kernel(threads):
-    calls, before = [], threading.active_count()
+    calls = []
 
     def interrupt(*counts):
         calls.append(counts)
@@ -158,7 +158,10 @@ def test_ctrl_c_stops_an_endless_kernel(threads):
 
     with pytest.raises(KeyboardInterrupt):
         cuda(ENDLESS)(4, 32, [np.zeros(1, i32)], threads=threads, progress=interrupt)
-    assert len(calls) == 3 and threading.active_count() == before
+    helpers = [thread for thread in threading.enumerate() if thread.name == "warplens"]
+    for helper in helpers:
+        helper.join(60)
+    assert len(calls) == 3 and not any(helper.is_alive() for helper in helpers)
 
 
 def test_a_damaged_or_unwritable_cache_is_harmless(tmp_path):

@@ -48,8 +48,8 @@ def command(arguments, **environment):
     return time.perf_counter() - start, int(re.search(r"VmHWM:\s*(\d+)", done.stdout)[1]) / 1024
 
 
-def workloads():
-    for case in runpy.run_path(str(GOLDEN / "workloads.py"))["workloads"](8):
+def workloads(scale=8):
+    for case in runpy.run_path(str(GOLDEN / "workloads.py"))["workloads"](scale):
         yield case, warplens.load((GOLDEN / "cubin/sm_90a" / case.source).with_suffix(".cubin"))[case.kernel]
 
 
@@ -174,13 +174,12 @@ def report():
 
 
 def threads():
-    for case, kernel in workloads():
+    """At speed.py's size, and with sides twice as long. The runs alternate, and each time is the best of 30."""
+    for case, kernel in (*workloads(8), *workloads(16)):
         if case.kernel in ("sgemm_tiled", "mandelbrot", "nbody", "sha256"):
-            one, two = zip(
-                *((best(kernel, case, threads=1), best(kernel, case, threads=2)) for _ in range(10)), strict=True
-            )
-            ratio = min(one) / min(two)
-            print(f"{case.kernel}: two threads are {ratio:.2f} times as fast")
+            times = [(best(kernel, case, threads=1), best(kernel, case, threads=2)) for _ in range(10)]
+            one, two = np.min(times, axis=0)
+            print(f"{case.name}: two threads are {one / two:.2f} times as fast as one, which takes {one * 1e3:.0f} ms")
 
 
 def launches():

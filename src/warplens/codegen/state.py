@@ -93,6 +93,7 @@ class Launch(Record):
     """
 
     next_block: int
+    padding: Annotated[Array[int], 8]  # Every thread writes `next_block`, so it has a cache line to itself.
     blocks: int
     grid_x: int
     grid_y: int

@@ -59,7 +59,9 @@ class Compiled:
 
     def table(self, variant: Variant) -> NDArray[np.int64]:
         """For each instruction, the functions that can start there, or zero: for a whole warp, and for less."""
-        return self._tables.setdefault(variant, np.zeros((len(self._flow.meanings) + 1, 2), np.int64))
+        if variant not in self._tables:
+            self._tables.setdefault(variant, np.zeros((len(self._flow.meanings) + 1, 2), np.int64))
+        return self._tables[variant]
 
     def fill_in(self, address: int, pc: int, is_whole: bool) -> None:
         """Compile what the table at an address lacks."""

@@ -1,5 +1,6 @@
 """A launch: checked against the kernel and the architecture, and laid out in memory for compiled code."""
 
+import functools
 import math
 import numbers
 import operator
@@ -19,7 +20,7 @@ from warplens.machine.executable import Executable
 from warplens.machine.instruments import Instrument
 from warplens.machine.memory import AddressSpace, Bytes, Heap, ModuleMemory, Resident, constant_banks, copy_of, zeros
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, STACK_TOP, Window
-from warplens.program.arch import KIB, MAX_BLOCK, MAX_BLOCK_THREADS, MAX_CLUSTER_BLOCKS, MAX_GRID, WARP_SIZE
+from warplens.program.arch import KIB, MAX_BLOCK, MAX_BLOCK_THREADS, MAX_CLUSTER_BLOCKS, MAX_GRID, WARP_SIZE, Arch
 from warplens.program.module import Data, Kernel
 
 Dimensions = tuple[int, int, int]
@@ -102,6 +103,11 @@ def _supplied_banks(given: Mapping[int, Any]) -> dict[int, Bytes]:
             data, len(data) + -len(data) % 4
         )
     return banks
+
+
+@functools.lru_cache
+def _blocks_that_fit(arch: Arch, registers: int, shared: int, threads: int) -> int:
+    return occupancy(arch, registers, shared, threads).blocks
 
 
 def _shuffling() -> Instrument:
@@ -194,12 +200,12 @@ class Launch:
 
     def _resident_limit(self, dynamic: int) -> int:
         kernel = self.kernel
-        fit = occupancy(kernel.arch, kernel.registers or 0, (kernel.static_shared or 0) + dynamic, self.threads)
-        if not fit.blocks:
+        fit = _blocks_that_fit(kernel.arch, kernel.registers or 0, (kernel.static_shared or 0) + dynamic, self.threads)
+        if not fit:
             raise InputError(
                 f"{self.threads} threads of {kernel.registers} registers each do not fit an SM of {kernel.arch}"
             )
-        limit = fit.blocks * constants.MULTIPROCESSORS
+        limit = fit * constants.MULTIPROCESSORS
         if self.request.cooperative and self.blocks > limit:
             raise InputError(
                 f"a cooperative grid must fit the GPU at once: expected at most {limit} blocks, not {self.blocks}"

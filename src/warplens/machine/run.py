@@ -17,7 +17,7 @@ from warplens.codegen.records import array_at
 from warplens.codegen.runtime import address_of, callable_of
 from warplens.codegen.state import Block, Stop, Warp
 from warplens.codegen.variants import Observer, Tuning
-from warplens.machine import faults, scheduler
+from warplens.machine import faults, scheduler, threads
 from warplens.machine.fragments import lane_values
 from warplens.machine.launch import Launch
 from warplens.machine.selection import Selection
@@ -52,7 +52,7 @@ class Run:
         self._watcher, self._progress = watcher, launch.request.progress
         self._write = launch.request.output or (lambda text: sys.stdout.write(text))
         self._enter = callable_of(scheduler.run)
-        self._helpers: list[threading.Thread] = []
+        self._helpers: list[threading.Event] = []
         self._handed_over: queue.SimpleQueue[Worker | BaseException | None] = queue.SimpleQueue()
         self._cancelled, self._helping, self._joining = False, 0, threading.Lock()
         if watcher:
@@ -64,6 +64,7 @@ class Run:
         if launch.record.seed:
             self._share = max(self._share, min(launch.blocks, scheduler.SHUFFLED_BLOCKS))
         self._tuning = Tuning(launch.block)
+        self._may_tune = launch.request.registers is None  # A fragment's registers are read at its end.
         self._tune(0)
         self.first_worker = self._new_worker()
 
@@ -112,7 +113,7 @@ class Run:
         finally:
             self._cancelled = True
             for helper in self._helpers:
-                helper.join()
+                helper.wait()
 
     def _new_worker(self) -> Worker:
         worker = Worker(self.launch, self._share)
@@ -131,8 +132,7 @@ class Run:
             else min(launch.host_threads, max(_RESIDENT_BYTES // self.first_worker.slot_bytes, 1))
         )
         while len(self._helpers) + 1 < most and launch.record.next_block < launch.blocks:
-            self._helpers.append(threading.Thread(target=self._help, daemon=True))
-            self._helpers[-1].start()
+            self._helpers.append(threads.start(self._help))
             self._helping += 1
 
     def _help(self) -> None:
@@ -184,7 +184,7 @@ class Run:
     def _tune(self, retired: int) -> None:
         """Blocks that start once the kernel has run for long enough get tuned code."""
         executable = self.launch.executable
-        if self.launch.request.registers is not None:  # A fragment's registers are read at its end.
+        if not self._may_tune:
             return
         executable.retired[self._tuning] += retired
         enough = max(scheduler.SLICE_INSTRUCTIONS, _RUNS_BEFORE_TUNING * len(executable.instructions))
@@ -192,6 +192,7 @@ class Run:
             os.environ.get("WARPLENS_TUNING", ""), executable.retired[self._tuning] >= enough
         ):
             self.launch.record.code = array_at(executable.compiled.table(self._tuning))
+            self._may_tune = False
 
     def _serve(self, worker: Worker, stop: Stop) -> None:
         launch, record, warp = self.launch, worker.record, Warp.at(worker.record.warp)

@@ -52,7 +52,7 @@ def run_from_start(worker: Worker) -> int:
 def _start_cluster(worker: Worker) -> int:
     """Without clusters, each block is one. A cluster's slots stay its own until all its blocks have ended."""
     launch, size = worker.launch, worker.launch.cluster_blocks
-    if launch.next_block >= launch.blocks or size > 1 and worker.slot % size:
+    if size > 1 and worker.slot % size:
         return False
     for rank in range(1, size):
         if Block.at(worker.blocks[worker.slot + rank]).alive | Block.at(worker.blocks[worker.slot + rank]).turns:
