@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from warplens.codegen.host import Host
 from warplens.codegen.writer import Function, overload, vector
+from warplens.program.arch import WARP_SIZE
 
 
 def gather(out: Function, host: Host, table: str, indices: str, lanes: int) -> str:
@@ -35,12 +36,12 @@ def high_product(out: Function, is_signed: bool, factors: Sequence[str], lanes: 
     return out.pick("i32", lanes, halves[0], [lane % 2 * lanes + (lane | 1) for lane in range(lanes)], halves[1])
 
 
-def opaque(out: Function, element: str, value: str) -> str:
-    """Words that are about to change lanes.
+def opaque(out: Function, element: str, bits: int, value: str) -> str:
+    """Values of `bits` bits that are about to change lanes.
 
     For AVX-512, LLVM 22 would fold a masked load into a shuffle with the same mask, which loses the load's zeros.
     """
-    given, reals = vector(element), vector("float")
+    given, reals = vector(element), vector("float", WARP_SIZE * bits // 32)
     argument = reals, out.value(f"bitcast {given} {value} to {reals}")
     fenced = out.call(reals, f"llvm.arithmetic.fence.{overload(reals)}", argument)
     return out.value(f"bitcast {reals} {fenced} to {given}")

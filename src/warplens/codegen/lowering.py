@@ -355,7 +355,7 @@ class Lowering:
             return self.mask(node.args[0])
         element = scalar_type(node.args[0].type)
         value, type = self.lanes(node.args[0]), vector(element)
-        value = opaque(out, element, value) if node.op in ("permute", "shuffle") else value
+        value = opaque(out, element, node.args[0].type.bits, value) if node.op in ("permute", "shuffle") else value
         if node.op == "permute":
             return self.own(node.args[0]) if node.uniform else out.pick(element, WARP_SIZE, value, node.detail)
         if node.op == "reduce":
