@@ -48,8 +48,8 @@ def command(arguments, **environment):
     return time.perf_counter() - start, int(re.search(r"VmHWM:\s*(\d+)", done.stdout)[1]) / 1024
 
 
-def workloads(scale=8):
-    for case in runpy.run_path(str(GOLDEN / "workloads.py"))["workloads"](scale):
+def workloads():
+    for case in runpy.run_path(str(GOLDEN / "workloads.py"))["workloads"](8):
         yield case, warplens.load((GOLDEN / "cubin/sm_90a" / case.source).with_suffix(".cubin"))[case.kernel]
 
 
@@ -174,12 +174,11 @@ def report():
 
 
 def threads():
-    """At speed.py's size, and with sides twice as long. The runs alternate, and each time is the best of 30."""
-    for case, kernel in (*workloads(8), *workloads(16)):
-        if case.kernel in ("sgemm_tiled", "mandelbrot", "nbody", "sha256"):
-            times = [(best(kernel, case, threads=1), best(kernel, case, threads=2)) for _ in range(10)]
-            one, two = np.min(times, axis=0)
-            print(f"{case.name}: two threads are {one / two:.2f} times as fast as one, which takes {one * 1e3:.0f} ms")
+    """A shared host seldom has two cores free at once, so the launches alternate for a minute."""
+    chosen = [pair for pair in workloads() if pair[0].kernel in ("sgemm_tiled", "mandelbrot", "nbody", "sha256")]
+    rounds = [[[best(kernel, case, threads=count) for count in (1, 2)] for case, kernel in chosen] for _ in range(150)]
+    for (case, _), (one, two) in zip(chosen, np.transpose(rounds, (1, 2, 0)), strict=True):
+        print(f"{case.kernel:12} best times {one.min() / two.min():.2f}, median round {np.median(one / two):.2f}")
 
 
 def launches():
