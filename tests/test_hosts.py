@@ -23,4 +23,5 @@ def test_a_kernel_and_its_helpers_compile(machine, name, variant, is_whole):
     flow, host = golden_kernel(name)._facts.flow, HOSTS[machine]
     kernel = Compiled(flow, name, keeps_all=False).region(flow.blocks, variant, is_whole).write(host)
     own = (symbol for symbol in sorted(kernel.imports) if not symbol.startswith(("warplens.", "table.", GENERAL)))
-    assert jit.object_code(module([kernel, *(helpers.write(symbol, host) for symbol in own)])[0], host)[18] == machine
+    needed = [helpers.write(symbol, host) for symbol in own]
+    assert needed and jit.object_code(module([kernel, *needed])[0], host)[18] == machine
