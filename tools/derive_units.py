@@ -14,7 +14,7 @@ import numpy as np
 from warplens.isa import interpolation
 
 POSITIONS = np.arange(1 << interpolation.POSITION_BITS)
-SQUARES = interpolation.square(np.arange(1 << interpolation.POSITION_BITS, dtype=np.int32)).astype(np.int64)
+SQUARES = interpolation.square(POSITIONS.astype(np.int32)).astype(np.int64)
 FINE = 52  # Bits after the point while fitting.
 
 

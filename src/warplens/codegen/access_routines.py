@@ -43,7 +43,7 @@ class _Routine:
         # A shared address may have its block's rank in the cluster above it.
         out.do(f"%low = and {WORDS} %given, splat (i32 {NARROW_MASK if space is Space.SHARED else -1})")
         out.require(out.value("icmp ne i32 %mask, 0"), "done")
-        self.first = out.widen(out.call("i32", "llvm.cttz.i32", ("i32", "%mask"), ("i1", "true")))
+        self.first = out.widen(out.lowest_lane("%mask"))
         self.lows = self._borrowed("low")
         highs = self._borrowed("high") if has_high_word(space) else []
         if space is Space.LOCAL:

@@ -98,7 +98,7 @@ def _load_uniform(values: Lowering, pc: int, load: Load, mask: str) -> None:
     out.jump(end)
     out.start(slow)
     _call(values, pc, access, Use.LOAD, mask, [out.splat("i32", low), out.splat("i32", high)])
-    first = out.widen(out.value(f"and i32 {out.call('i32', 'llvm.cttz.i32', ('i32', mask), ('i1', 'false'))}, 31"))
+    first = out.widen(out.value(f"and i32 {out.lowest_lane(mask, may_be_empty=True)}, 31"))
     checked = [lane_word(out, WORKER, DATA + VECTOR_BYTES * word, first) for word in range(len(fast))]
     slow_label = out.current
     out.jump(end)

@@ -77,7 +77,7 @@ class Lowering:
         """`value` is a scalar if the node is uniform, else a vector of all lanes."""
         self._wholes[node] = value
         for group, values in enumerate(self._values):
-            lanes, whole = range(group * self.width, (group + 1) * self.width), node.uniform or len(self.groups) == 1
+            lanes, whole = self.lanes_of(group), node.uniform or len(self.groups) == 1
             values[node] = value if whole else self.out.pick(scalar_type(node.type), WARP_SIZE, value, lanes)
 
     def compute(self, nodes: Iterable[Node], groups: Sequence[int] | None = None) -> None:
@@ -236,7 +236,7 @@ class Lowering:
         if self.active == WHOLE_WARP:
             return out.load("i32", WARP, base.offset + 4 * base.lanes.start)
         lanes = out.value(f"or i32 {out.value(f'and i32 {self.active}, {mask}')}, {1 << base.lanes[-1]}")
-        first = out.widen(out.call("i32", "llvm.cttz.i32", ("i32", lanes), ("i1", "true")))
+        first = out.widen(out.lowest_lane(lanes))
         word = out.word(out.at(WARP, base.offset), first)
         return out.value(f"sub i32 {word}, {out.word(out.table(base.pattern), first)}") if any(base.pattern) else word
 
@@ -361,7 +361,7 @@ class Lowering:
         if node.op == "reduce":
             return out.call("i32", f"llvm.vector.reduce.{node.detail}.{overload(type)}", (type, value))
         if node.op == "first":
-            lane = out.call("i32", "llvm.cttz.i32", ("i32", self.own(node.args[1])), ("i1", "false"))
+            lane = out.lowest_lane(self.own(node.args[1]), may_be_empty=True)
             return out.value(f"extractelement {type} {value}, i32 {out.value(f'and i32 {lane}, 31')}")
         if node.op == "shuffle" and node.args[1].uniform:
             lane = out.value(f"and i32 {self.own(node.args[1])}, 31")

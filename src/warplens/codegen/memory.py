@@ -42,7 +42,7 @@ def each_lane(out: Function, mask: str) -> Iterator[str]:
     out.branch(out.value(f"icmp ne i32 {mask}, 0"), top, end)
     out.start(top)
     left = out.value(f"phi i32 [{mask}, %{before}], [{rest}, %{back}]")
-    yield out.widen(out.call("i32", "llvm.cttz.i32", ("i32", left), ("i1", "true")))
+    yield out.widen(out.lowest_lane(left))
     out.jump(back)
     out.start(back)
     out.do(f"{rest} = and i32 {left}, {out.value(f'sub i32 {left}, 1')}")

@@ -52,7 +52,10 @@ class Region:
         return out
 
     def _enter(self, pc: str) -> None:
-        cases = " ".join(f"i64 {start}, label %at{start}" for start in sorted(self.starts))
+        self._switch(pc, "at")
+
+    def _switch(self, pc: str, prefix: str) -> None:
+        cases = " ".join(f"i64 {start}, label %{prefix}{start}" for start in sorted(self.starts))
         self.out.do(f"switch i64 {pc}, label %nowhere [{cases}]")
 
     def _fuse(self, block: Block) -> Fused:

@@ -37,7 +37,7 @@ def routine(name: str, host: Host) -> Function:
     register = out.at(WARP, out.value(f"sext i32 {out.load('i32', entry)} to i64"))
     lanes, pattern = out.value(f"and i32 {out.load('i32', entry, 4)}, %active"), out.at(entry, 4 * _HEADER_WORDS)
     out.require(out.value(f"icmp ne i32 {lanes}, 0"), "step")
-    first = out.widen(out.call("i32", "llvm.cttz.i32", ("i32", lanes), ("i1", "true")))
+    first = out.widen(out.lowest_lane(lanes))
     base = out.value(f"sub i32 {out.word(register, first)}, {out.word(pattern, first)}")
     spread = out.splat("i32", base, values.width)
     expected = [out.value(f"add {type} {spread}, {values.load_part(pattern, 0, group)}") for group in values.groups]

@@ -68,7 +68,8 @@ def _written_apart(flow: Flow) -> dict[int, set[Register]]:
     forks = [pc for pc, change in changes if isinstance(change, Branch) or change.action is not Action.PUSH]
 
     def first_fork(start: int) -> int:
-        return min(forks[bisect.bisect(forks, start) :][:1], default=start)
+        position = bisect.bisect(forks, start)
+        return forks[position] if position < len(forks) else start
 
     index_at, count = flow.code.index_at, len(flow.meanings)
     called = [index_at[c.target] for _, c in changes if isinstance(c, Branch) and c.is_call and c.target in index_at]

@@ -116,9 +116,9 @@ class Spans:
         for group, words in enumerate(groups):
             for word, value in enumerate(words):
                 self._values.store_part(value, WORKER, memory.DATA + VECTOR_BYTES * word, group)
+        offsets = out.table([offset - span.start for span, offset in places])
         for span in dict.fromkeys(span for span, _ in places):
             lanes = sum(1 << lane for lane in range(WARP_SIZE) if places[lane][0] is span)
-            offsets = out.table([offset - other.start for other, offset in places])
             with memory.each_lane(out, out.value(f"and i32 {mask}, {lanes}")) as lane:
                 target = out.at(self._starts[span], out.widen(out.word(offsets, lane)))
                 memory.store_lane(out, WORKER, lane, target, size * len(groups[0]))

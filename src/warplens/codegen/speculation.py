@@ -16,7 +16,7 @@ from warplens.codegen.fusion import Fused, MemoryEffect, Step
 from warplens.codegen.lowering import Base
 from warplens.codegen.records import offset_of
 from warplens.codegen.spreads import Arithmetic, Pattern, root_and_offset, spread, spread_of, zero_bits
-from warplens.codegen.state import Warp, register_offset
+from warplens.codegen.state import Warp, register_offset, thread_indices
 from warplens.ir.effects import Access, Atomic, Call, Load, Space, Store
 from warplens.ir.nodes import Node, constant, leaf, make, walk
 from warplens.ir.types import U32
@@ -62,23 +62,19 @@ class Threads:
 
     @functools.cached_property
     def leaves(self) -> dict[tuple[str, object], Node]:
-        (width, height, depth), found = self.size, dict[tuple[str, object], Node]()
+        found: dict[tuple[str, object], Node] = {}
         for number, size in enumerate(self.size):
             found["constant_word", (0, self.offset + 4 * number)] = constant(U32, size)
         found["lane", None] = spread([constant(U32, 0)], range(WARP_SIZE))
-        count = width * height * depth
-        numbers = np.arange(count + -count % WARP_SIZE).reshape(-1, WARP_SIZE)
-        for axis, values in zip(
-            "xyz", (numbers % width, numbers // width % height, numbers // (width * height)), strict=True
-        ):
+        for name, values in thread_indices(self.size).items():
             for rows in (self.rows, 1):
                 bases = values[:, :: WARP_SIZE // rows]
                 patterns = values - bases.repeat(WARP_SIZE // rows, 1)
                 if (patterns == patterns[0]).all():
                     ones, pattern = int(np.bitwise_or.reduce(bases, None)), tuple(patterns[0].tolist())
                     shape = Shape(pattern, rows, (ones & -ones).bit_length() - 1)
-                    node = shape.at(offset_of(Warp, f"thread_{axis}")) if ones else spread([constant(U32, 0)], pattern)
-                    found["state", State(f"thread_{axis}")] = node
+                    node = shape.at(offset_of(Warp, name)) if ones else spread([constant(U32, 0)], pattern)
+                    found["state", State(name)] = node
         return found
 
 

@@ -1,8 +1,12 @@
 """The state of a running launch, as compiled code sees it. A `pc` is an instruction's index, not its address."""
 
 import itertools
+import math
 from enum import IntEnum
 from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
 
 from warplens.codegen.records import Array, Record, Words, offset_of
 from warplens.program.arch import WARP_SIZE
@@ -227,6 +231,13 @@ class Warp(Record):
     trusted: int
     tokens: Annotated[Array[int], WARP_SIZE + 1]
     registers: Annotated[Words, 0]
+
+
+def thread_indices(block: tuple[int, int, int]) -> dict[str, NDArray[np.int64]]:
+    """The fields of `Warp` that hold `threadIdx`, each with a row for every warp of a block."""
+    (width, height, _), count = block, math.prod(block)
+    numbers = np.arange(count + -count % WARP_SIZE).reshape(-1, WARP_SIZE)
+    return {"thread_x": numbers % width, "thread_y": numbers // width % height, "thread_z": numbers // (width * height)}
 
 
 def hidden_bytes(registers: int) -> int:

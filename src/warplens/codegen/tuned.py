@@ -47,12 +47,11 @@ class TunedRegion(Region):
         out.require(out.value(f"icmp ne i32 {out.value(f'and i32 {trusted}, {bit}')}, 0"), "unknown", likely=False)
         out.require(out.value(f"icmp eq i64 {out.load('i64', slot)}, {token}"), "unknown")
         out.store("i32", out.value(f"xor i32 {trusted}, {bit}"), WARP, offset_of(Warp, "trusted"))
-        super()._enter(pc)
+        self._switch(pc, "at")
         out.start("unknown")
         out.store("i32", 0, WARP, offset_of(Warp, "trusted"))
         out.require(out.value(f"icmp ne i64 {pc}, {min(self.starts)}"), f"check{min(self.starts)}", likely=False)
-        cases = (f"i64 {start}, label %check{start}" for start in sorted(self.starts))
-        out.do(f"switch i64 {pc}, label %nowhere [{' '.join(cases)}]")
+        self._switch(pc, "check")
         for start in sorted(self.starts):
             out.start(f"check{start}")
             holds = shape_tables.call(out, shape_tables.HOLD, self.shapes[start], self.active)
@@ -70,7 +69,7 @@ class TunedRegion(Region):
     def _token(self, pc: str, lanes: str) -> tuple[str, str, str]:
         """Its place and its bit in `Warp.trusted`, which are those of the lowest lane, and its value."""
         out = self.out
-        lowest = out.widen(out.call("i32", "llvm.cttz.i32", ("i32", lanes), ("i1", "false")))
+        lowest = out.widen(out.lowest_lane(lanes, may_be_empty=True))
         slot = out.value(f"getelementptr i64, ptr {out.at(WARP, offset_of(Warp, 'tokens'))}, i64 {lowest}")
         bit = out.value(f"and i32 {lanes}, {out.value(f'sub i32 0, {lanes}')}")
         return slot, bit, out.value(f"or i64 {out.value(f'shl i64 {pc}, {WARP_SIZE}')}, {out.widen(lanes)}")

@@ -130,8 +130,9 @@ class Function:
             parts, lanes = [self.pick(element, lanes, a, range(2 * lanes), b) for a, b in pairs], 2 * lanes
         return parts[0]
 
-    def mask(self, tests: str) -> str:
-        return self.value(f"bitcast {TESTS} {tests} to i32")
+    def lowest_lane(self, mask: str, may_be_empty: bool = False) -> str:
+        """As an i32. A mask that `may_be_empty` then gives 32."""
+        return self.call("i32", "llvm.cttz.i32", ("i32", mask), ("i1", "false" if may_be_empty else "true"))
 
     def widen(self, word: str) -> str:
         return self.value(f"zext i32 {word} to i64")

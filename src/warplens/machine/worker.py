@@ -107,9 +107,6 @@ class Worker:
         }
         for name, value in fields.items():
             rows[:, offset_of(Warp, name) // 8] = value
-        threads, (width, height, _) = np.arange(launch.warps * WARP_SIZE).reshape(-1, WARP_SIZE), launch.block
-        for axis, values in zip(
-            "xyz", (threads % width, threads // width % height, threads // (width * height)), strict=True
-        ):
-            rows.view(np.uint32)[:, offset_of(Warp, f"thread_{axis}") // 4 :][:, :WARP_SIZE] = values
+        for name, values in state.thread_indices(launch.block).items():
+            rows.view(np.uint32)[:, offset_of(Warp, name) // 4 :][:, :WARP_SIZE] = values
         return slot
