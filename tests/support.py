@@ -1,7 +1,9 @@
 """What the tests share."""
 
 import functools
+import importlib.util
 import pathlib
+import shutil
 
 import pytest
 import verify
@@ -55,3 +57,13 @@ def command(capsys, *arguments):
     status = main([str(argument) for argument in arguments])
     captured = capsys.readouterr()
     return status, captured.out, captured.err
+
+
+def need_module(name):
+    if not importlib.util.find_spec(name):
+        pytest.skip("needs `uv sync --group dropin`")
+
+
+def need_nvcc():
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")

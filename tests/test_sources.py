@@ -1,5 +1,10 @@
 """CUDA C++ and PTX as people write them."""
 
+import os
+import pathlib
+import re
+import shutil
+
 import numpy as np
 import pytest
 from support import DATA, cuda, need
@@ -7,6 +12,7 @@ from support import DATA, cuda, need
 import warplens
 from warplens.program.arch import Arch
 from warplens.readers import tools
+from warplens.readers.cuda import Compiler
 
 ORDINARY = r"""
 #include <cstdint>
@@ -108,3 +114,67 @@ def test_printf(arch, capsys):
 def test_floats_of_an_extern_c_kernel_are_known_from_its_source():
     cuda('extern "C" __global__ void k(float* p, float x) { *p = x; }')(1, 1, (out := np.zeros(1, np.float32), 3))
     assert out == [3]
+
+
+REAL = {
+    "C headers beside cooperative groups": (
+        "<stdint.h> <cooperative_groups.h>",
+        "cooperative_groups::this_grid().size()",
+    ),
+    "CUB": ("<stdint.h> <cub/warp/warp_reduce.cuh>", "sizeof(cub::WarpReduce<int>::TempStorage) > 0"),
+    "atomics": ("<stdint.h> <cuda/atomic>", "cuda::atomic_ref<int>(*p).fetch_add(1) + 1"),
+    "NAN": ("<math.h>", "isnan(NAN + *p)"),
+    "POSIX": ("<unistd.h> <sys/time.h> <pthread.h>", "STDOUT_FILENO"),
+    "alloca": ("<alloca.h>", "*(volatile int*)alloca(*p + 4) = 1"),
+    "the host's library": ("<array> <limits> <string>", "std::array<int, 2>{1, 2}[*p]"),
+}
+
+
+@pytest.mark.parametrize("case", REAL)
+def test_what_nvcc_builds(case):
+    headers, value = REAL[case]
+    text = "".join(f"#include {header}\n" for header in headers.split())
+    module = warplens.loads(f"{text}__global__ void k(int* p) {{ *p = {value}; }}")
+    module["k"](1, 1, [out := np.zeros(1, np.int32)])
+    assert out == [1] and re.fullmatch(r"compiled for sm_90a with nvcc [\d.]+", module.notes[0])
+
+
+def test_nvrtc_serves_a_machine_with_no_compiler(monkeypatch):
+    text = "#include <stdint.h>\n#include <math.h>\n#include <cooperative_groups.h>\n__global__ void k(int32_t*) {}"
+    monkeypatch.setenv("PATH", "")
+    assert warplens.loads(text).notes == ["compiled for sm_90a with NVRTC, since nvcc needs a C++ compiler such as g++"]
+    with pytest.raises(warplens.InputError, match=r"nvcc needs a C\+\+ compiler"):
+        warplens.loads(text, compiler="nvcc")
+    with pytest.raises(warplens.InputError, match="there is no compiler 'clang'"):
+        warplens.loads(text, compiler="clang")
+
+
+def test_the_wheel_s_nvcc_serves_a_machine_with_no_toolkit(monkeypatch):
+    monkeypatch.setenv("PATH", str(pathlib.Path(shutil.which("g++")).parent))
+    monkeypatch.setattr(os, "get_exec_path", lambda environment=None: [])
+    monkeypatch.delenv("CUDA_HOME", raising=False)
+    assert "site-packages" in str(tools.nvcc(Arch(90)))
+    assert "with nvcc" in warplens.loads("#include <string>\n__global__ void k() {}").notes[0]
+
+
+@pytest.mark.parametrize("compiler", ["nvcc", "nvrtc"])
+def test_a_cached_build_runs_no_compiler_until_a_header_changes_or_is_hidden(compiler, tmp_path, monkeypatch):
+    def value():
+        module = warplens.load(tmp_path / "k.cu", includes=[tmp_path / "a", tmp_path / "b"], compiler=compiler)
+        module["k"](1, 1, [out := np.zeros(1, np.int32)])
+        return out[0]
+
+    (tmp_path / "k.cu").write_text('#include "outer.h"\n__global__ void k(int* p) { *p = N; }')
+    (tmp_path / "outer.h").write_text("#include <n.h>")
+    for folder, number in (("b", 1), ("b", 2), ("a", 3)):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "n.h").write_text(f"#define N {number}")
+        assert value() == number
+    monkeypatch.setattr(Compiler, "compile", None)
+    assert value() == 3
+
+
+def test_macros_reach_the_compiler_and_no_shell(tmp_path, capsys):
+    text = f'"$(touch {tmp_path}/ran), `a b`"'
+    cuda("__global__ void k() { printf(TEXT); }", defines={"TEXT": text})(1, 1)
+    assert capsys.readouterr().out == text[1:-1] and not (tmp_path / "ran").exists()

@@ -1,8 +1,8 @@
 """The device's address space.
 
-An address is a window number in the high word and an offset in the low word. Each buffer has its own window, so
-addresses are the same in every run, and no overrun lands in a neighbour. Before Volta, an address whose high word is
-zero has the window number in its top byte instead.
+An address is a window number in the high word and an offset in the low word. Each buffer has its own window, so a
+program gets the same addresses in every run, and no overrun lands in a neighbour. Before Volta, an address whose high
+word is zero has the window number in its top byte instead.
 """
 
 from enum import IntEnum
@@ -24,6 +24,9 @@ class Window(IntEnum):
         return self << WINDOW_BITS
 
 
+MODULE_WINDOWS = (Window.USER_CONSTANTS, Window.ZEROED_DATA, Window.INITIAL_DATA)
+"""Where a module's data is as it is read. It gets windows of its own before it runs."""
+
 WINDOW_BITS = 32
 NARROW_WINDOW_BITS = 24
 NARROW_MASK = (1 << NARROW_WINDOW_BITS) - 1
@@ -32,6 +35,8 @@ STACK_TOP = 0xFFFC00
 CONSTANT_BANKS = 32
 CONSTANT_BANK_BYTES = 0x10000
 USER_CONSTANT_BANK = 3
+DATA_SECTIONS = {".nv.global": Window.ZEROED_DATA, ".nv.global.init": Window.INITIAL_DATA}
+DATA_SECTIONS |= {f".nv.constant{USER_CONSTANT_BANK}": Window.USER_CONSTANTS}
 
 # A kernel's code starts at 0. The functions that the driver supplies sit above all code.
 RUNTIME_FUNCTIONS = {

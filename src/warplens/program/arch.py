@@ -14,6 +14,7 @@ MAX_BLOCK_REGISTERS = 65536
 MAX_BLOCK_THREADS = 1024
 MAX_CLUSTER_BLOCKS = 16
 KIB = 1024
+SHARED_GRANULE = 128
 
 
 @dataclass(frozen=True)
@@ -72,17 +73,17 @@ _PASCAL = _MAXWELL | {"window32_high_words": 0x100, "clock_retries": 0x10C}
 _VOLTA = {"block_size": 0x0, "grid_size": 0xC, "shared_window": 0x18, "local_window": 0x20, "stack_top": 0x28}
 _VOLTA |= {"dynamic_shared": 0x2C, "grid_id": 0x30, "driver_constants": 0x40, "user_constants": 0x50}
 _VOLTA |= {"grid_workspace": 0x8C, "multiprocessors": 0x10C}
-_AMPERE = _VOLTA | {"reserved_shared": 0x114, "memory_descriptor": 0x118}
+_AMPERE = _VOLTA | {"reserved_shared": 0x114, "memory_descriptor": 0x118, "reserved_range": 0x120}
 _HOPPER = {"block_size": 0x0, "grid_size": 0xC, "shared_window": 0x18, "local_window": 0x20, "stack_top": 0x28}
 _HOPPER |= {"dynamic_shared": 0x2C, "grid_id": 0x30, "grid_workspace": 0x44, "user_constants": 0xD0}
 _HOPPER |= {"multiprocessors": 0x10C, "reserved_shared": 0x114, "all_shared": 0x13C, "cluster_size": 0x144}
 _HOPPER |= {"cluster_size_inverse": 0x150, "cluster_count": 0x15C, "cluster_blocks": 0x188, "parameters": 0x198}
-_HOPPER |= {"memory_descriptor": 0x208, "has_clusters": 0x140}
+_HOPPER |= {"memory_descriptor": 0x208, "has_clusters": 0x140, "reserved_range": 0x68}
 _BLACKWELL = {"user_constants": 0x120, "grid_id": 0x140, "reserved_shared": 0x16C, "grid_workspace": 0x254}
 _BLACKWELL |= {"cluster_size": 0x2A0, "dynamic_shared": 0x2AC, "cluster_size_inverse": 0x2B0, "all_shared": 0x2BC}
 _BLACKWELL |= {"cluster_count": 0x2C0, "cluster_blocks": 0x2CC, "multiprocessors": 0x2D0, "local_window": 0x2F8}
 _BLACKWELL |= {"parameters": 0x348, "memory_descriptor": 0x358, "block_size": 0x360, "grid_size": 0x370}
-_BLACKWELL |= {"stack_top": 0x37C, "has_clusters": 0x36C}
+_BLACKWELL |= {"stack_top": 0x37C, "has_clusters": 0x36C, "reserved_range": 0x278}
 _DRIVER_SLOTS = {20: _FERMI, 30: _KEPLER, 50: _MAXWELL, 60: _PASCAL, 70: _VOLTA, 80: _AMPERE, 90: _HOPPER}
 _DRIVER_SLOTS |= {100: _BLACKWELL}
 
@@ -104,6 +105,12 @@ class Arch:
 
     def __str__(self) -> str:
         return f"sm_{self.number}{self.suffix}"
+
+    def runs_on(self, gpu: "Arch") -> bool:
+        """Machine code runs on the later members of its family, unless it uses features of one alone."""
+        if self.suffix == "a":
+            return self.number == gpu.number
+        return self.number // 10 == gpu.number // 10 and self.number <= gpu.number
 
     @functools.cached_property
     def generation(self) -> str:
@@ -134,6 +141,10 @@ class Arch:
     def bundle_bytes(self) -> int | None:
         """The distance between control words, where they have slots of their own in the code."""
         return None if self.number < 30 or self.number >= 70 else 64 if self.number < 50 else 32
+
+    @property
+    def uniform_registers(self) -> int:
+        return 0 if self.number < 75 else 63 if self.number < 100 else 255
 
     @property
     def reserved_shared(self) -> int:

@@ -3,36 +3,49 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
+from warplens.program.names import short_signature
+from warplens.program.operands import Memory, Name
+from warplens.program.types import Opaque, Pointer, Scalar, Type
+
+_SHARED_SIZE = Name("SR_SMEMSZ")
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """`offset` counts from the first parameter. `type` is `pointer`, a name like `f32`, or None if unknown."""
+    """`offset` counts from the first parameter. `type` is None if it is not known."""
 
     offset: int
     size: int
-    type: str | None = None
+    type: Type | None = None
 
 
 @dataclass(frozen=True)
 class Variable:
-    """A `__device__` or `__constant__` variable: a piece of the data in one window of the address space."""
+    """A `__device__` or `__constant__` variable: a piece of the data that has one of the `MODULE_WINDOWS`."""
 
     window: int
     offset: int
     size: int
 
 
+class Segment(NamedTuple):
+    """Initial data. `pointers` are the offsets of the addresses in it, which change when the module is placed."""
+
+    data: bytes = b""
+    pointers: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Data:
     """The memory that the kernels of one cubin share, as it is before the first launch."""
 
-    initial: bytes = b""
+    initial: Segment = field(default_factory=Segment)
     zeroed_bytes: int = 0
-    banks: Mapping[int, bytes] = field(default_factory=dict)
+    banks: Mapping[int, Segment] = field(default_factory=dict)
     variables: Mapping[str, Variable] = field(default_factory=dict)
 
 
@@ -55,6 +68,19 @@ class Code:
         if bundle := self.arch.bundle_bytes:
             indices = {address - 8: index for address, index in indices.items() if address % bundle == 8} | indices
         return indices
+
+    @functools.cached_property
+    def uses_reserved_shared(self) -> bool:
+        """Whether it asks where the system's part of shared memory is, as tiles of several warps do."""
+        slots = self.arch.driver_slots
+        if "reserved_range" not in slots:
+            return False
+        offsets = (slots["reserved_shared"], slots["reserved_range"], slots["reserved_range"] + 4)
+        return any(
+            isinstance(operand, Memory) and operand.bank == 0 and operand.offset in offsets or operand == _SHARED_SIZE
+            for instruction in self.instructions
+            for operand in instruction.form.operands
+        )
 
     def follows_on(self, index: int) -> bool:
         """Whether the next instruction in memory is the next one here. In a fragment, it may be missing."""
@@ -80,17 +106,56 @@ class Kernel:
     max_threads: int | None = None
     required_block: tuple[int, ...] | None = None
     cluster: tuple[int, ...] | None = None
-    banks: Mapping[int, bytes] = field(default_factory=dict)
+    banks: Mapping[int, Segment] = field(default_factory=dict)
     data: Data | None = None
     pointer_bytes: int = 8
     alias: str | None = None
     ptx: str | None = None
     image: bytes | None = field(default=None, repr=False)
     virtual_arch: int | None = None
+    read_types: Callable[[], list[Type]] = list
 
     @functools.cached_property
     def code(self) -> Code:
         return self.read_code()
+
+    @functools.cached_property
+    def title(self) -> str:
+        """The signature, as messages give it."""
+        return short_signature(self.signature)
+
+    def parameter_type(self, index: int) -> Type | None:
+        """Debug information can be slow to get, so it is read only for what the kernel's name leaves open."""
+        assert self.parameters
+        type = self.parameters[index].type
+        is_spelled_out = self.signature != self.name and isinstance(type, Scalar | Pointer)
+        if is_spelled_out or isinstance(type, Scalar) and type.is_float:
+            return type
+        if isinstance(type, Opaque) and not type.size:
+            type = Opaque(type.name, self.parameters[index].size)
+        declared = self.declared_type(index)
+        return type if declared is None or type and isinstance(declared, Opaque) else declared
+
+    def declared_type(self, index: int) -> Type | None:
+        """A parameter's type as debug information gives it, with the fields of what it points to."""
+        return self._declared_types.get(index)
+
+    @functools.cached_property
+    def _declared_types(self) -> dict[int, Type]:
+        """Debug information may leave parameters out. A type counts where the sizes allow it only one position."""
+        types = self.read_types()
+        sizes = list(enumerate(parameter.size for parameter in self.parameters or ()))
+        earliest, latest = _positions(types, sizes), _positions(types[::-1], sizes[::-1])[::-1]
+        if len(earliest) < len(types):
+            return {}
+        return {first: type for type, first, last in zip(types, earliest, latest, strict=True) if first == last}
+
+
+def _positions(types: list[Type], sizes: list[tuple[int, int]]) -> list[int]:
+    """For each type in turn, the next position that has its size."""
+    remaining = iter(sizes)
+    found = (next((position for position, size in remaining if size == type.size), None) for type in types)
+    return [position for position in found if position is not None]
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,14 +9,15 @@ from pathlib import Path
 from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.program.module import Module
-from warplens.readers import cubin, elf, fatbin, limits, ptx, rows, source
+from warplens.readers import cubin, cuda, elf, fatbin, images, limits, linker, profiles, ptx, rows
 from warplens.readers.choice import DEFAULT_ARCH, choose_arch
-from warplens.readers.source import Build
+from warplens.readers.cuda.build import Build
 from warplens.readers.text import decode, plain, unformatted
 
 __all__ = ["Build", "read_bytes", "read_path", "read_text"]
 
 _HOST_FILES = (elf.MAGIC, fatbin.MAGIC[:4], b"!<arch>\n", b"MZ\x90\x00", b"\xcf\xfa\xed\xfe")
+_LTO_IR = (b"BC\xc0\xde", b"\xed\x43\x4e\x7f")
 _DIRECTIVE = re.compile(r"^[ \t]*#\s*(?:include|define)\b", re.MULTILINE)
 _SAMPLE_CHARACTERS = 4 * limits.MIB
 
@@ -35,7 +36,7 @@ def read_path(path: Path, arch: Arch | None, build: Build) -> Module:
             else:
                 data = file.read(limits.TEXT_BYTES + 1)
                 limits.enforce("the size of piped input", len(data), limits.TEXT_BYTES)
-        return read_bytes(data, arch, replace(build, includes=(path.parent, *build.includes)), path.name)
+        return read_bytes(data, arch, replace(build, folder=path.parent), path.name)
     except (OSError, ValueError) as error:
         raise InputError(f"can't read {path}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -45,7 +46,9 @@ def read_bytes(data: elf.Buffer, arch: Arch | None, build: Build, name: str = "i
         limits.enforce("the size of a cubin", len(data), limits.CUBIN_BYTES)
         return _read_cubins([data[:]], arch)
     if data[:8].startswith(_HOST_FILES):
-        return _read_fatbins(data, arch)
+        return images.read(data, arch)
+    if data[:4] in _LTO_IR:
+        return _read_lto(data[:], arch)
     limits.enforce("the size of a text file", len(data), limits.TEXT_BYTES)
     return read_text(decode(data[:]), arch, build, name)
 
@@ -64,7 +67,7 @@ def read_text(text: str, arch: Arch | None, build: Build, name: str = "input") -
     text = _unfenced(text)
     if is_ptx and not re.search(r"^[^/\n]*__global__", sample, re.MULTILINE):
         return ptx.read(text, arch, name)
-    return source.read(text, arch or DEFAULT_ARCH, name, build)
+    return cuda.read(text, arch or DEFAULT_ARCH, name, build)
 
 
 def _is_source(text: str) -> bool:
@@ -73,6 +76,8 @@ def _is_source(text: str) -> bool:
 
 def _holds_listing(text: str) -> bool:
     """A post may show a source and its listing. A source may quote a listing, but only in a comment."""
+    if profiles.has_header(text):
+        return True
     uncommented = re.sub(r"/\*(?![ 0-9a-fx]+\*/).*?(?:\*/|\Z)", "", unformatted(text), flags=re.DOTALL)
     lines = (line[:300] for line in uncommented.split("\n") if re.search(r"\bU?R\d", line))
     return sum(map(rows.looks_like_instruction, lines)) > 2
@@ -83,45 +88,33 @@ def _unfenced(text: str) -> str:
     return "".join(block for block in fenced if _is_source(block) or ptx.is_ptx(block)) or text
 
 
-def _read_cubins(images: list[bytes], arch: Arch | None) -> Module:
+def _read_cubins(cubins: list[bytes], arch: Arch | None) -> Module:
     notes: list[str] = []
-    present = frozenset(map(cubin.arch_of, images))
-    chosen = choose_arch(present, arch, notes)
-    kernels = (kernel for image in images if cubin.arch_of(image) == chosen for kernel in cubin.kernels(image))
+    present = frozenset(map(cubin.arch_of, cubins))
+    earlier = [other for other in present if arch and other.runs_on(arch)]
+    if arch and earlier and all(other.number != arch.number for other in present):
+        chosen = max(earlier, key=lambda other: other.number)
+        notes.append(f"using code for {chosen}, which runs on {arch}")
+    else:
+        chosen = choose_arch(present, arch, notes)
+    kernels = (kernel for image in cubins if cubin.arch_of(image) == chosen for kernel in cubin.kernels(image))
     return Module(tuple(kernels), tuple(notes), other_archs=present)
 
 
 def _read_folder(folder: Path, arch: Arch | None) -> Module:
     """A folder of cubins, such as Triton's cache."""
-    images = []
+    cubins = []
     for path in sorted([*folder.glob("*"), *folder.glob("*/*")]):
         if path.is_file() and path.stat().st_size <= limits.CUBIN_BYTES:
             with path.open("rb") as file:
                 if elf.is_cubin(file.read(20)):
-                    images.append(path.read_bytes())
-    if not images:
+                    cubins.append(path.read_bytes())
+    if not cubins:
         raise InputError(f"there is no cubin in the folder {folder}, or in those directly inside it")
-    return _read_cubins(images, arch)
+    return _read_cubins(cubins, arch)
 
 
-def _read_fatbins(data: elf.Buffer, arch: Arch | None) -> Module:
-    images = list(fatbin.images(data))
-    if not images:
-        raise InputError("this file holds no GPU code")
+def _read_lto(data: bytes, arch: Arch | None) -> Module:
     notes: list[str] = []
-    built = {image.arch for image in images if not image.is_ptx}
-    portable = [image for image in images if image.is_ptx and (arch is None or image.arch.number <= arch.number)]
-    if portable and not any(arch is None or arch.number == other.number for other in built):
-        newest = max(image.arch.number for image in portable)
-        texts = (
-            image.read().rstrip(b"\0").decode(errors="replace") for image in portable if image.arch.number == newest
-        )
-        kernels = tuple(kernel for text in texts for kernel in ptx.read(text, arch, "input.ptx").kernels)
-        return Module(kernels, (f"compiled the PTX for {kernels[0].arch}",) if kernels else ())
-    chosen = choose_arch(built or {image.arch for image in images}, arch, notes)
-    wanted = (image for image in images if not image.is_ptx and image.arch.number == chosen.number)
-    return Module(
-        tuple(kernel for image in wanted for kernel in cubin.kernels(image.read())),
-        tuple(notes),
-        other_archs=frozenset(built),
-    )
+    kernels = images.link_lto([(linker.LTO_IR, data)], arch or DEFAULT_ARCH, notes)
+    return Module(kernels, tuple(notes))

@@ -13,25 +13,29 @@ from warplens.readers import control_codes, syntax
 from warplens.readers.rows import Row, Section
 
 _CONTROL_BITS = 21
+_GAP_BYTES = 0x40
 _VOLTA_CONTROL_SHIFT = 105 - 64
 _MAX_ADDRESS = min(RUNTIME_FUNCTIONS.values())
+
+Function = tuple[int, Callable[[], Section]]
+"""Where a function goes, and a way to get its listing."""
 
 
 def link(
     kernel: Section,
     arch: Arch,
-    functions: Mapping[str, tuple[int, Callable[[], Section]]],
+    functions: Mapping[str, Function],
     symbols: Mapping[str, int],
     address_taken: frozenset[str] = frozenset(),
 ) -> Code:
     """The kernel at address 0, then each of `functions` that it can reach, at the address given for it."""
-    known = {**RUNTIME_FUNCTIONS, **symbols, **{name: base for name, (base, _) in functions.items()}}
     wanted, instructions, names = dict.fromkeys(sorted(address_taken)), list[Instruction](), dict[int, str]()
 
     def outside(name: str) -> int | None:
         if name in functions:
             wanted[name] = None
-        return known.get(name)
+            return functions[name][0]
+        return symbols.get(name, RUNTIME_FUNCTIONS.get(name))
 
     def place(section: Section, base: int) -> None:
         instructions.extend(_assemble(section, arch, base, outside, names))
@@ -49,12 +53,14 @@ def link(
 
 
 def addressed(section: Section, arch: Arch) -> list[tuple[int, Row]]:
-    """The rows in order of address. Where the listing gives none, they follow on from 0."""
+    """The rows in order of address. Where the listing gives none, they follow on from 0, but for ellipses."""
     placed, address = [], 0
     for row in section.rows:
         if row.address is not None:
             address = row.address - section.origin
-        elif arch.bundle_bytes and address % arch.bundle_bytes == 0:
+        elif row.follows_gap:
+            address += _GAP_BYTES
+        if row.address is None and arch.bundle_bytes and address % arch.bundle_bytes == 0:
             address += 8
         if address % arch.instruction_bytes or not 0 <= address < _MAX_ADDRESS:
             raise InputError(f"line {row.line}: no instruction of {arch} can have the address {address:#x}")
@@ -63,12 +69,16 @@ def addressed(section: Section, arch: Arch) -> list[tuple[int, Row]]:
     return sorted(placed, key=lambda item: item[0])
 
 
+def labels_of(section: Section, arch: Arch) -> dict[str, int]:
+    rows = addressed(section, arch)
+    labels = {section.name or "": 0} | dict.fromkeys(section.end_labels, rows[-1][0] + arch.instruction_bytes)
+    return labels | {label: address for address, row in rows for label in row.labels if label != section.name}
+
+
 def _assemble(
     section: Section, arch: Arch, base: int, outside: syntax.Resolve, names: dict[int, str]
 ) -> Iterator[Instruction]:
-    rows = addressed(section, arch)
-    labels = {section.name or "": 0} | dict.fromkeys(section.end_labels, rows[-1][0] + arch.instruction_bytes)
-    labels |= {label: address for address, row in rows for label in row.labels if label != section.name}
+    rows, labels = addressed(section, arch), labels_of(section, arch)
     names |= {base + address: label for label, address in labels.items() if label.startswith("$")}
     if base and section.name:
         names[base] = section.name

@@ -6,26 +6,27 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from warplens import cache
 from warplens.errors import InputError
 from warplens.program.addresses import (
     CONSTANT_BANK_BYTES,
     CONSTANT_BANKS,
+    DATA_SECTIONS,
+    MODULE_WINDOWS,
     RUNTIME_FUNCTIONS,
     UNDEFINED_FUNCTION,
-    USER_CONSTANT_BANK,
-    Window,
+    WINDOW_BITS,
     function_extent,
 )
 from warplens.program.arch import Arch
-from warplens.program.module import Code, Data, Kernel, Variable
+from warplens.program.module import Code, Data, Kernel, Segment, Variable
+from warplens.program.types import Type
 from warplens.readers import assembly, limits, names, rows
 from warplens.readers.disassembler import disassemble
 from warplens.readers.elf import Elf, Section, Symbol
 from warplens.readers.nvinfo import Attribute, Info
 
 _BANK = re.compile(r"\.nv\.constant(\d{1,2})(?:\.(.*))?")
-_WINDOWS = {".nv.global": Window.ZEROED_DATA, ".nv.global.init": Window.INITIAL_DATA}
-_WINDOWS |= {f".nv.constant{USER_CONSTANT_BANK}": Window.USER_CONSTANTS}
 # For each type of relocation in data: its size, and whether it asks for a generic address.
 _RELOCATIONS = {1: (4, False), 2: (8, False), 3: (4, True), 4: (8, True), 0x23: (8, False), 0x66: (8, False)}
 _SMALL_CUBIN, _HUGE_CUBIN, _KERNELS_ONE_BY_ONE = limits.MIB // 2, 32 * limits.MIB, 3
@@ -74,7 +75,7 @@ class _Cubin:
         self._listings: dict[tuple[int, ...], dict[str, str]] = {}
 
     def kernels(self) -> tuple[Kernel, ...]:
-        shared_banks, own_banks = dict[int, bytes](), {name: dict[int, bytes]() for name in self.entries}
+        shared_banks, own_banks = dict[int, Segment](), {name: dict[int, Segment]() for name in self.entries}
         for section in self.elf.sections:
             if (bank := _BANK.fullmatch(section.name)) and 0 < int(bank[1]) < CONSTANT_BANKS:
                 limits.enforce("the size of a constant bank", section.size, CONSTANT_BANK_BYTES)
@@ -89,7 +90,7 @@ class _Cubin:
             for name, i in self.entries.items()
         )
 
-    def _kernel(self, name: str, registers: int | None, stack: int, banks: dict[int, bytes], data: Data) -> Kernel:
+    def _kernel(self, name: str, registers: int | None, stack: int, banks: dict[int, Segment], data: Data) -> Kernel:
         info, signature = self._info(f".nv.info.{name}"), names.demangle(name)
         parameters, types = info.parameters(), names.parameter_types(signature) or []
         if len(types) == len(parameters):
@@ -112,8 +113,20 @@ class _Cubin:
             banks=banks,
             data=data,
             image=self.bytes,
+            read_types=functools.partial(self._declared_types, name),
             virtual_arch=int.from_bytes(self.elf.contents(note)[26:28], "little") if note else None,
         )
+
+    def _declared_types(self, kernel: str) -> list[Type]:
+        return self._declarations.get(kernel, [])
+
+    @functools.cached_property
+    def _declarations(self) -> dict[str, list[Type]]:
+        if ".debug_info" not in self.elf.by_name:
+            return {}
+        from warplens.readers import dwarf
+
+        return dwarf.from_cubin(self.bytes)
 
     def _info(self, name: str) -> Info:
         return Info(self.elf.contents(self.elf.by_name[name]) if name in self.elf.by_name else b"")
@@ -130,12 +143,12 @@ class _Cubin:
             return RUNTIME_FUNCTIONS.get(symbol.name)
         if section.startswith(".text."):
             return self.bases.get(section.removeprefix(".text."), 0) + symbol.value
-        if section in _WINDOWS and (generic or not _BANK.match(section)):
-            return _WINDOWS[section].address + symbol.value
+        if section in DATA_SECTIONS and (generic or not _BANK.match(section)):
+            return DATA_SECTIONS[section].address + symbol.value
         return symbol.value
 
-    def _relocated(self, section: Section) -> bytes:
-        data = bytearray(self.elf.contents(section))
+    def _relocated(self, section: Section) -> Segment:
+        data, pointers = bytearray(self.elf.contents(section)), list[int]()
         for prefix, layout in ((".rel", "<QII"), (".rela", "<QIIq")):
             table = self.elf.by_name.get(prefix + section.name)
             for offset, kind, number, *addend in self.elf.table(table, layout) if table else ():
@@ -152,17 +165,20 @@ class _Cubin:
                 value = UNDEFINED_FUNCTION if address is None else address
                 value += addend[0] if addend else int.from_bytes(data[offset : offset + size], "little")
                 data[offset : offset + size] = (value % (1 << 8 * size)).to_bytes(size, "little")
-        return bytes(data)
+                if size == 8 and address and address >> WINDOW_BITS in MODULE_WINDOWS:
+                    pointers.append(offset)
+        return Segment(bytes(data), tuple(pointers))
 
-    def _data(self, banks: dict[int, bytes]) -> Data:
+    def _data(self, banks: dict[int, Segment]) -> Data:
         zeroed, initial = (self.elf.by_name.get(name) for name in (".nv.global", ".nv.global.init"))
         limits.enforce("the size of a module's variables", zeroed.size if zeroed else 0, limits.MODULE_DATA_BYTES)
         variables = {
-            names.demangle(symbol.name): Variable(_WINDOWS[section], symbol.value, symbol.size)
+            names.demangle(symbol.name): Variable(DATA_SECTIONS[section], symbol.value, symbol.size)
             for symbol in self.symbols
-            if symbol.size and (section := self._section_name(symbol)) in _WINDOWS and symbol.name != section
+            if symbol.size and (section := self._section_name(symbol)) in DATA_SECTIONS and symbol.name != section
         }
-        return Data(self._relocated(initial) if initial else b"", zeroed.size if zeroed else 0, banks, variables)
+        contents = self._relocated(initial) if initial else Segment()
+        return Data(contents, zeroed.size if zeroed else 0, banks, variables)
 
     def _listing(self, function: str) -> rows.Section:
         """A large cubin is disassembled a kernel at a time, until it looks as if all will be wanted."""
@@ -171,20 +187,35 @@ class _Cubin:
         if len(self.bytes) < _SMALL_CUBIN or len(self._asked) > _KERNELS_ONE_BY_ONE and len(self.bytes) < _HUGE_CUBIN:
             wanted = ()
         if wanted not in self._listings:
-            pieces = re.split(r"\n(?=\s\.section\s+\.text\.([^,\s]+))", disassemble(self.bytes, self.arch, wanted))
+            text = disassemble(self.bytes, self._digest, self.arch, wanted)
+            pieces = re.split(r"\n(?=\s\.section\s+\.text\.([^,\s]+))", text)
             self._listings = {wanted: dict(zip(pieces[1::2], _with_first_lines(pieces[2::2]), strict=True))}
         found = rows.sections(self._listings[wanted].get(function, ""))
         if not found:
             raise InputError(f"nvdisasm found no code for {function}")
         return found[0]
 
+    # What follows is the same for every kernel, and a cubin may have thousands.
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return cache.digest(self.bytes)
+
+    @functools.cached_property
+    def _addresses(self) -> dict[str, int]:
+        return {s.name: address for s in self.symbols if (address := self._address(s)) is not None}
+
+    @functools.cached_property
+    def _functions(self) -> dict[str, assembly.Function]:
+        return {name: (base, functools.partial(self._listing, name)) for name, base in self.bases.items()}
+
     def _code(self, kernel: str) -> Code:
-        functions = {name: (base, functools.partial(self._listing, name)) for name, base in self.bases.items()}
-        addresses = {s.name: address for s in self.symbols if (address := self._address(s)) is not None}
-        code = assembly.link(self._listing(kernel), self.arch, functions, addresses, frozenset(self.address_taken))
+        listing, taken = self._listing(kernel), frozenset(self.address_taken)
+        code = assembly.link(listing, self.arch, self._functions, self._addresses, taken)
+        called = {name: self.bases[name] for name in code.functions.values() if name in self.bases}
         masks = {
             base + address: mask
-            for name, base in ({kernel: 0} | self.bases).items()
+            for name, base in ({kernel: 0} | called).items()
             for address, mask in self._info(f".nv.info.{name}").member_masks().items()
         }
         noted = (replace(i, members=masks[i.address]) if i.address in masks else i for i in code.instructions)

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 
 from warplens.errors import InputError
 from warplens.program.arch import Arch
@@ -12,15 +13,20 @@ from warplens.readers.elf import Buffer
 MAGIC = b"\x50\xed\x55\xba\x01\x00\x10\x00"
 _HEADER = struct.Struct("<8xQ")
 _ENTRY = struct.Struct("<HxxIQI8xI8xQ8xQ")
-_PTX, _CUBIN = 1, 2
 _LZ4, _ZSTD, _SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
+
+
+class Kind(IntEnum):
+    PTX = 1
+    CUBIN = 2
+    LTO_IR = 8
 
 
 @dataclass(frozen=True)
 class Image:
-    """A cubin or a piece of PTX, which stays compressed until it is read."""
+    """One form of a fatbin's code, which stays compressed until it is read."""
 
-    is_ptx: bool
+    kind: Kind
     arch: Arch
     file: Buffer
     start: int
@@ -46,7 +52,20 @@ class Image:
             raise InputError(f"this fatbin is damaged: {error}") from None
 
 
-def images(file: Buffer) -> Iterator[Image]:
+@dataclass(frozen=True)
+class Fatbin:
+    """The code of one source file, for several architectures."""
+
+    file: Buffer
+    start: int
+    end: int
+    images: tuple[Image, ...]
+
+    def read(self) -> bytes:
+        return self.file[self.start : self.end]
+
+
+def fatbins(file: Buffer) -> Iterator[Fatbin]:
     """Every host format stores fatbins as they are, so they are found by their header."""
     position = file.find(MAGIC)
     while 0 <= position <= len(file) - _HEADER.size:
@@ -57,7 +76,7 @@ def images(file: Buffer) -> Iterator[Image]:
         if is_real and end > len(file):
             raise InputError("this fatbin is cut short")
         if is_real:
-            yield from _entries(file, start, end)
+            yield Fatbin(file, position, end, tuple(_entries(file, start, end)))
         position = file.find(MAGIC, end if is_real else start)
 
 
@@ -66,7 +85,7 @@ def _entries(file: Buffer, position: int, end: int) -> Iterator[Image]:
         kind, header, padded, compressed, number, flags, full = _ENTRY.unpack_from(file, position)
         if header < _ENTRY.size or position + header + padded > end or compressed > padded:
             raise InputError("this fatbin is damaged: an image does not fit in it")
-        if kind in (_PTX, _CUBIN):
+        if kind in tuple(Kind):
             arch = Arch(number, "a" if flags & _SPECIFIC else "f" if flags & _FAMILY else "")
-            yield Image(kind == _PTX, arch, file, position + header, compressed or padded, flags, full)
+            yield Image(Kind(kind), arch, file, position + header, compressed or padded, flags, full)
         position += header + padded

@@ -8,7 +8,7 @@ from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.readers import tools
 
-CUBIN, PTX, FATBIN, OBJECT, LIBRARY = 1, 2, 4, 5, 6
+CUBIN, PTX, LTO_IR, FATBIN, OBJECT, LIBRARY = 1, 2, 3, 4, 5, 6
 
 
 def link(inputs: Sequence[tuple[int, bytes]], arch: Arch, options: Sequence[str] = ()) -> bytes:

@@ -4,6 +4,7 @@ import copy
 import functools
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from warplens.errors import InputError
 from warplens.program.addresses import function_extent
@@ -11,6 +12,7 @@ from warplens.program.arch import Arch
 from warplens.program.module import Code, Kernel, Module
 from warplens.readers import assembly, names, rows
 from warplens.readers.choice import choose_arch
+from warplens.readers.data_sections import DataSections
 from warplens.readers.inference import infer
 from warplens.readers.rows import Section
 from warplens.readers.text import unformatted
@@ -41,13 +43,17 @@ def read(text: str, arch: Arch | None) -> Module:
         if has_entries and not section.is_entry and section.name:
             functions[section.name] = (base, functools.partial(copy.copy, section))
             base += _extent(section, its_arch)
+    directives, bases = DataSections(text), {name: base for name, (base, _) in functions.items()}
+    data = directives.data(bases)
+    taken = frozenset(directives.address_taken)
     kernels: dict[str, Kernel] = {}
     for section, its_arch in kept:
         if section.name not in functions:
             name = section.name or "kernel"
             name = f"{name}_{len(kernels) + 1}" if name in kernels else name
-            code = functools.partial(assembly.link, section, its_arch, functions, {})
-            kernels[name] = _kernel(name, section, its_arch, code)
+            code = functools.partial(assembly.link, section, its_arch, functions, directives.addresses, taken)
+            banks = directives.banks(name, assembly.labels_of(section, its_arch)) if data else {}
+            kernels[name] = replace(_kernel(name, section, its_arch, code), data=data, banks=banks)
     return Module(tuple(kernels.values()), tuple(dict.fromkeys(notes)), other_archs=frozenset(archs))
 
 

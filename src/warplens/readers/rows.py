@@ -1,13 +1,13 @@
 """Split a listing into sections of rows, whichever tool printed it and whatever surrounds it."""
 
-import csv
+import contextlib
 import itertools
 import re
 from dataclasses import dataclass, field
 
 from warplens.errors import InputError
 from warplens.program.instruction import SourceLine
-from warplens.readers import control_codes, limits
+from warplens.readers import control_codes, limits, profiles
 from warplens.readers.syntax import tidy
 
 _HEX = "[0-9a-fA-F]"
@@ -36,6 +36,9 @@ _HEADER = re.compile(
 _ARCH = re.compile(r"(?:code for|\.target|arch\s*=|#\s*Arch:)\s*(sm_\d+[af]?)|\.headerflags.*?EF_CUDA_SM(\d+)")
 _LABEL = re.compile(r"([\w$.]+|[\w:<>,*& ]+(?<! )\(.*\)):(?:\s+(?=\S)|$)")
 _SOURCE = re.compile(r'//## File "(.*?)", line (\d{1,9})')
+_OCTAL = re.compile(rb"\\([23][0-7]{2})")
+_ELLIPSIS = re.compile(r"(?://|/\*|#)?\s*[\[(<]?\s*(?:\. ?\. ?\.[. ]*|[…⋮]|snip\w*)(?:[a-z ,.\d]*)[\])>]?\s*(?:\*/)?")
+_ELF_FLAGS = re.compile(r"\.__elf_flags\s+(0x[0-9a-fA-F]{1,8})")
 _REGISTERS = re.compile(r"SHI_REGISTERS=(\d{1,3})")
 _ENTRY = re.compile(r"\.other\s+([^,]+),.*STO_CUDA_ENTRY")
 
@@ -54,6 +57,7 @@ class Row:
     labels: tuple[str, ...] = ()
     annotation: str = ""
     source: SourceLine | None = None
+    follows_gap: bool = False
 
 
 @dataclass
@@ -112,7 +116,8 @@ def enforce_limits(text: str) -> None:
 
 def sections(text: str) -> list[Section]:
     splitter = _Splitter(text)
-    for number, line in enumerate(_without_table(text.split("\n")), 1):
+    lines = text.split("\n")
+    for number, line in profiles.listing(lines) or enumerate(lines, 1):
         splitter.read(number, line)
     splitter.close()
     for section in splitter.sections:
@@ -133,22 +138,12 @@ def _make_room(rows: list[Row]) -> None:
         row.address = None
 
 
-def _without_table(lines: list[str]) -> list[str]:
-    """Nsight Compute's CSV, as plain lines of an address and an instruction."""
-    header = next((line for line in lines[:200] if re.search(r'Address"?[,;\t]"?Source\b', line)), None)
-    if header is None:
-        return lines
-    delimiter, column, plain = max(",;\t", key=header.count), None, []
-    for number, line in enumerate(lines, 1):
-        try:
-            cells = [cell.strip() for cell in next(csv.reader([_unquoted(line.strip(" "))], delimiter=delimiter), [])]
-        except csv.Error as error:
-            raise InputError(f"line {number}: {error}") from None
-        if "Address" in cells and "Source" in cells:
-            column, cells = cells.index("Address"), []
-        is_code = column is not None and cells[column:] and cells[column].startswith("0x")
-        plain.append(" ".join(cells[column:][:2]) + " ;" if is_code else " ".join(cells[:2]))
-    return plain
+def _path(printed: str) -> str:
+    """The compiler writes bytes outside ASCII as octal escapes, and may take the last backslash for a slash."""
+    for candidate in (printed, re.sub(r"/(?=[0-3][0-7]{2}[^/]*$)", r"\\", printed)) if "\\" in printed else ():
+        with contextlib.suppress(UnicodeDecodeError):
+            return _OCTAL.sub(lambda found: bytes([int(found[1], 8)]), candidate.encode(errors="replace")).decode()
+    return printed
 
 
 class _Splitter:
@@ -161,6 +156,7 @@ class _Splitter:
         self.source: SourceLine | None = None
         self.word: int | None = None
         self.last_instruction_line = -1
+        self.has_gap = False
 
     def read(self, number: int, line: str) -> None:
         line = line.strip()
@@ -182,13 +178,18 @@ class _Splitter:
     def _other(self, number: int, line: str) -> None:
         section = self.sections[-1]
         if found := _SOURCE.match(line):
-            self.source = SourceLine(found[1], int(found[2]))
+            self.source = SourceLine(_path(found[1]), int(found[2]))
         elif found := _HEADER.match(line):
             name = next(group for group in found.groups() if group).split("//")[0].strip()
             if section.rows or section.name != name:
                 self._begin(name)
         elif found := _ARCH.match(line):
             self.arch = found[1] or (self.arch if f"sm_{found[2]}" in (self.arch or "") else f"sm_{found[2]}")
+        elif found := _ELF_FLAGS.match(line):
+            flags = int(found[1], 16)  # Newer files have the architecture in the second byte, and small flags below it.
+            self.arch = f"sm_{flags & 0xFF if flags & 0xFF >= 20 else flags >> 8 & 0xFF}"
+        elif _ELLIPSIS.fullmatch(line):
+            self.has_gap = bool(section.rows)
         elif found := _REGISTERS.search(line):
             section.registers = int(found[1])
         elif found := _ENTRY.match(line):
@@ -235,8 +236,10 @@ class _Splitter:
         origin, rows = None, self.sections[-1].rows
         if place:
             row.address = int((place["offset"] or place["pointer"] or place["halves"]).replace(" ", ""), 16)
-            if not place["offset"] and row.address >> 24:
-                origin = row.address - int(place["distance"]) if place["distance"] else row.address & ~0x7F
+            if place["distance"]:
+                origin = row.address - int(place["distance"])
+            elif not place["offset"] and row.address >> 24:
+                origin = row.address & ~0x7F
         adjacent, self.last_instruction_line = self.last_instruction_line == row.line - 1, row.line
         is_mixed = rows and (rows[-1].address is None) != (row.address is None)
         is_edited = bool(is_mixed and row.control and rows[-1].control)
@@ -255,6 +258,7 @@ class _Splitter:
         if row.address is not None:
             self.seen.add(row.address)
         row.labels, row.before, row.source = tuple(self.labels), self.word, self.source
+        row.follows_gap, self.has_gap = self.has_gap and bool(section.rows), False
         self.labels, self.word = [], None
         section.rows.append(row)
         limits.enforce("the number of instructions in a kernel", len(section.rows), limits.KERNEL_INSTRUCTIONS)

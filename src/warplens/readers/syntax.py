@@ -131,13 +131,20 @@ def _address(text: str) -> tuple[tuple[RegisterOperand, ...], int]:
     return tuple(terms), offset
 
 
-def _resolved(unresolved: Operand, part: str, expression: str, resolve: Resolve) -> Operand:
+def evaluate(expression: str, resolve: Resolve) -> int | None:
+    """A sum of numbers and symbols; None if a symbol is not known."""
     total = 0
     for sign, symbol in _SUMMAND.findall(expression):
-        value = _integer(symbol) if re.fullmatch(r"0x[0-9a-f]{1,16}|\d{1,20}", symbol) else resolve(symbol)
+        value = _integer(symbol) if re.fullmatch(r"0x[0-9a-fA-F]{1,16}|\d{1,20}", symbol) else resolve(symbol)
         if value is None:
-            return unresolved
+            return None
         total += -value if sign == "-" else value
+    return total
+
+
+def _resolved(unresolved: Operand, part: str, expression: str, resolve: Resolve) -> Operand:
+    if (total := evaluate(expression, resolve)) is None:
+        return unresolved
     if part == "`":
         return Label(total) if _SUMMAND.search(expression) else unresolved
     word = total >> 32 * (part == "32@hi") & 0xFFFFFFFF

@@ -11,7 +11,8 @@ _MARKS |= {codecs.BOM_UTF16_BE: "utf-16"}
 _LINE_ENDS = dict.fromkeys(("\r\r\n", "\r\n", "\r"), "\n")
 _SPACES = dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u202f\u3000", " ") | dict.fromkeys("\ufeff\u200b\u2060\x1a", "")
 _TYPOGRAPHY = dict.fromkeys("\u2212\u2013", "-") | dict.fromkeys("\u201c\u201d", '"') | {"\u00d7": "x", "\u2014": "--"}
-_MARKUP = re.compile(r"\x1b\[[0-9;]*m|</?(?:pre|code|span|div|p|b|i|br)\b[^<>\n]{0,200}>")
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()][0-9A-Z]")
+_MARKUP = re.compile(r"</?(?:pre|code|span|div|p|b|i|br)\b[^<>\n]{0,200}>")
 
 
 def decode(data: bytes) -> str:
@@ -28,12 +29,12 @@ def decode(data: bytes) -> str:
 
 
 def plain(text: str) -> str:
-    """Text with ordinary spaces and line ends."""
-    return _replace(text.rstrip("\0"), _LINE_ENDS | _SPACES)
+    """Text with ordinary spaces and line ends, and without a terminal's colour codes."""
+    return _replace(_TERMINAL_CODES.sub("", text.rstrip("\0")), _LINE_ENDS | _SPACES)
 
 
 def unformatted(text: str) -> str:
-    """A listing without what a web page, a word processor or a terminal added to it."""
+    """A listing without what a web page or a word processor added to it."""
     return _replace(html.unescape(html.unescape(_MARKUP.sub("", text))), _SPACES | _TYPOGRAPHY)
 
 

@@ -1,17 +1,21 @@
 """Find NVIDIA's tools. Those of CUDA 13 cover sm_75 and later, and those of CUDA 12 sm_50 and later."""
 
+import contextlib
 import ctypes
 import functools
 import importlib.util
 import os
 import re
+import signal
 import subprocess
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from warplens import cache
 from warplens.errors import InputError
 from warplens.program.arch import Arch
+from warplens.readers import limits
 
 _OLDEST = {13: 75, 12: 50, 11: 35}
 _NEWEST = {13: 1000, 12: 121, 11: 90}
@@ -19,15 +23,47 @@ _WHEELS = {"nvrtc": "nvidia-cuda-nvrtc", "nvJitLink": "nvidia-nvjitlink"}
 _OLD_NVDISASM = "`micromamba create -p DIR -c conda-forge cuda-nvdisasm=12.9`, then WARPLENS_NVDISASM=DIR/bin/nvdisasm"
 
 
-def _roots() -> Iterator[Path]:
-    """Folders laid out like a toolkit: the wheels first, then CUDA_HOME, then those whose `bin` is on PATH."""
+def _wheel_roots() -> Iterator[Path]:
     wheels = importlib.util.find_spec("nvidia")
     for location in wheels.submodule_search_locations or () if wheels else ():
         yield from sorted(Path(location).iterdir())
-    for variable in ("CUDA_HOME", "CUDA_PATH"):
-        if os.environ.get(variable):
-            yield Path(os.environ[variable])
+
+
+def _home_roots() -> Iterator[Path]:
+    return (Path(os.environ[variable]) for variable in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(variable))
+
+
+def _roots() -> Iterator[Path]:
+    """Folders laid out like a toolkit: the wheels first, then CUDA_HOME, then those whose `bin` is on PATH."""
+    yield from _wheel_roots()
+    yield from _home_roots()
     yield from (Path(folder).parent for folder in os.get_exec_path() if folder)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="warplens-") as folder:
+        yield Path(folder).absolute()
+
+
+def run(command: Sequence[str], scratch: Path, folder: Path | None = None) -> "subprocess.CompletedProcess[bytes]":
+    """Run a tool, with its temporary files in `scratch`. If this is cut short, all that the tool started ends too."""
+    name, environment, pipe = Path(command[0]).name, os.environ | {"TMPDIR": str(scratch)}, subprocess.PIPE
+    try:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, cwd=folder, env=environment, process_group=0
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"can't run {name}: {error}") from None
+    with process:
+        try:
+            output, errors = process.communicate(timeout=limits.TOOL_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise InputError(f"{name} took more than {limits.TOOL_SECONDS} seconds") from None
+        finally:
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
 
 def identity(path: Path) -> tuple[str, int, int]:
@@ -40,17 +76,48 @@ def _covers(major: int, arch: Arch) -> bool:
     return _OLDEST.get(major, _OLDEST[13]) <= arch.number <= _NEWEST.get(major, _NEWEST[13])
 
 
-def nvdisasm_release(path: Path) -> str | None:
+def _answer(path: Path, option: str) -> str:
+    """What a tool says of itself."""
+
     def ask() -> bytes:
         try:
-            return subprocess.run([path, "--version"], capture_output=True, timeout=30, check=False).stdout
+            return subprocess.run([path, option], capture_output=True, timeout=30, check=False).stdout
         except (OSError, subprocess.TimeoutExpired):
             return b""
 
-    if path.parent.parent.name == "cu13":  # The wheel. Starting it only to ask would take half a second.
-        return "13"
-    found = re.search(rb"release (\d+\.\d+)", cache.cached("tools", cache.digest(identity(path)), ask))
-    return found[1].decode() if found else None
+    return cache.cached("tools", cache.digest(identity(path), option), ask).decode(errors="replace")
+
+
+def _release(path: Path) -> str | None:
+    found = re.search(r"release (\d+\.\d+)", _answer(path, "--version"))
+    return found[1] if found else None
+
+
+def nvdisasm_release(path: Path) -> str | None:
+    is_wheel = path.parent.parent.name == "cu13"  # Starting it only to ask would take half a second.
+    return "13" if is_wheel else _release(path)
+
+
+def nvcc_release(path: Path) -> str:
+    return _release(path) or "of an unknown release"
+
+
+def nvcc(arch: Arch) -> Path:
+    """The first nvcc that builds for an architecture: that of CUDA_HOME, one on PATH, or the wheel's."""
+    folders = [root / "bin" for root in _home_roots()]
+    folders += [*map(Path, os.get_exec_path()), *(root / "bin" for root in _wheel_roots())]
+    for path in ((folder / "nvcc").absolute() for folder in folders):
+        if os.path.isfile(path) and f"sm_{arch.number}" in _answer(path, "--list-gpu-code").split():
+            return path
+    raise InputError(f"no nvcc here builds for {arch}")
+
+
+def ptx_version(arch: Arch) -> str:
+    """The newest version of PTX that the compiler for an architecture reads."""
+    major, minor = ctypes.c_uint(), ctypes.c_uint()
+    open_library(library("nvJitLink", arch)).nvJitLinkVersion(ctypes.byref(major), ctypes.byref(minor))
+    # CUDA 13.n has PTX 9.n. Some releases of CUDA 12 share a version with the one before.
+    return f"{major.value - 4}.{minor.value if major.value > 12 or minor.value < 6 else minor.value - 1}"
 
 
 def nvdisasm(arch: Arch) -> Path:

@@ -1,20 +1,13 @@
 """Stand-ins for the host's headers, which NVRTC lacks. They give device code what it may use of them."""
 
-_INTEGERS = "".join(
-    f"typedef signed {name} int{bits}_t; typedef unsigned {name} uint{bits}_t;\n"
-    for bits, name in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
-)
 _INTEGER_NAMES = [f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)] + ["intptr_t", "uintptr_t"]
-_INTEGER_LIMITS = {"INT8_MAX": "127", "INT16_MAX": "32767", "INT32_MAX": "2147483647", "UINT8_MAX": "255"}
-_INTEGER_LIMITS |= {"INT64_MAX": "9223372036854775807L", "UINT16_MAX": "65535", "UINT32_MAX": "4294967295U"}
-_INTEGER_LIMITS |= {"UINT64_MAX": "18446744073709551615UL", "SIZE_MAX": "18446744073709551615UL"}
-_INTEGER_LIMITS |= {f"INT{bits}_MIN": f"(-INT{bits}_MAX - 1)" for bits in (8, 16, 32, 64)}
 _MATH_MACROS = {"M_PI": "3.14159265358979323846", "M_PI_2": "1.57079632679489661923", "M_E": "2.7182818284590452354"}
 _MATH_MACROS |= {"M_PI_4": "0.78539816339744830962", "M_1_PI": "0.31830988618379067154"}
 _MATH_MACROS |= {"M_2_PI": "0.63661977236758134308", "M_2_SQRTPI": "1.12837916709551257390"}
 _MATH_MACROS |= {"M_SQRT2": "1.41421356237309504880", "M_SQRT1_2": "0.70710678118654752440"}
 _MATH_MACROS |= {"M_LN2": "0.69314718055994530942", "M_LN10": "2.30258509299404568402"}
-_MATH_MACROS |= {"M_LOG2E": "1.4426950408889634074", "INFINITY": "__builtin_huge_valf()", "NAN": '__builtin_nanf("")'}
+_MATH_MACROS |= {"M_LOG2E": "1.4426950408889634074", "INFINITY": "__builtin_huge_valf()"}
+_MATH_MACROS |= {"NAN": "__int_as_float(0x7fc00000)"}
 _MATH_MACROS |= {"HUGE_VALF": "__builtin_huge_valf()", "HUGE_VAL": "__builtin_huge_val()"}
 _MATH_NAMES = """abs acos asin atan atan2 cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs floor fma fmax fmin
 fmod hypot isfinite isinf isnan log log10 log1p log2 pow rint round signbit sin sinh sqrt tan tanh trunc min max"""
@@ -29,9 +22,8 @@ def _in_std(names: list[str]) -> str:
 
 
 _SIZES = _in_std(["size_t", "ptrdiff_t"]) + _macros({"NULL": "0"})
-_STDINT = _INTEGERS + "typedef long intptr_t; typedef unsigned long uintptr_t;\n" + _in_std(_INTEGER_NAMES)
 _BODIES = {
-    "stdint.h cstdint inttypes.h cinttypes": _STDINT + _SIZES + _macros(_INTEGER_LIMITS),
+    "stdint.h cstdint inttypes.h cinttypes": "#include <cuda/std/cstdint>\n" + _in_std(_INTEGER_NAMES) + _SIZES,
     "math.h cmath algorithm": _macros(_MATH_MACROS) + _in_std(_MATH_NAMES.split()),
     "float.h cfloat": "#include <cuda/std/cfloat>\n",
     "limits.h climits": "#include <cuda/std/climits>\n",

@@ -1,0 +1,63 @@
+"""The parts of a C++ signature, and short forms of long names."""
+
+import re
+import zlib
+
+_SHORT_CHARACTERS = 120
+_BRACKET_OR_COMMA = re.compile(r"[<(\[{>)\]},]")
+_OPENING, _CLOSING = "<([{", ">)]}"
+
+
+def _split_outside_brackets(text: str) -> list[str]:
+    parts, start, depth = [], 0, 0
+    for mark in _BRACKET_OR_COMMA.finditer(text):
+        depth += (mark[0] in _OPENING) - (mark[0] in _CLOSING)
+        if mark[0] == "," and not depth:
+            parts.append(text[start : mark.start()].strip())
+            start = mark.end()
+    return [*parts, text[start:].strip()]
+
+
+def split_signature(signature: str) -> tuple[str, list[str] | None]:
+    """The name with its template arguments, and the parameters' types if it has a list of them."""
+    depth = 0
+    for mark in reversed(list(re.finditer(r"[()]", signature))) if signature.endswith(")") else ():
+        depth += 1 if mark[0] == ")" else -1
+        if not depth and mark.start():
+            inside = signature[mark.end() : -1].strip()
+            return signature[: mark.start()], [] if inside in ("", "void") else _split_outside_brackets(inside)
+    return signature, None
+
+
+def shortened(name: str) -> str:
+    """A long name without namespaces and inner template arguments. A checksum tells it from those that look alike."""
+    if len(name) <= _SHORT_CHARACTERS:
+        return name
+    checksum = f" #{zlib.crc32(name.encode(errors='replace')) & 0xFFFFFF:06x}"
+    room = _SHORT_CHARACTERS - len(checksum)
+    head, bracket, arguments = name.partition("<")
+    arguments = re.sub(r"\b\w+::|\(anonymous namespace\)::", "", arguments).replace(" >", ">")
+    arguments = re.sub(r"\bC<(-?\d+)\w*>", r"\1", arguments)  # CuTe's constants.
+    text = head + bracket + arguments
+    depth = 1
+    while depth < _SHORT_CHARACTERS and len(_to_depth(text, depth)) <= room and _to_depth(text, depth) != text:
+        depth += 1
+    # The first level that does not fit has the most telling arguments at its start, so it is cut, not dropped.
+    text = _to_depth(text, depth)
+    return (text if len(text) <= room else text[: room - 1] + "…") + checksum
+
+
+def short_signature(signature: str) -> str:
+    """A long name goes without its parameters, which mostly repeat it."""
+    name = split_signature(signature)[0]
+    return signature if len(name) <= _SHORT_CHARACTERS and len(signature) <= 3 * _SHORT_CHARACTERS else shortened(name)
+
+
+def _to_depth(text: str, most: int) -> str:
+    kept, depth = [], 0
+    for piece in re.split(r"([<>])", text):
+        depth -= piece == ">"
+        if depth <= most:
+            kept.append("<…" if piece == "<" and depth == most else piece)
+        depth += piece == "<"
+    return "".join(kept)

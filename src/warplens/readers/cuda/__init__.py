@@ -1,0 +1,139 @@
+"""CUDA C++, as in an ordinary `.cu` file: choose a compiler, and keep what it built."""
+
+import functools
+import os
+import pickle
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from warplens import cache
+from warplens.errors import InputError
+from warplens.program.arch import Arch
+from warplens.program.module import Module
+from warplens.program.types import Type
+from warplens.readers import cubin, ptx, tools
+from warplens.readers.cuda import freshness, nvcc
+from warplens.readers.cuda.build import Build, Job, Output
+
+
+class Compiler(NamedTuple):
+    """`name` is `nvcc` or `NVRTC`, and `remark` says why it is not nvcc."""
+
+    name: str
+    path: Path
+    remark: str = ""
+
+    def compile(self, job: Job) -> Output:
+        if self.name == "nvcc":
+            return nvcc.compile_source(self.path, job)
+        from warplens.readers.cuda import nvrtc
+
+        return nvrtc.compile_source(self.path, job)
+
+
+class _Built(NamedTuple):
+    compiler: Compiler
+    output: Output
+    snapshot: freshness.Snapshot | None
+
+
+def read(text: str, arch: Arch, name: str, build: Build) -> Module:
+    name = ptx.writable(name)
+    job = Job(name, text, arch, build)
+    compiler, output, _ = built = _cached(job)
+    types = functools.partial(_declared_types, built, job)
+    spelled = {symbol: template for template, symbol in output.symbols.items()}
+    kernels = tuple(
+        replace(kernel, alias=spelled.get(kernel.name), read_types=functools.partial(types, kernel.name))
+        for kernel in ptx.with_ptx(cubin.kernels(output.cubin), output.ptx)
+    )
+    release = f" {tools.nvcc_release(compiler.path)}" if compiler.name == "nvcc" else ""
+    note = f"compiled for {kernels[0].arch if kernels else arch} with {compiler.name}{release}{compiler.remark}"
+    return Module(kernels, (note,), {name: text}, is_source=True)
+
+
+def choose(arch: Arch, build: Build) -> Compiler:
+    """nvcc if it can run here, else NVRTC; unless the user chose."""
+    if build.compiler == "nvrtc":
+        return Compiler("NVRTC", tools.library("nvrtc", arch))
+    if build.compiler not in ("auto", "nvcc") and not os.path.isfile(build.compiler):
+        raise InputError(f"there is no compiler {build.compiler!r}; expected auto, nvcc, nvrtc or the path of an nvcc")
+    try:
+        if not nvcc.host_compiler(build.options):
+            raise InputError("nvcc needs a C++ compiler such as g++")
+        return Compiler(
+            "nvcc", tools.nvcc(arch) if build.compiler in ("auto", "nvcc") else Path(build.compiler).absolute()
+        )
+    except InputError as error:
+        if build.compiler != "auto":
+            raise
+        return Compiler("NVRTC", tools.library("nvrtc", arch), f", since {error}")
+
+
+def _cached(job: Job) -> _Built:
+    compiler = choose(job.arch, job.build)
+    key = _key(compiler, job)
+    if stored := cache.read("builds", key):
+        earlier: _Built = pickle.loads(stored)
+        if earlier.snapshot and earlier.snapshot.is_current():
+            return earlier
+    started = time.time_ns()
+    compiler, output = _compile(compiler, job)
+    snapshot = None if output.headers is None else freshness.take(output.headers, job.build.folders, started)
+    built = _Built(compiler, output._replace(headers=None), snapshot)
+    if snapshot:
+        cache.write("builds", key, pickle.dumps(built))
+    return built
+
+
+def _key(compiler: Compiler, job: Job) -> str:
+    host = nvcc.host_compiler(job.build.options)
+    environment = [os.environ.get(variable) for variable in nvcc.ENVIRONMENT]
+    # Any option may hold a relative path.
+    place = os.getcwd() if job.build.options or any(environment) else None
+    versions = (tools.identity(compiler.path), host and tools.identity(host), cache.source_digest("readers", "program"))
+    return cache.digest(job, job.build.folders, environment, place, versions)
+
+
+def _compile(compiler: Compiler, job: Job) -> tuple[Compiler, Output]:
+    """NVRTC takes some files that nvcc rejects: those that lack a host's header, or `__device__` on a function."""
+    try:
+        return compiler, compiler.compile(job)
+    except InputError as rejection:
+        if compiler.name != "nvcc" or job.build.compiler != "auto":
+            raise
+        reason = re.search(r"^.*\b(?:error|fatal)\b.*", str(rejection).partition("\n")[2], re.MULTILINE)
+        remark = ", leaving out host code, since nvcc rejects the file" + (f": {reason[0][:200]}" if reason else "")
+        try:
+            fallback = Compiler("NVRTC", tools.library("nvrtc", job.arch), remark)
+            output = fallback.compile(job)
+        except InputError:
+            raise rejection from None
+        if ".entry" not in output.ptx:
+            raise
+        return fallback, output
+
+
+def _declared_types(built: _Built, job: Job, symbol: str) -> list[Type]:
+    """The types of a kernel's parameters. Debug information changes the code, so it takes a build of its own."""
+
+    def find() -> bytes:
+        from warplens.readers import dwarf
+
+        try:
+            text = built.compiler.compile(replace(job, for_types=True)).ptx
+        except InputError:
+            text = ""
+        return pickle.dumps({_stable(name): types for name, types in dwarf.from_ptx(text).items()})
+
+    key = cache.digest(_key(built.compiler, job), built.snapshot and [h.digest for h in built.snapshot.headers])
+    types: dict[str, list[Type]] = pickle.loads(cache.cached("types", key, find) if built.snapshot else find())
+    return types.get(_stable(symbol), [])
+
+
+def _stable(symbol: str) -> str:
+    """The name of an anonymous namespace has a hash in it that differs from one build to the next."""
+    return re.sub(r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(_\d+_input_cu_)(?:[0-9a-f]{8})?", r"\1\2", symbol)

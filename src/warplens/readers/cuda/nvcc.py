@@ -1,0 +1,88 @@
+"""Compile with nvcc, which takes any CUDA file but needs the host's C++ compiler."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from warplens.errors import InputError
+from warplens.readers import ptx, tools
+from warplens.readers.cuda.build import Job, Output
+
+ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH")
+"""The variables that change what nvcc builds."""
+
+# These only let more code compile, and most build systems pass them.
+_LENIENT = ("--expt-relaxed-constexpr", "--extended-lambda")
+_INSTANCE = re.compile(r"^.*\bwarplens_instance_(\d+) = (?:generic\()?([\w$]+)\)?;$", re.MULTILINE)
+_DEPENDENCY = re.compile(r"(?:\\[ #]|[^\s\\]|\\(?!\n))+")
+
+
+def host_compiler(options: tuple[str, ...] = ()) -> Path | None:
+    """The C++ compiler that nvcc will preprocess with."""
+    chosen = re.search(r"(?:^| )(?:-ccbin|--compiler-bindir)[= ](\S+)", " ".join(options))
+    name = chosen[1] if chosen else os.environ.get("NVCC_CCBIN") or "g++"
+    found = shutil.which(os.path.join(name, "g++") if os.path.isdir(name) else name)
+    return Path(found) if found else None
+
+
+def compile_source(nvcc: Path, job: Job) -> Output:
+    """In two steps, so that the PTX can be given the source's own name before it is assembled."""
+    with tools.scratch_folder() as scratch:
+        source, rules, text_file, cubin = (scratch / f"input.{kind}" for kind in ("cu", "d", "ptx", "cubin"))
+        source.write_bytes(_with_instances(job).encode(errors="replace"))
+        # nvcc runs its steps through a shell, so the user's paths and macros go to the host compiler in a file.
+        response = scratch / "host.flags"
+        response.write_bytes(os.fsencode("\n".join(map(_escaped, [*_host_flags(job), "-MD", "-MF", str(rules)]))))
+        command = [str(nvcc), *job.flags, *_LENIENT]
+        _run([*command, f"-Xcompiler=@{response}", "-ptx", str(source), "-o", str(text_file)], job, scratch)
+        text = text_file.read_text(errors="replace")
+        symbols = {job.build.templates[int(number)]: symbol for number, symbol in _INSTANCE.findall(text)}
+        text = ptx.with_file_renamed(_without_instances(text), os.path.abspath(job.name), job.name)
+        headers = [path for path in _prerequisites(os.fsdecode(rules.read_bytes())) if path != source]
+        if job.for_types:
+            return Output(b"", text, symbols, headers)
+        text_file.write_text(text)
+        _run([*command, "-cubin", str(text_file), "-o", str(cubin)], job, scratch)
+        return Output(cubin.read_bytes(), text, symbols, headers)
+
+
+def _host_flags(job: Job) -> list[str]:
+    """The source's folder comes first for `"x.h"`, as it would in place. For `<x.h>` it must not hide the system's."""
+    flags = [f"-I{folder.absolute()}" for folder in job.build.includes]
+    if job.build.folder:
+        beside = str(job.build.folder.absolute())
+        flags += ["-iquote", beside]
+        if f"-I{beside}" not in flags:  # A folder that is given both ways is searched last.
+            flags += ["-idirafter", beside + os.sep + os.curdir]
+    return flags + job.build.macro_flags
+
+
+def _escaped(word: str) -> str:
+    return re.sub(r"""([\s\\'"])""", r"\\\1", word)
+
+
+def _with_instances(job: Job) -> str:
+    """A variable that points to a template kernel instantiates it, and shows its mangled name in the PTX."""
+    lines = [f"{job.preamble}#line 1 {ptx.quoted(job.name)}", job.text, "", '#line 1 "the name of the kernel"']
+    for number, template in enumerate(job.build.templates):
+        lines.append(f'extern "C" {{ __device__ void* warplens_instance_{number} = (void*)({template}); }}')
+    return "\n".join(lines) + "\n"
+
+
+def _without_instances(text: str) -> str:
+    """Debug information gives the variables' addresses too."""
+    return re.sub(r"(?m)^(\s*\.b64) warplens_instance_\d+$", r"\1 0", _INSTANCE.sub("", text))
+
+
+def _prerequisites(rule: str) -> list[Path]:
+    """The files of a rule for make."""
+    words = _DEPENDENCY.findall(rule.partition(": ")[2])
+    return [Path(re.sub(r"\\([ #])", r"\1", word).replace("$$", "$")).absolute() for word in words]
+
+
+def _run(command: list[str], job: Job, scratch: Path) -> None:
+    done = tools.run(command, scratch)
+    if done.returncode:
+        log = (done.stdout + done.stderr).decode(errors="replace").replace(str(scratch / "input.cu"), job.name)
+        raise InputError(f"{job.name} does not compile:\n{log.replace(f'{scratch}{os.sep}', '').strip()}")
