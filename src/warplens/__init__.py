@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from warplens.errors import Error, InputError, KernelFault, UnsupportedError
+from warplens.errors import ArgumentWarning, Error, InputError, KernelFault, UnsupportedError
 
 if TYPE_CHECKING:
     from warplens.api.kernel import Kernel
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from warplens.machine.textures import Surface, Texture
 
 __all__ = [
+    "ArgumentWarning",
     "Error",
     "Finding",
     "InputError",

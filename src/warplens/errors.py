@@ -32,3 +32,7 @@ class KernelFault(Error):
         self.address = address
         self.block = block
         self.thread = thread
+
+
+class ArgumentWarning(UserWarning):
+    """An argument runs, but may not mean what was intended."""

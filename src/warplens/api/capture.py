@@ -1,5 +1,6 @@
 """A launch saved with everything that it needs, as it was before it ran. docs/programs.md describes the format."""
 
+import functools
 import json
 import zipfile
 import zlib
@@ -8,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from warplens import readers
 from warplens.api.kernel import Kernel
-from warplens.api.module import load
+from warplens.api.module import Module
 from warplens.errors import InputError
 from warplens.files import replacing
 from warplens.machine.launch import Launch
 from warplens.machine.memory import Buffer, Resident, zeros
-from warplens.program.addresses import WINDOW_BITS, Window
+from warplens.machine.module_memory import HEAP_BYTES, Heap, ModuleMemory, at_addresses
+from warplens.program.addresses import MODULE_WINDOWS, WINDOW_BITS, Window
 from warplens.readers import limits
 
 FORMAT, VERSION = "warplens launch", 1
@@ -24,7 +27,8 @@ _MOST_WINDOWS = 1 << 18
 def save(path: Path, launch: Launch) -> None:
     request, resident = launch.request, launch.request.args
     assert isinstance(resident, Resident) and launch.kernel.image
-    buffers = list(resident.buffers)
+    module = {window.name.lower(): buffer.address for window, buffer in launch.memory.sections.items()}
+    buffers = [buffer for buffer in resident.buffers if buffer.address not in module.values()]
     manifest = {
         "format": FORMAT,
         "version": VERSION,
@@ -36,10 +40,14 @@ def save(path: Path, launch: Launch) -> None:
         "cooperative": request.cooperative,
         "stack_size": request.stack_size,
         "buffers": [{"name": buffer.name, "address": buffer.address} for buffer in buffers],
+        "module": module,
+        "heap": list(launch.heap.sizes.items()) if launch.heap else [],
     }
     members: dict[str, Any] = {"launch.json": json.dumps(manifest, indent=1), "code.cubin": launch.kernel.image}
     members |= {"parameters": resident.parameters} | {f"buffers/{i}": b.bytes.data for i, b in enumerate(buffers)}
     members |= {f"module/{Window(window).name.lower()}": data.data for window, data in launch.memory.windows.items()}
+    if launch.heap and launch.heap.sizes:
+        members["heap"] = launch.heap.bytes.data
     with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, data in members.items():
             archive.writestr(name, data)
@@ -66,17 +74,37 @@ def read(path: str) -> tuple[Kernel, dict[str, Any]]:
         raise InputError(f"this saved launch is damaged: {error}") from None
 
 
+def _check_address(address: int) -> int:
+    window, offset = divmod(address, 1 << WINDOW_BITS)
+    if offset or not Window.FIRST_BUFFER <= window < _MOST_WINDOWS:
+        raise ValueError(f"no buffer can be at {address:#x}")
+    return address
+
+
+def _kernel(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Kernel:
+    """A file that does not say where the module's data was had it in the windows that it is read into."""
+    addresses = {int(window): window.address for window in MODULE_WINDOWS}
+    addresses |= {Window[name.upper()]: _check_address(at) for name, at in dict(manifest.get("module", {})).items()}
+    heap = None
+    if sizes := dict(manifest.get("heap", ())):
+        if not all(0 <= start < start + size <= HEAP_BYTES for start, size in sizes.items()):
+            raise ValueError("an allocation is outside the heap")
+        heap = Heap()
+        heap.restore(archive.read("heap"), sizes)
+    read = functools.partial(readers.read_bytes, archive.read("code.cubin"), None)
+    new_memory = functools.partial(ModuleMemory, allocate=at_addresses(addresses), heap=heap)
+    return Module(read, readers.Build(), new_memory)[manifest["kernel"]]
+
+
 def _read(archive: zipfile.ZipFile) -> tuple[Kernel, dict[str, Any]]:
     manifest = json.loads(archive.read("launch.json"))
     if (manifest["format"], manifest["version"]) != (FORMAT, VERSION):
         raise InputError(f"this launch was saved in version {manifest['version']} of the format; update warplens")
-    kernel, parameters, buffers = load(archive.read("code.cubin"))[manifest["kernel"]], archive.read("parameters"), []
+    kernel, parameters, buffers = _kernel(archive, manifest), archive.read("parameters"), []
     for window, data in kernel._program.memory.windows.items():
         data[:] = np.frombuffer(archive.read(f"module/{Window(window).name.lower()}"), np.uint8)
     for number, entry in enumerate(manifest["buffers"]):
-        window, offset = divmod(entry["address"], 1 << WINDOW_BITS)
-        if offset or not Window.FIRST_BUFFER <= window < _MOST_WINDOWS:
-            raise ValueError(f"no buffer can be at {entry['address']:#x}")
+        _check_address(entry["address"])
         stored = np.frombuffer(archive.read(f"buffers/{number}"), np.uint8)
         (data := zeros(stored.size))[:] = stored
         is_variable = entry["name"] in kernel._program.memory.variables

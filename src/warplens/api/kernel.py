@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from numpy.typing import NDArray
@@ -10,11 +11,11 @@ from numpy.typing import NDArray
 from warplens.checks.finding import Finding, from_fault
 from warplens.errors import InputError
 from warplens.machine.launch import Launch, Program, Request, block_dimensions, whole_number
-from warplens.machine.memory import ModuleMemory
+from warplens.machine.module_memory import ModuleMemory
 from warplens.machine.run import Run
 from warplens.machine.selection import Choice, Selection
 from warplens.program import module as program
-from warplens.readers.names import split_signature
+from warplens.program.names import shortened, split_signature
 from warplens.views.sources import Sources
 
 # What a plain run does not need is imported when it is used, to keep the start quick.
@@ -58,6 +59,11 @@ class Kernel:
     def name(self) -> str:
         """The name as the source has it, with namespaces and template arguments."""
         return split_signature(self._kernel.signature)[0]
+
+    @functools.cached_property
+    def short_name(self) -> str:
+        """The name, abridged if it is long. It then ends in a checksum such as `#3fa9c1`, which finds it too."""
+        return shortened(self.name)
 
     @property
     def symbol(self) -> str:
@@ -199,23 +205,33 @@ class Kernel:
         gpu: str | None = None,
         **options: Unpack[LaunchOptions],
     ) -> str:
-        """One HTML page. With a launch it has counts and a trace too, and a fault is shown as a finding.
+        """One HTML page. With a launch it has counts, a trace, and the findings of a watched run, a fault among them.
 
-        With a `gpu`, the launch's predicted time and its pipeline take their place.
+        With a `gpu`, the launch's predicted time and its pipeline take the place of the counts and the trace.
         """
         from warplens.api.trace import record
+        from warplens.views import report
         from warplens.views.report.data import MOST_STEPS
 
         if grid is None and block is None:
             return self._page(self.check())
+        request = Request(grid or 1, block or 1, args, shared_mem, cooperative, threads, **options)
+        launch = self._launch(request)
+        with launch.undone():
+            findings = self._watch(replace(request, output=len))
         if gpu:
-            from warplens.views import report
-
             timing = self.time(grid or 1, block or 1, args, shared_mem, cooperative, gpu=gpu, **options)
-            return report.page(self.explain(block, shared_mem)._analysis, self._sources, self.check(), timing=timing)
-        launch = self._launch(Request(grid, block, args, shared_mem, cooperative, threads, **options))
+            analysis = self.explain(block, shared_mem)._analysis
+            return report.page(analysis, self._sources, findings, timing=timing, is_watched=True)
         recording, fault = record(launch, Selection(launch, blocks, warps), MOST_STEPS, counting=True)
-        return self._page(self.check() + ([from_fault(fault, self.name, launch)] if fault else []), recording)
+        if fault and not any(finding.kind == fault.kind for finding in findings):
+            findings.append(from_fault(fault, self.name, launch))
+        return self._page(findings, recording, is_watched=True)
+
+    def _watch(self, request: Request) -> list[Finding]:
+        from warplens.checks import suppression
+
+        return suppression.remaining(self._watcher.run(request).findings, [], self._sources.text)
 
     def explain(self, block: Shape | None = None, shared_mem: int = 0) -> "Explanation":
         """Control words, dependencies, live ranges and more, without running. Occupancy is for the given block."""
@@ -258,7 +274,7 @@ class Kernel:
         from warplens.checks.sweep import Sweep
 
         request = Request(grid, block, args, shared_mem, cooperative, threads, **options)
-        sweep = Sweep.before(self.name, self._program, self._launch(request).request) if count else None
+        sweep = Sweep.before(self.name, self._launch(request)) if count else None
         findings, instructions = self._watcher.run(request, stale)
         if sweep and instructions is not None:
             findings += sweep.findings(count, instructions, executor)
@@ -276,12 +292,12 @@ class Kernel:
 
         return Watcher(self.name, self._program, self._facts, self._static_findings)
 
-    def _page(self, findings: list[Finding], recording: "Recording | None" = None) -> str:
+    def _page(self, findings: list[Finding], recording: "Recording | None" = None, is_watched: bool = False) -> str:
         from warplens.views import report
 
         launch = recording and recording.history.launch
         explanation = self.explain(launch.block, launch.request.shared_mem) if launch else self.explain()
-        return report.page(explanation._analysis, self._sources, findings, recording)
+        return report.page(explanation._analysis, self._sources, findings, recording, is_watched=is_watched)
 
     @functools.cached_property
     def _facts(self) -> "Facts":

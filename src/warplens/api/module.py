@@ -3,6 +3,7 @@
 import difflib
 import functools
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from warplens import readers
 from warplens.api.kernel import Kernel
 from warplens.checks.finding import Finding
 from warplens.errors import InputError
-from warplens.machine.memory import ModuleMemory
+from warplens.machine.module_memory import ModuleMemory
 from warplens.program import module as program
 from warplens.program.arch import Arch
 from warplens.views.sources import Sources
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 _Read = Callable[[readers.Build], program.Module]
+_NewMemory = Callable[[program.Data], ModuleMemory]
 _LISTED_NAMES = 12
 
 
@@ -36,13 +38,15 @@ def load(
     defines: Mapping[str, object] | None = None,
     templates: Sequence[str] = (),
     options: Sequence[str] = (),
+    compiler: str | os.PathLike[str] = "auto",
 ) -> "Module":
     """Read GPU code from a path, or from the bytes of any supported form.
 
     `arch` chooses among several architectures, or what to compile for. The rest is for CUDA C++: folders to include
-    from, macros, template kernels to instantiate (such as `"sum<float>"`), and further options for NVRTC.
+    from, macros, template kernels to instantiate (such as `"sum<float>"`), further options for the compiler, and the
+    compiler: `"nvcc"`, `"nvrtc"` or the path of an nvcc. By default it is nvcc wherever that can run.
     """
-    build = _build(includes, defines, templates, options)
+    build = _build(includes, defines, templates, options, compiler)
     if isinstance(source, bytes | bytearray | memoryview):
         return Module(functools.partial(readers.read_bytes, bytes(source), _arch(arch)), build)
     if not isinstance(source, str | os.PathLike):
@@ -60,12 +64,13 @@ def loads(
     defines: Mapping[str, object] | None = None,
     templates: Sequence[str] = (),
     options: Sequence[str] = (),
+    compiler: str | os.PathLike[str] = "auto",
 ) -> "Module":
     """Read CUDA C++, PTX or a listing from a string. The other arguments are those of `load`."""
     if not isinstance(text, str):
         raise InputError(f"expected text, not {type(text).__name__}; give bytes to load()")
     return Module(
-        functools.partial(readers.read_text, text, _arch(arch)), _build(includes, defines, templates, options)
+        functools.partial(readers.read_text, text, _arch(arch)), _build(includes, defines, templates, options, compiler)
     )
 
 
@@ -73,12 +78,13 @@ def _arch(name: str | None) -> Arch | None:
     return None if name is None else Arch.parse(name)
 
 
-def _build(includes: Any, defines: Any, templates: Any, options: Any) -> readers.Build:
+def _build(includes: Any, defines: Any, templates: Any, options: Any, compiler: Any) -> readers.Build:
     def several(value: Any) -> tuple[Any, ...]:
         return (value,) if isinstance(value, str | os.PathLike) else tuple(value)
 
     macros = dict(defines) if isinstance(defines, Mapping) else dict.fromkeys(several(defines or ()))
-    return readers.Build(tuple(map(Path, several(includes))), macros, several(templates), several(options))
+    folders = tuple(map(Path, several(includes)))
+    return readers.Build(folders, macros, several(templates), several(options), str(compiler))
 
 
 def _squeezed(name: str) -> str:
@@ -88,8 +94,8 @@ def _squeezed(name: str) -> str:
 class Module:
     """The kernels of one input, by name. Its `__device__` variables keep their values between launches."""
 
-    def __init__(self, read: _Read, build: readers.Build) -> None:
-        self._read, self._build = read, build
+    def __init__(self, read: _Read, build: readers.Build, new_memory: _NewMemory = ModuleMemory) -> None:
+        self._read, self._build, self._new_memory = read, build, new_memory
         self._module = read(build)
         self._memories: dict[program.Data, ModuleMemory] = {}
         self._kernels = {k.name: Kernel(k, self._module.sources, self._memory_of) for k in self._module.kernels}
@@ -125,7 +131,7 @@ class Module:
         return isinstance(name, str) and bool(self._matches(name))
 
     def __getitem__(self, name: str) -> Kernel:
-        """A kernel by its plain, qualified or mangled name. A source's template kernel is instantiated if need be."""
+        """A kernel by its plain, qualified, short or mangled name. A source's template is instantiated if need be."""
         if not isinstance(name, str):
             raise InputError(f"expected a kernel's name, not {name!r}")
         found = self._matches(name)
@@ -135,9 +141,9 @@ class Module:
         if len(found) == 1:
             return found[0]
         if found:
-            raise InputError(f"{name!r} could be any of {_some([kernel.signature for kernel in found])}")
-        names = self.kernels
-        close = difflib.get_close_matches(name[:200], [n for n in names if len(n) < 200], _LISTED_NAMES, 0) or names
+            raise InputError(f"{name!r} could be any of {_some([kernel._kernel.title for kernel in found])}")
+        names = [kernel.short_name for kernel in self.values()]
+        close = difflib.get_close_matches(name[:200], names, _LISTED_NAMES, 0)
         raise InputError(
             f"there is no kernel {name!r}; "
             + (f"this input has {_some(close, len(names))}" if names else "this input has none")
@@ -156,10 +162,7 @@ class Module:
 
     def variable(self, name: str, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """A `__device__` or `__constant__` variable, as an array that reads and writes it."""
-        owners = [kernel.data for kernel in self._module.kernels if kernel.data and name in kernel.data.variables]
-        if not owners:
-            raise InputError(f"there is no variable {name!r} in this input")
-        data = self._memory_of(owners[0]).variable(name)
+        data = self._owner_of(name).variable(name)
         if data.size % np.dtype(dtype).itemsize:
             raise InputError(f"{name} has {data.size} bytes, which is not a whole number of {np.dtype(dtype)}")
         return data.view(dtype)
@@ -167,9 +170,15 @@ class Module:
     def __repr__(self) -> str:
         return f"<warplens.Module: {_some(self.kernels)}>"
 
+    def _owner_of(self, variable: str) -> ModuleMemory:
+        for data in (kernel.data for kernel in self._module.kernels):
+            if data and variable in data.variables:
+                return self._memory_of(data)
+        raise InputError(f"there is no variable {variable!r} in this input")
+
     def _memory_of(self, data: program.Data) -> ModuleMemory:
         if data not in self._memories:
-            self._memories[data] = ModuleMemory(data)
+            self._memories[data] = self._new_memory(data)
         return self._memories[data]
 
     def _matches(self, name: str) -> list[Kernel]:
@@ -177,6 +186,8 @@ class Module:
             return [self._kernels[name]]
         wanted, kernels = _squeezed(name), self._kernels.values()
         exact = [k for k in kernels if wanted in map(_squeezed, (k.signature, k.name, k._kernel.alias or k.name))]
+        if not exact and (checksum := re.search(r"#[0-9a-f]{6}$", wanted)):
+            exact = [k for k in kernels if k.short_name.endswith(checksum[0])]
         bare = {k: _squeezed(k.name) for k in kernels} if not exact else {}
         return exact or [
             k

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.files import replacing
+from warplens.machine.arguments import buffers_in
 
 takes_save = click.option(
     "--save", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write buffer i to DIR/arg<i>.npy."
@@ -16,7 +17,7 @@ takes_save = click.option(
 
 def buffers_of(keywords: dict[str, Any]) -> dict[str, NDArray[Any]]:
     given = {f"arg{i}": value for i, value in enumerate(keywords["args"])} | (keywords["registers"] or {})
-    return {name: value for name, value in given.items() if isinstance(value, np.ndarray) and value.ndim}
+    return {name: array for key, value in given.items() for name, array in buffers_in(key, value)}
 
 
 def save_buffers(folder: Path | None, buffers: dict[str, NDArray[Any]]) -> None:

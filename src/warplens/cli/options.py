@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -14,6 +14,7 @@ from warplens.api.kernel import Kernel
 from warplens.api.module import Module, load
 from warplens.cli import values
 from warplens.errors import InputError
+from warplens.machine.printing import write_unchanged
 from warplens.readers import limits
 from warplens.views.terminal import safe
 
@@ -35,8 +36,21 @@ def _is_archive(file: str) -> bool:
         return opened.read(4) == b"PK\x03\x04"
 
 
+def print_from_kernel(stream: TextIO, text: str) -> None:
+    """A file or a pipe gets the kernel's own bytes. What a person reads is not given its control codes."""
+    try:
+        is_data = not os.isatty(stream.fileno())
+    except OSError:  # It is kept in memory, as a notebook's is.
+        is_data = False
+    write_unchanged(stream, text if is_data else safe(text, keep_bytes=True))
+
+
 def to_stderr(text: str) -> None:
-    sys.stderr.write(safe(text))
+    print_from_kernel(sys.stderr, text)
+
+
+def warn(text: str) -> None:
+    click.echo(click.style("warning: ", fg="yellow", bold=True) + safe(text), err=True)
 
 
 def note(text: str) -> None:
@@ -51,6 +65,7 @@ class Input:
     include: tuple[str, ...]
     define: tuple[str, ...]
     option: tuple[str, ...]
+    compiler: str | None
 
     @functools.cached_property
     def _content(self) -> str | bytes:
@@ -73,7 +88,14 @@ class Input:
         macros = {
             name: value if equals else None for name, equals, value in (text.partition("=") for text in self.define)
         }
-        module = load(self._content, arch or self.arch, includes=self.include, defines=macros, options=self.option)
+        module = load(
+            self._content,
+            arch or self.arch,
+            includes=self.include,
+            defines=macros,
+            options=self.option,
+            compiler=self.compiler or "auto",
+        )
         for text in module.notes:
             note(text)
         return module
@@ -90,7 +112,7 @@ class Input:
     def only_kernel(self) -> Kernel:
         kernels = self.kernels()
         if len(kernels) > 1:
-            names = ", ".join(kernel.name for kernel in kernels[:20]) + ", ..." * (len(kernels) > 20)
+            names = ", ".join(kernel.short_name for kernel in kernels[:20]) + ", ..." * (len(kernels) > 20)
             raise InputError(f"this input has {len(kernels)} kernels; choose one with --kernel: {names}")
         return kernels[0]
 
@@ -174,7 +196,8 @@ _INPUT = [
     click.option("--arch", metavar="ARCH", help="The architecture to compile for or to choose, such as sm_86."),
     click.option("--include", "-I", multiple=True, metavar="DIR", help="A folder of headers."),
     click.option("--define", "-D", multiple=True, metavar="NAME[=VALUE]", help="A macro."),
-    click.option("--option", "-X", multiple=True, metavar="OPTION", help="An option for NVRTC, such as -G."),
+    click.option("--option", "-X", multiple=True, metavar="OPTION", help="An option for the compiler, such as -G."),
+    click.option("--compiler", metavar="NAME", help="nvcc, nvrtc or an nvcc's path. [default: nvcc if it can run]"),
 ]
 _LAUNCH = [
     click.argument("args", nargs=-1, metavar="[-- ARG...]"),

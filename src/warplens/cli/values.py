@@ -9,12 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.errors import InputError
-from warplens.machine.arguments import DTYPES
+from warplens.machine import dtypes
 
 _BUFFER = re.compile(r"(\w+)\[([\d, ]+)\](?:=(.*))?")
+_FIELD = re.compile(r"([A-Za-z_]\w*) *=(.*)", re.DOTALL)
 _MAX_BUFFER_BYTES = 1 << 36
+_MAX_NESTING = 32
+_CLOSING = {"{": "}", "[": "]"}
 _FORMS = (
-    "a number (100, 2.5, u64:7), a .npy file, or a buffer (f32[256], i32[64]=arange, f32[16,16]=random, i32[4]=0,1,0,1)"
+    "a number (100, 2.5, u64:7), a .npy file, a buffer (f32[256], i32[64]=arange, f32[16,16]=random, i32[4]=0,1,0,1), "
+    "a structure ({30,40}, {rows=30,data=f32[2]={1,2}}) or a list of buffers ([f32[4],f32[8]=1])"
 )
 
 
@@ -28,25 +32,19 @@ def number(text: str) -> int | float:
     raise InputError(f"can't read {text!r}; expected {_FORMS}")
 
 
-def _dtype(name: str) -> np.dtype[Any]:
-    if name not in DTYPES:
-        raise InputError(f"there is no type {name!r}; expected one of {', '.join(DTYPES)}")
-    return DTYPES[name]
-
-
 def _typed(texts: list[str], dtype: np.dtype[Any]) -> NDArray[Any]:
     values = [number(text.strip()) for text in texts]
     for text, value in zip(texts, values, strict=True):
-        if dtype.kind == "f":
-            fits = abs(value) <= float(np.finfo(dtype).max) or isinstance(value, float) and not math.isfinite(value)
+        if dtypes.is_float(dtype):
+            fits = dtypes.holds(dtype, value)
         else:
             fits = isinstance(value, int) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
         if not fits:
             raise InputError(f"{text} is not a value of {dtype}")
-    return np.array(values, dtype)
+    return np.array(list(map(float, values)) if dtypes.is_float(dtype) else values, dtype)
 
 
-def _buffer(text: str, dtype: np.dtype[Any], shape: list[int], fill: str | None, seed: int) -> NDArray[Any]:
+def _buffer(text: str, dtype: np.dtype[Any], shape: list[int], fill: str | None, seed: list[int]) -> NDArray[Any]:
     count = math.prod(shape)
     if max([count, *shape]) * dtype.itemsize > _MAX_BUFFER_BYTES or len(shape) > 32:
         raise InputError(f"{text} is too large; a buffer has at most {_MAX_BUFFER_BYTES >> 30} GiB and 32 dimensions")
@@ -58,7 +56,7 @@ def _buffer(text: str, dtype: np.dtype[Any], shape: list[int], fill: str | None,
         )
     if fill == "random":
         generator = np.random.default_rng(seed)
-        if dtype.kind == "f":
+        if dtypes.is_float(dtype):
             return generator.random(shape, np.float64 if dtype.itemsize == 8 else np.float32).astype(dtype, copy=False)
         return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
     values = _typed(fill.split(","), dtype)
@@ -78,13 +76,54 @@ def load_array(path: str) -> NDArray[Any]:
 
 def argument(text: str, position: int) -> object:
     """`position` seeds a random buffer, so that a command gives the same result every time."""
+    return _value(text, [position])
+
+
+def _value(text: str, path: list[int]) -> object:
     if text.endswith(".npy"):
         return load_array(text)
+    if text[:1] in _CLOSING:
+        return _group(text, path)
     if found := _BUFFER.fullmatch(text):
         shape = [int(size[:20]) for size in found[2].replace(",", " ").split()]
-        return _buffer(text, _dtype(found[1]), shape, found[3], position)
+        fill = found[3] and found[3].removeprefix("{").removesuffix("}")
+        return _buffer(text, dtypes.named(found[1]), shape, fill, path)
     kind, colon, digits = text.partition(":")
-    return _typed([digits], _dtype(kind))[0] if colon else number(text)
+    return _typed([digits], dtypes.named(kind))[0] if colon else number(text)
+
+
+def _group(text: str, path: list[int]) -> object:
+    """Braces give a structure or a vector, by position or by name. Brackets give an array of pointers."""
+    if len(path) > _MAX_NESTING:
+        raise InputError(f"an argument is nested more than {_MAX_NESTING} deep")
+    parts = _split(text)
+    fields = [found for part in parts if (found := _FIELD.fullmatch(part))] if text[0] == "{" else []
+    if fields and len({field[1] for field in fields}) != len(parts):
+        raise InputError(f"can't read {text!r}; expected every field named once, or none named")
+    texts = [field[2].strip() for field in fields] or parts
+    # A seed that ends in zeros equals the one without them.
+    items = [_value(item, [*path, position]) for position, item in enumerate(texts, 1)]
+    if fields:
+        return {field[1]: item for field, item in zip(fields, items, strict=True)}
+    return tuple(items) if text[0] == "{" else items
+
+
+def _split(text: str) -> list[str]:
+    """The items between a pair of brackets."""
+    parts, start, awaited = [], 1, list[str]()
+    for mark in re.finditer(r"[][{},]", text):
+        if mark[0] in _CLOSING:
+            awaited.append(_CLOSING[mark[0]])
+        elif mark[0] != "," and mark[0] != awaited.pop():
+            break
+        if not awaited or mark[0] == "," and len(awaited) == 1:
+            parts.append(text[start : mark.start()].strip())
+            start = mark.end()
+        if not awaited:
+            if start == len(text):
+                return [] if parts == [""] else parts
+            break
+    raise InputError(f"can't read {text!r}: its brackets do not match")
 
 
 def dimensions(text: str) -> tuple[int, ...]:

@@ -54,6 +54,10 @@ def lane_by_lane(warp: Warp, pc: int, lanes: int, space: int, size: int, use: in
         address = full_address(warp, space, worker.low[lane], worker.high[lane])
         skipped = address & size - 1 if use == Use.PARTIAL_LOAD else 0
         address -= skipped
+        if use == Use.LOAD and size > 4 and address >> WINDOW_BITS == Window.SHARED and space != Space.CONSTANT:
+            # The compiler widens loads past the end of shared memory, which a GPU allocates in larger pieces.
+            overrun = (address & NARROW_MASK) + size - warp.shared_limit
+            skipped = overrun if overrun > 0 and overrun < size else 0
         host = host_address(warp, lane, space, address, size - skipped)
         is_local = address >> WINDOW_BITS == Window.LOCAL and space != Space.CONSTANT
         if not host or address & size - 1 or is_local and use == Use.ATOMIC:

@@ -11,6 +11,7 @@ from warplens.program.arch import Arch
 MULTIPROCESSORS = 132
 """A launch may count on as many blocks running together as this many SMs hold: an H100's."""
 
+_GROUPS_SCRATCH_BYTES = 288  # The part of reserved shared memory that cooperative groups use, on an H100.
 FERMI_STACK_BANK, FERMI_STACK_OFFSET = 1, 0x100
 
 
@@ -21,6 +22,8 @@ class Shape(NamedTuple):
     all_shared: int = 0
     cooperative: bool = False
     cluster: tuple[int, int, int] = (1, 1, 1)
+    user_constants: int = Window.USER_CONSTANTS
+    reserved_start: int = 0
 
 
 def _inverse(size: int) -> int:
@@ -41,11 +44,12 @@ def _words(arch: Arch, parameter_base: int, shape: Shape) -> dict[str, tuple[int
         "window32_high_words": (0, 0),
         "driver_constants": (0, Window.DRIVER_CONSTANTS),
         "parameters": (parameter_base, Window.DRIVER_CONSTANTS),
-        "user_constants": (0, Window.USER_CONSTANTS),
+        "user_constants": (0, shape.user_constants),
         "grid_workspace": (Window.GRID_WORKSPACE if shape.cooperative else 0, 0),  # The high word comes first.
         "grid_id": (1, 0),
         "dynamic_shared": (shape.dynamic_shared,),
         "reserved_shared": (arch.reserved_shared,),
+        "reserved_range": (shape.reserved_start + _GROUPS_SCRATCH_BYTES, shape.reserved_start),
         "all_shared": (shape.all_shared,),
         "memory_descriptor": (0, 0),
         "multiprocessors": (MULTIPROCESSORS,),

@@ -1,6 +1,5 @@
 """A kernel made ready to run: its instructions, complete with what they branch to, and the code compiled so far."""
 
-import bisect
 import functools
 from collections import Counter
 from collections.abc import Mapping
@@ -22,7 +21,7 @@ from warplens.program.addresses import RUNTIME_FUNCTIONS
 from warplens.program.arch import Arch
 from warplens.program.instruction import Form, Instruction
 from warplens.program.module import Code, Kernel
-from warplens.program.operands import Register
+from warplens.program.operands import Immediate, Register
 
 _BLOCK_INSTRUCTIONS = 128  # LLVM's time grows faster than the length of a block.
 
@@ -42,15 +41,21 @@ def missing_bank(bank: int) -> str:
 
 
 class Executable:
-    """`banks` has the size of each constant bank that there is. A `fragment` skips what its listing lacks."""
+    """`banks` has the size of each constant bank that there is, and `moves` the windows of the module's data."""
 
     def __init__(
-        self, kernel: Kernel, banks: Mapping[int, int], fragment: bool = False, instrument: Instrument | None = None
+        self,
+        kernel: Kernel,
+        banks: Mapping[int, int],
+        moves: Mapping[int, int],
+        fragment: bool = False,
+        instrument: Instrument | None = None,
     ) -> None:
         self.kernel = kernel
         arch, code = kernel.arch, kernel.code
         self._driver_offsets, self._banks = known_offsets(arch), banks
-        entries = {i.address: (i, self._checked(lift(i, arch))) for i in code.instructions}
+        placed = (_relocated(instruction, moves) for instruction in code.instructions)
+        entries = {i.address: (i, self._checked(lift(i, arch))) for i in placed}
         semantics = [meaning for _, meaning in entries.values() if isinstance(meaning, Semantics)]
         actions = {t.action if isinstance(t, Control) else t.is_call for s in semantics for t in transfers(s)}
         self.has_calls = (
@@ -110,6 +115,17 @@ class Executable:
 _Entries = dict[int, tuple[Instruction, Meaning]]
 
 
+def _relocated(instruction: Instruction, moves: Mapping[int, int]) -> Instruction:
+    """Older code has the high word of a variable's address in an instruction."""
+    if "32@hi(" not in instruction.text:
+        return instruction
+    operands = tuple(
+        Immediate(hex(moves[o.bits]), moves[o.bits]) if isinstance(o, Immediate) and o.bits and o.bits in moves else o
+        for o in instruction.form.operands
+    )
+    return replace(instruction, form=instruction.form._replace(operands=operands))
+
+
 def _made_up(address: int, text: str, meaning: Meaning) -> _Entries:
     return {address: (Instruction(address, text, Form(None, text, (), ())), meaning)}
 
@@ -136,17 +152,26 @@ def _runtime_functions(arch: Arch) -> _Entries:
 
 
 def _placeholders(code: Code, entries: _Entries, fragment: bool) -> _Entries:
-    """Stand-ins for the instructions that control can reach and the listing lacks."""
+    """Stand-ins for the instructions that control can reach and the listing lacks.
+
+    A fragment starts at its first instruction, and ends where control leaves it forwards.
+    """
     bundle, wanted = code.arch.bundle_bytes, {0}
     for address, (_, meaning) in entries.items():
         changes = transfers(meaning)
         wanted.update(change.target for change in changes if change.target is not None)
         if may_go_on(meaning) or len(changes) > 1:
             wanted.add(address + code.arch.instruction_bytes)
-    present, made = sorted(code.index_at), dict[int, tuple[Instruction, Meaning]]()
+    first, last, made = min(code.index_at), max(code.index_at), dict[int, tuple[Instruction, Meaning]]()
     for address in {a + 8 if bundle and a % bundle == 0 and a not in entries else a for a in wanted} - entries.keys():
-        later = present[bisect.bisect(present, address) :][:1]
-        skip = Branch(later[0], TRUE.node) if later else Control(Action.EXIT, TRUE.node)
-        reason = "the listing lacks it; to run a fragment, set its registers with `--set` (in Python, `registers=`)"
-        made |= _made_up(address, "the instruction", _only(skip) if fragment else MissingInput(reason))
+        if not fragment:
+            advice = "; to run a fragment, set its registers with `--set` (in Python, `registers=`)"
+            meaning = MissingInput("the listing lacks it" + ("" if first < address < last else advice))
+        elif address > last:
+            meaning = _only(Control(Action.EXIT, TRUE.node))
+        elif address < first and address <= 8:
+            meaning = _only(Branch(code.instructions[0].address, TRUE.node))
+        else:
+            meaning = MissingInput("the listing leaves it out, and what comes after a gap may depend on it")
+        made |= _made_up(address, "the instruction", meaning)
     return made

@@ -5,9 +5,11 @@ from warplens.codegen.state import NAMED_BARRIERS, Block, Stop, Use, Warp, Worke
 from warplens.errors import Error, InputError, KernelFault, UnsupportedError
 from warplens.ir.effects import Space, Token
 from warplens.isa import Refusal
+from warplens.machine.address_book import BOOK
 from warplens.machine.convergence import Lanes
 from warplens.machine.executable import MissingInput, missing_bank
 from warplens.machine.launch import Launch
+from warplens.machine.memory import Resident
 from warplens.machine.worker import register_words
 from warplens.program.addresses import (
     NARROW_MASK,
@@ -31,7 +33,7 @@ def fault(launch: Launch, warp: Warp, pc: int, lane: int, kind: str, cause: str)
     instruction = launch.executable.instructions[pc]
     block, thread = launch.block_coordinates(warp.block.index), launch.thread_coordinates(warp.number, lane)
     source = f" ({instruction.source})" if instruction.source else ""
-    place = f"{instruction} in {launch.kernel.signature}{source}, block {block}, thread {thread}"
+    place = f"{instruction} in {launch.kernel.title}{source}, block {block}, thread {thread}"
     return KernelFault(f"{kind}: {place}: {cause}", kind, instruction.address, block, thread)
 
 
@@ -80,7 +82,7 @@ def explain(launch: Launch, worker: Worker) -> Error:
 
 def _refusal(launch: Launch, pc: int, refusal: Meaning) -> Error:
     assert isinstance(refusal, Refusal)
-    message = f"can't run {launch.executable.instructions[pc]} in {launch.kernel.signature}: {refusal.reason}"
+    message = f"can't run {launch.executable.instructions[pc]} in {launch.kernel.title}: {refusal.reason}"
     return InputError(message) if isinstance(refusal, MissingInput) else UnsupportedError(message)
 
 
@@ -120,13 +122,20 @@ def _bad_access(launch: Launch, worker: Worker, address: int) -> tuple[str, str]
         place = (
             f"at {offset:#x} in local memory, where the thread's stack is from {warp.stack_limit:#x} to {STACK_TOP:#x}"
         )
-    elif found := launch.space.nearest(address):
+    elif (found := launch.space.nearest(address)) and not _is_left_out(launch, address):
         place = f"at offset {found[1]} of {found[0].name}, which has {found[0].bytes.size:,} bytes"
+    elif _is_left_out(launch, address):
+        place = f"at {address:#x}, in an array that an earlier launch was given, but not this one"
     else:
         place = f"at {address:#x}, which is in no buffer" + (" (a null pointer?)" if not window else "")
     if worker.stop == Stop.MISALIGNED:
         return "misaligned", f"{action} {place}; the address must be a multiple of {worker.size}"
     return "out-of-bounds", f"{action} {place}"
+
+
+def _is_left_out(launch: Launch, address: int) -> bool:
+    is_given = any(buffer.address >> WINDOW_BITS == address >> WINDOW_BITS for buffer in launch.space.buffers)
+    return not is_given and not isinstance(launch.request.args, Resident) and BOOK.holds(address)
 
 
 def _waits(launch: Launch, warp: Warp) -> tuple[int, int, str]:

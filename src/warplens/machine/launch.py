@@ -1,11 +1,12 @@
 """A launch: checked against the kernel and the architecture, and laid out in memory for compiled code."""
 
+import contextlib
 import functools
 import math
 import numbers
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,9 +19,19 @@ from warplens.errors import InputError
 from warplens.machine import arguments, constants, fragments
 from warplens.machine.executable import Executable
 from warplens.machine.instruments import Instrument
-from warplens.machine.memory import AddressSpace, Bytes, Heap, ModuleMemory, Resident, constant_banks, copy_of, zeros
+from warplens.machine.memory import AddressSpace, Bytes, Resident, copy_of, zeros
+from warplens.machine.module_memory import ModuleMemory
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, STACK_TOP, Window
-from warplens.program.arch import KIB, MAX_BLOCK, MAX_BLOCK_THREADS, MAX_CLUSTER_BLOCKS, MAX_GRID, WARP_SIZE, Arch
+from warplens.program.arch import (
+    KIB,
+    MAX_BLOCK,
+    MAX_BLOCK_THREADS,
+    MAX_CLUSTER_BLOCKS,
+    MAX_GRID,
+    SHARED_GRANULE,
+    WARP_SIZE,
+    Arch,
+)
 from warplens.program.module import Data, Kernel
 
 Dimensions = tuple[int, int, int]
@@ -49,6 +60,7 @@ class Request:
     schedule: int | None = None
     progress: Callable[[int, int, int], None] | None = None
     output: Callable[[str], object] | None = None
+    addresses: Mapping[str, int] | None = None
 
 
 class Program:
@@ -57,7 +69,7 @@ class Program:
     def __init__(self, kernel: Kernel, memory: ModuleMemory | None) -> None:
         self.kernel = kernel
         self.memory = memory or ModuleMemory(Data())
-        self.banks = self.memory.banks | constant_banks(kernel.banks)
+        self.banks = self.memory.banks | self.memory.constant_banks(kernel.banks)
         if kernel.arch.number < 30:
             stack_top = bytes(constants.FERMI_STACK_OFFSET) + STACK_TOP.to_bytes(4, "little")
             self.banks[constants.FERMI_STACK_BANK] = copy_of(stack_top, len(stack_top))
@@ -67,7 +79,7 @@ class Program:
         sizes = {number: bank.size for number, bank in sorted(banks.items())}
         key = (*sizes.items(), fragment, instrument and instrument.key)
         if key not in self._executables:
-            self._executables[key] = Executable(self.kernel, sizes, fragment, instrument)
+            self._executables[key] = Executable(self.kernel, sizes, self.memory.moves, fragment, instrument)
         return self._executables[key]
 
 
@@ -130,6 +142,12 @@ class Launch:
         self._check_block()
         self.cluster = self._cluster()
         dynamic, self.shared_bytes = self._shared_memory()
+        self.reserved_shared = range(0)
+        if kernel.code.uses_reserved_shared:
+            # Before Hopper, the system's part comes after the kernel's own.
+            start = 0 if kernel.arch.shared_base else self.shared_bytes + -self.shared_bytes % SHARED_GRANULE
+            self.reserved_shared = range(start, start + kernel.arch.reserved_shared)
+            self.shared_bytes = max(self.shared_bytes, self.reserved_shared.stop)
         self.resident_limit = self._resident_limit(dynamic)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.host_threads = min(
@@ -141,7 +159,10 @@ class Launch:
         budget = request.max_instructions
         self.budget = None if budget is None else whole_number("max_instructions", budget, 1, 1 << 62)
         resident = request.args if isinstance(request.args, Resident) else None
-        self.space, optional = AddressSpace(kernel.pointer_bytes, resident), request.registers is not None
+        self.space, optional = (
+            AddressSpace(kernel.pointer_bytes, resident, request.addresses),
+            request.registers is not None,
+        )
         parameters = (
             arguments.pack(kernel, request.args, self.space, optional) if resident is None else resident.parameters
         )
@@ -155,13 +176,21 @@ class Launch:
         ) % 4:
             needed = self.executable.parameter_bytes
             raise InputError(
-                f"{kernel.signature} reads {needed} bytes of parameters, but the arguments have {len(parameters)}"
+                f"{kernel.title} reads {needed} bytes of parameters, but the arguments have {len(parameters)}"
             )
         self._parameter_bytes = len(parameters)
         self.stack_bytes = self._stack_size()
         self.path_capacity = WARP_SIZE + 1 if kernel.arch.independent_threads else _STACK_ENTRIES
+        user_constants = self.memory.moves.get(Window.USER_CONSTANTS, Window.USER_CONSTANTS)
         shape = constants.Shape(
-            self.grid, self.block, dynamic, self.shared_bytes, bool(request.cooperative), self.cluster
+            self.grid,
+            self.block,
+            dynamic,
+            self.shared_bytes,
+            bool(request.cooperative),
+            self.cluster,
+            user_constants,
+            self.reserved_shared.start,
         )
         self.banks[0] = copy_of(
             constants.driver_bytes(kernel.arch, kernel.parameter_base, shape) + parameters, CONSTANT_BANK_BYTES
@@ -174,13 +203,13 @@ class Launch:
             bound = "the kernel's launch bounds allow" if most < MAX_BLOCK_THREADS else "a GPU allows"
             raise InputError(f"the block has {self.threads} threads, but {bound} at most {most}")
         if kernel.required_block and kernel.required_block != self.block:
-            raise InputError(f"the block is {self.block}, but {kernel.signature} requires {kernel.required_block}")
+            raise InputError(f"the block is {self.block}, but {kernel.title} requires {kernel.required_block}")
 
     def _cluster(self) -> Dimensions:
         kernel, given = self.kernel, self.request.cluster
         shape = _dimensions("cluster", kernel.cluster or 1 if given is None else given, (MAX_CLUSTER_BLOCKS,) * 3)
         if kernel.cluster and shape != kernel.cluster:
-            raise InputError(f"the cluster is {shape}, but {kernel.signature} requires {kernel.cluster}")
+            raise InputError(f"the cluster is {shape}, but {kernel.title} requires {kernel.cluster}")
         most = MAX_CLUSTER_BLOCKS if kernel.arch.number >= 90 else 1
         whole_number(f"on {kernel.arch}, the number of blocks in a cluster", math.prod(shape), 1, most)
         if any(blocks % size for blocks, size in zip(self.grid, shape, strict=True)):
@@ -192,7 +221,7 @@ class Launch:
         arch, static = self.kernel.arch, self.kernel.static_shared
         most = arch.multiprocessor.shared_per_block
         if (static or 0) > most:
-            raise InputError(f"{self.kernel.signature} needs {static:,} bytes of shared memory, more than {arch} has")
+            raise InputError(f"{self.kernel.title} needs {static:,} bytes of shared memory, more than {arch} has")
         dynamic = whole_number(
             f"on {arch}, the dynamic shared memory", self.request.shared_mem, 0, most - (static or 0)
         )
@@ -222,11 +251,10 @@ class Launch:
     def _lay_out(self) -> None:
         space, memory, executable = self.space, self.memory, self.executable
         space.fix(Window.DRIVER_CONSTANTS, self.banks[0], "the parameters")
-        for window, data in memory.windows.items():
-            space.fix(window, data, "the module's variables")
-        if executable.has_calls:
-            memory.heap = memory.heap or Heap()
-            space.fix(Window.HEAP, memory.heap.bytes, "the heap")
+        space.add(memory.reachable())
+        self.heap = memory.heap(needed=executable.has_calls)
+        if self.heap:
+            space.fix(Window.HEAP, self.heap.bytes, "the heap")
         if self.request.cooperative:
             space.fix(Window.GRID_WORKSPACE, zeros(_WORKSPACE_BYTES), "the grid's barrier")
         self.window_table = space.table()
@@ -246,12 +274,25 @@ class Launch:
         record.addresses, record.indices = array_at(executable.addresses), array_at(executable.indices)
         record.address_count, record.code = len(executable.addresses), array_at(executable.compiled.table(None))
 
+    @contextlib.contextmanager
+    def undone(self) -> Iterator[None]:
+        """Put the launch's memory back as it is now, after a run whose effects are not wanted."""
+        saved = [(buffer.bytes, buffer.bytes.copy()) for buffer in self.space.buffers]
+        allocations = dict(self.heap.sizes) if self.heap else {}
+        try:
+            yield
+        finally:
+            for memory, before in saved:
+                memory[:] = before
+            if self.heap:
+                self.heap.restore(self.heap.bytes.tobytes(), allocations)
+
     def trim_constant_banks(self) -> None:
         """Make reading past a bank's data a fault. A GPU lets it pass."""
         sizes = {0: self.kernel.parameter_base + self._parameter_bytes} if self.kernel.parameters is not None else {}
         data = {**(self.kernel.data.banks if self.kernel.data else {}), **self.kernel.banks}
         for number, size in (
-            sizes | {n: len(bank) for n, bank in data.items() if n not in self.request.constants}
+            sizes | {n: len(bank.data) for n, bank in data.items() if n not in self.request.constants}
         ).items():
             self.bank_table[number, 1] = size
 

@@ -1,7 +1,5 @@
-"""Device memory: what a module keeps between launches, and the windows through which one launch sees the host."""
+"""Device memory: the windows through which one launch sees the host."""
 
-import bisect
-import threading
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -9,18 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.errors import InputError
-from warplens.program.addresses import (
-    CONSTANT_BANK_BYTES,
-    NARROW_WINDOW_BITS,
-    USER_CONSTANT_BANK,
-    WINDOW_BITS,
-    Window,
-)
-from warplens.program.module import Data
+from warplens.machine.address_book import BOOK
+from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
 
 Bytes = NDArray[np.uint8]
-HEAP_BYTES = 8 << 20
-_HEAP_ALIGNMENT = 16
 _NARROW_WINDOWS = 1 << 32 - NARROW_WINDOW_BITS
 
 
@@ -39,64 +29,6 @@ def copy_of(data: bytes, size: int) -> Bytes:
     return memory
 
 
-def constant_banks(banks: Mapping[int, bytes]) -> dict[int, Bytes]:
-    return {number: copy_of(data, CONSTANT_BANK_BYTES) for number, data in banks.items()}
-
-
-class Heap:
-    """The memory behind `malloc` in device code, handed out first fit."""
-
-    def __init__(self) -> None:
-        self.bytes = zeros(HEAP_BYTES)
-        self._free = [(0, HEAP_BYTES)]
-        self._sizes: dict[int, int] = {}
-        self._lock = threading.Lock()
-
-    def allocate(self, size: int) -> int:
-        size = max(size + -size % _HEAP_ALIGNMENT, _HEAP_ALIGNMENT)
-        with self._lock:
-            for position, (start, end) in enumerate(self._free):
-                if end - start >= size:
-                    self._free[position : position + 1] = [(start + size, end)] if end - start > size else []
-                    self._sizes[start] = size
-                    return Window.HEAP.address + start
-        return 0
-
-    def free(self, address: int) -> bool:
-        """False if `address` is not that of an allocation."""
-        start = address - Window.HEAP.address
-        with self._lock:
-            if start not in self._sizes:
-                return False
-            end = start + self._sizes.pop(start)
-            position = bisect.bisect(self._free, (start, end))
-            if position < len(self._free) and self._free[position][0] == end:
-                end = self._free.pop(position)[1]
-            if position and self._free[position - 1][1] == start:
-                position -= 1
-                start = self._free.pop(position)[0]
-            self._free.insert(position, (start, end))
-        return True
-
-
-class ModuleMemory:
-    """A module's variables and heap. As on a GPU, they keep their values from one launch to the next."""
-
-    def __init__(self, data: Data) -> None:
-        self.variables = data.variables
-        self.banks = constant_banks(data.banks)
-        self.heap: Heap | None = None
-        self.windows: dict[int, Bytes] = {
-            Window.ZEROED_DATA: zeros(data.zeroed_bytes),
-            Window.INITIAL_DATA: copy_of(data.initial, len(data.initial)),
-            Window.USER_CONSTANTS: self.banks.get(USER_CONSTANT_BANK, zeros(0)),
-        }
-
-    def variable(self, name: str) -> Bytes:
-        variable = self.variables[name]
-        return self.windows[variable.window][variable.offset : variable.offset + variable.size]
-
-
 class Buffer(NamedTuple):
     name: str
     address: int
@@ -104,14 +36,19 @@ class Buffer(NamedTuple):
 
 
 class AddressSpace:
-    """Every window starts at a buffer or goes on from the one before, and an empty one follows each buffer."""
+    """Every window starts at a buffer or goes on from the one before, and an empty one follows each buffer.
 
-    def __init__(self, pointer_bytes: int, resident: "Resident | None" = None) -> None:
+    `addresses` has those that an earlier launch gave, by the buffers' names, for a launch on copies of its arrays.
+    """
+
+    def __init__(
+        self, pointer_bytes: int, resident: "Resident | None" = None, addresses: Mapping[str, int] | None = None
+    ) -> None:
         self._own: list[Buffer] = []
-        self._resident = resident
+        self._resident, self._addresses = resident, addresses
         self.textures: list[list[int]] = []
         self._bits = WINDOW_BITS if pointer_bytes == 8 else NARROW_WINDOW_BITS
-        self._ranges = [(0, 0)] * Window.FIRST_BUFFER
+        self._next_narrow = int(Window.FIRST_BUFFER)
         self._placed: dict[tuple[int, int], int] = {}
 
     @property
@@ -119,34 +56,48 @@ class AddressSpace:
         return [*self._own, *(() if self._resident is None else self._resident.buffers)]
 
     def fix(self, window: int, memory: Bytes, name: str) -> None:
-        self._ranges[window] = (memory.ctypes.data, memory.size)
         self._own.append(Buffer(name, window << WINDOW_BITS, memory))
 
-    def place(self, array: NDArray[Any], name: str) -> int:
-        """The device address of an array. One that is passed twice has one address."""
-        start, span = array.ctypes.data, 1 << self._bits
-        if (start, array.nbytes) not in self._placed:
-            window = len(self._ranges)
-            self._ranges += [
-                (start + done, min(array.nbytes - done, span)) for done in range(0, array.nbytes or 1, span)
-            ]
-            self._ranges.append((0, 0))
-            if self._bits == NARROW_WINDOW_BITS and len(self._ranges) > _NARROW_WINDOWS:
-                raise InputError("these buffers do not fit in the 32-bit addresses that this kernel uses")
-            self._placed[start, array.nbytes] = window << self._bits
-            self._own.append(Buffer(name, window << WINDOW_BITS, array.reshape(-1).view(np.uint8)))
-        return self._placed[start, array.nbytes]
+    def add(self, buffers: Collection[Buffer]) -> None:
+        """Memory that has its addresses. Whoever keeps a table of windows up to date has added it already."""
+        is_kept = self._resident is not None and self._resident.ranges is not None
+        if not is_kept and self._bits == WINDOW_BITS:
+            self._own += buffers
+
+    def place(self, array: NDArray[Any], name: str, owner: object = None) -> int:
+        """The device address of an array, or of the tensor that is its `owner`. One passed twice has one address."""
+        extent = array.ctypes.data, array.nbytes
+        if extent not in self._placed:
+            if self._bits == NARROW_WINDOW_BITS:
+                address = self._narrow_window(array.nbytes) << WINDOW_BITS
+            elif self._addresses is not None:
+                address = self._addresses[name]
+            else:
+                address = BOOK.address(extent, array.nbytes, _keeper(array if owner is None else owner, array))
+            self._placed[extent] = address >> WINDOW_BITS << self._bits
+            self._own.append(Buffer(name, address, array.reshape(-1).view(np.uint8)))
+        return self._placed[extent]
+
+    def _narrow_window(self, size: int) -> int:
+        """There are so few that each launch numbers them anew."""
+        window = self._next_narrow
+        self._next_narrow += (max(size - 1, 0) >> NARROW_WINDOW_BITS) + 2
+        if self._next_narrow > _NARROW_WINDOWS:
+            raise InputError("these buffers do not fit in the 32-bit addresses that this kernel uses")
+        return window
 
     def table(self) -> NDArray[np.int64]:
         """A `Range` for each window."""
-        if self._resident is None:
-            return np.array(self._ranges, np.int64)
-        if (ranges := self._resident.ranges) is None:
-            last = max(buffer.address + buffer.bytes.size for buffer in self.buffers) >> WINDOW_BITS
-            ranges = np.zeros((max(last + 1, Window.FIRST_BUFFER), 2), np.int64)
-            for buffer in self._resident.buffers:
-                set_ranges(ranges, buffer)
-        ranges[: Window.FIRST_BUFFER] = self._ranges
+        ranges = None if self._resident is None else self._resident.ranges
+        if ranges is None:
+            buffers = self.buffers
+            last = max((buffer.address >> WINDOW_BITS) + (buffer.bytes.size >> self._bits) for buffer in buffers)
+            ranges = np.zeros((max(last + 2, Window.FIRST_BUFFER), 2), np.int64)
+        else:
+            buffers = self._own
+            ranges[: Window.FIRST_BUFFER] = 0
+        for buffer in buffers:
+            set_ranges(ranges, buffer, self._bits)
         return ranges
 
     def nearest(self, address: int) -> tuple[Buffer, int] | None:
@@ -175,7 +126,14 @@ class Resident(list[object]):
         self.parameters, self.buffers, self.ranges = parameters, buffers, ranges
 
 
-def set_ranges(ranges: NDArray[np.int64], buffer: Buffer) -> None:
-    span, first = 1 << WINDOW_BITS, buffer.address >> WINDOW_BITS
+def set_ranges(ranges: NDArray[np.int64], buffer: Buffer, bits: int = WINDOW_BITS) -> None:
+    span, first = 1 << bits, buffer.address >> WINDOW_BITS
     for window, done in enumerate(range(0, buffer.bytes.size, span), first):
         ranges[window] = buffer.bytes.ctypes.data + done, min(buffer.bytes.size - done, span)
+
+
+def _keeper(owner: object, array: NDArray[Any]) -> object:
+    """What lives for as long as an array's memory does. A view is often made for one launch only."""
+    while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    return owner if type(owner).__weakrefoffset__ else array

@@ -50,7 +50,7 @@ class Run:
         self.launch = launch
         self.workers: list[Worker] = []
         self._watcher, self._progress = watcher, launch.request.progress
-        self._write = launch.request.output or (lambda text: sys.stdout.write(text))
+        self._write = launch.request.output or _to_stdout
         self._enter = callable_of(scheduler.run)
         self._helpers: list[threading.Event] = []
         self._handed_over: queue.SimpleQueue[Worker | BaseException | None] = queue.SimpleQueue()
@@ -223,6 +223,13 @@ class Run:
         if spins:
             detector.reset()
         return False
+
+
+def _to_stdout(text: str) -> None:
+    from warplens.machine.printing import write_unchanged
+
+    if sys.stdout:
+        write_unchanged(sys.stdout, text)
 
 
 def _running_block(workers: list[Worker]) -> Block | None:

@@ -81,15 +81,16 @@ class _Thread:
         return self.fault("assert", f"{file}:{self.words[4]}: {function}: assertion `{condition}` failed")
 
     def allocate(self) -> int:
-        assert self.launch.memory.heap
-        return self.launch.memory.heap.allocate(self.wide(0))
+        assert self.launch.heap
+        return self.launch.heap.allocate(self.wide(0))
 
     def free(self) -> int:
-        assert self.launch.memory.heap
-        if self.wide(0) and not self.launch.memory.heap.free(self.wide(0)):
+        assert self.launch.heap
+        if self.wide(0) and not self.launch.heap.free(self.wide(0)):
             raise self.fault("bad-free", f"it frees {self.wide(0):#x}, which malloc did not return or is already free")
         return 0
 
 
 def _as_text(bytewise: str) -> str:
-    return bytewise.encode("latin-1").decode(errors="replace")
+    """Bytes that are not UTF-8 become lone surrogates, from which they can be had again."""
+    return bytewise.encode("latin-1").decode(errors="surrogateescape")

@@ -1,0 +1,45 @@
+"""The number types that buffers and arguments have, under short names such as `f32`."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from warplens.errors import InputError
+
+_NUMPY = {f"{letter}{8 * size}": f"{letter}{size}" for letter in "iu" for size in (1, 2, 4, 8)}
+_NUMPY |= {"f16": "f2", "f32": "f4", "f64": "f8"}
+_ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+NAMES = (*_NUMPY, *_ML_DTYPES)
+
+
+def named(name: str) -> np.dtype[Any]:
+    if name in _NUMPY:
+        return np.dtype(_NUMPY[name])
+    if name not in _ML_DTYPES:
+        raise InputError(f"there is no type {name!r}; expected one of {', '.join(NAMES)}")
+    import ml_dtypes  # Most runs do without, and start sooner.
+
+    scalar: type[np.generic] = getattr(ml_dtypes, _ML_DTYPES[name])
+    return np.dtype(scalar)
+
+
+@functools.lru_cache(maxsize=64)
+def type_name(dtype: np.dtype[Any]) -> str:
+    short = {np.dtype(code).name: name for name, code in _NUMPY.items()} | {v: k for k, v in _ML_DTYPES.items()}
+    return short.get(str(dtype), str(dtype))
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return type_name(dtype) in _ML_DTYPES or dtype.kind == "f"
+
+
+def holds(dtype: np.dtype[Any], number: int | float) -> bool:
+    """Whether a float type has a number, if need be rounded. One may lack an infinity."""
+    if isinstance(number, float) and not math.isfinite(number):
+        return math.isnan(number) or type_name(dtype) != "e4m3"
+    if abs(number) > float(np.finfo(np.float64).max):
+        return False
+    with np.errstate(over="ignore"):
+        return math.isfinite(np.array(float(number), dtype).item())
