@@ -117,6 +117,8 @@ class Dependencies:
             return Dependency(*base, "unknown")
         if facts.units[operation.instruction] == "warpgroup":
             return self._after_warpgroup(Dependency(*base, "in-order"), consumer)
+        if register.file == "P" and facts.scoreboards.early_writes(operation.instruction):
+            operation = operation._replace(early=True)
         if (operation, consumer, register) in self._unsafe:
             return Dependency(*base, "none")
         if operation.writes and (distance := self._distances.get((operation.instruction, consumer, register))):
@@ -148,5 +150,6 @@ class Dependencies:
         assert control
         if release.scoreboard is None:
             return "stall" if control.drains else "in-order"
-        own = (control.write_scoreboard,) if operation.writes else (control.write_scoreboard, control.read_scoreboard)
+        is_late = operation.writes and not operation.early
+        own = (control.write_scoreboard,) if is_late else (control.write_scoreboard, control.read_scoreboard)
         return "depbar" if release.counted else "scoreboard" if release.scoreboard in own else "in-order"

@@ -16,14 +16,19 @@ from warplens.program.instruction import SCOREBOARDS
 _UNCOVERED = -1
 _MEMORY = frozenset({"global", "shared"})
 _AFTER_ALL_READS = frozenset({"BAR", "MEMBAR"})  # These queue behind the memory instructions before them.
+_PREDICATES = bits(register for register in REGISTERS if register.file == "P")
 LATE_READS = bits(register for register in REGISTERS if register.file == "R")
 
 
 class Operation(NamedTuple):
-    """The writing of an instruction's results, or the reading of its sources."""
+    """The writing of an instruction's results, or the reading of its sources.
+
+    An atomic's predicate says only what its address was, so it is written `early`: once the sources have been read.
+    """
 
     instruction: int
     writes: bool
+    early: bool = False
 
 
 class Pending(NamedTuple):
@@ -58,8 +63,10 @@ _State = dict[Operation, Pending]
 
 class Scoreboards:
     def __init__(self, graph: Graph, usages: list[Usage], units: list[str]) -> None:
-        self._graph, self._usages, self._units = graph, usages, units
-        self._code = graph.flow.code
+        self._graph, self._usages, self._code = graph, usages, graph.flow.code
+        # Before Volta, global memory is reached through the texture unit.
+        is_merged = not self._code.arch.independent_threads
+        self._units = ["global" if is_merged and unit == "texture" else unit for unit in units]
         self._deepest = [0] * SCOREBOARDS  # Counting further would only make loops take longer to settle.
         for wait in (wait for usage in usages for wait in usage.waits):
             self._deepest[wait.scoreboard] = max(self._deepest[wait.scoreboard], min(wait.pending, 64))
@@ -140,6 +147,11 @@ class Scoreboards:
         units = {self._units[index], self._units[operation.instruction]}
         return len(units) == 1 or not operation.writes and units == _MEMORY
 
+    def early_writes(self, index: int) -> int:
+        control = self._code.instructions[index].control
+        is_counted = control is not None and control.read_scoreboard is not None
+        return self._usages[index].writes & _PREDICATES if is_counted and self._units[index] == "global" else 0
+
     def _is_variable(self, index: int) -> bool:
         control = self._code.instructions[index].control
         counted = control is not None and control.write_scoreboard is not None
@@ -151,7 +163,7 @@ class Scoreboards:
         for operation, pending in list(state.items()):
             same_unit = self.queues_behind(index, operation) or not usage.modelled
             behind = list(pending.behind)
-            for board, covers in ((read_board, not operation.writes), (write_board, True)):
+            for board, covers in ((read_board, operation.early or not operation.writes), (write_board, True)):
                 if board is not None and behind[board] != _UNCOVERED:
                     behind[board] = min(behind[board] + 1, self._deepest[board])
                 elif board is not None and same_unit and covers:
@@ -159,9 +171,12 @@ class Scoreboards:
             superseded = sources if same_unit and not operation.writes and usage.guard is None else 0
             state[operation] = Pending(pending.registers & ~superseded, tuple(behind), pending.guard)
         if usage.writes and self._is_variable(index):
-            state[Operation(index, True)] = Pending(
-                usage.writes & pipes.UNPROTECTED, _covered_by(write_board), usage.guard
-            )
+            if early := self.early_writes(index):
+                state[Operation(index, True, early=True)] = Pending(
+                    early, _covered_by(read_board, write_board), usage.guard
+                )
+            if late := usage.writes & pipes.UNPROTECTED & ~early:
+                state[Operation(index, True)] = Pending(late, _covered_by(write_board), usage.guard)
         if sources & ~usage.writes:
             state[Operation(index, False)] = Pending(
                 sources & ~usage.writes, _covered_by(read_board, write_board), usage.guard

@@ -12,6 +12,7 @@ KINDS = {
     "missing-wait": "A register is used while an operation of variable latency may still need it",
     "short-stall": "A result is used too few cycles after its producer issued",
     "lost-carry": "A carry is read that some path never set",
+    "impossible": "No GPU can run an instruction: it has no encoding, or uses a register that the kernel lacks",
     "out-of-bounds": "An access lies outside its memory",
     "misaligned": "An address is not a multiple of the access's size",
     "uninitialized": "A value that was never written reaches a store, an address or a branch",
@@ -21,6 +22,7 @@ KINDS = {
     "sync-mask": "A collective's member mask does not match the lanes that it involves",
     "deadlock": "No thread can make progress",
     "order-dependent": "The output depends on the order in which threads run",
+    "refused-launch": "A program asks for a launch that a GPU refuses, so its kernel never runs",
 }
 
 

@@ -3,7 +3,7 @@
 from pathlib import PurePath
 
 from warplens.analysis.facts import Facts
-from warplens.checks import carries, hazards
+from warplens.checks import carries, encodings, hazards
 from warplens.checks.finding import Finding
 from warplens.program.instruction import SourceLine
 from warplens.program.module import Kernel
@@ -16,6 +16,7 @@ def _same_line(a: SourceLine | None, b: SourceLine | None) -> bool:
 def check(kernel: Kernel, name: str, facts: Facts) -> list[Finding]:
     instructions = facts.code.instructions
     lost = list(carries.lost_in_sass(facts))
+    problems = [*encodings.impossible(kernel, facts), *hazards.missing_waits(facts), *hazards.short_stalls(facts)]
     findings = [
         Finding(
             kind,
@@ -26,7 +27,7 @@ def check(kernel: Kernel, name: str, facts: Facts) -> list[Finding]:
             instructions[i].source,
             tuple(instructions[j].address for j in related),
         )
-        for kind, i, message, remedy, related in (*hazards.missing_waits(facts), *hazards.short_stalls(facts), *lost)
+        for kind, i, message, remedy, related in (*problems, *lost)
     ]
     in_ptx = list(carries.lost_in_ptx(kernel.ptx, kernel.name)) if kernel.ptx else []
     for text, source in in_ptx if len(in_ptx) > len(lost) else ():

@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 
 from warplens.checks.finding import Finding, from_fault
 from warplens.errors import KernelFault
+from warplens.machine.arguments import buffers_in
 from warplens.machine.launch import Launch, Program, Request
-from warplens.machine.memory import ModuleMemory
+from warplens.machine.memory import Buffer
+from warplens.machine.module_memory import ModuleMemory, at_addresses
 from warplens.machine.run import Run
-from warplens.program.module import Kernel
+from warplens.program.addresses import Window
+from warplens.program.module import Data, Kernel
 
 _BUDGET_FACTOR, _BUDGET_FLOOR = 100, 10_000_000
 _SEEDS_A_TASK = 4
@@ -27,12 +30,16 @@ class Sweep:
     name: str
     kernel: Kernel
     request: Request
-    variables: dict[int, NDArray[np.uint8]]
+    variables: dict[Window, Buffer]
+    heap: tuple[bytes, dict[int, int]] | None
 
     @staticmethod
-    def before(name: str, program: Program, request: Request) -> "Sweep":
-        plain = copy.deepcopy(replace(request, progress=None, output=None))
-        return Sweep(name, program.kernel, plain, copy.deepcopy(program.memory.windows))
+    def before(name: str, launch: Launch) -> "Sweep":
+        """The copies keep the launch's addresses, since its data may hold pointers."""
+        addresses = {buffer.name: buffer.address for buffer in launch.space.buffers}
+        plain = copy.deepcopy(replace(launch.request, progress=None, output=None, addresses=addresses))
+        heap = (launch.heap.bytes.tobytes(), dict(launch.heap.sizes)) if launch.heap else None
+        return Sweep(name, launch.kernel, plain, copy.deepcopy(launch.memory.sections), heap)
 
     def findings(self, count: int, instructions: int, executor: Executor | None) -> list[Finding]:
         """The first seed that shows each. `instructions` is what the launch usually takes."""
@@ -47,7 +54,8 @@ class Sweep:
         return list(first.values())
 
     def compare(self, seeds: Sequence[int]) -> list[Finding]:
-        program = Program(self.kernel, ModuleMemory(self.kernel.data) if self.kernel.data else None)
+        places = at_addresses({window: buffer.address for window, buffer in self.variables.items()})
+        program = Program(self.kernel, ModuleMemory(self.kernel.data or Data(), places))
         Run(launch := self._launch(program, None)).finish()
         usual, found = [data.copy() for _, data in _outputs(launch)], []
         for seed in seeds:
@@ -63,9 +71,10 @@ class Sweep:
         return found
 
     def _launch(self, program: Program, seed: int | None) -> Launch:
-        for window, data in self.variables.items():
-            program.memory.windows[window][:] = data
-        program.memory.heap = None
+        for window, buffer in self.variables.items():
+            program.memory.windows[window][:] = buffer.bytes
+        if self.heap and (heap := program.memory.heap(needed=True)):
+            heap.restore(*self.heap)
         return Launch(program, replace(copy.deepcopy(self.request), schedule=seed, threads=1, output=len))
 
     def _difference(self, seed: int, name: str, got: NDArray[Any], usual: NDArray[Any]) -> Finding:
@@ -82,6 +91,7 @@ class Sweep:
 
 def _outputs(launch: Launch) -> Iterator[tuple[str, NDArray[Any]]]:
     for position, argument in enumerate(launch.request.args):
-        if isinstance(argument, np.ndarray) and argument.ndim and argument.size:
-            yield f"argument {position}", argument.reshape(-1)
+        for name, array in buffers_in(f"argument {position}", argument):
+            if array.size:
+                yield name, array.reshape(-1)
     yield from ((name, launch.memory.variable(name)) for name in launch.memory.variables)

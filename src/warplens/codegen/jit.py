@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from warplens.codegen.host import Host, host
 from warplens.codegen.writer import Function, module
 
 LOCK = threading.RLock()
+# A child has none of its parent's other threads, so none of them may be in the middle of compiling.
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 _library_numbers = itertools.count()
 
 

@@ -127,6 +127,12 @@ class Lowering:
             return out.value(f"sext i1 {self.own(test)} to i32")
         if test.op == "register":
             return out.load("i32", WARP, register_offset(test.detail))
+        if test not in self._masks:
+            self._masks[test] = self._new_mask(test)
+        return self._masks[test]
+
+    def _new_mask(self, test: Node) -> str:
+        out = self.out
         if test.op in ("and", "or", "xor"):
             return out.value(f"{test.op} i32 {self.mask(test.args[0])}, {self.mask(test.args[1])}")
         if test.op == "spread":
@@ -135,9 +141,7 @@ class Lowering:
                 lanes = out.value(f"and i32 {self.mask(base)}, {(1 << length) - 1 << row * length}")
                 mask = out.value(f"xor i32 {mask}, {lanes}")
             return mask
-        if test not in self._masks:
-            self._masks[test] = self._compare_spread(test) if _compares_spread(test) else self._group_masks(test)
-        return self._masks[test]
+        return self._compare_spread(test) if _compares_spread(test) else self._group_masks(test)
 
     def _compare_spread(self, test: Node) -> str:
         """Usually the spread's lowest and highest lanes agree, and so do all between."""

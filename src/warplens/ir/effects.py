@@ -208,7 +208,11 @@ _NOT_INPUTS = ("results", "formals", "update")
 
 @dataclass(frozen=True)
 class Semantics:
-    """An instruction's effects, in order, and the registers that its definition read and wrote."""
+    """An instruction's effects, in order, and the registers that its definition read and wrote.
+
+    `tuples` has the first register and the length of each operand of several words. `wide_operands` counts the
+    immediates and constants that stand where a register could.
+    """
 
     guard: Node
     effects: tuple[Effect, ...]
@@ -217,6 +221,8 @@ class Semantics:
     constants: tuple[tuple[int, int], ...] = ()
     carries_in: tuple[Register, ...] = ()
     carries_out: tuple[Register, ...] = ()
+    tuples: tuple[tuple[Register, int], ...] = ()
+    wide_operands: int = 0
 
 
 def rewritten(effect: _E, change: Callable[[Node], Node]) -> _E:

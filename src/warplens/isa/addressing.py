@@ -52,8 +52,8 @@ def address(op: Operation, which: int | Slot, space: Space) -> tuple[Value, Valu
         raise NotModelled(f"there is no constant bank {memory.bank:#x}")
     slot.used = True
     if memory.descriptor:  # It holds cache policies only.
-        op.get(memory.descriptor)
-        op.get(memory.descriptor.following(1))
+        for register in op.tuple_at(memory.descriptor, 2):
+            op.get(register)
     windowed = space in (Space.GLOBAL, Space.GENERIC)
     type = U64 if windowed and op.has("E") else U32
     total = sum((_term(op, term, type) for term in memory.terms), number(type, 0)) + memory.offset
@@ -67,7 +67,7 @@ def address(op: Operation, which: int | Slot, space: Space) -> tuple[Value, Valu
 def _term(op: Operation, term: RegisterOperand, type: Type) -> Value:
     value = op.get(term.register)
     if type is U64 and term.suffixes in ((), ("64",)):
-        return pair(value, op.get(term.register.following(1)))
+        return pair(value, op.get(op.tuple_at(term.register, 2)[1]))
     if term.suffixes in ((), ("U32",)):
         return value.to(type)
     if type is U32 and len(term.suffixes) == 1 and term.suffixes[0] in _SCALES:

@@ -26,7 +26,7 @@ def _place_and_barrier(op: Operation) -> tuple[Value, Value]:
     ):
         raise op[0].refuse("a pair of registers in brackets")
     register = memory.terms[0].register
-    return op.get(register) + memory.offset, op.get(register.following(1))
+    return op.get(register) + memory.offset, op.get(op.tuple_at(register, 2)[1])
 
 
 @instruction("STAS", since=90)

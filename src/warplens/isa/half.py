@@ -30,6 +30,7 @@ class _Pairs:
         if slot.is_literal:
             self.position += 1
             self.before_signs = [self._literal(self.op[self.position - 1]), self._literal(slot)]
+            self.op.mark_short(slot)
             return self.before_signs
         word = self.op.read_plain(slot, U32)
         swizzle = slot.take_suffix(*_SWIZZLES, "F32") or "H1_H0"

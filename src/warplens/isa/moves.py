@@ -10,6 +10,7 @@ from warplens.isa.floating import read_single
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
 from warplens.program.addresses import Window
+from warplens.program.arch import SHARED_GRANULE
 from warplens.program.operands import CARRY, OVERFLOW, SIGN, ZERO_FLAG, Register
 
 
@@ -67,13 +68,17 @@ def register_to_predicates(op: Operation) -> None:
 
 @instruction("R2UR", since=75)
 def register_to_uniform(op: Operation) -> None:
-    """Copy a register of the lowest active lane to a uniform one. A leading predicate says whether lanes differ."""
-    differ, value = op.take_predicates(0, most=1), op.read(1, U32)
+    """Copy a register of the lowest executing lane to a uniform one.
+
+    A leading predicate says in each lane whether its own value is another; with `.OR`, it also stays set if it was.
+    """
+    results, value = op.take_predicates(0, most=1), op.read(1, U32)
     op.allow("BROADCAST")
     chosen = warp.first(value, op.executing)
     op.write(0, chosen)
-    for slot in differ:
-        op.write(slot, warp.ballot(op.executing & (value != chosen)) != 0)
+    for slot in results:
+        differs = value != chosen
+        op.write(slot, differs | op.predicate(slot) if op.has("OR") else differs)
 
 
 @instruction("RPCMOV", since=70)
@@ -116,7 +121,7 @@ _SPECIAL_REGISTERS: dict[str, Callable[[Operation], Value]] = {
     "SR_VIRTCFG": lambda op: number(U32, 1 << 20 | op.arch.multiprocessor.warps << 8 | 32),
     "SR_SWINHI": _fixed(Window.SHARED),
     "SR_LMEMHIOFF": _state(State.STACK_LIMIT),
-    "SR_SMEMSZ": lambda op: warp.state(State.SHARED_BYTES) + (op.arch.reserved_shared - op.arch.shared_base),
+    "SR_SMEMSZ": lambda op: warp.state(State.SHARED_BYTES) + (SHARED_GRANULE - 1) & -SHARED_GRANULE,
 }
 _HIGH_HALVES = {"SRZ": "SRZ", "SR_CLOCKLO": "SR_CLOCKHI", "SR_GLOBALTIMERLO": "SR_GLOBALTIMERHI"}
 

@@ -91,6 +91,8 @@ class Operation:
         self._constants: list[tuple[int, int]] = []
         self._carries_in: list[Register] = []
         self._carries_out: list[Register] = []
+        self._tuples: dict[tuple[Register, int], None] = {}
+        self._wide_operands: dict[Slot, None] = {}
         self.guard = self._own_guard = self.predicate(Slot(form.guard, -1)) if form.guard else TRUE
 
     @property
@@ -168,6 +170,7 @@ class Operation:
         slot = self[which]
         if isinstance(slot.operand, Immediate):
             slot.used = True
+            self._wide_operands[slot] = None
             return self._literal(slot, slot.operand, type)
         if isinstance(slot.operand, Label):
             return number(type, self.target(slot))
@@ -186,6 +189,7 @@ class Operation:
         slot = self[which]
         slot.used, operand = True, slot.operand
         if isinstance(operand, Memory) and operand.bank is not None and not operand.terms:
+            self._wide_operands[slot] = None
             if operand.offset % 4 and count == 1 and self.arch.number < 70:
                 return [self.constant(operand.bank, operand.offset & ~3) >> operand.offset % 4 * 8]
             return [self.constant(operand.bank, operand.offset + 4 * i) for i in range(count)]
@@ -193,7 +197,13 @@ class Operation:
             raise NotModelled(f"{operand.text} is not defined in this input")
         if slot.register is None or slot.is_predicate:
             raise slot.refuse("a register or a constant")
-        return [self.get(slot.register.following(i)) for i in range(count)]
+        return [self.get(register) for register in self.tuple_at(slot.register, count)]
+
+    def tuple_at(self, first: Register, count: int) -> list[Register]:
+        """The registers of an operand of several words."""
+        if count > 1 and first.number != ZERO:
+            self._tuples[first, count] = None
+        return [first.following(distance) for distance in range(count)]
 
     def predicate(self, which: int | Slot) -> Value:
         slot = self[which]
@@ -214,7 +224,12 @@ class Operation:
         bits = self.read_plain(slot, U32).known if slot.is_literal else None
         if bits is None:
             raise slot.refuse("a number")
+        self.mark_short(slot)
         return bits
+
+    def mark_short(self, slot: Slot) -> None:
+        """Say of an immediate that it does not need the encoding's one wide field to itself."""
+        self._wide_operands.pop(slot, None)
 
     def name(self, which: int | Slot) -> str:
         slot = self[which]
@@ -270,8 +285,8 @@ class Operation:
         if slot.register is None or slot.is_predicate != is_test:
             raise slot.refuse("a predicate" if is_test else "a register")
         slot.used = True
-        for distance, word in enumerate(words):
-            self.set(slot.register.following(distance), word)
+        for register, word in zip(self.tuple_at(slot.register, len(words)), words, strict=True):
+            self.set(register, word)
 
     def set(self, register: Register, value: Value) -> None:
         if register.number == ZERO:
@@ -338,6 +353,8 @@ class Operation:
             tuple(self._constants),
             tuple(self._carries_in),
             tuple(self._carries_out),
+            tuple(self._tuples),
+            len(self._wide_operands),
         )
 
     def _literal(self, slot: Slot, literal: Immediate, type: Type) -> Value:

@@ -14,6 +14,8 @@ from warplens.program.arch import ALL_LANES, WARP_SIZE
 
 RANK_SHIFT = 16
 """A generic address's shared window comes with one more than its block's rank above this bit."""
+SIZE_BITS, BYTE_MASK_BITS, ORIGIN_BITS = 5, 16, 24
+"""The low fields of what is noted about a store of undefined bytes."""
 _OPERAND_WORDS, _SAVED_WORDS = 10 * WARP_SIZE, 14 * WARP_SIZE
 
 
@@ -137,7 +139,7 @@ def _undefined_lanes(warp: Warp, lanes: int, size: int) -> int:
 def _follow_bits(warp: Warp, pc: int, lane: int, window: int, size: int, how: int) -> None:
     me, worker, offset = Thread.at(warp.tool), warp.worker, warp.worker.operands[OFFSETS + lane]
     if window == Window.SHARED:
-        if offset + size > warp.shared_limit:
+        if offset >= warp.shared_limit or offset + size > warp.shared_limit and how & How.WRITES:
             return
         if offset < me.watch.shared_floor:
             note(warp, What.BELOW_SHARED, pc, 0, lane, window << WINDOW_BITS | offset, size)
@@ -177,6 +179,20 @@ def on_undefined(warp: Warp, pc: int, lanes: int, use: int) -> None:
     me, lane = Thread.at(warp.tool), lowest(lanes)
     origin = 2 * (lane if me.origins[2 * lane] else me.origin_lane)
     note(warp, What.UNDEFINED, pc, use, lane, me.origins[origin + 1], me.origins[origin] - 1)
+
+
+@native
+def on_undefined_store(warp: Warp, pc: int, lanes: int, size: int) -> None:
+    """The operands are the offset, the window, and each word's undefined bits. Python decides if they are padding."""
+    me, operands = Thread.at(warp.tool), warp.worker.operands
+    for lane in bits(lanes):
+        undefined = 0
+        for byte in range(size):
+            undefined |= (operands[(2 + byte // 4) * WARP_SIZE + lane] >> byte % 4 * 8 & 0xFF != 0) << byte
+        origin = 2 * (lane if me.origins[2 * lane] else me.origin_lane)
+        cause = (operands[WINDOWS + lane] << BYTE_MASK_BITS | undefined) << SIZE_BITS | size
+        detail = operands[OFFSETS + lane] << ORIGIN_BITS | me.origins[origin]
+        note(warp, What.UNDEFINED_STORE, pc, cause, lane, me.origins[origin + 1], detail)
 
 
 @native

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from warplens.checks.finding import Finding, located
 from warplens.checks.hazards import brief
+from warplens.checks.watching.accesses import BYTE_MASK_BITS, ORIGIN_BITS, SIZE_BITS
 from warplens.checks.watching.instrument import Sink, Watching
 from warplens.checks.watching.memory import Memory
+from warplens.checks.watching.padding import is_padding
 from warplens.checks.watching.state import (
     EPOCH_SHIFT,
     LANE_SHIFT,
@@ -83,8 +85,8 @@ class Findings:
         if window == Window.LOCAL:
             return f"local memory, {STACK_TOP - offset} bytes below the top of the stack"
         for name, variable in self._launch.memory.variables.items():
-            if variable.window == window and 0 <= offset - variable.offset < variable.size:
-                return f"offset {offset - variable.offset} of {name}"
+            if 0 <= (distance := address - self._launch.memory.address(name)) < variable.size:
+                return f"offset {distance} of {name}"
         found = self._launch.space.nearest(address)
         return f"offset {found[1]} of {found[0].name}" if found else f"{address:#x}"
 
@@ -107,9 +109,22 @@ class Findings:
             return "accesses"
         return "updates" if Atomic in effects else "writes" if Store in effects else "reads"
 
+    def _stores_padding(self, cause: int, offset: int) -> bool:
+        rest, size = divmod(cause, 1 << SIZE_BITS)
+        window, mask = divmod(rest, 1 << BYTE_MASK_BITS)
+        undefined = [byte for byte in range(size) if mask >> byte & 1]
+        return is_padding(self._launch, window << WINDOW_BITS | offset, size, undefined)
+
     def _describe(self, event: NDArray[Any]) -> Iterator[Finding]:
         what, pc, other, _, block, warp, lane, address, detail = event.item()
         here, who = self._instructions[pc], self._thread(block, warp, lane)
+        if what == What.UNDEFINED_STORE:
+            offset, origin_number = divmod(detail, 1 << ORIGIN_BITS)
+            # What a shuffle took from outside its mask is never padding.
+            is_from_lane = origin_number and not address >> WINDOW_BITS
+            if not is_from_lane and self._stores_padding(other, offset):
+                return
+            what, other, detail = What.UNDEFINED, Sink.STORED, origin_number - 1
 
         def finding(kind: str, message: str, remedy: str, *related: Instruction, at: Instruction = here) -> Finding:
             others = tuple(i.address for i in related if i.address in self._code.index_at)

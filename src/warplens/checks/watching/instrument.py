@@ -65,7 +65,7 @@ class Watching(Instrument):
     def __init__(self, kernel: Kernel, facts: Facts, fragment: bool, stale: bool) -> None:
         self.facts, self.timing = facts, Timing(facts, stale)
         self.survey = survey.Survey(facts, fragment)
-        self.knows_masks = kernel.data is not None and kernel.arch.independent_threads
+        self.knows_masks = kernel.image is not None and kernel.arch.independent_threads
         self.key = ("watching", self.knows_masks, stale)
 
     def length(self, warps: int) -> int:
@@ -231,7 +231,11 @@ class _Watched:
             ranked, is_shared = (offset >> NARROW_WINDOW_BITS) + 1 << accesses.RANK_SHIFT, window == Window.SHARED
             offset, window = select(is_shared, offset & NARROW_MASK, offset), select(is_shared, window | ranked, window)
         is_unsure = is_any(functools.reduce(Value.__or__, unsure, _ZERO))
-        if (harm := when & is_global & is_unsure).known != 0:
+        harm = when & is_global & is_unsure
+        if harm.known != 0 and isinstance(effect, Store):
+            stored = [row.node for row in (offset, window, *unsure)]
+            self._effects.append(rare_call(accesses.on_undefined_store, access.size, when=harm, operands=stored))
+        elif harm.known != 0:
             self._effects.append(rare_call(accesses.on_undefined, Sink.STORED, when=harm))
         rows = [
             offset,

@@ -74,7 +74,9 @@ def start_block(block: Block) -> None:
         )
         cells.start, cells.plane = cells.rows + 3 * cells.row_plane, ROW * cells.row_plane
         cells.grain, cells.size = 4, first.shared_limit
-    _fill(shared.defined + watch.shared_floor, first.shared_limit + 3 - watch.shared_floor, 0)
+    _fill(shared.defined + watch.shared_floor, first.shared_limit + 19 - watch.shared_floor, 0)
+    # Each warp clears only its own bit of a word that cooperative groups keep there.
+    _fill(shared.defined + watch.reserved_start, watch.reserved_bytes, -1)
     count = watch.warps // first.worker.launch.cluster_blocks
     for number in range(count):
         _start_warp(Warp.at(block.warps[number]), watch, shared, block.rank * count + number)
@@ -116,9 +118,9 @@ class Memory:
         watch.clock_bits, watch.block_mask = EPOCH_BITS - block_bits, (1 << block_bits) - 1
         watch.hazard_states, watch.hazard_count = register_offset(FIRST_STATE), instrument.timing.count
         watch.events = array_at(self.events)
-        reserved = launch.kernel.arch.driver_slots.get("reserved_shared")
-        uses_reserved = any((0, reserved) in meaning.constants for meaning in instrument.facts.semantics.values())
-        watch.shared_floor = 0 if uses_reserved or launch.kernel.data is None else launch.kernel.arch.shared_base
+        watch.reserved_start, watch.reserved_bytes = launch.reserved_shared.start, len(launch.reserved_shared)
+        is_all_allowed = launch.reserved_shared or launch.kernel.image is None
+        watch.shared_floor = 0 if is_all_allowed else launch.kernel.arch.shared_base
         places = [
             (register_offset(r.hidden(SHADOW)), 4 if r.file in SCALAR_BASES else 4 * WARP_SIZE)
             for r in survey.unwritten

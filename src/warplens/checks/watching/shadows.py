@@ -81,5 +81,18 @@ def _of_two(op: str, a: Value, b: Value, unsure_a: Value, unsure_b: Value) -> Va
         return is_any(either) & ~is_any((a ^ b) & ~either)
     if op == "xor":
         return either
-    carried = either | -either
-    return select((a | unsure_a == 0) | (b | unsure_b == 0), 0, carried) if op == "mul" else carried
+    if op == "mul":
+        return _of_product(unsure_a, b, unsure_b) | _of_product(unsure_b, a, unsure_a)
+    # A carry is undefined only where it differs between the least and the greatest that the operands can be.
+    least_a, least_b, most_a, most_b = a & ~unsure_a, b & ~unsure_b, a | unsure_a, b | unsure_b
+    if op == "add":
+        return either | least_a + least_b ^ most_a + most_b
+    return either | least_a - most_b ^ most_a - least_b
+
+
+def _of_product(unsure: Value, factor: Value, unsure_factor: Value) -> Value:
+    """A factor's low zeros shift undefined bits up, and perhaps out: compilers unpack a bf16 by multiplying."""
+    possible = factor | unsure_factor
+    lowest = possible & -possible
+    shifted = unsure * lowest
+    return select(possible == lowest, shifted, shifted | -shifted)

@@ -51,6 +51,7 @@ class What(IntEnum):
     BELOW_SHARED = 6
     HAZARD = 7
     EARLY_REGISTER = 8
+    UNDEFINED_STORE = 9
 
 
 class Event(Record):
@@ -108,6 +109,8 @@ class Watch(Record):
     sites: Array[int]
     has_matrices: int
     shared_floor: int
+    reserved_start: int
+    reserved_bytes: int
     time: int
     channels: Words
     latest_releases: Array[int]

@@ -1,0 +1,164 @@
+"""Correct code gets no finding and does not hang, and its faulty twin is still found."""
+
+import numpy as np
+import pytest
+from support import EDGES, cuda, listing
+
+import warplens
+
+RECORDED = np.load(EDGES / "probes/uniform_moves.npz")
+ARCHS = ["sm_80", "sm_90", "sm_100", "sm_120"]
+
+
+def kinds(findings):
+    return [finding.kind for finding in findings]
+
+
+@pytest.mark.parametrize("form", ["plain", "predicate", "or"])
+def test_r2ur_as_recorded(form):
+    from edges.probes.uniform_moves import inputs
+
+    warplens.load(EDGES / f"probes/r2ur_{form}.cubin")["move"](64, 32, [data := inputs()])
+    assert (data == RECORDED[form]).all()
+
+
+def test_reserved_shared_memory_as_recorded():
+    kernel = warplens.load(EDGES / "probes/r2ur_plain.cubin")["reserved"]
+    for size, expected in zip(RECORDED["dynamic"].tolist(), RECORDED["reserved"], strict=True):
+        kernel(1, 1, [out := np.zeros(6, np.uint32)], shared_mem=size)
+        assert (out == expected).all()
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_lanes_that_each_make_a_barrier(arch):
+    text = """#include <cuda/barrier>
+    __global__ void k(int* out) {
+      #pragma nv_diag_suppress static_var_with_dynamic_init
+      __shared__ cuda::barrier<cuda::thread_scope_block> barriers[4];
+      __shared__ int tile[64];
+      const int t = threadIdx.x;
+      if (t < 4) init(barriers + t, blockDim.x);
+      __syncthreads();
+      tile[t] = t;
+      for (int i = 0; i < 4; i++) barriers[i].arrive_and_wait();
+      out[t] = tile[63 - t];
+    }"""
+    assert cuda(text, arch=arch).check(1, 64, [out := np.zeros(64, np.int32)]) == []
+    assert out.tolist() == list(range(63, -1, -1))
+
+
+@pytest.mark.parametrize("options", [(), ("-G",)], ids=["optimized", "debug"])
+@pytest.mark.parametrize("arch", ARCHS)
+def test_tiles_of_several_warps(arch, options):
+    text = """#include <cooperative_groups.h>
+    #include <cooperative_groups/reduce.h>
+    namespace cg = cooperative_groups;
+    __global__ void k(int* out) {
+      __shared__ int own[3];
+      if (threadIdx.x < 3) own[threadIdx.x] = 1000;
+      auto tile = cg::tiled_partition<64>(cg::this_thread_block());
+      const int sum = cg::reduce(tile, int(threadIdx.x), cg::plus<int>());
+      __syncthreads();
+      if (!tile.thread_rank()) out[tile.meta_group_rank()] = sum + own[2];
+    }"""
+    assert cuda(text, arch=arch, options=options).check(1, 128, [out := np.zeros(2, np.int32)]) == []
+    assert out.tolist() == [3016, 7112]
+
+
+COPY = """struct {shape};
+__global__ void k({element}* out) {{
+  __shared__ T tile[32];
+  T& mine = tile[threadIdx.x];
+  {fill};
+  __syncthreads();
+  ((T*)out)[threadIdx.x] = tile[31 - threadIdx.x];
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("shape", "element", "fill", "expected"),
+    [
+        ("__align__(16) T { char a; double b; }", "T", "mine.a = 1, mine.b = 2", []),
+        ("T { short a; double b; char c; }", "T", "mine.a = 1, mine.b = 2, mine.c = 3", []),
+        ("__align__(32) T { float a; }", "T", "mine.a = 1", []),
+        ("__align__(16) T { char a; double b; }", "void", "mine.a = 1, mine.b = 2", []),
+        ("__align__(16) T { char a; double b; }", "T", "mine.b = 2", ["uninitialized"]),
+        ("__align__(16) T { float a, b, c, d; }", "float", "mine.a = mine.b = mine.c = 1", ["uninitialized"]),
+    ],
+)
+def test_padding_may_be_copied_but_a_field_may_not(shape, element, fill, expected):
+    kernel = cuda(COPY.format(shape=shape, element=element, fill=fill))
+    assert kinds(kernel.check(1, 32, [np.zeros(1024, np.uint8 if element != "float" else np.float32)])) == expected
+
+
+@pytest.mark.parametrize(("half", "expected"), [("low", []), ("high", ["uninitialized"])])
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_120"])
+def test_the_unused_half_of_a_packed_register(arch, half, expected):
+    text = f"""#include <cuda_bf16.h>
+    __global__ void k(float* out) {{
+      __shared__ __nv_bfloat162 pairs[32];
+      pairs[threadIdx.x].x = threadIdx.x;
+      __syncthreads();
+      const unsigned word = ((volatile unsigned*)pairs)[31 - threadIdx.x];
+      const __nv_bfloat162 pair = *(__nv_bfloat162*)&word;
+      out[threadIdx.x] = __{half}2float(__hadd2(pair, pair));
+    }}"""
+    assert kinds(cuda(text, arch=arch).check(1, 32, [np.zeros(32, np.float32)])) == expected
+
+
+@pytest.mark.parametrize(("used", "expected"), [("R6", []), ("R7", ["uninitialized"])])
+def test_a_wide_load_may_run_past_the_end_of_shared_memory(used, expected):
+    text = f"""__global__ void k(int* out) {{
+      extern __shared__ int words[];
+      words[threadIdx.x] = threadIdx.x;
+      __syncthreads();
+      int R4, R5, R6, R7;
+      asm volatile("ld.volatile.shared.v4.b32 {{%0, %1, %2, %3}}, [%4];" : "=r"(R4), "=r"(R5), "=r"(R6), "=r"(R7)
+          : "r"(unsigned(__cvta_generic_to_shared(words + 4))));
+      if (!threadIdx.x) *out = R4 + R5 + {used};
+    }}"""
+    kernel, out = cuda(text), np.zeros(1, np.int32)
+    assert kinds(kernel.check(1, 7, [out], shared_mem=28)) == expected
+    kernel(1, 7, [out], shared_mem=28)
+    assert expected or out == [15]
+    with pytest.raises(warplens.KernelFault, match="out-of-bounds"):
+        kernel(1, 4, [out], shared_mem=16)
+
+
+def test_long_carry_chains_can_be_watched():
+    """Each carry's undefined bits depend several times on those of the one before."""
+    steps = "".join(f'asm volatile("addc.cc.u32 %0, %0, %1;" : "+r"(a[{i}]) : "r"(a[{47 - i}]));' for i in range(48))
+    text = f"""__global__ void k(unsigned* out) {{
+      __shared__ volatile unsigned words[48];
+      unsigned a[48];
+      words[threadIdx.x] = ~threadIdx.x;
+      __syncthreads();
+      for (int i = 0; i < 48; i++) a[i] = words[(i + threadIdx.x) % 48];
+      asm volatile("add.cc.u32 %0, %0, 1;" : "+r"(a[0]));
+      {steps}
+      for (int i = 0; i < 48; i++) out[48 * threadIdx.x + i] = a[i];
+    }}"""
+    kernel, plain, watched = cuda(text), *np.zeros((2, 48 * 48), np.uint32)
+    kernel(1, 48, [plain])
+    assert kernel.check(1, 48, [watched]) == [] and (plain == watched).all()
+
+
+@pytest.mark.parametrize("arch", ["sm_75", *ARCHS])
+def test_a_generic_atomic_and_a_match(arch):
+    text = """__global__ void k(float* wide, int* out, int a, int b) {
+      __shared__ float near[32];
+      out[threadIdx.x] = atomicAdd((a ? near : wide) + threadIdx.x % 4, 1.f);
+      out[32] = __match_any_sync(~0u, threadIdx.x / 4 * a + b);
+    }"""
+    assert cuda(text, arch=arch).check() == []
+
+
+@pytest.mark.parametrize(
+    ("wait", "register", "expected"), [("-1", "R7", []), ("--", "R7", [0x20]), ("-1", "R6", [0x20])]
+)
+def test_an_atomic_s_predicate_is_ready_once_its_sources_are_read(wait, register, expected):
+    kernel = listing(f"""
+        [B------:R1:W5:-:S01] ATOM.E.ADD.F32.FTZ.RN.STRONG.GPU P0, R6, desc[UR6][R2.64], R5
+        [B------:R-:W-:-:S01] NOP
+        [B{wait}----:R-:W-:-:S05] SEL R0, {register}, RZ, P0""")
+    assert [finding.address for finding in kernel.check()] == expected
