@@ -57,11 +57,12 @@ def prepare(folder):
     from warplens.analysis.facts import Facts
     from warplens.ir.effects import Write
     from warplens.program.arch import Arch
-    from warplens.readers import cubin, elf, nvrtc, tools
+    from warplens.readers import cubin, elf, tools
+    from warplens.readers.cuda import nvrtc
+    from warplens.readers.cuda.build import Build, Job
 
-    image = nvrtc.compile_source(
-        tools.library("nvrtc", Arch(90)), "k.cu", "\n".join(source()), {}, ["-arch=sm_90"], []
-    ).cubin
+    job = Job("k.cu", "\n".join(source()), Arch(90), Build())
+    image = nvrtc.compile_source(tools.library("nvrtc", job.arch), job).cubin
     sections, pairs = elf.Elf(image).by_name, []
     for kernel in cubin.kernels(image):
         facts, code = Facts(kernel.code), kernel.code.instructions
