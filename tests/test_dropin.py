@@ -1,17 +1,15 @@
 """Unchanged programs under `warplens exec` and `pytest --warplens`."""
 
 import functools
-import importlib.util
 import json
 import platform
-import shutil
 import subprocess
 import sys
 import zipfile
 
 import numpy as np
 import pytest
-from support import DATA, TESTS, command
+from support import DATA, TESTS, command, need_module, need_nvcc
 
 PROGRAMS = TESTS / "programs"
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs Linux on x86-64")
@@ -23,15 +21,9 @@ def execute(*words):
     return done
 
 
-def need_module(name):
-    if not importlib.util.find_spec(name):
-        pytest.skip("needs `uv sync --group dropin`")
-
-
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
-    if not shutil.which("nvcc"):
-        pytest.skip("needs nvcc")
+    need_nvcc()
 
     @functools.cache
     def build(name, runtime="shared"):
@@ -67,7 +59,14 @@ def test_a_fault_is_sticky(built):
 
 
 @pytest.mark.parametrize(
-    ("mistake", "text"), [("none", "no findings"), ("copy", "404"), ("free", "freed"), ("race", "race:")]
+    ("mistake", "text"),
+    [
+        ("none", "no findings"),
+        ("copy", "404"),
+        ("free", "freed"),
+        ("race", "race:"),
+        ("launch", "refused-launch: scale never ran"),
+    ],
 )
 def test_check(built, mistake, text):
     done = execute("--check", built("runtime"), mistake)

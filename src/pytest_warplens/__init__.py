@@ -4,12 +4,12 @@ import ctypes
 import os
 import tempfile
 from collections.abc import Generator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import pytest
 
 if TYPE_CHECKING:
-    from warplens.dropin.session import Settings
+    from _pytest.terminal import TerminalReporter
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -20,21 +20,68 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 class _Watch:
-    def __init__(self, settings: "Settings") -> None:
-        self._settings = settings
+    """Every finding is charged to the phase of the test that it came in, or else to the session."""
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, object, object]:
-        """Findings from a test's fixtures count too."""
-        result = yield
-        texts = dict.fromkeys(entry["text"] for entry in self._settings.entries(self._start) if "finding" in entry)
-        if texts:
-            pytest.fail("warplens found:\n" + "\n".join(texts), pytrace=False)
+    def __init__(self, log: BinaryIO) -> None:
+        self._log = log
+        self._outside_tests: list[str] = []
+
+    def _news(self) -> list[str]:
+        from warplens.dropin.session import new_entries
+
+        texts = (entry.get("text") or entry.get("not_run") for entry in new_entries(self._log))
+        return [text for text in dict.fromkeys(texts) if text]
+
+    def _charge(self) -> Generator[None, object, object]:
+        """A test that fails anyway has its findings added. One that skips after a finding fails."""
+        try:
+            result = yield
+        except (pytest.skip.Exception, pytest.xfail.Exception):
+            self._fail_on_news()
+            raise
+        except BaseException as error:
+            for text in self._news():
+                error.add_note(f"warplens found: {text}")
+            raise
+        self._fail_on_news()
         return result
+
+    def _fail_on_news(self) -> None:
+        if texts := self._news():
+            pytest.fail("warplens found:\n" + "\n".join(texts), pytrace=False)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
-        self._start = self._settings.log.stat().st_size
+        self._outside_tests += self._news()
+        _forget_fault()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, object, object]:
+        """Findings from the setup of a test's fixtures count here."""
+        return (yield from self._charge())
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self) -> Generator[None, object, object]:
+        _forget_fault()
+        return (yield from self._charge())
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._outside_tests += self._news()
+        if self._outside_tests and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
+        if self._outside_tests:
+            terminalreporter.section("warplens found, outside any test", red=True)
+            terminalreporter.line("\n".join(self._outside_tests))
+
+
+def _forget_fault() -> None:
+    """On a GPU a fault would spoil the context for every later test. Here the memory is still good."""
+    from warplens.dropin.calls import SHARED, THREAD
+
+    SHARED.fault = THREAD.last_error = 0
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
@@ -56,4 +103,6 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         raise pytest.UsageError(f"--warplens: {error}") from None
     for library in (headers.DRIVER, headers.RUNTIME):
         ctypes.CDLL(os.path.join(folder.name, library), ctypes.RTLD_GLOBAL)
-    early_config.pluginmanager.register(_Watch(settings))
+    log = settings.log.open("rb")
+    early_config.add_cleanup(log.close)
+    early_config.pluginmanager.register(_Watch(log))

@@ -2,11 +2,20 @@
 
 import gc
 import os
+import signal
 import sys
+
+
+def _unwind(number: int, frame: object) -> None:
+    """End by an exception, so that temporary files are removed."""
+    sys.exit(128 + number)
 
 
 def start() -> None:
     gc.set_threshold(100_000)
+    for request in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(request) == signal.SIG_DFL:
+            signal.signal(request, _unwind)
     # NumPy's BLAS would start a thread for each core. The programs that `exec` runs must not see this.
     is_ours = "OPENBLAS_NUM_THREADS" not in os.environ
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

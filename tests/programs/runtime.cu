@@ -38,7 +38,7 @@ int main(int count, char** words) {
   cudaEventElapsedTime(&time, start, copied);
   if (cudaError_t error = cudaDeviceSynchronize()) return printf("%s, then %d\n", cudaGetErrorName(error), cudaMalloc(&data, 4)), 3;
   printf("%d %d %d %d %d\n", pinned[99], managed[49], total, last, time >= 0);
-  scale<<<1, 2000>>>(data, 0);
+  if (!is("none")) scale<<<1, 2000>>>(data, 0);
   const cudaError_t once = cudaGetLastError();
   cudaGraph_t graph;
   printf("%s, %s, ", cudaGetErrorName(once), cudaGetErrorString(cudaGetLastError()));

@@ -1,14 +1,17 @@
 """The `warplens` command."""
 
+import functools
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
-from warplens.cli.options import BAD_INPUT, FINDINGS
-from warplens.errors import Error, KernelFault
+from warplens.cli.options import BAD_INPUT, FINDINGS, warn
+from warplens.errors import ArgumentWarning, Error, KernelFault
 from warplens.views.terminal import safe
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
@@ -41,11 +44,11 @@ def command() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")
+    _prepare_streams()
     try:
-        status = command.main(argv, prog_name="warplens", standalone_mode=False)
+        with warnings.catch_warnings():
+            _show_argument_warnings()
+            status = command.main(argv, prog_name="warplens", standalone_mode=False)
         sys.stdout.flush()
         return int(status or 0)
     except click.ClickException as error:
@@ -55,9 +58,43 @@ def main(argv: Sequence[str] | None = None) -> int:
         click.echo("interrupted", err=True)
         return _INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _BROKEN_PIPE
+        return _end_quietly()
+    except SystemExit as request:
+        if isinstance(request.__context__, BrokenPipeError):  # Click and Rich would exit with 1, which means findings.
+            return _end_quietly()
+        raise
     except (Error, OSError, MemoryError) as error:
         label = click.style("fault:" if isinstance(error, KernelFault) else "error:", fg="red", bold=True)
         click.echo(f"{label} {safe(str(error) or 'out of memory')}", err=True)
         return FINDINGS if isinstance(error, KernelFault) else BAD_INPUT
+
+
+def _prepare_streams() -> None:
+    """Python has None for a stream that was closed when it started."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+
+
+def _end_quietly() -> int:
+    """What is still in a stream's buffer must not meet the closed pipe again at exit."""
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return _BROKEN_PIPE
+
+
+def _show_argument_warnings() -> None:
+    """Each once, though a verb may prepare a launch several times."""
+    show_other, show_once = warnings.showwarning, functools.cache(warn)
+
+    def show(message: Warning | str, category: type[Warning], *rest: Any, **keywords: Any) -> None:
+        if issubclass(category, ArgumentWarning):
+            show_once(str(message))
+        else:
+            show_other(message, category, *rest, **keywords)
+
+    warnings.simplefilter("always", ArgumentWarning)
+    warnings.showwarning = show

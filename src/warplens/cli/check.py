@@ -91,7 +91,9 @@ def check(
         for kernel, result in zip(kernels, results, strict=True):
             everything += (found := suppression.remaining(result.findings, rules, kernel._sources.text))
             if len(kernels) == 1 or not result.coverage.is_complete:
-                unchecked.append(f"{kernel.name}: {sentences.coverage(result.coverage)}")
+                unchecked.append(
+                    f"{kernel.name if as_json else kernel.short_name}: {sentences.coverage(result.coverage)}"
+                )
             for finding in () if as_json else found:
                 show(findings.lines(finding, kernel._kernel.code, kernel._sources, command(finding)))
     if log:

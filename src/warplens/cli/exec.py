@@ -6,37 +6,75 @@ import subprocess
 import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Any
 
 import click
 
-from warplens.cli.options import FINDINGS, note
-from warplens.dropin import entry
+from warplens.cli.options import BAD_INPUT, FINDINGS, note, warn
+from warplens.dropin.entry import prepare
 from warplens.dropin.session import Settings
 from warplens.errors import InputError
+from warplens.program.names import shortened
 from warplens.views.terminal import counted, safe
 
 
 def _run(program: tuple[str, ...], environment: dict[str, str]) -> int:
-    """A terminal's Ctrl-C reaches the program by itself. A request to end is passed on."""
+    """Requests to end are passed on, but a terminal's Ctrl-C reaches the program by itself."""
     try:
         process = subprocess.Popen(program, env=os.environ | environment)
     except OSError as error:
         raise InputError(f"can't run {program[0]}: {error.strerror}") from None
-    handlers = {signal.SIGINT: lambda *_: None, signal.SIGTERM: lambda *_: process.terminate()}
-    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+
+    def pass_on(number: int, frame: object) -> None:
+        if number != signal.SIGINT or not _is_in_foreground():
+            process.send_signal(number)
+
+    before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     status = process.wait()
     for number, handler in before.items():
         signal.signal(number, handler)
     return status if status >= 0 else 128 - status
 
 
-def _show_totals(settings: Settings) -> None:
+def _is_in_foreground() -> bool:
+    try:
+        with open(os.ctermid(), "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _show_totals(entries: list[dict[str, Any]]) -> None:
     totals: dict[str, Counter[str]] = defaultdict(Counter)
-    for line in settings.entries():
-        totals[line["kernel"]].update(line["stats"], launches=1)
+    for entry in entries:
+        if "stats" in entry:
+            totals[entry["kernel"]].update(entry["stats"], launches=1)
     for name, counts in totals.items():
         rows = (f"  {key.replace('_', ' '):24}{value:>16,}" for key, value in counts.items())
-        click.echo("\n".join([click.style(safe(name), bold=True), *rows]), err=True)
+        click.echo("\n".join([click.style(safe(shortened(name)), bold=True), *rows]), err=True)
+
+
+def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
+    """Say how it went, and give the exit status. "No findings" is said only if all the program's kernels ran."""
+    found = {tuple(entry["finding"]) for entry in entries if "finding" in entry}
+    missed = [entry["not_run"] for entry in entries if "not_run" in entry]
+    watched = sum("watched" in entry for entry in entries)
+    is_cut_short = status > 128
+    if found:
+        note(counted(len(found), "finding"))
+    if missed:
+        warn(f"not all of the program's GPU code ran: {missed[0]}")
+    elif check and not found and is_cut_short:
+        warn("the program was ended by a signal, so the check is not complete")
+    elif check and not found:
+        note(
+            f"no findings in {counted(watched, 'launch')}" if watched else "no kernel was launched, so none was checked"
+        )
+    if status == 128 + signal.SIGINT:
+        return status
+    if found:
+        return FINDINGS
+    return BAD_INPUT if missed and (check or not status) else status
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -68,10 +106,7 @@ def execute(
     saved = str(capture.absolute()) if capture else None
     with tempfile.TemporaryDirectory(prefix="warplens-") as folder:
         settings = Settings(folder, arch, check, stats, suppress, saved, launch, threads)
-        status = _run(program, entry.prepare(settings))
-        if stats:
-            _show_totals(settings)
-        found = {tuple(line["finding"]) for line in settings.entries()} if check else set()
-    if check:
-        note(counted(len(found), "finding") if found else "no findings")
-    return FINDINGS if found else status
+        status = _run(program, prepare(settings))
+        entries = settings.entries()
+    _show_totals(entries)
+    return _conclude(entries, status, check)

@@ -64,5 +64,5 @@ def _why(kernels: list[Kernel], address: int) -> None:
     for kernel in having or kernels[:1]:
         explanation = kernel.explain()
         line = explanation._line(address)
-        show(wrapped(f"in {kernel.signature}:") if len(kernels) > 1 else ())
+        show(wrapped(f"in {kernel._kernel.title}:") if len(kernels) > 1 else ())
         show(view.why(explanation._analysis, line, explanation._sources))

@@ -10,7 +10,7 @@ from warplens.cli.options import Input, takes_input, takes_json
 from warplens.codegen.host import host
 from warplens.errors import InputError
 from warplens.program.arch import Arch
-from warplens.readers import tools
+from warplens.readers import Build, cuda, tools
 from warplens.views.terminal import safe
 
 
@@ -24,6 +24,7 @@ def list_kernels(source: Input, as_json: bool) -> None:
     rows = [
         {
             "name": k.name,
+            "short_name": k.short_name,
             "symbol": k.symbol,
             "arch": k.arch,
             "registers": k.registers,
@@ -40,7 +41,7 @@ def list_kernels(source: Input, as_json: bool) -> None:
         registers, shared, stack = (
             "?" if n is None else n for n in (kernel.registers, kernel.shared_bytes, kernel.stack_bytes)
         )
-        lines.append(f"{kernel.arch:8}{registers:>10}{shared:>8}{stack:>7}  {safe(kernel.signature)}")
+        lines.append(f"{kernel.arch:8}{registers:>10}{shared:>8}{stack:>7}  {safe(kernel._kernel.title)}")
     click.echo("\n".join(lines))
 
 
@@ -49,7 +50,7 @@ def doctor() -> None:
     """Show which of NVIDIA's tools were found, and how to get the others."""
     finders: dict[str, Callable[[Arch], object]] = {
         "cubins": tools.nvdisasm,
-        "CUDA C++": lambda arch: tools.library("nvrtc", arch),
+        "CUDA C++": lambda arch: cuda.choose(arch, Build()).path,
         "PTX": lambda arch: tools.library("nvJitLink", arch),
     }
     for span, arch in (("sm_75 and later", Arch(90)), ("sm_50 to sm_72", Arch(52))):

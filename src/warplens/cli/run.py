@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from warplens.cli.buffers import buffers_of, save_buffers, takes_save
-from warplens.cli.options import Input, LaunchFlags, takes_input, takes_json, takes_launch
+from warplens.cli.options import Input, LaunchFlags, print_from_kernel, takes_input, takes_json, takes_launch
 from warplens.cli.progress import progress_bar
 from warplens.views import results
-from warplens.views.terminal import safe, show
+from warplens.views.terminal import show
 
 
 @click.command()
@@ -24,14 +24,15 @@ def run(source: Input, launch: LaunchFlags, save: Path | None, stats: bool, as_j
     """Run a kernel and print the buffers that it changed.
 
     An ARG is a number (100, 2.5, u64:7), a .npy file, or a buffer such as f32[256], i32[64]=arange,
-    f32[16,16]=random or i32[4]=0,1,0,1.
+    f32[16,16]=random or i32[4]=0,1,0,1. A structure or a vector is '{30,40}' or '{rows=30,data=f32[2]={1,2}}',
+    and an array of pointers is '[f32[4],f32[8]=1]'.
     """
     keywords, kernel = launch.keywords(), source.only_kernel()
     buffers = buffers_of(keywords)
     before = {name: results.fingerprint(buffer) for name, buffer in buffers.items()}
 
     def write(text: str) -> None:
-        (sys.stderr if as_json else sys.stdout).write(safe(text))
+        print_from_kernel(sys.stderr if as_json else sys.stdout, text)
 
     with progress_bar() as progress:
         keywords |= {"progress": progress, "output": write}

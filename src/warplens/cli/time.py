@@ -2,25 +2,71 @@
 
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import click
+import numpy as np
+from numpy.typing import NDArray
 
-from warplens.cli.options import Input, LaunchFlags, note, takes_input, takes_json, takes_launch, to_stderr
+from warplens.checks.finding import Finding
+from warplens.cli.buffers import buffers_of
+from warplens.cli.options import (
+    FINDINGS,
+    Input,
+    LaunchFlags,
+    note,
+    takes_input,
+    takes_json,
+    takes_launch,
+    to_stderr,
+    warn,
+)
 from warplens.cli.progress import progress_bar
 from warplens.errors import InputError
 from warplens.files import replacing
 from warplens.timing.gpu import DEFAULT
 from warplens.timing.prediction import Timing
 from warplens.views import timing as view
-from warplens.views.terminal import show
+from warplens.views.terminal import counted, show
 
 
-def _predict(source: Input, launch: LaunchFlags, gpu: str) -> Timing:
+class _Version(NamedTuple):
+    timing: Timing
+    hazards: list[Finding]
+    buffers: dict[str, NDArray[Any]]
+
+
+def _predict(source: Input, launch: LaunchFlags, gpu: str) -> _Version:
     keywords, kernel = replace(launch, captured=source.captured and source.captured[1]).keywords(), source.only_kernel()
     with progress_bar() as progress:
-        return kernel.time(**keywords, gpu=gpu, progress=progress, output=to_stderr)
+        timing = kernel.time(**keywords, gpu=gpu, progress=progress, output=to_stderr)
+    return _Version(timing, kernel.check(), buffers_of(keywords))
+
+
+def _hazard(label: str, version: _Version) -> Iterator[str]:
+    """A hazard saves cycles, and does no damage here, where every result is ready at once."""
+    if version.hazards:
+        first, count = version.hazards[0], counted(len(version.hazards), "finding")
+        yield (
+            f"{label} has a hazard and may be wrong on a GPU: {first.kind} at {first.address:#x}, {first.message} "
+            f"(`warplens check` shows {count})"
+        )
+
+
+def _differences(first: _Version, second: _Version) -> Iterator[str]:
+    for name, a in first.buffers.items():
+        b = second.buffers.get(name)
+        if b is None or (a.dtype, a.shape) != (b.dtype, b.shape) or not a.size:
+            continue
+        unequal = a.reshape(-1, 1).view(np.uint8) != b.reshape(-1, 1).view(np.uint8)
+        if (places := np.flatnonzero(unequal.any(axis=1))).size:
+            yield (
+                f"B gives a different result: {name} differs in {counted(places.size, 'element')}; "
+                f"element {places[0]} is {b.flat[places[0]]}, not {a.flat[places[0]]}"
+            )
 
 
 @click.command()
@@ -29,7 +75,7 @@ def _predict(source: Input, launch: LaunchFlags, gpu: str) -> Timing:
 @click.option("--gpu", default=DEFAULT, metavar="NAME", help="h100, a100 or rtx4090. [default: h100]")
 @click.option("--perfetto", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Save a timeline.")
 @takes_json
-def time(source: Input, launch: LaunchFlags, gpu: str, perfetto: Path | None, as_json: bool) -> None:
+def time(source: Input, launch: LaunchFlags, gpu: str, perfetto: Path | None, as_json: bool) -> int:
     """Predict a launch's cycles, and show where they go. With a second FILE, compare the two versions."""
     sources = [source]
     if launch.args and os.path.exists(launch.args[0]) and not launch.args[0].endswith(".npy"):
@@ -38,11 +84,25 @@ def time(source: Input, launch: LaunchFlags, gpu: str, perfetto: Path | None, as
     if perfetto and len(sources) > 1:
         raise InputError("--perfetto takes one version at a time")
     first, *others = (_predict(each, launch, gpu) for each in sources)
+    if others:
+        return _compare(first, others[0], as_json)
     if perfetto:
         with replacing(perfetto, source.file) as file:
-            file.write(json.dumps(view.perfetto(first)).encode())
+            file.write(json.dumps(view.perfetto(first.timing)).encode())
         note(f"wrote {perfetto}; open it at ui.perfetto.dev")
     if as_json:
-        click.echo(json.dumps({"a": first.as_dict(), "b": others[0].as_dict()} if others else first.as_dict()))
+        click.echo(json.dumps(first.timing.as_dict()))
     else:
-        show(view.comparison(first, others[0]) if others else view.lines(first))
+        show(view.lines(first.timing))
+    for text in _hazard("this code", first):
+        warn(text)
+    return 0
+
+
+def _compare(first: _Version, second: _Version, as_json: bool) -> int:
+    doubts = [*_hazard("A", first), *_hazard("B", second), *_differences(first, second)]
+    if as_json:
+        click.echo(json.dumps({"a": first.timing.as_dict(), "b": second.timing.as_dict(), "warnings": doubts}))
+    else:
+        show(view.comparison(first.timing, second.timing, doubts))
+    return FINDINGS if first.hazards or second.hazards else 0

@@ -85,7 +85,7 @@ class Allocations:
         self._windows = {True: _Windows(_SHARED_WINDOWS), False: _Windows(_DEVICE_WINDOWS)}
         self._borrowed: dict[int, Allocation] = {}
 
-    def allocate(self, size: int, kind: Kind, context: int, flags: int = 0) -> Allocation:
+    def allocate(self, size: int, kind: Kind, context: int, flags: int = 0, name: str | None = None) -> Allocation:
         if self.used + size > TOTAL_BYTES:
             raise Failure(Status.OUT_OF_MEMORY)
         address = self._windows[kind is not Kind.DEVICE].take(size) << WINDOW_BITS
@@ -98,7 +98,7 @@ class Allocations:
         self.used += size
         usable = size if settings().check or settings().capture else size + -size % _GRANULE
         memory = zeros(usable) if kind is Kind.DEVICE else host_bytes(address, usable)
-        return self._add(Allocation(next(self._numbers), kind, address, memory[:size], context, flags), memory)
+        return self._add(Allocation(next(self._numbers), kind, address, memory[:size], context, flags), memory, name)
 
     def borrow(self, memory: Bytes, kind: Kind, context: int, flags: int = 0, name: str | None = None) -> Allocation:
         """Give a device address to memory that someone else owns."""

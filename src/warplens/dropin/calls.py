@@ -10,7 +10,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Annotated, Any, TypeVar
 
-from warplens.dropin.session import say
+from warplens.dropin.session import not_run, say
 from warplens.errors import Error, InputError, UnsupportedError
 
 Int = Annotated[int, ctypes.c_int]
@@ -60,6 +60,15 @@ class Failure(Exception):
         self.status = status
 
 
+class _Interrupting(int):
+    """A status that raises KeyboardInterrupt in the program, by being dropped once the callback has returned.
+
+    One that was raised any earlier would still be inside the callback, where ctypes discards it.
+    """
+
+    __del__ = staticmethod(_thread.interrupt_main)
+
+
 class _PerThread(threading.local):
     def __init__(self) -> None:
         # Without this further hold, Python forgets a C program's thread after each call.
@@ -103,15 +112,17 @@ def _status(name: str, error: BaseException) -> int:
     if isinstance(error, ValueError) and "NULL pointer" in str(error):
         return Status.INVALID_VALUE
     if isinstance(error, KeyboardInterrupt):
-        _thread.interrupt_main()
         SHARED.fault = Status.LAUNCH_TIMEOUT
-        return SHARED.fault
+        return _Interrupting(SHARED.fault)
+    not_run(f"{name} failed inside warplens")
     say(f"{name} failed inside warplens:\n{''.join(traceback.format_exception(error))}")
     return Status.OUT_OF_MEMORY if isinstance(error, MemoryError) else Status.UNKNOWN
 
 
 def callback(name: str) -> Any:
     def unsupported() -> None:
+        if "Launch" in name:
+            not_run(f"{name} is not supported")
         raise Failure(Status.NOT_SUPPORTED, "this function is not supported")
 
     function, always = FUNCTIONS.get(implementation(name) or "", (unsupported, True))
@@ -125,7 +136,7 @@ def callback(name: str) -> Any:
                 return function(*arguments) or 0
         except BaseException as error:
             status = _status(name, error)
-            THREAD.last_error = status if is_runtime else THREAD.last_error
+            THREAD.last_error = int(status) if is_runtime else THREAD.last_error
             return status
 
     hints = typing.get_type_hints(function, include_extras=True)

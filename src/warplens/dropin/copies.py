@@ -17,9 +17,8 @@ def misuse(what: str, message: str) -> Failure:
     """Under `--check` it is a finding too."""
     if not settings().check:
         return Failure(Status.INVALID_VALUE, message)
-    launching.announce(
-        Finding("out-of-bounds", message, 0, message), f"out-of-bounds: in a {what} on the host, {message}"
-    )
+    text = f"out-of-bounds: in a {what} on the host, {message}"
+    launching.announce(Finding("out-of-bounds", message, 0, message), [text])
     return Failure(Status.INVALID_VALUE)
 
 

@@ -1,6 +1,5 @@
 """The one device of a process: its memory, its handles, and the code that has been loaded."""
 
-import contextlib
 import ctypes
 import functools
 import itertools
@@ -15,7 +14,11 @@ from warplens.dropin.allocations import Allocation, Allocations, Kind
 from warplens.dropin.calls import Failure, Status
 from warplens.dropin.session import settings
 from warplens.errors import InputError
+from warplens.machine.memory import Buffer
+from warplens.machine.module_memory import Heap, ModuleMemory
+from warplens.program.addresses import Window
 from warplens.program.arch import KIB, Arch
+from warplens.program.module import Data
 from warplens.readers import elf, fatbin, names
 
 PRIMARY_CONTEXT = 0x100
@@ -23,7 +26,7 @@ DEFAULT_SHARED_BYTES = 48 * KIB
 MOST_DYNAMIC_SHARED = 8
 _FATBIN_WRAPPER = b"\xb1\x43\x62\x46"
 _T = TypeVar("_T")
-MEMORY = Allocations()
+MEMORY, HEAP = Allocations(), Heap()
 _handles: dict[int, object] = {}
 _numbers = itertools.count(0x1000, 0x10)
 
@@ -84,20 +87,18 @@ class Code:
     def __init__(self, image: bytes) -> None:
         self.image, self.handle = image, register(self)
         self._functions: dict[str, int] = {}
-        self._variables: dict[str, Allocation] = {}
+        self._sections: list[Allocation] = []
 
     @functools.cached_property
     def module(self) -> Module:
-        """As on a GPU, code for an earlier member of the same family runs if there is nothing better."""
         is_binary = self.image.startswith((elf.MAGIC, fatbin.MAGIC[:4]))
         if not is_binary and b".version" not in self.image:
             raise Failure(Status.INVALID_IMAGE, "this is not a cubin, a fatbin or PTX")
+        # A driver prefers code with its GPU's own features, which first came with Hopper.
+        gpu = Arch(arch().number, "a") if arch().number >= 90 else arch()
         try:
-            return Module(functools.partial(readers.read_bytes, self.image, arch()), readers.Build())
+            return Module(functools.partial(readers.read_bytes, self.image, gpu), readers.Build(), self._new_memory)
         except InputError as error:
-            for number in range(arch().number - 1, arch().number // 10 * 10 - 1, -1) if is_binary else ():
-                with contextlib.suppress(InputError):
-                    return Module(functools.partial(readers.read_bytes, self.image, Arch(number)), readers.Build())
             advice = "; `warplens exec --arch` chooses the GPU" * is_binary
             raise Failure(Status.NO_BINARY_FOR_GPU if is_binary else Status.INVALID_PTX, f"{error}{advice}") from None
 
@@ -108,18 +109,25 @@ class Code:
             self._functions[name] = register(Function(self.module[name], self.handle))
         return self._functions[name]
 
-    def variable(self, name: str) -> Allocation:
-        if name not in self._variables:
-            try:
-                memory = self.module.variable(plain := names.demangle(name))
-            except InputError:
-                raise Failure(Status.NOT_FOUND) from None
-            self._variables[name] = MEMORY.borrow(memory, Kind.VARIABLE, 0, name=plain)
-        return self._variables[name]
+    def variable(self, name: str) -> Buffer:
+        plain = names.demangle(name)
+        try:
+            memory = self.module._owner_of(plain)
+        except InputError:
+            raise Failure(Status.NOT_FOUND) from None
+        return Buffer(plain, memory.address(plain), memory.variable(plain))
+
+    def _new_memory(self, data: Data) -> ModuleMemory:
+        return ModuleMemory(data, self._allocate, HEAP)
+
+    def _allocate(self, window: Window, size: int) -> Buffer:
+        """The host sees it at its device address, as a `__managed__` variable needs."""
+        self._sections.append(section := MEMORY.allocate(size, Kind.VARIABLE, 0, name="a module's variables"))
+        return Buffer("the module's variables", section.address, section.bytes)
 
     def unload(self) -> None:
-        for variable in self._variables.values():
-            MEMORY.free(variable)
+        for section in self._sections:
+            MEMORY.free(section)
         for handle in self._functions.values():
             release(handle, Function)
         release(self.handle, Code)

@@ -23,7 +23,7 @@ from warplens.dropin import (
 )
 from warplens.dropin.calls import Failure, Int, Ints, Status, Text, Word, Words, api
 from warplens.dropin.headers import DRIVER, RUNTIME
-from warplens.dropin.session import Settings, say
+from warplens.dropin.session import Settings, not_run, say
 from warplens.dropin.shared_object import DATA_OFFSET
 from warplens.program.arch import Arch
 
@@ -105,4 +105,5 @@ def export_table(table: Words, identifier: Word) -> int:
             "driver. Build it with `nvcc -cudart shared` from CUDA 13 (in CMake, CUDA_RUNTIME_LIBRARY=Shared)",
             once=True,
         )
+        not_run("the program uses NVIDIA's own CUDA runtime")
     return Status.NOT_SUPPORTED

@@ -25,6 +25,9 @@ STUBS, STUB_BYTES, SUCCEED = 128, 16, 120
 """Offsets in the code. `SUCCEED` is a function that only returns zero."""
 ORIGIN = "warplensOrigin"
 _NOW_AND_GLOBAL = 0x102
+# Importing `signal` takes Ctrl-C from a program that has no handler of its own, even in an embedded interpreter.
+_KEEP_SIGNALS = """import signal
+if signal.getsignal(signal.SIGINT) is signal.default_int_handler: signal.signal(signal.SIGINT, signal.SIG_DFL)"""
 _BOOT = """
 define void @boot(ptr %dlopen, ptr %dlsym, ptr %data) nounwind {
   %present = call ptr %dlsym(ptr null, ptr TEXT(Py_IsInitialized))
@@ -42,6 +45,7 @@ start:
   %name = call ptr FIND(Py_DecodeLocale)(ptr TEXT(executable), ptr null)
   call void FIND(Py_SetProgramName)(ptr %name)
   call void FIND(Py_InitializeEx)(i32 0)
+  call i32 FIND(PyRun_SimpleStringFlags)(ptr TEXT(signals), ptr null)
   call ptr FIND(PyEval_SaveThread)()
   br label %run
 run:
@@ -80,6 +84,7 @@ def _texts(soname: str) -> dict[str, str]:
         "library": found,
         "executable": sys.executable,
         "script": f"exec({script!r}, {{}})",
+        "signals": _KEEP_SIGNALS,
         "format": "%s\n",
         "complaint": complaint,
     }

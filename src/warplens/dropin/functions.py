@@ -18,6 +18,7 @@ from warplens.machine.constants import MULTIPROCESSORS
 from warplens.machine.launch import Dimensions
 from warplens.program.addresses import USER_CONSTANT_BANK
 from warplens.program.arch import MAX_BLOCK_THREADS, WARP_SIZE
+from warplens.program.module import Segment
 
 _CLUSTER_WIDTH, _ATTRIBUTES = 11, 16
 _COOPERATIVE, _CLUSTER, _ATTRIBUTE_BYTES = 2, 4, 72
@@ -42,7 +43,7 @@ def _blocks(function: Function, threads: int, dynamic: int) -> int:
 def _attributes(function: Function) -> list[int]:
     kernel = function.kernel._kernel
     sizes = (kernel.max_threads or 0, *range(MAX_BLOCK_THREADS, 0, -WARP_SIZE))
-    constants = len(kernel.data.banks.get(USER_CONSTANT_BANK, b"")) if kernel.data else 0
+    constants = len(kernel.data.banks.get(USER_CONSTANT_BANK, Segment()).data) if kernel.data else 0
     values = [next((size for size in sizes if _blocks(function, size, 0)), 0), kernel.static_shared or 0, constants]
     values += [
         kernel.stack or 0,
@@ -151,8 +152,17 @@ def move_tensor_map(tensor_map: Words, address: Word) -> None:
 
 
 def _launch(handle: int, shape: Shape, stream: int, values: Words, extra: Words = None, runtime: bool = False) -> None:
-    function = _function(handle)
-    stream_of(stream)
+    name = "an unknown kernel"
+    try:
+        function = _function(handle)
+        name = function.kernel.name
+        stream_of(stream)
+        _start(function, shape, values, extra, runtime)
+    except Failure as failure:
+        raise launching.refuse(name, failure) from None
+
+
+def _start(function: Function, shape: Shape, values: Words, extra: Words, runtime: bool) -> None:
     parameters = function.kernel._kernel.parameters or ()
     packed = bytearray(parameters[-1].offset + parameters[-1].size if parameters else 0)
     if values:

@@ -5,6 +5,7 @@ import fnmatch
 import itertools
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,14 +13,18 @@ from warplens.api import capture
 from warplens.api.kernel import Kernel
 from warplens.checks import suppression
 from warplens.checks.finding import Finding
-from warplens.dropin.calls import SHARED, Status
+from warplens.dropin import session
+from warplens.dropin.calls import SHARED, Failure, Status
 from warplens.dropin.device import MEMORY
-from warplens.dropin.session import report, say, settings
-from warplens.errors import KernelFault
+from warplens.dropin.session import not_run, report, say, settings
+from warplens.errors import InputError, KernelFault, UnsupportedError
 from warplens.machine.launch import Dimensions, Request
 from warplens.machine.memory import Resident
+from warplens.machine.printing import as_bytes
 from warplens.machine.repeating import Repeater
+from warplens.program.names import shortened
 from warplens.views import findings
+from warplens.views.sources import Sources
 
 _STATUSES = {"misaligned": Status.MISALIGNED_ADDRESS, "assert": Status.ASSERT, "bad-branch": Status.INVALID_PC}
 _STATUSES |= dict.fromkeys(("out-of-bounds", "stack-overflow"), Status.ILLEGAL_ADDRESS) | {
@@ -40,12 +45,13 @@ class Shape(NamedTuple):
 
 
 _repeaters: dict[tuple[Kernel, Shape, int], Repeater] = {}
-_numbers, _captured, _shown = itertools.count(), set[Kernel](), set[object]()
+_numbers, _captured = itertools.count(), set[Kernel]()
 
 
 def _print(text: str) -> None:
     """Through C's stream, so that it comes in order with the program's own output."""
-    _LIBC.printf(b"%s", text.encode(errors="replace"))
+    data, stream = as_bytes(text), ctypes.c_void_p.in_dll(_LIBC, "stdout")
+    _LIBC.fwrite(data, ctypes.c_size_t(1), ctypes.c_size_t(len(data)), stream)
     _LIBC.fflush(None)
 
 
@@ -80,6 +86,12 @@ def launch(kernel: Kernel, shape: Shape, parameters: bytes) -> None:
     except KernelFault as fault:
         say(f"fault: {fault}")
         SHARED.fault = _STATUSES.get(fault.kind, Status.LAUNCH_FAILED)
+    except InputError:
+        raise
+    except BaseException as error:  # The kernel's results are half made, so nothing may go on from them.
+        SHARED.fault = Status.NOT_SUPPORTED if isinstance(error, UnsupportedError) else Status.LAUNCH_FAILED
+        not_run(str(error) or f"{kernel.short_name} was interrupted")
+        raise
 
 
 def _is_chosen(kernel: Kernel, number: int) -> bool:
@@ -94,16 +106,21 @@ def _check(kernel: Kernel, request: Request) -> None:
     found, instructions = kernel._watcher.run(request)
     if instructions is None:
         SHARED.fault = _STATUSES.get(found[-1].kind, Status.LAUNCH_FAILED)
-    for finding in suppression.remaining(found, suppression.parse(settings().suppress), kernel._sources.text):
-        announce(
-            finding, "\n".join(line.plain for line in findings.lines(finding, kernel._kernel.code, kernel._sources))
-        )
+    for finding in found:
+        lines = findings.lines(finding, kernel._kernel.code, kernel._sources)
+        announce(finding, (line.plain for line in lines), kernel._sources)
+    report(watched=kernel.symbol)
 
 
-def announce(finding: Finding, text: str) -> None:
-    """It is shown the first time, and logged every time."""
-    key = (finding.kind, finding.kernel, finding.address)
-    report(finding=key, text=text)
-    if key not in _shown:
-        _shown.add(key)
-        say(text)
+def announce(finding: Finding, lines: Iterable[str], sources: Sources | None = None) -> None:
+    if suppression.remaining([finding], suppression.parse(settings().suppress), (sources or Sources({})).text):
+        session.announce(finding.kind, finding.kernel, finding.address, "\n".join(lines))
+
+
+def refuse(name: str, failure: Failure) -> Failure:
+    """Many programs never ask whether a launch was accepted, so under `--check` one that was not is a finding."""
+    if not settings().check:
+        return failure
+    cause = str(failure) or Status(failure.status).name.lower().replace("_", " ")
+    announce(Finding("refused-launch", name, 0, cause), [f"refused-launch: {shortened(name)} never ran: {cause}"])
+    return Failure(failure.status)

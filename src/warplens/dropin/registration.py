@@ -1,9 +1,9 @@
 """What code from nvcc tells the runtime at start-up, and the symbols that it names by their host addresses."""
 
 from warplens.dropin import copies, device
-from warplens.dropin.allocations import Allocation
 from warplens.dropin.calls import Failure, Status, Text, Word, Words, api
 from warplens.dropin.device import Code, Function
+from warplens.machine.memory import Buffer
 
 _symbols: dict[int, tuple[Code, str]] = {}
 
@@ -25,7 +25,7 @@ def register_symbol(handle: Word, address: Word, on_device: Word, name: Text) ->
 
 @api("__cudaRegisterManagedVar", always=True)
 def register_managed(handle: Word, pointer: Words, on_device: Word, name: Text) -> None:
-    pointer[0] = device.held(handle, Code).variable(name.decode(errors="replace")).host
+    pointer[0] = device.held(handle, Code).variable(name.decode(errors="replace")).address
     register_symbol(handle, pointer[0], on_device, name)
 
 
@@ -38,11 +38,20 @@ def handle_of(address: int) -> int:
     return code.function(name)
 
 
-def _variable(address: int) -> Allocation:
+def _variable(address: int) -> Buffer:
     if address not in _symbols:
         raise Failure(Status.INVALID_SYMBOL)
     code, name = _symbols[address]
     return code.variable(name)
+
+
+def _part(symbol: int, offset: int, size: int) -> int:
+    """The address of some bytes of a variable. Its neighbours are in the same allocation, so it is checked here."""
+    variable = _variable(symbol)
+    if offset + size > variable.bytes.size:
+        reach = f"{size:,} bytes at offset {offset:,} of {variable.name}, which has {variable.bytes.size:,}"
+        raise copies.misuse("copy", f"it reaches {reach}")
+    return variable.address + offset
 
 
 @api("__cudaGetKernel cudaGetKernel cudaGetFuncBySymbol", always=True)
@@ -62,9 +71,9 @@ def symbol_size(result: Words, symbol: Word) -> None:
 
 @api("cudaMemcpyToSymbol cudaMemcpyToSymbolAsync")
 def copy_to_symbol(symbol: Word, source: Word, size: Word, offset: Word) -> None:
-    copies.copy(_variable(symbol).address + offset, source, size)
+    copies.copy(_part(symbol, offset, size), source, size)
 
 
 @api("cudaMemcpyFromSymbol cudaMemcpyFromSymbolAsync")
 def copy_from_symbol(target: Word, symbol: Word, size: Word, offset: Word) -> None:
-    copies.copy(target, _variable(symbol).address + offset, size)
+    copies.copy(target, _part(symbol, offset, size), size)

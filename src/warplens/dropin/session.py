@@ -6,12 +6,13 @@ import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from warplens.views.terminal import safe
 
 VARIABLE = "WARPLENS_SESSION"
 _said: set[str] = set()
+_shown: set[tuple[str, str, int]] = set()
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,35 @@ class Settings:
     def environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}
 
-    def entries(self, start: int = 0) -> list[dict[str, Any]]:
-        """What has been reported, from a position in the log on."""
+    def entries(self) -> list[dict[str, Any]]:
         with self.log.open("rb") as file:
-            file.seek(start)
-            return [json.loads(line) for line in file if line.endswith(b"\n")]
+            return new_entries(file)
+
+
+def new_entries(log: BinaryIO) -> list[dict[str, Any]]:
+    """What has been reported since the log was last read. A line that is still being written waits."""
+    whole, newline, rest = log.read().rpartition(b"\n")
+    log.seek(-len(rest), os.SEEK_CUR)
+    return [json.loads(line) for line in (whole + newline).splitlines()]
 
 
 @functools.cache
 def settings() -> Settings:
     return Settings(**json.loads(os.environ[VARIABLE]))
+
+
+def not_run(reason: str) -> None:
+    """Some of the program's GPU code did not run, for a cause in warplens. No result of the session is complete."""
+    report(not_run=reason)
+
+
+def announce(kind: str, kernel: str, address: int, text: str) -> None:
+    """A finding is shown the first time, and logged every time."""
+    key = (kind, kernel, address)
+    report(finding=key, text=text)
+    if key not in _shown:
+        _shown.add(key)
+        say(text)
 
 
 def report(**entry: object) -> None:

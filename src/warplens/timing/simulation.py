@@ -42,9 +42,7 @@ _R = TypeVar("_R", bound=Record)
 def record(launch: Launch, gpu: Gpu) -> Recorder:
     kernel = launch.kernel
     if any(instruction.control is None for instruction in kernel.code.instructions):
-        raise InputError(
-            f"timing needs every control word, and {kernel.signature} lacks some; give a cubin or a source"
-        )
+        raise InputError(f"timing needs every control word, and {kernel.title} lacks some; give a cubin or a source")
     table = steps.table(launch.executable, gpu.parameters)
     recorder = Recorder(launch, array_at(table), ENOUGH_WORDS, MOST_WORDS, MOST_WARPS)
     Run(launch, recorder).finish()

@@ -13,6 +13,7 @@ from warplens.machine.launch import Launch, whole_number
 from warplens.machine.selection import Selection
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.program.instruction import SourceLine
+from warplens.tracing.conditions import Condition
 from warplens.tracing.history import MAX_STEPS, History, WarpName
 from warplens.tracing.memories import Memories
 from warplens.tracing.outstanding import Outstanding
@@ -160,6 +161,16 @@ class Debugger:
             return np.array([moment for moment in candidates if len(self._memories.written(moment, span)[0])], np.intp)
 
         return self._add(Breakpoint(f"write to {name}" + f"+{offset}" * bool(offset or size), hits))
+
+    def condition(self, number: int, text: str) -> None:
+        """Let a breakpoint stop only where a condition such as `R4 == 3 && lane < 16` holds, in some active lane."""
+        if number not in self._breakpoints:
+            raise InputError(f"there is no breakpoint {number}")
+        condition, point = Condition(text), self._breakpoints[number]
+        self._breakpoints[number] = point._replace(
+            description=f"{point.description} if {text}",
+            hits=lambda span: condition.filter(self._history, point.hits(span)),
+        )
 
     def delete(self, number: int) -> None:
         if self._breakpoints.pop(number, None) is None:

@@ -74,11 +74,16 @@ class History:
         newest = {r: at for at in np.sort(last[last >= 0]).tolist() for r in self.decoder.writes[self._pc(at)]}
         return self.launch.registers | {register: self[at]._registers[register] for register, at in newest.items()}
 
+    def writers(self, warp: WarpName, register: Register) -> NDArray[np.intp]:
+        """The moments of a warp's steps that have a register as a destination."""
+        moments, writes = self.before(warp, len(self)), np.array([register in some for some in self.decoder.writes])
+        return np.asarray(moments[writes[self.entries["pc"][moments]]])
+
     def writer(self, warp: WarpName, moment: int, register: Register, lanes: int) -> int | None:
         """The last step before a moment that wrote a register in any of some lanes."""
-        moments, writes = self.before(warp, moment), np.array([register in some for some in self.decoder.writes])
+        moments = self.writers(warp, register)
         wrote = self.entries["executed"][moments] & (-1 if register.is_uniform else lanes) != 0
-        found = moments[writes[self.entries["pc"][moments]] & wrote]
+        found = moments[wrote & (moments < moment)]
         return int(found[-1]) if len(found) else None
 
     def _pc(self, moment: int) -> int:

@@ -28,15 +28,16 @@ class Memories:
         self._table = np.zeros((0, 3), np.int64)
         self.areas: dict[str, Area] = {}
         for buffer in launch.space.buffers:
-            if found := re.match(r"argument (\d+)|(U?R\d+) ", buffer.name):
+            if found := re.match(r"argument (\d+[\w.]*)|(U?R\d+) ", buffer.name):
                 self.areas[found[2] or f"arg{found[1]}"] = Area(buffer.address, buffer.bytes.size, buffer.bytes.copy())
         if (base := launch.kernel.arch.shared_base) < launch.shared_bytes:
             self.areas["shared"] = Area(Window.SHARED.address + base, launch.shared_bytes - base)
         if launch.stack_bytes:
             self.areas["local"] = Area(Window.LOCAL.address + STACK_TOP - launch.stack_bytes, launch.stack_bytes)
         for name, variable in launch.memory.variables.items():
-            address = Window(variable.window).address + variable.offset
-            self.areas.setdefault(name, Area(address, variable.size, launch.memory.variable(name).copy()))
+            self.areas.setdefault(
+                name, Area(launch.memory.address(name), variable.size, launch.memory.variable(name).copy())
+            )
 
     def span(self, name: str, offset: int, size: int | None) -> range:
         """The device addresses of some bytes of an area."""

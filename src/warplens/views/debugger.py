@@ -135,7 +135,7 @@ class DebuggerApp(App[None]):
         yield Footer(compact=True)
 
     def on_mount(self) -> None:
-        self.listing.border_title = Text(safe(self.debugger._launch.kernel.signature))
+        self.listing.border_title = Text(safe(self.debugger._launch.kernel.title))
         self.listing.focus()
         self.call_after_refresh(self._show)
 

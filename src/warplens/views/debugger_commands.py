@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from warplens.errors import InputError
+from warplens.tracing.conditions import Condition
 from warplens.tracing.debugger import Debugger
 from warplens.views import lanes
 
@@ -14,6 +15,7 @@ until 0x70                      until this warp is there
 break 0x70 | 12 | file.cu:12    at an address or a line
 break diverge                   where lanes part
 watch arg0[3] | shared          before a write (to a word)
+break ... if R4 == 3 && P0      only if so in an active lane
 delete N, info                  breakpoints
 origin R4 [LANE]                go to what wrote a value
 print R4                        a register's lanes
@@ -23,6 +25,7 @@ format auto|hex|int|float, run, quit"""
 _SHORT = {"s": "step", "si": "step", "stepi": "step", "rs": "reverse-step", "rsi": "reverse-step", "n": "next"}
 _SHORT |= {"rn": "reverse-next", "c": "continue", "rc": "reverse-continue", "b": "break", "d": "delete", "i": "info"}
 _SHORT |= {"p": "print", "r": "run", "o": "origin", "h": "help", "reverse-stepi": "reverse-step"}
+_MOST_WORDS = {"origin": 2} | dict.fromkeys(("next", "reverse-next", "continue", "reverse-continue", "run"), 0)
 
 
 def _number(text: str) -> int:
@@ -47,7 +50,8 @@ class Commands:
 
     def run(self, line: str) -> str:
         """What to tell the user."""
-        name, *words = line.split()
+        command, *conditions = re.split(r"\s+if\b\s*", line.strip(), maxsplit=1)
+        name, *words = command.split()
         name, debugger, first = _SHORT.get(name, name), self.debugger, words[0] if words else ""
         moves: dict[str, Callable[[], object]] = {
             "step": lambda: debugger.step(_number(first or "1")),
@@ -62,26 +66,36 @@ class Commands:
             "warp": lambda: debugger.select(_number(first)),
             "block": lambda: debugger.select(0, _number(first)),
         }
-        others = {"break": self._break, "watch": self._watch, "delete": self._delete, "info": self._info}
-        others |= {"print": self._print, "x": self._examine, "format": self._format, "help": lambda word: HELP}
+        breaks = {"break": self._break, "watch": self._watch}
+        others = {"delete": self._delete, "info": self._info, "print": self._print, "x": self._examine}
+        others |= {"format": self._format, "help": lambda word: HELP}
+        if name not in (*moves, *breaks, *others):
+            raise InputError(f"there is no command {name!r}; try help")
+        if unused := words[_MOST_WORDS.get(name, 1) :] or (["if"] if conditions and name not in breaks else []):
+            raise InputError(f"{name} does not take {' '.join(unused)!r}; try help")
         if name in moves:
             moves[name]()
             return debugger.reason
-        if name not in others:
-            raise InputError(f"there is no command {name!r}; try help")
-        return others[name](first)
+        if name in others:
+            return others[name](first)
+        for text in conditions:
+            Condition(text)  # One that can't be read must leave no breakpoint behind.
+        number = breaks[name](first)
+        for text in conditions:
+            debugger.condition(number, text)
+        return self._added(number)
 
-    def _break(self, word: str) -> str:
+    def _break(self, word: str) -> int:
         debugger, (file, _, line) = self.debugger, word.rpartition(":")
         if word == "diverge":
-            return self._added(debugger.break_on_divergence())
+            return debugger.break_on_divergence()
         if word.lstrip("*").startswith("0x"):
-            return self._added(debugger.break_at(_number(word.lstrip("*"))))
-        return self._added(debugger.break_at_line(_number(line), file))
+            return debugger.break_at(_number(word.lstrip("*")))
+        return debugger.break_at_line(_number(line), file)
 
-    def _watch(self, word: str) -> str:
+    def _watch(self, word: str) -> int:
         name, offset = _place(word)
-        return self._added(self.debugger.break_on_write(name, offset or 0, None if offset is None else 4))
+        return self.debugger.break_on_write(name, offset or 0, None if offset is None else 4)
 
     def _added(self, number: int) -> str:
         return f"breakpoint {number}: {self.debugger.breakpoints[number]}"

@@ -31,7 +31,7 @@ def heading(title: str) -> Iterator[Text]:
 
 def overview(analysis: Analysis, sources: Sources) -> Iterator[Text]:
     arch = analysis.kernel.arch
-    yield from wrapped(f"{analysis.kernel.signature}  {arch} ({arch.generation})", style="bold")
+    yield from wrapped(f"{analysis.kernel.title}  {arch} ({arch.generation})", style="bold")
     for label, text in sentences.summary(analysis).items():
         yield from wrapped(text, f"  {label:<11}")
 
@@ -213,7 +213,7 @@ def why(analysis: Analysis, line: Line, sources: Sources) -> Iterator[Text]:
 
 def comparison(analyses: Sequence[Analysis]) -> Iterator[Text]:
     """One kernel on several architectures: its size, its collectives, then the other opcodes whose counts differ."""
-    yield from wrapped(analyses[0].kernel.signature, style="bold")
+    yield from wrapped(analyses[0].kernel.title, style="bold")
 
     def row(label: str, cells: Iterable[object], style: str = "") -> Text:
         return Text(f"  {clipped(safe(label), 30):<30}" + "".join(f"{cell or '-':>10}" for cell in cells), style)

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from warplens.checks.finding import Finding
 from warplens.program.module import Code
+from warplens.program.names import shortened
 from warplens.views.sources import Sources
 from warplens.views.terminal import clipped, safe, wrapped
 
@@ -16,7 +17,7 @@ def lines(finding: Finding, code: Code, sources: Sources, command: str | None = 
         yield line
     place = f", {finding.source}" if finding.source else ""
     place += f" ({finding.count:,} times)" * (finding.count > 1)
-    yield Text.assemble(("  --> ", "blue"), safe(f"{finding.kernel} at {finding.address:#x}{place}"))
+    yield Text.assemble(("  --> ", "blue"), safe(f"{shortened(finding.kernel)} at {finding.address:#x}{place}"))
     if finding.source and (text := sources.text(finding.source)):
         yield Text.assemble(("   | ", "blue"), (clipped(safe(text), 95), "green"))
     for address in sorted({finding.address, *finding.related}):

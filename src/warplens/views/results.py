@@ -9,7 +9,7 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.machine.arguments import type_name
+from warplens.machine.dtypes import is_float, type_name
 from warplens.views.terminal import safe
 
 _WHOLE_BELOW = 513
@@ -21,6 +21,8 @@ def fingerprint(buffer: NDArray[Any]) -> int:
 
 def _values(array: NDArray[Any], indent: int) -> str:
     width = shutil.get_terminal_size((100, 24)).columns
+    if is_float(array.dtype) and array.dtype.char not in "efdg":
+        array = array.astype(np.float32)
     return np.array2string(array, width, separator=", ", prefix=" " * indent, threshold=_WHOLE_BELOW, edgeitems=4)
 
 

@@ -13,8 +13,14 @@ WIDTH = 100
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def safe(text: str) -> str:
-    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+def safe(text: str, keep_bytes: bool = False) -> str:
+    """With `keep_bytes`, the surrogates that stand for printable bytes stay, for a stream that takes them."""
+
+    def escape(found: re.Match[str]) -> str:
+        is_kept = keep_bytes and "\udca0" <= found[0] <= "\udcff"
+        return found[0] if is_kept else found[0].encode("unicode_escape").decode()
+
+    return _CONTROL.sub(escape, text)
 
 
 def console(stderr: bool = False) -> "Console":

@@ -1,7 +1,7 @@
 """A predicted time, on a terminal and as a trace for Perfetto."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.text import Text
@@ -81,11 +81,14 @@ def lines(timing: Timing) -> Iterator[Text]:
     yield from _places("Instructions", {f"{r.address:04x} {r.text}": r.stalls for r in timing.instructions}, total)
 
 
-def comparison(first: Timing, second: Timing) -> Iterator[Text]:
+def comparison(first: Timing, second: Timing, doubts: Sequence[str] = ()) -> Iterator[Text]:
     for label, timing in (("A", first), ("B", second)):
         yield from wrapped("; ".join(f"{name} {text}" for name, text in summary(timing).items()), f"{label}  ")
     change = second.cycles - first.cycles
-    yield Text(f"B takes {change:+,} cycles ({change / first.cycles:+.1%})", "bold")
+    verdict = f"B takes {change:+,} cycles ({change / first.cycles:+.1%})"
+    yield Text(f"{verdict}, but the two are not equivalent" if doubts else verdict, "bold")
+    for text in doubts:
+        yield from wrapped(text, "warning: ", "yellow")
     yield Text()
     yield Text(f"{'warp cycles':24}{'A':>16}{'B':>16}{'change':>16}", "bold")
     before, after = Counter(first.stalls), Counter(second.stalls)

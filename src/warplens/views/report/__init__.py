@@ -28,6 +28,7 @@ _COUNT_TITLES = {
     "waves": "Shared-memory wavefronts",
     "confl": "Bank conflicts",
 }
+_STATIC_ONLY = "These are the static checks only. Races and bad accesses are found by a report or a check of a launch."
 
 
 class Recording(NamedTuple):
@@ -129,6 +130,7 @@ def page(
     findings: Sequence[Finding],
     recording: Recording | None = None,
     timing: Timing | None = None,
+    is_watched: bool = False,
 ) -> str:
     kernel, lines, stats = analysis.kernel, analysis.shown[:_MOST_INSTRUCTIONS], recording and recording.stats
     contents, words, sections, subtitle = (
@@ -138,6 +140,8 @@ def page(
         f"{kernel.arch} ({kernel.arch.generation})",
     )
     sections["Findings"] = "".join(_findings(findings, sources))
+    if not is_watched:
+        sections["Findings"] += f'<p class="dim">{_STATIC_ONLY}</p>'
     if recording:
         history, launch = recording.history, recording.history.launch
         contents["trace"], words, shown = data.steps(history)

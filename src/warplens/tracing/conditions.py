@@ -1,0 +1,95 @@
+"""The condition of a breakpoint, such as `R4 == 3 && lane < 16`. It holds if it does in any one active lane."""
+
+import operator
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.errors import InputError
+from warplens.machine.fragments import lane_values, register_named
+from warplens.program.arch import WARP_SIZE
+from warplens.program.operands import Register
+from warplens.tracing.history import History
+
+_RELATIONS = {"==": operator.eq, "!=": operator.ne, "<=": operator.le, ">=": operator.ge}
+_RELATIONS |= {"<": operator.lt, ">": operator.gt}
+_COMPARISON = re.compile(r"(!?)\s*\$?([A-Za-z][\w.]*)\s*(?:([=!<>]=|[<>])\s*(\S+))?")
+_PLACES = ("lane", "warp", "block", *(f"{name}.{axis}" for name in ("threadIdx", "blockIdx") for axis in "xyz"))
+_LANES = np.arange(WARP_SIZE)
+
+
+class _Comparison(NamedTuple):
+    subject: Register | str
+    relation: str
+    value: int | float
+    is_unsigned: bool = False
+
+
+class Condition:
+    """A register is a float beside a number with a point, unsigned beside a hexadecimal one, and else signed."""
+
+    def __init__(self, text: str) -> None:
+        self._comparisons = [_parse(part.strip()) for part in text.split("&&")]
+
+    def filter(self, history: History, moments: NDArray[np.intp]) -> NDArray[np.intp]:
+        """The moments at which it holds. It does not where one of its registers has not been written yet."""
+        entries = history.entries[moments]
+        holds = entries["active"][:, None] >> _LANES & 1 == 1
+        for block, warp in np.unique(entries[["block", "warp"]]).tolist():
+            rows = np.flatnonzero((entries["block"] == block) & (entries["warp"] == warp))
+            for comparison in self._comparisons:
+                holds[rows] &= _compare(comparison, history, (block, warp), moments[rows])
+        return moments.compress(holds.any(axis=1))
+
+
+def _parse(text: str) -> _Comparison:
+    found = _COMPARISON.fullmatch(text)
+    if not found or found[1] and found[3]:
+        forms = "R4 == 3, R0 > 1.5, !P0 or threadIdx.x == 5, joined by &&"
+        raise InputError(f"can't read the condition {text!r}; expected comparisons such as {forms}")
+    negated, name, relation, number = found.groups()
+    subject = name if name in _PLACES else register_named(name)
+    if not relation:
+        return _Comparison(subject, "==" if negated else "!=", 0)
+    try:
+        is_hexadecimal = number.lower().startswith("0x")
+        value = int(number, 16 if is_hexadecimal else 10) if is_hexadecimal or "." not in number else float(number)
+    except ValueError:
+        raise InputError(f"expected a number, not {number!r}") from None
+    return _Comparison(subject, relation, value, is_hexadecimal or value >= 1 << 31)
+
+
+def _compare(
+    comparison: _Comparison, history: History, warp: tuple[int, int], moments: NDArray[np.intp]
+) -> NDArray[np.bool_]:
+    """For each of a warp's moments, and each lane."""
+    subject, relation, value = comparison.subject, _RELATIONS[comparison.relation], comparison.value
+    if isinstance(subject, str):
+        return np.asarray(relation(_place(subject, history, warp), value))
+
+    def test(words: NDArray[np.uint32] | None) -> Any:
+        if words is None:
+            return np.zeros(WARP_SIZE, bool)
+        lanes = lane_values(subject, words, WARP_SIZE)
+        if lanes.dtype == bool:
+            return relation(lanes.astype(int), value)
+        kind = np.float32 if isinstance(value, float) else np.uint32 if comparison.is_unsigned else np.int32
+        return relation(lanes.view(kind), value)
+
+    writers = history.writers(warp, subject)
+    counts, positions = np.unique(np.searchsorted(writers, moments), return_inverse=True)
+    initial = history.launch.registers.get(subject)
+    results = [test(history[int(writers[n - 1])]._registers[subject] if n else initial) for n in counts.tolist()]
+    return np.asarray(np.array(results)[positions])
+
+
+def _place(name: str, history: History, warp: tuple[int, int]) -> NDArray[Any]:
+    launch, (block, number) = history.launch, warp
+    if "." not in name:
+        return np.asarray({"lane": _LANES, "warp": number, "block": block}[name])
+    axis = "xyz".index(name[-1])
+    if name.startswith("blockIdx"):
+        return np.asarray(launch.block_coordinates(block)[axis])
+    return np.array([launch.thread_coordinates(number, lane)[axis] for lane in range(WARP_SIZE)])
