@@ -1,7 +1,7 @@
 """The text of source lines."""
 
 from collections.abc import Mapping
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from warplens.program.instruction import SourceLine
 
@@ -13,12 +13,12 @@ class Sources:
     """The files that were compiled, and those that a cubin names. It could name any, so only sources are opened."""
 
     def __init__(self, compiled: Mapping[str, str]) -> None:
-        self._compiled = {PurePath(name).name: text for name, text in compiled.items()}
+        self._compiled = compiled
         self._lines: dict[str, list[str]] = {}
 
     def lines(self, file: str) -> list[str]:
         if file not in self._lines:
-            self._lines[file] = (self._compiled.get(PurePath(file).name) or _read(Path(file))).split("\n")
+            self._lines[file] = (self._compiled.get(file) or _read(Path(file))).split("\n")
         return self._lines[file]
 
     def text(self, place: SourceLine) -> str:

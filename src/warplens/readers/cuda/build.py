@@ -66,10 +66,12 @@ class Job:
 class Output(NamedTuple):
     """`symbols` has the mangled name of each template that was asked for.
 
-    `headers` are the files that the result depends on, or None if those are not known.
+    `headers` are the files that the result depends on, or None if those are not known. `source` is what the line
+    table calls the source.
     """
 
     cubin: bytes
     ptx: str
     symbols: dict[str, str]
     headers: list[Path] | None
+    source: str

@@ -36,7 +36,8 @@ def compile_source(library: Path, job: Job) -> Output:
     files = {name: plain(decode(path.read_bytes())) for name, path in (paths or {}).items()}
     files[job.name] = job.preamble + job.text
     attempt = _without_host_code(library, job, files, options)
-    return Output(attempt.cubin, attempt.ptx, attempt.lowered, None if paths is None else list(paths.values()))
+    headers = None if paths is None else list(paths.values())
+    return Output(attempt.cubin, attempt.ptx, attempt.lowered, headers, os.path.abspath(job.name))
 
 
 def _without_host_code(library: Path, job: Job, files: Mapping[str, str], options: list[str]) -> _Attempt:
