@@ -1,4 +1,4 @@
-"""Check compiled libraries, such as cuRAND and cuBLAS. The compiler's code is right, so every finding is false."""
+"""Check the held-out part of the corpus. The compiler's code is right, so every finding is false."""
 
 import argparse
 import collections
@@ -12,13 +12,10 @@ from warplens.checks.static import check
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", help="cubins and libraries")
-    parser.add_argument("--archs", type=corpus.numbers, default=[])
-    parser.add_argument("--share", type=float, default=0.1, help="of each library's cubins")
-    parser.add_argument("--seed", type=int, default=1, help="the latencies were derived from the sample of seed 0")
+    corpus.add_options(parser)
     options = parser.parse_args()
     totals, refused = collections.defaultdict(collections.Counter), collections.Counter()
-    for kernel in corpus.kernels(options.files, options.archs, options.share, options.seed):
+    for kernel in corpus.kernels(options, held_out=True):
         facts = Facts(kernel.code)
         findings = check(kernel, kernel.name, facts)
         refused.update(facts.refusals.values())

@@ -1,8 +1,11 @@
 """Derive fixed latencies from what the compiler emits, into warplens's latencies.json.
 
 For each kind of dependency, the compiler never leaves fewer cycles than the hardware needs, and over many kernels it
-often leaves exactly that many. So the least distance seen is an upper bound on the latency, and is taken for it only if
-it was seen often. Otherwise the dependency falls back on the least distance among those like it.
+often leaves exactly that many. So the least distance seen is an upper bound on the latency, and is taken for it if it
+was seen often. A rarer dependency falls back on those like it, unless it was seen at a shorter distance than that.
+
+Each latency that comes out shorter than before is printed with an example. Read those: a dependency that warplens
+only imagines would make the check blind to the real ones of its kind.
 """
 
 import argparse
@@ -17,16 +20,41 @@ from warplens.analysis.facts import Facts
 ENOUGH_IN_ALL, ENOUGH_AT_LEAST = 100, 20
 
 
-def survey(kernels):
-    seen = collections.defaultdict(lambda: collections.defaultdict(collections.Counter))
-    for kernel in kernels:
-        facts = Facts(kernel.code)
-        table = seen[pipes.surveyed_as(kernel.arch)]
+class Survey:
+    """The distances seen on one architecture, for each (producer's unit, use, consumer's unit)."""
+
+    def __init__(self):
+        self.instructions = 0
+        self.counts = collections.defaultdict(collections.Counter)
+        self.examples = {}
+
+    def add(self, kernel):
+        facts, instructions = Facts(kernel.code), kernel.code.instructions
+        self.instructions += len(instructions)
         for distance in set(facts.stalls.distances()):
-            producer, consumer = facts.units[distance.producer], facts.units[distance.consumer]
-            for key in pipes.keys(producer, distance.use, consumer):
-                table[key][distance.cycles] += 1
-    return seen
+            dependency = facts.units[distance.producer], distance.use, facts.units[distance.consumer]
+            self.counts[dependency][distance.cycles] += 1
+            if (dependency, distance.cycles) not in self.examples:
+                pair = instructions[distance.producer].text, instructions[distance.consumer].text
+                self.examples[dependency, distance.cycles] = " ... ".join(pair)
+
+    def latencies(self):
+        by_key = collections.defaultdict(collections.Counter)
+        for dependency, counts in self.counts.items():
+            for key in pipes.keys(*dependency):
+                by_key[key].update(counts)
+        table = {key: min(counts) for key, counts in by_key.items() if trusted(key, counts)}
+        for dependency, counts in self.counts.items():
+            if min(counts) < pipes.least_distance(table, *dependency):
+                table[pipes.keys(*dependency)[0]] = min(counts)
+        return table
+
+    def shorter_than(self, table):
+        for dependency, counts in sorted(self.counts.items()):
+            least, before = min(counts), pipes.least_distance(table, *dependency)
+            if least < before:
+                change = f"{before} -> {least} ({counts[least]} of {counts.total()})"
+                yield f"{' > '.join(dependency)}: {change}: {self.examples[dependency, least]}"
 
 
 def trusted(key, counts):
@@ -38,22 +66,17 @@ def trusted(key, counts):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", help="cubins and libraries")
-    parser.add_argument("--archs", type=corpus.numbers, default=[])
-    parser.add_argument("--share", type=float, default=0.1, help="of each library's cubins")
-    options = parser.parse_args()
-    seen = survey(corpus.kernels(options.files, options.archs, options.share))
-    data = json.loads(pipes.DATA.read_text()) if pipes.DATA.exists() else {}
-    for arch, table in seen.items():
-        least = {key: min(counts) for key, counts in sorted(table.items()) if trusted(key, counts)}
-        data.setdefault(arch, {})["compiler"] = least
-        print(
-            arch,
-            len(least),
-            "latencies from",
-            sum(table[key].total() for key in table if pipes.ANY not in key),
-            "pairs",
-        )
+    corpus.add_options(parser)
+    surveys = collections.defaultdict(Survey)
+    for kernel in corpus.kernels(parser.parse_args(), held_out=False):
+        surveys[pipes.surveyed_as(kernel.arch)].add(kernel)
+    data = json.loads(pipes.DATA.read_text())
+    for arch, survey in sorted(surveys.items()):
+        tables = data.setdefault(arch, {})
+        for line in survey.shorter_than(tables.get("compiler", {})):
+            print(arch, line)
+        tables["compiler"] = survey.latencies()
+        print(f"{arch}: {len(tables['compiler'])} latencies from {survey.instructions:,} instructions")
     pipes.DATA.write_text(json.dumps(data, indent=1, sort_keys=True) + "\n")
 
 

@@ -6,6 +6,7 @@ order. The latencies are data: tools/derive_latencies.py makes them, and says wh
 
 import functools
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from warplens.analysis.liveness import REGISTERS, bits
@@ -16,7 +17,8 @@ from warplens.program.operands import Register
 _UNITS = {
     "global": "LDG STG LD ST LDU LDL STL ATOM ATOMG RED REDG LDGSTS CCTL QSPC LDGDEPBAR",
     "texture": "TEX TEXS TLD TLDS TLD4 SULD SUST",
-    "shared": "LDS STS LDSLK STSUL STSCUL ATOMS SHFL LDSM STSM MOVM MATCH SYNCS ARRIVES STAS REDAS",
+    "shared": "LDS STS LDSLK STSUL STSCUL ATOMS SHFL LDSM STSM MOVM SYNCS ARRIVES STAS REDAS",
+    "match": "MATCH",
     "constant": "LDC",
     "uniform constant": "LDCU",
     "special": "S2R S2UR B2R BMOV REDUX BAR",
@@ -37,7 +39,7 @@ _UNITS = {
 }
 _UNIT_OF = {opcode: unit for unit, opcodes in _UNITS.items() for opcode in opcodes.split()}
 _ALWAYS_VARIABLE = frozenset({"global", "shared", "constant", "uniform constant", "special", "transcendental"})
-_ALWAYS_VARIABLE |= {"texture"}
+_ALWAYS_VARIABLE |= {"texture", "match"}
 _FAST_DOUBLES = (70, 80, 90, 100)
 # The architectures that were surveyed. Each of the others is taken to be like the one that it maps to.
 _LIKE = {50: 52, 53: 52, 60: 61, 62: 61, 72: 70, 87: 86, 88: 86, 89: 86, 101: 100, 103: 100, 110: 100, 121: 120}
@@ -71,6 +73,13 @@ def is_variable(unit: str, arch: Arch) -> bool:
     return unit in _ALWAYS_VARIABLE or unit == "double" and arch.number not in _FAST_DOUBLES
 
 
+def queue_of(unit: str, arch: Arch) -> str:
+    """Units that share a queue finish in one order. Before Volta, global memory is reached through the texture unit."""
+    if unit == "texture" and not arch.independent_threads:
+        return "global"
+    return "shared" if unit == "match" else unit
+
+
 def role(register: Register, is_guard: bool, overwrites: bool) -> str:
     """How a later instruction uses a register. A guard is needed earlier than an operand."""
     return f"{register.file} {'overwrite' if overwrites else 'guard' if is_guard else 'operand'}"
@@ -86,23 +95,34 @@ def _table() -> dict[str, dict[str, dict[str, int]]]:
     return json.loads(DATA.read_text()) if DATA.exists() else {}
 
 
+def _like(compiled: Mapping[str, int], producer: str, use: str) -> int:
+    """The least distance seen from this producer to any consumer, or failing that from any producer."""
+    return next((compiled[key] for key in keys(producer, use, ANY) if key in compiled), 0)
+
+
+def least_distance(compiled: Mapping[str, int], producer: str, use: str, consumer: str) -> int:
+    """What the compiler is taken to leave between two units, given the distances that a survey of its code kept."""
+    exact = keys(producer, use, consumer)[0]
+    if exact in compiled:
+        return compiled[exact]
+    if use.endswith("overwrite"):  # The later result only has to land later.
+        read = use.replace("overwrite", "operand")
+        first, second = (compiled.get(keys(unit, read, ANY)[0]) for unit in (producer, consumer))
+        return min(first - second, compiled.get(keys(producer, use, ANY)[0], 0)) if first and second else 0
+    like = _like(compiled, producer, use)
+    return max(like - _MARGIN, min(like, _MARGIN))
+
+
 @functools.cache
 def latency(arch: Arch, producer: str, use: str, consumer: str) -> tuple[int, str]:
     """The cycles that must pass between two instructions, and how that is known."""
     if producer == "warpgroup":
         return 0, "`WARPGROUP.DEPBAR` waits for it"
     table = _table().get(surveyed_as(arch), {})
-    compiled, (exact, *general) = table.get("compiler", {}), keys(producer, use, consumer)
-    origin = f"from what the compiler emits for {surveyed_as(arch)}"
-    if use.endswith("overwrite"):  # The later result only has to land later.
-        first, second = (
-            compiled.get(keys(unit, use.replace("overwrite", "operand"), ANY)[1]) for unit in (producer, consumer)
-        )
-        return min(first - second, compiled.get(general[0], 0)) if first and second else 0, origin
-    like = next((compiled[key] for key in general if key in compiled), 0)
-    cycles = compiled.get(exact, max(like - _MARGIN, min(like, _MARGIN)))
+    compiled = table.get("compiler", {})
+    exact = keys(producer, use, consumer)[0]
     measured = table.get("measured", {}).get(exact)
     # A measurement is of a few opcodes, and the compiler may know of quicker ones in the same units.
-    if measured and measured <= compiled.get(exact, like):
+    if measured and measured <= compiled.get(exact, _like(compiled, producer, use)):
         return measured, "measured on an H100"
-    return cycles, origin
+    return least_distance(compiled, producer, use, consumer), f"from what the compiler emits for {surveyed_as(arch)}"

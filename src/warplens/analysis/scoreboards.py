@@ -64,9 +64,7 @@ _State = dict[Operation, Pending]
 class Scoreboards:
     def __init__(self, graph: Graph, usages: list[Usage], units: list[str]) -> None:
         self._graph, self._usages, self._code = graph, usages, graph.flow.code
-        # Before Volta, global memory is reached through the texture unit.
-        is_merged = not self._code.arch.independent_threads
-        self._units = ["global" if is_merged and unit == "texture" else unit for unit in units]
+        self._units = [pipes.queue_of(unit, self._code.arch) for unit in units]
         self._deepest = [0] * SCOREBOARDS  # Counting further would only make loops take longer to settle.
         for wait in (wait for usage in usages for wait in usage.waits):
             self._deepest[wait.scoreboard] = max(self._deepest[wait.scoreboard], min(wait.pending, 64))

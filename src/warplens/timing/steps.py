@@ -32,8 +32,16 @@ _UNITS = {
     "constant": (Resource.issue, None, "constant_latency"),
     "uniform constant": (Resource.issue, None, "constant_latency"),
     "shared": (Resource.load_store, "load_store_interval", None),
+    "match": (Resource.load_store, "load_store_interval", None),
     "global": (Resource.load_store, "load_store_interval", None),
     "texture": (Resource.load_store, "load_store_interval", "l2_latency"),
+}
+_KINDS = {
+    "shared": Kind.SHARED,
+    "match": Kind.SHARED,
+    "global": Kind.GLOBAL,
+    "texture": Kind.GLOBAL,
+    "constant": Kind.CONSTANT,
 }
 _MATRIX_UNITS = {"matrix": "matrix_interval", "double matrix": "matrix_interval", "warpgroup": "warpgroup_interval"}
 _REFERENCE_PRODUCTS = 16 * 8 * 16
@@ -106,10 +114,9 @@ def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[np
         elif unit in _MATRIX_UNITS:
             pipe, interval = Resource.tensor, _matrix_cost(instruction) * parameters[_MATRIX_UNITS[unit]]
             latency = interval + parameters["special_latency"]
-        kinds = {"shared": Kind.SHARED, "global": Kind.GLOBAL, "texture": Kind.GLOBAL, "constant": Kind.CONSTANT}
         is_short = pipe in (Resource.alu, Resource.fma, Resource.multiply)
         row = {
-            "kind": kinds.get(unit, Kind.PLAIN),
+            "kind": _KINDS.get(unit, Kind.PLAIN),
             "stall": CYCLE * max(control.stall, 1 + control.yields),
             "bank_delay": CYCLE * (is_short and _bank_conflicts(instruction, instructions[pc - 1])),
             "write_board": NO_BOARD if control.write_scoreboard is None else control.write_scoreboard,
