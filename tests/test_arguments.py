@@ -1,5 +1,6 @@
 """Arguments mean what the user typed: each is converted where that is plain, and else refused."""
 
+import copy
 import re
 import warnings
 
@@ -79,7 +80,7 @@ def result(kernel, argument):
     ],
 )
 def test_plain_meanings(module, name, argument, expected):
-    assert result(module[name], argument) == expected
+    assert result(module[name], copy.deepcopy(argument)) == expected
 
 
 @pytest.mark.parametrize(

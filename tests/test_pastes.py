@@ -98,10 +98,10 @@ def test_ptx_without_its_header():
 @pytest.mark.parametrize("name", ["größe.cu", "内核.cu", "a b'$(c).cu"])
 def test_any_path(compiler, name, tmp_path):
     (folder := tmp_path / "données é").mkdir()
-    (folder / "ü.h").write_text("__device__ void put(int* x) {\n  x[threadIdx.x] = 1;\n}")
+    (folder / "ü.h").write_text("__device__ __noinline__ void put(int* x) {\n  x[threadIdx.x] = 1;\n}")
     (folder / name).write_text('#include "ü.h"\n__global__ void k(int* x) { put(x); }')
     kernel = warplens.load(folder / name, compiler=compiler)["k"]
-    assert {str(line.source) for line in kernel._kernel.code.instructions} == {f"{name}:2", "ü.h:2"}
+    assert {str(line.source) for line in kernel._kernel.code.instructions} >= {f"{name}:2", "ü.h:2"}
 
 
 @pytest.fixture

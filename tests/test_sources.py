@@ -183,7 +183,9 @@ def test_macros_reach_the_compiler_and_no_shell(tmp_path, capsys):
 @pytest.mark.parametrize("compiler", ["nvcc", "nvrtc"])
 def test_an_included_file_of_the_source_s_own_name_shows_its_own_lines(compiler, tmp_path):
     (tmp_path / "old").mkdir()
-    (tmp_path / "old" / "k.cu").write_text("__device__ void mark(int* p) {\n  atomicAdd(p, 77); p[9] = 66;\n}")
+    (tmp_path / "old" / "k.cu").write_text(
+        "__device__ __noinline__ void mark(int* p) {\n  atomicAdd(p, 77); p[9] = 66;\n}"
+    )
     (tmp_path / "k.cu").write_text('#include "old/k.cu"\n__global__ void k(int* p) { mark(p); p[1] = 55; }')
     shown = str(warplens.load(tmp_path / "k.cu", compiler=compiler)["k"].explain())
     assert "p[9] = 66" in shown and "p[1] = 55" in shown

@@ -21,7 +21,7 @@ from warplens.program.addresses import RUNTIME_FUNCTIONS
 from warplens.program.arch import Arch
 from warplens.program.instruction import Form, Instruction
 from warplens.program.module import Code, Kernel
-from warplens.program.operands import Immediate, Register
+from warplens.program.operands import STACK_POINTER, Immediate, Register
 
 _BLOCK_INSTRUCTIONS = 128  # LLVM's time grows faster than the length of a block.
 
@@ -76,6 +76,7 @@ class Executable:
         self.parameter_bytes = max(max(read, default=0) + 4 - kernel.parameter_base, 0)
         accesses = [e for meaning in semantics for e in meaning.effects if isinstance(e, Load | Store | Atomic)]
         self.uses_stack = self.has_calls or any(e.access.space in (Space.LOCAL, Space.GENERIC) for e in accesses)
+        self.grows_stack = any(map(_moves_stack_by_a_variable, semantics))
         self.may_wait = any(
             e.access.volatile or isinstance(e, Atomic) and e.access.space is not Space.SHARED for e in accesses
         )
@@ -175,3 +176,9 @@ def _placeholders(code: Code, entries: _Entries, fragment: bool) -> _Entries:
             meaning = MissingInput("the listing leaves it out, and what comes after a gap may depend on it")
         made |= _made_up(address, "the instruction", meaning)
     return made
+
+
+def _moves_stack_by_a_variable(meaning: Semantics) -> bool:
+    """As `alloca` does. The compiler's figure for the stack leaves that part out."""
+    others = (register for register in meaning.reads if register != STACK_POINTER)
+    return STACK_POINTER in meaning.writes and any(register.file in ("R", "UR") for register in others)

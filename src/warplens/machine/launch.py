@@ -36,7 +36,7 @@ from warplens.program.module import Data, Kernel
 
 Dimensions = tuple[int, int, int]
 _MAX_STACK = 512 * KIB
-_CALL_STACK = KIB  # CUDA's default, for calls whose depth the compiler does not know.
+_CALL_STACK = KIB  # CUDA's default, for calls and allocations whose size the compiler does not know.
 _LISTING_STACK = 16 * KIB
 _STACK_ENTRIES = 1024
 _WORKSPACE_BYTES = 64
@@ -243,7 +243,8 @@ class Launch:
 
     def _stack_size(self) -> int:
         known, asked = self.kernel.stack, self.request.stack_size
-        size = _LISTING_STACK if known is None else known + _CALL_STACK * self.executable.has_calls
+        is_open_ended = self.executable.has_calls or self.executable.grows_stack
+        size = _LISTING_STACK if known is None else known + _CALL_STACK * is_open_ended
         size = size if asked is None else max(whole_number("stack_size", asked, 0, _MAX_STACK), known or 0)
         whole_number("the kernel's stack size", size, 0, _MAX_STACK + _CALL_STACK)
         return size + -size % 16 if self.executable.uses_stack else 0

@@ -1,14 +1,14 @@
 """Kernels, and the modules that hold them."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
 from warplens.program.names import short_signature
-from warplens.program.operands import Memory, Name
+from warplens.program.operands import Immediate, Memory, Name
 from warplens.program.types import Opaque, Pointer, Scalar, Type
 
 _SHARED_SIZE = Name("SR_SMEMSZ")
@@ -76,11 +76,20 @@ class Code:
         if "reserved_range" not in slots:
             return False
         offsets = (slots["reserved_shared"], slots["reserved_range"], slots["reserved_range"] + 4)
-        return any(
-            isinstance(operand, Memory) and operand.bank == 0 and operand.offset in offsets or operand == _SHARED_SIZE
-            for instruction in self.instructions
-            for operand in instruction.form.operands
-        )
+        asks_size = any(_SHARED_SIZE in instruction.form.operands for instruction in self.instructions)
+        return asks_size or any(offset in offsets for offset in self._driver_constants_named())
+
+    def _driver_constants_named(self) -> Iterator[int]:
+        """Offsets in bank 0. A debug build puts the offset in a register, just before it loads from there."""
+        literal = 0
+        for instruction in self.instructions:
+            operands = instruction.form.operands
+            for operand in operands:
+                if isinstance(operand, Memory) and operand.bank == 0:
+                    yield operand.offset
+                    if operand.terms:
+                        yield operand.offset + literal
+            literal = sum(operand.bits or 0 for operand in operands if isinstance(operand, Immediate))
 
     def follows_on(self, index: int) -> bool:
         """Whether the next instruction in memory is the next one here. In a fragment, it may be missing."""

@@ -20,6 +20,7 @@ from warplens.readers import limits, names, syntax
 _SECTION = re.compile(r'^[> \t]*\.section\s+"?([^\s,"]*).*$', re.MULTILINE)
 _BANK = re.compile(r"\.nv\.constant([1-9]\d?)(?:\.(.*))?")
 _DIRECTIVE = re.compile(r"[> \t]*(?:/\*\w+\*/)?\s*(?:([\w$.]+):|\.(\w+)\s+(.*?))\s*(?://.*)?")
+_GENERIC = "fun@R_CUDA_G64"  # A global variable's generic address is its own.
 _WIDTHS = {"byte": 1, "short": 2, "word": 4, "dword": 8}
 
 
@@ -112,7 +113,7 @@ def _parse(body: str) -> _Section:
             section.labels[label] = section.size
         elif directive in _WIDTHS:
             for expression in filter(None, map(str.strip, operands.split(","))):
-                section.values.append((section.size, _WIDTHS[directive], expression))
+                section.values.append((section.size, _WIDTHS[directive], expression.removeprefix(_GENERIC)))
                 section.size += _WIDTHS[directive]
         elif directive == "size":
             name, _, expression = operands.partition(",")

@@ -19,6 +19,7 @@ _METRICS = re.compile(r"(?<=[^,\s]  ) *[-\d][^;]*$|(?<=\t)[-\d][^;]*$")
 _TITLE = re.compile(r"\W*(Kernel Name|Function Name|File Path)\W+(\S.*)")
 _HEXADECIMAL = re.compile(r"\b0x[0-9a-fA-F]{5,16}\b")
 _STACK_POINTER_LOAD = re.compile(r" R1, .*c\[")
+_ADDRESS_COLUMN = 19
 _PAGE, _LONGEST_KERNEL = 0x1000, 1 << 24
 
 
@@ -84,7 +85,10 @@ def _from_table(lines: list[str]) -> Iterator[_Entry]:
             yield entry
         entry = None
         if found := _ROW.match(line):
-            start, text = found.end(), line[found.end() : end - 1]
+            start = found.start(1) + _ADDRESS_COLUMN
+            if line[found.end() : start].strip():  # The paste has lost the padding.
+                start = found.end()
+            text = line[start : end - 1]
             is_aligned = len(line) < end or line[end - 1] == " " and "\t" not in text
             entry = _Entry(number, found[1], text if is_aligned else line[found.end() :])
         elif found := _TITLE.match(line) or re.match(r"\W*(\d+) {2,}(\S)", line):

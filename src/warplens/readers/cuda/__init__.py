@@ -52,7 +52,7 @@ def read(text: str, arch: Arch, name: str, build: Build) -> Module:
     )
     release = f" {tools.nvcc_release(compiler.path)}" if compiler.name == "nvcc" else ""
     note = f"compiled for {kernels[0].arch if kernels else arch} with {compiler.name}{release}{compiler.remark}"
-    return Module(kernels, (note,), {output.source: text}, is_source=True)
+    return Module(kernels, (note,), output.sources, is_source=True)
 
 
 def choose(arch: Arch, build: Build) -> Compiler:

@@ -66,12 +66,12 @@ class Job:
 class Output(NamedTuple):
     """`symbols` has the mangled name of each template that was asked for.
 
-    `headers` are the files that the result depends on, or None if those are not known. `source` is what the line
-    table calls the source.
+    `headers` are the files that the result depends on, or None if those are not known. `sources` has the text
+    of the files that the line table names by another path than their own.
     """
 
     cubin: bytes
     ptx: str
     symbols: dict[str, str]
     headers: list[Path] | None
-    source: str
+    sources: dict[str, str]

@@ -41,10 +41,10 @@ def compile_source(nvcc: Path, job: Job) -> Output:
         text = ptx.with_file_renamed(_without_instances(text), os.path.abspath(job.name), job.name)
         headers = [path for path in _prerequisites(os.fsdecode(rules.read_bytes())) if path != source]
         if job.for_types:
-            return Output(b"", text, symbols, headers, job.name)
+            return Output(b"", text, symbols, headers, {})
         text_file.write_text(text)
         _run([*command, "-cubin", str(text_file), "-o", str(cubin)], job, scratch)
-        return Output(cubin.read_bytes(), text, symbols, headers, job.name)
+        return Output(cubin.read_bytes(), text, symbols, headers, {job.name: job.text})
 
 
 def _host_flags(job: Job) -> list[str]:

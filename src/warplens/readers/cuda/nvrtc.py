@@ -34,10 +34,11 @@ def compile_source(library: Path, job: Job) -> Output:
     options = [*job.flags, "-default-device", *(f"-I{folder}" for folder in folders), *job.build.macro_flags]
     paths = _own_headers(job.text, job.build.folders)
     files = {name: plain(decode(path.read_bytes())) for name, path in (paths or {}).items()}
+    sources = {os.path.abspath(name): text for name, text in (files | {job.name: job.text}).items()}
     files[job.name] = job.preamble + job.text
     attempt = _without_host_code(library, job, files, options)
     headers = None if paths is None else list(paths.values())
-    return Output(attempt.cubin, attempt.ptx, attempt.lowered, headers, os.path.abspath(job.name))
+    return Output(attempt.cubin, attempt.ptx, attempt.lowered, headers, sources)
 
 
 def _without_host_code(library: Path, job: Job, files: Mapping[str, str], options: list[str]) -> _Attempt:
