@@ -1,4 +1,4 @@
-"""Check every .cu file under a folder, unchanged, as its user would. The compiler's code is right, so a finding is false.
+"""Check every .cu file under a folder, unchanged. The compiler's code is right, so every finding is false.
 
     public_sources.py FOLDER -- -I FOLDER/include -D NAME
 

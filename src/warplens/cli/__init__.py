@@ -31,6 +31,17 @@ class _Verbs(click.Group):
         found = vars(importlib.import_module(f"{__name__}.{_VERBS[cmd_name]}")).values() if cmd_name in _VERBS else ()
         return next((verb for verb in found if isinstance(verb, click.Command) and verb.name == cmd_name), None)
 
+    def invoke(self, ctx: click.Context) -> Any:
+        """At a closed pipe, Click and Rich would exit with 1, which here means findings."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            return _end_quietly()
+        except SystemExit as request:
+            if isinstance(request.__context__, BrokenPipeError):
+                return _end_quietly()
+            raise
+
 
 @click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="warplens")
@@ -59,10 +70,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     except BrokenPipeError:
         return _end_quietly()
-    except SystemExit as request:
-        if isinstance(request.__context__, BrokenPipeError):  # Click and Rich would exit with 1, which means findings.
-            return _end_quietly()
-        raise
     except (Error, OSError, MemoryError) as error:
         label = click.style("fault:" if isinstance(error, KernelFault) else "error:", fg="red", bold=True)
         click.echo(f"{label} {safe(str(error) or 'out of memory')}", err=True)
