@@ -1,10 +1,13 @@
 """Correct code gets no finding and does not hang, and its faulty twin is still found."""
 
+import chains
 import numpy as np
 import pytest
-from support import EDGES, cuda, listing
+from support import EDGES, cuda, listing, need
 
 import warplens
+from warplens.program.arch import Arch
+from warplens.readers import tools
 
 RECORDED = np.load(EDGES / "probes/uniform_moves.npz")
 ARCHS = ["sm_80", "sm_90", "sm_100", "sm_120"]
@@ -162,3 +165,48 @@ def test_an_atomic_s_predicate_is_ready_once_its_sources_are_read(wait, register
         [B------:R-:W-:-:S01] NOP
         [B{wait}----:R-:W-:-:S05] SEL R0, {register}, RZ, P0""")
     assert [finding.address for finding in kernel.check()] == expected
+
+
+@pytest.mark.parametrize(
+    ("between", "branch", "expected"),
+    [
+        ("NOP", "@!P0 BRA 0x40", []),
+        ("NOP", "@!P0 BRA P1, 0x40", []),
+        ("NOP", "@P0 BRA 0x40", [0x40]),
+        ("NOP", "@!P0 BRA.DIV UR4, 0x40", [0x40]),
+        ("NOP", "@!P1 BRA 0x40", [0x40]),
+        ("ISETP.NE.AND P0, PT, R1, RZ, PT", "@!P0 BRA 0x40", [0x40]),
+    ],
+)
+def test_a_wait_is_needed_only_where_the_producer_s_guard_held(between, branch, expected):
+    kernel = listing(f"""
+        [B------:R-:W0:-:S02] @P0 LDS R4, [R0]
+        [B------:R-:W-:-:S13] {between}
+        [B------:R-:W-:-:S05] {branch}
+        [B0-----:R-:W-:-:S01] NOP
+        [B------:R-:W-:-:S04] @P0 FADD R5, R4, R5""")
+    assert [finding.address for finding in kernel.check()] == expected
+
+
+@pytest.mark.parametrize(("leave", "expected"), [("@P0 EXIT", []), ("@P0 EXIT P1", [0x20]), ("@!P0 EXIT", [0x20])])
+def test_lanes_that_stay_behind_took_no_part_in_a_guarded_load(leave, expected):
+    kernel = listing(f"""
+        [B------:R-:W0:-:S02] @P0 LDS R4, [R0]
+        [B------:R-:W-:-:S05] {leave}
+        [B------:R-:W-:-:S04] MOV R4, RZ""")
+    assert [finding.address for finding in kernel.check()] == expected
+
+
+@pytest.mark.parametrize(("wait", "expected"), [("-1", []), ("--", ["missing-wait", "short-stall"])])
+def test_a_wait_for_a_guarded_instruction_takes_time(wait, expected):
+    text = f"""
+        [B------:R-:W-:-:S01] FMNMX R0, R9, R4, !PT
+        [B------:R-:W1:-:S02] @!P5 MUFU.SIN R0, R12
+        [B{wait}----:R-:W-:-:S06] FADD R8, R0, R2"""
+    assert sorted(kinds(listing(text, "sm_52").check())) == expected
+
+
+@pytest.mark.parametrize("arch", ["sm_52", "sm_80", "sm_100"])
+def test_generated_code_under_guards_has_no_finding(arch):
+    need(tools.nvdisasm, Arch.parse(arch))
+    assert warplens.loads(chains.guarded(Arch.parse(arch), seed=1, count=3), arch, compiler="nvrtc").check() == []

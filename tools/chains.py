@@ -116,3 +116,24 @@ def source(arch, seed):
         chain = (step for second in chooser.sample(steps, len(steps)) for step in (first, second))
         kernels.append(KERNEL.format(number=number, steps=OPAQUE.join(chain)))
     return PRELUDE + "".join(kernels)
+
+
+GUARDS = ["", "", "if (a) ", "if (!a) ", "if (b) ", "if (!b) ", "if (same) "]
+# What the compiler gives a guard, where it would branch around other steps.
+PREDICATED = ["x = I(fmaxf(F(x), F(y)));", "x = I(F(x) + F(y));", "x = I(__sinf(F(z)));", "z = ((unsigned*)p)[y];"]
+
+
+def guarded(arch, seed, count=12):
+    """Kernels whose steps are under a few conditions, so that producers, waits and consumers share guards."""
+    chooser = random.Random(seed)
+    steps = [text for since, text in STEPS if since <= arch.number and "sync" not in text] + 8 * PREDICATED
+    kernels = []
+    for number in range(count):
+        lines = ["bool a = x < y, b = z > u, same = u > v;"]
+        for _ in range(60):
+            body = chooser.choices(steps, k=chooser.choice([1, 1, 1, 2, 9]))
+            lines.append(f"{chooser.choice(GUARDS)}{{ {' '.join(body)} }}")
+            if chooser.random() < 0.1:
+                lines.append(chooser.choice(["a = x < y;", "b = z > x;"]))
+        kernels.append(KERNEL.format(number=number, steps="\n  ".join(lines)))
+    return PRELUDE + "".join(kernels)

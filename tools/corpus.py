@@ -38,8 +38,9 @@ def kernels(options, held_out):
             yield from read_path(path, None, Build()).kernels
     for arch in archs:
         for number in range(options.chains):
-            text = chains.source(arch, seed=2 * number + held_out)
-            yield from read_text(text, arch, Build(compiler="nvrtc"), "chains.cu").kernels
+            for generate in (chains.source, chains.guarded):
+                text = generate(arch, seed=2 * number + held_out)
+                yield from read_text(text, arch, Build(compiler="nvrtc"), "chains.cu").kernels
 
 
 def _sample(library, archs, count, held_out):

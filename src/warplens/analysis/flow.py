@@ -35,10 +35,14 @@ def is_call(change: Branch | Control) -> bool:
     return change.is_call if isinstance(change, Branch) else change.action is Action.CALL
 
 
+def departures(meaning: Meaning) -> list[Branch | Control]:
+    """The transfers whose lanes do not go straight on to the next instruction."""
+    return [t for t in transfers(meaning) if isinstance(t, Branch) or t.action in _LEAVING]
+
+
 def may_go_on(meaning: Meaning) -> bool:
     """Whether some lanes may go straight on to the next instruction."""
-    leaving = (t for t in transfers(meaning) if isinstance(t, Branch) or t.action in _LEAVING)
-    return not any(is_constant(transfer.when, 1) for transfer in leaving)
+    return not any(is_constant(transfer.when, 1) for transfer in departures(meaning))
 
 
 class Flow:

@@ -9,7 +9,8 @@ import heapq
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from warplens.analysis.flow import Block, Flow, may_go_on, transfers
+from warplens.analysis.flow import Block, Flow, departures, may_go_on, transfers
+from warplens.analysis.usage import Guard, ruled_out_by, tested_by
 from warplens.ir.effects import Action, Branch, Control, Semantics, Token
 from warplens.ir.nodes import is_constant
 
@@ -19,11 +20,15 @@ _GROWTH, _ALLOWANCE = 4, 20_000
 
 
 class Edge(NamedTuple):
-    """A `blind` edge passes through code that the input does not have."""
+    """A `blind` edge passes through code that the input does not have.
+
+    The guards in `ruled_out` are false in every lane that goes this way.
+    """
 
     node: int
     taken: bool = False
     blind: bool = False
+    ruled_out: frozenset[Guard] = frozenset()
 
 
 class _TooLarge(Exception):
@@ -83,7 +88,6 @@ class Graph:
     def _edges(self, node: int) -> Iterator[Edge]:
         code, last, context = self.flow.code, self.blocks[node].end - 1, self._contexts[node]
         following = last + 1 if last + 1 < len(code.instructions) else None
-        places: list[tuple[int | None, _Context, bool]] = []
         for transfer in transfers(self.flow.meanings[last]):
             if is_constant(transfer.when, 0):
                 continue
@@ -91,17 +95,21 @@ class Graph:
                 target = following if transfer.target is None else code.index_at.get(transfer.target)
                 context = _pushed(context, Token(transfer.scalars[0].detail), target)
             else:
-                places += self._destinations(transfer, last, following, context)
-        for place, inner, blind in places:
-            if place is None or blind:
-                self.open_ends.add(node)
-            if place is not None:
-                yield Edge(self._node(place, inner), taken=True, blind=blind)
+                yield from self._taken(node, transfer, following, context)
         if may_go_on(self.flow.meanings[last]):
             if not code.follows_on(last):
                 self.open_ends.add(node)
             if following is not None:
-                yield Edge(self._node(following, context), blind=not code.follows_on(last))
+                tests = (tested_by(transfer.when) for transfer in departures(self.flow.meanings[last]))
+                ruled_out = frozenset(guard for guard in tests if guard)
+                yield Edge(self._node(following, context), blind=not code.follows_on(last), ruled_out=ruled_out)
+
+    def _taken(self, node: int, transfer: Branch | Control, following: int | None, context: _Context) -> Iterator[Edge]:
+        for place, inner, blind in self._destinations(transfer, self.blocks[node].end - 1, following, context):
+            if place is None or blind:
+                self.open_ends.add(node)
+            if place is not None:
+                yield Edge(self._node(place, inner), taken=True, blind=blind, ruled_out=ruled_out_by(transfer.when))
 
     def _destinations(
         self, transfer: Branch | Control, index: int, following: int | None, context: _Context

@@ -186,7 +186,12 @@ def _covered_by(*boards: int | None) -> tuple[int, ...]:
 
 
 def _along(edge: Edge, state: _State) -> _State:
-    return {} if edge.blind else state
+    """A lane that goes where an operation's guard is false took no part in that operation."""
+    if edge.blind:
+        return {}
+    if not edge.ruled_out:
+        return state
+    return {operation: pending for operation, pending in state.items() if pending.guard not in edge.ruled_out}
 
 
 def _join(old: _State, new: _State) -> _State | None:

@@ -14,7 +14,8 @@ from warplens.program.operands import Register
 LONGEST = 20
 """No fixed latency that is modelled is longer."""
 
-_QUICKEST_SIGNAL = 10  # No result that a scoreboard counts is ready sooner.
+# No scoreboard falls sooner after it was raised. The compiler counts on that even where the guard is false.
+_QUICKEST_SIGNAL = 10
 # For each recent producer: the cycles since it issued, and those of its registers that it was the last to write.
 _Recent = dict[int, tuple[int, int]]
 
@@ -67,7 +68,7 @@ class Stalls:
             usage, control = self._usages[index], self._code.instructions[index].control
             if control and control.wait_mask:
                 now = max([now, *(time for board, time in ready.items() if control.wait_mask >> board & 1)])
-            if control and control.write_scoreboard is not None and usage.guard is None:
+            if control and control.write_scoreboard is not None:
                 ready[control.write_scoreboard] = now + _QUICKEST_SIGNAL
             touched, kept = usage.reads | usage.writes | usage.may_write, []
             for entry in recent:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from warplens.analysis.flow import Flow
 from warplens.analysis.liveness import BIT, bits
 from warplens.ir.effects import Semantics, Wait
-from warplens.ir.nodes import is_constant
+from warplens.ir.nodes import Node, is_constant
 from warplens.program.instruction import Instruction
 from warplens.program.operands import ZERO, Register, RegisterOperand
 
@@ -26,6 +26,21 @@ class Usage(NamedTuple):
 
 def opposite(guard: Guard | None) -> Guard | None:
     return guard and (guard[0], not guard[1])
+
+
+def tested_by(condition: Node) -> Guard | None:
+    """The guard that a condition amounts to, if it is only a predicate or its inverse."""
+    is_inverted = condition.op == "xor" and is_constant(condition.args[1], 1)
+    predicate = condition.args[0] if is_inverted else condition
+    return (predicate.detail, is_inverted) if predicate.op == "register" else None
+
+
+def ruled_out_by(condition: Node) -> frozenset[Guard]:
+    """The guards that are false wherever a condition holds."""
+    if condition.op == "and":
+        return frozenset(guard for term in condition.args for guard in ruled_out_by(term))
+    contrary = opposite(tested_by(condition))
+    return frozenset([contrary] if contrary else [])
 
 
 def _guard(instruction: Instruction) -> Guard | None:
