@@ -32,6 +32,7 @@ def test_faulty_twins(name, kind, block, thread, message, arch):
     assert message in str(error) and f"at {error.address:#x}" in str(error)
 
 
+@pytest.mark.filterwarnings("ignore::warplens.ArgumentWarning")
 @pytest.mark.parametrize("type", ["char", "short", "int", "long long", "int4"])
 @pytest.mark.parametrize("index", ["t - 1", "t + 1", "t * 2", "t + (1ll << 40)"])
 def test_no_store_lands_outside_the_buffer(type, index):

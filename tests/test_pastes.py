@@ -68,6 +68,12 @@ def test_a_terminal_s_codes_are_not_text():
     assert listing(text)(1, 1, registers={"R0": 5})["R1"] == [5]
 
 
+def test_a_source_keeps_its_own_codes_and_loses_a_highlighter_s(capsys):
+    cuda('__global__ void k() { printf("\x1b[1mbold"); }')(1, 1)
+    cuda('\x1b[35m__global__\x1b[0m void k() { printf(\x1b[32m"plain\x1b[0m"); }')(1, 1)
+    assert capsys.readouterr().out == "\x1b[1mboldplain"
+
+
 WITH_DATA = """
 __device__ int counts[2] = {5, 6}, calls; __device__ int* second = counts + 1; __constant__ int step[2] = {10, 20};
 __global__ void k(int* out) { printf("hi\\n"); *out = *second + step[threadIdx.x + 1] + calls++; }"""

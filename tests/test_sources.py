@@ -189,3 +189,21 @@ def test_an_included_file_of_the_source_s_own_name_shows_its_own_lines(compiler,
     (tmp_path / "k.cu").write_text('#include "old/k.cu"\n__global__ void k(int* p) { mark(p); p[1] = 55; }')
     shown = str(warplens.load(tmp_path / "k.cu", compiler=compiler)["k"].explain())
     assert "p[9] = 66" in shown and "p[1] = 55" in shown
+
+
+def test_a_header_beside_the_source_hides_one_in_an_included_folder(tmp_path):
+    for folder, number in (("common", 1), ("sample", 2)):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "n.h").write_text(f"#define N {number}")
+    (tmp_path / "sample/k.cu").write_text('#include "n.h"\n__global__ void k(int* p) { *p = N; }')
+    for compiler in ("nvcc", "nvrtc"):
+        module = warplens.load(tmp_path / "sample/k.cu", includes=[tmp_path / "common"], compiler=compiler)
+        module["k"](1, 1, [out := np.zeros(1, np.int32)])
+        assert out == [2]
+
+
+def test_a_header_beside_the_source_is_found_in_angle_brackets_too(tmp_path):
+    (tmp_path / "n.h").write_text("#define N 2")
+    (tmp_path / "k.cu").write_text("#include <n.h>\n__global__ void k(int* p) { *p = N; }")
+    warplens.load(tmp_path / "k.cu")["k"](1, 1, [out := np.zeros(1, np.int32)])
+    assert out == [2]

@@ -12,7 +12,7 @@ from warplens.program.module import Module
 from warplens.readers import cubin, cuda, elf, fatbin, images, limits, linker, profiles, ptx, rows
 from warplens.readers.choice import DEFAULT_ARCH, choose_arch
 from warplens.readers.cuda.build import Build
-from warplens.readers.text import decode, plain, unformatted
+from warplens.readers.text import decode, plain, plain_source, unformatted
 
 __all__ = ["Build", "read_bytes", "read_path", "read_text"]
 
@@ -55,7 +55,7 @@ def read_bytes(data: elf.Buffer, arch: Arch | None, build: Build, name: str = "i
 
 def read_text(text: str, arch: Arch | None, build: Build, name: str = "input") -> Module:
     limits.enforce("the size of the text", len(text), limits.TEXT_BYTES)
-    text = plain(text)
+    original, text = text, plain(text)
     if not text or text.isspace():
         raise InputError("the input is empty")
     sample = text[:_SAMPLE_CHARACTERS]
@@ -64,7 +64,7 @@ def read_text(text: str, arch: Arch | None, build: Build, name: str = "input") -
         from warplens.readers import listing
 
         return listing.read(text, arch)
-    text = _unfenced(text)
+    text = _unfenced(plain_source(original))
     if is_ptx and not re.search(r"^[^/\n]*__global__", sample, re.MULTILINE):
         return ptx.read(text, arch, name)
     return cuda.read(text, arch or DEFAULT_ARCH, name, build)

@@ -12,6 +12,7 @@ _LINE_ENDS = dict.fromkeys(("\r\r\n", "\r\n", "\r"), "\n")
 _SPACES = dict.fromkeys("\u00a0\u2002\u2003\u2007\u2009\u202f\u3000", " ") | dict.fromkeys("\ufeff\u200b\u2060\x1a", "")
 _TYPOGRAPHY = dict.fromkeys("\u2212\u2013", "-") | dict.fromkeys("\u201c\u201d", '"') | {"\u00d7": "x", "\u2014": "--"}
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[()][0-9A-Z]")
+_STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\\n])*"?|//.*|/\*(?s:.*?)(?:\*/|\Z)')
 _MARKUP = re.compile(r"</?(?:pre|code|span|div|p|b|i|br)\b[^<>\n]{0,200}>")
 
 
@@ -31,6 +32,13 @@ def decode(data: bytes) -> str:
 def plain(text: str) -> str:
     """Text with ordinary spaces and line ends, and without a terminal's colour codes."""
     return _replace(_TERMINAL_CODES.sub("", text.rstrip("\0")), _LINE_ENDS | _SPACES)
+
+
+def plain_source(text: str) -> str:
+    """As `plain`, but codes that are all in strings and comments are the author's own, and stay."""
+    if "\x1b" in text and "\x1b" not in _STRING_OR_COMMENT.sub("", text):
+        return _replace(text.rstrip("\0"), _LINE_ENDS | _SPACES)
+    return plain(text)
 
 
 def unformatted(text: str) -> str:

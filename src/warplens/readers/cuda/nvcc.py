@@ -48,13 +48,10 @@ def compile_source(nvcc: Path, job: Job) -> Output:
 
 
 def _host_flags(job: Job) -> list[str]:
-    """The source's folder comes first for `"x.h"`, as it would in place. For `<x.h>` it must not hide the system's."""
+    """The source's folder comes first for `"x.h"`, as it would in place."""
     flags = [f"-I{folder.absolute()}" for folder in job.build.includes]
     if job.build.folder:
-        beside = str(job.build.folder.absolute())
-        flags += ["-iquote", beside]
-        if f"-I{beside}" not in flags:  # A folder that is given both ways is searched last.
-            flags += ["-idirafter", beside + os.sep + os.curdir]
+        flags += ["-iquote", str(job.build.folder.absolute())]
     return flags + job.build.macro_flags
 
 

@@ -12,7 +12,7 @@ from warplens.readers import limits, tools
 from warplens.readers.cuda import host_code
 from warplens.readers.cuda.build import Job, Output
 from warplens.readers.cuda.host_headers import HEADERS
-from warplens.readers.text import decode, plain
+from warplens.readers.text import decode, plain_source
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:["<]([^">\n]+)[">]|\w)', re.MULTILINE)
 _ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error", re.MULTILINE)
@@ -33,7 +33,7 @@ def compile_source(library: Path, job: Job) -> Output:
     folders = (*job.build.folders, *tools.include_folders(library))
     options = [*job.flags, "-default-device", *(f"-I{folder}" for folder in folders), *job.build.macro_flags]
     paths = _own_headers(job.text, job.build.folders)
-    files = {name: plain(decode(path.read_bytes())) for name, path in (paths or {}).items()}
+    files = {name: plain_source(decode(path.read_bytes())) for name, path in (paths or {}).items()}
     sources = {os.path.abspath(name): text for name, text in (files | {job.name: job.text}).items()}
     files[job.name] = job.preamble + job.text
     attempt = _without_host_code(library, job, files, options)
