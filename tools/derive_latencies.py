@@ -3,6 +3,7 @@
 For each kind of dependency, the compiler never leaves fewer cycles than the hardware needs, and over many kernels it
 often leaves exactly that many. So the least distance seen is an upper bound on the latency, and is taken for it if it
 was seen often. A rarer dependency falls back on those like it, unless it was seen at a shorter distance than that.
+What an earlier survey saw still counts, so a latency only ever gets shorter.
 
 Each latency that comes out shorter than before is printed with an example. Read those: a dependency that warplens
 only imagines would make the check blind to the real ones of its kind.
@@ -11,6 +12,7 @@ only imagines would make the check blind to the real ones of its kind.
 import argparse
 import collections
 import json
+import math
 
 import corpus
 
@@ -38,12 +40,15 @@ class Survey:
                 pair = instructions[distance.producer].text, instructions[distance.consumer].text
                 self.examples[dependency, distance.cycles] = " ... ".join(pair)
 
-    def latencies(self):
+    def latencies(self, earlier):
         by_key = collections.defaultdict(collections.Counter)
         for dependency, counts in self.counts.items():
             for key in pipes.keys(*dependency):
                 by_key[key].update(counts)
-        table = {key: min(counts) for key, counts in by_key.items() if trusted(key, counts)}
+        table = dict(earlier)
+        for key, counts in by_key.items():
+            if key in earlier or trusted(key, counts):
+                table[key] = min(*counts, earlier.get(key, math.inf))
         for dependency, counts in self.counts.items():
             if min(counts) < pipes.least_distance(table, *dependency):
                 table[pipes.keys(*dependency)[0]] = min(counts)
@@ -73,9 +78,10 @@ def main():
     data = json.loads(pipes.DATA.read_text())
     for arch, survey in sorted(surveys.items()):
         tables = data.setdefault(arch, {})
-        for line in survey.shorter_than(tables.get("compiler", {})):
+        earlier = tables.get("compiler", {})
+        for line in survey.shorter_than(earlier):
             print(arch, line)
-        tables["compiler"] = survey.latencies()
+        tables["compiler"] = survey.latencies(earlier)
         print(f"{arch}: {len(tables['compiler'])} latencies from {survey.instructions:,} instructions")
     pipes.DATA.write_text(json.dumps(data, indent=1, sort_keys=True) + "\n")
 

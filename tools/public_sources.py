@@ -9,6 +9,7 @@ import argparse
 import collections
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -42,7 +43,7 @@ def outcome(path, arch, options):
             return Outcome("findings", f"{finding['kind']} at {finding['address']:#x}: {finding['message']}")
         gaps = [text for text in result["coverage"] if "not modelled" in text]
         return Outcome("clean, but in part not modelled", gaps[0][-200:]) if gaps else Outcome(CLEAN)
-    if "has no kernel" in done.stderr:
+    if re.search("has no kernel|no CUDA kernel", done.stderr):
         return Outcome(NO_KERNELS)
     plain = plain_build(path, arch, options)
     if plain.returncode:
