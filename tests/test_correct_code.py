@@ -197,11 +197,13 @@ def test_lanes_that_stay_behind_took_no_part_in_a_guarded_load(leave, expected):
     assert [finding.address for finding in kernel.check()] == expected
 
 
+@pytest.mark.parametrize("between", ["NOP", "SSY 0x100"], ids=["in one basic block", "in the next"])
 @pytest.mark.parametrize(("wait", "expected"), [("-1", []), ("--", ["missing-wait", "short-stall"])])
-def test_a_wait_for_a_guarded_instruction_takes_time(wait, expected):
+def test_a_wait_for_a_guarded_instruction_takes_time(between, wait, expected):
     text = f"""
         [B------:R-:W-:-:S01] FMNMX R0, R9, R4, !PT
         [B------:R-:W1:-:S02] @!P5 MUFU.SIN R0, R12
+        [B------:R-:W-:-:S01] {between}
         [B{wait}----:R-:W-:-:S06] FADD R8, R0, R2"""
     assert sorted(kinds(listing(text, "sm_52").check())) == expected
 
@@ -210,3 +212,25 @@ def test_a_wait_for_a_guarded_instruction_takes_time(wait, expected):
 def test_generated_code_under_guards_has_no_finding(arch):
     need(tools.nvdisasm, Arch.parse(arch))
     assert warplens.loads(chains.guarded(Arch.parse(arch), seed=1, count=3), arch, compiler="nvrtc").check() == []
+
+
+@pytest.mark.parametrize(("arch", "cycles"), [("sm_52", 6), ("sm_61", 6), *((arch, 4) for arch in ["sm_70", *ARCHS])])
+@pytest.mark.parametrize("step", ["LOP3.LUT R0, R0, R1, R2, 0x96", "FFMA R0, R0, R1, R2"])
+def test_no_odd_pair_in_the_corpus_has_shortened_the_commonest_latencies(arch, cycles, step):
+    step += ", !PT" if "LOP3" in step and cycles == 4 else ""
+    for stall, expected in ((cycles, []), (cycles - 1, ["short-stall"])):
+        text = f"[B------:R-:W-:-:S{stall:02}] {step}\n[B------:R-:W-:-:S06] {step}"
+        assert kinds(listing(text, arch).check()) == expected
+
+
+@pytest.mark.parametrize(
+    ("arch", "stall", "producer", "consumer"),
+    [
+        ("sm_120", 4, "IMAD R3, R19, 0x8, R16", "SYNCS.PHASECHK.TRANS64.TRYWAIT P0, [R3+URZ+0x20], R0"),
+        ("sm_100", 1, "VOTEU.ANY UP0, P0", "@!UP1 USEL UR4, URZ, 0xffffffff, UP0"),
+        ("sm_90", 6, "CS2R R8, SRZ", "DMUL R36, R8, -2"),
+    ],
+)
+def test_rare_pairs_as_close_as_the_compiler_puts_them(arch, stall, producer, consumer):
+    kernel = listing(f"[B------:R-:W-:-:S{stall:02}] {producer}\n[B------:R-:W-:-:S05] {consumer}", arch)
+    assert kernel.check() == [] and not kernel._facts.refusals

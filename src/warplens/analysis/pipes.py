@@ -17,8 +17,9 @@ from warplens.program.operands import Register
 _UNITS = {
     "global": "LDG STG LD ST LDU LDL STL ATOM ATOMG RED REDG LDGSTS CCTL QSPC LDGDEPBAR",
     "texture": "TEX TEXS TLD TLDS TLD4 SULD SUST",
-    "shared": "LDS STS LDSLK STSUL STSCUL ATOMS SHFL LDSM STSM MOVM SYNCS ARRIVES STAS REDAS",
+    "shared": "LDS STS LDSLK STSUL STSCUL ATOMS SHFL LDSM STSM MOVM ARRIVES STAS REDAS",
     "match": "MATCH",
+    "mbarrier": "SYNCS",
     "constant": "LDC",
     "uniform constant": "LDCU",
     "special": "S2R S2UR B2R BMOV REDUX BAR",
@@ -38,8 +39,9 @@ _UNITS = {
     "predicate packing": "P2R R2P",
 }
 _UNIT_OF = {opcode: unit for unit, opcodes in _UNITS.items() for opcode in opcodes.split()}
-_ALWAYS_VARIABLE = frozenset({"global", "shared", "constant", "uniform constant", "special", "transcendental"})
-_ALWAYS_VARIABLE |= {"texture", "match"}
+SHARED_QUEUE = frozenset({"shared", "match", "mbarrier"})
+"""These finish in one order, but the compiler leaves `MATCH` and `SYNCS` a cycle less for their operands."""
+_ALWAYS_VARIABLE = SHARED_QUEUE | {"global", "texture", "constant", "uniform constant", "special", "transcendental"}
 _FAST_DOUBLES = (70, 80, 90, 100)
 # The architectures that were surveyed. Each of the others is taken to be like the one that it maps to.
 _LIKE = {50: 52, 53: 52, 60: 61, 62: 61, 72: 70, 87: 86, 88: 86, 89: 86, 101: 100, 103: 100, 110: 100, 121: 120}
@@ -77,7 +79,7 @@ def queue_of(unit: str, arch: Arch) -> str:
     """Units that share a queue finish in one order. Before Volta, global memory is reached through the texture unit."""
     if unit == "texture" and not arch.independent_threads:
         return "global"
-    return "shared" if unit == "match" else unit
+    return "shared" if unit in SHARED_QUEUE else unit
 
 
 def role(register: Register, is_guard: bool, overwrites: bool) -> str:

@@ -16,8 +16,23 @@ LONGEST = 20
 
 # No scoreboard falls sooner after it was raised. The compiler counts on that even where the guard is false.
 _QUICKEST_SIGNAL = 10
-# For each recent producer: the cycles since it issued, and those of its registers that it was the last to write.
-_Recent = dict[int, tuple[int, int]]
+
+
+class _Result(NamedTuple):
+    """`age` is the cycles since a producer issued. `registers` are those that it was the last to write."""
+
+    age: int
+    registers: int
+
+
+class _Recent(NamedTuple):
+    """The results by their producers, and for each scoreboard the cycles before it can fall."""
+
+    results: dict[int, _Result]
+    signals: dict[int, int]
+
+
+_NOTHING = _Recent({}, {})
 
 
 class Distance(NamedTuple):
@@ -47,7 +62,7 @@ class Stalls:
             for unit, i in zip(units, code.instructions, strict=True)
         ]
         self._found: list[Distance] = []
-        self._starts = graph.forward(lambda root: _Recent(), self._through, _along, _join)
+        self._starts = graph.forward(lambda root: _NOTHING, self._through, _along, _join)
 
     def distances(self) -> Iterator[Distance]:
         """Those below `LONGEST`. A pair in a function may come once for each call."""
@@ -62,8 +77,8 @@ class Stalls:
         )
 
     def _through(self, node: int, before: _Recent, record: bool = False) -> _Recent:
-        recent, now = [(producer, -age, registers) for producer, (age, registers) in before.items()], 0
-        ready: dict[int, int] = {}
+        recent = [(producer, -age, registers) for producer, (age, registers) in before.results.items()]
+        ready, now = dict(before.signals), 0
         for index in self._graph.blocks[node].indices:
             usage, control = self._usages[index], self._code.instructions[index].control
             if control and control.wait_mask:
@@ -75,18 +90,22 @@ class Stalls:
                 producer, issued, registers = entry
                 if now - issued >= LONGEST:
                     continue
-                if registers & touched and (
-                    usage.guard is None or usage.guard != opposite(self._usages[producer].guard)
-                ):
+                guard = self._usages[producer].guard
+                if registers & touched and (usage.guard is None or usage.guard != opposite(guard)):
                     if record:
                         self._record(producer, index, registers, now - issued)
-                    entry = (producer, issued, registers & ~usage.may_write & (-1 if usage.guard else ~usage.writes))
+                    replaced = usage.writes if usage.guard in (None, guard) else 0
+                    entry = (producer, issued, registers & ~usage.may_write & ~replaced)
                 kept.append(entry)
             recent = (
                 [*kept, (index, now, usage.writes & pipes.UNPROTECTED)] if usage.writes and self._fixed[index] else kept
             )
             now += self._cycles[index]
-        return {p: (now - issued, registers) for p, issued, registers in recent if registers and now - issued < LONGEST}
+        results = {producer: _Result(now - issued, registers) for producer, issued, registers in recent if registers}
+        return _Recent(
+            {producer: result for producer, result in results.items() if result.age < LONGEST},
+            {board: time - now for board, time in ready.items() if time > now},
+        )
 
     def _record(self, producer: int, consumer: int, registers: int, cycles: int) -> None:
         usage = self._usages[consumer]
@@ -97,11 +116,15 @@ class Stalls:
 
 
 def _along(edge: Edge, recent: _Recent) -> _Recent:
-    return {} if edge.blind else recent
+    return _NOTHING if edge.blind else recent
 
 
 def _join(old: _Recent, new: _Recent) -> _Recent | None:
-    merged = old | {
-        p: (min(age, old[p][0]), regs | old[p][1]) if p in old else (age, regs) for p, (age, regs) in new.items()
-    }
+    """The worst of two paths: the youngest results, and the soonest signals."""
+    results = dict(old.results)
+    for producer, result in new.results.items():
+        other = results.get(producer, result)
+        results[producer] = _Result(min(result.age, other.age), result.registers | other.registers)
+    signals = {board: min(time, new.signals[board]) for board, time in old.signals.items() if board in new.signals}
+    merged = _Recent(results, signals)
     return None if merged == old else merged

@@ -31,14 +31,12 @@ _UNITS = {
     "special": (Resource.issue, None, "special_latency"),
     "constant": (Resource.issue, None, "constant_latency"),
     "uniform constant": (Resource.issue, None, "constant_latency"),
-    "shared": (Resource.load_store, "load_store_interval", None),
-    "match": (Resource.load_store, "load_store_interval", None),
+    **dict.fromkeys(pipes.SHARED_QUEUE, (Resource.load_store, "load_store_interval", None)),
     "global": (Resource.load_store, "load_store_interval", None),
     "texture": (Resource.load_store, "load_store_interval", "l2_latency"),
 }
 _KINDS = {
-    "shared": Kind.SHARED,
-    "match": Kind.SHARED,
+    **dict.fromkeys(pipes.SHARED_QUEUE, Kind.SHARED),
     "global": Kind.GLOBAL,
     "texture": Kind.GLOBAL,
     "constant": Kind.CONSTANT,
