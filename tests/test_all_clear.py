@@ -1,5 +1,6 @@
 """Nothing is called clean, faster or finished unless it is."""
 
+import contextlib
 import json
 import os
 import re
@@ -57,12 +58,29 @@ def test_printf_passes_bytes_through(program, tmp_path):
     assert done.stdout == b"\xff\0\xe9\033\n"
 
 
-def interrupted(words, number=signal.SIGINT, **options):
-    with subprocess.Popen(
-        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True, **options
-    ) as process:
+REQUESTS_TO_END = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+
+
+@contextlib.contextmanager
+def started(words, **options):
+    """A process that heeds signals even if the tests ignore them, as a background job does. It ends with the test."""
+
+    def heed_signals():
+        for number in REQUESTS_TO_END:
+            signal.signal(number, signal.SIG_DFL)
+
+    with subprocess.Popen(words, start_new_session=True, preexec_fn=heed_signals, **options) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def interrupted(words):
+    with started(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         assert b"started\n" in iter(process.stdout.readline, b"")
-        process.send_signal(number)
+        process.send_signal(signal.SIGINT)
         return process.communicate()[0], process.returncode
 
 
@@ -86,7 +104,7 @@ print("finished")"""
     assert status == 130 and b"KeyboardInterrupt" in out and b"finished\n" not in out
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", REQUESTS_TO_END)
 def test_temporary_files_go_on_interruption(tmp_path, number):
     """The compiler waits for a header that is a pipe."""
     os.mkfifo(tmp_path / "never.h")
@@ -94,7 +112,7 @@ def test_temporary_files_go_on_interruption(tmp_path, number):
     (scratch := tmp_path / "scratch").mkdir()
     environment = os.environ | {"TMPDIR": str(scratch)}
     words = [*WARPLENS, "list", tmp_path / "k.cu"]
-    with subprocess.Popen(words, env=environment) as process, open(tmp_path / "never.h", "w"):
+    with started(words, env=environment) as process, open(tmp_path / "never.h", "w"):
         assert list(scratch.iterdir())
         process.send_signal(number)
         assert process.wait() == 128 + number
