@@ -141,7 +141,13 @@ class Tensor:
 
         capsule = self.array.__dlpack__(**options)
         if self.code:
-            dlpack._Versioned.from_address(dlpack._capsule_pointer(capsule, b"dltensor_versioned")).tensor.code = 4
+            kind = dlpack._capsule_name(capsule)
+            address = dlpack._capsule_pointer(capsule, kind)
+            is_versioned = kind == b"dltensor_versioned"  # From NumPy 2.1 on.
+            tensor = (
+                dlpack._Versioned.from_address(address).tensor if is_versioned else dlpack._Tensor.from_address(address)
+            )
+            tensor.code = self.code
         return capsule
 
 
@@ -153,7 +159,7 @@ def test_tensors_are_used_in_place(module):
     with pytest.raises(warplens.InputError, match="not contiguous"):
         module["single"](1, 1, (Tensor(np.zeros(4, f32)[::2]), 1))
     out.flags.writeable = False
-    with pytest.raises(warplens.InputError, match="read-only"):
+    with pytest.raises(warplens.InputError, match=r"read-?only"):
         module["single"](1, 1, (Tensor(out), 1))
 
 

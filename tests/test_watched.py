@@ -248,7 +248,8 @@ def test_a_word_of_a_row_that_was_stamped_whole_keeps_its_lane(width, size):
         f"""
         S2R R0, SR_TID.X
         ISETP.GE.AND P0, PT, R0, 0x20, PT
-        IMAD.WIDE R2, R0, {size:#x}, c[0x0][0x210]
+        MOV R2, {size:#x}
+        IMAD.WIDE R2, R0, R2, c[0x0][0x210]
         CS2R R4, SRZ
         CS2R R6, SRZ
         @!P0 STG.E{width} [R2.64], R4
