@@ -228,6 +228,7 @@ def test_no_odd_pair_in_the_corpus_has_shortened_the_commonest_latencies(arch, c
     [
         ("sm_120", 4, "IMAD R3, R19, 0x8, R16", "SYNCS.PHASECHK.TRANS64.TRYWAIT P0, [R3+URZ+0x20], R0"),
         ("sm_100", 1, "VOTEU.ANY UP0, P0", "@!UP1 USEL UR4, URZ, 0xffffffff, UP0"),
+        ("sm_90", 2, "ULDC UR4, c[0x0][0x210]", "SULD.D.BA.2D.U8.STRONG.SM.TRAP R0, [R2], UR4, 0x0"),
         ("sm_90", 6, "CS2R R8, SRZ", "DMUL R36, R8, -2"),
     ],
 )

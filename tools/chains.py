@@ -77,6 +77,8 @@ STEPS = [
     (50, "x += clock();"),
     (50, "{ if (x == y) return; }"),
     (50, "x = tex1Dfetch<unsigned>(texture, x);"),
+    (50, "x = surf2Dread<unsigned>(texture, x, y);"),
+    (50, "surf2Dwrite(x, texture, y, z);"),
     (75, 'asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(x));'),
     (
         75,
