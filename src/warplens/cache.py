@@ -34,16 +34,17 @@ def digest(*parts: object) -> str:
 
 
 @functools.cache
-def source_digest(*packages: str) -> str:
-    """Changes whenever the source of one of warplens's `packages` does."""
-    contents = []
-    for package in packages:  # `pathlib` would take twice as long, in every run.
-        for parent, folders, names in os.walk(os.path.join(os.path.dirname(__file__), package)):
-            folders[:] = sorted(set(folders) - {"__pycache__"})
-            for name in sorted(name for name in names if name.endswith((".py", ".json"))):
-                with open(os.path.join(parent, name), "rb", buffering=0) as file:
-                    contents.append(file.readall())
-    return digest(*contents)
+def source_digest() -> str:
+    """Changes whenever any of warplens's source does, or moves."""
+    package = os.path.dirname(__file__)
+    parts: list[str | bytes] = []
+    for parent, folders, names in os.walk(package):  # `pathlib` would take twice as long, in every run.
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith((".py", ".json"))):
+            path = os.path.join(parent, name)
+            with open(path, "rb", buffering=0) as file:
+                parts += [path.removeprefix(package), file.readall()]
+    return digest(*parts)
 
 
 def read(kind: str, key: str) -> bytes | None:

@@ -69,9 +69,7 @@ def load(
         names = json.dumps([[function.name for function in functions if not function.is_private], imports])
         return names.encode() + b"\n" + object_code(text, host(), optimize)
 
-    sources = cache.source_digest(
-        "program", "ir", "isa", "analysis", "codegen", "machine", "checks", "tracing", "timing"
-    )
+    sources = cache.source_digest()
     with LOCK:
         entry = cache.cached("code", cache.digest(key, host(), llvmlite.__version__, sources), build)
         names, _, code = entry.partition(b"\n")

@@ -157,7 +157,7 @@ def install(folder: Path, soname: str, names: Sequence[str]) -> Path:
     """Write a library, with its name for linkers beside it."""
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise InputError("standing in for CUDA's libraries needs Linux on x86-64")
-    key = cache.digest(soname, names, _texts(soname), cache.source_digest("dropin"))
+    key = cache.digest(soname, names, _texts(soname), cache.source_digest())
     (folder / soname).write_bytes(cache.cached("libraries", key, lambda: _library(soname, names)))
     (folder / soname.rpartition(".")[0]).symlink_to(soname)
     return folder / soname

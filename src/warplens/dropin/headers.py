@@ -42,7 +42,7 @@ def _declared() -> dict[str, Any]:
         }
         return json.dumps(found).encode()
 
-    key = cache.digest([tools.identity(path) for path in filter(None, paths)], cache.source_digest("dropin"))
+    key = cache.digest([tools.identity(path) for path in filter(None, paths)], cache.source_digest())
     return dict(json.loads(cache.cached("headers", key, parse)))
 
 

@@ -94,7 +94,7 @@ def _key(compiler: Compiler, job: Job) -> str:
     environment = [os.environ.get(variable) for variable in nvcc.ENVIRONMENT]
     # Any option may hold a relative path.
     place = os.getcwd() if job.build.options or any(environment) else None
-    versions = (tools.identity(compiler.path), host and tools.identity(host), cache.source_digest("readers", "program"))
+    versions = (tools.identity(compiler.path), host and tools.identity(host), cache.source_digest())
     return cache.digest(job, job.build.folders, environment, place, versions)
 
 
