@@ -11,7 +11,7 @@ import verify
 import warplens
 from warplens.cli import main
 from warplens.program.arch import Arch
-from warplens.readers import tools
+from warplens.readers.toolchain import tools
 
 TESTS = pathlib.Path(__file__).parent
 ROOT, GOLDEN, EDGES, DATA = TESTS.parent, TESTS / "golden", TESTS / "edges", TESTS / "data"

@@ -6,7 +6,7 @@ from support import cuda, need
 
 import warplens
 from warplens.program.arch import Arch
-from warplens.readers import tools
+from warplens.readers.toolchain import tools
 
 FOLLOW = "__device__ int other = 222; __global__ void k(int** where, int* out) { *out = **where; other++; }"
 

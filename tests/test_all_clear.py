@@ -93,7 +93,7 @@ def test_ctrl_c_reaches_a_program_in_python(program):
     """It takes no notice of the status that the launch returns."""
     script = f"""
 import ctypes, warplens
-image = warplens.load({str(program)!r})["endless"]._kernel.image
+image = warplens.load({str(program)!r})["endless"].internal.info.image
 cuda, (module, function, memory) = ctypes.CDLL("libcuda.so.1"), (ctypes.c_void_p() for _ in range(3))
 cuda.cuDevicePrimaryCtxRetain(ctypes.byref(module), 0), cuda.cuCtxSetCurrent(module)
 cuda.cuModuleLoadData(ctypes.byref(module), image), cuda.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(8))

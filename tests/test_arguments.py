@@ -117,7 +117,9 @@ def test_buffers_that_plainly_suit_get_no_warning():
 
 
 def test_a_cubin_without_debug_information_takes_typed_fields():
-    image = cuda("struct S { short a; float b; }; __global__ void k(float* o, S s) { *o = s.a + s.b; }")._kernel.image
+    image = cuda(
+        "struct S { short a; float b; }; __global__ void k(float* o, S s) { *o = s.a + s.b; }"
+    ).internal.info.image
     kernel = warplens.load(image)["k"]
     assert result(kernel, (np.int16(3), f32(0.5))) == 3.5
     for argument in (2.5, (3, 0.5)):
@@ -127,7 +129,7 @@ def test_a_cubin_without_debug_information_takes_typed_fields():
 
 def test_a_cubin_with_debug_information_knows_its_fields():
     text = 'struct S { short a; float b; }; extern "C" __global__ void k(float* o, S s) { *o = s.a + s.b; }'
-    assert result(warplens.load(cuda(text, options=["-G"])._kernel.image)["k"], (3, 0.5)) == 3.5
+    assert result(warplens.load(cuda(text, options=["-G"]).internal.info.image)["k"], (3, 0.5)) == 3.5
 
 
 class Tensor:
@@ -137,7 +139,7 @@ class Tensor:
         self.array, self.code = array, code
 
     def __dlpack__(self, **options):
-        from warplens.machine import dlpack
+        from warplens.launch.arguments import dlpack
 
         capsule = self.array.__dlpack__(**options)
         if self.code:

@@ -11,7 +11,7 @@ from support import DATA, GOLDEN, ROOT, cases, command, golden_kernel, golden_mo
 
 import warplens
 from warplens.analysis.facts import Facts
-from warplens.checks import static
+from warplens.checks.static import checker
 
 MUTANTS = json.loads((GOLDEN / "mutants.json").read_text())
 CUBINS = sorted((path.parent.name, path.stem) for path in (GOLDEN / "cubin").glob("*/*.cubin"))
@@ -35,13 +35,13 @@ def test_edits_recorded_on_an_h100(mutant):
 
 def early_by_one_instruction(kernel):
     """The edits of mutate.py, for any architecture: a wait, or stall cycles, move to the next instruction."""
-    code, lines = kernel._kernel.code.instructions, kernel.explain().instructions
+    code, lines = kernel.internal.info.code.instructions, kernel.explain().instructions
 
     def edited(index, first, second):
         changed = [
             replace(i, control=i.control._replace(**c)) for i, c in zip(code[index:], (first, second), strict=False)
         ]
-        return replace(kernel._kernel.code, instructions=(*code[:index], *changed, *code[index + 2 :]))
+        return replace(kernel.internal.info.code, instructions=(*code[:index], *changed, *code[index + 2 :]))
 
     for index, line in enumerate(lines):
         if not line.text.startswith(("FADD", "FMUL", "FFMA")):
@@ -68,7 +68,7 @@ def test_the_same_edits_on_every_architecture(arch):
     for name in sorted({mutant["case"] for mutant in MUTANTS}):
         kernel = golden_kernel(name, arch)
         for kind, address, code in early_by_one_instruction(kernel):
-            assert (kind, address) in places(static.check(kernel._kernel, name, Facts(code))), name
+            assert (kind, address) in places(checker.check(kernel.internal.info, name, Facts(code))), name
             kinds.add(kind)
     assert kinds == {"missing-wait", "short-stall"}
 

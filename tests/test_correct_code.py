@@ -7,7 +7,7 @@ from support import EDGES, cuda, listing, need
 
 import warplens
 from warplens.program.arch import Arch
-from warplens.readers import tools
+from warplens.readers.toolchain import tools
 
 RECORDED = np.load(EDGES / "probes/uniform_moves.npz")
 ARCHS = ["sm_80", "sm_90", "sm_100", "sm_120"]
@@ -234,4 +234,4 @@ def test_no_odd_pair_in_the_corpus_has_shortened_the_commonest_latencies(arch, c
 )
 def test_rare_pairs_as_close_as_the_compiler_puts_them(arch, stall, producer, consumer):
     kernel = listing(f"[B------:R-:W-:-:S{stall:02}] {producer}\n[B------:R-:W-:-:S05] {consumer}", arch)
-    assert kernel.check() == [] and not kernel._facts.refusals
+    assert kernel.check() == [] and not kernel.internal.facts.refusals

@@ -13,7 +13,8 @@ import pytest
 from support import DATA
 
 import warplens
-from warplens.readers import fatbin, limits
+from warplens.readers import limits
+from warplens.readers.binary import fatbin
 
 TRIES = int(os.environ.get("WARPLENS_FUZZ", "25"))
 LISTINGS = [path for path in sorted((DATA / "forms").iterdir()) if path.suffix in (".txt", ".md", ".csv", ".cuasm")]

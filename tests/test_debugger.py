@@ -100,7 +100,7 @@ def test_keys(size):
         assert debugger.current.text.startswith("STG") and "●" in await press("b")
         assert "no more steps" in await press("c")
 
-    drive(DebuggerApp(debugger, kernel._sources), scenario, size)
+    drive(DebuggerApp(debugger, kernel.internal.sources), scenario, size)
 
 
 def test_source_text_is_not_markup():
@@ -110,7 +110,7 @@ def test_source_text_is_not_markup():
         assert "[bold]x[/oops] \\x1b[2J" in await press("s")
         assert "'[/x]'" in await press(":", *"[/x]", "enter")
 
-    drive(DebuggerApp(kernel.debug(1, 1, [np.zeros(1, np.int32)]), kernel._sources), scenario, (200, 40))
+    drive(DebuggerApp(kernel.debug(1, 1, [np.zeros(1, np.int32)]), kernel.internal.sources), scenario, (200, 40))
 
 
 def test_the_command_needs_a_terminal(capsys):

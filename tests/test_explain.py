@@ -78,8 +78,8 @@ def test_255_registers_fit_100_columns():
 def test_an_editable_listing_loads_and_runs_again(name, arch):
     original, (row, before, after) = golden_kernel(name, arch), cases(GOLDEN)[name]
     [copy] = warplens.loads(original.explain().editable()).values()
-    assert [(i.address, i.text, i.control) for i in copy._kernel.code.instructions] == [
-        (i.address, i.text, i.control) for i in original._kernel.code.instructions
+    assert [(i.address, i.text, i.control) for i in copy.internal.info.code.instructions] == [
+        (i.address, i.text, i.control) for i in original.internal.info.code.instructions
     ]
     assert all(map(np.array_equal, verify.launch(copy, row, before)[1], after))
 

@@ -12,8 +12,8 @@ from support import DATA, GOLDEN, command, listing, need
 
 import warplens
 from warplens.program.arch import Arch
-from warplens.readers import tools
 from warplens.readers.text import decode
+from warplens.readers.toolchain import tools
 
 FORMS = DATA / "forms"
 LISTINGS = sorted(path for path in FORMS.iterdir() if path.suffix in (".txt", ".md", ".csv", ".cuasm"))
@@ -56,7 +56,7 @@ def test_every_form_runs_whatever_its_name(path, tmp_path):
 @pytest.mark.parametrize("path", LISTINGS, ids=lambda path: path.name)
 def test_listings_saved_again_read_the_same(path, way):
     def read(module):
-        return [(k.name, k.arch, k._kernel.code.instructions) for k in module.values()]
+        return [(k.name, k.arch, k.internal.info.code.instructions) for k in module.values()]
 
     text = decode(path.read_bytes()).replace("\r", "")
     assert read(warplens.load(SAVED_AGAIN[way](text))) == read(warplens.load(path))
@@ -83,7 +83,7 @@ def test_archives_and_folders(tmp_path):
 def test_short_control_codes(arch, first, mask):
     need(tools.nvdisasm, Arch.parse(arch))
     kernel = warplens.load(GOLDEN / f"cubin/{arch}/apps_float.cubin")["sgemm_registers"]
-    words = [instruction.control for instruction in kernel._kernel.code.instructions]
+    words = [instruction.control for instruction in kernel.internal.info.code.instructions]
     codes = (
         f"{format(w.wait_mask, mask) if w.wait_mask else '--'}:"
         + "".join(f"{'-' if b is None else b + first}:" for b in (w.read_scoreboard, w.write_scoreboard))
@@ -91,7 +91,7 @@ def test_short_control_codes(arch, first, mask):
         for w in words
     )
     text = re.sub(r"  \[B.*?\]  /\*\w+\*/", lambda found: next(codes), kernel.explain().editable())
-    assert [instruction.control for instruction in listing(text, None)._kernel.code.instructions] == words
+    assert [instruction.control for instruction in listing(text, None).internal.info.code.instructions] == words
 
 
 def test_a_line_can_be_put_into_an_editable_listing():

@@ -3,10 +3,12 @@
 import pytest
 from support import golden_kernel
 
-from warplens.codegen import helpers, jit
-from warplens.codegen.host import Host
-from warplens.codegen.variants import GENERAL, Compiled, Tuning
-from warplens.codegen.writer import module
+from warplens.codegen import helpers
+from warplens.codegen.compiled import Compiled
+from warplens.codegen.variants import GENERAL, Tuning
+from warplens.native import jit
+from warplens.native.host import Host
+from warplens.native.writer import module
 
 HOSTS = {
     0x3E: Host("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx2,+avx512f"),
@@ -20,8 +22,8 @@ HOSTS = {
     ("variant", "is_whole"), [(None, True), (Tuning((16, 16, 1)), True), (Tuning((64, 1, 1)), False)]
 )
 def test_a_kernel_and_its_helpers_compile(machine, name, variant, is_whole):
-    flow, host = golden_kernel(name)._facts.flow, HOSTS[machine]
-    kernel = Compiled(flow, name, keeps_all=False).region(flow.blocks, variant, is_whole).write(host)
+    flow, host = golden_kernel(name).internal.facts.flow, HOSTS[machine]
+    kernel = Compiled(flow, name, keeps_all=False).write(flow.blocks, variant, is_whole, host)
     own = (symbol for symbol in sorted(kernel.imports) if not symbol.startswith(("warplens.", "table.", GENERAL)))
     needed = [helpers.write(symbol, host) for symbol in own]
     assert needed and jit.object_code(module([kernel, *needed])[0], host)[18] == machine

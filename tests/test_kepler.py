@@ -19,7 +19,11 @@ def needs_only_the_listing(row):
     stem = row["source"].removesuffix(".cu")
     if "sm_52" not in row["archs"] or not (DATA / "kepler" / f"{stem}.sass").exists():
         return False
-    banks = {bank for meaning in module(stem)[row["kernel"]]._facts.semantics.values() for bank, _ in meaning.constants}
+    banks = {
+        bank
+        for meaning in module(stem)[row["kernel"]].internal.facts.semantics.values()
+        for bank, _ in meaning.constants
+    }
     return banks == {0} and "c[0x2]" not in module(stem)[row["kernel"]].explain().editable()
 
 

@@ -10,7 +10,7 @@ import verify
 from support import GOLDEN, cases, golden_kernel, listing
 
 import warplens
-from warplens.codegen import spreads, tuned
+from warplens.codegen.tuned import emitter, spreads
 from warplens.ir import nodes
 from warplens.ir.types import BOOL, U32
 
@@ -129,8 +129,10 @@ def test_a_kernel_is_tuned_once_it_has_run_for_long(monkeypatch, tmp_path):
     kernel(1, 32)
     monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))
     monkeypatch.delenv("WARPLENS_TUNING", raising=False)
-    write = tuned.WholeRegion.write
-    monkeypatch.setattr(tuned.WholeRegion, "write", lambda region, host: written.append(region) or write(region, host))
+    write = emitter.WholeRegion.write
+    monkeypatch.setattr(
+        emitter.WholeRegion, "write", lambda region, host: written.append(region) or write(region, host)
+    )
     kernel(1000, 32)
     assert not written
     kernel(1_000_000, 32, threads=1)

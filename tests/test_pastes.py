@@ -11,7 +11,7 @@ import warplens
 from warplens import cache
 from warplens.program.arch import Arch
 from warplens.program.names import shortened
-from warplens.readers import tools
+from warplens.readers.toolchain import tools
 
 PROFILES = DATA / "profiles"
 RESULTS = [float.fromhex(line) for line in (PROFILES / "results.txt").read_text().split()]
@@ -82,7 +82,7 @@ __global__ void k(int* out) { printf("hi\\n"); *out = *second + step[threadIdx.x
 @pytest.mark.parametrize("arch", ["sm_75", "sm_89"])
 def test_a_cuasm_file_has_its_variables_and_its_architecture(arch, tmp_path, capsys):
     """CuAssembler's files are nvdisasm's, with the header's flags as a number."""
-    (tmp_path / "k.cubin").write_bytes(cuda(WITH_DATA, arch=arch)._kernel.image)
+    (tmp_path / "k.cubin").write_bytes(cuda(WITH_DATA, arch=arch).internal.info.image)
     text = subprocess.check_output([tools.nvdisasm(Arch.parse(arch)), tmp_path / "k.cubin"], text=True)
     number = int(arch[3:])
     text = f".__elf_flags {number << 16 | 0x500 | number:#x}\n" + re.sub(
@@ -107,7 +107,7 @@ def test_any_path(compiler, name, tmp_path):
     (folder / "ü.h").write_text("__device__ __noinline__ void put(int* x) {\n  x[threadIdx.x] = 1;\n}")
     (folder / name).write_text('#include "ü.h"\n__global__ void k(int* x) { put(x); }')
     kernel = warplens.load(folder / name, compiler=compiler)["k"]
-    assert {str(line.source) for line in kernel._kernel.code.instructions} >= {f"{name}:2", "ü.h:2"}
+    assert {str(line.source) for line in kernel.internal.info.code.instructions} >= {f"{name}:2", "ü.h:2"}
 
 
 @pytest.fixture
@@ -154,7 +154,7 @@ def test_lto_ir_is_linked(built, tmp_path):
 
 def test_a_cubin_is_hashed_once_however_many_kernels_it_has(monkeypatch):
     text = "".join(f"__global__ void k{i}(int* x) {{ *x = {i}; }}" for i in range(40))
-    image, digest, hashed = warplens.loads(text).values()[0]._kernel.image, cache.digest, []
+    image, digest, hashed = warplens.loads(text).values()[0].internal.info.image, cache.digest, []
     module = warplens.load(image)
     monkeypatch.setattr(cache, "digest", lambda *parts: hashed.append(image in parts) or digest(*parts))
     assert module.check() == [] and sum(hashed) == 1

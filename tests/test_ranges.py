@@ -11,7 +11,7 @@ from support import GOLDEN, golden_module, listing
 from warplens.analysis.occupancy import occupancy
 from warplens.isa import lift
 from warplens.program.arch import Arch
-from warplens.readers import tools
+from warplens.readers.toolchain import tools
 
 FILES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
 
@@ -49,7 +49,7 @@ def test_live_ranges_agree_with_nvdisasm(source, arch):
     """
     printed, compared = printed_ranges(GOLDEN / "cubin" / arch / f"{source}.cubin"), 0
     for kernel in golden_module(GOLDEN, source, arch).values():
-        lines = kernel.explain()._analysis.shown
+        lines = kernel.internal.analysis().shown
         if any("CALL" in line.text for line in lines):
             continue
         meanings = {line.address: lift(line.instruction, Arch.parse(arch)) for line in lines}

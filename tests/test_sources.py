@@ -11,8 +11,8 @@ from support import DATA, cuda, need
 
 import warplens
 from warplens.program.arch import Arch
-from warplens.readers import tools
 from warplens.readers.cuda import Compiler
+from warplens.readers.toolchain import tools
 
 ORDINARY = r"""
 #include <cstdint>

@@ -4,7 +4,7 @@ import weakref
 
 import pytest
 
-from warplens.machine import threads
+from warplens.launch import threads
 
 
 def test_jobs_that_wait_for_each_other_all_run():

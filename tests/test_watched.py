@@ -199,7 +199,7 @@ def edited(name, old, new, folder=HOPPER):
     text = golden_kernel(name, folder=folder).explain().editable()
     assert re.search(old, text)
     kernel = listing(re.sub(old, new, text), None)
-    check = functools.partial(kernel.check, cluster=golden_kernel(name, folder=folder)._kernel.cluster)
+    check = functools.partial(kernel.check, cluster=golden_kernel(name, folder=folder).internal.info.cluster)
     return [finding for finding in verify.launch(check, row, before)[0] if finding.thread]
 
 

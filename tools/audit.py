@@ -7,7 +7,7 @@ import sys
 import corpus
 
 from warplens.analysis.facts import Facts
-from warplens.checks.static import check
+from warplens.checks.static.checker import check
 
 
 def main():

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import warplens
-from warplens.machine.launch import Request
+from warplens.launch.request import Request
 from warplens.timing import gpu, simulation
 
 ROOT = Path(__file__).parents[1]
@@ -26,7 +26,7 @@ MODULE = warplens.load(MICRO / "cubin/sm_90a/micro.cubin")
 @functools.lru_cache(4)
 def recorded(name):
     case = CASES[name]
-    launch = MODULE[case.kernel]._launch(Request(case.grid, case.block, case.args, threads=1))
+    launch = MODULE[case.kernel].internal.launch(Request(case.grid, case.block, case.args, threads=1))
     return launch, simulation.record(launch, H100)
 
 

@@ -11,9 +11,10 @@ import zlib
 
 import chains
 
-from warplens.analysis import pipes
+from warplens.analysis.scheduling import latencies
 from warplens.program.arch import Arch
-from warplens.readers import Build, cubin, elf, fatbin, read_path, read_text
+from warplens.readers import Build, read_path, read_text
+from warplens.readers.binary import cubin, elf, fatbin
 
 # These keep a survey to minutes, and keep one family of templates from filling it.
 SMALLEST_CUBIN, LARGEST_CUBIN, KERNELS_PER_CUBIN, LONGEST_KERNEL = 6 << 10, 400 << 10, 8, 64 << 10
@@ -29,12 +30,12 @@ def add_options(parser):
 
 def kernels(options, held_out):
     archs = [Arch.parse(name) for name in options.archs.split(",")]
-    wanted = {pipes.surveyed_as(arch) for arch in archs}
+    wanted = {latencies.surveyed_as(arch) for arch in archs}
     for path in map(pathlib.Path, options.files):
         data = path.read_bytes()
         if not elf.is_cubin(data):
             yield from _sample(data, wanted, options.cubins, held_out)
-        elif pipes.surveyed_as(cubin.arch_of(data)) in wanted:
+        elif latencies.surveyed_as(cubin.arch_of(data)) in wanted:
             yield from read_path(path, None, Build()).kernels
     for arch in archs:
         for number in range(options.chains):
@@ -48,8 +49,8 @@ def _sample(library, archs, count, held_out):
     for each in fatbin.fatbins(library):
         for image in each.images:
             fits = SMALLEST_CUBIN < max(image.full_bytes, image.stored_bytes) < LARGEST_CUBIN
-            if image.kind is fatbin.Kind.CUBIN and fits and pipes.surveyed_as(image.arch) in archs:
-                candidates[pipes.surveyed_as(image.arch)].append(image)
+            if image.kind is fatbin.ImageKind.CUBIN and fits and latencies.surveyed_as(image.arch) in archs:
+                candidates[latencies.surveyed_as(image.arch)].append(image)
     for arch, images in sorted(candidates.items()):
         chooser, taken = random.Random(arch), 0
         for image in chooser.sample(images, len(images)):

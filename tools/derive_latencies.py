@@ -16,8 +16,8 @@ import math
 
 import corpus
 
-from warplens.analysis import pipes
 from warplens.analysis.facts import Facts
+from warplens.analysis.scheduling import latencies
 
 ENOUGH_IN_ALL, ENOUGH_AT_LEAST = 100, 20
 
@@ -43,27 +43,27 @@ class Survey:
     def latencies(self, earlier):
         by_key = collections.defaultdict(collections.Counter)
         for dependency, counts in self.counts.items():
-            for key in pipes.keys(*dependency):
+            for key in latencies.keys(*dependency):
                 by_key[key].update(counts)
         table = dict(earlier)
         for key, counts in by_key.items():
             if key in earlier or trusted(key, counts):
                 table[key] = min(*counts, earlier.get(key, math.inf))
         for dependency, counts in self.counts.items():
-            if min(counts) < pipes.least_distance(table, *dependency):
-                table[pipes.keys(*dependency)[0]] = min(counts)
+            if min(counts) < latencies.least_distance(table, *dependency):
+                table[latencies.keys(*dependency)[0]] = min(counts)
         return table
 
     def shorter_than(self, table):
         for dependency, counts in sorted(self.counts.items()):
-            least, before = min(counts), pipes.least_distance(table, *dependency)
+            least, before = min(counts), latencies.least_distance(table, *dependency)
             if least < before:
                 change = f"{before} -> {least} ({counts[least]} of {counts.total()})"
                 yield f"{' > '.join(dependency)}: {change}: {self.examples[dependency, least]}"
 
 
 def trusted(key, counts):
-    general = pipes.ANY in key
+    general = latencies.ANY in key
     if "overwrite" in key and not general:  # Few overwrites are close by need, so their least distance says little.
         return False
     return counts.total() >= ENOUGH_IN_ALL and (general or counts[min(counts)] >= ENOUGH_AT_LEAST)
@@ -74,8 +74,8 @@ def main():
     corpus.add_options(parser)
     surveys = collections.defaultdict(Survey)
     for kernel in corpus.kernels(parser.parse_args(), held_out=False):
-        surveys[pipes.surveyed_as(kernel.arch)].add(kernel)
-    data = json.loads(pipes.DATA.read_text())
+        surveys[latencies.surveyed_as(kernel.arch)].add(kernel)
+    data = json.loads(latencies.DATA.read_text())
     for arch, survey in sorted(surveys.items()):
         tables = data.setdefault(arch, {})
         earlier = tables.get("compiler", {})
@@ -83,7 +83,7 @@ def main():
             print(arch, line)
         tables["compiler"] = survey.latencies(earlier)
         print(f"{arch}: {len(tables['compiler'])} latencies from {survey.instructions:,} instructions")
-    pipes.DATA.write_text(json.dumps(data, indent=1, sort_keys=True) + "\n")
+    latencies.DATA.write_text(json.dumps(data, indent=1, sort_keys=True) + "\n")
 
 
 if __name__ == "__main__":

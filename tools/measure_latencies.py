@@ -53,13 +53,14 @@ def feeds_an_address(facts):
 
 
 def prepare(folder):
-    from warplens.analysis import pipes
     from warplens.analysis.facts import Facts
+    from warplens.analysis.scheduling import latencies
     from warplens.ir.effects import Write
     from warplens.program.arch import Arch
-    from warplens.readers import cubin, elf, tools
+    from warplens.readers.binary import cubin, elf
     from warplens.readers.cuda import nvrtc
     from warplens.readers.cuda.build import Build, Job
+    from warplens.readers.toolchain import tools
 
     job = Job("k.cu", "\n".join(source()), Arch(90), Build())
     image = nvrtc.compile_source(tools.library("nvrtc", job.arch), job).cubin
@@ -75,7 +76,7 @@ def prepare(folder):
             is_arithmetic = all(isinstance(effect, Write) for effect in facts.semantics[consumer].effects)
             is_data = is_arithmetic and not {producer, consumer} & addressing
             if consumer == producer + 1 and alone and is_data and not control.wait_mask and control.stall + cycles < 16:
-                key = pipes.keys(facts.units[producer], use, facts.units[consumer])[0]
+                key = latencies.keys(facts.units[producer], use, facts.units[consumer])[0]
                 offset = sections[f".text.{kernel.name}"].offset + code[producer].address
                 pairs.append({"key": key, "kernel": kernel.name, "offset": offset, "stall": cycles})
     folder.mkdir(parents=True, exist_ok=True)
@@ -111,13 +112,13 @@ def record(folder):
 
 def merge(folder):
     """A busy pipe can hide a short stall, but nothing makes a sufficient one fail. So the longest need counts."""
-    from warplens.analysis import pipes
+    from warplens.analysis.scheduling import latencies
 
-    data = json.loads(pipes.DATA.read_text())
+    data = json.loads(latencies.DATA.read_text())
     data["sm_90"]["measured"] = {
         key: max(found) for key, found in json.loads((folder / "measured.json").read_text()).items()
     }
-    pipes.DATA.write_text(json.dumps(data, indent=1, sort_keys=True) + "\n")
+    latencies.DATA.write_text(json.dumps(data, indent=1, sort_keys=True) + "\n")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ LAUNCH = (1, 32, [np.zeros(32, np.int32)])
 
 
 async def debugger():
-    app = DebuggerApp(KERNEL.debug(*LAUNCH), KERNEL._sources, ("step 68",))
+    app = DebuggerApp(KERNEL.debug(*LAUNCH), KERNEL.internal.sources, ("step 68",))
     async with app.run_test(size=(150, 42)) as pilot:
         await pilot.pause()
         return app.export_screenshot(title="warplens debug").replace("Fira Code", "DejaVu Sans Mono")

@@ -21,7 +21,7 @@ def recorded():
     found = collections.defaultdict(lambda: (set(), set()))
     for folder in ("golden", "edges", "hopper"):
         for path in (ROOT / "tests" / folder / "cubin/sm_90a").glob("*.cubin"):
-            for code in (kernel._kernel.code for kernel in warplens.load(path).values()):
+            for code in (kernel.internal.info.code for kernel in warplens.load(path).values()):
                 for form in {instruction.form for instruction in code.instructions}:
                     opcodes, modifiers = found[definition_of(form.opcode, code.arch)]
                     opcodes.add(form.opcode)

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from warplens.api.kernel import Kernel
     from warplens.api.module import Module, load, loads
     from warplens.checks.finding import Finding
-    from warplens.machine.tensor_maps import TensorMap
-    from warplens.machine.textures import Surface, Texture
+    from warplens.launch.arguments.tensor_maps import TensorMap
+    from warplens.launch.arguments.textures import Surface, Texture
 
 __all__ = [
     "ArgumentWarning",
@@ -30,9 +30,9 @@ __all__ = [
 
 
 # These are imported on first use, so that the command can prepare the process before NumPy comes in.
-_HOMES = {"Kernel": "api.kernel", "Finding": "checks.finding", "TensorMap": "machine.tensor_maps"}
+_HOMES = {"Kernel": "api.kernel", "Finding": "checks.finding", "TensorMap": "launch.arguments.tensor_maps"}
 _HOMES |= dict.fromkeys(("Module", "load", "loads"), "api.module") | dict.fromkeys(
-    ("Surface", "Texture"), "machine.textures"
+    ("Surface", "Texture"), "launch.arguments.textures"
 )
 
 if not TYPE_CHECKING:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from warplens.analysis import pipes
+from warplens.analysis.dataflow.liveness import BIT, members
+from warplens.analysis.dataflow.producers import NOTHING, OUTSIDE
 from warplens.analysis.facts import Facts
-from warplens.analysis.liveness import BIT, members
-from warplens.analysis.producers import NOTHING, OUTSIDE
-from warplens.analysis.scoreboards import LATE_READS, Operation, Release
+from warplens.analysis.scheduling import latencies
+from warplens.analysis.scheduling.scoreboards import LATE_READS, Clearance, LateAccess
 from warplens.program.operands import Register
 
 By = Literal["stall", "scoreboard", "depbar", "in-order", "hardware", "unknown", "none"]
@@ -32,12 +32,12 @@ class Dependency:
     needed: int | None = None
 
 
-_Open = dict[Operation, int]
+_Open = dict[LateAccess, int]
 
 
-def _overwrites(facts: Facts) -> set[tuple[Operation, int, int]]:
+def _overwrites(facts: Facts) -> set[tuple[LateAccess, int, int]]:
     """Each operation of variable latency, an instruction that is the first to overwrite registers of it, and those."""
-    found: set[tuple[Operation, int, int]] = set()
+    found: set[tuple[LateAccess, int, int]] = set()
 
     def through(node: int, before: _Open) -> _Open:
         state = dict(before)
@@ -51,9 +51,9 @@ def _overwrites(facts: Facts) -> set[tuple[Operation, int, int]]:
                 state[operation] = registers & ~usage.writes & ~passed_on
                 if not state[operation]:
                     del state[operation]
-            if pipes.is_variable(facts.units[index], facts.code.arch):
-                own = {True: usage.writes & pipes.UNPROTECTED, False: usage.reads & LATE_READS & ~usage.writes}
-                state |= {Operation(index, writes): registers for writes, registers in own.items() if registers}
+            if latencies.is_variable(facts.units[index], facts.code.arch):
+                own = {True: usage.writes & latencies.UNPROTECTED, False: usage.reads & LATE_READS & ~usage.writes}
+                state |= {LateAccess(index, writes): registers for writes, registers in own.items() if registers}
         return state
 
     def join(old: _Open, new: _Open) -> _Open | None:
@@ -72,13 +72,13 @@ class Dependencies:
         boards = facts.scoreboards
         self._unsafe = {(h.operation, h.consumer, r) for h in boards.hazards for r in members(h.registers)}
         self._distances = {d[:3]: d for d in sorted(facts.stalls.distances(), key=lambda d: -d.cycles)}
-        self._overwritten: dict[int, dict[tuple[Operation, Register], None]] = {}
+        self._overwritten: dict[int, dict[tuple[LateAccess, Register], None]] = {}
         for operation, consumer, registers in sorted(_overwrites(facts)):
             for register in members(registers):
                 self._overwritten.setdefault(consumer, {})[operation, register] = None
         for (producer, consumer, register), distance in self._distances.items():
             if distance.use.endswith("overwrite"):
-                self._overwritten.setdefault(consumer, {})[Operation(producer, True), register] = None
+                self._overwritten.setdefault(consumer, {})[LateAccess(producer, True), register] = None
 
     def of(self, index: int) -> list[Dependency]:
         """Reads in the order of the operands, then the overwrites that have to wait for something."""
@@ -92,7 +92,7 @@ class Dependencies:
                         Dependency("read-after-write", str(register), None, "unknown" if outside else "none", outside)
                     )
                 else:
-                    found.append(self._between("read-after-write", Operation(producer, True), index, register))
+                    found.append(self._between("read-after-write", LateAccess(producer, True), index, register))
         for operation, register in self._overwritten.get(index, ()):
             found.append(
                 self._between(
@@ -101,11 +101,11 @@ class Dependencies:
             )
         return list(dict.fromkeys(found))
 
-    def _between(self, kind: Kind, operation: Operation, consumer: int, register: Register) -> Dependency:
+    def _between(self, kind: Kind, operation: LateAccess, consumer: int, register: Register) -> Dependency:
         facts, earlier = self._facts, self._instructions[operation.instruction]
         arch, base = facts.code.arch, (kind, str(register), earlier.address)
-        variable = pipes.is_variable(facts.units[operation.instruction], arch)
-        if arch.number < 30 or arch.number < 50 and variable or not BIT[register] & pipes.UNPROTECTED:
+        variable = latencies.is_variable(facts.units[operation.instruction], arch)
+        if arch.number < 30 or arch.number < 50 and variable or not BIT[register] & latencies.UNPROTECTED:
             return Dependency(*base, "hardware")
         if arch.number < 50:
             return Dependency(*base, "unknown" if earlier.hint is None else "stall")
@@ -145,7 +145,7 @@ class Dependencies:
         earlier = [address for address in waits if address < self._instructions[consumer].address]
         return replace(found, by="depbar" if waits else "none", waiter=max(earlier or waits, default=None))
 
-    def _how(self, operation: Operation, release: Release) -> By:
+    def _how(self, operation: LateAccess, release: Clearance) -> By:
         control = self._instructions[operation.instruction].control
         assert control
         if release.scoreboard is None:

@@ -6,13 +6,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 from warplens.analysis import outline
+from warplens.analysis.dataflow.liveness import REGISTERS, bits, members
 from warplens.analysis.dependencies import Dependencies, Dependency
 from warplens.analysis.facts import Facts
-from warplens.analysis.liveness import REGISTERS, bits, members
 from warplens.analysis.occupancy import Occupancy, occupancy
+from warplens.errors import InputError
 from warplens.program.arch import MAX_BLOCK_THREADS
 from warplens.program.instruction import Instruction
-from warplens.program.module import Kernel
+from warplens.program.module import KernelInfo
 
 FILES = {file: bits(r for r in REGISTERS if r.file == file) for file in ("R", "P", "UR", "UP", "CC")}
 _SHOWN = sum(FILES.values())
@@ -46,7 +47,7 @@ class Line:
 
 
 class Analysis:
-    def __init__(self, kernel: Kernel, name: str, facts: Facts, block_threads: int | None, shared_mem: int) -> None:
+    def __init__(self, kernel: KernelInfo, name: str, facts: Facts, block_threads: int | None, shared_mem: int) -> None:
         self.kernel, self.name, self.facts = kernel, name, facts
         self._block_threads, self._shared_mem = block_threads, shared_mem
 
@@ -112,3 +113,8 @@ class Analysis:
     def line_at(self, address: int | None) -> Line | None:
         index = self.facts.code.index_at.get(-1 if address is None else address)
         return None if index is None else self.lines[index]
+
+    def line(self, address: int) -> Line:
+        if (line := self.line_at(address)) is None:
+            raise InputError(f"{self.name} has no instruction at {address:#x}")
+        return line

@@ -3,14 +3,15 @@
 import functools
 from typing import NamedTuple
 
-from warplens.analysis import pipes, ranges
-from warplens.analysis.flow import Flow, may_go_on
-from warplens.analysis.graph import Graph
-from warplens.analysis.liveness import EVERYTHING, bits
-from warplens.analysis.producers import Producers
-from warplens.analysis.scoreboards import Scoreboards
-from warplens.analysis.stalls import Stalls
-from warplens.analysis.usage import usages
+from warplens.analysis.cfg.flow import Flow, may_go_on
+from warplens.analysis.cfg.graph import Graph
+from warplens.analysis.dataflow import ranges
+from warplens.analysis.dataflow.liveness import EVERYTHING, bits
+from warplens.analysis.dataflow.producers import Producers
+from warplens.analysis.dataflow.usage import usages
+from warplens.analysis.scheduling import latencies
+from warplens.analysis.scheduling.scoreboards import Scoreboards
+from warplens.analysis.scheduling.stalls import Stalls
 from warplens.ir.effects import Semantics
 from warplens.isa import Refusal
 from warplens.program.module import Code
@@ -36,7 +37,7 @@ class Facts:
         self.flow = Flow(code)
         self.graph = Graph(self.flow)
         self.usages = usages(self.flow)
-        self.units = [pipes.unit_of(instruction.form, code.arch) for instruction in code.instructions]
+        self.units = [latencies.unit_of(instruction.form, code.arch) for instruction in code.instructions]
         self.semantics = {index: m for index, m in enumerate(self.flow.meanings) if isinstance(m, Semantics)}
         self.refusals = {index: m.reason for index, m in enumerate(self.flow.meanings) if isinstance(m, Refusal)}
 

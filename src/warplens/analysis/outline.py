@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from warplens.analysis.cfg.flow import transfers
+from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
-from warplens.analysis.flow import transfers
-from warplens.analysis.producers import NOTHING
+from warplens.ir import ops
 from warplens.ir.effects import BY_MEMBER_MASK, Action, Branch, Control, Load, Semantics, Space, Store, Token
 from warplens.isa import definition_of
 from warplens.program.arch import Arch
@@ -171,7 +172,7 @@ def _stack_use(meaning: Semantics) -> type[Load | Store] | None:
     for effect in meaning.effects:
         if isinstance(effect, Load | Store) and effect.access.space is Space.LOCAL:
             address = effect.access.low
-            base = address.args[0] if address.op == "add" and address.args[1].op == "constant" else address
+            base = address.args[0] if address.op is ops.ADD and address.args[1].op is ops.CONSTANT else address
             return type(effect) if base.detail == STACK_POINTER else None
     return None
 

@@ -14,9 +14,9 @@ from warplens.api.kernel import Kernel
 from warplens.api.module import Module
 from warplens.errors import InputError
 from warplens.files import replacing
-from warplens.machine.launch import Launch
-from warplens.machine.memory import Buffer, Resident, zeros
-from warplens.machine.module_memory import HEAP_BYTES, Heap, ModuleMemory, at_addresses
+from warplens.launch.launch import Launch
+from warplens.launch.memory.address_space import Buffer, ResidentArguments, zeros
+from warplens.launch.memory.module_memory import HEAP_BYTES, Heap, ModuleMemory, at_addresses
 from warplens.program.addresses import MODULE_WINDOWS, WINDOW_BITS, Window
 from warplens.readers import limits
 
@@ -26,7 +26,7 @@ _MOST_WINDOWS = 1 << 18
 
 def save(path: Path, launch: Launch) -> None:
     request, resident = launch.request, launch.request.args
-    assert isinstance(resident, Resident) and launch.kernel.image
+    assert isinstance(resident, ResidentArguments) and launch.kernel.image
     module = {window.name.lower(): buffer.address for window, buffer in launch.memory.sections.items()}
     buffers = [buffer for buffer in resident.buffers if buffer.address not in module.values()]
     manifest = {
@@ -101,24 +101,24 @@ def _read(archive: zipfile.ZipFile) -> tuple[Kernel, dict[str, Any]]:
     if (manifest["format"], manifest["version"]) != (FORMAT, VERSION):
         raise InputError(f"this launch was saved in version {manifest['version']} of the format; update warplens")
     kernel, parameters, buffers = _kernel(archive, manifest), archive.read("parameters"), []
-    for window, data in kernel._program.memory.windows.items():
+    for window, data in kernel.internal.program.memory.windows.items():
         data[:] = np.frombuffer(archive.read(f"module/{Window(window).name.lower()}"), np.uint8)
     for number, entry in enumerate(manifest["buffers"]):
         _check_address(entry["address"])
         stored = np.frombuffer(archive.read(f"buffers/{number}"), np.uint8)
         (data := zeros(stored.size))[:] = stored
-        is_variable = entry["name"] in kernel._program.memory.variables
+        is_variable = entry["name"] in kernel.internal.program.memory.variables
         buffers.append(
             Buffer(
                 str(entry["name"]),
                 entry["address"],
-                kernel._program.memory.variable(entry["name"]) if is_variable else data,
+                kernel.internal.program.memory.variable(entry["name"]) if is_variable else data,
             )
         )
-    if len(parameters) != max((p.offset + p.size for p in kernel._kernel.parameters or ()), default=0):
+    if len(parameters) != max((p.offset + p.size for p in kernel.internal.info.parameters or ()), default=0):
         raise ValueError("its parameters are not the kernel's")
-    args = Resident(parameters, buffers)
-    for position, parameter in enumerate(kernel._kernel.parameters or ()):
+    args = ResidentArguments(parameters, buffers)
+    for position, parameter in enumerate(kernel.internal.info.parameters or ()):
         pointer = (
             int.from_bytes(parameters[parameter.offset :][: parameter.size], "little") if parameter.size == 8 else 0
         )

@@ -1,19 +1,15 @@
 """What `Kernel.explain` returns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from warplens.analysis.dependencies import Dependency
 from warplens.analysis.explanation import Analysis, Line
 from warplens.analysis.occupancy import Occupancy
-from warplens.errors import InputError
 from warplens.views import editable, report, sentences
 from warplens.views import explanation as view
 from warplens.views.sources import Sources
-
-if TYPE_CHECKING:
-    from rich.text import Text
 
 
 class Explanation:
@@ -37,7 +33,7 @@ class Explanation:
 
     def why(self, address: int) -> str:
         """In plain sentences, what the instruction at an address waits for."""
-        return "\n".join(sentences.why(self._analysis, self._line(address)))
+        return "\n".join(sentences.why(self._analysis, self._analysis.line(address)))
 
     def editable(self) -> str:
         """A listing with control words that `warplens.loads` reads back."""
@@ -61,22 +57,13 @@ class Explanation:
         }
 
     def __str__(self) -> str:
-        return "\n".join(line.plain.rstrip() for line in self._lines(tuple(view.SECTIONS)))
+        return "\n".join(line.plain.rstrip() for line in view.sections(self._analysis, self._sources))
 
     def __repr__(self) -> str:
         return f"<warplens.Explanation of {self._analysis.name}>"
 
     def _repr_html_(self) -> str:
         return report.framed(self._page())
-
-    def _line(self, address: int) -> Line:
-        if (line := self._analysis.line_at(address)) is None:
-            raise InputError(f"{self._analysis.name} has no instruction at {address:#x}")
-        return line
-
-    def _lines(self, sections: Sequence[str]) -> Iterator["Text"]:
-        for section in sections:
-            yield from view.SECTIONS[section](self._analysis, self._sources)
 
 
 def _dependency_as_dict(found: Dependency) -> dict[str, Any]:

@@ -1,35 +1,28 @@
 """A kernel, and what can be done with it."""
 
 import functools
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from numpy.typing import NDArray
 
-from warplens.checks.finding import Finding, from_fault
+from warplens.api.loaded import LoadedKernel
+from warplens.checks.finding import Finding
 from warplens.errors import InputError
-from warplens.machine.launch import Launch, Program, Request, block_dimensions, whole_number
-from warplens.machine.module_memory import ModuleMemory
-from warplens.machine.run import Run
-from warplens.machine.selection import Choice, Selection
-from warplens.program import module as program
-from warplens.program.names import shortened, split_signature
-from warplens.views.sources import Sources
+from warplens.launch.request import Request, whole_number
+from warplens.launch.run import Run
+from warplens.launch.selection import Choice, Selection
+from warplens.program.names import shortened
 
 # What a plain run does not need is imported when it is used, to keep the start quick.
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from warplens.analysis.facts import Facts
     from warplens.api.explanation import Explanation
     from warplens.api.trace import Trace
-    from warplens.checks.watched import Watcher
     from warplens.timing.prediction import Timing
     from warplens.tracing.debugger import Debugger
     from warplens.tracing.stats import Stats
-    from warplens.views.report import Recording
 
 Shape = int | Sequence[int]
 
@@ -50,15 +43,13 @@ class LaunchOptions(TypedDict, total=False):
 class Kernel:
     """A GPU function. Call it to run it."""
 
-    def __init__(
-        self, kernel: program.Kernel, sources: Mapping[str, str], memory_of: Callable[[program.Data], ModuleMemory]
-    ) -> None:
-        self._kernel, self._sources, self._memory_of = kernel, Sources(sources), memory_of
+    def __init__(self, internal: LoadedKernel) -> None:
+        self.internal = internal
 
-    @functools.cached_property
+    @property
     def name(self) -> str:
         """The name as the source has it, with namespaces and template arguments."""
-        return split_signature(self._kernel.signature)[0]
+        return self.internal.name
 
     @functools.cached_property
     def short_name(self) -> str:
@@ -68,30 +59,30 @@ class Kernel:
     @property
     def symbol(self) -> str:
         """The mangled name."""
-        return self._kernel.name
+        return self.internal.info.name
 
     @property
     def signature(self) -> str:
-        return self._kernel.signature
+        return self.internal.info.signature
 
     @property
     def arch(self) -> str:
-        return str(self._kernel.arch)
+        return str(self.internal.info.arch)
 
     @property
     def registers(self) -> int | None:
         """The registers that each thread is given, if the input says."""
-        return self._kernel.registers
+        return self.internal.info.registers
 
     @property
     def shared_bytes(self) -> int | None:
         """The static shared memory of a block, if the input says."""
-        return self._kernel.static_shared
+        return self.internal.info.static_shared
 
     @property
     def stack_bytes(self) -> int | None:
         """The local memory of a thread, if the input says."""
-        return self._kernel.stack
+        return self.internal.info.stack
 
     def __repr__(self) -> str:
         return f"<warplens.Kernel {self.signature} for {self.arch}>"
@@ -110,7 +101,7 @@ class Kernel:
 
         With `registers=`, it runs a fragment from those values, and returns the registers that it ends with.
         """
-        run = Run(self._launch(Request(grid, block, args, shared_mem, cooperative, threads, **options)))
+        run = Run(self.internal.launch(Request(grid, block, args, shared_mem, cooperative, threads, **options)))
         run.finish()
         return None if options.get("registers") is None else run.final_registers()
 
@@ -125,15 +116,7 @@ class Kernel:
         **options: Unpack[LaunchOptions],
     ) -> "Stats":
         """Run the kernel, and count its instructions, lanes, divergent branches and memory traffic."""
-        return self._stats(Request(grid, block, args, shared_mem, cooperative, threads, **options))
-
-    def _stats(self, request: Request) -> "Stats":
-        from warplens.tracing.counting import Counter
-        from warplens.tracing.stats import collect
-
-        launch = self._launch(request)
-        Run(launch, counter := Counter(launch)).finish()
-        return collect(launch.executable, counter)
+        return self.internal.stats(Request(grid, block, args, shared_mem, cooperative, threads, **options))
 
     def time(
         self,
@@ -150,7 +133,7 @@ class Kernel:
         """Run the kernel on one host thread, and predict its cycles on a GPU whose caches are empty."""
         from warplens.timing.prediction import predict
 
-        return predict(self._launch(Request(grid, block, args, shared_mem, cooperative, 1, **options)), gpu)
+        return predict(self.internal.launch(Request(grid, block, args, shared_mem, cooperative, 1, **options)), gpu)
 
     def trace(
         self,
@@ -167,14 +150,19 @@ class Kernel:
         **options: Unpack[LaunchOptions],
     ) -> "Trace":
         """Run the kernel, and record every step of some warps of some blocks."""
+        from warplens.api import pages
         from warplens.api.trace import Trace, record
 
-        launch = self._launch(Request(grid, block, args, shared_mem, cooperative, threads, **options))
+        launch = self.internal.launch(Request(grid, block, args, shared_mem, cooperative, threads, **options))
         limit = whole_number("max_steps", max_steps, 1, 1 << 62)
-        recording, fault = record(launch, Selection(launch, blocks, warps), limit, counting=False)
+        recording, fault = record(launch, Selection(launch, blocks, warps), limit)
         if fault:
             raise fault
-        return Trace(recording, self._sources, lambda: self._page(self.check(), recording))
+
+        def page() -> str:
+            return pages.unwatched(self.internal, pages.analysis_of(self.internal, launch), recording)
+
+        return Trace(recording, self.internal.sources, page)
 
     def debug(
         self,
@@ -189,7 +177,7 @@ class Kernel:
         """A debugger, stopped before the first instruction of block 0. It uses one host thread."""
         from warplens.tracing.debugger import Debugger
 
-        return Debugger(lambda: self._launch(Request(grid, block, args, shared_mem, cooperative, 1, **options)))
+        return Debugger(lambda: self.internal.launch(Request(grid, block, args, shared_mem, cooperative, 1, **options)))
 
     def report(
         self,
@@ -209,40 +197,22 @@ class Kernel:
 
         With a `gpu`, the launch's predicted time and its pipeline take the place of the counts and the trace.
         """
-        from warplens.api.trace import record
-        from warplens.views import report
-        from warplens.views.report.data import MOST_STEPS
+        from warplens.api import pages
 
         if grid is None and block is None:
-            return self._page(self.check())
-        request = Request(grid or 1, block or 1, args, shared_mem, cooperative, threads, **options)
-        launch = self._launch(request)
-        with launch.undone():
-            findings = self._watch(replace(request, output=len))
+            return pages.unwatched(self.internal, self.internal.analysis())
+        launch = self.internal.launch(Request(grid or 1, block or 1, args, shared_mem, cooperative, threads, **options))
         if gpu:
-            timing = self.time(grid or 1, block or 1, args, shared_mem, cooperative, gpu=gpu, **options)
-            analysis = self.explain(block, shared_mem)._analysis
-            return report.page(analysis, self._sources, findings, timing=timing, is_watched=True)
-        recording, fault = record(launch, Selection(launch, blocks, warps), MOST_STEPS, counting=True)
-        if fault and not any(finding.kind == fault.kind for finding in findings):
-            findings.append(from_fault(fault, self.name, launch))
-        return self._page(findings, recording, is_watched=True)
-
-    def _watch(self, request: Request) -> list[Finding]:
-        from warplens.checks import suppression
-
-        return suppression.remaining(self._watcher.run(request).findings, [], self._sources.text)
+            return pages.timed(self.internal, launch, gpu)
+        return pages.traced(self.internal, launch, Selection(launch, blocks, warps))
 
     def explain(self, block: Shape | None = None, shared_mem: int = 0) -> "Explanation":
         """Control words, dependencies, live ranges and more, without running. Occupancy is for the given block."""
-        from warplens.analysis.explanation import Analysis
+        from warplens.api import pages
         from warplens.api.explanation import Explanation
-        from warplens.views import report
 
-        threads = None if block is None else math.prod(block_dimensions(block))
-        dynamic = whole_number("shared_mem", shared_mem, 0, 1 << 31)
-        analysis = Analysis(self._kernel, self.name, self._facts, threads, dynamic)
-        return Explanation(analysis, self._sources, lambda: report.page(analysis, self._sources, self.check()))
+        analysis = self.internal.analysis(block, shared_mem)
+        return Explanation(analysis, self.internal.sources, lambda: pages.unwatched(self.internal, analysis))
 
     def check(
         self,
@@ -270,44 +240,12 @@ class Kernel:
         if grid is None and block is None:
             if stale or count:
                 raise InputError("stale values and schedules need a launch")
-            return suppression.remaining(self._static_findings, rules, self._sources.text)
-        from warplens.checks.sweep import Sweep
+            return suppression.remaining(self.internal.static_findings, rules, self.internal.sources.text)
+        from warplens.checks.dynamic.sweep import Sweep
 
         request = Request(grid, block, args, shared_mem, cooperative, threads, **options)
-        sweep = Sweep.before(self.name, self._launch(request)) if count else None
-        findings, instructions = self._watcher.run(request, stale)
+        sweep = Sweep.before(self.name, self.internal.launch(request)) if count else None
+        findings, instructions = self.internal.watch(request, stale)
         if sweep and instructions is not None:
             findings += sweep.findings(count, instructions, executor)
-        return suppression.remaining(findings, rules, self._sources.text)
-
-    @functools.cached_property
-    def _static_findings(self) -> list[Finding]:
-        from warplens.checks import static
-
-        return static.check(self._kernel, self.name, self._facts)
-
-    @functools.cached_property
-    def _watcher(self) -> "Watcher":
-        from warplens.checks.watched import Watcher
-
-        return Watcher(self.name, self._program, self._facts, self._static_findings)
-
-    def _page(self, findings: list[Finding], recording: "Recording | None" = None, is_watched: bool = False) -> str:
-        from warplens.views import report
-
-        launch = recording and recording.history.launch
-        explanation = self.explain(launch.block, launch.request.shared_mem) if launch else self.explain()
-        return report.page(explanation._analysis, self._sources, findings, recording, is_watched=is_watched)
-
-    @functools.cached_property
-    def _facts(self) -> "Facts":
-        from warplens.analysis.facts import Facts
-
-        return Facts(self._kernel.code)
-
-    def _launch(self, request: Request) -> Launch:
-        return Launch(self._program, request)
-
-    @functools.cached_property
-    def _program(self) -> Program:
-        return Program(self._kernel, self._memory_of(self._kernel.data) if self._kernel.data else None)
+        return suppression.remaining(findings, rules, self.internal.sources.text)

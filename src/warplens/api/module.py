@@ -15,9 +15,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from warplens import readers
 from warplens.api.kernel import Kernel
+from warplens.api.loaded import LoadedKernel, LoadedModule
 from warplens.checks.finding import Finding
 from warplens.errors import InputError
-from warplens.machine.module_memory import ModuleMemory
+from warplens.launch.memory.module_memory import ModuleMemory
 from warplens.program import module as program
 from warplens.program.arch import Arch
 from warplens.views.sources import Sources
@@ -25,7 +26,7 @@ from warplens.views.sources import Sources
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-_Read = Callable[[readers.Build], program.Module]
+_Read = Callable[[readers.Build], program.ModuleInfo]
 _NewMemory = Callable[[program.Data], ModuleMemory]
 _LISTED_NAMES = 12
 
@@ -95,10 +96,10 @@ class Module:
     """The kernels of one input, by name. Its `__device__` variables keep their values between launches."""
 
     def __init__(self, read: _Read, build: readers.Build, new_memory: _NewMemory = ModuleMemory) -> None:
-        self._read, self._build, self._new_memory = read, build, new_memory
-        self._module = read(build)
-        self._memories: dict[program.Data, ModuleMemory] = {}
-        self._kernels = {k.name: Kernel(k, self._module.sources, self._memory_of) for k in self._module.kernels}
+        self.internal = LoadedModule(read(build), new_memory)
+        self._read = read
+        self._build = build
+        self._kernels = {info.name: Kernel(LoadedKernel(info, self.internal)) for info in self.internal.info.kernels}
 
     @property
     def kernels(self) -> list[str]:
@@ -110,7 +111,7 @@ class Module:
     @property
     def archs(self) -> list[str]:
         """Every architecture that the input has code for. The kernels here are those of one."""
-        present = self._module.other_archs | {kernel.arch for kernel in self._module.kernels}
+        present = self.internal.info.other_archs | {kernel.arch for kernel in self.internal.info.kernels}
         return [str(arch) for arch in sorted(present, key=lambda arch: (arch.number, arch.suffix))]
 
     def values(self) -> list[Kernel]:
@@ -119,7 +120,7 @@ class Module:
     @property
     def notes(self) -> list[str]:
         """What was chosen or inferred while reading, such as the architecture."""
-        return list(self._module.notes)
+        return list(self.internal.info.notes)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.kernels)
@@ -135,13 +136,13 @@ class Module:
         if not isinstance(name, str):
             raise InputError(f"expected a kernel's name, not {name!r}")
         found = self._matches(name)
-        if not found and "<" in name and self._module.is_source and name not in self._build.templates:
+        if not found and "<" in name and self.internal.info.is_source and name not in self._build.templates:
             instance = Module(self._read, replace(self._build, templates=(*self._build.templates, name)))[name]
             return self._kernels.setdefault(instance.symbol, instance)
         if len(found) == 1:
             return found[0]
         if found:
-            raise InputError(f"{name!r} could be any of {_some([kernel._kernel.title for kernel in found])}")
+            raise InputError(f"{name!r} could be any of {_some([kernel.internal.info.title for kernel in found])}")
         names = [kernel.short_name for kernel in self.values()]
         close = difflib.get_close_matches(name[:200], names, _LISTED_NAMES, 0)
         raise InputError(
@@ -151,18 +152,19 @@ class Module:
 
     def check(self, executor: "Executor | None" = None, suppress: Iterable[str] = ()) -> list[Finding]:
         """The static findings of every kernel. An executor spreads the work over processes or machines."""
-        from warplens.checks import library, suppression
+        from warplens.checks import suppression
+        from warplens.checks.static import library
 
         rules, results = (
             suppression.parse(suppress),
-            library.check([(k._kernel, k.name) for k in self.values()], executor),
+            library.check([(k.internal.info, k.name) for k in self.values()], executor),
         )
         found = (finding for result in results for finding in result.findings)
-        return suppression.remaining(found, rules, Sources(self._module.sources).text)
+        return suppression.remaining(found, rules, Sources(self.internal.info.sources).text)
 
     def variable(self, name: str, dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """A `__device__` or `__constant__` variable, as an array that reads and writes it."""
-        data = self._owner_of(name).variable(name)
+        data = self.internal.owner_of(name).variable(name)
         if data.size % np.dtype(dtype).itemsize:
             raise InputError(f"{name} has {data.size} bytes, which is not a whole number of {np.dtype(dtype)}")
         return data.view(dtype)
@@ -170,22 +172,11 @@ class Module:
     def __repr__(self) -> str:
         return f"<warplens.Module: {_some(self.kernels)}>"
 
-    def _owner_of(self, variable: str) -> ModuleMemory:
-        for data in (kernel.data for kernel in self._module.kernels):
-            if data and variable in data.variables:
-                return self._memory_of(data)
-        raise InputError(f"there is no variable {variable!r} in this input")
-
-    def _memory_of(self, data: program.Data) -> ModuleMemory:
-        if data not in self._memories:
-            self._memories[data] = self._new_memory(data)
-        return self._memories[data]
-
     def _matches(self, name: str) -> list[Kernel]:
         if name in self._kernels:
             return [self._kernels[name]]
         wanted, kernels = _squeezed(name), self._kernels.values()
-        exact = [k for k in kernels if wanted in map(_squeezed, (k.signature, k.name, k._kernel.alias or k.name))]
+        exact = [k for k in kernels if wanted in map(_squeezed, (k.signature, k.name, k.internal.info.alias or k.name))]
         if not exact and (checksum := re.search(r"#[0-9a-f]{6}$", wanted)):
             exact = [k for k in kernels if k.short_name.endswith(checksum[0])]
         bare = {k: _squeezed(k.name) for k in kernels} if not exact else {}

@@ -6,29 +6,22 @@ from typing import overload
 import numpy as np
 
 from warplens.errors import KernelFault
-from warplens.machine.launch import Launch
-from warplens.machine.selection import Selection
+from warplens.launch.launch import Launch
+from warplens.launch.run import Run
+from warplens.launch.selection import Selection
 from warplens.tracing.history import History
-from warplens.tracing.recording import Recorder
-from warplens.tracing.stats import collect
+from warplens.tracing.recording import StepRecorder
 from warplens.tracing.steps import Step
 from warplens.views import report
 from warplens.views import trace as view
 from warplens.views.sources import Sources
 
 
-def record(
-    launch: Launch, chosen: Selection, limit: int, counting: bool
-) -> tuple[report.Recording, KernelFault | None]:
-    history, recorder, fault = History(launch), Recorder(launch, chosen, limit, counting), None
-    try:
-        for chunk in recorder.chunks():
-            history.add(chunk)
-    except KernelFault as error:
-        fault = error
-    return report.Recording(
-        history, recorder.omitted, collect(launch.executable, recorder) if counting else None
-    ), fault
+def record(launch: Launch, chosen: Selection, limit: int) -> tuple[report.Recording, KernelFault | None]:
+    recorder = StepRecorder(launch, chosen, limit)
+    history = History(launch)
+    fault = history.record(recorder.chunks(Run(launch, recorder)))
+    return report.Recording(history, recorder.omitted, stats=None), fault
 
 
 class Trace(Sequence[Step]):

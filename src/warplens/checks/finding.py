@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from warplens.errors import KernelFault
-from warplens.machine.launch import Dimensions, Launch
+from warplens.launch.launch import Launch
+from warplens.launch.request import Dimensions
 from warplens.program.arch import WARP_SIZE
 from warplens.program.instruction import SourceLine
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.files import replacing
-from warplens.machine.arguments import buffers_in
+from warplens.launch.arguments.packing import buffers_in
 
 takes_save = click.option(
     "--save", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write buffer i to DIR/arg<i>.npy."

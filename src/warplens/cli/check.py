@@ -12,8 +12,9 @@ from pathlib import Path
 
 import click
 
-from warplens.checks import library, suppression
+from warplens.checks import suppression
 from warplens.checks.finding import Finding
+from warplens.checks.static import library
 from warplens.cli.buffers import buffers_of, save_buffers, takes_save
 from warplens.cli.options import FINDINGS, Input, LaunchFlags, as_words, takes_input, takes_json, takes_launch
 from warplens.cli.progress import progress_bar
@@ -85,17 +86,17 @@ def check(
                 (keywords := launch.keywords()).update(progress=progress, output=len)
                 found = kernels[0].check(**keywords, stale=stale, schedules=schedules, executor=executor)
             save_buffers(save, buffers_of(keywords))
-            results = iter([library.Checked(found, kernels[0]._facts.coverage)])
+            results = iter([library.Checked(found, kernels[0].internal.facts.coverage)])
         else:
-            results = library.check([(kernel._kernel, kernel.name) for kernel in kernels], executor)
+            results = library.check([(kernel.internal.info, kernel.name) for kernel in kernels], executor)
         for kernel, result in zip(kernels, results, strict=True):
-            everything += (found := suppression.remaining(result.findings, rules, kernel._sources.text))
+            everything += (found := suppression.remaining(result.findings, rules, kernel.internal.sources.text))
             if len(kernels) == 1 or not result.coverage.is_complete:
                 unchecked.append(
                     f"{kernel.name if as_json else kernel.short_name}: {sentences.coverage(result.coverage)}"
                 )
             for finding in () if as_json else found:
-                show(findings.lines(finding, kernel._kernel.code, kernel._sources, command(finding)))
+                show(findings.lines(finding, kernel.internal.info.code, kernel.internal.sources, command(finding)))
     if log:
         with replacing(log, source.file) as file:
             file.write(json.dumps(sarif.log(everything, Path(source.file)), indent=1).encode())

@@ -47,22 +47,22 @@ def explain(
         _why(kernels, values.address(why))
     elif compare:
         for symbol in dict.fromkeys(kernel.symbol for kernel in kernels):
-            show(view.comparison([kernel.explain()._analysis for kernel in kernels if kernel.symbol == symbol]))
+            show(view.comparison([kernel.internal.analysis() for kernel in kernels if kernel.symbol == symbol]))
             click.echo()
     else:
         for number, kernel in enumerate(kernels):
-            click.echo("\n" * bool(number), nl=False)
-            explanation = kernel.explain(block, launch.shared_mem)
+            if number:
+                click.echo()
             if editable:
-                click.echo(explanation.editable(), nl=False)
+                click.echo(kernel.explain(block, launch.shared_mem).editable(), nl=False)
             else:
-                show(explanation._lines(only or tuple(view.SECTIONS)))
+                show(view.sections(kernel.internal.analysis(block, launch.shared_mem), kernel.internal.sources, only))
 
 
 def _why(kernels: list[Kernel], address: int) -> None:
-    having = [kernel for kernel in kernels if address in kernel._kernel.code.index_at]
+    having = [kernel for kernel in kernels if address in kernel.internal.info.code.index_at]
     for kernel in having or kernels[:1]:
-        explanation = kernel.explain()
-        line = explanation._line(address)
-        show(wrapped(f"in {kernel._kernel.title}:") if len(kernels) > 1 else ())
-        show(view.why(explanation._analysis, line, explanation._sources))
+        analysis = kernel.internal.analysis()
+        line = analysis.line(address)
+        show(wrapped(f"in {kernel.internal.info.title}:") if len(kernels) > 1 else ())
+        show(view.why(analysis, line, kernel.internal.sources))

@@ -7,10 +7,11 @@ import click
 
 from warplens import cache
 from warplens.cli.options import Input, takes_input, takes_json
-from warplens.codegen.host import host
 from warplens.errors import InputError
+from warplens.native.host import host
 from warplens.program.arch import Arch
-from warplens.readers import Build, cuda, tools
+from warplens.readers import Build, cuda
+from warplens.readers.toolchain import tools
 from warplens.views.terminal import safe
 
 
@@ -41,7 +42,7 @@ def list_kernels(source: Input, as_json: bool) -> None:
         registers, shared, stack = (
             "?" if n is None else n for n in (kernel.registers, kernel.shared_bytes, kernel.stack_bytes)
         )
-        lines.append(f"{kernel.arch:8}{registers:>10}{shared:>8}{stack:>7}  {safe(kernel._kernel.title)}")
+        lines.append(f"{kernel.arch:8}{registers:>10}{shared:>8}{stack:>7}  {safe(kernel.internal.info.title)}")
     click.echo("\n".join(lines))
 
 

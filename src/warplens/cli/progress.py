@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from warplens.machine.run import Progress
+from warplens.launch.request import Progress
 from warplens.views.terminal import console
 
 _QUIET_SECONDS = 1.0

@@ -13,10 +13,12 @@ from warplens.cli.options import Input, LaunchFlags, note, takes_input, takes_js
 from warplens.cli.progress import progress_bar
 from warplens.errors import InputError
 from warplens.files import replacing
-from warplens.machine.launch import Launch, Request
-from warplens.machine.selection import Selection
+from warplens.launch.launch import Launch
+from warplens.launch.request import Request
+from warplens.launch.run import Run
+from warplens.launch.selection import Selection
 from warplens.tracing.history import MAX_STEPS
-from warplens.tracing.recording import Recorder
+from warplens.tracing.recording import StepRecorder
 from warplens.tracing.steps import Decoder, Step
 from warplens.views import lanes
 from warplens.views import trace as view
@@ -36,7 +38,8 @@ def _details(step: Step) -> dict[str, Any]:
 
 def _stream(launch: Launch, chosen: Selection, detailed: bool) -> None:
     decoder, line = Decoder(launch), '{"block": %d, "warp": %d, "address": %d, "active": %d, "executed": %d}\n'
-    for chunk in Recorder(launch, chosen).chunks():
+    recorder = StepRecorder(launch, chosen)
+    for chunk in recorder.chunks(Run(launch, recorder)):
         if detailed:
             sys.stdout.writelines(json.dumps(_details(step)) + "\n" for step in decoder.steps(chunk))
             continue
@@ -57,13 +60,13 @@ def trace(source: Input, launch: LaunchFlags, blocks: str, warps: str, full: boo
     """Run a kernel and show every step of the chosen warps, lane by lane."""
     keywords, kernel = launch.keywords(), source.only_kernel()
     with progress_bar() as progress:
-        ready = kernel._launch(Request(**keywords, progress=progress, output=to_stderr))
+        ready = kernel.internal.launch(Request(**keywords, progress=progress, output=to_stderr))
         chosen = Selection(ready, values.choice(blocks), values.choice(warps))
         if as_json:
             _stream(ready, chosen, full)
             return
-        recording, fault = record(ready, chosen, MAX_STEPS, counting=False)
-    show(view.lines(recording.history, recording.omitted, kernel._sources, not full, format))
+        recording, fault = record(ready, chosen, MAX_STEPS)
+    show(view.lines(recording.history, recording.omitted, kernel.internal.sources, not full, format))
     if fault:
         raise fault
 
@@ -80,7 +83,9 @@ def debug(source: Input, launch: LaunchFlags, ex: tuple[str, ...]) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("the debugger needs a terminal; `warplens trace` prints the steps instead")
     printed: list[str] = []
-    DebuggerApp(kernel.debug(**keywords, output=printed.append), kernel._sources, tuple(filter(str.strip, ex))).run()
+    DebuggerApp(
+        kernel.debug(**keywords, output=printed.append), kernel.internal.sources, tuple(filter(str.strip, ex))
+    ).run()
     to_stderr("".join(printed))
 
 

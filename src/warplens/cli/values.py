@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.errors import InputError
-from warplens.machine import dtypes
+from warplens.launch.arguments import dtypes
 
 _BUFFER = re.compile(r"(\w+)\[([\d, ]+)\](?:=(.*))?")
 _FIELD = re.compile(r"([A-Za-z_]\w*) *=(.*)", re.DOTALL)

@@ -1,20 +1,22 @@
 """Vector routines that are too long to repeat in every kernel. Each is compiled when some code first calls it."""
 
-from warplens.codegen import access_routines, shape_tables
-from warplens.codegen.accesses import WORKER
-from warplens.codegen.host import Host
-from warplens.codegen.lowering import WHOLE_WARP, Lowering
-from warplens.codegen.records import offset_of
-from warplens.codegen.state import VECTOR_BYTES, Warp, Worker
-from warplens.codegen.writer import TESTS, WORDS, Function, overload, vector
+from warplens.codegen.lowering import access_routines
+from warplens.codegen.lowering.accesses import WORKER
+from warplens.codegen.lowering.values import WHOLE_WARP, Lowering
+from warplens.codegen.lowering.vectors import TESTS, WORDS, warp_vector
+from warplens.codegen.tuned import shape_tables
 from warplens.ir import routines
+from warplens.native.host import Host
+from warplens.native.records import offset_of
+from warplens.native.writer import Function, overload, vector
 from warplens.program.arch import WARP_SIZE
+from warplens.runtime.state import VECTOR_BYTES, Warp, WorkerState
 
 _ROUNDING_CODES = {"RZ": 0, "RN": 1, "RP": 2, "RM": 3}
 
 
 def write(name: str, host: Host) -> Function:
-    if name.startswith(routines.PREFIX):
+    if name.startswith(routines.SYMBOL_PREFIX):
         return _routine(name, host)
     kind, *details = name.split(".")
     if kind == "rounded":
@@ -30,18 +32,19 @@ def _routine(name: str, host: Host) -> Function:
     out = Function(name, "i64", ["i64 %address", "i64 %pc", "i64 %lanes"])
     out.do(f"{WORKER} = load ptr, ptr {out.at(out.value('inttoptr i64 %address to ptr'), offset_of(Warp, 'worker'))}")
     values = Lowering(out, host, WHOLE_WARP)
-    for row, result in enumerate(routines.results(name)):
-        values.store(result.raw.node, WORKER, offset_of(Worker, "results") + VECTOR_BYTES * row)
+    for row, result in enumerate(routines.Routine.from_symbol(name).results()):
+        values.store(result.raw.node, WORKER, offset_of(WorkerState, "results") + VECTOR_BYTES * row)
     out.do("ret i64 0")
     return out
 
 
 def _rounded(name: str, op: str, mode: str, element: str) -> Function:
     """One operation under another rounding mode of the host."""
-    given, result = vector(element), vector("float" if op == "fptrunc" else element)
+    given, result = warp_vector(element), warp_vector("float" if op == "fptrunc" else element)
     arguments = [(given, f"%a{i}") for i in range({"fptrunc": 1, "fma": 3}.get(op, 2))]
     out = Function(name, result, [" ".join(argument) for argument in arguments], "strictfp")
-    intrinsic = f"llvm.experimental.constrained.{op}.{overload(result)}" + (f".{overload(given)}" * (op == "fptrunc"))
+    overloads = f"{overload(result)}.{overload(given)}" if op == "fptrunc" else overload(result)
+    intrinsic = f"llvm.experimental.constrained.{op}.{overloads}"
     rules = ("metadata", '!"round.dynamic"'), ("metadata", '!"fpexcept.strict"')
     out.call("void", "llvm.set.rounding", ("i32", str(_ROUNDING_CODES[mode])), attributes="strictfp")
     value = out.call(result, intrinsic, *arguments, *rules, attributes="strictfp")

@@ -1,235 +1,259 @@
-"""Compile a run of basic blocks into one function.
+"""Compile a run of basic blocks into one function. This writes the control flow, and an `Emitter` writes each block.
 
 The function takes a warp and runs it from `Warp.pc`. It leaves the new `pc` there, and returns a `Next`.
-Inside a block, values stay in host registers; between blocks they are in the `Warp`.
+Inside a block, values stay in host registers; between blocks they are in the `Warp`. The active lanes never change
+within the function: whatever changes them calls a service and returns.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
-from warplens.analysis.flow import Block, Flow, Meaning
-from warplens.analysis.liveness import BIT
-from warplens.codegen import accesses
-from warplens.codegen.accesses import STOPPED, WORKER
-from warplens.codegen.fusion import Fused
-from warplens.codegen.host import Host
-from warplens.codegen.lowering import WARP, WHOLE_WARP, Lowering
-from warplens.codegen.records import offset_of
-from warplens.codegen.state import STREAMING_TURN_INSTRUCTIONS, TURN_INSTRUCTIONS, Next, Warp, Worker, register_offset
-from warplens.codegen.variants import ENTRY, Observer
-from warplens.codegen.writer import Function
+from warplens.analysis.cfg.flow import BasicBlock, Flow, Meaning
+from warplens.codegen.blocks.fusion import FusedBlock
+from warplens.codegen.blocks.passes import Pruned
+from warplens.codegen.lowering import accesses
+from warplens.codegen.lowering.accesses import STOPPED, WORKER
+from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
+from warplens.codegen.variants import ENTRY, Stepping
 from warplens.ir.effects import Action, Atomic, Branch, Control, Semantics, Space
-from warplens.ir.nodes import Node, is_constant
-from warplens.ir.types import BOOL
-from warplens.program.operands import Register
+from warplens.ir.nodes import is_constant
+from warplens.native.host import Host
+from warplens.native.marks import NativeFunction
+from warplens.native.records import offset_of
+from warplens.native.writer import Function
+from warplens.runtime.control import services
+from warplens.runtime.state import STREAMING_TURN_INSTRUCTIONS, TURN_INSTRUCTIONS, Next, Warp, WorkerState
 
-_SERVICES = "warplens.machine.services"
 # When no lanes are elsewhere, these change nothing.
 _IDLE_IF_CONVERGED = frozenset({Action.CONVERGE, Action.LEAVE_BARRIER, Action.SYNC_WARP, Action.YIELD})
 _PAUSES = frozenset({Action.BLOCK_BARRIER, Action.YIELD, Action.SLEEP})
 
 
-class Region:
-    """The general code of some blocks, which come with the registers that must be kept at their ends."""
+class Frame:
+    """A region's function, while it is written. `live` has its blocks, with the registers to keep at their ends."""
 
-    def __init__(self, flow: Flow, blocks: Sequence[tuple[Block, int]], observer: Observer | None) -> None:
-        self.flow, self.blocks, self.observer = flow, blocks, observer
-        self.starts = {block.start for block, _ in blocks}
-        self.active, self.tests_for_whole = "", not observer
-        self.out = Function(ENTRY, "i64", [f"ptr {WARP}"])
-
-    def write(self, host: Host) -> Function:
-        out, self.host = self.out, host
+    def __init__(
+        self,
+        flow: Flow,
+        live: dict[BasicBlock, int],
+        host: Host,
+        is_whole: bool = False,
+        stepping: Stepping | None = None,
+    ) -> None:
+        self.flow = flow
+        self.live = live
+        self.host = host
+        self.is_whole = is_whole
+        self.stepping = stepping
+        self.starts = sorted(block.start for block in live)
+        out = self.out = Function(ENTRY, "i64", [f"ptr {WARP}"])
         out.do(f"{WORKER} = load ptr, ptr {out.at(WARP, offset_of(Warp, 'worker'))}")
         self.warp = out.value(f"ptrtoint ptr {WARP} to i64")
-        self.active = self.active or out.get("i32", WARP, Warp, "active")
-        self._enter(out.get("i64", WARP, Warp, "pc"))
-        for label, statement in (("nowhere", "unreachable"), (STOPPED, "ret i64 0")):
-            out.start(label)
-            out.do(statement)
-        for block, live in self.blocks:
-            out.start(f"at{block.start}")
-            self._block(block, live)
-        return out
+        self.active = WHOLE_WARP if is_whole else out.field("i32", WARP, Warp, "active")
 
-    def _enter(self, pc: str) -> None:
-        self._switch(pc, "at")
-
-    def _switch(self, pc: str, prefix: str) -> None:
-        cases = " ".join(f"i64 {start}, label %{prefix}{start}" for start in sorted(self.starts))
+    def switch(self, pc: str, prefix: str = "at") -> None:
+        """Go to the label that has a prefix and then the start of a block. With `at`, that is the block itself."""
+        cases = " ".join(f"i64 {start}, label %{prefix}{start}" for start in self.starts)
         self.out.do(f"switch i64 {pc}, label %nowhere [{cases}]")
 
-    def _fuse(self, block: Block) -> Fused:
-        return Fused(self.flow, block)
-
-    def _compute(self, fused: Fused, order: list[list[Node]]) -> Lowering:
-        """Make a block's accesses. `order` has the values that each of its steps is first to need."""
-        values = Lowering(self.out, self.host, self.active)
-        for step, nodes in zip(fused.steps, order, strict=True):
-            for access in step.accesses:
-                accesses.emit(values, step.pc, access, fused.needed)
-                if self.observer and isinstance(access, accesses.Accessing):
-                    self._observe_access(values, self.observer, step.pc, access)
-            values.compute(nodes)
-        return values
-
-    def _block(self, block: Block, live: int) -> None:
-        out, fused, last = self.out, self._fuse(block), block.end - 1
-        # Lanes that are elsewhere share the uniform registers.
-        kept = {
-            r: node
-            for r, node in fused.registers.items()
-            if r.is_uniform and (r.copy or r.file == "B" or self.active != WHOLE_WARP) or BIT[r.visible] & live
-        }
-        order = fused.keep(kept.values())
-        values = self._compute(fused, order)
-        # Everything that reads a register's old value comes before the stores.
-        executing = values.executing(fused.steps[-1].guard) if self.observer and fused.steps else None
-        prepared = [self._prepare(values, transfer) for transfer in fused.transfers]
-        self._write_back(values, kept, order)
-        self.fuel = out.value(f"sub i64 {out.get('i64', WARP, Warp, 'fuel')}, {len(fused.steps)}")
-        out.store("i64", self.fuel, WARP, offset_of(Warp, "fuel"))
-        if self.observer and executing:
-            taken = (lanes for t, (lanes, _) in zip(fused.transfers, prepared, strict=True) if isinstance(t, Branch))
-            out.call_runtime(self.observer.step, self.warp, last, out.widen(executing), out.widen(next(taken, "0")))
-        if len(fused.steps) < len(block.indices):
-            out.do(f"ret i64 {out.call_runtime(f'{_SERVICES}.refuse', self.warp, last)}")
-            return
-        for transfer, (lanes, arguments) in zip(fused.transfers, prepared, strict=True):
-            if isinstance(transfer, Branch):
-                self._branch(last, transfer, lanes)
-            else:
-                self._control(last, transfer, lanes, arguments)
-        self._go(last, block.end)
-
-    def _observe_access(self, values: Lowering, observer: Observer, pc: int, effect: accesses.Accessing) -> None:
-        out, access = self.out, effect.access
-        for field, node in (("low", access.low), ("high", access.high)):
-            values.store(node, WORKER, offset_of(Worker, field))
-        details = access.space.value, access.size, accesses.use_of(effect).value
-        out.call_runtime(observer.access, self.warp, pc, out.widen(values.executing(access.when)), *details)
-
-    def _write_back(self, values: Lowering, kept: dict[Register, Node], order: list[list[Node]]) -> None:
-        vectors = {r: node for r, node in kept.items() if not r.is_uniform and node.type is not BOOL}
-        words = {r: self._new_word(values, r, node) for r, node in kept.items() if r not in vectors}
-        if vectors:
-            self._write_vectors(values, vectors, order)
-        for register, word in words.items():
-            self.out.store("i32", word, WARP, register_offset(register))
-
-    def _write_vectors(self, values: Lowering, vectors: dict[Register, Node], order: list[list[Node]]) -> None:
-        self._write_groups(values, vectors, values.groups)
-
-    def _write_groups(self, values: Lowering, vectors: dict[Register, Node], groups: Sequence[int]) -> None:
-        """If every lane is active, no old value is needed. Observed code is kept short instead."""
-        out, partly, end = self.out, self.out.fresh(), self.out.fresh()
-        parts = [
-            (register_offset(r), group, values.part(node, group)) for r, node in vectors.items() for group in groups
-        ]
-        if self.tests_for_whole:
-            out.require(out.value(f"icmp eq i32 {self.active}, {WHOLE_WARP}"), partly, likely=False)
-        if self.tests_for_whole or self.active == WHOLE_WARP:
-            for offset, group, new in parts:
-                values.store_part(new, WARP, offset, group)
-            if not self.tests_for_whole:
-                return
-            out.jump(end)
-            out.start(partly)
-        active = {group: values.tests(self.active, group) for group in groups}
-        for offset, group, new in parts:
-            values.blend_part(new, active[group], WARP, offset, group)
-        out.jump(end)
-        out.start(end)
-
-    def _new_word(self, values: Lowering, register: Register, node: Node) -> str:
-        """A predicate changes only in the active lanes."""
+    def notify(self, functions: Sequence[NativeFunction | None], *arguments: str | int) -> None:
+        """Call each observer's function for an event. A lone one has chosen every warp that runs this code."""
+        assert self.stepping
         out = self.out
-        if register.is_uniform:
-            return values.mask(node) if node.type is BOOL else values.own(node)
-        old = out.load("i32", WARP, register_offset(register))
-        changes = out.value(f"and i32 {out.value(f'xor i32 {old}, {values.mask(node)}')}, {self.active}")
-        return out.value(f"xor i32 {old}, {changes}")
+        is_alone = sum(events.needs_steps for events in self.stepping.observers) == 1
+        for position, function in enumerate(functions):
+            if function is None:
+                continue
+            skip = out.fresh()
+            if not is_alone:
+                chosen = out.value(f"and i64 {out.field('i64', WARP, Warp, 'observers')}, {1 << position}")
+                out.require(out.value(f"icmp ne i64 {chosen}, 0"), skip, likely=False)
+            state = out.load("i64", WORKER, offset_of(WorkerState, "observer_states") + 8 * position)
+            out.call_native(function, state, self.warp, *arguments)
+            out.jump(skip)
+            out.start(skip)
 
-    def _cross(self, target: int) -> None:
+
+class Computed(NamedTuple):
+    """A block whose accesses are made, and whose registers are yet to be stored."""
+
+    fused: FusedBlock
+    pruned: Pruned
+    values: Lowering
+
+
+class Emitter(Protocol):
+    """A tier of code. The last three methods let one keep registers in a form of its own between blocks."""
+
+    def enter(self, pc: str) -> None:
+        """Go to the block that starts at `pc`."""
+
+    def compute(self, block: BasicBlock) -> Computed: ...
+
+    def store(self, computed: Computed) -> None: ...
+
+    def cross(self, target: int) -> None:
         """The active lanes are about to go on together to another block."""
 
-    def _part(self) -> None:
+    def part(self) -> None:
         """The active lanes may be about to go different ways, or to a place that only the runtime knows."""
 
-    def _will_resume(self, pc: int, lanes: str) -> None:
+    def will_resume(self, pc: int, lanes: str) -> None:
         """These lanes, if there are any, are leaving the function and will go on at `pc` as they are."""
 
-    def _prepare(self, values: Lowering, transfer: Branch | Control) -> tuple[str, list[str]]:
-        arguments = []
-        if isinstance(transfer, Control):
-            arguments = [self.out.widen(values.own(scalar)) for scalar in transfer.scalars]
-            if transfer.per_lane:
-                values.store(transfer.per_lane, WORKER, offset_of(Worker, "low"))
-        return values.executing(transfer.when), arguments
 
-    def _branch(self, pc: int, branch: Branch, lanes: str) -> None:
-        out, target = self.out, self.flow.code.index_at[branch.target]
-        not_taken, diverged = out.fresh(), out.fresh()
+def write_region(frame: Frame, emitter: Emitter) -> Function:
+    out = frame.out
+    emitter.enter(out.field("i64", WARP, Warp, "pc"))
+    out.start("nowhere")
+    out.do("unreachable")
+    out.start(STOPPED)
+    out.do(f"ret i64 {Next.END_TURN.value}")
+    for block in frame.live:
+        out.start(f"at{block.start}")
+        _write_block(frame, emitter, block)
+    return out
+
+
+class _Transfer(NamedTuple):
+    """A change of control, with its lanes and its scalars computed."""
+
+    effect: Branch | Control
+    lanes: str
+    scalars: list[str]
+
+
+def _write_block(frame: Frame, emitter: Emitter, block: BasicBlock) -> None:
+    out = frame.out
+    last = block.end - 1
+    computed = emitter.compute(block)
+    fused, _, values = computed
+
+    # Everything that reads a register's old value comes before the stores.
+    executing = values.executing(fused.instructions[-1].guard) if frame.stepping and fused.instructions else None
+    transfers = [_prepare(values, effect) for effect in fused.transfers]
+    emitter.store(computed)
+    fuel = out.value(f"sub i64 {out.field('i64', WARP, Warp, 'fuel')}, {len(fused.instructions)}")
+    out.store("i64", fuel, WARP, offset_of(Warp, "fuel"))
+
+    if frame.stepping and executing:
+        taken = next((transfer.lanes for transfer in transfers if isinstance(transfer.effect, Branch)), "0")
+        functions = [events.on_step for events in frame.stepping.observers]
+        frame.notify(functions, last, out.widen(executing), out.widen(taken))
+    if len(fused.instructions) < len(block.indices):
+        out.do(f"ret i64 {out.call_native(services.refuse, frame.warp, last)}")
+        return
+    exits = _Exits(frame, emitter, last, fuel)
+    for effect, lanes, scalars in transfers:
+        if isinstance(effect, Branch):
+            exits.branch(effect, lanes)
+        else:
+            exits.control(effect, lanes, scalars)
+    exits.go(block.end)
+
+
+def _prepare(values: Lowering, effect: Branch | Control) -> _Transfer:
+    scalars = []
+    if isinstance(effect, Control):
+        scalars = [values.out.widen(values.own(scalar)) for scalar in effect.scalars]
+        if effect.per_lane:
+            values.store(effect.per_lane, WORKER, offset_of(WorkerState, "low"))
+    return _Transfer(effect, values.executing(effect.when), scalars)
+
+
+class _Exits:
+    """The ways out of a block whose last instruction is at `pc`. Code goes on after each, if no lane takes it."""
+
+    def __init__(self, frame: Frame, emitter: Emitter, pc: int, fuel: str) -> None:
+        self._frame = frame
+        self._out = frame.out
+        self._emitter = emitter
+        self._pc = pc
+        self._fuel = fuel
+
+    def branch(self, branch: Branch, lanes: str) -> None:
+        frame = self._frame
+        out = self._out
+        target = frame.flow.code.index_at[branch.target]
+        not_taken = out.fresh()
+        diverged = out.fresh()
         if not is_constant(branch.when, 1):
             out.require(out.value(f"icmp ne i32 {lanes}, 0"), not_taken, likely=False)
-            out.require(out.value(f"icmp eq i32 {lanes}, {self.active}"), diverged)
-        self._go(pc, target)
+            out.require(out.value(f"icmp eq i32 {lanes}, {frame.active}"), diverged)
+        self.go(target)
         out.start(diverged)
-        self._part()
-        self._will_resume(target, lanes)
-        self._will_resume(pc + 1, out.value(f"xor i32 {self.active}, {lanes}"))
-        out.do(f"ret i64 {out.call_runtime(f'{_SERVICES}.diverge', self.warp, pc, out.widen(lanes), target)}")
+        self._emitter.part()
+        self._emitter.will_resume(target, lanes)
+        self._emitter.will_resume(self._pc + 1, self._others(lanes))
+        out.do(f"ret i64 {out.call_native(services.diverge, frame.warp, self._pc, out.widen(lanes), target)}")
         out.start(not_taken)
 
-    def _control(self, pc: int, control: Control, lanes: str, arguments: list[str]) -> None:
-        out, skip = self.out, self.out.fresh()
-        if control.action in _IDLE_IF_CONVERGED and self.active == WHOLE_WARP:
+    def control(self, control: Control, lanes: str, scalars: list[str]) -> None:
+        frame = self._frame
+        out = self._out
+        if control.action in _IDLE_IF_CONVERGED and frame.is_whole:
             return
+        skip = out.fresh()
         out.require(out.value(f"icmp ne i32 {lanes}, 0"), skip, likely=False)
         if control.action in _IDLE_IF_CONVERGED:
-            out.require(out.value(f"icmp ne i64 {out.get('i64', WARP, Warp, 'path_count')}, 0"), skip, likely=False)
-        target = pc + 1 if control.target is None else self.flow.code.index_at[control.target]
-        extra = [target] if control.action in (Action.PUSH, Action.BEGIN_COLLECTIVE) else []
-        service = f"{_SERVICES}.on_{control.action.name.lower()}"
-        if control.action in _PAUSES and is_constant(control.when, 1):
-            self._cross(pc + 1)
-            self._will_resume(pc + 1, lanes)
-        elif control.action is Action.EXIT:
-            out.require(out.value(f"icmp ne i32 {lanes}, {self.active}"), gone := out.fresh(), likely=False)
-            self._part()
-            self._will_resume(pc + 1, out.value(f"xor i32 {self.active}, {lanes}"))
-            out.jump(gone)
-            out.start(gone)
-        elif control.action is not Action.PUSH:
-            self._part()
-        result = out.call_runtime(service, self.warp, pc, out.widen(lanes), *arguments, *extra)
+            out.require(out.value(f"icmp ne i64 {out.field('i64', WARP, Warp, 'path_count')}, 0"), skip, likely=False)
+        self._announce(control, lanes)
+        arguments: list[str | int] = [frame.warp, self._pc, out.widen(lanes), *scalars]
+        if control.action in (Action.PUSH, Action.BEGIN_COLLECTIVE):
+            arguments.append(self._pc + 1 if control.target is None else frame.flow.code.index_at[control.target])
+        outcome = out.call_native(services.SERVICES[control.action], *arguments)
         if control.action is Action.PUSH:
-            out.branch(out.value(f"icmp ne i64 {result}, 0"), skip, STOPPED)
+            out.branch(out.value(f"icmp ne i64 {outcome}, 0"), skip, STOPPED)
         else:
-            out.do(f"ret i64 {result}")
+            out.do(f"ret i64 {outcome}")
         out.start(skip)
 
-    def _go(self, origin: int, target: int) -> None:
+    def _announce(self, control: Control, lanes: str) -> None:
+        """Tell the emitter what a service is about to do with the lanes."""
+        out = self._out
+        following = self._pc + 1
+        if control.action in _PAUSES and is_constant(control.when, 1):
+            self._emitter.cross(following)
+            self._emitter.will_resume(following, lanes)
+        elif control.action is Action.EXIT:
+            all_gone = out.fresh()
+            out.require(out.value(f"icmp ne i32 {lanes}, {self._frame.active}"), all_gone, likely=False)
+            self._emitter.part()
+            self._emitter.will_resume(following, self._others(lanes))
+            out.jump(all_gone)
+            out.start(all_gone)
+        elif control.action is not Action.PUSH:
+            self._emitter.part()
+
+    def go(self, target: int) -> None:
         """Stay in this function if it has the target, checking on each loop that the warp's turn is not over."""
-        out = self.out
-        self._cross(target)
-        if target <= origin and _streams(self.flow.meanings[target : origin + 1]):
-            is_over = out.value(f"icmp sle i64 {self.fuel}, {TURN_INSTRUCTIONS - STREAMING_TURN_INSTRUCTIONS}")
-            out.require(is_over, stay := out.fresh(), likely=False)
+        frame = self._frame
+        out = self._out
+        is_loop = target <= self._pc
+        self._emitter.cross(target)
+        if is_loop and _streams(frame.flow.meanings[target : self._pc + 1]):
+            stay = out.fresh()
+            is_over = out.value(f"icmp sle i64 {self._fuel}, {TURN_INSTRUCTIONS - STREAMING_TURN_INSTRUCTIONS}")
+            out.require(is_over, stay, likely=False)
             self._leave(target, Next.END_TURN)
             out.start(stay)
-        if target in self.starts and not self.observer:
-            if target > origin:
+        if target in frame.starts and not frame.stepping:
+            if not is_loop:
                 out.jump(f"at{target}")
                 return
-            out.require(out.value(f"icmp sgt i64 {self.fuel}, 0"), leave := out.fresh())
+            out_of_fuel = out.fresh()
+            out.require(out.value(f"icmp sgt i64 {self._fuel}, 0"), out_of_fuel)
             out.jump(f"at{target}")
-            out.start(leave)
-        self._leave(target, Next.GO_ON if target > origin else Next.CHECK_FUEL)
+            out.start(out_of_fuel)
+        self._leave(target, Next.CHECK_FUEL if is_loop else Next.GO_ON)
 
     def _leave(self, target: int, outcome: Next) -> None:
-        self._will_resume(target, self.active)
-        self.out.store("i64", target, WARP, offset_of(Warp, "pc"))
-        self.out.do(f"ret i64 {outcome.value}")
+        self._emitter.will_resume(target, self._frame.active)
+        self._out.store("i64", target, WARP, offset_of(Warp, "pc"))
+        self._out.do(f"ret i64 {outcome.value}")
+
+    def _others(self, lanes: str) -> str:
+        return self._out.value(f"xor i32 {self._frame.active}, {lanes}")
 
 
 def _streams(loop: Sequence[Meaning]) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from warplens.dropin.calls import Failure, Status
 from warplens.dropin.session import settings
-from warplens.machine.memory import Buffer, Bytes, set_ranges, zeros
+from warplens.launch.memory.address_space import Buffer, Bytes, set_ranges, zeros
 from warplens.program.addresses import WINDOW_BITS
 
 TOTAL_BYTES = 16 << 30

@@ -7,7 +7,7 @@ from warplens.dropin import device, headers
 from warplens.dropin.allocations import TOTAL_BYTES
 from warplens.dropin.calls import Failure, Int, Ints, Status, Word, Words, api, write_text
 from warplens.dropin.contexts import require_device
-from warplens.machine.constants import MULTIPROCESSORS
+from warplens.launch.constants import MULTIPROCESSORS
 from warplens.program.addresses import CONSTANT_BANK_BYTES
 from warplens.program.arch import MAX_BLOCK, MAX_BLOCK_REGISTERS, MAX_BLOCK_THREADS, MAX_GRID, WARP_SIZE
 

@@ -14,12 +14,13 @@ from warplens.dropin.allocations import Allocation, Allocations, Kind
 from warplens.dropin.calls import Failure, Status
 from warplens.dropin.session import settings
 from warplens.errors import InputError
-from warplens.machine.memory import Buffer
-from warplens.machine.module_memory import Heap, ModuleMemory
+from warplens.launch.memory.address_space import Buffer
+from warplens.launch.memory.module_memory import Heap, ModuleMemory
 from warplens.program.addresses import Window
 from warplens.program.arch import KIB, Arch
 from warplens.program.module import Data
-from warplens.readers import elf, fatbin, names
+from warplens.readers import names
+from warplens.readers.binary import elf, fatbin
 
 PRIMARY_CONTEXT = 0x100
 DEFAULT_SHARED_BYTES = 48 * KIB
@@ -104,7 +105,7 @@ class Code:
 
     def function(self, name: str) -> int:
         if name not in self._functions:
-            if name not in self.module._kernels:
+            if name not in self.module.internal.symbols:
                 raise Failure(Status.NOT_FOUND)
             self._functions[name] = register(Function(self.module[name], self.handle))
         return self._functions[name]
@@ -112,7 +113,7 @@ class Code:
     def variable(self, name: str) -> Buffer:
         plain = names.demangle(name)
         try:
-            memory = self.module._owner_of(plain)
+            memory = self.module.internal.owner_of(plain)
         except InputError:
             raise Failure(Status.NOT_FOUND) from None
         return Buffer(plain, memory.address(plain), memory.variable(plain))

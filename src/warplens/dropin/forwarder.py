@@ -94,8 +94,8 @@ def _boot(texts: dict[str, str], data: bytearray) -> bytes:
     """Machine code that refers to nothing but its arguments. Its strings are added to the data."""
     from elftools.elf.elffile import ELFFile
 
-    from warplens.codegen import jit
-    from warplens.codegen.host import Host
+    from warplens.native import jit
+    from warplens.native.host import Host
 
     lines, numbers = [], itertools.count()
 

@@ -12,13 +12,13 @@ from warplens.dropin.launching import Shape
 from warplens.dropin.registration import handle_of
 from warplens.dropin.streams import stream_of
 from warplens.errors import InputError
-from warplens.isa.bulk_copies import Element
-from warplens.machine import tensor_maps
-from warplens.machine.constants import MULTIPROCESSORS
-from warplens.machine.launch import Dimensions
+from warplens.launch.arguments import tensor_maps
+from warplens.launch.constants import MULTIPROCESSORS
+from warplens.launch.request import Dimensions
 from warplens.program.addresses import USER_CONSTANT_BANK
 from warplens.program.arch import MAX_BLOCK_THREADS, WARP_SIZE
 from warplens.program.module import Segment
+from warplens.runtime.units.bulk import Element
 
 _CLUSTER_WIDTH, _ATTRIBUTES = 11, 16
 _COOPERATIVE, _CLUSTER, _ATTRIBUTE_BYTES = 2, 4, 72
@@ -31,7 +31,7 @@ def _function(handle: int) -> Function:
 
 
 def _blocks(function: Function, threads: int, dynamic: int) -> int:
-    kernel = function.kernel._kernel
+    kernel = function.kernel.internal.info
     fits = 0 < threads <= (kernel.max_threads or MAX_BLOCK_THREADS) and dynamic <= function.dynamic_shared_limit
     return (
         occupancy(device.arch(), kernel.registers or 0, (kernel.static_shared or 0) + dynamic, threads).blocks
@@ -41,7 +41,7 @@ def _blocks(function: Function, threads: int, dynamic: int) -> int:
 
 
 def _attributes(function: Function) -> list[int]:
-    kernel = function.kernel._kernel
+    kernel = function.kernel.internal.info
     sizes = (kernel.max_threads or 0, *range(MAX_BLOCK_THREADS, 0, -WARP_SIZE))
     constants = len(kernel.data.banks.get(USER_CONSTANT_BANK, Segment()).data) if kernel.data else 0
     values = [next((size for size in sizes if _blocks(function, size, 0)), 0), kernel.static_shared or 0, constants]
@@ -91,7 +91,7 @@ def prefer(handle: Word) -> None:
 
 @api("cuFuncGetParamInfo cuKernelGetParamInfo cudaFuncGetParamInfo")
 def parameter(handle: Word, index: Word, offset: Words, size: Words) -> None:
-    if index >= len(parameters := _function(handle).kernel._kernel.parameters or ()):
+    if index >= len(parameters := _function(handle).kernel.internal.info.parameters or ()):
         raise Failure(Status.INVALID_VALUE)
     offset[0] = parameters[index].offset
     if size:
@@ -163,7 +163,7 @@ def _launch(handle: int, shape: Shape, stream: int, values: Words, extra: Words 
 
 
 def _start(function: Function, shape: Shape, values: Words, extra: Words, runtime: bool) -> None:
-    parameters = function.kernel._kernel.parameters or ()
+    parameters = function.kernel.internal.info.parameters or ()
     packed = bytearray(parameters[-1].offset + parameters[-1].size if parameters else 0)
     if values:
         for i, parameter in enumerate(parameters):

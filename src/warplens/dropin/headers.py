@@ -9,7 +9,7 @@ from typing import Any
 from warplens import cache
 from warplens.errors import InputError
 from warplens.program.arch import Arch
-from warplens.readers import tools
+from warplens.readers.toolchain import tools
 
 DRIVER, RUNTIME = "libcuda.so.1", "libcudart.so.13"
 _FILES = ("cuda.h", "cuda_runtime_api.h", "driver_types.h")

@@ -18,10 +18,10 @@ from warplens.dropin.calls import SHARED, Failure, Status
 from warplens.dropin.device import MEMORY
 from warplens.dropin.session import not_run, report, say, settings
 from warplens.errors import InputError, KernelFault, UnsupportedError
-from warplens.machine.launch import Dimensions, Request
-from warplens.machine.memory import Resident
-from warplens.machine.printing import as_bytes
-from warplens.machine.repeating import Repeater
+from warplens.launch.memory.address_space import ResidentArguments
+from warplens.launch.printing import as_bytes
+from warplens.launch.repeating import Repeater
+from warplens.launch.request import Dimensions, Request
 from warplens.program.names import shortened
 from warplens.views import findings
 from warplens.views.sources import Sources
@@ -57,7 +57,7 @@ def _print(text: str) -> None:
 
 def _request(shape: Shape, parameters: bytes) -> Request:
     memory, stack = (
-        Resident(parameters, MEMORY.buffers.values(), MEMORY.ranges),
+        ResidentArguments(parameters, MEMORY.buffers.values(), MEMORY.ranges),
         LIMITS[0] if LIMITS[0] > 1024 else None,
     )
     return Request(args=memory, threads=settings().threads, stack_size=stack, output=_print, **shape._asdict())
@@ -70,14 +70,14 @@ def launch(kernel: Kernel, shape: Shape, parameters: bytes) -> None:
         if chosen.capture and _is_chosen(kernel, number):
             name = re.sub(r"\W+", "_", kernel.name)[:60]
             path = Path(chosen.capture, f"{number:04}-{name}-{os.getpid()}.launch")
-            capture.save(path, kernel._launch(_request(shape, parameters)))
+            capture.save(path, kernel.internal.launch(_request(shape, parameters)))
         if chosen.check:
             _check(kernel, _request(shape, parameters))
         elif chosen.stats:
-            report(kernel=kernel.name, stats=kernel._stats(_request(shape, parameters)).as_dict())
+            report(kernel=kernel.name, stats=kernel.internal.stats(_request(shape, parameters)).as_dict())
         else:
             key = kernel, shape, LIMITS[0]
-            repeater = _repeaters.pop(key, None) or Repeater(kernel._launch(_request(shape, parameters)))
+            repeater = _repeaters.pop(key, None) or Repeater(kernel.internal.launch(_request(shape, parameters)))
             repeater.run(parameters)
             if repeater.size < _KEPT_BYTES:
                 _repeaters[key] = repeater
@@ -103,12 +103,12 @@ def _is_chosen(kernel: Kernel, number: int) -> bool:
 
 
 def _check(kernel: Kernel, request: Request) -> None:
-    found, instructions = kernel._watcher.run(request)
+    found, instructions = kernel.internal.watch(request)
     if instructions is None:
         SHARED.fault = _STATUSES.get(found[-1].kind, Status.LAUNCH_FAILED)
     for finding in found:
-        lines = findings.lines(finding, kernel._kernel.code, kernel._sources)
-        announce(finding, (line.plain for line in lines), kernel._sources)
+        lines = findings.lines(finding, kernel.internal.info.code, kernel.internal.sources)
+        announce(finding, (line.plain for line in lines), kernel.internal.sources)
     report(watched=kernel.symbol)
 
 

@@ -9,7 +9,7 @@ from warplens.dropin import device
 from warplens.dropin.calls import Failure, Int, Ints, Status, Text, Uint, Word, Words, api, give, lasting
 from warplens.dropin.device import Code, Function
 from warplens.errors import InputError
-from warplens.readers import linker
+from warplens.readers.toolchain import linker
 
 _LINK_INPUTS = (linker.CUBIN, linker.PTX, linker.FATBIN, linker.OBJECT, linker.LIBRARY)
 _INFO_LOG, _ERROR_LOG = 3, 5

@@ -3,7 +3,7 @@
 from warplens.dropin import copies, device
 from warplens.dropin.calls import Failure, Status, Text, Word, Words, api
 from warplens.dropin.device import Code, Function
-from warplens.machine.memory import Buffer
+from warplens.launch.memory.address_space import Buffer
 
 _symbols: dict[int, tuple[Code, str]] = {}
 

@@ -6,6 +6,7 @@ from enum import Enum, IntEnum, auto
 from typing import Any, TypeVar
 
 from warplens.ir.nodes import Node
+from warplens.ir.routines import Routine
 from warplens.program.operands import Register
 
 
@@ -91,15 +92,15 @@ class Fence:
 class Call:
     """If `when` holds in any active lane, call `routine(warp, pc, lanes, *scalars)`, which returns true after a fault.
 
-    It is a native function. It finds `operands` in `Worker.operands` and leaves `results`, which start as zeros, in
-    `Worker.results`, each as a row with a word for every lane. One that `moves` only rearranges its operands' bits, and
+    It is a `Routine` or a native function. It finds `operands` in the worker's state and leaves `results` there, which
+    start as zeros. Each is a row with a word for every lane. One that `moves` only rearranges its operands' bits, and
     one that `accumulates` adds to the last of them. `in_place` has the registers that it writes itself.
 
     A `shortcut` takes the same arguments. If it returns true, it has done the routine's work and the results are zeros.
     It does no harm to call it once too often.
     """
 
-    routine: str
+    routine: Routine | Callable[..., Any]
     when: Node
     scalars: tuple[Node, ...] = ()
     operands: tuple[Node, ...] = ()
@@ -107,7 +108,7 @@ class Call:
     moves: bool = False
     accumulates: bool = False
     in_place: tuple[Register, ...] = ()
-    shortcut: str | None = None
+    shortcut: Callable[..., Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -231,7 +232,21 @@ def rewritten(effect: _E, change: Callable[[Node], Node]) -> _E:
     def visit(value: object) -> object:
         if isinstance(value, Access):
             return rewritten(value, change)
-        return tuple(map(visit, value)) if type(value) is tuple else change(value) if isinstance(value, Node) else value
+        if isinstance(value, Node):
+            return change(value)
+        return tuple(map(visit, value)) if type(value) is tuple else value
 
     parts: dict[str, Any] = {name: visit(value) for name, value in vars(effect).items() if name not in _NOT_INPUTS}
     return replace(effect, **parts)
+
+
+def inputs(effect: Effect) -> list[Node]:
+    """The values that an effect takes."""
+    found: list[Node] = []
+
+    def note(node: Node) -> Node:
+        found.append(node)
+        return node
+
+    rewritten(effect, note)
+    return found

@@ -2,34 +2,51 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
+from warplens.ir import ops
 from warplens.ir.nodes import leaf
 from warplens.ir.types import U32, U64
 from warplens.ir.values import Value
 
-PREFIX = "routine."
-_Routine = TypeVar("_Routine", bound=Callable[..., Sequence[Value]])
-_ROUTINES: dict[str, Callable[..., Sequence[Value]]] = {}
+_Body = Callable[..., Sequence[Value]]
+_B = TypeVar("_B", bound=_Body)
+
+SYMBOL_PREFIX = "routine."
+_BODIES: dict[str, _Body] = {}
 _MOST_OPERANDS = 40
 
 
-def routine(function: _Routine) -> _Routine:
-    """It takes a list of operands, then parameters that are known when it is compiled, and returns its results."""
-    _ROUTINES[function.__name__] = function
-    return function
+def routine(body: _B) -> _B:
+    """Mark a function that takes a list of operands, then constant parameters, and returns its results."""
+    _BODIES[body.__name__] = body
+    return body
 
 
-def symbol(function: Callable[..., Sequence[Value]], *parameters: str | int) -> str:
-    return PREFIX + json.dumps([function.__name__, *parameters], separators=(",", ":")).replace('"', "'")
+@dataclass(frozen=True)
+class Routine:
+    """A marked function, with values for its parameters."""
 
+    body: _Body
+    parameters: tuple[str | int, ...] = ()
 
-def address(name: str) -> Value:
-    """For a native function that calls the routine itself."""
-    return Value(leaf("routine", U64, name, uniform=True), U64)
+    @property
+    def symbol(self) -> str:
+        """Its name in object code. Cached code has nothing else to find it by."""
+        listed = json.dumps([self.body.__name__, *self.parameters], separators=(",", ":"))
+        return SYMBOL_PREFIX + listed.replace('"', "'")
 
+    @staticmethod
+    def from_symbol(symbol: str) -> "Routine":
+        name, *parameters = json.loads(symbol.removeprefix(SYMBOL_PREFIX).replace("'", '"'))
+        return Routine(_BODIES[name], tuple(parameters))
 
-def results(name: str) -> Sequence[Value]:
-    function, *parameters = json.loads(name.removeprefix(PREFIX).replace("'", '"'))
-    operands = [Value(leaf("operand", U32, row, uniform=False), U32) for row in range(_MOST_OPERANDS)]
-    return _ROUTINES[function](operands, *parameters)
+    @property
+    def address(self) -> Value:
+        """For a native function that calls the routine itself."""
+        return Value(leaf(ops.ROUTINE, U64, self, uniform=True), U64)
+
+    def results(self) -> Sequence[Value]:
+        operands = [Value(leaf(ops.OPERAND, U32, row, uniform=False), U32) for row in range(_MOST_OPERANDS)]
+        return self.body(operands, *self.parameters)

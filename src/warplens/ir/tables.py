@@ -6,10 +6,12 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from warplens.ir import ops
 from warplens.ir.types import U32
 from warplens.ir.values import Value, apply
 
 Table = Callable[[], NDArray[np.int32]]
+SYMBOL_PREFIX = "table."
 TABLES: dict[str, Table] = {}
 
 
@@ -21,4 +23,4 @@ def table(make: Table) -> Table:
 
 def look_up(table: Table, index: Value) -> Value:
     """The index must be in range in every lane, whatever the registers hold."""
-    return apply("lookup", U32, index, detail=table.__name__)
+    return apply(ops.LOOKUP, U32, index, detail=table.__name__)

@@ -50,3 +50,8 @@ class Rounding(Enum):
     DOWN = "RM"
     UP = "RP"
     ZERO = "RZ"
+
+
+def signed(bits: int, value: int) -> int:
+    """The number that so many bits stand for in two's complement."""
+    return value - (value >> bits - 1 << bits)

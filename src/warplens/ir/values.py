@@ -3,7 +3,10 @@
 import struct
 from collections.abc import Hashable, Sequence
 
-from warplens.ir.nodes import Node, constant, make
+from warplens.ir import ops
+from warplens.ir.nodes import Node, constant
+from warplens.ir.ops import Op
+from warplens.ir.rules import make
 from warplens.ir.types import BOOL, F64, U32, U64, Rounding, Type, integer
 
 
@@ -22,11 +25,11 @@ class Value:
     @property
     def known(self) -> int | None:
         """The bits, if this is a constant."""
-        return self.node.detail if self.node.op == "constant" else None
+        return self.node.detail if self.node.op is ops.CONSTANT else None
 
     def view(self, type: Type) -> "Value":
         """The same bits, as another type."""
-        return apply("bitcast", type, self)
+        return apply(ops.BITCAST, type, self)
 
     @property
     def raw(self) -> "Value":
@@ -37,69 +40,69 @@ class Value:
         source = self.type
         if source.floating != type.floating:
             if type.floating and rounding is Rounding.NEAREST:
-                return apply("sitofp" if source.signed else "uitofp", type, self)
+                return apply(ops.SITOFP if source.signed else ops.UITOFP, type, self)
             if type.floating:
                 return self._as_double(rounding).to(type, rounding)
-            return apply("fptosi" if type.signed else "fptoui", type, self)
+            return apply(ops.FPTOSI if type.signed else ops.FPTOUI, type, self)
         if source.bits == type.bits:
             return Value(self.node, type)
         if type.floating:
             wider = type.bits > source.bits
-            return apply("fpext", type, self) if wider else apply("fptrunc", type, self, detail=rounding)
-        return apply("trunc" if type.bits < source.bits else "sext" if source.signed else "zext", type, self)
+            return apply(ops.FPEXT, type, self) if wider else apply(ops.FPTRUNC, type, self, detail=rounding)
+        return apply(ops.TRUNC if type.bits < source.bits else ops.SEXT if source.signed else ops.ZEXT, type, self)
 
     def bit(self, index: int) -> "Value":
         return (self & 1 << index) != 0
 
     def __add__(self, other: "Operand") -> "Value":
-        return add(self, other) if self.type.floating else self._with("add", other)
+        return add(self, other) if self.type.floating else self._with(ops.ADD, other)
 
     def __sub__(self, other: "Operand") -> "Value":
-        return add(self, -self.like(other)) if self.type.floating else self._with("sub", other)
+        return add(self, -self.like(other)) if self.type.floating else self._with(ops.SUB, other)
 
     def __rsub__(self, other: "Operand") -> "Value":
         return self.like(other) - self
 
     def __mul__(self, other: "Operand") -> "Value":
-        return multiply(self, other) if self.type.floating else self._with("mul", other)
+        return multiply(self, other) if self.type.floating else self._with(ops.MUL, other)
 
     def __truediv__(self, other: "Operand") -> "Value":
-        return self._with("fdiv", other)
+        return self._with(ops.FDIV, other)
 
     def __rtruediv__(self, other: "Operand") -> "Value":
         return self.like(other) / self
 
     def __and__(self, other: "Operand") -> "Value":
-        return self._with("and", other)
+        return self._with(ops.AND, other)
 
     def __or__(self, other: "Operand") -> "Value":
-        return self._with("or", other)
+        return self._with(ops.OR, other)
 
     def __xor__(self, other: "Operand") -> "Value":
-        return self._with("xor", other)
+        return self._with(ops.XOR, other)
 
     def __invert__(self) -> "Value":
         return self ^ -1
 
     def __neg__(self) -> "Value":
-        return apply("fneg", self.type, self) if self.type.floating else 0 - self
+        return apply(ops.FNEG, self.type, self) if self.type.floating else 0 - self
 
     def __abs__(self) -> "Value":
-        return apply("fabs", self.type, self) if self.type.floating else select(self < 0, -self, self)
+        return apply(ops.FABS, self.type, self) if self.type.floating else select(self < 0, -self, self)
 
     def __lshift__(self, amount: "Value | int") -> "Value":
-        return self._shift("shl", amount)
+        return self._shift(ops.SHL, amount)
 
     def __rlshift__(self, other: int) -> "Value":
         return self.like(other) << self
 
     def __rshift__(self, amount: "Value | int") -> "Value":
-        return self._shift("ashr" if self.type.signed else "lshr", amount)
+        return self._shift(ops.ASHR if self.type.signed else ops.LSHR, amount)
 
     def __eq__(self, other: "Operand") -> "Value":  # type: ignore[override]
         if self.type.floating:
             return compare(self, "oeq", other)
-        return apply("eq", BOOL, self, self.like(other))
+        return apply(ops.EQ, BOOL, self, self.like(other))
 
     def __ne__(self, other: "Operand") -> "Value":  # type: ignore[override]
         return ~(self == other)
@@ -107,7 +110,7 @@ class Value:
     def __lt__(self, other: "Operand") -> "Value":
         if self.type.floating:
             return compare(self, "olt", other)
-        return apply("slt" if self.type.signed else "ult", BOOL, self, self.like(other))
+        return apply(ops.SLT if self.type.signed else ops.ULT, BOOL, self, self.like(other))
 
     def __gt__(self, other: "Operand") -> "Value":
         return self.like(other) < self
@@ -132,13 +135,13 @@ class Value:
         high = high_word(self).view(integer(32, self.type.signed))
         return add(high.to(F64) * 2.0**32, low_word(self).to(F64), rounding)
 
-    def _with(self, op: str, other: "Operand") -> "Value":
+    def _with(self, op: Op, other: "Operand") -> "Value":
         return apply(op, self.type, self, self.like(other))
 
-    def _shift(self, op: str, amount: "Value | int") -> "Value":
+    def _shift(self, op: Op, amount: "Value | int") -> "Value":
         count = amount.raw if isinstance(amount, Value) else number(U32, amount)
         fits = count < self.type.bits
-        if op == "ashr":
+        if op is ops.ASHR:
             return self._with(op, select(fits, count, self.type.bits - 1).to(self.type))
         return select(fits, self._with(op, count.to(self.type)), 0)
 
@@ -146,7 +149,7 @@ class Value:
 Operand = Value | int | float
 
 
-def apply(op: str, type: Type, *args: Value, detail: Hashable = None) -> Value:
+def apply(op: Op, type: Type, *args: Value, detail: Hashable = None) -> Value:
     stored = type if type.floating else type.raw
     return Value(make(op, stored, *(arg.node for arg in args), detail=detail), type)
 
@@ -168,15 +171,15 @@ TRUE, FALSE = number(BOOL, 1), number(BOOL, 0)
 def select(test: Value, yes: Operand, no: Operand) -> Value:
     """`yes` where `test` holds, else `no`. Two Python numbers give a U32."""
     model = yes if isinstance(yes, Value) else no if isinstance(no, Value) else number(U32, 0)
-    return apply("select", model.type, test, model.like(yes), model.like(no))
+    return apply(ops.SELECT, model.type, test, model.like(yes), model.like(no))
 
 
 def minimum(a: Value, b: Operand) -> Value:
-    return apply("smin" if a.type.signed else "umin", a.type, a, a.like(b))
+    return apply(ops.SMIN if a.type.signed else ops.UMIN, a.type, a, a.like(b))
 
 
 def maximum(a: Value, b: Operand) -> Value:
-    return apply("smax" if a.type.signed else "umax", a.type, a, a.like(b))
+    return apply(ops.SMAX if a.type.signed else ops.UMAX, a.type, a, a.like(b))
 
 
 def clamp(a: Value, lowest: int, highest: int) -> Value:
@@ -184,19 +187,19 @@ def clamp(a: Value, lowest: int, highest: int) -> Value:
 
 
 def popcount(a: Value) -> Value:
-    return apply("ctpop", a.type, a)
+    return apply(ops.CTPOP, a.type, a)
 
 
 def leading_zeros(a: Value) -> Value:
-    return apply("ctlz", a.type, a)
+    return apply(ops.CTLZ, a.type, a)
 
 
 def reverse_bits(a: Value) -> Value:
-    return apply("bitreverse", a.type, a)
+    return apply(ops.BITREVERSE, a.type, a)
 
 
 def pair(low: Value, high: Value, type: Type = U64) -> Value:
-    return apply("pack", U64, low, high).view(type)
+    return apply(ops.PACK, U64, low, high).view(type)
 
 
 def low_word(a: Value) -> Value:
@@ -204,7 +207,7 @@ def low_word(a: Value) -> Value:
 
 
 def high_word(a: Value) -> Value:
-    return apply("high", U32, a.raw)
+    return apply(ops.HIGH, U32, a.raw)
 
 
 def field(word: Value, position: Value | int, type: Type) -> Value:
@@ -227,25 +230,25 @@ def join(pieces: Sequence[Value]) -> Value:
 
 
 def add(a: Value, b: Operand, rounding: Rounding = Rounding.NEAREST) -> Value:
-    return apply("fadd", a.type, a, a.like(b), detail=rounding)
+    return apply(ops.FADD, a.type, a, a.like(b), detail=rounding)
 
 
 def multiply(a: Value, b: Operand, rounding: Rounding = Rounding.NEAREST) -> Value:
-    return apply("fmul", a.type, a, a.like(b), detail=rounding)
+    return apply(ops.FMUL, a.type, a, a.like(b), detail=rounding)
 
 
 def fused(a: Value, b: Operand, c: Operand, rounding: Rounding = Rounding.NEAREST) -> Value:
     """`a * b + c`, rounded once."""
-    return apply("fma", a.type, a, a.like(b), a.like(c), detail=rounding)
+    return apply(ops.FMA, a.type, a, a.like(b), a.like(c), detail=rounding)
 
 
 def round_whole(a: Value, rounding: Rounding) -> Value:
-    return apply("round", a.type, a, detail=rounding)
+    return apply(ops.ROUND, a.type, a, detail=rounding)
 
 
 def compare(a: Value, relation: str, b: Operand) -> Value:
     """Compare floats. `olt` is ordered and less, `ult` unordered or less, and so on, as in LLVM."""
-    return apply("fcmp", BOOL, a, a.like(b), detail=relation)
+    return apply(ops.FCMP, BOOL, a, a.like(b), detail=relation)
 
 
 def is_nan(a: Value) -> Value:
@@ -254,4 +257,4 @@ def is_nan(a: Value) -> Value:
 
 def canonical(a: Value) -> Value:
     """`a`, with any NaN replaced by the GPU's: every bit set but the sign."""
-    return apply("canonical", a.type, a)
+    return apply(ops.CANONICAL, a.type, a)

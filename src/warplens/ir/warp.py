@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from enum import Enum
 
+from warplens.ir import ops
 from warplens.ir.nodes import leaf
+from warplens.ir.ops import Op
 from warplens.ir.types import BOOL, U32, U64
 from warplens.ir.values import Value, apply
 from warplens.program.arch import WARP_SIZE
@@ -28,43 +30,43 @@ class State(Enum):
 
 
 def state(which: State) -> Value:
-    return Value(leaf("state", U32, which, uniform=not which.name.startswith("THREAD")), U32)
+    return Value(leaf(ops.STATE, U32, which, uniform=not which.name.startswith("THREAD")), U32)
 
 
 def constant_word(bank: int, offset: int) -> Value:
-    return Value(leaf("constant_word", U32, (bank, offset), uniform=True), U32)
+    return Value(leaf(ops.CONSTANT_WORD, U32, (bank, offset), uniform=True), U32)
 
 
-LANE = Value(leaf("lane", U32, None, uniform=False), U32)
-ACTIVE = Value(leaf("active", BOOL, None, uniform=False), BOOL)
-CLOCK = Value(leaf("clock", U64, None, uniform=True), U64)
+LANE = Value(leaf(ops.LANE, U32, None, uniform=False), U32)
+ACTIVE = Value(leaf(ops.ACTIVE, BOOL, None, uniform=False), BOOL)
+CLOCK = Value(leaf(ops.CLOCK, U64, None, uniform=True), U64)
 
 
 def ballot(test: Value) -> Value:
     """The mask of the lanes where `test` holds."""
-    return apply("ballot", U32, test)
+    return apply(ops.BALLOT, U32, test)
 
 
 def first(value: Value, lanes: Value) -> Value:
     """The value in the lowest of `lanes`."""
-    return value if value.node.uniform else apply("first", value.type, value, ballot(lanes))
+    return value if value.node.uniform else apply(ops.FIRST, value.type, value, ballot(lanes))
 
 
 def from_lane(value: Value, lane: Value) -> Value:
     """The 32-bit value that another lane has."""
-    return apply("shuffle", value.type, value, lane)
+    return apply(ops.SHUFFLE, value.type, value, lane)
 
 
 def permuted(value: Value, source: Callable[[int], int]) -> Value:
     """As `from_lane`, where each lane's source is known beforehand."""
-    return apply("permute", value.type, value, detail=tuple(map(source, range(WARP_SIZE))))
+    return apply(ops.PERMUTE, value.type, value, detail=tuple(map(source, range(WARP_SIZE))))
 
 
-def reduce(how: str, value: Value) -> Value:
-    """Combine all 32 lanes by `add`, `and`, `or`, `xor`, `smin`, `smax`, `umin` or `umax`."""
-    return apply("reduce", value.type, value, detail=how)
+def reduce(how: Op, value: Value) -> Value:
+    """Combine all 32 lanes by a sum, by logic, or by a minimum or maximum."""
+    return apply(ops.REDUCE, value.type, value, detail=how)
 
 
 def matching(value: Value) -> Value:
     """The mask of the lanes whose 32-bit value equals this lane's."""
-    return apply("match", U32, value)
+    return apply(ops.MATCH, U32, value)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from warplens.ir import ops
 from warplens.ir.effects import Access, Atomic, Load, Space, Store
 from warplens.ir.nodes import Node, leaf
 from warplens.ir.types import S8, S16, U8, U16, U32, U64, Type
@@ -81,7 +82,7 @@ def access(op: Operation, space: Space, place: tuple[Value, Value], size: int, w
 
 def _results(op: Operation, target: Access, uniform: bool) -> list[Value]:
     words = range(max(target.size // 4, 1))
-    return [Value(leaf("loaded", U32, (len(op.effects), word), uniform), U32) for word in words]
+    return [Value(leaf(ops.LOADED, U32, (len(op.effects), word), uniform), U32) for word in words]
 
 
 def load(op: Operation, source: Access) -> list[Value]:
@@ -99,7 +100,7 @@ def modify(op: Operation, target: Access, update: Callable[..., Value], *operand
     """Atomically replace `old` in memory by `update(old, *operands)`, and return `old`."""
     type = {2: U16, 4: U32, 8: U64}[target.size]
     types = (type, *(operand.type.raw for operand in operands))
-    formals = [Value(leaf("formal", kind, i, uniform=True), kind) for i, kind in enumerate(types)]
+    formals = [Value(leaf(ops.FORMAL, kind, i, uniform=True), kind) for i, kind in enumerate(types)]
     old = _results(op, target, uniform=False)
     op.effects.append(Atomic(target, _nodes(operands), _nodes(formals), update(*formals).raw.node, _nodes(old)))
     return pair(old[0], old[1]) if type is U64 else old[0]

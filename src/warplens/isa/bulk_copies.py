@@ -1,9 +1,8 @@
 """Hopper's tensor memory accelerator: copies of runs of bytes, and of boxes out of tensors. They run asynchronously."""
 
-from enum import IntEnum
-
 from warplens.ir import routines, warp
 from warplens.ir.effects import Commit
+from warplens.ir.routines import Routine
 from warplens.ir.types import F32, F64, S32, S64, U16, U32, U64
 from warplens.ir.values import FALSE, TRUE, Value, canonical, high_word, low_word, number, pair, select
 from warplens.isa.atomics import INTEGER_UPDATES
@@ -15,25 +14,10 @@ from warplens.isa.registry import instruction
 from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, Window
 from warplens.program.arch import MAX_CLUSTER_BLOCKS
 from warplens.program.operands import Memory, Name, Register
+from warplens.runtime.units import bulk, tensor_copies
+from warplens.runtime.units.bulk import Element
 
-_COPY_BYTES, _COPY_BOX = "warplens.machine.bulk.copy_bytes", "warplens.machine.tensor_copies.copy_box"
 _REDUCTIONS = ("ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR")
-
-
-class Element(IntEnum):
-    """The types of a tensor map, by the codes that it has for them."""
-
-    U8 = 0
-    U16 = 1
-    U32 = 2
-    S32 = 3
-    U64 = 4
-    S64 = 5
-    F16 = 6
-    F32 = 7
-    F32_FTZ = 8
-    F64 = 9
-    BF16 = 10
 
 
 @routines.routine
@@ -78,7 +62,7 @@ def _take_cache_policy(op: Operation) -> None:
 
 
 def _reduction(op: Operation, wanted: bool) -> Value | int:
-    return routines.address(routines.symbol(combine, op.choose({how: how for how in _REDUCTIONS}))) if wanted else 0
+    return Routine(combine, (op.choose({how: how for how in _REDUCTIONS}),)).address if wanted else 0
 
 
 def _complete(op: Operation, barrier: Value, count: Value, blocks: Value | None) -> None:
@@ -105,7 +89,12 @@ def copy_bytes(op: Operation) -> None:
     shared, element = number(U32, Window.SHARED), op.choose(Element.__members__, Element.U32)
     places = pair(target, shared if to_shared else second), pair(source[0], shared if from_shared else source[1])
     op.call(
-        _COPY_BYTES, *places, count, 0 if blocks is None else blocks, _reduction(op, op.opcode == "UBLKRED"), element
+        bulk.copy_bytes,
+        *places,
+        count,
+        0 if blocks is None else blocks,
+        _reduction(op, op.opcode == "UBLKRED"),
+        element,
     )
     if to_shared:
         _complete(op, second, count, blocks)
@@ -123,7 +112,7 @@ def copy_box(op: Operation) -> None:
     words, blocks = _uniforms(op, 0, 1 + loads + rank), op.read(2, U32) >> 16 if loads and op.has("MULTICAST") else None
     details = words[0], rank, loads, 0 if blocks is None else blocks, _reduction(op, op.opcode == "UTMAREDG")
     low, high = _uniforms(op, 1, 2)
-    [count] = op.call(_COPY_BOX, pair(low, high), *details, operands=words[-rank:], results=1)
+    [count] = op.call(tensor_copies.copy_box, pair(low, high), *details, operands=words[-rank:], results=1)
     if loads:
         _complete(op, words[1], count, blocks)
 

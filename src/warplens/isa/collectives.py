@@ -1,6 +1,6 @@
 """What the lanes of a warp compute together. The lanes that take part are those that execute the instruction."""
 
-from warplens.ir import warp
+from warplens.ir import ops, warp
 from warplens.ir.types import F32, S32, U32
 from warplens.ir.values import Value, is_nan, number, select
 from warplens.ir.warp import LANE
@@ -54,7 +54,7 @@ def match(op: Operation) -> None:
 
 def _extreme_float(op: Operation) -> Value:
     """Blackwell's minimum or maximum of floats. A NaN is passed over, unless `.NAN`."""
-    how, neutral = op.choose({"MIN": ("smin", S32.highest), "MAX": ("smax", S32.lowest)})
+    how, neutral = op.choose({"MIN": (ops.SMIN, S32.highest), "MAX": (ops.SMAX, S32.lowest)})
     value = abs(op.read(1, F32)) if op.has("ABS") else op.read(1, F32)
     bits, numbers = value.view(S32), op.executing & ~is_nan(value)
     key = warp.reduce(how, select(numbers, bits ^ (bits >> 31).raw >> 1, neutral))
@@ -78,8 +78,8 @@ def reduce(op: Operation) -> None:
         op.write(0, _extreme_float(op))
         return
     type = S32 if op.has("S32") else U32
-    order = "s" if type.signed else "u"
-    ways = {"AND": ("and", -1), "OR": ("or", 0), "XOR": ("xor", 0), "SUM": ("add", 0)}
-    ways |= {"MIN": (f"{order}min", type.highest), "MAX": (f"{order}max", type.lowest)}
+    least, most = (ops.SMIN, ops.SMAX) if type.signed else (ops.UMIN, ops.UMAX)
+    ways = {"AND": (ops.AND, -1), "OR": (ops.OR, 0), "XOR": (ops.XOR, 0), "SUM": (ops.ADD, 0)}
+    ways |= {"MIN": (least, type.highest), "MAX": (most, type.lowest)}
     how, neutral = op.choose(ways, ways["AND"])
     op.write(0, warp.reduce(how, select(op.executing, op.read(1, type), number(type, neutral))))

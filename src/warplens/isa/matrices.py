@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from warplens.ir import routines
+from warplens.ir.routines import Routine
 from warplens.ir.types import F64, U16
 from warplens.ir.values import Value, high_word, join, low_word, pair, select
 from warplens.ir.warp import LANE, permuted
@@ -102,7 +103,7 @@ def multiply_matrices(op: Operation) -> None:
     op[2].take_suffix("COL")
     words = [word for i, size in enumerate(sizes) for word in op.read_words(i + 1, size)]
     details = rows, depth, left, right, total, total == "S32" and op.has("SAT"), *arithmetic.widths(op.arch, left)
-    op.write_words(0, op.call(routines.symbol(product, *details), operands=words, results=sizes[2], accumulates=True))
+    op.write_words(0, op.call(Routine(product, details), operands=words, results=sizes[2], accumulates=True))
 
 
 @routines.routine
@@ -144,8 +145,6 @@ def multiply_matrices_in_steps(op: Operation) -> None:
     total, step = op.choose({"F32": "F32", "F16": "F16"}), op.choose({f"STEP{i}": i for i in range(4)})
     op.choose({total: True})
     layouts = [op[i].take_suffix("ROW", "COL") or usual for i, usual in ((1, "ROW"), (2, "COL"))]
-    words, name = (
-        [word for i in (1, 2, 3) for word in op.read_words(i, 2)],
-        routines.symbol(quad_pair_step, step, *layouts, total),
-    )
-    op.write_words(0, op.call(name, operands=words, results=2, accumulates=True))
+    words = [word for i in (1, 2, 3) for word in op.read_words(i, 2)]
+    routine = Routine(quad_pair_step, (step, *layouts, total))
+    op.write_words(0, op.call(routine, operands=words, results=2, accumulates=True))

@@ -2,6 +2,7 @@
 
 from warplens.ir import routines
 from warplens.ir.effects import Space
+from warplens.ir.routines import Routine
 from warplens.ir.values import Value, select
 from warplens.ir.warp import LANE, permuted
 from warplens.isa.addressing import access, address, load, store
@@ -58,16 +59,16 @@ def load_matrices(op: Operation) -> None:
     """
     count, transposing = _form(op)
     rows = load(op, access(op, Space.SHARED, address(op, 1, Space.SHARED), _ROW_BYTES, 8 * count > LANE))
-    name = routines.symbol(rows_to_fragments, count, transposing)
-    op.write_words(0, op.call(name, operands=rows, results=count, moves=True))
+    routine = Routine(rows_to_fragments, (count, transposing))
+    op.write_words(0, op.call(routine, operands=rows, results=count, moves=True))
 
 
 @instruction("STSM", since=90)
 def store_matrices(op: Operation) -> None:
     """Store matrices to shared memory, as `LDSM` loads them."""
     count, transposing = _form(op)
-    name = routines.symbol(fragments_to_rows, count, transposing)
-    rows = op.call(name, operands=op.read_words(1, count), results=4, moves=True)
+    routine = Routine(fragments_to_rows, (count, transposing))
+    rows = op.call(routine, operands=op.read_words(1, count), results=4, moves=True)
     store(op, access(op, Space.SHARED, address(op, 0, Space.SHARED), _ROW_BYTES, 8 * count > LANE), rows)
 
 
@@ -76,4 +77,4 @@ def transpose_matrix(op: Operation) -> None:
     """Transpose an 8 by 8 matrix that the warp holds."""
     op.choose({"MT88": True})
     op.allow("16")
-    op.write_words(0, op.call(routines.symbol(transpose), operands=op.read_words(1, 1), results=1, moves=True))
+    op.write_words(0, op.call(Routine(transpose), operands=op.read_words(1, 1), results=1, moves=True))

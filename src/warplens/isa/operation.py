@@ -4,11 +4,13 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
-from warplens.ir import warp
+from warplens.ir import ops, warp
 from warplens.ir.effects import Action, Branch, Call, Control, Effect, Semantics, Token, Write
 from warplens.ir.nodes import leaf, register_leaf
+from warplens.ir.routines import Routine
 from warplens.ir.types import BOOL, F64, U32, Type
 from warplens.ir.values import TRUE, Value, from_bits, high_word, low_word, number, pair
+from warplens.native.marks import NativeFunction
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS
 from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
@@ -308,11 +310,16 @@ class Operation:
             self.write(destination, carry)
 
     def call(
-        self, routine: str, *scalars: Value | int, operands: Sequence[Value] = (), results: int = 0, **kind: Any
+        self,
+        routine: Routine | NativeFunction,
+        *scalars: Value | int,
+        operands: Sequence[Value] = (),
+        results: int = 0,
+        **kind: Any,
     ) -> list[Value]:
         """Call a routine or a native function. `kind` has the further fields of a `Call`."""
         values = (warp.first(v, self.executing) if isinstance(v, Value) else number(U32, v) for v in scalars)
-        leaves = tuple(leaf("loaded", U32, (len(self.effects), row), uniform=False) for row in range(results))
+        leaves = tuple(leaf(ops.LOADED, U32, (len(self.effects), row), uniform=False) for row in range(results))
         rows = tuple(operand.raw.node for operand in operands)
         self.effects.append(Call(routine, self.guard.node, tuple(v.node for v in values), rows, leaves, **kind))
         return [Value(node, U32) for node in leaves]

@@ -1,22 +1,15 @@
 """Texture and surface objects."""
 
-from enum import IntEnum
-
 from warplens.ir.types import F32, S32, U32
 from warplens.ir.values import Value, field, number, select
 from warplens.isa.addressing import CACHING, ORDERING, width
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
 from warplens.program.operands import Memory
+from warplens.runtime.units import sampling
+from warplens.runtime.units.sampling import Boundary
 
-_SAMPLE, _SURFACE = "warplens.machine.sampling.sample", "warplens.machine.sampling.access_surface"
 _HINTS = ("SCR", "NODEP", "NDV", "T", "P")
-
-
-class Boundary(IntEnum):
-    CLAMP = 0
-    IGN = 1
-    TRAP = 2
 
 
 def _handle(op: Operation, at: int) -> Value:
@@ -35,7 +28,7 @@ def _sample(op: Operation, handle: Value, place: list[Value], channels: list[int
     """The first two channels go to the second operand, and the rest to the first."""
     op.allow(*_HINTS)
     *words, divisor = op.call(
-        _SAMPLE, handle, op.opcode.startswith("TLD"), operands=[*place, number(U32, 0)][:2], results=5
+        sampling.sample, handle, op.opcode.startswith("TLD"), operands=[*place, number(U32, 0)][:2], results=5
     )
     results = [
         select(divisor == 0, words[i], (words[i].view(S32).to(F32) / divisor.view(S32).to(F32)).raw) for i in channels
@@ -92,6 +85,8 @@ def surface(op: Operation) -> None:
     slot.used, first = True, slot.operand.terms[0].register
     rows = [op.get(first.following(i)) if i < rank else number(U32, 0) for i in range(2)]
     details = _handle(op, 2), type.bits // 8 * count, op.choose(Boundary.__members__, Boundary.CLAMP), stores
-    words = op.call(_SURFACE, *details, operands=rows + (op.read_words(1, count) if stores else []), results=count)
+    words = op.call(
+        sampling.access_surface, *details, operands=rows + (op.read_words(1, count) if stores else []), results=count
+    )
     if not stores:
         op.write_words(0, [field(word, 0, type).to(U32) for word in words])

@@ -1,10 +1,9 @@
 """Hopper's matrix products of four warps together, which read shared memory and run asynchronously."""
 
 import re
-from enum import IntFlag
 
-from warplens.ir import routines
 from warplens.ir.effects import Action, CommitMatrices
+from warplens.ir.routines import Routine
 from warplens.ir.types import U32
 from warplens.ir.values import TRUE, select
 from warplens.isa import tensor_arithmetic as arithmetic
@@ -12,17 +11,10 @@ from warplens.isa.matrices import factor_kinds, fragment_sizes, product
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
 from warplens.program.operands import ZERO, Register
+from warplens.runtime.units.warpgroup import ProductForm, multiply
 
-_MULTIPLY = "warplens.machine.warpgroup.multiply"
 _SIGNS = {8: 0x80808080, 16: 0x80008000, 32: 0x80000000}
 _SHAPES = {f"64x{n}x{k}": (n, k) for n in range(8, 257, 8) for k in (8, 16, 32, 256)}
-
-
-class Form(IntFlag):
-    A_IN_REGISTERS = 1
-    A_TRANSPOSED = 2
-    B_TRANSPOSED = 4
-    ADDS = 8
 
 
 @instruction("HGMMA", "IGMMA", "QGMMA", "BGMMA", since=90, until=100)
@@ -42,9 +34,9 @@ def multiply_in_warpgroup(op: Operation) -> None:
     if not (named := re.fullmatch(r"gdesc\[UR(\d{1,3})\]", op.name(1))):
         raise op[1].refuse("gdesc[UR]")
     words = [op.get(Register("UR", int(named[1]) + i)) if i > 1 or not fragment else 0 for i in range(4)]
-    form = Form.A_IN_REGISTERS * bool(fragment)
+    form = ProductForm.A_IN_REGISTERS * bool(fragment)
     if arithmetic.BITS[left] == 16:
-        form |= Form.A_TRANSPOSED * bool(op[1].take_suffix("tnspA")) | Form.B_TRANSPOSED * bool(
+        form |= ProductForm.A_TRANSPOSED * bool(op[1].take_suffix("tnspA")) | ProductForm.B_TRANSPOSED * bool(
             op[1].take_suffix("tnspB")
         )
     negated = False
@@ -60,10 +52,10 @@ def multiply_in_warpgroup(op: Operation) -> None:
     op[0].used, adds = True, adds & (addend.number != ZERO)
     details = 16, depth, left, right, total, total == "S32" and op.has("SAT"), *arithmetic.widths(op.arch, left)
     op.call(
-        _MULTIPLY,
-        routines.address(routines.symbol(product, *details)),
+        multiply,
+        Routine(product, details).address,
         *words,
-        select(adds, form | Form.ADDS, form).view(U32),
+        select(adds, form | ProductForm.ADDS, form).view(U32),
         _SIGNS[arithmetic.BITS[left]] if negated else 0,
         columns,
         each,

@@ -63,7 +63,7 @@ _GENERATIONS |= {89: "Ada", 90: "Hopper", 100: "Blackwell"}
 _PARAMETER_BASES = {20: 0x20, 30: 0x140, 70: 0x160, 90: 0x210, 100: 0x380}
 
 # Where compiled code looks for what the driver tells it, as offsets in constant bank 0.
-# `machine.constants` says what each name holds.
+# `launch.constants` says what each name holds.
 _FERMI = {"shared_window32": 0x0, "local_window32": 0x4, "block_size": 0x8, "grid_size": 0x14}
 _KEPLER = {"shared_window32": 0x20, "local_window32": 0x24, "block_size": 0x28, "grid_size": 0x34, "stack_top": 0x44}
 _KEPLER |= {"driver_constants": 0xF0, "dynamic_shared": 0x114}

@@ -97,7 +97,7 @@ class Code:
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class KernelInfo:
     """A field is None where the input does not say, as listings mostly don't. Code is read when first used.
 
     `image` is the cubin that it is in, and `virtual_arch` the number of the PTX target that it was compiled through.
@@ -168,10 +168,10 @@ def _positions(types: list[Type], sizes: list[tuple[int, int]]) -> list[int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Module:
+class ModuleInfo:
     """`notes` tell the user what a reader chose or inferred. `sources` has the text of files that were compiled."""
 
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[KernelInfo, ...]
     notes: tuple[str, ...] = ()
     sources: Mapping[str, str] = field(default_factory=dict)
     is_source: bool = False

@@ -36,7 +36,7 @@ class Pointer:
 
 
 @dataclass(frozen=True)
-class Array:
+class ArrayType:
     element: "Type"
     count: int
 
@@ -76,7 +76,7 @@ class Opaque:
         return self.name
 
 
-Type = Scalar | Pointer | Array | Struct | Opaque
+Type = Scalar | Pointer | ArrayType | Struct | Opaque
 
 _C_NAMES = {"f16": "__half", "bf16": "__nv_bfloat16", "e4m3": "__nv_fp8_e4m3", "e5m2": "__nv_fp8_e5m2"}
 _C_NAMES |= {"f32": "float", "f64": "double", "i32": "int", "u32": "unsigned"}

@@ -8,11 +8,14 @@ from pathlib import Path
 
 from warplens.errors import InputError
 from warplens.program.arch import Arch
-from warplens.program.module import Module
-from warplens.readers import cubin, cuda, elf, fatbin, images, limits, linker, profiles, ptx, rows
+from warplens.program.module import ModuleInfo
+from warplens.readers import cuda, limits
+from warplens.readers.binary import cubin, elf, fatbin, images, ptx
 from warplens.readers.choice import DEFAULT_ARCH, choose_arch
 from warplens.readers.cuda.build import Build
+from warplens.readers.listing import profiles, rows
 from warplens.readers.text import decode, plain, plain_source, unformatted
+from warplens.readers.toolchain import linker
 
 __all__ = ["Build", "read_bytes", "read_path", "read_text"]
 
@@ -22,7 +25,7 @@ _DIRECTIVE = re.compile(r"^[ \t]*#\s*(?:include|define)\b", re.MULTILINE)
 _SAMPLE_CHARACTERS = 4 * limits.MIB
 
 
-def read_path(path: Path, arch: Arch | None, build: Build) -> Module:
+def read_path(path: Path, arch: Arch | None, build: Build) -> ModuleInfo:
     try:
         if path.is_dir():
             return _read_folder(path, arch)
@@ -41,7 +44,7 @@ def read_path(path: Path, arch: Arch | None, build: Build) -> Module:
         raise InputError(f"can't read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def read_bytes(data: elf.Buffer, arch: Arch | None, build: Build, name: str = "input") -> Module:
+def read_bytes(data: elf.Buffer, arch: Arch | None, build: Build, name: str = "input") -> ModuleInfo:
     if elf.is_cubin(data):
         limits.enforce("the size of a cubin", len(data), limits.CUBIN_BYTES)
         return _read_cubins([data[:]], arch)
@@ -53,7 +56,7 @@ def read_bytes(data: elf.Buffer, arch: Arch | None, build: Build, name: str = "i
     return read_text(decode(data[:]), arch, build, name)
 
 
-def read_text(text: str, arch: Arch | None, build: Build, name: str = "input") -> Module:
+def read_text(text: str, arch: Arch | None, build: Build, name: str = "input") -> ModuleInfo:
     limits.enforce("the size of the text", len(text), limits.TEXT_BYTES)
     original, text = text, plain(text)
     if not text or text.isspace():
@@ -61,9 +64,9 @@ def read_text(text: str, arch: Arch | None, build: Build, name: str = "input") -
     sample = text[:_SAMPLE_CHARACTERS]
     is_source, is_ptx = _is_source(sample), ptx.is_ptx(sample)
     if not (is_source or is_ptx) or _holds_listing(sample):
-        from warplens.readers import listing
+        from warplens.readers.listing import reader
 
-        return listing.read(text, arch)
+        return reader.read(text, arch)
     text = _unfenced(plain_source(original))
     if is_ptx and not re.search(r"^[^/\n]*__global__", sample, re.MULTILINE):
         return ptx.read(text, arch, name)
@@ -88,7 +91,7 @@ def _unfenced(text: str) -> str:
     return "".join(block for block in fenced if _is_source(block) or ptx.is_ptx(block)) or text
 
 
-def _read_cubins(cubins: list[bytes], arch: Arch | None) -> Module:
+def _read_cubins(cubins: list[bytes], arch: Arch | None) -> ModuleInfo:
     notes: list[str] = []
     present = frozenset(map(cubin.arch_of, cubins))
     earlier = [other for other in present if arch and other.runs_on(arch)]
@@ -98,10 +101,10 @@ def _read_cubins(cubins: list[bytes], arch: Arch | None) -> Module:
     else:
         chosen = choose_arch(present, arch, notes)
     kernels = (kernel for image in cubins if cubin.arch_of(image) == chosen for kernel in cubin.kernels(image))
-    return Module(tuple(kernels), tuple(notes), other_archs=present)
+    return ModuleInfo(tuple(kernels), tuple(notes), other_archs=present)
 
 
-def _read_folder(folder: Path, arch: Arch | None) -> Module:
+def _read_folder(folder: Path, arch: Arch | None) -> ModuleInfo:
     """A folder of cubins, such as Triton's cache."""
     cubins = []
     for path in sorted([*folder.glob("*"), *folder.glob("*/*")]):
@@ -114,7 +117,7 @@ def _read_folder(folder: Path, arch: Arch | None) -> Module:
     return _read_cubins(cubins, arch)
 
 
-def _read_lto(data: bytes, arch: Arch | None) -> Module:
+def _read_lto(data: bytes, arch: Arch | None) -> ModuleInfo:
     notes: list[str] = []
     kernels = images.link_lto([(linker.LTO_IR, data)], arch or DEFAULT_ARCH, notes)
-    return Module(kernels, tuple(notes))
+    return ModuleInfo(kernels, tuple(notes))

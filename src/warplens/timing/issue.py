@@ -1,9 +1,9 @@
 """Replay a trace on the schedulers. An instruction's results are timed when it issues, so idle cycles cost nothing."""
 
-from warplens.codegen.intrinsics import bits
-from warplens.codegen.native import native
-from warplens.codegen.state import NAMED_BARRIERS
-from warplens.timing import memory
+from warplens.native.intrinsics import bits
+from warplens.native.marks import native
+from warplens.runtime.state import NAMED_BARRIERS
+from warplens.timing import caches
 from warplens.timing.recording import (
     COUNT_SHIFT,
     EXECUTED,
@@ -25,13 +25,13 @@ from warplens.timing.state import (
     SCHEDULERS,
     SLOTS,
     STALLS,
-    Kind,
+    CostKind,
+    InstructionCost,
     Model,
-    Multiprocessor,
     Resource,
-    Slot,
+    Sm,
     Stall,
-    Step,
+    WarpSlot,
 )
 
 _STRETCH = 32 * CYCLE  # The SMs keep within this of each other.
@@ -39,7 +39,7 @@ _NO_BARRIER = -1
 
 
 @native
-def _stall(model: Model, slot: Slot, until: int, reason: int) -> None:
+def _stall(model: Model, slot: WarpSlot, until: int, reason: int) -> None:
     if until > slot.since:
         model.stalls[slot.pc * STALLS + reason] += until - slot.since
         if until - slot.since > slot.longest:
@@ -48,7 +48,7 @@ def _stall(model: Model, slot: Slot, until: int, reason: int) -> None:
 
 
 @native
-def _fetch(model: Model, sm: Multiprocessor, line: int, time: int) -> int:
+def _fetch(model: Model, sm: Sm, line: int, time: int) -> int:
     """When a line of code is there. The lines after it are fetched ahead."""
     parameters = model.parameters
     ahead = parameters.fetch_latency // parameters.fetch_interval + 1
@@ -61,13 +61,13 @@ def _fetch(model: Model, sm: Multiprocessor, line: int, time: int) -> int:
 
 
 @native
-def _await_board(model: Model, slot: Slot, board: int, until: int) -> None:
+def _await_board(model: Model, slot: WarpSlot, board: int, until: int) -> None:
     reason = Stall.long_scoreboard if slot.long_boards >> board & 1 else Stall.short_scoreboard
     _stall(model, slot, until, Stall.gmma if board == MATRIX_BOARD else reason)
 
 
 @native
-def _get_ready(model: Model, sm: Multiprocessor, number: int) -> None:
+def _get_ready(model: Model, sm: Sm, number: int) -> None:
     """Work out when a warp's next instruction can issue, if its pipe has room."""
     slot = sm.slots[number]
     step, scheduler = model.steps[slot.pc], number % SCHEDULERS
@@ -81,13 +81,13 @@ def _get_ready(model: Model, sm: Multiprocessor, number: int) -> None:
         place = board * REMEMBERED + (slot.counts[board] - 1 - step.pending) % REMEMBERED
         _await_board(model, slot, board, slot.history[place])
     if step.constant:
-        _stall(model, slot, memory.constant(model, sm, step.constant, slot.since), Stall.imc_miss)
+        _stall(model, slot, caches.constant(model, sm, step.constant, slot.since), Stall.imc_miss)
     sm.ready[number], sm.pipe[number] = slot.since, step.pipe
     sm.wake[scheduler] = min(sm.wake[scheduler], max(slot.since, sm.free[scheduler]))
 
 
 @native
-def _start_block(model: Model, sm: Multiprocessor, place: int, time: int) -> None:
+def _start_block(model: Model, sm: Sm, place: int, time: int) -> None:
     if model.next_block == model.blocks:
         return
     block, time = sm.blocks[place], max(time, sm.dispatch)
@@ -112,7 +112,7 @@ def _start_block(model: Model, sm: Multiprocessor, place: int, time: int) -> Non
 
 
 @native
-def _release(model: Model, sm: Multiprocessor, place: int, name: int, time: int) -> None:
+def _release(model: Model, sm: Sm, place: int, name: int, time: int) -> None:
     sm.blocks[place].arrivals[name] = 0
     for number in range(place * model.warps, (place + 1) * model.warps):
         slot = sm.slots[number]
@@ -123,7 +123,7 @@ def _release(model: Model, sm: Multiprocessor, place: int, name: int, time: int)
 
 
 @native
-def _release_if_stuck(model: Model, sm: Multiprocessor, place: int, time: int) -> None:
+def _release_if_stuck(model: Model, sm: Sm, place: int, time: int) -> None:
     """Open the barriers if every warp that is left waits at one: those that they lack have exited."""
     for number in range(place * model.warps, (place + 1) * model.warps):
         if sm.ready[number] != NEVER:
@@ -134,7 +134,7 @@ def _release_if_stuck(model: Model, sm: Multiprocessor, place: int, time: int) -
 
 
 @native
-def _signal(slot: Slot, board: int, time: int, is_long: int) -> None:
+def _signal(slot: WarpSlot, board: int, time: int, is_long: int) -> None:
     if board != NO_BOARD:
         if time > slot.latest[board]:
             slot.latest[board], slot.long_boards = time, slot.long_boards & ~(1 << board) | is_long << board
@@ -143,30 +143,32 @@ def _signal(slot: Slot, board: int, time: int, is_long: int) -> None:
 
 
 @native
-def _execute(model: Model, sm: Multiprocessor, scheduler: int, slot: Slot, step: Step, entry: int, time: int) -> None:
+def _execute(
+    model: Model, sm: Sm, scheduler: int, slot: WarpSlot, step: InstructionCost, entry: int, time: int
+) -> None:
     parameters, count, done, read = model.parameters, entry >> COUNT_SHIFT & MOST_REQUESTS, time, time
     if step.pipe != Resource.load_store:
         sm.gates[scheduler * PIPES + step.pipe] = time + step.interval
         sm.busy[step.pipe] += step.interval * (step.pipe != Resource.issue)
         done += step.latency if entry & EXECUTED else 0
     elif entry & EXECUTED:
-        done, read = memory.serve(model, sm, slot, step, count, time), sm.load_store
+        done, read = caches.serve(model, sm, slot, step, count, time), sm.load_store
         for each in range(SCHEDULERS):
             sm.gates[each * PIPES + step.pipe] = sm.load_store - parameters.queue_depth
-    if step.kind == Kind.CONSTANT:
+    if step.kind == CostKind.CONSTANT:
         for place in range(count):
             line = model.trace[slot.entry - count + place] >> LINE_SHIFT + 3
-            done = max(done, memory.constant(model, sm, line, time) + step.latency + 2 * CYCLE * place)
-    elif step.kind == Kind.COPY:
+            done = max(done, caches.constant(model, sm, line, time) + step.latency + 2 * CYCLE * place)
+    elif step.kind == CostKind.COPY:
         slot.copies = max(slot.copies, done)
-    elif step.kind == Kind.COMMIT:
+    elif step.kind == CostKind.COMMIT:
         done = max(done, slot.copies)
     _signal(slot, step.read_board, read + parameters.operand_read, False)
-    _signal(slot, step.write_board, done, step.kind >= Kind.GLOBAL and step.kind <= Kind.COMMIT)
+    _signal(slot, step.write_board, done, step.kind >= CostKind.GLOBAL and step.kind <= CostKind.COMMIT)
 
 
 @native
-def _retire(model: Model, sm: Multiprocessor, place: int, time: int) -> None:
+def _retire(model: Model, sm: Sm, place: int, time: int) -> None:
     model.end = max(model.end, time)
     sm.alive -= 1
     sm.blocks[place].alive -= 1
@@ -177,10 +179,10 @@ def _retire(model: Model, sm: Multiprocessor, place: int, time: int) -> None:
 
 
 @native
-def _issue(model: Model, sm: Multiprocessor, number: int, time: int) -> None:
+def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
     slot, scheduler, parameters = sm.slots[number], number % SCHEDULERS, model.parameters
     entry, step, pc = model.trace[slot.entry], model.steps[slot.pc], slot.pc
-    throttle = Stall.lg_throttle if step.kind == Kind.GLOBAL else Stall.mio_throttle
+    throttle = Stall.lg_throttle if step.kind == CostKind.GLOBAL else Stall.mio_throttle
     gate = min(sm.gates[scheduler * PIPES + step.pipe], time)
     _stall(model, slot, gate, throttle if step.pipe == Resource.load_store else Stall.math_pipe_throttle)
     _stall(model, slot, time, Stall.not_selected)
@@ -204,20 +206,20 @@ def _issue(model: Model, sm: Multiprocessor, number: int, time: int) -> None:
     if slot.pc != pc + 1:
         switch = parameters.path_switch if following & SWITCHED else 0
         _stall(model, slot, slot.since + parameters.taken_branch + switch, Stall.branch_resolving)
-    if step.kind == Kind.FENCE and entry & EXECUTED:
+    if step.kind == CostKind.FENCE and entry & EXECUTED:
         _stall(model, slot, max(slot.stores, time) + parameters.fence_latency, Stall.membar)
-    if (step.kind == Kind.BARRIER or step.kind == Kind.ARRIVAL) and entry & EXECUTED and entry & WHOLE:
+    if (step.kind == CostKind.BARRIER or step.kind == CostKind.ARRIVAL) and entry & EXECUTED and entry & WHOLE:
         _arrive(model, sm, number, step, time)
     else:
         _get_ready(model, sm, number)
 
 
 @native
-def _arrive(model: Model, sm: Multiprocessor, number: int, step: Step, time: int) -> None:
+def _arrive(model: Model, sm: Sm, number: int, step: InstructionCost, time: int) -> None:
     slot = sm.slots[number]
     block = sm.blocks[slot.block]
     block.arrivals[step.barrier] += 1
-    if step.kind == Kind.BARRIER:
+    if step.kind == CostKind.BARRIER:
         slot.barrier = step.barrier
     else:
         _get_ready(model, sm, number)
@@ -228,7 +230,7 @@ def _arrive(model: Model, sm: Multiprocessor, number: int, step: Step, time: int
 
 
 @native
-def _choose(model: Model, sm: Multiprocessor, scheduler: int) -> None:
+def _choose(model: Model, sm: Sm, scheduler: int) -> None:
     """A scheduler keeps to its warp while that can go on, and otherwise takes the oldest that can."""
     time, soonest, best, gates = sm.wake[scheduler], NEVER, -1, scheduler * PIPES
     number = sm.last[scheduler]

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from warplens.machine.launch import Launch
+from warplens.launch.launch import Launch
+from warplens.launch.observers import Observer
 from warplens.timing import gpu as gpus
 from warplens.timing.simulation import Simulation, record
 from warplens.timing.state import CYCLE, SCHEDULERS, Stall
@@ -67,9 +68,9 @@ class Timing:
         return plain | {"stalls": self.stalls, "lines": self.lines, "instructions": [*map(vars, self.instructions)]}
 
 
-def predict(launch: Launch, name: str) -> Timing:
+def predict(launch: Launch, name: str, *others: Observer) -> Timing:
     gpu, code = gpus.named(name), launch.executable.instructions
-    recorder = record(launch, gpu)
+    recorder = record(launch, gpu, *others)
     simulation = Simulation(launch, recorder, gpu)
     cycles, stalls = simulation.cycles, (simulation.stalls * (simulation.growth / CYCLE)).round().astype(int).tolist()
     shares = {"launch": gpu.parameters["launch"]} | {resource.name: busy for resource, busy in simulation.busy.items()}

@@ -5,23 +5,25 @@ requests come just before it. Each has a kind, a mask of sectors, a weight and a
 """
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from warplens.codegen.intrinsics import bits, popcount
-from warplens.codegen.native import native, symbol
-from warplens.codegen.records import Array, Record, array_at, size_of
-from warplens.codegen.state import Use, Warp
-from warplens.codegen.variants import Observer
 from warplens.ir.effects import Space
-from warplens.machine.launch import Launch
-from warplens.machine.memory import zeros
-from warplens.machine.selection import Selection
-from warplens.machine.worker import Worker
+from warplens.launch.launch import Launch
+from warplens.launch.memory.address_space import zeros
+from warplens.launch.observers import Observer
+from warplens.launch.selection import Selection
+from warplens.native.intrinsics import bits, popcount
+from warplens.native.marks import native
+from warplens.native.records import Array, Record, array_at, size_of
 from warplens.program.arch import ALL_LANES, WARP_SIZE
-from warplens.timing.state import Step
+from warplens.runtime.events import Events
+from warplens.runtime.state import Use, Warp
+from warplens.timing.state import InstructionCost
 from warplens.tracing import counting
-from warplens.tracing.counting import Counts, Tally
+from warplens.tracing.counting import CountRow, Tally
 
 PC_MASK, COUNT_SHIFT, MOST_REQUESTS, NEXT_SHIFT = (1 << 20) - 1, 20, 255, 32
 EXECUTED, WHOLE, SWITCHED = 1 << 28, 1 << 29, 1 << 30
@@ -30,7 +32,7 @@ SECTOR_SHIFT, WEIGHT_SHIFT, LINE_SHIFT = 4, 8, 16
 _LOCAL_LINES = 1 << 46
 
 
-class Request(IntEnum):
+class RequestKind(IntEnum):
     """The weight is wavefronts in shared memory, and the most lanes on one address for an atomic."""
 
     SHARED = 0
@@ -54,13 +56,14 @@ class Log(Record):
     heads: Array[int]
     tails: Array[int]
     masks: Array[int]
-    steps: Array[Step]
+    steps: Array[InstructionCost]
     issues: Array[int]
+    tally: Tally
 
 
 @native
-def log_step(warp: Warp, pc: int, executing: int, leaving: int) -> None:
-    log, block = Log.at(Tally.at(warp.worker.observer).trace), warp.block.index
+def log_step(log: Log, warp: Warp, pc: int, executing: int, leaving: int) -> None:
+    block = warp.block.index
     log.issues[pc] += 1
     if log.steps[pc].polls and warp.fuel > 0:  # End its turn, so that the trace does not fill with spinning.
         warp.worker.retired -= warp.fuel
@@ -112,7 +115,7 @@ def _coalesce(log: Log, warp: Warp, lanes: int, kind: int, unit: int) -> None:
             line = hosts[lane] >> unit if line < 0 else line
             if hosts[lane] >> unit == line:
                 group, sectors = group | 1 << lane, sectors | 1 << (hosts[lane] >> 5 & 3)
-        _request(log, kind, line, sectors, _most_alike(warp, group, 127) if kind == Request.ATOMIC else 1)
+        _request(log, kind, line, sectors, _most_alike(warp, group, 127) if kind == RequestKind.ATOMIC else 1)
         lanes &= ~group
 
 
@@ -123,51 +126,62 @@ def _local(log: Log, warp: Warp, lanes: int, size: int, use: int) -> None:
     for lane in bits(lanes):
         hosts[lane] = (base + ((hosts[lane] & ALL_LANES) >> 2) << 7) + 4 * lane
     for _ in range(max(size // 4, 1)):
-        _coalesce(log, warp, lanes, Request.LOCAL_STORE if use == Use.STORE else Request.LOAD, 7)
+        _coalesce(log, warp, lanes, RequestKind.LOCAL_STORE if use == Use.STORE else RequestKind.LOAD, 7)
         for lane in bits(lanes):
             hosts[lane] += 4 * WARP_SIZE
 
 
 @native
-def log_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
-    tally = Tally.at(warp.worker.observer)
-    log = Log.at(tally.trace)
+def log_access(log: Log, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
     if warp.block.index >= log.blocks:
         return
     found = counting.locate(warp, lanes, space)
     in_shared, in_local = found & lanes, found >> WARP_SIZE & lanes
     if space == Space.CONSTANT:
-        _coalesce(log, warp, lanes, Request.CONSTANT, 3)
+        _coalesce(log, warp, lanes, RequestKind.CONSTANT, 3)
         return
-    kind = Request.ATOMIC if use == Use.ATOMIC else Request.STORE if use == Use.STORE else Request.LOAD
+    kind = RequestKind.ATOMIC if use == Use.ATOMIC else RequestKind.STORE if use == Use.STORE else RequestKind.LOAD
     _coalesce(log, warp, lanes & ~in_shared & ~in_local, kind, 7)
     if in_local:
         _local(log, warp, in_local, size, use)
     if in_shared and use == Use.ATOMIC and not log.steps[pc].merges_lanes:
-        _request(log, Request.SHARED, 0, 0, _most_alike(warp, in_shared, 124))
+        _request(log, RequestKind.SHARED, 0, 0, _most_alike(warp, in_shared, 124))
     elif in_shared:
-        counts = tally.counts[0]
+        counts = log.tally.counts[0]
         counts.shared_load_wavefronts = counts.shared_store_wavefronts = 0
-        counting.count_shared(warp, counts, in_shared, size, use == Use.STORE)
-        _request(log, Request.SHARED, 0, 0, counts.shared_load_wavefronts + counts.shared_store_wavefronts)
+        counting.count_shared(log.tally, warp, counts, in_shared, size, use == Use.STORE)
+        _request(log, RequestKind.SHARED, 0, 0, counts.shared_load_wavefronts + counts.shared_store_wavefronts)
 
 
-class Recorder:
-    """A watcher of a launch that runs on one host thread. Memory is only touched as the trace grows."""
+class TrafficRecorder(Observer):
+    """It needs a launch with one host thread. `costs` has an `InstructionCost` for each instruction."""
 
-    def __init__(self, launch: Launch, steps: int, enough: int, room: int, most_warps: int) -> None:
-        self.hooks, self.selection = Observer(symbol(log_step), symbol(log_access)), Selection(launch)
-        blocks = min(launch.blocks, most_warps // launch.warps)
+    events = Events(on_step=log_step, on_access=log_access, on_unit_access=log_access)
+
+    def __init__(self, launch: Launch, costs: NDArray[np.int64], enough: int, room: int, most_warps: int) -> None:
+        self.selection = Selection(launch)
+        self.costs = costs
         self.issues = np.zeros(len(launch.executable.instructions), np.int64)
-        self._records = [zeros(size_of(record)) for record in (Log, Tally, Counts)]
-        self._arrays = [np.zeros(n, np.int64) for n in (room + 2 * MOST_REQUESTS, *[blocks * launch.warps] * 3)]
-        log = self.log = Log.at(array_at(self._records[0]))
-        log.words, log.heads, log.tails, log.masks = map(array_at, self._arrays)
+        self._memory: list[NDArray[Any]] = []
+        log = self.log = Log.at(self._zeroed(size_of(Log)))
+        log.blocks = min(launch.blocks, most_warps // launch.warps)
+        log.warps = launch.warps
+        log.words = self._zeroed(8 * (room + 2 * MOST_REQUESTS))  # It is only touched as the trace grows.
+        log.heads = self._zeroed(8 * log.blocks * log.warps)
+        log.tails = self._zeroed(8 * log.blocks * log.warps)
+        log.masks = self._zeroed(8 * log.blocks * log.warps)
         log.used = log.first_request = 1
-        log.enough, log.room, log.blocks, log.warps = enough, room, blocks, launch.warps
-        log.steps, log.issues = steps, array_at(self.issues)  # type: ignore[assignment]
+        log.enough = enough
+        log.room = room
+        log.steps = array_at(costs)
+        log.issues = array_at(self.issues)
+        log.tally = self._zeroed(size_of(Tally))
+        log.tally.counts = self._zeroed(size_of(CountRow))
 
-    def attach(self, worker: Worker) -> int:
-        tally = Tally.at(array_at(self._records[1]))
-        tally.trace, tally.counts = self.log.address, array_at(self._records[2])
-        return tally.address
+    def attach(self, worker: int) -> int:
+        assert worker == 0
+        return self.log.address
+
+    def _zeroed(self, size: int) -> Any:
+        self._memory.append(zeros(size))
+        return array_at(self._memory[-1])

@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.analysis.occupancy import occupancy
-from warplens.codegen.records import Record, array_at, layout, size_of
-from warplens.codegen.runtime import callable_of
 from warplens.errors import InputError
-from warplens.machine.launch import Launch
-from warplens.machine.memory import zeros
-from warplens.machine.run import Run
+from warplens.launch.launch import Launch
+from warplens.launch.memory.address_space import zeros
+from warplens.launch.observers import Observer
+from warplens.launch.run import Run
+from warplens.native.linking import callable_of
+from warplens.native.records import Record, array_at, layout, size_of
 from warplens.timing import issue, steps
 from warplens.timing.gpu import Gpu
-from warplens.timing.recording import Recorder
+from warplens.timing.recording import TrafficRecorder
 from warplens.timing.state import (
     CYCLE,
     RESOURCES,
@@ -23,12 +24,12 @@ from warplens.timing.state import (
     STALLS,
     WAYS,
     Cache,
-    Event,
-    Line,
+    CacheLine,
+    IssueEvent,
     Model,
-    Multiprocessor,
     Parameters,
     Resource,
+    Sm,
 )
 from warplens.tracing.counting import SECTOR_BYTES
 
@@ -39,13 +40,14 @@ _LINE_BYTES, _PAGES = 128, 4096
 _R = TypeVar("_R", bound=Record)
 
 
-def record(launch: Launch, gpu: Gpu) -> Recorder:
+def record(launch: Launch, gpu: Gpu, *others: Observer) -> TrafficRecorder:
+    """Run the launch, under some other observers too."""
     kernel = launch.kernel
     if any(instruction.control is None for instruction in kernel.code.instructions):
         raise InputError(f"timing needs every control word, and {kernel.title} lacks some; give a cubin or a source")
     table = steps.table(launch.executable, gpu.parameters)
-    recorder = Recorder(launch, array_at(table), ENOUGH_WORDS, MOST_WORDS, MOST_WARPS)
-    Run(launch, recorder).finish()
+    recorder = TrafficRecorder(launch, table, ENOUGH_WORDS, MOST_WORDS, MOST_WARPS)
+    Run(launch, recorder, *others).finish()
     log = recorder.log
     while log.blocks and not all(log.heads[(log.blocks - 1) * log.warps + warp] for warp in range(log.warps)):
         log.blocks -= 1
@@ -57,7 +59,7 @@ def record(launch: Launch, gpu: Gpu) -> Recorder:
 class Simulation:
     """If only the first blocks were recorded, it gives them their share of the SMs, and scales the result."""
 
-    def __init__(self, launch: Launch, recorder: Recorder, gpu: Gpu) -> None:
+    def __init__(self, launch: Launch, recorder: TrafficRecorder, gpu: Gpu) -> None:
         self._memory: list[NDArray[Any]] = []
         self.gpu, self.blocks, values, kernel = gpu, recorder.log.blocks, gpu.parameters, launch.kernel
         shared = (kernel.static_shared or 0) + launch.request.shared_mem
@@ -68,9 +70,9 @@ class Simulation:
         share = self.blocks / min(launch.blocks, self.all_sms * self.resident)
         self.sms = math.ceil(self.all_sms * min(share, 1))
         self.stalls = np.zeros((len(launch.executable.instructions), STALLS), np.int64)
-        self._events = np.zeros(MOST_EVENTS, [(name, np.int64) for name in layout(Event)])
+        self._events = np.zeros(MOST_EVENTS, [(name, np.int64) for name in layout(IssueEvent)])
         model = self._model = self._new(Model)
-        self._memory.append(table := steps.table(launch.executable, values))
+        table = recorder.costs
         model.steps, model.stalls, model.events = array_at(table), array_at(self.stalls), array_at(self._events)
         model.trace, model.heads, model.event_room = recorder.log.words, recorder.log.heads, MOST_EVENTS
         model.blocks, model.warps, model.resident, model.sm_count = self.blocks, launch.warps, self.resident, self.sms
@@ -92,7 +94,7 @@ class Simulation:
     def _cache(self, lines: float) -> Cache:
         cache = self._new(Cache)
         cache.sets = max(int(lines) // WAYS, 1)
-        cache.lines = self._new(Line, cache.sets * WAYS)  # type: ignore[assignment]
+        cache.lines = self._new(CacheLine, cache.sets * WAYS)  # type: ignore[assignment]
         return cache
 
     def _equip(self, shared_bytes: int) -> None:
@@ -103,7 +105,7 @@ class Simulation:
             setattr(model.parameters, name, max(round(CYCLE * values[name] / (share if is_common else 1)), 1))
         model.l2, model.pages = self._cache(values["l2_bytes"] / _LINE_BYTES), self._cache(_PAGES)
         model.l2_dirty_room = int(values["l2_dirty_bytes"]) // SECTOR_BYTES
-        model.sms = self._new(Multiprocessor, self.sms)  # type: ignore[assignment]
+        model.sms = self._new(Sm, self.sms)  # type: ignore[assignment]
         for number in range(self.sms):
             sm = model.sms[number]
             sm.l1 = self._cache((values["l1_bytes"] - shared_bytes) / _LINE_BYTES)

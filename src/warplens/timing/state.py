@@ -3,8 +3,8 @@
 from enum import IntEnum
 from typing import Annotated
 
-from warplens.codegen.records import Array, Record
-from warplens.codegen.state import NAMED_BARRIERS
+from warplens.native.records import Array, Record
+from warplens.runtime.state import NAMED_BARRIERS
 
 CYCLE = 4096
 """Ticks in a cycle."""
@@ -57,7 +57,7 @@ class Stall(IntEnum):
 PIPES, RESOURCES, STALLS = Resource.load_store + 1, len(Resource), len(Stall)
 
 
-class Kind(IntEnum):
+class CostKind(IntEnum):
     PLAIN = 0
     SHARED = 1
     GLOBAL = 2
@@ -69,7 +69,7 @@ class Kind(IntEnum):
     CONSTANT = 8
 
 
-class Step(Record):
+class InstructionCost(Record):
     """What is known of an instruction before it runs. `constant` is the line that an operand reads, or zero."""
 
     kind: int
@@ -126,7 +126,7 @@ class Parameters(Record):
     atomic_clash_interval: int
 
 
-class Line(Record):
+class CacheLine(Record):
     """128 bytes in a cache. `sectors` are valid from `ready` on. Atomics keep it `busy`, and add to its `work`."""
 
     tag: int
@@ -137,11 +137,11 @@ class Line(Record):
 
 
 class Cache(Record):
-    lines: Array[Line]
+    lines: Array[CacheLine]
     sets: int
 
 
-class Slot(Record):
+class WarpSlot(Record):
     """A resident warp. `entry` is its next instruction's place in the trace, and `reason` its longest stall there."""
 
     entry: int
@@ -161,13 +161,13 @@ class Slot(Record):
     history: Annotated[Array[int], BOARDS * REMEMBERED]
 
 
-class Resident(Record):
+class ResidentBlock(Record):
     number: int
     alive: int
     arrivals: Annotated[Array[int], NAMED_BARRIERS]
 
 
-class Multiprocessor(Record):
+class Sm(Record):
     """`ready`, `pipe` and `age` are by slot; a slot's scheduler is its number modulo four.
 
     A scheduler can't issue before `free`, and has nothing to issue before `wake`. `gates` say when each of its pipes
@@ -182,8 +182,8 @@ class Multiprocessor(Record):
     pipe: Annotated[Array[int], SLOTS]
     age: Annotated[Array[int], SLOTS]
     busy: Annotated[Array[int], RESOURCES]
-    blocks: Annotated[Array[Resident], BLOCK_SLOTS]
-    slots: Annotated[Array[Slot], SLOTS]
+    blocks: Annotated[Array[ResidentBlock], BLOCK_SLOTS]
+    slots: Annotated[Array[WarpSlot], SLOTS]
     number: int
     alive: int
     load_store: int
@@ -196,7 +196,7 @@ class Multiprocessor(Record):
     constants: Cache
 
 
-class Event(Record):
+class IssueEvent(Record):
     """An issue on the first SM."""
 
     time: int
@@ -211,10 +211,10 @@ class Model(Record):
     """`heads` has where each warp's trace starts. `now` is the start of the stretch of time being simulated."""
 
     parameters: Parameters
-    steps: Array[Step]
+    steps: Array[InstructionCost]
     trace: Array[int]
     heads: Array[int]
-    sms: Array[Multiprocessor]
+    sms: Array[Sm]
     sm_count: int
     blocks: int
     next_block: int
@@ -230,6 +230,6 @@ class Model(Record):
     l2_dirty_room: int
     busy: Annotated[Array[int], RESOURCES]
     stalls: Array[int]
-    events: Array[Event]
+    events: Array[IssueEvent]
     event_count: int
     event_room: int

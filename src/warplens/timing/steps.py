@@ -7,15 +7,15 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.analysis import pipes
-from warplens.codegen.records import layout
-from warplens.ir import effects
+from warplens.analysis.scheduling import latencies
+from warplens.ir import effects, ops
 from warplens.ir.effects import Action, BarrierMode, Semantics
 from warplens.ir.nodes import Node
-from warplens.machine.executable import Executable
+from warplens.launch.executable import Executable
+from warplens.native.records import layout
 from warplens.program.arch import WARP_SIZE
 from warplens.program.instruction import ControlWord, Instruction
-from warplens.timing.state import CYCLE, MATRIX_BOARD, NO_BOARD, Kind, Resource, Step
+from warplens.timing.state import CYCLE, MATRIX_BOARD, NO_BOARD, CostKind, InstructionCost, Resource
 
 # For each unit: its pipe, and the parameters that are its interval and its latency.
 _UNITS = {
@@ -31,15 +31,15 @@ _UNITS = {
     "special": (Resource.issue, None, "special_latency"),
     "constant": (Resource.issue, None, "constant_latency"),
     "uniform constant": (Resource.issue, None, "constant_latency"),
-    **dict.fromkeys(pipes.SHARED_QUEUE, (Resource.load_store, "load_store_interval", None)),
+    **dict.fromkeys(latencies.SHARED_QUEUE, (Resource.load_store, "load_store_interval", None)),
     "global": (Resource.load_store, "load_store_interval", None),
     "texture": (Resource.load_store, "load_store_interval", "l2_latency"),
 }
 _KINDS = {
-    **dict.fromkeys(pipes.SHARED_QUEUE, Kind.SHARED),
-    "global": Kind.GLOBAL,
-    "texture": Kind.GLOBAL,
-    "constant": Kind.CONSTANT,
+    **dict.fromkeys(latencies.SHARED_QUEUE, CostKind.SHARED),
+    "global": CostKind.GLOBAL,
+    "texture": CostKind.GLOBAL,
+    "constant": CostKind.CONSTANT,
 }
 _MATRIX_UNITS = {"matrix": "matrix_interval", "double matrix": "matrix_interval", "warpgroup": "warpgroup_interval"}
 _REFERENCE_PRODUCTS = 16 * 8 * 16
@@ -67,7 +67,7 @@ def _bank_conflicts(instruction: Instruction, before: Instruction) -> int:
 
 def _known(node: Node) -> int:
     """A value that is only known at run time counts as zero."""
-    return int(node.detail) if node.op == "constant" else 0
+    return int(node.detail) if node.op is ops.CONSTANT else 0
 
 
 def _from_effects(meaning: Semantics) -> dict[str, int]:
@@ -80,30 +80,30 @@ def _from_effects(meaning: Semantics) -> dict[str, int]:
                 found |= {"counted_board": board, "pending": pending} if pending else {}
                 found["waits"] = found.get("waits", 0) | (not pending) << board
             case effects.Commit():
-                found["kind"] = Kind.COMMIT
+                found["kind"] = CostKind.COMMIT
             case effects.CommitMatrices():
                 found["write_board"] = MATRIX_BOARD
             case effects.Store(asynchronous=True):
-                found["kind"] = Kind.COPY
+                found["kind"] = CostKind.COPY
             case effects.Fence(wide=True):
-                found["kind"] = Kind.FENCE
+                found["kind"] = CostKind.FENCE
             case effects.Control(Action.MATRIX_WAIT, scalars=scalars):
                 found |= {"counted_board": MATRIX_BOARD, "pending": _known(scalars[0])}
             case effects.Control(Action.BLOCK_BARRIER, scalars=scalars):
                 name, threads, mode = map(_known, scalars)
-                found["kind"] = Kind.ARRIVAL if mode == BarrierMode.ARRIVE else Kind.BARRIER
+                found["kind"] = CostKind.ARRIVAL if mode == BarrierMode.ARRIVE else CostKind.BARRIER
                 found |= {"barrier": name, "expected": -(-threads // WARP_SIZE)}
     return found
 
 
 def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[np.int64]:
-    """A `Step` for each instruction."""
+    """A `InstructionCost` for each instruction."""
     rows, arch, instructions = [], executable.kernel.arch, executable.instructions
     for pc, (instruction, meaning) in enumerate(zip(instructions, executable.flow.meanings, strict=True)):
         control, form, unit = (
             instruction.control or _UNSCHEDULED,
             instruction.form,
-            pipes.unit_of(instruction.form, arch),
+            latencies.unit_of(instruction.form, arch),
         )
         pipe, *names = _UNITS.get(unit, (Resource.issue, None, "special_latency"))
         interval, latency = (parameters[name] if name else 0 for name in names)
@@ -114,7 +114,7 @@ def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[np
             latency = interval + parameters["special_latency"]
         is_short = pipe in (Resource.alu, Resource.fma, Resource.multiply)
         row = {
-            "kind": _KINDS.get(unit, Kind.PLAIN),
+            "kind": _KINDS.get(unit, CostKind.PLAIN),
             "stall": CYCLE * max(control.stall, 1 + control.yields),
             "bank_delay": CYCLE * (is_short and _bank_conflicts(instruction, instructions[pc - 1])),
             "write_board": NO_BOARD if control.write_scoreboard is None else control.write_scoreboard,
@@ -132,5 +132,5 @@ def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[np
             # A launch brings its own bank with it.
             row["constant"] = max(((bank << 32 | at) >> 6 for bank, at in meaning.constants if bank), default=0)
         row["waits"] = row.get("waits", 0) | control.wait_mask
-        rows.append([row.get(name, 0) for name in layout(Step)])
+        rows.append([row.get(name, 0) for name in layout(InstructionCost)])
     return np.array(rows, np.int64)

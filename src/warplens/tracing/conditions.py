@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.errors import InputError
-from warplens.machine.fragments import lane_values, register_named
+from warplens.launch.arguments.fragments import lane_values, register_named
 from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import Register
 from warplens.tracing.history import History
@@ -81,7 +81,9 @@ def _compare(
     writers = history.writers(warp, subject)
     counts, positions = np.unique(np.searchsorted(writers, moments), return_inverse=True)
     initial = history.launch.registers.get(subject)
-    results = [test(history[int(writers[n - 1])]._registers[subject] if n else initial) for n in counts.tolist()]
+    results = [
+        test(history[int(writers[n - 1])].internal.registers[subject] if n else initial) for n in counts.tolist()
+    ]
     return np.asarray(np.array(results)[positions])
 
 

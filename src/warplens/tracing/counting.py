@@ -5,24 +5,24 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.codegen.intrinsics import bits, popcount
-from warplens.codegen.native import native, symbol
-from warplens.codegen.records import Array, Record, Words, array_at, layout, size_of
-from warplens.codegen.state import Use, Warp
-from warplens.codegen.variants import Observer
 from warplens.ir.effects import Space
-from warplens.machine.access import full_address
-from warplens.machine.launch import Launch
-from warplens.machine.selection import Selection
-from warplens.machine.worker import Worker
+from warplens.launch.launch import Launch
+from warplens.launch.observers import Observer
+from warplens.launch.selection import Selection
+from warplens.native.intrinsics import bits, popcount
+from warplens.native.marks import native
+from warplens.native.records import Array, Record, Words, array_at, layout, size_of
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
+from warplens.runtime.events import Events
+from warplens.runtime.state import Use, Warp
+from warplens.runtime.units.access import full_address
 
 SECTOR_BYTES = 32
 _BANKS = 32
 
 
-class Counts(Record):
+class CountRow(Record):
     warp_instructions: int
     active_lanes: int
     executed_lanes: int
@@ -34,21 +34,20 @@ class Counts(Record):
     bank_conflicts: int
 
 
-NAMES = tuple(layout(Counts))
+NAMES = tuple(layout(CountRow))
 
 
 class Tally(Record):
-    """`trace` is for `tracing.recording`, which counts too."""
+    """A worker's counts, with a row for each instruction. `seen` and `depths` are scratch space."""
 
-    counts: Array[Counts]
-    trace: int
+    counts: Array[CountRow]
     seen: Annotated[Array[int], WARP_SIZE]
     depths: Annotated[Words, _BANKS]
 
 
 @native
-def count_step(warp: Warp, pc: int, executing: int, leaving: int) -> None:
-    table = Tally.at(warp.worker.observer).counts
+def count_step(tally: Tally, warp: Warp, pc: int, executing: int, leaving: int) -> None:
+    table = tally.counts
     if warp.replayed_lanes:
         again = table[warp.replayed_pc]
         again.warp_instructions += warp.replays
@@ -63,9 +62,9 @@ def count_step(warp: Warp, pc: int, executing: int, leaving: int) -> None:
 
 
 @native
-def _distinct(warp: Warp, lanes: int, unit: int) -> int:
+def _distinct(tally: Tally, warp: Warp, lanes: int, unit: int) -> int:
     """Put in `Tally.seen` the different pieces of `unit` bytes that lanes touch, and return their number."""
-    seen, count = Tally.at(warp.worker.observer).seen, 0
+    seen, count = tally.seen, 0
     for lane in bits(lanes):
         piece, position = warp.worker.hosts[lane] // unit, count - 1
         while position >= 0 and seen[position] != piece:
@@ -77,12 +76,12 @@ def _distinct(warp: Warp, lanes: int, unit: int) -> int:
 
 
 @native
-def _wavefronts(warp: Warp, lanes: int, size: int) -> int:
+def _wavefronts(tally: Tally, warp: Warp, lanes: int, size: int) -> int:
     """The most different words that one bank must serve."""
-    tally, words, most = Tally.at(warp.worker.observer), max(size // 4, 1), 0
+    words, most = max(size // 4, 1), 0
     for bank in range(_BANKS):
         tally.depths[bank] = 0
-    for i in range(_distinct(warp, lanes, 4 * words)):
+    for i in range(_distinct(tally, warp, lanes, 4 * words)):
         bank = tally.seen[i] * words % _BANKS
         tally.depths[bank] += 1
         most = max(most, tally.depths[bank])
@@ -99,13 +98,13 @@ def _paired(warp: Warp, lanes: int, distance: int) -> int:
 
 
 @native
-def count_shared(warp: Warp, counts: Counts, lanes: int, size: int, is_store: int) -> None:
+def count_shared(tally: Tally, warp: Warp, counts: CountRow, lanes: int, size: int, is_store: int) -> None:
     """Wide accesses are served a half or a quarter of the warp at a time; loads twice that if neighbours share."""
     width = WARP_SIZE // max(size // 4, 1)
     if size > 4 and not is_store and (_paired(warp, lanes, 1) or _paired(warp, lanes, 2)):
         width *= 2
     for part in range(WARP_SIZE // width):
-        wavefronts = _wavefronts(warp, lanes & ALL_LANES >> WARP_SIZE - width << part * width, size)
+        wavefronts = _wavefronts(tally, warp, lanes & ALL_LANES >> WARP_SIZE - width << part * width, size)
         counts.bank_conflicts += max(wavefronts - 1, 0)
         if is_store:
             counts.shared_store_wavefronts += wavefronts
@@ -115,7 +114,7 @@ def count_shared(warp: Warp, counts: Counts, lanes: int, size: int, is_store: in
 
 @native
 def locate(warp: Warp, lanes: int, space: int) -> int:
-    """Put the lanes' full addresses in `Worker.hosts`. Return the lanes in shared memory, and above those in local."""
+    """Put full addresses in the worker's `hosts`. Return a mask of shared lanes, and above it one of local lanes."""
     worker, found = warp.worker, 0
     for lane in bits(lanes):
         worker.hosts[lane] = full_address(warp, space, worker.low[lane], worker.high[lane])
@@ -125,29 +124,32 @@ def locate(warp: Warp, lanes: int, space: int) -> int:
 
 
 @native
-def count_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+def count_access(tally: Tally, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
     if space == Space.CONSTANT or use == Use.ATOMIC or warp.worker.asynchronous:
         return
-    found, counts = locate(warp, lanes, space), Tally.at(warp.worker.observer).counts[pc]
+    found, counts = locate(warp, lanes, space), tally.counts[pc]
     in_shared, in_global = found & lanes, lanes & ~found & ~(found >> WARP_SIZE)
     if use == Use.STORE:
-        counts.global_store_sectors += _distinct(warp, in_global, SECTOR_BYTES)
+        counts.global_store_sectors += _distinct(tally, warp, in_global, SECTOR_BYTES)
     else:
-        counts.global_load_sectors += _distinct(warp, in_global, SECTOR_BYTES)
+        counts.global_load_sectors += _distinct(tally, warp, in_global, SECTOR_BYTES)
     if in_shared:
-        count_shared(warp, counts, in_shared, size, use == Use.STORE)
+        count_shared(tally, warp, counts, in_shared, size, use == Use.STORE)
 
 
-class Counter:
-    """A watcher of every warp. Each host thread counts on its own."""
+class Counter(Observer):
+    """Counts every warp. Each worker counts on its own."""
+
+    events = Events(on_step=count_step, on_access=count_access, on_unit_access=count_access)
 
     def __init__(self, launch: Launch) -> None:
-        self.hooks, self.selection = Observer(symbol(count_step), symbol(count_access)), Selection(launch)
+        self.selection = Selection(launch)
+        self._instructions = len(launch.executable.instructions)
         self._tables: list[NDArray[np.int64]] = []
         self._tallies: list[NDArray[np.uint8]] = []
 
-    def attach(self, worker: Worker) -> int:
-        self._tables.append(np.zeros((len(worker.launch.executable.instructions), len(NAMES)), np.int64))
+    def attach(self, worker: int) -> int:
+        self._tables.append(np.zeros((self._instructions, len(NAMES)), np.int64))
         self._tallies.append(np.zeros(size_of(Tally), np.uint8))
         tally = Tally.at(array_at(self._tallies[-1]))
         tally.counts = array_at(self._tables[-1])

@@ -1,13 +1,14 @@
 """The recorded steps of a launch, and questions about any moment in them. A moment is just before a step."""
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.machine.launch import Launch
+from warplens.errors import KernelFault
+from warplens.launch.launch import Launch
 from warplens.program.operands import Register
 from warplens.tracing.recording import ENTRY, Chunk
 from warplens.tracing.steps import Decoder, Step
@@ -25,6 +26,15 @@ class History:
         self._starts: list[int] = []
         self._words: list[NDArray[np.uint32]] = []
         self._moments: dict[WarpName, list[NDArray[np.intp]]] = {}
+
+    def record(self, chunks: Iterable[Chunk]) -> KernelFault | None:
+        """Add all the steps of a run, and return the fault if one ended it."""
+        try:
+            for chunk in chunks:
+                self.add(chunk)
+        except KernelFault as fault:
+            return fault
+        return None
 
     def add(self, chunk: Chunk) -> None:
         if not (count := len(chunk.entries)):
@@ -72,7 +82,9 @@ class History:
         moments, last = self.before(warp, moment), np.full(len(self.decoder.instructions), -1)
         np.maximum.at(last, self.entries["pc"][moments], moments)
         newest = {r: at for at in np.sort(last[last >= 0]).tolist() for r in self.decoder.writes[self._pc(at)]}
-        return self.launch.registers | {register: self[at]._registers[register] for register, at in newest.items()}
+        return self.launch.registers | {
+            register: self[at].internal.registers[register] for register, at in newest.items()
+        }
 
     def writers(self, warp: WarpName, register: Register) -> NDArray[np.intp]:
         """The moments of a warp's steps that have a register as a destination."""

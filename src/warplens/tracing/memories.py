@@ -53,7 +53,7 @@ class Memories:
         history = self._history
         if self._indexed < len(history):
             for moment in (self._indexed + np.flatnonzero(history.entries["accesses"][self._indexed :])).tolist():
-                for access in history[moment]._memory:
+                for access in history[moment].internal.accesses:
                     if access.stored is not None:
                         ends = int(access.addresses.min()), int(access.addresses.max()) + access.size
                         self._spans.append((moment, *ends))
@@ -64,7 +64,7 @@ class Memories:
     def written(self, moment: int, span: range, lane: int | None = None) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
         """The offsets in a span that a step wrote, and their bytes."""
         offsets, data = [np.zeros(0, np.int64)], [np.zeros(0, np.uint8)]
-        for access in self._history[moment]._memory:
+        for access in self._history[moment].internal.accesses:
             if access.stored is not None and access.space is not Space.CONSTANT:
                 places = access.addresses.astype(np.int64)[:, None] - span.start + np.arange(access.size)
                 lanes = np.flatnonzero(access.lanes >> np.arange(32) & 1)[:, None]

@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from warplens.analysis.copies import copy_scoreboard, waits
-from warplens.analysis.flow import Flow
+from warplens.analysis.cfg.flow import Flow
+from warplens.analysis.scheduling.copies import copy_scoreboard, waits
 from warplens.ir.effects import Commit, Semantics, Store, Wait
 from warplens.program.instruction import SCOREBOARDS
 

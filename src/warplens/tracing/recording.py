@@ -9,31 +9,30 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.codegen.intrinsics import bits, peek, poke
-from warplens.codegen.native import native, symbol
-from warplens.codegen.records import Array, Record, Words, array_at, layout, size_of
-from warplens.codegen.state import SCALAR_BASES, Stop, Use, Warp, register_offset
-from warplens.codegen.variants import Observer
 from warplens.ir.effects import Semantics, Space
-from warplens.machine.access import full_address, host_address
-from warplens.machine.convergence import CONVERGENCE_BARRIERS
-from warplens.machine.executable import Executable
-from warplens.machine.launch import Launch
-from warplens.machine.run import Run
-from warplens.machine.selection import Selection, chosen_warps
-from warplens.machine.stops import stop
-from warplens.machine.worker import Worker
+from warplens.launch.executable import Executable
+from warplens.launch.launch import Launch
+from warplens.launch.observers import Observer
+from warplens.launch.run import Run
+from warplens.launch.selection import Selection
+from warplens.native.intrinsics import bits, peek, poke
+from warplens.native.marks import native
+from warplens.native.records import Array, Record, Words, array_at, layout, size_of
 from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import FILE_SIZES, Register
-from warplens.tracing.counting import Counter, Tally, count_access, count_step
+from warplens.runtime.control.convergence import CONVERGENCE_BARRIERS
+from warplens.runtime.events import Events
+from warplens.runtime.state import SCALAR_BASES, Stop, Use, Warp, register_offset
+from warplens.runtime.stops import stop
+from warplens.runtime.units.access import full_address, host_address
 
 ACCESS_HEADER, PATH_WORDS, MOST_PATHS = 4, 4, 64
 _BARRIERS = FILE_SIZES["B"]
 _STEPS, _WORDS, _SLACK = 1 << 13, 1 << 20, 1 << 19
 
 
-class Entry(Record):
+class StepEntry(Record):
     """`start` is where the step's details begin. The last three count what they hold."""
 
     block: int
@@ -49,16 +48,16 @@ class Entry(Record):
     barriers: int
 
 
-ENTRY = np.dtype([(name, np.int64) for name in layout(Entry)])
+ENTRY_FIELDS = tuple(layout(StepEntry))
+ENTRY = np.dtype([(name, np.int64) for name in ENTRY_FIELDS])
 
 
-class _Buffer(Record):
+class _TraceBuffer(Record):
     """For an instruction, `registers` has offsets and sizes in words, from `firsts[pc]` up to `firsts[pc + 1]`."""
 
-    selection: Array[int]
     firsts: Array[int]
     registers: Array[int]
-    entries: Array[Entry]
+    entries: Array[StepEntry]
     words: Words
     count: int
     pause_at: int
@@ -70,25 +69,15 @@ class _Buffer(Record):
 
 
 @native
-def _buffer(warp: Warp) -> _Buffer:
-    return _Buffer.at(Tally.at(warp.worker.observer).trace)
-
-
-@native
-def _put(buffer: _Buffer, word: int) -> None:
+def _put(buffer: _TraceBuffer, word: int) -> None:
     buffer.words[buffer.used] = word
     buffer.used += 1
 
 
 @native
-def _is_chosen(warp: Warp) -> int:
-    return chosen_warps(_buffer(warp).selection, warp.block.index) >> warp.number & 1
-
-
-@native
-def record_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+def record_access(buffer: _TraceBuffer, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
     """A header, then for each lane of the access its address, and what is in memory now if it wrote."""
-    buffer, worker = _buffer(warp), warp.worker
+    worker = warp.worker
     is_copied = worker.asynchronous and use == Use.LOAD or buffer.used > _WORDS + _SLACK // 2
     if not lanes or not buffer.allowance or is_copied:
         return
@@ -108,8 +97,7 @@ def record_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: i
 
 
 @native
-def record_step(warp: Warp, pc: int, executing: int, leaving: int) -> None:
-    buffer = _buffer(warp)
+def record_step(buffer: _TraceBuffer, warp: Warp, pc: int, executing: int, leaving: int) -> None:
     if not buffer.allowance:
         buffer.omitted += 1
         return
@@ -139,20 +127,6 @@ def record_step(warp: Warp, pc: int, executing: int, leaving: int) -> None:
         stop(warp, pc, Stop.OBSERVER, 0, 0)
 
 
-@native
-def count_and_record_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
-    count_access(warp, pc, lanes, space, size, use)
-    if _is_chosen(warp):
-        record_access(warp, pc, lanes, space, size, use)
-
-
-@native
-def count_and_record_step(warp: Warp, pc: int, executing: int, leaving: int) -> None:
-    count_step(warp, pc, executing, leaving)
-    if _is_chosen(warp):
-        record_step(warp, pc, executing, leaving)
-
-
 class Chunk(NamedTuple):
     entries: NDArray[np.void]
     words: NDArray[np.uint32]
@@ -167,52 +141,58 @@ def written(executable: Executable) -> list[tuple[Register, ...]]:
     return [meaning.writes if isinstance(meaning, Semantics) else () for meaning in executable.flow.meanings]
 
 
-class Recorder(Counter):
-    """Records at most `limit` steps. If it is `counting`, it counts every warp of the launch too."""
+class _WorkerTrace(NamedTuple):
+    """A worker's buffer, with the memory that it lies in and points to."""
 
-    def __init__(self, launch: Launch, chosen: Selection, limit: int = 1 << 62, counting: bool = False) -> None:
-        super().__init__(launch)
-        self._launch, self._chosen, self._left = launch, chosen, limit
-        if counting:
-            self.hooks = Observer(symbol(count_and_record_step), symbol(count_and_record_access))
-        else:
-            self.hooks, self.selection = Observer(symbol(record_step), symbol(record_access)), chosen
+    buffer: _TraceBuffer
+    chunk: Chunk
+    memory: NDArray[np.uint8]
+
+
+class StepRecorder(Observer):
+    """Records at most `limit` steps."""
+
+    events = Events(on_step=record_step, on_access=record_access, on_unit_access=record_access)
+
+    def __init__(self, launch: Launch, selection: Selection, limit: int = 1 << 62) -> None:
+        self.selection = selection
+        self._left = limit
+        self._dropped = 0
         writes = written(launch.executable)
         self._firsts = np.cumsum([0, *map(len, writes)])
         self._registers = np.array([(register_offset(r), width(r)) for some in writes for r in some], np.int64)
-        self._buffers: dict[Worker, tuple[_Buffer, Chunk, NDArray[np.uint8]]] = {}
-        self._dropped = 0
+        self._traces: list[_WorkerTrace] = []
 
     @property
     def omitted(self) -> int:
-        return self._dropped + sum(buffer.omitted for buffer, _, _ in self._buffers.values())
+        return self._dropped + sum(trace.buffer.omitted for trace in self._traces)
 
-    def attach(self, worker: Worker) -> int:
-        """The first step pauses at once, so that memory can be seen as it was then."""
+    def attach(self, worker: int) -> int:
         chunk = Chunk(np.zeros(2 * _STEPS, ENTRY), np.zeros(_WORDS + _SLACK, np.uint32))
-        memory = np.zeros(size_of(_Buffer), np.uint8)
-        buffer, tally = _Buffer.at(array_at(memory)), Tally.at(super().attach(worker))
-        buffer.selection, buffer.firsts, buffer.registers = (
-            self._chosen.address,
-            *map(array_at, (self._firsts, self._registers)),
-        )
-        buffer.entries, buffer.words, buffer.pause_at, buffer.allowance = *map(array_at, chunk), 1, self._left
-        self._buffers[worker], tally.trace = (buffer, chunk, memory), buffer.address
-        return tally.address
+        memory = np.zeros(size_of(_TraceBuffer), np.uint8)
+        buffer = _TraceBuffer.at(array_at(memory))
+        buffer.firsts = array_at(self._firsts)
+        buffer.registers = array_at(self._registers)
+        buffer.entries = array_at(chunk.entries)
+        buffer.words = array_at(chunk.words)
+        buffer.pause_at = 1  # So that memory can be seen as it was at the first step.
+        buffer.allowance = self._left
+        self._traces.append(_WorkerTrace(buffer, chunk, memory))
+        return buffer.address
 
-    def chunks(self) -> Iterator[Chunk]:
-        """Run the launch. The steps up to a fault come before the fault does."""
-        run = Run(self._launch, self)
+    def chunks(self, run: Run) -> Iterator[Chunk]:
+        """Drive a run that this observes. The steps up to a fault come before the fault does."""
         try:
             for worker in run.pauses():
-                yield self._drain(worker)
+                yield self._drain(self._traces[worker.number])
         except Exception:
-            yield from map(self._drain, run.workers)
+            yield from map(self._drain, self._traces)
             raise
-        yield from map(self._drain, run.workers)
+        yield from map(self._drain, self._traces)
 
-    def _drain(self, worker: Worker) -> Chunk:
-        buffer, (entries, words), _ = self._buffers[worker]
+    def _drain(self, trace: _WorkerTrace) -> Chunk:
+        buffer = trace.buffer
+        entries, words = trace.chunk
         count = min(buffer.count, self._left)
         chunk = Chunk(entries[:count].copy(), words[: buffer.start].copy())
         self._left, self._dropped = self._left - count, self._dropped + buffer.count - count

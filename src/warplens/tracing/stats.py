@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 
-from warplens.machine.executable import Executable
+from warplens.launch.executable import Executable
 from warplens.tracing.counting import NAMES, Counter
 
 

@@ -7,20 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.codegen.state import Use
 from warplens.ir.effects import Space, Token
-from warplens.machine.convergence import Lanes
-from warplens.machine.fragments import lane_values
-from warplens.machine.launch import Launch
-from warplens.machine.services import NAME_MASK
+from warplens.launch.arguments.fragments import lane_values
+from warplens.launch.launch import Launch
 from warplens.program.arch import WARP_SIZE
-from warplens.program.instruction import Instruction
 from warplens.program.operands import CARRY, Register
-from warplens.tracing.recording import ACCESS_HEADER, PATH_WORDS, Chunk, width, written
+from warplens.runtime.control.convergence import PathState
+from warplens.runtime.control.services import NAME_MASK
+from warplens.runtime.state import Use
+from warplens.tracing.recording import ACCESS_HEADER, ENTRY_FIELDS, PATH_WORDS, Chunk, width, written
 
 _TOKENS = {Token.DIVERGED: "other side", Token.SYNC: "sync point", Token.BREAK: "break point"}
 _TOKENS |= {Token.CONTINUE: "continue point", Token.RETURN: "return point"}
-_STATES = {Lanes.READY: "ready", Lanes.YIELDED: "yielded", Lanes.SLEEPING: "sleeping"}
+_STATES = {PathState.READY: "ready", PathState.YIELDED: "yielded", PathState.SLEEPING: "sleeping"}
 
 
 class Path(NamedTuple):
@@ -31,7 +30,7 @@ class Path(NamedTuple):
     state: str
 
 
-class Access(NamedTuple):
+class RecordedAccess(NamedTuple):
     """`addresses` has one for each of `lanes`, and `stored` a row of the bytes that each left in memory."""
 
     space: Space
@@ -61,8 +60,39 @@ class Decoder:
         address = self.instructions[min(pc, len(self.instructions) - 1)].address
         if not self.launch.kernel.arch.independent_threads:
             return Path(address, lanes, _TOKENS[Token(state)])
-        waits = {Lanes.CONVERGING: f"waiting for B{waits_for}", Lanes.AT_BARRIER: f"at barrier {waits_for & NAME_MASK}"}
-        return Path(address, lanes, (_STATES | waits).get(Lanes(state), f"waiting for lanes {waits_for:#010x}"))
+        waits = {
+            PathState.CONVERGING: f"waiting for B{waits_for}",
+            PathState.AT_BARRIER: f"at barrier {waits_for & NAME_MASK}",
+        }
+        return Path(address, lanes, (_STATES | waits).get(PathState(state), f"waiting for lanes {waits_for:#010x}"))
+
+
+class StepDetails:
+    """The words that were recorded for a step, decoded. `tracing.recording` has their order."""
+
+    def __init__(self, decoder: Decoder, entry: tuple[int, ...], words: NDArray[np.uint32]) -> None:
+        fields = dict(zip(ENTRY_FIELDS, entry, strict=True))
+        self.decoder = decoder
+        self.pc = fields["pc"]
+        self.instruction = decoder.instructions[self.pc]
+        self._words = words
+        self._position = fields["start"]
+        self.accesses = [self._take_access() for _ in range(fields["accesses"])]
+        self.registers = {register: self._take(width(register)) for register in decoder.writes[self.pc]}
+        self.paths = self._take(PATH_WORDS * fields["paths"]).reshape(-1, PATH_WORDS)
+        self.barriers = self._take(2 * fields["barriers"]).reshape(-1, 2)
+
+    def _take(self, count: int) -> NDArray[np.uint32]:
+        self._position += count
+        return self._words[self._position - count : self._position]
+
+    def _take_access(self) -> RecordedAccess:
+        space, size, use, lanes = self._take(ACCESS_HEADER).tolist()
+        stored_words = -(-size // 4) if use in (Use.STORE, Use.ATOMIC) else 0
+        rows = self._take(lanes.bit_count() * (2 + stored_words)).reshape(-1, 2 + stored_words)
+        addresses = rows[:, :2].copy().view(np.uint64)[:, 0]
+        stored = rows[:, 2:].copy().view(np.uint8)[:, :size] if stored_words else None
+        return RecordedAccess(Space(space), size, lanes, addresses, stored)
 
 
 class Step:
@@ -73,61 +103,39 @@ class Step:
     """
 
     def __init__(self, decoder: Decoder, entry: tuple[int, ...], words: NDArray[np.uint32]) -> None:
-        self._decoder, self._words = decoder, words
+        self._decoder = decoder
+        self._entry = entry
+        self._words = words
         self.block, self.warp, self._pc, self.active, self.executed, self.alive, self.taken = entry[:7]
-        self._start, self._accesses, self._paths, self._barriers = entry[7:]
 
-    @property
-    def _instruction(self) -> Instruction:
-        return self._decoder.instructions[self._pc]
+    @functools.cached_property
+    def internal(self) -> StepDetails:
+        return StepDetails(self._decoder, self._entry, self._words)
 
     @property
     def address(self) -> int:
-        return self._instruction.address
+        return self._decoder.instructions[self._pc].address
 
     @property
     def text(self) -> str:
-        return self._instruction.text
+        return self._decoder.instructions[self._pc].text
 
     @property
     def writes(self) -> dict[str, NDArray[Any]]:
         """The instruction's destinations afterwards, with a word or a truth value for each lane."""
-        return {str(r): lane_values(r, words, WARP_SIZE) for r, words in self._registers.items() if is_shown(r)}
+        registers = self.internal.registers
+        return {str(r): lane_values(r, words, WARP_SIZE) for r, words in registers.items() if is_shown(r)}
 
     @property
     def paths(self) -> list[Path]:
         """The lanes that are elsewhere, or the reconvergence stack, oldest first. A branch shows in the next step."""
-        words = self._words[self._parts[2] :][: PATH_WORDS * self._paths]
-        return [self._decoder.path(*path) for path in words.reshape(-1, PATH_WORDS).tolist()]
+        return [self._decoder.path(*path) for path in self.internal.paths.tolist()]
 
     @property
     def barriers(self) -> dict[str, int]:
         """The members of each convergence barrier in use."""
-        words = self._words[self._parts[2] + PATH_WORDS * self._paths :][: 2 * self._barriers]
-        return {f"B{number}": lanes for number, lanes in words.reshape(-1, 2).tolist()}
+        return {f"B{number}": lanes for number, lanes in self.internal.barriers.tolist()}
 
     def __repr__(self) -> str:
         masks = f"active {self.active:#010x}, executed {self.executed:#010x}"
-        return f"<Step of block {self.block}, warp {self.warp}: {self._instruction}, {masks}>"
-
-    @property
-    def _memory(self) -> list[Access]:
-        return self._parts[0]
-
-    @property
-    def _registers(self) -> dict[Register, NDArray[np.uint32]]:
-        return self._parts[1]
-
-    @functools.cached_property
-    def _parts(self) -> tuple[list[Access], dict[Register, NDArray[np.uint32]], int]:
-        words, position, accesses, registers = self._words, self._start, [], {}
-        for _ in range(self._accesses):
-            space, size, use, lanes = words[position : position + ACCESS_HEADER].tolist()
-            stored = -(-size // 4) if use in (Use.STORE, Use.ATOMIC) else 0
-            rows = words[position + ACCESS_HEADER :][: lanes.bit_count() * (2 + stored)].reshape(-1, 2 + stored)
-            data = rows[:, 2:].copy().view(np.uint8)[:, :size] if stored else None
-            accesses.append(Access(Space(space), size, lanes, rows[:, :2].copy().view(np.uint64)[:, 0], data))
-            position += ACCESS_HEADER + rows.size
-        for register in self._decoder.writes[self._pc]:
-            registers[register], position = words[position : position + width(register)], position + width(register)
-        return accesses, registers, position
+        return f"<Step of block {self.block}, warp {self.warp}: {self.internal.instruction}, {masks}>"

@@ -117,7 +117,7 @@ class DebuggerApp(App[None]):
             "? lists the commands; Tab moves between listing and registers",
             *map(self.commands.run, commands),
         ][-1]
-        self.listing = Listing(debugger._launch.kernel.code.instructions, sources)
+        self.listing = Listing(debugger.internal.launch.kernel.code.instructions, sources)
         self.table: DataTable[Text] = DataTable(id="registers", fixed_columns=1)
         self.columns: list[str] = []
 
@@ -135,7 +135,7 @@ class DebuggerApp(App[None]):
         yield Footer(compact=True)
 
     def on_mount(self) -> None:
-        self.listing.border_title = Text(safe(self.debugger._launch.kernel.title))
+        self.listing.border_title = Text(safe(self.debugger.internal.launch.kernel.title))
         self.listing.focus()
         self.call_after_refresh(self._show)
 
@@ -155,16 +155,18 @@ class DebuggerApp(App[None]):
         (prompt if opened else self.listing).focus()
 
     def action_command(self, line: str) -> None:
-        before = self.debugger._warp, self.debugger._moment
+        before = self.debugger.internal.warp, self.debugger.internal.moment
         try:
             self.message = self.commands.run(line)
         except Error as error:
             self.message = str(error)
-        self._show(before != (self.debugger._warp, self.debugger._moment))
+        self._show(before != (self.debugger.internal.warp, self.debugger.internal.moment))
 
     def action_toggle_breakpoint(self) -> None:
         address = self.listing.rows[self.listing.cursor][0].address
-        number = next((n for n, point in self.debugger._breakpoints.items() if address in point.addresses), None)
+        number = next(
+            (n for n, point in self.debugger.internal.breakpoints.items() if address in point.addresses), None
+        )
         self.action_command(f"break {address:#x}" if number is None else f"delete {number}")
 
     def action_origin(self) -> None:
@@ -178,20 +180,20 @@ class DebuggerApp(App[None]):
         )
 
     def action_next_warp(self) -> None:
-        self.action_command(f"warp {(self.debugger._warp[1] + 1) % self.debugger._launch.warps}")
+        self.action_command(f"warp {(self.debugger.internal.warp[1] + 1) % self.debugger.internal.launch.warps}")
 
     def action_next_memory(self) -> None:
-        if names := list(self.debugger._memories.areas):
+        if names := list(self.debugger.internal.memories.areas):
             self.commands.memory = names[(names.index(self.commands.memory[0]) + 1) % len(names)], 0
         self._show(False)
 
     def _show(self, moved: bool = True) -> None:
         debugger, listing, step = self.debugger, self.listing, self.debugger.current
         listing.here = step.address if step else getattr(debugger.fault, "address", -1)
-        listing.marked = {address for point in debugger._breakpoints.values() for address in point.addresses}
+        listing.marked = {address for point in debugger.internal.breakpoints.values() for address in point.addresses}
         listing.action_move(listing.row_at.get(listing.here, listing.cursor) - listing.cursor if moved else 0)
         self._show_registers()
-        (block, warp), (name, offset) = debugger._warp, self.commands.memory
+        (block, warp), (name, offset) = debugger.internal.warp, self.commands.memory
         width, lane = self.query_one("#memory").size.width, self.table.cursor_row
         for pane, title, text in (
             ("state", f"block {block}, warp {warp}", panes.state(debugger)),

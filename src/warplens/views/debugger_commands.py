@@ -46,7 +46,7 @@ class Commands:
 
     def __init__(self, debugger: Debugger) -> None:
         self.debugger, self.format = debugger, "auto"
-        self.memory = next(iter(debugger._memories.areas), ""), 0
+        self.memory = next(iter(debugger.internal.memories.areas), ""), 0
 
     def run(self, line: str) -> str:
         """What to tell the user."""

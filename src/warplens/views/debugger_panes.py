@@ -15,7 +15,7 @@ def state(debugger: Debugger) -> Text:
     if (step := debugger.current) is None:
         fault = debugger.fault
         return Text(safe(str(fault)), "red") if fault else Text("This warp has no more steps. S goes back.")
-    pending = debugger._outstanding()
+    pending = debugger.internal.outstanding()
     boards = (f"SB{board} {', '.join(map(hex, counted[-4:]))}" for board, counted in pending.scoreboards.items())
     rows = {
         "lanes": lanes.strip(lanes.marks(step)),
@@ -28,18 +28,18 @@ def state(debugger: Debugger) -> Text:
 
 def warps(debugger: Debugger) -> Text:
     """Where each warp of the block is. Those around the selected one come first, if there is no room for all."""
-    (block, selected), rows = debugger._warp, []
-    first = max(min(selected - _MEMORY_ROWS // 2, debugger._launch.warps - _MEMORY_ROWS), 0)
-    for warp in range(first, min(first + _MEMORY_ROWS, debugger._launch.warps)):
-        moment = debugger._next_of((block, warp))
-        step = None if moment is None else debugger._history[moment]
+    (block, selected), rows = debugger.internal.warp, []
+    first = max(min(selected - _MEMORY_ROWS // 2, debugger.internal.launch.warps - _MEMORY_ROWS), 0)
+    for warp in range(first, min(first + _MEMORY_ROWS, debugger.internal.launch.warps)):
+        moment = debugger.internal.next_of((block, warp))
+        step = None if moment is None else debugger.internal.history[moment]
         place = f"{step.address:04x} {step.active:08x}" if step else "done"
         rows.append(Text(f"{'▶' if warp == selected else ' '}{warp:2} {place}", "bold" if warp == selected else ""))
     return Text("\n").join(rows)
 
 
 def memory(debugger: Debugger, name: str, offset: int, lane: int, format: str, width: int) -> Text:
-    if not name or not debugger._memories.areas[name].size:
+    if not name or not debugger.internal.memories.areas[name].size:
         return Text("no memory to show", "dim")
     columns = 1 << max((width - 6) // _CELL, 1).bit_length() - 1
     words = debugger.memory(name, np.uint32, offset, columns * _MEMORY_ROWS, lane)
@@ -51,10 +51,10 @@ def memory(debugger: Debugger, name: str, offset: int, lane: int, format: str, w
 
 def grid(debugger: Debugger, format: str) -> dict[str, list[Text]]:
     """A column a register: the current instruction's first, then those that differ by lane. New values stand out."""
-    registers, step, history = debugger.registers(), debugger.current, debugger._history
-    meaning = debugger._launch.executable.flow.meanings[step._pc] if step else None
+    registers, step, history = debugger.registers(), debugger.current, debugger.internal.history
+    meaning = debugger.internal.launch.executable.flow.meanings[step.internal.pc] if step else None
     used = [str(register) for register in (*meaning.writes, *meaning.reads)] if isinstance(meaning, Semantics) else []
-    earlier = history.before(debugger._warp, debugger._moment)
+    earlier = history.before(debugger.internal.warp, debugger.internal.moment)
     last = history[int(earlier[-1])] if len(earlier) else None
     fresh, active = last.writes if last else {}, step.active if step else -1
     columns = {}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from warplens.program.instruction import Instruction
-from warplens.program.module import Kernel
+from warplens.program.module import KernelInfo
 from warplens.program.operands import Immediate, Label
 from warplens.views.terminal import safe
 
@@ -31,7 +31,7 @@ def _text(instruction: Instruction, labels: set[int | None]) -> str:
     return text + (f' (*"BRANCH_TARGETS {targets}"*)' if targets else "")
 
 
-def lines(kernel: Kernel) -> Iterator[str]:
+def lines(kernel: KernelInfo) -> Iterator[str]:
     instructions = kernel.code.instructions
     labels = {target for i in instructions for target in (_target(i), *i.targets)} & {i.address for i in instructions}
     yield f"code for {kernel.arch}"

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.text import Text
 
+from warplens.analysis.dataflow.liveness import BIT, members
 from warplens.analysis.dependencies import Dependency
 from warplens.analysis.explanation import FILES, Analysis, Line
-from warplens.analysis.liveness import BIT, members
 from warplens.views import sentences
 from warplens.views.sources import Sources
 from warplens.views.terminal import WIDTH, clipped, safe, wrapped
@@ -242,3 +242,8 @@ def comparison(analyses: Sequence[Analysis]) -> Iterator[Text]:
     yield from heading("  other opcodes that differ") if differing else ()
     for opcode in differing:
         yield row(opcode, (count[opcode] for count in counts))
+
+
+def sections(analysis: Analysis, sources: Sources, only: Sequence[str] = ()) -> Iterator[Text]:
+    for name in only or SECTIONS:
+        yield from SECTIONS[name](analysis, sources)

@@ -16,7 +16,7 @@ FORMATS = ("auto", "hex", "int", "float")
 
 
 def marks(step: Step) -> str:
-    threads = step._decoder.launch.threads - WARP_SIZE * step.warp
+    threads = step.internal.decoder.launch.threads - WARP_SIZE * step.warp
     masks = ((step.executed, RUNNING), (step.active, GUARDED), (step.alive, WAITING), ((1 << threads) - 1, EXITED))
     return "".join(next((mark for mask, mark in masks if mask >> lane & 1), ABSENT) for lane in range(WARP_SIZE))
 

@@ -9,7 +9,7 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.machine.dtypes import is_float, type_name
+from warplens.launch.arguments.dtypes import is_float, type_name
 from warplens.views.terminal import safe
 
 _WHOLE_BELOW = 513

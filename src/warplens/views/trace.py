@@ -36,7 +36,7 @@ def unfolded(pcs: list[int], actives: list[int]) -> NDArray[np.bool_]:
 
 
 def reconvergence(step: Step) -> str:
-    stacked = not step._decoder.launch.kernel.arch.independent_threads
+    stacked = not step.internal.decoder.launch.kernel.arch.independent_threads
     paths = [f"{lanes.numbers(path.lanes)} at {path.address:#x} ({path.state})" for path in reversed(step.paths)]
     parts = [f"{name} holds {lanes.numbers(members)}" for name, members in step.barriers.items()]
     return "; ".join(parts + [("stack, top first: " if stacked else "elsewhere: ") + ", ".join(paths)] * bool(paths))
@@ -89,12 +89,12 @@ def _warp(history: History, warp: WarpName, sources: Sources, fold: bool, format
         now = reconvergence(step), copies(state)
         if now[0] != told[0]:
             yield _note(now[0] or "no lanes are elsewhere", "blue")
-        if step._instruction.source not in (None, source) and (source := step._instruction.source):
+        if step.internal.instruction.source not in (None, source) and (source := step.internal.instruction.source):
             yield _note(clipped(f"// {source}  {sources.text(source)}", 78), "green")
         boards = "".join(str(board) if board in state.scoreboards else " " for board in range(6))
         row = (f"{step.address:04x}  ", "dim"), lanes.strip(lanes.marks(step)), f" {safe(step.text):{_TEXT}} "
         yield Text.assemble(*row, (boards, "cyan"), " ", _values(step, format))
-        if step.executed and step._instruction.form.opcode in COLLECTIVES:
+        if step.executed and step.internal.instruction.form.opcode in COLLECTIVES:
             yield from _collective(step, format)
         if now[1] != told[1]:
             yield _note(f"copies: {now[1] or 'all have landed'}", "cyan")

@@ -56,9 +56,9 @@ def inputs():
 
 def prepare():
     import warplens
-    from warplens.readers.elf import Elf
+    from warplens.readers.binary.elf import Elf
 
-    kernel = warplens.loads(SOURCE, "sm_90", compiler="nvrtc")["move"]._kernel
+    kernel = warplens.loads(SOURCE, "sm_90", compiler="nvrtc")["move"].internal.info
     first = next(i.address for i in kernel.code.instructions if i.form.opcode == "PMTRIG")
     start = Elf(kernel.image).by_name[".text.move"].offset + first
     for name, form in FORMS.items():
@@ -66,7 +66,7 @@ def prepare():
         code = b"".join((encoding | PATIENT).to_bytes(16, "little") for encoding in lines.values())
         image = kernel.image[:start] + code + kernel.image[start + len(code) :]
         edited = warplens.load(image)["move"]
-        assert [i.text for i in edited._kernel.code.instructions[first // 16 :][: len(lines)]] == list(lines)
+        assert [i.text for i in edited.internal.info.code.instructions[first // 16 :][: len(lines)]] == list(lines)
         assert not edited.check(64, 32, [inputs()])
         (HERE / f"r2ur_{name}.cubin").write_bytes(image)
 

@@ -13,9 +13,9 @@ from warplens.dropin.allocations import Allocation, Kind, host_bytes
 from warplens.dropin.calls import LOCK, SHARED
 from warplens.dropin.device import MEMORY, Code
 from warplens.errors import KernelFault
-from warplens.machine import tensor_maps
-from warplens.machine.constants import MULTIPROCESSORS
-from warplens.machine.memory import zeros
+from warplens.launch.arguments import tensor_maps
+from warplens.launch.constants import MULTIPROCESSORS
+from warplens.launch.memory.address_space import zeros
 from warplens.program.arch import MAX_BLOCK_THREADS, WARP_SIZE
 
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
@@ -88,7 +88,7 @@ class Launcher:
             try:
                 values = [value for (name, type), given in named for value in _flat(name, type, given, maps, lent)]
                 packed = bytearray()
-                for parameter, value in zip(kernel._kernel.parameters, values, strict=True):
+                for parameter, value in zip(kernel.internal.info.parameters, values, strict=True):
                     data = (
                         value
                         if isinstance(value, bytes)

@@ -12,11 +12,12 @@ from typing import NamedTuple
 from warplens import cache
 from warplens.errors import InputError
 from warplens.program.arch import Arch
-from warplens.program.module import Module
+from warplens.program.module import ModuleInfo
 from warplens.program.types import Type
-from warplens.readers import cubin, ptx, tools
+from warplens.readers.binary import cubin, ptx
 from warplens.readers.cuda import freshness, nvcc
 from warplens.readers.cuda.build import Build, Job, Output
+from warplens.readers.toolchain import tools
 
 
 class Compiler(NamedTuple):
@@ -40,7 +41,7 @@ class _Built(NamedTuple):
     snapshot: freshness.Snapshot | None
 
 
-def read(text: str, arch: Arch, name: str, build: Build) -> Module:
+def read(text: str, arch: Arch, name: str, build: Build) -> ModuleInfo:
     name = ptx.writable(name)
     job = Job(name, text, arch, build)
     compiler, output, _ = built = _cached(job)
@@ -52,7 +53,7 @@ def read(text: str, arch: Arch, name: str, build: Build) -> Module:
     )
     release = f" {tools.nvcc_release(compiler.path)}" if compiler.name == "nvcc" else ""
     note = f"compiled for {kernels[0].arch if kernels else arch} with {compiler.name}{release}{compiler.remark}"
-    return Module(kernels, (note,), output.sources, is_source=True)
+    return ModuleInfo(kernels, (note,), output.sources, is_source=True)
 
 
 def choose(arch: Arch, build: Build) -> Compiler:
@@ -121,7 +122,7 @@ def _declared_types(built: _Built, job: Job, symbol: str) -> list[Type]:
     """The types of a kernel's parameters. Debug information changes the code, so it takes a build of its own."""
 
     def find() -> bytes:
-        from warplens.readers import dwarf
+        from warplens.readers.binary import dwarf
 
         try:
             text = built.compiler.compile(replace(job, for_types=True)).ptx

@@ -6,8 +6,9 @@ import shutil
 from pathlib import Path
 
 from warplens.errors import InputError
-from warplens.readers import ptx, tools
+from warplens.readers.binary import ptx
 from warplens.readers.cuda.build import Job, Output
+from warplens.readers.toolchain import tools
 
 ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH")
 """The variables that change what nvcc builds."""

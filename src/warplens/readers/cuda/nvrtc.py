@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from warplens.errors import InputError
-from warplens.readers import limits, tools
+from warplens.readers import limits
 from warplens.readers.cuda import host_code
 from warplens.readers.cuda.build import Job, Output
 from warplens.readers.cuda.host_headers import HEADERS
 from warplens.readers.text import decode, plain_source
+from warplens.readers.toolchain import tools
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:["<]([^">\n]+)[">]|\w)', re.MULTILINE)
 _ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error", re.MULTILINE)

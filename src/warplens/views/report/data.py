@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from warplens.analysis.dataflow.liveness import members
 from warplens.analysis.explanation import Analysis, Line
-from warplens.analysis.liveness import members
 from warplens.tracing.history import History
 from warplens.tracing.outstanding import Outstanding
 from warplens.tracing.steps import is_shown
@@ -65,13 +65,13 @@ def steps(history: History) -> tuple[dict[str, Any], bytes, int]:
     for block, warp in history.warps:
         moments, rows, state = history.moments((block, warp)), [], Outstanding(launch.executable.flow)
         for step in map(history.__getitem__, moments[moments < end].tolist()):
-            state.issue(step._pc)
+            state.issue(step.internal.pc)
             boards = ", ".join(f"SB{board}" for board in state.scoreboards)
             note = "; ".join(
                 filter(None, (trace.reconvergence(step), boards and f"outstanding: {boards}", trace.copies(state)))
             )
-            rows.append([step._pc, step.active, step.executed, step.alive, notes.setdefault(note, len(notes))])
-            words += [values for register, values in step._registers.items() if is_shown(register)]
+            rows.append([step.internal.pc, step.active, step.executed, step.alive, notes.setdefault(note, len(notes))])
+            words += [values for register, values in step.internal.registers.items() if is_shown(register)]
         if rows:
             warps.append(
                 {"name": f"block {block}, warp {warp}", "lanes": min(launch.threads - 32 * warp, 32), "steps": rows}

@@ -1,0 +1,85 @@
+"""A kernel's basic blocks."""
+
+import bisect
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from warplens.ir.effects import Action, Branch, Call, Control, Semantics
+from warplens.ir.nodes import is_constant
+from warplens.isa import Refusal, lift
+from warplens.program.module import Code
+
+Meaning = Semantics | Refusal
+_LEAVING = frozenset({Action.JUMP, Action.CALL, Action.RETURN, Action.EXIT, Action.TRAP, Action.POP})
+
+
+class BasicBlock(NamedTuple):
+    """The instructions from `start` up to `end`, by index."""
+
+    start: int
+    end: int
+
+    @property
+    def indices(self) -> range:
+        return range(self.start, self.end)
+
+
+def transfers(meaning: Meaning) -> list[Branch | Control]:
+    """The effects by which an instruction changes control."""
+    return [] if isinstance(meaning, Refusal) else [e for e in meaning.effects if isinstance(e, Branch | Control)]
+
+
+def is_call(change: Branch | Control) -> bool:
+    return change.is_call if isinstance(change, Branch) else change.action is Action.CALL
+
+
+def departures(meaning: Meaning) -> list[Branch | Control]:
+    """The transfers whose lanes do not go straight on to the next instruction."""
+    return [t for t in transfers(meaning) if isinstance(t, Branch) or t.action in _LEAVING]
+
+
+def may_go_on(meaning: Meaning) -> bool:
+    """Whether some lanes may go straight on to the next instruction."""
+    return not any(is_constant(transfer.when, 1) for transfer in departures(meaning))
+
+
+class Flow:
+    """A block ends at every change of control, barriers included, and at every instruction that is not modelled."""
+
+    def __init__(self, code: Code, meanings: Sequence[Meaning] | None = None, longest: int | None = None) -> None:
+        self.code = code
+        self.longest = longest
+        self.meanings = meanings or [lift(instruction, code.arch) for instruction in code.instructions]
+
+    @functools.cached_property
+    def blocks(self) -> list[BasicBlock]:
+        count, addresses = len(self.meanings), set(self.code.functions)
+        starts = {0, count}
+        for index, meaning in enumerate(self.meanings):
+            changes = transfers(meaning)
+            if changes or isinstance(meaning, Refusal) or not self.code.follows_on(index):
+                starts.add(index + 1)
+            if isinstance(meaning, Semantics) and any(isinstance(e, Call) and e.in_place for e in meaning.effects):
+                starts.update((index, index + 1))  # Between blocks, all registers are in memory.
+            addresses.update(change.target for change in changes if change.target is not None)
+            addresses.update(self.code.instructions[index].targets)
+        ordered = sorted(starts | {self.code.index_at[a] for a in addresses if a in self.code.index_at})
+        step = self.longest or count
+        return [
+            BasicBlock(i, min(i + step, end))
+            for start, end in itertools.pairwise(ordered)
+            for i in range(start, end, step)
+        ]
+
+    def successors(self, block: BasicBlock, into_calls: bool = True) -> list[int]:
+        """The instructions that a block names, and the next if lanes may go on or come back to it."""
+        last, index_at = self.meanings[block.end - 1], self.code.index_at
+        named = [change.target for change in transfers(last) if into_calls or not is_call(change)]
+        found = [index_at[a] for a in (*named, *self.code.instructions[block.end - 1].targets) if a in index_at]
+        goes_on = (may_go_on(last) or any(map(is_call, transfers(last)))) and block.end < len(self.meanings)
+        return found + [block.end] * goes_on
+
+    def block_number(self, index: int) -> int:
+        return bisect.bisect_right(self.blocks, index, key=lambda block: block.start) - 1

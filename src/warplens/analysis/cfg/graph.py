@@ -1,0 +1,213 @@
+"""The paths that a lane can take through a kernel.
+
+A node is a basic block in a context: the calls, and before Volta the meeting points, that are open there. So a return
+leads only to its own caller, and a `SYNC` to its own `SSY`'s target.
+"""
+
+import functools
+import heapq
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+from warplens.analysis.cfg.flow import BasicBlock, Flow, departures, may_go_on, transfers
+from warplens.analysis.dataflow.usage import Guard, ruled_out_by, tested_by
+from warplens.ir.effects import Action, Branch, Control, Semantics, Token
+from warplens.ir.nodes import is_constant
+
+_S = TypeVar("_S")
+_Context = tuple[tuple[Token, int | None], ...]
+_GROWTH, _ALLOWANCE = 4, 20_000
+
+
+class Edge(NamedTuple):
+    """A `blind` edge passes through code that the input does not have.
+
+    The guards in `ruled_out` are false in every lane that goes this way.
+    """
+
+    node: int
+    taken: bool = False
+    blind: bool = False
+    ruled_out: frozenset[Guard] = frozenset()
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class Graph:
+    """`roots` are the nodes that no known code leads to. `open_ends` lead to code that the input does not have."""
+
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        try:
+            self._build(follow_calls=True)
+        except _TooLarge:
+            self._build(follow_calls=False)
+
+    def _build(self, follow_calls: bool) -> None:
+        self.blocks: list[BasicBlock] = []
+        self.edges: list[list[Edge]] = []
+        self.roots: list[int] = []
+        self.open_ends: set[int] = set()
+        self._follow_calls = follow_calls
+        self._numbers: dict[tuple[int, _Context], int] = {}
+        self._contexts: list[_Context] = []
+        self._reached: set[int] = set()
+        self._room = _GROWTH * len(self.flow.meanings) + _ALLOWANCE
+        for block in self.flow.blocks:
+            if block.start not in self._reached and (not block.start or not self._is_padding(block)):
+                self.roots.append(self._node(block.start, ()))
+                while len(self.edges) < len(self.blocks):
+                    self.edges.append(list(dict.fromkeys(self._edges(len(self.edges)))))
+
+    def _is_padding(self, block: BasicBlock) -> bool:
+        """What compilers put after the last `EXIT`: instructions that do nothing, or branch to themselves."""
+
+        def idle(index: int) -> bool:
+            meaning = self.flow.meanings[index]
+            return isinstance(meaning, Semantics) and all(
+                isinstance(e, Branch) and self.flow.code.index_at.get(e.target) == index for e in meaning.effects
+            )
+
+        return all(map(idle, block.indices))
+
+    def _node(self, start: int, context: _Context) -> int:
+        if self._room < 0:
+            if self._follow_calls:
+                raise _TooLarge
+            context = ()
+        if (start, context) not in self._numbers:
+            self._numbers[start, context] = len(self.blocks)
+            self.blocks.append(self.flow.blocks[self.flow.block_number(start)])
+            self._contexts.append(context)
+            self._reached.add(start)
+            self._room -= len(self.blocks[-1].indices)
+        return self._numbers[start, context]
+
+    def _edges(self, node: int) -> Iterator[Edge]:
+        code, last, context = self.flow.code, self.blocks[node].end - 1, self._contexts[node]
+        following = last + 1 if last + 1 < len(code.instructions) else None
+        for transfer in transfers(self.flow.meanings[last]):
+            if is_constant(transfer.when, 0):
+                continue
+            if isinstance(transfer, Control) and transfer.action is Action.PUSH:
+                target = following if transfer.target is None else code.index_at.get(transfer.target)
+                context = _pushed(context, Token(transfer.scalars[0].detail), target)
+            else:
+                yield from self._taken(node, transfer, following, context)
+        if may_go_on(self.flow.meanings[last]):
+            if not code.follows_on(last):
+                self.open_ends.add(node)
+            if following is not None:
+                tests = (tested_by(transfer.when) for transfer in departures(self.flow.meanings[last]))
+                ruled_out = frozenset(guard for guard in tests if guard)
+                yield Edge(self._node(following, context), blind=not code.follows_on(last), ruled_out=ruled_out)
+
+    def _taken(self, node: int, transfer: Branch | Control, following: int | None, context: _Context) -> Iterator[Edge]:
+        for place, inner, blind in self._destinations(transfer, self.blocks[node].end - 1, following, context):
+            if place is None or blind:
+                self.open_ends.add(node)
+            if place is not None:
+                yield Edge(self._node(place, inner), taken=True, blind=blind, ruled_out=ruled_out_by(transfer.when))
+
+    def _destinations(
+        self, transfer: Branch | Control, index: int, following: int | None, context: _Context
+    ) -> list[tuple[int | None, _Context, bool]]:
+        code = self.flow.code
+        stacked = not code.arch.independent_threads
+        # A call that is not followed comes back from code that is not seen.
+        unseen_call = [(*_popped(context, Token.RETURN), True) if stacked else (following, context, True)]
+        if isinstance(transfer, Branch):
+            target = code.index_at.get(transfer.target)
+            if not transfer.is_call or target is not None and not stacked and target not in self._returning:
+                return [(target, context, False)]
+            if target is None or not self._follow_calls:
+                return unseen_call
+            return [(target, context if stacked else _pushed(context, Token.RETURN, following), False)]
+        if transfer.action in (Action.POP, Action.RETURN):
+            token = Token(transfer.scalars[0].detail) if transfer.action is Action.POP else Token.RETURN
+            return [(*_popped(context, token), False)]
+        if transfer.action is Action.JUMP and code.instructions[index].targets:
+            return [(code.index_at.get(target), context, False) for target in code.instructions[index].targets]
+        if (
+            transfer.action is Action.CALL
+            or transfer.action is Action.JUMP
+            and context[-1:]
+            and context[-1][0] is Token.RETURN
+            and stacked
+        ):
+            return unseen_call
+        return [(None, context, False)] if transfer.action is Action.JUMP else []
+
+    @functools.cached_property
+    def _returning(self) -> set[int]:
+        """The blocks from which a return can be reached. Compilers also use `CALL` as a plain far branch."""
+        flow = self.flow
+        before: dict[int | None, list[int]] = {}
+        found: list[int] = []
+        for block in flow.blocks:
+            changes = transfers(flow.meanings[block.end - 1])
+            for start in flow.successors(block, into_calls=False):
+                before.setdefault(start, []).append(block.start)
+            found += [block.start for t in changes if isinstance(t, Control) and t.action is Action.RETURN]
+        returning = set(found)
+        while found:
+            earlier = [start for start in before.get(found.pop(), ()) if start not in returning]
+            returning.update(earlier)
+            found += earlier
+        return returning
+
+    @functools.cached_property
+    def order(self) -> list[int]:
+        """Each node's rank in an order that keeps to the addresses, with a called function where it is called."""
+
+        def place(node: int) -> tuple[float, ...]:
+            calls = (site - 0.5 for token, site in self._contexts[node] if token is Token.RETURN and site)
+            return (*calls, self.blocks[node].start)
+
+        ranks = [0] * len(self.blocks)
+        for rank, node in enumerate(sorted(range(len(self.blocks)), key=place)):
+            ranks[node] = rank
+        return ranks
+
+    def forward(
+        self,
+        start: Callable[[int], _S],
+        through: Callable[[int, _S], _S],
+        along: Callable[[Edge, _S], _S],
+        join: Callable[[_S, _S], _S | None],
+    ) -> dict[int, _S]:
+        """The state at the start of each node. `join` gives the new state, or None if the old covers what arrives."""
+        states = {root: start(root) for root in self.roots}
+        waiting, queued = sorted((self.order[root], root) for root in self.roots), set(self.roots)
+        while waiting:
+            _, node = heapq.heappop(waiting)
+            queued.remove(node)
+            after = through(node, states[node])
+            for edge in self.edges[node]:
+                arriving = along(edge, after)
+                merged = join(states[edge.node], arriving) if edge.node in states else arriving
+                if merged is not None:
+                    states[edge.node] = merged
+                    if edge.node not in queued:
+                        queued.add(edge.node)
+                        heapq.heappush(waiting, (self.order[edge.node], edge.node))
+        return states
+
+    def is_entry(self, root: int) -> bool:
+        """Whether a root is where threads start, with nothing in their registers."""
+        return root == 0 and self.flow.code.has_entry
+
+
+def _pushed(context: _Context, token: Token, target: int | None) -> _Context:
+    """A recursive call, or a push in a loop, goes back to the context that it had the first time."""
+    entry = (token, target)
+    return context[: context.index(entry) + 1] if entry in context else (*context, entry)
+
+
+def _popped(context: _Context, token: Token) -> tuple[int | None, _Context]:
+    for depth in reversed(range(len(context))):
+        if context[depth][0] is token:
+            return context[depth][1], context[:depth]
+    return None, ()

@@ -1,0 +1,1 @@
+"""Which registers each instruction uses, which are live, and which instruction wrote them."""

@@ -1,0 +1,94 @@
+"""Which instructions may have written the value that an operand reads."""
+
+from typing import NamedTuple
+
+from warplens.analysis.cfg.graph import Edge, Graph
+from warplens.analysis.dataflow.liveness import BIT, members
+from warplens.analysis.dataflow.usage import Guard, Usage, opposite
+from warplens.program.operands import Register
+
+NOTHING, OUTSIDE = -1, -2
+"""In place of an instruction's index: no instruction wrote the register, or one that the input does not have."""
+
+_MOST = 16
+
+
+class _Writers(NamedTuple):
+    """`guarded` is what a read under `guard` sees, since the last write was under that guard too."""
+
+    all: frozenset[int]
+    guard: Guard | None = None
+    guarded: frozenset[int] = frozenset()
+
+
+_State = dict[Register, _Writers]
+_UNWRITTEN, _FROM_OUTSIDE = _Writers(frozenset({NOTHING})), _Writers(frozenset({OUTSIDE}))
+
+
+def _bounded(sources: frozenset[int]) -> frozenset[int]:
+    """A long run of guarded writes would make the sets grow with the kernel. The last in the listing are kept."""
+    return sources if len(sources) <= _MOST else frozenset(sorted(sources, key=lambda i: (i < 0, i))[-_MOST:])
+
+
+class Producers:
+    """`of[index][register]` has the producers of each register read, among those in the set `tracked`."""
+
+    def __init__(self, graph: Graph, usages: list[Usage], tracked: int) -> None:
+        self._graph, self._usages = graph, usages
+        used = 0
+        for usage in usages:
+            used |= usage.reads
+        self._tracked = tracked & used
+        self.of: dict[int, dict[Register, frozenset[int]]] = {}
+        for node, state in (
+            graph.forward(self._start, self._through, self._along, _join).items() if self._tracked else ()
+        ):
+            self._through(node, state, record=True)
+
+    def _start(self, root: int) -> _State:
+        return dict.fromkeys(members(self._tracked), _UNWRITTEN if self._graph.is_entry(root) else _FROM_OUTSIDE)
+
+    def _along(self, edge: Edge, state: _State) -> _State:
+        if not edge.blind:
+            return state
+        return {register: _Writers(sources.all - {NOTHING} or _FROM_OUTSIDE.all) for register, sources in state.items()}
+
+    def _through(self, node: int, before: _State, record: bool = False) -> _State:
+        state = dict(before)
+        guarded = {register for register, sources in state.items() if sources.guard}
+        for index in self._graph.blocks[node].indices:
+            reads, writes, guard, _, may_write, _ = self._usages[index]
+            for register in members(reads & self._tracked) if record else ():
+                sources, seen = state[register], self.of.setdefault(index, {})
+                found = sources.guarded if guard and guard == sources.guard else sources.all
+                seen[register] = seen.get(register, found) | found
+            for register in members(may_write & self._tracked):
+                state[register] = _Writers(_bounded(state[register].all - {NOTHING} | {index}))
+            for register in members(writes & self._tracked):
+                state[register] = _written(state[register], index, guard)
+                if guard:
+                    guarded.add(register)
+            for register in [r for r in guarded if (g := state[r].guard) is None or BIT[g[0]] & (writes | may_write)]:
+                state[register] = _Writers(state[register].all)
+                guarded.remove(register)
+        return state
+
+
+def _written(old: _Writers, index: int, guard: Guard | None) -> _Writers:
+    own = frozenset({index})
+    if guard is None:
+        return _Writers(own)
+    kept = old.all - old.guarded if old.guard == guard else old.guarded if old.guard == opposite(guard) else old.all
+    return _Writers(_bounded(kept | own), guard, own)
+
+
+def _join(old: _State, new: _State) -> _State | None:
+    changes = {}
+    for register, a in old.items():
+        if (b := new[register]) is not a and b != a:
+            merged = _Writers(_bounded(a.all | b.all))
+            if a.guard and a.guard == b.guard:
+                merged = _Writers(merged.all, a.guard, _bounded(a.guarded | b.guarded))
+            if merged != a:
+                changes[register] = merged
+    return old | changes if changes else None

@@ -1,0 +1,67 @@
+"""Live ranges as a reader wants them: along real call paths, and with guarded writes understood."""
+
+from collections.abc import Iterator
+
+from warplens.analysis.cfg.flow import BasicBlock
+from warplens.analysis.cfg.graph import Graph
+from warplens.analysis.dataflow.liveness import BIT, EVERYTHING, solve
+from warplens.analysis.dataflow.usage import Guard, Usage, opposite
+
+
+def _backward(block: BasicBlock, usages: list[Usage], live: int) -> Iterator[int]:
+    """What is live before each instruction, last first.
+
+    A guarded write leaves the old value live, unless that is only read under the same guard, or a write under the
+    opposite guard covers the other lanes.
+    """
+    only_under: dict[Guard, int] = {}
+    for index in reversed(block.indices):
+        reads, writes, guard, *_ = usages[index]
+        for stale in [other for other in only_under if BIT[other[0]] & writes]:
+            live |= only_under.pop(stale)
+        if guard is None:
+            live = live & ~writes | reads
+            only_under = {other: needed & ~writes for other, needed in only_under.items()}
+        else:
+            other = opposite(guard)
+            assert other
+            only_under[other] = only_under.get(other, 0) | live & writes
+            only_under[guard] = only_under.get(guard, 0) & ~writes | reads
+            live = live & ~writes | BIT[guard[0]]
+        total = live
+        for needed in only_under.values():
+            total |= needed
+        yield total
+
+
+def live_before(graph: Graph, usages: list[Usage]) -> list[int]:
+    """For each instruction, the registers that have been given a value that may still be read."""
+    summaries = {
+        block: (_at_start(block, usages, 0), ~_at_start(block, usages, EVERYTHING)) for block in set(graph.blocks)
+    }
+    successors = [[edge.node for edge in edges] for edges in graph.edges]
+    live_out = solve(successors, *zip(*(summaries[block] for block in graph.blocks), strict=True))
+
+    def written_after(node: int, written: int) -> int:
+        for index in graph.blocks[node].indices:
+            written |= usages[index].writes | usages[index].may_write
+        return written
+
+    written_before: dict[int, int] = graph.forward(
+        lambda root: 0 if graph.is_entry(root) else EVERYTHING,
+        written_after,
+        lambda edge, written: EVERYTHING if edge.blind else written,
+        lambda old, new: old | new if new & ~old else None,
+    )
+    result = [0] * len(usages)
+    for node, block in enumerate(graph.blocks):
+        written = written_before[node]
+        for index, live in zip(block.indices, list(_backward(block, usages, live_out[node]))[::-1], strict=True):
+            result[index] |= live & (written | usages[index].reads)
+            written |= usages[index].writes | usages[index].may_write
+    return result
+
+
+def _at_start(block: BasicBlock, usages: list[Usage], live: int) -> int:
+    *_, first = _backward(block, usages, live)
+    return first

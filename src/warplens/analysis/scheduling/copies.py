@@ -1,0 +1,25 @@
+"""Which instructions wait for asynchronous copies."""
+
+from warplens.analysis.cfg.flow import Flow
+from warplens.ir.effects import Commit, Semantics, Wait
+from warplens.program.instruction import SCOREBOARDS, Instruction
+
+
+def copy_scoreboard(instruction: Instruction) -> int:
+    """The one that counts a group of copies. Compilers use SB0, so that stands in where a listing does not say."""
+    word = instruction.control
+    return word and (word.read_scoreboard if word.write_scoreboard is None else word.write_scoreboard) or 0
+
+
+def waits(instruction: Instruction, meaning: Semantics) -> list[Wait]:
+    mask = instruction.control.wait_mask if instruction.control else 0
+    by_mask = [Wait(board, 0) for board in range(SCOREBOARDS) if mask >> board & 1]
+    return by_mask + [effect for effect in meaning.effects if isinstance(effect, Wait)]
+
+
+def copy_waits(flow: Flow) -> dict[int, int]:
+    """For each instruction that waits for groups of copies, how many it lets stay on their way."""
+    known = [(pc, flow.code.instructions[pc], m) for pc, m in enumerate(flow.meanings) if isinstance(m, Semantics)]
+    boards = {copy_scoreboard(i) for _, i, m in known if any(isinstance(effect, Commit) for effect in m.effects)}
+    found = {pc: [w.pending for w in waits(i, m) if w.scoreboard in boards] for pc, i, m in known if boards}
+    return {pc: min(counts) for pc, counts in found.items() if counts}

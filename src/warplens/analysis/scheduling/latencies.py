@@ -1,0 +1,130 @@
+"""Which unit runs an instruction, and how long its results take.
+
+A unit of fixed latency is covered by stall counts. The others need a scoreboard, and each finishes its instructions in
+order. The latencies are data: tools/derive_latencies.py makes them, and says where each came from.
+"""
+
+import functools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from warplens.analysis.dataflow.liveness import REGISTERS, bits
+from warplens.program.arch import Arch
+from warplens.program.instruction import Form
+from warplens.program.operands import Register
+
+_UNITS = {
+    "global": "LDG STG LD ST LDU LDL STL ATOM ATOMG RED REDG LDGSTS CCTL QSPC LDGDEPBAR",
+    "texture": "TEX TEXS TLD TLDS TLD4 SULD SUST",
+    "shared": "LDS STS LDSLK STSUL STSCUL ATOMS SHFL LDSM STSM MOVM ARRIVES STAS REDAS",
+    "match": "MATCH",
+    "mbarrier": "SYNCS",
+    "constant": "LDC",
+    "uniform constant": "LDCU",
+    "special": "S2R S2UR B2R BMOV REDUX BAR",
+    "transcendental": "MUFU F2F F2I I2F FRND POPC FLO BREV FCHK",
+    "double": "DADD DMUL DFMA DSETP DSET DMNMX",
+    "fma": "FADD FMUL FFMA FADD32I FMUL32I FFMA32I",
+    "multiply": "IMAD IDP XMAD",
+    "half": "HADD2 HMUL2 HFMA2 HSET2 HSETP2 HMNMX2",
+    "control": "BRA BRX JMP JMX CALL RET EXIT BSSY BSYNC BREAK WARPSYNC YIELD NANOSLEEP SYNC BRK CONT BRXU",
+    "vote": "VOTE VOTEU",
+    "to uniform": "R2UR CREDUX",
+    "read clock": "CS2R CS2UR LEPC RPCMOV",
+    "uniform move": "UMOV ULDC",
+    "matrix": "HMMA IMMA BMMA QMMA",
+    "double matrix": "DMMA",
+    "warpgroup": "HGMMA IGMMA QGMMA BGMMA",
+    "predicate packing": "P2R R2P",
+}
+_UNIT_OF = {opcode: unit for unit, opcodes in _UNITS.items() for opcode in opcodes.split()}
+SHARED_QUEUE = frozenset({"shared", "match", "mbarrier"})
+"""These finish in one order, but the compiler leaves `MATCH` and `SYNCS` a cycle less for their operands."""
+_ALWAYS_VARIABLE = SHARED_QUEUE | {"global", "texture", "constant", "uniform constant", "special", "transcendental"}
+_FAST_DOUBLES = (70, 80, 90, 100)
+# The architectures that were surveyed. Each of the others is taken to be like the one that it maps to.
+_LIKE = {50: 52, 53: 52, 60: 61, 62: 61, 72: 70, 87: 86, 88: 86, 89: 86, 101: 100, 103: 100, 110: 100, 121: 120}
+DATA = Path(__file__).with_name("latencies.json")
+ANY = "*"
+_MARGIN = 2  # A unit that the survey never saw as the consumer may read its operands this much later than those it saw.
+UNPROTECTED = bits(register for register in REGISTERS if register.file != "B")
+"""The registers that software must schedule. The branch unit keeps its convergence barriers in order itself."""
+
+
+def surveyed_as(arch: Arch) -> str:
+    return f"sm_{_LIKE.get(arch.number, arch.number)}"
+
+
+def unit_of(form: Form, arch: Arch) -> str:
+    opcode = form.opcode
+    if arch.number < 70 and opcode in ("I2I", "IMUL", "IMUL32I", "IMAD", "IMAD32I"):
+        return "transcendental"
+    if opcode == "IMAD" and {"WIDE", "HI"} & set(form.modifiers):
+        return "wide multiply"
+    if opcode == "VIADD" and surveyed_as(arch) in ("sm_90", "sm_100"):
+        return "multiply"
+    if opcode == "HFMA2" and "MMA" in form.modifiers:
+        return "half on the tensor pipe"
+    if opcode == "FCHK" and arch.number < 70:
+        return "division check"
+    return _UNIT_OF.get(opcode, "uniform" if opcode.startswith("U") else "alu")
+
+
+def is_variable(unit: str, arch: Arch) -> bool:
+    return unit in _ALWAYS_VARIABLE or unit == "double" and arch.number not in _FAST_DOUBLES
+
+
+def queue_of(unit: str, arch: Arch) -> str:
+    """Units that share a queue finish in one order. Before Volta, global memory is reached through the texture unit."""
+    if unit == "texture" and not arch.independent_threads:
+        return "global"
+    return "shared" if unit in SHARED_QUEUE else unit
+
+
+def role(register: Register, is_guard: bool, overwrites: bool) -> str:
+    """How a later instruction uses a register. A guard is needed earlier than an operand."""
+    return f"{register.file} {'overwrite' if overwrites else 'guard' if is_guard else 'operand'}"
+
+
+def keys(producer: str, use: str, consumer: str) -> tuple[str, ...]:
+    """The names under which a latency may be known, the most exact first."""
+    return f"{producer} > {use} > {consumer}", f"{producer} > {use} > {ANY}", f"{ANY} > {use} > {ANY}"
+
+
+@functools.cache
+def _table() -> dict[str, dict[str, dict[str, int]]]:
+    return json.loads(DATA.read_text()) if DATA.exists() else {}
+
+
+def _like(compiled: Mapping[str, int], producer: str, use: str) -> int:
+    """The least distance seen from this producer to any consumer, or failing that from any producer."""
+    return next((compiled[key] for key in keys(producer, use, ANY) if key in compiled), 0)
+
+
+def least_distance(compiled: Mapping[str, int], producer: str, use: str, consumer: str) -> int:
+    """What the compiler is taken to leave between two units, given the distances that a survey of its code kept."""
+    exact = keys(producer, use, consumer)[0]
+    if exact in compiled:
+        return compiled[exact]
+    if use.endswith("overwrite"):  # The later result only has to land later.
+        read = use.replace("overwrite", "operand")
+        first, second = (compiled.get(keys(unit, read, ANY)[0]) for unit in (producer, consumer))
+        return min(first - second, compiled.get(keys(producer, use, ANY)[0], 0)) if first and second else 0
+    like = _like(compiled, producer, use)
+    return max(like - _MARGIN, min(like, _MARGIN))
+
+
+@functools.cache
+def latency(arch: Arch, producer: str, use: str, consumer: str) -> tuple[int, str]:
+    """The cycles that must pass between two instructions, and how that is known."""
+    if producer == "warpgroup":
+        return 0, "`WARPGROUP.DEPBAR` waits for it"
+    table = _table().get(surveyed_as(arch), {})
+    compiled = table.get("compiler", {})
+    exact = keys(producer, use, consumer)[0]
+    measured = table.get("measured", {}).get(exact)
+    # A measurement is of a few opcodes, and the compiler may know of quicker ones in the same units.
+    if measured and measured <= compiled.get(exact, _like(compiled, producer, use)):
+        return measured, "measured on an H100"
+    return least_distance(compiled, producer, use, consumer), f"from what the compiler emits for {surveyed_as(arch)}"

@@ -1,0 +1,221 @@
+"""Operations of variable latency, and the waits that make their registers safe to use.
+
+Such an operation reads its sources late and writes its results later. Each is safe once a scoreboard that counts the
+operation has been waited for. Since a unit finishes in order, one that counts a later operation of the unit will do.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from warplens.analysis.cfg.graph import Edge, Graph
+from warplens.analysis.dataflow.liveness import BIT, REGISTERS, bits
+from warplens.analysis.dataflow.usage import Guard, Usage, opposite
+from warplens.analysis.scheduling import latencies
+from warplens.program.instruction import SCOREBOARDS
+
+_UNCOVERED = -1
+_MEMORY = frozenset({"global", "shared"})
+_AFTER_ALL_READS = frozenset({"BAR", "MEMBAR"})  # These queue behind the memory instructions before them.
+_PREDICATES = bits(register for register in REGISTERS if register.file == "P")
+LATE_READS = bits(register for register in REGISTERS if register.file == "R")
+
+
+class LateAccess(NamedTuple):
+    """The writing of an instruction's results, or the reading of its sources.
+
+    An atomic's predicate says only what its address was, so it is written `early`: once the sources have been read.
+    """
+
+    instruction: int
+    writes: bool
+    early: bool = False
+
+
+class Pending(NamedTuple):
+    """For each scoreboard, `behind` has how many operations it counts after the first that covers this one."""
+
+    registers: int
+    behind: tuple[int, ...]
+    guard: Guard | None
+
+
+class Clearance(NamedTuple):
+    """The instruction whose wait ends an operation. `counted` means a `DEPBAR`, not a wait mask.
+
+    With no scoreboard, it is a barrier or a drain of the pipeline.
+    """
+
+    waiter: int
+    scoreboard: int | None
+    counted: bool = False
+
+
+class Hazard(NamedTuple):
+    operation: LateAccess
+    consumer: int
+    registers: int
+    overwrites: bool
+    behind: tuple[int, ...]
+
+
+@dataclass
+class _Log:
+    """What a pass has seen. `in_order` has the overwrites that are safe because their unit keeps its order."""
+
+    releases: dict[LateAccess, set[Clearance]] = field(default_factory=dict)
+    hazards: list[Hazard] = field(default_factory=list)
+    in_order: set[tuple[LateAccess, int]] = field(default_factory=set)
+
+
+_State = dict[LateAccess, Pending]
+
+
+class Scoreboards:
+    def __init__(self, graph: Graph, usages: list[Usage], units: list[str]) -> None:
+        self._graph, self._usages, self._code = graph, usages, graph.flow.code
+        self._units = [latencies.queue_of(unit, self._code.arch) for unit in units]
+        self._deepest = [0] * SCOREBOARDS  # Counting further would only make loops take longer to settle.
+        for wait in (wait for usage in usages for wait in usage.waits):
+            self._deepest[wait.scoreboard] = max(self._deepest[wait.scoreboard], min(wait.pending, 64))
+        starts: dict[int, _State] = graph.forward(lambda root: {}, self._through, _along, _join)
+        log = _Log()
+        for node, state in starts.items():
+            self._through(node, state, log)
+        self.releases = log.releases
+        self.hazards = log.hazards
+        self.in_order = log.in_order
+
+    def _through(self, node: int, before: _State, log: _Log | None = None) -> _State:
+        return self._run(self._graph.blocks[node].indices, before, log)
+
+    def step(self, index: int, operation: LateAccess, pending: Pending | None) -> tuple[Pending | None, int]:
+        """What an instruction makes of one operation, and the registers of it that the instruction uses too early."""
+        log = _Log()
+        after = self._run(range(index, index + 1), {operation: pending} if pending else {}, log)
+        return after.get(operation), sum(hazard.registers for hazard in log.hazards)
+
+    def _run(self, indices: range, before: _State, log: _Log | None) -> _State:
+        state = dict(before)
+        for index in indices:
+            control, usage = self._code.instructions[index].control, self._usages[index]
+            if control is None:
+                state.clear()
+                continue
+            for board in range(SCOREBOARDS) if control.wait_mask else ():
+                if control.wait_mask >> board & 1:
+                    self._wait(state, Clearance(index, board, False), 0, log)
+            for wait in usage.waits:
+                self._wait(state, Clearance(index, wait.scoreboard, True), wait.pending, log)
+            if state:
+                self._use(state, index, log)
+            boards = control.read_scoreboard, control.write_scoreboard
+            if control.drains:
+                self._end(state, list(state), Clearance(index, None), log)
+                continue
+            if self._code.instructions[index].form.opcode in _AFTER_ALL_READS:
+                memory = [o for o in state if not o.writes and self._units[o.instruction] in _MEMORY]
+                self._end(state, memory, Clearance(index, None), log)
+            if boards != (None, None) or latencies.is_variable(self._units[index], self._code.arch):
+                self._issue(state, index, *boards)
+        return state
+
+    def _wait(self, state: _State, release: Clearance, allowed: int, log: _Log | None) -> None:
+        board = release.scoreboard or 0
+        self._end(state, [o for o, pending in state.items() if pending.behind[board] >= allowed], release, log)
+
+    def _end(self, state: _State, operations: list[LateAccess], release: Clearance, log: _Log | None) -> None:
+        for operation in operations:
+            del state[operation]
+            if log:
+                log.releases.setdefault(operation, set()).add(release)
+
+    def _use(self, state: _State, index: int, log: _Log | None) -> None:
+        reads, writes, guard, *_ = self._usages[index]
+        for operation, pending in list(state.items()):
+            early_reads = pending.registers & reads if operation.writes else 0
+            early_writes = pending.registers & writes & ~early_reads
+            if (early_reads or early_writes) and (guard is None or guard != opposite(pending.guard)):
+                ordered = self.queues_behind(index, operation) and self._is_variable(index)
+                if log and early_reads:
+                    log.hazards.append(Hazard(operation, index, early_reads, False, pending.behind))
+                if log and early_writes and ordered:
+                    log.in_order.add((operation, index))
+                elif log and early_writes:
+                    log.hazards.append(Hazard(operation, index, early_writes, True, pending.behind))
+                if guard is None and early_writes:
+                    state[operation] = pending = pending._replace(registers=pending.registers & ~early_writes)
+            if not pending.registers:
+                del state[operation]
+            elif pending.guard and BIT[pending.guard[0]] & writes:
+                state[operation] = pending._replace(guard=None)
+
+    def queues_behind(self, index: int, operation: LateAccess) -> bool:
+        """Global and shared accesses finish apart, but they read their registers from one queue."""
+        units = {self._units[index], self._units[operation.instruction]}
+        return len(units) == 1 or not operation.writes and units == _MEMORY
+
+    def early_writes(self, index: int) -> int:
+        control = self._code.instructions[index].control
+        is_counted = control is not None and control.read_scoreboard is not None
+        return self._usages[index].writes & _PREDICATES if is_counted and self._units[index] == "global" else 0
+
+    def _is_variable(self, index: int) -> bool:
+        control = self._code.instructions[index].control
+        counted = control is not None and control.write_scoreboard is not None
+        return counted or latencies.is_variable(self._units[index], self._code.arch)
+
+    def _issue(self, state: _State, index: int, read_board: int | None, write_board: int | None) -> None:
+        usage, unit = self._usages[index], self._units[index]
+        sources = usage.reads & LATE_READS if latencies.is_variable(unit, self._code.arch) else 0
+        for operation, pending in list(state.items()):
+            same_unit = self.queues_behind(index, operation) or not usage.modelled
+            behind = list(pending.behind)
+            for board, covers in ((read_board, operation.early or not operation.writes), (write_board, True)):
+                if board is not None and behind[board] != _UNCOVERED:
+                    behind[board] = min(behind[board] + 1, self._deepest[board])
+                elif board is not None and same_unit and covers:
+                    behind[board] = 0
+            superseded = sources if same_unit and not operation.writes and usage.guard is None else 0
+            state[operation] = Pending(pending.registers & ~superseded, tuple(behind), pending.guard)
+        if usage.writes and self._is_variable(index):
+            if early := self.early_writes(index):
+                state[LateAccess(index, True, early=True)] = Pending(
+                    early, _covered_by(read_board, write_board), usage.guard
+                )
+            if late := usage.writes & latencies.UNPROTECTED & ~early:
+                state[LateAccess(index, True)] = Pending(late, _covered_by(write_board), usage.guard)
+        if sources & ~usage.writes:
+            state[LateAccess(index, False)] = Pending(
+                sources & ~usage.writes, _covered_by(read_board, write_board), usage.guard
+            )
+
+
+def _covered_by(*boards: int | None) -> tuple[int, ...]:
+    return tuple(0 if board in boards else _UNCOVERED for board in range(SCOREBOARDS))
+
+
+def _along(edge: Edge, state: _State) -> _State:
+    """A lane that goes where an operation's guard is false took no part in that operation."""
+    if edge.blind:
+        return {}
+    if not edge.ruled_out:
+        return state
+    return {operation: pending for operation, pending in state.items() if pending.guard not in edge.ruled_out}
+
+
+def _join(old: _State, new: _State) -> _State | None:
+    changes = {}
+    for operation, b in new.items():
+        if (a := old.get(operation)) != b:
+            merged = (
+                b
+                if a is None
+                else Pending(
+                    a.registers | b.registers,
+                    tuple(map(min, a.behind, b.behind)),
+                    a.guard if a.guard == b.guard else None,
+                )
+            )
+            if merged != a:
+                changes[operation] = merged
+    return old | changes if changes else None

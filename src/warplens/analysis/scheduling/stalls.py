@@ -1,0 +1,132 @@
+"""Results of fixed latency, which only stall counts protect."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warplens.analysis.cfg.graph import Edge, Graph
+from warplens.analysis.dataflow.liveness import members
+from warplens.analysis.dataflow.usage import Usage, opposite
+from warplens.analysis.scheduling import latencies
+from warplens.program.arch import Arch
+from warplens.program.instruction import ControlWord
+from warplens.program.operands import Register
+
+LONGEST = 20
+"""No fixed latency that is modelled is longer."""
+
+# No scoreboard falls sooner after it was raised. The compiler counts on that even where the guard is false.
+_QUICKEST_SIGNAL = 10
+
+
+class _Result(NamedTuple):
+    """`age` is the cycles since a producer issued. `registers` are those that it was the last to write."""
+
+    age: int
+    registers: int
+
+
+class _Recent(NamedTuple):
+    """The results by their producers, and for each scoreboard the cycles before it can fall."""
+
+    results: dict[int, _Result]
+    signals: dict[int, int]
+
+
+_NOTHING = _Recent({}, {})
+
+
+class Distance(NamedTuple):
+    """The fewest cycles on any path from a producer to an instruction that reads or overwrites its result."""
+
+    producer: int
+    consumer: int
+    register: Register
+    use: str
+    cycles: int
+
+
+def cycles_after(control: ControlWord | None, arch: Arch) -> int:
+    """Before Volta, a stall of zero is dual issue."""
+    if control is None or control.drains:
+        return LONGEST
+    return max(control.stall, arch.independent_threads)
+
+
+class Stalls:
+    def __init__(self, graph: Graph, usages: list[Usage], units: list[str]) -> None:
+        self._graph, self._usages, self._units = graph, usages, units
+        self._code = code = graph.flow.code
+        self._cycles = [cycles_after(instruction.control, code.arch) for instruction in code.instructions]
+        self._fixed = [
+            not latencies.is_variable(unit, code.arch) and (i.control is None or i.control.write_scoreboard is None)
+            for unit, i in zip(units, code.instructions, strict=True)
+        ]
+        self._found: list[Distance] = []
+        self._starts = graph.forward(lambda root: _NOTHING, self._through, _along, _join)
+
+    def distances(self) -> Iterator[Distance]:
+        """Those below `LONGEST`. A pair in a function may come once for each call."""
+        for node, recent in self._starts.items():
+            self._found = []
+            self._through(node, recent, record=True)
+            yield from self._found
+
+    def needed(self, distance: Distance) -> tuple[int, str]:
+        return latencies.latency(
+            self._code.arch, self._units[distance.producer], distance.use, self._units[distance.consumer]
+        )
+
+    def _through(self, node: int, before: _Recent, record: bool = False) -> _Recent:
+        recent = [(producer, -age, registers) for producer, (age, registers) in before.results.items()]
+        ready, now = dict(before.signals), 0
+        for index in self._graph.blocks[node].indices:
+            usage, control = self._usages[index], self._code.instructions[index].control
+            if control and control.wait_mask:
+                now = max([now, *(time for board, time in ready.items() if control.wait_mask >> board & 1)])
+            if control and control.write_scoreboard is not None:
+                ready[control.write_scoreboard] = now + _QUICKEST_SIGNAL
+            touched, kept = usage.reads | usage.writes | usage.may_write, []
+            for entry in recent:
+                producer, issued, registers = entry
+                if now - issued >= LONGEST:
+                    continue
+                guard = self._usages[producer].guard
+                if registers & touched and (usage.guard is None or usage.guard != opposite(guard)):
+                    if record:
+                        self._record(producer, index, registers, now - issued)
+                    replaced = usage.writes if usage.guard in (None, guard) else 0
+                    entry = (producer, issued, registers & ~usage.may_write & ~replaced)
+                kept.append(entry)
+            recent = (
+                [*kept, (index, now, usage.writes & latencies.UNPROTECTED)]
+                if usage.writes and self._fixed[index]
+                else kept
+            )
+            now += self._cycles[index]
+        results = {producer: _Result(now - issued, registers) for producer, issued, registers in recent if registers}
+        return _Recent(
+            {producer: result for producer, result in results.items() if result.age < LONGEST},
+            {board: time - now for board, time in ready.items() if time > now},
+        )
+
+    def _record(self, producer: int, consumer: int, registers: int, cycles: int) -> None:
+        usage = self._usages[consumer]
+        for overwrites, touched in ((False, usage.reads), (True, usage.writes & ~usage.reads)):
+            for register in members(registers & touched):
+                use = latencies.role(register, usage.guard is not None and usage.guard[0] == register, overwrites)
+                self._found.append(Distance(producer, consumer, register, use, cycles))
+
+
+def _along(edge: Edge, recent: _Recent) -> _Recent:
+    return _NOTHING if edge.blind else recent
+
+
+def _join(old: _Recent, new: _Recent) -> _Recent | None:
+    """The worst of two paths: the youngest results, and the soonest signals."""
+    results = dict(old.results)
+    for producer, result in new.results.items():
+        other = results.get(producer, result)
+        results[producer] = _Result(min(result.age, other.age), result.registers | other.registers)
+    signals = {board: min(time, new.signals[board]) for board, time in old.signals.items() if board in new.signals}
+    merged = _Recent(results, signals)
+    return None if merged == old else merged

@@ -1,0 +1,119 @@
+"""What the public `Module` and `Kernel` keep, and what the command line and `dropin` use of them.
+
+Each public object has one of these as its `internal` attribute, which is no part of the public interface.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from warplens.checks.finding import Finding
+from warplens.errors import InputError, KernelFault
+from warplens.launch.launch import Launch
+from warplens.launch.memory.module_memory import ModuleMemory
+from warplens.launch.program import Program
+from warplens.launch.request import Request, block_dimensions, whole_number
+from warplens.launch.run import Run
+from warplens.program.module import Data, KernelInfo, ModuleInfo
+from warplens.program.names import split_signature
+from warplens.views.sources import Sources
+
+# What a plain run does not need is imported when it is used, to keep the start quick.
+if TYPE_CHECKING:
+    from warplens.analysis.explanation import Analysis
+    from warplens.analysis.facts import Facts
+    from warplens.checks.dynamic.checker import KernelChecker
+    from warplens.tracing.stats import Stats
+
+
+class Watched(NamedTuple):
+    """What a watched run found. `instructions` is how many it took, or None after a fault."""
+
+    findings: list[Finding]
+    instructions: int | None
+
+
+class LoadedModule:
+    """An input, and the variables of its cubins. Those are made when they are first needed."""
+
+    def __init__(self, info: ModuleInfo, new_memory: Callable[[Data], ModuleMemory]) -> None:
+        self.info = info
+        self.symbols = {kernel.name for kernel in info.kernels}
+        self._new_memory = new_memory
+        self._memories: dict[Data, ModuleMemory] = {}
+
+    def memory_of(self, data: Data) -> ModuleMemory:
+        if data not in self._memories:
+            self._memories[data] = self._new_memory(data)
+        return self._memories[data]
+
+    def owner_of(self, variable: str) -> ModuleMemory:
+        for data in (kernel.data for kernel in self.info.kernels):
+            if data and variable in data.variables:
+                return self.memory_of(data)
+        raise InputError(f"there is no variable {variable!r} in this input")
+
+
+class LoadedKernel:
+    """A kernel, with its analyses and its compiled code. Each is made when it is first needed."""
+
+    def __init__(self, info: KernelInfo, module: LoadedModule) -> None:
+        self.info = info
+        self.sources = Sources(module.info.sources)
+        self._module = module
+
+    @functools.cached_property
+    def name(self) -> str:
+        return split_signature(self.info.signature)[0]
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return Program(self.info, self._module.memory_of(self.info.data) if self.info.data else None)
+
+    @functools.cached_property
+    def facts(self) -> "Facts":
+        from warplens.analysis.facts import Facts
+
+        return Facts(self.info.code)
+
+    @functools.cached_property
+    def static_findings(self) -> list[Finding]:
+        from warplens.checks.static import checker
+
+        return checker.check(self.info, self.name, self.facts)
+
+    @functools.cached_property
+    def checker(self) -> "KernelChecker":
+        from warplens.checks.dynamic.checker import KernelChecker
+
+        return KernelChecker(self.name, self.facts, self.static_findings)
+
+    def analysis(self, block: Any = None, shared_mem: int = 0) -> "Analysis":
+        from warplens.analysis.explanation import Analysis
+
+        threads = None if block is None else math.prod(block_dimensions(block))
+        dynamic = whole_number("shared_mem", shared_mem, 0, 1 << 31)
+        return Analysis(self.info, self.name, self.facts, threads, dynamic)
+
+    def launch(self, request: Request) -> Launch:
+        return Launch(self.program, request)
+
+    def stats(self, request: Request) -> "Stats":
+        from warplens.tracing.counting import Counter
+        from warplens.tracing.stats import collect
+
+        launch = self.launch(request)
+        counter = Counter(launch)
+        Run(launch, counter).finish()
+        return collect(launch.executable, counter)
+
+    def watch(self, request: Request, stale: bool = False) -> Watched:
+        launch = self.launch(request)
+        checker = self.checker.observer(launch, stale)
+        run = Run(launch, checker)
+        try:
+            run.finish()
+        except KernelFault as fault:
+            return Watched(checker.findings_after(run, fault), None)
+        return Watched(checker.findings(), run.retired)

@@ -1,0 +1,1 @@
+"""The checks of a watched run. Its `@native` functions are called from instrumented code."""

@@ -1,0 +1,221 @@
+"""What instrumented code calls before each access, and the bits of shared and local memory that are defined."""
+
+from warplens.checks.dynamic import log, races
+from warplens.checks.dynamic.races import OFFSETS, UNDEFINED, WINDOWS, How
+from warplens.checks.dynamic.rows import ROW_BYTES
+from warplens.checks.dynamic.state import (
+    Agent,
+    Watch,
+    WatchedWarp,
+    What,
+    note,
+    watched_block,
+    watched_warp,
+)
+from warplens.native.intrinsics import ROW, any_in, bits, lowest, peek, peek_row, poke, positions
+from warplens.native.marks import native, noinline
+from warplens.native.records import Words
+from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, STACK_TOP, WINDOW_BITS, Window
+from warplens.program.arch import ALL_LANES, WARP_SIZE
+from warplens.runtime.control.clusters import peer
+from warplens.runtime.state import VECTOR_BYTES, Use, Warp
+
+RANK_SHIFT = 16
+"""A generic address's shared window comes with one more than its block's rank above this bit."""
+SIZE_BITS, BYTE_MASK_BITS, ORIGIN_BITS = 5, 16, 24
+"""The low fields of what is noted about a store of undefined bytes."""
+_OPERAND_WORDS, _SAVED_WORDS = 10 * WARP_SIZE, 14 * WARP_SIZE
+
+
+@native
+def on_access(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int, elsewhere: int, irregular: int) -> None:
+    """`elsewhere` is not zero if the lanes use several windows. The results are the undefined bits that are read."""
+    watched, operands = watched_warp(warp), warp.worker.operands
+    while lanes:
+        window, these = operands[WINDOWS + lowest(lanes)], lanes
+        for lane in bits(lanes if elsewhere else 0):
+            these &= ~((operands[WINDOWS + lane] != window) << lane)
+        own, rank = (
+            watched.shared,
+            (window >> RANK_SHIFT) - 1 if window & (1 << RANK_SHIFT) - 1 == Window.SHARED else -1,
+        )
+        if rank >= 0 and rank < warp.worker.launch.cluster_blocks:
+            window, watched.shared = Window.SHARED, watched_block(peer(warp.block, rank))
+        watched.remote = (rank if watched.shared.address != own.address else warp.block.rank) << NARROW_WINDOW_BITS
+        watched.remote *= window == Window.SHARED
+        if how & How.READS:
+            watched.last_pc, watched.last_address = pc, window << WINDOW_BITS | operands[OFFSETS + lowest(these)]
+        if window != Window.LOCAL and window < warp.window_count:
+            races.check(warp, pc, these, window, size, how, site, irregular)
+            watched.just_fenced = False
+        if window == Window.SHARED or window == Window.LOCAL:
+            left = _follow_words(warp, these, size, how) if window == Window.SHARED else these
+            for lane in bits(left):
+                _follow_bits(warp, pc, lane, window, size, how)
+        lanes, watched.shared = lanes & ~these, own
+
+
+@native
+def on_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> None:
+    """A weak load of whole words, whose only operand is the offsets."""
+    if not logs_shared_read(warp, pc, lanes, size, site):
+        warp.worker.operands[WINDOWS + lowest(lanes)] = Window.SHARED
+        on_access(warp, pc, lanes, size, How.READS, site, False, ALL_LANES)
+
+
+@native
+def logs_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> int:
+    """True if all that it reads is defined, and the log has taken it."""
+    watched, offsets = watched_warp(warp), warp.worker.operands
+    if (
+        races.are_flags_up(watched)
+        or not _is_all_defined(watched, offsets, size)
+        and _undefined_lanes(warp, lanes, size)
+    ):
+        return False
+    watched.last_pc, watched.last_address, watched.just_fenced = (
+        pc,
+        Window.SHARED << WINDOW_BITS | offsets[lowest(lanes)],
+        False,
+    )
+    return log.add(watched.shared, offsets, lanes, size, races.stamp_of(watched, Agent.THREAD, site))
+
+
+@native
+def _is_all_defined(watched: WatchedWarp, offsets: Words, size: int) -> int:
+    outside, floor, last = positions() & 0, watched.watch.shared_floor, watched.shared.defined_until - size
+    for row in range(WARP_SIZE // ROW):
+        places = peek_row(offsets.address + 4 * ROW * row, 4)
+        outside |= places - floor | last - places
+    return not any_in(outside < 0)
+
+
+@native
+def on_unit_access(watch: Watch, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    """Check what a unit has accessed. The unit's own operands are put back afterwards."""
+    watched, worker = watched_warp(warp), warp.worker
+    for i in range(_SAVED_WORDS):
+        watched.saved[i] = worker.operands[i] if i < _OPERAND_WORDS else worker.results[i - _OPERAND_WORDS]
+    for lane in bits(lanes):
+        low, high = worker.low[lane], worker.high[lane]
+        if high == Window.SHARED:
+            low, high = low & NARROW_MASK, high | (low >> NARROW_WINDOW_BITS) + 1 << RANK_SHIFT
+        worker.operands[OFFSETS + lane], worker.operands[WINDOWS + lane] = low, high
+        for word in range(4):
+            worker.operands[UNDEFINED + word * WARP_SIZE + lane] = 0
+    how = How.READS if use == Use.LOAD else How.WRITES | (How.STRONG if use == Use.ATOMIC else How.REPLACES)
+    on_access(warp, pc, lanes, size, how | worker.asynchronous << races.AGENT_SHIFT, watch.sites[pc], True, ALL_LANES)
+    for i in range(_SAVED_WORDS):
+        if i < _OPERAND_WORDS:
+            worker.operands[i] = watched.saved[i]
+        else:
+            worker.results[i - _OPERAND_WORDS] = watched.saved[i]
+
+
+@native
+@noinline
+def _follow_words(warp: Warp, lanes: int, size: int, how: int) -> int:
+    """A quick look at an access to shared memory, for the lanes that need a closer one."""
+    watched, offsets = watched_warp(warp), warp.worker.operands
+    shared, floor, limit = watched.shared, watched.watch.shared_floor, warp.shared_limit
+    if how & How.WRITES and not how & How.DEFINED:
+        shared.defined_until = floor
+        return lanes
+    if _is_all_defined(watched, offsets, size):
+        return 0
+    if how & How.READS:
+        return _undefined_lanes(warp, lanes, size)
+    for lane in bits(lanes if size >= 4 else 0):
+        offset = offsets[lane]
+        if offset < floor or offset + size > limit or offset & 3:
+            return lanes
+        for word in range(size >> 2):
+            poke(shared.defined + offset + 4 * word, 4, -1)
+    until = shared.defined_until
+    while until + ROW_BYTES <= limit and not any_in(peek_row(shared.defined + until, 4) ^ ALL_LANES):
+        until += ROW_BYTES
+    while until < limit and peek(shared.defined + until, 4) == ALL_LANES:
+        until += 4
+    shared.defined_until = until
+    return 0 if size >= 4 else lanes
+
+
+@native
+@noinline
+def _undefined_lanes(warp: Warp, lanes: int, size: int) -> int:
+    offsets, defined, limit, left = warp.worker.operands, watched_warp(warp).shared.defined, warp.shared_limit, 0
+    for lane in bits(lanes):
+        place = defined + min(offsets[lane], limit)
+        known = peek(place, 4) if size <= 4 else peek(place, 8) & peek(place + size - 8, 8)
+        left |= (known != (ALL_LANES if size <= 4 else -1)) << lane
+    return left
+
+
+@native
+@noinline
+def _follow_bits(warp: Warp, pc: int, lane: int, window: int, size: int, how: int) -> None:
+    watched, worker, offset = watched_warp(warp), warp.worker, warp.worker.operands[OFFSETS + lane]
+    if window == Window.SHARED:
+        if offset >= warp.shared_limit or offset + size > warp.shared_limit and how & How.WRITES:
+            return
+        if offset < watched.watch.shared_floor:
+            note(warp, What.BELOW_SHARED, pc, 0, lane, window << WINDOW_BITS | offset, size)
+            return
+        place, stride = watched.shared.defined + (offset & ~3), 4
+    else:
+        if offset < warp.stack_limit or offset + size > STACK_TOP:
+            return
+        row = (offset - warp.stack_limit) // 4 * VECTOR_BYTES
+        place, stride, watched.local_low = (
+            watched.local_defined + row + 4 * lane,
+            VECTOR_BYTES,
+            min(watched.local_low, row),
+        )
+    shift, mask = offset % 4 * 8, ALL_LANES if size >= 4 else (1 << 8 * size) - 1
+    for word in range((size + 3) // 4):
+        defined, slot = peek(place + word * stride, 4), word * WARP_SIZE + lane
+        old, new = ~defined >> shift & mask, worker.operands[UNDEFINED + slot] & mask
+        if how & How.READS and old:
+            worker.results[slot] = old
+            remember_origin(watched, pc, lane, window << WINDOW_BITS | offset + 4 * word)
+        if how & How.WRITES:
+            new = new if how & How.REPLACES else mask if old | new else 0
+            poke(place + word * stride, 4, (defined | mask << shift) & ~(new << shift))
+
+
+@native
+def remember_origin(watched: WatchedWarp, pc: int, lane: int, address: int) -> None:
+    watched.origins[2 * lane], watched.origins[2 * lane + 1], watched.origin_lane = pc + 1, address, lane
+
+
+@native
+def on_outside_lane(warp: Warp, pc: int, lanes: int) -> None:
+    """A shuffle has read lanes that take no part. The operand says which."""
+    for lane in bits(lanes):
+        remember_origin(watched_warp(warp), pc, lane, warp.worker.operands[lane])
+
+
+@native
+def on_undefined(warp: Warp, pc: int, lanes: int, use: int) -> None:
+    watched, lane = watched_warp(warp), lowest(lanes)
+    origin = 2 * (lane if watched.origins[2 * lane] else watched.origin_lane)
+    note(warp, What.UNDEFINED, pc, use, lane, watched.origins[origin + 1], watched.origins[origin] - 1)
+
+
+@native
+def on_undefined_store(warp: Warp, pc: int, lanes: int, size: int) -> None:
+    """The operands are the offset, the window, and each word's undefined bits. Python decides if they are padding."""
+    watched, operands = watched_warp(warp), warp.worker.operands
+    for lane in bits(lanes):
+        undefined = 0
+        for byte in range(size):
+            undefined |= (operands[(2 + byte // 4) * WARP_SIZE + lane] >> byte % 4 * 8 & 0xFF != 0) << byte
+        origin = 2 * (lane if watched.origins[2 * lane] else watched.origin_lane)
+        cause = (operands[WINDOWS + lane] << BYTE_MASK_BITS | undefined) << SIZE_BITS | size
+        detail = operands[OFFSETS + lane] << ORIGIN_BITS | watched.origins[origin]
+        note(warp, What.UNDEFINED_STORE, pc, cause, lane, watched.origins[origin + 1], detail)
+
+
+@native
+def on_hazard(warp: Warp, pc: int, lanes: int) -> None:
+    note(warp, What.HAZARD, pc, 0, lowest(lanes), 0, 0)

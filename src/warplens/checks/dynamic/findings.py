@@ -1,0 +1,175 @@
+"""From what a watched run noted to findings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.checks.dynamic.accesses import BYTE_MASK_BITS, ORIGIN_BITS, SIZE_BITS
+from warplens.checks.dynamic.instrument import Sink, Watching
+from warplens.checks.dynamic.layout import WatchMemory
+from warplens.checks.dynamic.padding import is_padding
+from warplens.checks.dynamic.state import (
+    EPOCH_SHIFT,
+    LANE_SHIFT,
+    MEMBER_MASK,
+    MEMBER_SHIFT,
+    SITE_MASK,
+    SITE_SHIFT,
+    What,
+    watched_warp,
+)
+from warplens.checks.finding import Finding, located
+from warplens.checks.static.hazards import brief
+from warplens.ir.effects import Atomic, Call, Semantics, Store
+from warplens.launch.launch import Launch
+from warplens.launch.run import Run
+from warplens.program.addresses import STACK_TOP, WINDOW_BITS, Window
+from warplens.program.instruction import Instruction
+from warplens.runtime.state import Warp
+
+_SINKS = {Sink.STORED: "stores", Sink.ADDRESS: "takes an address from", Sink.BRANCH: "branches on"}
+_SINKS |= {Sink.GUARD: "accesses memory or not, depending on"}
+_MOST_WAITERS = 4
+
+
+def _brief(instruction: Instruction) -> str:
+    source = f" ({instruction.source})" if instruction.source else ""
+    return brief(instruction) + source
+
+
+class Findings:
+    def __init__(self, name: str, launch: Launch, instrument: Watching, memory: WatchMemory) -> None:
+        self._name, self._launch, self._instrument, self._memory = name, launch, instrument, memory
+        self._instructions, self._code = launch.executable.instructions, launch.kernel.code
+        self._sites = list(instrument.survey.sites)
+
+    def merged_with(self, static: list[Finding]) -> list[Finding]:
+        """A static hazard that the run met gets its thread. What happens on the same source lines is one finding."""
+        events, found = self._memory.events[self._memory.events["what"] != 0], dict[object, Finding]()
+        for event in events[np.lexsort((events["pc"], events["what"] != What.EARLY_USE))]:
+            if event["what"] == What.HAZARD:
+                address = self._instructions[event["pc"]].address
+                static = [self._met(f, event) if f.address == address and f.kind != "lost-carry" else f for f in static]
+            for finding in self._describe(event):
+                is_conflict = event["what"] in (What.RACE, What.EARLY_USE)
+                addresses = (finding.address, *finding.related) if is_conflict else (finding.address,)
+                key = (is_conflict or finding.kind, frozenset(map(self._line, addresses)))
+                found[key] = replace(found[key], count=found[key].count + finding.count) if key in found else finding
+        return [*static, *found.values()]
+
+    def _line(self, address: int) -> object:
+        return self._code.instructions[self._code.index_at.get(address, 0)].source or address
+
+    def spinners(self, run: Run) -> str:
+        """What each warp that can still run keeps reading."""
+        waiters: dict[str, list[str]] = {}
+        for block in (block for worker in run.workers for block in worker.running_blocks()):
+            for number in (number for number in range(self._launch.warps) if block.runnable >> number & 1):
+                watched = watched_warp(Warp.at(block.warps[number]))
+                if watched.last_address:
+                    wait = f"{self.place(watched.last_address)} with {_brief(self._instructions[watched.last_pc])}"
+                    waiters.setdefault(wait, []).append(f"warp {number} of block {block.index}")
+        stories = (
+            f"; {names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)} last read {wait}"
+            for wait, names in list(waiters.items())[:_MOST_WAITERS]
+        )
+        return "".join(stories)
+
+    def place(self, address: int) -> str:
+        window, offset = address >> WINDOW_BITS, address & 0xFFFFFFFF
+        if window == Window.SHARED:
+            return f"offset {offset - self._launch.kernel.arch.shared_base} of shared memory"
+        if window == Window.LOCAL:
+            return f"local memory, {STACK_TOP - offset} bytes below the top of the stack"
+        for name, variable in self._launch.memory.variables.items():
+            if 0 <= (distance := address - self._launch.memory.address(name)) < variable.size:
+                return f"offset {distance} of {name}"
+        found = self._launch.space.nearest(address)
+        return f"offset {found[1]} of {found[0].name}" if found else f"{address:#x}"
+
+    def _thread(self, block: int, warp: int, lane: int) -> str:
+        return f"thread {self._launch.thread_coordinates(warp, lane)} of block {self._launch.block_coordinates(block)}"
+
+    def _located(self, finding: Finding, event: NDArray[Any]) -> Finding:
+        block, warp, lane = (int(event[key]) for key in ("block", "warp", "lane"))
+        coordinates = self._launch.block_coordinates(block), self._launch.thread_coordinates(warp, lane)
+        return located(finding, self._launch, *coordinates, int(event["count"]))
+
+    def _met(self, finding: Finding, event: NDArray[Any]) -> Finding:
+        thread = self._thread(*(int(event[key]) for key in ("block", "warp", "lane")))
+        return self._located(replace(finding, message=f"{finding.message}; {thread} took this path"), event)
+
+    def _verb(self, instruction: Instruction) -> str:
+        meaning = self._instrument.facts.flow.meanings[self._code.index_at[instruction.address]]
+        effects = {type(effect) for effect in meaning.effects} if isinstance(meaning, Semantics) else set()
+        if Call in effects and instruction.form.opcode not in ("LDSM", "STSM"):
+            return "accesses"
+        return "updates" if Atomic in effects else "writes" if Store in effects else "reads"
+
+    def _stores_padding(self, cause: int, offset: int) -> bool:
+        rest, size = divmod(cause, 1 << SIZE_BITS)
+        window, mask = divmod(rest, 1 << BYTE_MASK_BITS)
+        undefined = [byte for byte in range(size) if mask >> byte & 1]
+        return is_padding(self._launch, window << WINDOW_BITS | offset, size, undefined)
+
+    def _describe(self, event: NDArray[Any]) -> Iterator[Finding]:
+        what, pc, other, _, block, warp, lane, address, detail = event.item()
+        here, who = self._instructions[pc], self._thread(block, warp, lane)
+        if what == What.UNDEFINED_STORE:
+            offset, origin_number = divmod(detail, 1 << ORIGIN_BITS)
+            # What a shuffle took from outside its mask is never padding.
+            is_from_lane = origin_number and not address >> WINDOW_BITS
+            if not is_from_lane and self._stores_padding(other, offset):
+                return
+            what, other, detail = What.UNDEFINED, Sink.STORED, origin_number - 1
+
+        def finding(kind: str, message: str, remedy: str, *related: Instruction, at: Instruction = here) -> Finding:
+            others = tuple(i.address for i in related if i.address in self._code.index_at)
+            return self._located(Finding(kind, self._name, at.address, message, remedy, at.source, others), event)
+
+        if what in (What.RACE, What.EARLY_USE):
+            earlier, watch = self._code.instructions[self._sites[detail >> SITE_SHIFT & SITE_MASK]], self._memory.watch
+            rank, their_warp = divmod((detail >> MEMBER_SHIFT & MEMBER_MASK) % watch.warps, self._launch.warps)
+            their_block = self._launch.block_in_cluster((detail >> EPOCH_SHIFT >> watch.clock_bits) - 1, rank)
+            them = self._thread(their_block, their_warp, detail >> LANE_SHIFT & 31)
+            access = f"{who} {self._verb(here)} {self.place(address)}"
+            if what == What.EARLY_USE:
+                message = f"{access} before any wait has covered {_brief(earlier)}, which {them} started"
+                yield finding("async-copy", message, "wait for that operation's group or mbarrier first", earlier)
+            else:
+                message = f"{access}, which {them} {self._verb(earlier)} with {_brief(earlier)}; nothing orders the two"
+                sync = "a fence and a flag" if their_block != block else "`__syncthreads()`"
+                sync = "`__syncwarp()`" if (their_block, their_warp) == (block, warp) else sync
+                yield finding("race", message, f"put {sync} between them, or make both atomic", earlier)
+        elif what == What.EARLY_REGISTER:
+            message = f"{who} uses R{detail} before any wait has covered {_brief(self._instructions[other])}"
+            yield finding("async-copy", message, "wait for that instruction's group first", self._instructions[other])
+        elif what == What.UNDEFINED:
+            origin, use = self._instructions[detail], f"{who} {_SINKS[Sink(other)]} a value"
+            if detail < 0:
+                yield finding(
+                    "uninitialized", f"{use} from a register that nothing wrote", "set the variable on every path"
+                )
+            elif address >> WINDOW_BITS:
+                message = f"{use} that was never written: {_brief(origin)} read it from {self.place(address)}"
+                yield finding("uninitialized", message, "write that memory before it is read", origin)
+            else:
+                message = f"this reads lane {address}, which is not in the mask or takes no part, and {use} from there"
+                yield finding(
+                    "sync-mask", message, "read only lanes that are in the mask and run the shuffle", here, at=origin
+                )
+        elif what == What.NOT_A_MEMBER:
+            message = f"{who} is lane {lane}, which is missing from its own member mask {detail:#010x}"
+            yield finding("sync-mask", message, "every lane that runs a collective must be in the mask that it gives")
+        elif what == What.PARTIAL_BARRIER:
+            barrier, exit = (self._code.index_at[self._instructions[i].address] for i in (pc, other))
+            if exit in self._instrument.survey.exits_after([barrier]):
+                message = f"only part of the block reaches this barrier; {who} goes round it"
+                remedy = "call `__syncthreads()` only under conditions that are the same for the whole block"
+                yield finding("barrier", message, remedy, self._instructions[other])
+        elif what == What.BELOW_SHARED:
+            message = f"{who} {self._verb(here)} {detail} bytes at {self.place(address)}"
+            yield finding("out-of-bounds", message, "")

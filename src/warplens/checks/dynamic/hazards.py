@@ -1,0 +1,112 @@
+"""Follow the static hazards along the path that a warp really takes.
+
+Each earlier instruction of a hazard gets a small state machine in a hidden register, whose moves come from the static
+analysis itself. State 0 means that its registers are safe to use.
+"""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from warplens.analysis.dataflow.liveness import BIT, members
+from warplens.analysis.facts import Facts
+from warplens.analysis.scheduling.scoreboards import LateAccess
+from warplens.analysis.scheduling.stalls import LONGEST, cycles_after
+from warplens.checks.dynamic.accesses import on_hazard
+from warplens.checks.dynamic.shadows import hidden
+from warplens.checks.static.hazards import short_distances
+from warplens.ir import ops
+from warplens.ir.effects import Effect, Semantics, Write, rewritten
+from warplens.ir.nodes import Node, Substitution, register_leaf
+from warplens.ir.rules import make, remake
+from warplens.ir.types import BOOL, U32
+from warplens.ir.values import FALSE, TRUE, Value, number, select
+from warplens.launch.instruments import rare_call
+from warplens.program.operands import Register
+
+_OLD_VALUE, _STATE = 2, 3
+_MOST_MACHINES = 64
+FIRST_STATE = Register("UR", 0).hidden(_STATE)
+# From an instruction and a state, or None: the next state, and the registers that the instruction uses too early.
+_Step = Callable[[int, Any], tuple[Hashable, int]]
+
+
+class _Machine:
+    def __init__(self, facts: Facts, number: int, operation: LateAccess, step: _Step) -> None:
+        self.operation, self.register = operation, Register("UR", number)
+        self.moves: dict[int, dict[int, tuple[int, int]]] = {}
+        graph, states, seen = facts.graph, dict[Hashable, int]({None: 0}), set()
+        waiting: list[tuple[int, int, Hashable]] = [
+            (node, operation.instruction, None)
+            for node, b in enumerate(graph.blocks)
+            if operation.instruction in b.indices
+        ]
+        while waiting:
+            if (place := waiting.pop()) in seen:
+                continue
+            seen.add(place)
+            node, index, state = place
+            after, early = step(index, state)
+            self.moves.setdefault(index, {})[states[state]] = states.setdefault(after, len(states)), early
+            if after is not None and index + 1 < graph.blocks[node].end:
+                waiting.append((node, index + 1, after))
+            elif after is not None:
+                waiting += [(edge.node, graph.blocks[edge.node].start, after) for edge in graph.edges[node]]
+
+    @property
+    def state(self) -> Value:
+        return hidden(self.register, _STATE)
+
+
+def _steps(facts: Facts) -> Iterator[tuple[LateAccess, _Step]]:
+    for operation in sorted({hazard.operation for hazard in facts.scoreboards.hazards}):
+        yield operation, functools.partial(lambda o, index, state: facts.scoreboards.step(index, o, state), operation)
+    needs: dict[int, dict[int, list[tuple[int, int]]]] = {}
+    for distance in short_distances(facts):
+        need = (facts.stalls.needed(distance)[0], BIT[distance.register])
+        needs.setdefault(distance.producer, {}).setdefault(distance.consumer, []).append(need)
+
+    def count(producer: int, index: int, cycles: int | None) -> tuple[int | None, int]:
+        early = {bit for needed, bit in needs[producer].get(index, ()) if cycles is not None and cycles < needed}
+        cycles = (0 if index == producer else cycles or 0) + cycles_after(
+            facts.code.instructions[index].control, facts.code.arch
+        )
+        return cycles if cycles < LONGEST else None, sum(early)
+
+    yield from ((LateAccess(producer, True), functools.partial(count, producer)) for producer in sorted(needs))
+
+
+class HazardTracker:
+    """With `stale`, an instruction that reads a register too early gets its old value."""
+
+    def __init__(self, facts: Facts, stale: bool) -> None:
+        steps = zip(range(_MOST_MACHINES), _steps(facts), strict=False)
+        self._machines, self._stale = [_Machine(facts, number, *step) for number, step in steps], stale
+        self.count = len(self._machines)
+
+    def apply(self, index: int, meaning: Semantics) -> Semantics:
+        """`index` is that of the instruction in the kernel's own code."""
+        added: list[Effect] = []
+        reads, too_early, values = meaning.reads, FALSE, dict[Node, Node]()
+        for machine in (machine for machine in self._machines if index in machine.moves):
+            state, following = machine.state, machine.state
+            for before, (after, early) in machine.moves[index].items():
+                following = select(state == before, number(U32, after), following)
+                too_early |= (state == before) if early else FALSE
+                for register in members(early) if self._stale and machine.operation.writes else ():
+                    now = register_leaf(register)
+                    old = hidden(register, _OLD_VALUE).node
+                    values[now] = make(ops.SELECT, now.type, (state == before).node, old, values.get(now, now))
+            added.append(Write(machine.register.hidden(_STATE), following.node, TRUE.node))
+            if self._stale and machine.operation == LateAccess(index, True):
+                added += [
+                    Write(r.hidden(_OLD_VALUE), register_leaf(r), TRUE.node) for r in meaning.writes if r.file != "RPC"
+                ]
+                reads += meaning.writes
+        if not added:
+            return meaning
+        report = [] if too_early.known == 0 else [rare_call(on_hazard, when=too_early & Value(meaning.guard, BOOL))]
+        with_stale_values = Substitution(remake, lambda leaf: values.get(leaf, leaf))
+        effects = (rewritten(effect, with_stale_values) for effect in meaning.effects)
+        return replace(meaning, effects=(*report, *effects, *added), reads=reads)

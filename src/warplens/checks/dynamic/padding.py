@@ -1,0 +1,42 @@
+"""Whether the undefined bytes of a store are only a structure's padding, which copies carry along."""
+
+from warplens.launch.launch import Launch
+from warplens.program.addresses import WINDOW_BITS
+from warplens.program.types import ArrayType, Opaque, Pointer, Scalar, Struct, Type
+
+
+def is_padding(launch: Launch, address: int, size: int, undefined: list[int]) -> bool:
+    """`undefined` has the bytes' positions in the store. With no type to go by, one that is partly defined passes."""
+    start, element = _destination(launch, address)
+    if element is None or not element.size:
+        return len(undefined) < size
+    return not any(_is_data(element, (address + position - start) % element.size) for position in undefined)
+
+
+def _destination(launch: Launch, address: int) -> tuple[int, Type | None]:
+    """The last pointer among the parameters that is at or below an address in its buffer, and what it points to."""
+    kernel, found = launch.kernel, list[tuple[int, int]]()
+    for index, parameter in enumerate(kernel.parameters or ()):
+        start = kernel.parameter_base + parameter.offset
+        pointer = int.from_bytes(launch.banks[0][start : start + parameter.size].tobytes(), "little")
+        if parameter.size == 8 and pointer >> WINDOW_BITS == address >> WINDOW_BITS and pointer <= address:
+            found.append((pointer, index))
+    if not found:
+        return 0, None
+    pointer, index = max(found)
+    type = kernel.parameter_type(index)
+    if isinstance(type, Pointer) and isinstance(type.target, Opaque):
+        type = kernel.declared_type(index)
+    target = type.target if isinstance(type, Pointer) else None
+    is_raw = isinstance(target, Opaque) or isinstance(target, Scalar) and target.size == 1
+    return pointer, None if is_raw else target
+
+
+def _is_data(type: Type, offset: int) -> bool:
+    """A union's bytes need not all be in use."""
+    if isinstance(type, Struct):
+        inside = (field for field in type.fields if 0 <= offset - field.offset < field.type.size)
+        return any(_is_data(field.type, offset - field.offset) for field in inside)
+    if isinstance(type, ArrayType):
+        return _is_data(type.element, offset % type.element.size)
+    return not isinstance(type, Opaque)

@@ -1,0 +1,311 @@
+"""Compare each access with the last write and with two earlier reads of the same bytes."""
+
+from enum import IntFlag
+
+from warplens.checks.dynamic import log, order, rows
+from warplens.checks.dynamic.state import (
+    EPOCH_SHIFT,
+    FLAGS,
+    LANE_SHIFT,
+    MEMBER_MASK,
+    MEMBER_SHIFT,
+    SITE_MASK,
+    SITE_SHIFT,
+    STRENGTH_MASK,
+    WHO,
+    Agent,
+    Cells,
+    Strength,
+    WatchedWarp,
+    What,
+    note,
+    watched_warp,
+)
+from warplens.ir.effects import Space
+from warplens.native.intrinsics import bits, peek, poke
+from warplens.native.marks import native, noinline
+from warplens.program.addresses import WINDOW_BITS, Window
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.control.clusters import peer
+from warplens.runtime.state import Warp
+from warplens.runtime.units.access import host_address
+
+OFFSETS, WINDOWS, VALUES, UNDEFINED = (row * WARP_SIZE for row in (0, 1, 2, 6))
+"""The rows of an access's operands."""
+AGENT_SHIFT = 8
+_ACQUIRE, _RELEASE, _ARRIVE = range(3)
+
+
+class How(IntFlag):
+    """What an access does. The agent that makes it is in the bits above these."""
+
+    READS = 1
+    WRITES = 2
+    STRONG = 4
+    SYNCHRONIZES = 8
+    REPLACES = 16
+    HAS_VALUES = 32
+    DEFINED = 64
+
+
+@native
+@noinline
+def _refine(cells: Cells, size: int) -> None:
+    while cells.grain > size:
+        half = cells.grain // 2
+        for part in range(4 // cells.grain):
+            source = cells.start + 3 * cells.plane * _plane_of(part * cells.grain)
+            target = cells.start + 3 * cells.plane * _plane_of(part * cells.grain + half)
+            for i in range(3 * cells.plane // 8):
+                if peek(source + 8 * i, 8):
+                    poke(target + 8 * i, 8, peek(source + 8 * i, 8))
+        cells.grain = half
+
+
+@native
+def _plane_of(offset: int) -> int:
+    """Halves come before odd bytes, so that a kernel with only those needs just two sets of planes."""
+    return offset >> 1 & 1 | (offset & 1) << 1
+
+
+@native
+@noinline
+def _read_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, stale: int) -> int:
+    """The quick way for weak loads. It returns the lanes that need a closer look."""
+    watched, offsets, start, plane, limit = (
+        watched_warp(warp),
+        warp.worker.operands,
+        cells.start,
+        cells.plane,
+        cells.size,
+    )
+    base, span, known, left, last, second_last = (
+        watched.shared.base,
+        1 << watched.watch.clock_bits,
+        watched.known,
+        0,
+        -1,
+        -1,
+    )
+    is_written = cells.is_written or stale
+    for lane in bits(lanes):
+        offset, mine = offsets[lane], stamp | lane << LANE_SHIFT
+        if offset == second_last and offset == last or offset + size > limit:
+            continue
+        last, second_last = offset, last
+        for word in range(size >> 2):
+            cell = start + 2 * (offset & ~3) + 8 * word
+            earlier = peek(cell, 8) if is_written else 0
+            clock = earlier >> EPOCH_SHIFT ^ base
+            if earlier and (not stale if clock >= span else clock >= known[earlier >> MEMBER_SHIFT & MEMBER_MASK]):
+                left |= 1 << lane
+                last = -1
+                break
+            earlier = peek(cell + plane, 8)
+            clock = earlier >> EPOCH_SHIFT ^ base
+            if clock >= span:
+                poke(cell + (plane if stale or not earlier else 2 * plane), 8, mine)
+            elif clock < known[earlier >> MEMBER_SHIFT & MEMBER_MASK] or not (earlier ^ mine) & WHO:
+                poke(cell + plane, 8, mine)
+            else:
+                poke(cell + 2 * plane, 8, mine)
+    return left
+
+
+@native
+@noinline
+def _write_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, stale: int) -> int:
+    """The quick way for stores and atomics that pass nothing on. It returns the lanes that need a closer look."""
+    watched, offsets, start, plane, limit = (
+        watched_warp(warp),
+        warp.worker.operands,
+        cells.start,
+        cells.plane,
+        cells.size,
+    )
+    base, span, known, left = watched.shared.base, 1 << watched.watch.clock_bits, watched.known, 0
+    for lane in bits(lanes):
+        offset, mine = offsets[lane], stamp | lane << LANE_SHIFT
+        for word in range(size >> 2 if offset + size <= limit else 0):
+            cell = start + 2 * (offset & ~3) + 8 * word
+            for slot in range(3):
+                earlier = peek(cell + slot * plane, 8)
+                clock = earlier >> EPOCH_SHIFT ^ base
+                if not earlier:
+                    if slot:
+                        break
+                elif clock >= span:
+                    left |= (not (stale or earlier & stamp & Strength.STRONG)) << lane
+                elif clock >= known[earlier >> MEMBER_SHIFT & MEMBER_MASK] and (earlier ^ mine) & WHO:
+                    left |= (not earlier & stamp & Strength.STRONG) << lane
+            if left >> lane & 1:
+                break
+            poke(cell, 8, mine)
+    return left
+
+
+@native
+def stamp_of(watched: WatchedWarp, agent: int, site: int) -> int:
+    """That of a weak access by lane 0."""
+    epoch = watched.shared.base | watched.clocks[agent]
+    return epoch << EPOCH_SHIFT | site << SITE_SHIFT | order.member_of(watched, agent) << MEMBER_SHIFT
+
+
+@native
+def are_flags_up(watched: WatchedWarp) -> int:
+    return watched.watch.time or watched.shared.filled & (1 << FLAGS) - 1
+
+
+@native
+def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, site: int, irregular: int) -> None:
+    watched, agent, is_shared = watched_warp(warp), how >> AGENT_SHIFT, window == Window.SHARED
+    cells = watched.shared.cells[0] if is_shared else watched.watch.cells[window]
+    strength = Strength.STRONG if how & How.STRONG else Strength.WEAK
+    if how & How.WRITES:
+        # Shared memory has no mark for a volatile store, so one right after a fence is taken to raise a flag.
+        unmarked = is_shared or not warp.worker.launch.independent_threads
+        if (
+            how & How.SYNCHRONIZES
+            or watched.fenced
+            and strength
+            and not agent
+            or watched.just_fenced
+            and unmarked
+            and not agent
+        ):
+            strength = Strength.FLAG
+    stamp = stamp_of(watched, agent, site) | strength
+    left, flags_are_up = lanes, are_flags_up(watched)
+    if is_shared:
+        is_plain = strength == Strength.STRONG if how & How.WRITES else not strength
+        if (
+            is_plain
+            and size >= 4
+            and not flags_are_up
+            and log.add(watched.shared, warp.worker.operands, lanes, size, stamp)
+        ):
+            return
+        log.settle(watched)
+        if how & How.WRITES:
+            watched.shared.latest_write = max(watched.shared.latest_write, watched.clocks[agent])
+        else:
+            watched.shared.latest_read = max(watched.shared.latest_read, watched.clocks[agent])
+    cells.is_written |= how & How.WRITES
+    if size < cells.grain:
+        _refine(cells, size)
+    if size >= 4 and not strength:
+        left &= ~rows.stamp_rows(
+            watched, warp.worker.operands, lanes & ~irregular, cells, size, stamp, how & How.WRITES, is_shared
+        )
+        if not left:
+            return
+    rows.expand(cells, warp.worker.operands, left)
+    only_arrives = how & How.SYNCHRONIZES and how & How.WRITES
+    if flags_are_up and how & How.STRONG and how & How.READS and not only_arrives:
+        _at_each_place(warp, lanes, window, _ACQUIRE, agent)
+    if cells.grain == 4 and how & How.WRITES and strength != Strength.FLAG and not (strength and flags_are_up):
+        left = _write_words(warp, left, cells, size, stamp, is_shared)
+    elif cells.grain == 4 and not strength and not how & How.WRITES:
+        left = _read_words(warp, left, cells, size, stamp, is_shared)
+    for lane in bits(left):
+        offset = warp.worker.operands[OFFSETS + lane]
+        for part in range(size // cells.grain if offset + size <= cells.size else 0):
+            _check_cell(warp, pc, lanes, cells, window, part * cells.grain, how, stamp | lane << LANE_SHIFT)
+    if how & How.SYNCHRONIZES and how & How.WRITES:
+        _at_each_place(warp, lanes, window, _ARRIVE, agent)
+    elif strength == Strength.FLAG:
+        _at_each_place(warp, lanes, window, _RELEASE, agent)
+
+
+@native
+@noinline
+def _at_each_place(warp: Warp, lanes: int, window: int, step: int, agent: int) -> None:
+    watched, previous = watched_warp(warp), -1
+    for lane in bits(lanes):
+        address = window << WINDOW_BITS | warp.worker.operands[OFFSETS + lane]
+        if address == previous:
+            continue
+        previous = address
+        if step == _ACQUIRE:
+            order.acquire(watched, address, window != Window.SHARED)
+        elif step == _RELEASE:
+            order.release(watched, address, window != Window.SHARED)
+        else:
+            order.arrive(watched, address, agent)
+
+
+@native
+def _current(watched: WatchedWarp, cell: int, window: int) -> int:
+    """Shared memory's cells are not cleared between blocks, so what another block left there counts as nothing."""
+    stamp = peek(cell, 8)
+    return (
+        0
+        if window == Window.SHARED and (stamp >> EPOCH_SHIFT ^ watched.shared.base) >> watched.watch.clock_bits
+        else stamp
+    )
+
+
+@native
+@noinline
+def _check_cell(warp: Warp, pc: int, lanes: int, cells: Cells, window: int, part: int, how: int, stamp: int) -> None:
+    watched, lane, strength = watched_warp(warp), stamp >> LANE_SHIFT & 31, stamp & STRENGTH_MASK
+    offset = warp.worker.operands[OFFSETS + lane] + part
+    cell, address = (
+        cells.start + 3 * cells.plane * _plane_of(offset) + 2 * (offset & ~3),
+        window << WINDOW_BITS | offset,
+    )
+    written, is_shared = _current(watched, cell, window), window == Window.SHARED
+    is_flag = written & STRENGTH_MASK == Strength.FLAG
+    if is_flag and is_shared and not how & How.WRITES:  # A volatile load of shared memory has no mark either.
+        order.acquire(watched, address - part, False)
+        return
+    if _conflicts(watched, written, stamp) and not _is_same_value(
+        warp, lanes, address, part, cells.grain, how, written, stamp
+    ):
+        _report(warp, pc, address, written, stamp)
+    if not how & How.WRITES:
+        first = _current(watched, cell + cells.plane, window)
+        poke(cell + (1 if not first or order.comes_before(watched, first, lane) else 2) * cells.plane, 8, stamp)
+        return
+    stamp = stamp & ~STRENGTH_MASK | Strength.FLAG if is_flag and strength else stamp
+    for slot in range(1, 1 if is_shared and stamp & Strength.FLAG else 3):
+        read = _current(watched, cell + slot * cells.plane, window)
+        if _conflicts(watched, read, stamp):
+            _report(warp, pc, address, read, stamp)
+    poke(cell, 8, stamp)
+
+
+@native
+def _conflicts(watched: WatchedWarp, earlier: int, stamp: int) -> int:
+    if not earlier or earlier & STRENGTH_MASK and stamp & STRENGTH_MASK:
+        return False
+    return not order.comes_before(watched, earlier, stamp >> LANE_SHIFT & 31)
+
+
+@native
+def _is_same_value(
+    warp: Warp, lanes: int, address: int, part: int, size: int, how: int, written: int, stamp: int
+) -> int:
+    """Threads may store one value to one place in any order."""
+    if not how & How.HAS_VALUES:
+        return False
+    operands, other, row = warp.worker.operands, written >> LANE_SHIFT & 31, VALUES + part // 4 * WARP_SIZE
+    lane = stamp >> LANE_SHIFT & 31
+    is_neighbour = (written ^ stamp) >> MEMBER_SHIFT == 0 and lanes >> other & 1 and other < lane
+    if is_neighbour and operands[OFFSETS + other] == operands[OFFSETS + lane]:
+        old = operands[row + other] >> part % 4 * 8
+    else:
+        host = host_address(warp, lane, Space.GENERIC, address | watched_warp(warp).remote, size)
+        old = peek(host, 4) if size == 4 else peek(host, 2) if size == 2 else peek(host, 1)
+    return not (old ^ operands[row + lane] >> part % 4 * 8) & (1 << 8 * size) - 1
+
+
+@native
+def _report(warp: Warp, pc: int, address: int, earlier: int, stamp: int) -> None:
+    watched, member, what = watched_warp(warp), earlier >> MEMBER_SHIFT & MEMBER_MASK, What.RACE
+    clock = earlier >> EPOCH_SHIFT ^ watched.shared.base
+    if member // watched.watch.warps != Agent.THREAD and not clock >> watched.watch.clock_bits:
+        number, each = member % watched.watch.warps, watched.watch.warps // warp.worker.launch.cluster_blocks
+        owner = watched_warp(Warp.at(peer(warp.block, number // each).warps[number % each]))
+        what = What.RACE if clock < owner.known[member] else What.EARLY_USE
+    note(warp, what, pc, earlier >> SITE_SHIFT & SITE_MASK, stamp >> LANE_SHIFT & 31, address, earlier)

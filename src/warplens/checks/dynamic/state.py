@@ -1,0 +1,223 @@
+"""What a watched run remembers.
+
+A *stamp* is an access in 63 bits. From the top: its epoch (the cluster, then the clock of the member that made it), its
+site (the instruction), the member, the lane, and its strength. A *member* is a warp, or a unit that works for one
+asynchronously.
+
+*Knowledge* is a vector of clocks. Its first part has, for each member of the cluster, the clock below which its
+accesses come before ours. The second and third have as much of that as a fence has made ready to pass on, within the
+block and to other blocks. The rest has, for each channel between blocks, the last release on it that comes before us.
+"""
+
+from enum import IntEnum
+from typing import Annotated
+
+from warplens.native.marks import native
+from warplens.native.records import Array, Record, Words, size_of
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.state import NAMED_BARRIERS, Block, Room, Warp
+
+LANE_SHIFT, MEMBER_SHIFT, SITE_SHIFT, EPOCH_SHIFT, EPOCH_BITS = 2, 7, 18, 32, 31
+STRENGTH_MASK, MEMBER_MASK, SITE_MASK = 3, (1 << 11) - 1, (1 << 14) - 1
+CHANNELS, FLAGS, EVENTS, GROUPS = 64, 30, 4096, 64
+ENTRIES = 2048
+WHO = (1 << SITE_SHIFT) - 1 & ~STRENGTH_MASK
+"""The bits of a stamp that say which thread made it."""
+CLUSTER_BARRIER = NAMED_BARRIERS
+OBJECTS = FLAGS + 2 * (NAMED_BARRIERS + 1)
+"""A block's places to leave knowledge: flags by their addresses' hashes, and two generations of each barrier."""
+
+
+class Strength(IntEnum):
+    """Two accesses that are not weak never race. A flag is a write that passes knowledge on."""
+
+    WEAK = 0
+    STRONG = 1
+    FLAG = 2
+
+
+class Agent(IntEnum):
+    THREAD = 0
+    COPIES = 1
+    MATRICES = 2
+
+
+class What(IntEnum):
+    RACE = 1
+    EARLY_USE = 2
+    UNDEFINED = 3
+    NOT_A_MEMBER = 4
+    PARTIAL_BARRIER = 5
+    BELOW_SHARED = 6
+    HAZARD = 7
+    EARLY_REGISTER = 8
+    UNDEFINED_STORE = 9
+
+
+class Observation(Record):
+    """The first time that something happened at an instruction with an `other` cause, and how often it has."""
+
+    what: int
+    pc: int
+    other: int
+    count: int
+    block: int
+    warp: int
+    lane: int
+    address_used: int
+    detail: int
+
+
+class Cells(Record):
+    """The stamps of a window: its last write and two reads, in three planes with an entry for each word.
+
+    They are kept for every `grain` bytes. A word's further parts have further planes. `rows` has three shorter planes,
+    with an entry for each row of words.
+    """
+
+    start: int
+    plane: int
+    grain: int
+    size: int
+    rows: int
+    row_plane: int
+    is_written: int
+
+
+class Release(Record):
+    """How much of a block's work has been passed on through a channel, and when it first passed any."""
+
+    earlier: int
+    channel: int
+    time: int
+    clocks: Annotated[Words, 0]
+
+
+class Watch(Record):
+    """`warps` is the number in a cluster, `members` that times the agents, and `length` that of a vector."""
+
+    warps: int
+    members: int
+    length: int
+    clock_bits: int
+    block_mask: int
+    cells: Array[Cells]
+    undefined_registers: Array[int]
+    hazard_states: int
+    hazard_count: int
+    stack_bytes: int
+    sites: Array[int]
+    has_matrices: int
+    shared_floor: int
+    reserved_start: int
+    reserved_bytes: int
+    time: int
+    channels: Words
+    latest_releases: Array[int]
+    next_release: int
+    releases_end: int
+    release_bytes: int
+    events: Array[Observation]
+
+
+class LoggedAccess(Record):
+    """An access to shared memory that is not in the cells yet."""
+
+    offsets: Annotated[Words, WARP_SIZE]
+    stamp: int
+    lanes: int
+    size: int
+
+
+ENTRY_BYTES = size_of(LoggedAccess)
+LOG_BYTES = ENTRIES * ENTRY_BYTES
+
+
+class WatchedBlock(Record):
+    """A block's part. `objects` is the knowledge left at flags and barriers, and `filled` says which have any.
+
+    Every access with a clock below `floor` comes before whatever the block does now. The `latest` fields are the
+    highest clocks in the cells and in the log. Shared memory is defined up to `defined_until`.
+    """
+
+    base: int
+    filled: int
+    objects: Words
+    defined: int
+    defined_until: int
+    floor: int
+    floor_barriers: int
+    latest_read: int
+    latest_write: int
+    log: int
+    logged: int
+    latest_logged: int
+    most_barriers: int
+    barrier_pc: int
+    fewest_barriers: int
+    exit_pc: int
+    exit_thread: int
+    cells: Annotated[Array[Cells], 1]
+    end: Annotated[Words, 0]
+
+
+class WatchedWarp(Record):
+    """A warp's part.
+
+    `synced` has, for each lane, the clock below which each other lane's accesses come before its own. The last lanes
+    to synchronize are `together` instead. `origins` has the last undefined value that came into each lane.
+    `busy` has, for each register, the matrix unit's last use of it: the clock, the instruction, and whether it writes.
+    """
+
+    watch: Watch
+    shared: WatchedBlock
+    member: int
+    known: Words
+    fenced: int
+    remote: int
+    cluster_waits: int
+    just_fenced: int
+    together: int
+    together_clock: int
+    has_synced: int
+    syncing: int
+    barrier: int
+    is_for_all: int
+    waiting: int
+    barriers: int
+    local_defined: int
+    local_low: int
+    origin_lane: int
+    last_pc: int
+    last_address: int
+    clocks: Annotated[Array[int], len(Agent)]
+    commits: Annotated[Array[int], len(Agent)]
+    groups: Annotated[Words, GROUPS * len(Agent)]
+    masks: Annotated[Words, WARP_SIZE]
+    origins: Annotated[Array[int], 2 * WARP_SIZE]
+    saved: Annotated[Words, 14 * WARP_SIZE]
+    busy: Annotated[Array[int], 256]
+    synced: Annotated[Words, WARP_SIZE * WARP_SIZE]
+
+
+@native
+def watched_warp(warp: Warp) -> WatchedWarp:
+    return WatchedWarp.at(warp.rooms[Room.CHECKER])
+
+
+@native
+def watched_block(block: Block) -> WatchedBlock:
+    return WatchedBlock.at(block.rooms[Room.CHECKER])
+
+
+@native
+def note(warp: Warp, what: int, pc: int, other: int, lane: int, address: int, detail: int) -> None:
+    events, first = watched_warp(warp).watch.events, (pc * 8191 + other * 31 + what) % EVENTS
+    for probe in range(64):
+        event = events[(first + probe) % EVENTS]
+        if not event.what:
+            event.what, event.pc, event.other, event.address_used, event.detail = what, pc, other, address, detail
+            event.block, event.warp, event.lane = warp.block.index, warp.number, lane
+        if event.what == what and event.pc == pc and event.other == other:
+            event.count += 1
+            return

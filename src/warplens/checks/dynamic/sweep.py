@@ -1,0 +1,99 @@
+"""Run a launch under several seeded schedules, and find output that depends on which."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.checks.finding import Finding, from_fault
+from warplens.errors import KernelFault
+from warplens.launch.arguments.packing import buffers_in
+from warplens.launch.launch import Launch
+from warplens.launch.memory.address_space import Buffer
+from warplens.launch.memory.module_memory import ModuleMemory, at_addresses
+from warplens.launch.program import Program
+from warplens.launch.request import Request
+from warplens.launch.run import Run
+from warplens.program.addresses import Window
+from warplens.program.module import Data, KernelInfo
+
+_BUDGET_FACTOR, _BUDGET_FLOOR = 100, 10_000_000
+_SEEDS_A_TASK = 4
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A launch with its memory as it was before any run. It can be sent to another process."""
+
+    name: str
+    kernel: KernelInfo
+    request: Request
+    variables: dict[Window, Buffer]
+    heap: tuple[bytes, dict[int, int]] | None
+
+    @staticmethod
+    def before(name: str, launch: Launch) -> "Sweep":
+        """The copies keep the launch's addresses, since its data may hold pointers."""
+        addresses = {buffer.name: buffer.address for buffer in launch.space.buffers}
+        plain = copy.deepcopy(replace(launch.request, progress=None, output=None, addresses=addresses))
+        heap = (launch.heap.bytes.tobytes(), dict(launch.heap.sizes)) if launch.heap else None
+        return Sweep(name, launch.kernel, plain, copy.deepcopy(launch.memory.sections), heap)
+
+    def findings(self, count: int, instructions: int, executor: Executor | None) -> list[Finding]:
+        """The first seed that shows each. `instructions` is what the launch usually takes."""
+        budget = self.request.max_instructions or _BUDGET_FACTOR * instructions + _BUDGET_FLOOR
+        sweep, seeds = replace(self, request=replace(self.request, max_instructions=budget)), range(1, count + 1)
+        batches = [seeds[i : i + _SEEDS_A_TASK] for i in range(0, count, _SEEDS_A_TASK)]
+        results = executor.map(sweep.compare, batches) if executor else [sweep.compare(seeds)]
+        first: dict[tuple[str, int], Finding] = {}
+        for finding in (finding for batch in results for finding in batch):
+            earlier = first.get(key := (finding.kind, finding.address))
+            first[key] = replace(earlier, count=earlier.count + 1) if earlier else finding
+        return list(first.values())
+
+    def compare(self, seeds: Sequence[int]) -> list[Finding]:
+        places = at_addresses({window: buffer.address for window, buffer in self.variables.items()})
+        program = Program(self.kernel, ModuleMemory(self.kernel.data or Data(), places))
+        Run(launch := self._launch(program, None)).finish()
+        usual, found = [data.copy() for _, data in _outputs(launch)], []
+        for seed in seeds:
+            try:
+                Run(launch := self._launch(program, seed)).finish()
+            except KernelFault as fault:
+                found.append(from_fault(fault, self.name, launch))
+                continue
+            differing = (
+                (n, a, b) for (n, a), b in zip(_outputs(launch), usual, strict=True) if a.tobytes() != b.tobytes()
+            )
+            found += [self._difference(seed, *difference) for difference in differing][:1]
+        return found
+
+    def _launch(self, program: Program, seed: int | None) -> Launch:
+        for window, buffer in self.variables.items():
+            program.memory.windows[window][:] = buffer.bytes
+        if self.heap and (heap := program.memory.heap(needed=True)):
+            heap.restore(*self.heap)
+        return Launch(program, replace(copy.deepcopy(self.request), schedule=seed, threads=1, output=len))
+
+    def _difference(self, seed: int, name: str, got: NDArray[Any], usual: NDArray[Any]) -> Finding:
+        wrong = np.flatnonzero((got.view(np.uint8) != usual.view(np.uint8)).reshape(len(got), -1).any(axis=1))
+        message = (
+            f"{name} depends on the order of threads: under schedule {seed}, element {wrong[0]} is {got[wrong[0]]}, "
+            f"not {usual[wrong[0]]}" + f", and {len(wrong) - 1:,} more differ" * (len(wrong) > 1)
+        )
+        remedy = f"run it that way with `--schedule {seed}`; a race, or atomics on floats, may be the cause"
+        return Finding(
+            "order-dependent", self.name, self.kernel.code.instructions[0].address, message, remedy, schedule=seed
+        )
+
+
+def _outputs(launch: Launch) -> Iterator[tuple[str, NDArray[Any]]]:
+    for position, argument in enumerate(launch.request.args):
+        for name, array in buffers_in(f"argument {position}", argument):
+            if array.size:
+                yield name, array.reshape(-1)
+    yield from ((name, launch.memory.variable(name)) for name in launch.memory.variables)

@@ -1,0 +1,62 @@
+"""Instructions that no GPU can run. A listing that was edited by hand may hold them, and warplens would run them."""
+
+from collections.abc import Iterator
+
+from warplens.analysis.facts import Facts
+from warplens.checks.static.hazards import Problem
+from warplens.ir import ops
+from warplens.ir.effects import Semantics, Write
+from warplens.ir.nodes import walk
+from warplens.program.module import KernelInfo
+from warplens.program.operands import Register
+
+KIND = "impossible"
+_WIDEST_ALIGNMENT = 4
+
+
+def impossible(kernel: KernelInfo, facts: Facts) -> Iterator[Problem]:
+    for index, meaning in facts.semantics.items():
+        yield from _misaligned(index, meaning)
+        if meaning.wide_operands > 1 and _is_arithmetic(meaning):
+            message = f"it has {meaning.wide_operands} immediates or constants, but an encoding has room for one"
+            yield Problem(KIND, index, message, "move the others into registers first")
+    yield from _unallocated(kernel, facts)
+
+
+def _misaligned(index: int, meaning: Semantics) -> Iterator[Problem]:
+    for first, count in meaning.tuples:
+        alignment = min(1 << count.bit_length() - 1, _WIDEST_ALIGNMENT)
+        if first.number % alignment:
+            what = "a pair of registers" if count == 2 else f"a group of {count} registers"
+            message = f"{first} begins {what}, which must start at a multiple of {alignment}"
+            lower = first.following(-(first.number % alignment))
+            yield Problem(KIND, index, message, f"use {lower} or {lower.following(alignment)}")
+
+
+def _is_arithmetic(meaning: Semantics) -> bool:
+    """Other instructions, shuffles among them, have short fields of their own for their numbers."""
+    writes = [effect for effect in meaning.effects if isinstance(effect, Write)]
+    is_shuffle = any(node.op is ops.SHUFFLE for node in walk(write.value for write in writes))
+    return len(writes) == len(meaning.effects) and not is_shuffle
+
+
+def _unallocated(kernel: KernelInfo, facts: Facts) -> Iterator[Problem]:
+    """Each register is reported once. A separate function is allocated its registers when it is linked."""
+    code = facts.code
+    limits = {"UR": code.arch.uniform_registers}
+    if kernel.registers and not any(i.form.opcode == "USETMAXREG" for i in code.instructions):
+        limits["R"] = kernel.registers
+    separate = min((address for address, name in code.functions.items() if name[0] != "$"), default=None)
+    reported: set[Register] = set()
+    for index, meaning in facts.semantics.items():
+        if separate is not None and code.instructions[index].address >= separate:
+            break
+        for register in (*meaning.writes, *meaning.reads):
+            if register.file in limits and register.number >= limits[register.file] and register not in reported:
+                reported.add(register)
+                count = limits[register.file]
+                if register.file == "R":
+                    message = f"{register} is beyond the {count} registers that the kernel is allocated"
+                    yield Problem(KIND, index, message, "use a lower one, or raise SHI_REGISTERS")
+                else:
+                    yield Problem(KIND, index, f"{code.arch} has only {count} uniform registers", "use a lower one")

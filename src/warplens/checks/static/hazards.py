@@ -1,0 +1,110 @@
+"""Instructions that come too early. From Maxwell on, the hardware does not notice."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warplens.analysis.dataflow.liveness import members
+from warplens.analysis.facts import Facts
+from warplens.analysis.scheduling.scoreboards import Hazard
+from warplens.analysis.scheduling.stalls import Distance
+from warplens.program.instruction import Instruction
+
+_MAX_STALL = 15
+
+
+class Problem(NamedTuple):
+    """A finding, by the indices of its instructions."""
+
+    kind: str
+    instruction: int
+    message: str
+    remedy: str
+    related: tuple[int, ...] = ()
+
+
+def names(registers: int) -> str:
+    return ", ".join(dict.fromkeys(map(str, members(registers))))
+
+
+def brief(instruction: Instruction) -> str:
+    return f"the {instruction.form.opcode} at {instruction.address:#x}"
+
+
+def missing_waits(facts: Facts) -> Iterator[Problem]:
+    """An operation that nothing waits for would be reported at every later use. Only the first in the listing is."""
+    first: dict[tuple[object, int], Hazard] = {}
+    for hazard in facts.scoreboards.hazards:
+        before = first.setdefault((hazard.operation, hazard.registers), hazard)
+        if _distance(hazard) < _distance(before):
+            first[hazard.operation, hazard.registers] = hazard
+    by_consumer: dict[int, list[Hazard]] = {}
+    for hazard in first.values():
+        by_consumer.setdefault(hazard.consumer, []).append(hazard)
+    for consumer, hazards in by_consumer.items():
+        causes, remedies = zip(*(_describe(facts, hazard) for hazard in hazards), strict=True)
+        related = tuple(dict.fromkeys(hazard.operation.instruction for hazard in hazards))
+        yield Problem("missing-wait", consumer, "; ".join(causes), "; ".join(dict.fromkeys(remedies)), related)
+
+
+def _distance(hazard: Hazard) -> tuple[bool, int]:
+    return hazard.consumer <= hazard.operation.instruction, hazard.consumer
+
+
+def _describe(facts: Facts, hazard: Hazard) -> tuple[str, str]:
+    earlier, registers = facts.code.instructions[hazard.operation.instruction], names(hazard.registers)
+    if not hazard.operation.writes:
+        cause = f"{registers} is overwritten while {brief(earlier)} may still have to read it"
+    elif hazard.overwrites:
+        cause = f"{registers} is overwritten while {brief(earlier)} may still write it afterwards"
+    else:
+        cause = f"{registers} is read before {brief(earlier)} is known to have written it"
+    boards = [board for board, behind in enumerate(hazard.behind) if behind >= 0]
+    if not boards:
+        side = "write" if hazard.operation.writes else "read"
+        return cause, f"give {brief(earlier)} a {side} scoreboard, and add that to this instruction's wait mask"
+    counted = any(wait.scoreboard == boards[0] for usage in facts.usages for wait in usage.waits)
+    depbar = (
+        f", or wait with `DEPBAR.LE SB{boards[0]}, {hazard.behind[boards[0]]:#x}` just before it" if counted else ""
+    )
+    return cause, f"add SB{boards[0]} to this instruction's wait mask{depbar}"
+
+
+def short_distances(facts: Facts) -> Iterator[Distance]:
+    return (distance for distance in facts.stalls.distances() if distance.cycles < facts.stalls.needed(distance)[0])
+
+
+def short_stalls(facts: Facts) -> Iterator[Problem]:
+    worst: dict[int, tuple[int, Distance]] = {}
+    for distance in short_distances(facts):
+        missing = facts.stalls.needed(distance)[0] - distance.cycles
+        worst[distance.consumer] = max(worst.get(distance.consumer, (0, distance)), (missing, distance))
+    for consumer, (missing, distance) in worst.items():
+        producer, (needed, origin) = facts.code.instructions[distance.producer], facts.stalls.needed(distance)
+        verb = "overwritten" if distance.use.endswith("overwrite") else "read"
+        cycles = f"{distance.cycles} cycle{'s' * (distance.cycles != 1)}"
+        message = (
+            f"{distance.register} is {verb} {cycles} after {brief(producer)} issues, but that needs {needed} ({origin})"
+        )
+        stall = (producer.control.stall if producer.control else 0) + missing
+        remedy = (
+            f"raise the stall count of {brief(producer)} to {stall}"
+            if stall <= _MAX_STALL
+            else f"add {missing} to the stall counts between the two"
+        )
+        yield Problem("short-stall", consumer, message, remedy, (distance.producer,))
+    yield from _early_waits(facts)
+
+
+def _early_waits(facts: Facts) -> Iterator[Problem]:
+    """A scoreboard takes a cycle to go up, so a wait in the very next one finds it still at zero."""
+    instructions = facts.code.instructions
+    for index, (setter, waiter) in enumerate(itertools.pairwise(instructions)):
+        if not (setter.control and waiter.control and facts.code.follows_on(index)) or setter.control.stall != 1:
+            continue
+        board, usage = setter.control.write_scoreboard, facts.usages[index + 1]
+        if board is not None and waiter.control.wait_mask >> board & 1 and facts.usages[index].writes & usage.reads:
+            message = (
+                f"the wait for SB{board} comes 1 cycle after {brief(setter)}, before that has raised the scoreboard"
+            )
+            yield Problem("short-stall", index + 1, message, f"raise the stall count of {brief(setter)} to 2", (index,))

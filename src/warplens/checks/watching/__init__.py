@@ -1,1 +1,0 @@
-"""A watched run. Functions marked `@native` are called from instrumented code."""

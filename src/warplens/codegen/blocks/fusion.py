@@ -1,0 +1,112 @@
+"""Join the instructions of a basic block into one graph of values, in which registers are only names.
+
+Each read of a register becomes the value that the block last gave it. Nothing is simplified yet, so that later passes
+find each instruction's patterns as its definition wrote them.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from warplens.analysis.cfg.flow import BasicBlock, Flow
+from warplens.ir import ops
+from warplens.ir.effects import Atomic, Branch, Call, Control, Effect, Fence, Load, Semantics, Store, Write, rewritten
+from warplens.ir.nodes import Node, build, is_constant, leaf, register_leaf, walk
+from warplens.ir.ops import Scope
+from warplens.program.operands import Register
+
+MemoryEffect = Load | Store | Atomic | Fence | Call
+
+
+@dataclass
+class FusedInstruction:
+    """An instruction's part in the block: its memory accesses, then the values that it gives to registers."""
+
+    pc: int
+    guard: Node
+    accesses: list[MemoryEffect] = field(default_factory=list)
+    results: list[Node] = field(default_factory=list)
+
+
+@dataclass
+class FusedBlock:
+    """`registers` has the last value of each register written, which is right for the active lanes only."""
+
+    instructions: list[FusedInstruction] = field(default_factory=list)
+    registers: dict[Register, Node] = field(default_factory=dict)
+    transfers: list[Branch | Control] = field(default_factory=list)
+
+    @property
+    def accesses(self) -> list[MemoryEffect]:
+        return [access for instruction in self.instructions for access in instruction.accesses]
+
+
+def fuse(flow: Flow, block: BasicBlock) -> FusedBlock:
+    """An instruction that is not modelled can only be the last, and is left out."""
+    fused = FusedBlock()
+    for pc in block.indices:
+        if isinstance(meaning := flow.meanings[pc], Semantics):
+            _append(fused, pc, meaning)
+    return fused
+
+
+def _append(block: FusedBlock, pc: int, meaning: Semantics) -> None:
+    reader = _Reader(block)
+    instruction = FusedInstruction(pc, reader.value(meaning.guard))
+    written: dict[Register, Node] = {}
+    for original in meaning.effects:
+        is_guarded = meaning.guard.op is not ops.CONSTANT and _lanes_of(original) is meaning.guard
+        effect = reader.effect(original, instruction.guard if is_guarded else None)
+        match effect:
+            case Write(register, value, when) if is_constant(when, 1):
+                written[register] = value
+            case Write(register, value, when):
+                written[register] = build(ops.SELECT, value.type, when, value, reader.value(register_leaf(register)))
+            case Load() | Atomic() | Call():
+                results = tuple(leaf(ops.LOADED, node.type, (pc, node.detail), node.uniform) for node in effect.results)
+                reader.define(effect.results, results)
+                instruction.accesses.append(replace(effect, results=results))
+            case Store() | Fence():
+                instruction.accesses.append(effect)
+            case Branch() | Control():
+                block.transfers.append(effect)
+    block.registers |= written
+    instruction.results = list(written.values())
+    block.instructions.append(instruction)
+
+
+class _Reader:
+    """Gives one instruction's values in terms of what the block has computed before it."""
+
+    def __init__(self, block: FusedBlock) -> None:
+        self._block = block
+        self._in_all_lanes: dict[Node, Node] = {}
+        self._under_guard: dict[Node, Node] = {}
+
+    def define(self, leaves: tuple[Node, ...], values: tuple[Node, ...]) -> None:
+        for known in (self._in_all_lanes, self._under_guard):
+            known.update(zip(leaves, values, strict=True))
+
+    def effect(self, effect: Effect, guard: Node | None) -> Effect:
+        return rewritten(effect, lambda node: self.value(node, guard))
+
+    def value(self, root: Node, guard: Node | None = None) -> Node:
+        """With a `guard`, the value matters only where that holds. So what was written under it is simply there."""
+        known = self._under_guard if guard else self._in_all_lanes
+        for node in walk([root], known):
+            if guard and node.op.scope is not Scope.LANE:
+                known[node] = self.value(node)
+            elif node.args:
+                known[node] = build(node.op, node.type, *[known[arg] for arg in node.args], detail=node.detail)
+            elif node.op is ops.CLOCK:
+                known[node] = leaf(ops.CLOCK, node.type, len(self._block.instructions), uniform=True)
+            elif node.op is ops.REGISTER and (value := self._block.registers.get(node.detail)):
+                known[node] = value.args[1] if value.op is ops.SELECT and value.args[0] is guard else value
+            else:
+                known[node] = node
+        return known[root]
+
+
+def _lanes_of(effect: Effect) -> Node | None:
+    """Where an effect takes place, if its values matter nowhere else."""
+    if isinstance(effect, Load | Store | Atomic):
+        return effect.access.when
+    return effect.when if isinstance(effect, Write) else None

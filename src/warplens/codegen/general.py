@@ -1,0 +1,62 @@
+"""The first tier of code: every register is 32 words, and every access is checked in a shared routine.
+
+Its passes are `fuse`, `simplify` and `prune`. It assumes nothing, so tuned code can always fall back on it.
+"""
+
+from warplens.analysis.cfg.flow import BasicBlock
+from warplens.codegen.blocks.fusion import fuse
+from warplens.codegen.blocks.passes import prune, simplify
+from warplens.codegen.lowering import accesses, registers
+from warplens.codegen.lowering.accesses import WORKER
+from warplens.codegen.lowering.values import Lowering
+from warplens.codegen.region import Computed, Frame
+from warplens.codegen.variants import Stepping
+from warplens.native.records import offset_of
+from warplens.runtime.state import WorkerState
+
+
+class GeneralEmitter:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+
+    def enter(self, pc: str) -> None:
+        self._frame.switch(pc)
+
+    def compute(self, block: BasicBlock) -> Computed:
+        frame = self._frame
+        fused = simplify(fuse(frame.flow, block))
+        pruned = prune(fused, frame.live[block], frame.is_whole)
+        values = Lowering(frame.out, frame.host, frame.active)
+        for instruction, nodes in zip(fused.instructions, pruned.order, strict=True):
+            for access in instruction.accesses:
+                accesses.emit(values, instruction.pc, access, pruned.needed)
+                if frame.stepping and isinstance(access, accesses.Accessing):
+                    self._notify_access(values, frame.stepping, instruction.pc, access)
+            values.compute(nodes)
+        return Computed(fused, pruned, values)
+
+    def _notify_access(self, values: Lowering, stepping: Stepping, pc: int, effect: accesses.Accessing) -> None:
+        access = effect.access
+        values.store(access.low, WORKER, offset_of(WorkerState, "low"))
+        values.store(access.high, WORKER, offset_of(WorkerState, "high"))
+        lanes = values.out.widen(values.executing(access.when))
+        functions = [events.on_access for events in stepping.observers]
+        self._frame.notify(functions, pc, lanes, access.space.value, access.size, accesses.use_of(effect).value)
+
+    def store(self, computed: Computed) -> None:
+        values = computed.values
+        may_be_whole = not self._frame.stepping  # Code that steps is kept short instead.
+        registers.store(
+            values,
+            computed.pruned.registers,
+            lambda vectors: registers.store_groups(values, vectors, values.groups, may_be_whole),
+        )
+
+    def cross(self, target: int) -> None:
+        """Registers are always whole in the warp, so the ways out of a block need nothing."""
+
+    def part(self) -> None:
+        pass
+
+    def will_resume(self, pc: int, lanes: str) -> None:
+        pass

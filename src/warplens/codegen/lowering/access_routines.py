@@ -1,0 +1,262 @@
+"""The fast paths of memory access, which check a whole warp's addresses at once.
+
+A routine takes the warp, the instruction, the mask of lanes and the addresses, and returns zero after a fault. Data
+goes through the worker's `data`, and the host addresses of an atomic through its `hosts`. Whatever is not plainly
+inside one window goes to the runtime, which works lane by lane and reports the faults.
+"""
+
+import functools
+from collections.abc import Sequence
+
+from warplens.codegen.lowering.idioms import gather
+from warplens.codegen.lowering.prefetching import LINE_BYTES, prefetch
+from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
+from warplens.codegen.lowering.vectors import WORDS, warp_vector
+from warplens.codegen.lowering.windows import DATA, each_lane, has_high_word, lane_word, load_whole, store_lane, window
+from warplens.ir.effects import Space
+from warplens.native.host import Host
+from warplens.native.records import offset_of
+from warplens.native.writer import Function, overload, vector, words
+from warplens.program.addresses import NARROW_MASK, STACK_TOP
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.state import VECTOR_BYTES, Use, Warp, WorkerState
+from warplens.runtime.units.access import lane_by_lane
+
+_STRIDES_AHEAD = 2
+
+
+def routine(name: str, host: Host) -> Function:
+    use, space, size = name.split(".")
+    return _Routine(name, Use[use], Space[space], int(size), host).out
+
+
+class _Routine:
+    """Lanes that are off borrow the address of the first that is on, so that the checks need no mask."""
+
+    def __init__(self, name: str, use: Use, space: Space, size: int, host: Host) -> None:
+        addresses = [f"{WORDS} %given", *[f"{WORDS} %high"] * has_high_word(space)]
+        out = self.out = Function(name, "i64", [f"ptr {WARP}", "i64 %pc", "i32 %mask", *addresses])
+        self.size, self.count, self.element = size, max(size // 4, 1), f"i{8 * min(size, 4)}"
+        self.space = space
+        self.host, self.values = host, Lowering(out, host, "%mask", host.vector_lanes)
+        self.width, self.type = host.vector_lanes, vector("i32", host.vector_lanes)
+        self.worker = out.field("ptr", WARP, Warp, "worker")
+        # A shared address may have its block's rank in the cluster above it.
+        out.do(f"%low = and {WORDS} %given, splat (i32 {NARROW_MASK if space is Space.SHARED else -1})")
+        out.require(out.value("icmp ne i32 %mask, 0"), "done")
+        self.first = out.widen(out.lowest_lane("%mask"))
+        self.lows = self._borrowed("low")
+        highs = self._borrowed("high") if has_high_word(space) else []
+        if space is Space.LOCAL:
+            self._local(use)
+        else:
+            self._check(space, highs)
+            if space is Space.GLOBAL and use is not Use.ATOMIC:
+                self._prefetch()
+            {Use.STORE: self._store, Use.ATOMIC: self._locate}.get(use, self._load)()
+        out.start("slow")
+        warp = out.value(f"ptrtoint ptr {WARP} to i64")
+        out.do(
+            f"ret i64 {out.call_native(lane_by_lane, warp, '%pc', out.widen('%mask'), space.value, size, use.value)}"
+        )
+        out.start("done")
+        out.do("ret i64 1")
+
+    def _borrowed(self, field: str) -> list[str]:
+        out, values, offset = self.out, self.values, offset_of(WorkerState, field)
+        out.store(WORDS, f"%{field}", self.worker, offset, 64)
+        parts = [out.pick("i32", WARP_SIZE, f"%{field}", values.lanes_of(group)) for group in values.groups]
+        whole, end = out.current, out.fresh()
+        out.require(out.value(f"icmp ne i32 %mask, {WHOLE_WARP}"), end, likely=False)
+        first = out.splat("i32", lane_word(out, self.worker, offset, self.first), self.width)
+        tests = [f"{vector('i1', self.width)} {values.tests('%mask', group)}" for group in values.groups]
+        mixed = [
+            out.value(f"select {t}, {self.type} {p}, {self.type} {first}") for t, p in zip(tests, parts, strict=True)
+        ]
+        partly = out.current
+        out.jump(end)
+        out.start(end)
+        return [
+            out.value(f"phi {self.type} [{a}, %{whole}], [{b}, %{partly}]") for a, b in zip(parts, mixed, strict=True)
+        ]
+
+    def _each(self, op: str, parts: Sequence[str], other: str | int) -> list[str]:
+        other = f"splat (i32 {other})" if isinstance(other, int) else other
+        return [self.out.value(f"{op} {self.type} {part}, {other}") for part in parts]
+
+    def _joined(self, parts: Sequence[str]) -> str:
+        return functools.reduce(lambda a, b: self._each("or", [a], b)[0], parts)
+
+    def _first_word(self, part: str) -> str:
+        return self.out.value(f"extractelement {self.type} {part}, i32 0")
+
+    def _like_first(self, part: str) -> str:
+        return self.out.pick("i32", self.width, part, [0] * self.width)
+
+    def _greater(self, a: str, b: str) -> str:
+        return self.out.call(self.type, f"llvm.umax.{overload(self.type)}", (self.type, a), (self.type, b))
+
+    def _beyond(self, room: int, otherwise: str) -> str:
+        """Words that are zero if every lane has so many bytes before the window's end."""
+        out = self.out
+        out.require(out.value(f"icmp uge i64 {self.limit}, {room}"), otherwise)
+        last = out.splat("i32", out.value(f"trunc i64 {out.value(f'sub i64 {self.limit}, {room}')} to i32"), self.width)
+        return self._each("xor", [self._greater(self.highest, last)], last)[0]
+
+    def _check(self, space: Space, highs: list[str]) -> None:
+        self.start, self.limit = window(self.out, space, self._first_word(highs[0]) if highs else "", "slow")
+        self.highest = functools.reduce(self._greater, self.lows)
+        wrong = [self._beyond(self.size, "slow"), *self._each("and", [self._joined(self.lows)], self.size - 1)]
+        wrong += self._each("xor", highs, self._like_first(highs[0])) if highs else []
+        self.values.require_none(wrong, WHOLE_WARP, "slow")
+
+    def _address(self, lane: str) -> str:
+        return self.out.at(
+            self.start, self.out.widen(lane_word(self.out, self.worker, offset_of(WorkerState, "low"), lane))
+        )
+
+    def _prefetch(self) -> None:
+        lanes = [*range(0, WARP_SIZE, min(LINE_BYTES // self.size, 8)), WARP_SIZE - 1]
+        prefetch(self.out, "%pc", self._address(self.first), (self._address(str(n)) for n in lanes), _STRIDES_AHEAD)
+
+    def _pointers(self, parts: list[str]) -> list[str]:
+        return [self.out.at(self.start, self.out.widen(self._first_word(part))) for part in parts]
+
+    def _consecutive(self, otherwise: str) -> list[str]:
+        """Each group's pointer, if its lanes are neighbours in memory."""
+        steps = words(range(0, self.width * self.size, self.size))
+        distances = [self._each("sub", [low], self._like_first(low))[0] for low in self.lows]
+        self.values.require_none(self._each("xor", distances, steps), WHOLE_WARP, otherwise, likely=False)
+        return self._pointers(self.lows)
+
+    def _deliver(self, groups: Sequence[Sequence[str]]) -> None:
+        for group, parts in enumerate(groups):
+            for word, part in enumerate(parts):
+                self.values.store_part(part, self.worker, DATA + VECTOR_BYTES * word, group)
+        self.out.jump("done")
+
+    def _load(self) -> None:
+        out, length = self.out, self.width * self.count
+        if self.size > 4 or self.size == 4 and not self.host.permute:
+            loaded = [out.load(vector("i32", length), pointer, align=1) for pointer in self._consecutive("near")]
+            self._deliver(
+                [[out.pick("i32", length, v, range(w, length, self.count)) for w in range(self.count)] for v in loaded]
+            )
+            out.start("near")
+        if self.host.permute and (self.size <= 4 or self.space in (Space.SHARED, Space.CONSTANT)):
+            self._load_near(self.host.permute[1])
+            out.start("scattered")
+        if self.size == 4 and self.host.permute:
+            self._load_two_runs(self.host.permute[1])
+            self._deliver(
+                [[gather(out, self.host, self.start, i, self.width)] for i in self._each("lshr", self.lows, 2)]
+            )
+            return
+        with each_lane(out, "%mask") as lane:
+            source, target = self._address(lane), out.at(self.worker, out.value(f"mul i64 {lane}, 4"))
+            for word, value in enumerate(load_whole(out, source, self.size)):
+                out.store("i32", value, target, DATA + VECTOR_BYTES * word)
+        out.jump("done")
+
+    def _load_near(self, permute: str) -> None:
+        """If each group's data lies within one host vector of its first lane's, load that vector and rearrange it."""
+        out, bases = self.out, self._each("and", list(map(self._like_first, self.lows)), -4)
+        distances = [self._each("sub", [low], base)[0] for low, base in zip(self.lows, bases, strict=True)]
+        wrong = [
+            self._beyond(4 * (self.width + self.count - 1), "scattered"),
+            *self._each("and", [self._joined(distances)], -4 * self.width),
+        ]
+        self.values.require_none(wrong, WHOLE_WARP, "scattered", likely=False)
+        groups = []
+        for pointer, distance in zip(self._pointers(bases), distances, strict=True):
+            index = self.type, self._each("lshr", [distance], 2)[0]
+            rows = (out.load(self.type, pointer, 4 * word, 1) for word in range(self.count))
+            parts = [out.call(self.type, permute, (self.type, row), index) for row in rows]
+            if self.size < 4:
+                [shifts] = self._each("shl", self._each("and", [distance], 3), 3)
+                parts = self._each("and", self._each("lshr", parts, shifts), (1 << 8 * self.size) - 1)
+            groups.append(parts)
+        self._deliver(groups)
+
+    def _load_two_runs(self, permute: str) -> None:
+        """Rows of a tile often end within a group. Then its lanes are near its first lane's word, or its last's."""
+        out, reach, picks = self.out, 4 * self.width, list[tuple[list[str], list[str], str]]()
+        wrong = [self._beyond(reach, "apart")]
+        for low in self.lows:
+            last = out.pick("i32", self.width, low, [self.width - 1] * self.width)
+            start = out.call(
+                self.type,
+                f"llvm.usub.sat.{overload(self.type)}",
+                (self.type, last),
+                (self.type, f"splat (i32 {reach - 4})"),
+            )
+            distances = [self._each("sub", [low], base)[0] for base in (self._like_first(low), start)]
+            is_second = out.value(f"icmp uge {self.type} {distances[0]}, splat (i32 {reach})")
+            wrong += self._each("and", [self._chosen(is_second, *distances)], -reach)
+            if not picks:
+                self.values.require_none(wrong, WHOLE_WARP, "apart", likely=False)
+                wrong = []
+            picks.append((self._pointers([low, start]), self._each("lshr", distances, 2), is_second))
+        self.values.require_none(wrong, WHOLE_WARP, "apart", likely=False)
+        groups = []
+        for pointers, indices, is_second in picks:
+            rows = ((self.type, out.load(self.type, pointer, align=1)) for pointer in pointers)
+            both = [
+                out.call(self.type, permute, row, (self.type, index)) for row, index in zip(rows, indices, strict=True)
+            ]
+            groups.append([self._chosen(is_second, *both)])
+        self._deliver(groups)
+        out.start("apart")
+
+    def _chosen(self, is_second: str, first: str, second: str) -> str:
+        return self.out.value(
+            f"select {vector('i1', self.width)} {is_second}, {self.type} {second}, {self.type} {first}"
+        )
+
+    def _store(self) -> None:
+        out, length = self.out, self.width * self.count
+        out.require(out.value(f"icmp eq i32 %mask, {WHOLE_WARP}"), "scattered", likely=False)
+        type, order = (
+            vector(self.element, length),
+            [i % self.count * self.width + i // self.count for i in range(length)],
+        )
+        for group, pointer in enumerate(self._consecutive("scattered")):
+            rows = [self.values.load_part(self.worker, DATA + VECTOR_BYTES * word, group) for word in range(self.count)]
+            value = out.pick("i32", length, out.concatenate("i32", self.width, rows), order)
+            value = value if self.size >= 4 else out.value(f"trunc {vector('i32', length)} {value} to {type}")
+            out.store(type, value, pointer, align=1)
+        out.jump("done")
+        out.start("scattered")
+        with each_lane(out, "%mask") as lane:
+            store_lane(out, self.worker, lane, self._address(lane), self.size)
+        out.jump("done")
+
+    def _locate(self) -> None:
+        out, wide = self.out, warp_vector("i64")
+        start = out.splat("i64", out.value(f"ptrtoint ptr {self.start} to i64"), WARP_SIZE)
+        hosts = out.value(f"add {wide} {start}, {out.value(f'zext {WORDS} %low to {wide}')}")
+        out.store(wide, hosts, self.worker, offset_of(WorkerState, "hosts"), 64)
+        out.jump("done")
+
+    def _local(self, use: Use) -> None:
+        """The lanes' words at one address are neighbours, so a spill is a vector's move."""
+        out = self.out
+        if self.size < 4 or use is Use.ATOMIC:
+            out.jump("slow")
+            return
+        low, lowest = self._first_word(self.lows[0]), out.field("i32", WARP, Warp, "stack_limit")
+        self.values.require_none(self._each("xor", self.lows, self._like_first(self.lows[0])), WHOLE_WARP, "slow")
+        out.require(out.value(f"icmp uge i32 {low}, {lowest}"), "slow")
+        out.require(out.value(f"icmp ule i32 {low}, {STACK_TOP - self.size}"), "slow")
+        out.require(out.value(f"icmp eq i32 {out.value(f'and i32 {low}, {self.size - 1}')}, 0"), "slow")
+        distance = out.value(f"mul i64 {out.widen(out.value(f'sub i32 {low}, {lowest}'))}, {WARP_SIZE}")
+        row = out.at(out.field("ptr", WARP, Warp, "local"), distance)
+        values, offsets = self.values, range(0, VECTOR_BYTES * self.count, VECTOR_BYTES)
+        if use is Use.LOAD:
+            self._deliver([[values.load_part(row, offset, group) for offset in offsets] for group in values.groups])
+            return
+        for group in values.groups:
+            tests = values.tests("%mask", group)
+            for offset in offsets:
+                values.blend_part(values.load_part(self.worker, DATA + offset, group), tests, row, offset, group)
+        out.jump("done")

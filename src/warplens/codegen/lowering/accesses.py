@@ -1,0 +1,148 @@
+"""The code at each load, store and atomic of a kernel."""
+
+from collections.abc import Container
+
+from warplens.codegen.blocks.fusion import MemoryEffect
+from warplens.codegen.lowering import windows
+from warplens.codegen.lowering.operations import scalar_type
+from warplens.codegen.lowering.values import WARP, Lowering
+from warplens.codegen.lowering.vectors import WORDS, warp_vector
+from warplens.codegen.lowering.windows import DATA, lane_word, lanes_in_turn
+from warplens.ir.effects import Access, Atomic, Call, Fence, Load, Space, Store
+from warplens.ir.nodes import Node, is_constant, walk
+from warplens.ir.routines import Routine
+from warplens.native.marks import NativeFunction, symbol
+from warplens.native.records import offset_of
+from warplens.program.addresses import NARROW_MASK
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.state import VECTOR_BYTES, Use, WorkerState
+
+WORKER = "%worker"
+STOPPED = "stopped"
+_SHORT_UPDATE = 4
+Accessing = Load | Store | Atomic
+
+
+def use_of(effect: Accessing) -> Use:
+    if isinstance(effect, Load):
+        return Use.PARTIAL_LOAD if effect.access.partial else Use.LOAD
+    return Use.STORE if isinstance(effect, Store) else Use.ATOMIC
+
+
+def emit(values: Lowering, pc: int, effect: MemoryEffect, needed: Container[Node]) -> None:
+    out = values.out
+    if isinstance(effect, Fence):
+        if effect.wide:
+            out.do("fence seq_cst")
+        return
+    if isinstance(effect, Call):
+        _call_routine(values, pc, effect)
+        return
+    mask = values.executing(effect.access.when)
+    if isinstance(effect, Load) and effect.access.is_uniform:
+        _load_uniform(values, pc, effect, mask)
+        return
+    for word, node in enumerate(effect.words if isinstance(effect, Store) else ()):
+        values.store(node, WORKER, DATA + VECTOR_BYTES * word)
+    addresses = [values.lanes(effect.access.low), values.lanes(effect.access.high)]
+    _call(values, pc, effect.access, use_of(effect), mask, addresses)
+    if isinstance(effect, Atomic):
+        _update(values, effect, mask, any(node in needed for node in effect.results))
+    for word, node in enumerate(() if isinstance(effect, Store) else effect.results):
+        values.load(node, WORKER, DATA + VECTOR_BYTES * word)
+
+
+def take_shortcut(values: Lowering, pc: int, call: Call, otherwise: str) -> None:
+    assert call.shortcut
+    _invoke(values, pc, call, call.shortcut, "ne", otherwise)
+
+
+def _call_routine(values: Lowering, pc: int, call: Call) -> None:
+    results = [offset_of(WorkerState, "results") + VECTOR_BYTES * row for row in range(len(call.results))]
+    for offset in results:
+        values.out.store(WORDS, "zeroinitializer", WORKER, offset, 64)
+    _invoke(values, pc, call, call.routine, "eq", STOPPED)
+    for node, offset in zip(call.results, results, strict=True):
+        values.load(node, WORKER, offset)
+
+
+def _invoke(
+    values: Lowering, pc: int, call: Call, routine: Routine | NativeFunction, relation: str, otherwise: str
+) -> None:
+    """Go on if the routine's result has a relation to zero."""
+    out, mask, skip = values.out, values.executing(call.when), values.out.fresh()
+    scalars = [values.own(node) if node.type.bits == 64 else out.widen(values.own(node)) for node in call.scalars]
+    rows = [[values.part(node, group) for group in values.groups] for node in call.operands]
+    if not is_constant(call.when, 1):
+        out.require(out.value(f"icmp ne i32 {mask}, 0"), skip, likely=False)
+    for row, parts in enumerate(rows):
+        for group, part in enumerate(parts):
+            values.store_part(part, WORKER, offset_of(WorkerState, "operands") + VECTOR_BYTES * row, group)
+    name = routine.symbol if isinstance(routine, Routine) else symbol(routine)
+    arguments = [out.value(f"ptrtoint ptr {WARP} to i64"), str(pc), out.widen(mask), *scalars]
+    result = out.call("i64", name, *(("i64", argument) for argument in arguments))
+    out.require(out.value(f"icmp {relation} i64 {result}, 0"), otherwise)
+    out.jump(skip)
+    out.start(skip)
+
+
+def _call(values: Lowering, pc: int, access: Access, use: Use, mask: str, addresses: list[str]) -> None:
+    out, name = values.out, windows.routine_name(use, access.space, access.size)
+    vectors = [(WORDS, address) for address in addresses[: 1 + windows.has_high_word(access.space)]]
+    done = out.call("i64", name, ("ptr", WARP), ("i64", str(pc)), ("i32", mask), *vectors)
+    out.require(out.value(f"icmp ne i64 {done}, 0"), STOPPED)
+
+
+def _load_uniform(values: Lowering, pc: int, load: Load, mask: str) -> None:
+    """One scalar load serves the warp."""
+    out, access = values.out, load.access
+    low, high, slow, end = values.own(access.low), values.own(access.high), out.fresh(), out.fresh()
+    low = out.value(f"and i32 {low}, {NARROW_MASK}") if access.space is Space.SHARED else low
+    start, limit = windows.window(out, access.space, high, slow)
+    offset = out.widen(low)
+    out.require(out.value(f"icmp ule i64 {out.value(f'add i64 {offset}, {access.size}')}, {limit}"), slow)
+    out.require(out.value(f"icmp eq i32 {out.value(f'and i32 {low}, {access.size - 1}')}, 0"), slow)
+    fast, fast_label = windows.load_whole(out, out.at(start, offset), access.size), out.current
+    out.jump(end)
+    out.start(slow)
+    _call(values, pc, access, Use.LOAD, mask, [out.splat("i32", low, WARP_SIZE), out.splat("i32", high, WARP_SIZE)])
+    first = out.widen(out.value(f"and i32 {out.lowest_lane(mask, may_be_empty=True)}, 31"))
+    checked = [lane_word(out, WORKER, DATA + VECTOR_BYTES * word, first) for word in range(len(fast))]
+    slow_label = out.current
+    out.jump(end)
+    out.start(end)
+    for node, a, b in zip(load.results, fast, checked, strict=True):
+        values.define(node, out.value(f"phi i32 [{a}, %{fast_label}], [{b}, %{slow_label}]"))
+
+
+def _update(values: Lowering, atomic: Atomic, mask: str, returns: bool) -> None:
+    """A block runs on one host thread, so only global memory needs the host's atomics."""
+    out, size = values.out, atomic.access.size
+    type, given = f"i{8 * size}", []
+    for operand in atomic.operands:
+        shape = warp_vector(scalar_type(operand.type))
+        given.append(values.own(operand) if operand.uniform else out.variable(shape))
+        if not operand.uniform:
+            out.store(shape, values.lanes(operand), given[-1], align=64)
+    shared = atomic.access.space is Space.SHARED
+    for lane in lanes_in_turn(out, mask, shared and len(list(walk([atomic.update]))) <= _SHORT_UPDATE):
+        place = lane_word(out, WORKER, offset_of(WorkerState, "hosts"), lane, "ptr", 8)
+        scalars = Lowering(out, values.host, mask)
+        for formal, operand, value in zip(atomic.formals[1:], atomic.operands, given, strict=True):
+            kind = scalar_type(formal.type), formal.type.bits // 8
+            scalars.define(formal, value if operand.uniform else lane_word(out, value, 0, lane, *kind))
+        again = out.fresh()
+        out.jump(again)
+        out.start(again)
+        old = out.load(type, place) if shared else out.value(f"load atomic {type}, ptr {place} monotonic, align {size}")
+        scalars.define(atomic.formals[0], old)
+        new = scalars.own(atomic.update)
+        if shared:
+            out.store(type, new, place)
+        else:
+            swap = out.value(f"cmpxchg ptr {place}, {type} {old}, {type} {new} seq_cst seq_cst")
+            out.require(out.value(f"extractvalue {{{type}, i1}} {swap}, 1"), again)
+        wide, target = old if size == 8 else out.value(f"zext {type} {old} to i64"), out.value(f"mul i64 {lane}, 4")
+        for word in range(len(atomic.results) if returns else 0):
+            part = out.value(f"trunc i64 {out.value(f'lshr i64 {wide}, {32 * word}')} to i32")
+            out.store("i32", part, out.at(WORKER, target), DATA + VECTOR_BYTES * word)

@@ -1,0 +1,48 @@
+"""Operations that LLVM compiles well only when they are spelled in one way."""
+
+from collections.abc import Sequence
+
+from warplens.codegen.lowering.vectors import warp_vector
+from warplens.native.host import Host
+from warplens.native.writer import Function, overload, vector
+from warplens.program.arch import WARP_SIZE
+
+
+def gather(out: Function, host: Host, table: str, indices: str, lanes: int) -> str:
+    """Words of a table, by index."""
+    type = vector("i32", lanes)
+    if not host.permute:
+        places = out.value(f"getelementptr i32, ptr {table}, {type} {indices}")
+        arguments = (vector("ptr", lanes), places), (vector("i1", lanes), "splat (i1 true)"), (type, "poison")
+        return out.call(type, f"llvm.masked.gather.{overload(type)}.v{lanes}p0", *arguments)
+    part, parts = vector("i32", 8), []
+    for start in range(0, lanes, 8):
+        index = out.pick("i32", lanes, indices, range(start, start + 8))
+        given = (part, "zeroinitializer"), ("ptr", table), (part, index), (part, "splat (i32 -1)"), ("i8", "4")
+        parts.append(out.call(part, "llvm.x86.avx2.gather.d.d.256", *given))
+    return out.concatenate("i32", 8, parts)
+
+
+def high_product(out: Function, is_signed: bool, factors: Sequence[str], lanes: int) -> str:
+    """The high words of products. A vector's even and odd lanes are multiplied apart, where they lie."""
+    if lanes == 1:
+        a, b = (out.value(f"{'sext' if is_signed else 'zext'} i32 {factor} to i64") for factor in factors)
+        product = out.value(f"mul i64 {a}, {b}")
+        return out.value(f"trunc i64 {out.value(f'lshr i64 {product}, 32')} to i32")
+    narrow, wide, halves = vector("i32", lanes), vector("i64", lanes // 2), []
+    pairs = [out.value(f"bitcast {narrow} {factor} to {wide}") for factor in factors]
+    for words in ([out.value(f"shl {wide} {pair}, splat (i64 32)") for pair in pairs], pairs):
+        a, b = (out.value(f"{'ashr' if is_signed else 'lshr'} {wide} {word}, splat (i64 32)") for word in words)
+        halves.append(out.value(f"bitcast {wide} {out.value(f'mul {wide} {a}, {b}')} to {narrow}"))
+    return out.pick("i32", lanes, halves[0], [lane % 2 * lanes + (lane | 1) for lane in range(lanes)], halves[1])
+
+
+def opaque(out: Function, element: str, bits: int, value: str) -> str:
+    """Values of `bits` bits that are about to change lanes.
+
+    For AVX-512, LLVM 22 would fold a masked load into a shuffle with the same mask, which loses the load's zeros.
+    """
+    given, reals = warp_vector(element), vector("float", WARP_SIZE * bits // 32)
+    argument = reals, out.value(f"bitcast {given} {value} to {reals}")
+    fenced = out.call(reals, f"llvm.arithmetic.fence.{overload(reals)}", argument)
+    return out.value(f"bitcast {reals} {fenced} to {given}")

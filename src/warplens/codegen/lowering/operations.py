@@ -1,0 +1,77 @@
+"""The LLVM text of each operation that works lane by lane."""
+
+from collections.abc import Sequence
+
+from warplens.codegen.lowering.idioms import gather, high_product
+from warplens.ir import ops, tables
+from warplens.ir.nodes import Node
+from warplens.ir.types import BOOL, Rounding, Type
+from warplens.native.host import Host
+from warplens.native.writer import Function, overload, vector
+
+# LLVM has these under the same names.
+_INSTRUCTIONS = {ops.ADD, ops.SUB, ops.MUL, ops.AND, ops.OR, ops.XOR, ops.SHL, ops.LSHR, ops.ASHR}
+_INSTRUCTIONS |= {ops.FADD, ops.FMUL, ops.FDIV, ops.FNEG}
+_CASTS = {ops.ZEXT, ops.SEXT, ops.TRUNC, ops.BITCAST, ops.SITOFP, ops.UITOFP, ops.FPEXT, ops.FPTRUNC}
+_INTRINSICS = {ops.SMIN, ops.SMAX, ops.UMIN, ops.UMAX, ops.CTPOP, ops.BITREVERSE, ops.FABS, ops.FMA}
+
+_TO_WHOLE = {Rounding.NEAREST: "roundeven", Rounding.DOWN: "floor", Rounding.UP: "ceil", Rounding.ZERO: "trunc"}
+
+
+def scalar_type(type: Type) -> str:
+    return {16: "half", 32: "float", 64: "double"}[type.bits] if type.floating else f"i{type.bits}"
+
+
+def literal(type: Type, bits: int) -> str:
+    return f"bitcast (i{type.bits} {bits} to {scalar_type(type)})" if type.floating else str(bits)
+
+
+def lower(out: Function, host: Host, node: Node, args: Sequence[str], width: int) -> str:
+    """The arguments and the result are scalars if the node is uniform, else vectors of `width` lanes."""
+
+    def shaped(type: Type) -> str:
+        return scalar_type(type) if node.uniform else vector(scalar_type(type), width)
+
+    def filled(type: Type, bits: int) -> str:
+        return literal(type, bits) if node.uniform else f"splat ({scalar_type(type)} {literal(type, bits)})"
+
+    op = node.op
+    result = shaped(node.type)
+    given = shaped(node.args[0].type)
+    listed = ", ".join(args)
+    if op in _INSTRUCTIONS:
+        return out.value(f"{op.name} {result} {listed}")
+    if op in _CASTS:
+        return out.value(f"{op.name} {given} {listed} to {result}")
+    if op in _INTRINSICS or op is ops.ROUND:
+        name = _TO_WHOLE[node.detail] if op is ops.ROUND else op.name
+        return out.call(result, f"llvm.{name}.{overload(result)}", *((result, arg) for arg in args))
+    match op:
+        case ops.EQ | ops.ULT | ops.SLT:
+            return out.value(f"icmp {op.name} {given} {listed}")
+        case ops.FCMP:
+            return out.value(f"fcmp {node.detail} {given} {listed}")
+        case ops.SELECT:
+            return out.value(f"select {given} {args[0]}, {result} {args[1]}, {result} {args[2]}")
+        case ops.FPTOSI | ops.FPTOUI:
+            converted = out.value(f"{op.name} {given} {listed} to {result}")
+            return out.value(f"freeze {result} {converted}")  # Out of range, it would be poison.
+        case ops.LOOKUP:
+            table = out.external(tables.SYMBOL_PREFIX + node.detail)
+            return out.word(table, out.widen(args[0])) if node.uniform else gather(out, host, table, args[0], width)
+        case ops.CTLZ:
+            return out.call(result, f"llvm.ctlz.{overload(result)}", (result, args[0]), ("i1", "false"))
+        case ops.CANONICAL:
+            is_nan = out.value(f"fcmp uno {result} {args[0]}, {args[0]}")
+            nan = filled(node.type, node.type.mask >> 1)
+            return out.value(f"select {shaped(BOOL)} {is_nan}, {result} {nan}, {result} {args[0]}")
+        case ops.SMULHI | ops.UMULHI:
+            return high_product(out, op is ops.SMULHI, args, 1 if node.uniform else width)
+        case ops.PACK:
+            low, high = (out.value(f"zext {given} {arg} to {result}") for arg in args)
+            shifted = out.value(f"shl {result} {high}, {filled(node.type, 32)}")
+            return out.value(f"or {result} {low}, {shifted}")
+        case ops.HIGH:
+            shifted = out.value(f"lshr {given} {args[0]}, {filled(node.args[0].type, 32)}")
+            return out.value(f"trunc {given} {shifted} to {result}")
+    raise AssertionError(f"no lowering for {op}")

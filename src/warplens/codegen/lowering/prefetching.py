@@ -1,0 +1,36 @@
+"""Fetch what a warp's next accesses will want. The host can't foresee them, since its warps take turns."""
+
+from collections.abc import Iterable
+
+from warplens.codegen.lowering.values import WARP
+from warplens.native.records import offset_of
+from warplens.native.writer import Function
+from warplens.runtime.state import STRIDES, Warp
+
+LINE_BYTES = 64
+_STREAM_BYTES = 1024
+
+
+def prefetch(out: Function, pc: str, pointer: str, lines: Iterable[str], ahead: int, streams: bool = False) -> None:
+    """If an instruction's address keeps moving by one stride, or by two in turn, fetch `lines` as they will be later.
+
+    A warp's slot passes from block to block, so a stride may be a loop's or the grid's. An access that `streams`
+    reads a run of bytes, so that without a stride what follows is the best guess.
+    """
+    slot = out.value(f"shl i64 {out.value(f'and i64 {pc}, {STRIDES - 1}')}, 4")
+    place, end = out.at(out.at(WARP, offset_of(Warp, "strides")), slot), out.fresh()
+    now = out.value(f"trunc i64 {out.value(f'ptrtoint ptr {pointer} to i64')} to i32")
+    last, previous, before = (out.load("i32", place, 4 * field) for field in range(3))
+    stride = out.value(f"sub i32 {now}, {last}")
+    for field, value in enumerate((now, stride, previous)):
+        out.store("i32", value, place, 4 * field)
+    is_steady = out.value(f"icmp eq i32 {stride}, {before}")
+    if not streams:
+        out.require(is_steady, end, likely=False)
+    pair = out.value(f"sext i32 {out.value(f'add i32 {stride}, {previous}')} to i64")
+    distance = out.value(f"mul i64 {pair}, {ahead // 2}")
+    distance = out.value(f"select i1 {is_steady}, i64 {distance}, i64 {_STREAM_BYTES}") if streams else distance
+    for line in lines:
+        out.prefetch(out.at(line, distance))
+    out.jump(end)
+    out.start(end)

@@ -1,0 +1,320 @@
+"""From `ir` nodes to LLVM values: a scalar for a uniform node, else a vector of 32 lanes."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from warplens.codegen.lowering.idioms import opaque
+from warplens.codegen.lowering.operations import literal, lower, scalar_type
+from warplens.codegen.lowering.vectors import WORDS, warp_vector
+from warplens.ir import ops
+from warplens.ir.nodes import Node, is_constant, walk
+from warplens.ir.ops import Scope
+from warplens.ir.types import BOOL, Rounding
+from warplens.native.host import Host
+from warplens.native.records import layout, offset_of, size_of
+from warplens.native.writer import Function, overload, vector, words
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.state import VECTOR_BYTES, Block, Range, Warp, WorkerState, register_offset
+
+WARP = "%warp"
+WHOLE_WARP = "-1"
+_ROUNDED = frozenset({ops.FADD, ops.FMUL, ops.FMA, ops.FPTRUNC})
+
+
+def _is_rounded(node: Node) -> bool:
+    return node.op in _ROUNDED and node.detail is not Rounding.NEAREST
+
+
+def _compares_spread(test: Node) -> bool:
+    """Whether it orders a uniform value and a spread with one base."""
+    varying = [arg for arg in test.args if not arg.uniform]
+    return test.op in (ops.SLT, ops.ULT) and [(arg.op, len(arg.args)) for arg in varying] == [(ops.SPREAD, 2)]
+
+
+def is_whole(node: Node) -> bool:
+    """Whether a node is computed for all lanes at once."""
+    return node.uniform or node.op.scope is not Scope.LANE or _is_rounded(node)
+
+
+class Base(NamedTuple):
+    """The base of some lanes of a spread that a `Warp` has at an offset. Only active lanes are sure to agree on it."""
+
+    offset: int
+    lanes: range
+    pattern: tuple[int, ...]
+    zero_bits: int
+
+
+class Lowering:
+    """The values of one basic block. A register's leaf stands for its value at the start of the block.
+
+    Vectors are computed in *groups* of `width` lanes. `sources` has the leaves that are loaded on first use.
+    """
+
+    def __init__(self, out: Function, host: Host, active: str, width: int = WARP_SIZE) -> None:
+        self.out, self.host, self.active, self.width = out, host, active, width
+        self.groups = range(WARP_SIZE // width)
+        self.sources: dict[Node, Callable[[int], str]] = {}
+        self._values: list[dict[Node, str]] = [{} for _ in self.groups]
+        self._wholes: dict[Node, str] = {}
+        self._splats: dict[Node, str] = {}
+        self._banks: dict[int, str] = {}
+        self._masks: dict[Node, str] = {}
+
+    def __contains__(self, node: object) -> bool:
+        return all(node in values for values in self._values)
+
+    def define(self, node: Node, value: str) -> None:
+        """`value` is a scalar if the node is uniform, else a vector of all lanes."""
+        self._wholes[node] = value
+        for group, values in enumerate(self._values):
+            lanes, whole = self.lanes_of(group), node.uniform or len(self.groups) == 1
+            values[node] = value if whole else self.out.pick(scalar_type(node.type), WARP_SIZE, value, lanes)
+
+    def compute(self, nodes: Iterable[Node], groups: Sequence[int] | None = None) -> None:
+        groups = self.groups if groups is None else groups
+        for node in walk(nodes, self._values[groups[0]] if len(groups) == 1 else self):
+            for group in groups:
+                if node in self._values[group]:
+                    continue
+                if is_whole(node):
+                    self.define(node, self._whole(node))
+                else:
+                    self._values[group][node] = self._lower(node, group) if node.args else self._leaf(node, group)
+
+    def own(self, node: Node) -> str:
+        """A node as a scalar if it is uniform, else as a vector of all lanes."""
+        self.compute([node])
+        if node not in self._wholes:
+            parts = [values[node] for values in self._values]
+            self._wholes[node] = self.out.concatenate(scalar_type(node.type), self.width, parts)
+        return self._wholes[node]
+
+    def lanes(self, node: Node) -> str:
+        if node.uniform and len(self.groups) > 1:
+            return self.out.splat(scalar_type(node.type), self.own(node), WARP_SIZE)
+        return self.part(node, 0) if node.uniform else self.own(node)
+
+    def part(self, node: Node, group: int) -> str:
+        if node not in self._values[group]:
+            self.compute([node], [group])
+        if node.uniform and node not in self._splats:
+            self._splats[node] = self._splat(node)
+        return self._splats[node] if node.uniform else self._values[group][node]
+
+    def _splat(self, node: Node) -> str:
+        """A test goes by way of words, or LLVM narrows the tests that it meets."""
+        if node.type is not BOOL or node.op is ops.CONSTANT:
+            return self.out.splat(scalar_type(node.type), self._wholes[node], self.width)
+        signs = self.out.splat("i32", self.out.value(f"freeze i32 {self.mask(node)}"), self.width)
+        return self.out.value(f"icmp slt {vector('i32', self.width)} {signs}, zeroinitializer")
+
+    def mask(self, test: Node) -> str:
+        """The lanes where `test` holds, active or not."""
+        out = self.out
+        if test.op is ops.ACTIVE:
+            return self.active
+        if test.uniform:
+            return out.value(f"sext i1 {self.own(test)} to i32")
+        if test.op is ops.REGISTER:
+            return out.load("i32", WARP, register_offset(test.detail))
+        if test not in self._masks:
+            self._masks[test] = self._new_mask(test)
+        return self._masks[test]
+
+    def _new_mask(self, test: Node) -> str:
+        out = self.out
+        if test.op in (ops.AND, ops.OR, ops.XOR):
+            return out.value(f"{test.op} i32 {self.mask(test.args[0])}, {self.mask(test.args[1])}")
+        if test.op is ops.SPREAD:
+            length, mask = WARP_SIZE // len(test.args[1:]), str(sum(1 << i for i, odd in enumerate(test.detail) if odd))
+            for row, base in enumerate(test.args[1:]):
+                lanes = out.value(f"and i32 {self.mask(base)}, {(1 << length) - 1 << row * length}")
+                mask = out.value(f"xor i32 {mask}, {lanes}")
+            return mask
+        return self._compare_spread(test) if _compares_spread(test) else self._group_masks(test)
+
+    def _compare_spread(self, test: Node) -> str:
+        """Usually the spread's lowest and highest lanes agree, and so do all between."""
+        out, [spread] = self.out, (arg for arg in test.args if not arg.uniform)
+        type, known = (
+            scalar_type(spread.type),
+            {arg: self.own(arg if arg.uniform else arg.args[1]) for arg in test.args},
+        )
+        ends = [out.value(f"add {type} {known[spread]}, {end(spread.detail)}") for end in (min, max)]
+        low, high = (
+            out.value(f"icmp {test.op} {type} {', '.join(end if arg is spread else known[arg] for arg in test.args)}")
+            for end in ends
+        )
+        alike, mixed, end = out.value(f"sext i1 {low} to i32"), out.fresh(), out.fresh()
+        out.require(out.value(f"icmp {test.op} {type} {ends[0]}, {ends[1]}"), mixed)
+        out.require(out.value(f"icmp eq i1 {low}, {high}"), mixed)
+        before = out.current
+        out.jump(end)
+        out.start(mixed)
+        apart = Lowering(out, self.host, self.active, self.width)
+        for arg, value in known.items():
+            apart.define(arg if arg.uniform else arg.args[1], value)
+        each = apart._group_masks(test)
+        out.jump(end)
+        out.start(end)
+        return out.value(f"phi i32 [{alike}, %{before}], [{each}, %{mixed}]")
+
+    def _group_masks(self, test: Node) -> str:
+        out, width, parts = self.out, self.width, []
+        for group in self.groups:
+            bits = out.value(f"bitcast {vector('i1', width)} {self.part(test, group)} to i{width}")
+            parts.append(bits if width == WARP_SIZE else out.value(f"zext i{width} {bits} to i32"))
+            parts[-1] = out.value(f"shl i32 {parts[-1]}, {group * width}")
+        return functools.reduce(lambda a, b: out.value(f"or i32 {a}, {b}"), parts)
+
+    def executing(self, when: Node) -> str:
+        return self.active if is_constant(when, 1) else self.out.value(f"and i32 {self.active}, {self.mask(when)}")
+
+    def tests(self, mask: str, group: int) -> str:
+        """A group's share of a mask of lanes."""
+        out, type = self.out, vector("i32", self.width)
+        bits = words([1 << lane for lane in self.lanes_of(group)])
+        chosen = out.value(f"and {type} {out.splat('i32', mask, self.width)}, {bits}")
+        return out.value(f"icmp eq {type} {chosen}, {bits}")
+
+    def load_part(self, pointer: str, offset: int, group: int) -> str:
+        return self.out.load(
+            vector("i32", self.width), pointer, offset + 4 * self.width * group, min(4 * self.width, 64)
+        )
+
+    def store_part(self, value: str, pointer: str, offset: int, group: int) -> None:
+        self.out.store(
+            vector("i32", self.width), value, pointer, offset + 4 * self.width * group, min(4 * self.width, 64)
+        )
+
+    def blend_part(self, value: str, tests: str, pointer: str, offset: int, group: int) -> None:
+        """Without `volatile` LLVM makes this a masked store, which is slow on many processors."""
+        out, type = self.out, vector("i32", self.width)
+        old = out.value(f"load volatile {type}, ptr {out.at(pointer, offset + 4 * self.width * group)}, align 32")
+        new = out.value(f"select {vector('i1', self.width)} {tests}, {type} {value}, {type} {old}")
+        self.store_part(new, pointer, offset, group)
+
+    def require_none(self, parts: Sequence[str], mask: str, otherwise: str, likely: bool = True) -> None:
+        """Go on if the words of all groups are zero in the lanes of `mask`."""
+        out, type = self.out, vector("i32", self.width)
+        if mask != WHOLE_WARP:
+            tests = (f"{vector('i1', self.width)} {self.tests(mask, group)}" for group in self.groups)
+            parts = [
+                out.value(f"select {t}, {type} {p}, {type} zeroinitializer") for t, p in zip(tests, parts, strict=True)
+            ]
+        joined = functools.reduce(lambda a, b: out.value(f"or {type} {a}, {b}"), parts)
+        bits = out.value(f"bitcast {type} {joined} to i{32 * self.width}")
+        out.require(out.value(f"icmp eq i{32 * self.width} {bits}, 0"), otherwise, likely)
+
+    def load(self, node: Node, pointer: str, offset: int) -> None:
+        """Give a leaf the words of a row of memory."""
+        for group, values in enumerate(self._values):
+            values[node] = self.load_part(pointer, offset, group)
+
+    def store(self, node: Node, pointer: str, offset: int) -> None:
+        for group in self.groups:
+            self.store_part(self.part(node, group), pointer, offset, group)
+
+    def lanes_of(self, group: int) -> range:
+        return range(group * self.width, (group + 1) * self.width)
+
+    def _whole(self, node: Node) -> str:
+        if node.op.scope is not Scope.LANE:
+            return self._across_lanes(node)
+        if _is_rounded(node):
+            return self._rounded(node)
+        return self._lower(node, 0) if node.args else self._leaf(node, 0)
+
+    def _base(self, base: Base) -> str:
+        out, mask = self.out, (1 << len(base.lanes)) - 1 << base.lanes.start
+        if self.active == WHOLE_WARP:
+            return out.load("i32", WARP, base.offset + 4 * base.lanes.start)
+        lanes = out.value(f"or i32 {out.value(f'and i32 {self.active}, {mask}')}, {1 << base.lanes[-1]}")
+        first = out.widen(out.lowest_lane(lanes))
+        word = out.word(out.at(WARP, base.offset), first)
+        return out.value(f"sub i32 {word}, {out.word(out.table(base.pattern), first)}") if any(base.pattern) else word
+
+    def _leaf(self, node: Node, group: int) -> str:
+        out = self.out
+        match node.op:
+            case ops.CONSTANT:
+                return literal(node.type, node.detail)
+            case ops.LOADED:
+                return self.sources[node](group)
+            case ops.BASE:
+                return self._base(node.detail)
+            case ops.REGISTER if node.type is BOOL:
+                word = out.load("i32", WARP, register_offset(node.detail))
+                return out.value(f"icmp ne i32 {word}, 0") if node.uniform else self.tests(word, group)
+            case ops.REGISTER if node.uniform:
+                return out.load("i32", WARP, register_offset(node.detail))
+            case ops.REGISTER:
+                return self.load_part(WARP, register_offset(node.detail), group)
+            case ops.CONSTANT_WORD:
+                bank, offset = node.detail
+                if bank not in self._banks:
+                    self._banks[bank] = out.load("ptr", out.field("ptr", WARP, Warp, "banks"), bank * size_of(Range))
+                return out.load("i32", self._banks[bank], offset)
+            case ops.STATE if not node.uniform:
+                return self.load_part(WARP, offset_of(Warp, node.detail.value), group)
+            case ops.STATE if node.detail.value in layout(Warp):
+                return out.field("i32", WARP, Warp, node.detail.value)
+            case ops.STATE:
+                return out.field("i32", out.field("ptr", WARP, Warp, "block"), Block, node.detail.value)
+            case ops.OPERAND:
+                return self.load_part("%worker", offset_of(WorkerState, "operands") + VECTOR_BYTES * node.detail, group)
+            case ops.ROUTINE:
+                return out.value(f"ptrtoint ptr {out.external(node.detail.symbol)} to i64")
+            case ops.LANE:
+                return words(self.lanes_of(group))
+            case ops.ACTIVE:
+                return "splat (i1 true)" if self.active == WHOLE_WARP else self.tests(self.active, group)
+            case ops.CLOCK:
+                spent = out.value(f"sub i64 {node.detail}, {out.field('i64', WARP, Warp, 'fuel')}")
+                return out.value(f"add i64 {out.load('i64', WARP, offset_of(Warp, 'clock'))}, {spent}")
+        raise AssertionError(f"no value for the leaf {node.op}")
+
+    def _spread(self, node: Node, group: int) -> str:
+        bases, element, lanes = node.args[1:], scalar_type(node.type), self.lanes_of(group)
+        base = self.part(bases[lanes.start * len(bases) // WARP_SIZE], group)
+        offsets = [node.detail[lane] for lane in lanes]
+        return (
+            self.out.value(f"add {vector(element, self.width)} {base}, {words(offsets, element)}")
+            if any(offsets)
+            else base
+        )
+
+    def _lower(self, node: Node, group: int) -> str:
+        if node.op is ops.SPREAD:
+            return self._spread(node, group)
+        args = [self._wholes[arg] if node.uniform else self.part(arg, group) for arg in node.args]
+        return lower(self.out, self.host, node, args, self.width)
+
+    def _rounded(self, node: Node) -> str:
+        given, result = scalar_type(node.args[0].type), warp_vector(scalar_type(node.type))
+        name = f"rounded.{node.op}.{node.detail.value}.{given}"
+        value = self.out.call(result, name, *((warp_vector(given), self.lanes(arg)) for arg in node.args))
+        return self.out.value(f"extractelement {result} {value}, i32 0") if node.uniform else value
+
+    def _across_lanes(self, node: Node) -> str:
+        out = self.out
+        if node.op is ops.BALLOT:
+            return self.mask(node.args[0])
+        element = scalar_type(node.args[0].type)
+        value, type = self.lanes(node.args[0]), warp_vector(element)
+        value = opaque(out, element, node.args[0].type.bits, value) if node.op in (ops.PERMUTE, ops.SHUFFLE) else value
+        if node.op is ops.PERMUTE:
+            return self.own(node.args[0]) if node.uniform else out.pick(element, WARP_SIZE, value, node.detail)
+        if node.op is ops.REDUCE:
+            return out.call("i32", f"llvm.vector.reduce.{node.detail}.{overload(type)}", (type, value))
+        if node.op is ops.FIRST:
+            lane = out.lowest_lane(self.own(node.args[1]), may_be_empty=True)
+            return out.value(f"extractelement {type} {value}, i32 {out.value(f'and i32 {lane}, 31')}")
+        if node.op is ops.SHUFFLE and node.args[1].uniform:
+            lane = out.value(f"and i32 {self.own(node.args[1])}, 31")
+            chosen = out.value(f"extractelement {WORDS} {value}, i32 {lane}")
+            return chosen if node.uniform else out.splat("i32", chosen, WARP_SIZE)
+        result = out.call(WORDS, node.op.name, *((WORDS, self.lanes(arg)) for arg in node.args))
+        return out.value(f"extractelement {WORDS} {result}, i32 0") if node.uniform else result

@@ -1,0 +1,81 @@
+"""The pieces that all code for memory accesses is made of."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from warplens.codegen.lowering.values import WARP, WHOLE_WARP
+from warplens.ir.effects import Space
+from warplens.native.records import offset_of, size_of
+from warplens.native.writer import Function, vector
+from warplens.program.addresses import CONSTANT_BANKS
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.state import VECTOR_BYTES, Range, Use, Warp, WorkerState
+
+DATA = offset_of(WorkerState, "data")
+
+
+def routine_name(use: Use, space: Space, size: int) -> str:
+    return f"{use.name}.{space.name}.{size}"
+
+
+def has_high_word(space: Space) -> bool:
+    return space not in (Space.SHARED, Space.LOCAL)
+
+
+def window(out: Function, space: Space, high: str, otherwise: str) -> tuple[str, str]:
+    """The start and the size of the host memory behind a scalar high word."""
+    if space is Space.SHARED:
+        return out.field("ptr", WARP, Warp, "shared"), out.field("i64", WARP, Warp, "shared_limit")
+    constant = space is Space.CONSTANT
+    count = CONSTANT_BANKS if constant else out.field("i32", WARP, Warp, "window_count")
+    out.require(out.value(f"icmp ult i32 {high}, {count}"), otherwise)
+    table = out.field("ptr", WARP, Warp, "banks" if constant else "windows")
+    entry = out.at(table, out.value(f"mul i64 {out.widen(high)}, {size_of(Range)}"))
+    return out.field("ptr", entry, Range, "start"), out.field("i64", entry, Range, "size")
+
+
+@contextmanager
+def each_lane(out: Function, mask: str) -> Iterator[str]:
+    """A loop over the lanes in `mask`, lowest first."""
+    top, end, before, rest = out.fresh(), out.fresh(), out.current, out.fresh("%v")
+    back = out.fresh()
+    out.branch(out.value(f"icmp ne i32 {mask}, 0"), top, end)
+    out.start(top)
+    left = out.value(f"phi i32 [{mask}, %{before}], [{rest}, %{back}]")
+    yield out.widen(out.lowest_lane(left))
+    out.jump(back)
+    out.start(back)
+    out.do(f"{rest} = and i32 {left}, {out.value(f'sub i32 {left}, 1')}")
+    out.branch(out.value(f"icmp ne i32 {rest}, 0"), top, end)
+    out.start(end)
+
+
+def lanes_in_turn(out: Function, mask: str, unrolled: bool) -> Iterator[str]:
+    """For a `for` loop that writes the code for each lane: once, or if a whole warp may be `unrolled`, 32 times."""
+    if unrolled and mask == WHOLE_WARP:
+        yield from map(str, range(WARP_SIZE))
+        return
+    with each_lane(out, mask) as lane:
+        yield lane
+
+
+def lane_word(out: Function, worker: str, field_offset: int, lane: str, type: str = "i32", stride: int = 4) -> str:
+    return out.load(type, out.at(worker, field_offset), out.value(f"mul i64 {lane}, {stride}"))
+
+
+def load_whole(out: Function, source: str, size: int) -> list[str]:
+    """The words at an address, in one access: kernels on other host threads count on wide values not being torn."""
+    if size < 4:
+        return [out.value(f"zext i{8 * size} {out.load(f'i{8 * size}', source, align=1)} to i32")]
+    type = vector("i32", size // 4)
+    whole = out.value(f"load {'volatile ' * (size > 4)}{type}, ptr {source}, align 1")
+    return [out.value(f"extractelement {type} {whole}, i32 {word}") for word in range(size // 4)]
+
+
+def store_lane(out: Function, worker: str, lane: str, target: str, size: int) -> None:
+    """In one access, too."""
+    element, count, whole = f"i{8 * min(size, 4)}", max(size // 4, 1), "poison"
+    for word in range(count):
+        value = lane_word(out, worker, DATA + VECTOR_BYTES * word, lane, element)
+        whole = out.value(f"insertelement {vector(element, count)} {whole}, {element} {value}, i32 {word}")
+    out.do(f"store {'volatile ' * (size > 4)}{vector(element, count)} {whole}, ptr {target}, align 1")

@@ -1,0 +1,32 @@
+"""Find what a kernel's object code refers to by name: native functions, tables and vector helpers."""
+
+import functools
+
+from warplens.ir import tables
+from warplens.native import jit, linking
+from warplens.native.host import host
+from warplens.native.marks import FUNCTIONS
+from warplens.native.writer import Function
+
+# Cached code calls into these, though the modules that wrote it are never imported.
+from warplens.runtime.control import services  # noqa: F401
+from warplens.runtime.units import access  # noqa: F401
+
+
+def address_of(symbol: str) -> int:
+    with jit.LOCK:
+        if symbol in FUNCTIONS:
+            return linking.address_of(FUNCTIONS[symbol])
+        if symbol.startswith(tables.SYMBOL_PREFIX):
+            return int(tables.TABLES[symbol.removeprefix(tables.SYMBOL_PREFIX)]().ctypes.data)
+        return _helper(symbol).addresses[symbol]
+
+
+@functools.cache
+def _helper(name: str) -> jit.Library:
+    def write() -> list[Function]:
+        from warplens.codegen import helpers
+
+        return [helpers.write(name, host())]
+
+    return jit.load(name, write, address_of)

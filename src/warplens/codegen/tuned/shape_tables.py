@@ -1,0 +1,65 @@
+"""Routines that go through a table of registers' shapes: one checks them, and one fills in the lanes.
+
+A table has an entry for each base: the register's offset, the lanes, the bits that must be zero, and the pattern.
+"""
+
+from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
+from warplens.codegen.tuned.speculation import Shapes
+from warplens.native.host import Host
+from warplens.native.writer import Function, vector
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.state import register_offset
+
+HOLD, FILL_IN = "shapes.hold", "shapes.fill_in"
+_HEADER_WORDS = 16
+
+
+def call(out: Function, name: str, shapes: Shapes, active: str) -> str:
+    """True if the routine went through all of them."""
+    table: list[int] = []
+    for register, shape in sorted(shapes.items()):
+        length = WARP_SIZE // shape.rows
+        for start in range(0, WARP_SIZE, length):
+            header = [register_offset(register), (1 << length) - 1 << start, (1 << shape.zero_bits) - 1]
+            table += [*header, *[0] * (_HEADER_WORDS - len(header)), *shape.pattern]
+    if not table:
+        return "true"
+    return out.call("i1", name, ("ptr", WARP), ("i32", active), ("ptr", out.table(table)), ("i64", str(len(table))))
+
+
+def routine(name: str, host: Host) -> Function:
+    out = Function(name, "i1", [f"ptr {WARP}", "i32 %active", "ptr %table", "i64 %words"])
+    values, type = Lowering(out, host, "%active", host.vector_lanes), vector("i32", host.vector_lanes)
+    out.jump("next")
+    out.start("next")
+    out.do("%done = phi i64 [0, %entry], [%after, %step]")
+    entry = out.value("getelementptr i32, ptr %table, i64 %done")
+    register = out.at(WARP, out.value(f"sext i32 {out.load('i32', entry)} to i64"))
+    lanes, pattern = out.value(f"and i32 {out.load('i32', entry, 4)}, %active"), out.at(entry, 4 * _HEADER_WORDS)
+    out.require(out.value(f"icmp ne i32 {lanes}, 0"), "step")
+    first = out.widen(out.lowest_lane(lanes))
+    base = out.value(f"sub i32 {out.word(register, first)}, {out.word(pattern, first)}")
+    spread = out.splat("i32", base, values.width)
+    expected = [out.value(f"add {type} {spread}, {values.load_part(pattern, 0, group)}") for group in values.groups]
+    if name == HOLD:
+        out.require(out.value(f"icmp eq i32 {out.value(f'and i32 {base}, ' + out.load('i32', entry, 8))}, 0"), "fails")
+        found = [values.load_part(register, 0, group) for group in values.groups]
+        values.require_none(
+            [out.value(f"xor {type} {a}, {b}") for a, b in zip(found, expected, strict=True)], lanes, "fails"
+        )
+    else:
+        out.require(out.value(f"icmp eq i32 {lanes}, {WHOLE_WARP}"), "row", likely=False)
+        for group, part in enumerate(expected):
+            values.store_part(part, register, 0, group)
+        out.jump("step")
+        out.start("row")
+        for group, part in enumerate(expected):
+            values.blend_part(part, values.tests(lanes, group), register, 0, group)
+    out.jump("step")
+    out.start("step")
+    out.do(f"%after = add i64 %done, {_HEADER_WORDS + WARP_SIZE}")
+    out.require(out.value("icmp eq i64 %after, %words"), "next", likely=False)
+    out.do("ret i1 true")
+    out.start("fails")
+    out.do("ret i1 false")
+    return out

@@ -1,0 +1,143 @@
+"""Loads and stores whose lanes' addresses are known relative to each other. One check covers all of a span."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+from warplens.codegen.lowering import windows
+from warplens.codegen.lowering.accesses import WORKER
+from warplens.codegen.lowering.prefetching import LINE_BYTES, prefetch
+from warplens.codegen.lowering.values import WHOLE_WARP, Lowering
+from warplens.codegen.tuned.grouping import Places, Span
+from warplens.ir.effects import Load, Space, Store
+from warplens.native.writer import vector
+from warplens.program.addresses import NARROW_MASK
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.state import VECTOR_BYTES
+
+_STRIDES_AHEAD = {False: 2, True: 6}
+_MOST_PREFETCHES = 16
+_WIDEST_LOAD = 4  # In vectors.
+
+
+class Spans:
+    """Those of one basic block. If it `repeats` by itself, its next accesses come sooner."""
+
+    def __init__(self, values: Lowering, repeats: bool) -> None:
+        self._values, self._out, self._ahead = values, values.out, _STRIDES_AHEAD[repeats]
+        self._starts: dict[Span, str] = {}
+
+    def check(self, span: Span, otherwise: str) -> None:
+        out, root = self._out, self._values.own(span.root)
+        window, limit = windows.window(out, span.space, self._values.own(span.high), otherwise)
+        start = out.value(f"add i32 {root}, {span.start}")
+        start = out.widen(out.value(f"and i32 {start}, {NARROW_MASK}") if span.space is Space.SHARED else start)
+        out.require(
+            out.value(f"icmp ule i64 {out.value(f'add i64 {start}, {span.end - span.start}')}, {limit}"), otherwise
+        )
+        for offset, size in sorted(span.alignments):
+            out.require(
+                out.value(f"icmp eq i32 {out.value(f'and i32 {root}, {size - 1}')}, {-offset % size}"), otherwise
+            )
+        first = self._starts[span] = out.at(window, start)
+        lines = _lines(sorted(offset - span.start for offset in span.offsets))
+        if span.space is Space.GLOBAL and len(span.offsets) > 1 and len(lines) <= _MOST_PREFETCHES:
+            streams = span.end - span.start <= LINE_BYTES * len(lines)
+            prefetch(out, str(span.site), first, (out.at(first, line) for line in lines), self._ahead, streams)
+
+    def load(self, load: Load, places: Places) -> None:
+        for word, node in enumerate(load.results):
+            read = self._uniform if node.uniform else self._group
+            self._values.sources[node] = functools.partial(read, places, min(load.access.size, 4), 4 * word)
+
+    def store(self, store: Store, places: Places) -> None:
+        values, out = self._values, self._out
+        size, mask = min(store.access.size, 4), values.executing(store.access.when)
+        groups = [[values.part(node, group) for node in store.words] for group in values.groups]
+        partly, end = out.fresh(), out.fresh()
+        if mask != WHOLE_WARP:
+            out.require(out.value(f"icmp eq i32 {mask}, {WHOLE_WARP}"), partly)
+        for group, words in enumerate(groups):
+            self._store_group(self._of_group(places, group), size, words)
+        if mask != WHOLE_WARP:
+            out.jump(end)
+            out.start(partly)
+            self._store_lanes(places, size, groups, mask)
+            out.jump(end)
+            out.start(end)
+
+    def _pointer(self, span: Span, offset: int) -> str:
+        return self._out.at(self._starts[span], offset - span.start)
+
+    def _of_group(self, places: Places, group: int) -> Places:
+        return places[group * self._values.width :][: self._values.width]
+
+    def _uniform(self, places: Places, size: int, skipped: int, group: int) -> str:
+        value = self._out.load(f"i{8 * size}", self._pointer(*places[0]), skipped, 1)
+        return value if size == 4 else self._out.value(f"zext i{8 * size} {value} to i32")
+
+    def _group(self, places: Places, size: int, skipped: int, group: int) -> str:
+        out, width, element = self._out, self._values.width, f"i{8 * size}"
+        places = self._of_group(places, group)
+        span, offsets = places[0][0], [offset + skipped for _, offset in places]
+        first, count = min(offsets), (max(offsets) - min(offsets)) // size + 1
+        if count == 1:
+            return out.splat("i32", self._uniform(places, size, skipped, group), width)
+        # A whole number of vectors loads best, if the span has the room.
+        padded = count + -count % width
+        start = min(first - skipped * (count > width), span.end - size * padded)
+        if padded <= _WIDEST_LOAD * width and start >= span.start and max(offsets) < start + size * padded:
+            loaded = out.load(vector(element, padded), self._pointer(span, start), align=1)
+            value = out.pick(element, padded, loaded, [(offset - start) // size for offset in offsets])
+        else:
+            value = "poison"
+            for lane, offset in enumerate(offsets):
+                word = out.load(element, self._pointer(span, offset), align=1)
+                value = out.value(f"insertelement {vector(element, width)} {value}, {element} {word}, i32 {lane}")
+        return value if size == 4 else out.value(f"zext {vector(element, width)} {value} to {vector('i32', width)}")
+
+    def _store_group(self, places: Places, size: int, words: Sequence[str]) -> None:
+        """Of lanes that store to one place, the highest wins."""
+        out, width, span = self._out, self._values.width, places[0][0]
+        sources = {
+            offset + 4 * word: word * width + lane
+            for lane, (_, offset) in enumerate(places)
+            for word in range(len(words))
+        }
+        joined, offsets = out.concatenate("i32", width, words), sorted(sources)
+        for run in _runs(offsets, size):
+            value = out.pick("i32", width * len(words), joined, [sources[offset] for offset in run])
+            type = vector(f"i{8 * size}", len(run))
+            value = value if size == 4 else out.value(f"trunc {vector('i32', len(run))} {value} to {type}")
+            out.store(type, value, self._pointer(span, run[0]), align=1)
+
+    def _store_lanes(self, places: Places, size: int, groups: list[list[str]], mask: str) -> None:
+        out = self._out
+        for group, words in enumerate(groups):
+            for word, value in enumerate(words):
+                self._values.store_part(value, WORKER, windows.DATA + VECTOR_BYTES * word, group)
+        offsets = out.table([offset - span.start for span, offset in places])
+        for span in dict.fromkeys(span for span, _ in places):
+            lanes = sum(1 << lane for lane in range(WARP_SIZE) if places[lane][0] is span)
+            with windows.each_lane(out, out.value(f"and i32 {mask}, {lanes}")) as lane:
+                target = out.at(self._starts[span], out.widen(out.word(offsets, lane)))
+                windows.store_lane(out, WORKER, lane, target, size * len(groups[0]))
+
+
+def _lines(offsets: list[int]) -> list[int]:
+    """Offsets that reach every cache line that these do, however they are aligned."""
+    chosen = offsets[:1]
+    for offset, following in itertools.pairwise(offsets):
+        if following - chosen[-1] > LINE_BYTES:
+            chosen.append(offset if offset > chosen[-1] else following)
+    return list(dict.fromkeys([*chosen, offsets[-1]]))
+
+
+def _runs(offsets: list[int], size: int) -> list[list[int]]:
+    runs: list[list[int]] = []
+    for offset in offsets:
+        if runs and runs[-1][-1] + size == offset:
+            runs[-1].append(offset)
+        else:
+            runs.append([offset])
+    return runs

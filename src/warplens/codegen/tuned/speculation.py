@@ -1,0 +1,154 @@
+"""The pass that finds a basic block's spreads, from what is known of its registers and from guesses.
+
+The block's code checks each guess, and after a wrong one the block starts again in general code. So the invariant is
+that every check comes before the block's first side effect. A value's *stage* is how many accesses come before it is
+known, and a guess is only made about a value whose stage is among the harmless accesses at the block's start.
+"""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from warplens.codegen.blocks.fusion import FusedBlock, MemoryEffect
+from warplens.codegen.blocks.passes import rewrite
+from warplens.codegen.lowering.values import Base
+from warplens.codegen.tuned.spreads import Arithmetic, Pattern, spread, spread_of, zero_bits
+from warplens.ir import ops
+from warplens.ir.effects import Atomic, Call, Load
+from warplens.ir.nodes import Node, Substitution, constant, leaf, walk
+from warplens.ir.ops import Op
+from warplens.ir.types import U32
+from warplens.ir.warp import State
+from warplens.native.records import offset_of
+from warplens.program.arch import WARP_SIZE
+from warplens.program.operands import Register
+from warplens.runtime.state import Warp, register_offset, thread_indices
+
+_SHORTEST_ROW = 8
+
+
+class Shape(NamedTuple):
+    """In the active lanes, a register is a spread with so many bases, whose lowest `zero_bits` are zero."""
+
+    pattern: Pattern
+    rows: int
+    zero_bits: int
+
+    def at(self, offset: int) -> Node:
+        """The value that a `Warp` has at an offset."""
+        length = WARP_SIZE // self.rows
+        rows = (range(start, start + length) for start in range(0, WARP_SIZE, length))
+        bases = [leaf(ops.BASE, U32, Base(offset, lanes, self.pattern, self.zero_bits), uniform=True) for lanes in rows]
+        return spread(bases, self.pattern)
+
+
+Shapes = dict[Register, Shape]
+
+
+@dataclass(frozen=True)
+class Threads:
+    """The size of a launch's blocks, and where in constant bank 0 the kernel finds it."""
+
+    size: tuple[int, int, int]
+    offset: int
+
+    @functools.cached_property
+    def rows(self) -> int:
+        width, height, depth = self.size
+        length = width & -width
+        return WARP_SIZE // length if height * depth > 1 and _SHORTEST_ROW <= length < WARP_SIZE else 1
+
+    @functools.cached_property
+    def leaves(self) -> dict[tuple[Op, object], Node]:
+        found: dict[tuple[Op, object], Node] = {}
+        for number, size in enumerate(self.size):
+            found[ops.CONSTANT_WORD, (0, self.offset + 4 * number)] = constant(U32, size)
+        found[ops.LANE, None] = spread([constant(U32, 0)], range(WARP_SIZE))
+        for name, values in thread_indices(self.size).items():
+            for rows in (self.rows, 1):
+                bases = values[:, :: WARP_SIZE // rows]
+                patterns = values - bases.repeat(WARP_SIZE // rows, 1)
+                if (patterns == patterns[0]).all():
+                    ones, pattern = int(np.bitwise_or.reduce(bases, None)), tuple(patterns[0].tolist())
+                    shape = Shape(pattern, rows, (ones & -ones).bit_length() - 1)
+                    node = shape.at(offset_of(Warp, name)) if ones else spread([constant(U32, 0)], pattern)
+                    found[ops.STATE, State(name)] = node
+        return found
+
+
+def is_plain_load(effect: MemoryEffect) -> bool:
+    """Whether it may be repeated, and moved past others like it."""
+    return isinstance(effect, Load) and not effect.access.volatile
+
+
+class Stages:
+    """Follows a block's accesses in order. The first `harmless` of them can be repeated."""
+
+    def __init__(self) -> None:
+        self.accesses = 0
+        self.harmless = 0
+        self._stages: dict[Node, int] = {}
+
+    def takes_shortcut(self, effect: MemoryEffect) -> bool:
+        """Whether the next access is a call that can be guessed to take its shortcut, which is harmless."""
+        return isinstance(effect, Call) and effect.shortcut is not None and self.harmless == self.accesses
+
+    def add(self, effect: MemoryEffect) -> None:
+        if self.takes_shortcut(effect) or is_plain_load(effect) and self.harmless == self.accesses:
+            self.harmless += 1
+        self.accesses += 1
+        if isinstance(effect, Load | Atomic | Call):
+            self._stages |= {node: self.accesses for node in effect.results if node.op is ops.LOADED}
+
+    def of(self, *roots: Node) -> int:
+        for node in walk(roots, self._stages):
+            self._stages[node] = max((self._stages[arg] for arg in node.args), default=0)
+        return max(self._stages[root] for root in roots)
+
+
+class Speculated(NamedTuple):
+    """A block in terms of spreads. `guesses` has the tests that must hold, by their stages, in the order made."""
+
+    fused: FusedBlock
+    stages: Stages
+    guesses: dict[int, dict[Node, None]]
+    shapes_after: Shapes
+
+
+def find_spreads(block: FusedBlock, threads: Threads, shapes: Shapes) -> Speculated:
+    """`shapes` are those of the registers at the block's start. This simplifies too."""
+    stages = Stages()
+    guesses: dict[int, dict[Node, None]] = {}
+
+    def guess(test: Node) -> bool:
+        stage = stages.of(test)
+        if stage > stages.harmless:
+            return False
+        guesses.setdefault(stage, {})[test] = None
+        return True
+
+    def on_leaf(node: Node) -> Node:
+        if node.op is ops.REGISTER and node.detail in shapes:
+            return shapes[node.detail].at(register_offset(node.detail))
+        return threads.leaves.get((node.op, node.detail), node)
+
+    def on_access(access: MemoryEffect) -> MemoryEffect:
+        if isinstance(access, Call) and stages.takes_shortcut(access):
+            access = replace(access, results=tuple(constant(node.type, 0) for node in access.results))
+        stages.add(access)
+        return access
+
+    fused = rewrite(block, Substitution(Arithmetic(threads.rows, guess).make, on_leaf), on_access)
+    return Speculated(fused, stages, guesses, _shapes_after(fused, shapes))
+
+
+def _shapes_after(block: FusedBlock, before: Shapes) -> Shapes:
+    shapes = {register: shape for register, shape in before.items() if register not in block.registers}
+    for register, node in block.registers.items():
+        if register.file == "R" and (value := spread_of(node)):
+            bits = max(value.pattern).bit_length()
+            is_aligned = min(value.pattern) >= 0 and all(zero_bits(base) >= bits for base in value.bases)
+            shapes[register] = Shape(value.pattern, len(value.bases), bits if is_aligned else 0)
+    return shapes

@@ -1,0 +1,49 @@
+"""What the operations that involve no floating-point arithmetic compute. Constant folding and `evaluator` use it."""
+
+import operator
+from collections.abc import Callable
+
+from warplens.ir import ops
+from warplens.ir.ops import Op
+from warplens.ir.types import signed
+
+Compute = Callable[..., int]
+"""Takes the size in bits of the first argument, then the arguments' bits. The caller cuts the result to its size."""
+
+
+def _sizeless(function: Callable[..., int]) -> Compute:
+    return lambda size, *values: function(*values)
+
+
+COMPUTE: dict[Op, Compute] = {
+    ops.ADD: _sizeless(operator.add),
+    ops.SUB: _sizeless(operator.sub),
+    ops.MUL: _sizeless(operator.mul),
+    ops.UMULHI: lambda size, a, b: a * b >> size,
+    ops.SMULHI: lambda size, a, b: signed(size, a) * signed(size, b) >> size,
+    ops.AND: _sizeless(operator.and_),
+    ops.OR: _sizeless(operator.or_),
+    ops.XOR: _sizeless(operator.xor),
+    ops.SHL: lambda size, a, b: a << min(b, size),
+    ops.LSHR: lambda size, a, b: a >> min(b, size),
+    ops.ASHR: lambda size, a, b: signed(size, a) >> min(b, size),
+    ops.UMIN: _sizeless(min),
+    ops.UMAX: _sizeless(max),
+    ops.SMIN: lambda size, a, b: min(signed(size, a), signed(size, b)),
+    ops.SMAX: lambda size, a, b: max(signed(size, a), signed(size, b)),
+    ops.CTPOP: _sizeless(int.bit_count),
+    ops.CTLZ: lambda size, a: size - a.bit_length(),
+    ops.BITREVERSE: lambda size, a: int(f"{a:0{size}b}"[::-1], 2),
+    ops.EQ: _sizeless(operator.eq),
+    ops.ULT: _sizeless(operator.lt),
+    ops.SLT: lambda size, a, b: signed(size, a) < signed(size, b),
+    ops.SELECT: lambda size, test, yes, no: yes if test else no,
+    ops.FNEG: lambda size, a: a ^ 1 << size - 1,
+    ops.FABS: lambda size, a: a & ~(1 << size - 1),
+    ops.ZEXT: _sizeless(int),
+    ops.SEXT: signed,
+    ops.TRUNC: _sizeless(int),
+    ops.PACK: lambda size, low, high: high << 32 | low,
+    ops.HIGH: lambda size, a: a >> 32,
+    ops.BITCAST: _sizeless(int),
+}

@@ -1,0 +1,120 @@
+"""Evaluate an expression for a whole warp, in Python. This is the reference that rules and compiled code are held to.
+
+Kernels never run this way. Where `ops` leaves a result undefined, this gives one of the results that are allowed.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+
+from warplens.ir import floats, ops
+from warplens.ir.bitwise import COMPUTE
+from warplens.ir.nodes import Node, walk
+from warplens.ir.ops import Op
+from warplens.ir.tables import TABLES
+from warplens.ir.types import Rounding, signed
+from warplens.program.arch import WARP_SIZE
+
+Lanes = Sequence[int]
+"""The bits of a value in each lane."""
+_LANES = range(WARP_SIZE)
+_ORDERS = {"eq": "=", "ne": "<>", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+
+
+def evaluate(root: Node, leaves: Mapping[Node, int | Lanes]) -> list[int]:
+    """`leaves` has the value of every leaf but constants and the lane's number: one for all lanes, or one for each."""
+    values = {node: [value] * WARP_SIZE if isinstance(value, int) else list(value) for node, value in leaves.items()}
+    for node in walk([root], values):
+        lanes = _evaluate(node, [values[arg] for arg in node.args])
+        values[node] = [int(bits) & node.type.mask for bits in lanes]
+    return values[root]
+
+
+def _evaluate(node: Node, args: list[list[int]]) -> Lanes:
+    if node.op in _OF_THE_WARP:
+        return _OF_THE_WARP[node.op](node, *args)
+    if node.op.is_leaf:
+        raise KeyError(f"no value is given for the leaf {node.op} {node.detail}")
+    return [_in_one_lane(node, lane) for lane in zip(*args, strict=True)]
+
+
+def _in_one_lane(node: Node, args: Sequence[int]) -> int:
+    given = node.args[0].type
+    if node.op in COMPUTE:
+        return COMPUTE[node.op](given.bits, *args)
+    if node.op is ops.CANONICAL:
+        return given.mask >> 1 if math.isnan(floats.decode(given, args[0])) else args[0]
+    numbers = [floats.decode(given, bits) for bits in args] if given.floating else args
+    return _OF_NUMBERS[node.op](node, *numbers)
+
+
+def _compare(node: Node, a: float, b: float) -> bool:
+    """A relation that starts with `u` also holds for a NaN."""
+    relation: str = node.detail
+    unordered = math.isnan(a) or math.isnan(b)
+    fixed = {"true": True, "false": False, "uno": unordered, "ord": not unordered}
+    if relation in fixed:
+        return fixed[relation]
+    if unordered:
+        return relation[0] == "u"
+    order = "<" if a < b else ">" if a > b else "="
+    return order in _ORDERS[relation[1:]]
+
+
+def _truncated(node: Node, number: float) -> int:
+    return math.trunc(number) if math.isfinite(number) else 0
+
+
+def _from_integer(node: Node, bits: int) -> int:
+    number = signed(node.args[0].type.bits, bits) if node.op is ops.SITOFP else bits
+    return floats.rounded(node.type, Fraction(number), Rounding.NEAREST)
+
+
+_OF_NUMBERS: dict[Op, Callable[..., int]] = {
+    ops.LOOKUP: lambda node, index: int(TABLES[node.detail]()[index]),
+    ops.FADD: lambda node, a, b: floats.multiply_add(node.type, a, 1.0, b, node.detail),
+    ops.FMUL: lambda node, a, b: floats.multiply(node.type, a, b, node.detail),
+    ops.FMA: lambda node, a, b, c: floats.multiply_add(node.type, a, b, c, node.detail),
+    ops.FDIV: lambda node, a, b: floats.divide(node.type, a, b),
+    ops.ROUND: lambda node, a: floats.round_to_whole(node.type, a, node.detail),
+    ops.FCMP: _compare,
+    ops.SITOFP: _from_integer,
+    ops.UITOFP: _from_integer,
+    ops.FPTOSI: _truncated,
+    ops.FPTOUI: _truncated,
+    ops.FPEXT: lambda node, a: floats.encode(node.type, a),
+    ops.FPTRUNC: lambda node, a: floats.convert(node.type, a, node.detail),
+}
+
+
+def _mask(tests: Sequence[int]) -> int:
+    return sum(test << lane for lane, test in enumerate(tests))
+
+
+def _first(node: Node, values: Lanes, masks: Lanes) -> Lanes:
+    """With an empty mask, it is lane 0."""
+    lane = next((lane for lane in _LANES if masks[0] >> lane & 1), 0)
+    return [values[lane]] * WARP_SIZE
+
+
+def _reduce(node: Node, values: Lanes) -> Lanes:
+    combine = COMPUTE[node.detail]
+    return [functools.reduce(lambda a, b: combine(node.type.bits, a, b) & node.type.mask, values)] * WARP_SIZE
+
+
+def _spread(node: Node, lanes: Lanes, *bases: Lanes) -> Lanes:
+    return [bases[lane * len(bases) // WARP_SIZE][lane] + node.detail[lane] for lane in _LANES]
+
+
+_OF_THE_WARP: dict[Op, Callable[..., Lanes]] = {
+    ops.CONSTANT: lambda node: [node.detail] * WARP_SIZE,
+    ops.LANE: lambda node: _LANES,
+    ops.BALLOT: lambda node, tests: [_mask(tests)] * WARP_SIZE,
+    ops.FIRST: _first,
+    ops.REDUCE: _reduce,
+    ops.SHUFFLE: lambda node, values, sources: [values[source % WARP_SIZE] for source in sources],
+    ops.PERMUTE: lambda node, values: [values[source] for source in node.detail],
+    ops.MATCH: lambda node, values: [_mask([other == value for other in values]) for value in values],
+    ops.SPREAD: _spread,
+}

@@ -1,0 +1,1 @@
+"""From Python values to the bytes of a kernel's parameters."""

@@ -1,0 +1,329 @@
+"""From a launch's Python arguments to the bytes of its parameters. docs/api.md has the rules."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.errors import ArgumentWarning, InputError
+from warplens.launch.arguments import dtypes, scalars
+from warplens.launch.arguments.dtypes import type_name
+from warplens.launch.memory.address_space import AddressSpace
+from warplens.program.module import KernelInfo, Parameter
+from warplens.program.types import ArrayType, Field, Opaque, Pointer, Scalar, Struct, Type, c_name
+
+_MAX_PARAMETER_BYTES = 32764
+_MAX_NESTING = 64
+_SHOWN_FIELDS = 12
+_GROUPS = (tuple, list, dict)
+Place = Callable[[NDArray[Any], str], int]
+
+
+class DescribedArray(ABC):
+    """An array that a kernel reaches through a descriptor."""
+
+    array: NDArray[Any]
+
+    @abstractmethod
+    def encode(self, address: int, space: AddressSpace) -> NDArray[Any]:
+        """The argument's value, as a 0-d array, for the array at a device address."""
+
+
+class _Destination(NamedTuple):
+    """A parameter, or a part of one. `size` is None where the kernel's parameters are not known."""
+
+    name: str
+    type: Type | None = None
+    size: int | None = None
+
+    def part(self, key: object, type: Type | None = None) -> "_Destination":
+        if self.name.count(".") > _MAX_NESTING:
+            raise InputError(f"{self.name.partition('.')[0]} is nested more than {_MAX_NESTING} deep")
+        return _Destination(f"{self.name}.{key}", type, type.size if type else None)
+
+
+class _Encoded(NamedTuple):
+    data: bytes
+    alignment: int
+
+
+def pack(kernel: KernelInfo, args: Sequence[object], space: AddressSpace, optional: bool = False) -> bytes:
+    """Where the parameters are unknown, each is aligned as in C."""
+    if not isinstance(args, tuple | list):
+        raise InputError(f"the arguments must be a tuple or a list, not {type(args).__name__}")
+    parameters = kernel.parameters
+    if parameters is not None and (args or not optional) and len(args) != len(parameters):
+        takes = f"{len(parameters)} argument" + ("" if len(parameters) == 1 else "s")
+        types = ", ".join(map(_brief, parameters))
+        raise InputError(f"{kernel.title} takes {takes} ({types}), not {len(args)}")
+    packed, encoder = bytearray(), _Encoder(kernel, space)
+    for index, argument in enumerate(args):
+        if parameters:
+            # Finding a structure's fields can take a build, which its finished bytes do without.
+            is_bytes = isinstance(argument, DescribedArray | np.void)
+            known = parameters[index].type if is_bytes else kernel.parameter_type(index)
+            value = encoder.encode(_Destination(f"argument {index}", known, parameters[index].size), argument)
+            offset = parameters[index].offset
+        else:
+            value = encoder.encode(_Destination(f"argument {index}"), argument)
+            offset = len(packed) + -(kernel.parameter_base + len(packed)) % value.alignment
+        if offset + len(value.data) > _MAX_PARAMETER_BYTES:
+            raise InputError(f"a kernel's parameters take at most {_MAX_PARAMETER_BYTES} bytes")
+        packed = packed.ljust(offset, b"\0")
+        packed[offset : offset + len(value.data)] = value.data
+    return bytes(packed)
+
+
+def buffers_in(name: str, argument: object) -> Iterator[tuple[str, NDArray[Any]]]:
+    """The arrays of an argument. One inside a structure or a list has its key or its position after a dot."""
+    if isinstance(argument, _GROUPS):
+        for key, item in _items(argument):
+            yield from buffers_in(f"{name}.{key}", item)
+    elif isinstance(argument, np.ndarray):
+        if argument.ndim:
+            yield name, argument
+    elif hasattr(argument, "__dlpack__"):
+        yield name, np.atleast_1d(_shared(name, argument))
+
+
+def buffer_address(name: str, array: NDArray[Any], place: Place) -> int:
+    _require_plain(name, array)
+    if not array.flags.c_contiguous:
+        raise InputError(f"{name} is not contiguous; expected an array in C order, such as np.ascontiguousarray makes")
+    if not array.flags.writeable:
+        raise InputError(f"{name} is read-only; expected a writable array, since a kernel may store to any buffer")
+    return place(array, f"{name} ({type_name(array.dtype)}[{','.join(map(str, array.shape))}])")
+
+
+class _Encoder:
+    def __init__(self, kernel: KernelInfo, space: AddressSpace) -> None:
+        self._kernel, self._space = kernel, space
+
+    def encode(self, slot: _Destination, argument: object) -> _Encoded:
+        if isinstance(argument, np.ndarray | np.generic):
+            return self._array(slot, np.asarray(argument), argument)
+        if isinstance(argument, int | float):
+            return self._number(slot, argument)
+        if isinstance(argument, DescribedArray):
+            return self._resource(slot, argument)
+        if isinstance(argument, _GROUPS):
+            return self._group(slot, argument)
+        if argument is None:
+            return self._pointer(self._pointer_slot(slot, "a null pointer"), 0)
+        if hasattr(argument, "__dlpack__"):
+            return self._array(slot, _shared(slot.name, argument), argument)
+        expected = "expected a NumPy array, a CPU tensor, a NumPy scalar, a number, or a tuple, dict or list of those"
+        raise InputError(f"{slot.name} is a {type(argument).__name__}; {expected}")
+
+    def _refusal(self, slot: _Destination, given: str) -> InputError:
+        takes = f"{slot.size} bytes"
+        if slot.type and str(slot.type) != takes:
+            takes = f"{slot.type}, of {takes}"
+        return InputError(f"{slot.name} is {given}, but {self._kernel.title} takes {takes} there{_advice(slot.type)}")
+
+    def _number(self, slot: _Destination, number: int | float) -> _Encoded:
+        inner, size = _innermost(slot.type), slot.size or 4
+        if isinstance(inner, Struct) and not inner.fields and isinstance(number, int):
+            return _Encoded(bytes(size), 1)
+        if isinstance(inner, Scalar | Pointer):
+            data = scalars.from_number(slot.name, number, inner, inner.size)
+            return _Encoded(data.ljust(size, b"\0"), inner.size)
+        if size not in (1, 2, 4, 8) or isinstance(inner, Struct | ArrayType) or inner and isinstance(number, float):
+            raise self._refusal(slot, str(number))
+        if inner and number:
+            _warn(f"{slot.name} goes as an integer of {size} bytes, since this input does not say what {inner} holds")
+        return _Encoded(scalars.from_number(slot.name, number, None, size), size)
+
+    def _array(self, slot: _Destination, array: NDArray[Any], owner: object) -> _Encoded:
+        _require_plain(slot.name, array)
+        inner = _innermost(slot.type)
+        if array.ndim and isinstance(inner, ArrayType) and slot.type is inner:
+            return self._group(slot, tuple(array.tolist()))
+        if isinstance(inner, Pointer):
+            is_value = isinstance(owner, np.generic) or owner is array and not array.ndim and _is_address(array)
+        else:
+            is_value = not array.ndim or isinstance(inner, Struct) and array.size == 1 and array.dtype.names is not None
+        if is_value:
+            return self._typed(slot, array.reshape(()))
+        slot = self._pointer_slot(slot, "a buffer")
+        if isinstance(inner, Pointer) and inner.target and not _suits(array.dtype, inner.target):
+            given, wanted = type_name(array.dtype), c_name(inner)
+            _warn(f"{slot.name} is a buffer of {given}, but {self._kernel.title} takes {wanted}: it reads the bytes so")
+        address = buffer_address(slot.name, np.atleast_1d(array), lambda a, name: self._space.place(a, name, owner))
+        return self._pointer(slot, address)
+
+    def _typed(self, slot: _Destination, value: NDArray[Any]) -> _Encoded:
+        given, inner = type_name(value.dtype), _innermost(slot.type)
+        is_bits = value.dtype.kind == "u" or given not in dtypes.NAMES
+        if slot.size not in (None, value.nbytes) or isinstance(inner, Struct | ArrayType) and not is_bits:
+            raise self._refusal(slot, f"{given}, of {value.nbytes} bytes")
+        if isinstance(inner, Scalar | Pointer) and inner.size == value.nbytes:
+            return _Encoded(scalars.from_typed(slot.name, value, inner), value.nbytes)
+        return _Encoded(value.tobytes(), value.dtype.alignment)
+
+    def _pointer_slot(self, slot: _Destination, given: str) -> _Destination:
+        """Refuse unless the slot is, or may be, one pointer. An integer of its size may hold an address."""
+        inner, size = _innermost(slot.type), self._kernel.pointer_bytes
+        if isinstance(inner, Pointer):
+            return slot
+        is_other = isinstance(inner, Struct | ArrayType) or isinstance(inner, Scalar) and inner.is_float
+        if is_other or slot.size not in (None, size) or isinstance(inner, Opaque) and 0 < inner.alignment < size:
+            raise self._refusal(slot, given)
+        if isinstance(inner, Opaque):
+            _warn(f"{slot.name} goes as a pointer, since this input does not say what {inner} holds")
+        return slot
+
+    def _pointer(self, slot: _Destination, address: int) -> _Encoded:
+        size = self._kernel.pointer_bytes
+        return _Encoded(address.to_bytes(slot.size or size, "little"), size)
+
+    def _resource(self, slot: _Destination, resource: DescribedArray) -> _Encoded:
+        value = resource.encode(buffer_address(slot.name, resource.array, self._space.place), self._space)
+        if slot.size == self._kernel.pointer_bytes < value.nbytes:
+            return self._pointer(slot, self._space.place(value.reshape(1), f"{slot.name}'s tensor map"))
+        if slot.size not in (None, value.nbytes):
+            raise self._refusal(slot, f"a {type(resource).__name__}, of {value.nbytes} bytes")
+        return _Encoded(value.tobytes(), min(value.nbytes, 64))
+
+    def _group(self, slot: _Destination, group: Any) -> _Encoded:
+        inner = _innermost(slot.type)
+        if isinstance(group, list) and (isinstance(inner, Pointer) or not isinstance(slot.type, Struct | ArrayType)):
+            return self._table(self._pointer_slot(slot, "a list of buffers"), group)
+        if isinstance(slot.type, Struct | ArrayType):
+            return self._fields(slot, slot.type, group)
+        if slot.type is None or isinstance(slot.type, Opaque):
+            return self._laid_out(slot, group)
+        raise self._refusal(slot, "a structure")
+
+    def _table(self, slot: _Destination, entries: list[object]) -> _Encoded:
+        """An array of pointers, as for a `float**`."""
+        pointer = _innermost(slot.type)
+        target = _innermost(pointer.target) if isinstance(pointer, Pointer) else None
+        if isinstance(target, Scalar | Struct) or any(isinstance(entry, float) for entry in entries):
+            raise InputError(f"{slot.name} is a list, which gives an array of pointers; expected a NumPy array")
+        size = self._kernel.pointer_bytes
+        entry_type = Pointer(target.target if isinstance(target, Pointer) else None, size)
+        values = [self.encode(slot.part(position, entry_type), entry).data for position, entry in enumerate(entries)]
+        table = np.frombuffer(bytearray().join(values), f"u{size}")
+        return self._pointer(slot, self._space.place(table, f"the pointers of {slot.name}"))
+
+    def _fields(self, slot: _Destination, type: Struct | ArrayType, group: Any) -> _Encoded:
+        """An empty class among the fields may be left out."""
+        fields, items = _parts(type), list(_items(group))
+        if len(items) != len(fields):
+            fields = [field for field in fields if not _is_empty(field.type)]
+        if isinstance(group, dict) and set(group) == {field.name for field in fields}:
+            items = [(field.name, group[field.name]) for field in fields]
+        elif isinstance(group, dict):
+            raise self._refusal(slot, f"a structure with the fields {', '.join(map(str, group))}")
+        if len(items) != len(fields):
+            raise self._refusal(slot, f"a structure of {len(items)} values")
+        data = bytearray(type.size)
+        for field, (key, item) in zip(fields, items, strict=True):
+            value = self.encode(slot.part(key, field.type), item)
+            if not _is_empty(field.type):  # It may share its place with another field.
+                data[field.offset : field.offset + len(value.data)] = value.data
+        return _Encoded(bytes(data), 1)
+
+    def _laid_out(self, slot: _Destination, group: Any) -> _Encoded:
+        """A structure whose fields are not known, from values that have types, as C lays them out."""
+        data, alignment = bytearray(), 1
+        for key, item in _items(group):
+            if isinstance(item, int | float) and not isinstance(item, np.generic):
+                raise InputError(
+                    f"{slot.name}.{key} is {item}, but this input does not say what type that field has; give the "
+                    "type, as in {i32:30,f32:2.5} (in Python, (np.int32(30), np.float32(2.5)))"
+                )
+            value = self.encode(slot.part(key), item)
+            data += bytes(-len(data) % value.alignment) + value.data
+            alignment = max(alignment, value.alignment)
+        if isinstance(slot.type, Opaque):
+            alignment = max(alignment, slot.type.alignment)
+        data += bytes(-len(data) % alignment if data else 1)
+        if slot.size not in (None, len(data)):
+            raise self._refusal(slot, f"a structure of {len(data)} bytes")
+        return _Encoded(bytes(data), alignment)
+
+
+def _brief(parameter: Parameter) -> str:
+    return "pointer" if isinstance(parameter.type, Pointer) else str(parameter.type or f"{parameter.size} bytes")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ArgumentWarning, stacklevel=1)
+
+
+def _shared(name: str, tensor: object) -> NDArray[Any]:
+    from warplens.launch.arguments import dlpack
+
+    return dlpack.as_array(name, tensor)
+
+
+def _require_plain(name: str, array: NDArray[Any]) -> None:
+    if array.dtype.hasobject or not array.dtype.isnative:
+        raise InputError(f"{name} has the dtype {array.dtype}; expected plain data in this machine's byte order")
+
+
+def _is_address(value: NDArray[Any]) -> bool:
+    return value.dtype.kind in "uV" and value.nbytes == 8
+
+
+def _items(group: Any) -> Iterator[tuple[object, object]]:
+    return iter(group.items()) if isinstance(group, Mapping) else enumerate(group)
+
+
+def _parts(type: Struct | ArrayType) -> list[Field]:
+    if isinstance(type, Struct):
+        return list(type.fields)
+    return [Field(str(position), position * type.element.size, type.element) for position in range(type.count)]
+
+
+def _is_empty(type: Type) -> bool:
+    return isinstance(type, Struct) and all(_is_empty(field.type) for field in type.fields)
+
+
+def _innermost(type: Type | None) -> Type | None:
+    """What a structure that only wraps one thing comes down to."""
+    while isinstance(type, Struct):
+        fields = [field for field in type.fields if not _is_empty(field.type)]
+        if len(fields) != 1 or fields[0].offset:
+            break
+        type = fields[0].type
+    return type
+
+
+def _suits(dtype: np.dtype[Any], target: Type) -> bool:
+    """Whether a pointer to `target` plainly takes such elements. A sign is no difference, and `char*` takes all."""
+    if dtype.kind == "c":
+        dtype = np.dtype(f"f{dtype.itemsize // 2}")
+    if isinstance(target, Opaque) or type_name(dtype) not in dtypes.NAMES and dtype.kind != "b":
+        return True
+    if isinstance(target, Struct | ArrayType):
+        kinds = {field.type for field in target.fields} if isinstance(target, Struct) else {target.element}
+        return len(kinds) != 1 or dtype.itemsize == 1 or _suits(dtype, kinds.pop())
+    if isinstance(target, Scalar) and target.is_float:
+        return type_name(dtype) == target.name
+    return target.size == 1 or not dtypes.is_float(dtype) and dtype.itemsize == min(target.size, 8)
+
+
+def _advice(type: Type | None) -> str:
+    if isinstance(type, Struct | ArrayType):
+        return f"; give its values as {_form(type)} (in Python, a tuple or a dict)"
+    if isinstance(type, Opaque):
+        return "; give its fields with their types, as in {i32:30,f32:2.5} (in Python, a tuple of NumPy scalars)"
+    return ""
+
+
+def _form(type: Type) -> str:
+    """How the command line gives a value of a type."""
+    if isinstance(type, Pointer):
+        return f"{type.target}[N]" if isinstance(type.target, Scalar) else "BUFFER"
+    if not isinstance(type, Struct | ArrayType):
+        return "0.0" if isinstance(type, Scalar) and type.is_float else "0"
+    fields = [field for field in _parts(type) if not _is_empty(field.type)]
+    label = "{}=" if isinstance(type, Struct) else ""
+    shown = [label.format(field.name) + _form(field.type) for field in fields[:_SHOWN_FIELDS]]
+    return "{" + ",".join(shown) + (",…}" if len(fields) > _SHOWN_FIELDS else "}")

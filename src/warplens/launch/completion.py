@@ -1,0 +1,76 @@
+"""The instructions that complete a kernel: the driver's functions, and stand-ins for what a listing lacks."""
+
+from dataclasses import replace
+
+from warplens.analysis.cfg.flow import Meaning, may_go_on, transfers
+from warplens.ir.effects import Action, Branch, Control, Semantics, Token
+from warplens.ir.nodes import constant, register_leaf
+from warplens.ir.types import U32
+from warplens.ir.values import TRUE
+from warplens.isa import Refusal
+from warplens.program.addresses import RUNTIME_FUNCTIONS
+from warplens.program.arch import Arch
+from warplens.program.instruction import Form, Instruction
+from warplens.program.module import Code
+from warplens.program.operands import Register
+
+CALL_ARGUMENTS = tuple(Register("R", number) for number in range(4, 14))
+RETURN_ADDRESS = Register("R", 20)
+
+
+class MissingInput(Refusal):
+    """An instruction can't run because the input lacks something, not because it is not modelled."""
+
+
+Entries = dict[int, tuple[Instruction, Meaning]]
+
+
+def _made_up(address: int, text: str, meaning: Meaning) -> Entries:
+    return {address: (Instruction(address, text, Form(None, text, (), ())), meaning)}
+
+
+def _only(effect: Branch | Control, *reads: Register) -> Semantics:
+    return Semantics(TRUE.node, (effect,), reads, ())
+
+
+def runtime_functions(arch: Arch) -> Entries:
+    """Each is a call to the host, then an ordinary return."""
+    call = _only(Control(Action.RUNTIME_CALL, TRUE.node), *CALL_ARGUMENTS)
+    if arch.independent_threads:
+        back = _only(Control(Action.RETURN, TRUE.node, per_lane=register_leaf(RETURN_ADDRESS)), RETURN_ADDRESS)
+    else:
+        back = _only(Control(Action.POP, TRUE.node, (constant(U32, Token.RETURN),)))
+    back = replace(back, writes=CALL_ARGUMENTS[:2])  # The host has put the result there.
+    entries: Entries = {}
+    for name, address in RUNTIME_FUNCTIONS.items():
+        address += 8 if arch.bundle_bytes else 0
+        entries |= _made_up(address, name, call) | _made_up(
+            address + arch.instruction_bytes, f"return from {name}", back
+        )
+    return entries
+
+
+def placeholders(code: Code, entries: Entries, fragment: bool) -> Entries:
+    """Stand-ins for the instructions that control can reach and the listing lacks.
+
+    A fragment starts at its first instruction, and ends where control leaves it forwards.
+    """
+    bundle, wanted = code.arch.bundle_bytes, {0}
+    for address, (_, meaning) in entries.items():
+        changes = transfers(meaning)
+        wanted.update(change.target for change in changes if change.target is not None)
+        if may_go_on(meaning) or len(changes) > 1:
+            wanted.add(address + code.arch.instruction_bytes)
+    first, last, made = min(code.index_at), max(code.index_at), dict[int, tuple[Instruction, Meaning]]()
+    for address in {a + 8 if bundle and a % bundle == 0 and a not in entries else a for a in wanted} - entries.keys():
+        if not fragment:
+            advice = "; to run a fragment, set its registers with `--set` (in Python, `registers=`)"
+            meaning = MissingInput("the listing lacks it" + ("" if first < address < last else advice))
+        elif address > last:
+            meaning = _only(Control(Action.EXIT, TRUE.node))
+        elif address < first and address <= 8:
+            meaning = _only(Branch(code.instructions[0].address, TRUE.node))
+        else:
+            meaning = MissingInput("the listing leaves it out, and what comes after a gap may depend on it")
+        made |= _made_up(address, "the instruction", meaning)
+    return made

@@ -1,0 +1,241 @@
+"""A launch: checked against the kernel and the architecture, and laid out in memory for compiled code."""
+
+import functools
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from warplens.analysis.occupancy import occupancy
+from warplens.errors import InputError
+from warplens.launch import constants
+from warplens.launch.arguments import fragments, packing
+from warplens.launch.memory.address_space import AddressSpace, Bytes, ResidentArguments, copy_of, zeros
+from warplens.launch.program import Program
+from warplens.launch.request import Dimensions, Request, block_dimensions, dimensions, whole_number
+from warplens.native.records import array_at, size_of
+from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, Window
+from warplens.program.arch import (
+    KIB,
+    MAX_BLOCK_THREADS,
+    MAX_CLUSTER_BLOCKS,
+    MAX_GRID,
+    SHARED_GRANULE,
+    WARP_SIZE,
+    Arch,
+)
+from warplens.runtime.state import LaunchState
+
+_MAX_STACK = 512 * KIB
+_CALL_STACK = KIB  # CUDA's default, for calls and allocations whose size the compiler does not know.
+_LISTING_STACK = 16 * KIB
+_STACK_ENTRIES = 1024
+_WORKSPACE_BYTES = 64
+
+
+def _supplied_banks(given: Mapping[int, Any]) -> dict[int, Bytes]:
+    banks = {}
+    for number, value in given.items():
+        data = value if isinstance(value, bytes) else np.asarray(value).tobytes()
+        whole_number(f"the size of constant bank {number}", len(data), 1, CONSTANT_BANK_BYTES)
+        bank = whole_number("a constant bank's number", number, 1, CONSTANT_BANKS - 1)
+        banks[bank] = copy_of(data, len(data) + -len(data) % 4)
+    return banks
+
+
+def _host_threads(asked: int | None) -> int:
+    if asked is not None:
+        return whole_number("threads", asked, 1, 1024)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _optional_count(name: str, value: int | None) -> int | None:
+    return None if value is None else whole_number(name, value, 1, 1 << 62)
+
+
+@functools.lru_cache
+def _blocks_that_fit(arch: Arch, registers: int, shared: int, threads: int) -> int:
+    return occupancy(arch, registers, shared, threads).blocks
+
+
+class Launch:
+    """`threads` and `warps` are those of a block. `record` is what compiled code sees of it."""
+
+    def __init__(self, program: Program, request: Request) -> None:
+        self.kernel = program.kernel
+        self.request = request
+        self.memory = program.memory
+
+        self.grid = dimensions("grid", request.grid, MAX_GRID)
+        self.block = block_dimensions(request.block)
+        self.blocks = math.prod(self.grid)
+        self.threads = math.prod(self.block)
+        self.warps = -(-self.threads // WARP_SIZE)
+        self._check_block()
+        self.cluster = self._cluster()
+
+        dynamic_shared, self.shared_bytes = self._shared_memory()
+        self.reserved_shared = self._reserved_shared()
+        self.shared_bytes = max(self.shared_bytes, self.reserved_shared.stop)
+        self.resident_limit = self._resident_limit(dynamic_shared)
+
+        self.host_threads = min(_host_threads(request.threads), self.blocks)
+        self.seed = _optional_count("the schedule's seed", request.schedule) or 0
+        self.budget = _optional_count("max_instructions", request.max_instructions)
+
+        parameters = self._take_arguments()
+        self.banks = program.banks | _supplied_banks(request.constants)
+        self.executable = program.executable(self.banks, fragment=request.registers is not None)
+        self._check_parameters(parameters)
+        self._parameter_bytes = len(parameters)
+        self.stack_bytes = self._stack_size()
+        self.path_capacity = WARP_SIZE + 1 if self.kernel.arch.independent_threads else _STACK_ENTRIES
+        self.banks[0] = copy_of(self._driver_constants(dynamic_shared) + parameters, CONSTANT_BANK_BYTES)
+        self._lay_out()
+
+    def _take_arguments(self) -> bytes:
+        """Give the buffers their addresses, and return the parameters."""
+        request = self.request
+        is_fragment = request.registers is not None
+        resident = request.args if isinstance(request.args, ResidentArguments) else None
+        self.space = AddressSpace(self.kernel.pointer_bytes, resident, request.addresses)
+        if resident is None:
+            parameters = packing.pack(self.kernel, request.args, self.space, optional=is_fragment)
+        else:
+            parameters = resident.parameters
+        self.registers = fragments.initial_words(request.registers or {}, self.kernel.pointer_bytes, self.space.place)
+        if is_fragment and (self.blocks > 1 or self.warps > 1):
+            raise InputError("a fragment runs in one warp; expected a grid of 1 and a block of at most 32 threads")
+        return parameters
+
+    def _check_parameters(self, parameters: bytes) -> None:
+        """Where nothing has checked the arguments against declared parameters, the code's own reads must do."""
+        needed = self.executable.parameter_bytes
+        given = len(parameters)
+        if (self.kernel.parameters is None or not given) and needed > given + -given % 4:
+            raise InputError(f"{self.kernel.title} reads {needed} bytes of parameters, but the arguments have {given}")
+
+    def _reserved_shared(self) -> range:
+        """The system's part of shared memory, if the kernel uses it. Before Hopper, it follows the kernel's own."""
+        arch = self.kernel.arch
+        if not self.kernel.code.uses_reserved_shared:
+            return range(0)
+        start = 0 if arch.shared_base else self.shared_bytes + -self.shared_bytes % SHARED_GRANULE
+        return range(start, start + arch.reserved_shared)
+
+    def _driver_constants(self, dynamic_shared: int) -> bytes:
+        shape = constants.LaunchShape(
+            grid=self.grid,
+            block=self.block,
+            dynamic_shared=dynamic_shared,
+            all_shared=self.shared_bytes,
+            cooperative=bool(self.request.cooperative),
+            cluster=self.cluster,
+            user_constants=self.memory.moves.get(Window.USER_CONSTANTS, Window.USER_CONSTANTS),
+            reserved_start=self.reserved_shared.start,
+        )
+        return constants.driver_bytes(self.kernel.arch, self.kernel.parameter_base, shape)
+
+    def _check_block(self) -> None:
+        kernel = self.kernel
+        if self.threads > (most := min(kernel.max_threads or MAX_BLOCK_THREADS, MAX_BLOCK_THREADS)):
+            bound = "the kernel's launch bounds allow" if most < MAX_BLOCK_THREADS else "a GPU allows"
+            raise InputError(f"the block has {self.threads} threads, but {bound} at most {most}")
+        if kernel.required_block and kernel.required_block != self.block:
+            raise InputError(f"the block is {self.block}, but {kernel.title} requires {kernel.required_block}")
+
+    def _cluster(self) -> Dimensions:
+        kernel, given = self.kernel, self.request.cluster
+        shape = dimensions("cluster", kernel.cluster or 1 if given is None else given, (MAX_CLUSTER_BLOCKS,) * 3)
+        if kernel.cluster and shape != kernel.cluster:
+            raise InputError(f"the cluster is {shape}, but {kernel.title} requires {kernel.cluster}")
+        most = MAX_CLUSTER_BLOCKS if kernel.arch.number >= 90 else 1
+        whole_number(f"on {kernel.arch}, the number of blocks in a cluster", math.prod(shape), 1, most)
+        if any(blocks % size for blocks, size in zip(self.grid, shape, strict=True)):
+            raise InputError(f"the grid is {self.grid}; expected a whole number of clusters of {shape} blocks")
+        return shape
+
+    def _shared_memory(self) -> tuple[int, int]:
+        """The dynamic size, and the end of shared memory. A listing does not give the static size, so it gets all."""
+        arch, static = self.kernel.arch, self.kernel.static_shared
+        most = arch.multiprocessor.shared_per_block
+        if (static or 0) > most:
+            raise InputError(f"{self.kernel.title} needs {static:,} bytes of shared memory, more than {arch} has")
+        dynamic = whole_number(
+            f"on {arch}, the dynamic shared memory", self.request.shared_mem, 0, most - (static or 0)
+        )
+        return dynamic, arch.shared_base + (most if static is None else static + dynamic)
+
+    def _resident_limit(self, dynamic: int) -> int:
+        kernel = self.kernel
+        fit = _blocks_that_fit(kernel.arch, kernel.registers or 0, (kernel.static_shared or 0) + dynamic, self.threads)
+        if not fit:
+            raise InputError(
+                f"{self.threads} threads of {kernel.registers} registers each do not fit an SM of {kernel.arch}"
+            )
+        limit = fit * constants.MULTIPROCESSORS
+        if self.request.cooperative and self.blocks > limit:
+            raise InputError(
+                f"a cooperative grid must fit the GPU at once: expected at most {limit} blocks, not {self.blocks}"
+            )
+        return limit
+
+    def _stack_size(self) -> int:
+        known, asked = self.kernel.stack, self.request.stack_size
+        is_open_ended = self.executable.has_calls or self.executable.grows_stack
+        size = _LISTING_STACK if known is None else known + _CALL_STACK * is_open_ended
+        size = size if asked is None else max(whole_number("stack_size", asked, 0, _MAX_STACK), known or 0)
+        whole_number("the kernel's stack size", size, 0, _MAX_STACK + _CALL_STACK)
+        return size + -size % 16 if self.executable.uses_stack else 0
+
+    def _lay_out(self) -> None:
+        space, memory, executable = self.space, self.memory, self.executable
+        space.fix(Window.DRIVER_CONSTANTS, self.banks[0], "the parameters")
+        space.add(memory.reachable())
+        self.heap = memory.heap(needed=executable.has_calls)
+        if self.heap:
+            space.fix(Window.HEAP, self.heap.bytes, "the heap")
+        if self.request.cooperative:
+            space.fix(Window.GRID_WORKSPACE, zeros(_WORKSPACE_BYTES), "the grid's barrier")
+        self.window_table = space.table()
+        self.bank_table = np.zeros((CONSTANT_BANKS, 2), np.int64)
+        for number, bank in self.banks.items():
+            self.bank_table[number] = bank.ctypes.data, bank.size
+        self._record_memory = zeros(size_of(LaunchState))
+        record = self.record = LaunchState.at(self._record_memory.ctypes.data)
+        record.blocks, record.threads, record.cluster_blocks = self.blocks, self.threads, math.prod(self.cluster)
+        record.grid_x, record.grid_y = self.grid[0] // self.cluster[0], self.grid[1] // self.cluster[1]
+        record.cluster_x, record.cluster_y, record.cluster_z = self.cluster
+        self._textures = np.array(space.textures, np.int64)
+        record.textures, record.texture_count = array_at(self._textures), len(space.textures)
+        record.independent_threads = self.kernel.arch.independent_threads
+        record.narrow_windows = not self.kernel.arch.independent_threads
+        record.path_capacity, record.seed = self.path_capacity, self.seed
+        record.addresses, record.indices = array_at(executable.addresses), array_at(executable.indices)
+        record.address_count = len(executable.addresses)
+
+    def trim_constant_banks(self) -> None:
+        """Make reading past a bank's data a fault. A GPU lets it pass."""
+        sizes = {0: self.kernel.parameter_base + self._parameter_bytes} if self.kernel.parameters is not None else {}
+        data = {**(self.kernel.data.banks if self.kernel.data else {}), **self.kernel.banks}
+        sizes |= {number: len(bank.data) for number, bank in data.items() if number not in self.request.constants}
+        for number, size in sizes.items():
+            self.bank_table[number, 1] = size
+
+    def block_coordinates(self, index: int) -> Dimensions:
+        return _coordinates(index, self.grid)
+
+    def block_in_cluster(self, cluster: int, rank: int) -> int:
+        counts = [blocks // size for blocks, size in zip(self.grid, self.cluster, strict=True)]
+        outer, inner = _coordinates(cluster, counts), _coordinates(rank, self.cluster)
+        x, y, z = (a * size + b for a, size, b in zip(outer, self.cluster, inner, strict=True))
+        return x + self.grid[0] * (y + self.grid[1] * z)
+
+    def thread_coordinates(self, warp: int, lane: int) -> Dimensions:
+        return _coordinates(warp * WARP_SIZE + lane, self.block)
+
+
+def _coordinates(index: int, shape: Sequence[int]) -> Dimensions:
+    return index % shape[0], index // shape[0] % shape[1], index // (shape[0] * shape[1])

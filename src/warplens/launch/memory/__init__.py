@@ -1,0 +1,1 @@
+"""The device's address space, and the host memory behind it."""

@@ -1,0 +1,130 @@
+"""What stays from one launch to the next: each module's variables, and the heap that all modules share."""
+
+import bisect
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+
+from warplens.launch.memory.address_book import BOOK
+from warplens.launch.memory.address_space import Buffer, Bytes, copy_of, zeros
+from warplens.program.addresses import CONSTANT_BANK_BYTES, USER_CONSTANT_BANK, WINDOW_BITS, Window
+from warplens.program.module import Data, Segment
+
+HEAP_BYTES = 8 << 20
+_HEAP_ALIGNMENT = 16
+_NAME = "the module's variables"
+
+Allocate = Callable[[Window, int], Buffer]
+"""Gives zeroed memory of a size, for the data that was read into one of the `MODULE_WINDOWS`."""
+
+
+class Heap:
+    """The memory behind `malloc` in device code, handed out first fit."""
+
+    def __init__(self) -> None:
+        self.bytes = zeros(HEAP_BYTES)
+        self._free = [(0, HEAP_BYTES)]
+        self.sizes: dict[int, int] = {}
+        self._lock = threading.Lock()
+
+    def allocate(self, size: int) -> int:
+        size = max(size + -size % _HEAP_ALIGNMENT, _HEAP_ALIGNMENT)
+        with self._lock:
+            for position, (start, end) in enumerate(self._free):
+                if end - start >= size:
+                    self._free[position : position + 1] = [(start + size, end)] if end - start > size else []
+                    self.sizes[start] = size
+                    return Window.HEAP.address + start
+        return 0
+
+    def restore(self, data: bytes, sizes: Mapping[int, int]) -> None:
+        """Take on the contents and the allocations of another heap."""
+        self.bytes[:] = copy_of(data, HEAP_BYTES)
+        self.sizes = dict(sorted(sizes.items()))
+        gaps = zip([0, *(start + size for start, size in self.sizes.items())], [*self.sizes, HEAP_BYTES], strict=True)
+        self._free = [(start, end) for start, end in gaps if start < end]
+
+    def free(self, address: int) -> bool:
+        """False if `address` is not that of an allocation."""
+        start = address - Window.HEAP.address
+        with self._lock:
+            if start not in self.sizes:
+                return False
+            end = start + self.sizes.pop(start)
+            position = bisect.bisect(self._free, (start, end))
+            if position < len(self._free) and self._free[position][0] == end:
+                end = self._free.pop(position)[1]
+            if position and self._free[position - 1][1] == start:
+                position -= 1
+                start = self._free.pop(position)[0]
+            self._free.insert(position, (start, end))
+        return True
+
+
+class ModuleMemory:
+    """A module's variables. As on a GPU, they keep their values and addresses from one launch to the next.
+
+    Unless `allocate` places them, they get their addresses from the process, and every launch can reach them.
+    """
+
+    def __init__(self, data: Data, allocate: Allocate | None = None, heap: Heap | None = None) -> None:
+        self.variables, self.is_private, self._heap = data.variables, allocate is not None, heap
+        sizes = {Window.ZEROED_DATA: data.zeroed_bytes, Window.INITIAL_DATA: len(data.initial.data)}
+        sizes[Window.USER_CONSTANTS] = CONSTANT_BANK_BYTES if USER_CONSTANT_BANK in data.banks else 0
+        self.sections = {window: (allocate or _allocate)(window, size) for window, size in sizes.items() if size}
+        self.windows: dict[int, Bytes] = dict.fromkeys(sizes, zeros(0))
+        self.windows |= {window: buffer.bytes for window, buffer in self.sections.items()}
+        self.moves = {int(window): buffer.address >> WINDOW_BITS for window, buffer in self.sections.items()}
+        """The window that each of the `MODULE_WINDOWS` has become."""
+        self._fill(self.windows[Window.INITIAL_DATA], data.initial)
+        self.banks = self.constant_banks(data.banks)
+        if USER_CONSTANT_BANK in self.banks:
+            self.windows[Window.USER_CONSTANTS][:] = self.banks[USER_CONSTANT_BANK]
+            self.banks[USER_CONSTANT_BANK] = self.windows[Window.USER_CONSTANTS]
+        if self.sections and not self.is_private:
+            _MODULES[id(self)] = self
+
+    def constant_banks(self, banks: Mapping[int, Segment]) -> dict[int, Bytes]:
+        return {number: self._fill(zeros(CONSTANT_BANK_BYTES), segment) for number, segment in banks.items()}
+
+    def variable(self, name: str) -> Bytes:
+        variable = self.variables[name]
+        return self.windows[variable.window][variable.offset : variable.offset + variable.size]
+
+    def address(self, name: str) -> int:
+        variable = self.variables[name]
+        return (self.moves[variable.window] << WINDOW_BITS) + variable.offset
+
+    def reachable(self) -> list[Buffer]:
+        """The variables that a launch of this module can reach."""
+        others = [] if self.is_private else [module for ref in _MODULES.valuerefs() if (module := ref())]
+        foreign = (buffer for module in others if module is not self for buffer in module.sections.values())
+        return [*self.sections.values(), *(buffer._replace(name="another module's variables") for buffer in foreign)]
+
+    def heap(self, needed: bool) -> Heap | None:
+        """The heap, if there is one or it is `needed`. The process's lasts as long as a module that has needed it."""
+        heap = self._heap or (None if self.is_private else _HEAPS.get("process"))
+        if needed and not self._heap:
+            heap = self._heap = Heap() if self.is_private else heap or _HEAPS.setdefault("process", Heap())
+        return heap
+
+    def _fill(self, memory: Bytes, segment: Segment) -> Bytes:
+        memory[: len(segment.data)] = memoryview(segment.data)
+        for offset in segment.pointers:
+            high_word = memory[offset + 4 : offset + 8].view("<u4")
+            high_word[0] = self.moves.get(int(high_word[0]), high_word[0])
+        return memory
+
+
+_MODULES = weakref.WeakValueDictionary[int, ModuleMemory]()
+_HEAPS = weakref.WeakValueDictionary[str, Heap]()
+
+
+def _allocate(window: Window, size: int) -> Buffer:
+    memory = zeros(size)
+    return Buffer(_NAME, BOOK.address(object(), size, memory), memory)
+
+
+def at_addresses(addresses: Mapping[int, int]) -> Allocate:
+    """For a copy of a module that has run elsewhere."""
+    return lambda window, size: Buffer(_NAME, addresses[window], zeros(size))

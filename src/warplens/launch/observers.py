@@ -1,0 +1,22 @@
+"""The interface of whatever watches a run: counters, recorders and the checker. Any set of them can run together."""
+
+from abc import ABC, abstractmethod
+
+from warplens.launch.instruments import Instrument
+from warplens.launch.selection import Selection
+from warplens.runtime.events import Events
+
+
+class Observer(ABC):
+    """It is told of `events` in the warps of its `selection`.
+
+    Where events are too coarse or too slow, its `instrument` adds code to the kernel. The run then takes one thread.
+    """
+
+    events: Events
+    selection: Selection
+    instrument: Instrument | None = None
+
+    @abstractmethod
+    def attach(self, worker: int) -> int:
+        """Make the state for a new worker, and return its address. Workers are numbered from 0, as they come."""

@@ -1,0 +1,30 @@
+"""What a kernel keeps from one launch to the next."""
+
+from collections.abc import Mapping
+
+from warplens.launch import constants
+from warplens.launch.executable import Executable
+from warplens.launch.memory.address_space import Bytes, copy_of
+from warplens.launch.memory.module_memory import ModuleMemory
+from warplens.program.addresses import STACK_TOP
+from warplens.program.module import Data, KernelInfo
+
+
+class Program:
+    """A kernel with its module's memory, and the forms in which it has been made ready to run."""
+
+    def __init__(self, kernel: KernelInfo, memory: ModuleMemory | None) -> None:
+        self.kernel = kernel
+        self.memory = memory or ModuleMemory(Data())
+        self.banks = self.memory.banks | self.memory.constant_banks(kernel.banks)
+        if kernel.arch.number < 30:
+            stack_top = bytes(constants.FERMI_STACK_OFFSET) + STACK_TOP.to_bytes(4, "little")
+            self.banks[constants.FERMI_STACK_BANK] = copy_of(stack_top, len(stack_top))
+        self._executables: dict[object, Executable] = {}
+
+    def executable(self, banks: Mapping[int, Bytes], fragment: bool) -> Executable:
+        sizes = {number: bank.size for number, bank in sorted(banks.items())}
+        key = (*sizes.items(), fragment)
+        if key not in self._executables:
+            self._executables[key] = Executable(self.kernel, sizes, self.memory.moves, fragment)
+        return self._executables[key]

@@ -1,0 +1,31 @@
+"""A launch that is made ready once and run many times, with new parameters in the same resident memory."""
+
+import ctypes
+
+from warplens.launch.launch import Launch
+from warplens.launch.run import Run
+from warplens.native.linking import callable_of
+from warplens.program.addresses import Window
+from warplens.runtime import scheduler
+from warplens.runtime.state import Stop
+
+
+class Repeater:
+    """After a fault it can't be used again."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch, self._run, self._enter = launch, Run(launch), callable_of(scheduler.run_from_start)
+        self._fixed = launch.window_table[: Window.FIRST_BUFFER].tobytes()
+        self._table, self._worker = launch.window_table.ctypes.data, self._run.first_worker.record.address
+        self._parameters = launch.banks[0].ctypes.data + launch.kernel.parameter_base
+
+    @property
+    def size(self) -> int:
+        return sum(worker.slot_bytes * len(worker.slots) for worker in self._run.workers)
+
+    def run(self, parameters: bytes) -> None:
+        """A small launch ends without Python having a part in it."""
+        ctypes.memmove(self._table, self._fixed, len(self._fixed))
+        ctypes.memmove(self._parameters, parameters, len(parameters))
+        if (stop := self._enter(self._worker)) != Stop.FINISHED:
+            self._run.resume(Stop(stop))

@@ -1,0 +1,260 @@
+"""Run a launch to its end, on one host thread or several.
+
+Compiled code comes back to Python after each slice of instructions. That is what lets Ctrl-C, a budget or another
+thread's fault end a kernel, and what lets more blocks in when the running ones wait for those.
+"""
+
+import os
+import queue
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from warplens.codegen.variants import Stepping, Tuning
+from warplens.launch import faults, threads
+from warplens.launch.arguments.fragments import lane_values
+from warplens.launch.instruments import Instrument
+from warplens.launch.launch import Launch
+from warplens.launch.observers import Observer
+from warplens.launch.spinning import SpinDetector
+from warplens.launch.worker import Worker, register_words
+from warplens.native.linking import address_of, callable_of
+from warplens.native.records import array_at
+from warplens.program.arch import ALL_LANES
+from warplens.program.operands import CARRY
+from warplens.runtime import scheduler
+from warplens.runtime.state import MOST_OBSERVERS, Block, Stop, Warp
+
+_RESIDENT_BYTES = 128 << 20
+_POLL_SECONDS = 0.02
+_FIRST_ADMISSION = 32
+_RUNS_BEFORE_TUNING = 1024
+
+
+class Run:
+    """One run of a launch, under any set of observers."""
+
+    def __init__(self, launch: Launch, *observers: Observer) -> None:
+        self.launch = launch
+        self.workers: list[Worker] = []
+        self._observers = observers
+        self._progress = launch.request.progress
+        self._write = launch.request.output or _to_stdout
+        self._enter = callable_of(scheduler.run)
+        self._helpers: list[threading.Event] = []
+        self._handed_over: queue.SimpleQueue[Worker | BaseException | None] = queue.SimpleQueue()
+        self._helping = 0
+        self._cancelled = False
+        self._joining = threading.Lock()
+
+        self._instruments = _instruments(launch, observers)
+        self._host_threads = 1 if self._instruments else launch.host_threads
+        self._translation = launch.executable.translation(self._instruments)
+        launch.record.host_threads = self._host_threads
+        launch.record.code = array_at(self._translation.compiled.table(None))
+        self._subscribe()
+        self._tuning = Tuning(launch.block)
+        self._may_tune = launch.request.registers is None  # A fragment's registers are read at its end.
+        self._tune(0)
+        self.first_worker = self._new_worker()
+
+    def _subscribe(self) -> None:
+        record = self.launch.record
+        assert len(self._observers) <= MOST_OBSERVERS
+        record.subscription_count = len(self._observers)
+        for position, observer in enumerate(self._observers):
+            events = observer.events
+            subscription = record.subscriptions[position]
+            subscription.selection = observer.selection.address
+            subscription.needs_steps = events.needs_steps
+            subscription.on_unit_access = address_of(events.on_unit_access) if events.on_unit_access else 0
+            subscription.on_block_start = address_of(events.on_block_start) if events.on_block_start else 0
+        if any(observer.events.needs_steps for observer in self._observers):
+            stepping = Stepping(tuple(observer.events for observer in self._observers))
+            record.observed_code = array_at(self._translation.compiled.table(stepping))
+
+    def _first_slots(self) -> int:
+        """How many blocks a worker runs together at first. Those of a cluster or a cooperative grid need each other."""
+        launch = self.launch
+        slots = -(-launch.blocks // self._host_threads) if launch.request.cooperative else 1
+        slots += -slots % launch.record.cluster_blocks
+        return max(slots, min(launch.blocks, scheduler.SHUFFLED_BLOCKS)) if launch.seed else slots
+
+    @property
+    def retired(self) -> int:
+        return sum(worker.record.retired for worker in self.workers)
+
+    def finish(self) -> None:
+        for _ in self.pauses():
+            pass
+
+    def resume(self, stop: Stop) -> None:
+        """Finish a run that the first worker has started again by itself."""
+        self._cancelled, self._helpers, self.workers = False, [], [self.first_worker]
+        if stop is not Stop.NONE:
+            self._serve(self.first_worker, stop)
+        self.finish()
+
+    def final_registers(self) -> dict[str, NDArray[Any]]:
+        """What a fragment set or was given."""
+        launch, warp = self.launch, self.first_worker.first_warp
+        shown = (r for r in sorted({*launch.executable.written, *launch.registers}) if r.file != "CC" or r == CARRY)
+        return {str(r): lane_values(r, register_words(warp, r), launch.threads) for r in shown}
+
+    def pauses(self) -> Iterator[Worker]:
+        """Run, and give each worker that an observer has stopped."""
+        mine, detector = [self.first_worker], SpinDetector(self.launch)
+        try:
+            while mine or self._helping:
+                if self.launch.request.cooperative or self.first_worker.record.retired:
+                    self._start_helpers()
+                for worker in list(mine):
+                    worker.record.deadline = self._deadline(worker)
+                    while (stop := self._advance(worker)) is Stop.OBSERVER:
+                        yield worker
+                    if stop is Stop.FINISHED:
+                        mine.remove(worker)
+                alone = not self._helping
+                if self._adopt(mine) or not alone and len(mine) > 1:
+                    detector.reset()
+                elif mine and self._is_stuck(mine, detector) and alone and (block := _running_block(mine)):
+                    cause = "every thread that can run is spinning, and no register or memory changes any more"
+                    raise faults.in_running_warp(self.launch, block, "deadlock", cause)
+                if self._progress:
+                    self._progress(sum(w.record.finished for w in self.workers), self.launch.blocks, self.retired)
+        finally:
+            self._cancelled = True
+            for helper in self._helpers:
+                helper.wait()
+
+    def _new_worker(self) -> Worker:
+        with self._joining:
+            number = len(self.workers)
+            worker = Worker(self.launch, number, self._first_slots(), self._translation.registers, self._instruments)
+            for position, observer in enumerate(self._observers):
+                worker.record.observer_states[position] = observer.attach(number)
+            self.workers.append(worker)
+        return worker
+
+    def _start_helpers(self) -> None:
+        """Starting threads takes longer than a small launch, so this waits until the first slice is over."""
+        launch = self.launch
+        most = self._host_threads
+        if not launch.request.cooperative:
+            most = min(most, max(_RESIDENT_BYTES // self.first_worker.slot_bytes, 1))
+        while len(self._helpers) + 1 < most and launch.record.next_block < launch.blocks:
+            self._helpers.append(threads.start(self._help))
+            self._helping += 1
+
+    def _help(self) -> None:
+        """A worker that pauses goes to the main thread. So does one that spins, to tell a deadlock from a long wait."""
+        detector = SpinDetector(self.launch)
+        try:
+            worker = self._new_worker()
+            while not self._cancelled:
+                worker.record.deadline = self._deadline(worker)
+                if (stop := self._advance(worker)) is Stop.FINISHED:
+                    self._handed_over.put(None)
+                    return
+                if stop is Stop.OBSERVER or self._is_stuck([worker], detector):
+                    self._handed_over.put(worker)
+                    return
+        except BaseException as error:
+            self._handed_over.put(error)
+
+    def _adopt(self, mine: list[Worker]) -> bool:
+        try:
+            item = self._handed_over.get(block=not mine and self._helping > 0, timeout=_POLL_SECONDS)
+        except queue.Empty:
+            return False
+        self._helping -= 1
+        if isinstance(item, BaseException):
+            raise item
+        mine += [item] if item else []
+        return True
+
+    def _deadline(self, worker: Worker) -> int:
+        most = scheduler.SLICE_INSTRUCTIONS if self.retired else scheduler.FIRST_SLICE_INSTRUCTIONS
+        left = most if self.launch.budget is None else max(self.launch.budget + 1 - self.retired, 1)
+        return worker.record.retired + min(left, most)
+
+    def _advance(self, worker: Worker) -> Stop:
+        launch, record, before = self.launch, worker.record, worker.record.retired
+        while (stop := Stop(self._enter(record.address))) not in (Stop.NONE, Stop.FINISHED, Stop.OBSERVER):
+            self._serve(worker, stop)
+            if self._cancelled:
+                return Stop.NONE
+        self._tune(record.retired - before)
+        if launch.budget is not None and self.retired > launch.budget:
+            block = _running_block([worker]) or Block.at(record.blocks[0])
+            raise faults.in_running_warp(
+                launch, block, "budget", f"the launch is past its budget of {launch.budget:,} warp instructions"
+            )
+        return stop
+
+    def _tune(self, retired: int) -> None:
+        """Blocks that start once the kernel has run for long enough get tuned code."""
+        if not self._may_tune:
+            return
+        translation = self._translation
+        translation.retired[self._tuning] += retired
+        enough = max(scheduler.SLICE_INSTRUCTIONS, _RUNS_BEFORE_TUNING * len(self.launch.executable.instructions))
+        setting = os.environ.get("WARPLENS_TUNING")
+        if setting == "always" or setting != "never" and translation.retired[self._tuning] >= enough:
+            self.launch.record.code = array_at(translation.compiled.table(self._tuning))
+            self._may_tune = False
+
+    def _serve(self, worker: Worker, stop: Stop) -> None:
+        launch, record, warp = self.launch, worker.record, Warp.at(worker.record.warp)
+        if stop is Stop.NEEDS_CODE:
+            self._translation.compiled.fill_in(warp.code.address, record.pc, warp.active == ALL_LANES)
+        elif stop is Stop.RUNTIME_CALL:
+            from warplens.launch import runtime_calls
+
+            runtime_calls.call(launch, warp, record.pc, record.detail, self._write)
+        else:
+            raise faults.explain(launch, record)
+
+    def _is_stuck(self, workers: list[Worker], detector: SpinDetector) -> bool:
+        """Blocks may wait for others that a GPU would be running too. So let more in while none finishes."""
+        spins = detector.spins(workers)
+        launch, worker, stalled = self.launch, workers[0], detector.stalled
+        overdue = (
+            stalled > 2 if launch.executable.may_wait else stalled >= _FIRST_ADMISSION and stalled.bit_count() == 1
+        )
+        if not (spins or overdue) or launch.record.next_block >= launch.blocks:
+            return spins
+        room = min(launch.resident_limit, _RESIDENT_BYTES // worker.slot_bytes) - sum(
+            len(w.slots) for w in self.workers
+        )
+        if room <= 0:
+            return spins
+        worker.grow(len(worker.slots) + min(room, (7 if spins else 1) * len(worker.slots)))
+        if spins:
+            detector.reset()
+        return False
+
+
+def _instruments(launch: Launch, observers: Sequence[Observer]) -> list[Instrument]:
+    """A seeded schedule comes last, so that observers see the kernel's own accesses."""
+    instruments = [observer.instrument for observer in observers if observer.instrument]
+    if launch.seed:
+        from warplens.launch.shuffling import Shuffling
+
+        instruments.append(Shuffling())
+    assert len({instrument.room for instrument in instruments}) == len(instruments), "an instrument runs only once"
+    return instruments
+
+
+def _to_stdout(text: str) -> None:
+    from warplens.launch.printing import write_unchanged
+
+    if sys.stdout:
+        write_unchanged(sys.stdout, text)
+
+
+def _running_block(workers: list[Worker]) -> Block | None:
+    return next((block for worker in workers for block in worker.running_blocks()), None)

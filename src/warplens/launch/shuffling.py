@@ -1,0 +1,114 @@
+"""What a seeded schedule adds to a kernel: a turn may end after any access, and asynchronous copies land late."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from warplens.analysis.cfg.flow import Flow, Meaning, transfers
+from warplens.analysis.scheduling.copies import copy_waits
+from warplens.ir.effects import Action, AfterCopies, Atomic, Commit, Control, Effect, Load, Semantics, Space, Store
+from warplens.ir.types import BOOL, U32
+from warplens.ir.values import TRUE, Value
+from warplens.launch.instruments import Instrument, RoomBytes, call
+from warplens.native.intrinsics import bits, poke
+from warplens.native.marks import native
+from warplens.native.records import Array, Record, Words, size_of
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime import chance
+from warplens.runtime.state import Room, Warp
+
+_DEPTH = 32
+
+
+class _Copy(Record):
+    """The addresses, then the words."""
+
+    rows: Annotated[Words, 5 * WARP_SIZE]
+    lanes: int
+    words: int
+    group: int
+    padding: Annotated[Words, 0]
+
+
+class _Queue(Record):
+    copies: Annotated[Array[_Copy], _DEPTH]
+    started: int
+    landed: int
+    groups: int
+
+
+@native
+def _land_oldest(warp: Warp) -> None:
+    queue = _Queue.at(warp.rooms[Room.SHUFFLER])
+    copy = queue.copies[queue.landed % _DEPTH]
+    for lane in bits(copy.lanes):
+        for word in range(copy.words):
+            poke(warp.shared + copy.rows[lane] + 4 * word, 4, copy.rows[(word + 1) * WARP_SIZE + lane])
+    queue.landed += 1
+
+
+@native
+def defer(warp: Warp, pc: int, lanes: int, words: int) -> None:
+    """The result is set in the lanes that are left to store at once, and so to fault."""
+    queue, worker = _Queue.at(warp.rooms[Room.SHUFFLER]), warp.worker
+    if queue.started - queue.landed == _DEPTH:
+        _land_oldest(warp)
+    copy = queue.copies[queue.started % _DEPTH]
+    for lane in bits(lanes):
+        if worker.operands[lane] + 4 * words > warp.shared_limit or worker.operands[lane] % (4 * words):
+            worker.results[lane] = 1
+            lanes &= ~(1 << lane)
+    for i in range((words + 1) * WARP_SIZE):
+        copy.rows[i] = worker.operands[i]
+    copy.lanes, copy.words, copy.group = lanes, words, queue.groups
+    queue.started += 1
+    while queue.landed < queue.started and not chance.below(worker, 4):
+        _land_oldest(warp)
+
+
+@native
+def commit(warp: Warp, pc: int, lanes: int) -> None:
+    _Queue.at(warp.rooms[Room.SHUFFLER]).groups += 1
+
+
+@native
+def land(warp: Warp, pc: int, lanes: int, kept: int) -> None:
+    """All but the newest groups. The one that is still open counts as the first of them."""
+    queue = _Queue.at(warp.rooms[Room.SHUFFLER])
+    while queue.landed < queue.started and queue.copies[queue.landed % _DEPTH].group <= queue.groups - kept:
+        _land_oldest(warp)
+
+
+class Shuffling(Instrument):
+    key = "shuffling"
+    room = Room.SHUFFLER
+
+    def apply(self, flow: Flow) -> list[Meaning]:
+        waits = copy_waits(flow)
+        return [
+            replace(meaning, effects=tuple(_disturbed(flow, meaning, waits.get(pc))))
+            if isinstance(meaning, Semantics)
+            else meaning
+            for pc, meaning in enumerate(flow.meanings)
+        ]
+
+    def room_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> RoomBytes:
+        return RoomBytes(block=0, warp=size_of(_Queue))
+
+
+def _disturbed(flow: Flow, meaning: Semantics, pending: int | None) -> list[Effect]:
+    effects: list[Effect] = [] if pending is None else [call(land, pending + 1)]
+    for effect in meaning.effects:
+        if isinstance(effect, Store) and effect.asynchronous:
+            rows, when = (effect.access.low, *effect.words), Value(effect.access.when, BOOL)
+            effects.append(deferred := call(defer, len(effect.words), when=when, operands=rows, results=1))
+            effect = replace(effect, access=replace(effect.access, when=(Value(deferred.results[0], U32) != 0).node))
+        elif isinstance(effect, Commit):
+            effects.append(call(commit))
+        elif isinstance(effect, AfterCopies) or isinstance(effect, Control) and effect.action is Action.EXIT:
+            effects.append(call(land, 0))
+        effects.append(effect)
+    accesses = [effect.access for effect in meaning.effects if isinstance(effect, Load | Store | Atomic)]
+    holds_lock = flow.code.arch.number < 50 and any(access.volatile for access in accesses)
+    if any(a.space not in (Space.LOCAL, Space.CONSTANT) for a in accesses) and not (holds_lock or transfers(meaning)):
+        effects.append(Control(Action.PREEMPT, TRUE.node))
+    return effects

@@ -1,0 +1,138 @@
+"""The memory of the blocks that one host thread runs.
+
+A *slot* holds one running block, and is used again by block after block. It has the `Block`, its shared memory, its
+warps, and last the rooms of the instruments. Each warp has its hidden registers, the `Warp` with its registers, its
+parked lanes, and its threads' stacks.
+"""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.launch.instruments import Instrument
+from warplens.launch.launch import Launch
+from warplens.launch.memory.address_space import Bytes, zeros
+from warplens.native.records import array_at, offset_of, size_of
+from warplens.program.addresses import STACK_TOP
+from warplens.program.arch import WARP_SIZE
+from warplens.program.operands import Register
+from warplens.runtime import state
+from warplens.runtime.state import VECTOR_BYTES, Block, ParkedLanes, Room, Warp, register_offset
+
+_CLOCK_FIELDS = slice(offset_of(Warp, "in_turn") // 8, offset_of(Warp, "pc") // 8)
+
+
+class _RoomPlace(NamedTuple):
+    """The offsets in a slot of an instrument's state."""
+
+    room: Room
+    block: int
+    first_warp: int
+    warp_bytes: int
+
+
+def _aligned(size: int) -> int:
+    return size + -size % 64
+
+
+def register_words(warp: Warp, register: Register) -> NDArray[np.uint32]:
+    """A view of a register: a word for each lane, or one word. A predicate is one mask."""
+    count = 1 if register.file in state.SCALAR_BASES else WARP_SIZE
+    return np.ctypeslib.as_array((ctypes.c_uint32 * count).from_address(warp.address + register_offset(register)))
+
+
+class Worker:
+    def __init__(
+        self, launch: Launch, number: int, slots: int, registers: int, instruments: Sequence[Instrument]
+    ) -> None:
+        self.launch = launch
+        self.number = number
+        registers = max([registers, *(r.number + 1 for r in launch.registers if r.file == "R")])
+
+        hides_registers = any(instrument.hides_registers for instrument in instruments)
+        self._hidden = state.hidden_bytes(registers) if hides_registers else 0
+        self._paths_offset = size_of(Warp) + VECTOR_BYTES * registers
+        self._local_offset = self._paths_offset + _aligned(launch.path_capacity * size_of(ParkedLanes))
+        # An odd number of cache lines keeps the same register of different warps in different sets of the cache.
+        self._warp_bytes = self._hidden + self._local_offset + WARP_SIZE * launch.stack_bytes | 64
+
+        self._shared_offset = _aligned(size_of(Block))
+        self._warps_offset = self._shared_offset + _aligned(launch.shared_bytes)
+        self._warps_end = self._warps_offset + launch.warps * self._warp_bytes
+        self.slot_bytes = self._warps_end
+        self._rooms = [self._add_room(instrument) for instrument in instruments]
+
+        self._memory = zeros(size_of(state.WorkerState))
+        self.record = state.WorkerState.at(self._memory.ctypes.data)
+        self.record.launch = launch.record
+        self.slots: list[Bytes] = []
+        self.grow(slots)
+        for register, words in launch.registers.items():
+            register_words(self.first_warp, register)[:] = words
+
+    def _add_room(self, instrument: Instrument) -> _RoomPlace:
+        launch = self.launch
+        cluster_warps = launch.warps * launch.record.cluster_blocks
+        wanted = instrument.room_bytes(cluster_warps, launch.shared_bytes, launch.stack_bytes)
+        place = _RoomPlace(
+            instrument.room, self.slot_bytes, self.slot_bytes + _aligned(wanted.block), _aligned(wanted.warp)
+        )
+        self.slot_bytes = place.first_warp + launch.warps * place.warp_bytes
+        return place
+
+    @property
+    def first_warp(self) -> Warp:
+        return Warp.at(Block.at(self.record.blocks[0]).warps[0])
+
+    def grow(self, slots: int) -> None:
+        slots += -slots % self.launch.record.cluster_blocks
+        self.slots += [self._new_slot() for _ in range(slots - len(self.slots))]
+        self._table = np.array([slot.ctypes.data for slot in self.slots], np.int64)
+        self.record.blocks, self.record.slots = array_at(self._table), len(self.slots)
+
+    def running_blocks(self) -> Iterator[Block]:
+        return (block for slot in self.slots if (block := Block.at(slot.ctypes.data)).alive)
+
+    def snapshot(self) -> Iterator[bytes]:
+        """Everything that decides what the running blocks do next, apart from whose turn it is."""
+        for slot in self.slots:
+            if (block := Block.at(slot.ctypes.data)).alive:
+                yield f"{block.index} {block.runnable}".encode()
+                yield slot[offset_of(Block, "barriers") : self._warps_offset].tobytes()
+                warps = self._warp_rows(slot).copy()
+                warps[:, _CLOCK_FIELDS] = 0
+                yield warps.tobytes()
+
+    def _warp_rows(self, slot: Bytes) -> NDArray[np.int64]:
+        rows = slot[self._warps_offset : self._warps_end].view(np.int64).reshape(self.launch.warps, -1)
+        return rows[:, self._hidden // 8 :]
+
+    def _new_slot(self) -> Bytes:
+        launch, slot = self.launch, zeros(self.slot_bytes)
+        start, rows, numbers = slot.ctypes.data, self._warp_rows(slot), np.arange(launch.warps)
+        warps = start + self._warps_offset + self._hidden + self._warp_bytes * numbers
+        for place in self._rooms:
+            Block.at(start).rooms[place.room] = start + place.block
+            rows[:, offset_of(Warp, "rooms") // 8 + place.room] = start + place.first_warp + place.warp_bytes * numbers
+        slot[offset_of(Block, "warps") :][: warps.nbytes] = warps.view(np.uint8)
+        fields: dict[str, Any] = {
+            "worker": self.record.address,
+            "block": start,
+            "number": numbers,
+            "paths": warps + self._paths_offset,
+            "windows": array_at(launch.window_table),
+            "window_count": len(launch.window_table),
+            "banks": array_at(launch.bank_table),
+            "shared": start + self._shared_offset,
+            "shared_limit": launch.shared_bytes,
+            "local": warps + self._local_offset,
+            "stack_limit": STACK_TOP - launch.stack_bytes,
+        }
+        for name, value in fields.items():
+            rows[:, offset_of(Warp, name) // 8] = value
+        for name, values in state.thread_indices(launch.block).items():
+            rows.view(np.uint32)[:, offset_of(Warp, name) // 4 :][:, :WARP_SIZE] = values
+        return slot

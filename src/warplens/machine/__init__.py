@@ -1,1 +1,0 @@
-"""Memory, warps, reconvergence, barriers and launches. Functions marked `@native` run as compiled code."""

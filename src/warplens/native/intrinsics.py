@@ -1,0 +1,83 @@
+"""What `@native` functions can do beyond arithmetic and records. `intrinsic_code` has the compiled form of each.
+
+Those with a body run in Python too, with the same results. A `size` is a constant: 1, 2, 4 or 8 bytes.
+"""
+
+import ctypes
+from collections.abc import Iterator
+
+ROW = 8
+"""The integers in a row."""
+_WORD_MASK = (1 << 64) - 1
+
+
+def popcount(mask: int) -> int:
+    """How many of the 64 bits are set."""
+    return (mask & _WORD_MASK).bit_count()
+
+
+def lowest(mask: int) -> int:
+    """The position of the lowest bit that is set, or 64 if none is."""
+    return (mask & -mask).bit_length() - 1 if mask else 64
+
+
+def bits(mask: int) -> Iterator[int]:
+    """For a `for` loop: the positions of the bits that are set, lowest first."""
+    return (position for position in range(64) if mask >> position & 1)
+
+
+def peek(address: int, size: int) -> int:
+    """The integer at an address of the host. It is unsigned, unless it has all 64 bits."""
+    return int.from_bytes(ctypes.string_at(address, size), "little", signed=size == 8)
+
+
+def poke(address: int, size: int, value: int) -> None:
+    """Store the low bytes of a value."""
+    ctypes.memmove(address, (value & _WORD_MASK).to_bytes(8, "little"), size)
+
+
+def peek_row(address: int, size: int) -> int:
+    """A row of neighbouring integers. Operators work on each, and a comparison gives all ones where it holds."""
+    raise _compiled_only()
+
+
+def poke_row(address: int, size: int, row: int) -> None:
+    raise _compiled_only()
+
+
+def positions() -> int:
+    """The row 0, 1, 2, ..."""
+    raise _compiled_only()
+
+
+def any_in(row: int) -> int:
+    """Whether any integer of a row is not zero."""
+    raise _compiled_only()
+
+
+def prefetch(address: int) -> None:
+    raise _compiled_only()
+
+
+def fetch_and_add(address: int, amount: int) -> int:
+    """Atomically add to an integer of 64 bits, and return its old value."""
+    raise _compiled_only()
+
+
+def compare_and_swap(address: int, size: int, expected: int, value: int) -> int:
+    """Atomically store `value` if memory holds `expected`, and return whether it did."""
+    raise _compiled_only()
+
+
+def invoke(function: int, *arguments: int) -> int:
+    """Call the compiled function at an address."""
+    raise _compiled_only()
+
+
+def use_default_floating_point() -> None:
+    """Undo what other libraries may have done to this thread's rounding mode and subnormal numbers."""
+    raise _compiled_only()
+
+
+def _compiled_only() -> NotImplementedError:
+    return NotImplementedError("only compiled code can call this")

@@ -1,0 +1,83 @@
+"""Compile LLVM modules, keep their object code on disk, and link it into this process."""
+
+import functools
+import itertools
+import json
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from warplens import cache
+from warplens.native.host import Host, host
+from warplens.native.writer import Function, module
+
+LOCK = threading.RLock()
+# A child has none of its parent's other threads, so none of them may be in the middle of compiling.
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+_library_numbers = itertools.count()
+
+
+class Library(NamedTuple):
+    """Linked code, which stays in memory as long as `owner` does."""
+
+    addresses: dict[str, int]
+    owner: Any
+
+
+@functools.cache
+def _target_machine(target: Host) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=1, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def object_code(text: str, target: Host, optimize: bool = False) -> bytes:
+    """Kernels are simplified as they are built, so only the runtime is worth LLVM's optimizer."""
+    machine = _target_machine(target)
+    with llvm.parse_assembly(text, llvm.create_context()) as parsed:
+        parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
+        parsed.verify()
+        if optimize:
+            tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+            tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+            passes = llvm.create_pass_builder(machine, tuning)
+            passes.getModulePassManager().run(parsed, passes)
+        return bytes(machine.emit_object(parsed))
+
+
+def load(
+    key: object, write: Callable[[], Sequence[Function]], resolve: Callable[[str], int], optimize: bool = False
+) -> Library:
+    """Link the functions that `write` gives, or their cached code. `resolve` finds the functions that they call."""
+
+    def build() -> bytes:
+        functions = write()
+        text, imports = module(functions)
+        names = json.dumps([[function.name for function in functions if not function.is_private], imports])
+        return names.encode() + b"\n" + object_code(text, host(), optimize)
+
+    sources = cache.source_digest()
+    with LOCK:
+        entry = cache.cached("code", cache.digest(key, host(), llvmlite.__version__, sources), build)
+        names, _, code = entry.partition(b"\n")
+        exports, imports = json.loads(names)
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in imports:
+            builder.import_symbol(name, resolve(name))
+        for name in exports:
+            builder.export_symbol(name)
+        owner = builder.link(_linker(), f"library{next(_library_numbers)}")
+        return Library({name: owner[name] for name in exports}, owner)

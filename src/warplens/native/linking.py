@@ -1,0 +1,43 @@
+"""Find the compiled form of native functions. A module's functions are compiled together, when one is first needed."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+
+from warplens.native import jit
+from warplens.native.host import host
+from warplens.native.marks import FUNCTIONS, NativeFunction, symbol
+from warplens.native.writer import Function
+
+
+def address_of(function: NativeFunction) -> int:
+    with jit.LOCK:
+        return _library(function.__module__).addresses[symbol(function)]
+
+
+@functools.cache
+def callable_of(function: NativeFunction) -> Callable[..., int]:
+    """A native function, to call from Python with integers. It runs without the interpreter's lock."""
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
+    return signature(address_of(function))
+
+
+@functools.cache
+def _library(module: str) -> jit.Library:
+    return jit.load(module, lambda: write_module(module), lambda name: address_of(FUNCTIONS[name]), optimize=True)
+
+
+def write_module(module: str) -> list[Function]:
+    """A module's functions, with private copies of those that they call, so that LLVM can inline them."""
+    from warplens.native.compiler import compile_function  # Code that comes from the cache needs no compiler.
+
+    written: dict[str, Function] = {}
+    waiting = [name for name, function in FUNCTIONS.items() if function.__module__ == module]
+    while waiting:
+        name = waiting.pop()
+        if name not in written:
+            function = FUNCTIONS[name]
+            code = written[name] = compile_function(function, host())
+            code.is_private = function.__module__ != module or function.__name__.startswith("_")
+            waiting += sorted(code.imports)
+    return list(written.values())

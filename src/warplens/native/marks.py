@@ -1,0 +1,28 @@
+"""The decorators that mark functions to be compiled. `native.compiler` specifies the Python that they may use."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+NativeFunction = Callable[..., Any]
+_F = TypeVar("_F", bound=NativeFunction)
+
+FUNCTIONS: dict[str, NativeFunction] = {}
+"""Every native function that has been imported, by its symbol."""
+NOT_INLINED: set[NativeFunction] = set()
+
+
+def native(function: _F) -> _F:
+    """Mark a function as one to compile. Python calls the compiled form through `linking.callable_of`."""
+    FUNCTIONS[symbol(function)] = function
+    return function
+
+
+def noinline(function: _F) -> _F:
+    """Keep a native function out of its callers, whose common path is then shorter."""
+    NOT_INLINED.add(function)
+    return function
+
+
+def symbol(function: NativeFunction) -> str:
+    """The function's name in object code."""
+    return f"{function.__module__}.{function.__name__}"

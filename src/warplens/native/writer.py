@@ -1,0 +1,148 @@
+"""Write LLVM IR as text, which is several times quicker than building it from objects."""
+
+from collections.abc import Sequence
+
+from warplens.native.marks import NativeFunction, symbol
+from warplens.native.records import Record, offset_of
+
+ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+
+
+def vector(element: str, lanes: int) -> str:
+    return f"<{lanes} x {element}>"
+
+
+def words(values: Sequence[int], element: str = "i32") -> str:
+    return "<" + ", ".join(f"{element} {value}" for value in values) + ">"
+
+
+def overload(type: str) -> str:
+    """A type as it appears in an intrinsic's name."""
+    lanes, _, element = type.strip("<>").rpartition(" x ")
+    return (f"v{lanes}" if lanes else "") + {"half": "f16", "float": "f32", "double": "f64"}.get(element, element)
+
+
+class Function:
+    """A function being written. `imports` are the functions that it calls, other than LLVM's own."""
+
+    def __init__(self, name: str, result: str, parameters: Sequence[str], attributes: str = "") -> None:
+        self.name = name
+        self.imports: set[str] = set()
+        self.declarations: dict[str, str] = {}
+        self.current = "entry"
+        self.is_private = False
+        self._lines = [f'{result} @"{name}"({", ".join(parameters)}) {ATTRIBUTES} {attributes} {{', "entry:"]
+        self._count = 0
+        self._tables: dict[tuple[int, ...], str] = {}
+
+    def fresh(self, stem: str = "b") -> str:
+        self._count += 1
+        return f"{stem}{self._count}"
+
+    def value(self, expression: str) -> str:
+        name = self.fresh("%v")
+        self._lines.append(f"{name} = {expression}")
+        return name
+
+    def do(self, statement: str) -> None:
+        self._lines.append(statement)
+
+    def variable(self, type: str) -> str:
+        name = self.fresh("%v")
+        self._lines.insert(2, f"{name} = alloca {type}, align 64" if "<" in type else f"{name} = alloca {type}")
+        return name
+
+    def start(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+        self.current = label
+
+    def jump(self, label: str) -> None:
+        self.do(f"br label %{label}")
+
+    def branch(self, test: str, yes: str, no: str) -> None:
+        self.do(f"br i1 {test}, label %{yes}, label %{no}")
+
+    def require(self, test: str, otherwise: str, likely: bool = True) -> None:
+        """Go on if `test` holds."""
+        label = self.fresh()
+        self.do(f"br i1 {test}, label %{label}, label %{otherwise}" + (", !prof !0" if likely else ""))
+        self.start(label)
+
+    def call(self, result: str, name: str, *arguments: tuple[str, str], attributes: str = "") -> str:
+        if not name.startswith("llvm."):
+            self.imports.add(name)
+        self.declarations[name] = f'declare {result} @"{name}"({", ".join(type for type, _ in arguments)})'
+        text = f'call {result} @"{name}"({", ".join(f"{type} {value}" for type, value in arguments)}) {attributes}'
+        if result != "void":
+            return self.value(text)
+        self.do(text)
+        return ""
+
+    def external(self, name: str) -> str:
+        """The address of something outside, which this function does not call."""
+        self.imports.add(name)
+        self.declarations[name] = f'@"{name}" = external constant i32'
+        return f'@"{name}"'
+
+    def call_native(self, function: NativeFunction, *arguments: str | int) -> str:
+        return self.call("i64", symbol(function), *(("i64", str(argument)) for argument in arguments))
+
+    def at(self, pointer: str, offset: int | str) -> str:
+        return self.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
+
+    def load(self, type: str, pointer: str, offset: int | str = 0, align: int = 4) -> str:
+        return self.value(f"load {type}, ptr {self.at(pointer, offset) if offset else pointer}, align {align}")
+
+    def store(self, type: str, value: str | int, pointer: str, offset: int | str = 0, align: int = 4) -> None:
+        self.do(f"store {type} {value}, ptr {self.at(pointer, offset) if offset else pointer}, align {align}")
+
+    def word(self, pointer: str, index: str) -> str:
+        return self.load("i32", self.value(f"getelementptr i32, ptr {pointer}, i64 {index}"))
+
+    def table(self, values: Sequence[int]) -> str:
+        """The address of some constant words."""
+        name = self._tables.setdefault(tuple(values), f'@"{self.name}.{len(self._tables)}"')
+        self.declarations[name] = f"{name} = private constant [{len(values)} x i32] [{words(values)[1:-1]}], align 64"
+        return name
+
+    def prefetch(self, pointer: str) -> None:
+        self.call("void", "llvm.prefetch.p0", ("ptr", pointer), ("i32", "0"), ("i32", "3"), ("i32", "1"))
+
+    def field(self, type: str, pointer: str, record: type[Record], field: str) -> str:
+        return self.load(type, pointer, offset_of(record, field))
+
+    def splat(self, element: str, value: str, lanes: int) -> str:
+        type = vector(element, lanes)
+        single = self.value(f"insertelement {type} poison, {element} {value}, i32 0")
+        return self.value(f"shufflevector {type} {single}, {type} poison, {vector('i32', lanes)} zeroinitializer")
+
+    def pick(self, element: str, lanes: int, first: str, indices: Sequence[int], second: str = "poison") -> str:
+        type = vector(element, lanes)
+        return self.value(
+            f"shufflevector {type} {first}, {type} {second}, {vector('i32', len(indices))} {words(indices)}"
+        )
+
+    def concatenate(self, element: str, lanes: int, parts: Sequence[str]) -> str:
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts, lanes = [self.pick(element, lanes, a, range(2 * lanes), b) for a, b in pairs], 2 * lanes
+        return parts[0]
+
+    def lowest_lane(self, mask: str, may_be_empty: bool = False) -> str:
+        """As an i32. A mask that `may_be_empty` then gives 32."""
+        return self.call("i32", "llvm.cttz.i32", ("i32", mask), ("i1", "false" if may_be_empty else "true"))
+
+    def widen(self, word: str) -> str:
+        return self.value(f"zext i32 {word} to i64")
+
+    def text(self) -> str:
+        return ("define internal " if self.is_private else "define ") + "\n".join([*self._lines, "}"])
+
+
+def module(functions: Sequence[Function]) -> tuple[str, list[str]]:
+    """The text of a module, and the functions that it needs from outside."""
+    defined = {function.name for function in functions}
+    declarations = {name: text for f in functions for name, text in f.declarations.items() if name not in defined}
+    likely = '!0 = !{!"branch_weights", i32 1000, i32 1}'
+    text = "\n".join([*(function.text() for function in functions), *declarations.values(), likely])
+    return text, sorted({name for function in functions for name in function.imports} - defined)

@@ -1,0 +1,149 @@
+"""The types of functions' parameters, from the debug information of a cubin or of PTX."""
+
+import inspect
+import io
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
+
+from warplens.program.types import ArrayType, Field, Opaque, Pointer, Scalar, Struct, Type
+from warplens.readers import c_types
+from warplens.readers.binary.elf import Elf
+
+_SECTIONS = (".debug_info", ".debug_abbrev", ".debug_str")
+_PTX_SECTION = re.compile(r"^\s*\.section\s+(\.debug_\w+)\s*\{(.*?)^\s*\}", re.MULTILINE | re.DOTALL)
+_PTX_DATA = re.compile(r"^\s*\.b(8|16|32|64)\s+([^/\n]+)", re.MULTILINE)
+_ALIASES = ("DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type")
+_POINTERS = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type")
+_CLASSES = ("DW_TAG_structure_type", "DW_TAG_class_type")
+_BASE_CLASS_PREFIX = "__b_"
+# Debug information has no namespaces, so a library's number type is known by its name and its one field.
+_LIBRARIES = {"x": "c10::", "storage": "cutlass::"}
+_Entry = Any
+
+
+def from_cubin(data: bytes) -> dict[str, list[Type]]:
+    file = Elf(data)
+    return _functions({name: file.contents(file.by_name[name]) for name in _SECTIONS if name in file.by_name})
+
+
+def from_ptx(text: str) -> dict[str, list[Type]]:
+    return _functions({name: _assembled(body) for name, body in _PTX_SECTION.findall(text) if name in _SECTIONS})
+
+
+def _assembled(body: str) -> bytes:
+    """The bytes of a section of PTX. A label stands for an address, which no type depends on."""
+    data = bytearray()
+    for bits, values in _PTX_DATA.findall(body):
+        for value in values.split(","):
+            number = int(value, 0) if re.fullmatch(r"-?(?:0|[1-9]\d*|0x[0-9a-fA-F]+)", value.strip()) else 0
+            data += (number % (1 << int(bits))).to_bytes(int(bits) // 8, "little")
+    return bytes(data)
+
+
+def _functions(sections: Mapping[str, bytes]) -> dict[str, list[Type]]:
+    """By mangled name. Types are an aid, so debug information that can't be read counts as none."""
+    if ".debug_info" not in sections:
+        return {}
+    try:
+        return dict(_declarations(_open(sections)))
+    except Exception:  # pyelftools lets many kinds of error through on damaged data.
+        return {}
+
+
+def _open(sections: Mapping[str, bytes]) -> DWARFInfo:
+    """pyelftools wants every section named, and each of its releases knows more."""
+    parameters = inspect.signature(DWARFInfo).parameters
+    given: dict[str, Any] = {name: None for name in parameters if name != "config"}
+    for name, data in sections.items():
+        given[f"{name[1:]}_sec"] = DebugSectionDescriptor(io.BytesIO(data), name, 0, len(data), 0)
+    return DWARFInfo(DwarfConfig(True, "x64", 8), **given)
+
+
+def _declarations(info: DWARFInfo) -> Iterator[tuple[str, list[Type]]]:
+    for unit in info.iter_CUs():
+        for entry in unit.iter_DIEs():
+            if entry.tag == "DW_TAG_subprogram" and "DW_AT_low_pc" in entry.attributes:
+                symbol = _text(entry, "DW_AT_MIPS_linkage_name") or _text(entry, "DW_AT_linkage_name")
+                parameters = (child for child in entry.iter_children() if child.tag == "DW_TAG_formal_parameter")
+                yield symbol or _text(entry), [_type_of(parameter) for parameter in parameters]
+
+
+def _text(entry: _Entry, attribute: str = "DW_AT_name") -> str:
+    return str(entry.attributes[attribute].value.decode(errors="replace")) if attribute in entry.attributes else ""
+
+
+def _number(entry: _Entry, attribute: str) -> int:
+    return int(entry.attributes[attribute].value) if attribute in entry.attributes else 0
+
+
+def _type_of(owner: _Entry, depth: int = 0) -> Type:
+    """The type that an entry refers to. Behind a second pointer a class is not looked into: it may hold itself."""
+    if "DW_AT_type" not in owner.attributes:
+        return Opaque("void")
+    entry = owner.get_DIE_from_attribute("DW_AT_type")
+    name, size = _text(entry), _number(entry, "DW_AT_byte_size")
+    if entry.tag in _ALIASES:
+        return _type_of(entry, depth)
+    if entry.tag in _POINTERS:
+        target = _type_of(entry, depth + 1)
+        return Pointer(None if target == Opaque("void") else target)
+    if entry.tag == "DW_TAG_enumeration_type":
+        return Scalar(f"b{8 * size}")
+    if entry.tag == "DW_TAG_array_type":
+        return _array(entry, depth)
+    if (known := c_types.known(name) or _library_number(entry)) and known.size == size:
+        return known
+    if entry.tag in _CLASSES and size and depth < 2:
+        return _struct(entry, depth)
+    return Opaque(name or "an unnamed type", size)
+
+
+def _members(entry: _Entry) -> list[_Entry]:
+    """A static member has no place."""
+    return [child for child in entry.iter_children() if "DW_AT_data_member_location" in child.attributes]
+
+
+def _library_number(entry: _Entry) -> Type | None:
+    members = _members(entry)
+    if len(members) != 1:
+        return None
+    field = _text(members[0])
+    namespace = "cutlass::" if field.startswith(_BASE_CLASS_PREFIX) else _LIBRARIES.get(field)
+    return c_types.known(namespace + _text(entry)) if namespace else None
+
+
+def _array(entry: _Entry, depth: int) -> Type:
+    element = _type_of(entry, depth)
+    for dimension in reversed(list(entry.iter_children())):
+        count = _number(dimension, "DW_AT_count")
+        if "DW_AT_upper_bound" in dimension.attributes:
+            count = _number(dimension, "DW_AT_upper_bound") + 1
+        element = ArrayType(element, count)
+    return element
+
+
+def _struct(entry: _Entry, depth: int) -> Type:
+    """The fields of its base classes count as its own. Bit-fields leave it opaque."""
+    name, size = _text(entry) or "an unnamed structure", _number(entry, "DW_AT_byte_size")
+    fields: list[Field] = []
+    for member in _members(entry):
+        if "DW_AT_bit_size" in member.attributes:
+            return Opaque(name, size)
+        offset, type = _offset(member), _type_of(member, depth)
+        is_base = member.tag == "DW_TAG_inheritance" or _text(member).startswith(_BASE_CLASS_PREFIX)
+        if is_base and isinstance(type, Struct):
+            fields += [field._replace(offset=offset + field.offset) for field in type.fields]
+        else:
+            fields.append(Field(_text(member), offset, type))
+    return Struct(name, size, tuple(fields))
+
+
+def _offset(member: _Entry) -> int:
+    """A number, or an expression that adds one to the structure's address in LEB128."""
+    location = member.attributes["DW_AT_data_member_location"].value
+    if isinstance(location, int):
+        return location
+    return sum((byte & 0x7F) << 7 * position for position, byte in enumerate(location[1:]))

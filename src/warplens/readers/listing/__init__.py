@@ -1,0 +1,1 @@
+"""Machine code as text, whichever tool printed it."""

@@ -1,0 +1,60 @@
+"""Tell a listing's architecture from its code, where no header does."""
+
+import re
+
+from warplens.errors import InputError
+from warplens.program.arch import Arch
+from warplens.readers.listing.rows import ListedFunction
+
+# What only some architectures have. Each clue narrows the range; one that would leave nothing is passed over.
+_CLUES = [
+    (r"R1, .*c\[0x1\]\[0x100\]", 20, 21),
+    (r"R1, .*c\[0x0\]\[0x44\]", 30, 37),
+    (r"MOV R1, c\[0x0\]\[0x20\]", 50, 62),
+    (r"R1, .*c\[0x0\]\[0x28\]", 70, 90),
+    (r"R1, c\[0x0\]\[0x37c\]|\bLDCU\b|\.RECONVERGENT", 100, 121),
+    (r"LDC R1, c\[0x0\]\[0x28\]|c\[0x0\]\[0x208\]\n.*desc\[", 90, 90),
+    (r"desc\[UR|\bVIADD|\bVIMNMX|\bSYNCS|\bHGMMA|SR_CgaCtaId", 90, 121),
+    (r"c\[0x0\]\[0x118\]", 80, 89),
+    (r"\b(?:XMAD|LOP3|LEA|SYNC|DEPBAR|IADD3)\b", 50, 121),
+    (r"\.CC\b|\b(?:XMAD|SSY|PBK|ISCADD|MOV32I|IADD32I|SHL|SHR|LOP|IMUL|PSETP|CAL)\b", 20, 62),
+    (r"\b(?:BSSY|BSYNC|WARPSYNC|PLOP3|FSEL)\b|IMAD\.(?:MOV|WIDE|IADD|SHL)|0x\w+, !PT$", 70, 121),
+    (r"\bU[RP]\d", 75, 121),
+    (r"(?:LDG|STG)\.E\S*(?<!STRONG)\.SYS", 70, 75),
+    (r"\.64\]|\bLDGSTS|\bREDUX|DEFER_BLOCKING", 80, 121),
+    (r"\bI2FP\b", 86, 121),
+    (r"\bIADD(?:\.64)? |MOV\.64", 120, 121),
+    (r"\.S\b", 20, 37),
+]
+# One stands for each group of architectures that run the same text in the same way.
+_USUAL = (90, 86, 75, 100, 120, 52, 20, 35, 80, 70)
+
+
+def infer(section: ListedFunction, context: str) -> Arch:
+    """`context` is the whole input, which may mention the architecture in passing."""
+    text = "\n".join(row.text for row in section.rows[:5000])
+    addresses = [row.address - section.origin for row in section.rows if row.address is not None]
+    ranges = [(low, high) for pattern, low, high in _CLUES if re.search(pattern, text, re.MULTILINE)]
+    if any(address % 16 for address in addresses):
+        slots = 21 if any(a % 64 == 0 for a in addresses) else 37 if any(a % 32 == 0 for a in addresses) else 62
+        ranges.insert(0, (20, slots))
+    elif len(addresses) > 3:
+        ranges.insert(0, (70, 121))
+    lowest, highest = 50 if section.rows[0].control else 20, 121
+    for low, high in ranges:
+        if low <= highest and high >= lowest:
+            lowest, highest = max(lowest, low), min(highest, high)
+    for mention in re.findall(r"\bsm_\d{2,3}[af]?\b", context):
+        try:
+            if lowest <= (arch := Arch.parse(mention)).number <= highest:
+                return arch
+        except InputError:
+            continue
+    candidates = [Arch(number) for number in _USUAL if lowest <= number <= highest] or [Arch(lowest)]
+    layouts = {(arch.parameter_base, arch.driver_slots["block_size"]) for arch in candidates}
+    if len(layouts) > 1 and "c[0x0]" in text:
+        raise InputError(
+            f"this listing could be for anything from sm_{lowest} to sm_{highest}, which lay out constant bank 0 "
+            "differently; say which with --arch"
+        )
+    return candidates[0]

@@ -1,0 +1,12 @@
+"""The random numbers of a seeded schedule."""
+
+from warplens.native.marks import native
+from warplens.runtime.state import WorkerState
+
+_MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407  # Knuth's, for MMIX.
+
+
+@native
+def below(worker: WorkerState, limit: int) -> int:
+    worker.random = worker.random * _MULTIPLIER + _INCREMENT + worker.launch.seed * _MULTIPLIER
+    return (worker.random >> 33 & 0x7FFFFFFF) % limit

@@ -1,0 +1,1 @@
+"""How lanes, warps and blocks part, wait for each other and meet again."""

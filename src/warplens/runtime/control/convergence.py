@@ -1,0 +1,205 @@
+"""Divergence from Volta on, where lanes have their own program counters.
+
+The lanes that are not running are kept as paths. The running ones go on until they wait, yield or exit, because the
+paths of a warp share its uniform registers and compilers count on that.
+"""
+
+from enum import IntEnum
+
+from warplens.native.intrinsics import bits, lowest, popcount
+from warplens.native.marks import native, noinline
+from warplens.program.arch import ALL_LANES
+from warplens.runtime.state import SCALAR_BASES, Warp
+
+CONVERGENCE_BARRIERS = SCALAR_BASES["B"]
+
+# What `ParkedLanes.waits_for` says of a ready path that a branch left behind.
+_LATEST, _EARLIER = -1, -2
+
+
+class PathState(IntEnum):
+    """The state of a path. `ParkedLanes.waits_for` has a barrier's number or a member mask."""
+
+    READY = 0
+    YIELDED = 1
+    SLEEPING = 2
+    CONVERGING = 3
+    SYNCING = 4
+    SYNCING_APART = 5
+    COLLECTING = 6
+    AT_BARRIER = 7
+
+
+@native
+def park(warp: Warp, pc: int, lanes: int, state: int, waits_for: int) -> None:
+    """Add lanes to the path that is like theirs, or else make the newest path."""
+    if not lanes:
+        return
+    for i in range(warp.path_count):
+        path = warp.paths[i]
+        if path.pc == pc and path.state == state and path.waits_for == waits_for:
+            path.lanes |= lanes
+            return
+    path = warp.paths[warp.path_count]
+    path.pc, path.lanes, path.state, path.waits_for = pc, lanes, state, waits_for
+    warp.path_count += 1
+
+
+@native
+def _take(warp: Warp, index: int, lanes: int) -> None:
+    warp.paths[index].lanes &= ~lanes
+    if warp.paths[index].lanes:
+        return
+    warp.path_count -= 1
+    for i in range(index, warp.path_count):
+        path, later = warp.paths[i], warp.paths[i + 1]
+        path.pc, path.lanes, path.state, path.waits_for = later.pc, later.lanes, later.state, later.waits_for
+
+
+@native
+@noinline
+def leave_behind(warp: Warp, pc: int, lanes: int) -> None:
+    """Park one side of a branch. An H100 remembers only the latest as a group; earlier ones go by their addresses."""
+    for i in range(warp.path_count):
+        if warp.paths[i].waits_for == _LATEST:
+            earlier_pc, earlier = warp.paths[i].pc, warp.paths[i].lanes
+            _take(warp, i, earlier)
+            park(warp, earlier_pc, earlier, PathState.READY, _EARLIER)
+            break
+    park(warp, pc, lanes, PathState.READY, _LATEST)
+
+
+@native
+def lanes_in(warp: Warp, state: int, waits_for: int) -> int:
+    lanes = 0
+    for i in range(warp.path_count):
+        if warp.paths[i].state == state and warp.paths[i].waits_for == waits_for:
+            lanes |= warp.paths[i].lanes
+    return lanes
+
+
+@native
+@noinline
+def wake(warp: Warp, lanes: int, shared_pc: int, group: int) -> None:
+    """Make waiting lanes ready, at `shared_pc` if that is not negative. Only lanes of one `group` will merge."""
+    while lanes:
+        index = 0
+        while not warp.paths[index].lanes & lanes:
+            index += 1
+        these, pc = warp.paths[index].lanes & lanes, warp.paths[index].pc
+        _take(warp, index, these)
+        park(warp, pc if shared_pc < 0 else shared_pc, these, PathState.READY, group)
+        lanes &= ~these
+
+
+@native
+def _newest_pc(warp: Warp, lanes: int) -> int:
+    index = warp.path_count - 1
+    while not warp.paths[index].lanes & lanes:
+        index -= 1
+    return warp.paths[index].pc
+
+
+@native
+def _try_to_release(warp: Warp, index: int) -> int:
+    path = warp.paths[index]
+    state, waits_for = path.state, path.waits_for
+    if state < PathState.CONVERGING or state == PathState.AT_BARRIER:
+        return False
+    arrived = lanes_in(warp, state, waits_for)
+    if state == PathState.CONVERGING:
+        # A recursive call reuses the barrier, so lanes of an outer call may be waiting here and not be members now.
+        members = warp.scalars[CONVERGENCE_BARRIERS + waits_for] & warp.alive
+        if not members & arrived or members & ~arrived & ~lanes_in(warp, PathState.YIELDED, 0):
+            return False
+        warp.scalars[CONVERGENCE_BARRIERS + waits_for] = members & ~arrived
+        wake(warp, arrived & members, -1, 0)
+        return True
+    if waits_for & warp.alive & ~arrived:
+        return False
+    wake(
+        warp,
+        arrived,
+        _newest_pc(warp, arrived) if state == PathState.COLLECTING else -1,
+        0 if state == PathState.SYNCING else waits_for,
+    )
+    return True
+
+
+@native
+def _sweep_up_waiting(warp: Warp, pc: int) -> None:
+    """Finding lanes by their address also finds those that already wait at a `BSYNC` there, which issue it again."""
+    for i in range(warp.path_count):
+        if warp.paths[i].state == PathState.CONVERGING and warp.paths[i].pc == pc + 1:
+            warp.replayed_pc = pc
+            warp.replayed_lanes += popcount(warp.paths[i].lanes)
+
+
+@native
+@noinline
+def choose_path(warp: Warp) -> int:
+    """With every lane parked, release those whose wait is over and run one path. False if none can run."""
+    index = 0
+    while index < warp.path_count:
+        index = 0 if _try_to_release(warp, index) else index + 1
+    # The newest ready path; else the oldest that gave way. A convergence barrier never holds the last that could run.
+    ready, resting, converging = -1, -1, -1
+    for i in range(warp.path_count):
+        state = warp.paths[i].state
+        if state == PathState.READY:
+            ready = i
+        elif state == PathState.CONVERGING:
+            converging = i
+        elif state <= PathState.SLEEPING and resting < 0:
+            resting = i
+    chosen = ready if ready >= 0 else resting if resting >= 0 else converging
+    if chosen < 0:
+        warp.active = 0
+        return False
+    if warp.paths[chosen].waits_for == _EARLIER:
+        _sweep_up_waiting(warp, warp.paths[chosen].pc)
+    warp.pc, warp.active = warp.paths[chosen].pc, warp.paths[chosen].lanes
+    _take(warp, chosen, ALL_LANES)
+    return True
+
+
+@native
+def meet_other_side(warp: Warp, pc: int, barrier: int) -> int:
+    """What `choose_path` comes to when the newest path is the only other one of a convergence barrier. Else false."""
+    other, members = warp.paths[warp.path_count - 1], warp.scalars[CONVERGENCE_BARRIERS + barrier] & warp.alive
+    if members != warp.active | other.lanes:
+        return False
+    for i in range(warp.path_count - 1):
+        if warp.paths[i].pc == pc or warp.paths[i].state == PathState.CONVERGING and warp.paths[i].waits_for == barrier:
+            return False
+    if other.state == PathState.CONVERGING and other.waits_for == barrier and other.pc == pc:
+        warp.scalars[CONVERGENCE_BARRIERS + barrier] = 0
+        warp.pc, warp.active, warp.path_count = pc, members, warp.path_count - 1
+        return True
+    if other.state != PathState.READY or other.waits_for != _LATEST:
+        return False
+    warp.pc, warp.active, other.pc, other.lanes = other.pc, other.lanes, pc, warp.active
+    other.state, other.waits_for = PathState.CONVERGING, barrier
+    return True
+
+
+@native
+def lanes_with(warp: Warp, lanes: int, value: int) -> int:
+    """Those of `lanes` that passed this value to the runtime."""
+    found = 0
+    for lane in bits(lanes):
+        found |= (warp.worker.low[lane] == value) << lane
+    return found
+
+
+@native
+@noinline
+def smallest_group(warp: Warp, lanes: int) -> int:
+    """The fewest of `lanes` that passed one value to the runtime. An H100 serves those first."""
+    smallest = lanes
+    while lanes:
+        group = lanes_with(warp, lanes, warp.worker.low[lowest(lanes)])
+        if popcount(group) < popcount(smallest):
+            smallest = group
+        lanes &= ~group
+    return smallest

@@ -1,0 +1,93 @@
+"""A block's named barriers. They count whole warps."""
+
+from warplens.ir.effects import BarrierMode
+from warplens.native.intrinsics import bits, popcount
+from warplens.native.marks import native, noinline
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.control.convergence import choose_path, wake
+from warplens.runtime.state import Barrier, Block, Next, Warp
+
+
+@native
+@noinline
+def arrive(warp: Warp, name: int, threads: int, mode: int) -> None:
+    """With `threads` zero, the barrier is for every warp that has not exited."""
+    block = warp.block
+    barrier = block.barriers[name]
+    block.barriers_used |= 1 << name
+    barrier.arrived |= 1 << warp.number
+    barrier.arrivals += 1
+    barrier.expected = (threads + WARP_SIZE - 1) // WARP_SIZE
+    if mode > BarrierMode.ARRIVE:
+        barrier.mode = mode
+        barrier.votes += popcount(warp.votes)
+        barrier.voters += popcount(warp.alive)
+    warp.votes = 0
+    if mode == BarrierMode.ARRIVE:
+        _go_on(warp)
+    else:
+        barrier.waiting |= 1 << warp.number
+        block.runnable &= ~(1 << warp.number)
+    _release_if_complete(block, barrier)
+
+
+@native
+def wait_for_all(warp: Warp, name: int) -> int:
+    """The common case of `arrive`. It returns a `Next`."""
+    block, bit = warp.block, 1 << warp.number
+    barrier = block.barriers[name]
+    block.barriers_used |= 1 << name
+    block.runnable &= ~bit
+    barrier.arrived, barrier.waiting, barrier.expected = barrier.arrived | bit, barrier.waiting | bit, 0
+    barrier.arrivals += 1
+    return Next.END_TURN if block.alive & ~barrier.arrived else _release_if_complete(block, barrier)
+
+
+@native
+def _go_on(warp: Warp) -> None:
+    if not warp.active:
+        wake(warp, warp.alive, -1, 0)
+        choose_path(warp)
+
+
+@native
+@noinline
+def _release_if_complete(block: Block, barrier: Barrier) -> int:
+    """A barrier that only lacks warps that have exited is complete."""
+    if not barrier.expected or barrier.arrivals < barrier.expected:
+        warps = (Warp.at(block.warps[0]).worker.launch.threads + WARP_SIZE - 1) // WARP_SIZE
+        if block.alive & ~barrier.arrived or barrier.expected > warps:
+            return Next.END_TURN
+    outcome = barrier.votes == barrier.voters if barrier.mode == BarrierMode.ALL else barrier.votes > 0
+    for number in bits(barrier.waiting):
+        warp = Warp.at(block.warps[number])
+        if barrier.mode:
+            warp.barrier_count, warp.barrier_outcome = barrier.votes, outcome
+        _go_on(warp)
+    block.runnable |= barrier.waiting
+    barrier.parity ^= 1
+    clear(barrier)
+    return Next.END_TURN
+
+
+@native
+def clear(barrier: Barrier) -> None:
+    barrier.arrived = barrier.arrivals = barrier.waiting = barrier.votes = barrier.voters = barrier.mode = 0
+
+
+@native
+def retire(warp: Warp) -> int:
+    """A warp has exited, so the barriers no longer wait for it."""
+    block = warp.block
+    block.alive &= ~(1 << warp.number)
+    block.runnable &= block.alive
+    return Next.END_TURN if block.alive == block.runnable else _release_all(block)
+
+
+@native
+@noinline
+def _release_all(block: Block) -> int:
+    for name in bits(block.barriers_used):
+        if block.barriers[name].waiting:
+            _release_if_complete(block, block.barriers[name])
+    return Next.END_TURN

@@ -1,0 +1,310 @@
+"""What compiled code calls to change control: `SERVICES` has a function for each `Action`.
+
+Each takes the warp, the instruction and the lanes that execute it, then the action's scalars. A value of each lane's
+own is in `WorkerState.low`. Each returns a `Next`.
+"""
+
+from warplens.ir.effects import Action, BarrierMode, Token
+from warplens.native.intrinsics import bits, lowest, popcount
+from warplens.native.marks import NativeFunction, native, noinline
+from warplens.runtime import chance
+from warplens.runtime.control import clusters, named_barriers, stack
+from warplens.runtime.control.convergence import (
+    PathState,
+    choose_path,
+    lanes_in,
+    lanes_with,
+    leave_behind,
+    meet_other_side,
+    park,
+    smallest_group,
+)
+from warplens.runtime.state import LaunchState, Next, Stop, Warp
+from warplens.runtime.stops import stop
+
+# A path that waits at a named barrier keeps the barrier's name, its thread count and its mode in one number.
+NAME_MASK, THREADS_SHIFT, THREADS_MASK, MODE_SHIFT = 15, 4, 0xFFF, 16
+
+
+@native
+@noinline
+def _carry_on(warp: Warp, pc: int, lanes: int) -> int:
+    """`lanes` have been parked or have exited. Run the rest of the active ones, or whichever can run."""
+    park(warp, pc + 1, warp.active & ~lanes, PathState.READY, 0)
+    if choose_path(warp):
+        return Next.CHECK_FUEL
+    path = warp.paths[0]
+    if path.state == PathState.AT_BARRIER and lanes_in(warp, PathState.AT_BARRIER, path.waits_for) == warp.alive:
+        tag = path.waits_for
+        named_barriers.arrive(warp, tag & NAME_MASK, tag >> THREADS_SHIFT & THREADS_MASK, tag >> MODE_SHIFT)
+    else:
+        warp.block.runnable &= ~(1 << warp.number)
+    return Next.END_TURN
+
+
+@native
+def _replay(warp: Warp, pc: int, lanes: int) -> None:
+    """An instruction that serves one group of lanes at a time is issued again for the rest."""
+    warp.replayed_pc = pc
+    warp.replays += lanes != 0
+    warp.replayed_lanes += popcount(lanes)
+
+
+@native
+def _overflow(warp: Warp, pc: int) -> int:
+    return stop(warp, pc, Stop.CONTROL_STACK, lowest(warp.active), Token.DIVERGED)
+
+
+@native
+def refuse(warp: Warp, pc: int) -> int:
+    return stop(warp, pc, Stop.REFUSED, lowest(warp.active), 0)
+
+
+@native
+def diverge(warp: Warp, pc: int, taken: int, target: int) -> int:
+    """Before Volta the lanes that branch go first. From Volta on the fewer do, or on a tie those that fall through."""
+    if warp.worker.launch.independent_threads:
+        others = warp.active & ~taken
+        if chance.below(warp.worker, 2) if warp.worker.launch.seed else popcount(taken) < popcount(others):
+            leave_behind(warp, pc + 1, others)
+            warp.pc, warp.active = target, taken
+        else:
+            leave_behind(warp, target, taken)
+            warp.pc, warp.active = pc + 1, others
+    elif stack.push(warp, pc + 1, warp.active & ~taken, Token.DIVERGED):
+        warp.pc, warp.active = target, taken
+        if target > pc:  # No other warp may run between `LDSLK` and the store that unlocks.
+            return Next.GO_ON
+    else:
+        return _overflow(warp, pc)
+    return Next.CHECK_FUEL
+
+
+@native
+def _index_at(launch: LaunchState, address: int) -> int:
+    low, high = 0, launch.address_count
+    while low < high:
+        middle = (low + high) // 2
+        if launch.addresses[middle] < address:
+            low = middle + 1
+        else:
+            high = middle
+    return launch.indices[low] if low < launch.address_count and launch.addresses[low] == address else -1
+
+
+@native
+@noinline
+def on_jump(warp: Warp, pc: int, lanes: int) -> int:
+    launch, left = warp.worker.launch, lanes
+    if not launch.independent_threads and not stack.push(warp, pc + 1, warp.active & ~lanes, Token.DIVERGED):
+        return _overflow(warp, pc)
+    while left:
+        together = smallest_group(warp, left)
+        address = warp.worker.low[lowest(together)]
+        target = _index_at(launch, address)
+        if target <= 0:
+            return stop(warp, pc, Stop.BAD_TARGET, lowest(together), address)
+        left &= ~together
+        _replay(warp, pc, left)
+        if together == warp.active or not launch.independent_threads and not left:
+            warp.pc, warp.active = target, together
+            return Next.CHECK_FUEL
+        if launch.independent_threads:
+            park(warp, target, together, PathState.READY, 0)
+        elif not stack.push(warp, target, together, Token.DIVERGED):
+            return _overflow(warp, pc)
+    return _carry_on(warp, pc, lanes)
+
+
+@native
+def on_exit(warp: Warp, pc: int, lanes: int) -> int:
+    warp.alive &= ~lanes
+    if not warp.alive:
+        warp.active = warp.path_count = 0
+        return named_barriers.retire(warp)
+    return _exit_partly(warp, pc, lanes)
+
+
+@native
+@noinline
+def _exit_partly(warp: Warp, pc: int, lanes: int) -> int:
+    if warp.worker.launch.independent_threads:
+        return _carry_on(warp, pc, lanes)
+    stack.switch_off(warp, pc, lanes, -1)
+    return Next.CHECK_FUEL
+
+
+@native
+def on_trap(warp: Warp, pc: int, lanes: int, code: int) -> int:
+    return stop(warp, pc, Stop.TRAP, lowest(lanes), code)
+
+
+@native
+def on_runtime_call(warp: Warp, pc: int, lanes: int) -> int:
+    warp.pc = pc + 1
+    return stop(warp, pc, Stop.RUNTIME_CALL, lowest(lanes), lanes)
+
+
+@native
+def on_yield(warp: Warp, pc: int, lanes: int) -> int:
+    park(warp, pc + 1, lanes, PathState.YIELDED, 0)
+    return _carry_on(warp, pc, lanes)
+
+
+@native
+def on_sleep(warp: Warp, pc: int, lanes: int) -> int:
+    park(warp, pc + 1, lanes, PathState.SLEEPING, 0)
+    _carry_on(warp, pc, lanes)
+    return Next.END_TURN
+
+
+@native
+def _wait_until(warp: Warp, pc: int, lanes: int, is_over: int) -> int:
+    if is_over:
+        warp.pc = pc + 1
+        return Next.GO_ON
+    park(warp, pc, lanes, PathState.SLEEPING, 0)
+    _carry_on(warp, pc, lanes)
+    return Next.END_TURN
+
+
+@native
+def on_cluster_arrival(warp: Warp, pc: int, lanes: int) -> int:
+    clusters.arrive(warp, lanes)
+    return _wait_until(warp, pc, lanes, True)
+
+
+@native
+def on_cluster_wait(warp: Warp, pc: int, lanes: int) -> int:
+    return _wait_until(warp, pc, lanes, clusters.all_arrived(warp))
+
+
+@native
+def on_matrix_wait(warp: Warp, pc: int, lanes: int, pending: int) -> int:
+    return _wait_until(warp, pc, lanes, clusters.all_multiplied(warp))
+
+
+@native
+def on_preempt(warp: Warp, pc: int, lanes: int) -> int:
+    warp.pc = pc + 1
+    return Next.GO_ON if chance.below(warp.worker, 2) else Next.END_TURN
+
+
+@native
+def on_block_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int, mode: int) -> int:
+    """Before Volta any lanes arrive for their whole warp. From Volta on, the warp arrives when all its lanes have."""
+    if mode == BarrierMode.SYNC and not threads and lanes == warp.alive:
+        warp.pc = pc + 1
+        return named_barriers.wait_for_all(warp, name)
+    return _arrive_at_barrier(warp, pc, lanes, name, threads, mode)
+
+
+@native
+@noinline
+def _arrive_at_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int, mode: int) -> int:
+    if mode > BarrierMode.ARRIVE:
+        warp.votes |= lanes_with(warp, lanes, 1)
+    if lanes == warp.alive or not warp.worker.launch.independent_threads:
+        warp.pc = pc + 1
+        named_barriers.arrive(warp, name, threads, mode)
+        return Next.END_TURN
+    park(warp, pc + 1, lanes, PathState.AT_BARRIER, name | threads << THREADS_SHIFT | mode << MODE_SHIFT)
+    return _carry_on(warp, pc, lanes)
+
+
+@native
+def on_converge(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
+    if lanes == warp.active and meet_other_side(warp, pc + 1, barrier):
+        return Next.CHECK_FUEL
+    park(warp, pc + 1, lanes, PathState.CONVERGING, barrier)
+    return _carry_on(warp, pc, lanes)
+
+
+@native
+def on_leave_barrier(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
+    waiting = lanes_in(warp, PathState.CONVERGING, barrier)
+    outcome = _carry_on(warp, pc, 0)
+    _replay(warp, pc, waiting & ~lanes_in(warp, PathState.CONVERGING, barrier))
+    return outcome
+
+
+@native
+@noinline
+def _wait_by_mask(warp: Warp, pc: int, lanes: int, state: int) -> int:
+    left = lanes
+    while left:
+        together = smallest_group(warp, left)
+        park(warp, pc + 1, together, state, warp.worker.low[lowest(together)])
+        left &= ~together
+        if state != PathState.SYNCING:
+            _replay(warp, pc, left)
+    return _carry_on(warp, pc, lanes)
+
+
+@native
+def on_sync_warp(warp: Warp, pc: int, lanes: int) -> int:
+    return _wait_by_mask(warp, pc, lanes, PathState.SYNCING)
+
+
+@native
+def on_sync_group(warp: Warp, pc: int, lanes: int) -> int:
+    return _wait_by_mask(warp, pc, lanes, PathState.SYNCING_APART)
+
+
+@native
+def on_begin_collective(warp: Warp, pc: int, lanes: int, target: int) -> int:
+    for lane in bits(lanes):
+        warp.resume[lane] = target
+    return _wait_by_mask(warp, pc, lanes, PathState.COLLECTING)
+
+
+@native
+def on_end_collective(warp: Warp, pc: int, lanes: int) -> int:
+    elsewhere = 0
+    for lane in bits(lanes):
+        park(warp, warp.resume[lane], 1 << lane, PathState.READY, 0)
+        elsewhere |= (warp.resume[lane] != pc + 1) << lane
+    _replay(warp, pc, elsewhere)
+    return _carry_on(warp, pc, lanes)
+
+
+@native
+def on_push(warp: Warp, pc: int, lanes: int, token: int, target: int) -> int:
+    return Next.GO_ON if stack.push(warp, target, lanes, token) else _overflow(warp, pc)
+
+
+@native
+def on_pop(warp: Warp, pc: int, lanes: int, token: int) -> int:
+    position = stack.nearest(warp, token)
+    if position < 0 and token == Token.RETURN:
+        return on_exit(warp, pc, lanes)
+    if position < 0:
+        return stop(warp, pc, Stop.CONTROL_STACK, lowest(lanes), token)
+    warp.paths[position].lanes |= lanes
+    stack.switch_off(warp, pc, lanes, position)
+    return Next.CHECK_FUEL
+
+
+SERVICES: dict[Action, NativeFunction] = {
+    Action.JUMP: on_jump,
+    Action.CALL: on_jump,
+    Action.RETURN: on_jump,
+    Action.EXIT: on_exit,
+    Action.TRAP: on_trap,
+    Action.YIELD: on_yield,
+    Action.SLEEP: on_sleep,
+    Action.PREEMPT: on_preempt,
+    Action.BLOCK_BARRIER: on_block_barrier,
+    Action.RUNTIME_CALL: on_runtime_call,
+    Action.CLUSTER_ARRIVAL: on_cluster_arrival,
+    Action.CLUSTER_WAIT: on_cluster_wait,
+    Action.MATRIX_WAIT: on_matrix_wait,
+    Action.CONVERGE: on_converge,
+    Action.LEAVE_BARRIER: on_leave_barrier,
+    Action.SYNC_WARP: on_sync_warp,
+    Action.SYNC_GROUP: on_sync_group,
+    Action.BEGIN_COLLECTIVE: on_begin_collective,
+    Action.END_COLLECTIVE: on_end_collective,
+    Action.PUSH: on_push,
+    Action.POP: on_pop,
+}

@@ -1,0 +1,37 @@
+"""Divergence before Volta: one program counter, and a stack of the lanes that wait and where they will go on."""
+
+from warplens.native.marks import native
+from warplens.runtime.state import Warp
+
+
+@native
+def push(warp: Warp, pc: int, lanes: int, token: int) -> int:
+    """False if the stack is full."""
+    if not lanes:
+        return True
+    if warp.path_count == warp.worker.launch.path_capacity:
+        return False
+    entry = warp.paths[warp.path_count]
+    entry.pc, entry.lanes, entry.state = pc, lanes, token
+    warp.path_count += 1
+    return True
+
+
+@native
+def nearest(warp: Warp, token: int) -> int:
+    """The position of the newest entry of a kind, or -1."""
+    position = warp.path_count - 1
+    while position >= 0 and warp.paths[position].state != token:
+        position -= 1
+    return position
+
+
+@native
+def switch_off(warp: Warp, pc: int, lanes: int, until: int) -> None:
+    """Keep lanes off until the entry at position `until` is popped. The others go on, or else the stack's top does."""
+    for position in range(until + 1, warp.path_count):
+        warp.paths[position].lanes &= ~lanes
+    warp.pc, warp.active = pc + 1, warp.active & ~lanes
+    while not warp.active and warp.path_count:
+        warp.path_count -= 1
+        warp.pc, warp.active = warp.paths[warp.path_count].pc, warp.paths[warp.path_count].lanes

@@ -1,0 +1,71 @@
+"""The events that observers can ask for, and how the runtime tells each observer of them.
+
+An observer is known by its position in the launch. `Warp.observers` has a bit for each one that has chosen the warp,
+and `WorkerState.observer_states` has the address that its functions get as their first argument.
+"""
+
+from typing import NamedTuple
+
+from warplens.native.intrinsics import bits, invoke
+from warplens.native.marks import NativeFunction, native, noinline
+from warplens.native.records import Array
+from warplens.runtime.state import Block, Warp
+
+
+class Events(NamedTuple):
+    """An observer's native functions. Each takes the observer's state, and then:
+
+    - `on_step(warp, pc, executing, leaving)` comes after an instruction's writes and before its change of control.
+      `leaving` has the lanes that take a direct branch.
+    - `on_access(warp, pc, lanes, space, size, use)` comes after an instruction's own load, store or atomic. The
+      addresses are in `WorkerState.low` and `high`, and must stay there for the next observer.
+    - `on_unit_access` is the same for what the copy, texture and matrix units access.
+    - `on_block_start(block)` comes before a block's first instruction.
+
+    The first two need code that stops after every instruction, so only the warps that they are for get that code.
+    """
+
+    on_step: NativeFunction | None = None
+    on_access: NativeFunction | None = None
+    on_unit_access: NativeFunction | None = None
+    on_block_start: NativeFunction | None = None
+
+    @property
+    def needs_steps(self) -> bool:
+        return bool(self.on_step or self.on_access)
+
+
+@native
+def _chosen_warps(selection: Array[int], block: int) -> int:
+    """A selection is a mask of warps, the number of ranges of blocks, and then each range's ends."""
+    for i in range(selection[1]):
+        if selection[2 + 2 * i] <= block < selection[3 + 2 * i]:
+            return selection[0]
+    return 0
+
+
+@native
+@noinline
+def start_block(block: Block) -> None:
+    worker = Warp.at(block.warps[0]).worker
+    launch = worker.launch
+    for number in bits(block.alive):
+        Warp.at(block.warps[number]).observers = 0
+    for position in range(launch.subscription_count):
+        subscription = launch.subscriptions[position]
+        for number in bits(_chosen_warps(subscription.selection, block.index) & block.alive):
+            warp = Warp.at(block.warps[number])
+            warp.observers |= 1 << position
+            if subscription.needs_steps:
+                warp.code = launch.observed_code
+        if subscription.on_block_start:
+            invoke(subscription.on_block_start, worker.observer_states[position], block.address)
+
+
+@native
+def unit_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    worker = warp.worker
+    for position in bits(warp.observers):
+        function = worker.launch.subscriptions[position].on_unit_access
+        if function:
+            invoke(function, worker.observer_states[position], warp.address, pc, lanes, space, size, use)

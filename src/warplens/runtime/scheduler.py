@@ -1,0 +1,148 @@
+"""Give turns to a worker's blocks and their warps, round robin, so that a spinning warp starves no other."""
+
+from warplens.native.intrinsics import bits, fetch_and_add, invoke, lowest, use_default_floating_point
+from warplens.native.marks import native
+from warplens.native.records import offset_of
+from warplens.program.arch import ALL_LANES, WARP_SIZE
+from warplens.runtime import chance, events
+from warplens.runtime.control import named_barriers
+from warplens.runtime.state import TURN_INSTRUCTIONS, Block, LaunchState, Next, Stop, Warp, WorkerState
+from warplens.runtime.stops import stop
+
+SLICE_INSTRUCTIONS = 1 << 19
+FIRST_SLICE_INSTRUCTIONS = 1 << 15
+SHUFFLED_BLOCKS = 8
+"""A seeded schedule runs this many blocks together, and starts them in any order."""
+_NEXT_BLOCK = offset_of(LaunchState, "next_block")
+_ENDING = 2  # A turn that ended just as the worker stopped.
+
+
+@native
+def run(worker: WorkerState) -> int:
+    """Run until `WorkerState.deadline`, or until there is a reason to stop."""
+    use_default_floating_point()
+    worker.stop = Stop.NONE
+    idle = 0
+    while worker.retired < worker.deadline:
+        block = Block.at(worker.blocks[worker.slot])
+        if block.alive or block.turns or _start_cluster(worker):
+            idle = 0
+            _run_round(worker, block)
+            if worker.stop:
+                return worker.stop
+        elif idle == worker.slots:
+            return Stop.FINISHED
+        else:
+            idle += 1
+        worker.slot += 1
+        if worker.slot == worker.slots:
+            worker.slot = 0
+            worker.rounds += 1
+    return Stop.NONE
+
+
+@native
+def run_from_start(worker: WorkerState) -> int:
+    worker.launch.next_block = worker.retired = worker.finished = 0
+    worker.deadline = FIRST_SLICE_INSTRUCTIONS
+    return run(worker)
+
+
+@native
+def _start_cluster(worker: WorkerState) -> int:
+    """Without clusters, each block is one. A cluster's slots stay its own until all its blocks have ended."""
+    launch, size = worker.launch, worker.launch.cluster_blocks
+    if size > 1 and worker.slot % size:
+        return False
+    for rank in range(1, size):
+        if Block.at(worker.blocks[worker.slot + rank]).alive | Block.at(worker.blocks[worker.slot + rank]).turns:
+            return False
+    if launch.host_threads > 1:
+        number = fetch_and_add(launch.address + _NEXT_BLOCK, size)
+    else:  # An atomic would wait for all the stores of the block before.
+        number, launch.next_block = launch.next_block, launch.next_block + size
+    if number >= launch.blocks:
+        return False
+    number = number // size if size > 1 else number
+    if launch.seed:
+        first = number - number % SHUFFLED_BLOCKS
+        number = first + (number + launch.seed) % min(SHUFFLED_BLOCKS, launch.blocks // size - first)
+    for rank in range(size):
+        block = Block.at(worker.blocks[worker.slot + rank])
+        block.cluster, block.rank, block.first_slot = number, rank, worker.slot
+        _locate(launch, block)
+        _start_block(launch, block)
+    return True
+
+
+@native
+def _locate(launch: LaunchState, block: Block) -> None:
+    row = block.cluster // launch.grid_x if block.cluster >= launch.grid_x else 0  # Division is slow.
+    block.index, block.block_x = block.cluster, block.cluster - row * launch.grid_x
+    block.block_z = row // launch.grid_y if row >= launch.grid_y else 0
+    block.block_y = row - block.block_z * launch.grid_y
+    if launch.cluster_blocks > 1:
+        row = block.rank // launch.cluster_x
+        block.block_x = block.block_x * launch.cluster_x + block.rank % launch.cluster_x
+        block.block_y = block.block_y * launch.cluster_y + row % launch.cluster_y
+        block.block_z = block.block_z * launch.cluster_z + row // launch.cluster_y
+        row = block.block_y + block.block_z * launch.grid_y * launch.cluster_y
+        block.index = block.block_x + row * launch.grid_x * launch.cluster_x
+
+
+@native
+def _start_block(launch: LaunchState, block: Block) -> None:
+    warps = (launch.threads + WARP_SIZE - 1) // WARP_SIZE
+    block.alive = block.runnable = (1 << warps) - 1
+    for name in bits(block.barriers_used):
+        named_barriers.clear(block.barriers[name])
+    code = launch.code
+    for number in range(warps):
+        warp = Warp.at(block.warps[number])
+        warp.pc = warp.cluster_lanes = warp.cluster_arrivals = warp.matrices = 0
+        warp.active = warp.alive = ALL_LANES
+        warp.code = code
+    warp = Warp.at(block.warps[warps - 1])
+    warp.active = warp.alive = ALL_LANES >> -launch.threads % WARP_SIZE
+    if launch.subscription_count:
+        events.start_block(block)
+
+
+@native
+def _run_round(worker: WorkerState, block: Block) -> None:
+    """After a stop, the same warp goes on with the same fuel, so that stops never change the order."""
+    if not block.turns:
+        block.turns = block.runnable
+        if worker.launch.seed:  # Some warps sit this round out.
+            block.turns &= chance.below(worker, 1 << 16) << 16 | chance.below(worker, 1 << 16)
+    turns = block.turns
+    while turns:
+        warp = Warp.at(block.warps[lowest(turns)])
+        if not warp.in_turn:
+            _run_turn(worker, warp, TURN_INSTRUCTIONS)
+        else:
+            goes_on, warp.in_turn = warp.in_turn != _ENDING, False
+            if goes_on:
+                _run_turn(worker, warp, warp.fuel)
+        if worker.stop:
+            return
+        block.turns = turns = turns & turns - 1
+    if not block.alive:
+        worker.finished += 1
+    elif not block.runnable:
+        stop(Warp.at(block.warps[lowest(block.alive)]), 0, Stop.DEADLOCK, 0, 0)
+
+
+@native
+def _run_turn(worker: WorkerState, warp: Warp, fuel: int) -> None:
+    warp.fuel, warp.clock = fuel, worker.retired + fuel
+    while True:
+        code = warp.code[2 * warp.pc + (warp.active != ALL_LANES)]
+        outcome = invoke(code, warp.address) if code else stop(warp, warp.pc, Stop.NEEDS_CODE, 0, 0) | Next.GO_ON
+        going = outcome == Next.GO_ON or outcome == Next.CHECK_FUEL and warp.fuel > 0
+        if worker.stop:
+            warp.in_turn = True if going else _ENDING
+            break
+        if not going:
+            break
+    worker.retired += fuel - warp.fuel

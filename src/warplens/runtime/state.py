@@ -1,0 +1,271 @@
+"""The state of a running launch, as compiled code sees it. A `pc` is an instruction's index, not its address."""
+
+import itertools
+import math
+from enum import IntEnum
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.native.records import Array, Record, Words, offset_of
+from warplens.program.arch import WARP_SIZE
+from warplens.program.operands import FILE_SIZES, HIDDEN_COPIES, Register
+
+VECTOR_BYTES = 4 * WARP_SIZE
+NAMED_BARRIERS = 16
+MOST_OBSERVERS = 32
+_SCALAR_FILES = ("P", "UP", "CC", "B", "UR")
+SCALAR_BASES = dict(
+    zip(_SCALAR_FILES, itertools.accumulate((FILE_SIZES[f] for f in _SCALAR_FILES), initial=0), strict=False)
+)
+SCALARS = 304
+STRIDES = 32
+TURN_INSTRUCTIONS, STREAMING_TURN_INSTRUCTIONS = 1024, 64
+"""A loop that streams through global memory gets short turns, so that warps stay close and share cache lines.
+
+Other turns are long, since code that works on a GPU may count on no warp stalling between two nearby atomics.
+"""
+
+
+class Stop(IntEnum):
+    """Why a worker went back to Python. `WorkerState.detail` says more."""
+
+    NONE = 0
+    FINISHED = 1
+    NEEDS_CODE = 2
+    REFUSED = 3
+    RUNTIME_CALL = 4
+    OBSERVER = 5
+    OUT_OF_BOUNDS = 6
+    MISALIGNED = 7
+    TRAP = 8
+    BAD_TARGET = 9
+    CONTROL_STACK = 10
+    DEADLOCK = 11
+    BAD_DESCRIPTOR = 12
+
+
+class Next(IntEnum):
+    """What the scheduler does when code returns. Fuel counts only where a loop may close, however code is split."""
+
+    END_TURN = 0
+    CHECK_FUEL = 1
+    GO_ON = 2
+
+
+class Use(IntEnum):
+    LOAD = 0
+    STORE = 1
+    ATOMIC = 2
+    PARTIAL_LOAD = 3
+
+
+class Range(Record):
+    """`size` bytes of the host's memory: a window of the address space, or a constant bank."""
+
+    start: int
+    size: int
+
+
+class ParkedLanes(Record):
+    """Lanes that are not running, and where they will go on. Before Volta, an entry of the reconvergence stack."""
+
+    pc: int
+    lanes: int
+    state: int
+    waits_for: int
+
+
+class Barrier(Record):
+    """A named barrier. `arrived` and `waiting` are masks of warps."""
+
+    arrived: int
+    arrivals: int
+    waiting: int
+    parity: int
+    expected: int
+    votes: int
+    voters: int
+    mode: int
+
+
+class Room(IntEnum):
+    """The instruments that keep state beside each block and each warp. `Block.rooms` and `Warp.rooms` point to it."""
+
+    CHECKER = 0
+    SHUFFLER = 1
+
+
+class Subscription(Record):
+    """An observer, as the runtime sees it. `runtime.events` describes the fields."""
+
+    selection: Array[int]
+    needs_steps: int
+    on_unit_access: int
+    on_block_start: int
+
+
+class LaunchState(Record):
+    """What all workers share. The grid's sizes count clusters. With a `seed`, the schedule is random.
+
+    `code` and `observed_code` are tables of the compiled functions that can start at each instruction.
+    """
+
+    next_block: int
+    padding: Annotated[Array[int], 8]  # Every thread writes `next_block`, so it has a cache line to itself.
+    blocks: int
+    grid_x: int
+    grid_y: int
+    threads: int
+    host_threads: int
+    independent_threads: int
+    narrow_windows: int
+    path_capacity: int
+    addresses: Array[int]
+    indices: Array[int]
+    address_count: int
+    code: Array[int]
+    observed_code: Array[int]
+    cluster_x: int
+    cluster_y: int
+    cluster_z: int
+    cluster_blocks: int
+    textures: int
+    texture_count: int
+    seed: int
+    subscription_count: int
+    subscriptions: Annotated[Array[Subscription], MOST_OBSERVERS]
+
+
+class Block(Record):
+    """The masks are of warps. `turns` has those that have yet to run in this round.
+
+    The blocks of a cluster have consecutive slots, from `first_slot` on in order of `rank`.
+    """
+
+    index: int
+    cluster: int
+    rank: int
+    first_slot: int
+    block_x: int
+    block_y: int
+    block_z: int
+    alive: int
+    runnable: int
+    turns: int
+    barriers_used: int
+    warps: Annotated[Array[int], 32]
+    rooms: Annotated[Array[int], len(Room)]
+    barriers: Annotated[Array[Barrier], NAMED_BARRIERS]
+
+
+class Batch(Record):
+    """Accesses of a native function that observers have yet to be told of."""
+
+    addresses: Annotated[Array[int], WARP_SIZE]
+    count: int
+    kind: int
+
+
+class WorkerState(Record):
+    """One host thread's share of a launch. The arrays carry a value for each lane to the runtime and back."""
+
+    low: Annotated[Words, WARP_SIZE]
+    high: Annotated[Words, WARP_SIZE]
+    data: Annotated[Words, 4 * WARP_SIZE]
+    hosts: Annotated[Array[int], WARP_SIZE]
+    operands: Annotated[Words, 40 * WARP_SIZE]
+    results: Annotated[Words, 8 * WARP_SIZE]
+    random: int
+    asynchronous: int
+    batches: Annotated[Array[Batch], 2]
+    observer_states: Annotated[Array[int], MOST_OBSERVERS]
+    launch: LaunchState
+    blocks: Array[int]
+    slots: int
+    slot: int
+    rounds: int
+    finished: int
+    retired: int
+    deadline: int
+    stop: int
+    warp: int
+    pc: int
+    lane: int
+    detail: int
+    space: int
+    size: int
+    use: int
+
+
+class Warp(Record):
+    """`scalars` has the registers of one word; a predicate is a mask of lanes. The R registers come last.
+
+    `strides` has the last address and the last two strides for some instructions.
+    `trusted` and `tokens` belong to tuned code.
+    """
+
+    thread_x: Annotated[Words, WARP_SIZE]
+    thread_y: Annotated[Words, WARP_SIZE]
+    thread_z: Annotated[Words, WARP_SIZE]
+    resume: Annotated[Words, WARP_SIZE]
+    return_address: Annotated[Words, 2 * WARP_SIZE]
+    scalars: Annotated[Words, SCALARS]
+    in_turn: int
+    fuel: int
+    clock: int
+    pc: int
+    active: int
+    alive: int
+    code: Array[int]
+    worker: WorkerState
+    block: Block
+    number: int
+    path_count: int
+    paths: Array[ParkedLanes]
+    votes: int
+    barrier_count: int
+    barrier_outcome: int
+    windows: Array[Range]
+    window_count: int
+    banks: Array[Range]
+    shared: int
+    shared_limit: int
+    local: int
+    stack_limit: int
+    observers: int
+    cluster_lanes: int
+    cluster_arrivals: int
+    matrices: int
+    replayed_pc: int
+    replays: int
+    replayed_lanes: int
+    rooms: Annotated[Array[int], len(Room)]
+    strides: Annotated[Words, 4 * STRIDES]
+    trusted: int
+    tokens: Annotated[Array[int], WARP_SIZE + 1]
+    registers: Annotated[Words, 0]
+
+
+def thread_indices(block: tuple[int, int, int]) -> dict[str, NDArray[np.int64]]:
+    """The fields of `Warp` that hold `threadIdx`, each with a row for every warp of a block."""
+    (width, height, _), count = block, math.prod(block)
+    numbers = np.arange(count + -count % WARP_SIZE).reshape(-1, WARP_SIZE)
+    return {"thread_x": numbers % width, "thread_y": numbers // width % height, "thread_z": numbers // (width * height)}
+
+
+def hidden_bytes(registers: int) -> int:
+    """The room before a `Warp` for the hidden copies of its scalars and of so many R registers."""
+    return HIDDEN_COPIES * (4 * SCALARS + VECTOR_BYTES * registers)
+
+
+def register_offset(register: Register) -> int:
+    if register.copy and register.file == "R":
+        return -hidden_bytes(register.visible.number) - VECTOR_BYTES * register.copy
+    if register.copy:
+        return 4 * (SCALAR_BASES[register.file] + register.visible.number - SCALARS * register.copy)
+    if register.file in SCALAR_BASES:
+        return offset_of(Warp, "scalars") + 4 * (SCALAR_BASES[register.file] + register.number)
+    field = "registers" if register.file == "R" else "return_address"
+    return offset_of(Warp, field) + VECTOR_BYTES * register.number

@@ -1,0 +1,92 @@
+"""Memory access, one lane at a time: for what the vector paths decline, and for every fault."""
+
+from warplens.ir.effects import Space
+from warplens.native.intrinsics import bits, peek, poke
+from warplens.native.marks import native
+from warplens.program.addresses import CONSTANT_BANKS, NARROW_MASK, NARROW_WINDOW_BITS, STACK_TOP, WINDOW_BITS, Window
+from warplens.program.arch import ALL_LANES, WARP_SIZE
+from warplens.runtime.control.clusters import peer
+from warplens.runtime.state import VECTOR_BYTES, Stop, Use, Warp
+from warplens.runtime.stops import stop
+
+
+@native
+def full_address(warp: Warp, space: int, low: int, high: int) -> int:
+    """An address with its window, or its constant bank, in the high word. Shared and local ones have 24 bits."""
+    if space == Space.SHARED or space == Space.LOCAL:
+        return (Window.SHARED if space == Space.SHARED else Window.LOCAL) << WINDOW_BITS | low & NARROW_MASK
+    if space == Space.GENERIC and not high and warp.worker.launch.narrow_windows:
+        return low >> NARROW_WINDOW_BITS << WINDOW_BITS | low & NARROW_MASK
+    return high << WINDOW_BITS | low
+
+
+@native
+def window_of(address: int) -> int:
+    """The high word, without a sign."""
+    return address >> WINDOW_BITS & ALL_LANES
+
+
+@native
+def host_address(warp: Warp, lane: int, space: int, address: int, size: int) -> int:
+    """Where `size` bytes are in the host's memory, or zero if they are not all valid."""
+    window, offset = window_of(address), address & ALL_LANES
+    if space == Space.CONSTANT:
+        valid = window < CONSTANT_BANKS and offset + size <= warp.banks[window].size
+        return warp.banks[window].start + offset if valid else 0
+    if window == Window.SHARED and space != Space.GLOBAL:
+        rank, offset = offset >> NARROW_WINDOW_BITS, offset & NARROW_MASK
+        if offset + size > warp.shared_limit or rank >= warp.worker.launch.cluster_blocks:
+            return 0
+        return (warp.shared if space == Space.SHARED else Warp.at(peer(warp.block, rank).warps[0]).shared) + offset
+    if window == Window.LOCAL and space != Space.GLOBAL:
+        if offset < warp.stack_limit or offset + size > STACK_TOP:
+            return 0
+        return warp.local + (offset - warp.stack_limit) // 4 * VECTOR_BYTES + 4 * lane + offset % 4
+    valid = window < warp.window_count and offset + size <= warp.windows[window].size
+    return warp.windows[window].start + offset if valid else 0
+
+
+@native
+def fail(warp: Warp, pc: int, lane: int, space: int, address: int, size: int, use: int, alignment: int) -> int:
+    worker, is_misaligned = warp.worker, address & alignment - 1
+    worker.space, worker.size, worker.use = space, alignment if is_misaligned else size, use
+    return stop(warp, pc, Stop.MISALIGNED if is_misaligned else Stop.OUT_OF_BOUNDS, lane, address)
+
+
+@native
+def lane_by_lane(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> int:
+    worker = warp.worker
+    for lane in bits(lanes):
+        address = full_address(warp, space, worker.low[lane], worker.high[lane])
+        skipped = address & size - 1 if use == Use.PARTIAL_LOAD else 0
+        address -= skipped
+        if use == Use.LOAD and size > 4 and window_of(address) == Window.SHARED and space != Space.CONSTANT:
+            # The compiler widens loads past the end of shared memory, which a GPU allocates in larger pieces.
+            overrun = (address & NARROW_MASK) + size - warp.shared_limit
+            skipped = overrun if overrun > 0 and overrun < size else 0
+        host = host_address(warp, lane, space, address, size - skipped)
+        is_local = window_of(address) == Window.LOCAL and space != Space.CONSTANT
+        if not host or address & size - 1 or is_local and use == Use.ATOMIC:
+            return fail(warp, pc, lane, space, address, size - skipped, use, size)
+        worker.hosts[lane] = host
+        if use != Use.ATOMIC:
+            _move(warp, lane, size, size - skipped, VECTOR_BYTES if is_local else 4, use == Use.STORE)
+    return True
+
+
+@native
+def _move(warp: Warp, lane: int, size: int, valid: int, stride: int, is_store: int) -> None:
+    data = warp.worker.data
+    for word in range((size + 3) // 4):
+        host, slot, count = warp.worker.hosts[lane] + word * stride, word * WARP_SIZE + lane, valid - 4 * word
+        if is_store and count >= 4:
+            poke(host, 4, data[slot])
+        elif is_store:
+            for byte in range(count):
+                poke(host + byte, 1, data[slot] >> 8 * byte)
+        elif count >= 4:
+            data[slot] = peek(host, 4)
+        else:
+            data[slot] = 0
+            for byte in range(count):
+                data[slot] |= peek(host + byte, 1) << 8 * byte

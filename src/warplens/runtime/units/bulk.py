@@ -1,0 +1,152 @@
+"""Accesses that native functions make for a warp: runs of bytes, with their faults and what observers are told."""
+
+from enum import IntEnum
+
+from warplens.ir.effects import Space
+from warplens.native.intrinsics import bits, compare_and_swap, invoke, lowest, peek, poke
+from warplens.native.marks import native
+from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, WINDOW_BITS, Window
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime import events
+from warplens.runtime.state import Batch, Use, Warp
+from warplens.runtime.units.access import fail, host_address
+
+CHUNK = 16
+COPY_UNIT, MATRIX_UNIT = 1, 2
+"""What `WorkerState.asynchronous` is while observers are told of those units' accesses."""
+
+
+class Element(IntEnum):
+    """The types of a tensor map, by the codes that it has for them."""
+
+    U8 = 0
+    U16 = 1
+    U32 = 2
+    S32 = 3
+    U64 = 4
+    S64 = 5
+    F16 = 6
+    F32 = 7
+    F32_FTZ = 8
+    F64 = 9
+    BF16 = 10
+
+
+@native
+def locate(warp: Warp, pc: int, address: int, size: int, use: int, alignment: int) -> int:
+    """The host's address of some bytes at a generic address, or zero after a fault."""
+    host = 0 if address & alignment - 1 else host_address(warp, 0, Space.GENERIC, address, size)
+    if not host or address >> WINDOW_BITS == Window.LOCAL:
+        return fail(warp, pc, lowest(warp.active), Space.GENERIC, address, size, use, alignment)
+    return host
+
+
+@native
+def tell(warp: Warp, pc: int, address: int, size: int, use: int, unit: int) -> None:
+    """Observers get a warp's worth of like reads or writes at a time. `flush` ends them."""
+    batch, kind = warp.worker.batches[use != Use.LOAD], size | use << 8 | unit << 16
+    if batch.count == WARP_SIZE or batch.count and batch.kind != kind:
+        _send(warp, pc, batch)
+    batch.addresses[batch.count] = address
+    batch.count, batch.kind = batch.count + 1, kind
+
+
+@native
+def _send(warp: Warp, pc: int, batch: Batch) -> None:
+    worker, kind, count = warp.worker, batch.kind, batch.count
+    for lane in range(count):
+        worker.low[lane], worker.high[lane] = batch.addresses[lane], batch.addresses[lane] >> WINDOW_BITS
+    worker.asynchronous, batch.count = kind >> 16, 0
+    events.unit_access(warp, pc, (1 << count) - 1, Space.GENERIC, kind & 0xFF, kind >> 8 & 0xFF)
+    worker.asynchronous = 0
+
+
+@native
+def flush(warp: Warp, pc: int) -> None:
+    for side in range(2):
+        if warp.worker.batches[side].count:
+            _send(warp, pc, warp.worker.batches[side])
+
+
+@native
+def read(host: int, size: int) -> int:
+    return peek(host, 8) if size == 8 else peek(host, 4) if size == 4 else peek(host, 2) if size == 2 else peek(host, 1)
+
+
+@native
+def write(host: int, size: int, value: int) -> None:
+    if size == 8:
+        poke(host, 8, value)
+    elif size == 4:
+        poke(host, 4, value)
+    elif size == 2:
+        poke(host, 2, value)
+    else:
+        poke(host, 1, value)
+
+
+@native
+def element_bytes(element: int) -> int:
+    if element == Element.U64 or element == Element.S64 or element == Element.F64:
+        return 8
+    if element == Element.U16 or element == Element.F16 or element == Element.BF16:
+        return 2
+    return 1 if element == Element.U8 else 4
+
+
+@native
+def _combine(warp: Warp, host: int, value: int, routine: int, element: int) -> None:
+    operands, results, size = warp.worker.operands, warp.worker.results, element_bytes(element)
+    operands[2 * WARP_SIZE], operands[3 * WARP_SIZE], operands[4 * WARP_SIZE] = value, value >> 32, element
+    while size > 1:
+        old = read(host, size)
+        operands[0], operands[WARP_SIZE] = old, old >> 32
+        invoke(routine, warp.address, 0, 0)
+        new = results[0] | results[WARP_SIZE] << 32
+        if size == 8 and compare_and_swap(host, 8, old, new) or size == 4 and compare_and_swap(host, 4, old, new):
+            return
+        if size == 2 and compare_and_swap(host, 2, old, new):
+            return
+
+
+@native
+def move(warp: Warp, pc: int, target: int, source: int, size: int, routine: int, element: int) -> int:
+    """Copy or combine a chunk or an element, between generic addresses. True after a fault."""
+    use, step = Use.ATOMIC if routine else Use.STORE, element_bytes(element) if routine else min(size, 8)
+    origin = locate(warp, pc, source, size, Use.LOAD, size)
+    place = locate(warp, pc, target, size, use, size) if origin else 0
+    if not place:
+        return True
+    for i in range(size // step):
+        if routine:
+            _combine(warp, place + i * step, read(origin + i * step, step), routine, element)
+        else:
+            write(place + i * step, step, read(origin + i * step, step))
+    if warp.observers:
+        tell(warp, pc, source, size, Use.LOAD, COPY_UNIT)
+        tell(warp, pc, target, size, use, COPY_UNIT)
+    return False
+
+
+@native
+def in_block(address: int, blocks: int, rank: int) -> int:
+    """Where a copy lands. `blocks` is zero unless it is a multicast."""
+    return Window.SHARED << WINDOW_BITS | rank << NARROW_WINDOW_BITS | address & NARROW_MASK if blocks else address
+
+
+@native
+def copy_bytes(
+    warp: Warp, pc: int, lanes: int, target: int, source: int, size: int, blocks: int, routine: int, element: int
+) -> int:
+    for rank in bits(blocks if blocks else 1):
+        for i in range(size // CHUNK):
+            if move(warp, pc, in_block(target, blocks, rank) + i * CHUNK, source + i * CHUNK, CHUNK, routine, element):
+                return True
+    flush(warp, pc)
+    return False
+
+
+@native
+def swizzled(address: int, span: int) -> int:
+    """Within each `span` bytes, the chunks are permuted by the address's bits from 7 up."""
+    return address ^ address >> 3 & span - CHUNK

@@ -1,0 +1,257 @@
+"""The texture unit's addressing and filtering, as recorded on an H100. All of it is in fixed point."""
+
+from enum import IntEnum
+
+from warplens.ir.effects import Space
+from warplens.native.intrinsics import bits, lowest
+from warplens.native.marks import native
+from warplens.native.records import Record, size_of
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.state import Stop, Use, Warp
+from warplens.runtime.stops import stop
+from warplens.runtime.units import bulk
+from warplens.runtime.units.access import fail
+
+
+class Boundary(IntEnum):
+    CLAMP = 0
+    IGN = 1
+    TRAP = 2
+
+
+class Addressing(IntEnum):
+    WRAP = 0
+    CLAMP = 1
+    MIRROR = 2
+    BORDER = 3
+
+
+class Description(Record):
+    """A handle is the position of one of these in the launch's table, counted from 1. `size` is a channel's bytes."""
+
+    start: int
+    width: int
+    height: int
+    pitch: int
+    channels: int
+    size: int
+    is_float: int
+    is_signed: int
+    is_linear: int
+    as_fraction: int
+    normalized: int
+    address_x: int
+    address_y: int
+
+
+_DESCRIPTION_BYTES = size_of(Description)
+_ONE = 256  # A coordinate has eight bits after the point, and the four weights add up to this.
+_NORMALIZED_BITS = 21  # At least, and more for very wide textures.
+_GUARD_BITS = 4
+_TEXELS, _WEIGHTS = 8 * WARP_SIZE, 9 * WARP_SIZE  # Scratch space among the operands: four channels of four texels.
+_INFINITY, _NAN = 0x7F800000, 0x7FFFFFFF
+
+
+@native
+def _described(warp: Warp, pc: int, lanes: int, handle: int) -> Description:
+    launch = warp.worker.launch
+    if not handle or handle > launch.texture_count:
+        return Description.at(stop(warp, pc, Stop.BAD_DESCRIPTOR, lowest(lanes), -1))
+    return Description.at(launch.textures + (handle - 1) * _DESCRIPTION_BYTES)
+
+
+@native
+def _shifted(value: int, left: int) -> int:
+    """Rounded down."""
+    return value << left if left >= 0 else value >> -left
+
+
+@native
+def _fixed(word: int, point: int) -> int:
+    """A float, rounded down to so many bits after the point. A huge one is held at a large power of two."""
+    exponent, significand = word >> 23 & 0xFF, word & 0x7FFFFF | 1 << 23
+    if not exponent or word & _NAN > _INFINITY:
+        return 0
+    significand = 1 << 23 if exponent > 150 else significand
+    return _shifted(-significand if word >> 31 else significand, min(exponent, 150) - 150 + point)
+
+
+@native
+def _coordinate(texture: Description, word: int, size: int, mode: int) -> int:
+    halves = _fixed(word, 9)
+    if texture.normalized:
+        point = _NORMALIZED_BITS
+        while size > 1 << point - 7:
+            point += 1
+        halves = _shifted(_fixed(word, point) * size, 9 - point)
+    if not texture.is_linear:
+        return _shifted(halves, -1) & -_ONE
+    centred = _shifted(halves + 1, -1) - _ONE // 2
+    return min(max(centred, 0), (size - 1) * _ONE) if mode == Addressing.CLAMP else centred
+
+
+@native
+def _index(index: int, size: int, mode: int) -> int:
+    """-1 stands for the border."""
+    if mode == Addressing.CLAMP:
+        return min(max(index, 0), size - 1)
+    if mode == Addressing.BORDER:
+        return index if 0 <= index < size else -1
+    period = size if mode == Addressing.WRAP else 2 * size
+    index %= period
+    return index if index < size else period - 1 - index
+
+
+@native
+def _load(warp: Warp, pc: int, texture: Description, x: int, y: int, slot: int) -> None:
+    size, address = texture.size, texture.start + y * texture.pitch + x * texture.size * texture.channels
+    inside = 0 <= x < texture.width and 0 <= y < texture.height
+    host = bulk.locate(warp, pc, address, size * texture.channels, Use.LOAD, 1) if inside else 0
+    for channel in range(texture.channels):
+        warp.worker.operands[_TEXELS + 4 * channel + slot] = bulk.read(host + channel * size, size) if host else 0
+    if host and warp.observers:
+        bulk.tell(warp, pc, address, size * texture.channels, Use.LOAD, 0)
+
+
+@native
+def _single(negative: int, total: int, power: int, precision: int, lowest_power: int) -> int:
+    """The bits of `total * 2**power`, rounded half away from zero to `precision` bits and to `2**lowest_power`."""
+    length = 0
+    while total >> length:
+        length += 1
+    dropped = max(length - precision, lowest_power - power)
+    if dropped > 0:
+        return _single(negative, total + (1 << min(dropped, 62) - 1) >> min(dropped, 62), power + dropped, 24 + 1, -999)
+    exponent = power + length + 126
+    return negative << 31 | ((exponent - 1 << 23) + _shifted(total, 24 - length) if total and exponent > 0 else 0)
+
+
+@native
+def _filter_floats(warp: Warp, texture: Description, first: int, taps: int) -> int:
+    """Texels are aligned to the largest and truncated. An infinity or a NaN counts even if its weight rounds to 0."""
+    scratch, width, top, total, special = warp.worker.operands, 23 if texture.size == 4 else 10, 1, 0, 0
+    sign, bias = 1 << 8 * texture.size - 1, 127 if texture.size == 4 else 15
+    negative = sign
+    for tap in bits(taps):
+        exponent = (scratch[first + tap] & sign - 1) >> width
+        top, negative = max(top, exponent if scratch[_WEIGHTS + tap] else 0), negative & scratch[first + tap]
+        if exponent > 2 * bias:
+            value = (
+                _NAN if scratch[first + tap] & (1 << width) - 1 else _INFINITY | (scratch[first + tap] >= sign) << 31
+            )
+            special = _NAN if special and special != value else value
+    for tap in bits(taps):
+        exponent = (scratch[first + tap] & sign - 1) >> width
+        significand = (
+            scratch[first + tap] & (1 << width) - 1 | (exponent != 0) << width if exponent or width == 10 else 0
+        )
+        part = (significand << _GUARD_BITS >> min(max(top - max(exponent, 1), 0), 63)) * scratch[_WEIGHTS + tap]
+        total += -part if scratch[first + tap] & sign else part
+    power = top - bias - width - _GUARD_BITS - 8
+    if special:
+        return special & -(1 << 23 - width)
+    return _single(total < 0 or negative != 0, max(total, -total), power, width + 1, 1 - bias - width)
+
+
+@native
+def _integer(texture: Description, word: int) -> int:
+    return word - (word >> 8 * texture.size - 1 << 8 * texture.size) if texture.is_signed else word
+
+
+@native
+def _filter_fractions(warp: Warp, texture: Description, first: int) -> int:
+    """The result has 16 bits."""
+    total = 0
+    for tap in range(4):
+        total += _integer(texture, warp.worker.operands[first + tap]) * warp.worker.operands[_WEIGHTS + tap]
+    if texture.size == 1 and texture.is_signed:
+        return max(total + _shifted(total + 16 * _shifted(total, -12) + 64, -7), -32767)
+    return max(_shifted(total * (257 if texture.size == 1 else 1) + 128, -8), -32767)
+
+
+@native
+def _channel(warp: Warp, texture: Description, first: int, taps: int) -> int:
+    word = warp.worker.operands[first]
+    if taps:
+        return (
+            _filter_floats(warp, texture, first, taps) if texture.is_float else _filter_fractions(warp, texture, first)
+        )
+    if texture.is_float and texture.size == 2:
+        exponent, fraction = word >> 10 & 31, word & 0x3FF
+        if exponent == 31:
+            return word >> 15 << 31 | _INFINITY | fraction << 13
+        return _single(word >> 15, fraction | (exponent != 0) << 10, max(exponent, 1) - 25, 24, -999)
+    return (
+        max(_integer(texture, word), 1 - (1 << 8 * texture.size - 1))
+        if texture.as_fraction
+        else _integer(texture, word)
+    )
+
+
+@native
+def sample(warp: Warp, pc: int, lanes: int, handle: int, by_index: int) -> int:
+    """The operands are x and y. The results are four channels, and what to divide them by if they are fractions."""
+    texture, scratch, results = _described(warp, pc, lanes, handle), warp.worker.operands, warp.worker.results
+    if not texture.address:
+        return True
+    filters = texture.is_linear and not by_index
+    for lane in bits(lanes):
+        taps = 0
+        if by_index:
+            _load(warp, pc, texture, scratch[lane], scratch[WARP_SIZE + lane], 0)
+        else:
+            x = _coordinate(texture, scratch[lane], texture.width, texture.address_x)
+            y = _coordinate(texture, scratch[WARP_SIZE + lane], texture.height, texture.address_y)
+            across, down = x & _ONE - 1, y & _ONE - 1
+            taps = (3 if across else 1) * (5 if down else 1) * filters
+            both = across * down + _ONE // 2 >> 8
+            scratch[_WEIGHTS], scratch[_WEIGHTS + 1] = _ONE - across - down + both, across - both
+            scratch[_WEIGHTS + 2], scratch[_WEIGHTS + 3] = down - both, both
+            for tap in range(4 if filters else 1):
+                column = _index(_shifted(x, -8) + tap % 2, texture.width, texture.address_x)
+                _load(
+                    warp,
+                    pc,
+                    texture,
+                    column,
+                    _index(_shifted(y, -8) + tap // 2, texture.height, texture.address_y),
+                    tap,
+                )
+        for channel in range(texture.channels):
+            results[channel * WARP_SIZE + lane] = _channel(warp, texture, _TEXELS + 4 * channel, taps)
+        if texture.as_fraction:
+            results[4 * WARP_SIZE + lane] = (1 << (16 if filters else 8 * texture.size) - texture.is_signed) - 1
+    bulk.flush(warp, pc)
+    return warp.worker.stop
+
+
+@native
+def access_surface(warp: Warp, pc: int, lanes: int, handle: int, size: int, boundary: int, stores: int) -> int:
+    """The operands are x in bytes, y, and the words to store."""
+    surface, operands, use = (
+        _described(warp, pc, lanes, handle),
+        warp.worker.operands,
+        Use.STORE if stores else Use.LOAD,
+    )
+    for lane in bits(lanes if surface.address else 0):
+        x, y = operands[lane], operands[WARP_SIZE + lane]
+        x, y, width = x - (x >> 31 << 32), y - (y >> 31 << 32), surface.width * surface.size * surface.channels
+        if boundary == Boundary.CLAMP:
+            x, y = min(max(x, 0), max(width - size, 0) & -size), min(max(y, 0), surface.height - 1)
+        address, inside = (
+            surface.start + y * surface.pitch + x,
+            x >= 0 and y >= 0 and x + size <= width and y < surface.height,
+        )
+        if x & size - 1 or not inside and boundary == Boundary.TRAP:
+            fail(warp, pc, lane, Space.GLOBAL, address, size, use, size if x & size - 1 else 1)
+            return True
+        host = bulk.locate(warp, pc, address, size, use, 1) if inside else 0
+        for word in range((size + 3) // 4 if host else 0):
+            if stores:
+                bulk.write(host + 4 * word, min(size, 4), operands[(2 + word) * WARP_SIZE + lane])
+            else:
+                warp.worker.results[word * WARP_SIZE + lane] = bulk.read(host + 4 * word, min(size, 4))
+        if host and warp.observers:
+            bulk.tell(warp, pc, address, size, use, 0)
+    bulk.flush(warp, pc)
+    return warp.worker.stop

@@ -1,0 +1,104 @@
+"""Where a debugger is in a launch's history. The launch runs ahead of it, a chunk of steps at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.analysis.cfg.flow import transfers
+from warplens.errors import Error
+from warplens.ir.effects import Action, Control
+from warplens.launch.launch import Launch
+from warplens.launch.run import Run
+from warplens.launch.selection import Selection
+from warplens.tracing.history import MAX_STEPS, History, WarpName
+from warplens.tracing.memories import Memories
+from warplens.tracing.outstanding import Outstanding
+from warplens.tracing.recording import Chunk, StepRecorder
+
+Moments = NDArray[np.intp]
+_RECENT_STEPS = 4096
+
+
+class Breakpoint(NamedTuple):
+    """`hits` gives the moments in a range at which it stops."""
+
+    description: str
+    hits: Callable[[range], Moments]
+    addresses: frozenset[int] = frozenset()
+
+
+class Cursor:
+    """It follows one block, or in a cooperative launch all. `error` is what ended the launch, if anything has."""
+
+    def __init__(self, new_launch: Callable[[], Launch]) -> None:
+        self._new_launch = new_launch
+        self.launch = new_launch()
+        self._initial = [(buffer.bytes, buffer.bytes.copy()) for buffer in self.launch.space.buffers]
+        self._followed: int | None = None
+        self.warp: WarpName = (0, 0)
+        self.moment = 0
+        self.has_moved = False
+        self.error: Error | None = None
+        self.breakpoints: dict[int, Breakpoint] = {}
+
+    def select(self, block: int, warp: int) -> None:
+        self.warp = (block, warp)
+        if self._followed is None or block != self._followed and not self.launch.request.cooperative:
+            self._start(block)
+
+    def _start(self, block: int) -> None:
+        if self._followed is not None:
+            for memory, initial in self._initial:
+                memory[:] = initial
+            self.launch = self._new_launch()
+        launch = self.launch
+        self._followed = block
+        self.moment = 0
+        self.has_moved = False
+        self.error = None
+        self.history = History(launch)
+        recorder = StepRecorder(launch, Selection(launch, "all" if launch.request.cooperative else block))
+        self._chunks: Iterator[Chunk] = recorder.chunks(Run(launch, recorder))
+        self.record_more()
+        self.memories = Memories(self.history)
+
+    def record_more(self) -> bool:
+        """False once the launch has ended, or the history is full."""
+        if len(self.history) >= MAX_STEPS:
+            return False
+        try:
+            self.history.add(next(self._chunks))
+        except StopIteration:
+            return False
+        except Error as error:
+            self.error = error
+        return True
+
+    def next_of(self, warp: WarpName, skipping: int = 0) -> int | None:
+        """The moment of a warp's next step, or of a later one. None if it has no more."""
+        while True:
+            moments = self.history.moments(warp)
+            position = int(np.searchsorted(moments, self.moment)) + skipping
+            if position < len(moments):
+                return int(moments[position])
+            if self._has_exited(moments) or not self.record_more():
+                return None
+
+    def _has_exited(self, moments: Moments) -> bool:
+        if not len(moments):
+            return False
+        last = self.history[int(moments[-1])]
+        changes = transfers(self.launch.executable.flow.meanings[last.internal.pc])
+        exits = any(isinstance(change, Control) and change.action is Action.EXIT for change in changes)
+        return exits and last.executed == last.alive
+
+    def outstanding(self) -> Outstanding:
+        """What the selected warp has started and not yet waited for."""
+        moments = self.history.moments(self.warp)
+        recent = moments[moments < self.moment][-_RECENT_STEPS:]
+        state = Outstanding(self.launch.executable.flow)
+        for pc in self.history.entries["pc"][recent].tolist():
+            state.issue(pc)
+        return state
