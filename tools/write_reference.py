@@ -4,7 +4,7 @@ import collections
 from pathlib import Path
 
 import warplens
-from warplens.isa import definitions
+from warplens.isa import definitions, opcodes_sharing
 from warplens.isa.registry import definition_of
 from warplens.views.reference import span
 
@@ -18,28 +18,33 @@ combination of them is covered, and a kernel may not run all of its code.
 
 
 def recorded():
+    """For each defining function, the opcodes and the modifiers that recorded kernels have."""
     found = collections.defaultdict(lambda: (set(), set()))
     for folder in ("golden", "edges", "hopper"):
         for path in (ROOT / "tests" / folder / "cubin/sm_90a").glob("*.cubin"):
             for code in (kernel.internal.info.code for kernel in warplens.load(path).values()):
                 for form in {instruction.form for instruction in code.instructions}:
-                    opcodes, modifiers = found[definition_of(form.opcode, code.arch)]
+                    definition = definition_of(form.opcode, code.arch)
+                    opcodes, modifiers = found[definition and definition.define]
                     opcodes.add(form.opcode)
                     modifiers.update(f".{modifier}" for modifier in form.modifiers)
     return found
 
 
-def main():
-    seen, parts = recorded(), [HEAD]
-    for definition in sorted({d for some in definitions().values() for d in some}, key=lambda d: (d.opcodes, d.since)):
-        forms = " ".join(name for names in seen.get(definition, ()) for name in sorted(names))
+def page():
+    seen = recorded()
+    parts = [HEAD]
+    by_function = {definition.define: definition for some in definitions().values() for definition in some}
+    for definition in sorted(by_function.values(), key=lambda d: (opcodes_sharing(d), d.since)):
+        forms = " ".join(name for names in seen.get(definition.define, ()) for name in sorted(names))
         evidence = f"Recorded: `{forms}`" if forms else "Not recorded."
-        title, generations = ", ".join(definition.opcodes), span(definition)
+        title = ", ".join(opcodes_sharing(definition))
+        generations = span(definition)
         parts.append(
             f"## {title}\n\n{definition.description}\n\n*{generations[0].upper()}{generations[1:]}.* {evidence}\n"
         )
-    (ROOT / "docs/instructions.md").write_text("\n".join(parts))
+    return "\n".join(parts)
 
 
 if __name__ == "__main__":
-    main()
+    (ROOT / "docs/instructions.md").write_text(page())

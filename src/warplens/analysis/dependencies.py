@@ -8,6 +8,8 @@ from warplens.analysis.dataflow.producers import NOTHING, OUTSIDE
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling import latencies
 from warplens.analysis.scheduling.scoreboards import LATE_READS, Clearance, LateAccess
+from warplens.ir.effects import Action, Control
+from warplens.isa import Unit
 from warplens.program.operands import Register
 
 By = Literal["stall", "scoreboard", "depbar", "in-order", "hardware", "unknown", "none"]
@@ -115,7 +117,7 @@ class Dependencies:
             or operation.instruction in facts.refusals
         ):
             return Dependency(*base, "unknown")
-        if facts.units[operation.instruction] == "warpgroup":
+        if facts.units[operation.instruction] == Unit.WARPGROUP:
             return self._after_warpgroup(Dependency(*base, "in-order"), consumer)
         if register.file == "P" and facts.scoreboards.early_writes(operation.instruction):
             operation = operation._replace(early=True)
@@ -137,10 +139,12 @@ class Dependencies:
 
     def _after_warpgroup(self, found: Dependency, consumer: int) -> Dependency:
         """Only a watched run can tell whether the nearest wait leaves few enough groups."""
-        if self._facts.units[consumer] == "warpgroup":
+        if self._facts.units[consumer] == Unit.WARPGROUP:
             return found
         waits = [
-            i.address for i in self._instructions if (i.form.opcode, *i.form.modifiers[:1]) == ("WARPGROUP", "DEPBAR")
+            self._instructions[index].address
+            for index, meaning in self._facts.semantics.items()
+            if any(isinstance(effect, Control) and effect.action is Action.MATRIX_WAIT for effect in meaning.effects)
         ]
         earlier = [address for address in waits if address < self._instructions[consumer].address]
         return replace(found, by="depbar" if waits else "none", waiter=max(earlier or waits, default=None))

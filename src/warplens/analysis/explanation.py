@@ -11,6 +11,7 @@ from warplens.analysis.dependencies import Dependencies, Dependency
 from warplens.analysis.facts import Facts
 from warplens.analysis.occupancy import Occupancy, occupancy
 from warplens.errors import InputError
+from warplens.ir.effects import Atomic, Load, Space, Store
 from warplens.program.arch import MAX_BLOCK_THREADS
 from warplens.program.instruction import Instruction
 from warplens.program.module import KernelInfo
@@ -105,6 +106,11 @@ class Analysis:
     @functools.cached_property
     def spills(self) -> outline.Spills:
         return outline.spills(self.facts)
+
+    @property
+    def uses_shared_memory(self) -> bool:
+        effects = (effect for meaning in self.facts.semantics.values() for effect in meaning.effects)
+        return any(isinstance(e, Load | Store | Atomic) and e.access.space is Space.SHARED for e in effects)
 
     @property
     def opcodes(self) -> Counter[str]:

@@ -9,11 +9,10 @@ from warplens.analysis.dataflow import ranges
 from warplens.analysis.dataflow.liveness import EVERYTHING, bits
 from warplens.analysis.dataflow.producers import Producers
 from warplens.analysis.dataflow.usage import usages
-from warplens.analysis.scheduling import latencies
 from warplens.analysis.scheduling.scoreboards import Scoreboards
 from warplens.analysis.scheduling.stalls import Stalls
 from warplens.ir.effects import Semantics
-from warplens.isa import Refusal
+from warplens.isa import Refusal, traits_of, unit_of
 from warplens.program.module import Code
 
 
@@ -37,7 +36,8 @@ class Facts:
         self.flow = Flow(code)
         self.graph = Graph(self.flow)
         self.usages = usages(self.flow)
-        self.units = [latencies.unit_of(instruction.form, code.arch) for instruction in code.instructions]
+        self.units = [unit_of(instruction.form, code.arch) for instruction in code.instructions]
+        self.traits = [traits_of(instruction.form, code.arch) for instruction in code.instructions]
         self.semantics = {index: m for index, m in enumerate(self.flow.meanings) if isinstance(m, Semantics)}
         self.refusals = {index: m.reason for index, m in enumerate(self.flow.meanings) if isinstance(m, Refusal)}
 
@@ -52,7 +52,7 @@ class Facts:
 
     @functools.cached_property
     def scoreboards(self) -> Scoreboards:
-        return Scoreboards(self.graph, self.usages, self.units)
+        return Scoreboards(self.graph, self.usages, self.units, self.traits)
 
     @functools.cached_property
     def stalls(self) -> Stalls:

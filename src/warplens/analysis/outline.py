@@ -7,19 +7,13 @@ from warplens.analysis.cfg.flow import transfers
 from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
 from warplens.ir import ops
-from warplens.ir.effects import BY_MEMBER_MASK, Action, Branch, Control, Load, Semantics, Space, Store, Token
-from warplens.isa import definition_of
+from warplens.ir.effects import BY_MEMBER_MASK, Action, Branch, Control, Load, Semantics, Space, Store, Token, Wait
+from warplens.isa import Trait, definition_of
 from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
 from warplens.program.operands import STACK_POINTER, Immediate, Label, RegisterOperand
 
-COLLECTIVES = {"SHFL", "VOTE", "VOTEU", "MATCH", "REDUX", "CREDUX", "WARPSYNC", "ELECT"}
-_MATRICES = {"HMMA", "IMMA", "BMMA", "DMMA", "QMMA", "LDSM", "STSM", "MOVM"}
-_MATRICES |= {"HGMMA", "IGMMA", "QGMMA", "BGMMA", "WARPGROUP"}
-_BARRIERS = {"BAR", "SYNCS", "UCGABAR_ARV", "UCGABAR_WAIT"}
-_COPIES = {"LDGSTS", "LDGDEPBAR", "ARRIVES", "UBLKCP", "UBLKRED", "UTMALDG", "UTMASTG", "UTMAREDG", "UTMACMDFLUSH"}
-_COPIES |= {"STAS", "REDAS"}
-_KINDS = {"warp": COLLECTIVES, "block": _BARRIERS, "copy": _COPIES, "matrix": _MATRICES}
+_KINDS = {Trait.WARP_COLLECTIVE: "warp", Trait.BLOCK_BARRIER: "block", Trait.ASYNC_COPY: "copy", Trait.MATRIX: "matrix"}
 _PUSHED = {Token.SYNC: "branch", Token.BREAK: "break", Token.CONTINUE: "continue"}
 
 
@@ -101,7 +95,7 @@ def regions(facts: Facts) -> list[Region]:
     reached = {block.end - 1 for block in facts.graph.blocks}
     for index, meaning in facts.semantics.items():
         here = code.instructions[index]
-        if here.form.opcode == "BSSY" and (target := _last_address(here)):
+        if Trait.OPENS_REGION in facts.traits[index] and (target := _last_address(here)):
             found.append(
                 Region("branch", here.address, target - code.arch.instruction_bytes, target, str(meaning.writes[0]))
             )
@@ -137,20 +131,20 @@ def _cycles(facts: Facts, start: int, end: int) -> bool:
 
 def collectives(facts: Facts) -> Iterator[Collective]:
     """A listing has a member mask only in the `WARPSYNC` before a collective, if the compiler needed one."""
-    mask, has_copies = None, any(i.form.opcode in _COPIES for i in facts.code.instructions)
+    mask, has_copies = None, any(Trait.ASYNC_COPY in traits for traits in facts.traits)
     for index, meaning in facts.semantics.items():
         instruction = facts.code.instructions[index]
-        opcode, changes = instruction.form.opcode, transfers(meaning)
+        traits, changes = facts.traits[index], transfers(meaning)
         if changes:
             masked = any(isinstance(change, Control) and change.action in BY_MEMBER_MASK for change in changes)
             mask = _mask_of(instruction) if masked else None
-        waits_for_copies = opcode == "DEPBAR" and has_copies
-        kind = "copy" if waits_for_copies else next((k for k, opcodes in _KINDS.items() if opcode in opcodes), None)
-        definition = definition_of(opcode, facts.code.arch)
+        waits_for_copies = has_copies and any(isinstance(effect, Wait) for effect in meaning.effects)
+        kind = "copy" if waits_for_copies else next((_KINDS[trait] for trait in _KINDS if trait in traits), None)
+        definition = definition_of(instruction.form.opcode, facts.code.arch)
         if kind and definition:
             members = instruction.members or mask if kind == "warp" else None
             yield Collective(instruction.address, kind, definition.summary, members, Arch(definition.since))
-        elif opcode == "NOP" and instruction.members:
+        elif Trait.STANDS_FOR_SYNC in traits and instruction.members:
             summary = (
                 "A `__syncwarp()` that needs no instruction, because the compiler knows that the lanes are together."
             )
@@ -159,13 +153,9 @@ def collectives(facts: Facts) -> Iterator[Collective]:
 
 def _mask_of(instruction: Instruction) -> str:
     operand = next((o for o in instruction.form.operands if not isinstance(o, Label)), None)
-    return (
-        str(operand.register)
-        if isinstance(operand, RegisterOperand)
-        else operand.text
-        if isinstance(operand, Immediate)
-        else "0xffffffff"
-    )
+    if isinstance(operand, RegisterOperand):
+        return str(operand.register)
+    return operand.text if isinstance(operand, Immediate) else "0xffffffff"
 
 
 def _stack_use(meaning: Semantics) -> type[Load | Store] | None:
@@ -182,6 +172,11 @@ def spills(facts: Facts) -> Spills:
     instructions = facts.code.instructions
     marked = any(instruction.spill for instruction in instructions)
     uses = {i: _stack_use(m) for i, m in facts.semantics.items() if instructions[i].spill or not marked}
-    saves, restores = (tuple(i.address for i in instructions if i.form.opcode == opcode) for opcode in ("P2R", "R2P"))
-    stores, loads = (tuple(instructions[i].address for i, use in uses.items() if use is kind) for kind in (Store, Load))
-    return Spills(saves, restores, stores, loads)
+
+    def having(trait: Trait) -> tuple[int, ...]:
+        return tuple(i.address for i, traits in zip(instructions, facts.traits, strict=True) if trait in traits)
+
+    def using(kind: type[Load | Store]) -> tuple[int, ...]:
+        return tuple(instructions[index].address for index, use in uses.items() if use is kind)
+
+    return Spills(having(Trait.SAVES_PREDICATES), having(Trait.RESTORES_PREDICATES), using(Store), using(Load))

@@ -25,6 +25,27 @@ from warplens.isa import (  # noqa: F401
     video,
     warpgroup,
 )
-from warplens.isa.registry import Definition, Refusal, definition_of, definitions, lift
+from warplens.isa.registry import (
+    Definition,
+    Refusal,
+    definition_of,
+    definitions,
+    lift,
+    opcodes_sharing,
+    traits_of,
+    unit_of,
+)
+from warplens.isa.traits import Trait, Unit
 
-__all__ = ["Definition", "Refusal", "definition_of", "definitions", "lift"]
+__all__ = [
+    "Definition",
+    "Refusal",
+    "Trait",
+    "Unit",
+    "definition_of",
+    "definitions",
+    "lift",
+    "opcodes_sharing",
+    "traits_of",
+    "unit_of",
+]

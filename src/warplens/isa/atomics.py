@@ -14,6 +14,7 @@ from warplens.isa.floating import extreme, with_double_nan
 from warplens.isa.formats import BFLOAT, HALF, Format, flush, narrow, widen
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Unit
 from warplens.program.addresses import Window
 from warplens.program.operands import ZERO, Register
 
@@ -73,7 +74,8 @@ def typed(update: _Update, type: Type) -> _Update:
     return lambda old, new: update(old.view(type), new.view(type))
 
 
-@instruction("ATOM", "ATOMG", "ATOMS")
+@instruction("ATOM", "ATOMG", unit=Unit.GLOBAL)
+@instruction("ATOMS", unit=Unit.SHARED)
 def atomic(op: Operation) -> None:
     """Update global (`ATOMG`), shared (`ATOMS`) or generic memory in one step, and return the old value.
 
@@ -111,14 +113,15 @@ def atomic(op: Operation) -> None:
         op.write_words(0, olds)
 
 
-@instruction("RED", "REDG")
+@instruction("RED", "REDG", unit=Unit.GLOBAL)
 def reduction(op: Operation) -> None:
     """Update memory in one step, as `ATOM` does, with no result."""
     op.allow(*CACHING, *ORDERING)
     _update_memory(op, address(op, 0, _SPACES[op.opcode]), 1)
 
 
-@instruction("LDSLK", "LDLK", until=50)
+@instruction("LDSLK", unit=Unit.SHARED, until=50)
+@instruction("LDLK", unit=Unit.GLOBAL, until=50)
 def load_and_lock(op: Operation) -> None:
     """Try to lock a place in shared memory, and load it. Of the lanes that want one place, the lowest gets it.
 
@@ -131,7 +134,8 @@ def load_and_lock(op: Operation) -> None:
     op.write(0, rivals & (1 << warp.LANE) - 1 == 0)
 
 
-@instruction("STSUL", "STUL", "STSCUL", "STCUL", until=50)
+@instruction("STSUL", "STSCUL", unit=Unit.SHARED, until=50)
+@instruction("STUL", "STCUL", unit=Unit.GLOBAL, until=50)
 def store_and_unlock(op: Operation) -> None:
     """Store to a place that this lane has locked, and unlock it. Kepler's predicate says that the lock was kept."""
     space, (_, count) = Space.SHARED if op.opcode.startswith("STS") else Space.GENERIC, width(op)

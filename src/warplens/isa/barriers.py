@@ -10,12 +10,13 @@ from warplens.ir.warp import State
 from warplens.isa.addressing import access, address, load, modify
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Trait, Unit
 from warplens.program.addresses import Window
 
 _REDUCTIONS = {"POPC": BarrierMode.COUNT, "AND": BarrierMode.ALL, "OR": BarrierMode.ANY}
 
 
-@instruction("BAR")
+@instruction("BAR", unit=Unit.SPECIAL, traits=Trait.BLOCK_BARRIER | Trait.AFTER_MEMORY_READS)
 def block_barrier(op: Operation) -> None:
     """Wait at a named barrier for the given number of threads, or for the whole block. `.ARV` arrives without waiting.
 
@@ -32,7 +33,7 @@ def block_barrier(op: Operation) -> None:
     op.control(Action.BLOCK_BARRIER, name, threads, mode, per_lane=vote.to(U32) if votes else None)
 
 
-@instruction("B2R", since=30)
+@instruction("B2R", unit=Unit.SPECIAL, since=30)
 def barrier_result(op: Operation) -> None:
     """Fetch the count and the outcome of the last `BAR.RED`."""
     op.choose({"RESULT": True})
@@ -79,7 +80,7 @@ def complete_bytes(op: Operation, place: Value, count: Value, when: Value = TRUE
     modify(op, target, _hopper_update, count.like(0), -count, count.like(0))
 
 
-@instruction("SYNCS", since=90)
+@instruction("SYNCS", unit=Unit.MBARRIER, traits=Trait.BLOCK_BARRIER | Trait.MERGES_LANES, since=90)
 def shared_synchronization(op: Operation) -> None:
     """Work on an mbarrier: `.EXCH` initialises it, `.ARRIVE` arrives, and `.PHASECHK` tests whether a phase is over.
 
@@ -113,7 +114,7 @@ def shared_synchronization(op: Operation) -> None:
         op.write(0, modify(op, target, _hopper_update, arrivals, transactions, dropped))
 
 
-@instruction("ARRIVES", since=80)
+@instruction("ARRIVES", unit=Unit.SHARED, traits=Trait.ASYNC_COPY, since=80)
 def arrive_after_copies(op: Operation) -> None:
     """Arrive at an mbarrier once this thread's asynchronous copies have landed."""
     op.allow("LDGSTSBAR", "64")

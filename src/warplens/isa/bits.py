@@ -21,6 +21,7 @@ from warplens.ir.values import (
 from warplens.isa.carries import set_flags, write_flagged
 from warplens.isa.operation import Operation, Slot
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Unit
 from warplens.program.operands import ZERO_FLAG
 
 LOGIC: dict[str, Callable[[Value, Value], Value]] = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
@@ -70,7 +71,8 @@ def _write_tested(op: Operation, tests: list[Slot], result: Value) -> None:
         op.write(slot, op.choose({"NZ": ~zero, "Z": zero}))
 
 
-@instruction("LOP3", "ULOP3", since=50)
+@instruction("LOP3", unit=Unit.ALU, since=50)
+@instruction("ULOP3", unit=Unit.UNIFORM, since=50)
 def logic_by_table(op: Operation) -> None:
     """Apply any bitwise function of three inputs. Its table is the result for 0xf0, 0xcc and 0xaa.
 
@@ -88,7 +90,7 @@ def logic_by_table(op: Operation) -> None:
         op.write(slot, combine(result != 0, other))
 
 
-@instruction("LOP", "LOP32I", until=70)
+@instruction("LOP", "LOP32I", unit=Unit.ALU, until=70)
 def logic(op: Operation) -> None:
     """Combine two words by `.AND`, `.OR` or `.XOR`, or pass the second through."""
     tests, combine = op.take_predicates(0, most=1), op.choose(LOGIC | {"PASS_B": lambda a, b: b})
@@ -100,7 +102,8 @@ def funnel_left(low: Value, high: Value, amount: Value | int) -> Value:
     return high << amount | low >> 32 - amount
 
 
-@instruction("SHF", "USHF", since=32)
+@instruction("SHF", unit=Unit.ALU, since=32)
+@instruction("USHF", unit=Unit.UNIFORM, since=32)
 def funnel_shift(op: Operation) -> None:
     """Shift the 64 bits made of the third and first operands, and keep the low word, or the high one with `.HI`.
 
@@ -121,7 +124,7 @@ def funnel_shift(op: Operation) -> None:
     write_flagged(op, result)
 
 
-@instruction("SHL", "SHR", until=70)
+@instruction("SHL", "SHR", unit=Unit.ALU, until=70)
 def shift(op: Operation) -> None:
     """Shift a word; to the right with its sign, unless `.U32`. `.W` takes the amount modulo 32."""
     value, amount = op.read(1, U32 if op.has("U32") else S32), op.read(2, U32)
@@ -129,14 +132,16 @@ def shift(op: Operation) -> None:
     write_flagged(op, value << amount if op.opcode == "SHL" else value >> amount)
 
 
-@instruction("POPC", "UPOPC")
+@instruction("POPC", unit=Unit.TRANSCENDENTAL)
+@instruction("UPOPC", unit=Unit.UNIFORM)
 def population_count(op: Operation) -> None:
     """Count the bits that are set. Fermi and Kepler count those that two operands share."""
     value = op.read(1, U32)
     op.write(0, popcount(value & op.read(2, U32) if op.arch.number < 50 else value))
 
 
-@instruction("FLO", "UFLO")
+@instruction("FLO", unit=Unit.TRANSCENDENTAL)
+@instruction("UFLO", unit=Unit.UNIFORM)
 def find_leading_one(op: Operation) -> None:
     """Find the highest bit that differs from the sign, or with `.U32` from zero; -1 if there is none.
 
@@ -149,7 +154,8 @@ def find_leading_one(op: Operation) -> None:
     op.discard(found)
 
 
-@instruction("BREV", "UBREV", since=70)
+@instruction("BREV", unit=Unit.TRANSCENDENTAL, since=70)
+@instruction("UBREV", unit=Unit.UNIFORM, since=70)
 def bit_reverse(op: Operation) -> None:
     """Reverse the order of the bits."""
     op.write(0, reverse_bits(op.read(1, U32)))
@@ -164,21 +170,23 @@ def _extend(value: Value, width: Value) -> Value:
     return select(width == 0, 0, value << spare >> spare)
 
 
-@instruction("BMSK", "UBMSK", since=70)
+@instruction("BMSK", unit=Unit.ALU, since=70)
+@instruction("UBMSK", unit=Unit.UNIFORM, since=70)
 def bit_mask(op: Operation) -> None:
     """Make a mask from a position and a width. `.W` takes both modulo 32."""
     wrap = 31 if op.has("W") else -1
     op.write(0, _ones(op.read(2, U32) & wrap) << (op.read(1, U32) & wrap))
 
 
-@instruction("SGXT", "USGXT", since=70)
+@instruction("SGXT", unit=Unit.ALU, since=70)
+@instruction("USGXT", unit=Unit.UNIFORM, since=70)
 def sign_extend(op: Operation) -> None:
     """Extend the low bits of a word by their sign, or with `.U32` by zeros. `.W` takes the width modulo 32."""
     value, width = op.read(1, U32 if op.has("U32") else S32), op.read(2, U32)
     op.write(0, _extend(value, width & 31 if op.has("W") else width))
 
 
-@instruction("BFE", until=70)
+@instruction("BFE", unit=Unit.ALU, until=70)
 def extract_field(op: Operation) -> None:
     """Extract a field, whose position and width are the second operand's low bytes. `.BREV` reverses the word first."""
     value, place = op.read(1, U32 if op.has("U32") else S32), op.read(2, U32)
@@ -186,7 +194,7 @@ def extract_field(op: Operation) -> None:
     write_flagged(op, _extend(value >> (place & 0xFF), place >> 8 & 0xFF))
 
 
-@instruction("BFI", until=70)
+@instruction("BFI", unit=Unit.ALU, until=70)
 def insert_field(op: Operation) -> None:
     """Put the first operand into the third, at the position and width in the second's low bytes."""
     place = op.read(2, U32)
@@ -205,7 +213,8 @@ _PERMUTE_MODES = {
 }
 
 
-@instruction("PRMT", "UPRMT")
+@instruction("PRMT", unit=Unit.ALU)
+@instruction("UPRMT", unit=Unit.UNIFORM)
 def permute_bytes(op: Operation) -> None:
     """Pick four of the eight bytes of the first and third operands, each by a digit of the second.
 

@@ -11,6 +11,7 @@ from warplens.isa.floating import extreme, with_double_nan
 from warplens.isa.formats import BFLOAT, HALF, flush, narrow, widen
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Trait, Unit
 from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, Window
 from warplens.program.arch import MAX_CLUSTER_BLOCKS
 from warplens.program.operands import Memory, Name, Register
@@ -74,7 +75,7 @@ def _complete(op: Operation, barrier: Value, count: Value, blocks: Value | None)
         complete_bytes(op, barrier & NARROW_MASK | rank << NARROW_WINDOW_BITS, count, leader & blocks.bit(rank))
 
 
-@instruction("UBLKCP", "UBLKRED", since=90)
+@instruction("UBLKCP", "UBLKRED", unit=Unit.UNIFORM, traits=Trait.ASYNC_COPY, since=90)
 def copy_bytes(op: Operation) -> None:
     """Start to copy a multiple of 16 bytes to shared (`.S`) or global (`.G`) memory, from the second of those.
 
@@ -100,7 +101,7 @@ def copy_bytes(op: Operation) -> None:
         _complete(op, second, count, blocks)
 
 
-@instruction("UTMALDG", "UTMASTG", "UTMAREDG", since=90)
+@instruction("UTMALDG", "UTMASTG", "UTMAREDG", unit=Unit.UNIFORM, traits=Trait.ASYNC_COPY, since=90)
 def copy_box(op: Operation) -> None:
     """Start to load a box of a tensor into shared memory, to store one, or to combine one with the tensor.
 
@@ -117,13 +118,13 @@ def copy_box(op: Operation) -> None:
         _complete(op, words[1], count, blocks)
 
 
-@instruction("UTMACMDFLUSH", since=90)
+@instruction("UTMACMDFLUSH", unit=Unit.UNIFORM, traits=Trait.ASYNC_COPY, since=90)
 def commit_bulk_copies(op: Operation) -> None:
     """Close a group of bulk copies to global memory. Its scoreboard counts the group until they are done."""
     op.effects.append(Commit())
 
 
-@instruction("UBLKPF", "UTMAPF", "UTMACCTL", since=90)
+@instruction("UBLKPF", "UTMAPF", "UTMACCTL", unit=Unit.UNIFORM, since=90)
 def prepare_bulk_copy(op: Operation) -> None:
     """Prefetch bytes, a box or a tensor map, or invalidate a cached tensor map. No value in memory changes."""
     _take_cache_policy(op)

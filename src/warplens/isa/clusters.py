@@ -8,10 +8,11 @@ from warplens.isa.atomics import operation, typed
 from warplens.isa.barriers import complete_bytes, in_cluster
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Trait, Unit
 from warplens.program.operands import Memory
 
 
-@instruction("UCGABAR_ARV", "UCGABAR_WAIT", since=90)
+@instruction("UCGABAR_ARV", "UCGABAR_WAIT", unit=Unit.UNIFORM, traits=Trait.BLOCK_BARRIER, since=90)
 def cluster_barrier(op: Operation) -> None:
     """Arrive at the barrier of all the threads of a cluster, or wait until they all have."""
     op.control(Action.CLUSTER_ARRIVAL if op.opcode.endswith("ARV") else Action.CLUSTER_WAIT)
@@ -29,7 +30,7 @@ def _place_and_barrier(op: Operation) -> tuple[Value, Value]:
     return op.get(register) + memory.offset, op.get(op.tuple_at(register, 2)[1])
 
 
-@instruction("STAS", since=90)
+@instruction("STAS", unit=Unit.SHARED, traits=Trait.ASYNC_COPY, since=90)
 def store_to_cluster(op: Operation) -> None:
     """Store to the shared memory of a block of the cluster, and count the bytes on the mbarrier that comes next."""
     (place, barrier), (_, count) = _place_and_barrier(op), width(op)
@@ -38,7 +39,7 @@ def store_to_cluster(op: Operation) -> None:
     complete_bytes(op, barrier, number(U32, 4 * count))
 
 
-@instruction("REDAS", since=90)
+@instruction("REDAS", unit=Unit.SHARED, traits=Trait.ASYNC_COPY, since=90)
 def reduce_in_cluster(op: Operation) -> None:
     """Update the shared memory of a block of the cluster, and count the bytes on an mbarrier, as `STAS` does."""
     (place, barrier), (type, _, update) = _place_and_barrier(op), operation(op)

@@ -6,9 +6,10 @@ from warplens.ir.values import Value, is_nan, number, select
 from warplens.ir.warp import LANE
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Trait, Unit
 
 
-@instruction("SHFL", since=30)
+@instruction("SHFL", unit=Unit.SHARED, traits=Trait.WARP_COLLECTIVE | Trait.CROSSBAR, since=30)
 def shuffle(op: Operation) -> None:
     """Read a register of another lane: a given one (`.IDX`), a lower (`.UP`), a higher (`.DOWN`), or by xor (`.BFLY`).
 
@@ -31,7 +32,7 @@ def shuffle(op: Operation) -> None:
     op.write(0, inside)
 
 
-@instruction("VOTE", "VOTEU")
+@instruction("VOTE", "VOTEU", unit=Unit.VOTE, traits=Trait.WARP_COLLECTIVE)
 def vote(op: Operation) -> None:
     """Gather a predicate into a mask of lanes, and say whether it holds in `.ALL` or `.ANY`, or is `.EQ` in all."""
     ballot, voters = warp.ballot(op.executing & op.predicate(-1)), warp.ballot(op.executing)
@@ -40,7 +41,7 @@ def vote(op: Operation) -> None:
     op.write(0, op.choose({"ALL": ballot == voters, "ANY": ballot != 0, "EQ": (ballot == voters) | (ballot == 0)}))
 
 
-@instruction("MATCH", since=70)
+@instruction("MATCH", unit=Unit.MATCH, traits=Trait.WARP_COLLECTIVE | Trait.CROSSBAR, since=70)
 def match(op: Operation) -> None:
     """Find the lanes that have this lane's value. `.ALL` gives them only if all agree, and says so in a predicate."""
     agree, members = op.take_predicates(0, most=1), warp.ballot(op.executing)
@@ -62,7 +63,7 @@ def _extreme_float(op: Operation) -> Value:
     return select(spoiled, S32.highest, key ^ (key >> 31).raw >> 1)
 
 
-@instruction("ELECT", since=90)
+@instruction("ELECT", unit=Unit.ALU, traits=Trait.WARP_COLLECTIVE, since=90)
 def elect(op: Operation) -> None:
     """Choose the lowest lane whose predicate holds. It gets a true predicate, and a uniform register its number."""
     candidates = op.executing & op.predicate(2)
@@ -71,7 +72,8 @@ def elect(op: Operation) -> None:
     op.write(1, leader)
 
 
-@instruction("REDUX", "CREDUX", since=80)
+@instruction("REDUX", unit=Unit.SPECIAL, traits=Trait.WARP_COLLECTIVE, since=80)
+@instruction("CREDUX", unit=Unit.TO_UNIFORM, traits=Trait.WARP_COLLECTIVE, since=80)
 def reduce(op: Operation) -> None:
     """Combine an integer from each lane into a uniform register: by and, `.OR`, `.XOR`, `.SUM`, `.MIN` or `.MAX`."""
     if op.has("F32"):

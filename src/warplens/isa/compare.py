@@ -11,6 +11,7 @@ from warplens.isa.floating import read_single
 from warplens.isa.formats import wins
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Unit
 from warplens.program.operands import CARRY, ZERO_FLAG
 
 _Relation = Callable[[Value, Value], Value]
@@ -61,7 +62,8 @@ def _compare_integers(op: Operation, first: int) -> Value:
     return relation(a, b)
 
 
-@instruction("ISETP", "UISETP")
+@instruction("ISETP", unit=Unit.ALU)
+@instruction("UISETP", unit=Unit.UNIFORM)
 def compare_integers(op: Operation) -> None:
     """Compare two integers. The first predicate gets the outcome and the second its opposite, each joined with a third.
 
@@ -71,7 +73,7 @@ def compare_integers(op: Operation) -> None:
     _write_both(op, _compare_integers(op, 2), 4)
 
 
-@instruction("ISET", until=70)
+@instruction("ISET", unit=Unit.ALU, until=70)
 def compare_integers_to_word(op: Operation) -> None:
     """Compare two integers, giving all ones or zero, or with `.BF` the float 1 or 0."""
     _write_word(op, _compare_integers(op, 1), 3)
@@ -84,7 +86,9 @@ def _floats(op: Operation, first: int) -> tuple[Value, Value]:
     return read_single(op, first, flush), read_single(op, first + 1, flush)
 
 
-@instruction("FSETP", "UFSETP", "DSETP")
+@instruction("FSETP", unit=Unit.ALU)
+@instruction("UFSETP", unit=Unit.UNIFORM)
+@instruction("DSETP", unit=Unit.DOUBLE)
 def compare_floats(op: Operation) -> None:
     """Compare two floats, setting predicates as `ISETP` does. A relation that ends in `U` also holds for a NaN.
 
@@ -100,20 +104,22 @@ def compare_floats(op: Operation) -> None:
         _write_both(op, float_relation(op)(a, b), 4)
 
 
-@instruction("FSET", "UFSET", "DSET")
+@instruction("FSET", unit=Unit.ALU)
+@instruction("UFSET", unit=Unit.UNIFORM)
+@instruction("DSET", unit=Unit.DOUBLE)
 def compare_floats_to_word(op: Operation) -> None:
     """Compare two floats, giving all ones or zero, or with `.BF` the float 1 or 0."""
     _write_word(op, float_relation(op)(*_floats(op, 1)), 3)
 
 
-@instruction("ICMP", until=70)
+@instruction("ICMP", unit=Unit.ALU, until=70)
 def select_by_integer(op: Operation) -> None:
     """Take the first value if the third, an integer, has the given relation to zero; else the second."""
     tested = op.read(3, U32 if op.has("U32") else S32)
     op.write(0, select(op.choose(RELATIONS)(tested, tested.like(0)), op.read_plain(1, U32), op.read_plain(2, U32)))
 
 
-@instruction("FCMP", until=70)
+@instruction("FCMP", unit=Unit.ALU, until=70)
 def select_by_float(op: Operation) -> None:
     """Take the first value if the third, a float, has a relation to zero, by default `.GT`; else the second."""
     op.require_exact(2)
@@ -121,7 +127,8 @@ def select_by_float(op: Operation) -> None:
     op.write(0, select(float_relation(op, "ogt")(tested, tested.like(0)), op.read_plain(1, F32), op.read_plain(2, F32)))
 
 
-@instruction("PLOP3", "UPLOP3", since=70)
+@instruction("PLOP3", unit=Unit.ALU, since=70)
+@instruction("UPLOP3", unit=Unit.UNIFORM, since=70)
 def predicates_by_table(op: Operation) -> None:
     """Set two predicates to any functions of three, by tables as in `LOP3`. `.SIGN` reads a register's sign."""
     op.allow("LUT")
@@ -130,7 +137,7 @@ def predicates_by_table(op: Operation) -> None:
     op.write(1, look_up(op.immediate(6), inputs))
 
 
-@instruction("PSETP", until=70)
+@instruction("PSETP", unit=Unit.ALU, until=70)
 def combine_predicates(op: Operation) -> None:
     """Combine three predicates by two operations. The second result inverts the first input."""
     inner, a, b = op.choose(LOGIC), op.predicate(2), op.predicate(3)
@@ -139,13 +146,13 @@ def combine_predicates(op: Operation) -> None:
     op.write(1, combine(inner(~a, b)))
 
 
-@instruction("PSET", until=70)
+@instruction("PSET", unit=Unit.ALU, until=70)
 def combine_predicates_to_word(op: Operation) -> None:
     """Combine three predicates by two operations, giving all ones or zero."""
     _write_word(op, op.choose(LOGIC)(op.predicate(1), op.predicate(2)), 3)
 
 
-@instruction("CSETP", "CSET", until=70)
+@instruction("CSETP", "CSET", unit=Unit.ALU, until=70)
 def test_condition_code(op: Operation) -> None:
     """Test the flags, giving predicates as `ISETP` does or a word as `ISET` does."""
     flags = 2 if op.opcode == "CSETP" else 1

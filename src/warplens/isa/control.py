@@ -9,6 +9,7 @@ from warplens.isa.addressing import access, address, load
 from warplens.isa.carries import test_flags
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Trait, Unit
 from warplens.program.arch import ALL_LANES
 from warplens.program.operands import Memory, Name
 
@@ -22,7 +23,7 @@ def condition(op: Operation) -> Value:
     return TRUE
 
 
-@instruction("BRA", "JMP")
+@instruction("BRA", "JMP", unit=Unit.CONTROL, traits=Trait.NAMES_TARGET)
 def branch(op: Operation) -> None:
     """Go to another instruction. If only some active lanes go, the warp diverges.
 
@@ -56,7 +57,7 @@ def _computed_target(op: Operation, base: int) -> Value:
     return pointer + base + (op.target(1) if len(op) > 1 else 0)
 
 
-@instruction("BRX", "BRXU", "JMX", "JMXU")
+@instruction("BRX", "BRXU", "JMX", "JMXU", unit=Unit.CONTROL)
 def indirect_branch(op: Operation) -> None:
     """Go to the address in a register plus an offset, which for `BRX` counts from the next instruction."""
     when = condition(op)
@@ -64,7 +65,7 @@ def indirect_branch(op: Operation) -> None:
     op.control(Action.JUMP, when=when, per_lane=_computed_target(op, base))
 
 
-@instruction("CALL", since=70)
+@instruction("CALL", unit=Unit.CONTROL, traits=Trait.NAMES_TARGET, since=70)
 def call(op: Operation) -> None:
     """Go to a function. The caller has put the return address in registers."""
     op.allow("REL", "ABS", "NOINC")
@@ -75,7 +76,7 @@ def call(op: Operation) -> None:
         op.branch(op.target(0), when, is_call=True)
 
 
-@instruction("RET", since=70)
+@instruction("RET", unit=Unit.CONTROL, since=70)
 def return_to_caller(op: Operation) -> None:
     """Go back to the address in a pair of registers."""
     op.allow("REL", "ABS", "NODEC")
@@ -83,20 +84,20 @@ def return_to_caller(op: Operation) -> None:
     op.control(Action.RETURN, when=when, per_lane=_computed_target(op, 0))
 
 
-@instruction("LEPC", since=70)
+@instruction("LEPC", unit=Unit.READ_CLOCK, since=70)
 def load_program_counter(op: Operation) -> None:
     """Give the address of this instruction, or of a label."""
     op.write(0, number(U64, op.target(1) if len(op) > 1 else op.address))
 
 
-@instruction("EXIT")
+@instruction("EXIT", unit=Unit.CONTROL)
 def exit_thread(op: Operation) -> None:
     """End the thread."""
     op.allow("KEEPREFCOUNT", "NO_ATEXIT")
     op.control(Action.EXIT, when=condition(op))
 
 
-@instruction("BPT")
+@instruction("BPT", unit=Unit.ALU)
 def trap(op: Operation) -> None:
     """Stop the launch with a trap. `.DRAIN` only waits for the instructions in flight."""
     code = op.immediate(0) if len(op) else 0
@@ -112,7 +113,7 @@ def _barrier_number(op: Operation, which: int) -> int:
     return register.number
 
 
-@instruction("BSSY", since=70)
+@instruction("BSSY", unit=Unit.CONTROL, traits=Trait.OPENS_REGION | Trait.NAMES_TARGET, since=70)
 def begin_convergence(op: Operation) -> None:
     """Note the active lanes in a convergence barrier, so that `BSYNC` can bring them together again."""
     when = condition(op)
@@ -121,7 +122,7 @@ def begin_convergence(op: Operation) -> None:
     op.write(0, warp.ballot(op.executing & when))
 
 
-@instruction("BSYNC", since=70)
+@instruction("BSYNC", unit=Unit.CONTROL, since=70)
 def converge(op: Operation) -> None:
     """Wait for the other lanes of a convergence barrier, except those that have exited or yielded."""
     when = condition(op)
@@ -129,7 +130,7 @@ def converge(op: Operation) -> None:
     op.control(Action.CONVERGE, _barrier_number(op, 0), when=when)
 
 
-@instruction("BREAK", since=70)
+@instruction("BREAK", unit=Unit.CONTROL, since=70)
 def leave_convergence(op: Operation) -> None:
     """Take lanes out of a convergence barrier, so that the others will not wait for them."""
     when = condition(op)
@@ -137,7 +138,7 @@ def leave_convergence(op: Operation) -> None:
     op.control(Action.LEAVE_BARRIER, _barrier_number(op, 0), when=when)
 
 
-@instruction("BMOV", since=70)
+@instruction("BMOV", unit=Unit.SPECIAL, since=70)
 def move_barrier(op: Operation) -> None:
     """Save a convergence barrier in a register, or restore it. `.CLEAR` empties the source."""
     op.allow("32")
@@ -147,7 +148,7 @@ def move_barrier(op: Operation) -> None:
     op.write(0, warp.first(value, op.executing))
 
 
-@instruction("WARPSYNC", since=70)
+@instruction("WARPSYNC", unit=Unit.CONTROL, traits=Trait.WARP_COLLECTIVE, since=70)
 def synchronize_warp(op: Operation) -> None:
     """Wait for the lanes of a member mask, or with `.ALL` for the whole warp.
 
@@ -162,19 +163,19 @@ def synchronize_warp(op: Operation) -> None:
         op.control(Action.SYNC_GROUP if op.has("EXCLUSIVE") else Action.SYNC_WARP, when=when, per_lane=members)
 
 
-@instruction("ENDCOLLECTIVE", since=90)
+@instruction("ENDCOLLECTIVE", unit=Unit.ALU, since=90)
 def end_collective(op: Operation) -> None:
     """Send each lane to the label of its own `WARPSYNC.COLLECTIVE`."""
     op.control(Action.END_COLLECTIVE)
 
 
-@instruction("YIELD", since=70)
+@instruction("YIELD", unit=Unit.CONTROL, since=70)
 def yield_to_other_lanes(op: Operation) -> None:
     """Let the warp's other lanes run. This is what keeps a spinning lane from starving the one that it waits for."""
     op.control(Action.YIELD, when=condition(op))
 
 
-@instruction("NANOSLEEP", since=70)
+@instruction("NANOSLEEP", unit=Unit.CONTROL, since=70)
 def sleep(op: Operation) -> None:
     """Let other lanes and warps run. A GPU sleeps for up to twice the given nanoseconds."""
     op.allow("WARP", "RAND", "SYNCS")

@@ -23,6 +23,9 @@ from warplens.isa.formats import (
 )
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Unit
+from warplens.program.arch import Arch
+from warplens.program.instruction import Form
 from warplens.program.operands import Immediate
 
 _FLOATS = {format.name: format for format in (HALF, BFLOAT, SINGLE, DOUBLE)}
@@ -66,7 +69,8 @@ def write_float(op: Operation, value: Value, format: Format, rounding: Rounding,
     op.write(0, result)
 
 
-@instruction("F2F", "UF2F")
+@instruction("F2F", unit=Unit.TRANSCENDENTAL)
+@instruction("UF2F", unit=Unit.UNIFORM)
 def float_to_float(op: Operation) -> None:
     """Convert a float of the second format to the first. Before Volta it also does what `FRND` does."""
     target, flushed = op.choose(_FLOATS, SINGLE), op.has("FTZ")
@@ -84,7 +88,8 @@ def _whole(value: Value, rounding: Rounding) -> Value:
     return select(is_nan(value), quiet(value), rounded) if value.type is F64 else rounded
 
 
-@instruction("FRND", "UFRND", since=70)
+@instruction("FRND", unit=Unit.TRANSCENDENTAL, since=70)
+@instruction("UFRND", unit=Unit.UNIFORM, since=70)
 def round_to_whole(op: Operation) -> None:
     """Round a float to a whole number: the nearest, or by `.FLOOR`, `.CEIL` or `.TRUNC`."""
     format = op.choose(_FLOATS, SINGLE)
@@ -100,7 +105,8 @@ def _to_integer(value: Value, type: Type, rounding: Rounding, nan_is_zero: bool)
     return select(is_nan(value), 0 if nan_is_zero else 1 << type.bits - 1, result).to(type)
 
 
-@instruction("F2I", "UF2I")
+@instruction("F2I", unit=Unit.TRANSCENDENTAL)
+@instruction("UF2I", unit=Unit.UNIFORM)
 def float_to_integer(op: Operation) -> None:
     """Convert a float to an integer, saturating. A NaN gives the top bit alone, or zero with `.NTZ`."""
     type, source = op.choose(INTEGERS, S32), op.choose(_FLOATS, SINGLE)
@@ -109,7 +115,8 @@ def float_to_integer(op: Operation) -> None:
     op.write(0, _to_integer(value, type, op.choose(_TO_WHOLE, Rounding.NEAREST), nan_is_zero))
 
 
-@instruction("F2IP", "UF2IP", since=86)
+@instruction("F2IP", unit=Unit.ALU, since=86)
+@instruction("UF2IP", unit=Unit.UNIFORM, since=86)
 def floats_to_packed_integers(op: Operation) -> None:
     """Convert two floats to bytes, and put them below the low half of the third operand."""
     type, rounding = op.choose({name: INTEGERS[name] for name in ("U8", "S8")}), op.choose(_TO_WHOLE, Rounding.NEAREST)
@@ -119,7 +126,9 @@ def floats_to_packed_integers(op: Operation) -> None:
     op.write(0, join([*(_to_integer(value, type, rounding, nan_is_zero) for value in values), read_piece(op, 3, U16)]))
 
 
-@instruction("I2F", "I2FP", "UI2F", "UI2FP")
+@instruction("I2F", unit=Unit.TRANSCENDENTAL)
+@instruction("I2FP", unit=Unit.ALU)
+@instruction("UI2F", "UI2FP", unit=Unit.UNIFORM)
 def integer_to_float(op: Operation) -> None:
     """Convert an integer to a float, with a rounding mode."""
     format, rounding = op.choose(_FLOATS, SINGLE), op.choose(ROUNDINGS, Rounding.NEAREST)
@@ -136,7 +145,12 @@ def integer_to_float(op: Operation) -> None:
         op.write(0, narrow(select(below.raw.bit(0), below, above), format, rounding))
 
 
-@instruction("I2I", "UI2I")
+def _integer_conversion_unit(form: Form, arch: Arch) -> Unit:
+    return Unit.ALU if arch.independent_threads else Unit.TRANSCENDENTAL
+
+
+@instruction("I2I", unit=_integer_conversion_unit)
+@instruction("UI2I", unit=Unit.UNIFORM)
 def integer_to_integer(op: Operation) -> None:
     """Convert an integer of the second type to the first. `.SAT` saturates."""
     type = op.choose(INTEGERS, S32)
@@ -149,7 +163,8 @@ def integer_to_integer(op: Operation) -> None:
 _PACKED_INTEGERS = {f"{sign}{bits}": (sign == "S", bits) for sign in "US" for bits in (2, 4, 8, 16)}
 
 
-@instruction("I2IP", "UI2IP", since=72)
+@instruction("I2IP", unit=Unit.ALU, since=72)
+@instruction("UI2IP", unit=Unit.UNIFORM, since=72)
 def pack_integers(op: Operation) -> None:
     """Saturate two integers to a narrow type, and shift them into the third operand from below."""
     signed, bits = op.choose(_PACKED_INTEGERS)
@@ -160,7 +175,8 @@ def pack_integers(op: Operation) -> None:
     op.write(0, op.read(3, U32) << 2 * bits | high << bits | low)
 
 
-@instruction("F2FP", "UF2FP", since=75)
+@instruction("F2FP", unit=Unit.ALU, since=75)
+@instruction("UF2FP", unit=Unit.UNIFORM, since=75)
 def convert_and_pack(op: Operation) -> None:
     """Convert floats to a narrow format and pack them, or unpack them.
 

@@ -7,6 +7,9 @@ from warplens.ir.values import Value, add, canonical, from_bits, fused, is_nan, 
 from warplens.isa.formats import DOUBLE, ROUNDINGS, SINGLE, flush, flush_result, saturate, wins
 from warplens.isa.operation import Operation, Slot
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Unit
+from warplens.program.arch import Arch
+from warplens.program.instruction import Form
 
 QUIET_BIT = 1 << DOUBLE.fraction_bits - 1
 INVALID_DOUBLE = from_bits(F64, 0xFFF8_0000_0000_0000)
@@ -30,7 +33,8 @@ def _single(op: Operation, count: int, compute: Callable[..., Value]) -> None:
     op.write(0, saturate(result) if op.has("SAT") else canonical(result))
 
 
-@instruction("FADD", "FADD32I", "UFADD")
+@instruction("FADD", "FADD32I", unit=Unit.FMA)
+@instruction("UFADD", unit=Unit.UNIFORM)
 def add_single(op: Operation) -> None:
     """Add two floats.
 
@@ -40,7 +44,8 @@ def add_single(op: Operation) -> None:
     _single(op, 2, add)
 
 
-@instruction("FMUL", "FMUL32I", "UFMUL")
+@instruction("FMUL", "FMUL32I", unit=Unit.FMA)
+@instruction("UFMUL", unit=Unit.UNIFORM)
 def multiply_single(op: Operation) -> None:
     """Multiply two floats, with the modifiers of `FADD`. `.M2` to `.M8` and `.D2` to `.D8` scale the product."""
     scale = op.choose(_SCALES, 1.0)
@@ -50,7 +55,8 @@ def multiply_single(op: Operation) -> None:
         _single(op, 2, lambda a, b, rounding: (a.to(F64) * b.to(F64) * scale).to(F32, rounding))
 
 
-@instruction("FFMA", "FFMA32I", "UFFMA")
+@instruction("FFMA", "FFMA32I", unit=Unit.FMA)
+@instruction("UFFMA", unit=Unit.UNIFORM)
 def fused_single(op: Operation) -> None:
     """Multiply two floats and add a third, rounding once, with the modifiers of `FADD`."""
     _single(op, 3, fused)
@@ -74,19 +80,19 @@ def _double(op: Operation, priority: tuple[int, ...], compute: Callable[..., Val
     op.write(0, with_double_nan(result, *(op.read_plain(i, F64) for i in priority)))
 
 
-@instruction("DADD")
+@instruction("DADD", unit=Unit.DOUBLE)
 def add_double(op: Operation) -> None:
     """Add two doubles, with a rounding mode. A NaN keeps its payload."""
     _double(op, (2, 1), add)
 
 
-@instruction("DMUL")
+@instruction("DMUL", unit=Unit.DOUBLE)
 def multiply_double(op: Operation) -> None:
     """Multiply two doubles, with a rounding mode."""
     _double(op, (2, 1), multiply)
 
 
-@instruction("DFMA")
+@instruction("DFMA", unit=Unit.DOUBLE)
 def fused_double(op: Operation) -> None:
     """Multiply two doubles and add a third, rounding once."""
     _double(op, (2, 3, 1), fused)
@@ -102,7 +108,8 @@ def with_xor_sign(result: Value, a: Value, b: Value) -> Value:
     return (abs(result).raw | (a.raw ^ b.raw) & SINGLE.sign).view(F32)
 
 
-@instruction("FMNMX", "UFMNMX", "FMNMX3")
+@instruction("FMNMX", "FMNMX3", unit=Unit.ALU)
+@instruction("UFMNMX", unit=Unit.UNIFORM)
 def extreme_single(op: Operation) -> None:
     """Take the minimum of the floats if the predicate holds, else the maximum.
 
@@ -117,14 +124,18 @@ def extreme_single(op: Operation) -> None:
     op.write(0, canonical(result))
 
 
-@instruction("DMNMX", until=70)
+@instruction("DMNMX", unit=Unit.DOUBLE, until=70)
 def extreme_double(op: Operation) -> None:
     """Take the minimum of two doubles if the predicate holds, else the maximum. A NaN is passed over."""
     result = extreme(op.read(1, F64), op.read(2, F64), op.predicate(3))
     op.write(0, select(is_nan(result), quiet(result), result))
 
 
-@instruction("FCHK")
+def _check_unit(form: Form, arch: Arch) -> Unit:
+    return Unit.TRANSCENDENTAL if arch.independent_threads else Unit.DIVISION_CHECK
+
+
+@instruction("FCHK", unit=_check_unit)
 def check_division(op: Operation) -> None:
     """Say whether a division needs the slow path, because a step of the fast one could overflow or underflow."""
     op.allow("DIVIDE")

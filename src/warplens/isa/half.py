@@ -9,6 +9,9 @@ from warplens.isa.floating import extreme, with_xor_sign
 from warplens.isa.formats import BFLOAT, HALF, flush, flush_result, narrow, odd_sum, rectify, saturate, widen
 from warplens.isa.operation import Operation, Slot
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Unit
+from warplens.program.arch import Arch
+from warplens.program.instruction import Form
 
 # Which halves of an operand go to the low and the high half of the result.
 _SWIZZLES = {"H1_H0": (0, 1), "H0_H0": (0, 0), "H1_H1": (1, 1), "H0_H1": (1, 0), "H0_NH1": (0, 1)}
@@ -77,19 +80,24 @@ def _arithmetic(op: Operation, count: int, compute: Callable[..., Value]) -> Non
     pairs.write([compute(*values) for values in zip(*operands, strict=True)])
 
 
-@instruction("HADD2", "HADD2_32I", since=53)
+@instruction("HADD2", "HADD2_32I", unit=Unit.HALF, since=53)
 def add_halves(op: Operation) -> None:
     """Add two pairs of halves. A suffix such as `.H0_H0` rearranges an operand, and `.F32` gives one float."""
     _arithmetic(op, 2, lambda a, b: a + b)
 
 
-@instruction("HMUL2", "HMUL2_32I", since=53)
+@instruction("HMUL2", "HMUL2_32I", unit=Unit.HALF, since=53)
 def multiply_halves(op: Operation) -> None:
     """Multiply two pairs of halves."""
     _arithmetic(op, 2, lambda a, b: a * b)
 
 
-@instruction("HFMA2", "HFMA2_32I", since=53)
+def _fused_unit(form: Form, arch: Arch) -> Unit:
+    return Unit.HALF_ON_TENSOR_PIPE if "MMA" in form.modifiers else Unit.HALF
+
+
+@instruction("HFMA2", unit=_fused_unit, since=53)
+@instruction("HFMA2_32I", unit=Unit.HALF, since=53)
 def fused_halves(op: Operation) -> None:
     """Multiply two pairs of halves and add a third, rounding once. `.RELU` makes negative results zero.
 
@@ -99,7 +107,7 @@ def fused_halves(op: Operation) -> None:
     _arithmetic(op, 3, lambda a, b, c: odd_sum(a * b, c))
 
 
-@instruction("HMNMX2", since=80)
+@instruction("HMNMX2", unit=Unit.HALF, since=80)
 def extreme_halves(op: Operation) -> None:
     """Take the minima of two pairs of halves if the predicate holds, else the maxima, as `FMNMX` does."""
     pairs, keep_nan, smaller = _Pairs(op, 1), op.has("NAN"), op.predicate(-1)
@@ -115,7 +123,7 @@ def _tests(op: Operation, pairs: _Pairs) -> list[Value]:
     return [combine(relation(x, y)) for x, y in zip(a, b, strict=True)]
 
 
-@instruction("HSETP2", since=53)
+@instruction("HSETP2", unit=Unit.HALF, since=53)
 def compare_halves(op: Operation) -> None:
     """Compare two pairs of halves, setting a predicate for each. With `.H_AND`, the first says that both hold."""
     low, high = _tests(op, _Pairs(op, 2))
@@ -124,7 +132,7 @@ def compare_halves(op: Operation) -> None:
     op.write(1, results[1])
 
 
-@instruction("HSET2", since=53)
+@instruction("HSET2", unit=Unit.HALF, since=53)
 def compare_halves_to_word(op: Operation) -> None:
     """Compare two pairs of halves, giving all ones or zero in each half, or with `.BF` 1.0 or 0."""
     pairs = _Pairs(op, 1)

@@ -6,11 +6,15 @@ from warplens.isa.bits import funnel_left
 from warplens.isa.carries import Term, term, write_sum
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Unit
+from warplens.program.arch import Arch
+from warplens.program.instruction import Form
 
 _PACKED = {"S32": S32, "U32": U32, "S16x2": S16, "U16x2": U16, "16x2": U16, "U8x4": U8}
 
 
-@instruction("IADD3", "UIADD3", since=70)
+@instruction("IADD3", unit=Unit.ALU, since=70)
+@instruction("UIADD3", unit=Unit.UNIFORM, since=70)
 def add_three(op: Operation) -> None:
     """Add three integers.
 
@@ -21,14 +25,19 @@ def add_three(op: Operation) -> None:
     op.write(0, write_sum(op, [term(op, i, type) for i in (1, 2, 3)], carries))
 
 
-@instruction("IADD", since=70)
+@instruction("IADD", unit=Unit.ALU, since=70)
 def add_two(op: Operation) -> None:
     """Add two integers, of 64 bits with `.64`. Carries are predicates, as for `IADD3`."""
     type, carries = U64 if op.has("64") else U32, op.take_predicates(1, most=1)
     op.write(0, write_sum(op, [term(op, i, type) for i in (1, 2)], carries))
 
 
-@instruction("IMAD", "UIMAD", since=70)
+def _multiply_add_unit(form: Form, arch: Arch) -> Unit:
+    return Unit.WIDE_MULTIPLY if {"WIDE", "HI"} & set(form.modifiers) else Unit.MULTIPLY
+
+
+@instruction("IMAD", unit=_multiply_add_unit, since=70)
+@instruction("UIMAD", unit=Unit.UNIFORM, since=70)
 def multiply_add(op: Operation) -> None:
     """Multiply two integers and add a third.
 
@@ -52,7 +61,8 @@ def scaled_index(op: Operation, shift_optional: bool = False) -> Term:
     return term(op, 1, U32, low << shift if upper is None else funnel_left(low, upper, shift))
 
 
-@instruction("LEA", "ULEA", since=70)
+@instruction("LEA", unit=Unit.ALU, since=70)
+@instruction("ULEA", unit=Unit.UNIFORM, since=70)
 def scale_and_add(op: Operation) -> None:
     """Shift an index left and add a base.
 
@@ -62,7 +72,8 @@ def scale_and_add(op: Operation) -> None:
     op.write(0, write_sum(op, [scaled_index(op), term(op, 2, U32)], carries))
 
 
-@instruction("IABS", "UIABS", since=70)
+@instruction("IABS", unit=Unit.ALU, since=70)
+@instruction("UIABS", unit=Unit.UNIFORM, since=70)
 def absolute_value(op: Operation) -> None:
     """Take the absolute value of an integer."""
     op.write(0, abs(op.read(1, S32)))
@@ -81,7 +92,12 @@ def _write_rectified(op: Operation, pieces: list[Value]) -> None:
     op.write(0, join([maximum(piece, 0) for piece in pieces] if op.has("RELU") else pieces))
 
 
-@instruction("VIADD", "UVIADD", since=90)
+def _packed_add_unit(form: Form, arch: Arch) -> Unit:
+    return Unit.MULTIPLY if arch.number < 120 else Unit.ALU
+
+
+@instruction("VIADD", unit=_packed_add_unit, since=90)
+@instruction("UVIADD", unit=Unit.UNIFORM, since=90)
 def add_packed(op: Operation) -> None:
     """Add whole words, or their halves or bytes separately. `.ISAT` saturates."""
     type = op.choose(_PACKED, U32)
@@ -94,7 +110,8 @@ def add_packed(op: Operation) -> None:
         op.write(0, join([a + b for a, b in zip(_pieces(op, 1, type), _pieces(op, 2, type), strict=True)]))
 
 
-@instruction("VIMNMX", "UVIMNMX", since=90)
+@instruction("VIMNMX", unit=Unit.ALU, since=90)
+@instruction("UVIMNMX", unit=Unit.UNIFORM, since=90)
 def extreme_packed(op: Operation) -> None:
     """Take the minimum if the predicate holds, else the maximum, of words or of their parts.
 
@@ -108,7 +125,7 @@ def extreme_packed(op: Operation) -> None:
     op.discard(winners[len(pairs) :])
 
 
-@instruction("VIMNMX3", since=90)
+@instruction("VIMNMX3", unit=Unit.ALU, since=90)
 def extreme_of_three(op: Operation) -> None:
     """Take the minimum of three if the predicate holds, else the maximum."""
     type, smaller = op.choose(_PACKED, S32), op.predicate(4)
@@ -116,7 +133,7 @@ def extreme_of_three(op: Operation) -> None:
     _write_rectified(op, [extreme(smaller, extreme(smaller, a, b), c) for a, b, c in triples])
 
 
-@instruction("VIADDMNMX", since=90)
+@instruction("VIADDMNMX", unit=Unit.ALU, since=90)
 def add_then_extreme(op: Operation) -> None:
     """Add two integers, then take the minimum with a third if the predicate holds, else the maximum."""
     type, smaller = op.choose(_PACKED, S32), op.predicate(4)
@@ -124,7 +141,8 @@ def add_then_extreme(op: Operation) -> None:
     _write_rectified(op, [extreme(smaller, a + b, c) for a, b, c in triples])
 
 
-@instruction("IMNMX", "UIMNMX", since=70)
+@instruction("IMNMX", unit=Unit.ALU, since=70)
+@instruction("UIMNMX", unit=Unit.UNIFORM, since=70)
 def minimum_or_maximum(op: Operation) -> None:
     """Take the minimum of two integers if the predicate holds, else the maximum."""
     type = op.choose({"U32": U32, "S32": S32, "U64": U64, "S64": S64}, S32)

@@ -6,6 +6,7 @@ from warplens.isa.carries import Sum, Term, add_up, flagged_sum, set_flags, term
 from warplens.isa.integer import extreme, scaled_index
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Unit
 from warplens.program.operands import CARRY, ZERO_FLAG
 
 _WORDS = {"U32": U32, "S32": S32}
@@ -18,20 +19,20 @@ def _write_saturating(op: Operation, terms: list[Term]) -> None:
     op.write(0, select(total.overflow, limit, total.value) if op.has("SAT") else total.value)
 
 
-@instruction("IADD", "IADD32I", until=70)
+@instruction("IADD", "IADD32I", unit=Unit.ALU, until=70)
 def add(op: Operation) -> None:
     """Add two integers. `.CC` on the destination sets the carry flag, and `.X` adds it. `.SAT` saturates."""
     _write_saturating(op, [term(op, 1, U32), term(op, 2, U32)])
 
 
-@instruction("ISUB", until=50)
+@instruction("ISUB", unit=Unit.ALU, until=50)
 def subtract(op: Operation) -> None:
     """Subtract the second integer from the first. It is `IADD` with that operand negated."""
     subtrahend = term(op, 2, U32)
     _write_saturating(op, [term(op, 1, U32), Term(subtrahend.value, not subtrahend.negated)])
 
 
-@instruction("IADD3", since=50, until=70)
+@instruction("IADD3", unit=Unit.ALU, since=50, until=70)
 def add_three(op: Operation) -> None:
     """Add three integers. `.RS` and `.LS` shift the sum of the first two by 16 bits."""
     terms = []
@@ -44,14 +45,14 @@ def add_three(op: Operation) -> None:
     op.write(0, flagged_sum(op, terms).value)
 
 
-@instruction("ISCADD", "ISCADD32I", until=70)
+@instruction("ISCADD", "ISCADD32I", unit=Unit.ALU, until=70)
 def shift_and_add(op: Operation) -> None:
     """Shift the first integer left and add the second."""
     shifted = op.read_plain(1, U32) << op.immediate(3)
     op.write(0, flagged_sum(op, [term(op, 1, U32, shifted), term(op, 2, U32)]).value)
 
 
-@instruction("LEA", since=50, until=70)
+@instruction("LEA", unit=Unit.ALU, since=50, until=70)
 def scale_and_add(op: Operation) -> None:
     """Shift an index left and add a base; `.HI` gives the high word.
 
@@ -71,20 +72,20 @@ def _product(op: Operation) -> Value:
     return high_word(product) if op.has("HI") else low_word(product)
 
 
-@instruction("IMUL", "IMUL32I", until=70)
+@instruction("IMUL", "IMUL32I", unit=Unit.TRANSCENDENTAL, until=70)
 def multiply(op: Operation) -> None:
     """Multiply two integers. `.HI` keeps the high word."""
     write_flagged(op, _product(op))
 
 
-@instruction("IMAD", "IMAD32I", until=70)
+@instruction("IMAD", "IMAD32I", unit=Unit.TRANSCENDENTAL, until=70)
 def multiply_add(op: Operation) -> None:
     """Add an integer to the low word of a product, or with `.HI` to its high word. Carries are as for `IADD`."""
     product = Term(_product(op), op[1].take_sign("-") != op[2].take_sign("-"))
     _write_saturating(op, [product, term(op, 3, U32)])
 
 
-@instruction("XMAD", since=50, until=70)
+@instruction("XMAD", unit=Unit.MULTIPLY, since=50, until=70)
 def multiply_add_halves(op: Operation) -> None:
     """Multiply 16-bit halves and add a word. Three of these make a 32-bit product.
 
@@ -105,7 +106,7 @@ def _half(op: Operation, which: int, word: Value, type: Type) -> Value:
     return field(word, 16 * (op[which].take_suffix("H0", "H1") == "H1"), type).to(U32)
 
 
-@instruction("IMNMX", until=70)
+@instruction("IMNMX", unit=Unit.ALU, until=70)
 def minimum_or_maximum(op: Operation) -> None:
     """Take the minimum of two integers if the predicate holds, else the maximum.
 
@@ -121,7 +122,7 @@ def minimum_or_maximum(op: Operation) -> None:
     write_flagged(op, result)
 
 
-@instruction("ISAD", until=50)
+@instruction("ISAD", unit=Unit.ALU, until=50)
 def sum_of_difference(op: Operation) -> None:
     """Add the absolute difference of two integers to a third."""
     type = op.choose(_WORDS, S32)

@@ -8,6 +8,7 @@ from warplens.ir.values import TRUE, field, select
 from warplens.isa.addressing import CACHING, ORDERING, access, address, load, store, width
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Trait, Unit
 from warplens.program.addresses import Window
 from warplens.program.instruction import SCOREBOARDS
 from warplens.program.operands import Memory
@@ -22,7 +23,8 @@ def _accept_window_hint(op: Operation) -> None:
         op.predicate(2)
 
 
-@instruction("LD", "LDU", "LDG", "LDS", "LDL")
+@instruction("LD", "LDU", "LDG", "LDL", unit=Unit.GLOBAL)
+@instruction("LDS", unit=Unit.SHARED)
 def load_memory(op: Operation) -> None:
     """Load from global (`LDG`), shared (`LDS`) or local (`LDL`) memory, or from wherever a generic address points.
 
@@ -38,7 +40,8 @@ def load_memory(op: Operation) -> None:
     op.write_words(0, [word.to(type).to(U32) for word in words])
 
 
-@instruction("ST", "STG", "STS", "STL")
+@instruction("ST", "STG", "STL", unit=Unit.GLOBAL)
+@instruction("STS", unit=Unit.SHARED)
 def store_memory(op: Operation) -> None:
     """Store to global (`STG`), shared (`STS`) or local (`STL`) memory, or to wherever a generic address points."""
     volatile = op.has("STRONG", "MMIO", "WT", "CG")
@@ -49,7 +52,9 @@ def store_memory(op: Operation) -> None:
     store(op, target, op.read_words(1, count))
 
 
-@instruction("LDC", "ULDC", "LDCU")
+@instruction("LDC", unit=Unit.CONSTANT)
+@instruction("ULDC", unit=Unit.UNIFORM_MOVE)
+@instruction("LDCU", unit=Unit.UNIFORM_CONSTANT)
 def load_constant(op: Operation) -> None:
     """Load from a constant bank. Bank 0 holds the launch's parameters, and bank 3 `__constant__` variables."""
     type, count = width(op)
@@ -62,7 +67,7 @@ def load_constant(op: Operation) -> None:
     op.write_words(0, [field(word, 0, type).to(U32) for word in words])
 
 
-@instruction("LDGSTS", since=80)
+@instruction("LDGSTS", unit=Unit.GLOBAL, traits=Trait.ASYNC_COPY, since=80)
 def copy_to_shared(op: Operation) -> None:
     """Start a copy from global to shared memory. If the predicate is false, it writes zeros.
 
@@ -76,13 +81,13 @@ def copy_to_shared(op: Operation) -> None:
     store(op, target, [select(reading, word, 0) for word in words], asynchronous=True)
 
 
-@instruction("LDGDEPBAR", since=80)
+@instruction("LDGDEPBAR", unit=Unit.GLOBAL, traits=Trait.ASYNC_COPY, since=80)
 def commit_copies(op: Operation) -> None:
     """Close a group of asynchronous copies. Its scoreboard counts the group until all of them have landed."""
     op.effects.append(Commit())
 
 
-@instruction("DEPBAR", since=50)
+@instruction("DEPBAR", unit=Unit.ALU, since=50)
 def wait_for_scoreboard(op: Operation) -> None:
     """Wait until a scoreboard counts at most the given number of operations, and those in braces none.
 
@@ -100,31 +105,32 @@ def wait_for_scoreboard(op: Operation) -> None:
         op.effects.extend(Wait(int(board), 0) for board in boards)
 
 
-@instruction("TEXDEPBAR", since=30, until=50)
+@instruction("TEXDEPBAR", unit=Unit.ALU, since=30, until=50)
 def wait_for_textures(op: Operation) -> None:
     """Wait until at most the given number of texture fetches and `LDG` loads are on their way."""
     op.immediate(0)
 
 
-@instruction("MEMBAR")
+@instruction("MEMBAR", unit=Unit.ALU, traits=Trait.AFTER_MEMORY_READS)
 def memory_barrier(op: Operation) -> None:
     """Order this thread's memory accesses, as the block, the GPU or the system sees them."""
     op.allow("SC", "ALL", "IVALLD", "IVALLT", "IVALLTD")
     op.effects.append(Fence(op.choose({"CTA": False, "SM": True, "GL": True, "GPU": True, "VC": True, "SYS": True})))
 
 
-@instruction("ERRBAR", "CGAERRBAR", since=70)
+@instruction("ERRBAR", "CGAERRBAR", unit=Unit.ALU, since=70)
 def error_barrier(op: Operation) -> None:
     """Wait until earlier memory accesses have reported their faults."""
 
 
-@instruction("FENCE", since=90)
+@instruction("FENCE", unit=Unit.ALU, since=90)
 def proxy_fence(op: Operation) -> None:
     """Order ordinary accesses with those of the asynchronous units."""
     op.allow("VIEW", "ASYNC", "S", "G")
 
 
-@instruction("CCTL", "CCTLL")
+@instruction("CCTL", unit=Unit.GLOBAL)
+@instruction("CCTLL", unit=Unit.ALU)
 def cache_control(op: Operation) -> None:
     """Prefetch, write back or invalidate cache lines. No value in memory changes."""
     op.allow("PF1", "PF2", "WB", "IV", "IVALL", "IVALLP", "WBALL", "WBALLP", "D", "U", "C", "I", "DML2", "RML2")
@@ -133,7 +139,7 @@ def cache_control(op: Operation) -> None:
             address(op, slot, Space.GLOBAL)
 
 
-@instruction("QSPC", since=70)
+@instruction("QSPC", unit=Unit.GLOBAL, since=70)
 def query_space(op: Operation) -> None:
     """Say whether a generic address points to shared (`.S`), local (`.L`) or global (`.G`) memory."""
     tests = op.take_predicates(0, most=1)

@@ -1,6 +1,8 @@
 """Matrix products of one warp. Each lane holds fragments of the matrices, laid out as PTX describes for `mma`."""
 
 import functools
+import math
+import re
 from collections.abc import Sequence
 
 from warplens.ir import routines
@@ -12,6 +14,8 @@ from warplens.isa import tensor_arithmetic as arithmetic
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
 from warplens.isa.tensor_arithmetic import BITS
+from warplens.isa.traits import Trait, Unit
+from warplens.program.instruction import Form
 
 INTEGER_KINDS = ("S8", "U8", "S4", "U4")
 _SHAPES = {f"{m}8{k}": (m, k) for m in (8, 16) for k in (4, 8, 16, 32, 64, 128, 256)}
@@ -86,7 +90,17 @@ def factor_kinds(op: Operation) -> tuple[str, str, str]:
     return op.choose(kinds), op.choose(kinds), total
 
 
-@instruction("HMMA", "IMMA", "BMMA", "DMMA", "QMMA", since=75)
+def work(form: Form) -> int:
+    """The products that a matrix instruction forms, times the bits of a factor. Doubles count twice."""
+    shapes = (re.fullmatch(r"(\d+)x(\d+)x(\d+)|(16|8)(8)(\d+)", modifier) for modifier in form.modifiers)
+    shape = next(filter(None, shapes), None)
+    products = math.prod(int(size) for size in shape.groups() if size) if shape else 16 * 8 * 16
+    bits = 32 if "TF32" in form.modifiers else {"D": 128, "H": 16, "B": 1, "I": 8, "Q": 8}[form.opcode[0]]
+    return products * bits
+
+
+@instruction("HMMA", "IMMA", "BMMA", "QMMA", unit=Unit.MATRIX, traits=Trait.MATRIX, since=75)
+@instruction("DMMA", unit=Unit.DOUBLE_MATRIX, traits=Trait.MATRIX, since=75)
 def multiply_matrices(op: Operation) -> None:
     """Multiply two matrices that the warp holds and add a third: `.16816` is 16 by 16 times 16 by 8.
 
@@ -138,7 +152,7 @@ def quad_pair_step(words: list[Value], step: int, a_layout: str, b_layout: str, 
     return _as_words(results, total)
 
 
-@instruction("HMMA", since=70, until=75)
+@instruction("HMMA", unit=Unit.MATRIX, traits=Trait.MATRIX, since=70, until=75)
 def multiply_matrices_in_steps(op: Operation) -> None:
     """Do one step of Volta's matrix product, which gives two registers of the result."""
     op.choose({"884": True})

@@ -8,6 +8,7 @@ from warplens.ir.warp import LANE, permuted
 from warplens.isa.addressing import access, address, load, store
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Trait, Unit
 
 _ROW_BYTES = 16
 
@@ -51,7 +52,7 @@ def _form(op: Operation) -> tuple[int, bool]:
     return op.choose({"2": 2, "4": 4}, 1), op.choose({"M88": False, "MT88": True})
 
 
-@instruction("LDSM", since=75)
+@instruction("LDSM", unit=Unit.SHARED, traits=Trait.MATRIX, since=75)
 def load_matrices(op: Operation) -> None:
     """Load one, two or four 8 by 8 matrices from shared memory. Eight lanes give the addresses of each one's rows.
 
@@ -63,7 +64,7 @@ def load_matrices(op: Operation) -> None:
     op.write_words(0, op.call(routine, operands=rows, results=count, moves=True))
 
 
-@instruction("STSM", since=90)
+@instruction("STSM", unit=Unit.SHARED, traits=Trait.MATRIX, since=90)
 def store_matrices(op: Operation) -> None:
     """Store matrices to shared memory, as `LDSM` loads them."""
     count, transposing = _form(op)
@@ -72,7 +73,7 @@ def store_matrices(op: Operation) -> None:
     store(op, access(op, Space.SHARED, address(op, 0, Space.SHARED), _ROW_BYTES, 8 * count > LANE), rows)
 
 
-@instruction("MOVM", since=75)
+@instruction("MOVM", unit=Unit.SHARED, traits=Trait.MATRIX | Trait.CROSSBAR, since=75)
 def transpose_matrix(op: Operation) -> None:
     """Transpose an 8 by 8 matrix that the warp holds."""
     op.choose({"MT88": True})

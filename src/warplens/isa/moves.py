@@ -9,12 +9,14 @@ from warplens.ir.warp import LANE, State
 from warplens.isa.floating import read_single
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Trait, Unit
 from warplens.program.addresses import Window
 from warplens.program.arch import SHARED_GRANULE
 from warplens.program.operands import CARRY, OVERFLOW, SIGN, ZERO_FLAG, Register
 
 
-@instruction("MOV", "MOV32I", "UMOV")
+@instruction("MOV", "MOV32I", unit=Unit.ALU)
+@instruction("UMOV", unit=Unit.UNIFORM_MOVE)
 def move(op: Operation) -> None:
     """Copy a value."""
     if len(op) == 3 and op.immediate(2) != 0xF:
@@ -22,14 +24,16 @@ def move(op: Operation) -> None:
     op.write(0, op.read_plain(1, U64 if op.has("64") else U32))
 
 
-@instruction("SEL", "USEL")
+@instruction("SEL", unit=Unit.ALU)
+@instruction("USEL", unit=Unit.UNIFORM)
 def select_word(op: Operation) -> None:
     """Take the first value if the predicate holds, else the second."""
     type = U64 if op.has("64") else U32
     op.write(0, select(op.predicate(3), op.read_plain(1, type), op.read_plain(2, type)))
 
 
-@instruction("FSEL", "UFSEL", since=70)
+@instruction("FSEL", unit=Unit.ALU, since=70)
+@instruction("UFSEL", unit=Unit.UNIFORM, since=70)
 def select_float(op: Operation) -> None:
     """Take the first float if the predicate holds, else the second. A NaN keeps its bits."""
     op.require_exact(2)
@@ -48,7 +52,8 @@ def _packed_bits(op: Operation, name: int, mask: int) -> list[tuple[int, Registe
 _BYTES = {f"B{i}": 8 * i for i in range(4)} | {"H0": 0, "H1": 16}
 
 
-@instruction("P2R", "UP2UR")
+@instruction("P2R", unit=Unit.PREDICATE_PACKING, traits=Trait.SAVES_PREDICATES)
+@instruction("UP2UR", unit=Unit.UNIFORM)
 def predicates_to_register(op: Operation) -> None:
     """Pack the predicates that a mask chooses into one byte of a word, keeping its other bits."""
     shift, mask = op.choose(_BYTES, 0), op.immediate(3) & 0xFF if len(op) > 2 else 0xFF
@@ -58,7 +63,8 @@ def predicates_to_register(op: Operation) -> None:
     op.write(0, word)
 
 
-@instruction("R2P", "UR2UP")
+@instruction("R2P", unit=Unit.PREDICATE_PACKING, traits=Trait.RESTORES_PREDICATES)
+@instruction("UR2UP", unit=Unit.UNIFORM)
 def register_to_predicates(op: Operation) -> None:
     """Set the predicates that a mask chooses from the bits of one byte of a word."""
     word, shift = op.read(1, U32), _BYTES[op[1].take_suffix(*_BYTES) or "B0"]
@@ -66,7 +72,7 @@ def register_to_predicates(op: Operation) -> None:
         op.set(register, word.bit(shift + bit))
 
 
-@instruction("R2UR", since=75)
+@instruction("R2UR", unit=Unit.TO_UNIFORM, since=75)
 def register_to_uniform(op: Operation) -> None:
     """Copy a register of the lowest executing lane to a uniform one.
 
@@ -81,7 +87,7 @@ def register_to_uniform(op: Operation) -> None:
         op.write(slot, differs | op.predicate(slot) if op.has("OR") else differs)
 
 
-@instruction("RPCMOV", since=70)
+@instruction("RPCMOV", unit=Unit.READ_CLOCK, since=70)
 def move_return_address(op: Operation) -> None:
     """Move a word to or from half of the return address register, which compilers borrow as scratch space."""
     op.allow("32")
@@ -126,7 +132,8 @@ _SPECIAL_REGISTERS: dict[str, Callable[[Operation], Value]] = {
 _HIGH_HALVES = {"SRZ": "SRZ", "SR_CLOCKLO": "SR_CLOCKHI", "SR_GLOBALTIMERLO": "SR_GLOBALTIMERHI"}
 
 
-@instruction("S2R", "S2UR", "CS2R", "CS2UR")
+@instruction("S2R", "S2UR", unit=Unit.SPECIAL)
+@instruction("CS2R", "CS2UR", unit=Unit.READ_CLOCK)
 def special_register(op: Operation) -> None:
     """Read a special register, such as a thread's index. From Volta on, `CS2R` reads 64 bits unless `.32`."""
     spelled = op.name(1)
@@ -139,7 +146,7 @@ def special_register(op: Operation) -> None:
     op.write(0, pair(value, _SPECIAL_REGISTERS[_HIGH_HALVES[name]](op)) if wide else value)
 
 
-@instruction("NOP")
+@instruction("NOP", unit=Unit.ALU, traits=Trait.STANDS_FOR_SYNC)
 def no_operation(op: Operation) -> None:
     """Do nothing."""
     if len(op) and op.name(0) != "CC.T":

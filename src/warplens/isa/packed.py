@@ -4,11 +4,12 @@ from warplens.ir.types import INTEGERS, S8, S32, U8, U32
 from warplens.ir.values import Value, join, maximum, minimum, split
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Unit
 
 _BYTES = {"U8": U8, "S8": S8}
 
 
-@instruction("IDP", since=61)
+@instruction("IDP", unit=Unit.MULTIPLY, since=61)
 def dot_product(op: Operation) -> None:
     """Add a dot product to a word: of four bytes with four (`.4A`), or of two halves with two bytes (`.2A`)."""
     count = op.choose({"4A": 4, "2A": 2})
@@ -24,14 +25,14 @@ def distance(a: Value, b: Value) -> Value:
     return (maximum(a, b) - minimum(a, b)).raw
 
 
-@instruction("VABSDIFF", since=70)
+@instruction("VABSDIFF", unit=Unit.ALU, since=70)
 def absolute_difference(op: Operation) -> None:
     """Add the absolute difference of two integers to a third."""
     type = U32 if op.has("U32") else S32
     op.write(0, distance(op.read(1, type), op.read(2, type)) + op.read(3, U32))
 
 
-@instruction("VABSDIFF4", since=30)
+@instruction("VABSDIFF4", unit=Unit.ALU, since=30)
 def absolute_differences(op: Operation) -> None:
     """Take the absolute differences of four pairs of bytes. `.ACC` adds them all to the third operand."""
     op.allow("UD")

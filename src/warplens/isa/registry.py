@@ -6,18 +6,22 @@ from dataclasses import dataclass
 
 from warplens.ir.effects import Semantics
 from warplens.isa.operation import NotModelled, Operation
+from warplens.isa.traits import Trait, Unit
 from warplens.program.arch import Arch
 from warplens.program.instruction import Form, Instruction
 
 _Define = Callable[[Operation], None]
+_ChooseUnit = Callable[[Form, Arch], Unit]
 _MAX_REMEMBERED = 100_000
 
 
 @dataclass(frozen=True)
 class Definition:
-    """The meaning of `opcodes` on the architectures from `since` up to, but not including, `until`."""
+    """All that is known of `opcodes`, on the architectures from `since` up to, but not including, `until`."""
 
     opcodes: tuple[str, ...]
+    unit: Unit | _ChooseUnit
+    traits: Trait
     since: int
     until: int
     define: _Define
@@ -42,12 +46,19 @@ class Refusal:
 
 
 _definitions: dict[str, list[Definition]] = {}
+_in_order: list[Definition] = []
 _lifted: dict[tuple[Form, int], Semantics | Refusal] = {}
 
 
-def instruction(*opcodes: str, since: int = 20, until: int = 1000) -> Callable[[_Define], _Define]:
+def instruction(
+    *opcodes: str, unit: Unit | _ChooseUnit, traits: Trait = Trait.NONE, since: int = 20, until: int = 1000
+) -> Callable[[_Define], _Define]:
+    """Register a definition. Opcodes that share it but differ in unit or traits take a decorator each."""
+    assert unit is not Unit.UNKNOWN
+
     def register(define: _Define) -> _Define:
-        definition = Definition(opcodes, since, until, define)
+        definition = Definition(opcodes, unit, traits, since, until, define)
+        _in_order.append(definition)
         for opcode in opcodes:
             _definitions.setdefault(opcode, []).append(definition)
         return define
@@ -60,7 +71,28 @@ def definitions() -> Mapping[str, Sequence[Definition]]:
 
 
 def definition_of(opcode: str, arch: Arch) -> Definition | None:
-    return next((definition for definition in _definitions.get(opcode, ()) if definition.covers(arch)), None)
+    for definition in _definitions.get(opcode, ()):
+        if definition.covers(arch):
+            return definition
+    return None
+
+
+def unit_of(form: Form, arch: Arch) -> Unit:
+    definition = definition_of(form.opcode, arch)
+    if definition is None:
+        return Unit.UNKNOWN
+    return definition.unit if isinstance(definition.unit, Unit) else definition.unit(form, arch)
+
+
+def traits_of(form: Form, arch: Arch) -> Trait:
+    definition = definition_of(form.opcode, arch)
+    return definition.traits if definition else Trait.NONE
+
+
+def opcodes_sharing(definition: Definition) -> list[str]:
+    """All that have its function, in the order of the decorators."""
+    alike = [other for other in _in_order if other.define is definition.define]
+    return [opcode for other in reversed(alike) for opcode in other.opcodes]
 
 
 def lift(instruction: Instruction, arch: Arch) -> Semantics | Refusal:

@@ -17,6 +17,7 @@ from warplens.isa.interpolation import (
 )
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Unit
 
 _FRACTION = (1 << 23) - 1
 _DOUBLE_HIGH = Format("high word", DOUBLE.exponent_bits, DOUBLE.fraction_bits - 32, U32)
@@ -103,7 +104,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {name: _single_root(name) for 
 _FUNCTIONS |= {"EX2": _exp2, "LG2": _log2, "SIN": lambda x: _sine(x, 0), "COS": lambda x: _sine(x, 1), "TANH": _tanh}
 
 
-@instruction("MUFU")
+@instruction("MUFU", unit=Unit.TRANSCENDENTAL)
 def special_function(op: Operation) -> None:
     """Approximate a reciprocal, square root, exponential, logarithm, sine, cosine or hyperbolic tangent.
 
@@ -122,7 +123,7 @@ def special_function(op: Operation) -> None:
     op.write(0, canonical(result) if format is SINGLE else narrow(result, format, Rounding.ZERO))
 
 
-@instruction("RRO", until=70)
+@instruction("RRO", unit=Unit.ALU, until=70)
 def reduce_range(op: Operation) -> None:
     """Prepare the input of `MUFU.SIN`, `MUFU.COS` or `MUFU.EX2`. Here it stays a float, unlike on a GPU."""
     value = op.read(1, F32)

@@ -5,6 +5,7 @@ from warplens.ir.values import Value, field, number, select
 from warplens.isa.addressing import CACHING, ORDERING, width
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Unit
 from warplens.program.operands import Memory
 from warplens.runtime.units import sampling
 from warplens.runtime.units.sampling import Boundary
@@ -46,7 +47,7 @@ def _dimensions(op: Operation) -> int:
     return int(name[0])
 
 
-@instruction("TEX", "TLD", since=70)
+@instruction("TEX", "TLD", unit=Unit.TEXTURE, since=70)
 def texture(op: Operation) -> None:
     """Sample a texture at float coordinates (`TEX`), or fetch a texel by its index (`TLD`). A mask chooses channels.
 
@@ -61,7 +62,7 @@ def texture(op: Operation) -> None:
     _sample(op, _handle(op, 3), place, [i for i in range(4) if mask >> i & 1])
 
 
-@instruction("TEXS", "TLDS", since=50, until=70)
+@instruction("TEXS", "TLDS", unit=Unit.TEXTURE, since=50, until=70)
 def short_texture(op: Operation) -> None:
     """Sample or fetch as `TEX` and `TLD` do, with the channels given by name."""
     op.allow("LZ")
@@ -72,7 +73,7 @@ def short_texture(op: Operation) -> None:
     _sample(op, _handle(op, 2 + len(place)), place, ["RGBA".index(name) for name in names])
 
 
-@instruction("SULD", "SUST", since=50)
+@instruction("SULD", "SUST", unit=Unit.TEXTURE, since=50)
 def surface(op: Operation) -> None:
     """Access a surface, with x in bytes. Outside it, `.TRAP` faults, `.IGN` gives zero, and otherwise it clamps."""
     op.allow(*CACHING, *ORDERING)

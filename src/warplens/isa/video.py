@@ -9,6 +9,7 @@ from warplens.isa.compare import RELATIONS
 from warplens.isa.convert import read_piece, with_signs
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Unit
 
 _SOURCES = {name: type for name, type in INTEGERS.items() if type.bits < 64}
 _MERGES = {"MRG_16H": (16, 16), "MRG_16L": (0, 16), "MRG_8B0": (0, 8), "MRG_8B2": (16, 8)}
@@ -34,28 +35,28 @@ def _finish(op: Operation, result: Value, signed: bool = True) -> None:
     write_flagged(op, (stages[stage](result, third) if stage else result).to(U32))
 
 
-@instruction("VADD", until=70)
+@instruction("VADD", unit=Unit.ALU, until=70)
 def video_add(op: Operation) -> None:
     """Add two chosen parts of words."""
     a, b = _operands(op)
     _finish(op, a + b + op.has("PO"))
 
 
-@instruction("VABSDIFF", until=70)
+@instruction("VABSDIFF", unit=Unit.ALU, until=70)
 def video_difference(op: Operation) -> None:
     """Take the absolute difference of two chosen parts of words."""
     a, b = _operands(op)
     _finish(op, abs(a - b), signed=False)
 
 
-@instruction("VMNMX", until=70)
+@instruction("VMNMX", unit=Unit.ALU, until=70)
 def video_extreme(op: Operation) -> None:
     """Take the minimum of two chosen parts of words, or the maximum with `.MX`."""
     op.allow("MN")
     _finish(op, (maximum if op.has("MX") else minimum)(*_operands(op)))
 
 
-@instruction("VSHL", "VSHR", until=70)
+@instruction("VSHL", "VSHR", unit=Unit.ALU, until=70)
 def video_shift(op: Operation) -> None:
     """Shift a chosen part of a word. The amount stops at 32, or wraps with `.W`."""
     value, amount = _operands(op, U32)
@@ -63,13 +64,13 @@ def video_shift(op: Operation) -> None:
     _finish(op, value << amount if op.opcode == "VSHL" else value >> amount)
 
 
-@instruction("VSET", until=70)
+@instruction("VSET", unit=Unit.ALU, until=70)
 def video_compare(op: Operation) -> None:
     """Compare two chosen parts of words, giving 1 or 0."""
     _finish(op, op.choose(RELATIONS)(*_operands(op)).to(S64), signed=False)
 
 
-@instruction("VMAD", until=70)
+@instruction("VMAD", unit=Unit.ALU, until=70)
 def video_multiply_add(op: Operation) -> None:
     """Multiply two chosen parts of words and add a word. `.SHR_7` and `.SHR_15` shift the result right."""
     a, b = _operands(op)

@@ -10,6 +10,7 @@ from warplens.isa import tensor_arithmetic as arithmetic
 from warplens.isa.matrices import factor_kinds, fragment_sizes, product
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
+from warplens.isa.traits import Trait, Unit
 from warplens.program.operands import ZERO, Register
 from warplens.runtime.units.warpgroup import ProductForm, multiply
 
@@ -17,7 +18,7 @@ _SIGNS = {8: 0x80808080, 16: 0x80008000, 32: 0x80000000}
 _SHAPES = {f"64x{n}x{k}": (n, k) for n in range(8, 257, 8) for k in (8, 16, 32, 256)}
 
 
-@instruction("HGMMA", "IGMMA", "QGMMA", "BGMMA", since=90, until=100)
+@instruction("HGMMA", "IGMMA", "QGMMA", "BGMMA", unit=Unit.WARPGROUP, traits=Trait.MATRIX, since=90, until=100)
 def multiply_in_warpgroup(op: Operation) -> None:
     """Start to multiply a matrix of 64 rows, 16 for each of four warps, by one in shared memory, and to add a third.
 
@@ -68,7 +69,7 @@ def multiply_in_warpgroup(op: Operation) -> None:
         op.effects.append(CommitMatrices())
 
 
-@instruction("WARPGROUP", since=90, until=100)
+@instruction("WARPGROUP", unit=Unit.ALU, traits=Trait.MATRIX, since=90, until=100)
 def order_warpgroup(op: Operation) -> None:
     """`.ARRIVE` hands registers to the matrix unit. `.DEPBAR` waits until at most so many groups are left."""
     if op.choose({"ARRIVE": False, "DEPBAR": True}):
@@ -78,7 +79,7 @@ def order_warpgroup(op: Operation) -> None:
         op.control(Action.MATRIX_WAIT, op.immediate(1))
 
 
-@instruction("USETMAXREG", since=90)
+@instruction("USETMAXREG", unit=Unit.UNIFORM, traits=Trait.REALLOCATES_REGISTERS, since=90)
 def reallocate_registers(op: Operation) -> None:
     """Give registers back to the block's pool, or take some from it. Here a warp always has all, so taking succeeds."""
     op.allow("CTAPOOL")

@@ -62,7 +62,8 @@ class Form(NamedTuple):
 class Instruction:
     """`hint` is Kepler's scheduling byte. `targets` are where an indirect branch may go, if the input says.
 
-    `members` is the member mask that the source gave a collective, where the cubin has kept it.
+    `members` is the member mask that the source gave a collective, where the cubin has kept it. `encoding` has its
+    bits, if the input gives them all. `reuse` has the positions of the operands that it keeps for the next instruction.
     """
 
     address: int
@@ -74,6 +75,8 @@ class Instruction:
     targets: tuple[int, ...] = ()
     spill: bool = False
     members: str | None = None
+    encoding: int | None = None
+    reuse: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         return f"`{self.text}` at {self.address:#x}"

@@ -1,8 +1,7 @@
 """What the model needs to know of each instruction, from its control word and its definition."""
 
-import math
-import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,58 +10,52 @@ from warplens.analysis.scheduling import latencies
 from warplens.ir import effects, ops
 from warplens.ir.effects import Action, BarrierMode, Semantics
 from warplens.ir.nodes import Node
+from warplens.isa import Trait, Unit, matrices, traits_of, unit_of
 from warplens.launch.executable import Executable
 from warplens.native.records import layout
-from warplens.program.arch import WARP_SIZE
-from warplens.program.instruction import ControlWord, Instruction
+from warplens.program.arch import WARP_SIZE, Arch
+from warplens.program.instruction import ControlWord, Form, Instruction
+from warplens.program.operands import ZERO, Operand, RegisterOperand
 from warplens.timing.state import CYCLE, MATRIX_BOARD, NO_BOARD, CostKind, InstructionCost, Resource
 
-# For each unit: its pipe, and the parameters that are its interval and its latency.
+
+class _UnitCost(NamedTuple):
+    """A unit's pipe, and the names of the GPU's parameters that are its interval and its latency."""
+
+    pipe: Resource
+    interval: str | None = None
+    latency: str | None = None
+
+
+_ONLY_ISSUES = _UnitCost(Resource.issue, latency="special_latency")
 _UNITS = {
-    "alu": (Resource.alu, "alu_interval", None),
-    "predicate packing": (Resource.alu, "alu_interval", None),
-    "fma": (Resource.fma, "fma_interval", None),
-    "multiply": (Resource.multiply, "multiply_interval", None),
-    "wide multiply": (Resource.multiply, "wide_interval", None),
-    "half": (Resource.half, "half_interval", None),
-    "half on the tensor pipe": (Resource.tensor, "half_interval", None),
-    "double": (Resource.double, "double_interval", "special_latency"),
-    "transcendental": (Resource.transcendental, "transcendental_interval", "transcendental_latency"),
-    "special": (Resource.issue, None, "special_latency"),
-    "constant": (Resource.issue, None, "constant_latency"),
-    "uniform constant": (Resource.issue, None, "constant_latency"),
-    **dict.fromkeys(latencies.SHARED_QUEUE, (Resource.load_store, "load_store_interval", None)),
-    "global": (Resource.load_store, "load_store_interval", None),
-    "texture": (Resource.load_store, "load_store_interval", "l2_latency"),
+    # What warplens adds to a kernel, such as the call of `printf`, has no definition.
+    **dict.fromkeys((Unit.ALU, Unit.PREDICATE_PACKING, Unit.UNKNOWN), _UnitCost(Resource.alu, "alu_interval")),
+    Unit.FMA: _UnitCost(Resource.fma, "fma_interval"),
+    Unit.MULTIPLY: _UnitCost(Resource.multiply, "multiply_interval"),
+    Unit.WIDE_MULTIPLY: _UnitCost(Resource.multiply, "wide_interval"),
+    Unit.HALF: _UnitCost(Resource.half, "half_interval"),
+    Unit.HALF_ON_TENSOR_PIPE: _UnitCost(Resource.tensor, "half_interval"),
+    Unit.DOUBLE: _UnitCost(Resource.double, "double_interval", "special_latency"),
+    Unit.TRANSCENDENTAL: _UnitCost(Resource.transcendental, "transcendental_interval", "transcendental_latency"),
+    **dict.fromkeys((Unit.SPECIAL, Unit.CONTROL, Unit.VOTE, Unit.READ_CLOCK, Unit.DIVISION_CHECK), _ONLY_ISSUES),
+    **dict.fromkeys((Unit.UNIFORM, Unit.UNIFORM_MOVE, Unit.TO_UNIFORM), _ONLY_ISSUES),
+    **dict.fromkeys((Unit.CONSTANT, Unit.UNIFORM_CONSTANT), _UnitCost(Resource.issue, latency="constant_latency")),
+    **dict.fromkeys((*latencies.SHARED_QUEUE, Unit.GLOBAL), _UnitCost(Resource.load_store, "load_store_interval")),
+    Unit.TEXTURE: _UnitCost(Resource.load_store, "load_store_interval", "l2_latency"),
+    Unit.MATRIX: _UnitCost(Resource.tensor, "matrix_interval", "special_latency"),
+    Unit.DOUBLE_MATRIX: _UnitCost(Resource.tensor, "matrix_interval", "special_latency"),
+    Unit.WARPGROUP: _UnitCost(Resource.tensor, "warpgroup_interval", "special_latency"),
 }
 _KINDS = {
     **dict.fromkeys(latencies.SHARED_QUEUE, CostKind.SHARED),
-    "global": CostKind.GLOBAL,
-    "texture": CostKind.GLOBAL,
-    "constant": CostKind.CONSTANT,
+    Unit.GLOBAL: CostKind.GLOBAL,
+    Unit.TEXTURE: CostKind.GLOBAL,
+    Unit.CONSTANT: CostKind.CONSTANT,
 }
-_MATRIX_UNITS = {"matrix": "matrix_interval", "double matrix": "matrix_interval", "warpgroup": "warpgroup_interval"}
-_REFERENCE_PRODUCTS = 16 * 8 * 16
+_WARPS_SHARING = {Unit.MATRIX: 1, Unit.DOUBLE_MATRIX: 1, Unit.WARPGROUP: 4}
+_REFERENCE_WORK = 16 * 8 * 16 * 16  # The intervals of matrix instructions are for 16x8x16 on 16-bit values.
 _UNSCHEDULED = ControlWord(1, False, None, None, 0)  # For the few instructions that warplens adds to a kernel.
-_SOURCE = re.compile(r"\bR(\d+)(\.reuse)?")
-
-
-def _matrix_cost(instruction: Instruction) -> float:
-    """In instructions of 16x8x16 on 16-bit values. A warpgroup shares its work among four warps."""
-    modifiers, opcode = instruction.form.modifiers, instruction.form.opcode
-    sizes = next(filter(None, (re.fullmatch(r"(\d+)x(\d+)x(\d+)|(16|8)(8)(\d+)", m) for m in modifiers)), None)
-    products = math.prod(int(size) for size in sizes.groups() if size) if sizes else _REFERENCE_PRODUCTS
-    bits = 128 if opcode[0] == "D" else 32 if "TF32" in modifiers else {"H": 16, "B": 1}.get(opcode[0], 8)
-    return products * bits / (16 * _REFERENCE_PRODUCTS) / (4 if "GMMA" in opcode else 1)
-
-
-def _bank_conflicts(instruction: Instruction, before: Instruction) -> int:
-    """Two banks each give two operands in time. One that the instruction before kept for reuse needs none."""
-    kept = [_SOURCE.search(operand) for operand in before.text.split(",")]
-    reused = {(place, found[1]) for place, found in enumerate(kept) if found and found[2]}
-    sources = [(place, _SOURCE.search(operand)) for place, operand in enumerate(instruction.text.split(","))][1:]
-    banks = [number % 2 for number in {int(s[1]) for place, s in sources if s and (place, s[1]) not in reused}]
-    return int(max(banks.count(0), banks.count(1)) > 2)
 
 
 def _known(node: Node) -> int:
@@ -96,37 +89,62 @@ def _from_effects(meaning: Semantics) -> dict[str, int]:
     return found
 
 
+def _register_number(operand: Operand) -> int | None:
+    if isinstance(operand, RegisterOperand) and operand.register.file == "R" and operand.register.number != ZERO:
+        return operand.register.number
+    return None
+
+
+def _has_bank_conflict(instruction: Instruction, before: Instruction) -> bool:
+    """Two banks each give two operands in time. One that the instruction before kept for reuse needs none."""
+    kept = {(position, _register_number(before.form.operands[position])) for position in before.reuse}
+    sources = list(enumerate(map(_register_number, instruction.form.operands)))[1:]
+    read = {number for position, number in sources if number is not None and (position, number) not in kept}
+    banks = [number % 2 for number in read]
+    return max(banks.count(0), banks.count(1)) > 2
+
+
+def _from_unit(form: Form, arch: Arch, parameters: Mapping[str, float]) -> dict[str, int]:
+    unit = unit_of(form, arch)
+    traits = traits_of(form, arch)
+    cost = _UNITS[unit]
+    if Trait.CROSSBAR in traits:
+        cost = _UnitCost(cost.pipe, "shuffle_interval", "shuffle_latency")
+    interval = parameters[cost.interval] if cost.interval else 0
+    latency = parameters[cost.latency] if cost.latency else 0
+    if unit in _WARPS_SHARING:
+        interval *= matrices.work(form) / _REFERENCE_WORK / _WARPS_SHARING[unit]
+        latency += interval
+    return {
+        "kind": _KINDS.get(unit, CostKind.PLAIN),
+        "pipe": cost.pipe,
+        "interval": round(CYCLE * interval),
+        "latency": round(CYCLE * latency),
+        "skips_l1": "BYPASS" in form.modifiers or "STRONG" in form.modifiers and "SM" not in form.modifiers,
+        "merges_lanes": "POPC" in form.modifiers or Trait.MERGES_LANES in traits,
+    }
+
+
+def _from_control_word(control: ControlWord) -> dict[str, int]:
+    return {
+        "stall": CYCLE * max(control.stall, 1 + control.yields),
+        "write_board": NO_BOARD if control.write_scoreboard is None else control.write_scoreboard,
+        "read_board": NO_BOARD if control.read_scoreboard is None else control.read_scoreboard,
+        "counted_board": NO_BOARD,
+    }
+
+
 def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[np.int64]:
-    """A `InstructionCost` for each instruction."""
-    rows, arch, instructions = [], executable.kernel.arch, executable.instructions
+    """An `InstructionCost` for each instruction."""
+    rows = []
+    instructions = executable.instructions
     for pc, (instruction, meaning) in enumerate(zip(instructions, executable.flow.meanings, strict=True)):
-        control, form, unit = (
-            instruction.control or _UNSCHEDULED,
-            instruction.form,
-            latencies.unit_of(instruction.form, arch),
-        )
-        pipe, *names = _UNITS.get(unit, (Resource.issue, None, "special_latency"))
-        interval, latency = (parameters[name] if name else 0 for name in names)
-        if form.opcode in ("SHFL", "MATCH", "MOVM"):
-            interval, latency = parameters["shuffle_interval"], parameters["shuffle_latency"]
-        elif unit in _MATRIX_UNITS:
-            pipe, interval = Resource.tensor, _matrix_cost(instruction) * parameters[_MATRIX_UNITS[unit]]
-            latency = interval + parameters["special_latency"]
-        is_short = pipe in (Resource.alu, Resource.fma, Resource.multiply)
-        row = {
-            "kind": _KINDS.get(unit, CostKind.PLAIN),
-            "stall": CYCLE * max(control.stall, 1 + control.yields),
-            "bank_delay": CYCLE * (is_short and _bank_conflicts(instruction, instructions[pc - 1])),
-            "write_board": NO_BOARD if control.write_scoreboard is None else control.write_scoreboard,
-            "read_board": NO_BOARD if control.read_scoreboard is None else control.read_scoreboard,
-            "counted_board": NO_BOARD,
-            "pipe": pipe,
-            "interval": round(CYCLE * interval),
-            "latency": round(CYCLE * latency),
-            "code_line": pc // 8,
-            "skips_l1": "BYPASS" in form.modifiers or "STRONG" in form.modifiers and "SM" not in form.modifiers,
-            "merges_lanes": "POPC" in form.modifiers or form.opcode == "SYNCS",
-        }
+        control = instruction.control or _UNSCHEDULED
+        row = _from_unit(instruction.form, executable.kernel.arch, parameters) | _from_control_word(control)
+        row["code_line"] = pc // 8
+        is_short = row["pipe"] in (Resource.alu, Resource.fma, Resource.multiply)
+        if is_short and _has_bank_conflict(instruction, instructions[pc - 1]):
+            row["bank_delay"] = CYCLE
         if isinstance(meaning, Semantics):
             row |= _from_effects(meaning)
             # A launch brings its own bank with it.

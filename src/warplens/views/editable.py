@@ -3,23 +3,24 @@
 import re
 from collections.abc import Iterator
 
+from warplens.isa import Trait, traits_of
+from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
 from warplens.program.module import KernelInfo
 from warplens.program.operands import Immediate, Label
 from warplens.views.terminal import safe
 
-_BRANCHING = frozenset({"BRA", "JMP", "CALL", "CAL", "JCAL", "BSSY", "SSY", "PBK", "PCNT", "PRET"})
 
-
-def _target(instruction: Instruction) -> int | None:
+def _target(instruction: Instruction, arch: Arch) -> int | None:
     last = instruction.form.operands[-1] if instruction.form.operands else None
     if isinstance(last, Label):
         return last.address
-    return last.bits if isinstance(last, Immediate) and instruction.form.opcode in _BRANCHING else None
+    names_target = Trait.NAMES_TARGET in traits_of(instruction.form, arch)
+    return last.bits if isinstance(last, Immediate) and names_target else None
 
 
-def _text(instruction: Instruction, labels: set[int | None]) -> str:
-    text, target = instruction.text, _target(instruction)
+def _text(instruction: Instruction, arch: Arch, labels: set[int | None]) -> str:
+    text, target = instruction.text, _target(instruction, arch)
     literals = [
         operand for operand in instruction.form.operands if isinstance(operand, Immediate) and operand.bits is not None
     ]
@@ -33,7 +34,8 @@ def _text(instruction: Instruction, labels: set[int | None]) -> str:
 
 def lines(kernel: KernelInfo) -> Iterator[str]:
     instructions = kernel.code.instructions
-    labels = {target for i in instructions for target in (_target(i), *i.targets)} & {i.address for i in instructions}
+    targets = {target for i in instructions for target in (_target(i, kernel.arch), *i.targets)}
+    labels = targets & {instruction.address for instruction in instructions}
     yield f"code for {kernel.arch}"
     yield f"Function : {safe(kernel.name)}"
     if kernel.registers:
@@ -41,4 +43,5 @@ def lines(kernel: KernelInfo) -> Iterator[str]:
     for instruction in instructions:
         if instruction.address in labels:
             yield f".L_{instruction.address:x}:"
-        yield f"  {instruction.control or ''}  /*{instruction.address:04x}*/  {safe(_text(instruction, labels))} ;"
+        text = safe(_text(instruction, kernel.arch, labels))
+        yield f"  {instruction.control or ''}  /*{instruction.address:04x}*/  {text} ;"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from warplens.errors import InputError
-from warplens.isa import Definition, definitions
+from warplens.isa import Definition, definitions, opcodes_sharing
 from warplens.program.arch import Arch
 from warplens.views.terminal import wrapped
 
@@ -27,11 +27,10 @@ def lines(mnemonic: str, arch: Arch | None) -> Iterator[Text]:
     if not found:
         close = ", ".join(difflib.get_close_matches(opcode, definitions().keys() - {opcode}))
         on = f" on {arch}" if arch else ""
-        raise InputError(
-            f"{mnemonic} is neither a file nor an instruction that is modelled{on}" + f"; try {close}" * bool(close)
-        )
+        advice = f"; try {close}" if close else ""
+        raise InputError(f"{mnemonic} is neither a file nor an instruction that is modelled{on}{advice}")
     for definition in sorted(found, key=lambda definition: -definition.since):
-        yield Text.assemble((", ".join(definition.opcodes), "bold"), (f"  {span(definition)}", "dim"))
+        yield Text.assemble((", ".join(opcodes_sharing(definition)), "bold"), (f"  {span(definition)}", "dim"))
         for paragraph in definition.description.split("\n\n"):
             for line in wrapped(" ".join(paragraph.split()), "  "):
                 line.highlight_words([f".{modifier}`" for modifier in modifiers], "bold cyan")

@@ -155,14 +155,10 @@ def summary(analysis: Analysis) -> dict[str, str]:
         f"{fit.warps} of {fit.max_warps} warps an SM ({fit.warps / fit.max_warps:.0%}) in "
         f"{counted(fit.blocks, 'block')} of {fit.block_threads} threads, limited by {' and '.join(fit.limiters)}"
     )
-    occupancy += (
-        f"; {counted(fit.registers_to_save, 'register')} fewer would fit another block" if fit.registers_to_save else ""
-    )
-    occupancy += (
-        "; a listing does not give its shared memory"
-        if kernel.static_shared is None and analysis.opcodes.keys() & {"LDS", "STS"}
-        else ""
-    )
+    if fit.registers_to_save:
+        occupancy += f"; {counted(fit.registers_to_save, 'register')} fewer would fit another block"
+    if kernel.static_shared is None and analysis.uses_shared_memory:
+        occupancy += "; a listing does not give its shared memory"
     moves = (
         (spills.predicate_saves, "P2R packs predicates into a register"),
         (spills.predicate_restores, "R2P unpacks them"),

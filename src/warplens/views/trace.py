@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.text import Text
 
-from warplens.analysis.outline import COLLECTIVES
+from warplens.isa import Trait, traits_of
 from warplens.tracing.history import History, WarpName
 from warplens.tracing.outstanding import Outstanding
 from warplens.tracing.steps import Step
@@ -94,7 +94,8 @@ def _warp(history: History, warp: WarpName, sources: Sources, fold: bool, format
         boards = "".join(str(board) if board in state.scoreboards else " " for board in range(6))
         row = (f"{step.address:04x}  ", "dim"), lanes.strip(lanes.marks(step)), f" {safe(step.text):{_TEXT}} "
         yield Text.assemble(*row, (boards, "cyan"), " ", _values(step, format))
-        if step.executed and step.internal.instruction.form.opcode in COLLECTIVES:
+        traits = traits_of(step.internal.instruction.form, step.internal.decoder.launch.kernel.arch)
+        if step.executed and Trait.WARP_COLLECTIVE in traits:
             yield from _collective(step, format)
         if now[1] != told[1]:
             yield _note(f"copies: {now[1] or 'all have landed'}", "cyan")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from warplens.analysis.cfg.flow import BasicBlock, Flow, departures, may_go_on, transfers
-from warplens.analysis.dataflow.usage import Guard, ruled_out_by, tested_by
+from warplens.analysis.cfg.guards import Guard, ruled_out_by, tested_by
 from warplens.ir.effects import Action, Branch, Control, Semantics, Token
 from warplens.ir.nodes import is_constant
 

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from warplens.analysis.cfg.graph import Edge, Graph
+from warplens.analysis.cfg.guards import Guard, opposite
 from warplens.analysis.dataflow.liveness import BIT, members
-from warplens.analysis.dataflow.usage import Guard, Usage, opposite
+from warplens.analysis.dataflow.usage import Usage
 from warplens.program.operands import Register
 
 NOTHING, OUTSIDE = -1, -2
@@ -68,7 +69,9 @@ class Producers:
                 state[register] = _written(state[register], index, guard)
                 if guard:
                     guarded.add(register)
-            for register in [r for r in guarded if (g := state[r].guard) is None or BIT[g[0]] & (writes | may_write)]:
+            for register in [
+                r for r in guarded if (g := state[r].guard) is None or BIT[g.register] & (writes | may_write)
+            ]:
                 state[register] = _Writers(state[register].all)
                 guarded.remove(register)
         return state

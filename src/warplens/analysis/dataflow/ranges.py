@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from warplens.analysis.cfg.flow import BasicBlock
 from warplens.analysis.cfg.graph import Graph
+from warplens.analysis.cfg.guards import Guard, opposite
 from warplens.analysis.dataflow.liveness import BIT, EVERYTHING, solve
-from warplens.analysis.dataflow.usage import Guard, Usage, opposite
+from warplens.analysis.dataflow.usage import Usage
 
 
 def _backward(block: BasicBlock, usages: list[Usage], live: int) -> Iterator[int]:
@@ -17,7 +18,7 @@ def _backward(block: BasicBlock, usages: list[Usage], live: int) -> Iterator[int
     only_under: dict[Guard, int] = {}
     for index in reversed(block.indices):
         reads, writes, guard, *_ = usages[index]
-        for stale in [other for other in only_under if BIT[other[0]] & writes]:
+        for stale in [other for other in only_under if BIT[other.register] & writes]:
             live |= only_under.pop(stale)
         if guard is None:
             live = live & ~writes | reads
@@ -27,7 +28,7 @@ def _backward(block: BasicBlock, usages: list[Usage], live: int) -> Iterator[int
             assert other
             only_under[other] = only_under.get(other, 0) | live & writes
             only_under[guard] = only_under.get(guard, 0) & ~writes | reads
-            live = live & ~writes | BIT[guard[0]]
+            live = live & ~writes | BIT[guard.register]
         total = live
         for needed in only_under.values():
             total |= needed

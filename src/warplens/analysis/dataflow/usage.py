@@ -3,15 +3,14 @@
 from typing import NamedTuple
 
 from warplens.analysis.cfg.flow import Flow
+from warplens.analysis.cfg.guards import Guard
 from warplens.analysis.dataflow.liveness import BIT, bits
-from warplens.ir import ops
 from warplens.ir.effects import Semantics, Wait
-from warplens.ir.nodes import Node, is_constant
+from warplens.ir.nodes import is_constant
+from warplens.isa import Unit, unit_of
+from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
-from warplens.program.operands import ZERO, Register, RegisterOperand
-
-Guard = tuple[Register, bool]
-"""A predicate, and whether it is inverted."""
+from warplens.program.operands import ZERO, RegisterOperand
 
 
 class Usage(NamedTuple):
@@ -25,37 +24,18 @@ class Usage(NamedTuple):
     modelled: bool = True
 
 
-def opposite(guard: Guard | None) -> Guard | None:
-    return guard and (guard[0], not guard[1])
-
-
-def tested_by(condition: Node) -> Guard | None:
-    """The guard that a condition amounts to, if it is only a predicate or its inverse."""
-    is_inverted = condition.op is ops.XOR and is_constant(condition.args[1], 1)
-    predicate = condition.args[0] if is_inverted else condition
-    return (predicate.detail, is_inverted) if predicate.op is ops.REGISTER else None
-
-
-def ruled_out_by(condition: Node) -> frozenset[Guard]:
-    """The guards that are false wherever a condition holds."""
-    if condition.op is ops.AND:
-        return frozenset(guard for term in condition.args for guard in ruled_out_by(term))
-    contrary = opposite(tested_by(condition))
-    return frozenset([contrary] if contrary else [])
-
-
 def _guard(instruction: Instruction) -> Guard | None:
     guard = instruction.form.guard
-    return (guard.register, guard.inverted) if guard and guard.register.number != ZERO else None
+    return Guard(guard.register, guard.inverted) if guard and guard.register.number != ZERO else None
 
 
-def _named(instruction: Instruction) -> int:
+def _named(instruction: Instruction, arch: Arch) -> int:
     """An unknown instruction may fill any number of registers from one that it names, as matrix instructions do."""
     named = [operand.register for operand in instruction.form.operands[:2] if isinstance(operand, RegisterOperand)]
     named += [
         o.register for o in instruction.form.operands if isinstance(o, RegisterOperand) and "P" in o.register.file
     ]
-    span = 256 if "GMMA" in instruction.form.opcode else 8
+    span = 256 if unit_of(instruction.form, arch) is Unit.WARPGROUP else 8
     nearby = (r.following(i) for r in named for i in range(span if r.file.endswith("R") else 1))
     flags = (r for r in BIT if r.file == "CC") if ".CC" in instruction.text else ()
     return bits([*(register for register in nearby if register in BIT), *flags])
@@ -66,7 +46,7 @@ def usages(flow: Flow) -> list[Usage]:
     found = []
     for instruction, meaning in zip(flow.code.instructions, flow.meanings, strict=True):
         if not isinstance(meaning, Semantics):
-            found.append(Usage(may_write=_named(instruction), modelled=False))
+            found.append(Usage(may_write=_named(instruction, flow.code.arch), modelled=False))
             continue
         if id(meaning) not in known:
             never = (

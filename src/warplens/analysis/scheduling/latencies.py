@@ -1,7 +1,7 @@
-"""Which unit runs an instruction, and how long its results take.
+"""How long each unit's results take.
 
 A unit of fixed latency is covered by stall counts. The others need a scoreboard, and each finishes its instructions in
-order. The latencies are data: tools/derive_latencies.py makes them, and says where each came from.
+order. The latencies are data: tools/derive_latencies.py makes them, and docs/checks.md says where they come from.
 """
 
 import functools
@@ -10,38 +10,20 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from warplens.analysis.dataflow.liveness import REGISTERS, bits
+from warplens.isa import Unit
 from warplens.program.arch import Arch
-from warplens.program.instruction import Form
 from warplens.program.operands import Register
 
-_UNITS = {
-    "global": "LDG STG LD ST LDU LDL STL ATOM ATOMG RED REDG LDGSTS CCTL QSPC LDGDEPBAR",
-    "texture": "TEX TEXS TLD TLDS TLD4 SULD SUST",
-    "shared": "LDS STS LDSLK STSUL STSCUL ATOMS SHFL LDSM STSM MOVM ARRIVES STAS REDAS",
-    "match": "MATCH",
-    "mbarrier": "SYNCS",
-    "constant": "LDC",
-    "uniform constant": "LDCU",
-    "special": "S2R S2UR B2R BMOV REDUX BAR",
-    "transcendental": "MUFU F2F F2I I2F FRND POPC FLO BREV FCHK",
-    "double": "DADD DMUL DFMA DSETP DSET DMNMX",
-    "fma": "FADD FMUL FFMA FADD32I FMUL32I FFMA32I",
-    "multiply": "IMAD IDP XMAD",
-    "half": "HADD2 HMUL2 HFMA2 HSET2 HSETP2 HMNMX2",
-    "control": "BRA BRX JMP JMX CALL RET EXIT BSSY BSYNC BREAK WARPSYNC YIELD NANOSLEEP SYNC BRK CONT BRXU",
-    "vote": "VOTE VOTEU",
-    "to uniform": "R2UR CREDUX",
-    "read clock": "CS2R CS2UR LEPC RPCMOV",
-    "uniform move": "UMOV ULDC",
-    "matrix": "HMMA IMMA BMMA QMMA",
-    "double matrix": "DMMA",
-    "warpgroup": "HGMMA IGMMA QGMMA BGMMA",
-    "predicate packing": "P2R R2P",
-}
-_UNIT_OF = {opcode: unit for unit, opcodes in _UNITS.items() for opcode in opcodes.split()}
-SHARED_QUEUE = frozenset({"shared", "match", "mbarrier"})
+SHARED_QUEUE = frozenset({Unit.SHARED, Unit.MATCH, Unit.MBARRIER})
 """These finish in one order, but the compiler leaves `MATCH` and `SYNCS` a cycle less for their operands."""
-_ALWAYS_VARIABLE = SHARED_QUEUE | {"global", "texture", "constant", "uniform constant", "special", "transcendental"}
+_ALWAYS_VARIABLE = SHARED_QUEUE | {
+    Unit.GLOBAL,
+    Unit.TEXTURE,
+    Unit.CONSTANT,
+    Unit.UNIFORM_CONSTANT,
+    Unit.SPECIAL,
+    Unit.TRANSCENDENTAL,
+}
 _FAST_DOUBLES = (70, 80, 90, 100)
 # The architectures that were surveyed. Each of the others is taken to be like the one that it maps to.
 _LIKE = {50: 52, 53: 52, 60: 61, 62: 61, 72: 70, 87: 86, 88: 86, 89: 86, 101: 100, 103: 100, 110: 100, 121: 120}
@@ -56,30 +38,15 @@ def surveyed_as(arch: Arch) -> str:
     return f"sm_{_LIKE.get(arch.number, arch.number)}"
 
 
-def unit_of(form: Form, arch: Arch) -> str:
-    opcode = form.opcode
-    if arch.number < 70 and opcode in ("I2I", "IMUL", "IMUL32I", "IMAD", "IMAD32I"):
-        return "transcendental"
-    if opcode == "IMAD" and {"WIDE", "HI"} & set(form.modifiers):
-        return "wide multiply"
-    if opcode == "VIADD" and surveyed_as(arch) in ("sm_90", "sm_100"):
-        return "multiply"
-    if opcode == "HFMA2" and "MMA" in form.modifiers:
-        return "half on the tensor pipe"
-    if opcode == "FCHK" and arch.number < 70:
-        return "division check"
-    return _UNIT_OF.get(opcode, "uniform" if opcode.startswith("U") else "alu")
+def is_variable(unit: Unit, arch: Arch) -> bool:
+    return unit in _ALWAYS_VARIABLE or unit == Unit.DOUBLE and arch.number not in _FAST_DOUBLES
 
 
-def is_variable(unit: str, arch: Arch) -> bool:
-    return unit in _ALWAYS_VARIABLE or unit == "double" and arch.number not in _FAST_DOUBLES
-
-
-def queue_of(unit: str, arch: Arch) -> str:
+def queue_of(unit: Unit, arch: Arch) -> Unit:
     """Units that share a queue finish in one order. Before Volta, global memory is reached through the texture unit."""
-    if unit == "texture" and not arch.independent_threads:
-        return "global"
-    return "shared" if unit in SHARED_QUEUE else unit
+    if unit == Unit.TEXTURE and not arch.independent_threads:
+        return Unit.GLOBAL
+    return Unit.SHARED if unit in SHARED_QUEUE else unit
 
 
 def role(register: Register, is_guard: bool, overwrites: bool) -> str:
@@ -118,7 +85,7 @@ def least_distance(compiled: Mapping[str, int], producer: str, use: str, consume
 @functools.cache
 def latency(arch: Arch, producer: str, use: str, consumer: str) -> tuple[int, str]:
     """The cycles that must pass between two instructions, and how that is known."""
-    if producer == "warpgroup":
+    if producer == Unit.WARPGROUP:
         return 0, "`WARPGROUP.DEPBAR` waits for it"
     table = _table().get(surveyed_as(arch), {})
     compiled = table.get("compiler", {})

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warplens.analysis.cfg.graph import Edge, Graph
+from warplens.analysis.cfg.guards import Guard, opposite
 from warplens.analysis.dataflow.liveness import BIT, REGISTERS, bits
-from warplens.analysis.dataflow.usage import Guard, Usage, opposite
+from warplens.analysis.dataflow.usage import Usage
 from warplens.analysis.scheduling import latencies
+from warplens.isa import Trait, Unit
 from warplens.program.instruction import SCOREBOARDS
 
 _UNCOVERED = -1
-_MEMORY = frozenset({"global", "shared"})
-_AFTER_ALL_READS = frozenset({"BAR", "MEMBAR"})  # These queue behind the memory instructions before them.
+_MEMORY = frozenset({Unit.GLOBAL, Unit.SHARED})
 _PREDICATES = bits(register for register in REGISTERS if register.file == "P")
 LATE_READS = bits(register for register in REGISTERS if register.file == "R")
 
@@ -71,7 +72,8 @@ _State = dict[LateAccess, Pending]
 
 
 class Scoreboards:
-    def __init__(self, graph: Graph, usages: list[Usage], units: list[str]) -> None:
+    def __init__(self, graph: Graph, usages: list[Usage], units: list[Unit], traits: list[Trait]) -> None:
+        self._traits = traits
         self._graph, self._usages, self._code = graph, usages, graph.flow.code
         self._units = [latencies.queue_of(unit, self._code.arch) for unit in units]
         self._deepest = [0] * SCOREBOARDS  # Counting further would only make loops take longer to settle.
@@ -112,7 +114,7 @@ class Scoreboards:
             if control.drains:
                 self._end(state, list(state), Clearance(index, None), log)
                 continue
-            if self._code.instructions[index].form.opcode in _AFTER_ALL_READS:
+            if Trait.AFTER_MEMORY_READS in self._traits[index]:
                 memory = [o for o in state if not o.writes and self._units[o.instruction] in _MEMORY]
                 self._end(state, memory, Clearance(index, None), log)
             if boards != (None, None) or latencies.is_variable(self._units[index], self._code.arch):
@@ -146,7 +148,7 @@ class Scoreboards:
                     state[operation] = pending = pending._replace(registers=pending.registers & ~early_writes)
             if not pending.registers:
                 del state[operation]
-            elif pending.guard and BIT[pending.guard[0]] & writes:
+            elif pending.guard and BIT[pending.guard.register] & writes:
                 state[operation] = pending._replace(guard=None)
 
     def queues_behind(self, index: int, operation: LateAccess) -> bool:
@@ -157,7 +159,7 @@ class Scoreboards:
     def early_writes(self, index: int) -> int:
         control = self._code.instructions[index].control
         is_counted = control is not None and control.read_scoreboard is not None
-        return self._usages[index].writes & _PREDICATES if is_counted and self._units[index] == "global" else 0
+        return self._usages[index].writes & _PREDICATES if is_counted and self._units[index] == Unit.GLOBAL else 0
 
     def _is_variable(self, index: int) -> bool:
         control = self._code.instructions[index].control

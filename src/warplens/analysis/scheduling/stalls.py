@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from warplens.analysis.cfg.graph import Edge, Graph
+from warplens.analysis.cfg.guards import opposite
 from warplens.analysis.dataflow.liveness import members
-from warplens.analysis.dataflow.usage import Usage, opposite
+from warplens.analysis.dataflow.usage import Usage
 from warplens.analysis.scheduling import latencies
+from warplens.isa import Unit
 from warplens.program.arch import Arch
 from warplens.program.instruction import ControlWord
 from warplens.program.operands import Register
@@ -53,7 +55,7 @@ def cycles_after(control: ControlWord | None, arch: Arch) -> int:
 
 
 class Stalls:
-    def __init__(self, graph: Graph, usages: list[Usage], units: list[str]) -> None:
+    def __init__(self, graph: Graph, usages: list[Usage], units: list[Unit]) -> None:
         self._graph, self._usages, self._units = graph, usages, units
         self._code = code = graph.flow.code
         self._cycles = [cycles_after(instruction.control, code.arch) for instruction in code.instructions]
@@ -113,7 +115,7 @@ class Stalls:
         usage = self._usages[consumer]
         for overwrites, touched in ((False, usage.reads), (True, usage.writes & ~usage.reads)):
             for register in members(registers & touched):
-                use = latencies.role(register, usage.guard is not None and usage.guard[0] == register, overwrites)
+                use = latencies.role(register, usage.guard is not None and usage.guard.register == register, overwrites)
                 self._found.append(Distance(producer, consumer, register, use, cycles))
 
 

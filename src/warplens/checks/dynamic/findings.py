@@ -104,10 +104,11 @@ class Findings:
 
     def _verb(self, instruction: Instruction) -> str:
         meaning = self._instrument.facts.flow.meanings[self._code.index_at[instruction.address]]
-        effects = {type(effect) for effect in meaning.effects} if isinstance(meaning, Semantics) else set()
-        if Call in effects and instruction.form.opcode not in ("LDSM", "STSM"):
+        effects = meaning.effects if isinstance(meaning, Semantics) else ()
+        if any(isinstance(effect, Call) and not effect.moves for effect in effects):
             return "accesses"
-        return "updates" if Atomic in effects else "writes" if Store in effects else "reads"
+        kinds = set(map(type, effects))
+        return "updates" if Atomic in kinds else "writes" if Store in kinds else "reads"
 
     def _stores_padding(self, cause: int, offset: int) -> bool:
         rest, size = divmod(cause, 1 << SIZE_BITS)

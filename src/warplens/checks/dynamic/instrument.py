@@ -40,6 +40,7 @@ from warplens.ir.nodes import Node, leaf, register_leaf
 from warplens.ir.rules import make
 from warplens.ir.types import BOOL, U32
 from warplens.ir.values import FALSE, TRUE, Value, number, select
+from warplens.isa import Trait, traits_of
 from warplens.launch.arguments.fragments import register_named
 from warplens.launch.instruments import Instrument, RoomBytes, call, rare_call
 from warplens.native.records import size_of
@@ -107,9 +108,8 @@ class Watching(Instrument):
                 yield call(order.on_wait, Agent.MATRICES, change.scalars[0].detail, when=Value(change.when, BOOL))
         starts_block = flow.blocks[flow.block_number(pc)].start == pc
         index = self.facts.code.index_at.get(flow.code.instructions[pc].address)
-        if not self.knows_masks and (
-            starts_block or index in self.survey.sites or flow.code.instructions[pc].form.opcode == "NOP"
-        ):
+        stands_for_sync = Trait.STANDS_FOR_SYNC in traits_of(flow.code.instructions[pc].form, flow.code.arch)
+        if not self.knows_masks and (starts_block or index in self.survey.sites or stands_for_sync):
             yield call(order.on_together)
 
 

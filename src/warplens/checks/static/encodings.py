@@ -7,6 +7,7 @@ from warplens.checks.static.hazards import Problem
 from warplens.ir import ops
 from warplens.ir.effects import Semantics, Write
 from warplens.ir.nodes import walk
+from warplens.isa import Trait
 from warplens.program.module import KernelInfo
 from warplens.program.operands import Register
 
@@ -44,7 +45,7 @@ def _unallocated(kernel: KernelInfo, facts: Facts) -> Iterator[Problem]:
     """Each register is reported once. A separate function is allocated its registers when it is linked."""
     code = facts.code
     limits = {"UR": code.arch.uniform_registers}
-    if kernel.registers and not any(i.form.opcode == "USETMAXREG" for i in code.instructions):
+    if kernel.registers and not any(Trait.REALLOCATES_REGISTERS in traits for traits in facts.traits):
         limits["R"] = kernel.registers
     separate = min((address for address, name in code.functions.items() if name[0] != "$"), default=None)
     reported: set[Register] = set()

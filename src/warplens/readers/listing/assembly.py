@@ -104,10 +104,25 @@ def _assemble(
             form = syntax.with_exact_nan(form, encodings[0], arch)
         listed = row.annotation.removeprefix("BRANCH_TARGETS ").split(",") if row.annotation else ()
         targets = tuple(base + labels[label] for label in listed if label in labels)
-        text = _with_address(row.text, form)
         yield Instruction(
-            base + address, text, form, control, hint, row.source, targets, row.annotation == "SpillRefill"
+            address=base + address,
+            text=_with_address(row.text, form),
+            form=form,
+            control=control,
+            hint=hint,
+            source=row.source,
+            targets=targets,
+            spill=row.annotation == "SpillRefill",
+            encoding=_encoding(row, arch),
+            reuse=syntax.reused_operands(row.text),
         )
+
+
+def _encoding(row: Row, arch: Arch) -> int | None:
+    """From Volta on it has two words, and the high one is on the next line."""
+    words = row.after if row.encoding is None else [row.encoding, *row.after]
+    count = arch.instruction_bytes // 8
+    return sum(word << 64 * position for position, word in enumerate(words[:count])) if len(words) >= count else None
 
 
 def check_syntax(section: ListedFunction) -> None:

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from warplens.program.arch import Arch
 from warplens.program.instruction import Form
@@ -36,6 +36,20 @@ class UnreadableError(ValueError):
     """The text is not an instruction."""
 
 
+class _SymbolUse(NamedTuple):
+    """An operand that names a symbol. `part` says whether it takes the whole address or one word."""
+
+    position: int
+    part: str
+    expression: str
+
+
+class _Parsed(NamedTuple):
+    form: Form
+    symbols: tuple[_SymbolUse, ...]
+    reuse: tuple[int, ...]
+
+
 class _Signs(TypedDict):
     negated: bool
     inverted: bool
@@ -52,32 +66,43 @@ def tidy(text: str) -> str:
 
 def parse(text: str, resolve: Resolve) -> Form:
     """Read a tidy instruction. `resolve` gives the address of a label or symbol, or None."""
-    form, symbols = _parse(text)
-    if not symbols:
-        return form
-    operands = list(form.operands)
-    for position, part, expression in symbols:
+    parsed = _parse(text)
+    if not parsed.symbols:
+        return parsed.form
+    operands = list(parsed.form.operands)
+    for position, part, expression in parsed.symbols:
         operands[position] = _resolved(operands[position], part, expression, resolve)
-    return form._replace(operands=tuple(operands))
+    return parsed.form._replace(operands=tuple(operands))
+
+
+def reused_operands(text: str) -> tuple[int, ...]:
+    """The positions of those marked `.reuse`."""
+    return _parse(text).reuse
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _parse(text: str) -> tuple[Form, tuple[tuple[int, str, str], ...]]:
+def _parse(text: str) -> _Parsed:
     found = _INSTRUCTION.fullmatch(text)
     if not found:
         raise UnreadableError("expected an opcode in capitals, then its operands")
     guard = RegisterOperand(_register(found[1].lstrip("! ")), inverted="!" in found[1]) if found[1] else None
     operands: list[Operand] = []
-    symbols, rest, position = [], found[4] or "", 0
+    symbols = []
+    reuse = []
+    rest = found[4] or ""
+    position = 0
     while position < len(rest):
         token = _OPERAND.match(rest, position)
         if not token:
             raise UnreadableError(f"expected an operand at `{rest[position:]}`")
         if token["part"] or re.fullmatch(r"[A-Za-z_$.][\w$.]*", token["name"] or ""):
-            symbols.append((len(operands), token["part"] or "`", token["expression"] or token["name"]))
+            symbols.append(_SymbolUse(len(operands), token["part"] or "`", token["expression"] or token["name"]))
+        if ".reuse" in token[0]:
+            reuse.append(len(operands))
         operands.append(_operand(token))
         position = token.end()
-    return Form(guard, found[2], tuple(found[3].split(".")[1:]), tuple(operands)), tuple(symbols)
+    form = Form(guard, found[2], tuple(found[3].split(".")[1:]), tuple(operands))
+    return _Parsed(form, tuple(symbols), tuple(reuse))
 
 
 def _operand(token: re.Match[str]) -> Operand:
