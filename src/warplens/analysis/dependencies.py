@@ -70,7 +70,8 @@ def _overwrites(facts: Facts) -> set[tuple[LateAccess, int, int]]:
 
 class Dependencies:
     def __init__(self, facts: Facts) -> None:
-        self._facts, self._instructions = facts, facts.code.instructions
+        self._facts = facts
+        self._instructions = facts.code.instructions
         boards = facts.scoreboards
         self._unsafe = {(h.operation, h.consumer, r) for h in boards.hazards for r in members(h.registers)}
         self._distances = {d[:3]: d for d in sorted(facts.stalls.distances(), key=lambda d: -d.cycles)}
@@ -84,7 +85,8 @@ class Dependencies:
 
     def of(self, index: int) -> list[Dependency]:
         """Reads in the order of the operands, then the overwrites that have to wait for something."""
-        meaning, sources = self._facts.semantics.get(index), self._facts.producers.of.get(index, {})
+        meaning = self._facts.semantics.get(index)
+        sources = self._facts.producers.of.get(index, {})
         found = []
         for register in meaning.reads if meaning else ():
             for producer in sorted(sources.get(register, ())):
@@ -104,8 +106,10 @@ class Dependencies:
         return list(dict.fromkeys(found))
 
     def _between(self, kind: Kind, operation: LateAccess, consumer: int, register: Register) -> Dependency:
-        facts, earlier = self._facts, self._instructions[operation.instruction]
-        arch, base = facts.code.arch, (kind, str(register), earlier.address)
+        facts = self._facts
+        earlier = self._instructions[operation.instruction]
+        arch = facts.code.arch
+        base = (kind, str(register), earlier.address)
         variable = latencies.is_variable(facts.units[operation.instruction], arch)
         if arch.number < 30 or arch.number < 50 and variable or not BIT[register] & latencies.UNPROTECTED:
             return Dependency(*base, "hardware")

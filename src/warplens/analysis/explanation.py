@@ -49,12 +49,17 @@ class Line:
 
 class Analysis:
     def __init__(self, kernel: KernelInfo, name: str, facts: Facts, block_threads: int | None, shared_mem: int) -> None:
-        self.kernel, self.name, self.facts = kernel, name, facts
-        self._block_threads, self._shared_mem = block_threads, shared_mem
+        self.kernel = kernel
+        self.name = name
+        self.facts = facts
+        self._block_threads = block_threads
+        self._shared_mem = shared_mem
 
     @functools.cached_property
     def lines(self) -> list[Line]:
-        facts, dependencies, lines = self.facts, Dependencies(self.facts), []
+        facts = self.facts
+        dependencies = Dependencies(self.facts)
+        lines = []
         for index, instruction in enumerate(facts.code.instructions):
             found = dependencies.of(index)
             reads, writes = (

@@ -41,12 +41,14 @@ def _blocks_by_registers(arch: Arch, registers: int, warps: int) -> int:
 
 
 def occupancy(arch: Arch, registers: int, shared: int, block_threads: int) -> Occupancy:
-    sm, warps = arch.multiprocessor, _round_up(block_threads, WARP_SIZE) // WARP_SIZE
+    sm = arch.multiprocessor
+    warps = _round_up(block_threads, WARP_SIZE) // WARP_SIZE
     limits = {"warps": sm.warps // warps if block_threads <= MAX_BLOCK_THREADS else 0, "blocks": sm.blocks}
     limits["registers"] = _blocks_by_registers(arch, registers, warps)
     if allocated := _round_up(shared + arch.reserved_shared, 256 if 30 <= arch.number < 80 else 128):
         limits["shared memory"] = sm.shared // allocated if shared <= sm.shared_per_block else 0
-    blocks, to_save = min(limits.values()), None
+    blocks = min(limits.values())
+    to_save = None
     if all(limit > blocks for resource, limit in limits.items() if resource != "registers"):
         to_save = next(
             (n for n in range(1, registers) if _blocks_by_registers(arch, registers - n, warps) > blocks), None

@@ -70,9 +70,11 @@ def carry_chains(facts: Facts) -> list[CarryChain]:
                 neighbours.setdefault(source, set()).add(index)
             if NOTHING in sources:
                 broken.add(index)
-    chains, seen = [], set[int]()
+    chains = []
+    seen = set[int]()
     for first in sorted(neighbours):
-        chain, waiting = set(), [first]
+        chain = set()
+        waiting = [first]
         while waiting:
             if (index := waiting.pop()) not in seen:
                 seen.add(index)
@@ -91,7 +93,9 @@ def _last_address(instruction: Instruction) -> int | None:
 
 
 def regions(facts: Facts) -> list[Region]:
-    code, found, loops = facts.code, [], dict[int, int]()
+    code = facts.code
+    found = []
+    loops = dict[int, int]()
     reached = {block.end - 1 for block in facts.graph.blocks}
     for index, meaning in facts.semantics.items():
         here = code.instructions[index]
@@ -118,10 +122,12 @@ def regions(facts: Facts) -> list[Region]:
 
 def _cycles(facts: Facts, start: int, end: int) -> bool:
     """Compilers put rare paths at the end and branch back from them, which makes no loop."""
-    code, flow = facts.code, facts.flow
+    code = facts.code
+    flow = facts.flow
     if start not in code.index_at:
         return True
-    first, last = flow.block_number(code.index_at[start]), flow.block_number(code.index_at[end])
+    first = flow.block_number(code.index_at[start])
+    last = flow.block_number(code.index_at[end])
     reachable = {flow.blocks[first].start}
     for block in flow.blocks[first : last + 1]:
         if block.start in reachable:
@@ -131,10 +137,12 @@ def _cycles(facts: Facts, start: int, end: int) -> bool:
 
 def collectives(facts: Facts) -> Iterator[Collective]:
     """A listing has a member mask only in the `WARPSYNC` before a collective, if the compiler needed one."""
-    mask, has_copies = None, any(Trait.ASYNC_COPY in traits for traits in facts.traits)
+    mask = None
+    has_copies = any(Trait.ASYNC_COPY in traits for traits in facts.traits)
     for index, meaning in facts.semantics.items():
         instruction = facts.code.instructions[index]
-        traits, changes = facts.traits[index], transfers(meaning)
+        traits = facts.traits[index]
+        changes = transfers(meaning)
         if changes:
             masked = any(isinstance(change, Control) and change.action in BY_MEMBER_MASK for change in changes)
             mask = _mask_of(instruction) if masked else None

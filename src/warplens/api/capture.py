@@ -20,12 +20,14 @@ from warplens.launch.memory.module_memory import HEAP_BYTES, Heap, ModuleMemory,
 from warplens.program.addresses import MODULE_WINDOWS, WINDOW_BITS, Window
 from warplens.readers import limits
 
-FORMAT, VERSION = "warplens launch", 1
+FORMAT = "warplens launch"
+VERSION = 1
 _MOST_WINDOWS = 1 << 18
 
 
 def save(path: Path, launch: Launch) -> None:
-    request, resident = launch.request, launch.request.args
+    request = launch.request
+    resident = launch.request.args
     assert isinstance(resident, ResidentArguments) and launch.kernel.image
     module = {window.name.lower(): buffer.address for window, buffer in launch.memory.sections.items()}
     buffers = [buffer for buffer in resident.buffers if buffer.address not in module.values()]
@@ -100,7 +102,9 @@ def _read(archive: zipfile.ZipFile) -> tuple[Kernel, dict[str, Any]]:
     manifest = json.loads(archive.read("launch.json"))
     if (manifest["format"], manifest["version"]) != (FORMAT, VERSION):
         raise InputError(f"this launch was saved in version {manifest['version']} of the format; update warplens")
-    kernel, parameters, buffers = _kernel(archive, manifest), archive.read("parameters"), []
+    kernel = _kernel(archive, manifest)
+    parameters = archive.read("parameters")
+    buffers = []
     for window, data in kernel.internal.program.memory.windows.items():
         data[:] = np.frombuffer(archive.read(f"module/{Window(window).name.lower()}"), np.uint8)
     for number, entry in enumerate(manifest["buffers"]):

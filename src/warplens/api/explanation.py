@@ -16,7 +16,9 @@ class Explanation:
     """A kernel's control words, dependencies, live ranges and occupancy. Print it, or show it in Jupyter."""
 
     def __init__(self, analysis: Analysis, sources: Sources, page: Callable[[], str]) -> None:
-        self._analysis, self._sources, self._page = analysis, sources, page
+        self._analysis = analysis
+        self._sources = sources
+        self._page = page
 
     @property
     def instructions(self) -> list[Line]:

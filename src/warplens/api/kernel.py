@@ -236,7 +236,8 @@ class Kernel:
         """
         from warplens.checks import suppression
 
-        rules, count = suppression.parse(suppress), whole_number("schedules", schedules, 0, 1 << 20)
+        rules = suppression.parse(suppress)
+        count = whole_number("schedules", schedules, 0, 1 << 20)
         if grid is None and block is None:
             if stale or count:
                 raise InputError("stale values and schedules need a launch")

@@ -155,10 +155,8 @@ class Module:
         from warplens.checks import suppression
         from warplens.checks.static import library
 
-        rules, results = (
-            suppression.parse(suppress),
-            library.check([(k.internal.info, k.name) for k in self.values()], executor),
-        )
+        rules = suppression.parse(suppress)
+        results = library.check([(k.internal.info, k.name) for k in self.values()], executor)
         found = (finding for result in results for finding in result.findings)
         return suppression.remaining(found, rules, Sources(self.internal.info.sources).text)
 
@@ -175,7 +173,8 @@ class Module:
     def _matches(self, name: str) -> list[Kernel]:
         if name in self._kernels:
             return [self._kernels[name]]
-        wanted, kernels = _squeezed(name), self._kernels.values()
+        wanted = _squeezed(name)
+        kernels = self._kernels.values()
         exact = [k for k in kernels if wanted in map(_squeezed, (k.signature, k.name, k.internal.info.alias or k.name))]
         if not exact and (checksum := re.search(r"#[0-9a-f]{6}$", wanted)):
             exact = [k for k in kernels if k.short_name.endswith(checksum[0])]

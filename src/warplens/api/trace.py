@@ -28,7 +28,9 @@ class Trace(Sequence[Step]):
     """The steps of the chosen warps, in the order that they ran. Print it, or show it in Jupyter."""
 
     def __init__(self, recording: report.Recording, sources: Sources, page: Callable[[], str]) -> None:
-        self._history, self._sources, self._page = recording.history, sources, page
+        self._history = recording.history
+        self._sources = sources
+        self._page = page
         self._moments = np.flatnonzero(self._history.decoder.is_listed[self._history.entries["pc"]])
         self.omitted = recording.omitted
         """The steps that ran after `max_steps` had been recorded."""

@@ -54,7 +54,8 @@ class Finding:
 
 
 def located(finding: Finding, launch: Launch, block: Dimensions, thread: Dimensions, count: int = 1) -> Finding:
-    number, warp = _number(block, launch.grid), _number(thread, launch.block) // WARP_SIZE
+    number = _number(block, launch.grid)
+    warp = _number(thread, launch.block) // WARP_SIZE
     debug = (f"block {number}", f"warp {warp}", f"until {finding.address:#x}")
     return replace(finding, block=block, thread=thread, count=count, debug=debug, schedule=launch.seed or None)
 

@@ -14,7 +14,8 @@ from warplens.cli.options import BAD_INPUT, FINDINGS, warn
 from warplens.errors import ArgumentWarning, Error, KernelFault
 from warplens.views.terminal import safe
 
-_INTERRUPTED, _BROKEN_PIPE = 130, 141
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
 
 
 _VERBS = {"run": "run", "explain": "explain", "check": "check", "trace": "trace", "debug": "trace", "report": "trace"}
@@ -95,7 +96,8 @@ def _end_quietly() -> int:
 
 def _show_argument_warnings() -> None:
     """Each once, though a verb may prepare a launch several times."""
-    show_other, show_once = warnings.showwarning, functools.cache(warn)
+    show_other = warnings.showwarning
+    show_once = functools.cache(warn)
 
     def show(message: Warning | str, category: type[Warning], *rest: Any, **keywords: Any) -> None:
         if issubclass(category, ArgumentWarning):

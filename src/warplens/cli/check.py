@@ -77,9 +77,12 @@ def check(
 
     With a launch, also watch it for bad accesses, uninitialized values, races and misused barriers and collectives.
     """
-    rules, watched = suppression.parse(suppress), launch.given or stale or schedules or save
+    rules = suppression.parse(suppress)
+    watched = launch.given or stale or schedules or save
     kernels = [source.only_kernel()] if watched else source.kernels()
-    command, everything, unchecked = functools.partial(_debug_command, source, launch), [], []
+    command = functools.partial(_debug_command, source, launch)
+    everything = []
+    unchecked = []
     with _executor(jobs, dask) as executor:
         if watched:
             with progress_bar() as progress:

@@ -18,7 +18,8 @@ from warplens.launch.printing import write_unchanged
 from warplens.readers import limits
 from warplens.views.terminal import safe
 
-FINDINGS, BAD_INPUT = 1, 2
+FINDINGS = 1
+BAD_INPUT = 2
 _Verb = Callable[..., Any]
 
 
@@ -168,7 +169,8 @@ def as_words(flags: Input | LaunchFlags) -> list[str]:
     """The options that give these flags again."""
     words: list[str] = []
     for field in fields(flags):
-        value, option = getattr(flags, field.name), f"--{field.name.replace('_', '-')}"
+        value = getattr(flags, field.name)
+        option = f"--{field.name.replace('_', '-')}"
         if value and field.name not in ("file", "args", "captured"):
             values = value if isinstance(value, tuple) else (value,)
             words += [option] if value is True else (f"{option}={each}" for each in values)

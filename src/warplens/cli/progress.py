@@ -14,7 +14,8 @@ _QUIET_SECONDS = 1.0
 
 @contextmanager
 def progress_bar() -> Iterator[Progress | None]:
-    start, shown = time.monotonic(), list[Any]()
+    start = time.monotonic()
+    shown = list[Any]()
 
     def update(finished: int, blocks: int, instructions: int) -> None:
         if not shown and time.monotonic() - start > _QUIET_SECONDS:

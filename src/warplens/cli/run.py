@@ -27,7 +27,8 @@ def run(source: Input, launch: LaunchFlags, save: Path | None, stats: bool, as_j
     f32[16,16]=random or i32[4]=0,1,0,1. A structure or a vector is '{30,40}' or '{rows=30,data=f32[2]={1,2}}',
     and an array of pointers is '[f32[4],f32[8]=1]'.
     """
-    keywords, kernel = launch.keywords(), source.only_kernel()
+    keywords = launch.keywords()
+    kernel = source.only_kernel()
     buffers = buffers_of(keywords)
     before = {name: results.fingerprint(buffer) for name, buffer in buffers.items()}
 

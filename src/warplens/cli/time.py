@@ -40,7 +40,8 @@ class _Version(NamedTuple):
 
 
 def _predict(source: Input, launch: LaunchFlags, gpu: str) -> _Version:
-    keywords, kernel = replace(launch, captured=source.captured and source.captured[1]).keywords(), source.only_kernel()
+    keywords = replace(launch, captured=source.captured and source.captured[1]).keywords()
+    kernel = source.only_kernel()
     with progress_bar() as progress:
         timing = kernel.time(**keywords, gpu=gpu, progress=progress, output=to_stderr)
     return _Version(timing, kernel.check(), buffers_of(keywords))
@@ -49,7 +50,8 @@ def _predict(source: Input, launch: LaunchFlags, gpu: str) -> _Version:
 def _hazard(label: str, version: _Version) -> Iterator[str]:
     """A hazard saves cycles, and does no damage here, where every result is ready at once."""
     if version.hazards:
-        first, count = version.hazards[0], counted(len(version.hazards), "finding")
+        first = version.hazards[0]
+        count = counted(len(version.hazards), "finding")
         yield (
             f"{label} has a hazard and may be wrong on a GPU: {first.kind} at {first.address:#x}, {first.message} "
             f"(`warplens check` shows {count})"

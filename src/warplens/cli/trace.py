@@ -37,7 +37,8 @@ def _details(step: Step) -> dict[str, Any]:
 
 
 def _stream(launch: Launch, chosen: Selection, detailed: bool) -> None:
-    decoder, line = Decoder(launch), '{"block": %d, "warp": %d, "address": %d, "active": %d, "executed": %d}\n'
+    decoder = Decoder(launch)
+    line = '{"block": %d, "warp": %d, "address": %d, "active": %d, "executed": %d}\n'
     recorder = StepRecorder(launch, chosen)
     for chunk in recorder.chunks(Run(launch, recorder)):
         if detailed:
@@ -58,7 +59,8 @@ def _stream(launch: Launch, chosen: Selection, detailed: bool) -> None:
 @takes_json
 def trace(source: Input, launch: LaunchFlags, blocks: str, warps: str, full: bool, format: str, as_json: bool) -> None:
     """Run a kernel and show every step of the chosen warps, lane by lane."""
-    keywords, kernel = launch.keywords(), source.only_kernel()
+    keywords = launch.keywords()
+    kernel = source.only_kernel()
     with progress_bar() as progress:
         ready = kernel.internal.launch(Request(**keywords, progress=progress, output=to_stderr))
         chosen = Selection(ready, values.choice(blocks), values.choice(warps))
@@ -79,7 +81,8 @@ def debug(source: Input, launch: LaunchFlags, ex: tuple[str, ...]) -> None:
     """Step through a kernel, forwards and backwards."""
     from warplens.views.debugger import DebuggerApp
 
-    keywords, kernel = launch.keywords(), source.only_kernel()
+    keywords = launch.keywords()
+    kernel = source.only_kernel()
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("the debugger needs a terminal; `warplens trace` prints the steps instead")
     printed: list[str] = []

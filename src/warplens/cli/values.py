@@ -110,7 +110,9 @@ def _group(text: str, path: list[int]) -> object:
 
 def _split(text: str) -> list[str]:
     """The items between a pair of brackets."""
-    parts, start, awaited = [], 1, list[str]()
+    parts = []
+    start = 1
+    awaited = list[str]()
     for mark in re.finditer(r"[][{},]", text):
         if mark[0] in _CLOSING:
             awaited.append(_CLOSING[mark[0]])

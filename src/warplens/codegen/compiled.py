@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from warplens.codegen.tuned.shapes import Forecast
 
 _REGION_INSTRUCTIONS = 256  # Code that never runs should not be compiled.
-_WHOLE, _PARTIAL = 0, 1
+_WHOLE = 0
+_PARTIAL = 1
 
 
 class Compiled:

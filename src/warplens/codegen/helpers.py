@@ -40,7 +40,8 @@ def _routine(name: str, host: Host) -> Function:
 
 def _rounded(name: str, op: str, mode: str, element: str) -> Function:
     """One operation under another rounding mode of the host."""
-    given, result = warp_vector(element), warp_vector("float" if op == "fptrunc" else element)
+    given = warp_vector(element)
+    result = warp_vector("float" if op == "fptrunc" else element)
     arguments = [(given, f"%a{i}") for i in range({"fptrunc": 1, "fma": 3}.get(op, 2))]
     out = Function(name, result, [" ".join(argument) for argument in arguments], "strictfp")
     overloads = f"{overload(result)}.{overload(given)}" if op == "fptrunc" else overload(result)
@@ -55,10 +56,12 @@ def _rounded(name: str, op: str, mode: str, element: str) -> Function:
 
 def _shuffle(host: Host) -> Function:
     out = Function("shuffle", WORDS, [f"{WORDS} %values", f"{WORDS} %sources"])
-    sources, result = out.value(f"and {WORDS} %sources, splat (i32 31)"), "poison"
+    sources = out.value(f"and {WORDS} %sources, splat (i32 31)")
+    result = "poison"
     if host.permute:
         lanes, intrinsic = host.permute
-        type, starts = vector("i32", lanes), range(0, WARP_SIZE, lanes)
+        type = vector("i32", lanes)
+        starts = range(0, WARP_SIZE, lanes)
         indices = [(type, out.pick("i32", WARP_SIZE, sources, range(s, s + lanes))) for s in starts]
         for start in starts:
             table = (type, out.pick("i32", WARP_SIZE, "%values", range(start, start + lanes)))
@@ -75,7 +78,8 @@ def _shuffle(host: Host) -> Function:
 
 
 def _match() -> Function:
-    out, result = Function("match", WORDS, [f"{WORDS} %values"]), "zeroinitializer"
+    out = Function("match", WORDS, [f"{WORDS} %values"])
+    result = "zeroinitializer"
     for lane in range(WARP_SIZE):
         same = out.value(f"icmp eq {WORDS} %values, {out.pick('i32', WARP_SIZE, '%values', [lane] * WARP_SIZE)}")
         bit = out.value(f"select {TESTS} {same}, {WORDS} splat (i32 {1 << lane}), {WORDS} zeroinitializer")

@@ -165,7 +165,8 @@ def number(type: Type, value: int | float) -> Value:
     return from_bits(type, int.from_bytes(packed, "little"))
 
 
-TRUE, FALSE = number(BOOL, 1), number(BOOL, 0)
+TRUE = number(BOOL, 1)
+FALSE = number(BOOL, 0)
 
 
 def select(test: Value, yes: Operand, no: Operand) -> Value:
@@ -222,7 +223,8 @@ def split(word: Value, type: Type) -> list[Value]:
 
 def join(pieces: Sequence[Value]) -> Value:
     """A 32-bit word made of `pieces`, lowest first."""
-    word, position = number(U32, 0), 0
+    word = number(U32, 0)
+    position = 0
     for piece in pieces:
         word |= piece.raw.to(U32) << position
         position += piece.type.bits

@@ -61,7 +61,8 @@ def operation(op: Operation) -> tuple[Type, int, _Update]:
 
 
 def _update_memory(op: Operation, place: tuple[Value, Value], source: int) -> list[Value]:
-    space, (type, count, update) = _SPACES[op.opcode], operation(op)
+    space = _SPACES[op.opcode]
+    type, count, update = operation(op)
     low, high = place
     operands = [op.read(source, type)] if count == 1 else op.read_words(source, count)
     return [
@@ -96,7 +97,8 @@ def atomic(op: Operation) -> None:
     if kind := op.which("CAS", "CAST"):
         op.allow("SPIN")
         type = op.choose(_INTEGERS | {"U16": U16}, U32)
-        expected, target = op.read(2, type), access(op, space, place, type.bits // 8)
+        expected = op.read(2, type)
+        target = access(op, space, place, type.bits // 8)
         old = modify(op, target, lambda old, seen, new: select(old == seen, new, old), expected, op.read(3, type))
         stored = old.to(type) == expected
         op.write(0, old if kind == "CAS" else stored if op[0].is_predicate else stored.to(type))
@@ -127,7 +129,8 @@ def load_and_lock(op: Operation) -> None:
 
     Before Maxwell a shared atomic is a loop of this, an operation, and a store that unlocks.
     """
-    space, (_, count) = Space.SHARED if op.opcode == "LDSLK" else Space.GENERIC, width(op)
+    space = Space.SHARED if op.opcode == "LDSLK" else Space.GENERIC
+    _, count = width(op)
     place = address(op, 2, space)
     rivals = warp.matching(place[0]) & warp.ballot(op.executing)
     op.write_words(1, load(op, replace(access(op, space, place, 4 * count), volatile=True)))
@@ -138,7 +141,8 @@ def load_and_lock(op: Operation) -> None:
 @instruction("STUL", "STCUL", unit=Unit.GLOBAL, until=50)
 def store_and_unlock(op: Operation) -> None:
     """Store to a place that this lane has locked, and unlock it. Kepler's predicate says that the lock was kept."""
-    space, (_, count) = Space.SHARED if op.opcode.startswith("STS") else Space.GENERIC, width(op)
+    space = Space.SHARED if op.opcode.startswith("STS") else Space.GENERIC
+    _, count = width(op)
     for slot in op.take_predicates(0, most=1):
         op.write(slot, TRUE)
     store(op, replace(access(op, space, address(op, 0, space), 4 * count), volatile=True), op.read_words(1, count))

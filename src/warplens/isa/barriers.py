@@ -29,7 +29,8 @@ def block_barrier(op: Operation) -> None:
         op.discard([op.take(0), *op.take_predicates(0, most=1)])
     vote = op.predicate(op.take(-1)) if len(op) and op[-1].is_predicate else FALSE
     name = op.read(0, U32) & 15 if len(op) else 0
-    threads, votes = op.read(1, U32) & 0xFFF if len(op) > 1 else 0, mode in _REDUCTIONS.values()
+    threads = op.read(1, U32) & 0xFFF if len(op) > 1 else 0
+    votes = mode in _REDUCTIONS.values()
     op.control(Action.BLOCK_BARRIER, name, threads, mode, per_lane=vote.to(U32) if votes else None)
 
 
@@ -44,14 +45,19 @@ def barrier_result(op: Operation) -> None:
 
 def ampere_arrival(old: Value) -> Value:
     """The high word counts up from minus the expected count, which the low word keeps. Its top bit is the phase."""
-    expected, counter = low_word(old), high_word(old) + 1
+    expected = low_word(old)
+    counter = high_word(old) + 1
     return pair(expected, select(counter & 0x7FFFFFFF == 0, counter | expected & 0x3FFFFFFF | 0x40000000, counter))
 
 
 # Hopper's mbarrier holds, from bit 1 up: minus the expected count, the transaction count, minus the pending count and
 # the phase.
-_EXPECTED, _TRANSACTIONS, _PENDING, _PHASE = 1, 21, 43, 63
-_COUNT_MASK, _TRANSACTION_MASK = (1 << 20) - 1, (1 << 21) - 1
+_EXPECTED = 1
+_TRANSACTIONS = 21
+_PENDING = 43
+_PHASE = 63
+_COUNT_MASK = (1 << 20) - 1
+_TRANSACTION_MASK = (1 << 21) - 1
 
 
 def _hopper_update(old: Value, arrivals: Value, transactions: Value, dropped: Value) -> Value:
@@ -103,7 +109,9 @@ def shared_synchronization(op: Operation) -> None:
         old = modify(op, _mbarrier(op, 1, leader), lambda old, new: new, op.read(2, U64))
         op.write_words(0, [warp.first(word(old), op.executing) for word in (low_word, high_word)])
     else:
-        count, zero, one = op.read(2, U32), number(U32, 0), number(U32, 1)
+        count = op.read(2, U32)
+        zero = number(U32, 0)
+        one = number(U32, 1)
         forms = {"A1T0": (one, zero), "A0T1": (zero, one), "ART0": (count, zero), "A0TR": (zero, count)}
         arrivals, transactions = op.choose(forms | {"A0TX": (zero, -count), "A1TR": (one, count)}, (one, count))
         op.allow("TMASK")

@@ -40,11 +40,15 @@ def _formula(table: int) -> tuple[int, _Formula]:
 def _expansions(table: int, i: int) -> list[tuple[int, _Formula]]:
     """Ways to write a table in terms of input `i` and of tables that ignore it."""
     distance = 4 >> i
-    off, on = table & ~_INPUT_TABLES[i], (table & _INPUT_TABLES[i]) >> distance
-    off, on = off | off << distance, on | on << distance
+    off = table & ~_INPUT_TABLES[i]
+    on = (table & _INPUT_TABLES[i]) >> distance
+    off = off | off << distance
+    on = on | on << distance
     if off == on:
         return []
-    (cost0, when0), (cost1, when1), (cost_flip, flip) = _formula(off), _formula(on), _formula(off ^ on)
+    cost0, when0 = _formula(off)
+    cost1, when1 = _formula(on)
+    cost_flip, flip = _formula(off ^ on)
     joins = 2 - (off ^ on == 0xFF)
     forms: list[tuple[int, _Formula]] = [
         (cost0 + cost_flip + joins - (off == 0), lambda x: when0(x) ^ x[i] & flip(x)),
@@ -84,7 +88,8 @@ def logic_by_table(op: Operation) -> None:
     if not op.arch.independent_threads:
         _write_tested(op, tests, result)
         return
-    combine, other = operator.and_ if op.has("PAND") else operator.or_, op.predicate(5) if len(op) > 5 else FALSE
+    combine = operator.and_ if op.has("PAND") else operator.or_
+    other = op.predicate(5) if len(op) > 5 else FALSE
     op.write(0, result)
     for slot in tests:
         op.write(slot, combine(result != 0, other))
@@ -93,7 +98,8 @@ def logic_by_table(op: Operation) -> None:
 @instruction("LOP", "LOP32I", unit=Unit.ALU, until=70)
 def logic(op: Operation) -> None:
     """Combine two words by `.AND`, `.OR` or `.XOR`, or pass the second through."""
-    tests, combine = op.take_predicates(0, most=1), op.choose(LOGIC | {"PASS_B": lambda a, b: b})
+    tests = op.take_predicates(0, most=1)
+    combine = op.choose(LOGIC | {"PASS_B": lambda a, b: b})
     _write_tested(op, tests, combine(op.read(1, U32), op.read(2, U32)))
 
 
@@ -127,7 +133,8 @@ def funnel_shift(op: Operation) -> None:
 @instruction("SHL", "SHR", unit=Unit.ALU, until=70)
 def shift(op: Operation) -> None:
     """Shift a word; to the right with its sign, unless `.U32`. `.W` takes the amount modulo 32."""
-    value, amount = op.read(1, U32 if op.has("U32") else S32), op.read(2, U32)
+    value = op.read(1, U32 if op.has("U32") else S32)
+    amount = op.read(2, U32)
     amount = amount & 31 if op.has("W") else amount
     write_flagged(op, value << amount if op.opcode == "SHL" else value >> amount)
 
@@ -147,7 +154,8 @@ def find_leading_one(op: Operation) -> None:
 
     `.SH` gives the shift that moves it to the top.
     """
-    found, value = op.take_predicates(1, most=1), op.read(1, S32)
+    found = op.take_predicates(1, most=1)
+    value = op.read(1, S32)
     value = value if op.has("U32") else value ^ value >> 31
     zeros = leading_zeros(value)
     write_flagged(op, select(value == 0, -1, zeros) if op.has("SH") else 31 - zeros)
@@ -182,14 +190,16 @@ def bit_mask(op: Operation) -> None:
 @instruction("USGXT", unit=Unit.UNIFORM, since=70)
 def sign_extend(op: Operation) -> None:
     """Extend the low bits of a word by their sign, or with `.U32` by zeros. `.W` takes the width modulo 32."""
-    value, width = op.read(1, U32 if op.has("U32") else S32), op.read(2, U32)
+    value = op.read(1, U32 if op.has("U32") else S32)
+    width = op.read(2, U32)
     op.write(0, _extend(value, width & 31 if op.has("W") else width))
 
 
 @instruction("BFE", unit=Unit.ALU, until=70)
 def extract_field(op: Operation) -> None:
     """Extract a field, whose position and width are the second operand's low bytes. `.BREV` reverses the word first."""
-    value, place = op.read(1, U32 if op.has("U32") else S32), op.read(2, U32)
+    value = op.read(1, U32 if op.has("U32") else S32)
+    place = op.read(2, U32)
     value = reverse_bits(value) if op.has("BREV") else value
     write_flagged(op, _extend(value >> (place & 0xFF), place >> 8 & 0xFF))
 

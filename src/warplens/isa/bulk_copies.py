@@ -24,15 +24,18 @@ _REDUCTIONS = ("ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR")
 @routines.routine
 def combine(words: list[Value], how: str) -> list[Value]:
     """The operands are two words each of the old value and the new, then their `Element`."""
-    old, new = pair(words[0], words[1]), pair(words[2], words[3])
+    old = pair(words[0], words[1])
+    new = pair(words[2], words[3])
     results = {Element[t.name]: INTEGER_UPDATES[how](old.to(t), new.to(t)).raw.to(U64) for t in (U32, S32, U64, S64)}
     for format in (HALF, BFLOAT) if how in ("ADD", "MIN", "MAX") else ():
-        a, b = widen(old.to(U16), format), widen(new.to(U16), format)
+        a = widen(old.to(U16), format)
+        b = widen(new.to(U16), format)
         results[Element[format.name]] = narrow(
             a + b if how == "ADD" else extreme(a, b, TRUE if how == "MIN" else FALSE), format
         ).to(U64)
     if how == "ADD":
-        (a, b), (x, y) = (low_word(v).view(F32) for v in (old, new)), (v.view(F64) for v in (old, new))
+        a, b = (low_word(v).view(F32) for v in (old, new))
+        x, y = (v.view(F64) for v in (old, new))
         results[Element.F32] = canonical(a + b).raw.to(U64)
         results[Element.F32_FTZ] = canonical(flush(flush(a) + flush(b))).raw.to(U64)
         results[Element.F64] = with_double_nan(x + y, y, x, quieted=False).raw
@@ -44,7 +47,8 @@ def combine(words: list[Value], how: str) -> list[Value]:
 
 def _uniforms(op: Operation, which: int, count: int) -> list[Value]:
     """An operand such as `[UR8]` stands for the values of that register and of those after it."""
-    memory, op[which].used = op[which].operand, True
+    memory = op[which].operand
+    op[which].used = True
     if (
         not isinstance(memory, Memory)
         or len(memory.terms) != 1
@@ -85,9 +89,13 @@ def copy_bytes(op: Operation) -> None:
     _take_cache_policy(op)
     op.allow("RN")
     to_shared, from_shared = (op.choose({"S": True, "G": False}) for _ in range(2))
-    (target, second), source, sizes = _uniforms(op, 0, 2), _uniforms(op, 1, 2 - from_shared), op.read(2, U32)
-    blocks, count = sizes >> 16 if op.has("MULTICAST") else None, (sizes & 0xFFFF) << 4
-    shared, element = number(U32, Window.SHARED), op.choose(Element.__members__, Element.U32)
+    target, second = _uniforms(op, 0, 2)
+    source = _uniforms(op, 1, 2 - from_shared)
+    sizes = op.read(2, U32)
+    blocks = sizes >> 16 if op.has("MULTICAST") else None
+    count = (sizes & 0xFFFF) << 4
+    shared = number(U32, Window.SHARED)
+    element = op.choose(Element.__members__, Element.U32)
     places = pair(target, shared if to_shared else second), pair(source[0], shared if from_shared else source[1])
     op.call(
         bulk.copy_bytes,
@@ -109,8 +117,10 @@ def copy_box(op: Operation) -> None:
     a tensor map. What lies outside the tensor is loaded as zeros or NaNs, and is not stored.
     """
     _take_cache_policy(op)
-    rank, loads = op.choose({f"{n}D": n for n in range(1, 6)}), op.opcode == "UTMALDG"
-    words, blocks = _uniforms(op, 0, 1 + loads + rank), op.read(2, U32) >> 16 if loads and op.has("MULTICAST") else None
+    rank = op.choose({f"{n}D": n for n in range(1, 6)})
+    loads = op.opcode == "UTMALDG"
+    words = _uniforms(op, 0, 1 + loads + rank)
+    blocks = op.read(2, U32) >> 16 if loads and op.has("MULTICAST") else None
     details = words[0], rank, loads, 0 if blocks is None else blocks, _reduction(op, op.opcode == "UTMAREDG")
     low, high = _uniforms(op, 1, 2)
     [count] = op.call(tensor_copies.copy_box, pair(low, high), *details, operands=words[-rank:], results=1)

@@ -37,9 +37,12 @@ def add_up(terms: Sequence[Term], carries: Sequence[Value] = (), extended: bool 
     ordered = sorted(terms, key=lambda addend: addend.negated)
     addends = [~addend.value if addend.negated else addend.value for addend in ordered]
     ones = [not extended and addend.negated for addend in ordered]
-    total, once, twice = addends[0], FALSE, FALSE
+    total = addends[0]
+    once = FALSE
+    twice = FALSE
     for addend, plus_one in zip(addends[1:], ones[1:], strict=True):
-        before, total = total, total - ~addend if plus_one else total + addend
+        before = total
+        total = total - ~addend if plus_one else total + addend
         carry = before.raw >= ~addend if plus_one else total.raw < before
         once, twice = once | carry, twice | once & carry
     for incoming in [*carries, *[TRUE] * ones[0]]:
@@ -94,7 +97,8 @@ def test_flags(op: Operation, test: str) -> Value:
     if test in ("T", "F"):
         return TRUE if test == "T" else FALSE
     carry, zero, sign, overflow = map(op.get, (CARRY, ZERO_FLAG, SIGN, OVERFLOW))
-    less, unordered = sign ^ overflow, sign & zero
+    less = sign ^ overflow
+    unordered = sign & zero
     ordered = {"LT": less & ~zero, "EQ": zero & ~sign, "LE": (less | zero) & ~unordered}
     ordered |= {"GT": ~less & ~zero, "NE": ~zero, "GE": ~less}
     tests = ordered | {f"{name}U": value | unordered for name, value in ordered.items()}

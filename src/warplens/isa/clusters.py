@@ -19,7 +19,8 @@ def cluster_barrier(op: Operation) -> None:
 
 
 def _place_and_barrier(op: Operation) -> tuple[Value, Value]:
-    memory, op[0].used = op[0].operand, True
+    memory = op[0].operand
+    op[0].used = True
     if (
         not isinstance(memory, Memory)
         or [term.suffixes for term in memory.terms] != [("64",)]
@@ -33,7 +34,8 @@ def _place_and_barrier(op: Operation) -> tuple[Value, Value]:
 @instruction("STAS", unit=Unit.SHARED, traits=Trait.ASYNC_COPY, since=90)
 def store_to_cluster(op: Operation) -> None:
     """Store to the shared memory of a block of the cluster, and count the bytes on the mbarrier that comes next."""
-    (place, barrier), (_, count) = _place_and_barrier(op), width(op)
+    place, barrier = _place_and_barrier(op)
+    _, count = width(op)
     op.effects.append(AfterCopies())
     store(op, in_cluster(op, place, 4 * count), op.read_words(1, count))
     complete_bytes(op, barrier, number(U32, 4 * count))
@@ -42,7 +44,8 @@ def store_to_cluster(op: Operation) -> None:
 @instruction("REDAS", unit=Unit.SHARED, traits=Trait.ASYNC_COPY, since=90)
 def reduce_in_cluster(op: Operation) -> None:
     """Update the shared memory of a block of the cluster, and count the bytes on an mbarrier, as `STAS` does."""
-    (place, barrier), (type, _, update) = _place_and_barrier(op), operation(op)
+    place, barrier = _place_and_barrier(op)
+    type, _, update = operation(op)
     op.effects.append(AfterCopies())
     modify(op, in_cluster(op, place, type.bits // 8), typed(update, type), op.read(1, type))
     complete_bytes(op, barrier, number(U32, type.bits // 8))

@@ -16,8 +16,11 @@ def shuffle(op: Operation) -> None:
     The last operand has the highest lane in its low byte and a mask that splits the warp in the next. A lane whose
     source is out of range keeps its own value, and gets a false predicate. A lane that takes no part gives zero.
     """
-    value, distance, shape = op.read(2, U32), op.read(3, S32) & 31, op.read(4, S32)
-    lane, segment = LANE.view(S32), shape >> 8 & 31
+    value = op.read(2, U32)
+    distance = op.read(3, S32) & 31
+    shape = op.read(4, S32)
+    lane = LANE.view(S32)
+    segment = shape >> 8 & 31
     start = lane & segment
     limit = start | shape & 31 & ~segment
     sources = {
@@ -35,7 +38,8 @@ def shuffle(op: Operation) -> None:
 @instruction("VOTE", "VOTEU", unit=Unit.VOTE, traits=Trait.WARP_COLLECTIVE)
 def vote(op: Operation) -> None:
     """Gather a predicate into a mask of lanes, and say whether it holds in `.ALL` or `.ANY`, or is `.EQ` in all."""
-    ballot, voters = warp.ballot(op.executing & op.predicate(-1)), warp.ballot(op.executing)
+    ballot = warp.ballot(op.executing & op.predicate(-1))
+    voters = warp.ballot(op.executing)
     if not op[0].is_predicate:
         op.write(op.take(0), ballot)
     op.write(0, op.choose({"ALL": ballot == voters, "ANY": ballot != 0, "EQ": (ballot == voters) | (ballot == 0)}))
@@ -44,7 +48,8 @@ def vote(op: Operation) -> None:
 @instruction("MATCH", unit=Unit.MATCH, traits=Trait.WARP_COLLECTIVE | Trait.CROSSBAR, since=70)
 def match(op: Operation) -> None:
     """Find the lanes that have this lane's value. `.ALL` gives them only if all agree, and says so in a predicate."""
-    agree, members = op.take_predicates(0, most=1), warp.ballot(op.executing)
+    agree = op.take_predicates(0, most=1)
+    members = warp.ballot(op.executing)
     peers = members
     for word in op.read_words(1, 2 if op.has("U64") else 1):
         peers &= warp.matching(word)
@@ -57,7 +62,8 @@ def _extreme_float(op: Operation) -> Value:
     """Blackwell's minimum or maximum of floats. A NaN is passed over, unless `.NAN`."""
     how, neutral = op.choose({"MIN": (ops.SMIN, S32.highest), "MAX": (ops.SMAX, S32.lowest)})
     value = abs(op.read(1, F32)) if op.has("ABS") else op.read(1, F32)
-    bits, numbers = value.view(S32), op.executing & ~is_nan(value)
+    bits = value.view(S32)
+    numbers = op.executing & ~is_nan(value)
     key = warp.reduce(how, select(numbers, bits ^ (bits >> 31).raw >> 1, neutral))
     spoiled = warp.ballot(op.executing & ~numbers) != 0 if op.has("NAN") else warp.ballot(numbers) == 0
     return select(spoiled, S32.highest, key ^ (key >> 31).raw >> 1)

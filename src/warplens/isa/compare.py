@@ -37,7 +37,8 @@ def combiner(op: Operation, which: int) -> Callable[[Value], Value]:
     if which >= len(op):
         op.allow("AND")
         return lambda test: test
-    combine, other = op.choose(LOGIC), op.predicate(which)
+    combine = op.choose(LOGIC)
+    other = op.predicate(which)
     return lambda test: combine(test, other)
 
 
@@ -52,8 +53,10 @@ def _write_word(op: Operation, test: Value, other: int) -> None:
 
 
 def _compare_integers(op: Operation, first: int) -> Value:
-    type, relation = op.choose({"U32": U32, "S32": S32, "U64": U64, "S64": S64}, S32), op.choose(RELATIONS | _CONSTANT)
-    a, b = op.read(first, type), op.read(first + 1, type)
+    type = op.choose({"U32": U32, "S32": S32, "U64": U64, "S64": S64}, S32)
+    relation = op.choose(RELATIONS | _CONSTANT)
+    a = op.read(first, type)
+    b = op.read(first + 1, type)
     if op.arch.independent_threads and op.has("EX"):
         return select(a == b, op.predicate(first + 3), relation(a, b))
     if not op.arch.independent_threads and op.has("X"):
@@ -140,7 +143,9 @@ def predicates_by_table(op: Operation) -> None:
 @instruction("PSETP", unit=Unit.ALU, until=70)
 def combine_predicates(op: Operation) -> None:
     """Combine three predicates by two operations. The second result inverts the first input."""
-    inner, a, b = op.choose(LOGIC), op.predicate(2), op.predicate(3)
+    inner = op.choose(LOGIC)
+    a = op.predicate(2)
+    b = op.predicate(3)
     combine = combiner(op, 4)
     op.write(0, combine(inner(a, b)))
     op.write(1, combine(inner(~a, b)))

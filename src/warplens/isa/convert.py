@@ -73,7 +73,8 @@ def write_float(op: Operation, value: Value, format: Format, rounding: Rounding,
 @instruction("UF2F", unit=Unit.UNIFORM)
 def float_to_float(op: Operation) -> None:
     """Convert a float of the second format to the first. Before Volta it also does what `FRND` does."""
-    target, flushed = op.choose(_FLOATS, SINGLE), op.has("FTZ")
+    target = op.choose(_FLOATS, SINGLE)
+    flushed = op.has("FTZ")
     value = read_float(op, 1, op.choose(_FLOATS, target), flushed)
     op.allow("PASS")
     if whole := op.which(*_TO_WHOLE):
@@ -109,7 +110,8 @@ def _to_integer(value: Value, type: Type, rounding: Rounding, nan_is_zero: bool)
 @instruction("UF2I", unit=Unit.UNIFORM)
 def float_to_integer(op: Operation) -> None:
     """Convert a float to an integer, saturating. A NaN gives the top bit alone, or zero with `.NTZ`."""
-    type, source = op.choose(INTEGERS, S32), op.choose(_FLOATS, SINGLE)
+    type = op.choose(INTEGERS, S32)
+    source = op.choose(_FLOATS, SINGLE)
     nan_is_zero = op.has("NTZ") if op.arch.independent_threads else source is not DOUBLE and type.bits < 64
     value = read_float(op, 1, source, op.has("FTZ"))
     op.write(0, _to_integer(value, type, op.choose(_TO_WHOLE, Rounding.NEAREST), nan_is_zero))
@@ -119,9 +121,11 @@ def float_to_integer(op: Operation) -> None:
 @instruction("UF2IP", unit=Unit.UNIFORM, since=86)
 def floats_to_packed_integers(op: Operation) -> None:
     """Convert two floats to bytes, and put them below the low half of the third operand."""
-    type, rounding = op.choose({name: INTEGERS[name] for name in ("U8", "S8")}), op.choose(_TO_WHOLE, Rounding.NEAREST)
+    type = op.choose({name: INTEGERS[name] for name in ("U8", "S8")})
+    rounding = op.choose(_TO_WHOLE, Rounding.NEAREST)
     op.allow("F32")
-    nan_is_zero, rectified = op.has("NTZ"), op.has("RELU")
+    nan_is_zero = op.has("NTZ")
+    rectified = op.has("RELU")
     values = (rectify(op.read(i, F32)) if rectified else op.read(i, F32) for i in (2, 1))
     op.write(0, join([*(_to_integer(value, type, rounding, nan_is_zero) for value in values), read_piece(op, 3, U16)]))
 
@@ -131,7 +135,8 @@ def floats_to_packed_integers(op: Operation) -> None:
 @instruction("UI2F", "UI2FP", unit=Unit.UNIFORM)
 def integer_to_float(op: Operation) -> None:
     """Convert an integer to a float, with a rounding mode."""
-    format, rounding = op.choose(_FLOATS, SINGLE), op.choose(ROUNDINGS, Rounding.NEAREST)
+    format = op.choose(_FLOATS, SINGLE)
+    rounding = op.choose(ROUNDINGS, Rounding.NEAREST)
     value = read_piece(op, 1, op.choose(INTEGERS, S32))
     if op[1].signs and value.type.bits < 64:
         value = with_signs(op, 1, value.to(S64))
@@ -141,7 +146,8 @@ def integer_to_float(op: Operation) -> None:
     elif value.type.bits < 64:
         op.write(0, narrow(value.to(F64), format, rounding))
     else:
-        below, above = value.to(F64, Rounding.DOWN), value.to(F64, Rounding.UP)
+        below = value.to(F64, Rounding.DOWN)
+        above = value.to(F64, Rounding.UP)
         op.write(0, narrow(select(below.raw.bit(0), below, above), format, rounding))
 
 
@@ -183,8 +189,11 @@ def convert_and_pack(op: Operation) -> None:
     `.PACK_AB` converts two operands, and `.UNPACK_B` both parts of one. `MERGE_C` fills the high half from the last
     operand. `.RELU` makes negative values zero, and `.SATFINITE` keeps results finite.
     """
-    target, source = op.choose(_PACKED_FLOATS, HALF), op.choose(_PACKED_FLOATS, SINGLE)
-    rounding, finite, rectified = op.choose(ROUNDINGS, Rounding.NEAREST), op.has("SATFINITE"), op.has("RELU")
+    target = op.choose(_PACKED_FLOATS, HALF)
+    source = op.choose(_PACKED_FLOATS, SINGLE)
+    rounding = op.choose(ROUNDINGS, Rounding.NEAREST)
+    finite = op.has("SATFINITE")
+    rectified = op.has("RELU")
     layouts = ("PACK_AB", "PACK_B", "MERGE_C", "PACK_AB_MERGE_C", "UNPACK_B", "UNPACK_B_MERGE_C")
     layout = op.choose({name: name for name in layouts})
     unpacking = layout.startswith("UNPACK")

@@ -23,7 +23,8 @@ def read_single(op: Operation, which: int | Slot, flushed: bool) -> Value:
 
 def _single(op: Operation, count: int, compute: Callable[..., Value]) -> None:
     """Single-precision arithmetic, with a rounding mode, `.FTZ` for subnormals and `.SAT`."""
-    flushed, rounding = op.has("FTZ"), op.choose(ROUNDINGS, Rounding.NEAREST)
+    flushed = op.has("FTZ")
+    rounding = op.choose(ROUNDINGS, Rounding.NEAREST)
     operands = [read_single(op, i + 1, flushed) for i in range(count)]
     result = compute(*operands, rounding)
     if flushed and compute is add:  # A subnormal sum is exact.
@@ -115,7 +116,9 @@ def extreme_single(op: Operation) -> None:
 
     A NaN is passed over, unless `.NAN`. `.XORSIGN` gives the result the product of the operands' signs.
     """
-    flushed, keep_nan, smaller = op.has("FTZ"), op.has("NAN"), op.predicate(-1)
+    flushed = op.has("FTZ")
+    keep_nan = op.has("NAN")
+    smaller = op.predicate(-1)
     result = read_single(op, 1, flushed)
     for i in (2, 3) if op.opcode == "FMNMX3" else (2,):
         result = extreme(result, read_single(op, i, flushed), smaller, keep_nan)

@@ -62,8 +62,10 @@ def narrow(value: Value, format: Format, rounding: Rounding = Rounding.NEAREST, 
     """The bits of an F32 or F64 in a narrower format. With `finite`, what overflows becomes the largest number."""
     if format is HALF and value.type is F32 and rounding is Rounding.NEAREST and not finite:
         return select(is_nan(value), format.nan, value.to(F16).raw)
-    source, bits = DOUBLE if value.type is F64 else SINGLE, value.raw
-    negative, magnitude = bits.bit(value.type.bits - 1), bits & source.nan
+    source = DOUBLE if value.type is F64 else SINGLE
+    bits = value.raw
+    negative = bits.bit(value.type.bits - 1)
+    magnitude = bits & source.nan
     exponent = maximum(magnitude >> source.fraction_bits, 1)
     significand = magnitude - (exponent - 1 << source.fraction_bits)
     smallest_normal = source.bias - format.bias + 1
@@ -71,7 +73,8 @@ def narrow(value: Value, format: Format, rounding: Rounding = Rounding.NEAREST, 
     dropped = minimum(clipped - exponent + (source.fraction_bits - format.fraction_bits), source.fraction_bits + 2)
     unit = 1 << dropped
     if rounding is Rounding.NEAREST:
-        to_infinity, bias = TRUE, (unit >> 1) - 1 + (significand >> dropped & 1)
+        to_infinity = TRUE
+        bias = (unit >> 1) - 1 + (significand >> dropped & 1)
     else:
         to_infinity = {Rounding.ZERO: FALSE, Rounding.UP: ~negative, Rounding.DOWN: negative}[rounding]
         bias = select(to_infinity, unit - 1, 0)

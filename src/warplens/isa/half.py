@@ -110,15 +110,21 @@ def fused_halves(op: Operation) -> None:
 @instruction("HMNMX2", unit=Unit.HALF, since=80)
 def extreme_halves(op: Operation) -> None:
     """Take the minima of two pairs of halves if the predicate holds, else the maxima, as `FMNMX` does."""
-    pairs, keep_nan, smaller = _Pairs(op, 1), op.has("NAN"), op.predicate(-1)
-    a, plain_a = pairs.read(), pairs.before_signs
-    b, plain_b = pairs.read(), pairs.before_signs
+    pairs = _Pairs(op, 1)
+    keep_nan = op.has("NAN")
+    smaller = op.predicate(-1)
+    a = pairs.read()
+    plain_a = pairs.before_signs
+    b = pairs.read()
+    plain_b = pairs.before_signs
     results = [extreme(x, y, smaller, keep_nan) for x, y in zip(a, b, strict=True)]
     pairs.write(list(map(with_xor_sign, results, plain_a, plain_b)) if op.has("XORSIGN") else results)
 
 
 def _tests(op: Operation, pairs: _Pairs) -> list[Value]:
-    relation, a, b = float_relation(op), pairs.read(), pairs.read()
+    relation = float_relation(op)
+    a = pairs.read()
+    b = pairs.read()
     combine = combiner(op, pairs.position)
     return [combine(relation(x, y)) for x, y in zip(a, b, strict=True)]
 

@@ -21,14 +21,16 @@ def add_three(op: Operation) -> None:
     The predicates after the destination are set if the sum carried once and twice. `.X` adds the two last predicates
     as carries, and so continues a wider sum.
     """
-    type, carries = U64 if op.has("64") else U32, op.take_predicates(1)
+    type = U64 if op.has("64") else U32
+    carries = op.take_predicates(1)
     op.write(0, write_sum(op, [term(op, i, type) for i in (1, 2, 3)], carries))
 
 
 @instruction("IADD", unit=Unit.ALU, since=70)
 def add_two(op: Operation) -> None:
     """Add two integers, of 64 bits with `.64`. Carries are predicates, as for `IADD3`."""
-    type, carries = U64 if op.has("64") else U32, op.take_predicates(1, most=1)
+    type = U64 if op.has("64") else U32
+    carries = op.take_predicates(1, most=1)
     op.write(0, write_sum(op, [term(op, i, type) for i in (1, 2)], carries))
 
 
@@ -45,7 +47,9 @@ def multiply_add(op: Operation) -> None:
     for `IADD3`. `.MOV`, `.IADD` and `.SHL` only name the use that the operands make of it.
     """
     op.allow("MOV", "IADD", "SHL")
-    type, carries, part = U32 if op.has("U32") else S32, op.take_predicates(1, most=1), op.which("WIDE", "HI")
+    type = U32 if op.has("U32") else S32
+    carries = op.take_predicates(1, most=1)
+    part = op.which("WIDE", "HI")
     total = U64 if part else U32
     product = op.read(1, type).to(total) * op.read(2, type).to(total)
     result = write_sum(op, [Term(product), term(op, 3, total)], carries)
@@ -54,7 +58,8 @@ def multiply_add(op: Operation) -> None:
 
 def scaled_index(op: Operation, shift_optional: bool = False) -> Term:
     """The shifted first operand of `LEA`."""
-    low, upper = op.read_plain(1, U32), None
+    low = op.read_plain(1, U32)
+    upper = None
     if op.has("HI"):
         upper = (low.view(S32) >> 31).raw if op.has("SX32") else op.read(op.take(3), U32)
     shift = 0 if shift_optional and len(op) == 3 else op.immediate(3)
@@ -117,8 +122,10 @@ def extreme_packed(op: Operation) -> None:
 
     Predicates after the destination say whether the first operand won. `.RELU` makes negative results zero.
     """
-    type, winners = op.choose(_PACKED, S32), op.take_predicates(1)
-    smaller, pairs = op.predicate(3), list(zip(_pieces(op, 1, type), _pieces(op, 2, type), strict=True))
+    type = op.choose(_PACKED, S32)
+    winners = op.take_predicates(1)
+    smaller = op.predicate(3)
+    pairs = list(zip(_pieces(op, 1, type), _pieces(op, 2, type), strict=True))
     _write_rectified(op, [extreme(smaller, a, b) for a, b in pairs])
     for slot, (a, b) in zip(winners, pairs, strict=False):
         op.write(slot, select(smaller, a <= b, a >= b))
@@ -128,7 +135,8 @@ def extreme_packed(op: Operation) -> None:
 @instruction("VIMNMX3", unit=Unit.ALU, since=90)
 def extreme_of_three(op: Operation) -> None:
     """Take the minimum of three if the predicate holds, else the maximum."""
-    type, smaller = op.choose(_PACKED, S32), op.predicate(4)
+    type = op.choose(_PACKED, S32)
+    smaller = op.predicate(4)
     triples = zip(*(_pieces(op, i, type) for i in (1, 2, 3)), strict=True)
     _write_rectified(op, [extreme(smaller, extreme(smaller, a, b), c) for a, b, c in triples])
 
@@ -136,7 +144,8 @@ def extreme_of_three(op: Operation) -> None:
 @instruction("VIADDMNMX", unit=Unit.ALU, since=90)
 def add_then_extreme(op: Operation) -> None:
     """Add two integers, then take the minimum with a third if the predicate holds, else the maximum."""
-    type, smaller = op.choose(_PACKED, S32), op.predicate(4)
+    type = op.choose(_PACKED, S32)
+    smaller = op.predicate(4)
     triples = zip(*(_pieces(op, i, type) for i in (1, 2, 3)), strict=True)
     _write_rectified(op, [extreme(smaller, a + b, c) for a, b, c in triples])
 

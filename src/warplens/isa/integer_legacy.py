@@ -37,7 +37,8 @@ def add_three(op: Operation) -> None:
     """Add three integers. `.RS` and `.LS` shift the sum of the first two by 16 bits."""
     terms = []
     for i in (1, 2, 3):
-        word, half = op.read_plain(i, U32), op[i].take_suffix("H0", "H1")
+        word = op.read_plain(i, U32)
+        half = op[i].take_suffix("H0", "H1")
         terms.append(term(op, i, U32, field(word, 16 * (half == "H1"), U16).to(U32) if half else word))
     if shift := op.which("RS", "LS"):
         two = add_up(terms[:2])
@@ -67,7 +68,8 @@ def scale_and_add(op: Operation) -> None:
 
 def _product(op: Operation) -> Value:
     first = op.choose(_WORDS, S32)
-    a, b = op.read_plain(1, first), op.read_plain(2, op.choose(_WORDS, first))
+    a = op.read_plain(1, first)
+    b = op.read_plain(2, op.choose(_WORDS, first))
     product = a.to(U64) * b.to(U64)
     return high_word(product) if op.has("HI") else low_word(product)
 
@@ -112,8 +114,11 @@ def minimum_or_maximum(op: Operation) -> None:
 
     For 64 bits, `.XHI` compares the high words and leaves the outcome in the flags, which `.XLO` follows.
     """
-    type, smaller, part = op.choose(_WORDS, S32), op.predicate(3), op.which("XHI", "XLO")
-    a, b = op.read(1, type), op.read(2, type)
+    type = op.choose(_WORDS, S32)
+    smaller = op.predicate(3)
+    part = op.which("XHI", "XLO")
+    a = op.read(1, type)
+    b = op.read(2, type)
     result = extreme(smaller, a, b)
     if part == "XLO":
         result = select(op.get(ZERO_FLAG), result, select(op.carry_in(CARRY) ^ smaller, a, b))

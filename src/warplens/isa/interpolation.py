@@ -67,8 +67,11 @@ def truncated(value: Value) -> Value:
 
 def interpolate_near_one(name: str, segment: Value, position: Value) -> Value:
     """The truncated sum of a function whose values lie between 1/4 and 2. It is quicker, in 32-bit words."""
-    function, both, x = _functions()[name], _coefficient(name, segment, 3), position.view(S32)
-    c1, c2 = both >> _CURVATURE_BITS, both << 32 - _CURVATURE_BITS >> 32 - _CURVATURE_BITS
+    function = _functions()[name]
+    both = _coefficient(name, segment, 3)
+    x = position.view(S32)
+    c1 = both >> _CURVATURE_BITS
+    c2 = both << 32 - _CURVATURE_BITS >> 32 - _CURVATURE_BITS
     rest = c1 * (x >> 3) + (c1 * (x & 7) + c2 * square(x) + function["bias"] >> 3)
     total: Value = (_coefficient(name, segment, 0) << function["shift"] - _DROPPED_BITS) + (rest >> _DROPPED_BITS - 3)
     excess = total >> 24

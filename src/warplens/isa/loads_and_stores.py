@@ -35,7 +35,8 @@ def load_memory(op: Operation) -> None:
         op.allow("T", "P")
     op.allow(*CACHING, *ORDERING)
     _accept_window_hint(op)
-    (type, count), space = width(op), _SPACES[op.opcode]
+    type, count = width(op)
+    space = _SPACES[op.opcode]
     words = load(op, replace(access(op, space, address(op, 1, space), type.bits // 8 * count), volatile=volatile))
     op.write_words(0, [word.to(type).to(U32) for word in words])
 
@@ -47,7 +48,8 @@ def store_memory(op: Operation) -> None:
     volatile = op.has("STRONG", "MMIO", "WT", "CG")
     op.allow(*CACHING, *ORDERING)
     _accept_window_hint(op)
-    (type, count), space = width(op), _SPACES[op.opcode]
+    type, count = width(op)
+    space = _SPACES[op.opcode]
     target = replace(access(op, space, address(op, 0, space), type.bits // 8 * count), volatile=volatile)
     store(op, target, op.read_words(1, count))
 
@@ -58,8 +60,10 @@ def store_memory(op: Operation) -> None:
 def load_constant(op: Operation) -> None:
     """Load from a constant bank. Bank 0 holds the launch's parameters, and bank 3 `__constant__` variables."""
     type, count = width(op)
-    place, size = address(op, 1, Space.CONSTANT), type.bits // 8 * count
-    offset, bank = place[0].known, place[1].known
+    place = address(op, 1, Space.CONSTANT)
+    size = type.bits // 8 * count
+    offset = place[0].known
+    bank = place[1].known
     if offset is not None and bank is not None and offset % min(size, 4) == 0:
         words = [op.constant(bank, (offset & ~3) + 4 * i) >> offset % 4 * 8 for i in range(count)]
     else:
@@ -74,7 +78,8 @@ def copy_to_shared(op: Operation) -> None:
     With `.ZFILL`, the low bits of the source address say how many of the last bytes are zeros.
     """
     op.allow(*CACHING, *ORDERING, "BYPASS")
-    size, reading = 4 * op.choose({"32": 1, "64": 2, "128": 4}, 1), op.predicate(2) if len(op) > 2 else TRUE
+    size = 4 * op.choose({"32": 1, "64": 2, "128": 4}, 1)
+    reading = op.predicate(2) if len(op) > 2 else TRUE
     source = access(op, Space.GLOBAL, address(op, 1, Space.GLOBAL), size, reading)
     words = load(op, replace(source, partial=op.has("ZFILL")))
     target = access(op, Space.SHARED, address(op, 0, Space.SHARED), size)
@@ -144,7 +149,8 @@ def query_space(op: Operation) -> None:
     """Say whether a generic address points to shared (`.S`), local (`.L`) or global (`.G`) memory."""
     tests = op.take_predicates(0, most=1)
     _, window = address(op, 1, Space.GENERIC)
-    shared, local = window == Window.SHARED, window == Window.LOCAL
+    shared = window == Window.SHARED
+    local = window == Window.LOCAL
     inside = op.choose({"S": shared, "D": shared, "L": local, "G": ~shared & ~local})
     op.write(0, select(inside, -1, 0))
     for slot in tests:

@@ -40,11 +40,13 @@ def product(
     at_once: int,
 ) -> list[Value]:
     """A lane's results are in row `lane // 4` and eight further on, and in column `2 * (lane % 4)` and the next."""
-    sizes, halves = fragment_sizes(rows, depth, left, total), rows // 8
+    sizes = fragment_sizes(rows, depth, left, total)
+    halves = rows // 8
     a, b, c = (words[sum(sizes[:i]) :][: sizes[i]] for i in range(3))
     if total == "F64":
         a, b, c = ([pair(some[i], some[i + 1], F64) for i in range(0, len(some), 2)] for some in (a, b, c))
-    c, results = arithmetic.halves(c) if total == "F16" else c, []
+    c = arithmetic.halves(c) if total == "F16" else c
+    results = []
     for index, running in enumerate(c):
         row = [permuted(x, functools.partial(_in_row, i)) for x in a[index // 2 :: halves] for i in range(4)]
         column = [permuted(y, functools.partial(_in_column, index % 2, i)) for y in b for i in range(4)]
@@ -109,7 +111,8 @@ def multiply_matrices(op: Operation) -> None:
     """
     if op.has("SP"):
         raise NotModelled(f"the modifier .SP of {op.opcode} is not modelled")
-    (rows, depth), (left, right, total) = op.choose(_SHAPES), factor_kinds(op)
+    rows, depth = op.choose(_SHAPES)
+    left, right, total = factor_kinds(op)
     sizes = fragment_sizes(rows, depth, left, total)
     if not 0 < sizes[1] <= (8 if total == "F64" else 2):
         raise op[2].refuse("one or two registers")
@@ -137,7 +140,8 @@ def quad_pair_step(words: list[Value], step: int, a_layout: str, b_layout: str, 
             chosen = select((LANE.like(lanes) >> LANE).bit(0), moved[index], chosen)
         return chosen
 
-    results, c = [], arithmetic.halves(words[4:6]) if total == "F16" else words[4:6]
+    results = []
+    c = arithmetic.halves(words[4:6]) if total == "F16" else words[4:6]
     for i, running in enumerate(c, step * len(c)):
         rows = [lane // 16 * 4 + (lane % 4 if total == "F16" else lane % 2 + (i & 2)) for lane in range(32)]
         columns = [i if total == "F16" else (i & 5) + (lane & 2) for lane in range(32)]
@@ -156,7 +160,8 @@ def quad_pair_step(words: list[Value], step: int, a_layout: str, b_layout: str, 
 def multiply_matrices_in_steps(op: Operation) -> None:
     """Do one step of Volta's matrix product, which gives two registers of the result."""
     op.choose({"884": True})
-    total, step = op.choose({"F32": "F32", "F16": "F16"}), op.choose({f"STEP{i}": i for i in range(4)})
+    total = op.choose({"F32": "F32", "F16": "F16"})
+    step = op.choose({f"STEP{i}": i for i in range(4)})
     op.choose({total: True})
     layouts = [op[i].take_suffix("ROW", "COL") or usual for i, usual in ((1, "ROW"), (2, "COL"))]
     words = [word for i in (1, 2, 3) for word in op.read_words(i, 2)]

@@ -56,7 +56,8 @@ _BYTES = {f"B{i}": 8 * i for i in range(4)} | {"H0": 0, "H1": 16}
 @instruction("UP2UR", unit=Unit.UNIFORM)
 def predicates_to_register(op: Operation) -> None:
     """Pack the predicates that a mask chooses into one byte of a word, keeping its other bits."""
-    shift, mask = op.choose(_BYTES, 0), op.immediate(3) & 0xFF if len(op) > 2 else 0xFF
+    shift = op.choose(_BYTES, 0)
+    mask = op.immediate(3) & 0xFF if len(op) > 2 else 0xFF
     word = op.read(2, U32) & ~(mask << shift) if len(op) > 2 else number(U32, 0)
     for bit, register in _packed_bits(op, 1, mask):
         word |= op.get(register).to(U32) << shift + bit
@@ -67,7 +68,8 @@ def predicates_to_register(op: Operation) -> None:
 @instruction("UR2UP", unit=Unit.UNIFORM)
 def register_to_predicates(op: Operation) -> None:
     """Set the predicates that a mask chooses from the bits of one byte of a word."""
-    word, shift = op.read(1, U32), _BYTES[op[1].take_suffix(*_BYTES) or "B0"]
+    word = op.read(1, U32)
+    shift = _BYTES[op[1].take_suffix(*_BYTES) or "B0"]
     for bit, register in _packed_bits(op, 0, op.immediate(2) if len(op) > 2 else 0xFF):
         op.set(register, word.bit(shift + bit))
 
@@ -78,7 +80,8 @@ def register_to_uniform(op: Operation) -> None:
 
     A leading predicate says in each lane whether its own value is another; with `.OR`, it also stays set if it was.
     """
-    results, value = op.take_predicates(0, most=1), op.read(1, U32)
+    results = op.take_predicates(0, most=1)
+    value = op.read(1, U32)
     op.allow("BROADCAST")
     chosen = warp.first(value, op.executing)
     op.write(0, chosen)

@@ -189,7 +189,8 @@ class Operation:
 
     def read_words(self, which: int | Slot, count: int) -> list[Value]:
         slot = self[which]
-        slot.used, operand = True, slot.operand
+        slot.used = True
+        operand = slot.operand
         if isinstance(operand, Memory) and operand.bank is not None and not operand.terms:
             self._wide_operands[slot] = None
             if operand.offset % 4 and count == 1 and self.arch.number < 70:
@@ -283,7 +284,8 @@ class Operation:
             self.write_words(which, [(value.raw if value.type.floating else value).to(U32)])
 
     def write_words(self, which: int | Slot, words: Sequence[Value]) -> None:
-        slot, is_test = self[which], words[0].type is BOOL
+        slot = self[which]
+        is_test = words[0].type is BOOL
         if slot.register is None or slot.is_predicate != is_test:
             raise slot.refuse("a predicate" if is_test else "a register")
         slot.used = True

@@ -14,7 +14,8 @@ def dot_product(op: Operation) -> None:
     """Add a dot product to a word: of four bytes with four (`.4A`), or of two halves with two bytes (`.2A`)."""
     count = op.choose({"4A": 4, "2A": 2})
     first = op.choose(_BYTES if count == 4 else {name: INTEGERS[name] for name in ("U16", "S16")})
-    a, b = split(op.read(1, U32), first), split(op.read(2, U32), op.choose(_BYTES))
+    a = split(op.read(1, U32), first)
+    b = split(op.read(2, U32), op.choose(_BYTES))
     total = op.read(3, U32)
     for x, y in zip(a, op.choose({"LO": b[:2], "HI": b[2:]}) if count == 2 else b, strict=True):
         total += x.to(U32) * y.to(U32)
@@ -37,6 +38,8 @@ def absolute_differences(op: Operation) -> None:
     """Take the absolute differences of four pairs of bytes. `.ACC` adds them all to the third operand."""
     op.allow("UD")
     first = op.choose(_BYTES, S8)
-    a, b = split(op.read(1, U32), first), split(op.read(2, U32), op.choose(_BYTES, first))
-    distances, total = [distance(x.to(S32), y.to(S32)) for x, y in zip(a, b, strict=True)], op.read(3, U32)
+    a = split(op.read(1, U32), first)
+    b = split(op.read(2, U32), op.choose(_BYTES, first))
+    distances = [distance(x.to(S32), y.to(S32)) for x, y in zip(a, b, strict=True)]
+    total = op.read(3, U32)
     op.write(0, sum(distances, total) if op.has("ACC") else join([value.to(U8) for value in distances]))

@@ -32,11 +32,15 @@ def _place(fraction: Value, segment_bits: int = 6, half: Value | int = 0) -> tup
 
 def _root(name: str, bits: Value, format: Format) -> Value:
     """A reciprocal or a square root, on the bits of a float or of a double's high word."""
-    width, magnitude, sign = format.fraction_bits, bits & format.nan, bits & format.sign
-    fraction, exponent = bits << 23 - width & _FRACTION, (magnitude >> width).view(S32) - format.bias
+    width = format.fraction_bits
+    magnitude = bits & format.nan
+    sign = bits & format.sign
+    fraction = bits << 23 - width & _FRACTION
+    exponent = (magnitude >> width).view(S32) - format.bias
     at = interpolate_near_one if format is SINGLE else interpolate
     if name == "RCP":
-        value, power = at(name, *_place(fraction, 7)), -exponent
+        value = at(name, *_place(fraction, 7))
+        power = -exponent
     else:
         value = at(name, *_place(fraction, half=(exponent.raw & 1) << 6))
         value = select(fraction | exponent.raw & 1 == 0, 1.0, value)
@@ -57,7 +61,8 @@ def _fixed_point(x: Value, bits: int) -> Value:
 
 def _exp2(x: Value) -> Value:
     """A negative input's fraction is complemented, without the one that would negate it."""
-    fraction, whole = _fixed_point(x, 23), select(abs(x) < 200.0, x, select(x < 0.0, x.like(-200.0), 200.0)).to(S32)
+    fraction = _fixed_point(x, 23)
+    whole = select(abs(x) < 200.0, x, select(x < 0.0, x.like(-200.0), 200.0)).to(S32)
     borrows = (x < 0.0) & (fraction != 0)
     power = whole - borrows.to(S32)
     result = (
@@ -68,7 +73,8 @@ def _exp2(x: Value) -> Value:
 
 def _log2(x: Value) -> Value:
     """A negative result is complemented in the same way."""
-    unit, x = 2.0 ** (38 - LOG_DROPPED_BITS), flush(x)
+    unit = 2.0 ** (38 - LOG_DROPPED_BITS)
+    x = flush(x)
     fraction = round_whole(interpolate("LG2", *_place(x.raw & _FRACTION)) * unit, Rounding.ZERO) * (1 / unit)
     whole = (x.view(S32) >> 23) - SINGLE.bias
     result = truncated(whole.to(F64) + fraction + select(whole < 0, number(F64, 1 / unit), 0.0))
@@ -85,11 +91,13 @@ def _sine(turns: Value, quarters: int) -> Value:
 
 
 def _tanh(x: Value) -> Value:
-    binade, fraction = minimum((abs(x).raw >> 23) - _TANH_FIRST, len(TANH_SEGMENT_BITS)), x.raw & _FRACTION
+    binade = minimum((abs(x).raw >> 23) - _TANH_FIRST, len(TANH_SEGMENT_BITS))
+    fraction = x.raw & _FRACTION
     bits = first = number(U32, 0)
     for index, count in enumerate(TANH_SEGMENT_BITS):
         start = sum(1 << earlier for earlier in TANH_SEGMENT_BITS[:index])
-        bits, first = select(binade == index, count, bits), select(binade == index, start, first)
+        bits = select(binade == index, count, bits)
+        first = select(binade == index, start, first)
     position = fraction >> 6 - bits & (1 << POSITION_BITS) - 1
     value = truncated(interpolate("TANH", first + (fraction >> 23 - bits), position))
     magnitude = select(abs(x) >= 8.0, 1.0, select(abs(x) >= 2.0**-8, value, abs(x)))
@@ -116,7 +124,8 @@ def special_function(op: Operation) -> None:
         high = high & _DOUBLE_HIGH.nan if op[1].take_sign("|") else high
         op.write(0, _root(name[:3], high ^ _DOUBLE_HIGH.sign if op[1].take_sign("-") else high, _DOUBLE_HIGH))
         return
-    function, format = op.choose(_FUNCTIONS), op.choose({"F16": HALF, "BF16": BFLOAT}, SINGLE)
+    function = op.choose(_FUNCTIONS)
+    format = op.choose({"F16": HALF, "BF16": BFLOAT}, SINGLE)
     result = function(read_float(op, 1, format))
     if format is HALF:
         result = select(result >= 65536.0, math.inf, result)

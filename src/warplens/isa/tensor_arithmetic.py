@@ -56,7 +56,8 @@ def add_products(a: Sequence[Factor], b: Sequence[Factor], c: Value, total: str,
     terms = [Factor(addend.doubled * 2.0, addend.exponent)]
     terms += [Factor(x.doubled * y.doubled, x.exponent + y.exponent) for x, y in zip(a, b, strict=True)]
     top = maximum(functools.reduce(maximum, (term.exponent for term in terms)), _LOWEST_ALIGNMENT)
-    shift, special = SINGLE.bias + kept - 2 - top, functools.reduce(Value.__add__, (term.doubled for term in terms))
+    shift = SINGLE.bias + kept - 2 - top
+    special = functools.reduce(Value.__add__, (term.doubled for term in terms))
     aligned = [(term.doubled * (maximum(term.exponent + shift, 0) << 23).view(F32)).to(S32) for term in terms]
     exact = functools.reduce(
         Value.__add__, (sum(aligned[i + 1 : i + 12], aligned[i]).to(F64) for i in range(0, len(aligned), 12))
@@ -73,7 +74,8 @@ def add_products(a: Sequence[Factor], b: Sequence[Factor], c: Value, total: str,
 
 def add_integers(a: Sequence[Value], b: Sequence[Value], c: Value, kinds: Sequence[str], saturates: bool) -> Value:
     def pieces(words: Sequence[Value], kind: str) -> list[Value]:
-        size, type = BITS[kind], S32 if kind[0] == "S" else U32
+        size = BITS[kind]
+        type = S32 if kind[0] == "S" else U32
         return [
             (word.view(type) << 32 - size - at >> 32 - size).view(S32) for word in words for at in range(0, 32, size)
         ]

@@ -79,11 +79,14 @@ def surface(op: Operation) -> None:
     op.allow(*CACHING, *ORDERING)
     op.choose({"D": True})
     op.choose({"BA": True})
-    (type, count), stores, rank = width(op), op.opcode == "SUST", op.choose({"1D": 1, "2D": 2})
+    type, count = width(op)
+    stores = op.opcode == "SUST"
+    rank = op.choose({"1D": 1, "2D": 2})
     slot = op[0 if stores else 1]
     if not isinstance(slot.operand, Memory) or len(slot.operand.terms) != 1 or slot.operand.offset:
         raise slot.refuse("a register in brackets")
-    slot.used, first = True, slot.operand.terms[0].register
+    slot.used = True
+    first = slot.operand.terms[0].register
     rows = [op.get(first.following(i)) if i < rank else number(U32, 0) for i in range(2)]
     details = _handle(op, 2), type.bits // 8 * count, op.choose(Boundary.__members__, Boundary.CLAMP), stores
     words = op.call(

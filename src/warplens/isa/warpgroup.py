@@ -25,7 +25,8 @@ def multiply_in_warpgroup(op: Operation) -> None:
     `gdesc` names two descriptors, for A and for B; A may be in registers instead. With a false predicate nothing is
     added. `gsb0` closes a group, and the registers may not be touched until `WARPGROUP.DEPBAR` has waited for it.
     """
-    (columns, depth), (left, right, total) = op.choose(_SHAPES), factor_kinds(op)
+    columns, depth = op.choose(_SHAPES)
+    left, right, total = factor_kinds(op)
     if depth * arithmetic.BITS[left] != 256:
         raise NotModelled(f"{op.opcode} is not modelled with a depth of {depth} for {left}")
     commits = op[-1].register is None and op.name(op.take(-1)) == "gsb0"
@@ -46,11 +47,14 @@ def multiply_in_warpgroup(op: Operation) -> None:
             op[1].take_suffix("negB")
         )
     each = fragment_sizes(16, depth, left, total)[2]
-    result, addend, count = op[0].register, op[2].register, each * columns // 8
+    result = op[0].register
+    addend = op[2].register
+    count = each * columns // 8
     if not (result and addend and result.file == addend.file == "R" and result.number != ZERO):
         raise op[0].refuse("a register")
     op.read_words(2, count)
-    op[0].used, adds = True, adds & (addend.number != ZERO)
+    op[0].used = True
+    adds = adds & (addend.number != ZERO)
     details = 16, depth, left, right, total, total == "S32" and op.has("SAT"), *arithmetic.widths(op.arch, left)
     op.call(
         multiply,

@@ -55,13 +55,16 @@ def placeholders(code: Code, entries: Entries, fragment: bool) -> Entries:
 
     A fragment starts at its first instruction, and ends where control leaves it forwards.
     """
-    bundle, wanted = code.arch.bundle_bytes, {0}
+    bundle = code.arch.bundle_bytes
+    wanted = {0}
     for address, (_, meaning) in entries.items():
         changes = transfers(meaning)
         wanted.update(change.target for change in changes if change.target is not None)
         if may_go_on(meaning) or len(changes) > 1:
             wanted.add(address + code.arch.instruction_bytes)
-    first, last, made = min(code.index_at), max(code.index_at), dict[int, tuple[Instruction, Meaning]]()
+    first = min(code.index_at)
+    last = max(code.index_at)
+    made = dict[int, tuple[Instruction, Meaning]]()
     for address in {a + 8 if bundle and a % bundle == 0 and a not in entries else a for a in wanted} - entries.keys():
         if not fragment:
             advice = "; to run a fragment, set its registers with `--set` (in Python, `registers=`)"

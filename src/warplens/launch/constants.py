@@ -12,7 +12,8 @@ MULTIPROCESSORS = 132
 """A launch may count on as many blocks running together as this many SMs hold: an H100's."""
 
 _GROUPS_SCRATCH_BYTES = 288  # The part of reserved shared memory that cooperative groups use, on an H100.
-FERMI_STACK_BANK, FERMI_STACK_OFFSET = 1, 0x100
+FERMI_STACK_BANK = 1
+FERMI_STACK_OFFSET = 0x100
 
 
 class LaunchShape(NamedTuple):
@@ -64,7 +65,8 @@ def _words(arch: Arch, parameter_base: int, shape: LaunchShape) -> dict[str, tup
 
 @functools.lru_cache(maxsize=64)
 def driver_bytes(arch: Arch, parameter_base: int, shape: LaunchShape) -> bytes:
-    bank, words = bytearray(max(parameter_base, arch.parameter_base)), _words(arch, parameter_base, shape)
+    bank = bytearray(max(parameter_base, arch.parameter_base))
+    words = _words(arch, parameter_base, shape)
     for name, offset in arch.driver_slots.items():
         struct.pack_into(f"<{len(words[name])}I", bank, offset, *words[name])
     return bytes(bank[:parameter_base])

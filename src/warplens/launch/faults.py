@@ -32,14 +32,18 @@ def first_lane(lanes: int) -> int:
 
 def fault(launch: Launch, warp: Warp, pc: int, lane: int, kind: str, cause: str) -> KernelFault:
     instruction = launch.executable.instructions[pc]
-    block, thread = launch.block_coordinates(warp.block.index), launch.thread_coordinates(warp.number, lane)
+    block = launch.block_coordinates(warp.block.index)
+    thread = launch.thread_coordinates(warp.number, lane)
     source = f" ({instruction.source})" if instruction.source else ""
     place = f"{instruction} in {launch.kernel.title}{source}, block {block}, thread {thread}"
     return KernelFault(f"{kind}: {place}: {cause}", kind, instruction.address, block, thread)
 
 
 def explain(launch: Launch, worker: WorkerState) -> Error:
-    warp, pc, lane, detail = Warp.at(worker.warp), worker.pc, worker.lane, worker.detail
+    warp = Warp.at(worker.warp)
+    pc = worker.pc
+    lane = worker.lane
+    detail = worker.detail
     if worker.stop == Stop.REFUSED:
         return _refusal(launch, pc, launch.executable.flow.meanings[pc])
     if worker.stop == Stop.DEADLOCK:
@@ -99,7 +103,9 @@ def _stack_overflow(launch: Launch) -> tuple[str, str]:
 
 
 def _bad_access(launch: Launch, worker: WorkerState, address: int) -> tuple[str, str]:
-    warp, window, offset = Warp.at(worker.warp), address >> WINDOW_BITS, address & 0xFFFFFFFF
+    warp = Warp.at(worker.warp)
+    window = address >> WINDOW_BITS
+    offset = address & 0xFFFFFFFF
     action = f"it {_VERBS[Use(worker.use)]} {worker.size} byte{'s' * (worker.size > 1)}"
     windowed = worker.space not in (Space.GLOBAL, Space.CONSTANT)
     if worker.space == Space.CONSTANT:

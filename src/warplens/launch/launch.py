@@ -147,7 +147,8 @@ class Launch:
             raise InputError(f"the block is {self.block}, but {kernel.title} requires {kernel.required_block}")
 
     def _cluster(self) -> Dimensions:
-        kernel, given = self.kernel, self.request.cluster
+        kernel = self.kernel
+        given = self.request.cluster
         shape = dimensions("cluster", kernel.cluster or 1 if given is None else given, (MAX_CLUSTER_BLOCKS,) * 3)
         if kernel.cluster and shape != kernel.cluster:
             raise InputError(f"the cluster is {shape}, but {kernel.title} requires {kernel.cluster}")
@@ -159,7 +160,8 @@ class Launch:
 
     def _shared_memory(self) -> tuple[int, int]:
         """The dynamic size, and the end of shared memory. A listing does not give the static size, so it gets all."""
-        arch, static = self.kernel.arch, self.kernel.static_shared
+        arch = self.kernel.arch
+        static = self.kernel.static_shared
         most = arch.multiprocessor.shared_per_block
         if (static or 0) > most:
             raise InputError(f"{self.kernel.title} needs {static:,} bytes of shared memory, more than {arch} has")
@@ -183,7 +185,8 @@ class Launch:
         return limit
 
     def _stack_size(self) -> int:
-        known, asked = self.kernel.stack, self.request.stack_size
+        known = self.kernel.stack
+        asked = self.request.stack_size
         is_open_ended = self.executable.has_calls or self.executable.grows_stack
         size = _LISTING_STACK if known is None else known + _CALL_STACK * is_open_ended
         size = size if asked is None else max(whole_number("stack_size", asked, 0, _MAX_STACK), known or 0)
@@ -191,7 +194,9 @@ class Launch:
         return size + -size % 16 if self.executable.uses_stack else 0
 
     def _lay_out(self) -> None:
-        space, memory, executable = self.space, self.memory, self.executable
+        space = self.space
+        memory = self.memory
+        executable = self.executable
         space.fix(Window.DRIVER_CONSTANTS, self.banks[0], "the parameters")
         space.add(memory.reachable())
         self.heap = memory.heap(needed=executable.has_calls)
@@ -205,15 +210,20 @@ class Launch:
             self.bank_table[number] = bank.ctypes.data, bank.size
         self._record_memory = zeros(size_of(LaunchState))
         record = self.record = LaunchState.at(self._record_memory.ctypes.data)
-        record.blocks, record.threads, record.cluster_blocks = self.blocks, self.threads, math.prod(self.cluster)
-        record.grid_x, record.grid_y = self.grid[0] // self.cluster[0], self.grid[1] // self.cluster[1]
+        record.blocks = self.blocks
+        record.threads = self.threads
+        record.cluster_blocks = math.prod(self.cluster)
+        record.grid_x = self.grid[0] // self.cluster[0]
+        record.grid_y = self.grid[1] // self.cluster[1]
         record.cluster_x, record.cluster_y, record.cluster_z = self.cluster
         self._textures = np.array(space.textures, np.int64)
         record.textures, record.texture_count = array_at(self._textures), len(space.textures)
         record.independent_threads = self.kernel.arch.independent_threads
         record.narrow_windows = not self.kernel.arch.independent_threads
-        record.path_capacity, record.seed = self.path_capacity, self.seed
-        record.addresses, record.indices = array_at(executable.addresses), array_at(executable.indices)
+        record.path_capacity = self.path_capacity
+        record.seed = self.seed
+        record.addresses = array_at(executable.addresses)
+        record.indices = array_at(executable.indices)
         record.address_count = len(executable.addresses)
 
     def trim_constant_banks(self) -> None:
@@ -229,7 +239,8 @@ class Launch:
 
     def block_in_cluster(self, cluster: int, rank: int) -> int:
         counts = [blocks // size for blocks, size in zip(self.grid, self.cluster, strict=True)]
-        outer, inner = _coordinates(cluster, counts), _coordinates(rank, self.cluster)
+        outer = _coordinates(cluster, counts)
+        inner = _coordinates(rank, self.cluster)
         x, y, z = (a * size + b for a, size, b in zip(outer, self.cluster, inner, strict=True))
         return x + self.grid[0] * (y + self.grid[1] * z)
 

@@ -31,7 +31,8 @@ def format_text(template: str, read: Callable[[int, int], bytes], string_at: Cal
 
     def take(size: int) -> bytes:
         nonlocal offset, count
-        offset, count = offset + -offset % size + size, count + 1
+        offset = offset + -offset % size + size
+        count = count + 1
         return read(offset - size, size)
 
     def amount(text: str | None) -> int | None:
@@ -45,8 +46,13 @@ def format_text(template: str, read: Callable[[int, int], bytes], string_at: Cal
         return None if value is None else max(min(value, _MAX_WIDTH), -_MAX_WIDTH)
 
     def convert(found: re.Match[str]) -> str:
-        flags, width, precision, length, kind = found[1], amount(found[2]) or 0, amount(found[3]), found[4], found[5]
-        flags, precision = flags + "-" * (width < 0), None if precision is not None and precision < 0 else precision
+        flags = found[1]
+        width = amount(found[2]) or 0
+        precision = amount(found[3])
+        length = found[4]
+        kind = found[5]
+        flags = flags + "-" * (width < 0)
+        precision = None if precision is not None and precision < 0 else precision
         if kind == "%":
             return "%"
         if kind in "eEfFgGaA":
@@ -57,9 +63,12 @@ def format_text(template: str, read: Callable[[int, int], bytes], string_at: Cal
             size = 4 if length in (None, "h", "hh") else 8
             bits = _SHORT_BITS.get(length, 8 * size)
             value = int.from_bytes(take(size)[: bits // 8], "little", signed=kind in "di")
-            (prefix, digits), numeric = _integer(value, flags, precision, kind), precision is None
+            prefix, digits = _integer(value, flags, precision, kind)
+            numeric = precision is None
         else:
-            value, prefix, numeric = int.from_bytes(take(4 if kind == "c" else 8), "little"), "", False
+            value = int.from_bytes(take(4 if kind == "c" else 8), "little")
+            prefix = ""
+            numeric = False
             if kind == "s":
                 digits = (string_at(value) if value else "(null)")[:precision]
             else:
@@ -101,7 +110,8 @@ def _float(value: float, negative: bool, flags: str, precision: int | None, kind
     else:
         whole, rest = divmod(int(lead + fraction, 16) << 4 * precision, unit := 16 ** len(fraction))
         rounded = format(whole + (2 * rest + (whole & 1) > unit), "x").zfill(precision + 1)
-        lead, fraction = rounded[0], rounded[1:]
+        lead = rounded[0]
+        fraction = rounded[1:]
     text = f"0x{lead}{'.' * bool(fraction or '#' in flags)}{fraction}p{exponent}"
     text = text.upper() if kind == "A" else text
     return _sign(negative, flags) + text[:2], text[2:], True

@@ -14,9 +14,12 @@ class Repeater:
     """After a fault it can't be used again."""
 
     def __init__(self, launch: Launch) -> None:
-        self.launch, self._run, self._enter = launch, Run(launch), callable_of(scheduler.run_from_start)
+        self.launch = launch
+        self._run = Run(launch)
+        self._enter = callable_of(scheduler.run_from_start)
         self._fixed = launch.window_table[: Window.FIRST_BUFFER].tobytes()
-        self._table, self._worker = launch.window_table.ctypes.data, self._run.first_worker.record.address
+        self._table = launch.window_table.ctypes.data
+        self._worker = self._run.first_worker.record.address
         self._parameters = launch.banks[0].ctypes.data + launch.kernel.parameter_base
 
     @property

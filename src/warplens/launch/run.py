@@ -93,20 +93,24 @@ class Run:
 
     def resume(self, stop: Stop) -> None:
         """Finish a run that the first worker has started again by itself."""
-        self._cancelled, self._helpers, self.workers = False, [], [self.first_worker]
+        self._cancelled = False
+        self._helpers = []
+        self.workers = [self.first_worker]
         if stop is not Stop.NONE:
             self._serve(self.first_worker, stop)
         self.finish()
 
     def final_registers(self) -> dict[str, NDArray[Any]]:
         """What a fragment set or was given."""
-        launch, warp = self.launch, self.first_worker.first_warp
+        launch = self.launch
+        warp = self.first_worker.first_warp
         shown = (r for r in sorted({*launch.executable.written, *launch.registers}) if r.file != "CC" or r == CARRY)
         return {str(r): lane_values(r, register_words(warp, r), launch.threads) for r in shown}
 
     def pauses(self) -> Iterator[Worker]:
         """Run, and give each worker that an observer has stopped."""
-        mine, detector = [self.first_worker], SpinDetector(self.launch)
+        mine = [self.first_worker]
+        detector = SpinDetector(self.launch)
         try:
             while mine or self._helping:
                 if self.launch.request.cooperative or self.first_worker.record.retired:
@@ -182,7 +186,9 @@ class Run:
         return worker.record.retired + min(left, most)
 
     def _advance(self, worker: Worker) -> Stop:
-        launch, record, before = self.launch, worker.record, worker.record.retired
+        launch = self.launch
+        record = worker.record
+        before = worker.record.retired
         while (stop := Stop(self._enter(record.address))) not in (Stop.NONE, Stop.FINISHED, Stop.OBSERVER):
             self._serve(worker, stop)
             if self._cancelled:
@@ -208,7 +214,9 @@ class Run:
             self._may_tune = False
 
     def _serve(self, worker: Worker, stop: Stop) -> None:
-        launch, record, warp = self.launch, worker.record, Warp.at(worker.record.warp)
+        launch = self.launch
+        record = worker.record
+        warp = Warp.at(worker.record.warp)
         if stop is Stop.NEEDS_CODE:
             self._translation.compiled.fill_in(warp.code.address, record.pc, warp.active == ALL_LANES)
         elif stop is Stop.RUNTIME_CALL:
@@ -221,7 +229,9 @@ class Run:
     def _is_stuck(self, workers: list[Worker], detector: SpinDetector) -> bool:
         """Blocks may wait for others that a GPU would be running too. So let more in while none finishes."""
         spins = detector.spins(workers)
-        launch, worker, stalled = self.launch, workers[0], detector.stalled
+        launch = self.launch
+        worker = workers[0]
+        stalled = detector.stalled
         overdue = (
             stalled > 2 if launch.executable.may_wait else stalled >= _FIRST_ADMISSION and stalled.bit_count() == 1
         )

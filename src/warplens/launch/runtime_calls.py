@@ -30,7 +30,8 @@ def call(launch: Launch, warp: Warp, pc: int, lanes: int, write: Callable[[str],
             raise thread.failed_assertion()
         else:
             result = thread.allocate() if name == "malloc" else thread.free()
-        registers[0][lane], registers[1][lane] = result & 0xFFFFFFFF, result >> 32 & 0xFFFFFFFF
+        registers[0][lane] = result & 0xFFFFFFFF
+        registers[1][lane] = result >> 32 & 0xFFFFFFFF
 
 
 def _call_site(launch: Launch, warp: Warp, lane: int) -> int:
@@ -44,7 +45,11 @@ def _call_site(launch: Launch, warp: Warp, lane: int) -> int:
 
 class _Caller:
     def __init__(self, launch: Launch, warp: Warp, lane: int, pc: int, words: list[int]) -> None:
-        self.launch, self.warp, self.lane, self.pc, self.words = launch, warp, lane, pc, words
+        self.launch = launch
+        self.warp = warp
+        self.lane = lane
+        self.pc = pc
+        self.words = words
 
     def wide(self, position: int) -> int:
         return self.words[position] | self.words[position + 1] << 32

@@ -49,7 +49,8 @@ def _land_oldest(warp: Warp) -> None:
 @native
 def defer(warp: Warp, pc: int, lanes: int, words: int) -> None:
     """The result is set in the lanes that are left to store at once, and so to fault."""
-    queue, worker = _Queue.at(warp.rooms[Room.SHUFFLER]), warp.worker
+    queue = _Queue.at(warp.rooms[Room.SHUFFLER])
+    worker = warp.worker
     if queue.started - queue.landed == _DEPTH:
         _land_oldest(warp)
     copy = queue.copies[queue.started % _DEPTH]
@@ -59,7 +60,9 @@ def defer(warp: Warp, pc: int, lanes: int, words: int) -> None:
             lanes &= ~(1 << lane)
     for i in range((words + 1) * WARP_SIZE):
         copy.rows[i] = worker.operands[i]
-    copy.lanes, copy.words, copy.group = lanes, words, queue.groups
+    copy.lanes = lanes
+    copy.words = words
+    copy.group = queue.groups
     queue.started += 1
     while queue.landed < queue.started and not chance.below(worker, 4):
         _land_oldest(warp)
@@ -99,7 +102,8 @@ def _disturbed(flow: Flow, meaning: Semantics, pending: int | None) -> list[Effe
     effects: list[Effect] = [] if pending is None else [call(land, pending + 1)]
     for effect in meaning.effects:
         if isinstance(effect, Store) and effect.asynchronous:
-            rows, when = (effect.access.low, *effect.words), Value(effect.access.when, BOOL)
+            rows = (effect.access.low, *effect.words)
+            when = Value(effect.access.when, BOOL)
             effects.append(deferred := call(defer, len(effect.words), when=when, operands=rows, results=1))
             effect = replace(effect, access=replace(effect.access, when=(Value(deferred.results[0], U32) != 0).node))
         elif isinstance(effect, Commit):

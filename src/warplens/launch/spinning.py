@@ -37,7 +37,10 @@ class SpinDetector:
         """Call this after each slice of time."""
         finished = sum(worker.record.finished for worker in workers)
         if finished != self._finished:
-            self._finished, self.stalled, self._rounds, self._seen = finished, 0, [], {}
+            self._finished = finished
+            self.stalled = 0
+            self._rounds = []
+            self._seen = {}
         self.stalled += 1
         interval = max(_PATIENCE, sum(worker.slot_bytes * len(worker.slots) for worker in workers) // _BYTES_PER_SLICE)
         rounds = [worker.record.rounds for worker in workers]
@@ -49,5 +52,6 @@ class SpinDetector:
         if state not in self._seen:
             self._seen[state] = None
             return False
-        before, self._seen[state] = self._seen[state], _digest(b.bytes.data for b in self._launch.space.buffers)
+        before = self._seen[state]
+        self._seen[state] = _digest(b.bytes.data for b in self._launch.space.buffers)
         return before == self._seen[state]

@@ -91,7 +91,8 @@ class Worker:
         slots += -slots % self.launch.record.cluster_blocks
         self.slots += [self._new_slot() for _ in range(slots - len(self.slots))]
         self._table = np.array([slot.ctypes.data for slot in self.slots], np.int64)
-        self.record.blocks, self.record.slots = array_at(self._table), len(self.slots)
+        self.record.blocks = array_at(self._table)
+        self.record.slots = len(self.slots)
 
     def running_blocks(self) -> Iterator[Block]:
         return (block for slot in self.slots if (block := Block.at(slot.ctypes.data)).alive)
@@ -111,8 +112,11 @@ class Worker:
         return rows[:, self._hidden // 8 :]
 
     def _new_slot(self) -> Bytes:
-        launch, slot = self.launch, zeros(self.slot_bytes)
-        start, rows, numbers = slot.ctypes.data, self._warp_rows(slot), np.arange(launch.warps)
+        launch = self.launch
+        slot = zeros(self.slot_bytes)
+        start = slot.ctypes.data
+        rows = self._warp_rows(slot)
+        numbers = np.arange(launch.warps)
         warps = start + self._warps_offset + self._hidden + self._warp_bytes * numbers
         for place in self._rooms:
             Block.at(start).rooms[place.room] = start + place.block

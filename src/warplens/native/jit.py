@@ -48,7 +48,8 @@ def object_code(text: str, target: Host, optimize: bool = False) -> bytes:
     """Kernels are simplified as they are built, so only the runtime is worth LLVM's optimizer."""
     machine = _target_machine(target)
     with llvm.parse_assembly(text, llvm.create_context()) as parsed:
-        parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
+        parsed.triple = target.triple
+        parsed.data_layout = str(machine.target_data)
         parsed.verify()
         if optimize:
             tuning = llvm.create_pipeline_tuning_options(speed_level=2)

@@ -97,7 +97,8 @@ def layout(record: type[Record]) -> dict[str, tuple[int, FieldType]]:
 
 @functools.cache
 def _layout(record: Any) -> dict[str, tuple[int, FieldType]]:
-    fields, offset = {}, 0
+    fields = {}
+    offset = 0
     for name, annotation in typing.get_type_hints(record, include_extras=True).items():
         if name != "address":
             kind = type_of(annotation)
@@ -118,7 +119,8 @@ def offset_of(record: type[Record], field: str) -> int:
 
 class _FieldAccessor:
     def __init__(self, owner: type[Record], name: str) -> None:
-        self._owner, self._name = owner, name
+        self._owner = owner
+        self._name = name
 
     @functools.cached_property
     def _place(self) -> tuple[int, FieldType]:

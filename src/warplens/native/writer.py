@@ -125,7 +125,8 @@ class Function:
     def concatenate(self, element: str, lanes: int, parts: Sequence[str]) -> str:
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts, lanes = [self.pick(element, lanes, a, range(2 * lanes), b) for a, b in pairs], 2 * lanes
+            parts = [self.pick(element, lanes, a, range(2 * lanes), b) for a, b in pairs]
+            lanes = 2 * lanes
         return parts[0]
 
     def lowest_lane(self, mask: str, may_be_empty: bool = False) -> str:

@@ -21,7 +21,8 @@ class ControlWord(NamedTuple):
 
     @staticmethod
     def decode(bits: int) -> "ControlWord":
-        write, read = bits >> 5 & 7, bits >> 8 & 7
+        write = bits >> 5 & 7
+        read = bits >> 8 & 7
         return ControlWord(
             stall=bits & 15,
             yields=not bits >> 4 & 1,

@@ -154,7 +154,8 @@ class KernelInfo:
         """Debug information may leave parameters out. A type counts where the sizes allow it only one position."""
         types = self.read_types()
         sizes = list(enumerate(parameter.size for parameter in self.parameters or ()))
-        earliest, latest = _positions(types, sizes), _positions(types[::-1], sizes[::-1])[::-1]
+        earliest = _positions(types, sizes)
+        latest = _positions(types[::-1], sizes[::-1])[::-1]
         if len(earliest) < len(types):
             return {}
         return {first: type for type, first, last in zip(types, earliest, latest, strict=True) if first == last}

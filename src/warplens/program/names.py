@@ -5,11 +5,14 @@ import zlib
 
 _SHORT_CHARACTERS = 120
 _BRACKET_OR_COMMA = re.compile(r"[<(\[{>)\]},]")
-_OPENING, _CLOSING = "<([{", ">)]}"
+_OPENING = "<([{"
+_CLOSING = ">)]}"
 
 
 def _split_outside_brackets(text: str) -> list[str]:
-    parts, start, depth = [], 0, 0
+    parts = []
+    start = 0
+    depth = 0
     for mark in _BRACKET_OR_COMMA.finditer(text):
         depth += (mark[0] in _OPENING) - (mark[0] in _CLOSING)
         if mark[0] == "," and not depth:
@@ -54,7 +57,8 @@ def short_signature(signature: str) -> str:
 
 
 def _to_depth(text: str, most: int) -> str:
-    kept, depth = [], 0
+    kept = []
+    depth = 0
     for piece in re.split(r"([<>])", text):
         depth -= piece == ">"
         if depth <= most:

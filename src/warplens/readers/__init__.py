@@ -58,11 +58,13 @@ def read_bytes(data: elf.Buffer, arch: Arch | None, build: Build, name: str = "i
 
 def read_text(text: str, arch: Arch | None, build: Build, name: str = "input") -> ModuleInfo:
     limits.enforce("the size of the text", len(text), limits.TEXT_BYTES)
-    original, text = text, plain(text)
+    original = text
+    text = plain(text)
     if not text or text.isspace():
         raise InputError("the input is empty")
     sample = text[:_SAMPLE_CHARACTERS]
-    is_source, is_ptx = _is_source(sample), ptx.is_ptx(sample)
+    is_source = _is_source(sample)
+    is_ptx = ptx.is_ptx(sample)
     if not (is_source or is_ptx) or _holds_listing(sample):
         from warplens.readers.listing import reader
 

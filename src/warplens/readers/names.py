@@ -31,7 +31,8 @@ def parameter_types(signature: str) -> list[Type] | None:
 
 def laid_out(types: Sequence[Type], pointer_bytes: int) -> tuple[Parameter, ...] | None:
     """Parameters of these types, each aligned to its size; None unless all are numbers and pointers."""
-    parameters, offset = [], 0
+    parameters = []
+    offset = 0
     for type in types:
         if not isinstance(type, Scalar | Pointer):
             return None

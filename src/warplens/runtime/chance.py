@@ -3,7 +3,9 @@
 from warplens.native.marks import native
 from warplens.runtime.state import WorkerState
 
-_MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407  # Knuth's, for MMIX.
+# Knuth's, for MMIX.
+_MULTIPLIER = 6364136223846793005
+_INCREMENT = 1442695040888963407
 
 
 @native

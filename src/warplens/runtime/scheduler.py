@@ -51,7 +51,8 @@ def run_from_start(worker: WorkerState) -> int:
 @native
 def _start_cluster(worker: WorkerState) -> int:
     """Without clusters, each block is one. A cluster's slots stay its own until all its blocks have ended."""
-    launch, size = worker.launch, worker.launch.cluster_blocks
+    launch = worker.launch
+    size = worker.launch.cluster_blocks
     if size > 1 and worker.slot % size:
         return False
     for rank in range(1, size):
@@ -60,7 +61,8 @@ def _start_cluster(worker: WorkerState) -> int:
     if launch.host_threads > 1:
         number = fetch_and_add(launch.address + _NEXT_BLOCK, size)
     else:  # An atomic would wait for all the stores of the block before.
-        number, launch.next_block = launch.next_block, launch.next_block + size
+        number = launch.next_block
+        launch.next_block = launch.next_block + size
     if number >= launch.blocks:
         return False
     number = number // size if size > 1 else number
@@ -69,7 +71,9 @@ def _start_cluster(worker: WorkerState) -> int:
         number = first + (number + launch.seed) % min(SHUFFLED_BLOCKS, launch.blocks // size - first)
     for rank in range(size):
         block = Block.at(worker.blocks[worker.slot + rank])
-        block.cluster, block.rank, block.first_slot = number, rank, worker.slot
+        block.cluster = number
+        block.rank = rank
+        block.first_slot = worker.slot
         _locate(launch, block)
         _start_block(launch, block)
     return True
@@ -78,7 +82,8 @@ def _start_cluster(worker: WorkerState) -> int:
 @native
 def _locate(launch: LaunchState, block: Block) -> None:
     row = block.cluster // launch.grid_x if block.cluster >= launch.grid_x else 0  # Division is slow.
-    block.index, block.block_x = block.cluster, block.cluster - row * launch.grid_x
+    block.index = block.cluster
+    block.block_x = block.cluster - row * launch.grid_x
     block.block_z = row // launch.grid_y if row >= launch.grid_y else 0
     block.block_y = row - block.block_z * launch.grid_y
     if launch.cluster_blocks > 1:
@@ -121,7 +126,8 @@ def _run_round(worker: WorkerState, block: Block) -> None:
         if not warp.in_turn:
             _run_turn(worker, warp, TURN_INSTRUCTIONS)
         else:
-            goes_on, warp.in_turn = warp.in_turn != _ENDING, False
+            goes_on = warp.in_turn != _ENDING
+            warp.in_turn = False
             if goes_on:
                 _run_turn(worker, warp, warp.fuel)
         if worker.stop:
@@ -135,7 +141,8 @@ def _run_round(worker: WorkerState, block: Block) -> None:
 
 @native
 def _run_turn(worker: WorkerState, warp: Warp, fuel: int) -> None:
-    warp.fuel, warp.clock = fuel, worker.retired + fuel
+    warp.fuel = fuel
+    warp.clock = worker.retired + fuel
     while True:
         code = warp.code[2 * warp.pc + (warp.active != ALL_LANES)]
         outcome = invoke(code, warp.address) if code else stop(warp, warp.pc, Stop.NEEDS_CODE, 0, 0) | Next.GO_ON

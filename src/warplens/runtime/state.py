@@ -21,11 +21,11 @@ SCALAR_BASES = dict(
 )
 SCALARS = 304
 STRIDES = 32
-TURN_INSTRUCTIONS, STREAMING_TURN_INSTRUCTIONS = 1024, 64
-"""A loop that streams through global memory gets short turns, so that warps stay close and share cache lines.
-
-Other turns are long, since code that works on a GPU may count on no warp stalling between two nearby atomics.
-"""
+# A loop that streams through global memory gets short turns, so that warps stay close and share cache lines.
+#
+# Other turns are long, since code that works on a GPU may count on no warp stalling between two nearby atomics.
+TURN_INSTRUCTIONS = 1024
+STREAMING_TURN_INSTRUCTIONS = 64
 
 
 class Stop(IntEnum):
@@ -250,7 +250,8 @@ class Warp(Record):
 
 def thread_indices(block: tuple[int, int, int]) -> dict[str, NDArray[np.int64]]:
     """The fields of `Warp` that hold `threadIdx`, each with a row for every warp of a block."""
-    (width, height, _), count = block, math.prod(block)
+    width, height, _ = block
+    count = math.prod(block)
     numbers = np.arange(count + -count % WARP_SIZE).reshape(-1, WARP_SIZE)
     return {"thread_x": numbers % width, "thread_y": numbers // width % height, "thread_z": numbers // (width * height)}
 

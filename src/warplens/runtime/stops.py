@@ -7,5 +7,9 @@ from warplens.runtime.state import Next, Warp
 @native
 def stop(warp: Warp, pc: int, reason: int, lane: int, detail: int) -> int:
     worker = warp.worker
-    worker.stop, worker.warp, worker.pc, worker.lane, worker.detail = reason, warp.address, pc, lane, detail
+    worker.stop = reason
+    worker.warp = warp.address
+    worker.pc = pc
+    worker.lane = lane
+    worker.detail = detail
     return Next.END_TURN

@@ -29,7 +29,8 @@ def _find(cache: Cache, number: int) -> CacheLine:
 def _once(cache: Cache, number: int, time: int, miss: int) -> int:
     line = _find(cache, number)
     if not line.sectors:
-        line.sectors, line.ready = 1, time + miss
+        line.sectors = 1
+        line.ready = time + miss
     return max(line.ready, time)
 
 
@@ -49,7 +50,8 @@ def _dram(model: Model, sectors: int, time: int) -> int:
 @native
 def _l2(model: Model, number: int, sectors: int, time: int, interval: int, fills: int) -> CacheLine:
     """Afterwards `Model.l2_free` is when the request was served. DRAM gives pairs of sectors."""
-    parameters, line = model.parameters, _find(model.l2, number)
+    parameters = model.parameters
+    line = _find(model.l2, number)
     model.l2_free = max(model.l2_free, model.now) + popcount(sectors) * interval
     model.busy[Resource.l2] += popcount(sectors) * interval
     if fills and sectors & ~line.sectors:
@@ -67,7 +69,8 @@ def _l2(model: Model, number: int, sectors: int, time: int, interval: int, fills
 
 @native
 def _load(model: Model, sm: Sm, step: InstructionCost, number: int, sectors: int, time: int) -> int:
-    parameters, near = model.parameters, _find(sm.l1, number)
+    parameters = model.parameters
+    near = _find(sm.l1, number)
     missing = sectors if step.skips_l1 else sectors & ~near.sectors
     if missing:
         far = _l2(model, number, missing, time, parameters.l2_read_interval, True)
@@ -81,7 +84,9 @@ def _load(model: Model, sm: Sm, step: InstructionCost, number: int, sectors: int
 @native
 def _store(model: Model, sm: Sm, request: int, time: int) -> int:
     """Also an atomic. It returns when L2 has done it."""
-    parameters, sectors, is_atomic = model.parameters, request >> SECTOR_SHIFT & 15, request & 15 == RequestKind.ATOMIC
+    parameters = model.parameters
+    sectors = request >> SECTOR_SHIFT & 15
+    is_atomic = request & 15 == RequestKind.ATOMIC
     line = _l2(model, request >> LINE_SHIFT, sectors, time, parameters.l2_write_interval, is_atomic)
     sm.port_out = max(sm.port_out, time) + popcount(sectors) * parameters.port_write_interval
     sm.busy[Resource.l2_port] += popcount(sectors) * parameters.port_write_interval
@@ -100,11 +105,15 @@ def _store(model: Model, sm: Sm, request: int, time: int) -> int:
 @native
 def serve(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: int, time: int) -> int:
     """Give the load-store unit an instruction's requests, and return when its results arrive."""
-    parameters, start = model.parameters, max(sm.load_store, time)
-    done, cost = start + step.latency, 0
+    parameters = model.parameters
+    start = max(sm.load_store, time)
+    done = start + step.latency
+    cost = 0
     for place in range(slot.entry - count, slot.entry):
         request = model.trace[place]
-        kind, number, sectors = request & 15, request >> LINE_SHIFT, request >> SECTOR_SHIFT & 15
+        kind = request & 15
+        number = request >> LINE_SHIFT
+        sectors = request >> SECTOR_SHIFT & 15
         if kind == RequestKind.SHARED:
             cost += (request >> WEIGHT_SHIFT & 255) * parameters.wavefront_interval
             done = max(done, start + cost + parameters.shared_latency)
@@ -114,7 +123,8 @@ def serve(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: in
             done = max(done, _load(model, sm, step, number, sectors, start + cost))
         elif kind == RequestKind.LOCAL_STORE:
             line = _find(sm.l1, number)
-            line.sectors, line.ready = line.sectors | sectors, max(line.ready, start)
+            line.sectors = line.sectors | sectors
+            line.ready = max(line.ready, start)
         else:
             slot.stores = max(slot.stores, _store(model, sm, request, start + cost))
             done = max(done, slot.stores + parameters.atomic_latency if kind == RequestKind.ATOMIC else 0)

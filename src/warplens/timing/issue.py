@@ -43,7 +43,8 @@ def _stall(model: Model, slot: WarpSlot, until: int, reason: int) -> None:
     if until > slot.since:
         model.stalls[slot.pc * STALLS + reason] += until - slot.since
         if until - slot.since > slot.longest:
-            slot.longest, slot.reason = until - slot.since, reason
+            slot.longest = until - slot.since
+            slot.reason = reason
         slot.since = until
 
 
@@ -70,7 +71,8 @@ def _await_board(model: Model, slot: WarpSlot, board: int, until: int) -> None:
 def _get_ready(model: Model, sm: Sm, number: int) -> None:
     """Work out when a warp's next instruction can issue, if its pipe has room."""
     slot = sm.slots[number]
-    step, scheduler = model.steps[slot.pc], number % SCHEDULERS
+    step = model.steps[slot.pc]
+    scheduler = number % SCHEDULERS
     if step.code_line != slot.code_line:
         slot.code_line = step.code_line
         _stall(model, slot, _fetch(model, sm, step.code_line, slot.since), Stall.no_instruction)
@@ -82,7 +84,8 @@ def _get_ready(model: Model, sm: Sm, number: int) -> None:
         _await_board(model, slot, board, slot.history[place])
     if step.constant:
         _stall(model, slot, caches.constant(model, sm, step.constant, slot.since), Stall.imc_miss)
-    sm.ready[number], sm.pipe[number] = slot.since, step.pipe
+    sm.ready[number] = slot.since
+    sm.pipe[number] = step.pipe
     sm.wake[scheduler] = min(sm.wake[scheduler], max(slot.since, sm.free[scheduler]))
 
 
@@ -90,17 +93,25 @@ def _get_ready(model: Model, sm: Sm, number: int) -> None:
 def _start_block(model: Model, sm: Sm, place: int, time: int) -> None:
     if model.next_block == model.blocks:
         return
-    block, time = sm.blocks[place], max(time, sm.dispatch)
+    block = sm.blocks[place]
+    time = max(time, sm.dispatch)
     sm.dispatch = time + model.parameters.block_interval
     sm.busy[Resource.block_launch] += model.parameters.block_interval
-    block.number, block.alive = model.next_block, 0
+    block.number = model.next_block
+    block.alive = 0
     model.next_block += 1
     for warp in range(model.warps):
         number = place * model.warps + warp
         slot = sm.slots[number]
-        slot.entry, slot.since = model.heads[block.number * model.warps + warp], time
-        slot.pc, slot.block, slot.warp = model.trace[slot.entry] & PC_MASK, place, warp
-        slot.code_line, slot.barrier, slot.longest, slot.reason = -1, _NO_BARRIER, 0, Stall.selected
+        slot.entry = model.heads[block.number * model.warps + warp]
+        slot.since = time
+        slot.pc = model.trace[slot.entry] & PC_MASK
+        slot.block = place
+        slot.warp = warp
+        slot.code_line = -1
+        slot.barrier = _NO_BARRIER
+        slot.longest = 0
+        slot.reason = Stall.selected
         for board in range(BOARDS):
             slot.counts[board] = slot.latest[board] = 0
         sm.age[number] = block.number * SLOTS + warp
@@ -137,7 +148,8 @@ def _release_if_stuck(model: Model, sm: Sm, place: int, time: int) -> None:
 def _signal(slot: WarpSlot, board: int, time: int, is_long: int) -> None:
     if board != NO_BOARD:
         if time > slot.latest[board]:
-            slot.latest[board], slot.long_boards = time, slot.long_boards & ~(1 << board) | is_long << board
+            slot.latest[board] = time
+            slot.long_boards = slot.long_boards & ~(1 << board) | is_long << board
         slot.history[board * REMEMBERED + slot.counts[board] % REMEMBERED] = slot.latest[board]
         slot.counts[board] += 1
 
@@ -146,13 +158,17 @@ def _signal(slot: WarpSlot, board: int, time: int, is_long: int) -> None:
 def _execute(
     model: Model, sm: Sm, scheduler: int, slot: WarpSlot, step: InstructionCost, entry: int, time: int
 ) -> None:
-    parameters, count, done, read = model.parameters, entry >> COUNT_SHIFT & MOST_REQUESTS, time, time
+    parameters = model.parameters
+    count = entry >> COUNT_SHIFT & MOST_REQUESTS
+    done = time
+    read = time
     if step.pipe != Resource.load_store:
         sm.gates[scheduler * PIPES + step.pipe] = time + step.interval
         sm.busy[step.pipe] += step.interval * (step.pipe != Resource.issue)
         done += step.latency if entry & EXECUTED else 0
     elif entry & EXECUTED:
-        done, read = caches.serve(model, sm, slot, step, count, time), sm.load_store
+        done = caches.serve(model, sm, slot, step, count, time)
+        read = sm.load_store
         for each in range(SCHEDULERS):
             sm.gates[each * PIPES + step.pipe] = sm.load_store - parameters.queue_depth
     if step.kind == CostKind.CONSTANT:
@@ -180,27 +196,39 @@ def _retire(model: Model, sm: Sm, place: int, time: int) -> None:
 
 @native
 def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
-    slot, scheduler, parameters = sm.slots[number], number % SCHEDULERS, model.parameters
-    entry, step, pc = model.trace[slot.entry], model.steps[slot.pc], slot.pc
+    slot = sm.slots[number]
+    scheduler = number % SCHEDULERS
+    parameters = model.parameters
+    entry = model.trace[slot.entry]
+    step = model.steps[slot.pc]
+    pc = slot.pc
     throttle = Stall.lg_throttle if step.kind == CostKind.GLOBAL else Stall.mio_throttle
     gate = min(sm.gates[scheduler * PIPES + step.pipe], time)
     _stall(model, slot, gate, throttle if step.pipe == Resource.load_store else Stall.math_pipe_throttle)
     _stall(model, slot, time, Stall.not_selected)
     if not sm.number and model.event_count < model.event_room:
         event = model.events[model.event_count]
-        event.time, event.slot, event.pc, event.reason = time, number, pc, slot.reason
-        event.block, event.warp = sm.blocks[slot.block].number, slot.warp
+        event.time = time
+        event.slot = number
+        event.pc = pc
+        event.reason = slot.reason
+        event.block = sm.blocks[slot.block].number
+        event.warp = slot.warp
         model.event_count += 1
     _stall(model, slot, time + CYCLE, Stall.selected)
     _execute(model, sm, scheduler, slot, step, entry, time)
     sm.free[scheduler] = sm.wake[scheduler] = time + CYCLE + step.bank_delay
     sm.busy[Resource.issue] += CYCLE + step.bank_delay
-    sm.last[scheduler], sm.ready[number], slot.entry = number, NEVER, entry >> NEXT_SHIFT
+    sm.last[scheduler] = number
+    sm.ready[number] = NEVER
+    slot.entry = entry >> NEXT_SHIFT
     if not slot.entry:
         _retire(model, sm, slot.block, time)
         return
     following = model.trace[slot.entry]
-    slot.pc, slot.longest, slot.reason = following & PC_MASK, 0, Stall.selected
+    slot.pc = following & PC_MASK
+    slot.longest = 0
+    slot.reason = Stall.selected
     _stall(model, slot, time + step.stall, Stall.wait)
     _stall(model, slot, sm.free[scheduler], Stall.dispatch_stall)
     if slot.pc != pc + 1:
@@ -232,7 +260,10 @@ def _arrive(model: Model, sm: Sm, number: int, step: InstructionCost, time: int)
 @native
 def _choose(model: Model, sm: Sm, scheduler: int) -> None:
     """A scheduler keeps to its warp while that can go on, and otherwise takes the oldest that can."""
-    time, soonest, best, gates = sm.wake[scheduler], NEVER, -1, scheduler * PIPES
+    time = sm.wake[scheduler]
+    soonest = NEVER
+    best = -1
+    gates = scheduler * PIPES
     number = sm.last[scheduler]
     if max(sm.ready[number], sm.gates[gates + sm.pipe[number]]) <= time:
         _issue(model, sm, number, time)
@@ -254,13 +285,16 @@ def _choose(model: Model, sm: Sm, scheduler: int) -> None:
 def start(model: Model) -> None:
     for number in range(model.sm_count):
         sm = model.sms[number]
-        sm.number, sm.dispatch = number, number * model.parameters.sm_stagger
+        sm.number = number
+        sm.dispatch = number * model.parameters.sm_stagger
         for line in range(min(model.parameters.prefetched_lines // CYCLE, model.code_lines)):
             sm.code[line] = 1
         for slot in range(SLOTS):
-            sm.ready[slot], sm.slots[slot].barrier = NEVER, _NO_BARRIER
+            sm.ready[slot] = NEVER
+            sm.slots[slot].barrier = _NO_BARRIER
         for scheduler in range(SCHEDULERS):
-            sm.wake[scheduler], sm.last[scheduler] = NEVER, scheduler
+            sm.wake[scheduler] = NEVER
+            sm.last[scheduler] = scheduler
     for place in range(model.resident):
         for number in range(model.sm_count):
             _start_block(model, model.sms[number], place, 0)

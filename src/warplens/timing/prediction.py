@@ -69,10 +69,12 @@ class Timing:
 
 
 def predict(launch: Launch, name: str, *others: Observer) -> Timing:
-    gpu, code = gpus.named(name), launch.executable.instructions
+    gpu = gpus.named(name)
+    code = launch.executable.instructions
     recorder = record(launch, gpu, *others)
     simulation = Simulation(launch, recorder, gpu)
-    cycles, stalls = simulation.cycles, (simulation.stalls * (simulation.growth / CYCLE)).round().astype(int).tolist()
+    cycles = simulation.cycles
+    stalls = (simulation.stalls * (simulation.growth / CYCLE)).round().astype(int).tolist()
     shares = {"launch": gpu.parameters["launch"]} | {resource.name: busy for resource, busy in simulation.busy.items()}
     shares = {key: min(busy / cycles, 1) for key, busy in Counter(shares).most_common() if busy}
     busiest = max(shares, key=shares.__getitem__)

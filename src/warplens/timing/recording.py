@@ -25,10 +25,17 @@ from warplens.timing.state import InstructionCost
 from warplens.tracing import counting
 from warplens.tracing.counting import CountRow, Tally
 
-PC_MASK, COUNT_SHIFT, MOST_REQUESTS, NEXT_SHIFT = (1 << 20) - 1, 20, 255, 32
-EXECUTED, WHOLE, SWITCHED = 1 << 28, 1 << 29, 1 << 30
-"""Some lane's guard held; no lane was elsewhere; the lanes are not those of the entry before."""
-SECTOR_SHIFT, WEIGHT_SHIFT, LINE_SHIFT = 4, 8, 16
+PC_MASK = (1 << 20) - 1
+COUNT_SHIFT = 20
+MOST_REQUESTS = 255
+NEXT_SHIFT = 32
+# Some lane's guard held; no lane was elsewhere; the lanes are not those of the entry before.
+EXECUTED = 1 << 28
+WHOLE = 1 << 29
+SWITCHED = 1 << 30
+SECTOR_SHIFT = 4
+WEIGHT_SHIFT = 8
+LINE_SHIFT = 16
 _LOCAL_LINES = 1 << 46
 
 
@@ -72,7 +79,8 @@ def log_step(log: Log, warp: Warp, pc: int, executing: int, leaving: int) -> Non
         return
     number = block * log.warps + warp.number
     if log.used >= log.room or log.used >= log.enough and not log.heads[block * log.warps]:
-        log.blocks, log.used = block, log.first_request
+        log.blocks = block
+        log.used = log.first_request
         return
     entry = pc | log.used - log.first_request << COUNT_SHIFT | EXECUTED * (executing != 0)
     entry |= WHOLE * (warp.active == warp.alive)
@@ -81,7 +89,9 @@ def log_step(log: Log, warp: Warp, pc: int, executing: int, leaving: int) -> Non
         entry |= SWITCHED * (warp.active != log.masks[number])
     else:
         log.heads[number] = log.used
-    log.words[log.used], log.tails[number], log.masks[number] = entry, log.used, warp.active
+    log.words[log.used] = entry
+    log.tails[number] = log.used
+    log.masks[number] = warp.active
     log.used = log.first_request = log.used + 1
 
 
@@ -95,13 +105,16 @@ def _request(log: Log, kind: int, line: int, sectors: int, weight: int) -> None:
 @native
 def _most_alike(warp: Warp, lanes: int, mask: int) -> int:
     """The size of the largest group of lanes whose addresses agree in the bits of `mask`."""
-    hosts, most = warp.worker.hosts, 0
+    hosts = warp.worker.hosts
+    most = 0
     while lanes:
-        group, address = 0, -1
+        group = 0
+        address = -1
         for lane in bits(lanes):
             address = hosts[lane] & mask if address < 0 else address
             group |= (hosts[lane] & mask == address) << lane
-        lanes, most = lanes & ~group, max(most, popcount(group))
+        lanes = lanes & ~group
+        most = max(most, popcount(group))
     return most
 
 
@@ -110,11 +123,14 @@ def _coalesce(log: Log, warp: Warp, lanes: int, kind: int, unit: int) -> None:
     """A request for each piece of `1 << unit` bytes."""
     hosts = warp.worker.hosts
     while lanes:
-        group, line, sectors = 0, -1, 0
+        group = 0
+        line = -1
+        sectors = 0
         for lane in bits(lanes):
             line = hosts[lane] >> unit if line < 0 else line
             if hosts[lane] >> unit == line:
-                group, sectors = group | 1 << lane, sectors | 1 << (hosts[lane] >> 5 & 3)
+                group = group | 1 << lane
+                sectors = sectors | 1 << (hosts[lane] >> 5 & 3)
         _request(log, kind, line, sectors, _most_alike(warp, group, 127) if kind == RequestKind.ATOMIC else 1)
         lanes &= ~group
 
@@ -122,7 +138,8 @@ def _coalesce(log: Log, warp: Warp, lanes: int, kind: int, unit: int) -> None:
 @native
 def _local(log: Log, warp: Warp, lanes: int, size: int, use: int) -> None:
     """A warp's local memory is interleaved word by word."""
-    hosts, base = warp.worker.hosts, _LOCAL_LINES + (warp.block.index * log.warps + warp.number << 22)
+    hosts = warp.worker.hosts
+    base = _LOCAL_LINES + (warp.block.index * log.warps + warp.number << 22)
     for lane in bits(lanes):
         hosts[lane] = (base + ((hosts[lane] & ALL_LANES) >> 2) << 7) + 4 * lane
     for _ in range(max(size // 4, 1)):
@@ -136,7 +153,8 @@ def log_access(log: Log, warp: Warp, pc: int, lanes: int, space: int, size: int,
     if warp.block.index >= log.blocks:
         return
     found = counting.locate(warp, lanes, space)
-    in_shared, in_local = found & lanes, found >> WARP_SIZE & lanes
+    in_shared = found & lanes
+    in_local = found >> WARP_SIZE & lanes
     if space == Space.CONSTANT:
         _coalesce(log, warp, lanes, RequestKind.CONSTANT, 3)
         return

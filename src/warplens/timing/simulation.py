@@ -33,10 +33,13 @@ from warplens.timing.state import (
 )
 from warplens.tracing.counting import SECTOR_BYTES
 
-ENOUGH_WORDS, MOST_WORDS, MOST_WARPS = 32 << 20, 64 << 20, 1 << 20
-"""No block that starts after the trace has `ENOUGH_WORDS` is kept in it."""
+# No block that starts after the trace has `ENOUGH_WORDS` is kept in it.
+ENOUGH_WORDS = 32 << 20
+MOST_WORDS = 64 << 20
+MOST_WARPS = 1 << 20
 MOST_EVENTS = 20_000
-_LINE_BYTES, _PAGES = 128, 4096
+_LINE_BYTES = 128
+_PAGES = 4096
 _R = TypeVar("_R", bound=Record)
 
 
@@ -61,7 +64,10 @@ class Simulation:
 
     def __init__(self, launch: Launch, recorder: TrafficRecorder, gpu: Gpu) -> None:
         self._memory: list[NDArray[Any]] = []
-        self.gpu, self.blocks, values, kernel = gpu, recorder.log.blocks, gpu.parameters, launch.kernel
+        self.gpu = gpu
+        self.blocks = recorder.log.blocks
+        values = gpu.parameters
+        kernel = launch.kernel
         shared = (kernel.static_shared or 0) + launch.request.shared_mem
         self.resident = occupancy(gpu.arch, kernel.registers or 0, shared, launch.threads).blocks
         if not self.resident:
@@ -73,9 +79,16 @@ class Simulation:
         self._events = np.zeros(MOST_EVENTS, [(name, np.int64) for name in layout(IssueEvent)])
         model = self._model = self._new(Model)
         table = recorder.costs
-        model.steps, model.stalls, model.events = array_at(table), array_at(self.stalls), array_at(self._events)
-        model.trace, model.heads, model.event_room = recorder.log.words, recorder.log.heads, MOST_EVENTS
-        model.blocks, model.warps, model.resident, model.sm_count = self.blocks, launch.warps, self.resident, self.sms
+        model.steps = array_at(table)
+        model.stalls = array_at(self.stalls)
+        model.events = array_at(self._events)
+        model.trace = recorder.log.words
+        model.heads = recorder.log.heads
+        model.event_room = MOST_EVENTS
+        model.blocks = self.blocks
+        model.warps = launch.warps
+        model.resident = self.resident
+        model.sm_count = self.sms
         model.code_lines = len(table) // 8 + 1
         self._equip(self.resident * (shared + gpu.arch.reserved_shared))
         callable_of(issue.start)(model.address)
@@ -98,12 +111,15 @@ class Simulation:
         return cache
 
     def _equip(self, shared_bytes: int) -> None:
-        model, values, share = self._model, self.gpu.parameters, self.sms / self.all_sms
+        model = self._model
+        values = self.gpu.parameters
+        share = self.sms / self.all_sms
         model.parameters = self._new(Parameters)
         for name in layout(Parameters):
             is_common = name in ("dram_interval", "l2_read_interval", "l2_write_interval")
             setattr(model.parameters, name, max(round(CYCLE * values[name] / (share if is_common else 1)), 1))
-        model.l2, model.pages = self._cache(values["l2_bytes"] / _LINE_BYTES), self._cache(_PAGES)
+        model.l2 = self._cache(values["l2_bytes"] / _LINE_BYTES)
+        model.pages = self._cache(_PAGES)
         model.l2_dirty_room = int(values["l2_dirty_bytes"]) // SECTOR_BYTES
         model.sms = self._new(Sm, self.sms)  # type: ignore[assignment]
         for number in range(self.sms):

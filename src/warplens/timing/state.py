@@ -9,9 +9,14 @@ from warplens.runtime.state import NAMED_BARRIERS
 CYCLE = 4096
 """Ticks in a cycle."""
 NEVER = 1 << 62
-SCHEDULERS, SLOTS, BLOCK_SLOTS = 4, 64, 32
-MATRIX_BOARD, NO_BOARD, BOARDS, REMEMBERED = 6, 7, 8, 16
-"""After the six scoreboards comes one for a warpgroup's matrices. Each remembers its latest operations."""
+SCHEDULERS = 4
+SLOTS = 64
+BLOCK_SLOTS = 32
+# After the six scoreboards comes one for a warpgroup's matrices. Each remembers its latest operations.
+MATRIX_BOARD = 6
+NO_BOARD = 7
+BOARDS = 8
+REMEMBERED = 16
 WAYS = 4
 
 
@@ -54,7 +59,9 @@ class Stall(IntEnum):
     gmma = 14
 
 
-PIPES, RESOURCES, STALLS = Resource.load_store + 1, len(Resource), len(Stall)
+PIPES = Resource.load_store + 1
+RESOURCES = len(Resource)
+STALLS = len(Stall)
 
 
 class CostKind(IntEnum):

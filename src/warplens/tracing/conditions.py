@@ -65,7 +65,9 @@ def _compare(
     comparison: _Comparison, history: History, warp: tuple[int, int], moments: NDArray[np.intp]
 ) -> NDArray[np.bool_]:
     """For each of a warp's moments, and each lane."""
-    subject, relation, value = comparison.subject, _RELATIONS[comparison.relation], comparison.value
+    subject = comparison.subject
+    relation = _RELATIONS[comparison.relation]
+    value = comparison.value
     if isinstance(subject, str):
         return np.asarray(relation(_place(subject, history, warp), value))
 
@@ -88,7 +90,8 @@ def _compare(
 
 
 def _place(name: str, history: History, warp: tuple[int, int]) -> NDArray[Any]:
-    launch, (block, number) = history.launch, warp
+    launch = history.launch
+    block, number = warp
     if "." not in name:
         return np.asarray({"lane": _LANES, "warp": number, "block": block}[name])
     axis = "xyz".index(name[-1])

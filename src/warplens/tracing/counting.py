@@ -64,9 +64,11 @@ def count_step(tally: Tally, warp: Warp, pc: int, executing: int, leaving: int) 
 @native
 def _distinct(tally: Tally, warp: Warp, lanes: int, unit: int) -> int:
     """Put in `Tally.seen` the different pieces of `unit` bytes that lanes touch, and return their number."""
-    seen, count = tally.seen, 0
+    seen = tally.seen
+    count = 0
     for lane in bits(lanes):
-        piece, position = warp.worker.hosts[lane] // unit, count - 1
+        piece = warp.worker.hosts[lane] // unit
+        position = count - 1
         while position >= 0 and seen[position] != piece:
             position -= 1
         if position < 0:
@@ -78,7 +80,8 @@ def _distinct(tally: Tally, warp: Warp, lanes: int, unit: int) -> int:
 @native
 def _wavefronts(tally: Tally, warp: Warp, lanes: int, size: int) -> int:
     """The most different words that one bank must serve."""
-    words, most = max(size // 4, 1), 0
+    words = max(size // 4, 1)
+    most = 0
     for bank in range(_BANKS):
         tally.depths[bank] = 0
     for i in range(_distinct(tally, warp, lanes, 4 * words)):
@@ -115,7 +118,8 @@ def count_shared(tally: Tally, warp: Warp, counts: CountRow, lanes: int, size: i
 @native
 def locate(warp: Warp, lanes: int, space: int) -> int:
     """Put full addresses in the worker's `hosts`. Return a mask of shared lanes, and above it one of local lanes."""
-    worker, found = warp.worker, 0
+    worker = warp.worker
+    found = 0
     for lane in bits(lanes):
         worker.hosts[lane] = full_address(warp, space, worker.low[lane], worker.high[lane])
         window = worker.hosts[lane] >> WINDOW_BITS
@@ -127,8 +131,10 @@ def locate(warp: Warp, lanes: int, space: int) -> int:
 def count_access(tally: Tally, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
     if space == Space.CONSTANT or use == Use.ATOMIC or warp.worker.asynchronous:
         return
-    found, counts = locate(warp, lanes, space), tally.counts[pc]
-    in_shared, in_global = found & lanes, lanes & ~found & ~(found >> WARP_SIZE)
+    found = locate(warp, lanes, space)
+    counts = tally.counts[pc]
+    in_shared = found & lanes
+    in_global = lanes & ~found & ~(found >> WARP_SIZE)
     if use == Use.STORE:
         counts.global_store_sectors += _distinct(tally, warp, in_global, SECTOR_BYTES)
     else:

@@ -67,7 +67,8 @@ class Debugger:
         """Step until the source line changes."""
         start = self.current and self.current.internal.instruction.source
         while True:
-            before, step = self.internal.moment, self.back() if reverse else self.step()
+            before = self.internal.moment
+            step = self.back() if reverse else self.step()
             if (
                 step is None
                 or start is None
@@ -158,7 +159,8 @@ class Debugger:
         """Let a breakpoint stop only where a condition such as `R4 == 3 && lane < 16` holds, in some active lane."""
         if number not in self.internal.breakpoints:
             raise InputError(f"there is no breakpoint {number}")
-        condition, point = Condition(text), self.internal.breakpoints[number]
+        condition = Condition(text)
+        point = self.internal.breakpoints[number]
         self.internal.breakpoints[number] = point._replace(
             description=f"{point.description} if {text}",
             hits=lambda span: condition.filter(self.internal.history, point.hits(span)),

@@ -21,8 +21,10 @@ MAX_STEPS = 2_000_000
 
 class History:
     def __init__(self, launch: Launch) -> None:
-        self.launch, self.decoder = launch, Decoder(launch)
-        self._entries, self._count = np.zeros(0, ENTRY), 0
+        self.launch = launch
+        self.decoder = Decoder(launch)
+        self._entries = np.zeros(0, ENTRY)
+        self._count = 0
         self._starts: list[int] = []
         self._words: list[NDArray[np.uint32]] = []
         self._moments: dict[WarpName, list[NDArray[np.intp]]] = {}
@@ -44,7 +46,8 @@ class History:
         self._entries[self._count : self._count + count] = chunk.entries
         self._starts.append(self._count)
         self._words.append(chunk.words)
-        keys, listed = chunk.entries["block"] * 32 + chunk.entries["warp"], self.decoder.is_listed[chunk.entries["pc"]]
+        keys = chunk.entries["block"] * 32 + chunk.entries["warp"]
+        listed = self.decoder.is_listed[chunk.entries["pc"]]
         for key in np.unique(keys).tolist():
             self._moments.setdefault(divmod(key, 32), []).append(self._count + np.flatnonzero((keys == key) & listed))
         self._count += count
@@ -79,7 +82,8 @@ class History:
 
     def registers(self, warp: WarpName, moment: int) -> dict[Register, NDArray[np.uint32]]:
         """Those that have been set or written by then. A record has all lanes, so the last one is enough."""
-        moments, last = self.before(warp, moment), np.full(len(self.decoder.instructions), -1)
+        moments = self.before(warp, moment)
+        last = np.full(len(self.decoder.instructions), -1)
         np.maximum.at(last, self.entries["pc"][moments], moments)
         newest = {r: at for at in np.sort(last[last >= 0]).tolist() for r in self.decoder.writes[self._pc(at)]}
         return self.launch.registers | {
@@ -88,7 +92,8 @@ class History:
 
     def writers(self, warp: WarpName, register: Register) -> NDArray[np.intp]:
         """The moments of a warp's steps that have a register as a destination."""
-        moments, writes = self.before(warp, len(self)), np.array([register in some for some in self.decoder.writes])
+        moments = self.before(warp, len(self))
+        writes = np.array([register in some for some in self.decoder.writes])
         return np.asarray(moments[writes[self.entries["pc"][moments]]])
 
     def writer(self, warp: WarpName, moment: int, register: Register, lanes: int) -> int | None:

@@ -23,7 +23,8 @@ class Area(NamedTuple):
 class Memories:
     def __init__(self, history: History) -> None:
         launch = history.launch
-        self._history, self._indexed = history, 0
+        self._history = history
+        self._indexed = 0
         self._spans: list[tuple[int, int, int]] = []
         self._table = np.zeros((0, 3), np.int64)
         self.areas: dict[str, Area] = {}
@@ -57,13 +58,15 @@ class Memories:
                     if access.stored is not None:
                         ends = int(access.addresses.min()), int(access.addresses.max()) + access.size
                         self._spans.append((moment, *ends))
-            self._table, self._indexed = np.array(self._spans, np.int64).reshape(-1, 3), len(history)
+            self._table = np.array(self._spans, np.int64).reshape(-1, 3)
+            self._indexed = len(history)
         moments, lowest, highest = self._table.T
         return np.asarray(moments[(lowest < span.stop) & (highest > span.start)])
 
     def written(self, moment: int, span: range, lane: int | None = None) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
         """The offsets in a span that a step wrote, and their bytes."""
-        offsets, data = [np.zeros(0, np.int64)], [np.zeros(0, np.uint8)]
+        offsets = [np.zeros(0, np.int64)]
+        data = [np.zeros(0, np.uint8)]
         for access in self._history[moment].internal.accesses:
             if access.stored is not None and access.space is not Space.CONSTANT:
                 places = access.addresses.astype(np.int64)[:, None] - span.start + np.arange(access.size)
@@ -75,8 +78,10 @@ class Memories:
 
     def read(self, name: str, span: range, moment: int, warp: WarpName, lane: int) -> "np.ma.MaskedArray[Any, Any]":
         """What nothing has written yet in shared or local memory is masked."""
-        area, entries = self.areas[name], self._history.entries
-        data, unknown = np.zeros(len(span), np.uint8), np.ones(len(span), bool)
+        area = self.areas[name]
+        entries = self._history.entries
+        data = np.zeros(len(span), np.uint8)
+        unknown = np.ones(len(span), bool)
         moments = self.stores(span)
         moments = moments[moments < moment]
         if area.initial is None:
@@ -85,9 +90,11 @@ class Memories:
         for at in moments[::-1].tolist():
             offsets, values = self.written(at, span, lane if name == "local" else None)
             fresh = unknown[offsets]
-            data[offsets[fresh]], unknown[offsets] = values[fresh], False
+            data[offsets[fresh]] = values[fresh]
+            unknown[offsets] = False
             if not unknown.any():
                 break
         if area.initial is not None:
-            data[unknown], unknown[:] = area.initial[span.start - area.address :][: len(span)][unknown], False
+            data[unknown] = area.initial[span.start - area.address :][: len(span)][unknown]
+            unknown[:] = False
         return np.ma.MaskedArray(data, unknown)

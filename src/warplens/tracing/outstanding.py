@@ -38,9 +38,11 @@ class Outstanding:
         return [copies for counted in self._boards for _, copies in counted if copies is not None]
 
     def _plan(self, pc: int) -> tuple[list[Wait], list[int], int, bool]:
-        instruction, meaning = self._flow.code.instructions[pc], self._flow.meanings[pc]
+        instruction = self._flow.code.instructions[pc]
+        meaning = self._flow.meanings[pc]
         assert isinstance(meaning, Semantics)
-        word, commits = instruction.control, any(isinstance(effect, Commit) for effect in meaning.effects)
+        word = instruction.control
+        commits = any(isinstance(effect, Commit) for effect in meaning.effects)
         boards = [b for b in (word.write_scoreboard, word.read_scoreboard) if b is not None] if word else []
         copies = any(isinstance(effect, Store) and effect.asynchronous for effect in meaning.effects)
         return waits(instruction, meaning), [copy_scoreboard(instruction)] if commits else boards, copies, commits

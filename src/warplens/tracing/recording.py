@@ -27,9 +27,13 @@ from warplens.runtime.state import SCALAR_BASES, Stop, Use, Warp, register_offse
 from warplens.runtime.stops import stop
 from warplens.runtime.units.access import full_address, host_address
 
-ACCESS_HEADER, PATH_WORDS, MOST_PATHS = 4, 4, 64
+ACCESS_HEADER = 4
+PATH_WORDS = 4
+MOST_PATHS = 64
 _BARRIERS = FILE_SIZES["B"]
-_STEPS, _WORDS, _SLACK = 1 << 13, 1 << 20, 1 << 19
+_STEPS = 1 << 13
+_WORDS = 1 << 20
+_SLACK = 1 << 19
 
 
 class StepEntry(Record):
@@ -81,7 +85,8 @@ def record_access(buffer: _TraceBuffer, warp: Warp, pc: int, lanes: int, space: 
     is_copied = worker.asynchronous and use == Use.LOAD or buffer.used > _WORDS + _SLACK // 2
     if not lanes or not buffer.allowance or is_copied:
         return
-    buffer.accesses, own = buffer.accesses + 1, warp.block.rank << NARROW_WINDOW_BITS
+    buffer.accesses = buffer.accesses + 1
+    own = warp.block.rank << NARROW_WINDOW_BITS
     _put(buffer, space)
     _put(buffer, size)
     _put(buffer, use)
@@ -102,15 +107,23 @@ def record_step(buffer: _TraceBuffer, warp: Warp, pc: int, executing: int, leavi
         buffer.omitted += 1
         return
     for i in range(buffer.firsts[pc], buffer.firsts[pc + 1]):
-        source, target = warp.address + buffer.registers[2 * i], buffer.words.address + 4 * buffer.used
+        source = warp.address + buffer.registers[2 * i]
+        target = buffer.words.address + 4 * buffer.used
         for pair in range((buffer.registers[2 * i + 1] + 1) // 2):
             poke(target + 8 * pair, 8, peek(source + 8 * pair, 8))
         buffer.used += buffer.registers[2 * i + 1]
     entry = buffer.entries[buffer.count]
-    entry.block, entry.warp, entry.pc, entry.taken = warp.block.index, warp.number, pc, leaving
-    entry.active, entry.executed, entry.alive = warp.active, executing, warp.alive
-    entry.start, entry.accesses = buffer.start, buffer.accesses
-    entry.paths, entry.barriers = min(warp.path_count, MOST_PATHS), 0
+    entry.block = warp.block.index
+    entry.warp = warp.number
+    entry.pc = pc
+    entry.taken = leaving
+    entry.active = warp.active
+    entry.executed = executing
+    entry.alive = warp.alive
+    entry.start = buffer.start
+    entry.accesses = buffer.accesses
+    entry.paths = min(warp.path_count, MOST_PATHS)
+    entry.barriers = 0
     for i in range(warp.path_count - entry.paths, warp.path_count):
         _put(buffer, warp.paths[i].pc)
         _put(buffer, warp.paths[i].lanes)
@@ -121,8 +134,10 @@ def record_step(buffer: _TraceBuffer, warp: Warp, pc: int, executing: int, leavi
             entry.barriers += 1
             _put(buffer, i)
             _put(buffer, warp.scalars[CONVERGENCE_BARRIERS + i] & warp.alive)
-    buffer.count, buffer.allowance = buffer.count + 1, buffer.allowance - 1
-    buffer.start, buffer.accesses = buffer.used, 0
+    buffer.count = buffer.count + 1
+    buffer.allowance = buffer.allowance - 1
+    buffer.start = buffer.used
+    buffer.accesses = 0
     if buffer.count >= buffer.pause_at or buffer.used > _WORDS:
         stop(warp, pc, Stop.OBSERVER, 0, 0)
 
@@ -195,7 +210,9 @@ class StepRecorder(Observer):
         entries, words = trace.chunk
         count = min(buffer.count, self._left)
         chunk = Chunk(entries[:count].copy(), words[: buffer.start].copy())
-        self._left, self._dropped = self._left - count, self._dropped + buffer.count - count
+        self._left = self._left - count
+        self._dropped = self._dropped + buffer.count - count
         buffer.count = buffer.used = buffer.start = buffer.accesses = 0
-        buffer.pause_at, buffer.allowance = _STEPS, self._left
+        buffer.pause_at = _STEPS
+        buffer.allowance = self._left
         return chunk

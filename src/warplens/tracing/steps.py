@@ -47,7 +47,8 @@ def is_shown(register: Register) -> bool:
 
 class Decoder:
     def __init__(self, launch: Launch) -> None:
-        self.launch, self.instructions = launch, launch.executable.instructions
+        self.launch = launch
+        self.instructions = launch.executable.instructions
         self.writes = written(launch.executable)
         self.addresses = np.array([instruction.address for instruction in self.instructions])
         self.is_listed = np.array([launch.executable.is_listed(instruction) for instruction in self.instructions])

@@ -57,7 +57,9 @@ class Listing(ScrollView, can_focus=True):
                 self.rows.append((instruction, f"{source}  {sources.text(source)}"))
             self.rows.append((instruction, ""))
         self.row_at = {instruction.address: row for row, (instruction, _) in enumerate(self.rows)}
-        self.cursor, self.here, self.marked = 0, -1, set[int]()
+        self.cursor = 0
+        self.here = -1
+        self.marked = set[int]()
         self.virtual_size = Size(1, len(self.rows))
 
     def action_move(self, rows: int) -> None:
@@ -67,7 +69,8 @@ class Listing(ScrollView, can_focus=True):
         self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        row, width = y + self.scroll_offset.y, self.size.width
+        row = y + self.scroll_offset.y
+        width = self.size.width
         if row >= len(self.rows):
             return Strip.blank(width, self.rich_style)
         instruction, source = self.rows[row]
@@ -112,7 +115,8 @@ class DebuggerApp(App[None]):
     def __init__(self, debugger: Debugger, sources: Sources, commands: tuple[str, ...] = ()) -> None:
         """`commands` run before the screen is taken over, so that a bad one is an ordinary error."""
         super().__init__()
-        self.debugger, self.commands = debugger, Commands(debugger)
+        self.debugger = debugger
+        self.commands = Commands(debugger)
         self.message = [
             "? lists the commands; Tab moves between listing and registers",
             *map(self.commands.run, commands),
@@ -151,7 +155,8 @@ class DebuggerApp(App[None]):
 
     def action_prompt(self, opened: bool) -> None:
         prompt = self.query_one(Input)
-        prompt.display, prompt.value = opened, ""
+        prompt.display = opened
+        prompt.value = ""
         (prompt if opened else self.listing).focus()
 
     def action_command(self, line: str) -> None:
@@ -188,12 +193,15 @@ class DebuggerApp(App[None]):
         self._show(False)
 
     def _show(self, moved: bool = True) -> None:
-        debugger, listing, step = self.debugger, self.listing, self.debugger.current
+        debugger = self.debugger
+        listing = self.listing
+        step = self.debugger.current
         listing.here = step.address if step else getattr(debugger.fault, "address", -1)
         listing.marked = {address for point in debugger.internal.breakpoints.values() for address in point.addresses}
         listing.action_move(listing.row_at.get(listing.here, listing.cursor) - listing.cursor if moved else 0)
         self._show_registers()
-        (block, warp), (name, offset) = debugger.internal.warp, self.commands.memory
+        block, warp = debugger.internal.warp
+        name, offset = self.commands.memory
         width, lane = self.query_one("#memory").size.width, self.table.cursor_row
         for pane, title, text in (
             ("state", f"block {block}, warp {warp}", panes.state(debugger)),
@@ -207,10 +215,13 @@ class DebuggerApp(App[None]):
         self.query_one("#state").border_subtitle = lanes.legend()
 
     def _show_registers(self) -> None:
-        table, step = self.table, self.debugger.current
+        table = self.table
+        step = self.debugger.current
         columns = dict(list(panes.grid(self.debugger, self.commands.format).items())[:_MOST_COLUMNS])
-        (row, column), marks = table.cursor_coordinate, lanes.marks(step) if step else lanes.EXITED * 32
-        chosen, self.columns = self.columns[column - 1] if column else None, list(columns)
+        row, column = table.cursor_coordinate
+        marks = lanes.marks(step) if step else lanes.EXITED * 32
+        chosen = self.columns[column - 1] if column else None
+        self.columns = list(columns)
         table.clear(columns=True)
         table.add_columns("lane", *(Text(name, justify="right") for name in columns))
         labels = [Text.assemble(f"{lane:2} ", (mark, lanes.STYLES[mark])) for lane, mark in enumerate(marks)]

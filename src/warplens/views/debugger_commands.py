@@ -45,14 +45,17 @@ class Commands:
     """Also holds what the user has chosen to look at."""
 
     def __init__(self, debugger: Debugger) -> None:
-        self.debugger, self.format = debugger, "auto"
+        self.debugger = debugger
+        self.format = "auto"
         self.memory = next(iter(debugger.internal.memories.areas), ""), 0
 
     def run(self, line: str) -> str:
         """What to tell the user."""
         command, *conditions = re.split(r"\s+if\b\s*", line.strip(), maxsplit=1)
         name, *words = command.split()
-        name, debugger, first = _SHORT.get(name, name), self.debugger, words[0] if words else ""
+        name = _SHORT.get(name, name)
+        debugger = self.debugger
+        first = words[0] if words else ""
         moves: dict[str, Callable[[], object]] = {
             "step": lambda: debugger.step(_number(first or "1")),
             "reverse-step": lambda: debugger.back(_number(first or "1")),
@@ -86,7 +89,8 @@ class Commands:
         return self._added(number)
 
     def _break(self, word: str) -> int:
-        debugger, (file, _, line) = self.debugger, word.rpartition(":")
+        debugger = self.debugger
+        file, _, line = word.rpartition(":")
         if word == "diverge":
             return debugger.break_on_divergence()
         if word.lstrip("*").startswith("0x"):

@@ -8,7 +8,8 @@ from warplens.tracing.debugger import Debugger
 from warplens.views import lanes, trace
 from warplens.views.terminal import safe
 
-_MEMORY_ROWS, _CELL = 6, 11
+_MEMORY_ROWS = 6
+_CELL = 11
 
 
 def state(debugger: Debugger) -> Text:
@@ -28,7 +29,8 @@ def state(debugger: Debugger) -> Text:
 
 def warps(debugger: Debugger) -> Text:
     """Where each warp of the block is. Those around the selected one come first, if there is no room for all."""
-    (block, selected), rows = debugger.internal.warp, []
+    block, selected = debugger.internal.warp
+    rows = []
     first = max(min(selected - _MEMORY_ROWS // 2, debugger.internal.launch.warps - _MEMORY_ROWS), 0)
     for warp in range(first, min(first + _MEMORY_ROWS, debugger.internal.launch.warps)):
         moment = debugger.internal.next_of((block, warp))
@@ -51,12 +53,15 @@ def memory(debugger: Debugger, name: str, offset: int, lane: int, format: str, w
 
 def grid(debugger: Debugger, format: str) -> dict[str, list[Text]]:
     """A column a register: the current instruction's first, then those that differ by lane. New values stand out."""
-    registers, step, history = debugger.registers(), debugger.current, debugger.internal.history
+    registers = debugger.registers()
+    step = debugger.current
+    history = debugger.internal.history
     meaning = debugger.internal.launch.executable.flow.meanings[step.internal.pc] if step else None
     used = [str(register) for register in (*meaning.writes, *meaning.reads)] if isinstance(meaning, Semantics) else []
     earlier = history.before(debugger.internal.warp, debugger.internal.moment)
     last = history[int(earlier[-1])] if len(earlier) else None
-    fresh, active = last.writes if last else {}, step.active if step else -1
+    fresh = last.writes if last else {}
+    active = step.active if step else -1
     columns = {}
     for name in dict.fromkeys(
         [*used, *sorted(registers, key=lambda name: (len(set(registers[name])) == 1, name[0] != "R"))]

@@ -20,7 +20,8 @@ def _target(instruction: Instruction, arch: Arch) -> int | None:
 
 
 def _text(instruction: Instruction, arch: Arch, labels: set[int | None]) -> str:
-    text, target = instruction.text, _target(instruction, arch)
+    text = instruction.text
+    target = _target(instruction, arch)
     literals = [
         operand for operand in instruction.form.operands if isinstance(operand, Immediate) and operand.bits is not None
     ]

@@ -13,8 +13,11 @@ from warplens.views import sentences
 from warplens.views.sources import Sources
 from warplens.views.terminal import WIDTH, clipped, safe, wrapped
 
-_GUTTER, _TEXT, _CONTROL = 3, 42, 14
-_PRODUCERS, _REGISTERS = 3, 4
+_GUTTER = 3
+_TEXT = 42
+_CONTROL = 14
+_PRODUCERS = 3
+_REGISTERS = 4
 _REASONS = {"depbar": " DEPBAR", "in-order": " in-order", "none": " UNSAFE"}
 _STYLES = {"none": "bold red", "scoreboard": "cyan", "depbar": "magenta", "in-order": "green"}
 _LEGEND = (
@@ -40,7 +43,8 @@ def _gutter(analysis: Analysis) -> dict[int, str]:
     """Brackets for the outer regions, a column for each depth."""
     columns: dict[int, list[str]] = {}
     ends: list[int] = []
-    index_at, instructions = analysis.facts.code.index_at, analysis.facts.code.instructions
+    index_at = analysis.facts.code.index_at
+    instructions = analysis.facts.code.instructions
     for region in analysis.regions:
         depth = next((i for i, end in enumerate(ends) if end < region.start), len(ends))
         if depth < _GUTTER and region.start in index_at:
@@ -104,7 +108,9 @@ def _rows(line: Line, gutter: str, digits: int, control_width: int) -> Iterator[
 
 
 def listing(analysis: Analysis, sources: Sources) -> Iterator[Text]:
-    lines, gutters, functions = analysis.shown, _gutter(analysis), analysis.facts.code.functions
+    lines = analysis.shown
+    gutters = _gutter(analysis)
+    functions = analysis.facts.code.functions
     digits = max(len(f"{lines[-1].address:x}"), 4)
     control_width = min(max(len(sentences.control(line.instruction)) for line in lines), _CONTROL)
     control = "control".ljust(control_width) if control_width else ""
@@ -155,7 +161,8 @@ def carry_chains(analysis: Analysis, sources: Sources) -> Iterator[Text]:
     for number, chain in enumerate(analysis.carry_chains):
         yield from heading("Carry chains") if not number else ()
         for position, address in enumerate(chain.addresses):
-            line, last = analysis.line_at(address), position == len(chain.addresses) - 1
+            line = analysis.line_at(address)
+            last = position == len(chain.addresses) - 1
             assert line
             mark = "╶" if last and not position else "┌" if not position else "└" if last else "├"
             note = (
@@ -232,10 +239,8 @@ def comparison(analyses: Sequence[Analysis]) -> Iterator[Text]:
     for number, name in enumerate(sorted({name for names in used for name in names})):
         yield from heading("  collectives and copies") if not number else ()
         yield row(name, (names.count(name) for names in used), "cyan")
-    counts, collective = (
-        [analysis.opcodes for analysis in analyses],
-        {name.partition(".")[0] for names in used for name in names},
-    )
+    counts = [analysis.opcodes for analysis in analyses]
+    collective = {name.partition(".")[0] for names in used for name in names}
     differing = sorted(
         {opcode for count in counts for opcode in count if len({c[opcode] for c in counts}) > 1} - collective
     )

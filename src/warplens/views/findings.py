@@ -21,7 +21,8 @@ def lines(finding: Finding, code: Code, sources: Sources, command: str | None = 
     if finding.source and (text := sources.text(finding.source)):
         yield Text.assemble(("   | ", "blue"), (clipped(safe(text), 95), "green"))
     for address in sorted({finding.address, *finding.related}):
-        instruction, here = code.instructions[code.index_at[address]], address == finding.address
+        instruction = code.instructions[code.index_at[address]]
+        here = address == finding.address
         row = f"{address:04x}  {instruction.control or ''} {safe(instruction.text)}"
         yield Text.assemble(
             ("   > " if here else "   | ", "bold red" if here else "blue"), (row, "bold" if here else "")

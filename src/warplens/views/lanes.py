@@ -9,7 +9,11 @@ from rich.text import Text
 from warplens.program.arch import WARP_SIZE
 from warplens.tracing.steps import Step
 
-RUNNING, GUARDED, WAITING, EXITED, ABSENT = "█", "░", "·", "x", " "
+RUNNING = "█"
+GUARDED = "░"
+WAITING = "·"
+EXITED = "x"
+ABSENT = " "
 STYLES = {RUNNING: "green", GUARDED: "yellow", WAITING: "blue", EXITED: "dim", ABSENT: ""}
 MEANINGS = {RUNNING: "running", GUARDED: "guard is false", WAITING: "waiting on another path", EXITED: "exited"}
 FORMATS = ("auto", "hex", "int", "float")
@@ -70,7 +74,8 @@ def summary(values: NDArray[Any], lanes: int, format: str = "auto", most: int = 
 
 def numbers(lanes: int) -> str:
     """A mask as a list of lanes: `0-3,8`."""
-    runs, lane = [], 0
+    runs = []
+    lane = 0
     while lanes >> lane:
         length = next(count for count in range(WARP_SIZE + 1) if not lanes >> lane + count & 1)
         runs += [str(lane) + f"-{lane + length - 1}" * (length > 1)] if length else []

@@ -142,7 +142,9 @@ def coverage(covered: Coverage) -> str:
 
 
 def summary(analysis: Analysis) -> dict[str, str]:
-    kernel, fit, spills = analysis.kernel, analysis.occupancy, analysis.spills
+    kernel = analysis.kernel
+    fit = analysis.occupancy
+    spills = analysis.spills
     peaks = [
         f"{counted(count, _FILE_NAMES[file])} at {address:#x}"
         for file, (count, address) in analysis.peaks.items()

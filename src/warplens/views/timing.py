@@ -9,7 +9,9 @@ from rich.text import Text
 from warplens.timing.prediction import Issue, Timing
 from warplens.views.terminal import clipped, safe, wrapped
 
-_BAR, _WORTH_SHOWING, _MOST_ROWS = 30, 0.005, 20
+_BAR = 30
+_WORTH_SHOWING = 0.005
+_MOST_ROWS = 20
 RESOURCES = {
     "launch": "the launch's fixed cost",
     "latency": "latency: no resource is busy half the time",
@@ -91,7 +93,8 @@ def comparison(first: Timing, second: Timing, doubts: Sequence[str] = ()) -> Ite
         yield from wrapped(text, "warning: ", "yellow")
     yield Text()
     yield Text(f"{'warp cycles':24}{'A':>16}{'B':>16}{'change':>16}", "bold")
-    before, after = Counter(first.stalls), Counter(second.stalls)
+    before = Counter(first.stalls)
+    after = Counter(second.stalls)
     for name in sorted(before | after, key=lambda name: -abs(after[name] - before[name])):
         yield Text(f"{name:24}{before[name]:16,}{after[name]:16,}{after[name] - before[name]:+16,}")
 

@@ -15,13 +15,18 @@ from warplens.views import lanes
 from warplens.views.sources import Sources
 from warplens.views.terminal import clipped, counted, safe
 
-_SHOWINGS, _MASKS, _SHORTEST_FOLD = 2, 5, 6
-_TEXT, _MARGIN = 43, " " * 42
+_SHOWINGS = 2
+_MASKS = 5
+_SHORTEST_FOLD = 6
+_TEXT = 43
+_MARGIN = " " * 42
 
 
 def unfolded(pcs: list[int], actives: list[int]) -> NDArray[np.bool_]:
     """An instruction shows its first two times, its last, and the first time under each of a few other masks."""
-    shown, times, masks = np.zeros(len(pcs), bool), Counter[int](), dict[int, set[int]]()
+    shown = np.zeros(len(pcs), bool)
+    times = Counter[int]()
+    masks = dict[int, set[int]]()
     for position, (pc, active) in enumerate(zip(pcs, actives, strict=True)):
         times[pc] += 1
         seen = masks.setdefault(pc, set())
@@ -67,14 +72,18 @@ def _collective(step: Step, format: str) -> Iterator[Text]:
 
 
 def _warp(history: History, warp: WarpName, sources: Sources, fold: bool, format: str) -> Iterator[Text]:
-    moments, launch = history.moments(warp), history.launch
-    pcs, state = history.entries["pc"][moments].tolist(), Outstanding(launch.executable.flow)
+    moments = history.moments(warp)
+    launch = history.launch
+    pcs = history.entries["pc"][moments].tolist()
+    state = Outstanding(launch.executable.flow)
     shown = unfolded(pcs, history.entries["active"][moments].tolist()).tolist() if fold else [True] * len(pcs)
     yield Text(
         f"block {warp[0]} {launch.block_coordinates(warp[0])}, warp {warp[1]}: {counted(len(pcs), 'step')}", "bold"
     )
     yield Text(f"{'':6}{'0':9}{'8':9}{'16':9}{'24':9}{'instruction':{_TEXT}} {'SB':7}values written", "dim")
-    hidden, source, told = list[int](), None, ("", "")
+    hidden = list[int]()
+    source = None
+    told = ("", "")
     for moment, pc, visible in zip(moments.tolist(), pcs, shown, strict=True):
         state.issue(pc)
         if not visible:

@@ -55,7 +55,8 @@ class Flow:
 
     @functools.cached_property
     def blocks(self) -> list[BasicBlock]:
-        count, addresses = len(self.meanings), set(self.code.functions)
+        count = len(self.meanings)
+        addresses = set(self.code.functions)
         starts = {0, count}
         for index, meaning in enumerate(self.meanings):
             changes = transfers(meaning)
@@ -75,7 +76,8 @@ class Flow:
 
     def successors(self, block: BasicBlock, into_calls: bool = True) -> list[int]:
         """The instructions that a block names, and the next if lanes may go on or come back to it."""
-        last, index_at = self.meanings[block.end - 1], self.code.index_at
+        last = self.meanings[block.end - 1]
+        index_at = self.code.index_at
         named = [change.target for change in transfers(last) if into_calls or not is_call(change)]
         found = [index_at[a] for a in (*named, *self.code.instructions[block.end - 1].targets) if a in index_at]
         goes_on = (may_go_on(last) or any(map(is_call, transfers(last)))) and block.end < len(self.meanings)

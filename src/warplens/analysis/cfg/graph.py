@@ -16,7 +16,8 @@ from warplens.ir.nodes import is_constant
 
 _S = TypeVar("_S")
 _Context = tuple[tuple[Token, int | None], ...]
-_GROWTH, _ALLOWANCE = 4, 20_000
+_GROWTH = 4
+_ALLOWANCE = 20_000
 
 
 class Edge(NamedTuple):
@@ -86,7 +87,9 @@ class Graph:
         return self._numbers[start, context]
 
     def _edges(self, node: int) -> Iterator[Edge]:
-        code, last, context = self.flow.code, self.blocks[node].end - 1, self._contexts[node]
+        code = self.flow.code
+        last = self.blocks[node].end - 1
+        context = self._contexts[node]
         following = last + 1 if last + 1 < len(code.instructions) else None
         for transfer in transfers(self.flow.meanings[last]):
             if is_constant(transfer.when, 0):
@@ -180,7 +183,8 @@ class Graph:
     ) -> dict[int, _S]:
         """The state at the start of each node. `join` gives the new state, or None if the old covers what arrives."""
         states = {root: start(root) for root in self.roots}
-        waiting, queued = sorted((self.order[root], root) for root in self.roots), set(self.roots)
+        waiting = sorted((self.order[root], root) for root in self.roots)
+        queued = set(self.roots)
         while waiting:
             _, node = heapq.heappop(waiting)
             queued.remove(node)

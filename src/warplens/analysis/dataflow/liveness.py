@@ -38,7 +38,8 @@ def solve(successors: Sequence[Sequence[int]], reads: Sequence[int], kills: Sequ
     for node, targets in enumerate(successors):
         for target in targets:
             predecessors[target].append(node)
-    live_out, waiting = [0] * len(successors), dict.fromkeys(range(len(successors)))
+    live_out = [0] * len(successors)
+    waiting = dict.fromkeys(range(len(successors)))
     while waiting:
         node, _ = waiting.popitem()
         live_in = reads[node] | live_out[node] & ~kills[node]
@@ -59,9 +60,12 @@ class LiveRegisters(NamedTuple):
 def surely_enough(flow: Flow) -> LiveRegisters:
     """The registers that compiled code must keep. Before a computed branch, that is all."""
     outside = len(flow.blocks)
-    successors, reads, kills = [], [], []
+    successors = []
+    reads = []
+    kills = []
     for block in flow.blocks:
-        last, places = flow.meanings[block.end - 1], []
+        last = flow.meanings[block.end - 1]
+        places = []
         for transfer in transfers(last):
             if isinstance(transfer, Branch):
                 places.append(flow.code.index_at.get(transfer.target))
@@ -73,7 +77,8 @@ def surely_enough(flow: Flow) -> LiveRegisters:
         read = killed = 0
         for meaning in flow.meanings[block.start : block.end]:
             if isinstance(meaning, Semantics):
-                read, killed = read | bits(meaning.reads) & ~killed, killed | overwritten(meaning)
+                read = read | bits(meaning.reads) & ~killed
+                killed = killed | overwritten(meaning)
         reads.append(read)
         kills.append(killed)
     at_ends = solve([*successors, []], [*reads, EVERYTHING], [*kills, 0])[:-1]

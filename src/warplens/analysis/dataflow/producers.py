@@ -8,8 +8,9 @@ from warplens.analysis.dataflow.liveness import BIT, members
 from warplens.analysis.dataflow.usage import Usage
 from warplens.program.operands import Register
 
-NOTHING, OUTSIDE = -1, -2
-"""In place of an instruction's index: no instruction wrote the register, or one that the input does not have."""
+# In place of an instruction's index: no instruction wrote the register, or one that the input does not have.
+NOTHING = -1
+OUTSIDE = -2
 
 _MOST = 16
 
@@ -23,7 +24,8 @@ class _Writers(NamedTuple):
 
 
 _State = dict[Register, _Writers]
-_UNWRITTEN, _FROM_OUTSIDE = _Writers(frozenset({NOTHING})), _Writers(frozenset({OUTSIDE}))
+_UNWRITTEN = _Writers(frozenset({NOTHING}))
+_FROM_OUTSIDE = _Writers(frozenset({OUTSIDE}))
 
 
 def _bounded(sources: frozenset[int]) -> frozenset[int]:
@@ -35,7 +37,8 @@ class Producers:
     """`of[index][register]` has the producers of each register read, among those in the set `tracked`."""
 
     def __init__(self, graph: Graph, usages: list[Usage], tracked: int) -> None:
-        self._graph, self._usages = graph, usages
+        self._graph = graph
+        self._usages = usages
         used = 0
         for usage in usages:
             used |= usage.reads
@@ -60,7 +63,8 @@ class Producers:
         for index in self._graph.blocks[node].indices:
             reads, writes, guard, _, may_write, _ = self._usages[index]
             for register in members(reads & self._tracked) if record else ():
-                sources, seen = state[register], self.of.setdefault(index, {})
+                sources = state[register]
+                seen = self.of.setdefault(index, {})
                 found = sources.guarded if guard and guard == sources.guard else sources.all
                 seen[register] = seen.get(register, found) | found
             for register in members(may_write & self._tracked):

@@ -74,7 +74,9 @@ _State = dict[LateAccess, Pending]
 class Scoreboards:
     def __init__(self, graph: Graph, usages: list[Usage], units: list[Unit], traits: list[Trait]) -> None:
         self._traits = traits
-        self._graph, self._usages, self._code = graph, usages, graph.flow.code
+        self._graph = graph
+        self._usages = usages
+        self._code = graph.flow.code
         self._units = [latencies.queue_of(unit, self._code.arch) for unit in units]
         self._deepest = [0] * SCOREBOARDS  # Counting further would only make loops take longer to settle.
         for wait in (wait for usage in usages for wait in usage.waits):
@@ -99,7 +101,8 @@ class Scoreboards:
     def _run(self, indices: range, before: _State, log: _Log | None) -> _State:
         state = dict(before)
         for index in indices:
-            control, usage = self._code.instructions[index].control, self._usages[index]
+            control = self._code.instructions[index].control
+            usage = self._usages[index]
             if control is None:
                 state.clear()
                 continue
@@ -167,7 +170,8 @@ class Scoreboards:
         return counted or latencies.is_variable(self._units[index], self._code.arch)
 
     def _issue(self, state: _State, index: int, read_board: int | None, write_board: int | None) -> None:
-        usage, unit = self._usages[index], self._units[index]
+        usage = self._usages[index]
+        unit = self._units[index]
         sources = usage.reads & LATE_READS if latencies.is_variable(unit, self._code.arch) else 0
         for operation, pending in list(state.items()):
             same_unit = self.queues_behind(index, operation) or not usage.modelled

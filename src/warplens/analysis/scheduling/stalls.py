@@ -56,7 +56,9 @@ def cycles_after(control: ControlWord | None, arch: Arch) -> int:
 
 class Stalls:
     def __init__(self, graph: Graph, usages: list[Usage], units: list[Unit]) -> None:
-        self._graph, self._usages, self._units = graph, usages, units
+        self._graph = graph
+        self._usages = usages
+        self._units = units
         self._code = code = graph.flow.code
         self._cycles = [cycles_after(instruction.control, code.arch) for instruction in code.instructions]
         self._fixed = [
@@ -80,14 +82,17 @@ class Stalls:
 
     def _through(self, node: int, before: _Recent, record: bool = False) -> _Recent:
         recent = [(producer, -age, registers) for producer, (age, registers) in before.results.items()]
-        ready, now = dict(before.signals), 0
+        ready = dict(before.signals)
+        now = 0
         for index in self._graph.blocks[node].indices:
-            usage, control = self._usages[index], self._code.instructions[index].control
+            usage = self._usages[index]
+            control = self._code.instructions[index].control
             if control and control.wait_mask:
                 now = max([now, *(time for board, time in ready.items() if control.wait_mask >> board & 1)])
             if control and control.write_scoreboard is not None:
                 ready[control.write_scoreboard] = now + _QUICKEST_SIGNAL
-            touched, kept = usage.reads | usage.writes | usage.may_write, []
+            touched = usage.reads | usage.writes | usage.may_write
+            kept = []
             for entry in recent:
                 producer, issued, registers = entry
                 if now - issued >= LONGEST:

@@ -22,29 +22,34 @@ from warplens.runtime.state import VECTOR_BYTES, Use, Warp
 
 RANK_SHIFT = 16
 """A generic address's shared window comes with one more than its block's rank above this bit."""
-SIZE_BITS, BYTE_MASK_BITS, ORIGIN_BITS = 5, 16, 24
-"""The low fields of what is noted about a store of undefined bytes."""
-_OPERAND_WORDS, _SAVED_WORDS = 10 * WARP_SIZE, 14 * WARP_SIZE
+# The low fields of what is noted about a store of undefined bytes.
+SIZE_BITS = 5
+BYTE_MASK_BITS = 16
+ORIGIN_BITS = 24
+_OPERAND_WORDS = 10 * WARP_SIZE
+_SAVED_WORDS = 14 * WARP_SIZE
 
 
 @native
 def on_access(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int, elsewhere: int, irregular: int) -> None:
     """`elsewhere` is not zero if the lanes use several windows. The results are the undefined bits that are read."""
-    watched, operands = watched_warp(warp), warp.worker.operands
+    watched = watched_warp(warp)
+    operands = warp.worker.operands
     while lanes:
-        window, these = operands[WINDOWS + lowest(lanes)], lanes
+        window = operands[WINDOWS + lowest(lanes)]
+        these = lanes
         for lane in bits(lanes if elsewhere else 0):
             these &= ~((operands[WINDOWS + lane] != window) << lane)
-        own, rank = (
-            watched.shared,
-            (window >> RANK_SHIFT) - 1 if window & (1 << RANK_SHIFT) - 1 == Window.SHARED else -1,
-        )
+        own = watched.shared
+        rank = (window >> RANK_SHIFT) - 1 if window & (1 << RANK_SHIFT) - 1 == Window.SHARED else -1
         if rank >= 0 and rank < warp.worker.launch.cluster_blocks:
-            window, watched.shared = Window.SHARED, watched_block(peer(warp.block, rank))
+            window = Window.SHARED
+            watched.shared = watched_block(peer(warp.block, rank))
         watched.remote = (rank if watched.shared.address != own.address else warp.block.rank) << NARROW_WINDOW_BITS
         watched.remote *= window == Window.SHARED
         if how & How.READS:
-            watched.last_pc, watched.last_address = pc, window << WINDOW_BITS | operands[OFFSETS + lowest(these)]
+            watched.last_pc = pc
+            watched.last_address = window << WINDOW_BITS | operands[OFFSETS + lowest(these)]
         if window != Window.LOCAL and window < warp.window_count:
             races.check(warp, pc, these, window, size, how, site, irregular)
             watched.just_fenced = False
@@ -52,7 +57,8 @@ def on_access(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int, e
             left = _follow_words(warp, these, size, how) if window == Window.SHARED else these
             for lane in bits(left):
                 _follow_bits(warp, pc, lane, window, size, how)
-        lanes, watched.shared = lanes & ~these, own
+        lanes = lanes & ~these
+        watched.shared = own
 
 
 @native
@@ -66,24 +72,25 @@ def on_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> Non
 @native
 def logs_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> int:
     """True if all that it reads is defined, and the log has taken it."""
-    watched, offsets = watched_warp(warp), warp.worker.operands
+    watched = watched_warp(warp)
+    offsets = warp.worker.operands
     if (
         races.are_flags_up(watched)
         or not _is_all_defined(watched, offsets, size)
         and _undefined_lanes(warp, lanes, size)
     ):
         return False
-    watched.last_pc, watched.last_address, watched.just_fenced = (
-        pc,
-        Window.SHARED << WINDOW_BITS | offsets[lowest(lanes)],
-        False,
-    )
+    watched.last_pc = pc
+    watched.last_address = Window.SHARED << WINDOW_BITS | offsets[lowest(lanes)]
+    watched.just_fenced = False
     return log.add(watched.shared, offsets, lanes, size, races.stamp_of(watched, Agent.THREAD, site))
 
 
 @native
 def _is_all_defined(watched: WatchedWarp, offsets: Words, size: int) -> int:
-    outside, floor, last = positions() & 0, watched.watch.shared_floor, watched.shared.defined_until - size
+    outside = positions() & 0
+    floor = watched.watch.shared_floor
+    last = watched.shared.defined_until - size
     for row in range(WARP_SIZE // ROW):
         places = peek_row(offsets.address + 4 * ROW * row, 4)
         outside |= places - floor | last - places
@@ -93,14 +100,17 @@ def _is_all_defined(watched: WatchedWarp, offsets: Words, size: int) -> int:
 @native
 def on_unit_access(watch: Watch, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
     """Check what a unit has accessed. The unit's own operands are put back afterwards."""
-    watched, worker = watched_warp(warp), warp.worker
+    watched = watched_warp(warp)
+    worker = warp.worker
     for i in range(_SAVED_WORDS):
         watched.saved[i] = worker.operands[i] if i < _OPERAND_WORDS else worker.results[i - _OPERAND_WORDS]
     for lane in bits(lanes):
-        low, high = worker.low[lane], worker.high[lane]
+        low = worker.low[lane]
+        high = worker.high[lane]
         if high == Window.SHARED:
             low, high = low & NARROW_MASK, high | (low >> NARROW_WINDOW_BITS) + 1 << RANK_SHIFT
-        worker.operands[OFFSETS + lane], worker.operands[WINDOWS + lane] = low, high
+        worker.operands[OFFSETS + lane] = low
+        worker.operands[WINDOWS + lane] = high
         for word in range(4):
             worker.operands[UNDEFINED + word * WARP_SIZE + lane] = 0
     how = How.READS if use == Use.LOAD else How.WRITES | (How.STRONG if use == Use.ATOMIC else How.REPLACES)
@@ -116,8 +126,11 @@ def on_unit_access(watch: Watch, warp: Warp, pc: int, lanes: int, space: int, si
 @noinline
 def _follow_words(warp: Warp, lanes: int, size: int, how: int) -> int:
     """A quick look at an access to shared memory, for the lanes that need a closer one."""
-    watched, offsets = watched_warp(warp), warp.worker.operands
-    shared, floor, limit = watched.shared, watched.watch.shared_floor, warp.shared_limit
+    watched = watched_warp(warp)
+    offsets = warp.worker.operands
+    shared = watched.shared
+    floor = watched.watch.shared_floor
+    limit = warp.shared_limit
     if how & How.WRITES and not how & How.DEFINED:
         shared.defined_until = floor
         return lanes
@@ -143,7 +156,10 @@ def _follow_words(warp: Warp, lanes: int, size: int, how: int) -> int:
 @native
 @noinline
 def _undefined_lanes(warp: Warp, lanes: int, size: int) -> int:
-    offsets, defined, limit, left = warp.worker.operands, watched_warp(warp).shared.defined, warp.shared_limit, 0
+    offsets = warp.worker.operands
+    defined = watched_warp(warp).shared.defined
+    limit = warp.shared_limit
+    left = 0
     for lane in bits(lanes):
         place = defined + min(offsets[lane], limit)
         known = peek(place, 4) if size <= 4 else peek(place, 8) & peek(place + size - 8, 8)
@@ -154,27 +170,31 @@ def _undefined_lanes(warp: Warp, lanes: int, size: int) -> int:
 @native
 @noinline
 def _follow_bits(warp: Warp, pc: int, lane: int, window: int, size: int, how: int) -> None:
-    watched, worker, offset = watched_warp(warp), warp.worker, warp.worker.operands[OFFSETS + lane]
+    watched = watched_warp(warp)
+    worker = warp.worker
+    offset = warp.worker.operands[OFFSETS + lane]
     if window == Window.SHARED:
         if offset >= warp.shared_limit or offset + size > warp.shared_limit and how & How.WRITES:
             return
         if offset < watched.watch.shared_floor:
             note(warp, What.BELOW_SHARED, pc, 0, lane, window << WINDOW_BITS | offset, size)
             return
-        place, stride = watched.shared.defined + (offset & ~3), 4
+        place = watched.shared.defined + (offset & ~3)
+        stride = 4
     else:
         if offset < warp.stack_limit or offset + size > STACK_TOP:
             return
         row = (offset - warp.stack_limit) // 4 * VECTOR_BYTES
-        place, stride, watched.local_low = (
-            watched.local_defined + row + 4 * lane,
-            VECTOR_BYTES,
-            min(watched.local_low, row),
-        )
-    shift, mask = offset % 4 * 8, ALL_LANES if size >= 4 else (1 << 8 * size) - 1
+        place = watched.local_defined + row + 4 * lane
+        stride = VECTOR_BYTES
+        watched.local_low = min(watched.local_low, row)
+    shift = offset % 4 * 8
+    mask = ALL_LANES if size >= 4 else (1 << 8 * size) - 1
     for word in range((size + 3) // 4):
-        defined, slot = peek(place + word * stride, 4), word * WARP_SIZE + lane
-        old, new = ~defined >> shift & mask, worker.operands[UNDEFINED + slot] & mask
+        defined = peek(place + word * stride, 4)
+        slot = word * WARP_SIZE + lane
+        old = ~defined >> shift & mask
+        new = worker.operands[UNDEFINED + slot] & mask
         if how & How.READS and old:
             worker.results[slot] = old
             remember_origin(watched, pc, lane, window << WINDOW_BITS | offset + 4 * word)
@@ -185,7 +205,9 @@ def _follow_bits(warp: Warp, pc: int, lane: int, window: int, size: int, how: in
 
 @native
 def remember_origin(watched: WatchedWarp, pc: int, lane: int, address: int) -> None:
-    watched.origins[2 * lane], watched.origins[2 * lane + 1], watched.origin_lane = pc + 1, address, lane
+    watched.origins[2 * lane] = pc + 1
+    watched.origins[2 * lane + 1] = address
+    watched.origin_lane = lane
 
 
 @native
@@ -197,7 +219,8 @@ def on_outside_lane(warp: Warp, pc: int, lanes: int) -> None:
 
 @native
 def on_undefined(warp: Warp, pc: int, lanes: int, use: int) -> None:
-    watched, lane = watched_warp(warp), lowest(lanes)
+    watched = watched_warp(warp)
+    lane = lowest(lanes)
     origin = 2 * (lane if watched.origins[2 * lane] else watched.origin_lane)
     note(warp, What.UNDEFINED, pc, use, lane, watched.origins[origin + 1], watched.origins[origin] - 1)
 
@@ -205,7 +228,8 @@ def on_undefined(warp: Warp, pc: int, lanes: int, use: int) -> None:
 @native
 def on_undefined_store(warp: Warp, pc: int, lanes: int, size: int) -> None:
     """The operands are the offset, the window, and each word's undefined bits. Python decides if they are padding."""
-    watched, operands = watched_warp(warp), warp.worker.operands
+    watched = watched_warp(warp)
+    operands = warp.worker.operands
     for lane in bits(lanes):
         undefined = 0
         for byte in range(size):

@@ -42,13 +42,18 @@ def _brief(instruction: Instruction) -> str:
 
 class Findings:
     def __init__(self, name: str, launch: Launch, instrument: Watching, memory: WatchMemory) -> None:
-        self._name, self._launch, self._instrument, self._memory = name, launch, instrument, memory
-        self._instructions, self._code = launch.executable.instructions, launch.kernel.code
+        self._name = name
+        self._launch = launch
+        self._instrument = instrument
+        self._memory = memory
+        self._instructions = launch.executable.instructions
+        self._code = launch.kernel.code
         self._sites = list(instrument.survey.sites)
 
     def merged_with(self, static: list[Finding]) -> list[Finding]:
         """A static hazard that the run met gets its thread. What happens on the same source lines is one finding."""
-        events, found = self._memory.events[self._memory.events["what"] != 0], dict[object, Finding]()
+        events = self._memory.events[self._memory.events["what"] != 0]
+        found = dict[object, Finding]()
         for event in events[np.lexsort((events["pc"], events["what"] != What.EARLY_USE))]:
             if event["what"] == What.HAZARD:
                 address = self._instructions[event["pc"]].address
@@ -79,7 +84,8 @@ class Findings:
         return "".join(stories)
 
     def place(self, address: int) -> str:
-        window, offset = address >> WINDOW_BITS, address & 0xFFFFFFFF
+        window = address >> WINDOW_BITS
+        offset = address & 0xFFFFFFFF
         if window == Window.SHARED:
             return f"offset {offset - self._launch.kernel.arch.shared_base} of shared memory"
         if window == Window.LOCAL:
@@ -118,21 +124,25 @@ class Findings:
 
     def _describe(self, event: NDArray[Any]) -> Iterator[Finding]:
         what, pc, other, _, block, warp, lane, address, detail = event.item()
-        here, who = self._instructions[pc], self._thread(block, warp, lane)
+        here = self._instructions[pc]
+        who = self._thread(block, warp, lane)
         if what == What.UNDEFINED_STORE:
             offset, origin_number = divmod(detail, 1 << ORIGIN_BITS)
             # What a shuffle took from outside its mask is never padding.
             is_from_lane = origin_number and not address >> WINDOW_BITS
             if not is_from_lane and self._stores_padding(other, offset):
                 return
-            what, other, detail = What.UNDEFINED, Sink.STORED, origin_number - 1
+            what = What.UNDEFINED
+            other = Sink.STORED
+            detail = origin_number - 1
 
         def finding(kind: str, message: str, remedy: str, *related: Instruction, at: Instruction = here) -> Finding:
             others = tuple(i.address for i in related if i.address in self._code.index_at)
             return self._located(Finding(kind, self._name, at.address, message, remedy, at.source, others), event)
 
         if what in (What.RACE, What.EARLY_USE):
-            earlier, watch = self._code.instructions[self._sites[detail >> SITE_SHIFT & SITE_MASK]], self._memory.watch
+            earlier = self._code.instructions[self._sites[detail >> SITE_SHIFT & SITE_MASK]]
+            watch = self._memory.watch
             rank, their_warp = divmod((detail >> MEMBER_SHIFT & MEMBER_MASK) % watch.warps, self._launch.warps)
             their_block = self._launch.block_in_cluster((detail >> EPOCH_SHIFT >> watch.clock_bits) - 1, rank)
             them = self._thread(their_block, their_warp, detail >> LANE_SHIFT & 31)
@@ -149,7 +159,8 @@ class Findings:
             message = f"{who} uses R{detail} before any wait has covered {_brief(self._instructions[other])}"
             yield finding("async-copy", message, "wait for that instruction's group first", self._instructions[other])
         elif what == What.UNDEFINED:
-            origin, use = self._instructions[detail], f"{who} {_SINKS[Sink(other)]} a value"
+            origin = self._instructions[detail]
+            use = f"{who} {_SINKS[Sink(other)]} a value"
             if detail < 0:
                 yield finding(
                     "uninitialized", f"{use} from a register that nothing wrote", "set the variable on every path"

@@ -25,7 +25,8 @@ from warplens.ir.values import FALSE, TRUE, Value, number, select
 from warplens.launch.instruments import rare_call
 from warplens.program.operands import Register
 
-_OLD_VALUE, _STATE = 2, 3
+_OLD_VALUE = 2
+_STATE = 3
 _MOST_MACHINES = 64
 FIRST_STATE = Register("UR", 0).hidden(_STATE)
 # From an instruction and a state, or None: the next state, and the registers that the instruction uses too early.
@@ -34,9 +35,12 @@ _Step = Callable[[int, Any], tuple[Hashable, int]]
 
 class _Machine:
     def __init__(self, facts: Facts, number: int, operation: LateAccess, step: _Step) -> None:
-        self.operation, self.register = operation, Register("UR", number)
+        self.operation = operation
+        self.register = Register("UR", number)
         self.moves: dict[int, dict[int, tuple[int, int]]] = {}
-        graph, states, seen = facts.graph, dict[Hashable, int]({None: 0}), set()
+        graph = facts.graph
+        states = dict[Hashable, int]({None: 0})
+        seen = set()
         waiting: list[tuple[int, int, Hashable]] = [
             (node, operation.instruction, None)
             for node, b in enumerate(graph.blocks)
@@ -82,15 +86,19 @@ class HazardTracker:
 
     def __init__(self, facts: Facts, stale: bool) -> None:
         steps = zip(range(_MOST_MACHINES), _steps(facts), strict=False)
-        self._machines, self._stale = [_Machine(facts, number, *step) for number, step in steps], stale
+        self._machines = [_Machine(facts, number, *step) for number, step in steps]
+        self._stale = stale
         self.count = len(self._machines)
 
     def apply(self, index: int, meaning: Semantics) -> Semantics:
         """`index` is that of the instruction in the kernel's own code."""
         added: list[Effect] = []
-        reads, too_early, values = meaning.reads, FALSE, dict[Node, Node]()
+        reads = meaning.reads
+        too_early = FALSE
+        values = dict[Node, Node]()
         for machine in (machine for machine in self._machines if index in machine.moves):
-            state, following = machine.state, machine.state
+            state = machine.state
+            following = machine.state
             for before, (after, early) in machine.moves[index].items():
                 following = select(state == before, number(U32, after), following)
                 too_early |= (state == before) if early else FALSE

@@ -67,7 +67,8 @@ class Watching(Instrument):
     hides_registers = True
 
     def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, stale: bool) -> None:
-        self.facts, self.timing = facts, HazardTracker(facts, stale)
+        self.facts = facts
+        self.timing = HazardTracker(facts, stale)
         self.survey = survey.Survey(facts, fragment)
         self.knows_masks = kernel.image is not None and kernel.arch.independent_threads
         self.key = ("watching", self.knows_masks, stale)
@@ -84,7 +85,8 @@ class Watching(Instrument):
         return RoomBytes(block, size_of(WatchedWarp) + vector + WARP_SIZE * stack_bytes)
 
     def apply(self, flow: Flow) -> list[Meaning]:
-        waits, found = copy_waits(flow), list(flow.meanings)
+        waits = copy_waits(flow)
+        found = list(flow.meanings)
         for pc, (instruction, meaning) in enumerate(zip(flow.code.instructions, flow.meanings, strict=True)):
             if isinstance(meaning, Semantics):
                 index = self.facts.code.index_at.get(instruction.address, -1)
@@ -119,9 +121,14 @@ class _Watched:
     def __init__(
         self, owner: Watching, index: int, instruction: Instruction, meaning: Semantics, first: list[Effect]
     ) -> None:
-        self._survey, self._index, self._effects = owner.survey, index, first
-        self._arch, self._guard, self._agent = owner.facts.code.arch, Value(meaning.guard, BOOL), Agent.THREAD
-        self._members, reads = number(U32, -1), meaning.reads
+        self._survey = owner.survey
+        self._index = index
+        self._effects = first
+        self._arch = owner.facts.code.arch
+        self._guard = Value(meaning.guard, BOOL)
+        self._agent = Agent.THREAD
+        self._members = number(U32, -1)
+        reads = meaning.reads
         if instruction.members and instruction.members.startswith("R"):
             reads += (register := register_named(instruction.members),)
             self._members = raw(register_leaf(register))
@@ -219,12 +226,15 @@ class _Watched:
             self._effects.append(call(order.on_exit, *details, when=when))
 
     def _access(self, effect: Load | Store | Atomic) -> None:
-        access, when = effect.access, Value(effect.access.when, BOOL)
+        access = effect.access
+        when = Value(effect.access.when, BOOL)
         self._require_defined(Sink.GUARD, TRUE, access.when)
         self._require_defined(Sink.ADDRESS, when, access.low, access.high)
         if access.space is Space.CONSTANT:
             return
-        (offset, window), how, words = self._place(access), self._how(effect), max(access.size // 4, 1)
+        offset, window = self._place(access)
+        how = self._how(effect)
+        words = max(access.size // 4, 1)
         values = [raw(node) for node in effect.words] if isinstance(effect, Store) else []
         unsure = [self._shadows.of(value.node) & (1 << 8 * min(access.size, 4)) - 1 for value in values]
         if isinstance(effect, Atomic):
@@ -232,8 +242,10 @@ class _Watched:
             unsure = [select(functools.reduce(Value.__or__, tests, FALSE), -1, 0)] * words
         is_global = (window != Window.SHARED) & (window != Window.LOCAL) if access.space is not Space.GLOBAL else TRUE
         if access.space is Space.GENERIC and self._arch.number >= 90:
-            ranked, is_shared = (offset >> NARROW_WINDOW_BITS) + 1 << accesses.RANK_SHIFT, window == Window.SHARED
-            offset, window = select(is_shared, offset & NARROW_MASK, offset), select(is_shared, window | ranked, window)
+            ranked = (offset >> NARROW_WINDOW_BITS) + 1 << accesses.RANK_SHIFT
+            is_shared = window == Window.SHARED
+            offset = select(is_shared, offset & NARROW_MASK, offset)
+            window = select(is_shared, window | ranked, window)
         is_unsure = is_any(functools.reduce(Value.__or__, unsure, _ZERO))
         harm = when & is_global & is_unsure
         if harm.known != 0 and isinstance(effect, Store):
@@ -250,7 +262,8 @@ class _Watched:
         executing = warp.ACTIVE & when
         elsewhere = 0 if window.node.uniform else warp.ballot(executing & (window != warp.first(window, executing)))
         results = () if isinstance(effect, Store) or is_global.known == 1 else effect.results
-        site, operands = self._survey.sites.get(self._index, 0) & SITE_MASK, [row.node for row in rows]
+        site = self._survey.sites.get(self._index, 0) & SITE_MASK
+        operands = [row.node for row in rows]
         watch = functools.partial(call, when=when, results=len(results), tag=len(self._effects))
         if access.space is Space.SHARED and how == How.READS and access.size >= 4:
             watched = watch(
@@ -271,7 +284,8 @@ class _Watched:
 
     def _place(self, access: Access) -> tuple[Value, Value]:
         """The offset and the window, as `runtime.units.access.full_address` gives them."""
-        low, high = raw(access.low), raw(access.high)
+        low = raw(access.low)
+        high = raw(access.high)
         if access.space in (Space.SHARED, Space.LOCAL):
             return low & NARROW_MASK, number(U32, Window[access.space.name])
         if access.space is Space.GENERIC and not self._arch.independent_threads:
@@ -279,7 +293,8 @@ class _Watched:
         return low & -access.size if access.partial else low, high
 
     def _how(self, effect: Load | Store | Atomic) -> int:
-        how, agent = How.SYNCHRONIZES | How.STRONG if effect.access.synchronizes else How(0), self._agent
+        how = How.SYNCHRONIZES | How.STRONG if effect.access.synchronizes else How(0)
+        agent = self._agent
         if effect.access.volatile or isinstance(effect, Atomic) or self._index in self._survey.guesses:
             how |= How.STRONG
         if isinstance(effect, Load):

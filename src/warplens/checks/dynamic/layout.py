@@ -42,7 +42,9 @@ EVENT = np.dtype([(name, np.int64) for name in layout(Observation)])
 _MOST_BLOCK_BITS = 21
 _RELEASES = 1 << 20
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
-_SHARED_BYTES, _THREAD_BYTES, _AGENTS = size_of(WatchedBlock), size_of(WatchedWarp), len(Agent)
+_SHARED_BYTES = size_of(WatchedBlock)
+_THREAD_BYTES = size_of(WatchedWarp)
+_AGENTS = len(Agent)
 _NEVER = 1 << 62
 _LARGE_PLANE = 4 << 20  # Huge pages are quicker, but would round smaller planes up by too much.
 
@@ -57,10 +59,13 @@ def _fill(start: int, size: int, value: int) -> None:
 
 @native
 def start_block(watch: Watch, block: Block) -> None:
-    first, shared = Warp.at(block.warps[0]), watched_block(block)
+    first = Warp.at(block.warps[0])
+    shared = watched_block(block)
     cells = shared.cells[0]
     shared.base = (block.cluster % watch.block_mask + 1) << watch.clock_bits
-    shared.filled, shared.most_barriers, shared.fewest_barriers = 0, 0, _NEVER
+    shared.filled = 0
+    shared.most_barriers = 0
+    shared.fewest_barriers = _NEVER
     shared.floor = shared.floor_barriers = shared.logged = 0
     shared.latest_read = shared.latest_write = shared.latest_logged = -1
     shared.defined_until = watch.shared_floor
@@ -68,12 +73,12 @@ def start_block(watch: Watch, block: Block) -> None:
         shared.log = block.rooms[Room.CHECKER] + _SHARED_BYTES
         shared.objects = Words.at(block.rooms[Room.CHECKER] + _SHARED_BYTES + LOG_BYTES)
         shared.defined = shared.objects.address + 4 * OBJECTS * watch.length
-        cells.rows, cells.row_plane = (
-            shared.defined + (first.shared_limit + 32 & ~7),
-            8 * (first.shared_limit // ROW_BYTES + 1),
-        )
-        cells.start, cells.plane = cells.rows + 3 * cells.row_plane, ROW * cells.row_plane
-        cells.grain, cells.size = 4, first.shared_limit
+        cells.rows = shared.defined + (first.shared_limit + 32 & ~7)
+        cells.row_plane = 8 * (first.shared_limit // ROW_BYTES + 1)
+        cells.start = cells.rows + 3 * cells.row_plane
+        cells.plane = ROW * cells.row_plane
+        cells.grain = 4
+        cells.size = first.shared_limit
     _fill(shared.defined + watch.shared_floor, first.shared_limit + 19 - watch.shared_floor, 0)
     # Each warp clears only its own bit of a word that cooperative groups keep there.
     _fill(shared.defined + watch.reserved_start, watch.reserved_bytes, -1)
@@ -84,13 +89,12 @@ def start_block(watch: Watch, block: Block) -> None:
 
 @native
 def _start_warp(warp: Warp, watch: Watch, shared: WatchedBlock, member: int) -> None:
-    watched, local_bytes = watched_warp(warp), WARP_SIZE * watch.stack_bytes
-    watched.watch, watched.shared, watched.member, watched.known = (
-        watch,
-        shared,
-        member,
-        Words.at(warp.rooms[Room.CHECKER] + _THREAD_BYTES),
-    )
+    watched = watched_warp(warp)
+    local_bytes = WARP_SIZE * watch.stack_bytes
+    watched.watch = watch
+    watched.shared = shared
+    watched.member = member
+    watched.known = Words.at(warp.rooms[Room.CHECKER] + _THREAD_BYTES)
     watched.local_defined = watched.known.address + 4 * watch.length
     _fill(watched.known.address, 4 * watch.length, 0)
     _fill(watched.local_defined + watched.local_low, local_bytes - watched.local_low, 0)
@@ -99,7 +103,8 @@ def _start_warp(warp: Warp, watch: Watch, shared: WatchedBlock, member: int) -> 
     _fill(warp.address + watch.hazard_states, 4 * watch.hazard_count, 0)
     _fill(watched.busy.address, 8 * 256 * watch.has_matrices, 0)
     _fill(watched.groups.address, 4 * GROUPS * _AGENTS * watch.has_matrices, 0)
-    watched.local_low, watched.cluster_waits = local_bytes, 0
+    watched.local_low = local_bytes
+    watched.cluster_waits = 0
     watched.fenced = watched.just_fenced = watched.together = watched.has_synced = watched.syncing = watched.barrier = (
         watched.barriers
     ) = 0
@@ -114,18 +119,26 @@ class WatchMemory:
 
     def __init__(self, launch: Launch, instrument: Watching) -> None:
         self._kept: list[NDArray[np.uint8]] = []
-        survey, watch = instrument.survey, Watch.at(self._reserve(size_of(Watch)))
-        self.watch, self.events = watch, np.zeros(EVENTS, EVENT)
-        watch.warps, watch.has_matrices = launch.warps * launch.record.cluster_blocks, bool(survey.matrices)
-        watch.members, watch.length = watch.warps * survey.agents, instrument.length(watch.warps)
+        survey = instrument.survey
+        watch = Watch.at(self._reserve(size_of(Watch)))
+        self.watch = watch
+        self.events = np.zeros(EVENTS, EVENT)
+        watch.warps = launch.warps * launch.record.cluster_blocks
+        watch.has_matrices = bool(survey.matrices)
+        watch.members = watch.warps * survey.agents
+        watch.length = instrument.length(watch.warps)
         indices = (instrument.facts.code.index_at.get(i.address, -1) for i in launch.executable.instructions)
         self._sites = np.array([survey.sites.get(index, 0) & SITE_MASK for index in indices], np.int64)
-        watch.sites, watch.stack_bytes = array_at(self._sites), launch.stack_bytes
+        watch.sites = array_at(self._sites)
+        watch.stack_bytes = launch.stack_bytes
         block_bits = min(launch.blocks.bit_length(), _MOST_BLOCK_BITS)
-        watch.clock_bits, watch.block_mask = EPOCH_BITS - block_bits, (1 << block_bits) - 1
-        watch.hazard_states, watch.hazard_count = register_offset(FIRST_STATE), instrument.timing.count
+        watch.clock_bits = EPOCH_BITS - block_bits
+        watch.block_mask = (1 << block_bits) - 1
+        watch.hazard_states = register_offset(FIRST_STATE)
+        watch.hazard_count = instrument.timing.count
         watch.events = array_at(self.events)
-        watch.reserved_start, watch.reserved_bytes = launch.reserved_shared.start, len(launch.reserved_shared)
+        watch.reserved_start = launch.reserved_shared.start
+        watch.reserved_bytes = len(launch.reserved_shared)
         is_all_allowed = launch.reserved_shared or launch.kernel.image is None
         watch.shared_floor = 0 if is_all_allowed else launch.kernel.arch.shared_base
         places = [
@@ -140,10 +153,13 @@ class WatchMemory:
             # The heap's memory passes from thread to thread through `free` and `malloc`, which are not watched.
             if window != Window.HEAP:
                 row_plane = 8 * (size // ROW_BYTES + 1)
-                plane, planes = ROW * row_plane, 3 * (4 // survey.grain)
-                start, rows = self._reserve(planes * plane, plane), self._reserve(3 * row_plane, row_plane)
+                plane = ROW * row_plane
+                planes = 3 * (4 // survey.grain)
+                start = self._reserve(planes * plane, plane)
+                rows = self._reserve(3 * row_plane, row_plane)
                 self._cells[window] = start, plane, 4, size, rows, row_plane, False
-        watch.cells, watch.release_bytes = array_at(self._cells), offset_of(Release, "clocks") + 4 * watch.members
+        watch.cells = array_at(self._cells)
+        watch.release_bytes = offset_of(Release, "clocks") + 4 * watch.members
         self._lay_out_releases(block_bits)
 
     def _lay_out_releases(self, block_bits: int) -> None:

@@ -25,7 +25,8 @@ from warplens.program.arch import WARP_SIZE
 @native
 def add(shared: WatchedBlock, offsets: Words, lanes: int, size: int, stamp: int) -> int:
     """Log a weak read or a strong write, if nothing that it could race with is about."""
-    strength, count = stamp & STRENGTH_MASK, shared.logged if shared.latest_logged >= shared.floor else 0
+    strength = stamp & STRENGTH_MASK
+    count = shared.logged if shared.latest_logged >= shared.floor else 0
     if shared.latest_write >= shared.floor or strength and shared.latest_read >= shared.floor:
         return False
     if (
@@ -38,8 +39,11 @@ def add(shared: WatchedBlock, offsets: Words, lanes: int, size: int, stamp: int)
     entry = LoggedAccess.at(shared.log + count * ENTRY_BYTES)
     for row in range(4 * WARP_SIZE // (8 * ROW)):
         poke_row(entry.offsets.address + 8 * ROW * row, 8, peek_row(offsets.address + 8 * ROW * row, 8))
-    entry.stamp, entry.lanes, entry.size = stamp, lanes, size
-    shared.logged, shared.latest_logged = count + 1, max(shared.latest_logged, stamp >> EPOCH_SHIFT ^ shared.base)
+    entry.stamp = stamp
+    entry.lanes = lanes
+    entry.size = size
+    shared.logged = count + 1
+    shared.latest_logged = max(shared.latest_logged, stamp >> EPOCH_SHIFT ^ shared.base)
     return True
 
 
@@ -54,7 +58,8 @@ def settle(watched: WatchedWarp) -> None:
 @native
 @noinline
 def _replay(shared: WatchedBlock, span: int) -> None:
-    cells, writes = shared.cells[0], LoggedAccess.at(shared.log).stamp & STRENGTH_MASK
+    cells = shared.cells[0]
+    writes = LoggedAccess.at(shared.log).stamp & STRENGTH_MASK
     if writes:
         shared.latest_write = max(shared.latest_write, shared.latest_logged)
     else:
@@ -63,7 +68,8 @@ def _replay(shared: WatchedBlock, span: int) -> None:
         entry = LoggedAccess.at(shared.log + number * ENTRY_BYTES)
         rows.expand(cells, entry.offsets, entry.lanes)
         for lane in bits(entry.lanes):
-            offset, stamp = entry.offsets[lane], entry.stamp | lane << LANE_SHIFT
+            offset = entry.offsets[lane]
+            stamp = entry.stamp | lane << LANE_SHIFT
             for word in range(entry.size >> 2 if offset + entry.size <= cells.size else 0):
                 cell = cells.start + 2 * (offset & ~3) + 8 * word
                 first = peek(cell + cells.plane, 8)

@@ -55,7 +55,9 @@ def member_of(watched: WatchedWarp, agent: int) -> int:
 @native
 def comes_before(watched: WatchedWarp, stamp: int, lane: int) -> int:
     """Whether a stamped access happens before what a lane does now."""
-    watch, member, other = watched.watch, stamp >> MEMBER_SHIFT & MEMBER_MASK, stamp >> LANE_SHIFT & 31
+    watch = watched.watch
+    member = stamp >> MEMBER_SHIFT & MEMBER_MASK
+    other = stamp >> LANE_SHIFT & 31
     clock = stamp >> EPOCH_SHIFT ^ watched.shared.base
     if clock >> watch.clock_bits:
         return _was_released(
@@ -91,7 +93,8 @@ def _synchronize(warp: Warp, lanes: int) -> None:
         watched.known[watched.member] = tick(watched, Agent.THREAD)
         return
     if lanes != watched.together:
-        watched.has_synced, first = True, lowest(lanes) * WARP_SIZE
+        watched.has_synced = True
+        first = lowest(lanes) * WARP_SIZE
         for lane in bits(watched.together):
             for other in bits(watched.together):
                 watched.synced[lane * WARP_SIZE + other] = watched.together_clock
@@ -99,7 +102,8 @@ def _synchronize(warp: Warp, lanes: int) -> None:
             _join(watched.synced, first, watched.synced, lane * WARP_SIZE, WARP_SIZE)
         for lane in bits(lanes):
             _join(watched.synced, lane * WARP_SIZE, watched.synced, first, WARP_SIZE)
-    watched.together, watched.together_clock = lanes, tick(watched, Agent.THREAD)
+    watched.together = lanes
+    watched.together_clock = tick(watched, Agent.THREAD)
 
 
 @native
@@ -135,7 +139,8 @@ def on_not_a_member(warp: Warp, pc: int, lanes: int) -> None:
 @native
 def _leave(watched: WatchedWarp, number: int, part: int) -> int:
     """Leave knowledge in one of the block's objects, with the given part as what its takers will know."""
-    shared, watch = watched.shared, watched.watch
+    shared = watched.shared
+    watch = watched.watch
     start = number * watch.length
     if not shared.filled >> number & 1:
         shared.filled |= 1 << number
@@ -159,15 +164,18 @@ def _take(watched: WatchedWarp, number: int) -> None:
 
 @native
 def on_barrier_arrival(warp: Warp, pc: int, lanes: int, name: int, for_all: int, waits: int) -> None:
-    watched, number = watched_warp(warp), FLAGS + 2 * name + warp.block.barriers[name].parity
+    watched = watched_warp(warp)
+    number = FLAGS + 2 * name + warp.block.barriers[name].parity
     _leave_all(watched, number)
     if for_all and not watched.barrier:
         watched.barriers += 1
         if watched.barriers > watched.shared.most_barriers:
-            watched.shared.most_barriers, watched.shared.barrier_pc = watched.barriers, pc
+            watched.shared.most_barriers = watched.barriers
+            watched.shared.barrier_pc = pc
             _compare_counts(warp)
     watched.waiting = watched.waiting | lanes if watched.barrier else lanes
-    watched.barrier, watched.is_for_all = number if waits else 0, for_all
+    watched.barrier = number if waits else 0
+    watched.is_for_all = for_all
 
 
 @native
@@ -195,11 +203,13 @@ def departs(warp: Warp, pc: int, lanes: int) -> int:
 @native
 def _raise_floor(warp: Warp) -> None:
     """The first warp to leave a barrier for all knows what every other will. Those that have exited don't count."""
-    watched, floor = watched_warp(warp), ALL_LANES
+    watched = watched_warp(warp)
+    floor = ALL_LANES
     for member in range(watched.watch.members):
         if member >= watched.watch.warps or warp.block.alive >> member & 1:
             floor = min(floor, watched.known[member])
-    watched.shared.floor, watched.shared.floor_barriers = floor, watched.barriers
+    watched.shared.floor = floor
+    watched.shared.floor_barriers = watched.barriers
 
 
 @native
@@ -219,7 +229,8 @@ def on_exit(warp: Warp, pc: int, lanes: int, names: int, after_barrier: int) -> 
             _leave_all(watched, FLAGS + 2 * name + warp.block.barriers[name].parity)
     passed = watched.barriers - (watched.barrier != 0)
     if after_barrier and passed < watched.shared.fewest_barriers:
-        watched.shared.fewest_barriers, watched.shared.exit_pc = passed, pc
+        watched.shared.fewest_barriers = passed
+        watched.shared.exit_pc = pc
         watched.shared.exit_thread = warp.number * WARP_SIZE + lowest(lanes)
         _compare_counts(warp)
 
@@ -236,7 +247,8 @@ def _compare_counts(warp: Warp) -> None:
 def on_cluster_arrival(warp: Warp, pc: int, lanes: int) -> None:
     """The cluster's barrier is among the objects of its first block."""
     watched = watched_warp(warp)
-    own, watched.shared = watched.shared, watched_block(peer(warp.block, 0))
+    own = watched.shared
+    watched.shared = watched_block(peer(warp.block, 0))
     _leave_all(watched, FLAGS + 2 * CLUSTER_BARRIER + warp.cluster_arrivals % 2)
     watched.shared = own
 
@@ -245,11 +257,9 @@ def on_cluster_arrival(warp: Warp, pc: int, lanes: int) -> None:
 def on_cluster_departure(warp: Warp, pc: int, lanes: int) -> None:
     watched = watched_warp(warp)
     if watched.cluster_waits < warp.cluster_arrivals:
-        own, watched.shared, watched.cluster_waits = (
-            watched.shared,
-            watched_block(peer(warp.block, 0)),
-            warp.cluster_arrivals,
-        )
+        own = watched.shared
+        watched.shared = watched_block(peer(warp.block, 0))
+        watched.cluster_waits = warp.cluster_arrivals
         _take(watched, FLAGS + 2 * CLUSTER_BARRIER + (warp.cluster_arrivals - 1) % 2)
         watched.shared = own
 
@@ -257,7 +267,8 @@ def on_cluster_departure(warp: Warp, pc: int, lanes: int) -> None:
 @native
 def on_fence(warp: Warp, pc: int, lanes: int, wide: int) -> None:
     watched = watched_warp(warp)
-    now, members = tick(watched, Agent.THREAD), watched.watch.members
+    now = tick(watched, Agent.THREAD)
+    members = watched.watch.members
     for part in range(1, 2 + wide):
         _join(watched.known, part * members, watched.known, 0, members)
         watched.known[part * members + watched.member] = now
@@ -272,9 +283,11 @@ def _hash(address: int) -> int:
 
 @native
 def acquire(watched: WatchedWarp, address: int, is_global: int) -> None:
-    watch, key = watched.watch, _hash(address)
+    watch = watched.watch
+    key = _hash(address)
     _take(watched, key % FLAGS)
-    channel, start = key % CHANNELS, 3 * watch.members
+    channel = key % CHANNELS
+    start = 3 * watch.members
     if is_global and watch.time and watched.known[start + channel] < watch.channels[channel * (CHANNELS + 1)]:
         _join(watched.known, start, watch.channels, channel * CHANNELS, CHANNELS)
 
@@ -290,11 +303,13 @@ def arrive(watched: WatchedWarp, address: int, agent: int) -> None:
 
 @native
 def release(watched: WatchedWarp, address: int, is_global: int) -> None:
-    watch, key = watched.watch, _hash(address)
+    watch = watched.watch
+    key = _hash(address)
     _leave(watched, key % FLAGS, 1)
     if not (is_global and _any(watched, 2)):
         return
-    channel, block = key % CHANNELS, watched.shared.base >> watch.clock_bits
+    channel = key % CHANNELS
+    block = watched.shared.base >> watch.clock_bits
     watch.time += 1
     _join(watch.channels, channel * CHANNELS, watched.known, 3 * watch.members, CHANNELS)
     watch.channels[channel * (CHANNELS + 1)] = watch.time
@@ -305,9 +320,12 @@ def release(watched: WatchedWarp, address: int, is_global: int) -> None:
         watch.latest_releases[block] = UNRECORDED
         return
     if not position:
-        position, watch.next_release = watch.next_release, watch.next_release + watch.release_bytes
+        position = watch.next_release
+        watch.next_release = watch.next_release + watch.release_bytes
         new = Release.at(position)
-        new.earlier, new.channel, new.time = watch.latest_releases[block], channel, watch.time
+        new.earlier = watch.latest_releases[block]
+        new.channel = channel
+        new.time = watch.time
         watch.latest_releases[block] = position
     _join(Release.at(position).clocks, 0, watched.known, 2 * watch.members, watch.members)
 
@@ -322,7 +340,8 @@ def on_commit(warp: Warp, pc: int, lanes: int, agent: int) -> None:
 @native
 def on_wait(warp: Warp, pc: int, lanes: int, agent: int, pending: int) -> None:
     """A wait for matrices covers the whole warpgroup's."""
-    watched, first = watched_warp(warp), warp.number & -WARPGROUP
+    watched = watched_warp(warp)
+    first = warp.number & -WARPGROUP
     group = watched.commits[agent] - 1 - pending
     for number in bits((1 << WARPGROUP) - 1 << first if agent == Agent.MATRICES else 1 << warp.number):
         if group >= 0 and warp.block.warps[number]:

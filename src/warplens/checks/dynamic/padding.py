@@ -15,7 +15,8 @@ def is_padding(launch: Launch, address: int, size: int, undefined: list[int]) ->
 
 def _destination(launch: Launch, address: int) -> tuple[int, Type | None]:
     """The last pointer among the parameters that is at or below an address in its buffer, and what it points to."""
-    kernel, found = launch.kernel, list[tuple[int, int]]()
+    kernel = launch.kernel
+    found = list[tuple[int, int]]()
     for index, parameter in enumerate(kernel.parameters or ()):
         start = kernel.parameter_base + parameter.offset
         pointer = int.from_bytes(launch.banks[0][start : start + parameter.size].tobytes(), "little")

@@ -72,24 +72,21 @@ def _plane_of(offset: int) -> int:
 @noinline
 def _read_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, stale: int) -> int:
     """The quick way for weak loads. It returns the lanes that need a closer look."""
-    watched, offsets, start, plane, limit = (
-        watched_warp(warp),
-        warp.worker.operands,
-        cells.start,
-        cells.plane,
-        cells.size,
-    )
-    base, span, known, left, last, second_last = (
-        watched.shared.base,
-        1 << watched.watch.clock_bits,
-        watched.known,
-        0,
-        -1,
-        -1,
-    )
+    watched = watched_warp(warp)
+    offsets = warp.worker.operands
+    start = cells.start
+    plane = cells.plane
+    limit = cells.size
+    base = watched.shared.base
+    span = 1 << watched.watch.clock_bits
+    known = watched.known
+    left = 0
+    last = -1
+    second_last = -1
     is_written = cells.is_written or stale
     for lane in bits(lanes):
-        offset, mine = offsets[lane], stamp | lane << LANE_SHIFT
+        offset = offsets[lane]
+        mine = stamp | lane << LANE_SHIFT
         if offset == second_last and offset == last or offset + size > limit:
             continue
         last, second_last = offset, last
@@ -116,16 +113,18 @@ def _read_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, sta
 @noinline
 def _write_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, stale: int) -> int:
     """The quick way for stores and atomics that pass nothing on. It returns the lanes that need a closer look."""
-    watched, offsets, start, plane, limit = (
-        watched_warp(warp),
-        warp.worker.operands,
-        cells.start,
-        cells.plane,
-        cells.size,
-    )
-    base, span, known, left = watched.shared.base, 1 << watched.watch.clock_bits, watched.known, 0
+    watched = watched_warp(warp)
+    offsets = warp.worker.operands
+    start = cells.start
+    plane = cells.plane
+    limit = cells.size
+    base = watched.shared.base
+    span = 1 << watched.watch.clock_bits
+    known = watched.known
+    left = 0
     for lane in bits(lanes):
-        offset, mine = offsets[lane], stamp | lane << LANE_SHIFT
+        offset = offsets[lane]
+        mine = stamp | lane << LANE_SHIFT
         for word in range(size >> 2 if offset + size <= limit else 0):
             cell = start + 2 * (offset & ~3) + 8 * word
             for slot in range(3):
@@ -158,7 +157,9 @@ def are_flags_up(watched: WatchedWarp) -> int:
 
 @native
 def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, site: int, irregular: int) -> None:
-    watched, agent, is_shared = watched_warp(warp), how >> AGENT_SHIFT, window == Window.SHARED
+    watched = watched_warp(warp)
+    agent = how >> AGENT_SHIFT
+    is_shared = window == Window.SHARED
     cells = watched.shared.cells[0] if is_shared else watched.watch.cells[window]
     strength = Strength.STRONG if how & How.STRONG else Strength.WEAK
     if how & How.WRITES:
@@ -175,7 +176,8 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, sit
         ):
             strength = Strength.FLAG
     stamp = stamp_of(watched, agent, site) | strength
-    left, flags_are_up = lanes, are_flags_up(watched)
+    left = lanes
+    flags_are_up = are_flags_up(watched)
     if is_shared:
         is_plain = strength == Strength.STRONG if how & How.WRITES else not strength
         if (
@@ -220,7 +222,8 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, sit
 @native
 @noinline
 def _at_each_place(warp: Warp, lanes: int, window: int, step: int, agent: int) -> None:
-    watched, previous = watched_warp(warp), -1
+    watched = watched_warp(warp)
+    previous = -1
     for lane in bits(lanes):
         address = window << WINDOW_BITS | warp.worker.operands[OFFSETS + lane]
         if address == previous:
@@ -248,13 +251,14 @@ def _current(watched: WatchedWarp, cell: int, window: int) -> int:
 @native
 @noinline
 def _check_cell(warp: Warp, pc: int, lanes: int, cells: Cells, window: int, part: int, how: int, stamp: int) -> None:
-    watched, lane, strength = watched_warp(warp), stamp >> LANE_SHIFT & 31, stamp & STRENGTH_MASK
+    watched = watched_warp(warp)
+    lane = stamp >> LANE_SHIFT & 31
+    strength = stamp & STRENGTH_MASK
     offset = warp.worker.operands[OFFSETS + lane] + part
-    cell, address = (
-        cells.start + 3 * cells.plane * _plane_of(offset) + 2 * (offset & ~3),
-        window << WINDOW_BITS | offset,
-    )
-    written, is_shared = _current(watched, cell, window), window == Window.SHARED
+    cell = cells.start + 3 * cells.plane * _plane_of(offset) + 2 * (offset & ~3)
+    address = window << WINDOW_BITS | offset
+    written = _current(watched, cell, window)
+    is_shared = window == Window.SHARED
     is_flag = written & STRENGTH_MASK == Strength.FLAG
     if is_flag and is_shared and not how & How.WRITES:  # A volatile load of shared memory has no mark either.
         order.acquire(watched, address - part, False)
@@ -289,7 +293,9 @@ def _is_same_value(
     """Threads may store one value to one place in any order."""
     if not how & How.HAS_VALUES:
         return False
-    operands, other, row = warp.worker.operands, written >> LANE_SHIFT & 31, VALUES + part // 4 * WARP_SIZE
+    operands = warp.worker.operands
+    other = written >> LANE_SHIFT & 31
+    row = VALUES + part // 4 * WARP_SIZE
     lane = stamp >> LANE_SHIFT & 31
     is_neighbour = (written ^ stamp) >> MEMBER_SHIFT == 0 and lanes >> other & 1 and other < lane
     if is_neighbour and operands[OFFSETS + other] == operands[OFFSETS + lane]:
@@ -302,10 +308,13 @@ def _is_same_value(
 
 @native
 def _report(warp: Warp, pc: int, address: int, earlier: int, stamp: int) -> None:
-    watched, member, what = watched_warp(warp), earlier >> MEMBER_SHIFT & MEMBER_MASK, What.RACE
+    watched = watched_warp(warp)
+    member = earlier >> MEMBER_SHIFT & MEMBER_MASK
+    what = What.RACE
     clock = earlier >> EPOCH_SHIFT ^ watched.shared.base
     if member // watched.watch.warps != Agent.THREAD and not clock >> watched.watch.clock_bits:
-        number, each = member % watched.watch.warps, watched.watch.warps // warp.worker.launch.cluster_blocks
+        number = member % watched.watch.warps
+        each = watched.watch.warps // warp.worker.launch.cluster_blocks
         owner = watched_warp(Warp.at(peer(warp.block, number // each).warps[number % each]))
         what = What.RACE if clock < owner.known[member] else What.EARLY_USE
     note(warp, what, pc, earlier >> SITE_SHIFT & SITE_MASK, stamp >> LANE_SHIFT & 31, address, earlier)

@@ -27,13 +27,16 @@ def stamp_rows(
     watched: WatchedWarp, offsets: Words, lanes: int, cells: Cells, size: int, stamp: int, writes: int, stale: int
 ) -> int:
     """For a weak access of whole words by `lanes` that are regular. It returns those that it has dealt with."""
-    done, count = 0, ROW_BYTES >> lowest(size)
+    done = 0
+    count = ROW_BYTES >> lowest(size)
     for group in range(WARP_SIZE // ROW):
-        first, start = group * ROW, offsets[group * ROW]
+        first = group * ROW
+        start = offsets[group * ROW]
         if ~lanes >> first & (1 << ROW) - 1 or start % ROW_BYTES or start + ROW * size > cells.size:
             continue
         for part in range(size >> 2):
-            cell, lane = cells.rows + 8 * (start // ROW_BYTES + part), first + part * count
+            cell = cells.rows + 8 * (start // ROW_BYTES + part)
+            lane = first + part * count
             if _stamp(watched, cell, cells.row_plane, stamp | lane + count // 2 << LANE_SHIFT, writes, stale):
                 done |= (1 << count) - 1 << lane
     return done
@@ -65,7 +68,10 @@ def _is_past(watched: WatchedWarp, earlier: int, stamp: int, stale: int) -> int:
 @native
 @noinline
 def expand(cells: Cells, offsets: Words, lanes: int) -> None:
-    rows, start, plane, last = cells.rows, cells.start, cells.plane, -1
+    rows = cells.rows
+    start = cells.start
+    plane = cells.plane
+    last = -1
     for lane in bits(lanes):
         row = offsets[lane] // ROW_BYTES
         if row != last and offsets[lane] < cells.size:

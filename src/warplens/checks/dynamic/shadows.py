@@ -37,7 +37,8 @@ class Shadows:
     """
 
     def __init__(self, suspects: Container[Register], outside: Callable[[Value], Value]) -> None:
-        self._suspects, self._outside = suspects, outside
+        self._suspects = suspects
+        self._outside = outside
         self.known: dict[Node, Value] = {}
 
     def of(self, root: Node) -> Value:
@@ -46,8 +47,11 @@ class Shadows:
         return self.known[root]
 
     def _derive(self, node: Node) -> Value:
-        op, type = node.op, node.type.raw
-        shadows, none, every = [self.known[arg] for arg in node.args], number(type, 0), number(type, -1)
+        op = node.op
+        type = node.type.raw
+        shadows = [self.known[arg] for arg in node.args]
+        none = number(type, 0)
+        every = number(type, -1)
         if op is ops.REGISTER and node.detail in self._suspects:
             return hidden(node.detail, SHADOW)
         if op is ops.SHUFFLE:
@@ -86,7 +90,10 @@ def _of_two(op: Op, a: Value, b: Value, unsure_a: Value, unsure_b: Value) -> Val
     if op is ops.MUL:
         return _of_product(unsure_a, b, unsure_b) | _of_product(unsure_b, a, unsure_a)
     # A carry is undefined only where it differs between the least and the greatest that the operands can be.
-    least_a, least_b, most_a, most_b = a & ~unsure_a, b & ~unsure_b, a | unsure_a, b | unsure_b
+    least_a = a & ~unsure_a
+    least_b = b & ~unsure_b
+    most_a = a | unsure_a
+    most_b = b | unsure_b
     if op is ops.ADD:
         return either | least_a + least_b ^ most_a + most_b
     return either | least_a - most_b ^ most_a - least_b

@@ -17,9 +17,18 @@ from warplens.native.records import Array, Record, Words, size_of
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import NAMED_BARRIERS, Block, Room, Warp
 
-LANE_SHIFT, MEMBER_SHIFT, SITE_SHIFT, EPOCH_SHIFT, EPOCH_BITS = 2, 7, 18, 32, 31
-STRENGTH_MASK, MEMBER_MASK, SITE_MASK = 3, (1 << 11) - 1, (1 << 14) - 1
-CHANNELS, FLAGS, EVENTS, GROUPS = 64, 30, 4096, 64
+LANE_SHIFT = 2
+MEMBER_SHIFT = 7
+SITE_SHIFT = 18
+EPOCH_SHIFT = 32
+EPOCH_BITS = 31
+STRENGTH_MASK = 3
+MEMBER_MASK = (1 << 11) - 1
+SITE_MASK = (1 << 14) - 1
+CHANNELS = 64
+FLAGS = 30
+EVENTS = 4096
+GROUPS = 64
 ENTRIES = 2048
 WHO = (1 << SITE_SHIFT) - 1 & ~STRENGTH_MASK
 """The bits of a stamp that say which thread made it."""
@@ -212,12 +221,19 @@ def watched_block(block: Block) -> WatchedBlock:
 
 @native
 def note(warp: Warp, what: int, pc: int, other: int, lane: int, address: int, detail: int) -> None:
-    events, first = watched_warp(warp).watch.events, (pc * 8191 + other * 31 + what) % EVENTS
+    events = watched_warp(warp).watch.events
+    first = (pc * 8191 + other * 31 + what) % EVENTS
     for probe in range(64):
         event = events[(first + probe) % EVENTS]
         if not event.what:
-            event.what, event.pc, event.other, event.address_used, event.detail = what, pc, other, address, detail
-            event.block, event.warp, event.lane = warp.block.index, warp.number, lane
+            event.what = what
+            event.pc = pc
+            event.other = other
+            event.address_used = address
+            event.detail = detail
+            event.block = warp.block.index
+            event.warp = warp.number
+            event.lane = lane
         if event.what == what and event.pc == pc and event.other == other:
             event.count += 1
             return

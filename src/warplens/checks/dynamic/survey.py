@@ -41,14 +41,16 @@ class Survey:
     @functools.cached_property
     def suspects(self) -> set[Register]:
         """The registers that may ever hold something undefined."""
-        facts, found = self._facts, bits(self.unwritten)
+        facts = self._facts
+        found = bits(self.unwritten)
         private = (Space.SHARED, Space.LOCAL, Space.GENERIC)
         sources = {i for i, e in self._accesses if not isinstance(e, Store) and e.access.space in private}
         for index, meaning in facts.semantics.items():
             values = (effect.value for effect in meaning.effects if isinstance(effect, Write))
             if index in sources or any(node.op is ops.SHUFFLE for node in walk(values)):
                 found |= facts.usages[index].writes
-        flows, before = list(dict.fromkeys((usage.reads, usage.writes) for usage in facts.usages)), 0
+        flows = list(dict.fromkeys((usage.reads, usage.writes) for usage in facts.usages))
+        before = 0
         while found != before:
             before = found
             for reads, writes in flows:
@@ -64,7 +66,8 @@ class Survey:
     @functools.cached_property
     def guesses(self) -> set[int]:
         """The loads that only guess what a compare-and-swap will find, and so may see any value."""
-        facts, loads = self._facts, {index for index, effect in self._accesses if isinstance(effect, Load)}
+        facts = self._facts
+        loads = {index for index, effect in self._accesses if isinstance(effect, Load)}
         wanted = [
             (index, node.detail)
             for index, effect in self._accesses
@@ -86,8 +89,10 @@ class Survey:
 
     def exits_after(self, barriers: Iterable[int]) -> Iterator[int]:
         """The exits that can be reached from some barriers. A debug build has only one, so it tells nothing."""
-        graph, ends = self._facts.graph, set(barriers)
-        waiting, seen = [node for node, block in enumerate(graph.blocks) if block.end - 1 in ends], set[int]()
+        graph = self._facts.graph
+        ends = set(barriers)
+        waiting = [node for node, block in enumerate(graph.blocks) if block.end - 1 in ends]
+        seen = set[int]()
         while waiting:
             fresh = {edge.node for edge in graph.edges[waiting.pop()]} - seen
             seen |= fresh

@@ -21,7 +21,8 @@ from warplens.launch.run import Run
 from warplens.program.addresses import Window
 from warplens.program.module import Data, KernelInfo
 
-_BUDGET_FACTOR, _BUDGET_FLOOR = 100, 10_000_000
+_BUDGET_FACTOR = 100
+_BUDGET_FLOOR = 10_000_000
 _SEEDS_A_TASK = 4
 
 
@@ -46,7 +47,8 @@ class Sweep:
     def findings(self, count: int, instructions: int, executor: Executor | None) -> list[Finding]:
         """The first seed that shows each. `instructions` is what the launch usually takes."""
         budget = self.request.max_instructions or _BUDGET_FACTOR * instructions + _BUDGET_FLOOR
-        sweep, seeds = replace(self, request=replace(self.request, max_instructions=budget)), range(1, count + 1)
+        sweep = replace(self, request=replace(self.request, max_instructions=budget))
+        seeds = range(1, count + 1)
         batches = [seeds[i : i + _SEEDS_A_TASK] for i in range(0, count, _SEEDS_A_TASK)]
         results = executor.map(sweep.compare, batches) if executor else [sweep.compare(seeds)]
         first: dict[tuple[str, int], Finding] = {}
@@ -59,7 +61,8 @@ class Sweep:
         places = at_addresses({window: buffer.address for window, buffer in self.variables.items()})
         program = Program(self.kernel, ModuleMemory(self.kernel.data or Data(), places))
         Run(launch := self._launch(program, None)).finish()
-        usual, found = [data.copy() for _, data in _outputs(launch)], []
+        usual = [data.copy() for _, data in _outputs(launch)]
+        found = []
         for seed in seeds:
             try:
                 Run(launch := self._launch(program, seed)).finish()

@@ -39,7 +39,8 @@ def lost_in_ptx(ptx: str, kernel: str) -> Iterator[tuple[str, SourceLine | None]
     files = dict(re.findall(r'\.file\s+(\d+)\s+"(.*?)"', ptx))
     text = re.sub(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', "", ptx, flags=re.DOTALL)
     starts = {found[1]: found.end() for found in _FUNCTION.finditer(text)}
-    waiting, seen = [kernel], {kernel}
+    waiting = [kernel]
+    seen = {kernel}
     while waiting:
         if (name := waiting.pop()) not in starts:
             continue
@@ -54,7 +55,8 @@ class _Body:
     def __init__(self, text: str, start: int, files: dict[str, str]) -> None:
         self.statements: list[tuple[str, str, str, SourceLine | None]] = []
         self.labels: dict[str, list[int]] = {}
-        depth, source = 1, None
+        depth = 1
+        source = None
         for token in _TOKEN.finditer(text, start):
             if token[1]:
                 source = SourceLine(files.get(token[1], "?"), int(token[2]))
@@ -67,7 +69,9 @@ class _Body:
 
     def lost(self) -> Iterator[tuple[str, SourceLine | None]]:
         """Follow every path until it sets the carry. A guarded instruction sets it for those under the same guard."""
-        waiting, seen, reported = [(0, "")], set(), set()
+        waiting = [(0, "")]
+        seen = set()
+        reported = set()
         while waiting:
             position, set_under = place = waiting.pop()
             if place in seen or position >= len(self.statements):
@@ -77,7 +81,8 @@ class _Body:
             if _READS_CARRY.match(opcode) and not (guard and guard == set_under) and position not in reported:
                 reported.add(position)
                 yield " ".join(f"{opcode} {operands}".split()), source
-            sets, kind = ".cc" in opcode, opcode.partition(".")[0]
+            sets = ".cc" in opcode
+            kind = opcode.partition(".")[0]
             if sets and set_under and guard != set_under and guard.lstrip("@!") == set_under.lstrip("@!"):
                 continue
             set_under = guard if sets else set_under

@@ -52,7 +52,8 @@ def _distance(hazard: Hazard) -> tuple[bool, int]:
 
 
 def _describe(facts: Facts, hazard: Hazard) -> tuple[str, str]:
-    earlier, registers = facts.code.instructions[hazard.operation.instruction], names(hazard.registers)
+    earlier = facts.code.instructions[hazard.operation.instruction]
+    registers = names(hazard.registers)
     if not hazard.operation.writes:
         cause = f"{registers} is overwritten while {brief(earlier)} may still have to read it"
     elif hazard.overwrites:
@@ -80,7 +81,8 @@ def short_stalls(facts: Facts) -> Iterator[Problem]:
         missing = facts.stalls.needed(distance)[0] - distance.cycles
         worst[distance.consumer] = max(worst.get(distance.consumer, (0, distance)), (missing, distance))
     for consumer, (missing, distance) in worst.items():
-        producer, (needed, origin) = facts.code.instructions[distance.producer], facts.stalls.needed(distance)
+        producer = facts.code.instructions[distance.producer]
+        needed, origin = facts.stalls.needed(distance)
         verb = "overwritten" if distance.use.endswith("overwrite") else "read"
         cycles = f"{distance.cycles} cycle{'s' * (distance.cycles != 1)}"
         message = (
@@ -102,7 +104,8 @@ def _early_waits(facts: Facts) -> Iterator[Problem]:
     for index, (setter, waiter) in enumerate(itertools.pairwise(instructions)):
         if not (setter.control and waiter.control and facts.code.follows_on(index)) or setter.control.stall != 1:
             continue
-        board, usage = setter.control.write_scoreboard, facts.usages[index + 1]
+        board = setter.control.write_scoreboard
+        usage = facts.usages[index + 1]
         if board is not None and waiter.control.wait_mask >> board & 1 and facts.usages[index].writes & usage.reads:
             message = (
                 f"the wait for SB{board} comes 1 cycle after {brief(setter)}, before that has raised the scoreboard"

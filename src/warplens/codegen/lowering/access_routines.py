@@ -36,10 +36,14 @@ class _Routine:
     def __init__(self, name: str, use: Use, space: Space, size: int, host: Host) -> None:
         addresses = [f"{WORDS} %given", *[f"{WORDS} %high"] * has_high_word(space)]
         out = self.out = Function(name, "i64", [f"ptr {WARP}", "i64 %pc", "i32 %mask", *addresses])
-        self.size, self.count, self.element = size, max(size // 4, 1), f"i{8 * min(size, 4)}"
+        self.size = size
+        self.count = max(size // 4, 1)
+        self.element = f"i{8 * min(size, 4)}"
         self.space = space
-        self.host, self.values = host, Lowering(out, host, "%mask", host.vector_lanes)
-        self.width, self.type = host.vector_lanes, vector("i32", host.vector_lanes)
+        self.host = host
+        self.values = Lowering(out, host, "%mask", host.vector_lanes)
+        self.width = host.vector_lanes
+        self.type = vector("i32", host.vector_lanes)
         self.worker = out.field("ptr", WARP, Warp, "worker")
         # A shared address may have its block's rank in the cluster above it.
         out.do(f"%low = and {WORDS} %given, splat (i32 {NARROW_MASK if space is Space.SHARED else -1})")
@@ -63,10 +67,13 @@ class _Routine:
         out.do("ret i64 1")
 
     def _borrowed(self, field: str) -> list[str]:
-        out, values, offset = self.out, self.values, offset_of(WorkerState, field)
+        out = self.out
+        values = self.values
+        offset = offset_of(WorkerState, field)
         out.store(WORDS, f"%{field}", self.worker, offset, 64)
         parts = [out.pick("i32", WARP_SIZE, f"%{field}", values.lanes_of(group)) for group in values.groups]
-        whole, end = out.current, out.fresh()
+        whole = out.current
+        end = out.fresh()
         out.require(out.value(f"icmp ne i32 %mask, {WHOLE_WARP}"), end, likely=False)
         first = out.splat("i32", lane_word(out, self.worker, offset, self.first), self.width)
         tests = [f"{vector('i1', self.width)} {values.tests('%mask', group)}" for group in values.groups]
@@ -136,7 +143,8 @@ class _Routine:
         self.out.jump("done")
 
     def _load(self) -> None:
-        out, length = self.out, self.width * self.count
+        out = self.out
+        length = self.width * self.count
         if self.size > 4 or self.size == 4 and not self.host.permute:
             loaded = [out.load(vector("i32", length), pointer, align=1) for pointer in self._consecutive("near")]
             self._deliver(
@@ -153,14 +161,16 @@ class _Routine:
             )
             return
         with each_lane(out, "%mask") as lane:
-            source, target = self._address(lane), out.at(self.worker, out.value(f"mul i64 {lane}, 4"))
+            source = self._address(lane)
+            target = out.at(self.worker, out.value(f"mul i64 {lane}, 4"))
             for word, value in enumerate(load_whole(out, source, self.size)):
                 out.store("i32", value, target, DATA + VECTOR_BYTES * word)
         out.jump("done")
 
     def _load_near(self, permute: str) -> None:
         """If each group's data lies within one host vector of its first lane's, load that vector and rearrange it."""
-        out, bases = self.out, self._each("and", list(map(self._like_first, self.lows)), -4)
+        out = self.out
+        bases = self._each("and", list(map(self._like_first, self.lows)), -4)
         distances = [self._each("sub", [low], base)[0] for low, base in zip(self.lows, bases, strict=True)]
         wrong = [
             self._beyond(4 * (self.width + self.count - 1), "scattered"),
@@ -180,7 +190,9 @@ class _Routine:
 
     def _load_two_runs(self, permute: str) -> None:
         """Rows of a tile often end within a group. Then its lanes are near its first lane's word, or its last's."""
-        out, reach, picks = self.out, 4 * self.width, list[tuple[list[str], list[str], str]]()
+        out = self.out
+        reach = 4 * self.width
+        picks = list[tuple[list[str], list[str], str]]()
         wrong = [self._beyond(reach, "apart")]
         for low in self.lows:
             last = out.pick("i32", self.width, low, [self.width - 1] * self.width)
@@ -214,12 +226,11 @@ class _Routine:
         )
 
     def _store(self) -> None:
-        out, length = self.out, self.width * self.count
+        out = self.out
+        length = self.width * self.count
         out.require(out.value(f"icmp eq i32 %mask, {WHOLE_WARP}"), "scattered", likely=False)
-        type, order = (
-            vector(self.element, length),
-            [i % self.count * self.width + i // self.count for i in range(length)],
-        )
+        type = vector(self.element, length)
+        order = [i % self.count * self.width + i // self.count for i in range(length)]
         for group, pointer in enumerate(self._consecutive("scattered")):
             rows = [self.values.load_part(self.worker, DATA + VECTOR_BYTES * word, group) for word in range(self.count)]
             value = out.pick("i32", length, out.concatenate("i32", self.width, rows), order)
@@ -232,7 +243,8 @@ class _Routine:
         out.jump("done")
 
     def _locate(self) -> None:
-        out, wide = self.out, warp_vector("i64")
+        out = self.out
+        wide = warp_vector("i64")
         start = out.splat("i64", out.value(f"ptrtoint ptr {self.start} to i64"), WARP_SIZE)
         hosts = out.value(f"add {wide} {start}, {out.value(f'zext {WORDS} %low to {wide}')}")
         out.store(wide, hosts, self.worker, offset_of(WorkerState, "hosts"), 64)
@@ -244,14 +256,16 @@ class _Routine:
         if self.size < 4 or use is Use.ATOMIC:
             out.jump("slow")
             return
-        low, lowest = self._first_word(self.lows[0]), out.field("i32", WARP, Warp, "stack_limit")
+        low = self._first_word(self.lows[0])
+        lowest = out.field("i32", WARP, Warp, "stack_limit")
         self.values.require_none(self._each("xor", self.lows, self._like_first(self.lows[0])), WHOLE_WARP, "slow")
         out.require(out.value(f"icmp uge i32 {low}, {lowest}"), "slow")
         out.require(out.value(f"icmp ule i32 {low}, {STACK_TOP - self.size}"), "slow")
         out.require(out.value(f"icmp eq i32 {out.value(f'and i32 {low}, {self.size - 1}')}, 0"), "slow")
         distance = out.value(f"mul i64 {out.widen(out.value(f'sub i32 {low}, {lowest}'))}, {WARP_SIZE}")
         row = out.at(out.field("ptr", WARP, Warp, "local"), distance)
-        values, offsets = self.values, range(0, VECTOR_BYTES * self.count, VECTOR_BYTES)
+        values = self.values
+        offsets = range(0, VECTOR_BYTES * self.count, VECTOR_BYTES)
         if use is Use.LOAD:
             self._deliver([[values.load_part(row, offset, group) for offset in offsets] for group in values.groups])
             return

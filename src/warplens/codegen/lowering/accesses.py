@@ -70,7 +70,9 @@ def _invoke(
     values: Lowering, pc: int, call: Call, routine: Routine | NativeFunction, relation: str, otherwise: str
 ) -> None:
     """Go on if the routine's result has a relation to zero."""
-    out, mask, skip = values.out, values.executing(call.when), values.out.fresh()
+    out = values.out
+    mask = values.executing(call.when)
+    skip = values.out.fresh()
     scalars = [values.own(node) if node.type.bits == 64 else out.widen(values.own(node)) for node in call.scalars]
     rows = [[values.part(node, group) for group in values.groups] for node in call.operands]
     if not is_constant(call.when, 1):
@@ -87,7 +89,8 @@ def _invoke(
 
 
 def _call(values: Lowering, pc: int, access: Access, use: Use, mask: str, addresses: list[str]) -> None:
-    out, name = values.out, windows.routine_name(use, access.space, access.size)
+    out = values.out
+    name = windows.routine_name(use, access.space, access.size)
     vectors = [(WORDS, address) for address in addresses[: 1 + windows.has_high_word(access.space)]]
     done = out.call("i64", name, ("ptr", WARP), ("i64", str(pc)), ("i32", mask), *vectors)
     out.require(out.value(f"icmp ne i64 {done}, 0"), STOPPED)
@@ -95,14 +98,19 @@ def _call(values: Lowering, pc: int, access: Access, use: Use, mask: str, addres
 
 def _load_uniform(values: Lowering, pc: int, load: Load, mask: str) -> None:
     """One scalar load serves the warp."""
-    out, access = values.out, load.access
-    low, high, slow, end = values.own(access.low), values.own(access.high), out.fresh(), out.fresh()
+    out = values.out
+    access = load.access
+    low = values.own(access.low)
+    high = values.own(access.high)
+    slow = out.fresh()
+    end = out.fresh()
     low = out.value(f"and i32 {low}, {NARROW_MASK}") if access.space is Space.SHARED else low
     start, limit = windows.window(out, access.space, high, slow)
     offset = out.widen(low)
     out.require(out.value(f"icmp ule i64 {out.value(f'add i64 {offset}, {access.size}')}, {limit}"), slow)
     out.require(out.value(f"icmp eq i32 {out.value(f'and i32 {low}, {access.size - 1}')}, 0"), slow)
-    fast, fast_label = windows.load_whole(out, out.at(start, offset), access.size), out.current
+    fast = windows.load_whole(out, out.at(start, offset), access.size)
+    fast_label = out.current
     out.jump(end)
     out.start(slow)
     _call(values, pc, access, Use.LOAD, mask, [out.splat("i32", low, WARP_SIZE), out.splat("i32", high, WARP_SIZE)])
@@ -117,8 +125,10 @@ def _load_uniform(values: Lowering, pc: int, load: Load, mask: str) -> None:
 
 def _update(values: Lowering, atomic: Atomic, mask: str, returns: bool) -> None:
     """A block runs on one host thread, so only global memory needs the host's atomics."""
-    out, size = values.out, atomic.access.size
-    type, given = f"i{8 * size}", []
+    out = values.out
+    size = atomic.access.size
+    type = f"i{8 * size}"
+    given = []
     for operand in atomic.operands:
         shape = warp_vector(scalar_type(operand.type))
         given.append(values.own(operand) if operand.uniform else out.variable(shape))
@@ -142,7 +152,8 @@ def _update(values: Lowering, atomic: Atomic, mask: str, returns: bool) -> None:
         else:
             swap = out.value(f"cmpxchg ptr {place}, {type} {old}, {type} {new} seq_cst seq_cst")
             out.require(out.value(f"extractvalue {{{type}, i1}} {swap}, 1"), again)
-        wide, target = old if size == 8 else out.value(f"zext {type} {old} to i64"), out.value(f"mul i64 {lane}, 4")
+        wide = old if size == 8 else out.value(f"zext {type} {old} to i64")
+        target = out.value(f"mul i64 {lane}, 4")
         for word in range(len(atomic.results) if returns else 0):
             part = out.value(f"trunc i64 {out.value(f'lshr i64 {wide}, {32 * word}')} to i32")
             out.store("i32", part, out.at(WORKER, target), DATA + VECTOR_BYTES * word)

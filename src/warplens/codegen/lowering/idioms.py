@@ -15,7 +15,8 @@ def gather(out: Function, host: Host, table: str, indices: str, lanes: int) -> s
         places = out.value(f"getelementptr i32, ptr {table}, {type} {indices}")
         arguments = (vector("ptr", lanes), places), (vector("i1", lanes), "splat (i1 true)"), (type, "poison")
         return out.call(type, f"llvm.masked.gather.{overload(type)}.v{lanes}p0", *arguments)
-    part, parts = vector("i32", 8), []
+    part = vector("i32", 8)
+    parts = []
     for start in range(0, lanes, 8):
         index = out.pick("i32", lanes, indices, range(start, start + 8))
         given = (part, "zeroinitializer"), ("ptr", table), (part, index), (part, "splat (i32 -1)"), ("i8", "4")
@@ -29,7 +30,9 @@ def high_product(out: Function, is_signed: bool, factors: Sequence[str], lanes: 
         a, b = (out.value(f"{'sext' if is_signed else 'zext'} i32 {factor} to i64") for factor in factors)
         product = out.value(f"mul i64 {a}, {b}")
         return out.value(f"trunc i64 {out.value(f'lshr i64 {product}, 32')} to i32")
-    narrow, wide, halves = vector("i32", lanes), vector("i64", lanes // 2), []
+    narrow = vector("i32", lanes)
+    wide = vector("i64", lanes // 2)
+    halves = []
     pairs = [out.value(f"bitcast {narrow} {factor} to {wide}") for factor in factors]
     for words in ([out.value(f"shl {wide} {pair}, splat (i64 32)") for pair in pairs], pairs):
         a, b = (out.value(f"{'ashr' if is_signed else 'lshr'} {wide} {word}, splat (i64 32)") for word in words)
@@ -42,7 +45,8 @@ def opaque(out: Function, element: str, bits: int, value: str) -> str:
 
     For AVX-512, LLVM 22 would fold a masked load into a shuffle with the same mask, which loses the load's zeros.
     """
-    given, reals = warp_vector(element), vector("float", WARP_SIZE * bits // 32)
+    given = warp_vector(element)
+    reals = vector("float", WARP_SIZE * bits // 32)
     argument = reals, out.value(f"bitcast {given} {value} to {reals}")
     fenced = out.call(reals, f"llvm.arithmetic.fence.{overload(reals)}", argument)
     return out.value(f"bitcast {reals} {fenced} to {given}")

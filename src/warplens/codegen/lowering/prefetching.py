@@ -18,7 +18,8 @@ def prefetch(out: Function, pc: str, pointer: str, lines: Iterable[str], ahead: 
     reads a run of bytes, so that without a stride what follows is the best guess.
     """
     slot = out.value(f"shl i64 {out.value(f'and i64 {pc}, {STRIDES - 1}')}, 4")
-    place, end = out.at(out.at(WARP, offset_of(Warp, "strides")), slot), out.fresh()
+    place = out.at(out.at(WARP, offset_of(Warp, "strides")), slot)
+    end = out.fresh()
     now = out.value(f"trunc i64 {out.value(f'ptrtoint ptr {pointer} to i64')} to i32")
     last, previous, before = (out.load("i32", place, 4 * field) for field in range(3))
     stride = out.value(f"sub i32 {now}, {last}")

@@ -53,7 +53,10 @@ class Lowering:
     """
 
     def __init__(self, out: Function, host: Host, active: str, width: int = WARP_SIZE) -> None:
-        self.out, self.host, self.active, self.width = out, host, active, width
+        self.out = out
+        self.host = host
+        self.active = active
+        self.width = width
         self.groups = range(WARP_SIZE // width)
         self.sources: dict[Node, Callable[[int], str]] = {}
         self._values: list[dict[Node, str]] = [{} for _ in self.groups]
@@ -69,7 +72,8 @@ class Lowering:
         """`value` is a scalar if the node is uniform, else a vector of all lanes."""
         self._wholes[node] = value
         for group, values in enumerate(self._values):
-            lanes, whole = self.lanes_of(group), node.uniform or len(self.groups) == 1
+            lanes = self.lanes_of(group)
+            whole = node.uniform or len(self.groups) == 1
             values[node] = value if whole else self.out.pick(scalar_type(node.type), WARP_SIZE, value, lanes)
 
     def compute(self, nodes: Iterable[Node], groups: Sequence[int] | None = None) -> None:
@@ -128,7 +132,8 @@ class Lowering:
         if test.op in (ops.AND, ops.OR, ops.XOR):
             return out.value(f"{test.op} i32 {self.mask(test.args[0])}, {self.mask(test.args[1])}")
         if test.op is ops.SPREAD:
-            length, mask = WARP_SIZE // len(test.args[1:]), str(sum(1 << i for i, odd in enumerate(test.detail) if odd))
+            length = WARP_SIZE // len(test.args[1:])
+            mask = str(sum(1 << i for i, odd in enumerate(test.detail) if odd))
             for row, base in enumerate(test.args[1:]):
                 lanes = out.value(f"and i32 {self.mask(base)}, {(1 << length) - 1 << row * length}")
                 mask = out.value(f"xor i32 {mask}, {lanes}")
@@ -137,17 +142,18 @@ class Lowering:
 
     def _compare_spread(self, test: Node) -> str:
         """Usually the spread's lowest and highest lanes agree, and so do all between."""
-        out, [spread] = self.out, (arg for arg in test.args if not arg.uniform)
-        type, known = (
-            scalar_type(spread.type),
-            {arg: self.own(arg if arg.uniform else arg.args[1]) for arg in test.args},
-        )
+        out = self.out
+        [spread] = (arg for arg in test.args if not arg.uniform)
+        type = scalar_type(spread.type)
+        known = {arg: self.own(arg if arg.uniform else arg.args[1]) for arg in test.args}
         ends = [out.value(f"add {type} {known[spread]}, {end(spread.detail)}") for end in (min, max)]
         low, high = (
             out.value(f"icmp {test.op} {type} {', '.join(end if arg is spread else known[arg] for arg in test.args)}")
             for end in ends
         )
-        alike, mixed, end = out.value(f"sext i1 {low} to i32"), out.fresh(), out.fresh()
+        alike = out.value(f"sext i1 {low} to i32")
+        mixed = out.fresh()
+        end = out.fresh()
         out.require(out.value(f"icmp {test.op} {type} {ends[0]}, {ends[1]}"), mixed)
         out.require(out.value(f"icmp eq i1 {low}, {high}"), mixed)
         before = out.current
@@ -162,7 +168,9 @@ class Lowering:
         return out.value(f"phi i32 [{alike}, %{before}], [{each}, %{mixed}]")
 
     def _group_masks(self, test: Node) -> str:
-        out, width, parts = self.out, self.width, []
+        out = self.out
+        width = self.width
+        parts = []
         for group in self.groups:
             bits = out.value(f"bitcast {vector('i1', width)} {self.part(test, group)} to i{width}")
             parts.append(bits if width == WARP_SIZE else out.value(f"zext i{width} {bits} to i32"))
@@ -174,7 +182,8 @@ class Lowering:
 
     def tests(self, mask: str, group: int) -> str:
         """A group's share of a mask of lanes."""
-        out, type = self.out, vector("i32", self.width)
+        out = self.out
+        type = vector("i32", self.width)
         bits = words([1 << lane for lane in self.lanes_of(group)])
         chosen = out.value(f"and {type} {out.splat('i32', mask, self.width)}, {bits}")
         return out.value(f"icmp eq {type} {chosen}, {bits}")
@@ -191,14 +200,16 @@ class Lowering:
 
     def blend_part(self, value: str, tests: str, pointer: str, offset: int, group: int) -> None:
         """Without `volatile` LLVM makes this a masked store, which is slow on many processors."""
-        out, type = self.out, vector("i32", self.width)
+        out = self.out
+        type = vector("i32", self.width)
         old = out.value(f"load volatile {type}, ptr {out.at(pointer, offset + 4 * self.width * group)}, align 32")
         new = out.value(f"select {vector('i1', self.width)} {tests}, {type} {value}, {type} {old}")
         self.store_part(new, pointer, offset, group)
 
     def require_none(self, parts: Sequence[str], mask: str, otherwise: str, likely: bool = True) -> None:
         """Go on if the words of all groups are zero in the lanes of `mask`."""
-        out, type = self.out, vector("i32", self.width)
+        out = self.out
+        type = vector("i32", self.width)
         if mask != WHOLE_WARP:
             tests = (f"{vector('i1', self.width)} {self.tests(mask, group)}" for group in self.groups)
             parts = [
@@ -228,7 +239,8 @@ class Lowering:
         return self._lower(node, 0) if node.args else self._leaf(node, 0)
 
     def _base(self, base: Base) -> str:
-        out, mask = self.out, (1 << len(base.lanes)) - 1 << base.lanes.start
+        out = self.out
+        mask = (1 << len(base.lanes)) - 1 << base.lanes.start
         if self.active == WHOLE_WARP:
             return out.load("i32", WARP, base.offset + 4 * base.lanes.start)
         lanes = out.value(f"or i32 {out.value(f'and i32 {self.active}, {mask}')}, {1 << base.lanes[-1]}")
@@ -277,7 +289,9 @@ class Lowering:
         raise AssertionError(f"no value for the leaf {node.op}")
 
     def _spread(self, node: Node, group: int) -> str:
-        bases, element, lanes = node.args[1:], scalar_type(node.type), self.lanes_of(group)
+        bases = node.args[1:]
+        element = scalar_type(node.type)
+        lanes = self.lanes_of(group)
         base = self.part(bases[lanes.start * len(bases) // WARP_SIZE], group)
         offsets = [node.detail[lane] for lane in lanes]
         return (
@@ -293,7 +307,8 @@ class Lowering:
         return lower(self.out, self.host, node, args, self.width)
 
     def _rounded(self, node: Node) -> str:
-        given, result = scalar_type(node.args[0].type), warp_vector(scalar_type(node.type))
+        given = scalar_type(node.args[0].type)
+        result = warp_vector(scalar_type(node.type))
         name = f"rounded.{node.op}.{node.detail.value}.{given}"
         value = self.out.call(result, name, *((warp_vector(given), self.lanes(arg)) for arg in node.args))
         return self.out.value(f"extractelement {result} {value}, i32 0") if node.uniform else value
@@ -303,7 +318,8 @@ class Lowering:
         if node.op is ops.BALLOT:
             return self.mask(node.args[0])
         element = scalar_type(node.args[0].type)
-        value, type = self.lanes(node.args[0]), warp_vector(element)
+        value = self.lanes(node.args[0])
+        type = warp_vector(element)
         value = opaque(out, element, node.args[0].type.bits, value) if node.op in (ops.PERMUTE, ops.SHUFFLE) else value
         if node.op is ops.PERMUTE:
             return self.own(node.args[0]) if node.uniform else out.pick(element, WARP_SIZE, value, node.detail)

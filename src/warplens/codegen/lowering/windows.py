@@ -37,7 +37,10 @@ def window(out: Function, space: Space, high: str, otherwise: str) -> tuple[str,
 @contextmanager
 def each_lane(out: Function, mask: str) -> Iterator[str]:
     """A loop over the lanes in `mask`, lowest first."""
-    top, end, before, rest = out.fresh(), out.fresh(), out.current, out.fresh("%v")
+    top = out.fresh()
+    end = out.fresh()
+    before = out.current
+    rest = out.fresh("%v")
     back = out.fresh()
     out.branch(out.value(f"icmp ne i32 {mask}, 0"), top, end)
     out.start(top)
@@ -74,7 +77,9 @@ def load_whole(out: Function, source: str, size: int) -> list[str]:
 
 def store_lane(out: Function, worker: str, lane: str, target: str, size: int) -> None:
     """In one access, too."""
-    element, count, whole = f"i{8 * min(size, 4)}", max(size // 4, 1), "poison"
+    element = f"i{8 * min(size, 4)}"
+    count = max(size // 4, 1)
+    whole = "poison"
     for word in range(count):
         value = lane_word(out, worker, DATA + VECTOR_BYTES * word, lane, element)
         whole = out.value(f"insertelement {vector(element, count)} {whole}, {element} {value}, i32 {word}")

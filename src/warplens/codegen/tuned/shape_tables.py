@@ -10,7 +10,8 @@ from warplens.native.writer import Function, vector
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import register_offset
 
-HOLD, FILL_IN = "shapes.hold", "shapes.fill_in"
+HOLD = "shapes.hold"
+FILL_IN = "shapes.fill_in"
 _HEADER_WORDS = 16
 
 
@@ -29,13 +30,15 @@ def call(out: Function, name: str, shapes: Shapes, active: str) -> str:
 
 def routine(name: str, host: Host) -> Function:
     out = Function(name, "i1", [f"ptr {WARP}", "i32 %active", "ptr %table", "i64 %words"])
-    values, type = Lowering(out, host, "%active", host.vector_lanes), vector("i32", host.vector_lanes)
+    values = Lowering(out, host, "%active", host.vector_lanes)
+    type = vector("i32", host.vector_lanes)
     out.jump("next")
     out.start("next")
     out.do("%done = phi i64 [0, %entry], [%after, %step]")
     entry = out.value("getelementptr i32, ptr %table, i64 %done")
     register = out.at(WARP, out.value(f"sext i32 {out.load('i32', entry)} to i64"))
-    lanes, pattern = out.value(f"and i32 {out.load('i32', entry, 4)}, %active"), out.at(entry, 4 * _HEADER_WORDS)
+    lanes = out.value(f"and i32 {out.load('i32', entry, 4)}, %active")
+    pattern = out.at(entry, 4 * _HEADER_WORDS)
     out.require(out.value(f"icmp ne i32 {lanes}, 0"), "step")
     first = out.widen(out.lowest_lane(lanes))
     base = out.value(f"sub i32 {out.word(register, first)}, {out.word(pattern, first)}")

@@ -79,7 +79,8 @@ def _written_apart(flow: Flow) -> dict[int, set[Register]]:
         position = bisect.bisect(forks, start)
         return forks[position] if position < len(forks) else start
 
-    index_at, count = flow.code.index_at, len(flow.meanings)
+    index_at = flow.code.index_at
+    count = len(flow.meanings)
     called = [index_at[c.target] for _, c in changes if isinstance(c, Branch) and c.is_call and c.target in index_at]
     in_functions = written(min(called, default=0), count)
     found = {pc + 1: in_functions for pc, change in changes if is_call(change)}
@@ -99,7 +100,8 @@ def _written_apart(flow: Flow) -> dict[int, set[Register]]:
 def _common(some: Shapes, others: Shapes, rows: int) -> Shapes:
     common = {}
     for register in some.keys() & others.keys():
-        a, b = some[register], others[register]
+        a = some[register]
+        b = others[register]
         if a.rows == b.rows and a.pattern == b.pattern:
             common[register] = a._replace(zero_bits=min(a.zero_bits, b.zero_bits))
         elif rows > 1 and within_rows(a.pattern, rows) == within_rows(b.pattern, rows):

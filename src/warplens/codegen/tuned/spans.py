@@ -24,11 +24,14 @@ class Spans:
     """Those of one basic block. If it `repeats` by itself, its next accesses come sooner."""
 
     def __init__(self, values: Lowering, repeats: bool) -> None:
-        self._values, self._out, self._ahead = values, values.out, _STRIDES_AHEAD[repeats]
+        self._values = values
+        self._out = values.out
+        self._ahead = _STRIDES_AHEAD[repeats]
         self._starts: dict[Span, str] = {}
 
     def check(self, span: Span, otherwise: str) -> None:
-        out, root = self._out, self._values.own(span.root)
+        out = self._out
+        root = self._values.own(span.root)
         window, limit = windows.window(out, span.space, self._values.own(span.high), otherwise)
         start = out.value(f"add i32 {root}, {span.start}")
         start = out.widen(out.value(f"and i32 {start}, {NARROW_MASK}") if span.space is Space.SHARED else start)
@@ -51,10 +54,13 @@ class Spans:
             self._values.sources[node] = functools.partial(read, places, min(load.access.size, 4), 4 * word)
 
     def store(self, store: Store, places: Places) -> None:
-        values, out = self._values, self._out
-        size, mask = min(store.access.size, 4), values.executing(store.access.when)
+        values = self._values
+        out = self._out
+        size = min(store.access.size, 4)
+        mask = values.executing(store.access.when)
         groups = [[values.part(node, group) for node in store.words] for group in values.groups]
-        partly, end = out.fresh(), out.fresh()
+        partly = out.fresh()
+        end = out.fresh()
         if mask != WHOLE_WARP:
             out.require(out.value(f"icmp eq i32 {mask}, {WHOLE_WARP}"), partly)
         for group, words in enumerate(groups):
@@ -77,10 +83,14 @@ class Spans:
         return value if size == 4 else self._out.value(f"zext i{8 * size} {value} to i32")
 
     def _group(self, places: Places, size: int, skipped: int, group: int) -> str:
-        out, width, element = self._out, self._values.width, f"i{8 * size}"
+        out = self._out
+        width = self._values.width
+        element = f"i{8 * size}"
         places = self._of_group(places, group)
-        span, offsets = places[0][0], [offset + skipped for _, offset in places]
-        first, count = min(offsets), (max(offsets) - min(offsets)) // size + 1
+        span = places[0][0]
+        offsets = [offset + skipped for _, offset in places]
+        first = min(offsets)
+        count = (max(offsets) - min(offsets)) // size + 1
         if count == 1:
             return out.splat("i32", self._uniform(places, size, skipped, group), width)
         # A whole number of vectors loads best, if the span has the room.
@@ -98,13 +108,16 @@ class Spans:
 
     def _store_group(self, places: Places, size: int, words: Sequence[str]) -> None:
         """Of lanes that store to one place, the highest wins."""
-        out, width, span = self._out, self._values.width, places[0][0]
+        out = self._out
+        width = self._values.width
+        span = places[0][0]
         sources = {
             offset + 4 * word: word * width + lane
             for lane, (_, offset) in enumerate(places)
             for word in range(len(words))
         }
-        joined, offsets = out.concatenate("i32", width, words), sorted(sources)
+        joined = out.concatenate("i32", width, words)
+        offsets = sorted(sources)
         for run in _runs(offsets, size):
             value = out.pick("i32", width * len(words), joined, [sources[offset] for offset in run])
             type = vector(f"i{8 * size}", len(run))

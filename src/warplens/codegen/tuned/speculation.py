@@ -71,7 +71,8 @@ class Threads:
                 bases = values[:, :: WARP_SIZE // rows]
                 patterns = values - bases.repeat(WARP_SIZE // rows, 1)
                 if (patterns == patterns[0]).all():
-                    ones, pattern = int(np.bitwise_or.reduce(bases, None)), tuple(patterns[0].tolist())
+                    ones = int(np.bitwise_or.reduce(bases, None))
+                    pattern = tuple(patterns[0].tolist())
                     shape = Shape(pattern, rows, (ones & -ones).bit_length() - 1)
                     node = shape.at(offset_of(Warp, name)) if ones else spread([constant(U32, 0)], pattern)
                     found[ops.STATE, State(name)] = node

@@ -64,7 +64,8 @@ def root_and_offset(base: Node) -> tuple[Node, int]:
 
 def spread(bases: Sequence[Node], pattern: Sequence[int]) -> Node:
     """The node of a spread, with as few bases as will do."""
-    type, length = bases[0].type, WARP_SIZE // len(bases)
+    type = bases[0].type
+    length = WARP_SIZE // len(bases)
     roots, offsets = zip(*map(root_and_offset, bases), strict=True)
     if len(bases) > 1 and len(set(roots)) == 1:
         return spread(roots[:1], [value + offsets[lane // length] for lane, value in enumerate(pattern)])
@@ -91,11 +92,14 @@ class Arithmetic:
     """`guess` is offered uniform tests that almost always hold. If it takes one, the result may count on it."""
 
     def __init__(self, rows: int, guess: Callable[[Node], bool]) -> None:
-        self._rows, self._guess = rows, guess
+        self._rows = rows
+        self._guess = guess
 
     def make(self, like: Node, args: Sequence[Node]) -> Node:
         """The operation of `like`, on other arguments."""
-        op, type, spreads = like.op, like.type, [found for arg in args if (found := spread_of(arg))]
+        op = like.op
+        type = like.type
+        spreads = [found for arg in args if (found := spread_of(arg))]
         if op is ops.SHUFFLE and args[1].op is ops.SPREAD and (sources := _lane_constants(spreads[-1])):
             return make(ops.PERMUTE, type, args[0], detail=tuple(source.detail % WARP_SIZE for source in sources))
         if op is ops.PERMUTE and spreads and (moved := _permuted(spreads[0], like.detail)):
@@ -108,7 +112,9 @@ class Arithmetic:
         return simpler or make(op, type, *args, detail=like.detail)
 
     def _combined(self, like: Node, given: list[Spread]) -> Node | None:
-        op, type, rows = like.op, like.type, max(len(each.bases) for each in given)
+        op = like.op
+        type = like.type
+        rows = max(len(each.bases) for each in given)
         first, *others = [each.in_rows(rows) for each in given]
         if op in (ops.ADD, ops.SUB):
             sign = 1 if op is ops.ADD else -1
@@ -166,12 +172,15 @@ class Arithmetic:
 
     def _stays_within(self, value: Spread, bits: int) -> bool:
         """Whether each base's lanes agree in all but so many low bits, and their pattern does not wrap there."""
-        type, lowest, highest = value.bases[0].type, min(value.pattern), max(value.pattern)
+        type = value.bases[0].type
+        lowest = min(value.pattern)
+        highest = max(value.pattern)
         if value.is_flat or highest.bit_length() <= bits <= type.bits and _apart(value, highest.bit_length()):
             return True
         if bits > type.bits or (highest - lowest).bit_length() + _ODDS_BITS > bits:
             return False
-        mask, room = constant(type, (1 << bits) - 1), constant(type, (1 << bits) - highest + lowest)
+        mask = constant(type, (1 << bits) - 1)
+        room = constant(type, (1 << bits) - highest + lowest)
         tests = (make(ops.ULT, BOOL, make(ops.AND, type, plus(base, lowest), mask), room) for base in value.bases)
         return all(is_constant(test, 1) or test.op is not ops.CONSTANT and self._guess(test) for test in tests)
 
@@ -214,7 +223,10 @@ def _by_row(op: Op, type: Type, given: list[Spread], pattern: Sequence[int], det
 
 def _apart(value: Spread, bits: int) -> Spread | None:
     """The same value, with bases that are zero in so many low bits, and a pattern that has no others."""
-    bases, pattern, length, size = [], list(value.pattern), WARP_SIZE // len(value.bases), 1 << bits
+    bases = []
+    pattern = list(value.pattern)
+    length = WARP_SIZE // len(value.bases)
+    size = 1 << bits
     for row, base in enumerate(value.bases):
         root, offset = root_and_offset(base)
         if zero_bits(root) < bits:

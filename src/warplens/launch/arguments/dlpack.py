@@ -46,7 +46,8 @@ class _Lender:
     """An array's base. The capsule is never marked as used, so it frees the tensor when this goes."""
 
     def __init__(self, capsule: object, interface: dict[str, Any]) -> None:
-        self.capsule, self.__array_interface__ = capsule, interface
+        self.capsule = capsule
+        self.__array_interface__ = interface
 
 
 def as_array(name: str, source: Any) -> NDArray[Any]:
@@ -57,7 +58,8 @@ def as_array(name: str, source: Any) -> NDArray[Any]:
     tensor = versioned.tensor if versioned else _Tensor.from_address(address)
     if tensor.device[0] not in _HOST_DEVICES:
         raise InputError(f"{name} is not in the host's memory; expected a tensor on the CPU")
-    dtype, shape = _dtype(name, tensor), tuple(tensor.shape[: tensor.ndim])
+    dtype = _dtype(name, tensor)
+    shape = tuple(tensor.shape[: tensor.ndim])
     if 0 in shape:
         return np.zeros(shape, dtype)
     interface = {

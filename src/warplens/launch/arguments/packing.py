@@ -59,7 +59,8 @@ def pack(kernel: KernelInfo, args: Sequence[object], space: AddressSpace, option
         takes = f"{len(parameters)} argument" + ("" if len(parameters) == 1 else "s")
         types = ", ".join(map(_brief, parameters))
         raise InputError(f"{kernel.title} takes {takes} ({types}), not {len(args)}")
-    packed, encoder = bytearray(), _Encoder(kernel, space)
+    packed = bytearray()
+    encoder = _Encoder(kernel, space)
     for index, argument in enumerate(args):
         if parameters:
             # Finding a structure's fields can take a build, which its finished bytes do without.
@@ -100,7 +101,8 @@ def buffer_address(name: str, array: NDArray[Any], place: Place) -> int:
 
 class _Encoder:
     def __init__(self, kernel: KernelInfo, space: AddressSpace) -> None:
-        self._kernel, self._space = kernel, space
+        self._kernel = kernel
+        self._space = space
 
     def encode(self, slot: _Destination, argument: object) -> _Encoded:
         if isinstance(argument, np.ndarray | np.generic):
@@ -125,7 +127,8 @@ class _Encoder:
         return InputError(f"{slot.name} is {given}, but {self._kernel.title} takes {takes} there{_advice(slot.type)}")
 
     def _number(self, slot: _Destination, number: int | float) -> _Encoded:
-        inner, size = _innermost(slot.type), slot.size or 4
+        inner = _innermost(slot.type)
+        size = slot.size or 4
         if isinstance(inner, Struct) and not inner.fields and isinstance(number, int):
             return _Encoded(bytes(size), 1)
         if isinstance(inner, Scalar | Pointer):
@@ -150,13 +153,15 @@ class _Encoder:
             return self._typed(slot, array.reshape(()))
         slot = self._pointer_slot(slot, "a buffer")
         if isinstance(inner, Pointer) and inner.target and not _suits(array.dtype, inner.target):
-            given, wanted = type_name(array.dtype), c_name(inner)
+            given = type_name(array.dtype)
+            wanted = c_name(inner)
             _warn(f"{slot.name} is a buffer of {given}, but {self._kernel.title} takes {wanted}: it reads the bytes so")
         address = buffer_address(slot.name, np.atleast_1d(array), lambda a, name: self._space.place(a, name, owner))
         return self._pointer(slot, address)
 
     def _typed(self, slot: _Destination, value: NDArray[Any]) -> _Encoded:
-        given, inner = type_name(value.dtype), _innermost(slot.type)
+        given = type_name(value.dtype)
+        inner = _innermost(slot.type)
         is_bits = value.dtype.kind == "u" or given not in dtypes.NAMES
         if slot.size not in (None, value.nbytes) or isinstance(inner, Struct | ArrayType) and not is_bits:
             raise self._refusal(slot, f"{given}, of {value.nbytes} bytes")
@@ -166,7 +171,8 @@ class _Encoder:
 
     def _pointer_slot(self, slot: _Destination, given: str) -> _Destination:
         """Refuse unless the slot is, or may be, one pointer. An integer of its size may hold an address."""
-        inner, size = _innermost(slot.type), self._kernel.pointer_bytes
+        inner = _innermost(slot.type)
+        size = self._kernel.pointer_bytes
         if isinstance(inner, Pointer):
             return slot
         is_other = isinstance(inner, Struct | ArrayType) or isinstance(inner, Scalar) and inner.is_float
@@ -212,7 +218,8 @@ class _Encoder:
 
     def _fields(self, slot: _Destination, type: Struct | ArrayType, group: Any) -> _Encoded:
         """An empty class among the fields may be left out."""
-        fields, items = _parts(type), list(_items(group))
+        fields = _parts(type)
+        items = list(_items(group))
         if len(items) != len(fields):
             fields = [field for field in fields if not _is_empty(field.type)]
         if isinstance(group, dict) and set(group) == {field.name for field in fields}:
@@ -230,7 +237,8 @@ class _Encoder:
 
     def _laid_out(self, slot: _Destination, group: Any) -> _Encoded:
         """A structure whose fields are not known, from values that have types, as C lays them out."""
-        data, alignment = bytearray(), 1
+        data = bytearray()
+        alignment = 1
         for key, item in _items(group):
             if isinstance(item, int | float) and not isinstance(item, np.generic):
                 raise InputError(

@@ -36,7 +36,8 @@ def _float(name: str, number: int | float, type_name: str, size: int) -> bytes:
 
 def from_typed(name: str, value: NDArray[Any], type: Scalar | Pointer) -> bytes:
     """A value of the right size. One that is unsigned or has no number type gives its bits; others are converted."""
-    given, is_float = dtypes.type_name(value.dtype), dtypes.is_float(value.dtype)
+    given = dtypes.type_name(value.dtype)
+    is_float = dtypes.is_float(value.dtype)
     wants_float = isinstance(type, Scalar) and type.is_float
     if given == str(type) or given not in dtypes.NAMES or not (is_float or wants_float):
         return value.tobytes()

@@ -87,13 +87,12 @@ class TensorMap(DescribedArray):
         steps = [1] * array.ndim if steps is None else steps
         if np.shape(box) != (array.ndim,) or np.shape(steps) != (array.ndim,):
             raise InputError(f"the box and the steps need a number for each of the array's {array.ndim} dimensions")
-        element, sizes = _ELEMENTS.get(array.dtype.name, Element.U8), array.shape[::-1]
+        element = _ELEMENTS.get(array.dtype.name, Element.U8)
+        sizes = array.shape[::-1]
         strides = (np.cumprod(sizes[:-1], dtype=np.int64) * array.itemsize).tolist()
         box = [whole_number("a size of the box", size, 1, 256) for size in box]
-        self.array, self._words = (
-            array,
-            encode(0, element, sizes, strides, box[::-1], steps[::-1], swizzle, bool(fill_nan)),
-        )
+        self.array = array
+        self._words = encode(0, element, sizes, strides, box[::-1], steps[::-1], swizzle, bool(fill_nan))
 
     def encode(self, address: int, space: AddressSpace) -> NDArray[Any]:
         words = self._words.copy()

@@ -34,7 +34,8 @@ class Texture(DescribedArray):
     ) -> None:
         if not isinstance(array, np.ndarray) or array.dtype.name not in _TYPES or not array.size:
             raise InputError(f"a texture or a surface needs a NumPy array of {', '.join(_TYPES)}")
-        shape, is_float = array.shape[: array.ndim - (channels != 1)], array.dtype.kind == "f"
+        shape = array.shape[: array.ndim - (channels != 1)]
+        is_float = array.dtype.kind == "f"
         if channels not in (1, 2, 4) or len(shape) not in (1, 2) or channels > 1 and array.shape[-1] != channels:
             raise InputError(f"an array of the shape {array.shape} is not one or two dimensions of {channels} channels")
         modes = [str(mode).upper() for mode in ([address] * 2 if isinstance(address, str) else address)]

@@ -31,7 +31,8 @@ class AddressBook:
                 if pairs == 1 and self._free:
                     window = heapq.heappop(self._free)
                 else:
-                    window, self._end = self._end, self._end + 2 * pairs
+                    window = self._end
+                    self._end = self._end + 2 * pairs
                 self._windows[key] = window
                 weakref.finalize(owner, self._release, key, range(window, window + 2 * pairs, 2)).atexit = False
         return window << WINDOW_BITS

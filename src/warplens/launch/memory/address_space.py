@@ -48,7 +48,8 @@ class AddressSpace:
         addresses: Mapping[str, int] | None = None,
     ) -> None:
         self._own: list[Buffer] = []
-        self._resident, self._addresses = resident, addresses
+        self._resident = resident
+        self._addresses = addresses
         self.textures: list[list[int]] = []
         self._bits = WINDOW_BITS if pointer_bytes == 8 else NARROW_WINDOW_BITS
         self._next_narrow = int(Window.FIRST_BUFFER)
@@ -126,11 +127,14 @@ class ResidentArguments(list[object]):
 
     def __init__(self, parameters: bytes, buffers: Collection[Buffer], ranges: NDArray[np.int64] | None = None) -> None:
         super().__init__()
-        self.parameters, self.buffers, self.ranges = parameters, buffers, ranges
+        self.parameters = parameters
+        self.buffers = buffers
+        self.ranges = ranges
 
 
 def set_ranges(ranges: NDArray[np.int64], buffer: Buffer, bits: int = WINDOW_BITS) -> None:
-    span, first = 1 << bits, buffer.address >> WINDOW_BITS
+    span = 1 << bits
+    first = buffer.address >> WINDOW_BITS
     for window, done in enumerate(range(0, buffer.bytes.size, span), first):
         ranges[window] = buffer.bytes.ctypes.data + done, min(buffer.bytes.size - done, span)
 

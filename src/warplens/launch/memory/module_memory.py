@@ -68,7 +68,9 @@ class ModuleMemory:
     """
 
     def __init__(self, data: Data, allocate: Allocate | None = None, heap: Heap | None = None) -> None:
-        self.variables, self.is_private, self._heap = data.variables, allocate is not None, heap
+        self.variables = data.variables
+        self.is_private = allocate is not None
+        self._heap = heap
         sizes = {Window.ZEROED_DATA: data.zeroed_bytes, Window.INITIAL_DATA: len(data.initial.data)}
         sizes[Window.USER_CONSTANTS] = CONSTANT_BANK_BYTES if USER_CONSTANT_BANK in data.banks else 0
         self.sections = {window: (allocate or _allocate)(window, size) for window, size in sizes.items() if size}

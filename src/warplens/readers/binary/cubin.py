@@ -30,7 +30,9 @@ from warplens.readers.toolchain.disassembler import disassemble
 _BANK = re.compile(r"\.nv\.constant(\d{1,2})(?:\.(.*))?")
 # For each type of relocation in data: its size, and whether it asks for a generic address.
 _RELOCATIONS = {1: (4, False), 2: (8, False), 3: (4, True), 4: (8, True), 0x23: (8, False), 0x66: (8, False)}
-_SMALL_CUBIN, _HUGE_CUBIN, _KERNELS_ONE_BY_ONE = limits.MIB // 2, 32 * limits.MIB, 3
+_SMALL_CUBIN = limits.MIB // 2
+_HUGE_CUBIN = 32 * limits.MIB
+_KERNELS_ONE_BY_ONE = 3
 
 
 def kernels(data: bytes) -> tuple[KernelInfo, ...]:
@@ -39,7 +41,8 @@ def kernels(data: bytes) -> tuple[KernelInfo, ...]:
 
 
 def arch_of(data: bytes) -> Arch:
-    flags, is_new = int.from_bytes(data[48:52], "little"), data[8:9] >= b"\x08"
+    flags = int.from_bytes(data[48:52], "little")
+    is_new = data[8:9] >= b"\x08"
     if data[4:5] != b"\x02":
         raise InputError("32-bit cubins are not read; give warplens a listing from an old cuobjdump")
     number = flags >> 8 & 0xFF if is_new else flags & 0xFF
@@ -70,19 +73,22 @@ class _Cubin:
         self.bases: dict[str, int] = {}
         base = max(map(self._extent, self.entries), default=0)
         for name in self.helpers:
-            self.bases[name], base = base, base + self._extent(name)
+            self.bases[name] = base
+            base = base + self._extent(name)
         self.address_taken: set[str] = set()
         self._asked: set[tuple[int, ...]] = set()
         self._listings: dict[tuple[int, ...], dict[str, str]] = {}
 
     def kernels(self) -> tuple[KernelInfo, ...]:
-        shared_banks, own_banks = dict[int, Segment](), {name: dict[int, Segment]() for name in self.entries}
+        shared_banks = dict[int, Segment]()
+        own_banks = {name: dict[int, Segment]() for name in self.entries}
         for section in self.elf.sections:
             if (bank := _BANK.fullmatch(section.name)) and 0 < int(bank[1]) < CONSTANT_BANKS:
                 limits.enforce("the size of a constant bank", section.size, CONSTANT_BANK_BYTES)
                 banks = own_banks.get(bank[2], {}) if bank[2] else shared_banks
                 banks[int(bank[1])] = self._relocated(section)
-        data, info = self._data(shared_banks), self._info(".nv.info")
+        data = self._data(shared_banks)
+        info = self._info(".nv.info")
         registers, frames, stacks = map(
             info.by_symbol, (Attribute.REGISTERS, Attribute.FRAME_SIZE, Attribute.STACK_SIZE)
         )
@@ -94,12 +100,16 @@ class _Cubin:
     def _kernel(
         self, name: str, registers: int | None, stack: int, banks: dict[int, Segment], data: Data
     ) -> KernelInfo:
-        info, signature = self._info(f".nv.info.{name}"), names.demangle(name)
-        parameters, types = info.parameters(), names.parameter_types(signature) or []
+        info = self._info(f".nv.info.{name}")
+        signature = names.demangle(name)
+        parameters = info.parameters()
+        types = names.parameter_types(signature) or []
         if len(types) == len(parameters):
             parameters = [replace(parameter, type=type) for parameter, type in zip(parameters, types, strict=True)]
-        bank, most = info.first(Attribute.PARAMETER_BANK, "<IH"), info.first(Attribute.MAX_THREADS, "<III")
-        shared, note = self.elf.by_name.get(f".nv.shared.{name}"), self.elf.by_name.get(".note.nv.cuinfo")
+        bank = info.first(Attribute.PARAMETER_BANK, "<IH")
+        most = info.first(Attribute.MAX_THREADS, "<III")
+        shared = self.elf.by_name.get(f".nv.shared.{name}")
+        note = self.elf.by_name.get(".note.nv.cuinfo")
         return KernelInfo(
             name,
             signature,
@@ -151,7 +161,8 @@ class _Cubin:
         return symbol.value
 
     def _relocated(self, section: Section) -> Segment:
-        data, pointers = bytearray(self.elf.contents(section)), list[int]()
+        data = bytearray(self.elf.contents(section))
+        pointers = list[int]()
         for prefix, layout in ((".rel", "<QII"), (".rela", "<QIIq")):
             table = self.elf.by_name.get(prefix + section.name)
             for offset, kind, number, *addend in self.elf.table(table, layout) if table else ():
@@ -161,7 +172,8 @@ class _Cubin:
                     or offset + _RELOCATIONS[kind][0] > len(data)
                 ):
                     raise InputError(f"can't apply a relocation of type {kind:#x} at {offset:#x} in {section.name}")
-                (size, generic), symbol = _RELOCATIONS[kind], self.symbols[number]
+                size, generic = _RELOCATIONS[kind]
+                symbol = self.symbols[number]
                 address = self._address(symbol, generic)
                 if symbol.name in self.helpers:
                     self.address_taken.add(symbol.name)
@@ -213,7 +225,8 @@ class _Cubin:
         return {name: (base, functools.partial(self._listing, name)) for name, base in self.bases.items()}
 
     def _code(self, kernel: str) -> Code:
-        listing, taken = self._listing(kernel), frozenset(self.address_taken)
+        listing = self._listing(kernel)
+        taken = frozenset(self.address_taken)
         code = assembly.link(listing, self.arch, self._functions, self._addresses, taken)
         called = {name: self.bases[name] for name in code.functions.values() if name in self.bases}
         masks = {

@@ -84,7 +84,8 @@ def _type_of(owner: _Entry, depth: int = 0) -> Type:
     if "DW_AT_type" not in owner.attributes:
         return Opaque("void")
     entry = owner.get_DIE_from_attribute("DW_AT_type")
-    name, size = _text(entry), _number(entry, "DW_AT_byte_size")
+    name = _text(entry)
+    size = _number(entry, "DW_AT_byte_size")
     if entry.tag in _ALIASES:
         return _type_of(entry, depth)
     if entry.tag in _POINTERS:
@@ -127,12 +128,14 @@ def _array(entry: _Entry, depth: int) -> Type:
 
 def _struct(entry: _Entry, depth: int) -> Type:
     """The fields of its base classes count as its own. Bit-fields leave it opaque."""
-    name, size = _text(entry) or "an unnamed structure", _number(entry, "DW_AT_byte_size")
+    name = _text(entry) or "an unnamed structure"
+    size = _number(entry, "DW_AT_byte_size")
     fields: list[Field] = []
     for member in _members(entry):
         if "DW_AT_bit_size" in member.attributes:
             return Opaque(name, size)
-        offset, type = _offset(member), _type_of(member, depth)
+        offset = _offset(member)
+        type = _type_of(member, depth)
         is_base = member.tag == "DW_TAG_inheritance" or _text(member).startswith(_BASE_CLASS_PREFIX)
         if is_base and isinstance(type, Struct):
             fields += [field._replace(offset=offset + field.offset) for field in type.fields]

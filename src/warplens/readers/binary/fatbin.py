@@ -13,7 +13,10 @@ from warplens.readers.binary.elf import Buffer
 MAGIC = b"\x50\xed\x55\xba\x01\x00\x10\x00"
 _HEADER = struct.Struct("<8xQ")
 _ENTRY = struct.Struct("<HxxIQI8xI8xQ8xQ")
-_LZ4, _ZSTD, _SPECIFIC, _FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
+_LZ4 = 0x2000
+_ZSTD = 0x8000
+_SPECIFIC = 0x100000
+_FAMILY = 0x200000
 
 
 class ImageKind(IntEnum):

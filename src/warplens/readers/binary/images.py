@@ -21,7 +21,9 @@ def read(data: Buffer, arch: Arch | None) -> ModuleInfo:
     notes: list[str] = []
     built = frozenset(image.arch for each in fatbins for image in each.images if image.kind is ImageKind.CUBIN)
     gpu = arch or (choose_arch(built, None, notes) if built else _default_for_ptx(fatbins))
-    kernels, unlinked, unusable = list[KernelInfo](), list[Fatbin](), list[Fatbin]()
+    kernels = list[KernelInfo]()
+    unlinked = list[Fatbin]()
+    unusable = list[Fatbin]()
     for each in fatbins:
         if cubins := _best(each.images, ImageKind.CUBIN, gpu):
             kernels += (kernel for image in cubins for kernel in cubin.kernels(image.read()))

@@ -29,7 +29,8 @@ def _has(text: str, directive: str) -> bool:
 
 
 def read(text: str, arch: Arch | None, name: str) -> ModuleInfo:
-    notes, name = [], writable(name)
+    notes = []
+    name = writable(name)
     if arch is None:
         target = re.search(r"^\s*\.target\s+(sm_\d+[af]?)", text, re.MULTILINE)
         arch = Arch.parse(target[1]) if target and int(target[1][3:].rstrip("af")) >= OLDEST_TARGET else DEFAULT_ARCH
@@ -93,7 +94,8 @@ def with_ptx(kernels: tuple[KernelInfo, ...], text: str) -> tuple[KernelInfo, ..
     has_types = ".debug_info" in text
     typed = []
     for kernel in kernels:
-        declarations, parameters = declared.get(kernel.name, []), kernel.parameters or ()
+        declarations = declared.get(kernel.name, [])
+        parameters = kernel.parameters or ()
         if len(declarations) == len(parameters):
             parameters = tuple(_typed(p, *declaration) for p, declaration in zip(parameters, declarations, strict=True))
         read_types = functools.partial(_debug_types, text, kernel.name) if has_types else kernel.read_types

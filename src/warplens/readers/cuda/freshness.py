@@ -35,7 +35,8 @@ class Snapshot(NamedTuple):
 
 def take(headers: Iterable[Path], folders: Sequence[Path], started_ns: int) -> Snapshot | None:
     """None if a header changed after the compiler started, since it may have read either version."""
-    recorded, names = [], set[str]()
+    recorded = []
+    names = set[str]()
     for path in headers:
         try:
             digest = _digest(str(path))

@@ -32,9 +32,12 @@ def _only_code(text: str) -> str:
 
 def _declarations(text: str) -> Iterator[Declaration]:
     """What stands at the top level, or directly in a namespace."""
-    code, start, depth = _only_code(text), 0, 0
+    code = _only_code(text)
+    start = 0
+    depth = 0
     for found in re.finditer(r"[{};]", code):
-        mark, end = found[0], found.end()
+        mark = found[0]
+        end = found.end()
         if not depth and (mark == "}" or mark == "{" and _SCOPE.fullmatch(code, start, end - 1)):
             start = end
             continue
@@ -46,7 +49,8 @@ def _declarations(text: str) -> Iterator[Declaration]:
 
 
 def _without(text: str, unwanted: list[Declaration]) -> str:
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     for start, end, _ in unwanted:
         kept = (line if re.match(r"\s*#.*[^\\]$", line) else _blank(line) for line in text[start:end].split("\n"))
         pieces += [text[position:start], "\n".join(kept)]
@@ -77,7 +81,8 @@ def without_host_functions(text: str) -> str:
 
 def without_lines(text: str, lines: Collection[int]) -> str:
     """Remove the declarations that hold these lines, unless they are marked as the device's."""
-    device, unwanted = _device_words(text), []
+    device = _device_words(text)
+    unwanted = []
     for declaration in _declarations(text):
         first = text.count("\n", 0, declaration.start) + 1
         last = first + text.count("\n", declaration.start, declaration.end)

@@ -44,7 +44,8 @@ def compile_source(library: Path, job: Job) -> Output:
 
 def _without_host_code(library: Path, job: Job, files: Mapping[str, str], options: list[str]) -> _Attempt:
     """Leave out what is plainly the host's, then whatever else outside device code the compiler rejects."""
-    name, templates = job.name, job.build.templates
+    name = job.name
+    templates = job.build.templates
     guesses = [guess for guess in host_code.launched_templates(files[name]) if guess not in templates]
     files = {file: host_code.without_host_functions(text) for file, text in files.items()}
     logs: list[str] = []
@@ -99,7 +100,8 @@ def _strings(texts: Iterable[str]) -> "ctypes.Array[ctypes.c_char_p]":
 def _call(
     path: Path, name: str, text: str, headers: Mapping[str, str], options: Sequence[str], expressions: Sequence[str]
 ) -> _Attempt:
-    library, program = tools.open_library(path), ctypes.c_void_p()
+    library = tools.open_library(path)
+    program = ctypes.c_void_p()
     main = _strings([text, name])
     library.nvrtcCreateProgram(
         ctypes.byref(program), main[0], main[1], len(headers), _strings(headers.values()), _strings(headers)

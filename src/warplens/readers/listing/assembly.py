@@ -29,7 +29,9 @@ def link(
     address_taken: frozenset[str] = frozenset(),
 ) -> Code:
     """The kernel at address 0, then each of `functions` that it can reach, at the address given for it."""
-    wanted, instructions, names = dict.fromkeys(sorted(address_taken)), list[Instruction](), dict[int, str]()
+    wanted = dict.fromkeys(sorted(address_taken))
+    instructions = list[Instruction]()
+    names = dict[int, str]()
 
     def outside(name: str) -> int | None:
         if name in functions:
@@ -54,7 +56,8 @@ def link(
 
 def addressed(section: ListedFunction, arch: Arch) -> list[tuple[int, Row]]:
     """The rows in order of address. Where the listing gives none, they follow on from 0, but for ellipses."""
-    placed, address = [], 0
+    placed = []
+    address = 0
     for row in section.rows:
         if row.address is not None:
             address = row.address - section.origin
@@ -78,7 +81,8 @@ def labels_of(section: ListedFunction, arch: Arch) -> dict[str, int]:
 def _assemble(
     section: ListedFunction, arch: Arch, base: int, outside: syntax.Resolve, names: dict[int, str]
 ) -> Iterator[Instruction]:
-    rows, labels = addressed(section, arch), labels_of(section, arch)
+    rows = addressed(section, arch)
+    labels = labels_of(section, arch)
     names |= {base + address: label for label, address in labels.items() if label.startswith("$")}
     if base and section.name:
         names[base] = section.name
@@ -88,10 +92,13 @@ def _assemble(
             return labels.get(name.removesuffix("@srel"))
         return base + labels[name] if name in labels else outside(name)
 
-    bundle, controls = arch.bundle_bytes, control_codes.decode({row.control for _, row in rows} - {""}, arch)
+    bundle = arch.bundle_bytes
+    controls = control_codes.decode({row.control for _, row in rows} - {""}, arch)
     words = {address: row.before for address, row in rows if row.before is not None} if bundle else {}
     for address, row in rows:
-        control, hint, form = controls.get(row.control), None, _form(row, resolve, section.origin)
+        control = controls.get(row.control)
+        hint = None
+        form = _form(row, resolve, section.origin)
         if bundle and (word := words.get(address - address % bundle + 8)) is not None:
             slot = address % bundle // 8 - 1
             if arch.number < 50:

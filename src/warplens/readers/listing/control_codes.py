@@ -45,7 +45,8 @@ def _short(code: str, first_board: int, base: int) -> ControlWord | None:
     read, write = (None if board == "-" else int(board) - first_board for board in boards)
     if base == 10 and not mask.replace("-", "0").isdigit() or not {read, write} <= {None, *range(SCOREBOARDS)}:
         return None
-    waits, cycles = int(mask.replace("-", "0"), base), int(stall.replace("-", "0"), 16 if len(stall) == 1 else 10)
+    waits = int(mask.replace("-", "0"), base)
+    cycles = int(stall.replace("-", "0"), 16 if len(stall) == 1 else 10)
     return None if waits >> SCOREBOARDS else ControlWord(cycles, yields != "-", write, read, waits)
 
 

@@ -55,7 +55,8 @@ class DataSections:
         """What the module's kernels share. `functions` has the addresses of those that they may call."""
         if not self._sections:
             return None
-        zeroed, initial = self._sections.get(".nv.global", _DataSection()), self._sections.get(".nv.global.init")
+        zeroed = self._sections.get(".nv.global", _DataSection())
+        initial = self._sections.get(".nv.global.init")
         contents = self._assembled(initial, functions) if initial else Segment()
         if contents is None:  # Code that names a variable is then refused.
             self.addresses.clear()
@@ -80,7 +81,9 @@ class DataSections:
         return banks
 
     def _assembled(self, section: _DataSection, symbols: Mapping[str, int]) -> Segment | None:
-        data, pointers, resolve = bytearray(section.size), list[int](), self._resolver(symbols)
+        data = bytearray(section.size)
+        pointers = list[int]()
+        resolve = self._resolver(symbols)
         for offset, width, expression in section.values:
             value = syntax.evaluate(expression, resolve)
             if value is None:

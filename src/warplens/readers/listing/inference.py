@@ -40,10 +40,12 @@ def infer(section: ListedFunction, context: str) -> Arch:
         ranges.insert(0, (20, slots))
     elif len(addresses) > 3:
         ranges.insert(0, (70, 121))
-    lowest, highest = 50 if section.rows[0].control else 20, 121
+    lowest = 50 if section.rows[0].control else 20
+    highest = 121
     for low, high in ranges:
         if low <= highest and high >= lowest:
-            lowest, highest = max(lowest, low), min(highest, high)
+            lowest = max(lowest, low)
+            highest = min(highest, high)
     for mention in re.findall(r"\bsm_\d{2,3}[af]?\b", context):
         try:
             if lowest <= (arch := Arch.parse(mention)).number <= highest:

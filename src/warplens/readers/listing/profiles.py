@@ -20,7 +20,8 @@ _TITLE = re.compile(r"\W*(Kernel Name|Function Name|File Path)\W+(\S.*)")
 _HEXADECIMAL = re.compile(r"\b0x[0-9a-fA-F]{5,16}\b")
 _STACK_POINTER_LOAD = re.compile(r" R1, .*c\[")
 _ADDRESS_COLUMN = 19
-_PAGE, _LONGEST_KERNEL = 0x1000, 1 << 24
+_PAGE = 0x1000
+_LONGEST_KERNEL = 1 << 24
 
 
 class _ProfileLine(NamedTuple):
@@ -71,12 +72,14 @@ def _from_first_cell(line: str) -> str:
 
 def _from_table(lines: list[str]) -> Iterator[_ProfileLine]:
     """A cell that is too long for its column goes on in the next line, cut anywhere."""
-    start, end = 0, _metrics_column(lines)
+    start = 0
+    end = _metrics_column(lines)
     entry: _ProfileLine | None = None
     for number, line in enumerate(lines, 1):
         if ruler := _RULER.search(line):
             second = list(re.finditer(r"-+", ruler[0]))[1]
-            start, end = ruler.start() + second.start(), ruler.start() + second.end() + 1
+            start = ruler.start() + second.start()
+            end = ruler.start() + second.end() + 1
         is_indented = not line[:start].strip("> \t")
         if entry and start and is_indented and line[start:end].strip():
             entry = entry._replace(text=entry.text.ljust(end - start - 1) + line[start : end - 1])

@@ -39,12 +39,14 @@ def read(text: str, arch: Arch | None) -> ModuleInfo:
     chosen = choose_arch(set(archs), arch, notes) if len({s.arch for s in sections} - {None}) > 1 or arch else None
     kept = [(s, a) for s, a in zip(sections, archs, strict=True) if chosen in (None, a)]
     has_entries = any(section.is_entry for section, _ in kept)
-    functions, base = {}, max(_extent(*item) for item in kept)
+    functions = {}
+    base = max(_extent(*item) for item in kept)
     for section, its_arch in kept:
         if has_entries and not section.is_entry and section.name:
             functions[section.name] = (base, functools.partial(copy.copy, section))
             base += _extent(section, its_arch)
-    directives, bases = DataSections(text), {name: base for name, (base, _) in functions.items()}
+    directives = DataSections(text)
+    bases = {name: base for name, (base, _) in functions.items()}
     data = directives.data(bases)
     taken = frozenset(directives.address_taken)
     kernels: dict[str, KernelInfo] = {}

@@ -101,11 +101,13 @@ def enforce_limits(text: str) -> None:
     start = 0
     while len(text) - start > limits.LINE_CHARACTERS:
         if (end := text.rfind("\n", start, start + limits.LINE_CHARACTERS + 1)) < 0:
-            number, end = text.count("\n", 0, start) + 1, text.find("\n", start)
+            number = text.count("\n", 0, start) + 1
+            end = text.find("\n", start)
             length = (len(text) if end < 0 else end) - start
             limits.enforce(f"the length of line {number}", length, limits.LINE_CHARACTERS)
         start = end + 1
-    start, ahead = 0, dict.fromkeys(_FUNCTION_MARKS, 0)
+    start = 0
+    ahead = dict.fromkeys(_FUNCTION_MARKS, 0)
     while start < len(text) - limits.KERNEL_INSTRUCTIONS:
         ahead = {mark: at if at > start else text.find(mark, start + 1) % (len(text) + 1) for mark, at in ahead.items()}
         end = min(ahead.values())
@@ -207,7 +209,9 @@ class _Splitter:
     def _begin(self, name: str | None) -> None:
         self.close()
         self.sections.append(ListedFunction(name))
-        self.labels, self.seen, self.word = [], set(), None
+        self.labels = []
+        self.seen = set()
+        self.word = None
 
     def _instruction(self, number: int, line: str) -> bool:
         control, line = control_codes.split(line)
@@ -229,38 +233,49 @@ class _Splitter:
         if place and not place["offset"]:
             body = re.sub(r"(?<=[^,\s])(?:\s{2,}|\t)[-\d][^,]*$", "", body)  # A profiler's columns.
         row = Row(number, tidy(body if "{" in body else body.rstrip("} \t")), None, control)
-        row.encoding, row.annotation = int(word[1], 16) if word else None, annotation[1] if annotation else ""
+        row.encoding = int(word[1], 16) if word else None
+        row.annotation = annotation[1] if annotation else ""
         self._add(row, place)
         return True
 
     def _add(self, row: Row, place: re.Match[str] | None) -> None:
-        origin, rows = None, self.sections[-1].rows
+        origin = None
+        rows = self.sections[-1].rows
         if place:
             row.address = int((place["offset"] or place["pointer"] or place["halves"]).replace(" ", ""), 16)
             if place["distance"]:
                 origin = row.address - int(place["distance"])
             elif not place["offset"] and row.address >> 24:
                 origin = row.address & ~0x7F
-        adjacent, self.last_instruction_line = self.last_instruction_line == row.line - 1, row.line
+        adjacent = self.last_instruction_line == row.line - 1
+        self.last_instruction_line = row.line
         is_mixed = rows and (rows[-1].address is None) != (row.address is None)
         is_edited = bool(is_mixed and row.control and rows[-1].control)
         if is_mixed and adjacent and not is_edited:
             raise InputError(f"line {row.line}: give every instruction of a kernel an address, or none of them")
         title = self._title()
         if rows and not is_edited and self._starts_function(row, rows[-1], title):
-            labels, word = self.labels, self.word
+            labels = self.labels
+            word = self.word
             cut = labels.index(title) if title else len(labels)
             self.labels = labels[:cut]
             self._begin(None)
-            self.labels, self.word = labels[cut:], word
+            self.labels = labels[cut:]
+            self.word = word
         section = self.sections[-1]
         if not section.rows:
-            section.name, section.arch, section.origin = section.name or title, self.arch, origin or 0
+            section.name = section.name or title
+            section.arch = self.arch
+            section.origin = origin or 0
         if row.address is not None:
             self.seen.add(row.address)
-        row.labels, row.before, row.source = tuple(self.labels), self.word, self.source
-        row.follows_gap, self.has_gap = self.has_gap and bool(section.rows), False
-        self.labels, self.word = [], None
+        row.labels = tuple(self.labels)
+        row.before = self.word
+        row.source = self.source
+        row.follows_gap = self.has_gap and bool(section.rows)
+        self.has_gap = False
+        self.labels = []
+        self.word = None
         section.rows.append(row)
         limits.enforce("the number of instructions in a kernel", len(section.rows), limits.KERNEL_INSTRUCTIONS)
 

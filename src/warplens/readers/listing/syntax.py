@@ -142,7 +142,9 @@ def _register(text: str) -> Register:
 
 
 def _address(text: str) -> tuple[tuple[RegisterOperand, ...], int]:
-    terms, offset, position = [], 0, 0
+    terms = []
+    offset = 0
+    position = 0
     while position < len(text) or not position:
         found = _TERM.match(text, position)
         if not found:

@@ -8,7 +8,12 @@ from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.readers.toolchain import tools
 
-CUBIN, PTX, LTO_IR, FATBIN, OBJECT, LIBRARY = 1, 2, 3, 4, 5, 6
+CUBIN = 1
+PTX = 2
+LTO_IR = 3
+FATBIN = 4
+OBJECT = 5
+LIBRARY = 6
 
 
 def link(inputs: Sequence[tuple[int, bytes]], arch: Arch, options: Sequence[str] = ()) -> bytes:
@@ -16,7 +21,9 @@ def link(inputs: Sequence[tuple[int, bytes]], arch: Arch, options: Sequence[str]
     path = tools.library("nvJitLink", arch)
 
     def run() -> bytes:
-        library, handle, size = tools.open_library(path), ctypes.c_void_p(), ctypes.c_size_t()
+        library = tools.open_library(path)
+        handle = ctypes.c_void_p()
+        size = ctypes.c_size_t()
         words = [word.encode() for word in (f"-arch={arch}", *options)]
         if library.nvJitLinkCreate(ctypes.byref(handle), len(words), (ctypes.c_char_p * len(words))(*words)):
             raise InputError(f"nvJitLink can't compile for {arch}")

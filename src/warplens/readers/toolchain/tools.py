@@ -48,7 +48,9 @@ def scratch_folder() -> Iterator[Path]:
 
 def run(command: Sequence[str], scratch: Path, folder: Path | None = None) -> "subprocess.CompletedProcess[bytes]":
     """Run a tool, with its temporary files in `scratch`. If this is cut short, all that the tool started ends too."""
-    name, environment, pipe = Path(command[0]).name, os.environ | {"TMPDIR": str(scratch)}, subprocess.PIPE
+    name = Path(command[0]).name
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    pipe = subprocess.PIPE
     try:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, cwd=folder, env=environment, process_group=0
@@ -114,7 +116,8 @@ def nvcc(arch: Arch) -> Path:
 
 def ptx_version(arch: Arch) -> str:
     """The newest version of PTX that the compiler for an architecture reads."""
-    major, minor = ctypes.c_uint(), ctypes.c_uint()
+    major = ctypes.c_uint()
+    minor = ctypes.c_uint()
     open_library(library("nvJitLink", arch)).nvJitLinkVersion(ctypes.byref(major), ctypes.byref(minor))
     # CUDA 13.n has PTX 9.n. Some releases of CUDA 12 share a version with the one before.
     return f"{major.value - 4}.{minor.value if major.value > 12 or minor.value < 6 else minor.value - 1}"

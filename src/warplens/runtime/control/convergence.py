@@ -14,7 +14,8 @@ from warplens.runtime.state import SCALAR_BASES, Warp
 CONVERGENCE_BARRIERS = SCALAR_BASES["B"]
 
 # What `ParkedLanes.waits_for` says of a ready path that a branch left behind.
-_LATEST, _EARLIER = -1, -2
+_LATEST = -1
+_EARLIER = -2
 
 
 class PathState(IntEnum):
@@ -41,7 +42,10 @@ def park(warp: Warp, pc: int, lanes: int, state: int, waits_for: int) -> None:
             path.lanes |= lanes
             return
     path = warp.paths[warp.path_count]
-    path.pc, path.lanes, path.state, path.waits_for = pc, lanes, state, waits_for
+    path.pc = pc
+    path.lanes = lanes
+    path.state = state
+    path.waits_for = waits_for
     warp.path_count += 1
 
 
@@ -52,8 +56,12 @@ def _take(warp: Warp, index: int, lanes: int) -> None:
         return
     warp.path_count -= 1
     for i in range(index, warp.path_count):
-        path, later = warp.paths[i], warp.paths[i + 1]
-        path.pc, path.lanes, path.state, path.waits_for = later.pc, later.lanes, later.state, later.waits_for
+        path = warp.paths[i]
+        later = warp.paths[i + 1]
+        path.pc = later.pc
+        path.lanes = later.lanes
+        path.state = later.state
+        path.waits_for = later.waits_for
 
 
 @native
@@ -62,7 +70,8 @@ def leave_behind(warp: Warp, pc: int, lanes: int) -> None:
     """Park one side of a branch. An H100 remembers only the latest as a group; earlier ones go by their addresses."""
     for i in range(warp.path_count):
         if warp.paths[i].waits_for == _LATEST:
-            earlier_pc, earlier = warp.paths[i].pc, warp.paths[i].lanes
+            earlier_pc = warp.paths[i].pc
+            earlier = warp.paths[i].lanes
             _take(warp, i, earlier)
             park(warp, earlier_pc, earlier, PathState.READY, _EARLIER)
             break
@@ -86,7 +95,8 @@ def wake(warp: Warp, lanes: int, shared_pc: int, group: int) -> None:
         index = 0
         while not warp.paths[index].lanes & lanes:
             index += 1
-        these, pc = warp.paths[index].lanes & lanes, warp.paths[index].pc
+        these = warp.paths[index].lanes & lanes
+        pc = warp.paths[index].pc
         _take(warp, index, these)
         park(warp, pc if shared_pc < 0 else shared_pc, these, PathState.READY, group)
         lanes &= ~these
@@ -103,7 +113,8 @@ def _newest_pc(warp: Warp, lanes: int) -> int:
 @native
 def _try_to_release(warp: Warp, index: int) -> int:
     path = warp.paths[index]
-    state, waits_for = path.state, path.waits_for
+    state = path.state
+    waits_for = path.waits_for
     if state < PathState.CONVERGING or state == PathState.AT_BARRIER:
         return False
     arrived = lanes_in(warp, state, waits_for)
@@ -143,7 +154,9 @@ def choose_path(warp: Warp) -> int:
     while index < warp.path_count:
         index = 0 if _try_to_release(warp, index) else index + 1
     # The newest ready path; else the oldest that gave way. A convergence barrier never holds the last that could run.
-    ready, resting, converging = -1, -1, -1
+    ready = -1
+    resting = -1
+    converging = -1
     for i in range(warp.path_count):
         state = warp.paths[i].state
         if state == PathState.READY:
@@ -158,7 +171,8 @@ def choose_path(warp: Warp) -> int:
         return False
     if warp.paths[chosen].waits_for == _EARLIER:
         _sweep_up_waiting(warp, warp.paths[chosen].pc)
-    warp.pc, warp.active = warp.paths[chosen].pc, warp.paths[chosen].lanes
+    warp.pc = warp.paths[chosen].pc
+    warp.active = warp.paths[chosen].lanes
     _take(warp, chosen, ALL_LANES)
     return True
 
@@ -166,7 +180,8 @@ def choose_path(warp: Warp) -> int:
 @native
 def meet_other_side(warp: Warp, pc: int, barrier: int) -> int:
     """What `choose_path` comes to when the newest path is the only other one of a convergence barrier. Else false."""
-    other, members = warp.paths[warp.path_count - 1], warp.scalars[CONVERGENCE_BARRIERS + barrier] & warp.alive
+    other = warp.paths[warp.path_count - 1]
+    members = warp.scalars[CONVERGENCE_BARRIERS + barrier] & warp.alive
     if members != warp.active | other.lanes:
         return False
     for i in range(warp.path_count - 1):
@@ -174,12 +189,15 @@ def meet_other_side(warp: Warp, pc: int, barrier: int) -> int:
             return False
     if other.state == PathState.CONVERGING and other.waits_for == barrier and other.pc == pc:
         warp.scalars[CONVERGENCE_BARRIERS + barrier] = 0
-        warp.pc, warp.active, warp.path_count = pc, members, warp.path_count - 1
+        warp.pc = pc
+        warp.active = members
+        warp.path_count = warp.path_count - 1
         return True
     if other.state != PathState.READY or other.waits_for != _LATEST:
         return False
     warp.pc, warp.active, other.pc, other.lanes = other.pc, other.lanes, pc, warp.active
-    other.state, other.waits_for = PathState.CONVERGING, barrier
+    other.state = PathState.CONVERGING
+    other.waits_for = barrier
     return True
 
 

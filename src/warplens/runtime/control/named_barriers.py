@@ -34,11 +34,14 @@ def arrive(warp: Warp, name: int, threads: int, mode: int) -> None:
 @native
 def wait_for_all(warp: Warp, name: int) -> int:
     """The common case of `arrive`. It returns a `Next`."""
-    block, bit = warp.block, 1 << warp.number
+    block = warp.block
+    bit = 1 << warp.number
     barrier = block.barriers[name]
     block.barriers_used |= 1 << name
     block.runnable &= ~bit
-    barrier.arrived, barrier.waiting, barrier.expected = barrier.arrived | bit, barrier.waiting | bit, 0
+    barrier.arrived = barrier.arrived | bit
+    barrier.waiting = barrier.waiting | bit
+    barrier.expected = 0
     barrier.arrivals += 1
     return Next.END_TURN if block.alive & ~barrier.arrived else _release_if_complete(block, barrier)
 
@@ -62,7 +65,8 @@ def _release_if_complete(block: Block, barrier: Barrier) -> int:
     for number in bits(barrier.waiting):
         warp = Warp.at(block.warps[number])
         if barrier.mode:
-            warp.barrier_count, warp.barrier_outcome = barrier.votes, outcome
+            warp.barrier_count = barrier.votes
+            warp.barrier_outcome = outcome
         _go_on(warp)
     block.runnable |= barrier.waiting
     barrier.parity ^= 1

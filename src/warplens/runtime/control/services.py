@@ -23,7 +23,10 @@ from warplens.runtime.state import LaunchState, Next, Stop, Warp
 from warplens.runtime.stops import stop
 
 # A path that waits at a named barrier keeps the barrier's name, its thread count and its mode in one number.
-NAME_MASK, THREADS_SHIFT, THREADS_MASK, MODE_SHIFT = 15, 4, 0xFFF, 16
+NAME_MASK = 15
+THREADS_SHIFT = 4
+THREADS_MASK = 0xFFF
+MODE_SHIFT = 16
 
 
 @native
@@ -67,12 +70,15 @@ def diverge(warp: Warp, pc: int, taken: int, target: int) -> int:
         others = warp.active & ~taken
         if chance.below(warp.worker, 2) if warp.worker.launch.seed else popcount(taken) < popcount(others):
             leave_behind(warp, pc + 1, others)
-            warp.pc, warp.active = target, taken
+            warp.pc = target
+            warp.active = taken
         else:
             leave_behind(warp, target, taken)
-            warp.pc, warp.active = pc + 1, others
+            warp.pc = pc + 1
+            warp.active = others
     elif stack.push(warp, pc + 1, warp.active & ~taken, Token.DIVERGED):
-        warp.pc, warp.active = target, taken
+        warp.pc = target
+        warp.active = taken
         if target > pc:  # No other warp may run between `LDSLK` and the store that unlocks.
             return Next.GO_ON
     else:
@@ -82,7 +88,8 @@ def diverge(warp: Warp, pc: int, taken: int, target: int) -> int:
 
 @native
 def _index_at(launch: LaunchState, address: int) -> int:
-    low, high = 0, launch.address_count
+    low = 0
+    high = launch.address_count
     while low < high:
         middle = (low + high) // 2
         if launch.addresses[middle] < address:
@@ -95,7 +102,8 @@ def _index_at(launch: LaunchState, address: int) -> int:
 @native
 @noinline
 def on_jump(warp: Warp, pc: int, lanes: int) -> int:
-    launch, left = warp.worker.launch, lanes
+    launch = warp.worker.launch
+    left = lanes
     if not launch.independent_threads and not stack.push(warp, pc + 1, warp.active & ~lanes, Token.DIVERGED):
         return _overflow(warp, pc)
     while left:
@@ -107,7 +115,8 @@ def on_jump(warp: Warp, pc: int, lanes: int) -> int:
         left &= ~together
         _replay(warp, pc, left)
         if together == warp.active or not launch.independent_threads and not left:
-            warp.pc, warp.active = target, together
+            warp.pc = target
+            warp.active = together
             return Next.CHECK_FUEL
         if launch.independent_threads:
             park(warp, target, together, PathState.READY, 0)

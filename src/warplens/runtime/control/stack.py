@@ -12,7 +12,9 @@ def push(warp: Warp, pc: int, lanes: int, token: int) -> int:
     if warp.path_count == warp.worker.launch.path_capacity:
         return False
     entry = warp.paths[warp.path_count]
-    entry.pc, entry.lanes, entry.state = pc, lanes, token
+    entry.pc = pc
+    entry.lanes = lanes
+    entry.state = token
     warp.path_count += 1
     return True
 
@@ -31,7 +33,9 @@ def switch_off(warp: Warp, pc: int, lanes: int, until: int) -> None:
     """Keep lanes off until the entry at position `until` is popped. The others go on, or else the stack's top does."""
     for position in range(until + 1, warp.path_count):
         warp.paths[position].lanes &= ~lanes
-    warp.pc, warp.active = pc + 1, warp.active & ~lanes
+    warp.pc = pc + 1
+    warp.active = warp.active & ~lanes
     while not warp.active and warp.path_count:
         warp.path_count -= 1
-        warp.pc, warp.active = warp.paths[warp.path_count].pc, warp.paths[warp.path_count].lanes
+        warp.pc = warp.paths[warp.path_count].pc
+        warp.active = warp.paths[warp.path_count].lanes

@@ -29,12 +29,14 @@ def window_of(address: int) -> int:
 @native
 def host_address(warp: Warp, lane: int, space: int, address: int, size: int) -> int:
     """Where `size` bytes are in the host's memory, or zero if they are not all valid."""
-    window, offset = window_of(address), address & ALL_LANES
+    window = window_of(address)
+    offset = address & ALL_LANES
     if space == Space.CONSTANT:
         valid = window < CONSTANT_BANKS and offset + size <= warp.banks[window].size
         return warp.banks[window].start + offset if valid else 0
     if window == Window.SHARED and space != Space.GLOBAL:
-        rank, offset = offset >> NARROW_WINDOW_BITS, offset & NARROW_MASK
+        rank = offset >> NARROW_WINDOW_BITS
+        offset = offset & NARROW_MASK
         if offset + size > warp.shared_limit or rank >= warp.worker.launch.cluster_blocks:
             return 0
         return (warp.shared if space == Space.SHARED else Warp.at(peer(warp.block, rank).warps[0]).shared) + offset
@@ -48,8 +50,11 @@ def host_address(warp: Warp, lane: int, space: int, address: int, size: int) -> 
 
 @native
 def fail(warp: Warp, pc: int, lane: int, space: int, address: int, size: int, use: int, alignment: int) -> int:
-    worker, is_misaligned = warp.worker, address & alignment - 1
-    worker.space, worker.size, worker.use = space, alignment if is_misaligned else size, use
+    worker = warp.worker
+    is_misaligned = address & alignment - 1
+    worker.space = space
+    worker.size = alignment if is_misaligned else size
+    worker.use = use
     return stop(warp, pc, Stop.MISALIGNED if is_misaligned else Stop.OUT_OF_BOUNDS, lane, address)
 
 
@@ -78,7 +83,9 @@ def lane_by_lane(warp: Warp, pc: int, lanes: int, space: int, size: int, use: in
 def _move(warp: Warp, lane: int, size: int, valid: int, stride: int, is_store: int) -> None:
     data = warp.worker.data
     for word in range((size + 3) // 4):
-        host, slot, count = warp.worker.hosts[lane] + word * stride, word * WARP_SIZE + lane, valid - 4 * word
+        host = warp.worker.hosts[lane] + word * stride
+        slot = word * WARP_SIZE + lane
+        count = valid - 4 * word
         if is_store and count >= 4:
             poke(host, 4, data[slot])
         elif is_store:

@@ -12,8 +12,9 @@ from warplens.runtime.state import Batch, Use, Warp
 from warplens.runtime.units.access import fail, host_address
 
 CHUNK = 16
-COPY_UNIT, MATRIX_UNIT = 1, 2
-"""What `WorkerState.asynchronous` is while observers are told of those units' accesses."""
+# What `WorkerState.asynchronous` is while observers are told of those units' accesses.
+COPY_UNIT = 1
+MATRIX_UNIT = 2
 
 
 class Element(IntEnum):
@@ -44,19 +45,25 @@ def locate(warp: Warp, pc: int, address: int, size: int, use: int, alignment: in
 @native
 def tell(warp: Warp, pc: int, address: int, size: int, use: int, unit: int) -> None:
     """Observers get a warp's worth of like reads or writes at a time. `flush` ends them."""
-    batch, kind = warp.worker.batches[use != Use.LOAD], size | use << 8 | unit << 16
+    batch = warp.worker.batches[use != Use.LOAD]
+    kind = size | use << 8 | unit << 16
     if batch.count == WARP_SIZE or batch.count and batch.kind != kind:
         _send(warp, pc, batch)
     batch.addresses[batch.count] = address
-    batch.count, batch.kind = batch.count + 1, kind
+    batch.count = batch.count + 1
+    batch.kind = kind
 
 
 @native
 def _send(warp: Warp, pc: int, batch: Batch) -> None:
-    worker, kind, count = warp.worker, batch.kind, batch.count
+    worker = warp.worker
+    kind = batch.kind
+    count = batch.count
     for lane in range(count):
-        worker.low[lane], worker.high[lane] = batch.addresses[lane], batch.addresses[lane] >> WINDOW_BITS
-    worker.asynchronous, batch.count = kind >> 16, 0
+        worker.low[lane] = batch.addresses[lane]
+        worker.high[lane] = batch.addresses[lane] >> WINDOW_BITS
+    worker.asynchronous = kind >> 16
+    batch.count = 0
     events.unit_access(warp, pc, (1 << count) - 1, Space.GENERIC, kind & 0xFF, kind >> 8 & 0xFF)
     worker.asynchronous = 0
 
@@ -96,11 +103,16 @@ def element_bytes(element: int) -> int:
 
 @native
 def _combine(warp: Warp, host: int, value: int, routine: int, element: int) -> None:
-    operands, results, size = warp.worker.operands, warp.worker.results, element_bytes(element)
-    operands[2 * WARP_SIZE], operands[3 * WARP_SIZE], operands[4 * WARP_SIZE] = value, value >> 32, element
+    operands = warp.worker.operands
+    results = warp.worker.results
+    size = element_bytes(element)
+    operands[2 * WARP_SIZE] = value
+    operands[3 * WARP_SIZE] = value >> 32
+    operands[4 * WARP_SIZE] = element
     while size > 1:
         old = read(host, size)
-        operands[0], operands[WARP_SIZE] = old, old >> 32
+        operands[0] = old
+        operands[WARP_SIZE] = old >> 32
         invoke(routine, warp.address, 0, 0)
         new = results[0] | results[WARP_SIZE] << 32
         if size == 8 and compare_and_swap(host, 8, old, new) or size == 4 and compare_and_swap(host, 4, old, new):
@@ -112,7 +124,8 @@ def _combine(warp: Warp, host: int, value: int, routine: int, element: int) -> N
 @native
 def move(warp: Warp, pc: int, target: int, source: int, size: int, routine: int, element: int) -> int:
     """Copy or combine a chunk or an element, between generic addresses. True after a fault."""
-    use, step = Use.ATOMIC if routine else Use.STORE, element_bytes(element) if routine else min(size, 8)
+    use = Use.ATOMIC if routine else Use.STORE
+    step = element_bytes(element) if routine else min(size, 8)
     origin = locate(warp, pc, source, size, Use.LOAD, size)
     place = locate(warp, pc, target, size, use, size) if origin else 0
     if not place:

@@ -48,8 +48,11 @@ _DESCRIPTION_BYTES = size_of(Description)
 _ONE = 256  # A coordinate has eight bits after the point, and the four weights add up to this.
 _NORMALIZED_BITS = 21  # At least, and more for very wide textures.
 _GUARD_BITS = 4
-_TEXELS, _WEIGHTS = 8 * WARP_SIZE, 9 * WARP_SIZE  # Scratch space among the operands: four channels of four texels.
-_INFINITY, _NAN = 0x7F800000, 0x7FFFFFFF
+# Scratch space among the operands: four channels of four texels.
+_TEXELS = 8 * WARP_SIZE
+_WEIGHTS = 9 * WARP_SIZE
+_INFINITY = 0x7F800000
+_NAN = 0x7FFFFFFF
 
 
 @native
@@ -69,7 +72,8 @@ def _shifted(value: int, left: int) -> int:
 @native
 def _fixed(word: int, point: int) -> int:
     """A float, rounded down to so many bits after the point. A huge one is held at a large power of two."""
-    exponent, significand = word >> 23 & 0xFF, word & 0x7FFFFF | 1 << 23
+    exponent = word >> 23 & 0xFF
+    significand = word & 0x7FFFFF | 1 << 23
     if not exponent or word & _NAN > _INFINITY:
         return 0
     significand = 1 << 23 if exponent > 150 else significand
@@ -104,7 +108,8 @@ def _index(index: int, size: int, mode: int) -> int:
 
 @native
 def _load(warp: Warp, pc: int, texture: Description, x: int, y: int, slot: int) -> None:
-    size, address = texture.size, texture.start + y * texture.pitch + x * texture.size * texture.channels
+    size = texture.size
+    address = texture.start + y * texture.pitch + x * texture.size * texture.channels
     inside = 0 <= x < texture.width and 0 <= y < texture.height
     host = bulk.locate(warp, pc, address, size * texture.channels, Use.LOAD, 1) if inside else 0
     for channel in range(texture.channels):
@@ -129,12 +134,18 @@ def _single(negative: int, total: int, power: int, precision: int, lowest_power:
 @native
 def _filter_floats(warp: Warp, texture: Description, first: int, taps: int) -> int:
     """Texels are aligned to the largest and truncated. An infinity or a NaN counts even if its weight rounds to 0."""
-    scratch, width, top, total, special = warp.worker.operands, 23 if texture.size == 4 else 10, 1, 0, 0
-    sign, bias = 1 << 8 * texture.size - 1, 127 if texture.size == 4 else 15
+    scratch = warp.worker.operands
+    width = 23 if texture.size == 4 else 10
+    top = 1
+    total = 0
+    special = 0
+    sign = 1 << 8 * texture.size - 1
+    bias = 127 if texture.size == 4 else 15
     negative = sign
     for tap in bits(taps):
         exponent = (scratch[first + tap] & sign - 1) >> width
-        top, negative = max(top, exponent if scratch[_WEIGHTS + tap] else 0), negative & scratch[first + tap]
+        top = max(top, exponent if scratch[_WEIGHTS + tap] else 0)
+        negative = negative & scratch[first + tap]
         if exponent > 2 * bias:
             value = (
                 _NAN if scratch[first + tap] & (1 << width) - 1 else _INFINITY | (scratch[first + tap] >= sign) << 31
@@ -177,7 +188,8 @@ def _channel(warp: Warp, texture: Description, first: int, taps: int) -> int:
             _filter_floats(warp, texture, first, taps) if texture.is_float else _filter_fractions(warp, texture, first)
         )
     if texture.is_float and texture.size == 2:
-        exponent, fraction = word >> 10 & 31, word & 0x3FF
+        exponent = word >> 10 & 31
+        fraction = word & 0x3FF
         if exponent == 31:
             return word >> 15 << 31 | _INFINITY | fraction << 13
         return _single(word >> 15, fraction | (exponent != 0) << 10, max(exponent, 1) - 25, 24, -999)
@@ -191,7 +203,9 @@ def _channel(warp: Warp, texture: Description, first: int, taps: int) -> int:
 @native
 def sample(warp: Warp, pc: int, lanes: int, handle: int, by_index: int) -> int:
     """The operands are x and y. The results are four channels, and what to divide them by if they are fractions."""
-    texture, scratch, results = _described(warp, pc, lanes, handle), warp.worker.operands, warp.worker.results
+    texture = _described(warp, pc, lanes, handle)
+    scratch = warp.worker.operands
+    results = warp.worker.results
     if not texture.address:
         return True
     filters = texture.is_linear and not by_index
@@ -202,11 +216,14 @@ def sample(warp: Warp, pc: int, lanes: int, handle: int, by_index: int) -> int:
         else:
             x = _coordinate(texture, scratch[lane], texture.width, texture.address_x)
             y = _coordinate(texture, scratch[WARP_SIZE + lane], texture.height, texture.address_y)
-            across, down = x & _ONE - 1, y & _ONE - 1
+            across = x & _ONE - 1
+            down = y & _ONE - 1
             taps = (3 if across else 1) * (5 if down else 1) * filters
             both = across * down + _ONE // 2 >> 8
-            scratch[_WEIGHTS], scratch[_WEIGHTS + 1] = _ONE - across - down + both, across - both
-            scratch[_WEIGHTS + 2], scratch[_WEIGHTS + 3] = down - both, both
+            scratch[_WEIGHTS] = _ONE - across - down + both
+            scratch[_WEIGHTS + 1] = across - both
+            scratch[_WEIGHTS + 2] = down - both
+            scratch[_WEIGHTS + 3] = both
             for tap in range(4 if filters else 1):
                 column = _index(_shifted(x, -8) + tap % 2, texture.width, texture.address_x)
                 _load(
@@ -228,20 +245,20 @@ def sample(warp: Warp, pc: int, lanes: int, handle: int, by_index: int) -> int:
 @native
 def access_surface(warp: Warp, pc: int, lanes: int, handle: int, size: int, boundary: int, stores: int) -> int:
     """The operands are x in bytes, y, and the words to store."""
-    surface, operands, use = (
-        _described(warp, pc, lanes, handle),
-        warp.worker.operands,
-        Use.STORE if stores else Use.LOAD,
-    )
+    surface = _described(warp, pc, lanes, handle)
+    operands = warp.worker.operands
+    use = Use.STORE if stores else Use.LOAD
     for lane in bits(lanes if surface.address else 0):
-        x, y = operands[lane], operands[WARP_SIZE + lane]
-        x, y, width = x - (x >> 31 << 32), y - (y >> 31 << 32), surface.width * surface.size * surface.channels
+        x = operands[lane]
+        y = operands[WARP_SIZE + lane]
+        x = x - (x >> 31 << 32)
+        y = y - (y >> 31 << 32)
+        width = surface.width * surface.size * surface.channels
         if boundary == Boundary.CLAMP:
-            x, y = min(max(x, 0), max(width - size, 0) & -size), min(max(y, 0), surface.height - 1)
-        address, inside = (
-            surface.start + y * surface.pitch + x,
-            x >= 0 and y >= 0 and x + size <= width and y < surface.height,
-        )
+            x = min(max(x, 0), max(width - size, 0) & -size)
+            y = min(max(y, 0), surface.height - 1)
+        address = surface.start + y * surface.pitch + x
+        inside = x >= 0 and y >= 0 and x + size <= width and y < surface.height
         if x & size - 1 or not inside and boundary == Boundary.TRAP:
             fail(warp, pc, lane, Space.GLOBAL, address, size, use, size if x & size - 1 else 1)
             return True

@@ -64,11 +64,15 @@ def _fill(warp: Warp, pc: int, place: int, size: int, value: int) -> int:
 
 @native
 def _copy_row(warp: Warp, pc: int, map: Words, start: int, shared: int, loads: int, routine: int) -> int:
-    element, span = map[FLAGS] >> TYPE & 15, CHUNK << (map[FLAGS] >> SWIZZLE & 3)
+    element = map[FLAGS] >> TYPE & 15
+    span = CHUNK << (map[FLAGS] >> SWIZZLE & 3)
     size = bulk.element_bytes(element)
-    first, end, done = _signed(warp.worker.operands[_CORNER]) * size, (map[SIZES] + 1) * size if start else 0, 0
+    first = _signed(warp.worker.operands[_CORNER]) * size
+    end = (map[SIZES] + 1) * size if start else 0
+    done = 0
     while done < _count(map, 0) * size:
-        at, place = first + done, bulk.swizzled(shared + done, span)
+        at = first + done
+        place = bulk.swizzled(shared + done, span)
         step = CHUNK if not done % CHUNK and (at >= 0 and at + CHUNK <= end or at >= end) else size
         if at < 0 or at >= end:
             if loads and _fill(warp, pc, place, step, _NAN if map[FLAGS] >> NAN_FILL & 1 else 0):
@@ -86,10 +90,13 @@ def copy_box(
     warp: Warp, pc: int, lanes: int, pointer: int, shared: int, rank: int, loads: int, blocks: int, routine: int
 ) -> int:
     """The operands are the box's corner, and the result is its bytes."""
-    map, operands, rows = Words.at(bulk.locate(warp, pc, pointer, BYTES, Use.LOAD, CHUNK)), warp.worker.operands, 1
+    map = Words.at(bulk.locate(warp, pc, pointer, BYTES, Use.LOAD, CHUNK))
+    operands = warp.worker.operands
+    rows = 1
     if not map.address or not bulk.locate(warp, pc, Window.SHARED << WINDOW_BITS | shared, 0, Use.STORE, 128):
         return True
-    element, swizzle = map[FLAGS] >> TYPE & 15, map[FLAGS] >> SWIZZLE & 3
+    element = map[FLAGS] >> TYPE & 15
+    swizzle = map[FLAGS] >> SWIZZLE & 3
     if map[FLAGS] & _NOT_MODELLED or element > Element.BF16 or map[FLAGS] >> RANK & 7 != rank - 1:
         stop(warp, pc, Stop.BAD_DESCRIPTOR, lowest(lanes), map[FLAGS] >> RANK & 7 == rank - 1)
         return True

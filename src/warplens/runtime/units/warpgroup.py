@@ -11,7 +11,8 @@ from warplens.runtime.state import VECTOR_BYTES, Use, Warp
 from warplens.runtime.units import bulk
 from warplens.runtime.units.bulk import CHUNK
 
-_B_ROWS, _C_ROWS = 4, 6
+_B_ROWS = 4
+_C_ROWS = 6
 
 
 class ProductForm(IntFlag):
@@ -27,23 +28,20 @@ def _load_core(warp: Warp, pc: int, descriptor: int, transposed: int, tile: int,
 
     The descriptor has the start, the leading and the stride offsets in chunks, a base offset and the swizzle.
     """
-    start, leading, stride = (
-        (descriptor & 0x3FFF) << 4,
-        (descriptor >> 16 & 0x3FFF) << 4,
-        (descriptor >> 32 & 0x3FFF) << 4,
-    )
+    start = (descriptor & 0x3FFF) << 4
+    leading = (descriptor >> 16 & 0x3FFF) << 4
+    stride = (descriptor >> 32 & 0x3FFF) << 4
     swizzle = descriptor >> 62 & 3
-    span, base = 256 >> swizzle if swizzle else CHUNK, (descriptor >> 49 & 7) << 7
+    span = 256 >> swizzle if swizzle else CHUNK
+    base = (descriptor >> 49 & 7) << 7
     if span == CHUNK:
         start += tile * stride + half * leading
     elif transposed:
         start += tile % (span // CHUNK) * CHUNK + tile // (span // CHUNK) * leading + half * stride
     else:
         start += tile * stride + half * CHUNK
-    target, own = (
-        warp.worker.operands.address + row * VECTOR_BYTES,
-        Window.SHARED << WINDOW_BITS | warp.block.rank << NARROW_WINDOW_BITS,
-    )
+    target = warp.worker.operands.address + row * VECTOR_BYTES
+    own = Window.SHARED << WINDOW_BITS | warp.block.rank << NARROW_WINDOW_BITS
     for line in range(8):
         offset = bulk.swizzled(start + line * span - base, span) + base
         if offset + CHUNK > warp.shared_limit:
@@ -75,7 +73,8 @@ def multiply(
     addend: int,
 ) -> int:
     """`product` is the routine for 16 by 8 results, which fill `each` registers. `signs` flips those of A."""
-    operands, results = warp.worker.operands, warp.worker.results
+    operands = warp.worker.operands
+    results = warp.worker.results
     for row in range(0 if form & ProductForm.A_IN_REGISTERS else _B_ROWS):
         tile = warp.number % WARPGROUP * 2 + row % 2
         if _load_core(warp, pc, a_high << 32 | a_low, form & ProductForm.A_TRANSPOSED, tile, row // 2, row):
@@ -86,7 +85,8 @@ def multiply(
         for half in range(2):
             if _load_core(warp, pc, b_high << 32 | b_low, form & ProductForm.B_TRANSPOSED, tile, half, _B_ROWS + half):
                 return True
-        source, target = (addend + tile * each) * VECTOR_BYTES, (result + tile * each) * VECTOR_BYTES
+        source = (addend + tile * each) * VECTOR_BYTES
+        target = (result + tile * each) * VECTOR_BYTES
         for i in range(each * VECTOR_BYTES // 8):
             value = peek(warp.registers.address + source + 8 * i, 8) if form & ProductForm.ADDS else 0
             poke(operands.address + _C_ROWS * VECTOR_BYTES + 8 * i, 8, value)

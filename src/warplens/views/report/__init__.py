@@ -18,7 +18,9 @@ from warplens.views.report import data, graph, pipeline
 from warplens.views.sources import Sources
 from warplens.views.terminal import clipped, counted, safe
 
-_MOST_INSTRUCTIONS, _MOST_FINDINGS, _CHUNK = 8000, 100, 128
+_MOST_INSTRUCTIONS = 8000
+_MOST_FINDINGS = 100
+_CHUNK = 128
 _COUNT_TITLES = {
     "warps": "Warp instructions",
     "active": "Active lanes, on average",
@@ -73,10 +75,8 @@ def _counts(row: InstructionCounts | None, most: int) -> str:
     if row is None:
         return ""
     issued = row.warp_instructions
-    sectors, waves = (
-        row.global_load_sectors + row.global_store_sectors,
-        row.shared_load_wavefronts + row.shared_store_wavefronts,
-    )
+    sectors = row.global_load_sectors + row.global_store_sectors
+    waves = row.shared_load_wavefronts + row.shared_store_wavefronts
     cells = [f"{row.active_lanes / issued:.1f}", f"{row.executed_lanes / issued:.1f}"]
     cells += [f"{count:,}" if count else "" for count in (row.divergent_branches, sectors, waves, row.bank_conflicts)]
     return f'<u style="--heat:{100 * issued // most}%">{issued:,}</u>' + "".join(f"<u>{cell}</u>" for cell in cells)
@@ -86,10 +86,12 @@ def _listing(
     lines: Sequence[Line], sources: Sources, findings: Sequence[Finding], stats: Stats | None
 ) -> Iterator[str]:
     counts = {row.address: row for row in stats.instructions} if stats else {}
-    most, flagged = max((row.warp_instructions for row in counts.values()), default=1), {f.address for f in findings}
+    most = max((row.warp_instructions for row in counts.values()), default=1)
+    flagged = {f.address for f in findings}
     heads = "".join(f'<u title="{title}">{name}</u>' for name, title in _COUNT_TITLES.items()) if stats else ""
     yield f'<div class="row head"><i>addr</i><span>instruction</span><em>control</em><s>live</s>{heads}</div>'
-    rows, source = [], None
+    rows = []
+    source = None
     for line in lines:
         if line.instruction.source not in (None, source) and (source := line.instruction.source):
             rows.append(f'<div class="source">{_text(clipped(f"{source}  {sources.text(source)}", 110))}</div>')
@@ -104,7 +106,8 @@ def _listing(
 
 
 def _timing(timing: Timing) -> dict[str, str]:
-    total, issued = sum(timing.stalls.values()), sum(row.issued for row in timing.instructions)
+    total = sum(timing.stalls.values())
+    issued = sum(row.issued for row in timing.instructions)
     busy = {timings.RESOURCES[name]: f"{share:.0%} busy" for name, share in list(timing.utilization.items())[:4]}
     worst = sorted(timing.instructions, key=lambda row: -sum(row.stalls.values()))[:12]
     rows = "".join(
@@ -132,18 +135,19 @@ def page(
     timing: Timing | None = None,
     is_watched: bool = False,
 ) -> str:
-    kernel, lines, stats = analysis.kernel, analysis.shown[:_MOST_INSTRUCTIONS], recording and recording.stats
-    contents, words, sections, subtitle = (
-        data.static(analysis, lines),
-        b"",
-        {},
-        f"{kernel.arch} ({kernel.arch.generation})",
-    )
+    kernel = analysis.kernel
+    lines = analysis.shown[:_MOST_INSTRUCTIONS]
+    stats = recording and recording.stats
+    contents = data.static(analysis, lines)
+    words = b""
+    sections = {}
+    subtitle = f"{kernel.arch} ({kernel.arch.generation})"
     sections["Findings"] = "".join(_findings(findings, sources))
     if not is_watched:
         sections["Findings"] += f'<p class="dim">{_STATIC_ONLY}</p>'
     if recording:
-        history, launch = recording.history, recording.history.launch
+        history = recording.history
+        launch = recording.history.launch
         contents["trace"], words, shown = data.steps(history)
         total = sum(len(history.moments(warp)) for warp in history.warps) + recording.omitted
         sections["Lanes by time"] = _left_out(shown, total, "step") + _asset("timeline.html") * bool(shown)

@@ -15,7 +15,8 @@ from warplens.tracing.outstanding import Outstanding
 from warplens.tracing.steps import is_shown
 from warplens.views import sentences, trace
 
-MOST_STEPS, _MOST_WORDS = 30_000, 700_000
+MOST_STEPS = 30_000
+_MOST_WORDS = 700_000
 
 
 def packed(data: dict[str, Any], words: bytes) -> str:
@@ -57,13 +58,19 @@ def static(analysis: Analysis, lines: Sequence[Line]) -> dict[str, Any]:
 
 def steps(history: History) -> tuple[dict[str, Any], bytes, int]:
     """The first steps of each warp, their words, and how many steps those are."""
-    launch, decoder, pcs = history.launch, history.decoder, history.entries["pc"][:MOST_STEPS]
+    launch = history.launch
+    decoder = history.decoder
+    pcs = history.entries["pc"][:MOST_STEPS]
     sizes = np.array([32 * len(registers) for registers in decoder.writes])
     end = int(np.searchsorted(np.cumsum(sizes[pcs]), _MOST_WORDS))
     notes: dict[str, int] = {}
-    warps, words, count = [], [np.zeros(0, np.uint32)], 0
+    warps = []
+    words = [np.zeros(0, np.uint32)]
+    count = 0
     for block, warp in history.warps:
-        moments, rows, state = history.moments((block, warp)), [], Outstanding(launch.executable.flow)
+        moments = history.moments((block, warp))
+        rows = []
+        state = Outstanding(launch.executable.flow)
         for step in map(history.__getitem__, moments[moments < end].tolist()):
             state.issue(step.internal.pc)
             boards = ", ".join(f"SB{board}" for board in state.scoreboards)

@@ -7,7 +7,11 @@ from warplens.analysis.facts import Facts
 from warplens.views.terminal import clipped, counted, safe
 
 MOST_BLOCKS = 400
-_WIDTH, _HEIGHT, _COLUMN, _LAYER, _CHANNEL = 168, 38, 184, 66, 9
+_WIDTH = 168
+_HEIGHT = 38
+_COLUMN = 184
+_LAYER = 66
+_CHANNEL = 9
 
 
 def _channels(spans: list[tuple[int, int]]) -> list[int]:
@@ -23,7 +27,8 @@ def _channels(spans: list[tuple[int, int]]) -> list[int]:
 
 
 def svg(facts: Facts) -> str:
-    graph, code = facts.graph, facts.code.instructions
+    graph = facts.graph
+    code = facts.code.instructions
     blocks = sorted(set(graph.blocks))[:MOST_BLOCKS]
     layer = dict.fromkeys((block.start for block in blocks), 0)
     pairs = {
@@ -41,7 +46,8 @@ def svg(facts: Facts) -> str:
     long = [edge for edge in edges if layer[edge[1]] > layer[edge[0]] + 1]
     left = dict(zip(back, _channels([(layer[b], layer[a]) for a, b in back]), strict=True))
     right = dict(zip(long, _channels([(layer[a] + 1, layer[b] - 1) for a, b in long]), strict=True))
-    margin, inner = _CHANNEL * (max(left.values(), default=0) + 2), _COLUMN * max(map(len, rows.values()))
+    margin = _CHANNEL * (max(left.values(), default=0) + 2)
+    inner = _COLUMN * max(map(len, rows.values()))
     x = {
         s: margin + (inner - _COLUMN * len(row)) // 2 + _COLUMN * n + _COLUMN // 2
         for row in rows.values()
@@ -63,7 +69,8 @@ def svg(facts: Facts) -> str:
                 path += f"C{x[a]} {y[b] - 8} {x[b]} {y[a] + _HEIGHT + 4} {x[b]} {y[b] - 1}"
             yield f'<path class="{"taken" if pairs[edge] else "onward"}" d="{path}" marker-end="url(#tip)"/>'
         for block in blocks:
-            address, at = code[block.start].address, f"{x[block.start] - _WIDTH // 2} {y[block.start]}"
+            address = code[block.start].address
+            at = f"{x[block.start] - _WIDTH // 2} {y[block.start]}"
             yield (
                 f'<a href="#a{address:x}"><g transform="translate({at})">'
                 f'<rect width="{_WIDTH}" height="{_HEIGHT}" rx="5"/>'
@@ -71,6 +78,7 @@ def svg(facts: Facts) -> str:
                 f'<text x="8" y="30">{escape(clipped(safe(code[block.end - 1].text), 23))}</text></g></a>'
             )
 
-    width, height = margin + inner + _CHANNEL * (max(right.values(), default=0) + 1), 20 + _LAYER * len(rows)
+    width = margin + inner + _CHANNEL * (max(right.values(), default=0) + 1)
+    height = 20 + _LAYER * len(rows)
     opening = f'<svg class="graph" width="{width}" height="{height}" aria-label="Control-flow graph">'
     return f"{opening}{''.join(shapes())}</svg>"

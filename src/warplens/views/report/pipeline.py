@@ -8,7 +8,11 @@ from warplens.views.terminal import safe
 from warplens.views.timing import waits
 
 MOST_ISSUES = 6000
-_ROW, _LABELS, _AXIS, _WIDTH, _TICKS = 14, 190, 18, 1180, 8
+_ROW = 14
+_LABELS = 190
+_AXIS = 18
+_WIDTH = 1180
+_TICKS = 8
 # Each kind of wait has its own height in page.css, so that the picture reads without colour.
 _KINDS = ("memory", "barrier", "crowded", "dependency")
 _KIND_OF = dict.fromkeys(("long_scoreboard", "imc_miss", "no_instruction", "membar"), "memory") | {"barrier": "barrier"}
@@ -19,7 +23,8 @@ def svg(timing: Timing) -> str:
     shown = list(itertools.islice(waits(timing), MOST_ISSUES))
     rows = {warp: row for row, warp in enumerate(sorted({(i.scheduler, i.block, i.warp) for i, _ in shown}))}
     span = max(issue.cycle for issue, _ in shown) + 1
-    scale, height = _WIDTH / span, _AXIS + _ROW * len(rows)
+    scale = _WIDTH / span
+    height = _AXIS + _ROW * len(rows)
     parts = [
         f'<text x="{_LABELS + _WIDTH * i // _TICKS}" y="11" class="dim">|{round(span * i / _TICKS):,}</text>'
         for i in range(_TICKS)
@@ -27,7 +32,8 @@ def svg(timing: Timing) -> str:
     for (scheduler, block, warp), row in rows.items():
         parts.append(f'<text x="4" y="{_AXIS + _ROW * row + 10}">S{scheduler} block {block} warp {warp}</text>')
     for issue, since in shown:
-        kind, y = _KIND_OF.get(issue.stall, "dependency"), _AXIS + _ROW * rows[issue.scheduler, issue.block, issue.warp]
+        kind = _KIND_OF.get(issue.stall, "dependency")
+        y = _AXIS + _ROW * rows[issue.scheduler, issue.block, issue.warp]
         title = f"{issue.text}, at cycle {issue.cycle:,.0f} after {issue.cycle - since:,.0f} of {issue.stall}"
         parts.append(
             f'<a href="#a{issue.address:x}" tabindex="-1"><title>{html.escape(safe(title))}</title>'
