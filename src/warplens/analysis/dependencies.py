@@ -87,8 +87,9 @@ class Dependencies:
         """Reads in the order of the operands, then the overwrites that have to wait for something."""
         meaning = self._facts.semantics.get(index)
         sources = self._facts.producers.of.get(index, {})
+        reads = meaning.reads if meaning else ()
         found = []
-        for register in meaning.reads if meaning else ():
+        for register in reads:
             for producer in sorted(sources.get(register, ())):
                 if producer in (NOTHING, OUTSIDE):
                     outside = producer == OUTSIDE

@@ -1,4 +1,4 @@
-"""The larger shapes in a kernel: carry chains, regions of control, collectives and spills."""
+"""The larger structures that `explain` shows: carry chains, regions of control, collectives and spills."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

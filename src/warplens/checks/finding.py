@@ -1,4 +1,4 @@
-"""A finding."""
+"""A finding: its kind, its place, its cause and its remedy."""
 
 from dataclasses import dataclass, replace
 from typing import Any

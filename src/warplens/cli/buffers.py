@@ -21,6 +21,7 @@ def buffers_of(keywords: dict[str, Any]) -> dict[str, NDArray[Any]]:
 
 
 def save_buffers(folder: Path | None, buffers: dict[str, NDArray[Any]]) -> None:
-    for name, buffer in buffers.items() if folder else ():
-        with replacing(Path(folder or "", f"{name}.npy")) as file:
-            np.save(file, buffer)
+    if folder:
+        for name, buffer in buffers.items():
+            with replacing(Path(folder, f"{name}.npy")) as file:
+                np.save(file, buffer)

@@ -1,4 +1,4 @@
-"""`warplens check`."""
+"""`warplens check`: static findings, and those of a watched run."""
 
 import contextlib
 import functools
@@ -45,7 +45,8 @@ def _debug_command(source: Input, launch: LaunchFlags, finding: Finding) -> str 
         return None
     steps = (word for step in finding.debug for word in ("--ex", step))
     flags = [*as_words(source), *as_words(replace(launch, schedule=finding.schedule)), *steps]
-    return shlex.join(["warplens", "debug", source.file, *flags, *["--"] * bool(launch.args), *launch.args])
+    arguments = ["--", *launch.args] if launch.args else []
+    return shlex.join(["warplens", "debug", source.file, *flags, *arguments])
 
 
 @click.command()
@@ -86,20 +87,23 @@ def check(
     with _executor(jobs, dask) as executor:
         if watched:
             with progress_bar() as progress:
-                (keywords := launch.keywords()).update(progress=progress, output=len)
+                keywords = launch.keywords()
+                keywords.update(progress=progress, output=len)
                 found = kernels[0].check(**keywords, stale=stale, schedules=schedules, executor=executor)
             save_buffers(save, buffers_of(keywords))
             results = iter([library.Checked(found, kernels[0].internal.facts.coverage)])
         else:
             results = library.check([(kernel.internal.info, kernel.name) for kernel in kernels], executor)
         for kernel, result in zip(kernels, results, strict=True):
-            everything += (found := suppression.remaining(result.findings, rules, kernel.internal.sources.text))
+            found = suppression.remaining(result.findings, rules, kernel.internal.sources.text)
+            everything += found
             if len(kernels) == 1 or not result.coverage.is_complete:
                 unchecked.append(
                     f"{kernel.name if as_json else kernel.short_name}: {sentences.coverage(result.coverage)}"
                 )
-            for finding in () if as_json else found:
-                show(findings.lines(finding, kernel.internal.info.code, kernel.internal.sources, command(finding)))
+            if not as_json:
+                for finding in found:
+                    show(findings.lines(finding, kernel.internal.info.code, kernel.internal.sources, command(finding)))
     if log:
         with replacing(log, source.file) as file:
             file.write(json.dumps(sarif.log(everything, Path(source.file)), indent=1).encode())

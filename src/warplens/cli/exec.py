@@ -1,4 +1,4 @@
-"""`warplens exec`."""
+"""`warplens exec`: run a program with warplens as its GPU."""
 
 import os
 import signal

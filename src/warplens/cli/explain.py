@@ -1,4 +1,4 @@
-"""`warplens explain`."""
+"""`warplens explain`: what a kernel or an instruction does, without running it."""
 
 import json
 import math

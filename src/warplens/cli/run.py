@@ -1,4 +1,4 @@
-"""`warplens run`."""
+"""`warplens run`: run a launch, and show its buffers."""
 
 import json
 import sys

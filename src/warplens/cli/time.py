@@ -1,4 +1,4 @@
-"""`warplens time`."""
+"""`warplens time`: predict a launch's cycles, or compare two versions."""
 
 import json
 import os

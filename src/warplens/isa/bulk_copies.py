@@ -27,12 +27,13 @@ def combine(words: list[Value], how: str) -> list[Value]:
     old = pair(words[0], words[1])
     new = pair(words[2], words[3])
     results = {Element[t.name]: INTEGER_UPDATES[how](old.to(t), new.to(t)).raw.to(U64) for t in (U32, S32, U64, S64)}
-    for format in (HALF, BFLOAT) if how in ("ADD", "MIN", "MAX") else ():
-        a = widen(old.to(U16), format)
-        b = widen(new.to(U16), format)
-        results[Element[format.name]] = narrow(
-            a + b if how == "ADD" else extreme(a, b, TRUE if how == "MIN" else FALSE), format
-        ).to(U64)
+    if how in ("ADD", "MIN", "MAX"):
+        for format in (HALF, BFLOAT):
+            a = widen(old.to(U16), format)
+            b = widen(new.to(U16), format)
+            results[Element[format.name]] = narrow(
+                a + b if how == "ADD" else extreme(a, b, TRUE if how == "MIN" else FALSE), format
+            ).to(U64)
     if how == "ADD":
         a, b = (low_word(v).view(F32) for v in (old, new))
         x, y = (v.view(F64) for v in (old, new))
@@ -71,11 +72,12 @@ def _reduction(op: Operation, wanted: bool) -> Value | int:
 
 
 def _complete(op: Operation, barrier: Value, count: Value, blocks: Value | None) -> None:
+    """A multicast tells the mbarrier at the same place in each of its `blocks`."""
     leader = warp.first(warp.LANE, op.executing) == warp.LANE
     if blocks is None:
         complete_bytes(op, barrier, count, leader)
-    for rank in range(MAX_CLUSTER_BLOCKS) if blocks is not None else ():
-        assert blocks is not None
+        return
+    for rank in range(MAX_CLUSTER_BLOCKS):
         complete_bytes(op, barrier & NARROW_MASK | rank << NARROW_WINDOW_BITS, count, leader & blocks.bit(rank))
 
 

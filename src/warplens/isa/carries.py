@@ -16,6 +16,11 @@ class Term:
     value: Value
     negated: bool = False
 
+    @property
+    def bits(self) -> Value:
+        """What the adder gets."""
+        return ~self.value if self.negated else self.value
+
 
 @dataclass(frozen=True)
 class Sum:
@@ -34,21 +39,26 @@ def term(op: Operation, which: int | Slot, type: Type, value: Value | None = Non
 
 def add_up(terms: Sequence[Term], carries: Sequence[Value] = (), extended: bool = False) -> Sum:
     """Add with carries in. An `extended` sum continues another, whose carry already holds a negation's one."""
-    ordered = sorted(terms, key=lambda addend: addend.negated)
-    addends = [~addend.value if addend.negated else addend.value for addend in ordered]
-    ones = [not extended and addend.negated for addend in ordered]
-    total = addends[0]
-    once = FALSE
-    twice = FALSE
-    for addend, plus_one in zip(addends[1:], ones[1:], strict=True):
+    first, *others = sorted(terms, key=lambda addend: addend.negated)
+    total = first.bits
+    carried = []
+    for addend in others:
         before = total
-        total = total - ~addend if plus_one else total + addend
-        carry = before.raw >= ~addend if plus_one else total.raw < before
-        once, twice = once | carry, twice | once & carry
-    for incoming in [*carries, *[TRUE] * ones[0]]:
-        carry = incoming & (total == -1)
-        total, once, twice = total + incoming.to(total.type), once | carry, twice | once & carry
-    overflow = ((addends[0] ^ total) & (addends[-1] ^ total)).bit(total.type.bits - 1)
+        if addend.negated and not extended:
+            total = before - addend.value
+            carried.append(before.raw >= addend.value)
+        else:
+            total = before + addend.bits
+            carried.append(total.raw < before)
+    for incoming in [*carries, TRUE] if first.negated and not extended else carries:
+        carried.append(incoming & (total == -1))
+        total += incoming.to(total.type)
+    once = twice = FALSE
+    for carry in carried:
+        twice |= once & carry
+        once |= carry
+    last = others[-1] if others else first
+    overflow = ((first.bits ^ total) & (last.bits ^ total)).bit(total.type.bits - 1)
     return Sum(total, once, twice, overflow)
 
 

@@ -54,11 +54,13 @@ def product(
             running = arithmetic.add_doubles(row, column, running)
         elif total == "S32":
             running = arithmetic.add_integers(row, column, running, (left, right), bool(saturates))
-        for start in range(0, len(row), at_once // 32) if total in arithmetic.FLOATS else ():
-            x, y = (
-                arithmetic.factors(some[start:][: at_once // 32], kind) for some, kind in ((row, left), (column, right))
-            )
-            running = arithmetic.add_products(x, y, running, total, kept)
+        if total in arithmetic.FLOATS:
+            for start in range(0, len(row), at_once // 32):
+                x, y = (
+                    arithmetic.factors(some[start:][: at_once // 32], kind)
+                    for some, kind in ((row, left), (column, right))
+                )
+                running = arithmetic.add_products(x, y, running, total, kept)
         results.append(running)
     return _as_words(results, total)
 
@@ -135,9 +137,10 @@ def quad_pair_step(words: list[Value], step: int, a_layout: str, b_layout: str, 
             for part in parts
         ]
         chosen = moved[k]
-        for index in () if along else range(4):
-            lanes = sum(1 << lane for lane in range(32) if line[lane] % 4 == index)
-            chosen = select((LANE.like(lanes) >> LANE).bit(0), moved[index], chosen)
+        if not along:
+            for index in range(4):
+                lanes = sum(1 << lane for lane in range(32) if line[lane] % 4 == index)
+                chosen = select((LANE.like(lanes) >> LANE).bit(0), moved[index], chosen)
         return chosen
 
     results = []

@@ -107,7 +107,9 @@ class Executable:
         return any(node.op is ops.CLOCK for node in walk(writes))
 
     def _checked(self, meaning: Meaning) -> Meaning:
-        for bank, offset in meaning.constants if isinstance(meaning, Semantics) else ():
+        if isinstance(meaning, Refusal):
+            return meaning
+        for bank, offset in meaning.constants:
             if bank == 0 and offset < self.kernel.parameter_base and offset not in self._driver_offsets:
                 return Refusal(f"what the driver keeps at c[0x0][{offset:#x}] on {self.kernel.arch} is not modelled")
             if bank and offset >= self._banks.get(bank, 0):

@@ -1,6 +1,7 @@
-"""From a stopped warp to the error that says what happened, and where."""
+"""Turn a stopped warp into an error that says what happened, and where."""
 
-from warplens.analysis.cfg.flow import Meaning
+from typing import NamedTuple
+
 from warplens.errors import Error, InputError, KernelFault, UnsupportedError
 from warplens.ir.effects import Space, Token
 from warplens.isa import Refusal
@@ -39,105 +40,108 @@ def fault(launch: Launch, warp: Warp, pc: int, lane: int, kind: str, cause: str)
     return KernelFault(f"{kind}: {place}: {cause}", kind, instruction.address, block, thread)
 
 
+class _Cause(NamedTuple):
+    kind: str
+    text: str
+
+
 def explain(launch: Launch, worker: WorkerState) -> Error:
     warp = Warp.at(worker.warp)
-    pc = worker.pc
-    lane = worker.lane
-    detail = worker.detail
-    if worker.stop == Stop.REFUSED:
-        return _refusal(launch, pc, launch.executable.flow.meanings[pc])
     if worker.stop == Stop.DEADLOCK:
         return deadlock(launch, warp.block)
-    if worker.stop in (Stop.OUT_OF_BOUNDS, Stop.MISALIGNED):
-        address = detail % (1 << 64)
-        if worker.space == Space.CONSTANT and address >> WINDOW_BITS not in launch.banks:
-            return _refusal(launch, pc, MissingInput(missing_bank(address >> WINDOW_BITS)))
-        return fault(launch, warp, pc, lane, *_bad_access(launch, worker, address))
-    if worker.stop == Stop.BAD_DESCRIPTOR and detail > 0:
-        return _refusal(launch, pc, Refusal("im2col, interleaved, TF32 and packed tensor maps are not modelled"))
-    if worker.stop == Stop.BAD_DESCRIPTOR:
-        cause = (
-            "its handle is not that of a Texture or Surface argument" if detail else "its tensor map has another rank"
-        )
-        return fault(launch, warp, pc, lane, "bad-descriptor", cause)
-    if worker.stop == Stop.BAD_TARGET:
-        target = (
-            "a function that this input does not define"
-            if detail == UNDEFINED_FUNCTION
-            else f"{detail:#x}, where no code can be entered"
-        )
-        return fault(launch, warp, pc, lane, "bad-branch", f"it goes to {target}")
-    if worker.stop == Stop.CONTROL_STACK and detail == Token.DIVERGED:
-        return fault(
-            launch,
-            warp,
-            pc,
-            lane,
-            "stack-overflow",
-            f"the reconvergence stack is full, at {launch.path_capacity} entries",
-        )
-    if worker.stop == Stop.CONTROL_STACK:
-        return fault(
-            launch, warp, pc, lane, "bad-branch", f"nothing pushed a {Token(detail).name} point for it to go to"
-        )
-    if launch.stack_bytes and _overflowed(warp, lane):  # A debug build checks its stack, and traps.
-        return fault(launch, warp, pc, lane, *_stack_overflow(launch))
-    return fault(launch, warp, pc, lane, "trap", "the kernel stopped itself")
+    cause = _cause(launch, worker)
+    if isinstance(cause, _Cause):
+        return fault(launch, warp, worker.pc, worker.lane, cause.kind, cause.text)
+    message = f"can't run {launch.executable.instructions[worker.pc]} in {launch.kernel.title}: {cause.reason}"
+    return InputError(message) if isinstance(cause, MissingInput) else UnsupportedError(message)
 
 
-def _refusal(launch: Launch, pc: int, refusal: Meaning) -> Error:
-    assert isinstance(refusal, Refusal)
-    message = f"can't run {launch.executable.instructions[pc]} in {launch.kernel.title}: {refusal.reason}"
-    return InputError(message) if isinstance(refusal, MissingInput) else UnsupportedError(message)
+def _cause(launch: Launch, worker: WorkerState) -> _Cause | Refusal:
+    """What the kernel did wrong, or else why warplens can't go on."""
+    detail = worker.detail
+    match worker.stop:
+        case Stop.REFUSED:
+            meaning = launch.executable.flow.meanings[worker.pc]
+            assert isinstance(meaning, Refusal)
+            return meaning
+        case Stop.OUT_OF_BOUNDS | Stop.MISALIGNED:
+            address = detail % (1 << 64)
+            if worker.space == Space.CONSTANT and address >> WINDOW_BITS not in launch.banks:
+                return MissingInput(missing_bank(address >> WINDOW_BITS))
+            return _bad_access(launch, worker, address)
+        case Stop.BAD_DESCRIPTOR if detail > 0:
+            return Refusal("im2col, interleaved, TF32 and packed tensor maps are not modelled")
+        case Stop.BAD_DESCRIPTOR if detail < 0:
+            return _Cause("bad-descriptor", "its handle is not that of a Texture or Surface argument")
+        case Stop.BAD_DESCRIPTOR:
+            return _Cause("bad-descriptor", "its tensor map has another rank")
+        case Stop.BAD_TARGET if detail == UNDEFINED_FUNCTION:
+            return _Cause("bad-branch", "it goes to a function that this input does not define")
+        case Stop.BAD_TARGET:
+            return _Cause("bad-branch", f"it goes to {detail:#x}, where no code can be entered")
+        case Stop.CONTROL_STACK if detail == Token.DIVERGED:
+            return _Cause("stack-overflow", f"the reconvergence stack is full, at {launch.path_capacity} entries")
+        case Stop.CONTROL_STACK:
+            return _Cause("bad-branch", f"nothing pushed a {Token(detail).name} point for it to go to")
+    if launch.stack_bytes and _overflowed(Warp.at(worker.warp), worker.lane):  # A debug build checks, and traps.
+        return _stack_overflow(launch)
+    return _Cause("trap", "the kernel stopped itself")
 
 
 def _overflowed(warp: Warp, lane: int) -> bool:
     return 0 < int(register_words(warp, STACK_POINTER)[lane]) < warp.stack_limit
 
 
-def _stack_overflow(launch: Launch) -> tuple[str, str]:
-    return (
-        "stack-overflow",
-        f"the thread's stack of {launch.stack_bytes:,} bytes is used up; raise --stack-size (in Python, `stack_size=`)",
-    )
+def _stack_overflow(launch: Launch) -> _Cause:
+    remedy = "raise --stack-size (in Python, `stack_size=`)"
+    return _Cause("stack-overflow", f"the thread's stack of {launch.stack_bytes:,} bytes is used up; {remedy}")
 
 
-def _bad_access(launch: Launch, worker: WorkerState, address: int) -> tuple[str, str]:
+def _bad_access(launch: Launch, worker: WorkerState, address: int) -> _Cause:
     warp = Warp.at(worker.warp)
-    window = address >> WINDOW_BITS
-    offset = address & 0xFFFFFFFF
-    action = f"it {_VERBS[Use(worker.use)]} {worker.size} byte{'s' * (worker.size > 1)}"
-    windowed = worker.space not in (Space.GLOBAL, Space.CONSTANT)
+    window, offset = divmod(address, 1 << WINDOW_BITS)
+    has_windows = worker.space not in (Space.GLOBAL, Space.CONSTANT)
     if worker.space == Space.CONSTANT:
         place = f"at offset {offset:#x} of constant bank {window}, which has {launch.bank_table[window, 1]:,} bytes"
-    elif windowed and window == Window.SHARED:
-        base = launch.kernel.arch.shared_base
-        signed = offset - (NARROW_MASK + 1) * (NARROW_MASK // 2 < offset <= NARROW_MASK)
-        place = f"at offset {signed - base} of shared memory, which has {launch.shared_bytes - base:,} bytes"
-        if 0 < (rank := offset >> NARROW_WINDOW_BITS) < MAX_CLUSTER_BLOCKS:
-            place = f"at offset {(offset & NARROW_MASK) - base} of the shared memory of rank {rank}"
-            place += f", in a cluster of {launch.record.cluster_blocks} with {launch.shared_bytes - base:,} bytes each"
-    elif windowed and window == Window.LOCAL:
+    elif has_windows and window == Window.SHARED:
+        place = _shared_place(launch, offset)
+    elif has_windows and window == Window.LOCAL:
         if worker.use == Use.ATOMIC:
-            return "out-of-bounds", "atomics don't work on local memory"
-        if (
-            worker.stop == Stop.OUT_OF_BOUNDS
-            and launch.executable.has_calls
-            and 0 < warp.stack_limit - offset < 1 << 20
-        ):
+            return _Cause("out-of-bounds", "atomics don't work on local memory")
+        is_just_below = 0 < warp.stack_limit - offset < 1 << 20
+        if worker.stop == Stop.OUT_OF_BOUNDS and launch.executable.has_calls and is_just_below:
             return _stack_overflow(launch)
-        place = (
-            f"at {offset:#x} in local memory, where the thread's stack is from {warp.stack_limit:#x} to {STACK_TOP:#x}"
-        )
-    elif (found := launch.space.nearest(address)) and not _is_left_out(launch, address):
-        place = f"at offset {found[1]} of {found[0].name}, which has {found[0].bytes.size:,} bytes"
-    elif _is_left_out(launch, address):
-        place = f"at {address:#x}, in an array that an earlier launch was given, but not this one"
+        stack = f"from {warp.stack_limit:#x} to {STACK_TOP:#x}"
+        place = f"at {offset:#x} in local memory, where the thread's stack is {stack}"
     else:
-        place = f"at {address:#x}, which is in no buffer" + (" (a null pointer?)" if not window else "")
+        place = _global_place(launch, address)
+    size = "1 byte" if worker.size == 1 else f"{worker.size} bytes"
+    action = f"it {_VERBS[Use(worker.use)]} {size} {place}"
     if worker.stop == Stop.MISALIGNED:
-        return "misaligned", f"{action} {place}; the address must be a multiple of {worker.size}"
-    return "out-of-bounds", f"{action} {place}"
+        return _Cause("misaligned", f"{action}; the address must be a multiple of {worker.size}")
+    return _Cause("out-of-bounds", action)
+
+
+def _shared_place(launch: Launch, offset: int) -> str:
+    base = launch.kernel.arch.shared_base
+    size = launch.shared_bytes - base
+    rank = offset >> NARROW_WINDOW_BITS
+    if 0 < rank < MAX_CLUSTER_BLOCKS:
+        cluster = f"in a cluster of {launch.record.cluster_blocks} with {size:,} bytes each"
+        return f"at offset {(offset & NARROW_MASK) - base} of the shared memory of rank {rank}, {cluster}"
+    if NARROW_MASK // 2 < offset <= NARROW_MASK:  # A negative offset has wrapped around.
+        offset -= NARROW_MASK + 1
+    return f"at offset {offset - base} of shared memory, which has {size:,} bytes"
+
+
+def _global_place(launch: Launch, address: int) -> str:
+    if _is_left_out(launch, address):
+        return f"at {address:#x}, in an array that an earlier launch was given, but not this one"
+    if found := launch.space.nearest(address):
+        buffer, offset = found
+        return f"at offset {offset} of {buffer.name}, which has {buffer.bytes.size:,} bytes"
+    hint = "" if address >> WINDOW_BITS else " (a null pointer?)"
+    return f"at {address:#x}, which is in no buffer{hint}"
 
 
 def _is_left_out(launch: Launch, address: int) -> bool:

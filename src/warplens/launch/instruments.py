@@ -1,4 +1,4 @@
-"""An instrument changes what a kernel's instructions do, to watch them or to disturb them."""
+"""Instrumentation: rewriting the effects of a kernel's instructions, to watch them or to disturb them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence

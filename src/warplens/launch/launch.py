@@ -217,7 +217,8 @@ class Launch:
         record.grid_y = self.grid[1] // self.cluster[1]
         record.cluster_x, record.cluster_y, record.cluster_z = self.cluster
         self._textures = np.array(space.textures, np.int64)
-        record.textures, record.texture_count = array_at(self._textures), len(space.textures)
+        record.textures = array_at(self._textures)
+        record.texture_count = len(space.textures)
         record.independent_threads = self.kernel.arch.independent_threads
         record.narrow_windows = not self.kernel.arch.independent_threads
         record.path_capacity = self.path_capacity

@@ -1,9 +1,11 @@
 """Device `printf`: a format, and arguments packed in memory as a C compiler packs them."""
 
+import math
 import re
 import struct
 from collections.abc import Callable
-from typing import TextIO
+from fractions import Fraction
+from typing import NamedTuple, TextIO
 
 _CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t|L)?([diouxXcspeEfFgGaA%])")
 _MAX_WIDTH = 4096
@@ -25,63 +27,70 @@ def write_unchanged(stream: TextIO, text: str) -> None:
         stream.write(as_bytes(text).decode(errors="replace"))
 
 
+class _Arguments:
+    """The packed arguments, taken in order. `read(offset, size)` gives some of their bytes."""
+
+    def __init__(self, read: Callable[[int, int], bytes]) -> None:
+        self._read = read
+        self._offset = 0
+        self.count = 0
+
+    def take(self, size: int) -> bytes:
+        start = self._offset + -self._offset % size
+        self._offset = start + size
+        self.count += 1
+        return self._read(start, size)
+
+    def amount(self, text: str) -> int:
+        """A width or a precision, which `*` takes from the arguments."""
+        value = int.from_bytes(self.take(4), "little", signed=True) if text == "*" else int(text[:9] or 0)
+        return max(min(value, _MAX_WIDTH), -_MAX_WIDTH)
+
+
+class _Converted(NamedTuple):
+    """If it `takes_zeros`, the flag `0` pads it between the prefix and the digits."""
+
+    prefix: str
+    digits: str
+    takes_zeros: bool = False
+
+
 def format_text(template: str, read: Callable[[int, int], bytes], string_at: Callable[[int], str]) -> tuple[str, int]:
-    """The text, and the number of arguments used. `read(offset, size)` gives bytes of the packed arguments."""
-    offset = count = 0
+    """The text, and the number of arguments used."""
+    arguments = _Arguments(read)
+    text = _CONVERSION.sub(lambda found: _convert(found, arguments, string_at), template)
+    return text, arguments.count
 
-    def take(size: int) -> bytes:
-        nonlocal offset, count
-        offset = offset + -offset % size + size
-        count = count + 1
-        return read(offset - size, size)
 
-    def amount(text: str | None) -> int | None:
-        value = (
-            int.from_bytes(take(4), "little", signed=True)
-            if text == "*"
-            else None
-            if text is None
-            else int(text[:9] or 0)
-        )
-        return None if value is None else max(min(value, _MAX_WIDTH), -_MAX_WIDTH)
-
-    def convert(found: re.Match[str]) -> str:
-        flags = found[1]
-        width = amount(found[2]) or 0
-        precision = amount(found[3])
-        length = found[4]
-        kind = found[5]
-        flags = flags + "-" * (width < 0)
-        precision = None if precision is not None and precision < 0 else precision
-        if kind == "%":
-            return "%"
-        if kind in "eEfFgGaA":
-            prefix, digits, numeric = _float(
-                struct.unpack("<d", data := take(8))[0], data[7] >= 0x80, flags, precision, kind
-            )
-        elif kind in "diouxX":
-            size = 4 if length in (None, "h", "hh") else 8
-            bits = _SHORT_BITS.get(length, 8 * size)
-            value = int.from_bytes(take(size)[: bits // 8], "little", signed=kind in "di")
-            prefix, digits = _integer(value, flags, precision, kind)
-            numeric = precision is None
+def _convert(found: re.Match[str], arguments: _Arguments, string_at: Callable[[int], str]) -> str:
+    flags, width_text, precision_text, length, kind = found.groups()
+    width = arguments.amount(width_text)
+    precision = None if precision_text is None else arguments.amount(precision_text)
+    if precision is not None and precision < 0:
+        precision = None
+    if kind == "%":
+        return "%"
+    if kind in "eEfFgGaA":
+        converted = _float(arguments.take(8), flags, precision, kind)
+    elif kind in "diouxX":
+        size = 4 if length in (None, "h", "hh") else 8
+        bits = _SHORT_BITS.get(length, 8 * size)
+        value = int.from_bytes(arguments.take(size)[: bits // 8], "little", signed=kind in "di")
+        converted = _Converted(*_integer(value, flags, precision, kind), takes_zeros=precision is None)
+    elif kind == "c":
+        converted = _Converted("", chr(arguments.take(4)[0]))
+    else:
+        address = int.from_bytes(arguments.take(8), "little")
+        if kind == "s":
+            converted = _Converted("", (string_at(address) if address else "(null)")[:precision])
         else:
-            value = int.from_bytes(take(4 if kind == "c" else 8), "little")
-            prefix = ""
-            numeric = False
-            if kind == "s":
-                digits = (string_at(value) if value else "(null)")[:precision]
-            else:
-                digits = chr(value & 0xFF) if kind == "c" else hex(value) if value else "(nil)"
-        if "-" in flags:
-            return (prefix + digits).ljust(abs(width))
-        return (
-            prefix + digits.rjust(width - len(prefix), "0")
-            if "0" in flags and numeric
-            else (prefix + digits).rjust(width)
-        )
-
-    return _CONVERSION.sub(convert, template), count
+            converted = _Converted("", hex(address) if address else "(nil)")
+    prefix, digits, takes_zeros = converted
+    if "-" in flags or width < 0:
+        return (prefix + digits).ljust(abs(width))
+    if "0" in flags and takes_zeros:
+        return prefix + digits.rjust(width - len(prefix), "0")
+    return (prefix + digits).rjust(width)
 
 
 def _sign(negative: bool, flags: str) -> str:
@@ -97,21 +106,27 @@ def _integer(value: int, flags: str, precision: int | None, kind: str) -> tuple[
     return "0" + kind if "#" in flags and kind in "xX" and value else "", digits
 
 
-def _float(value: float, negative: bool, flags: str, precision: int | None, kind: str) -> tuple[str, str, bool]:
-    finite = value - value == 0
-    if kind not in "aA" or not finite:
-        specification = (
-            f"{'#' * ('#' in flags)}.{6 if precision is None else precision}{kind.replace('a', 'f').replace('A', 'F')}"
-        )
-        return _sign(negative, flags), format(abs(value), specification), finite
-    lead, fraction, exponent = re.split(r"[.p]", abs(value).hex()[2:])
+def _float(data: bytes, flags: str, precision: int | None, kind: str) -> _Converted:
+    [value] = struct.unpack("<d", data)
+    sign = _sign(data[7] >= 0x80, flags)
+    if kind in "aA" and math.isfinite(value):
+        text = _hexadecimal(abs(value), precision, keeps_point="#" in flags)
+        text = text.upper() if kind == "A" else text
+        return _Converted(sign + text[:2], text[2:], takes_zeros=True)
+    alternate = "#" if "#" in flags else ""
+    style = {"a": "f", "A": "F"}.get(kind, kind)
+    digits = format(abs(value), f"{alternate}.{6 if precision is None else precision}{style}")
+    return _Converted(sign, digits, takes_zeros=math.isfinite(value))
+
+
+def _hexadecimal(value: float, precision: int | None, keeps_point: bool) -> str:
+    lead, fraction, exponent = re.split(r"[.p]", value.hex()[2:])
     if precision is None:
         fraction = fraction.rstrip("0")
     else:
-        whole, rest = divmod(int(lead + fraction, 16) << 4 * precision, unit := 16 ** len(fraction))
-        rounded = format(whole + (2 * rest + (whole & 1) > unit), "x").zfill(precision + 1)
+        exact = Fraction(int(lead + fraction, 16) << 4 * precision, 16 ** len(fraction))
+        rounded = format(round(exact), "x").zfill(precision + 1)
         lead = rounded[0]
         fraction = rounded[1:]
-    text = f"0x{lead}{'.' * bool(fraction or '#' in flags)}{fraction}p{exponent}"
-    text = text.upper() if kind == "A" else text
-    return _sign(negative, flags) + text[:2], text[2:], True
+    point = "." if fraction or keeps_point else ""
+    return f"0x{lead}{point}{fraction}p{exponent}"

@@ -1,4 +1,4 @@
-"""Notice that a launch is going round in circles."""
+"""Livelock detection: notice that a launch runs on with nothing changing any more."""
 
 import hashlib
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Structures in memory that Python and compiled code share.
+"""Records: structures in memory that Python and compiled code share, declared as annotated classes.
 
 A field is an `int` of 64 bits, a pointer to another record, or an array. An array is a pointer too, unless its
 annotation gives a length.

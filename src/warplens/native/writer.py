@@ -136,6 +136,17 @@ class Function:
     def widen(self, word: str) -> str:
         return self.value(f"zext i32 {word} to i64")
 
+    def narrow(self, wide: str) -> str:
+        return self.value(f"trunc i64 {wide} to i32")
+
+    def has_remainder(self, word: str, power_of_two: int, remainder: int) -> str:
+        low_bits = self.value(f"and i32 {word}, {power_of_two - 1}")
+        return self.value(f"icmp eq i32 {low_bits}, {remainder}")
+
+    def ends_within(self, offset: str, size: int, limit: str) -> str:
+        end = self.value(f"add i64 {offset}, {size}")
+        return self.value(f"icmp ule i64 {end}, {limit}")
+
     def text(self) -> str:
         return ("define internal " if self.is_private else "define ") + "\n".join([*self._lines, "}"])
 

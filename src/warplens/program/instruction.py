@@ -32,6 +32,11 @@ class ControlWord(NamedTuple):
         )
 
     @property
+    def awaited(self) -> list[int]:
+        """The scoreboards in the wait mask."""
+        return [board for board in range(SCOREBOARDS) if self.wait_mask >> board & 1] if self.wait_mask else []
+
+    @property
     def drains(self) -> bool:
         """A stall of zero with the yield flag holds the warp until the instruction is done. Debug builds use it."""
         return self.stall == 0 and self.yields

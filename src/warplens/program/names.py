@@ -23,8 +23,10 @@ def _split_outside_brackets(text: str) -> list[str]:
 
 def split_signature(signature: str) -> tuple[str, list[str] | None]:
     """The name with its template arguments, and the parameters' types if it has a list of them."""
+    if not signature.endswith(")"):
+        return signature, None
     depth = 0
-    for mark in reversed(list(re.finditer(r"[()]", signature))) if signature.endswith(")") else ():
+    for mark in reversed(list(re.finditer(r"[()]", signature))):
         depth += 1 if mark[0] == ")" else -1
         if not depth and mark.start():
             inside = signature[mark.end() : -1].strip()

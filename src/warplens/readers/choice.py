@@ -1,4 +1,4 @@
-"""Which architecture to take from an input that has several."""
+"""Choose the architecture to take from an input that has several."""
 
 from collections.abc import Collection
 

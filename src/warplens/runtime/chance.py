@@ -1,4 +1,4 @@
-"""The random numbers of a seeded schedule."""
+"""The pseudo-random numbers that a seeded schedule makes its choices with."""
 
 from warplens.native.marks import native
 from warplens.runtime.state import WorkerState

@@ -1,4 +1,9 @@
-"""Give turns to a worker's blocks and their warps, round robin, so that a spinning warp starves no other."""
+"""The scheduler: it gives turns to a worker's blocks and to their warps, round robin.
+
+A turn is measured in *fuel*, one for each warp instruction, and ends when a loop closes with none left. So a spinning
+warp starves no other. The invariant is that the order depends only on the kernel and the seed: not on how its code was
+split or tuned, and not on stops, after which the same warp goes on with the same fuel.
+"""
 
 from warplens.native.intrinsics import bits, fetch_and_add, invoke, lowest, use_default_floating_point
 from warplens.native.marks import native

@@ -1,4 +1,7 @@
-"""The state of a running launch, as compiled code sees it. A `pc` is an instruction's index, not its address."""
+"""The state of a running launch, as compiled code sees it: the launch, its workers, their blocks and their warps.
+
+A `pc` is an instruction's index, not its address. A mask has a bit for each lane of a warp, or each warp of a block.
+"""
 
 import itertools
 import math

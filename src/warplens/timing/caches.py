@@ -1,4 +1,7 @@
-"""When memory answers. Each part is a queue: it is busy until some time, and a request moves that time on."""
+"""The timing model's memory system: L1, L2 and DRAM.
+
+Each part is a queue: it is busy until some time, and a request moves that time on.
+"""
 
 from warplens.native.intrinsics import popcount
 from warplens.native.marks import native

@@ -1,4 +1,10 @@
-"""Replay a trace on the schedulers. An instruction's results are timed when it issues, so idle cycles cost nothing."""
+"""The timing model's main loop: it replays each warp's trace on the schedulers of an SM.
+
+The loop is driven by events. When an instruction issues, the times of all its results are worked out at once, and so is
+the time when the warp's next one is ready. Each scheduler then sleeps until its soonest warp is, so idle cycles cost
+nothing. The invariant is that an SM's schedulers issue in order of time, and that the SMs keep within one stretch of
+each other, so that requests reach the shared caches in about the right order.
+"""
 
 from warplens.native.intrinsics import bits
 from warplens.native.marks import native

@@ -1,4 +1,4 @@
-"""What the model needs to know of each instruction, from its control word and its definition."""
+"""The static cost of each instruction, from its control word, its unit and its effects."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -83,7 +83,9 @@ class Debugger:
         while True:
             span = range(self.internal.moment) if reverse else range(start, len(self.internal.history))
             hits = [
-                (int(m[-reverse]), n) for n, point in self.internal.breakpoints.items() if len(m := point.hits(span))
+                (int(m[-1 if reverse else 0]), n)
+                for n, point in self.internal.breakpoints.items()
+                if len(m := point.hits(span))
             ]
             if hits:
                 moment, number = max(hits) if reverse else min(hits)
@@ -131,7 +133,8 @@ class Debugger:
             i.address for n, i in enumerate(code) if matches(i.source) and not (n and matches(code[n - 1].source))
         }
         if not starts:
-            raise InputError(f"no instruction comes from line {line}" + f" of {file}" * bool(file))
+            place = f"line {line} of {file}" if file else f"line {line}"
+            raise InputError(f"no instruction comes from {place}")
         return self._break_at_any(f"at line {line}", starts)
 
     def break_on_divergence(self) -> int:
@@ -153,7 +156,8 @@ class Debugger:
                 [moment for moment in candidates if len(self.internal.memories.written(moment, span)[0])], np.intp
             )
 
-        return self._add(Breakpoint(f"write to {name}" + f"+{offset}" * bool(offset or size), hits))
+        place = f"{name}+{offset}" if offset or size else name
+        return self._add(Breakpoint(f"write to {place}", hits))
 
     def condition(self, number: int, text: str) -> None:
         """Let a breakpoint stop only where a condition such as `R4 == 3 && lane < 16` holds, in some active lane."""

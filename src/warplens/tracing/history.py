@@ -1,4 +1,4 @@
-"""The recorded steps of a launch, and questions about any moment in them. A moment is just before a step."""
+"""A launch's recorded steps, and the registers at any *moment*: the index of the step that comes next."""
 
 import bisect
 from collections.abc import Iterable, Iterator

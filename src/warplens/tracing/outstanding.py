@@ -1,4 +1,4 @@
-"""What a warp has started and not yet waited for, as its control words tell."""
+"""A warp's scoreboards: the operations that it has started and not yet waited for."""
 
 from collections import deque
 

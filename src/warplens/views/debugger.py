@@ -202,7 +202,8 @@ class DebuggerApp(App[None]):
         self._show_registers()
         block, warp = debugger.internal.warp
         name, offset = self.commands.memory
-        width, lane = self.query_one("#memory").size.width, self.table.cursor_row
+        width = self.query_one("#memory").size.width
+        lane = self.table.cursor_row
         for pane, title, text in (
             ("state", f"block {block}, warp {warp}", panes.state(debugger)),
             ("warps", "warps", panes.warps(debugger)),

@@ -9,6 +9,7 @@ from rich.text import Text
 from warplens.analysis.dataflow.liveness import BIT, members
 from warplens.analysis.dependencies import Dependency
 from warplens.analysis.explanation import FILES, Analysis, Line
+from warplens.analysis.outline import CarryChain
 from warplens.views import sentences
 from warplens.views.sources import Sources
 from warplens.views.terminal import WIDTH, clipped, safe, wrapped
@@ -51,13 +52,7 @@ def _gutter(analysis: Analysis) -> dict[int, str]:
             ends[depth : depth + 1] = [region.end]
             top, side, bottom = "┌│└" if region.reconverges else "╔║╚"
             for instruction in instructions[index_at[region.start] : index_at.get(region.end, len(instructions)) + 1]:
-                mark = (
-                    top
-                    if instruction.address == region.start
-                    else bottom
-                    if instruction.address == region.end
-                    else side
-                )
+                mark = {region.end: bottom, region.start: top}.get(instruction.address, side)
                 columns.setdefault(instruction.address, [" "] * _GUTTER)[depth] = mark
     return {address: "".join(marks) for address, marks in columns.items()}
 
@@ -99,7 +94,8 @@ def _rows(line: Line, gutter: str, digits: int, control_width: int) -> Iterator[
     row.append(f" {line.pressure('R'):>3} ", "dim").append(
         sentences.control(line.instruction).ljust(control_width), "cyan"
     )
-    for note in [Text("not modelled", "yellow")] if line.refusal else _notes([*line.depends, *line.overwrites]):
+    notes = [Text("not modelled", "yellow")] if line.refusal else _notes([*line.depends, *line.overwrites])
+    for note in notes:
         if len(row) + 1 + len(note) > WIDTH:
             yield row
             row = blank + Text(" " * (min(column, WIDTH - len(note) - 1) - len(blank)))
@@ -159,20 +155,22 @@ def live_ranges(analysis: Analysis, sources: Sources) -> Iterator[Text]:
 
 def carry_chains(analysis: Analysis, sources: Sources) -> Iterator[Text]:
     for number, chain in enumerate(analysis.carry_chains):
-        yield from heading("Carry chains") if not number else ()
+        if not number:
+            yield from heading("Carry chains")
         for position, address in enumerate(chain.addresses):
             line = analysis.line_at(address)
             last = position == len(chain.addresses) - 1
             assert line
             mark = "╶" if last and not position else "┌" if not position else "└" if last else "├"
-            note = (
-                ("BROKEN: a carry is never set", "bold red")
-                if chain.broken and not position
-                else (f"through {', '.join(chain.registers)}" * (not position), "dim")
-            )
-            yield Text.assemble(
-                f"  {mark} {address:04x}  {clipped(safe(line.text), 58):<60}", (clipped(note[0], 29), note[1])
-            )
+            note = Text() if position else _chain_note(chain)
+            yield Text.assemble(f"  {mark} {address:04x}  {clipped(safe(line.text), 58):<60}", note)
+
+
+def _chain_note(chain: CarryChain) -> Text:
+    """The remark beside a carry chain's first instruction."""
+    if chain.broken:
+        return Text("BROKEN: a carry is never set", "bold red")
+    return Text(clipped(f"through {', '.join(chain.registers)}", 29), "dim")
 
 
 def collectives(analysis: Analysis, sources: Sources) -> Iterator[Text]:

@@ -16,7 +16,8 @@ def lines(finding: Finding, code: Code, sources: Sources, command: str | None = 
         line.stylize("bold red", 0, len(finding.kind) * (not number))
         yield line
     place = f", {finding.source}" if finding.source else ""
-    place += f" ({finding.count:,} times)" * (finding.count > 1)
+    if finding.count > 1:
+        place += f" ({finding.count:,} times)"
     yield Text.assemble(("  --> ", "blue"), safe(f"{shortened(finding.kernel)} at {finding.address:#x}{place}"))
     if finding.source and (text := sources.text(finding.source)):
         yield Text.assemble(("   | ", "blue"), (clipped(safe(text), 95), "green"))

@@ -49,9 +49,8 @@ def formatted(values: NDArray[Any], format: str = "auto") -> list[str]:
         return [str(int(value)) for value in values]
     format = likely_format(values) if format == "auto" else format
     if format == "float":
-        return [
-            text + "." * text.lstrip("-").isdigit() for text in map("{:.5g}".format, values.view(np.float32).tolist())
-        ]
+        texts = map("{:.5g}".format, values.view(np.float32).tolist())
+        return [f"{text}." if text.lstrip("-").isdigit() else text for text in texts]
     return list(map(str, values.view(np.int32).tolist()) if format == "int" else map(hex, values.tolist()))
 
 
@@ -78,6 +77,7 @@ def numbers(lanes: int) -> str:
     lane = 0
     while lanes >> lane:
         length = next(count for count in range(WARP_SIZE + 1) if not lanes >> lane + count & 1)
-        runs += [str(lane) + f"-{lane + length - 1}" * (length > 1)] if length else []
+        if length:
+            runs.append(f"{lane}-{lane + length - 1}" if length > 1 else str(lane))
         lane += length + 1
     return ",".join(runs) if len(runs) <= 3 else f"{lanes:#010x}"

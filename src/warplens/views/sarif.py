@@ -21,7 +21,7 @@ def _result(finding: Finding, input: Path) -> dict[str, Any]:
         "address": {"absoluteAddress": finding.address, "kind": "instruction"},
     }
     identity = f"{finding.kind} {finding.kernel} {finding.source or finding.address}"
-    text = finding.message + f". To fix it: {finding.remedy}" * bool(finding.remedy)
+    text = f"{finding.message}. To fix it: {finding.remedy}" if finding.remedy else finding.message
     return {
         "ruleId": finding.kind,
         "level": "error",

@@ -7,7 +7,7 @@ from warplens.analysis.explanation import Analysis, Line
 from warplens.analysis.facts import Coverage
 from warplens.analysis.outline import Region
 from warplens.isa import definition_of
-from warplens.program.instruction import SCOREBOARDS, Instruction
+from warplens.program.instruction import Instruction
 from warplens.views.terminal import counted
 
 _FILE_NAMES = {"R": "register", "P": "predicate", "UR": "uniform register", "UP": "uniform predicate"}
@@ -18,13 +18,14 @@ def control(instruction: Instruction) -> str:
     word = instruction.control
     if word is None:
         return "" if instruction.hint is None else _hint(instruction.hint)
-    waits = ",".join(str(board) for board in range(SCOREBOARDS) if word.wait_mask >> board & 1)
-    boards = (
-        f"{side}{board}"
-        for side, board in (("W", word.write_scoreboard), ("R", word.read_scoreboard))
-        if board is not None
-    )
-    return " ".join([f"S{word.stall}" + "Y" * word.yields, *boards, *[f"wait {waits}"] * bool(waits)])
+    parts = [f"S{word.stall}Y" if word.yields else f"S{word.stall}"]
+    if word.write_scoreboard is not None:
+        parts.append(f"W{word.write_scoreboard}")
+    if word.read_scoreboard is not None:
+        parts.append(f"R{word.read_scoreboard}")
+    if word.awaited:
+        parts.append(f"wait {','.join(map(str, word.awaited))}")
+    return " ".join(parts)
 
 
 def _hint(hint: int) -> str:
@@ -112,13 +113,12 @@ def why(analysis: Analysis, line: Line) -> Iterator[str]:
             )
             if board is not None
         ]
-        stall = (
-            "holds the warp until it is done"
-            if word.drains
-            else "issues with the next instruction"
-            if not word.stall
-            else f"holds the next instruction back {counted(word.stall, 'cycle')}"
-        )
+        if word.drains:
+            stall = "holds the warp until it is done"
+        elif word.stall:
+            stall = f"holds the next instruction back {counted(word.stall, 'cycle')}"
+        else:
+            stall = "issues with the next instruction"
         yield f"Its control word {' and '.join([stall, *signals])}."
 
 

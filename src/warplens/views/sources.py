@@ -1,4 +1,4 @@
-"""The text of source lines."""
+"""Look up the text of source lines."""
 
 from collections.abc import Mapping
 from pathlib import Path

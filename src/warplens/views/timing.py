@@ -35,7 +35,7 @@ RESOURCES = {
 def summary(timing: Timing) -> dict[str, str]:
     facts = {
         "time": f"{timing.cycles:,} cycles, {timing.microseconds:,.2f} µs",
-        "GPU": timing.gpu + (" (not validated for this code)" * (not timing.validated)),
+        "GPU": timing.gpu if timing.validated else f"{timing.gpu} (not validated for this code)",
         "limited by": RESOURCES[timing.limiter],
     }
     sampled = {"sampled": f"the first {timing.simulated_blocks:,} of {timing.blocks:,} blocks were simulated"}

@@ -36,7 +36,8 @@ def unfolded(pcs: list[int], actives: list[int]) -> NDArray[np.bool_]:
     shown[list({pc: position for position, pc in enumerate(pcs)}.values())] = True
     positions = np.flatnonzero(shown)
     for start, length in zip(positions.tolist(), np.diff(positions).tolist(), strict=False):
-        shown[start : start + length * (length <= _SHORTEST_FOLD)] = True
+        if length <= _SHORTEST_FOLD:
+            shown[start : start + length] = True
     return shown
 
 
@@ -44,12 +45,16 @@ def reconvergence(step: Step) -> str:
     stacked = not step.internal.decoder.launch.kernel.arch.independent_threads
     paths = [f"{lanes.numbers(path.lanes)} at {path.address:#x} ({path.state})" for path in reversed(step.paths)]
     parts = [f"{name} holds {lanes.numbers(members)}" for name, members in step.barriers.items()]
-    return "; ".join(parts + [("stack, top first: " if stacked else "elsewhere: ") + ", ".join(paths)] * bool(paths))
+    if paths:
+        parts.append(("stack, top first: " if stacked else "elsewhere: ") + ", ".join(paths))
+    return "; ".join(parts)
 
 
 def copies(state: Outstanding) -> str:
     groups = [f"groups of {', '.join(map(str, state.copy_groups))} on their way"] if state.copy_groups else []
-    return ", ".join(groups + [f"{state.uncommitted} not committed"] * bool(state.uncommitted))
+    if state.uncommitted:
+        groups.append(f"{state.uncommitted} not committed")
+    return ", ".join(groups)
 
 
 def _values(step: Step, format: str) -> str:

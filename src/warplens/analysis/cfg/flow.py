@@ -81,7 +81,7 @@ class Flow:
         named = [change.target for change in transfers(last) if into_calls or not is_call(change)]
         found = [index_at[a] for a in (*named, *self.code.instructions[block.end - 1].targets) if a in index_at]
         goes_on = (may_go_on(last) or any(map(is_call, transfers(last)))) and block.end < len(self.meanings)
-        return found + [block.end] * goes_on
+        return [*found, block.end] if goes_on else found
 
     def block_number(self, index: int) -> int:
         return bisect.bisect_right(self.blocks, index, key=lambda block: block.start) - 1

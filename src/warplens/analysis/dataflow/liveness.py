@@ -1,4 +1,4 @@
-"""Which registers hold a value that may still be read. A set of registers is an integer with a bit for each."""
+"""Liveness: which registers hold a value that may still be read. A set of registers has a bit for each."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple

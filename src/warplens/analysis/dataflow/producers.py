@@ -1,4 +1,4 @@
-"""Which instructions may have written the value that an operand reads."""
+"""Reaching definitions: which instructions may have written the value that an operand reads."""
 
 from typing import NamedTuple
 
@@ -44,10 +44,9 @@ class Producers:
             used |= usage.reads
         self._tracked = tracked & used
         self.of: dict[int, dict[Register, frozenset[int]]] = {}
-        for node, state in (
-            graph.forward(self._start, self._through, self._along, _join).items() if self._tracked else ()
-        ):
-            self._through(node, state, record=True)
+        if self._tracked:
+            for node, state in graph.forward(self._start, self._through, self._along, _join).items():
+                self._through(node, state, record=True)
 
     def _start(self, root: int) -> _State:
         return dict.fromkeys(members(self._tracked), _UNWRITTEN if self._graph.is_entry(root) else _FROM_OUTSIDE)
@@ -62,11 +61,12 @@ class Producers:
         guarded = {register for register, sources in state.items() if sources.guard}
         for index in self._graph.blocks[node].indices:
             reads, writes, guard, _, may_write, _ = self._usages[index]
-            for register in members(reads & self._tracked) if record else ():
-                sources = state[register]
-                seen = self.of.setdefault(index, {})
-                found = sources.guarded if guard and guard == sources.guard else sources.all
-                seen[register] = seen.get(register, found) | found
+            if record:
+                for register in members(reads & self._tracked):
+                    sources = state[register]
+                    seen = self.of.setdefault(index, {})
+                    found = sources.guarded if guard and guard == sources.guard else sources.all
+                    seen[register] = seen.get(register, found) | found
             for register in members(may_write & self._tracked):
                 state[register] = _Writers(_bounded(state[register].all - {NOTHING} | {index}))
             for register in members(writes & self._tracked):

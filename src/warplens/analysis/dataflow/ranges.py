@@ -1,4 +1,4 @@
-"""Live ranges as a reader wants them: along real call paths, and with guarded writes understood."""
+"""Live ranges for `explain`. Unlike those of `liveness`, they follow calls and understand guarded writes."""
 
 from collections.abc import Iterator
 

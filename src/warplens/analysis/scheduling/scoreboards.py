@@ -106,9 +106,8 @@ class Scoreboards:
             if control is None:
                 state.clear()
                 continue
-            for board in range(SCOREBOARDS) if control.wait_mask else ():
-                if control.wait_mask >> board & 1:
-                    self._wait(state, Clearance(index, board, False), 0, log)
+            for board in control.awaited:
+                self._wait(state, Clearance(index, board, False), 0, log)
             for wait in usage.waits:
                 self._wait(state, Clearance(index, wait.scoreboard, True), wait.pending, log)
             if state:

@@ -1,4 +1,7 @@
-"""Results of fixed latency, which only stall counts protect."""
+"""The distance in cycles from each result of fixed latency to its uses. Only stall counts protect those.
+
+It is a forward data-flow analysis. The state has the age of each recent result, and where paths meet, the younger wins.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What instrumented code calls before each access, and the bits of shared and local memory that are defined."""
+"""What instrumented code calls before each memory access: the race check, and the shadows of memory."""
 
 from warplens.checks.dynamic import log, races
 from warplens.checks.dynamic.races import OFFSETS, UNDEFINED, WINDOWS, How
@@ -108,7 +108,8 @@ def on_unit_access(watch: Watch, warp: Warp, pc: int, lanes: int, space: int, si
         low = worker.low[lane]
         high = worker.high[lane]
         if high == Window.SHARED:
-            low, high = low & NARROW_MASK, high | (low >> NARROW_WINDOW_BITS) + 1 << RANK_SHIFT
+            high |= (low >> NARROW_WINDOW_BITS) + 1 << RANK_SHIFT
+            low &= NARROW_MASK
         worker.operands[OFFSETS + lane] = low
         worker.operands[WINDOWS + lane] = high
         for word in range(4):

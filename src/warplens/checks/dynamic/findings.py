@@ -1,4 +1,4 @@
-"""From what a watched run noted to findings."""
+"""Turn the observations of a watched run into findings, with their messages."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.checks.dynamic.accesses import BYTE_MASK_BITS, ORIGIN_BITS, SIZE_BITS
-from warplens.checks.dynamic.instrument import Sink, Watching
+from warplens.checks.dynamic.instruction import Sink
+from warplens.checks.dynamic.instrument import Watching
 from warplens.checks.dynamic.layout import WatchMemory
 from warplens.checks.dynamic.padding import is_padding
 from warplens.checks.dynamic.state import (
@@ -77,11 +78,11 @@ class Findings:
                 if watched.last_address:
                     wait = f"{self.place(watched.last_address)} with {_brief(self._instructions[watched.last_pc])}"
                     waiters.setdefault(wait, []).append(f"warp {number} of block {block.index}")
-        stories = (
-            f"; {names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)} last read {wait}"
-            for wait, names in list(waiters.items())[:_MOST_WAITERS]
-        )
-        return "".join(stories)
+        story = ""
+        for wait, (first, *others) in list(waiters.items())[:_MOST_WAITERS]:
+            who = f"{first} and {len(others)} more" if others else first
+            story += f"; {who} last read {wait}"
+        return story
 
     def place(self, address: int) -> str:
         window = address >> WINDOW_BITS

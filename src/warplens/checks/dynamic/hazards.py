@@ -102,10 +102,11 @@ class HazardTracker:
             for before, (after, early) in machine.moves[index].items():
                 following = select(state == before, number(U32, after), following)
                 too_early |= (state == before) if early else FALSE
-                for register in members(early) if self._stale and machine.operation.writes else ():
-                    now = register_leaf(register)
-                    old = hidden(register, _OLD_VALUE).node
-                    values[now] = make(ops.SELECT, now.type, (state == before).node, old, values.get(now, now))
+                if self._stale and machine.operation.writes:
+                    for register in members(early):
+                        now = register_leaf(register)
+                        old = hidden(register, _OLD_VALUE).node
+                        values[now] = make(ops.SELECT, now.type, (state == before).node, old, values.get(now, now))
             added.append(Write(machine.register.hidden(_STATE), following.node, TRUE.node))
             if self._stale and machine.operation == LateAccess(index, True):
                 added += [

@@ -1,65 +1,30 @@
-"""Add to each instruction the calls and the hidden registers that watch it."""
+"""The instrument of a watched run: it adds calls and hidden registers to a kernel."""
 
-import functools
-import itertools
 from collections.abc import Iterator
-from dataclasses import replace
-from enum import IntEnum
 
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling.copies import copy_waits
-from warplens.checks.dynamic import accesses, order, survey
+from warplens.checks.dynamic import order, survey
 from warplens.checks.dynamic.hazards import HazardTracker
-from warplens.checks.dynamic.races import AGENT_SHIFT, How
-from warplens.checks.dynamic.rows import ROW_BYTES, irregular_lanes
-from warplens.checks.dynamic.shadows import SHADOW, Shadows, is_any, raw
-from warplens.checks.dynamic.state import CHANNELS, LOG_BYTES, OBJECTS, SITE_MASK, Agent, WatchedBlock, WatchedWarp
-from warplens.ir import ops, warp
+from warplens.checks.dynamic.instruction import WatchedInstruction
+from warplens.checks.dynamic.rows import ROW_BYTES
+from warplens.checks.dynamic.state import CHANNELS, LOG_BYTES, OBJECTS, Agent, WatchedBlock, WatchedWarp
 from warplens.ir.effects import (
     BY_MEMBER_MASK,
-    Access,
     Action,
-    AfterCopies,
-    Atomic,
-    BarrierMode,
-    Branch,
-    Call,
-    Commit,
-    CommitMatrices,
     Control,
     Effect,
-    Fence,
-    Load,
     Semantics,
-    Space,
-    Store,
-    Write,
 )
-from warplens.ir.nodes import Node, leaf, register_leaf
-from warplens.ir.rules import make
-from warplens.ir.types import BOOL, U32
-from warplens.ir.values import FALSE, TRUE, Value, number, select
+from warplens.ir.types import BOOL
+from warplens.ir.values import Value
 from warplens.isa import Trait, traits_of
-from warplens.launch.arguments.fragments import register_named
-from warplens.launch.instruments import Instrument, RoomBytes, call, rare_call
+from warplens.launch.instruments import Instrument, RoomBytes, call
 from warplens.native.records import size_of
-from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
-from warplens.program.instruction import Instruction
 from warplens.program.module import KernelInfo
 from warplens.runtime.state import Room
-
-_ZERO = number(U32, 0)
-
-
-class Sink(IntEnum):
-    """Where an undefined value does harm."""
-
-    STORED = 0
-    ADDRESS = 1
-    BRANCH = 2
-    GUARD = 3
 
 
 class Watching(Instrument):
@@ -68,7 +33,7 @@ class Watching(Instrument):
 
     def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, stale: bool) -> None:
         self.facts = facts
-        self.timing = HazardTracker(facts, stale)
+        self.hazards = HazardTracker(facts, stale)
         self.survey = survey.Survey(facts, fragment)
         self.knows_masks = kernel.image is not None and kernel.arch.independent_threads
         self.key = ("watching", self.knows_masks, stale)
@@ -86,20 +51,22 @@ class Watching(Instrument):
 
     def apply(self, flow: Flow) -> list[Meaning]:
         waits = copy_waits(flow)
-        found = list(flow.meanings)
+        meanings = list(flow.meanings)
         for pc, (instruction, meaning) in enumerate(zip(flow.code.instructions, flow.meanings, strict=True)):
-            if isinstance(meaning, Semantics):
-                index = self.facts.code.index_at.get(instruction.address, -1)
-                first = [
-                    *self._on_entry(flow, pc),
-                    *([call(order.on_wait, Agent.COPIES, waits[pc])] if pc in waits else []),
-                ]
-                found[pc] = _Watched(self, index, instruction, self.timing.apply(index, meaning), first).meaning
-        return found
+            if not isinstance(meaning, Semantics):
+                continue
+            index = self.facts.code.index_at.get(instruction.address, -1)
+            first = list(self._on_entry(flow, pc))
+            if pc in waits:
+                first.append(call(order.on_wait, Agent.COPIES, waits[pc]))
+            tracked = self.hazards.apply(index, meaning)
+            meanings[pc] = WatchedInstruction(self.survey, flow.code.arch, index, instruction, tracked, first).meaning
+        return meanings
 
     def _on_entry(self, flow: Flow, pc: int) -> Iterator[Effect]:
         """What follows a wait finishes it. Where member masks are unknown, lanes that run together are ordered."""
-        for change in transfers(flow.meanings[pc - 1]) if pc else ():
+        earlier = transfers(flow.meanings[pc - 1]) if pc else []
+        for change in earlier:
             if isinstance(change, Control) and change.action is Action.BLOCK_BARRIER:
                 yield call(order.on_barrier_departure, shortcut=order.departs)
             elif isinstance(change, Control) and change.action in BY_MEMBER_MASK:
@@ -113,196 +80,3 @@ class Watching(Instrument):
         stands_for_sync = Trait.STANDS_FOR_SYNC in traits_of(flow.code.instructions[pc].form, flow.code.arch)
         if not self.knows_masks and (starts_block or index in self.survey.sites or stands_for_sync):
             yield call(order.on_together)
-
-
-class _Watched:
-    """One instruction."""
-
-    def __init__(
-        self, owner: Watching, index: int, instruction: Instruction, meaning: Semantics, first: list[Effect]
-    ) -> None:
-        self._survey = owner.survey
-        self._index = index
-        self._effects = first
-        self._arch = owner.facts.code.arch
-        self._guard = Value(meaning.guard, BOOL)
-        self._agent = Agent.THREAD
-        self._members = number(U32, -1)
-        reads = meaning.reads
-        if instruction.members and instruction.members.startswith("R"):
-            reads += (register := register_named(instruction.members),)
-            self._members = raw(register_leaf(register))
-        self._shadows = Shadows(self._survey.suspects, self._outside)
-        if instruction.members and not transfers(meaning):
-            self._effects += [*self._arrival(self._members, self._guard), call(order.on_warp_departure)]
-        if any(isinstance(e, Call) and (e.moves or e.accumulates or e.in_place) for e in meaning.effects):
-            self._effects.append(call(order.on_together, when=self._guard))
-        self._effects += self._matrix_registers(meaning)
-        for effect in meaning.effects:
-            self._watch(effect)
-            self._effects.append(effect)
-        written = {effect.register for effect in meaning.effects if isinstance(effect, Write)}
-        by_host = [register for register in meaning.writes if register in self._survey.suspects - written]
-        self._effects += [Write(register.hidden(SHADOW), _ZERO.node, TRUE.node) for register in by_host]
-        self.meaning = replace(meaning, effects=tuple(self._effects), reads=reads)
-
-    def _watch(self, effect: Effect) -> None:
-        match effect:
-            case Write(register, value, when) if register in self._survey.suspects:
-                old = register_leaf(register)
-                shadow = self._shadows.of(make(ops.SELECT, value.type, when, value, old))
-                shadow = warp.first(shadow, warp.ACTIVE) if register.is_uniform else shadow
-                self._effects.append(Write(register.hidden(SHADOW), shadow.node, TRUE.node))
-            case Load() | Store() | Atomic():
-                self._access(effect)
-            case Fence(wide):
-                self._effects.append(call(order.on_fence, wide, when=self._guard))
-            case Commit():
-                self._effects.append(call(order.on_commit, Agent.COPIES, when=self._guard))
-            case CommitMatrices():
-                self._effects.append(call(order.on_commit, Agent.MATRICES, when=self._guard))
-            case Call():
-                self._routine(effect)
-            case AfterCopies():
-                self._agent = Agent.COPIES
-            case Branch(_, when):
-                self._require_defined(Sink.BRANCH, TRUE, when)
-            case Control():
-                self._control(effect)
-
-    def _matrix_registers(self, meaning: Semantics) -> Iterator[Effect]:
-        used = sorted({*meaning.reads, *meaning.writes} & self._survey.matrix_registers)
-        if self._index not in self._survey.matrices:
-            yield from (call(order.on_register_use, r.number, r in meaning.writes, when=self._guard) for r in used)
-            return
-        runs = itertools.groupby(enumerate(used), lambda item: (item[1].number - item[0], item[1] in meaning.writes))
-        for (_, writes), run in runs:
-            numbers = [register.number for _, register in run]
-            yield call(order.on_matrix_registers, numbers[0], len(numbers), writes, when=self._guard)
-
-    def _routine(self, routine: Call) -> None:
-        """Undefined bits follow a rearrangement, and stay in an accumulator. Other results count as defined."""
-        shadows = tuple(self._shadows.of(node) for node in routine.operands)
-        if routine.moves and any(shadow.known != 0 for shadow in shadows):
-            results = tuple(leaf(ops.LOADED, U32, ("shadow", node.detail), uniform=False) for node in routine.results)
-            self._effects.append(replace(routine, operands=tuple(shadow.node for shadow in shadows), results=results))
-            self._shadows.known |= dict(zip(routine.results, map(raw, results), strict=True))
-        elif routine.accumulates:
-            self._shadows.known |= dict(zip(routine.results, shadows[-len(routine.results) :], strict=True))
-
-    def _outside(self, source: Value) -> Value:
-        executing = warp.ACTIVE & self._guard
-        outside = ~((warp.ballot(executing) & self._members) >> source).bit(0)
-        self._effects.append(rare_call(accesses.on_outside_lane, when=self._guard & outside, operands=[source.node]))
-        return outside
-
-    def _require_defined(self, sink: Sink, when: Value, *nodes: Node) -> None:
-        unsure = FALSE
-        for node in nodes:
-            unsure |= is_any(self._shadows.of(node))
-        if (when & unsure).known != 0:
-            self._effects.append(rare_call(accesses.on_undefined, sink, when=when & unsure))
-
-    def _arrival(self, members: Value, when: Value) -> Iterator[Effect]:
-        if members.known != U32.mask:
-            absent = when & ~(members >> warp.LANE).bit(0)
-            yield rare_call(order.on_not_a_member, when=absent, operands=[members.node])
-        yield call(order.on_warp_arrival, when=when, operands=[members.node])
-
-    def _control(self, control: Control) -> None:
-        when = Value(control.when, BOOL)
-        self._require_defined(Sink.BRANCH, TRUE, control.when)
-        self._require_defined(Sink.BRANCH, when, *control.scalars, *([control.per_lane] if control.per_lane else []))
-        if control.action in BY_MEMBER_MASK and control.per_lane:
-            self._effects += self._arrival(raw(control.per_lane), when)
-        elif control.action is Action.BLOCK_BARRIER:
-            name, threads, mode = map(raw, control.scalars)
-            details = (threads == 0).to(U32), mode.known != BarrierMode.ARRIVE
-            self._effects.append(call(order.on_barrier_arrival, name, *details, when=when))
-        elif control.action is Action.CLUSTER_ARRIVAL:
-            self._effects.append(call(order.on_cluster_arrival, when=when))
-        elif control.action is Action.EXIT and self._survey.barrier_names:
-            details = _ZERO | self._survey.barrier_names, self._index in self._survey.after_barriers
-            self._effects.append(call(order.on_exit, *details, when=when))
-
-    def _access(self, effect: Load | Store | Atomic) -> None:
-        access = effect.access
-        when = Value(effect.access.when, BOOL)
-        self._require_defined(Sink.GUARD, TRUE, access.when)
-        self._require_defined(Sink.ADDRESS, when, access.low, access.high)
-        if access.space is Space.CONSTANT:
-            return
-        offset, window = self._place(access)
-        how = self._how(effect)
-        words = max(access.size // 4, 1)
-        values = [raw(node) for node in effect.words] if isinstance(effect, Store) else []
-        unsure = [self._shadows.of(value.node) & (1 << 8 * min(access.size, 4)) - 1 for value in values]
-        if isinstance(effect, Atomic):
-            tests = (is_any(self._shadows.of(node)) for node in effect.operands)
-            unsure = [select(functools.reduce(Value.__or__, tests, FALSE), -1, 0)] * words
-        is_global = (window != Window.SHARED) & (window != Window.LOCAL) if access.space is not Space.GLOBAL else TRUE
-        if access.space is Space.GENERIC and self._arch.number >= 90:
-            ranked = (offset >> NARROW_WINDOW_BITS) + 1 << accesses.RANK_SHIFT
-            is_shared = window == Window.SHARED
-            offset = select(is_shared, offset & NARROW_MASK, offset)
-            window = select(is_shared, window | ranked, window)
-        is_unsure = is_any(functools.reduce(Value.__or__, unsure, _ZERO))
-        harm = when & is_global & is_unsure
-        if harm.known != 0 and isinstance(effect, Store):
-            stored = [row.node for row in (offset, window, *unsure)]
-            self._effects.append(rare_call(accesses.on_undefined_store, access.size, when=harm, operands=stored))
-        elif harm.known != 0:
-            self._effects.append(rare_call(accesses.on_undefined, Sink.STORED, when=harm))
-        rows = [
-            offset,
-            window,
-            *values,
-            *([_ZERO] * (4 - len(values)) + unsure if unsure and is_global.known != 1 else []),
-        ]
-        executing = warp.ACTIVE & when
-        elsewhere = 0 if window.node.uniform else warp.ballot(executing & (window != warp.first(window, executing)))
-        results = () if isinstance(effect, Store) or is_global.known == 1 else effect.results
-        site = self._survey.sites.get(self._index, 0) & SITE_MASK
-        operands = [row.node for row in rows]
-        watch = functools.partial(call, when=when, results=len(results), tag=len(self._effects))
-        if access.space is Space.SHARED and how == How.READS and access.size >= 4:
-            watched = watch(
-                accesses.on_shared_read, access.size, site, operands=operands[:1], shortcut=accesses.logs_shared_read
-            )
-        else:
-            is_defined = warp.ballot(executing & is_unsure) == 0 if is_global.known != 1 else FALSE
-            details = (
-                select(is_defined, _ZERO | how | How.DEFINED, how),
-                site,
-                elsewhere,
-                irregular_lanes(offset, access.size),
-            )
-            watched = watch(accesses.on_access, access.size, *details, operands=operands)
-        self._effects.append(watched)
-        for node, shadow in zip(results, watched.results, strict=True):
-            self._shadows.known[node] = raw(shadow)
-
-    def _place(self, access: Access) -> tuple[Value, Value]:
-        """The offset and the window, as `runtime.units.access.full_address` gives them."""
-        low = raw(access.low)
-        high = raw(access.high)
-        if access.space in (Space.SHARED, Space.LOCAL):
-            return low & NARROW_MASK, number(U32, Window[access.space.name])
-        if access.space is Space.GENERIC and not self._arch.independent_threads:
-            return select(high == 0, low & NARROW_MASK, low), select(high == 0, low >> NARROW_WINDOW_BITS, high)
-        return low & -access.size if access.partial else low, high
-
-    def _how(self, effect: Load | Store | Atomic) -> int:
-        how = How.SYNCHRONIZES | How.STRONG if effect.access.synchronizes else How(0)
-        agent = self._agent
-        if effect.access.volatile or isinstance(effect, Atomic) or self._index in self._survey.guesses:
-            how |= How.STRONG
-        if isinstance(effect, Load):
-            how |= How.READS
-        elif isinstance(effect, Atomic):
-            replaces = effect.update in effect.formals[1:]
-            how |= How.WRITES | (How.REPLACES if replaces else 0) | How.READS
-        else:
-            how |= How.WRITES | How.REPLACES | How.HAS_VALUES
-            agent = Agent.COPIES if effect.asynchronous else agent
-        return int(how) | agent << AGENT_SHIFT

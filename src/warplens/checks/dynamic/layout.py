@@ -1,4 +1,4 @@
-"""Lay out the memory of a watched run, and make a slot's share of it ready for each block."""
+"""Allocate the state of a watched run, and reset a slot's share of it for each new block."""
 
 import contextlib
 import mmap
@@ -135,7 +135,7 @@ class WatchMemory:
         watch.clock_bits = EPOCH_BITS - block_bits
         watch.block_mask = (1 << block_bits) - 1
         watch.hazard_states = register_offset(FIRST_STATE)
-        watch.hazard_count = instrument.timing.count
+        watch.hazard_count = instrument.hazards.count
         watch.events = array_at(self.events)
         watch.reserved_start = launch.reserved_shared.start
         watch.reserved_bytes = len(launch.reserved_shared)

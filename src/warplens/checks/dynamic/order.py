@@ -1,7 +1,13 @@
-"""Happens-before: the knowledge that barriers, warp synchronization, fences and flags pass among threads.
+"""Happens-before, by vector clocks.
 
-It is kept for whole warps, apart from the order among one warp's lanes, and flags are told apart by a hash. Each of
-those can only make more accesses count as ordered, so none causes a false finding.
+Each *member* (a warp, or a unit that works for one) has a clock, which ticks whenever it passes knowledge on. Every
+access is stamped with its member's clock. A warp's vector `known` has, for each member, the clock below which that
+member's accesses happen before whatever the warp does now. A barrier, an mbarrier or a flag is an object with a vector
+too: a release joins the warp's into it, and an acquire joins it into the warp's. The invariant is that vectors only
+grow, so an access that is once ordered stays ordered.
+
+Clocks are kept for whole warps, apart from the order among one warp's lanes, and flags are told apart by a hash. Each
+of those can only make more accesses count as ordered, so none causes a false finding.
 """
 
 from warplens.checks.dynamic.state import (

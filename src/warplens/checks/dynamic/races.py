@@ -1,4 +1,8 @@
-"""Compare each access with the last write and with two earlier reads of the same bytes."""
+"""Race detection. Each piece of memory has a *cell* with the stamps of its last write and of two earlier reads.
+
+An access races with a stamp if one of the two writes, they are not both atomic or volatile, and `order` does not put
+the stamp first. A read replaces a stamp that happens before it if it can, so that the reads most likely to race stay.
+"""
 
 from enum import IntFlag
 
@@ -89,7 +93,8 @@ def _read_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, sta
         mine = stamp | lane << LANE_SHIFT
         if offset == second_last and offset == last or offset + size > limit:
             continue
-        last, second_last = offset, last
+        second_last = last
+        last = offset
         for word in range(size >> 2):
             cell = start + 2 * (offset & ~3) + 8 * word
             earlier = peek(cell, 8) if is_written else 0
@@ -156,64 +161,78 @@ def are_flags_up(watched: WatchedWarp) -> int:
 
 
 @native
-def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, site: int, irregular: int) -> None:
+def _strength(warp: Warp, how: int, is_shared: int) -> int:
     watched = watched_warp(warp)
+    strength = Strength.STRONG if how & How.STRONG else Strength.WEAK
+    if not how & How.WRITES:
+        return strength
+    # Shared memory has no mark for a volatile store, so one right after a fence is taken to raise a flag.
+    is_unmarked = is_shared or not warp.worker.launch.independent_threads
+    follows_fence = watched.fenced and strength or watched.just_fenced and is_unmarked
+    is_threads_own = how >> AGENT_SHIFT == Agent.THREAD
+    return Strength.FLAG if how & How.SYNCHRONIZES or follows_fence and is_threads_own else strength
+
+
+@native
+def _logs(warp: Warp, lanes: int, size: int, how: int, stamp: int) -> int:
+    """True if the log has taken an access to shared memory. Otherwise the cells are made ready for it."""
+    watched = watched_warp(warp)
+    shared = watched.shared
+    is_plain = stamp & STRENGTH_MASK == (Strength.STRONG if how & How.WRITES else Strength.WEAK)
+    if (
+        is_plain
+        and size >= 4
+        and not are_flags_up(watched)
+        and log.add(shared, warp.worker.operands, lanes, size, stamp)
+    ):
+        return True
+    log.settle(watched)
+    clock = watched.clocks[how >> AGENT_SHIFT]
+    if how & How.WRITES:
+        shared.latest_write = max(shared.latest_write, clock)
+    else:
+        shared.latest_read = max(shared.latest_read, clock)
+    return False
+
+
+@native
+def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, site: int, irregular: int) -> None:
+    """Each way of checking leaves the lanes that it can't settle to the next: the log, rows, words, then cells."""
+    watched = watched_warp(warp)
+    offsets = warp.worker.operands
     agent = how >> AGENT_SHIFT
+    writes = how & How.WRITES
     is_shared = window == Window.SHARED
     cells = watched.shared.cells[0] if is_shared else watched.watch.cells[window]
-    strength = Strength.STRONG if how & How.STRONG else Strength.WEAK
-    if how & How.WRITES:
-        # Shared memory has no mark for a volatile store, so one right after a fence is taken to raise a flag.
-        unmarked = is_shared or not warp.worker.launch.independent_threads
-        if (
-            how & How.SYNCHRONIZES
-            or watched.fenced
-            and strength
-            and not agent
-            or watched.just_fenced
-            and unmarked
-            and not agent
-        ):
-            strength = Strength.FLAG
+    strength = _strength(warp, how, is_shared)
     stamp = stamp_of(watched, agent, site) | strength
-    left = lanes
     flags_are_up = are_flags_up(watched)
-    if is_shared:
-        is_plain = strength == Strength.STRONG if how & How.WRITES else not strength
-        if (
-            is_plain
-            and size >= 4
-            and not flags_are_up
-            and log.add(watched.shared, warp.worker.operands, lanes, size, stamp)
-        ):
-            return
-        log.settle(watched)
-        if how & How.WRITES:
-            watched.shared.latest_write = max(watched.shared.latest_write, watched.clocks[agent])
-        else:
-            watched.shared.latest_read = max(watched.shared.latest_read, watched.clocks[agent])
-    cells.is_written |= how & How.WRITES
+    if is_shared and _logs(warp, lanes, size, how, stamp):
+        return
+
+    cells.is_written |= writes
     if size < cells.grain:
         _refine(cells, size)
-    if size >= 4 and not strength:
-        left &= ~rows.stamp_rows(
-            watched, warp.worker.operands, lanes & ~irregular, cells, size, stamp, how & How.WRITES, is_shared
-        )
+    left = lanes
+    if size >= 4 and strength == Strength.WEAK:
+        left &= ~rows.stamp_rows(watched, offsets, lanes & ~irregular, cells, size, stamp, writes, is_shared)
         if not left:
             return
-    rows.expand(cells, warp.worker.operands, left)
-    only_arrives = how & How.SYNCHRONIZES and how & How.WRITES
-    if flags_are_up and how & How.STRONG and how & How.READS and not only_arrives:
+    rows.expand(cells, offsets, left)
+
+    arrives = how & How.SYNCHRONIZES and writes
+    if flags_are_up and how & How.STRONG and how & How.READS and not arrives:
         _at_each_place(warp, lanes, window, _ACQUIRE, agent)
-    if cells.grain == 4 and how & How.WRITES and strength != Strength.FLAG and not (strength and flags_are_up):
+    if cells.grain == 4 and writes and strength != Strength.FLAG and not (strength and flags_are_up):
         left = _write_words(warp, left, cells, size, stamp, is_shared)
-    elif cells.grain == 4 and not strength and not how & How.WRITES:
+    elif cells.grain == 4 and not writes and strength == Strength.WEAK:
         left = _read_words(warp, left, cells, size, stamp, is_shared)
     for lane in bits(left):
-        offset = warp.worker.operands[OFFSETS + lane]
-        for part in range(size // cells.grain if offset + size <= cells.size else 0):
-            _check_cell(warp, pc, lanes, cells, window, part * cells.grain, how, stamp | lane << LANE_SHIFT)
-    if how & How.SYNCHRONIZES and how & How.WRITES:
+        if offsets[lane] + size <= cells.size:
+            for part in range(size // cells.grain):
+                _check_cell(warp, pc, lanes, cells, window, part * cells.grain, how, stamp | lane << LANE_SHIFT)
+
+    if arrives:
         _at_each_place(warp, lanes, window, _ARRIVE, agent)
     elif strength == Strength.FLAG:
         _at_each_place(warp, lanes, window, _RELEASE, agent)

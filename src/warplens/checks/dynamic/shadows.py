@@ -1,4 +1,7 @@
-"""For any value, the value that has a one in each of its bits that nothing has defined."""
+"""Definedness, bit by bit. A value's *shadow* is a value with a one for each bit that nothing has defined.
+
+An operation's shadow is derived from its arguments' values and shadows, in `ir`, so it is compiled like any other.
+"""
 
 import functools
 import operator

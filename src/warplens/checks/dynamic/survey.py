@@ -1,4 +1,4 @@
-"""What a watched run needs to know of a kernel's code."""
+"""The static facts that decide what a watched run must track: accesses, barriers, and suspect registers."""
 
 import functools
 from collections.abc import Iterable, Iterator

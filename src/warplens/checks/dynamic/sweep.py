@@ -86,8 +86,10 @@ class Sweep:
         wrong = np.flatnonzero((got.view(np.uint8) != usual.view(np.uint8)).reshape(len(got), -1).any(axis=1))
         message = (
             f"{name} depends on the order of threads: under schedule {seed}, element {wrong[0]} is {got[wrong[0]]}, "
-            f"not {usual[wrong[0]]}" + f", and {len(wrong) - 1:,} more differ" * (len(wrong) > 1)
+            f"not {usual[wrong[0]]}"
         )
+        if len(wrong) > 1:
+            message += f", and {len(wrong) - 1:,} more differ"
         remedy = f"run it that way with `--schedule {seed}`; a race, or atomics on floats, may be the cause"
         return Finding(
             "order-dependent", self.name, self.kernel.code.instructions[0].address, message, remedy, schedule=seed

@@ -1,4 +1,4 @@
-"""Everything that can be found without running a kernel."""
+"""Run all the static checks on one kernel."""
 
 from pathlib import PurePath
 
@@ -30,10 +30,17 @@ def check(kernel: KernelInfo, name: str, facts: Facts) -> list[Finding]:
         for kind, i, message, remedy, related in (*problems, *lost)
     ]
     in_ptx = list(carries.lost_in_ptx(kernel.ptx, kernel.name)) if kernel.ptx else []
-    for text, source in in_ptx if len(in_ptx) > len(lost) else ():
-        if not any(_same_line(source, instructions[problem.instruction].source) for problem in lost):
-            nearby = [index for index, instruction in enumerate(instructions) if _same_line(source, instruction.source)]
-            index = max(nearby, key=lambda i: i in facts.semantics and bool(facts.semantics[i].carries_in), default=0)
-            message = f"in the PTX, `{text}` takes a carry that some path never set"
-            findings.append(Finding("lost-carry", name, instructions[index].address, message, carries.REMEDY, source))
+    if len(in_ptx) > len(lost):
+        for text, source in in_ptx:
+            if not any(_same_line(source, instructions[problem.instruction].source) for problem in lost):
+                nearby = [
+                    index for index, instruction in enumerate(instructions) if _same_line(source, instruction.source)
+                ]
+                index = max(
+                    nearby, key=lambda i: i in facts.semantics and bool(facts.semantics[i].carries_in), default=0
+                )
+                message = f"in the PTX, `{text}` takes a carry that some path never set"
+                findings.append(
+                    Finding("lost-carry", name, instructions[index].address, message, carries.REMEDY, source)
+                )
     return sorted(findings, key=lambda finding: (finding.address, finding.kind))

@@ -1,4 +1,4 @@
-"""Instructions that come too early. From Maxwell on, the hardware does not notice."""
+"""The checks for missing waits and short stalls. From Maxwell on, the hardware does not notice either."""
 
 import itertools
 from collections.abc import Iterator
@@ -84,7 +84,7 @@ def short_stalls(facts: Facts) -> Iterator[Problem]:
         producer = facts.code.instructions[distance.producer]
         needed, origin = facts.stalls.needed(distance)
         verb = "overwritten" if distance.use.endswith("overwrite") else "read"
-        cycles = f"{distance.cycles} cycle{'s' * (distance.cycles != 1)}"
+        cycles = "1 cycle" if distance.cycles == 1 else f"{distance.cycles} cycles"
         message = (
             f"{distance.register} is {verb} {cycles} after {brief(producer)} issues, but that needs {needed} ({origin})"
         )

@@ -34,7 +34,7 @@ class _Routine:
     """Lanes that are off borrow the address of the first that is on, so that the checks need no mask."""
 
     def __init__(self, name: str, use: Use, space: Space, size: int, host: Host) -> None:
-        addresses = [f"{WORDS} %given", *[f"{WORDS} %high"] * has_high_word(space)]
+        addresses = [f"{WORDS} %given", f"{WORDS} %high"] if has_high_word(space) else [f"{WORDS} %given"]
         out = self.out = Function(name, "i64", [f"ptr {WARP}", "i64 %pc", "i32 %mask", *addresses])
         self.size = size
         self.count = max(size // 4, 1)
@@ -107,7 +107,7 @@ class _Routine:
         """Words that are zero if every lane has so many bytes before the window's end."""
         out = self.out
         out.require(out.value(f"icmp uge i64 {self.limit}, {room}"), otherwise)
-        last = out.splat("i32", out.value(f"trunc i64 {out.value(f'sub i64 {self.limit}, {room}')} to i32"), self.width)
+        last = out.splat("i32", out.narrow(out.value(f"sub i64 {self.limit}, {room}")), self.width)
         return self._each("xor", [self._greater(self.highest, last)], last)[0]
 
     def _check(self, space: Space, highs: list[str]) -> None:
@@ -246,7 +246,8 @@ class _Routine:
         out = self.out
         wide = warp_vector("i64")
         start = out.splat("i64", out.value(f"ptrtoint ptr {self.start} to i64"), WARP_SIZE)
-        hosts = out.value(f"add {wide} {start}, {out.value(f'zext {WORDS} %low to {wide}')}")
+        offsets = out.value(f"zext {WORDS} %low to {wide}")
+        hosts = out.value(f"add {wide} {start}, {offsets}")
         out.store(wide, hosts, self.worker, offset_of(WorkerState, "hosts"), 64)
         out.jump("done")
 
@@ -261,8 +262,9 @@ class _Routine:
         self.values.require_none(self._each("xor", self.lows, self._like_first(self.lows[0])), WHOLE_WARP, "slow")
         out.require(out.value(f"icmp uge i32 {low}, {lowest}"), "slow")
         out.require(out.value(f"icmp ule i32 {low}, {STACK_TOP - self.size}"), "slow")
-        out.require(out.value(f"icmp eq i32 {out.value(f'and i32 {low}, {self.size - 1}')}, 0"), "slow")
-        distance = out.value(f"mul i64 {out.widen(out.value(f'sub i32 {low}, {lowest}'))}, {WARP_SIZE}")
+        out.require(out.has_remainder(low, self.size, 0), "slow")
+        depth = out.widen(out.value(f"sub i32 {low}, {lowest}"))
+        distance = out.value(f"mul i64 {depth}, {WARP_SIZE}")
         row = out.at(out.field("ptr", WARP, Warp, "local"), distance)
         values = self.values
         offsets = range(0, VECTOR_BYTES * self.count, VECTOR_BYTES)

@@ -1,4 +1,4 @@
-"""The code at each load, store and atomic of a kernel."""
+"""The LLVM text of a kernel's loads, stores, atomics and calls, where nothing is known of their addresses."""
 
 from collections.abc import Container
 
@@ -107,8 +107,8 @@ def _load_uniform(values: Lowering, pc: int, load: Load, mask: str) -> None:
     low = out.value(f"and i32 {low}, {NARROW_MASK}") if access.space is Space.SHARED else low
     start, limit = windows.window(out, access.space, high, slow)
     offset = out.widen(low)
-    out.require(out.value(f"icmp ule i64 {out.value(f'add i64 {offset}, {access.size}')}, {limit}"), slow)
-    out.require(out.value(f"icmp eq i32 {out.value(f'and i32 {low}, {access.size - 1}')}, 0"), slow)
+    out.require(out.ends_within(offset, access.size, limit), slow)
+    out.require(out.has_remainder(low, access.size, 0), slow)
     fast = windows.load_whole(out, out.at(start, offset), access.size)
     fast_label = out.current
     out.jump(end)
@@ -155,5 +155,5 @@ def _update(values: Lowering, atomic: Atomic, mask: str, returns: bool) -> None:
         wide = old if size == 8 else out.value(f"zext {type} {old} to i64")
         target = out.value(f"mul i64 {lane}, 4")
         for word in range(len(atomic.results) if returns else 0):
-            part = out.value(f"trunc i64 {out.value(f'lshr i64 {wide}, {32 * word}')} to i32")
+            part = out.narrow(out.value(f"lshr i64 {wide}, {32 * word}"))
             out.store("i32", part, out.at(WORKER, target), DATA + VECTOR_BYTES * word)

@@ -29,14 +29,15 @@ def high_product(out: Function, is_signed: bool, factors: Sequence[str], lanes: 
     if lanes == 1:
         a, b = (out.value(f"{'sext' if is_signed else 'zext'} i32 {factor} to i64") for factor in factors)
         product = out.value(f"mul i64 {a}, {b}")
-        return out.value(f"trunc i64 {out.value(f'lshr i64 {product}, 32')} to i32")
+        return out.narrow(out.value(f"lshr i64 {product}, 32"))
     narrow = vector("i32", lanes)
     wide = vector("i64", lanes // 2)
     halves = []
     pairs = [out.value(f"bitcast {narrow} {factor} to {wide}") for factor in factors]
     for words in ([out.value(f"shl {wide} {pair}, splat (i64 32)") for pair in pairs], pairs):
         a, b = (out.value(f"{'ashr' if is_signed else 'lshr'} {wide} {word}, splat (i64 32)") for word in words)
-        halves.append(out.value(f"bitcast {wide} {out.value(f'mul {wide} {a}, {b}')} to {narrow}"))
+        products = out.value(f"mul {wide} {a}, {b}")
+        halves.append(out.value(f"bitcast {wide} {products} to {narrow}"))
     return out.pick("i32", lanes, halves[0], [lane % 2 * lanes + (lane | 1) for lane in range(lanes)], halves[1])
 
 

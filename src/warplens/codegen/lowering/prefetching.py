@@ -1,4 +1,4 @@
-"""Fetch what a warp's next accesses will want. The host can't foresee them, since its warps take turns."""
+"""Software prefetching. The host can't foresee a warp's next accesses itself, since warps take turns."""
 
 from collections.abc import Iterable
 
@@ -17,10 +17,11 @@ def prefetch(out: Function, pc: str, pointer: str, lines: Iterable[str], ahead: 
     A warp's slot passes from block to block, so a stride may be a loop's or the grid's. An access that `streams`
     reads a run of bytes, so that without a stride what follows is the best guess.
     """
-    slot = out.value(f"shl i64 {out.value(f'and i64 {pc}, {STRIDES - 1}')}, 4")
+    entry = out.value(f"and i64 {pc}, {STRIDES - 1}")
+    slot = out.value(f"shl i64 {entry}, 4")
     place = out.at(out.at(WARP, offset_of(Warp, "strides")), slot)
     end = out.fresh()
-    now = out.value(f"trunc i64 {out.value(f'ptrtoint ptr {pointer} to i64')} to i32")
+    now = out.narrow(out.value(f"ptrtoint ptr {pointer} to i64"))
     last, previous, before = (out.load("i32", place, 4 * field) for field in range(3))
     stride = out.value(f"sub i32 {now}, {last}")
     for field, value in enumerate((now, stride, previous)):
@@ -28,7 +29,8 @@ def prefetch(out: Function, pc: str, pointer: str, lines: Iterable[str], ahead: 
     is_steady = out.value(f"icmp eq i32 {stride}, {before}")
     if not streams:
         out.require(is_steady, end, likely=False)
-    pair = out.value(f"sext i32 {out.value(f'add i32 {stride}, {previous}')} to i64")
+    both = out.value(f"add i32 {stride}, {previous}")
+    pair = out.value(f"sext i32 {both} to i64")
     distance = out.value(f"mul i64 {pair}, {ahead // 2}")
     distance = out.value(f"select i1 {is_steady}, i64 {distance}, i64 {_STREAM_BYTES}") if streams else distance
     for line in lines:

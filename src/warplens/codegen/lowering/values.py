@@ -243,7 +243,8 @@ class Lowering:
         mask = (1 << len(base.lanes)) - 1 << base.lanes.start
         if self.active == WHOLE_WARP:
             return out.load("i32", WARP, base.offset + 4 * base.lanes.start)
-        lanes = out.value(f"or i32 {out.value(f'and i32 {self.active}, {mask}')}, {1 << base.lanes[-1]}")
+        active = out.value(f"and i32 {self.active}, {mask}")
+        lanes = out.value(f"or i32 {active}, {1 << base.lanes[-1]}")
         first = out.widen(out.lowest_lane(lanes))
         word = out.word(out.at(WARP, base.offset), first)
         return out.value(f"sub i32 {word}, {out.word(out.table(base.pattern), first)}") if any(base.pattern) else word
@@ -327,7 +328,8 @@ class Lowering:
             return out.call("i32", f"llvm.vector.reduce.{node.detail}.{overload(type)}", (type, value))
         if node.op is ops.FIRST:
             lane = out.lowest_lane(self.own(node.args[1]), may_be_empty=True)
-            return out.value(f"extractelement {type} {value}, i32 {out.value(f'and i32 {lane}, 31')}")
+            lane = out.value(f"and i32 {lane}, 31")
+            return out.value(f"extractelement {type} {value}, i32 {lane}")
         if node.op is ops.SHUFFLE and node.args[1].uniform:
             lane = out.value(f"and i32 {self.own(node.args[1])}, 31")
             chosen = out.value(f"extractelement {WORDS} {value}, i32 {lane}")

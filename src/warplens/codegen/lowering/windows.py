@@ -1,4 +1,4 @@
-"""The pieces that all code for memory accesses is made of."""
+"""Pieces of LLVM text that all memory accesses share: finding a window, and going through lanes in turn."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,7 +48,8 @@ def each_lane(out: Function, mask: str) -> Iterator[str]:
     yield out.widen(out.lowest_lane(left))
     out.jump(back)
     out.start(back)
-    out.do(f"{rest} = and i32 {left}, {out.value(f'sub i32 {left}, 1')}")
+    less_one = out.value(f"sub i32 {left}, 1")
+    out.do(f"{rest} = and i32 {left}, {less_one}")
     out.branch(out.value(f"icmp ne i32 {rest}, 0"), top, end)
     out.start(end)
 
@@ -71,7 +72,7 @@ def load_whole(out: Function, source: str, size: int) -> list[str]:
     if size < 4:
         return [out.value(f"zext i{8 * size} {out.load(f'i{8 * size}', source, align=1)} to i32")]
     type = vector("i32", size // 4)
-    whole = out.value(f"load {'volatile ' * (size > 4)}{type}, ptr {source}, align 1")
+    whole = out.value(f"load {_undivided(size)}{type}, ptr {source}, align 1")
     return [out.value(f"extractelement {type} {whole}, i32 {word}") for word in range(size // 4)]
 
 
@@ -83,4 +84,9 @@ def store_lane(out: Function, worker: str, lane: str, target: str, size: int) ->
     for word in range(count):
         value = lane_word(out, worker, DATA + VECTOR_BYTES * word, lane, element)
         whole = out.value(f"insertelement {vector(element, count)} {whole}, {element} {value}, i32 {word}")
-    out.do(f"store {'volatile ' * (size > 4)}{vector(element, count)} {whole}, ptr {target}, align 1")
+    out.do(f"store {_undivided(size)}{vector(element, count)} {whole}, ptr {target}, align 1")
+
+
+def _undivided(size: int) -> str:
+    """What keeps LLVM from splitting a wide access."""
+    return "volatile " if size > 4 else ""

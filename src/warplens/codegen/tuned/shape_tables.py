@@ -45,7 +45,8 @@ def routine(name: str, host: Host) -> Function:
     spread = out.splat("i32", base, values.width)
     expected = [out.value(f"add {type} {spread}, {values.load_part(pattern, 0, group)}") for group in values.groups]
     if name == HOLD:
-        out.require(out.value(f"icmp eq i32 {out.value(f'and i32 {base}, ' + out.load('i32', entry, 8))}, 0"), "fails")
+        misaligned = out.value(f"and i32 {base}, {out.load('i32', entry, 8)}")
+        out.require(out.value(f"icmp eq i32 {misaligned}, 0"), "fails")
         found = [values.load_part(register, 0, group) for group in values.groups]
         values.require_none(
             [out.value(f"xor {type} {a}, {b}") for a, b in zip(found, expected, strict=True)], lanes, "fails"

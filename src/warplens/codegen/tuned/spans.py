@@ -1,4 +1,4 @@
-"""Loads and stores whose lanes' addresses are known relative to each other. One check covers all of a span."""
+"""The LLVM text of the loads and stores in spans: one bounds check for a span, then plain vector accesses."""
 
 import functools
 import itertools
@@ -35,13 +35,9 @@ class Spans:
         window, limit = windows.window(out, span.space, self._values.own(span.high), otherwise)
         start = out.value(f"add i32 {root}, {span.start}")
         start = out.widen(out.value(f"and i32 {start}, {NARROW_MASK}") if span.space is Space.SHARED else start)
-        out.require(
-            out.value(f"icmp ule i64 {out.value(f'add i64 {start}, {span.end - span.start}')}, {limit}"), otherwise
-        )
+        out.require(out.ends_within(start, span.end - span.start, limit), otherwise)
         for offset, size in sorted(span.alignments):
-            out.require(
-                out.value(f"icmp eq i32 {out.value(f'and i32 {root}, {size - 1}')}, {-offset % size}"), otherwise
-            )
+            out.require(out.has_remainder(root, size, -offset % size), otherwise)
         first = self._starts[span] = out.at(window, start)
         lines = _lines(sorted(offset - span.start for offset in span.offsets))
         if span.space is Space.GLOBAL and len(span.offsets) > 1 and len(lines) <= _MOST_PREFETCHES:

@@ -1,8 +1,11 @@
-"""Values that differ from lane to lane in a way that is known beforehand, and arithmetic that keeps them so.
+"""Affine values: those that differ from lane to lane in a way that is known when the code is compiled.
 
 A *spread* is a uniform base plus a constant for each lane, its *pattern*: `threadIdx.x` is one, and so are most indices
 and addresses made from it. Where a warp has several *rows* of a block, each row may have a base of its own. Arithmetic
 on a spread is arithmetic on its bases, which are scalars.
+
+The invariant is that a result equals the lane-by-lane result in every lane, provided that the guesses hold. Sums and
+multiples need no guess. Shifts, masks and carries need one: that the pattern does not carry into the bits that matter.
 """
 
 from collections.abc import Callable, Hashable, Sequence

@@ -1,4 +1,4 @@
-"""Which windows of the address space are taken, in the whole process.
+"""The process-wide allocator of device addresses.
 
 A kernel may store a pointer for a later launch, perhaps of another module. So an array or a module's data keeps its
 address for as long as it exists, and nothing else gets that address meanwhile.

@@ -1,4 +1,4 @@
-"""Device memory: the windows through which one launch sees the host."""
+"""One launch's address space: which host memory lies behind each window of device addresses."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple

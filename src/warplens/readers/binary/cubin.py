@@ -165,7 +165,9 @@ class _Cubin:
         pointers = list[int]()
         for prefix, layout in ((".rel", "<QII"), (".rela", "<QIIq")):
             table = self.elf.by_name.get(prefix + section.name)
-            for offset, kind, number, *addend in self.elf.table(table, layout) if table else ():
+            if not table:
+                continue
+            for offset, kind, number, *addend in self.elf.table(table, layout):
                 if (
                     kind not in _RELOCATIONS
                     or number >= len(self.symbols)

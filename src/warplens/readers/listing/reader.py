@@ -1,4 +1,4 @@
-"""Listings: machine code as text."""
+"""Read a listing into a module."""
 
 import copy
 import functools

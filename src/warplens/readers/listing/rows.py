@@ -143,9 +143,10 @@ def _make_room(rows: list[Row]) -> None:
 
 def _path(printed: str) -> str:
     """The compiler writes bytes outside ASCII as octal escapes, and may take the last backslash for a slash."""
-    for candidate in (printed, re.sub(r"/(?=[0-3][0-7]{2}[^/]*$)", r"\\", printed)) if "\\" in printed else ():
-        with contextlib.suppress(UnicodeDecodeError):
-            return _OCTAL.sub(lambda found: bytes([int(found[1], 8)]), candidate.encode(errors="replace")).decode()
+    if "\\" in printed:
+        for candidate in (printed, re.sub(r"/(?=[0-3][0-7]{2}[^/]*$)", r"\\", printed)):
+            with contextlib.suppress(UnicodeDecodeError):
+                return _OCTAL.sub(lambda found: bytes([int(found[1], 8)]), candidate.encode(errors="replace")).decode()
     return printed
 
 

@@ -1,4 +1,4 @@
-"""The text of one instruction."""
+"""Parse the text of one instruction."""
 
 import functools
 import re

@@ -28,7 +28,7 @@ def link(inputs: Sequence[tuple[int, bytes]], arch: Arch, options: Sequence[str]
         if library.nvJitLinkCreate(ctypes.byref(handle), len(words), (ctypes.c_char_p * len(words))(*words)):
             raise InputError(f"nvJitLink can't compile for {arch}")
         try:
-            ended = [(kind, data + b"\0" * (kind == PTX)) for kind, data in inputs]
+            ended = [(kind, data + b"\0" if kind == PTX else data) for kind, data in inputs]
             failed = any(library.nvJitLinkAddData(handle, k, d, ctypes.c_size_t(len(d)), b"input") for k, d in ended)
             failed = failed or library.nvJitLinkComplete(handle)
             product = "ErrorLog" if failed else "LinkedCubin"

@@ -25,8 +25,9 @@ _OLD_NVDISASM = "`micromamba create -p DIR -c conda-forge cuda-nvdisasm=12.9`, t
 
 def _wheel_roots() -> Iterator[Path]:
     wheels = importlib.util.find_spec("nvidia")
-    for location in wheels.submodule_search_locations or () if wheels else ():
-        yield from sorted(Path(location).iterdir())
+    if wheels:
+        for location in wheels.submodule_search_locations or ():
+            yield from sorted(Path(location).iterdir())
 
 
 def _home_roots() -> Iterator[Path]:
@@ -162,8 +163,9 @@ def library(name: str, arch: Arch) -> Path:
 @functools.cache
 def open_library(path: Path) -> ctypes.CDLL:
     try:
-        for builtins in path.parent.glob("libnvrtc-builtins.so.*") if "nvrtc" in path.name else ():
-            ctypes.CDLL(str(builtins))
+        if "nvrtc" in path.name:
+            for builtins in path.parent.glob("libnvrtc-builtins.so.*"):
+                ctypes.CDLL(str(builtins))
         return ctypes.CDLL(str(path))
     except OSError as error:
         raise InputError(f"can't load {path}: {error}") from None

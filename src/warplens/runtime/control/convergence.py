@@ -1,7 +1,11 @@
-"""Divergence from Volta on, where lanes have their own program counters.
+"""Divergence and reconvergence from Volta on, where each lane has its own program counter.
 
-The lanes that are not running are kept as paths. The running ones go on until they wait, yield or exit, because the
-paths of a warp share its uniform registers and compilers count on that.
+Lanes that are not running are *parked*, in groups called paths: a path is some lanes, where they will go on, and what
+they wait for. The invariant is that each live lane is either in `Warp.active` or in exactly one path.
+
+The active lanes go on until they wait, yield or exit, because the paths of a warp share its uniform registers and
+compilers count on that. Then `choose_path` wakes the paths whose wait is over, and runs one. Lanes reconverge when they
+are woken at the same instruction, since `park` merges paths that are alike.
 """
 
 from enum import IntEnum
@@ -195,7 +199,9 @@ def meet_other_side(warp: Warp, pc: int, barrier: int) -> int:
         return True
     if other.state != PathState.READY or other.waits_for != _LATEST:
         return False
-    warp.pc, warp.active, other.pc, other.lanes = other.pc, other.lanes, pc, warp.active
+    warp.active, other.lanes = other.lanes, warp.active
+    warp.pc = other.pc
+    other.pc = pc
     other.state = PathState.CONVERGING
     other.waits_for = barrier
     return True

@@ -1,4 +1,9 @@
-"""Divergence before Volta: one program counter, and a stack of the lanes that wait and where they will go on."""
+"""Divergence and reconvergence before Volta: one program counter, and a stack.
+
+An entry has some lanes and where they will go on. A divergent branch pushes the side that waits; `SSY` and its like
+push a meeting point with all the lanes that must reach it. When no lane is active, the top entry is popped and runs.
+The invariant is that a lane which waits for an entry is in no entry above that one, so nothing wakes it early.
+"""
 
 from warplens.native.marks import native
 from warplens.runtime.state import Warp

@@ -1,4 +1,4 @@
-"""Memory access, one lane at a time: for what the vector paths decline, and for every fault."""
+"""The slow path of loads, stores and atomics: one lane at a time. Every bad address is reported from here."""
 
 from warplens.ir.effects import Space
 from warplens.native.intrinsics import bits, peek, poke

@@ -1,4 +1,4 @@
-"""Accesses that native functions make for a warp: runs of bytes, with their faults and what observers are told."""
+"""The memory accesses of the copy, texture and matrix units: runs of bytes, their faults, and their events."""
 
 from enum import IntEnum
 

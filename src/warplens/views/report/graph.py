@@ -21,7 +21,8 @@ def _channels(spans: list[tuple[int, int]]) -> list[int]:
     for index, (top, bottom) in sorted(enumerate(spans), key=lambda item: item[1][1] - item[1][0]):
         free = (n for n, others in enumerate(taken) if all(bottom < a or top > b for a, b in others))
         chosen[index] = next(free, len(taken))
-        taken += [[]] * (chosen[index] == len(taken))
+        if chosen[index] == len(taken):
+            taken.append([])
         taken[chosen[index]].append((top, bottom))
     return chosen
 
