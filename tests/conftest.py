@@ -1,7 +1,28 @@
-import importlib.metadata
 import os
 
 import pytest
+from support import TOOLKIT
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="A test that would be skipped fails instead.")
+
+
+def _without_skip(report, config):
+    if report.skipped and config.getoption("--no-skips"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _without_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _without_skip((yield), collector.config)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -15,5 +36,4 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def _locked_compiler():
     """Some tests and the docs show a compiler's output, so it is the wheel's nvcc whatever else is installed."""
-    nvcc = importlib.metadata.distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13")
-    os.environ["CUDA_HOME"] = str(nvcc)
+    os.environ["CUDA_HOME"] = str(TOOLKIT)

@@ -22,8 +22,8 @@ import numpy as np
 import warplens
 
 ROOT = pathlib.Path(__file__).parent.parent
-GOLDEN = ROOT / "tests/golden"
-sys.path.append(str(GOLDEN / "tools"))
+GOLDEN = ROOT / "tests/recorded/golden"
+sys.path.append(str(ROOT / "tests/harness"))
 import verify  # noqa: E402
 
 SAXPY = ["run", ROOT / "examples/saxpy.cu", "--block", "64"]
@@ -152,7 +152,7 @@ def matrix_product():
     a, b = np.random.default_rng(0).integers(-3, 4, (2, 1024, 1024)).astype(np.float16)
     c, kernel = (
         np.zeros((1024, 1024), np.float32),
-        warplens.load(ROOT / "tests/hopper/cubin/sm_90a/triton_product-f16.cubin")["kernel"],
+        warplens.load(ROOT / "tests/recorded/hopper/cubin/sm_90a/triton_product-f16.cubin")["kernel"],
     )
     args = c, a, b, np.int32(1024), np.int32(1024), None, None
     first, again = (seconds(lambda: kernel((8, 8), 128, args, shared_mem=98304, threads=1)) for _ in range(2))

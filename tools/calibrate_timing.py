@@ -14,8 +14,8 @@ from warplens.launch.request import Request
 from warplens.timing import gpu, simulation
 
 ROOT = Path(__file__).parents[1]
-MICRO, DATA = ROOT / "tests/timing/micro", gpu.FOLDER / "h100.json"
-sys.path.insert(0, str(ROOT / "tests/golden/tools"))
+MICRO, DATA = ROOT / "tests/recorded/timing/micro", gpu.FOLDER / "h100.json"
+sys.path.insert(0, str(ROOT / "tests/harness"))
 from spec import load_cases  # noqa: E402
 
 H100, MEASURED = gpu.named("h100"), json.loads((MICRO / "cycles.json").read_text())

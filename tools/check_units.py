@@ -1,4 +1,4 @@
-"""Hold the approximate functions to the H100's digests over all 2**32 inputs. tests/test_units.py samples this."""
+"""Hold the approximate functions to the H100's digests over all 2**32 inputs. tests/isa/test_units.py samples this."""
 
 import json
 import pathlib
@@ -8,7 +8,7 @@ import numpy as np
 
 import warplens
 
-DIGESTS = json.loads((pathlib.Path(__file__).parent.parent / "tests/golden/units.json").read_text())
+DIGESTS = json.loads((pathlib.Path(__file__).parent.parent / "tests/recorded/golden/units.json").read_text())
 SOURCE = """__global__ void digest(unsigned long long* sums, const unsigned* tops) {
   unsigned long long sum = 0;
   for (unsigned low = threadIdx.x; low < 1 << 23; low += blockDim.x) {

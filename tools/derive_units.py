@@ -1,4 +1,4 @@
-"""derive_units.py SWEEPS: recover the special-function unit's tables from what tests/units/record_units.py recorded.
+"""derive_units.py SWEEPS: recover the special-function unit's tables from what tests/harness/record_units.py recorded.
 
 The unit is a quadratic interpolator (Oberman and Siu, ARITH 2005). An input gives a segment and a position of 17 bits,
 and the result is `c0 + c1 * position + c2 * square(position)`, truncated. Least squares give c1 and c2. Every recorded

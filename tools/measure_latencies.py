@@ -91,7 +91,7 @@ def shortened(image, offset, cycles):
 
 
 def record(folder):
-    sys.path.append(str(pathlib.Path(__file__).parent.parent / "tests/golden/tools"))
+    sys.path.append(str(pathlib.Path(__file__).parent.parent / "tests/harness"))
     from record import cu, launch, ok
 
     ok(cu.cuInit(0))

@@ -12,8 +12,8 @@ from pathlib import Path
 import warplens
 
 ROOT = Path(__file__).parents[1]
-GOLDEN, UNSEEN = ROOT / "tests/golden", ROOT / "tests/timing/unseen"
-sys.path.insert(0, str(GOLDEN / "tools"))
+GOLDEN, UNSEEN = ROOT / "tests/recorded/golden", ROOT / "tests/recorded/timing/unseen"
+sys.path.insert(0, str(ROOT / "tests/harness"))
 from spec import load_cases  # noqa: E402
 
 load = functools.cache(warplens.load)

@@ -21,7 +21,7 @@ def recorded():
     """For each defining function, the opcodes and the modifiers that recorded kernels have."""
     found = collections.defaultdict(lambda: (set(), set()))
     for folder in ("golden", "edges", "hopper"):
-        for path in (ROOT / "tests" / folder / "cubin/sm_90a").glob("*.cubin"):
+        for path in (ROOT / "tests/recorded" / folder / "cubin/sm_90a").glob("*.cubin"):
             for code in (kernel.internal.info.code for kernel in warplens.load(path).values()):
                 for form in {instruction.form for instruction in code.instructions}:
                     definition = definition_of(form.opcode, code.arch)

@@ -29,6 +29,8 @@ class Value:
 
     def view(self, type: Type) -> "Value":
         """The same bits, as another type."""
+        if (type.bits, type.floating) == (self.type.bits, self.type.floating):  # Nodes have no sign.
+            return Value(self.node, type)
         return apply(ops.BITCAST, type, self)
 
     @property

@@ -9,9 +9,9 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import DATA, TESTS, command, need_module, need_nvcc
+from support import DATA, command, need_module, nvcc
 
-PROGRAMS = TESTS / "programs"
+PROGRAMS = DATA / "programs"
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs Linux on x86-64")
 
 
@@ -23,14 +23,11 @@ def execute(*words):
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
-    need_nvcc()
 
     @functools.cache
     def build(name, runtime="shared"):
         program = tmp_path_factory.mktemp("program") / name
-        subprocess.run(
-            ["nvcc", "-arch=sm_90", f"-cudart={runtime}", PROGRAMS / f"{name}.cu", "-o", program], check=True
-        )
+        nvcc("-arch=sm_90", f"-cudart={runtime}", PROGRAMS / f"{name}.cu", "-o", program)
         return program
 
     return build

@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, TESTS, command, cuda, listing, need_module, need_nvcc
+from support import DATA, ROOT, command, cuda, listing, need_module, nvcc
 
 import warplens
 from warplens.views.debugger_commands import Commands
@@ -21,10 +21,9 @@ SAXPY = ROOT / "examples/saxpy.cu"
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    need_nvcc()
-    folder, source = tmp_path_factory.mktemp("program"), TESTS / "programs/processes.cu"
-    subprocess.run(["nvcc", "-arch=sm_90", "-c", "-DFIRST", source, "-o", "first.o"], cwd=folder, check=True)
-    subprocess.run(["nvcc", "-arch=sm_90", "-cudart=shared", source, "first.o"], cwd=folder, check=True)
+    folder, source = tmp_path_factory.mktemp("program"), DATA / "programs/processes.cu"
+    nvcc("-arch=sm_90", "-c", "-DFIRST", source, "-o", "first.o", cwd=folder)
+    nvcc("-arch=sm_90", "-cudart=shared", source, "first.o", cwd=folder)
     return folder / "a.out"
 
 
@@ -133,7 +132,7 @@ def test_a_closed_pipe_or_output_ends_quietly(verb):
 def test_a_child_can_compile_after_a_fork_that_met_the_compiler():
     script = """
 import os, threading, time, numpy as np, warplens
-from warplens.codegen import jit
+from warplens.native import jit
 def compile_slowly():
     with jit.LOCK:
         held.set()

@@ -72,7 +72,7 @@ def prepare():
 
 
 def record(out):
-    sys.path.append(str(HERE.parent.parent / "golden/tools"))
+    sys.path.append(str(HERE.parents[2] / "harness"))
     from record import cu, launch, ok
 
     def run(form, kernel, blocks, threads, shared, data):

@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import DATA, command, cuda, listing, need_nvcc
+from support import DATA, command, cuda, listing, nvcc
 
 import warplens
 from warplens import cache
@@ -112,12 +112,11 @@ def test_any_path(compiler, name, tmp_path):
 
 @pytest.fixture
 def built(tmp_path):
-    need_nvcc()
     (tmp_path / "k.cu").write_text("__global__ void NAME(int* x) { *x = 1; }")
 
     def build(name, *codes):
         options = [f"-gencode=arch=compute_{code.partition('_')[2]},code={code}" for code in codes]
-        subprocess.run(["nvcc", "-c", f"-DNAME={name}", *options, "k.cu", "-o", name], cwd=tmp_path, check=True)
+        nvcc("-c", f"-DNAME={name}", *options, "k.cu", "-o", name, cwd=tmp_path)
         return (tmp_path / name).read_bytes()
 
     return build
@@ -142,9 +141,9 @@ def test_each_object_has_its_own_choice(built):
 
 
 def test_lto_ir_is_linked(built, tmp_path):
-    subprocess.run(["nvcc", "-dc", "-dlto", "-arch=sm_90", "-DNAME=k", "k.cu"], cwd=tmp_path, check=True)
-    only = ["nvcc", "-dc", "-gencode=arch=compute_90,code=lto_90", "-DNAME=k", "k.cu", "-o", "only.o"]
-    subprocess.run(only, cwd=tmp_path, check=True)
+    nvcc("-dc", "-dlto", "-arch=sm_90", "-DNAME=k", "k.cu", cwd=tmp_path)
+    only = ["-dc", "-gencode=arch=compute_90,code=lto_90", "-DNAME=k", "k.cu", "-o", "only.o"]
+    nvcc(*only, cwd=tmp_path)
     for name in ("k.o", "only.o"):
         warplens.load(tmp_path / name)["k"](1, 1, [out := np.zeros(1, np.int32)])
         assert out == [1]

@@ -1,9 +1,12 @@
 """What the tests share."""
 
 import functools
+import importlib.metadata
 import importlib.util
 import pathlib
 import shutil
+import subprocess
+import tempfile
 
 import pytest
 import verify
@@ -13,9 +16,13 @@ from warplens.cli import main
 from warplens.program.arch import Arch
 from warplens.readers.toolchain import tools
 
-TESTS = pathlib.Path(__file__).parent
-ROOT, GOLDEN, EDGES, DATA = TESTS.parent, TESTS / "golden", TESTS / "edges", TESTS / "data"
-HOPPER = TESTS / "hopper"
+ROOT = pathlib.Path(__file__).parents[2]
+DATA = ROOT / "tests/data"
+RECORDED = ROOT / "tests/recorded"
+GOLDEN = RECORDED / "golden"
+EDGES = RECORDED / "edges"
+HOPPER = RECORDED / "hopper"
+TOOLKIT = pathlib.Path(importlib.metadata.distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13"))
 
 
 def need(finder, *arguments):
@@ -64,6 +71,10 @@ def need_module(name):
         pytest.skip("needs `uv sync --group dropin`")
 
 
-def need_nvcc():
-    if not shutil.which("nvcc"):
-        pytest.skip("needs nvcc")
+def nvcc(*arguments, cwd=None):
+    """Run the wheel's nvcc. Its runtime lacks the unversioned name that a linker looks for."""
+    if not shutil.which("g++"):
+        pytest.skip("needs g++")
+    with tempfile.TemporaryDirectory() as links:
+        pathlib.Path(links, "libcudart.so").symlink_to(TOOLKIT / "lib/libcudart.so.13")
+        subprocess.run([TOOLKIT / "bin/nvcc", "-L", links, "-L", TOOLKIT / "lib", *arguments], cwd=cwd, check=True)

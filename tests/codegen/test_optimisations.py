@@ -7,12 +7,19 @@ import numpy as np
 import pytest
 import random_programs
 import verify
+from random_expressions import SHIFTS
 from support import GOLDEN, cases, golden_kernel, listing
 
 import warplens
-from warplens.codegen.tuned import emitter, spreads
-from warplens.ir import nodes
+from warplens.analysis.dataflow import liveness
+from warplens.codegen.blocks.fusion import fuse
+from warplens.codegen.blocks.passes import simplify
+from warplens.codegen.tuned import emitter, shapes, spreads
+from warplens.ir import nodes, ops, rules
+from warplens.ir.evaluator import evaluate
 from warplens.ir.types import BOOL, U32
+from warplens.ir.verifier import verify_effects, verify_values
+from warplens.isa import registry
 
 GRID, MOST_THREADS = 6, 96
 SEEDS = range(int(os.environ.get("RANDOM_PROGRAMS", "24")))
@@ -32,59 +39,79 @@ def outcome(run, program, seed):
     return registers.tolist(), memory.tolist()
 
 
+def use_rules(chosen, monkeypatch, folder):
+    """Forget everything that the usual rules have shaped: lifted instructions, shared nodes and cached kernels."""
+    listing("EXIT").stats(1, 1)  # The runtime has no rules in it, and is slow to compile again.
+    monkeypatch.setenv("WARPLENS_CACHE", str(folder))
+    monkeypatch.setattr(rules, "RULES", chosen)
+    monkeypatch.setattr(nodes, "_shared", {})
+    monkeypatch.setattr(registry, "_lifted", {})
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_gives_the_same_with_and_without_them(seed, monkeypatch, tmp_path):
-    program, results = random_programs.Program(seed), []
+    program = random_programs.Program(seed)
+    results = []
     for tuning in ("always", "never"):
         monkeypatch.setenv("WARPLENS_TUNING", tuning)
         results.append(outcome(listing(program.text), program, seed))
-    # Counting runs one instruction at a time and keeps every register. Nor are its expressions simplified, here.
-    listing("EXIT").stats(1, 1)
-    monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))
-    monkeypatch.setattr(nodes, "_RULES", {})
-    monkeypatch.setattr(nodes, "_PAYLOAD_BLIND", ())
+    # Counting runs one instruction at a time and keeps every register.
+    use_rules({}, monkeypatch, tmp_path)
     plain = outcome(listing(program.text).stats, program, seed)
     assert results[0] == plain and results[1] == plain
 
 
-def evaluated(node, leaves, lane):
-    if node.op == "spread":
-        bases = node.args[1:]
-        return spreads.plus(evaluated(bases[lane * len(bases) // 32], leaves, lane), node.detail[lane])
-    args = [evaluated(arg, leaves, lane) for arg in node.args]
-    return nodes.make(node.op, node.type, *args) if args else leaves.get(node, node)
+def test_that_comparison_notices_a_wrong_rule(monkeypatch, tmp_path):
+    program = random_programs.Program(0)
+    usual = outcome(listing(program.text).stats, program, 0)
+    use_rules({ops.XOR: [lambda node: node.args[0]]}, monkeypatch, tmp_path)
+    assert outcome(listing(program.text).stats, program, 0) != usual
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_pass_leaves_a_block_well_formed(seed):
+    flow = listing(random_programs.Program(seed).text).internal.facts.flow
+    forecast = shapes.infer(flow, (16, 4, 1), liveness.surely_enough(flow).at_starts)
+    for block in flow.blocks:
+        fused = fuse(flow, block)
+        for result in (fused, simplify(fused), forecast.blocks[block.start].fused):
+            verify_effects([*result.accesses, *result.transfers])
+            verify_values(result.registers.values())
 
 
 def random_spread(rng, leaves):
-    zero_bits, bases = rng.choice([0, 5, 8]), []
+    zero_bits = rng.choice([0, 5, 8])
+    bases = []
     for _ in range(rng.choice([1, 1, 2])):
-        leaves[base := nodes.leaf("loaded", U32, len(leaves), True)] = nodes.constant(
-            U32, rng.choice([0, *random_programs.EDGES]) + rng.randrange(-20, 20) >> zero_bits
-        )
-        aligned = nodes.make("shl", U32, base, nodes.constant(U32, zero_bits))
+        base = nodes.leaf(ops.LOADED, U32, len(leaves), True)
+        leaves[base] = rng.choice([0, *random_programs.EDGES]) + rng.randrange(-20, 20) >> zero_bits & U32.mask
+        aligned = rules.make(ops.SHL, U32, base, nodes.constant(U32, zero_bits))
         bases.append(spreads.plus(aligned, rng.choice([0, 0, 1, -1, 32])))
-    stride, period = rng.choice([0, 1, 1, 4, -1]), rng.choice([16, 32])
+    stride = rng.choice([0, 1, 1, 4, -1])
+    period = rng.choice([16, 32])
     return spreads.spread(bases, [lane % period * stride for lane in range(32)])
 
 
 @pytest.mark.parametrize(
-    "op", ["add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr", "smulhi", "umulhi", "carry"]
+    "op", [ops.ADD, ops.SUB, ops.MUL, ops.AND, ops.OR, ops.XOR, *SHIFTS, ops.SMULHI, ops.UMULHI, ops.ULT], ids=repr
 )
 def test_arithmetic_on_spreads_is_right_whenever_its_guesses_are(op):
-    rng, kept, x, y = random.Random(op), 0, *(nodes.leaf("loaded", U32, name, False) for name in "xy")
+    """The comparison has the form of a carry."""
+    rng = random.Random(op.name)
+    x, y = (nodes.leaf(ops.LOADED, U32, name, False) for name in "xy")
+    like = nodes.build(op, BOOL, nodes.build(ops.ADD, U32, x, y), y) if op is ops.ULT else nodes.build(op, U32, x, y)
+    kept = 0
     for _ in range(400):
-        leaves, guesses = {}, []
-        a, b = random_spread(rng, leaves), random_spread(rng, leaves)
-        if "sh" in op or op != "carry" and rng.random() < 0.6:
-            b = nodes.constant(U32, rng.choice(range(32) if "sh" in op else [3, 12, 31, *random_programs.EDGES]))
-        arithmetic = spreads.Arithmetic(2, lambda test, guesses=guesses: not guesses.append(test))
-        like = nodes.make("ult", BOOL, nodes.make("add", U32, x, y), y) if op == "carry" else nodes.make(op, U32, x, y)
-        result = arithmetic.make(like, [a, b])
-        if spreads.spread_of(result) and all(evaluated(test, leaves, 0).detail for test in guesses):
+        leaves = {}
+        guesses = []
+        a = random_spread(rng, leaves)
+        b = random_spread(rng, leaves)
+        if op in SHIFTS or op is not ops.ULT and rng.random() < 0.6:
+            b = nodes.constant(U32, rng.choice(range(32) if op in SHIFTS else [3, 12, 31, *random_programs.EDGES]))
+        result = spreads.Arithmetic(2, lambda test, guesses=guesses: not guesses.append(test)).make(like, [a, b])
+        if spreads.spread_of(result) and all(evaluate(test, leaves)[0] for test in guesses):
             kept += 1
-            for lane in range(32):
-                wanted = nodes.make(like.op, like.type, evaluated(a, leaves, lane), evaluated(b, leaves, lane))
-                assert evaluated(result, leaves, lane).detail == wanted.detail
+            assert evaluate(result, leaves) == evaluate(nodes.build(op, like.type, a, b), leaves)
     assert kept > 50
 
 
@@ -129,10 +156,8 @@ def test_a_kernel_is_tuned_once_it_has_run_for_long(monkeypatch, tmp_path):
     kernel(1, 32)
     monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))
     monkeypatch.delenv("WARPLENS_TUNING", raising=False)
-    write = emitter.WholeRegion.write
-    monkeypatch.setattr(
-        emitter.WholeRegion, "write", lambda region, host: written.append(region) or write(region, host)
-    )
+    enter = emitter.TunedEmitter.enter
+    monkeypatch.setattr(emitter.TunedEmitter, "enter", lambda self, pc: written.append(self) or enter(self, pc))
     kernel(1000, 32)
     assert not written
     kernel(1_000_000, 32, threads=1)

@@ -16,7 +16,7 @@ from verify import cubin
 
 import warplens
 
-SET = pathlib.Path(__file__).parent.parent
+SET = pathlib.Path(__file__).parents[1] / "recorded/golden"
 FLAGS = ["-O3", "-march=native", "-ffp-contract=off", "-fno-math-errno", "-shared", "-fPIC"]
 
 

@@ -3,9 +3,9 @@
 import check_units
 import numpy as np
 import pytest
-from support import TESTS, listing
+from support import RECORDED, listing
 
-SAMPLES = np.load(TESTS / "units/samples.npz")
+SAMPLES = np.load(RECORDED / "units/samples.npz")
 MODIFIERS = {"rcp": "RCP", "rsqrt": "RSQ", "rcp64": "RCP64H", "rsqrt64": "RSQ64H"}
 
 

@@ -12,7 +12,7 @@ from verify import cubin
 import warplens
 
 
-def main(limit="inf", folder=pathlib.Path(__file__).parent.parent):
+def main(limit="inf", folder=pathlib.Path(__file__).parents[1] / "recorded/golden"):
     folder = pathlib.Path(folder)
     counters, errors = json.loads((folder / "counters.json").read_text()), []
     workloads = runpy.run_path(str(folder / "workloads.py"))["workloads"]

@@ -7,7 +7,7 @@ import statistics
 import numpy as np
 import pytest
 from spec import load_cases
-from support import GOLDEN, ROOT, TESTS, command, cuda, golden_module, listing
+from support import GOLDEN, RECORDED, ROOT, command, cuda, golden_module, listing
 
 import warplens
 from warplens.timing import gpu, simulation
@@ -43,7 +43,7 @@ def test_workloads_are_within_15_percent():
     ],
 )
 def test_a_microbenchmark_is_limited_by_what_it_stresses(name, limiter, stall):
-    folder = TESTS / "timing/micro"
+    folder = RECORDED / "timing/micro"
     timing = predicted(folder, next(case for case in load_cases(folder) if case.name == name))
     assert timing.cycles == pytest.approx(json.loads((folder / "cycles.json").read_text())[name], rel=0.15)
     assert timing.limiter == limiter and stall in (None, next(iter(timing.stalls)))

@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -148,7 +149,10 @@ def test_budget():
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_ctrl_c_stops_an_endless_kernel(threads):
+def test_ctrl_c_stops_an_endless_kernel(threads, request):
+    # A background job ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     calls = []
 
     def interrupt(*counts):
@@ -184,7 +188,7 @@ def test_a_damaged_or_unwritable_cache_is_harmless(tmp_path):
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an x86 processor")
 def test_code_for_narrower_vectors_gives_the_same_bits():
-    verify = [sys.executable, ROOT / "tests/golden/tools/verify.py", "--archs", "sm_90a", "--only"]
+    verify = [sys.executable, ROOT / "tests/harness/verify.py", "--archs", "sm_90a", "--only"]
     for part in ("apps_s", "_widths", "warp_shuffle", "f32_fma"):
         subprocess.run([*verify, part], env=os.environ | {"WARPLENS_CPU": "x86-64-v3"}, check=True)
 

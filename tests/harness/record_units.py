@@ -9,10 +9,8 @@ import pathlib
 import sys
 
 import numpy as np
-from cuda.bindings import driver as cu
-
-sys.path.append(str(pathlib.Path(__file__).parent.parent / "golden/tools"))
 import record
+from cuda.bindings import driver as cu
 from spec import Case
 
 ONE = 0x3F800000

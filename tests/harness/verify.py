@@ -56,7 +56,9 @@ def difference(row, got, want, exact):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("set", nargs="?", type=pathlib.Path, default=pathlib.Path(__file__).parent.parent)
+    parser.add_argument(
+        "set", nargs="?", type=pathlib.Path, default=pathlib.Path(__file__).parents[1] / "recorded/golden"
+    )
     parser.add_argument("--archs", default=",".join(ARCHS))
     parser.add_argument("--skip", default="", help="topics to leave out")
     parser.add_argument("--only", default="", help="part of a case's name")

@@ -1,0 +1,104 @@
+"""Each operation's compiled code computes what the evaluator says. The two share no arithmetic."""
+
+import ctypes
+import random
+
+import numpy as np
+import pytest
+import random_expressions
+from random_expressions import OPERATIONS, SHIFTS, same
+
+from warplens.codegen import symbols
+from warplens.codegen.lowering.values import WHOLE_WARP, Lowering
+from warplens.ir import floats, ops
+from warplens.ir.evaluator import evaluate
+from warplens.ir.nodes import build, constant, leaf
+from warplens.ir.printer import show
+from warplens.ir.types import BOOL, F16, F32, F64, U32, U64, Rounding
+from warplens.launch.memory.address_space import zeros
+from warplens.native import jit
+from warplens.native.host import host
+from warplens.native.writer import Function
+
+ROW = 128
+
+
+def compiled(root, leaves, width):
+    """Each leaf's words are a row of one buffer, and the result's two words come after them."""
+    out = Function("expression", "i64", ["ptr %rows"])
+    values = Lowering(out, host(), WHOLE_WARP, width)
+    for row, node in enumerate(leaves):
+        values.load(node, "%rows", ROW * row)
+    bits = build(ops.BITCAST, root.type.raw, root)
+    wide = bits if bits.type is U64 else build(ops.ZEXT, U64, bits)
+    for row, half in enumerate((ops.TRUNC, ops.HIGH), len(leaves)):
+        values.store(build(half, U32, wide), "%rows", ROW * row)
+    out.do("ret i64 0")
+    library = jit.load(out.text(), lambda: [out], symbols.address_of)
+    rows = zeros(ROW * (len(leaves) + 2)).view(np.uint32).reshape(-1, 32)
+    rows[:-2] = list(leaves.values())
+    ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library.addresses["expression"])(rows.ctypes.data)
+    return [high << 32 | low for low, high in zip(*rows[-2:].tolist(), strict=True)]
+
+
+def argument(type, lanes, leaves):
+    words = [leaf(ops.LOADED, U32, len(leaves) + half, uniform=False) for half in range(2)]
+    leaves[words[0]] = [bits & U32.mask for bits in lanes]
+    leaves[words[1]] = [bits >> 32 for bits in lanes]
+    wide = build(ops.PACK, U64, *words)
+    return build(ops.BITCAST, type, wide if type.bits == 64 else build(ops.TRUNC, type.raw, wide))
+
+
+def is_used(op, given, result, detail):
+    """Definitions do arithmetic on halves as singles, and have no directed rounding to a half."""
+    is_directed = detail not in (None, Rounding.NEAREST) and op is not ops.FCMP
+    if F16 in (given, result):
+        return (
+            not is_directed and op not in (ops.FMA, ops.ROUND) and {given, result} in ({F16}, {F16, F32}, {F16, BOOL})
+        )
+    return BOOL not in (given, result) or op not in (ops.PERMUTE, ops.SITOFP, ops.UITOFP, ops.FPTOSI, ops.FPTOUI)
+
+
+@pytest.mark.parametrize("op", OPERATIONS, ids=repr)
+def test_compiled_code_agrees_with_the_evaluator(op):
+    rng = random.Random(op.name)
+    tried = 0
+    while tried < 12:
+        types = random_expressions.typing(rng, op)
+        detail = random_expressions.detail(rng, op)
+        if types is None or not is_used(op, types[0][0], types[1], detail):
+            continue
+        tried += 1
+        takes, result = types
+        columns = [[random_expressions.bits(rng, type) for _ in range(32)] for type in takes]
+        if op in SHIFTS:
+            columns[1] = [amount % result.bits for amount in columns[1]]
+        if op in (ops.FPTOSI, ops.FPTOUI):
+            lowest = -127 if op is ops.FPTOSI else 0
+            columns[0] = [floats.convert(takes[0], rng.uniform(lowest, 127), Rounding.ZERO) for _ in range(32)]
+        leaves = {}
+        args = [argument(type, lanes, leaves) for type, lanes in zip(takes, columns, strict=True)]
+        if op is ops.FIRST:
+            args[1] = constant(U32, columns[1][0])
+        node = build(op, result, *args, detail=detail)
+        got = compiled(node, leaves, rng.choice([8, 32]))
+        wanted = evaluate(node, leaves)
+        assert got == wanted or op is not ops.CANONICAL and same(result, got, wanted), show(node)
+
+
+@pytest.mark.parametrize("type", [F32, F64], ids=repr)
+def test_the_evaluator_rounds_at_the_edges(type):
+    """Overflow, underflow and the sign of a zero, which random values seldom reach."""
+    one = floats.encode(type, 1.0)
+    infinity = floats.encode(type, np.inf)
+    sign = 1 << type.bits - 1
+    largest = floats.decode(type, infinity - 1)
+    least = floats.decode(type, 1)
+    assert floats.multiply(type, largest, 2.0, Rounding.NEAREST) == infinity
+    assert floats.multiply(type, largest, 2.0, Rounding.ZERO) == infinity - 1
+    assert floats.multiply(type, -largest, 2.0, Rounding.UP) == sign | infinity - 1
+    assert floats.multiply(type, least, 0.5, Rounding.NEAREST) == 0
+    assert floats.multiply(type, least, 1.5, Rounding.NEAREST) == 2
+    assert floats.multiply(type, -least, 0.25, Rounding.UP) == sign
+    assert floats.multiply_add(type, 1.0, 1.0, -1.0, Rounding.DOWN) == sign
+    assert floats.multiply_add(type, least, least, 1.0, Rounding.UP) == one + 1

@@ -1,0 +1,98 @@
+"""The printer and the verifier."""
+
+import dataclasses
+
+import pytest
+from random_expressions import OPERATIONS, Expressions
+from support import listing
+
+from warplens.ir import ops
+from warplens.ir.effects import Write
+from warplens.ir.evaluator import evaluate
+from warplens.ir.nodes import build, constant, leaf, register_leaf
+from warplens.ir.printer import show, statements
+from warplens.ir.types import BOOL, F32, S32, U32, U64
+from warplens.ir.verifier import Malformed, verify, verify_values
+from warplens.program.operands import Register
+
+R0, R1 = (register_leaf(Register("R", number)) for number in range(2))
+
+
+def meaning(text):
+    return listing(f"{text} ;\nEXIT ;").internal.facts.flow.meanings[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("IMAD R0, R1, R2, R3", ["R0 = R1 * R2 + R3"]),
+        ("SHF.L.U32 R2, R8, 0x4, RZ", ["R2 = R8 << 4"]),
+        ("@!P0 MOV R1, c[0x0][0x28]", ["if (!P0) R1 = c[0x0][0x28]"]),
+        ("SEL R0, R1, 0xffffffff, P1", ["R0 = P1 ? R1 : -1"]),
+        ("LDS R0, [R1+0x10]", ["t0 = shared32[R1 + 16]", "R0 = t0"]),
+        ("ATOMS.ADD R0, [R1], R2", ["t0 = atomic(shared32[R1] = old + R2)", "R0 = t0"]),
+        ("FMUL.RZ R0, R1, 0.5", ["R0 = as_u32(canonical(fmul.rz(as_f32(R1), 0.5)))"]),
+        ("@P2 BRA 0x10", ["if (P2) goto 0x10"]),
+    ],
+)
+def test_an_instruction_is_printed_from_its_definition(text, shown):
+    assert statements(meaning(text).effects) == shown
+
+
+def test_printed_arithmetic_means_the_same_in_python():
+    """For these operators, Python has C's precedence. So a missing parenthesis changes the value."""
+    for seed in range(400):
+        maker = Expressions(seed, [ops.ADD, ops.SUB, ops.MUL, ops.AND, ops.OR, ops.XOR, ops.SHL])
+        node = maker.expression(U32, depth=4)
+        *definitions, last = show(node).split("; ")
+        names = {show(variable): values[0] for variable, values in maker.values.items()}
+        exec("\n".join([*definitions, f"result = {last}"]), names)
+        assert names["result"] & U32.mask == evaluate(node, maker.values)[0], show(node)
+
+
+def test_the_text_grows_as_the_graph_does():
+    node = R0
+    for _ in range(200):
+        node = build(ops.MUL, U32, node, node)
+    assert len(show(node)) < 20_000
+
+
+@pytest.mark.parametrize("op", OPERATIONS, ids=repr)
+def test_every_operation_verifies_and_has_a_text_of_its_own(op):
+    nodes = [node for seed in range(40) if (node := Expressions(seed).operation(op, depth=1))]
+    verify_values(nodes)
+    assert nodes and all(show(node) not in map(show, node.args) for node in nodes)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        build(ops.ADD, U32, R0, constant(U64, 1)),
+        build(ops.ADD, U32, R0),
+        build(ops.ADD, S32, constant(S32, 1), constant(S32, 1)),
+        build(ops.EQ, U32, R0, R1),
+        build(ops.FNEG, U32, R0),
+        build(ops.ZEXT, U32, R0),
+        build(ops.BITCAST, U64, R0),
+        build(ops.FADD, F32, constant(F32, 0), constant(F32, 0)),
+    ],
+    ids=["sizes", "arity", "sign", "result", "kind", "growth", "bitcast", "detail"],
+)
+def test_a_malformed_value_is_refused(node):
+    with pytest.raises(Malformed):
+        verify_values([node])
+
+
+@pytest.mark.parametrize(
+    ("register", "value", "words"),
+    [
+        (Register("R", 0), register_leaf(Register("R", 5)), "not among the reads"),
+        (Register("R", 5), R1, "not among the writes"),
+        (Register("R", 0), constant(BOOL, 1), "U32 is needed"),
+        (Register("UR", 0), R1, "is uniform"),
+        (Register("R", 0), leaf(ops.LOADED, U32, 0, uniform=False), "nothing has loaded"),
+    ],
+)
+def test_a_malformed_effect_is_refused(register, value, words):
+    with pytest.raises(Malformed, match=words):
+        verify(dataclasses.replace(meaning("MOV R0, R1"), effects=(Write(register, value, constant(BOOL, 1)),)))

@@ -1,0 +1,91 @@
+"""An instruction says everything about itself in its definition."""
+
+import ast
+import inspect
+
+import pytest
+import write_reference
+from support import DATA, EDGES, GOLDEN, HOPPER, ROOT, golden_kernel, listing, need
+
+import warplens
+from warplens.ir.effects import Semantics
+from warplens.ir.printer import statements
+from warplens.ir.verifier import verify
+from warplens.isa import Unit, definitions, lift, unit_of
+from warplens.isa.registry import instruction
+from warplens.program.arch import Arch
+from warplens.program.instruction import ControlWord
+from warplens.readers.toolchain import tools
+from warplens.timing import steps
+
+
+@pytest.mark.parametrize("arch", ["sm_35", "sm_52", "sm_70", "sm_90a", "sm_120"])
+def test_every_recorded_form_verifies_and_prints(arch):
+    if arch == "sm_35":
+        paths = list((DATA / "kepler").glob("*.sass"))
+    else:
+        need(tools.nvdisasm, Arch.parse(arch))
+        paths = [path for folder in (GOLDEN, EDGES, HOPPER) for path in (folder / "cubin" / arch).glob("*.cubin")]
+    codes = [kernel.internal.info.code for path in paths for kernel in warplens.load(path).values()]
+    # Forms that differ only in their registers' numbers are alike.
+    kinds = {
+        (each.form.opcode, each.form.modifiers, *map(type, each.form.operands), not each.form.guard): (each, code.arch)
+        for code in codes
+        for each in code.instructions
+    }
+    meanings = [meaning for pair in kinds.values() if isinstance(meaning := lift(*pair), Semantics)]
+    assert len(meanings) > 50
+    for meaning in meanings:
+        verify(meaning)
+        assert len(statements(meaning.effects)) >= len(meaning.effects)
+
+
+def test_a_unit_is_never_guessed():
+    assert inspect.signature(instruction).parameters["unit"].default is inspect.Parameter.empty
+    [unknown, _] = listing("UFROB UR4, UR5 ;\nEXIT ;").internal.info.code.instructions
+    assert unit_of(unknown.form, Arch(90)) is Unit.UNKNOWN
+
+
+@pytest.mark.parametrize(
+    ("text", "arch", "unit"),
+    [
+        ("IMAD R0, R1, R2, R3", 90, Unit.MULTIPLY),
+        ("IMAD.WIDE R0, R1, R2, R4", 90, Unit.WIDE_MULTIPLY),
+        ("IMAD R0, R1, R2, R3", 52, Unit.TRANSCENDENTAL),
+        ("UIMAD UR4, UR5, UR6, UR7", 90, Unit.UNIFORM),
+        ("LDS R0, [R1]", 90, Unit.SHARED),
+    ],
+)
+def test_a_unit_may_depend_on_the_form_and_the_architecture(text, arch, unit):
+    assert listing(f"{text} ;\nEXIT ;", f"sm_{arch}").internal.facts.units[0] is unit
+
+
+def test_the_timing_model_knows_every_unit():
+    assert set(steps._UNITS) == set(Unit)
+
+
+def test_no_later_layer_names_an_opcode():
+    """Readers come before `isa`, and know some by sight to tell a listing's dialect."""
+    opcodes = set(definitions())
+    for path in (ROOT / "src/warplens").rglob("*.py"):
+        if not {"isa", "readers"} & set(path.parts):
+            strings = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
+            assert strings & opcodes <= {"POPC"}, path  # There, it is a modifier.
+
+
+def test_an_instruction_keeps_its_encoding_and_its_reuse_flags():
+    instructions = golden_kernel("apps_sgemm_tiled").internal.info.code.instructions
+    image = golden_kernel("apps_sgemm_tiled").internal.info.image
+    assert b"".join(each.encoding.to_bytes(16, "little") for each in instructions) in image
+    assert all(ControlWord.decode(each.encoding >> 105) == each.control for each in instructions)
+    [pasted, _] = listing("FFMA R0, R1.reuse, R2, -R3.reuse ;\nEXIT ;").internal.info.code.instructions
+    assert (pasted.reuse, pasted.encoding) == ((1, 3), None)
+
+
+def test_an_older_encoding_is_one_word():
+    info = golden_kernel("apps_sgemm_tiled", "sm_52").internal.info
+    assert b"".join(each.encoding.to_bytes(8, "little") for each in info.code.instructions[:3]) in info.image
+
+
+def test_the_reference_is_up_to_date():
+    assert (ROOT / "docs/instructions.md").read_text() == write_reference.page(), "run tools/write_reference.py"
