@@ -230,6 +230,7 @@ class Warp(Record):
     votes: int
     barrier_count: int
     barrier_outcome: int
+    rooms: Annotated[Array[int], len(Room)]
     windows: Array[Range]
     window_count: int
     banks: Array[Range]
@@ -244,7 +245,6 @@ class Warp(Record):
     replayed_pc: int
     replays: int
     replayed_lanes: int
-    rooms: Annotated[Array[int], len(Room)]
     strides: Annotated[Words, 4 * STRIDES]
     trusted: int
     tokens: Annotated[Array[int], WARP_SIZE + 1]

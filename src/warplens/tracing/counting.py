@@ -9,7 +9,7 @@ from warplens.ir.effects import Space
 from warplens.launch.launch import Launch
 from warplens.launch.observers import Observer
 from warplens.launch.selection import Selection
-from warplens.native.intrinsics import bits, popcount
+from warplens.native.intrinsics import bits, lowest, popcount
 from warplens.native.marks import native
 from warplens.native.records import Array, Record, Words, array_at, layout, size_of
 from warplens.program.addresses import WINDOW_BITS, Window
@@ -63,11 +63,11 @@ def count_step(tally: Tally, warp: Warp, pc: int, executing: int, leaving: int) 
 
 @native
 def _distinct(tally: Tally, warp: Warp, lanes: int, unit: int) -> int:
-    """Put in `Tally.seen` the different pieces of `unit` bytes that lanes touch, and return their number."""
+    """Put in `Tally.seen` the different pieces that lanes touch, and return their number. `unit` is a power of two."""
     seen = tally.seen
     count = 0
     for lane in bits(lanes):
-        piece = warp.worker.hosts[lane] // unit
+        piece = warp.worker.hosts[lane] >> lowest(unit)
         position = count - 1
         while position >= 0 and seen[position] != piece:
             position -= 1
