@@ -1,5 +1,7 @@
 """Correct code gets no finding and does not hang, and its faulty twin is still found."""
 
+import runpy
+
 import chains
 import numpy as np
 import pytest
@@ -19,8 +21,7 @@ def kinds(findings):
 
 @pytest.mark.parametrize("form", ["plain", "predicate", "or"])
 def test_r2ur_as_recorded(form):
-    from edges.probes.uniform_moves import inputs
-
+    inputs = runpy.run_path(str(EDGES / "probes/uniform_moves.py"))["inputs"]
     warplens.load(EDGES / f"probes/r2ur_{form}.cubin")["move"](64, 32, [data := inputs()])
     assert (data == RECORDED[form]).all()
 
