@@ -25,9 +25,9 @@ class Mutation(NamedTuple):
 
 MUTATIONS = [
     Mutation("cache.py", "== _seal(key, payload) else None", '!= b"" else None', "test_cache.py"),
-    Mutation("program/instruction.py", "bits >> 11 & 63", "bits >> 11 & 31", "analysis"),
-    Mutation("program/arch.py", "and self.number <= gpu.number", "", "readers/test_pastes.py"),
-    Mutation("readers/listing/syntax.py", '!= ("NEG" in suffixes)', "", "readers/test_forms.py isa/test_kepler.py"),
+    Mutation("program/instruction.py", "bits >> 11 & 63", "bits >> 11 & 31", "program"),
+    Mutation("program/arch.py", "and self.number <= gpu.number", "", "program"),
+    Mutation("readers/listing/syntax.py", '!= ("NEG" in suffixes)', "", "readers/test_forms.py"),
     Mutation("readers/listing/control_codes.py", 'found[4] == "Y"', "False", "readers/test_forms.py analysis"),
     Mutation("ir/rules.py", "value.args[1].detail < limit.detail", "value.args[1].detail <= limit.detail", "ir"),
     Mutation("ir/rules.py", "min(33 - factor.detail.bit_length(), 31)", "32 - factor.detail.bit_length()", "ir"),
@@ -38,8 +38,13 @@ MUTATIONS = [
     Mutation(
         "runtime/control/named_barriers.py", "barrier.votes == barrier.voters", "barrier.votes > 0", "isa -k barr"
     ),
-    Mutation("runtime/units/access.py", "address >> WINDOW_BITS & ALL_LANES", "address >> WINDOW_BITS", "launch"),
-    Mutation("runtime/units/access.py", "offset + size > STACK_TOP", "offset > STACK_TOP", "launch"),
+    Mutation(
+        "runtime/units/access.py",
+        "address >> WINDOW_BITS & ALL_LANES",
+        "address >> WINDOW_BITS",
+        "launch/test_faults.py",
+    ),
+    Mutation("runtime/units/access.py", "offset + size > STACK_TOP", "offset > STACK_TOP", "launch/test_faults.py"),
     Mutation("runtime/events.py", "block < selection[3 + 2 * i]", "block <= selection[3 + 2 * i]", "tracing"),
     Mutation("isa/carries.py", "twice |= once & carry", "pass", "isa"),
     Mutation("isa/operation.py", "if self._modifiers:", "if False:", "launch isa/test_definitions.py"),
@@ -48,14 +53,24 @@ MUTATIONS = [
         "analysis/scheduling/scoreboards.py", "behind[board] >= allowed", "behind[board] >= 0", "checks/test_check.py"
     ),
     Mutation("analysis/dataflow/liveness.py", " if is_constant(write.when, 1))", ")", "codegen"),
-    Mutation("codegen/blocks/fusion.py", "guard and node.op.scope is not Scope.LANE", "False", "codegen"),
     Mutation(
-        "codegen/blocks/passes.py", ' or register.file == "B" or not is_whole', ' or register.file == "B"', "codegen"
+        "codegen/blocks/fusion.py", "guard and node.op.scope is not Scope.LANE", "False", "codegen/test_passes.py"
     ),
-    Mutation("codegen/tuned/spans.py", "span.end - span.start, limit", "span.end - span.start - 4, limit", "codegen"),
-    Mutation("codegen/tuned/speculation.py", "if stage > stages.harmless:", "if False:", "codegen"),
+    Mutation(
+        "codegen/blocks/passes.py",
+        ' or register.file == "B" or not is_whole',
+        ' or register.file == "B"',
+        "codegen/test_passes.py",
+    ),
+    Mutation(
+        "codegen/tuned/spans.py",
+        "span.end - span.start, limit",
+        "span.end - span.start - 4, limit",
+        "codegen/test_passes.py",
+    ),
+    Mutation("codegen/tuned/speculation.py", "if stage > stages.harmless:", "if False:", "codegen/test_passes.py"),
     Mutation("launch/launch.py", "size + -size % 16 if", "size - 16 if", "launch"),
-    Mutation("launch/printing.py", " or width < 0:", ":", "launch readers/test_sources.py"),
+    Mutation("launch/printing.py", " or width < 0:", ":", "launch/test_printing.py"),
     Mutation(
         "checks/dynamic/order.py",
         "if clock < watched.known[member]:",
@@ -70,9 +85,7 @@ MUTATIONS = [
     ),
     Mutation("tracing/counting.py", "max(wavefronts - 1, 0)", "wavefronts", "tracing"),
     Mutation("timing/steps.py", "(position, number) not in kept", "True", "timing"),
-    Mutation(
-        "views/sarif.py", "if finding.remedy else", "if False else", "checks/test_watched.py checks/test_check.py"
-    ),
+    Mutation("views/sarif.py", "if finding.remedy else", "if False else", "checks/test_watched.py -k sarif"),
 ]
 
 

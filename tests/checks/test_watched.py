@@ -187,6 +187,7 @@ def test_jobs_sarif_and_suppression(capsys, tmp_path, monkeypatch):
         check[1],
         5,
     )
+    assert "To fix it: keep a whole carry chain" in result["message"]["text"]
     rules = {"lost-carry": 0, "*@spl*@0x70": 0, "*@carry.cu:5": 0, "*@carry.cu:6": 1, "race": 1, "rice": 2}
     assert {rule: command(capsys, *check, "--suppress", rule)[0] for rule in rules} == rules
     kernel = cuda("__global__ void k(int* p) { *p = threadIdx.x;  // warplens: ignore race\n}")

@@ -5,6 +5,7 @@ import pytest
 from support import DATA, cuda, listing
 
 import warplens
+from warplens.program.addresses import STACK_TOP
 
 u32 = np.uint32
 
@@ -111,3 +112,18 @@ def test_a_long_wait_on_the_clock_is_no_deadlock():
 def test_refusals(text, message):
     with pytest.raises(warplens.UnsupportedError, match=message):
         listing(f"MOV R1, RZ\n{text}\nEXIT")(1, 1)
+
+
+@pytest.mark.parametrize("high", [0x80000000, 0xC0000000, 0xFFFFFFFF])
+@pytest.mark.parametrize("access", ["LDG.E R0, [R2.64]", "ST.E [R2.64], R0"])
+def test_an_address_with_its_top_bit_set_is_in_no_buffer(access, high):
+    with pytest.raises(warplens.KernelFault, match=f"at {high << 32:#x}, which is in no buffer"):
+        listing(f"{access} ;")(1, 1, registers={"R0": 0, "R2": 0, "R3": high})
+
+
+@pytest.mark.parametrize("access", ["STL [R1], R0", "STL.U8 [R1], R0", "LDL R0, [R1]"])
+def test_the_stack_ends_at_its_top(access):
+    kernel = listing(f"{access} ;")
+    kernel(1, 1, registers={"R0": 0, "R1": STACK_TOP - 4})
+    with pytest.raises(warplens.KernelFault, match="in local memory"):
+        kernel(1, 1, registers={"R0": 0, "R1": STACK_TOP})

@@ -130,3 +130,9 @@ def test_a_fragment_takes_buffers_and_a_value_for_each_lane():
     kernel = listing("IMAD.WIDE R2, R0, 0x4, R2\nLDG.E R4, [R2.64]\nISETP.GT.AND P0, PT, R4, 0xa, PT")
     ends = kernel(1, 3, registers={"R0": [2, 0, 1], "R2": np.array([10, 20, 30], np.int32)})
     assert (ends["R4"].tolist(), ends["P0"].tolist()) == ([30, 10, 20], [True, False, True])
+
+
+@pytest.mark.parametrize(("operand", "result"), [("R2.NEG", 3.0), ("-R2.NEG", 7.0)])
+def test_a_sign_may_be_a_suffix(operand, result):
+    registers = listing(f"FADD R0, R1, {operand} ;", "sm_52")(1, 1, registers={"R1": 5.0, "R2": 2.0})
+    assert registers["R0"].view(np.float32) == [result]

@@ -102,3 +102,10 @@ def test_refusals(capsys):
     assert "expected one of a100, h100" in command(capsys, "time", SAXPY, "--gpu", "../x", *LAUNCH)[2]
     with pytest.raises(warplens.InputError, match="control word"):
         listing("MOV R0, RZ ;\nEXIT ;").time(1, 32)
+
+
+@pytest.mark.parametrize(("first", "is_delayed"), [("R2", True), ("R2.reuse", False), ("R3.reuse", True)])
+def test_three_operands_of_one_bank_take_a_cycle_unless_one_was_kept(first, is_delayed):
+    lines = [f"FADD R9, {first}, R5", "FFMA R11, R2, R4, R6", "FADD R13, R5, R7", "EXIT"]
+    timing = listing("\n".join(f"[B------:R-:W-:-:S01] {line} ;" for line in lines)).time(1, 32)
+    assert ("dispatch_stall" in timing.stalls) == is_delayed

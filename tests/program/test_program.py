@@ -1,0 +1,33 @@
+"""Control words and architectures."""
+
+import pytest
+
+from warplens.program.arch import Arch
+from warplens.program.instruction import ControlWord
+
+IDLE = ControlWord(stall=0, yields=False, write_scoreboard=None, read_scoreboard=None, wait_mask=0)
+
+
+@pytest.mark.parametrize(
+    ("field", "position", "count"),
+    [("stall", 0, 16), ("write_scoreboard", 5, 6), ("read_scoreboard", 8, 6), ("wait_mask", 11, 64)],
+)
+def test_every_value_of_a_control_words_field_is_read(field, position, count):
+    others = 0x7F0 & ~(7 << position) if "scoreboard" in field else 0x7F0
+    for value in range(count):
+        assert ControlWord.decode(others | value << position) == IDLE._replace(**{field: value})
+
+
+@pytest.mark.parametrize(
+    ("code", "gpu", "runs"),
+    [
+        ("sm_80", "sm_86", True),
+        ("sm_86", "sm_80", False),
+        ("sm_86", "sm_90", False),
+        ("sm_100f", "sm_103", True),
+        ("sm_100a", "sm_103", False),
+        ("sm_90a", "sm_90", True),
+    ],
+)
+def test_code_runs_on_later_members_of_its_family(code, gpu, runs):
+    assert Arch.parse(code).runs_on(Arch.parse(gpu)) == runs
