@@ -36,16 +36,16 @@ def multiply_in_warpgroup(op: Operation) -> None:
     if not (named := re.fullmatch(r"gdesc\[UR(\d{1,3})\]", op.name(1))):
         raise op[1].refuse("gdesc[UR]")
     words = [op.get(Register("UR", int(named[1]) + i)) if i > 1 or not fragment else 0 for i in range(4)]
-    form = ProductForm.A_IN_REGISTERS * bool(fragment)
+    form = ProductForm.A_IN_REGISTERS if fragment else ProductForm(0)
     if arithmetic.BITS[left] == 16:
-        form |= ProductForm.A_TRANSPOSED * bool(op[1].take_suffix("tnspA")) | ProductForm.B_TRANSPOSED * bool(
-            op[1].take_suffix("tnspB")
-        )
+        for suffix, flag in (("tnspA", ProductForm.A_TRANSPOSED), ("tnspB", ProductForm.B_TRANSPOSED)):
+            if op[1].take_suffix(suffix):
+                form |= flag
     negated = False
     if total != "S32":
-        negated = bool(fragment.take_sign("-") if fragment else op[1].take_suffix("negA")) != bool(
-            op[1].take_suffix("negB")
-        )
+        negates_a = fragment.take_sign("-") if fragment else op[1].take_suffix("negA")
+        negates_b = op[1].take_suffix("negB")
+        negated = bool(negates_a) != bool(negates_b)
     each = fragment_sizes(16, depth, left, total)[2]
     result = op[0].register
     addend = op[2].register

@@ -178,9 +178,8 @@ class TrafficRecorder(Observer):
 
     def __init__(self, launch: Launch, costs: NDArray[np.int64], enough: int, room: int, most_warps: int) -> None:
         self.selection = Selection(launch)
-        self.costs = costs
         self.issues = np.zeros(len(launch.executable.instructions), np.int64)
-        self._memory: list[NDArray[Any]] = []
+        self._memory: list[NDArray[Any]] = [costs]
         log = self.log = Log.at(self._zeroed(size_of(Log)))
         log.blocks = min(launch.blocks, most_warps // launch.warps)
         log.warps = launch.warps

@@ -78,7 +78,8 @@ class Simulation:
         self.stalls = np.zeros((len(launch.executable.instructions), STALLS), np.int64)
         self._events = np.zeros(MOST_EVENTS, [(name, np.int64) for name in layout(IssueEvent)])
         model = self._model = self._new(Model)
-        table = recorder.costs
+        table = steps.table(launch.executable, values)
+        self._memory.append(table)
         model.steps = array_at(table)
         model.stalls = array_at(self.stalls)
         model.events = array_at(self._events)

@@ -60,7 +60,7 @@ class Hazard(NamedTuple):
 
 
 @dataclass
-class _Log:
+class _Outcomes:
     """What a pass has seen. `in_order` has the overwrites that are safe because their unit keeps its order."""
 
     releases: dict[LateAccess, set[Clearance]] = field(default_factory=dict)
@@ -82,23 +82,23 @@ class Scoreboards:
         for wait in (wait for usage in usages for wait in usage.waits):
             self._deepest[wait.scoreboard] = max(self._deepest[wait.scoreboard], min(wait.pending, 64))
         starts: dict[int, _State] = graph.forward(lambda root: {}, self._through, _along, _join)
-        log = _Log()
+        log = _Outcomes()
         for node, state in starts.items():
             self._through(node, state, log)
         self.releases = log.releases
         self.hazards = log.hazards
         self.in_order = log.in_order
 
-    def _through(self, node: int, before: _State, log: _Log | None = None) -> _State:
+    def _through(self, node: int, before: _State, log: _Outcomes | None = None) -> _State:
         return self._run(self._graph.blocks[node].indices, before, log)
 
     def step(self, index: int, operation: LateAccess, pending: Pending | None) -> tuple[Pending | None, int]:
         """What an instruction makes of one operation, and the registers of it that the instruction uses too early."""
-        log = _Log()
+        log = _Outcomes()
         after = self._run(range(index, index + 1), {operation: pending} if pending else {}, log)
         return after.get(operation), sum(hazard.registers for hazard in log.hazards)
 
-    def _run(self, indices: range, before: _State, log: _Log | None) -> _State:
+    def _run(self, indices: range, before: _State, log: _Outcomes | None) -> _State:
         state = dict(before)
         for index in indices:
             control = self._code.instructions[index].control
@@ -123,17 +123,17 @@ class Scoreboards:
                 self._issue(state, index, *boards)
         return state
 
-    def _wait(self, state: _State, release: Clearance, allowed: int, log: _Log | None) -> None:
+    def _wait(self, state: _State, release: Clearance, allowed: int, log: _Outcomes | None) -> None:
         board = release.scoreboard or 0
         self._end(state, [o for o, pending in state.items() if pending.behind[board] >= allowed], release, log)
 
-    def _end(self, state: _State, operations: list[LateAccess], release: Clearance, log: _Log | None) -> None:
+    def _end(self, state: _State, operations: list[LateAccess], release: Clearance, log: _Outcomes | None) -> None:
         for operation in operations:
             del state[operation]
             if log:
                 log.releases.setdefault(operation, set()).add(release)
 
-    def _use(self, state: _State, index: int, log: _Log | None) -> None:
+    def _use(self, state: _State, index: int, log: _Outcomes | None) -> None:
         reads, writes, guard, *_ = self._usages[index]
         for operation, pending in list(state.items()):
             early_reads = pending.registers & reads if operation.writes else 0

@@ -38,15 +38,16 @@ def on_access(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int, e
     while lanes:
         window = operands[WINDOWS + lowest(lanes)]
         these = lanes
-        for lane in bits(lanes if elsewhere else 0):
-            these &= ~((operands[WINDOWS + lane] != window) << lane)
+        if elsewhere:
+            for lane in bits(lanes):
+                these &= ~((operands[WINDOWS + lane] != window) << lane)
         own = watched.shared
         rank = (window >> RANK_SHIFT) - 1 if window & (1 << RANK_SHIFT) - 1 == Window.SHARED else -1
         if rank >= 0 and rank < warp.worker.launch.cluster_blocks:
             window = Window.SHARED
             watched.shared = watched_block(peer(warp.block, rank))
-        watched.remote = (rank if watched.shared.address != own.address else warp.block.rank) << NARROW_WINDOW_BITS
-        watched.remote *= window == Window.SHARED
+        owner = rank if watched.shared.address != own.address else warp.block.rank
+        watched.remote = owner << NARROW_WINDOW_BITS if window == Window.SHARED else 0
         if how & How.READS:
             watched.last_pc = pc
             watched.last_address = window << WINDOW_BITS | operands[OFFSETS + lowest(these)]
@@ -139,12 +140,13 @@ def _follow_words(warp: Warp, lanes: int, size: int, how: int) -> int:
         return 0
     if how & How.READS:
         return _undefined_lanes(warp, lanes, size)
-    for lane in bits(lanes if size >= 4 else 0):
-        offset = offsets[lane]
-        if offset < floor or offset + size > limit or offset & 3:
-            return lanes
-        for word in range(size >> 2):
-            poke(shared.defined + offset + 4 * word, 4, -1)
+    if size >= 4:
+        for lane in bits(lanes):
+            offset = offsets[lane]
+            if offset < floor or offset + size > limit or offset & 3:
+                return lanes
+            for word in range(size >> 2):
+                poke(shared.defined + offset + 4 * word, 4, -1)
     until = shared.defined_until
     while until + ROW_BYTES <= limit and not any_in(peek_row(shared.defined + until, 4) ^ ALL_LANES):
         until += ROW_BYTES

@@ -70,9 +70,10 @@ def _replay(shared: WatchedBlock, span: int) -> None:
         for lane in bits(entry.lanes):
             offset = entry.offsets[lane]
             stamp = entry.stamp | lane << LANE_SHIFT
-            for word in range(entry.size >> 2 if offset + entry.size <= cells.size else 0):
-                cell = cells.start + 2 * (offset & ~3) + 8 * word
-                first = peek(cell + cells.plane, 8)
-                clock = first >> EPOCH_SHIFT ^ shared.base
-                is_spent = clock >= span or clock < shared.floor or not (first ^ stamp) & WHO
-                poke(cell + cells.plane * (0 if writes else 1 if is_spent else 2), 8, stamp)
+            if offset + entry.size <= cells.size:
+                for word in range(entry.size >> 2):
+                    cell = cells.start + 2 * (offset & ~3) + 8 * word
+                    first = peek(cell + cells.plane, 8)
+                    clock = first >> EPOCH_SHIFT ^ shared.base
+                    is_spent = clock >= span or clock < shared.floor or not (first ^ stamp) & WHO
+                    poke(cell + cells.plane * (0 if writes else 1 if is_spent else 2), 8, stamp)

@@ -130,21 +130,22 @@ def _write_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, st
     for lane in bits(lanes):
         offset = offsets[lane]
         mine = stamp | lane << LANE_SHIFT
-        for word in range(size >> 2 if offset + size <= limit else 0):
-            cell = start + 2 * (offset & ~3) + 8 * word
-            for slot in range(3):
-                earlier = peek(cell + slot * plane, 8)
-                clock = earlier >> EPOCH_SHIFT ^ base
-                if not earlier:
-                    if slot:
-                        break
-                elif clock >= span:
-                    left |= (not (stale or earlier & stamp & Strength.STRONG)) << lane
-                elif clock >= known[earlier >> MEMBER_SHIFT & MEMBER_MASK] and (earlier ^ mine) & WHO:
-                    left |= (not earlier & stamp & Strength.STRONG) << lane
-            if left >> lane & 1:
-                break
-            poke(cell, 8, mine)
+        if offset + size <= limit:
+            for word in range(size >> 2):
+                cell = start + 2 * (offset & ~3) + 8 * word
+                for slot in range(3):
+                    earlier = peek(cell + slot * plane, 8)
+                    clock = earlier >> EPOCH_SHIFT ^ base
+                    if not earlier:
+                        if slot:
+                            break
+                    elif clock >= span:
+                        left |= (not (stale or earlier & stamp & Strength.STRONG)) << lane
+                    elif clock >= known[earlier >> MEMBER_SHIFT & MEMBER_MASK] and (earlier ^ mine) & WHO:
+                        left |= (not earlier & stamp & Strength.STRONG) << lane
+                if left >> lane & 1:
+                    break
+                poke(cell, 8, mine)
     return left
 
 

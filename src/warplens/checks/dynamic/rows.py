@@ -87,9 +87,10 @@ def _expand_row(cells: Cells, row: int) -> None:
     for plane in range(3):
         stamp = peek(cells.rows + plane * cells.row_plane + 8 * row, 8)
         half = lowest(stamp >> LANE_SHIFT)
-        for part in range(4 // cells.grain if stamp else 0):
-            lane = (stamp & _LANE_BITS) - (1 << half + LANE_SHIFT) + (positions() >> 2 - half << LANE_SHIFT)
-            poke_row(
-                cells.start + (3 * part + plane) * cells.plane + 2 * ROW_BYTES * row, 8, stamp & ~_LANE_BITS | lane
-            )
+        if stamp:
+            for part in range(4 // cells.grain):
+                lane = (stamp & _LANE_BITS) - (1 << half + LANE_SHIFT) + (positions() >> 2 - half << LANE_SHIFT)
+                poke_row(
+                    cells.start + (3 * part + plane) * cells.plane + 2 * ROW_BYTES * row, 8, stamp & ~_LANE_BITS | lane
+                )
     poke(cells.rows + 8 * row, 8, _EXPANDED)

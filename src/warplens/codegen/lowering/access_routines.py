@@ -27,10 +27,10 @@ _STRIDES_AHEAD = 2
 
 def routine(name: str, host: Host) -> Function:
     use, space, size = name.split(".")
-    return _Routine(name, Use[use], Space[space], int(size), host).out
+    return _AccessRoutine(name, Use[use], Space[space], int(size), host).out
 
 
-class _Routine:
+class _AccessRoutine:
     """Lanes that are off borrow the address of the first that is on, so that the checks need no mask."""
 
     def __init__(self, name: str, use: Use, space: Space, size: int, host: Host) -> None:

@@ -154,6 +154,7 @@ def _update(values: Lowering, atomic: Atomic, mask: str, returns: bool) -> None:
             out.require(out.value(f"extractvalue {{{type}, i1}} {swap}, 1"), again)
         wide = old if size == 8 else out.value(f"zext {type} {old} to i64")
         target = out.value(f"mul i64 {lane}, 4")
-        for word in range(len(atomic.results) if returns else 0):
-            part = out.narrow(out.value(f"lshr i64 {wide}, {32 * word}"))
-            out.store("i32", part, out.at(WORKER, target), DATA + VECTOR_BYTES * word)
+        if returns:
+            for word in range(len(atomic.results)):
+                part = out.narrow(out.value(f"lshr i64 {wide}, {32 * word}"))
+                out.store("i32", part, out.at(WORKER, target), DATA + VECTOR_BYTES * word)

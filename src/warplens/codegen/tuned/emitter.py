@@ -36,7 +36,7 @@ from warplens.runtime.state import VECTOR_BYTES, Warp, register_offset
 _SPILLS_TOLERATED = 2
 
 
-class _Token(NamedTuple):
+class _ResumeToken(NamedTuple):
     """Its place in `Warp.tokens` and its bit in `Warp.trusted` are those of its lowest lane."""
 
     place: str
@@ -175,14 +175,14 @@ class TunedEmitter:
         address = flow.code.instructions[block.start].address
         return any(change.target == address for change in transfers(flow.meanings[block.end - 1]))
 
-    def _token(self, pc: str, lanes: str) -> _Token:
+    def _token(self, pc: str, lanes: str) -> _ResumeToken:
         out = self._out
         lowest = out.widen(out.lowest_lane(lanes, may_be_empty=True))
         place = out.value(f"getelementptr i64, ptr {out.at(WARP, offset_of(Warp, 'tokens'))}, i64 {lowest}")
         negated = out.value(f"sub i32 0, {lanes}")
         bit = out.value(f"and i32 {lanes}, {negated}")
         high = out.value(f"shl i64 {pc}, {WARP_SIZE}")
-        return _Token(place, bit, out.value(f"or i64 {high}, {out.widen(lanes)}"))
+        return _ResumeToken(place, bit, out.value(f"or i64 {high}, {out.widen(lanes)}"))
 
     def _fill_in(self, shapes: Shapes) -> None:
         if self._frame.is_whole:

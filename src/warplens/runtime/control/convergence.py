@@ -132,12 +132,9 @@ def _try_to_release(warp: Warp, index: int) -> int:
         return True
     if waits_for & warp.alive & ~arrived:
         return False
-    wake(
-        warp,
-        arrived,
-        _newest_pc(warp, arrived) if state == PathState.COLLECTING else -1,
-        0 if state == PathState.SYNCING else waits_for,
-    )
+    shared_pc = _newest_pc(warp, arrived) if state == PathState.COLLECTING else -1
+    group = 0 if state == PathState.SYNCING else waits_for
+    wake(warp, arrived, shared_pc, group)
     return True
 
 

@@ -93,6 +93,11 @@ def write(host: int, size: int, value: int) -> None:
 
 
 @native
+def signed_word(word: int) -> int:
+    return word - (word >> 31 << 32)
+
+
+@native
 def element_bytes(element: int) -> int:
     if element == Element.U64 or element == Element.S64 or element == Element.F64:
         return 8

@@ -201,43 +201,47 @@ def _channel(warp: Warp, texture: Description, first: int, taps: int) -> int:
 
 
 @native
+def _load_neighbours(warp: Warp, pc: int, texture: Description, lane: int) -> int:
+    """Load the texels around a lane's coordinates, with their weights. Return a mask of those that a filter uses."""
+    scratch = warp.worker.operands
+    x = _coordinate(texture, scratch[lane], texture.width, texture.address_x)
+    y = _coordinate(texture, scratch[WARP_SIZE + lane], texture.height, texture.address_y)
+    across = x % _ONE
+    down = y % _ONE
+    both = (across * down + _ONE // 2) // _ONE
+    scratch[_WEIGHTS] = _ONE - across - down + both
+    scratch[_WEIGHTS + 1] = across - both
+    scratch[_WEIGHTS + 2] = down - both
+    scratch[_WEIGHTS + 3] = both
+    for tap in range(4 if texture.is_linear else 1):
+        column = _index(x // _ONE + tap % 2, texture.width, texture.address_x)
+        row = _index(y // _ONE + tap // 2, texture.height, texture.address_y)
+        _load(warp, pc, texture, column, row, tap)
+    if not texture.is_linear:
+        return 0
+    upper_taps = 0b11 if across else 0b01
+    return upper_taps | upper_taps << 2 if down else upper_taps
+
+
+@native
 def sample(warp: Warp, pc: int, lanes: int, handle: int, by_index: int) -> int:
     """The operands are x and y. The results are four channels, and what to divide them by if they are fractions."""
     texture = _described(warp, pc, lanes, handle)
-    scratch = warp.worker.operands
-    results = warp.worker.results
     if not texture.address:
         return True
-    filters = texture.is_linear and not by_index
+    operands = warp.worker.operands
+    results = warp.worker.results
+    fraction_bits = 16 if texture.is_linear and not by_index else 8 * texture.size
     for lane in bits(lanes):
         taps = 0
         if by_index:
-            _load(warp, pc, texture, scratch[lane], scratch[WARP_SIZE + lane], 0)
+            _load(warp, pc, texture, operands[lane], operands[WARP_SIZE + lane], 0)
         else:
-            x = _coordinate(texture, scratch[lane], texture.width, texture.address_x)
-            y = _coordinate(texture, scratch[WARP_SIZE + lane], texture.height, texture.address_y)
-            across = x & _ONE - 1
-            down = y & _ONE - 1
-            taps = (3 if across else 1) * (5 if down else 1) * filters
-            both = across * down + _ONE // 2 >> 8
-            scratch[_WEIGHTS] = _ONE - across - down + both
-            scratch[_WEIGHTS + 1] = across - both
-            scratch[_WEIGHTS + 2] = down - both
-            scratch[_WEIGHTS + 3] = both
-            for tap in range(4 if filters else 1):
-                column = _index(_shifted(x, -8) + tap % 2, texture.width, texture.address_x)
-                _load(
-                    warp,
-                    pc,
-                    texture,
-                    column,
-                    _index(_shifted(y, -8) + tap // 2, texture.height, texture.address_y),
-                    tap,
-                )
+            taps = _load_neighbours(warp, pc, texture, lane)
         for channel in range(texture.channels):
             results[channel * WARP_SIZE + lane] = _channel(warp, texture, _TEXELS + 4 * channel, taps)
         if texture.as_fraction:
-            results[4 * WARP_SIZE + lane] = (1 << (16 if filters else 8 * texture.size) - texture.is_signed) - 1
+            results[4 * WARP_SIZE + lane] = (1 << fraction_bits - texture.is_signed) - 1
     bulk.flush(warp, pc)
     return warp.worker.stop
 
@@ -248,11 +252,11 @@ def access_surface(warp: Warp, pc: int, lanes: int, handle: int, size: int, boun
     surface = _described(warp, pc, lanes, handle)
     operands = warp.worker.operands
     use = Use.STORE if stores else Use.LOAD
-    for lane in bits(lanes if surface.address else 0):
-        x = operands[lane]
-        y = operands[WARP_SIZE + lane]
-        x = x - (x >> 31 << 32)
-        y = y - (y >> 31 << 32)
+    if not surface.address:
+        return True
+    for lane in bits(lanes):
+        x = bulk.signed_word(operands[lane])
+        y = bulk.signed_word(operands[WARP_SIZE + lane])
         width = surface.width * surface.size * surface.channels
         if boundary == Boundary.CLAMP:
             x = min(max(x, 0), max(width - size, 0) & -size)
@@ -263,11 +267,12 @@ def access_surface(warp: Warp, pc: int, lanes: int, handle: int, size: int, boun
             fail(warp, pc, lane, Space.GLOBAL, address, size, use, size if x & size - 1 else 1)
             return True
         host = bulk.locate(warp, pc, address, size, use, 1) if inside else 0
-        for word in range((size + 3) // 4 if host else 0):
-            if stores:
-                bulk.write(host + 4 * word, min(size, 4), operands[(2 + word) * WARP_SIZE + lane])
-            else:
-                warp.worker.results[word * WARP_SIZE + lane] = bulk.read(host + 4 * word, min(size, 4))
+        if host:
+            for word in range((size + 3) // 4):
+                if stores:
+                    bulk.write(host + 4 * word, min(size, 4), operands[(2 + word) * WARP_SIZE + lane])
+                else:
+                    warp.worker.results[word * WARP_SIZE + lane] = bulk.read(host + 4 * word, min(size, 4))
         if host and warp.observers:
             bulk.tell(warp, pc, address, size, use, 0)
     bulk.flush(warp, pc)

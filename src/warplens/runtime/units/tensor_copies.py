@@ -34,17 +34,14 @@ def _count(map: Words, axis: int) -> int:
 
 
 @native
-def _signed(word: int) -> int:
-    return word - (word >> 31 << 32)
-
-
-@native
 def _row_start(warp: Warp, map: Words, rank: int, row: int) -> int:
     """The address of a row of the tensor, or zero if there is no such row."""
     address = peek(map.address, 8)
     for axis in range(1, rank):
         count = _count(map, axis)
-        index = _signed(warp.worker.operands[_CORNER + axis]) + row % count * ((map[STEPS] >> 3 * axis & 7) + 1)
+        index = bulk.signed_word(warp.worker.operands[_CORNER + axis]) + row % count * (
+            (map[STEPS] >> 3 * axis & 7) + 1
+        )
         if index < 0 or index > map[SIZES + axis]:
             return 0
         address += index * ((map[STRIDES + axis - 1] | (map[STRIDES + 4] >> 4 * (axis - 1) & 15) << 32) << 4)
@@ -55,8 +52,9 @@ def _row_start(warp: Warp, map: Words, rank: int, row: int) -> int:
 @native
 def _fill(warp: Warp, pc: int, place: int, size: int, value: int) -> int:
     host = bulk.locate(warp, pc, place, size, Use.STORE, size)
-    for i in range((size + 7) // 8 if host else 0):
-        bulk.write(host + 8 * i, min(size, 8), value)
+    if host:
+        for i in range((size + 7) // 8):
+            bulk.write(host + 8 * i, min(size, 8), value)
     if host and warp.observers:
         bulk.tell(warp, pc, place, size, Use.STORE, bulk.COPY_UNIT)
     return not host
@@ -67,7 +65,7 @@ def _copy_row(warp: Warp, pc: int, map: Words, start: int, shared: int, loads: i
     element = map[FLAGS] >> TYPE & 15
     span = CHUNK << (map[FLAGS] >> SWIZZLE & 3)
     size = bulk.element_bytes(element)
-    first = _signed(warp.worker.operands[_CORNER]) * size
+    first = bulk.signed_word(warp.worker.operands[_CORNER]) * size
     end = (map[SIZES] + 1) * size if start else 0
     done = 0
     while done < _count(map, 0) * size:
@@ -77,10 +75,11 @@ def _copy_row(warp: Warp, pc: int, map: Words, start: int, shared: int, loads: i
         if at < 0 or at >= end:
             if loads and _fill(warp, pc, place, step, _NAN if map[FLAGS] >> NAN_FILL & 1 else 0):
                 return True
-        elif bulk.move(
-            warp, pc, place if loads else start + at, start + at if loads else place, step, routine, element
-        ):
-            return True
+        else:
+            source = start + at if loads else place
+            target = place if loads else start + at
+            if bulk.move(warp, pc, target, source, step, routine, element):
+                return True
         done += step
     return False
 

@@ -46,10 +46,12 @@ def _load_core(warp: Warp, pc: int, descriptor: int, transposed: int, tile: int,
         offset = bulk.swizzled(start + line * span - base, span) + base
         if offset + CHUNK > warp.shared_limit:
             return not bulk.locate(warp, pc, own | offset, CHUNK, Use.LOAD, CHUNK)
-        for i in range(8 if transposed else 0):
-            poke(target + i * CHUNK + 2 * line, 2, peek(warp.shared + offset + 2 * i, 2))
-        for i in range(0 if transposed else 2):
-            poke(target + line * CHUNK + 8 * i, 8, peek(warp.shared + offset + 8 * i, 8))
+        if transposed:
+            for i in range(8):
+                poke(target + i * CHUNK + 2 * line, 2, peek(warp.shared + offset + 2 * i, 2))
+        else:
+            for i in range(2):
+                poke(target + line * CHUNK + 8 * i, 8, peek(warp.shared + offset + 8 * i, 8))
         if warp.observers:
             bulk.tell(warp, pc, own | offset, CHUNK, Use.LOAD, bulk.MATRIX_UNIT)
     return False
@@ -75,12 +77,14 @@ def multiply(
     """`product` is the routine for 16 by 8 results, which fill `each` registers. `signs` flips those of A."""
     operands = warp.worker.operands
     results = warp.worker.results
-    for row in range(0 if form & ProductForm.A_IN_REGISTERS else _B_ROWS):
-        tile = warp.number % WARPGROUP * 2 + row % 2
-        if _load_core(warp, pc, a_high << 32 | a_low, form & ProductForm.A_TRANSPOSED, tile, row // 2, row):
-            return True
-    for i in range(_B_ROWS * WARP_SIZE if signs else 0):
-        operands[i] ^= signs
+    if not form & ProductForm.A_IN_REGISTERS:
+        for row in range(_B_ROWS):
+            tile = warp.number % WARPGROUP * 2 + row % 2
+            if _load_core(warp, pc, a_high << 32 | a_low, form & ProductForm.A_TRANSPOSED, tile, row // 2, row):
+                return True
+    if signs:
+        for i in range(_B_ROWS * WARP_SIZE):
+            operands[i] ^= signs
     for tile in range(columns // 8):
         for half in range(2):
             if _load_core(warp, pc, b_high << 32 | b_low, form & ProductForm.B_TRANSPOSED, tile, half, _B_ROWS + half):
