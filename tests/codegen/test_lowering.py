@@ -89,11 +89,11 @@ def test_compiled_code_agrees_with_the_evaluator(op):
 @pytest.mark.parametrize("type", [F32, F64], ids=repr)
 def test_the_evaluator_rounds_at_the_edges(type):
     """Overflow, underflow and the sign of a zero, which random values seldom reach."""
-    one = floats.encode(type, 1.0)
-    infinity = floats.encode(type, np.inf)
+    one = type.encode(1.0)
+    infinity = type.encode(np.inf)
     sign = 1 << type.bits - 1
-    largest = floats.decode(type, infinity - 1)
-    least = floats.decode(type, 1)
+    largest = type.decode(infinity - 1)
+    least = type.decode(1)
     assert floats.multiply(type, largest, 2.0, Rounding.NEAREST) == infinity
     assert floats.multiply(type, largest, 2.0, Rounding.ZERO) == infinity - 1
     assert floats.multiply(type, -largest, 2.0, Rounding.UP) == sign | infinity - 1

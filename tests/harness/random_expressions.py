@@ -3,7 +3,7 @@
 import math
 import random
 
-from warplens.ir import floats, ops
+from warplens.ir import ops
 from warplens.ir.nodes import build, constant, leaf
 from warplens.ir.ops import Size
 from warplens.ir.types import BOOL, F16, F32, F64, U8, U16, U32, U64, Rounding
@@ -24,7 +24,7 @@ def bits(rng, type):
         return rng.getrandbits(type.bits)
     if type.floating:
         numbers = [0.0, 1.0, 0.5, 1.5, 2.5, 3.0, 1024.0, math.inf, math.nan]
-        near = floats.encode(type, rng.choice(numbers) * rng.choice([1, -1]))
+        near = type.encode(rng.choice(numbers) * rng.choice([1, -1]))
         return near + rng.choice([0, 0, 0, 1, -1]) & type.mask
     near = rng.choice([0, 0, 0, 1 << rng.randrange(type.bits), 1 << type.bits - 1, -(1 << 31), 32])
     return near + rng.choice([0, 0, 1, -1]) & type.mask
@@ -96,6 +96,6 @@ def same(type, got, wanted):
     """Any NaN is as good as another."""
 
     def plain(lanes):
-        return ["nan" if type.floating and math.isnan(floats.decode(type, each)) else each for each in lanes]
+        return ["nan" if type.floating and math.isnan(type.decode(each)) else each for each in lanes]
 
     return plain(got) == plain(wanted)

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from warplens.analysis.cfg.flow import has_action
 from warplens.analysis.dataflow.liveness import BIT, members
 from warplens.analysis.dataflow.producers import NOTHING, OUTSIDE
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling import latencies
 from warplens.analysis.scheduling.scoreboards import LATE_READS, Clearance, LateAccess
-from warplens.ir.effects import Action, Control
+from warplens.ir.effects import Action
 from warplens.isa import Unit
 from warplens.program.operands import Register
 
@@ -149,7 +150,7 @@ class Dependencies:
         waits = [
             self._instructions[index].address
             for index, meaning in self._facts.semantics.items()
-            if any(isinstance(effect, Control) and effect.action is Action.MATRIX_WAIT for effect in meaning.effects)
+            if has_action(meaning, Action.MATRIX_WAIT)
         ]
         earlier = [address for address in waits if address < self._instructions[consumer].address]
         return replace(found, by="depbar" if waits else "none", waiter=max(earlier or waits, default=None))

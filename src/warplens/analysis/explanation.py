@@ -11,7 +11,7 @@ from warplens.analysis.dependencies import Dependencies, Dependency
 from warplens.analysis.facts import Facts
 from warplens.analysis.occupancy import Occupancy, occupancy
 from warplens.errors import InputError
-from warplens.ir.effects import Atomic, Load, Space, Store
+from warplens.ir.effects import Space
 from warplens.program.arch import MAX_BLOCK_THREADS
 from warplens.program.instruction import Instruction
 from warplens.program.module import KernelInfo
@@ -114,8 +114,8 @@ class Analysis:
 
     @property
     def uses_shared_memory(self) -> bool:
-        effects = (effect for meaning in self.facts.semantics.values() for effect in meaning.effects)
-        return any(isinstance(e, Load | Store | Atomic) and e.access.space is Space.SHARED for e in effects)
+        meanings = self.facts.semantics.values()
+        return any(effect.access.space is Space.SHARED for meaning in meanings for effect in meaning.accesses)
 
     @property
     def opcodes(self) -> Counter[str]:

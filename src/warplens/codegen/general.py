@@ -11,6 +11,7 @@ from warplens.codegen.lowering.accesses import WORKER
 from warplens.codegen.lowering.values import Lowering
 from warplens.codegen.region import Computed, Frame
 from warplens.codegen.variants import Stepping
+from warplens.ir.effects import Accessing
 from warplens.native.records import offset_of
 from warplens.runtime.state import WorkerState
 
@@ -30,12 +31,12 @@ class GeneralEmitter:
         for instruction, nodes in zip(fused.instructions, pruned.order, strict=True):
             for access in instruction.accesses:
                 accesses.emit(values, instruction.pc, access, pruned.needed)
-                if frame.stepping and isinstance(access, accesses.Accessing):
+                if frame.stepping and isinstance(access, Accessing):
                     self._notify_access(values, frame.stepping, instruction.pc, access)
             values.compute(nodes)
         return Computed(fused, pruned, values)
 
-    def _notify_access(self, values: Lowering, stepping: Stepping, pc: int, effect: accesses.Accessing) -> None:
+    def _notify_access(self, values: Lowering, stepping: Stepping, pc: int, effect: Accessing) -> None:
         access = effect.access
         values.store(access.low, WORKER, offset_of(WorkerState, "low"))
         values.store(access.high, WORKER, offset_of(WorkerState, "high"))

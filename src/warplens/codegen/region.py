@@ -11,7 +11,6 @@ from typing import NamedTuple, Protocol
 from warplens.analysis.cfg.flow import BasicBlock, Flow, Meaning
 from warplens.codegen.blocks.fusion import FusedBlock
 from warplens.codegen.blocks.passes import Pruned
-from warplens.codegen.lowering import accesses
 from warplens.codegen.lowering.accesses import STOPPED, WORKER
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.variants import ENTRY, Stepping
@@ -258,7 +257,7 @@ class _Exits:
 
 def _streams(loop: Sequence[Meaning]) -> bool:
     """Whether a short loop uses global memory, and neither waits for other warps nor signals to them."""
-    effects = (e for m in loop[: STREAMING_TURN_INSTRUCTIONS + 1] if isinstance(m, Semantics) for e in m.effects)
-    used = [e for e in effects if isinstance(e, accesses.Accessing) and e.access.space in (Space.GLOBAL, Space.GENERIC)]
+    meanings = (meaning for meaning in loop[: STREAMING_TURN_INSTRUCTIONS + 1] if isinstance(meaning, Semantics))
+    used = [e for meaning in meanings for e in meaning.accesses if e.access.space in (Space.GLOBAL, Space.GENERIC)]
     is_plain = not any(isinstance(effect, Atomic) or effect.access.volatile for effect in used)
     return bool(used) and is_plain and len(loop) <= STREAMING_TURN_INSTRUCTIONS

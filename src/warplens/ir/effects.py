@@ -202,7 +202,8 @@ class Control:
     target: int | None = None
 
 
-Effect = Write | Load | Store | Atomic | Fence | Call | Wait | Commit | CommitMatrices | AfterCopies | Branch | Control
+Accessing = Load | Store | Atomic
+Effect = Write | Accessing | Fence | Call | Wait | Commit | CommitMatrices | AfterCopies | Branch | Control
 _E = TypeVar("_E", bound=Effect | Access)
 _NOT_INPUTS = ("results", "formals", "update")
 
@@ -224,6 +225,10 @@ class Semantics:
     carries_out: tuple[Register, ...] = ()
     tuples: tuple[tuple[Register, int], ...] = ()
     wide_operands: int = 0
+
+    @property
+    def accesses(self) -> list[Accessing]:
+        return [effect for effect in self.effects if isinstance(effect, Accessing)]
 
 
 def rewritten(effect: _E, change: Callable[[Node], Node]) -> _E:

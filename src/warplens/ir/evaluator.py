@@ -44,8 +44,8 @@ def _in_one_lane(node: Node, args: Sequence[int]) -> int:
     if node.op in COMPUTE:
         return COMPUTE[node.op](given.bits, *args)
     if node.op is ops.CANONICAL:
-        return given.mask >> 1 if math.isnan(floats.decode(given, args[0])) else args[0]
-    numbers = [floats.decode(given, bits) for bits in args] if given.floating else args
+        return given.mask >> 1 if math.isnan(given.decode(args[0])) else args[0]
+    numbers = [given.decode(bits) for bits in args] if given.floating else args
     return _OF_NUMBERS[node.op](node, *numbers)
 
 
@@ -83,7 +83,7 @@ _OF_NUMBERS: dict[Op, Callable[..., int]] = {
     ops.UITOFP: _from_integer,
     ops.FPTOSI: _truncated,
     ops.FPTOUI: _truncated,
-    ops.FPEXT: lambda node, a: floats.encode(node.type, a),
+    ops.FPEXT: lambda node, a: node.type.encode(a),
     ops.FPTRUNC: lambda node, a: floats.convert(node.type, a, node.detail),
 }
 

@@ -1,22 +1,11 @@
 """IEEE 754 arithmetic on the bits of floats, for the evaluator. It works in exact fractions, and rounds once."""
 
 import math
-import struct
 from fractions import Fraction
 
 from warplens.ir.types import Rounding, Type
 
-_CODES = {16: "<e", 32: "<f", 64: "<d"}
 _FRACTION_BITS = {16: 10, 32: 23, 64: 52}
-
-
-def decode(type: Type, bits: int) -> float:
-    return float(struct.unpack(_CODES[type.bits], bits.to_bytes(type.bits // 8, "little"))[0])
-
-
-def encode(type: Type, number: float) -> int:
-    """The number must be one that the type has."""
-    return int.from_bytes(struct.pack(_CODES[type.bits], number), "little")
 
 
 def to_whole(number: Fraction, rounding: Rounding) -> int:
@@ -40,43 +29,43 @@ def rounded(type: Type, number: Fraction, rounding: Rounding) -> int:
     away_from_zero = Rounding.DOWN if number < 0 else Rounding.UP
     overflows = magnitude > largest and rounding in (Rounding.NEAREST, away_from_zero)
     result = math.inf if overflows else float(min(magnitude, largest))
-    return encode(type, -result if number < 0 else result)
+    return type.encode(-result if number < 0 else result)
 
 
 def convert(type: Type, number: float, rounding: Rounding) -> int:
     is_special = number == 0 or not math.isfinite(number)
-    return encode(type, number) if is_special else rounded(type, Fraction(number), rounding)
+    return type.encode(number) if is_special else rounded(type, Fraction(number), rounding)
 
 
 def multiply(type: Type, a: float, b: float, rounding: Rounding) -> int:
     if _are_ordinary(a, b):
         return rounded(type, Fraction(a) * Fraction(b), rounding)
-    return encode(type, _unit(a) * _unit(b))
+    return type.encode(_unit(a) * _unit(b))
 
 
 def divide(type: Type, a: float, b: float) -> int:
     if _are_ordinary(a, b):
         return rounded(type, Fraction(a) / Fraction(b), Rounding.NEAREST)
     inverse = 1 / _unit(b) if b else math.copysign(math.inf, b)
-    return encode(type, _unit(a) * inverse)
+    return type.encode(_unit(a) * inverse)
 
 
 def multiply_add(type: Type, a: float, b: float, c: float, rounding: Rounding) -> int:
     product = _unit(a) * _unit(b)
     if not (math.isfinite(product) and math.isfinite(c)):
-        return encode(type, product + _unit(c))
+        return type.encode(product + _unit(c))
     exact = Fraction(a) * Fraction(b) + Fraction(c)
     if exact:
         return rounded(type, exact, rounding)
     # Terms that cancel give +0, unless the rounding is down.
     negatives = [math.copysign(1, term) < 0 for term in (product, c)]
     is_negative = any(negatives) if rounding is Rounding.DOWN else all(negatives)
-    return encode(type, -0.0 if is_negative else 0.0)
+    return type.encode(-0.0 if is_negative else 0.0)
 
 
 def round_to_whole(type: Type, number: float, rounding: Rounding) -> int:
     whole = math.copysign(to_whole(Fraction(number), rounding), number) if math.isfinite(number) else number
-    return encode(type, whole)
+    return type.encode(whole)
 
 
 def _are_ordinary(*numbers: float) -> bool:

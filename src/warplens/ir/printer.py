@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from warplens.ir import floats, ops
+from warplens.ir import ops
 from warplens.ir.effects import Access, Atomic, Branch, Call, Control, Effect, Load, Space, Store, Write, inputs
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.ops import Op
@@ -151,7 +151,7 @@ def _constant(node: Node) -> str:
     if node.type is BOOL:
         return "true" if node.detail else "false"
     if node.type.floating:
-        number = floats.decode(node.type, node.detail)
+        number = node.type.decode(node.detail)
         return f"nan({node.detail:#x})" if math.isnan(number) else repr(number)
     number = signed(node.type.bits, node.detail)
     return str(number) if abs(number) <= _SMALL and node.type.bits >= 32 else hex(node.detail)

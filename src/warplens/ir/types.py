@@ -1,7 +1,10 @@
 """The types of values."""
 
+import struct
 from dataclasses import dataclass
 from enum import Enum
+
+_FLOAT_CODES = {16: "<e", 32: "<f", 64: "<d"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +28,13 @@ class Type:
     @property
     def highest(self) -> int:
         return self.mask >> self.signed
+
+    def encode(self, number: float) -> int:
+        """The bits of the nearest float of this type."""
+        return int.from_bytes(struct.pack(_FLOAT_CODES[self.bits], number), "little")
+
+    def decode(self, bits: int) -> float:
+        return float(struct.unpack(_FLOAT_CODES[self.bits], bits.to_bytes(self.bits // 8, "little"))[0])
 
     @property
     def raw(self) -> "Type":

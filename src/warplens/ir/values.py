@@ -1,6 +1,5 @@
 """Typed values, with Python's operators. Python numbers take the type of the value beside them."""
 
-import struct
 from collections.abc import Hashable, Sequence
 
 from warplens.ir import ops
@@ -161,10 +160,7 @@ def from_bits(type: Type, bits: int) -> Value:
 
 
 def number(type: Type, value: int | float) -> Value:
-    if not type.floating:
-        return from_bits(type, int(value))
-    packed = struct.pack({16: "<e", 32: "<f", 64: "<d"}[type.bits], value)
-    return from_bits(type, int.from_bytes(packed, "little"))
+    return from_bits(type, type.encode(value) if type.floating else int(value))
 
 
 TRUE = number(BOOL, 1)

@@ -12,7 +12,7 @@ from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.codegen.compiled import Compiled
 from warplens.codegen.variants import Tuning
 from warplens.ir import ops
-from warplens.ir.effects import Action, Atomic, Branch, Control, Load, Semantics, Space, Store, Write
+from warplens.ir.effects import Accessing, Action, Atomic, Branch, Control, Semantics, Space, Write
 from warplens.ir.nodes import walk
 from warplens.isa import Refusal, lift
 from warplens.launch import completion
@@ -70,7 +70,7 @@ class Executable:
         self.written = {register for meaning in own for register in meaning.writes}
         read = [offset for meaning in own for bank, offset in meaning.constants if bank == 0]
         self.parameter_bytes = max(max(read, default=0) + 4 - kernel.parameter_base, 0)
-        accesses = [e for meaning in own for e in meaning.effects if isinstance(e, Load | Store | Atomic)]
+        accesses = [effect for meaning in own for effect in meaning.accesses]
         self.uses_stack = self.has_calls or any(e.access.space in (Space.LOCAL, Space.GENERIC) for e in accesses)
         self.grows_stack = any(map(_moves_stack_by_a_variable, own))
         self.may_wait = any(map(_may_wait_for_other_blocks, accesses))
@@ -143,5 +143,5 @@ def _calls_or_returns(change: Branch | Control, arch: Arch) -> bool:
     )
 
 
-def _may_wait_for_other_blocks(effect: Load | Store | Atomic) -> bool:
+def _may_wait_for_other_blocks(effect: Accessing) -> bool:
     return effect.access.volatile or isinstance(effect, Atomic) and effect.access.space is not Space.SHARED

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.analysis.scheduling.copies import copy_waits
-from warplens.ir.effects import Action, AfterCopies, Atomic, Commit, Control, Effect, Load, Semantics, Space, Store
+from warplens.ir.effects import Action, AfterCopies, Commit, Control, Effect, Semantics, Space, Store
 from warplens.ir.types import BOOL, U32
 from warplens.ir.values import TRUE, Value
 from warplens.launch.instruments import Instrument, RoomBytes, call
@@ -111,7 +111,7 @@ def _disturbed(flow: Flow, meaning: Semantics, pending: int | None) -> list[Effe
         elif isinstance(effect, AfterCopies) or isinstance(effect, Control) and effect.action is Action.EXIT:
             effects.append(call(land, 0))
         effects.append(effect)
-    accesses = [effect.access for effect in meaning.effects if isinstance(effect, Load | Store | Atomic)]
+    accesses = [effect.access for effect in meaning.accesses]
     holds_lock = flow.code.arch.number < 50 and any(access.volatile for access in accesses)
     if any(a.space not in (Space.LOCAL, Space.CONSTANT) for a in accesses) and not (holds_lock or transfers(meaning)):
         effects.append(Control(Action.PREEMPT, TRUE.node))

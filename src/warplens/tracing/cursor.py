@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.analysis.cfg.flow import transfers
+from warplens.analysis.cfg.flow import has_action
 from warplens.errors import Error
-from warplens.ir.effects import Action, Control
+from warplens.ir.effects import Action
 from warplens.launch.launch import Launch
 from warplens.launch.run import Run
 from warplens.launch.selection import Selection
@@ -90,8 +90,7 @@ class Cursor:
         if not len(moments):
             return False
         last = self.history[int(moments[-1])]
-        changes = transfers(self.launch.executable.flow.meanings[last.internal.pc])
-        exits = any(isinstance(change, Control) and change.action is Action.EXIT for change in changes)
+        exits = has_action(self.launch.executable.flow.meanings[last.internal.pc], Action.EXIT)
         return exits and last.executed == last.alive
 
     def outstanding(self) -> Outstanding:

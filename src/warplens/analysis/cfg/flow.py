@@ -31,6 +31,10 @@ def transfers(meaning: Meaning) -> list[Branch | Control]:
     return [] if isinstance(meaning, Refusal) else [e for e in meaning.effects if isinstance(e, Branch | Control)]
 
 
+def has_action(meaning: Meaning, action: Action) -> bool:
+    return any(isinstance(change, Control) and change.action is action for change in transfers(meaning))
+
+
 def is_call(change: Branch | Control) -> bool:
     return change.is_call if isinstance(change, Branch) else change.action is Action.CALL
 

@@ -2,7 +2,7 @@
 
 from warplens.analysis.cfg.flow import Flow
 from warplens.ir.effects import Commit, Semantics, Wait
-from warplens.program.instruction import SCOREBOARDS, Instruction
+from warplens.program.instruction import Instruction
 
 
 def copy_scoreboard(instruction: Instruction) -> int:
@@ -12,8 +12,7 @@ def copy_scoreboard(instruction: Instruction) -> int:
 
 
 def waits(instruction: Instruction, meaning: Semantics) -> list[Wait]:
-    mask = instruction.control.wait_mask if instruction.control else 0
-    by_mask = [Wait(board, 0) for board in range(SCOREBOARDS) if mask >> board & 1]
+    by_mask = [Wait(board, 0) for board in instruction.control.awaited] if instruction.control else []
     return by_mask + [effect for effect in meaning.effects if isinstance(effect, Wait)]
 
 

@@ -17,6 +17,7 @@ from warplens.ir import ops, warp
 from warplens.ir.effects import (
     BY_MEMBER_MASK,
     Access,
+    Accessing,
     Action,
     AfterCopies,
     Atomic,
@@ -166,7 +167,7 @@ class WatchedInstruction:
             details = _ZERO | self._survey.barrier_names, self._index in self._survey.after_barriers
             self._effects.append(call(order.on_exit, *details, when=when))
 
-    def _access(self, effect: Load | Store | Atomic) -> None:
+    def _access(self, effect: Accessing) -> None:
         access = effect.access
         when = Value(effect.access.when, BOOL)
         self._require_defined(Sink.GUARD, TRUE, access.when)
@@ -233,7 +234,7 @@ class WatchedInstruction:
             return select(high == 0, low & NARROW_MASK, low), select(high == 0, low >> NARROW_WINDOW_BITS, high)
         return low & -access.size if access.partial else low, high
 
-    def _how(self, effect: Load | Store | Atomic) -> int:
+    def _how(self, effect: Accessing) -> int:
         how = How.SYNCHRONIZES | How.STRONG if effect.access.synchronizes else How(0)
         agent = self._agent
         if effect.access.volatile or isinstance(effect, Atomic) or self._index in self._survey.guesses:

@@ -3,13 +3,26 @@
 import functools
 from collections.abc import Iterable, Iterator
 
-from warplens.analysis.cfg.flow import transfers
+from warplens.analysis.cfg.flow import has_action
 from warplens.analysis.dataflow.liveness import bits, members
 from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
 from warplens.checks.dynamic.state import Agent
 from warplens.ir import ops
-from warplens.ir.effects import Action, AfterCopies, Atomic, Call, Commit, Control, Fence, Load, Space, Store, Write
+from warplens.ir.effects import (
+    Accessing,
+    Action,
+    AfterCopies,
+    Atomic,
+    Call,
+    Commit,
+    Control,
+    Fence,
+    Load,
+    Space,
+    Store,
+    Write,
+)
 from warplens.ir.nodes import walk
 from warplens.ir.routines import Routine
 from warplens.program.operands import Register
@@ -23,7 +36,7 @@ class Survey:
     def __init__(self, facts: Facts, fragment: bool) -> None:
         self._facts = facts
         effects = [(index, effect) for index, meaning in facts.semantics.items() for effect in meaning.effects]
-        self._accesses = [(index, e) for index, e in effects if isinstance(e, Load | Store | Atomic)]
+        self._accesses = [(index, e) for index, e in effects if isinstance(e, Accessing)]
         natives = {i: e for i, e in effects if isinstance(e, Call) and not isinstance(e.routine, Routine)}
         self.sites = {index: site for site, index in enumerate(dict.fromkeys([*dict(self._accesses), *natives]))}
         self.matrices = {i: e.in_place for i, e in natives.items() if e.in_place}
@@ -98,8 +111,6 @@ class Survey:
             seen |= fresh
             waiting += fresh
         for last in {graph.blocks[node].end - 1 for node in seen}:
-            exits = any(
-                isinstance(t, Control) and t.action is Action.EXIT for t in transfers(graph.flow.meanings[last])
-            )
+            exits = has_action(graph.flow.meanings[last], Action.EXIT)
             if exits and not any(i.control and i.control.drains for i in self._facts.code.instructions[:1]):
                 yield last

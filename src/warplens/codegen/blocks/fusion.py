@@ -8,12 +8,25 @@ from dataclasses import dataclass, field, replace
 
 from warplens.analysis.cfg.flow import BasicBlock, Flow
 from warplens.ir import ops
-from warplens.ir.effects import Atomic, Branch, Call, Control, Effect, Fence, Load, Semantics, Store, Write, rewritten
+from warplens.ir.effects import (
+    Accessing,
+    Atomic,
+    Branch,
+    Call,
+    Control,
+    Effect,
+    Fence,
+    Load,
+    Semantics,
+    Store,
+    Write,
+    rewritten,
+)
 from warplens.ir.nodes import Node, build, is_constant, leaf, register_leaf, walk
 from warplens.ir.ops import Scope
 from warplens.program.operands import Register
 
-MemoryEffect = Load | Store | Atomic | Fence | Call
+MemoryEffect = Accessing | Fence | Call
 
 
 @dataclass
@@ -107,6 +120,6 @@ class _Reader:
 
 def _lanes_of(effect: Effect) -> Node | None:
     """Where an effect takes place, if its values matter nowhere else."""
-    if isinstance(effect, Load | Store | Atomic):
+    if isinstance(effect, Accessing):
         return effect.access.when
     return effect.when if isinstance(effect, Write) else None

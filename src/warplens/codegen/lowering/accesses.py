@@ -8,7 +8,7 @@ from warplens.codegen.lowering.operations import scalar_type
 from warplens.codegen.lowering.values import WARP, Lowering
 from warplens.codegen.lowering.vectors import WORDS, warp_vector
 from warplens.codegen.lowering.windows import DATA, lane_word, lanes_in_turn
-from warplens.ir.effects import Access, Atomic, Call, Fence, Load, Space, Store
+from warplens.ir.effects import Access, Accessing, Atomic, Call, Fence, Load, Space, Store
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.routines import Routine
 from warplens.native.marks import NativeFunction, symbol
@@ -20,7 +20,6 @@ from warplens.runtime.state import VECTOR_BYTES, Use, WorkerState
 WORKER = "%worker"
 STOPPED = "stopped"
 _SHORT_UPDATE = 4
-Accessing = Load | Store | Atomic
 
 
 def use_of(effect: Accessing) -> Use:
