@@ -39,9 +39,12 @@ class LoadedModule:
 
     def __init__(self, info: ModuleInfo, new_memory: Callable[[Data], ModuleMemory]) -> None:
         self.info = info
-        self.symbols = {kernel.name for kernel in info.kernels}
         self._new_memory = new_memory
         self._memories: dict[Data, ModuleMemory] = {}
+
+    @functools.cached_property
+    def symbols(self) -> set[str]:
+        return {kernel.name for kernel in self.info.kernels}
 
     def memory_of(self, data: Data) -> ModuleMemory:
         if data not in self._memories:

@@ -14,7 +14,7 @@ from warplens.api.kernel import Kernel
 from warplens.api.module import Module, load
 from warplens.cli import values
 from warplens.errors import InputError
-from warplens.launch.printing import write_unchanged
+from warplens.launch.output import write_unchanged
 from warplens.readers import limits
 from warplens.views.terminal import safe
 

@@ -19,7 +19,7 @@ from warplens.dropin.device import MEMORY
 from warplens.dropin.session import not_run, report, say, settings
 from warplens.errors import InputError, KernelFault, UnsupportedError
 from warplens.launch.memory.address_space import ResidentArguments
-from warplens.launch.printing import as_bytes
+from warplens.launch.output import as_bytes
 from warplens.launch.repeating import Repeater
 from warplens.launch.request import Dimensions, Request
 from warplens.program.names import shortened

@@ -5,26 +5,11 @@ import re
 import struct
 from collections.abc import Callable
 from fractions import Fraction
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 _CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t|L)?([diouxXcspeEfFgGaA%])")
 _MAX_WIDTH = 4096
 _SHORT_BITS = {"hh": 8, "h": 16}
-
-
-def as_bytes(text: str) -> bytes:
-    """The bytes that a kernel printed."""
-    return text.encode(errors="surrogateescape")
-
-
-def write_unchanged(stream: TextIO, text: str) -> None:
-    """Past the stream's encoding, unless it is one that takes only text, as a notebook's does."""
-    if hasattr(stream, "buffer"):
-        stream.flush()
-        stream.buffer.write(as_bytes(text))
-        stream.buffer.flush()
-    else:
-        stream.write(as_bytes(text).decode(errors="replace"))
 
 
 class _Arguments:

@@ -19,6 +19,7 @@ from warplens.launch.arguments.fragments import lane_values
 from warplens.launch.instruments import Instrument
 from warplens.launch.launch import Launch
 from warplens.launch.observers import Observer
+from warplens.launch.output import write_unchanged
 from warplens.launch.spinning import SpinDetector
 from warplens.launch.worker import Worker, register_words
 from warplens.native.linking import address_of, callable_of
@@ -260,8 +261,6 @@ def _instruments(launch: Launch, observers: Sequence[Observer]) -> list[Instrume
 
 
 def _to_stdout(text: str) -> None:
-    from warplens.launch.printing import write_unchanged
-
     if sys.stdout:
         write_unchanged(sys.stdout, text)
 

@@ -1,0 +1,18 @@
+"""Write what a kernel printed, byte for byte."""
+
+from typing import TextIO
+
+
+def as_bytes(text: str) -> bytes:
+    """The bytes that a kernel printed."""
+    return text.encode(errors="surrogateescape")
+
+
+def write_unchanged(stream: TextIO, text: str) -> None:
+    """Past the stream's encoding, unless it is one that takes only text, as a notebook's does."""
+    if hasattr(stream, "buffer"):
+        stream.flush()
+        stream.buffer.write(as_bytes(text))
+        stream.buffer.flush()
+    else:
+        stream.write(as_bytes(text).decode(errors="replace"))
