@@ -77,18 +77,20 @@ CALCULATOR = """#include <cstdio>
 #include <cuda_occupancy.h>
 int main() {
   cudaOccDeviceProp gpu; cudaOccFuncAttributes kernel; cudaOccDeviceState state; cudaOccResult result; int threads;
+  int carveout;
   gpu.maxThreadsPerBlock = kernel.maxThreadsPerBlock = 1024; gpu.regsPerBlock = 65536; gpu.warpSize = 32;
   gpu.numSms = 1; gpu.sharedMemPerBlock = 48 << 10; kernel.shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN;
-  while (scanf("%d %d %d %d %zu %zu %zu %d %zu %d", &gpu.computeMajor, &gpu.computeMinor,
+  while (scanf("%d %d %d %d %zu %zu %zu %d %zu %d %d %d", &gpu.computeMajor, &gpu.computeMinor,
                &gpu.maxThreadsPerMultiprocessor, &gpu.regsPerMultiprocessor, &gpu.sharedMemPerMultiprocessor,
                &gpu.sharedMemPerBlockOptin, &gpu.reservedSharedMemPerBlock, &kernel.numRegs,
-               &kernel.maxDynamicSharedSizeBytes, &threads) == 10) {
+               &kernel.maxDynamicSharedSizeBytes, &threads, &kernel.numBlockBarriers, &carveout) == 12) {
+    state.carveoutConfig = (cudaOccCarveoutConfig)carveout;
     size_t shared = kernel.maxDynamicSharedSizeBytes;
     if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &gpu, &kernel, &state, threads, shared)) return 1;
     printf("%d %u\\n", result.activeBlocksPerMultiprocessor, result.limitingFactors);
   }
 }"""
-FACTORS = {"warps": 1, "registers": 2, "shared memory": 4, "blocks": 8}
+FACTORS = {"warps": 1, "registers": 2, "shared memory": 4, "blocks": 8, "barriers": 16}
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler for NVIDIA's calculator")
@@ -97,11 +99,12 @@ def test_occupancy_agrees_with_nvidias_calculator(tmp_path):
     include = tools.include_folders(tools.library("nvrtc", Arch(90)))[0]
     subprocess.run(["c++", "-I", include, tmp_path / "main.cpp", "-o", tmp_path / "main"], check=True)
     archs = map(Arch, (35, 37, 50, 52, 60, 61, 70, 75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121))
-    rows = list(itertools.product(archs, (8, 32, 33, 41, 72, 129, 255), (0, 100, 9000, 49152), (32, 70, 256, 1024)))
+    sizes = (8, 32, 33, 41, 72, 129, 255), (0, 100, 9000, 49152), (32, 70, 256, 1024)
+    rows = list(itertools.product(archs, *sizes, (0, 3, 16), (None, 0, 10, 50)))
     questions = "".join(
         f"{a.number // 10} {a.number % 10} {32 * sm.warps} {sm.registers} {sm.shared} {sm.shared_per_block} "
-        f"{a.reserved_shared} {registers} {shared} {threads}\n"
-        for a, registers, shared, threads in rows
+        f"{a.reserved_shared} {registers} {shared} {threads} {barriers} {-1 if carveout is None else carveout}\n"
+        for a, registers, shared, threads, barriers, carveout in rows
         for sm in [a.multiprocessor]
     )
     answers = subprocess.run(tmp_path / "main", input=questions, capture_output=True, text=True, check=True).stdout

@@ -99,7 +99,8 @@ class Analysis:
         kernel = self.kernel
         required = kernel.required_block and math.prod(kernel.required_block)
         threads = self._block_threads or required or min(kernel.max_threads or MAX_BLOCK_THREADS, _DEFAULT_BLOCK)
-        return occupancy(kernel.arch, self.registers, (kernel.static_shared or 0) + self._shared_mem, threads)
+        shared = (kernel.static_shared or 0) + self._shared_mem
+        return occupancy(kernel.arch, self.registers, shared, threads, kernel.barriers)
 
     @functools.cached_property
     def carry_chains(self) -> list[outline.CarryChain]:

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
-from warplens.program.arch import MAX_BLOCK_REGISTERS, MAX_BLOCK_THREADS, WARP_SIZE, Arch
+from warplens.program.arch import KIB, MAX_BLOCK_REGISTERS, MAX_BLOCK_THREADS, WARP_SIZE, Arch
+
+_CARVEOUT_KIB = (0, 8, 16, 32, 64, 100, 132, 164, 196)
 
 
 @dataclass(frozen=True)
 class Occupancy:
-    """`limits` has the number of blocks that each resource allows: `warps`, `blocks`, `registers`, `shared memory`.
+    """`limits` has the number of blocks that each resource allows: `warps`, `blocks`, `registers`, `shared memory`,
+    and `barriers` if the kernel has so many that they can matter.
 
     `registers_to_save` is how many fewer registers a thread needs for one more block to fit, if that would do it.
     """
@@ -40,13 +43,38 @@ def _blocks_by_registers(arch: Arch, registers: int, warps: int) -> int:
     return arch.multiprocessor.registers // partitions // per_warp * partitions // warps
 
 
-def occupancy(arch: Arch, registers: int, shared: int, block_threads: int) -> Occupancy:
+def shared_granule(arch: Arch) -> int:
+    return 256 if 30 <= arch.number < 80 else 128
+
+
+def carved_out(arch: Arch, percent: int | None, at_least: int = 0) -> int:
+    """Since Volta, shared memory is cut from the L1 cache in one of a few sizes. `percent` is the preferred share."""
+    most = arch.multiprocessor.shared
+    if percent is None or arch.number < 70:
+        return most
+    wanted = max(most * percent // 100, at_least, 32 * KIB if arch.number == 75 else 0)
+    return min(next((size * KIB for size in _CARVEOUT_KIB if size * KIB >= wanted), most), most)
+
+
+def _blocks_by_barriers(arch: Arch, barriers: int) -> int:
+    blocks = arch.multiprocessor.blocks
+    if arch.number < 90 or not barriers:
+        return blocks
+    return (2 * blocks if arch.number in (90, 100) else blocks) // barriers
+
+
+def occupancy(
+    arch: Arch, registers: int, shared: int, block_threads: int, barriers: int = 0, carveout: int | None = None
+) -> Occupancy:
     sm = arch.multiprocessor
     warps = _round_up(block_threads, WARP_SIZE) // WARP_SIZE
     limits = {"warps": sm.warps // warps if block_threads <= MAX_BLOCK_THREADS else 0, "blocks": sm.blocks}
     limits["registers"] = _blocks_by_registers(arch, registers, warps)
-    if allocated := _round_up(shared + arch.reserved_shared, 256 if 30 <= arch.number < 80 else 128):
-        limits["shared memory"] = sm.shared // allocated if shared <= sm.shared_per_block else 0
+    if allocated := _round_up(shared + arch.reserved_shared, shared_granule(arch)):
+        room = carved_out(arch, carveout, allocated)
+        limits["shared memory"] = room // allocated if shared <= sm.shared_per_block else 0
+    if (by_barriers := _blocks_by_barriers(arch, barriers)) < sm.blocks:
+        limits["barriers"] = by_barriers
     blocks = min(limits.values())
     to_save = None
     if all(limit > blocks for resource, limit in limits.items() if resource != "registers"):

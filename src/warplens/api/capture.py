@@ -18,7 +18,7 @@ from warplens.files import replacing
 from warplens.launch.arguments import dtypes
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArguments, zeros
-from warplens.launch.memory.module_memory import HEAP_BYTES, Heap, ModuleMemory, at_addresses
+from warplens.launch.memory.module_memory import Heap, ModuleMemory, at_addresses
 from warplens.program.addresses import MODULE_WINDOWS, WINDOW_BITS, Window
 from warplens.program.types import Pointer, Scalar, Struct, Type
 from warplens.readers import limits
@@ -92,10 +92,11 @@ def _kernel(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Kernel:
     addresses |= {Window[name.upper()]: _check_address(at) for name, at in dict(manifest.get("module", {})).items()}
     heap = None
     if sizes := dict(manifest.get("heap", ())):
-        if not all(0 <= start < start + size <= HEAP_BYTES for start, size in sizes.items()):
+        contents = archive.read("heap")
+        if not all(0 <= start < start + size <= len(contents) for start, size in sizes.items()):
             raise ValueError("an allocation is outside the heap")
-        heap = Heap()
-        heap.restore(archive.read("heap"), sizes)
+        heap = Heap(len(contents))
+        heap.restore(contents, sizes)
     read = functools.partial(readers.read_bytes, archive.read("code.cubin"), None)
     new_memory = functools.partial(ModuleMemory, allocate=at_addresses(addresses), heap=heap)
     return Module(read, readers.Build(), new_memory)[manifest["kernel"]]

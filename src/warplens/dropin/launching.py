@@ -78,7 +78,8 @@ def launch(kernel: Kernel, shape: Shape, parameters: bytes) -> None:
         else:
             key = kernel, shape, LIMITS[0]
             repeater = _repeaters.pop(key, None) or Repeater(kernel.internal.launch(_request(shape, parameters)))
-            repeater.run(parameters)
+            if not repeater.start(parameters):
+                repeater.finish()
             if repeater.size < _KEPT_BYTES:
                 _repeaters[key] = repeater
             if len(_repeaters) > _KEPT_LAUNCHES:

@@ -17,6 +17,7 @@ class Repeater:
         self.launch = launch
         self._run = Run(launch)
         self._enter = callable_of(scheduler.run_from_start)
+        self._stop: int = Stop.NONE
         self._fixed = launch.window_table[: Window.FIRST_BUFFER].tobytes()
         self._table = launch.window_table.ctypes.data
         self._worker = self._run.first_worker.record.address
@@ -26,9 +27,12 @@ class Repeater:
     def size(self) -> int:
         return sum(worker.slot_bytes * len(worker.slots) for worker in self._run.workers)
 
-    def run(self, parameters: bytes) -> None:
-        """A small launch ends without Python having a part in it."""
+    def start(self, parameters: bytes) -> bool:
+        """Run for one slice of time, and say whether that was all. Python has no part in a launch so small."""
         ctypes.memmove(self._table, self._fixed, len(self._fixed))
         ctypes.memmove(self._parameters, parameters, len(parameters))
-        if (stop := self._enter(self._worker)) != Stop.FINISHED:
-            self._run.resume(Stop(stop))
+        self._stop = self._enter(self._worker)
+        return self._stop == Stop.FINISHED
+
+    def finish(self) -> None:
+        self._run.resume(Stop(self._stop))

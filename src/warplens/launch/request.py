@@ -37,6 +37,8 @@ class Request:
     progress: Progress | None = None
     output: Callable[[str], object] | None = None
     addresses: Mapping[str, int] | None = None
+    gives_up: Callable[[float], bool] | None = None
+    """For memory that others can change: whether a kernel that has spun in vain for so many seconds is deadlocked."""
 
 
 def whole_number(name: str, value: Any, lowest: int, highest: int) -> int:

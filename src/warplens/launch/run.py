@@ -141,15 +141,20 @@ class Run:
                 alone = not self._helping
                 if self._adopt(mine) or not alone and len(mine) > 1:
                     detector.reset()
-                elif mine and self._is_stuck(mine, detector) and alone and (block := _running_block(mine)):
-                    cause = "every thread that can run is spinning, and no register or memory changes any more"
-                    raise faults.in_running_warp(self.launch, block, "deadlock", cause)
+                elif mine and self._is_stuck(mine, detector) and alone:
+                    self._refuse_deadlock(mine, detector)
                 if self._progress:
                     self._progress(sum(w.record.finished for w in self.workers), self.launch.blocks, self.retired)
         finally:
             self._cancelled = True
             for helper in self._helpers:
                 helper.wait()
+
+    def _refuse_deadlock(self, workers: list[Worker], detector: SpinDetector) -> None:
+        block = _running_block(workers)
+        if block and detector.is_deadlock():
+            cause = "every thread that can run is spinning, and no register or memory changes any more"
+            raise faults.in_running_warp(self.launch, block, "deadlock", cause)
 
     def _new_worker(self) -> Worker:
         with self._joining:

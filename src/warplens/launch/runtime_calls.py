@@ -25,6 +25,8 @@ def call(launch: Launch, warp: Warp, pc: int, lanes: int, write: Callable[[str],
             thread.give(launch.heap.allocate(thread.wide(0)))
         elif name == "free":
             thread.give(device_runtime.free(thread))
+        elif name == "cudaGraphSetConditional":  # A condition's handle is its address.
+            thread.write(thread.wide(0), thread.words[2], 4)
         else:
             thread.give(device_runtime.call(name, thread))
 

@@ -1,6 +1,7 @@
 """Livelock detection: notice that a launch runs on with nothing changing any more."""
 
 import hashlib
+import time
 from collections.abc import Iterable, Sequence
 
 from warplens.launch.launch import Launch
@@ -29,9 +30,15 @@ class SpinDetector:
         self._finished = -1
         self._rounds: list[int] = []
         self._seen: dict[bytes, bytes | None] = {}
+        self._last_change = 0.0
 
     def reset(self) -> None:
         self._finished = -1
+
+    def is_deadlock(self) -> bool:
+        """Whether workers that spin will do so for ever."""
+        gives_up = self._launch.request.gives_up
+        return gives_up is None or gives_up(time.monotonic() - self._last_change)
 
     def spins(self, workers: Sequence[Worker]) -> bool:
         """Call this after each slice of time."""
@@ -54,4 +61,6 @@ class SpinDetector:
             return False
         before = self._seen[state]
         self._seen[state] = _digest(b.bytes.data for b in self._launch.space.buffers)
+        if before != self._seen[state]:
+            self._last_change = time.monotonic()
         return before == self._seen[state]

@@ -128,6 +128,8 @@ class KernelInfo:
     max_threads: int | None = None
     required_block: tuple[int, ...] | None = None
     cluster: tuple[int, ...] | None = None
+    needs_cluster: bool = False
+    barriers: int = 0
     banks: Mapping[int, Segment] = field(default_factory=dict)
     data: Data | None = None
     pointer_bytes: int = 8

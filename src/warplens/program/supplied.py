@@ -39,4 +39,5 @@ SIGNATURES = {
     "malloc": Signature(2, 2),
     "free": Signature(2, 0),
     **DEVICE_RUNTIME,
+    "cudaGraphSetConditional": Signature(3, 0),
 }

@@ -71,7 +71,7 @@ class Simulation:
         values = gpu.parameters
         kernel = launch.kernel
         shared = (kernel.static_shared or 0) + launch.request.shared_mem
-        self.resident = occupancy(gpu.arch, kernel.registers or 0, shared, launch.threads).blocks
+        self.resident = occupancy(gpu.arch, kernel.registers or 0, shared, launch.threads, kernel.barriers).blocks
         if not self.resident:
             raise InputError(f"a block of this launch does not fit an SM of the {gpu.title}")
         self.all_sms = min(int(values["multiprocessors"]), launch.blocks)

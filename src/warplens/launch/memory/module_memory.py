@@ -21,11 +21,17 @@ Allocate = Callable[[Window, int], Buffer]
 class Heap:
     """The memory behind `malloc` in device code, handed out first fit."""
 
-    def __init__(self) -> None:
-        self.bytes = zeros(HEAP_BYTES)
-        self._free = [(0, HEAP_BYTES)]
+    def __init__(self, size: int = HEAP_BYTES) -> None:
+        self.bytes = zeros(size)
+        self._free = [(0, size)]
         self.sizes: dict[int, int] = {}
         self._lock = threading.Lock()
+
+    def resize(self, size: int) -> None:
+        """Its allocations are lost, and launches that were made ready before can't be run."""
+        self.bytes = zeros(size)
+        self._free = [(0, size)]
+        self.sizes = {}
 
     def allocate(self, size: int) -> int:
         size = max(size + -size % _HEAP_ALIGNMENT, _HEAP_ALIGNMENT)
@@ -39,9 +45,10 @@ class Heap:
 
     def restore(self, data: bytes, sizes: Mapping[int, int]) -> None:
         """Take on the contents and the allocations of another heap."""
-        self.bytes[:] = copy_of(data, HEAP_BYTES)
+        self.bytes[:] = copy_of(data, self.bytes.size)
         self.sizes = dict(sorted(sizes.items()))
-        gaps = zip([0, *(start + size for start, size in self.sizes.items())], [*self.sizes, HEAP_BYTES], strict=True)
+        ends = [start + size for start, size in self.sizes.items()]
+        gaps = zip([0, *ends], [*self.sizes, self.bytes.size], strict=True)
         self._free = [(start, end) for start, end in gaps if start < end]
 
     def free(self, address: int) -> bool:

@@ -31,7 +31,7 @@ from warplens.readers.binary.nvinfo import Attribute, Info
 from warplens.readers.listing import assembly, grid_barrier, rows
 from warplens.readers.toolchain.disassembler import disassemble
 
-_SOURCE_MARKS = re.compile(r"(?:\t//## File.*\n)+")
+_SOURCE_MARK = "\t//## File"
 _BANK = re.compile(r"\.nv\.constant(\d{1,2})(?:\.(.*))?")
 # For each type of relocation in data: its size, and whether it asks for a generic address.
 _RELOCATIONS = {1: (4, False), 2: (8, False), 3: (4, True), 4: (8, True), 0x23: (8, False), 0x66: (8, False)}
@@ -39,7 +39,8 @@ _KERNEL_HANDLE = 0x23
 _REFERENCES = {0x6: "texture", 0x34: "surface"}
 _SMALL_CUBIN = limits.MIB // 2
 _HUGE_CUBIN = 32 * limits.MIB
-_KERNELS_ONE_BY_ONE = 3
+_KERNELS_IN_A_ROW = 4
+_BYTES_FOR_A_START = limits.MIB // 5  # Disassembling this much takes as long as starting nvdisasm.
 _QUICK_DEBUG_INFO = limits.MIB // 2  # More takes seconds to read, so only the debugger waits for it.
 
 
@@ -63,8 +64,18 @@ def _with_first_lines(functions: list[str]) -> Iterator[str]:
     line = ""
     for text in functions:
         yield line + text
-        if marks := _SOURCE_MARKS.findall(text):
-            line = marks[-1]
+        line = _last_marks(text) or line
+
+
+def _last_marks(text: str) -> str:
+    """The last run of lines that name sources. It is sought from the end, because a listing can be very long."""
+    last = text.rfind(_SOURCE_MARK)
+    if last < 0:
+        return ""
+    first = last
+    while first and text.startswith(_SOURCE_MARK, previous := text.rfind("\n", 0, first - 1) + 1):
+        first = previous
+    return text[first : text.find("\n", last) + 1]
 
 
 class _Cubin:
@@ -87,7 +98,7 @@ class _Cubin:
             self.bases[name] = base
             base = base + self._extent(name)
         self.address_taken: set[str] = set()
-        self._asked: set[tuple[int, ...]] = set()
+        self._asked: list[int] = []
         self._listings: dict[tuple[int, ...], dict[str, str]] = {}
 
     def kernels(self) -> tuple[KernelInfo, ...]:
@@ -135,6 +146,8 @@ class _Cubin:
             max_threads=math.prod(most) if most else None,
             required_block=info.first(Attribute.REQUIRED_THREADS, "<III"),
             cluster=info.first(Attribute.CLUSTER, "<III"),
+            needs_cluster=Attribute.EXPLICIT_CLUSTER in info.small,
+            barriers=info.small.get(Attribute.BARRIERS, 0) & 0xFF,
             banks=banks,
             data=data,
             image=self.bytes,
@@ -232,8 +245,9 @@ class _Cubin:
     def _listing(self, function: str) -> rows.ListedFunction:
         """A large cubin is disassembled a kernel at a time, until it looks as if all will be wanted."""
         wanted = (self.entries[function],) if function in self.entries else tuple(self.helpers.values())
-        self._asked.add(wanted)
-        if len(self.bytes) < _SMALL_CUBIN or len(self._asked) > _KERNELS_ONE_BY_ONE and len(self.bytes) < _HUGE_CUBIN:
+        if function in self.entries:
+            self._asked.append(self.handles[function])
+        if len(self.bytes) < _SMALL_CUBIN or () in self._listings or self._is_worth_reading_whole():
             wanted = ()
         if wanted not in self._listings:
             text = disassemble(self.bytes, self._digest, self.arch, wanted)
@@ -243,6 +257,13 @@ class _Cubin:
         if not found:
             raise InputError(f"nvdisasm found no code for {function}")
         return found[0]
+
+    def _is_worth_reading_whole(self) -> bool:
+        """It is if the kernels are asked for in order, or if those so far have cost as much as the whole would."""
+        latest = self._asked[-_KERNELS_IN_A_ROW:]
+        is_in_order = latest == list(range(latest[0], latest[0] + _KERNELS_IN_A_ROW)) if latest else False
+        has_paid = len(self._asked) * _BYTES_FOR_A_START > len(self.bytes)
+        return len(self.bytes) < _HUGE_CUBIN and (is_in_order or has_paid)
 
     # What follows is the same for every kernel, and a cubin may have thousands.
 

@@ -23,12 +23,16 @@ class Attribute(IntEnum):
     COLLECTIVE_MASKS = 0x29
     REGISTERS = 0x2F
     CLUSTER = 0x3D
+    EXPLICIT_CLUSTER = 0x3E
     LARGE_PARAMETER = 0x45
+    BARRIERS = 0x4C
 
 
 class Info:
     def __init__(self, data: bytes) -> None:
         self._values: dict[int, list[bytes]] = defaultdict(list)
+        self.small: dict[int, int] = {}
+        """The attributes whose values, if they have any, are in their headers."""
         position = 0
         while position + 4 <= len(data):
             form, attribute, size = struct.unpack_from("<BBH", data, position)
@@ -36,6 +40,8 @@ class Info:
             if form == _SIZED:
                 self._values[attribute].append(data[position : position + size])
                 position += size
+            else:
+                self.small[attribute] = size
 
     def all(self, attribute: Attribute, layout: str) -> list[tuple[int, ...]]:
         try:

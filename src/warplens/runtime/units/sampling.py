@@ -118,7 +118,8 @@ def _load(place: _Place, x: int, y: int, z: int, tap: int) -> None:
     texture = place.texture
     extents = place.extents
     size = texture.size * texture.channels
-    address = place.start + (((place.plane * extents[2] + z) * extents[1] + y) * extents[0] + x) * size
+    pitch = texture.pitch if texture.pitch else extents[0] * size
+    address = place.start + ((place.plane * extents[2] + z) * extents[1] + y) * pitch + x * size
     inside = 0 <= x < extents[0] and 0 <= y < extents[1] and 0 <= z < extents[2]
     host = bulk.locate(warp, place.pc, address, size, Use.LOAD, 1) if inside else 0
     for channel in range(texture.channels):

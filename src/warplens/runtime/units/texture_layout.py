@@ -29,10 +29,12 @@ class Description(Record):
     """A handle is the position of one of these in the launch's table, counted from 1. `size` is a channel's bytes.
 
     `extents` and `addressing` are for x, y and z. Levels of detail follow each other in memory, and each has all of
-    its `planes`: the layers, times six for a cube.
+    its `planes`: the layers, times six for a cube. Rows follow each other too, unless they have a `pitch`.
+    A texture that has been destroyed has no channels.
     """
 
     start: int
+    pitch: int
     layout: int
     planes: int
     levels: int
@@ -58,6 +60,8 @@ def described(warp: Warp, pc: int, lanes: int, handle: int, layout: int) -> Desc
     if not handle or handle > launch.texture_count:
         return Description.at(stop(warp, pc, Stop.FLAW, lowest(lanes), Flaw.TEXTURE_HANDLE))
     texture = Description.at(launch.textures + (handle - 1) * _DESCRIPTION_BYTES)
+    if not texture.channels:
+        return Description.at(stop(warp, pc, Stop.FLAW, lowest(lanes), Flaw.TEXTURE_HANDLE))
     if texture.layout != layout:
         return Description.at(stop(warp, pc, Stop.FLAW, lowest(lanes), Flaw.TEXTURE_SHAPE))
     return texture
