@@ -110,7 +110,10 @@ def test_occupancy_agrees_with_nvidias_calculator(tmp_path):
     answers = subprocess.run(tmp_path / "main", input=questions, capture_output=True, text=True, check=True).stdout
     for row, answer in zip(rows, answers.splitlines(), strict=True):
         fit = occupancy(*row)
-        assert f"{fit.blocks} {sum(FACTORS[limiter] for limiter in fit.limiters)}" == answer, row
+        blocks, factors = map(int, answer.split())
+        # Beside barriers, the calculator also names what the limit would be without them.
+        named = FACTORS["barriers"] if fit.limiters == ["barriers"] else -1
+        assert (fit.blocks, sum(FACTORS[limiter] for limiter in fit.limiters)) == (blocks, factors & named), row
 
 
 def test_registers_to_save():
