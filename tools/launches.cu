@@ -16,8 +16,10 @@ double churn(int count) {
 }
 int main() {
   empty<<<1, 32>>>();
+  cudaDeviceSynchronize();
   const auto start = std::chrono::steady_clock::now();
   for (int i = 0; i < 20000; i++) empty<<<1, 32>>>();
+  cudaDeviceSynchronize();
   const std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
   printf("an empty launch: %.0f microseconds\n", took.count() / 20000);
   const double before = churn(5000);

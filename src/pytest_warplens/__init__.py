@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 import tempfile
 from collections.abc import Generator
 from typing import TYPE_CHECKING, BinaryIO
@@ -17,6 +18,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--warplens", action="store_true", help="Run CUDA on warplens, and fail tests that have findings.")
     group.addoption("--warplens-arch", default="sm_90a", metavar="ARCH", help="The GPU to stand in for.")
     group.addoption("--warplens-suppress", action="append", default=[], metavar="RULE", help="Leave out a finding.")
+    group.addoption("--warplens-devices", type=int, default=1, metavar="N", help="How many GPUs there are.")
+    group.addoption("--warplens-unwatched", action="store_true", help="Only run the kernels, which is quicker.")
 
 
 class _Watch:
@@ -29,6 +32,7 @@ class _Watch:
     def _news(self) -> list[str]:
         from warplens.dropin.session import new_entries
 
+        _wait_for_gpu()
         texts = (entry.get("text") or entry.get("not_run") for entry in new_entries(self._log))
         return [text for text in dict.fromkeys(texts) if text]
 
@@ -79,9 +83,15 @@ class _Watch:
 
 def _forget_fault() -> None:
     """On a GPU a fault would spoil the context for every later test. Here the memory is still good."""
-    from warplens.dropin.calls import SHARED, THREAD
+    from warplens.dropin import entry
 
-    SHARED.fault = THREAD.last_error = 0
+    entry.system().recover()
+
+
+def _wait_for_gpu() -> None:
+    from warplens.dropin import entry
+
+    entry.system().drain()
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
@@ -90,18 +100,26 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if not options.warplens:
         return
     from warplens import Error
-    from warplens.dropin import entry, headers, session
+    from warplens.dropin import environment, session
 
+    if not 1 <= options.warplens_devices <= session.MOST_DEVICES:
+        raise pytest.UsageError(f"--warplens-devices: expected a number from 1 to {session.MOST_DEVICES}")
+    if "torch" in sys.modules and session.VARIABLE not in os.environ:
+        raise pytest.UsageError("--warplens: a plugin has imported PyTorch first; run pytest under `warplens exec`")
     folder = tempfile.TemporaryDirectory(prefix="warplens-")
     early_config.add_cleanup(folder.cleanup)
     settings = session.Settings(
-        folder.name, options.warplens_arch, check=True, suppress=tuple(options.warplens_suppress)
+        folder.name,
+        options.warplens_arch,
+        check=not options.warplens_unwatched,
+        suppress=tuple(options.warplens_suppress),
+        devices=options.warplens_devices,
     )
     try:
-        os.environ.update(entry.prepare(settings))
+        os.environ.update(environment.prepare(settings))
     except Error as error:
         raise pytest.UsageError(f"--warplens: {error}") from None
-    for library in (headers.DRIVER, headers.RUNTIME):
+    for library in environment.SONAMES:
         ctypes.CDLL(os.path.join(folder.name, library), ctypes.RTLD_GLOBAL)
     log = settings.log.open("rb")
     early_config.add_cleanup(log.close)

@@ -89,15 +89,16 @@ def test_ctrl_c_ends_a_program_in_c(program):
 
 
 def test_ctrl_c_reaches_a_program_in_python(program):
-    """It takes no notice of the status that the launch returns."""
+    """It takes no notice of the status that the wait returns."""
     script = f"""
 import ctypes, warplens
 image = warplens.load({str(program)!r})["endless"].internal.info.image
 cuda, (module, function, memory) = ctypes.CDLL("libcuda.so.1"), (ctypes.c_void_p() for _ in range(3))
-cuda.cuDevicePrimaryCtxRetain(ctypes.byref(module), 0), cuda.cuCtxSetCurrent(module)
+cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(module), 0), cuda.cuCtxSetCurrent(module)
 cuda.cuModuleLoadData(ctypes.byref(module), image), cuda.cuMemAlloc_v2(ctypes.byref(memory), ctypes.c_size_t(8))
 cuda.cuModuleGetFunction(ctypes.byref(function), module, b"_Z7endlessPVl")
 cuda.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, None, (ctypes.c_void_p * 1)(ctypes.addressof(memory)), None)
+cuda.cuCtxSynchronize()
 print("finished")"""
     out, status = interrupted([*WARPLENS, "exec", sys.executable, "-c", script])
     assert status == 130 and b"KeyboardInterrupt" in out and b"finished\n" not in out

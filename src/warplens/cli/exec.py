@@ -11,8 +11,8 @@ from typing import Any
 import click
 
 from warplens.cli.options import BAD_INPUT, FINDINGS, note, warn
-from warplens.dropin.entry import prepare
-from warplens.dropin.session import Settings
+from warplens.dropin.environment import prepare
+from warplens.dropin.session import MOST_DEVICES, Settings
 from warplens.errors import InputError
 from warplens.program.names import shortened
 from warplens.views.terminal import counted, safe
@@ -52,6 +52,9 @@ def _show_totals(entries: list[dict[str, Any]]) -> None:
     for name, counts in totals.items():
         rows = (f"  {key.replace('_', ' '):24}{value:>16,}" for key, value in counts.items())
         click.echo("\n".join([click.style(safe(shortened(name)), bold=True), *rows]), err=True)
+    if served := Counter(entry["served"] for entry in entries if "served" in entry):
+        title = click.style("Calls that stand-ins served, with close results and no machine code", bold=True)
+        click.echo("\n".join([title, *(f"  {name:32}{count:>8,}" for name, count in served.items())]), err=True)
 
 
 def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
@@ -87,6 +90,7 @@ def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
     "--launch", multiple=True, metavar="NAME|N", help="Save a kernel's first, or the Nth from 0. [default: *]"
 )
 @click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Host threads for each launch.")
+@click.option("--devices", type=click.IntRange(1, MOST_DEVICES), default=1, metavar="N", help="The number of GPUs.")
 @click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED)
 def execute(
     arch: str,
@@ -96,6 +100,7 @@ def execute(
     capture: Path | None,
     launch: tuple[str, ...],
     threads: int | None,
+    devices: int,
     program: tuple[str, ...],
 ) -> int:
     """Run an unchanged CUDA program, with warplens as its GPU."""
@@ -105,7 +110,7 @@ def execute(
         capture.mkdir(parents=True, exist_ok=True)
     saved = str(capture.absolute()) if capture else None
     with tempfile.TemporaryDirectory(prefix="warplens-") as folder:
-        settings = Settings(folder, arch, check, stats, suppress, saved, launch, threads)
+        settings = Settings(folder, arch, check, stats, suppress, saved, launch, threads, devices)
         status = _run(program, prepare(settings))
         entries = settings.entries()
     _show_totals(entries)

@@ -1,63 +1,169 @@
-"""How a Python function becomes one of a library's. Its annotations give the C types, and its errors the status."""
+"""How a Python function becomes one of a library's.
+
+The header gives the C types. The function's annotations say what it wants each argument as: a number, a `Pointer`, a
+`Record`, text, or the object that a handle stands for. It can ask for the `system`, the current `context` and its own
+`call` as keywords. It returns None for success, and raises a `Failure` otherwise.
+"""
 
 import _thread
 import ctypes
+import functools
+import inspect
 import re
-import threading
-import traceback
-import typing
 from collections.abc import Callable
-from enum import IntEnum
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
+from warplens.dropin import abi
+from warplens.dropin.abi import C
+from warplens.dropin.model.code import Function
+from warplens.dropin.model.devices import Context, Device
+from warplens.dropin.model.handles import Handled
+from warplens.dropin.model.status import Failure, Status, internal_error, require
+from warplens.dropin.model.streams import Stream
+from warplens.dropin.model.system import LEGACY_STREAM, PER_THREAD_STREAM, System
 from warplens.dropin.session import not_run, say
-from warplens.errors import Error, InputError, UnsupportedError
+from warplens.errors import Error, UnsupportedError
 
-Int = Annotated[int, ctypes.c_int]
-Uint = Annotated[int, ctypes.c_uint]
-Word = Annotated[int, ctypes.c_uint64]
-"""A pointer, a handle or a size."""
-Text = Annotated[bytes, ctypes.c_char_p]
-Ints = Annotated[Any, ctypes.POINTER(ctypes.c_int)]
-Uints = Annotated[Any, ctypes.POINTER(ctypes.c_uint)]
-Words = Annotated[Any, ctypes.POINTER(ctypes.c_uint64)]
-Floats = Annotated[Any, ctypes.POINTER(ctypes.c_float)]
+Pointer = Annotated[Any, "pointer"]
+"""A ctypes pointer, which may be null."""
+Record = Annotated[Any, "record"]
+"""A structure, whether it is passed itself or by a pointer that must not be null."""
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-
-class Status(IntEnum):
-    """The driver and the runtime give these the same numbers."""
-
-    INVALID_VALUE = 1
-    OUT_OF_MEMORY = 2
-    INVALID_CONFIGURATION = 9
-    INVALID_SYMBOL = 13
-    INVALID_DEVICE_FUNCTION = 98
-    INVALID_DEVICE = 101
-    INVALID_IMAGE = 200
-    INVALID_CONTEXT = 201
-    NO_BINARY_FOR_GPU = 209
-    INVALID_PTX = 218
-    FILE_NOT_FOUND = 301
-    INVALID_HANDLE = 400
-    NOT_FOUND = 500
-    ILLEGAL_ADDRESS = 700
-    LAUNCH_TIMEOUT = 702
-    ASSERT = 710
-    HOST_MEMORY_ALREADY_REGISTERED = 712
-    HOST_MEMORY_NOT_REGISTERED = 713
-    MISALIGNED_ADDRESS = 716
-    INVALID_PC = 718
-    LAUNCH_FAILED = 719
-    COOPERATIVE_LAUNCH_TOO_LARGE = 720
-    NOT_SUPPORTED = 801
-    UNKNOWN = 999
+_GIVES_WORK = re.compile(r"Launch|Memcpy|Memset|Add\w*Node|^cublas|^cufft")
+_BLAS_STATUSES = {
+    Status.INVALID_VALUE: C.CUBLAS_STATUS_INVALID_VALUE,
+    Status.INVALID_HANDLE: C.CUBLAS_STATUS_NOT_INITIALIZED,
+    Status.NOT_SUPPORTED: C.CUBLAS_STATUS_NOT_SUPPORTED,
+}
+_FFT_STATUSES = {
+    Status.INVALID_VALUE: C.CUFFT_INVALID_VALUE,
+    Status.INVALID_HANDLE: C.CUFFT_INVALID_PLAN,
+    Status.NOT_SUPPORTED: C.CUFFT_NOT_SUPPORTED,
+}
 
 
-class Failure(Exception):
-    def __init__(self, status: int, message: str = "") -> None:
-        super().__init__(message)
-        self.status = status
+class Call(NamedTuple):
+    """Which of a function's names the program used."""
+
+    symbol: str
+    name: str
+    is_runtime: bool
+    is_async: bool
+    is_per_thread: bool
+
+    @classmethod
+    def of(cls, symbol: str) -> "Call":
+        is_runtime = abi.library_of(symbol) != abi.DRIVER
+        return cls(symbol, abi.plain_name(symbol), is_runtime, "Async" in symbol, symbol.endswith(("_ptsz", "_ptds")))
+
+
+class Definition(NamedTuple):
+    function: Callable[..., Any]
+    before_init: bool
+
+
+DEFINITIONS: dict[str, Definition] = {}
+
+
+def api(names: str, before_init: bool = False) -> Callable[[_F], _F]:
+    """A plain name stands for the version that today's header gives it, and `_v1` for the first.
+
+    Another version is served too if it only has fewer or more parameters at the end, and the function can take it.
+    """
+
+    def register(function: _F) -> _F:
+        for name in names.split():
+            symbol = name.removesuffix("_v1") if name.endswith("_v1") else abi.CURRENT.get(name, name)
+            assert symbol in abi.FUNCTIONS and symbol not in DEFINITIONS, symbol
+            DEFINITIONS[symbol] = Definition(function, before_init)
+        return function
+
+    return register
+
+
+def _positional(function: Callable[..., Any], count: int) -> list[inspect.Parameter]:
+    """Its parameters, when it is given so many arguments. A starred one takes all that are left."""
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.kind != each.KEYWORD_ONLY]
+    if parameters and parameters[-1].kind == inspect.Parameter.VAR_POSITIONAL:
+        parameters += parameters[-1:] * (count - len(parameters))
+    return parameters
+
+
+def takes(function: Callable[..., Any], count: int) -> bool:
+    """Whether it has a parameter for each of so many arguments. A stream that is left out is the default one."""
+    parameters = _positional(function, count)
+    rest = parameters[count:]
+    return count <= len(parameters) and all(each.default != each.empty or each.annotation is Stream for each in rest)
+
+
+def definition_of(symbol: str) -> Definition | None:
+    if symbol in DEFINITIONS:
+        return DEFINITIONS[symbol]
+    if symbol.endswith("_64"):  # cuBLAS's twins for 64-bit sizes.
+        return DEFINITIONS.get(symbol.removesuffix("_64"))
+    name = abi.plain_name(symbol)
+    current = abi.CURRENT.get(name, name)
+    own = abi.signature(symbol)
+    model = abi.signature(current) if current in DEFINITIONS else None
+    if not own or not model or any(a != b for a, b in zip(own.parameters, model.parameters, strict=False)):
+        return None
+    return DEFINITIONS[current] if takes(DEFINITIONS[current].function, len(own.parameters)) else None
+
+
+def current_context(system: System, call: Call) -> Context:
+    context = system.current(call.is_runtime)
+    if context.work.known_fault:
+        raise Failure(context.work.known_fault)
+    return context
+
+
+def stream_of(system: System, call: Call, handle: int) -> Stream:
+    if handle <= PER_THREAD_STREAM:
+        is_per_thread = handle == PER_THREAD_STREAM or call.is_per_thread and handle != LEGACY_STREAM
+        return system.default_stream(current_context(system, call), is_per_thread)
+    stream = Stream.of(handle)
+    if stream.context.work.known_fault:
+        raise Failure(stream.context.work.known_fault)
+    return stream
+
+
+def function_of(system: System, call: Call, handle: int) -> Function:
+    return system.function(handle) if call.is_runtime else Function.of(handle)
+
+
+def _context_of(system: System, call: Call, handle: int) -> Context:
+    return Context.of(handle) if handle else system.current(call.is_runtime)
+
+
+def _contents(pointer: Any) -> Any:
+    require(pointer)
+    return pointer.contents
+
+
+def _by_value(name: str) -> tuple[Any, Callable[[Any], Any] | None]:
+    """ctypes can't pass unions, so a structure of integers comes as plain words."""
+    real = abi.ctype(name)
+    if name == "dim3":
+        return real, None
+    fields = [(f"word{number}", ctypes.c_uint32) for number in range(ctypes.sizeof(real) // 4)]
+    return type(name, (ctypes.Structure,), {"_fields_": fields}), real.from_buffer_copy
+
+
+def _argument(system: System, call: Call, type: str, wanted: Any) -> tuple[Any, Callable[[Any], Any] | None]:
+    """What ctypes is to make of an argument, and what turns that into what the function wants."""
+    if wanted == Record and not type.startswith("*"):
+        return _by_value(type)
+    if wanted in (Pointer, Record):
+        return ctypes.POINTER(abi.ctype(type[1:])), _contents if wanted == Record else None
+    if wanted is bytes:
+        return ctypes.c_char_p, lambda text: text or b""
+    finders = {Stream: stream_of, Function: function_of, Context: _context_of}
+    if wanted in finders:
+        return abi.ctype(type), functools.partial(finders[wanted], system, call)
+    if wanted is Device:
+        return abi.ctype(type), system.device
+    return abi.ctype(type), wanted.of if issubclass(wanted, Handled) else None
 
 
 class _Interrupting(int):
@@ -69,98 +175,81 @@ class _Interrupting(int):
     __del__ = staticmethod(_thread.interrupt_main)
 
 
-class _PerThread(threading.local):
-    def __init__(self) -> None:
-        # Without this further hold, Python forgets a C program's thread after each call.
-        ctypes.pythonapi.PyGILState_Ensure()
-        self.last_error = self.capture_mode = 0
-        self.contexts: list[int] = []
-        self.configurations: list[tuple[int, ...]] = []
-
-
-class _Shared:
-    fault = 0
-    """What stopped a kernel. It sticks until the device is reset."""
-
-
-THREAD, SHARED, LOCK = _PerThread(), _Shared(), threading.RLock()
-FUNCTIONS: dict[str, tuple[Callable[..., Any], bool]] = {}
-
-
-def api(names: str, always: bool = False) -> Callable[[_F], _F]:
-    """It returns None for success, or else its result. Unless it works `always`, it fails after a fault."""
-
-    def register(function: _F) -> _F:
-        FUNCTIONS.update(dict.fromkeys(names.split(), (function, always)))
-        return function
-
-    return register
-
-
-def implementation(name: str) -> str | None:
-    """A later version, or one for per-thread streams, is the plain function unless it is defined itself."""
-    name = re.sub(r"_pt(?:sz|ds)$", "", name)
-    return next((found for found in (name, re.sub(r"_v\d$", "", name)) if found in FUNCTIONS), None)
-
-
-def _status(name: str, error: BaseException) -> int:
-    if isinstance(error, Failure | Error):
-        if str(error):
-            say(f"{name}: {error}", once=True)
-        plain = {InputError: Status.INVALID_VALUE, UnsupportedError: Status.NOT_SUPPORTED}
-        return error.status if isinstance(error, Failure) else plain.get(type(error), Status.UNKNOWN)
+def _cause(call: Call, error: BaseException) -> int:
+    if isinstance(error, Failure | Error) and str(error):
+        say(f"{call.name}: {error}", once=True)
+    if isinstance(error, Failure):
+        return error.status
+    if isinstance(error, Error):
+        return Status.NOT_SUPPORTED if isinstance(error, UnsupportedError) else Status.INVALID_VALUE
     if isinstance(error, ValueError) and "NULL pointer" in str(error):
         return Status.INVALID_VALUE
+    return internal_error(call.name, error)
+
+
+def _status(system: System, call: Call, error: BaseException) -> int:
     if isinstance(error, KeyboardInterrupt):
-        SHARED.fault = Status.LAUNCH_TIMEOUT
-        return _Interrupting(SHARED.fault)
-    not_run(f"{name} failed inside warplens")
-    say(f"{name} failed inside warplens:\n{''.join(traceback.format_exception(error))}")
-    return Status.OUT_OF_MEMORY if isinstance(error, MemoryError) else Status.UNKNOWN
+        system.stop_all(Status.LAUNCH_TIMEOUT)
+        return _Interrupting(Status.LAUNCH_TIMEOUT)
+    status: Any = _cause(call, error)
+    if call.name.startswith("cublas"):
+        return _BLAS_STATUSES.get(status, C.CUBLAS_STATUS_EXECUTION_FAILED)
+    if call.name.startswith("cufft"):
+        return _FFT_STATUSES.get(status, C.CUFFT_EXEC_FAILED)
+    if call.is_runtime:
+        system.thread.last_error = int(status)
+    return int(status)
 
 
-def callback(name: str) -> Any:
-    def unsupported() -> None:
-        if "Launch" in name:
-            not_run(f"{name} is not supported")
-        raise Failure(Status.NOT_SUPPORTED, "this function is not supported")
+def _refusal(system: System, call: Call, result: str) -> Any:
+    """A program may ignore the status, so the session is told if work has been lost."""
 
-    function, always = FUNCTIONS.get(implementation(name) or "", (unsupported, True))
-    is_runtime = not name.startswith("cu") or name.startswith("cuda")
+    def refuse() -> int:
+        if _GIVES_WORK.search(call.name):
+            not_run(f"{call.name} is not supported")
+        status = _status(system, call, Failure(Status.NOT_SUPPORTED, "this function is not supported"))
+        return status if result == "i32" else 0
 
-    def call(*arguments: Any) -> int:
+    return ctypes.CFUNCTYPE(ctypes.c_uint64)(refuse)
+
+
+def _with_keywords(system: System, call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
+    asked = [each.name for each in inspect.signature(function).parameters.values() if each.kind == each.KEYWORD_ONLY]
+    fixed = {name: value for name, value in (("system", system), ("call", call)) if name in asked}
+    bound = functools.partial(function, **fixed) if fixed else function
+    if "context" in asked:
+        return lambda *arguments: bound(*arguments, context=current_context(system, call))
+    return bound
+
+
+def callback(system: System, symbol: str) -> Any:
+    """The C function for one of a library's symbols."""
+    call = Call.of(symbol)
+    declared = re.sub(r"_pt..$", "", symbol)
+    definition = definition_of(declared)
+    signature = abi.signature(declared)
+    if not definition or not signature:
+        return _refusal(system, call, signature.result if signature else "i32")
+    # A function that returns a structure is given its address first.
+    types = [f"*{signature.result}"] * (signature.result in abi.STRUCTURES) + signature.parameters
+    parameters = _positional(definition.function, len(types))
+    missing = [0 for each in parameters[len(types) :] if each.annotation is Stream]
+    pairs = zip([*types, *("u64" for _ in missing)], parameters, strict=False)
+    arguments = [_argument(system, call, type, parameter.annotation) for type, parameter in pairs]
+    converters = [(position, convert) for position, (_, convert) in enumerate(arguments) if convert]
+    function = _with_keywords(system, call, definition.function)
+
+    def serve(*given: Any) -> int:
         try:
-            with LOCK:
-                if SHARED.fault and not always:
-                    raise Failure(SHARED.fault)
-                return function(*arguments) or 0
+            with system.lock:
+                if not system.visible and not definition.before_init:
+                    require(call.is_runtime, Status.NOT_INITIALIZED)
+                    system.initialise()
+                values = [*given, *missing]
+                for position, convert in converters:
+                    values[position] = convert(values[position])
+                return function(*values) or 0
         except BaseException as error:
-            status = _status(name, error)
-            THREAD.last_error = int(status) if is_runtime else THREAD.last_error
-            return status
+            return _status(system, call, error)
 
-    hints = typing.get_type_hints(function, include_extras=True)
-    types = (typing.get_args(hint)[1] for parameter, hint in hints.items() if parameter != "return")
-    return ctypes.CFUNCTYPE(ctypes.c_uint64, *types)(call)
-
-
-def give(*results: tuple[Any, int]) -> None:
-    """Store each value, unless its pointer is null."""
-    for pointer, value in results:
-        if pointer:
-            pointer[0] = value
-
-
-def write_text(address: int, room: int, text: str) -> None:
-    if not address or room < 1:
-        raise Failure(Status.INVALID_VALUE)
-    data = text.encode(errors="replace")[: room - 1] + b"\0"
-    ctypes.memmove(address, data, len(data))
-
-
-_texts: dict[str, "ctypes.Array[ctypes.c_char]"] = {}
-
-
-def lasting(text: str) -> int:
-    """The address of a string that stays."""
-    return ctypes.addressof(_texts.setdefault(text, ctypes.create_string_buffer(text.encode(errors="replace"))))
+    return ctypes.CFUNCTYPE(ctypes.c_uint64, *(type for type, _ in arguments[: len(types)]))(serve)

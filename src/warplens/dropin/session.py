@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from warplens.views.terminal import safe
 
 VARIABLE = "WARPLENS_SESSION"
+MOST_DEVICES = 16
 _said: set[str] = set()
 _shown: set[tuple[str, str, int]] = set()
 
@@ -27,6 +28,7 @@ class Settings:
     capture: str | None = None
     launches: tuple[str, ...] = ()
     threads: int | None = None
+    devices: int = 1
 
     @property
     def log(self) -> Path:

@@ -1,12 +1,17 @@
-"""The driver. It is active only under `warplens exec` or `pytest --warplens`."""
+"""The driver. It is active only under `warplens exec` or `pytest --warplens`, and without PyTorch for CUDA.
+
+With that, NVIDIA's driver runs unchanged on the stand-in for CUDA.
+"""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from triton.backends import driver
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import driver as nvidia
 
 from warplens.dropin.session import VARIABLE
 
@@ -14,14 +19,17 @@ from warplens.dropin.session import VARIABLE
 class Driver(driver.DriverBase):  # type: ignore[misc]
     @classmethod
     def is_active(cls) -> bool:
-        return VARIABLE in os.environ
+        torch = sys.modules.get("torch")
+        return VARIABLE in os.environ and not (torch and torch.version.cuda)
 
     def __init__(self) -> None:
-        from warplens.dropin import device
+        from warplens.dropin import entry
         from warplens.dropin.triton import launcher
 
         launcher.accept_numpy_arrays()
-        self.utils, self.launcher_cls, self._arch = launcher.Utilities(), launcher.Launcher, device.arch()
+        self.utils = launcher.Utilities()
+        self.launcher_cls = launcher.Launcher
+        self._arch = entry.system().arch
 
     def get_current_target(self) -> Any:
         return GPUTarget("cuda", self._arch.number, 32)
@@ -41,9 +49,7 @@ class Driver(driver.DriverBase):  # type: ignore[misc]
         return torch.device("cpu")
 
     def map_python_to_cpp_type(self, ty: str) -> str:
-        from triton.backends.nvidia.driver import ty_to_cpp
-
-        return str(ty_to_cpp(ty))
+        return str(nvidia.ty_to_cpp(ty))
 
     def get_benchmarker(self) -> Callable[..., Any]:
         """The autotuner gets the host's time for one run."""
@@ -55,3 +61,7 @@ class Driver(driver.DriverBase):  # type: ignore[misc]
             return [milliseconds] * len(quantiles) if quantiles else milliseconds
 
         return measure
+
+
+if VARIABLE in os.environ:  # Triton allows only one active driver, and NVIDIA's would find a GPU.
+    nvidia.CudaDriver.is_active = staticmethod(lambda: not Driver.is_active())

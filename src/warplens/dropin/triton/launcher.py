@@ -1,5 +1,6 @@
 """Launch what Triton has compiled, on NumPy arrays and on PyTorch's CPU tensors."""
 
+import math
 import struct
 from collections.abc import Iterator
 from typing import Any
@@ -8,15 +9,19 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import jit
 
-from warplens.dropin import device, headers, launching
-from warplens.dropin.allocations import Allocation, Kind, host_bytes
-from warplens.dropin.calls import LOCK, SHARED
-from warplens.dropin.device import MEMORY, Code
-from warplens.errors import KernelFault
+from warplens.dropin import abi, entry
+from warplens.dropin.model.code import Code, Function, Shape
+from warplens.dropin.model.devices import Context
+from warplens.dropin.model.launches import Launch
+from warplens.dropin.model.memory import Allocation
+from warplens.dropin.model.pages import host_bytes
+from warplens.dropin.model.resources import Resources
+from warplens.dropin.model.status import Failure, Status
+from warplens.errors import InputError, KernelFault, UnsupportedError
 from warplens.launch.arguments import tensor_maps
 from warplens.launch.constants import MULTIPROCESSORS
 from warplens.launch.memory.address_space import zeros
-from warplens.program.arch import MAX_BLOCK_THREADS, WARP_SIZE
+from warplens.program.arch import WARP_SIZE
 from warplens.runtime.units.bulk import Element
 
 _FLOATS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
@@ -52,98 +57,156 @@ def accept_numpy_arrays() -> None:
     jit.native_specialize_impl = with_arrays
 
 
+def _context() -> Context:
+    system = entry.system()
+    system.initialise()
+    return system.current(for_runtime=True)
+
+
 class Utilities:
     def get_device_properties(self, ordinal: int) -> dict[str, int]:
-        sm = device.arch().multiprocessor
+        sm = entry.system().arch.multiprocessor
         sizes = {"max_shared_mem": sm.shared_per_block, "max_num_regs": sm.registers}
         return sizes | {"multiprocessor_count": MULTIPROCESSORS, "warpSize": WARP_SIZE}
 
     def load_binary(self, name: str, image: bytes, shared: int, ordinal: int) -> tuple[Any, ...]:
-        kernel = (code := Code(image)).module[name]
-        return code, kernel, kernel.registers, (kernel.stack_bytes or 0) // 4, MAX_BLOCK_THREADS
+        device = _context().device
+        code = Code(lambda: image, device.arch)
+        function = code.function(name)
+        resources = Resources(function, device)
+        resources.set_attribute(abi.C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
+        resources.set_attribute(abi.C.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+        return code, function, function.info.registers, (function.info.stack or 0) // 4, resources.most_threads
 
     def unload_module(self, code: Code) -> None:
-        code.unload()
+        with entry.system().lock:
+            code.unload()
 
 
-class Launcher:
-    def __init__(self, source: Any, metadata: Any) -> None:
-        self._signature, self._metadata = source.signature, metadata
+class _Arguments:
+    """A launch's parameters, and the host's arrays that have device addresses for as long as it runs."""
 
-    def __call__(self, x: int, y: int, z: int, stream: int, kernel: Any, *rest: Any) -> None:
-        """Four values for Triton's own hooks come before the arguments."""
-        if not x * y * z:
-            return
-        metadata, lent = self._metadata, dict[int, Allocation]()
-        ctas, maps = getattr(metadata, "num_ctas", 1), iter(getattr(metadata, "tensordesc_meta", None) or ())
-        scratch = [zeros(x * y * z * ctas * getattr(metadata, f"{k}_scratch_size", 0)) for k in ("global", "profile")]
-        named = [
-            *zip(self._signature.items(), rest[4:], strict=True),
-            *((("scratch", "*i8"), room) for room in scratch),
-        ]
-        block, cluster = (WARP_SIZE * metadata.num_warps, 1, 1), (ctas, 1, 1) if ctas > 1 else None
-        shape = launching.Shape(
-            (x * ctas, y, z), block, metadata.shared, bool(metadata.launch_cooperative_grid), cluster
-        )
-        with LOCK:
-            try:
-                values = [value for (name, type), given in named for value in _flat(name, type, given, maps, lent)]
-                packed = bytearray()
-                for parameter, value in zip(kernel.internal.info.parameters, values, strict=True):
-                    data = (
-                        value
-                        if isinstance(value, bytes)
-                        else (int(value) % (1 << 8 * parameter.size)).to_bytes(parameter.size, "little")
-                    )
-                    packed = packed.ljust(parameter.offset, b"\0") + data
-                launching.launch(kernel, shape, bytes(packed))
-            finally:
-                for allocation in lent.values():
-                    MEMORY.free(allocation)
-            # There is no later call to report a fault, and no context for it to spoil.
-            status, SHARED.fault = SHARED.fault, 0
-        if status:
-            raise KernelFault(
-                f"{kernel.name} stopped with {headers.names('CUDA_')[status]}; the cause is on standard error"
-            )
+    def __init__(self, context: Context, metadata: Any) -> None:
+        self._device = context.device
+        self._maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
+        self._lent: dict[int, Allocation] = {}
 
+    def give_back(self) -> None:
+        for allocation in self._lent.values():
+            self._device.memory.free(allocation)
 
-def _address(name: str, array: Any, lent: dict[int, Allocation]) -> int:
-    if array is None or isinstance(array, int):
-        return array or 0
-    first, start, size = _storage(array)
-    if size and start not in lent:
-        lent[start] = MEMORY.borrow(host_bytes(start, size), Kind.REGISTERED, 0, name=str(name))
-    return lent[start].address + first - start if size else 0
+    def _address(self, name: str, array: Any) -> int:
+        if array is None or isinstance(array, int):
+            return array or 0
+        if getattr(array, "is_cuda", False):
+            return int(array.data_ptr())
+        first, start, size = _storage(array)
+        if size and start not in self._lent:
+            device = self._device
+            self._lent[start] = device.memory.register(host_bytes(start, size), device.ordinal, None, name=str(name))
+        return self._lent[start].address + first - start if size else 0
+
+    def flat(self, name: str, type: Any, value: Any) -> Iterator[int | bytes]:
+        """The kernel's parameters for one of Triton's arguments."""
+        if isinstance(type, tuple):
+            for inner, item in zip(type, value, strict=True):
+                yield from self.flat(name, inner, item)
+        elif type.startswith("tensordesc"):
+            yield from self._descriptor(name, value)
+        elif type.startswith("*"):
+            yield self._address(name, value)
+        elif type in _FLOATS or type == "bf16":
+            yield struct.pack(_FLOATS[type], value) if type in _FLOATS else struct.pack("<f", value)[2:]
+        elif type != "constexpr":
+            yield value
+
+    def _descriptor(self, name: str, tensor: Any) -> Iterator[int | bytes]:
+        address = self._address(name, tensor.base)
+        meta = next(self._maps, None)
+        if meta is None:
+            yield from (address, *tensor.shape, *tensor.strides, tensor.padding == "nan")
+            if hasattr(tensor, "round_f32_to_tf32"):  # Since Triton 3.7.
+                yield tensor.round_f32_to_tf32
+        else:
+            yield tensor_maps.encode(address, _map_fields(tensor, meta)).tobytes()
+        yield from (*tensor.shape, *tensor.strides)
 
 
 def _map_fields(tensor: Any, meta: dict[str, Any]) -> tensor_maps.MapFields:
     """Triton counts the bytes of a tensor of padded 4-bit elements, and has PTX's code for their type."""
+    if meta.get("is_im2col"):
+        raise UnsupportedError("an im2col descriptor of an array on the host is not supported; use a CUDA tensor")
     element = Element.PADDED_U4 if meta["fp4_padded"] else Element(meta["elem_type"])
     sizes = list(tensor.shape[::-1])
     sizes[0] <<= meta["fp4_padded"]
     strides = [stride * meta["elem_size"] for stride in tensor.strides[-2::-1]]
-    shape = sizes, strides, meta["block_size"][::-1], [1] * len(sizes)
     return tensor_maps.MapFields(
-        element, *shape, meta["swizzle"] and 16 << meta["swizzle"], fill_nan=tensor.padding == "nan"
+        element,
+        sizes,
+        strides,
+        box=meta["block_size"][::-1],
+        steps=[1] * len(sizes),
+        swizzle=meta["swizzle"] and 16 << meta["swizzle"],
+        fill_nan=tensor.padding == "nan",
+        rounds_to_tf32=getattr(tensor, "round_f32_to_tf32", False),
     )
 
 
-def _flat(name: str, type: Any, value: Any, maps: Iterator[Any], lent: dict[int, Allocation]) -> Iterator[int | bytes]:
-    """The kernel's parameters for one of Triton's arguments."""
-    if isinstance(type, tuple):
-        for inner, item in zip(type, value, strict=True):
-            yield from _flat(name, inner, item, maps, lent)
-    elif type.startswith("tensordesc"):
-        address, meta = _address(name, value.base, lent), next(maps, None)
-        if meta is None:
-            yield from (address, *value.shape, *value.strides, value.padding == "nan")
-        else:
-            yield tensor_maps.encode(address, _map_fields(value, meta)).tobytes()
-        yield from (*value.shape, *value.strides)
-    elif type.startswith("*"):
-        yield _address(name, value, lent)
-    elif type in _FLOATS or type == "bf16":
-        yield struct.pack(_FLOATS[type], value) if type in _FLOATS else struct.pack("<f", value)[2:]
-    elif type != "constexpr":
-        yield value
+def _packed(function: Function, values: list[int | bytes]) -> bytes:
+    data = bytearray(function.parameter_bytes)
+    for (offset, size), value in zip(function.parameters, values, strict=True):
+        word = value if isinstance(value, bytes) else (int(value) % (1 << 8 * size)).to_bytes(size, "little")
+        data[offset : offset + len(word)] = word
+    return bytes(data)
+
+
+def _run(context: Context, function: Function, shape: Shape, parameters: bytes) -> None:
+    """There is no later call to report a fault, and no context for it to spoil."""
+    system = entry.system()
+    try:
+        command = Launch(system.policy, context, function, shape, parameters)
+    except Failure as failure:
+        raise InputError(str(failure)) from None
+    stream = system.default_stream(context, per_thread=False)
+    try:
+        stream.submit(command)
+        stream.synchronize()
+    except Failure as failure:
+        status = abi.names("CUDA_ERROR_")[failure.status]
+        raise KernelFault(f"{command.kernel.name} stopped with {status}; the cause is on standard error") from None
+    except KeyboardInterrupt:
+        context.work.fail(Status.LAUNCH_TIMEOUT)
+        raise
+    finally:
+        context.work.wait_until_idle()
+        context.work.recover()
+
+
+class Launcher:
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self._signature = source.signature
+        self._metadata = metadata
+
+    def _shape(self, x: int, y: int, z: int) -> Shape:
+        metadata = self._metadata
+        ctas = getattr(metadata, "num_ctas", 1)
+        block = (WARP_SIZE * metadata.num_warps, 1, 1)
+        cluster = (ctas, 1, 1) if ctas > 1 else None
+        return Shape((x * ctas, y, z), block, metadata.shared, bool(metadata.launch_cooperative_grid), cluster)
+
+    def __call__(self, x: int, y: int, z: int, stream: int, function: Function, *rest: Any) -> None:
+        """Four values for Triton's own hooks come before the arguments."""
+        if not x * y * z:
+            return
+        shape = self._shape(x, y, z)
+        sizes = (getattr(self._metadata, f"{use}_scratch_size", 0) for use in ("global", "profile"))
+        scratch = [(("scratch", "*i8"), zeros(math.prod(shape.grid) * size)) for size in sizes]
+        named = [*zip(self._signature.items(), rest[4:], strict=True), *scratch]
+        with entry.system().lock:
+            context = _context()
+            arguments = _Arguments(context, self._metadata)
+            try:
+                values = [value for (name, type), given in named for value in arguments.flat(name, type, given)]
+                _run(context, function, shape, _packed(function, values))
+            finally:
+                arguments.give_back()

@@ -14,7 +14,7 @@ from warplens.launch.request import whole_number
 from warplens.runtime.units import tensor_map_layout as layout
 from warplens.runtime.units.bulk import Element
 
-_BITS = [int(re.findall(r"\d+", element.name)[0]) for element in Element]
+BITS = [int(re.findall(r"\d+", element.name)[0]) for element in Element]
 _SWIZZLES = (0, 32, 64, 128)
 _ATOMS = {16: 0, 32: 1, 64: 3}
 _INTERLEAVES = (0, 16, 32)
@@ -52,7 +52,7 @@ class MapFields(NamedTuple):
 
 def _check(fields: MapFields) -> None:
     is_padded = fields.element >= Element.PADDED_U4
-    width = fields.interleave or fields.box[0] * (8 if is_padded else _BITS[fields.element]) / 8
+    width = fields.interleave or fields.box[0] * (8 if is_padded else BITS[fields.element]) / 8
     if width % 16 or any(stride % 16 for stride in fields.strides):
         raise InputError("the rows of the array and of the box must each be a multiple of 16 bytes")
     if fields.swizzle not in _SWIZZLES or 0 < fields.swizzle < width:
@@ -150,7 +150,7 @@ class TensorMap(DescribedArray):
         box = [whole_number("a size of the box", size, 1, 256) for size in (box[1:] if pixels else box)]
         sizes = list(array.shape[::-1])
         strides = (np.cumprod(sizes[:-1], dtype=np.int64) * array.itemsize).tolist()
-        sizes[0] = sizes[0] * 8 * array.itemsize // _BITS[type]
+        sizes[0] = sizes[0] * 8 * array.itemsize // BITS[type]
         interleave = strides.pop(0) if interleaved else 0
         shape = sizes[bool(interleaved) :], strides, box[::-1], steps[::-1]
         rounds = str(element).startswith("tf32")

@@ -25,6 +25,7 @@ class Heap:
         self.bytes = zeros(size)
         self._free = [(0, size)]
         self.sizes: dict[int, int] = {}
+        self.has_been_used = False
         self._lock = threading.Lock()
 
     def resize(self, size: int) -> None:
@@ -32,9 +33,11 @@ class Heap:
         self.bytes = zeros(size)
         self._free = [(0, size)]
         self.sizes = {}
+        self.has_been_used = False
 
     def allocate(self, size: int) -> int:
         size = max(size + -size % _HEAP_ALIGNMENT, _HEAP_ALIGNMENT)
+        self.has_been_used = True
         with self._lock:
             for position, (start, end) in enumerate(self._free):
                 if end - start >= size:

@@ -1,0 +1,112 @@
+"""What NVIDIA's headers declare: constants, structures and the signatures of functions.
+
+`tools/generate_abi.py` writes `declarations.json`. A type there is a number such as `u32`, `char`, `void` or the name
+of a structure, after any `*` and `[N]`. A function is its result and its parameters, or null if a library exports it
+and no header that was read declares it. A structure is its kind, its size and its fields; those without names have
+`_0`, `_1` and so on.
+"""
+
+import ctypes
+import functools
+import json
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+DRIVER = "libcuda.so.1"
+RUNTIME = "libcudart.so.13"
+LIBRARIES = "libwarplens.so.1"
+"""It has functions of cuBLAS, cuBLASLt and cuFFT, and is loaded ahead of those libraries."""
+
+_TABLES = json.loads(Path(__file__).with_name("declarations.json").read_bytes())
+_NUMBERS: dict[str, Any] = {
+    **{f"i{bits}": getattr(ctypes, f"c_int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": getattr(ctypes, f"c_uint{bits}") for bits in (8, 16, 32, 64)},
+    "f32": ctypes.c_float,
+    "f64": ctypes.c_double,
+    "char": ctypes.c_char,
+}
+
+FUNCTIONS: dict[str, list[str] | None] = _TABLES["functions"]
+STRUCTURES: dict[str, list[Any]] = _TABLES["structures"]
+CONSTANTS: dict[str, int] = _TABLES["constants"]
+CURRENT: dict[str, str] = _TABLES["current"]
+"""The symbols that the headers' macros put in place of some names."""
+VERSIONS: dict[str, list[int]] = _TABLES["versions"]
+"""For each function of the driver, the releases that brought its versions."""
+PER_THREAD: dict[str, str] = _TABLES["per_thread"]
+"""The suffixes of the functions that have a twin for per-thread default streams."""
+DESCRIPTIONS: dict[str, str] = _TABLES["descriptions"]
+
+
+class _Constants:
+    def __init__(self) -> None:
+        vars(self).update(CONSTANTS)
+
+    def __getattr__(self, name: str) -> int:
+        raise AttributeError(f"no header defines {name}")
+
+
+C = _Constants()
+"""The enumerations and macros, by their names in C."""
+
+
+class Signature(NamedTuple):
+    result: str
+    parameters: list[str]
+
+
+def signature(symbol: str) -> Signature | None:
+    declared = FUNCTIONS[symbol]
+    if declared is None:
+        return None
+    return Signature(declared[0], [parameter.split(" ")[0] for parameter in declared[1:]])
+
+
+def plain_name(symbol: str) -> str:
+    """A function's name as programs write it."""
+    return re.sub(r"(_v\d)?(_64)?(_pt..)?$", "", symbol, count=1)
+
+
+def library_of(symbol: str) -> str:
+    if re.match(r"cu[A-Z]", symbol):
+        return DRIVER
+    return RUNTIME if symbol.startswith(("cuda", "__cuda")) else LIBRARIES
+
+
+@functools.cache
+def exports(library: str) -> list[str]:
+    symbols = [symbol for symbol in FUNCTIONS if library_of(symbol) == library]
+    twins = [symbol + PER_THREAD[name] for symbol in symbols if (name := plain_name(symbol)) in PER_THREAD]
+    return symbols + twins
+
+
+@functools.cache
+def names(*prefixes: str) -> dict[int, str]:
+    """A name for each value of an enumeration."""
+    return {value: name for name, value in CONSTANTS.items() if name.startswith(prefixes)}
+
+
+@functools.cache
+def ctype(name: str) -> Any:
+    """A pointer is only its address."""
+    if name.startswith("*"):
+        return ctypes.c_uint64
+    if array := re.match(r"\[(\d+)\](.*)", name):
+        return ctype(array[2]) * int(array[1])
+    if name in _NUMBERS:
+        return _NUMBERS[name]
+    kind, _, *declared = STRUCTURES[name]
+    types = {field: type for type, field in map(str.split, declared)}
+    members = {
+        "_anonymous_": [field for field in types if re.fullmatch(r"_\d+", field)],
+        "_fields_": [(field, ctype(type)) for field, type in types.items()],
+        "declared": types,
+    }
+    return type(name, (ctypes.Union if kind == "union" else ctypes.Structure,), members)
+
+
+def followed(record: Any, field: str) -> Any:
+    """A field that is a pointer, with its type."""
+    target = ctype(record.declared[field].removeprefix("*"))
+    return ctypes.cast(getattr(record, field), ctypes.POINTER(target))

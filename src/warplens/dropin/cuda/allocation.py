@@ -1,0 +1,120 @@
+"""Allocating and freeing memory, on a device and on the host."""
+
+from warplens.dropin.abi import C
+from warplens.dropin.answers import give
+from warplens.dropin.calls import Call, Pointer, Record, api
+from warplens.dropin.model import pages
+from warplens.dropin.model.devices import Context
+from warplens.dropin.model.memory import DEVICE_BYTES, ON_HOST, Allocation, Kind
+from warplens.dropin.model.pools import Free
+from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.system import System
+
+_FREED = (Kind.DEVICE, Kind.MANAGED, Kind.POOLED, Kind.IMPORTED)
+_ROW_ALIGNMENT = 512
+_HOST_FLAGS = C.cudaHostAllocPortable | C.cudaHostAllocMapped | C.cudaHostAllocWriteCombined
+
+
+def new(system: System, context: Context, size: int, kind: Kind, flags: int = 0) -> Allocation:
+    system.refuse_unsafe_call()
+    return system.memory.allocate(size, kind, context.device.ordinal, context, flags)
+
+
+def free_after_work(system: System, context: Context, allocation: Allocation) -> None:
+    """As on a GPU, freeing waits for all that the device has been given."""
+    system.refuse_unsafe_call()
+    system.devices[allocation.device].primary.work.wait_until_idle()
+    context.synchronize()
+    Free(system.lock, system.memory, allocation).issued(context.work).run()
+
+
+@api("cuMemAlloc cudaMalloc")
+def allocate(address: Pointer, size: int, *, system: System, context: Context, call: Call) -> None:
+    address[0] = 0
+    require(size or call.is_runtime)
+    if size:
+        address[0] = new(system, context, size, Kind.DEVICE).address
+
+
+@api("cuMemAllocPitch cudaMallocPitch")
+def allocate_rows(
+    address: Pointer, pitch: Pointer, width: int, height: int, element: int = 4, *, system: System, context: Context
+) -> None:
+    require(element in (4, 8, 16))
+    pitch[0] = width + -width % _ROW_ALIGNMENT
+    address[0] = new(system, context, pitch[0] * height, Kind.DEVICE).address if width and height else 0
+
+
+@api("cudaMalloc3D")
+def allocate_volume(answer: Record, extent: Record, *, system: System, context: Context) -> None:
+    answer.pitch = extent.width + -extent.width % _ROW_ALIGNMENT
+    answer.xsize = extent.width
+    answer.ysize = extent.height
+    size = answer.pitch * extent.height * extent.depth
+    answer.ptr = new(system, context, size, Kind.DEVICE).address if size else 0
+
+
+@api("cuMemAllocManaged cudaMallocManaged")
+def allocate_managed(address: Pointer, size: int, flags: int, *, system: System, context: Context, call: Call) -> None:
+    require(flags in (C.CU_MEM_ATTACH_GLOBAL, C.CU_MEM_ATTACH_HOST) and (size or call.is_runtime))
+    address[0] = new(system, context, size, Kind.MANAGED).address if size else 0
+
+
+@api("cuMemAllocHost cudaMallocHost cuMemHostAlloc cudaHostAlloc")
+def allocate_pinned(address: Pointer, size: int, flags: int = 0, *, system: System, context: Context) -> None:
+    require(not flags & ~_HOST_FLAGS)
+    address[0] = new(system, context, size, Kind.PINNED, flags).address if size else 0
+
+
+@api("cuMemFree cudaFree")
+def free(address: int, *, system: System, context: Context) -> None:
+    if address:
+        free_after_work(system, context, system.memory.starting_at(address, *_FREED))
+
+
+@api("cuMemFreeHost cudaFreeHost")
+def free_pinned(address: int, *, system: System, context: Context) -> None:
+    if address:
+        free_after_work(system, context, system.memory.starting_at(address, Kind.PINNED))
+
+
+@api("cuMemHostRegister cudaHostRegister")
+def register(address: int, size: int, flags: int, *, system: System, context: Context) -> None:
+    memory = system.memory
+    require(address and size and not memory.is_ours(address))
+    require(not memory.registered_over(address, size), Status.ALREADY_REGISTERED)
+    system.refuse_unsafe_call()
+    memory.register(pages.host_bytes(address, size), context.device.ordinal, context, flags)
+
+
+@api("cuMemHostUnregister cudaHostUnregister")
+def unregister(address: int, *, system: System, context: Context) -> None:
+    found = system.memory.registered_over(address, 1)
+    if not found:
+        raise Failure(Status.NOT_REGISTERED)
+    require(found.host == address)
+    free_after_work(system, context, found)
+
+
+def _on_host(system: System, address: int) -> Allocation:
+    found = system.memory.holding(address)
+    if not found or found.kind not in (*ON_HOST, Kind.MANAGED):
+        raise Failure(Status.INVALID_VALUE)
+    return found
+
+
+@api("cuMemHostGetDevicePointer cudaHostGetDevicePointer")
+def device_pointer(answer: Pointer, address: int, flags: int, *, system: System) -> None:
+    found = _on_host(system, address)
+    answer[0] = found.address + system.memory.offset(found, address)
+
+
+@api("cuMemHostGetFlags cudaHostGetFlags")
+def host_flags(flags: Pointer, address: int, *, system: System) -> None:
+    flags[0] = _on_host(system, address).flags | C.cudaHostAllocMapped
+
+
+@api("cuMemGetInfo cudaMemGetInfo")
+def usage(free: Pointer, total: Pointer, *, system: System, context: Context) -> None:
+    give(free, max(DEVICE_BYTES - system.memory.used[context.device.ordinal], 0))
+    give(total, DEVICE_BYTES)

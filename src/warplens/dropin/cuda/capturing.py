@@ -1,0 +1,99 @@
+"""Capturing streams into graphs."""
+
+import ctypes
+
+from warplens.dropin.abi import C
+from warplens.dropin.answers import give, words
+from warplens.dropin.calls import Pointer, api
+from warplens.dropin.cuda.graphs import nodes_at
+from warplens.dropin.model.graphs import Graph
+from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.streams import Stream
+from warplens.dropin.model.system import System
+
+
+@api("cuStreamBeginCapture cudaStreamBeginCapture")
+def begin(stream: Stream, mode: int = C.CU_STREAM_CAPTURE_MODE_GLOBAL) -> None:
+    stream.begin_capture(mode)
+
+
+@api("cuStreamBeginCaptureToGraph cudaStreamBeginCaptureToGraph")
+def begin_into(stream: Stream, graph: Graph, dependencies: Pointer, edge_data: int, count: int, mode: int) -> None:
+    stream.begin_capture(mode, graph, nodes_at(dependencies, count))
+
+
+@api("cuStreamEndCapture cudaStreamEndCapture")
+def end(stream: Stream, answer: Pointer) -> None:
+    give(answer, 0)
+    give(answer, stream.end_capture().handle)
+
+
+@api("cuStreamIsCapturing cudaStreamIsCapturing")
+def get_status(stream: Stream, status: Pointer, *, system: System) -> None:
+    status[0] = C.CU_STREAM_CAPTURE_STATUS_NONE
+    if stream.capture:
+        is_valid = stream.capture.is_valid
+        status[0] = C.CU_STREAM_CAPTURE_STATUS_ACTIVE if is_valid else C.CU_STREAM_CAPTURE_STATUS_INVALIDATED
+    elif stream.is_legacy:
+        require(not system.captures.blocking_in(stream.context), Status.CAPTURE_IMPLICIT)
+
+
+@api("cuStreamGetCaptureInfo cudaStreamGetCaptureInfo")
+def describe(
+    stream: Stream,
+    status: Pointer,
+    number: Pointer,
+    graph: Pointer = None,
+    dependencies: Pointer = None,
+    edge_data: Pointer = None,
+    count: Pointer = None,
+    *,
+    system: System,
+) -> None:
+    get_status(stream, status, system=system)
+    if capture := stream.capture:
+        tails = capture.tails[stream]
+        handles = words(node.handle for node in tails)
+        plain_edges = words(0 for _ in tails)
+        stream.keeps = handles, plain_edges
+        give(number, capture.number)
+        give(graph, capture.graph.handle)
+        give(dependencies, ctypes.addressof(handles))
+        give(edge_data, ctypes.addressof(plain_edges))
+        give(count, len(tails))
+
+
+@api("cuStreamGetCaptureInfo_v2")
+def describe_without_edge_data(
+    stream: Stream,
+    status: Pointer,
+    number: Pointer,
+    graph: Pointer,
+    dependencies: Pointer,
+    count: Pointer,
+    *,
+    system: System,
+) -> None:
+    describe(stream, status, number, graph, dependencies, None, count, system=system)
+
+
+@api("cuStreamUpdateCaptureDependencies cudaStreamUpdateCaptureDependencies")
+def update_dependencies(stream: Stream, dependencies: Pointer, edge_data: int, count: int, flags: int) -> None:
+    capture = stream.capture
+    if not capture:
+        raise Failure(Status.ILLEGAL_STATE)
+    kept = capture.tails[stream]
+    if flags == C.CU_STREAM_SET_CAPTURE_DEPENDENCIES:
+        capture.dropped.update(kept)
+        kept = []
+    capture.tails[stream] = list(dict.fromkeys([*kept, *nodes_at(dependencies, count)]))
+
+
+@api("cuStreamUpdateCaptureDependencies_v1")
+def update_without_edge_data(stream: Stream, dependencies: Pointer, count: int, flags: int) -> None:
+    update_dependencies(stream, dependencies, 0, count, flags)
+
+
+@api("cuThreadExchangeStreamCaptureMode cudaThreadExchangeStreamCaptureMode")
+def exchange_mode(mode: Pointer, *, system: System) -> None:
+    mode[0], system.thread.capture_mode = system.thread.capture_mode, mode[0]

@@ -1,0 +1,164 @@
+"""Which devices there are, what they say of themselves, and their access to each other."""
+
+import ctypes
+import re
+from typing import Any
+
+from warplens.dropin import abi
+from warplens.dropin.abi import C
+from warplens.dropin.answers import give_record, give_text
+from warplens.dropin.calls import Pointer, Record, api
+from warplens.dropin.model.attributes import IMAGE_SIZES, PREFIX
+from warplens.dropin.model.devices import Context, Device
+from warplens.dropin.model.memory import DEVICE_BYTES
+from warplens.dropin.model.status import Status, require
+from warplens.dropin.model.system import System
+
+# The properties whose names are not those of their attributes.
+_PROPERTIES = {
+    "accessPolicyMaxWindowSize": "MAX_ACCESS_POLICY_WINDOW_SIZE",
+    "major": "COMPUTE_CAPABILITY_MAJOR",
+    "memoryBusWidth": "GLOBAL_MEMORY_BUS_WIDTH",
+    "memoryPoolSupportedHandleTypes": "MEMPOOL_SUPPORTED_HANDLE_TYPES",
+    "memPitch": "MAX_PITCH",
+    "minor": "COMPUTE_CAPABILITY_MINOR",
+    "deviceNumaId": "NUMA_ID",
+    "persistingL2CacheMaxSize": "MAX_PERSISTING_L2_CACHE_SIZE",
+    "regsPerBlock": "MAX_REGISTERS_PER_BLOCK",
+    "regsPerMultiprocessor": "MAX_REGISTERS_PER_MULTIPROCESSOR",
+    "reservedSharedMemPerBlock": "RESERVED_SHARED_MEMORY_PER_BLOCK",
+    "sharedMemPerBlock": "MAX_SHARED_MEMORY_PER_BLOCK",
+    "sharedMemPerBlockOptin": "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
+    "sharedMemPerMultiprocessor": "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR",
+    "totalConstMem": "TOTAL_CONSTANT_MEMORY",
+}
+
+
+@api("cuDeviceGetCount cudaGetDeviceCount")
+def count(answer: Pointer, *, system: System) -> None:
+    answer[0] = len(system.visible or ())
+
+
+@api("cuDeviceGet")
+def by_ordinal(answer: Pointer, device: Device) -> None:
+    answer[0] = device.ordinal
+
+
+@api("cudaChooseDevice")
+def choose(answer: Pointer, wanted: Record) -> None:
+    """They are all alike."""
+    answer[0] = 0
+
+
+@api("cuDeviceGetAttribute cudaDeviceGetAttribute")
+def attribute(value: Pointer, which: int, device: Device) -> None:
+    require(0 < which < C.CU_DEVICE_ATTRIBUTE_MAX)
+    value[0] = device.attributes.get(which, 0)
+
+
+def _squeezed(name: str) -> str:
+    return name.replace("_", "").upper()
+
+
+def _properties(device: Device) -> dict[str, Any]:
+    """By their names in capitals, without underscores."""
+    named = {
+        name.removeprefix(PREFIX): device.attributes.get(number, 0)
+        for name, number in abi.CONSTANTS.items()
+        if name.startswith(PREFIX)
+    }
+    values: dict[str, Any] = {
+        **named,
+        **{field: named[name] for field, name in _PROPERTIES.items()},
+        "name": device.name.encode(),
+        "totalGlobalMem": DEVICE_BYTES,
+        "maxThreadsDim": tuple(named[f"MAX_BLOCK_DIM_{axis}"] for axis in "XYZ"),
+        "maxGridSize": tuple(named[f"MAX_GRID_DIM_{axis}"] for axis in "XYZ"),
+    }
+    for image, sizes in IMAGE_SIZES.items():
+        field = "max" + image.replace("MIPMAPPED", "MIPMAP")
+        values[field] = tuple(sizes.values()) if len(sizes) > 1 else sizes["WIDTH"]
+    return {_squeezed(name): value for name, value in values.items()}
+
+
+@api("cudaGetDeviceProperties")
+def properties(record: Record, device: Device) -> None:
+    give_record(record, bytes(ctypes.sizeof(record)))
+    values = _properties(device)
+    for field in record.declared:
+        if _squeezed(field) in values:
+            setattr(record, field, values[_squeezed(field)])
+    give_record(record.uuid, device.uuid)
+
+
+@api("cuDeviceGetName")
+def name(address: int, room: int, device: Device) -> None:
+    give_text(address, room, device.name)
+
+
+@api("cuDeviceGetPCIBusId cudaDeviceGetPCIBusId")
+def bus(address: int, room: int, device: Device) -> None:
+    give_text(address, room, device.bus)
+
+
+@api("cuDeviceGetByPCIBusId cudaDeviceGetByPCIBusId")
+def by_bus(answer: Pointer, text: bytes, *, system: System) -> None:
+    numbers = re.findall(rb"(?:^|:)([0-9a-fA-F]+):0+(?:\.0)?$", text)
+    require(numbers)
+    answer[0] = system.device(int(numbers[0], 16)).ordinal
+
+
+@api("cuDeviceGetUuid")
+def uuid(record: Record, device: Device) -> None:
+    give_record(record, device.uuid)
+
+
+@api("cuDeviceTotalMem")
+def total_memory(size: Pointer, device: Device) -> None:
+    size[0] = DEVICE_BYTES
+
+
+@api("cuDeviceComputeCapability")
+def capability(major: Pointer, minor: Pointer, device: Device) -> None:
+    major[0], minor[0] = divmod(device.arch.number, 10)
+
+
+@api("cuDeviceCanAccessPeer cudaDeviceCanAccessPeer")
+def can_access_peer(answer: Pointer, device: Device, peer: Device) -> None:
+    answer[0] = device is not peer
+
+
+@api("cuDeviceGetP2PAttribute cudaDeviceGetP2PAttribute")
+def peer_attribute(value: Pointer, which: int, device: Device, peer: Device) -> None:
+    require(device is not peer, Status.INVALID_DEVICE)
+    require(which in abi.names("CU_DEVICE_P2P_ATTRIBUTE_"))
+    value[0] = which in (C.CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED, C.CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED)
+
+
+@api("cudaDeviceEnablePeerAccess")
+def enable_peer(peer: Device, flags: int, *, context: Context) -> None:
+    pair = (context.device.ordinal, peer.ordinal)
+    require(not flags)
+    require(peer is not context.device, Status.INVALID_DEVICE)
+    require(pair not in peer.memory.peers, Status.PEER_ALREADY_ENABLED)
+    peer.memory.peers.add(pair)
+    peer.memory.publish_all()
+
+
+@api("cudaDeviceDisablePeerAccess")
+def disable_peer(peer: Device, *, context: Context) -> None:
+    pair = (context.device.ordinal, peer.ordinal)
+    require(pair in peer.memory.peers, Status.PEER_NOT_ENABLED)
+    context.synchronize()
+    peer.memory.peers.remove(pair)
+    peer.memory.publish_all()
+
+
+@api("cuCtxEnablePeerAccess")
+def enable_peer_context(peer: Context, flags: int, *, context: Context) -> None:
+    enable_peer(peer.device, flags, context=context)
+
+
+@api("cuCtxDisablePeerAccess")
+def disable_peer_context(peer: Context, *, context: Context) -> None:
+    disable_peer(peer.device, context=context)

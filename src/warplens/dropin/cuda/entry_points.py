@@ -1,0 +1,63 @@
+"""Finding the driver's functions by name, and its undocumented tables, which warplens does not have."""
+
+import ctypes
+
+from warplens.dropin import abi
+from warplens.dropin.abi import C
+from warplens.dropin.answers import give
+from warplens.dropin.calls import Call, Pointer, api
+from warplens.dropin.loading import objects
+from warplens.dropin.model.status import Status, require
+from warplens.dropin.session import not_run, say
+
+_RUNTIME_TABLE = bytes.fromhex("6bd5fb6c5bf4e74a8987d93912fd9df9")
+
+
+def _find(name: str, version: int, is_per_thread: bool) -> tuple[int, int]:
+    """The address, and why there is none."""
+    if name not in abi.VERSIONS:
+        return 0, C.CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND
+    number = sum(since <= version for since in abi.VERSIONS[name])
+    if not number:
+        return 0, C.CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT
+    symbol = name if number == 1 else f"{name}_v{number}"
+    if is_per_thread:
+        symbol += abi.PER_THREAD.get(name, "")
+    return objects.address_of(abi.DRIVER, symbol), C.CU_GET_PROC_ADDRESS_SUCCESS
+
+
+@api("cuGetProcAddress cudaGetDriverEntryPointByVersion", before_init=True)
+def find_function(
+    name: bytes, address: Pointer, version: int, flags: int, result: Pointer = None, *, call: Call
+) -> None:
+    require(version <= C.CUDA_VERSION)
+    is_per_thread = flags == C.CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM or call.is_per_thread and not flags
+    address[0], cause = _find(name.decode(errors="replace"), version, is_per_thread)
+    give(result, cause)
+    require(address[0] or call.symbol != "cuGetProcAddress", Status.NOT_FOUND)
+
+
+@api("cudaGetDriverEntryPoint", before_init=True)
+def find_newest_function(name: bytes, address: Pointer, flags: int, result: Pointer, *, call: Call) -> None:
+    find_function(name, address, C.CUDA_VERSION, flags, result, call=call)
+
+
+def _advice(path: str) -> str:
+    name = path.rpartition("/")[2]
+    if name.startswith(("libcu", "libnpp", "libnv", "libnccl")) and not name.startswith("libcudart"):
+        return f"{name} needs undocumented parts of NVIDIA's driver, and warplens has no stand-in for this use of it"
+    return (
+        f"{name} has NVIDIA's own CUDA runtime, which needs undocumented parts of the driver. warplens can take the "
+        "place of a static runtime only if that is from CUDA 13 and has not been stripped. Build it with "
+        "`nvcc -cudart shared` from CUDA 13 (in CMake, CUDA_RUNTIME_LIBRARY=Shared), or keep its symbols"
+    )
+
+
+@api("cuGetExportTable", before_init=True)
+def export_table(table: Pointer, identifier: int) -> int:
+    """NVIDIA's compilers ask for a table too, and do well without it."""
+    if identifier and ctypes.string_at(identifier, len(_RUNTIME_TABLE)) == _RUNTIME_TABLE:
+        path = objects.caller()
+        say(_advice(path), once=True)
+        not_run(f"{path.rpartition('/')[2]} uses NVIDIA's own CUDA runtime")
+    return Status.NOT_SUPPORTED

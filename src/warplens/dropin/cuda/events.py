@@ -1,0 +1,83 @@
+"""Events."""
+
+from warplens.dropin.abi import C
+from warplens.dropin.calls import Pointer, api
+from warplens.dropin.model.devices import Context
+from warplens.dropin.model.events import Event, RecordEvent, WaitForEvent
+from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.streams import Stream, refuse_captured_event
+from warplens.dropin.model.system import System
+
+_FLAGS = C.CU_EVENT_BLOCKING_SYNC | C.CU_EVENT_DISABLE_TIMING | C.CU_EVENT_INTERPROCESS
+
+
+@api("cudaEventCreate cuEventCreate cudaEventCreateWithFlags")
+def create(answer: Pointer, flags: int = 0, *, context: Context) -> None:
+    require(answer and not flags & ~_FLAGS)
+    is_shared = flags & C.CU_EVENT_INTERPROCESS
+    require(flags & C.CU_EVENT_DISABLE_TIMING or not is_shared)
+    event = Event(flags, context.device.ordinal)
+    if is_shared:
+        event.share()
+    answer[0] = event.handle
+
+
+@api("cuEventDestroy cudaEventDestroy")
+def destroy(event: Event) -> None:
+    event.release()
+
+
+@api("cuEventRecord cudaEventRecord cuEventRecordWithFlags cudaEventRecordWithFlags")
+def record(event: Event, stream: Stream, flags: int = 0) -> None:
+    require(event.device == stream.context.device.ordinal, Status.INVALID_HANDLE)
+    if flags & C.CU_EVENT_RECORD_EXTERNAL:
+        require(stream.capture, Status.ILLEGAL_STATE)
+        stream.submit(RecordEvent(event))
+    else:
+        stream.record(event)
+
+
+@api("cuStreamWaitEvent cudaStreamWaitEvent")
+def wait_in_stream(stream: Stream, event: Event, flags: int) -> None:
+    if flags & C.CU_EVENT_WAIT_EXTERNAL:
+        require(stream.capture, Status.ILLEGAL_STATE)
+        stream.submit(WaitForEvent(event))
+    else:
+        stream.wait_for(event)
+
+
+@api("cuEventQuery cudaEventQuery")
+def query(event: Event, *, system: System) -> int:
+    refuse_captured_event(event, system.captures)
+    system.refuse_unsafe_call()
+    if not event.has_happened:
+        return Status.NOT_READY
+    synchronize(event, system=system)
+    return 0
+
+
+@api("cuEventSynchronize cudaEventSynchronize")
+def synchronize(event: Event, *, system: System) -> None:
+    refuse_captured_event(event, system.captures)
+    system.refuse_unsafe_call()
+    if event.latest:
+        event.latest.work.wait([event.latest])
+    if event.counters is not None and not event.has_happened:
+        # Another process has recorded it, and can't wake this one.
+        stream = system.new_stream(system.devices[event.device].primary, is_blocking=False)
+        stream.release()
+        stream.submit(WaitForEvent(event))
+        stream.synchronize()
+
+
+@api("cuEventElapsedTime cudaEventElapsedTime")
+def elapsed(milliseconds: Pointer, first: Event, last: Event) -> int:
+    """The host's time."""
+    start, end = first.latest, last.latest
+    if not start or not end or (first.flags | last.flags) & C.CU_EVENT_DISABLE_TIMING:
+        raise Failure(Status.INVALID_HANDLE)
+    if start.time is None or end.time is None:
+        end.work.raise_fault()
+        return Status.NOT_READY
+    milliseconds[0] = 1000 * (end.time - start.time)
+    return 0

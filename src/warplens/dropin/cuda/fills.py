@@ -1,0 +1,42 @@
+"""Filling memory."""
+
+import re
+
+from warplens.dropin.calls import Call, Record, api
+from warplens.dropin.model.status import require
+from warplens.dropin.model.streams import Stream
+from warplens.dropin.model.transfers import Extent, Fill, Place
+
+
+def _element_bytes(call: Call) -> int:
+    bits = None if call.is_runtime else re.search(r"D(8|16|32)", call.name)
+    return int(bits[1]) // 8 if bits else 1
+
+
+def _fill(stream: Stream, call: Call, target: Place, extent: Extent, value: int) -> None:
+    """Even without `Async`, the call waits only if the host can see the memory."""
+    command = Fill(stream.context.device.memory, target, extent, value, _element_bytes(call))
+    if not call.is_async:
+        stream.refuse_if_captured()
+    stream.submit(command)
+    if command.target.is_on_host and not call.is_async:
+        stream.synchronize()
+
+
+@api("cudaMemset cudaMemsetAsync cuMemsetD8 cuMemsetD8Async cuMemsetD16 cuMemsetD16Async cuMemsetD32 cuMemsetD32Async")
+def fill(address: int, value: int, count: int, stream: Stream, *, call: Call) -> None:
+    _fill(stream, call, Place(address), Extent(count * _element_bytes(call)), value)
+
+
+@api("cudaMemset2D cudaMemset2DAsync cuMemsetD2D8 cuMemsetD2D8Async cuMemsetD2D16 cuMemsetD2D16Async")
+@api("cuMemsetD2D32 cuMemsetD2D32Async")
+def fill_rows(address: int, pitch: int, value: int, count: int, height: int, stream: Stream, *, call: Call) -> None:
+    width = count * _element_bytes(call)
+    require(width <= pitch or height <= 1)
+    _fill(stream, call, Place(address, pitch), Extent(width, height), value)
+
+
+@api("cudaMemset3D cudaMemset3DAsync")
+def fill_volume(target: Record, value: int, extent: Record, stream: Stream, *, call: Call) -> None:
+    place = Place(target.ptr, target.pitch, target.ysize)
+    _fill(stream, call, place, Extent(extent.width, extent.height, extent.depth), value)

@@ -1,0 +1,298 @@
+"""Graphs: their nodes and edges, the objects that they own, and their instances."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from warplens.dropin import abi
+from warplens.dropin.abi import C
+from warplens.dropin.answers import give, give_list, give_record
+from warplens.dropin.calls import Pointer, Record, api
+from warplens.dropin.model.devices import Context
+from warplens.dropin.model.executables import Executable
+from warplens.dropin.model.graphs import NO_EDGE_DATA, Condition, Graph, Node, Reference, UserObject
+from warplens.dropin.model.launches import Launch
+from warplens.dropin.model.queues import Wait
+from warplens.dropin.model.status import Failure, Status, require, unsupported
+from warplens.dropin.model.streams import Stream
+from warplens.dropin.model.system import System
+
+_SWITCHABLE = (C.CU_GRAPH_NODE_TYPE_KERNEL, C.CU_GRAPH_NODE_TYPE_MEMCPY, C.CU_GRAPH_NODE_TYPE_MEMSET)
+
+
+def nodes_at(handles: Any, count: int) -> list[Node]:
+    return [Node.of(handles[i]) for i in range(count)]
+
+
+@api("cuGraphCreate cudaGraphCreate")
+def create(answer: Pointer, flags: int) -> None:
+    require(answer and not flags)
+    answer[0] = Graph().handle
+
+
+@api("cuGraphDestroy cudaGraphDestroy")
+def destroy(graph: Graph) -> None:
+    require(not graph.parent)
+    graph.release()
+
+
+@api("cuGraphClone cudaGraphClone")
+def clone(answer: Pointer, graph: Graph) -> None:
+    answer[0] = graph.clone().handle
+
+
+@api("cuGraphNodeFindInClone cudaGraphNodeFindInClone")
+def find_in_clone(answer: Pointer, original: Node, graph: Graph) -> None:
+    twins = [node for node in graph.nodes.values() if node.origin == original.handle]
+    require(twins)
+    answer[0] = twins[0].handle
+
+
+@api("cuGraphDestroyNode cudaGraphDestroyNode")
+def destroy_node(node: Node) -> None:
+    node.graph.remove(node)
+
+
+@api("cuGraphNodeGetType cudaGraphNodeGetType")
+def node_type(node: Node, answer: Pointer) -> None:
+    answer[0] = node.command.node_type
+
+
+@api("cuGraphNodeGetContainingGraph cudaGraphNodeGetContainingGraph")
+def graph_of(node: Node, answer: Pointer) -> None:
+    answer[0] = node.graph.handle
+
+
+@api("cuGraphGetId cudaGraphGetId")
+def identify(graph: Graph, answer: Pointer) -> None:
+    answer[0] = graph.serial
+
+
+@api("cuGraphExecGetId cudaGraphExecGetId")
+def identify_instance(executable: Executable, answer: Pointer) -> None:
+    answer[0] = executable.serial
+
+
+@api("cuGraphGetNodes cudaGraphGetNodes")
+def list_nodes(graph: Graph, answers: Pointer, count: Pointer) -> None:
+    give_list(answers, count, list(graph.nodes))
+
+
+@api("cuGraphGetRootNodes cudaGraphGetRootNodes")
+def list_roots(graph: Graph, answers: Pointer, count: Pointer) -> None:
+    give_list(answers, count, [handle for handle, node in graph.nodes.items() if not node.dependencies])
+
+
+def _give_edges(sources: Any, targets: Any, data: Any, count: Any, edges: list[tuple[Node, Node]]) -> None:
+    room = count[0] if sources or targets else len(edges)
+    for position, (source, target) in enumerate(edges[:room]):
+        if sources:
+            sources[position] = source.handle
+        if targets:
+            targets[position] = target.handle
+        if data:
+            give_record(data[position], target.dependencies[source])
+    count[0] = min(room, len(edges))
+
+
+@api("cuGraphGetEdges cudaGraphGetEdges")
+def list_edges(graph: Graph, sources: Pointer, targets: Pointer, data: Pointer, count: Pointer) -> None:
+    _give_edges(sources, targets, data, count, graph.edges())
+
+
+@api("cuGraphGetEdges_v1")
+def list_plain_edges(graph: Graph, sources: Pointer, targets: Pointer, count: Pointer) -> None:
+    list_edges(graph, sources, targets, None, count)
+
+
+@api("cuGraphNodeGetDependencies cudaGraphNodeGetDependencies")
+def list_dependencies(node: Node, answers: Pointer, data: Pointer, count: Pointer) -> None:
+    _give_edges(answers, None, data, count, [(earlier, node) for earlier in node.dependencies])
+
+
+@api("cuGraphNodeGetDependencies_v1")
+def list_plain_dependencies(node: Node, answers: Pointer, count: Pointer) -> None:
+    list_dependencies(node, answers, None, count)
+
+
+@api("cuGraphNodeGetDependentNodes cudaGraphNodeGetDependentNodes")
+def list_dependents(node: Node, answers: Pointer, data: Pointer, count: Pointer) -> None:
+    _give_edges(None, answers, data, count, [edge for edge in node.graph.edges() if edge[0] is node])
+
+
+@api("cuGraphNodeGetDependentNodes_v1")
+def list_plain_dependents(node: Node, answers: Pointer, count: Pointer) -> None:
+    list_dependents(node, answers, None, count)
+
+
+def _edges(graph: Graph, sources: Any, targets: Any, count: int) -> list[tuple[Node, Node]]:
+    edges = list(zip(nodes_at(sources, count), nodes_at(targets, count), strict=True))
+    require(all(source.graph is target.graph is graph and source is not target for source, target in edges))
+    return edges
+
+
+@api("cuGraphAddDependencies cudaGraphAddDependencies")
+def add_edges(graph: Graph, sources: Pointer, targets: Pointer, data: Pointer, count: int) -> None:
+    """An edge's data can only let its target start sooner, which it need not."""
+    edges = _edges(graph, sources, targets, count)
+    require(not any(source in target.dependencies for source, target in edges))
+    for position, (source, target) in enumerate(edges):
+        target.dependencies[source] = bytes(data[position]) if data else NO_EDGE_DATA
+
+
+@api("cuGraphAddDependencies_v1")
+def add_plain_edges(graph: Graph, sources: Pointer, targets: Pointer, count: int) -> None:
+    add_edges(graph, sources, targets, None, count)
+
+
+@api("cuGraphRemoveDependencies cudaGraphRemoveDependencies")
+def remove_edges(graph: Graph, sources: Pointer, targets: Pointer, data: Pointer, count: int) -> None:
+    edges = _edges(graph, sources, targets, count)
+    require(all(source in target.dependencies for source, target in edges))
+    for source, target in edges:
+        target.dependencies.pop(source, None)
+
+
+@api("cuGraphRemoveDependencies_v1")
+def remove_plain_edges(graph: Graph, sources: Pointer, targets: Pointer, count: int) -> None:
+    remove_edges(graph, sources, targets, None, count)
+
+
+def _label(node: Node) -> str:
+    if isinstance(node.command, Launch):
+        return node.command.function.info.name
+    return abi.names("CU_GRAPH_NODE_TYPE_")[node.command.node_type].removeprefix("CU_GRAPH_NODE_TYPE_")
+
+
+@api("cuGraphDebugDotPrint cudaGraphDebugDotPrint")
+def draw(graph: Graph, path: bytes, flags: int) -> None:
+    """The flags ask for details, in no fixed form. Only names are given."""
+    lines = [f"  node{node.serial} [label={json.dumps(_label(node))}];" for node in graph.nodes.values()]
+    lines += [f"  node{source.serial} -> node{target.serial};" for source, target in graph.edges()]
+    try:
+        Path(os.fsdecode(path)).write_text("\n".join(["digraph dot {", *lines, "}\n"]))
+    except OSError:
+        raise Failure(Status.OPERATING_SYSTEM) from None
+
+
+@api("cuGraphConditionalHandleCreate cudaGraphConditionalHandleCreate_v2")
+def new_condition_in(
+    answer: Pointer, graph: Graph, given: Context, default: int, flags: int, *, system: System
+) -> None:
+    is_assigned = flags & C.CU_GRAPH_COND_ASSIGN_DEFAULT
+    condition = Condition(system.lock, system.memory, given.device.ordinal, default if is_assigned else None)
+    graph.conditions[condition.address] = condition
+    answer[0] = condition.address
+
+
+@api("cudaGraphConditionalHandleCreate")
+def new_condition(answer: Pointer, graph: Graph, default: int, flags: int, *, system: System, context: Context) -> None:
+    new_condition_in(answer, graph, context, default, flags, system=system)
+
+
+@api("cuUserObjectCreate cudaUserObjectCreate")
+def new_object(answer: Pointer, data: int, destructor: int, references: int, flags: int) -> None:
+    require(destructor and references and flags == C.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+    answer[0] = UserObject(destructor, data, references).handle
+
+
+@api("cuUserObjectRetain cudaUserObjectRetain")
+def retain_object(target: UserObject, count: int) -> None:
+    target.references += count
+
+
+@api("cuUserObjectRelease cudaUserObjectRelease")
+def release_object(target: UserObject, count: int) -> None:
+    target.drop(count)
+
+
+@api("cuGraphRetainUserObject cudaGraphRetainUserObject")
+def retain_in_graph(graph: Graph, target: UserObject, count: int, flags: int) -> None:
+    if not flags & C.CU_GRAPH_USER_OBJECT_MOVE:
+        target.references += count
+    graph.references += [Reference(target) for _ in range(count)]
+
+
+@api("cuGraphReleaseUserObject cudaGraphReleaseUserObject")
+def release_from_graph(graph: Graph, target: UserObject, count: int) -> None:
+    held = [reference for reference in graph.references if reference.target is target]
+    require(count <= len(held))
+    graph.references = [reference for reference in graph.references if reference not in held[:count]]
+
+
+@api("cuGraphInstantiateWithFlags cudaGraphInstantiate cudaGraphInstantiateWithFlags")
+def instantiate(answer: Pointer, graph: Graph, flags: int, *, context: Context) -> None:
+    if flags & C.CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH:
+        raise unsupported("a graph that is launched by a kernel")
+    answer[0] = Executable(context.work, graph, flags).handle
+
+
+@api("cuGraphInstantiate")
+def instantiate_with_log(answer: Pointer, graph: Graph, culprit: int, log: int, room: int, *, context: Context) -> None:
+    instantiate(answer, graph, 0, context=context)
+
+
+@api("cuGraphInstantiateWithParams cudaGraphInstantiateWithParams")
+def instantiate_with_record(answer: Pointer, graph: Graph, record: Record, *, context: Context) -> None:
+    record.result_out = C.CUDA_GRAPH_INSTANTIATE_ERROR
+    instantiate(answer, graph, record.flags, context=context)
+    record.result_out = C.CUDA_GRAPH_INSTANTIATE_SUCCESS
+
+
+@api("cuGraphExecDestroy cudaGraphExecDestroy")
+def destroy_instance(executable: Executable) -> None:
+    executable.release()
+
+
+@api("cuGraphExecGetFlags cudaGraphExecGetFlags")
+def instance_flags(executable: Executable, answer: Pointer) -> None:
+    answer[0] = executable.flags & ~C.CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD
+
+
+@api("cuGraphUpload cudaGraphUpload")
+def upload(executable: Executable, stream: Stream) -> None:
+    """A graph is ready as it is."""
+
+
+@api("cuGraphLaunch cudaGraphLaunch")
+def launch(executable: Executable, stream: Stream, *, system: System) -> None:
+    """It comes after the instance's last launch, whichever stream that was in."""
+    stream.refuse_if_captured()
+    command = executable.as_command()
+    if executable.last_launch and not executable.last_launch.is_reached:
+        stream.submit(Wait(system.timeline, [executable.last_launch]))
+    stream.submit(command)
+    executable.last_launch = stream.queue.end
+
+
+@api("cuGraphExecUpdate cudaGraphExecUpdate")
+def update(executable: Executable, graph: Graph, answer: Record) -> None:
+    mismatch = executable.update(graph)
+    answer.result, answer.errorNode = mismatch or (C.CU_GRAPH_EXEC_UPDATE_SUCCESS, 0)
+    answer.errorFromNode = 0
+    require(not mismatch, Status.GRAPH_UPDATE_FAILURE)
+
+
+@api("cuGraphExecUpdate_v1")
+def update_with_pointers(executable: Executable, graph: Graph, culprit: Pointer, result: Pointer) -> None:
+    mismatch = executable.update(graph)
+    give(culprit, mismatch.node if mismatch else 0)
+    give(result, mismatch.result if mismatch else C.CU_GRAPH_EXEC_UPDATE_SUCCESS)
+    require(not mismatch, Status.GRAPH_UPDATE_FAILURE)
+
+
+@api("cuGraphNodeSetEnabled cudaGraphNodeSetEnabled")
+def switch(executable: Executable, node: Node, is_enabled: int) -> None:
+    executable.require_node(node)
+    require(node.command.node_type in _SWITCHABLE)
+    if is_enabled:
+        executable.disabled.discard(node.handle)
+    else:
+        executable.disabled.add(node.handle)
+
+
+@api("cuGraphNodeGetEnabled cudaGraphNodeGetEnabled")
+def is_switched_on(executable: Executable, node: Node, answer: Pointer) -> None:
+    executable.require_node(node)
+    answer[0] = node.handle not in executable.disabled

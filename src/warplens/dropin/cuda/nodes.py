@@ -1,0 +1,263 @@
+"""Adding nodes to graphs, and changing them there or in an instance.
+
+Each kind of node has a function that makes its command from what the program says of it. The three ways to use that
+are defined for all kinds alike.
+"""
+
+import ctypes
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from warplens.dropin import abi
+from warplens.dropin.abi import C
+from warplens.dropin.calls import Call, Pointer, Record, api, function_of
+from warplens.dropin.cuda import copies, launching, pools
+from warplens.dropin.cuda.graphs import nodes_at
+from warplens.dropin.model.devices import Context
+from warplens.dropin.model.events import Event, RecordEvent, WaitForEvent
+from warplens.dropin.model.executables import Executable
+from warplens.dropin.model.graphs import Conditional, Graph, Nested, Node
+from warplens.dropin.model.launches import Launch
+from warplens.dropin.model.pools import Allocate
+from warplens.dropin.model.queues import Command
+from warplens.dropin.model.signals import HostCall
+from warplens.dropin.model.status import require, unsupported
+from warplens.dropin.model.system import System
+from warplens.dropin.model.transfers import Copy, Extent, Fill, Place
+
+_Make = Callable[..., Command]
+
+
+class Maker(NamedTuple):
+    """Who makes a command, and for which graph."""
+
+    system: System
+    context: Context
+    call: Call
+    graph: Graph
+
+
+def _with_parameters_of(make: _Make, function: Callable[..., None]) -> Callable[..., None]:
+    """Declare that a function's `*described` are the parameters that `make` has after its first."""
+    own = inspect.signature(function).parameters.values()
+    leading = [each for each in own if each.kind == each.POSITIONAL_OR_KEYWORD]
+    keywords = [each for each in own if each.kind == each.KEYWORD_ONLY]
+    described = list(inspect.signature(make).parameters.values())[1:]
+    function.__signature__ = inspect.Signature([*leading, *described, *keywords])  # type: ignore[attr-defined]
+    return function
+
+
+def _keeping_attributes(node: Node, command: Command) -> Command:
+    require(command.node_type == node.command.node_type)
+    if isinstance(command, Launch) and isinstance(old := node.command, Launch):
+        cluster = None if old.function.info.cluster else old.shape.cluster
+        return command.reshaped(command.shape._replace(cooperative=old.shape.cooperative, cluster=cluster))
+    return command
+
+
+def node_kind(add: str, change: str = "", change_instance: str = "") -> Callable[[_Make], _Make]:
+    """The arguments are the names of the functions for each use."""
+
+    def register(make: _Make) -> _Make:
+        def add_node(
+            answer: Pointer,
+            graph: Graph,
+            dependencies: Pointer,
+            count: int,
+            *described: Any,
+            system: System,
+            context: Context,
+            call: Call,
+        ) -> None:
+            command = make(Maker(system, context, call, graph), *described)
+            answer[0] = graph.add(command, nodes_at(dependencies, count)).handle
+
+        def change_node(node: Node, *described: Any, system: System, context: Context, call: Call) -> None:
+            node.command = _keeping_attributes(node, make(Maker(system, context, call, node.graph), *described))
+
+        def change_in_instance(
+            executable: Executable, node: Node, *described: Any, system: System, context: Context, call: Call
+        ) -> None:
+            command = make(Maker(system, context, call, node.graph), *described)
+            executable.replace(node, _keeping_attributes(node, command))
+
+        api(add)(_with_parameters_of(make, add_node))
+        api(change)(_with_parameters_of(make, change_node))
+        api(change_instance)(_with_parameters_of(make, change_in_instance))
+        return make
+
+    return register
+
+
+def _in(maker: Maker, handle: int) -> Context:
+    return Context.of(handle) if handle else maker.context
+
+
+@node_kind("cuGraphAddEmptyNode cudaGraphAddEmptyNode")
+def empty(maker: Maker) -> Command:
+    return Command()
+
+
+@node_kind(
+    "cuGraphAddKernelNode cuGraphAddKernelNode_v1 cudaGraphAddKernelNode",
+    "cuGraphKernelNodeSetParams cuGraphKernelNodeSetParams_v1 cudaGraphKernelNodeSetParams",
+    "cuGraphExecKernelNodeSetParams cuGraphExecKernelNodeSetParams_v1 cudaGraphExecKernelNodeSetParams",
+)
+def kernel(maker: Maker, record: Record) -> Command:
+    function = function_of(maker.system, maker.call, record.func or getattr(record, "kern", 0))
+    parameters = launching.packed(function, abi.followed(record, "kernelParams"), abi.followed(record, "extra"))
+    context = _in(maker, getattr(record, "ctx", 0))
+    return Launch(maker.system.policy, context, function, launching.shape_in(record), parameters)
+
+
+@node_kind(
+    "cuGraphAddMemcpyNode cudaGraphAddMemcpyNode",
+    "cuGraphMemcpyNodeSetParams cudaGraphMemcpyNodeSetParams",
+    "cuGraphExecMemcpyNodeSetParams cudaGraphExecMemcpyNodeSetParams",
+)
+def copy(maker: Maker, record: Record, owner: int = 0) -> Command:
+    return copies.described(maker.system.memory, record)
+
+
+@node_kind("cudaGraphAddMemcpyNode1D", "cudaGraphMemcpyNodeSetParams1D", "cudaGraphExecMemcpyNodeSetParams1D")
+def plain_copy(maker: Maker, target: int, source: int, size: int, kind: int) -> Command:
+    copies.require_direction(kind)
+    return Copy(maker.system.memory, Place(target), Place(source), Extent(size))
+
+
+@node_kind(
+    "cudaGraphAddMemcpyNodeToSymbol",
+    "cudaGraphMemcpyNodeSetParamsToSymbol",
+    "cudaGraphExecMemcpyNodeSetParamsToSymbol",
+)
+def copy_to_symbol(maker: Maker, symbol: int, source: int, size: int, offset: int, kind: int) -> Command:
+    return copies.to_symbol(maker.system, maker.context, symbol, source, size, offset, kind)
+
+
+@node_kind(
+    "cudaGraphAddMemcpyNodeFromSymbol",
+    "cudaGraphMemcpyNodeSetParamsFromSymbol",
+    "cudaGraphExecMemcpyNodeSetParamsFromSymbol",
+)
+def copy_from_symbol(maker: Maker, target: int, symbol: int, size: int, offset: int, kind: int) -> Command:
+    return copies.from_symbol(maker.system, maker.context, target, symbol, size, offset, kind)
+
+
+@node_kind(
+    "cuGraphAddMemsetNode cudaGraphAddMemsetNode",
+    "cuGraphMemsetNodeSetParams cudaGraphMemsetNodeSetParams",
+    "cuGraphExecMemsetNodeSetParams cudaGraphExecMemsetNodeSetParams",
+)
+def fill(maker: Maker, record: Record, owner: int = 0) -> Command:
+    extent = Extent(record.width * record.elementSize, record.height)
+    return Fill(maker.system.memory, Place(record.dst, record.pitch), extent, record.value, record.elementSize)
+
+
+@node_kind(
+    "cuGraphAddHostNode cudaGraphAddHostNode",
+    "cuGraphHostNodeSetParams cudaGraphHostNodeSetParams",
+    "cuGraphExecHostNodeSetParams cudaGraphExecHostNodeSetParams",
+)
+def host(maker: Maker, record: Record) -> Command:
+    require(record.fn)
+    return HostCall(record.fn, record.userData)
+
+
+@node_kind(
+    "cuGraphAddChildGraphNode cudaGraphAddChildGraphNode",
+    change_instance="cuGraphExecChildGraphNodeSetParams cudaGraphExecChildGraphNodeSetParams",
+)
+def child(maker: Maker, body: Graph) -> Command:
+    return Nested(body.clone())
+
+
+@node_kind(
+    "cuGraphAddEventRecordNode cudaGraphAddEventRecordNode",
+    "cuGraphEventRecordNodeSetEvent cudaGraphEventRecordNodeSetEvent",
+    "cuGraphExecEventRecordNodeSetEvent cudaGraphExecEventRecordNodeSetEvent",
+)
+def record_event(maker: Maker, event: Event) -> Command:
+    return RecordEvent(event)
+
+
+@node_kind(
+    "cuGraphAddEventWaitNode cudaGraphAddEventWaitNode",
+    "cuGraphEventWaitNodeSetEvent cudaGraphEventWaitNodeSetEvent",
+    "cuGraphExecEventWaitNodeSetEvent cudaGraphExecEventWaitNodeSetEvent",
+)
+def wait_for_event(maker: Maker, event: Event) -> Command:
+    return WaitForEvent(event)
+
+
+@node_kind("cuGraphAddMemAllocNode cudaGraphAddMemAllocNode")
+def allocate(maker: Maker, record: Record) -> Command:
+    system = maker.system
+    require(record.bytesize)
+    command = Allocate(system.lock, pools.device_at(system, record.poolProps.location).graph_pool, record.bytesize)
+    entries = abi.followed(record, "accessDescs")
+    peers = {pools.device_at(system, entries[i].location).ordinal for i in range(record.accessDescCount)}
+    command.allocation.granted = {command.pool.device, *peers}
+    record.dptr = command.allocation.address
+    return command
+
+
+@node_kind("cuGraphAddMemFreeNode cudaGraphAddMemFreeNode")
+def free(maker: Maker, address: int) -> Command:
+    return pools.freeing(maker.system, address, in_graph=True)
+
+
+def _conditional(maker: Maker, record: Any) -> Command:
+    most = {C.CU_GRAPH_COND_TYPE_IF: 2, C.CU_GRAPH_COND_TYPE_WHILE: 1, C.CU_GRAPH_COND_TYPE_SWITCH: record.size}
+    require(0 < record.size <= most.get(record.type, 0))
+    command = Conditional(maker.graph.condition(record.handle), record.type, *(Graph() for _ in range(record.size)))
+    record.phGraph_out = ctypes.addressof(command.handles)
+    return command
+
+
+def _child(maker: Maker, record: Any) -> Command:
+    graph = Graph.of(record.graph)
+    return Nested(graph) if record.ownership == C.CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE else child(maker, graph)
+
+
+@node_kind(
+    "cuGraphAddNode_v1",
+    "cuGraphNodeSetParams cudaGraphNodeSetParams",
+    "cuGraphExecNodeSetParams cudaGraphExecNodeSetParams",
+)
+def any_kind(maker: Maker, record: Record) -> Command:
+    kinds: dict[int, Callable[[], Command]] = {
+        C.CU_GRAPH_NODE_TYPE_EMPTY: Command,
+        C.CU_GRAPH_NODE_TYPE_KERNEL: lambda: kernel(maker, record.kernel),
+        C.CU_GRAPH_NODE_TYPE_MEMCPY: lambda: copy(maker, record.memcpy.copyParams),
+        C.CU_GRAPH_NODE_TYPE_MEMSET: lambda: fill(maker, record.memset),
+        C.CU_GRAPH_NODE_TYPE_HOST: lambda: host(maker, record.host),
+        C.CU_GRAPH_NODE_TYPE_GRAPH: lambda: _child(maker, record.graph),
+        C.CU_GRAPH_NODE_TYPE_EVENT_RECORD: lambda: RecordEvent(Event.of(record.eventRecord.event)),
+        C.CU_GRAPH_NODE_TYPE_WAIT_EVENT: lambda: WaitForEvent(Event.of(record.eventWait.event)),
+        C.CU_GRAPH_NODE_TYPE_MEM_ALLOC: lambda: allocate(maker, record.alloc),
+        C.CU_GRAPH_NODE_TYPE_MEM_FREE: lambda: free(maker, record.free.dptr),
+        C.CU_GRAPH_NODE_TYPE_CONDITIONAL: lambda: _conditional(maker, record.conditional),
+    }
+    if record.type not in kinds:
+        raise unsupported(f"a graph's node of the type {record.type}")
+    return kinds[record.type]()
+
+
+@api("cuGraphAddNode cudaGraphAddNode")
+def add_any_kind(
+    answer: Pointer,
+    graph: Graph,
+    dependencies: Pointer,
+    edge_data: Pointer,
+    count: int,
+    record: Record,
+    *,
+    system: System,
+    context: Context,
+    call: Call,
+) -> None:
+    node = graph.add(any_kind(Maker(system, context, call, graph), record), nodes_at(dependencies, count))
+    if edge_data:
+        node.dependencies = {earlier: bytes(edge_data[i]) for i, earlier in enumerate(node.dependencies)}
+    answer[0] = node.handle

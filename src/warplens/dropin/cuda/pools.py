@@ -1,0 +1,190 @@
+"""Memory pools, and allocation in stream order."""
+
+from typing import Any
+
+from warplens.dropin.abi import C
+from warplens.dropin.answers import give_number, take_number
+from warplens.dropin.calls import Pointer, Record, api
+from warplens.dropin.model.devices import Device
+from warplens.dropin.model.findings import misuse
+from warplens.dropin.model.memory import Kind
+from warplens.dropin.model.pools import Allocate, Free, Pool
+from warplens.dropin.model.status import require, unsupported
+from warplens.dropin.model.streams import Stream
+from warplens.dropin.model.system import System
+
+_READ_AND_WRITE = C.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+
+
+def device_at(system: System, location: Any) -> Device:
+    if location.type != C.CU_MEM_LOCATION_TYPE_DEVICE:
+        raise unsupported("a location that is not a device")
+    return system.device(location.id)
+
+
+@api("cuMemAllocFromPoolAsync cudaMallocFromPoolAsync")
+def allocate_from(address: Pointer, size: int, pool: Pool, stream: Stream, *, system: System) -> None:
+    address[0] = 0
+    if not size:
+        return
+    if stream.capture:
+        command = Allocate(system.lock, system.devices[pool.device].graph_pool, size)
+        stream.submit(command)
+        address[0] = command.allocation.address
+    else:
+        allocation = pool.reserve(size)
+        pool.claim(allocation)
+        system.memory.bring_to_life(allocation)
+        address[0] = allocation.address
+
+
+@api("cuMemAllocAsync cudaMallocAsync")
+def allocate(address: Pointer, size: int, stream: Stream, *, system: System) -> None:
+    allocate_from(address, size, stream.context.device.pool, stream, system=system)
+
+
+def freeing(system: System, address: int, in_graph: bool) -> Free:
+    kinds = (Kind.POOLED, Kind.DEVICE, Kind.MANAGED, Kind.PINNED, Kind.IMPORTED)
+    allocation = system.memory.starting_at(address, *kinds)
+    if in_graph:
+        require(Allocate in allocation.notes)
+    elif isinstance(allocation.owner, Pool) and allocation not in allocation.owner.claimed:
+        raise misuse("a free on the host", f"it frees {allocation.name}, which is already being freed")
+    return Free(system.lock, system.memory, allocation)
+
+
+@api("cuMemFreeAsync cudaFreeAsync")
+def free(address: int, stream: Stream, *, system: System) -> None:
+    if address:
+        stream.submit(freeing(system, address, in_graph=bool(stream.capture)))
+
+
+@api("cuMemPoolCreate cudaMemPoolCreate")
+def create(answer: Pointer, properties: Record, *, system: System) -> None:
+    if properties.allocType == C.CU_MEM_ALLOCATION_TYPE_MANAGED:
+        pool = Pool(system.memory, 0, Kind.MANAGED, properties.maxSize)
+    elif properties.location.type == C.CU_MEM_LOCATION_TYPE_DEVICE:
+        pool = Pool(system.memory, system.device(properties.location.id).ordinal, Kind.POOLED, properties.maxSize)
+    else:
+        pool = Pool(system.memory, 0, Kind.PINNED, properties.maxSize)
+    pool.handle_types = properties.handleTypes
+    answer[0] = pool.handle
+
+
+@api("cuMemPoolDestroy cudaMemPoolDestroy")
+def destroy(pool: Pool, *, system: System) -> None:
+    device = system.devices[pool.device]
+    require(pool is not device.default_pool)
+    if device.pool is pool:
+        device.pool = device.default_pool
+    pool.release()
+
+
+@api("cuDeviceGetDefaultMemPool cudaDeviceGetDefaultMemPool")
+def default_pool(answer: Pointer, device: Device) -> None:
+    answer[0] = device.default_pool.handle
+
+
+@api("cuDeviceGetMemPool cudaDeviceGetMemPool")
+def current_pool(answer: Pointer, device: Device) -> None:
+    answer[0] = device.pool.handle
+
+
+@api("cuMemGetDefaultMemPool cudaMemGetDefaultMemPool")
+def default_pool_at(answer: Pointer, location: Record, type: int, *, system: System) -> None:
+    require(type == C.CU_MEM_ALLOCATION_TYPE_PINNED)
+    default_pool(answer, device_at(system, location))
+
+
+@api("cuMemGetMemPool cudaMemGetMemPool")
+def current_pool_at(answer: Pointer, location: Record, type: int, *, system: System) -> None:
+    require(type == C.CU_MEM_ALLOCATION_TYPE_PINNED)
+    current_pool(answer, device_at(system, location))
+
+
+@api("cuDeviceSetMemPool cudaDeviceSetMemPool")
+def set_current_pool(device: Device, pool: Pool) -> None:
+    require(pool.device == device.ordinal)
+    device.pool = pool
+
+
+@api("cuMemPoolSetAttribute cudaMemPoolSetAttribute")
+def set_attribute(pool: Pool, which: int, address: int) -> None:
+    if which in pool.policies:
+        pool.policies[which] = take_number(address, 4)
+    elif which == C.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
+        pool.threshold = take_number(address, 8)
+    else:
+        require(which in (C.CU_MEMPOOL_ATTR_USED_MEM_HIGH, C.CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH))
+        _reset_mark(pool, address, of_use=which == C.CU_MEMPOOL_ATTR_USED_MEM_HIGH)
+
+
+def _reset_mark(pool: Pool, address: int, of_use: bool) -> None:
+    require(not take_number(address, 8))
+    if of_use:
+        pool.most_used = pool.used
+    else:
+        pool.most_reserved = pool.reserved
+
+
+@api("cuMemPoolGetAttribute cudaMemPoolGetAttribute")
+def get_attribute(pool: Pool, which: int, address: int) -> None:
+    if which in pool.policies:
+        give_number(address, pool.policies[which], 4)
+        return
+    pool.trim(pool.threshold)
+    sizes = {
+        C.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: pool.threshold,
+        C.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: pool.reserved,
+        C.CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: pool.most_reserved,
+        C.CU_MEMPOOL_ATTR_USED_MEM_CURRENT: pool.used,
+        C.CU_MEMPOOL_ATTR_USED_MEM_HIGH: pool.most_used,
+    }
+    require(which in sizes)
+    give_number(address, sizes[which], 8)
+
+
+@api("cuMemPoolTrimTo cudaMemPoolTrimTo")
+def trim(pool: Pool, keep: int) -> None:
+    pool.trim(keep)
+
+
+@api("cuMemPoolSetAccess cudaMemPoolSetAccess")
+def set_access(pool: Pool, entries: Pointer, count: int, *, system: System) -> None:
+    for entry in (entries[i] for i in range(count)):
+        ordinal = device_at(system, entry.location).ordinal
+        if entry.flags:
+            pool.granted.add(ordinal)
+        else:
+            require(ordinal != pool.device)
+            pool.granted.discard(ordinal)
+    system.memory.publish_all()
+
+
+@api("cuMemPoolGetAccess cudaMemPoolGetAccess")
+def get_access(flags: Pointer, pool: Pool, location: Record, *, system: System) -> None:
+    flags[0] = _READ_AND_WRITE if device_at(system, location).ordinal in pool.granted else 0
+
+
+@api("cuDeviceGetGraphMemAttribute cudaDeviceGetGraphMemAttribute")
+def get_graph_attribute(device: Device, which: int, address: int) -> None:
+    pool = device.graph_pool
+    sizes = {
+        C.CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT: pool.reserved,
+        C.CU_GRAPH_MEM_ATTR_USED_MEM_HIGH: pool.most_reserved,
+        C.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT: pool.reserved,
+        C.CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH: pool.most_reserved,
+    }
+    require(which in sizes)
+    give_number(address, sizes[which], 8)
+
+
+@api("cuDeviceSetGraphMemAttribute cudaDeviceSetGraphMemAttribute")
+def set_graph_attribute(device: Device, which: int, address: int) -> None:
+    require(which in (C.CU_GRAPH_MEM_ATTR_USED_MEM_HIGH, C.CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH))
+    _reset_mark(device.graph_pool, address, of_use=False)
+
+
+@api("cuDeviceGraphMemTrim cudaDeviceGraphMemTrim")
+def trim_graphs(device: Device) -> None:
+    device.graph_pool.trim(0)

@@ -1,0 +1,70 @@
+"""What code from nvcc tells the runtime at start-up, and the symbols that it names by their host addresses."""
+
+import functools
+
+from warplens.dropin.calls import Pointer, api
+from warplens.dropin.model.code import Code, image_at
+from warplens.dropin.model.devices import Context
+from warplens.dropin.model.findings import misuse
+from warplens.dropin.model.status import Status, require
+from warplens.dropin.model.system import System
+from warplens.launch.memory.address_space import Buffer
+
+
+@api("__cudaRegisterFatBinary", before_init=True)
+def register_code(wrapper: int, *, system: System) -> int:
+    return Code(functools.partial(image_at, wrapper), system.arch).handle
+
+
+@api("__cudaRegisterFatBinaryEnd __cudaUnregisterFatBinary", before_init=True)
+def mark_code(code: int) -> None:
+    """Code stays, since this comes as the program exits, when its launches may still have to run."""
+
+
+@api("__cudaInitModule", before_init=True)
+def initialise_code(code: Code) -> int:
+    """Its managed variables have had their memory since they were registered."""
+    return 1
+
+
+@api("__cudaRegisterFunction __cudaRegisterVar", before_init=True)
+def register_symbol(code: Code, address: int, on_device: int, name: bytes, *rest: int, system: System) -> None:
+    """The rest is also in the code itself."""
+    system.symbols[address] = code, name
+
+
+@api("__cudaRegisterManagedVar", before_init=True)
+def register_managed(code: Code, pointer: Pointer, on_device: int, name: bytes, *rest: int, system: System) -> None:
+    code.has_managed_variables = True
+    pointer[0] = code.variable(system.devices[0].primary, name.decode(errors="replace")).address
+    system.symbols[pointer[0]] = code, name
+
+
+def _variable(system: System, context: Context, symbol: int) -> Buffer:
+    require(symbol in system.symbols, Status.INVALID_SYMBOL)
+    code, name = system.symbols[symbol]
+    return code.variable(context, name.decode(errors="replace"))
+
+
+def part_of_symbol(system: System, context: Context, symbol: int, offset: int, size: int) -> int:
+    """The address of some bytes of a variable. Its neighbours are in the same allocation, so it is checked here."""
+    variable = _variable(system, context, symbol)
+    if offset + size > variable.bytes.size:
+        reach = f"{size:,} bytes at offset {offset:,} of {variable.name}, which has {variable.bytes.size:,}"
+        raise misuse("a copy on the host", f"it reaches {reach}")
+    return variable.address + offset
+
+
+@api("__cudaGetKernel cudaGetKernel cudaGetFuncBySymbol")
+def kernel_of_symbol(answer: Pointer, address: int, *, system: System) -> None:
+    answer[0] = system.function(address).handle
+
+
+@api("cudaGetSymbolAddress")
+def symbol_address(answer: Pointer, symbol: int, *, system: System, context: Context) -> None:
+    answer[0] = _variable(system, context, symbol).address
+
+
+@api("cudaGetSymbolSize")
+def symbol_size(answer: Pointer, symbol: int, *, system: System, context: Context) -> None:
+    answer[0] = _variable(system, context, symbol).bytes.size

@@ -1,0 +1,159 @@
+"""Streams, and the host's functions and words of memory in them."""
+
+import ctypes
+from typing import Any
+
+from warplens.dropin.abi import C
+from warplens.dropin.answers import give, give_record
+from warplens.dropin.calls import Call, Pointer, Record, api, stream_of
+from warplens.dropin.cuda.contexts import HIGHEST_PRIORITY
+from warplens.dropin.model.devices import Context
+from warplens.dropin.model.queues import Command
+from warplens.dropin.model.signals import Callback, HostCall, Poll, Store, WordOperations
+from warplens.dropin.model.status import Status, require, unsupported
+from warplens.dropin.model.streams import Stream
+from warplens.dropin.model.system import System
+
+
+@api("cudaStreamCreate cuStreamCreate cudaStreamCreateWithFlags")
+@api("cuStreamCreateWithPriority cudaStreamCreateWithPriority")
+def create(answer: Pointer, flags: int = 0, priority: int = 0, *, system: System, context: Context) -> None:
+    require(answer and not flags & ~C.CU_STREAM_NON_BLOCKING)
+    answer[0] = system.new_stream(context, not flags, min(max(priority, HIGHEST_PRIORITY), 0)).handle
+
+
+@api("cuStreamDestroy cudaStreamDestroy")
+def destroy(handle: int) -> None:
+    """What it has been given still runs."""
+    Stream.of(handle).release()
+
+
+@api("cuStreamSynchronize cudaStreamSynchronize")
+def synchronize(stream: Stream, *, system: System) -> None:
+    stream.refuse_if_captured()
+    system.refuse_unsafe_call()
+    stream.synchronize()
+
+
+@api("cuStreamQuery cudaStreamQuery")
+def query(stream: Stream, *, system: System) -> int:
+    stream.refuse_if_captured()
+    system.refuse_unsafe_call()
+    if not stream.is_idle:
+        return Status.NOT_READY
+    stream.synchronize()
+    return 0
+
+
+@api("cuStreamGetFlags cudaStreamGetFlags")
+def get_flags(stream: Stream, answer: Pointer) -> None:
+    answer[0] = 0 if stream.queue.is_blocking else C.CU_STREAM_NON_BLOCKING
+
+
+@api("cuStreamGetPriority cudaStreamGetPriority")
+def get_priority(stream: Stream, answer: Pointer) -> None:
+    answer[0] = stream.priority
+
+
+@api("cuStreamGetCtx")
+def get_context(stream: Stream, answer: Pointer, green: Pointer = None) -> None:
+    give(answer, stream.context.handle)
+    give(green, 0)
+
+
+@api("cuStreamGetGreenCtx")
+def get_green_context(stream: Stream, answer: Pointer) -> None:
+    answer[0] = 0
+
+
+@api("cuStreamGetId cudaStreamGetId")
+def identify(stream: Stream, answer: Pointer) -> None:
+    answer[0] = stream.serial
+
+
+@api("cuStreamGetDevice cudaStreamGetDevice")
+def get_device(stream: Stream, answer: Pointer) -> None:
+    answer[0] = stream.context.device.ordinal
+
+
+@api("cuStreamSetAttribute cudaStreamSetAttribute")
+def set_attribute(stream: Stream, which: int, value: Record) -> None:
+    """They only steer caches and scheduling."""
+    stream.attributes[which] = bytes(value)
+
+
+@api("cuStreamGetAttribute cudaStreamGetAttribute")
+def get_attribute(stream: Stream, which: int, value: Record) -> None:
+    give_record(value, stream.attributes.get(which, bytes(ctypes.sizeof(value))))
+
+
+@api("cuStreamCopyAttributes cudaStreamCopyAttributes")
+def copy_attributes(target: Stream, source: Stream) -> None:
+    target.attributes = dict(source.attributes)
+
+
+@api("cuLaunchHostFunc cudaLaunchHostFunc cudaLaunchHostFunc_v2")
+def call_host(stream: Stream, function: int, data: int, way_of_waiting: int = 0) -> None:
+    require(function)
+    stream.submit(HostCall(function, data))
+
+
+@api("cuStreamAddCallback cudaStreamAddCallback")
+def call_back(handle: int, function: int, data: int, flags: int, *, system: System, call: Call) -> None:
+    require(function and not flags)
+    stream = stream_of(system, call, handle)
+    stream.refuse_if_captured()
+    stream.submit(Callback(stream.context.work, function, handle, data))
+
+
+def _word(context: Context, address: int, size: int) -> Any:
+    require(not address % size)
+    return context.device.memory.span(address, size, "uses", on_device=True).bytes.view(f"u{size}")
+
+
+def _waiting(context: Context, address: int, size: int, value: int, flags: int) -> Poll:
+    word = _word(context, address, size)
+    modulus = 1 << 8 * size
+    tests = {
+        C.CU_STREAM_WAIT_VALUE_GEQ: lambda: (int(word[0]) - value) % modulus < modulus // 2,
+        C.CU_STREAM_WAIT_VALUE_EQ: lambda: int(word[0]) == value,
+        C.CU_STREAM_WAIT_VALUE_AND: lambda: int(word[0]) & value != 0,
+        C.CU_STREAM_WAIT_VALUE_NOR: lambda: int(word[0]) | value != modulus - 1,
+    }
+    require(flags in tests)
+    return Poll(context.work, tests[flags])
+
+
+def _size_in(call: Call) -> int:
+    return 8 if call.name.endswith("64") else 4
+
+
+@api("cuStreamWaitValue32 cuStreamWaitValue64")
+def wait_for_value(stream: Stream, address: int, value: int, flags: int, *, call: Call) -> None:
+    waiting = _waiting(stream.context, address, _size_in(call), value, flags)
+    stream.submit(WordOperations(stream.context.work, [waiting]))
+
+
+@api("cuStreamWriteValue32 cuStreamWriteValue64")
+def write_value(stream: Stream, address: int, value: int, flags: int, *, call: Call) -> None:
+    store = Store(_word(stream.context, address, _size_in(call)), value)
+    stream.submit(WordOperations(stream.context.work, [store]))
+
+
+def _word_operation(context: Context, entry: Any) -> Command:
+    is_wide = entry.operation in (C.CU_STREAM_MEM_OP_WAIT_VALUE_64, C.CU_STREAM_MEM_OP_WRITE_VALUE_64)
+    operand = entry.waitValue  # One that writes has the same layout.
+    size, value = (8, operand.value64) if is_wide else (4, operand.value)
+    if entry.operation in (C.CU_STREAM_MEM_OP_WAIT_VALUE_32, C.CU_STREAM_MEM_OP_WAIT_VALUE_64):
+        return _waiting(context, operand.address, size, value, operand.flags)
+    if entry.operation in (C.CU_STREAM_MEM_OP_WRITE_VALUE_32, C.CU_STREAM_MEM_OP_WRITE_VALUE_64):
+        return Store(_word(context, operand.address, size), value)
+    if entry.operation == C.CU_STREAM_MEM_OP_BARRIER:
+        return Command()
+    raise unsupported(f"the operation {entry.operation} on a stream's memory")
+
+
+@api("cuStreamBatchMemOp")
+def operate_on_words(stream: Stream, count: int, entries: Pointer, flags: int) -> None:
+    commands = [_word_operation(stream.context, entries[i]) for i in range(count)]
+    stream.submit(WordOperations(stream.context.work, commands))

@@ -1,0 +1,103 @@
+"""The driver's functions that make tensor maps."""
+
+import math
+from typing import Any
+
+from warplens.dropin.abi import C
+from warplens.dropin.answers import give_bytes, give_number
+from warplens.dropin.calls import Pointer, api
+from warplens.dropin.model.status import require, unsupported
+from warplens.dropin.model.system import System
+from warplens.launch.arguments.tensor_maps import BITS, MapFields, Pixels, encode
+from warplens.runtime.units.bulk import Element
+
+# In the order of the driver's codes.
+_TYPES = ["U8", "U16", "U32", "S32", "U64", "S64", "F16", "F32", "F64", "BF16", "F32_FTZ", "F32", "F32_FTZ"]
+_TYPES += ["U4", "PADDED_U4", "PADDED_U6"]
+_TF32 = (C.CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, C.CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ)
+_SWIZZLES = {
+    C.CU_TENSOR_MAP_SWIZZLE_NONE: (0, 16),
+    C.CU_TENSOR_MAP_SWIZZLE_32B: (32, 16),
+    C.CU_TENSOR_MAP_SWIZZLE_64B: (64, 16),
+    C.CU_TENSOR_MAP_SWIZZLE_128B: (128, 16),
+    C.CU_TENSOR_MAP_SWIZZLE_128B_ATOM_32B: (128, 32),
+    C.CU_TENSOR_MAP_SWIZZLE_128B_ATOM_64B: (128, 64),
+}
+_ALIGNMENT = 16
+_MOST_RANK = 5
+_STRIDE_LIMIT = 1 << 40
+
+
+def _fields(
+    type: int, rank: int, sizes: Any, strides: Any, steps: Any, interleave: int, swizzle: int, promotion: int, fill: int
+) -> MapFields:
+    """All but the box. The promotion only steers the cache."""
+    if swizzle == C.CU_TENSOR_MAP_SWIZZLE_128B_ATOM_32B_FLIP_8B:
+        raise unsupported("the swizzle that flips 8 bytes")
+    require(1 <= rank <= _MOST_RANK and 0 <= type < len(_TYPES) and swizzle in _SWIZZLES)
+    require(sizes and steps and (strides or rank == 1))
+    require(0 <= promotion <= C.CU_TENSOR_MAP_L2_PROMOTION_L2_256B)
+    require(not fill or "F" in _TYPES[type])
+    given_strides = [strides[axis] for axis in range(rank - 1)]
+    require(all(stride < _STRIDE_LIMIT for stride in given_strides))
+    shape = sizes[:rank], given_strides, (), steps[:rank]
+    return MapFields(Element[_TYPES[type]], *shape, *_SWIZZLES[swizzle], 16 * interleave, bool(fill), type in _TF32)
+
+
+def _write(result: int, address: int, fields: MapFields) -> None:
+    require(not address % _ALIGNMENT)
+    give_bytes(result, encode(address, fields).tobytes())
+
+
+@api("cuTensorMapEncodeTiled")
+def encode_tiled(
+    result: int,
+    type: int,
+    rank: int,
+    address: int,
+    sizes: Pointer,
+    strides: Pointer,
+    box: Pointer,
+    steps: Pointer,
+    interleave: int,
+    swizzle: int,
+    promotion: int,
+    fill: int,
+    *,
+    system: System,
+) -> None:
+    fields = _fields(type, rank, sizes, strides, steps, interleave, swizzle, promotion, fill)
+    require(box and all(fields.steps))
+    elements = math.prod(size // step for size, step in zip(box[:rank], fields.steps, strict=True))
+    require(elements * BITS[fields.element] // 8 <= system.arch.multiprocessor.shared)
+    _write(result, address, fields._replace(box=box[:rank]))
+
+
+@api("cuTensorMapEncodeIm2col")
+def encode_im2col(
+    result: int,
+    type: int,
+    rank: int,
+    address: int,
+    sizes: Pointer,
+    strides: Pointer,
+    lower: Pointer,
+    upper: Pointer,
+    channels: int,
+    pixels: int,
+    steps: Pointer,
+    interleave: int,
+    swizzle: int,
+    promotion: int,
+    fill: int,
+) -> None:
+    fields = _fields(type, rank, sizes, strides, steps, interleave, swizzle, promotion, fill)
+    require(lower and upper)
+    corners = (corner[: max(rank - 2, 0)] for corner in (lower, upper))
+    _write(result, address, fields._replace(box=[channels], pixels=Pixels(pixels, *corners)))
+
+
+@api("cuTensorMapReplaceAddress")
+def replace_address(tensor_map: int, address: int) -> None:
+    require(not address % _ALIGNMENT)
+    give_number(tensor_map, address, 8)

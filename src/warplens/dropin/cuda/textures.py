@@ -1,0 +1,117 @@
+"""Texture and surface objects."""
+
+from typing import Any
+
+from warplens.dropin.abi import C
+from warplens.dropin.answers import give_record
+from warplens.dropin.calls import Call, Pointer, Record, api
+from warplens.dropin.cuda.arrays import driver_format, runtime_format
+from warplens.dropin.model.attributes import PITCH_ALIGNMENT, TEXTURE_ALIGNMENT
+from warplens.dropin.model.devices import Context
+from warplens.dropin.model.status import Status, require, unsupported
+from warplens.dropin.model.textures import Array, ArrayShape, Format, MipmappedArray, Resource, Sampling, described
+from warplens.runtime.units.texture_layout import Addressing, Layout
+
+
+def _first_field(record: Any) -> int:
+    """The driver and the runtime have different names for an array's handle."""
+    return int(getattr(record, next(iter(record.declared))))
+
+
+def _format_of(record: Any) -> Format:
+    return runtime_format(record.desc) if hasattr(record, "desc") else driver_format(record.format, record.numChannels)
+
+
+def _resource(record: Any) -> Resource:
+    if record.resType == C.CU_RESOURCE_TYPE_ARRAY:
+        array = Array.of(_first_field(record.res.array))
+        return Resource(array.address, array.shape)
+    if record.resType == C.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY:
+        levels = MipmappedArray.of(_first_field(record.res.mipmap)).levels
+        return Resource(levels[0].address, levels[0].shape, levels=len(levels))
+    if record.resType == C.CU_RESOURCE_TYPE_LINEAR:
+        linear = record.res.linear
+        format = _format_of(linear)
+        require(linear.devPtr and not linear.devPtr % TEXTURE_ALIGNMENT)
+        return Resource(linear.devPtr, ArrayShape(format, linear.sizeInBytes // format.texel_bytes))
+    require(record.resType == C.CU_RESOURCE_TYPE_PITCH2D)
+    rows = record.res.pitch2D
+    shape = ArrayShape(_format_of(rows), rows.width, rows.height)
+    require(rows.devPtr and not rows.devPtr % TEXTURE_ALIGNMENT)
+    require(not rows.pitchInBytes % PITCH_ALIGNMENT and rows.pitchInBytes >= shape.extent.width)
+    return Resource(rows.devPtr, shape, rows.pitchInBytes)
+
+
+def _switches(record: Any, format: Format) -> tuple[bool, bool, bool, bool]:
+    """Whether coordinates are normalized, integers are read as fractions, texels are sRGB, and cubes are seamless."""
+    can_be_fraction = format.kind != "f" and format.size <= 2
+    if hasattr(record, "readMode"):
+        as_fraction = record.readMode == C.cudaReadModeNormalizedFloat
+        require(can_be_fraction or not as_fraction or format.kind == "f", Status.INVALID_NORMALIZATION)
+        switches = (record.normalizedCoords, as_fraction, record.sRGB, record.seamlessCubemap)
+    else:
+        flags = record.flags
+        as_fraction = not flags & C.CU_TRSF_READ_AS_INTEGER
+        normalized = flags & C.CU_TRSF_NORMALIZED_COORDINATES
+        switches = (normalized, as_fraction, flags & C.CU_TRSF_SRGB, flags & C.CU_TRSF_SEAMLESS_CUBEMAP)
+    return bool(switches[0]), bool(switches[1]) and can_be_fraction, bool(switches[2]), bool(switches[3])
+
+
+def _sampling(record: Any, resource: Resource, is_buffer: bool) -> Sampling:
+    format = resource.shape.format
+    normalized, as_fraction, is_srgb, is_seamless = _switches(record, format)
+    if is_srgb:
+        raise unsupported("a texture in sRGB")
+    if is_buffer:
+        return Sampling((Addressing.BORDER,) * 3, as_fraction=as_fraction)
+    is_linear = record.filterMode == C.CU_TR_FILTER_MODE_LINEAR
+    require(not is_linear or as_fraction or format.kind == "f", Status.INVALID_FILTER)
+    require(all(mode in tuple(Addressing) for mode in record.addressMode))
+    if Addressing.BORDER in record.addressMode and any(record.borderColor):
+        raise unsupported("a texture's border that is not zero")
+    if is_seamless and is_linear and resource.shape.layout & Layout.CUBE:
+        raise unsupported("a seamless cube")
+    blends_levels = record.mipmapFilterMode == C.CU_TR_FILTER_MODE_LINEAR
+    return Sampling(tuple(record.addressMode), is_linear, blends_levels, as_fraction, normalized or resource.levels > 1)
+
+
+def _with_usable_levels(record: Any, resource: Resource) -> Resource:
+    if resource.levels == 1:
+        return resource
+    last = min(record.maxMipmapLevelClamp, resource.levels - 1)
+    if record.mipmapLevelBias or record.minMipmapLevelClamp or last % 1 or record.maxAnisotropy > 1:
+        raise unsupported("a texture with anisotropy, or with a bias or a clamp between its levels of detail")
+    return resource._replace(levels=max(int(last), 0) + 1)
+
+
+@api("cuTexObjectCreate cudaCreateTextureObject")
+def create_texture(answer: Pointer, source: Record, settings: Record, view: int, *, context: Context) -> None:
+    if view:
+        raise unsupported("a view of a texture's resource")
+    resource = _resource(source)
+    sampling = _sampling(settings, resource, is_buffer=source.resType == C.CU_RESOURCE_TYPE_LINEAR)
+    words = described(_with_usable_levels(settings, resource), sampling)
+    origin = {type(record).__name__: bytes(record) for record in (source, settings)}
+    answer[0] = context.device.textures.add(words, origin)
+
+
+@api("cuSurfObjectCreate cudaCreateSurfaceObject")
+def create_surface(answer: Pointer, source: Record, *, context: Context) -> None:
+    require(source.resType == C.CU_RESOURCE_TYPE_ARRAY)
+    words = described(_resource(source), Sampling())
+    answer[0] = context.device.textures.add(words, {type(source).__name__: bytes(source)})
+
+
+@api("cuTexObjectDestroy cudaDestroyTextureObject cuSurfObjectDestroy cudaDestroySurfaceObject")
+def destroy(handle: int, *, context: Context) -> None:
+    if handle:
+        context.device.textures.remove(handle)
+
+
+@api("cuTexObjectGetResourceDesc cudaGetTextureObjectResourceDesc cuTexObjectGetTextureDesc")
+@api("cudaGetTextureObjectTextureDesc cuSurfObjectGetResourceDesc cudaGetSurfaceObjectResourceDesc")
+def describe(answer: Record, handle: int, *, context: Context, call: Call) -> None:
+    origin = context.device.textures.origin(handle)
+    if type(answer).__name__ not in origin:
+        raise unsupported(f"{call.name} of an object that the other interface made")
+    give_record(answer, origin[type(answer).__name__])

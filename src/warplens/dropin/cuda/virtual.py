@@ -1,0 +1,132 @@
+"""Virtual memory management."""
+
+import os
+
+from warplens.dropin import abi
+from warplens.dropin.abi import C
+from warplens.dropin.answers import give_number, give_record
+from warplens.dropin.calls import Pointer, Record, api
+from warplens.dropin.cuda.pools import device_at
+from warplens.dropin.model import pages
+from warplens.dropin.model.status import Failure, Status, require, unsupported
+from warplens.dropin.model.system import System
+from warplens.dropin.model.virtual import GRANULE, Mapping, Physical, Range
+from warplens.program.addresses import WINDOW_BITS
+
+
+def _range_at(system: System, address: int) -> tuple[Range, int]:
+    """The range that an address is in, and its offset there."""
+    found = system.memory.holding(address)
+    if not isinstance(found, Range):
+        raise Failure(Status.INVALID_VALUE)
+    return found, address - found.address
+
+
+def _mapping_at(system: System, address: int) -> Mapping:
+    found, offset = _range_at(system, address)
+    require(found.covers(offset, 1))
+    return found.mappings[offset - offset % GRANULE]
+
+
+def require_file_descriptor(handle_type: int) -> None:
+    if handle_type != C.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR:
+        raise Failure(Status.NOT_SUPPORTED)
+
+
+@api("cuMemGetAllocationGranularity")
+def granularity(answer: Pointer, properties: Record, option: int) -> None:
+    answer[0] = GRANULE
+
+
+@api("cuMemAddressReserve")
+def reserve(answer: Pointer, size: int, alignment: int, wish: int, flags: int, *, system: System) -> None:
+    """As it may, it takes no notice of the address that is wished for."""
+    require(size and not size % GRANULE and not flags and alignment.bit_count() <= 1)
+    if alignment > 1 << WINDOW_BITS:
+        raise unsupported("an alignment of more than 4 GiB")
+    answer[0] = Range.reserved(system.memory, size).address
+
+
+@api("cuMemAddressFree")
+def free(address: int, size: int, *, system: System) -> None:
+    found, offset = _range_at(system, address)
+    require(not offset and size == found.size and not found.mappings)
+    system.memory.free(found)
+
+
+@api("cuMemCreate")
+def create(answer: Pointer, size: int, properties: Record, flags: int, *, system: System) -> None:
+    require(size and not size % GRANULE and not flags and properties.type == C.CU_MEM_ALLOCATION_TYPE_PINNED)
+    if properties.requestedHandleTypes:
+        require_file_descriptor(properties.requestedHandleTypes)
+    ordinal = device_at(system, properties.location).ordinal
+    system.memory.require_room(ordinal, size)
+    granted = type(properties).from_buffer_copy(properties)
+    granted.allocFlags.compressionType = C.CU_MEM_ALLOCATION_COMP_NONE
+    answer[0] = Physical(system.memory, pages.new_file(size), ordinal, bytes(granted)).handle
+
+
+@api("cuMemRelease")
+def release(physical: Physical) -> None:
+    physical.release()
+
+
+@api("cuMemRetainAllocationHandle")
+def retain(answer: Pointer, address: int, *, system: System) -> None:
+    physical = _mapping_at(system, address).physical
+    physical.retain()
+    answer[0] = physical.handle
+
+
+@api("cuMemGetAllocationPropertiesFromHandle")
+def get_properties(answer: Record, physical: Physical) -> None:
+    give_record(answer, physical.properties)
+
+
+@api("cuMemMap")
+def map_memory(address: int, size: int, start: int, physical: Physical, flags: int, *, system: System) -> None:
+    found, offset = _range_at(system, address)
+    found.map(offset, size, physical, start)
+
+
+@api("cuMemUnmap")
+def unmap(address: int, size: int, *, system: System) -> None:
+    found, offset = _range_at(system, address)
+    found.unmap(offset, size)
+    found.publish(system.memory)
+
+
+@api("cuMemSetAccess")
+def set_access(address: int, size: int, entries: Pointer, count: int, *, system: System) -> None:
+    found, offset = _range_at(system, address)
+    for mapping in found.whole_mappings(offset, size):
+        for entry in (entries[i] for i in range(count)):
+            ordinal = device_at(system, entry.location).ordinal
+            mapping.access[ordinal] = entry.flags
+            if not entry.flags:
+                del mapping.access[ordinal]
+    found.publish(system.memory)
+
+
+@api("cuMemGetAccess")
+def get_access(flags: Pointer, location: Record, address: int, *, system: System) -> None:
+    flags[0] = _mapping_at(system, address).access.get(device_at(system, location).ordinal, 0)
+
+
+@api("cuMemExportToShareableHandle")
+def export(answer: int, physical: Physical, handle_type: int, flags: int) -> None:
+    require_file_descriptor(handle_type)
+    require(abi.ctype("CUmemAllocationProp_st").from_buffer_copy(physical.properties).requestedHandleTypes)
+    give_number(answer, os.dup(physical.file), 4)
+
+
+@api("cuMemImportFromShareableHandle")
+def import_memory(answer: Pointer, file: int, handle_type: int, *, system: System) -> None:
+    require_file_descriptor(handle_type)
+    try:
+        own = os.dup(file & 0x7FFFFFFF)
+    except OSError:
+        raise Failure(Status.INVALID_VALUE) from None
+    properties = abi.ctype("CUmemAllocationProp_st")(C.CU_MEM_ALLOCATION_TYPE_PINNED, handle_type)
+    properties.location.type = C.CU_MEM_LOCATION_TYPE_DEVICE
+    answer[0] = Physical(system.memory, own, 0, bytes(properties)).handle

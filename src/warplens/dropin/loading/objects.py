@@ -1,0 +1,39 @@
+"""The shared objects that this process has loaded."""
+
+import ctypes
+import functools
+import os
+
+_LIBC = ctypes.CDLL(None)
+_DEEPEST_STACK = 64
+
+
+class _Place(ctypes.Structure):
+    """`Dl_info`."""
+
+    _fields_ = (("file", ctypes.c_char_p), ("base", ctypes.c_uint64), ("rest", ctypes.c_uint64 * 2))
+
+
+@functools.cache
+def _library(soname: str) -> ctypes.CDLL:
+    return ctypes.CDLL(soname)
+
+
+def address_of(soname: str, symbol: str) -> int:
+    return ctypes.cast(_library(soname)[symbol], ctypes.c_void_p).value or 0
+
+
+def _file_at(address: int) -> str:
+    place = _Place()
+    _LIBC.dladdr(ctypes.c_uint64(address), ctypes.byref(place))
+    return os.fsdecode(place.file or b"")
+
+
+def caller() -> str:
+    """The file whose code has called into Python."""
+    frames = (ctypes.c_uint64 * _DEEPEST_STACK)()
+    files = [_file_at(address) for address in frames[: _LIBC.backtrace(frames, _DEEPEST_STACK)]]
+    # The stack leads out through libffi, the interpreter, and libffi again.
+    is_ffi = ["ffi" in os.path.basename(file) or "_ctypes" in file for file in files]
+    exits = [depth for depth in range(1, len(files)) if is_ffi[depth - 1] and not is_ffi[depth]]
+    return files[exits[1]] if len(exits) > 1 else "this program"

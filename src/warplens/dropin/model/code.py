@@ -1,0 +1,169 @@
+"""A program's code. Modules and libraries are alike: each is loaded into the contexts that use it."""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+from warplens import readers
+from warplens.api.kernel import Kernel
+from warplens.api.module import Module
+from warplens.dropin.model.devices import Context, Device
+from warplens.dropin.model.handles import Handled
+from warplens.dropin.model.memory import Allocation, Kind
+from warplens.dropin.model.status import Failure, Status, require
+from warplens.errors import InputError
+from warplens.launch.memory.address_space import Buffer
+from warplens.launch.memory.module_memory import ModuleMemory
+from warplens.launch.request import Dimensions
+from warplens.program.addresses import Window
+from warplens.program.arch import Arch
+from warplens.program.module import Data, KernelInfo, ModuleInfo
+from warplens.readers import names
+from warplens.readers.binary import elf, fatbin
+
+_FATBIN_WRAPPER = b"\xb1\x43\x62\x46"
+
+
+def image_at(address: int) -> bytes:
+    """A cubin, a fatbin or PTX says itself where it ends."""
+    require(address)
+    start = ctypes.string_at(address, 4)
+    if start == _FATBIN_WRAPPER:
+        return image_at(ctypes.c_uint64.from_address(address + 8).value)
+    if start == fatbin.MAGIC[:4]:
+        return ctypes.string_at(address, 16 + ctypes.c_uint64.from_address(address + 8).value)
+    if start != elf.MAGIC:
+        return ctypes.string_at(address)
+    programs, sections, *sizes = struct.unpack_from("<QQ6xHHHH", ctypes.string_at(address, 64), 32)
+    return ctypes.string_at(address, max(programs + sizes[0] * sizes[1], sections + sizes[2] * sizes[3]))
+
+
+def with_own_features(arch: Arch) -> Arch:
+    """A driver prefers code with its GPU's own features, which first came with Hopper."""
+    return Arch(arch.number, "a") if arch.number >= 90 else arch
+
+
+def ptx_failure(error: InputError) -> Failure:
+    is_too_new = "Unsupported .version" in str(error)
+    return Failure(Status.UNSUPPORTED_PTX_VERSION if is_too_new else Status.INVALID_PTX, str(error))
+
+
+class Shape(NamedTuple):
+    grid: Dimensions
+    block: Dimensions
+    shared_mem: int = 0
+    cooperative: bool = False
+    cluster: Dimensions | None = None
+
+
+class _Loaded(NamedTuple):
+    module: Module
+    resets: int
+    sections: list[Allocation]
+
+
+class Code(Handled):
+    """Its image is not even read until it is first used. With managed variables, all contexts share one copy."""
+
+    def __init__(self, read_image: Callable[[], bytes], arch: Arch) -> None:
+        super().__init__()
+        self.has_managed_variables = False
+        self._read_image = read_image
+        self._arch = arch
+        self._info: ModuleInfo | None = None
+        self._functions: dict[str, Function] = {}
+        self._loaded: dict[Context, _Loaded] = {}
+
+    def read(self) -> ModuleInfo:
+        if self._info is None:
+            self._info = self._parsed()
+        return self._info
+
+    def _parsed(self) -> ModuleInfo:
+        image = self._read_image()
+        is_binary = image.startswith((elf.MAGIC, fatbin.MAGIC[:4]))
+        if not is_binary and b".version" not in image:
+            raise Failure(Status.INVALID_IMAGE, "this is not a cubin, a fatbin or PTX")
+        try:
+            return readers.read_bytes(image, with_own_features(self._arch), readers.Build())
+        except InputError as error:
+            if not is_binary:
+                raise ptx_failure(error) from None
+            raise Failure(Status.NO_BINARY_FOR_GPU, f"{error}; `warplens exec --arch` chooses the GPU") from None
+
+    @functools.cached_property
+    def kernels(self) -> dict[str, KernelInfo]:
+        return {kernel.name: kernel for kernel in self.read().kernels}
+
+    def function(self, name: str) -> "Function":
+        if name not in self._functions:
+            require(name in self.kernels, Status.NOT_FOUND)
+            self._functions[name] = Function(self, self.kernels[name])
+        return self._functions[name]
+
+    def module(self, context: Context) -> Module:
+        if self.has_managed_variables and self._loaded:
+            return next(iter(self._loaded.values())).module
+        loaded = self._loaded.get(context)
+        if loaded is None or loaded.resets != context.resets:
+            sections: list[Allocation] = []
+            new_memory = functools.partial(self._new_memory, context, sections)
+            module = Module(lambda _: self.read(), readers.Build(), new_memory)
+            loaded = self._loaded[context] = _Loaded(module, context.resets, sections)
+        return loaded.module
+
+    def _new_memory(self, context: Context, sections: list[Allocation], data: Data) -> ModuleMemory:
+        device = context.device
+        kind, owner = (Kind.MANAGED, self) if self.has_managed_variables else (Kind.VARIABLE, context)
+
+        def allocate(window: Window, size: int) -> Buffer:
+            section = device.memory.allocate(size, kind, device.ordinal, owner)
+            section.name = Kind.VARIABLE.value
+            device.memory.publish(section)
+            sections.append(section)
+            return Buffer("the module's variables", section.address, section.room[:size])
+
+        return ModuleMemory(data, allocate, device.heap)
+
+    def variable(self, context: Context, name: str) -> Buffer:
+        plain = names.demangle(name)
+        try:
+            memory = self.module(context).internal.owner_of(plain)
+        except InputError:
+            raise Failure(Status.NOT_FOUND) from None
+        return Buffer(plain, memory.address(plain), memory.variable(plain))
+
+    def unload(self) -> None:
+        for context, loaded in list(self._loaded.items()):
+            context.work.wait_until_idle()
+            for section in loaded.sections:
+                context.device.memory.free(section)
+        for function in self._functions.values():
+            function.release()
+        self.release()
+
+
+class Function(Handled):
+    def __init__(self, code: Code, info: KernelInfo) -> None:
+        super().__init__()
+        self.code = code
+        self.info = info
+        self.host_address = 0
+        self.parameters = [(parameter.offset, parameter.size) for parameter in info.parameters or ()]
+        self.parameter_bytes = max((offset + size for offset, size in self.parameters), default=0)
+        self.accepted: dict[tuple[Context, Shape], Shape] = {}
+        """Shapes of launches that have passed the checks since the last change of an attribute."""
+        self._settings: dict[Device, dict[int, int]] = {}
+
+    def settings(self, device: Device) -> dict[int, int]:
+        """The attributes that have been set, by their numbers."""
+        return self._settings.setdefault(device, {})
+
+    def kernel(self, context: Context) -> Kernel:
+        """Its variables get their memory here, in the program's call, because that needs the lock."""
+        module = self.code.module(context)
+        if self.info.data:
+            module.internal.memory_of(self.info.data)
+        return module[self.info.name]

@@ -1,0 +1,100 @@
+"""Devices and their contexts."""
+
+from warplens.dropin.abi import C
+from warplens.dropin.model.attributes import attributes
+from warplens.dropin.model.handles import Handled
+from warplens.dropin.model.memory import Memory
+from warplens.dropin.model.pools import Pool
+from warplens.dropin.model.queues import Work
+from warplens.dropin.model.seats import Seats
+from warplens.dropin.model.status import Status, require
+from warplens.dropin.model.textures import Textures
+from warplens.dropin.model.timeline import Timeline
+from warplens.launch.memory.module_memory import HEAP_BYTES, Heap
+from warplens.program.arch import KIB, Arch
+
+DEFAULT_STACK_BYTES = KIB
+_MOST_STACK_BYTES = 512 * KIB
+_MOST_HEAP_BYTES = (1 << 32) - 1  # It has one window.
+_DEFAULT_LIMITS = {
+    C.CU_LIMIT_STACK_SIZE: DEFAULT_STACK_BYTES,
+    C.CU_LIMIT_PRINTF_FIFO_SIZE: 8_650_752,
+    C.CU_LIMIT_MALLOC_HEAP_SIZE: HEAP_BYTES,
+    C.CU_LIMIT_DEV_RUNTIME_SYNC_DEPTH: 2,
+    C.CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT: 2048,
+    C.CU_LIMIT_MAX_L2_FETCH_GRANULARITY: 64,
+    C.CU_LIMIT_PERSISTING_L2_CACHE_SIZE: 0,
+}
+
+
+class Device:
+    """Its contexts share their memory, their heap and their textures."""
+
+    def __init__(self, ordinal: int, arch: Arch, memory: Memory, timeline: Timeline) -> None:
+        self.ordinal = ordinal
+        self.arch = arch
+        self.memory = memory
+        self.timeline = timeline
+        self.name = f"warplens {arch}"
+        self.uuid = f"warplens-device{ordinal:x}".encode()
+        self.bus = f"0000:{ordinal:02x}:00.0"
+        self.attributes = attributes(arch, ordinal)
+        self.heap = Heap()
+        self.textures = Textures()
+        self.seats = Seats(memory.reaches[ordinal], timeline.lock)
+        self.default_pool = Pool(memory, ordinal)
+        self.pool = self.default_pool
+        self.graph_pool = Pool(memory, ordinal)
+        self.primary = Context(self, 0)
+        self.primary.is_active = False
+        self.retained = 0
+
+    def resize_heap(self, size: int) -> None:
+        self.heap.resize(size)
+        self.seats.forget_launches()
+
+
+class Context(Handled):
+    if_unknown = Status.INVALID_CONTEXT
+
+    def __init__(self, device: Device, flags: int) -> None:
+        super().__init__()
+        self.device = device
+        self.flags = flags
+        self.is_active = True
+        self.work = Work(device.timeline)
+        self.limits = dict(_DEFAULT_LIMITS)
+        self.cache_preference = 0
+        self.resets = 0
+        """What was loaded before the last one is gone."""
+
+    def set_limit(self, limit: int, value: int) -> None:
+        require(limit in self.limits)
+        if limit == C.CU_LIMIT_STACK_SIZE:
+            require(value <= _MOST_STACK_BYTES)
+        if limit == C.CU_LIMIT_MALLOC_HEAP_SIZE:
+            self.synchronize()
+            require(not self.device.heap.has_been_used)
+            require(value <= _MOST_HEAP_BYTES, Status.OUT_OF_MEMORY)
+            self.device.resize_heap(value)
+        self.limits[limit] = value
+
+    def synchronize(self) -> None:
+        self.work.wait(self.work.ends())
+
+    def reset(self) -> None:
+        """Finish its work, and free what it owns. What came from pools stays."""
+        device = self.device
+        self.work.wait_until_idle()
+        for allocation in device.memory.allocations:
+            if allocation.owner is self:
+                device.memory.free(allocation)
+        self.work.recover()
+        self.limits = dict(_DEFAULT_LIMITS)
+        self.cache_preference = 0
+        self.resets += 1
+        if self is device.primary:
+            self.is_active = False
+            device.resize_heap(HEAP_BYTES)
+            device.memory.peers = {pair for pair in device.memory.peers if device.ordinal not in pair}
+            device.memory.publish_all()

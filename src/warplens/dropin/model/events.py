@@ -1,0 +1,103 @@
+"""Events, and the commands that record them and wait for them."""
+
+import os
+import time
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.dropin.abi import C
+from warplens.dropin.model import pages
+from warplens.dropin.model.handles import Handled
+from warplens.dropin.model.queues import Command, Wait, Work
+from warplens.dropin.model.sharing import Ticket
+from warplens.dropin.model.signals import Poll
+
+_RECORDED = 0
+_HAPPENED = 1
+_COUNTERS_BYTES = 16
+
+
+class Moment(Command):
+    """One recording of an event. One that a fault has cut off counts as reached."""
+
+    def __init__(self, work: Work, counters: NDArray[Any] | None) -> None:
+        self.work = work
+        self.time: float | None = None
+        self._recoveries = work.recoveries
+        self._counters = counters
+        if counters is not None:
+            counters[_RECORDED] += 1
+            self._count = counters[_RECORDED]
+
+    @property
+    def is_reached(self) -> bool:
+        return self.time is not None or bool(self.work.fault) or self.work.recoveries != self._recoveries
+
+    def start(self) -> None:
+        with self.work.timeline.lock:
+            self.time = time.perf_counter()
+            if self._counters is not None:
+                self._counters[_HAPPENED] = max(self._counters[_HAPPENED], self._count)
+            self.work.timeline.changed.notify_all()
+
+
+class Event(Handled):
+    """One that processes share has `counters`: how often it has been recorded, and how often it has happened."""
+
+    def __init__(self, flags: int, device: int) -> None:
+        super().__init__()
+        self.flags = flags
+        self.device = device
+        self.latest: Moment | None = None
+        self.captured: object = None
+        """Where it was last recorded, if that was in a capture."""
+        self.counters: NDArray[Any] | None = None
+        self.ticket: Ticket | None = None
+
+    def share(self, ticket: Ticket | None = None) -> None:
+        """Become the event that a ticket is for, or a new one."""
+        if ticket is None:
+            file = pages.new_file(_COUNTERS_BYTES)
+            weakref.finalize(self, os.close, file)
+            ticket = Ticket.for_file(file, _COUNTERS_BYTES, self.device)
+        memory = pages.new(_COUNTERS_BYTES)
+        ticket.show_in(memory)
+        self.counters = memory.view(np.int64)
+        self.ticket = ticket
+
+    @property
+    def has_happened(self) -> bool:
+        if self.counters is not None and self.counters[_HAPPENED] < self.counters[_RECORDED]:
+            return False
+        return self.latest is None or self.latest.is_reached
+
+
+class RecordEvent(Command):
+    node_type = C.CU_GRAPH_NODE_TYPE_EVENT_RECORD
+
+    def __init__(self, event: Event) -> None:
+        self.event = event
+
+    def issued(self, work: Work) -> Moment:
+        self.event.captured = None
+        self.event.latest = Moment(work, self.event.counters)
+        return self.event.latest
+
+
+class WaitForEvent(Command):
+    """It waits for the recording that is the latest when it is given."""
+
+    node_type = C.CU_GRAPH_NODE_TYPE_WAIT_EVENT
+
+    def __init__(self, event: Event) -> None:
+        self.event = event
+
+    def issued(self, work: Work) -> Command:
+        counters = self.event.counters
+        if counters is None:
+            return Wait(work.timeline, [self.event.latest] if self.event.latest else [])
+        recorded = counters[_RECORDED]
+        return Poll(work, lambda: bool(counters[_HAPPENED] >= recorded))

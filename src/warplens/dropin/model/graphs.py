@@ -1,0 +1,185 @@
+"""Graphs of commands, as a program builds them."""
+
+import ctypes
+import heapq
+import threading
+import weakref
+from collections.abc import Iterable
+
+import numpy as np
+
+from warplens.dropin.abi import C
+from warplens.dropin.model.handles import Handled
+from warplens.dropin.model.memory import Allocation, Kind, Memory
+from warplens.dropin.model.queues import Command
+from warplens.dropin.model.status import Status, require
+from warplens.launch import threads
+
+NO_EDGE_DATA = bytes(8)
+
+
+class UserObject(Handled):
+    if_unknown = Status.INVALID_VALUE
+
+    def __init__(self, destructor: int, data: int, references: int) -> None:
+        super().__init__()
+        self._destroy = lambda: ctypes.CFUNCTYPE(None, ctypes.c_uint64)(destructor)(data)
+        self.references = references
+
+    def drop(self, count: int = 1) -> None:
+        self.references -= count
+        if self.references <= 0:
+            self.release()
+            threads.start(self._destroy)
+
+
+class Reference:
+    """One count of a user object, which ends when the last graph or launch that has it does."""
+
+    def __init__(self, target: UserObject) -> None:
+        self.target = target
+        weakref.finalize(self, target.drop).atexit = False
+
+
+class Condition:
+    """A word of device memory. Its address is the handle through which kernels set it."""
+
+    def __init__(self, lock: threading.RLock, memory: Memory, device: int, default: int | None) -> None:
+        allocation = memory.allocate(4, Kind.MANAGED, device, None)
+        self.address = allocation.address
+        self.word = allocation.room[:4].view(np.uint32)
+        self.default = default
+        weakref.finalize(self, _free, lock, memory, allocation).atexit = False
+
+
+def _free(lock: threading.RLock, memory: Memory, allocation: Allocation) -> None:
+    with lock:
+        memory.free(allocation)
+
+
+class Node(Handled):
+    """`dependencies` has the data of each edge that leads here. `origin` is the node that this one is a clone of."""
+
+    if_unknown = Status.INVALID_VALUE
+
+    def __init__(self, graph: "Graph", command: Command) -> None:
+        super().__init__()
+        self.graph = graph
+        self.command = command
+        self.dependencies: dict[Node, bytes] = {}
+        self.origin = 0
+        self.attributes: dict[int, bytes] = {}
+        self.keeps: object = None
+        """Memory that the program has been given pointers to."""
+
+
+class Graph(Handled):
+    if_unknown = Status.INVALID_VALUE
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.nodes: dict[int, Node] = {}
+        self.references: list[Reference] = []
+        self.conditions: dict[int, Condition] = {}
+        self.parent: Graph | None = None
+
+    def add(self, command: Command, dependencies: Iterable[Node]) -> Node:
+        earlier = list(dependencies)
+        require(all(node.graph is self for node in earlier) and len(set(earlier)) == len(earlier))
+        node = Node(self, command)
+        node.dependencies = dict.fromkeys(earlier, NO_EDGE_DATA)
+        self.nodes[node.handle] = node
+        for body in _bodies(command):
+            body.parent = self
+        return node
+
+    def remove(self, node: Node) -> None:
+        del self.nodes[node.handle]
+        for other in self.nodes.values():
+            other.dependencies.pop(node, None)
+        _discard(node)
+
+    def edges(self) -> list[tuple[Node, Node]]:
+        return [(earlier, node) for node in self.nodes.values() for earlier in node.dependencies]
+
+    def condition(self, address: int) -> Condition:
+        if address in self.conditions:
+            return self.conditions[address]
+        require(self.parent)
+        assert self.parent
+        return self.parent.condition(address)
+
+    def clone(self) -> "Graph":
+        copy = Graph()
+        copy.references = list(self.references)
+        copy.conditions = dict(self.conditions)
+        twins = {node: copy.add(_cloned(node.command), ()) for node in self.nodes.values()}
+        for node, twin in twins.items():
+            twin.origin = node.handle
+            twin.attributes = dict(node.attributes)
+            twin.dependencies = {twins[earlier]: data for earlier, data in node.dependencies.items()}
+        return copy
+
+    def in_order(self) -> list[Node]:
+        """Each node after those that it depends on, and otherwise in the order in which they were added."""
+        missing = {node: len(node.dependencies) for node in self.nodes.values()}
+        dependents: dict[Node, list[Node]] = {node: [] for node in missing}
+        for earlier, later in self.edges():
+            dependents[earlier].append(later)
+        ready = [node.handle for node, count in missing.items() if not count]
+        order = []
+        while ready:
+            order.append(self.nodes[heapq.heappop(ready)])
+            for later in dependents[order[-1]]:
+                missing[later] -= 1
+                if not missing[later]:
+                    heapq.heappush(ready, later.handle)
+        require(len(order) == len(self.nodes))
+        return order
+
+    def release(self) -> None:
+        for node in self.nodes.values():
+            _discard(node)
+        self.nodes = {}
+        self.references = []
+        self.conditions = {}
+        super().release()
+
+
+class Nested(Command):
+    """A node with graphs of its own. It runs only in the form that instantiation gives it."""
+
+    node_type = C.CU_GRAPH_NODE_TYPE_GRAPH
+
+    def __init__(self, *bodies: Graph) -> None:
+        self.bodies = bodies
+
+
+class Conditional(Nested):
+    node_type = C.CU_GRAPH_NODE_TYPE_CONDITIONAL
+
+    def __init__(self, condition: Condition, kind: int, *bodies: Graph) -> None:
+        super().__init__(*bodies)
+        self.condition = condition
+        self.kind = kind
+        self.handles = (ctypes.c_uint64 * len(bodies))(*(body.handle for body in bodies))
+
+
+def _bodies(command: Command) -> tuple[Graph, ...]:
+    return command.bodies if isinstance(command, Nested) else ()
+
+
+def _cloned(command: Command) -> Command:
+    bodies = [body.clone() for body in _bodies(command)]
+    if isinstance(command, Conditional):
+        return Conditional(command.condition, command.kind, *bodies)
+    return Nested(*bodies) if bodies else command
+
+
+def _discard(node: Node) -> None:
+    """Its command goes at once, whatever still refers to the node, because it may hold memory."""
+    for body in _bodies(node.command):
+        body.release()
+    node.command = Command()
+    node.dependencies = {}
+    node.release()

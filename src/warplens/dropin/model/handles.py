@@ -1,0 +1,39 @@
+"""The numbers by which a program knows objects."""
+
+import itertools
+from typing import ClassVar, Self
+
+from warplens.dropin.model.status import Failure, Status
+
+_FIRST = 1 << 52  # Above every address, since the runtime takes a kernel's handle or its host function alike.
+
+
+class Handled:
+    """An object that lives at least until the program releases it. Its number is never used again."""
+
+    if_unknown: ClassVar[Status] = Status.INVALID_HANDLE
+    _held: ClassVar[dict[int, "Handled"]] = {}
+    _numbers: ClassVar = itertools.count(_FIRST, 16)
+
+    def __init__(self) -> None:
+        self.handle = next(self._numbers)
+        self._held[self.handle] = self
+
+    @classmethod
+    def of(cls, handle: int) -> Self:
+        found = cls._held.get(handle)
+        if not isinstance(found, cls):
+            raise Failure(cls.if_unknown)
+        return found
+
+    @classmethod
+    def with_serial(cls, serial: int) -> Self:
+        return cls.of(_FIRST + 16 * (serial - 1))
+
+    @property
+    def serial(self) -> int:
+        """A small number that no other object has."""
+        return (self.handle - _FIRST) // 16 + 1
+
+    def release(self) -> None:
+        self._held.pop(self.handle, None)

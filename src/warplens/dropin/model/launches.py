@@ -1,0 +1,178 @@
+"""The command that runs a kernel: plainly, watched or counted, as the session's settings say."""
+
+import contextlib
+import fnmatch
+import functools
+import itertools
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from warplens.api import capture
+from warplens.api.kernel import Kernel
+from warplens.dropin.abi import C
+from warplens.dropin.model.code import Function, Shape
+from warplens.dropin.model.devices import DEFAULT_STACK_BYTES, Context
+from warplens.dropin.model.findings import announce
+from warplens.dropin.model.queues import Command, Rest, Work
+from warplens.dropin.model.resources import Resources
+from warplens.dropin.model.seats import Seat
+from warplens.dropin.model.status import Failure, Status
+from warplens.dropin.session import Settings, not_run, report
+from warplens.errors import Error, KernelFault
+from warplens.launch.memory.address_space import ResidentArguments
+from warplens.launch.repeating import Repeater
+from warplens.launch.request import Request
+from warplens.views import findings
+
+_FAULTS = {
+    "assert": Status.ASSERT,
+    "bad-branch": Status.INVALID_PC,
+    "deadlock": Status.LAUNCH_TIMEOUT,
+    "misaligned": Status.MISALIGNED_ADDRESS,
+    "out-of-bounds": Status.ILLEGAL_ADDRESS,
+    "stack-overflow": Status.ILLEGAL_ADDRESS,
+}
+_MOST_ACCEPTED_SHAPES = 4096
+
+
+class Policy:
+    """How a process's launches are run, and which of them are saved."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.is_plain = not (settings.check or settings.stats or settings.capture)
+        self._numbers = itertools.count()
+        self._saved: set[Kernel] = set()
+
+    def file_for(self, kernel: Kernel) -> Path | None:
+        """Where to save the next launch. By default, and by a name, only a kernel's first is chosen."""
+        number = next(self._numbers)
+        rules = self.settings.launches or ("*",)
+        by_name = kernel not in self._saved and any(fnmatch.fnmatchcase(kernel.name, rule) for rule in rules)
+        if by_name:
+            self._saved.add(kernel)
+        if not self.settings.capture or not (by_name or str(number) in rules):
+            return None
+        name = re.sub(r"\W+", "_", kernel.name)[:60]
+        return Path(self.settings.capture, f"{number:04}-{name}-{os.getpid()}.launch")
+
+
+class Launch(Command):
+    node_type = C.CU_GRAPH_NODE_TYPE_KERNEL
+
+    def __init__(self, policy: Policy, context: Context, function: Function, shape: Shape, parameters: bytes) -> None:
+        self.policy = policy
+        self.context = context
+        self.function = function
+        self.shape = _accepted(function, context, shape)
+        self.parameters = parameters
+        self.kernel = function.kernel(context)
+        textures = context.device.textures
+        self._textures = textures.table
+        self._stack_bytes = context.limits[C.CU_LIMIT_STACK_SIZE]
+        self._key = (self.kernel, self.shape, self._stack_bytes, textures.changes)
+
+    def reshaped(self, shape: Shape) -> "Launch":
+        return Launch(self.policy, self.context, self.function, shape, self.parameters)
+
+    def issued(self, work: Work) -> "Launch":
+        """A graph's kernel sees the textures that there are when the graph is launched."""
+        return self if self._textures is self.context.device.textures.table else self.reshaped(self.shape)
+
+    def start(self) -> Rest | None:
+        if not self.policy.is_plain:
+            return functools.partial(self._observe, self.policy.file_for(self.kernel))
+        seats = self.context.device.seats
+        seat = seats.take()
+        repeater = seat.take(self._key)
+        if repeater is None or not repeater.start(self.parameters):
+            return functools.partial(self._finish, seat, repeater)
+        seat.keep(self._key, repeater)
+        seats.leave(seat)
+        return None
+
+    def _finish(self, seat: Seat, started: Repeater | None) -> None:
+        try:
+            with self._failing_as_cuda():
+                repeater = started or Repeater(self.kernel.internal.launch(self._request(seat)))
+                if started or not repeater.start(self.parameters):
+                    repeater.finish()
+            seat.keep(self._key, repeater)
+        finally:
+            self.context.device.seats.leave(seat)
+
+    def _observe(self, file: Path | None) -> None:
+        """An observer lays out its records for the memory that there is, so such a launch has a table of its own."""
+        kernel = self.kernel.internal
+        with self._failing_as_cuda():
+            if file:
+                capture.save(file, kernel.launch(self._request()))
+            if self.policy.settings.check:
+                self._watch()
+            elif self.policy.settings.stats:
+                report(kernel=kernel.name, stats=kernel.stats(self._request()).as_dict())
+            else:
+                repeater = Repeater(kernel.launch(self._request()))
+                if not repeater.start(self.parameters):
+                    repeater.finish()
+
+    def _watch(self) -> None:
+        kernel = self.kernel.internal
+        found, instructions = kernel.watch(self._request())
+        for finding in found:
+            lines = findings.lines(finding, kernel.info.code, kernel.sources)
+            announce(finding, (line.plain for line in lines), kernel.sources)
+        report(watched=kernel.info.name)
+        if instructions is None:
+            raise Failure(_FAULTS.get(found[-1].kind, Status.LAUNCH_FAILED))
+
+    def _request(self, seat: Seat | None = None) -> Request:
+        device = self.context.device
+        buffers = device.memory.reaches[device.ordinal].buffers.values()
+        if seat:
+            arguments = ResidentArguments(self.parameters, buffers, seat.table.ranges)
+        else:
+            arguments = ResidentArguments(self.parameters, list(buffers))
+        arguments.textures = self._textures
+        return Request(
+            args=arguments,
+            threads=self.policy.settings.threads,
+            stack_size=self._stack_bytes if self._stack_bytes > DEFAULT_STACK_BYTES else None,
+            output=device.timeline.print,
+            progress=functools.partial(_end_after_fault, self.context.work),
+            gives_up=functools.partial(_gives_up, self.context.work),
+            **self.shape._asdict(),
+        )
+
+    @contextlib.contextmanager
+    def _failing_as_cuda(self) -> Iterator[None]:
+        try:
+            yield
+        except KernelFault as fault:
+            raise Failure(_FAULTS.get(fault.kind, Status.LAUNCH_FAILED), f"fault: {fault}") from None
+        except (Error, OSError) as error:
+            not_run(str(error))
+            raise Failure(Status.NOT_SUPPORTED, str(error)) from None
+
+
+def _accepted(function: Function, context: Context, shape: Shape) -> Shape:
+    key = (context, shape)
+    if key not in function.accepted:
+        if len(function.accepted) > _MOST_ACCEPTED_SHAPES:
+            function.accepted.clear()
+        function.accepted[key] = Resources(function, context.device).checked(shape)
+    return function.accepted[key]
+
+
+def _end_after_fault(work: Work, *counts: int) -> None:
+    """A fault in one stream ends the kernels of the others."""
+    if work.fault:
+        raise Failure(work.fault)
+
+
+def _gives_up(work: Work, seconds_unchanged: float) -> bool:
+    time.sleep(min(seconds_unchanged / 10, 0.05))  # Whoever is to release the kernel may need this core.
+    return work.timeline.gives_up(seconds_unchanged)

@@ -1,0 +1,270 @@
+"""The one address space of all devices. Each allocation has its own windows of it, as a launch's buffers do.
+
+Memory that the host shares is mapped at its device address. The rest has addresses that no host pointer has.
+"""
+
+import collections
+import itertools
+import os
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from warplens.dropin.model import pages
+from warplens.dropin.model.findings import misuse
+from warplens.dropin.model.reach import WINDOWS, Reach
+from warplens.dropin.model.status import Failure, Status, require
+from warplens.launch.memory.address_space import Buffer, Bytes
+from warplens.program.addresses import WINDOW_BITS
+
+DEVICE_BYTES = 16 << 30
+_SHARED_WINDOWS = range(0x100, 0x5000)
+_DEVICE_WINDOWS = range(0x8001, WINDOWS)
+_GRANULE = 512  # A GPU lets kernels use the rest of one, and programs that work there rely on it unawares.
+_QUARANTINE = 1024  # Freed windows are not used again until this many others have been freed.
+
+
+class Kind(Enum):
+    DEVICE = "device memory"
+    POOLED = "device memory from a pool"
+    ARRAY = "an array"
+    VIRTUAL = "a reserved range"
+    IMPORTED = "another process's memory"
+    VARIABLE = "a module's variables"
+    MANAGED = "managed memory"
+    PINNED = "pinned memory"
+    REGISTERED = "registered host memory"
+
+
+ON_HOST = (Kind.PINNED, Kind.REGISTERED)
+_AT_HOST_ADDRESS = (Kind.PINNED, Kind.MANAGED, Kind.VARIABLE)
+_ON_DEVICE = (Kind.DEVICE, Kind.POOLED, Kind.ARRAY, Kind.VARIABLE)
+
+
+@dataclass(eq=False)
+class Allocation:
+    """`room` is all of its host memory, and `usable` how much of that kernels can reach."""
+
+    number: int
+    kind: Kind
+    address: int
+    size: int
+    room: Bytes
+    usable: int
+    device: int
+    name: str
+    owner: object = None
+    """The context or the pool that it came from."""
+    flags: int = 0
+    granted: set[int] | None = None
+    """The devices that can reach it, if peer access does not decide that."""
+    is_live: bool = False
+    file: int | None = None
+    """What holds its pages, once it is shared with other processes."""
+    notes: dict[object, int] = field(default_factory=dict)
+    """Advice and attributes that change nothing here, but can be asked for again."""
+
+    @property
+    def host(self) -> int:
+        return int(self.room.ctypes.data)
+
+    def covers(self, offset: int, size: int) -> bool:
+        return offset + size <= self.size
+
+
+class Span(NamedTuple):
+    """Some bytes, and the allocation that they are in. Pageable host memory has none."""
+
+    bytes: Bytes
+    allocation: Allocation | None
+
+
+class _Windows:
+    def __init__(self, numbers: range) -> None:
+        self._next = numbers.start
+        self._end = numbers.stop
+        self._freed = collections.defaultdict[int, collections.deque[int]](collections.deque)
+
+    def take(self, count: int) -> int:
+        freed = self._freed[count]
+        is_full = self._next + count > self._end
+        if len(freed) > _QUARANTINE or is_full and freed:
+            return freed.popleft()
+        if is_full:
+            raise Failure(Status.OUT_OF_MEMORY, "there are too many allocations")
+        self._next += count
+        return self._next - count
+
+    def give_back(self, first: int, count: int) -> None:
+        self._freed[count].append(first)
+
+
+def _windows_of(size: int) -> int:
+    """An empty window follows each allocation."""
+    return (size >> WINDOW_BITS) + 2
+
+
+class Memory:
+    """With `is_strict`, kernels can reach nothing past an allocation's end."""
+
+    def __init__(self, devices: int, is_strict: bool) -> None:
+        self.reaches = [Reach() for _ in range(devices)]
+        self.used = [0] * devices
+        self.peers: set[tuple[int, int]] = set()
+        """Pairs of a device, and another whose memory it can reach."""
+        self._is_strict = is_strict
+        self._numbers = itertools.count(1)
+        self._shared_windows = _Windows(_SHARED_WINDOWS)
+        self._device_windows = _Windows(_DEVICE_WINDOWS)
+        self._by_window: dict[int, Allocation] = {}
+        self._registered: set[Allocation] = set()
+
+    @property
+    def allocations(self) -> list[Allocation]:
+        return list(dict.fromkeys(self._by_window.values()))
+
+    def allocate(self, size: int, kind: Kind, device: int, owner: object, flags: int = 0) -> Allocation:
+        allocation = self.reserve(size, kind, device, owner)
+        allocation.flags = flags
+        self.bring_to_life(allocation)
+        return allocation
+
+    def reserve(self, size: int, kind: Kind, device: int, owner: object) -> Allocation:
+        """An allocation that has its address, but that nothing can reach yet."""
+        if kind in _ON_DEVICE:
+            self.require_room(device, size)
+        usable = size if self._is_strict else size + -size % _GRANULE
+        address = self._new_address(usable, kind)
+        room = pages.new(usable, address if kind in _AT_HOST_ADDRESS else 0)
+        number = next(self._numbers)
+        name = f"allocation {number} ({kind.value})"
+        return self.enter(Allocation(number, kind, address, size, room, usable, device, name, owner))
+
+    def require_room(self, device: int, size: int) -> None:
+        require(self.used[device] + size <= DEVICE_BYTES, Status.OUT_OF_MEMORY)
+
+    def register(self, memory: Bytes, device: int, owner: object, flags: int = 0, name: str = "") -> Allocation:
+        """Give a device address to memory that someone else owns."""
+        kind = Kind.REGISTERED
+        address = self._new_address(memory.size, kind)
+        number = next(self._numbers)
+        name = name or f"allocation {number} ({kind.value})"
+        allocation = Allocation(number, kind, address, memory.size, memory, memory.size, device, name, owner, flags)
+        self._registered.add(allocation)
+        self.bring_to_life(self.enter(allocation))
+        return allocation
+
+    def _new_address(self, size: int, kind: Kind) -> int:
+        return self._windows_for(kind).take(_windows_of(size)) << WINDOW_BITS
+
+    def _windows_for(self, kind: Kind) -> _Windows:
+        return self._shared_windows if kind in _AT_HOST_ADDRESS else self._device_windows
+
+    def enter(self, allocation: Allocation) -> Allocation:
+        """Make it the allocation that its addresses lead to."""
+        first = allocation.address >> WINDOW_BITS
+        for window in range(first, first + _windows_of(allocation.room.size) - 1):
+            self._by_window[window] = allocation
+        return allocation
+
+    def bring_to_life(self, allocation: Allocation) -> None:
+        if not allocation.is_live and allocation.kind in _ON_DEVICE:
+            self.used[allocation.device] += allocation.size
+        allocation.is_live = True
+        self.publish(allocation)
+
+    def publish(self, allocation: Allocation) -> None:
+        """Bring up to date what each device sees of it."""
+        for device, reach in enumerate(self.reaches):
+            if not allocation.is_live:
+                reach.hide(f"{allocation.name}, now freed", allocation.address)
+            elif self.can_reach(device, allocation):
+                reach.show(Buffer(allocation.name, allocation.address, allocation.room[: allocation.usable]))
+            else:
+                reach.hide(f"{allocation.name}, to which device {device} has no access", allocation.address)
+
+    def publish_all(self) -> None:
+        for allocation in self.allocations:
+            self.publish(allocation)
+
+    def can_reach(self, device: int, allocation: Allocation) -> bool:
+        if not allocation.is_live:
+            return False
+        if allocation.granted is not None:
+            return device in allocation.granted
+        if allocation.kind in (*ON_HOST, Kind.MANAGED):
+            return True
+        return device == allocation.device or (device, allocation.device) in self.peers
+
+    def retire(self, allocation: Allocation) -> None:
+        """Put it out of reach, but keep its address."""
+        if allocation.is_live and allocation.kind in _ON_DEVICE:
+            self.used[allocation.device] -= allocation.size
+        allocation.is_live = False
+        self.publish(allocation)
+
+    def free(self, allocation: Allocation) -> None:
+        first = allocation.address >> WINDOW_BITS
+        if self._by_window.get(first) is not allocation:
+            return
+        self.retire(allocation)
+        count = _windows_of(allocation.room.size)
+        for window in range(first, first + count - 1):
+            del self._by_window[window]
+        self._windows_for(allocation.kind).give_back(first, count)
+        self._registered.discard(allocation)
+        if allocation.file is not None:
+            os.close(allocation.file)
+
+    def holding(self, address: int) -> Allocation | None:
+        """The allocation that a device or host address is in."""
+        if found := self._by_window.get(address >> WINDOW_BITS):
+            return found if address < found.address + found.size else None
+        return self.registered_over(address, 1)
+
+    def registered_over(self, address: int, size: int) -> Allocation | None:
+        return next((each for each in list(self._registered) if -size < address - each.host < each.size), None)
+
+    def starting_at(self, address: int, *kinds: Kind) -> Allocation:
+        """The allocation that a program wants to free."""
+        found = self.holding(address)
+        if not found or found.address != address or found.kind not in kinds:
+            raise misuse("a free on the host", f"it frees {self.describe(address)}")
+        return found
+
+    def offset(self, allocation: Allocation, address: int) -> int:
+        """How far a device or host address is into the allocation that holds it."""
+        return address - (allocation.address if self.is_ours(address) else allocation.host)
+
+    def is_ours(self, address: int) -> bool:
+        """Whether an address can't be an ordinary one of the host."""
+        window = _nearest_window(address)
+        return window >= _DEVICE_WINDOWS.start or window in self.reaches[0].buffers or window in self._by_window
+
+    def span(self, address: int, size: int, verb: str, on_device: bool = False) -> Span:
+        """The bytes of a copy or a fill. With `on_device`, they can't be in pageable memory."""
+        require(address)
+        if found := self.within_allocation(address, size):
+            return found
+        if on_device or self.is_ours(address):
+            raise misuse("a copy on the host", f"it {verb} {size:,} bytes at {self.describe(address)}")
+        return Span(pages.host_bytes(address, size), None)
+
+    def within_allocation(self, address: int, size: int) -> Span | None:
+        found = self.holding(address)
+        if not found:
+            return None
+        offset = self.offset(found, address)
+        return Span(found.room[offset : offset + size], found) if found.covers(offset, size) else None
+
+    def describe(self, address: int) -> str:
+        window = _nearest_window(address)
+        if found := self._by_window.get(address >> WINDOW_BITS) or self._by_window.get(window):
+            return f"offset {address - found.address} of {found.name}, which has {found.size:,} bytes"
+        if freed := self.reaches[0].buffers.get(window):
+            return f"offset {address - freed.address} of {freed.name}"
+        return f"{address:#x}, which is in no allocation"
+
+
+def _nearest_window(address: int) -> int:
+    return address + (1 << WINDOW_BITS - 1) >> WINDOW_BITS

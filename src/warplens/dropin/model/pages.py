@@ -1,0 +1,69 @@
+"""The host's pages, behind device memory."""
+
+import ctypes
+import mmap
+import os
+import weakref
+
+import numpy as np
+
+from warplens.dropin.model.status import Failure, Status
+from warplens.launch.memory.address_space import Bytes
+
+_FIXED = 0x10
+_NO_RESERVE = 0x4000
+_FIXED_IF_FREE = 0x100000
+_PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
+_FAILED = (1 << 64) - 1
+_HUGE_ENOUGH = 4 << 20
+_WRITABLE = 0x200
+_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_uint64, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
+_LIBC = ctypes.CDLL(None)
+_LIBC.mmap.restype = ctypes.c_uint64
+_LIBC.mmap.argtypes = [ctypes.c_uint64] * 4 + [ctypes.c_int, ctypes.c_uint64]
+_LIBC.munmap.argtypes = [ctypes.c_uint64] * 2
+_LIBC.madvise.argtypes = [ctypes.c_uint64] * 3
+
+
+def host_bytes(address: int, size: int) -> Bytes:
+    """Memory that someone else owns."""
+    return np.frombuffer(_view(address, size, _WRITABLE), np.uint8)
+
+
+def _map(address: int, size: int, flags: int, file: int = -1, offset: int = 0) -> int:
+    start: int = _LIBC.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, file, offset)
+    if start == _FAILED:
+        raise Failure(Status.OUT_OF_MEMORY)
+    return start
+
+
+def new(size: int, address: int = 0) -> Bytes:
+    """Zeroed pages, perhaps at an address. They last as long as any view of them."""
+    start = _map(address, size, _PRIVATE | (_FIXED_IF_FREE if address else 0))
+    if size >= _HUGE_ENOUGH:
+        _LIBC.madvise(start, size, mmap.MADV_HUGEPAGE)
+    memory = host_bytes(start, size)
+    weakref.finalize(memory, _LIBC.munmap, start, size).atexit = False
+    return memory
+
+
+def new_file(size: int) -> int:
+    """A file in memory, which several addresses and processes can map."""
+    try:
+        file = os.memfd_create("warplens")
+    except OSError as error:
+        raise Failure(Status.OPERATING_SYSTEM, f"memory can't be shared: {error.strerror}") from None
+    os.ftruncate(file, size)
+    return file
+
+
+def show_file(memory: Bytes, file: int, offset: int = 0) -> None:
+    """Put a file's pages in the place of some that came from `new`."""
+    _map(memory.ctypes.data, memory.size, mmap.MAP_SHARED | _FIXED, file, offset)
+
+
+def discard(memory: Bytes) -> None:
+    """Put zeroed pages in the place of some that came from `new`."""
+    _map(memory.ctypes.data, memory.size, _PRIVATE | _FIXED)

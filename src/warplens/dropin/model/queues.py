@@ -1,0 +1,186 @@
+"""Commands, and the order in which they run.
+
+A command that is given to an idle queue starts at once, in the program's call. What is not quick is left to the
+queue's own thread, and so is all that comes after it. A small launch thus costs no change of thread, and a long one
+does not hold up the program.
+"""
+
+import collections
+import functools
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple, Protocol
+
+from warplens.dropin.abi import C
+from warplens.dropin.model.status import Failure, internal_error
+from warplens.dropin.model.timeline import Timeline
+from warplens.dropin.session import say
+from warplens.launch import threads
+
+Rest = Callable[[], None]
+_DEPTH = 1024  # As on a GPU, a program can be only so far ahead.
+_BACKLOG = 16
+_CATCH_UP_SECONDS = 0.002
+
+
+class Command:
+    node_type: ClassVar[int] = C.CU_GRAPH_NODE_TYPE_EMPTY
+    runs_after_fault: ClassVar[bool] = False
+
+    def issued(self, work: "Work") -> "Command":
+        """What is to run, as things are now that it is given. A graph gives the same command many times."""
+        return self
+
+    def start(self) -> Rest | None:
+        """Do what is quick, and return the rest. This may hold the lock; the rest never does."""
+        return None
+
+    def run(self) -> None:
+        if rest := self.start():
+            rest()
+
+
+class Point(Protocol):
+    """A place in the work of some queue."""
+
+    @property
+    def is_reached(self) -> bool: ...
+
+
+class Wait(Command):
+    def __init__(self, timeline: Timeline, points: Sequence[Point]) -> None:
+        self._timeline = timeline
+        self._points = points
+
+    def _is_over(self) -> bool:
+        return all(point.is_reached for point in self._points)
+
+    def start(self) -> Rest | None:
+        return None if self._is_over() else functools.partial(self._timeline.wait_in_stream, self._is_over)
+
+
+class Work:
+    """What a context has been given. A fault ends all of it, but calls fail only once a wait has met the fault."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline = timeline
+        self.busy: set[Queue] = set()
+        self.legacy = Queue(self, is_blocking=True)
+        self.fault = 0
+        self.known_fault = 0
+        self.recoveries = 0
+
+    def fail(self, status: int) -> None:
+        with self.timeline.lock:
+            self.fault = self.fault or status
+            self.timeline.changed.notify_all()
+
+    def recover(self) -> None:
+        if self.fault:
+            self.fault = self.known_fault = 0
+            self.recoveries += 1
+
+    def raise_fault(self) -> None:
+        if self.fault:
+            self.known_fault = self.fault
+            raise Failure(self.fault)
+
+    def ends(self) -> list["End"]:
+        return [queue.end for queue in self.busy]
+
+    def wait(self, points: Sequence[Point]) -> None:
+        self.timeline.wait(lambda: all(point.is_reached for point in points))
+        self.raise_fault()
+
+    def wait_until_idle(self) -> None:
+        """A fault is left for another call to find."""
+        self.timeline.wait(lambda: not self.busy)
+
+
+class End(NamedTuple):
+    """The end of what a queue had been given at some time."""
+
+    queue: "Queue"
+    given: int
+
+    @property
+    def is_reached(self) -> bool:
+        return self.queue.finished >= self.given
+
+
+class _Step(NamedTuple):
+    run: Callable[[], Rest | None]
+    runs_after_fault: bool
+
+
+class Queue:
+    """A blocking queue and its context's legacy queue each wait for what the other has been given."""
+
+    def __init__(self, work: Work, is_blocking: bool) -> None:
+        self.work = work
+        self.is_blocking = is_blocking
+        self.finished = 0
+        self._steps = collections.deque[_Step]()
+
+    @property
+    def end(self) -> End:
+        return End(self, self.finished + len(self._steps))
+
+    def implied(self) -> list[End]:
+        """What the next command must wait for in other queues."""
+        legacy = self.work.legacy
+        if self is legacy:
+            return [queue.end for queue in self.work.busy if queue.is_blocking and queue is not self]
+        return [legacy.end] if self.is_blocking and legacy in self.work.busy else []
+
+    def submit(self, command: Command) -> None:
+        work = self.work
+        if work.busy:
+            self._let_catch_up()
+            if implied := self.implied():
+                self._give(Wait(work.timeline, implied))
+        self._give(command.issued(work))
+
+    def _let_catch_up(self) -> None:
+        """Two threads that take turns with the interpreter are slower than one, so a short backlog is waited out."""
+        timeline = self.work.timeline
+        if len(self._steps) >= _DEPTH:
+            timeline.wait(lambda: len(self._steps) < _DEPTH // 2)
+        elif self._steps and len(self._steps) % _BACKLOG == 0:
+            timeline.changed.wait_for(lambda: not self._steps, _CATCH_UP_SECONDS)
+
+    def _give(self, command: Command) -> None:
+        if self._steps:
+            self._steps.append(_Step(command.run, command.runs_after_fault))
+        elif rest := self._attempt(command.start, command.runs_after_fault):
+            # What has been started is always finished, since it may have something to give back.
+            self._steps.append(_Step(rest, runs_after_fault=True))
+            self.work.busy.add(self)
+            threads.start(self._serve)
+
+    def _attempt(self, run: Callable[[], Rest | None], runs_after_fault: bool) -> Rest | None:
+        if self.work.fault and not runs_after_fault:
+            return None
+        try:
+            return run()
+        except Failure as failure:
+            if str(failure):
+                say(str(failure))
+            self.work.fail(failure.status)
+        except Exception as error:
+            self.work.fail(internal_error("a stream's command", error))
+        return None
+
+    def _serve(self) -> None:
+        timeline = self.work.timeline
+        has_more = True
+        while has_more:
+            with timeline.lock:
+                timeline.command_starts()
+            self._attempt(*self._steps[0])
+            with timeline.lock:
+                self._steps.popleft()
+                self.finished += 1
+                has_more = bool(self._steps)
+                if not has_more:
+                    self.work.busy.discard(self)
+                timeline.command_ends()

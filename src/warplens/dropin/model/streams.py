@@ -1,0 +1,188 @@
+"""Streams. One gives its commands to its queue, or while it is captured, to a graph."""
+
+import itertools
+import threading
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from warplens.dropin.abi import C
+from warplens.dropin.model.devices import Context
+from warplens.dropin.model.events import Event, RecordEvent, WaitForEvent
+from warplens.dropin.model.graphs import Graph, Node
+from warplens.dropin.model.handles import Handled
+from warplens.dropin.model.queues import Command, Queue
+from warplens.dropin.model.status import Failure, Status, require
+
+_capture_numbers = itertools.count(1)
+
+
+class Capture:
+    """`tails` has, for each stream that has joined, the nodes that its next command will depend on."""
+
+    def __init__(self, origin: "Stream", mode: int, graph: Graph | None, tails: Iterable[Node]) -> None:
+        self.number = next(_capture_numbers)
+        self.origin = origin
+        self.mode = mode
+        self.owns_graph = graph is None
+        self.graph = graph or Graph()
+        self.earlier = set(self.graph.nodes.values())
+        self.thread = threading.get_ident()
+        self.tails = {origin: list(tails)}
+        self.dropped: set[Node] = set()
+        """Tails that the program has itself replaced, and so need not be joined."""
+        self.is_valid = True
+
+    def spoil(self, status: Status) -> Failure:
+        self.is_valid = False
+        return Failure(status)
+
+    def require_valid(self) -> None:
+        require(self.is_valid, Status.CAPTURE_INVALIDATED)
+
+    def add(self, stream: "Stream", command: Command) -> None:
+        self.require_valid()
+        self.tails[stream] = [self.graph.add(command, self.tails[stream])]
+
+    def is_joined(self) -> bool:
+        """Whether all that other streams did comes before the origin's end."""
+        before: set[Node] = set()
+        waiting = [*self.tails[self.origin], *self.dropped]
+        while waiting:
+            node = waiting.pop()
+            if node not in before:
+                before.add(node)
+                waiting += node.dependencies
+        return all(node in before or node in self.earlier for tails in self.tails.values() for node in tails)
+
+
+class _Captured(NamedTuple):
+    """An event that was recorded in a capture."""
+
+    capture: Capture
+    tails: list[Node]
+
+
+class Captures:
+    """The captures that are going on."""
+
+    def __init__(self) -> None:
+        self.active: list[Capture] = []
+
+    def refuse_unsafe_call(self, thread_mode: int) -> None:
+        """A call such as an allocation takes effect at once, and would be missing from the graph."""
+        if thread_mode == C.CU_STREAM_CAPTURE_MODE_RELAXED:
+            return
+        for capture in self.active:
+            is_own = capture.thread == threading.get_ident() and capture.mode != C.CU_STREAM_CAPTURE_MODE_RELAXED
+            if is_own or capture.mode == thread_mode == C.CU_STREAM_CAPTURE_MODE_GLOBAL:
+                raise capture.spoil(Status.CAPTURE_UNSUPPORTED)
+
+    def refuse_waiting_for(self, context: Context) -> None:
+        for capture in self.active:
+            if capture.origin.context is context:
+                raise capture.spoil(Status.CAPTURE_UNSUPPORTED)
+
+    def blocking_in(self, context: Context) -> Capture | None:
+        """One that the legacy stream would have to wait for."""
+        for capture in self.active:
+            if any(stream.context is context and stream.queue.is_blocking for stream in capture.tails):
+                return capture
+        return None
+
+
+class Stream(Handled):
+    def __init__(self, context: Context, captures: Captures, queue: Queue, priority: int = 0) -> None:
+        super().__init__()
+        self.context = context
+        self.queue = queue
+        self.priority = priority
+        self.is_legacy = queue is context.work.legacy
+        self.capture: Capture | None = None
+        self.attributes: dict[int, bytes] = {}
+        self.keeps: object = None
+        """Memory that the program has been given pointers to."""
+        self._captures = captures
+
+    def submit(self, command: Command) -> None:
+        if self.capture:
+            self.capture.add(self, command)
+            return
+        if self._captures.active:
+            self.refuse_if_captured()
+        self.queue.submit(command)
+
+    def refuse_if_captured(self) -> None:
+        """For what can't be part of a graph."""
+        if self.capture:
+            raise self.capture.spoil(Status.CAPTURE_UNSUPPORTED)
+        if self.is_legacy and (capture := self._captures.blocking_in(self.context)):
+            raise capture.spoil(Status.CAPTURE_IMPLICIT)
+
+    @property
+    def is_idle(self) -> bool:
+        return all(end.is_reached for end in (self.queue.end, *self.queue.implied()))
+
+    def synchronize(self) -> None:
+        self.refuse_if_captured()
+        self.context.work.wait([self.queue.end, *self.queue.implied()])
+
+    def record(self, event: Event) -> None:
+        if self.capture:
+            self.capture.require_valid()
+            event.captured = _Captured(self.capture, self.capture.tails[self])
+        else:
+            self.submit(RecordEvent(event))
+
+    def wait_for(self, event: Event) -> None:
+        """Waiting for an event of a capture is how a stream joins that."""
+        if not isinstance(event.captured, _Captured):
+            if not self.capture:
+                self.submit(WaitForEvent(event))
+            elif event.latest:
+                raise self.capture.spoil(Status.CAPTURE_ISOLATION)
+            return
+        capture, tails = event.captured
+        require(capture in self._captures.active)
+        if self.is_legacy:
+            raise capture.spoil(Status.CAPTURE_IMPLICIT)
+        if self.capture and self.capture is not capture:
+            raise self.capture.spoil(Status.CAPTURE_MERGE)
+        self.capture = capture
+        capture.tails[self] = list(dict.fromkeys([*capture.tails.get(self, ()), *tails]))
+
+    def begin_capture(self, mode: int, graph: Graph | None = None, tails: Iterable[Node] = ()) -> None:
+        require(not self.is_legacy, Status.CAPTURE_UNSUPPORTED)
+        require(not self.capture, Status.ILLEGAL_STATE)
+        require(C.CU_STREAM_CAPTURE_MODE_GLOBAL <= mode <= C.CU_STREAM_CAPTURE_MODE_RELAXED)
+        self.capture = Capture(self, mode, graph, tails)
+        self._captures.active.append(self.capture)
+
+    def end_capture(self) -> Graph:
+        capture = self.capture
+        if capture is None:
+            raise Failure(Status.ILLEGAL_STATE)
+        if capture.origin is not self:
+            raise capture.spoil(Status.CAPTURE_UNMATCHED)
+        self._captures.active.remove(capture)
+        for stream in capture.tails:
+            stream.capture = None
+        if status := _flaw(capture):
+            if capture.owns_graph:
+                capture.graph.release()
+            raise Failure(status)
+        return capture.graph
+
+
+def _flaw(capture: Capture) -> Status | None:
+    if capture.mode != C.CU_STREAM_CAPTURE_MODE_RELAXED and capture.thread != threading.get_ident():
+        return Status.CAPTURE_WRONG_THREAD
+    if not capture.is_valid:
+        return Status.CAPTURE_INVALIDATED
+    return None if capture.is_joined() else Status.CAPTURE_UNJOINED
+
+
+def refuse_captured_event(event: Event, captures: Captures) -> None:
+    """The host can't ask about an event that so far is only part of a graph."""
+    if isinstance(event.captured, _Captured):
+        require(event.captured.capture in captures.active)
+        raise event.captured.capture.spoil(Status.CAPTURED_EVENT)

@@ -1,0 +1,185 @@
+"""Arrays, and the texture and surface objects that kernels reach memory through."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from warplens.dropin.abi import C
+from warplens.dropin.model.handles import Handled
+from warplens.dropin.model.memory import Allocation
+from warplens.dropin.model.status import Status, require
+from warplens.dropin.model.transfers import Extent, Place
+from warplens.native.records import size_of
+from warplens.runtime.units.sampling import FACES
+from warplens.runtime.units.texture_layout import Addressing, Description, Layout
+
+
+class Format(NamedTuple):
+    """`kind` is NumPy's letter for a channel's type, and `size` its bytes."""
+
+    kind: str
+    size: int
+    channels: int
+
+    @property
+    def texel_bytes(self) -> int:
+        return self.size * self.channels
+
+
+class ArrayShape(NamedTuple):
+    """As a program gives it: zero for a dimension that is not there, and layers or faces as the depth."""
+
+    format: Format
+    width: int
+    height: int = 0
+    depth: int = 0
+    flags: int = 0
+
+    @property
+    def layout(self) -> int:
+        layered = Layout.LAYERED if self.flags & C.CUDA_ARRAY3D_LAYERED else 0
+        cube = Layout.CUBE if self.flags & C.CUDA_ARRAY3D_CUBEMAP else 0
+        return layered | cube or (Layout.VOLUME if self.depth else 0)
+
+    @property
+    def planes(self) -> int:
+        return self.depth if self.layout & (Layout.LAYERED | Layout.CUBE) else 1
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.width * self.format.texel_bytes, self.height or 1, self.depth or 1)
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.extent)
+
+    def check(self) -> None:
+        require(self.width and self.planes)
+        require(self.height or self.layout != Layout.VOLUME)
+        if self.layout & Layout.CUBE:
+            faces = self.depth % FACES == 0 if self.layout & Layout.LAYERED else self.depth == FACES
+            require(faces and self.width == self.height)
+
+    def levels(self, count: int) -> list["ArrayShape"]:
+        """The levels of detail, of which there are no more than it takes to get down to one texel."""
+        is_volume = self.layout == Layout.VOLUME
+        most = max(self.width, self.height, self.depth if is_volume else 1).bit_length()
+        return [
+            self._replace(
+                width=_halved(self.width, level),
+                height=_halved(self.height, level),
+                depth=_halved(self.depth, level if is_volume else 0),
+            )
+            for level in range(min(max(count, 1), most))
+        ]
+
+
+def _halved(size: int, times: int) -> int:
+    return max(size >> times, 1) if size else 0
+
+
+class Array(Handled):
+    """Its texels lie in order, with no padding."""
+
+    def __init__(self, shape: ArrayShape, allocation: Allocation, offset: int = 0) -> None:
+        super().__init__()
+        self.shape = shape
+        self.allocation = allocation
+        self.address = allocation.address + offset
+
+    def place(self, x: int, y: int, z: int, extent: Extent) -> Place:
+        """Where a copy of an extent starts. `x` is in bytes."""
+        own = self.shape.extent
+        require(all(start + size <= most for start, size, most in zip((x, y, z), extent, own, strict=True)))
+        return Place(self.address, own.width, own.height, on_device=True).moved(x, y, z)
+
+
+class MipmappedArray(Handled):
+    def __init__(self, shapes: Sequence[ArrayShape], allocation: Allocation) -> None:
+        super().__init__()
+        self.allocation = allocation
+        self.levels: list[Array] = []
+        offset = 0
+        for shape in shapes:
+            self.levels.append(Array(shape, allocation, offset))
+            offset += shape.bytes
+
+    def release(self) -> None:
+        for level in self.levels:
+            level.release()
+        super().release()
+
+
+class Resource(NamedTuple):
+    address: int
+    shape: ArrayShape
+    pitch: int = 0
+    levels: int = 1
+
+
+class Sampling(NamedTuple):
+    addressing: Sequence[int] = (Addressing.CLAMP,) * 3
+    is_linear: bool = False
+    blends_levels: bool = False
+    as_fraction: bool = False
+    normalized: bool = False
+
+
+def described(resource: Resource, sampling: Sampling) -> list[int]:
+    """The words of a `Description`."""
+    shape = resource.shape
+    words = np.zeros(size_of(Description) // 8, np.int64)
+    record = Description.at(words.ctypes.data)
+    record.start = resource.address
+    record.pitch = resource.pitch
+    record.layout = shape.layout
+    record.planes = shape.planes
+    record.levels = resource.levels
+    record.channels = shape.format.channels
+    record.size = shape.format.size
+    record.is_float = shape.format.kind == "f"
+    record.is_signed = shape.format.kind == "i"
+    record.is_linear = sampling.is_linear
+    record.blends_levels = sampling.blends_levels and resource.levels > 1
+    record.as_fraction = sampling.as_fraction
+    record.normalized = sampling.normalized
+    extents = (shape.width, shape.height or 1, shape.depth if shape.layout == Layout.VOLUME else 1)
+    for axis, mode in enumerate(sampling.addressing):
+        record.extents[axis] = extents[axis]
+        # Wrapping and mirroring need normalized coordinates, and clamp otherwise.
+        record.addressing[axis] = mode if sampling.normalized or mode == Addressing.BORDER else Addressing.CLAMP
+    return list(words.tolist())
+
+
+class Textures:
+    """A device's texture and surface objects. A handle is a position in `table`, counted from 1.
+
+    A change makes a new table, since a launch that has been given keeps the one that it saw.
+    """
+
+    def __init__(self) -> None:
+        self.table: list[list[int]] = []
+        self.changes = 0
+        self._origins: dict[int, dict[str, bytes]] = {}
+
+    def add(self, words: list[int], origin: dict[str, bytes]) -> int:
+        """`origin` has the program's own structures, by their types, for it to ask for again."""
+        handle = next(number for number in range(1, len(self.table) + 2) if number not in self._origins)
+        self._origins[handle] = origin
+        self._set(handle, words)
+        return handle
+
+    def origin(self, handle: int) -> dict[str, bytes]:
+        require(handle in self._origins, Status.INVALID_VALUE)
+        return self._origins[handle]
+
+    def remove(self, handle: int) -> None:
+        self.origin(handle)
+        del self._origins[handle]
+        self._set(handle, [0] * len(self.table[handle - 1]))
+
+    def _set(self, handle: int, words: list[int]) -> None:
+        self.table = [*self.table[: handle - 1], words, *self.table[handle:]]
+        self.changes += 1

@@ -1,0 +1,96 @@
+"""Commands that copy and fill memory."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.dropin.abi import C
+from warplens.dropin.model.findings import misuse
+from warplens.dropin.model.memory import ON_HOST, Allocation, Kind, Memory
+from warplens.dropin.model.queues import Command
+from warplens.dropin.model.status import Status, require
+
+
+class Extent(NamedTuple):
+    """The width is in bytes."""
+
+    width: int
+    height: int = 1
+    depth: int = 1
+
+
+class Place(NamedTuple):
+    """One side of a copy. `pitch` is the bytes from row to row, and `rows` those of a slice."""
+
+    address: int
+    pitch: int = 0
+    rows: int = 0
+    on_device: bool = False
+
+    def moved(self, x: int, y: int, z: int = 0) -> "Place":
+        return self._replace(address=self.address + x + self.pitch * (y + self.rows * z))
+
+
+class Box:
+    """The bytes of an extent at a place. They are found, and checked, when the command is given."""
+
+    def __init__(self, memory: Memory, place: Place, extent: Extent, verb: str) -> None:
+        self.place = place
+        self.allocation: Allocation | None = None
+        self.bytes: NDArray[Any] = np.zeros(0, np.uint8)
+        if not all(extent):
+            return
+        width, height, depth = extent
+        pitch = place.pitch or width
+        slice_pitch = pitch * (place.rows or height)
+        require(pitch >= width or height == depth == 1)
+        require(slice_pitch >= pitch * height or depth == 1)
+        size = (depth - 1) * slice_pitch + (height - 1) * pitch + width
+        self.bytes, self.allocation = memory.span(place.address, size, verb, place.on_device)
+        if height * depth > 1:
+            self.bytes = np.ndarray((depth, height, width), np.uint8, self.bytes.data, strides=(slice_pitch, pitch, 1))
+
+    @property
+    def is_pageable(self) -> bool:
+        return self.allocation is None
+
+    @property
+    def is_on_host(self) -> bool:
+        return self.allocation is None or self.allocation.kind in (*ON_HOST, Kind.MANAGED)
+
+    def live_bytes(self, verb: str) -> NDArray[Any]:
+        """A graph can outlast its memory."""
+        if self.allocation and not self.allocation.is_live:
+            raise misuse("a stream's copy", f"it {verb} {self.allocation.name}, now freed", Status.ILLEGAL_ADDRESS)
+        return self.bytes
+
+
+class Copy(Command):
+    node_type = C.CU_GRAPH_NODE_TYPE_MEMCPY
+
+    def __init__(self, memory: Memory, target: Place, source: Place, extent: Extent) -> None:
+        self.target = Box(memory, target, extent, "writes")
+        self.source = Box(memory, source, extent, "reads")
+        self.extent = extent
+
+    def stage(self) -> None:
+        """Read the source now, so that the program can use it again."""
+        self.source.bytes = self.source.bytes.copy()
+
+    def start(self) -> None:
+        self.target.live_bytes("writes")[...] = self.source.live_bytes("reads")
+
+
+class Fill(Command):
+    node_type = C.CU_GRAPH_NODE_TYPE_MEMSET
+
+    def __init__(self, memory: Memory, target: Place, extent: Extent, value: int, element_bytes: int = 1) -> None:
+        require(element_bytes in (1, 2, 4) and not target.address % element_bytes)
+        self.target = Box(memory, target._replace(on_device=True), extent, "fills")
+        self.extent = extent
+        self.value = value % (1 << 8 * element_bytes)
+        self.element_bytes = element_bytes
+
+    def start(self) -> None:
+        self.target.live_bytes("fills").view(f"u{self.element_bytes}")[...] = self.value
