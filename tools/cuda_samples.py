@@ -1,56 +1,92 @@
-"""Build NVIDIA's cuda-samples with nvcc and run them, unchanged, on warplens. Each checks its own results."""
+"""Build NVIDIA's cuda-samples with their own CMake files, and run them on warplens. Each checks its own results.
 
-import argparse
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
-
-NAMES = """
-asyncAPI clock fp16ScalarProduct matrixMul mergeSort simpleAssert simpleAtomicIntrinsics simpleAttributes
-simpleAWBarrier simpleCallback simpleCooperativeGroups simpleHyperQ simpleMultiCopy simpleOccupancy simplePrintf
-simpleStreams simpleTemplates simpleTexture simpleVoteIntrinsics simpleZeroCopy template vectorAdd deviceQuery
-convolutionSeparable histogram inlinePTX reduction scalarProd scan shfl_scan sortingNetworks threadFenceReduction
-reductionMultiBlockCG binaryPartitionCG warpAggregatedAtomicsCG newdelete simpleCudaGraphs cdpSimplePrint
-cdpSimpleQuicksort cdpAdvancedQuicksort cdpQuadtree cdpBezierTessellation
-streamOrderedAllocation BlackScholes binomialOptions dwtHaar1D fastWalshTransform quasirandomGenerator SobolQRNG
-alignedTypes transpose
+It takes every sample that needs no graphics, and no library but the runtime, the driver, the compilers, cuBLAS and
+cuFFT. They are built for sm_90 alone, with the static runtime, in a copy of the checkout. The toolkit is the one whose
+nvcc is on PATH.
 """
 
+import argparse
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
 
-def outcome(checkout, name, seconds):
-    source = next(checkout.glob(f"*/*/{name}"))
-    files = [path for path in sorted(source.iterdir()) if path.suffix in (".cu", ".cpp")]
-    included = "".join(path.read_text(errors="replace") for path in files)
-    files = [str(path) for path in files if f'#include "{path.name}"' not in included]
-    with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder, name)
-        flags = ["-cudart", "shared", "-arch=sm_90", "-O2", f"-I{checkout / 'Common'}", f"-I{source}", "-o", program]
-        flags += ["-rdc=true"] * name.startswith("cdp")
-        run = [sys.executable, "-m", "warplens", "exec", "--"]
-        built = subprocess.run(["nvcc", *flags, *files], capture_output=True, text=True)
-        if built.returncode:
-            return f"does not build: {built.stderr.strip()[-200:]!r}"
-        (Path(folder) / "data").symlink_to(source / "data")
-        done = subprocess.run(
-            ["timeout", str(seconds), *run, program], cwd=folder, capture_output=True, text=True, errors="replace"
-        )
+EXEC = [sys.executable, "-m", "warplens", "exec"]
+OTHER_NEEDS = re.compile(
+    r"OpenGL|Vulkan|D3D|EGL|NVSCI|MPI|FreeImage|CUDA::(npp|nvjpeg|cusolver|cusparse|curand|cufft_static)", re.IGNORECASE
+)
+SEVERAL_DEVICES = re.compile(r"P2P|p2p|MultiGPU|MultiDevice|MGPU|topology|OpenMP")
+ARGUMENTS = {}
+# What repeats its work only to time it, or has a size that takes a CPU hours, is made smaller: a file, then old and new.
+SMALLER = {}
+
+
+def samples(checkout):
+    folders = (path.parent for path in sorted(checkout.glob("Samples/[0-6]_*/*/CMakeLists.txt")))
+    return {folder.name: folder for folder in folders if not OTHER_NEEDS.search((folder / "CMakeLists.txt").read_text())}
+
+
+def prepare(original, folder):
+    """Files are written only if they change, so that a second run builds nothing."""
+    texts = {"CMakeLists.txt": (original / "CMakeLists.txt").read_text()}
+    texts["CMakeLists.txt"] = re.sub(r"(set\(CMAKE_CUDA_ARCHITECTURES) [^)]*", r"\1 90", texts["CMakeLists.txt"])
+    for file, old, new in SMALLER.get(original.name, ()):
+        text = texts.get(file) or (original / file).read_text()
+        texts[file], count = re.subn(old, new, text)
+        assert count, (file, old)
+    for file, text in texts.items():
+        if (folder / file).read_text() != text:
+            (folder / file).write_text(text)
+
+
+def build(folder):
+    """Under `exec`, there is a libcuda to link with."""
+    script = "unset NVCC_APPEND_FLAGS; cmake -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_BUILD_RPATH= && make -C build"
+    return subprocess.run([*EXEC, "--", "sh", "-c", script], cwd=folder, capture_output=True, text=True)
+
+
+def outcome(folder, arguments, options):
+    if (built := build(folder)).returncode:
+        return f"does not build: {built.stderr.strip()[-300:]!r}"
+    if options.build_only:
+        return "built"
+    settings = ["--devices", "2"] * bool(SEVERAL_DEVICES.search(folder.name)) + ["--check"] * options.check
+    line = ["timeout", str(options.seconds), *EXEC, *settings, "--", f"./{folder.name}", *arguments]
+    start = time.perf_counter()
+    done = subprocess.run(line, cwd=folder / "build", capture_output=True, text=True, errors="replace")
+    (folder / "build/output.txt").write_text(done.stdout + done.stderr)
     if done.returncode == 124:
-        return f"takes more than {seconds} s"
-    return f"status {done.returncode}: {(done.stderr or done.stdout).strip()[-400:]!r}" if done.returncode else "passes"
+        return f"takes more than {options.seconds} s"
+    if done.returncode or re.search(r"FAIL|[Ww]aiv", done.stdout):
+        return f"status {done.returncode}: {(done.stdout + done.stderr).strip()[-300:]!r}"
+    return f"passes in {time.perf_counter() - start:.0f} s"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkout", type=Path, help="of github.com/NVIDIA/cuda-samples")
-    parser.add_argument("samples", nargs="*", default=NAMES.split())
-    parser.add_argument("--seconds", type=int, default=120)
-    options, passed = parser.parse_intermixed_args(), 0
-    for name in options.samples:
-        result = outcome(options.checkout.absolute(), name, options.seconds)
-        print(f"{name:28}{result}", flush=True)
-        passed += result == "passes"
-    print(f"{passed} of {len(options.samples)} pass")
+    parser.add_argument("checkout", type=Path, help="of github.com/NVIDIA/cuda-samples, at v13.0")
+    parser.add_argument("work", type=Path, help="a folder to build in")
+    parser.add_argument("samples", nargs="*")
+    parser.add_argument("--seconds", type=int, default=300)
+    parser.add_argument("--build-only", action="store_true")
+    parser.add_argument("--check", action="store_true", help="watch every launch")
+    options = parser.parse_intermixed_args()
+    if not options.work.exists():
+        shutil.copytree(options.checkout, options.work, ignore=shutil.ignore_patterns(".git", "doc"))
+    theirs = json.loads((options.checkout / "test_args.json").read_text())
+    known = samples(options.checkout)
+    names = options.samples or list(known)
+    passed = 0
+    for name in names:
+        folder = options.work / known[name].relative_to(options.checkout)
+        prepare(known[name], folder)
+        result = outcome(folder, ARGUMENTS.get(name, "").split() or theirs.get(name, {}).get("args", []), options)
+        print(f"{name:32}{result}", flush=True)
+        passed += result.startswith("passes")
+    print(f"{passed} of {len(names)} pass")
 
 
 if __name__ == "__main__":

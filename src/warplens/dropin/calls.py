@@ -9,6 +9,7 @@ import _thread
 import ctypes
 import functools
 import inspect
+import os
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -241,10 +242,10 @@ def callback(system: System, symbol: str) -> Any:
 
     def serve(*given: Any) -> int:
         try:
+            if not definition.before_init and system.process != os.getpid():
+                require(call.is_runtime, Status.NOT_INITIALIZED)
+                system.initialise()
             with system.lock:
-                if not system.visible and not definition.before_init:
-                    require(call.is_runtime, Status.NOT_INITIALIZED)
-                    system.initialise()
                 values = [*given, *missing]
                 for position, convert in converters:
                     values[position] = convert(values[position])

@@ -139,16 +139,16 @@ def _driver_side(record: Any, side: str, extent: Extent) -> Place:
     return Place(address, field("Pitch") or extent.width, field("Height") or extent.height).moved(*start)
 
 
-def _runtime_side(record: Any, side: str, extent: Extent) -> Place:
+def _runtime_side(record: Any, side: str, extent: Extent, unit: int) -> Place:
+    """If either side is an array, a GPU counts `x` in its texels on both."""
     start = getattr(record, side + "Pos")
     pointer = getattr(record, side + "Ptr")
     handle = getattr(record, side + "Array")
     require(bool(handle) != bool(pointer.ptr))
     if handle:
-        array = Array.of(handle)
-        return array.place(start.x * array.shape.format.texel_bytes, start.y, start.z, extent)
+        return Array.of(handle).place(start.x * unit, start.y, start.z, extent)
     require(pointer.pitch >= extent.width or extent.height == extent.depth == 1, Status.INVALID_PITCH)
-    return Place(pointer.ptr, pointer.pitch, pointer.ysize).moved(start.x, start.y, start.z)
+    return Place(pointer.ptr, pointer.pitch, pointer.ysize).moved(start.x * unit, start.y, start.z)
 
 
 def described(memory: Memory, record: Any) -> Copy:
@@ -160,7 +160,7 @@ def described(memory: Memory, record: Any) -> Copy:
     array = record.srcArray or record.dstArray
     unit = Array.of(array).shape.format.texel_bytes if array else 1
     extent = Extent(record.extent.width * unit, record.extent.height, record.extent.depth)
-    return Copy(memory, _runtime_side(record, "dst", extent), _runtime_side(record, "src", extent), extent)
+    return Copy(memory, _runtime_side(record, "dst", extent, unit), _runtime_side(record, "src", extent, unit), extent)
 
 
 @api("cuMemcpy2D cuMemcpy2DAsync cuMemcpy2DUnaligned cuMemcpy3D cuMemcpy3DAsync cuMemcpy3DPeer cuMemcpy3DPeerAsync")

@@ -36,7 +36,7 @@ _PROPERTIES = {
 
 @api("cuDeviceGetCount cudaGetDeviceCount")
 def count(answer: Pointer, *, system: System) -> None:
-    answer[0] = len(system.visible or ())
+    answer[0] = len(system.visible)
 
 
 @api("cuDeviceGet")

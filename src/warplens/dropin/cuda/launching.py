@@ -96,6 +96,8 @@ def _launch(system: System, call: Call, handle: int, chosen: Configuration, valu
         function = function_of(system, call, handle)
         command = Launch(system.policy, stream.context, function, chosen.shape, packed(function, values, extra))
     except Failure as failure:
+        if stream.capture:
+            stream.capture.is_valid = False
         name = split_signature(function.info.signature)[0] if function else "an unknown kernel"
         raise refused_launch(name, failure) from None
     stream.submit(command)

@@ -55,7 +55,8 @@ done:
   ret void
 }}"""
 
-# It runs for every file of every process, so it only reads the names of the file's sections. `%tell` starts Python.
+# This runs for every file of every process, and `%tell` starts Python, so it first looks whether there can be a runtime
+# in the file: one of its sections has kernels, or it is the program, has symbols, and somewhere has a runtime's name.
 NOTICE = """
 define void @notice(ptr %caller, ptr %dlsym, ptr %data, ptr %tell) nounwind {
   %info = alloca [4 x i64]
@@ -87,16 +88,32 @@ open:
   %names_at = getelementptr i8, ptr %buffer, i64 24
   %names = load i64, ptr %names_at
   %read = call i64 FIND(pread)(i32 %file, ptr %buffer, i64 4096, i64 %names)
-  call i32 FIND(close)(i32 %file)
-  store i32 %errno, ptr %errno_at
   %unread = icmp slt i64 %read, 1
-  br i1 %unread, label %done, label %search
+  br i1 %unread, label %close, label %search
 search:
-  %found = call ptr FIND(memmem)(ptr %buffer, i64 %read, ptr TEXT(section), i64 17)
-  %none = icmp eq ptr %found, null
-  br i1 %none, label %done, label %report
+  %kernels = call ptr FIND(memmem)(ptr %buffer, i64 %read, ptr TEXT(kernels), i64 16)
+  %no_kernels = icmp eq ptr %kernels, null
+  br i1 %no_kernels, label %plain, label %report
+plain:
+  %symbols = call ptr FIND(memmem)(ptr %buffer, i64 %read, ptr TEXT(symbols), i64 7)
+  %has_symbols = icmp ne ptr %symbols, null
+  %is_worth_it = and i1 %has_symbols, %is_program
+  br i1 %is_worth_it, label %whole, label %close
+whole:
+  %mapped = call ptr FIND(mmap)(ptr null, i64 %sections, i32 1, i32 2, i32 %file, i64 0)
+  %unmapped = icmp eq ptr %mapped, inttoptr (i64 -1 to ptr)
+  br i1 %unmapped, label %close, label %scan
+scan:
+  %runtime = call ptr FIND(memmem)(ptr %mapped, i64 %sections, ptr TEXT(__cudaRegisterFatBinary), i64 23)
+  call i32 FIND(munmap)(ptr %mapped, i64 %sections)
+  %no_runtime = icmp eq ptr %runtime, null
+  br i1 %no_runtime, label %close, label %report
 report:
   call void %tell(ptr %path, i64 %base)
+  br label %close
+close:
+  call i32 FIND(close)(i32 %file)
+  store i32 %errno, ptr %errno_at
   br label %done
 done:
   ret void
@@ -126,7 +143,8 @@ def texts(soname: str) -> dict[str, str]:
         "format": "%s\n",
         "complaint": complaint,
         "program": "/proc/self/exe",
-        "section": ".nvFatBinSegment\0",
+        "kernels": ".nvFatBinSegment",
+        "symbols": ".symtab",
     }
 
 

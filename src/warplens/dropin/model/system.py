@@ -50,30 +50,26 @@ class System:
         """The kernels and variables that nvcc's code has registered, by their addresses on the host."""
         self.is_blocking = False
         """Whether each launch is waited for."""
-        self.visible: list[Device] | None = None
-        """The devices in the order of the program's numbers for them, once CUDA has been initialised."""
-        self._process = os.getpid()
-        self._is_forked = False
+        self.visible: list[Device] = []
+        self.process = 0
+        """The one in which CUDA has been initialised. As with a real driver, a child of that can't use it."""
         self._legacy_streams: dict[Context, Stream] = {}
 
     def initialise(self) -> None:
         """The environment is read now, and not before, since programs set it themselves."""
-        require(not self._is_forked, Status.NOT_INITIALIZED)
-        if self.visible is None:
+        if not self.process:
             self.is_blocking = _variable(b"CUDA_LAUNCH_BLOCKING") == "1"
             self.visible = self.devices[: _visible_count(len(self.devices))]
-            self._process = os.getpid()
-        require(self.visible, Status.NO_DEVICE)
+            require(self.visible, Status.NO_DEVICE)
+            self.process = os.getpid()
+        require(self.process == os.getpid(), Status.NOT_INITIALIZED)
 
     def after_fork(self) -> None:
-        """As with a real driver, the child of a process that has used CUDA can't use it."""
+        """The thread that held the lock may not be there."""
         self.lock._at_fork_reinit()  # type: ignore[attr-defined]  # noqa: SLF001
-        if self.visible is not None:
-            self._is_forked = True
-            self.visible = None
 
     def device(self, ordinal: int) -> Device:
-        require(0 <= ordinal < len(self.visible or ()), Status.INVALID_DEVICE)
+        require(0 <= ordinal < len(self.visible), Status.INVALID_DEVICE)
         return self.devices[ordinal]
 
     def current(self, for_runtime: bool) -> Context:
@@ -134,7 +130,7 @@ class System:
 
     def finish(self) -> None:
         """At the program's end, let its work run for as long as that gets anywhere."""
-        if os.getpid() != self._process:
+        if os.getpid() != self.process:
             return
         timeline = self.timeline
         with self.lock:

@@ -73,7 +73,8 @@ class Range(Allocation):
 
     def map(self, offset: int, size: int, physical: Physical, physical_offset: int) -> None:
         require(size and not (offset | size | physical_offset) % GRANULE)
-        require(offset + size <= self.size and physical_offset + size <= physical.size)
+        require(offset + size <= self.size)
+        require(physical_offset + size <= physical.size, Status.NOT_SUPPORTED)
         require(not any(granule in self.mappings for granule in _granules(offset, size)))
         pages.show_file(self.room[offset : offset + size], physical.file, physical_offset)
         self.mappings |= dict.fromkeys(_granules(offset, size), Mapping(physical, offset, offset + size, {}))
