@@ -25,7 +25,7 @@ from warplens.runtime.state import STREAMING_TURN_INSTRUCTIONS, TURN_INSTRUCTION
 
 # When no lanes are elsewhere, these change nothing.
 _IDLE_IF_CONVERGED = frozenset({Action.CONVERGE, Action.LEAVE_BARRIER, Action.SYNC_WARP, Action.YIELD})
-_PAUSES = frozenset({Action.BLOCK_BARRIER, Action.YIELD, Action.SLEEP})
+_PAUSES = frozenset({Action.BLOCK_BARRIER, Action.YIELD, Action.SLEEP, Action.PAUSE})
 
 
 class Frame:

@@ -19,7 +19,8 @@ _Loaded = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_uint64)
 _AtExit = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _callbacks: list[Any] = []
 """C may call them until the process ends."""
-_tables: list[tuple[Any, int]] = []
+_tables: list[tuple[Any, list[int]]] = []
+"""Each library's table, with what it is to hold once the interpreter has gone."""
 
 
 def _address(callback: Any) -> int:
@@ -49,10 +50,10 @@ def _finish_at_c_exit(made: System) -> None:
 
 
 def _detach(made: System) -> None:
-    """Destructors still free things after the interpreter has gone."""
+    """Destructors still free things after the interpreter has gone, and ask for the device to do it on."""
     made.finish()
-    for table, succeed in _tables:
-        table[:] = [succeed] * len(table)
+    for table, last_entries in _tables:
+        table[:] = last_entries
 
 
 def _bind_static_runtime(path: bytes, base: int) -> None:
@@ -67,7 +68,8 @@ def attach(soname: str) -> None:
     symbols = forwarder.symbols(soname)
     origin = objects.address_of(soname, forwarder.ORIGIN)
     table = (ctypes.c_uint64 * len(symbols)).from_address(origin + forwarder.TABLE)
-    _tables.append((table, origin + forwarder.SUCCEED))
+    stubs = (forwarder.ANSWER_ZERO if symbol == "cudaGetDevice" else forwarder.SUCCEED for symbol in symbols)
+    _tables.append((table, [origin + stub for stub in stubs]))
 
     def resolve(number: int) -> None:
         symbol = symbols[number]

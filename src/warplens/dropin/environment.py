@@ -31,6 +31,7 @@ def prepare(settings: Settings) -> dict[str, str]:
         "LD_PRELOAD": _joined(os.pathsep, *SONAMES, old("LD_PRELOAD")),
         # What the program builds links with these libraries too.
         "LIBRARY_PATH": _joined(os.pathsep, old("LIBRARY_PATH"), folder),
+        "CMAKE_LIBRARY_PATH": _joined(os.pathsep, old("CMAKE_LIBRARY_PATH"), folder),
         "NVCC_APPEND_FLAGS": _joined(" ", old("NVCC_APPEND_FLAGS"), "-cudart=shared"),
         "TRITON_LIBCUDA_PATH": folder,
     }

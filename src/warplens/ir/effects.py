@@ -177,6 +177,8 @@ class Action(Enum):
     # The reconvergence stack, before Volta.
     PUSH = auto()
     POP = auto()
+    # The end of a turn, which no instruction asks for.
+    PAUSE = auto()
 
 
 BY_MEMBER_MASK = frozenset({Action.SYNC_WARP, Action.SYNC_GROUP, Action.BEGIN_COLLECTIVE})

@@ -15,7 +15,7 @@ from warplens.ir import ops
 from warplens.ir.effects import Accessing, Action, Atomic, Branch, Control, Semantics, Space, Write
 from warplens.ir.nodes import walk
 from warplens.isa import Refusal, Trait, lift, traits_of
-from warplens.launch import completion
+from warplens.launch import completion, pacing
 from warplens.launch.completion import MissingInput
 from warplens.launch.constants import known_offsets
 from warplens.launch.instruments import Instrument
@@ -82,6 +82,8 @@ class Executable:
             flow = self.flow
             for instrument in instruments:
                 flow = Flow(flow.code, instrument.apply(flow), _BLOCK_INSTRUCTIONS)
+            if pauses := pacing.pauses(self.flow):
+                flow = Flow(flow.code, pacing.with_pauses(flow, pauses), _BLOCK_INSTRUCTIONS)
             self._translations.setdefault(keys, Translation(flow, self._cache_key(keys), self._is_fragment))
         return self._translations[keys]
 

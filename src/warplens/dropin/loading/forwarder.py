@@ -30,6 +30,8 @@ RESOLVER = DATA_OFFSET + 32
 TABLE = DATA_OFFSET + 40
 _START = 96
 _HOOK_START = 128
+ANSWER_ZERO = 170
+"""A function that writes a zero through its first argument, and then goes on as the next."""
 SUCCEED = 176
 """A function that only returns zero."""
 _STUBS = 192
@@ -89,8 +91,10 @@ def _library(soname: str) -> bytes:
     code.add_relative("488d0d", _STUBS)  # lea rcx
     code.add_relative("e9", boot_start + len(boot))
 
+    code.pad_to(ANSWER_ZERO)
+    code.add("c70700000000")  # mov dword [rdi], 0
     code.pad_to(SUCCEED)
-    code.add("31c0 c3")
+    code.add("31c0 c3")  # xor eax, eax; ret
     exports = {ORIGIN: 0}
     for number, name in enumerate(names):
         exports[name] = _STUBS + _STUB_BYTES * number

@@ -16,6 +16,8 @@ OLDEST_TARGET = 75
 _FUNCTION = re.compile(r"^[ \t]*(?:\.(?:visible|weak)\s+)?\.entry\s+[\w$]+\s*[({]", re.MULTILINE)
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 _PARAMETER = re.compile(r"\.param\s+(?:\.align\s+(\d+)\s+)?\.([busf])(\d+)\s+(\.ptr)?[^,\[]*(\[)?")
+# The linker takes nothing before PTX 3.1, which has all that the earlier versions had.
+_UNLINKABLE_VERSION = re.compile(r"^([ \t]*\.version\s+)(?:[12]\.\d+|3\.0)\b", re.MULTILINE)
 _FILE = re.compile(r'^(\s*\.file\s+\d+\s+)("(?:\\.|[^"\\\n])*")', re.MULTILINE)
 
 
@@ -39,6 +41,7 @@ def read(text: str, arch: Arch | None, name: str) -> ModuleInfo:
     # The compiler accepts nothing but ASCII, even in comments.
     source = _FILE.sub(lambda found: found[1] + _in_ascii(found[2]), text).encode("ascii", "replace").decode()
     source = _with_header(_with_lines(source, name), arch)
+    source = _UNLINKABLE_VERSION.sub(r"\g<1>3.1", source)
     kernels = with_ptx(cubin.kernels(linker.link([(linker.PTX, source.encode())], arch, ["-lineinfo"])), source)
     return ModuleInfo(kernels, tuple(notes), {name: text})
 

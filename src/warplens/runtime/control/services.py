@@ -200,6 +200,12 @@ def on_preempt(warp: Warp, pc: int, lanes: int) -> int:
 
 
 @native
+def on_pause(warp: Warp, pc: int, lanes: int) -> int:
+    warp.pc = pc + 1
+    return Next.END_TURN
+
+
+@native
 def on_block_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int, mode: int) -> int:
     """Before Volta any lanes arrive for their whole warp. From Volta on, the warp arrives when all its lanes have."""
     if mode == BarrierMode.SYNC and not threads and lanes == warp.alive:
@@ -301,6 +307,7 @@ SERVICES: dict[Action, NativeFunction] = {
     Action.EXIT: on_exit,
     Action.TRAP: on_trap,
     Action.YIELD: on_yield,
+    Action.PAUSE: on_pause,
     Action.SLEEP: on_sleep,
     Action.PREEMPT: on_preempt,
     Action.BLOCK_BARRIER: on_block_barrier,
