@@ -16,43 +16,45 @@ from pathlib import Path
 
 EXEC = [sys.executable, "-m", "warplens", "exec"]
 OTHER_NEEDS = re.compile(
-    r"OpenGL|Vulkan|D3D|EGL|NVSCI|MPI|FreeImage|CUDA::(npp|nvjpeg|cusolver|cusparse|curand|cufft_static)", re.IGNORECASE
+    r"OpenGL|Vulkan|D3D|EGL|NVSCI|\bMPI\b|FreeImage|CUDA::(npp|nvjpeg|cusolver|cusparse|curand|cufft_static)"
 )
 SEVERAL_DEVICES = re.compile(r"P2P|p2p|MultiGPU|MultiDevice|MGPU|topology|OpenMP")
 ARGUMENTS = {}
-# What repeats its work only to time it, or has a size that takes a CPU hours, is made smaller: a file, then old and new.
+# What repeats its work only to time it, or would take a CPU hours, is made smaller: a file, then old and new.
 SMALLER = {}
 
 
 def samples(checkout):
     folders = (path.parent for path in sorted(checkout.glob("Samples/[0-6]_*/*/CMakeLists.txt")))
-    return {folder.name: folder for folder in folders if not OTHER_NEEDS.search((folder / "CMakeLists.txt").read_text())}
+    return {
+        folder.name: folder for folder in folders if not OTHER_NEEDS.search((folder / "CMakeLists.txt").read_text())
+    }
 
 
 def prepare(original, folder):
-    """Files are written only if they change, so that a second run builds nothing."""
+    """Write the sample's files as they are to be built, and say whether any has changed."""
     texts = {"CMakeLists.txt": (original / "CMakeLists.txt").read_text()}
     texts["CMakeLists.txt"] = re.sub(r"(set\(CMAKE_CUDA_ARCHITECTURES) [^)]*", r"\1 90", texts["CMakeLists.txt"])
     for file, old, new in SMALLER.get(original.name, ()):
         text = texts.get(file) or (original / file).read_text()
         texts[file], count = re.subn(old, new, text)
         assert count, (file, old)
-    for file, text in texts.items():
-        if (folder / file).read_text() != text:
-            (folder / file).write_text(text)
+    changed = [file for file, text in texts.items() if (folder / file).read_text() != text]
+    for file in changed:
+        (folder / file).write_text(texts[file])
+    return bool(changed)
 
 
 def build(folder):
-    """Under `exec`, there is a libcuda to link with."""
-    script = "unset NVCC_APPEND_FLAGS; cmake -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_BUILD_RPATH= && make -C build"
+    """Under `exec`, there is a libcuda to link with. It is in another place each time, so CMake must start afresh."""
+    script = "unset NVCC_APPEND_FLAGS; rm -rf build; cmake -B build -DCMAKE_BUILD_TYPE=Release && make -C build"
     return subprocess.run([*EXEC, "--", "sh", "-c", script], cwd=folder, capture_output=True, text=True)
 
 
-def outcome(folder, arguments, options):
-    if (built := build(folder)).returncode:
+def outcome(original, folder, arguments, options):
+    is_stale = prepare(original, folder) or not (folder / "build" / folder.name).exists()
+    if is_stale and (built := build(folder)).returncode:
         return f"does not build: {built.stderr.strip()[-300:]!r}"
-    if options.build_only:
-        return "built"
     settings = ["--devices", "2"] * bool(SEVERAL_DEVICES.search(folder.name)) + ["--check"] * options.check
     line = ["timeout", str(options.seconds), *EXEC, *settings, "--", f"./{folder.name}", *arguments]
     start = time.perf_counter()
@@ -71,7 +73,6 @@ def main():
     parser.add_argument("work", type=Path, help="a folder to build in")
     parser.add_argument("samples", nargs="*")
     parser.add_argument("--seconds", type=int, default=300)
-    parser.add_argument("--build-only", action="store_true")
     parser.add_argument("--check", action="store_true", help="watch every launch")
     options = parser.parse_intermixed_args()
     if not options.work.exists():
@@ -82,8 +83,8 @@ def main():
     passed = 0
     for name in names:
         folder = options.work / known[name].relative_to(options.checkout)
-        prepare(known[name], folder)
-        result = outcome(folder, ARGUMENTS.get(name, "").split() or theirs.get(name, {}).get("args", []), options)
+        arguments = ARGUMENTS.get(name, "").split() or theirs.get(name, {}).get("args", [])
+        result = outcome(known[name], folder, arguments, options)
         print(f"{name:32}{result}", flush=True)
         passed += result.startswith("passes")
     print(f"{passed} of {len(names)} pass")

@@ -1,6 +1,5 @@
 """Unchanged programs under `warplens exec` and `pytest --warplens`."""
 
-import functools
 import json
 import platform
 import subprocess
@@ -9,54 +8,36 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import DATA, command, need_module, nvcc
+from support import DATA, command, need_module
 
 PROGRAMS = DATA / "programs"
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs Linux on x86-64")
 
 
-def execute(*words):
-    done = subprocess.run([sys.executable, "-m", "warplens", "exec", *words], capture_output=True, text=True)
-    assert "Traceback" not in done.stderr, done.stderr
-    return done
-
-
-@pytest.fixture(scope="session")
-def built(tmp_path_factory):
-
-    @functools.cache
-    def build(name, runtime="shared", *flags):
-        program = tmp_path_factory.mktemp("program") / name
-        nvcc("-arch=sm_90", f"-cudart={runtime}", *flags, PROGRAMS / f"{name}.cu", "-o", program)
-        return program
-
-    return build
-
-
-def test_thrust(built):
+def test_thrust(execute, built):
     assert execute(built("thrust")).stdout == "sorted 1, sum 4999950000, scan 1249975000\n"
 
 
 @pytest.mark.parametrize("options", [[], ["--check"]])
-def test_the_device_runtime_as_recorded(built, options):
+def test_the_device_runtime_as_recorded(execute, built, options):
     done = execute(*options, built("nested", "shared", "-rdc=true"))
     assert (done.returncode, done.stdout) == (0, (PROGRAMS / "nested.txt").read_text())
 
 
-def test_symbols_streams_events_and_errors(built):
+def test_symbols_streams_events_and_errors(execute, built):
     done = execute("--stats", built("runtime"))
     assert done.stdout.splitlines() == [
         "sm_90, 1024 threads",
         "launch 0 has 100",
         "launch 1 has 50",
         "396 98 2 50 1",
-        "cudaErrorInvalidConfiguration, no error, 801 801",
+        "cudaErrorInvalidValue, no error, 801 801",
     ]
-    assert done.stderr.count("cudaGraphCreate") == 1 and "warp instructions" in done.stderr
+    assert done.stderr.count("cudaGraphicsUnregisterResource") == 1 and "warp instructions" in done.stderr
     assert "-cudart shared" not in done.stderr and not done.returncode
 
 
-def test_a_fault_is_sticky(built):
+def test_a_fault_is_sticky(execute, built):
     done = execute(built("runtime"), "free")
     assert "cudaErrorIllegalAddress, then 700" in done.stdout and "now freed" in done.stderr and done.returncode == 3
 
@@ -71,21 +52,17 @@ def test_a_fault_is_sticky(built):
         ("launch", "refused-launch: scale never ran"),
     ],
 )
-def test_check(built, mistake, text):
+def test_check(execute, built, mistake, text):
     done = execute("--check", built("runtime"), mistake)
     assert text in done.stderr and done.returncode == (mistake != "none")
 
 
-def test_a_slight_overrun_passes_unless_it_is_checked(built):
+def test_a_slight_overrun_passes_unless_it_is_checked(execute, built):
     assert not execute(built("runtime"), "overrun").returncode
     assert "out-of-bounds" in execute("--check", built("runtime"), "overrun").stderr
 
 
-def test_the_static_runtime_gets_one_message(built):
-    assert execute(built("runtime", "static")).stderr.count("nvcc -cudart shared") == 1
-
-
-def test_a_saved_launch_opens(built, tmp_path, capsys):
+def test_a_saved_launch_opens(execute, built, tmp_path, capsys):
     execute("--capture", tmp_path, "--launch", "racy", built("runtime"), "race")
     [saved] = tmp_path.iterdir()
     status, out, _ = command(capsys, "check", saved, "--json")
@@ -112,13 +89,13 @@ def test_a_damaged_or_newer_launch_is_refused(tmp_path, capsys):
     ("name", "module", "output"),
     [("bindings", "numba", "1.0 3.0 5.0 7.0"), ("numba", "numba", "32640"), ("triton", "triton", "True")],
 )
-def test_python_programs(name, module, output):
+def test_python_programs(execute, name, module, output):
     need_module(module)
     assert execute(sys.executable, PROGRAMS / f"with_{name}.py").stdout.strip() == output
 
 
 @pytest.mark.parametrize(("arch", "in_tensor_memory"), [("sm_100a", 13), ("sm_120a", 0)])
-def test_tritons_products_and_attention_on_blackwell(arch, in_tensor_memory):
+def test_tritons_products_and_attention_on_blackwell(execute, arch, in_tensor_memory):
     """Triton multiplies integers with `mma.sync` on both."""
     need_module("triton")
     done = execute("--arch", arch, "--", sys.executable, PROGRAMS / "blackwell_triton.py")

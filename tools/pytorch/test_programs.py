@@ -18,8 +18,8 @@ template <class T> __global__ void cube_kernel(const T* x, const T* gradient, T*
 torch::Tensor cube(torch::Tensor x, std::optional<torch::Tensor> gradient) {
   auto y = torch::empty_like(x);
   AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "cube", [&] {
-    cube_kernel<<<(x.numel() + 63) / 64, 64>>>(x.data_ptr<scalar_t>(), gradient ? gradient->data_ptr<scalar_t>() : nullptr,
-                                                y.data_ptr<scalar_t>(), x.numel());
+    const scalar_t* given = gradient ? gradient->data_ptr<scalar_t>() : nullptr;
+    cube_kernel<<<(x.numel() + 63) / 64, 64>>>(x.data_ptr<scalar_t>(), given, y.data_ptr<scalar_t>(), x.numel());
   });
   return y;
 }"""

@@ -40,7 +40,6 @@ int main(int count, char** words) {
   printf("%d %d %d %d %d\n", pinned[99], managed[49], total, last, time >= 0);
   if (!is("none")) scale<<<1, 2000>>>(data, 0);
   const cudaError_t once = cudaGetLastError();
-  cudaGraph_t graph;
   printf("%s, %s, ", cudaGetErrorName(once), cudaGetErrorString(cudaGetLastError()));
-  printf("%d %d\n", cudaGraphCreate(&graph, 0), cudaGraphCreate(&graph, 0));
+  printf("%d %d\n", cudaGraphicsUnregisterResource(0), cudaGraphicsUnregisterResource(0));
 }

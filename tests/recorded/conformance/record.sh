@@ -1,8 +1,9 @@
 #!/bin/sh
-# On an H100: record what each probe prints, into a folder.
+# On an H100 or an H200: record what each probe prints, into a folder.
 set -e
 cd "$(dirname "$0")"
 for source in *.cu; do
   nvcc -arch=sm_90 -cudart shared "$source" -o /tmp/probe -lcuda -ldl
-  timeout 60 /tmp/probe > "$1/${source%.cu}.h100.txt"
+  timeout 60 /tmp/probe > "$1/${source%.cu}.gpu.txt"
 done
+python libraries.py | grep '^\[' > "$1/libraries.gpu.jsonl"

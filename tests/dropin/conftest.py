@@ -1,0 +1,34 @@
+import functools
+import subprocess
+import sys
+
+import pytest
+from support import DATA, TOOLKIT, nvcc
+
+
+@pytest.fixture(scope="session")
+def execute():
+    def run(*words, **options):
+        line = [sys.executable, "-m", "warplens", "exec", *words]
+        done = subprocess.run(line, capture_output=True, text=True, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    @functools.cache
+    def build(name, runtime="shared", *flags):
+        program = tmp_path_factory.mktemp("program") / name
+        nvcc("-arch=sm_90", f"-cudart={runtime}", *flags, DATA / f"programs/{name}.cu", "-o", program)
+        return program
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def default_nvcc():
+    """The command as a Makefile has it. The wheel's does not know its own libraries' folder."""
+    return [TOOLKIT / "bin/nvcc", "-L", TOOLKIT / "lib"]
