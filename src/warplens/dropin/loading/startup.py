@@ -56,8 +56,9 @@ done:
 }}"""
 
 # This runs for every file of every process, and `%tell` starts Python, so it first looks whether there can be a runtime
-# in the file: one of its sections has kernels, or it is the program, has symbols, and somewhere has a runtime's name.
+# in the file: one of its sections has kernels, or it has symbols, and a runtime's name is in its last 8 MiB.
 NOTICE = """
+declare i64 @llvm.umin.i64(i64, i64)
 define void @notice(ptr %caller, ptr %dlsym, ptr %data, ptr %tell) nounwind {
   %info = alloca [4 x i64]
   %map = alloca ptr
@@ -97,14 +98,16 @@ search:
 plain:
   %symbols = call ptr FIND(memmem)(ptr %buffer, i64 %read, ptr TEXT(symbols), i64 7)
   %has_symbols = icmp ne ptr %symbols, null
-  %is_worth_it = and i1 %has_symbols, %is_program
-  br i1 %is_worth_it, label %whole, label %close
+  br i1 %has_symbols, label %whole, label %close
 whole:
   %mapped = call ptr FIND(mmap)(ptr null, i64 %sections, i32 1, i32 2, i32 %file, i64 0)
   %unmapped = icmp eq ptr %mapped, inttoptr (i64 -1 to ptr)
   br i1 %unmapped, label %close, label %scan
 scan:
-  %runtime = call ptr FIND(memmem)(ptr %mapped, i64 %sections, ptr TEXT(__cudaRegisterFatBinary), i64 23)
+  %length = call i64 @llvm.umin.i64(i64 %sections, i64 8388608)
+  %skipped = sub i64 %sections, %length
+  %tail = getelementptr i8, ptr %mapped, i64 %skipped
+  %runtime = call ptr FIND(memmem)(ptr %tail, i64 %length, ptr TEXT(__cudaRegisterFatBinary), i64 23)
   call i32 FIND(munmap)(ptr %mapped, i64 %sections)
   %no_runtime = icmp eq ptr %runtime, null
   br i1 %no_runtime, label %close, label %report
