@@ -19,23 +19,42 @@ OTHER_NEEDS = re.compile(
     r"OpenGL|Vulkan|D3D|EGL|NVSCI|\bMPI\b|FreeImage|CUDA::(npp|nvjpeg|cusolver|cusparse|curand|cufft_static)"
 )
 SEVERAL_DEVICES = re.compile(r"P2P|p2p|MultiGPU|MultiDevice|MGPU|topology|OpenMP")
-ARGUMENTS = {}
+MULTI_DEVICE_LIBRARIES = ("simpleCUBLASXT", "simpleCUFFT_MGPU", "simpleCUFFT_2d_MGPU")
+ARGUMENTS = {
+    "eigenvalues": "-iters-timing=1",
+    "globalToShmemAsyncCopy": "-wA=256 -hA=256 -wB=256 -hB=256",
+    "radixSortThrust": "-iterations=1",
+    "reductionMultiBlockCG": "-n=1048576",
+}
+TILES = (r"(#define [MNK]_TILES) \d+", r"\1 16")
+CHECKED = ("#define CPU_DEBUG 0", "#define CPU_DEBUG 1")
 # What repeats its work only to time it, or would take a CPU hours, is made smaller: a file, then old and new.
-SMALLER = {}
+SMALLER = {
+    **{
+        f"{kind}TensorCoreGemm": [("*.cu", *TILES), ("*.cu", *CHECKED)]
+        for kind in ("bf16", "cuda", "dmma", "imma", "tf32")
+    },
+    "convolutionTexture": [("main.cpp", "iterations = 10", "iterations = 1")],
+    "interval": [("interval.h", r"NUM_RUNS \(100\)", "NUM_RUNS (1)")],
+    "scan": [("main.cpp", "iCycles = 100", "iCycles = 1")],
+    "simpleAttributes": [("*.cu", r"l2CacheSize (\* 4|/ 4)", "l2CacheSize / 4096")],
+    "simplePitchLinearTexture": [("*.cu", "NUM_REPS 100", "NUM_REPS 1")],
+    "simpleStreams": [("*.cu", r"nreps( +)= 10", "nreps = 1")],
+}
 
 
 def samples(checkout):
     folders = (path.parent for path in sorted(checkout.glob("Samples/[0-6]_*/*/CMakeLists.txt")))
-    return {
-        folder.name: folder for folder in folders if not OTHER_NEEDS.search((folder / "CMakeLists.txt").read_text())
-    }
+    usable = (folder for folder in folders if not OTHER_NEEDS.search((folder / "CMakeLists.txt").read_text()))
+    return {folder.name: folder for folder in usable if folder.name not in MULTI_DEVICE_LIBRARIES}
 
 
 def prepare(original, folder):
     """Write the sample's files as they are to be built, and say whether any has changed."""
     texts = {"CMakeLists.txt": (original / "CMakeLists.txt").read_text()}
     texts["CMakeLists.txt"] = re.sub(r"(set\(CMAKE_CUDA_ARCHITECTURES) [^)]*", r"\1 90", texts["CMakeLists.txt"])
-    for file, old, new in SMALLER.get(original.name, ()):
+    for pattern, old, new in SMALLER.get(original.name, ()):
+        [file] = (path.name for path in original.glob(pattern))
         text = texts.get(file) or (original / file).read_text()
         texts[file], count = re.subn(old, new, text)
         assert count, (file, old)

@@ -27,6 +27,7 @@ PUBLIC = """
 #include <cuda_runtime_api.h>
 #include <cublas_v2.h>
 #include <cublasLt.h>
+#include <cublasXt.h>
 #include <cufft.h>
 #include <cufftXt.h>
 """

@@ -11,12 +11,22 @@ import tempfile
 from pathlib import Path
 
 EDITS = {
+    "#define ENABLE_BF16": "",
     r"\b(int|int64_t|size_t) B = \d+;": r"\1 B = 2;",
     r"\b(int|int64_t|size_t) T = 1024;": r"\1 T = 256;",
     r"\b(int|int64_t|size_t) V = 50257;": r"\1 V = 1025;",
     r"\b(int|int64_t|size_t) L = 12;": r"\1 L = 1;",
-    r"\bOC = 768 \* 4;": "OC = 256;",
     r"repeat_times = \d+;": "repeat_times = 1;",
+}
+OWN_EDITS = {
+    "attention_forward": {"#define ENABLE_BF16": r"\g<0>"},  # It does not build without, but has kernels for fp32.
+    "attention_backward": {"256, 512, 1024}": "256}"},  # Version 6 reads past the end if a block is longer than T.
+    "fused_residual_forward": {r"\bB = 2;": "B = 4;"},  # Version 2 needs whole blocks of rows.
+    "global_norm": {"{32, 64, 128, 256, 512,": "{512,"},  # Version 4 asserts on an H100 with smaller blocks.
+    # Versions 8 and 9 need a multiple of 128. With one warp, version 10 writes past its shared memory.
+    "layernorm_backward": {"C = 1600;": "C = 768;", "{32, 64,": "{64,"},
+    "matmul_backward": {r"OC = 768 \* 4;": "OC = 256;"},
+    "matmul_forward": {r"OC = 768 \* 4;": "OC = 256;"},
 }
 NEEDS_OTHER_LIBRARIES = ("nccl_all_reduce",)
 
@@ -30,9 +40,7 @@ def versions(text):
 
 def outcomes(source, folder, options):
     text = source.read_text()
-    if source.stem != "attention_forward":  # It does not build without bf16, but has kernels for fp32 even so.
-        text = text.replace("#define ENABLE_BF16", "")
-    for old, new in EDITS.items():
+    for old, new in (EDITS | OWN_EDITS.get(source.stem, {})).items():
         text = re.sub(old, new, text)
     program = folder / source.stem
     program.with_suffix(".cu").write_text(text)

@@ -56,14 +56,13 @@ def free(address: int, size: int, *, system: System) -> None:
 
 @api("cuMemCreate")
 def create(answer: Pointer, size: int, properties: Record, flags: int, *, system: System) -> None:
+    """Compression changes nothing that a program can see but time."""
     require(size and not size % GRANULE and not flags and properties.type == C.CU_MEM_ALLOCATION_TYPE_PINNED)
     if properties.requestedHandleTypes:
         require_file_descriptor(properties.requestedHandleTypes)
     ordinal = device_at(system, properties.location).ordinal
     system.memory.require_room(ordinal, size)
-    granted = type(properties).from_buffer_copy(properties)
-    granted.allocFlags.compressionType = C.CU_MEM_ALLOCATION_COMP_NONE
-    answer[0] = Physical(system.memory, pages.new_file(size), ordinal, bytes(granted)).handle
+    answer[0] = Physical(system.memory, pages.new_file(size), ordinal, bytes(properties)).handle
 
 
 @api("cuMemRelease")

@@ -72,6 +72,7 @@ def attributes(arch: Arch, ordinal: int) -> dict[int, int]:
         "MAX_PERSISTING_L2_CACHE_SIZE": 32_768_000 if arch.number >= 80 else 0,
         "MAX_ACCESS_POLICY_WINDOW_SIZE": 128 << 20 if arch.number >= 80 else 0,
         "MEM_SYNC_DOMAIN_COUNT": 4 if arch.number >= 90 else 1,
+        "GENERIC_COMPRESSION_SUPPORTED": int(arch.number >= 80),
         "ASYNC_ENGINE_COUNT": 3,
         "TEXTURE_ALIGNMENT": TEXTURE_ALIGNMENT,
         "SURFACE_ALIGNMENT": TEXTURE_ALIGNMENT,
