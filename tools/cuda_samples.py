@@ -21,6 +21,8 @@ OTHER_NEEDS = re.compile(
 SEVERAL_DEVICES = re.compile(r"P2P|p2p|MultiGPU|MultiDevice|MGPU|topology|OpenMP")
 MULTI_DEVICE_LIBRARIES = ("simpleCUBLASXT", "simpleCUFFT_MGPU", "simpleCUFFT_2d_MGPU")
 ARGUMENTS = {
+    "FDTD3d": "--dimx=96 --dimy=96 --dimz=96",
+    "UnifiedMemoryPerf": "-kernel-iterations=1",
     "eigenvalues": "-iters-timing=1",
     "globalToShmemAsyncCopy": "-wA=256 -hA=256 -wB=256 -hB=256",
     "radixSortThrust": "-iterations=1",
@@ -34,10 +36,16 @@ SMALLER = {
         f"{kind}TensorCoreGemm": [("*.cu", *TILES), ("*.cu", *CHECKED)]
         for kind in ("bf16", "cuda", "dmma", "imma", "tf32")
     },
+    "BlackScholes": [("*.cu", "NUM_ITERATIONS = 512", "NUM_ITERATIONS = 1")],
+    "BlackScholes_nvrtc": [("BlackScholes.cpp", "NUM_ITERATIONS = 512", "NUM_ITERATIONS = 1")],
+    "HSOpticalFlow": [("main.cpp", "nSolverIters = 500", "nSolverIters = 20")],
+    "NV12toBGRandResize": [("*.cpp", "TEST_LOOP 20", "TEST_LOOP 1"), ("*.cpp", r"batch( +)= 24", "batch = 2")],
+    "UnifiedMemoryPerf": [("matrixMultiplyPerf.cu", "maxSampleSizeInMb = 64", "maxSampleSizeInMb = 1")],
+    "alignedTypes": [("*.cu", "NUM_ITERATIONS = 32", "NUM_ITERATIONS = 1")],
     "convolutionTexture": [("main.cpp", "iterations = 10", "iterations = 1")],
     "interval": [("interval.h", r"NUM_RUNS \(100\)", "NUM_RUNS (1)")],
     "scan": [("main.cpp", "iCycles = 100", "iCycles = 1")],
-    "simpleAttributes": [("*.cu", r"l2CacheSize (\* 4|/ 4)", "l2CacheSize / 4096")],
+    "simpleAttributes": [("*.cu", r"l2CacheSize (\* 4|/ 4)", "l2CacheSize / 4096"), ("*.cu", "0xAFFFF", "0xFF")],
     "simplePitchLinearTexture": [("*.cu", "NUM_REPS 100", "NUM_REPS 1")],
     "simpleStreams": [("*.cu", r"nreps( +)= 10", "nreps = 1")],
 }

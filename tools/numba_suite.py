@@ -44,7 +44,7 @@ def main():
     parser.add_argument("files", nargs="*", help="such as test_atomics; by default, all")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--seconds", type=int, default=900, help="for each file")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     folder = next(Path(options.python).parents[1].glob("lib/*/site-packages/numba_cuda/numba/cuda/tests/cudapy"))
     names = options.files or sorted(path.stem for path in folder.glob("test_*.py"))
     counts = collections.Counter()

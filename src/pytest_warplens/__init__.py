@@ -104,8 +104,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
     if not 1 <= options.warplens_devices <= session.MOST_DEVICES:
         raise pytest.UsageError(f"--warplens-devices: expected a number from 1 to {session.MOST_DEVICES}")
-    if "torch" in sys.modules and session.VARIABLE not in os.environ:
-        raise pytest.UsageError("--warplens: a plugin has imported PyTorch first; run pytest under `warplens exec`")
+    if "torch" in sys.modules:
+        raise pytest.UsageError("--warplens: a plugin has imported PyTorch; use `warplens exec --check -- pytest`")
     folder = tempfile.TemporaryDirectory(prefix="warplens-")
     early_config.add_cleanup(folder.cleanup)
     settings = session.Settings(
