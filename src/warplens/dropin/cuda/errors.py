@@ -2,13 +2,18 @@
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.answers import lasting
+from warplens.dropin.answers import give, lasting
 from warplens.dropin.calls import Pointer, api
 from warplens.dropin.model.devices import Context
+from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.status import require
 from warplens.dropin.model.system import System
 
 _UNKNOWN = "unrecognized error code"
+
+
+class Subscription(Handled):
+    """To the driver's log."""
 
 
 @api("cuInit", before_init=True)
@@ -25,6 +30,18 @@ def version(number: Pointer) -> None:
 @api("cuProfilerStart cuProfilerStop cudaProfilerStart cudaProfilerStop")
 def switch_profiler(*, context: Context) -> None:
     """As on a GPU that has no profiler attached, nothing happens."""
+
+
+@api("cuLogsRegisterCallback cudaLogsRegisterCallback", before_init=True)
+def subscribe(callback: int, data: int, answer: Pointer) -> None:
+    """The log is always empty, since causes go to standard error."""
+    require(callback)
+    give(answer, Subscription().handle)
+
+
+@api("cuLogsUnregisterCallback cudaLogsUnregisterCallback", before_init=True)
+def unsubscribe(subscription: Subscription) -> None:
+    subscription.release()
 
 
 @api("cuGetErrorName", before_init=True)

@@ -70,7 +70,7 @@ class Resources:
         return occupancy(self._arch, kernel.registers or 0, shared, threads, kernel.barriers, self._carveout).blocks
 
     def available_shared(self, blocks: int, threads: int) -> int:
-        """The most dynamic shared memory with which so many blocks fit. As an H100 does, it forgets the reserved part."""
+        """The most dynamic shared memory for so many blocks. As an H100 does, it forgets the reserved part."""
         require(0 < blocks <= self.blocks(threads, 0))
         arch = self._arch
         share = carved_out(arch, self._carveout if blocks > 1 else None, at_least=1) // blocks
