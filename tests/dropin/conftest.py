@@ -1,4 +1,6 @@
 import functools
+import platform
+import shutil
 import subprocess
 import sys
 
@@ -8,6 +10,9 @@ from support import DATA, TOOLKIT, nvcc
 
 @pytest.fixture(scope="session")
 def execute():
+    if platform.machine() != "x86_64":
+        pytest.skip("needs Linux on x86-64")
+
     def run(*words, **options):
         line = [sys.executable, "-m", "warplens", "exec", *words]
         done = subprocess.run(line, capture_output=True, text=True, **options)
@@ -31,4 +36,6 @@ def built(tmp_path_factory):
 @pytest.fixture(scope="session")
 def default_nvcc():
     """The command as a Makefile has it. The wheel's does not know its own libraries' folder."""
+    if not shutil.which("g++"):
+        pytest.skip("needs g++")
     return [TOOLKIT / "bin/nvcc", "-L", TOOLKIT / "lib"]

@@ -1,7 +1,6 @@
 """Unchanged programs under `warplens exec` and `pytest --warplens`."""
 
 import json
-import platform
 import subprocess
 import sys
 import zipfile
@@ -11,7 +10,6 @@ import pytest
 from support import DATA, command, need_module
 
 PROGRAMS = DATA / "programs"
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs Linux on x86-64")
 
 
 def test_thrust(execute, built):
@@ -104,6 +102,7 @@ def test_tritons_products_and_attention_on_blackwell(execute, arch, in_tensor_me
     assert done.stdout.count("mma.sync") == 14 - in_tensor_memory
 
 
+@pytest.mark.usefixtures("execute")
 def test_pytest_fails_only_the_test_with_a_finding(tmp_path):
     need_module("numba")
     (tmp_path / "test_it.py").write_text("""

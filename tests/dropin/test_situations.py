@@ -64,6 +64,7 @@ def test_a_library_with_its_own_runtime_is_bound_as_it_is_opened(execute, built)
     assert execute(sys.executable, "-c", script).stdout == "greeting\n"
 
 
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 def test_a_program_without_kernels_is_bound_too(execute, tmp_path):
     source = "#include <cuda_runtime_api.h>\nint main() { int count = 0; cudaGetDeviceCount(&count); return count; }"
     line = ["g++", "-xc++", "-", f"-I{TOOLKIT}/include", f"-L{TOOLKIT}/lib", "-lcudart_static", "-ldl", "-lpthread"]

@@ -21,10 +21,10 @@ def new(system: System, context: Context, size: int, kind: Kind, flags: int = 0)
 
 
 def free_after_work(system: System, context: Context, allocation: Allocation) -> None:
-    """As on a GPU, freeing waits for all that the device has been given."""
+    """As on a GPU, freeing waits for the work that has been given. Any device's may use the memory."""
     system.refuse_unsafe_call()
-    system.devices[allocation.device].primary.work.wait_until_idle()
-    context.synchronize()
+    system.drain()
+    context.work.raise_fault()
     Free(system.lock, system.memory, allocation).issued(context.work).run()
 
 

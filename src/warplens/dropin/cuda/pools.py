@@ -47,7 +47,7 @@ def freeing(system: System, address: int, in_graph: bool) -> Free:
     kinds = (Kind.POOLED, Kind.DEVICE, Kind.MANAGED, Kind.PINNED, Kind.IMPORTED)
     allocation = system.memory.starting_at(address, *kinds)
     if in_graph:
-        require(Allocate in allocation.notes)
+        require(allocation.is_held_by_graph)
     elif isinstance(allocation.owner, Pool) and allocation not in allocation.owner.claimed:
         raise misuse("a free on the host", f"it frees {allocation.name}, which is already being freed")
     return Free(system.lock, system.memory, allocation)

@@ -25,6 +25,7 @@ from warplens.errors import Error, KernelFault
 from warplens.launch.memory.address_space import ResidentArguments
 from warplens.launch.repeating import Repeater
 from warplens.launch.request import Request
+from warplens.launch.run import Run
 from warplens.views import findings
 
 _FAULTS = {
@@ -115,9 +116,7 @@ class Launch(Command):
             elif self.policy.settings.stats:
                 report(kernel=kernel.name, stats=kernel.stats(self._request()).as_dict())
             else:
-                repeater = Repeater(kernel.launch(self._request()))
-                if not repeater.start(self.parameters):
-                    repeater.finish()
+                Run(kernel.launch(self._request())).finish()
 
     def _watch(self) -> None:
         kernel = self.kernel.internal

@@ -59,6 +59,8 @@ class Allocation:
     granted: set[int] | None = None
     """The devices that can reach it, if peer access does not decide that."""
     is_live: bool = False
+    is_held_by_graph: bool = False
+    """Whether it keeps its address when it is freed, for the graph's next launch."""
     file: int | None = None
     """What holds its pages, once it is shared with other processes."""
     notes: dict[object, int] = field(default_factory=dict)

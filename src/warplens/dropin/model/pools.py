@@ -79,7 +79,7 @@ class Allocate(Command):
         self._lock = lock
         self.pool = pool
         self.allocation = pool.reserve(size)
-        self.allocation.notes[Allocate] = True
+        self.allocation.is_held_by_graph = True
         weakref.finalize(self, _forget, lock, pool, self.allocation).atexit = False
 
     def require_freed(self) -> None:
@@ -98,7 +98,7 @@ class Allocate(Command):
 def _forget(lock: threading.RLock, pool: Pool, allocation: Allocation) -> None:
     """If it is still in use, it becomes an allocation like any other."""
     with lock:
-        del allocation.notes[Allocate]
+        allocation.is_held_by_graph = False
         if not allocation.is_live:
             pool.memory.free(allocation)
 
@@ -119,7 +119,7 @@ class Free(Command):
 
     def start(self) -> None:
         with self._lock:
-            if Allocate in self.allocation.notes:
+            if self.allocation.is_held_by_graph:
                 self._memory.retire(self.allocation)
                 pages.discard(self.allocation.room)
             else:
