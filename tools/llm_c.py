@@ -26,6 +26,7 @@ OWN_EDITS = {
     # Versions 8 and 9 need a multiple of 128. With one warp, version 10 writes past its shared memory.
     "layernorm_backward": {"C = 1600;": "C = 768;", "{32, 64,": "{64,"},
     "matmul_backward": {r"OC = 768 \* 4;": "OC = 256;"},
+    "matmul_backward_bias": {r"sizeof\(float\) \* 32": "sizeof(float) * 128"},  # Version 9 overruns it with 132 SMs.
     "matmul_forward": {r"OC = 768 \* 4;": "OC = 256;"},
 }
 NEEDS_OTHER_LIBRARIES = ("nccl_all_reduce",)

@@ -1,7 +1,7 @@
 """Time the same programs under warplens, and under Numba's simulator or Triton's interpreter.
 
-compare.py numba|triton. Triton's interpreter needs PyTorch. Each figure is one launch, through the library's
-own launcher, on one thread and after a launch that compiles.
+compare.py numba|triton. Triton's interpreter needs PyTorch for the CPU. Each figure is one launch, through the
+library's own launcher, on one thread and after a launch that compiles.
 """
 
 import importlib
