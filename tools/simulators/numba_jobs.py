@@ -29,7 +29,12 @@ def product(c, a, b):
 
 def job(kernel, grid, block, a, b, expected):
     args = [cuda.to_device(array) for array in (np.zeros_like(a), a, b)]
-    return lambda: kernel[grid, block](*args), lambda: np.array_equal(args[0].copy_to_host(), expected)
+
+    def launch():
+        kernel[grid, block](*args)
+        cuda.synchronize()
+
+    return launch, lambda: np.array_equal(args[0].copy_to_host(), expected)
 
 
 def jobs():

@@ -94,9 +94,9 @@ def _auxiliary(operation: Operation, epilogue: set[str], d: Operand) -> Operand 
     if not epilogue & {"AUX", "DGELU"}:
         return None
     dtype = _side_type(operation, "EPILOGUE_AUX", d.dtype)
-    address, leading, stride = (
-        _attribute(operation, f"EPILOGUE_AUX_{name}") for name in ("POINTER", "LD", "BATCH_STRIDE")
-    )
+    address = _attribute(operation, "EPILOGUE_AUX_POINTER")
+    leading = _attribute(operation, "EPILOGUE_AUX_LD")
+    stride = _attribute(operation, "EPILOGUE_AUX_BATCH_STRIDE")
     return Stored("the auxiliary matrix", address, dtype, leading, stride).read_as(*d.shape)
 
 
