@@ -10,7 +10,8 @@ from warplens.dropin.model.devices import Context
 from warplens.dropin.model.memory import Kind
 from warplens.dropin.model.status import Status, require, unsupported
 from warplens.dropin.model.system import System
-from warplens.dropin.model.textures import Array, ArrayShape, Format, MipmappedArray
+from warplens.dropin.model.textures import Array, ArrayShape, MipmappedArray
+from warplens.launch.arguments.textures import Format
 
 _KINDS = {C.cudaChannelFormatKindSigned: "i", C.cudaChannelFormatKindUnsigned: "u", C.cudaChannelFormatKindFloat: "f"}
 _DRIVER_FORMATS = {

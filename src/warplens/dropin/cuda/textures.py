@@ -9,7 +9,8 @@ from warplens.dropin.cuda.arrays import driver_format, runtime_format
 from warplens.dropin.model.attributes import PITCH_ALIGNMENT, TEXTURE_ALIGNMENT
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.status import Status, require, unsupported
-from warplens.dropin.model.textures import Array, ArrayShape, Format, MipmappedArray, Resource, Sampling, described
+from warplens.dropin.model.textures import Array, ArrayShape, MipmappedArray, Resource, described
+from warplens.launch.arguments.textures import Format, Sampling
 from warplens.runtime.units.texture_layout import Addressing, Layout
 
 

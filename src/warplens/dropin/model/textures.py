@@ -4,28 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from warplens.dropin.abi import C
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.memory import Allocation
 from warplens.dropin.model.status import Status, require
 from warplens.dropin.model.transfers import Extent, Place
-from warplens.native.records import size_of
+from warplens.launch.arguments.textures import Format, Sampling, description
 from warplens.runtime.units.sampling import FACES
-from warplens.runtime.units.texture_layout import Addressing, Description, Layout
-
-
-class Format(NamedTuple):
-    """`kind` is NumPy's letter for a channel's type, and `size` its bytes."""
-
-    kind: str
-    size: int
-    channels: int
-
-    @property
-    def texel_bytes(self) -> int:
-        return self.size * self.channels
+from warplens.runtime.units.texture_layout import Description, Layout
 
 
 class ArrayShape(NamedTuple):
@@ -119,37 +105,14 @@ class Resource(NamedTuple):
     levels: int = 1
 
 
-class Sampling(NamedTuple):
-    addressing: Sequence[int] = (Addressing.CLAMP,) * 3
-    is_linear: bool = False
-    blends_levels: bool = False
-    as_fraction: bool = False
-    normalized: bool = False
-
-
 def described(resource: Resource, sampling: Sampling) -> list[int]:
     """The words of a `Description`."""
     shape = resource.shape
-    words = np.zeros(size_of(Description) // 8, np.int64)
+    extents = (shape.width, shape.height or 1, shape.depth if shape.layout == Layout.VOLUME else 1)
+    words = description(shape.format, shape.layout, extents, shape.planes, resource.levels, sampling)
     record = Description.at(words.ctypes.data)
     record.start = resource.address
     record.pitch = resource.pitch
-    record.layout = shape.layout
-    record.planes = shape.planes
-    record.levels = resource.levels
-    record.channels = shape.format.channels
-    record.size = shape.format.size
-    record.is_float = shape.format.kind == "f"
-    record.is_signed = shape.format.kind == "i"
-    record.is_linear = sampling.is_linear
-    record.blends_levels = sampling.blends_levels and resource.levels > 1
-    record.as_fraction = sampling.as_fraction
-    record.normalized = sampling.normalized
-    extents = (shape.width, shape.height or 1, shape.depth if shape.layout == Layout.VOLUME else 1)
-    for axis, mode in enumerate(sampling.addressing):
-        record.extents[axis] = extents[axis]
-        # Wrapping and mirroring need normalized coordinates, and clamp otherwise.
-        record.addressing[axis] = mode if sampling.normalized or mode == Addressing.BORDER else Addressing.CLAMP
     return list(words.tolist())
 
 

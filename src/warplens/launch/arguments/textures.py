@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,50 @@ from warplens.runtime.units.sampling import FACES
 from warplens.runtime.units.texture_layout import Addressing, Description, Layout
 
 _TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32")
+
+
+class Format(NamedTuple):
+    """`kind` is NumPy's letter for a channel's type, and `size` its bytes."""
+
+    kind: str
+    size: int
+    channels: int
+
+    @property
+    def texel_bytes(self) -> int:
+        return self.size * self.channels
+
+
+class Sampling(NamedTuple):
+    addressing: Sequence[int] = (Addressing.CLAMP,) * 3
+    is_linear: bool = False
+    blends_levels: bool = False
+    as_fraction: bool = False
+    normalized: bool = False
+
+
+def description(
+    format: Format, layout: int, extents: Sequence[int], planes: int, levels: int, sampling: Sampling
+) -> NDArray[np.int64]:
+    """The words of a `Description`, all but where its texels are."""
+    words = np.zeros(size_of(Description) // 8, np.int64)
+    record = Description.at(words.ctypes.data)
+    record.layout = layout
+    record.planes = planes
+    record.levels = levels
+    record.channels = format.channels
+    record.size = format.size
+    record.is_float = format.kind == "f"
+    record.is_signed = format.kind == "i"
+    record.is_linear = sampling.is_linear
+    record.blends_levels = sampling.blends_levels and levels > 1
+    record.as_fraction = sampling.as_fraction
+    record.normalized = sampling.normalized
+    for axis, mode in enumerate(sampling.addressing):
+        record.extents[axis] = extents[axis]
+        # As in CUDA, wrapping and mirroring need normalized coordinates, and clamp otherwise.
+        record.addressing[axis] = mode if sampling.normalized or mode == Addressing.BORDER else Addressing.CLAMP
+    return words
 
 
 def _split_shape(array: NDArray[Any], channels: int, layered: bool, cube: bool) -> tuple[int, list[int]]:
@@ -42,12 +86,11 @@ def _joined(levels: Sequence[NDArray[Any]], axes: range) -> NDArray[Any]:
     return np.concatenate([level.reshape(-1) for level in levels])
 
 
-def _addressing(address: str | Sequence[str], normalized: bool) -> list[Addressing]:
+def _addressing(address: str | Sequence[str]) -> list[Addressing]:
     modes = [str(mode).upper() for mode in ([address] * 3 if isinstance(address, str) else address)]
     if len(modes) not in (2, 3) or not set(modes) <= set(Addressing.__members__):
         raise InputError(f"the address mode is {address!r}; expected wrap, clamp, mirror or border")
-    # As in CUDA, wrapping and mirroring need normalized coordinates, and clamp otherwise.
-    return [Addressing[mode if normalized or mode == "BORDER" else "CLAMP"] for mode in [*modes, "CLAMP"][:3]]
+    return [Addressing[mode] for mode in [*modes, "CLAMP"][:3]]
 
 
 class Texture(DescribedArray):
@@ -89,22 +132,12 @@ class Texture(DescribedArray):
             raise InputError("a texture with mipmaps needs normalized coordinates")
         axes = range(layered + cube, layered + cube + len(extents))
         self.array = _joined([array, *mipmaps], axes) if len(mipmaps) else array
-        self._words = np.zeros(size_of(Description) // 8, np.int64)
-        record = Description.at(self._words.ctypes.data)
-        record.layout = Layout.VOLUME * (len(extents) == 3) | Layout.LAYERED * layered | Layout.CUBE * cube
-        record.planes = planes
-        record.levels = 1 + len(mipmaps)
-        record.channels = channels
-        record.size = array.itemsize
-        record.is_float = is_float
-        record.is_signed = array.dtype.kind == "i"
-        record.is_linear = filter == "linear"
-        record.blends_levels = mipmap_filter == "linear" and len(mipmaps) > 0
-        record.as_fraction = bool(as_fraction)
-        record.normalized = bool(normalized)
-        for axis, mode in enumerate(_addressing(address, normalized)):
-            record.extents[axis] = [*extents, 1, 1][axis]
-            record.addressing[axis] = mode
+        format = Format(array.dtype.kind, array.itemsize, channels)
+        layout = Layout.VOLUME * (len(extents) == 3) | Layout.LAYERED * layered | Layout.CUBE * cube
+        sampling = Sampling(
+            _addressing(address), filter == "linear", mipmap_filter == "linear", bool(as_fraction), bool(normalized)
+        )
+        self._words = description(format, layout, [*extents, 1, 1], planes, 1 + len(mipmaps), sampling)
 
     def encode(self, address: int, space: AddressSpace) -> NDArray[Any]:
         words = self._words.copy()
