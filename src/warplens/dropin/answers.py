@@ -27,6 +27,10 @@ def give_record(record: Any, data: bytes) -> None:
     give_bytes(ctypes.addressof(record), data[: ctypes.sizeof(record)])
 
 
+def clear(record: Any) -> None:
+    give_record(record, bytes(ctypes.sizeof(record)))
+
+
 def give_text(address: int, room: int, text: str) -> int:
     """As much as fits. It returns how many bytes that was, without the final zero."""
     require(room > 0)

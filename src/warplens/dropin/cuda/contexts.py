@@ -25,8 +25,7 @@ def set_device(device: Device, *, system: System) -> None:
 def start_device(device: Device, device_flags: int, flags: int) -> None:
     if flags & C.cudaInitDeviceFlagsAreValid:
         set_primary_flags(device, device_flags)
-    device.primary.is_active = True
-    device.retained = device.retained or 1
+    device.start_primary()
 
 
 @api("cudaGetDevice")

@@ -1,12 +1,11 @@
 """Which devices there are, what they say of themselves, and their access to each other."""
 
-import ctypes
 import re
 from typing import Any
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give_record, give_text
+from warplens.dropin.answers import clear, give_record, give_text
 from warplens.dropin.calls import Pointer, Record, api
 from warplens.dropin.model.attributes import IMAGE_SIZES, PREFIX
 from warplens.dropin.model.devices import Context, Device
@@ -36,7 +35,7 @@ _PROPERTIES = {
 
 @api("cuDeviceGetCount cudaGetDeviceCount")
 def count(answer: Pointer, *, system: System) -> None:
-    answer[0] = len(system.visible)
+    answer[0] = system.visible_count
 
 
 @api("cuDeviceGet")
@@ -83,7 +82,7 @@ def _properties(device: Device) -> dict[str, Any]:
 
 @api("cudaGetDeviceProperties")
 def properties(record: Record, device: Device) -> None:
-    give_record(record, bytes(ctypes.sizeof(record)))
+    clear(record)
     values = _properties(device)
     for field in record.declared:
         if _squeezed(field) in values:

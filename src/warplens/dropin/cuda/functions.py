@@ -4,7 +4,7 @@ import ctypes
 import math
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give
+from warplens.dropin.answers import clear, give
 from warplens.dropin.calls import Pointer, Record, api
 from warplens.dropin.cuda.launching import configured
 from warplens.dropin.model.code import Function
@@ -49,7 +49,7 @@ def attribute(value: Pointer, which: int, function: Function, *, context: Contex
 @api("cudaFuncGetAttributes")
 def all_attributes(answer: Record, function: Function, *, context: Context) -> None:
     attributes = Resources(function, context.device).attributes()
-    ctypes.memset(ctypes.addressof(answer), 0, ctypes.sizeof(answer))
+    clear(answer)
     for field, which in _FIELDS.items():
         setattr(answer, field, attributes[which])
 

@@ -1,10 +1,10 @@
 """What a graph's nodes say of themselves, and the attributes of those that launch kernels."""
 
 import ctypes
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give_number, give_record, words
+from warplens.dropin.answers import clear, give_number, give_record, words
 from warplens.dropin.calls import Call, Pointer, Record, api
 from warplens.dropin.cuda.launching import with_attribute
 from warplens.dropin.model.events import RecordEvent, WaitForEvent
@@ -25,10 +25,6 @@ def _command(node: Node, kind: type[_C]) -> _C:
     return node.command
 
 
-def _clear(record: Any) -> None:
-    give_record(record, bytes(ctypes.sizeof(record)))
-
-
 @api("cuGraphKernelNodeGetParams cuGraphKernelNodeGetParams_v1 cudaGraphKernelNodeGetParams")
 def kernel(node: Node, answer: Record, *, call: Call) -> None:
     launch = _command(node, Launch)
@@ -36,7 +32,7 @@ def kernel(node: Node, answer: Record, *, call: Call) -> None:
     parameters = ctypes.create_string_buffer(launch.parameters)
     pointers = words(ctypes.addressof(parameters) + offset for offset, _ in function.parameters)
     node.keeps = parameters, pointers
-    _clear(answer)
+    clear(answer)
     answer.kernelParams = ctypes.addressof(pointers)
     answer.sharedMemBytes = launch.shape.shared_mem
     if call.is_runtime:
@@ -54,7 +50,7 @@ def copy(node: Node, answer: Record, *, call: Call) -> None:
     """The same copy, but always as one between pointers."""
     command = _command(node, Copy)
     extent = command.extent
-    _clear(answer)
+    clear(answer)
     for side, place in (("src", command.source.place), ("dst", command.target.place)):
         pitch = place.pitch or extent.width
         rows = place.rows or extent.height
@@ -107,7 +103,7 @@ def awaited_event(node: Node, answer: Pointer) -> None:
 @api("cuGraphMemAllocNodeGetParams cudaGraphMemAllocNodeGetParams")
 def allocation(node: Node, answer: Record) -> None:
     made = _command(node, Allocate).allocation
-    _clear(answer)
+    clear(answer)
     answer.poolProps.allocType = C.CU_MEM_ALLOCATION_TYPE_PINNED
     answer.poolProps.location.type = C.CU_MEM_LOCATION_TYPE_DEVICE
     answer.poolProps.location.id = made.device
@@ -130,7 +126,7 @@ def set_attribute(node: Node, which: int, value: Record) -> None:
 @api("cuGraphKernelNodeGetAttribute cudaGraphKernelNodeGetAttribute")
 def get_attribute(node: Node, which: int, value: Record) -> None:
     shape = _command(node, Launch).shape
-    _clear(value)
+    clear(value)
     give_record(value, node.attributes.get(which, b""))
     if which == C.CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
         value.cooperative = shape.cooperative

@@ -1,6 +1,5 @@
 """cuBLASLt's product of matrices, with its scales and epilogues."""
 
-import ctypes
 import math
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give_record
+from warplens.dropin.answers import clear
 from warplens.dropin.calls import Call, Pointer, api
 from warplens.dropin.libraries.descriptors import Layout, Operation
 from warplens.dropin.libraries.handles import Stored, conjugated, scalar
@@ -219,6 +218,6 @@ def choose_algorithm(
 ) -> None:
     """There is one, and it needs no workspace."""
     require(room > 0)
-    give_record(answers[0], bytes(ctypes.sizeof(answers[0])))
+    clear(answers[0])
     answers[0].wavesCount = 1
     count[0] = 1

@@ -49,6 +49,11 @@ class Device:
         self.primary.is_active = False
         self.retained = 0
 
+    def start_primary(self) -> None:
+        """As the runtime does, which keeps one hold on it."""
+        self.primary.is_active = True
+        self.retained = self.retained or 1
+
     def resize_heap(self, size: int) -> None:
         self.heap.resize(size)
         self.seats.forget_launches()

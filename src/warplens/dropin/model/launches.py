@@ -50,12 +50,14 @@ class Policy:
 
     def file_for(self, kernel: Kernel) -> Path | None:
         """Where to save the next launch. By default, and by a name, only a kernel's first is chosen."""
+        if not self.settings.capture:
+            return None
         number = next(self._numbers)
         rules = self.settings.launches or ("*",)
         by_name = kernel not in self._saved and any(fnmatch.fnmatchcase(kernel.name, rule) for rule in rules)
         if by_name:
             self._saved.add(kernel)
-        if not self.settings.capture or not (by_name or str(number) in rules):
+        if not (by_name or str(number) in rules):
             return None
         name = re.sub(r"\W+", "_", kernel.name)[:60]
         return Path(self.settings.capture, f"{number:04}-{name}-{os.getpid()}.launch")

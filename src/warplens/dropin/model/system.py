@@ -50,7 +50,7 @@ class System:
         """The kernels and variables that nvcc's code has registered, by their addresses on the host."""
         self.is_blocking = False
         """Whether each launch is waited for."""
-        self.visible: list[Device] = []
+        self.visible_count = 0
         self.process = 0
         """The one in which CUDA has been initialised. As with a real driver, a child of that can't use it."""
         self._legacy_streams: dict[Context, Stream] = {}
@@ -59,8 +59,8 @@ class System:
         """The environment is read now, and not before, since programs set it themselves."""
         if not self.process:
             self.is_blocking = _variable(b"CUDA_LAUNCH_BLOCKING") == "1"
-            self.visible = self.devices[: _visible_count(len(self.devices))]
-            require(self.visible, Status.NO_DEVICE)
+            self.visible_count = _visible_count(len(self.devices))
+            require(self.visible_count, Status.NO_DEVICE)
             self.process = os.getpid()
         require(self.process == os.getpid(), Status.NOT_INITIALIZED)
 
@@ -69,7 +69,7 @@ class System:
         self.lock._at_fork_reinit()  # type: ignore[attr-defined]  # noqa: SLF001
 
     def device(self, ordinal: int) -> Device:
-        require(0 <= ordinal < len(self.visible), Status.INVALID_DEVICE)
+        require(0 <= ordinal < self.visible_count, Status.INVALID_DEVICE)
         return self.devices[ordinal]
 
     def current(self, for_runtime: bool) -> Context:
@@ -81,8 +81,7 @@ class System:
         context = contexts[-1]
         if not context.is_active:
             require(context is context.device.primary, Status.INVALID_CONTEXT)
-            context.is_active = True
-            context.device.retained = context.device.retained or 1
+            context.device.start_primary()
         return context
 
     def new_stream(self, context: Context, is_blocking: bool, priority: int = 0) -> Stream:

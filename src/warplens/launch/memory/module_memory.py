@@ -22,17 +22,14 @@ class Heap:
     """The memory behind `malloc` in device code, handed out first fit."""
 
     def __init__(self, size: int = HEAP_BYTES) -> None:
-        self.bytes = zeros(size)
-        self._free = [(0, size)]
-        self.sizes: dict[int, int] = {}
-        self.has_been_used = False
         self._lock = threading.Lock()
+        self.resize(size)
 
     def resize(self, size: int) -> None:
         """Its allocations are lost, and launches that were made ready before can't be run."""
         self.bytes = zeros(size)
         self._free = [(0, size)]
-        self.sizes = {}
+        self.sizes: dict[int, int] = {}
         self.has_been_used = False
 
     def allocate(self, size: int) -> int:
