@@ -16,7 +16,7 @@ import nvidia
 from warplens.isa import Refusal, lift
 from warplens.readers.binary import cubin
 
-ARCHS = ("sm_80", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120a")
+ARCHS = ("sm_75", "sm_80", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120a")
 TOOLKIT = next(pathlib.Path(path, "cu13") for path in nvidia.__path__ if pathlib.Path(path, "cu13").exists())
 TYPES = {"p": "pred", "b": "b8", "h": "b16", "r": "b32", "l": "b64", "q": "b128"}
 HEADER = ".version 9.1\n.target {}\n.address_size 64\n"

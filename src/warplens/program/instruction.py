@@ -1,6 +1,6 @@
 """An instruction and its control word."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warplens.program.operands import Operand, RegisterOperand
@@ -30,6 +30,12 @@ class ControlWord(NamedTuple):
             read_scoreboard=None if read == _NO_SCOREBOARD else read,
             wait_mask=bits >> 11 & 63,
         )
+
+    def encode(self) -> int:
+        write, read = (
+            _NO_SCOREBOARD if each is None else each for each in (self.write_scoreboard, self.read_scoreboard)
+        )
+        return self.stall | (not self.yields) << 4 | write << 5 | read << 8 | self.wait_mask << 11
 
     @property
     def awaited(self) -> list[int]:
@@ -63,6 +69,8 @@ class Instruction:
     `members` is the member mask that the source gave a collective, where the cubin has kept it. `encoding` has its
     bits, if the input gives them all. `reuse` has the positions of the operands that it keeps for the next instruction.
 
+    `symbolic` is the text as it was listed, where `text` has an address in place of a name.
+
     The last `called_frames` of its `frames` are not inlined calls, but those of the only line that calls its function.
     """
 
@@ -78,6 +86,7 @@ class Instruction:
     encoding: int | None = None
     reuse: tuple[int, ...] = ()
     called_frames: int = 0
+    symbolic: str | None = field(default=None, compare=False)
 
     @property
     def source(self) -> SourceLine | None:

@@ -1,0 +1,70 @@
+"""Bits to text. A word with any bit that the table does not account for is not decoded."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warplens.encoding.fields import INSTRUCTION_BYTES
+from warplens.encoding.patterns import CONTROL_SHIFT, REUSE, SCHEDULING, Pattern
+from warplens.encoding.table import Table
+from warplens.program.instruction import ControlWord
+
+LONGEST_STALL_WITHOUT_YIELD = 11
+
+
+class Undecoded(Exception):
+    """Something in a cubin is not accounted for. The message says what."""
+
+
+class Decoded(NamedTuple):
+    word: int
+    text: str
+    pattern: Pattern
+
+
+def words_of(code: bytes) -> list[int]:
+    if len(code) % INSTRUCTION_BYTES:
+        raise Undecoded("the code ends inside an instruction")
+    return [low | high << 64 for low, high in struct.iter_unpack("<QQ", code)]
+
+
+def decode(word: int, address: int, table: Table) -> Decoded | None:
+    """Whatever its scheduling is."""
+    for pattern in table.with_opcode(word & 0xFFF):
+        if text := pattern.render(word, address):
+            return Decoded(word, text, pattern)
+    return None
+
+
+def control_fault(control: ControlWord, instruction: Decoded) -> str | None:
+    """Why an instruction can't have a control word."""
+    word, text, pattern = instruction
+    if not control.yields and not 1 <= control.stall <= LONGEST_STALL_WITHOUT_YIELD:
+        return f"a stall of {control.stall} needs the yield flag"
+    if control.yields and ".reuse" in text or control.drains and word & REUSE:
+        return "`.reuse` can't be combined with the yield flag"
+    if control.write_scoreboard is not None and not pattern.takes_write_scoreboard:
+        return "it can't have a write scoreboard"
+    if control.read_scoreboard is not None and not pattern.takes_read_scoreboard:
+        return "it can't have a read scoreboard"
+    return None
+
+
+def disassemble(code: bytes, table: Table) -> Iterator[Decoded]:
+    """The instructions of a function, which starts at address 0."""
+    texts: dict[int, Decoded] = {}
+    legal: set[tuple[Pattern, int]] = set()
+    for index, word in enumerate(words_of(code)):
+        address = index * INSTRUCTION_BYTES
+        unscheduled = word & ~SCHEDULING
+        known = texts.get(unscheduled) or decode(word, address, table)
+        if known is None:
+            raise Undecoded(f"the encoding {word:#034x} at {address:#x} is not in the tables")
+        _, text, pattern = known
+        if pattern.target is None:
+            texts[unscheduled] = known
+        if (scheduled := (pattern, word >> CONTROL_SHIFT)) not in legal:
+            if fault := control_fault(ControlWord.decode(word >> CONTROL_SHIFT), known):
+                raise Undecoded(f"`{text}` at {address:#x} is illegal: {fault}")
+            legal.add(scheduled)
+        yield Decoded(word, text, pattern)

@@ -1,0 +1,71 @@
+"""The tables of encodings. `tools/derive_encodings.py` makes them, and each file's head explains its lines."""
+
+import functools
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from warplens.encoding.patterns import Pattern
+from warplens.encoding.templates import Parser
+from warplens.program.arch import Arch
+
+FOLDER = Path(__file__).with_name("tables")
+FAMILIES = {
+    "turing": (75,),
+    "ampere": (80, 86, 87, 88, 89),
+    "hopper": (90,),
+    "blackwell_100": (100, 101, 103, 110),
+    "blackwell_120": (120, 121),
+}
+EVERY_MEMBER = "all"
+_OPCODE_DIGITS = slice(29, 32)
+_MNEMONIC = re.compile(r"(?:<[^<>]*>)*(?:@\S+ )?(\w+)")
+
+
+class Table:
+    """One architecture's patterns. A kernel uses few of them, so a line is read only when it is wanted."""
+
+    def __init__(self, text: str, arch: int) -> None:
+        self._arch = str(arch)
+        self._lines: dict[str, list[str]] = defaultdict(list)
+        self._named: dict[str, str] = {}
+        for line in text.splitlines():
+            if line.startswith("<"):
+                name, _, slot = line.partition("> = <")
+                self._named[name[1:]] = slot[:-1]
+            elif line[:1] not in "#":
+                self._lines[line[_OPCODE_DIGITS]].append(line)
+        self._parser = Parser(self._named.__getitem__)
+        self._patterns: dict[int, list[Pattern]] = {}
+
+    def with_opcode(self, opcode: int) -> list[Pattern]:
+        """Those whose words may end in these twelve bits, the most used first."""
+        if opcode not in self._patterns:
+            lines = (line.split(maxsplit=3) for line in self._lines.get(f"{opcode:03x}", ()))
+            self._patterns[opcode] = [
+                Pattern(int(bits, 16), flags, text, self._parser)
+                for bits, flags, members, text in lines
+                if members == EVERY_MEMBER or self._arch in members.split(",")
+            ]
+        return self._patterns[opcode]
+
+    @functools.cached_property
+    def by_mnemonic(self) -> dict[str, list[Pattern]]:
+        patterns = [pattern for digits in list(self._lines) for pattern in self.with_opcode(int(digits, 16))]
+        found = defaultdict(list)
+        for pattern in patterns:
+            mnemonic = _MNEMONIC.match(pattern.text)
+            assert mnemonic
+            found[mnemonic[1]].append(pattern)
+        return dict(found)
+
+
+def table_of(arch: Arch) -> Table | None:
+    """None before sm_75."""
+    return _table(arch.number)
+
+
+@functools.cache
+def _table(number: int) -> Table | None:
+    family = next((name for name, members in FAMILIES.items() if number in members), None)
+    return Table((FOLDER / f"{family}.txt").read_text(), number) if family else None

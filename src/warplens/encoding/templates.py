@@ -1,0 +1,139 @@
+"""The text of an encoding, as a template: plain text, and slots in angle brackets that the encoding fills.
+
+<R 16-23>            a number; `fields` has the kinds, which may end with a scale (`*4`) and a bias (`+1`)
+<78-79:;.RM;.RP;?>   a choice: the value of the bits picks a template, and `?` is no instruction
+<84:.U;=.U>          `=` marks a second encoding of one text, which is read but never written
+<24-31=0xff:A;B>     a test: B if the bits have that value, else A. `=2^n` asks for a power of two, `=-` for a sign
+<size>               a slot that the table defines under that name
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+
+from warplens.encoding import fields
+from warplens.encoding.fields import Bits, Number
+
+POWER_OF_TWO = "2^n"
+NEGATIVE = "-"
+INVALID = "?"
+ALIAS = "="
+_MARK = re.compile(r"[<>;]")
+
+
+class InvalidEncoding(Exception):
+    """A choice has a value that no instruction has."""
+
+
+class Choice:
+    """`mask` has its own bits, and those of the slots inside it."""
+
+    def __init__(self, bits: Bits, options: "list[Template | None]", aliases: Collection[int] = ()) -> None:
+        self.bits = bits
+        self.options = options
+        self.aliases = aliases
+        self.mask = bits.mask | mask_of(piece for option in options if option for piece in option)
+
+    def position(self, word: int) -> int:
+        return self.bits.read(word)
+
+    def render(self, word: int, address: int) -> str:
+        option = self.options[self.position(word)]
+        if option is None:
+            raise InvalidEncoding
+        return render(option, word, address)
+
+
+class Test(Choice):
+    """`value` is None where more than one passes."""
+
+    def __init__(self, bits: Bits, condition: str, options: "list[Template | None]") -> None:
+        super().__init__(bits, options)
+        self.condition = condition
+        self.value = None if condition in (POWER_OF_TWO, NEGATIVE) else int(condition, 16)
+
+    def position(self, word: int) -> int:
+        value = self.bits.read(word)
+        if self.value is not None:
+            return value == self.value
+        return value.bit_count() == 1 if self.condition == POWER_OF_TWO else value > self.bits.ones >> 1
+
+
+Slot = Number | Choice
+Template = tuple[str | Slot, ...]
+
+
+def render(template: Template, word: int, address: int) -> str:
+    text = ""
+    for piece in template:
+        text += piece if isinstance(piece, str) else piece.render(word, address)
+    return text
+
+
+def mask_of(pieces: Iterable[str | Slot]) -> int:
+    """The bits that the text depends on."""
+    mask = 0
+    for piece in pieces:
+        if not isinstance(piece, str):
+            mask |= piece.mask
+    return mask
+
+
+def slots(template: Template) -> list[Slot]:
+    """All of them, at any depth."""
+    found: list[Slot] = []
+    for piece in template:
+        if not isinstance(piece, str):
+            found.append(piece)
+        if isinstance(piece, Choice):
+            found += (slot for option in piece.options if option for slot in slots(option))
+    return found
+
+
+class Parser:
+    """Slots recur all over a table, so each is read once. `named` gives the text of a slot that has a name."""
+
+    def __init__(self, named: Callable[[str], str]) -> None:
+        self._named = named
+        self._slots: dict[str, Slot] = {}
+
+    def template(self, text: str) -> Template:
+        if "<" not in text:
+            return (text,) if text else ()
+        pieces = _split(text, "<>")
+        return tuple(self._slot(piece) if position % 2 else piece for position, piece in enumerate(pieces) if piece)
+
+    def _slot(self, text: str) -> Slot:
+        if text not in self._slots:
+            self._slots[text] = self._read_slot(text)
+        return self._slots[text]
+
+    def _read_slot(self, text: str) -> Slot:
+        if text[0].isdigit():
+            selector, _, listed = text.partition(":")
+            places, _, condition = selector.partition("=")
+            texts = _split(listed, ";")
+            options = [None if text == INVALID else self.template(text.removeprefix(ALIAS)) for text in texts]
+            aliases = {value for value, text in enumerate(texts) if text.startswith(ALIAS)}
+            return Test(Bits(places), condition, options) if condition else Choice(Bits(places), options, aliases)
+        if " " not in text:
+            return self._slot(self._named(text))
+        kind, places, *extras = text.split()
+        scale = next((int(extra[1:]) for extra in extras if extra[0] == "*"), 1)
+        bias = next((int(extra) for extra in extras if extra[0] != "*"), 0)
+        return fields.number(kind, Bits(places), scale, bias)
+
+
+def _split(text: str, marks: str) -> list[str]:
+    """Cut at those of the marks that are outside any slot. A slot's own brackets count as outside it."""
+    if "<" not in text:
+        return text.split(marks)
+    pieces = []
+    start = 0
+    depth = 0
+    for found in _MARK.finditer(text):
+        depth -= found[0] == ">"
+        if not depth and found[0] in marks:
+            pieces.append(text[start : found.start()])
+            start = found.end()
+        depth += found[0] == "<"
+    return [*pieces, text[start:]]

@@ -1,0 +1,130 @@
+"""Find the fields of an encoding that are printed as numbers, by flipping its bits one at a time."""
+
+import collections
+import itertools
+import re
+
+from warplens.encoding import fields
+from warplens.encoding.fields import Bits
+from warplens.encoding.patterns import OPCODE
+
+PLACES = [place for place in (*range(102), *range(122, 126)) if not OPCODE >> place & 1]
+NARROWEST = 5
+"""A number with fewer bits is listed value by value, as a modifier is."""
+ORDINARY = 0x29290D69323316350D1A160000
+"""In this word the usual fields all differ, and none is a flip away from a value that is printed specially."""
+
+_NUMBER = r"U?R(?:\d+|Z)\b|-?0x[0-9a-f]+|(?<=[ |])[-+]?(?:\d+(?:\.\d+)?(?:e[-+]\d+)?|INF|[QS]NAN)(?=[, |]|\.[A-Za-z]|$)"
+_TOKEN = re.compile(rf"{_NUMBER}|\.?[\w?]+|\{{.*\}}|, |.")
+_NUMBERS = re.compile(rf"(?<![\w.])({_NUMBER})")
+_LAST_HEX = re.compile(r"-?0x[0-9a-f]+(?!.*0x)")
+is_number = re.compile(r"U?R(?:\d+|Z)|-?0x[0-9a-f]+|[-+]?(?:\d+(?:\.\d+)?(?:e[-+]\d+)?|INF|[QS]NAN)").fullmatch
+tokens = _TOKEN.findall
+
+
+class Underivable(Exception):
+    pass
+
+
+def mask_of(places):
+    return sum(1 << place for place in places)
+
+
+def at_zero(reply):
+    """The text of a branch, as if it were at address 0."""
+    return reply.printed and _LAST_HEX.sub(lambda found: hex(int(found[0], 16) - reply.address), reply.printed)
+
+
+class Prober:
+    """Gives the texts of variations of one word. Those of a branch are all as seen from address 0."""
+
+    def __init__(self, transcript, is_relative):
+        self.transcript = transcript
+        self.is_relative = is_relative
+
+    def texts(self, words):
+        replies = yield from self.transcript.ask(words)
+        return [reply.text and at_zero(reply) if self.is_relative else reply.text for reply in replies]
+
+    def printed(self, word):
+        """What was printed for a word that has been asked about, even if that has an unnamed value."""
+        reply = self.transcript[word]
+        return at_zero(reply) if self.is_relative else reply.printed
+
+    def flips(self, word, places):
+        """The word's own text, and that after each flip."""
+        text, *flipped = yield from self.texts([word, *(word ^ 1 << place for place in places)])
+        return text, dict(zip(places, flipped, strict=True))
+
+
+def _parts(text):
+    """The text around the numbers, and the numbers."""
+    pieces = _NUMBERS.split(text)
+    return tuple(pieces[::2]), pieces[1::2]
+
+
+def _fields(text, flips):
+    """By a number's position in the text, the flips that change only numbers, and what they make of that one."""
+    frame, numbers = _parts(text)
+    found = collections.defaultdict(dict)
+    for place, flipped in flips.items():
+        if flipped and flipped != text and (parts := _parts(flipped))[0] == frame:
+            for position, (old, new) in enumerate(zip(numbers, parts[1], strict=True)):
+                if old != new:
+                    found[position][place] = new
+    return {position: changes for position, changes in sorted(found.items()) if len(changes) >= NARROWEST}
+
+
+def _dormant(text, flips):
+    """The bits of fields at a value that is left out or has an alias: a run of flips that all reword the text alike."""
+    frames = {place: flipped and _parts(flipped)[0] for place, flipped in flips.items()}
+    for frame, run in itertools.groupby(frames, frames.get):
+        places = list(run)
+        if frame and frame != _parts(text)[0] and len({flips[place] for place in places}) >= NARROWEST:
+            yield from places
+
+
+def find(prober, seed, places):
+    """A word like the seed whose numbers are all ordinary, and those numbers' fields in the order of the text."""
+    word = seed
+    for _ in range(6):
+        text, flips = yield from prober.flips(word, places)
+        if text is None:
+            raise Underivable("ordinary numbers make it illegal")
+        found = _fields(text, flips)
+        mask = mask_of({*_dormant(text, flips), *itertools.chain(*found.values())})
+        if (word ^ ORDINARY) & mask == 0:
+            printed = _parts(text)[1]
+            fitted = [_fit(word, printed[at], changes, prober.is_relative) for at, changes in found.items()]
+            signs = {each.bits.placed(1 << each.bits.width - 1) for each in fitted if isinstance(each, fields.Integer)}
+            return word & ~sum(signs), fitted
+        word = word & ~mask | ORDINARY & mask
+    raise Underivable("its numbers do not settle")
+
+
+def _fit(word, printed, changes, is_relative):
+    for candidate in _candidates(word, printed, changes, is_relative):
+        expected = {word: printed} | {word ^ 1 << place: text for place, text in changes.items()}
+        if all(candidate.render(each, 0) == text for each, text in expected.items()):
+            return candidate
+    raise Underivable(f"no kind of number fits {printed} in bits {Bits.at(changes).text}")
+
+
+def _candidates(word, printed, changes, is_relative):
+    prefix = re.match(r"U?R|", printed)[0]
+    if not prefix and "x" not in printed:
+        sizes = {16: ("f16", "bf16"), 32: ("f32", "f64")}
+        yield from (fields.number(kind, Bits.at(changes)) for kind in sizes.get(len(changes), ()))
+        return
+    if any(text.endswith("Z") for text in (printed, *changes.values())):
+        return
+    value = int(printed.removeprefix(prefix), 0)
+    weights = {place: abs(int(text.removeprefix(prefix), 0) - value) for place, text in changes.items()}
+    bits = Bits.at(sorted(weights, key=weights.get))
+    scale = min(weights.values())
+    if prefix:
+        yield fields.number(prefix, bits, scale, value - bits.read(word) * scale)
+        return
+    for kind in ("target", "unsigned", "signed") if is_relative else ("unsigned", "signed"):
+        bias = 0 if kind == "target" else value - fields.number(kind, bits, scale).number(word, 0)
+        yield fields.number(kind, bits, scale, bias)
