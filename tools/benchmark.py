@@ -4,9 +4,12 @@ benchmark.py [NAME...] runs the named measurements, or all.
 """
 
 import compileall
+import functools
+import itertools
 import json
 import os
 import pathlib
+import random
 import re
 import runpy
 import shutil
@@ -20,6 +23,9 @@ import time
 import numpy as np
 
 import warplens
+from warplens.assembler.image import Image
+from warplens.readers.binary.elf import Elf
+from warplens.readers.toolchain import tools
 
 ROOT = pathlib.Path(__file__).parent.parent
 GOLDEN = ROOT / "tests/recorded/golden"
@@ -108,6 +114,38 @@ def repeated(size):
     text = "\n".join(line.replace(".L_", f".L{copy}_") for copy in range(size // count) for line in body)
     [large] = warplens.loads(f"{text}\n{lines[last].split('*/')[1]}", "sm_90").values()
     return large, text.count(";")
+
+
+DECODE = """
+import pathlib, sys, time
+from warplens.readers.binary.cubin import Cubin
+start = time.perf_counter()
+Cubin(pathlib.Path(sys.argv[1]).read_bytes()).listing("saxpy")
+print(time.perf_counter() - start)"""
+
+
+def decoding():
+    """Real kernels' code, end to end in one function. Ours is timed in a new process, so it has to read its table."""
+    files = [Elf(path.read_bytes()) for path in sorted((ROOT / "tests/recorded").glob("*/cubin/sm_90a/*.cubin"))]
+    pieces = [file.contents(each) for file in files for each in file.sections if each.name.startswith(".text.")]
+    random.Random(0).shuffle(pieces)
+    original = warplens.load(ROOT / "examples/saxpy.cu")["saxpy"].internal.info
+    for count in (1000, 200_000):
+        code = b""
+        for piece in itertools.cycle(pieces):
+            code += piece * (len(code + piece) <= 16 * count * 1.02)
+            if len(code) >= 16 * count:
+                break
+        image = Image(Elf(original.image))
+        image[f".text.{original.name}"][:] = code
+        with tempfile.NamedTemporaryFile() as file:
+            pathlib.Path(file.name).write_bytes(bytes(image))
+            ours = [sys.executable, "-c", DECODE.replace("saxpy", original.name), file.name]
+            theirs = [tools.nvdisasm(original.arch), "--print-code", "--print-instruction-encoding", file.name]
+            environment = os.environ | {"WARPLENS_DECODER": "own"}
+            own = min(float(subprocess.check_output(ours, env=environment)) for _ in range(5))
+            other = min(seconds(functools.partial(subprocess.check_output, theirs)) for _ in range(5))
+        print(f"{len(code) // 16:,} instructions: {own:.3f} s, nvdisasm {other:.3f} s: {other / own:.1f} times as fast")
 
 
 def static_check():
@@ -233,6 +271,7 @@ MEASUREMENTS = (
     largest_kernel,
     memory,
     interrupt,
+    decoding,
     static_check,
     explaining,
     tracing,

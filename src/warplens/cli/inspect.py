@@ -7,6 +7,7 @@ import click
 
 from warplens import cache
 from warplens.cli.options import Input, takes_input, takes_json
+from warplens.encoding.table import table_of
 from warplens.errors import InputError
 from warplens.native.host import host
 from warplens.program.arch import Arch
@@ -46,11 +47,20 @@ def list_kernels(source: Input, as_json: bool) -> None:
     click.echo("\n".join(lines))
 
 
+def _cubin_readers(arch: Arch) -> str:
+    try:
+        return f"{tools.nvdisasm(arch)}" + (", for what warplens's own tables lack" if table_of(arch) else "")
+    except InputError:
+        if table_of(arch):
+            return "warplens's own tables, but no nvdisasm for what they lack"
+        raise
+
+
 @click.command()
 def doctor() -> None:
     """Show which of NVIDIA's tools were found, and how to get the others."""
     finders: dict[str, Callable[[Arch], object]] = {
-        "cubins": tools.nvdisasm,
+        "cubins": _cubin_readers,
         "CUDA C++": lambda arch: cuda.choose(arch, Build()).path,
         "PTX": lambda arch: tools.library("nvJitLink", arch),
     }

@@ -140,6 +140,7 @@ class KernelInfo:
     read_declared: Callable[[], list[Declared]] = list
     read_debug: Callable[[], DebugInfo] = DebugInfo
     references: tuple[Parameter, ...] = ()
+    is_arch_inferred: bool = False
 
     @functools.cached_property
     def debug(self) -> DebugInfo:

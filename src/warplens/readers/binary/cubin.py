@@ -4,10 +4,10 @@ import functools
 import math
 import pickle
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 
 from warplens import cache
+from warplens.encoding.decoder import Undecoded
 from warplens.errors import InputError
 from warplens.program.addresses import (
     CONSTANT_BANK_BYTES,
@@ -26,27 +26,23 @@ from warplens.program.module import Code, Data, Declared, KernelInfo, Parameter,
 from warplens.program.supplied import DEVICE_RUNTIME
 from warplens.program.types import Opaque
 from warplens.readers import frames, limits, names
+from warplens.readers.binary import decoding
+from warplens.readers.binary.disassembling import Disassembler
 from warplens.readers.binary.elf import Elf, Section, Symbol
 from warplens.readers.binary.nvinfo import Attribute, Info
 from warplens.readers.listing import assembly, grid_barrier, rows
-from warplens.readers.toolchain.disassembler import disassemble
 
-_SOURCE_MARK = "\t//## File"
 _BANK = re.compile(r"\.nv\.constant(\d{1,2})(?:\.(.*))?")
 # For each type of relocation in data: its size, and whether it asks for a generic address.
 _RELOCATIONS = {1: (4, False), 2: (8, False), 3: (4, True), 4: (8, True), 0x23: (8, False), 0x66: (8, False)}
 _KERNEL_HANDLE = 0x23
 _REFERENCES = {0x6: "texture", 0x34: "surface"}
-_SMALL_CUBIN = limits.MIB // 2
-_HUGE_CUBIN = 32 * limits.MIB
-_KERNELS_IN_A_ROW = 4
-_BYTES_FOR_A_START = limits.MIB // 5  # Disassembling this much takes as long as starting nvdisasm.
 _QUICK_DEBUG_INFO = limits.MIB // 2  # More takes seconds to read, so only the debugger waits for it.
 
 
 def kernels(data: bytes) -> tuple[KernelInfo, ...]:
     limits.enforce("the size of a cubin", len(data), limits.CUBIN_BYTES)
-    return _Cubin(data).kernels()
+    return Cubin(data).kernels()
 
 
 def arch_of(data: bytes) -> Arch:
@@ -59,26 +55,7 @@ def arch_of(data: bytes) -> Arch:
     return Arch.parse(f"sm_{number}{specific[1].decode() if specific else 'a' if not is_new and flags & 0x800 else ''}")
 
 
-def _with_first_lines(functions: list[str]) -> Iterator[str]:
-    """nvdisasm gives a source line only where it changes, even from one function to the next."""
-    line = ""
-    for text in functions:
-        yield line + text
-        line = _last_marks(text) or line
-
-
-def _last_marks(text: str) -> str:
-    """The last run of lines that name sources. It is sought from the end, because a listing can be very long."""
-    last = text.rfind(_SOURCE_MARK)
-    if last < 0:
-        return ""
-    first = last
-    while first and text.startswith(_SOURCE_MARK, previous := text.rfind("\n", 0, first - 1) + 1):
-        first = previous
-    return text[first : text.find("\n", last) + 1]
-
-
-class _Cubin:
+class Cubin:
     def __init__(self, data: bytes) -> None:
         self.bytes = data
         self.elf = Elf(data)
@@ -98,8 +75,8 @@ class _Cubin:
             self.bases[name] = base
             base = base + self._extent(name)
         self.address_taken: set[str] = set()
-        self._asked: list[int] = []
-        self._listings: dict[tuple[int, ...], dict[str, str]] = {}
+        self._decoder = decoding.Decoder(self.elf, self.symbols, self.arch)
+        self._disassembler = Disassembler(data, self.arch, self.entries, self.helpers)
 
     def kernels(self) -> tuple[KernelInfo, ...]:
         shared_banks = dict[int, Segment]()
@@ -110,19 +87,19 @@ class _Cubin:
                 banks = own_banks.get(bank[2], {}) if bank[2] else shared_banks
                 banks[int(bank[1])] = self._relocated(section)
         data = self._data(shared_banks)
-        info = self._info(".nv.info")
-        registers, frames, stacks = map(
-            info.by_symbol, (Attribute.REGISTERS, Attribute.FRAME_SIZE, Attribute.STACK_SIZE)
-        )
+        info = self.info(".nv.info")
+        frames, stacks = map(info.by_symbol, (Attribute.FRAME_SIZE, Attribute.STACK_SIZE))
         return tuple(
-            self._kernel(name, registers.get(i), max(frames.get(i, 0), stacks.get(i, 0)), own_banks[name], data)
+            self._kernel(name, max(frames.get(i, 0), stacks.get(i, 0)), own_banks[name], data)
             for name, i in self.entries.items()
         )
 
-    def _kernel(
-        self, name: str, registers: int | None, stack: int, banks: dict[int, Segment], data: Data
-    ) -> KernelInfo:
-        info = self._info(f".nv.info.{name}")
+    def registers(self, function: str) -> int | None:
+        symbol = self.entries.get(function, self.helpers.get(function, 0))
+        return self._register_counts.get(symbol) or self.elf.by_name[f".text.{function}"].info >> 24 or None
+
+    def _kernel(self, name: str, stack: int, banks: dict[int, Segment], data: Data) -> KernelInfo:
+        info = self.info(f".nv.info.{name}")
         signature = names.demangle(name)
         parameters = info.parameters()
         types = names.parameter_types(signature) or []
@@ -137,10 +114,10 @@ class _Cubin:
             name,
             signature,
             self.arch,
-            functools.partial(self._code, name),
+            functools.partial(self.code, name),
             parameter_base=parameter_base,
             parameters=tuple(parameters),
-            registers=registers or self.elf.by_name[f".text.{name}"].info >> 24 or None,
+            registers=self.registers(name),
             static_shared=max(shared.size - self.arch.shared_base, 0) if shared else 0,
             stack=stack,
             max_threads=math.prod(most) if most else None,
@@ -160,15 +137,9 @@ class _Cubin:
     def _references(self, kernel: str, parameter_base: int) -> tuple[Parameter, ...]:
         return tuple(
             Parameter(offset - parameter_base, 4, Opaque(f"{_REFERENCES[kind]} {self.symbols[number].name}", 4))
-            for offset, kind, number, *_ in sorted(self._relocations(f".nv.constant0.{kernel}"))
+            for offset, kind, number, _ in sorted(self.elf.relocations(f".nv.constant0.{kernel}"), key=lambda r: r[:3])
             if kind in _REFERENCES and number < len(self.symbols) and offset >= parameter_base
         )
-
-    def _relocations(self, section: str) -> Iterator[tuple[int, ...]]:
-        """Each has an offset, a type, a symbol's number and perhaps an addend."""
-        for prefix, layout in ((".rel", "<QII"), (".rela", "<QIIq")):
-            if table := self.elf.by_name.get(prefix + section):
-                yield from self.elf.table(table, layout)
 
     def _declared(self, kernel: str) -> list[Declared]:
         return self._declarations.get(kernel, [])
@@ -186,21 +157,18 @@ class _Cubin:
             return DebugInfo()
         from warplens.readers.binary import scopes
 
-        key = cache.digest(self._digest, cache.source_digest())
+        key = cache.digest(self._disassembler.digest, cache.source_digest())
         found = pickle.loads(cache.cached("scopes", key, lambda: pickle.dumps(scopes.read(self.elf))))
         return scopes.placed(found, {kernel: 0} | self.bases)
 
-    def _info(self, name: str) -> Info:
-        return Info(self.elf.contents(self.elf.by_name[name]) if name in self.elf.by_name else b"")
+    def info(self, name: str) -> Info:
+        return Info(self.elf.named(name))
 
     def _extent(self, function: str) -> int:
         return function_extent(self.elf.by_name[f".text.{function}"].size)
 
-    def _section_name(self, symbol: Symbol) -> str:
-        return self.elf.sections[symbol.section].name if symbol.section < len(self.elf.sections) else ""
-
     def _address(self, symbol: Symbol, generic: bool = False) -> int | None:
-        section = self._section_name(symbol)
+        section = self.elf.section_name(symbol)
         if symbol.name in self.supplied:
             return self.supplied[symbol.name][0]
         if not symbol.section or symbol.name in DEVICE_RUNTIME:
@@ -214,7 +182,8 @@ class _Cubin:
     def _relocated(self, section: Section) -> Segment:
         data = bytearray(self.elf.contents(section))
         pointers = list[int]()
-        for offset, kind, number, *addend in self._relocations(section.name):
+        for relocation in self.elf.relocations(section.name):
+            offset, kind, number, _ = relocation
             if kind not in _RELOCATIONS or number >= len(self.symbols) or offset + _RELOCATIONS[kind][0] > len(data):
                 raise InputError(f"can't apply a relocation of type {kind:#x} at {offset:#x} in {section.name}")
             size, generic = _RELOCATIONS[kind]
@@ -225,7 +194,7 @@ class _Cubin:
             if symbol.name in self.helpers or symbol.name in self.supplied:
                 self.address_taken.add(symbol.name)
             value = UNDEFINED_FUNCTION if address is None else address
-            value += addend[0] if addend else int.from_bytes(data[offset : offset + size], "little")
+            value += relocation.addend_in(data, size)
             data[offset : offset + size] = (value % (1 << 8 * size)).to_bytes(size, "little")
             if size == 8 and address and address >> WINDOW_BITS in MODULE_WINDOWS:
                 pointers.append(offset)
@@ -237,39 +206,26 @@ class _Cubin:
         variables = {
             names.demangle(symbol.name): Variable(DATA_SECTIONS[section], symbol.value, symbol.size)
             for symbol in self.symbols
-            if symbol.size and (section := self._section_name(symbol)) in DATA_SECTIONS and symbol.name != section
+            if symbol.size and (section := self.elf.section_name(symbol)) in DATA_SECTIONS and symbol.name != section
         }
         contents = self._relocated(initial) if initial else Segment()
         return Data(contents, zeroed.size if zeroed else 0, banks, variables, tuple(self.entries))
 
-    def _listing(self, function: str) -> rows.ListedFunction:
-        """A large cubin is disassembled a kernel at a time, until it looks as if all will be wanted."""
-        wanted = (self.entries[function],) if function in self.entries else tuple(self.helpers.values())
-        if function in self.entries:
-            self._asked.append(self.handles[function])
-        if len(self.bytes) < _SMALL_CUBIN or () in self._listings or self._is_worth_reading_whole():
-            wanted = ()
-        if wanted not in self._listings:
-            text = disassemble(self.bytes, self._digest, self.arch, wanted)
-            pieces = re.split(r"\n(?=\s\.section\s+\.text\.([^,\s]+))", text)
-            self._listings = {wanted: dict(zip(pieces[1::2], _with_first_lines(pieces[2::2]), strict=True))}
-        found = rows.sections(self._listings[wanted].get(function, ""))
-        if not found:
-            raise InputError(f"nvdisasm found no code for {function}")
-        return found[0]
-
-    def _is_worth_reading_whole(self) -> bool:
-        """It is if the kernels are asked for in order, or if those so far have cost as much as the whole would."""
-        latest = self._asked[-_KERNELS_IN_A_ROW:]
-        is_in_order = latest == list(range(latest[0], latest[0] + _KERNELS_IN_A_ROW)) if latest else False
-        has_paid = len(self._asked) * _BYTES_FOR_A_START > len(self.bytes)
-        return len(self.bytes) < _HUGE_CUBIN and (is_in_order or has_paid)
+    def listing(self, function: str) -> rows.ListedFunction:
+        chosen = decoding.chosen_decoder()
+        if chosen != decoding.NVDISASM:
+            try:
+                return self._decoder.listing(function)
+            except Undecoded as reason:
+                if chosen == decoding.OWN:
+                    raise InputError(f"can't decode {function} without nvdisasm: {reason}") from None
+        return self._disassembler.listing(function)
 
     # What follows is the same for every kernel, and a cubin may have thousands.
 
     @functools.cached_property
-    def _digest(self) -> str:
-        return cache.digest(self.bytes)
+    def _register_counts(self) -> dict[int, int]:
+        return self.info(".nv.info").by_symbol(Attribute.REGISTERS)
 
     @functools.cached_property
     def _addresses(self) -> dict[str, int]:
@@ -278,18 +234,18 @@ class _Cubin:
 
     @functools.cached_property
     def _functions(self) -> dict[str, assembly.Function]:
-        own = {name: (base, functools.partial(self._listing, name)) for name, base in self.bases.items()}
+        own = {name: (base, functools.partial(self.listing, name)) for name, base in self.bases.items()}
         return {**own, **self.supplied}
 
-    def _code(self, kernel: str) -> Code:
-        listing = self._listing(kernel)
+    def code(self, kernel: str) -> Code:
+        listing = self.listing(kernel)
         taken = frozenset(self.address_taken)
         code = assembly.link(listing, self.arch, self._functions, self._addresses, taken)
         called = {name: self.bases[name] for name in code.functions.values() if name in self.bases}
         masks = {
             base + address: mask
             for name, base in ({kernel: 0} | called).items()
-            for address, mask in self._info(f".nv.info.{name}").member_masks().items()
+            for address, mask in self.info(f".nv.info.{name}").member_masks().items()
         }
         noted = (replace(i, members=masks[i.address]) if i.address in masks else i for i in code.instructions)
         code = replace(code, instructions=tuple(noted))

@@ -1,26 +1,50 @@
-"""The parts of an ELF file that the readers use, with damage reported as bad input."""
+"""The parts of a 64-bit ELF file that the readers use, with damage reported as bad input.
 
-import io
-import json
+The tables are unpacked here because importing pyelftools takes several times as long as decoding a kernel.
+"""
+
 import mmap
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warplens import cache
 from warplens.errors import InputError
 
 MAGIC = b"\x7fELF"
+HEADER = struct.Struct("<32sQQ6sHHHHH")
+SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
+SYMBOL_LAYOUT = "<IBBHQQ"
+RELOCATION_LAYOUTS = {".rel": "<QII", ".rela": "<QIIq"}
 _CUDA_MACHINE = 190
-_QUICK_TO_HASH = 4 << 20
+_RELOCATABLE = 1
+_IN_FIRST_SECTION = 0xFFFF
 Buffer = bytes | mmap.mmap
+
+
+class Header(NamedTuple):
+    identity: bytes
+    segment_table: int
+    section_table: int
+    flags_and_size: bytes
+    segment_header_bytes: int
+    segments: int
+    section_header_bytes: int
+    sections: int
+    names: int
 
 
 class Section(NamedTuple):
     name: str
+    name_offset: int
+    type: int
+    flags: int
+    address: int
     offset: int
     size: int
+    link: int
     info: int
+    alignment: int
+    entry_bytes: int
 
 
 class Symbol(NamedTuple):
@@ -32,46 +56,76 @@ class Symbol(NamedTuple):
     size: int
 
 
+class Relocation(NamedTuple):
+    """`symbol` is a number in the table of symbols. Without an `addend`, that is in the place itself."""
+
+    offset: int
+    type: int
+    symbol: int
+    addend: int | None = None
+
+    def addend_in(self, data: bytes | bytearray, size: int) -> int:
+        return int.from_bytes(data[self.offset : self.offset + size], "little") if self.addend is None else self.addend
+
+
 def is_cubin(data: Buffer) -> bool:
     return data[:4] == MAGIC and int.from_bytes(data[18:20], "little") == _CUDA_MACHINE
 
 
-def _sections(data: Buffer) -> bytes:
-    from elftools.elf.elffile import ELFFile
-
-    try:
-        file = ELFFile(io.BytesIO(data) if isinstance(data, bytes) else data)  # type: ignore[arg-type]
-        return json.dumps([(s.name, s["sh_offset"], s["sh_size"], s["sh_info"]) for s in file.iter_sections()]).encode()
-    except Exception as error:  # pyelftools lets many kinds of error through on damaged files.
-        raise InputError(f"this ELF file is damaged or cut short: {error}") from None
+def _string(table: bytes, start: int) -> str:
+    end = table.find(0, start)
+    return table[start : end if end >= 0 else None].decode(errors="replace")
 
 
 class Elf:
     def __init__(self, data: Buffer) -> None:
         self.data = data
-        if len(data) <= _QUICK_TO_HASH:  # Importing pyelftools takes a tenth of a short run.
-            table = cache.cached("sections", cache.digest(data[:], Section._fields), lambda: _sections(data))
-        else:
-            table = _sections(data)
-        self.sections = [Section(*row) for row in json.loads(table)]
+        try:
+            self.header = Header(*HEADER.unpack_from(data))
+            self.sections = self._sections()
+        except (struct.error, IndexError, OverflowError):
+            raise InputError("this ELF file is damaged or cut short, in its table of sections") from None
         self.by_name = {section.name: section for section in self.sections}
+
+    def _sections(self) -> list[Section]:
+        def unnamed(number: int) -> Section:
+            place = self.header.section_table + number * SECTION_HEADER.size
+            return Section("", *SECTION_HEADER.unpack_from(self.data, place))
+
+        # A file with more sections than its header can count gives these two numbers in its first section.
+        count = self.header.sections or unnamed(0).size
+        names = unnamed(0).link if self.header.names == _IN_FIRST_SECTION else self.header.names
+        sections = [unnamed(number) for number in range(count)]
+        strings = self.contents(sections[names])
+        return [Section(_string(strings, section.name_offset), *section[1:]) for section in sections]
+
+    @property
+    def is_relocatable(self) -> bool:
+        return self.header.identity[16] == _RELOCATABLE
+
+    def section_name(self, symbol: Symbol) -> str:
+        return self.sections[symbol.section].name if symbol.section < len(self.sections) else ""
 
     def contents(self, section: Section) -> bytes:
         if section.offset + section.size > len(self.data):
             raise InputError(f"this ELF file is cut short, in section {section.name}")
         return self.data[section.offset : section.offset + section.size]
 
-    def table(self, section: Section, layout: str) -> Iterator[tuple[int, ...]]:
-        data = self.contents(section)
+    def named(self, name: str) -> bytes:
+        """The contents of a section that may be absent."""
+        return self.contents(self.by_name[name]) if name in self.by_name else b""
+
+    def table(self, name: str, layout: str) -> Iterator[tuple[int, ...]]:
+        data = self.named(name)
         return struct.iter_unpack(layout, data[: len(data) - len(data) % struct.calcsize(layout)])
 
     def symbols(self) -> list[Symbol]:
-        if ".symtab" not in self.by_name or ".strtab" not in self.by_name:
-            return []
-        strings = self.contents(self.by_name[".strtab"]) + b"\0"
+        strings = self.named(".strtab")
         return [
-            Symbol(
-                strings[at : strings.find(0, at)].decode(errors="replace"), info & 15 == 2, bool(other & 0x10), *rest
-            )
-            for at, info, other, *rest in self.table(self.by_name[".symtab"], "<IBBHQQ")
+            Symbol(_string(strings, name), info & 15 == 2, bool(other & 0x10), *rest)
+            for name, info, other, *rest in self.table(".symtab", SYMBOL_LAYOUT)
         ]
+
+    def relocations(self, section: str) -> Iterator[Relocation]:
+        for prefix, layout in RELOCATION_LAYOUTS.items():
+            yield from (Relocation(*entry) for entry in self.table(prefix + section, layout))

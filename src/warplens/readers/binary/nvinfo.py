@@ -2,30 +2,62 @@
 
 import struct
 from collections import defaultdict
+from collections.abc import Iterator
 from enum import IntEnum
+from typing import NamedTuple
 
 from warplens.errors import InputError
 from warplens.program.module import Parameter
 
-_SIZED = 4
+FLAG = 1
+BYTE = 2
+SIZED = 4
+_HEAD = struct.Struct("<BBH")
 _IN_REGISTER = 5
+_SPILL = 1
 _UNBOUNDED = 0xFFFFFFFF
 
 
 class Attribute(IntEnum):
+    USES_BLOCK_Z = 0x04
     MAX_THREADS = 0x05
     PARAMETER_BANK = 0x0A
     REQUIRED_THREADS = 0x10
     FRAME_SIZE = 0x11
     STACK_SIZE = 0x12
     PARAMETER = 0x17
+    MOST_REGISTERS = 0x1B
+    EXITS = 0x1C
     COLLECTIVE_ADDRESSES = 0x28
     COLLECTIVE_MASKS = 0x29
     REGISTERS = 0x2F
+    BRANCH_TARGETS = 0x34
     CLUSTER = 0x3D
     EXPLICIT_CLUSTER = 0x3E
     LARGE_PARAMETER = 0x45
     BARRIERS = 0x4C
+    ANNOTATIONS = 0x55
+
+
+class Record(NamedTuple):
+    """`number` is the value itself, or for the form `SIZED` the length of the `data`."""
+
+    form: int
+    attribute: int
+    number: int
+    data: bytes
+
+    def __bytes__(self) -> bytes:
+        return _HEAD.pack(*self[:3]) + self.data
+
+
+def records(data: bytes) -> Iterator[Record]:
+    position = 0
+    while position + _HEAD.size <= len(data):
+        form, attribute, number = _HEAD.unpack_from(data, position)
+        start = position + _HEAD.size
+        position = start + number * (form == SIZED)
+        yield Record(form, attribute, number, data[start:position])
 
 
 class Info:
@@ -33,15 +65,11 @@ class Info:
         self._values: dict[int, list[bytes]] = defaultdict(list)
         self.small: dict[int, int] = {}
         """The attributes whose values, if they have any, are in their headers."""
-        position = 0
-        while position + 4 <= len(data):
-            form, attribute, size = struct.unpack_from("<BBH", data, position)
-            position += 4
-            if form == _SIZED:
-                self._values[attribute].append(data[position : position + size])
-                position += size
+        for record in records(data):
+            if record.form == SIZED:
+                self._values[record.attribute].append(record.data)
             else:
-                self.small[attribute] = size
+                self.small[record.attribute] = record.number
 
     def all(self, attribute: Attribute, layout: str) -> list[tuple[int, ...]]:
         try:
@@ -55,16 +83,31 @@ class Info:
     def by_symbol(self, attribute: Attribute) -> dict[int, int]:
         return {symbol: value for symbol, value in self.all(attribute, "<II") if value != _UNBOUNDED}
 
+    def words(self, attribute: int) -> list[int]:
+        """All its values, as one list."""
+        values = self._values[attribute]
+        return [word for value in values for (word,) in struct.iter_unpack("<I", value[: len(value) & ~3])]
+
+    def spills(self) -> list[int]:
+        """The addresses of the instructions that spill or refill registers."""
+        words = self.words(Attribute.ANNOTATIONS)
+        return [address for kind, address in zip(words[::2], words[1::2], strict=False) if kind == _SPILL]
+
+    def branch_targets(self) -> dict[int, list[int]]:
+        """By address, where each indirect branch may go."""
+        words = self.words(Attribute.BRANCH_TARGETS)
+        found = {}
+        position = 0
+        while position + 3 <= len(words):
+            address, _, count = words[position : position + 3]
+            position += 3 + count
+            found[address] = words[position - count : position]
+        return found
+
     def member_masks(self) -> dict[int, str]:
         """By address, where each collective has its member mask: in a register, or else it is the whole warp."""
-        addresses, masks = (
-            [
-                word
-                for value in self._values[attribute]
-                for (word,) in struct.iter_unpack("<I", value[: len(value) & ~3])
-            ]
-            for attribute in (Attribute.COLLECTIVE_ADDRESSES, Attribute.COLLECTIVE_MASKS)
-        )
+        addresses = self.words(Attribute.COLLECTIVE_ADDRESSES)
+        masks = self.words(Attribute.COLLECTIVE_MASKS)
         return {
             address: "0xffffffff" if mask == _UNBOUNDED else f"R{mask & 0xFF}"
             for address, mask in zip(addresses, masks, strict=False)

@@ -103,13 +103,11 @@ class _Reader:
     def _relocated(self, name: str) -> bytes:
         file = self._file
         data = bytearray(file.contents(file.by_name[name]))
-        for prefix, layout in ((".rel", "<QII"), (".rela", "<QIIq")):
-            table = file.by_name.get(prefix + name)
-            for offset, _, number, *addend in file.table(table, layout) if table else ():
-                symbol = self._symbols[number]
-                [value] = addend or struct.unpack_from("<q", data, offset)
-                start = number << _FUNCTION_BITS if symbol.is_function else symbol.value
-                struct.pack_into("<q", data, offset, start + value)
+        for offset, _, number, addend in file.relocations(name):
+            symbol = self._symbols[number]
+            [value] = struct.unpack_from("<q", data, offset) if addend is None else [addend]
+            start = number << _FUNCTION_BITS if symbol.is_function else symbol.value
+            struct.pack_into("<q", data, offset, start + value)
         return bytes(data)
 
     def read(self) -> ByFunction:

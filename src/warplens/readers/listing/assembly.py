@@ -10,7 +10,7 @@ from warplens.program.instruction import ControlWord, Form, Instruction
 from warplens.program.module import Code
 from warplens.program.operands import Immediate, Label
 from warplens.readers.listing import control_codes, syntax
-from warplens.readers.listing.rows import ListedFunction, Row
+from warplens.readers.listing.rows import BRANCH_TARGETS, SPILL, ListedFunction, Row, label_at
 
 _CONTROL_BITS = 21
 _GAP_BYTES = 0x40
@@ -109,23 +109,25 @@ def _assemble(
             control = control or (ControlWord.decode(row.after[0] >> _VOLTA_CONTROL_SHIFT) if row.after else None)
         if "NAN" in row.text and (encodings := [row.encoding] if row.encoding is not None else row.after):
             form = syntax.with_exact_nan(form, encodings[0], arch)
-        listed = row.annotation.removeprefix("BRANCH_TARGETS ").split(",") if row.annotation else ()
+        listed = row.annotation.removeprefix(BRANCH_TARGETS).split(",") if row.annotation else ()
         targets = tuple(base + labels[label] for label in listed if label in labels)
+        text = _with_address(_with_own_labels(row.text, labels), form)
         yield Instruction(
             address=base + address,
-            text=_with_address(row.text, form),
+            text=text,
+            symbolic=None if text == row.text else row.text,
             form=form,
             control=control,
             hint=hint,
             frames=row.frames,
             targets=targets,
-            spill=row.annotation == "SpillRefill",
-            encoding=_encoding(row, arch),
+            spill=row.annotation == SPILL,
+            encoding=encoding_of(row, arch),
             reuse=syntax.reused_operands(row.text),
         )
 
 
-def _encoding(row: Row, arch: Arch) -> int | None:
+def encoding_of(row: Row, arch: Arch) -> int | None:
     """From Volta on it has two words, and the high one is on the next line."""
     words = row.after if row.encoding is None else [row.encoding, *row.after]
     count = arch.instruction_bytes // 8
@@ -150,6 +152,13 @@ def _form(row: Row, resolve: syntax.Resolve, origin: int) -> Form:
             for o in form.operands
         )
     )
+
+
+def _with_own_labels(text: str, labels: Mapping[str, int]) -> str:
+    """nvdisasm numbers its labels through a whole cubin. Those in expressions are named after their offsets instead."""
+    if "@srel" not in text:
+        return text
+    return re.sub(r"[\w.$]+(?=@srel)", lambda name: label_at(labels[name[0]]) if name[0] in labels else name[0], text)
 
 
 def _with_address(text: str, form: Form) -> str:

@@ -12,7 +12,7 @@ from warplens.program.arch import Arch
 from warplens.program.module import Code, KernelInfo, ModuleInfo
 from warplens.readers import frames, names
 from warplens.readers.choice import choose_arch
-from warplens.readers.listing import assembly, rows
+from warplens.readers.listing import assembly, edits, rows
 from warplens.readers.listing.data_sections import DataSections
 from warplens.readers.listing.inference import candidates, infer
 from warplens.readers.listing.rows import ListedFunction
@@ -36,6 +36,8 @@ def read(text: str, arch: Arch | None) -> ModuleInfo:
     archs = [
         Arch.parse(section.arch) if section.arch else arch or _inferred(section, text, notes) for section in sections
     ]
+    for section, its_arch in zip(sections, archs, strict=True):
+        edits.make_room(section, its_arch)
     chosen = choose_arch(set(archs), arch, notes) if len({s.arch for s in sections} - {None}) > 1 or arch else None
     kept = [(s, a) for s, a in zip(sections, archs, strict=True) if chosen in (None, a)]
     has_entries = any(section.is_entry for section, _ in kept)
@@ -56,7 +58,8 @@ def read(text: str, arch: Arch | None) -> ModuleInfo:
             name = f"{name}_{len(kernels) + 1}" if name in kernels else name
             code = functools.partial(_link, section, its_arch, functions, directives.addresses, taken)
             banks = directives.banks(name, assembly.labels_of(section, its_arch)) if data else {}
-            kernels[name] = replace(_kernel(name, section, its_arch, code), data=data, banks=banks)
+            kernel = _kernel(name, section, its_arch, code)
+            kernels[name] = replace(kernel, data=data, banks=banks, is_arch_inferred=not (section.arch or arch))
     return ModuleInfo(tuple(kernels.values()), tuple(dict.fromkeys(notes)), other_archs=frozenset(archs))
 
 

@@ -19,7 +19,6 @@ _ADDRESS = re.compile(
     rf"|(?:=>|\*>)?\s*(?:0x(?P<pointer>{_HEX}{{4,16}})|(?P<halves>{_HEX}{{8}} ?{_HEX}{{8}}))"
     r"(?:\s*<.{0,2000}?\+(?P<distance>\d{1,9})>)?(?::\s*|\s+)"
 )
-_USES_ADDRESSES = re.compile(r"\b(?:RET\.|BRX|JMX)|\b(?:BRA|JMP|J?CALL?|B?SSY|PBK|PCNT|PRET)\b.* 0x\w+$")
 _FUNCTION_MARKS = ("Function", ".text.", "Kernel", "Dump of")
 _OPCODE_TO_LINE_END = re.compile(r"[A-Z][A-Z0-9].*")
 _ANNOTATION = re.compile(r'\(\*"(.*?)"\*\)')
@@ -40,9 +39,12 @@ _SOURCE = re.compile(r'//## File "(.*?)", line (\d{1,9})(?: inlined at "(.*?)", 
 _MOST_FRAMES = 200
 _OCTAL = re.compile(rb"\\([23][0-7]{2})")
 _ELLIPSIS = re.compile(r"(?://|/\*|#)?\s*[\[(<]?\s*(?:\. ?\. ?\.[. ]*|[…⋮]|snip\w*)(?:[a-z ,.\d]*)[\])>]?\s*(?:\*/)?")
+_TO_SECTION_START = re.compile(r"`\(\(\(\.text\.\S+ - \.\) - (0x[0-9a-f]{1,2})\)\)$")
 _ELF_FLAGS = re.compile(r"\.__elf_flags\s+(0x[0-9a-fA-F]{1,8})")
 _REGISTERS = re.compile(r"SHI_REGISTERS=(\d{1,3})")
 _ENTRY = re.compile(r"\.other\s+([^,]+),.*STO_CUDA_ENTRY")
+BRANCH_TARGETS = "BRANCH_TARGETS "
+SPILL = "SpillRefill"
 
 
 @dataclass(slots=True)
@@ -73,6 +75,11 @@ class ListedFunction:
     registers: int | None = None
     is_entry: bool = False
     origin: int = 0
+
+
+def label_at(address: int) -> str:
+    """The name that warplens gives a place in a function."""
+    return f".L_{address:x}"
 
 
 def looks_like_instruction(line: str) -> bool:
@@ -118,28 +125,14 @@ def enforce_limits(text: str) -> None:
         start = end
 
 
-def sections(text: str) -> list[ListedFunction]:
-    splitter = _Splitter(text)
+def sections(text: str, is_edited: bool = False) -> list[ListedFunction]:
+    """In a listing that `is_edited`, addresses may be missing or repeated, so only a heading starts a function."""
+    splitter = _Splitter(text, is_edited)
     lines = text.split("\n")
     for number, line in profiles.listing(lines) or enumerate(lines, 1):
         splitter.read(number, line)
     splitter.close()
-    for section in splitter.sections:
-        _make_room(section.rows)
     return [section for section in splitter.sections if section.rows]
-
-
-def _make_room(rows: list[Row]) -> None:
-    """As for an assembler, the addresses are only comments once lines have been put in without any."""
-    if len({row.address is None for row in rows}) < 2:
-        return
-    if pinned := next((row for row in rows if _USES_ADDRESSES.search(row.text)), None):
-        raise InputError(
-            f"line {pinned.line}: `{pinned.text}` counts on the listing's addresses, which the lines without one "
-            "would move; give every instruction an address"
-        )
-    for row in rows:
-        row.address = None
 
 
 def _path(printed: str) -> str:
@@ -152,7 +145,8 @@ def _path(printed: str) -> str:
 
 
 class _Splitter:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, is_edited: bool) -> None:
+        self.is_edited = is_edited
         self.sections = [ListedFunction()]
         self.text = text
         self.arch: str | None = None
@@ -258,10 +252,13 @@ class _Splitter:
                 origin = row.address - int(place["distance"])
             elif not place["offset"] and row.address >> 24:
                 origin = row.address & ~0x7F
+        if row.address is not None and " - .)" in row.text:
+            row.text = _TO_SECTION_START.sub(lambda found: hex(-(row.address or 0) - int(found[1], 16)), row.text)
         adjacent = self.last_instruction_line == row.line - 1
         self.last_instruction_line = row.line
         is_mixed = rows and (rows[-1].address is None) != (row.address is None)
-        is_edited = bool(is_mixed and row.control and rows[-1].control)
+        has_codes = bool(rows and (rows[0].control or rows[-1].control))
+        is_edited = self.is_edited or has_codes and bool(self.sections[-1].name or is_mixed and row.control)
         if is_mixed and adjacent and not is_edited:
             raise InputError(f"line {row.line}: give every instruction of a kernel an address, or none of them")
         title = self._title()

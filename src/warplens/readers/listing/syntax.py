@@ -61,6 +61,7 @@ def tidy(text: str) -> str:
     """One spelling for an instruction, whatever spaces it came with."""
     text = " ".join(text.split())
     text = re.sub(r" ?, ?", ", ", text).replace("] [", "][").replace("[ ", "[").replace(" ]", "]")
+    text = text.replace("NAN .", "NAN.").replace("INF .", "INF.")
     return "@" + text[1:] if text.startswith("#") else text
 
 
