@@ -1,13 +1,14 @@
 """The static check: it finds every hazard that an edit makes, and none in what compilers emit."""
 
 import json
+import runpy
 from dataclasses import replace
 
 import mutate
 import pytest
 import verify
 from spec import ARCHS
-from support import DATA, GOLDEN, ROOT, cases, command, golden_kernel, golden_module, listing
+from support import DATA, EDGES, GOLDEN, ROOT, cases, command, golden_kernel, golden_module, listing
 
 import warplens
 from warplens.analysis.facts import Facts
@@ -161,3 +162,31 @@ def test_command(capsys):
     [finding] = json.loads(out)["findings"]
     assert (status, finding["kind"], finding["kernel"]) == (1, "lost-carry", "split")
     assert command(capsys, "check", ROOT / "examples/carry.cu", "-k", "joined")[0] == 0
+
+
+REUSE = runpy.run_path(str(EDGES / "probes/reuse.py"))["SEQUENCES"]
+
+
+@pytest.mark.parametrize("name", REUSE)
+def test_a_kept_operand_is_stale_where_an_h100_read_the_old_value(name):
+    [value] = json.loads((EDGES / "probes/reuse.json").read_text())["values"][name]
+    rows = (
+        f"[B------:R-:W-:{'Y' if line[:2] == 'Y ' else '-'}:S08] {line.removeprefix('Y ')} ;" for line in REUSE[name]
+    )
+    kinds = [finding.kind for finding in listing("\n".join(rows)).check()]
+    assert kinds == ["stale-reuse"] * (value == 1)
+
+
+@pytest.mark.parametrize(("stall", "kinds"), [(5, ["short-stall"]), (6, [])])
+def test_a_barrier_takes_some_cycles_to_block(stall, kinds):
+    text = f"[B------:R-:W-:-:S0{stall}] BAR.SYNC.DEFER_BLOCKING 0x0 ;\n[B------:R-:W0:-:S01] LDS R0, [R2] ;"
+    assert [finding.kind for finding in listing(text).check()] == kinds
+
+
+@pytest.mark.parametrize(("stall", "kinds"), [(1, ["missing-wait"]), (2, [])])
+def test_a_wait_that_comes_at_once_covers_nothing_later(stall, kinds):
+    text = f"""
+    [B------:R-:W0:-:S0{stall}] LDS R0, [R2] ;
+    [B0-----:R-:W-:-:S04] NOP ;
+    [B------:R-:W-:-:S04] FADD R4, R0, R0 ;"""
+    assert [finding.kind for finding in listing(text).check()] == kinds

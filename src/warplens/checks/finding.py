@@ -11,6 +11,7 @@ from warplens.program.source import Frames, SourceLine
 KINDS = {
     "missing-wait": "A register is used while an operation of variable latency may still need it",
     "short-stall": "A result is used too few cycles after its producer issued",
+    "stale-reuse": "An operand that was kept for reuse is read after its register has been overwritten",
     "lost-carry": "A carry is read that some path never set",
     "impossible": "No GPU can run an instruction: it has no encoding, or uses a register that the kernel lacks",
     "out-of-bounds": "An access lies outside its memory",

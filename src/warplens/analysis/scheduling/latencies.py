@@ -84,6 +84,14 @@ def least_distance(compiled: Mapping[str, int], producer: str, use: str, consume
 
 
 @functools.cache
+def longest(arch: Arch, producer: str, file: str) -> int:
+    """The most cycles that any use of a unit's result in a register file is known to need."""
+    tables = _table().get(surveyed_as(arch), {}).values()
+    known = (cycles for table in tables for key, cycles in table.items() if key.startswith(f"{producer} > {file} "))
+    return max(known, default=0)
+
+
+@functools.cache
 def latency(arch: Arch, producer: str, use: str, consumer: str) -> tuple[int, str]:
     """The cycles that must pass between two instructions, and how that is known."""
     if producer == Unit.WARPGROUP:

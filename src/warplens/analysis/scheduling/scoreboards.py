@@ -112,8 +112,10 @@ class Scoreboards:
             if control is None:
                 state.clear()
                 continue
+            rising = self._rising(state, index) if control.wait_mask else {}
             for board in control.awaited:
                 self._wait(state, Clearance(index, board, False), 0, log)
+            state.update(rising)
             for wait in usage.waits:
                 self._wait(state, Clearance(index, wait.scoreboard, True), wait.pending, log)
             if state:
@@ -128,6 +130,17 @@ class Scoreboards:
             if boards != (None, None) or latencies.is_variable(self._units[index], self._code.arch):
                 self._issue(state, index, *boards)
         return state
+
+    def _rising(self, state: _State, index: int) -> _State:
+        """A scoreboard takes a cycle to go up, so a wait in the very next one misses the result that it counts.
+
+        If the waiting instruction itself reads that result, the fault is the short stall, which has a check of its own.
+        """
+        result = LateAccess(index - 1, True)
+        control = self._code.instructions[index - 1].control
+        if result not in state or not control or control.stall != 1 or not self._code.arch.independent_threads:
+            return {}
+        return {} if state[result].registers & self._usages[index].reads else {result: state[result]}
 
     def _wait(self, state: _State, release: Clearance, allowed: int, log: _Outcomes | None) -> None:
         board = release.scoreboard or 0

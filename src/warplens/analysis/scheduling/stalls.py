@@ -50,20 +50,23 @@ class Distance(NamedTuple):
     cycles: int
 
 
-def cycles_after(control: ControlWord | None, arch: Arch) -> int:
+def cycles_after(control: ControlWord | None, arch: Arch, horizon: int = LONGEST) -> int:
     """Before Volta, a stall of zero is dual issue."""
     if control is None or control.drains:
-        return LONGEST
+        return horizon
     return max(control.stall, arch.independent_threads)
 
 
 class Stalls:
-    def __init__(self, graph: Graph, usages: list[Usage], units: list[Unit]) -> None:
+    """A result is forgotten after `horizon` cycles."""
+
+    def __init__(self, graph: Graph, usages: list[Usage], units: list[Unit], horizon: int = LONGEST) -> None:
+        self._horizon = horizon
         self._graph = graph
         self._usages = usages
         self._units = units
         self._code = code = graph.flow.code
-        self._cycles = [cycles_after(instruction.control, code.arch) for instruction in code.instructions]
+        self._cycles = [cycles_after(instruction.control, code.arch, horizon) for instruction in code.instructions]
         self._fixed = [
             not latencies.is_variable(unit, code.arch) and (i.control is None or i.control.write_scoreboard is None)
             for unit, i in zip(units, code.instructions, strict=True)
@@ -72,7 +75,7 @@ class Stalls:
         self._starts = graph.forward(lambda root: _NOTHING, self._through, _along, _join)
 
     def distances(self) -> Iterator[Distance]:
-        """Those below `LONGEST`. A pair in a function may come once for each call."""
+        """Those below the horizon. A pair in a function may come once for each call."""
         for node, recent in self._starts.items():
             self._found = []
             self._through(node, recent, record=True)
@@ -98,7 +101,7 @@ class Stalls:
             kept = []
             for entry in recent:
                 producer, issued, registers = entry
-                if now - issued >= LONGEST:
+                if now - issued >= self._horizon:
                     continue
                 guard = self._usages[producer].guard
                 if registers & touched and (usage.guard is None or usage.guard != opposite(guard)):
@@ -115,7 +118,7 @@ class Stalls:
             now += self._cycles[index]
         results = {producer: _Result(now - issued, registers) for producer, issued, registers in recent if registers}
         return _Recent(
-            {producer: result for producer, result in results.items() if result.age < LONGEST},
+            {producer: result for producer, result in results.items() if result.age < self._horizon},
             {board: time - now for board, time in ready.items() if time > now},
         )
 

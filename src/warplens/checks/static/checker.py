@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from warplens.analysis.facts import Facts
 from warplens.checks.finding import Finding
-from warplens.checks.static import carries, encodings, hazards
+from warplens.checks.static import carries, encodings, hazards, reuse
 from warplens.checks.static.hazards import Problem
 from warplens.program.instruction import Instruction
 from warplens.program.module import KernelInfo
@@ -23,6 +23,7 @@ def check(kernel: KernelInfo, name: str, facts: Facts) -> list[Finding]:
         *encodings.impossible(kernel, facts),
         *hazards.missing_waits(facts),
         *hazards.short_stalls(facts),
+        *reuse.stale_operands(facts),
         *lost,
     ]
     findings = []

@@ -4,10 +4,15 @@ from collections.abc import Iterator
 
 from warplens.analysis.facts import Facts
 from warplens.checks.static.hazards import Problem
+from warplens.encoding.decoder import Decoded, control_fault
+from warplens.encoding.diagnosis import diagnose
+from warplens.encoding.encoder import encode
+from warplens.encoding.table import table_of
 from warplens.ir import ops
 from warplens.ir.effects import Semantics, Write
 from warplens.ir.nodes import walk
 from warplens.isa import Trait
+from warplens.program.instruction import Instruction
 from warplens.program.module import KernelInfo
 from warplens.program.operands import Register
 
@@ -21,7 +26,22 @@ def impossible(kernel: KernelInfo, facts: Facts) -> Iterator[Problem]:
         if meaning.wide_operands > 1 and _is_arithmetic(meaning):
             message = f"it has {meaning.wide_operands} immediates or constants, but an encoding has room for one"
             yield Problem(KIND, index, message, "move the others into registers first")
+        else:
+            yield from _unencodable(kernel, facts.code.instructions[index], index)
     yield from _unallocated(kernel, facts)
+
+
+def _unencodable(kernel: KernelInfo, instruction: Instruction, index: int) -> Iterator[Problem]:
+    """Toolkits spell some instructions differently, so only what no spelling could mend is reported."""
+    table = table_of(kernel.arch)
+    if table is None or instruction.encoding is not None or instruction.symbolic or kernel.is_arch_inferred:
+        return
+    if encoded := encode(instruction.text, instruction.address, table):
+        control = instruction.control
+        if fault := control and control_fault(control, Decoded(encoded.word, instruction.text, encoded.pattern)):
+            yield Problem(KIND, index, f"its control word has no encoding: {fault}", "change the control word")
+    elif "(" not in instruction.text and (found := diagnose(instruction.text, instruction.address, table)).is_certain:
+        yield Problem(KIND, index, f"on {kernel.arch}, {found.cause}", found.remedy or "use a number that fits")
 
 
 def _misaligned(index: int, meaning: Semantics) -> Iterator[Problem]:

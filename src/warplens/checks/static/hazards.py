@@ -7,7 +7,10 @@ from typing import NamedTuple
 from warplens.analysis.dataflow.liveness import members
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling.scoreboards import Hazard
-from warplens.analysis.scheduling.stalls import Distance
+from warplens.analysis.scheduling.stalls import Distance, cycles_after
+from warplens.encoding.decoder import LONGEST_STALL_WITHOUT_YIELD
+from warplens.ir.effects import Space
+from warplens.isa import Trait
 from warplens.program.instruction import Instruction
 
 _MAX_STALL = 15
@@ -89,13 +92,35 @@ def short_stalls(facts: Facts) -> Iterator[Problem]:
             f"{distance.register} is {verb} {cycles} after {brief(producer)} issues, but that needs {needed} ({origin})"
         )
         stall = (producer.control.stall if producer.control else 0) + missing
+        needs_yield = stall > LONGEST_STALL_WITHOUT_YIELD and not (producer.control and producer.control.yields)
+        with_yield = ", and set its yield flag" * needs_yield
         remedy = (
-            f"raise the stall count of {brief(producer)} to {stall}"
+            f"raise the stall count of {brief(producer)} to {stall}{with_yield}"
             if stall <= _MAX_STALL
             else f"add {missing} to the stall counts between the two"
         )
         yield Problem("short-stall", consumer, message, remedy, (distance.producer,))
     yield from _early_waits(facts)
+    yield from _early_accesses(facts)
+
+
+def _early_accesses(facts: Facts) -> Iterator[Problem]:
+    """A barrier that defers its blocking lets the warp issue for some cycles more, before the others have arrived."""
+    instructions = facts.code.instructions
+    needed = 6 if facts.code.arch.number >= 80 else 5  # The least that compilers leave.
+    for index, barrier in enumerate(instructions):
+        if Trait.BLOCK_BARRIER not in facts.traits[index] or "DEFER_BLOCKING" not in barrier.form.modifiers:
+            continue
+        cycles = 0
+        for later in range(index + 1, len(instructions)):
+            cycles += cycles_after(instructions[later - 1].control, facts.code.arch)
+            if cycles >= needed or later not in facts.semantics or not facts.code.follows_on(later - 1):
+                break
+            if any(each.access.space in (Space.SHARED, Space.GLOBAL) for each in facts.semantics[later].accesses):
+                message = f"it accesses memory before {brief(barrier)} holds the warp, which takes {needed} cycles"
+                remedy = f"add {needed - cycles} to the stall count of {brief(barrier)}"
+                yield Problem("short-stall", later, message, remedy, (index,))
+                break
 
 
 def _early_waits(facts: Facts) -> Iterator[Problem]:

@@ -1,0 +1,71 @@
+"""The check for operands that `.reuse` keeps past a write to their register.
+
+Each of an instruction's three sources has a kept value for even and for odd registers. A write does not update it. It
+lasts until another register of its bank is read in its place, or the warp yields. That was recorded on an H100.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warplens.analysis.dataflow.liveness import BIT
+from warplens.analysis.facts import Facts
+from warplens.checks.static.hazards import Problem, brief
+from warplens.encoding.decoder import decode
+from warplens.encoding.encoder import encode
+from warplens.encoding.patterns import Source
+from warplens.encoding.table import Table, table_of
+from warplens.program.instruction import Instruction
+from warplens.program.operands import Register
+
+KIND = "stale-reuse"
+
+
+class _Kept(NamedTuple):
+    register: Register
+    keeper: int
+    writer: int | None = None
+
+
+def stale_keepers(facts: Facts) -> set[int]:
+    """The instructions whose flags would have to go."""
+    return {problem.related[0] for problem in stale_operands(facts)}
+
+
+def stale_operands(facts: Facts) -> Iterator[Problem]:
+    if table := table_of(facts.code.arch):
+        for block in facts.flow.blocks:
+            yield from _in_block(facts, block.indices, table)
+
+
+def _in_block(facts: Facts, indices: range, table: Table) -> Iterator[Problem]:
+    kept: dict[tuple[int, int], _Kept] = {}
+    for index in indices:
+        instruction = facts.code.instructions[index]
+        if not (kept or instruction.reuse):
+            continue
+        for place, number, is_kept in _sources(instruction, table):
+            old = kept.pop((place, number % 2), None)
+            if old and old.register.number == number and old.writer is not None:
+                yield _problem(facts, index, old.register, old.keeper, old.writer)
+            if is_kept:
+                kept[place, number % 2] = _Kept(Register("R", number), index)
+        # A wait may let another warp in, as a yield does, but need not.
+        if instruction.control is None or instruction.control.yields or not facts.usages[index].modelled:
+            kept.clear()
+        for key, each in kept.items():
+            if BIT[each.register] & facts.usages[index].writes:
+                kept[key] = each._replace(writer=index)
+
+
+def _sources(instruction: Instruction, table: Table) -> list[Source]:
+    if instruction.encoding is None:
+        found = encode(instruction.text, instruction.address, table)
+        return found.pattern.sources(found.word) if found else []
+    decoded = decode(instruction.encoding, instruction.address, table)
+    return decoded.pattern.sources(decoded.word) if decoded else []
+
+
+def _problem(facts: Facts, index: int, register: Register, keeper: int, writer: int) -> Problem:
+    first, second = (brief(facts.code.instructions[each]) for each in (keeper, writer))
+    message = f"{register} may be read as {first} kept it for reuse, though {second} has overwritten it"
+    return Problem(KIND, index, message, f"take `.reuse` off {register} in {first}", (keeper, writer))
