@@ -3,9 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from warplens.errors import ArgumentWarning, Error, InputError, KernelFault, UnsupportedError
+from warplens.errors import ArgumentWarning, Error, HazardError, InputError, KernelFault, UnsupportedError
 
 if TYPE_CHECKING:
+    from warplens.api.assembling import assemble
     from warplens.api.kernel import Kernel
     from warplens.api.module import Module, load, loads
     from warplens.checks.finding import Finding
@@ -16,6 +17,7 @@ __all__ = [
     "ArgumentWarning",
     "Error",
     "Finding",
+    "HazardError",
     "InputError",
     "Kernel",
     "KernelFault",
@@ -24,6 +26,7 @@ __all__ = [
     "TensorMap",
     "Texture",
     "UnsupportedError",
+    "assemble",
     "load",
     "loads",
 ]
@@ -31,6 +34,7 @@ __all__ = [
 
 # These are imported on first use, so that the command can prepare the process before NumPy comes in.
 _HOMES = {"Kernel": "api.kernel", "Finding": "checks.finding", "TensorMap": "launch.arguments.tensor_maps"}
+_HOMES["assemble"] = "api.assembling"
 _HOMES |= dict.fromkeys(("Module", "load", "loads"), "api.module") | dict.fromkeys(
     ("Surface", "Texture"), "launch.arguments.textures"
 )

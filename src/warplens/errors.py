@@ -1,5 +1,8 @@
 """The errors that warplens raises."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class Error(Exception):
     """The base of every error that warplens raises."""
@@ -7,6 +10,14 @@ class Error(Exception):
 
 class InputError(Error):
     """A file or a launch is not valid."""
+
+
+class HazardError(InputError):
+    """A listing was not assembled, because of its `findings`."""
+
+    def __init__(self, message: str, findings: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.findings = list(findings)
 
 
 class UnsupportedError(Error):

@@ -19,7 +19,7 @@ _BROKEN_PIPE = 141
 
 
 _VERBS = {"run": "run", "explain": "explain", "check": "check", "trace": "trace", "debug": "trace", "report": "trace"}
-_VERBS |= {"list": "inspect", "doctor": "inspect", "exec": "exec", "time": "time"}
+_VERBS |= {"list": "inspect", "doctor": "inspect", "exec": "exec", "time": "time", "assemble": "assemble"}
 
 
 class _Verbs(click.Group):

@@ -1,0 +1,1 @@
+"""From an edited listing back to a cubin that a GPU can run."""

@@ -1,0 +1,120 @@
+"""Bring a function's `.nv.info` up to date: the lists of its instructions, its jump tables and its resources."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warplens.assembler.image import Image
+from warplens.assembler.source import Source
+from warplens.errors import InputError
+from warplens.readers.binary import nvinfo
+from warplens.readers.binary.nvinfo import Attribute, Info, Record
+from warplens.readers.listing import edits
+
+
+class Entries(NamedTuple):
+    """A list with an entry of so many words for each of some instructions. One of the words is the address."""
+
+    words: int
+    address: int = 0
+
+
+# These layouts are as nvdisasm prints them.
+_LISTS = dict.fromkeys((0x1D, 0x25, 0x27, 0x2D, 0x31, 0x46, 0x47, 0x57, 0x59, 0x65), Entries(1))
+_LISTS |= {0x2E: Entries(2), 0x39: Entries(4), 0x40: Entries(3), 0x44: Entries(2), Attribute.ANNOTATIONS: Entries(2, 1)}
+_WITHOUT_ADDRESSES = {0x2, 0x5, 0x6, 0x7, 0x8, 0x9, 0xA, 0xE, 0xF, 0x10, 0x11, 0x12, 0x13, 0x14, 0x17, 0x1E, 0x23, 0x26}
+_WITHOUT_ADDRESSES |= {0x2F, 0x32, 0x36, 0x37, 0x3D, 0x3F, 0x42, 0x45, 0x49, 0x4F, 0x5E, 0x64, 0x66}
+_HANDLED = {Attribute.EXITS, Attribute.BRANCH_TARGETS, Attribute.COLLECTIVE_ADDRESSES, Attribute.COLLECTIVE_MASKS}
+_LONGEST_VALUE = 0xFFFF
+
+
+def _packed(words: list[int]) -> bytes:
+    return struct.pack(f"<{len(words)}I", *words)
+
+
+class Attributes:
+    def __init__(self, source: Source, image: Image) -> None:
+        self.source = source
+        self.image = image
+        self.section = f".nv.info.{source.name}"
+        self.records = list(nvinfo.records(image.elf.named(self.section)))
+        self.old = Info(image.elf.named(self.section))
+
+    def follow(self) -> None:
+        known = {*_LISTS, *_WITHOUT_ADDRESSES, *_HANDLED}
+        unknown = [each.attribute for each in self.records if each.form == nvinfo.SIZED and each.attribute not in known]
+        if unknown and self.source.has_moved:
+            raise InputError(
+                f"{self.source.name} has the attribute {unknown[0]:#x}, which may hold addresses and is not known, so "
+                "its instructions can be changed but not moved"
+            )
+        for attribute, layout in _LISTS.items():
+            words = self.old.words(attribute)
+            entries = [words[start : start + layout.words] for start in range(0, len(words), layout.words)]
+            self.set_words(attribute, [word for entry in self._moved(entries, layout) for word in entry])
+        self._follow_collectives()
+        self._follow_branches()
+
+    def _moved(self, entries: list[list[int]], layout: Entries) -> Iterator[list[int]]:
+        """An entry that says more than where its instruction is holds only while that is unchanged."""
+        for entry in (entry for entry in entries if len(entry) == layout.words):
+            for line in self.source.copies.get(entry[layout.address], ()):
+                if layout.words == 1 or layout.address or line.is_unchanged:
+                    yield [*entry[: layout.address], line.address, *entry[layout.address + 1 :]]
+
+    def _follow_collectives(self) -> None:
+        """Two lists go side by side. Older compilers write only the first."""
+        addresses = self.old.words(Attribute.COLLECTIVE_ADDRESSES)
+        masks = self.old.words(Attribute.COLLECTIVE_MASKS)
+        kept = [(line, at) for at, address in enumerate(addresses) for line in self.source.copies.get(address, ())]
+        self.set_words(Attribute.COLLECTIVE_ADDRESSES, [line.address for line, _ in kept])
+        self.set_words(Attribute.COLLECTIVE_MASKS, [masks[at] for _, at in kept if at < len(masks)])
+
+    def _follow_branches(self) -> None:
+        source = self.source
+        if not (source.has_moved or source.changes_jump_tables):
+            return
+        words = []
+        tables: dict[tuple[int, ...], list[int]] = {}
+        for line in source.lines:
+            if line.origin and (targets := source.branch_targets(line)):
+                words += [line.address, 0, len(targets), *targets]
+                if tables.setdefault(tuple(source.old_targets[line.origin.address or 0]), targets) != targets:
+                    line.refuse("it shares its jump table with another branch, whose targets differ")
+            elif edits.INDIRECT_BRANCH.match(line.row.text):
+                line.refuse("the cubin does not say where it goes, so the code can't be moved")
+        self.set_words(Attribute.BRANCH_TARGETS, words)
+        self._rewrite_tables(tables)
+
+    def _rewrite_tables(self, tables: dict[tuple[int, ...], list[int]]) -> None:
+        """A table is in the function's own constant bank. It is known by its contents, unless relocations fill it."""
+        elf = self.image.elf
+        banks = [name for name in elf.by_name if name.startswith(".nv.constant") and name[12:13] != "0"]
+        own = [name for name in banks if name.split(".", 3)[3:] == [self.source.name]]
+        for before, after in sorted(tables.items(), key=lambda item: len(item[0])):
+            places = [(bank, at) for bank in own or banks for at in _occurrences(elf.named(bank), _packed([*before]))]
+            if not places and not any(any(elf.relocations(bank)) for bank in own):
+                raise InputError(f"can't find a jump table of {self.source.name}, so its code can't be moved")
+            for bank, at in places:
+                self.image[bank][at : at + 4 * len(after)] = _packed(after)
+
+    def set_words(self, attribute: int, words: list[int]) -> None:
+        if words != self.old.words(attribute):
+            if 4 * len(words) > _LONGEST_VALUE:
+                raise InputError(f"{self.source.name} has too many instructions for its attribute {attribute:#x}")
+            self._set(attribute, Record(nvinfo.SIZED, attribute, 4 * len(words), _packed(words)) if words else None)
+
+    def raise_to(self, attribute: Attribute, form: int, value: int) -> None:
+        if attribute not in self.old.small or self.old.small[attribute] < value:
+            self._set(attribute, Record(form, attribute, value, b""))
+
+    def _set(self, attribute: int, record: Record | None) -> None:
+        position = next((at for at, each in enumerate(self.records) if each.attribute == attribute), len(self.records))
+        self.records = [each for each in self.records if each.attribute != attribute]
+        self.records[position:position] = [record] if record else []
+        if self.section in self.image.headers:
+            self.image[self.section][:] = b"".join(map(bytes, self.records))
+
+
+def _occurrences(data: bytes, wanted: bytes) -> list[int]:
+    return [at for at in range(0, len(data), 4) if data.startswith(wanted, at)]

@@ -1,0 +1,34 @@
+"""How compilers schedule each opcode. tools/derive_habits.py counts that in libraries' code."""
+
+import functools
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from warplens.program.arch import Arch
+
+DATA = Path(__file__).with_name("habits.json")
+_LIKE = {87: 86, 88: 86, 101: 100, 103: 100, 110: 100, 121: 120}
+
+
+class Habit(NamedTuple):
+    """Whether it is given a write or a read scoreboard, and the 5th and 90th percentiles of its stall.
+
+    `latency` is the lower quartile of its stalls before an instruction that uses its result, or 0 if that was not seen.
+    """
+
+    writes_late: bool
+    reads_late: bool
+    short_stall: int
+    long_stall: int
+    latency: int
+
+
+def habit_of(opcode: str, arch: Arch) -> Habit | None:
+    row = _table()[str(_LIKE.get(arch.number, arch.number))].get(opcode)
+    return Habit(*row) if row else None
+
+
+@functools.cache
+def _table() -> dict[str, dict[str, tuple[bool, bool, int, int, int]]]:
+    return dict(json.loads(DATA.read_text()))
