@@ -7,6 +7,7 @@ editable listing assembles to the same cubin. Each instruction is also encoded f
 import argparse
 import collections
 import dataclasses
+import functools
 import itertools
 import multiprocessing
 import os
@@ -24,8 +25,11 @@ from warplens.encoding.table import table_of
 from warplens.readers.binary import cubin
 from warplens.views import editable
 
-KERNELS_FROM_A_CUBIN = 3
+KERNELS_FROM_A_CUBIN = 4
 LARGEST_CUBIN = 4 << 20
+
+
+encode = functools.lru_cache(1 << 18)(encoder.encode)
 
 
 def read(kernel, decoder_name):
@@ -39,7 +43,7 @@ def unprinted(code):
     distinct = {each.encoding & ~SCHEDULING: each for each in code.instructions if each.encoding is not None}
     for word, instruction in distinct.items():
         _, text, pattern = decoder.decode(word, instruction.address, table)
-        encoded = encoder.encode(text, instruction.address, table)
+        encoded = encode(text, instruction.address if pattern.target else 0, table)
         hidden = pattern.descriptor.mask if pattern.descriptor else 0
         if "NAN" not in text and (encoded is None or encoded.word != word & ~hidden):
             yield f"`{text}`, in the bits {(encoded.word if encoded else 0) ^ word & ~hidden:#x}"
@@ -90,7 +94,7 @@ def main():
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
     total = collections.Counter()
-    with multiprocessing.Pool(options.jobs, maxtasksperchild=100) as pool:
+    with multiprocessing.Pool(options.jobs) as pool:
         for arch in map(int, options.archs.split(",")):
             outcomes = {}
             picks = census.picks(options.folder, arch, options.seed)

@@ -99,8 +99,10 @@ def test_a_line_can_be_put_into_an_editable_listing():
     text = warplens.loads(EDITABLE).values()[0].explain().editable()
     module = warplens.loads(re.sub(r"(?m)^(?=.*@!P0 BRA)", extra, text))
     assert scales(module) and module.values()[0].check() == []
-    with pytest.raises(warplens.InputError, match=r"line 14: `BSSY B0, 0x190` counts on the listing's addresses"):
-        warplens.loads(EDITABLE.replace("  [B------:R-:W2", extra + "  [B------:R-:W2"))
+    with_addresses = warplens.loads(EDITABLE.replace("  [B------:R-:W2", extra + "  [B------:R-:W2", 1))
+    assert scales(with_addresses)
+    with pytest.raises(warplens.InputError, match=r"line 2: `BRX R2 -0x10` counts on the listing's addresses"):
+        warplens.loads(f"Function : k\n[B------:R-:W-:-:S06] /*0000*/ BRX R2 -0x10 ;\n{extra}", "sm_90")
 
 
 @pytest.mark.parametrize(

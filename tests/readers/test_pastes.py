@@ -155,6 +155,7 @@ def test_a_cubin_is_hashed_once_however_many_kernels_it_has(monkeypatch):
     text = "".join(f"__global__ void k{i}(int* x) {{ *x = {i}; }}" for i in range(40))
     image, digest, hashed = warplens.loads(text).values()[0].internal.info.image, cache.digest, []
     module = warplens.load(image)
+    monkeypatch.setenv("WARPLENS_DECODER", "nvdisasm")
     monkeypatch.setattr(cache, "digest", lambda *parts: hashed.append(image in parts) or digest(*parts))
     assert module.check() == [] and sum(hashed) == 1
 

@@ -21,14 +21,15 @@ _WIDEST_ALIGNMENT = 4
 
 
 def impossible(kernel: KernelInfo, facts: Facts) -> Iterator[Problem]:
+    unallocated = list(_unallocated(kernel, facts))
     for index, meaning in facts.semantics.items():
         yield from _misaligned(index, meaning)
         if meaning.wide_operands > 1 and _is_arithmetic(meaning):
             message = f"it has {meaning.wide_operands} immediates or constants, but an encoding has room for one"
             yield Problem(KIND, index, message, "move the others into registers first")
-        else:
+        elif all(problem.instruction != index for problem in unallocated):
             yield from _unencodable(kernel, facts.code.instructions[index], index)
-    yield from _unallocated(kernel, facts)
+    yield from unallocated
 
 
 def _unencodable(kernel: KernelInfo, instruction: Instruction, index: int) -> Iterator[Problem]:

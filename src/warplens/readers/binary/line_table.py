@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from warplens.errors import InputError
 from warplens.program.source import Frames, SourceLine
+from warplens.readers.listing.rows import source_path
 
 _HEADER = struct.Struct("<IHIBBbBB")
 _MOST_FRAMES = 200
@@ -125,7 +126,8 @@ class _Program:
         self.files = []
         for name in iter(cursor.string, ""):
             folder, _modified, _size = cursor.unsigned(), cursor.unsigned(), cursor.unsigned()
-            self.files.append(f"{folders[folder].rstrip('/')}/{name}" if folder and name[0] != "/" else name)
+            is_relative = folder and not name.startswith("/")
+            self.files.append(source_path(f"{folders[folder].rstrip('/')}/{name}" if is_relative else name))
         cursor.position = start + 10 + header
 
     def sequences(self) -> Iterator[Sequence]:

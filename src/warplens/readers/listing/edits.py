@@ -36,10 +36,10 @@ def make_room(section: ListedFunction, arch: Arch) -> None:
 
 
 def _is_edited(section: ListedFunction, arch: Arch) -> bool:
-    """A listing without control codes or a heading may be an excerpt, whose gaps stay open."""
+    """Only labels show that the order of the text is meant. Other listings may be excerpts, in any order."""
     if len({row.address is None for row in section.rows}) > 1:
         return True
-    if not (section.name and section.rows[0].control):
+    if not (section.name and section.rows[0].control and any(row.labels for row in section.rows[1:])):
         return False
     return any(
         row.address not in (None, _after(previous, arch)) and not row.follows_gap

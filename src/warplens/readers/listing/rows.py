@@ -135,7 +135,7 @@ def sections(text: str, is_edited: bool = False) -> list[ListedFunction]:
     return [section for section in splitter.sections if section.rows]
 
 
-def _path(printed: str) -> str:
+def source_path(printed: str) -> str:
     """The compiler writes bytes outside ASCII as octal escapes, and may take the last backslash for a slash."""
     if "\\" in printed:
         for candidate in (printed, re.sub(r"/(?=[0-3][0-7]{2}[^/]*$)", r"\\", printed)):
@@ -205,9 +205,9 @@ class _Splitter:
 
     def _add_frame(self, mark: re.Match[str]) -> None:
         """A line that was inlined names its call, and the next mark is that call's own."""
-        line = SourceLine(_path(mark[1]), int(mark[2]))
+        line = SourceLine(source_path(mark[1]), int(mark[2]))
         inner = self.frames[:-1] if self.continues_frames and self.frames[-1] == line else ()
-        call = (SourceLine(_path(mark[3]), int(mark[4])),) if mark[3] else ()
+        call = (SourceLine(source_path(mark[3]), int(mark[4])),) if mark[3] else ()
         self.frames = (*inner, line, *call)[-_MOST_FRAMES:]
         self.continues_frames = bool(call)
 
