@@ -1,18 +1,32 @@
 """A disposable disk cache, keyed by content.
 
 An entry starts with the digest of its key and payload, and appears by an atomic rename. So a damaged, half-written or
-misplaced entry reads as a miss, and a folder that can't be written only costs time.
+misplaced entry reads as a miss, and a folder that can't be written only costs time. For the same reason any process may
+remove any entry, so the cache keeps to its size with no lock and no index.
 """
 
 import contextlib
 import functools
 import hashlib
+import json
 import os
+import re
 import tempfile
-from collections.abc import Callable
+import time
+import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
+
+from warplens.errors import InputError
 
 _DIGEST_BYTES = 32
+_DEFAULT_MEGABYTES = 2048
+_BLOCK_BYTES = 4096
+_TRIMS_PER_FILLING = 16
+_STALE_SECONDS = 3600
+_ENTRY = re.compile(r"[0-9a-f]{64}")
+_SCRATCH_PREFIX = ".entry-"
 
 
 def folder() -> Path:
@@ -40,18 +54,29 @@ def source_digest() -> str:
     parts: list[str | bytes] = []
     for parent, folders, names in os.walk(package):  # `pathlib` would take twice as long, in every run.
         folders[:] = sorted(set(folders) - {"__pycache__"})
-        for name in sorted(name for name in names if name.endswith((".py", ".json"))):
+        for name in sorted(name for name in names if name.endswith((".py", ".json", ".txt"))):
             path = os.path.join(parent, name)
             with open(path, "rb", buffering=0) as file:
                 parts += [path.removeprefix(package), file.readall()]
     return digest(*parts)
 
 
+def has(kind: str, key: str) -> bool:
+    """A guess, which does not look inside."""
+    return os.path.exists(folder() / kind / key)
+
+
 def read(kind: str, key: str) -> bytes | None:
+    path = os.path.join(folder(), kind, key)
     try:
-        entry = (folder() / kind / key).read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            entry = file.readall()
+            is_stale = time.time() - os.fstat(file.fileno()).st_mtime > _STALE_SECONDS
     except OSError:
         return None
+    if is_stale:  # An entry's time says, to the hour, when it was last used.
+        with contextlib.suppress(OSError):
+            os.utime(path)
     payload = entry[_DIGEST_BYTES:]
     return payload if entry[:_DIGEST_BYTES] == _seal(key, payload) else None
 
@@ -60,13 +85,47 @@ def write(kind: str, key: str, payload: bytes) -> None:
     directory = folder() / kind
     with contextlib.suppress(OSError):
         directory.mkdir(parents=True, exist_ok=True, mode=0o700)
-        handle, scratch = tempfile.mkstemp(dir=directory, prefix=".")
+        handle, scratch = tempfile.mkstemp(dir=directory, prefix=_SCRATCH_PREFIX)
         try:
             with os.fdopen(handle, "wb") as file:
                 file.write(_seal(key, payload) + payload)
             os.replace(scratch, directory / key)
         finally:
             Path(scratch).unlink(missing_ok=True)
+    # Looking at every entry is slow. The key is as good as a random number, so it says which writes do that.
+    most = size_limit()
+    if zlib.crc32(key.encode()) / 2**32 * most < _TRIMS_PER_FILLING * _on_disk(len(payload)):
+        trim(most)
+
+
+def size_limit() -> int:
+    setting = os.environ.get("WARPLENS_CACHE_MB") or str(_DEFAULT_MEGABYTES)
+    if not setting.isdecimal():
+        raise InputError(f"WARPLENS_CACHE_MB is {setting!r}; expected a whole number of megabytes")
+    return int(setting) << 20
+
+
+def trim(most: int) -> None:
+    """Remove the entries that were used longest ago, leaving room to grow. Files of any other name are not ours."""
+    entries = []
+    for path in folder().glob("*/*"):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            if _ENTRY.fullmatch(path.name):
+                entries.append((status.st_mtime, _on_disk(status.st_size), path))
+            elif path.name.startswith(_SCRATCH_PREFIX) and time.time() - status.st_mtime > _STALE_SECONDS:
+                path.unlink()
+    excess = sum(size for _, size, _ in entries) - most * 3 // 4
+    for _, size, path in sorted(entries):
+        if excess <= 0:
+            break
+        excess -= size
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def _on_disk(size: int) -> int:
+    return size + -size % _BLOCK_BYTES
 
 
 def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
@@ -75,6 +134,11 @@ def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
         payload = make()
         write(kind, key, payload)
     return payload
+
+
+def remembered(kind: str, key: str, make: Callable[[], Sequence[object]]) -> list[Any]:
+    """Plain data that depends on warplens's source too. It comes back as JSON gives it."""
+    return list(json.loads(cached(kind, digest(key, source_digest()), lambda: json.dumps(make()).encode())))
 
 
 def _seal(key: str, payload: bytes) -> bytes:

@@ -5,6 +5,7 @@ from support import golden_kernel
 
 from warplens.codegen import helpers
 from warplens.codegen.compiled import Compiled
+from warplens.codegen.layout import layout_of
 from warplens.codegen.variants import GENERAL, Tuning
 from warplens.native import jit
 from warplens.native.host import Host
@@ -23,7 +24,7 @@ HOSTS = {
 )
 def test_a_kernel_and_its_helpers_compile(machine, name, variant, is_whole):
     flow, host = golden_kernel(name).internal.facts.flow, HOSTS[machine]
-    kernel = Compiled(flow, name, keeps_all=False).write(flow.blocks, variant, is_whole, host)
+    kernel = Compiled(lambda: flow, layout_of(flow), name, keeps_all=False).write(flow.blocks, variant, is_whole, host)
     own = (symbol for symbol in sorted(kernel.imports) if not symbol.startswith(("warplens.", "table.", GENERAL)))
     needed = [helpers.write(symbol, host) for symbol in own]
     assert needed and jit.object_code(module([kernel, *needed])[0], host)[18] == machine

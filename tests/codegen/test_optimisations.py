@@ -53,13 +53,13 @@ def use_rules(chosen, monkeypatch, folder):
 def test_a_random_program_gives_the_same_with_and_without_them(seed, monkeypatch, tmp_path):
     program = random_programs.Program(seed)
     results = []
-    for tuning in ("always", "never"):
+    for tuning in ("always", "never", "interpreted"):
         monkeypatch.setenv("WARPLENS_TUNING", tuning)
         results.append(outcome(listing(program.text), program, seed))
     # Counting runs one instruction at a time and keeps every register.
     use_rules({}, monkeypatch, tmp_path)
     plain = outcome(listing(program.text).stats, program, seed)
-    assert results[0] == plain and results[1] == plain
+    assert results == [plain] * 3
 
 
 def test_that_comparison_notices_a_wrong_rule(monkeypatch, tmp_path):
@@ -165,7 +165,7 @@ def test_a_kernel_is_tuned_once_it_has_run_for_long(monkeypatch, tmp_path):
     assert len(written) == 1
 
 
-@pytest.mark.parametrize("tuning", ["always", "never"])
+@pytest.mark.parametrize("tuning", ["always", "never", "interpreted"])
 @pytest.mark.parametrize("lanes", [1, 32])
 def test_another_host_thread_never_sees_half_of_a_wide_store(tuning, lanes, monkeypatch):
     """Each block keeps storing pairs of equal words to one place, and counts the unequal pairs that it loads."""

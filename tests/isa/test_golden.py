@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import verify
-from support import EDGES, GOLDEN, HOPPER, cases, golden_kernel
+from support import EDGES, GOLDEN, HOPPER, cases, golden_kernel, golden_module
 
 import warplens
 
@@ -35,6 +35,19 @@ def test_gives_the_recorded_bits(arch, source, name, folder):
         assert real is None or np.isnan(inputs.view(real)[wrong_inputs]).all()
     else:
         assert verify.difference(row, got, after, exact=arch == "sm_90a") is None
+
+
+COMPILED = [run for run in RUNS if run[0] in ("sm_52", "sm_90a", "sm_100") and (run[2], run[0]) not in DIFFERENT_CODE]
+
+
+@pytest.mark.parametrize(("arch", "source", "name", "folder"), COMPILED, ids=[f"{run[2]}-{run[0]}" for run in COMPILED])
+def test_so_does_general_code(arch, source, name, folder, monkeypatch):
+    """Cases this short are otherwise interpreted."""
+    monkeypatch.setenv("WARPLENS_TUNING", "never")
+    row, before, after = cases(folder)[name]
+    kernel = golden_module.__wrapped__(folder, source, arch)[row["kernel"]]
+    _, got = verify.launch(kernel, row, before)
+    assert verify.difference(row, got, after, exact=arch == "sm_90a") is None
 
 
 def test_branch_sides_run_in_the_recorded_order():

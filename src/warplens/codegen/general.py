@@ -1,4 +1,4 @@
-"""The first tier of code: every register is 32 words, and every access is checked in a shared routine.
+"""The middle tier of code: every register is 32 words, and every access is checked in a shared routine.
 
 Its passes are `fuse`, `simplify` and `prune`. It assumes nothing, so tuned code can always fall back on it.
 """

@@ -24,7 +24,8 @@ from warplens.runtime.control import services
 from warplens.runtime.state import STREAMING_TURN_INSTRUCTIONS, TURN_INSTRUCTIONS, Next, Warp, WorkerState
 
 # When no lanes are elsewhere, these change nothing.
-_IDLE_IF_CONVERGED = frozenset({Action.CONVERGE, Action.LEAVE_BARRIER, Action.SYNC_WARP, Action.YIELD})
+IDLE_IF_CONVERGED = frozenset({Action.CONVERGE, Action.LEAVE_BARRIER, Action.SYNC_WARP, Action.YIELD})
+NAMES_TARGET = frozenset({Action.PUSH, Action.BEGIN_COLLECTIVE})
 _PAUSES = frozenset({Action.BLOCK_BARRIER, Action.YIELD, Action.SLEEP, Action.PAUSE})
 
 
@@ -190,15 +191,15 @@ class _Exits:
     def control(self, control: Control, lanes: str, scalars: list[str]) -> None:
         frame = self._frame
         out = self._out
-        if control.action in _IDLE_IF_CONVERGED and frame.is_whole:
+        if control.action in IDLE_IF_CONVERGED and frame.is_whole:
             return
         skip = out.fresh()
         out.require(out.value(f"icmp ne i32 {lanes}, 0"), skip, likely=False)
-        if control.action in _IDLE_IF_CONVERGED:
+        if control.action in IDLE_IF_CONVERGED:
             out.require(out.value(f"icmp ne i64 {out.field('i64', WARP, Warp, 'path_count')}, 0"), skip, likely=False)
         self._announce(control, lanes)
         arguments: list[str | int] = [frame.warp, self._pc, out.widen(lanes), *scalars]
-        if control.action in (Action.PUSH, Action.BEGIN_COLLECTIVE):
+        if control.action in NAMES_TARGET:
             arguments.append(self._pc + 1 if control.target is None else frame.flow.code.index_at[control.target])
         outcome = out.call_native(services.SERVICES[control.action], *arguments)
         if control.action is Action.PUSH:
@@ -230,10 +231,9 @@ class _Exits:
         out = self._out
         is_loop = target <= self._pc
         self._emitter.cross(target)
-        if is_loop and _streams(frame.flow.meanings[target : self._pc + 1]):
+        if is_loop and streams(frame.flow.meanings[target : self._pc + 1]):
             stay = out.fresh()
-            is_over = out.value(f"icmp sle i64 {self._fuel}, {TURN_INSTRUCTIONS - STREAMING_TURN_INSTRUCTIONS}")
-            out.require(is_over, stay, likely=False)
+            out.require(is_short_turn_over(out, self._fuel), stay, likely=False)
             self._leave(target, Next.END_TURN)
             out.start(stay)
         if target in frame.starts and not frame.stepping:
@@ -255,7 +255,11 @@ class _Exits:
         return self._out.value(f"xor i32 {self._frame.active}, {lanes}")
 
 
-def _streams(loop: Sequence[Meaning]) -> bool:
+def is_short_turn_over(out: Function, fuel: str) -> str:
+    return out.value(f"icmp sle i64 {fuel}, {TURN_INSTRUCTIONS - STREAMING_TURN_INSTRUCTIONS}")
+
+
+def streams(loop: Sequence[Meaning]) -> bool:
     """Whether a short loop uses global memory, and neither waits for other warps nor signals to them."""
     meanings = (meaning for meaning in loop[: STREAMING_TURN_INSTRUCTIONS + 1] if isinstance(meaning, Semantics))
     used = [e for meaning in meanings for e in meaning.accesses if e.access.space in (Space.GLOBAL, Space.GENERIC)]

@@ -1,5 +1,7 @@
 """The forms in which a kernel's code is compiled."""
 
+import os
+from enum import Enum
 from typing import NamedTuple
 
 from warplens.native.marks import symbol
@@ -9,6 +11,20 @@ ENTRY = "region"
 """The symbol of a region's function."""
 GENERAL = "general"
 """In tuned code, the symbol of the same region's general function."""
+
+
+class Tier(Enum):
+    """The values are those of `WARPLENS_TUNING` that choose a tier for all code."""
+
+    INTERPRETED = "interpreted"
+    GENERAL = "never"
+    TUNED = "always"
+
+
+def chosen_tier() -> Tier | None:
+    """None lets code move up as it runs."""
+    setting = os.environ.get("WARPLENS_TUNING")
+    return next((tier for tier in Tier if tier.value == setting), None)
 
 
 class Stepping(NamedTuple):
@@ -28,4 +44,4 @@ class Tuning(NamedTuple):
 
 
 Variant = Stepping | Tuning | None
-"""None is general code."""
+"""None is general code, or the tapes that stand in for it at first."""

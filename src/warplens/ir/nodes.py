@@ -94,6 +94,16 @@ def walk(roots: Iterable[Node], known: Container[Node] = ()) -> Iterator[Node]:
             stack.extend((arg, False) for arg in reversed(node.args))
 
 
+def structure(root: Node) -> str:
+    """A text that tells an expression from every other, and is the same in every process."""
+    numbers: dict[Node, int] = {}
+    rows = []
+    for node in walk([root]):
+        rows.append((node.op, node.type, node.detail, node.uniform, [numbers[arg] for arg in node.args]))
+        numbers[node] = len(numbers)
+    return repr(rows)
+
+
 class Substitution:
     """Maps expressions to new ones, from the leaves up. `known` has the nodes mapped so far, and may be given more.
 

@@ -1,15 +1,19 @@
 """A kernel made ready to run: its instructions, complete with what they branch to, and the code compiled so far."""
 
+import contextlib
 import functools
+import gc
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from warplens import cache
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.codegen.compiled import Compiled
+from warplens.codegen.layout import Layout, layout_of
 from warplens.codegen.variants import Tuning
 from warplens.ir import ops
 from warplens.ir.effects import Accessing, Action, Atomic, Branch, Control, Semantics, Space, Write
@@ -19,12 +23,15 @@ from warplens.launch import completion, pacing
 from warplens.launch.completion import MissingInput
 from warplens.launch.constants import known_offsets
 from warplens.launch.instruments import Instrument
+from warplens.launch.recent import Recent
 from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
-from warplens.program.module import Code, KernelInfo
-from warplens.program.operands import STACK_POINTER, Immediate
+from warplens.program.module import Code, KernelInfo, KeyedReader
+from warplens.program.operands import STACK_POINTER, Immediate, Register
 
 _BLOCK_INSTRUCTIONS = 128  # LLVM's time grows faster than the length of a block.
+_analysed = Recent(most=150_000)
+"""Instructions with their semantics take some kilobytes each."""
 
 
 def missing_bank(bank: int) -> str:
@@ -34,70 +41,142 @@ def missing_bank(bank: int) -> str:
     )
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Reading a kernel makes many objects and no garbage. Beside PyTorch's objects, each collection takes long."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Needs(NamedTuple):
+    """What a launch has to know of a kernel's code. `places` has each instruction's address and its index."""
+
+    places: list[list[int]]
+    parameter_bytes: int
+    has_calls: bool
+    uses_stack: bool
+    grows_stack: bool
+    uses_tensor_memory: bool
+    uses_reserved_shared: bool
+    may_wait: bool
+    names_variables: bool
+
+
 class Translation:
     """The host code of a kernel under some instruments. `retired` counts the warp instructions that it has run."""
 
-    def __init__(self, flow: Flow, key: str, keeps_all: bool) -> None:
-        self.compiled = Compiled(flow, key, keeps_all)
-        meanings = [meaning for meaning in flow.meanings if isinstance(meaning, Semantics)]
-        used = {register for meaning in meanings for register in (*meaning.reads, *meaning.writes)}
-        self.registers = max((register.number for register in used if register.file == "R"), default=1) + 1
+    def __init__(self, flow: Callable[[], Flow], key: str, keeps_all: bool) -> None:
+        layout = Layout(*cache.remembered("layouts", key, lambda: layout_of(flow())))
+        self.compiled = Compiled(flow, layout, key, keeps_all)
+        self.instructions = layout.starts[-1]
+        self.registers = layout.registers
         self.retired: Counter[Tuning] = Counter()
 
 
 class Executable:
-    """`banks` has the size of each constant bank that there is, and `moves` the windows of the module's data."""
+    """`banks` has the size of each constant bank that there is, and `moves` the windows of the module's data.
+
+    A kernel whose needs and code are in the cache runs without its instructions being read.
+    """
 
     def __init__(self, kernel: KernelInfo, banks: Mapping[int, int], moves: Mapping[int, int], fragment: bool) -> None:
         self.kernel = kernel
         self._banks = dict(banks)
+        self._moves = moves
         self._is_fragment = fragment
         self._driver_offsets = known_offsets(kernel.arch)
         self._translations: dict[tuple[object, ...], Translation] = {}
+        self._flows: dict[tuple[object, ...] | None, Flow] = {}
+        key = self._cache_key()
+        self.needs = Needs(*cache.remembered("needs", key, self._needs))
+        self._key = cache.digest(key, self.needs.names_variables and sorted(moves.items()))
+        self.addresses, self.indices = np.array(self.needs.places, np.int64)
 
-        placed = (_relocated(instruction, moves) for instruction in kernel.code.instructions)
+    @property
+    def flow(self) -> Flow:
+        if (flow := self._flows.get(None)) is None:
+            flow = self._flows[None] = self._completed()
+            _analysed.add(self, len(flow.meanings))
+        return flow
+
+    @property
+    def instructions(self) -> tuple[Instruction, ...]:
+        return self.flow.code.instructions
+
+    @property
+    def written(self) -> set[Register]:
+        return {register for meaning in self._own_meanings() for register in meaning.writes}
+
+    def forget(self) -> None:
+        """Free what can be made again. The host code stays."""
+        self._flows.clear()
+        self.kernel.forget_code()
+
+    @_without_collecting()
+    def _completed(self) -> Flow:
+        kernel = self.kernel
+        code = kernel.code
+        placed = (_relocated(instruction, self._moves) for instruction in code.instructions)
         entries = {i.address: (i, self._checked(lift(i, kernel.arch))) for i in placed}
-        own = [meaning for _, meaning in entries.values() if isinstance(meaning, Semantics)]
-        self.has_calls = any(_calls_or_returns(change, kernel.arch) for meaning in own for change in transfers(meaning))
-        if self.has_calls:
+        if _has_calls((meaning for _, meaning in entries.values()), kernel.arch):
             entries |= completion.runtime_functions(kernel.arch)
-        entries |= completion.placeholders(kernel.code, entries, fragment)
+        entries |= completion.placeholders(code, entries, self._is_fragment)
         instructions, meanings = zip(*(entries[address] for address in sorted(entries)), strict=True)
-        self.flow = Flow(Code(kernel.arch, instructions, kernel.code.functions), meanings, _BLOCK_INSTRUCTIONS)
-        self.instructions = self.flow.code.instructions
-        self.addresses, self.indices = np.array(sorted(self.flow.code.index_at.items()), np.int64).T.copy()
+        return Flow(Code(kernel.arch, instructions, code.functions), meanings, _BLOCK_INSTRUCTIONS)
 
-        self.written = {register for meaning in own for register in meaning.writes}
+    def _own_meanings(self) -> list[Semantics]:
+        pairs = zip(self.instructions, self.flow.meanings, strict=True)
+        return [meaning for each, meaning in pairs if isinstance(meaning, Semantics) and self.is_listed(each)]
+
+    def _needs(self) -> Needs:
+        kernel = self.kernel
+        own = self._own_meanings()
         read = [offset for meaning in own for bank, offset in meaning.constants if bank == 0]
-        self.parameter_bytes = max(max(read, default=0) + 4 - kernel.parameter_base, 0)
         accesses = [effect for meaning in own for effect in meaning.accesses]
-        self.uses_stack = self.has_calls or any(e.access.space in (Space.LOCAL, Space.GENERIC) for e in accesses)
-        self.grows_stack = any(map(_moves_stack_by_a_variable, own))
-        self.uses_tensor_memory = any(Trait.TENSOR_MEMORY in traits_of(i.form, kernel.arch) for i in instructions)
-        self.may_wait = any(map(_may_wait_for_other_blocks, accesses))
+        has_calls = _has_calls(own, kernel.arch)
+        return Needs(
+            places=[list(column) for column in zip(*sorted(self.flow.code.index_at.items()), strict=True)],
+            parameter_bytes=max(max(read, default=0) + 4 - kernel.parameter_base, 0),
+            has_calls=has_calls,
+            uses_stack=has_calls or any(each.access.space in (Space.LOCAL, Space.GENERIC) for each in accesses),
+            grows_stack=any(map(_moves_stack_by_a_variable, own)),
+            uses_tensor_memory=any(Trait.TENSOR_MEMORY in traits_of(i.form, kernel.arch) for i in self.instructions),
+            uses_reserved_shared=kernel.code.uses_reserved_shared,
+            may_wait=any(map(_may_wait_for_other_blocks, accesses)),
+            names_variables=any(map(_names_variable, self.instructions)),
+        )
 
     def translation(self, instruments: Sequence[Instrument]) -> Translation:
         keys = tuple(instrument.key for instrument in instruments)
         if keys not in self._translations:
-            flow = self.flow
-            for instrument in instruments:
-                flow = Flow(flow.code, instrument.apply(flow), _BLOCK_INSTRUCTIONS)
-            if pauses := pacing.pauses(self.flow):
-                flow = Flow(flow.code, pacing.with_pauses(flow, pauses), _BLOCK_INSTRUCTIONS)
-            self._translations.setdefault(keys, Translation(flow, self._cache_key(keys), self._is_fragment))
+            flow = functools.partial(self._instrumented, tuple(instruments))
+            self._translations.setdefault(keys, Translation(flow, cache.digest(self._key, keys), self._is_fragment))
         return self._translations[keys]
 
-    def _cache_key(self, instruments: tuple[object, ...]) -> str:
-        """Only instruments look at control words and member masks."""
-        return cache.digest(
-            str(self.kernel.arch),
-            self._banks,
-            self._is_fragment,
-            self.kernel.parameter_base,
-            [(i.address, i.form, i.targets) for i in self.instructions],
-            instruments and (instruments, [(i.control, i.members) for i in self.instructions]),
-            dict(self.kernel.code.functions),
-        )
+    def _instrumented(self, instruments: Sequence[Instrument]) -> Flow:
+        keys = tuple(instrument.key for instrument in instruments)
+        if (flow := self._flows.get(keys)) is None:
+            flow = plain = self.flow
+            for instrument in instruments:
+                flow = Flow(flow.code, instrument.apply(flow), _BLOCK_INSTRUCTIONS)
+            if pauses := pacing.pauses(plain):
+                flow = Flow(flow.code, pacing.with_pauses(flow, pauses), _BLOCK_INSTRUCTIONS)
+            self._flows[keys] = flow
+        return flow
+
+    def _cache_key(self) -> str:
+        kernel = self.kernel
+        if isinstance(kernel.read_code, KeyedReader):
+            code: object = kernel.read_code.key()
+        else:
+            listed = [(i.address, i.form, i.targets, i.control, i.members, i.text) for i in kernel.code.instructions]
+            code = listed, dict(kernel.code.functions)
+        return cache.digest(str(kernel.arch), self._banks, self._is_fragment, kernel.parameter_base, code)
 
     def is_listed(self, instruction: Instruction) -> bool:
         """Whether it is the kernel's own, and not one that was added to complete it."""
@@ -120,9 +199,13 @@ class Executable:
         return meaning
 
 
-def _relocated(instruction: Instruction, moves: Mapping[int, int]) -> Instruction:
+def _names_variable(instruction: Instruction) -> bool:
     """Older code has the high word of a variable's address in an instruction."""
-    if "32@hi(" not in instruction.text:
+    return "32@hi(" in instruction.text
+
+
+def _relocated(instruction: Instruction, moves: Mapping[int, int]) -> Instruction:
+    if not _names_variable(instruction):
         return instruction
     operands = tuple(
         Immediate(hex(moves[o.bits]), moves[o.bits]) if isinstance(o, Immediate) and o.bits and o.bits in moves else o
@@ -135,6 +218,10 @@ def _moves_stack_by_a_variable(meaning: Semantics) -> bool:
     """As `alloca` does. The compiler's figure for the stack leaves that part out."""
     others = (register for register in meaning.reads if register != STACK_POINTER)
     return STACK_POINTER in meaning.writes and any(register.file in ("R", "UR") for register in others)
+
+
+def _has_calls(meanings: Iterable[Meaning], arch: Arch) -> bool:
+    return any(_calls_or_returns(change, arch) for meaning in meanings for change in transfers(meaning))
 
 
 def _calls_or_returns(change: Branch | Control, arch: Arch) -> bool:

@@ -125,7 +125,7 @@ def _bad_access(launch: Launch, worker: WorkerState, address: int) -> _Cause:
         if worker.use == Use.ATOMIC:
             return _Cause("out-of-bounds", "atomics don't work on local memory")
         is_just_below = 0 < warp.stack_limit - offset < 1 << 20
-        if worker.stop == Stop.OUT_OF_BOUNDS and launch.executable.has_calls and is_just_below:
+        if worker.stop == Stop.OUT_OF_BOUNDS and launch.executable.needs.has_calls and is_just_below:
             return _stack_overflow(launch)
         stack = f"from {warp.stack_limit:#x} to {STACK_TOP:#x}"
         place = f"at {offset:#x} in local memory, where the thread's stack is {stack}"

@@ -81,6 +81,8 @@ class Launch:
         self.cluster = self._cluster()
 
         dynamic_shared, self.shared_bytes = self._shared_memory()
+        self.banks = program.banks | _supplied_banks(request.constants)
+        self.executable = program.executable(self.banks, fragment=request.registers is not None)
         self.reserved_shared = self._reserved_shared()
         self.shared_bytes = max(self.shared_bytes, self.reserved_shared.stop)
         self.resident_limit = self._resident_limit(dynamic_shared)
@@ -90,9 +92,7 @@ class Launch:
         self.budget = _optional_count("max_instructions", request.max_instructions)
 
         parameters = self._take_arguments()
-        self.banks = program.banks | _supplied_banks(request.constants)
-        self.executable = program.executable(self.banks, fragment=request.registers is not None)
-        if self.executable.uses_tensor_memory:  # The code that allocates it keeps its books there.
+        if self.executable.needs.uses_tensor_memory:  # The code that allocates it keeps its books there.
             self.reserved_shared = range(self.kernel.arch.reserved_shared)
         self._check_parameters(parameters)
         self._parameter_bytes = len(parameters)
@@ -118,7 +118,7 @@ class Launch:
 
     def _check_parameters(self, parameters: bytes) -> None:
         """Where nothing has checked the arguments against declared parameters, the code's own reads must do."""
-        needed = self.executable.parameter_bytes
+        needed = self.executable.needs.parameter_bytes
         given = len(parameters)
         if (self.kernel.parameters is None or not given) and needed > given + -given % 4:
             raise InputError(f"{self.kernel.title} reads {needed} bytes of parameters, but the arguments have {given}")
@@ -126,7 +126,7 @@ class Launch:
     def _reserved_shared(self) -> range:
         """The system's part of shared memory, if the kernel uses it. Before Hopper, it follows the kernel's own."""
         arch = self.kernel.arch
-        if not self.kernel.code.uses_reserved_shared:
+        if not self.executable.needs.uses_reserved_shared:
             return range(0)
         start = 0 if arch.shared_base else self.shared_bytes + -self.shared_bytes % SHARED_GRANULE
         return range(start, start + arch.reserved_shared)
@@ -193,11 +193,11 @@ class Launch:
     def _stack_size(self) -> int:
         known = self.kernel.stack
         asked = self.request.stack_size
-        is_open_ended = self.executable.has_calls or self.executable.grows_stack
+        is_open_ended = self.executable.needs.has_calls or self.executable.needs.grows_stack
         size = _LISTING_STACK if known is None else known + _CALL_STACK * is_open_ended
         size = size if asked is None else max(whole_number("stack_size", asked, 0, _MAX_STACK), known or 0)
         whole_number("the kernel's stack size", size, 0, _MAX_STACK + _CALL_STACK)
-        return size + -size % 16 if self.executable.uses_stack else 0
+        return size + -size % 16 if self.executable.needs.uses_stack else 0
 
     def _lay_out(self) -> None:
         space = self.space
@@ -205,7 +205,7 @@ class Launch:
         executable = self.executable
         space.fix(Window.DRIVER_CONSTANTS, self.banks[0], "the parameters")
         space.add(memory.reachable())
-        self.heap = memory.heap(needed=executable.has_calls)
+        self.heap = memory.heap(needed=executable.needs.has_calls)
         if self.heap:
             space.fix(Window.HEAP, self.heap.bytes, "the heap")
         if self.request.cooperative:
@@ -228,7 +228,7 @@ class Launch:
         record.independent_threads = self.kernel.arch.independent_threads
         record.narrow_windows = not self.kernel.arch.independent_threads
         record.path_capacity = self.path_capacity
-        record.has_tensor_memory = executable.uses_tensor_memory
+        record.has_tensor_memory = executable.needs.uses_tensor_memory
         record.first_wave = self.resident_limit
         record.seed = self.seed
         record.addresses = array_at(executable.addresses)

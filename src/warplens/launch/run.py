@@ -4,7 +4,6 @@ Compiled code comes back to Python after each slice of instructions. That is wha
 thread's fault end a kernel, and what lets more blocks in when the running ones wait for those.
 """
 
-import os
 import queue
 import sys
 import threading
@@ -13,7 +12,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from warplens.codegen.variants import Stepping, Tuning
+from warplens.codegen.variants import Stepping, Tier, Tuning, chosen_tier
 from warplens.launch import faults, nesting, threads
 from warplens.launch.arguments.fragments import lane_values
 from warplens.launch.instruments import Instrument
@@ -229,9 +228,9 @@ class Run:
             return
         translation = self._translation
         translation.retired[self._tuning] += retired
-        enough = max(scheduler.SLICE_INSTRUCTIONS, _RUNS_BEFORE_TUNING * len(self.launch.executable.instructions))
-        setting = os.environ.get("WARPLENS_TUNING")
-        if setting == "always" or setting != "never" and translation.retired[self._tuning] >= enough:
+        enough = max(scheduler.SLICE_INSTRUCTIONS, _RUNS_BEFORE_TUNING * translation.instructions)
+        tier = chosen_tier()
+        if tier is Tier.TUNED or tier is None and translation.retired[self._tuning] >= enough:
             self.launch.record.code = array_at(translation.compiled.table(self._tuning))
             self._may_tune = False
 
@@ -255,7 +254,9 @@ class Run:
         worker = workers[0]
         stalled = detector.stalled
         overdue = (
-            stalled > 2 if launch.executable.may_wait else stalled >= _FIRST_ADMISSION and stalled.bit_count() == 1
+            stalled > 2
+            if launch.executable.needs.may_wait
+            else stalled >= _FIRST_ADMISSION and stalled.bit_count() == 1
         )
         if not (spins or overdue) or launch.record.next_block >= launch.blocks:
             return spins

@@ -62,7 +62,7 @@ class Worker:
 
         self._shared_offset = _aligned(size_of(Block))
         self._tensor_offset = self._shared_offset + _aligned(launch.shared_bytes)
-        self._warps_offset = self._tensor_offset + _TENSOR_BYTES * launch.executable.uses_tensor_memory
+        self._warps_offset = self._tensor_offset + _TENSOR_BYTES * launch.executable.needs.uses_tensor_memory
         self._warps_end = self._warps_offset + launch.warps * self._warp_bytes
         self.slot_bytes = self._warps_end
         self._rooms = [self._add_room(instrument) for instrument in instruments]

@@ -59,6 +59,14 @@ def object_code(text: str, target: Host, optimize: bool = False) -> bytes:
         return bytes(machine.emit_object(parsed))
 
 
+def _cache_key(key: object) -> str:
+    return cache.digest(key, host(), llvmlite.__version__, cache.source_digest())
+
+
+def is_cached(key: object) -> bool:
+    return cache.has("code", _cache_key(key))
+
+
 def load(
     key: object, write: Callable[[], Sequence[Function]], resolve: Callable[[str], int], optimize: bool = False
 ) -> Library:
@@ -70,9 +78,8 @@ def load(
         names = json.dumps([[function.name for function in functions if not function.is_private], imports])
         return names.encode() + b"\n" + object_code(text, host(), optimize)
 
-    sources = cache.source_digest()
     with LOCK:
-        entry = cache.cached("code", cache.digest(key, host(), llvmlite.__version__, sources), build)
+        entry = cache.cached("code", _cache_key(key), build)
         names, _, code = entry.partition(b"\n")
         exports, imports = json.loads(names)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()

@@ -108,6 +108,16 @@ class Code:
         return self.index_at.get(self.instructions[index].address + self.arch.instruction_bytes) == index + 1
 
 
+class KeyedReader(NamedTuple):
+    """Reads a kernel's code. Its `key` stands for that code in caches, and is known without reading it."""
+
+    read: Callable[[], Code]
+    key: Callable[[], str]
+
+    def __call__(self) -> Code:
+        return self.read()
+
+
 @dataclass(frozen=True, eq=False)
 class KernelInfo:
     """A field is None where the input does not say, as listings mostly don't. Code is read when first used.
@@ -119,7 +129,7 @@ class KernelInfo:
     name: str
     signature: str
     arch: Arch
-    read_code: Callable[[], Code]
+    read_code: Callable[[], Code] | KeyedReader
     parameter_base: int
     parameters: tuple[Parameter, ...] | None = None
     registers: int | None = None
@@ -149,6 +159,10 @@ class KernelInfo:
     @functools.cached_property
     def code(self) -> Code:
         return self.read_code()
+
+    def forget_code(self) -> None:
+        """Free its memory. It is read again if it is wanted."""
+        vars(self).pop("code", None)
 
     @functools.cached_property
     def title(self) -> str:

@@ -10,7 +10,17 @@ from warplens.native.marks import native
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime import chance, events
 from warplens.runtime.control import grid, named_barriers
-from warplens.runtime.state import TURN_INSTRUCTIONS, Block, Flaw, LaunchState, Next, Stop, Warp, WorkerState
+from warplens.runtime.state import (
+    CODE_COLUMNS,
+    TURN_INSTRUCTIONS,
+    Block,
+    Flaw,
+    LaunchState,
+    Next,
+    Stop,
+    Warp,
+    WorkerState,
+)
 from warplens.runtime.stops import stop
 from warplens.runtime.units import tensor_memory
 
@@ -126,7 +136,7 @@ def _run_turn(worker: WorkerState, warp: Warp, fuel: int) -> None:
     warp.fuel = fuel
     warp.clock = worker.retired + fuel
     while True:
-        code = warp.code[2 * warp.pc + (warp.active != ALL_LANES)]
+        code = warp.code[CODE_COLUMNS * warp.pc + (warp.active != ALL_LANES)]
         outcome = invoke(code, warp.address) if code else stop(warp, warp.pc, Stop.NEEDS_CODE, 0, 0) | Next.GO_ON
         going = outcome == Next.GO_ON or outcome == Next.CHECK_FUEL and warp.fuel > 0
         if worker.stop:

@@ -24,6 +24,7 @@ SCALAR_BASES = dict(
 )
 SCALARS = 304
 STRIDES = 32
+CODE_COLUMNS = 3
 # A loop that streams through global memory gets short turns, so that warps stay close and share cache lines.
 #
 # Other turns are long, since code that works on a GPU may count on no warp stalling between two nearby atomics.

@@ -28,7 +28,7 @@ def use_of(effect: Accessing) -> Use:
     return Use.STORE if isinstance(effect, Store) else Use.ATOMIC
 
 
-def emit(values: Lowering, pc: int, effect: MemoryEffect, needed: Container[Node]) -> None:
+def emit(values: Lowering, pc: int | str, effect: MemoryEffect, needed: Container[Node]) -> None:
     out = values.out
     if isinstance(effect, Fence):
         if effect.wide:
@@ -51,12 +51,12 @@ def emit(values: Lowering, pc: int, effect: MemoryEffect, needed: Container[Node
         values.load(node, WORKER, DATA + VECTOR_BYTES * word)
 
 
-def take_shortcut(values: Lowering, pc: int, call: Call, otherwise: str) -> None:
+def take_shortcut(values: Lowering, pc: int | str, call: Call, otherwise: str) -> None:
     assert call.shortcut
     _invoke(values, pc, call, call.shortcut, "ne", otherwise)
 
 
-def _call_routine(values: Lowering, pc: int, call: Call) -> None:
+def _call_routine(values: Lowering, pc: int | str, call: Call) -> None:
     results = [offset_of(WorkerState, "results") + VECTOR_BYTES * row for row in range(len(call.results))]
     for offset in results:
         values.out.store(WORDS, "zeroinitializer", WORKER, offset, 64)
@@ -66,7 +66,7 @@ def _call_routine(values: Lowering, pc: int, call: Call) -> None:
 
 
 def _invoke(
-    values: Lowering, pc: int, call: Call, routine: Routine | NativeFunction, relation: str, otherwise: str
+    values: Lowering, pc: int | str, call: Call, routine: Routine | NativeFunction, relation: str, otherwise: str
 ) -> None:
     """Go on if the routine's result has a relation to zero."""
     out = values.out
@@ -87,7 +87,7 @@ def _invoke(
     out.start(skip)
 
 
-def _call(values: Lowering, pc: int, access: Access, use: Use, mask: str, addresses: list[str]) -> None:
+def _call(values: Lowering, pc: int | str, access: Access, use: Use, mask: str, addresses: list[str]) -> None:
     out = values.out
     name = windows.routine_name(use, access.space, access.size)
     vectors = [(WORDS, address) for address in addresses[: 1 + windows.has_high_word(access.space)]]
@@ -95,7 +95,7 @@ def _call(values: Lowering, pc: int, access: Access, use: Use, mask: str, addres
     out.require(out.value(f"icmp ne i64 {done}, 0"), STOPPED)
 
 
-def _load_uniform(values: Lowering, pc: int, load: Load, mask: str) -> None:
+def _load_uniform(values: Lowering, pc: int | str, load: Load, mask: str) -> None:
     """One scalar load serves the warp."""
     out = values.out
     access = load.access

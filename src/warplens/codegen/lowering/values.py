@@ -76,6 +76,16 @@ class Lowering:
             whole = node.uniform or len(self.groups) == 1
             values[node] = value if whole else self.out.pick(scalar_type(node.type), WARP_SIZE, value, lanes)
 
+    def define_test(self, node: Node, mask: str) -> None:
+        """For a test that differs by lane, while all lanes are one group."""
+        self.define(node, self.tests(mask, 0))
+        self._masks[node] = mask
+
+    def clock(self, earlier: int | str) -> str:
+        """After so many instructions of the basic block."""
+        spent = self.out.value(f"sub i64 {earlier}, {self.out.field('i64', WARP, Warp, 'fuel')}")
+        return self.out.value(f"add i64 {self.out.load('i64', WARP, offset_of(Warp, 'clock'))}, {spent}")
+
     def compute(self, nodes: Iterable[Node], groups: Sequence[int] | None = None) -> None:
         groups = self.groups if groups is None else groups
         for node in walk(nodes, self._values[groups[0]] if len(groups) == 1 else self):
@@ -285,8 +295,7 @@ class Lowering:
             case ops.ACTIVE:
                 return "splat (i1 true)" if self.active == WHOLE_WARP else self.tests(self.active, group)
             case ops.CLOCK:
-                spent = out.value(f"sub i64 {node.detail}, {out.field('i64', WARP, Warp, 'fuel')}")
-                return out.value(f"add i64 {out.load('i64', WARP, offset_of(Warp, 'clock'))}, {spent}")
+                return self.clock(node.detail)
         raise AssertionError(f"no value for the leaf {node.op}")
 
     def _spread(self, node: Node, group: int) -> str:

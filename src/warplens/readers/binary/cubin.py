@@ -22,7 +22,7 @@ from warplens.program.addresses import (
 )
 from warplens.program.arch import Arch
 from warplens.program.debug import DebugInfo
-from warplens.program.module import Code, Data, Declared, KernelInfo, Parameter, Segment, Variable
+from warplens.program.module import Code, Data, Declared, KernelInfo, KeyedReader, Parameter, Segment, Variable
 from warplens.program.supplied import DEVICE_RUNTIME
 from warplens.program.types import Opaque
 from warplens.readers import frames, limits, names
@@ -114,7 +114,7 @@ class Cubin:
             name,
             signature,
             self.arch,
-            functools.partial(self.code, name),
+            KeyedReader(functools.partial(self.code, name), functools.partial(self._key, name)),
             parameter_base=parameter_base,
             parameters=tuple(parameters),
             registers=self.registers(name),
@@ -133,6 +133,9 @@ class Cubin:
             virtual_arch=int.from_bytes(self.elf.contents(note)[26:28], "little") if note else None,
             references=self._references(name, parameter_base),
         )
+
+    def _key(self, kernel: str) -> str:
+        return cache.digest(self._disassembler.digest, kernel, decoding.chosen_decoder())
 
     def _references(self, kernel: str, parameter_base: int) -> tuple[Parameter, ...]:
         return tuple(

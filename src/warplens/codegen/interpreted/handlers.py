@@ -1,0 +1,249 @@
+"""The handlers of a tape's steps. Each is written by the same lowering as compiled code, for one operation or effect.
+
+A step is its handler's address and then its operands, which are numbers or the offsets of *slots*. A slot holds one
+value of an instruction: 32 lanes, even if they are alike, or a mask for a test. A handler returns the address of the
+next step, or else a `Next` for the scheduler.
+"""
+
+from collections.abc import Callable, Sequence
+
+from warplens.codegen.blocks.fusion import MemoryEffect
+from warplens.codegen.interpreted.tape import TAPE_COLUMN
+from warplens.codegen.lowering import accesses
+from warplens.codegen.lowering.accesses import STOPPED, WORKER
+from warplens.codegen.lowering.operations import scalar_type
+from warplens.codegen.lowering.values import WARP, Lowering
+from warplens.codegen.lowering.vectors import WORDS, warp_vector
+from warplens.codegen.region import IDLE_IF_CONVERGED, NAMES_TARGET, is_short_turn_over
+from warplens.ir import ops
+from warplens.ir.effects import Action
+from warplens.ir.nodes import Node, leaf
+from warplens.ir.types import BOOL, U32, U64, Type
+from warplens.native.host import Host
+from warplens.native.records import offset_of, size_of
+from warplens.native.writer import Function
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.control import services
+from warplens.runtime.state import CODE_COLUMNS, Next, Range, Stop, Warp, WorkerState
+from warplens.runtime.stops import stop
+
+SLOT_BYTES = 8 * WARP_SIZE
+SLOTS = 512
+"""The first has the instruction's `pc`, and how many instructions of its basic block come before it."""
+_STEP = "%step"
+_PARAMETERS = (f"ptr {WARP}", "ptr %slots", f"ptr {_STEP}")
+
+
+def parameter(position: int, type: Type, uniform: bool = False) -> Node:
+    """Stands for a value that a step takes from a slot, or leaves in one."""
+    return leaf(ops.LOADED, type, ("step", position), uniform)
+
+
+def interpreter(name: str) -> Function:
+    """What the scheduler calls in place of a region's function."""
+    out = Function(name, "i64", [f"ptr {WARP}"])
+    slots = out.variable(f"<{SLOTS * SLOT_BYTES // 8} x i64>")
+    row = out.value(f"mul i64 {out.field('i64', WARP, Warp, 'pc')}, {8 * CODE_COLUMNS}")
+    first = out.load("i64", out.at(out.field("ptr", WARP, Warp, "code"), row), 8 * TAPE_COLUMN)
+    out.jump("again")
+    out.start("again")
+    address = out.value(f"phi i64 [{first}, %entry], [%next, %again]")
+    step = out.value(f"inttoptr i64 {address} to ptr")
+    out.do(f"%next = call i64 {out.load('ptr', step)}(ptr {WARP}, ptr {slots}, ptr {step})")
+    out.branch(out.value(f"icmp ugt i64 %next, {max(Next).value}"), "again", "end")
+    out.start("end")
+    out.do("ret i64 %next")
+    return out
+
+
+class Step:
+    """A handler while it is written. Its operands come in the order in which it asks for them."""
+
+    def __init__(self, name: str, host: Host) -> None:
+        out = self.out = Function(name, "i64", _PARAMETERS)
+        out.do(f"{WORKER} = load ptr, ptr {out.at(WARP, offset_of(Warp, 'worker'))}")
+        self.warp = out.value(f"ptrtoint ptr {WARP} to i64")
+        self.active = out.field("i32", WARP, Warp, "active")
+        self.pc = out.load("i64", "%slots")
+        self.values = Lowering(out, host, self.active)
+        self._length = 1
+
+    def number(self) -> str:
+        self._length += 1
+        return self.out.load("i64", _STEP, 8 * (self._length - 1))
+
+    def slot(self) -> str:
+        return self.out.at("%slots", self.number())
+
+    def register(self) -> str:
+        """Hidden registers lie before the warp, but a negative word on a tape is a handler's name."""
+        return self.out.at(WARP, self.out.value(f"sext i32 {self.out.narrow(self.number())} to i64"))
+
+    def lanes(self) -> str:
+        """The active ones of a test's."""
+        return self.out.value(f"and i32 {self.active}, {self.out.load('i32', self.slot())}")
+
+    def take(self, node: Node) -> None:
+        element = scalar_type(node.type)
+        if node.type is BOOL:
+            self.values.define_test(node, self.out.load("i32", self.slot()))
+        else:
+            self.values.define(
+                node, self.out.load(element if node.uniform else warp_vector(element), self.slot(), 0, 32)
+            )
+
+    def give(self, node: Node) -> None:
+        if node.type is BOOL:
+            self.out.store("i32", self.values.mask(node), self.slot())
+        else:
+            self.out.store(warp_vector(scalar_type(node.type)), self.values.lanes(node), self.slot(), align=32)
+
+    def give_uniform(self, type: Type, value: str) -> None:
+        self.values.define(parameter(0, type, uniform=True), value)
+        self.give(parameter(0, type, uniform=True))
+
+    def finish(self) -> Function:
+        out = self.out
+        out.do(f"ret i64 {out.value(f'ptrtoint ptr {out.at(_STEP, 8 * self._length)} to i64')}")
+        out.start(STOPPED)
+        out.do(f"ret i64 {Next.END_TURN.value}")
+        return out
+
+
+Writer = Callable[..., None]
+"""It is given a `Step`, and then whatever tells one handler of its kind from another."""
+
+
+def operation(step: Step, node: Node) -> None:
+    """Its arguments are parameters. It may also be a leaf that is the same for every instruction."""
+    for argument in node.args:
+        step.take(argument)
+    step.give(node)
+
+
+def access(step: Step, effect: MemoryEffect, inputs: Sequence[Node], results: Sequence[Node]) -> None:
+    for node in inputs:
+        step.take(node)
+    accesses.emit(step.values, step.pc, effect, results)
+    for node in results:
+        step.give(node)
+
+
+def constant(step: Step, type: Type) -> None:
+    """Its bits come in two halves."""
+    out = step.out
+    low = step.number()
+    bits = out.value(f"or i64 {low}, {out.value(f'shl i64 {step.number()}, 32')}")
+    step.give_uniform(type, bits if type.bits == 64 else out.value(f"trunc i64 {bits} to i{type.bits}"))
+
+
+def constant_word(step: Step) -> None:
+    out = step.out
+    bank = out.load(
+        "ptr", out.field("ptr", WARP, Warp, "banks"), out.value(f"mul i64 {step.number()}, {size_of(Range)}")
+    )
+    step.give_uniform(U32, out.load("i32", bank, step.number()))
+
+
+def clock(step: Step) -> None:
+    step.give_uniform(U64, step.values.clock(step.out.load("i64", "%slots", 8)))
+
+
+def read(step: Step, type: Type, uniform: bool) -> None:
+    out = step.out
+    place = step.register()
+    if uniform:
+        word = out.load("i32", place)
+        step.give_uniform(type, out.value(f"icmp ne i32 {word}, 0") if type is BOOL else word)
+    else:
+        shape = "i32" if type is BOOL else WORDS
+        out.store(shape, out.load(shape, place), step.slot())
+
+
+def write(step: Step, type: Type, uniform: bool) -> None:
+    """The operands are the register, the value and the test of where it is written."""
+    out = step.out
+    place = step.register()
+    value = step.slot()
+    if type is not BOOL and not uniform:
+        step.values.blend_part(out.load(WORDS, value), step.values.tests(step.lanes(), 0), place, 0, 0)
+        return
+    changing = out.load("i32", step.slot()) if uniform else step.lanes()
+    old = out.load("i32", place)
+    differences = out.value(f"xor i32 {old}, {out.load('i32', value)}")
+    out.store("i32", out.value(f"xor i32 {old}, {out.value(f'and i32 {differences}, {changing}')}"), place)
+
+
+def locate(step: Step) -> None:
+    for offset in (0, 8):
+        step.out.store("i64", step.number(), "%slots", offset)
+
+
+def begin(step: Step) -> None:
+    """Count a basic block's instructions off its tape's allowance, and ask for compiled code when that is spent."""
+    out = step.out
+    allowance = out.at(_STEP, out.value(f"mul i64 {step.number()}, -8"))
+    left = out.load("i64", allowance)
+    spent, going = out.fresh(), out.fresh()
+    out.branch(out.value(f"icmp sgt i64 {left}, 0"), going, spent)
+    out.start(spent)
+    out.call_native(stop, step.warp, out.field("i64", WARP, Warp, "pc"), Stop.NEEDS_CODE.value, 0, 0)
+    out.do(f"ret i64 {Next.GO_ON.value}")
+    out.start(going)
+    out.store("i64", out.value(f"sub i64 {left}, {step.number()}"), allowance)
+
+
+def spend(step: Step) -> None:
+    out = step.out
+    fuel = out.value(f"sub i64 {out.field('i64', WARP, Warp, 'fuel')}, {step.number()}")
+    out.store("i64", fuel, WARP, offset_of(Warp, "fuel"))
+
+
+def refuse(step: Step) -> None:
+    step.out.do(f"ret i64 {step.out.call_native(services.refuse, step.warp, step.number())}")
+    step.out.start(step.out.fresh())
+
+
+def go(step: Step, is_loop: bool = False, streams: bool = False, target: str | None = None) -> None:
+    out = step.out
+    out.store("i64", target or step.number(), WARP, offset_of(Warp, "pc"))
+    if streams:
+        stay = out.fresh()
+        out.branch(is_short_turn_over(out, out.field("i64", WARP, Warp, "fuel")), STOPPED, stay)
+        out.start(stay)
+    out.do(f"ret i64 {(Next.CHECK_FUEL if is_loop else Next.GO_ON).value}")
+    out.start(out.fresh())
+
+
+def branch(step: Step, is_loop: bool, streams: bool) -> None:
+    out = step.out
+    lanes = step.lanes()
+    target = step.number()
+    not_taken, diverged = out.fresh(), out.fresh()
+    out.require(out.value(f"icmp ne i32 {lanes}, 0"), not_taken, likely=False)
+    out.require(out.value(f"icmp eq i32 {lanes}, {step.active}"), diverged)
+    go(step, is_loop, streams, target)
+    out.jump(diverged)
+    out.start(diverged)
+    out.do(f"ret i64 {out.call_native(services.diverge, step.warp, step.pc, out.widen(lanes), target)}")
+    out.start(not_taken)
+
+
+def control(step: Step, action: Action, scalars: int, has_lanes: bool) -> None:
+    """The operands are the test, the scalars, any value for each lane, and any target."""
+    out = step.out
+    lanes = step.lanes()
+    arguments = [out.widen(out.load("i32", step.slot())) for _ in range(scalars)]
+    if has_lanes:
+        out.store(WORDS, out.load(WORDS, step.slot()), WORKER, offset_of(WorkerState, "low"))
+    arguments += [step.number()] if action in NAMES_TARGET else []
+    skip = out.fresh()
+    out.require(out.value(f"icmp ne i32 {lanes}, 0"), skip, likely=False)
+    if action in IDLE_IF_CONVERGED:
+        out.require(out.value(f"icmp ne i64 {out.field('i64', WARP, Warp, 'path_count')}, 0"), skip, likely=False)
+    outcome = out.call_native(services.SERVICES[action], step.warp, step.pc, out.widen(lanes), *arguments)
+    if action is Action.PUSH:
+        out.branch(out.value(f"icmp ne i64 {outcome}, 0"), skip, STOPPED)
+    else:
+        out.do(f"ret i64 {outcome}")
+    out.start(skip)

@@ -1,0 +1,200 @@
+"""Turn basic blocks into a tape. Each instruction becomes steps by itself, so nothing has to be known of the others."""
+
+import functools
+import hashlib
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from warplens.analysis.cfg.flow import BasicBlock, Flow, transfers
+from warplens.codegen.blocks.fusion import MemoryEffect
+from warplens.codegen.interpreted import handlers
+from warplens.codegen.interpreted.handlers import SLOT_BYTES, SLOTS, Step, Writer, parameter
+from warplens.codegen.region import NAMES_TARGET, streams
+from warplens.ir import ops
+from warplens.ir.effects import Access, Atomic, Branch, Call, Fence, Load, Semantics, Store, Write, inputs, rewritten
+from warplens.ir.nodes import Node, build, structure, walk
+from warplens.ir.ops import Op
+from warplens.ir.routines import Routine
+from warplens.ir.types import Type
+from warplens.native.host import Host
+from warplens.native.marks import symbol
+from warplens.native.writer import Function
+from warplens.runtime.state import register_offset
+
+_WORD = 0xFFFFFFFF
+_writers: dict[int, tuple[Writer, tuple[object, ...]]] = {}
+
+
+class _TooLong(Exception):
+    """An instruction has more values than there are slots."""
+
+
+def _named(description: str, writer: Writer, *details: object) -> int:
+    """A handler's name on a tape: a negative number that is the same in every process."""
+    name = -1 - int.from_bytes(hashlib.sha256(description.encode()).digest()[:8], "little") // 2
+    _writers[name] = (writer, details)
+    return name
+
+
+@functools.cache
+def _handler(writer: Writer, *details: Hashable) -> int:
+    return _named(f"{writer.__name__}{details}", writer, *details)
+
+
+@functools.cache
+def _operation(op: Op, type: Type, arguments: tuple[Type, ...], detail: Hashable) -> int:
+    """Uniform values are computed in every lane, so one handler serves both kinds. Only `FIRST` needs a scalar."""
+    given = [parameter(at, each, uniform=op is ops.FIRST and at == 1) for at, each in enumerate(arguments)]
+    node = build(op, type, *given, detail=detail)
+    return _named(structure(node), handlers.operation, node)
+
+
+@functools.cache
+def _leaf(node: Node) -> int:
+    return _named(node.detail.symbol if node.op is ops.ROUTINE else structure(node), handlers.operation, node)
+
+
+def function_of(name: int, symbol_name: str, host: Host) -> Function:
+    """For a handler that a tape has been recorded with."""
+    writer, details = _writers[name]
+    step = Step(symbol_name, host)
+    writer(step, *details)
+    return step.finish()
+
+
+def record(flow: Flow, blocks: Sequence[BasicBlock]) -> bytes:
+    """A word for the allowance, the place of each block's steps, and then those. It is empty if a tape won't do."""
+    words = [0] * (1 + len(blocks))
+    known: dict[int, _Instruction] = {}
+    try:
+        for number, block in enumerate(blocks, 1):
+            words[number] = len(words)
+            _add_block(words, flow, block, known)
+    except _TooLong:
+        return b""
+    return np.array(words, np.int64).tobytes()
+
+
+def _add_block(words: list[int], flow: Flow, block: BasicBlock, known: "dict[int, _Instruction]") -> None:
+    words += (_handler(handlers.begin), len(words), len(block.indices))
+    for position, pc in enumerate(block.indices):
+        meaning = flow.meanings[pc]
+        if not isinstance(meaning, Semantics):
+            words += (_handler(handlers.spend), position, _handler(handlers.refuse), pc)
+            return
+        if id(meaning) not in known:
+            known[id(meaning)] = _Instruction(meaning)
+        instruction = known[id(meaning)]
+        if instruction.needs_place:
+            words += (_handler(handlers.locate), pc, position)
+        words += instruction.words
+    words += (_handler(handlers.spend), len(block.indices))
+    for transfer, slots in instruction.transfers:
+        target = block.end if transfer.target is None else flow.code.index_at[transfer.target]
+        if isinstance(transfer, Branch):
+            is_loop = target < block.end
+            words += (
+                _handler(handlers.branch, is_loop, is_loop and streams(flow.meanings[target : block.end])),
+                *slots,
+            )
+        else:
+            words += (
+                _handler(handlers.control, transfer.action, len(transfer.scalars), bool(transfer.per_lane)),
+                *slots,
+            )
+        words += [target] if isinstance(transfer, Branch) or transfer.action in NAMES_TARGET else []
+    words += (_handler(handlers.go), block.end)
+
+
+class _Instruction:
+    """`words` compute every value and then write the registers. `transfers` have the slots of what they take."""
+
+    def __init__(self, meaning: Semantics) -> None:
+        self.words: list[int] = []
+        self.needs_place = False
+        self._slots: dict[Node, int] = {}
+        writes = {effect.register: effect for effect in meaning.effects if isinstance(effect, Write)}
+        for effect in meaning.effects:
+            if isinstance(effect, Load | Store | Atomic | Fence | Call):
+                self._access(effect)
+        self.transfers = []
+        for transfer in transfers(meaning):
+            self.needs_place = True
+            taken = () if isinstance(transfer, Branch) else (*transfer.scalars, *filter(None, [transfer.per_lane]))
+            self.transfers.append((transfer, self._computed([transfer.when, *taken])))
+        self._computed([node for write in writes.values() for node in (write.value, write.when)])
+        for register, write in writes.items():
+            handler = _handler(handlers.write, write.value.type, register.is_uniform)
+            self.words += (
+                handler,
+                register_offset(register) & _WORD,
+                self._slots[write.value],
+                self._slots[write.when],
+            )
+
+    def _computed(self, nodes: Sequence[Node]) -> list[int]:
+        for node in walk(nodes, self._slots):
+            self.words += self._step(node)
+            self.words.append(self._new_slot(node))
+        return [self._slots[node] for node in nodes]
+
+    def _new_slot(self, node: Node) -> int:
+        if len(self._slots) + 1 >= SLOTS:
+            raise _TooLong
+        slot = self._slots[node] = (len(self._slots) + 1) * SLOT_BYTES
+        return slot
+
+    def _step(self, node: Node) -> Sequence[int]:
+        """But for its result's slot."""
+        if node.args:
+            handler = _operation(node.op, node.type, tuple([each.type for each in node.args]), node.detail)
+            return [handler, *[self._slots[each] for each in node.args]]
+        if node.op is ops.REGISTER:
+            return _handler(handlers.read, node.type, node.uniform), register_offset(node.detail) & _WORD
+        if node.op is ops.CONSTANT:
+            return _handler(handlers.constant, node.type.raw), node.detail & _WORD, node.detail >> 32
+        if node.op is ops.CONSTANT_WORD:
+            return _handler(handlers.constant_word), *node.detail
+        if node.op is ops.CLOCK:
+            self.needs_place = True
+            return (_handler(handlers.clock),)
+        return (_leaf(node),)
+
+    def _access(self, effect: MemoryEffect) -> None:
+        self.needs_place = True
+        slots = self._computed(inputs(effect))
+        results = () if isinstance(effect, Store | Fence) else effect.results
+        self.words += (_access_handler(effect), *slots, *map(self._new_slot, results))
+
+
+def _access_handler(effect: MemoryEffect) -> int:
+    """One for all effects that differ only in the values that they take."""
+    is_uniform = isinstance(effect, Load) and effect.access.is_uniform
+    scalars = len(effect.scalars) if isinstance(effect, Call) else 0
+    given: list[Node] = []
+
+    def replaced(node: Node) -> Node:
+        # A call takes its test first, and then its scalars. An access takes its address first.
+        needs_scalar = is_uniform and len(given) < 2 or 0 < len(given) <= scalars
+        given.append(parameter(len(given), node.type, needs_scalar))
+        return given[-1]
+
+    general = rewritten(effect, replaced)
+    results: tuple[Node, ...] = ()
+    if isinstance(general, Load | Atomic | Call):
+        results = tuple(parameter(-1 - at, each.type, is_uniform) for at, each in enumerate(general.results))
+        general = replace(general, results=results)
+    described = [_kind_of(general), [(each.type, each.uniform) for each in given], len(results)]
+    return _named(repr(described), handlers.access, general, given, results)
+
+
+def _kind_of(effect: MemoryEffect) -> object:
+    if isinstance(effect, Fence):
+        return effect
+    if isinstance(effect, Call):
+        return effect.routine.symbol if isinstance(effect.routine, Routine) else symbol(effect.routine)
+    access: Access = effect.access
+    update = [*map(structure, (effect.update, *effect.formals))] if isinstance(effect, Atomic) else None
+    return type(effect).__name__, access.space, access.size, access.partial, update

@@ -1,0 +1,30 @@
+"""A bound on what is kept of the kernels that a process has run."""
+
+import threading
+import weakref
+from collections import deque
+from typing import Protocol
+
+
+class Forgetful(Protocol):
+    def forget(self) -> None: ...
+
+
+class Recent:
+    """When the sizes add up to more than `most`, the oldest are told to forget. The latest never is."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._total = 0
+        self._items: deque[tuple[weakref.ref[Forgetful], int]] = deque()
+        self._lock = threading.Lock()
+
+    def add(self, item: Forgetful, size: int) -> None:
+        with self._lock:
+            self._items.append((weakref.ref(item), size))
+            self._total += size
+            while self._total > self._most and len(self._items) > 1:
+                reference, size = self._items.popleft()
+                self._total -= size
+                if oldest := reference():
+                    oldest.forget()
