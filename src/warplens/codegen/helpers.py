@@ -31,9 +31,12 @@ def write(name: str, host: Host) -> Function:
 def _routine(name: str, host: Host) -> Function:
     out = Function(name, "i64", ["i64 %address", "i64 %pc", "i64 %lanes"])
     out.do(f"{WORKER} = load ptr, ptr {out.at(out.value('inttoptr i64 %address to ptr'), offset_of(Warp, 'worker'))}")
-    values = Lowering(out, host, WHOLE_WARP)
-    for row, result in enumerate(routines.Routine.from_symbol(name).results()):
-        values.store(result.raw.node, WORKER, offset_of(WorkerState, "results") + VECTOR_BYTES * row)
+    values = Lowering(out, host, WHOLE_WARP, host.vector_lanes)
+    results = [result.raw.node for result in routines.Routine.from_symbol(name).results()]
+    for group in values.groups:  # One host vector of lanes at a time, so that most values stay in registers.
+        for row, result in enumerate(results):
+            offset = offset_of(WorkerState, "results") + VECTOR_BYTES * row
+            values.store_part(values.part(result, group), WORKER, offset, group)
     out.do("ret i64 0")
     return out
 

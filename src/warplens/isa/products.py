@@ -4,7 +4,7 @@ Each lane holds fragments of the matrices, laid out as PTX describes for `mma`.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from warplens.ir import routines
@@ -14,7 +14,7 @@ from warplens.ir.values import TRUE, Value, high_word, join, low_word, number, p
 from warplens.ir.warp import LANE, from_lane, permuted
 from warplens.isa import tensor_arithmetic as arithmetic
 from warplens.isa.formats import BFLOAT, E2M3, E3M2, E4M3, E5M2, HALF, Format
-from warplens.isa.tensor_arithmetic import BITS, Factor
+from warplens.isa.tensor_arithmetic import BITS, Factor, SmallFactor
 from warplens.runtime.units.product_layout import RIGHT_SCALE_CHOICE, Field, Row
 
 _DESCRIBED_FORMATS: dict[int, Mapping[int, Format]] = {
@@ -100,6 +100,15 @@ def _in_column(odd: int, word: int, lane: int) -> int:
     return 4 * (lane % 4 * 2 + odd) + word
 
 
+def _passed_round(words: Sequence[Value], type: str, source: Callable[[int, int], int]) -> list[SmallFactor]:
+    return [
+        SmallFactor(*(permuted(part, functools.partial(source, place)) for part in factor))
+        for word in words
+        for place in range(4)
+        for factor in arithmetic.small_factors(word, type)
+    ]
+
+
 class _Tile:
     def __init__(self, kind: Product, operands: Mapping[Row, Sequence[Value]]) -> None:
         self._kind = kind
@@ -109,6 +118,8 @@ class _Tile:
     def result(self, half: int, odd: int, running: Value) -> Value:
         """That of the upper or the lower `half` of the rows, in an even or an `odd` column."""
         kind = self._kind
+        if {kind.left, kind.right} <= arithmetic.SMALL and not (kind.sparse or kind.scales or kind.described):
+            return self._small_sum(half, odd, running)
         a, b = (_elements(self._operands[row], kind.total) for row in (Row.A, Row.B))
         row = [permuted(x, functools.partial(_in_row, i)) for x in a[half :: kind.rows // 8] for i in range(4)]
         column = [permuted(y, functools.partial(_in_column, odd, i)) for y in b for i in range(4)]
@@ -122,6 +133,18 @@ class _Tile:
             terms = self._integer_products(row, column)
             return arithmetic.add_integers(terms, running, self._says(Field.SATURATES, kind.saturates))
         return self._float_sum(row, column, running, self._scales(half, odd))
+
+    def _small_sum(self, half: int, odd: int, running: Value) -> Value:
+        """The commonest products. A lane takes its own words apart, and the parts go to the lanes that need them."""
+        kind = self._kind
+        row = _passed_round(self._operands[Row.A][half :: kind.rows // 8], kind.left, _in_row)
+        column = _passed_round(self._operands[Row.B], kind.right, functools.partial(_in_column, odd))
+        step = kind.at_once // self._bits
+        for start in range(0, len(row), step):
+            addend = arithmetic.addend(running, kind.total)
+            left, right = row[start:][:step], column[start:][:step]
+            running = arithmetic.add_small_products(left, right, addend, kind.total, kind.kept)
+        return running
 
     def _says(self, field: Field, otherwise: int) -> Value:
         """A bit of the descriptor, if there is one."""

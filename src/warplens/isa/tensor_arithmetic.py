@@ -19,8 +19,10 @@ from warplens.program.arch import Arch
 FLOATS = {format.name: format for format in (HALF, BFLOAT, TF32, E4M3, E5M2, E3M2, E2M3, E2M1, SINGLE)}
 BITS = {name: format.storage.bits for name, format in FLOATS.items()}
 BITS |= {"F64": 64, "S32": 32, "S8": 8, "U8": 8, "S4": 4, "U4": 4, "AND": 1, "XOR": 1, "E2M1x2": 4}
+SMALL = frozenset({"F16", "E4M3", "E5M2"})
 _ABSENT = -1000  # The exponent of a zero, which takes no part in alignment.
 _LOWEST_ALIGNMENT = -133
+_LOWEST_SMALL_PRODUCT = -28
 _NARROW_SUM = 13
 _GROUP_SUM = 35
 _TWICE_E2M1 = 0xC8643210  # Twice each magnitude, in four bits.
@@ -33,6 +35,13 @@ class Factor(NamedTuple):
     exponent: Value
 
 
+class SmallFactor(NamedTuple):
+    """A float of a format with so few exponents that an F32 holds any product of two exactly, and its exponent."""
+
+    value: Value
+    exponent: Value
+
+
 def widths(arch: Arch, kind: str) -> tuple[int, int]:
     """The bits kept after the point, and the bits of a row that are added at once."""
     if BITS[kind] == 8 and arch.number < 100:
@@ -40,9 +49,19 @@ def widths(arch: Arch, kind: str) -> tuple[int, int]:
     return (23, 64) if arch.number < 75 else (24, 128) if arch.number < 90 else (25, 256)
 
 
+def _exponent(value: Value, format: Format) -> Value:
+    return clamp((value.raw >> 23 & 0xFF).view(S32) - SINGLE.bias, 1 - format.bias, SINGLE.bias)
+
+
 def _factor(value: Value, format: Format) -> Factor:
-    exponent = clamp((value.raw >> 23 & 0xFF).view(S32) - SINGLE.bias, 1 - format.bias, SINGLE.bias)
+    exponent = _exponent(value, format)
     return Factor(value * (128 - exponent << 23).view(F32), select(value == 0.0, _ABSENT, exponent))
+
+
+def small_factors(word: Value, kind: str) -> list[SmallFactor]:
+    format = FLOATS[kind]
+    values = (widen(bits, format) for bits in split(word, format.storage))
+    return [SmallFactor(value, select(value == 0.0, _ABSENT, _exponent(value, format))) for value in values]
 
 
 def factors(words: Sequence[Value], kind: str) -> list[Factor]:
@@ -115,10 +134,24 @@ def add_products(a: Sequence[Factor], b: Sequence[Factor], c: Factor, total: str
     top = _top(terms)
     shift = SINGLE.bias + kept - 2 - top
     aligned = [(term.doubled * (maximum(term.exponent + shift, 0) << 23).view(F32)).to(S32) for term in terms]
-    exact = functools.reduce(
-        Value.__add__, (sum(aligned[i + 1 : i + 12], aligned[i]).to(F64) for i in range(0, len(aligned), 12))
-    )
-    return _rounded(exact * _power(top - kept), terms, total, kept)
+    return _rounded(_exact_sum(aligned) * _power(top - kept), [term.doubled for term in terms], total, kept)
+
+
+def add_small_products(a: Sequence[SmallFactor], b: Sequence[SmallFactor], c: Factor, total: str, kept: int) -> Value:
+    """As `add_products`, but one scale aligns all the products, which takes half the work."""
+    products = [x.value * y.value for x, y in zip(a, b, strict=True)]
+    exponents = (x.exponent + y.exponent for x, y in zip(a, b, strict=True))
+    top = maximum(functools.reduce(maximum, exponents, c.exponent), _LOWEST_ALIGNMENT)
+    scale = (SINGLE.bias + kept - maximum(top, _LOWEST_SMALL_PRODUCT) << 23).view(F32)
+    own_scale = (maximum(c.exponent + (SINGLE.bias + kept - 2) - top, 0) << 23).view(F32)
+    aligned = [(c.doubled * own_scale).to(S32), *((product * scale).to(S32) for product in products)]
+    return _rounded(_exact_sum(aligned) * _power(top - kept), [c.doubled, *products], total, kept)
+
+
+def _exact_sum(aligned: Sequence[Value]) -> Value:
+    """Twelve terms at a time fit a word."""
+    sums = (sum(aligned[i + 1 : i + 12], aligned[i]).to(F64) for i in range(0, len(aligned), 12))
+    return functools.reduce(Value.__add__, sums)
 
 
 def add_scaled_groups(a: Sequence[Value], b: Sequence[Value], scales: Sequence[Sequence[Factor]], c: Factor) -> Value:
@@ -139,11 +172,12 @@ def add_scaled_groups(a: Sequence[Value], b: Sequence[Value], scales: Sequence[S
     top = _top(terms)
     aligned = (term.doubled.to(F64) * _power(term.exponent - top + (_GROUP_SUM - 2)) for term in terms)
     exact = functools.reduce(Value.__add__, (round_whole(term, Rounding.ZERO) for term in aligned))
-    return _rounded(exact * _power(top - _GROUP_SUM), terms, "F32", _GROUP_SUM)
+    return _rounded(exact * _power(top - _GROUP_SUM), [term.doubled for term in terms], "F32", _GROUP_SUM)
 
 
-def _rounded(exact: Value, terms: Sequence[Factor], total: str, kept: int) -> Value:
-    special = functools.reduce(Value.__add__, (term.doubled for term in terms))
+def _rounded(exact: Value, terms: Sequence[Value], total: str, kept: int) -> Value:
+    """Of the `terms`, it only matters whether they are infinite or NaN."""
+    special = functools.reduce(Value.__add__, terms)
     if total == "F16":
         result = select(abs(special) < math.inf, narrow(exact, HALF), narrow(special, HALF))
         return select(result == HALF.sign, 0, result).to(U32)
