@@ -85,7 +85,7 @@ class LoadedKernel:
     def program(self) -> Program:
         if not (data := self.info.data):
             return Program(self.info, None)
-        return Program(self.info, self._module.memory_of(data), self._module.kernels_of(data))
+        return Program(self.info, self._module.memory_of(data), functools.partial(self._module.kernels_of, data))
 
     @functools.cached_property
     def facts(self) -> "Facts":

@@ -99,7 +99,18 @@ class Module:
         self.internal = LoadedModule(read(build), new_memory)
         self._read = read
         self._build = build
-        self._kernels = {info.name: Kernel(LoadedKernel(info, self.internal)) for info in self.internal.info.kernels}
+        self._made: dict[str, Kernel] = {}
+
+    @functools.cached_property
+    def _kernels(self) -> dict[str, Kernel]:
+        return {info.name: self._of(info) for info in self.internal.info.kernels}
+
+    def _of(self, info: program.KernelInfo) -> Kernel:
+        """One kernel can be had by its symbol without making the others."""
+        if info.name not in self._made:
+            last = self.internal.info.kernel(info.name) or info
+            self._made.setdefault(info.name, Kernel(LoadedKernel(last, self.internal)))
+        return self._made[info.name]
 
     @property
     def kernels(self) -> list[str]:
@@ -171,6 +182,8 @@ class Module:
         return f"<warplens.Module: {_some(self.kernels)}>"
 
     def _matches(self, name: str) -> list[Kernel]:
+        if info := self.internal.info.kernel(name):
+            return [self._of(info)]
         if name in self._kernels:
             return [self._kernels[name]]
         wanted = _squeezed(name)

@@ -1,12 +1,16 @@
 """A finding: its kind, its place, its cause and its remedy."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warplens.errors import KernelFault
-from warplens.launch.launch import Launch
-from warplens.launch.request import Dimensions
 from warplens.program.source import Frames, SourceLine
+
+if TYPE_CHECKING:  # `warplens exec` checks the names of kinds, and needs none of the engine.
+    from warplens.launch.launch import Launch
+    from warplens.launch.request import Dimensions
 
 KINDS = {
     "missing-wait": "A register is used while an operation of variable latency may still need it",

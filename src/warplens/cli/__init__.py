@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from warplens.cli.options import BAD_INPUT, FINDINGS, warn
+from warplens.cli.messages import BAD_INPUT, FINDINGS, warn
 from warplens.errors import ArgumentWarning, Error, KernelFault
 from warplens.views.terminal import safe
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from warplens.api import assembling
-from warplens.cli.options import FINDINGS, note, takes_json
+from warplens.cli.messages import FINDINGS, note
+from warplens.cli.options import takes_json
 from warplens.readers import limits
 from warplens.readers.text import decode, plain
 from warplens.views import findings

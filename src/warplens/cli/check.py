@@ -16,7 +16,8 @@ from warplens.checks import suppression
 from warplens.checks.finding import Finding
 from warplens.checks.static import library
 from warplens.cli.buffers import buffers_of, save_buffers, takes_save
-from warplens.cli.options import FINDINGS, Input, LaunchFlags, as_words, takes_input, takes_json, takes_launch
+from warplens.cli.messages import FINDINGS
+from warplens.cli.options import Input, LaunchFlags, as_words, takes_input, takes_json, takes_launch
 from warplens.cli.progress import progress_bar
 from warplens.errors import InputError
 from warplens.files import replacing

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from warplens.cli.options import BAD_INPUT, FINDINGS, note, warn
+from warplens.cli.messages import BAD_INPUT, FINDINGS, note, warn
 from warplens.dropin.environment import prepare
 from warplens.dropin.session import MOST_DEVICES, Settings
 from warplens.errors import InputError

@@ -13,14 +13,13 @@ import click
 from warplens.api.kernel import Kernel
 from warplens.api.module import Module, load
 from warplens.cli import values
+from warplens.cli.messages import note
 from warplens.errors import InputError
 from warplens.launch.output import write_unchanged
 from warplens.readers import limits
 from warplens.readers.listing import rows
 from warplens.views.terminal import safe
 
-FINDINGS = 1
-BAD_INPUT = 2
 _Verb = Callable[..., Any]
 
 
@@ -49,14 +48,6 @@ def print_from_kernel(stream: TextIO, text: str) -> None:
 
 def to_stderr(text: str) -> None:
     print_from_kernel(sys.stderr, text)
-
-
-def warn(text: str) -> None:
-    click.echo(click.style("warning: ", fg="yellow", bold=True) + safe(text), err=True)
-
-
-def note(text: str) -> None:
-    click.echo(click.style("note: ", bold=True) + safe(text), err=True)
 
 
 @dataclass(frozen=True)

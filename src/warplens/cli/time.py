@@ -13,17 +13,8 @@ from numpy.typing import NDArray
 
 from warplens.checks.finding import Finding
 from warplens.cli.buffers import buffers_of
-from warplens.cli.options import (
-    FINDINGS,
-    Input,
-    LaunchFlags,
-    note,
-    takes_input,
-    takes_json,
-    takes_launch,
-    to_stderr,
-    warn,
-)
+from warplens.cli.messages import FINDINGS, note, warn
+from warplens.cli.options import Input, LaunchFlags, takes_input, takes_json, takes_launch, to_stderr
 from warplens.cli.progress import progress_bar
 from warplens.errors import InputError
 from warplens.files import replacing

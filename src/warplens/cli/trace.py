@@ -9,7 +9,8 @@ import click
 
 from warplens.api.trace import record
 from warplens.cli import values
-from warplens.cli.options import Input, LaunchFlags, note, takes_input, takes_json, takes_launch, to_stderr
+from warplens.cli.messages import note
+from warplens.cli.options import Input, LaunchFlags, takes_input, takes_json, takes_launch, to_stderr
 from warplens.cli.progress import progress_bar
 from warplens.errors import InputError
 from warplens.files import replacing

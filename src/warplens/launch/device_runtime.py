@@ -63,7 +63,7 @@ def _parameter_bytes(child: ChildGrid) -> int:
 def _parameter_buffer(thread: Caller) -> int:
     """It comes from the heap, and is kept until the grid ends, so that no two threads ever write the same one."""
     launch = thread.launch
-    kernels = launch.program.siblings
+    kernels = launch.program.siblings()
     number = thread.wide(0) - KERNEL_HANDLES
     if not 0 <= number < len(kernels):
         raise thread.fault("bad-descriptor", f"it launches {thread.wide(0):#x}, which is no kernel of its module")

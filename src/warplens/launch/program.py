@@ -1,6 +1,6 @@
 """What a kernel keeps from one launch to the next."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from warplens.launch import constants
 from warplens.launch.executable import Executable
@@ -13,10 +13,12 @@ from warplens.program.module import Data, KernelInfo
 class Program:
     """A kernel with its module's memory, and the forms in which it has been made ready to run.
 
-    `siblings` are the kernels that it can launch, in the order of their handles.
+    `siblings` gives the kernels that it can launch, in the order of their handles.
     """
 
-    def __init__(self, kernel: KernelInfo, memory: ModuleMemory | None, siblings: Sequence[KernelInfo] = ()) -> None:
+    def __init__(
+        self, kernel: KernelInfo, memory: ModuleMemory | None, siblings: Callable[[], Sequence[KernelInfo]] = tuple
+    ) -> None:
         self.kernel = kernel
         self.siblings = siblings
         self._launched: dict[str, Program] = {}

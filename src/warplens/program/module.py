@@ -1,9 +1,9 @@
 """Kernels, and the modules that hold them."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from warplens.program.arch import Arch
 from warplens.program.debug import DebugInfo
@@ -208,12 +208,50 @@ def _positions(types: list[Type], sizes: list[tuple[int, int]]) -> list[int]:
     return [position for position in found if position is not None]
 
 
+class Kernels(Sequence[KernelInfo]):
+    """Each is made when it is first wanted, since a program uses few of the thousands that a library has."""
+
+    def __init__(self, makers: Iterable[tuple[str, Callable[[], KernelInfo]]]) -> None:
+        self._makers = list(makers)
+        self.symbols = [name for name, _ in self._makers]
+        self._positions = {name: position for position, name in enumerate(self.symbols)}
+        self._made: dict[int, KernelInfo] = {}
+
+    @staticmethod
+    def joined(parts: Iterable[Sequence[KernelInfo]]) -> "Kernels":
+        def makers(part: Sequence[KernelInfo]) -> Iterator[tuple[str, Callable[[], KernelInfo]]]:
+            names = part.symbols if isinstance(part, Kernels) else [each.name for each in part]
+            return ((name, functools.partial(part.__getitem__, position)) for position, name in enumerate(names))
+
+        return Kernels(maker for part in parts for maker in makers(part))
+
+    def named(self, symbol: str) -> KernelInfo | None:
+        return self[self._positions[symbol]] if symbol in self._positions else None
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+    def __getitem__(self, position: Any) -> Any:
+        chosen = range(len(self))[position]
+        if isinstance(chosen, range):
+            return [self[each] for each in chosen]
+        return self._made.get(chosen) or self._made.setdefault(chosen, self._makers[chosen][1]())
+
+
 @dataclass(frozen=True, eq=False)
 class ModuleInfo:
     """`notes` tell the user what a reader chose or inferred. `sources` has the text of files that were compiled."""
 
-    kernels: tuple[KernelInfo, ...]
+    kernels: Sequence[KernelInfo]
     notes: tuple[str, ...] = ()
     sources: Mapping[str, str] = field(default_factory=dict)
     is_source: bool = False
     other_archs: frozenset[Arch] = frozenset()
+
+    def kernel(self, symbol: str) -> KernelInfo | None:
+        """Of several with one symbol, the last."""
+        return self._table.named(symbol)
+
+    @functools.cached_property
+    def _table(self) -> Kernels:
+        return self.kernels if isinstance(self.kernels, Kernels) else Kernels.joined([self.kernels])

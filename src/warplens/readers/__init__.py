@@ -8,7 +8,7 @@ from pathlib import Path
 
 from warplens.errors import InputError
 from warplens.program.arch import Arch
-from warplens.program.module import ModuleInfo
+from warplens.program.module import Kernels, ModuleInfo
 from warplens.readers import cuda, limits
 from warplens.readers.binary import cubin, elf, fatbin, images, ptx
 from warplens.readers.choice import DEFAULT_ARCH, choose_arch
@@ -102,8 +102,8 @@ def _read_cubins(cubins: list[bytes], arch: Arch | None) -> ModuleInfo:
         notes.append(f"using code for {chosen}, which runs on {arch}")
     else:
         chosen = choose_arch(present, arch, notes)
-    kernels = (kernel for image in cubins if cubin.arch_of(image) == chosen for kernel in cubin.kernels(image))
-    return ModuleInfo(tuple(kernels), tuple(notes), other_archs=present)
+    kernels = Kernels.joined(cubin.kernels(image) for image in cubins if cubin.arch_of(image) == chosen)
+    return ModuleInfo(kernels, tuple(notes), other_archs=present)
 
 
 def _read_folder(folder: Path, arch: Arch | None) -> ModuleInfo:

@@ -99,8 +99,9 @@ class Code(Handled):
 
     def function(self, name: str) -> "Function":
         if name not in self._functions:
-            require(name in self.kernels, Status.NOT_FOUND)
-            self._functions[name] = Function(self, self.kernels[name])
+            if (info := self.read().kernel(name)) is None:
+                raise Failure(Status.NOT_FOUND)
+            self._functions[name] = Function(self, info)
         return self._functions[name]
 
     def module(self, context: Context) -> Module:

@@ -4,6 +4,7 @@ import functools
 import math
 import pickle
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from warplens import cache
@@ -22,7 +23,7 @@ from warplens.program.addresses import (
 )
 from warplens.program.arch import Arch
 from warplens.program.debug import DebugInfo
-from warplens.program.module import Code, Data, Declared, KernelInfo, KeyedReader, Parameter, Segment, Variable
+from warplens.program.module import Code, Data, Declared, KernelInfo, Kernels, KeyedReader, Parameter, Segment, Variable
 from warplens.program.supplied import DEVICE_RUNTIME
 from warplens.program.types import Opaque
 from warplens.readers import frames, limits, names
@@ -40,7 +41,7 @@ _REFERENCES = {0x6: "texture", 0x34: "surface"}
 _QUICK_DEBUG_INFO = limits.MIB // 2  # More takes seconds to read, so only the debugger waits for it.
 
 
-def kernels(data: bytes) -> tuple[KernelInfo, ...]:
+def kernels(data: bytes) -> Kernels:
     limits.enforce("the size of a cubin", len(data), limits.CUBIN_BYTES)
     return Cubin(data).kernels()
 
@@ -78,7 +79,7 @@ class Cubin:
         self._decoder = decoding.Decoder(self.elf, self.symbols, self.arch)
         self._disassembler = Disassembler(data, self.arch, self.entries, self.helpers)
 
-    def kernels(self) -> tuple[KernelInfo, ...]:
+    def kernels(self) -> Kernels:
         shared_banks = dict[int, Segment]()
         own_banks = {name: dict[int, Segment]() for name in self.entries}
         for section in self.elf.sections:
@@ -89,10 +90,12 @@ class Cubin:
         data = self._data(shared_banks)
         info = self.info(".nv.info")
         frames, stacks = map(info.by_symbol, (Attribute.FRAME_SIZE, Attribute.STACK_SIZE))
-        return tuple(
-            self._kernel(name, max(frames.get(i, 0), stacks.get(i, 0)), own_banks[name], data)
-            for name, i in self.entries.items()
-        )
+
+        def kernel_maker(name: str, symbol: int) -> Callable[[], KernelInfo]:
+            stack = max(frames.get(symbol, 0), stacks.get(symbol, 0))
+            return functools.partial(self._kernel, name, stack, own_banks[name], data)
+
+        return Kernels((name, kernel_maker(name, symbol)) for name, symbol in self.entries.items())
 
     def registers(self, function: str) -> int | None:
         symbol = self.entries.get(function, self.helpers.get(function, 0))

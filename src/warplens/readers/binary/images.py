@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from warplens.errors import InputError
 from warplens.program.arch import Arch
-from warplens.program.module import KernelInfo, ModuleInfo
+from warplens.program.module import KernelInfo, Kernels, ModuleInfo
 from warplens.readers.binary import cubin, fatbin, ptx
 from warplens.readers.binary.elf import Buffer
 from warplens.readers.binary.fatbin import Fatbin, Image, ImageKind
@@ -21,16 +21,16 @@ def read(data: Buffer, arch: Arch | None) -> ModuleInfo:
     notes: list[str] = []
     built = frozenset(image.arch for each in fatbins for image in each.images if image.kind is ImageKind.CUBIN)
     gpu = arch or (choose_arch(built, None, notes) if built else _default_for_ptx(fatbins))
-    kernels = list[KernelInfo]()
+    parts = list[Sequence[KernelInfo]]()
     unlinked = list[Fatbin]()
     unusable = list[Fatbin]()
     for each in fatbins:
         if cubins := _best(each.images, ImageKind.CUBIN, gpu):
-            kernels += (kernel for image in cubins for kernel in cubin.kernels(image.read()))
+            parts += (cubin.kernels(image.read()) for image in cubins)
             if cubins[0].arch.number != gpu.number:
                 notes.append(f"using code for {cubins[0].arch}, which runs on {gpu}")
         elif texts := _best(each.images, ImageKind.PTX, gpu):
-            kernels += (kernel for image in texts for kernel in _compiled(image, gpu))
+            parts += (_compiled(image, gpu) for image in texts)
             notes.append(f"compiled the PTX for {gpu}")
         else:
             (unlinked if _best(each.images, ImageKind.LTO_IR, gpu) else unusable).append(each)
@@ -40,11 +40,11 @@ def read(data: Buffer, arch: Arch | None) -> ModuleInfo:
     if unusable:
         notes.append(f"left out {len(unusable)} of {len(fatbins)} fatbins, which have code only for {others}")
     if unlinked:
-        kernels += link_lto([(linker.FATBIN, each.read()) for each in unlinked], gpu, notes)
-    return ModuleInfo(tuple(kernels), tuple(dict.fromkeys(notes)), other_archs=built)
+        parts.append(link_lto([(linker.FATBIN, each.read()) for each in unlinked], gpu, notes))
+    return ModuleInfo(Kernels.joined(parts), tuple(dict.fromkeys(notes)), other_archs=built)
 
 
-def link_lto(inputs: Sequence[tuple[int, bytes]], gpu: Arch, notes: list[str]) -> tuple[KernelInfo, ...]:
+def link_lto(inputs: Sequence[tuple[int, bytes]], gpu: Arch, notes: list[str]) -> Kernels:
     """LTO-IR has no machine code until it is linked."""
     try:
         image = linker.link(inputs, gpu, ["-lto"])
@@ -77,7 +77,7 @@ def _best(images: Sequence[Image], kind: ImageKind, gpu: Arch) -> list[Image]:
     return [image for image in usable if image.arch == best]
 
 
-def _compiled(image: Image, gpu: Arch) -> tuple[KernelInfo, ...]:
+def _compiled(image: Image, gpu: Arch) -> Sequence[KernelInfo]:
     text = image.read().rstrip(b"\0").decode(errors="replace")
     target = Arch(gpu.number, gpu.suffix or image.arch.suffix)
     return ptx.read(text, target, "input.ptx").kernels

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from warplens.program.arch import Arch
@@ -91,7 +92,7 @@ def with_file_renamed(text: str, old: str, new: str) -> str:
     return _FILE.sub(rename, text)
 
 
-def with_ptx(kernels: tuple[KernelInfo, ...], text: str) -> tuple[KernelInfo, ...]:
+def with_ptx(kernels: Sequence[KernelInfo], text: str) -> tuple[KernelInfo, ...]:
     """Keep the PTX that kernels came from. It says which parameters are floats, where an `extern "C"` name does not."""
     declared = {name: _PARAMETER.findall(parameters) for name, parameters in _ENTRY.findall(text)}
     has_types = ".debug_info" in text
