@@ -60,7 +60,7 @@ def test_an_unchanged_listing_gives_the_same_file(path):
     assert warplens.assemble(text, path).cubin == path.read_bytes()
 
 
-@pytest.mark.parametrize("options", [(), ("-c",), ("-c", "-hex", "-gi")])
+@pytest.mark.parametrize("options", [(), ("-c",), ("-c", "-hex", "-gi"), ("-c", "-plr")])
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 def test_so_does_one_from_nvdisasm(arch, options, tmp_path):
     image = image_of(golden_kernel("diverge_calls", arch))

@@ -3,9 +3,10 @@
 import bisect
 import difflib
 import functools
+import operator
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from warplens.encoding.encoder import mnemonic_of
@@ -55,6 +56,9 @@ class Source:
             for row, origin in zip(listed.rows, origins, strict=True):
                 row.address = origin.address if origin else None
         edits.name_places(listed, cubin.arch)
+        if omitted := _omitted_padding(origins, original.rows):
+            listed.rows += (replace(row, line=listed.rows[-1].line, labels=()) for row in omitted)
+            origins += omitted
         self.lines = [
             Line(row, index * INSTRUCTION_BYTES, origin, None if row.address is None else row.address - listed.origin)
             for index, (row, origin) in enumerate(zip(listed.rows, origins, strict=True))
@@ -151,6 +155,13 @@ def _symbol(function: ListedFunction, cubin: Cubin) -> str:
     if function.name is None:
         raise InputError(f"the listing does not say which kernel it is; begin it with `Function : ` and one of {close}")
     raise InputError(f"the cubin has no one function {function.name}; its kernels include {close}")
+
+
+def _omitted_padding(origins: list[Row | None], original: list[Row]) -> list[Row]:
+    """The original's padding, if a listing is the same but for leaving that out, as one with live ranges does."""
+    rest = original[len(origins) :]
+    is_padding = all(row.text == "NOP" for row in rest)
+    return rest if is_padding and all(map(operator.is_, origins, original)) else []
 
 
 def _unplaced(text: str) -> str:

@@ -103,7 +103,7 @@ class StallCounts:
         is_matrix = self.units[index] in _MATRICES and self.plan.controls[index].write_scoreboard is None
         sources = usages[index].reads & (~usages[index].writes if is_matrix else _NOT_ORDINARY)
         for later in range(index + 1, min(index + _EARLY_OVERWRITE, len(self.plan.words))):
-            if sources & usages[later].writes and self.plan.bare & {index, later}:
+            if sources & usages[later].writes and not self.plan.is_as_compiled(range(index, later + 1)):
                 self._at_least(index, _LONGEST_STALL if is_matrix else _EARLY_OVERWRITE - (later - index - 1))
 
     def _cover_result(self, distance: Distance, before: list[ControlWord]) -> None:
@@ -114,11 +114,8 @@ class StallCounts:
         controls = self.plan.controls
         if any(controls[index].drains for index in between):
             return
-        missing = (
-            self._needed(distance)
-            - distance.cycles
-            - sum(controls[each].stall - before[each].stall for each in between)
-        )
+        added = sum(controls[index].stall - before[index].stall for index in between)
+        missing = self._needed(distance) - distance.cycles - added
         if missing > sum(_LONGEST_STALL - controls[index].stall for index in between):
             self._drain(producer)
             return

@@ -11,13 +11,13 @@ from warplens.analysis.cfg.flow import BasicBlock, Flow
 from warplens.analysis.dataflow import liveness
 from warplens.codegen import symbols
 from warplens.codegen.interpreted import tape
-from warplens.codegen.interpreted.tape import TAPE_COLUMN, Tape
+from warplens.codegen.interpreted.tape import Tape
 from warplens.codegen.layout import Layout
 from warplens.codegen.variants import ENTRY, GENERAL, Stepping, Tier, Tuning, Variant, chosen_tier
 from warplens.native import jit
 from warplens.native.host import Host, host
 from warplens.native.writer import Function
-from warplens.runtime.state import CODE_COLUMNS
+from warplens.runtime.state import CODE_COLUMNS, TAPE_COLUMN
 
 # Code that comes from the cache needs none of the modules that write it, so those are imported when they are used.
 if TYPE_CHECKING:
@@ -47,10 +47,7 @@ class Compiled:
         self._tapes: dict[int, Tape] = {}
 
     def table(self, variant: Variant) -> NDArray[np.int64]:
-        """For each instruction, the functions that can start there, or zero: for a whole warp, and for less.
-
-        If those are the interpreter, the third column has the steps that it starts with.
-        """
+        """For each instruction, the functions that can start there, or zero: for a whole warp, and for less."""
         if variant not in self._tables:
             self._tables.setdefault(variant, np.zeros((self._layout.starts[-1] + 1, CODE_COLUMNS), np.int64))
         return self._tables[variant]

@@ -25,6 +25,8 @@ SCALAR_BASES = dict(
 SCALARS = 304
 STRIDES = 32
 CODE_COLUMNS = 3
+TAPE_COLUMN = 2
+"""A row of a table of code has a function for a whole warp, one for less, and the steps for the interpreter."""
 # A loop that streams through global memory gets short turns, so that warps stay close and share cache lines.
 #
 # Other turns are long, since code that works on a GPU may count on no warp stalling between two nearby atomics.

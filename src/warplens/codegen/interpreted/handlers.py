@@ -8,7 +8,6 @@ next step, or else a `Next` for the scheduler.
 from collections.abc import Callable, Sequence
 
 from warplens.codegen.blocks.fusion import MemoryEffect
-from warplens.codegen.interpreted.tape import TAPE_COLUMN
 from warplens.codegen.lowering import accesses
 from warplens.codegen.lowering.accesses import STOPPED, WORKER
 from warplens.codegen.lowering.operations import scalar_type
@@ -24,7 +23,7 @@ from warplens.native.records import offset_of, size_of
 from warplens.native.writer import Function
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.control import services
-from warplens.runtime.state import CODE_COLUMNS, Next, Range, Stop, Warp, WorkerState
+from warplens.runtime.state import CODE_COLUMNS, TAPE_COLUMN, Next, Range, Stop, Warp, WorkerState
 from warplens.runtime.stops import stop
 
 SLOT_BYTES = 8 * WARP_SIZE

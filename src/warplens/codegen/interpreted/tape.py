@@ -11,8 +11,6 @@ from warplens.native import jit
 from warplens.native.host import host
 from warplens.native.writer import Function
 
-TAPE_COLUMN = 2
-"""Where a table of code has the address of each basic block's steps."""
 _INTERPRETER = "interpreter"
 _handlers: dict[int, jit.Library] = {}
 
