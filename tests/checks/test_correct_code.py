@@ -182,7 +182,7 @@ def test_an_atomic_s_predicate_is_ready_once_its_sources_are_read(wait, register
 def test_a_wait_is_needed_only_where_the_producer_s_guard_held(between, branch, expected):
     kernel = listing(f"""
         [B------:R-:W0:-:S02] @P0 LDS R4, [R0]
-        [B------:R-:W-:-:S13] {between}
+        [B------:R-:W-:Y:S13] {between}
         [B------:R-:W-:-:S05] {branch}
         [B0-----:R-:W-:-:S01] NOP
         [B------:R-:W-:-:S04] @P0 FADD R5, R4, R5""")

@@ -110,20 +110,20 @@ def test_a_listing_does_not_accuse_lanes_that_ran_together():
 
 
 EARLY = """
-[B------:R-:W-:-:S15] LDC R1, c[0x0][0x28] ;
-[B------:R-:W0:-:S15] LDC.64 R2, c[0x0][0x210] ;
-[B------:R-:W0:-:S15] LDC R5, c[0x0][0x218] ;
-[B------:R-:W-:-:S15] MOV R4, 0x63 ;
-[B0-----:R-:W-:-:S15] ISETP.NE.AND P0, PT, R5, RZ, PT ;
-[B------:R-:W1:-:S15] LDG.E R4, [R2.64] ;
-[B------:R-:W-:-:S15] @P0 BRA `(.use) ;
-[B-1----:R-:W-:-:S15] NOP ;
+[B------:R-:W-:Y:S15] LDC R1, c[0x0][0x28] ;
+[B------:R-:W0:Y:S15] LDC.64 R2, c[0x0][0x210] ;
+[B------:R-:W0:Y:S15] LDC R5, c[0x0][0x218] ;
+[B------:R-:W-:Y:S15] MOV R4, 0x63 ;
+[B0-----:R-:W-:Y:S15] ISETP.NE.AND P0, PT, R5, RZ, PT ;
+[B------:R-:W1:Y:S15] LDG.E R4, [R2.64] ;
+[B------:R-:W-:Y:S15] @P0 BRA `(.use) ;
+[B-1----:R-:W-:Y:S15] NOP ;
 .use:
-[B------:R-:W-:-:S15] MOV R6, 0x7 ;
-[B------:R-:W-:-:S{stall:02}] IADD3 R6, R4, 0x1, RZ ;
-[B------:R-:W-:-:S15] IADD3 R7, R6, 0x1, RZ ;
-[B------:R-:W-:-:S15] STG.E [R2.64], R7 ;
-[B-1----:R-:W-:-:S15] EXIT ;"""
+[B------:R-:W-:Y:S15] MOV R6, 0x7 ;
+[B------:R-:W-:Y:S{stall:02}] IADD3 R6, R4, 0x1, RZ ;
+[B------:R-:W-:Y:S15] IADD3 R7, R6, 0x1, RZ ;
+[B------:R-:W-:Y:S15] STG.E [R2.64], R7 ;
+[B-1----:R-:W-:Y:S15] EXIT ;"""
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,9 @@ extern "C" __global__ void k(float* a, int n) {
 
 def some_words(table, chooser, count):
     for pattern in (pattern for patterns in table.by_mnemonic.values() for pattern in patterns):
-        yield from (word | oracle.PLAIN_CONTROL for word in trial.random_words(pattern, chooser, count))
+        yield from (
+            word | oracle.PLAIN_CONTROL & ~oracle.WAIT_MASK for word in trial.random_words(pattern, chooser, count)
+        )
 
 
 def own_text(word, address, table):

@@ -12,7 +12,7 @@ HEAD = """\
 #
 # A pattern's line has its fixed bits (127 to 0), its flags, the architectures that have it, and its text. Every bit
 # that the text does not name is fixed, but for the stall, the yield flag and the scoreboards in bits 105 to 121.
-# Flags: c, a compiler was seen to emit it; w and r, it may have a write scoreboard or a read scoreboard.
+# Flags: c, a compiler was seen to emit it; w and r, it may have a write or a read scoreboard; n, no wait mask.
 #
 #   <R 16-23>            a number of some kind, from those bits, the least significant first
 #   <78-79:;.RM;.RP;?>   the bits' value picks a text. `?` is no instruction; one after `=` is read but never written

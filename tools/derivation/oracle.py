@@ -13,7 +13,8 @@ from warplens.program.arch import Arch
 from warplens.readers.toolchain import tools
 
 PLAIN_CONTROL = 0xFF1 << CONTROL_SHIFT
-"""A stall of one, a wait, and no scoreboard of its own. An instruction that can't have this is left out."""
+"""A stall of one, a wait, and no scoreboard of its own."""
+WAIT_MASK = 63 << CONTROL_SHIFT + 11
 NOP = 0x7918 | PLAIN_CONTROL
 NO_OPERATION_KNOWN = 0x7000 | PLAIN_CONTROL
 BATCH = 400_000
@@ -114,3 +115,22 @@ class Transcript(dict):
         if missing := [word for word in dict.fromkeys(words) if word not in self]:
             self.update(zip(missing, (yield missing), strict=True))
         return [self[word] for word in words]
+
+
+class Waitless:
+    """A transcript in which the only instructions are the few that can't have a wait mask."""
+
+    def __init__(self, transcript):
+        self._transcript = transcript
+
+    def __getitem__(self, word):
+        reply = self._transcript[_without_wait(word)]
+        return reply._replace(printed=None) if self._transcript[word].printed else reply
+
+    def ask(self, words):
+        yield from self._transcript.ask([*words, *map(_without_wait, words)])
+        return [self[word] for word in words]
+
+
+def _without_wait(word):
+    return (word if word & SCHEDULING else word | PLAIN_CONTROL) & ~WAIT_MASK

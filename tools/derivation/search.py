@@ -10,7 +10,7 @@ import numpy as np
 from derivation import numbers, writing
 from derivation.groups import Model
 from derivation.numbers import PLACES, Prober, Underivable, mask_of
-from derivation.oracle import PLAIN_CONTROL, Transcript, together
+from derivation.oracle import PLAIN_CONTROL, Transcript, Waitless, together
 from warplens.encoding import fields, templates
 from warplens.encoding.fields import Bits
 from warplens.encoding.patterns import CONTROL_SHIFT, OPCODE, REUSE, Pattern
@@ -145,11 +145,15 @@ class Search:
 
     def _derive(self, seed, is_compiled):
         near = [seed ^ 1 << place for place in PLACES]
-        here, there, *flips = yield from self.transcript.ask([seed, seed | PLAIN_CONTROL, *near])
+        transcript = self.transcript
+        here, there, *flips = yield from transcript.ask([seed, seed | PLAIN_CONTROL, *near])
+        if here.printed is None:
+            transcript = Waitless(self.transcript)
+            here, there, *flips = yield from transcript.ask([seed, seed | PLAIN_CONTROL, *near])
         if here.text is None:
             mended = [word for word, reply in zip(near, flips, strict=True) if reply.text and here.printed]
             return (yield from self._derive(mended[0], is_compiled=False)) if mended else None
-        prober = Prober(self.transcript, is_relative=here.text != there.text)
+        prober = Prober(transcript, is_relative=here.text != there.text)
         pinned = 0
         while True:
             places = [place for place in PLACES if not pinned >> place & 1]
@@ -164,6 +168,7 @@ class Search:
         ignored = mask_of(place for place, flipped in flips.items() if flipped == text)
         descriptor = yield from self._descriptor(prober, base, text, ignored)
         flags = yield from self._scoreboards(prober, base, text)
+        flags += "n" * isinstance(transcript, Waitless)
         hints = yield from self._hints(prober, base, text, ignored)
         template = writing.template(model, self._like(model)) + hints + str(descriptor or "")
         pattern = Pattern(base, flags, template, _PARSER)

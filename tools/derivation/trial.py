@@ -34,7 +34,7 @@ def failures(patterns, arch):
             if text and not decoder.control_fault(control, decoder.Decoded(word, text, pattern)):
                 tests.append((pattern, word | control.encode() << CONTROL_SHIFT))
             elif text:
-                tests.append((pattern, word))
+                tests.append((pattern, word | oracle.PLAIN_CONTROL & ~oracle.WAIT_MASK))
     replies = oracle.disassemble([word for _, word in tests], arch)
     return {
         pattern: f"{word:#x} is `{reply.text}`, not `{text}`"

@@ -1,5 +1,6 @@
 """Bring a function's `.nv.info` up to date: the lists of its instructions, its jump tables and its resources."""
 
+import re
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -19,13 +20,30 @@ class Entries(NamedTuple):
     address: int = 0
 
 
-# These layouts are as nvdisasm prints them.
-_LISTS = dict.fromkeys((0x1D, 0x25, 0x27, 0x2D, 0x31, 0x46, 0x47, 0x57, 0x59, 0x65), Entries(1))
-_LISTS |= {0x2E: Entries(2), 0x39: Entries(4), 0x40: Entries(3), 0x44: Entries(2), Attribute.ANNOTATIONS: Entries(2, 1)}
+# Their layouts and their names are as nvdisasm prints them.
+_LISTS = {
+    0x1D: Entries(1),  # S2RCTAID_INSTR_OFFSETS
+    0x25: Entries(1),  # LD_CACHEMOD_INSTR_OFFSETS
+    0x27: Entries(1),  # ATOM_SYS_INSTR_OFFSETS
+    0x2D: Entries(1),  # ATOMF16_EMUL_INSTR_OFFSETS
+    0x2E: Entries(2),  # ATOM16_EMUL_INSTR_REG_MAP
+    0x31: Entries(1),  # INT_WARP_WIDE_INSTR_OFFSETS
+    0x39: Entries(4),  # MBARRIER_INSTR_OFFSETS
+    0x40: Entries(3),  # INSTR_REG_MAP
+    0x44: Entries(2),  # UNUSED_LOAD_BYTE_OFFSET
+    0x46: Entries(1),  # SYSCALL_OFFSETS
+    0x47: Entries(1),  # It has no name there.
+    Attribute.ANNOTATIONS: Entries(2, address=1),
+    0x57: Entries(1),  # STACK_CANARY_TRAP_OFFSETS
+    0x59: Entries(1),  # LOCAL_CTA_ASYNC_STORE_OFFSETS
+    0x65: Entries(1),  # IGNOREOOB_CP_ASYNC_BULK_INSTR_OFFSETS
+}
+# Parameters, images, sizes, limits and versions.
 _WITHOUT_ADDRESSES = {0x2, 0x5, 0x6, 0x7, 0x8, 0x9, 0xA, 0xE, 0xF, 0x10, 0x11, 0x12, 0x13, 0x14, 0x17, 0x1E, 0x23, 0x26}
 _WITHOUT_ADDRESSES |= {0x2F, 0x32, 0x36, 0x37, 0x3D, 0x3F, 0x42, 0x45, 0x49, 0x4F, 0x5E, 0x64, 0x66}
 _HANDLED = {Attribute.EXITS, Attribute.BRANCH_TARGETS, Attribute.COLLECTIVE_ADDRESSES, Attribute.COLLECTIVE_MASKS}
 _LONGEST_VALUE = 0xFFFF
+_DATA_BANK = re.compile(r"\.nv\.constant[1-9]")
 
 
 def _packed(words: list[int]) -> bytes:
@@ -89,7 +107,7 @@ class Attributes:
     def _rewrite_tables(self, tables: dict[tuple[int, ...], list[int]]) -> None:
         """A table is in the function's own constant bank. It is known by its contents, unless relocations fill it."""
         elf = self.image.elf
-        banks = [name for name in elf.by_name if name.startswith(".nv.constant") and name[12:13] != "0"]
+        banks = [name for name in elf.by_name if _DATA_BANK.match(name)]
         own = [name for name in banks if name.split(".", 3)[3:] == [self.source.name]]
         for before, after in sorted(tables.items(), key=lambda item: len(item[0])):
             places = [(bank, at) for bank in own or banks for at in _occurrences(elf.named(bank), _packed([*before]))]

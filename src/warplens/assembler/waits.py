@@ -79,7 +79,9 @@ class Waits:
         for index in plan.facts.graph.blocks[node].indices:
             if index >= len(plan.words):
                 continue
-            needed = [operation for operation in pending if self._depends(index, operation)]
+            pattern = plan.words[index].pattern
+            may_wait = pattern is None or pattern.takes_waits
+            needed = [operation for operation in pending if may_wait and self._depends(index, operation)]
             self._awaited.update(needed)
             mask = plan.controls[index].wait_mask | sum({1 << (self._board(each) or 0) for each in needed})
             plan.change(index, wait_mask=mask)

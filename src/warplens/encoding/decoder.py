@@ -47,6 +47,8 @@ def control_fault(control: ControlWord, instruction: Decoded) -> str | None:
         return "it can't have a write scoreboard"
     if control.read_scoreboard is not None and not pattern.takes_read_scoreboard:
         return "it can't have a read scoreboard"
+    if control.wait_mask and not pattern.takes_waits:
+        return "it can't have a wait mask"
     return None
 
 

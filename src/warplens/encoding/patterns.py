@@ -82,6 +82,10 @@ class Pattern:
     def takes_read_scoreboard(self) -> bool:
         return "r" in self.flags
 
+    @property
+    def takes_waits(self) -> bool:
+        return "n" not in self.flags
+
     def render(self, word: int, address: int) -> str | None:
         """None if the word is not one of this pattern's."""
         if word & self.fixed != self.bits:
