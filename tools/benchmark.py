@@ -144,7 +144,9 @@ def decoding():
             theirs = [tools.nvdisasm(original.arch), "--print-code", "--print-instruction-encoding", file.name]
             environment = os.environ | {"WARPLENS_DECODER": "own"}
             own = min(float(subprocess.check_output(ours, env=environment)) for _ in range(5))
-            other = min(seconds(functools.partial(subprocess.check_output, theirs)) for _ in range(5))
+            other = min(
+                seconds(functools.partial(subprocess.run, theirs, capture_output=True, check=True)) for _ in range(5)
+            )
         print(f"{len(code) // 16:,} instructions: {own:.3f} s, nvdisasm {other:.3f} s: {other / own:.1f} times as fast")
 
 
