@@ -229,9 +229,9 @@ def matrix_product():
         warplens.load(ROOT / "tests/recorded/hopper/cubin/sm_90a/triton_product-f16.cubin")["kernel"],
     )
     args = c, a, b, np.int32(1024), np.int32(1024), None, None
-    first, again = (seconds(lambda: kernel((8, 8), 128, args, shared_mem=98304, threads=1)) for _ in range(2))
+    times = [seconds(lambda: kernel((8, 8), 128, args, shared_mem=98304, threads=1)) for _ in range(4)]
     assert (c == a.astype(np.float32) @ b.astype(np.float32)).all()
-    print(f"a matrix product: {first:.2f} s, then {again:.2f} s")
+    print("a matrix product, launch by launch:", ", ".join(f"{each:.2f} s" for each in times))
 
 
 LONG = """__global__ void k(unsigned* p) {

@@ -12,6 +12,8 @@ import verify
 from support import GOLDEN, HOPPER, RECORDED, ROOT, TOOLKIT, cases, command, golden_kernel, nvcc
 
 import warplens
+from warplens.encoding.table import table_of
+from warplens.program.arch import Arch
 from warplens.readers.binary.cubin import Cubin
 from warplens.readers.binary.nvinfo import Attribute
 
@@ -224,6 +226,13 @@ def test_the_descriptor_that_ampere_does_not_print():
     assert len(loads) == 3 and len({each.encoding >> 32 & 63 for each in loads}) == 1
     with pytest.raises(warplens.InputError, match="which is no longer loaded"):
         warplens.assemble(re.sub(r".*ULDC.64 UR\d, c\[0x0\]\[0x118\].*\n", "", text), image_of(kernel), force=True)
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90a", "sm_100a", "sm_120"])
+def test_an_unprinted_descriptor_can_be_any_uniform_register(arch):
+    patterns = [each for group in table_of(Arch.parse(arch)).by_mnemonic.values() for each in group]
+    assert patterns
+    assert all(each.descriptor.mask.bit_count() == 6 for each in patterns if each.descriptor)
 
 
 def test_pointers_to_functions_that_would_move_are_refused():

@@ -212,7 +212,10 @@ class Search:
         if not shown or "desc[" not in shown or re.sub(r"desc\[\w+\]", "", shown) != text:
             return None
         _, flips = yield from prober.flips(base | _SHOWS_DESCRIPTOR, places)
-        return fields.number("descriptor", Bits.at(place for place in places if flips[place] != shown))
+        field = [place for place in places if flips[place] != shown]
+        if len(field) == 1:  # No register: a switch for the descriptor that follows a printed uniform register.
+            return f"<{field[0]}:;{templates.ALIAS}>"
+        return fields.number("descriptor", Bits.at(field))
 
     @staticmethod
     def _scoreboards(prober, base, text):
