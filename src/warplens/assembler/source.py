@@ -160,7 +160,7 @@ def _symbol(function: ListedFunction, cubin: Cubin) -> str:
 def _omitted_padding(origins: list[Row | None], original: list[Row]) -> list[Row]:
     """The original's padding, if a listing is the same but for leaving that out, as one with live ranges does."""
     rest = original[len(origins) :]
-    is_padding = all(row.text == "NOP" for row in rest)
+    is_padding = all(edits.PADDING.match(row.text) for row in rest)
     return rest if is_padding and all(map(operator.is_, origins, original)) else []
 
 

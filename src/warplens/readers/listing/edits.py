@@ -14,6 +14,7 @@ from warplens.readers.listing.rows import ListedFunction, Row
 
 INDIRECT_BRANCH = re.compile(r"(?:@\S+ )?(?:BRX|JMX)")
 CALL = re.compile(r"(?:@\S+ )?CALL\.")
+PADDING = re.compile(r"NOP$")
 _OWN_ADDRESS = re.compile(r"(?:@\S+ )?LEPC \w+$")
 _DIRECT_BRANCH = re.compile(
     r"(?:@\S+ )?(?:BRA|B?SSY|CALL\.REL|CAL|PBK|PCNT|PRET|WARPSYNC\.COLLECTIVE|LEPC)\b(?:\S*|.*,) (0x[0-9a-fA-F]+)$"
