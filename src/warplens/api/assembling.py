@@ -40,7 +40,7 @@ def assemble(
     text = str(listing) if is_text else decode(read_file(listing, limits.TEXT_BYTES))
     file = "listing" if is_text else str(listing)
     assembler, cubin = run(text, file, into, schedule)
-    findings = [finding for function in assembler.checked for finding in function.findings]
+    findings = assembler.findings
     if findings and not force:
         more = f" (and {len(findings) - 1} more)" if findings[1:] else ""
         raise HazardError(f"{findings[0].source}: {findings[0].kind}: {findings[0].message}{more}", findings)

@@ -51,6 +51,10 @@ class Assembler:
             raise UnsupportedError(f"code for {self.cubin.arch} can't be assembled; that starts at sm_75")
         self.table = table
 
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for function in self.checked for finding in function.findings]
+
     def assemble(self, listed: list[ListedFunction]) -> bytes:
         """The new code is read back from a draft, so what is scheduled and checked is what a GPU would be given."""
         sources = source.matched(listed, self.cubin)

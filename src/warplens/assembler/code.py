@@ -11,7 +11,7 @@ from warplens.encoding.diagnosis import diagnose
 from warplens.encoding.fields import INSTRUCTION_BYTES
 from warplens.encoding.patterns import CONTROL_SHIFT, SCHEDULING, Pattern
 from warplens.encoding.table import Table
-from warplens.program.instruction import ControlWord
+from warplens.program.instruction import UNSCHEDULED, ControlWord
 from warplens.readers.binary.cubin import Cubin
 from warplens.readers.binary.elf import Relocation
 from warplens.readers.listing import assembly, control_codes, edits
@@ -38,7 +38,7 @@ class Word:
     relocations: list[Relocation]
 
     def __bytes__(self) -> bytes:
-        control = self.control or ControlWord(1, False, None, None, 0)
+        control = self.control or UNSCHEDULED
         return (self.bits | control.encode() << CONTROL_SHIFT).to_bytes(INSTRUCTION_BYTES, "little")
 
 

@@ -11,7 +11,7 @@ from warplens.assembler.code import Word
 from warplens.assembler.habits import Habit, habit_of
 from warplens.ir.effects import Accessing, Action, Branch, Write
 from warplens.isa import Trait, Unit
-from warplens.program.instruction import ControlWord
+from warplens.program.instruction import UNSCHEDULED
 from warplens.program.module import Code
 from warplens.program.operands import FILE_SIZES, Register
 
@@ -29,7 +29,7 @@ class Plan:
         self.code = code
         self.words = words
         self.bare = {index for index, word in enumerate(words) if word.control is None}
-        self.controls = [word.control or ControlWord(1, False, None, None, 0) for word in words]
+        self.controls = [word.control or UNSCHEDULED for word in words]
         self.facts = self.analysed()
         for index, reason in self.facts.refusals.items():
             if index < len(words):

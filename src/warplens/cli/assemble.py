@@ -33,7 +33,7 @@ def assemble(listing: str, into: Path, output: Path, schedule: bool, force: bool
     """
     text = decode(assembling.read_file("/dev/stdin" if listing == "-" else listing, limits.TEXT_BYTES))
     assembler, cubin = assembling.run(text, listing, into, schedule)
-    found = [finding for function in assembler.checked for finding in function.findings]
+    found = assembler.findings
     is_written = force or not found
     if is_written:
         assembling.write(cubin, output, listing)

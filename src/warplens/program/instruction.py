@@ -62,6 +62,10 @@ class Form(NamedTuple):
     operands: tuple[Operand, ...]
 
 
+UNSCHEDULED = ControlWord(1, False, None, None, 0)
+"""For an instruction that warplens adds to a kernel, or whose control word is still to be worked out."""
+
+
 @dataclass(frozen=True, slots=True)
 class Instruction:
     """`hint` is Kepler's scheduling byte. `targets` are where an indirect branch may go, if the input says.

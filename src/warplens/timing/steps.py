@@ -14,7 +14,7 @@ from warplens.isa import Trait, Unit, matrices, traits_of, unit_of
 from warplens.launch.executable import Executable
 from warplens.native.records import layout
 from warplens.program.arch import WARP_SIZE, Arch
-from warplens.program.instruction import ControlWord, Form, Instruction
+from warplens.program.instruction import UNSCHEDULED, ControlWord, Form, Instruction
 from warplens.program.operands import ZERO, Operand, RegisterOperand
 from warplens.timing.state import CYCLE, MATRIX_BOARD, NO_BOARD, CostKind, InstructionCost, Resource
 
@@ -55,7 +55,6 @@ _KINDS = {
 }
 _WARPS_SHARING = {Unit.MATRIX: 1, Unit.DOUBLE_MATRIX: 1, Unit.WARPGROUP: 4}
 _REFERENCE_WORK = 16 * 8 * 16 * 16  # The intervals of matrix instructions are for 16x8x16 on 16-bit values.
-_UNSCHEDULED = ControlWord(1, False, None, None, 0)  # For the few instructions that warplens adds to a kernel.
 
 
 def _known(node: Node) -> int:
@@ -139,7 +138,7 @@ def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[np
     rows = []
     instructions = executable.instructions
     for pc, (instruction, meaning) in enumerate(zip(instructions, executable.flow.meanings, strict=True)):
-        control = instruction.control or _UNSCHEDULED
+        control = instruction.control or UNSCHEDULED
         row = _from_unit(instruction.form, executable.kernel.arch, parameters) | _from_control_word(control)
         row["code_line"] = pc // 8
         is_short = row["pipe"] in (Resource.alu, Resource.fma, Resource.multiply)
