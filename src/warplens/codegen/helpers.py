@@ -1,23 +1,19 @@
 """Vector routines that are too long to repeat in every kernel. Each is compiled when some code first calls it."""
 
-from warplens.codegen.lowering import access_routines
-from warplens.codegen.lowering.accesses import WORKER
-from warplens.codegen.lowering.values import WHOLE_WARP, Lowering
+from warplens.codegen.lowering import access_routines, routines
 from warplens.codegen.lowering.vectors import TESTS, WORDS, warp_vector
 from warplens.codegen.tuned import shape_tables
-from warplens.ir import routines
+from warplens.ir.routines import SYMBOL_PREFIX
 from warplens.native.host import Host
-from warplens.native.records import offset_of
 from warplens.native.writer import Function, overload, vector
 from warplens.program.arch import WARP_SIZE
-from warplens.runtime.state import VECTOR_BYTES, Warp, WorkerState
 
 _ROUNDING_CODES = {"RZ": 0, "RN": 1, "RP": 2, "RM": 3}
 
 
 def write(name: str, host: Host) -> Function:
-    if name.startswith(routines.SYMBOL_PREFIX):
-        return _routine(name, host)
+    if name.startswith(SYMBOL_PREFIX):
+        return routines.routine(name, host)
     kind, *details = name.split(".")
     if kind == "rounded":
         return _rounded(name, *details)
@@ -26,19 +22,6 @@ def write(name: str, host: Host) -> Function:
     if kind == "shapes":
         return shape_tables.routine(name, host)
     return _match() if kind == "match" else access_routines.routine(name, host)
-
-
-def _routine(name: str, host: Host) -> Function:
-    out = Function(name, "i64", ["i64 %address", "i64 %pc", "i64 %lanes"])
-    out.do(f"{WORKER} = load ptr, ptr {out.at(out.value('inttoptr i64 %address to ptr'), offset_of(Warp, 'worker'))}")
-    values = Lowering(out, host, WHOLE_WARP, host.vector_lanes)
-    results = [result.raw.node for result in routines.Routine.from_symbol(name).results()]
-    for group in values.groups:  # One host vector of lanes at a time, so that most values stay in registers.
-        for row, result in enumerate(results):
-            offset = offset_of(WorkerState, "results") + VECTOR_BYTES * row
-            values.store_part(values.part(result, group), WORKER, offset, group)
-    out.do("ret i64 0")
-    return out
 
 
 def _rounded(name: str, op: str, mode: str, element: str) -> Function:

@@ -19,7 +19,7 @@ from warplens.ir.nodes import is_constant
 from warplens.native.host import Host
 from warplens.native.marks import NativeFunction
 from warplens.native.records import offset_of
-from warplens.native.writer import Function
+from warplens.native.writer import ALIGNED_STACK, Function
 from warplens.runtime.control import services
 from warplens.runtime.state import STREAMING_TURN_INSTRUCTIONS, TURN_INSTRUCTIONS, Next, Warp, WorkerState
 
@@ -46,7 +46,7 @@ class Frame:
         self.is_whole = is_whole
         self.stepping = stepping
         self.starts = sorted(block.start for block in live)
-        out = self.out = Function(ENTRY, "i64", [f"ptr {WARP}"])
+        out = self.out = Function(ENTRY, "i64", [f"ptr {WARP}"], ALIGNED_STACK)
         out.do(f"{WORKER} = load ptr, ptr {out.at(WARP, offset_of(Warp, 'worker'))}")
         self.warp = out.value(f"ptrtoint ptr {WARP} to i64")
         self.active = WHOLE_WARP if is_whole else out.field("i32", WARP, Warp, "active")

@@ -42,6 +42,7 @@ COMPUTE: dict[Op, Compute] = {
     ops.SMAX: lambda size, a, b: max(signed(size, a), signed(size, b)),
     ops.CTPOP: _sizeless(int.bit_count),
     ops.CTLZ: lambda size, a: size - a.bit_length(),
+    ops.BYTE_MAX: lambda size, a, b: sum(max(a & 0xFF << i, b & 0xFF << i) for i in range(0, size, 8)),
     ops.BITREVERSE: lambda size, a: int(f"{a:0{size}b}"[::-1], 2),
     ops.EQ: _sizeless(operator.eq),
     ops.ULT: _sizeless(operator.lt),

@@ -181,6 +181,11 @@ def maximum(a: Value, b: Operand) -> Value:
     return apply(ops.SMAX if a.type.signed else ops.UMAX, a.type, a, a.like(b))
 
 
+def byte_maximum(a: Value, b: Value) -> Value:
+    """In each byte of a word, the greater."""
+    return apply(ops.BYTE_MAX, U32, a, b)
+
+
 def clamp(a: Value, lowest: int, highest: int) -> Value:
     return minimum(maximum(a, lowest), highest)
 

@@ -14,7 +14,7 @@ from warplens.ir.values import TRUE, Value, high_word, join, low_word, number, p
 from warplens.ir.warp import LANE, from_lane, permuted
 from warplens.isa import tensor_arithmetic as arithmetic
 from warplens.isa.formats import BFLOAT, E2M3, E3M2, E4M3, E5M2, HALF, Format
-from warplens.isa.tensor_arithmetic import BITS, Factor, SmallFactor
+from warplens.isa.tensor_arithmetic import BITS, Factor, SmallFactors
 from warplens.runtime.units.product_layout import RIGHT_SCALE_CHOICE, Field, Row
 
 _DESCRIBED_FORMATS: dict[int, Mapping[int, Format]] = {
@@ -100,13 +100,12 @@ def _in_column(odd: int, word: int, lane: int) -> int:
     return 4 * (lane % 4 * 2 + odd) + word
 
 
-def _passed_round(words: Sequence[Value], type: str, source: Callable[[int, int], int]) -> list[SmallFactor]:
-    return [
-        SmallFactor(*(permuted(part, functools.partial(source, place)) for part in factor))
-        for word in words
-        for place in range(4)
-        for factor in arithmetic.small_factors(word, type)
-    ]
+def _passed_round(words: Sequence[Value], type: str, source: Callable[[int, int], int]) -> SmallFactors:
+    def from_all(parts: list[Value]) -> list[Value]:
+        return [permuted(part, functools.partial(source, place)) for part in parts for place in range(4)]
+
+    values = from_all(arithmetic.small_values(words, type))
+    return SmallFactors(values, from_all(arithmetic.small_exponents(words, type)))
 
 
 class _Tile:
@@ -137,13 +136,13 @@ class _Tile:
     def _small_sum(self, half: int, odd: int, running: Value) -> Value:
         """The commonest products. A lane takes its own words apart, and the parts go to the lanes that need them."""
         kind = self._kind
-        row = _passed_round(self._operands[Row.A][half :: kind.rows // 8], kind.left, _in_row)
-        column = _passed_round(self._operands[Row.B], kind.right, functools.partial(_in_column, odd))
-        step = kind.at_once // self._bits
+        row = self._operands[Row.A][half :: kind.rows // 8]
+        column = self._operands[Row.B]
+        step = kind.at_once // (4 * 32)
         for start in range(0, len(row), step):
-            addend = arithmetic.addend(running, kind.total)
-            left, right = row[start:][:step], column[start:][:step]
-            running = arithmetic.add_small_products(left, right, addend, kind.total, kind.kept)
+            left = _passed_round(row[start:][:step], kind.left, _in_row)
+            right = _passed_round(column[start:][:step], kind.right, functools.partial(_in_column, odd))
+            running = arithmetic.add_small_products(left, right, running, kind.total, kind.kept)
         return running
 
     def _says(self, field: Field, otherwise: int) -> Value:

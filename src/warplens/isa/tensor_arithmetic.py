@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from warplens.ir.types import F32, F64, S32, S64, U8, U16, U32, Rounding
-from warplens.ir.values import Value, canonical, clamp, fused, maximum, number, round_whole, select, split
+from warplens.ir.values import Value, byte_maximum, canonical, clamp, fused, maximum, number, round_whole, select, split
 from warplens.isa.floating import with_double_nan
 from warplens.isa.formats import BFLOAT, E2M1, E2M3, E3M2, E4M3, E5M2, HALF, POWER, SINGLE, TF32, Format, narrow, widen
 from warplens.program.arch import Arch
@@ -23,7 +23,12 @@ SMALL = frozenset({"F16", "E4M3", "E5M2"})
 _ABSENT = -1000  # The exponent of a zero, which takes no part in alignment.
 _LOWEST_ALIGNMENT = -133
 _LOWEST_SMALL_PRODUCT = -28
+# In a sum of two exponents' bytes, a zero gives less than any other number, and an infinity or a NaN more.
+_BYTE_BIAS = 44
+_SPECIAL_BYTE = 127
+_EACH_BYTE = 0x01010101
 _NARROW_SUM = 13
+_PRODUCTS_IN_A_WORD = 16
 _GROUP_SUM = 35
 _TWICE_E2M1 = 0xC8643210  # Twice each magnitude, in four bits.
 
@@ -35,11 +40,14 @@ class Factor(NamedTuple):
     exponent: Value
 
 
-class SmallFactor(NamedTuple):
-    """A float of a format with so few exponents that an F32 holds any product of two exactly, and its exponent."""
+class SmallFactors(NamedTuple):
+    """Floats of a format with so few exponents that an F32 holds any product of two exactly.
 
-    value: Value
-    exponent: Value
+    Their `exponents` are bytes, four to a word. That of a zero is 0.
+    """
+
+    values: list[Value]
+    exponents: list[Value]
 
 
 def widths(arch: Arch, kind: str) -> tuple[int, int]:
@@ -58,10 +66,33 @@ def _factor(value: Value, format: Format) -> Factor:
     return Factor(value * (128 - exponent << 23).view(F32), select(value == 0.0, _ABSENT, exponent))
 
 
-def small_factors(word: Value, kind: str) -> list[SmallFactor]:
+def small_values(words: Sequence[Value], kind: str) -> list[Value]:
     format = FLOATS[kind]
-    values = (widen(bits, format) for bits in split(word, format.storage))
-    return [SmallFactor(value, select(value == 0.0, _ABSENT, _exponent(value, format))) for value in values]
+    return [widen(bits, format) for word in words for bits in split(word, format.storage)]
+
+
+def small_exponents(words: Sequence[Value], kind: str) -> list[Value]:
+    """All the elements of a word are taken at once."""
+    format = FLOATS[kind]
+    size = format.storage.bits
+    ones = sum(1 << position for position in range(0, 32, size))
+    magnitudes = (format.sign - 1) * ones
+
+    def high_bytes(words: Sequence[Value]) -> Value:
+        return words[0] if size == 8 else words[0] >> 8 & 0x00FF00FF | words[-1] & 0xFF00FF00
+
+    def where_above(words: Sequence[Value], limit: int) -> Value:
+        """Seven ones in the byte of each element whose magnitude is."""
+        carries = high_bytes([(word & magnitudes) + (magnitudes - limit * ones) for word in words]) & 0x80808080
+        return carries - (carries >> 7)
+
+    def packed(words: Sequence[Value]) -> Value:
+        low_bits = format.fraction_bits - (size - 8)
+        fields = high_bytes(words) >> low_bits & (0x7F >> low_bits) * _EACH_BYTE
+        biased = byte_maximum(fields, fields.like(_EACH_BYTE)) + (_BYTE_BIAS - format.bias) * _EACH_BYTE
+        return biased & where_above(words, 0) | where_above(words, format.largest)
+
+    return [packed(words[start:][: size // 8]) for start in range(0, len(words), size // 8)]
 
 
 def factors(words: Sequence[Value], kind: str) -> list[Factor]:
@@ -137,15 +168,55 @@ def add_products(a: Sequence[Factor], b: Sequence[Factor], c: Factor, total: str
     return _rounded(_exact_sum(aligned) * _power(top - kept), [term.doubled for term in terms], total, kept)
 
 
-def add_small_products(a: Sequence[SmallFactor], b: Sequence[SmallFactor], c: Factor, total: str, kept: int) -> Value:
-    """As `add_products`, but one scale aligns all the products, which takes half the work."""
-    products = [x.value * y.value for x, y in zip(a, b, strict=True)]
-    exponents = (x.exponent + y.exponent for x, y in zip(a, b, strict=True))
-    top = maximum(functools.reduce(maximum, exponents, c.exponent), _LOWEST_ALIGNMENT)
-    scale = (SINGLE.bias + kept - maximum(top, _LOWEST_SMALL_PRODUCT) << 23).view(F32)
-    own_scale = (maximum(c.exponent + (SINGLE.bias + kept - 2) - top, 0) << 23).view(F32)
-    aligned = [(c.doubled * own_scale).to(S32), *((product * scale).to(S32) for product in products)]
-    return _rounded(_exact_sum(aligned) * _power(top - kept), [c.doubled, *products], total, kept)
+def add_small_products(a: SmallFactors, b: SmallFactors, c: Value, total: str, kept: int) -> Value:
+    """As `add_products`, but one scale aligns all the products, which takes far less work."""
+    greatest = functools.reduce(byte_maximum, (x + y for x, y in zip(a.exponents, b.exponents, strict=True)))
+    for distance in (16, 8):
+        greatest = byte_maximum(greatest, greatest << distance)
+    highest = (greatest >> 24).view(S32) - 2 * _BYTE_BIAS
+    has_products = highest >= _LOWEST_SMALL_PRODUCT
+    if total == "F16" or kept == _NARROW_SUM:
+        term = addend(c, total)
+        top = maximum(select(has_products, highest, _LOWEST_ALIGNMENT), term.exponent)
+        own = term.doubled * _single_power(maximum(term.exponent + kept - 2 - top, -SINGLE.bias))
+        sums = [own.to(S32), *_aligned_sums(a, b, maximum(top, _LOWEST_SMALL_PRODUCT), kept)]
+        exact = functools.reduce(Value.__add__, (each.to(F64) for each in sums))
+        return _rounded(exact * _power(top - kept), [_plain_sum(a, b, term.doubled)], total, kept)
+
+    # An F32 with no products beside it loses nothing. With any, no term and no result is subnormal.
+    running = c.view(F32)
+    top = maximum(highest, (c.raw >> 23 & 0xFF).view(S32) - SINGLE.bias)
+    own = running * _single_power(kept - top)
+    result = _truncated_sum([own.to(S32), *_aligned_sums(a, b, top, kept)]) * _single_power(top - kept)
+    is_finite = (highest < _SPECIAL_BYTE - 2 * _BYTE_BIAS) & (top <= SINGLE.bias)
+    return select(is_finite, select(has_products, result, running + 0.0).raw, canonical(_plain_sum(a, b, running)).raw)
+
+
+def _single_power(exponent: Value) -> Value:
+    return (exponent + SINGLE.bias << 23).view(F32)
+
+
+def _aligned_sums(a: SmallFactors, b: SmallFactors, top: Value, kept: int) -> list[Value]:
+    scale = _single_power(kept - top)
+    aligned = [(x * y * scale).to(S32) for x, y in zip(a.values, b.values, strict=True)]
+    starts = range(0, len(aligned), _PRODUCTS_IN_A_WORD)
+    return [functools.reduce(Value.__add__, aligned[start:][:_PRODUCTS_IN_A_WORD]) for start in starts]
+
+
+def _plain_sum(a: SmallFactors, b: SmallFactors, c: Value) -> Value:
+    """It is infinite or NaN where the tensor core's sum is."""
+    for x, y in zip(a.values, b.values, strict=True):
+        c = fused(x, y, c)
+    return c
+
+
+def _truncated_sum(words: Sequence[Value]) -> Value:
+    """The sum may not fit a word, so high and low bits are added apart. If it rounds away from zero, it steps back."""
+    high = functools.reduce(Value.__add__, (word >> 12 for word in words)).to(F32) * 4096.0
+    low = functools.reduce(Value.__add__, (word & 4095 for word in words)).to(F32)
+    nearest = high + low
+    error = low - (nearest - high)
+    return select(error * nearest < 0.0, nearest.raw - 1, nearest.raw).view(F32)
 
 
 def _exact_sum(aligned: Sequence[Value]) -> Value:

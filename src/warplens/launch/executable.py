@@ -61,6 +61,7 @@ class Needs(NamedTuple):
     has_calls: bool
     uses_stack: bool
     grows_stack: bool
+    multiplies_matrices: bool
     uses_tensor_memory: bool
     uses_reserved_shared: bool
     may_wait: bool
@@ -139,13 +140,15 @@ class Executable:
         read = [offset for meaning in own for bank, offset in meaning.constants if bank == 0]
         accesses = [effect for meaning in own for effect in meaning.accesses]
         has_calls = _has_calls(own, kernel.arch)
+        traits = {traits_of(instruction.form, kernel.arch) for instruction in self.instructions}
         return Needs(
             places=[list(column) for column in zip(*sorted(self.flow.code.index_at.items()), strict=True)],
             parameter_bytes=max(max(read, default=0) + 4 - kernel.parameter_base, 0),
             has_calls=has_calls,
             uses_stack=has_calls or any(each.access.space in (Space.LOCAL, Space.GENERIC) for each in accesses),
             grows_stack=any(map(_moves_stack_by_a_variable, own)),
-            uses_tensor_memory=any(Trait.TENSOR_MEMORY in traits_of(i.form, kernel.arch) for i in self.instructions),
+            multiplies_matrices=any(Trait.MATRIX in each for each in traits),
+            uses_tensor_memory=any(Trait.TENSOR_MEMORY in each for each in traits),
             uses_reserved_shared=kernel.code.uses_reserved_shared,
             may_wait=any(map(_may_wait_for_other_blocks, accesses)),
             names_variables=any(map(_names_variable, self.instructions)),

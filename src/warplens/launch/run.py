@@ -34,6 +34,7 @@ _RESIDENT_BYTES = 128 << 20
 _POLL_SECONDS = 0.02
 _FIRST_ADMISSION = 32
 _RUNS_BEFORE_TUNING = 1024
+_MATRIX_RUNS_BEFORE_TUNING = 1 << 16  # Such a kernel's time goes to routines, which tuning makes no faster.
 
 
 class Run:
@@ -228,7 +229,8 @@ class Run:
             return
         translation = self._translation
         translation.retired[self._tuning] += retired
-        enough = max(scheduler.SLICE_INSTRUCTIONS, _RUNS_BEFORE_TUNING * translation.instructions)
+        runs = _MATRIX_RUNS_BEFORE_TUNING if self.launch.executable.needs.multiplies_matrices else _RUNS_BEFORE_TUNING
+        enough = max(scheduler.SLICE_INSTRUCTIONS, runs * translation.instructions)
         tier = chosen_tier()
         if tier is Tier.TUNED or tier is None and translation.retired[self._tuning] >= enough:
             self.launch.record.code = array_at(translation.compiled.table(self._tuning))

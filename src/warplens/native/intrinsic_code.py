@@ -103,6 +103,13 @@ class IntrinsicCode:
         # Without `volatile`, a row that is partly the old one becomes a masked store, which can be slow.
         self.out.do(f"store volatile {type} {row}, ptr {self.pointer(address)}, align 1")
 
+    def transpose(self, address: str, size: str) -> None:
+        element = f"i{8 * int(size)}"
+        type = vector(element, ROW * ROW)
+        square = self.out.load(type, self.pointer(address), align=1)
+        turned = self.out.pick(element, ROW * ROW, square, [i % ROW * ROW + i // ROW for i in range(ROW * ROW)])
+        self.out.store(type, turned, self.pointer(address), align=1)
+
     def positions(self) -> str:
         return words(range(ROW), "i64")
 
@@ -157,6 +164,7 @@ INTRINSICS: dict[Callable[..., Any], Intrinsic] = {
     intrinsics.poke: Intrinsic(IntrinsicCode.poke, "isi"),
     intrinsics.peek_row: Intrinsic(IntrinsicCode.peek_row, "is", gives_row=True),
     intrinsics.poke_row: Intrinsic(IntrinsicCode.poke_row, "isr"),
+    intrinsics.transpose: Intrinsic(IntrinsicCode.transpose, "is"),
     intrinsics.positions: Intrinsic(IntrinsicCode.positions, "", gives_row=True),
     intrinsics.any_in: Intrinsic(IntrinsicCode.any_in, "r"),
     intrinsics.prefetch: Intrinsic(IntrinsicCode.prefetch, "i"),

@@ -45,6 +45,11 @@ def poke_row(address: int, size: int, row: int) -> None:
     raise _compiled_only()
 
 
+def transpose(address: int, size: int) -> None:
+    """Transpose a square of rows, in place."""
+    raise _compiled_only()
+
+
 def positions() -> int:
     """The row 0, 1, 2, ..."""
     raise _compiled_only()

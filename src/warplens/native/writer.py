@@ -6,6 +6,8 @@ from warplens.native.marks import NativeFunction, symbol
 from warplens.native.records import Record, offset_of
 
 ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+ALIGNED_STACK = "alignstack(64)"
+"""For a function that spills vectors. Otherwise LLVM lets them straddle cache lines."""
 
 
 def vector(element: str, lanes: int) -> str:

@@ -61,6 +61,11 @@ def lower(out: Function, host: Host, node: Node, args: Sequence[str], width: int
             return out.word(table, out.widen(args[0])) if node.uniform else gather(out, host, table, args[0], width)
         case ops.CTLZ:
             return out.call(result, f"llvm.ctlz.{overload(result)}", (result, args[0]), ("i1", "false"))
+        case ops.BYTE_MAX:
+            bytewise = vector("i8", 4 if node.uniform else 4 * width)
+            both = [(bytewise, out.value(f"bitcast {given} {arg} to {bytewise}")) for arg in args]
+            greater = out.call(bytewise, f"llvm.umax.{overload(bytewise)}", *both)
+            return out.value(f"bitcast {bytewise} {greater} to {result}")
         case ops.CANONICAL:
             is_nan = out.value(f"fcmp uno {result} {args[0]}, {args[0]}")
             nan = filled(node.type, node.type.mask >> 1)

@@ -6,8 +6,8 @@ eight rows of A, or columns of B, and one chunk of their depth. As a row of the 
 
 from enum import IntEnum
 
-from warplens.native.intrinsics import lowest, peek, poke
-from warplens.native.marks import native
+from warplens.native.intrinsics import lowest, peek, peek_row, poke, poke_row, transpose
+from warplens.native.marks import native, noinline
 from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
 from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import Use, Warp
@@ -35,11 +35,17 @@ def _span(descriptor: int) -> int:
 
 
 @native
-def _host(warp: Warp, pc: int, rank: int, descriptor: int, offset: int, size: int, tells: int) -> int:
-    """Where some bytes of a matrix are in the host's memory, or zero after a fault."""
+def _offset(descriptor: int, offset: int) -> int:
+    """Where a byte of a matrix is in shared memory."""
     base = (descriptor >> 49 & 7) << 7
     atom = 2 * CHUNK if descriptor >> SWIZZLE & 7 == WIDE_ATOMS else CHUNK
-    offset = bulk.swizzled(((descriptor & 0x3FFF) << 4) + offset - base, _span(descriptor), atom) + base
+    return bulk.swizzled(((descriptor & 0x3FFF) << 4) + offset - base, _span(descriptor), atom) + base
+
+
+@native
+@noinline
+def _host(warp: Warp, pc: int, rank: int, offset: int, size: int, tells: int) -> int:
+    """Where some bytes of a block's shared memory are in the host's, or zero after a fault."""
     address = Window.SHARED << WINDOW_BITS | rank << NARROW_WINDOW_BITS | offset
     if offset + size > warp.shared_limit:
         return bulk.locate(warp, pc, address, size, Use.LOAD, size)
@@ -49,20 +55,38 @@ def _host(warp: Warp, pc: int, rank: int, descriptor: int, offset: int, size: in
 
 
 @native
+def _load_lines(
+    warp: Warp, pc: int, rank: int, descriptor: int, start: int, count: int, target: int, tells: int
+) -> int:
+    """A chunk from each of some spans in a row. True after a fault."""
+    span = _span(descriptor)
+    end = (_offset(descriptor, start + 7 * span) | span - 1) + CHUNK
+    shared = warp.shared
+    if count == 8 and end <= warp.shared_limit and not warp.observers and rank == warp.block.rank:
+        for line in range(8):
+            poke_row(target + line * CHUNK, 2, peek_row(shared + _offset(descriptor, start + line * span), 2))
+        return False
+    for line in range(count):
+        host = _host(warp, pc, rank, _offset(descriptor, start + line * span), CHUNK, tells)
+        if not host:
+            return True
+        poke_row(target + line * CHUNK, 2, peek_row(host, 2))
+    return False
+
+
+@native
 def load_core(warp: Warp, pc: int, rank: int, descriptor: int, first: int, chunk: int, target: int, tells: int) -> int:
     """From a matrix whose depth runs along memory, in the block of a `rank`. True after a fault."""
     span = _span(descriptor)
     leading = (descriptor >> 16 & 0x3FFF) << 4
     stride = (descriptor >> 32 & 0x3FFF) << 4
     across = (chunk * CHUNK & span - 1) + (chunk * CHUNK >> lowest(span)) * leading
-    for line in range(8):
-        row = first + line
-        host = _host(warp, pc, rank, descriptor, (row >> 3) * stride + (row & 7) * span + across, CHUNK, tells)
-        if not host:
-            return True
-        for i in range(2):
-            poke(target + line * CHUNK + 8 * i, 8, peek(host + 8 * i, 8))
-    return False
+    start = (first >> 3) * stride + across
+    skipped = first & 7
+    if _load_lines(warp, pc, rank, descriptor, start + skipped * span, 8 - skipped, target, tells):
+        return True
+    rest = target + (8 - skipped) * CHUNK
+    return skipped and _load_lines(warp, pc, rank, descriptor, start + stride, skipped, rest, tells)
 
 
 @native
@@ -74,13 +98,18 @@ def load_transposed_core(
     leading = (descriptor >> 16 & 0x3FFF) << 4
     stride = (descriptor >> 32 & 0x3FFF) << 4
     lines = 4 if descriptor >> SWIZZLE & 7 == WIDE_ATOMS else 8
-    across = first * size % span + first * size // span * (stride if span == CHUNK else leading)
+    across = (first * size & span - 1) + (first * size >> lowest(span)) * (stride if span == CHUNK else leading)
+    down = leading if span == CHUNK else stride
+    if size == 2 and lines == 8:
+        failed = _load_lines(warp, pc, rank, descriptor, across + chunk * down, 8, target, tells)
+        transpose(target, 2)
+        return failed
     width = min(8 * size, CHUNK)
     for line in range(CHUNK // size):
         depth = chunk * CHUNK // size + line
-        offset = across + depth % lines * span + depth // lines * (leading if span == CHUNK else stride)
+        offset = across + depth % lines * span + depth // lines * down
         for piece in range(8 * size // width):
-            host = _host(warp, pc, rank, descriptor, offset + piece * width, width, tells)
+            host = _host(warp, pc, rank, _offset(descriptor, offset + piece * width), width, tells)
             if not host:
                 return True
             for i in range(width // size):

@@ -2,7 +2,7 @@
 
 from enum import IntFlag
 
-from warplens.native.intrinsics import invoke, peek, poke
+from warplens.native.intrinsics import ROW, invoke, peek_row, poke_row
 from warplens.native.marks import native
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.control.clusters import WARPGROUP
@@ -27,6 +27,12 @@ def _load_core(warp: Warp, pc: int, descriptor: int, transposed: int, tile: int,
     if transposed:
         return matrix_tiles.load_transposed_core(warp, pc, rank, descriptor, 8 * tile, chunk, target, True, 2)
     return matrix_tiles.load_core(warp, pc, rank, descriptor, 8 * tile, chunk, target, True)
+
+
+@native
+def _copy_registers(target: int, source: int, count: int, kept: int) -> None:
+    for i in range(count * VECTOR_BYTES // (8 * ROW)):
+        poke_row(target + 8 * ROW * i, 8, peek_row(source + 8 * ROW * i, 8) & kept)
 
 
 @native
@@ -68,12 +74,10 @@ def multiply(
                 return True
         source = (addend + tile * each) * VECTOR_BYTES
         target = (result + tile * each) * VECTOR_BYTES
-        for i in range(each * VECTOR_BYTES // 8):
-            value = peek(warp.registers.address + source + 8 * i, 8) if form & ProductForm.ADDS else 0
-            poke(operands.address + Row.C * VECTOR_BYTES + 8 * i, 8, value)
+        kept = -1 if form & ProductForm.ADDS else 0
+        _copy_registers(operands.address + Row.C * VECTOR_BYTES, warp.registers.address + source, each, kept)
         invoke(product, warp.address, pc, lanes)
-        for i in range(each * VECTOR_BYTES // 8):
-            poke(warp.registers.address + target + 8 * i, 8, peek(results.address + 8 * i, 8))
+        _copy_registers(warp.registers.address + target, results.address, each, -1)
     bulk.flush(warp, pc)
     warp.matrices += 1
     return False

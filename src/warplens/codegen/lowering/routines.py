@@ -1,0 +1,134 @@
+"""The function of an `ir` routine: a loop over the groups of lanes, each of which is one host vector.
+
+Most values then stay in the host's registers, and the code in its caches. What a group takes from other groups is
+*staged*: it is computed for all lanes before the loop, and the loop reads it from memory. Loads are volatile, since
+LLVM would otherwise merge them, and then have to spill what they gave.
+"""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+from warplens.codegen.lowering.accesses import WORKER
+from warplens.codegen.lowering.operations import scalar_type
+from warplens.codegen.lowering.values import WHOLE_WARP, Lowering, is_whole
+from warplens.ir import ops
+from warplens.ir.nodes import Node, build, leaf, walk
+from warplens.ir.routines import Routine
+from warplens.ir.types import BOOL
+from warplens.native.host import Host
+from warplens.native.records import offset_of
+from warplens.native.writer import ALIGNED_STACK, Function, vector
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.state import VECTOR_BYTES, Warp, WorkerState
+
+_GROUP = "%group"
+
+
+class _Staged(NamedTuple):
+    """A table with a vector for each group, or just one if all are alike."""
+
+    type: str
+    table: str
+    is_alike: bool
+
+    def place(self, out: Function, group: int | str) -> str:
+        return out.value(f"getelementptr {self.type}, ptr {self.table}, i64 {0 if self.is_alike else group}")
+
+
+class _Group(Lowering):
+    """The values of the loop's current group."""
+
+    def __init__(self, out: Function, host: Host, staged: dict[Node, _Staged]) -> None:
+        super().__init__(out, host, WHOLE_WARP, host.vector_lanes)
+        self.groups = range(1)
+        self._staged = staged
+
+    def store_results(self, results: list[Node]) -> None:
+        """They take turns, so that the host has work to do while each waits for its last step."""
+        orders = [list(walk([result], self._staged)) for result in results]
+        for steps in itertools.zip_longest(*orders):
+            self.compute(filter(None, steps))
+        for row, result in enumerate(results):
+            self.store_part(self.part(result, 0), self._own_share("results", row), 0, 0)
+
+    def fails_anywhere(self, tests: list[Node]) -> str:
+        holds = self.part(functools.reduce(functools.partial(build, ops.AND, BOOL), tests), 0)
+        lanes = self.out.value(f"bitcast {vector('i1', self.width)} {holds} to i{self.width}")
+        return self.out.value(f"icmp ne i{self.width} {lanes}, -1")
+
+    def part(self, node: Node, group: int) -> str:
+        if staged := self._staged.get(node):
+            return self.out.value(f"load volatile {staged.type}, ptr {staged.place(self.out, _GROUP)}")
+        return super().part(node, group)
+
+    def _own_share(self, field: str, row: int) -> str:
+        start = self.out.at(WORKER, offset_of(WorkerState, field) + VECTOR_BYTES * row)
+        return self.out.at(start, self.out.value(f"mul i64 {_GROUP}, {4 * self.width}"))
+
+    def _leaf(self, node: Node, group: int) -> str:
+        if node.op is ops.OPERAND:
+            place = self._own_share("operands", node.detail)
+            return self.out.value(f"load volatile {vector('i32', self.width)}, ptr {place}")
+        return "poison" if node in self._staged else super()._leaf(node, group)
+
+    def _across_lanes(self, node: Node) -> str:
+        return self.out.pick(scalar_type(node.type), self.width, self.part(node.args[0], 0), node.detail[: self.width])
+
+
+def routine(name: str, host: Host) -> Function:
+    out = Function(name, "i64", ["i64 %address", "i64 %pc", "i64 %lanes"], ALIGNED_STACK)
+    out.do(f"{WORKER} = load ptr, ptr {out.at(out.value('inttoptr i64 %address to ptr'), offset_of(Warp, 'worker'))}")
+    whole = Lowering(out, host, WHOLE_WARP, host.vector_lanes)
+    results, staged = _with_staging([result.raw.node for result in Routine.from_symbol(name).results()], whole)
+
+    before = out.current
+    out.jump("again")
+    out.start("again")
+    out.do(f"{_GROUP} = phi i64 [0, %{before}], [%next, %step]")
+    if all(result.op is ops.SELECT for result in results):
+        # Where every lane takes the first choice, the second is not computed.
+        usual = _Group(out, host, staged)
+        usual.store_results([result.args[1] for result in results])
+        out.require(usual.fails_anywhere([result.args[0] for result in results]), "step", likely=False)
+    _Group(out, host, staged).store_results(results)
+    out.jump("step")
+    out.start("step")
+    out.do(f"%next = add i64 {_GROUP}, 1")
+    out.require(out.value(f"icmp eq i64 %next, {len(whole.groups)}"), "again", likely=False)
+    out.do("ret i64 0")
+    return out
+
+
+def _with_staging(roots: list[Node], whole: Lowering) -> tuple[list[Node], dict[Node, _Staged]]:
+    """The same values, with a leaf for each that is staged."""
+    outside = {node for node in walk(roots) if _needs_other_groups(node, whole.width)}
+    inside = list(walk(roots, outside))
+    used = dict.fromkeys([*(arg for node in inside for arg in node.args), *roots])
+    known: dict[Node, Node] = {}
+    staged: dict[Node, _Staged] = {}
+    for node in (node for node in used if node in outside):
+        known[node] = leaf(ops.LOADED, node.type, ("staged", len(staged)), uniform=False)
+        staged[known[node]] = _stage(node, whole)
+    for node in inside:
+        args = [known[arg] for arg in node.args]
+        known[node] = build(node.op, node.type, *args, detail=node.detail) if args else node
+    return [known[root] for root in roots], staged
+
+
+def _needs_other_groups(node: Node, width: int) -> bool:
+    if node.op is ops.PERMUTE:
+        within_each = (lane - lane % width + node.detail[lane % width] % width for lane in range(WARP_SIZE))
+        return bool(node.detail != tuple(within_each))
+    return node.op is ops.LANE or is_whole(node) and not node.uniform
+
+
+def _stage(node: Node, whole: Lowering) -> _Staged:
+    out = whole.out
+    type = vector(scalar_type(node.type), whole.width)
+    is_alike = node.op is ops.PERMUTE and node.detail == node.detail[: whole.width] * len(whole.groups)
+    groups = range(1) if is_alike else whole.groups
+    staged = _Staged(type, out.variable(f"[{len(groups)} x {type}]"), is_alike)
+    for group in groups:
+        out.do(f"store {type} {whole.part(node, group)}, ptr {staged.place(out, group)}")
+    return staged
