@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from warplens import collector
 from warplens.analysis.cfg.flow import BasicBlock, Flow
 from warplens.analysis.dataflow import liveness
 from warplens.codegen import symbols
@@ -54,7 +55,7 @@ class Compiled:
 
     def fill_in(self, address: int, pc: int, is_whole: bool) -> None:
         """Make what the table at an address lacks."""
-        with jit.LOCK:
+        with jit.LOCK, collector.paused():
             variant = next(variant for variant, table in list(self._tables.items()) if table.ctypes.data == address)
             if variant is not None or not self._interprets(pc):
                 self._compile(variant, pc, is_whole)

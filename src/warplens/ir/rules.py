@@ -22,10 +22,11 @@ FOR_READERS: ContextVar[Callable[[Node], Node] | None] = ContextVar("for_readers
 
 def make(op: Op, type: Type, *args: Node, detail: Hashable = None) -> Node:
     """The simplest node for an operation."""
-    if op in COMPUTE and all(arg.op is CONSTANT for arg in args):
-        return constant(type, COMPUTE[op](args[0].type.bits, *(arg.detail for arg in args)))
-    if op.commutes and args[0].op is CONSTANT:
-        args = args[::-1]
+    if args and args[0].op is CONSTANT:
+        if op in COMPUTE and all(arg.op is CONSTANT for arg in args):
+            return constant(type, COMPUTE[op](args[0].type.bits, *(arg.detail for arg in args)))
+        if op.commutes:
+            args = args[::-1]
     node = build(op, type, *args, detail=detail)
     if simplify := FOR_READERS.get():
         return simplify(node)

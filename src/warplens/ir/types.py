@@ -1,5 +1,6 @@
 """The types of values."""
 
+import functools
 import struct
 from dataclasses import dataclass
 from enum import Enum
@@ -17,7 +18,7 @@ class Type:
     def __repr__(self) -> str:
         return self.name
 
-    @property
+    @functools.cached_property
     def mask(self) -> int:
         return (1 << self.bits) - 1
 
@@ -36,7 +37,7 @@ class Type:
     def decode(self, bits: int) -> float:
         return float(struct.unpack(_FLOAT_CODES[self.bits], bits.to_bytes(self.bits // 8, "little"))[0])
 
-    @property
+    @functools.cached_property
     def raw(self) -> "Type":
         """The unsigned integer type of the same size."""
         return integer(self.bits)

@@ -1,5 +1,6 @@
 """Typed values, with Python's operators. Python numbers take the type of the value beside them."""
 
+import functools
 from collections.abc import Hashable, Sequence
 
 from warplens.ir import ops
@@ -140,6 +141,8 @@ class Value:
         return apply(op, self.type, self, self.like(other))
 
     def _shift(self, op: Op, amount: "Value | int") -> "Value":
+        if isinstance(amount, int) and 0 <= amount < self.type.bits:
+            return self._with(op, amount)
         count = amount.raw if isinstance(amount, Value) else number(U32, amount)
         fits = count < self.type.bits
         if op is ops.ASHR:
@@ -152,9 +155,10 @@ Operand = Value | int | float
 
 def apply(op: Op, type: Type, *args: Value, detail: Hashable = None) -> Value:
     stored = type if type.floating else type.raw
-    return Value(make(op, stored, *(arg.node for arg in args), detail=detail), type)
+    return Value(make(op, stored, *[arg.node for arg in args], detail=detail), type)
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def from_bits(type: Type, bits: int) -> Value:
     return Value(constant(type if type.floating else type.raw, bits), type)
 

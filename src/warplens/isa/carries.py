@@ -1,6 +1,6 @@
 """Sums with carries, through predicates from Volta on and through the condition code before."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from warplens.ir.functions import named
@@ -26,10 +26,12 @@ class Term:
 
 @dataclass(frozen=True)
 class Sum:
+    """Most sums are wanted for their value alone, so their flags are worked out on request."""
+
     value: Value
-    carried_once: Value
-    carried_twice: Value
-    overflow: Value
+    carried_once: Callable[[], Value]
+    carried_twice: Callable[[], Value] = lambda: FALSE
+    overflow: Callable[[], Value] = lambda: FALSE
 
 
 def term(op: Operation, which: int | Slot, type: Type, value: Value | None = None) -> Term:
@@ -54,8 +56,9 @@ def add_up(terms: Sequence[Term], carries: Sequence[Value] = (), extended: bool 
     addends = [*(addend.bits for addend in (first, *others)), *incoming, total.like(ones)]
     addends = [addend for addend in addends if addend.known != 0] or addends[:1]
     last = others[-1] if others else first
-    overflow = _overflow(first.bits, last.bits, total)
-    return Sum(total, carry(*addends), second_carry(*addends), overflow)
+    return Sum(
+        total, lambda: carry(*addends), lambda: second_carry(*addends), lambda: _overflow(first.bits, last.bits, total)
+    )
 
 
 @named("overflow")
@@ -70,7 +73,7 @@ def write_sum(op: Operation, terms: Sequence[Term], carries_out: Sequence[Slot])
     incoming = [op.carry_in(slot) for slot in op.slots[1:] if slot.is_predicate] if extended else []
     total = add_up(terms, incoming, extended)
     for slot, carried in zip(carries_out, (total.carried_once, total.carried_twice), strict=False):
-        op.carry_out(slot, carried)
+        op.carry_out(slot, FALSE if slot.is_discarded else carried())
     return total.value
 
 
@@ -91,10 +94,10 @@ def set_flags(op: Operation, result: Value, total: Sum | None = None, extended: 
         return
     op.set(ZERO_FLAG, (result == 0) & op.get(ZERO_FLAG) if extended else result == 0)
     op.set(SIGN, result.bit(result.type.bits - 1))
-    op.set(OVERFLOW, total.overflow if total else FALSE)
-    op.set(SECOND_CARRY, total.carried_twice if total else FALSE)
+    op.set(OVERFLOW, total.overflow() if total else FALSE)
+    op.set(SECOND_CARRY, total.carried_twice() if total else FALSE)
     if total:
-        op.carry_out(CARRY, total.carried_once)
+        op.carry_out(CARRY, total.carried_once())
     else:
         op.set(CARRY, FALSE)
 

@@ -1,7 +1,7 @@
 """Integer arithmetic before Volta, whose carries go through the condition code."""
 
 from warplens.ir.types import S16, S32, S64, U16, U32, U64, Type
-from warplens.ir.values import FALSE, Value, field, high_word, low_word, select
+from warplens.ir.values import Value, field, high_word, low_word, select
 from warplens.isa.carries import Sum, Term, add_up, flagged_sum, set_flags, term, write_flagged
 from warplens.isa.integer import extreme, scaled_index
 from warplens.isa.operation import Operation
@@ -16,7 +16,7 @@ _HALVES = {"U16": U16, "S16": S16}
 def _write_saturating(op: Operation, terms: list[Term]) -> None:
     total = flagged_sum(op, terms)
     limit = select(total.value.bit(31), S32.highest, S32.lowest)
-    op.write(0, select(total.overflow, limit, total.value) if op.has("SAT") else total.value)
+    op.write(0, select(total.overflow(), limit, total.value) if op.has("SAT") else total.value)
 
 
 @instruction("IADD", "IADD32I", unit=Unit.ALU, until=70)
@@ -42,7 +42,7 @@ def add_three(op: Operation) -> None:
         terms.append(term(op, i, U32, field(word, 16 * (half == "H1"), U16).to(U32) if half else word))
     if shift := op.which("RS", "LS"):
         two = add_up(terms[:2])
-        terms[:2] = [Term(two.value >> 16 | two.carried_once.to(U32) << 16 if shift == "RS" else two.value << 16)]
+        terms[:2] = [Term(two.value >> 16 | two.carried_once().to(U32) << 16 if shift == "RS" else two.value << 16)]
     op.write(0, flagged_sum(op, terms).value)
 
 
@@ -123,7 +123,7 @@ def minimum_or_maximum(op: Operation) -> None:
     if part == "XLO":
         result = select(op.get(ZERO_FLAG), result, select(op.carry_in(CARRY) ^ smaller, a, b))
     if part == "XHI":
-        set_flags(op, a - b, Sum(a - b, a >= b, FALSE, FALSE))
+        set_flags(op, a - b, Sum(a - b, lambda: a >= b))
     write_flagged(op, result)
 
 

@@ -41,6 +41,7 @@ class Slot:
     def __init__(self, operand: Operand, position: int) -> None:
         self.operand = operand
         self.position = position
+        self.register = operand.register if isinstance(operand, RegisterOperand) else None
         self.used = False
         self.suffixes = list(operand.suffixes)
         marks = (("-", operand.negated), ("~", operand.inverted), ("|", operand.absolute))
@@ -53,12 +54,13 @@ class Slot:
         return _take(self.suffixes, names)
 
     @property
-    def register(self) -> Register | None:
-        return self.operand.register if isinstance(self.operand, RegisterOperand) else None
-
-    @property
     def is_predicate(self) -> bool:
         return self.register is not None and self.register.file in PREDICATE_FILES
+
+    @property
+    def is_discarded(self) -> bool:
+        """Whether a result that is written here goes nowhere."""
+        return self.register is not None and self.register.number == ZERO
 
     @property
     def is_literal(self) -> bool:
@@ -158,7 +160,7 @@ class Operation:
     def discard(self, outputs: Sequence[Slot]) -> None:
         """Accept results that are not modelled, provided that they are thrown away."""
         for slot in outputs:
-            if slot.register is None or slot.register.number != ZERO:
+            if not slot.is_discarded:
                 raise slot.refuse("PT")
             slot.used = True
 

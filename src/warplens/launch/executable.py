@@ -1,16 +1,14 @@
 """A kernel made ready to run: its instructions, complete with what they branch to, and the code compiled so far."""
 
-import contextlib
 import functools
-import gc
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from warplens import cache
+from warplens import cache, collector
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.codegen.compiled import Compiled
 from warplens.codegen.layout import Layout, layout_of
@@ -39,18 +37,6 @@ def missing_bank(bank: int) -> str:
         f"it reads constant bank {bank}, whose data is not in a listing; load the cubin instead, or supply the "
         f"bank with `--constant {bank}=FILE` (in Python, `constants={{{bank}: array}}`)"
     )
-
-
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Reading a kernel makes many objects and no garbage. Beside PyTorch's objects, each collection takes long."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Needs(NamedTuple):
@@ -118,7 +104,7 @@ class Executable:
         self._flows.clear()
         self.kernel.forget_code()
 
-    @_without_collecting()
+    @collector.paused()
     def _completed(self) -> Flow:
         kernel = self.kernel
         code = kernel.code

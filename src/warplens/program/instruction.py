@@ -1,5 +1,6 @@
 """An instruction and its control word."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class ControlWord(NamedTuple):
     wait_mask: int
 
     @staticmethod
+    @functools.lru_cache(maxsize=1 << 12)
     def decode(bits: int) -> "ControlWord":
         write = bits >> 5 & 7
         read = bits >> 8 & 7

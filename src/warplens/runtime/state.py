@@ -3,6 +3,7 @@
 A `pc` is an instruction's index, not its address. A mask has a bit for each lane of a warp, or each warp of a block.
 """
 
+import functools
 import itertools
 import math
 from enum import IntEnum
@@ -300,6 +301,7 @@ def hidden_bytes(registers: int) -> int:
     return HIDDEN_COPIES * (4 * SCALARS + VECTOR_BYTES * registers)
 
 
+@functools.cache
 def register_offset(register: Register) -> int:
     if register.copy and register.file == "R":
         return -hidden_bytes(register.visible.number) - VECTOR_BYTES * register.copy

@@ -7,13 +7,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from warplens.analysis.cfg.flow import BasicBlock, Flow, transfers
+from warplens.analysis.cfg.flow import BasicBlock, Flow
 from warplens.codegen.blocks.fusion import MemoryEffect
 from warplens.codegen.interpreted import handlers
 from warplens.codegen.interpreted.handlers import SLOT_BYTES, SLOTS, Step, Writer, parameter
 from warplens.codegen.region import NAMES_TARGET, streams
 from warplens.ir import ops
-from warplens.ir.effects import Access, Atomic, Branch, Call, Fence, Load, Semantics, Store, Write, inputs, rewritten
+from warplens.ir.effects import (
+    Access,
+    Atomic,
+    Branch,
+    Call,
+    Control,
+    Effect,
+    Fence,
+    Load,
+    Semantics,
+    Store,
+    Write,
+    inputs,
+    rewritten,
+)
 from warplens.ir.nodes import Node, build, structure, walk
 from warplens.ir.ops import Op
 from warplens.ir.routines import Routine
@@ -67,26 +81,23 @@ def function_of(name: int, symbol_name: str, host: Host) -> Function:
 def record(flow: Flow, blocks: Sequence[BasicBlock]) -> bytes:
     """A word for the allowance, the place of each block's steps, and then those. It is empty if a tape won't do."""
     words = [0] * (1 + len(blocks))
-    known: dict[int, _Instruction] = {}
     try:
         for number, block in enumerate(blocks, 1):
             words[number] = len(words)
-            _add_block(words, flow, block, known)
+            _add_block(words, flow, block)
     except _TooLong:
         return b""
     return np.array(words, np.int64).tobytes()
 
 
-def _add_block(words: list[int], flow: Flow, block: BasicBlock, known: "dict[int, _Instruction]") -> None:
+def _add_block(words: list[int], flow: Flow, block: BasicBlock) -> None:
     words += (_handler(handlers.begin), len(words), len(block.indices))
     for position, pc in enumerate(block.indices):
         meaning = flow.meanings[pc]
         if not isinstance(meaning, Semantics):
             words += (_handler(handlers.spend), position, _handler(handlers.refuse), pc)
             return
-        if id(meaning) not in known:
-            known[id(meaning)] = _Instruction(meaning)
-        instruction = known[id(meaning)]
+        instruction = _steps_of(meaning.effects)
         if instruction.needs_place:
             words += (_handler(handlers.locate), pc, position)
         words += instruction.words
@@ -111,16 +122,16 @@ def _add_block(words: list[int], flow: Flow, block: BasicBlock, known: "dict[int
 class _Instruction:
     """`words` compute every value and then write the registers. `transfers` have the slots of what they take."""
 
-    def __init__(self, meaning: Semantics) -> None:
+    def __init__(self, effects: tuple[Effect, ...]) -> None:
         self.words: list[int] = []
         self.needs_place = False
         self._slots: dict[Node, int] = {}
-        writes = {effect.register: effect for effect in meaning.effects if isinstance(effect, Write)}
-        for effect in meaning.effects:
+        writes = {effect.register: effect for effect in effects if isinstance(effect, Write)}
+        for effect in effects:
             if isinstance(effect, Load | Store | Atomic | Fence | Call):
                 self._access(effect)
         self.transfers = []
-        for transfer in transfers(meaning):
+        for transfer in (effect for effect in effects if isinstance(effect, Branch | Control)):
             self.needs_place = True
             taken = () if isinstance(transfer, Branch) else (*transfer.scalars, *filter(None, [transfer.per_lane]))
             self.transfers.append((transfer, self._computed([transfer.when, *taken])))
@@ -167,6 +178,11 @@ class _Instruction:
         slots = self._computed(inputs(effect))
         results = () if isinstance(effect, Store | Fence) else effect.results
         self.words += (_access_handler(effect), *slots, *map(self._new_slot, results))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _steps_of(effects: tuple[Effect, ...]) -> _Instruction:
+    return _Instruction(effects)
 
 
 def _access_handler(effect: MemoryEffect) -> int:

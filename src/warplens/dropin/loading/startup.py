@@ -132,7 +132,8 @@ def texts(soname: str) -> dict[str, str]:
     # Another installation of this Python gets warplens from here. The names stay out of the program's `__main__`.
     script = (
         f"import sys\nif sys.version_info[:2] == {version}: sys.path += [p for p in {paths!r} if p not in sys.path]\n"
-        f"import warplens.dropin.entry\nwarplens.dropin.entry.attach({soname!r})"
+        "import warplens.collector\nwith warplens.collector.paused(): import warplens.dropin.entry\n"
+        f"warplens.dropin.entry.attach({soname!r})"
     )
     complaint = (
         f"warplens: can't start in this program. A Python program needs warplens installed, or Python {version[0]}."

@@ -7,39 +7,40 @@ has run. The functions are found by their symbols, so a stripped file is left as
 import ctypes
 import mmap
 import struct
-from typing import Any
 
 import numpy as np
 
 from warplens.dropin import abi
 from warplens.dropin.loading import objects
+from warplens.readers.binary.elf import Elf
 
 _SYMBOL = np.dtype(
     [("name", "<u4"), ("info", "u1"), ("other", "u1"), ("section", "<u2"), ("at", "<u8"), ("size", "<u8")]
 )
 _FUNCTION = 2
+_NEEDED = 1
 _JUMP = struct.Struct("<2sQ2s")
 _ONLY_BEFORE_13 = "cudaThreadSynchronize"  # Earlier runtimes have other structures under the same names.
 _LIBC = ctypes.CDLL(None)
 _LIBC.mprotect.argtypes = [ctypes.c_uint64, ctypes.c_uint64, ctypes.c_int]
 
 
-def _has_shared_runtime(elf: Any) -> bool:
-    dynamic = elf.get_section_by_name(".dynamic")
-    return bool(dynamic) and any(tag.needed.startswith("libcudart.") for tag in dynamic.iter_tags("DT_NEEDED"))
+def _has_shared_runtime(elf: Elf) -> bool:
+    names = elf.named(".dynstr")
+    return any(tag == _NEEDED and names.startswith(b"libcudart.", name) for tag, name in elf.table(".dynamic", "<qQ"))
 
 
 def runtime_functions(path: str) -> dict[str, int]:
     """Where a file defines the functions of CUDA 13's runtime."""
-    from elftools.elf.elffile import ELFFile
-
-    with open(path, "rb") as file:
-        elf: Any = ELFFile(file)
-        table = elf.get_section_by_name(".symtab") or elf.get_section_by_name(".dynsym")
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        elf = Elf(data)
+        table = elf.by_name.get(".symtab") or elf.by_name.get(".dynsym")
         if not table or _has_shared_runtime(elf):
             return {}
-        symbols = np.frombuffer(table.data(), _SYMBOL)
-        names = table.stringtable.data()
+        symbols = np.frombuffer(elf.contents(table), _SYMBOL)
+        names = elf.contents(elf.sections[table.link])
+    if b"__cudaRegisterFatBinary\0" not in names:
+        return {}
     defined = symbols[(symbols["info"] & 0xF == _FUNCTION) & (symbols["section"] != 0)]
     found = {
         names[start : names.index(0, start)].decode(errors="replace"): address

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from warplens import readers
+from warplens import collector, readers
 from warplens.api.kernel import Kernel
 from warplens.api.module import Module
 from warplens.dropin.model.devices import Context, Device
@@ -81,6 +81,7 @@ class Code(Handled):
             self._info = self._parsed()
         return self._info
 
+    @collector.paused()
     def _parsed(self) -> ModuleInfo:
         image = self._read_image()
         is_binary = image.startswith((elf.MAGIC, fatbin.MAGIC[:4]))

@@ -52,8 +52,10 @@ def arch_of(data: bytes) -> Arch:
     if data[4:5] != b"\x02":
         raise InputError("32-bit cubins are not read; give warplens a listing from an old cuobjdump")
     number = flags >> 8 & 0xFF if is_new else flags & 0xFF
-    specific = re.search(rb"-arch sm_%d([af])\b" % number, data) if is_new else None
-    return Arch.parse(f"sm_{number}{specific[1].decode() if specific else 'a' if not is_new and flags & 0x800 else ''}")
+    if not is_new:
+        return Arch.parse(f"sm_{number}{'a' if flags & 0x800 else ''}")
+    option = re.search(rb"-arch sm_%d([af]?)\b" % number, data)  # In the note on the tool that made it.
+    return Arch.parse(f"sm_{number}{option[1].decode() if option else ''}")
 
 
 class Cubin:

@@ -131,7 +131,9 @@ def encoding_of(row: Row, arch: Arch) -> int | None:
     """From Volta on it has two words, and the high one is on the next line."""
     words = row.after if row.encoding is None else [row.encoding, *row.after]
     count = arch.instruction_bytes // 8
-    return sum(word << 64 * position for position, word in enumerate(words[:count])) if len(words) >= count else None
+    if len(words) < count:
+        return None
+    return words[0] if count == 1 else words[0] | words[1] << 64
 
 
 def check_syntax(section: ListedFunction) -> None:

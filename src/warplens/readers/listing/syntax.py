@@ -96,17 +96,20 @@ def _parse(text: str) -> _Parsed:
         token = _OPERAND.match(rest, position)
         if not token:
             raise UnreadableError(f"expected an operand at `{rest[position:]}`")
-        if token["part"] or re.fullmatch(r"[A-Za-z_$.][\w$.]*", token["name"] or ""):
+        if token["part"] or token["name"] and re.fullmatch(r"[A-Za-z_$.][\w$.]*", token["name"]):
             symbols.append(_SymbolUse(len(operands), token["part"] or "`", token["expression"] or token["name"]))
         if ".reuse" in token[0]:
             reuse.append(len(operands))
-        operands.append(_operand(token))
+        operands.append(_operand(token[0]))
         position = token.end()
     form = Form(guard, found[2], tuple(found[3].split(".")[1:]), tuple(operands))
     return _Parsed(form, tuple(symbols), tuple(reuse))
 
 
-def _operand(token: re.Match[str]) -> Operand:
+@functools.lru_cache(maxsize=1 << 14)
+def _operand(text: str) -> Operand:
+    token = _OPERAND.match(text.rstrip(", "))
+    assert token
     suffixes = (token["inner"] + token["outer"]).split(".")
     signs = _Signs(
         negated=bool(token["minus"]) != ("NEG" in suffixes),
