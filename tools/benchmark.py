@@ -54,8 +54,8 @@ def command(arguments, **environment):
     return time.perf_counter() - start, int(re.search(r"VmHWM:\s*(\d+)", done.stdout)[1]) / 1024
 
 
-def workloads():
-    for case in runpy.run_path(str(GOLDEN / "workloads.py"))["workloads"](8):
+def workloads(scale=8):
+    for case in runpy.run_path(str(GOLDEN / "workloads.py"))["workloads"](scale):
         yield case, warplens.load((GOLDEN / "cubin/sm_90a" / case.source).with_suffix(".cubin"))[case.kernel]
 
 
@@ -276,10 +276,11 @@ def report():
 
 def threads():
     """A shared host seldom has two cores free at once, so the launches alternate for a minute."""
-    chosen = [pair for pair in workloads() if pair[0].kernel in ("sgemm_tiled", "mandelbrot", "nbody", "sha256")]
-    rounds = [[[best(kernel, case, threads=count) for count in (1, 2)] for case, kernel in chosen] for _ in range(150)]
+    chosen = [pair for pair in workloads(20) if pair[0].kernel in ("sgemm_tiled", "stencil", "nbody", "spmv_csr")]
+    rounds = [[[best(kernel, case, threads=count) for count in (1, 2)] for case, kernel in chosen] for _ in range(12)]
     for (case, _), (one, two) in zip(chosen, np.transpose(rounds, (1, 2, 0)), strict=True):
-        print(f"{case.kernel:12} best times {one.min() / two.min():.2f}, median round {np.median(one / two):.2f}")
+        ratios = f"best times {one.min() / two.min():.2f}, median round {np.median(one / two):.2f}"
+        print(f"{case.kernel:12} {one.min() * 1e3:4.0f} ms on one thread; {ratios}")
 
 
 def launches():

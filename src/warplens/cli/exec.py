@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from warplens.cli.messages import BAD_INPUT, FINDINGS, note, warn
+from warplens.dropin import priming
 from warplens.dropin.environment import prepare
 from warplens.dropin.session import MOST_DEVICES, Settings
 from warplens.errors import InputError
@@ -111,7 +112,8 @@ def execute(
     saved = str(capture.absolute()) if capture else None
     with tempfile.TemporaryDirectory(prefix="warplens-") as folder:
         settings = Settings(folder, arch, check, stats, suppress, saved, launch, threads, devices)
-        status = _run(program, prepare(settings))
+        with priming.in_background():
+            status = _run(program, prepare(settings))
         entries = settings.entries()
     _show_totals(entries)
     return _conclude(entries, status, check)

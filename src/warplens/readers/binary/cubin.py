@@ -41,9 +41,10 @@ _REFERENCES = {0x6: "texture", 0x34: "surface"}
 _QUICK_DEBUG_INFO = limits.MIB // 2  # More takes seconds to read, so only the debugger waits for it.
 
 
-def kernels(data: bytes) -> Kernels:
+def kernels(data: bytes, packed: Callable[[], bytes] | None = None) -> Kernels:
+    """Its `packed` form, if it has one, is quicker to make a key of."""
     limits.enforce("the size of a cubin", len(data), limits.CUBIN_BYTES)
-    return Cubin(data).kernels()
+    return Cubin(data, packed).kernels()
 
 
 def arch_of(data: bytes) -> Arch:
@@ -59,8 +60,9 @@ def arch_of(data: bytes) -> Arch:
 
 
 class Cubin:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, packed: Callable[[], bytes] | None = None) -> None:
         self.bytes = data
+        self._packed = packed
         self.elf = Elf(data)
         self.arch = arch_of(data)
         self.symbols = self.elf.symbols()
@@ -140,7 +142,7 @@ class Cubin:
         )
 
     def _key(self, kernel: str) -> str:
-        return cache.digest(self._disassembler.digest, kernel, decoding.chosen_decoder())
+        return cache.digest(self._digest, kernel, decoding.chosen_decoder())
 
     def _references(self, kernel: str, parameter_base: int) -> tuple[Parameter, ...]:
         return tuple(
@@ -165,7 +167,7 @@ class Cubin:
             return DebugInfo()
         from warplens.readers.binary import scopes
 
-        key = cache.digest(self._disassembler.digest, cache.source_digest())
+        key = cache.digest(self._digest, cache.source_digest())
         found = pickle.loads(cache.cached("scopes", key, lambda: pickle.dumps(scopes.read(self.elf))))
         return scopes.placed(found, {kernel: 0} | self.bases)
 
@@ -230,6 +232,10 @@ class Cubin:
         return self._disassembler.listing(function)
 
     # What follows is the same for every kernel, and a cubin may have thousands.
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return cache.digest(self._packed(), len(self.bytes)) if self._packed else self._disassembler.digest
 
     @functools.cached_property
     def _register_counts(self) -> dict[int, int]:

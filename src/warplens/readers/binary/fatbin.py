@@ -37,11 +37,14 @@ class Image:
     flags: int
     full_bytes: int
 
+    def stored(self) -> bytes:
+        return self.file[self.start : self.start + self.stored_bytes]
+
     def read(self) -> bytes:
         compressed = self.flags & (_LZ4 | _ZSTD)
         size = self.full_bytes if compressed else self.stored_bytes
         limits.enforce("the size of an image in a fatbin", size, limits.CUBIN_BYTES)
-        stored = self.file[self.start : self.start + self.stored_bytes]
+        stored = self.stored()
         if not compressed:
             return stored
         import lz4.block

@@ -26,7 +26,7 @@ def read(data: Buffer, arch: Arch | None) -> ModuleInfo:
     unusable = list[Fatbin]()
     for each in fatbins:
         if cubins := _best(each.images, ImageKind.CUBIN, gpu):
-            parts += (cubin.kernels(image.read()) for image in cubins)
+            parts += (cubin.kernels(image.read(), image.stored) for image in cubins)
             if cubins[0].arch.number != gpu.number:
                 notes.append(f"using code for {cubins[0].arch}, which runs on {gpu}")
         elif texts := _best(each.images, ImageKind.PTX, gpu):
