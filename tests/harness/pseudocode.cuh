@@ -82,6 +82,8 @@ D int get_lane() { int lane; asm("mov.u32 %0, %%laneid;" : "=r"(lane)); return l
 #define sync_warp(mask) __syncwarp(mask)
 #define fence() __threadfence()
 #define fence_in_block() __threadfence_block()
+#define acquire() __threadfence()
+#define fence_proxy() __threadfence()
 #define living_lanes() active_lanes()
 template <class T, class F> D T update(T& place, F change) {
   typedef std::conditional_t<sizeof(T) == 8, unsigned long long, unsigned> Word;

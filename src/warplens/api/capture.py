@@ -18,7 +18,8 @@ from warplens.files import replacing
 from warplens.launch.arguments import dtypes
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArguments, zeros
-from warplens.launch.memory.module_memory import Heap, ModuleMemory, at_addresses
+from warplens.launch.memory.heap import Heap
+from warplens.launch.memory.module_memory import ModuleMemory, at_addresses
 from warplens.program.addresses import MODULE_WINDOWS, WINDOW_BITS, Window
 from warplens.program.types import Pointer, Scalar, Struct, Type
 from warplens.readers import limits
@@ -46,7 +47,7 @@ def save(path: Path, launch: Launch) -> None:
         "stack_size": request.stack_size,
         "buffers": [{"name": buffer.name, "address": buffer.address} for buffer in buffers],
         "module": module,
-        "heap": list(launch.heap.sizes.items()) if launch.heap else [],
+        "heap": [(start, max(size, 1)) for start, size in launch.heap.sizes.items()] if launch.heap else [],
     }
     members: dict[str, Any] = {"launch.json": json.dumps(manifest, indent=1), "code.cubin": launch.kernel.image}
     members |= {"parameters": resident.parameters} | {f"buffers/{i}": b.bytes.data for i, b in enumerate(buffers)}

@@ -246,7 +246,7 @@ class Kernel:
 
         request = Request(grid, block, args, shared_mem, cooperative, threads, **options)
         sweep = Sweep.before(self.name, self.internal.launch(request)) if count else None
-        findings, instructions = self.internal.watch(request, stale)
+        findings, instructions, _ = self.internal.watch(request, stale)
         if sweep and instructions is not None:
             findings += sweep.findings(count, instructions, executor)
         return suppression.remaining(findings, rules, self.internal.sources.text)

@@ -24,7 +24,7 @@ from warplens.views.sources import Sources
 if TYPE_CHECKING:
     from warplens.analysis.explanation import Analysis
     from warplens.analysis.facts import Facts
-    from warplens.checks.dynamic.checker import KernelChecker, LaunchChecker
+    from warplens.checks.dynamic.checker import Effects, KernelChecker, LaunchChecker
     from warplens.launch.observers import Observer
     from warplens.tracing.stats import Stats
     from warplens.views.reading.answers import Answers
@@ -35,6 +35,7 @@ class Watched(NamedTuple):
 
     findings: list[Finding]
     instructions: int | None
+    effects: "list[Effects]"
 
 
 class LoadedModule:
@@ -136,8 +137,8 @@ class LoadedKernel:
         try:
             run.finish()
         except KernelFault as fault:
-            return Watched(checker.findings_after(run, fault), None)
-        return Watched(checker.findings(), run.retired)
+            return Watched(checker.findings_after(run, fault), None, checker.effects())
+        return Watched(checker.final_findings(), run.retired, checker.effects())
 
     def watched_run(self, launch: Launch, checker: "LaunchChecker", *others: "Observer") -> Run:
         return Run(launch, checker, *others, run_child=functools.partial(self._watch_child, checker))
@@ -150,6 +151,7 @@ class LoadedKernel:
         try:
             return Run(child, checker).finish_own_grid()
         finally:
+            parent.adopt_effects(checker)
             for found in checker.findings():
                 message = f"at {found.address:#x} in {child.kernel.title}, which this call launches: {found.message}"
                 moved = Finding(found.kind, self.name, origin.address, message, found.remedy, found.source)

@@ -65,7 +65,7 @@ def timed(kernel: LoadedKernel, launch: Launch, gpu: str) -> str:
 
     checker = kernel.checker.observer(launch)
     timing = predict(launch, gpu, checker)
-    findings = _unsuppressed(kernel, checker.findings())
+    findings = _unsuppressed(kernel, checker.final_findings())
     return report.page(answers_for(kernel, launch), findings, launch, timing=timing, is_watched=True)
 
 

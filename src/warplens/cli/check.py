@@ -105,14 +105,15 @@ def check(
             if not as_json:
                 for finding in found:
                     show(findings.lines(finding, kernel.internal.info.code, kernel.internal.sources, command(finding)))
+    notes = kernels[0].internal.checker.blind_spots(kernels[0].internal.info) if watched else []
     if log:
         with replacing(log, source.file) as file:
             file.write(json.dumps(sarif.log(everything, Path(source.file)), indent=1).encode())
     if as_json:
         rows = [finding.as_dict() | {"command": command(finding)} for finding in everything]
-        click.echo(json.dumps({"findings": rows, "coverage": unchecked}))
+        click.echo(json.dumps({"findings": rows, "coverage": unchecked, "notes": notes}))
     else:
-        show(line for text in unchecked for line in wrapped(text, style="dim"))
+        show(line for text in (*unchecked, *notes) for line in wrapped(text, style="dim"))
         total = counted(len(everything), "finding") if everything else "no findings"
         click.echo(f"{total} in {counted(len(kernels), 'kernel')}")
     return FINDINGS if everything else 0

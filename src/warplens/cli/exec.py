@@ -58,6 +58,20 @@ def _show_totals(entries: list[dict[str, Any]]) -> None:
         click.echo("\n".join([title, *(f"  {name:32}{count:>8,}" for name, count in served.items())]), err=True)
 
 
+def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Gives the entries that they amount to: findings if they were asked for, and otherwise a hint."""
+    freed = [entry["freed"] for entry in entries if "freed" in entry]
+    left = {tuple(entry["left"]): entry["account"] for entry in entries if "left" in entry}
+    for key in freed:
+        left.pop(tuple(key), None)
+    if left and not any(left.values()):
+        return [{"blind_spot": f"{counted(len(left), 'allocation')} never freed; --leaks reports that"}]
+    by_place = {account.partition("\n")[2] or account: account for account in reversed(left.values())}
+    for account in reversed(by_place.values()):
+        click.echo(f"warplens: {safe(account)}", err=True)
+    return [{"finding": ("leak", place, 0)} for place in by_place]
+
+
 def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
     """Say how it went, and give the exit status. "No findings" is said only if all the program's kernels ran."""
     found = {tuple(entry["finding"]) for entry in entries if "finding" in entry}
@@ -74,6 +88,8 @@ def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
         note(
             f"no findings in {counted(watched, 'launch')}" if watched else "no kernel was launched, so none was checked"
         )
+    for text in dict.fromkeys(entry["blind_spot"] for entry in entries if "blind_spot" in entry):
+        note(text)
     if status == 128 + signal.SIGINT:
         return status
     if found:
@@ -84,6 +100,8 @@ def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.option("--arch", default="sm_90a", metavar="ARCH", help="The GPU to stand in for. [default: sm_90a]")
 @click.option("--check", is_flag=True, help="Watch every launch and copy. With findings, the exit status is 1.")
+@click.option("--leaks", is_flag=True, help="With --check, also report memory that is never freed.")
+@click.option("--undefined-stores", is_flag=True, help="With --check, report unwritten values as they are stored.")
 @click.option("--suppress", multiple=True, metavar="KIND[@PLACE]", help="Leave out known findings.")
 @click.option("--stats", is_flag=True, help="Print each kernel's counts at the end.")
 @click.option("--capture", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save launches here.")
@@ -96,6 +114,8 @@ def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
 def execute(
     arch: str,
     check: bool,
+    leaks: bool,
+    undefined_stores: bool,
     suppress: tuple[str, ...],
     stats: bool,
     capture: Path | None,
@@ -107,13 +127,17 @@ def execute(
     """Run an unchanged CUDA program, with warplens as its GPU."""
     if check and stats:
         raise InputError("a launch runs once, so choose --check or --stats")
+    if (leaks or undefined_stores) and not check:
+        raise InputError("--leaks and --undefined-stores need --check")
     if capture:
         capture.mkdir(parents=True, exist_ok=True)
     saved = str(capture.absolute()) if capture else None
     with tempfile.TemporaryDirectory(prefix="warplens-") as folder:
-        settings = Settings(folder, arch, check, stats, suppress, saved, launch, threads, devices)
+        settings = Settings(
+            folder, arch, check, stats, suppress, saved, launch, threads, devices, leaks, undefined_stores
+        )
         with priming.in_background():
             status = _run(program, prepare(settings))
         entries = settings.entries()
     _show_totals(entries)
-    return _conclude(entries, status, check)
+    return _conclude(entries + _show_leaks(entries), status, check)

@@ -12,7 +12,7 @@ from warplens.dropin import calls, interfaces, pytorch
 from warplens.dropin.loading import forwarder, objects, startup, static
 from warplens.dropin.model.status import internal_error
 from warplens.dropin.model.system import System
-from warplens.dropin.session import settings
+from warplens.dropin.session import blind_spot, settings
 
 _Resolver = ctypes.CFUNCTYPE(None, ctypes.c_uint64)
 _Loaded = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_uint64)
@@ -42,8 +42,13 @@ def system() -> System:
 
 def _finish_at_c_exit(made: System) -> None:
     """The destructors of a thread come first, before those of the compiler that the remaining work may need."""
+
+    def at_exit(_: object) -> None:
+        made.finish()
+        made.report_leaks()
+
     libc = ctypes.CDLL(None)
-    finish = ctypes.c_void_p(_address(_AtExit(lambda _: made.finish())))
+    finish = ctypes.c_void_p(_address(_AtExit(at_exit)))
     libc["__cxa_atexit"](finish, None, None)
     if threading.get_native_id() == os.getpid():
         libc["__cxa_thread_atexit_impl"](finish, None, libc.malloc)
@@ -52,6 +57,8 @@ def _finish_at_c_exit(made: System) -> None:
 def _detach(made: System) -> None:
     """Destructors still free things after the interpreter has gone, and ask for the device to do it on."""
     made.finish()
+    if settings().check and made.process and pytorch.caches_memory():
+        blind_spot(pytorch.CACHING)
     for table, last_entries in _tables:
         table[:] = last_entries
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from warplens.checks import suppression
-from warplens.dropin import abi
+from warplens.dropin import abi, pytorch
 from warplens.dropin.loading import forwarder
 from warplens.dropin.session import Settings
 from warplens.program.arch import Arch
@@ -25,13 +25,18 @@ def prepare(settings: Settings) -> dict[str, str]:
         forwarder.install(Path(folder), soname)
     settings.log.touch()
     old = os.environ.get
-    return settings.environment() | {
-        "LD_LIBRARY_PATH": _joined(os.pathsep, folder, old("LD_LIBRARY_PATH")),
-        # Preloading wins over a path that is built into a program, and bare names let the folder's have spaces.
-        "LD_PRELOAD": _joined(os.pathsep, *SONAMES, old("LD_PRELOAD")),
-        # What the program builds links with these libraries too.
-        "LIBRARY_PATH": _joined(os.pathsep, old("LIBRARY_PATH"), folder),
-        "CMAKE_LIBRARY_PATH": _joined(os.pathsep, old("CMAKE_LIBRARY_PATH"), folder),
-        "NVCC_APPEND_FLAGS": _joined(" ", old("NVCC_APPEND_FLAGS"), "-cudart=shared"),
-        "TRITON_LIBCUDA_PATH": folder,
-    }
+    for_pytorch = pytorch.exact_allocations() if settings.check else {}
+    return (
+        settings.environment()
+        | for_pytorch
+        | {
+            "LD_LIBRARY_PATH": _joined(os.pathsep, folder, old("LD_LIBRARY_PATH")),
+            # Preloading wins over a path that is built into a program, and bare names let the folder's have spaces.
+            "LD_PRELOAD": _joined(os.pathsep, *SONAMES, old("LD_PRELOAD")),
+            # What the program builds links with these libraries too.
+            "LIBRARY_PATH": _joined(os.pathsep, old("LIBRARY_PATH"), folder),
+            "CMAKE_LIBRARY_PATH": _joined(os.pathsep, old("CMAKE_LIBRARY_PATH"), folder),
+            "NVCC_APPEND_FLAGS": _joined(" ", old("NVCC_APPEND_FLAGS"), "-cudart=shared"),
+            "TRITON_LIBCUDA_PATH": folder,
+        }
+    )

@@ -1,13 +1,18 @@
-"""Have PyTorch use its own kernels in place of cuDNN's, through its own switches.
+"""Have PyTorch use its own kernels in place of cuDNN's, and give each tensor an allocation, through its own switches.
 
-Programs and test suites turn those back on, so the functions behind them are replaced as well.
+Programs and test suites turn those for cuDNN back on, so the functions behind them are replaced as well.
 """
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+CACHING = (
+    "a tensor's overruns and unwritten memory are not found with PyTorch's native allocator: leave its backend unset"
+)
+_ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 _SWITCHES = ("_set_cudnn_enabled", "_set_sdp_use_cudnn")
 
 
@@ -25,6 +30,21 @@ def _hold_off(core: ModuleType) -> None:
         if switch := getattr(core, name, None):
             switch(False)
             setattr(core, name, lambda wanted, switch=switch: switch(False))
+
+
+def exact_allocations() -> dict[str, str]:
+    """What to add to the environment. This backend asks for each tensor's own size, and frees it in stream order."""
+    given = {name: os.environ[name] for name in _ALLOCATOR_VARIABLES if os.environ.get(name)}
+    if any("backend" in options for options in given.values()):
+        return {}
+    backend = "backend:cudaMallocAsync"
+    return {name: f"{options},{backend}" for name, options in given.items()} or {_ALLOCATOR_VARIABLES[1]: backend}
+
+
+def caches_memory() -> bool:
+    cuda = sys.modules.get("torch.cuda")
+    ask = getattr(cuda, "get_allocator_backend", None)
+    return bool(cuda and ask and cuda.is_initialized() and ask() == "native")
 
 
 def prefer_own_kernels() -> None:

@@ -13,6 +13,7 @@ from warplens.views.terminal import safe
 VARIABLE = "WARPLENS_SESSION"
 MOST_DEVICES = 16
 _said: set[str] = set()
+_blind_spots: set[str] = set()
 _shown: set[tuple[str, str, int]] = set()
 
 
@@ -29,6 +30,8 @@ class Settings:
     launches: tuple[str, ...] = ()
     threads: int | None = None
     devices: int = 1
+    leaks: bool = False
+    undefined_stores: bool = False
 
     @property
     def log(self) -> Path:
@@ -57,6 +60,13 @@ def settings() -> Settings:
 def not_run(reason: str) -> None:
     """Some of the program's GPU code did not run, for a cause in warplens. No result of the session is complete."""
     report(not_run=reason)
+
+
+def blind_spot(text: str) -> None:
+    """What a check could not have found, for its summary."""
+    if text not in _blind_spots:
+        _blind_spots.add(text)
+        report(blind_spot=text)
 
 
 def announce(kind: str, kernel: str, address: int, text: str) -> None:

@@ -33,7 +33,7 @@ class Access:
 
     In a `partial` load, the bits of the address below `size` count bytes at the end that are not read, and give zeros.
     A `volatile` one is meant to meet other threads' accesses while the kernel runs. One that `synchronizes` is to an
-    mbarrier, and orders the thread's other accesses too.
+    mbarrier, and orders the thread's other accesses too. One `within_block` is meant to meet only its own block's.
     """
 
     space: Space
@@ -44,6 +44,7 @@ class Access:
     partial: bool = False
     volatile: bool = False
     synchronizes: bool = False
+    within_block: bool = False
 
     @property
     def is_uniform(self) -> bool:
@@ -86,6 +87,16 @@ class Fence:
     """Order this thread's memory accesses, as its block sees them, or if it is `wide` as every block does."""
 
     wide: bool
+
+
+@dataclass(frozen=True)
+class Acquire:
+    """This thread's later loads see what other blocks had published by the flags that it has read."""
+
+
+@dataclass(frozen=True)
+class ProxyFence:
+    """The copy and matrix units see the ordinary stores that come before this."""
 
 
 @dataclass(frozen=True)
@@ -215,7 +226,9 @@ class Control:
 
 
 Accessing = Load | Store | Atomic
-Ordering = Fence | Wait | Commit | CommitMatrices | AfterCopies | AfterMatrices | AfterTensorStores
+Ordering = (
+    Fence | Acquire | ProxyFence | Wait | Commit | CommitMatrices | AfterCopies | AfterMatrices | AfterTensorStores
+)
 Effect = Write | Accessing | Call | Ordering | Branch | Control
 _E = TypeVar("_E", bound=Effect | Access)
 _NOT_INPUTS = ("results", "formals", "update")

@@ -79,7 +79,8 @@ def _term(op: Operation, term: RegisterOperand, type: Type) -> Value:
 
 
 def access(op: Operation, space: Space, place: tuple[Value, Value], size: int, when: Value = TRUE) -> Access:
-    return Access(space, place[0].node, place[1].node, size, (op.guard & when).node)
+    within_block = op.mentions("CTA", "SM")
+    return Access(space, place[0].node, place[1].node, size, (op.guard & when).node, within_block=within_block)
 
 
 def _results(op: Operation, target: Access, uniform: bool) -> list[Value]:

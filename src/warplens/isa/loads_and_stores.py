@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from warplens.ir.effects import Access, AfterTensorStores, Commit, Fence, Space, Wait
+from warplens.ir.effects import Access, Acquire, AfterTensorStores, Commit, Fence, ProxyFence, Space, Wait
 from warplens.ir.types import U32
 from warplens.ir.values import TRUE, field, select
 from warplens.isa.addressing import CACHING, ORDERING, access, address, load, store, width
@@ -158,13 +158,17 @@ def proxy_fence(op: Operation) -> None:
     op.allow("VIEW", "ASYNC", "S", "G")
     if op.arch.number >= 100 and op.has("T"):
         op.effects.append(AfterTensorStores())
+    else:
+        op.effects.append(ProxyFence())
 
 
 @instruction("CCTL", unit=Unit.GLOBAL)
 @instruction("CCTLL", unit=Unit.ALU)
 def cache_control(op: Operation) -> None:
-    """Prefetch, write back or invalidate cache lines. No value in memory changes."""
-    op.allow("PF1", "PF2", "WB", "IV", "IVALL", "IVALLP", "WBALL", "WBALLP", "D", "U", "C", "I", "DML2", "RML2")
+    """Prefetch, write back or invalidate cache lines. No value in memory changes. `.IVALL` is how a thread acquires."""
+    if op.has("IVALL") and op.opcode == "CCTL":
+        op.effects.append(Acquire())
+    op.allow("PF1", "PF2", "WB", "IV", "IVALLP", "WBALL", "WBALLP", "D", "U", "C", "I", "DML2", "RML2")
     op.allow("PML2", "LDCU", "DEEP")
     for slot in op.slots:
         if isinstance(slot.operand, Memory):

@@ -90,6 +90,7 @@ class Operation:
         self.depends_on_address = False
         self._address = instruction.address
         self._all_slots = list(self.slots)
+        self._all_modifiers = form.modifiers
         self._modifiers = list(form.modifiers)
         self._reads: dict[Register, None] = {}
         self._constants: list[tuple[int, int]] = []
@@ -117,6 +118,10 @@ class Operation:
     def has(self, *modifiers: str) -> bool:
         """Whether one of these modifiers is present."""
         return self.which(*modifiers) is not None
+
+    def mentions(self, *modifiers: str) -> bool:
+        """As `has`, even if they have been accounted for."""
+        return any(modifier in modifiers for modifier in self._all_modifiers)
 
     def which(self, *modifiers: str) -> str | None:
         """The first of the instruction's modifiers that is among these."""

@@ -93,9 +93,17 @@ def _launch(thread: Caller) -> int:
     return _Status.SUCCESS
 
 
-def _allocate(thread: Caller) -> int:
+def allocate(thread: Caller, size: int) -> int:
     assert thread.launch.heap
-    address = thread.launch.heap.allocate(thread.wide(2))
+    watcher = thread.launch.heap_watcher
+    address = thread.launch.heap.allocate(size, is_guarded=watcher is not None)
+    if address and watcher:
+        watcher.allocated(address, size, thread.pc, thread.warp.block.index, thread.warp.number, thread.lane)
+    return address
+
+
+def _allocate(thread: Caller) -> int:
+    address = allocate(thread, thread.wide(2))
     thread.write(thread.wide(0), address, 8)
     return _Status.SUCCESS if address else _Status.MEMORY_ALLOCATION
 
@@ -105,6 +113,8 @@ def free(thread: Caller) -> int:
     address = thread.wide(0)
     if address and not thread.launch.heap.free(address):
         raise thread.fault("bad-free", f"it frees {address:#x}, which malloc did not return or is already free")
+    if address and thread.launch.heap_watcher:
+        thread.launch.heap_watcher.freed(address, thread.pc)
     return _Status.SUCCESS
 
 

@@ -1,5 +1,6 @@
 """Turn a stopped warp into an error that says what happened, and where."""
 
+import re
 from typing import NamedTuple
 
 from warplens.errors import Error, InputError, KernelFault, UnsupportedError
@@ -9,7 +10,7 @@ from warplens.launch.completion import MissingInput
 from warplens.launch.executable import missing_bank
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_book import BOOK
-from warplens.launch.memory.address_space import ResidentArguments
+from warplens.launch.memory.address_space import Buffer, ResidentArguments
 from warplens.launch.worker import register_words
 from warplens.program.addresses import (
     NARROW_MASK,
@@ -155,14 +156,30 @@ def _global_place(launch: Launch, address: int) -> str:
         return f"at {address:#x}, in an array that an earlier launch was given, but not this one"
     if found := launch.space.nearest(address):
         buffer, offset = found
-        return f"at offset {offset} of {buffer.name}, which has {buffer.bytes.size:,} bytes"
+        return f"at offset {offset} of {buffer_name(launch, buffer)}, which has {buffer.bytes.size:,} bytes"
     hint = "" if address >> WINDOW_BITS else " (a null pointer?)"
     return f"at {address:#x}, which is in no buffer{hint}"
+
+
+def buffer_name(launch: Launch, buffer: Buffer) -> str:
+    """With the parameters that point into it, where debug information has their names."""
+    pointing = [
+        index for index, pointer in launch.pointers() if 0 <= pointer - buffer.address < max(buffer.bytes.size, 1)
+    ]
+    names = [f"`{name}`" for index in pointing if (name := launch.kernel.parameter_name(index))]
+    return f"{buffer.name}, passed as {' and '.join(names)}" if names else buffer.name
 
 
 def _is_left_out(launch: Launch, address: int) -> bool:
     is_given = any(buffer.address >> WINDOW_BITS == address >> WINDOW_BITS for buffer in launch.space.buffers)
     return not is_given and not isinstance(launch.request.args, ResidentArguments) and BOOK.holds(address)
+
+
+def lane_list(mask: int) -> str:
+    """As in "lanes 0-15, 20"."""
+    runs = [(run.start(), run.end() - 1) for run in re.finditer("1+", f"{mask:032b}"[::-1])]
+    listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+    return f"lanes {listed}" if mask.bit_count() > 1 else f"lane {listed}" if mask else "no lanes"
 
 
 def _waits(launch: Launch, warp: Warp) -> tuple[int, int, str]:
@@ -179,7 +196,9 @@ def _waits(launch: Launch, warp: Warp) -> tuple[int, int, str]:
         )
     else:
         members = warp.alive if path.state == PathState.AT_BARRIER else path.waits_for
-        wait = f"waits for its lanes {members & warp.alive & ~lanes:#010x}, which wait elsewhere"
+        expected = members & warp.alive
+        came = f"only {lane_list(lanes)} came, while {lane_list(expected & ~lanes)} went elsewhere"
+        wait = f"expects {lane_list(expected)}, but {came}"
     return pc - 1, first_lane(lanes), f"{wait} ({launch.executable.instructions[pc - 1].address:#x})"
 
 

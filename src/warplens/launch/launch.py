@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from warplens.errors import InputError
 from warplens.launch import constants
 from warplens.launch.arguments import fragments, packing
 from warplens.launch.memory.address_space import AddressSpace, Bytes, ResidentArguments, copy_of, zeros
+from warplens.launch.memory.heap import HeapWatcher
 from warplens.launch.program import Program
 from warplens.launch.queued import Queue
 from warplens.launch.request import Dimensions, Request, block_dimensions, dimensions, whole_number
@@ -71,6 +72,7 @@ class Launch:
         self.memory = program.memory
         self.queue = Queue()
         self.has_children = False
+        self.heap_watcher: HeapWatcher | None = None
 
         self.grid = dimensions("grid", request.grid, MAX_GRID)
         self.block = block_dimensions(request.block)
@@ -242,6 +244,13 @@ class Launch:
         sizes |= {number: len(bank.data) for number, bank in data.items() if number not in self.request.constants}
         for number, size in sizes.items():
             self.bank_table[number, 1] = size
+
+    def pointers(self) -> Iterator[tuple[int, int]]:
+        """The position and the value of each parameter that may be a pointer."""
+        for index, parameter in enumerate(self.kernel.parameters or ()):
+            start = self.kernel.parameter_base + parameter.offset
+            if parameter.size == 8:
+                yield index, int.from_bytes(self.banks[0][start : start + 8].tobytes(), "little")
 
     def warp_of(self, block: Dimensions, thread: Dimensions) -> tuple[int, int]:
         """The numbers of a thread's block and warp."""

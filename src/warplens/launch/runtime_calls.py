@@ -21,8 +21,7 @@ def call(launch: Launch, warp: Warp, pc: int, lanes: int, write: Callable[[str],
         elif name == "__assertfail":
             raise _failed_assertion(thread)
         elif name == "malloc":
-            assert launch.heap
-            thread.give(launch.heap.allocate(thread.wide(0)))
+            thread.give(device_runtime.allocate(thread, thread.wide(0)))
         elif name == "free":
             thread.give(device_runtime.free(thread))
         elif name == "cudaGraphSetConditional":  # A condition's handle is its address.

@@ -108,6 +108,13 @@ class Code:
         return self.index_at.get(self.instructions[index].address + self.arch.instruction_bytes) == index + 1
 
 
+class PtxLines(NamedTuple):
+    """The PTX that a build with line information keeps, and from which address on the code comes from each line."""
+
+    text: str
+    starts: dict[int, int]
+
+
 class KeyedReader(NamedTuple):
     """Reads a kernel's code. Its `key` stands for that code in caches, and is known without reading it."""
 
@@ -149,6 +156,7 @@ class KernelInfo:
     virtual_arch: int | None = None
     read_declared: Callable[[], list[Declared]] = list
     read_debug: Callable[[], DebugInfo] = DebugInfo
+    read_ptx_lines: Callable[[], PtxLines | None] = lambda: None
     references: tuple[Parameter, ...] = ()
     is_arch_inferred: bool = False
 

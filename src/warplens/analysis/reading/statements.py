@@ -195,6 +195,10 @@ class _Translator:
                 self._routine(effect)
             case effects.Fence(wide):
                 self._call("fence" if wide else "fence_in_block")
+            case effects.Acquire():
+                self._call("acquire")
+            case effects.ProxyFence():
+                self._call("fence_proxy")
             case effects.Wait(scoreboard, pending):
                 self._call("wait_for_scoreboard", constant(U32, scoreboard), constant(U32, pending))
             case effects.Commit():

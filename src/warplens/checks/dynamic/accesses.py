@@ -1,6 +1,6 @@
 """What instrumented code calls before each memory access: the race check, and the shadows of memory."""
 
-from warplens.checks.dynamic import log, races
+from warplens.checks.dynamic import extents, global_memory, log, races
 from warplens.checks.dynamic.races import OFFSETS, UNDEFINED, WINDOWS, How
 from warplens.checks.dynamic.rows import ROW_BYTES
 from warplens.checks.dynamic.state import (
@@ -9,6 +9,7 @@ from warplens.checks.dynamic.state import (
     WatchedWarp,
     What,
     note,
+    remember_origin,
     watched_block,
     watched_warp,
 )
@@ -51,11 +52,16 @@ def on_access(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int, e
         if how & How.READS:
             watched.last_pc = pc
             watched.last_address = window << WINDOW_BITS | operands[OFFSETS + lowest(these)]
-        if window != Window.LOCAL and window < warp.window_count:
-            races.check(warp, pc, these, window, size, how, site, irregular)
+        valid = these
+        if window == Window.HEAP and watched.watch.heap_granules:
+            valid = global_memory.check_heap(warp, pc, these, size)
+        if valid and window != Window.LOCAL and window < warp.window_count:
+            races.check(warp, pc, valid, window, size, how, site, irregular)
             watched.just_fenced = False
+            if watched.watch.follows_global and window != Window.SHARED:
+                global_memory.follow(warp, pc, valid, window, size, how)
         if window == Window.SHARED or window == Window.LOCAL:
-            left = _follow_words(warp, these, size, how) if window == Window.SHARED else these
+            left = _follow_words(warp, pc, these, size, how, site) if window == Window.SHARED else these
             for lane in bits(left):
                 _follow_bits(warp, pc, lane, window, size, how)
         lanes = lanes & ~these
@@ -75,12 +81,12 @@ def logs_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> i
     """True if all that it reads is defined, and the log has taken it."""
     watched = watched_warp(warp)
     offsets = warp.worker.operands
-    if (
-        races.are_flags_up(watched)
-        or not _is_all_defined(watched, offsets, size)
-        and _undefined_lanes(warp, lanes, size)
-    ):
+    if races.are_flags_up(watched):
         return False
+    if not _is_all_usual(watched, offsets, size, site):
+        extents.extend(warp, pc, lanes, size, site)
+        if _undefined_lanes(warp, lanes, size):
+            return False
     watched.last_pc = pc
     watched.last_address = Window.SHARED << WINDOW_BITS | offsets[lowest(lanes)]
     watched.just_fenced = False
@@ -88,10 +94,12 @@ def logs_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> i
 
 
 @native
-def _is_all_defined(watched: WatchedWarp, offsets: Words, size: int) -> int:
+def _is_all_usual(watched: WatchedWarp, offsets: Words, size: int, site: int) -> int:
+    """Whether all lanes, active or not, are at defined memory within the site's bounds."""
     outside = positions() & 0
-    floor = watched.watch.shared_floor
-    last = watched.shared.defined_until - size
+    bounds = watched.watch.bounds[site]
+    floor = bounds.start
+    last = min(watched.shared.defined_until, bounds.end) - size
     for row in range(WARP_SIZE // ROW):
         places = peek_row(offsets.address + 4 * ROW * row, 4)
         outside |= places - floor | last - places
@@ -126,17 +134,20 @@ def on_unit_access(watch: Watch, warp: Warp, pc: int, lanes: int, space: int, si
 
 @native
 @noinline
-def _follow_words(warp: Warp, lanes: int, size: int, how: int) -> int:
+def _follow_words(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int) -> int:
     """A quick look at an access to shared memory, for the lanes that need a closer one."""
     watched = watched_warp(warp)
     offsets = warp.worker.operands
     shared = watched.shared
     floor = watched.watch.shared_floor
     limit = warp.shared_limit
+    is_usual = _is_all_usual(watched, offsets, size, site)
+    if not is_usual:
+        extents.extend(warp, pc, lanes, size, site)
     if how & How.WRITES and not how & How.DEFINED:
         shared.defined_until = floor
         return lanes
-    if _is_all_defined(watched, offsets, size):
+    if is_usual:
         return 0
     if how & How.READS:
         return _undefined_lanes(warp, lanes, size)
@@ -207,17 +218,13 @@ def _follow_bits(warp: Warp, pc: int, lane: int, window: int, size: int, how: in
 
 
 @native
-def remember_origin(watched: WatchedWarp, pc: int, lane: int, address: int) -> None:
-    watched.origins[2 * lane] = pc + 1
-    watched.origins[2 * lane + 1] = address
-    watched.origin_lane = lane
-
-
-@native
 def on_outside_lane(warp: Warp, pc: int, lanes: int) -> None:
-    """A shuffle has read lanes that take no part. The operand says which."""
+    """A shuffle has read lanes that take no part. The operands are those, the member masks and the lanes that came."""
+    operands = warp.worker.operands
     for lane in bits(lanes):
-        remember_origin(watched_warp(warp), pc, lane, warp.worker.operands[lane])
+        remember_origin(watched_warp(warp), pc, lane, operands[lane])
+    lane = lowest(lanes)
+    note(warp, What.ABSENT_LANE, pc, 0, lane, operands[2 * WARP_SIZE + lane], operands[WARP_SIZE + lane])
 
 
 @native
@@ -234,11 +241,17 @@ def on_undefined_store(warp: Warp, pc: int, lanes: int, size: int) -> None:
     watched = watched_warp(warp)
     operands = warp.worker.operands
     for lane in bits(lanes):
+        window = operands[WINDOWS + lane]
+        origin = 2 * (lane if watched.origins[2 * lane] else watched.origin_lane)
+        is_followed = window < warp.window_count and watched.watch.cells[window].defined
+        if watched.watch.is_tainted and is_followed:
+            source = watched.origins[origin] - 1
+            note(warp, What.UNDEFINED_PASSED_ON, pc, window, lane, watched.origins[origin + 1], source)
+            continue
         undefined = 0
         for byte in range(size):
             undefined |= (operands[(2 + byte // 4) * WARP_SIZE + lane] >> byte % 4 * 8 & 0xFF != 0) << byte
-        origin = 2 * (lane if watched.origins[2 * lane] else watched.origin_lane)
-        cause = (operands[WINDOWS + lane] << BYTE_MASK_BITS | undefined) << SIZE_BITS | size
+        cause = (window << BYTE_MASK_BITS | undefined) << SIZE_BITS | size
         detail = operands[OFFSETS + lane] << ORIGIN_BITS | watched.origins[origin]
         note(warp, What.UNDEFINED_STORE, pc, cause, lane, watched.origins[origin + 1], detail)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from enum import IntEnum
 
 from warplens.analysis.cfg.flow import transfers
-from warplens.checks.dynamic import accesses, order, tensor_memory
+from warplens.checks.dynamic import accesses, order, tensor_memory, visibility
 from warplens.checks.dynamic.races import AGENT_SHIFT, How
 from warplens.checks.dynamic.rows import irregular_lanes
 from warplens.checks.dynamic.shadows import SHADOW, Shadows, is_any, raw
@@ -18,6 +18,7 @@ from warplens.ir.effects import (
     BY_MEMBER_MASK,
     Access,
     Accessing,
+    Acquire,
     Action,
     AfterCopies,
     AfterMatrices,
@@ -32,6 +33,7 @@ from warplens.ir.effects import (
     Effect,
     Fence,
     Load,
+    ProxyFence,
     Semantics,
     Space,
     Store,
@@ -39,8 +41,8 @@ from warplens.ir.effects import (
 )
 from warplens.ir.nodes import Node, leaf, register_leaf
 from warplens.ir.rules import make
-from warplens.ir.types import BOOL, U32
-from warplens.ir.values import FALSE, TRUE, Value, number, select
+from warplens.ir.types import BOOL, S32, U32
+from warplens.ir.values import FALSE, TRUE, Value, clamp, number, select
 from warplens.launch.arguments.fragments import register_named
 from warplens.launch.instruments import call, rare_call
 from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, Window
@@ -57,6 +59,14 @@ class Sink(IntEnum):
     ADDRESS = 1
     BRANCH = 2
     GUARD = 3
+
+
+def _bits_read(access: Access, word: int) -> Value:
+    """A partial load leaves out its last bytes."""
+    if not access.partial:
+        return number(U32, -1)
+    left = access.size - 4 * word - (raw(access.low) & access.size - 1).view(S32)
+    return (1 << (clamp(left, 0, 4) << 3).raw) - 1
 
 
 class WatchedInstruction:
@@ -77,7 +87,9 @@ class WatchedInstruction:
             reads += (register := register_named(instruction.members),)
             self._members = raw(register_leaf(register))
         self._shadows = Shadows(self._survey.suspects, self._outside)
-        if instruction.members and not transfers(meaning):
+        if index in survey.meetings and not transfers(meaning):
+            self._effects += [*self._arrival(self._members, self._guard), call(order.on_meeting, when=self._guard)]
+        elif instruction.members and not transfers(meaning):
             self._effects += [*self._arrival(self._members, self._guard), call(order.on_warp_departure)]
         if any(isinstance(e, Call) and (e.moves or e.accumulates or e.in_place) for e in meaning.effects):
             self._effects.append(call(order.on_together, when=self._guard))
@@ -101,6 +113,10 @@ class WatchedInstruction:
                 self._access(effect)
             case Fence(wide):
                 self._effects.append(call(order.on_fence, wide, when=self._guard))
+            case Acquire() if self._survey.has_fences:
+                self._effects.append(call(order.on_acquire, when=self._guard))
+            case ProxyFence():
+                self._effects.append(call(visibility.on_proxy_fence, when=self._guard))
             case Commit():
                 self._effects.append(call(order.on_commit, Agent.COPIES, when=self._guard))
             case CommitMatrices():
@@ -139,9 +155,10 @@ class WatchedInstruction:
             self._shadows.known |= dict(zip(routine.results, shadows[-len(routine.results) :], strict=True))
 
     def _outside(self, source: Value) -> Value:
-        executing = warp.ACTIVE & self._guard
-        outside = ~((warp.ballot(executing) & self._members) >> source).bit(0)
-        self._effects.append(rare_call(accesses.on_outside_lane, when=self._guard & outside, operands=[source.node]))
+        came = warp.ballot(warp.ACTIVE & self._guard)
+        outside = ~((came & self._members) >> source).bit(0)
+        operands = [source.node, self._members.node, came.node]
+        self._effects.append(rare_call(accesses.on_outside_lane, when=self._guard & outside, operands=operands))
         return outside
 
     def _require_defined(self, sink: Sink, when: Value, *nodes: Node) -> None:
@@ -154,8 +171,10 @@ class WatchedInstruction:
     def _arrival(self, members: Value, when: Value) -> Iterator[Effect]:
         if members.known != U32.mask:
             absent = when & ~(members >> warp.LANE).bit(0)
-            yield rare_call(order.on_not_a_member, when=absent, operands=[members.node])
-        yield call(order.on_warp_arrival, when=when, operands=[members.node])
+            came = warp.ballot(warp.ACTIVE & when)
+            yield rare_call(order.on_not_a_member, when=absent, operands=[members.node, came.node])
+        if self._index not in self._survey.meetings:
+            yield call(order.on_warp_arrival, when=when, operands=[members.node])
 
     def _control(self, control: Control) -> None:
         when = Value(control.when, BOOL)
@@ -196,20 +215,16 @@ class WatchedInstruction:
             window = select(is_shared, window | ranked, window)
         is_unsure = is_any(functools.reduce(Value.__or__, unsure, _ZERO))
         harm = when & is_global & is_unsure
-        if harm.known != 0 and isinstance(effect, Store):
+        if harm.known != 0:
             stored = [row.node for row in (offset, window, *unsure)]
             self._effects.append(rare_call(accesses.on_undefined_store, access.size, when=harm, operands=stored))
-        elif harm.known != 0:
-            self._effects.append(rare_call(accesses.on_undefined, Sink.STORED, when=harm))
-        rows = [
-            offset,
-            window,
-            *values,
-            *([_ZERO] * (4 - len(values)) + unsure if unsure and is_global.known != 1 else []),
-        ]
+        is_followed = self._survey.follows_global or is_global.known != 1
+        rows = [offset, window, *values]
+        if unsure and is_followed:
+            rows += [*[_ZERO] * (4 - len(values)), *unsure]
         executing = warp.ACTIVE & when
         elsewhere = 0 if window.node.uniform else warp.ballot(executing & (window != warp.first(window, executing)))
-        results = () if isinstance(effect, Store) or is_global.known == 1 else effect.results
+        results = () if isinstance(effect, Store) or not is_followed else effect.results
         site = self._survey.sites.get(self._index, 0) & SITE_MASK
         operands = [row.node for row in rows]
         watch = functools.partial(call, when=when, results=len(results), tag=len(self._effects))
@@ -227,8 +242,8 @@ class WatchedInstruction:
             )
             watched = watch(accesses.on_access, access.size, *details, operands=operands)
         self._effects.append(watched)
-        for node, shadow in zip(results, watched.results, strict=True):
-            self._shadows.known[node] = raw(shadow)
+        for word, (node, shadow) in enumerate(zip(results, watched.results, strict=True)):
+            self._shadows.known[node] = raw(shadow) & _bits_read(access, word)
 
     def _place(self, access: Access) -> tuple[Value, Value]:
         """The offset and the window, as `runtime.units.access.full_address` gives them."""
@@ -252,5 +267,6 @@ class WatchedInstruction:
             how |= How.WRITES | (How.REPLACES if replaces else 0) | How.READS
         else:
             how |= How.WRITES | How.REPLACES | How.HAS_VALUES
+            how |= How.ACCUMULATES if self._survey.details.updates.get(self._index) else 0
             agent = Agent.COPIES if effect.asynchronous else agent
         return int(how) | agent << AGENT_SHIFT

@@ -31,18 +31,18 @@ class Watching(Instrument):
     room = Room.CHECKER
     hides_registers = True
 
-    def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, stale: bool) -> None:
+    def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, stale: bool, follows_global: bool) -> None:
         self.facts = facts
         self.hazards = HazardTracker(facts, stale)
-        self.survey = survey.Survey(facts, fragment)
+        self.survey = survey.Survey(kernel, facts, fragment, follows_global)
         self.knows_masks = kernel.image is not None and kernel.arch.independent_threads
         self.tensor_bytes = tensor_memory.STAMP_BYTES * self.survey.has_tensor_memory
-        self.key = ("watching", self.knows_masks, stale)
+        self.key = ("watching", self.knows_masks, stale, follows_global)
 
     def length(self, warps: int) -> int:
         """That of a vector of knowledge."""
         members = warps * self.survey.agents
-        return 3 * members + CHANNELS if self.survey.has_fences else members
+        return 3 * members + 2 * CHANNELS if self.survey.has_fences else members
 
     def room_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> RoomBytes:
         vector = 4 * self.length(cluster_warps)

@@ -1,12 +1,15 @@
 """Allocate the state of a watched run, and reset a slot's share of it for each new block."""
 
 import contextlib
+import ctypes
 import mmap
 import sys
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
+from warplens.checks.dynamic.extents import Layout, Reach
 from warplens.checks.dynamic.hazards import FIRST_STATE
 from warplens.checks.dynamic.instrument import Watching
 from warplens.checks.dynamic.rows import ROW_BYTES
@@ -29,16 +32,20 @@ from warplens.checks.dynamic.state import (
     watched_block,
     watched_warp,
 )
+from warplens.checks.dynamic.survey import Survey
+from warplens.checks.footprint import Footprint
 from warplens.errors import InputError
 from warplens.launch.launch import Launch
+from warplens.launch.memory.address_space import Buffer, Definedness, ResidentArguments
 from warplens.native.intrinsics import ROW, poke, poke_row, positions
 from warplens.native.marks import native
 from warplens.native.records import Words, array_at, layout, offset_of, size_of
-from warplens.program.addresses import Window
+from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import SCALAR_BASES, Block, Room, Warp, register_offset
 
 EVENT = np.dtype([(name, np.int64) for name in layout(Observation)])
+_CELLS = np.dtype([(name, np.int64) for name in layout(Cells)])
 _MOST_BLOCK_BITS = 21
 _RELEASES = 1 << 20
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
@@ -63,7 +70,8 @@ def start_block(watch: Watch, block: Block) -> None:
     shared = watched_block(block)
     cells = shared.cells[0]
     shared.base = (block.cluster % watch.block_mask + 1) << watch.clock_bits
-    shared.filled = 0
+    shared.filled = shared.has_stores = 0
+    _fill(shared.proxied.address, 4 * watch.warps, 0)
     shared.most_barriers = 0
     shared.fewest_barriers = _NEVER
     shared.floor = shared.floor_barriers = shared.logged = 0
@@ -105,10 +113,9 @@ def _start_warp(warp: Warp, watch: Watch, shared: WatchedBlock, member: int) -> 
     _fill(watched.busy.address, 8 * 256 * watch.has_matrices, 0)
     _fill(watched.groups.address, 4 * GROUPS * _AGENTS * watch.has_matrices, 0)
     watched.local_low = local_bytes
-    watched.cluster_waits = 0
-    watched.fenced = watched.just_fenced = watched.together = watched.has_synced = watched.syncing = watched.barrier = (
-        watched.barriers
-    ) = 0
+    watched.cluster_waits = watched.barrier = watched.barriers = 0
+    watched.fenced = watched.just_fenced = watched.has_ticket = False
+    watched.together = watched.has_synced = watched.syncing = watched.met_clock = 0
     for agent in range(_AGENTS):
         watched.clocks[agent] = watched.commits[agent] = 0
     for i in range(watch.undefined_registers[0]):
@@ -149,20 +156,97 @@ class WatchMemory:
         ]
         self._undefined = np.array([len(places), *(number for place in places for number in place)], np.int64)
         watch.undefined_registers = array_at(self._undefined)
-        self._cells = np.zeros((len(launch.window_table), len(layout(Cells))), np.int64)
-        for window in np.flatnonzero(launch.window_table[:, 1]).tolist():
-            size = int(launch.window_table[window, 1])
-            # The heap's memory passes from thread to thread through `free` and `malloc`, which are not watched.
-            if window != Window.HEAP:
-                row_plane = 8 * (size // ROW_BYTES + 1)
-                plane = ROW * row_plane
-                planes = 3 * (4 // survey.grain)
-                start = self._reserve(planes * plane, plane)
-                rows = self._reserve(3 * row_plane, row_plane)
-                self._cells[window] = start, plane, 4, size, rows, row_plane, False
-        watch.cells = array_at(self._cells)
+        self._lay_out_cells(launch, survey)
+        self._describe_sites(survey)
         watch.release_bytes = offset_of(Release, "clocks") + 4 * watch.members
         self._lay_out_releases(block_bits)
+
+    def _lay_out_cells(self, launch: Launch, survey: Survey) -> None:
+        """Small windows share one reservation, since a program may have thousands."""
+        sizes = launch.window_table[:, 1]
+        windows = np.flatnonzero(sizes)
+        self._cells = np.zeros(len(sizes), _CELLS)
+        self._planes = 3 * (4 // survey.grain)
+        self.watch.cells = array_at(self._cells)
+        row_planes = 8 * (sizes[windows] // ROW_BYTES + 1)
+        for field, values in {"size": sizes[windows], "grain": 4, "row_plane": row_planes}.items():
+            self._cells[field][windows] = values
+        self._cells["plane"][windows] = ROW * row_planes
+        self._cells["start"][windows] = self._reserve_each(self._planes, ROW * row_planes)
+        self._cells["rows"][windows] = self._reserve_each(3, row_planes)
+
+        self.watch.follows_global = survey.follows_global
+        self._definedness = {b.address: b.definedness for b in launch.space.buffers if b.definedness}
+        if launch.heap:
+            self.watch.heap_granules = array_at(launch.heap.granules)
+            self._heap_bits = launch.heap.definedness or Definedness(launch.heap.bytes.size, is_defined=True)
+            self._definedness[Window.HEAP.address] = self._heap_bits
+        for address, definedness in self._definedness.items() if survey.follows_global else ():
+            for window, done in enumerate(range(0, definedness.bits.size, 1 << WINDOW_BITS), address >> WINDOW_BITS):
+                self._cells["defined"][window] = definedness.bits.ctypes.data + done
+                self._cells["undefined_if_clear"][window] = definedness.if_clear * 0x01010101
+        if isinstance(launch.request.args, ResidentArguments) and launch.request.args.is_followed:
+            windows = windows[windows >= Window.FIRST_BUFFER]
+            self._cells["marks"][windows] = self._reserve_each(1, sizes[windows] // 64 * 32 + 32)
+
+    def _reserve_each(self, count: int, planes: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The addresses of so many planes of each size."""
+        small = np.where(planes < _LARGE_PLANE, count * planes, 0)
+        starts: NDArray[np.int64] = self._reserve(int(small.sum()) + 1) + np.cumsum(small) - small
+        for position in np.flatnonzero(planes >= _LARGE_PLANE):
+            starts[position] = self._reserve(count * int(planes[position]), int(planes[position]))
+        return starts
+
+    def _describe_sites(self, survey: Survey) -> None:
+        """Sites that have wrapped round can't be told apart."""
+        watch = self.watch
+        details = survey.details
+        is_unique = len(survey.sites) <= SITE_MASK + 1
+        self._kinds = np.zeros(len(survey.sites) + 1, np.int64)
+        self._bounds = np.tile(np.array([watch.shared_floor, _NEVER, 0], np.int64), (len(self._kinds), 1))
+        self.meant = details.meant if is_unique else {}
+        for number, index in enumerate(self.meant, 1):
+            self._bounds[survey.sites[index]] = _NEVER, 0, 2 * number
+        self.extremes = np.zeros(2 * (len(self.meant) + 1), EVENT)
+        watch.may_clash = is_unique and details.may_clash
+        for index, kind in details.kinds.items():
+            self._kinds[survey.sites[index]] = kind
+        tables = {"kinds": self._kinds, "bounds": self._bounds, "extremes": self.extremes}
+        for field, table in tables.items():
+            setattr(watch, field, array_at(table))
+
+    def shared_layout(self) -> Layout:
+        """As far as the run has shown it."""
+        reaches = []
+        for number, meant in enumerate(self.meant.values(), 1):
+            lowest, highest = self.extremes[2 * number :][:2]
+            if lowest["what"]:
+                low, high = (int(each["address_used"]) - Window.SHARED.address for each in (lowest, highest))
+                reaches.append(Reach(meant, low + int(lowest["detail"]) - 1, high, 2 * number))
+        return Layout(reaches, self.watch.shared_floor)
+
+    def renew_heap(self, start: int, size: int) -> None:
+        """What `malloc` gives is undefined, and has no history."""
+        self._heap_bits.set(start, size, is_defined=False)
+        cells = self._cells[Window.HEAP]
+        rows = range(start // ROW_BYTES, (start + size) // ROW_BYTES + 1)
+        for plane in range(3):
+            ctypes.memset(int(cells["rows"] + plane * cells["row_plane"] + 8 * rows.start), 0, 8 * len(rows))
+        for plane in range(3 * 4 // int(cells["grain"])):
+            place = int(cells["start"] + plane * cells["plane"] + 8 * ROW * rows.start)
+            ctypes.memset(place, 0, 8 * ROW * len(rows))
+
+    def is_written(self, buffer: Buffer) -> bool:
+        return bool(buffer.bytes.size and self._cells["is_written"][buffer.address >> WINDOW_BITS])
+
+    def footprints(self) -> Iterator[tuple[int, Footprint]]:
+        """For each window that has marks."""
+        for window in np.flatnonzero(self._cells["marked_until"]).tolist():
+            cells = self._cells[window]
+            first = int(cells["marked_from"]) // 4
+            count = (int(cells["marked_until"]) + 3) // 4 - first
+            marks = (ctypes.c_uint16 * count).from_address(int(cells["marks"]) + 2 * first)
+            yield window, Footprint.of_words(first, np.frombuffer(memoryview(marks), np.uint16))
 
     def _lay_out_releases(self, block_bits: int) -> None:
         watch = self.watch

@@ -81,12 +81,10 @@ def comes_before(watched: WatchedWarp, stamp: int, lane: int) -> int:
 @native
 def _was_released(watched: WatchedWarp, block: int, member: int, clock: int) -> int:
     position = watched.watch.latest_releases[block]
+    channels = 3 * watched.watch.members + (CHANNELS if watched.needs_acquire else 0)
     while position > 0:
         release = Release.at(position)
-        if (
-            clock < release.clocks[member]
-            and watched.known[3 * watched.watch.members + release.channel] >= release.time
-        ):
+        if clock < release.clocks[member] and watched.known[channels + release.channel] >= release.time:
             return True
         position = release.earlier
     return position == UNRECORDED
@@ -118,6 +116,18 @@ def on_together(warp: Warp, pc: int, lanes: int) -> None:
 
 
 @native
+def on_meeting(warp: Warp, pc: int, lanes: int) -> None:
+    """A shuffle or a vote is no fence. But the loads before it are over, so later stores can't change what they got."""
+    watched_warp(warp).met_clock = tick(watched_warp(warp), Agent.THREAD)
+
+
+@native
+def has_met_since(watched: WatchedWarp, read: int) -> int:
+    is_own = read >> MEMBER_SHIFT & MEMBER_MASK == watched.member
+    return is_own and read >> EPOCH_SHIFT ^ watched.shared.base < watched.met_clock
+
+
+@native
 def on_warp_arrival(warp: Warp, pc: int, lanes: int) -> None:
     """The operand is each lane's member mask."""
     watched = watched_warp(warp)
@@ -139,7 +149,9 @@ def on_warp_departure(warp: Warp, pc: int, lanes: int) -> None:
 
 @native
 def on_not_a_member(warp: Warp, pc: int, lanes: int) -> None:
-    note(warp, What.NOT_A_MEMBER, pc, 0, lowest(lanes), 0, warp.worker.operands[lowest(lanes)])
+    """The operands are each lane's member mask, and the lanes that have come."""
+    lane = lowest(lanes)
+    note(warp, What.NOT_A_MEMBER, pc, 0, lane, warp.worker.operands[WARP_SIZE + lane], warp.worker.operands[lane])
 
 
 @native
@@ -172,6 +184,8 @@ def _take(watched: WatchedWarp, number: int) -> None:
 def on_barrier_arrival(warp: Warp, pc: int, lanes: int, name: int, for_all: int, waits: int) -> None:
     watched = watched_warp(warp)
     number = FLAGS + 2 * name + warp.block.barriers[name].parity
+    if watched.has_ticket:  # The idiom of the last block to finish, which NVIDIA's guide gives with no second fence.
+        on_acquire(warp, pc, lanes)
     _leave_all(watched, number)
     if for_all and not watched.barrier:
         watched.barriers += 1
@@ -279,6 +293,15 @@ def on_fence(warp: Warp, pc: int, lanes: int, wide: int) -> None:
         _join(watched.known, part * members, watched.known, 0, members)
         watched.known[part * members + watched.member] = now
     watched.fenced = watched.just_fenced = True
+
+
+@native
+def on_acquire(warp: Warp, pc: int, lanes: int) -> None:
+    watched = watched_warp(warp)
+    seen = 3 * watched.watch.members
+    watched.has_ticket = False
+    if watched.watch.time:
+        _join(watched.known, seen + CHANNELS, watched.known, seen, CHANNELS)
 
 
 @native

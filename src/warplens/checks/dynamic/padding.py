@@ -16,12 +16,9 @@ def is_padding(launch: Launch, address: int, size: int, undefined: list[int]) ->
 def _destination(launch: Launch, address: int) -> tuple[int, Type | None]:
     """The last pointer among the parameters that is at or below an address in its buffer, and what it points to."""
     kernel = launch.kernel
-    found = list[tuple[int, int]]()
-    for index, parameter in enumerate(kernel.parameters or ()):
-        start = kernel.parameter_base + parameter.offset
-        pointer = int.from_bytes(launch.banks[0][start : start + parameter.size].tobytes(), "little")
-        if parameter.size == 8 and pointer >> WINDOW_BITS == address >> WINDOW_BITS and pointer <= address:
-            found.append((pointer, index))
+    found = [
+        (at, index) for index, at in launch.pointers() if at >> WINDOW_BITS == address >> WINDOW_BITS and at <= address
+    ]
     if not found:
         return 0, None
     pointer, index = max(found)

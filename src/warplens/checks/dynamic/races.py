@@ -1,12 +1,13 @@
 """Race detection. Each piece of memory has a *cell* with the stamps of its last write and of two earlier reads.
 
-An access races with a stamp if one of the two writes, they are not both atomic or volatile, and `order` does not put
-the stamp first. A read replaces a stamp that happens before it if it can, so that the reads most likely to race stay.
+An access races with a stamp if one of the two writes, `order` does not put the stamp first, and they are not both
+atomic or volatile, unless `visibility` says that they clash. A read replaces a stamp that happens before it if it can,
+so that the reads most likely to race stay.
 """
 
 from enum import IntFlag
 
-from warplens.checks.dynamic import log, order, rows
+from warplens.checks.dynamic import log, order, rows, visibility
 from warplens.checks.dynamic.state import (
     EPOCH_SHIFT,
     FLAGS,
@@ -37,6 +38,7 @@ from warplens.runtime.units.access import host_address
 OFFSETS, WINDOWS, VALUES, UNDEFINED = (row * WARP_SIZE for row in (0, 1, 2, 6))
 """The rows of an access's operands."""
 AGENT_SHIFT = 8
+CLASH_BITS = 2
 _ACQUIRE, _RELEASE, _ARRIVE = range(3)
 
 
@@ -50,6 +52,7 @@ class How(IntFlag):
     REPLACES = 16
     HAS_VALUES = 32
     DEFINED = 64
+    ACCUMULATES = 128
 
 
 @native
@@ -180,6 +183,7 @@ def _logs(warp: Warp, lanes: int, size: int, how: int, stamp: int) -> int:
     watched = watched_warp(warp)
     shared = watched.shared
     is_plain = stamp & STRENGTH_MASK == (Strength.STRONG if how & How.WRITES else Strength.WEAK)
+    is_plain &= not (how & How.WRITES and watched.watch.may_clash)
     if (
         is_plain
         and size >= 4
@@ -208,10 +212,13 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, sit
     strength = _strength(warp, how, is_shared)
     stamp = stamp_of(watched, agent, site) | strength
     flags_are_up = are_flags_up(watched)
+    if agent != Agent.THREAD and not writes and (watched.shared.has_stores if is_shared else cells.is_written):
+        visibility.check_proxy(warp, pc, lanes, cells, window, size)
     if is_shared and _logs(warp, lanes, size, how, stamp):
         return
 
     cells.is_written |= writes
+    watched.shared.has_stores |= is_shared and agent == Agent.THREAD and how & How.HAS_VALUES
     if size < cells.grain:
         _refine(cells, size)
     left = lanes
@@ -224,7 +231,11 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, sit
     arrives = how & How.SYNCHRONIZES and writes
     if flags_are_up and how & How.STRONG and how & How.READS and not arrives:
         _at_each_place(warp, lanes, window, _ACQUIRE, agent)
-    if cells.grain == 4 and writes and strength != Strength.FLAG and not (strength and flags_are_up):
+        watched.has_ticket |= writes and not is_shared
+    # Only an ordinary load can find an old value in the SM's cache. Before Volta, the code shows no acquire.
+    watched.needs_acquire = how & ~How.DEFINED == How.READS and warp.worker.launch.independent_threads
+    needs_care = strength and (flags_are_up or watched.watch.may_clash)
+    if cells.grain == 4 and writes and strength != Strength.FLAG and not needs_care:
         left = _write_words(warp, left, cells, size, stamp, is_shared)
     elif cells.grain == 4 and not writes and strength == Strength.WEAK:
         left = _read_words(warp, left, cells, size, stamp, is_shared)
@@ -283,9 +294,8 @@ def _check_cell(warp: Warp, pc: int, lanes: int, cells: Cells, window: int, part
     if is_flag and is_shared and not how & How.WRITES:  # A volatile load of shared memory has no mark either.
         order.acquire(watched, address - part, False)
         return
-    if _conflicts(watched, written, stamp) and not _is_same_value(
-        warp, lanes, address, part, cells.grain, how, written, stamp
-    ):
+    is_racing = _conflicts(warp, written, stamp, window)
+    if is_racing and not _is_same_value(warp, lanes, address, part, cells.grain, how, written, stamp):
         _report(warp, pc, address, written, stamp)
     if not how & How.WRITES:
         first = _current(watched, cell + cells.plane, window)
@@ -294,16 +304,24 @@ def _check_cell(warp: Warp, pc: int, lanes: int, cells: Cells, window: int, part
     stamp = stamp & ~STRENGTH_MASK | Strength.FLAG if is_flag and strength else stamp
     for slot in range(1, 1 if is_shared and stamp & Strength.FLAG else 3):
         read = _current(watched, cell + slot * cells.plane, window)
-        if _conflicts(watched, read, stamp):
+        if _conflicts(warp, read, stamp, window) and not order.has_met_since(watched, read):
             _report(warp, pc, address, read, stamp)
     poke(cell, 8, stamp)
 
 
 @native
-def _conflicts(watched: WatchedWarp, earlier: int, stamp: int) -> int:
-    if not earlier or earlier & STRENGTH_MASK and stamp & STRENGTH_MASK:
+def _conflicts(warp: Warp, earlier: int, stamp: int, window: int) -> int:
+    watched = watched_warp(warp)
+    if not earlier:
+        return False
+    if _are_strong(earlier, stamp) and not (watched.watch.may_clash and visibility.clash(warp, earlier, stamp, window)):
         return False
     return not order.comes_before(watched, earlier, stamp >> LANE_SHIFT & 31)
+
+
+@native
+def _are_strong(earlier: int, stamp: int) -> int:
+    return earlier & STRENGTH_MASK and stamp & STRENGTH_MASK
 
 
 @native
@@ -311,7 +329,7 @@ def _is_same_value(
     warp: Warp, lanes: int, address: int, part: int, size: int, how: int, written: int, stamp: int
 ) -> int:
     """Threads may store one value to one place in any order."""
-    if not how & How.HAS_VALUES:
+    if not how & How.HAS_VALUES or how & How.ACCUMULATES:
         return False
     operands = warp.worker.operands
     other = written >> LANE_SHIFT & 31
@@ -337,4 +355,13 @@ def _report(warp: Warp, pc: int, address: int, earlier: int, stamp: int) -> None
         each = watched.watch.warps // warp.worker.launch.cluster_blocks
         owner = watched_warp(Warp.at(peer(warp.block, number // each).warps[number % each]))
         what = What.RACE if clock < owner.known[member] else What.EARLY_USE
-    note(warp, what, pc, earlier >> SITE_SHIFT & SITE_MASK, stamp >> LANE_SHIFT & 31, address, earlier)
+    lane = stamp >> LANE_SHIFT & 31
+    cause = earlier >> SITE_SHIFT & SITE_MASK
+    if what == What.RACE and _are_strong(earlier, stamp):
+        what = What.CLASH
+        cause = cause << CLASH_BITS | visibility.clash(warp, earlier, stamp, address >> WINDOW_BITS)
+    elif watched.needs_acquire:
+        watched.needs_acquire = False
+        what = What.NOT_ACQUIRED if order.comes_before(watched, earlier, lane) else what
+        watched.needs_acquire = True
+    note(warp, what, pc, cause, lane, address, earlier)

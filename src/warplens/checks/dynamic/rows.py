@@ -66,6 +66,13 @@ def _is_past(watched: WatchedWarp, earlier: int, stamp: int, stale: int) -> int:
 
 
 @native
+def last_write(cells: Cells, offset: int) -> int:
+    """The stamp of a word's first part. If it is its row's, the lane is only near the right one."""
+    stamp = peek(cells.rows + 8 * (offset // ROW_BYTES), 8)
+    return peek(cells.start + 2 * (offset & ~3), 8) if stamp == _EXPANDED else stamp
+
+
+@native
 @noinline
 def expand(cells: Cells, offsets: Words, lanes: int) -> None:
     rows = cells.rows

@@ -6,7 +6,8 @@ asynchronously.
 
 *Knowledge* is a vector of clocks. Its first part has, for each member of the cluster, the clock below which its
 accesses come before ours. The second and third have as much of that as a fence has made ready to pass on, within the
-block and to other blocks. The rest has, for each channel between blocks, the last release on it that comes before us.
+block and to other blocks. The fourth has, for each channel between blocks, the last release on it that we have seen,
+and the fifth the last that we have also acquired.
 """
 
 from enum import IntEnum
@@ -14,7 +15,7 @@ from typing import Annotated
 
 from warplens.native.marks import native
 from warplens.native.records import Array, Record, Words, size_of
-from warplens.program.arch import WARP_SIZE
+from warplens.program.arch import MAX_CLUSTER_BLOCKS, WARP_SIZE
 from warplens.runtime.state import NAMED_BARRIERS, Block, Room, Warp
 
 LANE_SHIFT = 2
@@ -65,6 +66,13 @@ class What(IntEnum):
     TENSOR_CONFLICT = 10
     TENSOR_UNALLOCATED = 11
     TENSOR_UNDEFINED = 12
+    CLASH = 13
+    NOT_ACQUIRED = 14
+    NO_PROXY_FENCE = 15
+    OUTSIDE_ALLOCATION = 16
+    EXTREME = 17
+    UNDEFINED_PASSED_ON = 18
+    ABSENT_LANE = 19
 
 
 class Observation(Record):
@@ -86,6 +94,8 @@ class Cells(Record):
 
     They are kept for every `grain` bytes. A word's further parts have further planes. `rows` has three shorter planes,
     with an entry for each row of words.
+
+    Global memory may have a `Definedness` at `defined`, and the `marks` of a `Footprint`.
     """
 
     start: int
@@ -95,6 +105,19 @@ class Cells(Record):
     rows: int
     row_plane: int
     is_written: int
+    defined: int
+    undefined_if_clear: int
+    marks: int
+    marked_from: int
+    marked_until: int
+
+
+class Bounds(Record):
+    """The part of shared memory that a site may use unnoticed, and the first of its `Watch.extremes`, or zero."""
+
+    start: int
+    end: int
+    extremes: int
 
 
 class Release(Record):
@@ -107,7 +130,10 @@ class Release(Record):
 
 
 class Watch(Record):
-    """`warps` is the number in a cluster, `members` that times the agents, and `length` that of a vector."""
+    """`warps` is the number in a cluster, `members` that times the agents, and `length` that of a vector.
+
+    `kinds` and `bounds` are by site. The launch `is_tainted` once it has read undefined global memory.
+    """
 
     warps: int
     members: int
@@ -132,6 +158,13 @@ class Watch(Record):
     releases_end: int
     release_bytes: int
     events: Array[Observation]
+    kinds: Array[int]
+    may_clash: int
+    bounds: Array[Bounds]
+    extremes: Array[Observation]
+    heap_granules: int
+    follows_global: int
+    is_tainted: int
 
 
 class LoggedAccess(Record):
@@ -151,7 +184,8 @@ class WatchedBlock(Record):
     """A block's part. `objects` is the knowledge left at flags and barriers, and `filled` says which have any.
 
     Every access with a clock below `floor` comes before whatever the block does now. The `latest` fields are the
-    highest clocks in the cells and in the log. Shared memory is defined up to `defined_until`.
+    highest clocks in the cells and in the log. Shared memory is defined up to `defined_until`. In a cluster's first
+    block, `proxied` has for each warp the clock below which a proxy fence has covered its stores.
     """
 
     base: int
@@ -172,6 +206,8 @@ class WatchedBlock(Record):
     exit_pc: int
     exit_thread: int
     tensor_stamps: int
+    has_stores: int
+    proxied: Annotated[Words, 32 * MAX_CLUSTER_BLOCKS]
     cells: Annotated[Array[Cells], 1]
     end: Annotated[Words, 0]
 
@@ -182,6 +218,7 @@ class WatchedWarp(Record):
     `synced` has, for each lane, the clock below which each other lane's accesses come before its own. The last lanes
     to synchronize are `together` instead. `origins` has the last undefined value that came into each lane.
     `busy` has, for each register, the matrix unit's last use of it: the clock, the instruction, and whether it writes.
+    `met_clock` is that of the last shuffle or vote. The warp `has_ticket` if an atomic may have told it of others.
     """
 
     watch: Watch
@@ -205,6 +242,9 @@ class WatchedWarp(Record):
     origin_lane: int
     last_pc: int
     last_address: int
+    met_clock: int
+    needs_acquire: int
+    has_ticket: int
     clocks: Annotated[Array[int], len(Agent)]
     commits: Annotated[Array[int], len(Agent)]
     groups: Annotated[Words, GROUPS * len(Agent)]
@@ -230,16 +270,32 @@ def note(warp: Warp, what: int, pc: int, other: int, lane: int, address: int, de
     events = watched_warp(warp).watch.events
     first = (pc * 8191 + other * 31 + what) % EVENTS
     for probe in range(64):
-        event = events[(first + probe) % EVENTS]
-        if not event.what:
-            event.what = what
-            event.pc = pc
-            event.other = other
-            event.address_used = address
-            event.detail = detail
-            event.block = warp.block.index
-            event.warp = warp.number
-            event.lane = lane
-        if event.what == what and event.pc == pc and event.other == other:
-            event.count += 1
+        if observe(events[(first + probe) % EVENTS], warp, what, pc, other, lane, address, detail):
             return
+
+
+@native
+def observe(
+    event: Observation, warp: Warp, what: int, pc: int, other: int, lane: int, address: int, detail: int
+) -> int:
+    """False if the record has something else."""
+    if not event.what:
+        event.what = what
+        event.pc = pc
+        event.other = other
+        event.address_used = address
+        event.detail = detail
+        event.block = warp.block.index
+        event.warp = warp.number
+        event.lane = lane
+    if event.what != what or event.pc != pc or event.other != other:
+        return False
+    event.count += 1
+    return True
+
+
+@native
+def remember_origin(watched: WatchedWarp, pc: int, lane: int, address: int) -> None:
+    watched.origins[2 * lane] = pc + 1
+    watched.origins[2 * lane + 1] = address
+    watched.origin_lane = lane

@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Iterable, Iterator
 
-from warplens.analysis.cfg.flow import has_action
+from warplens.analysis.cfg.flow import has_action, transfers
 from warplens.analysis.dataflow.liveness import bits, members
 from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
+from warplens.checks.dynamic.sites import Sites
 from warplens.checks.dynamic.state import Agent
 from warplens.ir import ops
 from warplens.ir.effects import (
@@ -28,6 +29,7 @@ from warplens.ir.effects import (
 from warplens.ir.nodes import walk
 from warplens.ir.routines import Routine
 from warplens.isa import Trait
+from warplens.program.module import KernelInfo
 from warplens.program.operands import Register
 from warplens.runtime.state import NAMED_BARRIERS
 
@@ -36,7 +38,11 @@ _GUESS_DEPTH = 4
 
 
 class Survey:
-    def __init__(self, facts: Facts, fragment: bool) -> None:
+    """If it `follows_global`, what is loaded from global memory may be undefined too."""
+
+    def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, follows_global: bool) -> None:
+        self.follows_global = follows_global
+        self.details = Sites(kernel, facts)
         self._facts = facts
         effects = [(index, effect) for index, meaning in facts.semantics.items() for effect in meaning.effects]
         self._accesses = [(index, e) for index, e in effects if isinstance(e, Accessing)]
@@ -62,8 +68,8 @@ class Survey:
         """The registers that may ever hold something undefined."""
         facts = self._facts
         found = bits(self.unwritten)
-        private = (Space.SHARED, Space.LOCAL, Space.GENERIC)
-        sources = {i for i, e in self._accesses if not isinstance(e, Store) and e.access.space in private}
+        spaces = (Space.SHARED, Space.LOCAL, Space.GENERIC, *[Space.GLOBAL] * self.follows_global)
+        sources = {i for i, e in self._accesses if not isinstance(e, Store) and e.access.space in spaces}
         for index, meaning in facts.semantics.items():
             values = (effect.value for effect in meaning.effects if isinstance(effect, Write))
             if index in sources or any(node.op is ops.SHUFFLE for node in walk(values)):
@@ -100,6 +106,24 @@ class Survey:
             found |= sources & loads
             moves = (source for source in sources if source in facts.semantics and source not in self.sites)
             wanted = [(source, register) for source in moves for register in facts.semantics[source].reads]
+        return found
+
+    @functools.cached_property
+    def meetings(self) -> set[int]:
+        """The shuffles and votes, and the waits that the compiler has put just before some. None of them is a fence."""
+        facts = self._facts
+        instructions = facts.code.instructions
+        found = set()
+        for index, meaning in facts.semantics.items():
+            if Trait.WARP_COLLECTIVE not in facts.traits[index] or transfers(meaning):
+                continue
+            before = facts.flow.meanings[index - 1]
+            is_wrapped = has_action(before, Action.BEGIN_COLLECTIVE)
+            is_in_helper = not (instructions[index].members or instructions[index - 1].members)
+            if index and (is_wrapped or is_in_helper and has_action(before, Action.SYNC_WARP)):
+                found |= {index - 1, index}
+            elif instructions[index].members:
+                found.add(index)
         return found
 
     @functools.cached_property

@@ -8,12 +8,12 @@ from warplens.checks.static import carries, encodings, hazards, reuse
 from warplens.checks.static.hazards import Problem
 from warplens.program.instruction import Instruction
 from warplens.program.module import KernelInfo
-from warplens.program.source import SourceLine, own_line
+from warplens.program.source import Frames, own_line
 
 
-def _comes_from(line: SourceLine | None, instruction: Instruction) -> bool:
-    """The PTX has the innermost line."""
-    return line is not None and [str(line)] == [str(frame) for frame in instruction.frames[:1]]
+def _comes_from(frames: Frames, instruction: Instruction) -> bool:
+    """Whether the innermost lines are the same."""
+    return bool(frames and instruction.frames) and str(frames[0]) == str(instruction.frames[0])
 
 
 def check(kernel: KernelInfo, name: str, facts: Facts) -> list[Finding]:
@@ -33,22 +33,29 @@ def check(kernel: KernelInfo, name: str, facts: Facts) -> list[Finding]:
         findings.append(
             Finding(kind, name, at_fault.address, message, remedy, at_fault.source, related, frames=at_fault.frames)
         )
-    findings += _lost_only_in_ptx(kernel, name, facts, lost)
+    findings += (_placed(problem, name, facts) for problem in _lost_only_in_ptx(kernel, facts, lost))
     return sorted(findings, key=lambda finding: (finding.address, finding.kind))
 
 
-def _lost_only_in_ptx(kernel: KernelInfo, name: str, facts: Facts, in_sass: list[Problem]) -> Iterator[Finding]:
-    """Each is placed at an instruction from its source line, and if it can at one that takes a carry."""
-    instructions = facts.code.instructions
-    in_ptx = list(carries.lost_in_ptx(kernel.ptx, kernel.name)) if kernel.ptx else []
-    if len(in_ptx) <= len(in_sass):
+def _lost_only_in_ptx(kernel: KernelInfo, facts: Facts, in_sass: list[Problem]) -> Iterator[carries.PtxProblem]:
+    if not kernel.ptx:
         return
-    for text, source in in_ptx:
-        if any(_comes_from(source, instructions[problem.instruction]) for problem in in_sass):
-            continue
-        nearby = [index for index, instruction in enumerate(instructions) if _comes_from(source, instruction)]
-        index = max(nearby, key=lambda i: i in facts.semantics and bool(facts.semantics[i].carries_in), default=0)
-        message = f"in the PTX, `{text}` takes a carry that some path never set"
-        frames = instructions[index].frames if nearby else (source,) if source else ()
-        address = instructions[index].address
-        yield Finding("lost-carry", name, address, message, carries.REMEDY, own_line(frames), frames=frames)
+    yield from carries.moved_in_ptx(kernel.ptx, kernel.name)
+    in_ptx = list(carries.lost_in_ptx(kernel.ptx, kernel.name))
+    if len(in_ptx) > len(in_sass):
+        known = [facts.code.instructions[problem.instruction] for problem in in_sass]
+        yield from (each for each in in_ptx if not any(_comes_from(each.frames, other) for other in known))
+
+
+def _placed(problem: carries.PtxProblem, name: str, facts: Facts) -> Finding:
+    """At an instruction from its source line, and if there is one, at one that takes a carry."""
+    instructions = facts.code.instructions
+    nearby = [index for index, instruction in enumerate(instructions) if _comes_from(problem.frames, instruction)]
+
+    def fitness(index: int) -> tuple[bool, bool]:
+        is_same_call = list(map(str, instructions[index].frames)) == list(map(str, problem.frames))
+        return is_same_call, index in facts.semantics and bool(facts.semantics[index].carries_in)
+
+    at_fault = instructions[max(nearby, key=fitness, default=0)]
+    frames = problem.frames
+    return Finding("lost-carry", name, at_fault.address, *problem[:2], own_line(frames), frames=frames)

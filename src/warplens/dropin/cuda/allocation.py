@@ -20,6 +20,14 @@ def new(system: System, context: Context, size: int, kind: Kind, flags: int = 0)
     return system.memory.allocate(size, kind, context.device.ordinal, context, flags)
 
 
+def _new_rows(system: System, context: Context, width: int, pitch: int, rows: int) -> int:
+    allocation = new(system, context, pitch * rows, Kind.DEVICE)
+    if allocation.contents:
+        allocation.contents.width = width
+        allocation.contents.pitch = pitch
+    return allocation.address
+
+
 def free_after_work(system: System, context: Context, allocation: Allocation) -> None:
     """As on a GPU, freeing waits for the work that has been given. Any device's may use the memory."""
     system.refuse_unsafe_call()
@@ -42,7 +50,7 @@ def allocate_rows(
 ) -> None:
     require(element in (4, 8, 16))
     pitch[0] = width + -width % _ROW_ALIGNMENT
-    address[0] = new(system, context, pitch[0] * height, Kind.DEVICE).address if width and height else 0
+    address[0] = _new_rows(system, context, width, pitch[0], height) if width and height else 0
 
 
 @api("cudaMalloc3D")
@@ -50,8 +58,8 @@ def allocate_volume(answer: Record, extent: Record, *, system: System, context: 
     answer.pitch = extent.width + -extent.width % _ROW_ALIGNMENT
     answer.xsize = extent.width
     answer.ysize = extent.height
-    size = answer.pitch * extent.height * extent.depth
-    answer.ptr = new(system, context, size, Kind.DEVICE).address if size else 0
+    rows = extent.height * extent.depth
+    answer.ptr = _new_rows(system, context, extent.width, answer.pitch, rows) if extent.width and rows else 0
 
 
 @api("cuMemAllocManaged cudaMallocManaged")

@@ -79,5 +79,6 @@ def elapsed(milliseconds: Pointer, first: Event, last: Event) -> int:
     if start.time is None or end.time is None:
         end.work.raise_fault()
         return Status.NOT_READY
+    end.work.inform_host(start.clock, end.clock)
     milliseconds[0] = 1000 * (end.time - start.time)
     return 0

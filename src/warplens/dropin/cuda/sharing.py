@@ -22,7 +22,7 @@ def _export(answer: Record, system: System, allocation: Allocation | None, kind:
         raise Failure(Status.INVALID_VALUE)
     if allocation.file is None:
         system.drain()
-    give_record(answer, sharing.export(allocation).packed())
+    give_record(answer, sharing.export(system.memory, allocation).packed())
 
 
 def _foreign(record: Record) -> Ticket:

@@ -7,6 +7,7 @@ from warplens.dropin.abi import C
 from warplens.dropin.answers import give, give_record
 from warplens.dropin.calls import Call, Pointer, Record, api, stream_of
 from warplens.dropin.cuda.contexts import HIGHEST_PRIORITY
+from warplens.dropin.model import contents
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.queues import Command
 from warplens.dropin.model.signals import Callback, HostCall, Poll, Store, WordOperations
@@ -111,6 +112,14 @@ def _word(context: Context, address: int, size: int) -> Any:
     return context.device.memory.span(address, size, "uses", on_device=True).bytes.view(f"u{size}")
 
 
+def _storing(context: Context, address: int, size: int, value: int) -> Store:
+    word = _word(context, address, size)
+    allocation = context.device.memory.holding(address)
+    assert allocation
+    contents.define(allocation, word)
+    return Store(word, value, allocation.is_for_host)
+
+
 def _waiting(context: Context, address: int, size: int, value: int, flags: int) -> Poll:
     word = _word(context, address, size)
     modulus = 1 << 8 * size
@@ -136,7 +145,7 @@ def wait_for_value(stream: Stream, address: int, value: int, flags: int, *, call
 
 @api("cuStreamWriteValue32 cuStreamWriteValue64")
 def write_value(stream: Stream, address: int, value: int, flags: int, *, call: Call) -> None:
-    store = Store(_word(stream.context, address, _size_in(call)), value)
+    store = _storing(stream.context, address, _size_in(call), value)
     stream.submit(WordOperations(stream.context.work, [store]))
 
 
@@ -147,7 +156,7 @@ def _word_operation(context: Context, entry: Any) -> Command:
     if entry.operation in (C.CU_STREAM_MEM_OP_WAIT_VALUE_32, C.CU_STREAM_MEM_OP_WAIT_VALUE_64):
         return _waiting(context, operand.address, size, value, operand.flags)
     if entry.operation in (C.CU_STREAM_MEM_OP_WRITE_VALUE_32, C.CU_STREAM_MEM_OP_WRITE_VALUE_64):
-        return Store(_word(context, operand.address, size), value)
+        return _storing(context, operand.address, size, value)
     if entry.operation == C.CU_STREAM_MEM_OP_BARRIER:
         return Command()
     raise unsupported(f"the operation {entry.operation} on a stream's memory")

@@ -8,12 +8,14 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from warplens.checks.footprint import WRITES, Footprint, Mark
 from warplens.dropin.abi import C
 from warplens.dropin.calls import Call
-from warplens.dropin.model import pages
+from warplens.dropin.model import contents, pages
 from warplens.dropin.model.devices import Device
 from warplens.dropin.model.findings import misuse
 from warplens.dropin.model.queues import Command, Rest
+from warplens.dropin.model.referee import Use
 from warplens.dropin.model.status import Status, require, unsupported
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.session import report, settings
@@ -95,6 +97,7 @@ class Computation(Command):
         self._device = device
         self._function = function
         self._operands = operands
+        self._uses: list[Use] = []
 
     def start(self) -> Rest | None:
         if sum(math.prod(each.shape) for each in self._operands if isinstance(each, Operand)) > _QUICK_ELEMENTS:
@@ -103,6 +106,7 @@ class Computation(Command):
         return None
 
     def _compute(self) -> None:
+        self._uses = []
         arrays = [self._array(each) if isinstance(each, Operand) else each for each in self._operands]
         with np.errstate(all="ignore"):
             self._function(*arrays)
@@ -110,6 +114,8 @@ class Computation(Command):
             if isinstance(operand, Operand) and operand.is_indirect and operand.is_written:
                 for view, values in zip(self._members(operand), np.asarray(array), strict=True):
                     view[...] = values
+        if self.standing:
+            self.standing.record(self._name, self._uses)
         if settings().stats:
             report(served=self._name)
 
@@ -126,8 +132,16 @@ class Computation(Command):
         if not span or not span.allocation or not memory.can_reach(self._device.ordinal, span.allocation):
             verb = "writes" if operand.is_written else "reads"
             cause = f"{self._name} {verb} {size:,} bytes of {operand.name} at {memory.describe(operand.address)}"
-            raise misuse("a library", cause, Status.ILLEGAL_ADDRESS)
-        return operand.laid_over(span.bytes)
+            raise misuse(
+                "a library", cause, Status.ILLEGAL_ADDRESS, self.standing.turn.stack if self.standing else None
+            )
+        array = operand.laid_over(span.bytes)
+        if self.standing:
+            how = WRITES if operand.is_written else Mark.READ
+            self._uses.append(Use(span.allocation, Footprint.of_view(array, span.allocation.room, how)))
+        if operand.is_written:
+            contents.define(span.allocation, array)
+        return array
 
     def _members(self, operand: Operand) -> list[Array]:
         if not all(operand.shape):

@@ -123,6 +123,7 @@ class Code(Handled):
         def allocate(window: Window, size: int) -> Buffer:
             section = device.memory.allocate(size, kind, device.ordinal, owner)
             section.name = Kind.VARIABLE.value
+            section.is_internal = True
             device.memory.publish(section)
             sections.append(section)
             return Buffer("the module's variables", section.address, section.room[:size])

@@ -1,6 +1,7 @@
 """Devices and their contexts."""
 
 from warplens.dropin.abi import C
+from warplens.dropin.model import leaks
 from warplens.dropin.model.attributes import attributes
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.memory import Memory
@@ -10,7 +11,7 @@ from warplens.dropin.model.seats import Seats
 from warplens.dropin.model.status import Status, require
 from warplens.dropin.model.textures import Textures
 from warplens.dropin.model.timeline import Timeline
-from warplens.launch.memory.module_memory import HEAP_BYTES, Heap
+from warplens.launch.memory.heap import HEAP_BYTES, Heap
 from warplens.program.arch import KIB, Arch
 
 DEFAULT_STACK_BYTES = KIB
@@ -39,7 +40,7 @@ class Device:
         self.uuid = f"warplens-device{ordinal:x}".encode()
         self.bus = f"0000:{ordinal:02x}:00.0"
         self.attributes = attributes(arch, ordinal)
-        self.heap = Heap()
+        self.heap = Heap(is_followed=memory.is_checked)
         self.textures = Textures()
         self.seats = Seats(memory.reaches[ordinal], timeline.lock)
         self.default_pool = Pool(memory, ordinal)
@@ -85,15 +86,16 @@ class Context(Handled):
         self.limits[limit] = value
 
     def synchronize(self) -> None:
-        self.work.wait(self.work.ends())
+        self.work.wait(self.work.ends(), self.work.clock)
 
     def reset(self) -> None:
         """Finish its work, and free what it owns. What came from pools stays."""
         device = self.device
         self.work.wait_until_idle()
-        for allocation in device.memory.allocations:
-            if allocation.owner is self:
-                device.memory.free(allocation)
+        owned = [allocation for allocation in device.memory.allocations if allocation.owner is self]
+        leaks.report(device.memory, owned, is_final=True)
+        for allocation in owned:
+            device.memory.free(allocation)
         self.work.recover()
         self.limits = dict(_DEFAULT_LIMITS)
         self.cache_preference = 0

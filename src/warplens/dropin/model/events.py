@@ -12,8 +12,10 @@ from warplens.dropin.abi import C
 from warplens.dropin.model import pages
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.queues import Command, Wait, Work
+from warplens.dropin.model.referee import Referee
 from warplens.dropin.model.sharing import Ticket
 from warplens.dropin.model.signals import Poll
+from warplens.dropin.watching.order import Clock, Cursor
 
 _RECORDED = 0
 _HAPPENED = 1
@@ -26,6 +28,7 @@ class Moment(Command):
     def __init__(self, work: Work, counters: NDArray[Any] | None) -> None:
         self.work = work
         self.time: float | None = None
+        self.clock: Clock = {}
         self._recoveries = work.recoveries
         self._counters = counters
         if counters is not None:
@@ -35,6 +38,10 @@ class Moment(Command):
     @property
     def is_reached(self) -> bool:
         return self.time is not None or bool(self.work.fault) or self.work.recoveries != self._recoveries
+
+    def placed(self, cursor: Cursor, referee: Referee) -> Command:
+        self.clock = cursor.clock
+        return self
 
     def start(self) -> None:
         with self.work.timeline.lock:

@@ -1,6 +1,7 @@
 """Graphs that have been instantiated. The nodes run one at a time, in an order that keeps every edge."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from warplens.dropin.abi import C
@@ -8,8 +9,10 @@ from warplens.dropin.model.graphs import Condition, Conditional, Graph, Nested, 
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.pools import Allocate
 from warplens.dropin.model.queues import Command, End, Rest, Work
-from warplens.dropin.model.signals import Series, Store
+from warplens.dropin.model.referee import Referee
+from warplens.dropin.model.signals import Edges, Series, Store
 from warplens.dropin.model.status import Status, require
+from warplens.dropin.watching.order import Cursor
 
 
 class _Branch(Command):
@@ -21,6 +24,15 @@ class _Branch(Command):
 
     def issued(self, work: Work) -> "_Branch":
         return _Branch(work, self._condition, self._kind, [body.issued(work) for body in self._bodies])
+
+    def placed(self, cursor: Cursor, referee: Referee) -> "_Branch":
+        """The commands of a loop come both before and after each other, so they share one turn."""
+        inner = replace(cursor)
+        if self._kind == C.CU_GRAPH_COND_TYPE_WHILE:
+            inner.held = inner.take_turn()
+        bodies = [body.placed(inner, referee) for body in self._bodies]
+        cursor.follow(inner.clock)
+        return _Branch(self._work, self._condition, self._kind, bodies)
 
     def start(self) -> Rest | None:
         if self._kind == C.CU_GRAPH_COND_TYPE_WHILE:
@@ -43,7 +55,13 @@ def frozen(work: Work, command: Command) -> Command:
 
 
 def _as_series(work: Work, graph: Graph) -> Series:
-    return Series(work, [frozen(work, node.command) for node in graph.in_order()])
+    nodes = graph.in_order()
+    return Series(work, [frozen(work, node.command) for node in nodes], edges=_edges(nodes))
+
+
+def _edges(nodes: list[Node]) -> Edges:
+    positions = {node: position for position, node in enumerate(nodes)}
+    return [[positions[each] for each in node.dependencies] for node in nodes]
 
 
 def _with_nested(graph: Graph) -> Iterator[Graph]:
@@ -90,7 +108,9 @@ class Executable(Handled):
 
     def _take(self, graph: Graph) -> None:
         own = dict(zip(graph.nodes.values(), self._handles, strict=True))
-        self._commands = {own[node]: frozen(self._work, node.command) for node in graph.in_order()}
+        nodes = graph.in_order()
+        self._commands = {own[node]: frozen(self._work, node.command) for node in nodes}
+        self._edges = _edges(nodes)
         graphs = list(_with_nested(graph))
         self._references = [reference for each in graphs for reference in each.references]
         self._conditions = [condition for each in graphs for condition in each.conditions.values()]
@@ -116,10 +136,14 @@ class Executable(Handled):
         self._commands[node.handle] = frozen(self._work, command)
 
     def as_command(self) -> Series:
-        commands = [command for handle, command in self._commands.items() if handle not in self.disabled]
+        commands = [Command() if handle in self.disabled else command for handle, command in self._commands.items()]
         if not self.flags & C.CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH:
             for command in commands:
                 if isinstance(command, Allocate):
                     command.require_freed()
         defaults = [Store(each.word, each.default) for each in self._conditions if each.default is not None]
-        return Series(self._work, [*defaults, *commands], keeps=(self._references, self._conditions))
+        return Series(
+            self._work,
+            [*defaults, Series(self._work, commands, edges=self._edges)],
+            keeps=(self._references, self._conditions),
+        )

@@ -46,6 +46,7 @@ class Condition:
 
     def __init__(self, lock: threading.RLock, memory: Memory, device: int, default: int | None) -> None:
         allocation = memory.allocate(4, Kind.MANAGED, device, None)
+        allocation.is_internal = True
         self.address = allocation.address
         self.word = allocation.room[:4].view(np.uint32)
         self.default = default

@@ -13,9 +13,9 @@ from pathlib import Path
 from warplens.api import capture
 from warplens.api.kernel import Kernel
 from warplens.dropin.abi import C
+from warplens.dropin.model import aftermath
 from warplens.dropin.model.code import Function, Shape
 from warplens.dropin.model.devices import DEFAULT_STACK_BYTES, Context
-from warplens.dropin.model.findings import announce
 from warplens.dropin.model.queues import Command, Rest, Work
 from warplens.dropin.model.resources import Resources
 from warplens.dropin.model.seats import Seat
@@ -26,7 +26,6 @@ from warplens.launch.memory.address_space import ResidentArguments
 from warplens.launch.repeating import Repeater
 from warplens.launch.request import Request
 from warplens.launch.run import Run
-from warplens.views import findings
 
 _FAULTS = {
     "assert": Status.ASSERT,
@@ -120,12 +119,18 @@ class Launch(Command):
             else:
                 Run(kernel.launch(self._request())).finish()
 
+    def watch_host(self) -> None:
+        assert self.standing
+        for allocation in aftermath.pointed_to(self.context.device.memory, self.parameters):
+            self.standing.referee.watch_target(self.standing.turn, allocation)
+
     def _watch(self) -> None:
+        assert self.standing
         kernel = self.kernel.internal
-        found, instructions = kernel.watch(self._request())
-        for finding in found:
-            lines = findings.lines(finding, kernel.info.code, kernel.sources)
-            announce(finding, (line.plain for line in lines), kernel.sources)
+        allocations = self.context.device.memory.by_window()
+        found, instructions, effects = kernel.watch(self._request())
+        aftermath.announce_all(kernel, found, effects, self.standing.turn.stack)
+        aftermath.record(kernel, self.parameters, effects, allocations, self.standing)
         report(watched=kernel.info.name)
         if instructions is None:
             raise Failure(_FAULTS.get(found[-1].kind, Status.LAUNCH_FAILED))
@@ -138,6 +143,7 @@ class Launch(Command):
         else:
             arguments = ResidentArguments(self.parameters, list(buffers))
         arguments.textures = self._textures
+        arguments.is_followed = self.policy.settings.check
         return Request(
             args=arguments,
             threads=self.policy.settings.threads,

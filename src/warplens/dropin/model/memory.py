@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
+from warplens.dropin import session
 from warplens.dropin.model import pages
 from warplens.dropin.model.findings import misuse
 from warplens.dropin.model.reach import WINDOWS, Reach
 from warplens.dropin.model.status import Failure, Status, require
-from warplens.launch.memory.address_space import Buffer, Bytes
+from warplens.dropin.watching.stacks import Stack
+from warplens.launch.memory.address_space import Buffer, Bytes, Definedness
 from warplens.program.addresses import WINDOW_BITS
 
 DEVICE_BYTES = 16 << 30
@@ -59,19 +61,43 @@ class Allocation:
     granted: set[int] | None = None
     """The devices that can reach it, if peer access does not decide that."""
     is_live: bool = False
+    is_internal: bool = False
+    """Whether the program has not asked for it, and so can't free it."""
     is_held_by_graph: bool = False
     """Whether it keeps its address when it is freed, for the graph's next launch."""
     file: int | None = None
     """What holds its pages, once it is shared with other processes."""
     notes: dict[object, int] = field(default_factory=dict)
     """Advice and attributes that change nothing here, but can be asked for again."""
+    stack: Stack = field(default_factory=Stack)
+    host_view: Bytes | None = None
+    """The program's own mapping, where kernels and copies have another."""
+    contents: "Contents | None" = None
 
     @property
     def host(self) -> int:
-        return int(self.room.ctypes.data)
+        return int((self.room if self.host_view is None else self.host_view).ctypes.data)
+
+    @property
+    def is_for_host(self) -> bool:
+        return self.kind in (*ON_HOST, Kind.MANAGED)
 
     def covers(self, offset: int, size: int) -> bool:
         return offset + size <= self.size
+
+
+@dataclass
+class Contents:
+    """What `--check` knows of what device memory holds. `story` says how undefined values were stored there.
+
+    Rows of `width` bytes at each `pitch` have padding after them.
+    """
+
+    definedness: Definedness
+    story: str = ""
+    may_have_structures: bool = False
+    width: int = 0
+    pitch: int = 0
 
 
 class Span(NamedTuple):
@@ -107,13 +133,16 @@ def _windows_of(size: int) -> int:
 
 
 class Memory:
-    """With `is_strict`, kernels can reach nothing past an allocation's end."""
+    """With `is_strict`, kernels can reach nothing past an allocation's end. If it `is_checked`, more is kept."""
 
-    def __init__(self, devices: int, is_strict: bool) -> None:
+    def __init__(self, devices: int, is_strict: bool, is_checked: bool) -> None:
+        self.is_checked = is_checked
         self.reaches = [Reach() for _ in range(devices)]
         self.used = [0] * devices
         self.peers: set[tuple[int, int]] = set()
         """Pairs of a device, and another whose memory it can reach."""
+        self.reported: set[Allocation] = set()
+        """Those that the session has been told are left at the end. A destructor may yet free them."""
         self._is_strict = is_strict
         self._numbers = itertools.count(1)
         self._shared_windows = _Windows(_SHARED_WINDOWS)
@@ -125,9 +154,15 @@ class Memory:
     def allocations(self) -> list[Allocation]:
         return list(dict.fromkeys(self._by_window.values()))
 
+    def by_window(self) -> dict[int, Allocation]:
+        return dict(self._by_window)
+
     def allocate(self, size: int, kind: Kind, device: int, owner: object, flags: int = 0) -> Allocation:
         allocation = self.reserve(size, kind, device, owner)
         allocation.flags = flags
+        if self.is_checked and kind in (Kind.PINNED, Kind.MANAGED):
+            allocation.host_view = allocation.room
+            allocation.room = pages.second_view(allocation.host_view)
         self.bring_to_life(allocation)
         return allocation
 
@@ -140,7 +175,12 @@ class Memory:
         room = pages.new(usable, address if kind in _AT_HOST_ADDRESS else 0)
         number = next(self._numbers)
         name = f"allocation {number} ({kind.value})"
-        return self.enter(Allocation(number, kind, address, size, room, usable, device, name, owner))
+        allocation = Allocation(number, kind, address, size, room, usable, device, name, owner)
+        if self.is_checked:
+            allocation.stack = Stack.current()
+        if self.is_checked and kind in (Kind.DEVICE, Kind.POOLED):
+            allocation.contents = Contents(Definedness(size, is_defined=False))
+        return self.enter(allocation)
 
     def require_room(self, device: int, size: int) -> None:
         require(self.used[device] + size <= DEVICE_BYTES, Status.OUT_OF_MEMORY)
@@ -181,7 +221,9 @@ class Memory:
             if not allocation.is_live:
                 reach.hide(f"{allocation.name}, now freed", allocation.address)
             elif self.can_reach(device, allocation):
-                reach.show(Buffer(allocation.name, allocation.address, allocation.room[: allocation.usable]))
+                usable = allocation.room[: allocation.usable]
+                definedness = allocation.contents.definedness if allocation.contents else None
+                reach.show(Buffer(allocation.name, allocation.address, usable, definedness))
             else:
                 reach.hide(f"{allocation.name}, to which device {device} has no access", allocation.address)
 
@@ -194,7 +236,7 @@ class Memory:
             return False
         if allocation.granted is not None:
             return device in allocation.granted
-        if allocation.kind in (*ON_HOST, Kind.MANAGED):
+        if allocation.is_for_host:
             return True
         return device == allocation.device or (device, allocation.device) in self.peers
 
@@ -215,6 +257,8 @@ class Memory:
             del self._by_window[window]
         self._windows_for(allocation.kind).give_back(first, count)
         self._registered.discard(allocation)
+        if allocation in self.reported:
+            session.report(freed=(os.getpid(), allocation.number))
         if allocation.file is not None:
             os.close(allocation.file)
 

@@ -64,6 +64,18 @@ def show_file(memory: Bytes, file: int, offset: int = 0) -> None:
     _map(memory.ctypes.data, memory.size, mmap.MAP_SHARED | _FIXED, file, offset)
 
 
+def second_view(memory: Bytes) -> Bytes:
+    """Another address for pages that have just come from `new`."""
+    file = new_file(memory.size)
+    try:
+        other = new(memory.size)
+        for view in (memory, other):
+            show_file(view, file)
+    finally:
+        os.close(file)
+    return other
+
+
 def discard(memory: Bytes) -> None:
     """Put zeroed pages in the place of some that came from `new`."""
     _map(memory.ctypes.data, memory.size, _PRIVATE | _FIXED)

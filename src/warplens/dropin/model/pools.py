@@ -3,12 +3,15 @@
 import threading
 import weakref
 
+from warplens.checks.footprint import WRITES, Footprint
 from warplens.dropin.abi import C
 from warplens.dropin.model import pages
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.memory import Allocation, Kind, Memory
 from warplens.dropin.model.queues import Command, Work
+from warplens.dropin.model.referee import Referee, Use
 from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.watching.order import Cursor
 
 _CHUNK = 32 << 20  # An H100's pools grow by this much.
 
@@ -90,6 +93,10 @@ class Allocate(Command):
         self.pool.claim(self.allocation)
         return self
 
+    def placed(self, cursor: Cursor, referee: Referee) -> Command:
+        """A copy would not keep the allocation."""
+        return self
+
     def start(self) -> None:
         with self._lock:
             self.pool.memory.bring_to_life(self.allocation)
@@ -118,7 +125,13 @@ class Free(Command):
         return self
 
     def start(self) -> None:
+        allocation = self.allocation
+        if self.standing:
+            whole = Footprint.of_all(allocation.size, WRITES)
+            self.standing.record("a free", [Use(allocation, whole)], frees=True)
         with self._lock:
+            if allocation.contents and allocation.is_held_by_graph:
+                allocation.contents.definedness.set(0, allocation.size, is_defined=False)
             if self.allocation.is_held_by_graph:
                 self._memory.retire(self.allocation)
                 pages.discard(self.allocation.room)

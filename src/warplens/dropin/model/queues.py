@@ -6,14 +6,19 @@ does not hold up the program.
 """
 
 import collections
+import copy
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple, Protocol
 
 from warplens.dropin.abi import C
+from warplens.dropin.model.referee import Deed, Referee, Use
 from warplens.dropin.model.status import Failure, internal_error
 from warplens.dropin.model.timeline import Timeline
 from warplens.dropin.session import say
+from warplens.dropin.watching.order import Clock, Cursor, Turn
+from warplens.dropin.watching.stacks import Stack
 from warplens.launch import threads
 
 Rest = Callable[[], None]
@@ -22,13 +27,32 @@ _BACKLOG = 16
 _CATCH_UP_SECONDS = 0.002
 
 
+class Standing(NamedTuple):
+    referee: Referee
+    turn: Turn
+
+    def record(self, name: str, uses: Sequence[Use], has_fences: bool = False, frees: bool = False) -> None:
+        self.referee.record(Deed(self.turn, name, uses, has_fences, frees))
+
+
 class Command:
     node_type: ClassVar[int] = C.CU_GRAPH_NODE_TYPE_EMPTY
     runs_after_fault: ClassVar[bool] = False
+    standing: "Standing | None" = None
 
     def issued(self, work: "Work") -> "Command":
         """What is to run, as things are now that it is given. A graph gives the same command many times."""
         return self
+
+    def placed(self, cursor: Cursor, referee: Referee) -> "Command":
+        """Under `--check`, what has been issued takes its place in the order."""
+        placed = copy.copy(self)
+        placed.standing = Standing(referee, cursor.take_turn())
+        placed.watch_host()
+        return placed
+
+    def watch_host(self) -> None:
+        """Have the referee watch the memory that the host must now leave alone."""
 
     def start(self) -> Rest | None:
         """Do what is quick, and return the rest. This may hold the lock; the rest never does."""
@@ -45,11 +69,18 @@ class Point(Protocol):
     @property
     def is_reached(self) -> bool: ...
 
+    @property
+    def clock(self) -> Clock: ...
+
 
 class Wait(Command):
     def __init__(self, timeline: Timeline, points: Sequence[Point]) -> None:
         self._timeline = timeline
         self._points = points
+
+    def placed(self, cursor: Cursor, referee: Referee) -> Command:
+        cursor.follow(*(point.clock for point in self._points))
+        return self
 
     def _is_over(self) -> bool:
         return all(point.is_reached for point in self._points)
@@ -64,6 +95,10 @@ class Work:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.busy: set[Queue] = set()
+        self.clock: Clock = {}
+        self.blocking_clock: Clock = {}
+        """Under `--check`, all that it has been given, and all that its blocking queues have."""
+        self.queue_numbers = itertools.count()
         self.legacy = Queue(self, is_blocking=True)
         self.fault = 0
         self.known_fault = 0
@@ -87,13 +122,20 @@ class Work:
     def ends(self) -> list["End"]:
         return [queue.end for queue in self.busy]
 
-    def wait(self, points: Sequence[Point]) -> None:
+    def inform_host(self, *clocks: Clock) -> None:
+        if referee := self.timeline.referee:
+            referee.inform_host(referee.order.joined(*clocks))
+
+    def wait(self, points: Sequence[Point], finished: Clock | None = None) -> None:
+        """`finished` has work that the wait is for too, and that has no point because it is over."""
         self.timeline.wait(lambda: all(point.is_reached for point in points))
+        self.inform_host(finished or {}, *(point.clock for point in points))
         self.raise_fault()
 
     def wait_until_idle(self) -> None:
         """A fault is left for another call to find."""
         self.timeline.wait(lambda: not self.busy)
+        self.inform_host(self.clock)
 
 
 class End(NamedTuple):
@@ -101,6 +143,7 @@ class End(NamedTuple):
 
     queue: "Queue"
     given: int
+    clock: Clock
 
     @property
     def is_reached(self) -> bool:
@@ -119,11 +162,19 @@ class Queue:
         self.work = work
         self.is_blocking = is_blocking
         self.finished = 0
+        self.clock: Clock = {}
+        self._number = next(work.queue_numbers)
         self._steps = collections.deque[_Step]()
 
     @property
     def end(self) -> End:
-        return End(self, self.finished + len(self._steps))
+        return End(self, self.finished + len(self._steps), self.clock)
+
+    def implied_clock(self) -> Clock:
+        """What the next command comes after in other queues, whether or not that is over."""
+        if self is self.work.legacy:
+            return self.work.blocking_clock
+        return self.work.legacy.clock if self.is_blocking else {}
 
     def implied(self) -> list[End]:
         """What the next command must wait for in other queues."""
@@ -138,7 +189,22 @@ class Queue:
             self._let_catch_up()
             if implied := self.implied():
                 self._give(Wait(work.timeline, implied))
-        self._give(command.issued(work))
+        command = command.issued(work)
+        if referee := work.timeline.referee:
+            command = self._placed(command, referee)
+        self._give(command)
+
+    def _placed(self, command: Command, referee: Referee) -> Command:
+        work = self.work
+        order = referee.order
+        where = f"stream {self._number}" if self._number else "the default stream"
+        cursor = Cursor(order, self, order.joined(self.clock, self.implied_clock(), order.host), where, Stack.current())
+        command = command.placed(cursor, referee)
+        self.clock = cursor.clock
+        work.clock = order.joined(work.clock, self.clock)
+        if self.is_blocking:
+            work.blocking_clock = order.joined(work.blocking_clock, self.clock)
+        return command
 
     def _let_catch_up(self) -> None:
         """Two threads that take turns with the interpreter are slower than one, so a short backlog is waited out."""

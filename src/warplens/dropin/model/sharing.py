@@ -49,8 +49,10 @@ class Ticket(NamedTuple):
             raise Failure(Status.INVALID_HANDLE, cause) from None
 
 
-def export(allocation: Allocation) -> Ticket:
-    """Nothing may write to the allocation while it moves."""
+def export(memory: Memory, allocation: Allocation) -> Ticket:
+    """Nothing may write to the allocation while it moves. What other processes write there is not followed."""
+    allocation.contents = None
+    memory.publish(allocation)
     if allocation.file is None:
         allocation.file = pages.new_file(allocation.room.size)
         with open(allocation.file, "wb", closefd=False) as file:

@@ -124,7 +124,7 @@ class Stream(Handled):
 
     def synchronize(self) -> None:
         self.refuse_if_captured()
-        self.context.work.wait([self.queue.end, *self.queue.implied()])
+        self.context.work.wait([self.queue.end, *self.queue.implied()], self.queue.implied_clock())
 
     def record(self, event: Event) -> None:
         if self.capture:

@@ -6,11 +6,13 @@ import threading
 import time
 
 from warplens.dropin.abi import C
+from warplens.dropin.model import leaks
 from warplens.dropin.model.code import Code, Function
 from warplens.dropin.model.devices import Context, Device
 from warplens.dropin.model.launches import Policy
 from warplens.dropin.model.memory import Memory
 from warplens.dropin.model.queues import Queue
+from warplens.dropin.model.referee import Referee
 from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.streams import Captures, Stream
 from warplens.dropin.model.timeline import PATIENCE_SECONDS, Timeline
@@ -41,7 +43,11 @@ class System:
         self.policy = Policy(settings)
         self.timeline = Timeline()
         self.lock = self.timeline.lock
-        self.memory = Memory(settings.devices, is_strict=bool(settings.check or settings.capture))
+        self.memory = Memory(
+            settings.devices, is_strict=bool(settings.check or settings.capture), is_checked=settings.check
+        )
+        if settings.check:
+            self.timeline.referee = Referee(self.lock, self._is_busy)
         self.devices = [Device(ordinal, self.arch, self.memory, self.timeline) for ordinal in range(settings.devices)]
         self.contexts = [device.primary for device in self.devices]
         self.captures = Captures()
@@ -118,6 +124,16 @@ class System:
     def drain(self) -> None:
         with self.lock:
             self.timeline.wait(lambda: not self._is_busy())
+            self._inform_host()
+
+    def _inform_host(self) -> None:
+        for context in self.contexts:
+            context.work.inform_host(context.work.clock)
+
+    def report_leaks(self) -> None:
+        if os.getpid() == self.process:
+            with self.lock:
+                leaks.report(self.memory, self.memory.allocations, is_final=False)
 
     def recover(self) -> None:
         """Finish all work, and forget any fault. Unlike on a GPU, the memory is still good after one."""
@@ -138,6 +154,7 @@ class System:
                 timeline.changed.wait(0.1)
             if self._is_busy():
                 self._abandon_work()
+            self._inform_host()
             timeline.flush_output()
 
     def _is_busy(self) -> bool:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from warplens.dropin.model.referee import Referee
 from warplens.dropin.model.status import Failure, Status
 from warplens.launch.output import as_bytes
 
@@ -21,6 +22,8 @@ class Timeline:
         self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)
         self.last_progress = 0.0
+        self.referee: Referee | None = None
+        """Only under `--check`."""
         self._waiting_calls = 0
         self._running: dict[int, float | None] = {}
         """By thread, the commands that run, with when each was last seen to spin."""

@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from warplens.checks.footprint import WRITES, Footprint, Mark
 from warplens.dropin.abi import C
+from warplens.dropin.model import contents
 from warplens.dropin.model.findings import misuse
-from warplens.dropin.model.memory import ON_HOST, Allocation, Kind, Memory
-from warplens.dropin.model.queues import Command
+from warplens.dropin.model.memory import Allocation, Memory
+from warplens.dropin.model.queues import Command, Standing
+from warplens.dropin.model.referee import Use
 from warplens.dropin.model.status import Status, require
 
 
@@ -57,12 +60,23 @@ class Box:
 
     @property
     def is_on_host(self) -> bool:
-        return self.allocation is None or self.allocation.kind in (*ON_HOST, Kind.MANAGED)
+        return self.allocation is None or self.allocation.is_for_host
 
-    def live_bytes(self, verb: str) -> NDArray[Any]:
+    def uses(self, how: int) -> list[Use]:
+        if not self.allocation:
+            return []
+        return [Use(self.allocation, Footprint.of_view(self.bytes, self.allocation.room, how))]
+
+    def how_written(self, view: NDArray[Any], new: Any) -> int:
+        """`view` has its bytes, which are about to be written."""
+        is_same = bool((view == new).all()) and contents.undefined_bits(self.allocation, self.bytes) is None
+        return Mark.WRITTEN if is_same else WRITES
+
+    def live_bytes(self, verb: str, standing: Standing | None) -> NDArray[Any]:
         """A graph can outlast its memory."""
         if self.allocation and not self.allocation.is_live:
-            raise misuse("a stream's copy", f"it {verb} {self.allocation.name}, now freed", Status.ILLEGAL_ADDRESS)
+            cause = f"it {verb} {self.allocation.name}, now freed"
+            raise misuse("a stream's copy", cause, Status.ILLEGAL_ADDRESS, standing.turn.stack if standing else None)
         return self.bytes
 
 
@@ -78,8 +92,31 @@ class Copy(Command):
         """Read the source now, so that the program can use it again."""
         self.source.bytes = self.source.bytes.copy()
 
+    def watch_host(self) -> None:
+        assert self.standing
+        referee, turn = self.standing
+        if self.target.allocation:
+            referee.watch_target(turn, self.target.allocation)
+        if self.source.allocation and self.source.is_on_host and self.source.bytes.ndim == 1:
+            referee.watch_source(turn, self.source.allocation, self.source.bytes)
+
     def start(self) -> None:
-        self.target.live_bytes("writes")[...] = self.source.live_bytes("reads")
+        target = self.target.live_bytes("writes", self.standing)
+        source = self.source.live_bytes("reads", self.standing)
+        if self.standing and target.size:
+            self._follow(self.standing)
+        target[...] = source
+
+    def _follow(self, standing: Standing) -> None:
+        target, source = self.target, self.source
+        how = target.how_written(target.bytes, source.bytes) if target.allocation else WRITES
+        standing.record("a copy", [*source.uses(Mark.READ), *target.uses(how)])
+        undefined = contents.undefined_bits(source.allocation, source.bytes)
+        contents.define(target.allocation, target.bytes, but_for=undefined)
+        if undefined is not None and source.allocation and target.is_on_host:
+            contents.report_on_host(source.allocation, source.bytes, undefined, standing.turn.stack)
+        elif undefined is not None:
+            contents.pass_on(source.allocation, target.allocation)
 
 
 class Fill(Command):
@@ -92,5 +129,14 @@ class Fill(Command):
         self.value = value % (1 << 8 * element_bytes)
         self.element_bytes = element_bytes
 
+    def watch_host(self) -> None:
+        if self.standing and self.target.allocation:
+            self.standing.referee.watch_target(self.standing.turn, self.target.allocation)
+
     def start(self) -> None:
-        self.target.live_bytes("fills").view(f"u{self.element_bytes}")[...] = self.value
+        target = self.target
+        elements = target.live_bytes("fills", self.standing).view(f"u{self.element_bytes}")
+        if self.standing and elements.size:
+            self.standing.record("a fill", target.uses(target.how_written(elements, self.value)))
+            contents.define(target.allocation, target.bytes)
+        elements[...] = self.value

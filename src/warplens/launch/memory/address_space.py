@@ -29,10 +29,24 @@ def copy_of(data: bytes, size: int) -> Bytes:
     return memory
 
 
+class Definedness:
+    """Which bits of some memory have never been written. Fresh pages are zeros, so `if_clear` says what those mean."""
+
+    def __init__(self, size: int, is_defined: bool) -> None:
+        self.bits = zeros(size + -size % 4)
+        self.if_clear = 0 if is_defined else 0xFF
+
+    def set(self, start: int, size: int, is_defined: bool) -> None:
+        self.bits[start : start + size] = self.if_clear ^ (0 if is_defined else 0xFF)
+
+
 class Buffer(NamedTuple):
+    """It has a `definedness` only if every write to it is watched."""
+
     name: str
     address: int
     bytes: Bytes
+    definedness: Definedness | None = None
 
 
 class AddressSpace:
@@ -63,6 +77,7 @@ class AddressSpace:
         """The arguments of a grid that this launch's threads have launched. It reaches the same buffers."""
         if self._resident is not None:
             arguments = ResidentArguments(parameters, self._resident.buffers, self._resident.ranges)
+            arguments.is_followed = self._resident.is_followed
         else:
             placed = [buffer for buffer in self._own if buffer.address >= Window.FIRST_BUFFER.address]
             arguments = ResidentArguments(parameters, placed)
@@ -132,7 +147,7 @@ class ResidentArguments(list[object]):
     """In place of a launch's arguments: their bytes, and memory that already has its device addresses.
 
     As a list, it has the buffer that each parameter points into. `ranges` is a `Range` for each window, if its owner
-    keeps that up to date.
+    keeps that up to date. If it `is_followed`, a watched run keeps up the buffers' definedness, and their footprints.
     """
 
     def __init__(self, parameters: bytes, buffers: Collection[Buffer], ranges: NDArray[np.int64] | None = None) -> None:
@@ -140,6 +155,7 @@ class ResidentArguments(list[object]):
         self.parameters = parameters
         self.buffers = buffers
         self.ranges = ranges
+        self.is_followed = False
         self.textures: list[list[int]] = []
 
 

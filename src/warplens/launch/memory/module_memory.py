@@ -1,71 +1,18 @@
 """What stays from one launch to the next: each module's variables, and the heap that all modules share."""
 
-import bisect
-import threading
 import weakref
 from collections.abc import Callable, Mapping
 
 from warplens.launch.memory.address_book import BOOK
-from warplens.launch.memory.address_space import Buffer, Bytes, copy_of, zeros
+from warplens.launch.memory.address_space import Buffer, Bytes, zeros
+from warplens.launch.memory.heap import Heap
 from warplens.program.addresses import CONSTANT_BANK_BYTES, USER_CONSTANT_BANK, WINDOW_BITS, Window
 from warplens.program.module import Data, Segment
 
-HEAP_BYTES = 8 << 20
-_HEAP_ALIGNMENT = 16
 _NAME = "the module's variables"
 
 Allocate = Callable[[Window, int], Buffer]
 """Gives zeroed memory of a size, for the data that was read into one of the `MODULE_WINDOWS`."""
-
-
-class Heap:
-    """The memory behind `malloc` in device code, handed out first fit."""
-
-    def __init__(self, size: int = HEAP_BYTES) -> None:
-        self._lock = threading.Lock()
-        self.resize(size)
-
-    def resize(self, size: int) -> None:
-        """Its allocations are lost, and launches that were made ready before can't be run."""
-        self.bytes = zeros(size)
-        self._free = [(0, size)]
-        self.sizes: dict[int, int] = {}
-        self.has_been_used = False
-
-    def allocate(self, size: int) -> int:
-        size = max(size + -size % _HEAP_ALIGNMENT, _HEAP_ALIGNMENT)
-        self.has_been_used = True
-        with self._lock:
-            for position, (start, end) in enumerate(self._free):
-                if end - start >= size:
-                    self._free[position : position + 1] = [(start + size, end)] if end - start > size else []
-                    self.sizes[start] = size
-                    return Window.HEAP.address + start
-        return 0
-
-    def restore(self, data: bytes, sizes: Mapping[int, int]) -> None:
-        """Take on the contents and the allocations of another heap."""
-        self.bytes[:] = copy_of(data, self.bytes.size)
-        self.sizes = dict(sorted(sizes.items()))
-        ends = [start + size for start, size in self.sizes.items()]
-        gaps = zip([0, *ends], [*self.sizes, self.bytes.size], strict=True)
-        self._free = [(start, end) for start, end in gaps if start < end]
-
-    def free(self, address: int) -> bool:
-        """False if `address` is not that of an allocation."""
-        start = address - Window.HEAP.address
-        with self._lock:
-            if start not in self.sizes:
-                return False
-            end = start + self.sizes.pop(start)
-            position = bisect.bisect(self._free, (start, end))
-            if position < len(self._free) and self._free[position][0] == end:
-                end = self._free.pop(position)[1]
-            if position and self._free[position - 1][1] == start:
-                position -= 1
-                start = self._free.pop(position)[0]
-            self._free.insert(position, (start, end))
-        return True
 
 
 class ModuleMemory:

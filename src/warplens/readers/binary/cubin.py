@@ -23,11 +23,22 @@ from warplens.program.addresses import (
 )
 from warplens.program.arch import Arch
 from warplens.program.debug import DebugInfo
-from warplens.program.module import Code, Data, Declared, KernelInfo, Kernels, KeyedReader, Parameter, Segment, Variable
+from warplens.program.module import (
+    Code,
+    Data,
+    Declared,
+    KernelInfo,
+    Kernels,
+    KeyedReader,
+    Parameter,
+    PtxLines,
+    Segment,
+    Variable,
+)
 from warplens.program.supplied import DEVICE_RUNTIME
 from warplens.program.types import Opaque
 from warplens.readers import frames, limits, names
-from warplens.readers.binary import decoding
+from warplens.readers.binary import decoding, line_table
 from warplens.readers.binary.disassembling import Disassembler
 from warplens.readers.binary.elf import Elf, Section, Symbol
 from warplens.readers.binary.nvinfo import Attribute, Info
@@ -137,6 +148,7 @@ class Cubin:
             image=self.bytes,
             read_declared=functools.partial(self._declared, name),
             read_debug=functools.partial(self._debug, name),
+            read_ptx_lines=functools.partial(self._ptx_lines, name),
             virtual_arch=int.from_bytes(self.elf.contents(note)[26:28], "little") if note else None,
             references=self._references(name, parameter_base),
         )
@@ -170,6 +182,17 @@ class Cubin:
         key = cache.digest(self._digest, cache.source_digest())
         found = pickle.loads(cache.cached("scopes", key, lambda: pickle.dumps(scopes.read(self.elf))))
         return scopes.placed(found, {kernel: 0} | self.bases)
+
+    def _ptx_lines(self, kernel: str) -> PtxLines | None:
+        if not self._ptx:
+            return None
+        starts = {
+            base + start + row.address: row.line
+            for function, base in ({kernel: 0} | self.bases).items()
+            for start, sequence in self._ptx_sequences.get(f".text.{function}", ())
+            for row in sequence.rows
+        }
+        return PtxLines(self._ptx, starts)
 
     def info(self, name: str) -> Info:
         return Info(self.elf.named(name))
@@ -232,6 +255,14 @@ class Cubin:
         return self._disassembler.listing(function)
 
     # What follows is the same for every kernel, and a cubin may have thousands.
+
+    @functools.cached_property
+    def _ptx(self) -> str:
+        return self.elf.named(".nv_debug_ptx_txt").replace(b"\0", b"\n").decode(errors="replace")
+
+    @functools.cached_property
+    def _ptx_sequences(self) -> dict[str, list[tuple[int, line_table.Sequence]]]:
+        return self._decoder.sequences(".nv_debug_line_sass")
 
     @functools.cached_property
     def _digest(self) -> str:

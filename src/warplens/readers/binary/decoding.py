@@ -72,9 +72,12 @@ class Decoder:
 
     @functools.cached_property
     def _lines(self) -> dict[str, list[tuple[int, line_table.Sequence]]]:
-        """For each section, its sequences with their addresses."""
-        data = self.elf.named(".debug_line")
-        anchors = {relocation.offset: relocation for relocation in self.elf.relocations(".debug_line")}
+        return self.sequences(".debug_line")
+
+    def sequences(self, table: str) -> dict[str, list[tuple[int, line_table.Sequence]]]:
+        """For each section, those of a line table, with their addresses."""
+        data = self.elf.named(table)
+        anchors = {relocation.offset: relocation for relocation in self.elf.relocations(table)}
         found = defaultdict(list)
         for sequence in (sequence for unit in line_table.read(data) for sequence in unit.sequences):
             if relocation := anchors.get(sequence.anchor):

@@ -1,0 +1,81 @@
+"""How findings name a launch's threads, its instructions and places in its memory."""
+
+from warplens.checks.dynamic.heap import Allocation, HeapHistory
+from warplens.checks.dynamic.instrument import Watching
+from warplens.checks.dynamic.layout import WatchMemory
+from warplens.checks.dynamic.state import EPOCH_SHIFT, LANE_SHIFT, MEMBER_MASK, MEMBER_SHIFT, SITE_MASK, SITE_SHIFT
+from warplens.checks.static import hazards
+from warplens.ir.effects import Atomic, Call, Semantics, Store
+from warplens.launch.faults import buffer_name
+from warplens.launch.launch import Launch
+from warplens.program.addresses import STACK_TOP, WINDOW_BITS, Window
+from warplens.program.instruction import Instruction
+
+
+def brief(instruction: Instruction) -> str:
+    source = f" ({instruction.source})" if instruction.source else ""
+    return hazards.brief(instruction) + source
+
+
+class Wording:
+    def __init__(self, launch: Launch, instrument: Watching, memory: WatchMemory, heap: HeapHistory | None) -> None:
+        self._launch = launch
+        self._instrument = instrument
+        self._memory = memory
+        self._heap = heap
+        self._sites = list(instrument.survey.sites)
+
+    def thread(self, block: int, warp: int, lane: int) -> str:
+        return f"thread {self._launch.thread_coordinates(warp, lane)} of block {self._launch.block_coordinates(block)}"
+
+    def maker(self, stamp: int) -> tuple[int, int, int]:
+        """The block, the warp and the lane of a stamped access."""
+        watch = self._memory.watch
+        rank, warp = divmod((stamp >> MEMBER_SHIFT & MEMBER_MASK) % watch.warps, self._launch.warps)
+        block = self._launch.block_in_cluster((stamp >> EPOCH_SHIFT >> watch.clock_bits) - 1, rank)
+        return block, warp, stamp >> LANE_SHIFT & 31
+
+    def instruction(self, stamp: int) -> Instruction:
+        return self._launch.kernel.code.instructions[self._sites[stamp >> SITE_SHIFT & SITE_MASK]]
+
+    def index(self, pc: int) -> int:
+        """In the kernel's own code, which lacks the instructions that complete it."""
+        return self._launch.kernel.code.index_at.get(self._launch.executable.instructions[pc].address, 0)
+
+    def verb(self, instruction: Instruction) -> str:
+        meaning = self._instrument.facts.flow.meanings[self._launch.kernel.code.index_at.get(instruction.address, 0)]
+        effects = meaning.effects if isinstance(meaning, Semantics) else ()
+        if any(isinstance(effect, Call) and not effect.moves for effect in effects):
+            return "accesses"
+        kinds = set(map(type, effects))
+        return "updates" if Atomic in kinds else "writes" if Store in kinds else "reads"
+
+    def place(self, address: int) -> str:
+        window, offset = divmod(address, 1 << WINDOW_BITS)
+        if window == Window.SHARED:
+            return self._shared_place(offset)
+        if window == Window.LOCAL:
+            return f"local memory, {STACK_TOP - offset} bytes below the top of the stack"
+        if window == Window.HEAP and self._heap and (allocation := self._heap.nearest(offset)):
+            return f"offset {offset - allocation.start} of {self.allocation(allocation)}"
+        for name, variable in self._launch.memory.variables.items():
+            if 0 <= (distance := address - self._launch.memory.address(name)) < variable.size:
+                return f"offset {distance} of {name}"
+        found = self._launch.space.nearest(address)
+        return f"offset {found[1]} of {buffer_name(self._launch, found[0])}" if found else f"{address:#x}"
+
+    def _shared_place(self, offset: int) -> str:
+        plain = f"offset {offset - self._launch.kernel.arch.shared_base} of shared memory"
+        if not (holder := self._memory.shared_layout().holder(offset)) or not holder.variable.size:
+            return plain
+        inside = "in" if holder.start is None else f"offset {offset - holder.start} of"
+        return f"{plain} ({inside} {holder.variable.name})"
+
+    def allocation(self, allocation: Allocation) -> str:
+        if not allocation.call:
+            return f"{allocation.size:,} bytes from an earlier launch's `malloc`"
+        return f"the {allocation.size:,} bytes from `malloc` at {self.call(allocation.call.pc)}"
+
+    def call(self, pc: int) -> str:
+        instruction = self._launch.executable.instructions[pc]
+        return str(instruction.source or hex(instruction.address))

@@ -1,0 +1,127 @@
+"""Which bytes of one buffer a whole launch, a copy or a library's call has used, and how."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Marks = NDArray[np.uint16]
+
+
+class Mark(IntEnum):
+    """A word's marks. The first three are times a mask of its bytes. A store that changes nothing is only `WRITTEN`."""
+
+    READ = 1
+    WRITTEN = 1 << 4
+    CHANGED = 1 << 8
+    STRONG_READ = 1 << 12
+    STRONG_WRITE = 1 << 13
+
+
+WRITES = Mark.WRITTEN | Mark.CHANGED
+
+
+class Footprint(NamedTuple):
+    """`marks` are those of the words from `first` on."""
+
+    first: int
+    marks: Marks
+
+    @staticmethod
+    def of_words(first: int, marks: Marks) -> "Footprint":
+        """It keeps a copy, which takes no room if all words are alike."""
+        is_even = marks.min() == marks.max()
+        return Footprint(first, np.broadcast_to(marks[:1].copy(), marks.shape) if is_even else marks.copy())
+
+    @staticmethod
+    def of_all(size: int, how: int) -> "Footprint":
+        return Footprint(0, np.broadcast_to(np.uint16(15 * how), (size + 3) // 4))
+
+    @staticmethod
+    def of_view(view: NDArray[Any], memory: NDArray[np.uint8], how: int) -> "Footprint":
+        """For the elements of a view into some memory. `how` has some of the first three marks."""
+        start, end = (bound - memory.ctypes.data for bound in np.lib.array_utils.byte_bounds(view))
+        first = start // 4
+        count = (end + 3) // 4 - first
+        if (view.flags.c_contiguous or view.flags.f_contiguous) and not (start | end) % 4:
+            return Footprint(first, np.broadcast_to(np.uint16(15 * how), count))
+        used = np.zeros((count, 4), np.uint8)
+        laid_like(view, memory[4 * first :], used)[...] = 1
+        return Footprint(first, np.packbits(used, 1, bitorder="little")[:, 0] * np.uint16(how))
+
+    @property
+    def end(self) -> int:
+        return self.first + len(self.marks)
+
+    def covers(self, other: "Footprint") -> bool:
+        if self.first > other.first or self.end < other.end:
+            return False
+        ours, theirs = self._common(other)
+        return not (theirs & ~ours).any()
+
+    def has(self, marks: int) -> bool:
+        return bool((_distinct(self.marks) & marks).any())
+
+    def conflict_with(self, earlier: "Footprint") -> "Conflict | None":
+        """Two accesses that are atomic or volatile don't conflict, and neither does a store of what was there."""
+        ours, theirs = self._common(earlier)
+        changed = _bytes(ours, Mark.CHANGED)
+        read = _bytes(ours, Mark.READ)
+        written = _bytes(theirs, Mark.WRITTEN)
+        candidates = (
+            (read & (written | _whole(theirs, Mark.STRONG_WRITE)) | _whole(ours, Mark.STRONG_READ) & written, 0, 1),
+            (changed & (written | _whole(theirs, Mark.STRONG_WRITE)) | _whole(ours, Mark.STRONG_WRITE) & written, 1, 1),
+            (changed & _whole(theirs, Mark.STRONG_READ), 1, 0),
+            ((changed | _whole(ours, Mark.STRONG_WRITE)) & _bytes(theirs, Mark.READ), 1, 0),
+        )
+        for shared, writes, they_write in candidates:
+            if shared.any():
+                word = int(np.argmax(shared != 0))
+                byte = (int(shared[word]) & -int(shared[word])).bit_length() - 1
+                return Conflict(4 * (max(self.first, earlier.first) + word) + byte, bool(writes), bool(they_write))
+        return None
+
+    def signals(self, other: "Footprint") -> bool:
+        """Whether one writes a word atomically that the other uses so too."""
+        ours, theirs = self._common(other)
+        strong = Mark.STRONG_READ | Mark.STRONG_WRITE
+        return bool(((ours & strong != 0) & (theirs & strong != 0) & ((ours | theirs) & Mark.STRONG_WRITE != 0)).any())
+
+    def writes_all(self, start: int, end: int) -> bool:
+        """Of some bytes, but for a part of a word at the end."""
+        words = self.marks[start // 4 - self.first : end // 4 - self.first]
+        is_inside = self.first <= start // 4 < end // 4 <= self.end
+        return is_inside and bool((_bytes(_distinct(words), Mark.WRITTEN) == 15).all())
+
+    def _common(self, other: "Footprint") -> tuple[Marks, Marks]:
+        """The marks of the words that both span. Where neither varies, one word stands for all."""
+        first = max(self.first, other.first)
+        count = max(min(self.end, other.end) - first, 0)
+        if self.marks.strides == other.marks.strides == (0,):
+            count = min(count, 1)
+        return self.marks[first - self.first :][:count], other.marks[first - other.first :][:count]
+
+
+def laid_like(view: NDArray[Any], memory: NDArray[np.uint8], twin: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """The bytes of `twin` that are to it as those of a view are to `memory`. The last axis has each element's."""
+    offset = view.ctypes.data - memory.ctypes.data
+    return np.ndarray((*view.shape, view.itemsize), np.uint8, twin.data, offset, (*view.strides, 1))
+
+
+class Conflict(NamedTuple):
+    offset: int
+    writes: bool
+    earlier_writes: bool
+
+
+def _distinct(marks: Marks) -> Marks:
+    return marks[:1] if marks.strides == (0,) else marks
+
+
+def _bytes(marks: Marks, mark: Mark) -> Marks:
+    return marks // np.uint16(mark) & np.uint16(15)
+
+
+def _whole(marks: Marks, mark: Mark) -> Marks:
+    return np.where(marks & np.uint16(mark), np.uint16(15), np.uint16(0))

@@ -1,0 +1,83 @@
+"""What a watched launch leaves behind: its findings, and what it did to the program's memory."""
+
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from warplens.api.loaded import LoadedKernel
+from warplens.checks.finding import Finding
+from warplens.checks.footprint import Footprint, Mark
+from warplens.dropin import session
+from warplens.dropin.model.findings import announce, stack_lines
+from warplens.dropin.model.memory import Allocation, Memory
+from warplens.dropin.model.queues import Standing
+from warplens.dropin.model.referee import Use
+from warplens.dropin.watching.stacks import Stack
+from warplens.program.addresses import WINDOW_BITS
+from warplens.program.names import shortened
+from warplens.program.types import Pointer, Scalar, Struct
+from warplens.views import findings
+
+if TYPE_CHECKING:
+    from warplens.checks.dynamic.checker import Effects
+
+_NOT_ON_HOST = "a kernel stored values that come from unwritten memory; --undefined-stores reports such stores too"
+
+
+def pointed_to(memory: Memory, parameters: bytes) -> set[Allocation]:
+    words = np.frombuffer(parameters[: len(parameters) & -8], np.uint64)
+    return {found for word in set(words.tolist()) if word >> WINDOW_BITS and (found := memory.holding(word))}
+
+
+def announce_all(kernel: LoadedKernel, found: list[Finding], effects: "list[Effects]", stack: Stack) -> None:
+    stores = list(effects[0].passed_on.values())
+    if stores and not session.settings().undefined_stores:
+        session.blind_spot(_NOT_ON_HOST)
+        stores = []
+    for finding in (*stores, *found):
+        rows = [line.plain for line in findings.lines(finding, kernel.info.code, kernel.sources)]
+        announce(finding, [*rows[:-1], *stack_lines("the launch is from", stack), ""], kernel.sources)
+    for text in kernel.checker.blind_spots(kernel.info):
+        session.blind_spot(text)
+
+
+def record(
+    kernel: LoadedKernel,
+    parameters: bytes,
+    effects: "list[Effects]",
+    allocations: Mapping[int, Allocation],
+    standing: Standing,
+) -> None:
+    """`allocations` has those that there were at its start, by their windows."""
+    uses = []
+    plain = _windows_of_numbers(kernel, parameters)
+    used = (allocations.get(window) for grid in effects for window in grid.footprints)
+    carries_structures = any(each and each.contents and each.contents.may_have_structures for each in used)
+    for grid in effects:
+        for window, footprint in grid.footprints.items():
+            if not (allocation := allocations.get(window)):
+                continue
+            skipped = ((window << WINDOW_BITS) - allocation.address) // 4
+            uses.append(Use(allocation, Footprint(footprint.first + skipped, footprint.marks)))
+            if not allocation.contents:
+                continue
+            if window not in plain and footprint.has(15 * Mark.WRITTEN):
+                allocation.contents.may_have_structures = "torch" not in sys.modules  # Its tensors hold numbers.
+            if store := grid.passed_on.get(window):
+                allocation.contents.may_have_structures |= carries_structures
+                place = f" at {store.source}" if store.source else ""
+                allocation.contents.story = f"in {shortened(store.kernel)}{place}, {store.message}"
+    standing.record(f"`{shortened(kernel.name)}`", uses, any(grid.has_fences for grid in effects))
+
+
+def _windows_of_numbers(kernel: LoadedKernel, parameters: bytes) -> set[int]:
+    """Those that a parameter points into whose type has no padding. A `char*` may point to anything."""
+    found = set()
+    for parameter in kernel.info.parameters or ():
+        target = parameter.type.target if isinstance(parameter.type, Pointer) else None
+        is_full = isinstance(target, Struct) and sum(field.type.size for field in target.fields) == target.size
+        if is_full or isinstance(target, Scalar) and target.size > 1:
+            found.add(int.from_bytes(parameters[parameter.offset :][:8], "little") >> WINDOW_BITS)
+    return found

@@ -1,0 +1,21 @@
+"""Whether the undefined bytes of a copy look like the padding of structures."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_USUAL_ALIGNMENT = 16
+_WIDEST_ALIGNMENT = 128
+_LARGEST_LONE_STRUCTURE = 256
+_MOST_GAPS_IN_A_STRUCTURE = 16
+
+
+def is_padding(undefined: NDArray[np.bool_], start: int) -> bool:
+    """Each gap must end where an alignment that is larger than the gap would end it, and the gaps must repeat."""
+    edges = np.flatnonzero(np.diff(undefined, prepend=False, append=False)) + start
+    starts, ends = edges.reshape(-1, 2).T
+    if undefined.all() or (ends - starts >= np.minimum(ends & -ends, _WIDEST_ALIGNMENT)).any():
+        return False
+    if undefined.size <= _LARGEST_LONE_STRUCTURE and (ends - starts < _USUAL_ALIGNMENT).all():
+        return True
+    periods = (starts[1:][:_MOST_GAPS_IN_A_STRUCTURE] - starts[0]).tolist()
+    return any(np.array_equal(undefined[period:], undefined[:-period]) for period in periods)

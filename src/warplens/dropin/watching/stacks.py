@@ -1,0 +1,139 @@
+"""Where a program was when it made a call. Taking a stack is quick, and naming its frames waits for a finding."""
+
+import bisect
+import ctypes
+import functools
+import mmap
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any, NamedTuple
+
+from warplens.errors import InputError
+from warplens.program.names import shortened, split_signature
+from warplens.program.source import SourceLine
+from warplens.readers import names
+from warplens.readers.binary.elf import Elf, Symbol
+
+_MOST_TAKEN = 48
+_MOST_SHOWN = 6
+_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_INSTALLED = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "scripts")))
+_PLUMBING_FILES = re.compile(r"lib(?:python|ffi|c\.so|cuda|warplens)|_ctypes|python[\d.]*$|ld-linux")
+_PLUMBING_FUNCTIONS = re.compile(r"__device_stub|__wrapper__device_stub|_start$|(?:\w+ )?(?:__)?cuda[A-Z]")
+_FIXED_ADDRESSES = 2
+_LIBC = ctypes.CDLL(None)
+
+
+class Frame(NamedTuple):
+    function: str
+    source: SourceLine | None
+
+    def __str__(self) -> str:
+        return f"{self.function} ({self.source})" if self.source else self.function
+
+
+class _Found(ctypes.Structure):
+    """What `dladdr` says."""
+
+    _fields_ = [("file", ctypes.c_char_p), ("base", ctypes.c_uint64), ("nearest", ctypes.c_uint64 * 2)]
+
+
+class Stack(NamedTuple):
+    """A program in Python has frames of its own. Any other has return addresses."""
+
+    in_python: tuple[Frame, ...] = ()
+    addresses: tuple[int, ...] = ()
+
+    @staticmethod
+    def current() -> "Stack":
+        frame: FrameType | None = sys._getframe()  # noqa: SLF001
+        found: list[Frame] = []
+        while frame and len(found) < _MOST_TAKEN:
+            if not frame.f_code.co_filename.startswith(_OURS):
+                found.append(Frame(frame.f_code.co_name, SourceLine(frame.f_code.co_filename, frame.f_lineno or 0)))
+            frame = frame.f_back
+        if found:
+            return Stack(tuple(found))
+        addresses = (ctypes.c_uint64 * (4 * _MOST_TAKEN))()
+        return Stack((), tuple(addresses[: _LIBC.backtrace(addresses, len(addresses))]))
+
+    def frames(self) -> list[Frame]:
+        """The user's own, innermost first."""
+        own = [frame for frame in self.in_python if frame.source and not frame.source.file.startswith(_INSTALLED)]
+        native = (frame for address in self.addresses if (frame := _native_frame(address - 1)))
+        return [*(own or self.in_python), *native][:_MOST_SHOWN]
+
+    def lines(self, heading: str) -> list[str]:
+        frames = self.frames()
+        return [f"  {heading}:", *(f"    {frame}" for frame in frames)] if frames else []
+
+
+@functools.cache
+def _native_frame(address: int) -> Frame | None:
+    found = _Found()
+    if not _LIBC.dladdr(ctypes.c_uint64(address), ctypes.byref(found)):
+        return None
+    path = os.fsdecode(found.file)
+    if _PLUMBING_FILES.match(os.path.basename(path)):
+        return None
+    file = _host_file(path if ".so" in path else "/proc/self/exe")
+    offset = address if file and file.has_fixed_addresses else address - found.base
+    function = file and file.function_at(offset)
+    if not file or not function:
+        return Frame(f"{os.path.basename(path)}+{offset:#x}", None)
+    return None if _PLUMBING_FUNCTIONS.match(function) else Frame(function, file.line_at(offset))
+
+
+class _HostFile:
+    def __init__(self, path: str) -> None:
+        with open(path, "rb") as file:
+            self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        elf = Elf(self._data)
+        self.has_fixed_addresses = elf.header.identity[16] == _FIXED_ADDRESSES
+        self._has_lines = {".debug_line", ".debug_aranges"} <= elf.by_name.keys()
+        self._functions = sorted((each for each in elf.symbols() if each.is_function), key=_start)
+
+    def function_at(self, offset: int) -> str | None:
+        position = bisect.bisect(self._functions, offset, key=_start)
+        symbol = self._functions[position - 1] if position else None
+        if not symbol or offset >= symbol.value + symbol.size:
+            return None
+        return shortened(split_signature(names.demangle(symbol.name))[0])
+
+    @functools.cached_property
+    def _dwarf(self) -> Any:
+        from elftools.elf.elffile import ELFFile
+
+        file: Any = self._data
+        return ELFFile(file).get_dwarf_info()
+
+    def line_at(self, offset: int) -> SourceLine | None:
+        unit = self._dwarf.get_aranges().cu_offset_at_addr(offset) if self._has_lines else None
+        if unit is None:
+            return None
+        return next(_lines_at(self._dwarf.line_program_for_CU(self._dwarf.get_CU_at(unit)), offset), None)
+
+
+def _lines_at(program: Any, offset: int) -> Iterator[SourceLine]:
+    previous = None
+    for state in (entry.state for entry in program.get_entries() if entry.state):
+        if previous and previous.address <= offset < state.address:
+            file = program["file_entry"][previous.file - (program["version"] < 5)]
+            yield SourceLine(os.fsdecode(file.name), previous.line)
+        previous = None if state.end_sequence else state
+
+
+def _start(symbol: Symbol) -> int:
+    return symbol.value
+
+
+@functools.cache
+def _host_file(path: str) -> _HostFile | None:
+    try:
+        return _HostFile(path)
+    except (OSError, ValueError, InputError):
+        return None

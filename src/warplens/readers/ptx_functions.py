@@ -1,0 +1,128 @@
+"""The statements of PTX functions, for the checks that need what the machine code no longer shows."""
+
+import bisect
+import functools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warplens.program.source import SourceLine
+
+_FUNCTION = re.compile(r"\.(?:entry|func)\s+(?:\([^()]*\)\s*)?([\w$]+)[^{;]*\{")
+_IGNORED = re.compile(r'"[^"\n]*"|//(?! (?:begin|end) inline asm)[^\n]*|/\*.*?\*/', re.DOTALL)
+_TOKEN = re.compile(
+    r"""\.loc\s+(?P<place>\d+\s+\d+\s+\d+)(?:,.*inlined_at\s+(?P<call>\d+\s+\d+\s+\d+)|,.*)?
+    |//\ (?P<asm>begin|end)\ inline\ asm
+    |(?P<label>[\w$]+):(?!:)
+    |(?P<brace>[{}])
+    |(?:(?P<guard>@!?\S+)\s+)?(?P<opcode>[.a-z][^;\s]*)(?P<operands>[^;]*);""",
+    re.VERBOSE,
+)
+_LEAVING = ("bra", "brx", "ret", "exit", "trap")
+
+
+class Place(NamedTuple):
+    file: int
+    line: int
+    column: int
+
+
+class Statement(NamedTuple):
+    """`line` is its own in the PTX. `places` are those in the source: the outermost call first, and its own last.
+
+    `asm` numbers the `asm` statement that it is part of, or is 0.
+    """
+
+    guard: str
+    opcode: str
+    operands: str
+    line: int
+    places: tuple[Place, ...]
+    asm: int
+
+    @property
+    def name(self) -> str:
+        return self.opcode.partition(".")[0]
+
+    def __str__(self) -> str:
+        return " ".join(f"{self.opcode} {self.operands}".split())
+
+
+class Function(NamedTuple):
+    statements: list[Statement]
+    labels: dict[str, list[int]]
+
+    def successors(self, position: int) -> list[int]:
+        statement = self.statements[position]
+        found = []
+        if statement.name == "bra":  # Inner scopes use labels again, so the nearest is meant.
+            found = sorted(self.labels.get(statement.operands, ()), key=lambda target: abs(target - position))[:1]
+        elif statement.name == "brx":
+            found = [target for targets in self.labels.values() for target in targets]
+        if statement.guard or statement.name not in _LEAVING:
+            found.append(position + 1)
+        return [each for each in found if each < len(self.statements)]
+
+
+class Module:
+    """`text` has no comments or strings, and keeps its lines."""
+
+    def __init__(self, ptx: str) -> None:
+        self._files = {int(number): name for number, name in re.findall(r'\.file\s+(\d{1,9})\s+"(.*?)"', ptx)}
+        self.text = _IGNORED.sub(lambda found: "\n" * found[0].count("\n"), ptx)
+        self._starts = {found[1]: found.end() for found in _FUNCTION.finditer(self.text)}
+        self._line_ends = [found.start() for found in re.finditer("\n", self.text)]
+        self.function = functools.cache(self._function)
+
+    def source(self, place: Place) -> SourceLine:
+        return SourceLine(self._files.get(place.file, "?"), place.line)
+
+    def reached_from(self, kernel: str) -> Iterator[Function]:
+        """The kernel, and the functions that it names."""
+        waiting = [kernel] if kernel in self._starts else []
+        seen = {kernel}
+        while waiting:
+            function = self.function(waiting.pop())
+            yield function
+            named = {word for each in function.statements for word in words(each.operands)} & self._starts.keys()
+            waiting += sorted(named - seen)
+            seen |= named
+
+    def _function(self, name: str) -> Function:
+        function = Function([], {})
+        calls: dict[Place, tuple[Place, ...]] = {}
+        places: tuple[Place, ...] = ()
+        depth = 1
+        asm = 0
+        for token in _TOKEN.finditer(self.text, self._starts[name]):
+            if token["place"]:
+                callers = calls.get(call := _place(token["call"]), (call,)) if token["call"] else ()
+                places = calls[_place(token["place"])] = (*callers, _place(token["place"]))
+            elif token["asm"]:
+                asm = token.start() if token["asm"] == "begin" else 0
+            elif token["label"]:
+                function.labels.setdefault(token["label"], []).append(len(function.statements))
+            elif token["brace"]:
+                depth += 1 if token["brace"] == "{" else -1
+                if not depth:
+                    break
+            else:
+                line = bisect.bisect(self._line_ends, token.start()) + 1
+                parts = token["guard"] or "", token["opcode"], token["operands"].strip()
+                function.statements.append(Statement(*parts, line, places, asm))
+        return function
+
+
+@functools.lru_cache(maxsize=4)
+def module(ptx: str) -> Module:
+    """The kernels of a file are mostly checked one after another."""
+    return Module(ptx)
+
+
+def words(operands: str) -> list[str]:
+    """The registers, the names and the numbers."""
+    return re.findall(r"[\w$%]+", operands)
+
+
+def _place(text: str) -> Place:
+    return Place(*map(int, text.split()))
