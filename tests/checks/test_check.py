@@ -190,3 +190,21 @@ def test_a_wait_that_comes_at_once_covers_nothing_later(stall, kinds):
     [B0-----:R-:W-:-:S04] NOP ;
     [B------:R-:W-:-:S04] FADD R4, R0, R0 ;"""
     assert [finding.kind for finding in listing(text).check()] == kinds
+
+
+def test_sarif_has_relative_uris_and_fingerprints_that_outlast_an_edit(capsys, tmp_path, monkeypatch):
+    def result(folder, text):
+        (source := tmp_path / "src" / "my kernel#1.cu").write_text(text)
+        monkeypatch.chdir(folder)
+        command(capsys, "check", source, "--block", 2, "--sarif", tmp_path / "log", "--", "i32[1]")
+        [run] = json.loads((tmp_path / "log").read_text())["runs"]
+        place = run["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]
+        assert run["originalUriBaseIds"][place["uriBaseId"]]["uri"] + place["uri"] == source.as_uri()
+        return place["uri"], run["results"][0]["partialFingerprints"]["warplens/v2"]
+
+    for name in ("src", "elsewhere"):
+        (tmp_path / name).mkdir()
+    kernel = "__global__ void k(int* p) {{\n{}*p = threadIdx.x;\n}}"
+    inside, before = result(tmp_path, kernel.format(""))
+    outside, after = result(tmp_path / "elsewhere", kernel.format("__nanosleep(9);\n  "))
+    assert (inside, outside, before) == ("src/my%20kernel%231.cu", "my%20kernel%231.cu", after)

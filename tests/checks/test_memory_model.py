@@ -124,3 +124,19 @@ def test_a_carry_that_the_compiler_moved(move, qualifier, expected):
 def test_a_pair_that_is_lifted_together_keeps_its_carry():
     body = f"{LOOP} {{ x[2 * i] = add_cc(low, n); x[2 * i + 1] = addc(high, n); }}"
     assert cuda(CARRIES.format("", body), arch="sm_120").check() == []
+
+
+@pytest.mark.parametrize(("first", "expected"), [(1, ["race"]), (31, ["race"]), (32, [])])
+def test_overlapping_views_are_one_memory(first, expected):
+    kernel = cuda("__global__ void k(int* to, const int* from) { to[threadIdx.x] = from[threadIdx.x] + 1; }")
+    whole = np.zeros(64, np.int32)
+    found = kernel.check(1, 32, [whole[first:][:32], whole[:32]], schedules=2)
+    assert [finding.kind for finding in found] == expected
+    assert all("`to`" in finding.message and "`from`" in finding.message for finding in found)
+
+
+def test_overlapping_views_keep_their_distance_and_their_alignment():
+    kernel = cuda("__global__ void k(int* a, int4* b) { *a = (int*)b - a + b->w; }")
+    whole = np.arange(16, dtype=np.int32)
+    kernel(1, 1, [whole[1:6], whole[4:8]])
+    assert whole[1] == 3 + 7

@@ -13,6 +13,7 @@ FAULTS = {
     "copied_on": r"uninitialized: a copy brings 64 bytes",
     "padding": r"uninitialized: a copy brings 256 bytes",
     "pitch": r"uninitialized: a copy brings 20 bytes",
+    "last_word": r"out-of-bounds: thread \(6, 0, 0\) .* offset 6 of allocation 4 .* which has 6 bytes",
     "event": r"race: `\w+` in stream \d \w+ offset 0 of allocation 1 .* which `\w+` in stream \d",
     "early_event": "race: ",
     "through_host": "race: ",

@@ -108,7 +108,9 @@ def check(
     notes = kernels[0].internal.checker.blind_spots(kernels[0].internal.info) if watched else []
     if log:
         with replacing(log, source.file) as file:
-            file.write(json.dumps(sarif.log(everything, Path(source.file)), indent=1).encode())
+            file.write(
+                json.dumps(sarif.log(everything, Path(source.file), kernels[0].internal.sources), indent=1).encode()
+            )
     if as_json:
         rows = [finding.as_dict() | {"command": command(finding)} for finding in everything]
         click.echo(json.dumps({"findings": rows, "coverage": unchecked, "notes": notes}))

@@ -119,11 +119,15 @@ def current_context(system: System, call: Call) -> Context:
     return context
 
 
+def stream_despite_fault(system: System, call: Call, handle: int) -> Stream:
+    if handle > PER_THREAD_STREAM:
+        return Stream.of(handle)
+    is_per_thread = handle == PER_THREAD_STREAM or call.is_per_thread and handle != LEGACY_STREAM
+    return system.default_stream(system.current(call.is_runtime), is_per_thread)
+
+
 def stream_of(system: System, call: Call, handle: int) -> Stream:
-    if handle <= PER_THREAD_STREAM:
-        is_per_thread = handle == PER_THREAD_STREAM or call.is_per_thread and handle != LEGACY_STREAM
-        return system.default_stream(current_context(system, call), is_per_thread)
-    stream = Stream.of(handle)
+    stream = stream_despite_fault(system, call, handle)
     if stream.context.work.known_fault:
         raise Failure(stream.context.work.known_fault)
     return stream

@@ -156,7 +156,7 @@ def _global_place(launch: Launch, address: int) -> str:
         return f"at {address:#x}, in an array that an earlier launch was given, but not this one"
     if found := launch.space.nearest(address):
         buffer, offset = found
-        return f"at offset {offset} of {buffer_name(launch, buffer)}, which has {buffer.bytes.size:,} bytes"
+        return f"at offset {offset} of {buffer_name(launch, buffer)}, which has {buffer.size:,} bytes"
     hint = "" if address >> WINDOW_BITS else " (a null pointer?)"
     return f"at {address:#x}, which is in no buffer{hint}"
 

@@ -11,7 +11,7 @@ import numpy as np
 from warplens.analysis.occupancy import occupancy
 from warplens.errors import InputError
 from warplens.launch import constants
-from warplens.launch.arguments import fragments, packing
+from warplens.launch.arguments import fragments, overlaps, packing
 from warplens.launch.memory.address_space import AddressSpace, Bytes, ResidentArguments, copy_of, zeros
 from warplens.launch.memory.heap import HeapWatcher
 from warplens.launch.program import Program
@@ -72,6 +72,7 @@ class Launch:
         self.memory = program.memory
         self.queue = Queue()
         self.has_children = False
+        self.overlaps: list[overlaps.Overlap] = []
         self.heap_watcher: HeapWatcher | None = None
 
         self.grid = dimensions("grid", request.grid, MAX_GRID)
@@ -110,6 +111,8 @@ class Launch:
         resident = request.args if isinstance(request.args, ResidentArguments) else None
         self.space = AddressSpace(self.kernel.pointer_bytes, resident, request.addresses)
         if resident is None:
+            self.overlaps = overlaps.among(request.args) if isinstance(request.args, tuple | list) else []
+            self.space.joined = [overlap.memory for overlap in self.overlaps]
             parameters = packing.pack(self.kernel, request.args, self.space, optional=is_fragment)
         else:
             parameters = resident.parameters

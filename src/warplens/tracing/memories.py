@@ -28,7 +28,7 @@ class Memories:
         self._spans: list[tuple[int, int, int]] = []
         self._table = np.zeros((0, 3), np.int64)
         self.areas: dict[str, Area] = {}
-        for buffer in launch.space.buffers:
+        for buffer in (*launch.space.buffers, *launch.space.views.values()):
             if found := re.match(r"argument (\d+[\w.]*)|(U?R\d+) ", buffer.name):
                 self.areas[found[2] or f"arg{found[1]}"] = Area(buffer.address, buffer.bytes.size, buffer.bytes.copy())
         if (base := launch.kernel.arch.shared_base) < launch.shared_bytes:

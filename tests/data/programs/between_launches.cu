@@ -107,6 +107,12 @@ int main(int argc, char** argv) {
     printf("%d\n", both[3]);
     cudaFree(both);
   }
+  CASE(last_word) {
+    char* odd;
+    cudaMalloc(&odd, 6), cudaMemset(odd, 0, 6);
+    count<<<1, 1>>>((int*)(odd + 4));
+    bytes<<<1, bad ? 7 : 6>>>(odd, 0);
+  }
   CASE(leak) { if (bad) y = nullptr; }
   CASE(stored) { if (!bad) cudaMemset(x, 0, 128); consume<<<1, 32>>>(x, y); }
   cudaFree(x), cudaFree(y), cudaFreeHost(pinned);

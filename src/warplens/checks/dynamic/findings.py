@@ -144,6 +144,7 @@ class Findings:
             What.NOT_A_MEMBER: self._not_a_member,
             What.PARTIAL_BARRIER: self._partial_barrier,
             What.BELOW_SHARED: self._below_shared,
+            What.IN_SLACK: self._in_slack,
             What.OUTSIDE_ALLOCATION: self._outside_allocation,
         }
         return describers[event.what](event) if event.what in describers else None
@@ -272,6 +273,12 @@ class Findings:
 
     def _below_shared(self, event: _Event) -> Finding:
         message = f"{self._sized_access(event)} {self._words.place(event.address)}"
+        return self._finding(event, "out-of-bounds", message, "")
+
+    def _in_slack(self, event: _Event) -> Finding:
+        found = self._launch.space.nearest(event.address)
+        assert found
+        message = f"{self._sized_access(event)} {self._words.place(event.address)}, which has {found[0].size:,} bytes"
         return self._finding(event, "out-of-bounds", message, "")
 
     def _outside_allocation(self, event: _Event) -> Finding:

@@ -32,6 +32,9 @@ def follow(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int) ->
     for lane in bits(lanes):
         offset = warp.worker.operands[OFFSETS + lane]
         if offset + size <= cells.size:
+            # An atomic of less than a word is made of a load and a compare-and-swap of the whole word.
+            if offset + size > cells.size - cells.slack and not (how & How.STRONG and size == 4):
+                note(warp, What.IN_SLACK, pc, 0, lane, window << WINDOW_BITS | offset, size)
             for word in range(size + 3 >> 2):
                 place = offset + 4 * word
                 slot = word * WARP_SIZE + lane

@@ -175,6 +175,8 @@ class WatchMemory:
         self._cells["start"][windows] = self._reserve_each(self._planes, ROW * row_planes)
         self._cells["rows"][windows] = self._reserve_each(3, row_planes)
 
+        for buffer in (buffer for buffer in launch.space.buffers if buffer.slack):
+            self._cells["slack"][buffer.address + buffer.size >> WINDOW_BITS] = buffer.slack
         self.watch.follows_global = survey.follows_global
         self._definedness = {b.address: b.definedness for b in launch.space.buffers if b.definedness}
         if launch.heap:

@@ -73,6 +73,7 @@ class What(IntEnum):
     EXTREME = 17
     UNDEFINED_PASSED_ON = 18
     ABSENT_LANE = 19
+    IN_SLACK = 20
 
 
 class Observation(Record):
@@ -110,6 +111,7 @@ class Cells(Record):
     marks: int
     marked_from: int
     marked_until: int
+    slack: int
 
 
 class Bounds(Record):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from warplens.checks.finding import Finding, from_fault
 from warplens.errors import KernelFault
+from warplens.launch.arguments.overlaps import among, deep_copy
 from warplens.launch.arguments.packing import buffers_in
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer
@@ -40,7 +41,7 @@ class Sweep:
     def before(name: str, launch: Launch) -> "Sweep":
         """The copies keep the launch's addresses, since its data may hold pointers."""
         addresses = {buffer.name: buffer.address for buffer in launch.space.buffers}
-        plain = copy.deepcopy(replace(launch.request, progress=None, output=None, addresses=addresses))
+        plain = deep_copy(replace(launch.request, progress=None, output=None, addresses=addresses), launch.overlaps)
         heap = (launch.heap.bytes.tobytes(), dict(launch.heap.sizes)) if launch.heap else None
         return Sweep(name, launch.kernel, plain, copy.deepcopy(launch.memory.sections), heap)
 
@@ -50,7 +51,8 @@ class Sweep:
         sweep = replace(self, request=replace(self.request, max_instructions=budget))
         seeds = range(1, count + 1)
         batches = [seeds[i : i + _SEEDS_A_TASK] for i in range(0, count, _SEEDS_A_TASK)]
-        results = executor.map(sweep.compare, batches) if executor else [sweep.compare(seeds)]
+        is_portable = not among(self.request.args)  # Pickling would part views that overlap.
+        results = executor.map(sweep.compare, batches) if executor and is_portable else [sweep.compare(seeds)]
         first: dict[tuple[str, int], Finding] = {}
         for finding in (finding for batch in results for finding in batch):
             earlier = first.get(key := (finding.kind, finding.address))
@@ -80,7 +82,8 @@ class Sweep:
             program.memory.windows[window][:] = buffer.bytes
         if self.heap and (heap := program.memory.heap(needed=True)):
             heap.restore(*self.heap)
-        return Launch(program, replace(copy.deepcopy(self.request), schedule=seed, threads=1, output=len))
+        request = deep_copy(self.request, among(self.request.args))
+        return Launch(program, replace(request, schedule=seed, threads=1, output=len))
 
     def _difference(self, seed: int, name: str, got: NDArray[Any], usual: NDArray[Any]) -> Finding:
         wrong = np.flatnonzero((got.view(np.uint8) != usual.view(np.uint8)).reshape(len(got), -1).any(axis=1))

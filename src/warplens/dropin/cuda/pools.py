@@ -4,7 +4,7 @@ from typing import Any
 
 from warplens.dropin.abi import C
 from warplens.dropin.answers import give_number, take_number
-from warplens.dropin.calls import Pointer, Record, api
+from warplens.dropin.calls import Call, Pointer, Record, api, stream_despite_fault, stream_of
 from warplens.dropin.model.devices import Device
 from warplens.dropin.model.findings import misuse
 from warplens.dropin.model.memory import Kind
@@ -54,7 +54,9 @@ def freeing(system: System, address: int, in_graph: bool) -> Free:
 
 
 @api("cuMemFreeAsync cudaFreeAsync")
-def free(address: int, stream: Stream, *, system: System) -> None:
+def free(address: int, handle: int, *, system: System, call: Call) -> None:
+    """Under `--check` it works after a fault too. PyTorch would abort, and take the other tests of a run with it."""
+    stream = (stream_despite_fault if system.memory.is_checked else stream_of)(system, call, handle)
     if address:
         stream.submit(freeing(system, address, in_graph=bool(stream.capture)))
 

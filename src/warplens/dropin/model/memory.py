@@ -170,7 +170,7 @@ class Memory:
         """An allocation that has its address, but that nothing can reach yet."""
         if kind in _ON_DEVICE:
             self.require_room(device, size)
-        usable = size if self._is_strict else size + -size % _GRANULE
+        usable = size + -size % (4 if self.is_checked else 1 if self._is_strict else _GRANULE)
         address = self._new_address(usable, kind)
         room = pages.new(usable, address if kind in _AT_HOST_ADDRESS else 0)
         number = next(self._numbers)
@@ -180,6 +180,7 @@ class Memory:
             allocation.stack = Stack.current()
         if self.is_checked and kind in (Kind.DEVICE, Kind.POOLED):
             allocation.contents = Contents(Definedness(size, is_defined=False))
+            allocation.contents.definedness.set(size, usable - size, is_defined=True)
         return self.enter(allocation)
 
     def require_room(self, device: int, size: int) -> None:
@@ -223,7 +224,8 @@ class Memory:
             elif self.can_reach(device, allocation):
                 usable = allocation.room[: allocation.usable]
                 definedness = allocation.contents.definedness if allocation.contents else None
-                reach.show(Buffer(allocation.name, allocation.address, usable, definedness))
+                slack = -allocation.size % 4 if self.is_checked and usable.size > allocation.size else 0
+                reach.show(Buffer(allocation.name, allocation.address, usable, definedness, slack))
             else:
                 reach.hide(f"{allocation.name}, to which device {device} has no access", allocation.address)
 

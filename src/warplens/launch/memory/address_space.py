@@ -41,12 +41,17 @@ class Definedness:
 
 
 class Buffer(NamedTuple):
-    """It has a `definedness` only if every write to it is watched."""
+    """It has a `definedness` only if every write to it is watched. Its last `slack` bytes only fill up a word."""
 
     name: str
     address: int
     bytes: Bytes
     definedness: Definedness | None = None
+    slack: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.bytes.size - self.slack
 
 
 class AddressSpace:
@@ -68,6 +73,9 @@ class AddressSpace:
         self._bits = WINDOW_BITS if pointer_bytes == 8 else NARROW_WINDOW_BITS
         self._next_narrow = int(Window.FIRST_BUFFER)
         self._placed: dict[tuple[int, int], int] = {}
+        self.joined: list[Bytes] = []
+        """Memory that several arrays are overlapping views of. Each is one buffer, and `views` has those arrays."""
+        self.views: dict[str, Buffer] = {}
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -95,6 +103,15 @@ class AddressSpace:
 
     def place(self, array: NDArray[Any], name: str, owner: object = None) -> int:
         """The device address of an array, or of the tensor that is its `owner`. One passed twice has one address."""
+        for whole in self.joined:
+            offset = array.ctypes.data - whole.ctypes.data
+            if 0 <= offset < whole.size:
+                address = self._place(whole, f"the memory that {name} shares", _keeper(owner, array))
+                self.views[name] = Buffer(name, address + offset, array.reshape(-1).view(np.uint8))
+                return address + offset
+        return self._place(array, name, owner)
+
+    def _place(self, array: NDArray[Any], name: str, owner: object) -> int:
         extent = array.ctypes.data, array.nbytes
         if extent not in self._placed:
             if self._bits == NARROW_WINDOW_BITS:

@@ -1,0 +1,60 @@
+"""Arguments that are overlapping views of one array, and so one memory."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.launch.arguments.packing import buffers_in
+from warplens.launch.memory.address_space import Bytes, zeros
+
+_T = TypeVar("_T")
+_ALIGNMENT = 16
+
+
+class Overlap(NamedTuple):
+    """`memory` has all the bytes of some `views`, which are not all the same."""
+
+    memory: Bytes
+    views: list[NDArray[Any]]
+
+
+def among(args: Sequence[object]) -> list[Overlap]:
+    arrays = (array for argument in args for _, array in buffers_in("an argument", argument))
+    usable = (array for array in arrays if array.size and array.flags.c_contiguous and not array.dtype.hasobject)
+    groups: list[list[NDArray[Any]]] = []
+    end = 0
+    for array in sorted(usable, key=_start):
+        if _start(array) >= end:
+            groups.append([])
+        groups[-1].append(array)
+        end = max(end, _start(array) + array.nbytes)
+    differing = (views for views in groups if len({(_start(view), view.nbytes) for view in views}) > 1)
+    return [Overlap(_spanning(views), views) for views in differing]
+
+
+def deep_copy(value: _T, overlaps: Iterable[Overlap]) -> _T:
+    """In which the views overlap as they did."""
+    copies: dict[int, Any] = {}
+    for memory, views in overlaps:
+        twin = zeros(memory.size)
+        twin[:] = memory
+        for view in views:
+            copies[id(view)] = twin[_start(view) - _start(memory) :][: view.nbytes].view(view.dtype).reshape(view.shape)
+    return copy.deepcopy(value, copies)
+
+
+def _start(array: NDArray[Any]) -> int:
+    return int(array.ctypes.data)
+
+
+def _spanning(views: list[NDArray[Any]]) -> Bytes:
+    """It starts early enough for each view to be as well aligned as it is in the array that they come from."""
+    first = views[0]
+    early = (_start(first) - _start(first.base)) % _ALIGNMENT if isinstance(first.base, np.ndarray) else 0
+    size = max(_start(view) + view.nbytes for view in views) - _start(first)
+    as_strided = np.lib.stride_tricks.as_strided
+    lowest = as_strided(first.reshape(-1).view(np.uint8), (early + 1,), (-1,))[early:]
+    return as_strided(lowest, (early + size,), (1,))
