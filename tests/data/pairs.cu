@@ -125,7 +125,7 @@ FAULT("race", last_block) {
 FAULT("race", fence_of_the_wrong_scope) {
   if (t) return;
   if (!blockIdx.x) { out[1] = 5; bad ? __threadfence_block() : __threadfence(); atomicExch(out, 1); }
-  else { while (!atomicAdd(out, 0)); out[2] = out[1]; }
+  else { while (!atomicAdd(out, 0)); __threadfence(); out[2] = out[1]; }
 }
 FAULT("race", written_after_the_flag) {
   cuda::atomic_ref<u32, cuda::thread_scope_device> flag(out[0]);
