@@ -311,3 +311,31 @@ def test_a_run_meets_a_hazard_only_if_a_lane_starts_the_operation(loading, is_me
     )
     [finding] = kernel.check(1, 32)
     assert ("took this path" in finding.message) == is_met
+
+
+ARGMAX = """struct Pair { float value; long long index; };
+__device__ bool better(Pair a, Pair b) {
+  if (isnan(a.value)) return isnan(b.value) ? a.index < b.index : true;
+  return a.value == b.value ? a.index < b.index : a.value > b.value;
+}
+__global__ void k(long long* out, const float* in, int writer) {
+  Pair a = {in[threadIdx.x], threadIdx.x};
+  for (int d = blockDim.x / 2; d; d /= 2) {
+    Pair b = {__shfl_down_sync(~0u, a.value, d), __shfl_down_sync(~0u, a.index, d)};
+    a = better(a, b) ? a : b;
+  }
+  if (threadIdx.x == writer) *out = a.index;
+}"""
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(("writer", "expected"), [(0, []), (2, ["sync-mask"]), (4, ["sync-mask"])])
+def test_lanes_may_compare_what_absent_lanes_gave_if_their_result_is_dropped(arch, writer, expected):
+    arguments = np.zeros(1, np.int64), np.arange(8, dtype=np.float32), writer
+    assert kinds(cuda(ARGMAX, arch=arch).check(1, 8, arguments)) == expected
+
+
+@pytest.mark.parametrize(("between", "expected"), [("IMAD.HI.U32", []), ("IMAD", ["stale-reuse"])])
+def test_a_wide_operand_takes_the_place_of_what_was_kept_in_either_bank(between, expected):
+    lines = ["IMAD R17, R2, R3, R13.reuse", f"{between} R18, R2, R3, R12", "IABS R13, R22", "IMAD R5, R2, R3, R13"]
+    assert kinds(listing("\n".join(f"[B------:R-:W-:-:S08] {line} ;" for line in lines)).check()) == expected

@@ -74,8 +74,8 @@ def test_a_race_names_both_accesses_and_the_debugger_goes_there(capsys):
         36,
     )
     assert re.match(
-        r"thread \(0, 0, 0\) of block \(1, 0, 0\) reads offset 0 of argument 1 \(u32\[128\]\), which "
-        r"thread \(0, 0, 0\) of block \(0, 0, 0\) writes with the STG at 0x\w+ \(faults.cu:36\)",
+        r"thread \(0, 0, 0\) of block \(1, 0, 0\) reads offset 0 of argument 1 \(u32\[128\]\), passed as `out`, "
+        r"which thread \(0, 0, 0\) of block \(0, 0, 0\) writes with the STG at 0x\w+ \(faults.cu:36\)",
         race["message"],
     )
     words = shlex.split(race["command"])

@@ -8,9 +8,10 @@ from enum import IntEnum
 
 from warplens.analysis.cfg.flow import transfers
 from warplens.checks.dynamic import accesses, order, tensor_memory, visibility
+from warplens.checks.dynamic.choices import DOUBT, Choice
 from warplens.checks.dynamic.races import AGENT_SHIFT, How
 from warplens.checks.dynamic.rows import irregular_lanes
-from warplens.checks.dynamic.shadows import SHADOW, Shadows, is_any, raw
+from warplens.checks.dynamic.shadows import SHADOW, Shadows, hidden, is_any, raw
 from warplens.checks.dynamic.state import SITE_MASK, Agent
 from warplens.checks.dynamic.survey import Survey
 from warplens.ir import ops, warp
@@ -107,6 +108,8 @@ class WatchedInstruction:
             case Write(register, value, when) if register in self._survey.suspects:
                 old = register_leaf(register)
                 shadow = self._shadows.of(make(ops.SELECT, value.type, when, value, old))
+                if self._index in self._survey.choices:
+                    shadow = select(raw(register_leaf(DOUBT)) != 0, number(shadow.type, -1), shadow)
                 shadow = warp.first(shadow, warp.ACTIVE) if register.is_uniform else shadow
                 self._effects.append(Write(register.hidden(SHADOW), shadow.node, TRUE.node))
             case Load() | Store() | Atomic():
@@ -129,10 +132,21 @@ class WatchedInstruction:
                 self._agent = Agent.MATRICES
             case AfterTensorStores():
                 self._effects.append(call(tensor_memory.on_store_wait, when=self._guard))
+            case Branch(_, when) if choice := self._survey.choices.get(self._index):
+                self._choose(choice, when)
             case Branch(_, when):
                 self._require_defined(Sink.BRANCH, TRUE, when)
             case Control():
                 self._control(effect)
+
+    def _choose(self, choice: Choice, condition: Node) -> None:
+        unsure = is_any(self._shadows.of(condition))
+        earlier = _ZERO if self._index == choice.start else raw(register_leaf(DOUBT))
+        self._effects.append(Write(DOUBT, select(unsure, number(U32, -1), earlier).node, TRUE.node))
+        for register in choice.written:
+            shadow = hidden(register, SHADOW)
+            spoiled = select(unsure, number(shadow.type, -1), shadow)
+            self._effects.append(Write(register.hidden(SHADOW), spoiled.node, TRUE.node))
 
     def _matrix_registers(self, meaning: Semantics) -> Iterator[Effect]:
         used = sorted({*meaning.reads, *meaning.writes} & self._survey.matrix_registers)

@@ -7,6 +7,7 @@ from warplens.analysis.cfg.flow import has_action, transfers
 from warplens.analysis.dataflow.liveness import bits, members
 from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
+from warplens.checks.dynamic import choices
 from warplens.checks.dynamic.sites import Sites
 from warplens.checks.dynamic.state import Agent
 from warplens.ir import ops
@@ -43,6 +44,7 @@ class Survey:
     def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, follows_global: bool) -> None:
         self.follows_global = follows_global
         self.details = Sites(kernel, facts)
+        self.choices = choices.find(facts)
         self._facts = facts
         effects = [(index, effect) for index, meaning in facts.semantics.items() for effect in meaning.effects]
         self._accesses = [(index, e) for index, e in effects if isinstance(e, Accessing)]
@@ -67,7 +69,7 @@ class Survey:
     def suspects(self) -> set[Register]:
         """The registers that may ever hold something undefined."""
         facts = self._facts
-        found = bits(self.unwritten)
+        found = bits(self.unwritten) | bits(r for choice in set(self.choices.values()) for r in choice.written)
         spaces = (Space.SHARED, Space.LOCAL, Space.GENERIC, *[Space.GLOBAL] * self.follows_global)
         sources = {i for i, e in self._accesses if not isinstance(e, Store) and e.access.space in spaces}
         for index, meaning in facts.semantics.items():

@@ -43,7 +43,11 @@ def _in_block(facts: Facts, indices: range, table: Table) -> Iterator[Problem]:
         instruction = facts.code.instructions[index]
         if not (kept or instruction.reuse):
             continue
+        meaning = facts.semantics.get(index)
+        wide = {first for first, _ in meaning.tuples} if meaning else set()
         for place, number, is_kept in _sources(instruction, table):
+            if Register("R", number) in wide:  # Its upper word takes the other bank's place, as compiled code assumes.
+                kept.pop((place, 1 - number % 2), None)
             old = kept.pop((place, number % 2), None)
             if old and old.register.number == number and old.writer is not None:
                 yield _problem(facts, index, old.register, old.keeper, old.writer)
