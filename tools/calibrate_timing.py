@@ -2,6 +2,7 @@
 
 A benchmark is two recorded launches of one kernel, and what must match is the difference between them. The search
 starts from the data file's values, and goes round twice because parameters affect each other's benchmarks a little.
+Given some names, it sets only those.
 """
 
 import functools
@@ -20,13 +21,14 @@ from spec import load_cases  # noqa: E402
 
 H100, MEASURED = gpu.named("h100"), json.loads((MICRO / "cycles.json").read_text())
 CASES = {case.name: case for case in load_cases(MICRO)}
-MODULE = warplens.load(MICRO / "cubin/sm_90a/micro.cubin")
+load = functools.cache(warplens.load)
 
 
 @functools.lru_cache(4)
 def recorded(name):
     case = CASES[name]
-    launch = MODULE[case.kernel].internal.launch(Request(case.grid, case.block, case.args, threads=1))
+    module = load((MICRO / "cubin/sm_90a" / case.source).with_suffix(".cubin"))
+    launch = module[case.kernel].internal.launch(Request(case.grid, case.block, case.args, threads=1))
     return launch, simulation.record(launch, H100)
 
 
@@ -42,7 +44,7 @@ def solve(key, names):
     start = H100.parameters[key]
     tried = {start: error(key, start, names)}
     low, high = start / 4, start * 4
-    rising = key not in ("l2_dirty_bytes", "prefetched_lines")
+    rising = key not in ("l2_dirty_bytes", "prefetched_lines", "warpgroup_queue")
     for _ in range(10):
         value, missed = list(tried.items())[-1]
         if abs(missed) < 0.005:
@@ -59,7 +61,7 @@ def main():
     data = json.loads(DATA.read_text())
     for _ in range(2):
         for key, entry in data["parameters"].items():
-            if "benchmark" in entry:
+            if "benchmark" in entry and (key in sys.argv[1:] or len(sys.argv) == 1):
                 missed = solve(key, entry["benchmark"])
                 entry["value"] = H100.parameters[key]
                 print(f"{key:26}{entry['value']:12}  off by {missed:+.1%}", flush=True)

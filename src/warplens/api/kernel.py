@@ -128,12 +128,18 @@ class Kernel:
         threads: int | None = None,
         *,
         gpu: str = "h100",
+        warm: bool = False,
+        advice: bool = False,
         **options: Unpack[LaunchOptions],
     ) -> "Timing":
-        """Run the kernel on one host thread, and predict its cycles on a GPU whose caches are empty."""
+        """Run the kernel on one host thread, and predict its cycles on a GPU whose caches are empty.
+
+        `warm` takes L2 as the same launch leaves it. `advice` replays the launch without each thing that it wastes.
+        """
         from warplens.timing.prediction import predict
 
-        return predict(self.internal.launch(Request(grid, block, args, shared_mem, cooperative, 1, **options)), gpu)
+        launch = self.internal.launch(Request(grid, block, args, shared_mem, cooperative, 1, **options))
+        return predict(launch, gpu, warm=warm, advice=advice)
 
     def trace(
         self,

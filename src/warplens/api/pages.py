@@ -64,7 +64,7 @@ def timed(kernel: LoadedKernel, launch: Launch, gpu: str) -> str:
     from warplens.timing.prediction import predict
 
     checker = kernel.checker.observer(launch)
-    timing = predict(launch, gpu, checker)
+    timing = predict(launch, gpu, checker, advice=True)
     findings = _unsuppressed(kernel, checker.final_findings())
     return report.page(answers_for(kernel, launch), findings, launch, timing=timing, is_watched=True)
 

@@ -30,11 +30,11 @@ class _Version(NamedTuple):
     buffers: dict[str, NDArray[Any]]
 
 
-def _predict(source: Input, launch: LaunchFlags, gpu: str) -> _Version:
+def _predict(source: Input, launch: LaunchFlags, gpu: str, warm: bool, advice: bool) -> _Version:
     keywords = replace(launch, captured=source.captured and source.captured[1]).keywords()
     kernel = source.only_kernel()
     with progress_bar() as progress:
-        timing = kernel.time(**keywords, gpu=gpu, progress=progress, output=to_stderr)
+        timing = kernel.time(**keywords, gpu=gpu, warm=warm, advice=advice, progress=progress, output=to_stderr)
     return _Version(timing, kernel.check(), buffers_of(keywords))
 
 
@@ -66,9 +66,13 @@ def _differences(first: _Version, second: _Version) -> Iterator[str]:
 @takes_input
 @takes_launch
 @click.option("--gpu", default=DEFAULT, metavar="NAME", help="h100, a100 or rtx4090. [default: h100]")
+@click.option("--warm", is_flag=True, help="Take L2 as a repeat of the launch finds it.")
+@click.option("--no-advice", is_flag=True, help="Skip the replays that tell what each waste costs.")
 @click.option("--perfetto", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Save a timeline.")
 @takes_json
-def time(source: Input, launch: LaunchFlags, gpu: str, perfetto: Path | None, as_json: bool) -> int:
+def time(
+    source: Input, launch: LaunchFlags, gpu: str, warm: bool, no_advice: bool, perfetto: Path | None, as_json: bool
+) -> int:
     """Predict a launch's cycles, and show where they go. With a second FILE, compare the two versions."""
     sources = [source]
     if launch.args and os.path.exists(launch.args[0]) and not launch.args[0].endswith(".npy"):
@@ -76,7 +80,8 @@ def time(source: Input, launch: LaunchFlags, gpu: str, perfetto: Path | None, as
         launch = replace(launch, args=launch.args[1:])
     if perfetto and len(sources) > 1:
         raise InputError("--perfetto takes one version at a time")
-    first, *others = (_predict(each, launch, gpu) for each in sources)
+    advises = len(sources) == 1 and not no_advice
+    first, *others = (_predict(each, launch, gpu, warm, advises) for each in sources)
     if others:
         return _compare(first, others[0], as_json)
     if perfetto:

@@ -54,13 +54,18 @@ def product_of(op: Operation, rows: int, depth: int) -> Product:
     return kind._replace(selector=selector)
 
 
-def work(form: Form) -> int:
-    """The products that a matrix instruction forms, times the bits of a factor. Doubles count twice."""
+def products(form: Form) -> int:
+    """Those that a matrix instruction forms. It skips the zeros of a sparse matrix."""
     shapes = (re.fullmatch(r"(\d+)x(\d+)x(\d+)|(16|8)(8)(\d+)", modifier) for modifier in form.modifiers)
     shape = next(filter(None, shapes), None)
-    products = math.prod(int(size) for size in shape.groups() if size) if shape else 16 * 8 * 16
+    dense = math.prod(int(size) for size in shape.groups() if size) if shape else 16 * 8 * 16
+    return dense >> ("SP" in form.modifiers)
+
+
+def work(form: Form) -> int:
+    """A matrix instruction's products, times the bits of a factor. Doubles count twice."""
     bits = 32 if "TF32" in form.modifiers else {"D": 128, "H": 16, "B": 1, "I": 8, "Q": 8, "O": 4}[form.opcode[0]]
-    return products * bits >> ("SP" in form.modifiers)
+    return products(form) * bits
 
 
 @instruction("HMMA", "IMMA", "BMMA", "QMMA", unit=Unit.MATRIX, traits=Trait.MATRIX, since=75)

@@ -5,8 +5,8 @@ Each part is a queue: it is busy until some time, and a request moves that time 
 
 from warplens.native.intrinsics import popcount
 from warplens.native.marks import native
-from warplens.timing.recording import LINE_SHIFT, SECTOR_SHIFT, WEIGHT_SHIFT, RequestKind
-from warplens.timing.state import WAYS, Cache, CacheLine, InstructionCost, Model, Resource, Sm, WarpSlot
+from warplens.timing.recording import LINE_SHIFT, LOCAL_LINES, SECTOR_SHIFT, WEIGHT_SHIFT, RequestKind
+from warplens.timing.state import WAYS, Cache, CacheLine, CostKind, InstructionCost, Model, Resource, Sm, WarpSlot
 
 _PAGE_SHIFT = 14  # Lines in a page of 2 MB.
 _SCATTER = 0x1E3779B97F4A7C15
@@ -29,6 +29,15 @@ def _find(cache: Cache, number: int) -> CacheLine:
 
 
 @native
+def settle(cache: Cache) -> None:
+    """Keep what it holds for another launch, whose time starts again."""
+    for number in range(cache.sets * WAYS):
+        line = cache.lines[number]
+        line.ready = line.sectors != 0  # So an empty way is still the first to be taken.
+        line.busy = line.work = 0
+
+
+@native
 def _once(cache: Cache, number: int, time: int, miss: int) -> int:
     line = _find(cache, number)
     if not line.sectors:
@@ -47,16 +56,19 @@ def _dram(model: Model, sectors: int, time: int) -> int:
     cost = sectors * model.parameters.dram_interval
     model.dram_free = max(model.dram_free, model.now) + cost
     model.busy[Resource.dram] += cost
+    model.dram_sectors += sectors
     return max(model.dram_free, time)
 
 
 @native
-def _l2(model: Model, number: int, sectors: int, time: int, interval: int, fills: int) -> CacheLine:
+def _l2(model: Model, number: int, sectors: int, time: int, cost: int, fills: int) -> CacheLine:
     """Afterwards `Model.l2_free` is when the request was served. DRAM gives pairs of sectors."""
     parameters = model.parameters
     line = _find(model.l2, number)
-    model.l2_free = max(model.l2_free, model.now) + popcount(sectors) * interval
-    model.busy[Resource.l2] += popcount(sectors) * interval
+    if fills:
+        cost += popcount(sectors & ~line.sectors) * parameters.l2_fill_interval
+    model.l2_free = max(model.l2_free, model.now) + cost
+    model.busy[Resource.l2] += cost
     if fills and sectors & ~line.sectors:
         sectors |= sectors >> 1 & 5 | sectors << 1 & 10
         time = _once(model.pages, number >> _PAGE_SHIFT, time, parameters.translation_miss)
@@ -71,32 +83,52 @@ def _l2(model: Model, number: int, sectors: int, time: int, interval: int, fills
 
 
 @native
-def _load(model: Model, sm: Sm, step: InstructionCost, number: int, sectors: int, time: int) -> int:
+def _read_l2(model: Model, sm: Sm, number: int, sectors: int, time: int) -> int:
     parameters = model.parameters
-    near = _find(sm.l1, number)
-    missing = sectors if step.skips_l1 else sectors & ~near.sectors
-    if missing:
-        far = _l2(model, number, missing, time, parameters.l2_read_interval, True)
-        sm.port_in = max(sm.port_in, time) + popcount(missing) * parameters.port_read_interval
-        sm.busy[Resource.l2_port] += popcount(missing) * parameters.port_read_interval
-        near.sectors |= missing
-        near.ready = max(near.ready, max(max(sm.port_in, model.l2_free), far.ready) + parameters.l2_latency)
-    return max(near.ready, time) + parameters.l1_latency
+    gpc = sm.gpc
+    asked = _find(gpc.asked, number)
+    if asked.ready <= time:
+        asked.sectors = 0
+    fresh = sectors & ~asked.sectors
+    if fresh:
+        far = _l2(model, number, fresh, time, popcount(fresh) * parameters.l2_read_interval, True)
+        asked.sectors |= fresh
+        asked.ready = max(asked.ready, max(max(model.l2_free, time), far.ready))
+    cost = popcount(sectors) * parameters.gpc_read_interval
+    gpc.free = max(gpc.free, model.now) + cost
+    gpc.busy += cost
+    cost = max(popcount(sectors) * parameters.port_read_interval, parameters.port_read_request)
+    sm.port_in = max(sm.port_in, time) + cost
+    sm.busy[Resource.l2_port] += cost
+    return max(max(sm.port_in, gpc.free), asked.ready) + parameters.l2_latency
 
 
 @native
-def _store(model: Model, sm: Sm, request: int, time: int) -> int:
+def _load(model: Model, sm: Sm, step: InstructionCost, number: int, sectors: int, time: int) -> int:
+    near = _find(sm.l1, number)
+    missing = sectors if step.skips_l1 else sectors & ~near.sectors
+    if missing:
+        near.sectors |= missing
+        near.ready = max(near.ready, _read_l2(model, sm, number, missing, time))
+    return max(near.ready, time) + model.parameters.l1_latency
+
+
+@native
+def _store(model: Model, sm: Sm, step: InstructionCost, request: int, time: int) -> int:
     """Also an atomic. It returns when L2 has done it."""
     parameters = model.parameters
     sectors = request >> SECTOR_SHIFT & 15
     is_atomic = request & 15 == RequestKind.ATOMIC
-    line = _l2(model, request >> LINE_SHIFT, sectors, time, parameters.l2_write_interval, is_atomic)
-    sm.port_out = max(sm.port_out, time) + popcount(sectors) * parameters.port_write_interval
-    sm.busy[Resource.l2_port] += popcount(sectors) * parameters.port_write_interval
+    cost = max(popcount(sectors) * parameters.l2_write_interval, parameters.l2_write_request)
+    line = _l2(model, request >> LINE_SHIFT, sectors, time, cost, is_atomic)
+    cost = max(popcount(sectors) * parameters.port_write_interval, parameters.port_write_request)
+    sm.port_out = max(sm.port_out, time) + cost
+    sm.busy[Resource.l2_port] += cost
     done = max(sm.port_out, model.l2_free)
     if is_atomic:
-        clashes = (request >> WEIGHT_SHIFT & 255) * parameters.atomic_clash_interval
+        clashes = (request >> WEIGHT_SHIFT & 255) * step.clash_interval
         cost = max(popcount(sectors) * parameters.atomic_interval, clashes)
+        cost = 0 if step.is_ideal else cost
         line.work += cost
         model.busy[Resource.atomics] = max(model.busy[Resource.atomics], line.work)
         line.busy = max(line.busy, max(model.now, line.ready)) + cost
@@ -106,21 +138,52 @@ def _store(model: Model, sm: Sm, request: int, time: int) -> int:
 
 
 @native
+def copy(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: int, time: int) -> int:
+    """Give the copy unit a bulk copy's requests, and return when it is complete. They go round L1."""
+    done = time
+    for place in range(slot.entry - count, slot.entry):
+        request = model.trace[place]
+        kind = request & 15
+        if kind == RequestKind.LOAD:
+            done = max(done, _read_l2(model, sm, request >> LINE_SHIFT, request >> SECTOR_SHIFT & 15, time))
+        elif kind == RequestKind.STORE or kind == RequestKind.ATOMIC:
+            done = max(done, _store(model, sm, step, request, time))
+    return done + model.parameters.bulk_latency
+
+
+@native
 def serve(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: int, time: int) -> int:
     """Give the load-store unit an instruction's requests, and return when its results arrive."""
     parameters = model.parameters
     start = max(sm.load_store, time)
     done = start + step.latency
     cost = 0
+    in_banks = 0
+    ideal_sectors = -1  # Those that are left, if the access is taken to be coalesced.
     for place in range(slot.entry - count, slot.entry):
         request = model.trace[place]
         kind = request & 15
         number = request >> LINE_SHIFT
-        sectors = request >> SECTOR_SHIFT & 15
-        if kind == RequestKind.SHARED:
-            cost += (request >> WEIGHT_SHIFT & 255) * parameters.wavefront_interval
+        weight = request >> WEIGHT_SHIFT & 255
+        if kind == RequestKind.SHARED or kind >= RequestKind.UPDATE:
+            wavefronts = 1 if kind != RequestKind.SHARED else number if step.is_ideal else weight
+            if step.kind == CostKind.COPY:  # Its data passes through the banks once, on the way in.
+                in_banks = wavefronts * parameters.wavefront_interval
+                continue
+            cost += wavefronts * parameters.wavefront_interval
             done = max(done, start + cost + parameters.shared_latency)
             continue
+        if kind == RequestKind.SHAPE:
+            if not step.is_ideal and step.kind != CostKind.COPY:
+                in_banks = weight * parameters.wavefront_interval
+            ideal_sectors = number if step.is_ideal else -1
+            continue
+        if not ideal_sectors or step.is_ideal and number >= LOCAL_LINES:
+            continue
+        if ideal_sectors > 0:
+            request = request & ~(15 << SECTOR_SHIFT) | (1 << min(ideal_sectors, 4)) - 1 << SECTOR_SHIFT
+            ideal_sectors = max(ideal_sectors - 4, 0)
+        sectors = request >> SECTOR_SHIFT & 15
         cost += max(parameters.tag_interval, popcount(sectors) * parameters.wavefront_interval // 4)
         if kind == RequestKind.LOAD:
             done = max(done, _load(model, sm, step, number, sectors, start + cost))
@@ -129,8 +192,9 @@ def serve(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: in
             line.sectors = line.sectors | sectors
             line.ready = max(line.ready, start)
         else:
-            slot.stores = max(slot.stores, _store(model, sm, request, start + cost))
+            slot.stores = max(slot.stores, _store(model, sm, step, request, start + cost))
             done = max(done, slot.stores + parameters.atomic_latency if kind == RequestKind.ATOMIC else 0)
-    sm.load_store = start + max(cost, step.interval)
-    sm.busy[Resource.load_store] += max(cost, step.interval)
-    return done
+    cost = max(max(cost, in_banks), step.interval)
+    sm.load_store = start + cost
+    sm.busy[Resource.load_store] += cost
+    return max(done, start + in_banks)

@@ -18,12 +18,15 @@ from warplens.timing.recording import (
     NEXT_SHIFT,
     PC_MASK,
     SWITCHED,
+    WEIGHT_SHIFT,
     WHOLE,
+    RequestKind,
 )
 from warplens.timing.state import (
     BOARDS,
     CYCLE,
     MATRIX_BOARD,
+    MBARRIERS,
     NEVER,
     NO_BOARD,
     PIPES,
@@ -126,6 +129,8 @@ def _start_block(model: Model, sm: Sm, place: int, time: int) -> None:
         _get_ready(model, sm, number)
     for name in range(NAMED_BARRIERS):
         block.arrivals[name] = 0
+    for name in range(MBARRIERS):
+        block.updates[name] = block.updated[name] = 0
 
 
 @native
@@ -151,6 +156,35 @@ def _release_if_stuck(model: Model, sm: Sm, place: int, time: int) -> None:
 
 
 @native
+def _update_mbarrier(model: Model, sm: Sm, place: int, name: int, time: int) -> None:
+    block = sm.blocks[place]
+    block.updates[name] += 1
+    block.updated[name] = max(block.updated[name], time)
+    for number in range(place * model.warps, (place + 1) * model.warps):
+        slot = sm.slots[number]
+        if slot.barrier == NAMED_BARRIERS + name and slot.updates <= block.updates[name]:
+            slot.barrier = _NO_BARRIER
+            _stall(model, slot, block.updated[name] + model.parameters.mbarrier_latency, Stall.long_scoreboard)
+            _get_ready(model, sm, number)
+
+
+@native
+def _await_mbarrier(model: Model, sm: Sm, number: int, request: int, time: int) -> None:
+    """If there have been more updates than on the host, the phase is over, or this is a try that failed there."""
+    slot = sm.slots[number]
+    block = sm.blocks[slot.block]
+    name = request >> WEIGHT_SHIFT & 255
+    slot.updates = request >> LINE_SHIFT
+    if block.updates[name] < slot.updates:
+        slot.barrier = NAMED_BARRIERS + name
+        _release_if_stuck(model, sm, slot.block, time)
+        return
+    if block.updates[name] == slot.updates:
+        _stall(model, slot, block.updated[name] + model.parameters.mbarrier_latency, Stall.long_scoreboard)
+    _get_ready(model, sm, number)
+
+
+@native
 def _signal(slot: WarpSlot, board: int, time: int, is_long: int) -> None:
     if board != NO_BOARD:
         if time > slot.latest[board]:
@@ -161,18 +195,20 @@ def _signal(slot: WarpSlot, board: int, time: int, is_long: int) -> None:
 
 
 @native
-def _execute(
-    model: Model, sm: Sm, scheduler: int, slot: WarpSlot, step: InstructionCost, entry: int, time: int
-) -> None:
+def _execute(model: Model, sm: Sm, scheduler: int, slot: WarpSlot, step: InstructionCost, entry: int, time: int) -> int:
+    """Return the instruction's last request, or zero."""
     parameters = model.parameters
     count = entry >> COUNT_SHIFT & MOST_REQUESTS
     done = time
     read = time
     if step.pipe != Resource.load_store:
-        sm.gates[scheduler * PIPES + step.pipe] = time + step.interval
+        if step.backlog:
+            done = max(time, sm.products_end[scheduler])
+            sm.products_end[scheduler] = done + step.interval
+        sm.gates[scheduler * PIPES + step.pipe] = done + step.interval - step.backlog
         sm.busy[step.pipe] += step.interval * (step.pipe != Resource.issue)
         done += step.latency if entry & EXECUTED else 0
-    elif entry & EXECUTED:
+    else:  # Even if no lane's guard holds.
         done = caches.serve(model, sm, slot, step, count, time)
         read = sm.load_store
         for each in range(SCHEDULERS):
@@ -185,8 +221,17 @@ def _execute(
         slot.copies = max(slot.copies, done)
     elif step.kind == CostKind.COMMIT:
         done = max(done, slot.copies)
+    last = model.trace[slot.entry - 1] if count else 0
+    takes_effect = max(time, slot.copies) if step.after_copies else time
+    if step.kind == CostKind.BULK_COPY and entry & EXECUTED:
+        takes_effect = caches.copy(model, sm, slot, step, count, time)
+        if not step.uses_mbarrier:
+            slot.copies = max(slot.copies, takes_effect)
+    if last & 15 == RequestKind.UPDATE:
+        _update_mbarrier(model, sm, slot.block, last >> WEIGHT_SHIFT & 255, takes_effect)
     _signal(slot, step.read_board, read + parameters.operand_read, False)
     _signal(slot, step.write_board, done, step.kind >= CostKind.GLOBAL and step.kind <= CostKind.COMMIT)
+    return last
 
 
 @native
@@ -222,7 +267,7 @@ def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
         event.warp = slot.warp
         model.event_count += 1
     _stall(model, slot, time + CYCLE, Stall.selected)
-    _execute(model, sm, scheduler, slot, step, entry, time)
+    request = _execute(model, sm, scheduler, slot, step, entry, time)
     sm.free[scheduler] = sm.wake[scheduler] = time + CYCLE + step.bank_delay
     sm.busy[Resource.issue] += CYCLE + step.bank_delay
     sm.last[scheduler] = number
@@ -244,6 +289,8 @@ def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
         _stall(model, slot, max(slot.stores, time) + parameters.fence_latency, Stall.membar)
     if (step.kind == CostKind.BARRIER or step.kind == CostKind.ARRIVAL) and entry & EXECUTED and entry & WHOLE:
         _arrive(model, sm, number, step, time)
+    elif request & 15 == RequestKind.WAIT:
+        _await_mbarrier(model, sm, number, request, time)
     else:
         _get_ready(model, sm, number)
 
@@ -252,6 +299,8 @@ def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
 def _arrive(model: Model, sm: Sm, number: int, step: InstructionCost, time: int) -> None:
     slot = sm.slots[number]
     block = sm.blocks[slot.block]
+    time = sm.barriers = max(sm.barriers, time) + model.parameters.barrier_interval
+    sm.busy[Resource.barriers] += model.parameters.barrier_interval
     block.arrivals[step.barrier] += 1
     if step.kind == CostKind.BARRIER:
         slot.barrier = step.barrier

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 from warplens.launch.launch import Launch
 from warplens.launch.observers import Observer
 from warplens.timing import gpu as gpus
+from warplens.timing import roofline, validity
+from warplens.timing.advice import Advice, advise
+from warplens.timing.roofline import Roofline
 from warplens.timing.simulation import Simulation, record
 from warplens.timing.state import CYCLE, SCHEDULERS, Stall
 
@@ -54,6 +57,9 @@ class Timing:
     simulated_blocks: int
     instructions: tuple[InstructionTiming, ...] = field(repr=False)
     timeline: tuple[Issue, ...] = field(repr=False)
+    unmeasured: tuple[str, ...]
+    roofline: Roofline = field(repr=False)
+    advice: tuple[Advice, ...] = field(repr=False)
 
     @property
     def stalls(self) -> dict[str, int]:
@@ -69,14 +75,16 @@ class Timing:
 
     def as_dict(self) -> dict[str, Any]:
         plain = {name: value for name, value in vars(self).items() if name != "timeline"}
+        plain |= {"roofline": vars(self.roofline), "advice": [*map(vars, self.advice)]}
         return plain | {"stalls": self.stalls, "lines": self.lines, "instructions": [*map(vars, self.instructions)]}
 
 
-def predict(launch: Launch, name: str, *others: Observer) -> Timing:
+def predict(launch: Launch, name: str, *others: Observer, warm: bool = False, advice: bool = False) -> Timing:
     gpu = gpus.named(name)
     code = launch.executable.instructions
     recorder = record(launch, gpu, *others)
-    simulation = Simulation(launch, recorder, gpu)
+    simulation = Simulation(launch, recorder, gpu, warm)
+    unmeasured = validity.unmeasured(simulation)
     cycles = simulation.cycles
     stalls = (simulation.stalls * (simulation.growth / CYCLE)).round().astype(int).tolist()
     shares = {"launch": gpu.parameters["launch"]} | {resource.name: busy for resource, busy in simulation.busy.items()}
@@ -100,7 +108,7 @@ def predict(launch: Launch, name: str, *others: Observer) -> Timing:
     )
     return Timing(
         gpu=gpu.title,
-        validated=gpu.validated and launch.kernel.arch.number == gpu.arch.number,
+        validated=not unmeasured,
         cycles=round(cycles),
         microseconds=cycles / gpu.parameters["megahertz"],
         limiter=busiest
@@ -111,4 +119,7 @@ def predict(launch: Launch, name: str, *others: Observer) -> Timing:
         simulated_blocks=simulation.blocks,
         instructions=rows,
         timeline=timeline,
+        unmeasured=unmeasured,
+        roofline=roofline.of(simulation),
+        advice=advise(simulation) if advice else (),
     )

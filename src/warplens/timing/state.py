@@ -18,6 +18,8 @@ NO_BOARD = 7
 BOARDS = 8
 REMEMBERED = 16
 WAYS = 4
+MBARRIERS = 64
+"""A block's mbarriers are told apart by their addresses, modulo so many words of 64 bits."""
 
 
 class Resource(IntEnum):
@@ -34,9 +36,11 @@ class Resource(IntEnum):
     load_store = 8
     l2_port = 9
     block_launch = 10
-    l2 = 11
-    dram = 12
-    atomics = 13
+    barriers = 11
+    gpc_port = 12
+    l2 = 13
+    dram = 14
+    atomics = 15
 
 
 class Stall(IntEnum):
@@ -74,10 +78,15 @@ class CostKind(IntEnum):
     ARRIVAL = 6
     FENCE = 7
     CONSTANT = 8
+    BULK_COPY = 9
 
 
 class InstructionCost(Record):
-    """What is known of an instruction before it runs. `constant` is the line that an operand reads, or zero."""
+    """What is known of an instruction before it runs. `constant` is the line that an operand reads, or zero.
+
+    One that `is_ideal` is replayed without what its accesses waste, to tell how much that costs. `backlog` is
+    how much work its pipe takes before it holds the next instruction back.
+    """
 
     kind: int
     stall: int
@@ -97,6 +106,11 @@ class InstructionCost(Record):
     skips_l1: int
     merges_lanes: int
     polls: int
+    backlog: int
+    uses_mbarrier: int
+    after_copies: int
+    clash_interval: int
+    is_ideal: int
 
 
 class Parameters(Record):
@@ -125,12 +139,19 @@ class Parameters(Record):
     store_drain: int
     port_read_interval: int
     port_write_interval: int
+    port_read_request: int
+    port_write_request: int
+    l2_write_request: int
+    l2_fill_interval: int
+    gpc_read_interval: int
+    barrier_interval: int
+    bulk_latency: int
+    mbarrier_latency: int
     l2_read_interval: int
     l2_write_interval: int
     dram_interval: int
     atomic_latency: int
     atomic_interval: int
-    atomic_clash_interval: int
 
 
 class CacheLine(Record):
@@ -148,8 +169,19 @@ class Cache(Record):
     sets: int
 
 
+class Gpc(Record):
+    """Neighbouring SMs share a link to L2. A read joins one that was `asked` for and that L2 has yet to serve."""
+
+    asked: Cache
+    free: int
+    busy: int
+
+
 class WarpSlot(Record):
-    """A resident warp. `entry` is its next instruction's place in the trace, and `reason` its longest stall there."""
+    """A resident warp. `entry` is its next instruction's place in the trace, and `reason` its longest stall there.
+
+    `barrier` is the one that it waits at. Mbarriers come after the named ones, and are to have had `updates`.
+    """
 
     entry: int
     pc: int
@@ -163,15 +195,20 @@ class WarpSlot(Record):
     longest: int
     long_boards: int
     barrier: int
+    updates: int
     counts: Annotated[Array[int], BOARDS]
     latest: Annotated[Array[int], BOARDS]
     history: Annotated[Array[int], BOARDS * REMEMBERED]
 
 
 class ResidentBlock(Record):
+    """Each mbarrier has had so many `updates`, the last of which takes effect at its time in `updated`."""
+
     number: int
     alive: int
     arrivals: Annotated[Array[int], NAMED_BARRIERS]
+    updates: Annotated[Array[int], MBARRIERS]
+    updated: Annotated[Array[int], MBARRIERS]
 
 
 class Sm(Record):
@@ -185,6 +222,7 @@ class Sm(Record):
     free: Annotated[Array[int], SCHEDULERS]
     last: Annotated[Array[int], SCHEDULERS]
     gates: Annotated[Array[int], SCHEDULERS * PIPES]
+    products_end: Annotated[Array[int], SCHEDULERS]
     ready: Annotated[Array[int], SLOTS]
     pipe: Annotated[Array[int], SLOTS]
     age: Annotated[Array[int], SLOTS]
@@ -198,6 +236,8 @@ class Sm(Record):
     port_out: int
     fetching: int
     dispatch: int
+    barriers: int
+    gpc: Gpc
     code: Array[int]
     l1: Cache
     constants: Cache
@@ -234,6 +274,7 @@ class Model(Record):
     pages: Cache
     l2_free: int
     dram_free: int
+    dram_sectors: int
     l2_dirty_room: int
     busy: Annotated[Array[int], RESOURCES]
     stalls: Array[int]

@@ -1,7 +1,7 @@
 """The static cost of each instruction, from its control word, its unit and its effects."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +45,7 @@ _UNITS = {
     Unit.TEXTURE: _UnitCost(Resource.load_store, "load_store_interval", "l2_latency"),
     Unit.MATRIX: _UnitCost(Resource.tensor, "matrix_interval", "special_latency"),
     Unit.DOUBLE_MATRIX: _UnitCost(Resource.tensor, "matrix_interval", "special_latency"),
-    Unit.WARPGROUP: _UnitCost(Resource.tensor, "warpgroup_interval", "special_latency"),
+    Unit.WARPGROUP: _UnitCost(Resource.tensor, "warpgroup_interval", "warpgroup_latency"),
 }
 _KINDS = {
     **dict.fromkeys(latencies.SHARED_QUEUE, CostKind.SHARED),
@@ -67,7 +67,11 @@ def _from_effects(meaning: Semantics) -> dict[str, int]:
     for effect in meaning.effects:
         if isinstance(effect, effects.Load | effects.Atomic) and (effect.access.volatile or effect.access.synchronizes):
             found["polls"] = True
+        if isinstance(effect, effects.Accessing) and effect.access.synchronizes:
+            found["uses_mbarrier"] = True
         match effect:
+            case effects.AfterCopies():
+                found["after_copies"] = True
             case effects.Wait(board, pending):
                 found |= {"counted_board": board, "pending": pending} if pending else {}
                 found["waits"] = found.get("waits", 0) | (not pending) << board
@@ -114,11 +118,17 @@ def _from_unit(form: Form, arch: Arch, parameters: Mapping[str, float]) -> dict[
     if unit in _WARPS_SHARING:
         interval *= matrices.work(form) / _REFERENCE_WORK / _WARPS_SHARING[unit]
         latency += interval
+    is_bulk_copy = unit is Unit.UNIFORM and Trait.ASYNC_COPY in traits
+    is_floating = any(modifier.startswith(("F", "BF")) for modifier in form.modifiers)
     return {
-        "kind": _KINDS.get(unit, CostKind.PLAIN),
+        "kind": CostKind.BULK_COPY if is_bulk_copy else _KINDS.get(unit, CostKind.PLAIN),
+        "clash_interval": round(
+            CYCLE * parameters["atomic_clash_interval" if is_floating else "integer_clash_interval"]
+        ),
         "pipe": cost.pipe,
         "interval": round(CYCLE * interval),
         "latency": round(CYCLE * latency),
+        "backlog": round(CYCLE * interval * parameters["warpgroup_queue"]) if unit is Unit.WARPGROUP else 0,
         "skips_l1": "BYPASS" in form.modifiers or "STRONG" in form.modifiers and "SM" not in form.modifiers,
         "merges_lanes": "POPC" in form.modifiers or Trait.MERGES_LANES in traits,
     }
@@ -133,7 +143,7 @@ def _from_control_word(control: ControlWord) -> dict[str, int]:
     }
 
 
-def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[np.int64]:
+def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[Any]:
     """An `InstructionCost` for each instruction."""
     rows = []
     instructions = executable.instructions
@@ -149,5 +159,5 @@ def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[np
             # A launch brings its own bank with it.
             row["constant"] = max(((bank << 32 | at) >> 6 for bank, at in meaning.constants if bank), default=0)
         row["waits"] = row.get("waits", 0) | control.wait_mask
-        rows.append([row.get(name, 0) for name in layout(InstructionCost)])
-    return np.array(rows, np.int64)
+        rows.append(tuple(row.get(name, 0) for name in layout(InstructionCost)))
+    return np.array(rows, [(name, np.int64) for name in layout(InstructionCost)])

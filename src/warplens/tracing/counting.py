@@ -62,7 +62,7 @@ def count_step(tally: Tally, warp: Warp, pc: int, executing: int, leaving: int) 
 
 
 @native
-def _distinct(tally: Tally, warp: Warp, lanes: int, unit: int) -> int:
+def distinct(tally: Tally, warp: Warp, lanes: int, unit: int) -> int:
     """Put in `Tally.seen` the different pieces that lanes touch, and return their number. `unit` is a power of two."""
     seen = tally.seen
     count = 0
@@ -84,7 +84,7 @@ def _wavefronts(tally: Tally, warp: Warp, lanes: int, size: int) -> int:
     most = 0
     for bank in range(_BANKS):
         tally.depths[bank] = 0
-    for i in range(_distinct(tally, warp, lanes, 4 * words)):
+    for i in range(distinct(tally, warp, lanes, 4 * words)):
         bank = tally.seen[i] * words % _BANKS
         tally.depths[bank] += 1
         most = max(most, tally.depths[bank])
@@ -136,9 +136,9 @@ def count_access(tally: Tally, warp: Warp, pc: int, lanes: int, space: int, size
     in_shared = found & lanes
     in_global = lanes & ~found & ~(found >> WARP_SIZE)
     if use == Use.STORE:
-        counts.global_store_sectors += _distinct(tally, warp, in_global, SECTOR_BYTES)
+        counts.global_store_sectors += distinct(tally, warp, in_global, SECTOR_BYTES)
     else:
-        counts.global_load_sectors += _distinct(tally, warp, in_global, SECTOR_BYTES)
+        counts.global_load_sectors += distinct(tally, warp, in_global, SECTOR_BYTES)
     if in_shared:
         count_shared(tally, warp, counts, in_shared, size, use == Use.STORE)
 

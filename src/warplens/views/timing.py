@@ -27,6 +27,8 @@ RESOURCES = {
     "load_store": "L1 and shared memory",
     "l2_port": "an SM's link to L2",
     "block_launch": "starting blocks",
+    "barriers": "the barrier unit",
+    "gpc_port": "a GPC's link to L2",
     "l2": "L2 bandwidth",
     "dram": "DRAM bandwidth",
     "atomics": "atomics on one line",
@@ -34,13 +36,34 @@ RESOURCES = {
 
 
 def summary(timing: Timing) -> dict[str, str]:
+    doubts = f" (not validated for {', '.join(timing.unmeasured)})" if timing.unmeasured else ""
     facts = {
         "time": f"{timing.cycles:,} cycles, {timing.microseconds:,.2f} µs",
-        "GPU": timing.gpu if timing.validated else f"{timing.gpu} (not validated for this code)",
+        "GPU": timing.gpu + doubts,
         "limited by": RESOURCES[timing.limiter],
     }
     sampled = {"sampled": f"the first {timing.simulated_blocks:,} of {timing.blocks:,} blocks were simulated"}
     return facts | (sampled if timing.simulated_blocks < timing.blocks else {})
+
+
+def rates(timing: Timing) -> dict[str, str]:
+    of = timing.roofline
+    facts = {"DRAM": f"{of.gigabytes:,.1f} GB/s, of {of.peak_gigabytes:,.0f}"}
+    if of.flops:
+        facts["arithmetic"] = f"{of.gigaflops:,.1f} GFLOP/s, of {of.peak_gigaflops:,.0f} for these instructions"
+    if of.flops and of.dram_bytes:
+        intensity = of.flops / of.dram_bytes
+        ridge = of.peak_gigaflops / of.peak_gigabytes
+        roof = "DRAM" if intensity < ridge else "arithmetic"
+        facts["roofline"] = f"{intensity:,.2f} FLOP a byte, under the roof of {roof}; the ridge is at {ridge:,.1f}"
+    return facts
+
+
+def advice(timing: Timing) -> Iterator[tuple[str, str, str]]:
+    """Each one's gain, what is wrong and where, and its remedy."""
+    for each in timing.advice:
+        place = each.source or ("" if each.address is None else f"{each.address:#x}")
+        yield f"{each.cycles / timing.cycles:.1%}", f"{place}: {each.message}" if place else each.message, each.remedy
 
 
 def reasons(stalls: Mapping[str, int], most: int = 2) -> str:
@@ -93,8 +116,14 @@ def _places(
 
 
 def lines(timing: Timing) -> Iterator[Text]:
-    for name, text in summary(timing).items():
+    for name, text in (summary(timing) | rates(timing)).items():
         yield from wrapped(text, f"{name:12}", "bold" if name == "time" else "")
+    if timing.advice:
+        yield Text()
+        yield Text("Advice, with the share of the time that each alone would save", "bold")
+    for gain, message, remedy in advice(timing):
+        yield from wrapped(message, f"  {gain:>6}  ")
+        yield from wrapped(remedy, f"{'help: ':>16}", "cyan")
     total = sum(timing.stalls.values())
     yield from _bars("Busy, as a share of the time", {RESOURCES[r]: share for r, share in timing.utilization.items()})
     yield from _bars("What warps spend their cycles on", {name: n / total for name, n in timing.stalls.items()})

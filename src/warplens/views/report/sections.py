@@ -10,7 +10,7 @@ from warplens.tracing.stats import InstructionCounts, Stats
 from warplens.views import sentences
 from warplens.views import timing as timings
 from warplens.views.reading.answers import Answers
-from warplens.views.report import pipeline
+from warplens.views.report import pipeline, roofline
 from warplens.views.report.markup import facts, left_out, place, prose, text
 from warplens.views.sources import Headings, Sources
 from warplens.views.terminal import clipped
@@ -99,7 +99,12 @@ def timing(predicted: Timing, launch: Launch) -> dict[str, str]:
     )
     shown = min(len(predicted.timeline), pipeline.MOST_ISSUES)
     table = f'<div class="pane" tabindex="0" aria-label="Stalls"><table class="stalls"><tr>{head}{rows}</table></div>'
-    summary = facts({"launch": shape(launch)} | timings.summary(predicted) | busy)
+    summary = facts({"launch": shape(launch)} | timings.summary(predicted) | timings.rates(predicted) | busy)
+    advice = "".join(
+        f'<li><b>Saves {gain}.</b> {text(message)}. <span class="dim">Help: {text(remedy)}.</span>'
+        for gain, message, remedy in timings.advice(predicted)
+    )
+    summary += (f'<ol aria-label="Advice">{advice}</ol>' if advice else "") + roofline.svg(predicted.roofline)
     return {
         "Time": f'{summary}<p class="dim">Where warps spend their cycles:</p>{table}',
         "Pipeline": left_out(shown, issued, "issue") + pipeline.svg(predicted),

@@ -4,13 +4,13 @@ SMS = 132
 CASES = []
 
 
-def add(name, sizes, grid=1, block=32, kernel=None, data=None, by="n"):
+def add(name, sizes, grid=1, block=32, kernel=None, data=None, by="n", source="micro.cu"):
     """`by` says what the size is: the argument `n`, the `grid`, or a part of the `kernel`'s name."""
     for size in sizes:
         buffer = data(size) if data else np.zeros(1 << 14, np.uint32)
         function, blocks = (kernel or name) + str(size) * (by == "kernel"), size if by == "grid" else grid
         args = [buffer, np.int32(size if by == "n" else 0)]
-        CASES.append(Case(f"{name}_{size}", "micro", "micro.cu", function, (blocks,), (block,), args))
+        CASES.append(Case(f"{name}_{size}", "micro", source, function, (blocks,), (block,), args))
 
 
 def ring(count, stride):
@@ -52,3 +52,37 @@ add("dram_read", (1, 2, 6), SMS, 1024, data=lambda size: vectors(4096 * SMS * si
 add("dram_write", (1, 2, 4, 8, 16), SMS, 1024, data=lambda size: vectors(4096 * SMS * size))
 add("straight", (64, 128, 256, 512, 1024, 2048, 4096), by="kernel")
 add("jumps", (2, 6, 18), by="kernel")
+
+
+def unit(*arguments, **options):
+    add(*arguments, **options, source="units.cu")
+
+
+def lines(count):
+    return np.zeros(32 * count, np.uint32)
+
+
+unit("l1_conflict", (4, 20), block=1024)
+for way in ("read", "write"):
+    unit(f"scattered_port_{way}", (4, 20), 1, 1024, f"scattered_{way}", lambda size: lines(1024))
+    unit(f"scattered_{way}", (1, 3), SMS, 1024, data=lambda size: lines(1024 * SMS))
+unit("scattered_dram", (1, 2), SMS, 1024, data=lambda size: lines(4096 * SMS * size))
+unit("integer_clash", (1, 3), SMS, 128)
+for kind in ("integer", "float"):
+    unit(f"{kind}_single", (8, 40), SMS, 256)
+for name in ("mbarrier_chain", "bulk_chain"):
+    unit(name, (32, 160), block=1)
+for name in ("bulk_rate", "bulk_store"):
+    unit(name, (8, 40), block=1)
+unit("bulk_dram", (1, 3), 4 * SMS, 1, data=lambda size: lines(256 * 4 * SMS * size))
+unit("warpgroup_chain", (32, 160), block=128)
+unit("warpgroup_rate", (8, 40), block=256)
+for name in ("all", "apart", "near", "pairs"):
+    unit(f"common_{name}", (4, 12), SMS, 1024, data=lambda size: vectors(4096 * SMS))
+unit("dram_copy", (8 * SMS, 32 * SMS), block=256, data=lambda size: vectors(512 * size), by="grid")
+unit("barrier_rate", (8, 40), 8 * SMS, 256)
+unit("skipped_rate", (16, 80), block=1024)
+unit("warpgroup_narrow", (8, 40), block=256)
+unit("warpgroup_overlap", (8, 40), block=128)
+unit("warpgroup_idle", (8, 40), block=128)
+unit("copy_rate", (16, 80), block=512)
