@@ -106,6 +106,11 @@ class LoadedKernel:
 
         return KernelChecker(self.name, self.facts, self.static_findings)
 
+    def forget_analyses(self) -> None:
+        """Free their memory, when many kernels are gone through."""
+        vars(self).pop("facts", None)
+        self.info.forget_code()
+
     def analysis(self, block: Any = None, shared_mem: int = 0) -> "Analysis":
         from warplens.analysis.explanation import Analysis
 
