@@ -156,7 +156,9 @@ def _global_place(launch: Launch, address: int) -> str:
         return f"at {address:#x}, in an array that an earlier launch was given, but not this one"
     if found := launch.space.nearest(address):
         buffer, offset = found
-        return f"at offset {offset} of {buffer_name(launch, buffer)}, which has {buffer.size:,} bytes"
+        is_hidden = isinstance(launch.request.args, ResidentArguments) and not buffer.size  # Its name says why.
+        size = "" if is_hidden else f", which has {buffer.size:,} bytes"
+        return f"at offset {offset} of {buffer_name(launch, buffer)}{size}"
     hint = "" if address >> WINDOW_BITS else " (a null pointer?)"
     return f"at {address:#x}, which is in no buffer{hint}"
 
