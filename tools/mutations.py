@@ -46,7 +46,7 @@ MUTATIONS = [
     ),
     Mutation("runtime/units/access.py", "offset + size > STACK_TOP", "offset > STACK_TOP", "launch/test_faults.py"),
     Mutation("runtime/events.py", "block < selection[3 + 2 * i]", "block <= selection[3 + 2 * i]", "tracing"),
-    Mutation("isa/carries.py", "carry(*addends), second_carry(*addends)", "carry(*addends), FALSE", "isa"),
+    Mutation("isa/carries.py", "lambda: second_carry(*addends)", "lambda: FALSE", "isa"),
     Mutation("isa/operation.py", "if self._modifiers:", "if False:", "launch isa/test_definitions.py"),
     Mutation("analysis/occupancy.py", "shared + arch.reserved_shared", "shared", "analysis"),
     Mutation(

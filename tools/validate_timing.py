@@ -1,4 +1,4 @@
-"""Compare predicted cycles with the H100's on three sets of launches, and draw docs/timing.svg."""
+"""Compare predicted cycles with the H100's on four sets of launches, and draw docs/timing.svg."""
 
 import functools
 import json
@@ -13,11 +13,13 @@ import warplens
 
 ROOT = Path(__file__).parents[1]
 GOLDEN, UNSEEN = ROOT / "tests/recorded/golden", ROOT / "tests/recorded/timing/unseen"
+FAMILIES = UNSEEN.with_name("families")
 sys.path.insert(0, str(ROOT / "tests/harness"))
 from spec import load_cases  # noqa: E402
 
 load = functools.cache(warplens.load)
 MARKS = {"small cases": ("#888", "○"), "workloads": ("#0b62b3", "■"), "unseen kernels": ("#c2410c", "▲")}
+MARKS["new families"] = ("#15803d", "◆")
 
 
 def compare(folder, cases, measured):
@@ -40,7 +42,7 @@ def plot(results):
         parts.append(f'<path d="M{x} 10V470M70 {y}H530" stroke="#e4e4e4"/><text x="{x}" y="486">{tick:,}</text>')
         parts.append(f'<text x="46" y="{y + 4}">{tick:,}</text>')
     for row, (name, (colour, mark)) in enumerate(MARKS.items()):
-        parts.append(f'<g fill="{colour}"><text x="440" y="{410 + 18 * row}">{mark} {name}</text>')
+        parts.append(f'<g fill="{colour}"><text x="440" y="{400 + 18 * row}">{mark} {name}</text>')
         parts += [f'<text x="{70 + place(r[2])}" y="{474 - place(r[1])}">{mark}</text>' for r in results[name]]
         parts.append("</g>")
     parts.append('<text x="300" y="510">cycles on an H100</text>')
@@ -56,6 +58,7 @@ def main():
         "workloads": (GOLDEN, (case for scale in (1, 3, 8) for case in workloads(scale)), counted),
         "small cases": (GOLDEN, (case for case in load_cases(GOLDEN) if case.name in counted), counted),
         "unseen kernels": (UNSEEN, load_cases(UNSEEN), json.loads((UNSEEN / "cycles.json").read_text())),
+        "new families": (FAMILIES, load_cases(FAMILIES), json.loads((FAMILIES / "cycles.json").read_text())),
     }
     results = {name: list(compare(*given)) for name, given in sets.items()}
     for name, rows in results.items():

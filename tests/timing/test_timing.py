@@ -159,6 +159,12 @@ def test_what_was_not_measured_is_named(name, unmeasured):
     assert unmeasured in timing.unmeasured and not timing.validated
 
 
+@pytest.mark.parametrize(("bins", "unmeasured"), [(32, ()), (64, ("atomics on several lines",))])
+def test_atomics_were_measured_on_one_line_only(bins, unmeasured):
+    kernel = cuda("__global__ void k(int* p, int bins) { atomicAdd(p + threadIdx.x % bins, 1); }")
+    assert kernel.time(1, 64, (np.zeros(64, np.int32), bins)).unmeasured == unmeasured
+
+
 def test_a_warm_launch_finds_its_data_in_l2():
     (cold, _), (warm, _) = micro("dram_read_1"), micro("dram_read_1", warm=True)
     assert cold.roofline.dram_bytes == 132 * 65536 and warm.roofline.dram_bytes < cold.roofline.dram_bytes / 20

@@ -5,8 +5,8 @@ Each part is a queue: it is busy until some time, and a request moves that time 
 
 from warplens.native.intrinsics import popcount
 from warplens.native.marks import native
-from warplens.timing.recording import LINE_SHIFT, LOCAL_LINES, SECTOR_SHIFT, WEIGHT_SHIFT, RequestKind
 from warplens.timing.state import WAYS, Cache, CacheLine, CostKind, InstructionCost, Model, Resource, Sm, WarpSlot
+from warplens.timing.trace import LINE_SHIFT, LOCAL_LINES, SECTOR_SHIFT, WEIGHT_SHIFT, RequestKind
 
 _PAGE_SHIFT = 14  # Lines in a page of 2 MB.
 _SCATTER = 0x1E3779B97F4A7C15

@@ -10,18 +10,6 @@ from warplens.native.intrinsics import bits
 from warplens.native.marks import native
 from warplens.runtime.state import NAMED_BARRIERS
 from warplens.timing import caches
-from warplens.timing.recording import (
-    COUNT_SHIFT,
-    EXECUTED,
-    LINE_SHIFT,
-    MOST_REQUESTS,
-    NEXT_SHIFT,
-    PC_MASK,
-    SWITCHED,
-    WEIGHT_SHIFT,
-    WHOLE,
-    RequestKind,
-)
 from warplens.timing.state import (
     BOARDS,
     CYCLE,
@@ -41,6 +29,18 @@ from warplens.timing.state import (
     Sm,
     Stall,
     WarpSlot,
+)
+from warplens.timing.trace import (
+    COUNT_SHIFT,
+    EXECUTED,
+    LINE_SHIFT,
+    MOST_REQUESTS,
+    NEXT_SHIFT,
+    PC_MASK,
+    SWITCHED,
+    WEIGHT_SHIFT,
+    WHOLE,
+    RequestKind,
 )
 
 _STRETCH = 32 * CYCLE  # The SMs keep within this of each other.

@@ -74,6 +74,7 @@ def unmeasured(simulation: Simulation) -> tuple[str, ...]:
         "code for another architecture": launch.kernel.arch.number != gpu.arch.number,
         "warm caches": simulation.is_warm,
         "clusters": launch.cluster != (1, 1, 1),
+        "atomics on several lines": bool((simulation.recorder.traffic["atomic_line"] < 0).any()),
         "a debug build": bool(launch.kernel.debug.functions),
     }
     return tuple(dict.fromkeys([*(name for name, holds in whole.items() if holds), *_of_instructions(simulation)]))

@@ -1,0 +1,214 @@
+"""Turn a warp's accesses into the requests of its trace, and count what they waste."""
+
+from warplens.ir.effects import Space
+from warplens.native.intrinsics import bits, lowest, popcount
+from warplens.native.marks import native
+from warplens.program.addresses import NARROW_WINDOW_BITS
+from warplens.program.arch import ALL_LANES, WARP_SIZE
+from warplens.runtime.state import Use, Warp
+from warplens.timing.state import MBARRIERS, CostKind
+from warplens.timing.trace import (
+    LINE_SHIFT,
+    LOCAL_LINES,
+    MOST_REQUESTS,
+    SECTOR_SHIFT,
+    Log,
+    RequestKind,
+    Traffic,
+    add_request,
+)
+from warplens.tracing import counting
+from warplens.tracing.counting import SECTOR_BYTES
+
+
+@native
+def _most_alike(warp: Warp, lanes: int, mask: int) -> int:
+    """The size of the largest group of lanes whose addresses agree in the bits of `mask`."""
+    hosts = warp.worker.hosts
+    most = 0
+    while lanes:
+        group = 0
+        address = -1
+        for lane in bits(lanes):
+            address = hosts[lane] & mask if address < 0 else address
+            group |= (hosts[lane] & mask == address) << lane
+        lanes = lanes & ~group
+        most = max(most, popcount(group))
+    return most
+
+
+@native
+def _coalesce(log: Log, warp: Warp, lanes: int, kind: int, unit: int) -> int:
+    """A request for each piece of `1 << unit` bytes. Return their sectors."""
+    hosts = warp.worker.hosts
+    total = 0
+    while lanes:
+        group = 0
+        line = -1
+        sectors = 0
+        for lane in bits(lanes):
+            line = hosts[lane] >> unit if line < 0 else line
+            if hosts[lane] >> unit == line:
+                group = group | 1 << lane
+                sectors = sectors | 1 << (hosts[lane] >> 5 & 3)
+        add_request(log, kind, line, sectors, _most_alike(warp, group, 127) if kind == RequestKind.ATOMIC else 1)
+        total += popcount(sectors)
+        lanes &= ~group
+    return total
+
+
+@native
+def _local(log: Log, warp: Warp, lanes: int, size: int, use: int) -> None:
+    """A warp's local memory is interleaved word by word."""
+    hosts = warp.worker.hosts
+    base = LOCAL_LINES + (warp.block.index * log.warps + warp.number << 22)
+    for lane in bits(lanes):
+        hosts[lane] = (base + ((hosts[lane] & ALL_LANES) >> 2) << 7) + 4 * lane
+    for _ in range(max(size // 4, 1)):
+        _coalesce(log, warp, lanes, RequestKind.LOCAL_STORE if use == Use.STORE else RequestKind.LOAD, 7)
+        for lane in bits(lanes):
+            hosts[lane] += 4 * WARP_SIZE
+
+
+@native
+def _banked(log: Log, warp: Warp, lanes: int, size: int, use: int) -> int:
+    """The wavefronts that an access takes. Those that conflicts add are left in the tally."""
+    counts = log.tally.counts[0]
+    counts.shared_load_wavefronts = counts.shared_store_wavefronts = counts.bank_conflicts = 0
+    counting.count_shared(log.tally, warp, counts, lanes, size, use == Use.STORE)
+    return counts.shared_load_wavefronts + counts.shared_store_wavefronts
+
+
+@native
+def _spans_lines(warp: Warp, lanes: int) -> int:
+    hosts = warp.worker.hosts
+    differing = 0
+    for lane in bits(lanes):
+        differing |= hosts[lane] ^ hosts[lowest(lanes)]
+    return differing >> 7
+
+
+@native
+def _global(log: Log, warp: Warp, traffic: Traffic, lanes: int, kind: int, size: int, use: int) -> None:
+    """L1's data has the banks of shared memory, so lanes in different lines can conflict too."""
+    if use == Use.ATOMIC:
+        line = -1 if _spans_lines(warp, lanes) else warp.worker.hosts[lowest(lanes)] >> 7
+        traffic.atomic_line = line if not traffic.atomic_lanes or traffic.atomic_line == line else -1
+        traffic.atomic_lanes += popcount(lanes)
+        _coalesce(log, warp, lanes, kind, 7)
+        return
+    needed = 0
+    if _spans_lines(warp, lanes):
+        needed = (counting.distinct(log.tally, warp, lanes, size) * size + SECTOR_BYTES - 1) // SECTOR_BYTES
+        add_request(log, RequestKind.SHAPE, needed, 0, _banked(log, warp, lanes, size, use))
+    sectors = _coalesce(log, warp, lanes, kind, 7)
+    traffic.global_requests += 1
+    traffic.sectors += sectors
+    traffic.needed_sectors += needed if needed else sectors
+
+
+@native
+def _bulk(log: Log, warp: Warp, lanes: int, kind: int) -> None:
+    """The copy unit's pieces come in order, and those of one line are one request."""
+    for lane in bits(lanes):
+        line = warp.worker.hosts[lane] >> 7
+        sector = 1 << (warp.worker.hosts[lane] >> 5 & 3)
+        last = log.words[log.used - 1]
+        if log.used > log.first_request and last >> LINE_SHIFT == line and last & 15 == kind:
+            log.words[log.used - 1] = last | sector << SECTOR_SHIFT
+        elif log.used - log.first_request < MOST_REQUESTS - 1:  # One is kept for the mbarrier.
+            add_request(log, kind, line, sector, 1)
+
+
+@native
+def _stride(warp: Warp, lanes: int) -> int:
+    """The least distance from the first lane's address to another in its bank, or zero."""
+    hosts = warp.worker.hosts
+    least = 0
+    for lane in bits(lanes):
+        distance = max(hosts[lane] - hosts[lowest(lanes)], hosts[lowest(lanes)] - hosts[lane])
+        if distance and not distance % 128 and (not least or distance < least):
+            least = distance
+    return least
+
+
+@native
+def _padding(log: Log, warp: Warp, lanes: int, size: int, use: int, stride: int) -> int:
+    """Try each on this access. It is zero if none helps."""
+    hosts = warp.worker.hosts
+    start = hosts[lowest(lanes)]
+    for lane in bits(lanes):
+        start = min(start, hosts[lane])
+        log.unpadded[lane] = hosts[lane]
+    best = 0
+    fewest = _banked(log, warp, lanes, size, use)
+    unit = max(size, 4)
+    for count in range(1, 128 // unit):
+        for lane in bits(lanes):
+            hosts[lane] = log.unpadded[lane] + (log.unpadded[lane] - start) // stride * count * unit
+        wavefronts = _banked(log, warp, lanes, size, use)
+        if wavefronts < fewest:
+            fewest = wavefronts
+            best = count * unit
+    return best
+
+
+@native
+def _shared(log: Log, warp: Warp, traffic: Traffic, lanes: int, size: int, use: int) -> None:
+    wavefronts = _banked(log, warp, lanes, size, use)
+    needed = wavefronts - log.tally.counts[0].bank_conflicts
+    add_request(log, RequestKind.SHARED, needed, 0, wavefronts)
+    traffic.wavefronts += wavefronts
+    traffic.needed_wavefronts += needed
+    if wavefronts > needed and not traffic.stride:
+        traffic.stride = _stride(warp, lanes)
+        traffic.padding = _padding(log, warp, lanes, size, use, traffic.stride) if traffic.stride else 0
+
+
+@native
+def _mbarrier(log: Log, warp: Warp, lanes: int, space: int, use: int) -> None:
+    """Only the block's own are followed, and only the first lane's."""
+    address = warp.worker.hosts[lowest(lanes)]
+    if space == Space.GENERIC and address >> NARROW_WINDOW_BITS & 0xFF != warp.block.rank:
+        return
+    number = address // 8 % MBARRIERS
+    place = warp.block.index * MBARRIERS + number
+    if use == Use.LOAD:
+        add_request(log, RequestKind.WAIT, log.updates[place], 0, number)
+    elif log.used == log.first_request or log.words[log.used - 1] & 15 != RequestKind.UPDATE:
+        log.updates[place] += 1
+        add_request(log, RequestKind.UPDATE, 0, 0, number)
+
+
+@native
+def log_access(log: Log, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    if warp.block.index >= log.blocks:
+        return
+    found = counting.locate(warp, lanes, space)
+    in_shared = found & lanes
+    in_local = found >> WARP_SIZE & lanes
+    in_global = lanes & ~in_shared & ~in_local
+    if space == Space.CONSTANT:
+        _coalesce(log, warp, lanes, RequestKind.CONSTANT, 3)
+        return
+    step = log.steps[pc]
+    traffic = log.traffic[pc]
+    kind = RequestKind.ATOMIC if use == Use.ATOMIC else RequestKind.STORE if use == Use.STORE else RequestKind.LOAD
+    if warp.worker.asynchronous:  # Those units read and write shared memory by whole rows.
+        if step.kind == CostKind.BULK_COPY:
+            _bulk(log, warp, in_global, kind)
+        return
+    if in_global:
+        _global(log, warp, traffic, in_global, kind, size, use)
+    if in_local:
+        traffic.local_requests += 1
+        _local(log, warp, in_local, size, use)
+    if not in_shared:
+        return
+    if step.uses_mbarrier and use != Use.STORE:
+        _mbarrier(log, warp, in_shared, space, use)
+    elif use == Use.ATOMIC and not step.merges_lanes:
+        traffic.atomic_lanes += popcount(in_shared)
+        add_request(log, RequestKind.SHARED, 1, 0, _most_alike(warp, in_shared, 124))
+    else:
+        _shared(log, warp, traffic, in_shared, size, use)
