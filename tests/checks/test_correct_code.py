@@ -339,3 +339,23 @@ def test_lanes_may_compare_what_absent_lanes_gave_if_their_result_is_dropped(arc
 def test_a_wide_operand_takes_the_place_of_what_was_kept_in_either_bank(between, expected):
     lines = ["IMAD R17, R2, R3, R13.reuse", f"{between} R18, R2, R3, R12", "IABS R13, R22", "IMAD R5, R2, R3, R13"]
     assert kinds(listing("\n".join(f"[B------:R-:W-:-:S08] {line} ;" for line in lines)).check()) == expected
+
+
+MEAN = """__global__ void k(float* out, const float* in, int writer) {
+  float mean = in[threadIdx.x], count = in[8 + threadIdx.x];
+  for (int d = blockDim.x / 2; d; d /= 2) {
+    float other = __shfl_down_sync(~0u, mean, d), more = __shfl_down_sync(~0u, count, d);
+    if (count == 0) mean = other;
+    else if (more != 0) mean += (other - mean) * (more / (count + more));
+    count += more;
+  }
+  if (threadIdx.x == writer) *out = mean / in[0];
+}"""
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("count", [1, 1e-40])
+@pytest.mark.parametrize(("writer", "expected"), [(0, []), (2, ["sync-mask"])])
+def test_lanes_may_also_divide_by_what_absent_lanes_gave(arch, count, writer, expected):
+    arguments = np.zeros(1, np.float32), np.full(16, count, np.float32), writer
+    assert kinds(cuda(MEAN, arch=arch).check(1, 8, arguments)) == expected

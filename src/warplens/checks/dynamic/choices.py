@@ -5,9 +5,11 @@ may turn the comparison of such a value into a select or into branches, and neit
 treated as a select is: if one is undefined, so is every register that is written on either side.
 """
 
+import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from warplens.analysis.cfg.flow import transfers
+from warplens.analysis.cfg.flow import may_go_on, transfers
 from warplens.analysis.facts import Facts
 from warplens.ir.effects import Action, Branch, Control, Effect, Write
 from warplens.isa import Trait
@@ -20,40 +22,52 @@ _LONGEST = 200
 
 
 class Choice(NamedTuple):
-    """Control enters only through the branch at `start`."""
+    """Control enters only at `start`. A subroutine has none, since it goes on with its caller's doubt."""
 
-    start: int
+    start: int | None
     written: tuple[Register, ...]
 
 
-def _is_harmless(effect: Effect) -> bool:
-    if isinstance(effect, Branch):
-        return not effect.is_call
+def _is_harmless(effect: Effect, may_return: bool) -> bool:
     if isinstance(effect, Control):
-        return effect.action in _RECONVERGING
-    return isinstance(effect, Write) and (effect.register.file == "B" or not effect.register.is_uniform)
+        return effect.action in _RECONVERGING or may_return and effect.action is Action.RETURN
+    if isinstance(effect, Write):
+        return effect.register.file == "B" or not effect.register.is_uniform
+    return isinstance(effect, Branch)
 
 
-def _region(facts: Facts, start: int) -> range | None:
-    """From a branch to where all its paths have met, if they only compute."""
+def _targets(facts: Facts, index: int, of_calls: bool) -> list[int]:
+    branches = (effect for effect in facts.semantics[index].effects if isinstance(effect, Branch))
+    return [facts.code.index_at.get(each.target, -1) for each in branches if each.is_call == of_calls]
+
+
+def _region(facts: Facts, start: int, is_subroutine: bool = False) -> range | None:
+    """From a branch to where all its paths have met, or from an entry to its last return, if they only compute."""
     index = start
     end = start + 1
     while index < end:
         meaning = facts.semantics.get(index)
         if not meaning or index - start > _LONGEST or Trait.WARP_COLLECTIVE in facts.traits[index]:
             return None
-        if not all(_is_harmless(effect) for effect in meaning.effects):
+        targets = _targets(facts, index, of_calls=False)
+        if any(target <= index for target in targets) or is_subroutine and _targets(facts, index, of_calls=True):
             return None
-        targets = [facts.code.index_at.get(e.target, -1) for e in meaning.effects if isinstance(e, Branch)]
-        if any(target <= index for target in targets):
+        if not all(_is_harmless(effect, is_subroutine) for effect in meaning.effects):
             return None
-        end = max([end, *targets])
+        if is_subroutine:
+            end = max([end, *(target + 1 for target in targets), index + 1 + may_go_on(meaning)])
+        else:
+            end = max([end, *targets])
         index += 1
     return range(start, end)
 
 
+def _written(facts: Facts, indices: Iterable[int]) -> tuple[Register, ...]:
+    return tuple(sorted({r for index in indices for r in facts.semantics[index].writes if r.file in ("R", "P")}))
+
+
 def find(facts: Facts) -> dict[int, Choice]:
-    """For each instruction that is part of one."""
+    """For each instruction that is part of one. That takes in the slow path of a division or a root."""
     found: dict[int, Choice] = {}
     sources: dict[int, list[int]] = {}
     for index, meaning in facts.semantics.items():
@@ -67,7 +81,12 @@ def find(facts: Facts) -> dict[int, Choice]:
         region = _region(facts, start)
         if not region or len(region) == 1:
             continue
-        if all(source in region for index in region[1:] for source in sources.get(index, ())):
-            written = {register for index in region for register in facts.semantics[index].writes}
-            found |= dict.fromkeys(region, Choice(start, tuple(sorted(r for r in written if not r.is_uniform))))
+        if not all(source in region for index in region[1:] for source in sources.get(index, ())):
+            continue
+        entries = {entry for index in region for entry in _targets(facts, index, of_calls=True)}
+        subroutines = [each for entry in entries if (each := _region(facts, entry, is_subroutine=True))]
+        if len(subroutines) == len(entries):
+            found |= dict.fromkeys(region, Choice(start, _written(facts, itertools.chain(region, *subroutines))))
+            for subroutine in subroutines:
+                found |= dict.fromkeys(subroutine, Choice(None, _written(facts, subroutine)))
     return found

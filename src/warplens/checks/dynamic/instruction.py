@@ -134,8 +134,12 @@ class WatchedInstruction:
                 self._effects.append(call(tensor_memory.on_store_wait, when=self._guard))
             case Branch(_, when) if choice := self._survey.choices.get(self._index):
                 self._choose(choice, when)
-            case Branch(_, when):
+            case Branch(_, when, is_call):
                 self._require_defined(Sink.BRANCH, TRUE, when)
+                if is_call and self._survey.choices:
+                    self._effects.append(Write(DOUBT, _ZERO.node, TRUE.node))
+            case Control(Action.RETURN, when) if choice := self._survey.choices.get(self._index):
+                self._choose(choice, when)
             case Control():
                 self._control(effect)
 
