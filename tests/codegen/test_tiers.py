@@ -76,7 +76,7 @@ def test_any_part_of_the_cache_may_be_missing(kind, compiled_regions, monkeypatc
     shutil.rmtree(tmp_path / kind)
     kept = list(tape._handlers.values())
     tape._handlers.clear()
-    for cached in (recorder._handler, recorder._operation, recorder._leaf):
+    for cached in (recorder._handler, recorder._operation, recorder._leaf, recorder._steps_of):
         cached.cache_clear()
     recorder._writers.clear()
     assert runs_right("apps_saxpy") and kept
