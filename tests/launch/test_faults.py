@@ -19,7 +19,13 @@ def fault(kernel, *launch, **options):
 @pytest.mark.parametrize(
     ("name", "kind", "block", "thread", "message"),
     [
-        ("one_past_end", "out-of-bounds", 1, 63, "loads 4 bytes at offset 512 of argument 0 (u32[128]), which has 512"),
+        (
+            "one_past_end",
+            "out-of-bounds",
+            1,
+            63,
+            "4 bytes at offset 512 of argument 0 (u32[128]), passed as `in`, which has 512",
+        ),
         ("odd_pair", "misaligned", 0, 1, "at offset 4 of argument 0"),
         ("barrier_never_filled", "deadlock", 0, 0, "is spinning"),
     ],
