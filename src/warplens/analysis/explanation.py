@@ -74,10 +74,13 @@ class Analysis:
         return lines
 
     @functools.cached_property
+    def reached(self) -> list[int]:
+        """The instructions without the padding after a function's end."""
+        return sorted({index for block in self.facts.graph.blocks for index in block.indices})
+
+    @functools.cached_property
     def shown(self) -> list[Line]:
-        """The lines without the padding after a function's end."""
-        reached = {index for block in self.facts.graph.blocks for index in block.indices}
-        return [line for index, line in enumerate(self.lines) if index in reached]
+        return [self.lines[index] for index in self.reached]
 
     @functools.cached_property
     def registers(self) -> int:

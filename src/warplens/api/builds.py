@@ -29,6 +29,9 @@ class Limit(NamedTuple):
     amount: float
     is_percent: bool
 
+    def is_passed(self, old: int, worse_by: int) -> bool:
+        return worse_by > (self.amount * old / 100 if self.is_percent else self.amount)
+
 
 def _kinds(side: Summary | None) -> Counter[str]:
     return Counter(finding.kind for finding in side.findings) if side else Counter()
@@ -76,17 +79,12 @@ class Change:
         """The metrics that got worse by more than their limits."""
         worse = {key: (old, old - new if key == "occupancy" else new - old) for key, (old, new) in self.metrics.items()}
         worse["findings"] = _kinds(self.old).total(), (_kinds(self.new) - _kinds(self.old)).total()
-        allowed = {key: limit for key, limit in limits.items() if key in worse}
-        return [
-            key
-            for key, (amount, is_percent) in allowed.items()
-            if worse[key][1] > (amount * worse[key][0] / 100 if is_percent else amount)
-        ]
+        return [key for key, limit in limits.items() if key in worse and limit.is_passed(*worse[key])]
 
 
 def _summary(kernel: Kernel, block: Any, shared_mem: int = 0) -> Summary:
     analysis = kernel.internal.analysis(block, shared_mem)
-    mix = Counter(line.instruction.form.opcode for line in analysis.shown)
+    mix = Counter(analysis.facts.code.instructions[index].form.opcode for index in analysis.reached)
     findings = kernel.check()
     metrics = {
         "registers": kernel.registers,

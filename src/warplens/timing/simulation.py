@@ -87,6 +87,7 @@ class Simulation:
         gpu: Gpu,
         is_warm: bool = False,
         variation: Variation = _AS_IT_IS,
+        costs: NDArray[Any] | None = None,
     ) -> None:
         self._memory: list[NDArray[Any]] = []
         self.launch = launch
@@ -104,7 +105,7 @@ class Simulation:
         self.all_sms = min(int(values["multiprocessors"]), launch.blocks)
         share = self.blocks / min(launch.blocks, self.all_sms * self.resident)
         self.sms = math.ceil(self.all_sms * min(share, 1))
-        self.costs = steps.table(launch.executable, values)
+        self.costs = steps.table(launch.executable, values) if costs is None else costs.copy()
         self.costs["is_ideal"][list(variation.ideal)] = True
         self._shared_bytes = self.occupancy.blocks * (shared + gpu.arch.reserved_shared)
         self._l2 = self._cache(values["l2_bytes"] / _LINE_BYTES)
@@ -122,7 +123,7 @@ class Simulation:
         self.cycles = values["launch"] + model.end * self._scale
 
     def varied(self, variation: Variation) -> "Simulation":
-        return Simulation(self.launch, self.recorder, self.gpu, self.is_warm, variation)
+        return Simulation(self.launch, self.recorder, self.gpu, self.is_warm, variation, self.costs)
 
     def _replay(self) -> None:
         """Only L2 and the translations of pages are kept from an earlier replay."""
