@@ -12,11 +12,12 @@ from pathlib import Path
 
 import warplens
 from warplens.launch.request import Request
-from warplens.timing import gpu, simulation
+from warplens.timing import gpu, sampling, simulation, steps
 
 ROOT = Path(__file__).parents[1]
 MICRO, DATA = ROOT / "tests/recorded/timing/micro", gpu.FOLDER / "h100.json"
 sys.path.insert(0, str(ROOT / "tests/harness"))
+import verify  # noqa: E402
 from spec import load_cases  # noqa: E402
 
 H100, MEASURED = gpu.named("h100"), json.loads((MICRO / "cycles.json").read_text())
@@ -28,14 +29,24 @@ load = functools.cache(warplens.load)
 def recorded(name):
     case = CASES[name]
     module = load((MICRO / "cubin/sm_90a" / case.source).with_suffix(".cubin"))
-    launch = module[case.kernel].internal.launch(Request(case.grid, case.block, case.args, threads=1))
-    return launch, simulation.record(launch, H100)
+
+    def lay_out(*arguments, **options):
+        return module[case.kernel].internal.launch(Request(*arguments, **options, threads=1))
+
+    launch, _ = verify.launch(lay_out, vars(case), case.args)
+    return launch, sampling.record(launch, H100)
+
+
+def predicted(name):
+    launch, recording = recorded(name)
+    recording.recorder.costs[:] = steps.table(launch.executable, H100.parameters)
+    return simulation.Simulation(launch, recording, H100).cycles
 
 
 def error(key, value, names):
     """As a share of the measured difference."""
     H100.parameters[key] = value
-    *small, large = (simulation.Simulation(*recorded(name), H100).cycles for name in names)
+    *small, large = map(predicted, names)
     return (large - sum(small)) / (MEASURED[names[-1]] - sum(MEASURED[name] for name in names[:-1])) - 1
 
 
@@ -44,7 +55,7 @@ def solve(key, names):
     start = H100.parameters[key]
     tried = {start: error(key, start, names)}
     low, high = start / 4, start * 4
-    rising = key not in ("l2_dirty_bytes", "prefetched_lines", "warpgroup_queue")
+    rising = key not in ("l2_dirty_bytes", "prefetched_lines", "warpgroup_queue", "joining_window")
     for _ in range(10):
         value, missed = list(tried.items())[-1]
         if abs(missed) < 0.005:

@@ -19,7 +19,7 @@ def dim3(shape):
     return [*shape, 1, 1][:3]
 
 
-def launch(image, case):
+def launch(image, case, repeats=1):
     module = ok(cu.cuModuleLoadData(image))
     function = ok(cu.cuModuleGetFunction(module, case.kernel.encode()))
     limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -39,7 +39,12 @@ def launch(image, case):
             values.append(np.array(arg))
     table = np.array([v.ctypes.data for v in values] or [0], np.uint64)
     shape = (*dim3(case.grid), *dim3(case.block), case.shared, 0, table.ctypes.data)
-    ok(cu.cuLaunchCooperativeKernel(function, *shape) if case.cooperative else cu.cuLaunchKernel(function, *shape, 0))
+    for _ in range(repeats):
+        ok(
+            cu.cuLaunchCooperativeKernel(function, *shape)
+            if case.cooperative
+            else cu.cuLaunchKernel(function, *shape, 0)
+        )
     ok(cu.cuCtxSynchronize())
     for host, pointer in buffers.values():
         ok(cu.cuMemcpyDtoH(host.ctypes.data, pointer, host.nbytes))

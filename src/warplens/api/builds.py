@@ -116,7 +116,8 @@ def of_launches(launches: Iterable[tuple[Kernel, dict[str, Any]]]) -> dict[str, 
         if kernel.signature not in found:
             found[kernel.signature] = _summary(kernel, keywords["block"], keywords["shared_mem"])
         metrics = found[kernel.signature].metrics
-        metrics["cycles"] = metrics.get("cycles", 0) + kernel.time(**keywords, output=lambda text: None).cycles
+        timing = kernel.time(**keywords, sample=True, output=lambda text: None)
+        metrics["cycles"] = metrics.get("cycles", 0) + timing.cycles
     return found
 
 

@@ -130,16 +130,18 @@ class Kernel:
         gpu: str = "h100",
         warm: bool = False,
         advice: bool = False,
+        sample: bool = False,
         **options: Unpack[LaunchOptions],
     ) -> "Timing":
         """Run the kernel on one host thread, and predict its cycles on a GPU whose caches are empty.
 
         `warm` takes L2 as the same launch leaves it. `advice` replays the launch without each thing that it wastes.
+        `sample` runs only some of a large grid's blocks if they are alike, so the buffers get part of the result.
         """
         from warplens.timing.prediction import predict
 
         launch = self.internal.launch(Request(grid, block, args, shared_mem, cooperative, 1, **options))
-        return predict(launch, gpu, warm=warm, advice=advice)
+        return predict(launch, gpu, warm=warm, advice=advice, sample=sample)
 
     def trace(
         self,

@@ -15,7 +15,9 @@ from warplens.dropin import priming
 from warplens.dropin.environment import prepare
 from warplens.dropin.session import MOST_DEVICES, Settings
 from warplens.errors import InputError
+from warplens.program.arch import Arch
 from warplens.program.names import shortened
+from warplens.timing import gpu
 from warplens.views.terminal import counted, safe
 
 
@@ -56,6 +58,24 @@ def _show_totals(entries: list[dict[str, Any]]) -> None:
     if served := Counter(entry["served"] for entry in entries if "served" in entry):
         title = click.style("Calls that stand-ins served, with close results and no machine code", bold=True)
         click.echo("\n".join([title, *(f"  {name:32}{count:>8,}" for name, count in served.items())]), err=True)
+
+
+def _show_profile(entries: list[dict[str, Any]]) -> None:
+    launches: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for entry in entries:
+        if "timing" in entry:
+            launches[entry["kernel"]].append(entry["timing"])
+    spent = Counter({name: sum(each["microseconds"] for each in timings) for name, timings in launches.items()})
+    if spent:
+        click.secho(f"{'share':>6}{'predicted µs':>14}{'launches':>10}  {'limited by':14}kernel", bold=True, err=True)
+    for name, microseconds in spent.most_common():
+        timings = launches[name]
+        limiter = max(timings, key=lambda each: each["cycles"])["limiter"]
+        doubts = ", ".join(dict.fromkeys(doubt for each in timings for doubt in each["unmeasured"]))
+        row = f"{microseconds / spent.total():6.1%}{microseconds:14,.1f}{len(timings):10,}  {limiter:14}"
+        click.echo(row + safe(shortened(name)) + (f" (not validated for {doubts})" if doubts else ""), err=True)
+    if spent and (served := sum("served" in entry for entry in entries)):
+        warn(f"the profile lacks {counted(served, 'call')} that stand-ins served, and all copies")
 
 
 def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -104,6 +124,7 @@ def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
 @click.option("--undefined-stores", is_flag=True, help="With --check, report unwritten values as they are stored.")
 @click.option("--suppress", multiple=True, metavar="KIND[@PLACE]", help="Leave out known findings.")
 @click.option("--stats", is_flag=True, help="Print each kernel's counts at the end.")
+@click.option("--time", is_flag=True, help="Print each kernel's predicted time at the end.")
 @click.option("--capture", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save launches here.")
 @click.option(
     "--launch", multiple=True, metavar="NAME|N", help="Save a kernel's first, or the Nth from 0. [default: *]"
@@ -118,6 +139,7 @@ def execute(
     undefined_stores: bool,
     suppress: tuple[str, ...],
     stats: bool,
+    time: bool,
     capture: Path | None,
     launch: tuple[str, ...],
     threads: int | None,
@@ -125,8 +147,10 @@ def execute(
     program: tuple[str, ...],
 ) -> int:
     """Run an unchanged CUDA program, with warplens as its GPU."""
-    if check and stats:
-        raise InputError("a launch runs once, so choose --check or --stats")
+    if check + stats + time > 1:
+        raise InputError("a launch runs once, so choose --check or --stats or --time")
+    if time and not gpu.for_arch(Arch.parse(arch)):
+        raise InputError(f"there is no timing model for {arch}; expected --arch sm_80, sm_89 or sm_90a")
     if (leaks or undefined_stores) and not check:
         raise InputError("--leaks and --undefined-stores need --check")
     if capture:
@@ -134,10 +158,11 @@ def execute(
     saved = str(capture.absolute()) if capture else None
     with tempfile.TemporaryDirectory(prefix="warplens-") as folder:
         settings = Settings(
-            folder, arch, check, stats, suppress, saved, launch, threads, devices, leaks, undefined_stores
+            folder, arch, check, stats, suppress, saved, launch, threads, devices, leaks, undefined_stores, time
         )
         with priming.in_background():
             status = _run(program, prepare(settings))
         entries = settings.entries()
     _show_totals(entries)
+    _show_profile(entries)
     return _conclude(entries + _show_leaks(entries), status, check)

@@ -30,11 +30,11 @@ class _Version(NamedTuple):
     buffers: dict[str, NDArray[Any]]
 
 
-def _predict(source: Input, launch: LaunchFlags, gpu: str, warm: bool, advice: bool) -> _Version:
+def _predict(source: Input, launch: LaunchFlags, gpu: str, warm: bool, advice: bool, sample: bool) -> _Version:
     keywords = replace(launch, captured=source.captured and source.captured[1]).keywords()
     kernel = source.only_kernel()
     with progress_bar() as progress:
-        timing = kernel.time(**keywords, gpu=gpu, warm=warm, advice=advice, progress=progress, output=to_stderr)
+        timing = kernel.time(**keywords, gpu=gpu, warm=warm, advice=advice, sample=sample, progress=progress, output=to_stderr)
     return _Version(timing, kernel.check(), buffers_of(keywords))
 
 
@@ -50,6 +50,9 @@ def _hazard(label: str, version: _Version) -> Iterator[str]:
 
 
 def _differences(first: _Version, second: _Version) -> Iterator[str]:
+    if any(each.timing.run_blocks < each.timing.blocks for each in (first, second)):
+        yield "only a sample of the blocks ran, so the results were not compared; --no-sample runs them all"
+        return
     for name, a in first.buffers.items():
         b = second.buffers.get(name)
         if b is None or (a.dtype, a.shape) != (b.dtype, b.shape) or not a.size:
@@ -68,10 +71,11 @@ def _differences(first: _Version, second: _Version) -> Iterator[str]:
 @click.option("--gpu", default=DEFAULT, metavar="NAME", help="h100, a100 or rtx4090. [default: h100]")
 @click.option("--warm", is_flag=True, help="Take L2 as a repeat of the launch finds it.")
 @click.option("--no-advice", is_flag=True, help="Skip the replays that tell what each waste costs.")
+@click.option("--no-sample", is_flag=True, help="Run every block of a large grid, even if they are alike.")
 @click.option("--perfetto", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Save a timeline.")
 @takes_json
 def time(
-    source: Input, launch: LaunchFlags, gpu: str, warm: bool, no_advice: bool, perfetto: Path | None, as_json: bool
+    source: Input, launch: LaunchFlags, gpu: str, warm: bool, no_advice: bool, no_sample: bool, perfetto: Path | None, as_json: bool
 ) -> int:
     """Predict a launch's cycles, and show where they go. With a second FILE, compare the two versions."""
     sources = [source]
@@ -81,13 +85,13 @@ def time(
     if perfetto and len(sources) > 1:
         raise InputError("--perfetto takes one version at a time")
     advises = len(sources) == 1 and not no_advice
-    first, *others = (_predict(each, launch, gpu, warm, advises) for each in sources)
+    first, *others = (_predict(each, launch, gpu, warm, advises, not no_sample) for each in sources)
     if others:
         return _compare(first, others[0], as_json)
     if perfetto:
         with replacing(perfetto, source.file) as file:
             file.write(json.dumps(view.perfetto(first.timing)).encode())
-        note(f"wrote {perfetto}; open it at ui.perfetto.dev")
+        note(f"wrote {perfetto}; open it at ui.perfetto.dev, where a microsecond stands for a nanosecond")
     if as_json:
         click.echo(json.dumps(first.timing.as_dict()))
     else:

@@ -32,6 +32,7 @@ class Settings:
     devices: int = 1
     leaks: bool = False
     undefined_stores: bool = False
+    time: bool = False
 
     @property
     def log(self) -> Path:

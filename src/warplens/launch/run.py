@@ -96,6 +96,21 @@ class Run:
         for _ in self.pauses():
             pass
 
+    def run_blocks(self, blocks: range, instructions: int | None = None) -> None:
+        """Run only some whole clusters, on one host thread. With `instructions`, abandon them after about so many."""
+        record = self.launch.record
+        record.next_block = blocks.start
+        record.blocks = blocks.stop
+        try:
+            if instructions is None:
+                self.finish()
+            else:
+                self.first_worker.record.deadline = instructions
+                self._advance(self.first_worker)
+        finally:
+            record.next_block = 0
+            record.blocks = self.launch.blocks
+
     def resume(self, stop: Stop) -> None:
         """Finish a run that the first worker has started again by itself."""
         self._cancelled = False
@@ -260,7 +275,7 @@ class Run:
             if launch.executable.needs.may_wait
             else stalled >= _FIRST_ADMISSION and stalled.bit_count() == 1
         )
-        if not (spins or overdue) or launch.record.next_block >= launch.blocks:
+        if not (spins or overdue) or launch.record.next_block >= launch.record.blocks:
             return spins
         room = min(launch.resident_limit, _RESIDENT_BYTES // worker.slot_bytes) - sum(
             len(w.slots) for w in self.workers

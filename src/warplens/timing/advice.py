@@ -7,12 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from warplens.program.arch import WARP_SIZE
 from warplens.timing.simulation import Simulation, Variation
+from warplens.timing.state import SCHEDULERS
 
 MOST_PLACES = 5
 _WASTEFUL = 1.25
 _MANY_WAVES = 8
 _WORTH_SAYING = 0.02
+_FEWEST_LANES = 2  # Work that is left to one lane is meant to be serial.
+_TOLD_IF_COSTLY = ("atomics", "divergence", "occupancy", "last-wave")
 
 
 @dataclass(frozen=True)
@@ -92,17 +96,31 @@ def _atomics(simulation: Simulation) -> Iterator[_Cause]:
         yield _Cause("atomics", message, remedy, Variation(ideal=pcs), lanes[pcs].sum(), pcs[0])
 
 
+def _divergence(simulation: Simulation) -> Iterator[_Cause]:
+    traffic = simulation.recorder.traffic
+    for pcs in _by_line(simulation, "parted_issues"):
+        issues, idle = (traffic[name][pcs].sum() for name in ("parted_issues", "idle_lanes"))
+        if WARP_SIZE * issues - idle >= _FEWEST_LANES * issues:
+            message = f"the lanes of a warp part here, and {idle / issues:.3g} of them are idle until they meet again"
+            remedy = "let neighbouring threads take the same way: sort the work, or branch by warp"
+            worst = max(pcs, key=lambda pc: traffic[pc]["idle_lanes"])
+            yield _Cause(
+                "divergence", message, remedy, Variation(converged=pcs), idle // WARP_SIZE // SCHEDULERS, worst
+            )
+
+
 def _of_the_launch(simulation: Simulation) -> Iterator[_Cause]:
     fit = simulation.occupancy
     wave = simulation.all_sms * fit.blocks
     blocks = simulation.launch.blocks
+    is_whole = not wave % simulation.launch.record.cluster_blocks
     most = min(fit.limits["warps"], fit.limits["blocks"])
     if blocks > wave and fit.blocks < most:
         limiters = " and ".join(fit.limiters)
         message = f"an SM holds {fit.warps} of {fit.max_warps} warps, for lack of {limiters}"
         remedy = f"{fit.registers_to_save} fewer registers let one more block in" if fit.registers_to_save else ""
         yield _Cause("occupancy", message, remedy or f"use less of the {limiters}", Variation(resident=most))
-    if wave < blocks < _MANY_WAVES * wave and blocks % wave and simulation.blocks == blocks:
+    if wave < blocks < _MANY_WAVES * wave and blocks % wave and simulation.blocks == blocks and is_whole:
         message = f"the last wave has {blocks % wave:,} blocks, where the GPU holds {wave:,}"
         remedy = f"launch a multiple of {wave:,} blocks, or many more"
         yield _Cause("last-wave", message, remedy, Variation(blocks=blocks - blocks % wave))
@@ -111,12 +129,13 @@ def _of_the_launch(simulation: Simulation) -> Iterator[_Cause]:
 def advise(simulation: Simulation) -> tuple[Advice, ...]:
     """The largest gain comes first. Waste that was counted is told even if something else hides its cost."""
     code = simulation.launch.executable.instructions
-    places = [cause for rule in (_uncoalesced, _bank_conflicts, _local_memory, _atomics) for cause in rule(simulation)]
+    rules = (_uncoalesced, _bank_conflicts, _local_memory, _atomics, _divergence)
+    places = [cause for rule in rules for cause in rule(simulation)]
     places.sort(key=lambda cause: -cause.waste)
     found = []
     for cause in [*places[:MOST_PLACES], *_of_the_launch(simulation)]:
         gain = max(round(simulation.cycles - simulation.varied(cause.variation).cycles), 0)
-        if gain < _WORTH_SAYING * simulation.cycles and cause.kind in ("atomics", "occupancy", "last-wave"):
+        if gain < _WORTH_SAYING * simulation.cycles and cause.kind in _TOLD_IF_COSTLY:
             continue
         at = None if cause.pc is None else code[cause.pc]
         source = str(at.source) if at and at.source else None

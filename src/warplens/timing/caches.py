@@ -3,43 +3,32 @@
 Each part is a queue: it is busy until some time, and a request moves that time on.
 """
 
-from warplens.native.intrinsics import popcount
+from warplens.native.intrinsics import lowest, popcount
 from warplens.native.marks import native
-from warplens.timing.state import WAYS, Cache, CacheLine, CostKind, InstructionCost, Model, Resource, Sm, WarpSlot
-from warplens.timing.trace import LINE_SHIFT, LOCAL_LINES, SECTOR_SHIFT, WEIGHT_SHIFT, RequestKind
+from warplens.timing.lines import find, peek
+from warplens.timing.state import (
+    CYCLE,
+    SCATTER,
+    SLICES,
+    Cache,
+    CacheLine,
+    CostKind,
+    InstructionCost,
+    Model,
+    Resource,
+    Sm,
+    WarpSlot,
+)
+from warplens.timing.trace import DENSE, KIND_MASK, LINE_SHIFT, LOCAL_LINES, SECTOR_SHIFT, WEIGHT_SHIFT, RequestKind
+from warplens.tracing.counting import SECTOR_BYTES
 
 _PAGE_SHIFT = 14  # Lines in a page of 2 MB.
-_SCATTER = 0x1E3779B97F4A7C15
-
-
-@native
-def _find(cache: Cache, number: int) -> CacheLine:
-    """A line that is not there takes the place of the one that was filled first, and has no sectors."""
-    first = ((number + 1) * _SCATTER >> 32 & 0xFFFFFFFF) % cache.sets * WAYS
-    oldest = cache.lines[first]
-    for way in range(WAYS):
-        line = cache.lines[first + way]
-        if line.tag == number + 1:
-            return line
-        if line.ready < oldest.ready:
-            oldest = line
-    oldest.tag = number + 1
-    oldest.sectors = oldest.ready = oldest.busy = oldest.work = 0
-    return oldest
-
-
-@native
-def settle(cache: Cache) -> None:
-    """Keep what it holds for another launch, whose time starts again."""
-    for number in range(cache.sets * WAYS):
-        line = cache.lines[number]
-        line.ready = line.sectors != 0  # So an empty way is still the first to be taken.
-        line.busy = line.work = 0
+_MOST_DOUBLINGS = 8
 
 
 @native
 def _once(cache: Cache, number: int, time: int, miss: int) -> int:
-    line = _find(cache, number)
+    line = find(cache, number)
     if not line.sectors:
         line.sectors = 1
         line.ready = time + miss
@@ -52,48 +41,86 @@ def constant(model: Model, sm: Sm, number: int, time: int) -> int:
 
 
 @native
-def _dram(model: Model, sectors: int, time: int) -> int:
-    cost = sectors * model.parameters.dram_interval
+def _dram(model: Model, cost: int, time: int) -> int:
     model.dram_free = max(model.dram_free, model.now) + cost
     model.busy[Resource.dram] += cost
-    model.dram_sectors += sectors
     return max(model.dram_free, time)
 
 
 @native
-def _l2(model: Model, number: int, sectors: int, time: int, cost: int, fills: int) -> CacheLine:
-    """Afterwards `Model.l2_free` is when the request was served. DRAM gives pairs of sectors."""
-    parameters = model.parameters
-    line = _find(model.l2, number)
-    if fills:
-        cost += popcount(sectors & ~line.sectors) * parameters.l2_fill_interval
+def _dram_latency(model: Model, number: int) -> int:
+    """It has a long tail, which is what a load of many lines waits for. Four neighbouring lines fare alike.
+
+    Every second is one spread early, every fourth on time, every eighth one spread late, and so on.
+    """
+    model.dram_draws += number >> 2 != model.last_drawn
+    model.last_drawn = number >> 2
+    steps = lowest(model.dram_draws | 1 << _MOST_DOUBLINGS) - 1
+    return model.parameters.dram_latency + steps * model.parameters.dram_spread
+
+
+@native
+def _occupy_l2(model: Model, cost: int) -> None:
+    """Afterwards `Model.l2_free` is when the request was served."""
     model.l2_free = max(model.l2_free, model.now) + cost
     model.busy[Resource.l2] += cost
-    if fills and sectors & ~line.sectors:
+
+
+@native
+def _fill(model: Model, number: int, sectors: int, time: int) -> CacheLine:
+    """Bring into L2 those that are not there. DRAM gives pairs of sectors."""
+    parameters = model.parameters
+    line = find(model.l2, number)
+    if sectors & ~line.sectors:
+        _occupy_l2(model, popcount(sectors & ~line.sectors) * parameters.l2_fill_interval)
         sectors |= sectors >> 1 & 5 | sectors << 1 & 10
+        count = popcount(sectors & ~line.sectors)
+        model.read_sectors += count
         time = _once(model.pages, number >> _PAGE_SHIFT, time, parameters.translation_miss)
-        line.ready = max(line.ready, _dram(model, popcount(sectors & ~line.sectors), time) + parameters.dram_latency)
-    elif sectors & ~line.sectors:  # Once L2 has no room for more written data, as much goes back to DRAM.
-        model.l2_dirty_room -= popcount(sectors & ~line.sectors)
-        if model.l2_dirty_room < 0:
-            model.end = max(model.end, _dram(model, popcount(sectors & ~line.sectors), time))
-        line.ready = max(line.ready, time)
-    line.sectors |= sectors
+        time = _dram(model, count * parameters.dram_read_interval, time)
+        line.ready = max(line.ready, time + _dram_latency(model, number))
+        line.sectors |= sectors
     return line
+
+
+@native
+def _write_l2(model: Model, number: int, sectors: int, time: int) -> None:
+    """A sector that is never wholly written is read first. Once L2 has no room for more, as much goes back to DRAM."""
+    line = find(model.l2, number)
+    count = popcount(sectors & ~line.sectors)
+    if not count:
+        return
+    model.l2_dirty_room -= count
+    if model.l2_dirty_room < 0:
+        model.written_sectors += count
+        model.end = max(model.end, _dram(model, count * model.parameters.dram_interval, time))
+    written = peek(model.written, number)
+    if written.tag == number + 1 and written.work < SECTOR_BYTES * popcount(written.sectors):
+        _occupy_l2(model, count * model.parameters.l2_fill_interval)
+        model.read_sectors += count
+        model.end = max(model.end, _dram(model, count * model.parameters.dram_interval, time))
+    line.ready = max(line.ready, time)
+    line.sectors |= sectors
 
 
 @native
 def _read_l2(model: Model, sm: Sm, number: int, sectors: int, time: int) -> int:
     parameters = model.parameters
     gpc = sm.gpc
-    asked = _find(gpc.asked, number)
-    if asked.ready <= time:
+    asked = find(sm.asked, number)
+    has_lapsed = asked.ready <= time or asked.busy + parameters.joining_window <= time
+    if has_lapsed or sectors & asked.sectors and asked.work >= parameters.most_readers:
         asked.sectors = 0
+        asked.work = CYCLE
+        asked.busy = time
     fresh = sectors & ~asked.sectors
     if fresh:
-        far = _l2(model, number, fresh, time, popcount(fresh) * parameters.l2_read_interval, True)
+        _occupy_l2(model, popcount(fresh) * parameters.l2_read_interval)
+        far = _fill(model, number, fresh, time)
         asked.sectors |= fresh
         asked.ready = max(asked.ready, max(max(model.l2_free, time), far.ready))
+    else:
+        asked.work += CYCLE
     cost = popcount(sectors) * parameters.gpc_read_interval
     gpc.free = max(gpc.free, model.now) + cost
     gpc.busy += cost
@@ -105,7 +132,7 @@ def _read_l2(model: Model, sm: Sm, number: int, sectors: int, time: int) -> int:
 
 @native
 def _load(model: Model, sm: Sm, step: InstructionCost, number: int, sectors: int, time: int) -> int:
-    near = _find(sm.l1, number)
+    near = find(sm.l1, number)
     missing = sectors if step.skips_l1 else sectors & ~near.sectors
     if missing:
         near.sectors |= missing
@@ -114,25 +141,53 @@ def _load(model: Model, sm: Sm, step: InstructionCost, number: int, sectors: int
 
 
 @native
+def _slice(number: int) -> int:
+    """Each aligned KB has two slices of L2, which take turns by 256 bytes."""
+    return ((number >> 3) * 2 + (number >> 1 & 1) + ((number >> _PAGE_SHIFT) * SCATTER >> 40 & 0xFFFF)) % SLICES
+
+
+@native
+def _atomic(model: Model, step: InstructionCost, request: int, time: int) -> int:
+    """A slice does one pass over a sector at a time. Sums in floating point also wait for the one before."""
+    parameters = model.parameters
+    number = request >> LINE_SHIFT
+    sectors = request >> SECTOR_SHIFT & 15
+    passes = request >> WEIGHT_SHIFT & DENSE - 1
+    line = _fill(model, number, sectors, time)
+    if step.is_ideal:
+        return line.ready
+    interval = parameters.atomic_interval if request >> WEIGHT_SHIFT & DENSE else parameters.atomic_pass_interval
+    cost = max(passes * interval, parameters.atomic_pass_interval)
+    unit = model.slices[_slice(number)]
+    unit.free = max(unit.free, model.now) + cost
+    unit.busy += cost
+    if step.is_floating:
+        cost = max(cost, passes // popcount(sectors) * parameters.atomic_clash_interval)
+    line.work += cost
+    line.busy = max(line.busy, max(model.now, line.ready)) + cost
+    model.busy[Resource.atomics] = max(model.busy[Resource.atomics], max(line.work, unit.busy))
+    return max(line.busy, unit.free)
+
+
+@native
 def _store(model: Model, sm: Sm, step: InstructionCost, request: int, time: int) -> int:
     """Also an atomic. It returns when L2 has done it."""
     parameters = model.parameters
     sectors = request >> SECTOR_SHIFT & 15
-    is_atomic = request & 15 == RequestKind.ATOMIC
-    cost = max(popcount(sectors) * parameters.l2_write_interval, parameters.l2_write_request)
-    line = _l2(model, request >> LINE_SHIFT, sectors, time, cost, is_atomic)
-    cost = max(popcount(sectors) * parameters.port_write_interval, parameters.port_write_request)
+    count = popcount(sectors)
+    is_atomic = request & KIND_MASK == RequestKind.ATOMIC
+    is_partial = not is_atomic and request >> WEIGHT_SHIFT & 255 < SECTOR_BYTES * count
+    interval = parameters.l2_partial_interval if is_partial else parameters.l2_write_interval
+    _occupy_l2(model, max(count * interval, parameters.l2_write_request))
+    cost = max(count * parameters.port_write_interval, parameters.port_write_request)
     sm.port_out = max(sm.port_out, time) + cost
     sm.busy[Resource.l2_port] += cost
-    done = max(sm.port_out, model.l2_free)
+    done = sm.port_out
     if is_atomic:
-        clashes = (request >> WEIGHT_SHIFT & 255) * step.clash_interval
-        cost = max(popcount(sectors) * parameters.atomic_interval, clashes)
-        cost = 0 if step.is_ideal else cost
-        line.work += cost
-        model.busy[Resource.atomics] = max(model.busy[Resource.atomics], line.work)
-        line.busy = max(line.busy, max(model.now, line.ready)) + cost
-        done = max(done, line.busy)
+        done = max(done, _atomic(model, step, request, time))
+    else:
+        _write_l2(model, request >> LINE_SHIFT, sectors, time)
+    done = max(done, model.l2_free)
     model.end = max(model.end, done + parameters.store_drain)
     return done
 
@@ -143,12 +198,28 @@ def copy(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: int
     done = time
     for place in range(slot.entry - count, slot.entry):
         request = model.trace[place]
-        kind = request & 15
+        kind = request & KIND_MASK
         if kind == RequestKind.LOAD:
             done = max(done, _read_l2(model, sm, request >> LINE_SHIFT, request >> SECTOR_SHIFT & 15, time))
         elif kind == RequestKind.STORE or kind == RequestKind.ATOMIC:
             done = max(done, _store(model, sm, step, request, time))
     return done + model.parameters.bulk_latency
+
+
+@native
+def _remote(model: Model, sm: Sm, wavefronts: int, time: int) -> int:
+    cost = wavefronts * model.parameters.remote_interval
+    sm.port_out = max(sm.port_out, time) + cost
+    sm.busy[Resource.l2_port] += cost
+    return sm.port_out + model.parameters.remote_latency
+
+
+@native
+def _coalesced(request: int, sectors: int) -> int:
+    """As if it were for that many whole sectors."""
+    count = min(sectors, 4)
+    shape = (1 << count) - 1 << SECTOR_SHIFT | SECTOR_BYTES * count << WEIGHT_SHIFT
+    return request >> LINE_SHIFT << LINE_SHIFT | shape | request & KIND_MASK
 
 
 @native
@@ -159,12 +230,19 @@ def serve(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: in
     done = start + step.latency
     cost = 0
     in_banks = 0
+    loaded = 0
     ideal_sectors = -1  # Those that are left, if the access is taken to be coalesced.
     for place in range(slot.entry - count, slot.entry):
         request = model.trace[place]
-        kind = request & 15
+        kind = request & KIND_MASK
         number = request >> LINE_SHIFT
         weight = request >> WEIGHT_SHIFT & 255
+        if kind >= RequestKind.SET:
+            continue
+        if kind == RequestKind.REMOTE:
+            done = max(done, _remote(model, sm, weight, start))
+            slot.stores = max(slot.stores, sm.port_out)
+            continue
         if kind == RequestKind.SHARED or kind >= RequestKind.UPDATE:
             wavefronts = 1 if kind != RequestKind.SHARED else number if step.is_ideal else weight
             if step.kind == CostKind.COPY:  # Its data passes through the banks once, on the way in.
@@ -181,19 +259,22 @@ def serve(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: in
         if not ideal_sectors or step.is_ideal and number >= LOCAL_LINES:
             continue
         if ideal_sectors > 0:
-            request = request & ~(15 << SECTOR_SHIFT) | (1 << min(ideal_sectors, 4)) - 1 << SECTOR_SHIFT
+            request = _coalesced(request, ideal_sectors)
             ideal_sectors = max(ideal_sectors - 4, 0)
         sectors = request >> SECTOR_SHIFT & 15
         cost += max(parameters.tag_interval, popcount(sectors) * parameters.wavefront_interval // 4)
         if kind == RequestKind.LOAD:
-            done = max(done, _load(model, sm, step, number, sectors, start + cost))
+            loaded = max(loaded, _load(model, sm, step, number, sectors, start + cost))
         elif kind == RequestKind.LOCAL_STORE:
-            line = _find(sm.l1, number)
+            line = find(sm.l1, number)
             line.sectors = line.sectors | sectors
             line.ready = max(line.ready, start)
         else:
             slot.stores = max(slot.stores, _store(model, sm, step, request, start + cost))
             done = max(done, slot.stores + parameters.atomic_latency if kind == RequestKind.ATOMIC else 0)
+    if loaded:  # A warp's loads pass through the banks in order, once their data is there.
+        slot.loaded = max(slot.loaded, loaded) + in_banks
+        done = max(done, slot.loaded)
     cost = max(max(cost, in_banks), step.interval)
     sm.load_store = start + cost
     sm.busy[Resource.load_store] += cost

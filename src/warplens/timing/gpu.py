@@ -22,9 +22,17 @@ class Gpu:
     parameters: dict[str, float]
 
 
+def _names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.json"))
+
+
+def for_arch(arch: Arch) -> str | None:
+    return next((name for name in _names() if named(name).arch.number == arch.number), None)
+
+
 @functools.cache
 def named(name: str) -> Gpu:
-    known = sorted(path.stem for path in FOLDER.glob("*.json"))
+    known = _names()
     if name not in known:
         raise InputError(f"there is no model of the GPU {name!r}; expected one of {', '.join(known)}")
     data = json.loads((FOLDER / f"{name}.json").read_text())

@@ -11,8 +11,10 @@ from warplens.native.marks import native
 from warplens.runtime.state import NAMED_BARRIERS
 from warplens.timing import caches
 from warplens.timing.state import (
+    BLOCK_SLOTS,
     BOARDS,
     CYCLE,
+    FLAGS,
     MATRIX_BOARD,
     MBARRIERS,
     NEVER,
@@ -23,6 +25,7 @@ from warplens.timing.state import (
     SLOTS,
     STALLS,
     CostKind,
+    Counted,
     InstructionCost,
     Model,
     Resource,
@@ -33,6 +36,8 @@ from warplens.timing.state import (
 from warplens.timing.trace import (
     COUNT_SHIFT,
     EXECUTED,
+    FLAG_BITS,
+    KIND_MASK,
     LINE_SHIFT,
     MOST_REQUESTS,
     NEXT_SHIFT,
@@ -45,6 +50,9 @@ from warplens.timing.trace import (
 
 _STRETCH = 32 * CYCLE  # The SMs keep within this of each other.
 _NO_BARRIER = -1
+_PATIENCE = 100_000 * CYCLE
+_POLLING_TURN = 30 * CYCLE  # The test and the branch of a loop that polls.
+_CLUSTER_POLL = 16 * CYCLE
 
 
 @native
@@ -108,6 +116,7 @@ def _start_block(model: Model, sm: Sm, place: int, time: int) -> None:
     sm.busy[Resource.block_launch] += model.parameters.block_interval
     block.number = model.next_block
     block.alive = 0
+    model.places[block.number] = sm.number * BLOCK_SLOTS + place + 1
     model.next_block += 1
     for warp in range(model.warps):
         number = place * model.warps + warp
@@ -129,8 +138,6 @@ def _start_block(model: Model, sm: Sm, place: int, time: int) -> None:
         _get_ready(model, sm, number)
     for name in range(NAMED_BARRIERS):
         block.arrivals[name] = 0
-    for name in range(MBARRIERS):
-        block.updates[name] = block.updated[name] = 0
 
 
 @native
@@ -156,15 +163,29 @@ def _release_if_stuck(model: Model, sm: Sm, place: int, time: int) -> None:
 
 
 @native
-def _update_mbarrier(model: Model, sm: Sm, place: int, name: int, time: int) -> None:
-    block = sm.blocks[place]
-    block.updates[name] += 1
-    block.updated[name] = max(block.updated[name], time)
+def _count(counted: Counted, time: int) -> None:
+    counted.updates += 1
+    counted.updated = max(counted.updated, time)
+
+
+@native
+def _update_mbarrier(model: Model, own: int, request: int, time: int) -> None:
+    """It may be in another block of the cluster."""
+    name = request >> WEIGHT_SHIFT & 255
+    block = own - own % model.cluster_blocks + (request >> LINE_SHIFT)
+    mbarrier = model.mbarriers[block * MBARRIERS + name]
+    _count(mbarrier, time if block == own else time + model.parameters.remote_latency // 2)
+    if not model.places[block]:
+        return
+    sm = model.sms[(model.places[block] - 1) // BLOCK_SLOTS]
+    place = (model.places[block] - 1) % BLOCK_SLOTS
+    if sm.blocks[place].number != block:
+        return
     for number in range(place * model.warps, (place + 1) * model.warps):
         slot = sm.slots[number]
-        if slot.barrier == NAMED_BARRIERS + name and slot.updates <= block.updates[name]:
+        if slot.barrier == NAMED_BARRIERS + name and slot.updates <= mbarrier.updates:
             slot.barrier = _NO_BARRIER
-            _stall(model, slot, block.updated[name] + model.parameters.mbarrier_latency, Stall.long_scoreboard)
+            _stall(model, slot, mbarrier.updated + model.parameters.mbarrier_latency, Stall.long_scoreboard)
             _get_ready(model, sm, number)
 
 
@@ -172,15 +193,15 @@ def _update_mbarrier(model: Model, sm: Sm, place: int, name: int, time: int) -> 
 def _await_mbarrier(model: Model, sm: Sm, number: int, request: int, time: int) -> None:
     """If there have been more updates than on the host, the phase is over, or this is a try that failed there."""
     slot = sm.slots[number]
-    block = sm.blocks[slot.block]
     name = request >> WEIGHT_SHIFT & 255
+    mbarrier = model.mbarriers[sm.blocks[slot.block].number * MBARRIERS + name]
     slot.updates = request >> LINE_SHIFT
-    if block.updates[name] < slot.updates:
+    if mbarrier.updates < slot.updates:
         slot.barrier = NAMED_BARRIERS + name
         _release_if_stuck(model, sm, slot.block, time)
         return
-    if block.updates[name] == slot.updates:
-        _stall(model, slot, block.updated[name] + model.parameters.mbarrier_latency, Stall.long_scoreboard)
+    if mbarrier.updates == slot.updates:
+        _stall(model, slot, mbarrier.updated + model.parameters.mbarrier_latency, Stall.long_scoreboard)
     _get_ready(model, sm, number)
 
 
@@ -192,6 +213,53 @@ def _signal(slot: WarpSlot, board: int, time: int, is_long: int) -> None:
             slot.long_boards = slot.long_boards & ~(1 << board) | is_long << board
         slot.history[board * REMEMBERED + slot.counts[board] % REMEMBERED] = slot.latest[board]
         slot.counts[board] += 1
+
+
+@native
+def _publish(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: int, time: int) -> None:
+    """Update the mbarriers and the flags that an instruction does."""
+    for place in range(slot.entry - count, slot.entry):
+        request = model.trace[place]
+        if request & KIND_MASK == RequestKind.UPDATE:
+            _update_mbarrier(model, sm.blocks[slot.block].number, request, time)
+        elif request & KIND_MASK == RequestKind.SET:
+            _count(model.flags[request >> LINE_SHIFT], max(time, slot.stores) if step.kind == CostKind.GLOBAL else time)
+
+
+@native
+def _must_poll_again(model: Model, request: int, time: int) -> int:
+    """In a sample, the block that would end a wait may be missing. So waits end once nothing else goes on."""
+    flag = model.flags[request >> LINE_SHIFT & FLAGS - 1]
+    needed = request >> LINE_SHIFT + FLAG_BITS
+    is_early = flag.updates < needed or flag.updates == needed and flag.updated > time
+    return is_early and time < max(model.progress, model.end) + _PATIENCE
+
+
+@native
+def _poll_again(model: Model, sm: Sm, number: int, step: InstructionCost, time: int) -> None:
+    slot = sm.slots[number]
+    if step.kind == CostKind.CLUSTER_WAIT:
+        _stall(model, slot, time + _CLUSTER_POLL, Stall.barrier)
+    else:
+        _await_board(model, slot, step.write_board, slot.latest[step.write_board])
+        _stall(model, slot, slot.since + _POLLING_TURN, Stall.wait)
+    _get_ready(model, sm, number)
+
+
+@native
+def _spare(model: Model, slot: WarpSlot) -> None:
+    """Skip some of the arithmetic that only a part of the lanes do, as if full warps did it."""
+    spared = model.steps[slot.origin].spared
+    while True:
+        entry = model.trace[slot.entry]
+        is_plain = model.steps[entry & PC_MASK].kind == CostKind.PLAIN and not entry >> COUNT_SHIFT & MOST_REQUESTS
+        if entry & WHOLE or not is_plain or not entry >> NEXT_SHIFT:
+            return
+        slot.credit += spared
+        if slot.credit < CYCLE:
+            return
+        slot.credit -= CYCLE
+        slot.entry = entry >> NEXT_SHIFT
 
 
 @native
@@ -227,8 +295,8 @@ def _execute(model: Model, sm: Sm, scheduler: int, slot: WarpSlot, step: Instruc
         takes_effect = caches.copy(model, sm, slot, step, count, time)
         if not step.uses_mbarrier:
             slot.copies = max(slot.copies, takes_effect)
-    if last & 15 == RequestKind.UPDATE:
-        _update_mbarrier(model, sm, slot.block, last >> WEIGHT_SHIFT & 255, takes_effect)
+    if last & KIND_MASK >= RequestKind.UPDATE:
+        _publish(model, sm, slot, step, count, takes_effect)
     _signal(slot, step.read_board, read + parameters.operand_read, False)
     _signal(slot, step.write_board, done, step.kind >= CostKind.GLOBAL and step.kind <= CostKind.COMMIT)
     return last
@@ -272,24 +340,33 @@ def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
     sm.busy[Resource.issue] += CYCLE + step.bank_delay
     sm.last[scheduler] = number
     sm.ready[number] = NEVER
+    if request & KIND_MASK == RequestKind.POLL and _must_poll_again(model, request, time):
+        _poll_again(model, sm, number, step, time)
+        return
+    model.progress = time
     slot.entry = entry >> NEXT_SHIFT
     if not slot.entry:
         _retire(model, sm, slot.block, time)
         return
     following = model.trace[slot.entry]
-    slot.pc = following & PC_MASK
+    slot.origin = pc if entry & WHOLE else slot.origin
+    if model.steps[slot.origin].spared:
+        _spare(model, slot)
+    slot.pc = model.trace[slot.entry] & PC_MASK
     slot.longest = 0
     slot.reason = Stall.selected
     _stall(model, slot, time + step.stall, Stall.wait)
     _stall(model, slot, sm.free[scheduler], Stall.dispatch_stall)
-    if slot.pc != pc + 1:
+    if following & PC_MASK != pc + 1:
         switch = parameters.path_switch if following & SWITCHED else 0
         _stall(model, slot, slot.since + parameters.taken_branch + switch, Stall.branch_resolving)
     if step.kind == CostKind.FENCE and entry & EXECUTED:
         _stall(model, slot, max(slot.stores, time) + parameters.fence_latency, Stall.membar)
+    if step.kind == CostKind.CLUSTER_WAIT and entry & EXECUTED:
+        _stall(model, slot, time + parameters.cluster_latency, Stall.barrier)
     if (step.kind == CostKind.BARRIER or step.kind == CostKind.ARRIVAL) and entry & EXECUTED and entry & WHOLE:
         _arrive(model, sm, number, step, time)
-    elif request & 15 == RequestKind.WAIT:
+    elif request & KIND_MASK == RequestKind.WAIT:
         _await_mbarrier(model, sm, number, request, time)
     else:
         _get_ready(model, sm, number)

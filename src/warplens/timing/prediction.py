@@ -1,5 +1,6 @@
 """A launch's predicted time, and where it goes."""
 
+import functools
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,10 +8,10 @@ from typing import Any, NamedTuple
 from warplens.launch.launch import Launch
 from warplens.launch.observers import Observer
 from warplens.timing import gpu as gpus
-from warplens.timing import roofline, validity
+from warplens.timing import roofline, sampling, validity
 from warplens.timing.advice import Advice, advise
 from warplens.timing.roofline import Roofline
-from warplens.timing.simulation import Simulation, record
+from warplens.timing.simulation import Simulation
 from warplens.timing.state import CYCLE, SCHEDULERS, Stall
 
 _SATURATED = 0.5
@@ -60,6 +61,8 @@ class Timing:
     unmeasured: tuple[str, ...]
     roofline: Roofline = field(repr=False)
     advice: tuple[Advice, ...] = field(repr=False)
+    run_blocks: int
+    expected_error: float | None
 
     @property
     def stalls(self) -> dict[str, int]:
@@ -79,17 +82,25 @@ class Timing:
         return plain | {"stalls": self.stalls, "lines": self.lines, "instructions": [*map(vars, self.instructions)]}
 
 
-def predict(launch: Launch, name: str, *others: Observer, warm: bool = False, advice: bool = False) -> Timing:
+def _limiter(shares: dict[str, float]) -> str:
+    busiest = max(shares, key=shares.__getitem__)
+    available = 1 if busiest == "launch" else 1 - shares["launch"]
+    return busiest if shares[busiest] >= _SATURATED * available else "latency"
+
+
+def predict(
+    launch: Launch, name: str, *others: Observer, warm: bool = False, advice: bool = False, sample: bool = False
+) -> Timing:
     gpu = gpus.named(name)
     code = launch.executable.instructions
-    recorder = record(launch, gpu, *others)
-    simulation = Simulation(launch, recorder, gpu, warm)
+    recording = sampling.record(launch, gpu, *others, sample=sample)
+    simulation = Simulation(launch, recording, gpu, warm)
     unmeasured = validity.unmeasured(simulation)
     cycles = simulation.cycles
     stalls = (simulation.stalls * (simulation.growth / CYCLE)).round().astype(int).tolist()
     shares = {"launch": gpu.parameters["launch"]} | {resource.name: busy for resource, busy in simulation.busy.items()}
     shares = {key: min(busy / cycles, 1) for key, busy in Counter(shares).most_common() if busy}
-    busiest = max(shares, key=shares.__getitem__)
+    limiter = _limiter(shares)
     rows = tuple(
         InstructionTiming(
             i.address,
@@ -99,11 +110,12 @@ def predict(launch: Launch, name: str, *others: Observer, warm: bool = False, ad
             {s.name: t[s] for s in Stall if t[s]},
             tuple(map(str, i.frames)),
         )
-        for i, n, t in zip(code, recorder.issues.tolist(), stalls, strict=True)
+        for i, n, t in zip(code, simulation.recorder.issues.tolist(), stalls, strict=True)
         if n and launch.executable.is_listed(i)
     )
+    index = functools.cache(lambda block: launch.block_in_cluster(*divmod(block, launch.record.cluster_blocks)))
     timeline = tuple(
-        Issue(time / CYCLE, slot % SCHEDULERS, block, warp, code[pc].address, code[pc].text, Stall(reason).name)
+        Issue(time / CYCLE, slot % SCHEDULERS, index(block), warp, code[pc].address, code[pc].text, Stall(reason).name)
         for time, slot, block, warp, pc, reason in simulation.events.tolist()
     )
     return Timing(
@@ -111,9 +123,7 @@ def predict(launch: Launch, name: str, *others: Observer, warm: bool = False, ad
         validated=not unmeasured,
         cycles=round(cycles),
         microseconds=cycles / gpu.parameters["megahertz"],
-        limiter=busiest
-        if shares[busiest] >= _SATURATED * (1 - shares["launch"] * (busiest != "launch"))
-        else "latency",
+        limiter=limiter,
         utilization=shares,
         blocks=launch.blocks,
         simulated_blocks=simulation.blocks,
@@ -122,4 +132,6 @@ def predict(launch: Launch, name: str, *others: Observer, warm: bool = False, ad
         unmeasured=unmeasured,
         roofline=roofline.of(simulation),
         advice=advise(simulation) if advice else (),
+        run_blocks=recording.run_blocks,
+        expected_error=None if unmeasured else validity.expected_error(limiter),
     )

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.launch.launch import Launch
-from warplens.launch.memory.address_space import zeros
 from warplens.launch.observers import Observer
 from warplens.launch.selection import Selection
 from warplens.native.intrinsics import popcount
@@ -14,15 +13,49 @@ from warplens.native.marks import native
 from warplens.native.records import array_at, layout, size_of
 from warplens.runtime.events import Events
 from warplens.runtime.state import Warp
+from warplens.timing import flags
+from warplens.timing.arena import Arena
 from warplens.timing.requests import log_access
-from warplens.timing.state import MBARRIERS
-from warplens.timing.trace import COUNT_SHIFT, EXECUTED, MOST_REQUESTS, NEXT_SHIFT, SWITCHED, WHOLE, Log, Traffic
+from warplens.timing.state import FLAGS, MBARRIERS, CostKind, InstructionCost
+from warplens.timing.trace import (
+    COUNT_SHIFT,
+    EXECUTED,
+    MOST_REQUESTS,
+    NEXT_SHIFT,
+    SWITCHED,
+    WHOLE,
+    FlagLog,
+    Log,
+    Traffic,
+    WarpLog,
+    block_number,
+    warp_log,
+)
 from warplens.tracing.counting import CountRow, Tally
 
 
 @native
+def _follow_waits(log: Log, warp: Warp, own: WarpLog, pc: int, executing: int) -> None:
+    step = log.steps[pc]
+    if own.poll == pc + 1 and step.is_wait and warp.active == own.mask:
+        flags.drop_failed_turn(log, own)
+    elif own.poll and not (step.is_wait or step.in_wait and log.steps[own.poll - 1].is_wait):
+        flags.end_wait(log, warp, own, log.steps[own.poll - 1])
+    if _is_cluster_barrier(step) and executing and warp.active == warp.alive:
+        flags.log_cluster_barrier(log, warp, step)
+    if own.request >= log.first_request:
+        own.poll = pc + 1
+        own.before_poll = own.tail
+
+
+@native
+def _is_cluster_barrier(step: InstructionCost) -> int:
+    return step.kind == CostKind.CLUSTER_ARRIVAL or step.kind == CostKind.CLUSTER_WAIT
+
+
+@native
 def log_step(log: Log, warp: Warp, pc: int, executing: int, leaving: int) -> None:
-    block = warp.block.index
+    block = block_number(warp)
     log.traffic[pc].issues += 1
     log.traffic[pc].executed_lanes += popcount(executing)
     if log.steps[pc].polls and warp.fuel > 0:  # End its turn, so that the trace does not fill with spinning.
@@ -30,21 +63,30 @@ def log_step(log: Log, warp: Warp, pc: int, executing: int, leaving: int) -> Non
         warp.fuel = 0
     if block >= log.blocks:
         return
-    number = block * log.warps + warp.number
-    if log.used >= log.room or log.used >= log.enough and not log.heads[block * log.warps]:
-        log.blocks = block
+    first_of_cluster = block - warp.block.rank
+    if log.used >= log.room or log.used >= log.enough and not log.heads[first_of_cluster * log.warps]:
+        log.blocks = first_of_cluster
         log.used = log.first_request
         return
+    own = warp_log(log, warp)
+    log.block_issues[block] += 1
+    if log.has_waits:
+        _follow_waits(log, warp, own, pc, executing)
     entry = pc | log.used - log.first_request << COUNT_SHIFT | EXECUTED * (executing != 0)
-    entry |= WHOLE * (warp.active == warp.alive)
-    if log.heads[number]:
-        log.words[log.tails[number]] |= log.used << NEXT_SHIFT
-        entry |= SWITCHED * (warp.active != log.masks[number])
+    if warp.active == warp.alive:
+        entry |= WHOLE
+        own.origin = pc
     else:
-        log.heads[number] = log.used
+        log.traffic[own.origin].parted_issues += 1
+        log.traffic[own.origin].idle_lanes += popcount(warp.alive & ~warp.active)
+    if own.tail:
+        log.words[own.tail] |= log.used << NEXT_SHIFT
+        entry |= SWITCHED * (warp.active != own.mask)
+    else:
+        log.heads[block * log.warps + warp.number] = log.used
     log.words[log.used] = entry
-    log.tails[number] = log.used
-    log.masks[number] = warp.active
+    own.tail = log.used
+    own.mask = warp.active
     log.used = log.first_request = log.used + 1
 
 
@@ -55,29 +97,30 @@ class TrafficRecorder(Observer):
 
     def __init__(self, launch: Launch, costs: NDArray[Any], enough: int, room: int, most_warps: int) -> None:
         self.selection = Selection(launch)
+        self.costs = costs
         self.traffic = np.zeros(len(costs), [(name, np.int64) for name in layout(Traffic)])
         self.issues = self.traffic["issues"]
-        self._memory: list[NDArray[Any]] = [costs]
-        log = self.log = Log.at(self._zeroed(size_of(Log)))
-        log.blocks = min(launch.blocks, most_warps // launch.warps)
+        arena = self._arena = Arena()
+        log = self.log = arena.new(Log)
+        blocks = min(launch.blocks, most_warps // launch.warps)
+        log.blocks = blocks - blocks % launch.record.cluster_blocks
         log.warps = launch.warps
-        log.words = self._zeroed(8 * (room + 2 * MOST_REQUESTS))  # It is only touched as the trace grows.
-        log.heads = self._zeroed(8 * log.blocks * log.warps)
-        log.tails = self._zeroed(8 * log.blocks * log.warps)
-        log.masks = self._zeroed(8 * log.blocks * log.warps)
+        log.has_waits = bool((costs["is_wait"] | (costs["kind"] == CostKind.CLUSTER_WAIT)).any())
+        log.words = arena.array(8, room + 2 * MOST_REQUESTS)  # It is only touched as the trace grows.
+        log.heads = arena.array(8, log.blocks * log.warps)
+        log.warp_logs = arena.array(size_of(WarpLog), log.blocks * log.warps)
+        self.block_issues = np.zeros(log.blocks, np.int64)
+        log.block_issues = array_at(self.block_issues)
         log.used = log.first_request = 1
         log.enough = enough
         log.room = room
         log.steps = array_at(costs)
         log.traffic = array_at(self.traffic)
-        log.updates = self._zeroed(8 * log.blocks * MBARRIERS)
-        log.tally = self._zeroed(size_of(Tally))
-        log.tally.counts = self._zeroed(size_of(CountRow))
+        log.updates = arena.array(8, log.blocks * MBARRIERS)
+        log.flags = arena.array(size_of(FlagLog), FLAGS)
+        log.tally = arena.new(Tally)
+        log.tally.counts = arena.array(size_of(CountRow), 1)
 
     def attach(self, worker: int) -> int:
         assert worker == 0
         return self.log.address
-
-    def _zeroed(self, size: int) -> Any:
-        self._memory.append(zeros(size))
-        return array_at(self._memory[-1])

@@ -4,18 +4,23 @@ from warplens.ir.effects import Space
 from warplens.native.intrinsics import bits, lowest, popcount
 from warplens.native.marks import native
 from warplens.program.addresses import NARROW_WINDOW_BITS
-from warplens.program.arch import ALL_LANES, WARP_SIZE
+from warplens.program.arch import ALL_LANES, MAX_CLUSTER_BLOCKS, WARP_SIZE
 from warplens.runtime.state import Use, Warp
-from warplens.timing.state import MBARRIERS, CostKind
+from warplens.timing import flags
+from warplens.timing.state import CostKind
 from warplens.timing.trace import (
+    DENSE,
+    KIND_MASK,
     LINE_SHIFT,
     LOCAL_LINES,
     MOST_REQUESTS,
     SECTOR_SHIFT,
+    WEIGHT_SHIFT,
     Log,
     RequestKind,
     Traffic,
     add_request,
+    block_number,
 )
 from warplens.tracing import counting
 from warplens.tracing.counting import SECTOR_BYTES
@@ -38,7 +43,19 @@ def _most_alike(warp: Warp, lanes: int, mask: int) -> int:
 
 
 @native
-def _coalesce(log: Log, warp: Warp, lanes: int, kind: int, unit: int) -> int:
+def _passes(warp: Warp, lanes: int, size: int) -> int:
+    """An atomic's weight, for the lanes in one line."""
+    passes = 0
+    for sector in range(4):
+        group = 0
+        for lane in bits(lanes):
+            group |= (warp.worker.hosts[lane] >> 5 & 3 == sector) << lane
+        passes += _most_alike(warp, group, 127)
+    return passes | DENSE * (popcount(lanes) * size >= passes * SECTOR_BYTES)
+
+
+@native
+def _coalesce(log: Log, warp: Warp, lanes: int, kind: int, unit: int, size: int) -> int:
     """A request for each piece of `1 << unit` bytes. Return their sectors."""
     hosts = warp.worker.hosts
     total = 0
@@ -51,7 +68,8 @@ def _coalesce(log: Log, warp: Warp, lanes: int, kind: int, unit: int) -> int:
             if hosts[lane] >> unit == line:
                 group = group | 1 << lane
                 sectors = sectors | 1 << (hosts[lane] >> 5 & 3)
-        add_request(log, kind, line, sectors, _most_alike(warp, group, 127) if kind == RequestKind.ATOMIC else 1)
+        weight = _passes(warp, group, size) if kind == RequestKind.ATOMIC else popcount(group) * size
+        add_request(log, kind, line, sectors, weight)
         total += popcount(sectors)
         lanes &= ~group
     return total
@@ -65,7 +83,7 @@ def _local(log: Log, warp: Warp, lanes: int, size: int, use: int) -> None:
     for lane in bits(lanes):
         hosts[lane] = (base + ((hosts[lane] & ALL_LANES) >> 2) << 7) + 4 * lane
     for _ in range(max(size // 4, 1)):
-        _coalesce(log, warp, lanes, RequestKind.LOCAL_STORE if use == Use.STORE else RequestKind.LOAD, 7)
+        _coalesce(log, warp, lanes, RequestKind.LOCAL_STORE if use == Use.STORE else RequestKind.LOAD, 7, 4)
         for lane in bits(lanes):
             hosts[lane] += 4 * WARP_SIZE
 
@@ -92,32 +110,33 @@ def _spans_lines(warp: Warp, lanes: int) -> int:
 def _global(log: Log, warp: Warp, traffic: Traffic, lanes: int, kind: int, size: int, use: int) -> None:
     """L1's data has the banks of shared memory, so lanes in different lines can conflict too."""
     if use == Use.ATOMIC:
-        line = -1 if _spans_lines(warp, lanes) else warp.worker.hosts[lowest(lanes)] >> 7
-        traffic.atomic_line = line if not traffic.atomic_lanes or traffic.atomic_line == line else -1
         traffic.atomic_lanes += popcount(lanes)
-        _coalesce(log, warp, lanes, kind, 7)
+        _coalesce(log, warp, lanes, kind, 7, size)
         return
     needed = 0
     if _spans_lines(warp, lanes):
         needed = (counting.distinct(log.tally, warp, lanes, size) * size + SECTOR_BYTES - 1) // SECTOR_BYTES
         add_request(log, RequestKind.SHAPE, needed, 0, _banked(log, warp, lanes, size, use))
-    sectors = _coalesce(log, warp, lanes, kind, 7)
+    sectors = _coalesce(log, warp, lanes, kind, 7, size)
     traffic.global_requests += 1
     traffic.sectors += sectors
     traffic.needed_sectors += needed if needed else sectors
 
 
 @native
-def _bulk(log: Log, warp: Warp, lanes: int, kind: int) -> None:
+def _bulk(log: Log, warp: Warp, lanes: int, kind: int, size: int) -> None:
     """The copy unit's pieces come in order, and those of one line are one request."""
     for lane in bits(lanes):
         line = warp.worker.hosts[lane] >> 7
         sector = 1 << (warp.worker.hosts[lane] >> 5 & 3)
         last = log.words[log.used - 1]
-        if log.used > log.first_request and last >> LINE_SHIFT == line and last & 15 == kind:
-            log.words[log.used - 1] = last | sector << SECTOR_SHIFT
-        elif log.used - log.first_request < MOST_REQUESTS - 1:  # One is kept for the mbarrier.
-            add_request(log, kind, line, sector, 1)
+        weight = size
+        if log.used > log.first_request and last >> LINE_SHIFT == line and last & KIND_MASK == kind:
+            log.used -= 1
+            sector |= last >> SECTOR_SHIFT & 15
+            weight += last >> WEIGHT_SHIFT & 255
+        if log.used - log.first_request < MOST_REQUESTS - MAX_CLUSTER_BLOCKS:  # The rest are for mbarriers.
+            add_request(log, kind, line, sector, popcount(sector) | DENSE if kind == RequestKind.ATOMIC else weight)
 
 
 @native
@@ -166,49 +185,54 @@ def _shared(log: Log, warp: Warp, traffic: Traffic, lanes: int, size: int, use: 
 
 
 @native
-def _mbarrier(log: Log, warp: Warp, lanes: int, space: int, use: int) -> None:
-    """Only the block's own are followed, and only the first lane's."""
-    address = warp.worker.hosts[lowest(lanes)]
-    if space == Space.GENERIC and address >> NARROW_WINDOW_BITS & 0xFF != warp.block.rank:
-        return
-    number = address // 8 % MBARRIERS
-    place = warp.block.index * MBARRIERS + number
-    if use == Use.LOAD:
-        add_request(log, RequestKind.WAIT, log.updates[place], 0, number)
-    elif log.used == log.first_request or log.words[log.used - 1] & 15 != RequestKind.UPDATE:
-        log.updates[place] += 1
-        add_request(log, RequestKind.UPDATE, 0, 0, number)
+def _remote_lanes(warp: Warp, lanes: int, space: int) -> int:
+    found = 0
+    if space == Space.GENERIC and warp.worker.launch.cluster_blocks > 1:
+        for lane in bits(lanes):
+            found |= (warp.worker.hosts[lane] >> NARROW_WINDOW_BITS & 0xFF != warp.block.rank) << lane
+    return found
+
+
+@native
+def _in_cluster(log: Log, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    step = log.steps[pc]
+    traffic = log.traffic[pc]
+    if step.uses_mbarrier and use != Use.STORE:
+        flags.log_mbarrier(log, warp, lanes, space, use)
+    elif _remote_lanes(warp, lanes, space):
+        add_request(log, RequestKind.REMOTE, 0, 0, _banked(log, warp, lanes, size, use))
+    elif use == Use.ATOMIC and not step.merges_lanes:
+        traffic.atomic_lanes += popcount(lanes)
+        add_request(log, RequestKind.SHARED, 1, 0, _most_alike(warp, lanes, 124))
+    else:
+        _shared(log, warp, traffic, lanes, size, use)
 
 
 @native
 def log_access(log: Log, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
-    if warp.block.index >= log.blocks:
+    if block_number(warp) >= log.blocks:
         return
     found = counting.locate(warp, lanes, space)
     in_shared = found & lanes
     in_local = found >> WARP_SIZE & lanes
     in_global = lanes & ~in_shared & ~in_local
     if space == Space.CONSTANT:
-        _coalesce(log, warp, lanes, RequestKind.CONSTANT, 3)
+        _coalesce(log, warp, lanes, RequestKind.CONSTANT, 3, size)
         return
     step = log.steps[pc]
     traffic = log.traffic[pc]
     kind = RequestKind.ATOMIC if use == Use.ATOMIC else RequestKind.STORE if use == Use.STORE else RequestKind.LOAD
     if warp.worker.asynchronous:  # Those units read and write shared memory by whole rows.
         if step.kind == CostKind.BULK_COPY:
-            _bulk(log, warp, in_global, kind)
+            _bulk(log, warp, in_global, kind, size)
         return
     if in_global:
         _global(log, warp, traffic, in_global, kind, size, use)
     if in_local:
         traffic.local_requests += 1
         _local(log, warp, in_local, size, use)
-    if not in_shared:
-        return
-    if step.uses_mbarrier and use != Use.STORE:
-        _mbarrier(log, warp, in_shared, space, use)
-    elif use == Use.ATOMIC and not step.merges_lanes:
-        traffic.atomic_lanes += popcount(in_shared)
-        add_request(log, RequestKind.SHARED, 1, 0, _most_alike(warp, in_shared, 124))
-    else:
-        _shared(log, warp, traffic, in_shared, size, use)
+    if in_shared:
+        _in_cluster(log, warp, pc, in_shared, space, size, use)
+    is_flag = step.is_wait or use != Use.LOAD and not step.uses_mbarrier
+    if log.has_waits and is_flag and in_global | in_shared:
+        flags.log_flags(log, warp, step, traffic, in_global | in_shared, in_shared)

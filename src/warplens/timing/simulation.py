@@ -1,31 +1,28 @@
-"""Run a launch, and replay it on a GPU's model."""
+"""Replay a recorded launch on a GPU's model."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.analysis.occupancy import occupancy
-from warplens.errors import InputError, UnsupportedError
 from warplens.launch.launch import Launch
-from warplens.launch.memory.address_space import zeros
-from warplens.launch.observers import Observer
-from warplens.launch.run import Run
 from warplens.native.linking import callable_of
-from warplens.native.records import Record, array_at, layout, size_of
-from warplens.timing import caches, issue, steps
+from warplens.native.records import array_at, layout, size_of
+from warplens.program.arch import WARP_SIZE
+from warplens.timing import footprint, issue, lines, sampling
+from warplens.timing.arena import Arena
 from warplens.timing.gpu import Gpu
-from warplens.timing.recording import TrafficRecorder
+from warplens.timing.sampling import Recording
 from warplens.timing.state import (
     CYCLE,
+    FLAGS,
+    MBARRIERS,
     RESOURCES,
     SCHEDULERS,
     STALLS,
-    WAYS,
-    Cache,
-    CacheLine,
+    Counted,
     Gpc,
     IssueEvent,
     Model,
@@ -33,43 +30,28 @@ from warplens.timing.state import (
     Resource,
     Sm,
 )
+from warplens.timing.trace import RequestKind
 from warplens.tracing.counting import SECTOR_BYTES
 
-# No block that starts after the trace has `ENOUGH_WORDS` is kept in it.
-ENOUGH_WORDS = 32 << 20
-MOST_WORDS = 64 << 20
-MOST_WARPS = 1 << 20
 MOST_EVENTS = 20_000
 _LINE_BYTES = 128
 _PAGES = 4096
 _LINES_IN_FLIGHT = 8192
-_OF_THE_WHOLE_GPU = ("dram_interval", "l2_read_interval", "l2_write_interval", "l2_write_request", "l2_fill_interval")
-_R = TypeVar("_R", bound=Record)
-
-
-def record(launch: Launch, gpu: Gpu, *others: Observer) -> TrafficRecorder:
-    """Run the launch, under some other observers too."""
-    kernel = launch.kernel
-    if any(instruction.control is None for instruction in kernel.code.instructions):
-        raise InputError(f"timing needs every control word, and {kernel.title} lacks some; give a cubin or a source")
-    table = steps.table(launch.executable, gpu.parameters)
-    recorder = TrafficRecorder(launch, table, ENOUGH_WORDS, MOST_WORDS, MOST_WARPS)
-    Run(launch, recorder, *others).finish()
-    if launch.has_children:
-        raise UnsupportedError(f"{kernel.title} launches kernels, and the time of those is not modelled")
-    log = recorder.log
-    while log.blocks and not all(log.heads[(log.blocks - 1) * log.warps + warp] for warp in range(log.warps)):
-        log.blocks -= 1
-    if not log.blocks:
-        raise InputError(f"one block of this launch has more than {MOST_WORDS:,} warp instructions and memory requests")
-    return recorder
+_MOST_WRITTEN_LINES = 1 << 20
+_OF_DRAM = ("dram_read_interval", "l2_fill_interval")
+_OF_THE_WHOLE_GPU = (
+    *_OF_DRAM,
+    *("dram_interval", "l2_read_interval", "l2_write_interval", "l2_partial_interval", "l2_write_request"),
+    *("atomic_interval", "atomic_pass_interval", "atomic_clash_interval"),
+)
 
 
 class Variation(NamedTuple):
-    """What a replay supposes: that some instructions waste nothing, that an SM holds more blocks, or that the first
-    `blocks` stand for all."""
+    """What a replay supposes: that some instructions waste nothing, that some branches leave no lane idle, that an SM
+    holds more blocks, or that the first `blocks` stand for all."""
 
     ideal: Sequence[int] = ()
+    converged: Sequence[int] = ()
     resident: int | None = None
     blocks: int | None = None
 
@@ -81,55 +63,55 @@ class Simulation:
     """If only the first blocks were recorded, it gives them their share of the SMs, and scales the result."""
 
     def __init__(
-        self,
-        launch: Launch,
-        recorder: TrafficRecorder,
-        gpu: Gpu,
-        is_warm: bool = False,
-        variation: Variation = _AS_IT_IS,
-        costs: NDArray[Any] | None = None,
+        self, launch: Launch, recording: Recording, gpu: Gpu, is_warm: bool = False, variation: Variation = _AS_IT_IS
     ) -> None:
-        self._memory: list[NDArray[Any]] = []
+        self._arena = Arena()
         self.launch = launch
-        self.recorder = recorder
+        self.recording = recording
+        self.recorder = recording.recorder
         self.gpu = gpu
         self.is_warm = is_warm
-        self.blocks = variation.blocks or recorder.log.blocks
+        self.blocks = variation.blocks or recording.blocks
+        self.growth = int(self.recorder.issues.sum()) / int(self.recorder.block_issues[: self.blocks].sum())
+        """How many times more instructions the launch has than the replay."""
         values = gpu.parameters
-        kernel = launch.kernel
-        shared = (kernel.static_shared or 0) + launch.request.shared_mem
-        self.occupancy = occupancy(gpu.arch, kernel.registers or 0, shared, launch.threads, kernel.barriers)
+        self.occupancy = sampling.fit(launch, gpu)
         self.resident = variation.resident or self.occupancy.blocks
-        if not self.resident:
-            raise InputError(f"a block of this launch does not fit an SM of the {gpu.title}")
         self.all_sms = min(int(values["multiprocessors"]), launch.blocks)
         share = self.blocks / min(launch.blocks, self.all_sms * self.resident)
-        self.sms = math.ceil(self.all_sms * min(share, 1))
-        self.costs = steps.table(launch.executable, values) if costs is None else costs.copy()
-        self.costs["is_ideal"][list(variation.ideal)] = True
-        self._shared_bytes = self.occupancy.blocks * (shared + gpu.arch.reserved_shared)
-        self._l2 = self._cache(values["l2_bytes"] / _LINE_BYTES)
-        self._pages = self._cache(_PAGES)
+        self.sms = max(math.ceil(self.all_sms * min(share, 1)), launch.record.cluster_blocks)
+        self.costs = self._costs(variation)
+        self._l2 = self._arena.cache(values["l2_bytes"] / _LINE_BYTES)
+        self._pages = self._arena.cache(_PAGES)
+        log = self.recorder.log
+        self._written = self._arena.cache(min(2 * log.used, _MOST_WRITTEN_LINES))
+        callable_of(footprint.collect)(log.address, self._written.address, RequestKind.STORE, 1)
         self._replay()
-        if is_warm:
+        if is_warm and (self.blocks == launch.blocks or self.dram_sectors * SECTOR_BYTES < values["l2_bytes"]):
             for cache in (self._l2, self._pages):
-                callable_of(caches.settle)(cache.address)
+                callable_of(lines.settle)(cache.address)
             self._replay()
-        model = self._model
-        replayed = int(self.stalls[:, 0].sum()) // CYCLE
-        self.growth = int(recorder.issues.sum()) / replayed
-        """How many times more instructions the launch has than the replay."""
         self._scale = self.growth * self.sms / self.all_sms / CYCLE
-        self.cycles = values["launch"] + model.end * self._scale
+        if recording.blocks < launch.blocks and not variation.blocks:  # Some SMs get one block more than others.
+            self._scale *= math.ceil(launch.blocks / self.all_sms) / (launch.blocks / self.all_sms)
+        self.cycles = values["launch"] + self._model.end * self._scale
 
     def varied(self, variation: Variation) -> "Simulation":
-        return Simulation(self.launch, self.recorder, self.gpu, self.is_warm, variation, self.costs)
+        return Simulation(self.launch, self.recording, self.gpu, self.is_warm, variation)
+
+    def _costs(self, variation: Variation) -> NDArray[Any]:
+        costs = self.recorder.costs.copy()
+        costs["is_ideal"][list(variation.ideal)] = True
+        for pc in variation.converged:
+            traffic = self.recorder.traffic[pc]
+            costs["spared"][pc] = CYCLE * traffic["idle_lanes"] // (WARP_SIZE * traffic["parted_issues"])
+        return costs
 
     def _replay(self) -> None:
         """Only L2 and the translations of pages are kept from an earlier replay."""
         self.stalls = np.zeros((len(self.costs), STALLS), np.int64)
         self._events = np.zeros(MOST_EVENTS, [(name, np.int64) for name in layout(IssueEvent)])
-        model = self._model = self._new(Model)
+        model = self._model = self._arena.new(Model)
         model.steps = array_at(self.costs)
         model.stalls = array_at(self.stalls)
         model.events = array_at(self._events)
@@ -137,49 +119,52 @@ class Simulation:
         model.heads = self.recorder.log.heads
         model.event_room = MOST_EVENTS
         model.blocks = self.blocks
+        model.cluster_blocks = self.launch.record.cluster_blocks
         model.warps = self.launch.warps
         model.resident = self.resident
         model.sm_count = self.sms
         model.code_lines = len(self.costs) // 8 + 1
         model.l2 = self._l2
         model.pages = self._pages
+        model.written = self._written
+        model.places = self._arena.array(8, self.recording.blocks)
+        model.mbarriers = self._arena.array(size_of(Counted), self.recording.blocks * MBARRIERS)
+        model.flags = self._arena.array(size_of(Counted), FLAGS)
+        self._set_parameters()
         self._equip()
         callable_of(issue.start)(model.address)
         while callable_of(issue.advance)(model.address, 256):
             pass
         assert not any(model.sms[number].alive for number in range(self.sms)), "a warp waits for ever in the replay"
 
-    def _new(self, kind: type[_R], count: int = 1) -> _R:
-        self._memory.append(zeros(size_of(kind) * count))
-        return kind.at(array_at(self._memory[-1]))
-
-    def _cache(self, lines: float) -> Cache:
-        cache = self._new(Cache)
-        cache.sets = max(int(lines) // WAYS, 1)
-        cache.lines = self._new(CacheLine, cache.sets * WAYS)  # type: ignore[assignment]
-        return cache
+    def _set_parameters(self) -> None:
+        values = self.gpu.parameters | {"dram_read_interval": self.gpu.parameters["dram_interval"]}
+        for name in _OF_THE_WHOLE_GPU:
+            values[name] *= self.all_sms / self.sms
+        values["gpc_read_interval"] *= max(min(values["gpc_multiprocessors"], self.all_sms) / self.sms, 1)
+        for name in _OF_DRAM:
+            values[name] *= self.recording.dram_share
+        if self.launch.record.cluster_blocks > 1:  # A cluster takes one more of the slots in which blocks start.
+            values["block_interval"] *= 1 + 1 / self.launch.record.cluster_blocks
+        parameters = self._model.parameters = self._arena.new(Parameters)
+        for name in layout(Parameters):
+            setattr(parameters, name, max(round(CYCLE * values[name]), 1))
+        self._model.l2_dirty_room = int(values["l2_dirty_bytes"] / self.growth) // SECTOR_BYTES
 
     def _equip(self) -> None:
         model = self._model
+        arena = self._arena
         values = self.gpu.parameters
-        share = self.sms / self.all_sms
-        model.parameters = self._new(Parameters)
-        for name in layout(Parameters):
-            is_common = name in _OF_THE_WHOLE_GPU
-            setattr(model.parameters, name, max(round(CYCLE * values[name] / (share if is_common else 1)), 1))
-        model.l2_dirty_room = int(values["l2_dirty_bytes"]) // SECTOR_BYTES
-        model.sms = self._new(Sm, self.sms)  # type: ignore[assignment]
+        shared = (self.launch.kernel.static_shared or 0) + self.launch.request.shared_mem
+        l1_bytes = values["l1_bytes"] - self.occupancy.blocks * (shared + self.gpu.arch.reserved_shared)
+        model.sms = arena.array(size_of(Sm), self.sms)
         for number in range(self.sms):
             sm = model.sms[number]
-            if number % values["gpc_multiprocessors"]:
-                sm.gpc = model.sms[number - 1].gpc
-            else:
-                sm.gpc = self._new(Gpc)
-                sm.gpc.asked = self._cache(_LINES_IN_FLIGHT)
-            sm.l1 = self._cache((values["l1_bytes"] - self._shared_bytes) / _LINE_BYTES)
-            sm.constants = self._cache(values["constant_bytes"] / 64)
-            self._memory.append(np.zeros(model.code_lines, np.int64))
-            sm.code = array_at(self._memory[-1])
+            sm.gpc = model.sms[number - 1].gpc if number % values["gpc_multiprocessors"] else arena.new(Gpc)
+            sm.asked = model.sms[number - 1].asked if number % values["gpc_blocks"] else arena.cache(_LINES_IN_FLIGHT)
+            sm.l1 = arena.cache(l1_bytes / _LINE_BYTES)
+            sm.constants = arena.cache(values["constant_bytes"] / 64)
+            sm.code = arena.array(8, model.code_lines)
 
     @property
     def events(self) -> NDArray[Any]:
@@ -187,7 +172,8 @@ class Simulation:
 
     @property
     def dram_sectors(self) -> int:
-        return round(self._model.dram_sectors * self.growth)
+        model = self._model
+        return round((model.read_sectors * self.recording.dram_share + model.written_sectors) * self.growth)
 
     @property
     def busy(self) -> dict[Resource, float]:

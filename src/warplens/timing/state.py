@@ -18,6 +18,9 @@ NO_BOARD = 7
 BOARDS = 8
 REMEMBERED = 16
 WAYS = 4
+SCATTER = 0x1E3779B97F4A7C15
+SLICES = 80
+FLAGS = 1 << 20
 MBARRIERS = 64
 """A block's mbarriers are told apart by their addresses, modulo so many words of 64 bits."""
 
@@ -79,13 +82,16 @@ class CostKind(IntEnum):
     FENCE = 7
     CONSTANT = 8
     BULK_COPY = 9
+    CLUSTER_ARRIVAL = 10
+    CLUSTER_WAIT = 11
 
 
 class InstructionCost(Record):
     """What is known of an instruction before it runs. `constant` is the line that an operand reads, or zero.
 
     One that `is_ideal` is replayed without what its accesses waste, to tell how much that costs. `backlog` is
-    how much work its pipe takes before it holds the next instruction back.
+    how much work its pipe takes before it holds the next instruction back. One that `is_wait` polls in a loop, whose
+    instructions are `in_wait`. Of what follows a branch while its lanes are apart, the share `spared` is left out.
     """
 
     kind: int
@@ -109,8 +115,12 @@ class InstructionCost(Record):
     backlog: int
     uses_mbarrier: int
     after_copies: int
-    clash_interval: int
+    is_floating: int
+    is_marked: int
+    is_wait: int
+    in_wait: int
     is_ideal: int
+    spared: int
 
 
 class Parameters(Record):
@@ -152,6 +162,16 @@ class Parameters(Record):
     dram_interval: int
     atomic_latency: int
     atomic_interval: int
+    atomic_pass_interval: int
+    atomic_clash_interval: int
+    l2_partial_interval: int
+    dram_read_interval: int
+    dram_spread: int
+    most_readers: int
+    joining_window: int
+    remote_interval: int
+    remote_latency: int
+    cluster_latency: int
 
 
 class CacheLine(Record):
@@ -170,9 +190,8 @@ class Cache(Record):
 
 
 class Gpc(Record):
-    """Neighbouring SMs share a link to L2. A read joins one that was `asked` for and that L2 has yet to serve."""
+    """Neighbouring SMs share a link to L2."""
 
-    asked: Cache
     free: int
     busy: int
 
@@ -190,6 +209,9 @@ class WarpSlot(Record):
     code_line: int
     copies: int
     stores: int
+    loaded: int
+    origin: int
+    credit: int
     since: int
     reason: int
     longest: int
@@ -201,21 +223,32 @@ class WarpSlot(Record):
     history: Annotated[Array[int], BOARDS * REMEMBERED]
 
 
-class ResidentBlock(Record):
-    """Each mbarrier has had so many `updates`, the last of which takes effect at its time in `updated`."""
+class Counted(Record):
+    """An mbarrier or a flag has had so many `updates`, the last of which takes effect when it is `updated`."""
 
+    updates: int
+    updated: int
+
+
+class Slice(Record):
+    """A part of L2. Its unit for atomics is `free` from some time on."""
+
+    free: int
+    busy: int
+
+
+class ResidentBlock(Record):
     number: int
     alive: int
     arrivals: Annotated[Array[int], NAMED_BARRIERS]
-    updates: Annotated[Array[int], MBARRIERS]
-    updated: Annotated[Array[int], MBARRIERS]
 
 
 class Sm(Record):
     """`ready`, `pipe` and `age` are by slot; a slot's scheduler is its number modulo four.
 
     A scheduler can't issue before `free`, and has nothing to issue before `wake`. `gates` say when each of its pipes
-    takes another instruction.
+    takes another instruction. A read joins one that a neighbour `asked` for and that L2 has yet to serve. Such a line's
+    `busy` is when it was asked for, and its `work` counts its readers, in the unit of the parameters.
     """
 
     wake: Annotated[Array[int], SCHEDULERS]
@@ -238,6 +271,7 @@ class Sm(Record):
     dispatch: int
     barriers: int
     gpc: Gpc
+    asked: Cache
     code: Array[int]
     l1: Cache
     constants: Cache
@@ -255,7 +289,11 @@ class IssueEvent(Record):
 
 
 class Model(Record):
-    """`heads` has where each warp's trace starts. `now` is the start of the stretch of time being simulated."""
+    """`heads` has where each warp's trace starts. `now` is the start of the stretch of time being simulated.
+
+    `places` has, for each block that has started, one more than its SM's number times `BLOCK_SLOTS` plus its place.
+    `written` has the lines with partial stores. `progress` is the last time at which a warp did more than poll.
+    """
 
     parameters: Parameters
     steps: Array[InstructionCost]
@@ -264,7 +302,12 @@ class Model(Record):
     sms: Array[Sm]
     sm_count: int
     blocks: int
+    cluster_blocks: int
     next_block: int
+    places: Array[int]
+    mbarriers: Array[Counted]
+    flags: Array[Counted]
+    progress: int
     warps: int
     resident: int
     code_lines: int
@@ -274,7 +317,12 @@ class Model(Record):
     pages: Cache
     l2_free: int
     dram_free: int
-    dram_sectors: int
+    dram_draws: int
+    last_drawn: int
+    read_sectors: int
+    written_sectors: int
+    written: Cache
+    slices: Annotated[Array[Slice], SLICES]
     l2_dirty_room: int
     busy: Annotated[Array[int], RESOURCES]
     stalls: Array[int]

@@ -16,6 +16,7 @@ from warplens.native.records import layout
 from warplens.program.arch import WARP_SIZE, Arch
 from warplens.program.instruction import UNSCHEDULED, ControlWord, Form, Instruction
 from warplens.program.operands import ZERO, Operand, RegisterOperand
+from warplens.timing import spins
 from warplens.timing.state import CYCLE, MATRIX_BOARD, NO_BOARD, CostKind, InstructionCost, Resource
 
 
@@ -67,6 +68,8 @@ def _from_effects(meaning: Semantics) -> dict[str, int]:
     for effect in meaning.effects:
         if isinstance(effect, effects.Load | effects.Atomic) and (effect.access.volatile or effect.access.synchronizes):
             found["polls"] = True
+        if isinstance(effect, effects.Atomic) or isinstance(effect, effects.Store) and effect.access.volatile:
+            found["is_marked"] = True
         if isinstance(effect, effects.Accessing) and effect.access.synchronizes:
             found["uses_mbarrier"] = True
         match effect:
@@ -81,6 +84,10 @@ def _from_effects(meaning: Semantics) -> dict[str, int]:
                 found["write_board"] = MATRIX_BOARD
             case effects.Store(asynchronous=True):
                 found["kind"] = CostKind.COPY
+            case effects.Control(Action.CLUSTER_ARRIVAL):
+                found["kind"] = CostKind.CLUSTER_ARRIVAL
+            case effects.Control(Action.CLUSTER_WAIT):
+                found["kind"] = CostKind.CLUSTER_WAIT
             case effects.Fence(wide=True):
                 found["kind"] = CostKind.FENCE
             case effects.Control(Action.MATRIX_WAIT, scalars=scalars):
@@ -119,12 +126,9 @@ def _from_unit(form: Form, arch: Arch, parameters: Mapping[str, float]) -> dict[
         interval *= matrices.work(form) / _REFERENCE_WORK / _WARPS_SHARING[unit]
         latency += interval
     is_bulk_copy = unit is Unit.UNIFORM and Trait.ASYNC_COPY in traits
-    is_floating = any(modifier.startswith(("F", "BF")) for modifier in form.modifiers)
     return {
         "kind": CostKind.BULK_COPY if is_bulk_copy else _KINDS.get(unit, CostKind.PLAIN),
-        "clash_interval": round(
-            CYCLE * parameters["atomic_clash_interval" if is_floating else "integer_clash_interval"]
-        ),
+        "is_floating": any(modifier.startswith(("F", "BF")) for modifier in form.modifiers),
         "pipe": cost.pipe,
         "interval": round(CYCLE * interval),
         "latency": round(CYCLE * latency),
@@ -160,4 +164,9 @@ def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[An
             row["constant"] = max(((bank << 32 | at) >> 6 for bank, at in meaning.constants if bank), default=0)
         row["waits"] = row.get("waits", 0) | control.wait_mask
         rows.append(tuple(row.get(name, 0) for name in layout(InstructionCost)))
-    return np.array(rows, [(name, np.int64) for name in layout(InstructionCost)])
+    costs = np.array(rows, [(name, np.int64) for name in layout(InstructionCost)])
+    for pc, spin in spins.find(executable).items():
+        if spin.kind is spins.Kind.WAIT:
+            costs["is_wait"][pc] = costs["polls"][pc] = True
+            costs["in_wait"][spin.loop.start : spin.loop.stop] = True
+    return costs

@@ -31,19 +31,23 @@ RESOURCES = {
     "gpc_port": "a GPC's link to L2",
     "l2": "L2 bandwidth",
     "dram": "DRAM bandwidth",
-    "atomics": "atomics on one line",
+    "atomics": "atomics in one slice of L2",
 }
 
 
 def summary(timing: Timing) -> dict[str, str]:
     doubts = f" (not validated for {', '.join(timing.unmeasured)})" if timing.unmeasured else ""
+    error = "" if timing.expected_error is None else f", give or take {timing.expected_error:.0%}"
     facts = {
-        "time": f"{timing.cycles:,} cycles, {timing.microseconds:,.2f} µs",
+        "time": f"{timing.cycles:,} cycles, {timing.microseconds:,.2f} µs{error}",
         "GPU": timing.gpu + doubts,
         "limited by": RESOURCES[timing.limiter],
     }
-    sampled = {"sampled": f"the first {timing.simulated_blocks:,} of {timing.blocks:,} blocks were simulated"}
-    return facts | (sampled if timing.simulated_blocks < timing.blocks else {})
+    if timing.simulated_blocks < timing.blocks:
+        facts["sampled"] = f"the first {timing.simulated_blocks:,} of {timing.blocks:,} blocks were simulated"
+    if timing.run_blocks < timing.blocks:
+        facts["sampled"] += f"; only {timing.run_blocks:,} ran, since blocks from across the grid were alike"
+    return facts
 
 
 def rates(timing: Timing) -> dict[str, str]:
@@ -148,10 +152,13 @@ def comparison(first: Timing, second: Timing, doubts: Sequence[str] = ()) -> Ite
 
 
 def perfetto(timing: Timing) -> dict[str, Any]:
-    """In the Trace Event format, with a process for each scheduler of the first SM and a thread for each warp."""
+    """In the Trace Event format, with a process for each scheduler of the first SM and a thread for each warp.
+
+    Perfetto counts whole nanoseconds, and a cycle is half of one. So time is stretched: a microsecond stands for one.
+    """
     events: list[dict[str, Any]] = []
     tracks: dict[tuple[int, int], dict[str, int]] = {}
-    scale = timing.microseconds / timing.cycles
+    scale = 1000 * timing.microseconds / timing.cycles
     for issue, since in waits(timing):
         if not (track := tracks.get((issue.block, issue.warp))):
             track = tracks[issue.block, issue.warp] = {"pid": issue.scheduler + 1, "tid": len(tracks) + 8}
@@ -161,4 +168,4 @@ def perfetto(timing: Timing) -> dict[str, Any]:
         for name, start, end in ((issue.stall, since, issue.cycle), (issue.text, issue.cycle, issue.cycle + 1)):
             if end > start:
                 events.append(track | details | {"name": name, "ts": start * scale, "dur": (end - start) * scale})
-    return {"displayTimeUnit": "ns", "traceEvents": events}
+    return {"displayTimeUnit": "ns", "otherData": {"time": "stretched 1,000 times"}, "traceEvents": events}

@@ -64,12 +64,17 @@ def record(
             if not allocation.contents:
                 continue
             if window not in plain and footprint.has(15 * Mark.WRITTEN):
-                allocation.contents.may_have_structures = "torch" not in sys.modules  # Its tensors hold numbers.
+                allocation.contents.may_have_structures = _may_store_structures(kernel)
             if store := grid.passed_on.get(window):
                 allocation.contents.may_have_structures |= carries_structures
                 place = f" at {store.source}" if store.source else ""
                 allocation.contents.story = f"in {shortened(store.kernel)}{place}, {store.message}"
     standing.record(f"`{shortened(kernel.name)}`", uses, any(grid.has_fences for grid in effects))
+
+
+def _may_store_structures(kernel: LoadedKernel) -> bool:
+    """PyTorch's tensors hold numbers, but Thrust and CUB keep their own temporaries in its memory."""
+    return "torch" not in sys.modules or not {"thrust", "cub"}.isdisjoint(kernel.name.partition("<")[0].split("::"))
 
 
 def _windows_of_numbers(kernel: LoadedKernel, parameters: bytes) -> set[int]:

@@ -1,4 +1,4 @@
-"""The command that runs a kernel: plainly, watched or counted, as the session's settings say."""
+"""The command that runs a kernel: plainly, watched, counted or timed, as the session's settings say."""
 
 import contextlib
 import fnmatch
@@ -8,7 +8,9 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from warplens.api import capture
 from warplens.api.kernel import Kernel
@@ -26,6 +28,11 @@ from warplens.launch.memory.address_space import ResidentArguments
 from warplens.launch.repeating import Repeater
 from warplens.launch.request import Request
 from warplens.launch.run import Run
+from warplens.program.arch import Arch
+from warplens.timing import gpu
+
+if TYPE_CHECKING:
+    from warplens.timing.prediction import Timing
 
 _FAULTS = {
     "assert": Status.ASSERT,
@@ -43,9 +50,16 @@ class Policy:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.is_plain = not (settings.check or settings.stats or settings.capture)
+        self.is_plain = not (settings.check or settings.stats or settings.capture or settings.time)
+        self.trial: list[float] | None = None
+        """While an autotuner tries a configuration, the predicted microseconds of its launches."""
         self._numbers = itertools.count()
         self._saved: set[Kernel] = set()
+
+    @functools.cached_property
+    def gpu(self) -> str | None:
+        """The timing model's name for the GPU that is stood in for."""
+        return gpu.for_arch(Arch.parse(self.settings.arch))
 
     def file_for(self, kernel: Kernel) -> Path | None:
         """Where to save the next launch. By default, and by a name, only a kernel's first is chosen."""
@@ -85,6 +99,8 @@ class Launch(Command):
         return self if self._textures is self.context.device.textures.table else self.reshaped(self.shape)
 
     def start(self) -> Rest | None:
+        if self.policy.trial is not None:
+            return functools.partial(self._try, self.policy.trial)
         if not self.policy.is_plain:
             return functools.partial(self._observe, self.policy.file_for(self.kernel))
         seats = self.context.device.seats
@@ -116,8 +132,22 @@ class Launch(Command):
                 self._watch()
             elif self.policy.settings.stats:
                 report(kernel=kernel.name, stats=kernel.stats(self._request()).as_dict())
+            elif self.policy.settings.time:
+                timing = self._predict(sample=False)
+                facts = {"cycles": timing.cycles, "microseconds": timing.microseconds, "limiter": timing.limiter}
+                report(kernel=kernel.name, timing=facts | {"unmeasured": timing.unmeasured})
             else:
                 Run(kernel.launch(self._request())).finish()
+
+    def _try(self, trial: list[float]) -> None:
+        with self._failing_as_cuda():
+            trial.append(self._predict(sample=True).microseconds)
+
+    def _predict(self, sample: bool) -> "Timing":
+        from warplens.timing.prediction import predict
+
+        assert self.policy.gpu
+        return predict(self.kernel.internal.launch(replace(self._request(), threads=1)), self.policy.gpu, sample=sample)
 
     def watch_host(self) -> None:
         assert self.standing

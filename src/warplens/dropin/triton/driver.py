@@ -52,16 +52,33 @@ class Driver(driver.DriverBase):  # type: ignore[misc]
         return str(nvidia.ty_to_cpp(ty))
 
     def get_benchmarker(self) -> Callable[..., Any]:
-        """The autotuner gets the host's time for one run."""
+        return _measure
 
-        def measure(call: Callable[[], object], quantiles: Sequence[float] | None = None, **_: object) -> Any:
-            start = time.perf_counter()
-            call()
-            milliseconds = 1000 * (time.perf_counter() - start)
-            return [milliseconds] * len(quantiles) if quantiles else milliseconds
 
-        return measure
+def _synchronize() -> None:
+    torch = sys.modules.get("torch")
+    if torch and torch.version.cuda:
+        torch.cuda.synchronize()
+
+
+def _measure(call: Callable[[], object], quantiles: Sequence[float] | None = None, **_: object) -> Any:
+    """The autotuner gets the predicted time of one call. It gets the host's under a check, or with no model."""
+    from warplens.dropin import entry
+
+    policy = entry.system().policy
+    trial: list[float] | None = [] if policy.gpu and not policy.settings.check else None
+    _synchronize()
+    start = time.perf_counter()
+    policy.trial = trial
+    try:
+        call()
+        _synchronize()
+    finally:
+        policy.trial = None
+    milliseconds = 1000 * (time.perf_counter() - start) if trial is None else sum(trial) / 1000
+    return [milliseconds] * len(quantiles) if quantiles else milliseconds
 
 
 if VARIABLE in os.environ:  # Triton allows only one active driver, and NVIDIA's would find a GPU.
     nvidia.CudaDriver.is_active = staticmethod(lambda: not Driver.is_active())
+    nvidia.CudaDriver.get_benchmarker = Driver.get_benchmarker

@@ -1,4 +1,4 @@
-// Versions of four jobs, as someone would try them while tuning. They were recorded after the model's parameters were fixed.
+// Versions of four jobs, as someone would try them while tuning. Their errors showed what the model lacked.
 #define KERNEL(name) extern "C" __global__ void name(float* out, const float* in, int n)
 #define PTX(text, ...) asm volatile(text :: __VA_ARGS__ : "memory")
 

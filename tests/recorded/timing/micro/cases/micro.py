@@ -4,13 +4,13 @@ SMS = 132
 CASES = []
 
 
-def add(name, sizes, grid=1, block=32, kernel=None, data=None, by="n", source="micro.cu"):
+def add(name, sizes, grid=1, block=32, kernel=None, data=None, by="n", source="micro.cu", **options):
     """`by` says what the size is: the argument `n`, the `grid`, or a part of the `kernel`'s name."""
     for size in sizes:
         buffer = data(size) if data else np.zeros(1 << 14, np.uint32)
         function, blocks = (kernel or name) + str(size) * (by == "kernel"), size if by == "grid" else grid
         args = [buffer, np.int32(size if by == "n" else 0)]
-        CASES.append(Case(f"{name}_{size}", "micro", source, function, (blocks,), (block,), args))
+        CASES.append(Case(f"{name}_{size}", "micro", source, function, (blocks,), (block,), args, **options))
 
 
 def ring(count, stride):
@@ -86,3 +86,58 @@ unit("warpgroup_narrow", (8, 40), block=256)
 unit("warpgroup_overlap", (8, 40), block=128)
 unit("warpgroup_idle", (8, 40), block=128)
 unit("copy_rate", (16, 80), block=512)
+
+
+def memory(*arguments, **options):
+    add(*arguments, **options, source="memory.cu")
+
+
+def table(words):
+    """For the first 65,536 threads, the word that each updates; then room for those words."""
+    data = np.r_[words, np.zeros(words.max() + 1)].astype(np.uint32)
+    return lambda size: data
+
+
+WARP, LANE = np.divmod(np.arange(1 << 16), 32)
+PATTERNS = {f"lines{count}": WARP % count * 32 + LANE for count in (1, 2, 4, 8, 16, 32, 64, 256, 1024)}
+PATTERNS |= {
+    f"bins{count}": np.random.default_rng(0).integers(0, count, 1 << 16) for count in (32, 256, 1024, 8192, 1 << 18)
+}
+PATTERNS |= {"pages8": WARP % 8 * 1024 + LANE, "twins": LANE // 2 * 2, "sectors8": LANE % 8 * 32 + LANE // 8}
+PATTERNS |= {"sectors2": LANE % 16, "words": np.full(1 << 16, 0) + LANE * 32}
+for name, words in PATTERNS.items():
+    memory(f"integer_{name}", (2, 10), SMS, 256, "integer_pattern", table(words))
+for name in ("lines1", "lines8", "twins", "bins256", "bins8192"):
+    memory(f"float_{name}", (2, 10), SMS, 256, "float_pattern", table(PATTERNS[name]))
+for kernel in ("shared_count", "shared_add"):
+    for name in ("lines1", "twins", "bins32", "bins256", "words"):
+        memory(f"{kernel}_{name}", (4, 20), 1, 1024, kernel, table(PATTERNS[name]))
+for name in ("half_written", "twice_written"):
+    memory(name, (4 * SMS, 16 * SMS), block=256, data=lambda size: lines(64 * size), by="grid")
+memory("word_written", (2, 6), SMS, 1024, data=lambda size: lines(256 * SMS))
+for name in ("l2", "l2_many", "dram", "dram_many", "walk", "aligned"):
+    memory(f"lone_{name}", (8, 24), data=lambda size: lines(33 * 257))
+for name in ("none", "one", "far"):
+    memory(f"skewed_{name}", (16, 32), SMS, 1024, data=lambda size: vectors(1 << 16))
+memory("half_lines", (4, 12), SMS, 1024, data=lambda size: vectors(8192 * SMS))
+memory("short_blocks", (16 * SMS, 64 * SMS), block=256, data=lambda size: lines(8 * size), by="grid")
+
+
+def wait(*arguments, **options):
+    add(*arguments, **options, source="waits.cu")
+
+
+for name in ("relay", "load_relay"):
+    wait(name, (16, 112), block=1, by="grid")
+wait("grid_sync", (4, 20), SMS, 256, cooperative=True)
+wait("lock", (1, 3), 16, 1)
+for name in ("pair_sync", "eight_sync", "relaxed_sync"):
+    wait(name, (16, 80), 8, 128)
+for name in ("empty_pairs", "empty_eights"):
+    wait(name, (8, 32 * SMS, 128 * SMS), by="grid")
+wait("remote_chain", (32, 160), 2, 32)
+for name in ("remote_rate", "remote_store"):
+    wait(name, (8, 40), 2, 1024)
+for name, box in {"chain": (1, 32), "rate": (256, 32), "narrow": (256, 8)}.items():
+    MAP = {0: {"kind": "tensor map", "box": box}}
+    wait(f"box_{name}", (0, 1, 8, 40), block=1, data=lambda size: np.zeros((256, 256), np.float32), resources=MAP)

@@ -1,0 +1,43 @@
+"""What a whole trace reads and writes, which a replay can't tell as it goes."""
+
+from warplens.native.intrinsics import popcount
+from warplens.native.marks import native
+from warplens.timing.lines import find
+from warplens.timing.state import Cache
+from warplens.timing.trace import (
+    COUNT_SHIFT,
+    KIND_MASK,
+    LINE_SHIFT,
+    LOCAL_LINES,
+    MOST_REQUESTS,
+    SECTOR_SHIFT,
+    WEIGHT_SHIFT,
+    Log,
+    RequestKind,
+)
+from warplens.tracing.counting import SECTOR_BYTES
+
+
+@native
+def collect(log: Log, lines: Cache, kind: int, start: int) -> int:
+    """Put in `lines` the loads, or the stores of partial sectors, from a place of the trace on.
+
+    A line's `work` is the bytes that were stored. It returns how many sectors were new.
+    """
+    fresh = 0
+    end = log.first_request
+    while end > start:
+        first = end - 1 - (log.words[end - 1] >> COUNT_SHIFT & MOST_REQUESTS)
+        for place in range(first, end - 1):
+            request = log.words[place]
+            sectors = request >> SECTOR_SHIFT & 15
+            size = request >> WEIGHT_SHIFT & 255
+            is_wanted = request & KIND_MASK == kind and request >> LINE_SHIFT < LOCAL_LINES
+            if is_wanted and (kind == RequestKind.LOAD or size < SECTOR_BYTES * popcount(sectors)):
+                line = find(lines, request >> LINE_SHIFT)
+                fresh += popcount(sectors & ~line.sectors)
+                line.sectors |= sectors
+                line.work += size
+                line.ready = 1
+        end = first
+    return fresh

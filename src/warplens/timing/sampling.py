@@ -1,0 +1,154 @@
+"""Run a launch for the timing model: all of it, or only its first blocks if those can stand for the rest."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.analysis.occupancy import Occupancy, occupancy
+from warplens.errors import InputError, KernelFault, UnsupportedError
+from warplens.launch.launch import Launch
+from warplens.launch.observers import Observer
+from warplens.launch.run import Run
+from warplens.launch.snapshot import Snapshot
+from warplens.native.linking import callable_of
+from warplens.timing import footprint, spins, steps
+from warplens.timing.arena import Arena
+from warplens.timing.gpu import Gpu
+from warplens.timing.recording import TrafficRecorder
+from warplens.timing.state import CYCLE, Resource
+from warplens.timing.trace import RequestKind
+
+# No block that starts after the trace has `ENOUGH_WORDS` is kept in it.
+ENOUGH_WORDS = 32 << 20
+MOST_WORDS = 64 << 20
+MOST_WARPS = 1 << 20
+ENOUGH_WORK = 4 << 20
+"""A sample has about this much, counting an instruction as one and a matrix product by its cycles."""
+_WORTH_SAMPLING = 8
+_FEWEST_SMS = 2
+_PROBED_AT = (0.43, 0.11, 0.89)
+_ALIKE = 1.15
+_GLIMPSED_BLOCKS = 2
+"""Glimpses of a wave's blocks take about as long as this many whole blocks."""
+_SHORTEST_GLIMPSE = 256
+_GLIMPSED_LINES = 1 << 19
+
+
+class Recording(NamedTuple):
+    """`blocks` were recorded, and `run_blocks` ran. The counts of issues and lanes are for the whole launch.
+
+    Blocks that run together share what they read. So a whole wave takes from DRAM, for each block, only `dram_share`
+    of what a part of one does.
+    """
+
+    recorder: TrafficRecorder
+    blocks: int
+    run_blocks: int
+    dram_share: float = 1
+
+
+def fit(launch: Launch, gpu: Gpu) -> Occupancy:
+    kernel = launch.kernel
+    shared = (kernel.static_shared or 0) + launch.request.shared_mem
+    found = occupancy(gpu.arch, kernel.registers or 0, shared, launch.threads, kernel.barriers)
+    if not found.blocks:
+        raise InputError(f"a block of this launch does not fit an SM of the {gpu.title}")
+    return found
+
+
+def _recorder(launch: Launch, costs: NDArray[Any], most_warps: int = MOST_WARPS) -> TrafficRecorder:
+    return TrafficRecorder(launch, costs, ENOUGH_WORDS, MOST_WORDS, most_warps)
+
+
+def _probe(launch: Launch, costs: NDArray[Any], place: float) -> tuple[float, float]:
+    """The work and the instructions of a block, from the cluster that is so far through the grid."""
+    size = launch.record.cluster_blocks
+    first = int(launch.blocks // size * place) * size
+    recorder = _recorder(launch, costs, most_warps=0)
+    Run(launch, recorder).run_blocks(range(first, first + size))
+    weights = 1 + (costs["pipe"] == Resource.tensor) * costs["interval"] / CYCLE
+    return float(recorder.issues @ weights) / size, float(recorder.issues.sum()) / size
+
+
+def _dram_share(launch: Launch, costs: NDArray[Any], sample: int, wave: int, instructions: float) -> float:
+    """It is measured on the start of every block of the first wave."""
+    recorder = _recorder(launch, costs)
+    arena = Arena()
+    lines = arena.cache(_GLIMPSED_LINES)
+    size = launch.record.cluster_blocks
+    glimpse = size * max(math.ceil(instructions * _GLIMPSED_BLOCKS / wave), _SHORTEST_GLIMPSE * launch.warps)
+    fresh = []
+    for first in range(0, wave - size + 1, size):
+        start = recorder.log.used = recorder.log.first_request
+        Run(launch, recorder).run_blocks(range(first, first + size), glimpse)
+        fresh.append(callable_of(footprint.collect)(recorder.log.address, lines.address, RequestKind.LOAD, start))
+    own = np.mean(fresh[: sample // size])
+    return min(float(np.mean(fresh) / own), 1) if own else 1
+
+
+def _plan(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> tuple[int, float]:
+    """The number of blocks to run, and their `dram_share`. It leaves memory changed."""
+    work, instructions = _probe(launch, costs, _PROBED_AT[0])
+    resident = fit(launch, gpu).blocks
+    wave = int(gpu.parameters["multiprocessors"]) * resident
+    affordable = int(ENOUGH_WORK / max(work, 1))
+    sizes = (wave, int(gpu.parameters["gpc_blocks"]) * resident, _FEWEST_SMS * resident)
+    unit = math.lcm(next((size for size in sizes if size <= affordable), sizes[-1]), launch.record.cluster_blocks)
+    sample = max(affordable // unit, 1) * unit
+    if launch.blocks < max(_WORTH_SAMPLING * affordable, 2 * sample):
+        return launch.blocks, 1
+    works = [work, *(_probe(launch, costs, place)[0] for place in _PROBED_AT[1:])]
+    if max(works) > _ALIKE * min(works):
+        return launch.blocks, 1
+    return sample, _dram_share(launch, costs, sample, min(wave, launch.blocks), instructions) if sample < wave else 1
+
+
+def _may_sample(launch: Launch, gpu: Gpu) -> bool:
+    """Blocks must not need each other, and what they do must be undone by restoring memory."""
+    is_tied = launch.request.cooperative or launch.seed or launch.executable.needs.has_calls
+    return launch.blocks > gpu.parameters["multiprocessors"] and not is_tied and not spins.find(launch.executable)
+
+
+def _sampled(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> Recording | None:
+    """A fault is left for the whole run to report, where blocks come in their order."""
+    before = Snapshot(launch)
+    try:
+        blocks, dram_share = _plan(launch, gpu, costs)
+    except KernelFault:
+        return None
+    finally:
+        before.restore()
+    if blocks == launch.blocks:
+        return None
+    recorder = _recorder(launch, costs)
+    Run(launch, recorder).run_blocks(range(blocks))
+    for column in ("issues", "executed_lanes"):
+        recorder.traffic[column] = np.round(recorder.traffic[column] * (launch.blocks / blocks))
+    return Recording(recorder, _whole_blocks(recorder, blocks), blocks, dram_share)
+
+
+def _whole_blocks(recorder: TrafficRecorder, ran: int) -> int:
+    log = recorder.log
+    blocks = min(log.blocks, ran)
+    while blocks and not all(log.heads[(blocks - 1) * log.warps + warp] for warp in range(log.warps)):
+        blocks -= 1
+    if not blocks:
+        raise InputError(f"one block of this launch has more than {MOST_WORDS:,} warp instructions and memory requests")
+    return blocks
+
+
+def record(launch: Launch, gpu: Gpu, *others: Observer, sample: bool = False) -> Recording:
+    """Run the launch, under some other observers too. After a sample, its buffers have only part of the result."""
+    kernel = launch.kernel
+    if any(instruction.control is None for instruction in kernel.code.instructions):
+        raise InputError(f"timing needs every control word, and {kernel.title} lacks some; give a cubin or a source")
+    costs = steps.table(launch.executable, gpu.parameters)
+    if sample and _may_sample(launch, gpu) and (recording := _sampled(launch, gpu, costs)):
+        return recording
+    recorder = _recorder(launch, costs)
+    Run(launch, recorder, *others).finish()
+    if launch.has_children:
+        raise UnsupportedError(f"{kernel.title} launches kernels, and the time of those is not modelled")
+    return Recording(recorder, _whole_blocks(recorder, launch.blocks), launch.blocks)

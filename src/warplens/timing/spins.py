@@ -1,0 +1,76 @@
+"""Loops that go round until memory changes. How often they did so on the host says nothing of a GPU."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from warplens.analysis.cfg.flow import transfers
+from warplens.ir import effects
+from warplens.ir.effects import Semantics
+from warplens.launch.executable import Executable
+from warplens.program.operands import Register
+
+_LONGEST = 200
+
+
+class Kind(Enum):
+    """The turns of a wait are all alike, and do nothing but poll. Any other such loop retries."""
+
+    WAIT = auto()
+    RETRY = auto()
+
+
+class Spin(NamedTuple):
+    kind: Kind
+    loop: range
+
+
+def _loop_steered_by(executable: Executable, pc: int) -> range | None:
+    """The innermost loop round an instruction, if that one's result reaches a branch before the next turn."""
+    meanings = executable.flow.meanings
+    dependent: set[Register] = set()
+    steers = False
+    for index, meaning in enumerate(meanings[pc : pc + _LONGEST], pc):
+        if not isinstance(meaning, Semantics):
+            continue
+        depends = index == pc or not dependent.isdisjoint(meaning.reads)
+        dependent = dependent | set(meaning.writes) if depends else dependent - set(meaning.writes)
+        for change in transfers(meaning):
+            is_jump = isinstance(change, effects.Branch) and not change.is_call
+            target = executable.flow.code.index_at.get(change.target or 0, index) if is_jump else index + 1
+            steers |= depends and not pc < target <= index  # An inner loop has its own poll.
+            if target <= pc:
+                return range(target, index + 1) if steers else None
+    return None
+
+
+def _only_polls(body: list[Semantics]) -> bool:
+    """It has one access, and no turn reads a register that the turn before wrote."""
+    carried = {register for meaning in body for register in meaning.writes}
+    for meaning in body:
+        if not carried.isdisjoint(meaning.reads):
+            return False
+        carried -= set(meaning.writes)
+    return sum(any(isinstance(each, effects.Accessing) for each in meaning.effects) for meaning in body) == 1
+
+
+def _spin(executable: Executable, pc: int, meaning: Semantics) -> Spin | None:
+    """Mbarriers are followed apart. A volatile load of shared memory is known by its fixed address."""
+    read = next((each for each in meaning.effects if isinstance(each, effects.Load | effects.Atomic)), None)
+    if not read or read.access.synchronizes:
+        return None
+    is_marked = isinstance(read, effects.Atomic) or read.access.volatile
+    loop = (is_marked or read.access.space is effects.Space.SHARED) and _loop_steered_by(executable, pc)
+    if not loop:
+        return None
+    body = [each for each in executable.flow.meanings[loop.start : loop.stop] if isinstance(each, Semantics)]
+    if _only_polls(body):
+        return Spin(Kind.WAIT, loop)
+    is_fixed = all(set(each.writes).isdisjoint(meaning.reads) for each in body)
+    return Spin(Kind.RETRY, loop) if is_marked or is_fixed else None
+
+
+def find(executable: Executable) -> dict[int, Spin]:
+    """By the index of the instruction that polls."""
+    meanings = enumerate(executable.flow.meanings)
+    found = {pc: _spin(executable, pc, meaning) for pc, meaning in meanings if isinstance(meaning, Semantics)}
+    return {pc: spin for pc, spin in found.items() if spin}
