@@ -1,49 +1,88 @@
-"""Compare predicted cycles with the H100's on four sets of launches, and draw docs/timing.svg."""
+"""Compare predicted cycles with the H100's on several sets of launches. Draw docs/timing.svg, and set the errors to expect."""
 
 import functools
+import itertools
 import json
 import math
 import runpy
 import statistics
 import sys
-import time
 from pathlib import Path
+from typing import NamedTuple
 
 import warplens
+from warplens.timing import validity
+from warplens.timing.prediction import Timing
 
 ROOT = Path(__file__).parents[1]
-GOLDEN, UNSEEN = ROOT / "tests/recorded/golden", ROOT / "tests/recorded/timing/unseen"
-FAMILIES = UNSEEN.with_name("families")
+GOLDEN, TIMING = ROOT / "tests/recorded/golden", ROOT / "tests/recorded/timing"
+FEWEST_FOR_A_FIGURE = 5
 sys.path.insert(0, str(ROOT / "tests/harness"))
+import verify  # noqa: E402
 from spec import load_cases  # noqa: E402
 
 load = functools.cache(warplens.load)
 MARKS = {"small cases": ("#888", "○"), "workloads": ("#0b62b3", "■"), "unseen kernels": ("#c2410c", "▲")}
-MARKS["new families"] = ("#15803d", "◆")
+MARKS["held-out versions"] = ("#15803d", "◆")
 
 
-def compare(folder, cases, measured):
+class Row(NamedTuple):
+    name: str
+    timing: Timing
+    measured: int
+
+    @property
+    def error(self):
+        return self.timing.cycles / self.measured - 1
+
+
+def compare(folder, cases, measured, warm=False):
     for case in cases:
-        kernel = load((folder / "cubin/sm_90a" / case.source).with_suffix(".cubin"))[case.kernel]
-        start = time.perf_counter()
-        timing = kernel.time(case.grid, case.block, case.args, shared_mem=case.shared)
-        issued, took = sum(row.issued for row in timing.instructions), time.perf_counter() - start
-        assert timing.simulated_blocks == timing.blocks
-        yield case.name, timing.cycles, measured[case.name], issued, took
+        kernel = load(verify.cubin(folder, case.source, "sm_90a"))[case.kernel]
+        timing, _ = verify.launch(functools.partial(kernel.time, warm=warm, sample=True), vars(case), case.args)
+        yield Row(case.name, timing, measured[case.name])
+
+
+def recorded(folder, file="cycles.json"):
+    return folder, load_cases(folder), json.loads((folder / file).read_text())
+
+
+def mean_error(rows):
+    return statistics.mean(abs(row.error) for row in rows)
+
+
+def worst_pick(rows):
+    """How much slower than a family's true best its predicted best is."""
+    families = [list(group) for _, group in itertools.groupby(rows, lambda row: row.name.partition("_")[0])]
+    picks = (min(family, key=lambda row: row.timing.cycles) for family in families)
+    return max(
+        pick.measured / min(row.measured for row in family) - 1 for pick, family in zip(picks, families, strict=True)
+    )
+
+
+def expected_errors(rows):
+    """A limiter has a figure of its own if enough launches had it."""
+    valid = [row for row in rows if row.timing.validated]
+    groups = {name: [row for row in valid if row.timing.limiter == name] for name in {r.timing.limiter for r in valid}}
+    groups = {name: group for name, group in sorted(groups.items()) if len(group) >= FEWEST_FOR_A_FIGURE}
+    return {name: round(mean_error(group), 2) for name, group in ({"all": valid} | groups).items()}
 
 
 def plot(results):
     def place(cycles):
-        return round(200 * math.log10(cycles / 3000))
+        return round(140 * math.log10(cycles / 3000))
 
     parts = ['<rect width="560" height="520" fill="#fff"/><path d="M70 470L530 10" stroke="#aaa"/>']
-    for tick in (5_000, 20_000, 100_000, 500_000):
+    for tick in (5_000, 20_000, 100_000, 500_000, 2_500_000):
         x, y = 70 + place(tick), 470 - place(tick)
         parts.append(f'<path d="M{x} 10V470M70 {y}H530" stroke="#e4e4e4"/><text x="{x}" y="486">{tick:,}</text>')
         parts.append(f'<text x="46" y="{y + 4}">{tick:,}</text>')
     for row, (name, (colour, mark)) in enumerate(MARKS.items()):
         parts.append(f'<g fill="{colour}"><text x="440" y="{400 + 18 * row}">{mark} {name}</text>')
-        parts += [f'<text x="{70 + place(r[2])}" y="{474 - place(r[1])}">{mark}</text>' for r in results[name]]
+        parts += [
+            f'<text x="{70 + place(r.measured)}" y="{474 - place(r.timing.cycles)}">{mark}</text>'
+            for r in results[name]
+        ]
         parts.append("</g>")
     parts.append('<text x="300" y="510">cycles on an H100</text>')
     parts.append('<text transform="translate(14 240) rotate(-90)">predicted cycles</text>')
@@ -55,19 +94,22 @@ def main():
     counted = {name: row["cycles"] for name, row in json.loads((GOLDEN / "counters.json").read_text()).items()}
     workloads = runpy.run_path(str(GOLDEN / "workloads.py"))["workloads"]
     sets = {
+        "held-out versions": recorded(TIMING / "heldout"),
+        "held-out versions, warm": (*recorded(TIMING / "heldout", "warm.json"), True),
+        "unseen kernels": recorded(TIMING / "unseen"),
+        "earlier versions": recorded(TIMING / "families"),
+        "earlier versions, warm": (*recorded(TIMING / "families", "warm.json"), True),
         "workloads": (GOLDEN, (case for scale in (1, 3, 8) for case in workloads(scale)), counted),
         "small cases": (GOLDEN, (case for case in load_cases(GOLDEN) if case.name in counted), counted),
-        "unseen kernels": (UNSEEN, load_cases(UNSEEN), json.loads((UNSEEN / "cycles.json").read_text())),
-        "new families": (FAMILIES, load_cases(FAMILIES), json.loads((FAMILIES / "cycles.json").read_text())),
     }
-    results = {name: list(compare(*given)) for name, given in sets.items()}
-    for name, rows in results.items():
-        errors = {row[0]: row[1] / row[2] - 1 for row in rows}
-        worst = ", ".join(f"{case} {errors[case]:+.0%}" for case in sorted(errors, key=lambda c: -abs(errors[c]))[:7])
-        print(f"{len(rows)} {name}: {statistics.mean(map(abs, errors.values())):.1%} mean absolute error; {worst}")
-    large = [row for row in results["workloads"] if row[0].endswith("_x8")]
-    slowest, longest = min(row[3] / row[4] for row in large) / 1e6, max(row[4] for row in large)
-    print(f"the largest workloads: at least {slowest:.1f} million warp instructions a second, at most {longest:.1f} s")
+    results = {}
+    for name, given in sets.items():
+        rows = results[name] = list(compare(*given))
+        worst = ", ".join(f"{row.name} {row.error:+.0%}" for row in sorted(rows, key=lambda row: -abs(row.error))[:7])
+        pick = f"; worst pick {worst_pick(rows):.0%}" if "versions" in name else ""
+        print(f"{len(rows)} {name}: {mean_error(rows):.1%} mean absolute error{pick}; {worst}", flush=True)
+    independent = [*results["held-out versions"], *results["unseen kernels"], *results["workloads"]]
+    validity.ERRORS.write_text(json.dumps(expected_errors(independent)) + "\n")
     (ROOT / "docs/timing.svg").write_text(plot(results))
 
 

@@ -2,8 +2,11 @@
 
 import re
 import sys
+import types
 
 import pytest
+
+from warplens.dropin.model import aftermath
 
 FAULTS = {
     "short_grid": r"uninitialized: a copy brings 4 bytes to the host .* from offset 124 of allocation 1",
@@ -84,3 +87,11 @@ fetch()""")
 def test_pytorch_is_asked_for_an_allocation_for_each_tensor(execute, monkeypatch, given, seen):
     monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", given)
     assert execute("--check", "printenv", "PYTORCH_CUDA_ALLOC_CONF").stdout.strip() == seen
+
+
+@pytest.mark.parametrize(
+    ("name", "has_structures"), [("at_cuda_detail::cub::Reduce<int>", True), ("at::fill<cub::Sum>", False)]
+)
+def test_under_pytorch_only_thrust_and_cub_store_structures(monkeypatch, name, has_structures):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert aftermath._may_store_structures(types.SimpleNamespace(name=name)) == has_structures

@@ -125,3 +125,16 @@ def test_alone(): add[1, 1](np.zeros(1))
 def test_a_missing_program(capsys):
     status, _, errors = command(capsys, "exec", "no-such-program")
     assert status == 2 and "can't run no-such-program" in errors
+
+
+def test_tritons_autotuner_ranks_by_prediction(execute):
+    need_module("triton")
+    assert execute(sys.executable, PROGRAMS / "tuned_triton.py").stdout == "1024 True True\n"
+
+
+def test_a_profile_by_kernel(execute, built):
+    done = execute("--time", built("thrust"))
+    title, *rows = done.stderr.splitlines()
+    assert done.stdout == "sorted 1, sum 4999950000, scan 1249975000\n" and "predicted µs" in title
+    assert sum(float(row.split("%")[0]) for row in rows) == pytest.approx(100, abs=0.5) and "Onesweep" in rows[0]
+    assert "no timing model for sm_120" in execute("--time", "--arch", "sm_120", "true").stderr

@@ -1,16 +1,18 @@
 """Predicted cycles."""
 
+import functools
 import json
 import runpy
 import statistics
 
 import numpy as np
 import pytest
+import verify
 from spec import load_cases
 from support import GOLDEN, RECORDED, ROOT, command, cuda, golden_module, listing
 
 import warplens
-from warplens.timing import gpu, simulation
+from warplens.timing import gpu, sampling
 
 SAXPY, LAUNCH = ROOT / "examples/saxpy.cu", ("--block", 64, "--", "f32[64]", "f32[64]", 2, 64)
 
@@ -85,7 +87,7 @@ def test_a_sampled_grid_says_so_and_still_runs_whole(monkeypatch, words):
       p[blockIdx.x] = x | 1;
     }""")
     whole = kernel.time(8000, 256, (np.zeros(8000, np.uint32),))
-    monkeypatch.setattr(simulation, "ENOUGH_WORDS", words)
+    monkeypatch.setattr(sampling, "ENOUGH_WORDS", words)
     sampled = kernel.time(8000, 256, (out := np.zeros(8000, np.uint32),))
     assert out.all() and sampled.simulated_blocks < whole.simulated_blocks == 8000
     assert sampled.cycles == pytest.approx(whole.cycles, rel=0.2)
@@ -96,6 +98,9 @@ def test_perfetto_has_every_issue(tmp_path, capsys):
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     assert not status and "not validated" in out and "saxpy.cu:" in out
     assert sum(event["name"].startswith("FFMA") for event in events) == 2
+    assert all(
+        event["dur"] == pytest.approx(1 / 1.41, rel=0.001) for event in events if event["name"].startswith("FFMA")
+    )
 
 
 def test_refusals(capsys):
@@ -114,12 +119,18 @@ def test_three_operands_of_one_bank_take_a_cycle_unless_one_was_kept(first, is_d
 def micro(name, **options):
     folder = RECORDED / "timing/micro"
     case = next(case for case in load_cases(folder) if case.name == name)
-    timing = golden_module(folder, case.source, "sm_90a")[case.kernel].time(case.grid, case.block, case.args, **options)
+    kernel = golden_module(folder, case.source, "sm_90a")[case.kernel]
+    timing, _ = verify.launch(functools.partial(kernel.time, **options), vars(case), case.args)
     return timing, json.loads((folder / "cycles.json").read_text())[name]
 
 
 @pytest.mark.parametrize(
-    "name", ["l1_conflict_20", "integer_single_40", "bulk_rate_40", "bulk_store_40", "bulk_dram_3", "common_apart_12"]
+    "name",
+    [
+        *("l1_conflict_20", "integer_single_40", "bulk_rate_40", "bulk_store_40", "bulk_dram_3", "common_apart_12"),
+        *("integer_lines8_10", "integer_bins256_10", "integer_twins_10", "float_bins8192_10", "half_written_2112"),
+        *("lone_walk_24", "lone_dram_many_24", "grid_sync_20", "eight_sync_80", "empty_pairs_16896", "box_rate_40"),
+    ],
 )
 def test_a_microbenchmark_that_set_no_parameter_is_predicted(name):
     timing, measured = micro(name)
@@ -159,16 +170,85 @@ def test_what_was_not_measured_is_named(name, unmeasured):
     assert unmeasured in timing.unmeasured and not timing.validated
 
 
-@pytest.mark.parametrize(("bins", "unmeasured"), [(32, ()), (64, ("atomics on several lines",))])
-def test_atomics_were_measured_on_one_line_only(bins, unmeasured):
-    kernel = cuda("__global__ void k(int* p, int bins) { atomicAdd(p + threadIdx.x % bins, 1); }")
-    assert kernel.time(1, 64, (np.zeros(64, np.int32), bins)).unmeasured == unmeasured
+def test_only_a_validated_prediction_has_an_expected_error():
+    launch = 1, 64, (np.zeros(64, "f"), np.zeros(64, "f"), 2, 64)
+    saxpy = warplens.load(SAXPY)["saxpy"]
+    assert 0 < saxpy.time(*launch).expected_error < 0.2 and saxpy.time(*launch, gpu="a100").expected_error is None
+
+
+@pytest.mark.parametrize("name", ["load_relay", "relay"])
+def test_blocks_that_wait_for_each_other_take_turns_though_none_spun_on_the_host(name):
+    (few, few_measured), (many, many_measured) = micro(f"{name}_16"), micro(f"{name}_112")
+    assert many.cycles - few.cycles == pytest.approx(many_measured - few_measured, rel=0.3) and many.validated
+
+
+@pytest.mark.parametrize("waiter", [0, 1])
+def test_a_wait_lasts_as_long_as_what_it_waits_for(waiter):
+    kernel = cuda("""__global__ void k(volatile unsigned* p, int waiter, int first, int second) {
+      unsigned x = threadIdx.x;
+      if (blockIdx.x == waiter) while (!p[0]) {}
+      _Pragma("unroll 1") for (int i = 0; i < (blockIdx.x == waiter ? second : first); i++) x = x * x + 1;
+      p[blockIdx.x == waiter ? 32 : 0] = x | 1;
+    }""")
+    none, first, second, both = (
+        kernel.time(2, 1, (np.zeros(64, "I"), waiter, a, b)).cycles for a, b in ((0, 0), (900, 0), (0, 900), (900, 900))
+    )
+    assert both - none == pytest.approx(first + second - 2 * none, rel=0.05) and both < none + 70_000
+
+
+SQUARES = """__global__ void k(unsigned* p, int turns, int growth) {
+  unsigned x = threadIdx.x + p[blockIdx.x];
+  _Pragma("unroll 1") for (int i = 0; i < turns + growth * (int)blockIdx.x / 16; i++) x = x * x + 1;
+  if (!threadIdx.x) p[blockIdx.x] += 1 + (x == 7);
+}"""
+
+
+@pytest.mark.parametrize(("blocks", "work"), [(256, 1000), (1000, 1000), (1000, 100_000), (9000, 1_500_000)])
+def test_a_sample_of_like_blocks_predicts_what_all_do(monkeypatch, blocks, work):
+    monkeypatch.setattr(sampling, "ENOUGH_WORK", work)
+    monkeypatch.setattr(sampling, "_WORTH_SAMPLING", 2)
+    whole = cuda(SQUARES).time(blocks, 512, (np.zeros(blocks, "I"), 30, 0))
+    part = cuda(SQUARES).time(blocks, 512, (out := np.zeros(blocks, "I"), 30, 0), sample=True)
+    assert out.tolist() == [1] * part.run_blocks + [0] * (blocks - part.run_blocks)
+    assert part.run_blocks <= blocks / 2 and whole.run_blocks == blocks
+    assert part.cycles == pytest.approx(whole.cycles, rel=0.15)
+    assert sum(row.issued for row in part.instructions) == sum(row.issued for row in whole.instructions)
+
+
+def test_unlike_blocks_all_run_once(monkeypatch):
+    monkeypatch.setattr(sampling, "ENOUGH_WORK", 1000)
+    timing = cuda(SQUARES).time(1000, 64, (out := np.zeros(1000, "I"), 1, 1), sample=True)
+    assert timing.run_blocks == 1000 and (out == 1).all()
+
+
+def test_a_sample_reads_only_its_share_of_what_all_blocks_read(monkeypatch):
+    kernel = cuda("""__global__ void k(float* p) {
+      float sum = 0;
+      for (int i = 0; i < 64; i++) sum += p[i * 1024 + threadIdx.x];
+      if (sum) p[0] = sum;
+    }""")
+    monkeypatch.setattr(sampling, "ENOUGH_WORK", 1000)
+    timing = kernel.time(264, 1024, (np.zeros(1 << 16, "f"),), sample=True)
+    assert timing.run_blocks == 4 and timing.roofline.dram_bytes == pytest.approx(4 << 16, rel=0.1)
+
+
+def test_advice_on_divergence_foretells_what_branching_by_warp_saves():
+    kernel = cuda("""__global__ void k(unsigned* p, int shift) {
+      unsigned x = threadIdx.x;
+      if (x >> shift & 1) { _Pragma("unroll 1") for (int i = 0; i < 99; i++) x = x * x + 1; }
+      else { _Pragma("unroll 1") for (int i = 0; i < 99; i++) x = x * x * 3 + i; }
+      p[threadIdx.x] = x;
+    }""")
+    by_lane, by_warp = (kernel.time(264, 1024, (np.zeros(1024, "I"), shift), advice=True) for shift in (0, 7))
+    [advice] = by_lane.advice
+    assert (advice.kind, advice.source.rpartition(":")[2]) == ("divergence", "3") and by_warp.advice == ()
+    assert advice.cycles == pytest.approx(by_lane.cycles - by_warp.cycles, rel=0.3)
 
 
 def test_a_warm_launch_finds_its_data_in_l2():
     (cold, _), (warm, _) = micro("dram_read_1"), micro("dram_read_1", warm=True)
     assert cold.roofline.dram_bytes == 132 * 65536 and warm.roofline.dram_bytes < cold.roofline.dram_bytes / 20
-    assert warm.cycles < cold.cycles and warm.unmeasured == ("warm caches",)
+    assert warm.cycles < cold.cycles
 
 
 def test_flops_count_lanes_and_products():

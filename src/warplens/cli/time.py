@@ -34,7 +34,9 @@ def _predict(source: Input, launch: LaunchFlags, gpu: str, warm: bool, advice: b
     keywords = replace(launch, captured=source.captured and source.captured[1]).keywords()
     kernel = source.only_kernel()
     with progress_bar() as progress:
-        timing = kernel.time(**keywords, gpu=gpu, warm=warm, advice=advice, sample=sample, progress=progress, output=to_stderr)
+        timing = kernel.time(
+            **keywords, gpu=gpu, warm=warm, advice=advice, sample=sample, progress=progress, output=to_stderr
+        )
     return _Version(timing, kernel.check(), buffers_of(keywords))
 
 
@@ -75,7 +77,14 @@ def _differences(first: _Version, second: _Version) -> Iterator[str]:
 @click.option("--perfetto", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Save a timeline.")
 @takes_json
 def time(
-    source: Input, launch: LaunchFlags, gpu: str, warm: bool, no_advice: bool, no_sample: bool, perfetto: Path | None, as_json: bool
+    source: Input,
+    launch: LaunchFlags,
+    gpu: str,
+    warm: bool,
+    no_advice: bool,
+    no_sample: bool,
+    perfetto: Path | None,
+    as_json: bool,
 ) -> int:
     """Predict a launch's cycles, and show where they go. With a second FILE, compare the two versions."""
     sources = [source]

@@ -115,7 +115,7 @@ def _of_the_launch(simulation: Simulation) -> Iterator[_Cause]:
     blocks = simulation.launch.blocks
     is_whole = not wave % simulation.launch.record.cluster_blocks
     most = min(fit.limits["warps"], fit.limits["blocks"])
-    if blocks > wave and fit.blocks < most:
+    if blocks > wave and fit.blocks < most <= simulation.recording.blocks:
         limiters = " and ".join(fit.limiters)
         message = f"an SM holds {fit.warps} of {fit.max_warps} warps, for lack of {limiters}"
         remedy = f"{fit.registers_to_save} fewer registers let one more block in" if fit.registers_to_save else ""

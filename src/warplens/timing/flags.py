@@ -73,12 +73,15 @@ def _poll(log: Log, own: WarpLog, flag: int) -> None:
 
 @native
 def log_flags(log: Log, warp: Warp, step: InstructionCost, traffic: Traffic, lanes: int, in_shared: int) -> None:
-    """An access that polls, or that may end a wait. A plain store is taken for the latter only if one lane makes it."""
+    """An access that polls, or that may end a wait. A plain store is taken for the latter only if one lane makes it.
+
+    Lanes that poll several words, or that compete for a lock, go round as they did on the host.
+    """
     own = warp_log(log, warp)
     if step.is_wait:
         flag = _flag_at(warp, lowest(lanes), in_shared)
         for lane in bits(lanes):
-            if _flag_at(warp, lane, in_shared) != flag:
+            if _flag_at(warp, lane, in_shared) != flag or step.is_marked and lane != lowest(lanes):
                 traffic.polls_several = True
                 return
         _poll(log, own, flag)

@@ -310,6 +310,8 @@ def _retire(model: Model, sm: Sm, place: int, time: int) -> None:
     if sm.blocks[place].alive:
         _release_if_stuck(model, sm, place, time)
     else:
+        model.ended_blocks += 1
+        model.halfway = time if model.ended_blocks == model.blocks // 2 else model.halfway
         _start_block(model, sm, place, time + model.parameters.block_turnaround)
 
 

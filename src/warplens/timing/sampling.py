@@ -28,6 +28,7 @@ ENOUGH_WORK = 4 << 20
 """A sample has about this much, counting an instruction as one and a matrix product by its cycles."""
 _WORTH_SAMPLING = 8
 _FEWEST_SMS = 2
+_WAVES = 3
 _PROBED_AT = (0.43, 0.11, 0.89)
 _ALIKE = 1.15
 _GLIMPSED_BLOCKS = 2
@@ -37,16 +38,23 @@ _GLIMPSED_LINES = 1 << 19
 
 
 class Recording(NamedTuple):
-    """`blocks` were recorded, and `run_blocks` ran. The counts of issues and lanes are for the whole launch.
+    """`blocks` were recorded, and `run_blocks` ran; a sample is meant for so many `sms`.
 
-    Blocks that run together share what they read. So a whole wave takes from DRAM, for each block, only `dram_share`
-    of what a part of one does.
+    The counts of issues and lanes are for the whole launch. Blocks that run together share what they read, so a whole
+    wave takes from DRAM, for each block, only `dram_share` of what a part of one does.
     """
 
     recorder: TrafficRecorder
     blocks: int
     run_blocks: int
+    sms: int | None = None
     dram_share: float = 1
+
+
+class _Plan(NamedTuple):
+    blocks: int
+    sms: int
+    dram_share: float
 
 
 def fit(launch: Launch, gpu: Gpu) -> Occupancy:
@@ -88,21 +96,30 @@ def _dram_share(launch: Launch, costs: NDArray[Any], sample: int, wave: int, ins
     return min(float(np.mean(fresh) / own), 1) if own else 1
 
 
-def _plan(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> tuple[int, float]:
-    """The number of blocks to run, and their `dram_share`. It leaves memory changed."""
+def _sms_for(gpu: Gpu, places: int) -> int:
+    """A few waves on some SMs tell more than one on all. `places` is the SMs that the sample could fill once."""
+    every, group = (int(gpu.parameters[name]) for name in ("multiprocessors", "gpc_blocks"))
+    if places >= _WAVES * every:
+        return every
+    return max(places // _WAVES // group, 1) * group if places >= group else _FEWEST_SMS
+
+
+def _plan(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> _Plan | None:
+    """None if all blocks are to run. It leaves memory changed."""
     work, instructions = _probe(launch, costs, _PROBED_AT[0])
     resident = fit(launch, gpu).blocks
     wave = int(gpu.parameters["multiprocessors"]) * resident
     affordable = int(ENOUGH_WORK / max(work, 1))
-    sizes = (wave, int(gpu.parameters["gpc_blocks"]) * resident, _FEWEST_SMS * resident)
-    unit = math.lcm(next((size for size in sizes if size <= affordable), sizes[-1]), launch.record.cluster_blocks)
+    sms = max(_sms_for(gpu, affordable // resident), launch.record.cluster_blocks)
+    unit = math.lcm(sms * resident, launch.record.cluster_blocks)
     sample = max(affordable // unit, 1) * unit
     if launch.blocks < max(_WORTH_SAMPLING * affordable, 2 * sample):
-        return launch.blocks, 1
+        return None
     works = [work, *(_probe(launch, costs, place)[0] for place in _PROBED_AT[1:])]
     if max(works) > _ALIKE * min(works):
-        return launch.blocks, 1
-    return sample, _dram_share(launch, costs, sample, min(wave, launch.blocks), instructions) if sample < wave else 1
+        return None
+    share = _dram_share(launch, costs, sample, min(wave, launch.blocks), instructions) if sample < wave else 1
+    return _Plan(sample, sms, share)
 
 
 def _may_sample(launch: Launch, gpu: Gpu) -> bool:
@@ -115,18 +132,19 @@ def _sampled(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> Recording | None:
     """A fault is left for the whole run to report, where blocks come in their order."""
     before = Snapshot(launch)
     try:
-        blocks, dram_share = _plan(launch, gpu, costs)
+        plan = _plan(launch, gpu, costs)
     except KernelFault:
         return None
     finally:
         before.restore()
-    if blocks == launch.blocks:
+    if not plan:
         return None
+    blocks = plan.blocks
     recorder = _recorder(launch, costs)
     Run(launch, recorder).run_blocks(range(blocks))
     for column in ("issues", "executed_lanes"):
         recorder.traffic[column] = np.round(recorder.traffic[column] * (launch.blocks / blocks))
-    return Recording(recorder, _whole_blocks(recorder, blocks), blocks, dram_share)
+    return Recording(recorder, _whole_blocks(recorder, blocks), blocks, plan.sms, plan.dram_share)
 
 
 def _whole_blocks(recorder: TrafficRecorder, ran: int) -> int:

@@ -71,15 +71,13 @@ class Simulation:
         self.recorder = recording.recorder
         self.gpu = gpu
         self.is_warm = is_warm
-        self.blocks = variation.blocks or recording.blocks
-        self.growth = int(self.recorder.issues.sum()) / int(self.recorder.block_issues[: self.blocks].sum())
-        """How many times more instructions the launch has than the replay."""
         values = gpu.parameters
         self.occupancy = sampling.fit(launch, gpu)
         self.resident = variation.resident or self.occupancy.blocks
         self.all_sms = min(int(values["multiprocessors"]), launch.blocks)
-        share = self.blocks / min(launch.blocks, self.all_sms * self.resident)
-        self.sms = max(math.ceil(self.all_sms * min(share, 1)), launch.record.cluster_blocks)
+        self.sms, self.blocks = self._part(variation.blocks or recording.blocks)
+        self.growth = int(self.recorder.issues.sum()) / int(self.recorder.block_issues[: self.blocks].sum())
+        """How many times more instructions the launch has than the replay."""
         self.costs = self._costs(variation)
         self._l2 = self._arena.cache(values["l2_bytes"] / _LINE_BYTES)
         self._pages = self._arena.cache(_PAGES)
@@ -92,12 +90,30 @@ class Simulation:
                 callable_of(lines.settle)(cache.address)
             self._replay()
         self._scale = self.growth * self.sms / self.all_sms / CYCLE
-        if recording.blocks < launch.blocks and not variation.blocks:  # Some SMs get one block more than others.
+        if self.blocks < launch.blocks and not variation.blocks:  # Some SMs get one block more than others.
             self._scale *= math.ceil(launch.blocks / self.all_sms) / (launch.blocks / self.all_sms)
-        self.cycles = values["launch"] + self._model.end * self._scale
+        end = self._model.end
+        self.cycles = values["launch"] + end / CYCLE + self._steady_time() * (self._scale - 1 / CYCLE)
+
+    def _steady_time(self) -> float:
+        """What as many blocks again would add. Filling and draining the SMs happens once, so the later half tells."""
+        model = self._model
+        if self.blocks < 2 * self.sms * self.resident:
+            return model.end
+        busiest = max(self.busy.values()) / self._scale
+        return min(max(2 * (model.end - model.halfway), busiest), model.end)
 
     def varied(self, variation: Variation) -> "Simulation":
         return Simulation(self.launch, self.recording, self.gpu, self.is_warm, variation)
+
+    def _part(self, recorded: int) -> tuple[int, int]:
+        """The SMs and the blocks to replay. Each SM must be as full as the launch makes it, and clusters whole."""
+        if recorded == self.launch.blocks:
+            return self.all_sms, recorded
+        each = min(self.resident, math.ceil(self.launch.blocks / self.all_sms))
+        size = self.launch.record.cluster_blocks
+        sms = min(max(recorded // each // size * size, size), self.recording.sms or self.all_sms)
+        return sms, recorded if sms == self.all_sms else recorded // (sms * each) * sms * each or recorded
 
     def _costs(self, variation: Variation) -> NDArray[Any]:
         costs = self.recorder.costs.copy()

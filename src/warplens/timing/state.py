@@ -292,7 +292,8 @@ class Model(Record):
     """`heads` has where each warp's trace starts. `now` is the start of the stretch of time being simulated.
 
     `places` has, for each block that has started, one more than its SM's number times `BLOCK_SLOTS` plus its place.
-    `written` has the lines with partial stores. `progress` is the last time at which a warp did more than poll.
+    `written` has the lines with partial stores. `progress` is the last time at which a warp did more than poll, and
+    `halfway` that at which half of the blocks had ended.
     """
 
     parameters: Parameters
@@ -308,6 +309,8 @@ class Model(Record):
     mbarriers: Array[Counted]
     flags: Array[Counted]
     progress: int
+    ended_blocks: int
+    halfway: int
     warps: int
     resident: int
     code_lines: int
