@@ -23,6 +23,7 @@ from warplens.timing.trace import DENSE, KIND_MASK, LINE_SHIFT, LOCAL_LINES, SEC
 from warplens.tracing.counting import SECTOR_BYTES
 
 _PAGE_SHIFT = 14  # Lines in a page of 2 MB.
+_ROW_SHIFT = 5
 _MOST_DOUBLINGS = 8
 
 
@@ -48,15 +49,19 @@ def _dram(model: Model, cost: int, time: int) -> int:
 
 
 @native
-def _dram_latency(model: Model, number: int) -> int:
-    """It has a long tail, which is what a load of many lines waits for. Four neighbouring lines fare alike.
+def _dram_latency(model: Model, number: int, time: int) -> int:
+    """It has a long tail, which is what a load of many lines waits for. The lines of 4 KB fare alike.
 
-    Every second is one spread early, every fourth on time, every eighth one spread late, and so on.
+    Every second is one spread early, every fourth on time, every eighth one spread late, and so on. The first is on
+    time.
     """
-    model.dram_draws += number >> 2 != model.last_drawn
-    model.last_drawn = number >> 2
-    steps = lowest(model.dram_draws | 1 << _MOST_DOUBLINGS) - 1
-    return model.parameters.dram_latency + steps * model.parameters.dram_spread
+    row = find(model.rows, number >> _ROW_SHIFT)
+    if row.ready <= time:
+        model.dram_draws += 1
+        steps = lowest(model.dram_draws + 1 | 1 << _MOST_DOUBLINGS) - 1
+        row.work = model.parameters.dram_latency + steps * model.parameters.dram_spread
+        row.ready = time + row.work
+    return row.work
 
 
 @native
@@ -78,7 +83,7 @@ def _fill(model: Model, number: int, sectors: int, time: int) -> CacheLine:
         model.read_sectors += count
         time = _once(model.pages, number >> _PAGE_SHIFT, time, parameters.translation_miss)
         time = _dram(model, count * parameters.dram_read_interval, time)
-        line.ready = max(line.ready, time + _dram_latency(model, number))
+        line.ready = max(line.ready, time + _dram_latency(model, number, time))
         line.sectors |= sectors
     return line
 

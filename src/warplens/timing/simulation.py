@@ -143,6 +143,7 @@ class Simulation:
         model.l2 = self._l2
         model.pages = self._pages
         model.written = self._written
+        model.rows = self._arena.cache(_LINES_IN_FLIGHT)
         model.places = self._arena.array(8, self.recording.blocks)
         model.mbarriers = self._arena.array(size_of(Counted), self.recording.blocks * MBARRIERS)
         model.flags = self._arena.array(size_of(Counted), FLAGS)

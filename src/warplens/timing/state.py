@@ -321,7 +321,7 @@ class Model(Record):
     l2_free: int
     dram_free: int
     dram_draws: int
-    last_drawn: int
+    rows: Cache
     read_sectors: int
     written_sectors: int
     written: Cache

@@ -166,7 +166,8 @@ def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[An
         rows.append(tuple(row.get(name, 0) for name in layout(InstructionCost)))
     costs = np.array(rows, [(name, np.int64) for name in layout(InstructionCost)])
     for pc, spin in spins.find(executable).items():
+        costs["polls"][pc] = True
         if spin.kind is spins.Kind.WAIT:
-            costs["is_wait"][pc] = costs["polls"][pc] = True
+            costs["is_wait"][pc] = True
             costs["in_wait"][spin.loop.start : spin.loop.stop] = True
     return costs
