@@ -1,4 +1,4 @@
-"""Compare predicted cycles with the H100's on several sets of launches. Draw docs/timing.svg, and set the errors to expect."""
+"""Compare predicted cycles with the H100's. Draw docs/timing.svg, and set the errors to expect."""
 
 import functools
 import itertools

@@ -1,4 +1,4 @@
-"""On an H100, write each case's median cycles over five launches to OUT/cycles.json, or with --warm to OUT/warm.json."""
+"""On an H100, write each case's median cycles over five launches to OUT/cycles.json; with --warm, to warm.json."""
 
 import argparse
 import csv

@@ -1,32 +1,46 @@
-"""A launch saved with everything that it needs, as it was before it ran. docs/programs.md describes the format."""
+"""A launch saved with everything that it needs, as it was before it ran. docs/capturing.md describes the format."""
 
 import functools
-import json
 import zipfile
-import zlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from warplens import readers
 from warplens.api.kernel import Kernel
 from warplens.api.module import Module
-from warplens.errors import InputError
-from warplens.files import replacing
+from warplens.isa import Unit, unit_of
 from warplens.launch.arguments import dtypes
+from warplens.launch.executable import names_variable
 from warplens.launch.launch import Launch
-from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArguments, zeros
+from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArguments
 from warplens.launch.memory.heap import Heap
 from warplens.launch.memory.module_memory import ModuleMemory, at_addresses
+from warplens.launch.memory.restored import Place, RestoredArguments, View, buffers_at
 from warplens.program.addresses import MODULE_WINDOWS, WINDOW_BITS, Window
+from warplens.program.module import KernelInfo
 from warplens.program.types import Pointer, Scalar, Struct, Type
-from warplens.readers import limits
+from warplens.readers import saved_launch
 
-FORMAT = "warplens launch"
-VERSION = 1
 _MOST_WINDOWS = 1 << 18
+_READ_BYTES = 1 << 20
+_SHAPE = ("grid", "block", "cluster", "shared_mem", "cooperative", "stack_size")
+
+
+class Saved(NamedTuple):
+    """The kernel, with its module's variables restored, and the arguments of its call.
+
+    `buffers` are in the order of the manifest's. A launch with a `refusal` can be read, but not run.
+    """
+
+    kernel: Kernel
+    keywords: dict[str, Any]
+    path: str
+    manifest: dict[str, Any]
+    buffers: list[Buffer]
+    refusal: str | None
 
 
 def save(path: Path, launch: Launch) -> None:
@@ -35,117 +49,158 @@ def save(path: Path, launch: Launch) -> None:
     assert isinstance(resident, ResidentArguments) and launch.kernel.image
     module = {window.name.lower(): buffer.address for window, buffer in launch.memory.sections.items()}
     buffers = [buffer for buffer in resident.buffers if buffer.address not in module.values()]
-    manifest = {
-        "format": FORMAT,
-        "version": VERSION,
-        "kernel": launch.kernel.name,
+    manifest = saved_launch.manifest(launch.kernel) | {
         "grid": launch.grid,
         "block": launch.block,
         "cluster": launch.cluster,
         "shared_mem": request.shared_mem,
         "cooperative": request.cooperative,
         "stack_size": request.stack_size,
-        "buffers": [{"name": buffer.name, "address": buffer.address} for buffer in buffers],
+        "buffers": [{"name": each.name, "address": each.address, "size": each.bytes.size} for each in buffers],
         "module": module,
         "heap": [(start, max(size, 1)) for start, size in launch.heap.sizes.items()] if launch.heap else [],
     }
-    members: dict[str, Any] = {"launch.json": json.dumps(manifest, indent=1), "code.cubin": launch.kernel.image}
-    members |= {"parameters": resident.parameters} | {f"buffers/{i}": b.bytes.data for i, b in enumerate(buffers)}
+    members: dict[str, Any] = {"code.cubin": launch.kernel.image, "parameters": resident.parameters}
+    members |= {f"buffers/{number}": buffer.bytes.data for number, buffer in enumerate(buffers)}
     members |= {f"module/{Window(window).name.lower()}": data.data for window, data in launch.memory.windows.items()}
     if launch.heap and launch.heap.sizes:
         members["heap"] = launch.heap.bytes.data
-    with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    with saved_launch.writing(path) as archive:
+        saved_launch.write_manifest(archive, manifest)
         for name, data in members.items():
             archive.writestr(name, data)
 
 
-def read(path: str) -> tuple[Kernel, dict[str, Any]]:
-    """The kernel, with its module's variables restored, and the arguments of its call."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            limits.enforce(
-                "the size of a launch", sum(member.file_size for member in archive.filelist), limits.LAUNCH_BYTES
-            )
-            return _read(archive)
-    except (
-        OSError,
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-    ) as error:
-        raise InputError(f"this saved launch is damaged: {error}") from None
-
-
-def _check_address(address: int) -> int:
+def _window_start(address: int) -> int:
     window, offset = divmod(address, 1 << WINDOW_BITS)
     if offset or not Window.FIRST_BUFFER <= window < _MOST_WINDOWS:
         raise ValueError(f"no buffer can be at {address:#x}")
     return address
 
 
-def _kernel(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Kernel:
-    """A file that does not say where the module's data was had it in the windows that it is read into."""
-    addresses = {int(window): window.address for window in MODULE_WINDOWS}
-    addresses |= {Window[name.upper()]: _check_address(at) for name, at in dict(manifest.get("module", {})).items()}
-    heap = None
-    if sizes := dict(manifest.get("heap", ())):
-        contents = archive.read("heap")
-        if not all(0 <= start < start + size <= len(contents) for start, size in sizes.items()):
-            raise ValueError("an allocation is outside the heap")
-        heap = Heap(len(contents))
-        heap.restore(contents, sizes)
-    read = functools.partial(readers.read_bytes, archive.read("code.cubin"), None)
-    new_memory = functools.partial(ModuleMemory, allocate=at_addresses(addresses), heap=heap)
-    return Module(read, readers.Build(), new_memory)[manifest["kernel"]]
+def _heap(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Heap | None:
+    if not (sizes := dict(manifest.get("heap", ()))):
+        return None
+    contents = archive.read("heap")
+    if not all(0 <= start < start + size <= len(contents) for start, size in sizes.items()):
+        raise ValueError("an allocation is outside the heap")
+    heap = Heap(len(contents))
+    heap.restore(contents, sizes)
+    return heap
 
 
-def _typed(data: Bytes, type: Type | None) -> NDArray[Any]:
-    """A buffer as the numbers that its pointer leads to. A vector counts as its elements; anything else stays bytes."""
+def _module_addresses(manifest: dict[str, Any]) -> dict[int, int]:
+    """A file that does not say where the module's data was had it in the windows that it is read into.
+
+    A GPU may use those, so for its launches the data goes past all that a GPU has.
+    """
+    past = _MOST_WINDOWS // 2 << WINDOW_BITS if "gpu" in manifest else 0
+    addresses = {int(window): past + window.address for window in MODULE_WINDOWS}
+    return addresses | {Window[name.upper()]: _window_start(at) for name, at in manifest.get("module", {}).items()}
+
+
+def _fill(memory: Bytes, archive: zipfile.ZipFile, name: str, is_zeroed: bool = False) -> None:
+    """Zeros that are there already are not written again, so they take no memory."""
+    if archive.getinfo(name).file_size != memory.size:
+        raise ValueError(f"{name} has a wrong size")
+    with archive.open(name) as member:
+        for start in range(0, memory.size, _READ_BYTES):
+            part = np.frombuffer(member.read(_READ_BYTES), np.uint8)
+            if not is_zeroed or part.any():
+                memory[start : start + _READ_BYTES] = part
+
+
+def _element(type: Type | None, size: int) -> np.dtype[Any]:
+    """The numbers that a pointer leads to. A vector counts as its elements; anything else stays bytes."""
     target = type.target if isinstance(type, Pointer) else None
     if isinstance(target, Struct) and len({field.type for field in target.fields}) == 1:
         target = target.fields[0].type
-    if not isinstance(target, Scalar) or target.name not in dtypes.NAMES or data.size % target.size:
-        return data
-    return data.view(dtypes.named(target.name))
+    if not isinstance(target, Scalar) or target.name not in dtypes.NAMES or size % target.size:
+        return np.dtype(np.uint8)
+    return dtypes.named(target.name)
 
 
-def _read(archive: zipfile.ZipFile) -> tuple[Kernel, dict[str, Any]]:
-    manifest = json.loads(archive.read("launch.json"))
-    if (manifest["format"], manifest["version"]) != (FORMAT, VERSION):
-        raise InputError(f"this launch was saved in version {manifest['version']} of the format; update warplens")
-    kernel = _kernel(archive, manifest)
+def _views(info: KernelInfo, parameters: bytes, buffers: Sequence[Buffer], is_shared: bool) -> list[View | None]:
+    """Where arrays may share an allocation, each reaches from its pointer to the next."""
+    pointers = [
+        int.from_bytes(parameters[each.offset :][:8], "little") if each.size == 8 else 0
+        for each in info.parameters or ()
+    ]
+    views: list[View | None] = []
+    for position, pointer in enumerate(pointers):
+        number = next((n for n, each in enumerate(buffers) if 0 <= pointer - each.address < each.bytes.size), None)
+        if number is None:
+            views.append(None)
+            continue
+        buffer = buffers[number]
+        start, end = 0, buffer.bytes.size
+        if is_shared:
+            start = pointer - buffer.address
+            end = min([end, *(other - buffer.address for other in pointers if other > pointer)])
+        views.append(View(number, start, end, _element(info.parameter_type(position), end - start)))
+    return views
+
+
+def _refusal(info: KernelInfo, entries: list[dict[str, Any]], keeps_variables: bool) -> str | None:
+    """What a GPU had, and a file does not."""
+    forms = [instruction.form for instruction in info.code.instructions]
+    if any("IM2COL" in form.modifiers for form in forms):
+        return "it uses tensor maps for im2col, whose layout on a GPU is not documented"
+    if any(unit_of(form, info.arch) is Unit.TEXTURE for form in forms):
+        return "it uses textures or surfaces, which are not captured"
+    if keeps_variables and any(entry.get("is_pointed_to") for entry in entries):
+        return "it has pointers to variables whose addresses are part of its code, as in a debug build"
+    if any(entry["address"] < Window.DRIVER_CONSTANTS.address for entry in entries):
+        return "some of its memory lies at the addresses that warplens gives to shared and local memory"
+    return None
+
+
+def _restore_module(archive: zipfile.ZipFile, manifest: dict[str, Any], memory: ModuleMemory) -> None:
+    for number, name in enumerate(manifest.get("constants", ())):
+        _fill(memory.variable(name), archive, f"constants/{number}")
+    for window, data in () if "gpu" in manifest else memory.windows.items():
+        _fill(data, archive, f"module/{Window(window).name.lower()}")
+
+
+def _read(archive: zipfile.ZipFile, path: str) -> Saved:
+    manifest = saved_launch.read_manifest(archive)
+    entries = manifest["buffers"]
+    is_from_gpu = "gpu" in manifest
+    placed: dict[str, int] = {}
+    allocate = at_addresses(_module_addresses(manifest))
+    new_memory = functools.partial(ModuleMemory, allocate=allocate, heap=_heap(archive, manifest), placed=placed)
+    read = functools.partial(readers.read_bytes, saved_launch.read_cubin(archive), None)
+    kernel = Module(read, readers.Build(), new_memory)[manifest["kernel"]]
+    info = kernel.internal.info
     parameters = archive.read("parameters")
-    buffers = []
-    for window, data in kernel.internal.program.memory.windows.items():
-        data[:] = np.frombuffer(archive.read(f"module/{Window(window).name.lower()}"), np.uint8)
-    for number, entry in enumerate(manifest["buffers"]):
-        _check_address(entry["address"])
-        stored = np.frombuffer(archive.read(f"buffers/{number}"), np.uint8)
-        (data := zeros(stored.size))[:] = stored
-        is_variable = entry["name"] in kernel.internal.program.memory.variables
-        buffers.append(
-            Buffer(
-                str(entry["name"]),
-                entry["address"],
-                kernel.internal.program.memory.variable(entry["name"]) if is_variable else data,
-            )
-        )
-    if len(parameters) != max((p.offset + p.size for p in kernel.internal.info.parameters or ()), default=0):
+    if len(parameters) != max((each.offset + each.size for each in info.parameters or ()), default=0):
         raise ValueError("its parameters are not the kernel's")
-    args = ResidentArguments(parameters, buffers)
-    for position, parameter in enumerate(kernel.internal.info.parameters or ()):
-        pointer = (
-            int.from_bytes(parameters[parameter.offset :][: parameter.size], "little") if parameter.size == 8 else 0
-        )
-        index = next((i for i, b in enumerate(buffers) if 0 <= pointer - b.address < b.bytes.size), None)
-        args.append(
-            None if index is None else _typed(buffers[index].bytes, kernel.internal.info.parameter_type(position))
-        )
-        if index is not None and not buffers[index].name.startswith("argument"):
-            buffers[index] = buffers[index]._replace(name=f"argument {position}'s {buffers[index].name}")
-    keys = ("grid", "block", "cluster", "shared_mem", "cooperative", "stack_size")
-    return kernel, {key: manifest[key] for key in keys} | {"args": args}
+
+    variables = {entry["name"]: entry["address"] for entry in entries if entry.get("is_variable")}
+    keeps_variables = bool(variables) and any(map(names_variable, info.code.instructions))
+    placed |= {} if keeps_variables else variables
+    memory = kernel.internal.program.memory
+    _restore_module(archive, manifest, memory)
+    places = [Place(str(entry["name"]), entry["address"], entry["size"]) for entry in entries]
+    for place in () if is_from_gpu else places:
+        _window_start(place.address)
+    buffers = buffers_at(places)
+    for number, buffer in enumerate(buffers):
+        if buffer.name in memory.variables and buffer.name not in placed:  # The module holds it.
+            buffers[number] = buffer._replace(bytes=memory.variable(buffer.name))
+        if is_from_gpu or buffer is buffers[number]:
+            _fill(buffers[number].bytes, archive, f"buffers/{number}", is_zeroed=buffer is buffers[number])
+
+    mapped = [buffer for buffer in buffers if not (keeps_variables and buffer.name in variables)]
+    views = _views(info, parameters, mapped, is_from_gpu)
+    for position, view in enumerate(() if is_from_gpu else views):
+        if view and not (buffer := mapped[view.buffer]).name.startswith("argument"):
+            mapped[view.buffer] = buffer._replace(name=f"argument {position}'s {buffer.name}")
+    keywords = {key: manifest[key] for key in _SHAPE} | {"args": RestoredArguments(parameters, mapped, views)}
+    refusal = _refusal(info, entries, keeps_variables) if is_from_gpu else None
+    return Saved(kernel, keywords, path, manifest, buffers, refusal)
+
+
+def read(path: str) -> Saved:
+    with saved_launch.reading(path) as archive:
+        return _read(archive, path)

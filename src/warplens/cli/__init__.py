@@ -20,7 +20,7 @@ _BROKEN_PIPE = 141
 
 _VERBS = {"run": "run", "explain": "explain", "check": "check", "trace": "trace", "debug": "trace", "report": "trace"}
 _VERBS |= {"list": "inspect", "doctor": "inspect", "exec": "exec", "time": "time", "assemble": "assemble"}
-_VERBS |= {"diff": "diff"}
+_VERBS |= {"diff": "diff", "capture": "capture"}
 
 
 class _Verbs(click.Group):

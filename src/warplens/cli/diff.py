@@ -16,7 +16,7 @@ from warplens.api.builds import METRICS, Change, Limit, Summary
 from warplens.api.kernel import Kernel
 from warplens.cli import values
 from warplens.cli.messages import FINDINGS, warn
-from warplens.cli.options import Input, takes_input, takes_json
+from warplens.cli.options import Input, runnable, takes_input, takes_json
 from warplens.errors import InputError
 from warplens.views.terminal import counted, safe
 
@@ -37,8 +37,8 @@ def _launches(source: Input, paths: Iterable[Path]) -> Iterator[tuple[Kernel, di
     for path in paths:
         if not (saved := replace(source, file=str(path)).captured):
             raise InputError(f"{path} is not a saved launch")
-        if source.kernel in (None, saved[0].name, saved[0].short_name, saved[0].symbol):
-            yield saved
+        if source.kernel in (None, saved.kernel.name, saved.kernel.short_name, saved.kernel.symbol):
+            yield saved.kernel, runnable(saved)
 
 
 def _summaries(source: Input, block: str | None) -> dict[str, Summary]:
@@ -48,7 +48,7 @@ def _summaries(source: Input, block: str | None) -> dict[str, Summary]:
             raise InputError(f"{source.file} has no saved launch to compare; `warplens exec --capture` makes them")
         return found
     if source.captured:
-        return builds.of_launches([source.captured])
+        return builds.of_launches([(source.captured.kernel, runnable(source.captured))])
     return builds.of_kernels(source.kernels(), block and values.dimensions(block))
 
 

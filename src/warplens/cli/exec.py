@@ -1,8 +1,6 @@
 """`warplens exec`: run a program with warplens as its GPU."""
 
-import os
 import signal
-import subprocess
 import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import Any
 
 import click
 
+from warplens.cli import programs
 from warplens.cli.messages import BAD_INPUT, FINDINGS, note, warn
 from warplens.dropin import priming
 from warplens.dropin.environment import prepare
@@ -19,32 +18,6 @@ from warplens.program.arch import Arch
 from warplens.program.names import shortened
 from warplens.timing import gpu
 from warplens.views.terminal import counted, safe
-
-
-def _run(program: tuple[str, ...], environment: dict[str, str]) -> int:
-    """Requests to end are passed on, but a terminal's Ctrl-C reaches the program by itself."""
-    try:
-        process = subprocess.Popen(program, env=os.environ | environment)
-    except OSError as error:
-        raise InputError(f"can't run {program[0]}: {error.strerror}") from None
-
-    def pass_on(number: int, frame: object) -> None:
-        if number != signal.SIGINT or not _is_in_foreground():
-            process.send_signal(number)
-
-    before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
-    status = process.wait()
-    for number, handler in before.items():
-        signal.signal(number, handler)
-    return status if status >= 0 else 128 - status
-
-
-def _is_in_foreground() -> bool:
-    try:
-        with open(os.ctermid(), "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
 
 
 def _show_totals(entries: list[dict[str, Any]]) -> None:
@@ -126,12 +99,10 @@ def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
 @click.option("--stats", is_flag=True, help="Print each kernel's counts at the end.")
 @click.option("--time", is_flag=True, help="Print each kernel's predicted time at the end.")
 @click.option("--capture", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save launches here.")
-@click.option(
-    "--launch", multiple=True, metavar="NAME|N", help="Save a kernel's first, or the Nth from 0. [default: *]"
-)
+@programs.takes_launches
 @click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Host threads for each launch.")
 @click.option("--devices", type=click.IntRange(1, MOST_DEVICES), default=1, metavar="N", help="The number of GPUs.")
-@click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED)
+@programs.takes_program
 def execute(
     arch: str,
     check: bool,
@@ -161,7 +132,7 @@ def execute(
             folder, arch, check, stats, suppress, saved, launch, threads, devices, leaks, undefined_stores, time
         )
         with priming.in_background():
-            status = _run(program, prepare(settings))
+            status = programs.run(program, prepare(settings))
         entries = settings.entries()
     _show_totals(entries)
     _show_profile(entries)

@@ -55,8 +55,8 @@ def explain(
     block = math.prod(values.dimensions(launch.block)) if launch.block else None
     shared = launch.shared_mem
     if launch.captured:
-        block = block or math.prod(launch.captured["block"])
-        shared = shared or launch.captured["shared_mem"]
+        block = block or math.prod(launch.captured.keywords["block"])
+        shared = shared or launch.captured.keywords["shared_mem"]
     kernels = [kernel for each in (compare.split(",") if compare else [None]) for kernel in source.kernels(each)]
     if as_json:
         click.echo(json.dumps({"kernels": [_as_dict(kernel.explain(block, shared), only) for kernel in kernels]}))

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -14,11 +14,14 @@ from warplens.api.kernel import Kernel
 from warplens.api.module import Module, load
 from warplens.cli import values
 from warplens.cli.messages import note
-from warplens.errors import InputError
+from warplens.errors import InputError, UnsupportedError
 from warplens.launch.output import write_unchanged
 from warplens.readers import limits
 from warplens.readers.listing import rows
 from warplens.views.terminal import safe
+
+if TYPE_CHECKING:
+    from warplens.api.capture import Saved
 
 _Verb = Callable[..., Any]
 
@@ -35,6 +38,12 @@ def _is_archive(file: str) -> bool:
         return False
     with open(file, "rb") as opened:
         return opened.read(4) == b"PK\x03\x04"
+
+
+def runnable(saved: "Saved") -> dict[str, Any]:
+    if saved.refusal:
+        raise UnsupportedError(f"{saved.kernel.short_name} can't be run from this file: {saved.refusal}")
+    return saved.keywords
 
 
 def print_from_kernel(stream: TextIO, text: str) -> None:
@@ -78,8 +87,8 @@ class Input:
         return data
 
     @functools.cached_property
-    def captured(self) -> tuple[Kernel, dict[str, Any]] | None:
-        """The kernel and the launch, if the file is one that `exec --capture` saved."""
+    def captured(self) -> "Saved | None":
+        """The launch, if the file is a saved one."""
         if not _is_archive(self.file):
             return None
         from warplens.api import capture
@@ -105,7 +114,7 @@ class Input:
     def kernels(self, arch: str | None = None) -> list[Kernel]:
         """The chosen kernel, or else all."""
         if self.captured:
-            return [self.captured[0]]
+            return [self.captured.kernel]
         module = self.module(arch)
         if self.kernel is None and not len(module):
             raise InputError("this input has no kernel; for a template, name an instance, as in --kernel 'sum<float>'")
@@ -133,7 +142,7 @@ class LaunchFlags:
     schedule: int | None
     constant: tuple[str, ...]
     set: tuple[str, ...]
-    captured: dict[str, Any] | None = None
+    captured: "Saved | None" = None
 
     @property
     def given(self) -> bool:
@@ -145,7 +154,7 @@ class LaunchFlags:
             if self.args or self.block or self.set:
                 raise InputError("a saved launch has its own block and arguments")
             free = {"threads": self.threads, "max_instructions": self.max_instructions, "schedule": self.schedule}
-            return self.captured | free | {"registers": None}
+            return runnable(self.captured) | free | {"registers": None}
         if self.block is None and not self.set:
             raise InputError("give the number of threads in a block, as in --block 64")
         banks = (_pair(text, "--constant", "BANK=FILE or BANK=BUFFER") for text in self.constant)
@@ -223,7 +232,7 @@ def _bundled(name: str, bundle: type[Input | LaunchFlags], decorators: list[Any]
         @functools.wraps(verb)
         def wrapper(**given: Any) -> Any:
             if bundle is LaunchFlags:
-                given["captured"] = given["source"].captured and given["source"].captured[1]
+                given["captured"] = given["source"].captured
             own = bundle(**{field.name: given.pop(field.name) for field in fields(bundle)})
             return verb(**{name: own}, **given)
 

@@ -3,15 +3,42 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from warplens.cli.buffers import buffers_of, save_buffers, takes_save
+from warplens.cli.messages import FINDINGS
 from warplens.cli.options import Input, LaunchFlags, print_from_kernel, takes_input, takes_json, takes_launch
 from warplens.cli.progress import progress_bar
 from warplens.views import results
-from warplens.views.terminal import show
+from warplens.views.terminal import counted, safe, show
+
+if TYPE_CHECKING:
+    from warplens.api.verdict import Verdict
+
+
+def _verdict(launch: LaunchFlags) -> "Verdict | None":
+    if not launch.captured:
+        return None
+    from warplens.api import verdict
+
+    return verdict.after_run(launch.captured, launch.max_instructions)
+
+
+def _sentence(verdict: "Verdict") -> str:
+    gpu = f"the GPU's ({verdict.name})"
+    if verdict.fault:
+        return f"the GPU ({verdict.name}) stopped with {verdict.fault}, but this run did not; try `warplens check`"
+    if verdict.result == "unknown":
+        return "the program ended before the GPU's result could be saved, so there is nothing to compare"
+    if not (first := verdict.difference):
+        return f"the result equals {gpu}"
+    how = f"in {counted(first.bytes, 'byte')}: {first.place} is {first.ours}, not {first.gpu}"
+    if verdict.schedule:
+        cause = f"the result depends on the order of threads (try --schedule {verdict.schedule})"
+        return f"{cause}; it differs from {gpu} {how}"
+    return f"the result differs from {gpu} {how}; `warplens check` looks for races, and for memory that was not saved"
 
 
 @click.command()
@@ -20,7 +47,7 @@ from warplens.views.terminal import show
 @takes_save
 @click.option("--stats", is_flag=True, help="Count instructions, lanes, divergence and memory traffic.")
 @takes_json
-def run(source: Input, launch: LaunchFlags, save: Path | None, stats: bool, as_json: bool) -> None:
+def run(source: Input, launch: LaunchFlags, save: Path | None, stats: bool, as_json: bool) -> int:
     """Run a kernel and print the buffers that it changed.
 
     An ARG is a number (100, 2.5, u64:7), a .npy file, or a buffer such as f32[256], i32[64]=arange,
@@ -40,11 +67,14 @@ def run(source: Input, launch: LaunchFlags, save: Path | None, stats: bool, as_j
         totals = kernel.stats(**keywords) if stats else None
         registers = {} if stats else kernel(**keywords) or {}
     save_buffers(save, buffers)
+    verdict = _verdict(launch)
+    status = FINDINGS if verdict and verdict.result in ("different", "fault") else 0
     if as_json:
         report: dict[str, Any] = {"kernel": kernel.name, "arch": kernel.arch}
         report |= {"registers": {name: lanes.tolist() for name, lanes in registers.items()}} if registers else {}
+        report |= {"gpu": verdict.as_dict()} if verdict else {}
         click.echo(json.dumps(report | ({"stats": totals.as_dict()} if totals else {})))
-        return
+        return status
     changed = {name: buffer for name, buffer in buffers.items() if results.fingerprint(buffer) != before[name]}
     results.show(changed, [name for name in buffers if name not in changed], registers)
     if totals:
@@ -52,3 +82,6 @@ def run(source: Input, launch: LaunchFlags, save: Path | None, stats: bool, as_j
 
         click.echo()
         show(counts.lines(totals))
+    if verdict:
+        click.secho(safe(_sentence(verdict)), bold=True)
+    return status

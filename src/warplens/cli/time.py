@@ -31,7 +31,7 @@ class _Version(NamedTuple):
 
 
 def _predict(source: Input, launch: LaunchFlags, gpu: str, warm: bool, advice: bool, sample: bool) -> _Version:
-    keywords = replace(launch, captured=source.captured and source.captured[1]).keywords()
+    keywords = replace(launch, captured=source.captured).keywords()
     kernel = source.only_kernel()
     with progress_bar() as progress:
         timing = kernel.time(

@@ -137,7 +137,7 @@ class Executable:
             uses_tensor_memory=any(Trait.TENSOR_MEMORY in each for each in traits),
             uses_reserved_shared=kernel.code.uses_reserved_shared,
             may_wait=any(map(_may_wait_for_other_blocks, accesses)),
-            names_variables=any(map(_names_variable, self.instructions)),
+            names_variables=any(map(names_variable, self.instructions)),
         )
 
     def translation(self, instruments: Sequence[Instrument]) -> Translation:
@@ -188,13 +188,13 @@ class Executable:
         return meaning
 
 
-def _names_variable(instruction: Instruction) -> bool:
+def names_variable(instruction: Instruction) -> bool:
     """Older code has the high word of a variable's address in an instruction."""
     return "32@hi(" in instruction.text
 
 
 def _relocated(instruction: Instruction, moves: Mapping[int, int]) -> Instruction:
-    if not _names_variable(instruction):
+    if not names_variable(instruction):
         return instruction
     operands = tuple(
         Immediate(hex(moves[o.bits]), moves[o.bits]) if isinstance(o, Immediate) and o.bits and o.bits in moves else o

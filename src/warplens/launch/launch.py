@@ -18,7 +18,7 @@ from warplens.launch.program import Program
 from warplens.launch.queued import Queue
 from warplens.launch.request import Dimensions, Request, block_dimensions, dimensions, whole_number
 from warplens.native.records import array_at, size_of
-from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, Window
+from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, DEFAULT_STACK_BYTES, Window
 from warplens.program.arch import (
     KIB,
     MAX_BLOCK_THREADS,
@@ -31,7 +31,6 @@ from warplens.program.arch import (
 from warplens.runtime.state import LaunchState
 
 _MAX_STACK = 512 * KIB
-_CALL_STACK = KIB  # CUDA's default, for calls and allocations whose size the compiler does not know.
 _LISTING_STACK = 16 * KIB
 _STACK_ENTRIES = 1024
 _WORKSPACE_BYTES = 64
@@ -199,9 +198,9 @@ class Launch:
         known = self.kernel.stack
         asked = self.request.stack_size
         is_open_ended = self.executable.needs.has_calls or self.executable.needs.grows_stack
-        size = _LISTING_STACK if known is None else known + _CALL_STACK * is_open_ended
+        size = _LISTING_STACK if known is None else known + DEFAULT_STACK_BYTES * is_open_ended
         size = size if asked is None else max(whole_number("stack_size", asked, 0, _MAX_STACK), known or 0)
-        whole_number("the kernel's stack size", size, 0, _MAX_STACK + _CALL_STACK)
+        whole_number("the kernel's stack size", size, 0, _MAX_STACK + DEFAULT_STACK_BYTES)
         return size + -size % 16 if self.executable.needs.uses_stack else 0
 
     def _lay_out(self) -> None:

@@ -34,6 +34,8 @@ NARROW_WINDOW_BITS = 24
 NARROW_MASK = (1 << NARROW_WINDOW_BITS) - 1
 
 STACK_TOP = 0xFFFC00
+DEFAULT_STACK_BYTES = 1024
+"""What CUDA gives each thread for calls and allocations whose size the compiler does not know."""
 CONSTANT_BANKS = 32
 CONSTANT_BANK_BYTES = 0x10000
 USER_CONSTANT_BANK = 3

@@ -58,6 +58,8 @@ def on_access(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int, e
         if valid and window != Window.LOCAL and window < warp.window_count:
             races.check(warp, pc, valid, window, size, how, site, irregular)
             watched.just_fenced = False
+            if watched.watch.edge_count and window != Window.SHARED:
+                global_memory.check_gaps(warp, pc, valid, window, size)
             if watched.watch.follows_global and window != Window.SHARED:
                 global_memory.follow(warp, pc, valid, window, size, how)
         if window == Window.SHARED or window == Window.LOCAL:

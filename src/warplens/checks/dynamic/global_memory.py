@@ -27,6 +27,27 @@ def check_heap(warp: Warp, pc: int, lanes: int, size: int) -> int:
 
 @native
 @noinline
+def check_gaps(warp: Warp, pc: int, lanes: int, window: int, size: int) -> None:
+    """A launch from a GPU has several buffers in a window. An access must lie between one's two edges."""
+    watch = watched_warp(warp).watch
+    for lane in bits(lanes):
+        offset = warp.worker.operands[OFFSETS + lane]
+        address = window << WINDOW_BITS | offset
+        low = 0
+        high = watch.edge_count
+        while low < high:
+            middle = (low + high) // 2
+            if watch.edges[middle] <= address:
+                low = middle + 1
+            else:
+                high = middle
+        is_outside = not low % 2 or address + size > watch.edges[low]
+        if is_outside and offset + size <= warp.windows[window].size:  # Past that, the access itself faults.
+            note(warp, What.IN_SLACK, pc, 0, lane, address, size)
+
+
+@native
+@noinline
 def follow(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int) -> None:
     cells = watched_warp(warp).watch.cells[window]
     for lane in bits(lanes):

@@ -122,6 +122,16 @@ def _start_warp(warp: Warp, watch: Watch, shared: WatchedBlock, member: int) -> 
         _fill(warp.address + watch.undefined_registers[2 * i + 1], watch.undefined_registers[2 * i + 2], -1)
 
 
+def _edges(buffers: list[Buffer]) -> NDArray[np.int64]:
+    """The start and the end of each buffer, in order. Those that overlap count as one."""
+    edges: list[int] = []
+    for buffer in sorted(buffers, key=lambda buffer: buffer.address):
+        if not edges or buffer.address >= edges[-1]:
+            edges += [buffer.address, buffer.address]
+        edges[-1] = max(edges[-1], buffer.address + buffer.size)
+    return np.array(edges, np.int64)
+
+
 class WatchMemory:
     """Stamps are in address space that the system backs only where it is written."""
 
@@ -177,6 +187,10 @@ class WatchMemory:
 
         for buffer in (buffer for buffer in launch.space.buffers if buffer.slack):
             self._cells["slack"][buffer.address + buffer.size >> WINDOW_BITS] = buffer.slack
+        if launch.space.has_gaps:
+            self._edges = _edges(launch.space.buffers)
+            self.watch.edges = array_at(self._edges)
+            self.watch.edge_count = len(self._edges)
         self.watch.follows_global = survey.follows_global
         self._definedness = {b.address: b.definedness for b in launch.space.buffers if b.definedness}
         if launch.heap:

@@ -166,6 +166,8 @@ class Watch(Record):
     extremes: Array[Observation]
     heap_granules: int
     follows_global: int
+    edges: Array[int]
+    edge_count: int
     is_tainted: int
 
 

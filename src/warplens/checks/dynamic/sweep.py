@@ -1,7 +1,7 @@
 """Run a launch under several seeded schedules, and find output that depends on which."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +14,7 @@ from warplens.errors import KernelFault
 from warplens.launch.arguments.overlaps import among, deep_copy
 from warplens.launch.arguments.packing import buffers_in
 from warplens.launch.launch import Launch
-from warplens.launch.memory.address_space import Buffer
+from warplens.launch.memory.address_space import Buffer, ResidentArguments
 from warplens.launch.memory.module_memory import ModuleMemory, at_addresses
 from warplens.launch.program import Program
 from warplens.launch.request import Request
@@ -35,6 +35,7 @@ class Sweep:
     kernel: KernelInfo
     request: Request
     variables: dict[Window, Buffer]
+    placed: Mapping[str, int]
     heap: tuple[bytes, dict[int, int]] | None
 
     @staticmethod
@@ -43,7 +44,7 @@ class Sweep:
         addresses = {buffer.name: buffer.address for buffer in launch.space.buffers}
         plain = deep_copy(replace(launch.request, progress=None, output=None, addresses=addresses), launch.overlaps)
         heap = (launch.heap.bytes.tobytes(), dict(launch.heap.sizes)) if launch.heap else None
-        return Sweep(name, launch.kernel, plain, copy.deepcopy(launch.memory.sections), heap)
+        return Sweep(name, launch.kernel, plain, copy.deepcopy(launch.memory.sections), launch.memory.placed, heap)
 
     def findings(self, count: int, instructions: int, executor: Executor | None) -> list[Finding]:
         """The first seed that shows each. `instructions` is what the launch usually takes."""
@@ -61,7 +62,7 @@ class Sweep:
 
     def compare(self, seeds: Sequence[int]) -> list[Finding]:
         places = at_addresses({window: buffer.address for window, buffer in self.variables.items()})
-        program = Program(self.kernel, ModuleMemory(self.kernel.data or Data(), places))
+        program = Program(self.kernel, ModuleMemory(self.kernel.data or Data(), places, placed=self.placed))
         Run(launch := self._launch(program, None)).finish()
         usual = [data.copy() for _, data in _outputs(launch)]
         found = []
@@ -104,4 +105,6 @@ def _outputs(launch: Launch) -> Iterator[tuple[str, NDArray[Any]]]:
         for name, array in buffers_in(f"argument {position}", argument):
             if array.size:
                 yield name, array.reshape(-1)
+    if isinstance(launch.request.args, ResidentArguments):
+        yield from ((buffer.name, buffer.bytes) for buffer in launch.request.args.buffers if buffer.size)
     yield from ((name, launch.memory.variable(name)) for name in launch.memory.variables)

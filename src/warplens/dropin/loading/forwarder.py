@@ -11,7 +11,7 @@ from pathlib import Path
 from warplens import cache
 from warplens.dropin import abi
 from warplens.dropin.loading import shared_object, startup
-from warplens.dropin.loading.shared_object import DATA_OFFSET
+from warplens.dropin.loading.shared_object import DATA_OFFSET, Code
 from warplens.errors import InputError
 
 ORIGIN = "warplensOrigin"
@@ -43,20 +43,7 @@ def symbols(soname: str) -> list[str]:
     return [LOADED, *abi.exports(soname)] if soname == abi.LIBRARIES else abi.exports(soname)
 
 
-class _Code(bytearray):
-    def add(self, instructions: str) -> None:
-        self.extend(bytes.fromhex(instructions))
-
-    def add_relative(self, opcode: str, target: int) -> None:
-        self.add(opcode)
-        self.extend(struct.pack("<i", target - len(self) - 4))
-
-    def pad_to(self, offset: int) -> None:
-        assert len(self) <= offset
-        self.extend(b"\xcc" * (offset - len(self)))
-
-
-def _dispatcher(code: _Code) -> None:
+def _dispatcher(code: Code) -> None:
     """The function's number is in r11."""
     code.add_relative("488d05", TABLE)  # lea rax
     code.add("4a8b04d8 4885c0 7402 ffe0")  # mov rax, [rax + 8 * r11]; jump there unless it is null
@@ -75,7 +62,7 @@ def _library(soname: str) -> bytes:
     data = bytearray(TABLE - DATA_OFFSET + 8 * len(names))
     boot = startup.compiled(startup.BOOT, startup.texts(soname), data)
     boot_start = _STUBS + _STUB_BYTES * len(names)
-    code = _Code()
+    code = Code()
     _dispatcher(code)
 
     code.pad_to(_START)

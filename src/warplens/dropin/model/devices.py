@@ -12,9 +12,9 @@ from warplens.dropin.model.status import Status, require
 from warplens.dropin.model.textures import Textures
 from warplens.dropin.model.timeline import Timeline
 from warplens.launch.memory.heap import HEAP_BYTES, Heap
+from warplens.program.addresses import DEFAULT_STACK_BYTES
 from warplens.program.arch import KIB, Arch
 
-DEFAULT_STACK_BYTES = KIB
 _MOST_STACK_BYTES = 512 * KIB
 _MOST_HEAP_BYTES = (1 << 32) - 1  # It has one window.
 _DEFAULT_LIMITS = {

@@ -1,11 +1,9 @@
 """The command that runs a kernel: plainly, watched, counted or timed, as the session's settings say."""
 
 import contextlib
-import fnmatch
 import functools
 import itertools
 import os
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,9 +13,10 @@ from typing import TYPE_CHECKING
 from warplens.api import capture
 from warplens.api.kernel import Kernel
 from warplens.dropin.abi import C
+from warplens.dropin.choosing import Chooser
 from warplens.dropin.model import aftermath
 from warplens.dropin.model.code import Function, Shape
-from warplens.dropin.model.devices import DEFAULT_STACK_BYTES, Context
+from warplens.dropin.model.devices import Context
 from warplens.dropin.model.queues import Command, Rest, Work
 from warplens.dropin.model.resources import Resources
 from warplens.dropin.model.seats import Seat
@@ -28,6 +27,7 @@ from warplens.launch.memory.address_space import ResidentArguments
 from warplens.launch.repeating import Repeater
 from warplens.launch.request import Request
 from warplens.launch.run import Run
+from warplens.program.addresses import DEFAULT_STACK_BYTES
 from warplens.program.arch import Arch
 from warplens.timing import gpu
 
@@ -54,7 +54,7 @@ class Policy:
         self.trial: list[float] | None = None
         """While an autotuner tries a configuration, the predicted microseconds of its launches."""
         self._numbers = itertools.count()
-        self._saved: set[Kernel] = set()
+        self._chooser = Chooser(Path(settings.capture), settings.launches) if settings.capture else None
 
     @functools.cached_property
     def gpu(self) -> str | None:
@@ -62,18 +62,10 @@ class Policy:
         return gpu.for_arch(Arch.parse(self.settings.arch))
 
     def file_for(self, kernel: Kernel) -> Path | None:
-        """Where to save the next launch. By default, and by a name, only a kernel's first is chosen."""
-        if not self.settings.capture:
+        """Where to save the next launch, if it is chosen."""
+        if not self._chooser:
             return None
-        number = next(self._numbers)
-        rules = self.settings.launches or ("*",)
-        by_name = kernel not in self._saved and any(fnmatch.fnmatchcase(kernel.name, rule) for rule in rules)
-        if by_name:
-            self._saved.add(kernel)
-        if not (by_name or str(number) in rules):
-            return None
-        name = re.sub(r"\W+", "_", kernel.name)[:60]
-        return Path(self.settings.capture, f"{number:04}-{name}-{os.getpid()}.launch")
+        return self._chooser.file_for(next(self._numbers), kernel.name, kernel, os.getpid())
 
 
 class Launch(Command):

@@ -1,12 +1,13 @@
 """One launch's address space: which host memory lies behind each window of device addresses."""
 
+import ctypes
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.errors import InputError
+from warplens.errors import InputError, UnsupportedError
 from warplens.launch.memory.address_book import BOOK
 from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
 
@@ -57,6 +58,8 @@ class Buffer(NamedTuple):
 class AddressSpace:
     """Every window starts at a buffer or goes on from the one before, and an empty one follows each buffer.
 
+    Only a launch from a GPU has buffers inside a window. Those lie on the host as they did there, and have gaps.
+
     `addresses` has those that an earlier launch gave, by the buffers' names, for a launch on copies of its arrays.
     """
 
@@ -90,6 +93,7 @@ class AddressSpace:
             placed = [buffer for buffer in self._own if buffer.address >= Window.FIRST_BUFFER.address]
             arguments = ResidentArguments(parameters, placed)
         arguments.textures = self.textures
+        arguments.has_gaps = self.has_gaps
         return arguments
 
     def fix(self, window: int, memory: Bytes, name: str) -> None:
@@ -137,14 +141,34 @@ class AddressSpace:
         ranges = None if self._resident is None else self._resident.ranges
         if ranges is None:
             buffers = self.buffers
-            last = max((buffer.address >> WINDOW_BITS) + (buffer.bytes.size >> self._bits) for buffer in buffers)
-            ranges = np.zeros((max(last + 2, Window.FIRST_BUFFER), 2), np.int64)
+            last = max((buffer.address >> WINDOW_BITS) + (buffer.bytes.size >> self._bits) + 1 for buffer in buffers)
+            ranges = np.zeros((max(last + 1, Window.FIRST_BUFFER), 2), np.int64)
         else:
             buffers = self._own
             ranges[: Window.FIRST_BUFFER] = 0
         for buffer in buffers:
             set_ranges(ranges, buffer, self._bits)
+        if self.has_gaps:
+            self._share_windows(ranges)
         return ranges
+
+    @property
+    def has_gaps(self) -> bool:
+        return self._resident is not None and self._resident.has_gaps
+
+    def _share_windows(self, ranges: NDArray[np.int64]) -> None:
+        """Each window reaches to its last buffer's end. What the launch itself has there is copied below its first."""
+        assert self._resident is not None
+        lowest: dict[int, int] = {}
+        for buffer in sorted(self._resident.buffers, key=lambda buffer: buffer.address + buffer.bytes.size):
+            set_ranges(ranges, buffer)
+            window, offset = divmod(buffer.address, 1 << WINDOW_BITS)
+            lowest[window] = min(lowest.get(window, offset), offset)
+        for own in self._own:
+            if (window := own.address >> WINDOW_BITS) in lowest:
+                if window == Window.HEAP or lowest[window] < own.bytes.size:
+                    raise UnsupportedError(f"some of this launch's memory is at the address of {own.name} here")
+                ctypes.memmove(int(ranges[window, 0]), own.bytes.ctypes.data, own.bytes.size)
 
     def nearest(self, address: int) -> tuple[Buffer, int] | None:
         """The buffer that an address was probably meant for, and its offset there."""
@@ -156,7 +180,7 @@ class AddressSpace:
         def distance(buffer: Buffer) -> int:
             return max(-offset(buffer), offset(buffer) - buffer.bytes.size, 0)
 
-        best = min(self.buffers, key=distance, default=None)
+        best = min(self.buffers, key=lambda buffer: (distance(buffer), -buffer.address), default=None)
         return (best, offset(best)) if best and distance(best) < 1 << self._bits else None
 
 
@@ -173,13 +197,14 @@ class ResidentArguments(list[object]):
         self.buffers = buffers
         self.ranges = ranges
         self.is_followed = False
+        self.has_gaps = False
         self.textures: list[list[int]] = []
 
 
 def set_ranges(ranges: NDArray[np.int64], buffer: Buffer, bits: int = WINDOW_BITS) -> None:
     span = 1 << bits
-    first = buffer.address >> WINDOW_BITS
-    for window, done in enumerate(range(0, buffer.bytes.size, span), first):
+    first, skipped = divmod(buffer.address, 1 << WINDOW_BITS)
+    for window, done in enumerate(range(-skipped, buffer.bytes.size, span), first):
         ranges[window] = buffer.bytes.ctypes.data + done, min(buffer.bytes.size - done, span)
 
 

@@ -19,9 +19,13 @@ class ModuleMemory:
     """A module's variables. As on a GPU, they keep their values and addresses from one launch to the next.
 
     Unless `allocate` places them, they get their addresses from the process, and every launch can reach them.
+    Those that are `placed` are in a launch's buffers instead, at the addresses that a GPU gave them.
     """
 
-    def __init__(self, data: Data, allocate: Allocate | None = None, heap: Heap | None = None) -> None:
+    def __init__(
+        self, data: Data, allocate: Allocate | None = None, heap: Heap | None = None, placed: Mapping[str, int] = {}
+    ) -> None:
+        self.placed = placed
         self.variables = data.variables
         self.is_private = allocate is not None
         self._heap = heap
@@ -49,7 +53,7 @@ class ModuleMemory:
 
     def address(self, name: str) -> int:
         variable = self.variables[name]
-        return (self.moves[variable.window] << WINDOW_BITS) + variable.offset
+        return self.placed.get(name) or (self.moves[variable.window] << WINDOW_BITS) + variable.offset
 
     def reachable(self) -> list[Buffer]:
         """The variables that a launch of this module can reach."""
@@ -67,9 +71,17 @@ class ModuleMemory:
     def _fill(self, memory: Bytes, segment: Segment) -> Bytes:
         memory[: len(segment.data)] = memoryview(segment.data)
         for offset in segment.pointers:
-            high_word = memory[offset + 4 : offset + 8].view("<u4")
-            high_word[0] = self.moves.get(int(high_word[0]), high_word[0])
+            pointer = memory[offset : offset + 8].view("<u8")
+            pointer[0] = self._moved(int(pointer[0]))
         return memory
+
+    def _moved(self, address: int) -> int:
+        window, offset = divmod(address, 1 << WINDOW_BITS)
+        for name, start in self.placed.items():
+            variable = self.variables[name]
+            if variable.window == window and 0 <= offset - variable.offset < variable.size:
+                return start + offset - variable.offset
+        return self.moves.get(window, window) << WINDOW_BITS | offset
 
 
 _MODULES = weakref.WeakValueDictionary[int, ModuleMemory]()

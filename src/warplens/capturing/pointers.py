@@ -1,0 +1,64 @@
+"""Find the allocations that some bytes point into."""
+
+import bisect
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.capturing.driver import Driver, Extent
+
+_LOWEST = 1 << 32
+_HIGHEST = 1 << 48
+_FEW = 256
+
+
+class Reach:
+    """Any aligned word that lies in an allocation, or just past its end, is taken for a pointer."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._known: list[Extent] = []
+        self._tried: set[int] = set()
+        self.pointed_to: set[Extent] = set()
+
+    def add(self, extent: Extent) -> None:
+        bisect.insort(self._known, extent)
+
+    def _allocation_at(self, address: int) -> Iterator[Extent]:
+        """If it is a new one."""
+        place = bisect.bisect(self._known, (address, _HIGHEST))
+        if place and address < self._known[place - 1].end:
+            self.pointed_to.add(self._known[place - 1])
+        elif found := self._driver.allocation_at(address):
+            self.add(found)
+            yield found
+
+    def _is_known(self, address: int) -> bool:
+        place = bisect.bisect(self._known, (address, _HIGHEST))
+        return bool(place) and address < self._known[place - 1].end
+
+    def from_addresses(self, addresses: list[int]) -> Iterator[Extent]:
+        for address in addresses:
+            if address not in self._tried:
+                self._tried.add(address)
+                yield from self._allocation_at(address)
+                if not self._is_known(address):
+                    yield from self._allocation_at(address - 1)
+
+    def from_bytes(self, data: bytes | bytearray) -> Iterator[Extent]:
+        words = np.frombuffer(data, "<u8", len(data) // 8)
+        likely = words[(words >= _LOWEST) & (words < _HIGHEST)]
+        if likely.size > _FEW:
+            likely = self._mapped(likely)
+        return self.from_addresses(np.unique(likely).tolist())
+
+    def _mapped(self, words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+        """The driver reserves the GPU's addresses in the process too, which rules out most pairs of integers."""
+        with contextlib.suppress(OSError):
+            lines = Path(f"/proc/{self._driver.remote.pid}/maps").read_bytes().splitlines()
+            edges = np.array([int(edge, 16) for line in lines for edge in line.split()[0].split(b"-")], np.uint64)
+            words = words[np.searchsorted(edges, words, "right") % 2 == 1]
+        return words

@@ -1,0 +1,25 @@
+"""Which launches of a program are saved, and under what names."""
+
+import fnmatch
+import re
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+
+class Chooser:
+    """A rule is a launch's number, or a glob that chooses each matching kernel's first launch. By default all match."""
+
+    def __init__(self, folder: Path, rules: Sequence[str]) -> None:
+        self.numbers = {int(rule) for rule in rules if rule.isdecimal() and len(rule) < 19}
+        self.patterns = [rule for rule in rules or ("*",) if not rule.isdecimal()]
+        self._folder = folder
+        self._seen: set[Hashable] = set()
+
+    def file_for(self, number: int, name: str, kernel: Hashable, pid: int) -> Path | None:
+        is_named = kernel not in self._seen and any(fnmatch.fnmatchcase(name, rule) for rule in self.patterns)
+        if is_named:
+            self._seen.add(kernel)
+        if not is_named and number not in self.numbers:
+            return None
+        stem = re.sub(r"\W+", "_", name)[:60]
+        return self._folder / f"{number:04}-{stem}-{pid}.launch"

@@ -1,0 +1,91 @@
+"""The archive of a saved launch: writing it, and checking one from a stranger. docs/capturing.md has the format."""
+
+import contextlib
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from warplens.errors import InputError
+from warplens.files import replacing
+from warplens.program.module import KernelInfo
+from warplens.readers import limits
+from warplens.readers.binary import elf
+
+FORMAT = "warplens launch"
+VERSION = 2
+PIECE_BYTES = 1 << 16
+"""What a GPU changed is kept in pieces of this size."""
+_MANIFEST = "launch.json"
+_LARGEST = {_MANIFEST: 64 * limits.MIB, "code.cubin": limits.CUBIN_BYTES, "parameters": 1 << 16, "heap": 8 * limits.MIB}
+_DAMAGE = (OSError, zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
+_HIGHEST_ADDRESS = 1 << 50
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[zipfile.ZipFile]:
+    with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        yield archive
+
+
+def manifest(kernel: KernelInfo) -> dict[str, Any]:
+    """The part that is the same for all of a kernel's launches."""
+    parameters = [
+        {"offset": each.offset, "size": each.size, "type": str(each.type) if each.type else None}
+        for each in kernel.parameters or ()
+    ]
+    return {"format": FORMAT, "version": VERSION, "kernel": kernel.name, "parameters": parameters}
+
+
+def write_manifest(archive: zipfile.ZipFile, contents: dict[str, Any]) -> None:
+    archive.writestr(_MANIFEST, json.dumps(contents, indent=1))
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[zipfile.ZipFile]:
+    """Whatever goes wrong with what is read from it is reported as damage."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (*_DAMAGE, AttributeError, OverflowError) as error:
+        raise InputError(f"this saved launch is damaged: {error}") from None
+
+
+def read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
+    """Sizes are checked before anything is unpacked. Afterwards each buffer has a `size`."""
+    sizes = {member.filename: member.file_size for member in archive.filelist}
+    before = sum(size for name, size in sizes.items() if not name.startswith("results/"))
+    limits.enforce("the size of a launch", before, limits.LAUNCH_BYTES + limits.CUBIN_BYTES)
+    for name, most in _LARGEST.items():
+        limits.enforce(f"the size of a saved launch's {name}", sizes.get(name, 0), most)
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.filelist):
+        raise ValueError("it is compressed by another method than Deflate")
+    if _MANIFEST not in sizes:
+        raise InputError("this zip archive is not a saved launch; unpack it, and give a file from it")
+    found: dict[str, Any] = json.loads(archive.read(_MANIFEST))
+    if found["format"] != FORMAT:
+        raise ValueError("it has another format")
+    if found["version"] not in range(1, VERSION + 1):
+        raise InputError(f"this launch was saved in version {found['version']} of the format; update warplens")
+    for number, entry in enumerate(found["buffers"]):
+        size = entry.setdefault("size", sizes[f"buffers/{number}"])
+        address = entry["address"]
+        if size != sizes[f"buffers/{number}"] or type(address) is not int or not 0 < address < _HIGHEST_ADDRESS - size:
+            raise ValueError(f"buffer {number} has a wrong size or address")
+        starts = [PIECE_BYTES * int(piece) for piece in entry.get("changed", ())]
+        is_in_order = starts == sorted(set(starts)) and all(0 <= start < size for start in starts)
+        has_result = found.get("gpu", {}).get("has_result")
+        changed = sum(min(size - start, PIECE_BYTES) for start in starts)
+        if not is_in_order or has_result and changed != sizes[f"results/{number}"]:
+            raise ValueError(f"the result of buffer {number} does not fit it")
+    return found
+
+
+def read_cubin(archive: zipfile.ZipFile) -> bytes:
+    """Nothing else is taken, since a source would be given to a compiler."""
+    code = archive.read("code.cubin")
+    if not elf.is_cubin(code):
+        raise ValueError("its code is not a cubin")
+    return code
