@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import verify
-from support import HOPPER, cases, cuda, golden_kernel
+from support import HOPPER, cases, cuda, golden_kernel, listing
 
 import warplens
 
@@ -106,3 +106,28 @@ def test_texture_references_follow_the_parameters(text, arch):
     textures = [warplens.Texture({"line": line, "plane": plane}[name]) for name in names]
     kernel(1, 4, (out := np.zeros(4, np.float32), np.uint32(0), *textures))
     assert (out == line + plane.diagonal()).all()
+
+
+@pytest.mark.parametrize(("wait", "kinds"), [("WARPGROUP.WAIT", set()), ("NOP", {"race"})])
+def test_a_warpgroups_wait_orders_its_warps_and_no_others(wait, kinds):
+    """The last warpgroup goes straight to the block's barrier, so a wait for it would never end."""
+    kernel = listing(f"""
+        S2R R0, SR_TID.X ;
+        LDC.64 R2, c[0x0][0x210] ;
+        IMAD.WIDE R2, R0, 0x4, R2 ;
+        LEA R4, R0, 0x400, 0x2 ;
+        LOP3.LUT R5, R0, 0x60, RZ, 0x3c, !PT ;
+        LEA R5, R5, 0x400, 0x2 ;
+        ISETP.GE.AND P0, PT, R0, 0x100, PT ;
+        @P0 BRA `(.L_end) ;
+        STS [R4], R0 ;
+        WARPGROUP.ARRIVE ;
+        {wait} ;
+        LDS R6, [R5] ;
+        STG.E [R2.64], R6 ;
+        .L_end:
+        BAR.SYNC 0x0 ;
+        EXIT ;""")
+    out = np.zeros(384, np.int32)
+    assert {finding.kind for finding in kernel.check(1, 384, (out,))} - {"uninitialized"} == kinds
+    assert kinds or out[:256].tolist() == [thread ^ 96 for thread in range(256)]

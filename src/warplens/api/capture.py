@@ -13,7 +13,6 @@ from warplens.api.kernel import Kernel
 from warplens.api.module import Module
 from warplens.isa import Unit, unit_of
 from warplens.launch.arguments import dtypes
-from warplens.launch.executable import names_variable
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArguments
 from warplens.launch.memory.heap import Heap
@@ -141,64 +140,61 @@ def _views(info: KernelInfo, parameters: bytes, buffers: Sequence[Buffer], is_sh
     return views
 
 
-def _refusal(info: KernelInfo, entries: list[dict[str, Any]], keeps_variables: bool) -> str | None:
+def _refusal(info: KernelInfo, buffers: Sequence[Buffer]) -> str | None:
     """What a GPU had, and a file does not."""
     forms = [instruction.form for instruction in info.code.instructions]
     if any("IM2COL" in form.modifiers for form in forms):
         return "it uses tensor maps for im2col, whose layout on a GPU is not documented"
     if any(unit_of(form, info.arch) is Unit.TEXTURE for form in forms):
         return "it uses textures or surfaces, which are not captured"
-    if keeps_variables and any(entry.get("is_pointed_to") for entry in entries):
-        return "it has pointers to variables whose addresses are part of its code, as in a debug build"
-    if any(entry["address"] < Window.DRIVER_CONSTANTS.address for entry in entries):
+    if any(buffer.address < Window.DRIVER_CONSTANTS.address for buffer in buffers):
         return "some of its memory lies at the addresses that warplens gives to shared and local memory"
     return None
 
 
-def _restore_module(archive: zipfile.ZipFile, manifest: dict[str, Any], memory: ModuleMemory) -> None:
-    for number, name in enumerate(manifest.get("constants", ())):
-        _fill(memory.variable(name), archive, f"constants/{number}")
-    for window, data in () if "gpu" in manifest else memory.windows.items():
-        _fill(data, archive, f"module/{Window(window).name.lower()}")
-
-
-def _read(archive: zipfile.ZipFile, path: str) -> Saved:
-    manifest = saved_launch.read_manifest(archive)
-    entries = manifest["buffers"]
-    is_from_gpu = "gpu" in manifest
-    placed: dict[str, int] = {}
+def _kernel(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Kernel:
+    placed = {entry["name"]: entry["address"] for entry in manifest["buffers"] if entry.get("is_variable")}
     allocate = at_addresses(_module_addresses(manifest))
     new_memory = functools.partial(ModuleMemory, allocate=allocate, heap=_heap(archive, manifest), placed=placed)
     read = functools.partial(readers.read_bytes, saved_launch.read_cubin(archive), None)
     kernel = Module(read, readers.Build(), new_memory)[manifest["kernel"]]
+    memory = kernel.internal.program.memory
+    for number, name in enumerate(manifest.get("constants", ())):
+        _fill(memory.variable(name), archive, f"constants/{number}")
+    for window, data in () if "gpu" in manifest else memory.windows.items():
+        _fill(data, archive, f"module/{Window(window).name.lower()}")
+    return kernel
+
+
+def _buffers(archive: zipfile.ZipFile, manifest: dict[str, Any], memory: ModuleMemory) -> list[Buffer]:
+    """Some files of version 1 have a buffer that is another address for a variable of the module."""
+    places = [Place(str(entry["name"]), entry["address"], entry["size"]) for entry in manifest["buffers"]]
+    for place in () if "gpu" in manifest else places:
+        _window_start(place.address)
+    buffers = buffers_at(places)
+    for number, buffer in enumerate(buffers):
+        if manifest["version"] == 1 and buffer.name in memory.variables:
+            buffers[number] = buffer._replace(bytes=memory.variable(buffer.name))
+        else:
+            _fill(buffer.bytes, archive, f"buffers/{number}", is_zeroed=True)
+    return buffers
+
+
+def _read(archive: zipfile.ZipFile, path: str) -> Saved:
+    manifest = saved_launch.read_manifest(archive)
+    is_from_gpu = "gpu" in manifest
+    kernel = _kernel(archive, manifest)
     info = kernel.internal.info
     parameters = archive.read("parameters")
     if len(parameters) != max((each.offset + each.size for each in info.parameters or ()), default=0):
         raise ValueError("its parameters are not the kernel's")
-
-    variables = {entry["name"]: entry["address"] for entry in entries if entry.get("is_variable")}
-    keeps_variables = bool(variables) and any(map(names_variable, info.code.instructions))
-    placed |= {} if keeps_variables else variables
-    memory = kernel.internal.program.memory
-    _restore_module(archive, manifest, memory)
-    places = [Place(str(entry["name"]), entry["address"], entry["size"]) for entry in entries]
-    for place in () if is_from_gpu else places:
-        _window_start(place.address)
-    buffers = buffers_at(places)
-    for number, buffer in enumerate(buffers):
-        if buffer.name in memory.variables and buffer.name not in placed:  # The module holds it.
-            buffers[number] = buffer._replace(bytes=memory.variable(buffer.name))
-        if is_from_gpu or buffer is buffers[number]:
-            _fill(buffers[number].bytes, archive, f"buffers/{number}", is_zeroed=buffer is buffers[number])
-
-    mapped = [buffer for buffer in buffers if not (keeps_variables and buffer.name in variables)]
-    views = _views(info, parameters, mapped, is_from_gpu)
+    buffers = _buffers(archive, manifest, kernel.internal.program.memory)
+    views = _views(info, parameters, buffers, is_from_gpu)
     for position, view in enumerate(() if is_from_gpu else views):
-        if view and not (buffer := mapped[view.buffer]).name.startswith("argument"):
-            mapped[view.buffer] = buffer._replace(name=f"argument {position}'s {buffer.name}")
-    keywords = {key: manifest[key] for key in _SHAPE} | {"args": RestoredArguments(parameters, mapped, views)}
-    refusal = _refusal(info, entries, keeps_variables) if is_from_gpu else None
-    return Saved(kernel, keywords, path, manifest, buffers, refusal)
+        if view and not (buffer := buffers[view.buffer]).name.startswith("argument"):
+            buffers[view.buffer] = buffer._replace(name=f"argument {position}'s {buffer.name}")
+    keywords = {key: manifest[key] for key in _SHAPE} | {"args": RestoredArguments(parameters, buffers, views)}
+    return Saved(kernel, keywords, path, manifest, buffers, _refusal(info, buffers) if is_from_gpu else None)
 
 
 def read(path: str) -> Saved:

@@ -1,6 +1,7 @@
 """Whether a saved launch's result here is the GPU's."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,11 +11,15 @@ import numpy as np
 from warplens.api import capture
 from warplens.api.capture import Saved
 from warplens.errors import KernelFault
+from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer, Bytes
+from warplens.launch.request import Request
+from warplens.launch.run import Run
 from warplens.readers import saved_launch
 from warplens.readers.saved_launch import PIECE_BYTES
 
 _SEEDS = (1, 2, 3)
+_PARTS = 64
 
 
 class Difference(NamedTuple):
@@ -90,21 +95,41 @@ def _digests(saved: Saved, numbers: set[int]) -> dict[int, bytes]:
     return {number: hashlib.sha256(saved.buffers[number].bytes.data).digest() for number in numbers}
 
 
-def _seed_that_changes(saved: Saved, numbers: set[int], budget: int | None) -> tuple[int | None, set[int]]:
-    """The first seed that changes any of some buffers, and those that none changes."""
+def _run_backwards(launch: Launch) -> None:
+    """A seed only swaps blocks with their neighbours. This swaps distant ones."""
+    size = launch.record.cluster_blocks
+    step = size * math.ceil(launch.blocks / size / _PARTS)
+    for start in reversed(range(0, launch.blocks, step)):
+        Run(launch).run_blocks(range(start, min(start + step, launch.blocks)))
+
+
+def _in_another_order(saved: Saved, seed: int | None, budget: int | None) -> Saved | None:
+    """None if that does not end, as when a block waits for an earlier one."""
+    again = capture.read(saved.path)
+    request = Request(**again.keywords, threads=1, schedule=seed, max_instructions=budget, output=len)
+    launch = again.kernel.internal.launch(request)
+    try:
+        if seed:
+            Run(launch).finish()
+        elif not request.cooperative:
+            _run_backwards(launch)
+        else:
+            return None
+    except KernelFault:
+        return None
+    return again
+
+
+def _steady(saved: Saved, numbers: set[int], budget: int | None) -> tuple[set[int], int | None]:
+    """Those of some buffers that no other order changes, and the first seed that changes one."""
     usual = _digests(saved, numbers)
     first = None
-    for seed in _SEEDS:
-        again = capture.read(saved.path)
-        try:
-            again.kernel(**again.keywords, threads=1, schedule=seed, max_instructions=budget, output=len)
-        except KernelFault:
-            continue
-        steady = {number for number, digest in _digests(again, numbers).items() if digest == usual[number]}
-        first = first or (seed if steady != numbers else None)
-        if not (numbers := steady):
-            break
-    return first, numbers
+    for seed in (*_SEEDS, None):
+        if numbers and (again := _in_another_order(saved, seed, budget)):
+            same = {number for number, digest in _digests(again, numbers).items() if digest == usual[number]}
+            first = first or (seed if same != numbers else None)
+            numbers = same
+    return numbers, first
 
 
 def after_run(saved: Saved, budget: int | None = None) -> Verdict | None:
@@ -118,7 +143,7 @@ def after_run(saved: Saved, budget: int | None = None) -> Verdict | None:
         return Verdict(name, "unknown")
     if not (differences := _differences(saved)):
         return Verdict(name, "equal")
-    seed, steady = _seed_that_changes(saved, set(differences), budget)
+    steady, seed = _steady(saved, set(differences), budget)
     told = [differences[number] for number in sorted(steady or differences)]
     first = told[0]._replace(bytes=sum(each.bytes for each in told))
     return Verdict(name, "different", None, first) if steady else Verdict(name, "order-dependent", None, first, seed)

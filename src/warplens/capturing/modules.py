@@ -53,6 +53,8 @@ class Modules:
             having = [each for each in self._loaded.values() if each.context == context and symbol in each.kernels]
             bound = [each for each in having if each.handle == handle]
             candidates = bound or [each for each in having if each.handle is None]
+            if len(candidates) == 1:
+                candidates[0].handle = handle
         files = {each.file for each in candidates}
         if not files:
             raise UnsupportedError("CUPTI did not give its code")

@@ -22,19 +22,9 @@ class Reach:
         self._driver = driver
         self._known: list[Extent] = []
         self._tried: set[int] = set()
-        self.pointed_to: set[Extent] = set()
 
     def add(self, extent: Extent) -> None:
         bisect.insort(self._known, extent)
-
-    def _allocation_at(self, address: int) -> Iterator[Extent]:
-        """If it is a new one."""
-        place = bisect.bisect(self._known, (address, _HIGHEST))
-        if place and address < self._known[place - 1].end:
-            self.pointed_to.add(self._known[place - 1])
-        elif found := self._driver.allocation_at(address):
-            self.add(found)
-            yield found
 
     def _is_known(self, address: int) -> bool:
         place = bisect.bisect(self._known, (address, _HIGHEST))
@@ -42,11 +32,13 @@ class Reach:
 
     def from_addresses(self, addresses: list[int]) -> Iterator[Extent]:
         for address in addresses:
-            if address not in self._tried:
-                self._tried.add(address)
-                yield from self._allocation_at(address)
-                if not self._is_known(address):
-                    yield from self._allocation_at(address - 1)
+            if address in self._tried or self._is_known(address):
+                continue
+            self._tried.add(address)
+            found = self._driver.allocation_at(address) or self._driver.allocation_at(address - 1)
+            if found and not self._is_known(found.address):
+                self.add(found)
+                yield found
 
     def from_bytes(self, data: bytes | bytearray) -> Iterator[Extent]:
         words = np.frombuffer(data, "<u8", len(data) // 8)

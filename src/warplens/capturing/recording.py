@@ -94,11 +94,10 @@ class Recording:
                     digests += map(_digest, _pieces(data))
                     waiting += reach.from_bytes(data)
             name = variables.get(extent, f"the allocation at {extent.address:#x}")
-            buffers.append({"name": name, "address": extent.address, "size": extent.size})
+            buffers.append(
+                {"name": name, "address": extent.address, "size": extent.size, "is_variable": extent in variables}
+            )
             self._digests.append(digests)
-        for entry in buffers:
-            if (extent := Extent(entry["address"], entry["size"])) in variables:
-                entry |= {"is_variable": True, "is_pointed_to": extent in reach.pointed_to}
 
     def add_result(self, driver: Driver) -> None:
         gpu = self._manifest["gpu"]

@@ -21,8 +21,11 @@ from warplens.views.terminal import safe
 @takes_json
 def list_kernels(source: Input, as_json: bool) -> None:
     """List the kernels, with their architectures and resources."""
-    module = source.module()
-    kernels = module.values() if source.kernel is None else [module[source.kernel]]
+    if saved := source.captured:
+        kernels, archs = [saved.kernel], [saved.kernel.arch]
+    else:
+        module = source.module()
+        kernels, archs = module.values() if source.kernel is None else [module[source.kernel]], list(module.archs)
     rows = [
         {
             "name": k.name,
@@ -36,7 +39,7 @@ def list_kernels(source: Input, as_json: bool) -> None:
         for k in kernels
     ]
     if as_json:
-        click.echo(json.dumps({"archs": module.archs, "kernels": rows}))
+        click.echo(json.dumps({"archs": archs, "kernels": rows}))
         return
     lines = [click.style(f"{'arch':8}{'registers':>10}{'shared':>8}{'stack':>7}  kernel", bold=True)]
     for kernel in kernels:

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from warplens.api.verdict import Verdict
 
 
+_CAUSES = (
+    "a kernel may read a clock or an SM's number; `warplens check` looks for races, and for memory that was not saved"
+)
+
+
 def _verdict(launch: LaunchFlags) -> "Verdict | None":
     if not launch.captured:
         return None
@@ -35,10 +40,10 @@ def _sentence(verdict: "Verdict") -> str:
     if not (first := verdict.difference):
         return f"the result equals {gpu}"
     how = f"in {counted(first.bytes, 'byte')}: {first.place} is {first.ours}, not {first.gpu}"
-    if verdict.schedule:
-        cause = f"the result depends on the order of threads (try --schedule {verdict.schedule})"
-        return f"{cause}; it differs from {gpu} {how}"
-    return f"the result differs from {gpu} {how}; `warplens check` looks for races, and for memory that was not saved"
+    if verdict.result == "order-dependent":
+        order = f"threads (try --schedule {verdict.schedule})" if verdict.schedule else "blocks"
+        return f"the result depends on the order of {order}; it differs from {gpu} {how}"
+    return f"the result differs from {gpu} {how}\n{_CAUSES}"
 
 
 @click.command()

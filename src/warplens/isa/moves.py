@@ -148,6 +148,7 @@ _SPECIAL_REGISTERS = {
     "SR_VIRTCFG": _Special(
         lambda op: number(U32, 1 << 20 | op.arch.multiprocessor.warps << 8 | 32), "the numbers of SMs, warps and lanes"
     ),
+    "SR_SWINLO": _Special(_fixed(0), "the low word of shared memory's generic address"),
     "SR_SWINHI": _Special(_fixed(Window.SHARED), "the high word of shared memory's generic address"),
     "SR_LMEMHIOFF": _Special(_state(State.STACK_LIMIT), "the lowest address that the stack may reach"),
     "SR_SMEMSZ": _Special(

@@ -2,15 +2,20 @@
 
 import re
 
-from warplens.ir.effects import Action, CommitMatrices
+from warplens.ir import warp
+from warplens.ir.effects import Action, BarrierMode, CommitMatrices
 from warplens.ir.types import U32
 from warplens.ir.values import TRUE, number, select
+from warplens.ir.warp import State
 from warplens.isa import tensor_arithmetic as arithmetic
 from warplens.isa.matrices import product_of
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
 from warplens.isa.traits import Trait, Unit
+from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import ZERO, Name, Register
+from warplens.runtime.control.clusters import WARPGROUP
+from warplens.runtime.state import WARPGROUP_BARRIERS
 from warplens.runtime.units.product_layout import Row
 from warplens.runtime.units.warpgroup import ProductForm, multiply
 
@@ -79,8 +84,14 @@ def multiply_in_warpgroup(op: Operation) -> None:
 
 @instruction("WARPGROUP", unit=Unit.ALU, traits=Trait.MATRIX, since=90, until=100)
 def order_warpgroup(op: Operation) -> None:
-    """`.ARRIVE` hands registers to the matrix unit. `.DEPBAR` waits until at most so many groups are left."""
-    if op.choose({"ARRIVE": False, "DEPBAR": True}):
+    """`.ARRIVE` hands registers to the matrix unit. `.DEPBAR` waits until at most so many groups are left.
+
+    `.WAIT` waits for the other warps of the warpgroup. PTX can't ask for it; cuBLAS has it after an `.ARRIVE`.
+    """
+    if op.has("WAIT"):
+        name = (warp.state(State.WARP) >> 2) + WARPGROUP_BARRIERS
+        op.control(Action.BLOCK_BARRIER, name, WARPGROUP * WARP_SIZE, BarrierMode.SYNC)
+    elif op.choose({"ARRIVE": False, "DEPBAR": True}):
         op.choose({"LE": True})
         if op.name(0) != "gsb0":
             raise op[0].refuse("gsb0")

@@ -3,7 +3,6 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,10 +21,11 @@ from warplens.launch.completion import MissingInput
 from warplens.launch.constants import known_offsets
 from warplens.launch.instruments import Instrument
 from warplens.launch.recent import Recent
+from warplens.launch.relocation import names_variable, relocated
 from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
 from warplens.program.module import Code, KernelInfo, KeyedReader
-from warplens.program.operands import STACK_POINTER, Immediate, Register
+from warplens.program.operands import STACK_POINTER, Register
 
 _BLOCK_INSTRUCTIONS = 128  # LLVM's time grows faster than the length of a block.
 _analysed = Recent(most=150_000)
@@ -66,22 +66,30 @@ class Translation:
 
 
 class Executable:
-    """`banks` has the size of each constant bank that there is, and `moves` the windows of the module's data.
+    """`banks` has the size of each constant bank that there is. `moves` and `placed` are those of `ModuleMemory`.
 
     A kernel whose needs and code are in the cache runs without its instructions being read.
     """
 
-    def __init__(self, kernel: KernelInfo, banks: Mapping[int, int], moves: Mapping[int, int], fragment: bool) -> None:
+    def __init__(
+        self,
+        kernel: KernelInfo,
+        banks: Mapping[int, int],
+        moves: Mapping[int, int],
+        fragment: bool,
+        placed: Mapping[str, int] = {},
+    ) -> None:
         self.kernel = kernel
         self._banks = dict(banks)
         self._moves = moves
+        self._placed = placed
         self._is_fragment = fragment
         self._driver_offsets = known_offsets(kernel.arch)
         self._translations: dict[tuple[object, ...], Translation] = {}
         self._flows: dict[tuple[object, ...] | None, Flow] = {}
         key = self._cache_key()
         self.needs = Needs(*cache.remembered("needs", key, self._needs))
-        self._key = cache.digest(key, self.needs.names_variables and sorted(moves.items()))
+        self._key = cache.digest(key, self.needs.names_variables and (sorted(moves.items()), sorted(placed.items())))
         self.addresses, self.indices = np.array(self.needs.places, np.int64)
 
     @property
@@ -108,7 +116,7 @@ class Executable:
     def _completed(self) -> Flow:
         kernel = self.kernel
         code = kernel.code
-        placed = (_relocated(instruction, self._moves) for instruction in code.instructions)
+        placed = (relocated(instruction, self._moves, self._placed) for instruction in code.instructions)
         entries = {i.address: (i, self._checked(lift(i, kernel.arch))) for i in placed}
         if _has_calls((meaning for _, meaning in entries.values()), kernel.arch):
             entries |= completion.runtime_functions(kernel.arch)
@@ -186,21 +194,6 @@ class Executable:
             if bank and offset >= self._banks.get(bank, 0):
                 return MissingInput(missing_bank(bank))
         return meaning
-
-
-def names_variable(instruction: Instruction) -> bool:
-    """Older code has the high word of a variable's address in an instruction."""
-    return "32@hi(" in instruction.text
-
-
-def _relocated(instruction: Instruction, moves: Mapping[int, int]) -> Instruction:
-    if not names_variable(instruction):
-        return instruction
-    operands = tuple(
-        Immediate(hex(moves[o.bits]), moves[o.bits]) if isinstance(o, Immediate) and o.bits and o.bits in moves else o
-        for o in instruction.form.operands
-    )
-    return replace(instruction, form=instruction.form._replace(operands=operands))
 
 
 def _moves_stack_by_a_variable(meaning: Semantics) -> bool:

@@ -40,5 +40,5 @@ class Program:
         sizes = {number: bank.size for number, bank in sorted(banks.items())}
         key = (*sizes.items(), fragment)
         if key not in self._executables:
-            self._executables[key] = Executable(self.kernel, sizes, self.memory.moves, fragment)
+            self._executables[key] = Executable(self.kernel, sizes, self.memory.moves, fragment, self.memory.placed)
         return self._executables[key]

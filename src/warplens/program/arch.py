@@ -82,6 +82,7 @@ _HOPPER = {"block_size": 0x0, "grid_size": 0xC, "shared_window": 0x18, "local_wi
 _HOPPER |= {"dynamic_shared": 0x2C, "grid_id": 0x30, "grid_workspace": 0x44, "user_constants": 0xD0}
 _HOPPER |= {"multiprocessors": 0x10C, "reserved_shared": 0x114, "all_shared": 0x13C, "cluster_size": 0x144}
 _HOPPER |= {"cluster_size_inverse": 0x150, "cluster_count": 0x15C, "cluster_blocks": 0x188, "parameters": 0x198}
+_HOPPER |= {"driver_constants": 0xC0}
 _HOPPER |= {"memory_descriptor": 0x208, "has_clusters": 0x140, "reserved_range": 0x68}
 _BLACKWELL = {"user_constants": 0x120, "grid_id": 0x140, "reserved_shared": 0x16C, "grid_workspace": 0x254}
 _BLACKWELL |= {"cluster_size": 0x2A0, "dynamic_shared": 0x2AC, "cluster_size_inverse": 0x2B0, "all_shared": 0x2BC}

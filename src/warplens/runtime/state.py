@@ -17,7 +17,9 @@ from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import FILE_SIZES, HIDDEN_COPIES, Register
 
 VECTOR_BYTES = 4 * WARP_SIZE
-NAMED_BARRIERS = 16
+WARPGROUP_BARRIERS = 16
+"""After those that a kernel can name comes one for each warpgroup."""
+NAMED_BARRIERS = WARPGROUP_BARRIERS + 8
 MOST_OBSERVERS = 32
 _SCALAR_FILES = ("P", "UP", "CC", "B", "UR")
 SCALAR_BASES = dict(

@@ -70,7 +70,7 @@ def start_block(watch: Watch, block: Block) -> None:
     shared = watched_block(block)
     cells = shared.cells[0]
     shared.base = (block.cluster % watch.block_mask + 1) << watch.clock_bits
-    shared.filled = shared.has_stores = 0
+    shared.filled[0] = shared.filled[1] = shared.has_stores = 0
     _fill(shared.proxied.address, 4 * watch.warps, 0)
     shared.most_barriers = 0
     shared.fewest_barriers = _NEVER

@@ -160,8 +160,8 @@ def _leave(watched: WatchedWarp, number: int, part: int) -> int:
     shared = watched.shared
     watch = watched.watch
     start = number * watch.length
-    if not shared.filled >> number & 1:
-        shared.filled |= 1 << number
+    if not shared.filled[number >> 6] >> (number & 63) & 1:
+        shared.filled[number >> 6] |= 1 << (number & 63)
         for i in range(watch.length):
             shared.objects[start + i] = 0
     _join(shared.objects, start, watched.known, part * watch.members, watch.members)
@@ -176,7 +176,7 @@ def _leave_all(watched: WatchedWarp, number: int) -> None:
 
 @native
 def _take(watched: WatchedWarp, number: int) -> None:
-    if watched.shared.filled >> number & 1:
+    if watched.shared.filled[number >> 6] >> (number & 63) & 1:
         _join(watched.known, 0, watched.shared.objects, number * watched.watch.length, watched.watch.length)
 
 

@@ -161,7 +161,7 @@ def stamp_of(watched: WatchedWarp, agent: int, site: int) -> int:
 
 @native
 def are_flags_up(watched: WatchedWarp) -> int:
-    return watched.watch.time or watched.shared.filled & (1 << FLAGS) - 1
+    return watched.watch.time or watched.shared.filled[0] & (1 << FLAGS) - 1
 
 
 @native

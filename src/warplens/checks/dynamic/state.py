@@ -185,7 +185,7 @@ LOG_BYTES = ENTRIES * ENTRY_BYTES
 
 
 class WatchedBlock(Record):
-    """A block's part. `objects` is the knowledge left at flags and barriers, and `filled` says which have any.
+    """A block's part. `objects` is the knowledge left at flags and barriers, and `filled` marks those with any.
 
     Every access with a clock below `floor` comes before whatever the block does now. The `latest` fields are the
     highest clocks in the cells and in the log. Shared memory is defined up to `defined_until`. In a cluster's first
@@ -193,7 +193,7 @@ class WatchedBlock(Record):
     """
 
     base: int
-    filled: int
+    filled: Annotated[Array[int], 2]
     objects: Words
     defined: int
     defined_until: int

@@ -23,10 +23,10 @@ from warplens.runtime.state import LaunchState, Next, Stop, Warp
 from warplens.runtime.stops import stop
 
 # A path that waits at a named barrier keeps the barrier's name, its thread count and its mode in one number.
-NAME_MASK = 15
-THREADS_SHIFT = 4
+NAME_MASK = 31
+THREADS_SHIFT = 5
 THREADS_MASK = 0xFFF
-MODE_SHIFT = 16
+MODE_SHIFT = 17
 
 
 @native

@@ -1,0 +1,34 @@
+"""replay_captures.py FOLDER...: run every saved launch there, and count how many give the GPU's bits."""
+
+import collections
+import sys
+from pathlib import Path
+
+import warplens
+from warplens.api import capture, verdict
+
+
+def outcome(saved):
+    if saved.refusal:
+        return "refused", saved.refusal
+    try:
+        saved.kernel(**saved.keywords, output=len)
+    except warplens.Error as error:
+        return type(error).__name__, str(error)
+    found = verdict.after_run(saved)
+    return found.result, found.difference or ""
+
+
+def main():
+    kernels = collections.defaultdict(set)
+    for path in sorted(path for folder in sys.argv[1:] for path in Path(folder).glob("*.launch")):
+        saved = capture.read(str(path))
+        result, detail = outcome(saved)
+        kernels[result].add(saved.kernel.symbol)
+        if result != "equal":
+            print(f"{path.name}: {result}: {detail}", flush=True)
+    print("different kernels:", ", ".join(f"{len(symbols)} {result}" for result, symbols in kernels.items()))
+
+
+if __name__ == "__main__":
+    main()
