@@ -253,6 +253,21 @@ SCROLL = """async (pixels) => {
 }"""
 
 
+def predicting():
+    """Products of two sizes, each predicted twice so that its code is compiled."""
+    module = warplens.load(ROOT / "tests/recorded/timing/heldout/cubin/sm_90a/heldout.cubin")
+
+    def predict(side, n):
+        launch = (n // 16 // side) ** 2, 256, (np.zeros(n * n, "f"), np.ones(n * n, "f"), n)
+        return min(seconds(lambda: module[f"gram_{side}"].time(*launch, sample=True)) for _ in range(2))
+
+    for side in (2, 4, 8):
+        small, large = predict(side, 1024), predict(side, 4096)
+        print(
+            f"tiles of {16 * side}: {small:.1f} s for 1024, {large:.1f} s for 4096, {large / small:.1f} times as long"
+        )
+
+
 def report():
     """A page at both of its limits. The listing is scrolled as by a fast wheel, and then by a screen a frame."""
     from playwright.sync_api import sync_playwright
@@ -303,6 +318,7 @@ MEASUREMENTS = (
     tracing,
     watching,
     matrix_product,
+    predicting,
     report,
 )
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from warplens.cli.examples import EXAMPLES, epilog
 from warplens.cli.messages import BAD_INPUT, FINDINGS, warn
 from warplens.errors import ArgumentWarning, Error, KernelFault
 from warplens.views.terminal import safe
@@ -18,9 +19,13 @@ _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
 
-_VERBS = {"run": "run", "explain": "explain", "check": "check", "trace": "trace", "debug": "trace", "report": "trace"}
-_VERBS |= {"list": "inspect", "doctor": "inspect", "exec": "exec", "time": "time", "assemble": "assemble"}
-_VERBS |= {"diff": "diff", "capture": "capture"}
+# Each verb's module. Most have their own.
+_VERBS = {verb: verb for verb in EXAMPLES} | {
+    "debug": "trace",
+    "report": "trace",
+    "list": "inspect",
+    "doctor": "inspect",
+}
 
 
 class _Verbs(click.Group):
@@ -30,8 +35,12 @@ class _Verbs(click.Group):
         return list(_VERBS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        found = vars(importlib.import_module(f"{__name__}.{_VERBS[cmd_name]}")).values() if cmd_name in _VERBS else ()
-        return next((verb for verb in found if isinstance(verb, click.Command) and verb.name == cmd_name), None)
+        if cmd_name not in _VERBS:
+            return None
+        found = vars(importlib.import_module(f"{__name__}.{_VERBS[cmd_name]}")).values()
+        verb = next(verb for verb in found if isinstance(verb, click.Command) and verb.name == cmd_name)
+        verb.epilog = epilog(cmd_name)
+        return verb
 
     def invoke(self, ctx: click.Context) -> Any:
         """At a closed pipe, Click and Rich would exit with 1, which here means findings."""
@@ -50,7 +59,7 @@ class _Verbs(click.Group):
 def command() -> None:
     """Run NVIDIA GPU machine code on a CPU, bit for bit, and see what the hardware hides.
 
-    FILE is CUDA C++, PTX, a cubin, a binary that holds some, or a listing; `-` reads standard input.
+    FILE is CUDA C++, PTX, a cubin, a binary that holds some, a listing or a saved launch; `-` reads standard input.
 
     Exit status: 0 fine, 1 findings or a kernel fault, 2 bad input or unsupported.
     """
@@ -72,10 +81,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     except BrokenPipeError:
         return _end_quietly()
+    except KernelFault as fault:
+        return _fail("fault", str(fault), FINDINGS)
     except (Error, OSError, MemoryError) as error:
-        label = click.style("fault:" if isinstance(error, KernelFault) else "error:", fg="red", bold=True)
-        click.echo(f"{label} {safe(str(error) or 'out of memory')}", err=True)
-        return FINDINGS if isinstance(error, KernelFault) else BAD_INPUT
+        return _fail("error", str(error) or "out of memory", BAD_INPUT)
+    except ModuleNotFoundError as error:  # An install for capturing has only what that needs.
+        return _fail("error", f"this needs the package {error.name}; install warplens with its dependencies", BAD_INPUT)
+
+
+def _fail(label: str, text: str, status: int) -> int:
+    click.echo(click.style(f"{label}:", fg="red", bold=True) + f" {safe(text)}", err=True)
+    return status
 
 
 def _prepare_streams() -> None:

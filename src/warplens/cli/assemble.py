@@ -7,7 +7,7 @@ import click
 
 from warplens.api import assembling
 from warplens.cli.messages import FINDINGS, note
-from warplens.cli.options import takes_json
+from warplens.cli.options import ANY_INPUT, takes_json
 from warplens.readers import limits
 from warplens.readers.text import decode, plain
 from warplens.views import findings
@@ -18,19 +18,14 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.argument("listing")
+@click.argument("listing", type=ANY_INPUT)
 @click.option("--into", required=True, type=_FILE, metavar="FILE", help="The cubin or other input that was listed.")
 @click.option("--output", "-o", required=True, type=_FILE, metavar="CUBIN", help="Where to write the new cubin.")
 @click.option("--schedule", is_flag=True, help="Work out missing control words, and add the waits that edits need.")
 @click.option("--force", is_flag=True, help="Write the cubin even if the listing has hazards.")
 @takes_json
 def assemble(listing: str, into: Path, output: Path, schedule: bool, force: bool, as_json: bool) -> int:
-    """Replace a cubin's kernels with those of an edited listing.
-
-    \b
-    warplens explain k.cubin --editable > k.sass
-    warplens assemble k.sass --into k.cubin -o tuned.cubin
-    """
+    """Replace a cubin's kernels with those of an edited listing."""
     text = decode(assembling.read_file("/dev/stdin" if listing == "-" else listing, limits.TEXT_BYTES))
     assembler, cubin = assembling.run(text, listing, into, schedule)
     found = assembler.findings

@@ -18,7 +18,7 @@ from warplens.checks.static import library
 from warplens.cli.buffers import buffers_of, save_buffers, takes_save
 from warplens.cli.messages import FINDINGS
 from warplens.cli.options import Input, LaunchFlags, as_words, takes_input, takes_json, takes_launch
-from warplens.cli.progress import progress_bar
+from warplens.cli.progress import counting, progress_bar
 from warplens.errors import InputError
 from warplens.files import replacing
 from warplens.views import findings, sarif, sentences
@@ -31,7 +31,7 @@ def _executor(jobs: int, dask: str | None) -> Iterator[Executor | None]:
         try:
             from distributed import Client
         except ImportError:
-            raise InputError("--dask needs Dask: install warplens with the extra `dask`") from None
+            raise InputError("--dask needs Dask: get it with `pip install distributed`") from None
         with Client(dask, timeout=10) as client:  # type: ignore[no-untyped-call]
             yield client.get_executor()
     elif jobs > 1:
@@ -58,8 +58,16 @@ def _debug_command(source: Input, launch: LaunchFlags, finding: Finding) -> str 
 )
 @click.option("--schedules", type=int, default=0, metavar="N", help="Also compare the output under N seeded orders.")
 @click.option("--suppress", multiple=True, metavar="KIND[@PLACE]", help="Leave out known findings.")
-@click.option("--sarif", "log", type=click.Path(dir_okay=False, path_type=Path), help="Write the findings as SARIF.")
-@click.option("--jobs", "-j", type=click.IntRange(1, 256), default=1, help="Processes for schedules or many kernels.")
+@click.option(
+    "--sarif",
+    "log",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Write the findings as SARIF.",
+)
+@click.option(
+    "--jobs", "-j", type=click.IntRange(1, 256), default=1, metavar="N", help="Processes for schedules or many kernels."
+)
 @click.option("--dask", metavar="ADDRESS", help="Use this Dask scheduler instead.")
 @takes_save
 @takes_json
@@ -85,7 +93,7 @@ def check(
     command = functools.partial(_debug_command, source, launch)
     everything = []
     unchecked = []
-    with _executor(jobs, dask) as executor:
+    with _executor(jobs, dask) as executor, counting("kernels", len(kernels)) as count_one:
         if watched:
             with progress_bar() as progress:
                 keywords = launch.keywords()
@@ -98,6 +106,7 @@ def check(
         for kernel, result in zip(kernels, results, strict=True):
             found = suppression.remaining(result.findings, rules, kernel.internal.sources.text)
             everything += found
+            count_one()
             if len(kernels) == 1 or not result.coverage.is_complete:
                 unchecked.append(
                     f"{kernel.name if as_json else kernel.short_name}: {sentences.coverage(result.coverage)}"

@@ -4,10 +4,10 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -16,11 +16,13 @@ from warplens.api.builds import METRICS, Change, Limit, Summary
 from warplens.api.kernel import Kernel
 from warplens.cli import values
 from warplens.cli.messages import FINDINGS, warn
-from warplens.cli.options import Input, runnable, takes_input, takes_json
+from warplens.cli.options import ANY_INPUT, Input, runnable, takes_input, takes_json
+from warplens.cli.progress import counting
 from warplens.errors import InputError
 from warplens.views.terminal import counted, safe
 
 _MOST_OPCODES = 6
+_T = TypeVar("_T")
 
 
 def _limits(texts: Iterable[str]) -> dict[str, Limit]:
@@ -33,8 +35,15 @@ def _limits(texts: Iterable[str]) -> dict[str, Limit]:
     return limits
 
 
-def _launches(source: Input, paths: Iterable[Path]) -> Iterator[tuple[Kernel, dict[str, Any]]]:
-    for path in paths:
+def _with_progress(things: str, items: Sequence[_T]) -> Iterator[_T]:
+    with counting(things, len(items)) as count_one:
+        for item in items:
+            yield item
+            count_one()
+
+
+def _launches(source: Input, paths: Sequence[Path]) -> Iterator[tuple[Kernel, dict[str, Any]]]:
+    for path in _with_progress("launches", paths):
         if not (saved := replace(source, file=str(path)).captured):
             raise InputError(f"{path} is not a saved launch")
         if source.kernel in (None, saved.kernel.name, saved.kernel.short_name, saved.kernel.symbol):
@@ -45,11 +54,13 @@ def _summaries(source: Input, block: str | None) -> dict[str, Summary]:
     if os.path.isdir(source.file):
         found = builds.of_launches(_launches(source, sorted(Path(source.file).glob("*.launch"))))
         if not found:
-            raise InputError(f"{source.file} has no saved launch to compare; `warplens exec --capture` makes them")
+            raise InputError(
+                f"{source.file} has no saved launch to compare; `warplens capture` and `exec --capture` make them"
+            )
         return found
     if source.captured:
         return builds.of_launches([(source.captured.kernel, runnable(source.captured))])
-    return builds.of_kernels(source.kernels(), block and values.dimensions(block))
+    return builds.of_kernels(_with_progress("kernels", source.kernels()), block and values.dimensions(block))
 
 
 def _rows(change: Change, past: list[str]) -> Iterator[tuple[str, str]]:
@@ -103,7 +114,7 @@ def _as_dict(change: Change, limits: Mapping[str, Limit]) -> dict[str, Any]:
 
 @click.command()
 @takes_input
-@click.argument("new")
+@click.argument("new", type=ANY_INPUT)
 @click.option("--limit", multiple=True, metavar="METRIC=N[%]", help="Exit with 1 if a kernel gets worse by more.")
 @click.option("--block", metavar="X[,Y[,Z]]", help="Threads in a block, for occupancy.")
 @click.option("--markdown", is_flag=True, help="Print a table for a pull request.")

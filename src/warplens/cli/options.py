@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from warplens.api.capture import Saved
 
 _Verb = Callable[..., Any]
+ANY_INPUT = click.Path(readable=False)
+"""Shells complete it as a path. It is not checked here, since it may also be an instruction or `-`."""
 
 
 def _pair(text: str, option: str, form: str) -> tuple[str, str]:
@@ -151,8 +153,9 @@ class LaunchFlags:
     def keywords(self) -> dict[str, Any]:
         """The arguments of a kernel's call."""
         if self.captured:
-            if self.args or self.block or self.set:
-                raise InputError("a saved launch has its own block and arguments")
+            shape = (self.block, self.grid != "1", self.cluster, self.shared_mem, self.cooperative, self.stack_size)
+            if any(shape) or self.args or self.set or self.constant:
+                raise InputError("a saved launch has its own block and arguments, and its own grid and memory")
             free = {"threads": self.threads, "max_instructions": self.max_instructions, "schedule": self.schedule}
             return runnable(self.captured) | free | {"registers": None}
         if self.block is None and not self.set:
@@ -203,7 +206,7 @@ def _register(text: str, position: int) -> object:
 
 
 _INPUT = [
-    click.argument("file"),
+    click.argument("file", type=ANY_INPUT),
     click.option("--kernel", "-k", metavar="NAME", help="The kernel: its plain or mangled name, or 'name<arguments>'."),
     click.option("--arch", metavar="ARCH", help="The architecture to compile for or to choose, such as sm_86."),
     click.option("--include", "-I", multiple=True, metavar="DIR", help="A folder of headers."),

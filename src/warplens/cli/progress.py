@@ -1,8 +1,9 @@
-"""A progress bar for launches that take a while."""
+"""A progress bar for work that takes a while. Only a terminal gets one."""
 
+import itertools
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -13,22 +14,45 @@ _QUIET_SECONDS = 1.0
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress | None]:
+def _bar() -> Iterator[Callable[[int, int, str], None]]:
     start = time.monotonic()
     shown = list[Any]()
 
-    def update(finished: int, blocks: int, instructions: int) -> None:
-        if not shown and time.monotonic() - start > _QUIET_SECONDS:
+    def update(done: int, total: int, text: str) -> None:
+        if not shown and done < total and sys.stderr.isatty() and time.monotonic() - start > _QUIET_SECONDS:
             from rich import progress
 
             columns = progress.SpinnerColumn(), progress.BarColumn(), progress.TextColumn("{task.description}")
             bar = progress.Progress(
                 *columns, console=console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
             )
-            shown.extend([stack.enter_context(bar), bar.add_task("", total=blocks)])
+            shown.extend([stack.enter_context(bar), bar.add_task("", total=total)])
         if shown:
-            text = f"{finished:,} of {blocks:,} blocks, {instructions:,} warp instructions"
-            shown[0].update(shown[1], completed=finished, description=text)
+            shown[0].update(shown[1], completed=done, description=text)
 
     with ExitStack() as stack:
+        yield update
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress | None]:
+    """For a launch."""
+
+    def update(finished: int, blocks: int, instructions: int) -> None:
+        show(finished, blocks, f"{finished:,} of {blocks:,} blocks, {instructions:,} warp instructions")
+
+    with _bar() as show:
         yield update if sys.stderr.isatty() else None
+
+
+@contextmanager
+def counting(things: str, total: int) -> Iterator[Callable[[], None]]:
+    """Call what it gives once for each thing that is done."""
+    numbers = itertools.count(1)
+
+    def count_one() -> None:
+        done = next(numbers)
+        show(done, total, f"{done:,} of {total:,} {things}")
+
+    with _bar() as show:
+        yield count_one

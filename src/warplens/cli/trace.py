@@ -98,7 +98,14 @@ def debug(source: Input, launch: LaunchFlags, ex: tuple[str, ...]) -> None:
 @takes_launch
 @_blocks
 @_warps
-@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), default="report.html", metavar="FILE")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="report.html",
+    metavar="FILE",
+    help="Where to write the page. [default: report.html]",
+)
 @click.option("--gpu", metavar="NAME", help="Show the predicted time on this GPU, such as h100, in place of a trace.")
 def report(source: Input, launch: LaunchFlags, blocks: str, warps: str, output: Path, gpu: str | None) -> None:
     """Write one HTML page about a kernel. With a launch, it has counts and a trace too."""

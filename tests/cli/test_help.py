@@ -1,0 +1,49 @@
+"""What every verb has in common: its help, its examples and completion."""
+
+import os
+import pathlib
+import shutil
+import subprocess
+import sys
+
+import click
+import pytest
+from support import RECORDED, ROOT, command
+
+from warplens import cli
+from warplens.cli.examples import EXAMPLES
+
+ENVIRONMENT = os.environ | {"PATH": f"{pathlib.Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize("verb", EXAMPLES)
+def test_help_ends_with_an_example_and_explains_every_option(capsys, verb):
+    status, out, _ = command(capsys, verb, "--help")
+    assert not status and out.rstrip().endswith(EXAMPLES[verb][-1])
+    options = [each for each in cli.command.get_command(None, verb).params if isinstance(each, click.Option)]
+    assert [each.name for each in options if not each.help] == []
+
+
+@pytest.mark.parametrize("verb", sorted(EXAMPLES.keys() - {"debug", "capture"}))
+def test_the_examples_run(tmp_path, verb):
+    shutil.copy(ROOT / "examples/saxpy.cu", tmp_path)
+    for name in ("old.cubin", "new.cubin"):
+        shutil.copy(RECORDED / "timing/families/cubin/sm_90a/families.cubin", tmp_path / name)
+    (tmp_path / "train.py").touch()
+    environment = ENVIRONMENT | {name: os.environ[name] for name in ("WARPLENS_CACHE", "CUDA_HOME")}
+    subprocess.run(" && ".join(EXAMPLES[verb]), shell=True, cwd=tmp_path, env=environment, check=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "answer"),
+    [("warplens ti", "plain,time"), ("warplens time --wa", "plain,--warm"), ("warplens run s", "file,s")],
+)
+def test_a_shell_gets_completions(words, answer):
+    asking = {"_WARPLENS_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    assert subprocess.check_output(["warplens"], env=ENVIRONMENT | asking, text=True).split() == [answer]
+
+
+def test_a_verb_that_needs_the_engine_names_what_a_light_install_lacks():
+    script = "import sys; sys.modules['llvmlite'] = None; from warplens.__main__ import start; start()"
+    done = subprocess.run([sys.executable, "-c", script, "doctor"], capture_output=True, text=True)
+    assert done.returncode == 2 and "needs the package llvmlite" in done.stderr
