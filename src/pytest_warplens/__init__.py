@@ -5,12 +5,14 @@ import os
 import sys
 import tempfile
 from collections.abc import Generator
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import pytest
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
+
+_NO_LAUNCH = "no kernel was launched, so none was checked; an extension has kernels only if `warplens exec` built it"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,15 +27,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 class _Watch:
     """Every finding is charged to the phase of the test that it came in, or else to the session."""
 
-    def __init__(self, log: BinaryIO) -> None:
+    def __init__(self, log: BinaryIO, is_watching: bool) -> None:
         self._log = log
+        self._is_watching = is_watching
+        self._launches = 0
+        self._blind_spots: list[str] = []
         self._outside_tests: list[str] = []
 
     def _news(self) -> list[str]:
         from warplens.dropin.session import new_entries
 
         _wait_for_gpu()
-        texts = (entry.get("text") or entry.get("not_run") for entry in new_entries(self._log))
+        entries = new_entries(self._log)
+        self._launches += sum("watched" in entry for entry in entries)
+        self._blind_spots += (entry["blind_spot"] for entry in entries if "blind_spot" in entry)
+        texts = (entry.get("text") or entry.get("not_run") for entry in entries)
         return [text for text in dict.fromkeys(texts) if text]
 
     def _charge(self) -> Generator[None, object, object]:
@@ -74,8 +82,23 @@ class _Watch:
         self._outside_tests += self._news()
         if self._outside_tests and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        getattr(session.config, "workeroutput", {})["warplens"] = self._launches, self._blind_spots
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        """Each worker of pytest-xdist has a GPU of its own."""
+        launches, blind_spots = getattr(node, "workeroutput", {}).get("warplens", (0, []))
+        self._launches += launches
+        self._blind_spots += blind_spots
 
     def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
+        """Tests that pass without a launch have had nothing checked, so that is said."""
+        from warplens.views.terminal import counted
+
+        if self._is_watching:
+            watched = f"watched {counted(self._launches, 'launch')}" if self._launches else _NO_LAUNCH
+            for text in (watched, *dict.fromkeys(self._blind_spots)):
+                terminalreporter.line(f"warplens: {text}", yellow=not self._launches)
         if self._outside_tests:
             terminalreporter.section("warplens found, outside any test", red=True)
             terminalreporter.line("\n".join(self._outside_tests))
@@ -123,4 +146,4 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         ctypes.CDLL(os.path.join(folder.name, library), ctypes.RTLD_GLOBAL)
     log = settings.log.open("rb")
     early_config.add_cleanup(log.close)
-    early_config.pluginmanager.register(_Watch(log))
+    early_config.pluginmanager.register(_Watch(log, settings.check))

@@ -102,8 +102,14 @@ def test_tritons_products_and_attention_on_blackwell(execute, arch, in_tensor_me
     assert done.stdout.count("mma.sync") == 14 - in_tensor_memory
 
 
+def pytest_output(folder, *options):
+    words = [sys.executable, "-m", "pytest", "--warplens", *options]
+    return subprocess.run(words, cwd=folder, capture_output=True, text=True).stdout
+
+
 @pytest.mark.usefixtures("execute")
-def test_pytest_fails_only_the_test_with_a_finding(tmp_path):
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_pytest_fails_only_the_test_with_a_finding(tmp_path, workers):
     need_module("numba")
     (tmp_path / "test_it.py").write_text("""
 import numpy as np
@@ -116,10 +122,16 @@ def add(data):
 def test_racy(): add[1, 64](np.zeros(1))
 def test_alone(): add[1, 1](np.zeros(1))
 """)
-    done = subprocess.run([sys.executable, "-m", "pytest", "--warplens"], cwd=tmp_path, capture_output=True, text=True)
-    assert (
-        "1 failed, 1 passed" in done.stdout and "FAILED test_it.py::test_racy" in done.stdout and "race:" in done.stdout
-    )
+    output = pytest_output(tmp_path, "-n", workers)
+    assert "1 failed, 1 passed" in output and "FAILED test_it.py::test_racy" in output and "race:" in output
+    assert "warplens: watched 2 launches" in output
+
+
+@pytest.mark.usefixtures("execute")
+def test_pytest_says_when_its_tests_launch_nothing(tmp_path):
+    (tmp_path / "test_it.py").write_text("def test_on_the_host(): assert 1 + 1 == 2")
+    output = pytest_output(tmp_path)
+    assert "1 passed" in output and "no kernel was launched" in output
 
 
 def test_a_missing_program(capsys):
