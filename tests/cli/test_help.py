@@ -1,5 +1,6 @@
 """What every verb has in common: its help, its examples and completion."""
 
+import json
 import os
 import pathlib
 import shutil
@@ -47,3 +48,31 @@ def test_a_verb_that_needs_the_engine_names_what_a_light_install_lacks():
     script = "import sys; sys.modules['llvmlite'] = None; from warplens.__main__ import start; start()"
     done = subprocess.run([sys.executable, "-c", script, "doctor"], capture_output=True, text=True)
     assert done.returncode == 2 and "needs the package llvmlite" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "hint"),
+    [
+        (["explian", "a"], "did you mean `warplens explain`?"),
+        (["README.md"], "did you mean `warplens explain README.md`?"),
+        (["run", "a.cu", "--block", "1", "-4"], "put `--` before"),
+        (["run"], "missing argument 'FILE'"),
+    ],
+)
+def test_a_slip_gets_an_error_like_any_other(capsys, monkeypatch, words, hint):
+    monkeypatch.chdir(ROOT)
+    status, _, errors = command(capsys, *words)
+    assert status == 2 and errors.startswith("error: ") and hint in errors
+
+
+def test_types_have_their_names_in_c_too(capsys):
+    out = command(
+        capsys, "run", ROOT / "examples/saxpy.cu", "--block", 2, "float[2]", "float[2]=1,2", "float:3", "int:2"
+    )[1]
+    assert "arg0 f32[2] = [3., 6.]" in out
+
+
+def test_the_doctors_json_has_what_its_text_does(capsys):
+    tools = json.loads(command(capsys, "doctor", "--json")[1])["tools"]
+    text = command(capsys, "doctor")[1]
+    assert len(tools) == 6 and all(tool["detail"] in text for tool in tools)

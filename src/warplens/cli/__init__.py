@@ -1,8 +1,11 @@
 """The `warplens` command."""
 
+import difflib
 import functools
 import importlib
 import os
+import re
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ from typing import Any
 import click
 
 from warplens.cli.examples import EXAMPLES, epilog
-from warplens.cli.messages import BAD_INPUT, FINDINGS, warn
+from warplens.cli.messages import BAD_INPUT, FINDINGS, note, warn
 from warplens.errors import ArgumentWarning, Error, KernelFault
 from warplens.views.terminal import safe
 
@@ -41,6 +44,18 @@ class _Verbs(click.Group):
         verb = next(verb for verb in found if isinstance(verb, click.Command) and verb.name == cmd_name)
         verb.epilog = epilog(cmd_name)
         return verb
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        word = args[0]
+        if word not in _VERBS and not word.startswith("-") and not ctx.resilient_parsing:
+            close = difflib.get_close_matches(word, _VERBS, 1)
+            meant = (
+                f"warplens explain {shlex.quote(word)}" if os.path.exists(word) else close and f"warplens {close[0]}"
+            )
+            ctx.fail(f"there is no verb {word!r}" + (f"; did you mean `{meant}`?" if meant else ""))
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         """At a closed pipe, Click and Rich would exit with 1, which here means findings."""
@@ -74,8 +89,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return int(status or 0)
     except click.ClickException as error:
-        error.show()
-        return BAD_INPUT
+        return _refuse_usage(error)
     except (click.Abort, KeyboardInterrupt):
         click.echo("interrupted", err=True)
         return _INTERRUPTED
@@ -87,6 +101,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("error", str(error) or "out of memory", BAD_INPUT)
     except ModuleNotFoundError as error:  # An install for capturing has only what that needs.
         return _fail("error", f"this needs the package {error.name}; install warplens with its dependencies", BAD_INPUT)
+
+
+def _refuse_usage(error: click.ClickException) -> int:
+    """Click's errors are worded as ours are. With no verb at all, its error is the help."""
+    context = error.ctx if isinstance(error, click.UsageError) else None
+    text = error.format_message()
+    if not context or text.startswith("Usage:"):
+        error.show()
+        return BAD_INPUT
+    if isinstance(error, click.NoSuchOption) and re.match(r"-[\d.]", error.option_name):
+        text = "a negative number reads as an option; put `--` before the kernel's arguments"
+    _fail("error", text[0].lower() + text[1:].removesuffix("."), BAD_INPUT)
+    note(f"`{context.command_path} --help` has the options")
+    return BAD_INPUT
 
 
 def _fail(label: str, text: str, status: int) -> int:

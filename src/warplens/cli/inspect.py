@@ -1,7 +1,9 @@
 """`warplens list` and `warplens doctor`."""
 
+import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import click
 
@@ -59,21 +61,40 @@ def _cubin_readers(arch: Arch) -> str:
         raise
 
 
-@click.command()
-def doctor() -> None:
-    """Show which of NVIDIA's tools were found, and how to get the others."""
+class _Tool(NamedTuple):
+    """`detail` is where it is, or how to get it."""
+
+    archs: str
+    input: str
+    found: bool
+    detail: str
+
+
+def _tools() -> Iterator[_Tool]:
     finders: dict[str, Callable[[Arch], object]] = {
         "cubins": _cubin_readers,
         "CUDA C++": lambda arch: cuda.choose(arch, Build()).path,
         "PTX": lambda arch: tools.library("nvJitLink", arch),
     }
     for span, arch in (("sm_75 and later", Arch(90)), ("sm_50 to sm_72", Arch(52))):
-        click.secho(span, bold=True)
         for form, find in finders.items():
             try:
-                click.echo(f"  {form:9}{click.style('found  ', fg='green')}  {safe(str(find(arch)))}")
+                yield _Tool(span, form, True, str(find(arch)))
             except InputError as error:
-                click.echo(f"  {form:9}{click.style('missing', fg='yellow')}  {safe(str(error))}")
-    click.echo(
-        f"Listings need no tools.\nCode is compiled for {host().cpu}, and cached in {safe(str(cache.folder()))}."
-    )
+                yield _Tool(span, form, False, str(error))
+
+
+@click.command()
+@takes_json
+def doctor(as_json: bool) -> None:
+    """Show which of NVIDIA's tools were found, and how to get the others."""
+    folder = str(cache.folder())
+    if as_json:
+        click.echo(json.dumps({"tools": [tool._asdict() for tool in _tools()], "cpu": host().cpu, "cache": folder}))
+        return
+    for span, group in itertools.groupby(_tools(), lambda tool: tool.archs):
+        click.secho(span, bold=True)
+        for tool in group:
+            state = click.style("found  ", fg="green") if tool.found else click.style("missing", fg="yellow")
+            click.echo(f"  {tool.input:9}{state}  {safe(tool.detail)}")
+    click.echo(f"Listings need no tools.\nCode is compiled for {host().cpu}, and cached in {safe(folder)}.")

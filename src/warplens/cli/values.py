@@ -16,6 +16,7 @@ _FIELD = re.compile(r"([A-Za-z_]\w*) *=(.*)", re.DOTALL)
 _MAX_BUFFER_BYTES = 1 << 36
 _MAX_NESTING = 32
 _CLOSING = {"{": "}", "[": "]"}
+_C_TYPES = {"half": "f16", "float": "f32", "double": "f64", "int": "i32", "unsigned": "u32"}
 _FORMS = (
     "a number (100, 2.5, u64:7), a .npy file, a buffer (f32[256], i32[64]=arange, f32[16,16]=random, i32[4]=0,1,0,1), "
     "a structure ({30,40}, {rows=30,data=f32[2]={1,2}}) or a list of buffers ([f32[4],f32[8]=1])"
@@ -30,6 +31,10 @@ def number(text: str) -> int | float:
         except ValueError:
             continue
     raise InputError(f"can't read {text!r}; expected {_FORMS}")
+
+
+def _type(name: str) -> np.dtype[Any]:
+    return dtypes.named(_C_TYPES.get(name, name))
 
 
 def _typed(texts: list[str], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -87,9 +92,9 @@ def _value(text: str, path: list[int]) -> object:
     if found := _BUFFER.fullmatch(text):
         shape = [int(size[:20]) for size in found[2].replace(",", " ").split()]
         fill = found[3] and found[3].removeprefix("{").removesuffix("}")
-        return _buffer(text, dtypes.named(found[1]), shape, fill, path)
+        return _buffer(text, _type(found[1]), shape, fill, path)
     kind, colon, digits = text.partition(":")
-    return _typed([digits], dtypes.named(kind))[0] if colon else number(text)
+    return _typed([digits], _type(kind))[0] if colon else number(text)
 
 
 def _group(text: str, path: list[int]) -> object:

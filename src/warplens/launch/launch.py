@@ -125,7 +125,10 @@ class Launch:
         needed = self.executable.needs.parameter_bytes
         given = len(parameters)
         if (self.kernel.parameters is None or not given) and needed > given + -given % 4:
-            raise InputError(f"{self.kernel.title} reads {needed} bytes of parameters, but the arguments have {given}")
+            hint = "a buffer takes 8 and most numbers 4, and `warplens explain` shows how each is used"
+            raise InputError(
+                f"{self.kernel.title} reads {needed} bytes of parameters, but the arguments have {given}; {hint}"
+            )
 
     def _reserved_shared(self) -> range:
         """The system's part of shared memory, if the kernel uses it. Before Hopper, it follows the kernel's own."""

@@ -137,7 +137,8 @@ def texts(soname: str) -> dict[str, str]:
     )
     complaint = (
         f"warplens: can't start in this program. A Python program needs warplens installed, or Python {version[0]}."
-        f"{version[1]}; any other needs {name}, which Debian has in libpython{version[0]}.{version[1]}"
+        f"{version[1]}; any other needs {name}, which Debian has in libpython{version[0]}.{version[1]} and conda-forge "
+        "in libpython"
     )
     return {
         "library": next((str(path) for path in candidates if ".so" in path.name and path.exists()), name),
