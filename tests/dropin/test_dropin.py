@@ -1,6 +1,8 @@
 """Unchanged programs under `warplens exec` and `pytest --warplens`."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -132,6 +134,17 @@ def test_pytest_says_when_its_tests_launch_nothing(tmp_path):
     (tmp_path / "test_it.py").write_text("def test_on_the_host(): assert 1 + 1 == 2")
     output = pytest_output(tmp_path)
     assert "1 passed" in output and "no kernel was launched" in output
+
+
+def test_a_machine_with_no_nvcc_builds_with_the_wheels(execute, tmp_path):
+    (tmp_path / "a.cu").write_text("""
+#include <cstdio>
+__global__ void hello() { printf("thread %d\\n", threadIdx.x); }
+int main() { hello<<<1, 1>>>(); return cudaDeviceSynchronize(); }
+""")
+    folders = [folder for folder in os.get_exec_path() if not shutil.which("nvcc", path=folder)]
+    bare = os.environ | {"CUDA_HOME": "", "CUDA_PATH": "", "PATH": os.pathsep.join(folders)}
+    assert execute("sh", "-c", "nvcc -arch=sm_90 a.cu && ./a.out", cwd=tmp_path, env=bare).stdout == "thread 0\n"
 
 
 def test_a_missing_program(capsys):

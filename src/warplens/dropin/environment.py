@@ -8,12 +8,27 @@ from warplens.dropin import abi, pytorch
 from warplens.dropin.loading import forwarder
 from warplens.dropin.session import Settings
 from warplens.program.arch import Arch
+from warplens.readers.toolchain import tools
 
 SONAMES = (abi.DRIVER, abi.RUNTIME, abi.LIBRARIES)
 
 
 def _joined(separator: str, *parts: str | None) -> str:
     return separator.join(filter(None, parts))
+
+
+def _for_builds(folder: str) -> dict[str, str]:
+    """What the program builds links with the session's libraries too. A machine with no nvcc gets the wheel's."""
+    old = os.environ.get
+    variables = {
+        "LIBRARY_PATH": _joined(os.pathsep, old("LIBRARY_PATH"), folder),
+        "CMAKE_LIBRARY_PATH": _joined(os.pathsep, old("CMAKE_LIBRARY_PATH"), folder),
+        "NVCC_APPEND_FLAGS": _joined(" ", old("NVCC_APPEND_FLAGS"), "-cudart=shared"),
+    }
+    if toolkit := tools.spare_toolkit():
+        variables["PATH"] = _joined(os.pathsep, *os.get_exec_path(), str(toolkit / "bin"))
+        variables["LIBRARY_PATH"] += f"{os.pathsep}{toolkit / 'lib'}"
+    return variables
 
 
 def prepare(settings: Settings) -> dict[str, str]:
@@ -29,14 +44,11 @@ def prepare(settings: Settings) -> dict[str, str]:
     return (
         settings.environment()
         | for_pytorch
+        | _for_builds(folder)
         | {
             "LD_LIBRARY_PATH": _joined(os.pathsep, folder, old("LD_LIBRARY_PATH")),
             # Preloading wins over a path that is built into a program, and bare names let the folder's have spaces.
             "LD_PRELOAD": _joined(os.pathsep, *SONAMES, old("LD_PRELOAD")),
-            # What the program builds links with these libraries too.
-            "LIBRARY_PATH": _joined(os.pathsep, old("LIBRARY_PATH"), folder),
-            "CMAKE_LIBRARY_PATH": _joined(os.pathsep, old("CMAKE_LIBRARY_PATH"), folder),
-            "NVCC_APPEND_FLAGS": _joined(" ", old("NVCC_APPEND_FLAGS"), "-cudart=shared"),
             "TRITON_LIBCUDA_PATH": folder,
         }
     )

@@ -83,4 +83,12 @@ def _run(command: list[str], job: Job, scratch: Path) -> None:
     done = tools.run(command, scratch)
     if done.returncode:
         log = (done.stdout + done.stderr).decode(errors="replace").replace(str(scratch / "input.cu"), job.name)
-        raise InputError(f"{job.name} does not compile:\n{log.replace(f'{scratch}{os.sep}', '').strip()}")
+        log = log.replace(f"{scratch}{os.sep}", "").strip()
+        raise InputError(f"{job.name} does not compile:\n{log}{_remedy(log)}")
+
+
+def _remedy(log: str) -> str:
+    """Installing PyTorch may put older headers beside the wheel's nvcc."""
+    if "toolkit headers are incompatible" not in log:
+        return ""
+    return "\nIf nvcc is the wheel's, `pip install torch 'cuda-toolkit[cccl,nvcc]'` gives it the release of its headers"

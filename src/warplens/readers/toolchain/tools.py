@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import os
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -113,6 +114,13 @@ def nvcc(arch: Arch) -> Path:
         if os.path.isfile(path) and f"sm_{arch.number}" in _answer(path, "--list-gpu-code").split():
             return path
     raise InputError(f"no nvcc here builds for {arch}")
+
+
+def spare_toolkit() -> Path | None:
+    """The wheels' toolkit, if a build would find no nvcc without it."""
+    if any(_home_roots()) or shutil.which("nvcc"):
+        return None
+    return next((root for root in _wheel_roots() if (root / "bin" / "nvcc").is_file()), None)
 
 
 def ptx_version(arch: Arch) -> str:
