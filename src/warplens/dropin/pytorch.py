@@ -17,11 +17,13 @@ _SWITCHES = ("_set_cudnn_enabled", "_set_sdp_use_cudnn")
 
 
 class _Hook:
-    """It finds no module. It only waits until PyTorch's core is loaded, and its `backends` are not yet."""
+    """It finds no module. It only waits until a switch is there, and what reads the switch is not yet."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name == "torch.backends":
             _hold_off(sys.modules["torch._C"])
+        elif name == "torch._inductor.compile_fx":
+            _use_plain_graphs()
         return None
 
 
@@ -30,6 +32,12 @@ def _hold_off(core: ModuleType) -> None:
         if switch := getattr(core, name, None):
             switch(False)
             setattr(core, name, lambda wanted, switch=switch: switch(False))
+
+
+def _use_plain_graphs() -> None:
+    """The trees of graphs that `torch.compile` builds for `reduce-overhead` need the native allocator."""
+    if sys.modules["torch.cuda"].get_allocator_backend() != "native":
+        sys.modules["torch._inductor.config"].triton.cudagraph_trees = False
 
 
 def exact_allocations() -> dict[str, str]:
@@ -50,5 +58,4 @@ def caches_memory() -> bool:
 def prefer_own_kernels() -> None:
     if "torch.backends" in sys.modules:
         _hold_off(sys.modules["torch._C"])
-    else:
-        sys.meta_path.insert(0, _Hook())
+    sys.meta_path.insert(0, _Hook())
