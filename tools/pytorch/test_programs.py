@@ -84,6 +84,15 @@ print([int(part[-1]) for part in [*parts, parts[1] + parts[2]]])"""
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "[0, 2, 3, 5]\n"
 
 
+def test_a_compiled_function_replays_its_graph_under_the_checkers_allocator():
+    script = """
+import torch
+twice = torch.compile(lambda x: x * 2 + 1, mode="reduce-overhead")
+print([int(twice(torch.full((8,), i, device="cuda"))[0]) for i in range(4)])"""
+    environment = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "[1, 3, 5, 7]\n"
+
+
 def double(queue, done):
     queue.get().mul_(2)
     torch.cuda.synchronize()
