@@ -186,7 +186,7 @@ def _read(archive: zipfile.ZipFile, path: str) -> Saved:
     kernel = _kernel(archive, manifest)
     info = kernel.internal.info
     parameters = archive.read("parameters")
-    if len(parameters) != max((each.offset + each.size for each in info.parameters or ()), default=0):
+    if len(parameters) != info.parameter_bytes:
         raise ValueError("its parameters are not the kernel's")
     buffers = _buffers(archive, manifest, kernel.internal.program.memory)
     views = _views(info, parameters, buffers, is_from_gpu)

@@ -14,7 +14,7 @@ from warplens.capturing.remote import Remote
 from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.errors import Error, UnsupportedError
-from warplens.program.module import Parameter
+from warplens.program.module import KernelInfo
 
 FUNCTIONS = ("cuptiSubscribe", "cuptiEnableCallback")
 _SONAMES = ("libcupti.so.13", "libcupti.so.12")
@@ -102,10 +102,10 @@ class LaunchCall(NamedTuple):
         is_own_default = not launch.stream and remote.callback in _PER_THREAD
         return launch._replace(stream=C.CU_STREAM_PER_THREAD) if is_own_default else launch
 
-    def packed(self, remote: Remote, parameters: Sequence[Parameter]) -> bytes:
-        data = bytearray(max((each.offset + each.size for each in parameters), default=0))
+    def packed(self, remote: Remote, kernel: KernelInfo) -> bytes:
+        data = bytearray(kernel.parameter_bytes)
         if self.pointers or not data:
-            for number, each in enumerate(parameters):
+            for number, each in enumerate(kernel.parameters or ()):
                 value = remote.read(remote.word(self.pointers + 8 * number), each.size)
                 data[each.offset : each.offset + each.size] = value
             return bytes(data)

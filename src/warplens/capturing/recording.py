@@ -44,7 +44,7 @@ class Recording:
         if fault := driver.synchronize():
             raise Error(f"an earlier launch had stopped with {fault}")
         assert kernel.image
-        parameters = launch.packed(driver.remote, kernel.parameters or ())
+        parameters = launch.packed(driver.remote, kernel)
         stack = driver.stack_size()
         self._manifest = saved_launch.manifest(kernel) | {
             **{key: getattr(launch, key) for key in ("grid", "block", "cluster", "shared_mem", "cooperative")},

@@ -11,13 +11,13 @@ _FOR_EACH_LANE = {
     **dict.fromkeys(("HADD2", "HADD2_32I", "HMUL2", "HMUL2_32I", "FADD2", "FMUL2"), 2),
     **dict.fromkeys(("HFMA2", "HFMA2_32I", "FFMA2"), 4),
 }
-_WARPS_IN_A_PRODUCT = dict.fromkeys(("HMMA", "QMMA", "OMMA", "DMMA"), 1) | dict.fromkeys(("HGMMA", "QGMMA"), 4)
+_PRODUCTS = ("HMMA", "QMMA", "OMMA", "DMMA", "HGMMA", "QGMMA")
 
 
 def for_each_lane(form: Form) -> float:
     """With a zero for an operand, it is the compiler's way to move, negate or convert."""
-    if warps := _WARPS_IN_A_PRODUCT.get(form.opcode):
-        return 2 * matrices.products(form) / (warps * WARP_SIZE)
+    if form.opcode in _PRODUCTS:
+        return 2 * matrices.products(form) / (matrices.warps_in_product(form) * WARP_SIZE)
     if any(isinstance(each, RegisterOperand) and each.register.number == ZERO for each in form.operands[1:3]):
         return 0
     return _FOR_EACH_LANE.get(form.opcode, 0)

@@ -62,6 +62,10 @@ def products(form: Form) -> int:
     return dense >> ("SP" in form.modifiers)
 
 
+def warps_in_product(form: Form) -> int:
+    return 4 if form.opcode.endswith("GMMA") else 1
+
+
 def work(form: Form) -> int:
     """A matrix instruction's products, times the bits of a factor. Doubles count twice."""
     bits = 32 if "TF32" in form.modifiers else {"D": 128, "H": 16, "B": 1, "I": 8, "Q": 8, "O": 4}[form.opcode[0]]

@@ -56,10 +56,6 @@ def _grid_handle(thread: Caller) -> int:
     return Window.GRID_WORKSPACE.address
 
 
-def _parameter_bytes(child: ChildGrid) -> int:
-    return max((each.offset + each.size for each in child.kernel.parameters or ()), default=0)
-
-
 def _parameter_buffer(thread: Caller) -> int:
     """It comes from the heap, and is kept until the grid ends, so that no two threads ever write the same one."""
     launch = thread.launch
@@ -70,7 +66,7 @@ def _parameter_buffer(thread: Caller) -> int:
     x, y, z, width, height, depth, shared_mem = thread.words[2:9]
     child = ChildGrid(kernels[number], (x, y, z), (width, height, depth), shared_mem, _origin(thread))
     assert launch.heap
-    if not (buffer := launch.heap.allocate(_parameter_bytes(child))):
+    if not (buffer := launch.heap.allocate(child.kernel.parameter_bytes)):
         raise thread.fault("budget", "the parameters of its grid's launches have filled the device's heap")
     launch.queue.prepared[buffer] = child
     return buffer
@@ -87,7 +83,7 @@ def _launch(thread: Caller) -> int:
     shared_fits = (kernel.static_shared or 0) + child.shared_mem <= kernel.arch.multiprocessor.shared_per_block
     if not (all(0 < size <= most for size, most in sizes) and threads_fit and shared_fits):
         return _Status.INVALID_CONFIGURATION
-    parameters = ctypes.string_at(thread.host(buffer), _parameter_bytes(child))
+    parameters = ctypes.string_at(thread.host(buffer), child.kernel.parameter_bytes)
     children = queue.tail if thread.wide(2) == _TAIL_STREAM else queue.children
     children.append(child._replace(parameters=parameters, origin=_origin(thread)))
     return _Status.SUCCESS

@@ -177,6 +177,10 @@ class KernelInfo:
         """The signature, as messages give it."""
         return short_signature(self.signature)
 
+    @property
+    def parameter_bytes(self) -> int:
+        return max((each.offset + each.size for each in self.parameters or ()), default=0)
+
     def parameter_type(self, index: int) -> Type | None:
         """Debug information can be slow to get, so it is read only for what the kernel's name leaves open."""
         assert self.parameters

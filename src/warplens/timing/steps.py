@@ -54,7 +54,7 @@ _KINDS = {
     Unit.TEXTURE: CostKind.GLOBAL,
     Unit.CONSTANT: CostKind.CONSTANT,
 }
-_WARPS_SHARING = {Unit.MATRIX: 1, Unit.DOUBLE_MATRIX: 1, Unit.WARPGROUP: 4}
+_MULTIPLYING = (Unit.MATRIX, Unit.DOUBLE_MATRIX, Unit.WARPGROUP)
 _REFERENCE_WORK = 16 * 8 * 16 * 16  # The intervals of matrix instructions are for 16x8x16 on 16-bit values.
 
 
@@ -122,8 +122,8 @@ def _from_unit(form: Form, arch: Arch, parameters: Mapping[str, float]) -> dict[
         cost = _UnitCost(cost.pipe, "shuffle_interval", "shuffle_latency")
     interval = parameters[cost.interval] if cost.interval else 0
     latency = parameters[cost.latency] if cost.latency else 0
-    if unit in _WARPS_SHARING:
-        interval *= matrices.work(form) / _REFERENCE_WORK / _WARPS_SHARING[unit]
+    if unit in _MULTIPLYING:
+        interval *= matrices.work(form) / _REFERENCE_WORK / matrices.warps_in_product(form)
         latency += interval
     is_bulk_copy = unit is Unit.UNIFORM and Trait.ASYNC_COPY in traits
     return {

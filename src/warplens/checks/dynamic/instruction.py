@@ -7,7 +7,7 @@ from dataclasses import replace
 from enum import IntEnum
 
 from warplens.analysis.cfg.flow import transfers
-from warplens.checks.dynamic import accesses, order, tensor_memory, visibility
+from warplens.checks.dynamic import accesses, barriers, order, tensor_memory, visibility
 from warplens.checks.dynamic.choices import DOUBT, Choice
 from warplens.checks.dynamic.races import AGENT_SHIFT, How
 from warplens.checks.dynamic.rows import irregular_lanes
@@ -203,12 +203,12 @@ class WatchedInstruction:
         elif control.action is Action.BLOCK_BARRIER:
             name, threads, mode = map(raw, control.scalars)
             details = (threads == 0).to(U32), mode.known != BarrierMode.ARRIVE
-            self._effects.append(call(order.on_barrier_arrival, name, *details, when=when))
+            self._effects.append(call(barriers.on_barrier_arrival, name, *details, when=when))
         elif control.action is Action.CLUSTER_ARRIVAL:
-            self._effects.append(call(order.on_cluster_arrival, when=when))
+            self._effects.append(call(barriers.on_cluster_arrival, when=when))
         elif control.action is Action.EXIT and self._survey.barrier_names:
             details = _ZERO | self._survey.barrier_names, self._index in self._survey.after_barriers
-            self._effects.append(call(order.on_exit, *details, when=when))
+            self._effects.append(call(barriers.on_exit, *details, when=when))
 
     def _access(self, effect: Accessing) -> None:
         access = effect.access

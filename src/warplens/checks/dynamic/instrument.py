@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling.copies import copy_waits
-from warplens.checks.dynamic import order, survey, tensor_memory
+from warplens.checks.dynamic import barriers, order, survey, tensor_memory
 from warplens.checks.dynamic.hazards import HazardTracker
 from warplens.checks.dynamic.instruction import WatchedInstruction
 from warplens.checks.dynamic.rows import ROW_BYTES
@@ -69,11 +69,11 @@ class Watching(Instrument):
         earlier = transfers(flow.meanings[pc - 1]) if pc else []
         for change in earlier:
             if isinstance(change, Control) and change.action is Action.BLOCK_BARRIER:
-                yield call(order.on_barrier_departure, shortcut=order.departs)
+                yield call(barriers.on_barrier_departure, shortcut=barriers.departs)
             elif isinstance(change, Control) and change.action in BY_MEMBER_MASK:
                 yield call(order.on_warp_departure)
             elif isinstance(change, Control) and change.action is Action.CLUSTER_WAIT:
-                yield call(order.on_cluster_departure)
+                yield call(barriers.on_cluster_departure)
             elif isinstance(change, Control) and change.action is Action.MATRIX_WAIT:
                 yield call(order.on_wait, Agent.MATRICES, change.scalars[0].detail, when=Value(change.when, BOOL))
         starts_block = flow.blocks[flow.block_number(pc)].start == pc

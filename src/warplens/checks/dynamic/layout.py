@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import mmap
-import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -34,9 +33,8 @@ from warplens.checks.dynamic.state import (
 )
 from warplens.checks.dynamic.survey import Survey
 from warplens.checks.footprint import Footprint
-from warplens.errors import InputError
 from warplens.launch.launch import Launch
-from warplens.launch.memory.address_space import Buffer, Definedness, ResidentArguments
+from warplens.launch.memory.address_space import Buffer, Definedness, ResidentArguments, reserved
 from warplens.native.intrinsics import ROW, poke, poke_row, positions
 from warplens.native.marks import native
 from warplens.native.records import Words, array_at, layout, offset_of, size_of
@@ -48,7 +46,6 @@ EVENT = np.dtype([(name, np.int64) for name in layout(Observation)])
 _CELLS = np.dtype([(name, np.int64) for name in layout(Cells)])
 _MOST_BLOCK_BITS = 21
 _RELEASES = 1 << 20
-_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 _SHARED_BYTES = size_of(WatchedBlock)
 _THREAD_BYTES = size_of(WatchedWarp)
 _AGENTS = len(Agent)
@@ -272,10 +269,7 @@ class WatchMemory:
         watch.releases_end = watch.next_release + _RELEASES * watch.release_bytes
 
     def _reserve(self, size: int, plane: int = 0) -> int:
-        try:
-            region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
-        except OSError:
-            raise InputError(f"there is not enough memory to watch this launch: it needs {size:,} bytes more") from None
+        region = reserved(size, "to watch this launch")
         if plane >= _LARGE_PLANE and hasattr(mmap, "MADV_HUGEPAGE"):
             with contextlib.suppress(OSError):
                 region.madvise(mmap.MADV_HUGEPAGE)

@@ -23,16 +23,22 @@ def address_of(soname: str, symbol: str) -> int:
     return ctypes.cast(_library(soname)[symbol], ctypes.c_void_p).value or 0
 
 
-def _file_at(address: int) -> str:
+def file_at(address: int) -> tuple[str, int]:
+    """The path of the object that holds an address, or an empty one, and where that object starts."""
     place = _Place()
     _LIBC.dladdr(ctypes.c_uint64(address), ctypes.byref(place))
-    return os.fsdecode(place.file or b"")
+    return os.fsdecode(place.file or b""), place.base
+
+
+def return_addresses(most: int) -> tuple[int, ...]:
+    """Those on this thread's native stack, innermost first."""
+    addresses = (ctypes.c_uint64 * most)()
+    return tuple(addresses[: _LIBC.backtrace(addresses, most)])
 
 
 def caller() -> str:
     """The file whose code has called into Python."""
-    frames = (ctypes.c_uint64 * _DEEPEST_STACK)()
-    files = [_file_at(address) for address in frames[: _LIBC.backtrace(frames, _DEEPEST_STACK)]]
+    files = [file_at(address)[0] for address in return_addresses(_DEEPEST_STACK)]
     # The stack leads out through libffi, the interpreter, and libffi again.
     is_ffi = ["ffi" in os.path.basename(file) or "_ctypes" in file for file in files]
     exits = [depth for depth in range(1, len(files)) if is_ffi[depth - 1] and not is_ffi[depth]]

@@ -155,7 +155,7 @@ class Function(Handled):
         self.info = info
         self.host_address = 0
         self.parameters = [(parameter.offset, parameter.size) for parameter in info.parameters or ()]
-        self.parameter_bytes = max((offset + size for offset, size in self.parameters), default=0)
+        self.parameter_bytes = info.parameter_bytes
         self.accepted: dict[tuple[Context, Shape], Shape] = {}
         """Shapes of launches that have passed the checks since the last change of an attribute."""
         self._settings: dict[Device, dict[int, int]] = {}

@@ -8,12 +8,11 @@ import weakref
 import numpy as np
 
 from warplens.dropin.model.status import Failure, Status
-from warplens.launch.memory.address_space import Bytes
+from warplens.launch.memory.address_space import NO_RESERVE, Bytes
 
 _FIXED = 0x10
-_NO_RESERVE = 0x4000
 _FIXED_IF_FREE = 0x100000
-_PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
+_PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE
 _FAILED = (1 << 64) - 1
 _HUGE_ENOUGH = 4 << 20
 _WRITABLE = 0x200

@@ -1,7 +1,6 @@
 """Where a program was when it made a call. Taking a stack is quick, and naming its frames waits for a finding."""
 
 import bisect
-import ctypes
 import functools
 import mmap
 import os
@@ -12,6 +11,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
+from warplens.dropin.loading import objects
 from warplens.errors import InputError
 from warplens.program.names import shortened, split_signature
 from warplens.program.source import SourceLine
@@ -25,7 +25,6 @@ _INSTALLED = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", 
 _PLUMBING_FILES = re.compile(r"lib(?:python|ffi|c\.so|cuda|warplens)|_ctypes|python[\d.]*$|ld-linux")
 _PLUMBING_FUNCTIONS = re.compile(r"__device_stub|__wrapper__device_stub|_start$|(?:\w+ )?(?:__)?cuda[A-Z]")
 _FIXED_ADDRESSES = 2
-_LIBC = ctypes.CDLL(None)
 
 
 class Frame(NamedTuple):
@@ -34,12 +33,6 @@ class Frame(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.function} ({self.source})" if self.source else self.function
-
-
-class _Found(ctypes.Structure):
-    """What `dladdr` says."""
-
-    _fields_ = [("file", ctypes.c_char_p), ("base", ctypes.c_uint64), ("nearest", ctypes.c_uint64 * 2)]
 
 
 class Stack(NamedTuple):
@@ -58,8 +51,7 @@ class Stack(NamedTuple):
             frame = frame.f_back
         if found:
             return Stack(tuple(found))
-        addresses = (ctypes.c_uint64 * (4 * _MOST_TAKEN))()
-        return Stack((), tuple(addresses[: _LIBC.backtrace(addresses, len(addresses))]))
+        return Stack((), objects.return_addresses(4 * _MOST_TAKEN))
 
     def frames(self) -> list[Frame]:
         """The user's own, innermost first."""
@@ -74,14 +66,11 @@ class Stack(NamedTuple):
 
 @functools.cache
 def _native_frame(address: int) -> Frame | None:
-    found = _Found()
-    if not _LIBC.dladdr(ctypes.c_uint64(address), ctypes.byref(found)):
-        return None
-    path = os.fsdecode(found.file)
-    if _PLUMBING_FILES.match(os.path.basename(path)):
+    path, base = objects.file_at(address)
+    if not base or _PLUMBING_FILES.match(os.path.basename(path)):
         return None
     file = _host_file(path if ".so" in path else "/proc/self/exe")
-    offset = address if file and file.has_fixed_addresses else address - found.base
+    offset = address if file and file.has_fixed_addresses else address - base
     function = file and file.function_at(offset)
     if not file or not function:
         return Frame(f"{os.path.basename(path)}+{offset:#x}", None)

@@ -1,6 +1,8 @@
 """One launch's address space: which host memory lies behind each window of device addresses."""
 
 import ctypes
+import mmap
+import sys
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from warplens.launch.memory.address_book import BOOK
 from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
 
 Bytes = NDArray[np.uint8]
+NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 _NARROW_WINDOWS = 1 << 32 - NARROW_WINDOW_BITS
 
 
@@ -22,6 +25,14 @@ def zeros(size: int) -> Bytes:
     except MemoryError:
         raise InputError(f"there is not enough memory for {size:,} bytes") from None
     return raw[-raw.ctypes.data % 64 :][:size]
+
+
+def reserved(size: int, purpose: str) -> mmap.mmap:
+    """Zeroed address space, which may be far more than the system could back."""
+    try:
+        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE)
+    except OSError:
+        raise InputError(f"there is not enough memory {purpose}: it needs {size:,} bytes more") from None
 
 
 def copy_of(data: bytes, size: int) -> Bytes:

@@ -1,17 +1,13 @@
 """The memory of a saved launch, at the addresses that it had."""
 
-import mmap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.errors import InputError
-from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArguments
+from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArguments, reserved
 from warplens.program.addresses import WINDOW_BITS
-
-_NO_RESERVE = 0x4000
 
 
 class Place(NamedTuple):
@@ -29,14 +25,6 @@ class View(NamedTuple):
     dtype: np.dtype[Any]
 
 
-def _sparse(size: int) -> Bytes:
-    try:
-        region = mmap.mmap(-1, size + 1, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
-    except OSError:
-        raise InputError(f"there is not enough memory for a launch whose addresses span {size:,} bytes") from None
-    return np.frombuffer(region, np.uint8)
-
-
 def buffers_at(places: Sequence[Place]) -> list[Buffer]:
     """A GPU puts many allocations in one window. Those get one stretch of the host's addresses, backed where used."""
     stretches: list[list[int]] = []
@@ -47,7 +35,8 @@ def buffers_at(places: Sequence[Place]) -> list[Buffer]:
             stretches.append([start, start])
         stretches[-1][1] = max(stretches[-1][1], place.address + place.size)
         stretch_of[place] = len(stretches) - 1
-    memories = [(start, _sparse(end - start)) for start, end in stretches]
+    regions = ((start, reserved(end - start + 1, "for this launch's addresses")) for start, end in stretches)
+    memories = [(start, np.frombuffer(region, np.uint8)) for start, region in regions]
     buffers = []
     for place in places:
         start, memory = memories[stretch_of[place]]
