@@ -47,7 +47,7 @@ def _show_profile(entries: list[dict[str, Any]]) -> None:
         doubts = ", ".join(dict.fromkeys(doubt for each in timings for doubt in each["unmeasured"]))
         row = f"{microseconds / spent.total():6.1%}{microseconds:14,.1f}{len(timings):10,}  {limiter:14}"
         click.echo(row + safe(shortened(name)) + (f" (not validated for {doubts})" if doubts else ""), err=True)
-    if spent and (served := sum("served" in entry for entry in entries)):
+    if served := sum("served" in entry for entry in entries):
         warn(f"the profile lacks {counted(served, 'call')} that stand-ins served, and all copies")
 
 
@@ -134,6 +134,8 @@ def execute(
         with priming.in_background():
             status = programs.run(program, prepare(settings))
         entries = settings.entries()
-    _show_totals(entries)
-    _show_profile(entries)
+    if stats:
+        _show_totals(entries)
+    if time:
+        _show_profile(entries)
     return _conclude(entries + _show_leaks(entries), status, check)

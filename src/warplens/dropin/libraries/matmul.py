@@ -85,7 +85,8 @@ def _bias(operation: Operation, epilogue: set[str], d: Operand, c: Operand) -> O
     dtype = _side_type(operation, "BIAS", c.dtype if d.dtype.itemsize == 1 else d.dtype)
     shape = (batch, n if "BGRADB" in epilogue else m)
     strides = (_attribute(operation, "BIAS_BATCH_STRIDE"), 1)
-    return Operand("the bias", _attribute(operation, "BIAS_POINTER"), dtype, shape, strides)
+    bias = Operand("the bias", _attribute(operation, "BIAS_POINTER"), dtype, shape, strides)
+    return bias if "BIAS" in epilogue else bias.written()
 
 
 def _auxiliary(operation: Operation, epilogue: set[str], d: Operand) -> Operand | None:
@@ -96,7 +97,8 @@ def _auxiliary(operation: Operation, epilogue: set[str], d: Operand) -> Operand 
     address = _attribute(operation, "EPILOGUE_AUX_POINTER")
     leading = _attribute(operation, "EPILOGUE_AUX_LD")
     stride = _attribute(operation, "EPILOGUE_AUX_BATCH_STRIDE")
-    return Stored("the auxiliary matrix", address, dtype, leading, stride).read_as(*d.shape)
+    matrix = Stored("the auxiliary matrix", address, dtype, leading, stride).read_as(*d.shape)
+    return matrix.written() if "AUX" in epilogue else matrix
 
 
 def _gelu(x: Array) -> Array:

@@ -116,7 +116,7 @@ class Computation(Command):
                     view[...] = values
         if self.standing:
             self.standing.record(self._name, self._uses)
-        if settings().stats:
+        if settings().stats or settings().time:
             report(served=self._name)
 
     def _array(self, operand: Operand) -> Array:
@@ -136,6 +136,7 @@ class Computation(Command):
                 "a library", cause, Status.ILLEGAL_ADDRESS, self.standing.turn.stack if self.standing else None
             )
         array = operand.laid_over(span.bytes)
+        array.flags.writeable = operand.is_written  # The checks go by that flag, so it must not be forgotten.
         if self.standing:
             how = WRITES if operand.is_written else Mark.READ
             self._uses.append(Use(span.allocation, Footprint.of_view(array, span.allocation.room, how)))

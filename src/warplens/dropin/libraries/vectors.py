@@ -67,14 +67,17 @@ def scale(blas: Blas, n: int, alpha: int, x: int, step: int, *, call: Call) -> N
 
 @api(f"{named('copy')} {named('swap')}")
 def copy_or_swap(blas: Blas, n: int, x: int, x_step: int, y: int, y_step: int, *, call: Call) -> None:
+    is_swap = call.name.endswith("swap")
+
     def move(x: Array, y: Array) -> None:
         old = y.copy()
         y[...] = x
-        if call.name.endswith("swap"):
+        if is_swap:
             x[...] = old
 
     dtype = type_of(call)
-    compute(blas.stream, call, move, vector("x", x, dtype, n, x_step), vector("y", y, dtype, n, y_step).written())
+    source = vector("x", x, dtype, n, x_step)._replace(is_written=is_swap)
+    compute(blas.stream, call, move, source, vector("y", y, dtype, n, y_step).written())
 
 
 def _sizes(x: Array) -> Array:
