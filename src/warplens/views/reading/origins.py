@@ -11,7 +11,7 @@ from warplens.ir import ops
 from warplens.ir.nodes import Node, walk
 from warplens.ir.reading import for_readers
 from warplens.program.operands import CARRY
-from warplens.views.reading.writer import Writer
+from warplens.views.reading.writer import Writer, as_float
 
 _LONGEST = 110
 _TOO_LONG = "…"
@@ -20,11 +20,6 @@ _MOST_JOINS = 3
 _PAIR = ".64"
 _NAME = re.compile(r"[\w.]+@0x[0-9a-f]+")
 _VERBS = {Kind.LOAD: "loads from", Kind.STORE: "stores to", Kind.ATOMIC: "updates"}
-
-
-def _whole(value: Node) -> Node:
-    """A float, rather than its bits."""
-    return value.args[0] if value.op is ops.BITCAST and value.args[0].type.floating else value
 
 
 class Origins:
@@ -127,7 +122,7 @@ class Origins:
             is_pair = is_half and partner is not None and partner.args == value.args
             if register.file in ("CC", "B") and register != CARRY or is_pair and value.op is ops.HIGH:
                 continue
-            shown = _whole(value.args[0] if is_pair or value.op is ops.HIGH else value)
+            shown = as_float(value.args[0] if is_pair or value.op is ops.HIGH else value)
             name += _PAIR if is_pair else ""
             text = self._text(shown)
             if text not in (f"{name}@{note.at:#x}", _TOO_LONG):

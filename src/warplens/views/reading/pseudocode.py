@@ -20,7 +20,7 @@ from warplens.program.operands import PREDICATE_FILES
 from warplens.program.types import c_name
 from warplens.views.reading.layout import Layout
 from warplens.views.reading.structure import If, Item, Jump, Structure, Test
-from warplens.views.reading.writer import Writer, braced
+from warplens.views.reading.writer import Writer, as_float, braced
 
 LEGEND = (
     "Each thread runs this. Arithmetic wraps, and sums with a pointer count bytes. `global_f32[a]` is the float at the "
@@ -212,12 +212,8 @@ class _Body:
             values = [self._writer.text(value) for value in statement.operands]
             return [Jump(f"return {braced(values)};" if values else "return;")]
         left = zip(statement.registers, statement.operands, strict=True)
-        items: list[Item] = [f"{register_name(r)}' = {self._writer.text(_viewed(value))};" for r, value in left]
+        items: list[Item] = [f"{register_name(r)}' = {self._writer.text(as_float(value))};" for r, value in left]
         return [*items, Jump(f"goto {statement.name};" if statement.name else "return;")]
-
-
-def _viewed(value: Node) -> Node:
-    return value.args[0] if value.op is ops.BITCAST and value.args[0].type.floating else value
 
 
 def _order(variable: Node) -> tuple[str, int, str]:

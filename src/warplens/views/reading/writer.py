@@ -18,6 +18,11 @@ def braced(texts: Sequence[str]) -> str:
     return texts[0] if len(texts) == 1 else "{" + ", ".join(texts) + "}"
 
 
+def as_float(value: Node) -> Node:
+    """A float, rather than its bits."""
+    return value.args[0] if value.op is ops.BITCAST and value.args[0].type.floating else value
+
+
 class Writer:
     def __init__(self) -> None:
         self.printer = Printer()
