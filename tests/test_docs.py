@@ -37,4 +37,5 @@ def test_the_readme_example_runs(monkeypatch, capsys):
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)(?:#([^)]+))?\)", page.read_text()):
         assert (page.parent / target).exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text().lower()) if anchor else []
+        assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]

@@ -71,6 +71,7 @@ def test_so_does_one_from_nvdisasm(arch, options, tmp_path):
     assert warplens.assemble(re.sub(r"/\*[0-9a-f]{4}\*/", "", text), image).cubin == image
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90a", "sm_120"])
 @pytest.mark.parametrize(
     "name", ["diverge_jump_table", "diverge_calls", "diverge_recursion", "float_f32_div", "debug_windows", "apps_saxpy"]

@@ -147,6 +147,7 @@ os._exit(int(warplens.loads("MOV R1, R0", "sm_90").values()[0](1, 1, registers={
     assert subprocess.run([sys.executable, "-W", "ignore", "-c", script], timeout=100).returncode == 7
 
 
+@pytest.mark.slow
 def test_pytest_counts_teardown_and_lets_a_fault_fail_one_test(tmp_path):
     need_module("numba")
     (tmp_path / "test_it.py").write_text("""

@@ -22,6 +22,7 @@ def places(findings):
     return [(finding.kind, finding.address) for finding in findings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arch", "source"), CUBINS)
 def test_compiled_code_has_no_finding(arch, source):
     assert [finding for kernel in golden_module(GOLDEN, source, arch).values() for finding in kernel.check()] == []
@@ -63,6 +64,7 @@ def early_by_one_instruction(kernel):
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHS)
 def test_the_same_edits_on_every_architecture(arch):
     kinds = set()

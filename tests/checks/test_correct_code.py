@@ -51,6 +51,7 @@ def test_lanes_that_each_make_a_barrier(arch):
     assert out.tolist() == list(range(63, -1, -1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("-G",)], ids=["optimized", "debug"])
 @pytest.mark.parametrize("arch", ARCHS)
 def test_tiles_of_several_warps(arch, options):

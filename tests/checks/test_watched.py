@@ -32,6 +32,7 @@ def watch(kernel, **options):
     return kernel.check(2, 64, (np.arange(128, dtype=np.uint32), np.zeros(128, np.uint32)), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("file", "kind", "name"), PAIRS, ids=[pair[2] for pair in PAIRS])
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_120"])
 def test_the_bad_one_gets_its_kind_and_the_good_one_nothing(arch, file, kind, name):
@@ -54,6 +55,7 @@ CLEAN = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arch", "source", "name", "folder"), CLEAN, ids=[f"{c[2]}-{c[0]}" for c in CLEAN])
 def test_correct_kernels_get_nothing_and_give_the_same_bits(arch, source, name, folder):
     row, before, after = cases(folder)[name]
@@ -88,6 +90,7 @@ def test_a_race_names_both_accesses_and_the_debugger_goes_there(capsys):
     assert (commands.debugger.current.block, commands.debugger.current.address) == (1, race["address"])
 
 
+@pytest.mark.slow
 def test_a_deadlock_says_who_waits_for_what():
     [found] = watch(module("faults.cu", "sm_90")["barrier_never_filled_bad"])
     assert re.search(r"warp 0 of block 0 and \d more last read offset 0 of shared memory with the SYNCS", found.message)
@@ -236,6 +239,7 @@ def test_stale_values_survive_a_full_table_of_nodes():
     assert data[0] == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("file", "kind", "name"), PAIRS, ids=[pair[2] for pair in PAIRS])
 def test_tuned_code_finds_the_same(file, kind, name, monkeypatch):
     kernel = module(file, "sm_90")[f"{name}_bad"]

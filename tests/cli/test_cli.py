@@ -45,7 +45,7 @@ def test_standard_input(capsys, monkeypatch):
         (("--block", 1, "--", "f32[99999999999999]"), 2, "too large"),
         (("--block", 1, "--", "missing.npy"), 2, "can't read missing.npy"),
         (("--block", 1, "--arch", "sm_9"), 2, "unknown architecture"),
-        (("--block", 1, "--frob"), 2, "No such option"),
+        (("--block", 1, "--frob"), 2, "no such option"),
     ],
 )
 def test_failures(capsys, arguments, status, message):

@@ -49,6 +49,7 @@ def use_rules(chosen, monkeypatch, folder):
     monkeypatch.setattr(registry, "_lifted", {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_gives_the_same_with_and_without_them(seed, monkeypatch, tmp_path):
     program = random_programs.Program(seed)
@@ -144,6 +145,7 @@ TUNED_CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "arch"), TUNED_CASES)
 def test_tuned_code_gives_the_recorded_bits(name, arch, monkeypatch):
     monkeypatch.setenv("WARPLENS_TUNING", "always")

@@ -41,6 +41,7 @@ def said(done):
     return " ".join(done.stderr.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_found_and_its_twin_is_clean(execute, program, name):
     good = execute("--check", program, name)

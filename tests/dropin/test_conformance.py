@@ -12,6 +12,7 @@ PROBES = ROOT / "tests/recorded/conformance"
 DIFFERENT = {"registered_has_same_address 1", "prop_host_pointer_for_registered 1"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["driver", "runtime", "streams", "graphs", "memory"])
 def test_a_probe(execute, default_nvcc, tmp_path, name):
     """It is built under `exec`, which gives it the shared runtime and a libcuda to link with."""

@@ -14,6 +14,7 @@ from support import DATA, command, need_module
 PROGRAMS = DATA / "programs"
 
 
+@pytest.mark.slow
 def test_thrust(execute, built):
     assert execute(built("thrust")).stdout == "sorted 1, sum 4999950000, scan 1249975000\n"
 
@@ -94,6 +95,7 @@ def test_python_programs(execute, name, module, output):
     assert execute(sys.executable, PROGRAMS / f"with_{name}.py").stdout.strip() == output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arch", "in_tensor_memory"), [("sm_100a", 13), ("sm_120a", 0)])
 def test_tritons_products_and_attention_on_blackwell(execute, arch, in_tensor_memory):
     """Triton multiplies integers with `mma.sync` on both."""
@@ -157,6 +159,7 @@ def test_tritons_autotuner_ranks_by_prediction(execute):
     assert execute(sys.executable, PROGRAMS / "tuned_triton.py").stdout == "1024 True True\n"
 
 
+@pytest.mark.slow
 def test_a_profile_by_kernel(execute, built):
     done = execute("--time", built("thrust"))
     title, *rows = done.stderr.splitlines()

@@ -15,6 +15,7 @@ def program(built):
     return built("situations", "static", "--default-stream=per-thread")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "output", "message", "status"),
     [
@@ -36,6 +37,7 @@ def test_a_situation(execute, program, words, output, message, status):
     assert done.stdout.startswith(output) and message in done.stderr and done.returncode == status
 
 
+@pytest.mark.slow
 def test_a_kernel_that_nothing_releases_does_not_hang_the_program(execute, program):
     """Each takes ten seconds of patience, so they run together."""
     with ThreadPoolExecutor() as pool:

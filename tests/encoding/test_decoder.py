@@ -57,6 +57,7 @@ def own_text(word, address, table):
     return decoder.decode(only.word, address, table).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ARCHS)
 def test_any_word_is_decoded_as_nvdisasm_does_or_not_at_all(arch):
     table, chooser = table_of(Arch(arch)), random.Random(arch)
@@ -91,6 +92,7 @@ def both_readings(image, monkeypatch):
     return readings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path",
     [

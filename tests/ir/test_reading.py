@@ -57,6 +57,7 @@ def rewrites(monkeypatch):
     table.simplify.cache_clear()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_52", "sm_80", "sm_120"])
 def test_every_rewrite_in_compiled_code_keeps_the_value(arch, rewrites):
     need(tools.nvdisasm, Arch.parse(arch))

@@ -40,6 +40,7 @@ def test_gives_the_recorded_bits(arch, source, name, folder):
 COMPILED = [run for run in RUNS if run[0] in ("sm_52", "sm_90a", "sm_100") and (run[2], run[0]) not in DIFFERENT_CODE]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arch", "source", "name", "folder"), COMPILED, ids=[f"{run[2]}-{run[0]}" for run in COMPILED])
 def test_so_does_general_code(arch, source, name, folder, monkeypatch):
     """Cases this short are otherwise interpreted."""

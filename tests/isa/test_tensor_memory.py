@@ -88,6 +88,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("packs", [False, True])
 def test_loads_and_stores(shape, packs):

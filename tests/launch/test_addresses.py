@@ -16,6 +16,7 @@ def followed(where, **options):
     return out[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_52", "sm_75", "sm_90", "sm_120"])
 @pytest.mark.parametrize(
     ("variables", "pointer"),

@@ -39,6 +39,7 @@ def test_faulty_twins(name, kind, block, thread, message, arch):
     assert message in str(error) and f"at {error.address:#x}" in str(error)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::warplens.ArgumentWarning")
 @pytest.mark.parametrize("type", ["char", "short", "int", "long long", "int4"])
 @pytest.mark.parametrize("index", ["t - 1", "t + 1", "t * 2", "t + (1ll << 40)"])

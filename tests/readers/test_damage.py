@@ -58,6 +58,7 @@ def use(data, rng, deeply):
                 kernel(1, 64, args, max_instructions=20_000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", LISTINGS, ids=lambda path: path.name)
 def test_damaged_listings(path):
     for seed in range(TRIES):

@@ -84,6 +84,7 @@ def test_an_optimised_build_has_stacks_but_no_variables():
             commands.run(line)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [["-G"], ["-G", "-maxrregcount=24"]], ids=["registers", "spills"])
 def test_no_step_shows_another_variables_value(options):
     """Each variable is set once, so wherever it has a value, that must be the one."""

@@ -105,6 +105,7 @@ DIFFERENT = {"float_f64_sqrt", "warp_redux", "groups_labeled", "diverge_recursio
 DIFFERENT |= {"triton_matmul"}  # docs/tracing.md lists these.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(COUNTED - SPINNING))
 def test_counts_equal_the_h100s(name):
     row, before, _ = cases(GOLDEN)[name]

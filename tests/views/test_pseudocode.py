@@ -24,6 +24,7 @@ FLOW = ["diverge_nested_exits", "diverge_collatz", "diverge_jump_table", "diverg
 PROGRAMS = ["apps_sgemm_tiled", "apps_mandelbrot", "apps_bitonic_sort", "apps_spmv_csr", "float_f32_div"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "names"),
     [("sm_90a", INTEGERS), ("sm_90a", FLOW), ("sm_120", PROGRAMS), ("sm_52", FLOW), ("source", PROGRAMS)],

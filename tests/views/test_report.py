@@ -11,6 +11,8 @@ from support import ROOT, command, cuda
 
 import warplens
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def visit(tmp_path):
