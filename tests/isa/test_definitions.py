@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import itertools
 
 import pytest
 import write_reference
@@ -73,6 +74,12 @@ def noting(method, offered):
 def test_the_glossary_has_only_definitions_that_exist():
     names = {definition.define.__name__ for some in definitions().values() for definition in some}
     assert glossary().keys() - names == {"everywhere", "suffixes", "groups"}
+
+
+def test_an_opcode_has_one_definition_on_each_architecture():
+    for opcode, some in definitions().items():
+        in_order = sorted(some, key=lambda definition: definition.since)
+        assert all(older.until <= newer.since for older, newer in itertools.pairwise(in_order)), opcode
 
 
 def test_a_unit_is_never_guessed():

@@ -405,7 +405,7 @@ def _rank(node: Node) -> int:
 
 
 def _suffix(rounding: Rounding | None) -> str:
-    return "" if rounding in (None, Rounding.NEAREST) else f"_{rounding.value.lower()}"
+    return rounding.suffix if rounding else ""
 
 
 def _function_name(node: Node) -> str:

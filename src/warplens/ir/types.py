@@ -62,6 +62,11 @@ class Rounding(Enum):
     UP = "RP"
     ZERO = "RZ"
 
+    @property
+    def suffix(self) -> str:
+        """What the name of a function ends in, if it rounds so."""
+        return "" if self is Rounding.NEAREST else f"_{self.value.lower()}"
+
 
 def signed(bits: int, value: int) -> int:
     """The number that so many bits stand for in two's complement."""

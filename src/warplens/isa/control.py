@@ -182,11 +182,3 @@ def sleep(op: Operation) -> None:
     when = condition(op)
     op.read(0, U32)
     op.control(Action.SLEEP, when=when)
-
-
-@instruction("ACQBULK", "PREEXIT", unit=Unit.ALU, since=90)
-def order_dependent_grids(op: Operation) -> None:
-    """Wait for the grids that this one depends on (`ACQBULK`), or let those that depend on it start early (`PREEXIT`).
-
-    Here a grid never starts before the one before it has ended, so neither has anything to do.
-    """

@@ -53,13 +53,8 @@ POWER = Format("E8", 8, 0, U8, has_infinity=False)
 """A scale factor: a power of two, with no sign and no zero."""
 
 
-def suffix(rounding: Rounding) -> str:
-    """What the name of a function ends in, if it rounds so."""
-    return "" if rounding is Rounding.NEAREST else f"_{rounding.value.lower()}"
-
-
 def _narrowing_name(format: Format, rounding: Rounding, finite: bool) -> str:
-    return f"to_{'finite_' if finite else ''}{format.name.lower()}{suffix(rounding)}"
+    return f"to_{'finite_' if finite else ''}{format.name.lower()}{rounding.suffix}"
 
 
 @named(lambda format: f"from_{format.name.lower()}")

@@ -1,4 +1,4 @@
-"""The second tier of code: for blocks of one size, and for registers that have their expected shapes.
+"""The last tier of code: for blocks of one size, and for registers that have their expected shapes.
 
 Its passes are `fuse`, `find_spreads`, `group_accesses` and `prune`. It does exactly what general code does, and hands
 over to that whenever a check fails. Lanes that leave it carry a token, which spares them the check of their shapes if
