@@ -91,4 +91,5 @@ def _remedy(log: str) -> str:
     """Installing PyTorch may put older headers beside the wheel's nvcc."""
     if "toolkit headers are incompatible" not in log:
         return ""
-    return "\nIf nvcc is the wheel's, `pip install torch 'cuda-toolkit[cccl,nvcc]'` gives it the release of its headers"
+    command = "pip install torch 'cuda-toolkit[cccl,crt,nvcc,nvvm]'"
+    return f"\nIf nvcc is the wheel's, `{command}` gives it the release of its headers"
