@@ -115,7 +115,8 @@ def main():
         print(f"{name:32}{result}", flush=True)
         passed += result.startswith("passes")
     print(f"{passed} of {len(names)} pass")
+    return passed < len(names)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -72,7 +72,8 @@ def main():
                 print(f"{source.stem:32}{version:4}{result}", flush=True)
                 results.append(result)
     print(f"{results.count('passes')} of {len(results)} pass")
+    return set(results) != {"passes"}
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
