@@ -1,7 +1,7 @@
 """fuzz.py PARSER SECONDS FOLDER: fuzz one of tests/harness/parsers.py, with 2 GB of memory and 10 s for each input.
 
 Run it with `uv run --with atheris`. An input that raises anything but `warplens.Error` is saved in FOLDER, one for each
-place. Once its fault is mended, move it to tests/data/fuzzed, where the tests find it.
+place. Once its fault is mended, make it a test.
 """
 
 import os

@@ -80,10 +80,10 @@ def assembly(data):
 def seeds(name):
     texts = ("control_prefixes.cuasm", "cuda_gdb.txt", "forum_post.md", "no_addresses.txt")
     if name == "listing":
-        starts = ("cuobjdump.txt", "nvdisasm.txt", "nsight_source.csv")
-        return [(FORMS / file).read_bytes()[:3000] for file in (*texts, *starts)]
+        starts = [(FORMS / file).read_bytes()[:3000] for file in (*texts, "cuobjdump.txt", "nsight_source.csv")]
+        return [*starts, (FORMS / "nvdisasm.txt").read_bytes()]  # Its code comes last.
     if name == "argument":
-        return [b"f32[4,2]=arange", b"u64:7", b"{rows=30,data=bf16[2]={1,2}}", b"[e4m3[4]=random,i8[8]=1]", b"0,4-7"]
+        return [b"f32[4,2]=arange", b"u64:7", b"{rows=30,data=bf16[2]={1,2}}", b"[e4m3[4]=random,i8[8]=1]", b"7"]
     if name == "code":
         return [CUBIN]
     if name == "container":

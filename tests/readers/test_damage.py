@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import numpy as np
+import parsers
 import pytest
 from support import DATA
 
@@ -106,3 +107,12 @@ def test_input_past_a_limit_is_refused_in_little_memory(what, tmp_path):
     done = subprocess.run([*capped, "list", tmp_path / "input"], capture_output=True, text=True, env=environment)
     (tmp_path / "input").unlink()
     assert done.returncode == 2 and what in done.stderr and "past the limit" in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("name", parsers.PARSERS)
+def test_the_fuzzer_starts_from_sound_input(name):
+    """Otherwise it would get no further than the first error."""
+    seeds = parsers.seeds(name)
+    assert seeds
+    for seed in seeds:
+        parsers.PARSERS[name](seed)
