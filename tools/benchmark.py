@@ -29,6 +29,7 @@ from warplens.readers.toolchain import tools
 
 ROOT = pathlib.Path(__file__).parent.parent
 GOLDEN = ROOT / "tests/recorded/golden"
+TRITON_PRODUCT = ROOT / "tests/recorded/hopper/cubin/sm_90a/triton_product-f16.cubin"
 sys.path.append(str(ROOT / "tests/harness"))
 import verify  # noqa: E402
 
@@ -224,10 +225,8 @@ def watching():
 def matrix_product():
     """Triton's f16 product of 1024 x 1024 x 1024, on one thread."""
     a, b = np.random.default_rng(0).integers(-3, 4, (2, 1024, 1024)).astype(np.float16)
-    c, kernel = (
-        np.zeros((1024, 1024), np.float32),
-        warplens.load(ROOT / "tests/recorded/hopper/cubin/sm_90a/triton_product-f16.cubin")["kernel"],
-    )
+    c = np.zeros((1024, 1024), np.float32)
+    kernel = warplens.load(TRITON_PRODUCT)["kernel"]
     args = c, a, b, np.int32(1024), np.int32(1024), None, None
     times = [seconds(lambda: kernel((8, 8), 128, args, shared_mem=98304, threads=1)) for _ in range(4)]
     assert (c == a.astype(np.float32) @ b.astype(np.float32)).all()
@@ -254,18 +253,25 @@ SCROLL = """async (pixels) => {
 
 
 def predicting():
-    """Products of two sizes, each predicted twice so that its code is compiled."""
+    """Products of two sizes. Each is predicted three times, so that its code is compiled."""
     module = warplens.load(ROOT / "tests/recorded/timing/heldout/cubin/sm_90a/heldout.cubin")
+    product = warplens.load(TRITON_PRODUCT)["kernel"]
 
-    def predict(side, n):
-        launch = (n // 16 // side) ** 2, 256, (np.zeros(n * n, "f"), np.ones(n * n, "f"), n)
-        return min(seconds(lambda: module[f"gram_{side}"].time(*launch, sample=True)) for _ in range(2))
+    def tiled(tile, n):
+        args = np.zeros(n * n, "f"), np.ones(n * n, "f"), n
+        return functools.partial(module[f"gram_{tile // 16}"].time, (n // tile) ** 2, 256, args)
 
-    for side in (2, 4, 8):
-        small, large = predict(side, 1024), predict(side, 4096)
-        print(
-            f"tiles of {16 * side}: {small:.1f} s for 1024, {large:.1f} s for 4096, {large / small:.1f} times as long"
-        )
+    def triton(tile, n):
+        a, b = np.ones((2, n, n), np.float16)
+        args = np.zeros((n, n), "f"), a, b, np.int32(n), np.int32(n), None, None
+        return functools.partial(product.time, (n // tile, n // tile), 128, args, shared_mem=98304)
+
+    def quickest(predict):
+        return min(seconds(lambda: predict(sample=True)) for _ in range(3))
+
+    for kind, tile in ((tiled, 32), (tiled, 64), (tiled, 128), (triton, 128)):
+        small, large = quickest(kind(tile, 1024)), quickest(kind(tile, 4096))
+        print(f"{kind.__name__} {tile}: {small:.1f} s for 1024, {large:.1f} s for 4096, {large / small:.1f} times")
 
 
 def report():

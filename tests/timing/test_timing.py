@@ -221,15 +221,16 @@ def test_unlike_blocks_all_run_once(monkeypatch):
     assert timing.run_blocks == 1000 and (out == 1).all()
 
 
-def test_a_sample_reads_only_its_share_of_what_all_blocks_read(monkeypatch):
+@pytest.mark.parametrize(("work", "sms"), [(1000, 1), (20_000, 2)])
+def test_a_sample_reads_only_its_share_of_what_all_blocks_read(monkeypatch, work, sms):
     kernel = cuda("""__global__ void k(float* p) {
       float sum = 0;
       for (int i = 0; i < 64; i++) sum += p[i * 1024 + threadIdx.x];
       if (sum) p[0] = sum;
     }""")
-    monkeypatch.setattr(sampling, "ENOUGH_WORK", 1000)
+    monkeypatch.setattr(sampling, "ENOUGH_WORK", work)
     timing = kernel.time(264, 1024, (np.zeros(1 << 16, "f"),), sample=True)
-    assert timing.run_blocks == 4 and timing.roofline.dram_bytes == pytest.approx(4 << 16, rel=0.1)
+    assert timing.run_blocks == 2 * sms and timing.roofline.dram_bytes == pytest.approx(4 << 16, rel=0.1)
 
 
 def test_advice_on_divergence_foretells_what_branching_by_warp_saves():

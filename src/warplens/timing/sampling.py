@@ -27,7 +27,6 @@ MOST_WARPS = 1 << 20
 ENOUGH_WORK = 4 << 20
 """A sample has about this much, counting an instruction as one and a matrix product by its cycles."""
 _WORTH_SAMPLING = 8
-_FEWEST_SMS = 2
 _WAVES = 3
 _PROBED_AT = (0.43, 0.11, 0.89)
 _ALIKE = 1.15
@@ -101,7 +100,10 @@ def _sms_for(gpu: Gpu, places: int) -> int:
     every, group = (int(gpu.parameters[name]) for name in ("multiprocessors", "gpc_blocks"))
     if places >= _WAVES * every:
         return every
-    return max(places // _WAVES // group, 1) * group if places >= group else _FEWEST_SMS
+    if places >= group:
+        return max(places // _WAVES // group, 1) * group
+    # Two SMs show what neighbours share, but long blocks are too dear for that.
+    return 2 if places else 1
 
 
 def _plan(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> _Plan | None:
