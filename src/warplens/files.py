@@ -14,13 +14,14 @@ def replacing(path: Path, input: str = "") -> Iterator[BinaryIO]:
     if input and path.exists() and Path(input).exists() and path.samefile(input):
         raise InputError(f"{path} is the input; choose another file")
     is_special = path.exists() and not path.is_file()
-    scratch = path if is_special else path.with_name(f".{path.name}.{os.getpid()}")
+    target = Path(os.path.realpath(path))  # A link stays one: it may be /dev/stdout.
+    scratch = path if is_special else target.with_name(f".{target.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with scratch.open("wb") as file:
             yield file
         if not is_special:
-            os.replace(scratch, path)
+            os.replace(scratch, target)
     except OSError as error:
         raise InputError(f"can't write {path}: {error.strerror}") from None
     finally:
