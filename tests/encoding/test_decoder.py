@@ -74,6 +74,7 @@ def test_any_word_is_decoded_as_nvdisasm_does_or_not_at_all(arch):
     assert [pair for pair in pairs if pair[1] != pair[2]] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", [members[0] for members in FAMILIES.values()])
 def test_whatever_is_decoded_can_be_encoded(arch):
     table = table_of(Arch(arch))

@@ -33,6 +33,11 @@ def need(finder, *arguments):
         pytest.skip(str(error))
 
 
+def need_compiler(arch):
+    need(tools.library, "nvrtc", Arch.parse(arch))
+    need(tools.nvdisasm, Arch.parse(arch))
+
+
 @functools.lru_cache(maxsize=32)
 def golden_module(folder, source, arch):
     need(tools.nvdisasm, Arch.parse(arch))
@@ -67,7 +72,8 @@ def command(capsys, *arguments):
 
 
 def need_module(name):
-    if not importlib.util.find_spec(name):
+    """Only its top package is looked for, since looking for a part of a missing one raises an error."""
+    if not importlib.util.find_spec(name.partition(".")[0]):
         pytest.skip("needs `uv sync --group dropin`")
 
 

@@ -78,6 +78,7 @@ def counterexample(op, rule):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("op", "rule"), RULES, ids=[f"{rule.__name__}-{op}" for op, rule in RULES])
 def test_a_rule_keeps_the_value(op, rule):
     assert counterexample(op, rule) is None

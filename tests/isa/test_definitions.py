@@ -24,6 +24,7 @@ from warplens.timing import steps
 from warplens.views.reading.lines import computes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_35", "sm_52", "sm_70", "sm_90a", "sm_120"])
 def test_every_recorded_form_verifies_and_is_explained(arch, monkeypatch):
     if arch == "sm_35":

@@ -2,11 +2,9 @@
 
 import numpy as np
 import pytest
-from support import cuda, need
+from support import cuda, need_compiler
 
 import warplens
-from warplens.program.arch import Arch
-from warplens.readers.toolchain import tools
 
 FOLLOW = "__device__ int other = 222; __global__ void k(int** where, int* out) { *out = **where; other++; }"
 
@@ -29,8 +27,7 @@ def followed(where, **options):
     ],
 )
 def test_another_module_follows_a_pointer(arch, variables, pointer):
-    need(tools.library, "nvrtc", Arch.parse(arch))
-    need(tools.nvdisasm, Arch.parse(arch))
+    need_compiler(arch)
     publish = cuda(f"{variables} __global__ void k(int** where) {{ *where = {pointer}; }}", arch=arch)
     publish(1, 1, [where := np.zeros(1, np.uint64)])
     assert followed(where, arch=arch) == 111

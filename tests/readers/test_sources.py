@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import DATA, cuda, need
+from support import DATA, cuda, need_compiler
 
 import warplens
 from warplens.program.arch import Arch
@@ -102,8 +102,7 @@ def test_names():
 
 @pytest.mark.parametrize("arch", ["sm_52", "sm_61", "sm_75", "sm_90a", "sm_120"])
 def test_printf(arch, capsys):
-    need(tools.library, "nvrtc", Arch.parse(arch))
-    need(tools.nvdisasm, Arch.parse(arch))
+    need_compiler(arch)
     text = r'"%d|%5.2f|%-4s|%c|%#x|%llu|%03hd|%e|%%|%+g|%a\n", '
     text += '-(int)threadIdx.x, 2.5f, "é", 65, 255, ~0ull, 7, 1e10, 0.5, 1.5'
     cuda(f"__global__ void k() {{ printf({text}); }}", arch=arch)(1, 2)

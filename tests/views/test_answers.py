@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from support import ROOT, command, cuda, golden_kernel, listing
+from support import ROOT, command, cuda, golden_kernel, listing, need_compiler
 
 import warplens
 
@@ -53,6 +53,7 @@ def test_a_line_that_is_not_modelled_is_refused_by_name(capsys):
 
 @pytest.mark.parametrize("arch", ["sm_52", "sm_61", "sm_70", "sm_75", "sm_80", "sm_90a", "sm_100", "sm_120"])
 def test_slots_have_their_names_on_every_generation(arch):
+    need_compiler(arch)
     explanation = warplens.load(SAXPY, arch=arch)["saxpy"].explain()
     slots = {slot["name"]: slot["meaning"] for slot in explanation.as_dict()["constants"]}
     assert {"stack_top", "blockDim.x", "y", "x", "a", "n"} <= set(slots)
@@ -93,7 +94,8 @@ def test_fields_of_a_structure_are_named(options):
 )
 def test_idioms(type, expression, kind, words, archs):
     body = f"{type} a = in[threadIdx.x], b = in[32 + threadIdx.x]; *out = {expression};"
-    for arch in archs.split():
+    for arch in reversed(archs.split()):  # The oldest may lack its tools, so it comes last.
+        need_compiler(arch)
         found = cuda(f"__global__ void k({type}* out, {type}* in) {{ {body} }}", arch=arch).explain().as_dict()
         assert any(words in idiom["text"] for idiom in found["idioms"] if idiom["kind"] == kind), arch
 
