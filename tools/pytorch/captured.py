@@ -3,6 +3,7 @@
 Run one under `warplens capture -o FOLDER` on a GPU, and then `tools/replay_captures.py FOLDER` anywhere.
 """
 
+import pathlib
 import sys
 
 import torch
@@ -12,6 +13,9 @@ from test_training import Transformer, convolutional, losses
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton.tools.tensor_descriptor import TensorDescriptor
+
+sys.path.append(str(pathlib.Path(__file__).parents[1] / "simulators"))
+from triton_jobs import product, softmax
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 SIDE = 256
@@ -72,17 +76,6 @@ def libraries():
 
 
 @triton.jit
-def by_pointers(out, a, b, SIDE: tl.constexpr, TILE: tl.constexpr):
-    rows = (tl.program_id(0) * TILE + tl.arange(0, TILE))[:, None]
-    columns = (tl.program_id(1) * TILE + tl.arange(0, TILE))[None, :]
-    total = tl.zeros((TILE, TILE), tl.float32)
-    for start in range(0, SIDE, TILE):
-        inner = start + tl.arange(0, TILE)
-        total += tl.dot(tl.load(a + rows * SIDE + inner[None, :]), tl.load(b + inner[:, None] * SIDE + columns))
-    tl.store(out + rows * SIDE + columns, total)
-
-
-@triton.jit
 def by_descriptors(out, a, b, SIDE: tl.constexpr, TILE: tl.constexpr):
     row = tl.program_id(0) * TILE
     column = tl.program_id(1) * TILE
@@ -92,18 +85,10 @@ def by_descriptors(out, a, b, SIDE: tl.constexpr, TILE: tl.constexpr):
     out.store([row, column], total)
 
 
-@triton.jit
-def softmax(out, values, SIDE: tl.constexpr):
-    places = tl.program_id(0) * SIDE + tl.arange(0, SIDE)
-    row = tl.load(values + places)
-    powers = tl.exp(row - tl.max(row))
-    tl.store(out + places, powers / tl.sum(powers))
-
-
 def triton_kernels():
     grid = SIDE // TILE, SIDE // TILE
     tensors = torch.zeros(SIDE, SIDE), *torch.randn(2, SIDE, SIDE, dtype=torch.float16)
-    by_pointers[grid](*tensors, SIDE, TILE)
+    product[grid](*tensors, SIDE, TILE)
     tensors[0].zero_()
     by_descriptors[grid](*(TensorDescriptor.from_tensor(each, [TILE, TILE]) for each in tensors), SIDE, TILE)
     softmax[(SIDE,)](torch.zeros(SIDE, SIDE), tensors[0], SIDE)
