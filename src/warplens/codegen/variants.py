@@ -1,9 +1,9 @@
 """The forms in which a kernel's code is compiled."""
 
-import os
 from enum import Enum
 from typing import NamedTuple
 
+from warplens import settings
 from warplens.native.marks import symbol
 from warplens.runtime.events import Events
 
@@ -21,10 +21,13 @@ class Tier(Enum):
     TUNED = "always"
 
 
+_TIER_NAMES = [tier.value for tier in Tier]
+
+
 def chosen_tier() -> Tier | None:
     """None lets code move up as it runs."""
-    setting = os.environ.get("WARPLENS_TUNING")
-    return next((tier for tier in Tier if tier.value == setting), None)
+    setting = settings.choice("WARPLENS_TUNING", _TIER_NAMES)
+    return Tier(setting) if setting else None
 
 
 class Stepping(NamedTuple):

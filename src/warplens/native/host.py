@@ -1,10 +1,12 @@
 """The processor that code is compiled for."""
 
 import functools
-import os
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
+
+from warplens import settings
+from warplens.errors import InputError
 
 # WARPLENS_CPU=x86-64-v3 compiles for less than the host has, to test and measure what other machines will run.
 _LEVELS = {"x86-64-v3": "+avx2", "x86-64-v4": "+avx2,+avx512f"}
@@ -40,6 +42,11 @@ class Host:
 
 @functools.cache
 def host() -> Host:
-    if (level := os.environ.get("WARPLENS_CPU", "")) in _LEVELS:
-        return Host(llvm.get_process_triple(), level, _LEVELS[level])
-    return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    features = llvm.get_host_cpu_features().flatten()
+    level = settings.choice("WARPLENS_CPU", _LEVELS)
+    if not level:
+        return Host(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    for feature in _LEVELS[level].split(","):
+        if feature not in features.split(","):
+            raise InputError(f"WARPLENS_CPU is {level!r}, but this processor lacks {feature[1:].upper()}")
+    return Host(llvm.get_process_triple(), level, _LEVELS[level])

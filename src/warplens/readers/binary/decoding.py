@@ -1,9 +1,9 @@
 """A cubin's functions as listings, from warplens's own tables. The rows are those that nvdisasm would give."""
 
 import functools
-import os
 from collections import defaultdict
 
+from warplens import settings
 from warplens.encoding import decoder
 from warplens.encoding.decoder import Decoded, Undecoded
 from warplens.encoding.fields import INSTRUCTION_BYTES
@@ -25,10 +25,7 @@ _WORD = (1 << 64) - 1
 
 def chosen_decoder() -> str:
     """`OWN`, `NVDISASM`, or nothing for the first of them that can read a function."""
-    chosen = os.environ.get("WARPLENS_DECODER", "")
-    if chosen not in ("", OWN, NVDISASM):
-        raise InputError(f"WARPLENS_DECODER is {chosen!r}; it may be {OWN!r} or {NVDISASM!r}")
-    return chosen
+    return settings.choice("WARPLENS_DECODER", (OWN, NVDISASM))
 
 
 class Decoder:
