@@ -1,6 +1,8 @@
 """Write a file whole or not at all."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,17 +15,35 @@ from warplens.errors import InputError
 def replacing(path: Path, input: str = "") -> Iterator[BinaryIO]:
     if input and path.exists() and Path(input).exists() and path.samefile(input):
         raise InputError(f"{path} is the input; choose another file")
-    is_special = path.exists() and not path.is_file()
-    target = Path(os.path.realpath(path))  # A link stays one: it may be /dev/stdout.
-    scratch = path if is_special else target.with_name(f".{target.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with scratch.open("wb") as file:
+        with _appending(path) if _is_stream(path) else _renaming(path) as file:
             yield file
-        if not is_special:
-            os.replace(scratch, target)
     except OSError as error:
         raise InputError(f"can't write {path}: {error.strerror}") from None
+
+
+def _is_stream(path: Path) -> bool:
+    """`/dev/stdout` is one even where the shell has sent it to a file, whose contents must then stay."""
+    is_descriptor = path.parent.resolve() in (Path("/dev"), Path("/dev/fd").resolve())
+    return path.exists() and (is_descriptor or not path.is_file())
+
+
+@contextmanager
+def _appending(path: Path) -> Iterator[BinaryIO]:
+    with path.open("ab") as stream, tempfile.TemporaryFile() as file:
+        yield file
+        file.seek(0)
+        shutil.copyfileobj(file, stream)
+
+
+@contextmanager
+def _renaming(path: Path) -> Iterator[BinaryIO]:
+    target = Path(os.path.realpath(path))  # A link stays one.
+    scratch = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        with scratch.open("wb") as file:
+            yield file
+        os.replace(scratch, target)
     finally:
-        if not is_special and scratch.exists():
-            scratch.unlink()
+        scratch.unlink(missing_ok=True)
