@@ -16,12 +16,11 @@ from warplens.launch.memory.address_space import AddressSpace, Bytes, ResidentAr
 from warplens.launch.memory.heap import HeapWatcher
 from warplens.launch.program import Program
 from warplens.launch.queued import Queue
-from warplens.launch.request import Dimensions, Request, block_dimensions, dimensions, whole_number
+from warplens.launch.request import Dimensions, Request, block_dimensions, check_block, dimensions, whole_number
 from warplens.native.records import array_at, size_of
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, DEFAULT_STACK_BYTES, Window
 from warplens.program.arch import (
     KIB,
-    MAX_BLOCK_THREADS,
     MAX_CLUSTER_BLOCKS,
     MAX_GRID,
     SHARED_GRANULE,
@@ -79,7 +78,7 @@ class Launch:
         self.blocks = math.prod(self.grid)
         self.threads = math.prod(self.block)
         self.warps = -(-self.threads // WARP_SIZE)
-        self._check_block()
+        check_block(self.kernel, self.block)
         self.cluster = self._cluster()
 
         dynamic_shared, self.shared_bytes = self._shared_memory()
@@ -150,14 +149,6 @@ class Launch:
             reserved_start=self.reserved_shared.start,
         )
         return constants.driver_bytes(self.kernel.arch, self.kernel.parameter_base, shape)
-
-    def _check_block(self) -> None:
-        kernel = self.kernel
-        if self.threads > (most := min(kernel.max_threads or MAX_BLOCK_THREADS, MAX_BLOCK_THREADS)):
-            bound = "the kernel's launch bounds allow" if most < MAX_BLOCK_THREADS else "a GPU allows"
-            raise InputError(f"the block has {self.threads} threads, but {bound} at most {most}")
-        if kernel.required_block and kernel.required_block != self.block:
-            raise InputError(f"the block is {self.block}, but {kernel.title} requires {kernel.required_block}")
 
     def _cluster(self) -> Dimensions:
         kernel = self.kernel

@@ -10,7 +10,7 @@ from warplens.dropin.model.devices import Device
 from warplens.dropin.model.status import Failure, Status, require
 from warplens.errors import InputError
 from warplens.launch.constants import MULTIPROCESSORS
-from warplens.launch.request import Dimensions, block_dimensions, dimensions
+from warplens.launch.request import Dimensions, block_dimensions, check_block, dimensions
 from warplens.program.addresses import USER_CONSTANT_BANK
 from warplens.program.arch import MAX_BLOCK_THREADS, MAX_CLUSTER_BLOCKS, MAX_GRID, WARP_SIZE
 from warplens.program.module import Segment
@@ -111,26 +111,19 @@ class Resources:
         """The shape with its cluster, if a GPU would accept it."""
         try:
             dimensions("grid", shape.grid, MAX_GRID)
-            block_dimensions(shape.block)
+            check_block(self._kernel, block_dimensions(shape.block))
         except InputError as error:
             raise Failure(Status.INVALID_VALUE, str(error)) from None
-        self._check_block(shape)
+        self._check_fit(shape)
         fit = self.blocks(math.prod(shape.block), shape.shared_mem) * MULTIPROCESSORS
         if shape.cooperative and math.prod(shape.grid) > fit:
             cause = f"a cooperative grid must fit the GPU at once: expected at most {fit} blocks"
             raise Failure(Status.COOPERATIVE_LAUNCH_TOO_LARGE, cause)
         return shape._replace(cluster=self._cluster(shape))
 
-    def _check_block(self, shape: Shape) -> None:
+    def _check_fit(self, shape: Shape) -> None:
         kernel = self._kernel
         threads = math.prod(shape.block)
-        most = min(kernel.max_threads or MAX_BLOCK_THREADS, MAX_BLOCK_THREADS)
-        if threads > most:
-            bound = "the kernel's launch bounds allow" if most < MAX_BLOCK_THREADS else "a GPU allows"
-            raise Failure(Status.INVALID_VALUE, f"the block has {threads} threads, but {bound} at most {most}")
-        if kernel.required_block and kernel.required_block != shape.block:
-            cause = f"the block is {shape.block}, but the kernel requires {kernel.required_block}"
-            raise Failure(Status.INVALID_VALUE, cause)
         if shape.shared_mem > self.dynamic_shared_limit:
             asked = f"the launch has {shape.shared_mem:,} bytes of dynamic shared memory"
             limit = f"the function's attribute allows {self.dynamic_shared_limit:,}"
