@@ -19,10 +19,22 @@ from warplens.program.arch import MAX_CLUSTER_BLOCKS
 _REDUCTIONS = {"POPC": BarrierMode.COUNT, "AND": BarrierMode.ALL, "OR": BarrierMode.ANY}
 
 
+def _thread_count(op: Operation) -> Value:
+    count = op.read(1, U32)
+    if op[0].register is None or op[1].register is None:
+        return count
+    if op[0].register == op[1].register:
+        return count >> 16
+    if op.arch.number >= 50:
+        raise op[1].refuse("a number, or the same register as the barrier's name")
+    return count
+
+
 @instruction("BAR", unit=Unit.SPECIAL, traits=Trait.BLOCK_BARRIER | Trait.AFTER_MEMORY_READS)
 def block_barrier(op: Operation) -> None:
     """Wait at a named barrier for the given number of threads, or for the whole block. `.ARV` arrives without waiting.
 
+    A register that is both operands has the name in its low half and the number of threads in its high half.
     `.RED` also counts or combines a predicate over the threads, and `B2R` fetches the result.
     """
     op.allow("DEFER_BLOCKING")
@@ -32,7 +44,7 @@ def block_barrier(op: Operation) -> None:
         op.discard([op.take(0), *op.take_predicates(0, most=1)])
     vote = op.predicate(op.take(-1)) if len(op) and op[-1].is_predicate else FALSE
     name = op.read(0, U32) & 15 if len(op) else 0
-    threads = op.read(1, U32) & 0xFFF if len(op) > 1 else 0
+    threads = _thread_count(op) & 0xFFF if len(op) > 1 else 0
     votes = mode in _REDUCTIONS.values()
     op.control(Action.BLOCK_BARRIER, name, threads, mode, per_lane=vote.to(U32) if votes else None)
 
