@@ -155,6 +155,26 @@ def test_a_warp_waits_at_an_mbarrier_for_a_slower_one():
     assert both - none == pytest.approx(first + second - 2 * none, rel=0.05)
 
 
+@pytest.mark.parametrize("threads", ["64", "count"])
+def test_barriers_that_are_named_at_run_time_are_told_apart(threads):
+    """In each of two pairs of warps, one works and then the other. The pairs do not wait for each other."""
+    kernel = cuda(f"""__global__ void k(unsigned* p, int count, const int* before, const int* after) {{
+      unsigned x = threadIdx.x, warp = x / 32;
+      _Pragma("unroll 1") for (int i = before[warp]; i; i--) x = x * x + 1;
+      asm volatile("bar.sync %0, %1;" :: "r"(1 + warp / 2), "r"({threads}) : "memory");
+      _Pragma("unroll 1") for (int i = after[warp]; i; i--) x = x * x + 1;
+      p[threadIdx.x] = x;
+    }}""")
+
+    def cycles(before, after):
+        return kernel.time(1, 128, (np.zeros(128, np.uint32), 64, np.int32(before), np.int32(after))).cycles
+
+    idle = cycles([0, 0, 0, 0], [0, 0, 0, 0])
+    work = cycles([900, 0, 0, 0], [0, 0, 0, 0]) - idle
+    assert cycles([900, 0, 0, 0], [0, 900, 0, 0]) - idle == pytest.approx(2 * work, rel=0.05)
+    assert cycles([900, 0, 0, 0], [0, 0, 900, 900]) - idle == pytest.approx(work, rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("name", "unmeasured"),
     [

@@ -137,9 +137,7 @@ def _write_block(frame: Frame, emitter: Emitter, block: BasicBlock) -> None:
     out.store("i64", fuel, WARP, offset_of(Warp, "fuel"))
 
     if frame.stepping and executing:
-        taken = next((transfer.lanes for transfer in transfers if isinstance(transfer.effect, Branch)), "0")
-        functions = [events.on_step for events in frame.stepping.observers]
-        frame.notify(functions, last, out.widen(executing), out.widen(taken))
+        _announce_step(frame, frame.stepping, last, executing, transfers)
     if len(fused.instructions) < len(block.indices):
         out.do(f"ret i64 {out.call_native(services.refuse, frame.warp, last)}")
         return
@@ -150,6 +148,16 @@ def _write_block(frame: Frame, emitter: Emitter, block: BasicBlock) -> None:
         else:
             exits.control(effect, lanes, scalars)
     exits.go(block.end)
+
+
+def _announce_step(frame: Frame, stepping: Stepping, pc: int, executing: str, transfers: list[_Transfer]) -> None:
+    for effect, _, scalars in transfers:
+        if isinstance(effect, Control) and effect.action is Action.BLOCK_BARRIER:
+            name, threads, _ = scalars
+            frame.notify([events.on_barrier for events in stepping.observers], name, threads)
+    taken = next((transfer.lanes for transfer in transfers if isinstance(transfer.effect, Branch)), "0")
+    functions = [events.on_step for events in stepping.observers]
+    frame.notify(functions, pc, frame.out.widen(executing), frame.out.widen(taken))
 
 
 def _prepare(values: Lowering, effect: Branch | Control) -> _Transfer:

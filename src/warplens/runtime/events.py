@@ -19,23 +19,25 @@ class Events(NamedTuple):
       `leaving` has the lanes that take a direct branch.
     - `on_access(warp, pc, lanes, space, size, use)` comes after an instruction's own load, store or atomic. The
       addresses are in `WorkerState.low` and `high`, and must stay there for the next observer.
+    - `on_barrier(warp, name, threads)` comes just before the `on_step` of a block's barrier.
     - `on_unit_access` is the same for what the copy, texture and matrix units access.
     - `on_tensor_access(warp, pc, rank, groups, column, count, use)` tells of some columns of a block's tensor memory.
       `groups` has a bit for each 16 of its lanes.
     - `on_block_start(block)` comes before a block's first instruction.
 
-    The first two need code that stops after every instruction, so only the warps that they are for get that code.
+    The first three need code that stops after every instruction, so only the warps that they are for get that code.
     """
 
     on_step: NativeFunction | None = None
     on_access: NativeFunction | None = None
+    on_barrier: NativeFunction | None = None
     on_unit_access: NativeFunction | None = None
     on_tensor_access: NativeFunction | None = None
     on_block_start: NativeFunction | None = None
 
     @property
     def needs_steps(self) -> bool:
-        return bool(self.on_step or self.on_access)
+        return bool(self.on_step or self.on_access or self.on_barrier)
 
 
 @native

@@ -205,8 +205,8 @@ def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
         stall(model, slot, max(slot.stores, time) + parameters.fence_latency, Stall.membar)
     if step.kind == CostKind.CLUSTER_WAIT and entry & EXECUTED:
         stall(model, slot, time + parameters.cluster_latency, Stall.barrier)
-    if (step.kind == CostKind.BARRIER or step.kind == CostKind.ARRIVAL) and entry & EXECUTED and entry & WHOLE:
-        arrive(model, sm, number, step, time)
+    if request & KIND_MASK == RequestKind.ARRIVAL and entry & EXECUTED and entry & WHOLE:
+        arrive(model, sm, number, step, request, time)
     elif request & KIND_MASK == RequestKind.WAIT:
         await_mbarrier(model, sm, number, request, time)
     else:

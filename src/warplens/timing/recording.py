@@ -11,6 +11,7 @@ from warplens.launch.selection import Selection
 from warplens.native.intrinsics import popcount
 from warplens.native.marks import native
 from warplens.native.records import array_at, layout, size_of
+from warplens.program.arch import WARP_SIZE
 from warplens.runtime.events import Events
 from warplens.runtime.state import Warp
 from warplens.timing import flags
@@ -26,8 +27,10 @@ from warplens.timing.trace import (
     WHOLE,
     FlagLog,
     Log,
+    RequestKind,
     Traffic,
     WarpLog,
+    add_request,
     block_number,
     warp_log,
 )
@@ -90,10 +93,16 @@ def log_step(log: Log, warp: Warp, pc: int, executing: int, leaving: int) -> Non
     log.used = log.first_request = log.used + 1
 
 
+@native
+def log_barrier(log: Log, warp: Warp, name: int, threads: int) -> None:
+    if block_number(warp) < log.blocks:
+        add_request(log, RequestKind.ARRIVAL, (threads + WARP_SIZE - 1) // WARP_SIZE, 0, name)
+
+
 class TrafficRecorder(Observer):
     """It needs a launch with one host thread. `costs` has an `InstructionCost` for each instruction."""
 
-    events = Events(on_step=log_step, on_access=log_access, on_unit_access=log_access)
+    events = Events(on_step=log_step, on_access=log_access, on_barrier=log_barrier, on_unit_access=log_access)
 
     def __init__(self, launch: Launch, costs: NDArray[Any], enough: int, room: int, most_warps: int) -> None:
         self.selection = Selection(launch)

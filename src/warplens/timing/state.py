@@ -107,8 +107,6 @@ class InstructionCost(Record):
     latency: int
     code_line: int
     constant: int
-    barrier: int
-    expected: int
     skips_l1: int
     merges_lanes: int
     polls: int

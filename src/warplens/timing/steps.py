@@ -7,13 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.analysis.scheduling import latencies
-from warplens.ir import effects, ops
+from warplens.ir import effects
 from warplens.ir.effects import Action, BarrierMode, Semantics
-from warplens.ir.nodes import Node
 from warplens.isa import Trait, Unit, matrices, traits_of, unit_of
 from warplens.launch.executable import Executable
 from warplens.native.records import layout
-from warplens.program.arch import WARP_SIZE, Arch
+from warplens.program.arch import Arch
 from warplens.program.instruction import UNSCHEDULED, ControlWord, Form, Instruction
 from warplens.program.operands import ZERO, Operand, RegisterOperand
 from warplens.timing import spins
@@ -58,11 +57,6 @@ _MULTIPLYING = (Unit.MATRIX, Unit.DOUBLE_MATRIX, Unit.WARPGROUP)
 _REFERENCE_WORK = 16 * 8 * 16 * 16  # The intervals of matrix instructions are for 16x8x16 on 16-bit values.
 
 
-def _known(node: Node) -> int:
-    """A value that is only known at run time counts as zero."""
-    return int(node.detail) if node.op is ops.CONSTANT else 0
-
-
 def _from_effects(meaning: Semantics) -> dict[str, int]:
     found: dict[str, int] = {}
     for effect in meaning.effects:
@@ -91,11 +85,9 @@ def _from_effects(meaning: Semantics) -> dict[str, int]:
             case effects.Fence(wide=True):
                 found["kind"] = CostKind.FENCE
             case effects.Control(Action.MATRIX_WAIT, scalars=scalars):
-                found |= {"counted_board": MATRIX_BOARD, "pending": _known(scalars[0])}
-            case effects.Control(Action.BLOCK_BARRIER, scalars=scalars):
-                name, threads, mode = map(_known, scalars)
-                found["kind"] = CostKind.ARRIVAL if mode == BarrierMode.ARRIVE else CostKind.BARRIER
-                found |= {"barrier": name, "expected": -(-threads // WARP_SIZE)}
+                found |= {"counted_board": MATRIX_BOARD, "pending": scalars[0].detail}
+            case effects.Control(Action.BLOCK_BARRIER, scalars=(_, _, mode)):
+                found["kind"] = CostKind.ARRIVAL if mode.detail == BarrierMode.ARRIVE else CostKind.BARRIER
     return found
 
 

@@ -39,6 +39,8 @@ class RequestKind(IntEnum):
       `REMOTE` is the same for another block's shared memory.
     - `SHAPE` comes before a global access's other requests, if there are several. Its weight is the wavefronts in
       L1's banks, and in place of a line it has the fewest sectors that could hold the bytes.
+    - `ARRIVAL` has a barrier's name as its weight. In place of a line it has the warps that the barrier expects, or
+      zero for all.
     - `UPDATE` and `WAIT` come last, and have an mbarrier as their weight. In place of a line, the first has the rank
       of the mbarrier's block, and the second the updates that it needs.
     - `SET` and `POLL` come last too. They have a flag in place of a line, and a poll has above it the updates.
@@ -52,10 +54,11 @@ class RequestKind(IntEnum):
     CONSTANT = 5
     SHAPE = 6
     REMOTE = 7
-    UPDATE = 8
-    WAIT = 9
-    SET = 10
-    POLL = 11
+    ARRIVAL = 8
+    UPDATE = 9
+    WAIT = 10
+    SET = 11
+    POLL = 12
 
 
 class Traffic(Record):

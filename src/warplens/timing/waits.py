@@ -129,17 +129,19 @@ def poll_again(model: Model, sm: Sm, number: int, step: InstructionCost, time: i
 
 
 @native
-def arrive(model: Model, sm: Sm, number: int, step: InstructionCost, time: int) -> None:
+def arrive(model: Model, sm: Sm, number: int, step: InstructionCost, request: int, time: int) -> None:
+    name = request >> WEIGHT_SHIFT & 255
+    expected = request >> LINE_SHIFT
     slot = sm.slots[number]
     block = sm.blocks[slot.block]
     time = sm.barriers = max(sm.barriers, time) + model.parameters.barrier_interval
     sm.busy[Resource.barriers] += model.parameters.barrier_interval
-    block.arrivals[step.barrier] += 1
+    block.arrivals[name] += 1
     if step.kind == CostKind.BARRIER:
-        slot.barrier = step.barrier
+        slot.barrier = name
     else:
         get_ready(model, sm, number)
-    if block.arrivals[step.barrier] >= (step.expected if step.expected else block.alive):
-        _release(model, sm, slot.block, step.barrier, time)
+    if block.arrivals[name] >= (expected if expected else block.alive):
+        _release(model, sm, slot.block, name, time)
     else:
         release_if_stuck(model, sm, slot.block, time)
