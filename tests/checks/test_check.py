@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import mutate
 import pytest
+import record_predicates
 import verify
 from spec import ARCHS
-from support import DATA, EDGES, GOLDEN, ROOT, cases, command, golden_kernel, golden_module, listing
+from support import DATA, EDGES, GOLDEN, RECORDED, ROOT, cases, command, golden_kernel, golden_module, listing
 
 import warplens
 from warplens.analysis.facts import Facts
@@ -177,6 +178,19 @@ def test_a_kept_operand_is_stale_where_an_h100_read_the_old_value(name):
     )
     kinds = [finding.kind for finding in listing("\n".join(rows)).check()]
     assert kinds == ["stale-reuse"] * (value == 1)
+
+
+LOST_PREDICATES = json.loads((RECORDED / "edited/predicates.json").read_text())["lost_after_cycles"]
+
+
+@pytest.mark.parametrize("follower", LOST_PREDICATES)
+def test_a_stall_is_short_where_a_gpu_lost_a_predicate(follower):
+    found = {
+        cycles: listing(record_predicates.LISTING.format(cycles=cycles, follower=follower)).check()
+        for cycles in record_predicates.CYCLES
+    }
+    assert [cycles for cycles, findings in found.items() if findings] == LOST_PREDICATES[follower]
+    assert all("outside its mask" in finding.message for findings in found.values() for finding in findings)
 
 
 @pytest.mark.parametrize(("stall", "kinds"), [(5, ["short-stall"]), (6, [])])

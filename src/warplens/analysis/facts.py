@@ -8,7 +8,7 @@ from warplens.analysis.cfg.graph import Graph
 from warplens.analysis.dataflow import ranges
 from warplens.analysis.dataflow.liveness import EVERYTHING, bits
 from warplens.analysis.dataflow.producers import Producers
-from warplens.analysis.dataflow.usage import usages
+from warplens.analysis.dataflow.usage import Usage, in_hardware, usages
 from warplens.analysis.scheduling.scoreboards import Scoreboards
 from warplens.analysis.scheduling.stalls import Stalls
 from warplens.ir.effects import Semantics
@@ -51,12 +51,16 @@ class Facts:
         return Producers(self.graph, self.usages, carries)
 
     @functools.cached_property
+    def _hardware_usages(self) -> list[Usage]:
+        return list(map(in_hardware, self.usages, self.traits))
+
+    @functools.cached_property
     def scoreboards(self) -> Scoreboards:
-        return Scoreboards(self.graph, self.usages, self.units, self.traits)
+        return Scoreboards(self.graph, self._hardware_usages, self.units, self.traits)
 
     @functools.cached_property
     def stalls(self) -> Stalls:
-        return Stalls(self.graph, self.usages, self.units)
+        return Stalls(self.graph, self._hardware_usages, self.units)
 
     @functools.cached_property
     def live(self) -> list[int]:

@@ -6,14 +6,15 @@ from typing import Any
 
 from warplens.analysis.cfg.flow import transfers
 from warplens.analysis.dataflow.liveness import bits
+from warplens.analysis.dataflow.usage import in_hardware
 from warplens.analysis.facts import Facts
 from warplens.assembler.code import Word
 from warplens.assembler.habits import Habit, habit_of
 from warplens.ir.effects import Accessing, Action, Branch, Write
-from warplens.isa import Trait, Unit
+from warplens.isa import Unit
 from warplens.program.instruction import UNSCHEDULED
 from warplens.program.module import Code
-from warplens.program.operands import FILE_SIZES, Register
+from warplens.program.operands import Register
 
 _LEAVING = (Action.CALL, Action.RETURN)
 _WITH_PROTOCOLS = (Unit.WARPGROUP, Unit.TENSOR_MEMORY)
@@ -47,8 +48,8 @@ class Plan:
         own = (replace(each, control=word) for each, word in zip(self.code.instructions, self.controls, strict=False))
         facts = Facts(replace(self.code, instructions=(*own, *self.code.instructions[len(self.words) :])))
         for index, word in enumerate(self.words):
-            usage = facts.usages[index]
-            facts.usages[index] = usage._replace(reads=usage.reads | _unseen_reads(word, facts.traits[index]))
+            usage = in_hardware(facts.usages[index], facts.traits[index])
+            facts.usages[index] = usage._replace(reads=usage.reads | _descriptor(word))
         return facts
 
     def change(self, index: int, **fields: Any) -> None:
@@ -75,10 +76,8 @@ class Plan:
         return bool(effects) and is_ordinary and not is_call and self.facts.units[index] is not Unit.MBARRIER
 
 
-def _unseen_reads(word: Word, traits: Trait) -> int:
-    """Ampere's descriptors, and the predicates outside the mask of an instruction that restores some of them."""
-    if Trait.RESTORES_PREDICATES in traits:
-        return bits(Register("P", number) for number in range(FILE_SIZES["P"]))
+def _descriptor(word: Word) -> int:
+    """The registers of the descriptor that an access has on Ampere, which its text does not show."""
     if word.pattern and word.pattern.descriptor:
         first = Register("UR", word.pattern.descriptor.bits.read(word.bits))
         return bits([first, first.following(1)])

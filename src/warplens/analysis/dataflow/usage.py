@@ -7,10 +7,12 @@ from warplens.analysis.cfg.guards import Guard
 from warplens.analysis.dataflow.liveness import BIT, bits
 from warplens.ir.effects import Semantics, Wait
 from warplens.ir.nodes import is_constant
-from warplens.isa import Unit, unit_of
+from warplens.isa import Trait, Unit, unit_of
 from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
-from warplens.program.operands import ZERO, RegisterOperand
+from warplens.program.operands import FILE_SIZES, ZERO, Register, RegisterOperand
+
+_PREDICATES = bits(Register("P", number) for number in range(FILE_SIZES["P"]))
 
 
 class Usage(NamedTuple):
@@ -39,6 +41,13 @@ def _named(instruction: Instruction, arch: Arch) -> int:
     nearby = (r.following(i) for r in named for i in range(span if r.file.endswith("R") else 1))
     flags = (r for r in BIT if r.file == "CC") if ".CC" in instruction.text else ()
     return bits([*(register for register in nearby if register in BIT), *flags])
+
+
+def in_hardware(usage: Usage, traits: Trait) -> Usage:
+    """`R2P` reads the predicates outside its mask and writes them back, so it can undo a write that is under way."""
+    if Trait.RESTORES_PREDICATES in traits and usage.writes & _PREDICATES:
+        return usage._replace(reads=usage.reads | _PREDICATES)
+    return usage
 
 
 def usages(flow: Flow) -> list[Usage]:

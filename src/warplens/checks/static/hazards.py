@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warplens.analysis.dataflow.liveness import members
+from warplens.analysis.dataflow.liveness import BIT, members
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling.scoreboards import Hazard
 from warplens.analysis.scheduling.stalls import Distance, cycles_after
@@ -32,6 +32,14 @@ def names(registers: int) -> str:
 
 def brief(instruction: Instruction) -> str:
     return f"the {instruction.form.opcode} at {instruction.address:#x}"
+
+
+def _why_read(facts: Facts, consumer: int, registers: int) -> str:
+    """An explanation, if an instruction's text does not show that it uses the registers."""
+    usage = facts.usages[consumer]
+    if registers & (usage.reads | usage.writes):
+        return ""
+    return f"; {facts.code.instructions[consumer].form.opcode} reads and rewrites the predicates outside its mask"
 
 
 def missing_waits(facts: Facts) -> Iterator[Problem]:
@@ -63,6 +71,7 @@ def _describe(facts: Facts, hazard: Hazard) -> tuple[str, str]:
         cause = f"{registers} is overwritten while {brief(earlier)} may still write it afterwards"
     else:
         cause = f"{registers} is read before {brief(earlier)} is known to have written it"
+        cause += _why_read(facts, hazard.consumer, hazard.registers)
     boards = [board for board, behind in enumerate(hazard.behind) if behind >= 0]
     if not boards:
         side = "write" if hazard.operation.writes else "read"
@@ -91,6 +100,7 @@ def short_stalls(facts: Facts) -> Iterator[Problem]:
         message = (
             f"{distance.register} is {verb} {cycles} after {brief(producer)} issues, but that needs {needed} ({origin})"
         )
+        message += _why_read(facts, consumer, BIT[distance.register])
         stall = (producer.control.stall if producer.control else 0) + missing
         needs_yield = stall > LONGEST_STALL_WITHOUT_YIELD and not (producer.control and producer.control.yields)
         with_yield = ", and set its yield flag" * needs_yield
