@@ -4,6 +4,7 @@ import functools
 import math
 import pickle
 import re
+from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -42,6 +43,7 @@ from warplens.readers.binary import decoding, line_table
 from warplens.readers.binary.disassembling import Disassembler
 from warplens.readers.binary.elf import Elf, Section, Symbol
 from warplens.readers.binary.nvinfo import Attribute, Info
+from warplens.readers.binary.shared_layout import SharedLayout, shared_layout
 from warplens.readers.listing import assembly, grid_barrier, rows
 
 _BANK = re.compile(r"\.nv\.constant(\d{1,2})(?:\.(.*))?")
@@ -126,7 +128,6 @@ class Cubin:
         bank = info.first(Attribute.PARAMETER_BANK, "<IH")
         parameter_base = bank[1] if bank else self.arch.parameter_base
         most = info.first(Attribute.MAX_THREADS, "<III")
-        shared = self.elf.by_name.get(f".nv.shared.{name}")
         note = self.elf.by_name.get(".note.nv.cuinfo")
         return KernelInfo(
             name,
@@ -136,7 +137,7 @@ class Cubin:
             parameter_base=parameter_base,
             parameters=tuple(parameters),
             registers=self.registers(name),
-            static_shared=max(shared.size - self.arch.shared_base, 0) if shared else 0,
+            static_shared=self._shared_layout(name).size,
             stack=stack,
             max_threads=math.prod(most) if most else None,
             required_block=info.first(Attribute.REQUIRED_THREADS, "<III"),
@@ -152,6 +153,12 @@ class Cubin:
             virtual_arch=int.from_bytes(self.elf.contents(note)[26:28], "little") if note else None,
             references=self._references(name, parameter_base),
         )
+
+    def _shared_layout(self, kernel: str) -> SharedLayout:
+        if self.elf.is_relocatable:
+            return shared_layout(self.elf, self.symbols, [kernel, *sorted(self.address_taken)])
+        section = self.elf.by_name.get(f".nv.shared.{kernel}")
+        return SharedLayout({}, max(section.size - self.arch.shared_base, 0) if section else 0)
 
     def _key(self, kernel: str) -> str:
         return cache.digest(self._digest, kernel, decoding.chosen_decoder())
@@ -202,6 +209,8 @@ class Cubin:
 
     def _address(self, symbol: Symbol, generic: bool = False) -> int | None:
         section = self.elf.section_name(symbol)
+        if symbol.is_shared and self.elf.is_relocatable:  # Each kernel has its own place for it.
+            return None
         if symbol.name in self.supplied:
             return self.supplied[symbol.name][0]
         if not symbol.section or symbol.name in DEVICE_RUNTIME:
@@ -285,7 +294,8 @@ class Cubin:
     def code(self, kernel: str) -> Code:
         listing = self.listing(kernel)
         taken = frozenset(self.address_taken)
-        code = assembly.link(listing, self.arch, self._functions, self._addresses, taken)
+        addresses = ChainMap(self._shared_layout(kernel).offsets, self._addresses)
+        code = assembly.link(listing, self.arch, self._functions, addresses, taken)
         called = {name: self.bases[name] for name in code.functions.values() if name in self.bases}
         masks = {
             base + address: mask

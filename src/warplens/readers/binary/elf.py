@@ -51,6 +51,7 @@ class Symbol(NamedTuple):
     name: str
     is_function: bool
     is_entry: bool
+    is_shared: bool
     section: int
     value: int
     size: int
@@ -122,7 +123,7 @@ class Elf:
     def symbols(self) -> list[Symbol]:
         strings = self.named(".strtab")
         return [
-            Symbol(_string(strings, name), info & 15 == 2, bool(other & 0x10), *rest)
+            Symbol(_string(strings, name), info & 15 == 2, bool(other & 0x10), bool(other & 0x40), *rest)
             for name, info, other, *rest in self.table(".symtab", SYMBOL_LAYOUT)
         ]
 

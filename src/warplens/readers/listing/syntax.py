@@ -29,6 +29,7 @@ _TERM = re.compile(r"\+?(?:(U?R(?:\d{1,3}|Z))((?:\.\w+)*)|(-?)(0[xX][0-9a-fA-F]{
 _REGISTER = re.compile(r"([A-Z]+?)(\d+|Z|T)")
 # Below each architecture: where a literal starts in an encoding, and where a short one has its sign.
 _LITERAL_PLACES = {32: (26, 45), 50: (23, 59), 70: (20, 56), 1000: (32, 63)}
+_SYMBOLIC_OFFSET = re.compile(r"(?P<start> \[[\w.+]*)`\((?P<expression>[^][]*)\)\]")
 _SUMMAND = re.compile(rf"([-+]?)\s*\(*\s*({_SYMBOL})")
 
 
@@ -67,13 +68,23 @@ def tidy(text: str) -> str:
 
 def parse(text: str, resolve: Resolve) -> Form:
     """Read a tidy instruction. `resolve` gives the address of a label or symbol, or None."""
-    parsed = _parse(text)
+    parsed = _parse(_with_offsets(text, resolve) if "`" in text else text)
     if not parsed.symbols:
         return parsed.form
     operands = list(parsed.form.operands)
     for position, part, expression in parsed.symbols:
         operands[position] = _resolved(operands[position], part, expression, resolve)
     return parsed.form._replace(operands=tuple(operands))
+
+
+def _with_offsets(text: str, resolve: Resolve) -> str:
+    """Code that has not been linked may have a symbol as the offset of an address."""
+
+    def offset(found: re.Match[str]) -> str:
+        value = evaluate(found["expression"], resolve)
+        return found[0] if value is None else f"{found['start']}{value:#x}]"
+
+    return _SYMBOLIC_OFFSET.sub(offset, text)
 
 
 def reused_operands(text: str) -> tuple[int, ...]:
