@@ -23,8 +23,8 @@ HEADER = ".version 9.1\n.target {}\n.address_size 64\n"
 HEADER_LINES = HEADER.count("\n")
 
 
-def statements():
-    for line in pathlib.Path(__file__).with_name("ptx_forms.txt").read_text().splitlines():
+def statements(file="ptx_forms.txt"):
+    for line in pathlib.Path(__file__).with_name(file).read_text().splitlines():
         if not line.startswith("#"):
             parts = re.split(r"<(.*?)>", line)
             choices = [part.split("|") if position % 2 else [part] for position, part in enumerate(parts)]

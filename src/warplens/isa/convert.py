@@ -52,15 +52,25 @@ def with_signs(op: Operation, which: int, value: Value) -> Value:
     return -value if op[which].take_sign("-") else value
 
 
-def read_float(op: Operation, which: int, format: Format, flushed: bool = False) -> Value:
-    """An operand as an F32, or as an F64 if it is one."""
+def signs_unless_nan(op: Operation, which: int, values: list[Value]) -> list[Value]:
+    """Where doubles are read or made, an operand's `-` and `| |` leave a NaN as it is."""
+    signed = [abs(value) for value in values] if op[which].take_sign("|") else values
+    signed = [-value for value in signed] if op[which].take_sign("-") else signed
+    return values if signed is values else list(map(_or_nan, signed, values))
+
+
+def read_float(op: Operation, which: int, format: Format, flushed: bool = False, keeps_nan: bool = False) -> Value:
+    """An operand as an F32, or as an F64 if it is one. `keeps_nan` says that a NaN's sign will reach the result."""
     literal = op[which].operand
     if format in (HALF, BFLOAT) and isinstance(literal, Immediate) and literal.bits is None:
         return op.read_plain(which, F32)
     value = read_piece(op, which, format.storage)
-    value = flush(value) if flushed and format is SINGLE else value
-    signed = with_signs(op, which, value if value.type.floating else widen(value, format))
-    return _or_nan(signed, value) if format is DOUBLE else signed  # A double's NaN keeps its sign.
+    if flushed and format is SINGLE:
+        value = flush(value)
+    elif flushed and format is BFLOAT:
+        value = flush(value, format)
+    value = value if value.type.floating else widen(value, format)
+    return signs_unless_nan(op, which, [value])[0] if format is DOUBLE or keeps_nan else with_signs(op, which, value)
 
 
 @fine_print
@@ -86,7 +96,7 @@ def float_to_float(op: Operation) -> None:
     """Convert a float of the second format to the first. Before Volta it also does what `FRND` does."""
     target = op.choose(_FLOATS, SINGLE)
     flushed = op.has("FTZ")
-    value = read_float(op, 1, op.choose(_FLOATS, target), flushed)
+    value = read_float(op, 1, op.choose(_FLOATS, target), flushed, keeps_nan=target is DOUBLE)
     op.allow("PASS")
     if whole := op.which(*_TO_WHOLE):
         value = _whole(value, _TO_WHOLE[whole])
@@ -147,10 +157,14 @@ def floats_to_packed_integers(op: Operation) -> None:
 @instruction("I2FP", unit=Unit.ALU)
 @instruction("UI2F", "UI2FP", unit=Unit.UNIFORM)
 def integer_to_float(op: Operation) -> None:
-    """Convert an integer to a float, with a rounding mode."""
+    """Convert an integer to a float, with a rounding mode. An immediate is the high word of a 64-bit integer."""
     format = op.choose(_FLOATS, SINGLE)
     rounding = op.choose(ROUNDINGS, Rounding.NEAREST)
     value = read_piece(op, 1, op.choose(INTEGERS, S32))
+    if value.type.bits == 64 and op[1].is_literal:
+        if op.arch.number < 50:
+            raise op[1].refuse("a register or a constant")
+        value <<= 32
     if op[1].signs and value.type.bits < 64:
         value = with_signs(op, 1, value.to(S64))
     if format.storage.floating:
@@ -191,7 +205,8 @@ def pack_integers(op: Operation) -> None:
     lowest = -(1 << bits - 1) if signed and not op.has("SATRELU") else 0
     high, low = (clamp(op.read(i, S32), lowest, (1 << bits - signed) - 1).raw & (1 << bits) - 1 for i in (1, 2))
     op[3].take_suffix(str(32 - 2 * bits))
-    op.write(0, op.read(3, U32) << 2 * bits | high << bits | low)
+    kept = op.read(3, U32) >> 16 if op[3].take_suffix("H1") else op.read(3, U32)
+    op.write(0, kept << 2 * bits | high << bits | low)
 
 
 @instruction("F2FP", unit=Unit.ALU, since=75)

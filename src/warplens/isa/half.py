@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from warplens.ir.functions import named
-from warplens.ir.types import F16, F32, F64, U16, U32
+from warplens.ir.types import F16, F32, F64, U16, U32, Rounding
 from warplens.ir.values import Value, canonical, from_bits, join, number, select, split
 from warplens.isa.compare import combiner, float_relation
 from warplens.isa.floating import extreme, with_xor_sign
@@ -26,8 +26,8 @@ from warplens.isa.traits import Unit
 from warplens.program.arch import Arch
 from warplens.program.instruction import Form
 
-# Which halves of an operand go to the low and the high half of the result.
-_SWIZZLES = {"H1_H0": (0, 1), "H0_H0": (0, 0), "H1_H1": (1, 1), "H0_H1": (1, 0), "H0_NH1": (0, 1)}
+# Which halves of an operand go to the low and the high half of the result. A name has the high one first.
+_SWIZZLES = {"H1_H0": (0, 1), "H0_H0": (0, 0), "H1_H1": (1, 1), "H0_H1": (1, 0), "H0_NH1": (1, 0)}
 _OUTSIDE = 0x7FF7
 
 
@@ -72,11 +72,11 @@ class _Pairs:
         swizzle = slot.take_suffix(*_SWIZZLES, "F32") or "H1_H0"
         self.bits.append([split(word, U16)[half] for half in _SWIZZLES.get(swizzle, (1, 1))])
         if swizzle == "F32":
-            values = [self._widen(narrow(word.view(F32), self.format))] * 2
+            values = [self._widen(narrow(word.view(F32), self.format, Rounding.ZERO))] * 2
         else:
             values = [_half(word, half, self.format, self.flushed) for half in _SWIZZLES[swizzle]]
         self.before_signs = values
-        values = [values[0], -values[1]] if swizzle == "H0_NH1" else values
+        values = [-values[0], values[1]] if swizzle == "H0_NH1" else values
         values = [abs(value) for value in values] if slot.take_sign("|") else values
         return [-value for value in values] if slot.take_sign("-") else values
 
@@ -141,6 +141,18 @@ def fused_halves(op: Operation) -> None:
     """
     op.allow("MMA")
     _arithmetic(op, 3, lambda a, b, c: odd_sum(a * b, c), tests_factors=op.arch.number >= 90 and op.has("OOB"))
+
+
+@instruction("VHMNMX", unit=Unit.HALF, since=90)
+def extreme_of_three_halves(op: Operation) -> None:
+    """Take the minima of three pairs of halves if the predicate holds, else the maxima."""
+    pairs = _Pairs(op, 1)
+    keep_nan = op.has("NAN")
+    smaller = op.predicate(-1)
+    results = pairs.read()
+    for _ in range(2):
+        results = [extreme(x, y, smaller, keep_nan) for x, y in zip(results, pairs.read(), strict=True)]
+    pairs.write(results)
 
 
 @instruction("HMNMX2", unit=Unit.HALF, since=80)

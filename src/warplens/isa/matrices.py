@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from warplens.ir import routines
 from warplens.ir.routines import Routine
-from warplens.ir.types import U32
-from warplens.ir.values import TRUE, Value, select
+from warplens.ir.types import F64, U32
+from warplens.ir.values import TRUE, Value, high_word, low_word, pair, select
 from warplens.ir.warp import LANE, permuted
 from warplens.isa import tensor_arithmetic as arithmetic
+from warplens.isa.convert import signs_unless_nan
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.products import Product, as_words
 from warplens.isa.registry import instruction
@@ -18,6 +19,7 @@ from warplens.program.instruction import Form
 from warplens.runtime.units.product_layout import Row
 
 _INTEGER_KINDS = ("S8", "U8", "S4", "U4")
+_SIGN_BITS = {"F16": 0x80008000, "BF16": 0x80008000, "TF32": 0x80000000}
 _SHAPES = {f"{m}8{k}": (m, k) for m in (8, 16) for k in (4, 8, 16, 32, 64, 128, 256)}
 _SHAPES |= {f"{m}x8x{k}": (m, k) for m, k in _SHAPES.values()}
 
@@ -92,8 +94,8 @@ def multiply_matrices(op: Operation) -> None:
     adds = op.predicate(op.take(4)) if len(op) > 4 and op[4].is_predicate else TRUE
     op[1].take_suffix("ROW")
     op[2].take_suffix("COL")
-    words = [*_factor(op, 1, sizes[Row.A], kind.left), *_factor(op, 2, sizes[Row.B], kind.right)]
-    addend = [select(adds, word, 0) for word in op.read_words(3, sizes[Row.C])]
+    words = [*_matrix(op, 1, sizes[Row.A], kind.left), *_matrix(op, 2, sizes[Row.B], kind.right)]
+    addend = [select(adds, word, 0) for word in _matrix(op, 3, sizes[Row.C], kind.total)]
     if kind.sparse or kind.scales:
         words += op.read_words(4, sizes[Row.METADATA] + sizes[Row.LEFT_SCALES])
     if kind.scales:
@@ -101,10 +103,13 @@ def multiply_matrices(op: Operation) -> None:
     op.write_words(0, op.call(kind.routine, operands=words + addend, results=len(addend), accumulates=True))
 
 
-def _factor(op: Operation, which: int, count: int, type: str) -> list[Value]:
+def _matrix(op: Operation, which: int, count: int, type: str) -> list[Value]:
     words = op.read_words(which, count)
-    if type == "F64" and op[which].take_sign("-"):
-        return [word ^ i % 2 << 31 for i, word in enumerate(words)]
+    if type == "F64" and op[which].signs:
+        doubles = [pair(low, high, F64) for low, high in zip(words[::2], words[1::2], strict=True)]
+        return [half(value) for value in signs_unless_nan(op, which, doubles) for half in (low_word, high_word)]
+    if type in _SIGN_BITS and which < 3 and op[which].take_sign("-"):
+        return [word ^ _SIGN_BITS[type] for word in words]
     return words
 
 

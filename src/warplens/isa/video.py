@@ -10,14 +10,23 @@ from warplens.isa.convert import read_piece, with_signs
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
 from warplens.isa.traits import Unit
+from warplens.program.operands import Immediate
 
 _SOURCES = {name: type for name, type in INTEGERS.items() if type.bits < 64}
 _MERGES = {"MRG_16H": (16, 16), "MRG_16L": (0, 16), "MRG_8B0": (0, 8), "MRG_8B2": (16, 8)}
 
 
+def _part(op: Operation, which: int, type: Type) -> Value:
+    """A minus sign before an immediate negates it, even where its type is unsigned."""
+    literal = op[which].operand
+    if isinstance(literal, Immediate) and literal.text.startswith("-"):
+        return op.read(which, S32).to(S64)
+    return with_signs(op, which, read_piece(op, which, type).to(S64))
+
+
 def _operands(op: Operation, second: Type = S32) -> list[Value]:
     types = op.choose(_SOURCES, S32), op.choose(_SOURCES, second)
-    return [with_signs(op, i, read_piece(op, i, type).to(S64)) for i, type in zip((1, 2), types, strict=True)]
+    return [_part(op, i, type) for i, type in zip((1, 2), types, strict=True)]
 
 
 def _finish(op: Operation, result: Value, signed: bool = True) -> None:
