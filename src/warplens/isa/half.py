@@ -143,7 +143,7 @@ def fused_halves(op: Operation) -> None:
     _arithmetic(op, 3, lambda a, b, c: odd_sum(a * b, c), tests_factors=op.arch.number >= 90 and op.has("OOB"))
 
 
-@instruction("VHMNMX", unit=Unit.HALF, since=90)
+@instruction("VHMNMX", unit=Unit.ALU, since=90)
 def extreme_of_three_halves(op: Operation) -> None:
     """Take the minima of three pairs of halves if the predicate holds, else the maxima."""
     pairs = _Pairs(op, 1)
