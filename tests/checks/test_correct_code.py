@@ -360,3 +360,26 @@ MEAN = """__global__ void k(float* out, const float* in, int writer) {
 def test_lanes_may_also_divide_by_what_absent_lanes_gave(arch, count, writer, expected):
     arguments = np.zeros(1, np.float32), np.full(16, count, np.float32), writer
     assert kinds(cuda(MEAN, arch=arch).check(1, 8, arguments)) == expected
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["S04 SHFL.UP P1, RZ, R11, 0x12, 0x12"],
+        ["S01 HSET2.BF.LT.FTZ.AND R5, R5, R0, PT", "S01 @!P0 IMAD.MOV.U32 R5, RZ, RZ, R4"],
+        [
+            "S02 HADD2 R14, -R11.reuse.H0_H0, -RZ.H0_H0",
+            "S11 HADD2 R11, -R11.H0_H0, -RZ.H0_H0",
+            "S02 PRMT R11, R11, 0x5410, RZ",
+        ],
+        [
+            "S02 SHF.R.U32.HI R0, RZ, 0x10, R2.reuse",
+            "S08 I2IP.S2.S32.SAT R2, R7, UR6, R2.28",
+            "S01 SHF.R.S32.HI R3, RZ, 0x1f, R2",
+        ],
+    ],
+)
+def test_rare_sequences_that_the_compiler_emits(rows):
+    board = "0" if "SHFL" in rows[0] else "-"
+    text = "\n".join(f"[B------:R-:W{board}:-:{row[:3]}] {row[4:]} ;" for row in rows)
+    assert listing(text).check() == []

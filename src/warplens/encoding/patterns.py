@@ -13,6 +13,8 @@ SCHEDULING = (1 << 17) - 1 << CONTROL_SHIFT
 """The control word but for its reuse flags, which the text shows."""
 REUSE = 15 << 122
 OPCODE = 0xFFF | 1 << 91
+_FIRST_SOURCE = 0xFF << 24
+_FIRST_REUSE_FLAG = 122
 _ZERO_REGISTER = 255
 _UNSCHEDULED = (1 << 128) - 1 & ~SCHEDULING
 
@@ -53,16 +55,21 @@ class Pattern:
 
     @functools.cached_property
     def _reusable(self) -> dict[int, Bits]:
-        """By the bit of its reuse flag, the field of each register that can have one. The flag is printed after it."""
+        """By the bit of its reuse flag, the field of each register that can have one. The flag is printed after it.
+
+        Some forms print none for their first source, which takes that place all the same.
+        """
         found: dict[int, Bits] = {}
+        first: dict[int, Bits] = {}
         latest = None
         for slot in templates.slots(self.template):
             if isinstance(slot, RegisterNumber) and slot.kind == "R":
                 latest = slot.bits
+                first |= {_FIRST_REUSE_FLAG: latest} if latest.mask == _FIRST_SOURCE else {}
             elif latest and isinstance(slot, Choice) and any(".reuse" in str(option) for option in slot.options):
                 flag = slot.bits.mask & REUSE
                 found |= {flag.bit_length() - 1: latest} if flag else {}
-        return found
+        return first | found if found else {}
 
     def sources(self, word: int) -> list[Source]:
         """Without RZ."""

@@ -8,9 +8,7 @@ from warplens.encoding.decoder import Decoded, control_fault
 from warplens.encoding.diagnosis import diagnose
 from warplens.encoding.encoder import encode
 from warplens.encoding.table import table_of
-from warplens.ir import ops
 from warplens.ir.effects import Semantics, Write
-from warplens.ir.nodes import walk
 from warplens.isa import Trait
 from warplens.program.instruction import Instruction
 from warplens.program.module import KernelInfo
@@ -24,7 +22,7 @@ def impossible(kernel: KernelInfo, facts: Facts) -> Iterator[Problem]:
     unallocated = list(_unallocated(kernel, facts))
     for index, meaning in facts.semantics.items():
         yield from _misaligned(index, meaning)
-        if meaning.wide_operands > 1 and _is_arithmetic(meaning):
+        if meaning.wide_operands > 1 and _is_arithmetic(meaning, facts.traits[index]):
             message = f"it has {meaning.wide_operands} immediates or constants, but an encoding has room for one"
             yield Problem(KIND, index, message, "move the others into registers first")
         elif all(problem.instruction != index for problem in unallocated):
@@ -55,11 +53,9 @@ def _misaligned(index: int, meaning: Semantics) -> Iterator[Problem]:
             yield Problem(KIND, index, message, f"use {lower} or {lower.following(alignment)}")
 
 
-def _is_arithmetic(meaning: Semantics) -> bool:
+def _is_arithmetic(meaning: Semantics, traits: Trait) -> bool:
     """Other instructions, shuffles among them, have short fields of their own for their numbers."""
-    writes = [effect for effect in meaning.effects if isinstance(effect, Write)]
-    is_shuffle = any(node.op is ops.SHUFFLE for node in walk(write.value for write in writes))
-    return len(writes) == len(meaning.effects) and not is_shuffle
+    return Trait.CROSSBAR not in traits and all(isinstance(effect, Write) for effect in meaning.effects)
 
 
 def _unallocated(kernel: KernelInfo, facts: Facts) -> Iterator[Problem]:

@@ -45,7 +45,11 @@ def _in_block(facts: Facts, indices: range, table: Table) -> Iterator[Problem]:
             continue
         meaning = facts.semantics.get(index)
         wide = {first for first, _ in meaning.tuples} if meaning else set()
-        for place, number, is_kept in _sources(instruction, table):
+        sources = _sources(instruction, table)
+        if sources is None:
+            kept.clear()
+            continue
+        for place, number, is_kept in sources:
             if Register("R", number) in wide:  # Its upper word takes the other bank's place, as compiled code assumes.
                 kept.pop((place, 1 - number % 2), None)
             old = kept.pop((place, number % 2), None)
@@ -61,12 +65,13 @@ def _in_block(facts: Facts, indices: range, table: Table) -> Iterator[Problem]:
                 kept[key] = each._replace(writer=index)
 
 
-def _sources(instruction: Instruction, table: Table) -> list[Source]:
+def _sources(instruction: Instruction, table: Table) -> list[Source] | None:
+    """None if the tables lack its form."""
     if instruction.encoding is None:
         found = encode(instruction.text, instruction.address, table)
-        return found.pattern.sources(found.word) if found else []
+        return found.pattern.sources(found.word) if found else None
     decoded = decode(instruction.encoding, instruction.address, table)
-    return decoded.pattern.sources(decoded.word) if decoded else []
+    return decoded.pattern.sources(decoded.word) if decoded else None
 
 
 def _problem(facts: Facts, index: int, register: Register, keeper: int, writer: int) -> Problem:
