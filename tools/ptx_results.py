@@ -1,8 +1,10 @@
 """Hold short random programs of PTX to a Hopper GPU's results.
 
-ptx_results.py build FOLDER          compiles them, for `--arch`
-ptx_results.py record FOLDER         on the GPU: writes FOLDER/programs.json, for tests/recorded/random
-ptx_results.py compare FOLDER        runs them here. For another architecture, it leaves out those with floats
+ptx_results.py build FOLDER          compiles them, for `--arch`. Another `--seed` gives others, which need a recording
+ptx_results.py record FOLDER         on the GPU: writes FOLDER/programs.json, as tests/recorded/random has it
+ptx_results.py compare FOLDER        runs them here, against the first of those two files that there is
+
+For another architecture than Hopper, those with floats are left out: its NaNs and its matrix products may differ.
 """
 
 import argparse
@@ -25,7 +27,7 @@ import warplens
 ROOT = pathlib.Path(__file__).parents[1]
 RECORDING = ROOT / "tests/recorded/random/programs.json"
 RECORDED_ARCH = "sm_90a"
-CHAINS, IN_A_CUBIN = 6000, 200
+CHAINS, IN_A_CUBIN = 7000, 200
 
 
 def digest(data):
@@ -80,14 +82,15 @@ def record(folder):
 
 def outcomes(path):
     """For each kernel of a cubin, its name, what became of it, and why."""
-    recorded = json.loads(RECORDING.read_text())
+    own = path.with_name(RECORDING.name)
+    recorded = json.loads((own if own.exists() else RECORDING).read_text())
     found = []
     module = warplens.load(path)
     for name in module.kernels:
         arguments = sources(path.parent)[name].arguments()
         try:
             module[name](1, ptx_programs.THREADS, arguments)
-        except warplens.UnsupportedError as error:
+        except (warplens.UnsupportedError, warplens.InputError) as error:
             found.append((name, "refused", str(error).splitlines()[0]))
             continue
         is_equal = digest(arguments[1].tobytes()) == recorded[name]
@@ -112,9 +115,10 @@ def main():
     parser.add_argument("step", choices=["build", "record", "compare"])
     parser.add_argument("folder", type=pathlib.Path)
     parser.add_argument("--arch", default=RECORDED_ARCH)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if options.step == "build":
-        programs = ptx_programs.programs(CHAINS, 0)
+        programs = ptx_programs.programs(CHAINS, options.seed)
         is_recorded = options.arch == RECORDED_ARCH
         return build(options.folder, options.arch, (each for each in programs if is_recorded or not each.has_floats))
     return record(options.folder) if options.step == "record" else compare(options.folder)

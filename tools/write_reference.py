@@ -13,8 +13,8 @@ HEAD = """# Instructions
 
 `tools/write_reference.py` makes this page from the definitions. `warplens explain IADD3.X` prints one with its code.
 "Recorded" lists the opcodes, and the modifiers, in the sm_90 kernels whose results were recorded on an H100. Not every
-combination of them is covered, and a kernel may not run all of its code. Every other form is inferred, as
-[Accuracy](accuracy.md) describes.
+combination of them is covered, and a kernel may not run all of its code. Every other form is inferred, or held only
+to random programs, as [Accuracy](accuracy.md) describes.
 """
 
 
