@@ -1,7 +1,8 @@
 """Code compiles for processors that the tests may not be running on."""
 
+import llvmlite.binding as llvm
 import pytest
-from support import golden_kernel
+from support import golden_kernel, listing
 
 from warplens.codegen import helpers
 from warplens.codegen.compiled import Compiled
@@ -28,3 +29,21 @@ def test_a_kernel_and_its_helpers_compile(machine, name, variant, is_whole):
     own = (symbol for symbol in sorted(kernel.imports) if not symbol.startswith(("warplens.", "table.", GENERAL)))
     needed = [helpers.write(symbol, host) for symbol in own]
     assert needed and jit.object_code(module([kernel, *needed])[0], host)[18] == machine
+
+
+def test_a_guarded_choice_of_bits_is_not_one_instruction_of_avx512():
+    """LLVM 22 gives the masked form with an operand in memory a wrong table."""
+    kernel = listing(
+        """
+        ISETP.LT.AND P0, PT, R0, 0x14, PT
+        @P0 LOP3.LUT R1, R1, 0x80000000, R2, 0xb8, !PT
+        STS [R0], R1
+        EXIT"""
+    )
+    flow, host = kernel.internal.facts.flow, HOSTS[0x3E]
+    code = Compiled(lambda: flow, layout_of(flow), "k", keeps_all=True).write(
+        flow.blocks, Tuning((32, 1, 1)), True, host
+    )
+    assembly = jit._target_machine(host).emit_assembly(llvm.parse_assembly(module([code])[0]))
+    choices = [line for line in assembly.splitlines() if "vpternlog" in line]
+    assert choices and not any("{%k" in line for line in choices)

@@ -23,6 +23,10 @@ class Host:
         return self.triple.startswith("x86_64")
 
     @property
+    def has_avx512(self) -> bool:
+        return "+avx512f" in self.features.split(",")
+
+    @property
     def vector_lanes(self) -> int:
         return self.permute[0] if self.permute else 8
 
@@ -34,10 +38,9 @@ class Host:
     @property
     def permute(self) -> tuple[int, str] | None:
         """The lanes in a vector of words, and the intrinsic that rearranges them, if there is one."""
-        features = self.features.split(",")
-        if "+avx512f" in features:
+        if self.has_avx512:
             return 16, "llvm.x86.avx512.permvar.si.512"
-        return (8, "llvm.x86.avx2.permd") if "+avx2" in features else None
+        return (8, "llvm.x86.avx2.permd") if "+avx2" in self.features.split(",") else None
 
 
 @functools.cache

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from warplens.codegen.lowering.vectors import warp_vector
+from warplens.ir import ops
+from warplens.ir.nodes import Node
 from warplens.native.host import Host
 from warplens.native.writer import Function, overload, vector
 from warplens.program.arch import WARP_SIZE
@@ -46,8 +48,25 @@ def opaque(out: Function, element: str, bits: int, value: str) -> str:
 
     For AVX-512, LLVM 22 would fold a masked load into a shuffle with the same mask, which loses the load's zeros.
     """
-    given = warp_vector(element)
-    reals = vector("float", WARP_SIZE * bits // 32)
+    return fenced(out, warp_vector(element), WARP_SIZE * bits, value)
+
+
+def may_be_bit_select(node: Node) -> bool:
+    """Whether LLVM may take it for `x & mask | y & ~mask`.
+
+    For AVX-512, LLVM 22 merges that and a choice of `y` into one `vpternlog`, with a wrong table if `x` is a load.
+    """
+    while node.op is ops.BITCAST:
+        node = node.args[0]
+    masked = [arg.op in (ops.AND, ops.SHL, ops.LSHR) for arg in node.args]
+    if node.op is ops.AND:
+        return any(arg.op is ops.XOR for arg in node.args)
+    return node.op in (ops.OR, ops.XOR) and any(masked) or node.op is ops.ADD and all(masked)
+
+
+def fenced(out: Function, given: str, bits: int, value: str) -> str:
+    """The same vector, of `bits` bits in all, which LLVM can't merge with what uses it."""
+    reals = vector("float", bits // 32)
     argument = reals, out.value(f"bitcast {given} {value} to {reals}")
-    fenced = out.call(reals, f"llvm.arithmetic.fence.{overload(reals)}", argument)
-    return out.value(f"bitcast {reals} {fenced} to {given}")
+    result = out.call(reals, f"llvm.arithmetic.fence.{overload(reals)}", argument)
+    return out.value(f"bitcast {reals} {result} to {given}")

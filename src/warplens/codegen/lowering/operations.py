@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from warplens.codegen.lowering.idioms import gather, high_product
+from warplens.codegen.lowering.idioms import fenced, gather, high_product, may_be_bit_select
 from warplens.ir import ops, tables
 from warplens.ir.nodes import Node
 from warplens.ir.types import BOOL, Rounding, Type
@@ -35,6 +35,11 @@ def lower(out: Function, host: Host, node: Node, args: Sequence[str], width: int
     def filled(type: Type, bits: int) -> str:
         return literal(type, bits) if node.uniform else f"splat ({scalar_type(type)} {literal(type, bits)})"
 
+    def choice(position: int) -> str:
+        arm = node.args[position]
+        is_at_risk = host.has_avx512 and not arm.uniform and arm.type.bits >= 32 and may_be_bit_select(arm)
+        return fenced(out, shaped(arm.type), width * arm.type.bits, args[position]) if is_at_risk else args[position]
+
     op = node.op
     result = shaped(node.type)
     given = shaped(node.args[0].type)
@@ -52,7 +57,7 @@ def lower(out: Function, host: Host, node: Node, args: Sequence[str], width: int
         case ops.FCMP:
             return out.value(f"fcmp {node.detail} {given} {listed}")
         case ops.SELECT:
-            return out.value(f"select {given} {args[0]}, {result} {args[1]}, {result} {args[2]}")
+            return out.value(f"select {given} {args[0]}, {result} {choice(1)}, {result} {choice(2)}")
         case ops.FPTOSI | ops.FPTOUI:
             converted = out.value(f"{op.name} {given} {listed} to {result}")
             return out.value(f"freeze {result} {converted}")  # Out of range, it would be poison.
