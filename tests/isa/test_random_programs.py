@@ -1,4 +1,4 @@
-"""Some of the random programs of tools/ptx_results.py, against an H200's results."""
+"""Some of the random programs of tools/ptx_results.py, against a Hopper GPU's results."""
 
 import re
 
