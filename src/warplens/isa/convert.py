@@ -65,9 +65,7 @@ def read_float(op: Operation, which: int, format: Format, flushed: bool = False,
     if format in (HALF, BFLOAT) and isinstance(literal, Immediate) and literal.bits is None:
         return op.read_plain(which, F32)
     value = read_piece(op, which, format.storage)
-    if flushed and format is SINGLE:
-        value = flush(value)
-    elif flushed and format is BFLOAT:
+    if flushed and format in (SINGLE, BFLOAT):
         value = flush(value, format)
     value = value if value.type.floating else widen(value, format)
     return signs_unless_nan(op, which, [value])[0] if format is DOUBLE or keeps_nan else with_signs(op, which, value)

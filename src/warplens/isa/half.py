@@ -143,21 +143,13 @@ def fused_halves(op: Operation) -> None:
     _arithmetic(op, 3, lambda a, b, c: odd_sum(a * b, c), tests_factors=op.arch.number >= 90 and op.has("OOB"))
 
 
-@instruction("VHMNMX", unit=Unit.ALU, since=90)
-def extreme_of_three_halves(op: Operation) -> None:
-    """Take the minima of three pairs of halves if the predicate holds, else the maxima."""
-    pairs = _Pairs(op, 1)
-    keep_nan = op.has("NAN")
-    smaller = op.predicate(-1)
-    results = pairs.read()
-    for _ in range(2):
-        results = [extreme(x, y, smaller, keep_nan) for x, y in zip(results, pairs.read(), strict=True)]
-    pairs.write(results)
-
-
 @instruction("HMNMX2", unit=Unit.HALF, since=80)
+@instruction("VHMNMX", unit=Unit.ALU, since=90)
 def extreme_halves(op: Operation) -> None:
-    """Take the minima of two pairs of halves if the predicate holds, else the maxima, as `FMNMX` does."""
+    """Take the minima of two pairs of halves if the predicate holds, else the maxima, as `FMNMX` does.
+
+    `VHMNMX`, from Hopper on, takes three pairs.
+    """
     pairs = _Pairs(op, 1)
     keep_nan = op.has("NAN")
     smaller = op.predicate(-1)
@@ -166,7 +158,11 @@ def extreme_halves(op: Operation) -> None:
     b = pairs.read()
     plain_b = pairs.before_signs
     results = [extreme(x, y, smaller, keep_nan) for x, y in zip(a, b, strict=True)]
-    pairs.write(list(map(with_xor_sign, results, plain_a, plain_b)) if op.has("XORSIGN") else results)
+    if op.opcode == "VHMNMX":
+        results = [extreme(x, y, smaller, keep_nan) for x, y in zip(results, pairs.read(), strict=True)]
+    elif op.has("XORSIGN"):
+        results = list(map(with_xor_sign, results, plain_a, plain_b))
+    pairs.write(results)
 
 
 def _tests(op: Operation, pairs: _Pairs) -> list[Value]:

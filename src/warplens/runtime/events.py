@@ -17,9 +17,9 @@ class Events(NamedTuple):
 
     - `on_step(warp, pc, executing, leaving)` comes after an instruction's writes and before its change of control.
       `leaving` has the lanes that take a direct branch.
+    - `on_barrier(warp, name, threads)` comes just before the `on_step` of a block's barrier.
     - `on_access(warp, pc, lanes, space, size, use)` comes after an instruction's own load, store or atomic. The
       addresses are in `WorkerState.low` and `high`, and must stay there for the next observer.
-    - `on_barrier(warp, name, threads)` comes just before the `on_step` of a block's barrier.
     - `on_unit_access` is the same for what the copy, texture and matrix units access.
     - `on_tensor_access(warp, pc, rank, groups, column, count, use)` tells of some columns of a block's tensor memory.
       `groups` has a bit for each 16 of its lanes.

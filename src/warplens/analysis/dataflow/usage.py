@@ -12,7 +12,7 @@ from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
 from warplens.program.operands import FILE_SIZES, ZERO, Register, RegisterOperand
 
-_PREDICATES = bits(Register("P", number) for number in range(FILE_SIZES["P"]))
+PREDICATES = bits(Register("P", number) for number in range(FILE_SIZES["P"]))
 
 
 class Usage(NamedTuple):
@@ -45,8 +45,8 @@ def _named(instruction: Instruction, arch: Arch) -> int:
 
 def in_hardware(usage: Usage, traits: Trait) -> Usage:
     """`R2P` reads the predicates outside its mask and writes them back, so it can undo a write that is under way."""
-    if Trait.RESTORES_PREDICATES in traits and usage.writes & _PREDICATES:
-        return usage._replace(reads=usage.reads | _PREDICATES)
+    if Trait.RESTORES_PREDICATES in traits and usage.writes & PREDICATES:
+        return usage._replace(reads=usage.reads | PREDICATES)
     return usage
 
 

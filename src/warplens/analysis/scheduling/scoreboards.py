@@ -11,14 +11,13 @@ from warplens.analysis.cfg.flow import Flow
 from warplens.analysis.cfg.graph import Edge, Graph
 from warplens.analysis.cfg.guards import Guard, implications, opposite
 from warplens.analysis.dataflow.liveness import BIT, REGISTERS, bits
-from warplens.analysis.dataflow.usage import Usage
+from warplens.analysis.dataflow.usage import PREDICATES, Usage
 from warplens.analysis.scheduling import latencies
 from warplens.isa import Trait, Unit
 from warplens.program.instruction import SCOREBOARDS
 
 _UNCOVERED = -1
 _MEMORY = frozenset({Unit.GLOBAL, Unit.SHARED})
-_PREDICATES = bits(register for register in REGISTERS if register.file == "P")
 LATE_READS = bits(register for register in REGISTERS if register.file == "R")
 
 
@@ -182,7 +181,7 @@ class Scoreboards:
     def early_writes(self, index: int) -> int:
         control = self._code.instructions[index].control
         is_counted = control is not None and control.read_scoreboard is not None
-        return self._usages[index].writes & _PREDICATES if is_counted and self._units[index] == Unit.GLOBAL else 0
+        return self._usages[index].writes & PREDICATES if is_counted and self._units[index] == Unit.GLOBAL else 0
 
     def _is_variable(self, index: int) -> bool:
         control = self._code.instructions[index].control
