@@ -31,6 +31,16 @@ def statements(file="ptx_forms.txt"):
             yield from map("".join, itertools.product(*choices))
 
 
+def filled(text, register):
+    """The text with its operands named. `register` gives a name for a kind."""
+
+    def operand(found):
+        names = ", ".join(register(found[1]) for _ in range(int(found[2] or 1)))
+        return f"{{{names}}}" if found[2] else names
+
+    return re.sub(r"%([pbhrlq])(\d?)\b", operand, text)
+
+
 def kernel(name, statement, is_uniform):
     """One line, which loads every operand before the statement and stores it afterwards."""
     kinds = []
@@ -39,11 +49,7 @@ def kernel(name, statement, is_uniform):
         kinds.append(kind)
         return f"v{len(kinds) - 1}"
 
-    def operand(found):
-        names = ", ".join(register(found[1]) for _ in range(int(found[2] or 1)))
-        return f"{{{names}}}" if found[2] else names
-
-    statement = re.sub(r"%([pbhrlq])(\d?)\b", operand, statement)
+    statement = filled(statement, register)
     source = "param" if is_uniform else "global"
     start = "data" if is_uniform else "place"
     before, after = [], []
@@ -79,13 +85,17 @@ def assemble(arch, lines, folder):
     return []
 
 
+def assembled(arch, lines):
+    with tempfile.TemporaryDirectory() as folder:
+        return assemble(arch, lines, pathlib.Path(folder))
+
+
 def compiled(arch, texts):
     """Each statement that the architecture has, with one of its kernels."""
     lines = [kernel(f"k{n}_{int(same)}", text, same) for n, text in enumerate(texts) for same in (False, True)]
-    with tempfile.TemporaryDirectory() as folder:
-        for start in range(0, len(lines), 400):
-            for image in assemble(arch, lines[start : start + 400], pathlib.Path(folder)):
-                yield from ((texts[int(each.name[1:-2])], each) for each in cubin.kernels(image))
+    for start in range(0, len(lines), 400):
+        for image in assembled(arch, lines[start : start + 400]):
+            yield from ((texts[int(each.name[1:-2])], each) for each in cubin.kernels(image))
 
 
 def main(archs):

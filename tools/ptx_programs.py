@@ -2,10 +2,8 @@
 
 import collections
 import functools
-import pathlib
 import random
 import re
-import tempfile
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +13,6 @@ from warplens.readers.binary import cubin
 
 THREADS, INPUTS, OUTPUTS = 128, 8, 8
 _ORIGINS = (["lane"], ["uniform", "uniform", "uniform", "literal"], ["lane", "literal"], ["lane", "uniform", "literal"])
-_OPERAND = re.compile(r"%([pbhrl])(\d?)\b")
 _NOT_ONLY_COMPUTING = re.compile(
     r"\[|%q|^(bar|mbarrier|fence|tcgen|wgmma|mma\.sp|griddep|createpolicy|isspacep|cvta|mapa|getctarank|elect|mov\.u"
     r"|nanosleep|pmevent|brkpt|alloca|stacksave|activemask)|^(shfl|vote|match).*%r$"
@@ -114,14 +111,14 @@ class _Writer:
 
     def _add_one(self, statement, may_guard):
         head, _, rest = statement.partition(",")
-        rest = _filled(rest, self.source)
+        rest = ptx_census.filled(rest, self.source)
         results = []
 
         def result(kind):
             results.append(self.register(kind))
             return results[-1]
 
-        head = _filled(head, result)
+        head = ptx_census.filled(head, result)
         if may_guard and ".sync" not in head and all(name[0] in "hrl" for name in results):
             for name in results:
                 self.lines.append(f"mov.{ptx_census.TYPES[name[0]]} {name}, {self.source(name[0])};")
@@ -139,14 +136,6 @@ class _Writer:
         return " ".join(self.lines)
 
 
-def _filled(text, register):
-    def operand(found):
-        names = ", ".join(register(found[1]) for _ in range(int(found[2] or 1)))
-        return f"{{{names}}}" if found[2] else names
-
-    return _OPERAND.sub(operand, text)
-
-
 def _alone(text, variant, seed):
     chooser = random.Random(f"{text} {variant} {seed}")
     writer = _Writer(chooser, _ORIGINS[variant])
@@ -160,8 +149,7 @@ def statements():
     texts = [text for text in ptx_census.statements() if not _NOT_ONLY_COMPUTING.search(text)]
     texts += ptx_census.statements("ptx_ordinary.txt")
     lines = [_alone(text, 0, 0).entry(f"k{number}") for number, text in enumerate(texts)]
-    with tempfile.TemporaryDirectory() as folder:
-        images = ptx_census.assemble("sm_90a", lines, pathlib.Path(folder))
+    images = ptx_census.assembled("sm_90a", lines)
     return sorted({texts[int(kernel.name[1:])] for image in images for kernel in cubin.kernels(image)})
 
 

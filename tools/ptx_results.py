@@ -16,7 +16,6 @@ import json
 import multiprocessing
 import pathlib
 import sys
-import tempfile
 import types
 
 import ptx_census
@@ -38,11 +37,6 @@ def name_of(program):
     return "k" + hashlib.sha256(repr(tuple(program)).encode()).hexdigest()[:10]
 
 
-def assembled(arch, lines):
-    with tempfile.TemporaryDirectory() as scratch:
-        return ptx_census.assemble(arch, lines, pathlib.Path(scratch))
-
-
 def build(folder, arch, chosen):
     programs = {name_of(program): program for program in chosen}
     folder.mkdir(parents=True, exist_ok=True)
@@ -50,7 +44,7 @@ def build(folder, arch, chosen):
     lines = [program.entry(name) for name, program in programs.items()]
     batches = [lines[start : start + IN_A_CUBIN] for start in range(0, len(lines), IN_A_CUBIN)]
     with multiprocessing.Pool() as pool:
-        images = itertools.chain(*pool.map(functools.partial(assembled, arch), batches))
+        images = itertools.chain(*pool.map(functools.partial(ptx_census.assembled, arch), batches))
     for number, image in enumerate(images):
         (folder / f"{number}.cubin").write_bytes(image)
 
