@@ -131,6 +131,7 @@ class KernelInfo:
 
     `image` is the cubin that it is in, and `virtual_arch` the number of the PTX target that it was compiled through.
     `references` are the handles of its texture and surface references, which the driver puts after the parameters.
+    `grid_counts_clusters` is true for a kernel with `__block_size__`, whose launches give the grid in clusters.
     """
 
     name: str
@@ -146,6 +147,8 @@ class KernelInfo:
     required_block: tuple[int, ...] | None = None
     cluster: tuple[int, ...] | None = None
     needs_cluster: bool = False
+    max_cluster_blocks: int | None = None
+    grid_counts_clusters: bool = False
     barriers: int = 0
     banks: Mapping[int, Segment] = field(default_factory=dict)
     data: Data | None = None

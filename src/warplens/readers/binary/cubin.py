@@ -143,6 +143,8 @@ class Cubin:
             required_block=info.first(Attribute.REQUIRED_THREADS, "<III"),
             cluster=info.first(Attribute.CLUSTER, "<III"),
             needs_cluster=Attribute.EXPLICIT_CLUSTER in info.small,
+            max_cluster_blocks=next(iter(info.words(Attribute.MAX_CLUSTER_RANK)), None),
+            grid_counts_clusters=Attribute.BLOCKS_ARE_CLUSTERS in info.small,
             barriers=info.small.get(Attribute.BARRIERS, 0) & 0xFF,
             banks=banks,
             data=data,

@@ -34,9 +34,11 @@ class Attribute(IntEnum):
     BRANCH_TARGETS = 0x34
     CLUSTER = 0x3D
     EXPLICIT_CLUSTER = 0x3E
+    MAX_CLUSTER_RANK = 0x3F
     LARGE_PARAMETER = 0x45
     BARRIERS = 0x4C
     ANNOTATIONS = 0x55
+    BLOCKS_ARE_CLUSTERS = 0x5B
 
 
 class Record(NamedTuple):
