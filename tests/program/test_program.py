@@ -31,3 +31,8 @@ def test_every_value_of_a_control_words_field_is_read(field, position, count):
 )
 def test_code_runs_on_later_members_of_its_family(code, gpu, runs):
     assert Arch.parse(code).runs_on(Arch.parse(gpu)) == runs
+
+
+def test_an_architecture_uses_its_own_data_or_else_its_nearest_relatives():
+    available = {80, 86, 89}, {80, 86}, {75, 80}, {75, 90}
+    assert [Arch(89).nearest_in(numbers) for numbers in available] == [89, 86, 80, None]

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from warplens.program.arch import Arch
 
 DATA = Path(__file__).with_name("habits.json")
-_LIKE = {87: 86, 88: 86, 101: 100, 103: 100, 110: 100, 121: 120}
 
 
 class Habit(NamedTuple):
@@ -25,10 +24,10 @@ class Habit(NamedTuple):
 
 
 def habit_of(opcode: str, arch: Arch) -> Habit | None:
-    row = _table()[str(_LIKE.get(arch.number, arch.number))].get(opcode)
+    row = _table()[arch.nearest_in(_table()) or arch.number].get(opcode)
     return Habit(*row) if row else None
 
 
 @functools.cache
-def _table() -> dict[str, dict[str, tuple[bool, bool, int, int, int]]]:
-    return dict(json.loads(DATA.read_text()))
+def _table() -> dict[int, dict[str, tuple[bool, bool, int, int, int]]]:
+    return {int(number): rows for number, rows in json.loads(DATA.read_text()).items()}

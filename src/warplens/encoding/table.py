@@ -7,16 +7,15 @@ from pathlib import Path
 
 from warplens.encoding.patterns import Pattern
 from warplens.encoding.templates import Parser
-from warplens.program.arch import Arch
+from warplens.program.arch import ARCHITECTURES, Arch
 
 FOLDER = Path(__file__).with_name("tables")
+_FILES = {75: "turing", 80: "ampere", 90: "hopper", 100: "blackwell_100", 120: "blackwell_120"}
 FAMILIES = {
-    "turing": (75,),
-    "ampere": (80, 86, 87, 88, 89),
-    "hopper": (90,),
-    "blackwell_100": (100, 101, 103, 110),
-    "blackwell_120": (120, 121),
+    name: tuple(arch.number for arch in ARCHITECTURES if arch.nearest_in(_FILES) == first)
+    for first, name in _FILES.items()
 }
+"""The architectures that share each table's file."""
 EVERY_MEMBER = "all"
 _OPCODE_DIGITS = slice(29, 32)
 _MNEMONIC = re.compile(r"(?:<[^<>]*>)*(?:@\S+ )?(\w+)")

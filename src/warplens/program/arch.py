@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from warplens.errors import InputError
@@ -62,6 +62,10 @@ _MULTIPROCESSORS = {
     121: Multiprocessor(48, 24, 100 * KIB, 99 * KIB),
 }
 
+# Each architecture's nearest relative, whose data it uses where none was derived for it.
+_RELATIVES = {50: 52, 53: 52, 60: 61, 62: 61, 72: 70, 86: 80, 87: 86, 88: 86, 89: 86, 101: 100, 103: 100, 110: 100}
+_RELATIVES |= {121: 120}
+
 _GENERATIONS = {20: "Fermi", 30: "Kepler", 50: "Maxwell", 60: "Pascal", 70: "Volta", 75: "Turing", 80: "Ampere"}
 _GENERATIONS |= {89: "Ada", 90: "Hopper", 100: "Blackwell"}
 _PARAMETER_BASES = {20: 0x20, 30: 0x140, 70: 0x160, 90: 0x210, 100: 0x380}
@@ -117,6 +121,13 @@ class Arch:
             return self.number == gpu.number
         return self.number // 10 == gpu.number // 10 and self.number <= gpu.number
 
+    def nearest_in(self, numbers: Container[int]) -> int | None:
+        """Choose whose data to use: this architecture's if `numbers` has it, or else its nearest relative's."""
+        number: int | None = self.number
+        while number is not None and number not in numbers:
+            number = _RELATIVES.get(number)
+        return number
+
     @functools.cached_property
     def generation(self) -> str:
         return _GENERATIONS[self._newest(_GENERATIONS)]
@@ -162,4 +173,8 @@ class Arch:
         return KIB if self.number >= 90 else 0
 
     def _newest(self, table: Mapping[int, object]) -> int:
+        """Return the table's last key that is no later than this architecture."""
         return max(number for number in table if number <= self.number)
+
+
+ARCHITECTURES = tuple(map(Arch, _MULTIPROCESSORS))

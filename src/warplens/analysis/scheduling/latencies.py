@@ -26,8 +26,6 @@ _ALWAYS_VARIABLE = SHARED_QUEUE | {
     Unit.TENSOR_MEMORY,
 }
 _FAST_DOUBLES = (70, 80, 90, 100)
-# The architectures that were surveyed. Each of the others is taken to be like the one that it maps to.
-_LIKE = {50: 52, 53: 52, 60: 61, 62: 61, 72: 70, 87: 86, 88: 86, 89: 86, 101: 100, 103: 100, 110: 100, 121: 120}
 DATA = Path(__file__).with_name("latencies.json")
 ANY = "*"
 _MARGIN = 2  # A unit that the survey never saw as the consumer may read its operands this much later than those it saw.
@@ -35,8 +33,10 @@ UNPROTECTED = bits(register for register in REGISTERS if register.file != "B")
 """The registers that software must schedule. The branch unit keeps its convergence barriers in order itself."""
 
 
+@functools.cache
 def surveyed_as(arch: Arch) -> str:
-    return f"sm_{_LIKE.get(arch.number, arch.number)}"
+    """Return the name of the architecture whose latencies apply to `arch`."""
+    return f"sm_{arch.nearest_in({Arch.parse(name).number for name in _table()}) or arch.number}"
 
 
 def is_variable(unit: Unit, arch: Arch) -> bool:
