@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from warplens.analysis.cfg.flow import transfers
 from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
+from warplens.analysis.solver import reachable
 from warplens.ir.effects import BY_MEMBER_MASK, Action, Branch, Control, Token, Wait
 from warplens.isa import Trait, definition_of
 from warplens.program.arch import Arch
@@ -62,14 +63,10 @@ def carry_chains(facts: Facts) -> list[CarryChain]:
     chains = []
     seen = set[int]()
     for first in sorted(neighbours):
-        chain = set()
-        waiting = [first]
-        while waiting:
-            if (index := waiting.pop()) not in seen:
-                seen.add(index)
-                chain.add(index)
-                waiting += neighbours[index]
-        if ordered := sorted(chain):
+        if first not in seen:
+            chain = reachable([first], neighbours.__getitem__)
+            seen |= chain
+            ordered = sorted(chain)
             registers = (str(r) for i in ordered if i in facts.semantics for r in facts.semantics[i].carries_in)
             addresses = tuple(facts.code.instructions[i].address for i in ordered)
             chains.append(CarryChain(addresses, tuple(dict.fromkeys(registers)), bool(chain & broken)))
@@ -117,11 +114,11 @@ def _cycles(facts: Facts, start: int, end: int) -> bool:
         return True
     first = flow.block_number(code.index_at[start])
     last = flow.block_number(code.index_at[end])
-    reachable = {flow.blocks[first].start}
-    for block in flow.blocks[first : last + 1]:
-        if block.start in reachable:
-            reachable.update(flow.successors(block))
-    return flow.blocks[last].start in reachable
+
+    def later_blocks(number: int) -> list[int]:
+        return [n for n in map(flow.block_number, flow.successors(flow.blocks[number])) if number < n <= last]
+
+    return last in reachable([first], later_blocks)
 
 
 def collectives(facts: Facts) -> Iterator[Collective]:

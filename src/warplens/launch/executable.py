@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from warplens import cache, collector
+from warplens.analysis import yield_insertion
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.codegen.compiled import Compiled
 from warplens.codegen.layout import Layout, layout_of
@@ -16,7 +17,7 @@ from warplens.ir import ops
 from warplens.ir.effects import Accessing, Action, Atomic, Branch, Control, Semantics, Space, Write
 from warplens.ir.nodes import walk
 from warplens.isa import Refusal, Trait, lift, traits_of
-from warplens.launch import completion, pacing
+from warplens.launch import completion
 from warplens.launch.completion import MissingInput
 from warplens.launch.constants import known_offsets
 from warplens.launch.instruments import Instrument
@@ -161,8 +162,8 @@ class Executable:
             flow = plain = self.flow
             for instrument in instruments:
                 flow = Flow(flow.code, instrument.apply(flow), _BLOCK_INSTRUCTIONS)
-            if pauses := pacing.pauses(plain):
-                flow = Flow(flow.code, pacing.with_pauses(flow, pauses), _BLOCK_INSTRUCTIONS)
+            if yields := yield_insertion.yield_points(plain):
+                flow = Flow(flow.code, yield_insertion.with_yields(flow, yields), _BLOCK_INSTRUCTIONS)
             self._flows[keys] = flow
         return flow
 

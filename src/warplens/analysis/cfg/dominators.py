@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from warplens.analysis.solver import reachable
+
 
 class Dominators:
     """`order` is reverse postorder, which keeps to the order of the successors where it can."""
@@ -56,13 +58,8 @@ class Dominators:
 
     def _loop(self, header: int) -> set[int]:
         """The nodes of the natural loop that starts here, or none."""
-        waiting = [node for node in self.predecessors[header] if self.dominates(header, node)]
-        body = {header} if waiting else set()
-        while waiting:
-            if (node := waiting.pop()) not in body:
-                body.add(node)
-                waiting += self.predecessors[node]
-        return body
+        latches = [node for node in self.predecessors[header] if self.dominates(header, node)]
+        return reachable(latches, lambda node: () if node == header else self.predecessors[node])
 
 
 def _postorder(entry: int, successors: Callable[[int], Sequence[int]]) -> Iterator[int]:

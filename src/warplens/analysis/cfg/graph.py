@@ -5,12 +5,12 @@ leads only to its own caller, and a `SYNC` to its own `SSY`'s target.
 """
 
 import functools
-import heapq
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from warplens.analysis.cfg.flow import BasicBlock, Flow, departures, may_go_on, transfers
+from warplens.analysis.cfg.flow import BasicBlock, Flow, departures, has_action, may_go_on, transfers
 from warplens.analysis.cfg.guards import Guard, agreed_on, ruled_out_by, tested_by
+from warplens.analysis.solver import predecessors, reachable, solve
 from warplens.ir.effects import Action, Branch, Control, Semantics, Token
 from warplens.ir.nodes import is_constant
 
@@ -155,19 +155,9 @@ class Graph:
     def _returning(self) -> set[int]:
         """The blocks from which a return can be reached."""
         flow = self.flow
-        before: dict[int | None, list[int]] = {}
-        found: list[int] = []
-        for block in flow.blocks:
-            changes = transfers(flow.meanings[block.end - 1])
-            for start in flow.successors(block, into_calls=False):
-                before.setdefault(start, []).append(block.start)
-            found += [block.start for t in changes if isinstance(t, Control) and t.action is Action.RETURN]
-        returning = set(found)
-        while found:
-            earlier = [start for start in before.get(found.pop(), ()) if start not in returning]
-            returning.update(earlier)
-            found += earlier
-        return returning
+        successors = [list(map(flow.block_number, flow.successors(block, into_calls=False))) for block in flow.blocks]
+        returns = (n for n, block in enumerate(flow.blocks) if has_action(flow.meanings[block.end - 1], Action.RETURN))
+        return {flow.blocks[number].start for number in reachable(returns, predecessors(successors).__getitem__)}
 
     @functools.cached_property
     def order(self) -> list[int]:
@@ -185,27 +175,24 @@ class Graph:
     def forward(
         self,
         start: Callable[[int], _S],
-        through: Callable[[int, _S], _S],
+        transfer: Callable[[int, _S], _S],
         along: Callable[[Edge, _S], _S],
         join: Callable[[_S, _S], _S | None],
     ) -> dict[int, _S]:
-        """The state at the start of each node. `join` gives the new state, or None if the old covers what arrives."""
-        states = {root: start(root) for root in self.roots}
-        waiting = sorted((self.order[root], root) for root in self.roots)
-        queued = set(self.roots)
-        while waiting:
-            _, node = heapq.heappop(waiting)
-            queued.remove(node)
-            after = through(node, states[node])
-            for edge in self.edges[node]:
-                arriving = along(edge, after)
-                merged = join(states[edge.node], arriving) if edge.node in states else arriving
-                if merged is not None:
-                    states[edge.node] = merged
-                    if edge.node not in queued:
-                        queued.add(edge.node)
-                        heapq.heappush(waiting, (self.order[edge.node], edge.node))
-        return states
+        """Solve a forward dataflow problem on this graph, and return the state at the start of each node.
+
+        `start` gives a root's state, `transfer` carries a state through a node, and `along` carries it over an edge.
+        `join` is as for `solver.solve`.
+        """
+
+        def propagate(node: int, before: _S) -> list[tuple[int, _S]]:
+            after = transfer(node, before)
+            return [(edge.node, along(edge, after)) for edge in self.edges[node]]
+
+        return solve({root: start(root) for root in self.roots}, propagate, join, self.order.__getitem__)
+
+    def successors(self, node: int) -> list[int]:
+        return [edge.node for edge in self.edges[node]]
 
     def call_depth(self, node: int) -> int:
         return sum(token is Token.RETURN for token, _ in self._contexts[node])

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from warplens.analysis.cfg.flow import Flow, may_go_on, transfers
+from warplens.analysis.solver import join_bits, solve_backward
 from warplens.ir.effects import Action, Branch, Semantics, Write
 from warplens.ir.nodes import is_constant
 from warplens.program.operands import FILE_SIZES, Register
@@ -32,22 +33,12 @@ def overwritten(meaning: Semantics) -> int:
     return bits(write.register for write in writes if is_constant(write.when, 1))
 
 
-def solve(successors: Sequence[Sequence[int]], reads: Sequence[int], kills: Sequence[int]) -> list[int]:
-    """What is live at the end of each node of a graph, given what each reads before writing it, and overwrites."""
-    predecessors: list[list[int]] = [[] for _ in successors]
-    for node, targets in enumerate(successors):
-        for target in targets:
-            predecessors[target].append(node)
-    live_out = [0] * len(successors)
-    waiting = dict.fromkeys(range(len(successors)))
-    while waiting:
-        node, _ = waiting.popitem()
-        live_in = reads[node] | live_out[node] & ~kills[node]
-        for before in predecessors[node]:
-            if live_in & ~live_out[before]:
-                live_out[before] |= live_in
-                waiting[before] = None
-    return live_out
+def live_at_ends(successors: Sequence[Sequence[int]], reads: Sequence[int], kills: Sequence[int]) -> list[int]:
+    """Return the registers that are live at the end of each node of a graph.
+
+    `reads` has the registers that each node reads before it writes them, and `kills` those that it overwrites.
+    """
+    return solve_backward(successors, 0, lambda node, live: reads[node] | live & ~kills[node], join_bits)
 
 
 class LiveRegisters(NamedTuple):
@@ -81,6 +72,6 @@ def surely_enough(flow: Flow) -> LiveRegisters:
                 killed = killed | overwritten(meaning)
         reads.append(read)
         kills.append(killed)
-    at_ends = solve([*successors, []], [*reads, EVERYTHING], [*kills, 0])[:-1]
+    at_ends = live_at_ends([*successors, []], [*reads, EVERYTHING], [*kills, 0])[:-1]
     at_starts = [read | live & ~killed for read, live, killed in zip(reads, at_ends, kills, strict=True)]
     return LiveRegisters(at_starts, at_ends)

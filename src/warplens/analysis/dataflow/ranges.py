@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from warplens.analysis.cfg.flow import BasicBlock
 from warplens.analysis.cfg.graph import Graph
 from warplens.analysis.cfg.guards import Guard, opposite
-from warplens.analysis.dataflow.liveness import BIT, EVERYTHING, solve
+from warplens.analysis.dataflow.liveness import BIT, EVERYTHING, live_at_ends
 from warplens.analysis.dataflow.usage import Usage
+from warplens.analysis.solver import join_bits
 
 
 def _backward(block: BasicBlock, usages: list[Usage], live: int) -> Iterator[int]:
@@ -40,8 +41,8 @@ def live_before(graph: Graph, usages: list[Usage]) -> list[int]:
     summaries = {
         block: (_at_start(block, usages, 0), ~_at_start(block, usages, EVERYTHING)) for block in set(graph.blocks)
     }
-    successors = [[edge.node for edge in edges] for edges in graph.edges]
-    live_out = solve(successors, *zip(*(summaries[block] for block in graph.blocks), strict=True))
+    successors = [graph.successors(node) for node in range(len(graph.blocks))]
+    live_out = live_at_ends(successors, *zip(*(summaries[block] for block in graph.blocks), strict=True))
 
     def written_after(node: int, written: int) -> int:
         for index in graph.blocks[node].indices:
@@ -52,7 +53,7 @@ def live_before(graph: Graph, usages: list[Usage]) -> list[int]:
         lambda root: 0 if graph.is_entry(root) else EVERYTHING,
         written_after,
         lambda edge, written: EVERYTHING if edge.blind else written,
-        lambda old, new: old | new if new & ~old else None,
+        join_bits,
     )
     result = [0] * len(usages)
     for node, block in enumerate(graph.blocks):

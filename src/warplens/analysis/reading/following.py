@@ -12,6 +12,7 @@ from warplens.analysis.reading.functions import Block, Exit, Function, Join
 from warplens.analysis.reading.slots import Slots, identifier
 from warplens.analysis.reading.statements import TRUE, Kind, Statement, Translation, Written, translate
 from warplens.analysis.reading.ways import Ending, Way, Ways, ways_out
+from warplens.analysis.solver import reachable
 from warplens.ir import ops
 from warplens.ir.effects import Branch, Control, Semantics
 from warplens.ir.nodes import Node, Substitution, constant, walk
@@ -118,20 +119,12 @@ class _Follower:
     def _written_in(self, nodes: Iterable[int]) -> int:
         """By these nodes, or by what they call."""
         graph = self._facts.graph
-        written = 0
-        seen = set(nodes)
-        waiting = list(seen)
         depth = graph.call_depth(self._entry)
-        while waiting:
-            node = waiting.pop()
-            usages = (self._facts.usages[index] for index in graph.blocks[node].indices)
-            written |= functools.reduce(operator.or_, (usage.writes | usage.may_write for usage in usages))
-            if any(edge.blind for edge in graph.edges[node]):
-                return EVERYTHING
-            deeper = {edge.node for edge in graph.edges[node] if graph.call_depth(edge.node) > depth} - seen
-            seen |= deeper
-            waiting += deeper
-        return written
+        run = reachable(nodes, lambda node: (n for n in graph.successors(node) if graph.call_depth(n) > depth))
+        if any(edge.blind for node in run for edge in graph.edges[node]):
+            return EVERYTHING
+        usages = (self._facts.usages[index] for node in run for index in graph.blocks[node].indices)
+        return functools.reduce(operator.or_, (usage.writes | usage.may_write for usage in usages), 0)
 
     def follow(self, live_afterwards: int | None) -> None:
         """A function that is called returns what it writes of the registers that are live afterwards."""

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from warplens.analysis.cfg.dominators import Dominators
 from warplens.analysis.reading.statements import Kind, Statement
 from warplens.analysis.reading.ways import Ending
+from warplens.analysis.solver import reachable
 from warplens.ir import ops
-from warplens.ir.nodes import Node, walk
+from warplens.ir.nodes import Node
 from warplens.program.operands import Register
 
 
@@ -63,16 +64,12 @@ class Function:
     def needed(self) -> set[Node]:
         """The variables that anything with an effect depends on."""
         sources: dict[Node, list[Node]] = {}
-        waiting = [way.statement.when for block in self.blocks.values() for way in block.exits]
+        roots = [way.statement.when for block in self.blocks.values() for way in block.exits]
         for statement in self.statements:
             if statement.is_pinned:
-                waiting += statement.inputs
+                roots += statement.inputs
             for position, result in enumerate(statement.results):
                 inputs = [statement.operands[position]] if statement.kind is Kind.COPY else statement.inputs
                 sources.setdefault(result, []).extend(inputs)
-        seen: set[Node] = set()
-        while waiting:
-            fresh = list(walk([waiting.pop()], seen))
-            seen.update(fresh)
-            waiting += [source for node in fresh for source in sources.get(node, ())]
-        return {node for node in seen if node.op is ops.VARIABLE}
+        used = reachable(roots, lambda node: (*node.args, *sources.get(node, ())))
+        return {node for node in used if node.op is ops.VARIABLE}
