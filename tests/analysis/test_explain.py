@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
-import verify
 from support import GOLDEN, ROOT, cases, command, cuda, golden_kernel, listing
 
 import warplens
+from harness import verify
 
 
 def depends(kernel, index):

@@ -4,14 +4,12 @@ import json
 import re
 import subprocess
 
-import edit
 import numpy as np
 import pytest
-import record_edits
-import verify
 from support import GOLDEN, HOPPER, RECORDED, ROOT, TOOLKIT, cases, command, golden_kernel, nvcc
 
 import warplens
+from harness import edit, verify
 from warplens.encoding.table import table_of
 from warplens.program.arch import Arch
 from warplens.readers.binary.cubin import Cubin
@@ -125,10 +123,10 @@ def test_source_lines_and_relocations_follow(linking, tmp_path, monkeypatch):
 def test_edited_kernels_give_what_they_gave_on_a_gpu(case):
     name, kinds = case.split(": ")
     row, before, _ = cases(GOLDEN)[name]
-    kernel = warplens.load(record_edits.assembled(golden_kernel(name), kinds))[row["kernel"]]
+    kernel = warplens.load(edit.assembled(golden_kernel(name), kinds))[row["kernel"]]
     findings, after = verify.launch(kernel.check, row, before)
     assert not findings
-    assert record_edits.digest(after) == ON_A_GPU[case]
+    assert edit.digest(after) == ON_A_GPU[case]
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_100", "sm_120"])

@@ -4,14 +4,12 @@ import json
 import runpy
 from dataclasses import replace
 
-import mutate
 import pytest
-import record_predicates
-import verify
-from spec import ARCHS
 from support import DATA, EDGES, GOLDEN, RECORDED, ROOT, cases, command, golden_kernel, golden_module, listing
 
 import warplens
+from harness import hazards, verify
+from harness.spec import ARCHS
 from warplens.analysis.facts import Facts
 from warplens.checks.static import checker
 
@@ -32,12 +30,12 @@ def test_compiled_code_has_no_finding(arch, source):
 @pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: f"{mutant['case']}-{mutant['address']:x}")
 def test_edits_recorded_on_an_h100(mutant):
     row = cases(GOLDEN)[mutant["case"]][0]
-    image = mutate.patched(verify.cubin(GOLDEN, row["source"], "sm_90a").read_bytes(), mutant)
+    image = hazards.patched(verify.cubin(GOLDEN, row["source"], "sm_90a").read_bytes(), mutant)
     assert (mutant["kind"], mutant["address"]) in places(warplens.load(image)[row["kernel"]].check())
 
 
 def early_by_one_instruction(kernel):
-    """The edits of mutate.py, for any architecture: a wait, or stall cycles, move to the next instruction."""
+    """The edits of `record hazards`, for any architecture: a wait, or stall cycles, move to the next instruction."""
     code, lines = kernel.internal.info.code.instructions, kernel.explain().instructions
 
     def edited(index, first, second):
@@ -186,8 +184,8 @@ LOST_PREDICATES = json.loads((RECORDED / "edited/predicates.json").read_text())[
 @pytest.mark.parametrize("follower", LOST_PREDICATES)
 def test_a_stall_is_short_where_a_gpu_lost_a_predicate(follower):
     found = {
-        cycles: listing(record_predicates.LISTING.format(cycles=cycles, follower=follower)).check()
-        for cycles in record_predicates.CYCLES
+        cycles: listing(hazards.PREDICATE_PROBE.format(cycles=cycles, follower=follower)).check()
+        for cycles in hazards.PROBE_CYCLES
     }
     assert [cycles for cycles, findings in found.items() if findings] == LOST_PREDICATES[follower]
     assert all("outside its mask" in finding.message for findings in found.values() for finding in findings)

@@ -2,12 +2,12 @@
 
 import runpy
 
-import chains
 import numpy as np
 import pytest
 from support import EDGES, cuda, listing, need
 
 import warplens
+from harness import chains
 from warplens.program.arch import Arch
 from warplens.readers.toolchain import tools
 

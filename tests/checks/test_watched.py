@@ -8,11 +8,11 @@ import shlex
 
 import numpy as np
 import pytest
-import verify
 from distributed import Client, LocalCluster
 from support import DATA, EDGES, GOLDEN, HOPPER, ROOT, cases, command, cuda, golden_kernel, listing
 
 import warplens
+from harness import verify
 from warplens.ir import nodes
 from warplens.views.debugger_commands import Commands
 

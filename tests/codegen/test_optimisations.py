@@ -6,11 +6,11 @@ import random
 import numpy as np
 import pytest
 import random_programs
-import verify
 from random_expressions import SHIFTS
 from support import GOLDEN, cases, golden_kernel, listing
 
 import warplens
+from harness import verify
 from warplens.analysis.dataflow import liveness
 from warplens.codegen.blocks.fusion import fuse
 from warplens.codegen.blocks.passes import simplify

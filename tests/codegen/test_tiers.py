@@ -4,10 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
-import verify
 from support import GOLDEN, cases, listing
 
 import warplens
+from harness import verify
 from warplens.codegen.compiled import Compiled
 from warplens.codegen.interpreted import recorder, tape
 from warplens.launch import executable

@@ -4,10 +4,11 @@ import dataclasses
 import random
 
 import pytest
-from derivation import oracle, trial
 from support import GOLDEN, HOPPER, command, nvcc
 
 import warplens
+from harness import oracle
+from harness.random_words import random_words
 from warplens.encoding import decoder, encoder
 from warplens.encoding.patterns import CONTROL_SHIFT
 from warplens.encoding.table import FAMILIES, table_of
@@ -44,9 +45,7 @@ extern "C" __global__ void k(float* a, int n) {
 
 def some_words(table, chooser, count):
     for pattern in (pattern for patterns in table.by_mnemonic.values() for pattern in patterns):
-        yield from (
-            word | oracle.PLAIN_CONTROL & ~oracle.WAIT_MASK for word in trial.random_words(pattern, chooser, count)
-        )
+        yield from (word | oracle.PLAIN_CONTROL & ~oracle.WAIT_MASK for word in random_words(pattern, chooser, count))
 
 
 def own_text(word, address, table):

@@ -3,9 +3,10 @@
 import ast
 import inspect
 import itertools
+import subprocess
+import sys
 
 import pytest
-import write_reference
 from support import DATA, EDGES, GOLDEN, HOPPER, ROOT, golden_kernel, listing, need
 
 import warplens
@@ -131,4 +132,4 @@ def test_an_older_encoding_is_one_word():
 
 
 def test_the_reference_is_up_to_date():
-    assert (ROOT / "docs/instructions.md").read_text() == write_reference.page(), "run tools/write_reference.py"
+    subprocess.run([sys.executable, "-m", "tools", "generate", "reference", "--check"], cwd=ROOT, check=True)

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import verify
 from support import EDGES, GOLDEN, HOPPER, cases, golden_kernel, golden_module
 
 import warplens
+from harness import verify
 
 # Where the older compiler's code can't give the recorded bits; docs/accuracy.md has the evidence.
 # For each, the rows of the output that may differ, and whether that is only for NaN inputs.

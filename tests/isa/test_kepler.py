@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 import pytest
-import verify
 from support import DATA, GOLDEN, cases, listing
 
 import warplens
+from harness import verify
 
 
 @functools.cache

@@ -1,9 +1,10 @@
 """`MUFU` gives the H100's bits."""
 
-import check_units
 import numpy as np
 import pytest
 from support import RECORDED, listing
+
+from harness import unit_digests
 
 SAMPLES = np.load(RECORDED / "units/samples.npz")
 MODIFIERS = {"rcp": "RCP", "rsqrt": "RSQ", "rcp64": "RCP64H", "rsqrt64": "RSQ64H"}
@@ -29,6 +30,6 @@ def test_recorded_results(name):
     )
 
 
-@pytest.mark.parametrize("operation", check_units.DIGESTS)
+@pytest.mark.parametrize("operation", unit_digests.DIGESTS)
 def test_digests_of_whole_exponents(operation):
-    assert check_units.wrong(operation, [0, 104, 120, 126, 127, 128, 133, 253, 255, 256 + 125, 256 + 130]) == []
+    assert unit_digests.wrong(operation, [0, 104, 120, 126, 127, 128, 133, 253, 255, 256 + 125, 256 + 130]) == []

@@ -188,9 +188,9 @@ def test_a_damaged_or_unwritable_cache_is_harmless(tmp_path):
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="needs an x86 processor")
 def test_code_for_narrower_vectors_gives_the_same_bits():
-    verify = [sys.executable, ROOT / "tests/harness/verify.py", "--archs", "sm_90a", "--only"]
-    for part in ("apps_s", "_widths", "warp_shuffle", "f32_fma"):
-        subprocess.run([*verify, part], env=os.environ | {"WARPLENS_CPU": "x86-64-v3"}, check=True)
+    verify = [sys.executable, "-m", "tools", "validate", "cases", "--archs", "sm_90a", "--only"]
+    parts = ["apps_s", "_widths", "warp_shuffle", "f32_fma"]
+    subprocess.run([*verify, *parts], cwd=ROOT, env=os.environ | {"WARPLENS_CPU": "x86-64-v3"}, check=True)
 
 
 @pytest.mark.parametrize(

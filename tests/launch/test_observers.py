@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-import verify
 from support import GOLDEN, HOPPER, cases, cuda, golden_kernel
 
+from harness import verify
 from warplens.launch.request import Request
 from warplens.launch.run import Run
 from warplens.launch.selection import Selection

@@ -9,11 +9,11 @@ import subprocess
 import sys
 
 import numpy as np
-import parsers
 import pytest
 from support import DATA
 
 import warplens
+from harness import parsers
 from warplens.readers import limits
 from warplens.readers.binary import fatbin
 

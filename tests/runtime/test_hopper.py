@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
-import verify
 from support import HOPPER, cases, cuda, golden_kernel, listing
 
 import warplens
+from harness import verify
 
 RING = """#include <cooperative_groups.h>
 __global__ void k(int* out, int reach) {

@@ -2,16 +2,16 @@
 
 import functools
 import json
-import runpy
 import statistics
 
 import numpy as np
 import pytest
-import verify
-from spec import load_cases
 from support import GOLDEN, RECORDED, ROOT, command, cuda, golden_module, listing
 
 import warplens
+from harness import verify
+from harness.spec import load_cases
+from harness.workloads import workloads as workloads_at
 from warplens.timing import gpu, sampling
 
 SAXPY, LAUNCH = ROOT / "examples/saxpy.cu", ("--block", 64, "--", "f32[64]", "f32[64]", 2, 64)
@@ -23,7 +23,7 @@ def predicted(folder, case):
 
 
 def workloads(scale):
-    return runpy.run_path(str(GOLDEN / "workloads.py"))["workloads"](scale)
+    return workloads_at(scale)
 
 
 def test_workloads_are_within_15_percent():

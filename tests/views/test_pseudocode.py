@@ -1,10 +1,10 @@
 """Pseudocode has the source's structure, and when nvcc compiles its very text, it gives the kernel's results."""
 
 import pytest
-import recompile
 from support import GOLDEN, ROOT, command, cuda
 
 import warplens
+from harness import recompile
 from warplens.ir import nodes
 
 

@@ -1,4 +1,4 @@
-"""How compilers schedule each opcode. tools/derive_habits.py counts that in libraries' code."""
+"""How compilers schedule each opcode. tools/generate/scheduling_statistics.py counts that in libraries' code."""
 
 import functools
 import json

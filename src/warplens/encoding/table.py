@@ -1,4 +1,4 @@
-"""The tables of encodings. `tools/derive_encodings.py` makes them, and each file's head explains its lines."""
+"""The tables of encodings. `tools/generate/encodings.py` makes them, and each file's head explains its lines."""
 
 import functools
 import re

@@ -1,4 +1,4 @@
-"""The quadratic interpolator behind `MUFU`. Its tables were recovered from an H100 by tools/derive_units.py."""
+"""The quadratic interpolator behind `MUFU`. Its tables were recovered from an H100 by tools/generate/unit_tables.py."""
 
 import functools
 import json

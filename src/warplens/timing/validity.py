@@ -11,7 +11,7 @@ from warplens.timing import spins
 from warplens.timing.simulation import Simulation
 
 ERRORS = Path(__file__).with_name("errors.json")
-"""The mean error of validated launches by their limiter, and of `all`. tools/validate_timing.py writes it."""
+"""The mean error of validated launches by their limiter, and of `all`. tools/validate/timing.py writes it."""
 
 
 def _of_instructions(simulation: Simulation) -> Iterator[str]:

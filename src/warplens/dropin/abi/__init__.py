@@ -1,6 +1,6 @@
 """What NVIDIA's headers declare: constants, structures and the signatures of functions.
 
-`tools/generate_abi.py` writes `declarations.json`. A type there is a number such as `u32`, `char`, `void` or the name
+`tools/generate/abi.py` writes `declarations.json`. A type there is a number such as `u32`, `char`, `void` or the name
 of a structure, after any `*` and `[N]`. A function is its result and its parameters, or null if a library exports it
 and no header that was read declares it. A structure is its kind, its size and its fields; those without names have
 `_0`, `_1` and so on.

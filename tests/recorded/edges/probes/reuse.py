@@ -4,6 +4,7 @@
     reuse.py record FOLDER OUT     on a Hopper GPU: write OUT/reuse.json
 
 In each sequence R10 starts as 1 and becomes 2, and R12 gets what a later instruction reads of it. That is only data.
+Run this script in the repository's root, with PYTHONPATH=. so that it finds `harness`.
 """
 
 import json
@@ -61,14 +62,11 @@ def prepare(folder):
 
 
 def record(folder, out):
-    sys.path.append(str(HERE.parents[2] / "harness"))
-    from record import cu, launch, ok
+    from harness.gpu import connect, launch
 
-    ok(cu.cuInit(0))
-    ok(cu.cuCtxSetCurrent(ok(cu.cuDevicePrimaryCtxRetain(0))))
     shape = {"grid": (1,), "block": (32,), "shared": 0, "cooperative": False, "resources": None}
     case = types.SimpleNamespace(kernel="k", args=[np.zeros(32, np.uint32)], **shape)
-    seen = {"gpu": ok(cu.cuDeviceGetName(64, 0)).split(b"\0")[0].decode(), "values": {}}
+    seen = {"gpu": connect(), "values": {}}
     for number, name in enumerate(SEQUENCES):
         image = (folder / f"reuse{number}.cubin").read_bytes()
         seen["values"][name] = np.unique([launch(image, case)[0] for _ in range(20)]).tolist()

@@ -5,6 +5,7 @@
 
 No PTX gives `R2UR` with a predicate result by itself, so it is put in place of markers in a kernel with no branches.
 It affects only data.
+Run this script in the repository's root, with PYTHONPATH=. so that it finds `harness`.
 """
 
 import pathlib
@@ -72,16 +73,14 @@ def prepare():
 
 
 def record(out):
-    sys.path.append(str(HERE.parents[2] / "harness"))
-    from record import cu, launch, ok
+    from harness.gpu import connect, launch
 
     def run(form, kernel, blocks, threads, shared, data):
         shape = {"grid": (blocks,), "block": (threads,), "shared": shared, "cooperative": False}
         case = types.SimpleNamespace(kernel=kernel, args=[data], resources=None, **shape)
         return launch((HERE / f"r2ur_{form}.cubin").read_bytes(), case)[0]
 
-    ok(cu.cuInit(0))
-    ok(cu.cuCtxSetCurrent(ok(cu.cuDevicePrimaryCtxRetain(0))))
+    connect()
     moved = {form: run(form, "move", 64, 32, 0, inputs()) for form in FORMS}
     reserved = [run("plain", "reserved", 1, 1, size, np.zeros(6, np.uint32)) for size in DYNAMIC_BYTES]
     np.savez_compressed(out / "uniform_moves.npz", dynamic=DYNAMIC_BYTES, reserved=reserved, **moved)

@@ -1,0 +1,1 @@
+"""Measure the time and memory that the docs report."""

@@ -1,0 +1,34 @@
+"""Compare a watched run with a plain one, in time and in memory.
+
+Memory is the growth of the peak, which the system resets before each run, against the buffers' size.
+"""
+
+import pathlib
+import re
+import statistics
+
+from tools import argument_parser
+from tools.benchmark._common import best, loaded_workloads
+
+
+def main():
+    argument_parser(__doc__).parse_args()
+
+    def resident(field):
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+
+    ratios = []
+    for case, kernel in loaded_workloads():
+        watched, plain = zip(
+            *((best(kernel.check, case), best(kernel, case, threads=1)) for _ in range(3)), strict=True
+        )
+        ratios.append(min(watched) / min(plain))
+        args = [argument.copy() for argument in case.args]
+        pathlib.Path("/proc/self/clear_refs").write_text("5")
+        before, buffers = resident("VmRSS"), sum(argument.nbytes for argument in args)
+        kernel.check(case.grid, case.block, args, shared_mem=case.shared)
+        grown = resident("VmHWM") - before
+        print(
+            f"{case.kernel:12} {ratios[-1]:4.1f} times a plain run, {grown / 1e6:.1f} MB more, {grown / buffers:.1f}x"
+        )
+    print(f"a watched run: {statistics.geometric_mean(ratios):.1f} times a plain one, {max(ratios):.1f} at worst")

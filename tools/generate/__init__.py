@@ -1,0 +1,1 @@
+"""Write the tables, pages and pictures that are committed."""

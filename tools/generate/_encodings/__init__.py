@@ -1,0 +1,1 @@
+"""The parts of `generate encodings`, which learns the tables of encodings from what nvdisasm prints."""

@@ -1,0 +1,204 @@
+"""Write what the headers of CUDA, cuBLAS and cuFFT declare into `src/warplens/dropin/abi/declarations.json`.
+
+    uv run --with libclang --with nvidia-cublas --with nvidia-cufft python -m tools generate abi
+
+`warplens.dropin.abi` describes the file.
+"""
+
+import argparse
+import collections
+import ctypes
+import json
+import re
+import subprocess
+from pathlib import Path
+
+from clang.cindex import CursorKind, Index, TypeKind
+from elftools.elf.elffile import ELFFile
+
+from warplens.program.arch import Arch
+from warplens.readers.toolchain import tools
+
+OUTPUT = Path(__file__).parents[2] / "src/warplens/dropin/abi/declarations.json"
+SIGNED = {TypeKind.SCHAR, TypeKind.SHORT, TypeKind.INT, TypeKind.LONG, TypeKind.LONGLONG, TypeKind.ENUM}
+UNSIGNED = {TypeKind.BOOL, TypeKind.UCHAR, TypeKind.USHORT, TypeKind.UINT, TypeKind.ULONG, TypeKind.ULONGLONG}
+POINTER_TYPE = re.compile(r"PFN_(cu\w+?)_v(\d{4,5})(_pt..)?")
+PUBLIC = """
+#include <cuda_runtime_api.h>
+#include <cublas_v2.h>
+#include <cublasLt.h>
+#include <cublasXt.h>
+#include <cufft.h>
+#include <cufftXt.h>
+"""
+# The types of all versions of the driver's functions are declared only with this macro.
+DRIVER = """
+#define __CUDA_API_VERSION_INTERNAL
+#include <cuda.h>
+#include <cudaTypedefs.h>
+typedef CUresult (*PFN_cuProfilerStart_v4000)(void), (*PFN_cuProfilerStop_v4000)(void);
+"""
+# What nvcc's generated code calls is declared in headers that only nvcc can read.
+GENERATED_CODE = ("crt/host_runtime.h", "crt/device_functions.h")
+PROFILER = "cudaError_t cudaProfilerStart(); cudaError_t cudaProfilerStop();"
+
+
+class Declarations:
+    def __init__(self, folders):
+        self.folders = folders
+        self.functions = {}
+        self.structures = {}
+        self.constants = {}
+        self.versions = collections.defaultdict(dict)
+        self.per_thread = {}
+        self.declared = {}
+
+    def header(self, name):
+        return next(folder / name for folder in self.folders if (folder / name).is_file()).read_text()
+
+    def read(self, source):
+        builtin = subprocess.run(["gcc", "-print-file-name=include"], capture_output=True, text=True).stdout.strip()
+        options = ["-xc++", "-std=c++17", "-isystem", builtin, *(f"-I{folder}" for folder in self.folders)]
+        unit = Index.create().parse("abi.cpp", options, [("abi.cpp", source)])
+        errors = [str(note) for note in unit.diagnostics if note.severity >= note.Error]
+        assert not errors, errors
+        self._visit(unit.cursor)
+
+    def _visit(self, parent):
+        for cursor in parent.get_children():
+            path = Path(cursor.location.file.name) if cursor.location.file else None
+            if not path or path.name != "abi.cpp" and not any(map(path.is_relative_to, self.folders)):
+                continue
+            if cursor.kind == CursorKind.LINKAGE_SPEC:
+                self._visit(cursor)
+            elif cursor.kind == CursorKind.ENUM_DECL:
+                self.constants |= {member.spelling: member.enum_value for member in cursor.get_children()}
+            elif cursor.kind == CursorKind.FUNCTION_DECL and cursor.mangled_name == cursor.spelling:
+                self._function(cursor)
+            elif cursor.kind == CursorKind.TYPEDEF_DECL and (found := POINTER_TYPE.fullmatch(cursor.spelling)):
+                self._driver_function(cursor, found[1], int(found[2]), found[3])
+
+    def _function(self, cursor):
+        if not cursor.is_definition():
+            table = self.declared if re.match(r"cu[A-Z]", cursor.spelling) else self.functions
+            table[cursor.spelling] = self._signature(cursor.result_type, cursor.get_arguments())
+
+    def _driver_function(self, cursor, name, version, suffix):
+        if suffix:
+            self.per_thread[name] = suffix
+        parameters = (child for child in cursor.get_children() if child.kind == CursorKind.PARM_DECL)
+        signature = self._signature(cursor.underlying_typedef_type.get_pointee().get_result(), parameters)
+        if not suffix:
+            self.versions[name][version] = signature
+
+    def _signature(self, result, parameters):
+        named = (f"{self._type(parameter.type, decays=True)} {parameter.spelling}" for parameter in parameters)
+        return [self._type(result), *named]
+
+    def _type(self, type, decays=False, name=None):
+        type = type.get_canonical()
+        if type.kind in (TypeKind.CONSTANTARRAY, TypeKind.INCOMPLETEARRAY):
+            return ("*" if decays else f"[{type.element_count}]") + self._type(type.element_type, name=name)
+        if type.kind == TypeKind.POINTER:
+            return "*" + self._type(type.get_pointee())
+        if type.kind == TypeKind.RECORD:
+            return self._structure(type, name)
+        if type.kind in (TypeKind.VOID, TypeKind.FUNCTIONPROTO):
+            return "void"
+        if type.kind == TypeKind.CHAR_S:
+            return "char"
+        assert type.kind in (*SIGNED, *UNSIGNED, TypeKind.FLOAT, TypeKind.DOUBLE), type.spelling
+        return ("i" if type.kind in SIGNED else "u" if type.kind in UNSIGNED else "f") + str(8 * type.get_size())
+
+    def _structure(self, type, place):
+        """One without a name is called after the field that has it."""
+        declaration = type.get_declaration()
+        name = type.spelling.removeprefix("const ").removeprefix("struct ")
+        name = name if name.isidentifier() else place
+        if name not in self.structures and type.get_size() > 0 and not name.startswith("_IO"):
+            entry = self.structures[name] = ["union" if declaration.kind == CursorKind.UNION_DECL else "struct"]
+            entry.append(type.get_size())
+            for number, field in enumerate(type.get_fields()):
+                label = field.spelling if field.spelling.isidentifier() else f"_{number}"
+                if not field.is_bitfield():
+                    entry.append(f"{self._type(field.type, name=f'{name}.{label}')} {label}")
+        return name
+
+    def name_versions(self):
+        """The first version of a driver function has the plain name, and the later ones count from `_v2`."""
+        named = {}
+        for name, versions in self.versions.items():
+            named[name] = sorted(versions)
+            for number, version in enumerate(named[name], 1):
+                symbol = name if number == 1 else f"{name}_v{number}"
+                self.functions[symbol] = versions[version]
+                declared = self.declared.get(symbol, versions[version])
+                assert len(declared) == len(versions[version]), symbol
+        unnamed = {re.sub("_pt..$", "", symbol) for symbol in self.declared} - set(self.functions)
+        assert not unnamed, unnamed
+        return named
+
+
+def generated_code_prototypes(declarations):
+    text = "".join(map(declarations.header, GENERATED_CODE))
+    found = re.findall(r"(\w+\**)\s+CUDARTAPI\s+(__cuda\w+\s*\([^;{]*\));", text)
+    return "".join(f"{result} {re.sub(r' = [01]', '', rest)};" for result, rest in found)
+
+
+def exports(library):
+    with library.open("rb") as file:
+        symbols = ELFFile(file).get_section_by_name(".dynsym").iter_symbols()
+        return sorted(s.name for s in symbols if s["st_shndx"] != "SHN_UNDEF" and s["st_info"]["type"] == "STT_FUNC")
+
+
+def descriptions(runtime, constants):
+    """Programs print and compare these texts, so they are part of the interface."""
+    describe = ctypes.CDLL(str(runtime)).cudaGetErrorString
+    describe.restype = ctypes.c_char_p
+    statuses = sorted({value for name, value in constants.items() if re.match("cudaError|cudaSuccess", name)})
+    return {status: describe(status).decode() for status in statuses}
+
+
+def as_lines(tables):
+    """An entry on each line, so that two releases can be compared."""
+    parts = []
+    for title, table in tables.items():
+        entries = ",\n".join(f"{json.dumps(str(key))}: {json.dumps(value)}" for key, value in sorted(table.items()))
+        parts.append(f'"{title}": {{\n{entries}\n}}')
+    return "{\n" + ",\n".join(parts) + "\n}\n"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folders", nargs="*", type=Path, help="further folders with headers")
+    nvrtc = tools.library("nvrtc", Arch(90))
+    found = Declarations([*tools.include_folders(nvrtc), *parser.parse_args().folders])
+    found.read(DRIVER)
+    found.read(f'{PUBLIC} extern "C" {{ {generated_code_prototypes(found)} {PROFILER} }}')
+    versions = found.name_versions()
+    driver = found.header("cuda.h")
+    defining = "".join(map(found.header, ("cuda.h", "driver_types.h", "cublas_api.h", "cufft.h")))
+    macros = re.findall(r"#define (CU\w+|cuda[A-Z]\w+) +(0x[0-9a-fA-F]+|\d+)\b", defining)
+    found.constants |= {name: int(value, 0) for name, value in macros}
+    renamed = re.findall(r"#define (cu\w+) +(?:__CUDA_API_PT..\()?(cu\w+)", driver + found.header("cublas_v2.h"))
+    runtime = nvrtc.with_name("libcudart.so.13")
+    for symbol in exports(runtime):
+        if suffixed := re.fullmatch(r"(\w+)(_pt..)", symbol):
+            found.per_thread[suffixed[1]] = suffixed[2]
+            found.functions.pop(symbol, None)
+        else:
+            found.functions.setdefault(symbol, None)
+    tables = {
+        "constants": found.constants,
+        "current": {name: symbol for name, symbol in renamed if re.fullmatch(rf"{name}_v\d", symbol)},
+        "descriptions": descriptions(runtime, found.constants),
+        "functions": found.functions,
+        "per_thread": found.per_thread,
+        "structures": found.structures,
+        "versions": versions,
+    }
+    OUTPUT.write_text(as_lines(tables))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Record what a Hopper GPU does, for tests/recorded and for the tables."""

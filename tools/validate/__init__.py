@@ -1,0 +1,1 @@
+"""Test warplens on more code, or for longer, than CI can."""
