@@ -20,12 +20,12 @@ from warplens.__main__ import start
 start()"""
 WITH_A_FULL_DISK = """import resource
 from warplens.__main__ import start
-from warplens.capturing.recording import Recording
-usual = Recording.start
+from warplens.capturing.writing import LaunchWriter
+usual = LaunchWriter.start
 def limited(*given):
     resource.setrlimit(resource.RLIMIT_FSIZE, (9999, -1))
     usual(*given)
-Recording.start = limited
+LaunchWriter.start = limited
 start()"""
 
 

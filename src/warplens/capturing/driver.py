@@ -1,4 +1,4 @@
-"""What we ask of CUDA's driver, in the program's own thread and context."""
+"""Call CUDA's driver inside the captured program, on the program's own thread and in its context."""
 
 import contextlib
 import ctypes
@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warplens.capturing.remote import Remote
+from warplens.capturing.remote import RemoteThread
 from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.errors import Error
@@ -21,7 +21,7 @@ _TRANSFER_BYTES = 16 << 20
 _ANSWER_BYTES = 256
 
 
-class Extent(NamedTuple):
+class AddressRange(NamedTuple):
     address: int
     size: int
 
@@ -42,8 +42,10 @@ def status_name(status: int) -> str:
     return abi.names("CUDA_ERROR_").get(status, f"error {status}")
 
 
-class Driver:
-    def __init__(self, remote: Remote) -> None:
+class RemoteDriver:
+    """The driver's functions. Their outputs are returned through `_out`, which is memory in the program."""
+
+    def __init__(self, remote: RemoteThread) -> None:
         self.remote = remote
         self._out = remote.allocate(_ANSWER_BYTES)
 
@@ -57,11 +59,11 @@ class Driver:
     def _integer(self) -> int:
         return self.remote.word(self._out) & 0xFFFFFFFF
 
-    def _extent(self) -> Extent:
-        return Extent(*struct.unpack("<QQ", self.remote.read(self._out, 16)))
+    def _range(self) -> AddressRange:
+        return AddressRange(*struct.unpack("<QQ", self.remote.read(self._out, 16)))
 
     def synchronize(self) -> str | None:
-        """The fault, if a kernel had one. The program's next call gets it too, since a fault stays."""
+        """Wait for the GPU, and return the name of a kernel's fault. Faults are sticky, so the program sees it too."""
         status = self._status("cuCtxSynchronize")
         return status_name(status) if status else None
 
@@ -78,45 +80,46 @@ class Driver:
         return bool(self._status("cuStreamIsCapturing", stream, self._out) or self._integer())
 
     def module_of(self, function: int) -> int:
-        """A launch may name a library's kernel in place of a function. Asking for that loads its module."""
+        """Find the module of a `CUfunction` or a `CUkernel`. Asking about a `CUkernel` loads its module."""
         if self._status("cuFuncGetModule", self._out, function):
             self._require("cuKernelGetFunction", self._out, function)
             self._require("cuFuncGetModule", self._out, self.remote.word(self._out))
         return self.remote.word(self._out)
 
-    def variable(self, module: int, symbol: str) -> Extent | None:
-        """What has no name in the source, such as a string, is not found."""
+    def variable(self, module: int, symbol: str) -> AddressRange | None:
+        """Locate a module's variable. Return None for data that has no name in the source, such as a string."""
         if self._status("cuModuleGetGlobal_v2", self._out, self._out + 8, module, self.remote.string(symbol)):
             return None
-        return self._extent()
+        return self._range()
 
-    def _mapping_at(self, address: int) -> Extent | None:
+    def _mapping_at(self, address: int) -> AddressRange | None:
         if self._status("cuMemGetAddressRange_v2", self._out, self._out + 8, address):
             return None
-        found = self._extent()
+        found = self._range()
         return found if found.address <= address < found.end else None
 
-    def allocation_at(self, address: int) -> Extent | None:
-        """Where a program maps memory itself, that is all the mappings that lie together in one reservation."""
+    def allocation_at(self, address: int) -> AddressRange | None:
+        """Find the allocation that holds an address. Adjacent mappings in one reserved range count as one."""
         if not (found := self._mapping_at(address)):
             return None
         for place, attribute in enumerate((C.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, C.CU_POINTER_ATTRIBUTE_RANGE_SIZE)):
             if self._status("cuPointerGetAttribute", self._out + 8 * place, attribute, address):
                 return found
-        reserved = self._extent()
+        reserved = self._range()
         start, end = found.address, found.end
         while start > reserved.address and (before := self._mapping_at(start - 1)):
             start = before.address
         while end < reserved.end and (after := self._mapping_at(end)):
             end = after.end
-        return Extent(start, end - start)
+        return AddressRange(start, end - start)
 
     @functools.cached_property
-    def _room(self) -> int:
+    def _staging(self) -> int:
         return self.remote.allocate(_TRANSFER_BYTES)
 
-    def contents(self, extent: Extent) -> Iterator[bytearray]:
+    def contents(self, extent: AddressRange) -> Iterator[bytearray]:
+        """Copy device memory out of the program, a chunk at a time."""
         for start in range(extent.address, extent.end, _TRANSFER_BYTES):
             size = min(extent.end - start, _TRANSFER_BYTES)
-            self._require("cuMemcpy", self._room, start, size)
-            yield self.remote.read(self._room, size)
+            self._require("cuMemcpy", self._staging, start, size)
+            yield self.remote.read(self._staging, size)

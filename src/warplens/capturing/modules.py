@@ -1,4 +1,4 @@
-"""The cubins that a process has loaded, and which of them a module is. CUPTI gives a cubin, but not its handle."""
+"""Match a process's module handles to its cubins. CUPTI reports each cubin that is loaded, but not its handle."""
 
 import hashlib
 import threading
@@ -10,19 +10,19 @@ from warplens.readers.binary.elf import Elf
 
 
 @dataclass
-class _Loaded:
+class _Cubin:
     context: int
     file: Path
     kernels: frozenset[str]
     handle: int | None = None
 
 
-class Modules:
-    """Cubins are kept in a folder, since a program may load gigabytes of them."""
+class LoadedCubins:
+    """The loaded cubins, by CUPTI's module number. They are kept on disk, since a program may load gigabytes."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._loaded: dict[int, _Loaded] = {}
+        self._loaded: dict[int, _Cubin] = {}
         self._lock = threading.Lock()
 
     def add(self, context: int, number: int, cubin: bytes) -> None:
@@ -31,7 +31,7 @@ class Modules:
         with self._lock:
             if not file.exists():
                 file.write_bytes(cubin)
-            self._loaded[number] = _Loaded(context, file, kernels)
+            self._loaded[number] = _Cubin(context, file, kernels)
 
     def remove(self, number: int) -> None:
         with self._lock:
@@ -42,13 +42,14 @@ class Modules:
             return set(self._loaded)
 
     def bind(self, handle: int, earlier: set[int]) -> None:
-        """A call has given a handle. If it loaded one cubin, that is its own."""
+        """Give a new module handle to its cubin, if exactly one was loaded since the modules in `earlier`."""
         with self._lock:
             new = [each for number, each in self._loaded.items() if number not in earlier and each.handle is None]
             if len(new) == 1:
                 new[0].handle = handle
 
     def cubin(self, context: int, handle: int, symbol: str) -> bytes:
+        """Find the cubin of a module that has a kernel. Refuse if several different cubins could be the one."""
         with self._lock:
             having = [each for each in self._loaded.values() if each.context == context and symbol in each.kernels]
             bound = [each for each in having if each.handle == handle]

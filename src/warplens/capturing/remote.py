@@ -1,4 +1,4 @@
-"""A thread of the program that has stopped in the agent, and calls functions for us."""
+"""Call functions and access memory in the captured program, through a thread that is waiting in the agent."""
 
 import ctypes
 import os
@@ -6,26 +6,27 @@ import socket
 import struct
 from typing import Any
 
-from warplens.capturing import agent
+from warplens.capturing.agent.source import AgentData, Event, Imports, Request
 from warplens.errors import Error
+from warplens.native.records import Record, layout, offset_of
 
-_NOW = 2
-_ALREADY_LOADED = 4
-
-
-class Gone(Error):
-    """The program has ended."""
+_REQUEST_WORDS = len(layout(Request))
 
 
-class Remote:
-    """`functions` has the addresses that are known in its process. What it allocates lasts until it is closed."""
+class Disconnected(Error):
+    """The connection to the agent is lost, usually because the program has ended."""
+
+
+class RemoteThread:
+    """One event's connection. `functions` maps names to their addresses in the program, and `load` adds to it."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._allocated: list[int] = []
         self.functions: dict[str, int] = {}
-        event = agent.EVENT.unpack(self._receive(agent.EVENT.size))
-        self.number, self.domain, self.callback, self.data, self.origin, self._socket = event
+        event = self._receive_record(Event)
+        self.number, self.domain, self.callback, self.data, self.agent_data, self._socket = event.values()
+        self._imports = self._receive_record(Imports)
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         self.pid: int = struct.unpack("3i", credentials)[0]
 
@@ -36,42 +37,45 @@ class Remote:
             while view and (count := self._connection.recv_into(view)):
                 view = view[count:]
         except OSError:
-            raise Gone from None
+            raise Disconnected from None
         if view:
-            raise Gone
+            raise Disconnected
         return data
 
-    def _request(self, function: int, *arguments: int, then: bytes = b"") -> None:
+    def _receive_record(self, record: type[Record]) -> dict[str, int]:
+        fields = layout(record)
+        return dict(zip(fields, struct.unpack(f"<{len(fields)}Q", self._receive(8 * len(fields))), strict=True))
+
+    def _request(self, *words: int, then: bytes = b"") -> None:
+        """Ask for a call. `words` are the function and its arguments, and `then` is data that the call will receive."""
         try:
-            self._connection.sendall(agent.REQUEST.pack(function, *arguments, *[0] * (6 - len(arguments))) + then)
+            padded = (*words, *[0] * (_REQUEST_WORDS - len(words)))
+            self._connection.sendall(struct.pack(f"<{_REQUEST_WORDS}Q", *padded) + then)
         except OSError:
-            raise Gone from None
+            raise Disconnected from None
 
     def _answer(self) -> int:
         return int.from_bytes(self._receive(8), "little")
 
-    def call_at(self, function: int, *arguments: int) -> int:
-        self._request(function, *arguments)
+    def call(self, name: str, *arguments: int) -> int:
+        """Call a function that the agent imports, or one that is in `functions`."""
+        self._request(self._imports.get(name) or self.functions[name], *arguments)
         return self._answer()
 
-    def call(self, name: str, *arguments: int) -> int:
-        """A function that the agent imports, or one that has been put in `functions`."""
-        if name in agent.THUNKS:
-            return self.call_at(self.origin + agent.THUNKS[name], *arguments)
-        return self.call_at(self.functions[name], *arguments)
+    def agent_field(self, name: str) -> int:
+        """The address of a field of the agent's data."""
+        return self.agent_data + offset_of(AgentData, name)
 
     def read(self, address: int, size: int) -> bytearray:
         if size and not address:
             raise Error("the program passed a null pointer")
-        self._request(self.origin + agent.THUNKS["send"], self._socket, address, size, socket.MSG_NOSIGNAL)
+        self._request(self._imports["send"], self._socket, address, size, socket.MSG_NOSIGNAL)
         data = self._receive(size)
         self._answer()
         return data
 
     def write(self, address: int, data: bytes) -> None:
-        self._request(
-            self.origin + agent.THUNKS["recv"], self._socket, address, len(data), socket.MSG_WAITALL, then=data
-        )
+        self._request(self._imports["recv"], self._socket, address, len(data), socket.MSG_WAITALL, then=data)
         self._answer()
 
     def word(self, address: int) -> int:
@@ -80,27 +84,31 @@ class Remote:
     def set_word(self, address: int, value: int) -> None:
         self.write(address, value.to_bytes(8, "little"))
 
-    def record(self, kind: Any, address: int) -> Any:
+    def structure(self, kind: Any, address: int) -> Any:
+        """Read a value of a ctypes type."""
         return kind.from_buffer(self.read(address, ctypes.sizeof(kind)))
 
     def text(self, address: int) -> str:
+        """Read a C string."""
         return self.read(address, self.call("strlen", address) if address else 0).decode(errors="replace")
 
     def allocate(self, size: int) -> int:
+        """Allocate zeroed memory in the program. It lasts until `free_all`."""
         if not (address := self.call("calloc", size, 1)):
             raise Error("the program is out of memory")
         self._allocated.append(address)
         return address
 
     def string(self, text: str) -> int:
+        """Copy a string into the program, and return its address."""
         data = os.fsencode(text)
         address = self.allocate(len(data) + 1)
         self.write(address, data)
         return address
 
     def load(self, library: str, names: tuple[str, ...], only_if_loaded: bool = False) -> bool:
-        """Put a library's functions in `functions`, if it can be loaded and has them all."""
-        handle = self.call("dlopen", self.string(library), _NOW | _ALREADY_LOADED * only_if_loaded)
+        """Add a library's functions to `functions`. Return False if it can't be loaded, or lacks one of them."""
+        handle = self.call("dlopen", self.string(library), os.RTLD_NOW | os.RTLD_NOLOAD * only_if_loaded)
         found = {name: handle and self.call("dlsym", handle, self.string(name)) for name in names}
         if all(found.values()):
             self.functions.update(found)

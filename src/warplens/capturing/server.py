@@ -1,4 +1,4 @@
-"""Serve the agents of a program's processes."""
+"""The server that the agents in a captured program's processes connect to."""
 
 import contextlib
 import platform
@@ -9,59 +9,59 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from warplens.capturing import agent
+from warplens.capturing.agent import library
 from warplens.capturing.cupti import Domain
-from warplens.capturing.process import Plan, Process
-from warplens.capturing.remote import Gone, Remote
+from warplens.capturing.process import CapturedProcess, CaptureOptions
+from warplens.capturing.remote import Disconnected, RemoteThread
 from warplens.errors import Error, InputError
 
 _POLL_SECONDS = 0.05
 
 
-class Server(socketserver.ThreadingUnixStreamServer):
-    """`environment` makes CUDA's driver load the agent. The folder is private, and so is the socket."""
+class AgentServer(socketserver.ThreadingUnixStreamServer):
+    """Listens on a socket in a private folder. The variables in `environment` make CUDA's driver load the agent."""
 
     request_queue_size = 1024
 
-    def __init__(self, plan: Plan, folder: Path) -> None:
+    def __init__(self, options: CaptureOptions, folder: Path) -> None:
         super().__init__(str(folder / "socket"), _Handler)
-        self.plan = plan
+        self.options = options
         self.folder = folder
-        self.processes: dict[int, Process] = {}
-        library = folder / "agent.so"
-        library.write_bytes(agent.library(str(folder / "socket")))
-        self.environment = {"CUDA_INJECTION64_PATH": str(library)}
+        self.processes: dict[int, CapturedProcess] = {}
+        agent = folder / "agent.so"
+        agent.write_bytes(library.contents(str(folder / "socket")))
+        self.environment = {"CUDA_INJECTION64_PATH": str(agent)}
 
-    def process_of(self, remote: Remote) -> Process | None:
-        """None for one that was forked after CUDA had started, and so can't use it."""
+    def process_of(self, remote: RemoteThread) -> CapturedProcess | None:
+        """Find an event's process. Return None if it was forked after CUDA had started, and so can't use CUDA."""
         if remote.domain == Domain.START:
             if remote.pid in self.processes:
                 self.processes[remote.pid].end()
-            self.processes[remote.pid] = Process(self.plan, self.folder)
+            self.processes[remote.pid] = CapturedProcess(self.options, self.folder)
         return self.processes.get(remote.pid)
 
 
 class _Handler(socketserver.BaseRequestHandler):
-    server: Server
+    server: AgentServer
 
     def handle(self) -> None:
         try:
-            remote = Remote(self.request)
+            remote = RemoteThread(self.request)
             if process := self.server.process_of(remote):
                 remote.functions = process.functions
                 process.handle(remote)
                 remote.free_all()
-        except Gone:
+        except Disconnected:
             pass
         except (Error, OSError) as error:
-            self.server.plan.missed(str(error))
+            self.server.options.missed(str(error))
 
 
 @contextlib.contextmanager
-def serving(plan: Plan) -> Iterator[Server]:
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+def serving(options: CaptureOptions) -> Iterator[AgentServer]:
+    if sys.platform != "linux" or platform.machine() not in library.PROCESSORS:
         raise InputError("capturing needs Linux on x86-64")
-    with tempfile.TemporaryDirectory(prefix="warplens-") as folder, Server(plan, Path(folder)) as server:
+    with tempfile.TemporaryDirectory(prefix="warplens-") as folder, AgentServer(options, Path(folder)) as server:
         threading.Thread(target=server.serve_forever, args=(_POLL_SECONDS,), daemon=True).start()
         try:
             yield server

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from warplens.capturing import driver
-from warplens.capturing.process import Plan
+from warplens.capturing.process import CaptureOptions
 from warplens.capturing.server import serving
 from warplens.cli import programs
 from warplens.cli.messages import BAD_INPUT, note, warn
@@ -39,7 +39,7 @@ def capture(output: Path, launch: tuple[str, ...], all_memory: bool, program: tu
         misses.append(text)
         warn(text)
 
-    with serving(Plan(output.absolute(), launch, all_memory, saved, missed, note)) as server:
+    with serving(CaptureOptions(output.absolute(), launch, all_memory, saved, missed, note)) as server:
         status = programs.run(program, server.environment)
     if files:
         note(f"saved {counted(len(files), 'launch')} in {output}")
