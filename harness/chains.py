@@ -111,7 +111,7 @@ OPAQUE = ' asm volatile("" : "+r"(x));\n  '  # Keeps the optimizer from merging 
 
 
 def source(arch, seed):
-    """For each step, a kernel that has it before and after every other, in a seeded order."""
+    """Return a source with a kernel for each step, which has that step before and after every other."""
     chooser, steps = random.Random(seed), [text for since, text in STEPS if since <= arch.number]
     kernels = []
     for number, first in enumerate(steps):
@@ -126,7 +126,7 @@ PREDICATED = ["x = I(fmaxf(F(x), F(y)));", "x = I(F(x) + F(y));", "x = I(__sinf(
 
 
 def guarded(arch, seed, count=12):
-    """Kernels whose steps are under a few conditions, so that producers, waits and consumers share guards."""
+    """Return a source whose steps are under a few conditions, so that producers, waits and consumers share guards."""
     chooser = random.Random(seed)
     steps = [text for since, text in STEPS if since <= arch.number and "sync" not in text] + 8 * PREDICATED
     kernels = []

@@ -15,7 +15,10 @@ ACCUMULATES = re.compile(r"\*/  (?:F|D)(?:FMA|ADD) (R\d+), .*\b\1\b")
 
 
 def edited(kernel, kinds, seed=0):
-    """The listing after some of: `added`, `moved`, `removed` and `bare`. Only `removed` changes the results."""
+    """Return a kernel's listing after some edits: `added`, `moved`, `removed` or `bare`.
+
+    Only `removed` changes the kernel's results.
+    """
     editor = _Editor(kernel, random.Random(seed))
     for kind in kinds:
         getattr(editor, kind)()
@@ -41,7 +44,7 @@ class _Editor:
         self.own = next((at for at, line in enumerate(self.lines[2:], 2) if "Function :" in line), len(self.lines))
 
     def _rows(self):
-        """The positions of the kernel's own lines that only compute or load, with their instructions' indices."""
+        """Yield the line number and the instruction index of each line of the kernel that only computes or loads."""
         for position, line in enumerate(self.lines[: self.own]):
             if found := ROW.match(line):
                 index = self.facts.code.index_at[int(found[1], 16)]
@@ -51,7 +54,7 @@ class _Editor:
                     yield position, index
 
     def added(self):
-        """Some results take a detour through a register that the kernel did not have."""
+        """Send some results through a register that the kernel did not have."""
         for position, index in reversed(list(self._rows())):
             results = [each for each in members(self.facts.usages[index].writes) if each.file == "R"]
             if results and self.spare < 250 and not self.facts.usages[index].guard and self.chooser.random() < 0.15:
@@ -63,7 +66,7 @@ class _Editor:
                 self.own += len(detour)
 
     def moved(self):
-        """Neighbours that do not depend on each other change places."""
+        """Swap some neighbouring instructions that do not depend on each other."""
         for _ in range(3):
             rows = dict(self._rows())
             for position in list(rows):
@@ -75,7 +78,7 @@ class _Editor:
                         rows[position], rows[position + 1] = rows[position + 1], rows[position]
 
     def removed(self):
-        """The padding goes, and so do the last two terms of floating-point sums."""
+        """Remove the padding, and the last two terms of floating-point sums."""
         sums = [position for position, _ in self._rows() if ACCUMULATES.search(self.lines[position])][-2:]
         end = self.own
         while self.lines[end - 1].endswith("NOP ;"):
@@ -85,4 +88,5 @@ class _Editor:
             self.own -= 1
 
     def bare(self):
+        """Remove every control word and reuse flag."""
         self.lines = [CONTROL.sub("", line).replace(".reuse", "") for line in self.lines]

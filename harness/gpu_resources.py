@@ -1,4 +1,4 @@
-"""Tensor maps, textures and surfaces on a GPU. Each gives the argument and a way to read its memory."""
+"""Make tensor maps, textures and surfaces on a real GPU, for the cases that take them as arguments."""
 
 import ctypes
 
@@ -13,6 +13,7 @@ FORMATS = {"uint8": 1, "uint16": 2, "uint32": 3, "int8": 8, "int16": 9, "int32":
 
 
 def ok(result):
+    """Return the value of a `cuda.bindings` call, or raise its error."""
     if result[0] != cu.CUresult.CUDA_SUCCESS:
         raise RuntimeError(result[0].name)
     return result[1] if len(result) > 1 else None
@@ -43,7 +44,7 @@ def tensor_map(host, pointer, box, steps=None, swizzle=0, fill_nan=False, elemen
 
 
 def _shape(host, channels, layered=False, cube=False):
-    """Layers and faces count as depth."""
+    """Return the descriptor of a CUDA array for `host`. Layers and faces count as depth."""
     sizes = list(host.shape[: host.ndim - (channels > 1)])
     planes = [int(np.prod(sizes[: layered + cube]))] if layered or cube else []
     inner = sizes[layered + cube :][::-1]
@@ -108,7 +109,7 @@ def texture(host, pointer, linear_memory, channels=1, layered=False, cube=False,
 
 
 def argument(host, pointer, kind, **options):
-    """The value to pass, and what reads a surface back afterwards."""
+    """Return the value to pass to the kernel, and a function (or None) that updates `host` after the launch."""
     if kind == "surface":
         array, resource = _array(host, 1, **options)
         return np.array(int(ok(cu.cuSurfObjectCreate(resource))), np.uint64), lambda: _copy(host, array, to_host=True)

@@ -1,7 +1,7 @@
-"""Ask nvdisasm what words mean.
+"""Ask nvdisasm to disassemble instruction words.
 
-It takes as long to start as to read 20,000 words. So each line of inquiry is a generator that yields the words it
-needs, and is sent their replies, and all of them share one run for each round.
+nvdisasm takes as long to start as to read 20,000 words. So a search is written as an *inquiry*: a generator that yields
+the words it needs, and is sent the replies. All inquiries share one run of nvdisasm for each round.
 """
 
 import itertools
@@ -19,37 +19,37 @@ NOP = 0x7918 | PLAIN_CONTROL
 NO_OPERATION_KNOWN = 0x7000 | PLAIN_CONTROL
 BATCH = 400_000
 _LINE = re.compile(r"/\*([0-9a-f]+)\*/ +(.*?) *;")
-_COMPLAINT = re.compile(r" at address 0x(\w+)|Illegal instruction found")
+_ERROR = re.compile(r" at address 0x(\w+)|Illegal instruction found")
 _SAID_TWICE = re.compile(r"(Unrecognized operation.*)\n.*Illegal instruction found")
 
 
 class Reply(NamedTuple):
-    """Branches are printed as seen from `address`. An illegal word is not printed at all."""
+    """nvdisasm's output for one word, or None for an illegal word. Branch targets are relative to `address`."""
 
     printed: str | None
     address: int
 
     @property
     def text(self):
-        """None also where a field has a value that nvdisasm has no name for."""
+        """Return the printed text, or None if the word is illegal or has a value that nvdisasm has no name for."""
         return None if self.printed is None or "INVALID" in self.printed or "???" in self.printed else self.printed
 
 
 def disassemble(words, arch):
-    """A word without scheduling is given `PLAIN_CONTROL`."""
+    """Return a reply for each word. A word without a control word is given `PLAIN_CONTROL`."""
     words = [word if word & SCHEDULING else word | PLAIN_CONTROL for word in words]
     return [reply for start in range(0, len(words), BATCH) for reply in _batch(words[start : start + BATCH], arch)]
 
 
 def _batch(words, arch):
-    """nvdisasm prints nothing if any word is illegal, so those are replaced, and it is run again."""
+    """Disassemble some words. nvdisasm prints nothing if any is illegal, so we replace those and run it again."""
     illegal = set()
     while (done := _run([NOP if at in illegal else word for at, word in enumerate(words)], arch)).returncode:
-        named, stretches = _complaints(done.stderr, len(words))
+        named, stretches = _illegal_positions(done.stderr, len(words))
         suspects = [at for stretch in stretches for at in stretch if at not in illegal]
         if suspects:  # Between words that it names, one that it does not name is found by elimination.
             spaced = [word for at in suspects for word in (words[at], NO_OPERATION_KNOWN)]
-            _, singles = _complaints(_run(spaced, arch).stderr, len(spaced))
+            _, singles = _illegal_positions(_run(spaced, arch).stderr, len(spaced))
             named |= {suspects[single[0] // 2] for single in singles if single}
         if not named:
             raise RuntimeError(f"nvdisasm failed with status {done.returncode}: {done.stderr[-500:]}")
@@ -65,9 +65,12 @@ def _run(words, arch):
         return tools.run([str(tools.nvdisasm(Arch(arch))), "--binary", target, "-ndf", "words"], scratch, scratch)
 
 
-def _complaints(errors, count):
-    """The positions that errors name. They come in order, so one without an address lies in a known stretch."""
-    addresses = _COMPLAINT.findall(_SAID_TWICE.sub(r"\1", errors.decode()))
+def _illegal_positions(errors, count):
+    """Return the positions that nvdisasm's errors name, and the ranges that hold errors without an address.
+
+    Errors come in order, so an error without an address lies between its neighbours.
+    """
+    addresses = _ERROR.findall(_SAID_TWICE.sub(r"\1", errors.decode()))
     places = [int(address, 16) // 16 if address else None for address in addresses]
     stretches = []
     previous = -1
@@ -79,12 +82,12 @@ def _complaints(errors, count):
 
 
 def _clean(text):
-    """A space follows an infinity, or stands between brackets."""
+    """Remove the spaces that nvdisasm prints after an infinity and between brackets."""
     return text and text.replace("  ", " ").replace(" ,", ",").replace(" .", ".").replace("] [", "][")
 
 
 def together(inquiries):
-    """Several inquiries as one, which returns all their results."""
+    """Combine several inquiries into one, which returns a list of their results."""
     results = [None] * len(inquiries)
     replies = dict.fromkeys(range(len(inquiries)))
     while replies:
@@ -99,7 +102,8 @@ def together(inquiries):
     return results
 
 
-def conduct(inquiry, arch):
+def run_inquiry(inquiry, arch):
+    """Answer an inquiry's questions until it ends, and return its result."""
     replies = None
     while True:
         try:
@@ -109,7 +113,7 @@ def conduct(inquiry, arch):
 
 
 class Transcript(dict):
-    """The replies so far, by word."""
+    """The replies so far, by word. `ask` is an inquiry that yields only the words that are new."""
 
     def ask(self, words):
         if missing := [word for word in dict.fromkeys(words) if word not in self]:
@@ -117,8 +121,8 @@ class Transcript(dict):
         return [self[word] for word in words]
 
 
-class Waitless:
-    """A transcript in which the only instructions are the few that can't have a wait mask."""
+class WaitlessTranscript:
+    """A view of a transcript in which only the few instructions that can't have a wait mask are legal."""
 
     def __init__(self, transcript):
         self._transcript = transcript

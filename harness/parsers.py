@@ -63,7 +63,7 @@ def _with_manifest(launch, manifest):
 
 
 def launch(data):
-    """An archive, or else a manifest for one. Checksums would stop most changes to that."""
+    """Read a saved launch. Data that is no archive is used as a manifest, since checksums would stop most changes."""
     with tempfile.NamedTemporaryFile() as file:
         file.write(data if data.startswith(b"PK") else _with_manifest(LAUNCHES[b'"gpu"' in data], data))
         file.flush()
@@ -77,6 +77,7 @@ def assembly(data):
 
 
 def seeds(name):
+    """Return valid inputs for a parser."""
     texts = ("control_prefixes.cuasm", "cuda_gdb.txt", "forum_post.md", "no_addresses.txt")
     if name == "listing":
         starts = [(FORMS / file).read_bytes()[:3000] for file in (*texts, "cuobjdump.txt", "nsight_source.csv")]

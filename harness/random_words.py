@@ -4,7 +4,7 @@ from warplens.encoding import fields, templates
 
 
 def random_words(pattern, chooser, count):
-    """Their fields are random, or have the values that are printed specially."""
+    """Yield words of a pattern whose fields are random, or have the values that are printed specially."""
     numbers = {slot.mask: slot.bits for slot in templates.slots(pattern.template) if isinstance(slot, fields.Number)}
     for _ in range(count):
         word = pattern.bits | chooser.getrandbits(128) & templates.mask_of(pattern.template)

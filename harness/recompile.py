@@ -38,18 +38,18 @@ FIXED |= {
     "min": "least",
     "max": "most",
 }
-BEYOND = re.compile(
+NOT_IN_PRELUDE = re.compile(
     r"constant\d+_|c\[0x|_window|arg\d+_0x|async_|reserved_|stack_limit|warp_id|cluster[A-Z_][^r]|grid_[iw]"
     r"|address_of|shared_bytes|multiprocessors|has_clusters|[a-z]\w*(?<!Idx)(?<!Dim)\.[a-z]|sync_threads\([^)]"
 )
 
 
-class Beyond(Exception):
-    """The pseudocode has something that the prelude does not."""
+class NotTranslatable(Exception):
+    """The pseudocode uses something that the prelude does not define."""
 
 
 def named_functions(analysis):
-    """The C of each, printed from its own body."""
+    """Return the C type and body of each named function that a kernel uses, by the function's signature."""
     roots = [value for f in analysis.functions for each in f.statements for value in each.inputs]
     roots += [each.update.value for f in analysis.functions for each in f.statements if each.update]
     found = {}
@@ -58,7 +58,7 @@ def named_functions(analysis):
         if BY_MACRO.fullmatch(function.name):
             continue
         if any(node.op is ops.LOOKUP for node in walk([function.body])):
-            raise Beyond(function.name)
+            raise NotTranslatable(function.name)
         printer = Printer()
         for position, formal in enumerate(function.formals):
             printer.name(formal, f"a{position}")
@@ -83,6 +83,7 @@ def named_functions(analysis):
 
 
 def as_cuda(kernel, namespace):
+    """Return a kernel's pseudocode as CUDA C++, inside a namespace."""
     analysis = kernel.internal.analysis()
     text = re.sub(r"  //.*", "", kernel.explain().pseudocode())
     functions = named_functions(analysis)
@@ -90,8 +91,8 @@ def as_cuda(kernel, namespace):
     unknown = {
         name for name in re.findall(r"(\w+)\(", text) if name not in KNOWN | own and not BY_MACRO.fullmatch(name)
     }
-    if found := sorted(unknown) or BEYOND.findall(text):
-        raise Beyond(found[0])
+    if found := sorted(unknown) or NOT_IN_PRELUDE.findall(text):
+        raise NotTranslatable(found[0])
     parts = [function_as_cuda(part, kernel, namespace) for part in text.strip().split("\n\n")]
     declarations = [part.partition(" {")[0] + ";" for part in parts[1:]]
     helpers = [f"D {kind} {head} {body}" for head, (kind, body) in functions.items()]
@@ -108,7 +109,7 @@ def as_cuda(kernel, namespace):
 
 
 def function_as_cuda(text, kernel, namespace):
-    """Declarations move to the top, since a variable may be used outside the braces that it is first given in."""
+    """Translate one function. Declarations move to the top, since pseudocode uses variables outside their braces."""
     head, *lines = text.split("\n")
     declared = []
 
@@ -132,7 +133,7 @@ def function_as_cuda(text, kernel, namespace):
             parameters[index] = f"Pointer<{element if re.fullmatch(TYPES, element) else 'char'}> {name}"
         elif not re.fullmatch(rf"(?:{TYPES}) \w+", parameter):
             if info.parameters[index].size not in (1, 2, 4, 8):
-                raise Beyond("a structure")
+                raise NotTranslatable("a structure")
             parameters[index] = f"uint{8 * info.parameters[index].size}_t {name}"
     return (
         f'extern "C" __global__ void {namespace}_kernel({", ".join(parameters)}) {{' + " ".join(declared) + "\n" + body
@@ -140,7 +141,7 @@ def function_as_cuda(text, kernel, namespace):
 
 
 def compiled(texts):
-    """Without optimisation, since C leaves overflow undefined, and pseudocode does not."""
+    """Compile and load some sources, without optimisation: C leaves overflow undefined, and pseudocode does not."""
     with tempfile.TemporaryDirectory() as folder:
         source = pathlib.Path(folder, "all.cu")
         source.write_text("\n".join([f'#include "{PRELUDE}"', *texts]))
@@ -150,7 +151,7 @@ def compiled(texts):
 
 
 def unflushed(kernel):
-    """Pseudocode leaves the flushing of subnormals out."""
+    """Return the kernel without its `.FTZ` modifiers, since pseudocode does not show the flushing of subnormals."""
     info = kernel.internal.info
     instructions = [
         replace(each, form=each.form._replace(modifiers=tuple(m for m in each.form.modifiers if m != "FTZ")))
@@ -161,13 +162,16 @@ def unflushed(kernel):
 
 
 def same(got, wanted):
-    """Nor does it say which NaN a result is. Most cases keep floats as integers, and then even that must agree."""
+    """Compare two buffers bit for bit, except that any NaN equals another in a buffer of floats.
+
+    Pseudocode does not say which NaN a result is. Most cases keep floats as integers, and then even NaNs must agree.
+    """
     is_nan = np.isnan(got) & np.isnan(wanted) if got.dtype.kind == "f" else False
     return ((np.asarray(got).view(f"u{got.itemsize}") == np.asarray(wanted).view(f"u{got.itemsize}")) | is_nan).all()
 
 
 def outcomes(folder, arch, names):
-    """For each case: `same`, `different`, or what was beyond the prelude."""
+    """Return, for each named case, `same`, `different`, or why its pseudocode could not be compiled or run."""
     texts = {}
     found = {}
     kernels = {}
@@ -180,8 +184,8 @@ def outcomes(folder, arch, names):
         kernels[name] = unflushed(kernels[name])
         try:
             texts[row["kernel"]] = texts.get(row["kernel"]) or as_cuda(kernels[name], f"of_{row['kernel']}")
-        except Beyond as reason:
-            found[name] = f"beyond: {reason}"
+        except NotTranslatable as reason:
+            found[name] = f"not translatable: {reason}"
     module = compiled(texts.values()) if texts else None
     for name in (name for name in names if name not in found):
         row, before, _ = cases(folder)[name]

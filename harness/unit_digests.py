@@ -20,7 +20,7 @@ SOURCE = """__global__ void digest(unsigned long long* sums, const unsigned* top
 
 
 def wrong(operation, tops):
-    """Those of some signs and exponents whose digest differs."""
+    """Return those of `tops` whose digest differs. Each is a sign and an exponent: an input's top nine bits."""
     sums = np.zeros(len(tops), np.uint64)
     warplens.loads(SOURCE.replace("OP", operation))["digest"](len(tops), 32, (sums, np.array(tops, np.uint32)))
     return [top for top, total in zip(tops, sums.tolist(), strict=True) if total != DIGESTS[operation][top]]

@@ -10,7 +10,7 @@ from harness.spec import split_levels
 
 
 def recorded(folder):
-    """Each case's row, with its arguments before and after the launch."""
+    """Yield each case's row of cases.json, with its arguments before and after the recorded launch."""
     for row in json.loads((folder / "cases.json").read_text()):
         data = np.load(folder / "data" / f"{row['name']}.npz")
         before = [data[f"arg{i}"] for i in range(row["args"])]
@@ -32,7 +32,7 @@ def load_kernel(folder, row, arch):
 
 
 def resource(array, kind, linear_memory=False, mipmap_shapes=None, **options):
-    """Scratch space is not compared, so the kernel gets a copy."""
+    """Wrap an array as a tensor map, a texture or a surface. Scratch space is not compared, so it is only copied."""
     if mipmap_shapes:
         array, *options["mipmaps"] = split_levels(array, mipmap_shapes)
     kinds = {"tensor map": warplens.TensorMap, "texture": warplens.Texture, "surface": warplens.Surface}
@@ -49,6 +49,7 @@ def launch(verb, row, args):
 
 
 def difference(row, got, want, exact):
+    """Describe the first buffer that differs from the recording, or return None. `exact` allows no tolerance."""
     for i, (g, w) in enumerate(zip(got, want, strict=True)):
         if not w.ndim or row["match"] == "order":
             continue

@@ -27,7 +27,7 @@ _EDGES = {
 
 
 class Program(NamedTuple):
-    """`body` is one line. The same `seed` gives the values of the parameters."""
+    """A program whose `body` is one line of PTX. `seed` chooses its arguments."""
 
     body: str
     seed: int
@@ -53,7 +53,7 @@ class Program(NamedTuple):
 
 
 def value(chooser, bits=64):
-    """A small number, an edge of some type, an ordinary float, two such halves, or any bits."""
+    """Return random bits: a small number, an edge of some type, an ordinary float, two such halves, or anything."""
     kind = chooser.randrange(6)
     if kind == 0:
         return chooser.randrange(-3, 70) % (1 << bits)
@@ -71,7 +71,7 @@ _VALUES = np.array([value(random.Random(seed)) for seed in range(4 * INPUTS * TH
 
 
 class _Writer:
-    """A source is an earlier result, or else from one of `origins`. Results that nothing uses are stored."""
+    """Writes a program. A source operand is an earlier result, or comes from `origins`. Unused results are stored."""
 
     def __init__(self, chooser, origins):
         self.chooser = chooser
@@ -137,6 +137,7 @@ class _Writer:
 
 
 def _alone(text, variant, seed):
+    """Return a program of one statement, with one of the mixes of operands in `_ORIGINS`."""
     chooser = random.Random(f"{text} {variant} {seed}")
     writer = _Writer(chooser, _ORIGINS[variant])
     writer.add(text)
@@ -145,7 +146,7 @@ def _alone(text, variant, seed):
 
 @functools.cache
 def statements():
-    """Those that ptxas accepts for Hopper."""
+    """Return the statements that only compute and that ptxas accepts for Hopper."""
     texts = [text for text in ptx.statements() if not _NOT_ONLY_COMPUTING.search(text)]
     texts += ptx.statements("ordinary.txt")
     lines = [_alone(text, 0, 0).entry(f"k{number}") for number, text in enumerate(texts)]
@@ -155,7 +156,7 @@ def statements():
 
 @functools.cache
 def _by_opcode(theme, has_floats):
-    """A chain draws opcodes, and not statements, so that the many forms of `cvt` do not fill it."""
+    """Group statements by opcode. A chain draws opcodes first, so that the many forms of `cvt` do not fill it."""
     groups = collections.defaultdict(list)
     for text in statements():
         if re.search(theme, text) and (has_floats or not _FLOATING.search(text)):
@@ -164,7 +165,7 @@ def _by_opcode(theme, has_floats):
 
 
 def _chain(number, seed):
-    """Its statements share a type and a few opcodes, since that is what the compiler fuses."""
+    """Return a program whose statements share a type and a few opcodes, since that is what the compiler fuses."""
     chooser = random.Random(f"{number} {seed}")
     theme = chooser.choice([*_THEMES, "", ""])
     groups = _by_opcode(theme, "f" in theme or chooser.random() < 0.3)
@@ -176,6 +177,6 @@ def _chain(number, seed):
 
 
 def programs(chains, seed):
-    """Each statement alone, with each mix of operands, and then chains of them."""
+    """Yield each statement alone, with each mix of operands, and then `chains` chains of statements."""
     yield from (_alone(text, variant, seed) for text in statements() for variant in range(len(_ORIGINS)))
     yield from (_chain(number, seed) for number in range(chains))

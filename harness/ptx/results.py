@@ -25,6 +25,7 @@ def name_of(program):
 
 
 def build(folder, arch, chosen):
+    """Compile programs into cubins in a folder, and write their sources beside them."""
     programs = {name_of(program): program for program in chosen}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "sources.json").write_text(json.dumps(programs))
@@ -43,7 +44,7 @@ def sources(folder):
 
 
 def outcomes(path):
-    """For each kernel of a cubin, its name, what became of it, and why."""
+    """Run each kernel of a cubin. Return its name, `equal`, `different` or `refused`, and the cause."""
     own = path.with_name(RECORDING.name)
     recorded = json.loads((own if own.exists() else RECORDING).read_text())
     found = []

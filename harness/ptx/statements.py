@@ -19,6 +19,7 @@ HEADER_LINES = HEADER.count("\n")
 
 
 def statements(file="forms.txt"):
+    """Yield the statements of a list, with each `<a|b>` expanded."""
     for line in pathlib.Path(__file__).with_name(file).read_text().splitlines():
         if not line.startswith("#"):
             parts = re.split(r"<(.*?)>", line)
@@ -27,7 +28,7 @@ def statements(file="forms.txt"):
 
 
 def filled(text, register):
-    """The text with its operands named. `register` gives a name for a kind."""
+    """Replace each operand such as `%r` with a register's name, which `register` gives for the operand's kind."""
 
     def operand(found):
         names = ", ".join(register(found[1]) for _ in range(int(found[2] or 1)))
@@ -37,7 +38,7 @@ def filled(text, register):
 
 
 def kernel(name, statement, is_uniform):
-    """One line, which loads every operand before the statement and stores it afterwards."""
+    """Return a one-line kernel that loads every operand before the statement, and stores it afterwards."""
     kinds = []
 
     def register(kind):
@@ -65,7 +66,7 @@ def kernel(name, statement, is_uniform):
 
 
 def assemble(arch, lines, folder):
-    """The cubins of the lines that ptxas accepts. Where it does not say which is wrong, they are halved."""
+    """Return cubins of the lines that ptxas accepts. If ptxas does not say which line is wrong, bisect."""
     while lines:
         (folder / "forms.ptx").write_text(HEADER.format(arch) + "".join(lines))
         command = [TOOLKIT / "bin/ptxas", f"-arch={arch}", "forms.ptx", "-o", "forms.cubin"]
@@ -86,7 +87,7 @@ def assembled(arch, lines):
 
 
 def compiled(arch, texts):
-    """Each statement that the architecture has, with one of its kernels."""
+    """Yield each statement that an architecture accepts with each of its kernels."""
     lines = [kernel(f"k{n}_{int(same)}", text, same) for n, text in enumerate(texts) for same in (False, True)]
     for start in range(0, len(lines), 400):
         for image in assembled(arch, lines[start : start + 400]):

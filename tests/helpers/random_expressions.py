@@ -19,7 +19,7 @@ OPERATIONS = [op for op in ops.TABLE if op.is_compiled and not op.is_leaf and op
 
 
 def bits(rng, type):
-    """Mostly the values at which arithmetic goes wrong."""
+    """Return a random value of a type, most often one at which arithmetic goes wrong."""
     if rng.random() < 0.3:
         return rng.getrandbits(type.bits)
     if type.floating:
@@ -31,7 +31,7 @@ def bits(rng, type):
 
 
 def typing(rng, op, result=None):
-    """Types for an operation's arguments and its result, or None if these choices do not fit."""
+    """Choose types for an operation's arguments and its result. Return None if the choices do not fit."""
     *takes, _, gives = op.signature.split()
     bound = {letter: rng.choice(LETTERS[letter]) for letter in (*takes, gives)}
     bound[gives] = result or bound[gives]
@@ -51,7 +51,7 @@ def detail(rng, op):
 
 
 class Expressions:
-    """Its expressions share parts, as rules need. `values` has those of their leaves, in each lane."""
+    """Makes expressions that share subexpressions, as rules need. `values` has each leaf's value in each lane."""
 
     def __init__(self, seed, operations=OPERATIONS):
         self.rng = random.Random(seed)
@@ -93,7 +93,7 @@ class Expressions:
 
 
 def same(type, got, wanted):
-    """Any NaN is as good as another."""
+    """Compare two values, taking any NaN as equal to another."""
 
     def plain(lanes):
         return ["nan" if type.floating and math.isnan(type.decode(each)) else each for each in lanes]

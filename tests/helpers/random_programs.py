@@ -14,7 +14,7 @@ SOURCES = ["SR_TID.X", "SR_TID.X", "SR_TID.Y", "SR_TID.Z", "SR_LANEID", "SR_CTAI
 
 
 class Program:
-    """R0 to R9 and P0 to P3 have data. R10 to R15 and P4 are scratch, and R20 is the thread's number in the grid."""
+    """A listing in which R0 to R9 and P0 to P3 have data, R10 to R15 and P4 are scratch, and R20 is the thread."""
 
     def __init__(self, seed):
         self.random, self.labels = random.Random(seed), itertools.count()
@@ -93,7 +93,7 @@ class Program:
         yield f"SHFL.{mode} PT, {self.register()}, {self.register()}, {self.random.randrange(32):#x}, 0x1f"
 
     def access(self, _):
-        """Most are guarded by a test of the index. The rest may fault."""
+        """Write a memory access. Most are guarded by a test of the index; the rest may fault."""
         size, width = self.random.choice([(4, "")] * 4 + [(1, ".U8"), (2, ".S16"), (8, ".64"), (16, ".128")])
         index, data = self.register(), f"R{4 * self.random.randrange(2)}" if size > 4 else self.register()
         stride, offset = size * self.random.choice([1, 1, 1, 2, 3]), size * self.random.randrange(3)

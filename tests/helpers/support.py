@@ -47,12 +47,12 @@ def golden_kernel(name, arch="sm_90a", folder=GOLDEN):
 
 
 def listing(text, arch="sm_90"):
-    """The kernel of a listing."""
+    """Return the kernel of a SASS listing."""
     return warplens.loads(text, arch).values()[0]
 
 
 def cuda(body, **options):
-    """The kernel `k` of some CUDA C++."""
+    """Compile some CUDA C++, and return its kernel `k`."""
     return warplens.loads(body, **options)["k"]
 
 
@@ -64,7 +64,7 @@ def command(capsys, *arguments):
 
 
 def need_module(name):
-    """Only its top package is looked for, since looking for a part of a missing one raises an error."""
+    """Skip the test if a module's package is missing. Looking for a submodule of a missing package would raise."""
     if not importlib.util.find_spec(name.partition(".")[0]):
         pytest.skip("needs `uv sync --group dropin`")
 

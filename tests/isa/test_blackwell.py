@@ -1,4 +1,4 @@
-"""Blackwell's other new instructions, held to plain references. No GPU has recorded these."""
+"""Blackwell's other new instructions, tested against plain references. No GPU has recorded these."""
 
 import ml_dtypes
 import numpy as np

@@ -63,7 +63,7 @@ def test_every_recorded_form_verifies_and_is_explained(arch, monkeypatch):
 
 
 def noting(method, offered):
-    """A method of `Operation` that also notes every modifier that a definition would accept."""
+    """Wrap a method of `Operation`, so that it notes in `offered` every modifier that a definition would accept."""
 
     def noted(op, *arguments):
         modifiers = arguments[0] if method.__name__ == "choose" else arguments

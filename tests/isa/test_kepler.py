@@ -1,4 +1,4 @@
-"""Fermi and Kepler. The listings are golden sources that CUDA 11.8 built for sm_35, held to the H100's results."""
+"""Fermi and Kepler. Golden sources that CUDA 11.8 built for sm_35 must give the H100's results."""
 
 import functools
 

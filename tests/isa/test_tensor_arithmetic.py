@@ -1,4 +1,4 @@
-"""The quick form of a tensor core's sum, compiled, against the general form of the same routine."""
+"""The compiled fast path of a tensor core's sum gives the same bits as the general routine."""
 
 import ctypes
 

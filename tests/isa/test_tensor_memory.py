@@ -1,4 +1,4 @@
-"""`tcgen05`, held to NumPy's results and to the layouts that the PTX ISA gives. No GPU has recorded these."""
+"""`tcgen05`, tested against NumPy and the layouts that the PTX ISA gives. No GPU has recorded these."""
 
 import functools
 import re
@@ -28,7 +28,7 @@ def frame(**macros):
 
 
 def mma(kind, tail="p", adds=ADDS, a="%1", form="", before=""):
-    """D is at column 0. `%4` is column 32, for whatever else is in tensor memory."""
+    """Return an MMA statement. D is at column 0, and `%4` is column 32, for any other operand in tensor memory."""
     text = f'{before}tcgen05.mma{form}." GROUP ".kind::{kind} [%0], {a}, %2, {"[%4], " * ("sp" in form)}%3, {tail};'
     inputs = '"r"(all), "l"(a), "l"(b), "r"(kind), "r"(all + 32)'
     return f'asm volatile("{{ .reg .pred p; setp.ne.u32 p, {adds}, 0; {text} }}" :: {inputs})'
@@ -43,7 +43,10 @@ def whole(type, *shape):
 
 
 def in_cores(matrix, across=False):
-    """The bytes of a matrix without a swizzle, and its descriptor's offsets. `across` lays its rows along memory."""
+    """Lay a matrix out in core matrices with no swizzle; return its bytes and its descriptor's offsets.
+
+    With `across`, its rows lie along memory.
+    """
     rows, depth = matrix.shape
     each = 16 // matrix.itemsize
     if across:
@@ -64,7 +67,7 @@ def arguments(columns, lefts, rights, kind=0, across=False, words=None):
 
 
 def run(kernel, columns, a, b, *more, **options):
-    """Every correct use is also a clean watched run."""
+    """Run a kernel, and check that a watched run of it has no finding."""
     blocks = len(columns) // 128
     given = arguments(columns.copy(), np.split(a, blocks), np.split(b, blocks), *more, **options)
     kernel(blocks, 128, given)

@@ -11,7 +11,7 @@ from support import GOLDEN, RECORDED, ROOT, command, cuda, golden_module, listin
 import warplens
 from harness import verify
 from harness.spec import load_cases
-from harness.workloads import workloads as workloads_at
+from harness.workloads import workloads
 from warplens.timing import gpu, sampling
 
 SAXPY, LAUNCH = ROOT / "examples/saxpy.cu", ("--block", 64, "--", "f32[64]", "f32[64]", 2, 64)
@@ -20,10 +20,6 @@ SAXPY, LAUNCH = ROOT / "examples/saxpy.cu", ("--block", 64, "--", "f32[64]", "f3
 def predicted(folder, case):
     kernel = golden_module(folder, case.source, "sm_90a")[case.kernel]
     return kernel.time(case.grid, case.block, case.args, shared_mem=case.shared)
-
-
-def workloads(scale):
-    return workloads_at(scale)
 
 
 def test_workloads_are_within_15_percent():

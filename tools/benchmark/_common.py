@@ -29,7 +29,7 @@ def seconds(action):
 
 
 def command(arguments, **environment):
-    """The seconds and the peak megabytes of a run of the command line."""
+    """Run the command line in a new process, and return its seconds and its peak megabytes."""
     start = time.perf_counter()
     line = [sys.executable, "-c", WITH_PEAK, *arguments]
     done = subprocess.run(line, env=os.environ | environment, capture_output=True, text=True, check=True)
@@ -37,12 +37,16 @@ def command(arguments, **environment):
 
 
 def loaded_workloads(scale=8):
+    """Yield each workload's case with its sm_90a kernel."""
     for case in workloads(scale):
         yield case, warplens.load((GOLDEN / "cubin/sm_90a" / case.source).with_suffix(".cubin"))[case.kernel]
 
 
 def repeated(size):
-    """A real kernel's body, up to about so many instructions. Each copy has its own branches, loads and waits."""
+    """Make a kernel of about `size` instructions by repeating a real one's body; return it and its exact size.
+
+    Each copy has its own branches, loads and waits.
+    """
     kernel = warplens.load(GOLDEN / "cubin/sm_90a/apps_float.cubin")["sgemm_tiled"]
     lines = kernel.explain().editable().split("\n")
     last = max(number for number, line in enumerate(lines) if line.endswith(" EXIT ;"))
@@ -54,6 +58,8 @@ def repeated(size):
 
 
 def best(verb, case, **options):
+    """Return the least time of three calls of `verb`, which is a kernel or one of its methods."""
+
     def once():
         args = [argument.copy() for argument in case.args]
         return seconds(lambda: verb(case.grid, case.block, args, shared_mem=case.shared, **options))

@@ -27,7 +27,7 @@ print(*(f"{r.cpu().double().abs().sum():.6e}" for r in results))
 
 
 def timed(*command):
-    """The seconds that a command takes, and the numbers that it prints."""
+    """Run a command, and return its seconds and the numbers that it prints."""
     start = time.perf_counter()
     output = subprocess.check_output(command)
     return time.perf_counter() - start, [float(word) for word in output.split()]

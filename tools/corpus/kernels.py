@@ -1,7 +1,7 @@
-"""The compiler's code to survey: cubins, a sample of libraries' kernels, and generated chains of dependent operations.
+"""Compiled kernels to survey: cubins, a sample of libraries' kernels, and generated chains of dependent operations.
 
-It has two parts. Latencies are derived from one, and the other is held out to test them. A library's source file is
-in the same part on every architecture.
+The corpus has two parts. Latencies are derived from one, and the other is held out to test them. A library's source
+file is in the same part on every architecture.
 """
 
 import collections
@@ -28,6 +28,7 @@ def add_options(parser):
 
 
 def kernels(options, held_out):
+    """Yield the kernels of one part of the corpus, given the options that `add_options` declares."""
     archs = [Arch.parse(name) for name in options.archs.split(",")]
     wanted = {latencies.surveyed_as(arch) for arch in archs}
     for path in map(pathlib.Path, options.files):
@@ -44,6 +45,7 @@ def kernels(options, held_out):
 
 
 def _sample(library, archs, count, held_out):
+    """Yield some kernels from `count` cubins of a library, for each architecture."""
     candidates = collections.defaultdict(list)
     for each in fatbin.fatbins(library):
         for image in each.images:
@@ -64,5 +66,5 @@ def _sample(library, archs, count, held_out):
 
 
 def _is_held_out(kernels):
-    """A third are, by the name of a kernel."""
+    """Return whether a cubin is in the held-out third. The name of one of its kernels decides."""
     return zlib.crc32(min(kernel.name for kernel in kernels).encode()) % 3 == 0

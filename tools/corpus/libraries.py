@@ -24,6 +24,7 @@ class Pick(NamedTuple):
 
 @functools.cache
 def cubins(path):
+    """Return a library's stored cubins, by architecture number."""
     with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     found = collections.defaultdict(list)
@@ -34,6 +35,7 @@ def cubins(path):
 
 
 def picks(folder, arch, seed):
+    """Yield random choices of a kernel without end, from each library in turn."""
     chooser = random.Random(f"{seed} {arch}")
     files = [sorted(folder.rglob(f"lib{name}*so*")) for name in LIBRARIES]
     pools = [[(path, i) for path in paths for i in range(len(cubins(path)[arch]))] for paths in files]

@@ -1,4 +1,4 @@
-"""The encodings that compilers really emit: those of libraries' kernels, and of the project's own."""
+"""Collect the instruction words that compilers really emit, from libraries' kernels and from the project's own."""
 
 import random
 import zlib
@@ -19,7 +19,7 @@ BYTES_FROM_A_LIBRARY, BYTES_FROM_A_CUBIN = 48 << 20, 1 << 20
 
 
 def is_held_out(name):
-    """A third of all kernels, by name, play no part in the tables. They are there to test them."""
+    """Return whether a kernel is in the third that the tables are tested on, and not made from."""
     return zlib.crc32(name.encode()) % 3 == 0
 
 
@@ -29,6 +29,7 @@ def all_code(image):
 
 
 def code_of(image, chooser):
+    """Yield the code of randomly chosen kernels of a cubin, up to a limit, leaving out the held-out ones."""
     file = elf.Elf(image)
     sections = [each for each in file.sections if each.name.startswith(".text.") and not is_held_out(each.name[6:])]
     chooser.shuffle(sections)
@@ -53,13 +54,13 @@ def library_code(path, arch):
 
 
 def distinct(words):
-    """Sorting by a hash is several times quicker than by both halves. A collision only loses a word."""
+    """Remove duplicate words. Sorting by a hash is several times quicker, and a collision only loses a word."""
     _, positions = np.unique(words["low"] * np.uint64(0x9E3779B97F4A7C15) + words["high"], return_index=True)
     return words[positions]
 
 
 def own_code(arch):
-    """The tests' cubins, and every kind of PTX statement. They have the instructions that libraries seldom use."""
+    """Yield the code of the tests' cubins and of every kind of PTX statement, which has the rarer instructions."""
     images = {path.read_bytes() for path in OWN_CUBINS.rglob("*.cubin")}
     for target in (name for name in ptx.ARCHS if Arch.parse(name).number == arch):
         images |= {kernel.image for _, kernel in ptx.compiled(target, list(ptx.statements()))}
@@ -67,14 +68,14 @@ def own_code(arch):
 
 
 def batches(folder, arch):
-    """The words for an architecture: an array for each library under a folder, and one for the project's own code."""
+    """Yield an array of words for each library under a folder, and one for the project's own code."""
     paths = [path for name in LIBRARIES for path in sorted(folder.rglob(f"lib{name}*so*"))]
     for code in (*(library_code(path, arch) for path in paths), own_code(arch)):
         yield np.frombuffer(b"".join(code), WORD).copy()
 
 
 def collect(folder, archs):
-    """The different words, without their scheduling."""
+    """Return the distinct words of some architectures, with their scheduling bits cleared."""
     found = []
     for words in (words for arch in archs for words in batches(folder, arch)):
         words["high"] &= ~np.uint64(SCHEDULING >> 64)

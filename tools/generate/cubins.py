@@ -1,6 +1,7 @@
 """Compile a set of cases, from SET/src into SET/cubin/<arch>/.
 
-NVRTC 13 builds sm_75 and later; NVRTC12 (the path of libnvrtc.so.12) builds the older ones.
+NVRTC 13 builds sm_75 and later; NVRTC12 (the path of libnvrtc.so.12) builds the older ones, with the
+headers in INCLUDE12 (folders, separated by colons).
 A first line `// flags: ...` in a source adds compiler flags. A line `// flip: KERNEL OPCODE BIT` changes that bit of
 an instruction for sm_90a, to get a form that libraries have and PTX can't ask for.
 """
@@ -18,6 +19,7 @@ from tools import argument_parser
 
 
 def nvrtc(arch):
+    """Return the NVRTC library for an architecture, and its include folders."""
     path = pathlib.Path(os.environ["NVRTC12"]) if number(arch) < 75 else TOOLKIT / "lib/libnvrtc.so.13"
     for builtins in path.parent.glob("libnvrtc-builtins.so.*"):
         ctypes.CDLL(str(builtins), ctypes.RTLD_LOCAL)
@@ -47,6 +49,7 @@ def compile_cubin(source, arch):
 
 
 def flipped(image, source):
+    """Apply a source's `// flip:` lines to its cubin."""
     for name, opcode, bit in re.findall(r"^// flip: (\w+) (\w+) (\d+)", source, re.MULTILINE):
         instructions = warplens.load(image)[name].internal.info.code.instructions
         [encoding] = (each.encoding for each in instructions if each.form.opcode == opcode)
@@ -57,9 +60,10 @@ def flipped(image, source):
 
 
 def compile_triton(source, arch):
-    """A Triton source defines `kernel`, its SIGNATURE and CONSTANTS, and the SHARED bytes that its case gives it.
+    """Compile a Triton source to a cubin.
 
-    A case's source `name-variant.py` takes the first two from VARIANTS.
+    The source defines `kernel`, its SIGNATURE and CONSTANTS, and the SHARED bytes that its case gives it. A case's
+    source `name-variant.py` takes the signature and the constants from VARIANTS.
     """
     import triton
     from triton.backends.compiler import GPUTarget

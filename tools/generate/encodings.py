@@ -1,4 +1,4 @@
-"""Make the tables of encodings, from the words in compiled kernels and what nvdisasm prints for variations of them.
+"""Make the tables of encodings, by asking nvdisasm about compiled words and variations of them.
 
 It takes a few minutes and about 3 GB for each family. docs/assembling.md has the method.
 """
@@ -34,14 +34,17 @@ def by_opcode(words):
 
 
 def sweep(compiled, arch):
-    """A legal word for each opcode that has a definition. Those with the same low bits differ in their operands."""
+    """Find a legal word for each opcode that has a definition.
+
+    Opcodes with the same low nine bits differ only in their operands, so each is also tried with its relatives' fields.
+    """
     examples = {
         opcode: int.from_bytes(words[len(words) // 2].tobytes(), "little") for opcode, words in compiled.items()
     }
     words = []
     for opcode in OPCODES:
-        kin = [word for other, word in examples.items() if (other ^ opcode) & 0x1FF == 0]
-        words += [word & ~OPCODE | opcode for word in (*kin, *BLANKS)]
+        related = [word for other, word in examples.items() if (other ^ opcode) & 0x1FF == 0]
+        words += [word & ~OPCODE | opcode for word in (*related, *BLANKS)]
     seeds = {}
     for word, reply in zip(words, oracle.disassemble(words, arch), strict=True):
         if reply.printed and mnemonic_of(reply.printed) in isa.definitions():
@@ -49,8 +52,8 @@ def sweep(compiled, arch):
     return seeds
 
 
-def agreeing(searches, arch):
-    """The searches of a sibling architecture that would go the same way for this one."""
+def reusable_searches(searches, arch):
+    """Return those searches of a sibling architecture for which nvdisasm gives this one the same replies."""
     replies = iter(oracle.disassemble([word for search in searches.values() for word in search.transcript], arch))
     kept = {}
     for opcode, search in searches.items():
@@ -61,16 +64,17 @@ def agreeing(searches, arch):
 
 
 def derive(members, folder):
+    """Return the patterns of each architecture of a family, by opcode."""
     words = corpus_words.collect(folder, members)
     compiled = by_opcode(words)
     searches = {}
     patterns = {}
     for arch in members:
         seeds = sweep(compiled, arch)
-        searches = agreeing(searches, arch)
+        searches = reusable_searches(searches, arch)
         opcodes = sorted({*compiled, *seeds} - {*searches})
         fresh = {opcode: Search(compiled.get(opcode, words[:0]), seeds.get(opcode, [])) for opcode in opcodes}
-        oracle.conduct(oracle.together([search.run() for search in fresh.values()]), arch)
+        oracle.run_inquiry(oracle.together([search.run() for search in fresh.values()]), arch)
         searches |= fresh
         wrong = trial.failures([pattern for search in searches.values() for pattern in search.patterns], arch)
         patterns[arch] = {

@@ -40,6 +40,7 @@ class Survey:
                 self.examples[dependency, distance.cycles] = " ... ".join(pair)
 
     def latencies(self, earlier):
+        """Return the table of latencies: the earlier table, shortened and extended by this survey."""
         by_key = collections.defaultdict(collections.Counter)
         for dependency, counts in self.counts.items():
             for key in latencies.keys(*dependency):
@@ -54,6 +55,7 @@ class Survey:
         return table
 
     def shorter_than(self, table):
+        """Yield a line, with an example, for each dependency that was seen at a shorter distance than a table has."""
         for dependency, counts in sorted(self.counts.items()):
             least, before = min(counts), latencies.least_distance(table, *dependency)
             if least < before:
@@ -62,6 +64,7 @@ class Survey:
 
 
 def trusted(key, counts):
+    """Return whether enough distances were seen for the least of them to be taken as the latency."""
     general = latencies.ANY in key
     if "overwrite" in key and not general:  # Few overwrites are close by need, so their least distance says little.
         return False

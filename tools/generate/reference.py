@@ -14,13 +14,13 @@ HEAD = """# Instructions
 `python -m tools generate reference` makes this page from the definitions.
 `warplens explain IADD3.X` prints one with its code.
 "Recorded" lists the opcodes, and the modifiers, in the sm_90 kernels whose results were recorded on an H100. Not every
-combination of them is covered, and a kernel may not run all of its code. Every other form is inferred, or held only
-to random programs, as [Accuracy](accuracy.md) describes.
+combination of them is covered, and a kernel may not run all of its code. Every other form is inferred, or tested only
+by random programs, as [Accuracy](accuracy.md) describes.
 """
 
 
 def recorded():
-    """For each defining function, the opcodes and the modifiers that recorded kernels have."""
+    """Return, for each defining function, the opcodes and the modifiers that recorded kernels have."""
     found = collections.defaultdict(lambda: (set(), set()))
     for folder in ("golden", "edges", "hopper"):
         for path in (ROOT / "tests/recorded" / folder / "cubin/sm_90a").glob("*.cubin"):

@@ -25,7 +25,10 @@ ENOUGH_PAIRS = 5
 
 
 def tally(words, table, controls, dependent):
-    """`dependent` counts the stalls after which the very next instruction has this one's result as its first source."""
+    """Count each opcode's control words into `controls`.
+
+    `dependent` counts the stalls after which the very next instruction has the result as its first source.
+    """
     low, high = words["low"], words["high"]
     opcode = low & 0xFFF | (high >> 27 & 1) << 12
     control = high >> CONTROL_SHIFT - 64 & 0x7FF

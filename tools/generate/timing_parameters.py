@@ -1,8 +1,8 @@
-"""Set each of the H100's parameters to the value with which the model matches that parameter's microbenchmark.
+"""Fit each of the H100's timing parameters to its own microbenchmark.
 
-A benchmark is two recorded launches of one kernel, and what must match is the difference between them. The search
-starts from the data file's values, and goes round twice because parameters affect each other's benchmarks a little.
-Given some names, it sets only those.
+A microbenchmark is two recorded launches of one kernel, and the model must match the difference between them. The
+search starts from the data file's values, and goes round twice because parameters affect each other's benchmarks a
+little. Given some names, it sets only those parameters.
 """
 
 import functools
@@ -23,6 +23,7 @@ load = functools.cache(warplens.load)
 
 @functools.lru_cache(4)
 def recorded(name):
+    """Run a microbenchmark once, and return its launch and its recorded instruction stream."""
     case = CASES[name]
     module = load((MICRO / "cubin/sm_90a" / case.source).with_suffix(".cubin"))
 
@@ -40,14 +41,17 @@ def predicted(name):
 
 
 def error(key, value, names):
-    """As a share of the measured difference."""
+    """Set a parameter, and return the model's error as a share of the measured difference."""
     H100.parameters[key] = value
     *small, large = map(predicted, names)
     return (large - sum(small)) / (MEASURED[names[-1]] - sum(MEASURED[name] for name in names[:-1])) - 1
 
 
 def solve(key, names):
-    """A value that the benchmark can't tell from its neighbours stays."""
+    """Find a parameter's value by bisection, and return the remaining error.
+
+    The current value is kept if the benchmark can't tell it from the best one.
+    """
     start = H100.parameters[key]
     tried = {start: error(key, start, names)}
     low, high = start / 4, start * 4

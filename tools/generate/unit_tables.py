@@ -19,12 +19,12 @@ FINE = 52  # Bits after the point while fitting.
 
 
 def bounds(bits):
-    """The range of totals that truncate to each float."""
+    """Return the lowest and highest sums that truncate to each float."""
     return (np.ceil((bits + i).view(np.float32).astype(float) * 2.0**FINE).astype(np.int64) for i in (0, 1))
 
 
 def fit(bits, unit, skip_first, dropped):
-    """The lowest and highest c0, then c1 and c2, as multiples of `unit`."""
+    """Fit one segment. Return the lowest and highest c0, then c1 and c2, as multiples of `unit`."""
     step, first = len(POSITIONS) // len(bits), int(skip_first)
     x, square = POSITIONS[::step][first:], SQUARES[::step][first:]
     low, high = (-(-bound // (unit << dropped)) << dropped for bound in bounds(bits[first:]))
@@ -40,7 +40,7 @@ def fit(bits, unit, skip_first, dropped):
 
 
 def table(segments, scale, exact_first=(), dropped=0):
-    """c0 is the high bits of each segment's own, plus a bias that all share."""
+    """Fit every segment of a function. Each c0 is stored as its high bits, plus a bias that all segments share."""
     rows = np.array([fit(bits, 1 << FINE - scale, i in exact_first, dropped) for i, bits in enumerate(segments)])
     low, high, c1, c2 = rows.T
     for shift in range(19, -1, -1):

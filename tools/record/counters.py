@@ -24,7 +24,7 @@ METRICS = {
 
 
 def launches(folder):
-    """Each case once, and each workload three times."""
+    """Return the launches to count: each case once, and each workload three times."""
     cases = [c for c in load_cases(folder) if c.topic != "hopper" and not c.cooperative]
     return cases + [c for scale in (1, 3, 8) for c in workloads(scale)] * 3
 

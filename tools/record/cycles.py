@@ -17,7 +17,7 @@ REPEATS = 5
 
 
 def launch_all(folder, cases, is_warm):
-    """Warm launches follow each other on the same buffers."""
+    """Launch each case several times. Warm launches follow each other on the same buffers."""
     gpu.connect()
     for case in cases:
         image = (folder / "cubin/sm_90a" / case.source).with_suffix(".cubin").read_bytes()

@@ -28,6 +28,7 @@ def field(word, at, width):
 
 
 def edits(path, kernel):
+    """Yield every safe edit of a kernel, as a row of mutants.json."""
     section = ELFFile(io.BytesIO(path.read_bytes())).get_section_by_name(f".text.{kernel}")
     listing = subprocess.run(["cuobjdump", "-sass", "-fun", kernel, path], capture_output=True, text=True).stdout
     texts = [" ".join(t.split()) for t in re.findall(r"/\*[0-9a-f]{4}\*/(.*?);", listing)]

@@ -48,7 +48,7 @@ def source():
 
 
 def feeds_an_address(facts):
-    """The instructions that any address depends on."""
+    """Return the instructions that any address depends on."""
     waiting, found = [], set()
     for index, meaning in facts.semantics.items():
         for access in (effect.access for effect in meaning.effects if hasattr(effect, "access")):
@@ -85,6 +85,7 @@ def prepare(folder):
 
 
 def shortened(image, offset, cycles):
+    """Move some cycles from one instruction's stall count to that of the next instruction."""
     both = int.from_bytes(image[offset : offset + 32], "little") - (cycles << STALL) + (cycles << STALL + 128)
     both &= ~(1 << STALL + 128 + 4)  # A stall count above 11 works only with the yield flag.
     return image[:offset] + both.to_bytes(32, "little") + image[offset + 32 :]
@@ -107,7 +108,7 @@ def record(folder):
 
 
 def merge(folder):
-    """A busy pipe can hide a short stall, but nothing makes a sufficient one fail. So the longest need counts."""
+    """Store the longest need of each pair: a busy pipe can hide a short stall, but a sufficient one never fails."""
     data = json.loads(latencies.DATA.read_text())
     data["sm_90"]["measured"] = {
         key: max(found) for key, found in json.loads((folder / "measured.json").read_text()).items()

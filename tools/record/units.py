@@ -34,7 +34,10 @@ TURNS_A_RADIAN = (0x3E22F983).to_bytes(4, "little")
 
 
 def run(body, inputs):
-    """The compiler multiplies an angle by 1/2π first. That factor is edited to 1, to see the unit alone."""
+    """Apply a PTX statement to each input on the GPU.
+
+    The compiler multiplies an angle by 1/2π first. We edit that factor to 1, to see the unit alone.
+    """
     link = ok(cu.cuLinkCreate(0, [], []))
     text = PTX.replace("BODY", body).encode()
     ok(cu.cuLinkAddData(link, cu.CUjitInputType.CU_JIT_INPUT_PTX, text, len(text), b"k", 0, [], []))

@@ -1,4 +1,4 @@
-"""Take a random sample of libraries' kernels, and count those that are modelled whole and those with a finding.
+"""Sample libraries' kernels, and count those that are fully modelled and those with a finding.
 
 A finding in compiled code is false; one in hand-scheduled code needs reading. For each architecture the libraries take
 turns, and each gives one kernel of one of its cubins.
@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 
 
 def examine(pick):
-    """None if the cubin has no kernel."""
+    """Lift and check the chosen kernel. Return None if its cubin has no kernel."""
     kernels = cubin.kernels(cubins(pick.path)[pick.arch][pick.position].read())
     if not kernels:
         return None
@@ -52,7 +52,7 @@ def examine(pick):
 
 
 def sample(pool, candidates, count):
-    """Outcomes for so many different kernels."""
+    """Yield the outcomes of `count` different kernels."""
     seen = set()
     while len(seen) < count:
         for outcome in pool.imap(examine, itertools.islice(candidates, count - len(seen))):

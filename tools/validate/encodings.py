@@ -1,4 +1,4 @@
-"""Hold the decoder and the assembler to nvdisasm, on libraries' kernels that played no part in the tables.
+"""Test the decoder and the assembler against nvdisasm, on kernels that played no part in the tables.
 
 A kernel passes if its instructions, labels, source lines and annotations are all as nvdisasm gives them, and if its
 editable listing assembles to the same cubin. Each instruction is also encoded from its text alone.
@@ -36,7 +36,7 @@ def read(kernel, decoder_name):
 
 
 def unprinted(code):
-    """The instructions that have bits which their text does not give, other than a descriptor or a NaN's."""
+    """Yield the instructions with bits that their text does not show, other than a descriptor or a NaN's payload."""
     table = table_of(code.arch)
     distinct = {each.encoding & ~SCHEDULING: each for each in code.instructions if each.encoding is not None}
     for word, instruction in distinct.items():
@@ -53,7 +53,7 @@ def difference(own, theirs):
 
 
 def examine(image, kernel):
-    """What is true of a kernel, and a remark if that is not all that should be."""
+    """Test one kernel. Return its outcome, and a remark that is None if all is well."""
     try:
         own = read(kernel, "own")
     except warplens.InputError as error:

@@ -1,119 +1,118 @@
-"""Break one thing at a time in a copy of the source, and report each break that no test notices.
+"""Break one thing at a time in a copy of the source, and report each break that its tests do not notice.
 
-mutations.py [WORD...] runs those whose file has one of the words in its path, or all. Each takes up to a few minutes.
+The list is in tools/validate/_mutation_list.py. `--check` runs no test: it only makes sure that each mutation still
+applies, and that its tests still exist.
 """
 
+import ast
+import difflib
+import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 from harness import ROOT
 from tools import argument_parser
+from tools.validate._mutation_list import MUTATIONS
+
+PACKAGE = ROOT / "src/warplens"
+TESTS = ROOT / "tests"
 
 
-class Mutation(NamedTuple):
-    """`tests` are those to run, under tests/."""
-
-    file: str
-    old: str
-    new: str
-    tests: str
+class StaleMutation(Exception):
+    """The code or the tests have changed, and the mutation no longer fits them."""
 
 
-MUTATIONS = [
-    Mutation("cache.py", "== _seal(key, payload) else None", '!= b"" else None', "test_cache.py"),
-    Mutation("program/instruction.py", "bits >> 11 & 63", "bits >> 11 & 31", "program"),
-    Mutation("program/arch.py", "and self.number <= gpu.number", "", "program"),
-    Mutation("readers/listing/syntax.py", '!= ("NEG" in suffixes)', "", "readers/test_forms.py"),
-    Mutation("readers/listing/control_codes.py", 'found[4] == "Y"', "False", "readers/test_forms.py analysis"),
-    Mutation("ir/rules.py", "value.args[1].detail < limit.detail", "value.args[1].detail <= limit.detail", "ir"),
-    Mutation("ir/rules.py", "min(33 - factor.detail.bit_length(), 31)", "32 - factor.detail.bit_length()", "ir"),
-    Mutation(
-        "native/intrinsic_code.py", "and i1 {signs_differ}, {is_inexact}", "and i1 {signs_differ}, true", "native"
-    ),
-    Mutation("runtime/control/services.py", "popcount(taken) < popcount(others)", "taken < others", "tracing"),
-    Mutation(
-        "runtime/control/named_barriers.py", "barrier.votes == barrier.voters", "barrier.votes > 0", "isa -k barr"
-    ),
-    Mutation(
-        "runtime/units/access.py",
-        "address >> WINDOW_BITS & ALL_LANES",
-        "address >> WINDOW_BITS",
-        "launch/test_faults.py",
-    ),
-    Mutation("runtime/units/access.py", "offset + size > STACK_TOP", "offset > STACK_TOP", "launch/test_faults.py"),
-    Mutation("runtime/events.py", "block < selection[3 + 2 * i]", "block <= selection[3 + 2 * i]", "tracing"),
-    Mutation("isa/carries.py", "lambda: second_carry(*addends)", "lambda: FALSE", "isa"),
-    Mutation("isa/operation.py", "if self._modifiers:", "if False:", "launch isa/test_definitions.py"),
-    Mutation("analysis/occupancy.py", "shared + arch.reserved_shared", "shared", "analysis"),
-    Mutation(
-        "analysis/scheduling/scoreboards.py", "behind[board] >= allowed", "behind[board] >= 0", "checks/test_check.py"
-    ),
-    Mutation("analysis/dataflow/liveness.py", " if is_constant(write.when, 1))", ")", "codegen"),
-    Mutation(
-        "codegen/blocks/fusion.py", "guard and node.op.scope is not Scope.LANE", "False", "codegen/test_passes.py"
-    ),
-    Mutation(
-        "codegen/blocks/passes.py",
-        ' or register.file == "B" or not is_whole',
-        ' or register.file == "B"',
-        "codegen/test_passes.py",
-    ),
-    Mutation(
-        "codegen/tuned/spans.py",
-        "span.end - span.start, limit",
-        "span.end - span.start - 4, limit",
-        "codegen/test_passes.py",
-    ),
-    Mutation("codegen/tuned/speculation.py", "if stage > stages.harmless:", "if False:", "codegen/test_passes.py"),
-    Mutation("launch/launch.py", "size + -size % 16 if", "size - 16 if", "launch"),
-    Mutation("launch/printing.py", " or width < 0:", ":", "launch/test_printing.py"),
-    Mutation(
-        "checks/dynamic/order.py",
-        "if clock < watched.known[member]:",
-        "if clock <= watched.known[member]:",
-        "checks/test_watched.py",
-    ),
-    Mutation(
-        "checks/suppression.py",
-        "all(_is_at(finding",
-        "any(_is_at(finding",
-        "checks/test_watched.py checks/test_check.py",
-    ),
-    Mutation("tracing/counting.py", "max(wavefronts - 1, 0)", "wavefronts", "tracing"),
-    Mutation("timing/steps.py", "(position, number) not in kept", "True", "timing"),
-    Mutation("views/sarif.py", "if finding.remedy else", "if False else", "checks/test_watched.py -k sarif"),
-]
+@functools.cache
+def texts_under(place):
+    return {path: path.read_text() for path in ([place] if place.is_file() else sorted(place.rglob("*.py")))}
 
 
-def is_noticed(mutation, scratch):
-    source = scratch / "src"
-    shutil.copytree(ROOT / "src", source, dirs_exist_ok=True)
-    path = source / "warplens" / mutation.file
-    text = path.read_text()
-    if mutation.old not in text:
-        sys.exit(f"{mutation.file} no longer has {mutation.old!r}")
-    path.write_text(text.replace(mutation.old, mutation.new, 1))
-    environment = {"WARPLENS_CACHE": str(scratch / "cache"), **os.environ, "PYTHONPATH": str(source)}
-    command = [sys.executable, "-m", "pytest", "-xq", "-n", "auto", "--timeout", "90", *mutation.tests.split()]
-    done = subprocess.run(command, cwd=ROOT / "tests", env=environment, capture_output=True, text=True)
+def nearest(text, candidates):
+    return "".join(f"; the nearest is {line!r}" for line in difflib.get_close_matches(text, candidates, 1, 0.3))
+
+
+def names_in(source):
+    """Return the variables and attributes that some Python code uses."""
+    nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name | ast.Attribute)]
+    return {node.id if isinstance(node, ast.Name) else node.attr for node in nodes}
+
+
+def mutated(mutation):
+    """Return the file that a mutation changes, and the file's new text."""
+    texts = texts_under(PACKAGE / mutation.package)
+    paths = [path for path, text in texts.items() for _ in range(text.count(mutation.old))]
+    if len(paths) != 1:
+        lines = {line.strip() for text in texts.values() for line in text.splitlines()}
+        raise StaleMutation(f"it occurs {len(paths)} times{nearest(mutation.old, lines)}")
+    [path] = paths
+    text = texts[path].replace(mutation.old, mutation.new)
+    # A mutant that fails on a syntax error or an unknown name would be noticed whatever the tests check.
+    try:
+        unknown = names_in(text) - names_in(texts[path])
+    except SyntaxError as error:
+        raise StaleMutation(f"its result does not parse: {error}") from None
+    if unknown:
+        raise StaleMutation(f"its replacement uses {', '.join(sorted(unknown))}, which {path.name} does not")
+    return path, text
+
+
+def require_tests(mutation):
+    for target in mutation.tests.partition(" -k ")[0].split():
+        file, _, name = target.partition("::")
+        if not (TESTS / file).exists():
+            raise StaleMutation(f"tests/{file} does not exist")
+        names = re.findall(r"def (test_\w+)", "".join(texts_under(TESTS / file).values()))
+        if name and name.partition("[")[0] not in names:
+            raise StaleMutation(f"tests/{file} has no {name}{nearest(name, names)}")
+
+
+def stale(mutations):
+    """Yield a message for each mutation that no longer applies."""
+    for mutation in mutations:
+        try:
+            mutated(mutation)
+            require_tests(mutation)
+        except StaleMutation as error:
+            yield f"{mutation.package}: {mutation.old!r}: {error}"
+
+
+def first_failure(mutation, scratch):
+    """Run a mutation's tests on a mutated copy of the source. Return the first test that fails, or None."""
+    shutil.copytree(ROOT / "src", scratch / "src", dirs_exist_ok=True)
+    path, text = mutated(mutation)
+    (scratch / path.relative_to(ROOT)).write_text(text)
+    environment = {"WARPLENS_CACHE": str(scratch / "cache"), **os.environ, "PYTHONPATH": str(scratch / "src")}
+    command = [sys.executable, "-m", "pytest", "-xq", "-rf", "--no-skips", *mutation.tests.split()]
+    done = subprocess.run(command, cwd=TESTS, env=environment, capture_output=True, text=True)
     failures = [line for line in done.stdout.splitlines() if line.startswith("FAILED")]
     if done.returncode and not failures:
-        sys.exit(done.stdout + done.stderr)
-    print(f"{mutation.file}: {mutation.old}\n    {failures[0][:150] if failures else 'NOT NOTICED'}", flush=True)
-    return bool(failures)
+        sys.exit(f"{mutation.package}: {mutation.old!r}: pytest itself failed\n{done.stdout}{done.stderr}")
+    return failures[0] if failures else None
 
 
 def main():
     parser = argument_parser(__doc__)
-    parser.add_argument("words", nargs="*")
-    words = parser.parse_args().words
-    chosen = [mutation for mutation in MUTATIONS if not words or any(word in mutation.file for word in words)]
+    parser.add_argument("words", nargs="*", help="take only mutations whose package or old text has one of these")
+    parser.add_argument("--check", action="store_true", help="only check that the mutations still apply")
+    options = parser.parse_args()
+    chosen = [each for each in MUTATIONS if any(w in each.package or w in each.old for w in options.words or [""])]
+    if not chosen:
+        parser.error("no mutation has any of those words")
+    if problems := list(stale(chosen)):
+        return "\n".join(["These mutations in tools/validate/_mutation_list.py need repair:", *problems])
+    if options.check:
+        print(f"All {len(chosen)} mutations apply.")
+        return 0
+    noticed = 0
     with tempfile.TemporaryDirectory() as scratch:
-        noticed = sum(is_noticed(mutation, Path(scratch)) for mutation in chosen)
+        for mutation in chosen:
+            failure = first_failure(mutation, Path(scratch))
+            noticed += failure is not None
+            print(f"{mutation.package}: {mutation.old!r}\n    {(failure or 'NOT NOTICED')[:200]}", flush=True)
     print(f"{noticed} of {len(chosen)} noticed")
     return noticed < len(chosen)

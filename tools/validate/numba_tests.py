@@ -1,4 +1,4 @@
-"""Run numba-cuda's own `cudapy` tests on warplens, and count the outcomes. Each file has a process of its own."""
+"""Run the `cudapy` tests of an installed numba-cuda on warplens, and count the outcomes."""
 
 import collections
 import concurrent.futures
@@ -21,7 +21,7 @@ def initialize_from_pytest_config(request):
 
 
 def outcomes(python, path, seconds):
-    """A file that crashes or runs out of time fails all of its tests."""
+    """Run one test module in its own process. If it crashes or runs out of time, all of its tests fail."""
     with tempfile.TemporaryDirectory() as folder:
         pytest = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "settings", "--import-mode=importlib"]
         pytest += ["-o", "consider_namespace_packages=true", "--pyargs", path]

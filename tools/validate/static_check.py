@@ -1,4 +1,4 @@
-"""Check the held-out part of the corpus. The compiler's code is right, so every finding is false."""
+"""Run the static check on the held-out part of the corpus, where every finding is false."""
 
 import collections
 

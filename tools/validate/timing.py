@@ -1,4 +1,4 @@
-"""Compare predicted cycles with the H100's. Draw docs/timing.svg, and set the errors to expect."""
+"""Compare predicted cycles with the H100's, draw docs/timing.svg, and write the errors to expect."""
 
 import functools
 import itertools
@@ -49,7 +49,7 @@ def mean_error(rows):
 
 
 def worst_pick(rows):
-    """How much slower than a family's true best its predicted best is."""
+    """Return how much slower the variant predicted to be fastest is than the true fastest, in the worst family."""
     families = [list(group) for _, group in itertools.groupby(rows, lambda row: row.name.partition("_")[0])]
     picks = (min(family, key=lambda row: row.timing.cycles) for family in families)
     return max(
@@ -58,7 +58,7 @@ def worst_pick(rows):
 
 
 def expected_errors(rows):
-    """A limiter has a figure of its own if enough launches had it."""
+    """Return the mean error of all validated launches, and of each limiter that enough launches had."""
     valid = [row for row in rows if row.timing.validated]
     groups = {name: [row for row in valid if row.timing.limiter == name] for name in {r.timing.limiter for r in valid}}
     groups = {name: group for name, group in sorted(groups.items()) if len(group) >= FEWEST_FOR_A_FIGURE}

@@ -1,4 +1,4 @@
-"""Each job is a name, a launch, and a test of its result."""
+"""The Numba programs of `benchmark simulators`. Each job is a name, a launch, and a test of its result."""
 
 import numpy as np
 from numba import cuda, float32

@@ -25,6 +25,7 @@ class _Names(dict):
     """Long slots by their names. A name depends only on the slot, so that tables can be compared."""
 
     def shortened(self, template):
+        """Return a template in which each long slot is replaced by its name."""
         stack = [""]
         for piece in re.split("([<>])", template):
             if piece == "<":
@@ -49,7 +50,7 @@ class _Names(dict):
 
 
 def table_text(patterns, release):
-    """`patterns` has, for each architecture, a list for each opcode."""
+    """Return the text of a table. `patterns` maps each architecture to a list of patterns for each opcode."""
     names = _Names()
     holders = collections.defaultdict(list)
     for arch, opcodes in patterns.items():

@@ -22,6 +22,8 @@ _SEPARATORS = {" ", ", "}
 
 
 class Bit(NamedTuple):
+    """A variable that is one bit of the word."""
+
     place: int
 
     @property
@@ -40,7 +42,10 @@ class Bit(NamedTuple):
 
 
 class ValueClass:
-    """Class 0 is any value that passes none of the tests. Class n is those whose first is test n."""
+    """A variable that is the class of a number's value.
+
+    Class 0 has the values that pass none of the tests. Class n has the values for which test n is the first to pass.
+    """
 
     def __init__(self, number):
         self.number = number
@@ -63,7 +68,7 @@ class ValueClass:
         return value > 0 and self.tests[value - 1].value is not None
 
     def sample(self, value, base, chooser=None):
-        """A member of a class: the one nearest to the base, or else a random one."""
+        """Return a value of the given class, in place: the nearest to the base word's, or a random one."""
         if self.is_one_value(value):
             return self.bits.placed(self.tests[value - 1].value)
         sign = 1 << self.bits.width - 1
@@ -74,7 +79,7 @@ class ValueClass:
         raise Underivable(f"the value of {self.number} is not ordinary")
 
     def _any(self, chooser):
-        """Floats' infinities, and small integers of either sign, have runs of equal bits."""
+        """Yield random values with runs of equal bits, as infinities and small integers of either sign have."""
         while True:
             width = self.bits.width
             noise = chooser.getrandbits(width)
@@ -83,7 +88,10 @@ class ValueClass:
 
 
 class Group:
-    """`table` has, for each combination of values, what stands in place of the base's tokens from `start` to `end`."""
+    """Variables whose effects on the text depend on each other.
+
+    For each combination of their values, `table` has the tokens that replace the base word's from `start` to `end`.
+    """
 
     def __init__(self, variables):
         self.variables = sorted(variables, key=lambda variable: variable.place)
@@ -105,7 +113,7 @@ class Group:
 
 
 def edit(old, new):
-    """How many tokens two texts share at their start, and then at their end."""
+    """Return how many tokens two texts share at their start, and how many more they share at their end."""
     most = min(len(old), len(new))
     start = next((at for at in range(most) if old[at] != new[at]), most)
     end = next((at for at in range(most - start) if old[-1 - at] != new[-1 - at]), most - start)
@@ -113,7 +121,7 @@ def edit(old, new):
 
 
 def _is_wide(span):
-    """Whether tokens run over more than one part of an instruction, with a number among them."""
+    """Return whether some tokens include a number and run over more than one operand."""
     return any(isinstance(token, Number) for token in span) and any(token in _SEPARATORS for token in span)
 
 
@@ -121,8 +129,11 @@ def _literal_numbers(shape):
     return sum(isinstance(token, str) and not token.endswith("Z") and bool(is_number(token)) for token in shape)
 
 
-class Model:
-    """What is known of one pattern. `neighbours` are instructions near it that need patterns of their own."""
+class PatternModel:
+    """How the text of one pattern depends on its bits, as learnt by varying a base word.
+
+    `neighbours` collects the variations that need patterns of their own.
+    """
 
     def __init__(self, prober, base, text, numbers):
         self.prober = prober
@@ -136,7 +147,7 @@ class Model:
         self.chooser = random.Random(base)
 
     def _shape(self, word, text):
-        """The tokens, with fields in place of their numbers."""
+        """Return a text's tokens, with each number replaced by its field."""
         shape = tokens(text)
         position = 0
         for number in self.numbers:
@@ -147,7 +158,7 @@ class Model:
         return shape
 
     def _entry(self, word, text):
-        """The shape of a variation, or None if it is no instruction, or differs too much to share the pattern."""
+        """Return a variation's tokens, or None if it is illegal or differs too much to share the pattern."""
         if text is None:
             return None
         shape = self._shape(word, text)
@@ -168,6 +179,7 @@ class Model:
         return self.base & ~group.mask | group.sample(values, self.base)
 
     def _look_up(self, groups):
+        """Ask for every combination of each group's values, and fill the groups' tables."""
         combinations = [list(itertools.product(*(range(each.size) for each in group.variables))) for group in groups]
         words = [self._word(group, values) for group, all in zip(groups, combinations, strict=True) for values in all]
         shapes = map(self._entry, words, (yield from self.prober.texts(words)))
@@ -175,6 +187,7 @@ class Model:
             self._tabulate(group, {values: next(shapes) for values in all})
 
     def _tabulate(self, group, shapes):
+        """Find the range of tokens that a group changes, and store that range for each combination."""
         edits = [edit(self.shape, shape) for shape in shapes.values() if shape and shape != self.shape]
         if not edits:
             group.start = group.end = None
@@ -186,7 +199,10 @@ class Model:
         group.table = {values: shape and tuple(shape[start : len(shape) - kept]) for values, shape in shapes.items()}
 
     def learn(self, flips, examples):
-        """`flips` has the text after flipping each bit that is in no number. `examples` are words to test with."""
+        """Join groups until the model predicts nvdisasm's text for `examples` and for random words.
+
+        `flips` has the text after flipping each bit that is not part of a number.
+        """
         # A flip to an unnamed value shows as well as any other which part of the text the bit belongs to.
         words = {place: self.base ^ 1 << place for place in flips}
         flipped = {place: self._entry(word, self.prober.printed(word)) for place, word in words.items()}
@@ -202,16 +218,17 @@ class Model:
             yield from self._join(self._overlapping())
             if not self._overlapping():
                 yield from self._order()
-                culprits = yield from self._test(examples)
-                if not culprits:
+                dependent = yield from self._test(examples)
+                if not dependent:
                     return
-                yield from self._join(culprits)
+                yield from self._join(dependent)
         raise Underivable("its groups do not settle")
 
     def _first_groups(self, singles, idle):
-        """Bits that change the same tokens, or that lie together and add to the same place, are mostly one field.
+        """Yield a first guess at the groups.
 
-        So may be a bit beside them whose own flip gives an unused value.
+        Bits are grouped if they change the same tokens, or if they are adjacent and insert text at the same place. An
+        adjacent bit whose own flip gives an unused value joins them.
         """
         runs = []
         for group in singles:
@@ -247,24 +264,24 @@ class Model:
         return [pair for pair in itertools.combinations(shown, 2) if _overlap(*pair)]
 
     def _join(self, sets):
-        """Join each set of groups. If the result would be too large, the least of them keeps only the base's value."""
+        """Merge each set of groups. If the result would be too large, freeze the least valuable member instead."""
         joined = []
         for members in sets:
             if any(member not in self.groups for member in members):
                 continue
-            union = Group([each for member in members for each in self._telling(member)])
+            union = Group([each for member in members for each in self._significant_variables(member)])
             shown = [member for member in members if member.start is not None]
             span = self.shape[min(each.start for each in shown) : max(each.end for each in shown)] if shown else []
             if union.size > LARGEST_GROUP or _is_wide(span):
-                self._freeze(min(members, key=self._worth))
+                self._freeze(min(members, key=self._freezing_cost))
             else:
                 self.groups = [group for group in self.groups if group not in members]
                 joined.append(union)
         yield from self._look_up(joined)
         self.groups += joined
 
-    def _telling(self, group):
-        """Its variables, but for bits whose other value never gives a new text. Those stay as in the base."""
+    def _significant_variables(self, group):
+        """Return a group's variables, without the bits whose other value never gives a new text."""
         variables = list(group.variables)
         base = group.read(self.base)
         entries = {values: entry for values, entry in group.table.items() if entry is not None}
@@ -276,25 +293,27 @@ class Model:
         return variables
 
     def trim(self):
+        """Remove the insignificant bits from every group. They keep the base word's values."""
         for position, group in enumerate(self.groups):
-            trimmed = Group(self._telling(group))
+            trimmed = Group(self._significant_variables(group))
             trimmed.start, trimmed.end, trimmed.rank = group.start, group.end, group.rank
             for values in itertools.product(*(range(each.size) for each in trimmed.variables)):
                 trimmed.table[values] = group.table[group.read(self._word(trimmed, values))]
             self.groups[position] = trimmed
 
-    def _worth(self, group):
+    def _freezing_cost(self, group):
         count = len(group.valid())
         is_guard = group.mask >> 12 & 1
         return count == 1, is_guard, any(isinstance(each, ValueClass) for each in group.variables), count
 
     def _freeze(self, group):
+        """Allow a group only the base word's values. Its other values become neighbours."""
         base = group.read(self.base)
         self.neighbours += [self._word(group, values) for values in group.valid() if values != base]
         self._tabulate(group, {values: self.shape if values == base else None for values in group.table})
 
     def _order(self):
-        """Rank the groups that add to one place, by trying them in pairs."""
+        """Order the groups that insert text at the same place, by trying them in pairs."""
         adding = [group for group in self.groups if group.start is not None and group.start == group.end]
         pairs = [pair for pair in itertools.combinations(adding, 2) if pair[0].start == pair[1].start]
         chosen = {group: next(values for values, entry in group.table.items() if entry) for group in adding}
@@ -311,6 +330,7 @@ class Model:
         return sorted(shown, key=lambda group: (group.start, group.end, group.rank))
 
     def _predictor(self):
+        """Return a function that gives the model's text for a word, or None for a word outside the pattern."""
         shown = self.in_order()
         unseen = [group for group in self.groups if group.start is None]
         free = sum(group.mask for group in self.groups)
@@ -331,7 +351,7 @@ class Model:
         return predict
 
     def _random_words(self):
-        """And first, for each integer alone, the values that are likeliest to be a default."""
+        """Yield test words: each integer alone at its likeliest default values, and then random combinations."""
         for bits in (each.bits for each in self.classes if isinstance(each.number, fields.Integer)):
             values = {*range(33), *((1 << width) - 1 for width in range(bits.width))}
             yield from (self.base & ~bits.mask | bits.placed(value) for value in sorted(values))
@@ -346,7 +366,7 @@ class Model:
             yield word
 
     def _test(self, examples):
-        """Sets of groups that are not independent."""
+        """Test the model's predictions, and return the sets of groups that turn out to depend on each other."""
         self.trim()
         self.groups = [group for group in self.groups if group.variables]
         predict = self._predictor()
@@ -365,8 +385,8 @@ class Model:
                     needed[word].append(group)
                 else:
                     smaller[word] = reset
-            if culprits := sorted((groups for groups in needed.values() if len(groups) > 1), key=len):
-                return self._disjoint(culprits)
+            if dependent := sorted((groups for groups in needed.values() if len(groups) > 1), key=len):
+                return self._disjoint(dependent)
             if not smaller:
                 raise Underivable(f"{failures[0]:#x} is not `{predict(failures[0])}`")
             failures = list(smaller.values())
@@ -386,11 +406,11 @@ class Model:
         return [group for group in self.groups if (word ^ self.base) & group.mask]
 
     def samples(self):
-        """Words that have every entry of every group between them."""
+        """Return words that together use every entry of every group."""
         return [self._word(group, values) for group in self.groups for values in group.valid()]
 
     def excluding(self, word):
-        """The numbers whose special values put a word outside the pattern."""
+        """Return the numbers whose special values put a word outside the pattern."""
         groups = (group for group in self.groups if group.table[group.read(word)] is None)
         return [each for group in groups for each in group.variables if each in self.classes and each.read(word)]
 

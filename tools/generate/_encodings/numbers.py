@@ -23,7 +23,7 @@ tokens = _TOKEN.findall
 
 
 class Underivable(Exception):
-    pass
+    """No pattern could be derived from a word. The message says why."""
 
 
 def mask_of(places):
@@ -31,12 +31,12 @@ def mask_of(places):
 
 
 def at_zero(reply):
-    """The text of a branch, as if it were at address 0."""
+    """Return the text of a branch as if the branch were at address 0."""
     return reply.printed and _LAST_HEX.sub(lambda found: hex(int(found[0], 16) - reply.address), reply.printed)
 
 
 class Prober:
-    """Gives the texts of variations of one word. Those of a branch are all as seen from address 0."""
+    """Asks for the texts of variations of one word. A branch's target is always given as seen from address 0."""
 
     def __init__(self, transcript, is_relative):
         self.transcript = transcript
@@ -47,24 +47,24 @@ class Prober:
         return [reply.text and at_zero(reply) if self.is_relative else reply.text for reply in replies]
 
     def printed(self, word):
-        """What was printed for a word that has been asked about, even if that has an unnamed value."""
+        """Return what was printed for a word that was already asked about, even if it has an unnamed value."""
         reply = self.transcript[word]
         return at_zero(reply) if self.is_relative else reply.printed
 
     def flips(self, word, places):
-        """The word's own text, and that after each flip."""
+        """Return a word's own text, and its text after flipping each of some bits."""
         text, *flipped = yield from self.texts([word, *(word ^ 1 << place for place in places)])
         return text, dict(zip(places, flipped, strict=True))
 
 
 def _parts(text):
-    """The text around the numbers, and the numbers."""
+    """Split a text into the pieces around its numbers, and the numbers."""
     pieces = _NUMBERS.split(text)
     return tuple(pieces[::2]), pieces[1::2]
 
 
 def _fields(text, flips):
-    """By a number's position in the text, the flips that change only numbers, and what they make of that one."""
+    """For each number of a text, by position, map the bits that change only numbers to this number's new text."""
     frame, numbers = _parts(text)
     found = collections.defaultdict(dict)
     for place, flipped in flips.items():
@@ -75,8 +75,11 @@ def _fields(text, flips):
     return {position: changes for position, changes in sorted(found.items()) if len(changes) >= NARROWEST}
 
 
-def _dormant(text, flips):
-    """The bits of fields at a value that is left out or has an alias: a run of flips that all reword the text alike."""
+def _hidden_fields(text, flips):
+    """Yield the bits of numbers that are not printed, because their value is a default or has an alias.
+
+    Such a field shows as a run of bits whose flips all change the surrounding text in the same way.
+    """
     frames = {place: flipped and _parts(flipped)[0] for place, flipped in flips.items()}
     for frame, run in itertools.groupby(frames, frames.get):
         places = list(run)
@@ -85,14 +88,14 @@ def _dormant(text, flips):
 
 
 def find(prober, seed, places):
-    """A word like the seed whose numbers are all ordinary, and those numbers' fields in the order of the text."""
+    """Return a word like the seed whose numbers are all ordinary, and those numbers' fields in printed order."""
     word = seed
     for _ in range(6):
         text, flips = yield from prober.flips(word, places)
         if text is None:
             raise Underivable("ordinary numbers make it illegal")
         found = _fields(text, flips)
-        mask = mask_of({*_dormant(text, flips), *itertools.chain(*found.values())})
+        mask = mask_of({*_hidden_fields(text, flips), *itertools.chain(*found.values())})
         if (word ^ ORDINARY) & mask == 0:
             printed = _parts(text)[1]
             fitted = [_fit(word, printed[at], changes, prober.is_relative) for at, changes in found.items()]
@@ -103,6 +106,7 @@ def find(prober, seed, places):
 
 
 def _fit(word, printed, changes, is_relative):
+    """Return the kind of field that explains what a number printed as after each flip."""
     for candidate in _candidates(word, printed, changes, is_relative):
         expected = {word: printed} | {word ^ 1 << place: text for place, text in changes.items()}
         if all(candidate.render(each, 0) == text for each, text in expected.items()):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.oracle import PLAIN_CONTROL, Transcript, Waitless, together
+from harness.oracle import PLAIN_CONTROL, Transcript, WaitlessTranscript, together
 from tools.generate._encodings import numbers, writing
-from tools.generate._encodings.groups import Model
+from tools.generate._encodings.groups import PatternModel
 from tools.generate._encodings.numbers import PLACES, Prober, Underivable, mask_of
 from warplens.encoding import fields, templates
 from warplens.encoding.fields import Bits
@@ -18,7 +18,7 @@ from warplens.encoding.patterns import CONTROL_SHIFT, OPCODE, REUSE, Pattern
 EXAMPLES = 100
 SEEDS_AT_ONCE = 16
 MOST_VARIATIONS = 40
-"""Of patterns for an opcode that no compiler was seen to use. Only textures and tensor copies have more."""
+"""The most patterns to learn for an opcode beyond the compiled ones. Only textures and tensor copies have more."""
 _EVERYTHING = (1 << 128) - 1
 _OPERANDS = (1 << 72) - (1 << 16)  # A variation that has one operand less still has its bits, which are cleared.
 _SHOWS_DESCRIPTOR = 1 << 101
@@ -26,8 +26,8 @@ _SCOREBOARDS = {"w": 7 << CONTROL_SHIFT + 5, "r": 7 << CONTROL_SHIFT + 8}
 _PARSER = templates.Parser(str)
 
 
-class Learnt(NamedTuple):
-    """`modes` are the fixed bits that the text was seen to depend on."""
+class LearntPattern(NamedTuple):
+    """A pattern with the words that it was learnt from. `modes` masks the fixed bits that change the text."""
 
     pattern: Pattern
     base: int
@@ -35,8 +35,8 @@ class Learnt(NamedTuple):
     neighbours: list[int]
     samples: list[int]
 
-    def says_the_same(self, word):
-        """Whether a word differs from one of the pattern's only in bits that the text ignores."""
+    def is_equivalent(self, word):
+        """Return whether a word differs from one of the pattern's only in bits that the text ignores."""
         ignored = self.pattern.fixed & ~self.modes
         return self.pattern.render(word & ~ignored | self.base & ignored, 0) is not None
 
@@ -51,7 +51,10 @@ def _equal(words, mask, value):
 
 
 def _kinds(words, mask, number_masks=()):
-    """A word of each kind, and each word's kind. Numbers count only as zero, all ones, negative or other."""
+    """Group words by their masked bits; return an example of each group, and each word's group number.
+
+    A number counts only as zero, all ones, negative or other.
+    """
     low, high = _masked(words, mask)
     key = low * np.uint64(0x9E3779B97F4A7C15) + high
     for field in number_masks:
@@ -63,6 +66,8 @@ def _kinds(words, mask, number_masks=()):
 
 
 class Search:
+    """The search for one opcode's patterns. `run` is an inquiry, which leaves its result in `patterns`."""
+
     def __init__(self, compiled, seeds):
         self.compiled = compiled
         self.seeds = seeds
@@ -94,7 +99,7 @@ class Search:
         self.patterns = self._ranked()
 
     def _ranked(self):
-        """Those that compiled code uses most come first. Those that others make needless are left out."""
+        """Return the patterns, the most used in compiled code first, without those that others make redundant."""
         kept = list(self.found)
         covers = {each.pattern: self._covered(each.pattern, self.compiled) for each in kept}
         for each in sorted(self.found, key=lambda each: len(each.samples)):
@@ -109,10 +114,10 @@ class Search:
         return [pattern for pattern, _ in uses.most_common()]
 
     def _is_known(self, word):
-        return any(each.says_the_same(word) for each in self.found)
+        return any(each.is_equivalent(word) for each in self.found)
 
     def _compiled_seeds(self, uncovered, tried):
-        """The commonest kinds of word, as far as the patterns so far tell kinds apart."""
+        """Return the commonest kinds of uncovered word, as far as the patterns so far tell kinds apart."""
         fixed = OPCODE
         for each in self.found:
             fixed |= each.pattern.fixed
@@ -122,7 +127,7 @@ class Search:
         return seeds if len(tried) < 8 * SEEDS_AT_ONCE else []
 
     def _variations(self, waiting, tried):
-        """Of the waiting words, one of each kind that has no pattern yet."""
+        """Return one waiting word of each kind that has no pattern yet."""
         modes = 0
         for each in self.found:
             modes |= each.modes
@@ -130,6 +135,7 @@ class Search:
         return list({word & modes: word for word in reversed(waiting)}.values())[::-1][:SEEDS_AT_ONCE]
 
     def _covered(self, pattern, words):
+        """Return a boolean array that says which of the words a pattern decodes."""
         number_masks = {slot.bits.mask for slot in templates.slots(pattern.template) if isinstance(slot, fields.Number)}
         covered = _equal(words, pattern.fixed, pattern.bits)
         examples, kind = _kinds(words[covered], _EVERYTHING & ~sum(number_masks), number_masks)
@@ -144,15 +150,16 @@ class Search:
             return None
 
     def _derive(self, seed, is_compiled):
+        """Learn the pattern around a seed word, or return None if neither it nor a neighbour is legal."""
         near = [seed ^ 1 << place for place in PLACES]
         transcript = self.transcript
         here, there, *flips = yield from transcript.ask([seed, seed | PLAIN_CONTROL, *near])
         if here.printed is None:
-            transcript = Waitless(self.transcript)
+            transcript = WaitlessTranscript(self.transcript)
             here, there, *flips = yield from transcript.ask([seed, seed | PLAIN_CONTROL, *near])
         if here.text is None:
-            mended = [word for word, reply in zip(near, flips, strict=True) if reply.text and here.printed]
-            return (yield from self._derive(mended[0], is_compiled=False)) if mended else None
+            repaired = [word for word, reply in zip(near, flips, strict=True) if reply.text and here.printed]
+            return (yield from self._derive(repaired[0], is_compiled=False)) if repaired else None
         prober = Prober(transcript, is_relative=here.text != there.text)
         pinned = 0
         while True:
@@ -160,7 +167,7 @@ class Search:
             base, found = yield from numbers.find(prober, seed, places)
             in_numbers = sum({number.bits.mask for number in found})
             text, flips = yield from prober.flips(base, [place for place in places if not in_numbers >> place & 1])
-            model = Model(prober, base, text, found)
+            model = PatternModel(prober, base, text, found)
             yield from model.learn(flips, self._examples(model, flips, text))
             if not (special := model.excluding(seed)):
                 break
@@ -168,17 +175,17 @@ class Search:
         ignored = mask_of(place for place, flipped in flips.items() if flipped == text)
         descriptor = yield from self._descriptor(prober, base, text, ignored)
         flags = yield from self._scoreboards(prober, base, text)
-        flags += "n" * isinstance(transcript, Waitless)
+        flags += "n" * isinstance(transcript, WaitlessTranscript)
         hints = yield from self._hints(prober, base, text, ignored)
-        template = writing.template(model, self._like(model)) + hints + str(descriptor or "")
+        template = writing.template(model, self._matching_words(model)) + hints + str(descriptor or "")
         pattern = Pattern(base, flags, template, _PARSER)
         pattern.bits &= pattern.fixed
-        if not is_compiled and (litter := ignored & pattern.bits & _OPERANDS):
-            return (yield from self._derive(seed & ~litter, is_compiled=True))
-        return Learnt(pattern, base, pattern.fixed & ~ignored, model.neighbours, model.samples())
+        if not is_compiled and (stray_bits := ignored & pattern.bits & _OPERANDS):
+            return (yield from self._derive(seed & ~stray_bits, is_compiled=True))
+        return LearntPattern(pattern, base, pattern.fixed & ~ignored, model.neighbours, model.samples())
 
-    def _like(self, model):
-        """Some of the compiled words that have the model's fixed bits."""
+    def _matching_words(self, model):
+        """Return a sample of the compiled words that have the model's fixed bits."""
         free = sum(group.mask for group in model.groups)
         words = self.compiled[_equal(self.compiled, _EVERYTHING & ~free, model.base)]
         kinds, _ = _kinds(
@@ -187,14 +194,14 @@ class Search:
         return kinds[:: len(kinds) // 2000 + 1]
 
     def _examples(self, model, flips, text):
-        """Compiled words of all kinds that may be the pattern's."""
+        """Return compiled words of every kind that may belong to the pattern."""
         masks = [each.mask for each in model.classes]
         ignored = mask_of(place for place, flipped in flips.items() if flipped == text)
         words, _ = _kinds(self.compiled[_equal(self.compiled, ignored, model.base)], _EVERYTHING & ~sum(masks), masks)
         return model.chooser.sample(words, min(len(words), EXAMPLES))
 
     def _hints(self, prober, base, text, ignored):
-        """Slots for the reuse flags that compilers set, though they are never printed."""
+        """Return template slots for the reuse flags that compilers set but nvdisasm never prints."""
         flags = [1 << place for place in PLACES if (REUSE & ignored) >> place & 1]
         if not any(_equal(self.compiled, flag, flag).any() for flag in flags):
             return ""
@@ -204,7 +211,7 @@ class Search:
 
     @staticmethod
     def _descriptor(prober, base, text, ignored):
-        """The field of a descriptor that is printed only if a certain bit is set."""
+        """Return the field of a memory descriptor that is printed only if a certain bit is set, or None."""
         if ignored & _SHOWS_DESCRIPTOR or "desc[" in text:
             return None
         places = [place for place in PLACES if ignored >> place & 1]
@@ -219,5 +226,6 @@ class Search:
 
     @staticmethod
     def _scoreboards(prober, base, text):
+        """Return the flags `w` and `r`, for the scoreboards that the instruction may have."""
         texts = yield from prober.texts([base | PLAIN_CONTROL & ~field for field in _SCOREBOARDS.values()])
         return "".join(flag for flag, counted in zip(_SCOREBOARDS, texts, strict=True) if counted == text)

@@ -1,4 +1,4 @@
-"""A last test of finished patterns, with many more words than each was learnt from."""
+"""Test finished patterns on many more words than each was learnt from."""
 
 import random
 
@@ -12,7 +12,7 @@ WORDS_FOR_A_PATTERN = 250
 
 
 def failures(patterns, arch):
-    """For each pattern that gets some word wrong, what it says and what nvdisasm does."""
+    """Return a message for each pattern that prints some random word differently from nvdisasm."""
     tests = []
     for pattern in patterns:
         chooser = random.Random(pattern.bits)

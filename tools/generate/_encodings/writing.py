@@ -10,7 +10,7 @@ from warplens.encoding.templates import ALIAS, INVALID
 
 
 def template(model, compiled):
-    """Of two encodings of one text, the one to write is the more usual among the `compiled` words."""
+    """Return a model's template. Where a text has two encodings, the commoner among `compiled` is the one written."""
     writer = _Writer(model.base, compiled)
     pieces = []
     position = 0
@@ -30,7 +30,7 @@ class _Writer:
         self.compiled = compiled
 
     def tree(self, group, settled):
-        """The pieces for a group, given the classes of some of its numbers. Tests come first, and then choices."""
+        """Return a group's part of the template, given the classes of some numbers. Tests enclose the choices."""
         classes = (each for each in group.variables if isinstance(each, ValueClass) and each not in settled)
         if (variable := next(classes, None)) is None:
             return self._choices(group, settled)
@@ -71,15 +71,15 @@ class _Writer:
         def rarity(value):
             return -seen[value], sum(count * (value ^ other).bit_count() for other, count in seen.items())
 
-        rivals = {option for option, count in collections.Counter(options).items() if count > 1} - {None}
-        ranked = sorted((value for value, option in enumerate(options) if option in rivals), key=rarity)
+        ambiguous = {option for option, count in collections.Counter(options).items() if count > 1} - {None}
+        ranked = sorted((value for value, option in enumerate(options) if option in ambiguous), key=rarity)
         written = {options[value]: value for value in reversed(ranked)}
         return _slot(bits.text, options, {*ranked} - {*written.values()})
 
 
 @functools.cache
 def _factors(places, options):
-    """A choice as the smallest choices that give its text one after the other. Bits that don't matter are left out."""
+    """Factor a choice into the smallest choices whose texts concatenate to its own, leaving out irrelevant bits."""
     everything = len(options) - 1
     for subset in sorted(range(1, everything + 1), key=int.bit_count):
         first = Bits.at(at for at in range(len(places)) if subset >> at & 1)
@@ -115,7 +115,7 @@ def _text(pieces):
 
 
 def _slot(selector, options, aliases=()):
-    """What all options begin or end with stands outside the slot."""
+    """Write a slot, with the options' common prefix and suffix outside it."""
     valid = [option for option in options if option is not None]
     start = _shared(valid)
     end = _shared([option[start:][::-1] for option in valid])

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run PyTorch's own operator samples (OpInfo) on "cuda", and record them or hold them against an H100's results.
+"""Run PyTorch's own operator samples (OpInfo) on "cuda", and record them or compare them with an H100's results.
 
     python operators.py record OUT.jsonl --dtypes float32,int64     # on a GPU
     warplens exec -- python operators.py check h100.jsonl [--only softmax] [--part 0/10]
@@ -52,7 +52,7 @@ def digest(tree):
 
 
 def sketch(tree):
-    """The norm of all finite values, and three projections on fixed random signs."""
+    """Summarize tensors as the norm of their finite values, and three projections on fixed random signs."""
     parts = [torch.view_as_real(t.cdouble()).flatten().numpy() for t in tensors(tree)]
     values = np.nan_to_num(np.concatenate([np.zeros(0), *parts]), nan=0, posinf=0, neginf=0).clip(-1e100, 1e100)
     signs = np.random.RandomState(1).choice([-1.0, 1.0], (3, len(values)))

@@ -1,4 +1,4 @@
-"""Ordinary training code on "cuda", held against the same on the CPU. Nothing here knows of warplens."""
+"""Ordinary training code on "cuda", compared with the same on the CPU. Nothing here knows of warplens."""
 
 import copy
 import os

@@ -141,7 +141,7 @@ CASES += [
 
 
 def interleaved(name, array, **options):
-    """Of the groups of channels, which come after the images, a box has one."""
+    """The groups of channels come after the images, and a box takes one group."""
     case = load(name, array[..., 0], **options)
     counts = [-(-box // step) for box, step in zip(options["box"], options["steps"], strict=True)]
     case.args[0], case.args[4] = array, u32(array[(0,) * (array.ndim - 1)].nbytes * np.prod(counts) // counts[1])

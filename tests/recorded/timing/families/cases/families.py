@@ -1,4 +1,4 @@
-"""Each version with its grid, its block and `n`. A case's name starts with its family."""
+"""Variants of some kernels, each with its grid, its block and `n`. A case's name starts with its family."""
 
 M = 1 << 20
 LAUNCHES = [

@@ -1,4 +1,4 @@
-"""Each version with its grid, its block and `n`. A case's name starts with its family."""
+"""Variants of some kernels, each with its grid, its block and `n`. A case's name starts with its family."""
 
 LAUNCHES = [
     *((f"filter_{way}", 4096, 256, 1024) for way in ("rows", "columns", "tiles")),

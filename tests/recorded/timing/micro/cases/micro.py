@@ -93,7 +93,7 @@ def memory(*arguments, **options):
 
 
 def table(words):
-    """For the first 65,536 threads, the word that each updates; then room for those words."""
+    """Return the index of the word that each of 65,536 threads updates, followed by space for those words."""
     data = np.r_[words, np.zeros(words.max() + 1)].astype(np.uint32)
     return lambda size: data
 
