@@ -1,4 +1,4 @@
-"""Nothing is called clean, faster or finished unless it is."""
+"""No false all-clear: a run is never reported as clean, faster or finished unless that is true."""
 
 import contextlib
 import json
@@ -89,7 +89,7 @@ def test_ctrl_c_ends_a_program_in_c(program):
 
 
 def test_ctrl_c_reaches_a_program_in_python(program):
-    """It takes no notice of the status that the wait returns."""
+    """The program ignores the status that the wait returns, and must still be interrupted."""
     script = f"""
 import ctypes, warplens
 image = warplens.load({str(program)!r})["endless"].internal.info.image

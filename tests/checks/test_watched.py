@@ -42,7 +42,7 @@ def test_the_bad_one_gets_its_kind_and_the_good_one_nothing(arch, file, kind, na
     assert kind in {f.kind for f in found} <= {kind, "uninitialized"}, [finding.message for finding in found]
 
 
-# One polls volatile shared memory with no fence, which in SASS looks like a race. One shuffles from absent lanes.
+# One case polls volatile shared memory with no fence, which looks like a race in SASS. One shuffles from absent lanes.
 NOT_CLEAN = ("diverge_lane_relay", "edge_shuffle_from_inactive")
 EVERYWHERE = ("apps", "cub", "groups", "async", "atomic")
 CLEAN = [
@@ -249,7 +249,7 @@ def test_tuned_code_finds_the_same(file, kind, name, monkeypatch):
 
 
 @pytest.mark.parametrize(("width", "size"), [("", 4), (".64", 8), (".128", 16)])
-def test_a_word_of_a_row_that_was_stamped_whole_keeps_its_lane(width, size):
+def test_a_word_of_a_row_that_was_recorded_whole_keeps_its_lane(width, size):
     kernel = listing(
         f"""
         S2R R0, SR_TID.X
@@ -271,7 +271,7 @@ def test_a_word_of_a_row_that_was_stamped_whole_keeps_its_lane(width, size):
 @pytest.mark.parametrize(
     ("early", "late"), [("LDS R4, [R2]", "STS [R3], R3"), ("ATOMS.ADD R4, [R2], R2", "LDS R4, [R3]")]
 )
-def test_logged_accesses_race_until_the_next_barrier(early, late, repeats):
+def test_deferred_accesses_race_until_the_next_barrier(early, late, repeats):
     def findings(between):
         kernel = listing(
             f"""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from warplens.errors import KernelFault
 from warplens.program.source import Frames, SourceLine
 
-if TYPE_CHECKING:  # `warplens exec` checks the names of kinds, and needs none of the engine.
+if TYPE_CHECKING:  # `warplens exec` imports this module only for `KINDS`, and must not load the engine.
     from warplens.launch.launch import Launch
     from warplens.launch.request import Dimensions
 
@@ -36,12 +36,13 @@ KINDS = {
 
 @dataclass(frozen=True)
 class Finding:
-    """`address` is that of the instruction at fault. `related` has those of others that are part of the cause.
+    """A fault that a check has found in a kernel.
 
+    `address` is that of the instruction at fault, and `related` has the addresses of others that are part of the cause.
     `source` is the user's own line, and `frames` the whole stack of inlined calls, innermost first.
 
-    From a run, it has the first `block` and `thread` that met it, the `count` of times, the commands that take the
-    debugger there, and the seed of the `schedule` if it took one.
+    A finding from a run also has the first `block` and `thread` that met it, the `count` of occurrences, the commands
+    that take the debugger there (`debug`), and the seed of the `schedule` if the run had one.
     """
 
     kind: str
@@ -64,12 +65,14 @@ class Finding:
 
 
 def located(finding: Finding, launch: Launch, block: Dimensions, thread: Dimensions, count: int = 1) -> Finding:
+    """Return a finding with the thread that met it, and the debugger commands that lead there."""
     number, warp = launch.warp_of(block, thread)
     debug = (f"block {number}", f"warp {warp}", f"until {finding.address:#x}")
     return replace(finding, block=block, thread=thread, count=count, debug=debug, schedule=launch.seed or None)
 
 
 def from_fault(fault: KernelFault, name: str, launch: Launch) -> Finding:
+    """Convert the fault that ended a launch of the kernel `name` into a finding."""
     code = launch.kernel.code
     instruction = code.instructions[code.index_at.get(fault.address, 0)]
     message = str(fault).removeprefix(f"{fault.kind}: ")

@@ -10,7 +10,12 @@ Marks = NDArray[np.uint16]
 
 
 class Mark(IntEnum):
-    """A word's marks. The first three are times a mask of its bytes. A store that changes nothing is only `WRITTEN`."""
+    """The 16 bits that record how a word was used.
+
+    `READ`, `WRITTEN` and `CHANGED` are multiplied by a 4-bit mask of the word's bytes. A store of the value that was
+    already there is `WRITTEN` but not `CHANGED`. The strong marks, for atomic or volatile accesses, cover the whole
+    word.
+    """
 
     READ = 1
     WRITTEN = 1 << 4
@@ -23,24 +28,28 @@ WRITES = Mark.WRITTEN | Mark.CHANGED
 
 
 class Footprint(NamedTuple):
-    """`marks` are those of the words from `first` on."""
+    """The `Mark`s of consecutive words of a buffer, starting at word number `first`."""
 
     first: int
     marks: Marks
 
     @staticmethod
     def of_words(first: int, marks: Marks) -> "Footprint":
-        """It keeps a copy, which takes no room if all words are alike."""
+        """Make a footprint from a copy of some marks. If they are all equal, the copy stores just one."""
         is_even = marks.min() == marks.max()
         return Footprint(first, np.broadcast_to(marks[:1].copy(), marks.shape) if is_even else marks.copy())
 
     @staticmethod
     def of_all(size: int, how: int) -> "Footprint":
+        """Make a footprint that marks every byte of a buffer of `size` bytes with `how`."""
         return Footprint(0, np.broadcast_to(np.uint16(15 * how), (size + 3) // 4))
 
     @staticmethod
     def of_view(view: NDArray[Any], memory: NDArray[np.uint8], how: int) -> "Footprint":
-        """For the elements of a view into some memory. `how` has some of the first three marks."""
+        """Make the footprint of the elements of a view into `memory`.
+
+        `how` combines `READ`, `WRITTEN` and `CHANGED`.
+        """
         start, end = (bound - memory.ctypes.data for bound in np.lib.array_utils.byte_bounds(view))
         first = start // 4
         count = (end + 3) // 4 - first
@@ -55,16 +64,22 @@ class Footprint(NamedTuple):
         return self.first + len(self.marks)
 
     def covers(self, other: "Footprint") -> bool:
+        """Whether this footprint has every mark that the other has."""
         if self.first > other.first or self.end < other.end:
             return False
         ours, theirs = self._common(other)
         return not (theirs & ~ours).any()
 
     def has(self, marks: int) -> bool:
+        """Whether any word has any of these marks."""
         return bool((_distinct(self.marks) & marks).any())
 
     def conflict_with(self, earlier: "Footprint") -> "Conflict | None":
-        """Two accesses that are atomic or volatile don't conflict, and neither does a store of what was there."""
+        """Return a byte on which this footprint conflicts with an earlier one, or None.
+
+        Two accesses that are both atomic or volatile do not conflict, and neither does a store of the value already
+        there.
+        """
         ours, theirs = self._common(earlier)
         changed = _bytes(ours, Mark.CHANGED)
         read = _bytes(ours, Mark.READ)
@@ -83,19 +98,19 @@ class Footprint(NamedTuple):
         return None
 
     def signals(self, other: "Footprint") -> bool:
-        """Whether one writes a word atomically that the other uses so too."""
+        """Whether the two could synchronize: both access some word atomically, and at least one of them writes it."""
         ours, theirs = self._common(other)
         strong = Mark.STRONG_READ | Mark.STRONG_WRITE
         return bool(((ours & strong != 0) & (theirs & strong != 0) & ((ours | theirs) & Mark.STRONG_WRITE != 0)).any())
 
     def writes_all(self, start: int, end: int) -> bool:
-        """Of some bytes, but for a part of a word at the end."""
+        """Whether all the bytes from `start` to `end` are written, ignoring a partial word at the end."""
         words = self.marks[start // 4 - self.first : end // 4 - self.first]
         is_inside = self.first <= start // 4 < end // 4 <= self.end
         return is_inside and bool((_bytes(_distinct(words), Mark.WRITTEN) == 15).all())
 
     def _common(self, other: "Footprint") -> tuple[Marks, Marks]:
-        """The marks of the words that both span. Where neither varies, one word stands for all."""
+        """Return both footprints' marks for the words that they share. If neither varies, one word stands for all."""
         first = max(self.first, other.first)
         count = max(min(self.end, other.end) - first, 0)
         if self.marks.strides == other.marks.strides == (0,):
@@ -104,24 +119,29 @@ class Footprint(NamedTuple):
 
 
 def laid_like(view: NDArray[Any], memory: NDArray[np.uint8], twin: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """The bytes of `twin` that are to it as those of a view are to `memory`. The last axis has each element's."""
+    """Return a view of `twin` with the offset and strides of `view` in `memory`, and a last axis of bytes."""
     offset = view.ctypes.data - memory.ctypes.data
     return np.ndarray((*view.shape, view.itemsize), np.uint8, twin.data, offset, (*view.strides, 1))
 
 
 class Conflict(NamedTuple):
+    """The offset of a byte that two footprints conflict on, and which of the two write it."""
+
     offset: int
     writes: bool
     earlier_writes: bool
 
 
 def _distinct(marks: Marks) -> Marks:
+    """Return just one mark if the array is a broadcast of one value, and otherwise all of them."""
     return marks[:1] if marks.strides == (0,) else marks
 
 
 def _bytes(marks: Marks, mark: Mark) -> Marks:
+    """Return, for each word, the mask of the bytes that have a per-byte mark."""
     return marks // np.uint16(mark) & np.uint16(15)
 
 
 def _whole(marks: Marks, mark: Mark) -> Marks:
+    """Return, for each word, a mask of all four bytes if it has a strong mark."""
     return np.where(marks & np.uint16(mark), np.uint16(15), np.uint16(0))

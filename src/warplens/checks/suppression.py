@@ -1,4 +1,4 @@
-"""Leave out findings that are known."""
+"""Suppress known findings, by `--suppress` patterns and by comments in the source."""
 
 import fnmatch
 import re
@@ -12,7 +12,11 @@ _COMMENT = re.compile(r"warplens:\s*ignore\s+([\w, -]+)")
 
 
 def parse(patterns: str | Iterable[str]) -> list[tuple[str, list[str]]]:
-    """Each is a kind or `*`, then any number of `@` and a kernel's name (a glob), an address, or `file:line`."""
+    """Split each pattern into its kind and its places.
+
+    A pattern is a kind or `*`, then any number of places. A place is `@` and a kernel's name (a glob), an address, or
+    `file:line`.
+    """
     rules = []
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         kind, *places = str(pattern).split("@")
@@ -27,6 +31,7 @@ def _lines(finding: Finding) -> list[SourceLine]:
 
 
 def _is_at(finding: Finding, place: str) -> bool:
+    """Whether a finding matches one place of a pattern."""
     if re.fullmatch(r"0x[0-9a-fA-F]+", place):
         return int(place, 16) in (finding.address, *finding.related)
     if found := re.fullmatch(r"(.+):(\d{1,9})", place):
@@ -37,7 +42,10 @@ def _is_at(finding: Finding, place: str) -> bool:
 def remaining(
     findings: Iterable[Finding], rules: Sequence[tuple[str, list[str]]], text_of: Callable[[SourceLine], str]
 ) -> list[Finding]:
-    """A comment such as `// warplens: ignore race` on any of a finding's source lines suppresses it too."""
+    """Return the findings that no rule suppresses. `text_of` gives the text of a source line.
+
+    A comment such as `// warplens: ignore race` on any of a finding's source lines suppresses it too.
+    """
 
     def is_known(finding: Finding) -> bool:
         comments = (_COMMENT.search(text_of(line)) for line in _lines(finding))

@@ -1,1 +1,11 @@
-"""The checks of a watched run. Its `@native` functions are called from instrumented code."""
+"""The checks of a watched run: races, undefined values, bounds, barriers and member masks.
+
+Before a run, `preanalysis` decides what must be tracked, and `instrument` and `instruction` add calls and shadow
+registers to the kernel. During the run, that code calls the `@native` functions of this package, which keep their data
+in the records of `state` and report what they see as `Observation`s. Afterwards, `findings` turns the observations into
+messages. `checker` ties the three phases together. A watched run uses one host thread, so nothing here is locked.
+
+A function named `on_...` is called by instrumented code or for a runtime event. Instrumented code passes the warp, the
+`pc`, the mask of the executing lanes and then any scalar arguments. Values that differ between lanes are in
+`warp.worker.operands`, and results go to `warp.worker.results`, each as rows of 32 words.
+"""

@@ -1,15 +1,18 @@
-"""What instrumented code calls before each memory access: the race check, and the shadows of memory."""
+"""The checker's entry points for memory accesses and for uses of undefined values.
+
+Each access goes to the race detector. This module also tracks which bits of shared and local memory are defined.
+"""
 
 from warplens.checks.dynamic import extents, global_memory, log, races
-from warplens.checks.dynamic.races import OFFSETS, UNDEFINED, WINDOWS, How
+from warplens.checks.dynamic.races import OFFSETS, UNDEFINED, WINDOWS, AccessMode
 from warplens.checks.dynamic.rows import ROW_BYTES
 from warplens.checks.dynamic.state import (
     Agent,
-    Watch,
+    CheckerState,
+    ObservationKind,
     WatchedWarp,
-    What,
-    note,
     remember_origin,
+    report,
     watched_block,
     watched_warp,
 )
@@ -22,8 +25,8 @@ from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import VECTOR_BYTES, Use, Warp
 
 RANK_SHIFT = 16
-"""A generic address's shared window comes with one more than its block's rank above this bit."""
-# The low fields of what is noted about a store of undefined bytes.
+"""For a generic address of shared memory, the window operand has the target block's rank plus one from this bit up."""
+# The widths of the fields that `on_undefined_store` packs into an observation.
 SIZE_BITS = 5
 BYTE_MASK_BITS = 16
 ORIGIN_BITS = 24
@@ -32,76 +35,82 @@ _SAVED_WORDS = 14 * WARP_SIZE
 
 
 @native
-def on_access(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int, elsewhere: int, irregular: int) -> None:
-    """`elsewhere` is not zero if the lanes use several windows. The results are the undefined bits that are read."""
+def on_access(
+    warp: Warp, pc: int, lanes: int, size: int, mode: int, site: int, other_windows: int, irregular: int
+) -> None:
+    """Check a warp's access, one window at a time, and leave the undefined bits that it reads in the results.
+
+    The operands have the rows that `races` names. `other_windows` is not zero if the lanes use several windows.
+    `irregular` has the lanes whose offsets are not consecutive, as `rows.irregular_lanes` computes them.
+    """
     watched = watched_warp(warp)
     operands = warp.worker.operands
     while lanes:
         window = operands[WINDOWS + lowest(lanes)]
-        these = lanes
-        if elsewhere:
+        in_window = lanes
+        if other_windows:
             for lane in bits(lanes):
-                these &= ~((operands[WINDOWS + lane] != window) << lane)
-        own = watched.shared
+                in_window &= ~((operands[WINDOWS + lane] != window) << lane)
+        own = watched.block
         rank = (window >> RANK_SHIFT) - 1 if window & (1 << RANK_SHIFT) - 1 == Window.SHARED else -1
         if rank >= 0 and rank < warp.worker.launch.cluster_blocks:
             window = Window.SHARED
-            watched.shared = watched_block(peer(warp.block, rank))
-        owner = rank if watched.shared.address != own.address else warp.block.rank
-        watched.remote = owner << NARROW_WINDOW_BITS if window == Window.SHARED else 0
-        if how & How.READS:
+            watched.block = watched_block(peer(warp.block, rank))
+        target_rank = rank if watched.block.address != own.address else warp.block.rank
+        watched.remote = target_rank << NARROW_WINDOW_BITS if window == Window.SHARED else 0
+        if mode & AccessMode.READS:
             watched.last_pc = pc
-            watched.last_address = window << WINDOW_BITS | operands[OFFSETS + lowest(these)]
-        valid = these
-        if window == Window.HEAP and watched.watch.heap_granules:
-            valid = global_memory.check_heap(warp, pc, these, size)
+            watched.last_address = window << WINDOW_BITS | operands[OFFSETS + lowest(in_window)]
+        valid = in_window
+        if window == Window.HEAP and watched.checker.heap_granules:
+            valid = global_memory.check_heap(warp, pc, in_window, size)
         if valid and window != Window.LOCAL and window < warp.window_count:
-            races.check(warp, pc, valid, window, size, how, site, irregular)
+            races.check(warp, pc, valid, window, size, mode, site, irregular)
             watched.just_fenced = False
-            if watched.watch.edge_count and window != Window.SHARED:
+            if watched.checker.edge_count and window != Window.SHARED:
                 global_memory.check_gaps(warp, pc, valid, window, size)
-            if watched.watch.follows_global and window != Window.SHARED:
-                global_memory.follow(warp, pc, valid, window, size, how)
+            if watched.checker.follows_global and window != Window.SHARED:
+                global_memory.track(warp, pc, valid, window, size, mode)
         if window == Window.SHARED or window == Window.LOCAL:
-            left = _follow_words(warp, pc, these, size, how, site) if window == Window.SHARED else these
-            for lane in bits(left):
-                _follow_bits(warp, pc, lane, window, size, how)
-        lanes = lanes & ~these
-        watched.shared = own
+            remaining = _track_words(warp, pc, in_window, size, mode, site) if window == Window.SHARED else in_window
+            for lane in bits(remaining):
+                _track_bits(warp, pc, lane, window, size, mode)
+        lanes = lanes & ~in_window
+        watched.block = own
 
 
 @native
 def on_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> None:
-    """A weak load of whole words, whose only operand is the offsets."""
-    if not logs_shared_read(warp, pc, lanes, size, site):
+    """Check a weak load of whole words from shared memory. The only operand is the row of offsets."""
+    if not defer_shared_read(warp, pc, lanes, size, site):
         warp.worker.operands[WINDOWS + lowest(lanes)] = Window.SHARED
-        on_access(warp, pc, lanes, size, How.READS, site, False, ALL_LANES)
+        on_access(warp, pc, lanes, size, AccessMode.READS, site, False, ALL_LANES)
 
 
 @native
-def logs_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> int:
-    """True if all that it reads is defined, and the log has taken it."""
+def defer_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> int:
+    """The fast path of `on_shared_read`. Return True if all that the load reads is defined and it was deferred."""
     watched = watched_warp(warp)
     offsets = warp.worker.operands
-    if races.are_flags_up(watched):
+    if races.has_flag_releases(watched):
         return False
-    if not _is_all_usual(watched, offsets, size, site):
+    if not _is_defined_and_in_bounds(watched, offsets, size, site):
         extents.extend(warp, pc, lanes, size, site)
         if _undefined_lanes(warp, lanes, size):
             return False
     watched.last_pc = pc
     watched.last_address = Window.SHARED << WINDOW_BITS | offsets[lowest(lanes)]
     watched.just_fenced = False
-    return log.add(watched.shared, offsets, lanes, size, races.stamp_of(watched, Agent.THREAD, site))
+    return log.defer(watched.block, offsets, lanes, size, races.make_record(watched, Agent.THREAD, site))
 
 
 @native
-def _is_all_usual(watched: WatchedWarp, offsets: Words, size: int, site: int) -> int:
-    """Whether all lanes, active or not, are at defined memory within the site's bounds."""
+def _is_defined_and_in_bounds(watched: WatchedWarp, offsets: Words, size: int, site: int) -> int:
+    """Whether every lane's offset, active or not, is in defined memory and within the site's bounds."""
     outside = positions() & 0
-    bounds = watched.watch.bounds[site]
+    bounds = watched.checker.bounds[site]
     floor = bounds.start
-    last = min(watched.shared.defined_until, bounds.end) - size
+    last = min(watched.block.defined_until, bounds.end) - size
     for row in range(WARP_SIZE // ROW):
         places = peek_row(offsets.address + 4 * ROW * row, 4)
         outside |= places - floor | last - places
@@ -109,8 +118,8 @@ def _is_all_usual(watched: WatchedWarp, offsets: Words, size: int, site: int) ->
 
 
 @native
-def on_unit_access(watch: Watch, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
-    """Check what a unit has accessed. The unit's own operands are put back afterwards."""
+def on_unit_access(checker: CheckerState, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    """Check an access by a copy, texture or matrix unit. The unit's own operands and results are preserved."""
     watched = watched_warp(warp)
     worker = warp.worker
     for i in range(_SAVED_WORDS):
@@ -125,8 +134,14 @@ def on_unit_access(watch: Watch, warp: Warp, pc: int, lanes: int, space: int, si
         worker.operands[WINDOWS + lane] = high
         for word in range(4):
             worker.operands[UNDEFINED + word * WARP_SIZE + lane] = 0
-    how = How.READS if use == Use.LOAD else How.WRITES | (How.STRONG if use == Use.ATOMIC else How.REPLACES)
-    on_access(warp, pc, lanes, size, how | worker.asynchronous << races.AGENT_SHIFT, watch.sites[pc], True, ALL_LANES)
+    mode = (
+        AccessMode.READS
+        if use == Use.LOAD
+        else AccessMode.WRITES | (AccessMode.STRONG if use == Use.ATOMIC else AccessMode.REPLACES)
+    )
+    on_access(
+        warp, pc, lanes, size, mode | worker.asynchronous << races.AGENT_SHIFT, checker.sites[pc], True, ALL_LANES
+    )
     for i in range(_SAVED_WORDS):
         if i < _OPERAND_WORDS:
             worker.operands[i] = watched.saved[i]
@@ -136,22 +151,22 @@ def on_unit_access(watch: Watch, warp: Warp, pc: int, lanes: int, space: int, si
 
 @native
 @noinline
-def _follow_words(warp: Warp, pc: int, lanes: int, size: int, how: int, site: int) -> int:
-    """A quick look at an access to shared memory, for the lanes that need a closer one."""
+def _track_words(warp: Warp, pc: int, lanes: int, size: int, mode: int, site: int) -> int:
+    """Track the definedness of shared memory by whole words. Return the lanes that must be tracked bit by bit."""
     watched = watched_warp(warp)
     offsets = warp.worker.operands
-    shared = watched.shared
-    floor = watched.watch.shared_floor
+    block = watched.block
+    floor = watched.checker.shared_floor
     limit = warp.shared_limit
-    is_usual = _is_all_usual(watched, offsets, size, site)
-    if not is_usual:
+    is_known_good = _is_defined_and_in_bounds(watched, offsets, size, site)
+    if not is_known_good:
         extents.extend(warp, pc, lanes, size, site)
-    if how & How.WRITES and not how & How.DEFINED:
-        shared.defined_until = floor
+    if mode & AccessMode.WRITES and not mode & AccessMode.DEFINED:
+        block.defined_until = floor
         return lanes
-    if is_usual:
+    if is_known_good:
         return 0
-    if how & How.READS:
+    if mode & AccessMode.READS:
         return _undefined_lanes(warp, lanes, size)
     if size >= 4:
         for lane in bits(lanes):
@@ -159,43 +174,49 @@ def _follow_words(warp: Warp, pc: int, lanes: int, size: int, how: int, site: in
             if offset < floor or offset + size > limit or offset & 3:
                 return lanes
             for word in range(size >> 2):
-                poke(shared.defined + offset + 4 * word, 4, -1)
-    until = shared.defined_until
-    while until + ROW_BYTES <= limit and not any_in(peek_row(shared.defined + until, 4) ^ ALL_LANES):
+                poke(block.defined + offset + 4 * word, 4, -1)
+    until = block.defined_until
+    while until + ROW_BYTES <= limit and not any_in(peek_row(block.defined + until, 4) ^ ALL_LANES):
         until += ROW_BYTES
-    while until < limit and peek(shared.defined + until, 4) == ALL_LANES:
+    while until < limit and peek(block.defined + until, 4) == ALL_LANES:
         until += 4
-    shared.defined_until = until
+    block.defined_until = until
     return 0 if size >= 4 else lanes
 
 
 @native
 @noinline
 def _undefined_lanes(warp: Warp, lanes: int, size: int) -> int:
+    """Return the lanes whose read of shared memory may include an undefined bit."""
     offsets = warp.worker.operands
-    defined = watched_warp(warp).shared.defined
+    defined = watched_warp(warp).block.defined
     limit = warp.shared_limit
-    left = 0
+    remaining = 0
     for lane in bits(lanes):
         place = defined + min(offsets[lane], limit)
         known = peek(place, 4) if size <= 4 else peek(place, 8) & peek(place + size - 8, 8)
-        left |= (known != (ALL_LANES if size <= 4 else -1)) << lane
-    return left
+        remaining |= (known != (ALL_LANES if size <= 4 else -1)) << lane
+    return remaining
 
 
 @native
 @noinline
-def _follow_bits(warp: Warp, pc: int, lane: int, window: int, size: int, how: int) -> None:
+def _track_bits(warp: Warp, pc: int, lane: int, window: int, size: int, mode: int) -> None:
+    """Read or update the defined bits for one lane's access to shared or local memory.
+
+    An access past the end is skipped, since it faults by itself. An atomic that combines values makes its whole word
+    undefined if any input bit is.
+    """
     watched = watched_warp(warp)
     worker = warp.worker
     offset = warp.worker.operands[OFFSETS + lane]
     if window == Window.SHARED:
-        if offset >= warp.shared_limit or offset + size > warp.shared_limit and how & How.WRITES:
+        if offset >= warp.shared_limit or offset + size > warp.shared_limit and mode & AccessMode.WRITES:
             return
-        if offset < watched.watch.shared_floor:
-            note(warp, What.BELOW_SHARED, pc, 0, lane, window << WINDOW_BITS | offset, size)
+        if offset < watched.checker.shared_floor:
+            report(warp, ObservationKind.BELOW_SHARED, pc, 0, lane, window << WINDOW_BITS | offset, size)
             return
-        place = watched.shared.defined + (offset & ~3)
+        place = watched.block.defined + (offset & ~3)
         stride = 4
     else:
         if offset < warp.stack_limit or offset + size > STACK_TOP:
@@ -211,53 +232,63 @@ def _follow_bits(warp: Warp, pc: int, lane: int, window: int, size: int, how: in
         slot = word * WARP_SIZE + lane
         old = ~defined >> shift & mask
         new = worker.operands[UNDEFINED + slot] & mask
-        if how & How.READS and old:
+        if mode & AccessMode.READS and old:
             worker.results[slot] = old
             remember_origin(watched, pc, lane, window << WINDOW_BITS | offset + 4 * word)
-        if how & How.WRITES:
-            new = new if how & How.REPLACES else mask if old | new else 0
+        if mode & AccessMode.WRITES:
+            new = new if mode & AccessMode.REPLACES else mask if old | new else 0
             poke(place + word * stride, 4, (defined | mask << shift) & ~(new << shift))
 
 
 @native
 def on_outside_lane(warp: Warp, pc: int, lanes: int) -> None:
-    """A shuffle has read lanes that take no part. The operands are those, the member masks and the lanes that came."""
+    """Record that a shuffle has read lanes that take no part in it.
+
+    The operands are each lane's source lane, its member mask, and the mask of the lanes that arrived.
+    """
     operands = warp.worker.operands
     for lane in bits(lanes):
         remember_origin(watched_warp(warp), pc, lane, operands[lane])
     lane = lowest(lanes)
-    note(warp, What.ABSENT_LANE, pc, 0, lane, operands[2 * WARP_SIZE + lane], operands[WARP_SIZE + lane])
+    report(warp, ObservationKind.ABSENT_LANE, pc, 0, lane, operands[2 * WARP_SIZE + lane], operands[WARP_SIZE + lane])
 
 
 @native
 def on_undefined(warp: Warp, pc: int, lanes: int, use: int) -> None:
+    """Report that an undefined value has reached the `Sink` in `use`, with its most likely origin."""
     watched = watched_warp(warp)
     lane = lowest(lanes)
     origin = 2 * (lane if watched.origins[2 * lane] else watched.origin_lane)
-    note(warp, What.UNDEFINED, pc, use, lane, watched.origins[origin + 1], watched.origins[origin] - 1)
+    report(warp, ObservationKind.UNDEFINED, pc, use, lane, watched.origins[origin + 1], watched.origins[origin] - 1)
 
 
 @native
 def on_undefined_store(warp: Warp, pc: int, lanes: int, size: int) -> None:
-    """The operands are the offset, the window, and each word's undefined bits. Python decides if they are padding."""
+    """Report a store of undefined bytes to global memory. `findings` decides later whether they are only padding.
+
+    The operands are the offset, the window, and each word's undefined bits. From the top down, the observation's
+    `other` packs the window, a mask of the undefined bytes and the size; its `detail` packs the offset and the origin's
+    pc plus one. Once the launch has read undefined global memory, the bits are tracked onwards instead.
+    """
     watched = watched_warp(warp)
     operands = warp.worker.operands
     for lane in bits(lanes):
         window = operands[WINDOWS + lane]
         origin = 2 * (lane if watched.origins[2 * lane] else watched.origin_lane)
-        is_followed = window < warp.window_count and watched.watch.cells[window].defined
-        if watched.watch.is_tainted and is_followed:
+        is_followed = window < warp.window_count and watched.checker.cells[window].defined
+        if watched.checker.is_tainted and is_followed:
             source = watched.origins[origin] - 1
-            note(warp, What.UNDEFINED_PASSED_ON, pc, window, lane, watched.origins[origin + 1], source)
+            report(warp, ObservationKind.UNDEFINED_PASSED_ON, pc, window, lane, watched.origins[origin + 1], source)
             continue
         undefined = 0
         for byte in range(size):
             undefined |= (operands[(2 + byte // 4) * WARP_SIZE + lane] >> byte % 4 * 8 & 0xFF != 0) << byte
         cause = (window << BYTE_MASK_BITS | undefined) << SIZE_BITS | size
         detail = operands[OFFSETS + lane] << ORIGIN_BITS | watched.origins[origin]
-        note(warp, What.UNDEFINED_STORE, pc, cause, lane, watched.origins[origin + 1], detail)
+        report(warp, ObservationKind.UNDEFINED_STORE, pc, cause, lane, watched.origins[origin + 1], detail)
 
 
 @native
 def on_hazard(warp: Warp, pc: int, lanes: int) -> None:
-    note(warp, What.HAZARD, pc, 0, lowest(lanes), 0, 0)
+    """Report that the warp has taken the path of a static hazard."""
+    report(warp, ObservationKind.HAZARD, pc, 0, lowest(lanes), 0, 0)

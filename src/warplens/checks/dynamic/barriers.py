@@ -1,11 +1,11 @@
-"""The order that a block's and a cluster's barriers give, and barriers that only part of a block reaches."""
+"""The happens-before order that block and cluster barriers give, and the check for barriers that some threads skip."""
 
-from warplens.checks.dynamic.order import has_fenced, leave_all, on_acquire, take
+from warplens.checks.dynamic.order import acquire_from, has_fenced, on_acquire, release_all
 from warplens.checks.dynamic.state import (
     CLUSTER_BARRIER,
     FLAGS,
-    What,
-    note,
+    ObservationKind,
+    report,
     watched_block,
     watched_warp,
 )
@@ -18,16 +18,19 @@ from warplens.runtime.state import Warp
 
 @native
 def on_barrier_arrival(warp: Warp, pc: int, lanes: int, name: int, for_all: int, waits: int) -> None:
+    """Release into a named barrier. `for_all` says that it is block-wide, and `waits` that the warp also waits."""
     watched = watched_warp(warp)
     number = FLAGS + 2 * name + warp.block.barriers[name].parity
-    if watched.has_ticket:  # The idiom of the last block to finish, which NVIDIA's guide gives with no second fence.
+    # A barrier after an atomic counts as an acquire. NVIDIA's guide relies on that in its idiom of the last block to
+    # finish, which has no second fence.
+    if watched.has_ticket:
         on_acquire(warp, pc, lanes)
-    leave_all(watched, number)
+    release_all(watched, number)
     if for_all and not watched.barrier:
         watched.barriers += 1
-        if watched.barriers > watched.shared.most_barriers:
-            watched.shared.most_barriers = watched.barriers
-            watched.shared.barrier_pc = pc
+        if watched.barriers > watched.block.most_barriers:
+            watched.block.most_barriers = watched.barriers
+            watched.block.barrier_pc = pc
             _compare_counts(warp)
     watched.waiting = watched.waiting | lanes if watched.barrier else lanes
     watched.barrier = number if waits else 0
@@ -36,77 +39,94 @@ def on_barrier_arrival(warp: Warp, pc: int, lanes: int, name: int, for_all: int,
 
 @native
 def on_barrier_departure(warp: Warp, pc: int, lanes: int) -> None:
+    """Acquire from the barrier that the warp has waited at. Further calls for the same barrier do nothing."""
     watched = watched_warp(warp)
     if watched.barrier and lanes & watched.waiting:
-        take(watched, watched.barrier)
-        watched.fenced |= watched.watch.length > watched.watch.members and has_fenced(watched, 1)
+        acquire_from(watched, watched.barrier)
+        watched.fenced |= watched.checker.vector_length > watched.checker.owners and has_fenced(watched, 1)
         watched.barrier = 0
         if (
             watched.is_for_all
-            and watched.barriers > watched.shared.floor_barriers
+            and watched.barriers > watched.block.ordered_barriers
             and warp.worker.launch.cluster_blocks == 1
         ):
-            _raise_floor(warp)
+            _raise_ordered_below(warp)
 
 
 @native
 def departs(warp: Warp, pc: int, lanes: int) -> int:
-    """Departing twice changes nothing."""
+    """The fast path of `on_barrier_departure`, which always does the whole job. Departing twice changes nothing."""
     on_barrier_departure(warp, pc, lanes)
     return True
 
 
 @native
-def _raise_floor(warp: Warp) -> None:
-    """The first warp to leave a barrier for all knows what every other will. Those that have exited don't count."""
+def _raise_ordered_below(warp: Warp) -> None:
+    """After a block-wide barrier, raise the clock below which all of the block's accesses are ordered.
+
+    The first warp to leave has the vector clock that every other will have. Warps that have exited do not count.
+    """
     watched = watched_warp(warp)
     floor = ALL_LANES
-    for member in range(watched.watch.members):
-        if member >= watched.watch.warps or warp.block.alive >> member & 1:
-            floor = min(floor, watched.known[member])
-    watched.shared.floor = floor
-    watched.shared.floor_barriers = watched.barriers
+    for owner in range(watched.checker.owners):
+        if owner >= watched.checker.warps or warp.block.alive >> owner & 1:
+            floor = min(floor, watched.vector_clock[owner])
+    watched.block.ordered_below = floor
+    watched.block.ordered_barriers = watched.barriers
 
 
 @native
 def on_exit(warp: Warp, pc: int, lanes: int, names: int, after_barrier: int) -> None:
-    """Barriers do not wait for lanes that have exited, so those count as having arrived."""
+    """Handle lanes that exit. Barriers do not wait for them, so a warp's last lanes release into each one in `names`.
+
+    `after_barrier` says that this exit can be reached from a barrier, so a thread that comes here may have skipped one.
+    """
     watched = watched_warp(warp)
     if lanes == warp.alive and warp.block.alive != 1 << warp.number:
         for name in bits(names):
-            leave_all(watched, FLAGS + 2 * name + warp.block.barriers[name].parity)
+            release_all(watched, FLAGS + 2 * name + warp.block.barriers[name].parity)
     passed = watched.barriers - (watched.barrier != 0)
-    if after_barrier and passed < watched.shared.fewest_barriers:
-        watched.shared.fewest_barriers = passed
-        watched.shared.exit_pc = pc
-        watched.shared.exit_thread = warp.number * WARP_SIZE + lowest(lanes)
+    if after_barrier and passed < watched.block.fewest_barriers:
+        watched.block.fewest_barriers = passed
+        watched.block.exit_pc = pc
+        watched.block.exit_thread = warp.number * WARP_SIZE + lowest(lanes)
         _compare_counts(warp)
 
 
 @native
 def _compare_counts(warp: Warp) -> None:
-    shared = watched_warp(warp).shared
-    if shared.most_barriers > shared.fewest_barriers:
-        missing = Warp.at(warp.block.warps[shared.exit_thread // WARP_SIZE])
-        note(missing, What.PARTIAL_BARRIER, shared.barrier_pc, shared.exit_pc, shared.exit_thread % WARP_SIZE, 0, 0)
+    """Report a partial barrier if some warp has arrived at more barriers than an exited thread had passed."""
+    block = watched_warp(warp).block
+    if block.most_barriers > block.fewest_barriers:
+        missing = Warp.at(warp.block.warps[block.exit_thread // WARP_SIZE])
+        report(
+            missing,
+            ObservationKind.PARTIAL_BARRIER,
+            block.barrier_pc,
+            block.exit_pc,
+            block.exit_thread % WARP_SIZE,
+            0,
+            0,
+        )
 
 
 @native
 def on_cluster_arrival(warp: Warp, pc: int, lanes: int) -> None:
-    """The cluster's barrier is among the objects of its first block."""
+    """Release into the cluster's barrier, which is among the synchronization objects of its first block."""
     watched = watched_warp(warp)
-    own = watched.shared
-    watched.shared = watched_block(peer(warp.block, 0))
-    leave_all(watched, FLAGS + 2 * CLUSTER_BARRIER + warp.cluster_arrivals % 2)
-    watched.shared = own
+    own = watched.block
+    watched.block = watched_block(peer(warp.block, 0))
+    release_all(watched, FLAGS + 2 * CLUSTER_BARRIER + warp.cluster_arrivals % 2)
+    watched.block = own
 
 
 @native
 def on_cluster_departure(warp: Warp, pc: int, lanes: int) -> None:
+    """Acquire from the cluster's barrier, once for each arrival."""
     watched = watched_warp(warp)
     if watched.cluster_waits < warp.cluster_arrivals:
-        own = watched.shared
-        watched.shared = watched_block(peer(warp.block, 0))
+        own = watched.block
+        watched.block = watched_block(peer(warp.block, 0))
         watched.cluster_waits = warp.cluster_arrivals
-        take(watched, FLAGS + 2 * CLUSTER_BARRIER + (warp.cluster_arrivals - 1) % 2)
-        watched.shared = own
+        acquire_from(watched, FLAGS + 2 * CLUSTER_BARRIER + (warp.cluster_arrivals - 1) % 2)
+        watched.block = own

@@ -1,4 +1,4 @@
-"""The observer of a watched run."""
+"""The observer of a watched run, and the per-kernel object that creates one for each launch."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from warplens.analysis.facts import Facts
 from warplens.checks.dynamic import accesses, layout, tensor_memory
 from warplens.checks.dynamic.findings import Findings
 from warplens.checks.dynamic.heap import HeapHistory
-from warplens.checks.dynamic.instrument import Watching
+from warplens.checks.dynamic.instrument import CheckerInstrument
 from warplens.checks.finding import Finding, from_fault
 from warplens.checks.footprint import Footprint
 from warplens.errors import KernelFault
@@ -21,7 +21,11 @@ from warplens.runtime.events import Events
 
 
 class Effects(NamedTuple):
-    """What a grid did to memory that is followed. By window: where it went, and a store of undefined values."""
+    """What a grid did to the memory that whole-program checking tracks.
+
+    Both dictionaries are keyed by window. `footprints` has the bytes that were accessed, and `passed_on` has a finding
+    for a store of undefined values, to be reported if they are used later.
+    """
 
     footprints: dict[int, Footprint]
     passed_on: dict[int, Finding]
@@ -29,7 +33,7 @@ class Effects(NamedTuple):
 
 
 class LaunchChecker(Observer):
-    """Watches one run. `static` has the findings that needed none."""
+    """The observer that checks one launch. `static` has the kernel's static findings, which it merges with its own."""
 
     events = Events(
         on_unit_access=accesses.on_unit_access,
@@ -37,33 +41,33 @@ class LaunchChecker(Observer):
         on_block_start=layout.start_block,
     )
 
-    def __init__(self, name: str, launch: Launch, instrument: Watching, static: list[Finding]) -> None:
+    def __init__(self, name: str, launch: Launch, instrument: CheckerInstrument, static: list[Finding]) -> None:
         launch.trim_constant_banks()
         self.selection = Selection(launch)
         self.instrument = instrument
         self._name = name
         self._static = static
-        self._has_fences = instrument.survey.has_fences
+        self._has_fences = instrument.analysis.has_fences
         self.nested: dict[tuple[str, int, str], Finding] = {}
-        """The first of each that the grids which it launched had."""
-        self._memory = layout.WatchMemory(launch, instrument)
+        """The first finding of each kind and place from the grids that this launch has launched."""
+        self._memory = layout.CheckerMemory(launch, instrument)
         launch.heap_watcher = history = HeapHistory(launch, self._memory) if launch.heap else None
         self._findings = Findings(name, launch, instrument, self._memory, history)
         self._effects_of_children: list[Effects] = []
 
     def attach(self, worker: int) -> int:
-        return self._memory.watch.address
+        return self._memory.checker.address
 
     def findings(self) -> list[Finding]:
-        """Those so far."""
+        """Return the findings so far."""
         return [*self._findings.merged_with(self._static), *self.nested.values()]
 
     def final_findings(self) -> list[Finding]:
-        """For a launch that has run to its end."""
+        """Return the findings of a launch that has run to its end, which include leaks."""
         return [*self.findings(), *self._findings.leaks()]
 
     def effects(self) -> list[Effects]:
-        """Its own, and those of the grids that it launched."""
+        """Return the effects of this grid, and of the grids that it launched."""
         own = Effects(dict(self._memory.footprints()), self._findings.passed_on(), self._has_fences)
         return [own, *self._effects_of_children]
 
@@ -71,41 +75,46 @@ class LaunchChecker(Observer):
         self._effects_of_children += child.effects()
 
     def findings_after(self, run: Run, fault: KernelFault | None) -> list[Finding]:
-        """A fault that ended the run is the last."""
+        """Return the findings of a run that is over. If a fault ended it, that is the last finding."""
         if fault is None:
             return self.final_findings()
         last = from_fault(fault, self._name, run.launch)
         if fault.kind == "deadlock":
-            last = replace(last, message=last.message + self._findings.spinners(run))
+            last = replace(last, message=last.message + self._findings.describe_spinning(run))
         return [*self.findings(), last]
 
 
 class KernelChecker:
-    """Keeps what one kernel's watched runs have in common."""
+    """Creates the checkers for one kernel's launches, which share its instruments and static findings."""
 
     def __init__(self, name: str, facts: Facts, static: list[Finding]) -> None:
         self._name = name
         self._facts = facts
         self._static = static
-        self._instruments: dict[tuple[bool, bool, bool], Watching] = {}
+        self._instruments: dict[tuple[bool, bool, bool], CheckerInstrument] = {}
 
     def observer(self, launch: Launch, stale: bool = False) -> LaunchChecker:
+        """Return a checker for a launch.
+
+        With `stale`, an instruction that reads a register too early gets the old value.
+        """
         is_fragment = launch.request.registers is not None
         arguments = launch.request.args
         is_followed = isinstance(arguments, ResidentArguments) and arguments.is_followed
         key = (is_fragment, bool(stale), is_followed or _names_malloc(launch))
         if key not in self._instruments:
-            self._instruments[key] = Watching(launch.kernel, self._facts, *key)
+            self._instruments[key] = CheckerInstrument(launch.kernel, self._facts, *key)
         return LaunchChecker(self._name, launch, self._instruments[key], self._static)
 
     def blind_spots(self, kernel: KernelInfo) -> list[str]:
-        """What its watched runs could not have found, and how they could."""
-        details = next((instrument.survey.details for instrument in self._instruments.values()), None)
+        """Describe the faults that the watched runs so far could not have found, and how to enable those checks."""
+        details = next((instrument.analysis.site_facts for instrument in self._instruments.values()), None)
         if not details or not kernel.static_shared or details.has_line_information:
             return []
         return ["an overrun from one shared array into the next is not found without line information: use -lineinfo"]
 
 
 def _names_malloc(launch: Launch) -> bool:
+    """Whether the launch has a device heap and its cubin names an allocation function."""
     image = launch.kernel.image or b""
     return launch.heap is not None and (b"\0malloc\0" in image or b"Malloc" in image)

@@ -1,7 +1,7 @@
-"""How far each access reaches in shared memory, and whether the variables that they are meant for can hold that.
+"""Track the range of shared memory that each site uses, and find overruns from one shared variable into another.
 
-A cubin does not say where its variables lie. But the uses of one must fit its size, and must not meet another's.
-The assembler may join the accesses to neighbouring variables, so an access need only touch its own.
+A cubin does not say where its variables lie. But the accesses to one variable must fit its size, and must not overlap
+another's. NVIDIA's assembler may merge the accesses to neighbouring variables, so an access need only touch its own.
 """
 
 import math
@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from warplens.checks.dynamic.shared_variables import Variable
-from warplens.checks.dynamic.state import What, observe, watched_warp
+from warplens.checks.dynamic.shared_variables import SharedVariable
+from warplens.checks.dynamic.state import ObservationKind, count_observation, watched_warp
 from warplens.native.intrinsics import bits
 from warplens.native.marks import native, noinline
 from warplens.program.addresses import WINDOW_BITS, Window
@@ -22,12 +22,12 @@ _ROUND = 16
 @native
 @noinline
 def extend(warp: Warp, pc: int, lanes: int, size: int, site: int) -> None:
-    """Widen a site's bounds, and note its lowest access and its highest."""
-    watch = watched_warp(warp).watch
-    bounds = watch.bounds[site]
+    """Widen a site's bounds to include an access, and keep an observation of its lowest and its highest access."""
+    checker = watched_warp(warp).checker
+    bounds = checker.bounds[site]
     for lane in bits(lanes if bounds.extremes else 0):
         offset = warp.worker.operands[lane]
-        if offset < watch.shared_floor or offset >= warp.shared_limit:
+        if offset < checker.shared_floor or offset >= warp.shared_limit:
             continue
         if offset < bounds.start:
             bounds.start = offset
@@ -39,94 +39,123 @@ def extend(warp: Warp, pc: int, lanes: int, size: int, site: int) -> None:
 
 @native
 def _replace(warp: Warp, number: int, pc: int, lane: int, offset: int, size: int) -> None:
-    record = watched_warp(warp).watch.extremes[number]
-    record.what = 0
-    observe(record, warp, What.EXTREME, pc, 0, lane, Window.SHARED << WINDOW_BITS | offset, size)
+    """Overwrite one of the observations of extreme accesses."""
+    record = watched_warp(warp).checker.extremes[number]
+    record.kind = 0
+    count_observation(record, warp, ObservationKind.EXTREME, pc, 0, lane, Window.SHARED << WINDOW_BITS | offset, size)
 
 
-class Reach(NamedTuple):
-    """An access's variable starts at or before `low`, and ends after `high`. `number` is that of its first extreme."""
+class SiteExtent(NamedTuple):
+    """What a site's accesses imply: the variable that it is `intended` for starts at or before `low`, and ends after
+    `high`.
 
-    meant: frozenset[Variable]
+    `low` is the last byte of the lowest access, and `high` the first byte of the highest. `number` is the index of the
+    observation of the lowest, which that of the highest follows.
+    """
+
+    intended: frozenset[SharedVariable]
     low: int
     high: int
     number: int
 
 
-class Placed(NamedTuple):
-    """A variable surely has the bytes from `low` to `high`. Its `start` is known if only one is possible."""
+class Placement(NamedTuple):
+    """Where a variable lies: it certainly has the bytes from `low` to `high`.
 
-    variable: Variable
+    `start` is set if only one is possible.
+    """
+
+    variable: SharedVariable
     low: int
     high: int
     start: int | None
 
 
-class Stray(NamedTuple):
-    reach: Reach
+class Overrun(NamedTuple):
+    """A site that leaves its variable, with its highest access if `is_high`, and otherwise with its lowest."""
+
+    extent: SiteExtent
     is_high: bool
 
 
-class Layout:
-    def __init__(self, reaches: Sequence[Reach], floor: int) -> None:
-        self._reaches = reaches
-        self._floor = floor
-        self._own: dict[Variable, list[Reach]] = defaultdict(list)
-        for reach in (each for each in reaches if len(each.meant) == 1):
-            self._own[min(reach.meant)].append(reach)
-        self._starts = {variable: self._likeliest_start(variable) for variable in self._own}
-        self.placed = {variable: found for variable in self._own if (found := self._placed(variable))}
+class SharedLayout:
+    """The positions of the shared variables, inferred from the extents of the sites. None starts below `floor`."""
 
-    def holder(self, offset: int, but_for: frozenset[Variable] = frozenset()) -> Placed | None:
-        others = (each for each in self.placed.values() if each.variable not in but_for)
+    def __init__(self, extents: Sequence[SiteExtent], floor: int) -> None:
+        self._extents = extents
+        self._floor = floor
+        self._own: dict[SharedVariable, list[SiteExtent]] = defaultdict(list)
+        for extent in (each for each in extents if len(each.intended) == 1):
+            self._own[min(extent.intended)].append(extent)
+        self._starts = {variable: self._likeliest_start(variable) for variable in self._own}
+        self.placed = {variable: found for variable in self._own if (found := self._placement(variable))}
+
+    def holder(self, offset: int, excluding: frozenset[SharedVariable] = frozenset()) -> Placement | None:
+        """Return the variable that certainly holds an offset, ignoring those in `excluding`."""
+        others = (each for each in self.placed.values() if each.variable not in excluding)
         return next((each for each in others if each.low <= offset <= each.high), None)
 
-    def strays(self) -> Iterator[Stray]:
-        blamed = set()
-        for reach in self._reaches:
-            variable = min(reach.meant)
-            start = self._starts.get(variable, 0)
-            if len(reach.meant) == 1 and not _fits(reach, variable, start):
-                yield Stray(reach, is_high=reach.low >= start)
-                continue
-            for is_high, offset in ((True, reach.high), (False, reach.low)):
-                other = self.holder(offset, but_for=reach.meant)
-                if other and self._is_intruder(reach, other) and (other.variable, variable) not in blamed:
-                    blamed.add((variable, other.variable))
-                    yield Stray(reach, is_high)
+    def overruns(self) -> Iterator[Overrun]:
+        """Yield the sites that do not fit their variable, or that reach into another.
 
-    def _is_intruder(self, reach: Reach, other: Placed) -> bool:
-        """Of two variables that meet, one whose uses fill it is in its place. A wide access may lie across both."""
-        own = self.placed.get(min(reach.meant)) if len(reach.meant) == 1 else None
-        is_across = reach.low > reach.high or not (other.low <= reach.high and reach.low <= other.high)
+        Of two that overlap, one is blamed.
+        """
+        blamed = set()
+        for extent in self._extents:
+            variable = min(extent.intended)
+            start = self._starts.get(variable, 0)
+            if len(extent.intended) == 1 and not _fits(extent, variable, start):
+                yield Overrun(extent, is_high=extent.low >= start)
+                continue
+            for is_high, offset in ((True, extent.high), (False, extent.low)):
+                other = self.holder(offset, excluding=extent.intended)
+                if other and self._is_intruder(extent, other) and (other.variable, variable) not in blamed:
+                    blamed.add((variable, other.variable))
+                    yield Overrun(extent, is_high)
+
+    def _is_intruder(self, extent: SiteExtent, other: Placement) -> bool:
+        """Whether a site that overlaps another variable is the one to blame.
+
+        A variable whose accesses fix its start is taken to be in the right place. A wide access may lie across both.
+        """
+        own = self.placed.get(min(extent.intended)) if len(extent.intended) == 1 else None
+        is_across = extent.low > extent.high or not (other.low <= extent.high and extent.low <= other.high)
         return not is_across and (own is None or own.start is None or other.start is not None)
 
-    def _likeliest_start(self, variable: Variable) -> int:
-        """The one that most accesses fit; then a round one; then one that few of other variables' contradict."""
+    def _likeliest_start(self, variable: SharedVariable) -> int:
+        """Guess where a variable starts.
+
+        The best start is the one that most of its sites fit, then the best aligned, then the one that overlaps the
+        fewest sites of other variables.
+        """
         own = self._own[variable]
         step = variable.alignment
-        candidates = {reach.low - reach.low % step for reach in own}
-        candidates |= {max((reach.high - variable.size) // step * step + step, self._floor) for reach in own}
-        others = [reach for other, reaches in self._own.items() if other != variable for reach in reaches]
+        candidates = {extent.low - extent.low % step for extent in own}
+        candidates |= {max((extent.high - variable.size) // step * step + step, self._floor) for extent in own}
+        others = [extent for other, extents in self._own.items() if other != variable for extent in extents]
 
         def merit(start: int) -> tuple[int, ...]:
-            met = sum(start <= reach.high and reach.low < start + variable.size for reach in others)
-            return sum(_fits(reach, variable, start) for reach in own), math.gcd(start, _ROUND), -met, -start
+            overlaps = sum(start <= extent.high and extent.low < start + variable.size for extent in others)
+            return sum(_fits(extent, variable, start) for extent in own), math.gcd(start, _ROUND), -overlaps, -start
 
         return max(candidates, key=merit) if variable.size else 0
 
-    def _placed(self, variable: Variable) -> Placed | None:
-        fitting = [reach for reach in self._own[variable] if _fits(reach, variable, self._starts[variable])]
+    def _placement(self, variable: SharedVariable) -> Placement | None:
+        """Return the bytes that a variable certainly has, judging by the sites that fit its likeliest start."""
+        fitting = [extent for extent in self._own[variable] if _fits(extent, variable, self._starts[variable])]
         if not fitting:
             return None
-        low = min(reach.low for reach in fitting)
-        high = max(reach.high for reach in fitting)
+        low = min(extent.low for extent in fitting)
+        high = max(extent.high for extent in fitting)
         latest = low - low % variable.alignment
         if variable.size and latest - variable.alignment + variable.size <= high:
-            return Placed(variable, latest, latest + variable.size - 1, latest)
-        return Placed(variable, low, high, None)
+            return Placement(variable, latest, latest + variable.size - 1, latest)
+        return Placement(variable, low, high, None)
 
 
-def _fits(reach: Reach, variable: Variable, start: int) -> bool:
-    """Dynamic shared memory has no size of its own."""
-    return not variable.size or start <= reach.low and reach.high < start + variable.size
+def _fits(extent: SiteExtent, variable: SharedVariable, start: int) -> bool:
+    """Whether a site stays inside a variable that begins at `start`.
+
+    Dynamic shared memory has no size, so all sites do.
+    """
+    return not variable.size or start <= extent.low and extent.high < start + variable.size

@@ -1,7 +1,7 @@
 """Follow the static hazards along the path that a warp really takes.
 
-Each earlier instruction of a hazard gets a small state machine in a hidden register, whose moves come from the static
-analysis itself. State 0 means that its registers are safe to use.
+Each instruction that starts a hazard gets a small state machine in a hidden register, whose transitions come from the
+static analysis itself. State 0 means that the instruction's registers are safe to use.
 """
 
 import functools
@@ -13,6 +13,7 @@ from warplens.analysis.dataflow.liveness import BIT, members
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling.scoreboards import LateAccess
 from warplens.analysis.scheduling.stalls import LONGEST, cycles_after
+from warplens.analysis.solver import reachable
 from warplens.checks.dynamic.accesses import on_hazard
 from warplens.checks.dynamic.shadows import hidden
 from warplens.checks.static.hazards import short_distances
@@ -29,34 +30,40 @@ _OLD_VALUE = 2
 _STATE = 3
 _MOST_MACHINES = 64
 FIRST_STATE = Register("UR", 0).hidden(_STATE)
-# From an instruction and a state, or None: the next state, and the registers that the instruction uses too early.
+# A transition function. It takes an instruction's index and a state (None if idle), and returns the next state and the
+# bit set of the registers that the instruction uses too early.
 _Step = Callable[[int, Any], tuple[Hashable, int]]
 
 
 class _Machine:
+    """The state machine of one hazard.
+
+    `transitions[index][state]` has the next state and the registers used too early.
+    """
+
     def __init__(self, facts: Facts, number: int, operation: LateAccess, step: _Step) -> None:
         self.operation = operation
         self.register = Register("UR", number)
-        self.moves: dict[int, dict[int, tuple[int, int]]] = {}
+        self.transitions: dict[int, dict[int, tuple[int, int]]] = {}
         graph = facts.graph
-        states = dict[Hashable, int]({None: 0})
-        seen = set()
-        waiting: list[tuple[int, int, Hashable]] = [
-            (node, operation.instruction, None)
-            for node, b in enumerate(graph.blocks)
-            if operation.instruction in b.indices
-        ]
-        while waiting:
-            if (place := waiting.pop()) in seen:
-                continue
-            seen.add(place)
-            node, index, state = place
-            after, early = step(index, state)
-            self.moves.setdefault(index, {})[states[state]] = states.setdefault(after, len(states)), early
-            if after is not None and index + 1 < graph.blocks[node].end:
-                waiting.append((node, index + 1, after))
-            elif after is not None:
-                waiting += [(edge.node, graph.blocks[edge.node].start, after) for edge in graph.edges[node]]
+        states: list[Hashable] = [None]
+        numbers = dict[Hashable, int]({None: 0})
+
+        def explore(place: tuple[int, int, int]) -> list[tuple[int, int, int]]:
+            """Record the transition at a graph node, an instruction and a state, and return the places it leads to."""
+            node, index, before = place
+            state, early = step(index, states[before])
+            if (after := numbers.setdefault(state, len(states))) == len(states):
+                states.append(state)
+            self.transitions.setdefault(index, {})[before] = after, early
+            if not after:
+                return []
+            if index + 1 < graph.blocks[node].end:
+                return [(node, index + 1, after)]
+            return [(successor, graph.blocks[successor].start, after) for successor in graph.successors(node)]
+
+        first = operation.instruction
+        reachable(((node, first, 0) for node, block in enumerate(graph.blocks) if first in block.indices), explore)
 
     @property
     def state(self) -> Value:
@@ -64,6 +71,7 @@ class _Machine:
 
 
 def _steps(facts: Facts) -> Iterator[tuple[LateAccess, _Step]]:
+    """Yield each operation that has a missing wait or a short stall, with its transition function."""
     for operation in sorted({hazard.operation for hazard in facts.scoreboards.hazards}):
         yield operation, functools.partial(lambda o, index, state: facts.scoreboards.step(index, o, state), operation)
     needs: dict[int, dict[int, list[tuple[int, int]]]] = {}
@@ -72,6 +80,7 @@ def _steps(facts: Facts) -> Iterator[tuple[LateAccess, _Step]]:
         needs.setdefault(distance.producer, {}).setdefault(distance.consumer, []).append(need)
 
     def count(producer: int, index: int, cycles: int | None) -> tuple[int | None, int]:
+        """The transition function of a short stall, whose state is the number of cycles since the producer issued."""
         early = {bit for needed, bit in needs[producer].get(index, ()) if cycles is not None and cycles < needed}
         cycles = (0 if index == producer else cycles or 0) + cycles_after(
             facts.code.instructions[index].control, facts.code.arch
@@ -82,7 +91,10 @@ def _steps(facts: Facts) -> Iterator[tuple[LateAccess, _Step]]:
 
 
 class HazardTracker:
-    """With `stale`, an instruction that reads a register too early gets its old value."""
+    """Adds the state machines to a kernel.
+
+    With `stale`, an instruction that reads a register too early gets its old value.
+    """
 
     def __init__(self, facts: Facts, stale: bool) -> None:
         steps = zip(range(_MOST_MACHINES), _steps(facts), strict=False)
@@ -91,15 +103,15 @@ class HazardTracker:
         self.count = len(self._machines)
 
     def apply(self, index: int, meaning: Semantics) -> Semantics:
-        """`index` is that of the instruction in the kernel's own code."""
+        """Add the transitions and the report to one instruction. `index` is its position in the kernel's own code."""
         added: list[Effect] = []
         reads = meaning.reads
         too_early = FALSE
         values = dict[Node, Node]()
-        for machine in (machine for machine in self._machines if index in machine.moves):
+        for machine in (machine for machine in self._machines if index in machine.transitions):
             state = machine.state
             following = machine.state
-            for before, (after, early) in machine.moves[index].items():
+            for before, (after, early) in machine.transitions[index].items():
                 following = select(state == before, number(U32, after), following)
                 too_early |= (state == before) if early else FALSE
                 if self._stale and machine.operation.writes:

@@ -1,4 +1,4 @@
-"""What one instruction does besides, in a watched run: it tracks undefined bits, and reports accesses and waits."""
+"""Instrument one instruction: propagate undefined bits through it, and tell the checker of its accesses and waits."""
 
 import functools
 import itertools
@@ -8,12 +8,12 @@ from enum import IntEnum
 
 from warplens.analysis.cfg.flow import transfers
 from warplens.checks.dynamic import accesses, barriers, order, tensor_memory, visibility
-from warplens.checks.dynamic.choices import DOUBT, Choice
-from warplens.checks.dynamic.races import AGENT_SHIFT, How
+from warplens.checks.dynamic.preanalysis import PreAnalysis
+from warplens.checks.dynamic.races import AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.rows import irregular_lanes
+from warplens.checks.dynamic.select_regions import UNDEFINED_BRANCH, SelectRegion
 from warplens.checks.dynamic.shadows import SHADOW, Shadows, hidden, is_any, raw
 from warplens.checks.dynamic.state import SITE_MASK, Agent
-from warplens.checks.dynamic.survey import Survey
 from warplens.ir import ops, warp
 from warplens.ir.effects import (
     BY_MEMBER_MASK,
@@ -54,7 +54,7 @@ _ZERO = number(U32, 0)
 
 
 class Sink(IntEnum):
-    """Where an undefined value does harm."""
+    """The uses of a value at which it is an error for the value to be undefined."""
 
     STORED = 0
     ADDRESS = 1
@@ -63,7 +63,7 @@ class Sink(IntEnum):
 
 
 def _bits_read(access: Access, word: int) -> Value:
-    """A partial load leaves out its last bytes."""
+    """Return the mask of the bits that a load really reads in one word. A partial load leaves out its last bytes."""
     if not access.partial:
         return number(U32, -1)
     left = access.size - 4 * word - (raw(access.low) & access.size - 1).view(S32)
@@ -71,12 +71,22 @@ def _bits_read(access: Access, word: int) -> Value:
 
 
 class WatchedInstruction:
-    """`meaning` is the new one. `first` has the effects that go before all others."""
+    """Builds the instrumented semantics of one instruction, and leaves it in `meaning`.
+
+    `index` is the instruction's position in the kernel's own code, and `first` has the effects that go before all
+    others.
+    """
 
     def __init__(
-        self, survey: Survey, arch: Arch, index: int, instruction: Instruction, meaning: Semantics, first: list[Effect]
+        self,
+        analysis: PreAnalysis,
+        arch: Arch,
+        index: int,
+        instruction: Instruction,
+        meaning: Semantics,
+        first: list[Effect],
     ) -> None:
-        self._survey = survey
+        self._analysis = analysis
         self._index = index
         self._effects = first
         self._arch = arch
@@ -87,36 +97,37 @@ class WatchedInstruction:
         if instruction.members and instruction.members.startswith("R"):
             reads += (register := register_named(instruction.members),)
             self._members = raw(register_leaf(register))
-        self._shadows = Shadows(self._survey.suspects, self._outside)
-        if index in survey.meetings and not transfers(meaning):
-            self._effects += [*self._arrival(self._members, self._guard), call(order.on_meeting, when=self._guard)]
+        self._shadows = Shadows(self._analysis.maybe_undefined, self._is_source_absent)
+        if index in analysis.collectives and not transfers(meaning):
+            self._effects += [*self._arrival(self._members, self._guard), call(order.on_collective, when=self._guard)]
         elif instruction.members and not transfers(meaning):
             self._effects += [*self._arrival(self._members, self._guard), call(order.on_warp_departure)]
         if any(isinstance(e, Call) and (e.moves or e.accumulates or e.in_place) for e in meaning.effects):
-            self._effects.append(call(order.on_together, when=self._guard))
+            self._effects.append(call(order.on_converged, when=self._guard))
         self._effects += self._matrix_registers(meaning)
         for effect in meaning.effects:
-            self._watch(effect)
+            self._instrument(effect)
             self._effects.append(effect)
         written = {effect.register for effect in meaning.effects if isinstance(effect, Write)}
-        by_host = [register for register in meaning.writes if register in self._survey.suspects - written]
+        by_host = [register for register in meaning.writes if register in self._analysis.maybe_undefined - written]
         self._effects += [Write(register.hidden(SHADOW), _ZERO.node, TRUE.node) for register in by_host]
         self.meaning = replace(meaning, effects=tuple(self._effects), reads=reads)
 
-    def _watch(self, effect: Effect) -> None:
+    def _instrument(self, effect: Effect) -> None:
+        """Add the instrumentation that goes before one of the instruction's effects."""
         match effect:
-            case Write(register, value, when) if register in self._survey.suspects:
+            case Write(register, value, when) if register in self._analysis.maybe_undefined:
                 old = register_leaf(register)
                 shadow = self._shadows.of(make(ops.SELECT, value.type, when, value, old))
-                if self._index in self._survey.choices:
-                    shadow = select(raw(register_leaf(DOUBT)) != 0, number(shadow.type, -1), shadow)
+                if self._index in self._analysis.select_regions:
+                    shadow = select(raw(register_leaf(UNDEFINED_BRANCH)) != 0, number(shadow.type, -1), shadow)
                 shadow = warp.first(shadow, warp.ACTIVE) if register.is_uniform else shadow
                 self._effects.append(Write(register.hidden(SHADOW), shadow.node, TRUE.node))
             case Load() | Store() | Atomic():
                 self._access(effect)
             case Fence(wide):
                 self._effects.append(call(order.on_fence, wide, when=self._guard))
-            case Acquire() if self._survey.has_fences:
+            case Acquire() if self._analysis.has_fences:
                 self._effects.append(call(order.on_acquire, when=self._guard))
             case ProxyFence():
                 self._effects.append(call(visibility.on_proxy_fence, when=self._guard))
@@ -132,29 +143,31 @@ class WatchedInstruction:
                 self._agent = Agent.MATRICES
             case AfterTensorStores():
                 self._effects.append(call(tensor_memory.on_store_wait, when=self._guard))
-            case Branch(_, when) if choice := self._survey.choices.get(self._index):
-                self._choose(choice, when)
+            case Branch(_, when) if region := self._analysis.select_regions.get(self._index):
+                self._select_branch(region, when)
             case Branch(_, when, is_call):
                 self._require_defined(Sink.BRANCH, TRUE, when)
-                if is_call and self._survey.choices:
-                    self._effects.append(Write(DOUBT, _ZERO.node, TRUE.node))
-            case Control(Action.RETURN, when) if choice := self._survey.choices.get(self._index):
-                self._choose(choice, when)
+                if is_call and self._analysis.select_regions:
+                    self._effects.append(Write(UNDEFINED_BRANCH, _ZERO.node, TRUE.node))
+            case Control(Action.RETURN, when) if region := self._analysis.select_regions.get(self._index):
+                self._select_branch(region, when)
             case Control():
                 self._control(effect)
 
-    def _choose(self, choice: Choice, condition: Node) -> None:
-        unsure = is_any(self._shadows.of(condition))
-        earlier = _ZERO if self._index == choice.start else raw(register_leaf(DOUBT))
-        self._effects.append(Write(DOUBT, select(unsure, number(U32, -1), earlier).node, TRUE.node))
-        for register in choice.written:
+    def _select_branch(self, region: SelectRegion, condition: Node) -> None:
+        """Instrument a branch of a select region: an undefined condition makes all that the region writes undefined."""
+        undefined = is_any(self._shadows.of(condition))
+        earlier = _ZERO if self._index == region.start else raw(register_leaf(UNDEFINED_BRANCH))
+        self._effects.append(Write(UNDEFINED_BRANCH, select(undefined, number(U32, -1), earlier).node, TRUE.node))
+        for register in region.written:
             shadow = hidden(register, SHADOW)
-            spoiled = select(unsure, number(shadow.type, -1), shadow)
-            self._effects.append(Write(register.hidden(SHADOW), spoiled.node, TRUE.node))
+            tainted = select(undefined, number(shadow.type, -1), shadow)
+            self._effects.append(Write(register.hidden(SHADOW), tainted.node, TRUE.node))
 
     def _matrix_registers(self, meaning: Semantics) -> Iterator[Effect]:
-        used = sorted({*meaning.reads, *meaning.writes} & self._survey.matrix_registers)
-        if self._index not in self._survey.matrices:
+        """Yield the calls that record the matrix unit's use of registers, or that check another use against those."""
+        used = sorted({*meaning.reads, *meaning.writes} & self._analysis.matrix_registers)
+        if self._index not in self._analysis.matrices:
             yield from (call(order.on_register_use, r.number, r in meaning.writes, when=self._guard) for r in used)
             return
         runs = itertools.groupby(enumerate(used), lambda item: (item[1].number - item[0], item[1] in meaning.writes))
@@ -163,7 +176,11 @@ class WatchedInstruction:
             yield call(order.on_matrix_registers, numbers[0], len(numbers), writes, when=self._guard)
 
     def _routine(self, routine: Call) -> None:
-        """Undefined bits follow a rearrangement, and stay in an accumulator. Other results count as defined."""
+        """Propagate undefined bits through a called routine.
+
+        They move with the data in a routine that only rearranges it, and stay in place in an accumulator. All other
+        results count as defined.
+        """
         shadows = tuple(self._shadows.of(node) for node in routine.operands)
         if routine.moves and any(shadow.known != 0 for shadow in shadows):
             results = tuple(leaf(ops.LOADED, U32, ("shadow", node.detail), uniform=False) for node in routine.results)
@@ -172,29 +189,33 @@ class WatchedInstruction:
         elif routine.accumulates:
             self._shadows.known |= dict(zip(routine.results, shadows[-len(routine.results) :], strict=True))
 
-    def _outside(self, source: Value) -> Value:
-        came = warp.ballot(warp.ACTIVE & self._guard)
-        outside = ~((came & self._members) >> source).bit(0)
-        operands = [source.node, self._members.node, came.node]
+    def _is_source_absent(self, source: Value) -> Value:
+        """Return whether each lane's shuffle source takes no part in the shuffle, and add a call that records those."""
+        arrived = warp.ballot(warp.ACTIVE & self._guard)
+        outside = ~((arrived & self._members) >> source).bit(0)
+        operands = [source.node, self._members.node, arrived.node]
         self._effects.append(rare_call(accesses.on_outside_lane, when=self._guard & outside, operands=operands))
         return outside
 
     def _require_defined(self, sink: Sink, when: Value, *nodes: Node) -> None:
-        unsure = FALSE
+        """Add a report for the lanes in which `when` holds and any of the nodes has an undefined bit."""
+        undefined = FALSE
         for node in nodes:
-            unsure |= is_any(self._shadows.of(node))
-        if (when & unsure).known != 0:
-            self._effects.append(rare_call(accesses.on_undefined, sink, when=when & unsure))
+            undefined |= is_any(self._shadows.of(node))
+        if (when & undefined).known != 0:
+            self._effects.append(rare_call(accesses.on_undefined, sink, when=when & undefined))
 
     def _arrival(self, members: Value, when: Value) -> Iterator[Effect]:
+        """Yield the calls that check the member mask of a warp collective, and begin its synchronization."""
         if members.known != U32.mask:
             absent = when & ~(members >> warp.LANE).bit(0)
-            came = warp.ballot(warp.ACTIVE & when)
-            yield rare_call(order.on_not_a_member, when=absent, operands=[members.node, came.node])
-        if self._index not in self._survey.meetings:
+            arrived = warp.ballot(warp.ACTIVE & when)
+            yield rare_call(order.on_not_a_member, when=absent, operands=[members.node, arrived.node])
+        if self._index not in self._analysis.collectives:
             yield call(order.on_warp_arrival, when=when, operands=[members.node])
 
     def _control(self, control: Control) -> None:
+        """Instrument a barrier, a warp synchronization or an exit, and require its operands to be defined."""
         when = Value(control.when, BOOL)
         self._require_defined(Sink.BRANCH, TRUE, control.when)
         self._require_defined(Sink.BRANCH, when, *control.scalars, *([control.per_lane] if control.per_lane else []))
@@ -206,65 +227,66 @@ class WatchedInstruction:
             self._effects.append(call(barriers.on_barrier_arrival, name, *details, when=when))
         elif control.action is Action.CLUSTER_ARRIVAL:
             self._effects.append(call(barriers.on_cluster_arrival, when=when))
-        elif control.action is Action.EXIT and self._survey.barrier_names:
-            details = _ZERO | self._survey.barrier_names, self._index in self._survey.after_barriers
+        elif control.action is Action.EXIT and self._analysis.barrier_names:
+            details = _ZERO | self._analysis.barrier_names, self._index in self._analysis.after_barriers
             self._effects.append(call(barriers.on_exit, *details, when=when))
 
     def _access(self, effect: Accessing) -> None:
+        """Instrument a load, a store or an atomic. The checker's call returns the shadows of the loaded words."""
         access = effect.access
         when = Value(effect.access.when, BOOL)
         self._require_defined(Sink.GUARD, TRUE, access.when)
         self._require_defined(Sink.ADDRESS, when, access.low, access.high)
         if access.space is Space.CONSTANT:
             return
-        offset, window = self._place(access)
-        how = self._how(effect)
+        offset, window = self._offset_and_window(access)
+        mode = self._mode(effect)
         words = max(access.size // 4, 1)
         values = [raw(node) for node in effect.words] if isinstance(effect, Store) else []
-        unsure = [self._shadows.of(value.node) & (1 << 8 * min(access.size, 4)) - 1 for value in values]
+        undefined = [self._shadows.of(value.node) & (1 << 8 * min(access.size, 4)) - 1 for value in values]
         if isinstance(effect, Atomic):
             tests = (is_any(self._shadows.of(node)) for node in effect.operands)
-            unsure = [select(functools.reduce(Value.__or__, tests, FALSE), -1, 0)] * words
+            undefined = [select(functools.reduce(Value.__or__, tests, FALSE), -1, 0)] * words
         is_global = (window != Window.SHARED) & (window != Window.LOCAL) if access.space is not Space.GLOBAL else TRUE
         if access.space is Space.GENERIC and self._arch.number >= 90:
             ranked = (offset >> NARROW_WINDOW_BITS) + 1 << accesses.RANK_SHIFT
             is_shared = window == Window.SHARED
             offset = select(is_shared, offset & NARROW_MASK, offset)
             window = select(is_shared, window | ranked, window)
-        is_unsure = is_any(functools.reduce(Value.__or__, unsure, _ZERO))
-        harm = when & is_global & is_unsure
-        if harm.known != 0:
-            stored = [row.node for row in (offset, window, *unsure)]
-            self._effects.append(rare_call(accesses.on_undefined_store, access.size, when=harm, operands=stored))
-        is_followed = self._survey.follows_global or is_global.known != 1
+        is_undefined = is_any(functools.reduce(Value.__or__, undefined, _ZERO))
+        escapes = when & is_global & is_undefined
+        if escapes.known != 0:
+            stored = [row.node for row in (offset, window, *undefined)]
+            self._effects.append(rare_call(accesses.on_undefined_store, access.size, when=escapes, operands=stored))
+        is_followed = self._analysis.follows_global or is_global.known != 1
         rows = [offset, window, *values]
-        if unsure and is_followed:
-            rows += [*[_ZERO] * (4 - len(values)), *unsure]
+        if undefined and is_followed:
+            rows += [*[_ZERO] * (4 - len(values)), *undefined]
         executing = warp.ACTIVE & when
-        elsewhere = 0 if window.node.uniform else warp.ballot(executing & (window != warp.first(window, executing)))
+        other_windows = 0 if window.node.uniform else warp.ballot(executing & (window != warp.first(window, executing)))
         results = () if isinstance(effect, Store) or not is_followed else effect.results
-        site = self._survey.sites.get(self._index, 0) & SITE_MASK
+        site = self._analysis.sites.get(self._index, 0) & SITE_MASK
         operands = [row.node for row in rows]
-        watch = functools.partial(call, when=when, results=len(results), tag=len(self._effects))
-        if access.space is Space.SHARED and how == How.READS and access.size >= 4:
-            watched = watch(
-                accesses.on_shared_read, access.size, site, operands=operands[:1], shortcut=accesses.logs_shared_read
+        make_call = functools.partial(call, when=when, results=len(results), tag=len(self._effects))
+        if access.space is Space.SHARED and mode == AccessMode.READS and access.size >= 4:
+            watched = make_call(
+                accesses.on_shared_read, access.size, site, operands=operands[:1], shortcut=accesses.defer_shared_read
             )
         else:
-            is_defined = warp.ballot(executing & is_unsure) == 0 if is_global.known != 1 else FALSE
+            is_defined = warp.ballot(executing & is_undefined) == 0 if is_global.known != 1 else FALSE
             details = (
-                select(is_defined, _ZERO | how | How.DEFINED, how),
+                select(is_defined, _ZERO | mode | AccessMode.DEFINED, mode),
                 site,
-                elsewhere,
+                other_windows,
                 irregular_lanes(offset, access.size),
             )
-            watched = watch(accesses.on_access, access.size, *details, operands=operands)
+            watched = make_call(accesses.on_access, access.size, *details, operands=operands)
         self._effects.append(watched)
         for word, (node, shadow) in enumerate(zip(results, watched.results, strict=True)):
             self._shadows.known[node] = raw(shadow) & _bits_read(access, word)
 
-    def _place(self, access: Access) -> tuple[Value, Value]:
-        """The offset and the window, as `runtime.units.access.full_address` gives them."""
+    def _offset_and_window(self, access: Access) -> tuple[Value, Value]:
+        """Return an access's offset and window, as `runtime.units.access.full_address` computes them."""
         low = raw(access.low)
         high = raw(access.high)
         if access.space in (Space.SHARED, Space.LOCAL):
@@ -273,18 +295,19 @@ class WatchedInstruction:
             return select(high == 0, low & NARROW_MASK, low), select(high == 0, low >> NARROW_WINDOW_BITS, high)
         return low & -access.size if access.partial else low, high
 
-    def _how(self, effect: Accessing) -> int:
-        how = How.SYNCHRONIZES | How.STRONG if effect.access.synchronizes else How(0)
+    def _mode(self, effect: Accessing) -> int:
+        """Return an access's `AccessMode`, with its agent in the bits above."""
+        mode = AccessMode.SYNCHRONIZES | AccessMode.STRONG if effect.access.synchronizes else AccessMode(0)
         agent = self._agent
-        if effect.access.volatile or isinstance(effect, Atomic) or self._index in self._survey.guesses:
-            how |= How.STRONG
+        if effect.access.volatile or isinstance(effect, Atomic) or self._index in self._analysis.expected_value_loads:
+            mode |= AccessMode.STRONG
         if isinstance(effect, Load):
-            how |= How.READS
+            mode |= AccessMode.READS
         elif isinstance(effect, Atomic):
             replaces = effect.update in effect.formals[1:]
-            how |= How.WRITES | (How.REPLACES if replaces else 0) | How.READS
+            mode |= AccessMode.WRITES | (AccessMode.REPLACES if replaces else 0) | AccessMode.READS
         else:
-            how |= How.WRITES | How.REPLACES | How.HAS_VALUES
-            how |= How.ACCUMULATES if self._survey.details.updates.get(self._index) else 0
+            mode |= AccessMode.WRITES | AccessMode.REPLACES | AccessMode.HAS_VALUES
+            mode |= AccessMode.ACCUMULATES if self._analysis.site_facts.updates.get(self._index) else 0
             agent = Agent.COPIES if effect.asynchronous else agent
-        return int(how) | agent << AGENT_SHIFT
+        return int(mode) | agent << AGENT_SHIFT

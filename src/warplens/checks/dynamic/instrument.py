@@ -1,15 +1,15 @@
-"""The instrument of a watched run: it adds calls and hidden registers to a kernel."""
+"""The instrument of a watched run, which adds calls to the checker and hidden registers to a kernel."""
 
 from collections.abc import Iterator
 
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling.copies import copy_waits
-from warplens.checks.dynamic import barriers, order, survey, tensor_memory
+from warplens.checks.dynamic import barriers, order, preanalysis, tensor_memory
 from warplens.checks.dynamic.hazards import HazardTracker
 from warplens.checks.dynamic.instruction import WatchedInstruction
 from warplens.checks.dynamic.rows import ROW_BYTES
-from warplens.checks.dynamic.state import CHANNELS, LOG_BYTES, OBJECTS, Agent, WatchedBlock, WatchedWarp
+from warplens.checks.dynamic.state import CHANNELS, LOG_BYTES, SYNC_OBJECTS, Agent, WatchedBlock, WatchedWarp
 from warplens.ir.effects import (
     BY_MEMBER_MASK,
     Action,
@@ -27,30 +27,40 @@ from warplens.program.module import KernelInfo
 from warplens.runtime.state import Room
 
 
-class Watching(Instrument):
+class CheckerInstrument(Instrument):
+    """Rewrites a kernel's semantics for checking.
+
+    A `fragment` starts with registers that the user gave, so none counts as undefined. With `stale`, a read that comes
+    too early gets the register's old value. With `follows_global`, undefined bits are tracked through global memory.
+    """
+
     room = Room.CHECKER
     hides_registers = True
 
     def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, stale: bool, follows_global: bool) -> None:
         self.facts = facts
         self.hazards = HazardTracker(facts, stale)
-        self.survey = survey.Survey(kernel, facts, fragment, follows_global)
+        self.analysis = preanalysis.PreAnalysis(kernel, facts, fragment, follows_global)
         self.knows_masks = kernel.image is not None and kernel.arch.independent_threads
-        self.tensor_bytes = tensor_memory.STAMP_BYTES * self.survey.has_tensor_memory
+        self.tensor_bytes = tensor_memory.CELLS_BYTES * self.analysis.has_tensor_memory
         self.key = ("watching", self.knows_masks, stale, follows_global)
 
-    def length(self, warps: int) -> int:
-        """That of a vector of knowledge."""
-        members = warps * self.survey.agents
-        return 3 * members + 2 * CHANNELS if self.survey.has_fences else members
+    def vector_length(self, warps: int) -> int:
+        """Return the number of entries in a vector clock, for a cluster of this many warps."""
+        owners = warps * self.analysis.agents
+        return 3 * owners + 2 * CHANNELS if self.analysis.has_fences else owners
 
     def room_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> RoomBytes:
-        vector = 4 * self.length(cluster_warps)
-        cells = 3 * 8 * (shared_bytes // ROW_BYTES + 1) * (1 + ROW_BYTES // self.survey.grain)
-        block = size_of(WatchedBlock) + LOG_BYTES + self.tensor_bytes + OBJECTS * vector + cells + shared_bytes + 64
+        """Return the size of the checker's state for each block and each warp, as `layout.start_block` lays it out."""
+        vector = 4 * self.vector_length(cluster_warps)
+        cells = 3 * 8 * (shared_bytes // ROW_BYTES + 1) * (1 + ROW_BYTES // self.analysis.granularity)
+        block = (
+            size_of(WatchedBlock) + LOG_BYTES + self.tensor_bytes + SYNC_OBJECTS * vector + cells + shared_bytes + 64
+        )
         return RoomBytes(block, size_of(WatchedWarp) + vector + WARP_SIZE * stack_bytes)
 
     def apply(self, flow: Flow) -> list[Meaning]:
+        """Return the instrumented semantics of each instruction."""
         waits = copy_waits(flow)
         meanings = list(flow.meanings)
         for pc, (instruction, meaning) in enumerate(zip(flow.code.instructions, flow.meanings, strict=True)):
@@ -61,11 +71,15 @@ class Watching(Instrument):
             if pc in waits:
                 first.append(call(order.on_wait, Agent.COPIES, waits[pc]))
             tracked = self.hazards.apply(index, meaning)
-            meanings[pc] = WatchedInstruction(self.survey, flow.code.arch, index, instruction, tracked, first).meaning
+            meanings[pc] = WatchedInstruction(self.analysis, flow.code.arch, index, instruction, tracked, first).meaning
         return meanings
 
     def _on_entry(self, flow: Flow, pc: int) -> Iterator[Effect]:
-        """What follows a wait finishes it. Where member masks are unknown, lanes that run together are ordered."""
+        """Yield the calls that go before an instruction's own effects.
+
+        A wait is complete only when the next instruction starts, so that is where its acquire goes. Where member masks
+        are unknown, as in a listing or before Volta, lanes that run together count as synchronized.
+        """
         earlier = transfers(flow.meanings[pc - 1]) if pc else []
         for change in earlier:
             if isinstance(change, Control) and change.action is Action.BLOCK_BARRIER:
@@ -79,5 +93,5 @@ class Watching(Instrument):
         starts_block = flow.blocks[flow.block_number(pc)].start == pc
         index = self.facts.code.index_at.get(flow.code.instructions[pc].address)
         stands_for_sync = Trait.STANDS_FOR_SYNC in traits_of(flow.code.instructions[pc].form, flow.code.arch)
-        if not self.knows_masks and (starts_block or index in self.survey.sites or stands_for_sync):
-            yield call(order.on_together)
+        if not self.knows_masks and (starts_block or index in self.analysis.sites or stands_for_sync):
+            yield call(order.on_converged)

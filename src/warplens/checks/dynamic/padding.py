@@ -1,4 +1,4 @@
-"""Whether the undefined bytes of a store are only a structure's padding, which copies carry along."""
+"""Decide whether the undefined bytes of a store are only a structure's padding, which copies carry along."""
 
 from warplens.launch.launch import Launch
 from warplens.program.addresses import WINDOW_BITS
@@ -6,7 +6,10 @@ from warplens.program.types import ArrayType, Opaque, Pointer, Scalar, Struct, T
 
 
 def is_padding(launch: Launch, address: int, size: int, undefined: list[int]) -> bool:
-    """`undefined` has the bytes' positions in the store. With no type to go by, one that is partly defined passes."""
+    """Whether all of a store's `undefined` bytes, given as positions within the store, are padding.
+
+    If the destination's type is unknown, a store passes as long as some of its bytes are defined.
+    """
     start, element = _destination(launch, address)
     if element is None or not element.size:
         return len(undefined) < size
@@ -14,7 +17,10 @@ def is_padding(launch: Launch, address: int, size: int, undefined: list[int]) ->
 
 
 def _destination(launch: Launch, address: int) -> tuple[int, Type | None]:
-    """The last pointer among the parameters that is at or below an address in its buffer, and what it points to."""
+    """Return the nearest pointer parameter at or below an address in the same window, and the type that it points to.
+
+    The type is None if there is no such pointer, or if it points to plain bytes or to an unknown type.
+    """
     kernel = launch.kernel
     found = [
         (at, index) for index, at in launch.pointers() if at >> WINDOW_BITS == address >> WINDOW_BITS and at <= address
@@ -31,7 +37,10 @@ def _destination(launch: Launch, address: int) -> tuple[int, Type | None]:
 
 
 def _is_data(type: Type, offset: int) -> bool:
-    """A union's bytes need not all be in use."""
+    """Whether the byte at an offset in a type must be defined.
+
+    Padding need not be, and nor need the bytes of a union.
+    """
     if isinstance(type, Struct):
         inside = (field for field in type.fields if 0 <= offset - field.offset < field.type.size)
         return any(_is_data(field.type, offset - field.offset) for field in inside)

@@ -1,8 +1,8 @@
-"""Race detection. Each piece of memory has a *cell* with the stamps of its last write and of two earlier reads.
+"""Race detection. Each piece of memory has a *cell* with the records of its last write and of two earlier reads.
 
-An access races with a stamp if one of the two writes, `order` does not put the stamp first, and they are not both
-atomic or volatile, unless `visibility` says that they clash. A read replaces a stamp that happens before it if it can,
-so that the reads most likely to race stay.
+An access races with a recorded one if either writes, the recorded one does not happen before it, and they are not both
+strong (atomic or volatile). `visibility` has the cases in which two strong accesses race too. A read replaces a
+recorded read that happens before it where it can, so that the reads most likely to race are kept.
 """
 
 from enum import IntFlag
@@ -12,17 +12,17 @@ from warplens.checks.dynamic.state import (
     EPOCH_SHIFT,
     FLAGS,
     LANE_SHIFT,
-    MEMBER_MASK,
-    MEMBER_SHIFT,
+    OWNER_MASK,
+    OWNER_SHIFT,
     SITE_MASK,
     SITE_SHIFT,
     STRENGTH_MASK,
     Agent,
     Cells,
+    ObservationKind,
     Strength,
     WatchedWarp,
-    What,
-    note,
+    report,
     watched_warp,
 )
 from warplens.checks.dynamic.words import read_words, write_words
@@ -36,146 +36,161 @@ from warplens.runtime.state import Warp
 from warplens.runtime.units.access import host_address
 
 OFFSETS, WINDOWS, VALUES, UNDEFINED = (row * WARP_SIZE for row in (0, 1, 2, 6))
-"""The rows of an access's operands."""
+"""Where an access's operands start: the offsets, the windows, four rows of stored values, and their undefined bits."""
 AGENT_SHIFT = 8
-CLASH_BITS = 2
+STRONG_RACE_BITS = 2
 _ACQUIRE, _RELEASE, _ARRIVE = range(3)
 
 
-class How(IntFlag):
-    """What an access does. The agent that makes it is in the bits above these."""
+class AccessMode(IntFlag):
+    """What an access does. Its `Agent` is in the bits from `AGENT_SHIFT` up."""
 
     READS = 1
     WRITES = 2
-    STRONG = 4
-    SYNCHRONIZES = 8
-    REPLACES = 16
-    HAS_VALUES = 32
-    DEFINED = 64
-    ACCUMULATES = 128
+    STRONG = 4  # It is atomic or volatile.
+    SYNCHRONIZES = 8  # It is an operation on an mbarrier.
+    REPLACES = 16  # The value that it writes does not depend on the old one.
+    HAS_VALUES = 32  # The values that it stores are among the operands.
+    DEFINED = 64  # No lane stores an undefined bit.
+    ACCUMULATES = 128  # It stores the result of arithmetic on the old value, so equal stores still lose an update.
 
 
 @native
 @noinline
 def _refine(cells: Cells, size: int) -> None:
-    while cells.grain > size:
-        half = cells.grain // 2
-        for part in range(4 // cells.grain):
-            source = cells.start + 3 * cells.plane * _plane_of(part * cells.grain)
-            target = cells.start + 3 * cells.plane * _plane_of(part * cells.grain + half)
+    """Split the cells until each covers at most `size` bytes. Both halves of a cell inherit its records."""
+    while cells.granularity > size:
+        half = cells.granularity // 2
+        for part in range(4 // cells.granularity):
+            source = cells.start + 3 * cells.plane * _plane_of(part * cells.granularity)
+            target = cells.start + 3 * cells.plane * _plane_of(part * cells.granularity + half)
             for i in range(3 * cells.plane // 8):
                 if peek(source + 8 * i, 8):
                     poke(target + 8 * i, 8, peek(source + 8 * i, 8))
-        cells.grain = half
+        cells.granularity = half
 
 
 @native
 def _plane_of(offset: int) -> int:
-    """Halves come before odd bytes, so that a kernel with only those needs just two sets of planes."""
+    """Return which set of three planes holds the cell at a byte offset.
+
+    Offset 2 gets the second set, so that a kernel whose smallest accesses are of 16 bits needs only two sets.
+    """
     return offset >> 1 & 1 | (offset & 1) << 1
 
 
 @native
-def stamp_of(watched: WatchedWarp, agent: int, site: int) -> int:
-    """That of a weak access by lane 0."""
-    epoch = watched.shared.base | watched.clocks[agent]
-    return epoch << EPOCH_SHIFT | site << SITE_SHIFT | order.member_of(watched, agent) << MEMBER_SHIFT
+def make_record(watched: WatchedWarp, agent: int, site: int) -> int:
+    """Return the record of a weak access that lane 0 makes now. The caller adds the real lane and strength."""
+    epoch = watched.block.epoch_base | watched.clocks[agent]
+    return epoch << EPOCH_SHIFT | site << SITE_SHIFT | order.owner_of(watched, agent) << OWNER_SHIFT
 
 
 @native
-def are_flags_up(watched: WatchedWarp) -> int:
-    return watched.watch.time or watched.shared.filled[0] & (1 << FLAGS) - 1
+def has_flag_releases(watched: WatchedWarp) -> int:
+    """Whether anything has been released through a flag, in this block or on any channel."""
+    return watched.checker.time or watched.block.filled[0] & (1 << FLAGS) - 1
 
 
 @native
-def _strength(warp: Warp, how: int, is_shared: int) -> int:
+def _strength(warp: Warp, mode: int, is_shared: int) -> int:
+    """Return the `Strength` of an access.
+
+    A write is a flag if it is to an mbarrier, or is strong and follows a fence.
+    """
     watched = watched_warp(warp)
-    strength = Strength.STRONG if how & How.STRONG else Strength.WEAK
-    if not how & How.WRITES:
+    strength = Strength.STRONG if mode & AccessMode.STRONG else Strength.WEAK
+    if not mode & AccessMode.WRITES:
         return strength
-    # Shared memory has no mark for a volatile store, so one right after a fence is taken to raise a flag.
+    # The code does not mark a volatile store to shared memory, so a store right after a fence is taken to write a flag.
     is_unmarked = is_shared or not warp.worker.launch.independent_threads
     follows_fence = watched.fenced and strength or watched.just_fenced and is_unmarked
-    is_threads_own = how >> AGENT_SHIFT == Agent.THREAD
-    return Strength.FLAG if how & How.SYNCHRONIZES or follows_fence and is_threads_own else strength
+    is_threads_own = mode >> AGENT_SHIFT == Agent.THREAD
+    return Strength.FLAG if mode & AccessMode.SYNCHRONIZES or follows_fence and is_threads_own else strength
 
 
 @native
-def _logs(warp: Warp, lanes: int, size: int, how: int, stamp: int) -> int:
-    """True if the log has taken an access to shared memory. Otherwise the cells are made ready for it."""
+def _try_defer(warp: Warp, lanes: int, size: int, mode: int, record: int) -> int:
+    """Try to defer an access to shared memory, and return True if so. Otherwise bring the cells up to date for it."""
     watched = watched_warp(warp)
-    shared = watched.shared
-    is_plain = stamp & STRENGTH_MASK == (Strength.STRONG if how & How.WRITES else Strength.WEAK)
-    is_plain &= not (how & How.WRITES and watched.watch.may_clash)
+    block = watched.block
+    is_plain = record & STRENGTH_MASK == (Strength.STRONG if mode & AccessMode.WRITES else Strength.WEAK)
+    is_plain &= not (mode & AccessMode.WRITES and watched.checker.strong_may_race)
     if (
         is_plain
         and size >= 4
-        and not are_flags_up(watched)
-        and log.add(shared, warp.worker.operands, lanes, size, stamp)
+        and not has_flag_releases(watched)
+        and log.defer(block, warp.worker.operands, lanes, size, record)
     ):
         return True
-    log.settle(watched)
-    clock = watched.clocks[how >> AGENT_SHIFT]
-    if how & How.WRITES:
-        shared.latest_write = max(shared.latest_write, clock)
+    log.flush(watched)
+    clock = watched.clocks[mode >> AGENT_SHIFT]
+    if mode & AccessMode.WRITES:
+        block.latest_write = max(block.latest_write, clock)
     else:
-        shared.latest_read = max(shared.latest_read, clock)
+        block.latest_read = max(block.latest_read, clock)
     return False
 
 
 @native
-def check(warp: Warp, pc: int, lanes: int, window: int, size: int, how: int, site: int, irregular: int) -> None:
-    """Each way of checking leaves the lanes that it can't settle to the next: the log, rows, words, then cells."""
+def check(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int, site: int, irregular: int) -> None:
+    """Check an access to one window for races, record it, and perform any acquire or release that it implies.
+
+    Four methods are tried, from the fastest to the most general, and each leaves to the next the lanes that it cannot
+    decide: the deferred `log`, whole `rows`, whole `words`, and single cells. Only the last reports races.
+    """
     watched = watched_warp(warp)
     offsets = warp.worker.operands
-    agent = how >> AGENT_SHIFT
-    writes = how & How.WRITES
+    agent = mode >> AGENT_SHIFT
+    writes = mode & AccessMode.WRITES
     is_shared = window == Window.SHARED
-    cells = watched.shared.cells[0] if is_shared else watched.watch.cells[window]
-    strength = _strength(warp, how, is_shared)
-    stamp = stamp_of(watched, agent, site) | strength
-    flags_are_up = are_flags_up(watched)
-    if agent != Agent.THREAD and not writes and (watched.shared.has_stores if is_shared else cells.is_written):
+    cells = watched.block.cells[0] if is_shared else watched.checker.cells[window]
+    strength = _strength(warp, mode, is_shared)
+    record = make_record(watched, agent, site) | strength
+    has_releases = has_flag_releases(watched)
+    if agent != Agent.THREAD and not writes and (watched.block.has_stores if is_shared else cells.is_written):
         visibility.check_proxy(warp, pc, lanes, cells, window, size)
-    if is_shared and _logs(warp, lanes, size, how, stamp):
+    if is_shared and _try_defer(warp, lanes, size, mode, record):
         return
 
     cells.is_written |= writes
-    watched.shared.has_stores |= is_shared and agent == Agent.THREAD and how & How.HAS_VALUES
-    if size < cells.grain:
+    watched.block.has_stores |= is_shared and agent == Agent.THREAD and mode & AccessMode.HAS_VALUES
+    if size < cells.granularity:
         _refine(cells, size)
-    left = lanes
+    remaining = lanes
     if size >= 4 and strength == Strength.WEAK:
-        left &= ~rows.stamp_rows(watched, offsets, lanes & ~irregular, cells, size, stamp, writes, is_shared)
-        if not left:
+        remaining &= ~rows.record_rows(watched, offsets, lanes & ~irregular, cells, size, record, writes, is_shared)
+        if not remaining:
             return
-    rows.expand(cells, offsets, left)
+    rows.expand(cells, offsets, remaining)
 
-    arrives = how & How.SYNCHRONIZES and writes
-    if flags_are_up and how & How.STRONG and how & How.READS and not arrives:
-        _at_each_place(warp, lanes, window, _ACQUIRE, agent)
+    arrives = mode & AccessMode.SYNCHRONIZES and writes
+    if has_releases and mode & AccessMode.STRONG and mode & AccessMode.READS and not arrives:
+        _synchronize_at_addresses(warp, lanes, window, _ACQUIRE, agent)
         watched.has_ticket |= writes and not is_shared
-    # Only an ordinary load can find an old value in the SM's cache. Before Volta, the code shows no acquire.
-    watched.needs_acquire = how & ~How.DEFINED == How.READS and warp.worker.launch.independent_threads
-    needs_care = strength and (flags_are_up or watched.watch.may_clash)
-    if cells.grain == 4 and writes and strength != Strength.FLAG and not needs_care:
-        left = write_words(warp, left, cells, size, stamp, is_shared)
-    elif cells.grain == 4 and not writes and strength == Strength.WEAK:
-        left = read_words(warp, left, cells, size, stamp, is_shared)
-    for lane in bits(left):
+    # Only an ordinary load can find an old value in the SM's cache, so only it needs an acquire. Before Volta, the code
+    # does not show acquires.
+    watched.needs_acquire = mode & ~AccessMode.DEFINED == AccessMode.READS and warp.worker.launch.independent_threads
+    needs_care = strength and (has_releases or watched.checker.strong_may_race)
+    if cells.granularity == 4 and writes and strength != Strength.FLAG and not needs_care:
+        remaining = write_words(warp, remaining, cells, size, record, is_shared)
+    elif cells.granularity == 4 and not writes and strength == Strength.WEAK:
+        remaining = read_words(warp, remaining, cells, size, record, is_shared)
+    for lane in bits(remaining):
         if offsets[lane] + size <= cells.size:
-            for part in range(size // cells.grain):
-                _check_cell(warp, pc, lanes, cells, window, part * cells.grain, how, stamp | lane << LANE_SHIFT)
+            for part in range(size // cells.granularity):
+                _check_cell(warp, pc, lanes, cells, window, part * cells.granularity, mode, record | lane << LANE_SHIFT)
 
     if arrives:
-        _at_each_place(warp, lanes, window, _ARRIVE, agent)
+        _synchronize_at_addresses(warp, lanes, window, _ARRIVE, agent)
     elif strength == Strength.FLAG:
-        _at_each_place(warp, lanes, window, _RELEASE, agent)
+        _synchronize_at_addresses(warp, lanes, window, _RELEASE, agent)
 
 
 @native
 @noinline
-def _at_each_place(warp: Warp, lanes: int, window: int, step: int, agent: int) -> None:
+def _synchronize_at_addresses(warp: Warp, lanes: int, window: int, step: int, agent: int) -> None:
+    """Perform `step` (an acquire, a release or an arrival) at each address that the lanes use."""
     watched = watched_warp(warp)
     previous = -1
     for lane in bits(lanes):
@@ -192,73 +207,82 @@ def _at_each_place(warp: Warp, lanes: int, window: int, step: int, agent: int) -
 
 
 @native
-def _current(watched: WatchedWarp, cell: int, window: int) -> int:
-    """Shared memory's cells are not cleared between blocks, so what another block left there counts as nothing."""
-    stamp = peek(cell, 8)
+def _load_record(watched: WatchedWarp, cell: int, window: int) -> int:
+    """Read a record from a cell. Shared memory's cells are not cleared between blocks, so an old block's reads as 0."""
+    record = peek(cell, 8)
     return (
         0
-        if window == Window.SHARED and (stamp >> EPOCH_SHIFT ^ watched.shared.base) >> watched.watch.clock_bits
-        else stamp
+        if window == Window.SHARED and (record >> EPOCH_SHIFT ^ watched.block.epoch_base) >> watched.checker.clock_bits
+        else record
     )
 
 
 @native
 @noinline
-def _check_cell(warp: Warp, pc: int, lanes: int, cells: Cells, window: int, part: int, how: int, stamp: int) -> None:
+def _check_cell(warp: Warp, pc: int, lanes: int, cells: Cells, window: int, part: int, mode: int, record: int) -> None:
+    """Check one lane's access against the cell at byte `part` of the access, report any race, and record the access."""
     watched = watched_warp(warp)
-    lane = stamp >> LANE_SHIFT & 31
-    strength = stamp & STRENGTH_MASK
+    lane = record >> LANE_SHIFT & 31
+    strength = record & STRENGTH_MASK
     offset = warp.worker.operands[OFFSETS + lane] + part
     cell = cells.start + 3 * cells.plane * _plane_of(offset) + 2 * (offset & ~3)
     address = window << WINDOW_BITS | offset
-    written = _current(watched, cell, window)
+    written = _load_record(watched, cell, window)
     is_shared = window == Window.SHARED
     is_flag = written & STRENGTH_MASK == Strength.FLAG
-    if is_flag and is_shared and not how & How.WRITES:  # A volatile load of shared memory has no mark either.
+    # The code does not mark a volatile load of shared memory either, so any load of a flag acquires.
+    if is_flag and is_shared and not mode & AccessMode.WRITES:
         order.acquire(watched, address - part, False)
         return
-    is_racing = _conflicts(warp, written, stamp, window)
-    if is_racing and not _is_same_value(warp, lanes, address, part, cells.grain, how, written, stamp):
-        _report(warp, pc, address, written, stamp)
-    if not how & How.WRITES:
-        first = _current(watched, cell + cells.plane, window)
-        poke(cell + (1 if not first or order.comes_before(watched, first, lane) else 2) * cells.plane, 8, stamp)
+    is_racing = _conflicts(warp, written, record, window)
+    if is_racing and not _is_same_value(warp, lanes, address, part, cells.granularity, mode, written, record):
+        _report_conflict(warp, pc, address, written, record)
+    if not mode & AccessMode.WRITES:
+        first = _load_record(watched, cell + cells.plane, window)
+        poke(cell + (1 if not first or order.happens_before(watched, first, lane) else 2) * cells.plane, 8, record)
         return
-    stamp = stamp & ~STRENGTH_MASK | Strength.FLAG if is_flag and strength else stamp
-    for slot in range(1, 1 if is_shared and stamp & Strength.FLAG else 3):
-        read = _current(watched, cell + slot * cells.plane, window)
-        if _conflicts(warp, read, stamp, window) and not order.has_met_since(watched, read):
-            _report(warp, pc, address, read, stamp)
-    poke(cell, 8, stamp)
+    record = record & ~STRENGTH_MASK | Strength.FLAG if is_flag and strength else record
+    for slot in range(1, 1 if is_shared and record & Strength.FLAG else 3):
+        read = _load_record(watched, cell + slot * cells.plane, window)
+        if _conflicts(warp, read, record, window) and not order.precedes_collective(watched, read):
+            _report_conflict(warp, pc, address, read, record)
+    poke(cell, 8, record)
 
 
 @native
-def _conflicts(warp: Warp, earlier: int, stamp: int, window: int) -> int:
+def _conflicts(warp: Warp, earlier: int, record: int, window: int) -> int:
+    """Whether two recorded accesses to one cell, of which one writes, race."""
     watched = watched_warp(warp)
     if not earlier:
         return False
-    if _are_strong(earlier, stamp) and not (watched.watch.may_clash and visibility.clash(warp, earlier, stamp, window)):
+    if _are_strong(earlier, record) and not (
+        watched.checker.strong_may_race and visibility.strong_race(warp, earlier, record, window)
+    ):
         return False
-    return not order.comes_before(watched, earlier, stamp >> LANE_SHIFT & 31)
+    return not order.happens_before(watched, earlier, record >> LANE_SHIFT & 31)
 
 
 @native
-def _are_strong(earlier: int, stamp: int) -> int:
-    return earlier & STRENGTH_MASK and stamp & STRENGTH_MASK
+def _are_strong(earlier: int, record: int) -> int:
+    return earlier & STRENGTH_MASK and record & STRENGTH_MASK
 
 
 @native
 def _is_same_value(
-    warp: Warp, lanes: int, address: int, part: int, size: int, how: int, written: int, stamp: int
+    warp: Warp, lanes: int, address: int, part: int, size: int, mode: int, written: int, record: int
 ) -> int:
-    """Threads may store one value to one place in any order."""
-    if not how & How.HAS_VALUES or how & How.ACCUMULATES:
+    """Whether a store writes the value that the cell's memory already has. Such stores may come in any order.
+
+    If an earlier lane of the same instruction made the recorded write, its value is not in memory yet, and is taken
+    from the operands.
+    """
+    if not mode & AccessMode.HAS_VALUES or mode & AccessMode.ACCUMULATES:
         return False
     operands = warp.worker.operands
     other = written >> LANE_SHIFT & 31
     row = VALUES + part // 4 * WARP_SIZE
-    lane = stamp >> LANE_SHIFT & 31
-    is_neighbour = (written ^ stamp) >> MEMBER_SHIFT == 0 and lanes >> other & 1 and other < lane
+    lane = record >> LANE_SHIFT & 31
+    is_neighbour = (written ^ record) >> OWNER_SHIFT == 0 and lanes >> other & 1 and other < lane
     if is_neighbour and operands[OFFSETS + other] == operands[OFFSETS + lane]:
         old = operands[row + other] >> part % 4 * 8
     else:
@@ -268,23 +292,24 @@ def _is_same_value(
 
 
 @native
-def _report(warp: Warp, pc: int, address: int, earlier: int, stamp: int) -> None:
+def _report_conflict(warp: Warp, pc: int, address: int, earlier: int, record: int) -> None:
+    """Report a conflict with an earlier access, choosing the kind of observation that explains it best."""
     watched = watched_warp(warp)
-    member = earlier >> MEMBER_SHIFT & MEMBER_MASK
-    what = What.RACE
-    clock = earlier >> EPOCH_SHIFT ^ watched.shared.base
-    if member // watched.watch.warps != Agent.THREAD and not clock >> watched.watch.clock_bits:
-        number = member % watched.watch.warps
-        each = watched.watch.warps // warp.worker.launch.cluster_blocks
-        owner = watched_warp(Warp.at(peer(warp.block, number // each).warps[number % each]))
-        what = What.RACE if clock < owner.known[member] else What.EARLY_USE
-    lane = stamp >> LANE_SHIFT & 31
+    owner = earlier >> OWNER_SHIFT & OWNER_MASK
+    kind = ObservationKind.RACE
+    clock = earlier >> EPOCH_SHIFT ^ watched.block.epoch_base
+    if owner // watched.checker.warps != Agent.THREAD and not clock >> watched.checker.clock_bits:
+        number = owner % watched.checker.warps
+        block_warps = watched.checker.warps // warp.worker.launch.cluster_blocks
+        issuer = watched_warp(Warp.at(peer(warp.block, number // block_warps).warps[number % block_warps]))
+        kind = ObservationKind.RACE if clock < issuer.vector_clock[owner] else ObservationKind.EARLY_USE
+    lane = record >> LANE_SHIFT & 31
     cause = earlier >> SITE_SHIFT & SITE_MASK
-    if what == What.RACE and _are_strong(earlier, stamp):
-        what = What.CLASH
-        cause = cause << CLASH_BITS | visibility.clash(warp, earlier, stamp, address >> WINDOW_BITS)
+    if kind == ObservationKind.RACE and _are_strong(earlier, record):
+        kind = ObservationKind.STRONG_RACE
+        cause = cause << STRONG_RACE_BITS | visibility.strong_race(warp, earlier, record, address >> WINDOW_BITS)
     elif watched.needs_acquire:
         watched.needs_acquire = False
-        what = What.NOT_ACQUIRED if order.comes_before(watched, earlier, lane) else what
+        kind = ObservationKind.NOT_ACQUIRED if order.happens_before(watched, earlier, lane) else kind
         watched.needs_acquire = True
-    note(warp, what, pc, cause, lane, address, earlier)
+    report(warp, kind, pc, cause, lane, address, earlier)

@@ -1,4 +1,4 @@
-"""Which `__shared__` variable each access is meant for.
+"""Find which `__shared__` variable each access is intended for.
 
 Machine code does not show that, so it comes from the PTX that a build with line information keeps.
 """
@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from warplens.analysis.solver import reachable
 from warplens.readers import names, ptx_functions
 from warplens.readers.ptx_functions import Function, Statement
 
@@ -17,30 +18,38 @@ _DECLARATION = re.compile(
 )
 _ACCESSES = ("ld", "st", "atom", "red", "ldmatrix", "stmatrix")
 _ARITHMETIC = ("mov", "selp", "add", "sub", "mad", "cvt", "cvta", "or", "xor", "and")
-_ANYWHERE = "?"
 
 
-class Variable(NamedTuple):
+class SharedVariable(NamedTuple):
+    """A shared variable. `name` is as messages print it, and the `size` of dynamic shared memory is 0."""
+
     name: str
     alignment: int
     size: int
     symbol: str = ""
 
 
-_DYNAMIC = Variable("the dynamic shared memory", 1, 0)
+_DYNAMIC = SharedVariable("the dynamic shared memory", 1, 0)
 
 
-def meant_by(kernel: str, ptx: str, statements: Mapping[int, Statement]) -> dict[int, frozenset[Variable]]:
-    """The variables that each access may be for, given the statement that it comes from. One alone needs no check."""
+def intended_variables(
+    kernel: str, ptx: str, statements: Mapping[int, Statement]
+) -> dict[int, frozenset[SharedVariable]]:
+    """Return the variables that each access may be intended for, given the PTX statement that it comes from.
+
+    A kernel with only one shared variable needs no such check, and gets an empty result.
+    """
     module = ptx_functions.module(ptx)
     own = next(module.reached_from(kernel), Function([], {}))
     named = {word for each in own.statements for word in ptx_functions.words(each.operands)}
     declared = [*_DECLARATION.findall(module.text), *_DECLARATION.findall(";".join([*map(str, own.statements), ""]))]
-    variables: dict[str, Variable] = {}  # The kernel's own declarations come last, and so hide those of other kernels.
+    variables: dict[
+        str, SharedVariable
+    ] = {}  # The kernel's own declarations come last, and so hide those of other kernels.
     for is_dynamic, alignment, bits, symbol, lengths in (each for each in declared if each[3] in named):
         element = max(int(bits) // 8, 1)
         size = element * math.prod(map(int, re.findall(r"\d+", lengths)))
-        own_variable = Variable(_plain_name(symbol, named), int(alignment or 0) or element, size, symbol)
+        own_variable = SharedVariable(_plain_name(symbol, named), int(alignment or 0) or element, size, symbol)
         variables[symbol] = _DYNAMIC if is_dynamic else own_variable
     if len(set(variables.values())) < 2:
         return {}
@@ -54,7 +63,7 @@ def meant_by(kernel: str, ptx: str, statements: Mapping[int, Statement]) -> dict
 
 
 def _plain_name(symbol: str, others: Iterable[str]) -> str:
-    """Two templates' variables may have one name."""
+    """Return a variable's name for messages. It stays qualified if another has the same name, as in two templates."""
 
     def plain(each: str) -> str:
         return names.demangle(each).rpartition("::")[2]
@@ -63,30 +72,35 @@ def _plain_name(symbol: str, others: Iterable[str]) -> str:
     return f"`{names.demangle(symbol) if is_shared else plain(symbol)}`"
 
 
-def _targets(function: Function, variables: Mapping[str, Variable]) -> dict[Statement, set[str]]:
-    """The variables that each access's address may be made from, wherever in the function that was."""
-    origins: dict[str, set[str]] = defaultdict(set, {symbol: {symbol} for symbol in variables})
-    steps = list(_steps(function))
-    for minds_others in (False, True):
-        is_changing = True
-        while is_changing:
-            is_changing = False
-            for name, target, sources in steps:
-                found = _origins(name, sources, origins)
-                if minds_others and origins[target] and _may_be_other(name, sources, origins):
-                    found.add(_ANYWHERE)
-                is_changing |= not found <= origins[target]
-                origins[target] |= found
+def _targets(function: Function, variables: Mapping[str, SharedVariable]) -> dict[Statement, set[str]]:
+    """Return the variables from which each access's address may be derived, ignoring the order of statements.
+
+    An access is left out if its address may also come from elsewhere.
+    """
+    assignments = list(_assignments(function))
+    flows_to: dict[str, list[str]] = defaultdict(list)
+    for _, target, sources in assignments:
+        for source in sources:
+            flows_to[source].append(target)
+    origins: dict[str, set[str]] = defaultdict(set)
+    for symbol in variables:
+        for register in reachable([symbol], flows_to.__getitem__):
+            origins[register].add(symbol)
+    mixed = (target for name, target, sources in assignments if origins[target] and _is_opaque(name, sources, origins))
+    unknown = reachable(mixed, flows_to.__getitem__)
     targets = {}
     for statement in (each for each in function.statements if each.name in _ACCESSES):
         address = ptx_functions.words(statement.operands.partition("[")[2])[:1]
-        if address and origins[address[0]] and _ANYWHERE not in origins[address[0]]:
+        if address and origins[address[0]] and address[0] not in unknown:
             targets[statement] = origins[address[0]]
     return targets
 
 
-def _steps(function: Function) -> Iterator[tuple[str, str, list[str]]]:
-    """The opcode, the target and the sources of each statement. A debug build declares `%tmp` anew for each use."""
+def _assignments(function: Function) -> Iterator[tuple[str, str, list[str]]]:
+    """Yield each statement's opcode, target and sources.
+
+    A debug build declares `%tmp` anew for each use, so it is numbered.
+    """
     declared = 0
     for statement in function.statements:
         words = ptx_functions.words(statement.operands.partition("[")[0])
@@ -96,25 +110,23 @@ def _steps(function: Function) -> Iterator[tuple[str, str, list[str]]]:
             yield statement.name, target, sources
 
 
-def _origins(name: str, sources: list[str], origins: Mapping[str, set[str]]) -> set[str]:
-    """A difference of pointers can lead from one variable to another."""
-    found = {symbol for source in sources for symbol in origins[source]}
-    is_lost = name not in _ARITHMETIC or name == "sub" and len(sources) > 1 and origins[sources[1]]
-    return {_ANYWHERE} if found and is_lost else found
+def _is_opaque(name: str, sources: list[str], origins: Mapping[str, set[str]]) -> bool:
+    """Whether a statement's result may point anywhere but into the variables that its sources are derived from.
 
-
-def _may_be_other(name: str, sources: list[str], origins: Mapping[str, set[str]]) -> bool:
-    """Whether a statement may give a register an address that is made from no variable."""
-    unknown = [source for source in sources[:2] if source.startswith("%") and not origins[source]]
+    Only address arithmetic keeps to them. A difference of pointers does not, since it can lead from one variable to
+    another. Nor does a copy of a register that is derived from no variable.
+    """
+    if name not in _ARITHMETIC or name == "sub" and len(sources) > 1 and origins[sources[1]]:
+        return True
     if name in ("mov", "selp"):
-        return bool(unknown)
+        return any(source.startswith("%") and not origins[source] for source in sources[:2])
     return not any(origins[source] for source in sources)
 
 
 def _merged(function: Function, targets: Mapping[Statement, set[str]], kept: set[Statement]) -> dict[str, set[str]]:
-    """By opcode, the variables of accesses that have left no instruction of their own in their basic block.
+    """For each opcode, return the variables of the accesses that have left no instruction in their own basic block.
 
-    The assembler has merged those with the like accesses of another path, which then serve both.
+    NVIDIA's assembler has merged those with similar accesses on another path, which then serve both variables.
     """
     starts = {position for positions in function.labels.values() for position in positions}
     groups = defaultdict(list)

@@ -1,13 +1,32 @@
-"""What a watched run remembers.
+"""The data that the checker keeps during a watched run, for the launch, for each block and for each warp.
 
-A *stamp* is an access in 63 bits. From the top: its epoch (the cluster, then the clock of the member that made it), its
-site (the instruction), the member, the lane, and its strength. A *member* is a warp, or a unit that works for one
-asynchronously.
+A *clock owner* is a warp, or an asynchronous unit that works for a warp (see `Agent`). Owners are numbered within a
+cluster, as `agent * warps + warp`, and each has a clock. A launch without clusters has one block in each cluster. A
+*site* is an instruction that accesses memory, numbered by `PreAnalysis.sites`.
 
-*Knowledge* is a vector of clocks. Its first part has, for each member of the cluster, the clock below which its
-accesses come before ours. The second and third have as much of that as a fence has made ready to pass on, within the
-block and to other blocks. The fourth has, for each channel between blocks, the last release on it that we have seen,
-and the fifth the last that we have also acquired.
+An *access record* describes one access in 63 bits. Zero means that there was no access.
+
+    Bits   Field
+    0-1    Strength
+    2-6    Lane
+    7-17   Clock owner
+    18-31  Site, modulo 2**14
+    32-62  Epoch: the cluster's tag, above `clock_bits` bits for the owner's clock
+
+`WatchedBlock.epoch_base` is the cluster's epoch at clock 0. So `record >> EPOCH_SHIFT ^ epoch_base` gives the clock of
+a record from the same cluster, and at least `1 << clock_bits` for a record from any other. Much code relies on that.
+
+A *vector clock* is an array of 32-bit entries in five parts. A kernel without fences has only part 0.
+
+    Part  Entries   Each entry holds
+    0     owners    The clock below which that owner's accesses happen before the present
+    1     owners    Part 0 as it was at the last fence, which a flag can release within the block
+    2     owners    Part 0 as it was at the last device-wide fence, which a flag can release to other blocks
+    3     CHANNELS  The time of the last release on that channel that has been observed
+    4     CHANNELS  The time of the last release on that channel that has also been acquired
+
+A *flag* is a location through which threads synchronize. A *channel* carries releases between clusters, for all flags
+in global memory whose addresses have one hash. `order` has the rules for all of these.
 """
 
 from enum import IntEnum
@@ -19,27 +38,34 @@ from warplens.program.arch import MAX_CLUSTER_BLOCKS, WARP_SIZE
 from warplens.runtime.state import NAMED_BARRIERS, Block, Room, Warp
 
 LANE_SHIFT = 2
-MEMBER_SHIFT = 7
+OWNER_SHIFT = 7
 SITE_SHIFT = 18
 EPOCH_SHIFT = 32
 EPOCH_BITS = 31
 STRENGTH_MASK = 3
-MEMBER_MASK = (1 << 11) - 1
+OWNER_MASK = (1 << 11) - 1
 SITE_MASK = (1 << 14) - 1
 CHANNELS = 64
 FLAGS = 30
-EVENTS = 4096
+"""The number of a block's synchronization objects that are for flags and mbarriers, which share them by a hash."""
+OBSERVATIONS = 4096
+"""The size of the hash table of observations."""
 GROUPS = 64
-ENTRIES = 2048
-WHO = (1 << SITE_SHIFT) - 1 & ~STRENGTH_MASK
-"""The bits of a stamp that say which thread made it."""
+"""How many of an agent's latest commit groups are remembered."""
+LOG_ENTRIES = 2048
+"""The capacity of a block's log of deferred accesses."""
+THREAD_BITS = (1 << SITE_SHIFT) - 1 & ~STRENGTH_MASK
+"""The bits of an access record that identify its thread: the clock owner and the lane."""
 CLUSTER_BARRIER = NAMED_BARRIERS
-OBJECTS = FLAGS + 2 * (NAMED_BARRIERS + 1)
-"""A block's places to leave knowledge: flags by their addresses' hashes, and two generations of each barrier."""
+SYNC_OBJECTS = FLAGS + 2 * (NAMED_BARRIERS + 1)
+"""The number of a block's synchronization objects: first the flags, then two generations of each barrier."""
 
 
 class Strength(IntEnum):
-    """Two accesses that are not weak never race. A flag is a write that passes knowledge on."""
+    """The strength of an access. `STRONG` is atomic or volatile, and `FLAG` is a write that also releases.
+
+    Two accesses that are both not weak race only in the cases of `visibility.StrongRace`.
+    """
 
     WEAK = 0
     STRONG = 1
@@ -47,39 +73,68 @@ class Strength(IntEnum):
 
 
 class Agent(IntEnum):
+    """What performs an access for a warp: its own threads, or one of the asynchronous units."""
+
     THREAD = 0
     COPIES = 1
     MATRICES = 2
     TENSOR_STORES = 3
 
 
-class What(IntEnum):
+class ObservationKind(IntEnum):
+    """The kinds of `Observation`, each of which gives its own meanings to three of the fields.
+
+    Kind                   other                     address_used            detail
+    RACE                   The earlier site          The address             The earlier access record
+    EARLY_USE              The earlier site          The address             The earlier access record
+    NOT_ACQUIRED           The earlier site          The address             The earlier access record
+    NO_PROXY_FENCE         The earlier site          The address             The earlier access record
+    STRONG_RACE            The site, a `StrongRace`  The address             The earlier access record
+    EARLY_REGISTER         The matrix product's pc                           The register's number
+    UNDEFINED              The `Sink`                Source address or lane  The pc that read the value, or -1
+    UNDEFINED_PASSED_ON    The window stored to      Source address or lane  The pc that read the value, or -1
+    UNDEFINED_STORE        Packed fields, which `accesses.on_undefined_store` describes
+    NOT_A_MEMBER                                     The lanes that arrived  The member mask
+    ABSENT_LANE                                      The lanes that arrived  The member mask
+    PARTIAL_BARRIER        The pc of the exit
+    BELOW_SHARED                                     The address             The size
+    IN_SLACK                                         The address             The size
+    EXTREME                                          The address             The size
+    OUTSIDE_ALLOCATION     Whether it was freed      The offset in the heap  The size
+    TENSOR_CONFLICT                                  The column              The earlier access record
+    TENSOR_UNALLOCATED                               The column
+    TENSOR_UNDEFINED                                 The column
+    """
+
     RACE = 1
-    EARLY_USE = 2
+    EARLY_USE = 2  # The earlier access is an asynchronous one that nothing has waited for.
     UNDEFINED = 3
     NOT_A_MEMBER = 4
     PARTIAL_BARRIER = 5
     BELOW_SHARED = 6
-    HAZARD = 7
+    HAZARD = 7  # The warp has taken the path of a static hazard.
     EARLY_REGISTER = 8
     UNDEFINED_STORE = 9
     TENSOR_CONFLICT = 10
     TENSOR_UNALLOCATED = 11
     TENSOR_UNDEFINED = 12
-    CLASH = 13
+    STRONG_RACE = 13
     NOT_ACQUIRED = 14
     NO_PROXY_FENCE = 15
     OUTSIDE_ALLOCATION = 16
-    EXTREME = 17
-    UNDEFINED_PASSED_ON = 18
-    ABSENT_LANE = 19
-    IN_SLACK = 20
+    EXTREME = 17  # A site's lowest or highest access to shared memory. It is no finding by itself.
+    UNDEFINED_PASSED_ON = 18  # An undefined value was stored to global memory, where it is tracked further.
+    ABSENT_LANE = 19  # A shuffle has read a lane that takes no part. That matters only if the value is used.
+    IN_SLACK = 20  # An access lies inside a window, but outside its buffers.
 
 
 class Observation(Record):
-    """The first time that something happened at an instruction with an `other` cause, and how often it has."""
+    """Something that the checker has seen, identified by `kind`, `pc` and `other`.
 
-    what: int
+    `count` says how often it happened. The remaining fields describe the first time.
+    """
+
+    kind: int
     pc: int
     other: int
     count: int
@@ -91,31 +146,42 @@ class Observation(Record):
 
 
 class Cells(Record):
-    """The stamps of a window: its last write and two reads, in three planes with an entry for each word.
+    """The shadow memory of one window, or of one block's shared memory, which has `size` bytes.
 
-    They are kept for every `grain` bytes. A word's further parts have further planes. `rows` has three shorter planes,
-    with an entry for each row of words.
-
-    Global memory may have a `Definedness` at `defined`, and the `marks` of a `Footprint`.
+    A *cell* covers `granularity` bytes (4, 2 or 1), and holds three access records: the last write and two reads. The
+    records lie in three *planes* of `plane` bytes from `start`, each with an 8-byte entry for each word. Below a
+    granularity of 4, each further part of a word has three more planes. `rows` points to three shorter planes of
+    `row_plane` bytes, with an entry for each row of words; see the module `rows`.
     """
 
     start: int
     plane: int
-    grain: int
+    granularity: int
     size: int
     rows: int
     row_plane: int
     is_written: int
     defined: int
+    """For global memory, the address of its `Definedness` bits, or 0 if they are not tracked."""
     undefined_if_clear: int
+    """The word to XOR with a word of those bits, so that a one means undefined."""
     marks: int
+    """The address of the 16-bit `Mark`s of each word, for a `Footprint`, or 0.
+
+    The next two fields bound those in use.
+    """
     marked_from: int
     marked_until: int
     slack: int
+    """The number of bytes at the end of the window that are addressable, but lie past the end of its buffer."""
 
 
-class Bounds(Record):
-    """The part of shared memory that a site may use unnoticed, and the first of its `Watch.extremes`, or zero."""
+class SiteBounds(Record):
+    """The range of shared memory that a site has used so far. An access inside the range needs no further attention.
+
+    `extremes` is the index in `CheckerState.extremes` of the site's lowest access, which its highest follows. It is 0
+    for a site that is not tracked, whose range is unbounded.
+    """
 
     start: int
     end: int
@@ -123,7 +189,10 @@ class Bounds(Record):
 
 
 class Release(Record):
-    """How much of a block's work has been passed on through a channel, and when it first passed any."""
+    """What one cluster has released on one channel: a clock for each owner, and the `time` of its first release.
+
+    A cluster's releases form a linked list, in which `earlier` is the address of the next, or 0.
+    """
 
     earlier: int
     channel: int
@@ -131,132 +200,183 @@ class Release(Record):
     clocks: Annotated[Words, 0]
 
 
-class Watch(Record):
-    """`warps` is the number in a cluster, `members` that times the agents, and `length` that of a vector.
-
-    `kinds` and `bounds` are by site. The launch `is_tainted` once it has read undefined global memory.
-    """
+class CheckerState(Record):
+    """The checker's state for a whole launch."""
 
     warps: int
-    members: int
-    length: int
+    """The number of warps in a cluster."""
+    owners: int
+    """The number of clock owners in a cluster: its warps times the agents that the kernel uses."""
+    vector_length: int
+    """The number of entries in a vector clock."""
     clock_bits: int
     block_mask: int
+    """A cluster's tag is its number modulo this value, plus one."""
     cells: Array[Cells]
+    """The shadow memory of each window."""
     undefined_registers: Array[int]
+    """The shadow registers that start undefined: their number, then each one's offset in `Warp` and size."""
     hazard_states: int
+    """The offset in `Warp` of the `hazard_count` registers that hold the states of the hazards' state machines."""
     hazard_count: int
     stack_bytes: int
     sites: Array[int]
+    """The site of each pc."""
     has_matrices: int
     tensor_bytes: int
     shared_floor: int
+    """The lowest offset of shared memory that the kernel may use."""
     reserved_start: int
+    """The start of the `reserved_bytes` of shared memory that the system keeps, which count as defined."""
     reserved_bytes: int
     time: int
+    """The number of releases on all channels so far."""
     channels: Words
+    """For each channel, the times on all channels that an acquire from it observes. Its own is on the diagonal."""
     latest_releases: Array[int]
+    """For each cluster's tag, the address of its newest `Release`, or 0, or `order.UNRECORDED`."""
     next_release: int
+    """The address of the next free `Release`. Each takes `release_bytes`, and the pool stops at `releases_end`."""
     releases_end: int
     release_bytes: int
-    events: Array[Observation]
-    kinds: Array[int]
-    may_clash: int
-    bounds: Array[Bounds]
+    observations: Array[Observation]
+    site_traits: Array[int]
+    """The `SiteTrait`s of each site."""
+    strong_may_race: int
+    """Whether those traits allow two strong accesses of this kernel to race."""
+    bounds: Array[SiteBounds]
+    """The bounds of each site."""
     extremes: Array[Observation]
     heap_granules: int
+    """The address of the device heap's table of valid bytes in each granule, or 0 if there is no heap."""
     follows_global: int
+    """Whether undefined bits are tracked through global memory."""
     edges: Array[int]
+    """The sorted starts and ends of all buffers, if some window holds several."""
     edge_count: int
     is_tainted: int
+    """Whether the launch has read undefined global memory."""
 
 
 class LoggedAccess(Record):
-    """An access to shared memory that is not in the cells yet."""
+    """A deferred access to shared memory, which has not been entered in the cells yet."""
 
     offsets: Annotated[Words, WARP_SIZE]
-    stamp: int
+    record: int
     lanes: int
     size: int
 
 
 ENTRY_BYTES = size_of(LoggedAccess)
-LOG_BYTES = ENTRIES * ENTRY_BYTES
+LOG_BYTES = LOG_ENTRIES * ENTRY_BYTES
 
 
 class WatchedBlock(Record):
-    """A block's part. `objects` is the knowledge left at flags and barriers, and `filled` marks those with any.
+    """The checker's state for one running block. Later blocks in the same slot reuse it.
 
-    Every access with a clock below `floor` comes before whatever the block does now. The `latest` fields are the
-    highest clocks in the cells and in the log. Shared memory is defined up to `defined_until`. In a cluster's first
-    block, `proxied` has for each warp the clock below which a proxy fence has covered its stores.
+    The record is followed in memory by the log, the cells of tensor memory, the synchronization objects, the defined
+    bits of shared memory, and the planes of its cells.
     """
 
-    base: int
+    epoch_base: int
     filled: Annotated[Array[int], 2]
-    objects: Words
+    """A bit for each synchronization object that this block has released into. The others hold stale data."""
+    sync_objects: Words
+    """A vector clock for each synchronization object."""
     defined: int
+    """The address of a copy of shared memory that has a one for each defined bit."""
     defined_until: int
-    floor: int
-    floor_barriers: int
+    """All shared memory from the `shared_floor` up to this offset is defined."""
+    ordered_below: int
+    """Every access with a clock below this one happens before whatever the block does now."""
+    ordered_barriers: int
+    """The number of block-wide barriers that had been passed when `ordered_below` was last raised."""
     latest_read: int
+    """The highest clock of a read in the cells of shared memory, or -1. `latest_write` is the same for writes."""
     latest_write: int
     log: int
+    """The address of the log, which has `logged` entries. The highest clock among them is `latest_logged`."""
     logged: int
     latest_logged: int
     most_barriers: int
+    """The most block-wide barriers that any warp has arrived at. `barrier_pc` is the last of them."""
     barrier_pc: int
     fewest_barriers: int
+    """The fewest that any thread had passed when it exited. That thread is `exit_thread`, at `exit_pc`."""
     exit_pc: int
     exit_thread: int
-    tensor_stamps: int
+    tensor_cells: int
     has_stores: int
-    proxied: Annotated[Words, 32 * MAX_CLUSTER_BLOCKS]
+    """Whether a thread has made an ordinary store to this block's shared memory."""
+    proxy_fenced: Annotated[Words, 32 * MAX_CLUSTER_BLOCKS]
+    """In a cluster's first block: for each warp, the clock below which a proxy fence has covered its stores."""
     cells: Annotated[Array[Cells], 1]
     end: Annotated[Words, 0]
 
 
 class WatchedWarp(Record):
-    """A warp's part.
+    """The checker's state for one warp.
 
-    `synced` has, for each lane, the clock below which each other lane's accesses come before its own. The last lanes
-    to synchronize are `together` instead. `origins` has the last undefined value that came into each lane.
-    `busy` has, for each register, the matrix unit's last use of it: the clock, the instruction, and whether it writes.
-    `met_clock` is that of the last shuffle or vote. The warp `has_ticket` if an atomic may have told it of others.
+    It is followed in memory by its vector clock and local memory's defined bits.
     """
 
-    watch: Watch
-    shared: WatchedBlock
-    member: int
-    known: Words
+    checker: CheckerState
+    block: WatchedBlock
+    """The warp's block. It points to another block while that one's shared memory or barrier is in use."""
+    owner: int
+    """The warp's number in the cluster, which is also the clock owner of its threads."""
+    vector_clock: Words
     fenced: int
+    """Whether the warp has executed a fence, or has learnt of one through a barrier."""
     remote: int
+    """The address bits that select the block whose shared memory the current access uses."""
     cluster_waits: int
     just_fenced: int
-    together: int
-    together_clock: int
+    """Whether the warp has executed a fence since its last access to shared or global memory."""
+    last_sync_lanes: int
+    """The last subset of the warp's lanes to synchronize, at `last_sync_clock`. It is not in `lane_clocks` yet."""
+    last_sync_clock: int
     has_synced: int
+    """Whether `lane_clocks` has been written, and so must be cleared for the next block."""
     syncing: int
+    """The lanes that have arrived at a warp synchronization and not yet left. `masks` has their member masks."""
     barrier: int
+    """The synchronization object of the barrier that the `waiting` lanes wait at, or 0."""
     is_for_all: int
+    """Whether that barrier is for the whole block."""
     waiting: int
     barriers: int
+    """The number of block-wide barriers that the warp has arrived at."""
     local_defined: int
+    """The address of local memory's defined bits, with the 32 lanes' words interleaved."""
     local_low: int
+    """The lowest offset in those bits that has been used. The next block clears them from there on."""
     origin_lane: int
+    """The lane whose entry in `origins` was written last."""
     last_pc: int
+    """The warp's last read, from `last_address`. A deadlock's message names it."""
     last_address: int
-    met_clock: int
+    collective_clock: int
+    """The warp's clock just after its last shuffle or vote."""
     needs_acquire: int
+    """Whether the current access is ordered only by releases that the warp has acquired, and not just observed."""
     has_ticket: int
+    """Whether an atomic on global memory may have observed a release since the warp's last acquire."""
     clocks: Annotated[Array[int], len(Agent)]
+    """The current clock of each agent."""
     commits: Annotated[Array[int], len(Agent)]
+    """The number of groups that each agent has committed."""
     groups: Annotated[Words, GROUPS * len(Agent)]
+    """For each agent, a ring of the clocks at which its latest groups were committed."""
     masks: Annotated[Words, WARP_SIZE]
     origins: Annotated[Array[int], 2 * WARP_SIZE]
+    """For each lane, where its latest undefined value came from: the pc plus one, then the address or source lane."""
     saved: Annotated[Words, 14 * WARP_SIZE]
-    busy: Annotated[Array[int], 256]
-    synced: Annotated[Words, WARP_SIZE * WARP_SIZE]
+    """Holds a unit's operands and results while its access is checked."""
+    matrix_uses: Annotated[Array[int], 256]
+    """For each register, the matrix unit's last use of it, as `clock + 1 << 32 | pc << 1 | writes`."""
+    lane_clocks: Annotated[Words, WARP_SIZE * WARP_SIZE]
+    """At `32 * lane + other`, the clock below which the other lane's accesses happen before that lane's present."""
 
 
 @native
@@ -270,36 +390,40 @@ def watched_block(block: Block) -> WatchedBlock:
 
 
 @native
-def note(warp: Warp, what: int, pc: int, other: int, lane: int, address: int, detail: int) -> None:
-    events = watched_warp(warp).watch.events
-    first = (pc * 8191 + other * 31 + what) % EVENTS
+def report(warp: Warp, kind: int, pc: int, other: int, lane: int, address: int, detail: int) -> None:
+    """Count an observation in the launch's hash table. It is dropped if 64 probes find no place for it."""
+    observations = watched_warp(warp).checker.observations
+    first = (pc * 8191 + other * 31 + kind) % OBSERVATIONS
     for probe in range(64):
-        if observe(events[(first + probe) % EVENTS], warp, what, pc, other, lane, address, detail):
+        if count_observation(
+            observations[(first + probe) % OBSERVATIONS], warp, kind, pc, other, lane, address, detail
+        ):
             return
 
 
 @native
-def observe(
-    event: Observation, warp: Warp, what: int, pc: int, other: int, lane: int, address: int, detail: int
+def count_observation(
+    observation: Observation, warp: Warp, kind: int, pc: int, other: int, lane: int, address: int, detail: int
 ) -> int:
-    """False if the record has something else."""
-    if not event.what:
-        event.what = what
-        event.pc = pc
-        event.other = other
-        event.address_used = address
-        event.detail = detail
-        event.block = warp.block.index
-        event.warp = warp.number
-        event.lane = lane
-    if event.what != what or event.pc != pc or event.other != other:
+    """Count an occurrence in `observation`, filling it in if it is empty. Return False if it holds a different one."""
+    if not observation.kind:
+        observation.kind = kind
+        observation.pc = pc
+        observation.other = other
+        observation.address_used = address
+        observation.detail = detail
+        observation.block = warp.block.index
+        observation.warp = warp.number
+        observation.lane = lane
+    if observation.kind != kind or observation.pc != pc or observation.other != other:
         return False
-    event.count += 1
+    observation.count += 1
     return True
 
 
 @native
 def remember_origin(watched: WatchedWarp, pc: int, lane: int, address: int) -> None:
+    """Remember that a lane has just received an undefined value from `address`, for a later finding to name."""
     watched.origins[2 * lane] = pc + 1
     watched.origins[2 * lane + 1] = address
     watched.origin_lane = lane

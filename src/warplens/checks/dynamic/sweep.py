@@ -1,4 +1,4 @@
-"""Run a launch under several seeded schedules, and find output that depends on which."""
+"""Run a launch under several seeded schedules, and find output that depends on the schedule."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +29,7 @@ _SEEDS_A_TASK = 4
 
 @dataclass(frozen=True)
 class Sweep:
-    """A launch with its memory as it was before any run. It can be sent to another process."""
+    """A launch with a copy of its memory from before any run. It can be sent to another process."""
 
     name: str
     kernel: KernelInfo
@@ -40,19 +40,22 @@ class Sweep:
 
     @staticmethod
     def before(name: str, launch: Launch) -> "Sweep":
-        """The copies keep the launch's addresses, since its data may hold pointers."""
+        """Copy a launch that has not run yet. The copies keep its addresses, since its data may hold pointers."""
         addresses = {buffer.name: buffer.address for buffer in launch.space.buffers}
         plain = deep_copy(replace(launch.request, progress=None, output=None, addresses=addresses), launch.overlaps)
         heap = (launch.heap.bytes.tobytes(), dict(launch.heap.sizes)) if launch.heap else None
         return Sweep(name, launch.kernel, plain, copy.deepcopy(launch.memory.sections), launch.memory.placed, heap)
 
     def findings(self, count: int, instructions: int, executor: Executor | None) -> list[Finding]:
-        """The first seed that shows each. `instructions` is what the launch usually takes."""
+        """Run the seeds 1 to `count`, and return each finding with the first seed that shows it.
+
+        `instructions` is the number that the launch usually executes, from which each run gets a budget.
+        """
         budget = self.request.max_instructions or _BUDGET_FACTOR * instructions + _BUDGET_FLOOR
         sweep = replace(self, request=replace(self.request, max_instructions=budget))
         seeds = range(1, count + 1)
         batches = [seeds[i : i + _SEEDS_A_TASK] for i in range(0, count, _SEEDS_A_TASK)]
-        is_portable = not among(self.request.args)  # Pickling would part views that overlap.
+        is_portable = not among(self.request.args)  # Pickling would separate views that overlap.
         results = executor.map(sweep.compare, batches) if executor and is_portable else [sweep.compare(seeds)]
         first: dict[tuple[str, int], Finding] = {}
         for finding in (finding for batch in results for finding in batch):
@@ -61,6 +64,7 @@ class Sweep:
         return list(first.values())
 
     def compare(self, seeds: Sequence[int]) -> list[Finding]:
+        """Run the launch without a seed and then with each one. Return each seed's fault or first differing output."""
         places = at_addresses({window: buffer.address for window, buffer in self.variables.items()})
         program = Program(self.kernel, ModuleMemory(self.kernel.data or Data(), places, placed=self.placed))
         Run(launch := self._launch(program, None)).finish()
@@ -79,6 +83,7 @@ class Sweep:
         return found
 
     def _launch(self, program: Program, seed: int | None) -> Launch:
+        """Restore the module's memory, and return a fresh copy of the launch with the given seed."""
         for window, buffer in self.variables.items():
             program.memory.windows[window][:] = buffer.bytes
         if self.heap and (heap := program.memory.heap(needed=True)):
@@ -101,6 +106,7 @@ class Sweep:
 
 
 def _outputs(launch: Launch) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Yield the name and the contents of all memory that a launch may have written."""
     for position, argument in enumerate(launch.request.args):
         for name, array in buffers_in(f"argument {position}", argument):
             if array.size:

@@ -1,18 +1,19 @@
-"""The checks of tensor memory. A cell is one column of 16 lanes, with its last write and two reads as stamps.
+"""The checks of tensor memory. A cell is one column of 16 lanes, and has three access records.
 
-What one warp starts in the matrix unit takes place in order, and so do its own loads and stores.
+They are the last write, the last load by a thread, and the last read by the matrix unit. The operations that one warp
+starts in the matrix unit take place in order, and so do its own loads and stores.
 """
 
 from warplens.checks.dynamic import order, races
 from warplens.checks.dynamic.state import (
     EPOCH_SHIFT,
-    MEMBER_MASK,
-    MEMBER_SHIFT,
+    OWNER_MASK,
+    OWNER_SHIFT,
     Agent,
-    Watch,
+    CheckerState,
+    ObservationKind,
     WatchedWarp,
-    What,
-    note,
+    report,
     watched_block,
     watched_warp,
 )
@@ -24,50 +25,53 @@ from warplens.runtime.state import TensorUse, Warp
 from warplens.runtime.units.tensor_memory import GROUP
 
 _WRITE, _LOAD, _READ = range(3)
-STAMP_BYTES = 3 * 8 * TENSOR_COLUMNS * TENSOR_LANES // GROUP
+CELLS_BYTES = 3 * 8 * TENSOR_COLUMNS * TENSOR_LANES // GROUP
 
 
 @native
-def _is_current(watched: WatchedWarp, stamp: int) -> int:
-    """False for one that an earlier block left in this slot."""
-    return not (stamp >> EPOCH_SHIFT ^ watched.shared.base) >> watched.watch.clock_bits
+def _is_current(watched: WatchedWarp, record: int) -> int:
+    """Whether a record is from this cluster. An empty record is not, and nor is one that an earlier block left here."""
+    return not (record >> EPOCH_SHIFT ^ watched.block.epoch_base) >> watched.checker.clock_bits
 
 
 @native
-def _conflicts(watched: WatchedWarp, stamp: int, agent: int) -> int:
-    member = stamp >> MEMBER_SHIFT & MEMBER_MASK
-    is_own = member % watched.watch.warps == watched.member
-    is_in_order = is_own and (member // watched.watch.warps == Agent.MATRICES) == (agent == Agent.MATRICES)
-    is_own_load = member == watched.member
-    return _is_current(watched, stamp) and not (is_in_order or is_own_load or order.comes_before(watched, stamp, 0))
+def _conflicts(watched: WatchedWarp, record: int, agent: int) -> int:
+    """Whether a recorded access is not ordered before one that the warp's `agent` makes now."""
+    owner = record >> OWNER_SHIFT & OWNER_MASK
+    is_own = owner % watched.checker.warps == watched.owner
+    is_in_order = is_own and (owner // watched.checker.warps == Agent.MATRICES) == (agent == Agent.MATRICES)
+    is_own_load = owner == watched.owner
+    return _is_current(watched, record) and not (is_in_order or is_own_load or order.happens_before(watched, record, 0))
 
 
 @native
 def on_tensor_access(
-    watch: Watch, warp: Warp, pc: int, rank: int, groups: int, first: int, count: int, use: int
+    checker: CheckerState, warp: Warp, pc: int, rank: int, groups: int, first: int, count: int, use: int
 ) -> None:
+    """Check and record an access to `count` columns from `first`, in the block of the given rank."""
     watched = watched_warp(warp)
     block = peer(warp.block, rank)
-    stamps = watched_block(block).tensor_stamps
+    cells = watched_block(block).tensor_cells
     agent = Agent.THREAD if use == TensorUse.LOAD else Agent.TENSOR_STORES if use == TensorUse.STORE else Agent.MATRICES
     own = _LOAD if use == TensorUse.LOAD else _READ if use == TensorUse.READ else _WRITE
-    stamp = races.stamp_of(watched, agent, watch.sites[pc])
+    record = races.make_record(watched, agent, checker.sites[pc])
     lane = lowest(warp.active)
     for column in range(first, first + count):
         if not block.allocated >> column // TENSOR_GRANULE & 1:
-            note(warp, What.TENSOR_UNALLOCATED, pc, 0, lane, column, 0)
+            report(warp, ObservationKind.TENSOR_UNALLOCATED, pc, 0, lane, column, 0)
         for group in bits(groups):
-            cell = stamps + 3 * 8 * (group * TENSOR_COLUMNS + column)
+            cell = cells + 3 * 8 * (group * TENSOR_COLUMNS + column)
             if use == TensorUse.ACCUMULATE and not _is_current(watched, peek(cell, 8)):
-                note(warp, What.TENSOR_UNDEFINED, pc, 0, lane, column, 0)
+                report(warp, ObservationKind.TENSOR_UNDEFINED, pc, 0, lane, column, 0)
             for slot in range(3 if own == _WRITE else 1):
                 earlier = peek(cell + 8 * slot, 8)
                 if _conflicts(watched, earlier, agent):
-                    note(warp, What.TENSOR_CONFLICT, pc, 0, lane, column, earlier)
-            poke(cell + 8 * own, 8, stamp)
+                    report(warp, ObservationKind.TENSOR_CONFLICT, pc, 0, lane, column, earlier)
+            poke(cell + 8 * own, 8, record)
 
 
 @native
 def on_store_wait(warp: Warp, pc: int, lanes: int) -> None:
+    """Order the warp's earlier stores to tensor memory before its present."""
     watched = watched_warp(warp)
-    watched.known[order.member_of(watched, Agent.TENSOR_STORES)] = order.tick(watched, Agent.TENSOR_STORES)
+    watched.vector_clock[order.owner_of(watched, Agent.TENSOR_STORES)] = order.tick(watched, Agent.TENSOR_STORES)

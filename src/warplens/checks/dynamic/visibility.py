@@ -1,20 +1,20 @@
-"""The parts of the memory model that order alone does not settle: scopes, sizes, lost updates and proxies."""
+"""The rules of the memory model that happens-before alone does not decide: scopes, sizes, lost updates and proxies."""
 
 from enum import IntEnum, IntFlag
 
 from warplens.checks.dynamic import order, rows
 from warplens.checks.dynamic.state import (
     EPOCH_SHIFT,
-    MEMBER_MASK,
-    MEMBER_SHIFT,
+    OWNER_MASK,
+    OWNER_SHIFT,
     SITE_MASK,
     SITE_SHIFT,
     Agent,
     Cells,
+    ObservationKind,
     Strength,
     WatchedWarp,
-    What,
-    note,
+    report,
     watched_block,
     watched_warp,
 )
@@ -27,10 +27,13 @@ from warplens.runtime.state import Warp
 SIZE_MASK = 31
 
 
-class Kind(IntFlag):
-    """What is known of a site that is atomic or volatile. Its size is in the bits below these, or is 0.
+class SiteTrait(IntFlag):
+    """What is known of a site that is atomic or volatile.
 
-    A `SCALAR` one is surely not a vector, whose elements count apart. An `UPDATE` stores what it has just loaded there.
+    The bits of `SIZE_MASK` hold its size, or 0 if that is unknown.
+
+    A `SCALAR` site is certainly not a vector access, whose elements would count separately. An `UPDATE` stores a value
+    computed from a load of the same address. The last two traits give the scope of an atomic.
     """
 
     SCALAR = 32
@@ -40,8 +43,8 @@ class Kind(IntFlag):
     WITHIN_CLUSTER = 512
 
 
-class Clash(IntEnum):
-    """Why two accesses that are atomic or volatile race all the same."""
+class StrongRace(IntEnum):
+    """The reason why two accesses race although both are atomic or volatile."""
 
     NONE = 0
     SCOPE = 1
@@ -51,57 +54,72 @@ class Clash(IntEnum):
 
 @native
 @noinline
-def clash(warp: Warp, earlier: int, stamp: int, window: int) -> int:
+def strong_race(warp: Warp, earlier: int, record: int, window: int) -> int:
+    """Return the `StrongRace` that applies to two strong accesses if nothing orders them, or `NONE`."""
     watched = watched_warp(warp)
-    watch = watched.watch
-    theirs = watch.kinds[earlier >> SITE_SHIFT & SITE_MASK]
-    ours = watch.kinds[stamp >> SITE_SHIFT & SITE_MASK]
+    checker = watched.checker
+    theirs = checker.site_traits[earlier >> SITE_SHIFT & SITE_MASK]
+    ours = checker.site_traits[record >> SITE_SHIFT & SITE_MASK]
     either = theirs | ours
-    each = watch.warps // warp.worker.launch.cluster_blocks
-    in_other_cluster = (earlier ^ stamp) >> EPOCH_SHIFT >> watch.clock_bits
+    block_warps = checker.warps // warp.worker.launch.cluster_blocks
+    in_other_cluster = (earlier ^ record) >> EPOCH_SHIFT >> checker.clock_bits
     in_other_block = (
-        in_other_cluster or (earlier >> MEMBER_SHIFT & MEMBER_MASK) % watch.warps // each != warp.block.rank
+        in_other_cluster or (earlier >> OWNER_SHIFT & OWNER_MASK) % checker.warps // block_warps != warp.block.rank
     )
-    is_outside = either & Kind.WITHIN_BLOCK and in_other_block or either & Kind.WITHIN_CLUSTER and in_other_cluster
+    is_outside = (
+        either & SiteTrait.WITHIN_BLOCK and in_other_block or either & SiteTrait.WITHIN_CLUSTER and in_other_cluster
+    )
     if is_outside and window != Window.SHARED:
-        return Clash.SCOPE
+        return StrongRace.SCOPE
     wider = theirs if theirs & SIZE_MASK > ours & SIZE_MASK else ours
-    if theirs & SIZE_MASK and ours & SIZE_MASK and (theirs ^ ours) & SIZE_MASK and wider & Kind.SCALAR:
-        return Clash.SIZE
-    if either & Kind.UPDATE and theirs & ours & Kind.WRITES and not (earlier | stamp) & Strength.FLAG:
-        return Clash.LOST_UPDATE
-    return Clash.NONE
+    if theirs & SIZE_MASK and ours & SIZE_MASK and (theirs ^ ours) & SIZE_MASK and wider & SiteTrait.SCALAR:
+        return StrongRace.SIZE
+    if either & SiteTrait.UPDATE and theirs & ours & SiteTrait.WRITES and not (earlier | record) & Strength.FLAG:
+        return StrongRace.LOST_UPDATE
+    return StrongRace.NONE
 
 
 @native
 def on_proxy_fence(warp: Warp, pc: int, lanes: int) -> None:
-    """It covers the stores that come before it, whichever thread made them."""
+    """Record a proxy fence. It covers all the stores that happen before it, whichever thread made them."""
     watched = watched_warp(warp)
-    proxied = watched_block(peer(warp.block, 0)).proxied
-    for member in range(watched.watch.warps):
-        proxied[member] = max(proxied[member], watched.known[member])
-    proxied[watched.member] = order.tick(watched, Agent.THREAD)
+    proxy_fenced = watched_block(peer(warp.block, 0)).proxy_fenced
+    for owner in range(watched.checker.warps):
+        proxy_fenced[owner] = max(proxy_fenced[owner], watched.vector_clock[owner])
+    proxy_fenced[watched.owner] = order.tick(watched, Agent.THREAD)
 
 
 @native
 @noinline
 def check_proxy(warp: Warp, pc: int, lanes: int, cells: Cells, window: int, size: int) -> None:
-    """For a read by a copy or matrix unit. A store that does not even come before it is a race instead."""
+    """Report a read by a copy or matrix unit of an ordinary store that no proxy fence has covered.
+
+    A store that does not even happen before the read is left to the race detector.
+    """
     watched = watched_warp(warp)
     for lane in bits(lanes):
         offset = warp.worker.operands[lane]
         for word in range(size + 3 >> 2 if offset + size <= cells.size else 0):
-            stamp = rows.last_write(cells, offset + 4 * word)
-            if stamp and _is_unfenced(warp, watched, stamp) and order.comes_before(watched, stamp, lane):
-                site = stamp >> SITE_SHIFT & SITE_MASK
-                note(warp, What.NO_PROXY_FENCE, pc, site, lowest(warp.active), window << WINDOW_BITS | offset, stamp)
+            record = rows.last_write(cells, offset + 4 * word)
+            if record and _is_unfenced(warp, watched, record) and order.happens_before(watched, record, lane):
+                site = record >> SITE_SHIFT & SITE_MASK
+                report(
+                    warp,
+                    ObservationKind.NO_PROXY_FENCE,
+                    pc,
+                    site,
+                    lowest(warp.active),
+                    window << WINDOW_BITS | offset,
+                    record,
+                )
                 return
 
 
 @native
-def _is_unfenced(warp: Warp, watched: WatchedWarp, stamp: int) -> int:
-    member = stamp >> MEMBER_SHIFT & MEMBER_MASK
-    clock = stamp >> EPOCH_SHIFT ^ watched.shared.base
-    if clock >> watched.watch.clock_bits or member >= watched.watch.warps:
+def _is_unfenced(warp: Warp, watched: WatchedWarp, record: int) -> int:
+    """Whether a recorded write was made by a thread of this cluster, and no proxy fence has covered it."""
+    owner = record >> OWNER_SHIFT & OWNER_MASK
+    clock = record >> EPOCH_SHIFT ^ watched.block.epoch_base
+    if clock >> watched.checker.clock_bits or owner >= watched.checker.warps:
         return False
-    return clock >= watched_block(peer(warp.block, 0)).proxied[member]
+    return clock >= watched_block(peer(warp.block, 0)).proxy_fenced[owner]

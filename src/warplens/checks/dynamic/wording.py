@@ -1,9 +1,9 @@
-"""How findings name a launch's threads, its instructions and places in its memory."""
+"""The phrases with which findings name a launch's threads, its instructions and places in its memory."""
 
-from warplens.checks.dynamic.heap import Allocation, HeapHistory
-from warplens.checks.dynamic.instrument import Watching
-from warplens.checks.dynamic.layout import WatchMemory
-from warplens.checks.dynamic.state import EPOCH_SHIFT, LANE_SHIFT, MEMBER_MASK, MEMBER_SHIFT, SITE_MASK, SITE_SHIFT
+from warplens.checks.dynamic.heap import HeapAllocation, HeapHistory
+from warplens.checks.dynamic.instrument import CheckerInstrument
+from warplens.checks.dynamic.layout import CheckerMemory
+from warplens.checks.dynamic.state import EPOCH_SHIFT, LANE_SHIFT, OWNER_MASK, OWNER_SHIFT, SITE_MASK, SITE_SHIFT
 from warplens.checks.static import hazards
 from warplens.ir.effects import Atomic, Call, Semantics, Store
 from warplens.launch.faults import buffer_name
@@ -13,36 +13,43 @@ from warplens.program.instruction import Instruction
 
 
 def brief(instruction: Instruction) -> str:
+    """Name an instruction by its opcode, its address and its source line."""
     source = f" ({instruction.source})" if instruction.source else ""
     return hazards.brief(instruction) + source
 
 
 class Wording:
-    def __init__(self, launch: Launch, instrument: Watching, memory: WatchMemory, heap: HeapHistory | None) -> None:
+    def __init__(
+        self, launch: Launch, instrument: CheckerInstrument, memory: CheckerMemory, heap: HeapHistory | None
+    ) -> None:
         self._launch = launch
         self._instrument = instrument
         self._memory = memory
         self._heap = heap
-        self._sites = list(instrument.survey.sites)
+        self._sites = list(instrument.analysis.sites)
 
     def thread(self, block: int, warp: int, lane: int) -> str:
         return f"thread {self._launch.thread_coordinates(warp, lane)} of block {self._launch.block_coordinates(block)}"
 
-    def maker(self, stamp: int) -> tuple[int, int, int]:
-        """The block, the warp and the lane of a stamped access."""
-        watch = self._memory.watch
-        rank, warp = divmod((stamp >> MEMBER_SHIFT & MEMBER_MASK) % watch.warps, self._launch.warps)
-        block = self._launch.block_in_cluster((stamp >> EPOCH_SHIFT >> watch.clock_bits) - 1, rank)
-        return block, warp, stamp >> LANE_SHIFT & 31
+    def thread_of(self, record: int) -> tuple[int, int, int]:
+        """Return the block, the warp and the lane that made a recorded access."""
+        checker = self._memory.checker
+        rank, warp = divmod((record >> OWNER_SHIFT & OWNER_MASK) % checker.warps, self._launch.warps)
+        block = self._launch.block_in_cluster((record >> EPOCH_SHIFT >> checker.clock_bits) - 1, rank)
+        return block, warp, record >> LANE_SHIFT & 31
 
-    def instruction(self, stamp: int) -> Instruction:
-        return self._launch.kernel.code.instructions[self._sites[stamp >> SITE_SHIFT & SITE_MASK]]
+    def instruction(self, record: int) -> Instruction:
+        """Return the instruction that made a recorded access."""
+        return self._launch.kernel.code.instructions[self._sites[record >> SITE_SHIFT & SITE_MASK]]
 
     def index(self, pc: int) -> int:
-        """In the kernel's own code, which lacks the instructions that complete it."""
+        """Convert a pc to an index in the kernel's own code, which lacks the instructions that were added to complete
+        it.
+        """
         return self._launch.kernel.code.index_at.get(self._launch.executable.instructions[pc].address, 0)
 
     def verb(self, instruction: Instruction) -> str:
+        """Return the verb for what an instruction does to memory."""
         meaning = self._instrument.facts.flow.meanings[self._launch.kernel.code.index_at.get(instruction.address, 0)]
         effects = meaning.effects if isinstance(meaning, Semantics) else ()
         if any(isinstance(effect, Call) and not effect.moves for effect in effects):
@@ -51,6 +58,7 @@ class Wording:
         return "updates" if Atomic in kinds else "writes" if Store in kinds else "reads"
 
     def place(self, address: int) -> str:
+        """Describe an address by the buffer, variable or allocation that it lies in."""
         window, offset = divmod(address, 1 << WINDOW_BITS)
         if window == Window.SHARED:
             return self._shared_place(offset)
@@ -71,11 +79,12 @@ class Wording:
         inside = "in" if holder.start is None else f"offset {offset - holder.start} of"
         return f"{plain} ({inside} {holder.variable.name})"
 
-    def allocation(self, allocation: Allocation) -> str:
+    def allocation(self, allocation: HeapAllocation) -> str:
         if not allocation.call:
             return f"{allocation.size:,} bytes from an earlier launch's `malloc`"
         return f"the {allocation.size:,} bytes from `malloc` at {self.call(allocation.call.pc)}"
 
     def call(self, pc: int) -> str:
+        """Name the call at a pc by its source line, or else by its address."""
         instruction = self._launch.executable.instructions[pc]
         return str(instruction.source or hex(instruction.address))

@@ -1,11 +1,14 @@
-"""The quick ways to check and stamp whole words, for the accesses that plainly race with nothing."""
+"""Fast paths that check and record accesses of whole words, for the lanes that clearly race with nothing.
+
+With `is_shared`, a record from another cluster is a leftover from an earlier block, and counts as no access.
+"""
 
 from warplens.checks.dynamic.state import (
     EPOCH_SHIFT,
     LANE_SHIFT,
-    MEMBER_MASK,
-    MEMBER_SHIFT,
-    WHO,
+    OWNER_MASK,
+    OWNER_SHIFT,
+    THREAD_BITS,
     Cells,
     Strength,
     watched_warp,
@@ -17,23 +20,26 @@ from warplens.runtime.state import Warp
 
 @native
 @noinline
-def read_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, stale: int) -> int:
-    """The quick way for weak loads. It returns the lanes that need a closer look."""
+def read_words(warp: Warp, lanes: int, cells: Cells, size: int, record: int, is_shared: int) -> int:
+    """Check and record a weak load. Return the lanes that need the general check.
+
+    A cell keeps only two reads, so a third lane in a row with the same offset is skipped.
+    """
     watched = watched_warp(warp)
     offsets = warp.worker.operands
     start = cells.start
     plane = cells.plane
     limit = cells.size
-    base = watched.shared.base
-    span = 1 << watched.watch.clock_bits
-    known = watched.known
-    left = 0
+    base = watched.block.epoch_base
+    clock_limit = 1 << watched.checker.clock_bits
+    vector_clock = watched.vector_clock
+    remaining = 0
     last = -1
     second_last = -1
-    is_written = cells.is_written or stale
+    is_written = cells.is_written or is_shared
     for lane in bits(lanes):
         offset = offsets[lane]
-        mine = stamp | lane << LANE_SHIFT
+        lane_record = record | lane << LANE_SHIFT
         if offset == second_last and offset == last or offset + size > limit:
             continue
         second_last = last
@@ -42,37 +48,39 @@ def read_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, stal
             cell = start + 2 * (offset & ~3) + 8 * word
             earlier = peek(cell, 8) if is_written else 0
             clock = earlier >> EPOCH_SHIFT ^ base
-            if earlier and (not stale if clock >= span else clock >= known[earlier >> MEMBER_SHIFT & MEMBER_MASK]):
-                left |= 1 << lane
+            if earlier and (
+                not is_shared if clock >= clock_limit else clock >= vector_clock[earlier >> OWNER_SHIFT & OWNER_MASK]
+            ):
+                remaining |= 1 << lane
                 last = -1
                 break
             earlier = peek(cell + plane, 8)
             clock = earlier >> EPOCH_SHIFT ^ base
-            if clock >= span:
-                poke(cell + (plane if stale or not earlier else 2 * plane), 8, mine)
-            elif clock < known[earlier >> MEMBER_SHIFT & MEMBER_MASK] or not (earlier ^ mine) & WHO:
-                poke(cell + plane, 8, mine)
+            if clock >= clock_limit:
+                poke(cell + (plane if is_shared or not earlier else 2 * plane), 8, lane_record)
+            elif clock < vector_clock[earlier >> OWNER_SHIFT & OWNER_MASK] or not (earlier ^ lane_record) & THREAD_BITS:
+                poke(cell + plane, 8, lane_record)
             else:
-                poke(cell + 2 * plane, 8, mine)
-    return left
+                poke(cell + 2 * plane, 8, lane_record)
+    return remaining
 
 
 @native
 @noinline
-def write_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, stale: int) -> int:
-    """The quick way for stores and atomics that pass nothing on. It returns the lanes that need a closer look."""
+def write_words(warp: Warp, lanes: int, cells: Cells, size: int, record: int, is_shared: int) -> int:
+    """Check and record a store or an atomic that releases nothing. Return the lanes that need the general check."""
     watched = watched_warp(warp)
     offsets = warp.worker.operands
     start = cells.start
     plane = cells.plane
     limit = cells.size
-    base = watched.shared.base
-    span = 1 << watched.watch.clock_bits
-    known = watched.known
-    left = 0
+    base = watched.block.epoch_base
+    clock_limit = 1 << watched.checker.clock_bits
+    vector_clock = watched.vector_clock
+    remaining = 0
     for lane in bits(lanes):
         offset = offsets[lane]
-        mine = stamp | lane << LANE_SHIFT
+        lane_record = record | lane << LANE_SHIFT
         if offset + size <= limit:
             for word in range(size >> 2):
                 cell = start + 2 * (offset & ~3) + 8 * word
@@ -82,11 +90,14 @@ def write_words(warp: Warp, lanes: int, cells: Cells, size: int, stamp: int, sta
                     if not earlier:
                         if slot:
                             break
-                    elif clock >= span:
-                        left |= (not (stale or earlier & stamp & Strength.STRONG)) << lane
-                    elif clock >= known[earlier >> MEMBER_SHIFT & MEMBER_MASK] and (earlier ^ mine) & WHO:
-                        left |= (not earlier & stamp & Strength.STRONG) << lane
-                if left >> lane & 1:
+                    elif clock >= clock_limit:
+                        remaining |= (not (is_shared or earlier & record & Strength.STRONG)) << lane
+                    elif (
+                        clock >= vector_clock[earlier >> OWNER_SHIFT & OWNER_MASK]
+                        and (earlier ^ lane_record) & THREAD_BITS
+                    ):
+                        remaining |= (not earlier & record & Strength.STRONG) << lane
+                if remaining >> lane & 1:
                     break
-                poke(cell, 8, mine)
-    return left
+                poke(cell, 8, lane_record)
+    return remaining

@@ -1,4 +1,4 @@
-"""Carries that are read without having been set, in SASS and in PTX, and those that the compiler has mixed up."""
+"""Find carries that are read but not set, in SASS and in PTX, and chains that the compiler has broken up."""
 
 import itertools
 import re
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
+from warplens.analysis.solver import reachable
 from warplens.checks.static.hazards import Problem
 from warplens.program.source import Frames
 from warplens.readers import ptx_functions
@@ -21,12 +22,15 @@ _READS_CARRY = re.compile(r"(?:addc|subc|madc)\.")
 
 
 class PtxProblem(NamedTuple):
+    """A problem that was found in the PTX, and so has source lines but no instruction yet."""
+
     message: str
     remedy: str
     frames: Frames
 
 
 def lost_in_sass(facts: Facts) -> Iterator[Problem]:
+    """Yield each instruction that reads a carry which some path has not set."""
     for index, meaning in facts.semantics.items():
         for register in dict.fromkeys(meaning.carries_in):
             sources = facts.carry_producers.of.get(index, {}).get(register, frozenset())
@@ -37,9 +41,9 @@ def lost_in_sass(facts: Facts) -> Iterator[Problem]:
 
 
 def lost_in_ptx(ptx: str, kernel: str) -> Iterator[PtxProblem]:
-    """Each PTX instruction of a kernel, or of a function that it calls, whose carry some path does not set.
+    """Yield each PTX statement of a kernel, or of a function that it calls, whose carry some path does not set.
 
-    The machine code may hide this, if the predicate that gets the carry happens to be written for another reason.
+    The machine code may hide this, if the predicate that holds the carry happens to be written for another reason.
     """
     for function in _functions_with_carries(ptx, kernel):
         for position in _readers_after(function, 0, from_entry=True):
@@ -49,9 +53,9 @@ def lost_in_ptx(ptx: str, kernel: str) -> Iterator[PtxProblem]:
 
 
 def moved_in_ptx(ptx: str, kernel: str) -> Iterator[PtxProblem]:
-    """Pairs of `asm` statements that the compiler has parted, so that the second takes another statement's carry."""
+    """Yield the pairs of `asm` statements that the compiler has separated, so that the second takes another carry."""
     for function in _functions_with_carries(ptx, kernel):
-        for setter, reader, other in _parted(function):
+        for setter, reader, other in _broken_chains(function):
             message = (
                 f"in the PTX, the compiler has parted `{reader}` from {_with_lines(ptx, setter)}, "
                 f"and it takes the carry of {_with_lines(ptx, other)} instead"
@@ -60,6 +64,7 @@ def moved_in_ptx(ptx: str, kernel: str) -> Iterator[PtxProblem]:
 
 
 def _functions_with_carries(ptx: str, kernel: str) -> list[Function]:
+    """Return the kernel and the functions that it calls, or nothing if the PTX never reads a carry."""
     return list(ptx_functions.module(ptx).reached_from(kernel)) if _READS_CARRY.search(ptx) else []
 
 
@@ -68,40 +73,44 @@ def _frames(ptx: str, statement: Statement) -> Frames:
 
 
 def _with_lines(ptx: str, statement: Statement) -> str:
-    """Such statements are mostly in functions of one line, so the caller matters too."""
+    """Quote a statement with its line and its caller's, since carry statements are mostly in one-line functions."""
     lines = " from ".join(map(str, _frames(ptx, statement)[:2]))
     return f"`{statement}` ({lines})" if _has_line(statement) else f"`{statement}`"
 
 
 def _has_line(statement: Statement) -> bool:
-    """The compiler gives line 0 to what it lifts out of a loop or a branch."""
+    """Whether a statement has a source line. The compiler gives line 0 to what it hoists out of a loop or a branch."""
     return bool(statement.places) and all(place.line for place in statement.places)
 
 
-def _readers_after(function: Function, start: int, from_entry: bool = False) -> Iterator[int]:
-    """Follow every path until it sets the carry. A guarded instruction sets it for those under the same guard."""
-    waiting = [(start, "")] if from_entry else [(position, "") for position in function.successors(start)]
-    seen = set()
-    reported = set()
-    while waiting and function.statements:
-        position, set_under = place = waiting.pop()
-        if place in seen:
-            continue
-        seen.add(place)
+def _readers_after(function: Function, start: int, from_entry: bool = False) -> list[int]:
+    """Return the statements that can read the carry as it is after `start`, or on entry, in the order of discovery.
+
+    Each path is followed until it sets the carry. A guarded statement sets it only for those under the same guard.
+    """
+    readers: dict[int, None] = {}
+
+    def follow(place: tuple[int, str]) -> list[tuple[int, str]]:
+        position, set_under = place
         guard, opcode, *_ = function.statements[position]
-        if _READS_CARRY.match(opcode) and not (guard and guard == set_under) and position not in reported:
-            reported.add(position)
-            yield position
+        if _READS_CARRY.match(opcode) and not (guard and guard == set_under):
+            readers[position] = None
         if ".cc" in opcode:
             is_other_side = set_under and guard != set_under and guard.lstrip("@!") == set_under.lstrip("@!")
             if not guard or is_other_side:
-                continue
+                return []
             set_under = guard
-        waiting += [(following, set_under) for following in function.successors(position)]
+        return [(following, set_under) for following in function.successors(position)]
+
+    if function.statements:
+        reachable([(position, "") for position in ([start] if from_entry else function.successors(start))], follow)
+    return list(readers)
 
 
-def _parted(function: Function) -> Iterator[tuple[Statement, Statement, Statement]]:
-    """A statement that sets a carry, the one that was to read it, and the one whose carry that gets."""
+def _broken_chains(function: Function) -> Iterator[tuple[Statement, Statement, Statement]]:
+    """Yield each broken chain: the statement that sets a carry, its intended reader, and the setter that it reads
+    instead.
+    """
     statements = function.statements
     readers = {i: list(_readers_after(function, i)) for i, each in enumerate(statements) if ".cc" in each.opcode}
     setters: dict[int, list[int]] = {}
@@ -117,14 +126,14 @@ def _parted(function: Function) -> Iterator[tuple[Statement, Statement, Statemen
         reader = statements[position]
         if not (reader.asm and reader.places) or any(statements[source].asm == reader.asm for source in sources):
             continue
-        lifted = [source for source in sources if not _has_line(statements[source])]
+        hoisted = [source for source in sources if not _has_line(statements[source])]
         in_loop = [source for source in sources if source > position]
-        if not _has_line(reader):  # It has been lifted, perhaps together with its own setter.
-            is_with_setter = lifted and readers[sources[0]][0] == position
-            meant = [] if is_with_setter or len(sources) > 1 else [i for i in unread if i > position]
-        else:  # It has been sunk, if what is written just before it sets a carry for nothing.
-            meant = [i for i in unread if statements[i].places == written_before.get(reader.places)]
-        if meant:
-            yield statements[meant[0]], reader, statements[sources[0]]
-        elif lifted and in_loop and _has_line(reader):  # Its setter has been lifted out of their loop.
-            yield statements[lifted[0]], reader, statements[in_loop[-1]]
+        if not _has_line(reader):  # The reader has been hoisted, perhaps together with its own setter.
+            is_with_setter = hoisted and readers[sources[0]][0] == position
+            intended = [] if is_with_setter or len(sources) > 1 else [i for i in unread if i > position]
+        else:  # The reader has been sunk if the statement before it in the source sets a carry that nothing reads.
+            intended = [i for i in unread if statements[i].places == written_before.get(reader.places)]
+        if intended:
+            yield statements[intended[0]], reader, statements[sources[0]]
+        elif hoisted and in_loop and _has_line(reader):  # The reader's setter has been hoisted out of their loop.
+            yield statements[hoisted[0]], reader, statements[in_loop[-1]]

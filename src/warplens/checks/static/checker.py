@@ -12,11 +12,12 @@ from warplens.program.source import Frames, own_line
 
 
 def _comes_from(frames: Frames, instruction: Instruction) -> bool:
-    """Whether the innermost lines are the same."""
+    """Whether an instruction's innermost source line is the innermost of `frames`."""
     return bool(frames and instruction.frames) and str(frames[0]) == str(instruction.frames[0])
 
 
 def check(kernel: KernelInfo, name: str, facts: Facts) -> list[Finding]:
+    """Return a kernel's static findings, ordered by address."""
     instructions = facts.code.instructions
     lost = list(carries.lost_in_sass(facts))
     problems = [
@@ -38,6 +39,7 @@ def check(kernel: KernelInfo, name: str, facts: Facts) -> list[Finding]:
 
 
 def _lost_only_in_ptx(kernel: KernelInfo, facts: Facts, in_sass: list[Problem]) -> Iterator[carries.PtxProblem]:
+    """Yield the carry problems of the kernel's PTX that the check of its machine code has not reported already."""
     if not kernel.ptx:
         return
     yield from carries.moved_in_ptx(kernel.ptx, kernel.name)
@@ -48,7 +50,7 @@ def _lost_only_in_ptx(kernel: KernelInfo, facts: Facts, in_sass: list[Problem]) 
 
 
 def _placed(problem: carries.PtxProblem, name: str, facts: Facts) -> Finding:
-    """At an instruction from its source line, and if there is one, at one that takes a carry."""
+    """Attach a PTX problem to an instruction from its source line, preferably one that reads a carry."""
     instructions = facts.code.instructions
     nearby = [index for index, instruction in enumerate(instructions) if _comes_from(problem.frames, instruction)]
 

@@ -1,4 +1,7 @@
-"""Instructions that no GPU can run. A listing that was edited by hand may hold them, and warplens would run them."""
+"""Find instructions that no GPU can run.
+
+A listing that was edited by hand may have them, and warplens would run them.
+"""
 
 from collections.abc import Iterator
 
@@ -19,6 +22,7 @@ _WIDEST_ALIGNMENT = 4
 
 
 def impossible(kernel: KernelInfo, facts: Facts) -> Iterator[Problem]:
+    """Yield the instructions that have misaligned or unallocated registers, too many constants, or no encoding."""
     unallocated = list(_unallocated(kernel, facts))
     for index, meaning in facts.semantics.items():
         yield from _misaligned(index, meaning)
@@ -31,7 +35,10 @@ def impossible(kernel: KernelInfo, facts: Facts) -> Iterator[Problem]:
 
 
 def _unencodable(kernel: KernelInfo, instruction: Instruction, index: int) -> Iterator[Problem]:
-    """Toolkits spell some instructions differently, so only what no spelling could mend is reported."""
+    """Report an instruction of a listing whose text or control word has no encoding.
+
+    Toolkits spell some instructions differently, so only a fault that no spelling could explain is reported.
+    """
     table = table_of(kernel.arch)
     if table is None or instruction.encoding is not None or instruction.symbolic or kernel.is_arch_inferred:
         return
@@ -44,6 +51,7 @@ def _unencodable(kernel: KernelInfo, instruction: Instruction, index: int) -> It
 
 
 def _misaligned(index: int, meaning: Semantics) -> Iterator[Problem]:
+    """Report each pair or group of registers that does not start at a multiple of its alignment."""
     for first, count in meaning.tuples:
         alignment = min(1 << count.bit_length() - 1, _WIDEST_ALIGNMENT)
         if first.number % alignment:
@@ -54,12 +62,15 @@ def _misaligned(index: int, meaning: Semantics) -> Iterator[Problem]:
 
 
 def _is_arithmetic(meaning: Semantics, traits: Trait) -> bool:
-    """Other instructions, shuffles among them, have short fields of their own for their numbers."""
+    """Whether an instruction only computes. Others, such as shuffles, have short fields of their own for immediates."""
     return Trait.CROSSBAR not in traits and all(isinstance(effect, Write) for effect in meaning.effects)
 
 
 def _unallocated(kernel: KernelInfo, facts: Facts) -> Iterator[Problem]:
-    """Each register is reported once. A separate function is allocated its registers when it is linked."""
+    """Report the first use of each register beyond those that the kernel is allocated.
+
+    Separately compiled functions are skipped, since they get their registers when they are linked.
+    """
     code = facts.code
     limits = {"UR": code.arch.uniform_registers}
     if kernel.registers and not any(Trait.REALLOCATES_REGISTERS in traits for traits in facts.traits):

@@ -17,7 +17,7 @@ _MAX_STALL = 15
 
 
 class Problem(NamedTuple):
-    """A finding, by the indices of its instructions."""
+    """A static finding that still refers to its instructions by index."""
 
     kind: str
     instruction: int
@@ -27,15 +27,17 @@ class Problem(NamedTuple):
 
 
 def names(registers: int) -> str:
+    """List the registers of a bit set."""
     return ", ".join(dict.fromkeys(map(str, members(registers))))
 
 
 def brief(instruction: Instruction) -> str:
+    """Name an instruction by its opcode and its address."""
     return f"the {instruction.form.opcode} at {instruction.address:#x}"
 
 
 def _why_read(facts: Facts, consumer: int, registers: int) -> str:
-    """An explanation, if an instruction's text does not show that it uses the registers."""
+    """Explain how an instruction uses some registers if its text does not show that. Otherwise return ""."""
     usage = facts.usages[consumer]
     if registers & (usage.reads | usage.writes):
         return ""
@@ -43,7 +45,10 @@ def _why_read(facts: Facts, consumer: int, registers: int) -> str:
 
 
 def missing_waits(facts: Facts) -> Iterator[Problem]:
-    """An operation that nothing waits for would be reported at every later use. Only the first in the listing is."""
+    """Yield the uses of a register that no wait protects from an operation of variable latency.
+
+    An operation that nothing waits for would be reported at every later use, so only the first use in the listing is.
+    """
     first: dict[tuple[object, int], Hazard] = {}
     for hazard in facts.scoreboards.hazards:
         before = first.setdefault((hazard.operation, hazard.registers), hazard)
@@ -59,10 +64,12 @@ def missing_waits(facts: Facts) -> Iterator[Problem]:
 
 
 def _distance(hazard: Hazard) -> tuple[bool, int]:
+    """A sort key that puts the uses after the operation first, and those reached round a loop last."""
     return hazard.consumer <= hazard.operation.instruction, hazard.consumer
 
 
 def _describe(facts: Facts, hazard: Hazard) -> tuple[str, str]:
+    """Return the cause of a missing wait, and its remedy."""
     earlier = facts.code.instructions[hazard.operation.instruction]
     registers = names(hazard.registers)
     if not hazard.operation.writes:
@@ -84,10 +91,12 @@ def _describe(facts: Facts, hazard: Hazard) -> tuple[str, str]:
 
 
 def short_distances(facts: Facts) -> Iterator[Distance]:
+    """Yield the pairs of a producer and a consumer that are fewer cycles apart than they need."""
     return (distance for distance in facts.stalls.distances() if distance.cycles < facts.stalls.needed(distance)[0])
 
 
 def short_stalls(facts: Facts) -> Iterator[Problem]:
+    """Yield the worst short stall of each instruction, then the waits and the accesses that come too early."""
     worst: dict[int, tuple[int, Distance]] = {}
     for distance in short_distances(facts):
         missing = facts.stalls.needed(distance)[0] - distance.cycles
@@ -115,9 +124,12 @@ def short_stalls(facts: Facts) -> Iterator[Problem]:
 
 
 def _early_accesses(facts: Facts) -> Iterator[Problem]:
-    """A barrier that defers its blocking lets the warp issue for some cycles more, before the others have arrived."""
+    """Yield the accesses that issue too soon after a `BAR.DEFER_BLOCKING`.
+
+    Such a barrier lets the warp issue for a few more cycles, before the other warps have arrived.
+    """
     instructions = facts.code.instructions
-    needed = 6 if facts.code.arch.number >= 80 else 5  # The least that compilers leave.
+    needed = 6 if facts.code.arch.number >= 80 else 5  # The fewest cycles that compilers leave.
     for index, barrier in enumerate(instructions):
         if Trait.BLOCK_BARRIER not in facts.traits[index] or "DEFER_BLOCKING" not in barrier.form.modifiers:
             continue
@@ -134,7 +146,10 @@ def _early_accesses(facts: Facts) -> Iterator[Problem]:
 
 
 def _early_waits(facts: Facts) -> Iterator[Problem]:
-    """A scoreboard takes a cycle to go up, so a wait in the very next one finds it still at zero."""
+    """Yield the waits in the cycle right after a scoreboard is set.
+
+    It takes a cycle to rise, so they find it at zero.
+    """
     instructions = facts.code.instructions
     for index, (setter, waiter) in enumerate(itertools.pairwise(instructions)):
         if not (setter.control and waiter.control and facts.code.follows_on(index)) or setter.control.stall != 1:

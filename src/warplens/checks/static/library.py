@@ -1,4 +1,4 @@
-"""Check many kernels without running them, here or on an executor."""
+"""Check many kernels without running them, in this process or on an executor."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,8 @@ _KERNELS_A_TASK = 64
 
 
 class Checked(NamedTuple):
+    """One kernel's static findings, and how much of its code the checks covered."""
+
     findings: list[Finding]
     coverage: Coverage
 
@@ -24,7 +26,10 @@ def _check(batch: Sequence[tuple[KernelInfo, str]]) -> list[Checked]:
 
 
 def check(kernels: Sequence[tuple[KernelInfo, str]], executor: Executor | None) -> Iterator[Checked]:
-    """Each kernel comes with its name. A task has kernels of one cubin, so that it carries only that one."""
+    """Check each (kernel, name) pair, in order.
+
+    Each task has kernels of one cubin, so only that cubin is sent with it.
+    """
     cubins = (list(group) for _, group in itertools.groupby(kernels, key=lambda item: id(item[0].data)))
     batches = [some[i : i + _KERNELS_A_TASK] for some in cubins for i in range(0, len(some), _KERNELS_A_TASK)]
     return itertools.chain.from_iterable(executor.map(_check, batches) if executor else map(_check, batches))

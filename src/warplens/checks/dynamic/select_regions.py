@@ -1,8 +1,9 @@
-"""Branches that only choose among values, just after a shuffle.
+"""Find *select regions*: branches just after a shuffle that only choose among values.
 
 In a reduction, the upper lanes take values from lanes that do not exist, and their results are dropped. The compiler
 may turn the comparison of such a value into a select or into branches, and neither does harm. So these branches are
-treated as a select is: if one is undefined, so is every register that is written on either side.
+treated like a select: an undefined condition is not reported, but makes every register undefined that is written on
+either side.
 """
 
 import itertools
@@ -15,20 +16,25 @@ from warplens.ir.effects import Action, Branch, Control, Effect, Write
 from warplens.isa import Trait
 from warplens.program.operands import Register
 
-DOUBT = Register("R", 0).hidden(3)
-"""All ones in the lanes for which a branch of the current choice was undefined."""
+UNDEFINED_BRANCH = Register("R", 0).hidden(3)
+"""A hidden register that is all ones in the lanes for which a branch of the current region had an undefined condition.
+"""
 _RECONVERGING = (Action.CONVERGE, Action.LEAVE_BARRIER)
 _LONGEST = 200
 
 
-class Choice(NamedTuple):
-    """Control enters only at `start`. A subroutine has none, since it goes on with its caller's doubt."""
+class SelectRegion(NamedTuple):
+    """A select region, and the registers that are written in it. Control enters it only at `start`.
+
+    A subroutine that a region calls has no `start`, since it keeps its caller's `UNDEFINED_BRANCH`.
+    """
 
     start: int | None
     written: tuple[Register, ...]
 
 
 def _is_harmless(effect: Effect, may_return: bool) -> bool:
+    """Whether an effect may occur in a select region: a branch, a reconvergence or a write of a lane's own register."""
     if isinstance(effect, Control):
         return effect.action in _RECONVERGING or may_return and effect.action is Action.RETURN
     if isinstance(effect, Write):
@@ -37,12 +43,16 @@ def _is_harmless(effect: Effect, may_return: bool) -> bool:
 
 
 def _targets(facts: Facts, index: int, of_calls: bool) -> list[int]:
+    """Return the indices that an instruction calls, or else those that it branches to."""
     branches = (effect for effect in facts.semantics[index].effects if isinstance(effect, Branch))
     return [facts.code.index_at.get(each.target, -1) for each in branches if each.is_call == of_calls]
 
 
 def _region(facts: Facts, start: int, is_subroutine: bool = False) -> range | None:
-    """From a branch to where all its paths have met, or from an entry to its last return, if they only compute."""
+    """Return the instructions from a branch to where its paths rejoin, or from a subroutine's entry to its last return.
+
+    Return None if they loop, are too many, or do anything but compute.
+    """
     index = start
     end = start + 1
     while index < end:
@@ -66,9 +76,12 @@ def _written(facts: Facts, indices: Iterable[int]) -> tuple[Register, ...]:
     return tuple(sorted({r for index in indices for r in facts.semantics[index].writes if r.file in ("R", "P")}))
 
 
-def find(facts: Facts) -> dict[int, Choice]:
-    """For each instruction that is part of one. That takes in the slow path of a division or a root."""
-    found: dict[int, Choice] = {}
+def find(facts: Facts) -> dict[int, SelectRegion]:
+    """Map each instruction of a select region to its region.
+
+    That includes the slow path of a division or a square root.
+    """
+    found: dict[int, SelectRegion] = {}
     sources: dict[int, list[int]] = {}
     for index, meaning in facts.semantics.items():
         for change in transfers(meaning):
@@ -86,7 +99,7 @@ def find(facts: Facts) -> dict[int, Choice]:
         entries = {entry for index in region for entry in _targets(facts, index, of_calls=True)}
         subroutines = [each for entry in entries if (each := _region(facts, entry, is_subroutine=True))]
         if len(subroutines) == len(entries):
-            found |= dict.fromkeys(region, Choice(start, _written(facts, itertools.chain(region, *subroutines))))
+            found |= dict.fromkeys(region, SelectRegion(start, _written(facts, itertools.chain(region, *subroutines))))
             for subroutine in subroutines:
-                found |= dict.fromkeys(subroutine, Choice(None, _written(facts, subroutine)))
+                found |= dict.fromkeys(subroutine, SelectRegion(None, _written(facts, subroutine)))
     return found
