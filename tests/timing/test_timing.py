@@ -220,7 +220,7 @@ SQUARES = """__global__ void k(unsigned* p, int turns, int growth) {
 
 
 @pytest.mark.parametrize(("blocks", "work"), [(256, 1000), (1000, 1000), (1000, 100_000), (9000, 1_500_000)])
-def test_a_sample_of_like_blocks_predicts_what_all_do(monkeypatch, blocks, work):
+def test_a_sample_of_similar_blocks_predicts_what_all_do(monkeypatch, blocks, work):
     monkeypatch.setattr(sampling, "ENOUGH_WORK", work)
     monkeypatch.setattr(sampling, "_WORTH_SAMPLING", 2)
     whole = cuda(SQUARES).time(blocks, 512, (np.zeros(blocks, "I"), 30, 0))
@@ -231,7 +231,7 @@ def test_a_sample_of_like_blocks_predicts_what_all_do(monkeypatch, blocks, work)
     assert sum(row.issued for row in part.instructions) == sum(row.issued for row in whole.instructions)
 
 
-def test_unlike_blocks_all_run_once(monkeypatch):
+def test_dissimilar_blocks_all_run_once(monkeypatch):
     monkeypatch.setattr(sampling, "ENOUGH_WORK", 1000)
     timing = cuda(SQUARES).time(1000, 64, (out := np.zeros(1000, "I"), 1, 1), sample=True)
     assert timing.run_blocks == 1000 and (out == 1).all()
@@ -249,7 +249,7 @@ def test_a_sample_reads_only_its_share_of_what_all_blocks_read(monkeypatch, work
     assert timing.run_blocks == 2 * sms and timing.roofline.dram_bytes == pytest.approx(4 << 16, rel=0.1)
 
 
-def test_advice_on_divergence_foretells_what_branching_by_warp_saves():
+def test_advice_on_divergence_predicts_what_branching_by_warp_saves():
     kernel = cuda("""__global__ void k(unsigned* p, int shift) {
       unsigned x = threadIdx.x;
       if (x >> shift & 1) { _Pragma("unroll 1") for (int i = 0; i < 99; i++) x = x * x + 1; }
@@ -291,7 +291,7 @@ TUNED = """__global__ void k(float* out, const float* in, int stride, int pitch,
         ((1, 33, 1), "atomics", 6, "same addresses"),
     ],
 )
-def test_advice_names_the_line_and_foretells_what_mending_it_saves(numbers, kind, line, words):
+def test_advice_names_the_line_and_predicts_what_fixing_it_saves(numbers, kind, line, words):
     def time(*numbers):
         return cuda(TUNED).time(256, 256, (np.zeros(1 << 16, "f"), np.zeros(1 << 21, "f"), *numbers), advice=True)
 

@@ -1,4 +1,4 @@
-"""What a kernel wastes, and how many cycles it takes when it is replayed without that."""
+"""Advice: find what a kernel wastes, and measure each cause by replaying the launch without it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,16 +12,22 @@ from warplens.timing.simulation import Simulation, Variation
 from warplens.timing.state import SCHEDULERS
 
 MOST_PLACES = 5
+"""The number of source lines for which a replay is made."""
 _WASTEFUL = 1.25
+"""An access is wasteful if it takes this many times the sectors or wavefronts that it needs."""
 _MANY_WAVES = 8
-_WORTH_SAYING = 0.02
-_FEWEST_LANES = 2  # Work that is left to one lane is meant to be serial.
-_TOLD_IF_COSTLY = ("atomics", "divergence", "occupancy", "last-wave")
+_LEAST_GAIN = 0.02
+"""The share of the time that a cause in `_ONLY_IF_COSTLY` must cost to be reported."""
+_FEWEST_LANES = 2  # A branch that leaves the work to one lane is serial on purpose.
+_ONLY_IF_COSTLY = ("atomics", "divergence", "occupancy", "last-wave")
 
 
 @dataclass(frozen=True)
 class Advice:
-    """`cycles` is what the launch would save if this alone were mended. Advice for the whole launch has no place."""
+    """One piece of advice. `cycles` is what the launch would save if this cause alone were removed.
+
+    Advice about the whole launch has no `address` and no `source`.
+    """
 
     kind: str
     message: str
@@ -32,7 +38,10 @@ class Advice:
 
 
 class _Cause(NamedTuple):
-    """`waste` is roughly the cycles of one SM's load-store unit, and only chooses the places to simulate."""
+    """A candidate for advice, with the `variation` that replays the launch without it.
+
+    `waste` is a rough estimate in cycles of one SM's load-store unit. It only decides which candidates are replayed.
+    """
 
     kind: str
     message: str
@@ -43,7 +52,10 @@ class _Cause(NamedTuple):
 
 
 def _by_line(simulation: Simulation, column: str) -> Iterator[list[int]]:
-    """The instructions with a count in a column of their traffic. Those with no source line stand alone."""
+    """Group by source line the instructions that have a count in a column of `Traffic`.
+
+    An instruction without a source line forms a group of its own.
+    """
     code = simulation.launch.executable.instructions
     lines: dict[object, list[int]] = defaultdict(list)
     for pc in np.flatnonzero(simulation.recorder.traffic[column]).tolist():
@@ -52,6 +64,7 @@ def _by_line(simulation: Simulation, column: str) -> Iterator[list[int]]:
 
 
 def _uncoalesced(simulation: Simulation) -> Iterator[_Cause]:
+    """Yield the lines whose global accesses touch more sectors than their bytes need."""
     traffic = simulation.recorder.traffic
     for line in _by_line(simulation, "global_requests"):
         if pcs := [pc for pc in line if traffic[pc]["sectors"] > _WASTEFUL * traffic[pc]["needed_sectors"]]:
@@ -67,6 +80,7 @@ def _uncoalesced(simulation: Simulation) -> Iterator[_Cause]:
 
 
 def _bank_conflicts(simulation: Simulation) -> Iterator[_Cause]:
+    """Yield the lines whose accesses to shared memory have bank conflicts."""
     traffic = simulation.recorder.traffic
     for line in _by_line(simulation, "wavefronts"):
         if pcs := [pc for pc in line if traffic[pc]["wavefronts"] > _WASTEFUL * traffic[pc]["needed_wavefronts"]]:
@@ -81,6 +95,7 @@ def _bank_conflicts(simulation: Simulation) -> Iterator[_Cause]:
 
 
 def _local_memory(simulation: Simulation) -> Iterator[_Cause]:
+    """Yield one cause for all of the kernel's traffic to local memory."""
     requests = simulation.recorder.traffic["local_requests"]
     if pcs := np.flatnonzero(requests).tolist():
         message = "registers spill, or an array is kept in local memory"
@@ -89,6 +104,7 @@ def _local_memory(simulation: Simulation) -> Iterator[_Cause]:
 
 
 def _atomics(simulation: Simulation) -> Iterator[_Cause]:
+    """Yield the lines with atomics, which may queue at the same addresses."""
     lanes = simulation.recorder.traffic["atomic_lanes"]
     for pcs in _by_line(simulation, "atomic_lanes"):
         message = "atomics wait for each other at the same addresses"
@@ -97,9 +113,10 @@ def _atomics(simulation: Simulation) -> Iterator[_Cause]:
 
 
 def _divergence(simulation: Simulation) -> Iterator[_Cause]:
+    """Yield the lines whose branches leave lanes idle."""
     traffic = simulation.recorder.traffic
-    for pcs in _by_line(simulation, "parted_issues"):
-        issues, idle = (traffic[name][pcs].sum() for name in ("parted_issues", "idle_lanes"))
+    for pcs in _by_line(simulation, "divergent_issues"):
+        issues, idle = (traffic[name][pcs].sum() for name in ("divergent_issues", "idle_lanes"))
         if WARP_SIZE * issues - idle >= _FEWEST_LANES * issues:
             message = f"the lanes of a warp part here, and {idle / issues:.3g} of them are idle until they meet again"
             remedy = "let neighbouring threads take the same way: sort the work, or branch by warp"
@@ -109,7 +126,8 @@ def _divergence(simulation: Simulation) -> Iterator[_Cause]:
             )
 
 
-def _of_the_launch(simulation: Simulation) -> Iterator[_Cause]:
+def _launch_causes(simulation: Simulation) -> Iterator[_Cause]:
+    """Yield the causes that concern the whole launch: low occupancy, and a partly empty last wave."""
     fit = simulation.occupancy
     wave = simulation.all_sms * fit.blocks
     blocks = simulation.launch.blocks
@@ -127,15 +145,18 @@ def _of_the_launch(simulation: Simulation) -> Iterator[_Cause]:
 
 
 def advise(simulation: Simulation) -> tuple[Advice, ...]:
-    """The largest gain comes first. Waste that was counted is told even if something else hides its cost."""
+    """Return the advice for a simulated launch, with the largest gain first.
+
+    Waste that was counted directly, such as bank conflicts, is reported even if another bottleneck hides its cost.
+    """
     code = simulation.launch.executable.instructions
     rules = (_uncoalesced, _bank_conflicts, _local_memory, _atomics, _divergence)
     places = [cause for rule in rules for cause in rule(simulation)]
     places.sort(key=lambda cause: -cause.waste)
     found = []
-    for cause in [*places[:MOST_PLACES], *_of_the_launch(simulation)]:
+    for cause in [*places[:MOST_PLACES], *_launch_causes(simulation)]:
         gain = max(round(simulation.cycles - simulation.varied(cause.variation).cycles), 0)
-        if gain < _WORTH_SAYING * simulation.cycles and cause.kind in _TOLD_IF_COSTLY:
+        if gain < _LEAST_GAIN * simulation.cycles and cause.kind in _ONLY_IF_COSTLY:
             continue
         at = None if cause.pc is None else code[cause.pc]
         source = str(at.source) if at and at.source else None

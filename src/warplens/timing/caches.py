@@ -1,6 +1,7 @@
 """The timing model's memory system: L1, L2 and DRAM.
 
-Each part is a queue: it is busy until some time, and a request moves that time on.
+Each part is a queue: it is busy until some time, and each request moves that time later. A parameter named `number` is
+a line's address divided by its size, and `sectors` is a 4-bit mask of the line's sectors. Times are in ticks.
 """
 
 from warplens.native.intrinsics import lowest, popcount
@@ -13,22 +14,23 @@ from warplens.timing.state import (
     Cache,
     CacheLine,
     CostKind,
+    GpuResource,
     InstructionCost,
     Model,
-    Resource,
     Sm,
     WarpSlot,
 )
 from warplens.timing.trace import DENSE, KIND_MASK, LINE_SHIFT, LOCAL_LINES, SECTOR_SHIFT, WEIGHT_SHIFT, RequestKind
 from warplens.tracing.counting import SECTOR_BYTES
 
-_PAGE_SHIFT = 14  # Lines in a page of 2 MB.
+_PAGE_SHIFT = 14  # A page of 2 MB has 2**14 lines.
 _ROW_SHIFT = 5
 _MOST_DOUBLINGS = 8
 
 
 @native
-def _once(cache: Cache, number: int, time: int, miss: int) -> int:
+def _simple_lookup(cache: Cache, number: int, time: int, miss: int) -> int:
+    """Look up a line in a cache with a fixed `miss` penalty, and return when the line is available."""
     line = find(cache, number)
     if not line.sectors:
         line.sectors = 1
@@ -38,22 +40,24 @@ def _once(cache: Cache, number: int, time: int, miss: int) -> int:
 
 @native
 def constant(model: Model, sm: Sm, number: int, time: int) -> int:
-    return _once(sm.constants, number, time, model.parameters.constant_miss)
+    """Return when a line of constant memory is available to an SM."""
+    return _simple_lookup(sm.constants, number, time, model.parameters.constant_miss)
 
 
 @native
 def _dram(model: Model, cost: int, time: int) -> int:
+    """Queue a transfer that occupies DRAM for `cost`, and return when it is done."""
     model.dram_free = max(model.dram_free, model.now) + cost
-    model.busy[Resource.dram] += cost
+    model.busy[GpuResource.dram] += cost
     return max(model.dram_free, time)
 
 
 @native
 def _dram_latency(model: Model, number: int, time: int) -> int:
-    """It has a long tail, which is what a load of many lines waits for. The lines of 4 KB fare alike.
+    """Return the latency of a DRAM read. Its distribution has a long tail, which a load of many lines waits for.
 
-    Every second is one spread early, every fourth on time, every eighth one spread late, and so on. The first is on
-    time.
+    The draws are deterministic: every second is one `dram_spread` early, every fourth on time, every eighth one spread
+    late, and so on. The first is on time. Lines in the same 4 KB share a draw while it is in flight.
     """
     row = find(model.rows, number >> _ROW_SHIFT)
     if row.ready <= time:
@@ -66,14 +70,14 @@ def _dram_latency(model: Model, number: int, time: int) -> int:
 
 @native
 def _occupy_l2(model: Model, cost: int) -> None:
-    """Afterwards `Model.l2_free` is when the request was served."""
+    """Queue a request that occupies L2 for `cost`. Afterwards `Model.l2_free` is the time when it was served."""
     model.l2_free = max(model.l2_free, model.now) + cost
-    model.busy[Resource.l2] += cost
+    model.busy[GpuResource.l2] += cost
 
 
 @native
 def _fill(model: Model, number: int, sectors: int, time: int) -> CacheLine:
-    """Bring into L2 those that are not there. DRAM gives pairs of sectors."""
+    """Read into L2 those of a line's sectors that are missing, and return the line. DRAM delivers pairs of sectors."""
     parameters = model.parameters
     line = find(model.l2, number)
     if sectors & ~line.sectors:
@@ -81,7 +85,7 @@ def _fill(model: Model, number: int, sectors: int, time: int) -> CacheLine:
         sectors |= sectors >> 1 & 5 | sectors << 1 & 10
         count = popcount(sectors & ~line.sectors)
         model.read_sectors += count
-        time = _once(model.pages, number >> _PAGE_SHIFT, time, parameters.translation_miss)
+        time = _simple_lookup(model.pages, number >> _PAGE_SHIFT, time, parameters.translation_miss)
         time = _dram(model, count * parameters.dram_read_interval, time)
         line.ready = max(line.ready, time + _dram_latency(model, number, time))
         line.sectors |= sectors
@@ -90,7 +94,11 @@ def _fill(model: Model, number: int, sectors: int, time: int) -> CacheLine:
 
 @native
 def _write_l2(model: Model, number: int, sectors: int, time: int) -> None:
-    """A sector that is never wholly written is read first. Once L2 has no room for more, as much goes back to DRAM."""
+    """Write sectors to L2.
+
+    A sector that the launch never writes in full is first read from DRAM. Once L2 has no room for more dirty data, each
+    new sector causes one to be written back.
+    """
     line = find(model.l2, number)
     count = popcount(sectors & ~line.sectors)
     if not count:
@@ -110,35 +118,37 @@ def _write_l2(model: Model, number: int, sectors: int, time: int) -> None:
 
 @native
 def _read_l2(model: Model, sm: Sm, number: int, sectors: int, time: int) -> int:
+    """Return when sectors that an SM reads from L2 arrive. The read may join one that a neighbour has in flight."""
     parameters = model.parameters
     gpc = sm.gpc
-    asked = find(sm.asked, number)
-    has_lapsed = asked.ready <= time or asked.busy + parameters.joining_window <= time
-    if has_lapsed or sectors & asked.sectors and asked.work >= parameters.most_readers:
-        asked.sectors = 0
-        asked.work = CYCLE
-        asked.busy = time
-    fresh = sectors & ~asked.sectors
+    in_flight = find(sm.in_flight, number)
+    has_lapsed = in_flight.ready <= time or in_flight.busy + parameters.joining_window <= time
+    if has_lapsed or sectors & in_flight.sectors and in_flight.work >= parameters.most_readers:
+        in_flight.sectors = 0
+        in_flight.work = CYCLE
+        in_flight.busy = time
+    fresh = sectors & ~in_flight.sectors
     if fresh:
         _occupy_l2(model, popcount(fresh) * parameters.l2_read_interval)
         far = _fill(model, number, fresh, time)
-        asked.sectors |= fresh
-        asked.ready = max(asked.ready, max(max(model.l2_free, time), far.ready))
+        in_flight.sectors |= fresh
+        in_flight.ready = max(in_flight.ready, max(max(model.l2_free, time), far.ready))
     else:
-        asked.work += CYCLE
+        in_flight.work += CYCLE
     cost = popcount(sectors) * parameters.gpc_read_interval
     gpc.free = max(gpc.free, model.now) + cost
     gpc.busy += cost
     cost = max(popcount(sectors) * parameters.port_read_interval, parameters.port_read_request)
     sm.port_in = max(sm.port_in, time) + cost
-    sm.busy[Resource.l2_port] += cost
-    return max(max(sm.port_in, gpc.free), asked.ready) + parameters.l2_latency
+    sm.busy[GpuResource.l2_port] += cost
+    return max(max(sm.port_in, gpc.free), in_flight.ready) + parameters.l2_latency
 
 
 @native
-def _load(model: Model, sm: Sm, step: InstructionCost, number: int, sectors: int, time: int) -> int:
+def _load(model: Model, sm: Sm, instruction: InstructionCost, number: int, sectors: int, time: int) -> int:
+    """Return when a load's sectors arrive from L1, which fetches the missing ones from L2."""
     near = find(sm.l1, number)
-    missing = sectors if step.skips_l1 else sectors & ~near.sectors
+    missing = sectors if instruction.skips_l1 else sectors & ~near.sectors
     if missing:
         near.sectors |= missing
         near.ready = max(near.ready, _read_l2(model, sm, number, missing, time))
@@ -147,36 +157,39 @@ def _load(model: Model, sm: Sm, step: InstructionCost, number: int, sectors: int
 
 @native
 def _slice(number: int) -> int:
-    """Each aligned KB has two slices of L2, which take turns by 256 bytes."""
+    """Return the slice of L2 that holds a line. Each aligned KB has two slices, which alternate every 256 bytes."""
     return ((number >> 3) * 2 + (number >> 1 & 1) + ((number >> _PAGE_SHIFT) * SCATTER >> 40 & 0xFFFF)) % SLICES
 
 
 @native
-def _atomic(model: Model, step: InstructionCost, request: int, time: int) -> int:
-    """A slice does one pass over a sector at a time. Sums in floating point also wait for the one before."""
+def _atomic(model: Model, instruction: InstructionCost, request: int, time: int) -> int:
+    """Queue an atomic at its slice of L2, and return when it is done.
+
+    A slice makes one pass over one sector at a time. A floating-point sum also waits for the one before it.
+    """
     parameters = model.parameters
     number = request >> LINE_SHIFT
     sectors = request >> SECTOR_SHIFT & 15
     passes = request >> WEIGHT_SHIFT & DENSE - 1
     line = _fill(model, number, sectors, time)
-    if step.is_ideal:
+    if instruction.is_ideal:
         return line.ready
     interval = parameters.atomic_interval if request >> WEIGHT_SHIFT & DENSE else parameters.atomic_pass_interval
     cost = max(passes * interval, parameters.atomic_pass_interval)
     unit = model.slices[_slice(number)]
     unit.free = max(unit.free, model.now) + cost
     unit.busy += cost
-    if step.is_floating:
+    if instruction.is_floating:
         cost = max(cost, passes // popcount(sectors) * parameters.atomic_clash_interval)
     line.work += cost
     line.busy = max(line.busy, max(model.now, line.ready)) + cost
-    model.busy[Resource.atomics] = max(model.busy[Resource.atomics], max(line.work, unit.busy))
+    model.busy[GpuResource.atomics] = max(model.busy[GpuResource.atomics], max(line.work, unit.busy))
     return max(line.busy, unit.free)
 
 
 @native
-def _store(model: Model, sm: Sm, step: InstructionCost, request: int, time: int) -> int:
-    """Also an atomic. It returns when L2 has done it."""
+def _store(model: Model, sm: Sm, instruction: InstructionCost, request: int, time: int) -> int:
+    """Send a store or an atomic to L2, and return when L2 has performed it."""
     parameters = model.parameters
     sectors = request >> SECTOR_SHIFT & 15
     count = popcount(sectors)
@@ -186,10 +199,10 @@ def _store(model: Model, sm: Sm, step: InstructionCost, request: int, time: int)
     _occupy_l2(model, max(count * interval, parameters.l2_write_request))
     cost = max(count * parameters.port_write_interval, parameters.port_write_request)
     sm.port_out = max(sm.port_out, time) + cost
-    sm.busy[Resource.l2_port] += cost
+    sm.busy[GpuResource.l2_port] += cost
     done = sm.port_out
     if is_atomic:
-        done = max(done, _atomic(model, step, request, time))
+        done = max(done, _atomic(model, instruction, request, time))
     else:
         _write_l2(model, request >> LINE_SHIFT, sectors, time)
     done = max(done, model.l2_free)
@@ -198,8 +211,8 @@ def _store(model: Model, sm: Sm, step: InstructionCost, request: int, time: int)
 
 
 @native
-def copy(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: int, time: int) -> int:
-    """Give the copy unit a bulk copy's requests, and return when it is complete. They go round L1."""
+def copy(model: Model, sm: Sm, slot: WarpSlot, instruction: InstructionCost, count: int, time: int) -> int:
+    """Give a bulk copy's requests to the copy unit, and return when the copy is complete. They bypass L1."""
     done = time
     for place in range(slot.entry - count, slot.entry):
         request = model.trace[place]
@@ -207,36 +220,38 @@ def copy(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: int
         if kind == RequestKind.LOAD:
             done = max(done, _read_l2(model, sm, request >> LINE_SHIFT, request >> SECTOR_SHIFT & 15, time))
         elif kind == RequestKind.STORE or kind == RequestKind.ATOMIC:
-            done = max(done, _store(model, sm, step, request, time))
+            done = max(done, _store(model, sm, instruction, request, time))
     return done + model.parameters.bulk_latency
 
 
 @native
 def _remote(model: Model, sm: Sm, wavefronts: int, time: int) -> int:
+    """Return when an access to another block's shared memory is complete."""
     cost = wavefronts * model.parameters.remote_interval
     sm.port_out = max(sm.port_out, time) + cost
-    sm.busy[Resource.l2_port] += cost
+    sm.busy[GpuResource.l2_port] += cost
     return sm.port_out + model.parameters.remote_latency
 
 
 @native
 def _coalesced(request: int, sectors: int) -> int:
-    """As if it were for that many whole sectors."""
+    """Rewrite a request as one for that many whole sectors, up to a full line."""
     count = min(sectors, 4)
     shape = (1 << count) - 1 << SECTOR_SHIFT | SECTOR_BYTES * count << WEIGHT_SHIFT
     return request >> LINE_SHIFT << LINE_SHIFT | shape | request & KIND_MASK
 
 
 @native
-def serve(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: int, time: int) -> int:
-    """Give the load-store unit an instruction's requests, and return when its results arrive."""
+def serve(model: Model, sm: Sm, slot: WarpSlot, instruction: InstructionCost, count: int, time: int) -> int:
+    """Give an instruction's `count` requests to the load-store unit, and return when its results arrive."""
     parameters = model.parameters
     start = max(sm.load_store, time)
-    done = start + step.latency
+    done = start + instruction.latency
     cost = 0
     in_banks = 0
     loaded = 0
-    ideal_sectors = -1  # Those that are left, if the access is taken to be coalesced.
+    # When the access is replayed as if it were coalesced, this counts the sectors that it still needs.
+    ideal_sectors = -1
     for place in range(slot.entry - count, slot.entry):
         request = model.trace[place]
         kind = request & KIND_MASK
@@ -249,19 +264,20 @@ def serve(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: in
             slot.stores = max(slot.stores, sm.port_out)
             continue
         if kind == RequestKind.SHARED or kind >= RequestKind.UPDATE:
-            wavefronts = 1 if kind != RequestKind.SHARED else number if step.is_ideal else weight
-            if step.kind == CostKind.COPY:  # Its data passes through the banks once, on the way in.
+            wavefronts = 1 if kind != RequestKind.SHARED else number if instruction.is_ideal else weight
+            # An asynchronous copy's data passes through the banks only once, as it arrives.
+            if instruction.kind == CostKind.COPY:
                 in_banks = wavefronts * parameters.wavefront_interval
                 continue
             cost += wavefronts * parameters.wavefront_interval
             done = max(done, start + cost + parameters.shared_latency)
             continue
-        if kind == RequestKind.SHAPE:
-            if not step.is_ideal and step.kind != CostKind.COPY:
+        if kind == RequestKind.PATTERN:
+            if not instruction.is_ideal and instruction.kind != CostKind.COPY:
                 in_banks = weight * parameters.wavefront_interval
-            ideal_sectors = number if step.is_ideal else -1
+            ideal_sectors = number if instruction.is_ideal else -1
             continue
-        if not ideal_sectors or step.is_ideal and number >= LOCAL_LINES:
+        if not ideal_sectors or instruction.is_ideal and number >= LOCAL_LINES:
             continue
         if ideal_sectors > 0:
             request = _coalesced(request, ideal_sectors)
@@ -269,18 +285,18 @@ def serve(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: in
         sectors = request >> SECTOR_SHIFT & 15
         cost += max(parameters.tag_interval, popcount(sectors) * parameters.wavefront_interval // 4)
         if kind == RequestKind.LOAD:
-            loaded = max(loaded, _load(model, sm, step, number, sectors, start + cost))
+            loaded = max(loaded, _load(model, sm, instruction, number, sectors, start + cost))
         elif kind == RequestKind.LOCAL_STORE:
             line = find(sm.l1, number)
             line.sectors = line.sectors | sectors
             line.ready = max(line.ready, start)
         else:
-            slot.stores = max(slot.stores, _store(model, sm, step, request, start + cost))
+            slot.stores = max(slot.stores, _store(model, sm, instruction, request, start + cost))
             done = max(done, slot.stores + parameters.atomic_latency if kind == RequestKind.ATOMIC else 0)
-    if loaded:  # A warp's loads pass through the banks in order, once their data is there.
+    if loaded:  # A warp's loads pass through the banks in order, once their data has arrived.
         slot.loaded = max(slot.loaded, loaded) + in_banks
         done = max(done, slot.loaded)
-    cost = max(max(cost, in_banks), step.interval)
+    cost = max(max(cost, in_banks), instruction.interval)
     sm.load_store = start + cost
-    sm.busy[Resource.load_store] += cost
+    sm.busy[GpuResource.load_store] += cost
     return max(done, start + in_banks)

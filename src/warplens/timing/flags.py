@@ -1,7 +1,8 @@
 """Record what warps wait for: mbarriers, words that a loop polls, and a cluster's barrier.
 
-Each has a count of updates. A wait is recorded with the count that it needs, which the host had reached when the wait
-ended. The host's order is one that a GPU could take, so a replay that waits for those counts comes to an end.
+Polled words and cluster barriers are called *flags* here. Each mbarrier and flag has a count of its updates. A wait is
+recorded with the count that it needs, which is the count that the host had reached when the wait ended. The host's
+order is one that a GPU could take, so a replay that waits for those counts always terminates.
 """
 
 from warplens.ir.effects import Space
@@ -27,7 +28,7 @@ from warplens.timing.trace import (
 
 @native
 def log_mbarrier(log: Log, warp: Warp, lanes: int, space: int, use: int) -> None:
-    """Lanes that update one mbarrier together count once."""
+    """Record a wait for an mbarrier, or an update of one. Lanes that update the same mbarrier together count once."""
     own = block_number(warp)
     previous = -1
     for lane in bits(lanes):
@@ -45,18 +46,20 @@ def log_mbarrier(log: Log, warp: Warp, lanes: int, space: int, use: int) -> None
 
 @native
 def _flag(key: int) -> int:
-    """Two that get the same number make a wait longer, but not endless."""
+    """Hash a key to a flag's number. A collision can make a wait longer, but not endless."""
     return (key * SCATTER >> 32) % FLAGS & FLAGS - 1
 
 
 @native
 def _flag_at(warp: Warp, lane: int, in_shared: int) -> int:
+    """Return the flag for the word that a lane accesses. Words of shared memory are distinguished by their block."""
     word = warp.worker.hosts[lane] >> 2
     return _flag(word + (block_number(warp) + 1 << 40) if in_shared >> lane & 1 else word)
 
 
 @native
 def _set(log: Log, own: WarpLog, flag: int) -> None:
+    """Record an update of a flag."""
     log.flags[flag].updates += 1
     own.last_set = flag
     add_request(log, RequestKind.SET, flag, 0, 0)
@@ -64,6 +67,7 @@ def _set(log: Log, own: WarpLog, flag: int) -> None:
 
 @native
 def _poll(log: Log, own: WarpLog, flag: int) -> None:
+    """Record a poll of a flag, with its current count. `end_wait` corrects that later."""
     own.failed_at = own.polled_at if own.poll else -1
     own.polled_at = log.flags[flag].updates
     own.flag = flag
@@ -72,48 +76,51 @@ def _poll(log: Log, own: WarpLog, flag: int) -> None:
 
 
 @native
-def log_flags(log: Log, warp: Warp, step: InstructionCost, traffic: Traffic, lanes: int, in_shared: int) -> None:
-    """An access that polls, or that may end a wait. A plain store is taken for the latter only if one lane makes it.
+def log_flags(log: Log, warp: Warp, instruction: InstructionCost, traffic: Traffic, lanes: int, in_shared: int) -> None:
+    """Record an access that polls a flag, or that may end another warp's wait.
 
-    Lanes that poll several words, or that compete for a lock, go round as they did on the host.
+    A plain store counts as an update only if a single lane makes it. If lanes poll several words, or compete for a
+    lock, no poll is recorded, and the loop is replayed as often as it ran on the host.
     """
     own = warp_log(log, warp)
-    if step.is_wait:
+    if instruction.is_wait:
         flag = _flag_at(warp, lowest(lanes), in_shared)
         for lane in bits(lanes):
-            if _flag_at(warp, lane, in_shared) != flag or step.is_marked and lane != lowest(lanes):
+            if _flag_at(warp, lane, in_shared) != flag or instruction.is_strong and lane != lowest(lanes):
                 traffic.polls_several = True
                 return
         _poll(log, own, flag)
-    elif step.is_marked or not lanes & lanes - 1:
+    elif instruction.is_strong or not lanes & lanes - 1:
         for lane in bits(lanes):
             _set(log, own, _flag_at(warp, lane, in_shared))
 
 
 @native
-def log_cluster_barrier(log: Log, warp: Warp, step: InstructionCost) -> None:
+def log_cluster_barrier(log: Log, warp: Warp, instruction: InstructionCost) -> None:
+    """Record an arrival at a cluster's barrier as an update of a flag, or a wait for it as a poll."""
     flag = _flag(-1 - warp.block.cluster)
-    if step.kind == CostKind.CLUSTER_ARRIVAL:
+    if instruction.kind == CostKind.CLUSTER_ARRIVAL:
         _set(log, warp_log(log, warp), flag)
     else:
         _poll(log, warp_log(log, warp), flag)
 
 
 @native
-def drop_failed_turn(log: Log, own: WarpLog) -> None:
-    """The warp polls again, so its trace goes back to before the last poll."""
+def drop_failed_poll(log: Log, own: WarpLog) -> None:
+    """Cut a warp's trace back to before its last poll, because it is polling again."""
     own.tail = own.before_poll
     log.words[own.tail] &= (1 << NEXT_SHIFT) - 1
 
 
 @native
-def end_wait(log: Log, warp: Warp, own: WarpLog, step: InstructionCost) -> None:
-    """Put in the last poll the count that it needed. By now the host's may be higher."""
+def end_wait(log: Log, warp: Warp, own: WarpLog, instruction: InstructionCost) -> None:
+    """Finish a warp's wait: store in its last poll the count that it needed. The host's count may be higher by now."""
     flag = log.flags[own.flag]
     needed = own.polled_at
-    if step.kind == CostKind.CLUSTER_WAIT:  # Warps that have exited do not arrive.
+    if instruction.kind == CostKind.CLUSTER_WAIT:  # Warps that have exited never arrive.
         needed = min(flag.updates, warp.cluster_arrivals * log.warps * warp.worker.launch.cluster_blocks)
-    elif own.last_set == own.flag and 0 <= own.failed_at < flag.passed_at:  # A barrier: the first through tells.
+    # This is a software barrier, so the first warp to pass it showed the count that is needed.
+    elif own.last_set == own.flag and 0 <= own.failed_at < flag.passed_at:
         needed = flag.passed_at
     else:
         flag.passed_at = needed

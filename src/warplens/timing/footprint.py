@@ -1,4 +1,4 @@
-"""What a whole trace reads and writes, which a replay can't tell as it goes."""
+"""Find what a whole trace reads and writes, which a replay cannot know while it is under way."""
 
 from warplens.native.intrinsics import popcount
 from warplens.native.marks import native
@@ -20,9 +20,10 @@ from warplens.tracing.counting import SECTOR_BYTES
 
 @native
 def collect(log: Log, lines: Cache, kind: int, start: int) -> int:
-    """Put in `lines` the loads, or the stores of partial sectors, from a place of the trace on.
+    """Enter in `lines` the trace's requests of one `kind` from position `start` on. Return the number of new sectors.
 
-    A line's `work` is the bytes that were stored. It returns how many sectors were new.
+    All loads are entered, but only the stores that write part of a sector. A line's `work` gets the bytes that were
+    stored.
     """
     fresh = 0
     end = log.first_request

@@ -1,4 +1,4 @@
-"""The GPUs that can be modelled. Each is a data file, and may take what it does not give from another."""
+"""The GPUs that can be modelled. Each is a data file, which may take the parameters that it omits from another."""
 
 import functools
 import json
@@ -14,7 +14,7 @@ DEFAULT = "h100"
 
 @dataclass(frozen=True)
 class Gpu:
-    """It is `validated` if its predictions have been compared with the hardware."""
+    """The model of one GPU. It is `validated` if its predictions have been compared with the hardware."""
 
     title: str
     arch: Arch
@@ -27,11 +27,13 @@ def _names() -> list[str]:
 
 
 def for_arch(arch: Arch) -> str | None:
+    """Return the name of the modelled GPU that has this architecture, if there is one."""
     return next((name for name in _names() if named(name).arch.number == arch.number), None)
 
 
 @functools.cache
 def named(name: str) -> Gpu:
+    """Load a GPU's model."""
     known = _names()
     if name not in known:
         raise InputError(f"there is no model of the GPU {name!r}; expected one of {', '.join(known)}")

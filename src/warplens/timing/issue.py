@@ -1,9 +1,9 @@
-"""The timing model's main loop: it replays each warp's trace on the schedulers of an SM.
+"""The timing model's main loop, which replays each warp's trace on the schedulers of an SM.
 
-The loop is driven by events. When an instruction issues, the times of all its results are worked out at once, and so is
-the time when the warp's next one is ready. Each scheduler then sleeps until its soonest warp is, so idle cycles cost
-nothing. The invariant is that an SM's schedulers issue in order of time, and that the SMs keep within one stretch of
-each other, so that requests reach the shared caches in about the right order.
+The loop is driven by events. When an instruction issues, the times of all its results are computed at once, and so is
+the time when the warp's next instruction is ready. Each scheduler then sleeps until its earliest warp is ready, so idle
+cycles cost nothing. The invariant is that an SM's schedulers issue in order of time, and that the SMs stay within one
+quantum of each other, so that requests reach the shared caches in about the right order.
 """
 
 from warplens.native.marks import native
@@ -12,21 +12,22 @@ from warplens.timing import caches
 from warplens.timing.readiness import get_ready, signal, stall
 from warplens.timing.state import (
     BLOCK_SLOTS,
-    BOARDS,
     CYCLE,
     NEVER,
     PIPES,
     SCHEDULERS,
+    SCOREBOARD_SLOTS,
     SLOTS,
     CostKind,
+    GpuResource,
     InstructionCost,
     Model,
-    Resource,
     Sm,
     Stall,
     WarpSlot,
 )
 from warplens.timing.trace import (
+    CONVERGED,
     COUNT_SHIFT,
     EXECUTED,
     KIND_MASK,
@@ -35,7 +36,6 @@ from warplens.timing.trace import (
     NEXT_SHIFT,
     PC_MASK,
     SWITCHED,
-    WHOLE,
     RequestKind,
 )
 from warplens.timing.waits import (
@@ -48,17 +48,18 @@ from warplens.timing.waits import (
     release_if_stuck,
 )
 
-_STRETCH = 32 * CYCLE  # The SMs keep within this of each other.
+_QUANTUM = 32 * CYCLE  # No SM runs ahead of another by more than this.
 
 
 @native
 def _start_block(model: Model, sm: Sm, place: int, time: int) -> None:
+    """Start the next block of the launch, if there is one, in the block slot `place` of an SM."""
     if model.next_block == model.blocks:
         return
     block = sm.blocks[place]
     time = max(time, sm.dispatch)
     sm.dispatch = time + model.parameters.block_interval
-    sm.busy[Resource.block_launch] += model.parameters.block_interval
+    sm.busy[GpuResource.block_launch] += model.parameters.block_interval
     block.number = model.next_block
     block.alive = 0
     model.places[block.number] = sm.number * BLOCK_SLOTS + place + 1
@@ -75,8 +76,8 @@ def _start_block(model: Model, sm: Sm, place: int, time: int) -> None:
         slot.barrier = NO_BARRIER
         slot.longest = 0
         slot.reason = Stall.selected
-        for board in range(BOARDS):
-            slot.counts[board] = slot.latest[board] = 0
+        for scoreboard in range(SCOREBOARD_SLOTS):
+            slot.counts[scoreboard] = slot.latest[scoreboard] = 0
         sm.age[number] = block.number * SLOTS + warp
         block.alive += 1
         sm.alive += 1
@@ -86,15 +87,15 @@ def _start_block(model: Model, sm: Sm, place: int, time: int) -> None:
 
 
 @native
-def _spare(model: Model, slot: WarpSlot) -> None:
-    """Skip some of the arithmetic that only a part of the lanes do, as if full warps did it."""
-    spared = model.steps[slot.origin].spared
+def _skip_divergent_work(model: Model, slot: WarpSlot) -> None:
+    """Skip a share of the arithmetic that follows a divergent branch, to replay it as if full warps executed it."""
+    skipped_share = model.costs[slot.origin].skipped_share
     while True:
         entry = model.trace[slot.entry]
-        is_plain = model.steps[entry & PC_MASK].kind == CostKind.PLAIN and not entry >> COUNT_SHIFT & MOST_REQUESTS
-        if entry & WHOLE or not is_plain or not entry >> NEXT_SHIFT:
+        is_plain = model.costs[entry & PC_MASK].kind == CostKind.PLAIN and not entry >> COUNT_SHIFT & MOST_REQUESTS
+        if entry & CONVERGED or not is_plain or not entry >> NEXT_SHIFT:
             return
-        slot.credit += spared
+        slot.credit += skipped_share
         if slot.credit < CYCLE:
             return
         slot.credit -= CYCLE
@@ -102,47 +103,55 @@ def _spare(model: Model, slot: WarpSlot) -> None:
 
 
 @native
-def _execute(model: Model, sm: Sm, scheduler: int, slot: WarpSlot, step: InstructionCost, entry: int, time: int) -> int:
-    """Return the instruction's last request, or zero."""
+def _execute(
+    model: Model, sm: Sm, scheduler: int, slot: WarpSlot, instruction: InstructionCost, entry: int, time: int
+) -> int:
+    """Occupy an instruction's pipe, serve its requests and set its scoreboards. Return its last request, or zero."""
     parameters = model.parameters
     count = entry >> COUNT_SHIFT & MOST_REQUESTS
     done = time
     read = time
-    if step.pipe != Resource.load_store:
-        if step.backlog:
+    if instruction.pipe != GpuResource.load_store:
+        if instruction.backlog:
             done = max(time, sm.products_end[scheduler])
-            sm.products_end[scheduler] = done + step.interval
-        sm.gates[scheduler * PIPES + step.pipe] = done + step.interval - step.backlog
-        sm.busy[step.pipe] += step.interval * (step.pipe != Resource.issue)
-        done += step.latency if entry & EXECUTED else 0
-    else:  # Even if no lane's guard holds.
-        done = caches.serve(model, sm, slot, step, count, time)
+            sm.products_end[scheduler] = done + instruction.interval
+        sm.pipe_free[scheduler * PIPES + instruction.pipe] = done + instruction.interval - instruction.backlog
+        sm.busy[instruction.pipe] += instruction.interval * (instruction.pipe != GpuResource.issue)
+        done += instruction.latency if entry & EXECUTED else 0
+    else:  # The load-store unit is occupied even if no lane's guard holds.
+        done = caches.serve(model, sm, slot, instruction, count, time)
         read = sm.load_store
         for each in range(SCHEDULERS):
-            sm.gates[each * PIPES + step.pipe] = sm.load_store - parameters.queue_depth
-    if step.kind == CostKind.CONSTANT:
+            sm.pipe_free[each * PIPES + instruction.pipe] = sm.load_store - parameters.queue_depth
+    if instruction.kind == CostKind.CONSTANT:
         for place in range(count):
             line = model.trace[slot.entry - count + place] >> LINE_SHIFT + 3
-            done = max(done, caches.constant(model, sm, line, time) + step.latency + 2 * CYCLE * place)
-    elif step.kind == CostKind.COPY:
+            done = max(done, caches.constant(model, sm, line, time) + instruction.latency + 2 * CYCLE * place)
+    elif instruction.kind == CostKind.COPY:
         slot.copies = max(slot.copies, done)
-    elif step.kind == CostKind.COMMIT:
+    elif instruction.kind == CostKind.COMMIT:
         done = max(done, slot.copies)
     last = model.trace[slot.entry - 1] if count else 0
-    takes_effect = max(time, slot.copies) if step.after_copies else time
-    if step.kind == CostKind.BULK_COPY and entry & EXECUTED:
-        takes_effect = caches.copy(model, sm, slot, step, count, time)
-        if not step.uses_mbarrier:
+    takes_effect = max(time, slot.copies) if instruction.after_copies else time
+    if instruction.kind == CostKind.BULK_COPY and entry & EXECUTED:
+        takes_effect = caches.copy(model, sm, slot, instruction, count, time)
+        if not instruction.uses_mbarrier:
             slot.copies = max(slot.copies, takes_effect)
     if last & KIND_MASK >= RequestKind.UPDATE:
-        publish(model, sm, slot, step, count, takes_effect)
-    signal(slot, step.read_board, read + parameters.operand_read, False)
-    signal(slot, step.write_board, done, step.kind >= CostKind.GLOBAL and step.kind <= CostKind.COMMIT)
+        publish(model, sm, slot, instruction, count, takes_effect)
+    signal(slot, instruction.read_scoreboard, read + parameters.operand_read, False)
+    signal(
+        slot,
+        instruction.write_scoreboard,
+        done,
+        instruction.kind >= CostKind.GLOBAL and instruction.kind <= CostKind.COMMIT,
+    )
     return last
 
 
 @native
 def _retire(model: Model, sm: Sm, place: int, time: int) -> None:
+    """End a warp. If it was the last of its block, start another block in the same slot."""
     model.end = max(model.end, time)
     sm.alive -= 1
     sm.blocks[place].alive -= 1
@@ -156,17 +165,18 @@ def _retire(model: Model, sm: Sm, place: int, time: int) -> None:
 
 @native
 def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
+    """Issue the next instruction of the warp in slot `number`, account for its stalls, and prepare the one after it."""
     slot = sm.slots[number]
     scheduler = number % SCHEDULERS
     parameters = model.parameters
     entry = model.trace[slot.entry]
-    step = model.steps[slot.pc]
+    instruction = model.costs[slot.pc]
     pc = slot.pc
-    throttle = Stall.lg_throttle if step.kind == CostKind.GLOBAL else Stall.mio_throttle
-    gate = min(sm.gates[scheduler * PIPES + step.pipe], time)
-    stall(model, slot, gate, throttle if step.pipe == Resource.load_store else Stall.math_pipe_throttle)
+    throttle = Stall.lg_throttle if instruction.kind == CostKind.GLOBAL else Stall.mio_throttle
+    gate = min(sm.pipe_free[scheduler * PIPES + instruction.pipe], time)
+    stall(model, slot, gate, throttle if instruction.pipe == GpuResource.load_store else Stall.math_pipe_throttle)
     stall(model, slot, time, Stall.not_selected)
-    if not sm.number and model.event_count < model.event_room:
+    if not sm.number and model.event_count < model.event_capacity:
         event = model.events[model.event_count]
         event.time = time
         event.slot = number
@@ -176,13 +186,13 @@ def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
         event.warp = slot.warp
         model.event_count += 1
     stall(model, slot, time + CYCLE, Stall.selected)
-    request = _execute(model, sm, scheduler, slot, step, entry, time)
-    sm.free[scheduler] = sm.wake[scheduler] = time + CYCLE + step.bank_delay
-    sm.busy[Resource.issue] += CYCLE + step.bank_delay
+    request = _execute(model, sm, scheduler, slot, instruction, entry, time)
+    sm.free[scheduler] = sm.wake[scheduler] = time + CYCLE + instruction.bank_delay
+    sm.busy[GpuResource.issue] += CYCLE + instruction.bank_delay
     sm.last[scheduler] = number
     sm.ready[number] = NEVER
     if request & KIND_MASK == RequestKind.POLL and must_poll_again(model, request, time):
-        poll_again(model, sm, number, step, time)
+        poll_again(model, sm, number, instruction, time)
         return
     model.progress = time
     slot.entry = entry >> NEXT_SHIFT
@@ -190,23 +200,23 @@ def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
         _retire(model, sm, slot.block, time)
         return
     following = model.trace[slot.entry]
-    slot.origin = pc if entry & WHOLE else slot.origin
-    if model.steps[slot.origin].spared:
-        _spare(model, slot)
+    slot.origin = pc if entry & CONVERGED else slot.origin
+    if model.costs[slot.origin].skipped_share:
+        _skip_divergent_work(model, slot)
     slot.pc = model.trace[slot.entry] & PC_MASK
     slot.longest = 0
     slot.reason = Stall.selected
-    stall(model, slot, time + step.stall, Stall.wait)
+    stall(model, slot, time + instruction.stall, Stall.wait)
     stall(model, slot, sm.free[scheduler], Stall.dispatch_stall)
     if following & PC_MASK != pc + 1:
         switch = parameters.path_switch if following & SWITCHED else 0
         stall(model, slot, slot.since + parameters.taken_branch + switch, Stall.branch_resolving)
-    if step.kind == CostKind.FENCE and entry & EXECUTED:
+    if instruction.kind == CostKind.FENCE and entry & EXECUTED:
         stall(model, slot, max(slot.stores, time) + parameters.fence_latency, Stall.membar)
-    if step.kind == CostKind.CLUSTER_WAIT and entry & EXECUTED:
+    if instruction.kind == CostKind.CLUSTER_WAIT and entry & EXECUTED:
         stall(model, slot, time + parameters.cluster_latency, Stall.barrier)
-    if request & KIND_MASK == RequestKind.ARRIVAL and entry & EXECUTED and entry & WHOLE:
-        arrive(model, sm, number, step, request, time)
+    if request & KIND_MASK == RequestKind.ARRIVAL and entry & EXECUTED and entry & CONVERGED:
+        arrive(model, sm, number, instruction, request, time)
     elif request & KIND_MASK == RequestKind.WAIT:
         await_mbarrier(model, sm, number, request, time)
     else:
@@ -215,18 +225,21 @@ def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
 
 @native
 def _choose(model: Model, sm: Sm, scheduler: int) -> None:
-    """A scheduler keeps to its warp while that can go on, and otherwise takes the oldest that can."""
+    """Let a scheduler issue, or else put it to sleep.
+
+    It stays with its last warp if it can, or takes the oldest ready.
+    """
     time = sm.wake[scheduler]
     soonest = NEVER
     best = -1
-    gates = scheduler * PIPES
+    pipe_free = scheduler * PIPES
     number = sm.last[scheduler]
-    if max(sm.ready[number], sm.gates[gates + sm.pipe[number]]) <= time:
+    if max(sm.ready[number], sm.pipe_free[pipe_free + sm.pipe[number]]) <= time:
         _issue(model, sm, number, time)
         return
     number = scheduler
     while number < model.resident * model.warps:
-        ready = max(sm.ready[number], sm.gates[gates + sm.pipe[number]])
+        ready = max(sm.ready[number], sm.pipe_free[pipe_free + sm.pipe[number]])
         if ready <= time and (best < 0 or sm.age[number] < sm.age[best]):
             best = number
         soonest = min(soonest, ready)
@@ -239,6 +252,7 @@ def _choose(model: Model, sm: Sm, scheduler: int) -> None:
 
 @native
 def start(model: Model) -> None:
+    """Initialize the SMs, and fill them with the first wave of blocks."""
     for number in range(model.sm_count):
         sm = model.sms[number]
         sm.number = number
@@ -257,9 +271,9 @@ def start(model: Model) -> None:
 
 
 @native
-def advance(model: Model, stretches: int) -> int:
-    """Simulate for a while, and return whether there is more to do."""
-    for _ in range(stretches):
+def advance(model: Model, quanta: int) -> int:
+    """Simulate up to this many quanta, and return whether there is more to do."""
+    for _ in range(quanta):
         soonest = NEVER
         for number in range(model.sm_count):
             sm = model.sms[number]
@@ -267,7 +281,7 @@ def advance(model: Model, stretches: int) -> int:
                 scheduler = 0
                 for other in range(1, SCHEDULERS):
                     scheduler = other if sm.wake[other] < sm.wake[scheduler] else scheduler
-                if sm.wake[scheduler] >= model.now + _STRETCH:
+                if sm.wake[scheduler] >= model.now + _QUANTUM:
                     break
                 _choose(model, sm, scheduler)
             soonest = min(soonest, sm.wake[scheduler])

@@ -6,7 +6,10 @@ from warplens.timing.state import SCATTER, WAYS, Cache, CacheLine
 
 @native
 def peek(cache: Cache, number: int) -> CacheLine:
-    """The line if it is there, or else the one of its set that was filled first."""
+    """Return a line if the cache has it.
+
+    Otherwise return the line of its set that was filled first, without evicting it.
+    """
     first = ((number + 1) * SCATTER >> 32 & 0xFFFFFFFF) % cache.sets * WAYS
     oldest = cache.lines[first]
     for way in range(WAYS):
@@ -20,7 +23,7 @@ def peek(cache: Cache, number: int) -> CacheLine:
 
 @native
 def find(cache: Cache, number: int) -> CacheLine:
-    """A line that is not there takes another's place, and has no sectors."""
+    """Return a line. If the cache lacks it, it evicts another, and starts with no valid sectors."""
     line = peek(cache, number)
     if line.tag != number + 1:
         line.tag = number + 1
@@ -29,9 +32,9 @@ def find(cache: Cache, number: int) -> CacheLine:
 
 
 @native
-def settle(cache: Cache) -> None:
-    """Keep what it holds for another launch, whose time starts again."""
+def keep_warm(cache: Cache) -> None:
+    """Reset a cache's times for another launch, and keep its contents."""
     for number in range(cache.sets * WAYS):
         line = cache.lines[number]
-        line.ready = line.sectors != 0  # So an empty way is still the first to be taken.
+        line.ready = line.sectors != 0  # An empty way gets the earlier time, so that it is still evicted first.
         line.busy = line.work = 0

@@ -1,4 +1,4 @@
-"""A launch's predicted time, and where it goes."""
+"""Predict a launch's time, and say where that time goes."""
 
 import functools
 from collections import Counter, defaultdict
@@ -19,9 +19,9 @@ _SATURATED = 0.5
 
 @dataclass(frozen=True)
 class InstructionTiming:
-    """`stalls` has the cycles that warps spent at it, by reason.
+    """One instruction's share of a prediction. `stalls` has the cycles that warps spent at it, by reason.
 
-    `source` is the user's `file:line`, if that is known, and `frames` the inlined calls, innermost first.
+    `source` is the user's `file:line`, if that is known, and `frames` has the inlined calls, innermost first.
     """
 
     address: int
@@ -33,7 +33,7 @@ class InstructionTiming:
 
 
 class Issue(NamedTuple):
-    """`stall` is what held the warp longest before it."""
+    """One instruction's issue on the first SM. `stall` is the reason that delayed it the longest."""
 
     cycle: float
     scheduler: int
@@ -46,7 +46,7 @@ class Issue(NamedTuple):
 
 @dataclass(frozen=True)
 class Timing:
-    """docs/timing.md describes the fields."""
+    """The prediction for a launch. docs/timing.md describes the fields."""
 
     gpu: str
     validated: bool
@@ -66,10 +66,12 @@ class Timing:
 
     @property
     def stalls(self) -> dict[str, int]:
+        """The cycles of all warps by stall reason, largest first."""
         return dict(sum((Counter(row.stalls) for row in self.instructions), Counter[str]()).most_common())
 
     @property
     def lines(self) -> dict[str, dict[str, int]]:
+        """The stall cycles of each source line, by reason."""
         totals: dict[str, Counter[str]] = defaultdict(Counter)
         for row in self.instructions:
             if row.source:
@@ -83,6 +85,7 @@ class Timing:
 
 
 def _limiter(shares: dict[str, float]) -> str:
+    """Return the busiest resource, or "latency" if none is busy for half of the time after the launch's fixed cost."""
     busiest = max(shares, key=shares.__getitem__)
     available = 1 if busiest == "launch" else 1 - shares["launch"]
     return busiest if shares[busiest] >= _SATURATED * available else "latency"
@@ -91,6 +94,11 @@ def _limiter(shares: dict[str, float]) -> str:
 def predict(
     launch: Launch, name: str, *others: Observer, warm: bool = False, advice: bool = False, sample: bool = False
 ) -> Timing:
+    """Run a launch, also under the `others` observers, and replay it on the model of the GPU `name`.
+
+    `warm` starts with L2 as the same launch leaves it, `advice` adds replays that measure causes of waste, and `sample`
+    allows running only the first blocks of a large grid.
+    """
     gpu = gpus.named(name)
     code = launch.executable.instructions
     recording = sampling.record(launch, gpu, *others, sample=sample)

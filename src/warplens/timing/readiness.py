@@ -1,11 +1,11 @@
-"""When a warp's next instruction can issue, and what holds it until then."""
+"""Compute when a warp's next instruction can issue, and attribute the delay to stall reasons."""
 
 from warplens.native.intrinsics import bits
 from warplens.native.marks import native
 from warplens.timing import caches
 from warplens.timing.state import (
-    MATRIX_BOARD,
-    NO_BOARD,
+    MATRIX_SCOREBOARD,
+    NO_SCOREBOARD,
     REMEMBERED,
     SCHEDULERS,
     STALLS,
@@ -18,6 +18,7 @@ from warplens.timing.state import (
 
 @native
 def stall(model: Model, slot: WarpSlot, until: int, reason: int) -> None:
+    """Delay a warp's next instruction to at least `until`, and charge any added time to `reason`."""
     if until > slot.since:
         model.stalls[slot.pc * STALLS + reason] += until - slot.since
         if until - slot.since > slot.longest:
@@ -28,7 +29,7 @@ def stall(model: Model, slot: WarpSlot, until: int, reason: int) -> None:
 
 @native
 def _fetch(model: Model, sm: Sm, line: int, time: int) -> int:
-    """When a line of code is there. The lines after it are fetched ahead."""
+    """Return when a line of code is available to an SM, and prefetch the lines after it."""
     parameters = model.parameters
     ahead = parameters.fetch_latency // parameters.fetch_interval + 1
     if not sm.code[line] or not sm.code[min(line + ahead, model.code_lines - 1)]:
@@ -40,38 +41,43 @@ def _fetch(model: Model, sm: Sm, line: int, time: int) -> int:
 
 
 @native
-def await_board(model: Model, slot: WarpSlot, board: int, until: int) -> None:
-    reason = Stall.long_scoreboard if slot.long_boards >> board & 1 else Stall.short_scoreboard
-    stall(model, slot, until, Stall.gmma if board == MATRIX_BOARD else reason)
+def await_scoreboard(model: Model, slot: WarpSlot, scoreboard: int, until: int) -> None:
+    """Stall a warp on a scoreboard until a given time."""
+    reason = Stall.long_scoreboard if slot.long_scoreboards >> scoreboard & 1 else Stall.short_scoreboard
+    stall(model, slot, until, Stall.gmma if scoreboard == MATRIX_SCOREBOARD else reason)
 
 
 @native
 def get_ready(model: Model, sm: Sm, number: int) -> None:
-    """Work out when a warp's next instruction can issue, if its pipe has room."""
+    """Compute when a warp's next instruction can issue if its pipe is free, and wake its scheduler then."""
     slot = sm.slots[number]
-    step = model.steps[slot.pc]
+    instruction = model.costs[slot.pc]
     scheduler = number % SCHEDULERS
-    if step.code_line != slot.code_line:
-        slot.code_line = step.code_line
-        stall(model, slot, _fetch(model, sm, step.code_line, slot.since), Stall.no_instruction)
-    for board in bits(step.waits):
-        await_board(model, slot, board, slot.latest[board])
-    board = step.counted_board
-    if board != NO_BOARD and step.pending < min(slot.counts[board], REMEMBERED):
-        place = board * REMEMBERED + (slot.counts[board] - 1 - step.pending) % REMEMBERED
-        await_board(model, slot, board, slot.history[place])
-    if step.constant:
-        stall(model, slot, caches.constant(model, sm, step.constant, slot.since), Stall.imc_miss)
+    if instruction.code_line != slot.code_line:
+        slot.code_line = instruction.code_line
+        stall(model, slot, _fetch(model, sm, instruction.code_line, slot.since), Stall.no_instruction)
+    for scoreboard in bits(instruction.waits):
+        await_scoreboard(model, slot, scoreboard, slot.latest[scoreboard])
+    scoreboard = instruction.counted_scoreboard
+    if scoreboard != NO_SCOREBOARD and instruction.pending < min(slot.counts[scoreboard], REMEMBERED):
+        place = scoreboard * REMEMBERED + (slot.counts[scoreboard] - 1 - instruction.pending) % REMEMBERED
+        await_scoreboard(model, slot, scoreboard, slot.history[place])
+    if instruction.constant:
+        stall(model, slot, caches.constant(model, sm, instruction.constant, slot.since), Stall.imc_miss)
     sm.ready[number] = slot.since
-    sm.pipe[number] = step.pipe
+    sm.pipe[number] = instruction.pipe
     sm.wake[scheduler] = min(sm.wake[scheduler], max(slot.since, sm.free[scheduler]))
 
 
 @native
-def signal(slot: WarpSlot, board: int, time: int, is_long: int) -> None:
-    if board != NO_BOARD:
-        if time > slot.latest[board]:
-            slot.latest[board] = time
-            slot.long_boards = slot.long_boards & ~(1 << board) | is_long << board
-        slot.history[board * REMEMBERED + slot.counts[board] % REMEMBERED] = slot.latest[board]
-        slot.counts[board] += 1
+def signal(slot: WarpSlot, scoreboard: int, time: int, is_long: int) -> None:
+    """Record that an operation on a scoreboard completes at `time`.
+
+    `is_long` says that it goes through L1 or beyond.
+    """
+    if scoreboard != NO_SCOREBOARD:
+        if time > slot.latest[scoreboard]:
+            slot.latest[scoreboard] = time
+            slot.long_scoreboards = slot.long_scoreboards & ~(1 << scoreboard) | is_long << scoreboard
+        slot.history[scoreboard * REMEMBERED + slot.counts[scoreboard] % REMEMBERED] = slot.latest[scoreboard]
+        slot.counts[scoreboard] += 1

@@ -19,12 +19,12 @@ from warplens.timing.arena import Arena
 from warplens.timing.requests import log_access
 from warplens.timing.state import FLAGS, MBARRIERS, CostKind, InstructionCost
 from warplens.timing.trace import (
+    CONVERGED,
     COUNT_SHIFT,
     EXECUTED,
     MOST_REQUESTS,
     NEXT_SHIFT,
     SWITCHED,
-    WHOLE,
     FlagLog,
     Log,
     RequestKind,
@@ -39,35 +39,38 @@ from warplens.tracing.counting import CountRow, Tally
 
 @native
 def _follow_waits(log: Log, warp: Warp, own: WarpLog, pc: int, executing: int) -> None:
-    step = log.steps[pc]
-    if own.poll == pc + 1 and step.is_wait and warp.active == own.mask:
-        flags.drop_failed_turn(log, own)
-    elif own.poll and not (step.is_wait or step.in_wait and log.steps[own.poll - 1].is_wait):
-        flags.end_wait(log, warp, own, log.steps[own.poll - 1])
-    if _is_cluster_barrier(step) and executing and warp.active == warp.alive:
-        flags.log_cluster_barrier(log, warp, step)
+    """Track a warp's polling loops before an instruction is logged, so that only a wait's last poll is kept."""
+    instruction = log.costs[pc]
+    if own.poll == pc + 1 and instruction.is_wait and warp.active == own.mask:
+        flags.drop_failed_poll(log, own)
+    elif own.poll and not (instruction.is_wait or instruction.in_wait and log.costs[own.poll - 1].is_wait):
+        flags.end_wait(log, warp, own, log.costs[own.poll - 1])
+    if _is_cluster_barrier(instruction) and executing and warp.active == warp.alive:
+        flags.log_cluster_barrier(log, warp, instruction)
     if own.request >= log.first_request:
         own.poll = pc + 1
         own.before_poll = own.tail
 
 
 @native
-def _is_cluster_barrier(step: InstructionCost) -> int:
-    return step.kind == CostKind.CLUSTER_ARRIVAL or step.kind == CostKind.CLUSTER_WAIT
+def _is_cluster_barrier(instruction: InstructionCost) -> int:
+    return instruction.kind == CostKind.CLUSTER_ARRIVAL or instruction.kind == CostKind.CLUSTER_WAIT
 
 
 @native
 def log_step(log: Log, warp: Warp, pc: int, executing: int, leaving: int) -> None:
+    """Count an instruction, and append its entry to the warp's trace, after the requests that it has made."""
     block = block_number(warp)
     log.traffic[pc].issues += 1
     log.traffic[pc].executed_lanes += popcount(executing)
-    if log.steps[pc].polls and warp.fuel > 0:  # End its turn, so that the trace does not fill with spinning.
+    # End the warp's time slice, so that the trace does not fill with spinning.
+    if log.costs[pc].polls and warp.fuel > 0:
         warp.worker.retired -= warp.fuel
         warp.fuel = 0
     if block >= log.blocks:
         return
     first_of_cluster = block - warp.block.rank
-    if log.used >= log.room or log.used >= log.enough and not log.heads[first_of_cluster * log.warps]:
+    if log.used >= log.capacity or log.used >= log.enough and not log.heads[first_of_cluster * log.warps]:
         log.blocks = first_of_cluster
         log.used = log.first_request
         return
@@ -77,10 +80,10 @@ def log_step(log: Log, warp: Warp, pc: int, executing: int, leaving: int) -> Non
         _follow_waits(log, warp, own, pc, executing)
     entry = pc | log.used - log.first_request << COUNT_SHIFT | EXECUTED * (executing != 0)
     if warp.active == warp.alive:
-        entry |= WHOLE
+        entry |= CONVERGED
         own.origin = pc
     else:
-        log.traffic[own.origin].parted_issues += 1
+        log.traffic[own.origin].divergent_issues += 1
         log.traffic[own.origin].idle_lanes += popcount(warp.alive & ~warp.active)
     if own.tail:
         log.words[own.tail] |= log.used << NEXT_SHIFT
@@ -95,16 +98,20 @@ def log_step(log: Log, warp: Warp, pc: int, executing: int, leaving: int) -> Non
 
 @native
 def log_barrier(log: Log, warp: Warp, name: int, threads: int) -> None:
+    """Record an arrival at a named barrier, with the number of warps that the barrier expects."""
     if block_number(warp) < log.blocks:
         add_request(log, RequestKind.ARRIVAL, (threads + WARP_SIZE - 1) // WARP_SIZE, 0, name)
 
 
 class TrafficRecorder(Observer):
-    """It needs a launch with one host thread. `costs` has an `InstructionCost` for each instruction."""
+    """Records a launch that runs on one host thread. `costs` has an `InstructionCost` for each instruction.
+
+    `Log` explains `enough` and `capacity`. At most `most_warps` warps are traced, but all are counted.
+    """
 
     events = Events(on_step=log_step, on_access=log_access, on_barrier=log_barrier, on_unit_access=log_access)
 
-    def __init__(self, launch: Launch, costs: NDArray[Any], enough: int, room: int, most_warps: int) -> None:
+    def __init__(self, launch: Launch, costs: NDArray[Any], enough: int, capacity: int, most_warps: int) -> None:
         self.selection = Selection(launch)
         self.costs = costs
         self.traffic = np.zeros(len(costs), [(name, np.int64) for name in layout(Traffic)])
@@ -115,15 +122,15 @@ class TrafficRecorder(Observer):
         log.blocks = blocks - blocks % launch.record.cluster_blocks
         log.warps = launch.warps
         log.has_waits = bool((costs["is_wait"] | (costs["kind"] == CostKind.CLUSTER_WAIT)).any())
-        log.words = arena.array(8, room + 2 * MOST_REQUESTS)  # It is only touched as the trace grows.
+        log.words = arena.array(8, capacity + 2 * MOST_REQUESTS)  # Its pages take memory only as the trace grows.
         log.heads = arena.array(8, log.blocks * log.warps)
         log.warp_logs = arena.array(size_of(WarpLog), log.blocks * log.warps)
         self.block_issues = np.zeros(log.blocks, np.int64)
         log.block_issues = array_at(self.block_issues)
         log.used = log.first_request = 1
         log.enough = enough
-        log.room = room
-        log.steps = array_at(costs)
+        log.capacity = capacity
+        log.costs = array_at(costs)
         log.traffic = array_at(self.traffic)
         log.updates = arena.array(8, log.blocks * MBARRIERS)
         log.flags = arena.array(size_of(FlagLog), FLAGS)

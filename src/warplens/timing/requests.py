@@ -1,4 +1,7 @@
-"""Turn a warp's accesses into the requests of its trace, and count what they waste."""
+"""Turn a warp's accesses into the requests of its trace, and count what they waste.
+
+The lanes' full addresses are in `worker.hosts`, which some functions here overwrite.
+"""
 
 from warplens.ir.effects import Space
 from warplens.native.intrinsics import bits, lowest, popcount
@@ -27,8 +30,8 @@ from warplens.tracing.counting import SECTOR_BYTES
 
 
 @native
-def _most_alike(warp: Warp, lanes: int, mask: int) -> int:
-    """The size of the largest group of lanes whose addresses agree in the bits of `mask`."""
+def _largest_group(warp: Warp, lanes: int, mask: int) -> int:
+    """Return the size of the largest group of lanes whose addresses agree in the bits of `mask`."""
     hosts = warp.worker.hosts
     most = 0
     while lanes:
@@ -44,19 +47,22 @@ def _most_alike(warp: Warp, lanes: int, mask: int) -> int:
 
 @native
 def _passes(warp: Warp, lanes: int, size: int) -> int:
-    """An atomic's weight, for the lanes in one line."""
+    """Return the weight of an atomic's request, for the lanes in one line: its passes, and the `DENSE` flag."""
     passes = 0
     for sector in range(4):
         group = 0
         for lane in bits(lanes):
             group |= (warp.worker.hosts[lane] >> 5 & 3 == sector) << lane
-        passes += _most_alike(warp, group, 127)
+        passes += _largest_group(warp, group, 127)
     return passes | DENSE * (popcount(lanes) * size >= passes * SECTOR_BYTES)
 
 
 @native
 def _coalesce(log: Log, warp: Warp, lanes: int, kind: int, unit: int, size: int) -> int:
-    """A request for each piece of `1 << unit` bytes. Return their sectors."""
+    """Add a request for each aligned piece of `1 << unit` bytes that the lanes touch.
+
+    Return their number of sectors.
+    """
     hosts = warp.worker.hosts
     total = 0
     while lanes:
@@ -77,7 +83,7 @@ def _coalesce(log: Log, warp: Warp, lanes: int, kind: int, unit: int, size: int)
 
 @native
 def _local(log: Log, warp: Warp, lanes: int, size: int, use: int) -> None:
-    """A warp's local memory is interleaved word by word."""
+    """Add the requests for an access to local memory, in which a warp's lanes are interleaved word by word."""
     hosts = warp.worker.hosts
     base = LOCAL_LINES + (warp.block.index * log.warps + warp.number << 22)
     for lane in bits(lanes):
@@ -89,8 +95,8 @@ def _local(log: Log, warp: Warp, lanes: int, size: int, use: int) -> None:
 
 
 @native
-def _banked(log: Log, warp: Warp, lanes: int, size: int, use: int) -> int:
-    """The wavefronts that an access takes. Those that conflicts add are left in the tally."""
+def _wavefronts(log: Log, warp: Warp, lanes: int, size: int, use: int) -> int:
+    """Return the wavefronts that an access takes. The number that conflicts add is left in the tally."""
     counts = log.tally.counts[0]
     counts.shared_load_wavefronts = counts.shared_store_wavefronts = counts.bank_conflicts = 0
     counting.count_shared(log.tally, warp, counts, lanes, size, use == Use.STORE)
@@ -99,6 +105,7 @@ def _banked(log: Log, warp: Warp, lanes: int, size: int, use: int) -> int:
 
 @native
 def _spans_lines(warp: Warp, lanes: int) -> int:
+    """Whether the lanes access more than one line."""
     hosts = warp.worker.hosts
     differing = 0
     for lane in bits(lanes):
@@ -108,7 +115,10 @@ def _spans_lines(warp: Warp, lanes: int) -> int:
 
 @native
 def _global(log: Log, warp: Warp, traffic: Traffic, lanes: int, kind: int, size: int, use: int) -> None:
-    """L1's data has the banks of shared memory, so lanes in different lines can conflict too."""
+    """Add the requests for a global access.
+
+    L1 has the banks of shared memory, so lanes in different lines can conflict.
+    """
     if use == Use.ATOMIC:
         traffic.atomic_lanes += popcount(lanes)
         _coalesce(log, warp, lanes, kind, 7, size)
@@ -116,7 +126,7 @@ def _global(log: Log, warp: Warp, traffic: Traffic, lanes: int, kind: int, size:
     needed = 0
     if _spans_lines(warp, lanes):
         needed = (counting.distinct(log.tally, warp, lanes, size) * size + SECTOR_BYTES - 1) // SECTOR_BYTES
-        add_request(log, RequestKind.SHAPE, needed, 0, _banked(log, warp, lanes, size, use))
+        add_request(log, RequestKind.PATTERN, needed, 0, _wavefronts(log, warp, lanes, size, use))
     sectors = _coalesce(log, warp, lanes, kind, 7, size)
     traffic.global_requests += 1
     traffic.sectors += sectors
@@ -125,7 +135,7 @@ def _global(log: Log, warp: Warp, traffic: Traffic, lanes: int, kind: int, size:
 
 @native
 def _bulk(log: Log, warp: Warp, lanes: int, kind: int, size: int) -> None:
-    """The copy unit's pieces come in order, and those of one line are one request."""
+    """Add the requests for pieces of a bulk copy. They come in order, and those in one line merge into one request."""
     for lane in bits(lanes):
         line = warp.worker.hosts[lane] >> 7
         sector = 1 << (warp.worker.hosts[lane] >> 5 & 3)
@@ -135,13 +145,14 @@ def _bulk(log: Log, warp: Warp, lanes: int, kind: int, size: int) -> None:
             log.used -= 1
             sector |= last >> SECTOR_SHIFT & 15
             weight += last >> WEIGHT_SHIFT & 255
-        if log.used - log.first_request < MOST_REQUESTS - MAX_CLUSTER_BLOCKS:  # The rest are for mbarriers.
+        # Leave room for the updates of mbarriers.
+        if log.used - log.first_request < MOST_REQUESTS - MAX_CLUSTER_BLOCKS:
             add_request(log, kind, line, sector, popcount(sector) | DENSE if kind == RequestKind.ATOMIC else weight)
 
 
 @native
 def _stride(warp: Warp, lanes: int) -> int:
-    """The least distance from the first lane's address to another in its bank, or zero."""
+    """Return the least distance from the first lane's address to another in the same bank, or zero if there is none."""
     hosts = warp.worker.hosts
     least = 0
     for lane in bits(lanes):
@@ -153,19 +164,19 @@ def _stride(warp: Warp, lanes: int) -> int:
 
 @native
 def _padding(log: Log, warp: Warp, lanes: int, size: int, use: int, stride: int) -> int:
-    """Try each on this access. It is zero if none helps."""
+    """Return the padding after each `stride` bytes that gives this access the fewest conflicts, or 0."""
     hosts = warp.worker.hosts
     start = hosts[lowest(lanes)]
     for lane in bits(lanes):
         start = min(start, hosts[lane])
         log.unpadded[lane] = hosts[lane]
     best = 0
-    fewest = _banked(log, warp, lanes, size, use)
+    fewest = _wavefronts(log, warp, lanes, size, use)
     unit = max(size, 4)
     for count in range(1, 128 // unit):
         for lane in bits(lanes):
             hosts[lane] = log.unpadded[lane] + (log.unpadded[lane] - start) // stride * count * unit
-        wavefronts = _banked(log, warp, lanes, size, use)
+        wavefronts = _wavefronts(log, warp, lanes, size, use)
         if wavefronts < fewest:
             fewest = wavefronts
             best = count * unit
@@ -174,7 +185,8 @@ def _padding(log: Log, warp: Warp, lanes: int, size: int, use: int, stride: int)
 
 @native
 def _shared(log: Log, warp: Warp, traffic: Traffic, lanes: int, size: int, use: int) -> None:
-    wavefronts = _banked(log, warp, lanes, size, use)
+    """Add the request for an access to shared memory. At an instruction's first conflict, look for a padding too."""
+    wavefronts = _wavefronts(log, warp, lanes, size, use)
     needed = wavefronts - log.tally.counts[0].bank_conflicts
     add_request(log, RequestKind.SHARED, needed, 0, wavefronts)
     traffic.wavefronts += wavefronts
@@ -186,6 +198,7 @@ def _shared(log: Log, warp: Warp, traffic: Traffic, lanes: int, size: int, use: 
 
 @native
 def _remote_lanes(warp: Warp, lanes: int, space: int) -> int:
+    """Return the lanes that access another block's shared memory."""
     found = 0
     if space == Space.GENERIC and warp.worker.launch.cluster_blocks > 1:
         for lane in bits(lanes):
@@ -195,21 +208,23 @@ def _remote_lanes(warp: Warp, lanes: int, space: int) -> int:
 
 @native
 def _in_cluster(log: Log, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
-    step = log.steps[pc]
+    """Add the requests for an access to the shared memory of any block in the cluster."""
+    instruction = log.costs[pc]
     traffic = log.traffic[pc]
-    if step.uses_mbarrier and use != Use.STORE:
+    if instruction.uses_mbarrier and use != Use.STORE:
         flags.log_mbarrier(log, warp, lanes, space, use)
     elif _remote_lanes(warp, lanes, space):
-        add_request(log, RequestKind.REMOTE, 0, 0, _banked(log, warp, lanes, size, use))
-    elif use == Use.ATOMIC and not step.merges_lanes:
+        add_request(log, RequestKind.REMOTE, 0, 0, _wavefronts(log, warp, lanes, size, use))
+    elif use == Use.ATOMIC and not instruction.merges_lanes:
         traffic.atomic_lanes += popcount(lanes)
-        add_request(log, RequestKind.SHARED, 1, 0, _most_alike(warp, lanes, 124))
+        add_request(log, RequestKind.SHARED, 1, 0, _largest_group(warp, lanes, 124))
     else:
         _shared(log, warp, traffic, lanes, size, use)
 
 
 @native
 def log_access(log: Log, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    """Add the requests for one access of a warp, according to the memory that each lane uses."""
     if block_number(warp) >= log.blocks:
         return
     found = counting.locate(warp, lanes, space)
@@ -219,11 +234,11 @@ def log_access(log: Log, warp: Warp, pc: int, lanes: int, space: int, size: int,
     if space == Space.CONSTANT:
         _coalesce(log, warp, lanes, RequestKind.CONSTANT, 3, size)
         return
-    step = log.steps[pc]
+    instruction = log.costs[pc]
     traffic = log.traffic[pc]
     kind = RequestKind.ATOMIC if use == Use.ATOMIC else RequestKind.STORE if use == Use.STORE else RequestKind.LOAD
-    if warp.worker.asynchronous:  # Those units read and write shared memory by whole rows.
-        if step.kind == CostKind.BULK_COPY:
+    if warp.worker.asynchronous:  # The asynchronous units access shared memory by whole rows, without conflicts.
+        if instruction.kind == CostKind.BULK_COPY:
             _bulk(log, warp, in_global, kind, size)
         return
     if in_global:
@@ -233,6 +248,6 @@ def log_access(log: Log, warp: Warp, pc: int, lanes: int, space: int, size: int,
         _local(log, warp, in_local, size, use)
     if in_shared:
         _in_cluster(log, warp, pc, in_shared, space, size, use)
-    is_flag = step.is_wait or use != Use.LOAD and not step.uses_mbarrier
+    is_flag = instruction.is_wait or use != Use.LOAD and not instruction.uses_mbarrier
     if log.has_waits and is_flag and in_global | in_shared:
-        flags.log_flags(log, warp, step, traffic, in_global | in_shared, in_shared)
+        flags.log_flags(log, warp, instruction, traffic, in_global | in_shared, in_shared)

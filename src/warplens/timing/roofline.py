@@ -1,4 +1,4 @@
-"""A launch's arithmetic and traffic, beside the most that the GPU could do."""
+"""The roofline: a launch's arithmetic and DRAM traffic, compared with the GPU's peak rates."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,7 +11,10 @@ from warplens.tracing.counting import SECTOR_BYTES
 
 @dataclass(frozen=True)
 class Roofline:
-    """Rates are in thousands of millions a second. The peak of FLOP/s is for this kernel's own mix of arithmetic."""
+    """A launch's totals, and its rates in GB/s and GFLOP/s.
+
+    The peak of FLOP/s is for this kernel's mix of arithmetic.
+    """
 
     dram_bytes: int
     flops: int
@@ -22,6 +25,7 @@ class Roofline:
 
 
 def of(simulation: Simulation) -> Roofline:
+    """Compute the roofline of a simulated launch."""
     values = simulation.gpu.parameters
     gigahertz = values["megahertz"] / 1000
     total = 0.0

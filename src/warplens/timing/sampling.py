@@ -1,4 +1,4 @@
-"""Run a launch for the timing model: all of it, or only its first blocks if those can stand for the rest."""
+"""Run and record a launch for the timing model: all of it, or only its first blocks if those represent the rest."""
 
 import math
 from typing import Any, NamedTuple
@@ -17,30 +17,35 @@ from warplens.timing import footprint, spins, steps
 from warplens.timing.arena import Arena
 from warplens.timing.gpu import Gpu
 from warplens.timing.recording import TrafficRecorder
-from warplens.timing.state import CYCLE, Resource
+from warplens.timing.state import CYCLE, GpuResource
 from warplens.timing.trace import RequestKind
 
-# No block that starts after the trace has `ENOUGH_WORDS` is kept in it.
+# A block that starts after the trace has `ENOUGH_WORDS` is not kept in it.
 ENOUGH_WORDS = 32 << 20
 MOST_WORDS = 64 << 20
 MOST_WARPS = 1 << 20
 ENOUGH_WORK = 4 << 20
-"""A sample has about this much, counting an instruction as one and a matrix product by its cycles."""
+"""The approximate work in a sample, counting an instruction as one and a matrix product by its cycles."""
 _WORTH_SAMPLING = 8
+"""A launch is sampled only if it has this many times the work of a sample."""
 _WAVES = 3
 _PROBED_AT = (0.43, 0.11, 0.89)
+"""The positions in the grid, as fractions, of the blocks that are compared before sampling."""
 _ALIKE = 1.15
-_GLIMPSED_BLOCKS = 2
-"""Glimpses of a wave's blocks take about as long as this many whole blocks."""
-_SHORTEST_GLIMPSE = 256
-_GLIMPSED_LINES = 1 << 19
+"""The greatest ratio between those blocks' work at which they still count as alike."""
+_PREFIX_BLOCKS = 2
+"""Running the start of every block of a wave may cost about as much as this many whole blocks."""
+_SHORTEST_PREFIX = 256
+_PREFIX_LINES = 1 << 19
 
 
-class Recording(NamedTuple):
-    """`blocks` were recorded, and `run_blocks` ran; a sample is meant for so many `sms`.
+class RecordedLaunch(NamedTuple):
+    """A recorded launch.
 
-    The counts of issues and lanes are for the whole launch. Blocks that run together share what they read, so a whole
-    wave takes from DRAM, for each block, only `dram_share` of what a part of one does.
+    `run_blocks` blocks ran, the trace holds the first `blocks`, and a sample is meant for `sms` SMs.
+
+    The counts of issues and lanes are scaled to the whole launch. Blocks that run together share what they read, so a
+    block in a whole wave takes from DRAM only `dram_share` of what a block of the sample does.
     """
 
     recorder: TrafficRecorder
@@ -51,12 +56,15 @@ class Recording(NamedTuple):
 
 
 class _Plan(NamedTuple):
+    """The number of blocks in a sample, the SMs to replay them on, and their `RecordedLaunch.dram_share`."""
+
     blocks: int
     sms: int
     dram_share: float
 
 
 def fit(launch: Launch, gpu: Gpu) -> Occupancy:
+    """Return the launch's occupancy on a GPU, and refuse a block that does not fit an SM."""
     kernel = launch.kernel
     shared = (kernel.static_shared or 0) + launch.request.shared_mem
     found = occupancy(gpu.arch, kernel.registers or 0, shared, launch.threads, kernel.barriers)
@@ -70,44 +78,53 @@ def _recorder(launch: Launch, costs: NDArray[Any], most_warps: int = MOST_WARPS)
 
 
 def _probe(launch: Launch, costs: NDArray[Any], place: float) -> tuple[float, float]:
-    """The work and the instructions of a block, from the cluster that is so far through the grid."""
+    """Run the cluster at the fraction `place` of the grid, and return the work and the instructions of one block."""
     size = launch.record.cluster_blocks
     first = int(launch.blocks // size * place) * size
     recorder = _recorder(launch, costs, most_warps=0)
     Run(launch, recorder).run_blocks(range(first, first + size))
-    weights = 1 + (costs["pipe"] == Resource.tensor) * costs["interval"] / CYCLE
+    weights = 1 + (costs["pipe"] == GpuResource.tensor) * costs["interval"] / CYCLE
     return float(recorder.issues @ weights) / size, float(recorder.issues.sum()) / size
 
 
 def _dram_share(launch: Launch, costs: NDArray[Any], sample: int, wave: int, instructions: float) -> float:
-    """It is measured on the start of every block of the first wave."""
+    """Measure how much less a block reads from DRAM in a whole wave than in the sample.
+
+    It runs the start of every block of the first wave, and counts the sectors that each is the first to read.
+    """
     recorder = _recorder(launch, costs)
     arena = Arena()
-    lines = arena.cache(_GLIMPSED_LINES)
+    lines = arena.cache(_PREFIX_LINES)
     size = launch.record.cluster_blocks
-    glimpse = size * max(math.ceil(instructions * _GLIMPSED_BLOCKS / wave), _SHORTEST_GLIMPSE * launch.warps)
+    prefix = size * max(math.ceil(instructions * _PREFIX_BLOCKS / wave), _SHORTEST_PREFIX * launch.warps)
     fresh = []
     for first in range(0, wave - size + 1, size):
         start = recorder.log.used = recorder.log.first_request
-        Run(launch, recorder).run_blocks(range(first, first + size), glimpse)
+        Run(launch, recorder).run_blocks(range(first, first + size), prefix)
         fresh.append(callable_of(footprint.collect)(recorder.log.address, lines.address, RequestKind.LOAD, start))
     own = np.mean(fresh[: sample // size])
     return min(float(np.mean(fresh) / own), 1) if own else 1
 
 
 def _sms_for(gpu: Gpu, places: int) -> int:
-    """A few waves on some SMs tell more than one on all. `places` is the SMs that the sample could fill once."""
+    """Choose the number of SMs for a sample that could fill `places` SMs once.
+
+    A few waves on some of the SMs predict better than one wave on all of them.
+    """
     every, group = (int(gpu.parameters[name]) for name in ("multiprocessors", "gpc_blocks"))
     if places >= _WAVES * every:
         return every
     if places >= group:
         return max(places // _WAVES // group, 1) * group
-    # Two SMs show what neighbours share, but long blocks are too dear for that.
+    # Two SMs show what neighbours share, but with very long blocks only one is affordable.
     return 2 if places else 1
 
 
 def _plan(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> _Plan | None:
-    """None if all blocks are to run. It leaves memory changed."""
+    """Probe the launch and plan a sample, or return None if all blocks must run.
+
+    The probes change the launch's memory.
+    """
     work, instructions = _probe(launch, costs, _PROBED_AT[0])
     resident = fit(launch, gpu).blocks
     wave = int(gpu.parameters["multiprocessors"]) * resident
@@ -125,13 +142,16 @@ def _plan(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> _Plan | None:
 
 
 def _may_sample(launch: Launch, gpu: Gpu) -> bool:
-    """Blocks must not need each other, and what they do must be undone by restoring memory."""
+    """Whether sampling is safe: blocks must not depend on each other, and restoring memory must undo their effects."""
     is_tied = launch.request.cooperative or launch.seed or launch.executable.needs.has_calls
     return launch.blocks > gpu.parameters["multiprocessors"] and not is_tied and not spins.find(launch.executable)
 
 
-def _sampled(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> Recording | None:
-    """A fault is left for the whole run to report, where blocks come in their order."""
+def _sampled(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> RecordedLaunch | None:
+    """Record a sample of the launch, or return None if it should run in full.
+
+    A fault in a probe is left for the full run to report, since that takes the blocks in their order.
+    """
     before = Snapshot(launch)
     try:
         plan = _plan(launch, gpu, costs)
@@ -146,10 +166,11 @@ def _sampled(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> Recording | None:
     Run(launch, recorder).run_blocks(range(blocks))
     for column in ("issues", "executed_lanes"):
         recorder.traffic[column] = np.round(recorder.traffic[column] * (launch.blocks / blocks))
-    return Recording(recorder, _whole_blocks(recorder, blocks), blocks, plan.sms, plan.dram_share)
+    return RecordedLaunch(recorder, _whole_blocks(recorder, blocks), blocks, plan.sms, plan.dram_share)
 
 
 def _whole_blocks(recorder: TrafficRecorder, ran: int) -> int:
+    """Return the number of leading blocks whose warps are all in the trace."""
     log = recorder.log
     blocks = min(log.blocks, ran)
     while blocks and not all(log.heads[(blocks - 1) * log.warps + warp] for warp in range(log.warps)):
@@ -159,8 +180,11 @@ def _whole_blocks(recorder: TrafficRecorder, ran: int) -> int:
     return blocks
 
 
-def record(launch: Launch, gpu: Gpu, *others: Observer, sample: bool = False) -> Recording:
-    """Run the launch, under some other observers too. After a sample, its buffers have only part of the result."""
+def record(launch: Launch, gpu: Gpu, *others: Observer, sample: bool = False) -> RecordedLaunch:
+    """Run and record a launch, also under the `others` observers.
+
+    After a sample, its buffers hold only part of the result.
+    """
     kernel = launch.kernel
     if any(instruction.control is None for instruction in kernel.code.instructions):
         raise InputError(f"timing needs every control word, and {kernel.title} lacks some; give a cubin or a source")
@@ -171,4 +195,4 @@ def record(launch: Launch, gpu: Gpu, *others: Observer, sample: bool = False) ->
     Run(launch, recorder, *others).finish()
     if launch.has_children:
         raise UnsupportedError(f"{kernel.title} launches kernels, and the time of those is not modelled")
-    return Recording(recorder, _whole_blocks(recorder, launch.blocks), launch.blocks)
+    return RecordedLaunch(recorder, _whole_blocks(recorder, launch.blocks), launch.blocks)

@@ -1,4 +1,4 @@
-"""Replay a recorded launch on a GPU's model."""
+"""Replay a recorded launch on the model of a GPU."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from warplens.program.arch import WARP_SIZE
 from warplens.timing import footprint, issue, lines, sampling
 from warplens.timing.arena import Arena
 from warplens.timing.gpu import Gpu
-from warplens.timing.sampling import Recording
+from warplens.timing.sampling import RecordedLaunch
 from warplens.timing.state import (
     CYCLE,
     FLAGS,
@@ -22,13 +22,13 @@ from warplens.timing.state import (
     RESOURCES,
     SCHEDULERS,
     STALLS,
-    Counted,
     Gpc,
+    GpuResource,
     IssueEvent,
     Model,
     Parameters,
-    Resource,
     Sm,
+    UpdateCounter,
 )
 from warplens.timing.trace import RequestKind
 from warplens.tracing.counting import SECTOR_BYTES
@@ -38,17 +38,21 @@ _LINE_BYTES = 128
 _PAGES = 4096
 _LINES_IN_FLIGHT = 8192
 _MOST_WRITTEN_LINES = 1 << 20
-_OF_DRAM = ("dram_read_interval", "l2_fill_interval")
-_OF_THE_WHOLE_GPU = (
-    *_OF_DRAM,
+_DRAM_INTERVALS = ("dram_read_interval", "l2_fill_interval")
+_GPU_WIDE_INTERVALS = (
+    *_DRAM_INTERVALS,
     *("dram_interval", "l2_read_interval", "l2_write_interval", "l2_partial_interval", "l2_write_request"),
     *("atomic_interval", "atomic_pass_interval", "atomic_clash_interval"),
 )
+"""The intervals of resources that all SMs share. A replay on some of the SMs gets only their share of these."""
 
 
 class Variation(NamedTuple):
-    """What a replay supposes: that some instructions waste nothing, that some branches leave no lane idle, that an SM
-    holds more blocks, or that the first `blocks` stand for all."""
+    """A hypothesis to replay a launch under, for advice.
+
+    The `ideal` instructions waste no memory traffic, the `converged` branches leave no lane idle, an SM holds
+    `resident` blocks, or the first `blocks` stand for all.
+    """
 
     ideal: Sequence[int] = ()
     converged: Sequence[int] = ()
@@ -56,14 +60,22 @@ class Variation(NamedTuple):
     blocks: int | None = None
 
 
-_AS_IT_IS = Variation()
+_UNCHANGED = Variation()
 
 
 class Simulation:
-    """If only the first blocks were recorded, it gives them their share of the SMs, and scales the result."""
+    """Replays a launch when it is constructed, and leaves the prediction in `cycles`.
+
+    If only the first blocks were recorded, it gives them their share of the SMs and scales the result.
+    """
 
     def __init__(
-        self, launch: Launch, recording: Recording, gpu: Gpu, is_warm: bool = False, variation: Variation = _AS_IT_IS
+        self,
+        launch: Launch,
+        recording: RecordedLaunch,
+        gpu: Gpu,
+        is_warm: bool = False,
+        variation: Variation = _UNCHANGED,
     ) -> None:
         self._arena = Arena()
         self.launch = launch
@@ -77,7 +89,7 @@ class Simulation:
         self.all_sms = min(int(values["multiprocessors"]), launch.blocks)
         self.sms, self.blocks = self._part(variation.blocks or recording.blocks)
         self.growth = int(self.recorder.issues.sum()) / int(self.recorder.block_issues[: self.blocks].sum())
-        """How many times more instructions the launch has than the replay."""
+        """The ratio of the launch's instructions to those that are replayed."""
         self.costs = self._costs(variation)
         self._l2 = self._arena.cache(values["l2_bytes"] / _LINE_BYTES)
         self._pages = self._arena.cache(_PAGES)
@@ -87,16 +99,20 @@ class Simulation:
         self._replay()
         if is_warm and (self.blocks == launch.blocks or self.dram_sectors * SECTOR_BYTES < values["l2_bytes"]):
             for cache in (self._l2, self._pages):
-                callable_of(lines.settle)(cache.address)
+                callable_of(lines.keep_warm)(cache.address)
             self._replay()
         self._scale = self.growth * self.sms / self.all_sms / CYCLE
-        if self.blocks < launch.blocks and not variation.blocks:  # Some SMs get one block more than others.
+        # Some SMs get one block more than others, and the launch waits for them.
+        if self.blocks < launch.blocks and not variation.blocks:
             self._scale *= math.ceil(launch.blocks / self.all_sms) / (launch.blocks / self.all_sms)
         end = self._model.end
         self.cycles = values["launch"] + end / CYCLE + self._steady_time() * (self._scale - 1 / CYCLE)
 
     def _steady_time(self) -> float:
-        """What as many blocks again would add. Filling and draining the SMs happens once, so the later half tells."""
+        """Return the ticks that the same number of blocks again would add.
+
+        Filling and draining the SMs happens only once, so this is estimated from the later half of the replay.
+        """
         model = self._model
         if self.blocks < 2 * self.sms * self.resident:
             return model.end
@@ -104,10 +120,14 @@ class Simulation:
         return min(max(2 * (model.end - model.halfway), busiest), model.end)
 
     def varied(self, variation: Variation) -> "Simulation":
+        """Replay the same recording under a hypothesis."""
         return Simulation(self.launch, self.recording, self.gpu, self.is_warm, variation)
 
     def _part(self, recorded: int) -> tuple[int, int]:
-        """The SMs and the blocks to replay. Each SM must be as full as the launch makes it, and clusters whole."""
+        """Return the numbers of SMs and of blocks to replay.
+
+        Each SM must be as full as in the launch, with whole clusters.
+        """
         if recorded == self.launch.blocks:
             return self.all_sms, recorded
         each = min(self.resident, math.ceil(self.launch.blocks / self.all_sms))
@@ -116,24 +136,28 @@ class Simulation:
         return sms, recorded if sms == self.all_sms else recorded // (sms * each) * sms * each or recorded
 
     def _costs(self, variation: Variation) -> NDArray[Any]:
+        """Return a copy of the instructions' costs, with a variation applied."""
         costs = self.recorder.costs.copy()
         costs["is_ideal"][list(variation.ideal)] = True
         for pc in variation.converged:
             traffic = self.recorder.traffic[pc]
-            costs["spared"][pc] = CYCLE * traffic["idle_lanes"] // (WARP_SIZE * traffic["parted_issues"])
+            costs["skipped_share"][pc] = CYCLE * traffic["idle_lanes"] // (WARP_SIZE * traffic["divergent_issues"])
         return costs
 
     def _replay(self) -> None:
-        """Only L2 and the translations of pages are kept from an earlier replay."""
+        """Build a fresh model and run it to the end.
+
+        Only L2 and the page translations carry over from an earlier replay.
+        """
         self.stalls = np.zeros((len(self.costs), STALLS), np.int64)
         self._events = np.zeros(MOST_EVENTS, [(name, np.int64) for name in layout(IssueEvent)])
         model = self._model = self._arena.new(Model)
-        model.steps = array_at(self.costs)
+        model.costs = array_at(self.costs)
         model.stalls = array_at(self.stalls)
         model.events = array_at(self._events)
         model.trace = self.recorder.log.words
         model.heads = self.recorder.log.heads
-        model.event_room = MOST_EVENTS
+        model.event_capacity = MOST_EVENTS
         model.blocks = self.blocks
         model.cluster_blocks = self.launch.record.cluster_blocks
         model.warps = self.launch.warps
@@ -145,30 +169,32 @@ class Simulation:
         model.written = self._written
         model.rows = self._arena.cache(_LINES_IN_FLIGHT)
         model.places = self._arena.array(8, self.recording.blocks)
-        model.mbarriers = self._arena.array(size_of(Counted), self.recording.blocks * MBARRIERS)
-        model.flags = self._arena.array(size_of(Counted), FLAGS)
+        model.mbarriers = self._arena.array(size_of(UpdateCounter), self.recording.blocks * MBARRIERS)
+        model.flags = self._arena.array(size_of(UpdateCounter), FLAGS)
         self._set_parameters()
-        self._equip()
+        self._build_sms()
         callable_of(issue.start)(model.address)
         while callable_of(issue.advance)(model.address, 256):
             pass
         assert not any(model.sms[number].alive for number in range(self.sms)), "a warp waits for ever in the replay"
 
     def _set_parameters(self) -> None:
+        """Convert the GPU's parameters to ticks, scaled to the share of the GPU that is replayed."""
         values = self.gpu.parameters | {"dram_read_interval": self.gpu.parameters["dram_interval"]}
-        for name in _OF_THE_WHOLE_GPU:
+        for name in _GPU_WIDE_INTERVALS:
             values[name] *= self.all_sms / self.sms
         values["gpc_read_interval"] *= max(min(values["gpc_multiprocessors"], self.all_sms) / self.sms, 1)
-        for name in _OF_DRAM:
+        for name in _DRAM_INTERVALS:
             values[name] *= self.recording.dram_share
-        if self.launch.record.cluster_blocks > 1:  # A cluster takes one more of the slots in which blocks start.
+        if self.launch.record.cluster_blocks > 1:  # Launching a cluster costs as much as launching one more block.
             values["block_interval"] *= 1 + 1 / self.launch.record.cluster_blocks
         parameters = self._model.parameters = self._arena.new(Parameters)
         for name in layout(Parameters):
             setattr(parameters, name, max(round(CYCLE * values[name]), 1))
         self._model.l2_dirty_room = int(values["l2_dirty_bytes"] / self.growth) // SECTOR_BYTES
 
-    def _equip(self) -> None:
+    def _build_sms(self) -> None:
+        """Allocate the SMs, with their caches and the links that neighbours share."""
         model = self._model
         arena = self._arena
         values = self.gpu.parameters
@@ -178,25 +204,29 @@ class Simulation:
         for number in range(self.sms):
             sm = model.sms[number]
             sm.gpc = model.sms[number - 1].gpc if number % values["gpc_multiprocessors"] else arena.new(Gpc)
-            sm.asked = model.sms[number - 1].asked if number % values["gpc_blocks"] else arena.cache(_LINES_IN_FLIGHT)
+            sm.in_flight = (
+                model.sms[number - 1].in_flight if number % values["gpc_blocks"] else arena.cache(_LINES_IN_FLIGHT)
+            )
             sm.l1 = arena.cache(l1_bytes / _LINE_BYTES)
             sm.constants = arena.cache(values["constant_bytes"] / 64)
             sm.code = arena.array(8, model.code_lines)
 
     @property
     def events(self) -> NDArray[Any]:
+        """The first SM's earliest issues, as `IssueEvent`s."""
         return self._events[: self._model.event_count]
 
     @property
     def dram_sectors(self) -> int:
+        """The sectors that the whole launch reads from and writes to DRAM."""
         model = self._model
         return round((model.read_sectors * self.recording.dram_share + model.written_sectors) * self.growth)
 
     @property
-    def busy(self) -> dict[Resource, float]:
-        """The cycles for which each resource works: on the busiest SM, and on average over its schedulers."""
+    def busy(self) -> dict[GpuResource, float]:
+        """The cycles for which each resource is busy, on the busiest SM and averaged over that SM's schedulers."""
         model = self._model
         owners = [model.busy, *(model.sms[number].busy for number in range(self.sms))]
         most = np.array([[busy[i] for i in range(RESOURCES)] for busy in owners]).max(axis=0) * self._scale
-        most[Resource.gpc_port] = max(model.sms[number].gpc.busy for number in range(self.sms)) * self._scale
-        return {r: float(most[r]) / (SCHEDULERS if r < Resource.load_store else 1) for r in Resource}
+        most[GpuResource.gpc_port] = max(model.sms[number].gpc.busy for number in range(self.sms)) * self._scale
+        return {r: float(most[r]) / (SCHEDULERS if r < GpuResource.load_store else 1) for r in GpuResource}

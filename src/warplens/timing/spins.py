@@ -1,4 +1,4 @@
-"""Loops that go round until memory changes. How often they did so on the host says nothing of a GPU."""
+"""Find spin loops, which repeat until memory changes. How often they did so on the host says nothing about a GPU."""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -12,20 +12,20 @@ from warplens.program.operands import Register
 _LONGEST = 200
 
 
-class Kind(Enum):
-    """The turns of a wait are all alike, and do nothing but poll. Any other such loop retries."""
+class SpinKind(Enum):
+    """A `WAIT` loop's iterations are all alike and only poll. Any other spin loop is a `RETRY`."""
 
     WAIT = auto()
     RETRY = auto()
 
 
 class Spin(NamedTuple):
-    kind: Kind
+    kind: SpinKind
     loop: range
 
 
 def _loop_steered_by(executable: Executable, pc: int) -> range | None:
-    """The innermost loop round an instruction, if that one's result reaches a branch before the next turn."""
+    """Return the innermost loop around an instruction, if its result decides a branch in the same iteration."""
     meanings = executable.flow.meanings
     dependent: set[Register] = set()
     steers = False
@@ -37,14 +37,15 @@ def _loop_steered_by(executable: Executable, pc: int) -> range | None:
         for change in transfers(meaning):
             is_jump = isinstance(change, effects.Branch) and not change.is_call
             target = executable.flow.code.index_at.get(change.target or 0, index) if is_jump else index + 1
-            steers |= depends and not pc < target <= index  # An inner loop has its own poll.
+            # A branch of an inner loop does not count, since that loop has its own poll.
+            steers |= depends and not pc < target <= index
             if target <= pc:
                 return range(target, index + 1) if steers else None
     return None
 
 
 def _only_polls(body: list[Semantics]) -> bool:
-    """It has one access, and no turn reads a register that the turn before wrote."""
+    """Whether a loop's body has one access, and no iteration reads a register that the one before wrote."""
     carried = {register for meaning in body for register in meaning.writes}
     for meaning in body:
         if not carried.isdisjoint(meaning.reads):
@@ -54,23 +55,26 @@ def _only_polls(body: list[Semantics]) -> bool:
 
 
 def _spin(executable: Executable, pc: int, meaning: Semantics) -> Spin | None:
-    """Mbarriers are followed apart. A volatile load of shared memory is known by its fixed address."""
+    """Return the spin loop in which an instruction polls, if it does. Mbarriers are tracked separately.
+
+    The code does not mark a volatile load of shared memory, so one is recognised by its fixed address.
+    """
     read = next((each for each in meaning.effects if isinstance(each, effects.Load | effects.Atomic)), None)
     if not read or read.access.synchronizes:
         return None
-    is_marked = isinstance(read, effects.Atomic) or read.access.volatile
-    loop = (is_marked or read.access.space is effects.Space.SHARED) and _loop_steered_by(executable, pc)
+    is_strong = isinstance(read, effects.Atomic) or read.access.volatile
+    loop = (is_strong or read.access.space is effects.Space.SHARED) and _loop_steered_by(executable, pc)
     if not loop:
         return None
     body = [each for each in executable.flow.meanings[loop.start : loop.stop] if isinstance(each, Semantics)]
     if _only_polls(body):
-        return Spin(Kind.WAIT, loop)
+        return Spin(SpinKind.WAIT, loop)
     is_fixed = all(set(each.writes).isdisjoint(meaning.reads) for each in body)
-    return Spin(Kind.RETRY, loop) if is_marked or is_fixed else None
+    return Spin(SpinKind.RETRY, loop) if is_strong or is_fixed else None
 
 
 def find(executable: Executable) -> dict[int, Spin]:
-    """By the index of the instruction that polls."""
+    """Return a kernel's spin loops, keyed by the pc of the instruction that polls."""
     meanings = enumerate(executable.flow.meanings)
     found = {pc: _spin(executable, pc, meaning) for pc, meaning in meanings if isinstance(meaning, Semantics)}
     return {pc: spin for pc, spin in found.items() if spin}

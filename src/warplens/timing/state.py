@@ -1,4 +1,4 @@
-"""The model's state, as compiled code sees it. Times are in ticks."""
+"""The timing model's state, as native records. All times are in ticks, of which a cycle has `CYCLE`."""
 
 from enum import IntEnum
 from typing import Annotated
@@ -7,26 +7,31 @@ from warplens.native.records import Array, Record
 from warplens.runtime.state import NAMED_BARRIERS
 
 CYCLE = 4096
-"""Ticks in a cycle."""
+"""The number of ticks in a cycle."""
 NEVER = 1 << 62
 SCHEDULERS = 4
 SLOTS = 64
 BLOCK_SLOTS = 32
-# After the six scoreboards comes one for a warpgroup's matrices. Each remembers its latest operations.
-MATRIX_BOARD = 6
-NO_BOARD = 7
-BOARDS = 8
+# After the six real scoreboards comes one for a warpgroup's matrix products. Each remembers the completion times of its
+# `REMEMBERED` latest operations.
+MATRIX_SCOREBOARD = 6
+NO_SCOREBOARD = 7
+SCOREBOARD_SLOTS = 8
 REMEMBERED = 16
 WAYS = 4
 SCATTER = 0x1E3779B97F4A7C15
+"""The multiplier for hashing addresses."""
 SLICES = 80
 FLAGS = 1 << 20
 MBARRIERS = 64
-"""A block's mbarriers are told apart by their addresses, modulo so many words of 64 bits."""
+"""A block's mbarriers are identified by their addresses in 64-bit words, modulo this number."""
 
 
-class Resource(IntEnum):
-    """Those up to `load_store` are pipes that instructions issue to. Those from `l2` on belong to the whole GPU."""
+class GpuResource(IntEnum):
+    """What can limit a launch.
+
+    Those up to `load_store` are pipes that instructions issue to. Those from `l2` on belong to the whole GPU.
+    """
 
     issue = 0
     alu = 1
@@ -47,7 +52,7 @@ class Resource(IntEnum):
 
 
 class Stall(IntEnum):
-    """Nsight Compute's names."""
+    """The reasons why a warp does not issue, under Nsight Compute's names."""
 
     selected = 0
     not_selected = 1
@@ -66,12 +71,17 @@ class Stall(IntEnum):
     gmma = 14
 
 
-PIPES = Resource.load_store + 1
-RESOURCES = len(Resource)
+PIPES = GpuResource.load_store + 1
+RESOURCES = len(GpuResource)
 STALLS = len(Stall)
 
 
 class CostKind(IntEnum):
+    """The kinds of instruction that the replay treats specially.
+
+    `COPY` is `cp.async`, and `COMMIT` closes its group.
+    """
+
     PLAIN = 0
     SHARED = 1
     GLOBAL = 2
@@ -87,42 +97,51 @@ class CostKind(IntEnum):
 
 
 class InstructionCost(Record):
-    """What is known of an instruction before it runs. `constant` is the line that an operand reads, or zero.
-
-    One that `is_ideal` is replayed without what its accesses waste, to tell how much that costs. `backlog` is
-    how much work its pipe takes before it holds the next instruction back. One that `is_wait` polls in a loop, whose
-    instructions are `in_wait`. Of what follows a branch while its lanes are apart, the share `spared` is left out.
-    """
+    """What is known of an instruction before it runs."""
 
     kind: int
     stall: int
+    """The time until the warp can issue again, from the control word."""
     bank_delay: int
+    """The extra time for which a conflict between register banks holds the scheduler."""
     waits: int
-    write_board: int
-    read_board: int
-    counted_board: int
+    """A mask of the scoreboards that must be empty before the instruction issues."""
+    write_scoreboard: int
+    read_scoreboard: int
+    counted_scoreboard: int
+    """A scoreboard on which at most `pending` operations may remain, as for `DEPBAR`."""
     pending: int
     pipe: int
     interval: int
+    """The time for which the instruction occupies its `pipe`."""
     latency: int
     code_line: int
     constant: int
+    """The line of constant memory that an operand reads, or zero."""
     skips_l1: int
     merges_lanes: int
+    """Whether this is an atomic whose lanes on the same address are combined."""
     polls: int
+    """Whether the instruction may read something that another warp changes."""
     backlog: int
+    """How much work the pipe accepts before it holds the next instruction back."""
     uses_mbarrier: int
     after_copies: int
+    """Whether the instruction takes effect only when the warp's asynchronous copies are complete."""
     is_floating: int
-    is_marked: int
+    is_strong: int
+    """Whether this is an atomic or a volatile store."""
     is_wait: int
+    """Whether this is the poll of a wait loop. All of that loop's instructions have `in_wait`."""
     in_wait: int
     is_ideal: int
-    spared: int
+    """For advice: replay the instruction without the traffic that it wastes."""
+    skipped_share: int
+    """For advice: the share of the arithmetic after this branch to skip while lanes are diverged, times `CYCLE`."""
 
 
 class Parameters(Record):
-    """Those that compiled code needs. All are scaled by `CYCLE`. The data files describe them."""
+    """The GPU's parameters that native code needs, each multiplied by `CYCLE`. The files in `gpus/` describe them."""
 
     sm_stagger: int
     block_interval: int
@@ -173,7 +192,11 @@ class Parameters(Record):
 
 
 class CacheLine(Record):
-    """128 bytes in a cache. `sectors` are valid from `ready` on. Atomics keep it `busy`, and add to its `work`."""
+    """A line of 128 bytes, whose `sectors` are valid from the time `ready`. `tag` is its number plus one.
+
+    In L2, atomics keep it occupied until `busy`, and add their time to `work`. Other tables give those two their own
+    meanings.
+    """
 
     tag: int
     sectors: int
@@ -188,72 +211,82 @@ class Cache(Record):
 
 
 class Gpc(Record):
-    """Neighbouring SMs share a link to L2."""
+    """The link to L2 that the SMs of a GPC share. It is available from the time `free`, and has worked for `busy`."""
 
     free: int
     busy: int
 
 
 class WarpSlot(Record):
-    """A resident warp. `entry` is its next instruction's place in the trace, and `reason` its longest stall there.
-
-    `barrier` is the one that it waits at. Mbarriers come after the named ones, and are to have had `updates`.
-    """
+    """A resident warp."""
 
     entry: int
+    """The position in the trace of the warp's next instruction."""
     pc: int
     block: int
+    """The block slot of the warp's block on its SM."""
     warp: int
     code_line: int
     copies: int
+    """When the warp's asynchronous copies are complete. `stores` and `loaded` say the same of its stores and loads."""
     stores: int
     loaded: int
     origin: int
+    """The last instruction at which the warp was converged."""
     credit: int
+    """The accumulated `skipped_share`. Each whole `CYCLE` of it skips one instruction."""
     since: int
+    """The time up to which the next instruction's stalls have been accounted for."""
     reason: int
+    """The reason for the next instruction's longest stall so far, which lasted `longest`."""
     longest: int
-    long_boards: int
+    long_scoreboards: int
+    """A mask of the scoreboards whose latest operation counts as a long one."""
     barrier: int
+    """The barrier that the warp waits at. Mbarriers are numbered after the named barriers, and must reach `updates`."""
     updates: int
-    counts: Annotated[Array[int], BOARDS]
-    latest: Annotated[Array[int], BOARDS]
-    history: Annotated[Array[int], BOARDS * REMEMBERED]
+    counts: Annotated[Array[int], SCOREBOARD_SLOTS]
+    """For each scoreboard, the number of operations that have been started on it."""
+    latest: Annotated[Array[int], SCOREBOARD_SLOTS]
+    """For each scoreboard, when all of those are complete. `history` has a ring of its earlier values."""
+    history: Annotated[Array[int], SCOREBOARD_SLOTS * REMEMBERED]
 
 
-class Counted(Record):
-    """An mbarrier or a flag has had so many `updates`, the last of which takes effect when it is `updated`."""
+class UpdateCounter(Record):
+    """An mbarrier or a flag: its number of `updates`, and the time when the last of them takes effect."""
 
     updates: int
     updated: int
 
 
 class Slice(Record):
-    """A part of L2. Its unit for atomics is `free` from some time on."""
+    """A slice of L2. Its atomic unit is available from the time `free`, and has worked for `busy`."""
 
     free: int
     busy: int
 
 
 class ResidentBlock(Record):
+    """A block on an SM: its number, its count of live warps, and the arrivals at each named barrier."""
+
     number: int
     alive: int
     arrivals: Annotated[Array[int], NAMED_BARRIERS]
 
 
 class Sm(Record):
-    """`ready`, `pipe` and `age` are by slot; a slot's scheduler is its number modulo four.
-
-    A scheduler can't issue before `free`, and has nothing to issue before `wake`. `gates` say when each of its pipes
-    takes another instruction. A read joins one that a neighbour `asked` for and that L2 has yet to serve. Such a line's
-    `busy` is when it was asked for, and its `work` counts its readers, in the unit of the parameters.
-    """
+    """One SM. `ready`, `pipe` and `age` are indexed by warp slot, and a slot's scheduler is its number modulo four."""
 
     wake: Annotated[Array[int], SCHEDULERS]
+    """For each scheduler, the time before which it has nothing to issue."""
     free: Annotated[Array[int], SCHEDULERS]
+    """For each scheduler, the time before which it cannot issue."""
     last: Annotated[Array[int], SCHEDULERS]
-    gates: Annotated[Array[int], SCHEDULERS * PIPES]
+    """For each scheduler, the slot that it issued from last."""
+    pipe_free: Annotated[Array[int], SCHEDULERS * PIPES]
+    """For each scheduler and pipe, when the pipe accepts another instruction."""
     products_end: Annotated[Array[int], SCHEDULERS]
+    """For each scheduler, when its queued warpgroup products are complete."""
     ready: Annotated[Array[int], SLOTS]
     pipe: Annotated[Array[int], SLOTS]
     age: Annotated[Array[int], SLOTS]
@@ -263,20 +296,30 @@ class Sm(Record):
     number: int
     alive: int
     load_store: int
+    """When the load-store unit is free.
+
+    The next five fields say the same of the link from L2, the link to it, instruction fetch, block launch and the
+    barrier unit.
+    """
     port_in: int
     port_out: int
     fetching: int
     dispatch: int
     barriers: int
     gpc: Gpc
-    asked: Cache
+    in_flight: Cache
+    """The reads that this SM or a neighbour has in flight to L2, which a later read can join.
+
+    A line's `busy` is when it was requested, and its `work` is its number of readers times `CYCLE`.
+    """
     code: Array[int]
+    """For each line of code, when it arrives, or 0 if it has not been fetched."""
     l1: Cache
     constants: Cache
 
 
 class IssueEvent(Record):
-    """An issue on the first SM."""
+    """The issue of one instruction on the first SM, for the timeline."""
 
     time: int
     slot: int
@@ -287,46 +330,52 @@ class IssueEvent(Record):
 
 
 class Model(Record):
-    """`heads` has where each warp's trace starts. `now` is the start of the stretch of time being simulated.
-
-    `places` has, for each block that has started, one more than its SM's number times `BLOCK_SLOTS` plus its place.
-    `written` has the lines with partial stores. `progress` is the last time at which a warp did more than poll, and
-    `halfway` that at which half of the blocks had ended.
-    """
+    """The state of one replay."""
 
     parameters: Parameters
-    steps: Array[InstructionCost]
+    costs: Array[InstructionCost]
     trace: Array[int]
     heads: Array[int]
+    """For each warp of each block, the position of its first entry in the `trace`."""
     sms: Array[Sm]
     sm_count: int
     blocks: int
     cluster_blocks: int
     next_block: int
     places: Array[int]
-    mbarriers: Array[Counted]
-    flags: Array[Counted]
+    """For each block that has started, `sm * BLOCK_SLOTS + block slot + 1`."""
+    mbarriers: Array[UpdateCounter]
+    flags: Array[UpdateCounter]
     progress: int
+    """The last time at which any warp did more than poll."""
     ended_blocks: int
     halfway: int
+    """The time at which half of the blocks had ended."""
     warps: int
     resident: int
+    """The number of blocks that an SM holds."""
     code_lines: int
     now: int
+    """The start of the quantum of time that is being simulated."""
     end: int
+    """The time of the latest completion so far."""
     l2: Cache
     pages: Cache
     l2_free: int
     dram_free: int
     dram_draws: int
     rows: Cache
+    """For each 4 KB of DRAM that is being read, its latency in `work`."""
     read_sectors: int
     written_sectors: int
     written: Cache
+    """The lines to which the launch stores partial sectors."""
     slices: Annotated[Array[Slice], SLICES]
     l2_dirty_room: int
+    """The number of sectors that can still be written before L2 must write back."""
     busy: Annotated[Array[int], RESOURCES]
     stalls: Array[int]
+    """The stall time of each instruction, by reason."""
     events: Array[IssueEvent]
     event_count: int
-    event_room: int
+    event_capacity: int

@@ -1,4 +1,4 @@
-"""The static cost of each instruction, from its control word, its unit and its effects."""
+"""Compute the static cost of each instruction, from its control word, its unit and its effects."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -16,36 +16,36 @@ from warplens.program.arch import Arch
 from warplens.program.instruction import UNSCHEDULED, ControlWord, Form, Instruction
 from warplens.program.operands import ZERO, Operand, RegisterOperand
 from warplens.timing import spins
-from warplens.timing.state import CYCLE, MATRIX_BOARD, NO_BOARD, CostKind, InstructionCost, Resource
+from warplens.timing.state import CYCLE, MATRIX_SCOREBOARD, NO_SCOREBOARD, CostKind, GpuResource, InstructionCost
 
 
 class _UnitCost(NamedTuple):
-    """A unit's pipe, and the names of the GPU's parameters that are its interval and its latency."""
+    """A unit's pipe, and the names of the GPU's parameters that give its interval and its latency."""
 
-    pipe: Resource
+    pipe: GpuResource
     interval: str | None = None
     latency: str | None = None
 
 
-_ONLY_ISSUES = _UnitCost(Resource.issue, latency="special_latency")
+_ONLY_ISSUES = _UnitCost(GpuResource.issue, latency="special_latency")
 _UNITS = {
-    # What warplens adds to a kernel, such as the call of `printf`, has no definition.
-    **dict.fromkeys((Unit.ALU, Unit.PREDICATE_PACKING, Unit.UNKNOWN), _UnitCost(Resource.alu, "alu_interval")),
-    Unit.FMA: _UnitCost(Resource.fma, "fma_interval"),
-    Unit.MULTIPLY: _UnitCost(Resource.multiply, "multiply_interval"),
-    Unit.WIDE_MULTIPLY: _UnitCost(Resource.multiply, "wide_interval"),
-    Unit.HALF: _UnitCost(Resource.half, "half_interval"),
-    Unit.HALF_ON_TENSOR_PIPE: _UnitCost(Resource.tensor, "half_interval"),
-    Unit.DOUBLE: _UnitCost(Resource.double, "double_interval", "special_latency"),
-    Unit.TRANSCENDENTAL: _UnitCost(Resource.transcendental, "transcendental_interval", "transcendental_latency"),
+    # `UNKNOWN` is for the instructions that warplens adds to a kernel, such as the call of `printf`.
+    **dict.fromkeys((Unit.ALU, Unit.PREDICATE_PACKING, Unit.UNKNOWN), _UnitCost(GpuResource.alu, "alu_interval")),
+    Unit.FMA: _UnitCost(GpuResource.fma, "fma_interval"),
+    Unit.MULTIPLY: _UnitCost(GpuResource.multiply, "multiply_interval"),
+    Unit.WIDE_MULTIPLY: _UnitCost(GpuResource.multiply, "wide_interval"),
+    Unit.HALF: _UnitCost(GpuResource.half, "half_interval"),
+    Unit.HALF_ON_TENSOR_PIPE: _UnitCost(GpuResource.tensor, "half_interval"),
+    Unit.DOUBLE: _UnitCost(GpuResource.double, "double_interval", "special_latency"),
+    Unit.TRANSCENDENTAL: _UnitCost(GpuResource.transcendental, "transcendental_interval", "transcendental_latency"),
     **dict.fromkeys((Unit.SPECIAL, Unit.CONTROL, Unit.VOTE, Unit.READ_CLOCK, Unit.DIVISION_CHECK), _ONLY_ISSUES),
     **dict.fromkeys((Unit.UNIFORM, Unit.UNIFORM_MOVE, Unit.TO_UNIFORM, Unit.TENSOR_MEMORY), _ONLY_ISSUES),
-    **dict.fromkeys((Unit.CONSTANT, Unit.UNIFORM_CONSTANT), _UnitCost(Resource.issue, latency="constant_latency")),
-    **dict.fromkeys((*latencies.SHARED_QUEUE, Unit.GLOBAL), _UnitCost(Resource.load_store, "load_store_interval")),
-    Unit.TEXTURE: _UnitCost(Resource.load_store, "load_store_interval", "l2_latency"),
-    Unit.MATRIX: _UnitCost(Resource.tensor, "matrix_interval", "special_latency"),
-    Unit.DOUBLE_MATRIX: _UnitCost(Resource.tensor, "matrix_interval", "special_latency"),
-    Unit.WARPGROUP: _UnitCost(Resource.tensor, "warpgroup_interval", "warpgroup_latency"),
+    **dict.fromkeys((Unit.CONSTANT, Unit.UNIFORM_CONSTANT), _UnitCost(GpuResource.issue, latency="constant_latency")),
+    **dict.fromkeys((*latencies.SHARED_QUEUE, Unit.GLOBAL), _UnitCost(GpuResource.load_store, "load_store_interval")),
+    Unit.TEXTURE: _UnitCost(GpuResource.load_store, "load_store_interval", "l2_latency"),
+    Unit.MATRIX: _UnitCost(GpuResource.tensor, "matrix_interval", "special_latency"),
+    Unit.DOUBLE_MATRIX: _UnitCost(GpuResource.tensor, "matrix_interval", "special_latency"),
+    Unit.WARPGROUP: _UnitCost(GpuResource.tensor, "warpgroup_interval", "warpgroup_latency"),
 }
 _KINDS = {
     **dict.fromkeys(latencies.SHARED_QUEUE, CostKind.SHARED),
@@ -54,28 +54,29 @@ _KINDS = {
     Unit.CONSTANT: CostKind.CONSTANT,
 }
 _MULTIPLYING = (Unit.MATRIX, Unit.DOUBLE_MATRIX, Unit.WARPGROUP)
-_REFERENCE_WORK = 16 * 8 * 16 * 16  # The intervals of matrix instructions are for 16x8x16 on 16-bit values.
+_REFERENCE_WORK = 16 * 8 * 16 * 16  # The parameters give the interval of a 16x8x16 product of 16-bit values.
 
 
 def _from_effects(meaning: Semantics) -> dict[str, int]:
+    """Return the fields of an `InstructionCost` that follow from the instruction's effects."""
     found: dict[str, int] = {}
     for effect in meaning.effects:
         if isinstance(effect, effects.Load | effects.Atomic) and (effect.access.volatile or effect.access.synchronizes):
             found["polls"] = True
         if isinstance(effect, effects.Atomic) or isinstance(effect, effects.Store) and effect.access.volatile:
-            found["is_marked"] = True
+            found["is_strong"] = True
         if isinstance(effect, effects.Accessing) and effect.access.synchronizes:
             found["uses_mbarrier"] = True
         match effect:
             case effects.AfterCopies():
                 found["after_copies"] = True
-            case effects.Wait(board, pending):
-                found |= {"counted_board": board, "pending": pending} if pending else {}
-                found["waits"] = found.get("waits", 0) | (not pending) << board
+            case effects.Wait(scoreboard, pending):
+                found |= {"counted_scoreboard": scoreboard, "pending": pending} if pending else {}
+                found["waits"] = found.get("waits", 0) | (not pending) << scoreboard
             case effects.Commit():
                 found["kind"] = CostKind.COMMIT
             case effects.CommitMatrices():
-                found["write_board"] = MATRIX_BOARD
+                found["write_scoreboard"] = MATRIX_SCOREBOARD
             case effects.Store(asynchronous=True):
                 found["kind"] = CostKind.COPY
             case effects.Control(Action.CLUSTER_ARRIVAL):
@@ -85,20 +86,24 @@ def _from_effects(meaning: Semantics) -> dict[str, int]:
             case effects.Fence(wide=True):
                 found["kind"] = CostKind.FENCE
             case effects.Control(Action.MATRIX_WAIT, scalars=scalars):
-                found |= {"counted_board": MATRIX_BOARD, "pending": scalars[0].detail}
+                found |= {"counted_scoreboard": MATRIX_SCOREBOARD, "pending": scalars[0].detail}
             case effects.Control(Action.BLOCK_BARRIER, scalars=(_, _, mode)):
                 found["kind"] = CostKind.ARRIVAL if mode.detail == BarrierMode.ARRIVE else CostKind.BARRIER
     return found
 
 
 def _register_number(operand: Operand) -> int | None:
+    """Return the number of a general register operand, or None for RZ or any other operand."""
     if isinstance(operand, RegisterOperand) and operand.register.file == "R" and operand.register.number != ZERO:
         return operand.register.number
     return None
 
 
 def _has_bank_conflict(instruction: Instruction, before: Instruction) -> bool:
-    """Two banks each give two operands in time. One that the instruction before kept for reuse needs none."""
+    """Whether an instruction reads three registers from one of the two banks, each of which supplies two in time.
+
+    An operand that the previous instruction kept for reuse needs no bank.
+    """
     kept = {(position, _register_number(before.form.operands[position])) for position in before.reuse}
     sources = list(enumerate(map(_register_number, instruction.form.operands)))[1:]
     read = {number for position, number in sources if number is not None and (position, number) not in kept}
@@ -107,6 +112,7 @@ def _has_bank_conflict(instruction: Instruction, before: Instruction) -> bool:
 
 
 def _from_unit(form: Form, arch: Arch, parameters: Mapping[str, float]) -> dict[str, int]:
+    """Return the fields of an `InstructionCost` that follow from the instruction's unit, traits and modifiers."""
     unit = unit_of(form, arch)
     traits = traits_of(form, arch)
     cost = _UNITS[unit]
@@ -131,35 +137,36 @@ def _from_unit(form: Form, arch: Arch, parameters: Mapping[str, float]) -> dict[
 
 
 def _from_control_word(control: ControlWord) -> dict[str, int]:
+    """Return the fields of an `InstructionCost` that follow from the control word."""
     return {
         "stall": CYCLE * max(control.stall, 1 + control.yields),
-        "write_board": NO_BOARD if control.write_scoreboard is None else control.write_scoreboard,
-        "read_board": NO_BOARD if control.read_scoreboard is None else control.read_scoreboard,
-        "counted_board": NO_BOARD,
+        "write_scoreboard": NO_SCOREBOARD if control.write_scoreboard is None else control.write_scoreboard,
+        "read_scoreboard": NO_SCOREBOARD if control.read_scoreboard is None else control.read_scoreboard,
+        "counted_scoreboard": NO_SCOREBOARD,
     }
 
 
 def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[Any]:
-    """An `InstructionCost` for each instruction."""
+    """Return a structured array with the `InstructionCost` of each instruction."""
     rows = []
     instructions = executable.instructions
     for pc, (instruction, meaning) in enumerate(zip(instructions, executable.flow.meanings, strict=True)):
         control = instruction.control or UNSCHEDULED
         row = _from_unit(instruction.form, executable.kernel.arch, parameters) | _from_control_word(control)
         row["code_line"] = pc // 8
-        is_short = row["pipe"] in (Resource.alu, Resource.fma, Resource.multiply)
+        is_short = row["pipe"] in (GpuResource.alu, GpuResource.fma, GpuResource.multiply)
         if is_short and _has_bank_conflict(instruction, instructions[pc - 1]):
             row["bank_delay"] = CYCLE
         if isinstance(meaning, Semantics):
             row |= _from_effects(meaning)
-            # A launch brings its own bank with it.
+            # Bank 0 never misses, since it is loaded with the launch.
             row["constant"] = max(((bank << 32 | at) >> 6 for bank, at in meaning.constants if bank), default=0)
         row["waits"] = row.get("waits", 0) | control.wait_mask
         rows.append(tuple(row.get(name, 0) for name in layout(InstructionCost)))
     costs = np.array(rows, [(name, np.int64) for name in layout(InstructionCost)])
     for pc, spin in spins.find(executable).items():
         costs["polls"][pc] = True
-        if spin.kind is spins.Kind.WAIT:
+        if spin.kind is spins.SpinKind.WAIT:
             costs["is_wait"][pc] = True
             costs["in_wait"][spin.loop.start : spin.loop.stop] = True
     return costs

@@ -1,7 +1,14 @@
-"""The instructions and memory traffic of every warp, as linked entries in one array.
+"""The trace: the instructions and memory requests of every warp, as linked entries in one array of 64-bit words.
 
-An entry has an instruction's index, its number of requests, three flags and the place of the warp's next entry. Its
-requests come just before it. Each has a kind, a mask of sectors, a weight and a line of 128 bytes.
+An *entry* stands for one executed instruction, and its *requests* are the words just before it.
+
+    Entry bits  Field                             Request bits  Field
+    0-19        The pc                            0-3           The `RequestKind`
+    20-32       The number of requests            4-7           A mask of sectors
+    33-35       Three flags                       8-15          A weight
+    36-63       The position of the next entry    16-63         The number of a 128-byte line
+
+The next entry is that of the same warp, and its position is 0 at the warp's end.
 """
 
 from enum import IntEnum
@@ -18,32 +25,35 @@ PC_MASK = (1 << 20) - 1
 COUNT_SHIFT = 20
 MOST_REQUESTS = (1 << 13) - 1
 NEXT_SHIFT = 36
-# Some lane's guard held; no lane was elsewhere; the lanes are not those of the entry before.
+# An entry's flags: some lane's guard held; all live lanes were active; the active lanes differ from the last entry's.
 EXECUTED = 1 << 33
-WHOLE = 1 << 34
+CONVERGED = 1 << 34
 SWITCHED = 1 << 35
 KIND_MASK = 15
 SECTOR_SHIFT = 4
 WEIGHT_SHIFT = 8
 LINE_SHIFT = 16
 LOCAL_LINES = 1 << 46
+"""The lines of local memory are numbered from here."""
 FLAG_BITS = 20
 DENSE = 128
-"""In an atomic's weight: every pass has a lane for each word of its sector."""
+"""A flag in an atomic's weight, which says that every pass has a lane for each word of its sector."""
 
 
 class RequestKind(IntEnum):
-    """A store's weight is its bytes. An atomic's is its passes: over its sectors, the most lanes on one address.
+    """The kinds of request, some of which give the weight and the line other meanings.
 
-    - `SHARED` has the wavefronts as its weight, and in place of a line those that it would take with no conflict.
+    - A store's weight is its number of bytes.
+    - An atomic's weight is its passes: the greatest number of lanes on one address, summed over its sectors.
+    - `SHARED` has its wavefronts as the weight, and as the line the wavefronts that it would take without conflicts.
       `REMOTE` is the same for another block's shared memory.
-    - `SHAPE` comes before a global access's other requests, if there are several. Its weight is the wavefronts in
-      L1's banks, and in place of a line it has the fewest sectors that could hold the bytes.
-    - `ARRIVAL` has a barrier's name as its weight. In place of a line it has the warps that the barrier expects, or
-      zero for all.
-    - `UPDATE` and `WAIT` come last, and have an mbarrier as their weight. In place of a line, the first has the rank
-      of the mbarrier's block, and the second the updates that it needs.
-    - `SET` and `POLL` come last too. They have a flag in place of a line, and a poll has above it the updates.
+    - `PATTERN` precedes the requests of a global access that spans several lines. Its weight is the wavefronts in L1's
+      banks, and its line is the fewest sectors that could hold the bytes.
+    - `ARRIVAL` has a barrier's name as the weight, and as the line the warps that the barrier expects, or zero for all.
+    - `UPDATE` and `WAIT` are an instruction's last requests, and have an mbarrier as the weight. The line of an update
+      is the rank of the mbarrier's block, and that of a wait is the number of updates that it needs.
+    - `SET` and `POLL` come last too, and have a flag as the line. A poll has the updates that it needs in the bits
+      above.
     """
 
     SHARED = 0
@@ -52,7 +62,7 @@ class RequestKind(IntEnum):
     LOCAL_STORE = 3
     ATOMIC = 4
     CONSTANT = 5
-    SHAPE = 6
+    PATTERN = 6
     REMOTE = 7
     ARRIVAL = 8
     UPDATE = 9
@@ -62,11 +72,11 @@ class RequestKind(IntEnum):
 
 
 class Traffic(Record):
-    """An instruction's totals. All but the first two are for the recorded blocks.
+    """One instruction's totals. The first two count the whole launch, and the others only the recorded blocks.
 
-    `stride` is the distance in bytes between two lanes that met in a bank of shared memory. So many bytes of `padding`
-    after each such stretch would have left the fewest conflicts. A branch has the `parted_issues` that came before its
-    lanes met again, and the `idle_lanes` in those.
+    `stride` is the distance in bytes between two lanes that conflicted in a bank of shared memory, and `padding` is the
+    number of bytes to insert after each stride for the fewest conflicts. For a branch, `divergent_issues` counts the
+    issues before its lanes reconverged, and `idle_lanes` the inactive lanes in those.
     """
 
     issues: int
@@ -80,62 +90,70 @@ class Traffic(Record):
     padding: int
     local_requests: int
     atomic_lanes: int
-    parted_issues: int
+    divergent_issues: int
     idle_lanes: int
     polls_several: int
 
 
 class WarpLog(Record):
-    """`tail` is the place of a warp's last entry, and `origin` the last instruction that all its lanes were at.
-
-    While it waits, `poll` is one more than the index of the instruction that polls, and `request` the place of what it
-    asked of its `flag`. The flag had had `polled_at` updates then, and `failed_at` a turn before.
-    """
+    """The recorder's state for one warp."""
 
     tail: int
+    """The position of the warp's last entry, whose active lanes were `mask`."""
     mask: int
     origin: int
+    """The last instruction at which the warp was converged."""
     last_set: int
+    """The last flag that the warp has updated."""
     poll: int
+    """While the warp waits, the pc of the instruction that polls, plus one. Otherwise 0."""
     before_poll: int
+    """The position of the entry before that poll."""
     request: int
+    """The position of the poll's request, which is for `flag`."""
     flag: int
     polled_at: int
+    """The flag's number of updates at the last poll. `failed_at` is the number at the poll before, or -1."""
     failed_at: int
 
 
 class FlagLog(Record):
-    """`passed_at` is the count at which a wait last ended."""
+    """A flag's number of updates so far, and the number at which a wait for it last ended."""
 
     updates: int
     passed_at: int
 
 
 class Log(Record):
-    """Only the first `blocks` are kept: those that start before `enough` words are used, and end before `room`."""
+    """The recorder's state for a launch. The trace is the first `used` of its `words`."""
 
     words: Array[int]
     used: int
     first_request: int
+    """The position of the first request of the instruction that is being recorded."""
     enough: int
-    room: int
+    capacity: int
     blocks: int
+    """The number of leading blocks that are kept: those that start before `enough` words, and end before `capacity`."""
     warps: int
     has_waits: int
     heads: Array[int]
+    """For each warp of each block, the position of its first entry."""
     warp_logs: Array[WarpLog]
     block_issues: Array[int]
-    steps: Array[InstructionCost]
+    costs: Array[InstructionCost]
     traffic: Array[Traffic]
     updates: Array[int]
+    """The number of updates of each mbarrier of each block."""
     flags: Array[FlagLog]
     tally: Tally
     unpadded: Annotated[Array[int], WARP_SIZE]
+    """Scratch space for the lanes' addresses while paddings are tried."""
 
 
 @native
 def block_number(warp: Warp) -> int:
-    """In the order in which blocks start, where those of a cluster are together."""
+    """Return a block's position in the order in which blocks start, where those of a cluster are consecutive."""
     return warp.block.cluster * warp.worker.launch.cluster_blocks + warp.block.rank
 
 
@@ -146,6 +164,7 @@ def warp_log(log: Log, warp: Warp) -> WarpLog:
 
 @native
 def add_request(log: Log, kind: int, line: int, sectors: int, weight: int) -> None:
+    """Append a request for the current instruction, unless it already has `MOST_REQUESTS`."""
     if log.used - log.first_request < MOST_REQUESTS:
         log.words[log.used] = kind | sectors << SECTOR_SHIFT | min(weight, 255) << WEIGHT_SHIFT | line << LINE_SHIFT
         log.used += 1

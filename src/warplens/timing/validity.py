@@ -1,4 +1,4 @@
-"""What a launch leans on that the model has not been held to on the hardware, and the error to expect."""
+"""Say which features of a launch the model has not been tested against on hardware, and what error to expect."""
 
 import functools
 import json
@@ -11,10 +11,11 @@ from warplens.timing import spins
 from warplens.timing.simulation import Simulation
 
 ERRORS = Path(__file__).with_name("errors.json")
-"""The mean error of validated launches by their limiter, and of `all`. tools/validate/timing.py writes it."""
+"""The mean error of the validated launches, by limiter and for `all`. tools/validate/timing.py writes this file."""
 
 
 def _of_instructions(simulation: Simulation) -> Iterator[str]:
+    """Yield a description of each untested feature that an executed instruction uses."""
     launch = simulation.launch
     arch = launch.kernel.arch
     loops = spins.find(launch.executable)
@@ -23,7 +24,7 @@ def _of_instructions(simulation: Simulation) -> Iterator[str]:
         if not traffic["issues"] or not isinstance(meaning, Semantics):
             continue
         unit = unit_of(instruction.form, arch)
-        if pc in loops and (loops[pc].kind is spins.Kind.RETRY or traffic["polls_several"]):
+        if pc in loops and (loops[pc].kind is spins.SpinKind.RETRY or traffic["polls_several"]):
             yield "loops that spin or retry"
         if unit is Unit.TEXTURE:
             yield "textures and surfaces"
@@ -36,6 +37,7 @@ def _of_instructions(simulation: Simulation) -> Iterator[str]:
 
 
 def unmeasured(simulation: Simulation) -> tuple[str, ...]:
+    """Return the reasons why a prediction does not count as validated."""
     launch = simulation.launch
     gpu = simulation.gpu
     whole = {
@@ -48,5 +50,6 @@ def unmeasured(simulation: Simulation) -> tuple[str, ...]:
 
 @functools.cache
 def expected_error(limiter: str) -> float:
+    """Return the mean error of the validated launches that have this limiter, as a fraction."""
     errors = json.loads(ERRORS.read_text())
     return float(errors.get(limiter, errors["all"]))

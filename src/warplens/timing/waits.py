@@ -1,8 +1,8 @@
-"""Warps that wait for each other in a replay: at barriers, at mbarriers, and for flags that they poll."""
+"""Replay the waits of warps for each other: at barriers, at mbarriers, and for flags that they poll."""
 
 from warplens.native.marks import native
 from warplens.runtime.state import NAMED_BARRIERS
-from warplens.timing.readiness import await_board, get_ready, stall
+from warplens.timing.readiness import await_scoreboard, get_ready, stall
 from warplens.timing.state import (
     BLOCK_SLOTS,
     CYCLE,
@@ -10,12 +10,12 @@ from warplens.timing.state import (
     MBARRIERS,
     NEVER,
     CostKind,
-    Counted,
+    GpuResource,
     InstructionCost,
     Model,
-    Resource,
     Sm,
     Stall,
+    UpdateCounter,
     WarpSlot,
 )
 from warplens.timing.trace import (
@@ -27,13 +27,15 @@ from warplens.timing.trace import (
 )
 
 NO_BARRIER = -1
-_PATIENCE = 100_000 * CYCLE
-_POLLING_TURN = 30 * CYCLE  # The test and the branch of a loop that polls.
+_POLL_TIMEOUT = 100_000 * CYCLE
+"""A poll gives up after this long without progress by any warp."""
+_POLL_ITERATION = 30 * CYCLE  # The time for the test and the branch of a polling loop.
 _CLUSTER_POLL = 16 * CYCLE
 
 
 @native
 def _release(model: Model, sm: Sm, place: int, name: int, time: int) -> None:
+    """Open a named barrier of the block in slot `place`, and resume the warps that wait at it."""
     sm.blocks[place].arrivals[name] = 0
     for number in range(place * model.warps, (place + 1) * model.warps):
         slot = sm.slots[number]
@@ -45,7 +47,7 @@ def _release(model: Model, sm: Sm, place: int, name: int, time: int) -> None:
 
 @native
 def release_if_stuck(model: Model, sm: Sm, place: int, time: int) -> None:
-    """Open the barriers if every warp that is left waits at one: those that they lack have exited."""
+    """Open a block's barriers if all of its remaining warps are waiting, since the missing ones have exited."""
     for number in range(place * model.warps, (place + 1) * model.warps):
         if sm.ready[number] != NEVER:
             return
@@ -55,14 +57,15 @@ def release_if_stuck(model: Model, sm: Sm, place: int, time: int) -> None:
 
 
 @native
-def _count(counted: Counted, time: int) -> None:
+def _count(counted: UpdateCounter, time: int) -> None:
+    """Count an update that takes effect at `time`."""
     counted.updates += 1
     counted.updated = max(counted.updated, time)
 
 
 @native
 def _update_mbarrier(model: Model, own: int, request: int, time: int) -> None:
-    """It may be in another block of the cluster."""
+    """Update an mbarrier, which may be in another block of the cluster, and resume the warps that it satisfies."""
     name = request >> WEIGHT_SHIFT & 255
     block = own - own % model.cluster_blocks + (request >> LINE_SHIFT)
     mbarrier = model.mbarriers[block * MBARRIERS + name]
@@ -83,7 +86,10 @@ def _update_mbarrier(model: Model, own: int, request: int, time: int) -> None:
 
 @native
 def await_mbarrier(model: Model, sm: Sm, number: int, request: int, time: int) -> None:
-    """If there have been more updates than on the host, the phase is over, or this is a try that failed there."""
+    """Make a warp wait until an mbarrier has had as many updates as it had on the host.
+
+    If it has had more already, the warp goes on at once: either the phase is over, or this try failed on the host too.
+    """
     slot = sm.slots[number]
     name = request >> WEIGHT_SHIFT & 255
     mbarrier = model.mbarriers[sm.blocks[slot.block].number * MBARRIERS + name]
@@ -98,46 +104,54 @@ def await_mbarrier(model: Model, sm: Sm, number: int, request: int, time: int) -
 
 
 @native
-def publish(model: Model, sm: Sm, slot: WarpSlot, step: InstructionCost, count: int, time: int) -> None:
-    """Update the mbarriers and the flags that an instruction does."""
+def publish(model: Model, sm: Sm, slot: WarpSlot, instruction: InstructionCost, count: int, time: int) -> None:
+    """Apply an instruction's updates of mbarriers and flags, which take effect at `time`."""
     for place in range(slot.entry - count, slot.entry):
         request = model.trace[place]
         if request & KIND_MASK == RequestKind.UPDATE:
             _update_mbarrier(model, sm.blocks[slot.block].number, request, time)
         elif request & KIND_MASK == RequestKind.SET:
-            _count(model.flags[request >> LINE_SHIFT], max(time, slot.stores) if step.kind == CostKind.GLOBAL else time)
+            _count(
+                model.flags[request >> LINE_SHIFT],
+                max(time, slot.stores) if instruction.kind == CostKind.GLOBAL else time,
+            )
 
 
 @native
 def must_poll_again(model: Model, request: int, time: int) -> int:
-    """In a sample, the block that would end a wait may be missing. So waits end once nothing else goes on."""
+    """Whether a poll comes before the update that it needs.
+
+    In a sample, the block that would end a wait may be missing, so all waits end once nothing else makes progress.
+    """
     flag = model.flags[request >> LINE_SHIFT & FLAGS - 1]
     needed = request >> LINE_SHIFT + FLAG_BITS
     is_early = flag.updates < needed or flag.updates == needed and flag.updated > time
-    return is_early and time < max(model.progress, model.end) + _PATIENCE
+    return is_early and time < max(model.progress, model.end) + _POLL_TIMEOUT
 
 
 @native
-def poll_again(model: Model, sm: Sm, number: int, step: InstructionCost, time: int) -> None:
+def poll_again(model: Model, sm: Sm, number: int, instruction: InstructionCost, time: int) -> None:
+    """Delay a warp by one iteration of its polling loop, and make it ready to issue the same poll."""
     slot = sm.slots[number]
-    if step.kind == CostKind.CLUSTER_WAIT:
+    if instruction.kind == CostKind.CLUSTER_WAIT:
         stall(model, slot, time + _CLUSTER_POLL, Stall.barrier)
     else:
-        await_board(model, slot, step.write_board, slot.latest[step.write_board])
-        stall(model, slot, slot.since + _POLLING_TURN, Stall.wait)
+        await_scoreboard(model, slot, instruction.write_scoreboard, slot.latest[instruction.write_scoreboard])
+        stall(model, slot, slot.since + _POLL_ITERATION, Stall.wait)
     get_ready(model, sm, number)
 
 
 @native
-def arrive(model: Model, sm: Sm, number: int, step: InstructionCost, request: int, time: int) -> None:
+def arrive(model: Model, sm: Sm, number: int, instruction: InstructionCost, request: int, time: int) -> None:
+    """Count a warp's arrival at a named barrier, block it if it waits there, and open the barrier if it is full."""
     name = request >> WEIGHT_SHIFT & 255
     expected = request >> LINE_SHIFT
     slot = sm.slots[number]
     block = sm.blocks[slot.block]
     time = sm.barriers = max(sm.barriers, time) + model.parameters.barrier_interval
-    sm.busy[Resource.barriers] += model.parameters.barrier_interval
+    sm.busy[GpuResource.barriers] += model.parameters.barrier_interval
     block.arrivals[name] += 1
-    if step.kind == CostKind.BARRIER:
+    if instruction.kind == CostKind.BARRIER:
         slot.barrier = name
     else:
         get_ready(model, sm, number)
