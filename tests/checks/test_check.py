@@ -214,7 +214,9 @@ def test_sarif_has_relative_uris_and_fingerprints_that_outlast_an_edit(capsys, t
         [run] = json.loads((tmp_path / "log").read_text())["runs"]
         place = run["results"][0]["locations"][0]["physicalLocation"]["artifactLocation"]
         assert run["originalUriBaseIds"][place["uriBaseId"]]["uri"] + place["uri"] == source.as_uri()
-        return place["uri"], run["results"][0]["partialFingerprints"]["warplens/v2"]
+        [(version, fingerprint)] = run["results"][0]["partialFingerprints"].items()
+        assert version == "warplens/v2"
+        return place["uri"], fingerprint
 
     for name in ("src", "elsewhere"):
         (tmp_path / name).mkdir()

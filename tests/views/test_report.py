@@ -112,7 +112,7 @@ __global__ void k(int* out, int n) {
 
 
 def branchy(blocks=1, words=64, **options):
-    """It diverges, and has a race. With too few words, a block faults."""
+    """Report on a kernel that diverges and has a race. With too few words, one of its blocks faults."""
     return cuda(BRANCHY).report(blocks, 64, [np.zeros(words, np.int32), 64], **options)
 
 
@@ -176,7 +176,7 @@ def test_source_listing_and_graph_lead_to_each_other(visit):
 
 
 def is_in_view(page, selector):
-    """It is what a click on its middle would hit."""
+    """Whether a click on the middle of an element would hit that element."""
     return page.eval_on_selector(
         selector,
         """(target) => {

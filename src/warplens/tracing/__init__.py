@@ -1,1 +1,1 @@
-"""Watch a launch: counts for all of it, and every step of chosen warps."""
+"""Observe a launch: count what all of it does, record every step of chosen warps, and debug from that recording."""

@@ -1,4 +1,4 @@
-"""A lane's stack of functions, the inlined ones included."""
+"""A lane's call stack, including the inlined functions."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from warplens.tracing.history import History
 
 
 class Frame(NamedTuple):
-    """`function` is empty for one that was inlined in a build without `-G`."""
+    """One frame of a call stack. `function` is empty for a function that was inlined in a build without `-G`."""
 
     function: str
     source: SourceLine | None
@@ -22,9 +22,10 @@ class Frame(NamedTuple):
 
 
 class Activation(NamedTuple):
-    """A frame, at the `moment` when its registers were last its own. `call` is the moment of the call that made it.
+    """A frame, with what is needed to read its variables.
 
-    `scopes` are those of its function around the address, outermost first.
+    `moment` is the last point in the history at which the registers belonged to this frame, and `call` is the moment of
+    the call that created it. `scopes` are its function's scopes around the address, outermost first.
     """
 
     frame: Frame
@@ -34,7 +35,7 @@ class Activation(NamedTuple):
 
 
 def activations(history: History, moment: int, pc: int, calls: list[int]) -> list[Activation]:
-    """Innermost first. `calls` are the moments of those that are open."""
+    """Return the frames at `pc`, innermost first. `calls` has the moments of the calls that have not returned."""
     kernel = history.launch.kernel
     pcs = [pc, *(int(history.entries["pc"][call]) for call in calls)]
     return [
@@ -45,6 +46,7 @@ def activations(history: History, moment: int, pc: int, calls: list[int]) -> lis
 
 
 def _frames(kernel: KernelInfo, instruction: Instruction) -> Iterator[tuple[Frame, tuple[Scope, ...]]]:
+    """Yield the frames of one instruction, innermost first: any inlined functions, then the one that contains them."""
     functions: list[list[Scope]] = []
     for scope in kernel.debug.scopes(instruction.address):
         functions += [[]] if scope.function or not functions else []
@@ -61,6 +63,7 @@ def _frames(kernel: KernelInfo, instruction: Instruction) -> Iterator[tuple[Fram
 
 
 def _function_at(kernel: KernelInfo, address: int) -> str:
+    """Return the short name of the function whose code contains an address."""
     start = max((start for start in kernel.code.functions if 0 < start <= address), default=None)
     signature = kernel.signature if start is None else demangle(kernel.code.functions[start].rpartition("$")[2])
     return shortened(split_signature(signature)[0])

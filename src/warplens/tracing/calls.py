@@ -1,4 +1,4 @@
-"""The calls that are open in a lane at any moment of a history."""
+"""Find the calls that a lane has made and not returned from, at any moment of a history."""
 
 import bisect
 from typing import NamedTuple
@@ -12,14 +12,17 @@ from warplens.tracing.history import History, WarpName
 
 
 class OpenCall(NamedTuple):
-    """`moment` is that of the call's step, and `outer` the call that was open then."""
+    """A call that has not returned. `moment` is that of its step, and `outer` is the call that was open before it."""
 
     moment: int
     outer: "OpenCall | None"
 
 
 class Calls:
-    """A call counts if it enters a function, and is over when the lane is back at the instruction after it."""
+    """Reconstructs the call stacks of one warp's lanes.
+
+    A call counts if it enters a function, and ends when the lane is back at the instruction after it.
+    """
 
     def __init__(self, history: History, warp: WarpName) -> None:
         self._history = history
@@ -31,7 +34,7 @@ class Calls:
         self._changes: dict[int, list[tuple[int, OpenCall | None]]] = {}
 
     def open_at(self, moment: int, lane: int) -> list[int]:
-        """The moments of the calls, innermost first."""
+        """Return the moments of a lane's open calls, innermost first."""
         if not self._is_call.any():
             return []
         self._catch_up(lane)
@@ -44,6 +47,7 @@ class Calls:
         return found
 
     def _catch_up(self, lane: int) -> None:
+        """Extend a lane's list of calls and returns over the steps that have been recorded since the last time."""
         history = self._history
         changes = self._changes.setdefault(lane, [(-1, None)])
         if self._read.get(lane) == len(history):
@@ -64,7 +68,10 @@ class Calls:
                 changes.append((now, innermost.outer))
 
     def frames(self, moment: int) -> Frames:
-        """Those of a step's instruction. In a library's function, they go on to the user's line that called it."""
+        """Return the source frames of a step.
+
+        Inside a library's function, they continue to the user's line that called it.
+        """
         entries = self._history.entries
         instructions = self._history.decoder.instructions
         frames = instructions[int(entries["pc"][moment])].frames

@@ -1,4 +1,4 @@
-"""The condition of a breakpoint, such as `R4 == 3 && lane < 16`. It holds if it does in any one active lane."""
+"""The condition of a breakpoint, such as `R4 == 3 && lane < 16`. It holds if it is true in any one active lane."""
 
 import operator
 import re
@@ -16,7 +16,7 @@ from warplens.tracing.history import History
 _RELATIONS = {"==": operator.eq, "!=": operator.ne, "<=": operator.le, ">=": operator.ge}
 _RELATIONS |= {"<": operator.lt, ">": operator.gt}
 _COMPARISON = re.compile(r"(!?)\s*\$?([A-Za-z][\w.]*)\s*(?:([=!<>]=|[<>])\s*(\S+))?")
-_PLACES = ("lane", "warp", "block", *(f"{name}.{axis}" for name in ("threadIdx", "blockIdx") for axis in "xyz"))
+_COORDINATES = ("lane", "warp", "block", *(f"{name}.{axis}" for name in ("threadIdx", "blockIdx") for axis in "xyz"))
 _LANES = np.arange(WARP_SIZE)
 
 
@@ -27,14 +27,20 @@ class _Comparison(NamedTuple):
     is_unsigned: bool = False
 
 
-class Condition:
-    """A register is a float beside a number with a point, unsigned beside a hexadecimal one, and else signed."""
+class BreakCondition:
+    """A parsed condition: alternatives joined by `||`, each made of comparisons joined by `&&`.
+
+    A register is read as a float if the number has a point, as unsigned if it is hexadecimal, and otherwise as signed.
+    """
 
     def __init__(self, text: str) -> None:
         self._alternatives = [[_parse(part.strip()) for part in some.split("&&")] for some in text.split("||")]
 
     def filter(self, history: History, moments: NDArray[np.intp]) -> NDArray[np.intp]:
-        """The moments at which it holds. It does not where one of its registers has not been written yet."""
+        """Return the moments at which the condition holds.
+
+        A comparison with a register that is not yet written is false.
+        """
         entries = history.entries[moments]
         holds = np.zeros((len(moments), WARP_SIZE), bool)
         for block, warp in np.unique(entries[["block", "warp"]]).tolist():
@@ -48,12 +54,13 @@ class Condition:
 
 
 def _parse(text: str) -> _Comparison:
+    """Parse one comparison. A bare name is compared with zero."""
     found = _COMPARISON.fullmatch(text)
     if not found or found[1] and found[3]:
         forms = "R4 == 3, R0 > 1.5, !P0 or threadIdx.x == 5, joined by && and ||"
         raise InputError(f"can't read the condition {text!r}; expected comparisons such as {forms}")
     negated, name, relation, number = found.groups()
-    subject = name if name in _PLACES else register_named(name)
+    subject = name if name in _COORDINATES else register_named(name)
     if not relation:
         return _Comparison(subject, "==" if negated else "!=", 0)
     try:
@@ -67,12 +74,12 @@ def _parse(text: str) -> _Comparison:
 def _compare(
     comparison: _Comparison, history: History, warp: tuple[int, int], moments: NDArray[np.intp]
 ) -> NDArray[np.bool_]:
-    """For each of a warp's moments, and each lane."""
+    """Evaluate a comparison for each of a warp's moments, in each lane."""
     subject = comparison.subject
     relation = _RELATIONS[comparison.relation]
     value = comparison.value
     if isinstance(subject, str):
-        return np.asarray(relation(_place(subject, history, warp), value))
+        return np.asarray(relation(_coordinate(subject, history, warp), value))
 
     def test(words: NDArray[np.uint32] | None) -> Any:
         if words is None:
@@ -92,7 +99,8 @@ def _compare(
     return np.asarray(np.array(results)[positions])
 
 
-def _place(name: str, history: History, warp: tuple[int, int]) -> NDArray[Any]:
+def _coordinate(name: str, history: History, warp: tuple[int, int]) -> NDArray[Any]:
+    """Return the value in each lane of a name such as `lane`, `block` or `threadIdx.x`."""
     launch = history.launch
     block, number = warp
     if "." not in name:

@@ -23,6 +23,8 @@ _BANKS = 32
 
 
 class CountRow(Record):
+    """The counts of one instruction. `stats.Counts` is their public form."""
+
     warp_instructions: int
     active_lanes: int
     executed_lanes: int
@@ -47,6 +49,7 @@ class Tally(Record):
 
 @native
 def count_step(tally: Tally, warp: Warp, pc: int, executing: int, leaving: int) -> None:
+    """Count an executed instruction, and any replays that the runtime has noted since the last one."""
     table = tally.counts
     if warp.replayed_lanes:
         again = table[warp.replayed_pc]
@@ -63,7 +66,10 @@ def count_step(tally: Tally, warp: Warp, pc: int, executing: int, leaving: int) 
 
 @native
 def distinct(tally: Tally, warp: Warp, lanes: int, unit: int) -> int:
-    """Put in `Tally.seen` the different pieces that lanes touch, and return their number. `unit` is a power of two."""
+    """Put the distinct `unit`-byte pieces that the lanes touch in `Tally.seen`, and return their number.
+
+    `unit` is a power of two, and `locate` must have been called.
+    """
     seen = tally.seen
     count = 0
     for lane in bits(lanes):
@@ -79,7 +85,7 @@ def distinct(tally: Tally, warp: Warp, lanes: int, unit: int) -> int:
 
 @native
 def _wavefronts(tally: Tally, warp: Warp, lanes: int, size: int) -> int:
-    """The most different words that one bank must serve."""
+    """Return the greatest number of distinct words that one bank must serve."""
     words = max(size // 4, 1)
     most = 0
     for bank in range(_BANKS):
@@ -93,7 +99,7 @@ def _wavefronts(tally: Tally, warp: Warp, lanes: int, size: int) -> int:
 
 @native
 def _paired(warp: Warp, lanes: int, distance: int) -> int:
-    """Whether each lane has the address of the lane whose number differs from its own by `distance`."""
+    """Whether each lane has the same address as the lane whose number is its own XOR `distance`."""
     for lane in bits(lanes):
         if lanes >> (lane ^ distance) & 1 and warp.worker.hosts[lane] != warp.worker.hosts[lane ^ distance]:
             return False
@@ -102,7 +108,11 @@ def _paired(warp: Warp, lanes: int, distance: int) -> int:
 
 @native
 def count_shared(tally: Tally, warp: Warp, counts: CountRow, lanes: int, size: int, is_store: int) -> None:
-    """Wide accesses are served a half or a quarter of the warp at a time; loads twice that if neighbours share."""
+    """Count the wavefronts and bank conflicts of an access to shared memory.
+
+    A wide access is served a half or a quarter of the warp at a time. A load is served twice as many lanes at a time if
+    neighbouring lanes share their addresses.
+    """
     width = WARP_SIZE // max(size // 4, 1)
     if size > 4 and not is_store and (_paired(warp, lanes, 1) or _paired(warp, lanes, 2)):
         width *= 2
@@ -117,7 +127,10 @@ def count_shared(tally: Tally, warp: Warp, counts: CountRow, lanes: int, size: i
 
 @native
 def locate(warp: Warp, lanes: int, space: int) -> int:
-    """Put full addresses in the worker's `hosts`. Return a mask of shared lanes, and above it one of local lanes."""
+    """Put the lanes' full addresses in `worker.hosts`.
+
+    Return the mask of the lanes that access shared memory, and in the 32 bits above it those that access local memory.
+    """
     worker = warp.worker
     found = 0
     for lane in bits(lanes):
@@ -129,6 +142,7 @@ def locate(warp: Warp, lanes: int, space: int) -> int:
 
 @native
 def count_access(tally: Tally, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    """Count the sectors or wavefronts of a load or a store. Constants, atomics and asynchronous units are left out."""
     if space == Space.CONSTANT or use == Use.ATOMIC or warp.worker.asynchronous:
         return
     found = locate(warp, lanes, space)
@@ -144,7 +158,7 @@ def count_access(tally: Tally, warp: Warp, pc: int, lanes: int, space: int, size
 
 
 class Counter(Observer):
-    """Counts every warp. Each worker counts on its own."""
+    """The observer that counts every warp of a launch. Each worker has its own table."""
 
     events = Events(on_step=count_step, on_access=count_access, on_unit_access=count_access)
 
@@ -162,5 +176,5 @@ class Counter(Observer):
         return tally.address
 
     def table(self) -> NDArray[np.int64]:
-        """A row for each instruction, and a column for each of `NAMES`."""
+        """Return the sum of the workers' counts, with a row for each instruction and a column for each of `NAMES`."""
         return np.asarray(np.sum(self._tables, axis=0))

@@ -1,4 +1,4 @@
-"""Where a debugger is in a launch's history. The launch runs ahead of it, a chunk of steps at a time."""
+"""A debugger's position in a launch's history. The launch runs ahead of that position, a chunk of steps at a time."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -29,19 +29,22 @@ _RECENT_STEPS = 4096
 
 
 class Interrupted(Exception):
-    pass
+    """Raised when the user interrupts a long command."""
 
 
 class Breakpoint(NamedTuple):
-    """`hits` gives the moments in a range at which it stops."""
+    """A breakpoint. `hits` returns the moments within a range at which it stops."""
 
     description: str
     hits: Callable[[range], Moments]
     addresses: frozenset[int] = frozenset()
 
 
-class Cursor:
-    """It follows one block, or in a cooperative launch all. `error` is what ended the launch, if anything has."""
+class HistoryCursor:
+    """The state behind a `Debugger`: the history, the selected warp and the current moment.
+
+    It records one block, or all the blocks of a cooperative launch. `error` is the error that ended the launch, if any.
+    """
 
     def __init__(self, new_launch: Callable[[], Launch]) -> None:
         self._new_launch = new_launch
@@ -57,11 +60,13 @@ class Cursor:
         self._calls: dict[WarpName, Calls] = {}
 
     def select(self, block: int, warp: int) -> None:
+        """Select a warp. If its block is not being recorded, the launch starts again."""
         self.warp = (block, warp)
         if self._followed is None or block != self._followed and not self.launch.request.cooperative:
             self._start(block)
 
     def _start(self, block: int) -> None:
+        """Restore the launch's memory if it has run before, and record a block up to its first steps."""
         if self._followed is not None:
             self._initial.restore()
             self.launch = self._new_launch()
@@ -84,7 +89,7 @@ class Cursor:
         self.memories = Memories(self.history)
 
     def record_more(self) -> bool:
-        """False once the launch has ended, or the history is full."""
+        """Add another chunk to the history. Return False once the launch has ended or the history is full."""
         self.check_interrupt()
         if len(self.history) >= MAX_STEPS:
             return False
@@ -97,7 +102,10 @@ class Cursor:
         return True
 
     def check_interrupt(self) -> None:
-        """Another thread may set `interrupt`. It takes effect between two chunks, so the launch can go on later."""
+        """Raise `Interrupted` if another thread has set `interrupt`.
+
+        This is called only between chunks, so the launch can continue later.
+        """
         if self.interrupt.is_set():
             self.interrupt.clear()
             raise Interrupted
@@ -109,7 +117,9 @@ class Cursor:
         return self._calls[self.warp]
 
     def stack(self) -> tuple[list[Activation], int]:
-        """The frames of the selected warp's next step, or of its fault, and the lanes that are there."""
+        """Return the frames of the selected warp's next step, or of its fault, and the mask of the lanes that are
+        there.
+        """
         moment = self.next_of(self.warp)
         moments = self.history.moments(self.warp)
         if moment is not None:
@@ -125,12 +135,13 @@ class Cursor:
         return activations(self.history, self.moment, pc, self.calls.open_at(self.moment, first_lane(lanes))), lanes
 
     def variables(self, frame: int) -> Variables:
+        """Return the variables that are visible in one frame of the stack."""
         stack, lanes = self.stack()
         chosen = stack[whole_number("the frame", frame, 0, len(stack) - 1)]
         return Variables(self.memories, self.history, self.warp, stack[0].moment, chosen, lanes)
 
     def next_of(self, warp: WarpName, skipping: int = 0) -> int | None:
-        """The moment of a warp's next step, or of a later one. None if it has no more."""
+        """Return the moment of a warp's next step, after `skipping` some. Return None if it has no more."""
         while True:
             moments = self.history.moments(warp)
             position = int(np.searchsorted(moments, self.moment)) + skipping
@@ -140,6 +151,7 @@ class Cursor:
                 return None
 
     def _has_exited(self, moments: Moments) -> bool:
+        """Whether the last of a warp's recorded steps is the exit of all its remaining lanes."""
         if not len(moments):
             return False
         last = self.history[int(moments[-1])]
@@ -147,7 +159,7 @@ class Cursor:
         return exits and last.executed == last.alive
 
     def outstanding(self) -> Outstanding:
-        """What the selected warp has started and not yet waited for."""
+        """Return the operations that the selected warp has started and not yet waited for."""
         moments = self.history.moments(self.warp)
         recent = moments[moments < self.moment][-_RECENT_STEPS:]
         state = Outstanding(self.launch.executable.flow)

@@ -1,4 +1,4 @@
-"""A debugger. The launch runs ahead and is recorded, so going back is as easy as going on."""
+"""A reverse debugger. The launch runs ahead and is recorded, so stepping back costs no more than stepping forward."""
 
 from collections.abc import Callable
 from pathlib import PurePath
@@ -16,8 +16,8 @@ from warplens.program.instruction import Instruction
 from warplens.program.source import SourceLine, is_library, own_line
 from warplens.readers import limits
 from warplens.tracing.backtrace import Frame
-from warplens.tracing.conditions import Condition
-from warplens.tracing.cursor import Breakpoint, Cursor, Interrupted, Moments
+from warplens.tracing.conditions import BreakCondition
+from warplens.tracing.cursor import Breakpoint, HistoryCursor, Interrupted, Moments
 from warplens.tracing.history import MAX_STEPS
 from warplens.tracing.steps import Step, is_shown
 from warplens.tracing.variables import MOST_BYTES, dtype_of
@@ -26,31 +26,34 @@ _SEARCH_STEPS = 1 << 15
 
 
 class Debugger:
-    """It follows one block, or in a cooperative launch all, and is always just before a step of the selected warp.
+    """A debugger for one launch, which is always stopped just before a step of the selected warp.
 
-    The methods that move return that step, or None once the warp has no more.
+    It follows one block, or all the blocks of a cooperative launch. The methods that move return the next step, or None
+    once the warp has no more.
     """
 
     def __init__(self, launch: Callable[[], Launch], block: int = 0, warp: int = 0) -> None:
-        self.internal = Cursor(launch)
+        self.internal = HistoryCursor(launch)
         self.select(warp, block)
 
     @property
     def current(self) -> Step | None:
+        """The selected warp's next step, or None if it has no more."""
         moment = self.internal.next_of(self.internal.warp)
         return None if moment is None else self.internal.history[moment]
 
     @property
     def fault(self) -> Error | None:
-        """What ended the launch, once the debugger has got there."""
+        """The error that ended the launch, once the debugger has reached it."""
         return self.internal.error if self.internal.moment >= len(self.internal.history) else None
 
     @property
     def breakpoints(self) -> dict[int, str]:
+        """The description of each breakpoint, by its number."""
         return {number: point.description for number, point in self.internal.breakpoints.items()}
 
     def select(self, warp: int, block: int | None = None) -> Step | None:
-        """Look at another warp. Another block starts the launch again, unless the launch is cooperative."""
+        """Select another warp. Selecting another block starts the launch again, unless the launch is cooperative."""
         launch = self.internal.launch
         block = self.internal.warp[0] if block is None else whole_number("the block", block, 0, launch.blocks - 1)
         self.internal.select(block, whole_number("the warp", warp, 0, launch.warps - 1))
@@ -58,19 +61,21 @@ class Debugger:
         return self.current
 
     def restart(self) -> Step | None:
+        """Go back to the start of the launch."""
         return self._go(0, "at the start")
 
     def step(self, count: int = 1) -> Step | None:
-        """Run instructions of this warp. The others run meanwhile as they would without a debugger."""
+        """Run `count` instructions of this warp. The other warps run meanwhile as they would without a debugger."""
         return self._go(self.internal.next_of(self.internal.warp, whole_number("the count", count, 0, 1 << 62)))
 
     def back(self, count: int = 1) -> Step | None:
+        """Go back `count` instructions of this warp."""
         moments = self.internal.history.moments(self.internal.warp)
         position = int(np.searchsorted(moments, self.internal.moment)) - whole_number("the count", count, 0, 1 << 62)
         return self.restart() if position < 0 else self._go(int(moments[position]) if count else self.internal.moment)
 
     def next_line(self, reverse: bool = False) -> Step | None:
-        """Step until the user's source line changes. What that line calls in a library is part of it."""
+        """Step until the user's source line changes. Library code that the line calls counts as part of it."""
         start = self._own_line()
         while True:
             self.internal.check_interrupt()
@@ -80,11 +85,12 @@ class Debugger:
                 return step
 
     def _own_line(self) -> SourceLine | None:
+        """Return the user's source line of the next step."""
         moment = self.internal.next_of(self.internal.warp)
         return None if moment is None else own_line(self.internal.calls.frames(moment))
 
     def finish(self, frame: int = 0) -> Step | None:
-        """Run until the function of a frame, inlined or not, has returned in the lowest active lane."""
+        """Run until a frame's function, inlined or not, has returned in the lowest active lane."""
         stack, lanes = self.internal.stack()
         chosen = stack[whole_number("the frame", frame, 0, len(stack) - 1)]
         if chosen is stack[-1]:
@@ -100,7 +106,7 @@ class Debugger:
         return step
 
     def resume(self, reverse: bool = False) -> Step | None:
-        """Run until any warp that is followed meets a breakpoint, and select that warp."""
+        """Run until any followed warp hits a breakpoint, and select that warp."""
         cursor = self.internal
         searched = cursor.moment if reverse else cursor.moment + cursor.has_moved
         try:
@@ -121,7 +127,7 @@ class Debugger:
         return self.restart() if reverse else self._go(None)
 
     def until(self, address: int) -> Step | None:
-        """Run until this warp is at an instruction."""
+        """Run until this warp is at the instruction with this address."""
         while True:
             moments = self.internal.history.moments(self.internal.warp)
             moments = moments[moments >= self.internal.moment]
@@ -132,7 +138,7 @@ class Debugger:
                 return self._go(int(found[0]), f"at {address:#x}") if len(found) else self._go(None)
 
     def origin(self, register: str, lane: int | None = None) -> Step:
-        """Go back to the instruction that wrote a register's value, in one lane or in any."""
+        """Go back to the instruction that wrote a register's current value, in one lane or in any."""
         lanes = ALL_LANES if lane is None else 1 << whole_number("the lane", lane, 0, WARP_SIZE - 1)
         moment = self.internal.history.writer(self.internal.warp, self.internal.moment, register_named(register), lanes)
         if moment is None:
@@ -141,7 +147,10 @@ class Debugger:
         return self.internal.history[moment]
 
     def break_at(self, address: int) -> int:
-        """Each `break_` method returns the breakpoint's number."""
+        """Stop at the instruction with this address.
+
+        Like every `break_` method, this returns the breakpoint's number.
+        """
         code = self.internal.launch.kernel.code
         if address not in code.index_at:
             raise InputError(f"there is no instruction at {address:#x}")
@@ -151,7 +160,11 @@ class Debugger:
         """Stop wherever the code of a source line begins."""
 
         def matches(instruction: Instruction) -> bool:
-            """With no file, a library's line is not meant. A line that calls a function is not also inside that."""
+            """Whether an instruction belongs to the line.
+
+            If no file is given, lines of libraries do not match. A line that calls a function does not include that
+            function's code.
+            """
             inlined = instruction.frames[: len(instruction.frames) - instruction.called_frames]
             places = (place for place in inlined if file or place == instruction.source or not is_library(place.file))
             return any(place.line == line and file in ("", place.file, PurePath(place.file).name) for place in places)
@@ -164,7 +177,7 @@ class Debugger:
         return self._break_at_any(f"at line {line}", starts)
 
     def break_on_divergence(self) -> int:
-        """Stop at each branch that parts the active lanes."""
+        """Stop at each branch that some active lanes take and others do not."""
 
         def hits(span: range) -> Moments:
             entries = self.internal.history.entries[span.start : span.stop]
@@ -189,7 +202,7 @@ class Debugger:
         """Let a breakpoint stop only where a condition such as `R4 == 3 && lane < 16` holds, in some active lane."""
         if number not in self.internal.breakpoints:
             raise InputError(f"there is no breakpoint {number}")
-        condition = Condition(text)
+        condition = BreakCondition(text)
         point = self.internal.breakpoints[number]
         self.internal.breakpoints[number] = point._replace(
             description=f"{point.description} if {text}",
@@ -201,7 +214,7 @@ class Debugger:
             raise InputError(f"there is no breakpoint {number}")
 
     def registers(self) -> dict[str, NDArray[Any]]:
-        """Those that have been written so far, each with a word or a truth value for every lane."""
+        """Return the registers that have been written so far, each with a word or a truth value for every lane."""
         found = sorted(
             self.internal.history.registers(self.internal.warp, self.internal.moment).items(), key=lambda item: item[0]
         )
@@ -210,11 +223,11 @@ class Debugger:
         }
 
     def backtrace(self) -> list[Frame]:
-        """The functions that the lowest active lane is in, innermost first."""
+        """Return the call stack of the lowest active lane, innermost frame first."""
         return [activation.frame for activation in self.internal.stack()[0]]
 
     def variable(self, expression: str, frame: int = 0) -> "np.ma.MaskedArray[Any, Any]":
-        """In a `-G` build, each lane's value of `i`, `p.x` or `data[i]`, masked where it has none."""
+        """Return each lane's value of `i`, `p.x` or `data[i]`, masked where it is unknown. This needs a `-G` build."""
         found = self.internal.variables(frame).find(expression)
         limits.enforce(f"the size of {expression}", found.type.size, MOST_BYTES)
         dtype = dtype_of(found.type)
@@ -227,13 +240,16 @@ class Debugger:
         return values
 
     def locals(self, frame: int = 0) -> list[str]:
-        """The names of a frame's parameters and variables."""
+        """Return the names of a frame's parameters and variables."""
         return list(self.internal.variables(frame).own)
 
     def memory(
         self, name: str, dtype: DTypeLike = np.uint32, offset: int = 0, count: int | None = None, lane: int = 0
     ) -> "np.ma.MaskedArray[Any, Any]":
-        """Elements from a byte offset, as they are now. Those of shared or local memory are masked until written."""
+        """Return the current elements of some memory, from a byte offset.
+
+        Shared and local memory are masked until written.
+        """
         size = np.dtype(dtype).itemsize
         span = self.internal.memories.span(name, offset, count and count * size)
         data = self.internal.memories.read(
@@ -242,6 +258,7 @@ class Debugger:
         return np.ma.MaskedArray(data.data.view(dtype), np.ma.getmaskarray(data).reshape(-1, size).any(axis=1))
 
     def _go(self, moment: int | None, reason: str = "") -> Step | None:
+        """Move to a moment, or with None to the end of the launch, and remember the reason for stopping."""
         if moment is None:
             while self.internal.record_more():
                 pass

@@ -1,4 +1,4 @@
-"""A launch's recorded steps, and the registers at any *moment*: the index of the step that comes next."""
+"""A launch's recorded steps, and the registers at any *moment*. A moment is the index of the step that comes next."""
 
 import bisect
 from collections.abc import Iterable, Iterator
@@ -14,12 +14,14 @@ from warplens.tracing.recording import ENTRY, Chunk
 from warplens.tracing.steps import Decoder, Step
 
 WarpName = tuple[int, int]
-"""A block's number and a warp's."""
+"""A block's number, and a warp's number within that block."""
 
 MAX_STEPS = 2_000_000
 
 
 class History:
+    """All the steps that have been recorded, in the order in which they ran. `entries` has a `StepEntry` for each."""
+
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self.decoder = Decoder(launch)
@@ -30,7 +32,7 @@ class History:
         self._moments: dict[WarpName, list[NDArray[np.intp]]] = {}
 
     def record(self, chunks: Iterable[Chunk]) -> KernelFault | None:
-        """Add all the steps of a run, and return the fault if one ended it."""
+        """Add all the steps of a run, and return the fault that ended it, if any."""
         try:
             for chunk in chunks:
                 self.add(chunk)
@@ -71,17 +73,21 @@ class History:
             yield from self.decoder.steps(Chunk(self._entries[start:end], words))
 
     def moments(self, warp: WarpName) -> NDArray[np.intp]:
-        """Those of a warp's steps, without the ones inside `printf` and its like."""
+        """Return the moments of a warp's steps, leaving out those inside `printf` and other added code."""
         pieces = self._moments.get(warp, [np.zeros(0, np.intp)])
         pieces[:] = [np.concatenate(pieces)] if len(pieces) > 1 else pieces
         return pieces[0]
 
     def before(self, warp: WarpName, moment: int) -> NDArray[np.intp]:
+        """Return the moments of all of a warp's steps before a moment, including those in added code."""
         entries = self.entries[:moment]
         return np.flatnonzero((entries["warp"] == warp[1]) & (entries["block"] == warp[0]))
 
     def registers(self, warp: WarpName, moment: int) -> dict[Register, NDArray[np.uint32]]:
-        """Those that have been set or written by then. A record has all lanes, so the last one is enough."""
+        """Return the registers that were given or written before a moment.
+
+        A step records all lanes of its destinations, so the last write of each register is enough.
+        """
         moments = self.before(warp, moment)
         last = np.full(len(self.decoder.instructions), -1)
         np.maximum.at(last, self.entries["pc"][moments], moments)
@@ -91,13 +97,13 @@ class History:
         }
 
     def writers(self, warp: WarpName, register: Register) -> NDArray[np.intp]:
-        """The moments of a warp's steps that have a register as a destination."""
+        """Return the moments of a warp's steps that have a register as a destination."""
         moments = self.before(warp, len(self))
         writes = np.array([register in some for some in self.decoder.writes])
         return np.asarray(moments[writes[self.entries["pc"][moments]]])
 
     def writer(self, warp: WarpName, moment: int, register: Register, lanes: int) -> int | None:
-        """The last step before a moment that wrote a register in any of some lanes."""
+        """Return the moment of the last step before `moment` that wrote a register in any of the given lanes."""
         moments = self.writers(warp, register)
         wrote = self.entries["executed"][moments] & (-1 if register.is_uniform else lanes) != 0
         found = moments[wrote & (moments < moment)]

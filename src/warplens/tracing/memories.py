@@ -1,4 +1,4 @@
-"""Memory as it was at any moment: a copy from the start, and the stores that were recorded since."""
+"""Reconstruct memory at any moment, from a copy of its initial contents and the stores that were recorded since."""
 
 import re
 from typing import Any, NamedTuple
@@ -13,7 +13,10 @@ from warplens.tracing.history import History, WarpName
 
 
 class Area(NamedTuple):
-    """Memory with a name: `arg0` and so on, `shared`, `local`, or one of the module's variables."""
+    """A named region of memory: `arg0` and so on, `shared`, `local`, or one of the module's variables.
+
+    Shared and local memory have no `initial` contents.
+    """
 
     address: int
     size: int
@@ -21,6 +24,8 @@ class Area(NamedTuple):
 
 
 class Memories:
+    """The named `areas` of a launch's memory, and an index of the recorded stores."""
+
     def __init__(self, history: History) -> None:
         launch = history.launch
         self._history = history
@@ -41,7 +46,7 @@ class Memories:
             )
 
     def span(self, name: str, offset: int, size: int | None) -> range:
-        """The device addresses of some bytes of an area."""
+        """Return the device addresses of `size` bytes of an area, or of all from `offset` on."""
         if name not in self.areas:
             raise InputError(f"there is no memory {name!r}; expected one of {', '.join(self.areas)}")
         area = self.areas[name]
@@ -50,7 +55,7 @@ class Memories:
         return range(area.address + offset, area.address + min(area.size, offset + (size or area.size)))
 
     def stores(self, span: range) -> NDArray[np.int64]:
-        """The moments of the steps that may have stored there."""
+        """Return the moments of the steps that may have stored to a range of addresses."""
         history = self._history
         if self._indexed < len(history):
             for moment in (self._indexed + np.flatnonzero(history.entries["accesses"][self._indexed :])).tolist():
@@ -64,7 +69,9 @@ class Memories:
         return np.asarray(moments[(lowest < span.stop) & (highest > span.start)])
 
     def written(self, moment: int, span: range, lane: int | None = None) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
-        """The offsets in a span that a step wrote, and their bytes."""
+        """Return the offsets within a range that a step wrote, in one lane or in all, and the bytes that it wrote
+        there.
+        """
         offsets = [np.zeros(0, np.int64)]
         data = [np.zeros(0, np.uint8)]
         for access in self._history[moment].internal.accesses:
@@ -77,7 +84,10 @@ class Memories:
         return np.concatenate(offsets), np.concatenate(data)
 
     def read(self, name: str, span: range, moment: int, warp: WarpName, lane: int) -> "np.ma.MaskedArray[Any, Any]":
-        """What nothing has written yet in shared or local memory is masked."""
+        """Return an area's bytes as a lane saw them at a moment.
+
+        Unwritten bytes of shared or local memory are masked.
+        """
         area = self.areas[name]
         entries = self._history.entries
         data = np.zeros(len(span), np.uint8)

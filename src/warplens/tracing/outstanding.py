@@ -11,7 +11,10 @@ _DEEPEST = 64
 
 
 class Outstanding:
-    """Each scoreboard has the addresses of the operations that it counts, and for a group its number of copies."""
+    """Follows a warp's scoreboards as its instructions issue.
+
+    Each scoreboard has a queue of its operations, as the address and, for a committed group, the number of copies.
+    """
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
@@ -20,6 +23,7 @@ class Outstanding:
         self.uncommitted = 0
 
     def issue(self, pc: int) -> None:
+        """Apply an instruction's waits, then add the operations that it starts."""
         instruction = self._flow.code.instructions[pc]
         awaited, signalled, copies, commits = self._plans.get(pc) or self._plans.setdefault(pc, self._plan(pc))
         for wait in awaited:
@@ -31,13 +35,16 @@ class Outstanding:
 
     @property
     def scoreboards(self) -> dict[int, list[int]]:
+        """The addresses of the outstanding operations on each scoreboard that has any."""
         return {board: [address for address, _ in counted] for board, counted in enumerate(self._boards) if counted}
 
     @property
     def copy_groups(self) -> list[int]:
+        """The number of asynchronous copies in each outstanding group."""
         return [copies for counted in self._boards for _, copies in counted if copies is not None]
 
     def _plan(self, pc: int) -> tuple[list[Wait], list[int], int, bool]:
+        """Return an instruction's waits, the scoreboards that it sets, and whether it copies or commits."""
         instruction = self._flow.code.instructions[pc]
         meaning = self._flow.meanings[pc]
         assert isinstance(meaning, Semantics)

@@ -1,6 +1,7 @@
-"""Record the steps of chosen warps. Compiled code fills a buffer, and pauses the run when it is nearly full.
+"""Record the steps of chosen warps. Compiled code fills a buffer, and pauses the run when the buffer is nearly full.
 
-A step's details are words: its memory accesses, the registers that it wrote, its paths, then its convergence barriers.
+Each step has a `StepEntry` of fixed size, and *details* in an array of words. They are its memory accesses, the
+registers that it wrote, its paths, and then its convergence barriers.
 """
 
 from collections.abc import Iterator
@@ -37,7 +38,7 @@ _SLACK = 1 << 19
 
 
 class StepEntry(Record):
-    """`start` is where the step's details begin. The last three count what they hold."""
+    """One step. Its details begin at the word `start`, and the last three fields count the items in them."""
 
     block: int
     warp: int
@@ -57,7 +58,12 @@ ENTRY = np.dtype([(name, np.int64) for name in ENTRY_FIELDS])
 
 
 class _TraceBuffer(Record):
-    """For an instruction, `registers` has offsets and sizes in words, from `firsts[pc]` up to `firsts[pc + 1]`."""
+    """One worker's recording, which has `count` entries and `used` words.
+
+    `registers` has the offset and the number of words of each destination, and those of an instruction are from
+    `firsts[pc]` up to `firsts[pc + 1]`. `start` and `accesses` are for the step in progress. `allowance` is the number
+    of steps that may still be recorded, and `omitted` counts those beyond it.
+    """
 
     firsts: Array[int]
     registers: Array[int]
@@ -80,7 +86,7 @@ def _put(buffer: _TraceBuffer, word: int) -> None:
 
 @native
 def record_access(buffer: _TraceBuffer, warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
-    """A header, then for each lane of the access its address, and what is in memory now if it wrote."""
+    """Append an access to the current step: a header, then each lane's address and any bytes that it wrote."""
     worker = warp.worker
     is_copied = worker.asynchronous and use == Use.LOAD or buffer.used > _WORDS + _SLACK // 2
     if not lanes or not buffer.allowance or is_copied:
@@ -103,6 +109,10 @@ def record_access(buffer: _TraceBuffer, warp: Warp, pc: int, lanes: int, space: 
 
 @native
 def record_step(buffer: _TraceBuffer, warp: Warp, pc: int, executing: int, leaving: int) -> None:
+    """Finish the current step with its destinations and its reconvergence state.
+
+    Pause the run if the buffer is full.
+    """
     if not buffer.allowance:
         buffer.omitted += 1
         return
@@ -143,21 +153,24 @@ def record_step(buffer: _TraceBuffer, warp: Warp, pc: int, executing: int, leavi
 
 
 class Chunk(NamedTuple):
+    """The steps that were recorded between two pauses, and the words of their details."""
+
     entries: NDArray[np.void]
     words: NDArray[np.uint32]
 
 
 def width(register: Register) -> int:
-    """The words that a register takes."""
+    """Return the number of words that a register takes."""
     return 1 if register.file in SCALAR_BASES else WARP_SIZE
 
 
 def written(executable: Executable) -> list[tuple[Register, ...]]:
+    """Return the destination registers of each instruction."""
     return [meaning.writes if isinstance(meaning, Semantics) else () for meaning in executable.flow.meanings]
 
 
 class _WorkerTrace(NamedTuple):
-    """A worker's buffer, with the memory that it lies in and points to."""
+    """A worker's buffer, with the arrays that it points to and the memory that it lies in."""
 
     buffer: _TraceBuffer
     chunk: Chunk
@@ -165,7 +178,7 @@ class _WorkerTrace(NamedTuple):
 
 
 class StepRecorder(Observer):
-    """Records at most `limit` steps."""
+    """The observer that records the steps of the selected warps, up to `limit` steps."""
 
     events = Events(on_step=record_step, on_access=record_access, on_unit_access=record_access)
 
@@ -180,6 +193,7 @@ class StepRecorder(Observer):
 
     @property
     def omitted(self) -> int:
+        """The number of steps that ran after the limit was reached."""
         return self._dropped + sum(trace.buffer.omitted for trace in self._traces)
 
     def attach(self, worker: int) -> int:
@@ -190,13 +204,16 @@ class StepRecorder(Observer):
         buffer.registers = array_at(self._registers)
         buffer.entries = array_at(chunk.entries)
         buffer.words = array_at(chunk.words)
-        buffer.pause_at = 1  # So that memory can be seen as it was at the first step.
+        buffer.pause_at = 1  # Pause after the first step, so that a debugger can copy memory as it was then.
         buffer.allowance = self._left
         self._traces.append(_WorkerTrace(buffer, chunk, memory))
         return buffer.address
 
     def chunks(self, run: Run, every_slice: bool = False) -> Iterator[Chunk]:
-        """Drive a run that this observes. The steps up to a fault come before the fault does."""
+        """Drive a run that this recorder observes, and yield its steps.
+
+        Those before a fault come before it is raised.
+        """
         try:
             for worker in run.pauses(every_slice):
                 yield self._drain(self._traces[worker.number])
@@ -206,6 +223,7 @@ class StepRecorder(Observer):
         yield from map(self._drain, self._traces)
 
     def _drain(self, trace: _WorkerTrace) -> Chunk:
+        """Copy the steps out of a worker's buffer, and empty it."""
         buffer = trace.buffer
         entries, words = trace.chunk
         count = min(buffer.count, self._left)

@@ -1,4 +1,4 @@
-"""The counts of a launch."""
+"""The counts of a launch, in the form that users get."""
 
 from dataclasses import dataclass, field, fields
 
@@ -26,6 +26,8 @@ class Counts:
 
 @dataclass(frozen=True)
 class InstructionCounts(Counts):
+    """The counts of one instruction."""
+
     address: int
     text: str
 
@@ -38,6 +40,7 @@ class Stats(Counts):
 
 
 def collect(executable: Executable, counter: Counter) -> Stats:
+    """Gather a finished run's counts, leaving out the instructions that warplens has added to the kernel."""
     rows = tuple(
         InstructionCounts(address=instruction.address, text=instruction.text, **dict(zip(NAMES, counts, strict=True)))
         for instruction, counts in zip(executable.instructions, counter.table().tolist(), strict=True)

@@ -1,4 +1,4 @@
-"""One recorded step, decoded when it is looked at."""
+"""Recorded steps, which are decoded only when they are inspected."""
 
 import functools
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _STATES = {PathState.READY: "ready", PathState.YIELDED: "yielded", PathState.SLE
 
 
 class Path(NamedTuple):
-    """Lanes that will go on at an address, and why they are not running. Before Volta, an entry of the stack."""
+    """Inactive lanes, the address at which they will resume, and why they wait. Before Volta, an entry of the stack."""
 
     address: int
     lanes: int
@@ -31,7 +31,7 @@ class Path(NamedTuple):
 
 
 class RecordedAccess(NamedTuple):
-    """`addresses` has one for each of `lanes`, and `stored` a row of the bytes that each left in memory."""
+    """A memory access. For each of its `lanes`, it has an address and a row of the bytes that were `stored`, if any."""
 
     space: Space
     size: int
@@ -41,11 +41,13 @@ class RecordedAccess(NamedTuple):
 
 
 def is_shown(register: Register) -> bool:
-    """Of the condition flags, only the carry."""
+    """Whether users see a register. The only condition flag that they see is the carry."""
     return register.file != "CC" or register == CARRY
 
 
 class Decoder:
+    """The tables that are needed to decode the steps of one launch."""
+
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         self.instructions = launch.executable.instructions
@@ -54,10 +56,12 @@ class Decoder:
         self.is_listed = np.array([launch.executable.is_listed(instruction) for instruction in self.instructions])
 
     def steps(self, chunk: Chunk) -> Iterator["Step"]:
+        """Return a chunk's steps, leaving out those of the instructions that warplens has added to the kernel."""
         listed = chunk.entries[self.is_listed[chunk.entries["pc"]]]
         return (Step(self, entry, chunk.words) for entry in listed.tolist())
 
     def path(self, pc: int, lanes: int, state: int, waits_for: int) -> Path:
+        """Convert the recorded words of a path."""
         address = self.instructions[min(pc, len(self.instructions) - 1)].address
         if not self.launch.kernel.arch.independent_threads:
             return Path(address, lanes, _TOKENS[Token(state)])
@@ -69,7 +73,7 @@ class Decoder:
 
 
 class StepDetails:
-    """The words that were recorded for a step, decoded. `tracing.recording` has their order."""
+    """The decoded details of a step. `tracing.recording` describes the order of their words."""
 
     def __init__(self, decoder: Decoder, entry: tuple[int, ...], words: NDArray[np.uint32]) -> None:
         fields = dict(zip(ENTRY_FIELDS, entry, strict=True))
@@ -97,9 +101,9 @@ class StepDetails:
 
 
 class Step:
-    """A warp issuing one instruction. The masks have a bit for each lane.
+    """The issue of one instruction by a warp. The masks have a bit for each lane.
 
-    `active` are the lanes at the instruction, `executed` those of them whose guard held, `taken` those that took a
+    `active` has the lanes at the instruction, `executed` those of them whose guard held, `taken` those that took a
     direct branch, and `alive` all that had not exited.
     """
 
@@ -123,13 +127,16 @@ class Step:
 
     @property
     def writes(self) -> dict[str, NDArray[Any]]:
-        """The instruction's destinations afterwards, with a word or a truth value for each lane."""
+        """The values of the instruction's destinations afterwards, as a word or a truth value for each lane."""
         registers = self.internal.registers
         return {str(r): lane_values(r, words, WARP_SIZE) for r, words in registers.items() if is_shown(r)}
 
     @property
     def paths(self) -> list[Path]:
-        """The lanes that are elsewhere, or the reconvergence stack, oldest first. A branch shows in the next step."""
+        """The inactive lanes, or the reconvergence stack, oldest first.
+
+        The effect of a branch shows in the next step.
+        """
         return [self._decoder.path(*path) for path in self.internal.paths.tolist()]
 
     @property

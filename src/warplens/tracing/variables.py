@@ -1,4 +1,4 @@
-"""The values of the source's variables, in each lane, from a debug build's DWARF."""
+"""Read the source's variables in each lane, using a debug build's DWARF."""
 
 import re
 from typing import Any, NamedTuple
@@ -19,14 +19,14 @@ from warplens.tracing.history import History, WarpName
 from warplens.tracing.memories import Memories
 
 Rows = np.ma.MaskedArray[Any, Any]
-"""A row of bytes for each lane. Those that are not known are masked."""
+"""A row of bytes for each lane, in which unknown bytes are masked."""
 
 MOST_BYTES = 4096
 _STEP = re.compile(r"\s*(?:(\.|->)\s*(\w+)|\[\s*(\w+)\s*\])")
 
 
-class Found(NamedTuple):
-    """A value, and the registers that hold it. Of one that is longer, `rows` has the first `MOST_BYTES`."""
+class VariableValue(NamedTuple):
+    """The value of an expression, and the registers that hold it. `rows` has at most its first `MOST_BYTES` bytes."""
 
     type: Type
     rows: Rows
@@ -34,7 +34,7 @@ class Found(NamedTuple):
 
 
 class _Place(NamedTuple):
-    """Some bytes into a variable, or else into what is at each lane's address."""
+    """The location of a value in each lane: byte offsets into a `variable`, or addresses if that is None."""
 
     type: Type
     variable: SourceVariable | None
@@ -47,7 +47,7 @@ def _unknown(*shape: int) -> Rows:
 
 
 def dtype_of(type: Type) -> np.dtype[Any]:
-    """What has no NumPy type is its bytes."""
+    """Return the NumPy type for a source type, or an array of bytes if there is none."""
     if isinstance(type, Pointer):
         return np.dtype(f"u{type.size}")
     if isinstance(type, Scalar) and (name := re.sub(r"^b(?=\d)", "i", type.name)) in dtypes.NAMES:
@@ -63,7 +63,10 @@ def dtype_of(type: Type) -> np.dtype[Any]:
 
 
 class Variables:
-    """Those that one frame sees. `lanes` are the ones that are in it, and `now` is the moment for memory."""
+    """The variables that are visible in one frame.
+
+    `lanes` are in that frame, and memory is read at the moment `now`.
+    """
 
     def __init__(
         self, memories: Memories, history: History, warp: WarpName, now: int, frame: Activation, lanes: int
@@ -81,8 +84,8 @@ class Variables:
     def __contains__(self, expression: str) -> bool:
         return re.split(r"\W", expression.lstrip("* "))[0] in self._all
 
-    def find(self, expression: str) -> Found:
-        """A name, with any fields and indices after it, and any `*` before."""
+    def find(self, expression: str) -> VariableValue:
+        """Evaluate a variable's name, with any fields and indices after it and any `*` before it."""
         found = re.fullmatch(r"([*\s]*)(\w+)(.*)", expression.strip())
         if not found or found[2] not in self._all:
             has_none = not self._history.launch.kernel.debug.functions
@@ -102,9 +105,10 @@ class Variables:
             place = self._element(place, "0")
         homes = place.variable.homes_at(self._frame.frame.address) if place.variable else []
         registers = (home.register for home in homes if home.storage is Storage.REGISTER and home.register)
-        return Found(place.type, self._read(place), tuple(dict.fromkeys(registers)))
+        return VariableValue(place.type, self._read(place), tuple(dict.fromkeys(registers)))
 
     def _field(self, place: _Place, name: str) -> _Place:
+        """Return the location of a field of a structure, or of the structure that a pointer points to."""
         place = self._element(place, "0") if isinstance(place.type, Pointer) else place
         fields = place.type.fields if isinstance(place.type, Struct) else ()
         field = next((field for field in fields if field.name == name), None)
@@ -113,6 +117,7 @@ class Variables:
         return place._replace(type=field.type, offsets=place.offsets + field.offset)
 
     def _element(self, place: _Place, index: str) -> _Place:
+        """Return the location of an element of an array or a pointer. `index` is a number or a variable's name."""
         is_number = re.fullmatch(r"0|[1-9]\d{0,9}|0x[\da-f]{1,8}", index)
         indices = np.ma.MaskedArray([int(index, 0)] * WARP_SIZE) if is_number else self._integers(self.find(index))
         known = place.known & ~np.ma.getmaskarray(indices)
@@ -121,11 +126,12 @@ class Variables:
             return _Place(element, place.variable, place.offsets + indices.filled(0) * element.size, known)
         if not isinstance(place.type, Pointer) or place.type.target is None:
             raise InputError(f"{place.type} can't be indexed")
-        pointers = self._integers(Found(place.type, self._read(place)))
+        pointers = self._integers(VariableValue(place.type, self._read(place)))
         addresses = pointers.filled(0) + indices.filled(0) * place.type.target.size
         return _Place(place.type.target, None, addresses, known & ~np.ma.getmaskarray(pointers))
 
-    def _integers(self, found: Found) -> Rows:
+    def _integers(self, found: VariableValue) -> Rows:
+        """Return an integer or a pointer as one number for each lane."""
         dtype = dtype_of(found.type)
         if dtype.kind not in "iu" or dtype.shape:
             raise InputError(f"an index must be an integer, not {found.type}")
@@ -134,6 +140,7 @@ class Variables:
         )
 
     def _read(self, place: _Place) -> Rows:
+        """Read the bytes at a location. A variable's parts may be kept in different places."""
         size = min(place.type.size, MOST_BYTES)
         rows = _unknown(WARP_SIZE, size)
         for lane in np.flatnonzero(place.known).tolist():
@@ -152,6 +159,7 @@ class Variables:
         return rows
 
     def _in_home(self, variable: SourceVariable, home: Home, offset: int, size: int, lane: int) -> Rows:
+        """Read a lane's bytes from one of the places that hold a variable: a register, a parameter or some memory."""
         launch = self._history.launch
         if home.storage is Storage.PARAMETER:
             return np.ma.MaskedArray(launch.banks[0][offset:][:size])
@@ -174,6 +182,7 @@ class Variables:
         return np.ma.MaskedArray(np.array([word], np.uint32).view(np.uint8)[offset:][:size])
 
     def _memory(self, address: int, size: int, lane: int) -> Rows:
+        """Read a lane's bytes from a device address. They are unknown unless one named area holds them all."""
         for name, area in self._memories.areas.items():
             if area.address <= address and address + size <= area.address + area.size:
                 return self._memories.read(name, range(address, address + size), self._now, self._warp, lane)

@@ -1,4 +1,4 @@
-"""A launch's counts, in total and for each instruction."""
+"""Print a launch's counts, in total and for each instruction."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from warplens.views.terminal import safe
 
 
 def lines(stats: Stats) -> Iterator[Text]:
+    """Yield a table with a row for each instruction, and then the totals."""
     heads = (
         f"{'address':>7} {'warps':>11} {'active':>6} {'exec':>5} {'split':>7} {'sectors':>9} {'waves':>9} {'confl':>8}"
     )

@@ -1,4 +1,4 @@
-"""The debugger on a terminal."""
+"""The debugger's terminal interface, built on Textual."""
 
 from concurrent import futures
 from typing import ClassVar
@@ -22,7 +22,8 @@ from warplens.views.sources import Headings, Sources
 from warplens.views.terminal import safe
 
 _MOST_COLUMNS = 48
-_PATIENCE_S = 0.3
+_FOREGROUND_SECONDS = 0.3
+"""A command that takes longer than this shows that it is running, and finishes in the background."""
 _STYLE = """
 #left { width: 3fr; min-width: 46; max-width: 84; }
 #registers { width: 2fr; height: 1fr; }
@@ -43,7 +44,7 @@ Input { display: none; }
 
 
 class Listing(ScrollView, can_focus=True):
-    """Instructions under their source lines. Only the rows in view are drawn."""
+    """The pane that shows instructions under their source lines. Only the rows in view are drawn."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(key, f"move({rows})", show=False)
@@ -64,6 +65,7 @@ class Listing(ScrollView, can_focus=True):
         self.virtual_size = Size(1, len(self.rows))
 
     def action_move(self, rows: int) -> None:
+        """Move the cursor by some rows, and keep it away from the pane's edges."""
         self.cursor = min(max(self.cursor + rows, 0), len(self.rows) - 1)
         margin = self.size.height // 3
         self.scroll_to_region(Region(0, max(self.cursor - margin, 0), 1, 2 * margin + 1), animate=False, immediate=True)
@@ -91,6 +93,8 @@ class Listing(ScrollView, can_focus=True):
 
 
 class DebuggerApp(App[None]):
+    """The debugger's screen. Its keys and its prompt both run `Commands`."""
+
     CSS = _STYLE
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -117,7 +121,7 @@ class DebuggerApp(App[None]):
     ]
 
     def __init__(self, debugger: Debugger, sources: Sources, commands: tuple[str, ...] = ()) -> None:
-        """`commands` run before the screen is taken over, so that a bad one is an ordinary error."""
+        """Run the initial `commands` before the screen is taken over, so that a bad one is an ordinary error."""
         super().__init__()
         self.debugger = debugger
         self.commands = Commands(debugger, sources)
@@ -160,13 +164,17 @@ class DebuggerApp(App[None]):
             self.action_command(event.value)
 
     def action_prompt(self, opened: bool) -> None:
+        """Open or close the command prompt."""
         prompt = self.query_one(Input)
         prompt.display = opened
         prompt.value = ""
         (prompt if opened else self.listing).focus()
 
     def action_command(self, line: str) -> None:
-        """It runs on a thread, so that keys still arrive. Until it has ended, nothing else touches the debugger."""
+        """Run a command on a thread, so that keys still arrive.
+
+        Nothing else touches the debugger until it has ended.
+        """
         if self._command:
             return
         cursor = self.debugger.internal
@@ -180,13 +188,14 @@ class DebuggerApp(App[None]):
             self.message = running.result()
             self._show(before != (cursor.warp, cursor.moment))
 
-        if futures.wait([running], _PATIENCE_S).done:
+        if futures.wait([running], _FOREGROUND_SECONDS).done:
             finish()
         else:
             self.query_one("#message", Static).update("running; Ctrl-C interrupts")
             running.add_done_callback(lambda done: self.call_later(finish))
 
     def _answer(self, line: str) -> str:
+        """Run a command, and return its reply or its error message."""
         try:
             return self.commands.run(line)
         except Error as error:
@@ -211,6 +220,7 @@ class DebuggerApp(App[None]):
         self.action_command(f"break {address:#x}" if number is None else f"delete {number}")
 
     def action_origin(self) -> None:
+        """Go to the instruction that wrote the register, and the lane, under the table's cursor."""
         lane, column = self.table.cursor_coordinate
         if self.columns:
             self.action_command(f"origin {self.columns[max(column - 1, 0)]} {lane if column else ''}")
@@ -229,6 +239,7 @@ class DebuggerApp(App[None]):
         self._show(False)
 
     def _show(self, moved: bool = True) -> None:
+        """Redraw all panes. If the debugger has `moved`, the listing's cursor follows it."""
         if self._command:
             return
         debugger = self.debugger
@@ -254,6 +265,7 @@ class DebuggerApp(App[None]):
         self.query_one("#state").border_subtitle = lanes.legend()
 
     def _show_registers(self) -> None:
+        """Refill the table of registers, and keep its cursor on the same register."""
         table = self.table
         step = self.debugger.current
         columns = dict(list(panes.grid(self.debugger, self.commands.format).items())[:_MOST_COLUMNS])

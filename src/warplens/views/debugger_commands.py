@@ -8,7 +8,7 @@ from warplens.errors import InputError
 from warplens.launch.arguments.fragments import register_named
 from warplens.launch.request import whole_number
 from warplens.tracing.backtrace import Frame
-from warplens.tracing.conditions import Condition
+from warplens.tracing.conditions import BreakCondition
 from warplens.tracing.cursor import Interrupted
 from warplens.tracing.debugger import Debugger
 from warplens.views import lanes, variables
@@ -32,10 +32,17 @@ x arg0[16] | shared | local     show memory (from a word)
 warp N, block N                 look elsewhere
 format auto|hex|int|float, run, quit"""
 _REGISTER = re.compile(r"U?[RP]\d+|B\d+|CC")
-_SHORT = {"s": "step", "si": "step", "stepi": "step", "rs": "reverse-step", "rsi": "reverse-step", "n": "next"}
-_SHORT |= {"rn": "reverse-next", "c": "continue", "rc": "reverse-continue", "b": "break", "d": "delete", "i": "info"}
-_SHORT |= {"p": "print", "r": "run", "o": "origin", "h": "help", "reverse-stepi": "reverse-step"}
-_SHORT |= {"backtrace": "bt", "where": "bt", "fin": "finish", "f": "frame"}
+_ABBREVIATIONS = {"s": "step", "si": "step", "stepi": "step", "rs": "reverse-step", "rsi": "reverse-step", "n": "next"}
+_ABBREVIATIONS |= {
+    "rn": "reverse-next",
+    "c": "continue",
+    "rc": "reverse-continue",
+    "b": "break",
+    "d": "delete",
+    "i": "info",
+}
+_ABBREVIATIONS |= {"p": "print", "r": "run", "o": "origin", "h": "help", "reverse-stepi": "reverse-step"}
+_ABBREVIATIONS |= {"backtrace": "bt", "where": "bt", "fin": "finish", "f": "frame"}
 _MOST_WORDS = {"origin": 2, "print": 99} | dict.fromkeys(("bt", "finish", "up", "down"), 0)
 _MOST_WORDS |= dict.fromkeys(("next", "reverse-next", "continue", "reverse-continue", "run"), 0)
 
@@ -47,14 +54,15 @@ def _number(text: str) -> int:
         raise InputError(f"expected a number, not {text!r}") from None
 
 
-def _place(text: str) -> tuple[str, int | None]:
+def _parse_memory(text: str) -> tuple[str, int | None]:
+    """Parse `name` or `name[word]` into the name of some memory and a byte offset."""
     if not (found := re.fullmatch(r"([^][]+)(?:\[(\w+)\])?", text)):
         raise InputError(f"expected memory such as arg0, arg0[3] or shared, not {text!r}")
     return found[1], None if found[2] is None else 4 * _number(found[2])
 
 
 class Commands:
-    """Also holds what the user has chosen to look at."""
+    """Runs command lines on a debugger, and remembers the format, the frame and the memory that the user has chosen."""
 
     def __init__(self, debugger: Debugger, sources: Sources | None = None) -> None:
         self._sources = sources or Sources({})
@@ -64,10 +72,10 @@ class Commands:
         self.memory = next(iter(debugger.internal.memories.areas), ""), 0
 
     def run(self, line: str) -> str:
-        """What to tell the user."""
+        """Run one command line, and return the reply to show."""
         command, *conditions = re.split(r"\s+if\b\s*", line.strip(), maxsplit=1)
         name, *words = command.split()
-        name = _SHORT.get(name, name)
+        name = _ABBREVIATIONS.get(name, name)
         debugger = self.debugger
         first = " ".join(words) if name == "print" else words[0] if words else ""
         moves: dict[str, Callable[[], object]] = {
@@ -103,7 +111,7 @@ class Commands:
         if name in others:
             return others[name](first)
         for text in conditions:
-            Condition(text)  # One that can't be read must leave no breakpoint behind.
+            BreakCondition(text)  # Parse it first, so that a bad condition leaves no breakpoint behind.
         number = breaks[name](first)
         for text in conditions:
             debugger.condition(number, text)
@@ -119,7 +127,7 @@ class Commands:
         return debugger.break_at_line(_number(line), file)
 
     def _watch(self, word: str) -> int:
-        name, offset = _place(word)
+        name, offset = _parse_memory(word)
         return self.debugger.break_on_write(name, offset or 0, None if offset is None else 4)
 
     def _added(self, number: int) -> str:
@@ -131,6 +139,7 @@ class Commands:
         return self._info("")
 
     def _frame(self, number: int, frame: Frame) -> str:
+        """Format one line of a backtrace."""
         place = f" at {frame.source}  {self._sources.text(frame.source)}" if frame.source else ""
         function = (
             f"{frame.function} (inlined)".lstrip() if frame.inlined else f"{frame.address:#x} in {frame.function}"
@@ -141,11 +150,13 @@ class Commands:
         return "\n".join(itertools.starmap(self._frame, enumerate(self.debugger.backtrace())))
 
     def _select(self, number: int) -> str:
+        """Select a frame of the stack, and describe it."""
         frames = self.debugger.backtrace()
         self.frame = whole_number("the frame", number, 0, len(frames) - 1)
         return self._frame(number, frames[number])
 
     def _described(self, names: Iterable[str]) -> str:
+        """Format the values of some variables of the selected frame."""
         cursor = self.debugger.internal
         visible = cursor.variables(self.frame)
         return "\n".join(variables.described(name, visible.find(name), cursor.stack()[1]) for name in names)
@@ -160,7 +171,7 @@ class Commands:
         return "; ".join(map(self._added, self.debugger.breakpoints)) or "no breakpoints"
 
     def _print(self, word: str) -> str:
-        """A variable such as `r0` hides the register, which is then `$R0`."""
+        """Format a register or a variable. A variable such as `r0` hides the register, which is then written `$R0`."""
         name = word.upper().lstrip("$")
         debugger = self.debugger
         debug = debugger.internal.launch.kernel.debug
@@ -178,7 +189,8 @@ class Commands:
         return f"{name}{f' ({held})' if held else ''} = {' '.join(lanes.formatted(values, self.format))}"
 
     def _examine(self, word: str) -> str:
-        name, offset = _place(word)
+        """Point the memory pane at a place, after checking that the place exists."""
+        name, offset = _parse_memory(word)
         self.debugger.memory(name, offset=offset or 0, count=1)
         self.memory = name, offset or 0
         return ""

@@ -1,4 +1,4 @@
-"""What each pane of the debugger says."""
+"""The contents of the debugger's panes."""
 
 import numpy as np
 from rich.text import Text
@@ -13,6 +13,7 @@ _CELL = 15
 
 
 def state(debugger: Debugger) -> Text:
+    """Describe the selected warp's lanes, masks, paths and outstanding operations, or say why it has stopped."""
     if (step := debugger.current) is None:
         fault = debugger.fault
         return Text(safe(str(fault)), "red") if fault else Text("This warp has no more steps. S goes back.")
@@ -28,7 +29,7 @@ def state(debugger: Debugger) -> Text:
 
 
 def warps(debugger: Debugger) -> Text:
-    """Where each warp of the block is. Those around the selected one come first, if there is no room for all."""
+    """Show where the block's warps are. If there is no room for all, those around the selected one are shown."""
     block, selected = debugger.internal.warp
     rows = []
     first = max(min(selected - _MEMORY_ROWS // 2, debugger.internal.launch.warps - _MEMORY_ROWS), 0)
@@ -41,6 +42,7 @@ def warps(debugger: Debugger) -> Text:
 
 
 def memory(debugger: Debugger, name: str, offset: int, lane: int, format: str, width: int) -> Text:
+    """Show the words of some memory from a byte offset, in as many columns as fit `width`."""
     if not name or not debugger.internal.memories.areas[name].size:
         return Text("no memory to show", "dim")
     columns = 1 << max((width - 6) // _CELL, 1).bit_length() - 1
@@ -52,7 +54,10 @@ def memory(debugger: Debugger, name: str, offset: int, lane: int, format: str, w
 
 
 def grid(debugger: Debugger, format: str) -> dict[str, list[Text]]:
-    """A column a register: the current instruction's first, then those that differ by lane. New values stand out."""
+    """Return a column of cells for each register, with newly written values highlighted.
+
+    The current instruction's registers come first, and then those that differ between lanes.
+    """
     registers = debugger.registers()
     step = debugger.current
     history = debugger.internal.history

@@ -1,4 +1,4 @@
-"""A listing to edit, and then to load or assemble. It has control words in CuAssembler's notation, and labels."""
+"""Write a listing that can be edited, then loaded or assembled. It has labels, and CuAssembler's control words."""
 
 import bisect
 import itertools
@@ -16,7 +16,7 @@ _IN_EXPRESSION = re.compile(r"\.L_([0-9a-f]+)@srel")
 
 
 def lines(kernel: KernelInfo) -> Iterator[str]:
-    """The kernel, and then each separate function that it may call."""
+    """Yield the listing of a kernel, and then of each separately compiled function that it may call."""
     code = kernel.code
     separate = {address: name for address, name in code.functions.items() if address and not name.startswith("$")}
     bases = [0, *sorted(separate)]
@@ -32,28 +32,38 @@ def lines(kernel: KernelInfo) -> Iterator[str]:
 
 
 class _Function:
+    """Writes one function, whose addresses count from `base`, with a label at each address that is referred to."""
+
     def __init__(self, code: Code, base: int, instructions: Sequence[Instruction]) -> None:
         self.code = code
         self.base = base
         self.instructions = instructions
-        places = {place for instruction in instructions for place in self._places(instruction)}
+        places = {place for instruction in instructions for place in self._referenced(instruction)}
         self.labels = {each.address: label_at(each.address - base) for each in instructions if each.address in places}
-        self.labels |= {each.address: code.functions[each.address] for each in instructions[1:] if self._starts(each)}
+        self.labels |= {
+            each.address: code.functions[each.address] for each in instructions[1:] if self._starts_function(each)
+        }
 
-    def _starts(self, instruction: Instruction) -> bool:
+    def _starts_function(self, instruction: Instruction) -> bool:
+        """Whether an instruction is the first of a function."""
         return instruction.address in self.code.functions
 
-    def _places(self, instruction: Instruction) -> Iterator[int | None]:
+    def _referenced(self, instruction: Instruction) -> Iterator[int | None]:
+        """Yield the addresses that an instruction refers to, and which therefore need labels."""
         yield from instruction.targets
         yield from (self.base + int(offset, 16) for offset in _IN_EXPRESSION.findall(instruction.text))
         if not self._counts_from_start(instruction):
             yield self._target(instruction)
 
     def _counts_from_start(self, instruction: Instruction) -> bool:
-        """As a return does, which adds the function's own address to a register. A label could be moved from there."""
+        """Whether an instruction adds the function's own address to a register, as a return does.
+
+        That operand stays a number, because an edit could move a label away from the function's start.
+        """
         return self._target(instruction) == self.base and bool(re.search(r"R\d+ \w+$", instruction.text))
 
     def _target(self, instruction: Instruction) -> int | None:
+        """Return the address that an instruction's last operand names, if it names one."""
         last = instruction.form.operands[-1] if instruction.form.operands else None
         if isinstance(last, Label):
             return last.address
@@ -61,6 +71,7 @@ class _Function:
         return last.bits if isinstance(last, Immediate) and names_target else None
 
     def _text(self, instruction: Instruction) -> str:
+        """Return an instruction's text with labels for its targets, and with the exact bits of any NaN."""
         text = instruction.text
         target = self._target(instruction)
         exact = [each.bits for each in instruction.form.operands if isinstance(each, Immediate) and each.bits]

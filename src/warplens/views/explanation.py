@@ -1,4 +1,4 @@
-"""The parts of `explain` on a terminal, in 100 columns."""
+"""The sections that `explain` prints on a terminal, in 100 columns."""
 
 import itertools
 import textwrap
@@ -21,17 +21,18 @@ _MOST_ALIKE = 8
 _SHADES = " ░▒█"
 
 
-def overview(answers: Answers) -> Iterator[Text]:
-    analysis = answers.analysis
+def overview(explainer: Answers) -> Iterator[Text]:
+    """Yield the kernel's name and architecture, and its summary."""
+    analysis = explainer.analysis
     arch = analysis.kernel.arch
     yield from wrapped(f"{analysis.kernel.title}  {arch} ({arch.generation})", style="bold")
     for label, text in sentences.summary(analysis).items():
         yield from wrapped(text, f"  {label:<11}")
 
 
-def live_ranges(answers: Answers) -> Iterator[Text]:
-    """A row for each register, with the addresses from left to right."""
-    analysis = answers.analysis
+def live_ranges(explainer: Answers) -> Iterator[Text]:
+    """Yield a chart with a row for each register, in which addresses run from left to right."""
+    analysis = explainer.analysis
     lines = analysis.shown
     per_column = -(-len(lines) // (WIDTH - 10))
     buckets = [lines[i : i + per_column] for i in range(0, len(lines), per_column)]
@@ -60,8 +61,9 @@ def live_ranges(answers: Answers) -> Iterator[Text]:
         yield Text.assemble(f"  {name:<6}", (strip, "cyan" if mask & FILES["R"] else "magenta"))
 
 
-def carry_chains(answers: Answers) -> Iterator[Text]:
-    analysis = answers.analysis
+def carry_chains(explainer: Answers) -> Iterator[Text]:
+    """Yield the instructions of each carry chain, joined by a bracket."""
+    analysis = explainer.analysis
     for number, chain in enumerate(analysis.carry_chains):
         if not number:
             yield from heading("Carry chains")
@@ -75,14 +77,15 @@ def carry_chains(answers: Answers) -> Iterator[Text]:
 
 
 def _chain_note(chain: CarryChain) -> Text:
-    """The remark beside a carry chain's first instruction."""
+    """Return the remark that goes beside a carry chain's first instruction."""
     if chain.broken:
         return Text("BROKEN: a carry is never set", "bold red")
     return Text(clipped(f"through {', '.join(chain.registers)}", 29), "dim")
 
 
-def collectives(answers: Answers) -> Iterator[Text]:
-    analysis = answers.analysis
+def collectives(explainer: Answers) -> Iterator[Text]:
+    """Yield the collective and asynchronous instructions, grouped under what their opcodes do."""
+    analysis = explainer.analysis
     groups: dict[tuple[str, str], list[Text]] = {}
     for found in analysis.collectives:
         line = analysis.line_at(found.address)
@@ -98,8 +101,9 @@ def collectives(answers: Answers) -> Iterator[Text]:
         yield from rows
 
 
-def regions(answers: Answers) -> Iterator[Text]:
-    analysis = answers.analysis
+def regions(explainer: Answers) -> Iterator[Text]:
+    """Yield the loops and the divergent regions, indented by their nesting."""
+    analysis = explainer.analysis
     yield from heading("Control flow") if analysis.regions else ()
     around: list[int] = []
     for region in analysis.regions:
@@ -108,8 +112,9 @@ def regions(answers: Answers) -> Iterator[Text]:
         around.append(region.end)
 
 
-def constants(answers: Answers) -> Iterator[Text]:
-    rows = {slot.place: slot.description for slot in answers.analysis.used_slots} | answers.special_registers()
+def constants(explainer: Answers) -> Iterator[Text]:
+    """Yield the meaning of each constant and special register that the kernel reads."""
+    rows = {slot.place: slot.description for slot in explainer.analysis.used_slots} | explainer.special_registers()
     yield from heading("Constants and special registers") if rows else ()
     for place, text in itertools.islice(rows.items(), _MOST_CONSTANTS):
         yield from wrapped(text, f"  {place:<16} ")
@@ -120,10 +125,11 @@ def constants(answers: Answers) -> Iterator[Text]:
     )
 
 
-def idioms(answers: Answers) -> Iterator[Text]:
-    yield from heading("Idioms") if answers.idioms else ()
+def idioms(explainer: Answers) -> Iterator[Text]:
+    """Yield the idioms that were recognised, up to a limit for each kind."""
+    yield from heading("Idioms") if explainer.idioms else ()
     times: Counter[str] = Counter()
-    for idiom, text in answers.idioms.items():
+    for idiom, text in explainer.idioms.items():
         times[idiom.kind] += 1
         if times[idiom.kind] <= _MOST_ALIKE:
             yield from wrapped(f"{', '.join(f'{address:04x}' for address in idiom.addresses)}: {text}", "  - ")
@@ -131,8 +137,8 @@ def idioms(answers: Answers) -> Iterator[Text]:
         yield from wrapped(f"and {count - _MOST_ALIKE:,} more: {kind}", "  - ") if count > _MOST_ALIKE else ()
 
 
-def as_pseudocode(answers: Answers) -> Iterator[Text]:
-    yield from (Text(safe(line)) for line in pseudocode.lines(answers.analysis))
+def as_pseudocode(explainer: Answers) -> Iterator[Text]:
+    yield from (Text(safe(line)) for line in pseudocode.lines(explainer.analysis))
     yield from (Text(f"// {line}", "dim") for line in textwrap.wrap(pseudocode.LEGEND, WIDTH - 3))
 
 
@@ -149,16 +155,17 @@ SECTIONS: dict[str, Callable[[Answers], Iterable[Text]]] = {
 ON_REQUEST: dict[str, Callable[[Answers], Iterable[Text]]] = {"pseudocode": as_pseudocode}
 
 
-def why(answers: Answers, line: Line) -> Iterator[Text]:
+def why(explainer: Answers, line: Line) -> Iterator[Text]:
+    """Yield everything that is known of one instruction."""
     yield from wrapped(line.text, f"{line.address:#06x}  ", "bold")
-    for row in answers.sources.stack(line.instruction.frames):
+    for row in explainer.sources.stack(line.instruction.frames):
         yield Text(clipped(safe(f"        // {row}")), "green")
-    for sentence in sentences.why(answers, line):
+    for sentence in sentences.why(explainer, line):
         yield from wrapped(sentence, "  - ")
 
 
 def comparison(analyses: Sequence[Analysis]) -> Iterator[Text]:
-    """One kernel on several architectures: its size, its collectives, then the other opcodes whose counts differ."""
+    """Compare one kernel across architectures: its size, its collectives, and the other opcodes whose counts differ."""
     yield from wrapped(analyses[0].kernel.title, style="bold")
 
     def row(label: str, cells: Iterable[object], style: str = "") -> Text:
@@ -188,6 +195,7 @@ def comparison(analyses: Sequence[Analysis]) -> Iterator[Text]:
         yield row(opcode, (count[opcode] for count in counts))
 
 
-def sections(answers: Answers, only: Sequence[str] = ()) -> Iterator[Text]:
+def sections(explainer: Answers, only: Sequence[str] = ()) -> Iterator[Text]:
+    """Yield the sections that are named in `only`, or else all the default ones."""
     for name in only or SECTIONS:
-        yield from (SECTIONS | ON_REQUEST)[name](answers)
+        yield from (SECTIONS | ON_REQUEST)[name](explainer)

@@ -1,4 +1,4 @@
-"""Findings on a terminal: the place, the cause and the remedy."""
+"""Print findings on a terminal: the place, the cause and the remedy."""
 
 from collections.abc import Iterator
 
@@ -12,6 +12,10 @@ from warplens.views.terminal import clipped, safe, wrapped
 
 
 def lines(finding: Finding, code: Code, sources: Sources, command: str | None = None) -> Iterator[Text]:
+    """Yield one finding with its source and its instructions.
+
+    `command` is a command line that opens the debugger there.
+    """
     for number, line in enumerate(wrapped(finding.message, f"{finding.kind}: ", "bold")):
         line.stylize("bold red", 0, len(finding.kind) * (not number))
         yield line

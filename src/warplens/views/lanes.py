@@ -1,4 +1,4 @@
-"""Lanes and their values, in a few characters."""
+"""Compact text for a warp's lanes and their values."""
 
 from typing import Any
 
@@ -20,13 +20,14 @@ FORMATS = ("auto", "hex", "int", "float")
 
 
 def marks(step: Step) -> str:
+    """Return a character for each lane, which shows its state at a step."""
     threads = step.internal.decoder.launch.threads - WARP_SIZE * step.warp
     masks = ((step.executed, RUNNING), (step.active, GUARDED), (step.alive, WAITING), ((1 << threads) - 1, EXITED))
     return "".join(next((mark for mask, mark in masks if mask >> lane & 1), ABSENT) for lane in range(WARP_SIZE))
 
 
 def strip(lanes: str) -> Text:
-    """Lane 0 is on the left."""
+    """Colour the lanes' characters and group them in eights. Lane 0 is on the left."""
     text = Text(" ".join(lanes[start : start + 8] for start in range(0, WARP_SIZE, 8)))
     for mark in MEANINGS:
         text.highlight_regex(f"{mark}+", STYLES[mark])
@@ -38,19 +39,20 @@ def legend() -> Text:
 
 
 def likely_format(words: NDArray[Any]) -> str:
-    """Registers have no types. Small numbers are taken for integers, and ordinary magnitudes for floats."""
+    """Guess a format, since registers have no types: integers if small, floats if of ordinary magnitude, else hex."""
     if (np.abs(words.view(np.int32).astype(np.int64)) < 1 << 23).all():
         return "int"
     return "float" if ((words << 1 == 0) | ((words >> 23 & 0xFF) - 100 < 55)).all() else "hex"
 
 
 def _exact(number: np.float32) -> str:
-    """The shortest text that is this float and no other."""
+    """Return the shortest text that identifies this float. A NaN is shown by its bits."""
     text = str(number)
     return hex(number.view(np.uint32)) if text == "nan" else text[:-1] if text.endswith(".0") else text
 
 
 def formatted(values: NDArray[Any], format: str = "auto") -> list[str]:
+    """Return the text of each value, in one of `FORMATS`."""
     if values.dtype == bool:
         return [str(int(value)) for value in values]
     format = likely_format(values) if format == "auto" else format
@@ -60,11 +62,12 @@ def formatted(values: NDArray[Any], format: str = "auto") -> list[str]:
 
 
 def of_lanes(values: NDArray[Any], lanes: int) -> NDArray[Any]:
+    """Return the values of the lanes in a mask."""
     return np.asarray(values[lanes >> np.arange(WARP_SIZE) & 1 != 0])
 
 
 def summary(values: NDArray[Any], lanes: int, format: str = "auto", most: int = 4) -> str:
-    """One value if all are the same, the ends of a progression, or else the first few."""
+    """Summarize some lanes' values: one if all are equal, the ends of an arithmetic progression, or the first few."""
     chosen = of_lanes(values, lanes)
     texts = formatted(chosen, format)
     if len(set(chosen.tolist())) == 1:
@@ -77,7 +80,7 @@ def summary(values: NDArray[Any], lanes: int, format: str = "auto", most: int = 
 
 
 def numbers(lanes: int) -> str:
-    """A mask as a list of lanes: `0-3,8`."""
+    """Format a mask as a list of lanes such as `0-3,8`, or in hexadecimal if it has more than three runs."""
     runs = []
     lane = 0
     while lanes >> lane:

@@ -1,4 +1,4 @@
-"""A kernel's instructions on a terminal, each with what it computes, its control word and what it depends on."""
+"""Print a kernel's instructions, each with what it computes, its control word and what it depends on."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ _LEGEND = (
 
 
 class _Widths(NamedTuple):
-    """With no room for a column of what instructions compute, that goes under each."""
+    """The widths of the columns. `computes` is 0 if there is no room for it, and its text then goes on a second row."""
 
     page: int
     digits: int
@@ -44,7 +44,7 @@ class _Widths(NamedTuple):
 
 
 def _gutter(analysis: Analysis) -> dict[int, str]:
-    """Brackets for the outer regions, a column for each depth."""
+    """Return each address's part of the brackets that mark the outermost regions, with a column for each depth."""
     columns: dict[int, list[str]] = {}
     ends: list[int] = []
     index_at = analysis.facts.code.index_at
@@ -61,7 +61,11 @@ def _gutter(analysis: Analysis) -> dict[int, str]:
 
 
 def _notes(dependencies: Sequence[Dependency]) -> Iterator[Text]:
-    """What shares a reason is named together: a register's producers, and registers with the same producers."""
+    """Yield short notes such as `R2<b0 SB5` for an instruction's dependencies.
+
+    Dependencies with the same reason share a note: first a register's producers, then registers with the same
+    producers.
+    """
     producers: dict[tuple[str, str, str], list[int]] = {}
     for found in dependencies:
         if found.producer is None:
@@ -84,6 +88,7 @@ def _notes(dependencies: Sequence[Dependency]) -> Iterator[Text]:
 
 
 def _widths(lines: Sequence[Line], computed: Sequence[str]) -> _Widths:
+    """Choose the widths of the columns for the terminal and these instructions."""
     page = columns()
     digits = max(len(f"{lines[-1].address:x}"), 4)
     control = min(max(len(sentences.control(line.instruction)) for line in lines), _CONTROL)
@@ -97,6 +102,7 @@ def _widths(lines: Sequence[Line], computed: Sequence[str]) -> _Widths:
 
 
 def _rows(line: Line, computed: str, gutter: str, widths: _Widths) -> Iterator[Text]:
+    """Yield the rows of one instruction. Whatever does not fit its column wraps onto further rows."""
     indent = widths.indent
     column = indent + widths.text + widths.computes + widths.control + _LIVE
     is_long = len(line.text) > widths.text - bool(widths.computes)
@@ -126,22 +132,24 @@ def _rows(line: Line, computed: str, gutter: str, widths: _Widths) -> Iterator[T
         yield blank + Text(margin + piece, "bold")
 
 
-def _computed(answers: Answers, line: Line) -> str:
-    text = answers.computes(line.instruction)
-    names = ", ".join(answers.variables(line.instruction))
+def _computed(explainer: Answers, line: Line) -> str:
+    """Return what an instruction computes, with the source variables that it sets."""
+    text = explainer.computes(line.instruction)
+    names = ", ".join(explainer.variables(line.instruction))
     return safe(f"{text}  [{names}]" if names else text)
 
 
-def listing(answers: Answers) -> Iterator[Text]:
-    analysis = answers.analysis
+def listing(explainer: Answers) -> Iterator[Text]:
+    """Yield the whole listing, with its titles, source lines and legend."""
+    analysis = explainer.analysis
     lines = analysis.shown
     gutters = _gutter(analysis)
     functions = analysis.facts.code.functions
-    computed = [_computed(answers, line) for line in lines]
+    computed = [_computed(explainer, line) for line in lines]
     widths = _widths(lines, computed)
     titles = f"{'instruction':{widths.text}}{'computes' if widths.computes else '':{widths.computes}}live "
     yield from heading(f"{'':{widths.indent}}{titles}{'control' if widths.control else '':{widths.control}} depends on")
-    headings = Headings(answers.sources)
+    headings = Headings(explainer.sources)
     for line, text in zip(lines, computed, strict=True):
         gutter = gutters.get(line.address, " " * _GUTTER)
         if line.address in functions:

@@ -1,4 +1,4 @@
-"""One whole instruction, explained with its own operands."""
+"""Explain one complete instruction, in terms of its own operands."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,28 +20,29 @@ _FILES = {"UR": "a uniform register: one value for the whole warp", "UP": "a uni
 _FILES |= {"B": "a convergence barrier: a mask of lanes that are to meet again"}
 
 
-def _line(answers: Answers) -> Line:
-    return answers.analysis.lines[0]
+def _line(explainer: Answers) -> Line:
+    return explainer.analysis.lines[0]
 
 
 def lines(readings: Sequence[Answers]) -> Iterator[Text]:
-    """`readings` are of the same text on several architectures, the likeliest first."""
-    modelled = [answers for answers in readings if not _line(answers).refusal]
+    """Yield the explanation. `readings` has the same text analysed for several architectures, the likeliest first."""
+    modelled = [explainer for explainer in readings if not _line(explainer).refusal]
     if not modelled:
         raise InputError(f"can't explain `{_line(readings[0]).text}`: {_line(readings[0]).refusal}")
-    # Compilers don't read what the driver leaves unexplained, so an architecture where this would is not meant.
+    # Compilers read only the constants that have a known meaning, so an architecture on which this instruction would
+    # read another is unlikely to be the one that was meant.
     plausible = [
         each for each in modelled if all(slot.bank or slot.name != slot.place for slot in each.analysis.used_slots)
     ]
     modelled = plausible or modelled
     groups: dict[tuple[tuple[str, str], ...], list[Answers]] = {}
-    for answers in modelled:
-        groups.setdefault(tuple(_values(answers)), []).append(answers)
+    for explainer in modelled:
+        groups.setdefault(tuple(_values(explainer)), []).append(explainer)
     instruction = _line(modelled[0]).instruction
     arch = modelled[0].analysis.kernel.arch
     yield from wrapped(instruction.text, style="bold")
     for rows, alike in groups.items():
-        archs = sorted((answers.analysis.kernel.arch for answers in alike), key=lambda each: each.number)
+        archs = sorted((explainer.analysis.kernel.arch for explainer in alike), key=lambda each: each.number)
         generations = ", ".join(dict.fromkeys(each.generation for each in archs))
         yield from [Text(), Text(f"On {generations}:", "bold")] if len(groups) > 1 else [Text()]
         for label, text in rows:
@@ -57,15 +58,16 @@ def lines(readings: Sequence[Answers]) -> Iterator[Text]:
         yield from wrapped(meaning or "", f"  {label:<15} ")
 
 
-def _values(answers: Answers) -> Iterator[tuple[str, str]]:
-    """What may differ by architecture."""
-    instruction = _line(answers).instruction
-    yield "", answers.computes(instruction) or "It changes no register and no memory."
-    yield from ((slot.place, slot.description) for slot in answers.analysis.used_slots)
+def _values(explainer: Answers) -> Iterator[tuple[str, str]]:
+    """Yield the labelled rows that may differ between architectures."""
+    instruction = _line(explainer).instruction
+    yield "", explainer.computes(instruction) or "It changes no register and no memory."
+    yield from ((slot.place, slot.description) for slot in explainer.analysis.used_slots)
     yield from special_registers(instruction)
 
 
 def _operands(instruction: Instruction) -> Iterator[tuple[str, str | None]]:
+    """Yield explanations of the guard, and of the operands and suffixes that have a special meaning."""
     if guard := instruction.form.guard:
         truth = "false" if guard.inverted else "true"
         yield f"@{'!' if guard.inverted else ''}{guard.register}", f"only lanes where {guard.register} is {truth} do it"
@@ -85,6 +87,7 @@ def _operands(instruction: Instruction) -> Iterator[tuple[str, str | None]]:
 
 
 def _control(instruction: Instruction) -> Iterator[tuple[str, str]]:
+    """Yield an explanation of the control word, if the instruction has one."""
     if word := instruction.control:
         waits = "".join(f"It waits for SB{board}. " for board in word.awaited)
         yield "control word", waits + sentences.control_word(word)

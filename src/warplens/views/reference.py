@@ -1,4 +1,4 @@
-"""What an instruction does, from its definition."""
+"""Print the reference text of an opcode, from its definition."""
 
 import difflib
 import inspect
@@ -16,12 +16,14 @@ MNEMONIC = re.compile(r"[A-Z][A-Z0-9_]+(?:\.[A-Z0-9_x]+)*")
 
 
 def span(definition: Definition) -> str:
+    """Describe the range of architectures that a definition covers."""
     since = f"from {Arch(definition.since)} ({Arch(definition.since).generation})" if definition.since > 20 else ""
     until = f"before {Arch(definition.until)} ({Arch(definition.until).generation})" if definition.until < 1000 else ""
     return ", ".join(filter(None, (since, until))) or "every generation"
 
 
 def lines(mnemonic: str, arch: Arch | None) -> Iterator[Text]:
+    """Yield the description and the source code of each definition of a mnemonic, newest first."""
     opcode, *modifiers = mnemonic.split(".")
     found = [d for d in definitions().get(opcode, ()) if arch is None or d.covers(arch)]
     if not found:

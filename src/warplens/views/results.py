@@ -1,4 +1,4 @@
-"""What a launch left in its buffers and registers."""
+"""Print what a launch has left in its buffers and registers."""
 
 import shutil
 import zlib
@@ -16,10 +16,12 @@ _WHOLE_BELOW = 513
 
 
 def fingerprint(buffer: NDArray[Any]) -> int:
+    """Return a checksum of a buffer, by which a change to it can be noticed."""
     return zlib.crc32(buffer.reshape(-1).view(np.uint8).data)
 
 
 def _values(array: NDArray[Any], indent: int) -> str:
+    """Format an array for the terminal's width, abbreviating a large one."""
     width = shutil.get_terminal_size((100, 24)).columns
     if is_float(array.dtype) and array.dtype.char not in "efdg":
         array = array.astype(np.float32)
@@ -27,6 +29,7 @@ def _values(array: NDArray[Any], indent: int) -> str:
 
 
 def show(changed: Mapping[str, NDArray[Any]], unchanged: Sequence[str], registers: Mapping[str, NDArray[Any]]) -> None:
+    """Print the buffers that changed, the names of those that did not, and the registers."""
     for name, buffer in changed.items():
         kind = safe(f" {type_name(buffer.dtype)}[{','.join(map(str, buffer.shape))}] = ")
         click.echo(click.style(name, bold=True) + click.style(kind, dim=True) + safe(_values(buffer, len(name + kind))))

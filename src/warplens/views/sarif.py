@@ -1,4 +1,4 @@
-"""Findings as SARIF 2.1.0, which code hosts show beside the source."""
+"""Write findings as SARIF 2.1.0, which code hosts show beside the source."""
 
 import hashlib
 import os
@@ -17,7 +17,10 @@ _ROOT = "SRCROOT"
 
 
 class _Log:
-    """Every URI is relative: to the working folder, or for a file outside that, to a base of its own."""
+    """Converts the findings of one log.
+
+    Every URI is relative: to the working folder, or for a file outside that, to a base of its own in `bases`.
+    """
 
     def __init__(self, input: Path, sources: Sources) -> None:
         self._input = input
@@ -26,7 +29,10 @@ class _Log:
         self.bases = {Path.cwd(): _ROOT}
 
     def _artifact(self, source: SourceLine | None) -> dict[str, str]:
-        """The compiler knows a source by its name alone, so that is looked for beside the input."""
+        """Return a source file's location.
+
+        The compiler may know it by name alone, so it is looked for beside the input.
+        """
         path = Path(source.file) if source else self._input
         beside = self._input.parent / path.name
         path = Path(os.path.abspath(beside if not path.is_absolute() and os.path.isfile(beside) else path))
@@ -41,12 +47,11 @@ class _Log:
         }
 
     def _fingerprints(self, finding: Finding) -> dict[str, str]:
-        """The second has no line's number and no address, so that it outlasts edits elsewhere and other compilers."""
-        first = f"{finding.kind} {finding.kernel} {finding.source or finding.address}"
+        """Identify a finding without a line number or an address, so that it survives other edits and compilers."""
         code = "".join(self._sources.text(finding.source).split()) if finding.source else ""
-        second = f"{finding.kind} {finding.kernel} {code}"
-        self._seen[second] += 1
-        return {"warplens/v1": _digest(first), "warplens/v2": _digest(f"{second} {self._seen[second]}")}
+        identity = f"{finding.kind} {finding.kernel} {code}"
+        self._seen[identity] += 1
+        return {"warplens/v2": _digest(f"{identity} {self._seen[identity]}")}
 
     def result(self, finding: Finding) -> dict[str, Any]:
         place = self._place(finding.source) | {"address": {"absoluteAddress": finding.address, "kind": "instruction"}}
@@ -56,7 +61,7 @@ class _Log:
         return {
             "ruleId": finding.kind,
             "level": "error",
-            "message": {"text": text.replace("[", "\\[").replace("]", "\\]")},  # Brackets would begin a link.
+            "message": {"text": text.replace("[", "\\[").replace("]", "\\]")},  # Brackets would start a link.
             "locations": [{"physicalLocation": place, "logicalLocations": [function]}],
             "partialFingerprints": self._fingerprints(finding),
             "occurrenceCount": finding.count,
@@ -69,6 +74,7 @@ def _digest(text: str) -> str:
 
 
 def log(findings: Sequence[Finding], input: Path, sources: Sources) -> dict[str, Any]:
+    """Return the SARIF log for the findings in the file `input`."""
     kinds = sorted({finding.kind for finding in findings})
     rules = [{"id": kind, "shortDescription": {"text": KINDS.get(kind, "A fault stops the kernel")}} for kind in kinds]
     tool = {"driver": {"name": "warplens", "version": version("warplens"), "rules": rules}}

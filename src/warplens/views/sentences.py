@@ -1,4 +1,4 @@
-"""Facts in plain sentences, for the terminal and the page alike."""
+"""Put the facts of an analysis into sentences, for both the terminal and the report."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _FILE_NAMES = {"R": "register", "P": "predicate", "UR": "uniform register", "UP"
 
 
 def control(instruction: Instruction) -> str:
-    """A control word in a few characters: `S2 Y W5 R0 wait 0,5`."""
+    """Abbreviate an instruction's control word, as in `S2Y W5 R0 wait 0,5`."""
     word = instruction.control
     if word is None:
         return "" if instruction.hint is None else _hint(instruction.hint)
@@ -30,16 +30,18 @@ def control(instruction: Instruction) -> str:
 
 
 def _hint(hint: int) -> str:
-    """Kepler's byte: 0x04 pairs an instruction with the next, and 0x20 plus n waits n + 1 cycles."""
+    """Decode Kepler's scheduling byte: 0x04 pairs an instruction with the next, and 0x20 plus n waits n + 1 cycles."""
     return "dual issue" if hint == 0x04 else f"S{(hint & 0x1F) + 1}" if hint >> 5 == 1 else f"hint {hint:#04x}"
 
 
 def _quoted(analysis: Analysis, address: int | None) -> str:
+    """Quote the instruction at an address."""
     line = analysis.line_at(address)
     return f"`{line.text}` at {line.address:#x}" if line else "?"
 
 
 def dependency(analysis: Analysis, line: Line, found: Dependency) -> str:
+    """Say which instruction a register depends on, and what makes that safe."""
     if found.producer is None:
         return (
             f"{found.register} comes from outside this listing."
@@ -57,6 +59,7 @@ def dependency(analysis: Analysis, line: Line, found: Dependency) -> str:
 
 
 def _reason(analysis: Analysis, line: Line, found: Dependency) -> str:
+    """Say what enforces a dependency, or that nothing does."""
     waiter = (
         "this instruction's wait mask"
         if found.waiter == line.address
@@ -99,12 +102,13 @@ def _reason(analysis: Analysis, line: Line, found: Dependency) -> str:
     return "The listing does not show what makes this safe; `nvdisasm -hex` and `cuobjdump -sass` print control words."
 
 
-def why(answers: Answers, line: Line) -> Iterator[str]:
-    analysis = answers.analysis
+def why(explainer: Answers, line: Line) -> Iterator[str]:
+    """Yield the sentences that explain an instruction's meaning, values, dependencies and control word."""
+    analysis = explainer.analysis
     instruction = line.instruction
     definition = definition_of(instruction.form.opcode, analysis.kernel.arch)
     yield f"It is not analysed: {line.refusal}." if line.refusal or not definition else definition.summary
-    yield from answers.sentences(instruction)
+    yield from explainer.sentences(instruction)
     for found in (*line.depends, *line.overwrites):
         yield dependency(analysis, line, found)
     if instruction.control:
@@ -112,6 +116,7 @@ def why(answers: Answers, line: Line) -> Iterator[str]:
 
 
 def control_word(word: ControlWord) -> str:
+    """Say what a control word's stall count and scoreboards do."""
     moments = ((word.write_scoreboard, "its result is written"), (word.read_scoreboard, "its sources are read"))
     signals = [f"signals SB{board} when {when}" for board, when in moments if board is not None]
     if word.drains:
@@ -124,6 +129,7 @@ def control_word(word: ControlWord) -> str:
 
 
 def region(found: Region) -> str:
+    """Describe a loop, or a divergent region and its reconvergence point."""
     if found.reconverges is None:
         return "loop"
     means = f"convergence barrier {found.barrier}" if found.barrier else f"{found.kind} point on the stack"
@@ -131,6 +137,7 @@ def region(found: Region) -> str:
 
 
 def coverage(covered: Coverage) -> str:
+    """Say how much of a kernel was analysed, and what could not be."""
     text = f"{covered.analysed:,} of {counted(covered.instructions, 'instruction')} analysed"
     if covered.unknown:
         text += f" (not modelled: {', '.join(covered.unknown)})"
@@ -147,6 +154,7 @@ def _places(addresses: tuple[int, ...]) -> str:
 
 
 def summary(analysis: Analysis) -> dict[str, str]:
+    """Return the labelled lines of a kernel's summary: its resources, occupancy, spills and coverage."""
     kernel = analysis.kernel
     fit = analysis.occupancy
     spills = analysis.spills

@@ -12,7 +12,10 @@ _SOURCE_SUFFIXES = frozenset({".cu", ".cuh", ".h", ".hpp", ".hxx", ".inl", ".c",
 
 
 class Sources:
-    """The files that were compiled, and those that a cubin names. It could name any, so only sources are opened."""
+    """Gives the text of the files that were compiled, and of those that a cubin names.
+
+    A cubin could name any file, so only files with the suffix of a source are opened.
+    """
 
     def __init__(self, compiled: Mapping[str, str]) -> None:
         self._compiled = compiled
@@ -24,7 +27,9 @@ class Sources:
         return self._lines[file]
 
     def stack(self, frames: Frames) -> list[str]:
-        """The user's line with its text, the calls that it is inlined at, and beneath it the library's frames."""
+        """Format inlined frames: the user's line with its text, the calls that it is inlined at, then the library's
+        frames.
+        """
         own = own_line(frames)
         if own is None:
             return []
@@ -35,17 +40,19 @@ class Sources:
         return rows + [f"  in {frame}  {self.text(frame)}".rstrip() for frame in kept]
 
     def text(self, place: SourceLine) -> str:
+        """Return the text of a source line, or "" if it cannot be read."""
         return "".join(self.lines(place.file)[place.line - 1 : place.line]).strip()
 
 
 class Headings:
-    """The source's lines to put before each of a run of instructions. What has just been said is not said again."""
+    """Chooses the source lines to print before each of a sequence of instructions, without repeating the last ones."""
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._last: list[str] = []
 
     def before(self, instruction: Instruction) -> list[str]:
+        """Return the rows to print before the next instruction."""
         rows = self._sources.stack(instruction.frames)
         rows = rows[:1] + [row for row in rows[1:] if row.startswith("  inlined") or row is rows[-1]]
         if not rows or rows == self._last:

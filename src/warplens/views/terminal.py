@@ -1,4 +1,4 @@
-"""Text on a terminal. What comes from a user's file is never taken for markup or for control codes."""
+"""Print text on a terminal. Text from a user's file is never interpreted as markup or as control codes."""
 
 import re
 import shutil
@@ -16,7 +16,10 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 
 def safe(text: str, keep_bytes: bool = False) -> str:
-    """With `keep_bytes`, the surrogates that stand for printable bytes stay, for a stream that takes them."""
+    """Escape the characters that could control a terminal or reorder its text.
+
+    With `keep_bytes`, the surrogates that stand for printable bytes are kept, for a stream that accepts them.
+    """
 
     def escape(found: re.Match[str]) -> str:
         is_kept = keep_bytes and "\udca0" <= found[0] <= "\udcff"
@@ -26,13 +29,14 @@ def safe(text: str, keep_bytes: bool = False) -> str:
 
 
 def console(stderr: bool = False) -> "Console":
+    """Return a Rich console with markup and highlighting turned off."""
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def show(lines: Iterable["Text"]) -> None:
-    """Print lines. Off a terminal they are plain text, which is many times quicker."""
+    """Print lines. If the output is not a terminal they are written as plain text, which is many times faster."""
     out = console()
     for line in lines:
         if out.is_terminal:
@@ -42,11 +46,12 @@ def show(lines: Iterable["Text"]) -> None:
 
 
 def clipped(text: str, width: int = WIDTH) -> str:
+    """Shorten a text to `width` characters, ending it with an ellipsis if it was longer."""
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def wrapped(text: str, label: str = "", style: str = "") -> Iterator["Text"]:
-    """A paragraph, with a hanging label."""
+    """Wrap a paragraph, with a label that hangs to the left of it."""
     from rich.text import Text
 
     for number, line in enumerate(textwrap.wrap(safe(text), WIDTH - len(label), break_on_hyphens=False)):
@@ -54,6 +59,7 @@ def wrapped(text: str, label: str = "", style: str = "") -> Iterator["Text"]:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a number with its noun in the singular or the plural."""
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
@@ -65,5 +71,5 @@ def heading(title: str) -> Iterator["Text"]:
 
 
 def columns() -> int:
-    """Those of a wide terminal. Anything else gets the usual number."""
+    """Return the terminal's width if that is more than `WIDTH`, and otherwise `WIDTH`."""
     return max(shutil.get_terminal_size().columns, WIDTH) if sys.stdout.isatty() else WIDTH

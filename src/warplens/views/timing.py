@@ -1,4 +1,4 @@
-"""A predicted time, on a terminal and as a trace for Perfetto."""
+"""Show a predicted time on a terminal, and export it as a trace for Perfetto."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,6 +36,7 @@ RESOURCES = {
 
 
 def summary(timing: Timing) -> dict[str, str]:
+    """Return the labelled lines that give the time, the GPU, the limiter and any sampling."""
     doubts = f" (not validated for {', '.join(timing.unmeasured)})" if timing.unmeasured else ""
     error = "" if timing.expected_error is None else f", give or take {timing.expected_error:.0%}"
     facts = {
@@ -51,6 +52,7 @@ def summary(timing: Timing) -> dict[str, str]:
 
 
 def rates(timing: Timing) -> dict[str, str]:
+    """Return the labelled lines that compare the launch's bandwidth and arithmetic with the GPU's peaks."""
     of = timing.roofline
     facts = {"DRAM": f"{of.gigabytes:,.1f} GB/s, of {of.peak_gigabytes:,.0f}"}
     if of.flops:
@@ -64,19 +66,20 @@ def rates(timing: Timing) -> dict[str, str]:
 
 
 def advice(timing: Timing) -> Iterator[tuple[str, str, str]]:
-    """Each one's gain, what is wrong and where, and its remedy."""
+    """For each piece of advice, yield its gain, its place and message, and its remedy."""
     for each in timing.advice:
         place = each.source or ("" if each.address is None else f"{each.address:#x}")
         yield f"{each.cycles / timing.cycles:.1%}", f"{place}: {each.message}" if place else each.message, each.remedy
 
 
 def reasons(stalls: Mapping[str, int], most: int = 2) -> str:
+    """List the most common stall reasons, each with its share."""
     total = sum(stalls.values())
     return ", ".join(f"{name} {cycles / total:.0%}" for name, cycles in Counter(stalls).most_common(most))
 
 
 def waits(timing: Timing) -> Iterator[tuple[Issue, float]]:
-    """Each issue of the timeline, with the cycle at which its warp began to wait for it."""
+    """Yield each issue of the timeline, with the cycle at which its warp began to wait for it."""
     ends: dict[tuple[int, int], float] = {}
     for issue in timing.timeline:
         yield issue, min(ends.get((issue.block, issue.warp), issue.cycle), issue.cycle)
@@ -84,6 +87,7 @@ def waits(timing: Timing) -> Iterator[tuple[Issue, float]]:
 
 
 def _bars(title: str, shares: Mapping[str, float]) -> Iterator[Text]:
+    """Yield a bar chart of some shares, leaving out the negligible ones."""
     yield Text()
     yield Text(title, "bold")
     for name, share in shares.items():
@@ -92,7 +96,7 @@ def _bars(title: str, shares: Mapping[str, float]) -> Iterator[Text]:
 
 
 def _by_header(timing: Timing) -> dict[str, dict[str, Counter[str]]]:
-    """For each of the user's lines, the stalls at the innermost lines of the headers that it calls."""
+    """For each of the user's lines, return the stalls at the innermost lines of the headers that it calls."""
     found: dict[str, dict[str, Counter[str]]] = {}
     for row in timing.instructions:
         if row.source and row.frames[0] != row.source:
@@ -100,26 +104,29 @@ def _by_header(timing: Timing) -> dict[str, dict[str, Counter[str]]]:
     return found
 
 
-def _place(name: str, stalls: Mapping[str, int], total: int, style: str = "") -> Iterator[Text]:
+def _stall_row(name: str, stalls: Mapping[str, int], total: int, style: str = "") -> Iterator[Text]:
+    """Yield the row of one source line or instruction, unless its share of the stalls is negligible."""
     if (share := sum(stalls.values()) / total) >= _WORTH_SHOWING:
         yield Text.assemble((f"  {share:6.1%}  {clipped(safe(name), 45):46}", style), (reasons(stalls), "yellow"))
 
 
-def _places(
+def _stall_table(
     title: str, rows: Mapping[str, Mapping[str, int]], total: int, parts: Mapping[str, Mapping[str, Counter[str]]]
 ) -> Iterator[Text]:
+    """Yield a table of the rows with the most stalls, in their original order, each followed by its largest `parts`."""
     worst = set(sorted(rows, key=lambda name: -sum(rows[name].values()))[:_MOST_ROWS])
     if rows:
         yield Text()
         yield Text(title, "bold")
     for name, stalls in rows.items():
         if name in worst:
-            yield from _place(name, stalls, total)
+            yield from _stall_row(name, stalls, total)
             for part in sorted(parts.get(name, {}).items(), key=lambda item: -item[1].total())[:_MOST_PARTS]:
-                yield from _place(*part, total, "dim")
+                yield from _stall_row(*part, total, "dim")
 
 
 def lines(timing: Timing) -> Iterator[Text]:
+    """Yield the full report of one prediction."""
     for name, text in (summary(timing) | rates(timing)).items():
         yield from wrapped(text, f"{name:12}", "bold" if name == "time" else "")
     if timing.advice:
@@ -131,11 +138,14 @@ def lines(timing: Timing) -> Iterator[Text]:
     total = sum(timing.stalls.values())
     yield from _bars("Busy, as a share of the time", {RESOURCES[r]: share for r, share in timing.utilization.items()})
     yield from _bars("What warps spend their cycles on", {name: n / total for name, n in timing.stalls.items()})
-    yield from _places("Source lines", timing.lines, total, _by_header(timing))
-    yield from _places("Instructions", {f"{r.address:04x} {r.text}": r.stalls for r in timing.instructions}, total, {})
+    yield from _stall_table("Source lines", timing.lines, total, _by_header(timing))
+    yield from _stall_table(
+        "Instructions", {f"{r.address:04x} {r.text}": r.stalls for r in timing.instructions}, total, {}
+    )
 
 
 def comparison(first: Timing, second: Timing, doubts: Sequence[str] = ()) -> Iterator[Text]:
+    """Compare two predictions. `doubts` has the reasons why the two versions may not be equivalent."""
     for label, timing in (("A", first), ("B", second)):
         yield from wrapped("; ".join(f"{name} {text}" for name, text in summary(timing).items()), f"{label}  ")
     change = second.cycles - first.cycles
@@ -152,9 +162,10 @@ def comparison(first: Timing, second: Timing, doubts: Sequence[str] = ()) -> Ite
 
 
 def perfetto(timing: Timing) -> dict[str, Any]:
-    """In the Trace Event format, with a process for each scheduler of the first SM and a thread for each warp.
+    """Return the timeline in the Trace Event format, with a process for each scheduler and a thread for each warp.
 
-    Perfetto counts whole nanoseconds, and a cycle is half of one. So time is stretched: a microsecond stands for one.
+    Perfetto counts whole nanoseconds, and a cycle is half of one. So time is stretched: a microsecond stands for a
+    nanosecond.
     """
     events: list[dict[str, Any]] = []
     tracks: dict[tuple[int, int], dict[str, int]] = {}

@@ -1,4 +1,4 @@
-"""A trace on a terminal: a row for each step, a warp at a time."""
+"""Print a trace on a terminal, with a row for each step, one warp after another."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -25,7 +25,11 @@ _MARGIN = " " * 42
 
 
 def unfolded(pcs: list[int], actives: list[int]) -> NDArray[np.bool_]:
-    """An instruction shows its first two times, its last, and the first time under each of a few other masks."""
+    """Choose the steps to show when loops are folded.
+
+    Each instruction is shown the first two times, the last time, and the first time under each of a few other masks. A
+    gap that is too short to be worth folding is shown too.
+    """
     shown = np.zeros(len(pcs), bool)
     times = Counter[int]()
     masks = dict[int, set[int]]()
@@ -44,6 +48,7 @@ def unfolded(pcs: list[int], actives: list[int]) -> NDArray[np.bool_]:
 
 
 def reconvergence(step: Step) -> str:
+    """Describe a step's convergence barriers and its inactive lanes."""
     stacked = not step.internal.decoder.launch.kernel.arch.independent_threads
     paths = [f"{lanes.numbers(path.lanes)} at {path.address:#x} ({path.state})" for path in reversed(step.paths)]
     parts = [f"{name} holds {lanes.numbers(members)}" for name, members in step.barriers.items()]
@@ -53,6 +58,7 @@ def reconvergence(step: Step) -> str:
 
 
 def copies(state: Outstanding) -> str:
+    """Describe the asynchronous copies that are outstanding."""
     groups = [f"groups of {', '.join(map(str, state.copy_groups))} on their way"] if state.copy_groups else []
     if state.uncommitted:
         groups.append(f"{state.uncommitted} not committed")
@@ -60,6 +66,7 @@ def copies(state: Outstanding) -> str:
 
 
 def _values(step: Step, format: str) -> str:
+    """Summarize the values that a step wrote."""
     written = (item for item in step.writes.items() if step.executed and item[0][0] != "B")
     return "  ".join(f"{name} = {lanes.summary(values, step.executed, format)}" for name, values in written)
 
@@ -69,6 +76,7 @@ def _note(text: str, style: str) -> Text:
 
 
 def _collective(step: Step, format: str) -> Iterator[Text]:
+    """Yield the lanes that took part in a collective, and each lane's result if they differ."""
     yield _note(f"lanes {lanes.numbers(step.executed)} take part", "magenta")
     for name, values in step.writes.items():
         if len(set(texts := lanes.formatted(lanes.of_lanes(values, step.executed), format))) > 1:
@@ -79,6 +87,7 @@ def _collective(step: Step, format: str) -> Iterator[Text]:
 
 
 def _warp(history: History, warp: WarpName, sources: Sources, fold: bool, format: str) -> Iterator[Text]:
+    """Yield the trace of one warp. Its reconvergence state and its copies are noted only when they change."""
     moments = history.moments(warp)
     launch = history.launch
     pcs = history.entries["pc"][moments].tolist()
@@ -91,7 +100,7 @@ def _warp(history: History, warp: WarpName, sources: Sources, fold: bool, format
     calls = Calls(history, warp)
     hidden = list[int]()
     headings = Headings(sources)
-    told = ("", "")
+    previous = ("", "")
     for moment, pc, visible in zip(moments.tolist(), pcs, shown, strict=True):
         state.issue(pc)
         if not visible:
@@ -104,7 +113,7 @@ def _warp(history: History, warp: WarpName, sources: Sources, fold: bool, format
             hidden = []
         step = history[moment]
         now = reconvergence(step), copies(state)
-        if now[0] != told[0]:
+        if now[0] != previous[0]:
             yield _note(now[0] or "no lanes are elsewhere", "blue")
         instruction = replace(step.internal.instruction, frames=calls.frames(moment))
         yield from (_note(clipped(f"// {row}", 78), "green") for row in headings.before(instruction))
@@ -114,13 +123,14 @@ def _warp(history: History, warp: WarpName, sources: Sources, fold: bool, format
         traits = traits_of(step.internal.instruction.form, step.internal.decoder.launch.kernel.arch)
         if step.executed and Trait.WARP_COLLECTIVE in traits:
             yield from _collective(step, format)
-        if now[1] != told[1]:
+        if now[1] != previous[1]:
             yield _note(f"copies: {now[1] or 'all have landed'}", "cyan")
-        told = now
+        previous = now
     yield Text()
 
 
 def lines(history: History, omitted: int, sources: Sources, fold: bool = True, format: str = "auto") -> Iterator[Text]:
+    """Yield the trace of each recorded warp. `omitted` is the number of later steps that were not recorded."""
     for warp in history.warps:
         yield from _warp(history, warp, sources, fold, format)
     yield lanes.legend() + Text("  SB: scoreboards not yet waited for", "dim")

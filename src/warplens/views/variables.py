@@ -1,10 +1,10 @@
-"""A variable of the source, with its value in each lane."""
+"""Format a variable of the source, with its value in each lane."""
 
 import numpy as np
 
 from warplens.program.arch import WARP_SIZE
 from warplens.program.types import ArrayType, Pointer, Scalar, Struct, Type, c_name
-from warplens.tracing.variables import Found, Rows, dtype_of
+from warplens.tracing.variables import Rows, VariableValue, dtype_of
 from warplens.views import lanes
 
 _MOST_ELEMENTS = 8
@@ -12,6 +12,7 @@ _UNKNOWN = "?"
 
 
 def _value(type: Type, data: Rows) -> str:
+    """Format one lane's bytes as a value of a type, in C's notation."""
     if isinstance(type, Struct):
         parts = (f"{field.name} = {_value(field.type, data[field.offset :])}" for field in type.fields)
         return "{" + ", ".join(parts) + "}"
@@ -32,8 +33,8 @@ def _value(type: Type, data: Rows) -> str:
     )
 
 
-def _by_lane(found: Found, active: int) -> str:
-    """Lanes with one value are named together. If most differ, the values stand in the order of the lanes."""
+def _by_lane(found: VariableValue, active: int) -> str:
+    """Format the active lanes' values, grouping lanes with equal ones. If most differ, list them in lane order."""
     chosen = [lane for lane in range(WARP_SIZE) if active >> lane & 1]
     texts = [_value(found.type, found.rows[lane]) for lane in chosen]
     masks: dict[str, int] = {}
@@ -46,6 +47,7 @@ def _by_lane(found: Found, active: int) -> str:
     return "= " + "; ".join(f"{text} in lanes {lanes.numbers(mask)}" for text, mask in masks.items())
 
 
-def described(name: str, found: Found, active: int) -> str:
+def described(name: str, found: VariableValue, active: int) -> str:
+    """Format a variable's type, its name, the registers that hold it, and its values."""
     where = f" ({', '.join(map(str, found.registers))})" if found.registers else ""
     return f"{c_name(found.type)} {name}{where} {_by_lane(found, active)}"

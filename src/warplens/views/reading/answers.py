@@ -1,4 +1,4 @@
-"""What is said of one kernel's values, each part when it is first asked for."""
+"""Describe one kernel's values in words. Each description is computed when it is first needed."""
 
 import functools
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from warplens.views.sources import Sources
 
 
 class Answers:
-    """What every view of a kernel is made from."""
+    """A kernel's analysis and sources, with the descriptions that all of its views share."""
 
     def __init__(self, analysis: Analysis, sources: Sources) -> None:
         self.analysis = analysis
@@ -22,7 +22,10 @@ class Answers:
         self._computed: dict[int, str] = {}
 
     def computes(self, instruction: Instruction) -> str:
-        """Equal instructions share their semantics, unless that depends on their address."""
+        """Return what an instruction computes, as C-like text.
+
+        The text is cached by the semantics, which equal instructions share unless it depends on their address.
+        """
         analysis = self.analysis
         key = id(analysis.facts.flow.meanings[analysis.facts.code.index_at[instruction.address]])
         if key not in self._computed:
@@ -30,7 +33,7 @@ class Answers:
         return self._computed[key]
 
     def variables(self, instruction: Instruction) -> list[str]:
-        """In a debug build, those of the source that an instruction's results are."""
+        """Return the source variables that an instruction's results are, which only a debug build records."""
         analysis = self.analysis
         meaning = analysis.facts.semantics.get(analysis.facts.code.index_at[instruction.address])
         after = instruction.address + analysis.kernel.arch.instruction_bytes
@@ -47,6 +50,7 @@ class Answers:
 
     @functools.cached_property
     def idioms(self) -> dict[Idiom, str]:
+        """The idioms in the kernel, each with its description."""
         analysis = self.analysis
         found = idioms(analysis.facts, analysis.functions, analysis.carry_chains)
         return {idiom: self.origins.idiom(idiom) for idiom in found}
@@ -60,10 +64,12 @@ class Answers:
         return found
 
     def special_registers(self) -> dict[str, str]:
+        """Return the meaning of each special register that the kernel reads."""
         instructions = self.analysis.facts.code.instructions
         return dict(pair for instruction in instructions for pair in special_registers(instruction))
 
     def sentences(self, instruction: Instruction) -> Iterator[str]:
+        """Yield the sentences about an instruction's values: what it computes, from what, and in which idioms."""
         analysis = self.analysis
         if text := self.computes(instruction):
             yield f"It computes `{text}`."
@@ -79,6 +85,7 @@ class Answers:
 
 
 def special_registers(instruction: Instruction) -> Iterator[tuple[str, str]]:
+    """Yield the name and the meaning of each special register among an instruction's operands."""
     for operand in instruction.form.operands:
         if isinstance(operand, Name) and (meaning := special_meaning(operand.text)):
             yield operand.text, meaning

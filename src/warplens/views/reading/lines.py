@@ -1,4 +1,4 @@
-"""What one instruction computes, in terms of its own operands."""
+"""Write what one instruction computes, as C-like text in terms of its own operands."""
 
 import itertools
 import re
@@ -32,14 +32,17 @@ _COMPUTED = {Action.JUMP: "goto", Action.CALL: "call", Action.RETURN: "return to
 
 
 def computes(instruction: Instruction, arch: Arch, slots: Slots) -> str:
-    """Empty if it changes nothing, or is not modelled. A remark such as `// float` says how registers are read."""
+    """Return an instruction's text, or "" if it changes nothing or is not modelled.
+
+    A trailing remark such as `// float` says how the registers are interpreted.
+    """
     with for_readers():
         meaning = lift(instruction, arch)
         return _Line(instruction, meaning, slots).text() if isinstance(meaning, Semantics) else ""
 
 
 def functions_in(instruction: Instruction, arch: Arch) -> list[Function]:
-    """The named functions that its text may have."""
+    """Return the named functions that an instruction's text may call."""
     with for_readers():
         meaning = lift(instruction, arch)
     roots: list[Node] = []
@@ -49,11 +52,14 @@ def functions_in(instruction: Instruction, arch: Arch) -> list[Function]:
 
 
 def _operand_order(instruction: Instruction) -> list[Register]:
+    """Return the registers that an instruction names after its first operand, in order."""
     terms = (o.terms if isinstance(o, Memory) else [o] for o in instruction.form.operands[1:])
     return [term.register for some in terms for term in some if isinstance(term, RegisterOperand)]
 
 
 class _Line:
+    """Translates one instruction into statements, chooses types for its registers, and writes the text."""
+
     def __init__(self, instruction: Instruction, meaning: Semantics, slots: Slots) -> None:
         named = [register for register in _operand_order(instruction) if register in meaning.reads]
         sources = register_variables(dict.fromkeys([*named, *meaning.reads, *meaning.writes]), is_input=True)
@@ -61,7 +67,7 @@ class _Line:
         self._writer = Writer()
         self._delivered: set[Node] = set()
         self._temporaries = (f"t{number}" for number in itertools.count())
-        # Of the condition flags, only the carry is shown, unless they are all that the instruction is for.
+        # The carry is the only condition flag that is shown, unless the instruction writes nothing but flags.
         writes = [each for each in self._found.writes if not is_constant(each.when, 0)]
         writes = [each for each in writes if each.register.file != "CC" or each.register == CARRY] or writes
         targets = register_variables((each.register for each in writes), is_input=True)
@@ -83,15 +89,20 @@ class _Line:
         self._remark = f"  // {', '.join(filter(None, remarks))}" if any(remarks) else ""
 
     def _retype(self, found: retyping.Replacements) -> None:
+        """Replace variables with ones of other types, which are stored in the same registers."""
         retyping.apply(self._statements, found)
         for old, new in found.items():
             self._homes[new] = self._home(new) | self._home(old)
 
     def _home(self, variable: Node) -> frozenset[object]:
+        """Return the registers in which a variable is stored."""
         return self._homes.get(variable, frozenset())
 
     def _as_floats(self) -> str:
-        """If every operand is only read as one type of float, it needs no cast."""
+        """Retype the registers that hold floats, so that they need no casts.
+
+        The operands are retyped only if all are read as one type of float. Return that type's name, or "".
+        """
         roots = [value for statement in self._statements for value in statement.inputs]
         views: dict[Node, set[object]] = {}
         for parent, arg in [*((None, root) for root in roots), *((n, a) for n in walk(roots) for a in n.args)]:
@@ -111,6 +122,7 @@ class _Line:
         return type_name(found) if isinstance(found, Type) else ""
 
     def text(self) -> str:
+        """Join the parts into one line, grouping those that have the same condition."""
         parts = list(self._parts())
         grouped = []
         for when, some in itertools.groupby(parts, key=lambda part: part[0]):
@@ -121,6 +133,9 @@ class _Line:
         return _RUN.sub(_shortened, "; ".join(grouped)) + (self._remark if grouped else "")
 
     def _parts(self) -> Iterator[tuple[Node, str]]:
+        """Yield each statement's condition and text: the accesses and calls, the register writes, then the control
+        transfers.
+        """
         writer = self._writer
         roots = [value for statement in self._statements for value in statement.inputs]
         uses = Counter([*roots, *(arg for node in walk(roots) for arg in node.args)])
@@ -138,7 +153,7 @@ class _Line:
         for copy in self._copies:
             yield from self._repeated(copy, uses)
             pending = {t: v for t, v in zip(copy.results, copy.operands, strict=True) if v not in self._delivered}
-            for step in writer.in_order(pending, self._home, self._aside):
+            for step in writer.in_order(pending, self._home, self._save_temporary):
                 yield copy.when, step if isinstance(step, str) else f"{writer.text(step[0])} = {writer.text(step[1])}"
         for change, statement in zip(self._found.transfers, self._transfers, strict=True):
             if not is_constant(change.when, 0) and (
@@ -146,12 +161,13 @@ class _Line:
             ):
                 yield statement.when, text
 
-    def _aside(self, variable: Node, value: Node) -> str:
+    def _save_temporary(self, variable: Node, value: Node) -> str:
+        """Return an assignment that saves a value in a new temporary."""
         variable.detail.name = next(self._temporaries)
         return f"{variable.detail.name} = {self._writer.text(value)}"
 
     def _repeated(self, statement: Statement, uses: Counter[Node]) -> Iterator[tuple[Node, str]]:
-        """Long parts that are used twice get names."""
+        """Yield a temporary for each long subexpression of a statement that is used more than once."""
         for node in walk(statement.inputs, self._writer.printer.texts):
             if (
                 uses[node] > 1
@@ -162,15 +178,17 @@ class _Line:
                 yield TRUE, self._writer.save(node, next(self._temporaries))
 
     def _destinations(self) -> dict[Node, Node]:
+        """Map each value that is written to a register to that register's variable."""
         return {
             value: target for copy in self._copies for target, value in zip(copy.results, copy.operands, strict=True)
         }
 
     def _is_copied(self, statement: Statement) -> bool:
-        """Whether its results go to registers as they are, and nothing else is written."""
+        """Whether a statement's results go to registers unchanged, and nothing else is written."""
         return statement.kind is not Kind.COPY and set(statement.results) == set(self._destinations())
 
     def _statement(self, statement: Statement, uses: Counter[Node]) -> str:
+        """Write a statement, assigning its results directly to their registers if possible, or else to temporaries."""
         writer = self._writer
         action = writer.action(statement)
         if not any(uses[result] for result in statement.results):
@@ -183,10 +201,12 @@ class _Line:
 
 
 def _target(change: Branch | Control) -> tuple[Node, ...]:
+    """Return the expression for a computed branch's target, if the transfer has one."""
     return (change.per_lane,) if isinstance(change, Control) and change.action in _COMPUTED and change.per_lane else ()
 
 
 def _transfer(change: Branch | Control, operands: Sequence[str]) -> str:
+    """Describe a control transfer, or return "" for one that is not shown."""
     if isinstance(change, Branch):
         return f"{'call' if change.is_call else 'goto'} {change.target:#x}"
     if change.action in _COMPUTED:
@@ -201,7 +221,7 @@ def _transfer(change: Branch | Control, operands: Sequence[str]) -> str:
 
 
 def _shortened(run: re.Match[str]) -> str:
-    """R4, R5, R6, R7 is R4..R7."""
+    """Abbreviate a run of consecutive registers, so that `R4, R5, R6, R7` becomes `R4..R7`."""
     numbers = [int(name.removeprefix(run[1])) for name in run[0].split(", ")]
     pieces = []
     for _, some in itertools.groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):

@@ -1,4 +1,4 @@
-"""An instruction's values as expressions over the kernel's parameters and the thread's indices."""
+"""Express an instruction's values in terms of the kernel's parameters and the thread's indices."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,10 @@ _VERBS = {Kind.LOAD: "loads from", Kind.STORE: "stores to", Kind.ATOMIC: "update
 
 
 class Origins:
-    """A value that is too long to write out, or that depends on the path, is `R4@0x90`: what R4 has there."""
+    """Builds the sentences that say where each instruction's values come from.
+
+    A value that is too long to write out, or that depends on the path, gets a name such as `R4@0x90`: R4's value there.
+    """
 
     def __init__(self, functions: Sequence[Function]) -> None:
         self._writer = Writer()
@@ -34,12 +37,13 @@ class Origins:
                 self._follow(function)
 
     def of(self, address: int) -> list[str]:
-        """Sentences. Those on the variables that the first ones name come last."""
+        """Return the sentences for an instruction, followed by those that define the path-dependent names in them."""
         sentences = list(self._sentences.get(address, ()))
         names = dict.fromkeys(name for sentence in sentences for name in _NAME.findall(sentence))
         return sentences + [self._joins[name] for name in names if name in self._joins][:_MOST_JOINS]
 
     def idiom(self, idiom: Idiom) -> str:
+        """Describe an idiom, with the values that it operates on."""
         with for_readers():
             values = [self._spelled_out(value) for value in idiom.values]
         about = f" by `{values[0]}`" if idiom.kind.startswith("integer") and values else ""
@@ -48,6 +52,7 @@ class Origins:
         return f"{idiom.kind}{about}: {idiom.remark}"
 
     def _spelled_out(self, value: Node) -> str:
+        """Return a value's expression, even if the value has been given a name."""
         self._text(value)
         return (
             self._writer.printer.spelled_out(value).text
@@ -56,6 +61,7 @@ class Origins:
         )
 
     def _text(self, value: Node) -> str:
+        """Return a value's text, replacing any subexpression that is far too long with an ellipsis."""
         printer = self._writer.printer
         for node in walk([value], printer.texts):
             if len(printer(node).text) > 4 * _LONGEST:
@@ -63,6 +69,7 @@ class Origins:
         return printer(value).text
 
     def _follow(self, function: Function) -> None:
+        """Go through a function's statements in order, naming its variables and collecting the sentences."""
         printer = self._writer.printer
         for variable, join in function.joins.items():
             printer.name(variable, f"{variable.detail.name.upper()}@{function.blocks[join.block].address:#x}")
@@ -76,10 +83,10 @@ class Origins:
             for value in statement.inputs:
                 self._text(value)
             if statement.kind is Kind.NOTE:
-                self._say(statement.at, *self._values(statement))
+                self._add_sentences(statement.at, *self._values(statement))
             else:
-                self._step(statement, notes.get(statement.at))
-        for variable, choices in _choices(function).items():
+                self._describe(statement, notes.get(statement.at))
+        for variable, choices in _incoming_values(function).items():
             name = printer(variable).text
             first, later = (
                 [f"`{self._text(value)}`" for value in dict.fromkeys(some)][:_MOST_VALUES] for some in choices
@@ -88,17 +95,21 @@ class Origins:
             looping = f"starts as {start}, and each time round the loop becomes {' or '.join(later)}"
             self._joins[name] = f"`{name}` {looping if later else f'is, by the path taken, {start}'}."
 
-    def _say(self, at: int, *sentences: str) -> None:
+    def _add_sentences(self, at: int, *sentences: str) -> None:
+        """Add sentences for an address, without duplicates and up to a limit."""
         known = self._sentences.setdefault(at, [])
         known += [sentence for sentence in sentences if sentence not in known][: max(2 * _MOST_VALUES - len(known), 0)]
 
-    def _step(self, statement: Statement, note: Statement | None) -> None:
+    def _describe(self, statement: Statement, note: Statement | None) -> None:
+        """Describe a statement's memory access, if it has one, and choose the text by which its results are known."""
         writer = self._writer
         if statement.address:
             where = f" where `{writer.text(statement.when)}`" if statement.when is not TRUE else ""
             stored = [f"`{writer.text(value)}`" for value in statement.operands[:_MOST_VALUES]]
             verb = f"stores {', '.join(stored)} to" if statement.kind is Kind.STORE else _VERBS[statement.kind]
-            self._say(statement.at, f"It {verb} the address `{writer.printer.address(statement.address).text}`{where}.")
+            self._add_sentences(
+                statement.at, f"It {verb} the address `{writer.printer.address(statement.address).text}`{where}."
+            )
         if statement.kind is Kind.COPY:
             for result, value in zip(statement.results, statement.operands, strict=True):
                 writer.printer.texts[result] = writer.printer(value)
@@ -114,6 +125,7 @@ class Origins:
                 )
 
     def _values(self, note: Statement) -> Iterator[str]:
+        """Yield a sentence for each register that an instruction writes, or for each 64-bit pair."""
         values = dict(zip(note.registers, note.operands, strict=True))
         for register, value in list(values.items())[:_MOST_VALUES]:
             name = register_name(register)
@@ -132,8 +144,8 @@ class Origins:
                 self._writer.printer.name(shown, f"{pair}@{note.at:#x}")
 
 
-def _choices(function: Function) -> dict[Node, tuple[list[Node], list[Node]]]:
-    """For each variable where paths meet, what it is given on the way in, and on the way round a loop."""
+def _incoming_values(function: Function) -> dict[Node, tuple[list[Node], list[Node]]]:
+    """For each variable at a join, return the values that it gets on forward edges, and those on back edges."""
     found: dict[Node, tuple[list[Node], list[Node]]] = {variable: ([], []) for variable in function.joins}
     copies = [(function.entry, False)]
     for node, block in function.blocks.items():

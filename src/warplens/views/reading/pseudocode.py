@@ -1,4 +1,4 @@
-"""A kernel as C-like text."""
+"""Write a kernel as C-like pseudocode."""
 
 import itertools
 import re
@@ -18,8 +18,8 @@ from warplens.ir.types import BOOL, U32
 from warplens.isa import Trait
 from warplens.program.operands import PREDICATE_FILES
 from warplens.program.types import c_name
-from warplens.views.reading.layout import Layout
-from warplens.views.reading.structure import If, Item, Jump, Structure, Test
+from warplens.views.reading.placement import ValuePlacement
+from warplens.views.reading.structure import BranchTest, If, Item, Jump, Structure
 from warplens.views.reading.writer import Writer, as_float, braced
 
 LEGEND = (
@@ -30,6 +30,7 @@ _UNDECLARED = re.compile(r"arg[_\d]|U?[RP]\d|CC")
 
 
 def lines(analysis: Analysis) -> list[str]:
+    """Return the pseudocode of a kernel and of the functions that it calls."""
     found: list[str] = []
     with for_readers():
         for function in analysis.functions:
@@ -38,31 +39,35 @@ def lines(analysis: Analysis) -> list[str]:
 
 
 class _Body:
+    """Writes one function. It names and declares the variables, and supplies `Structure` with each block's text."""
+
     def __init__(self, analysis: Analysis, function: Function) -> None:
         self._analysis = analysis
         self._function = function
         self._is_kernel = function is analysis.functions[0] and analysis.facts.code.has_entry
         self._has_copies = any(Trait.ASYNC_COPY in traits for traits in analysis.facts.traits)
-        self._layout = layout = Layout(function, self._is_wanted)
+        self._placement = placement = ValuePlacement(function, self._is_wanted)
         self._writer = Writer()
         self._assigned = {result for statement in function.statements for result in statement.results}
         self._own = self._assigned | {node for node in function.parameters.values() if node.detail.name.islower()}
-        self._inputs = [node for node in walk(layout.uses) if node.op is ops.VARIABLE and node not in self._own]
+        self._inputs = [node for node in walk(placement.uses) if node.op is ops.VARIABLE and node not in self._own]
         self._taken = {node.detail.name for node in self._inputs}
         self._counts: Counter[str] = Counter()
         self._named: set[Node] = set()
         self._homed: dict[int, list[Node]] = {}
-        for node in (node for node in walk(layout.uses) if node in layout.saved):
-            self._homed.setdefault(layout.homes[node], []).append(node)
+        for node in (node for node in walk(placement.uses) if node in placement.saved):
+            self._homed.setdefault(placement.homes[node], []).append(node)
         self._declared_early: dict[int, list[Node]] = {}
         shape = function.shape
         for variable, join in function.joins.items():
-            ways_in = [node for node in shape.predecessors[join.block] if not shape.dominates(join.block, node)]
-            if variable in layout.needed and len(ways_in) > 1:
+            forward_predecessors = [
+                node for node in shape.predecessors[join.block] if not shape.dominates(join.block, node)
+            ]
+            if variable in placement.needed and len(forward_predecessors) > 1:
                 self._declared_early.setdefault(shape.parent[join.block], []).insert(0, variable)
 
     def _is_wanted(self, statement: Statement) -> bool:
-        """A wait for a scoreboard changes no result, unless it is for asynchronous copies."""
+        """Whether to show a statement. A wait for a scoreboard matters only in a kernel with asynchronous copies."""
         return statement.name != "wait_for_scoreboard" or self._has_copies
 
     def lines(self) -> Iterator[str]:
@@ -73,6 +78,7 @@ class _Body:
         yield "}"
 
     def _signature(self) -> str:
+        """Return the function's signature. Without declared parameters, its inputs are the registers that it reads."""
         function = self._function
         kernel = self._analysis.kernel
         raw = sorted((node for node in self._inputs if _UNDECLARED.match(node.detail.name)), key=_order)
@@ -86,7 +92,7 @@ class _Body:
         return f"{returned} {function.name}({', '.join(listed)})"
 
     def _parameter(self, index: int, used: list[Node]) -> str:
-        """One whose type is not known has that of its uses."""
+        """Declare a kernel parameter. If its type is unknown, it gets the type with which it is used."""
         name = self._analysis.slots.parameter_name(index)
         type = self._analysis.kernel.parameter_type(index)
         if type and not str(type).endswith(" bytes"):
@@ -95,7 +101,7 @@ class _Body:
         return f"{self._writer.printer.declared(node) if node else 'auto'} {name}"
 
     def _new_name(self, stem: str) -> str:
-        """`t0`, `t1` and so on; or `r4`, `r4_1` and so on."""
+        """Return an unused name from the series `t0`, `t1` and so on, or `r4`, `r4_1` and so on."""
         while True:
             count = self._counts[stem]
             self._counts[stem] += 1
@@ -104,16 +110,19 @@ class _Body:
                 return name
 
     def _name(self, variable: Node) -> None:
+        """Give a variable a name: that of the variable which shares its storage, or else a new one."""
         self._named.add(variable)
-        twin = self._function.successors.get(variable)
+        successor = self._function.successors.get(variable)
         is_twin = self._home(variable) != frozenset({variable})
         variable_name = (
-            self._writer.text(twin) if twin and is_twin else self._new_name(variable.detail.name.partition(".")[0])
+            self._writer.text(successor)
+            if successor and is_twin
+            else self._new_name(variable.detail.name.partition(".")[0])
         )
         self._writer.printer.name(variable, variable_name)
 
     def _declaration(self, variable: Node) -> str:
-        """Just its name, if it has been declared."""
+        """Return the text for assigning to a variable: its declaration the first time, and afterwards only its name."""
         if variable in self._named:
             return self._writer.text(variable)
         self._name(variable)
@@ -122,10 +131,17 @@ class _Body:
         return name if is_shared else f"{self._writer.printer.declared(variable)} {name}"
 
     def _home(self, variable: Node) -> frozenset[object]:
-        twin = self._function.successors.get(variable)
-        return frozenset({twin if twin in self._named and twin and twin.type is variable.type else variable})
+        """Return a variable's storage.
+
+        That is its successor's, if the successor is already named and has the same type.
+        """
+        successor = self._function.successors.get(variable)
+        return frozenset(
+            {successor if successor in self._named and successor and successor.type is variable.type else variable}
+        )
 
     def _declare(self, variables: list[Node]) -> list[Item]:
+        """Declare the variables that have no name yet, with one line for each run of the same type."""
         fresh = [variable for variable in variables if variable not in self._named]
         for variable in fresh:
             self._name(variable)
@@ -133,20 +149,23 @@ class _Body:
         return [f"{type} {', '.join(map(self._writer.text, some))};" for type, some in by_type]
 
     def _save(self, values: list[Node]) -> list[Item]:
-        """Compute those of the values that are to be saved, and whatever they need that is."""
+        """Declare the variables for those of the values, and of their subexpressions, that are to be saved."""
         writer = self._writer
-        wanted = (node for node in walk(values, writer.saved) if node in self._layout.saved)
+        wanted = (node for node in walk(values, writer.saved) if node in self._placement.saved)
         return [f"{writer.save(node, self._new_name('t'))};" for node in wanted]
 
     def statements(self, block: int) -> list[Item]:
+        """Write a basic block's statements, grouping consecutive ones that have the same condition."""
         items: list[Item] = []
         group: list[Item] = []
         when = TRUE
-        for statement in self._layout.statements[block]:
-            before = self._save(self._layout.inputs(statement))
-            is_inlined = statement in self._layout.inlined
+        for statement in self._placement.statements[block]:
+            before = self._save(self._placement.inputs(statement))
+            is_inlined = statement in self._placement.inlined
             kept = () if is_inlined or statement.kind is Kind.COPY else statement.results
-            if any(result in self._layout.needed for result in kept) and (statement.when is not TRUE or len(kept) > 1):
+            if any(result in self._placement.needed for result in kept) and (
+                statement.when is not TRUE or len(kept) > 1
+            ):
                 before += self._declare(list(kept))
             if before or (statement.when is not when and not is_inlined):
                 items += self._under(when, group)
@@ -161,54 +180,60 @@ class _Body:
         return items + self._save(self._homed.get(block, [])) + self._declare(self._declared_early.get(block, []))
 
     def _under(self, when: Node, group: list[Item]) -> list[Item]:
+        """Put a group of statements under their condition, if they have one."""
         return group if when is TRUE or not group else [If(self._test(when), group)]
 
     def _statement(self, statement: Statement) -> list[Item]:
         if statement.kind is Kind.COPY:
             return self._copy(statement)
         text = self._writer.action(statement)
-        if any(result in self._layout.needed for result in statement.results):
+        if any(result in self._placement.needed for result in statement.results):
             text = f"{braced([self._declaration(result) for result in statement.results])} = {text}"
         return [f"{text};" + (f"  // {self._place(statement)}" if statement.is_pinned else "")]
 
     def _place(self, statement: Statement) -> str:
+        """Return a statement's address and source line, for a comment."""
         source = self._analysis.instruction(statement.at).source
         return f"{statement.at:#x}" + (f", {source}" if source else "")
 
     def _copy(self, copy: Statement) -> list[Item]:
+        """Write a parallel copy as a sequence of assignments."""
         writer = self._writer
-        copies = self._layout.copies(copy)
+        copies = self._placement.copies(copy)
         items = self._save(list(copies.values()))
         changing = {t: v for t, v in copies.items() if v.op is not ops.VARIABLE or self._home(v) != self._home(t)}
         for target in copies.keys() - changing.keys():
             self._declaration(target)
-        for step in writer.in_order(changing, self._home, self._aside):
+        for step in writer.in_order(changing, self._home, self._save_temporary):
             items.append(
                 step if isinstance(step, str) else f"{writer.assignment(self._declaration(step[0]), step[1])};"
             )
         return items
 
-    def _aside(self, variable: Node, value: Node) -> str:
+    def _save_temporary(self, variable: Node, value: Node) -> str:
+        """Return a declaration that saves a value in a new temporary."""
         return f"{self._declaration(variable)} = {self._writer.text(value)};"
 
-    def _test(self, condition: Node) -> Test:
-        return Test(self._writer.text(condition), self._writer.printer.opposite(condition).text)
+    def _test(self, condition: Node) -> BranchTest:
+        return BranchTest(self._writer.text(condition), self._writer.printer.opposite(condition).text)
 
-    def test(self, way: Exit) -> Test:
-        return self._test(way.statement.when)
+    def test(self, edge: Exit) -> BranchTest:
+        """Return the condition under which a block's exit is taken."""
+        return self._test(edge.statement.when)
 
     def is_empty(self, block: int) -> bool:
-        return not self._layout.statements[block]
+        return not self._placement.statements[block]
 
-    def copies(self, way: Exit) -> list[Item]:
-        statement = way.statement
-        if isinstance(way.target, int):
+    def copies(self, edge: Exit) -> list[Item]:
+        """Write what happens on a block's exit: the copies for the next block, or the end of the function."""
+        statement = edge.statement
+        if isinstance(edge.target, int):
             return self._copy(statement)
-        if way.target is Ending.EXIT:
+        if edge.target is Ending.EXIT:
             return [Jump("return;" if self._function is self._analysis.functions[0] else "exit();")]
-        if way.target is Ending.TRAP:
+        if edge.target is Ending.TRAP:
             return [Jump("trap();")]
-        if not statement.registers and way.target is Ending.RETURN:
+        if not statement.registers and edge.target is Ending.RETURN:
             values = [self._writer.text(value) for value in statement.operands]
             return [Jump(f"return {braced(values)};" if values else "return;")]
         left = zip(statement.registers, statement.operands, strict=True)
@@ -217,5 +242,6 @@ class _Body:
 
 
 def _order(variable: Node) -> tuple[str, int, str]:
+    """A sort key that puts `R2` before `R10`."""
     name = variable.detail.name.partition(".")[0]
     return name[0], len(name), name

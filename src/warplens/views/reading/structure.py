@@ -1,7 +1,7 @@
-"""Turn a function's graph into loops and branches. What does not nest keeps a `goto`.
+"""Turn a function's control-flow graph into loops and branches. An edge that does not nest stays a `goto`.
 
-A block that one path leads to is written on that path. Any other comes after the block that dominates it, or after
-the loop that it is outside of. This follows Ramsey, "Beyond Relooper" (ICFP 2022).
+A block with one forward predecessor is written in line on that path. Any other is written after the block that
+dominates it, or after the loop that it follows. This is based on Ramsey, "Beyond Relooper" (ICFP 2022).
 """
 
 import functools
@@ -16,34 +16,40 @@ _DEEPEST = 24
 _INDENT = "  "
 
 
-class Test(NamedTuple):
+class BranchTest(NamedTuple):
+    """The text of a condition, and of its negation."""
+
     holds: str
     fails: str
 
     @property
-    def opposite(self) -> "Test":
-        return Test(self.fails, self.holds)
+    def opposite(self) -> "BranchTest":
+        return BranchTest(self.fails, self.holds)
 
 
 class Jump(NamedTuple):
-    """A line that control does not go on from."""
+    """A line after which control does not fall through."""
 
     text: str
 
 
-class Label(NamedTuple):
+class BlockLabel(NamedTuple):
+    """The start of a basic block. It is printed only if some `goto` names it."""
+
     block: int
 
 
 @dataclass
 class If:
-    test: Test
+    test: BranchTest
     yes: list["Item"]
     no: list["Item"] = field(default_factory=list)
 
 
 @dataclass
 class Loop:
+    """A loop that starts at the block `header`. A `break` goes to the block `after`."""
+
     header: int
     after: int | None
     body: list["Item"] = field(default_factory=list)
@@ -51,21 +57,23 @@ class Loop:
     breaks: int = 0
 
 
-Item = str | Jump | Label | If | Loop
+Item = str | Jump | BlockLabel | If | Loop
 _BREAK = Jump("break;")
 
 
-class Contents(Protocol):
-    """Gives the text of the blocks, each when it is asked for, in an order in which definitions come first."""
+class BlockText(Protocol):
+    """Supplies the text of basic blocks. It is asked in an order in which definitions come before their uses."""
 
     def statements(self, block: int) -> list[Item]: ...
-    def test(self, way: Exit) -> Test: ...
-    def copies(self, way: Exit) -> list[Item]: ...
+    def test(self, edge: Exit) -> BranchTest: ...
+    def copies(self, edge: Exit) -> list[Item]: ...
     def is_empty(self, block: int) -> bool: ...
 
 
 class Structure:
-    def __init__(self, function: Function, contents: Contents) -> None:
+    """The nested statements of one function."""
+
+    def __init__(self, function: Function, contents: BlockText) -> None:
         self._function = function
         self._shape = shape = function.shape
         self._contents = contents
@@ -82,36 +90,40 @@ class Structure:
         self._items = self._sequence([shape.order[0]], None, None, 0)
 
     def _place(self, node: int) -> None:
+        """Decide whether a block is written after a loop, after its dominator, or in line on its only incoming edge."""
         shape = self._shape
         parent = shape.parent[node]
-        ways_in = [before for before in shape.predecessors[node] if not shape.dominates(node, before)]
+        forward_predecessors = [before for before in shape.predecessors[node] if not shape.dominates(node, before)]
         left = [header for header in self._loops_around[parent] if node not in shape.loops[header]]
         is_side_exit = left and left[0] not in self._targets(parent) and self._has_other_exit(left[0], node)
-        if left and not (len(ways_in) == 1 and is_side_exit):
+        if left and not (len(forward_predecessors) == 1 and is_side_exit):
             self._after_loop[left[0]].append(node)
-        elif len(ways_in) > 1:
+        elif len(forward_predecessors) > 1:
             self._after_block[parent].append(node)
         else:
             return
         self._placed.add(node)
 
     def _targets(self, node: int) -> list[int | Ending]:
-        return [way.target for way in self._function.blocks[node].exits]
+        return [edge.target for edge in self._function.blocks[node].exits]
 
     def _has_other_exit(self, header: int, node: int) -> bool:
-        """Whether the loop is also left from where it goes round again, which is its natural end."""
+        """Whether a loop is also left at a latch, to a block other than `node`. That exit is its natural end."""
         body = self._shape.loops[header]
         latches = (before for before in self._shape.predecessors[header] if before in body)
         return any(target != node and target not in body for latch in latches for target in self._targets(latch))
 
     def _sequence(self, pending: list[int], after: int | None, loop: Loop | None, depth: int) -> list[Item]:
-        """The blocks on a stack, and all that they dominate. From its end, control goes on to `after`."""
+        """Write the blocks on the stack `pending`, and all that they dominate.
+
+        Control then falls through to `after`.
+        """
         items: list[Item] = []
         is_loop_start = loop is not None and pending == [loop.header]
         while pending:
             node = pending.pop()
             if not is_loop_start:
-                items.append(Label(node))
+                items.append(BlockLabel(node))
             if node in self._shape.loops and not is_loop_start:
                 pending += reversed(self._after_loop[node])
                 inner = Loop(node, pending[-1] if pending else after)
@@ -125,28 +137,32 @@ class Structure:
         return items
 
     def _is_inline(self, source: int, target: int | Ending) -> bool:
+        """Whether an edge's target is written in line on that edge."""
         return isinstance(target, int) and target not in self._placed and not self._shape.goes_back(source, target)
 
     def _branches(self, node: int, pending: list[int], after: int | None, loop: Loop | None, depth: int) -> list[Item]:
-        """The last way on is left on the stack where it can be, so that a long run of them does not nest."""
+        """Write a block's exits.
+
+        The last successor is pushed on `pending` where possible, so that a long chain of branches does not nest.
+        """
         *conditional, last = self._function.blocks[node].exits
         items: list[Item] = []
         if len(conditional) == 1 and depth < _DEEPEST:
             test = self._contents.test(conditional[0])
-            [first, last] = sorted((conditional[0], last), key=lambda way: self._weight(node, way, after))
+            [first, last] = sorted((conditional[0], last), key=lambda edge: self._weight(node, edge, after))
             test = test if first is conditional[0] else test.opposite
-            yes = self._way(node, first, after, loop, depth + 1)
-            if _may_go_on(yes):
-                return _choice(test, yes, self._way(node, last, after, loop, depth + 1))
+            yes = self._edge(node, first, after, loop, depth + 1)
+            if _falls_through(yes):
+                return _if_else(test, yes, self._edge(node, last, after, loop, depth + 1))
             items.append(If(test, yes))
         else:
-            for way in conditional:
-                test = self._contents.test(way)
-                if self._is_inline(node, way.target) and isinstance(way.target, int):
-                    self._placed.add(way.target)
-                    pending.append(way.target)
-                    after = way.target
-                items.append(If(test, self._way(node, way, None, loop, depth + 1)))
+            for edge in conditional:
+                test = self._contents.test(edge)
+                if self._is_inline(node, edge.target) and isinstance(edge.target, int):
+                    self._placed.add(edge.target)
+                    pending.append(edge.target)
+                    after = edge.target
+                items.append(If(test, self._edge(node, edge, None, loop, depth + 1)))
         items += self._contents.copies(last)
         if isinstance(last.target, int) and self._is_inline(node, last.target):
             pending.append(last.target)
@@ -154,20 +170,23 @@ class Structure:
             items += self._jump(last.target, after, loop)
         return items
 
-    def _weight(self, node: int, way: Exit, after: int | None) -> float:
-        if isinstance(way.target, int) and self._is_inline(node, way.target):
-            return self._shape.size[way.target]
-        return 0.5 if way.target == after else 0
+    def _weight(self, node: int, edge: Exit, after: int | None) -> float:
+        """Estimate the amount of text on an edge. The side with less becomes the body of the `if`."""
+        if isinstance(edge.target, int) and self._is_inline(node, edge.target):
+            return self._shape.size[edge.target]
+        return 0.5 if edge.target == after else 0
 
-    def _way(self, node: int, way: Exit, after: int | None, loop: Loop | None, depth: int) -> list[Item]:
-        items = self._contents.copies(way)
-        if isinstance(way.target, Ending):
+    def _edge(self, node: int, edge: Exit, after: int | None, loop: Loop | None, depth: int) -> list[Item]:
+        """Write one edge: its copies, then its target in line or a jump to it."""
+        items = self._contents.copies(edge)
+        if isinstance(edge.target, Ending):
             return items
-        if self._is_inline(node, way.target):
-            return items + self._sequence([way.target], after, loop, depth)
-        return items + self._jump(way.target, after, loop)
+        if self._is_inline(node, edge.target):
+            return items + self._sequence([edge.target], after, loop, depth)
+        return items + self._jump(edge.target, after, loop)
 
     def _jump(self, target: int, after: int | None, loop: Loop | None) -> list[Item]:
+        """Write a jump as a fall-through, a `continue`, a `break`, a `return` or, failing those, a `goto`."""
         if target == after:
             return []
         if loop and target == loop.header:
@@ -182,10 +201,10 @@ class Structure:
         return [Jump(f"goto {self._label(target)};")]
 
     def _label(self, block: int) -> str:
-        """Before Volta, a block may be in the graph once for each set of meeting points that is open there."""
+        """Return a block's label. Before Volta, a block may have a copy for each set of open reconvergence points."""
         address = self._function.blocks[block].address
-        twins = self._at_address[address]
-        return f"L_{address:x}" + (f"_{twins.index(block)}" if len(twins) > 1 else "")
+        copies = self._at_address[address]
+        return f"L_{address:x}" + (f"_{copies.index(block)}" if len(copies) > 1 else "")
 
     @functools.cached_property
     def _at_address(self) -> dict[int, list[int]]:
@@ -198,11 +217,12 @@ class Structure:
         return self._lines(self._items, _INDENT)
 
     def _shown(self, items: list[Item]) -> list[Item]:
-        return [item for item in items if not isinstance(item, Label) or item.block in self._labelled]
+        """Return the items without the labels that no `goto` uses."""
+        return [item for item in items if not isinstance(item, BlockLabel) or item.block in self._labelled]
 
     def _lines(self, items: list[Item], indent: str) -> Iterator[str]:
         for item in self._shown(items):
-            if isinstance(item, Label):
+            if isinstance(item, BlockLabel):
                 yield f"{indent.removeprefix(_INDENT)}{self._label(item.block)}:;"
             elif isinstance(item, If):
                 yield from self._if(item, indent)
@@ -212,6 +232,7 @@ class Structure:
                 yield indent + (item if isinstance(item, str) else item.text)
 
     def _if(self, item: If, indent: str, opening: str = "if") -> Iterator[str]:
+        """Write an `if`, on one line if it has a single statement, and with `else if` for a nested one."""
         yes = self._shown(item.yes)
         no = self._shown(item.no)
         test = item.test
@@ -229,6 +250,7 @@ class Structure:
             yield f"{indent}}}"
 
     def _loop(self, loop: Loop, indent: str) -> Iterator[str]:
+        """Write a loop, as `do ... while` if it ends with a conditional `break`, and otherwise as `while (true)`."""
         body = self._shown(loop.body)
         last = body[-1] if body else None
         ends = isinstance(last, If) and last.yes[-1:] == [_BREAK] and not self._shown(last.no) and not loop.is_continued
@@ -244,9 +266,11 @@ def _is_flat(items: list[Item]) -> bool:
     return all(isinstance(item, str) for item in items)
 
 
-def _may_go_on(items: list[Item]) -> bool:
+def _falls_through(items: list[Item]) -> bool:
+    """Whether control can fall through the end of some items."""
     return not items or not isinstance(items[-1], Jump)
 
 
-def _choice(test: Test, yes: list[Item], no: list[Item]) -> list[Item]:
-    return [If(test, yes, no)] if _may_go_on(no) else [If(test.opposite, no), *yes]
+def _if_else(test: BranchTest, yes: list[Item], no: list[Item]) -> list[Item]:
+    """Build an `if` with two sides. If the second side cannot fall through, it comes first and needs no `else`."""
+    return [If(test, yes, no)] if _falls_through(no) else [If(test.opposite, no), *yes]

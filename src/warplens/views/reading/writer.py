@@ -1,9 +1,10 @@
-"""One statement as text."""
+"""Write single statements and parallel copies as C-like text."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from warplens.analysis.reading.statements import Kind, Statement, base_of
+from warplens.analysis.solver import reachable
 from warplens.ir import ops
 from warplens.ir.nodes import Node, constant
 from warplens.ir.printer import Printer, Text
@@ -15,29 +16,35 @@ _COMPOUND = {ops.ADD: "+", ops.SUB: "-", ops.FADD: "+", ops.FMUL: "*", ops.XOR: 
 
 
 def braced(texts: Sequence[str]) -> str:
+    """Return one text as it is, or several as a list in braces."""
     return texts[0] if len(texts) == 1 else "{" + ", ".join(texts) + "}"
 
 
 def as_float(value: Node) -> Node:
-    """A float, rather than its bits."""
+    """Return the float of which a value is the bits, or else the value itself."""
     return value.args[0] if value.op is ops.BITCAST and value.args[0].type.floating else value
 
 
 class Writer:
+    """Writes statements, and remembers which values have been saved in variables or inlined."""
+
     def __init__(self) -> None:
         self.printer = Printer()
         self.saved: set[Node] = set()
         self.inlined: dict[Node, list[Node]] = {}
 
     def save(self, value: Node, name: str) -> str:
-        """The declaration of a variable that stands for a value from now on."""
+        """Return the declaration of a variable that holds a value.
+
+        The variable's name stands for the value from now on.
+        """
         declaration = f"{self.printer.declared(value)} {name} = {self.text(value)}"
         self.printer.name(value, name)
         self.saved.add(value)
         return declaration
 
     def inline(self, statement: Statement) -> None:
-        """Write a statement with one result where that is used."""
+        """Arrange for a statement with one result to be written where that result is used."""
         [result] = statement.results
         self.inlined[result] = statement.inputs
         if statement.kind is Kind.COPY:
@@ -51,7 +58,7 @@ class Writer:
         return self.printer(value).text
 
     def place(self, statement: Statement) -> Text:
-        """The memory that a statement accesses: an element, as in `x[i]`, or bytes, as in `shared_f32[4 * i]`."""
+        """Write the memory that a statement accesses, as an element (`x[i]`) or by bytes (`shared_f32[4 * i]`)."""
         assert statement.address
         values = statement.operands if statement.kind is Kind.STORE else statement.results
         type = values[0].type
@@ -63,6 +70,7 @@ class Writer:
         return Text(text, bits=max(type.bits, U32.bits), unsigned=unsigned, natural=type.bits < U32.bits)
 
     def _element(self, address: Node, type: Type) -> str | None:
+        """Write an address as an element of a typed pointer, or return None if it does not have that form."""
         size = type.bits // 8
         start, offset = with_constant(address, ops.ADD) or (address, 0)
         base = base_of(address)
@@ -80,7 +88,7 @@ class Writer:
         return f"{base.name}[{self.printer.offset(text, constant(U64, number)).text if number else text.text}]"
 
     def action(self, statement: Statement) -> str:
-        """All of it but its results and its condition."""
+        """Write a statement without its results and its condition."""
         operands = [self.text(value) for value in statement.operands]
         if statement.kind is Kind.LOAD:
             return self.place(statement).text
@@ -94,11 +102,12 @@ class Writer:
         return statement.name if statement.kind is Kind.UNKNOWN else f"{statement.name}({', '.join(operands)})"
 
     def _stored(self, value: Node) -> str:
-        """A store of one or two bytes truncates by itself."""
+        """Write a stored value. A store of one or two bytes truncates by itself, so that cast is left out."""
         is_truncation = value.op is ops.TRUNC and value.type.bits < U32.bits and not self.printer.is_named(value)
         return self.text(value.args[0] if is_truncation else value)
 
     def assignment(self, target: str, value: Node) -> str:
+        """Write an assignment, in a compound form such as `x += y` where possible."""
         text = self.text(value)
         if value.op in _COMPOUND and not self.printer.is_named(value) and value.type.bits >= U32.bits:
             for symbol in "+-*^|&":
@@ -110,9 +119,10 @@ class Writer:
     def in_order(
         self, copies: dict[Node, Node], homes: Callable[[Node], frozenset[object]], save: Callable[[Node, Node], str]
     ) -> Iterator[tuple[Node, Node] | str]:
-        """Copies that take place at once, in an order in which none overwrites what a later one reads.
+        """Order the assignments of a parallel copy so that none overwrites what a later one reads.
 
-        `homes` has what a variable is kept in. Where there is no such order, `save` puts a value in a new variable.
+        `homes` gives the storage of a variable. To break a cycle, `save` returns a statement that puts a value in a new
+        variable. Each item that is yielded is such a statement, or a target with its value.
         """
         reads = {target: self._read_by(value, homes) for target, value in copies.items()}
         while reads:
@@ -129,13 +139,12 @@ class Writer:
                 reads[target] = set()
 
     def _read_by(self, value: Node, homes: Callable[[Node], frozenset[object]]) -> set[object]:
-        found: set[object] = set()
-        waiting = [value]
-        while waiting:
-            node = waiting.pop()
-            if node.op is ops.VARIABLE and node not in self.saved:
-                found |= homes(node)
-                waiting += self.inlined.get(node, ())
-            elif node not in self.saved:
-                waiting += node.args
-        return found
+        """Return the storage that a value's text reads, looking into inlined statements but not saved values."""
+
+        def parts(node: Node) -> Sequence[Node]:
+            if node in self.saved:
+                return ()
+            return self.inlined.get(node, ()) if node.op is ops.VARIABLE else node.args
+
+        variables = (node for node in reachable([value], parts) if node.op is ops.VARIABLE and node not in self.saved)
+        return {home for variable in variables for home in homes(variable)}

@@ -1,4 +1,4 @@
-"""The report: one page that needs nothing but a browser."""
+"""The report: a single HTML page that needs nothing but a browser."""
 
 import base64
 import hashlib
@@ -19,7 +19,7 @@ from warplens.views.terminal import clipped
 __all__ = ["Recording", "framed", "page"]
 
 _MOST_INSTRUCTIONS = 8000
-_SCRIPTS = ("page.js", "listing.js", "source.js", "details.js", "graph.js", "timeline.js", "search.js", "places.js")
+_SCRIPTS = ("page.js", "listing.js", "source.js", "details.js", "graph.js", "timeline.js", "search.js", "router.js")
 _STATIC_ONLY = "These are the static checks only. Races and bad accesses are found by a report or a check of a launch."
 
 
@@ -28,25 +28,29 @@ def _asset(name: str) -> str:
 
 
 def page(
-    answers: Answers,
+    explainer: Answers,
     findings: Sequence[Finding],
     launch: Launch | None = None,
     recording: Recording | None = None,
     timing: Timing | None = None,
     is_watched: bool = False,
 ) -> str:
-    analysis = answers.analysis
+    """Return the report of a kernel. It has more sections if there is a `recording` or a `timing` of a launch.
+
+    `is_watched` says that the findings come from a watched run, and not only from the static checks.
+    """
+    analysis = explainer.analysis
     kernel = analysis.kernel
     lines = analysis.shown[:_MOST_INSTRUCTIONS]
     stats = recording.stats if recording else None
-    contents = data.static(answers, lines) | {"findings": data.findings(findings[: sections.MOST_FINDINGS], launch)}
+    contents = data.static(explainer, lines) | {"findings": data.findings(findings[: sections.MOST_FINDINGS], launch)}
     words = b""
-    parts = {"Findings": "".join(sections.findings(findings, answers.sources))}
+    parts = {"Findings": "".join(sections.findings(findings, explainer.sources))}
     if not is_watched:
         parts["Findings"] += f'<p class="dim">{_STATIC_ONLY}</p>'
     if timing and launch:
         parts |= sections.timing(timing, launch)
-    rows = "".join(sections.listing(answers, lines, findings, stats))
+    rows = "".join(sections.listing(explainer, lines, findings, stats))
     parts["Listing"] = left_out(len(lines), len(analysis.shown), "instruction") + _asset("listing.html").format(
         rows=rows
     )
@@ -65,7 +69,8 @@ def page(
     return _asset("page.html").format(
         name=text(clipped(analysis.name, 300)),
         signature=text(clipped(kernel.signature, 2000)),
-        subtitle=f"{kernel.arch} ({kernel.arch.generation})" + (f", {sections.shape(launch)}" if launch else ""),
+        subtitle=f"{kernel.arch} ({kernel.arch.generation})"
+        + (f", {sections.launch_dimensions(launch)}" if launch else ""),
         summary=facts(sentences.summary(analysis)),
         links="".join(f'<a href="#{ids[title]}">{title}</a>' for title in parts),
         sections="".join(
@@ -79,6 +84,6 @@ def page(
 
 
 def framed(document: str) -> str:
-    """For a notebook, whose styles and scripts must not meet the page's."""
+    """Wrap a page in a sandboxed frame, so that its styles and scripts stay apart from a notebook's."""
     style = "width:100%;height:720px;border:0"
     return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(document)}"></iframe>'

@@ -1,4 +1,4 @@
-"""What the page's script needs, packed small."""
+"""The data that the report's script needs, in a compact form. A *row* is an instruction's position in the listing."""
 
 import base64
 import json
@@ -34,7 +34,7 @@ _LONGEST = 110
 
 
 class Recording(NamedTuple):
-    """`omitted` steps of the chosen warps ran after those in the history."""
+    """A traced run. `omitted` is the number of steps of the chosen warps that ran after those in the history."""
 
     history: History
     omitted: int
@@ -43,15 +43,15 @@ class Recording(NamedTuple):
 
 
 def packed(data: dict[str, Any], words: bytes) -> str:
-    """The length of the JSON, the JSON, then the registers' words, deflated."""
+    """Compress the JSON's length, the JSON and the registers' words, and encode them in base64."""
     text = json.dumps(data, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 4)
     return base64.b64encode(zlib.compress(len(text).to_bytes(4, "little") + text + words)).decode()
 
 
-def static(answers: Answers, lines: Sequence[Line]) -> dict[str, Any]:
-    """Rows refer to each other by their positions. A range is the first and last row where a register is live."""
-    analysis = answers.analysis
+def static(explainer: Answers, lines: Sequence[Line]) -> dict[str, Any]:
+    """Return the data that needs no run. A live range is given by its first row and its last."""
+    analysis = explainer.analysis
     row_at = {line.address: row for row, line in enumerate(lines)}
     ever = 0
     for line in lines:
@@ -65,7 +65,7 @@ def static(answers: Answers, lines: Sequence[Line]) -> dict[str, Any]:
                 ranges[name].append([row, row])
     return {
         "addresses": list(row_at),
-        "why": [list(sentences.why(answers, line)) for line in lines],
+        "why": [list(sentences.why(explainer, line)) for line in lines],
         "depends": [
             [
                 [row_at[d.producer], d.by, d.scoreboard, row_at.get(d.waiter or -1)]
@@ -76,24 +76,24 @@ def static(answers: Answers, lines: Sequence[Line]) -> dict[str, Any]:
         ],
         "registers": [_registers(analysis, line) for line in lines],
         "stacks": [
-            [clipped(safe(row), _LONGEST) for row in answers.sources.stack(line.instruction.frames)] for line in lines
+            [clipped(safe(row), _LONGEST) for row in explainer.sources.stack(line.instruction.frames)] for line in lines
         ],
-        "source": _source(answers.sources, lines),
+        "source": _source(explainer.sources, lines),
         "ranges": ranges,
         "pressure": [line.pressure("R") for line in lines],
     }
 
 
 def _registers(analysis: Analysis, line: Line) -> list[str]:
-    """Those that an instruction reads or writes, whether or not it names them."""
+    """Return the registers that an instruction reads or writes, whether or not it names them."""
     usage = analysis.facts.usages[analysis.facts.code.index_at[line.address]]
     return [str(register) for register in members(usage.reads | usage.writes)]
 
 
 def _source(sources: Sources, lines: Sequence[Line]) -> list[tuple[str, int, str, list[int]]]:
-    """Lines of text, each with its file, its number, and the rows that come from it or from what it calls.
+    """Return the source lines, each as its file, its number, its text, and the rows that come from it or its callees.
 
-    Of a long file or a library's, there are only the lines near those that the kernel has.
+    From a long file or a library, only the lines near those that the kernel uses are included.
     """
     rows: dict[SourceLine, list[int]] = {}
     for row, line in enumerate(lines):
@@ -114,7 +114,7 @@ def _source(sources: Sources, lines: Sequence[Line]) -> list[tuple[str, int, str
 
 
 def findings(found: Sequence[Finding], launch: Launch | None) -> list[dict[str, Any]]:
-    """`warp` is the first that met it, if a run did."""
+    """Return the findings' data. `warp` is the key of the first warp that met a finding, if a run did."""
     warps = (
         launch.warp_of(each.block, each.thread) if launch and each.block and each.thread else None for each in found
     )
@@ -129,7 +129,10 @@ def _key(block: int, warp: int) -> str:
 
 
 def _faulting_step(recording: Recording, warp: WarpName, alive: int) -> tuple[int, ...] | None:
-    """It never ended, so it was not recorded. All that is known of it is its instruction, and one lane."""
+    """Make up the step at which a warp faulted, or return None if it did not.
+
+    That step never ended, so it was not recorded. Only its instruction and one of its lanes are known.
+    """
     fault = recording.fault
     launch = recording.history.launch
     if not fault or recording.omitted or launch.warp_of(fault.block, fault.thread) != warp:
@@ -139,7 +142,7 @@ def _faulting_step(recording: Recording, warp: WarpName, alive: int) -> tuple[in
 
 
 def steps(recording: Recording) -> tuple[dict[str, Any], bytes, int]:
-    """The first steps of each warp, their words, and how many steps those are."""
+    """Return the data of each warp's first steps, the words of the registers that they wrote, and their number."""
     history = recording.history
     launch = history.launch
     decoder = history.decoder

@@ -1,4 +1,4 @@
-// What there is to say of the chosen instruction, with links to it in the other parts.
+// The pane that explains the selected instruction, with links to the same instruction in the other panes.
 class Details {
   constructor(data, listing, timeline, graph) {
     Object.assign(this, { data, listing, timeline, graph });
@@ -14,7 +14,7 @@ class Details {
     });
     if (this.graph.blockOf(row)) links.append(link("In the graph", "#Control-flow"));
     if (place.step !== null) links.append(link(`At step ${place.step + 1}`, "#Lanes-by-time"));
-    const again = this.timeline?.again(place);
+    const again = this.timeline?.nextExecution(place);
     if (again !== undefined) links.append(link("Next time", `#warp=${this.timeline.warps[place.warp].key}&step=${again + 1}`));
     const sentences = [...why[row], `Live before it: \`${live.join(" ") || "nothing"}\``];
     byId("why").replaceChildren(title, ...stacks[row].map((text) => element("pre", text)), links, ...sentences.map(prose));

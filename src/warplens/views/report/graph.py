@@ -1,4 +1,4 @@
-"""The control-flow graph as SVG. Blocks stand in layers; long edges run down the right, and loops up the left."""
+"""Draw the control-flow graph as SVG. Blocks are in layers; long edges run down the right, and loops up the left."""
 
 from collections.abc import Iterator
 from html import escape
@@ -16,7 +16,7 @@ _CHANNEL = 9
 
 
 def _channels(spans: list[tuple[int, int]]) -> list[int]:
-    """For each span of layers, the innermost channel that is free along it."""
+    """Assign to each edge's span of layers the innermost vertical channel that is free, shortest spans first."""
     taken: list[list[tuple[int, int]]] = []
     chosen = [0] * len(spans)
     for index, (top, bottom) in sorted(enumerate(spans), key=lambda item: item[1][1] - item[1][0]):
@@ -29,6 +29,7 @@ def _channels(spans: list[tuple[int, int]]) -> list[int]:
 
 
 def svg(facts: Facts) -> str:
+    """Draw the first `MOST_BLOCKS` basic blocks, each as a link to its first instruction."""
     graph = facts.graph
     code = facts.code.instructions
     blocks = sorted(set(graph.blocks))[:MOST_BLOCKS]

@@ -1,30 +1,31 @@
 const GUTTER = 116, RANGE_ROW = 13, RANGE_TOP = 72, RANGE_LEFT = 46;
 
-// The instructions with their arrows, and the live ranges.
+// The listing, with the arrows for its dependencies, and the chart of live ranges.
 class Listing {
-  constructor(data, places) {
+  constructor(data, router) {
     Object.assign(this, { data, pane: byId("listing"), producers: new Marks("producer"), chosen: 0 });
     const lines = [...this.pane.querySelectorAll(".chunk > div")];
     this.rows = lines.filter((line) => line.id);
     this.heights = lines.flatMap((line, i) => (line.id ? [ROW * i + 1.5 * ROW] : []));
     this.pane.onclick = (event) => {
       const row = this.rows.indexOf(event.target.closest(".row"));
-      if (row >= 0) places.jump({ row });
+      if (row >= 0) router.jump({ row });
     };
-    onMoveKeys(this.pane, () => this.chosen, this.rows.length, (row) => places.move({ row }));
+    onMoveKeys(this.pane, () => this.chosen, this.rows.length, (row) => router.move({ row }));
     byId("ranges").onclick = (event) => {
       const share = (event.offsetX - RANGE_LEFT) / (event.target.clientWidth - RANGE_LEFT);
-      places.jump({ row: Math.min(Math.max(Math.floor(share * this.rows.length), 0), this.rows.length - 1) }, "Listing");
+      router.jump({ row: Math.min(Math.max(Math.floor(share * this.rows.length), 0), this.rows.length - 1) }, "Listing");
     };
     this.drawWaits();
   }
 
+  // Return the SVG path of an arrow between two rows, which runs down the gutter at `x`.
   arrow(from, to, x, kind) {
     const [start, end] = [this.heights[from] + 3, this.heights[to] - 3];
     return `<path class="${kind}" d="M${GUTTER} ${start}H${x}V${end}H${GUTTER}"/>`;
   }
 
-  // Each scoreboard has a column.
+  // Draw an arrow from each operation to its wait, in its scoreboard's column, and one for each hazard.
   drawWaits() {
     const shapes = new Set();
     this.data.depends.forEach((found, row) => {
@@ -50,6 +51,7 @@ class Listing {
     reveal(this.pane, this.heights[row]);
   }
 
+  // Draw the register pressure and the live ranges.
   draw() {
     const { ranges, pressure, addresses } = this.data, names = Object.keys(ranges);
     const { width, box, label } = surface(byId("ranges"), RANGE_TOP + RANGE_ROW * names.length + 6);

@@ -1,6 +1,7 @@
 "use strict";
 
-// What the parts share. Each part shows the current place, and asks `places` to go to another.
+// Helpers that all panes share. Each pane has `show(place)`, which displays the current selection, and `draw()`, which
+// repaints it. A pane changes the selection by calling `move` or `jump` on the `Router`.
 const byId = (id) => document.getElementById(id);
 const ROW = 20;
 const hex = (number, digits = 0) => (number >>> 0).toString(16).padStart(digits, "0");
@@ -13,12 +14,12 @@ function link(text, href) {
   return Object.assign(element("a", text), { href });
 }
 
-// Scroll a pane, and not the page, so that a height in it is in view.
+// Scroll a pane, but not the page, so that the offset `y` within it is in view.
 function reveal(pane, y) {
   if (y < pane.scrollTop + 2 * ROW || y > pane.scrollTop + pane.clientHeight - ROW) pane.scrollTop = y - pane.clientHeight / 2;
 }
 
-// Give a class to these elements, and take it from those that had it.
+// Keeps a CSS class on one set of elements: `set` adds it to the new ones, and removes it from the old.
 class Marks {
   constructor(name) {
     Object.assign(this, { name, marked: [] });
@@ -31,7 +32,7 @@ class Marks {
   }
 }
 
-// Call `move` with the position that an arrow key, or its like, leads to.
+// Handle the arrow, page, Home and End keys in a list of `count` items, by calling `move` with the new position.
 function onMoveKeys(target, position, count, move) {
   const distances = { ArrowDown: 1, ArrowUp: -1, PageDown: 25, PageUp: -25, End: Infinity, Home: -Infinity };
   target.addEventListener("keydown", (event) => {
@@ -41,15 +42,15 @@ function onMoveKeys(target, position, count, move) {
   });
 }
 
-// Text in backquotes is code.
+// Return a paragraph in which the text between backquotes is marked as code.
 function prose(text) {
   const paragraph = element("p");
   paragraph.append(...text.split("`").map((piece, i) => (i % 2 ? element("code", piece) : piece)));
   return paragraph;
 }
 
-// A cleared canvas of some height, sharp on any screen, with the theme's colours. In a hidden or a tiny frame, it is
-// drawn as if it had some width.
+// Clear a canvas, size it to be sharp on any screen, and return functions that draw on it in the theme's colours. A
+// canvas in a hidden or tiny frame is given a minimum width.
 function surface(canvas, height) {
   const width = Math.max(canvas.clientWidth, 100), scale = Math.min(devicePixelRatio, 16000 / height), pen = canvas.getContext("2d");
   Object.assign(canvas, { width: width * scale, height: height * scale });
@@ -72,6 +73,7 @@ function surface(canvas, height) {
   return { width, box, label };
 }
 
+// Decode the data that `data.packed` has embedded in the page. Return the JSON and the registers' words.
 async function unpack() {
   const text = atob(byId("data").textContent), bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);

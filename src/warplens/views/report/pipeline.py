@@ -1,4 +1,4 @@
-"""A picture of the first SM's warps over time: when each issues, and why it waits in between."""
+"""Draw the first SM's warps over time: when each issues, and why it waits in between."""
 
 import html
 import itertools
@@ -14,13 +14,14 @@ _LABELS = 190
 _AXIS = 18
 _WIDTH = 1180
 _TICKS = 8
-# Each kind of wait has its own height in page.css, so that the picture reads without colour.
+# Each kind of wait has its own thickness in page.css, so that the picture can be read without colour.
 _KINDS = ("memory", "barrier", "crowded", "dependency")
 _KIND_OF = dict.fromkeys(("long_scoreboard", "imc_miss", "no_instruction", "membar"), "memory") | {"barrier": "barrier"}
 _KIND_OF |= dict.fromkeys(("not_selected", "math_pipe_throttle", "mio_throttle", "lg_throttle"), "crowded")
 
 
 def svg(timing: Timing) -> str:
+    """Return the picture and its key, with a row for each warp."""
     shown = list(itertools.islice(waits(timing), MOST_ISSUES))
     rows = {warp: row for row, warp in enumerate(sorted({(i.scheduler, i.block, i.warp) for i, _ in shown}))}
     span = max(issue.cycle for issue, _ in shown) + 1

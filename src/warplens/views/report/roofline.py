@@ -1,4 +1,4 @@
-"""A picture of a launch's place under the roofs of DRAM and of arithmetic. Both axes are logarithmic."""
+"""Draw a launch's position under the roofs of DRAM bandwidth and of arithmetic. Both axes are logarithmic."""
 
 import math
 
@@ -11,6 +11,7 @@ _TOP = 22
 
 
 def svg(roofline: Roofline) -> str:
+    """Return the picture, or "" for a launch that has no arithmetic or no DRAM traffic."""
     if not (roofline.flops and roofline.dram_bytes):
         return ""
     intensity = math.log10(roofline.flops / roofline.dram_bytes)

@@ -1,7 +1,8 @@
-// Search the listing. A register's name finds what reads or writes it, even as part of a pair; anything else is text.
+// The search box. A register's name finds the instructions that read or write it, even as part of a pair. Any other
+// query is matched against the text and the address.
 class Search {
-  constructor(data, listing, places) {
-    Object.assign(this, { data, listing, places, box: byId("search"), marks: new Marks("match"), found: [] });
+  constructor(data, listing, router) {
+    Object.assign(this, { data, listing, router, box: byId("search"), marks: new Marks("match"), found: [] });
     this.box.oninput = () => this.go(0, "move");
     this.box.onkeydown = (event) => {
       if (event.key === "Enter") this.go(event.shiftKey ? -1 : 1, "jump");
@@ -14,6 +15,7 @@ class Search {
     });
   }
 
+  // Find and highlight the rows that match a query.
   find(query) {
     if (query === this.query) return;
     this.query = query;
@@ -29,13 +31,14 @@ class Search {
     this.marks.set(this.found.map((row) => rows[row]));
   }
 
-  // To the match after the chosen row, the one before it, or with no direction the first from it on.
+  // Select the next match (1), the previous one (-1), or the first from the selected row on (0). `how` is "move" or
+  // "jump".
   go(direction, how) {
     const query = this.box.value, { chosen } = this.listing;
     this.find(query);
     const { found } = this, after = found.find((row) => row >= chosen + direction) ?? found[0];
     const row = direction < 0 ? (found.findLast((row) => row < chosen) ?? found.at(-1)) : after;
-    this.places[how]({ query, ...(row === undefined ? {} : { row }) });
+    this.router[how]({ query, ...(row === undefined ? {} : { row }) });
     if (row !== undefined) byId("listing").scrollIntoView({ block: "nearest" });
   }
 

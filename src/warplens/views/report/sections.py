@@ -1,4 +1,4 @@
-"""The parts of the page that need no script: findings, the listing's rows, and the predicted time."""
+"""The parts of the report that need no script: the findings, the listing's rows, and the predicted time."""
 
 from collections.abc import Iterator, Sequence
 
@@ -31,13 +31,15 @@ _COUNT_TITLES = {
 _STALL_TITLES = ("Share of warp cycles", "Address", "Instruction", "Source", "Waiting for")
 
 
-def shape(launch: Launch) -> str:
+def launch_dimensions(launch: Launch) -> str:
+    """Describe a launch's grid, its block and its dynamic shared memory."""
     grid, block = (" × ".join(map(str, sizes)) for sizes in (launch.grid, launch.block))  # noqa: RUF001
     shared = f", with {launch.request.shared_mem:,} bytes of dynamic shared memory" if launch.request.shared_mem else ""
     return f"a grid of {grid} blocks of {block} threads{shared}"
 
 
 def findings(found: Sequence[Finding], sources: Sources) -> Iterator[str]:
+    """Yield the HTML of the first `MOST_FINDINGS` findings."""
     for number, each in enumerate(found[:MOST_FINDINGS]):
         stack = "".join(f"<pre>{text(clipped(row, _LONGEST))}</pre>" for row in sources.stack(each.frames))
         related = "".join(f', with <a href="{place(address)}">{address:#x}</a>' for address in each.related)
@@ -51,6 +53,7 @@ def findings(found: Sequence[Finding], sources: Sources) -> Iterator[str]:
 
 
 def _counts(row: InstructionCounts | None, most: int) -> str:
+    """Return an instruction's cells of counts. The first is shaded in proportion to `most`."""
     if row is None:
         return "<u></u>" * len(_COUNT_TITLES)
     issued = row.warp_instructions
@@ -61,7 +64,8 @@ def _counts(row: InstructionCounts | None, most: int) -> str:
     return f'<u style="--heat:{100 * issued // most}%">{issued:,}</u>' + "".join(f"<u>{cell}</u>" for cell in cells)
 
 
-def listing(answers: Answers, lines: Sequence[Line], found: Sequence[Finding], stats: Stats | None) -> Iterator[str]:
+def listing(explainer: Answers, lines: Sequence[Line], found: Sequence[Finding], stats: Stats | None) -> Iterator[str]:
+    """Yield the listing's HTML, in chunks that the browser lays out only when they come into view."""
     counts = {row.address: row for row in stats.instructions} if stats else {}
     most = max((row.warp_instructions for row in counts.values()), default=1)
     flagged = {finding.address for finding in found}
@@ -69,7 +73,7 @@ def listing(answers: Answers, lines: Sequence[Line], found: Sequence[Finding], s
     titles = "<i>addr</i><span>instruction</span><q>computes</q><em>control</em><s>live</s>"
     yield f'<div class="row head">{titles}{heads}</div>'
     rows = []
-    headings = Headings(answers.sources)
+    headings = Headings(explainer.sources)
     for line in lines:
         rows += [
             f'<div class="source">{text(clipped(row, _LONGEST))}</div>' for row in headings.before(line.instruction)
@@ -78,7 +82,7 @@ def listing(answers: Answers, lines: Sequence[Line], found: Sequence[Finding], s
         rows.append(
             f'<div class="row{kind}" id="a{line.address:x}" role="option"><i>{line.address:04x}</i>'
             f"<span>{text(clipped(line.text, _LONGEST))}</span>"
-            f"<q>{text(clipped(answers.computes(line.instruction), _LONGEST))}</q>"
+            f"<q>{text(clipped(explainer.computes(line.instruction), _LONGEST))}</q>"
             f"<em>{sentences.control(line.instruction)}</em>"
             f"<s>{line.pressure('R')}</s>{_counts(counts.get(line.address), most) if stats else ''}</div>"
         )
@@ -87,6 +91,7 @@ def listing(answers: Answers, lines: Sequence[Line], found: Sequence[Finding], s
 
 
 def timing(predicted: Timing, launch: Launch) -> dict[str, str]:
+    """Return the HTML of the sections on the predicted time, by their titles."""
     total = sum(predicted.stalls.values())
     issued = sum(row.issued for row in predicted.instructions)
     busy = {timings.RESOURCES[name]: f"{share:.0%} busy" for name, share in list(predicted.utilization.items())[:4]}
@@ -99,7 +104,9 @@ def timing(predicted: Timing, launch: Launch) -> dict[str, str]:
     )
     shown = min(len(predicted.timeline), pipeline.MOST_ISSUES)
     table = f'<div class="pane" tabindex="0" aria-label="Stalls"><table class="stalls"><tr>{head}{rows}</table></div>'
-    summary = facts({"launch": shape(launch)} | timings.summary(predicted) | timings.rates(predicted) | busy)
+    summary = facts(
+        {"launch": launch_dimensions(launch)} | timings.summary(predicted) | timings.rates(predicted) | busy
+    )
     advice = "".join(
         f'<li><b>Saves {gain}.</b> {text(message)}. <span class="dim">Help: {text(remedy)}.</span>'
         for gain, message, remedy in timings.advice(predicted)
@@ -112,4 +119,5 @@ def timing(predicted: Timing, launch: Launch) -> dict[str, str]:
 
 
 def _source(own: str | None, frames: Sequence[str]) -> str:
+    """Name the user's line, and the header's line if the instruction is inlined from one."""
     return f"{own}, in {frames[0]}" if frames and frames[0] != own else own or ""

@@ -1,9 +1,9 @@
 const SOURCE_CHUNK = 32;
 
-// The source. The chosen instruction's line is marked, and so are that line's other instructions in the listing.
+// The source pane. It marks the selected instruction's line, and that line's other instructions in the listing.
 class Source {
-  constructor(data, listing, places) {
-    Object.assign(this, { listing, pane: byId("source"), kin: new Marks("kin"), callers: new Marks("caller") });
+  constructor(data, listing, router) {
+    Object.assign(this, { listing, pane: byId("source"), sameLine: new Marks("kin"), callers: new Marks("caller") });
     this.pane.hidden = !data.source.length;
     this.lines = [];
     this.linesOf = data.addresses.map(() => []);
@@ -29,12 +29,12 @@ class Source {
     this.stacks = data.stacks;
     this.pane.onclick = (event) => {
       const id = event.target.closest(".code")?.id;
-      if (id) places.jump(this.placeOf(+id.slice("line".length)));
+      if (id) router.jump(this.placeOf(+id.slice("line".length)));
     };
-    onMoveKeys(this.pane, () => this.chosen ?? -1, this.lines.length, (line) => places.move(this.placeOf(line)));
+    onMoveKeys(this.pane, () => this.chosen ?? -1, this.lines.length, (line) => router.move(this.placeOf(line)));
   }
 
-  // A line's first instruction; or if it is chosen already, its next one.
+  // Return the place of a line's first instruction, or of its next one if the line is already selected.
   placeOf(line) {
     const { rows } = this.lines[line];
     const next = line === this.chosen ? rows.find((row) => row > this.listing.chosen) : undefined;
@@ -47,7 +47,7 @@ class Source {
     this.chosen = line ?? this.linesOf[row].find(isOwn);
     const chosen = this.lines[this.chosen];
     this.callers.set(this.linesOf[row].map((other) => this.lines[other].line));
-    this.kin.set((chosen?.rows ?? []).map((other) => this.listing.rows[other]));
+    this.sameLine.set((chosen?.rows ?? []).map((other) => this.listing.rows[other]));
     if (!chosen) return this.pane.removeAttribute("aria-activedescendant");
     chosen.line.setAttribute("aria-selected", "true");
     this.pane.setAttribute("aria-activedescendant", chosen.line.id);

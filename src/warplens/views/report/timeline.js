@@ -2,7 +2,7 @@ const LEFT = 24, LANE = 8, TOP = 14;
 const isMask = (name) => /^(U?P|CC)/.test(name);
 const wordsOf = (name) => (/^R/.test(name) ? 32 : 1);
 
-// The shortest text that is this float and no other. A NaN is its bits.
+// Return the shortest text that identifies the float with these bits. A NaN is shown with its bits.
 function exactFloat(word) {
   const value = new Float32Array(Uint32Array.of(word).buffer)[0];
   if (Number.isNaN(value)) return `NaN 0x${hex(word)}`;
@@ -13,22 +13,23 @@ function exactFloat(word) {
   return /^-?\d+$/.test(text) ? `${text}.0` : text;
 }
 
-// Registers have no types. Small numbers are taken for integers, and ordinary magnitudes for floats.
+// Guess a format, since registers have no types: integers if small, floats if of ordinary magnitude, else hex.
 function likelyFormat(words) {
   if (words.every((word) => Math.abs(word | 0) < 1 << 23)) return "int";
   const nonzero = words.filter((word) => word << 1);
   return nonzero.length && nonzero.every((word) => Math.abs(((word >>> 23) & 255) - 127) < 28) ? "float" : "hex";
 }
 
+// Return the text of a register's value in each lane, or one text for a uniform register.
 function formatted(name, words, lanes, format) {
   if (isMask(name)) return Array.from({ length: lanes }, (_, lane) => String((words[0] >>> lane) & 1));
   const shown = words.subarray(0, lanes), chosen = name.startsWith("B") ? "hex" : format === "auto" ? likelyFormat(shown) : format;
   return Array.from(shown, { float: exactFloat, int: (word) => String(word | 0), hex: (word) => `0x${hex(word)}` }[chosen]);
 }
 
-// The lanes of one warp over time, and its registers at the chosen step.
+// The chart of one warp's lanes over time, and the table of its registers at the selected step.
 class Timeline {
-  constructor(trace, words, places) {
+  constructor(trace, words, router) {
     Object.assign(this, { warps: trace.warps, words, scrubber: byId("scrubber") });
     let position = 0;
     for (const warp of trace.warps) {
@@ -41,20 +42,20 @@ class Timeline {
       byId("warp").append(element("option", warp.name));
     }
     const stepAt = (position) => Math.min(Math.max(Math.floor(position), 0), this.warp.steps.length - 1);
-    byId("warp").onchange = (event) => places.jump({ warp: event.target.selectedIndex });
+    byId("warp").onchange = (event) => router.jump({ warp: event.target.selectedIndex });
     byId("format").onchange = () => this.show(this.place);
-    this.scrubber.oninput = () => places.move({ step: +this.scrubber.value });
+    this.scrubber.oninput = () => router.move({ step: +this.scrubber.value });
     byId("overview").onclick = (event) => {
-      places.jump({ step: stepAt(((event.offsetX - LEFT) / (event.target.clientWidth - LEFT)) * this.warp.steps.length) });
+      router.jump({ step: stepAt(((event.offsetX - LEFT) / (event.target.clientWidth - LEFT)) * this.warp.steps.length) });
     };
-    byId("lanes").onclick = (event) => places.jump({ step: stepAt(this.first + (event.offsetX - LEFT) / this.unit) });
+    byId("lanes").onclick = (event) => router.jump({ step: stepAt(this.first + (event.offsetX - LEFT) / this.unit) });
   }
 
   get warp() {
     return this.warps[this.place.warp];
   }
 
-  // The step at which a warp runs an instruction that is nearest to another step, or null.
+  // Return the step nearest to `near` at which a warp executes the instruction at `address`, or null.
   nearest(warp, address, near) {
     const { steps } = this.warps[warp];
     for (let distance = 0; near - distance >= 0 || near + distance < steps.length; distance++) {
@@ -63,14 +64,14 @@ class Timeline {
     return null;
   }
 
-  // The next step at which the warp runs the same instruction.
-  again({ warp, step }) {
+  // Return the next step at which the warp executes the same instruction, or undefined.
+  nextExecution({ warp, step }) {
     const { steps } = this.warps[warp];
     const found = step === null ? -1 : steps.findIndex((other, i) => i > step && other.address === steps[step].address);
     return found < 0 ? undefined : found;
   }
 
-  // The next branch that parts a warp's active lanes. After one warp's last come the next warp's.
+  // Return the place of the next divergent branch, continuing through the other warps, or null if there is none.
   nextDivergence({ warp, step }) {
     for (let turn = 0; turn <= this.warps.length; turn++) {
       const other = (warp + turn) % this.warps.length, after = turn ? -1 : (step ?? -1);
@@ -80,6 +81,7 @@ class Timeline {
     return null;
   }
 
+  // Draw the overview of the warp's whole trace, and then the detailed chart.
   draw() {
     const { steps } = this.warp, { width, box } = surface(byId("overview"), 32);
     for (let x = LEFT; x < width; x++) {
@@ -108,6 +110,7 @@ class Timeline {
     this.showRegisters(now);
   }
 
+  // Draw each lane's state at the steps around `now`, and outline that step.
   drawLanes(now) {
     const { steps, lanes } = this.warp, { width, box, label } = surface(byId("lanes"), TOP + LANE * lanes + 4);
     const unit = (this.unit = Math.min(Math.max(Math.floor((width - LEFT) / steps.length), 6), 36));
@@ -131,6 +134,7 @@ class Timeline {
     for (const y of [TOP - 3, TOP + height - 3]) box("ink", x - 2, y, unit + 3, 2);
   }
 
+  // Fill the table with each register's latest value. Those that this step wrote come first.
   showRegisters(now) {
     const { steps, lanes } = this.warp, step = steps[now], values = new Map();
     for (const { writes, start } of steps.slice(0, now + 1)) {

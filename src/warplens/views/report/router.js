@@ -1,20 +1,21 @@
-const QUIET_MS = 70; // Browsers refuse a page that changes its URL more often.
+const URL_INTERVAL_MS = 70;  // Browsers block a page that changes its URL more often.
 
-// The one place that all parts show: a row of the listing, and a warp's step that runs it, or null if none does.
-// The URL holds it, except in a notebook's frame, which has none.
-class Places {
+// Holds the selection, or *place*, that all panes show: a row of the listing, a warp, and the step of that warp which
+// executes the row, or null if none does. The URL mirrors it, except in a notebook's frame, which has no URL.
+class Router {
   constructor(data, words) {
     this.data = data;
     this.place = { row: 0, warp: 0, step: null, query: "" };
     const listing = new Listing(data, this), graph = new Graph(data, this);
     this.timeline = byId("scrubber") ? new Timeline(data.trace, words, this) : null;
     const others = [new Source(data, listing, this), new Search(data, listing, this), new Details(data, listing, this.timeline, graph)];
-    this.parts = [listing, graph, this.timeline, ...others].filter(Boolean);
+    this.panes = [listing, graph, this.timeline, ...others].filter(Boolean);
     this.findingMarks = new Marks("current");
     this.hasUrl = location.protocol !== "about:";
   }
 
-  // A step decides its row. A row, or a warp, gets the nearest step that runs the row.
+  // Complete a change of place. A new step decides the row. A new row or warp gets the nearest step that executes the
+  // row.
   resolve(change) {
     const old = this.place, place = { row: old.row, warp: old.warp, step: null, query: old.query, ...change };
     if (!this.timeline) return place;
@@ -28,7 +29,7 @@ class Places {
 
   show(change) {
     this.place = this.resolve(change);
-    for (const part of this.parts) part.show(this.place);
+    for (const pane of this.panes) pane.show(this.place);
     const address = this.data.addresses[this.place.row];
     this.findingMarks.set(this.data.findings.flatMap((each, n) => (each.address === address ? [byId(`finding${n}`)] : [])));
   }
@@ -42,7 +43,8 @@ class Places {
     return `#${fields}`;
   }
 
-  // What is not in this page is left out. A bare name is a section, or an instruction as in #a70.
+  // Parse a URL fragment into a change of place and a section to scroll to, ignoring whatever this page lacks. A bare
+  // name is a section, or an instruction as in #a70.
   parse(hash) {
     const fields = new URLSearchParams(hash.slice(1)), [name] = fields.keys();
     const finding = fields.has("finding") && this.data.findings[fields.get("finding")];
@@ -57,6 +59,7 @@ class Places {
     return [{ ...change, ...(fields.has("q") ? { query: fields.get("q") } : {}) }, section ?? (row >= 0 ? "Listing" : undefined)];
   }
 
+  // Return the place of a finding, with a step of the warp that met it if that was recorded.
   atFinding(finding) {
     const { address, warp: key } = this.data.findings[finding], row = this.data.addresses.indexOf(address);
     const warps = this.timeline?.warps ?? [], warp = warps.findIndex((each) => each.key === key);
@@ -64,37 +67,40 @@ class Places {
     return { finding, ...(row < 0 ? {} : { row }), ...(step === null ? {} : { warp, step }) };
   }
 
-  // A small step, which Back does not undo.
+  // Change the place without adding to the browser's history.
   move(change) {
     this.show(change);
     if (this.timer) this.isStale = true;
-    else this.remember();
+    else this.updateUrl();
   }
 
-  remember() {
+  // Write the place to the URL, at most once in URL_INTERVAL_MS.
+  updateUrl() {
     this.isStale = false;
     if (this.hasUrl) history.replaceState(null, "", this.hash);
     this.timer = setTimeout(() => {
       this.timer = null;
-      if (this.isStale) this.remember();
-    }, QUIET_MS);
+      if (this.isStale) this.updateUrl();
+    }, URL_INTERVAL_MS);
   }
 
+  // Change the place as a new entry in the browser's history, and optionally scroll to a section.
   jump(change, section) {
-    if (this.isStale) this.remember();
+    if (this.isStale) this.updateUrl();
     this.section = section ?? this.section;
     this.show(change);
     if (this.hasUrl && location.hash !== this.hash) history.pushState(null, "", this.hash);
     if (section) this.enter(section);
   }
 
+  // Scroll to a section, and focus its pane.
   enter(section) {
     const panes = { Listing: byId("listing"), "Lanes-by-time": byId("scrubber"), "Control-flow": byId("graph").querySelector("[tabindex='0']") };
     byId(section).scrollIntoView();
     (panes[section] ?? byId(section)).focus({ preventScroll: true });
   }
 
-  // Go where the URL says. With nothing there, that is the fault if there was one, or else the first finding.
+  // Go to the place in the URL. If it has none, go to the fault if there was one, or else to the first finding.
   restore() {
     const [change, section] = this.parse(this.hasUrl ? location.hash : ""), { findings } = this.data;
     const faulted = this.timeline?.warps.findIndex(({ faults }) => faults) ?? -1;
@@ -121,38 +127,38 @@ class Places {
   }
 
   draw() {
-    for (const part of this.parts) part.draw();
+    for (const pane of this.panes) pane.draw();
   }
 }
 
 unpack().then(([data, words]) => {
-  const places = new Places(data, words), root = document.documentElement, system = matchMedia("(prefers-color-scheme: dark)");
+  const router = new Router(data, words), root = document.documentElement, system = matchMedia("(prefers-color-scheme: dark)");
   history.scrollRestoration = "manual";
-  places.restore();
-  onpopstate = () => places.restore();
+  router.restore();
+  onpopstate = () => router.restore();
   byId("theme").onclick = () => {
     root.style.colorScheme = (root.style.colorScheme || (system.matches ? "dark" : "light")) === "dark" ? "light" : "dark";
-    places.draw();
+    router.draw();
   };
-  system.onchange = () => places.draw();
+  system.onchange = () => router.draw();
   let width = byId("ranges").clientWidth;
   new ResizeObserver(() => {
     if (width === byId("ranges").clientWidth) return;
     width = byId("ranges").clientWidth;
-    requestAnimationFrame(() => places.draw());
+    requestAnimationFrame(() => router.draw());
   }).observe(document.body);
-  Object.assign(byId("next-finding"), { disabled: !data.findings.length, onclick: () => places.nextFinding() });
-  const diverges = places.timeline?.nextDivergence(places.place);
-  Object.assign(byId("next-divergence"), { disabled: !diverges, onclick: () => places.nextDivergence() });
-  // Links are followed here, since in a notebook's frame they would load the notebook.
+  Object.assign(byId("next-finding"), { disabled: !data.findings.length, onclick: () => router.nextFinding() });
+  const diverges = router.timeline?.nextDivergence(router.place);
+  Object.assign(byId("next-divergence"), { disabled: !diverges, onclick: () => router.nextDivergence() });
+  // Links are followed by script, because in a notebook's frame the browser would load the notebook instead.
   document.addEventListener("click", (event) => {
     const hash = event.target.closest("a")?.getAttribute("href");
     if (!hash || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
-    const [change, section] = places.parse(hash), { row, warp, step } = places.place;
-    places.jump(Object.keys(change).length ? change : { row, warp, step }, section);
+    const [change, section] = router.parse(hash), { row, warp, step } = router.place;
+    router.jump(Object.keys(change).length ? change : { row, warp, step }, section);
     if (!event.target.isConnected && !section) byId("why").querySelector(".links a:last-child")?.focus();
   });
-  places.draw();
+  router.draw();
   root.dataset.ready = "true";
 });
