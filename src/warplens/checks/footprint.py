@@ -1,4 +1,4 @@
-"""Which bytes of one buffer a whole launch, a copy or a library's call has used, and how."""
+"""Footprints, which record the bytes of one buffer that a launch, a copy or a library call has used, and how."""
 
 from enum import IntEnum
 from typing import Any, NamedTuple

@@ -41,6 +41,7 @@ class History:
         return None
 
     def add(self, chunk: Chunk) -> None:
+        """Append a chunk of steps, and index them by warp."""
         if not (count := len(chunk.entries)):
             return
         if self._count + count > len(self._entries):

@@ -197,6 +197,7 @@ class StepRecorder(Observer):
         return self._dropped + sum(trace.buffer.omitted for trace in self._traces)
 
     def attach(self, worker: int) -> int:
+        """Allocate a worker's buffer, and return its address."""
         chunk = Chunk(np.zeros(2 * _STEPS, ENTRY), np.zeros(_WORDS + _SLACK, np.uint32))
         memory = np.zeros(size_of(_TraceBuffer), np.uint8)
         buffer = _TraceBuffer.at(array_at(memory))

@@ -54,6 +54,7 @@ class _Log:
         return {"warplens/v2": _digest(f"{identity} {self._seen[identity]}")}
 
     def result(self, finding: Finding) -> dict[str, Any]:
+        """Convert one finding to a SARIF result."""
         place = self._place(finding.source) | {"address": {"absoluteAddress": finding.address, "kind": "instruction"}}
         frames = [{"location": {"physicalLocation": self._place(frame)}} for frame in finding.frames]
         text = f"{finding.message}. To fix it: {finding.remedy}" if finding.remedy else finding.message

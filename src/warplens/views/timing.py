@@ -37,11 +37,11 @@ RESOURCES = {
 
 def summary(timing: Timing) -> dict[str, str]:
     """Return the labelled lines that give the time, the GPU, the limiter and any sampling."""
-    doubts = f" (not validated for {', '.join(timing.unmeasured)})" if timing.unmeasured else ""
+    caveats = f" (not validated for {', '.join(timing.unmeasured)})" if timing.unmeasured else ""
     error = "" if timing.expected_error is None else f", give or take {timing.expected_error:.0%}"
     facts = {
         "time": f"{timing.cycles:,} cycles, {timing.microseconds:,.2f} µs{error}",
-        "GPU": timing.gpu + doubts,
+        "GPU": timing.gpu + caveats,
         "limited by": RESOURCES[timing.limiter],
     }
     if timing.simulated_blocks < timing.blocks:
@@ -144,14 +144,14 @@ def lines(timing: Timing) -> Iterator[Text]:
     )
 
 
-def comparison(first: Timing, second: Timing, doubts: Sequence[str] = ()) -> Iterator[Text]:
-    """Compare two predictions. `doubts` has the reasons why the two versions may not be equivalent."""
+def comparison(first: Timing, second: Timing, caveats: Sequence[str] = ()) -> Iterator[Text]:
+    """Compare two predictions. `caveats` has the reasons why the two versions may not be equivalent."""
     for label, timing in (("A", first), ("B", second)):
         yield from wrapped("; ".join(f"{name} {text}" for name, text in summary(timing).items()), f"{label}  ")
     change = second.cycles - first.cycles
     verdict = f"B takes {change:+,} cycles ({change / first.cycles:+.1%})"
-    yield Text(f"{verdict}, but the two are not equivalent" if doubts else verdict, "bold")
-    for text in doubts:
+    yield Text(f"{verdict}, but the two are not equivalent" if caveats else verdict, "bold")
+    for text in caveats:
         yield from wrapped(text, "warning: ", "yellow")
     yield Text()
     yield Text(f"{'warp cycles':24}{'A':>16}{'B':>16}{'change':>16}", "bold")

@@ -147,6 +147,7 @@ class Findings:
         return text
 
     def _describe(self, seen: _Observation) -> Finding | None:
+        """Return the finding for an observation, or None if it is harmless or only adds detail to another."""
         describers: dict[int, Callable[[_Observation], Finding | None]] = {
             ObservationKind.RACE: self._race,
             ObservationKind.STRONG_RACE: self._strong_race,

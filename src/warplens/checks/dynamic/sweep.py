@@ -92,6 +92,7 @@ class Sweep:
         return Launch(program, replace(request, schedule=seed, threads=1, output=len))
 
     def _difference(self, seed: int, name: str, got: NDArray[Any], usual: NDArray[Any]) -> Finding:
+        """Build the finding for an output that differs under a seed, naming its first differing element."""
         wrong = np.flatnonzero((got.view(np.uint8) != usual.view(np.uint8)).reshape(len(got), -1).any(axis=1))
         message = (
             f"{name} depends on the order of threads: under schedule {seed}, element {wrong[0]} is {got[wrong[0]]}, "

@@ -19,6 +19,8 @@ def brief(instruction: Instruction) -> str:
 
 
 class Wording:
+    """Translates the checker's numbers (pcs, access records and addresses) into the terms of one launch."""
+
     def __init__(
         self, launch: Launch, instrument: CheckerInstrument, memory: CheckerMemory, heap: HeapHistory | None
     ) -> None:

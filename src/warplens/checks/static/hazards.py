@@ -1,4 +1,4 @@
-"""The checks for missing waits and short stalls. From Maxwell on, the hardware does not notice either."""
+"""The checks for missing waits and short stalls. From Maxwell on, the hardware detects neither by itself."""
 
 import itertools
 from collections.abc import Iterator
