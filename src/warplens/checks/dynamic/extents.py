@@ -78,7 +78,7 @@ class Overrun(NamedTuple):
     is_high: bool
 
 
-class SharedLayout:
+class InferredLayout:
     """The positions of the shared variables, inferred from the extents of the sites. None starts below `floor`."""
 
     def __init__(self, extents: Sequence[SiteExtent], floor: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.checks.dynamic.extents import SharedLayout, SiteExtent
+from warplens.checks.dynamic.extents import InferredLayout, SiteExtent
 from warplens.checks.dynamic.hazards import FIRST_STATE
 from warplens.checks.dynamic.instrument import CheckerInstrument
 from warplens.checks.dynamic.preanalysis import PreAnalysis
@@ -245,7 +245,7 @@ class CheckerMemory:
         for field, table in tables.items():
             setattr(checker, field, array_at(table))
 
-    def shared_layout(self) -> SharedLayout:
+    def shared_layout(self) -> InferredLayout:
         """Infer where the shared variables lie from the accesses so far."""
         extents = []
         for number, intended in enumerate(self.intended.values(), 1):
@@ -253,7 +253,7 @@ class CheckerMemory:
             if lowest["kind"]:
                 low, high = (int(each["address_used"]) - Window.SHARED.address for each in (lowest, highest))
                 extents.append(SiteExtent(intended, low + int(lowest["detail"]) - 1, high, 2 * number))
-        return SharedLayout(extents, self.checker.shared_floor)
+        return InferredLayout(extents, self.checker.shared_floor)
 
     def renew_heap(self, start: int, size: int) -> None:
         """Mark a new `malloc` allocation as undefined, and forget the earlier accesses to its memory."""
