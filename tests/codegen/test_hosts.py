@@ -5,9 +5,9 @@ import pytest
 from support import golden_kernel, listing
 
 from warplens.codegen import helpers
-from warplens.codegen.compiled import Compiled
+from warplens.codegen.compiled import HostCode
 from warplens.codegen.layout import layout_of
-from warplens.codegen.variants import GENERAL, Tuning
+from warplens.codegen.variants import BASELINE, Specialization
 from warplens.native import jit
 from warplens.native.host import Host
 from warplens.native.writer import module
@@ -21,12 +21,12 @@ HOSTS = {
 @pytest.mark.parametrize("machine", HOSTS, ids=["avx512", "arm"])
 @pytest.mark.parametrize("name", ["apps_sgemm_tiled", "apps_nbody", "warp_shuffle", "float_f32_add"])
 @pytest.mark.parametrize(
-    ("variant", "is_whole"), [(None, True), (Tuning((16, 16, 1)), True), (Tuning((64, 1, 1)), False)]
+    ("variant", "is_whole"), [(None, True), (Specialization((16, 16, 1)), True), (Specialization((64, 1, 1)), False)]
 )
 def test_a_kernel_and_its_helpers_compile(machine, name, variant, is_whole):
     flow, host = golden_kernel(name).internal.facts.flow, HOSTS[machine]
-    kernel = Compiled(lambda: flow, layout_of(flow), name, keeps_all=False).write(flow.blocks, variant, is_whole, host)
-    own = (symbol for symbol in sorted(kernel.imports) if not symbol.startswith(("warplens.", "table.", GENERAL)))
+    kernel = HostCode(lambda: flow, layout_of(flow), name, keeps_all=False).write(flow.blocks, variant, is_whole, host)
+    own = (symbol for symbol in sorted(kernel.imports) if not symbol.startswith(("warplens.", "table.", BASELINE)))
     needed = [helpers.write(symbol, host) for symbol in own]
     assert needed and jit.object_code(module([kernel, *needed])[0], host)[18] == machine
 
@@ -41,8 +41,8 @@ def test_a_guarded_choice_of_bits_is_not_one_instruction_of_avx512():
         EXIT"""
     )
     flow, host = kernel.internal.facts.flow, HOSTS[0x3E]
-    code = Compiled(lambda: flow, layout_of(flow), "k", keeps_all=True).write(
-        flow.blocks, Tuning((32, 1, 1)), True, host
+    code = HostCode(lambda: flow, layout_of(flow), "k", keeps_all=True).write(
+        flow.blocks, Specialization((32, 1, 1)), True, host
     )
     assembly = jit._target_machine(host).emit_assembly(llvm.parse_assembly(module([code])[0]))
     choices = [line for line in assembly.splitlines() if "vpternlog" in line]

@@ -14,7 +14,7 @@ from harness import verify
 from warplens.analysis.dataflow import liveness
 from warplens.codegen.blocks.fusion import fuse
 from warplens.codegen.blocks.passes import simplify
-from warplens.codegen.tuned import emitter, shapes, spreads
+from warplens.codegen.optimizing import affine, affine_analysis, emitter
 from warplens.ir import nodes, ops, rules
 from warplens.ir.evaluator import evaluate
 from warplens.ir.types import BOOL, U32
@@ -51,7 +51,7 @@ def use_rules(chosen, monkeypatch, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_program_gives_the_same_with_and_without_them(seed, monkeypatch, tmp_path):
+def test_a_random_program_gives_the_same_in_every_tier_and_without_rules(seed, monkeypatch, tmp_path):
     program = random_programs.Program(seed)
     results = []
     for tuning in ("always", "never", "interpreted"):
@@ -73,31 +73,31 @@ def test_that_comparison_notices_a_wrong_rule(monkeypatch, tmp_path):
 @pytest.mark.parametrize("seed", range(8))
 def test_every_pass_leaves_a_block_well_formed(seed):
     flow = listing(random_programs.Program(seed).text).internal.facts.flow
-    forecast = shapes.infer(flow, (16, 4, 1), liveness.surely_enough(flow).at_starts)
+    analysis = affine_analysis.analyse(flow, (16, 4, 1), liveness.surely_enough(flow).at_starts)
     for block in flow.blocks:
         fused = fuse(flow, block)
-        for result in (fused, simplify(fused), forecast.blocks[block.start].fused):
+        for result in (fused, simplify(fused), analysis.blocks[block.start].fused):
             verify_effects([*result.accesses, *result.transfers])
             verify_values(result.registers.values())
 
 
-def random_spread(rng, leaves):
+def random_affine(rng, leaves):
     zero_bits = rng.choice([0, 5, 8])
     bases = []
     for _ in range(rng.choice([1, 1, 2])):
         base = nodes.leaf(ops.LOADED, U32, len(leaves), True)
         leaves[base] = rng.choice([0, *random_programs.EDGES]) + rng.randrange(-20, 20) >> zero_bits & U32.mask
         aligned = rules.make(ops.SHL, U32, base, nodes.constant(U32, zero_bits))
-        bases.append(spreads.plus(aligned, rng.choice([0, 0, 1, -1, 32])))
+        bases.append(affine.plus(aligned, rng.choice([0, 0, 1, -1, 32])))
     stride = rng.choice([0, 1, 1, 4, -1])
     period = rng.choice([16, 32])
-    return spreads.spread(bases, [lane % period * stride for lane in range(32)])
+    return affine.make_affine(bases, [lane % period * stride for lane in range(32)])
 
 
 @pytest.mark.parametrize(
     "op", [ops.ADD, ops.SUB, ops.MUL, ops.AND, ops.OR, ops.XOR, *SHIFTS, ops.SMULHI, ops.UMULHI, ops.ULT], ids=repr
 )
-def test_arithmetic_on_spreads_is_right_whenever_its_guesses_are(op):
+def test_arithmetic_on_affine_values_is_right_whenever_its_assumptions_hold(op):
     """The comparison has the form of a carry."""
     rng = random.Random(op.name)
     x, y = (nodes.leaf(ops.LOADED, U32, name, False) for name in "xy")
@@ -105,20 +105,22 @@ def test_arithmetic_on_spreads_is_right_whenever_its_guesses_are(op):
     kept = 0
     for _ in range(400):
         leaves = {}
-        guesses = []
-        a = random_spread(rng, leaves)
-        b = random_spread(rng, leaves)
+        assumptions = []
+        a = random_affine(rng, leaves)
+        b = random_affine(rng, leaves)
         if op in SHIFTS or op is not ops.ULT and rng.random() < 0.6:
             b = nodes.constant(U32, rng.choice(range(32) if op in SHIFTS else [3, 12, 31, *random_programs.EDGES]))
-        result = spreads.Arithmetic(2, lambda test, guesses=guesses: not guesses.append(test)).make(like, [a, b])
-        if spreads.spread_of(result) and all(evaluate(test, leaves)[0] for test in guesses):
+        result = affine.AffineArithmetic(2, lambda test, assumptions=assumptions: not assumptions.append(test)).make(
+            like, [a, b]
+        )
+        if affine.as_affine(result) and all(evaluate(test, leaves)[0] for test in assumptions):
             kept += 1
             assert evaluate(result, leaves) == evaluate(nodes.build(op, like.type, a, b), leaves)
     assert kept > 50
 
 
-def test_lanes_that_meet_again_with_different_values_keep_them(monkeypatch):
-    """On each side R2 is uniform, and nothing announces where they meet."""
+def test_lanes_that_reconverge_with_different_values_keep_them(monkeypatch):
+    """On each side R2 is uniform, and nothing announces where they reconverge."""
     monkeypatch.setenv("WARPLENS_TUNING", "always")
     kernel = listing(
         """
@@ -137,7 +139,7 @@ def test_lanes_that_meet_again_with_different_values_keep_them(monkeypatch):
     assert out.tolist() == [1] * 5 + [2] * 27
 
 
-TUNED_CASES = [
+OPTIMIZED_CASES = [
     (name, arch)
     for name, (row, _, _) in cases(GOLDEN).items()
     for arch in ("sm_52", "sm_90a")
@@ -146,21 +148,21 @@ TUNED_CASES = [
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "arch"), TUNED_CASES)
-def test_tuned_code_gives_the_recorded_bits(name, arch, monkeypatch):
+@pytest.mark.parametrize(("name", "arch"), OPTIMIZED_CASES)
+def test_optimized_code_gives_the_recorded_bits(name, arch, monkeypatch):
     monkeypatch.setenv("WARPLENS_TUNING", "always")
     row, before, after = cases(GOLDEN)[name]
     _, got = verify.launch(golden_kernel(name, arch), row, before)
     assert verify.difference(row, got, after, exact=arch == "sm_90a") is None
 
 
-def test_a_kernel_is_tuned_once_it_has_run_for_long(monkeypatch, tmp_path):
+def test_a_kernel_is_optimized_once_it_has_run_for_long(monkeypatch, tmp_path):
     kernel, written = listing("S2R R0, SR_TID.X ;\nEXIT"), []
     kernel(1, 32)
     monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))
     monkeypatch.delenv("WARPLENS_TUNING", raising=False)
-    enter = emitter.TunedEmitter.enter
-    monkeypatch.setattr(emitter.TunedEmitter, "enter", lambda self, pc: written.append(self) or enter(self, pc))
+    enter = emitter.OptimizingEmitter.enter
+    monkeypatch.setattr(emitter.OptimizingEmitter, "enter", lambda self, pc: written.append(self) or enter(self, pc))
     kernel(1000, 32)
     assert not written
     kernel(1_000_000, 32, threads=1)

@@ -54,7 +54,7 @@ def test_a_uniform_register_is_kept_for_the_lanes_that_are_elsewhere(tuning, mon
 
 
 @pytest.mark.parametrize("access", ["STG.E [R2.64], R0", "LDG.E R0, [R2.64] ;\nSTS [RZ], R0"])
-def test_a_span_is_checked_to_its_last_byte(access, monkeypatch):
+def test_an_access_group_is_checked_to_its_last_byte(access, monkeypatch):
     monkeypatch.setenv("WARPLENS_TUNING", "always")
     kernel = listing(f"S2R R0, SR_TID.X ;\nIMAD.WIDE R2, R0, 0x4, c[0x0][0x210] ;\n{access} ;\nEXIT ;")
     kernel(1, 32, [np.zeros(128, np.uint8)])
@@ -62,8 +62,8 @@ def test_a_span_is_checked_to_its_last_byte(access, monkeypatch):
         kernel(1, 32, [np.zeros(127, np.uint8)])
 
 
-def test_nothing_is_guessed_after_a_side_effect(monkeypatch):
-    """The shift would be a wrong guess, and starting the block again would repeat the atomic."""
+def test_nothing_is_speculated_after_a_side_effect(monkeypatch):
+    """The shift would be a failed speculation, and starting the block again would repeat the atomic."""
     monkeypatch.setenv("WARPLENS_TUNING", "always")
     kernel = listing(
         """

@@ -1,4 +1,4 @@
-"""Code starts on a tape and moves up, and what is cached needs no instructions."""
+"""Code starts as bytecode and moves up the tiers. A kernel whose code is cached is never decoded."""
 
 import shutil
 
@@ -8,10 +8,10 @@ from support import GOLDEN, cases, listing
 
 import warplens
 from harness import verify
-from warplens.codegen.compiled import Compiled
-from warplens.codegen.interpreted import recorder, tape
+from warplens.codegen.compiled import HostCode
+from warplens.codegen.interpreter import bytecode, encoder
 from warplens.launch import executable
-from warplens.launch.recent import Recent
+from warplens.launch.recent import RecentKernels
 from warplens.readers.binary.cubin import Cubin
 
 COUNTING = """
@@ -35,13 +35,13 @@ def compiled_regions(monkeypatch, tmp_path):
     listing("EXIT")(1, 1)  # The runtime is slow to compile again.
     monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))
     monkeypatch.delenv("WARPLENS_TUNING", raising=False)
-    written, write = [], Compiled.write
-    monkeypatch.setattr(Compiled, "write", lambda *arguments: written.append(arguments) or write(*arguments))
+    written, write = [], HostCode.write
+    monkeypatch.setattr(HostCode, "write", lambda *arguments: written.append(arguments) or write(*arguments))
     return written
 
 
-def counted(turns):
-    listing(COUNTING)(1, 64, [out := np.zeros(64, np.uint32), np.int32(turns)])
+def counted(iterations):
+    listing(COUNTING)(1, 64, [out := np.zeros(64, np.uint32), np.int32(iterations)])
     return out.tolist()
 
 
@@ -68,22 +68,22 @@ def test_a_cached_kernel_is_not_decoded(compiled_regions, monkeypatch):
     assert runs_right("diverge_calls")
 
 
-@pytest.mark.parametrize("kind", ["needs", "layouts", "tapes", "code"])
+@pytest.mark.parametrize("kind", ["needs", "layouts", "bytecode", "code"])
 def test_any_part_of_the_cache_may_be_missing(kind, compiled_regions, monkeypatch, tmp_path):
-    monkeypatch.setattr(tape, "_handlers", dict(tape._handlers))
-    tape._handlers.clear()
+    monkeypatch.setattr(bytecode, "_handlers", dict(bytecode._handlers))
+    bytecode._handlers.clear()
     assert runs_right("apps_saxpy")
     shutil.rmtree(tmp_path / kind)
-    kept = list(tape._handlers.values())
-    tape._handlers.clear()
-    for cached in (recorder._handler, recorder._operation, recorder._leaf, recorder._steps_of):
+    kept = list(bytecode._handlers.values())
+    bytecode._handlers.clear()
+    for cached in (encoder._handler, encoder._operation, encoder._leaf, encoder._encode_instruction):
         cached.cache_clear()
-    recorder._writers.clear()
+    encoder._writers.clear()
     assert runs_right("apps_saxpy") and kept
 
 
 def test_old_kernels_give_up_their_instructions_and_still_run(compiled_regions, monkeypatch):
-    monkeypatch.setattr(executable, "_analysed", Recent(most=1))
+    monkeypatch.setattr(executable, "_analysed", RecentKernels(most=1))
     first = runs_right("apps_saxpy")
     assert "code" in vars(first.internal.info)
     assert runs_right("diverge_calls")

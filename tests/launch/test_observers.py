@@ -24,7 +24,7 @@ NAMES = ("checker", "counter", "recorder")
 
 
 def observe(kernel, request, names):
-    """What each of some observers saw."""
+    """Run a launch under the named observers, and return what each of them saw."""
     launch = kernel.internal.launch(request)
     recorder = StepRecorder(launch, Selection(launch, launch.blocks - 1, launch.warps - 1))
     observers = {"counter": Counter(launch), "recorder": recorder}
@@ -42,7 +42,7 @@ def observe(kernel, request, names):
 
 
 @pytest.mark.parametrize("schedule", [None, 5])
-def test_each_sees_the_same_in_any_company(schedule):
+def test_an_observer_sees_the_same_whichever_others_run(schedule):
     kernel = cuda(RACY)
 
     def seen(*names):
@@ -55,7 +55,7 @@ def test_each_sees_the_same_in_any_company(schedule):
         assert seen(*names) == {name: alone[name] for name in names}
 
 
-def test_two_of_a_kind_keep_apart():
+def test_two_counters_keep_separate_counts():
     launch = cuda(RACY).internal.launch(Request(2, 64, [np.zeros(128, np.int32)]))
     everything, one_warp = Counter(launch), Counter(launch)
     one_warp.selection = Selection(launch, 0, 1)
@@ -75,7 +75,7 @@ class Observed:
 
 
 @pytest.mark.parametrize("prefix", ["copy_", "wgmma", "texture"])
-def test_each_is_told_of_the_units_accesses(prefix):
+def test_every_observer_is_notified_of_the_units_accesses(prefix):
     name = next(name for name in cases(HOPPER) if prefix in name)
     row, before, after = cases(HOPPER)[name]
     kernel = golden_kernel(name, folder=HOPPER)
@@ -86,7 +86,7 @@ def test_each_is_told_of_the_units_accesses(prefix):
         assert alone.seen[observer] == together.seen[observer]
 
 
-def test_a_seed_gives_the_same_order_under_watch():
+def test_a_seed_gives_the_same_order_under_the_checker():
     kernel = cuda(
         "__global__ void k(int* n, int* out) { for (int i = 0; i < 4; i++) out[atomicAdd(n, 1)] = threadIdx.x; }"
     )

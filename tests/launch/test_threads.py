@@ -9,9 +9,9 @@ from warplens.launch import threads
 
 def test_jobs_that_wait_for_each_other_all_run():
     for _ in range(3):
-        meeting = threading.Barrier(5, timeout=60)
-        ends = [threads.start(meeting.wait) for _ in range(4)]
-        meeting.wait()
+        barrier = threading.Barrier(5, timeout=60)
+        ends = [threads.start(barrier.wait) for _ in range(4)]
+        barrier.wait()
         assert all(end.wait(60) for end in ends)
 
 

@@ -11,41 +11,41 @@ from warplens import collector
 from warplens.analysis.cfg.flow import BasicBlock, Flow
 from warplens.analysis.dataflow import liveness
 from warplens.codegen import symbols
-from warplens.codegen.interpreted import tape
-from warplens.codegen.interpreted.tape import Tape
-from warplens.codegen.layout import Layout
-from warplens.codegen.variants import ENTRY, GENERAL, Stepping, Tier, Tuning, Variant, chosen_tier
+from warplens.codegen.interpreter import bytecode
+from warplens.codegen.interpreter.bytecode import Bytecode
+from warplens.codegen.layout import CodeLayout
+from warplens.codegen.variants import BASELINE, ENTRY, Specialization, Stepping, Tier, Variant, chosen_tier
 from warplens.native import jit
 from warplens.native.host import Host, host
 from warplens.native.writer import Function
-from warplens.runtime.state import CODE_COLUMNS, TAPE_COLUMN
+from warplens.runtime.state import BYTECODE_COLUMN, CODE_COLUMNS
 
 # Code that comes from the cache needs none of the modules that write it, so those are imported when they are used.
 if TYPE_CHECKING:
-    from warplens.codegen.tuned.shapes import Forecast
+    from warplens.codegen.optimizing.affine_analysis import AffineAnalysis
 
 _WHOLE = 0
 _PARTIAL = 1
 _EITHER = slice(_WHOLE, _PARTIAL + 1)
 _RUNS_BEFORE_COMPILING = 2048
-_FOR_EVER = 1 << 62
+_UNLIMITED = 1 << 62
 
 
-class Compiled:
+class HostCode:
     """`key` stands for the flow in the cache, so that is asked for only when something has to be made.
 
     If it `keeps_all`, even registers that are not live are right.
     """
 
-    def __init__(self, flow: Callable[[], Flow], layout: Layout, key: str, keeps_all: bool) -> None:
+    def __init__(self, flow: Callable[[], Flow], layout: CodeLayout, key: str, keeps_all: bool) -> None:
         self._flow = flow
         self._layout = layout
         self._key = key
         self._keeps_all = keeps_all
         self._tables: dict[Variant, NDArray[np.int64]] = {}
-        self._forecasts: dict[Tuning, Forecast] = {}
-        self._libraries: list[jit.Library] = []
-        self._tapes: dict[int, Tape] = {}
+        self._analyses: dict[Specialization, AffineAnalysis] = {}
+        self._libraries: list[jit.LinkedCode] = []
+        self._bytecode: dict[int, Bytecode] = {}
 
     def table(self, variant: Variant) -> NDArray[np.int64]:
         """For each instruction, the functions that can start there, or zero: for a whole warp, and for less."""
@@ -53,7 +53,7 @@ class Compiled:
             self._tables.setdefault(variant, np.zeros((self._layout.starts[-1] + 1, CODE_COLUMNS), np.int64))
         return self._tables[variant]
 
-    def fill_in(self, address: int, pc: int, is_whole: bool) -> None:
+    def provide(self, address: int, pc: int, is_whole: bool) -> None:
         """Make what the table at an address lacks."""
         with jit.LOCK, collector.paused():
             variant = next(variant for variant, table in list(self._tables.items()) if table.ctypes.data == address)
@@ -65,25 +65,25 @@ class Compiled:
         table = self.table(None)
         blocks = self._layout.blocks_at(pc)
         first = blocks[0].start
-        if first in self._tapes:
-            return not self._tapes[first].is_spent
+        if first in self._bytecode:
+            return not self._bytecode[first].is_hot
         tier = chosen_tier()
         is_compiled = tier is None and jit.is_cached(self._code_key(blocks, None, False))
-        if table[pc].any() or is_compiled or tier in (Tier.GENERAL, Tier.TUNED):
+        if table[pc].any() or is_compiled or tier in (Tier.BASELINE, Tier.OPTIMIZING):
             return False
 
-        def record() -> bytes:
-            from warplens.codegen.interpreted import recorder
+        def encode() -> bytes:
+            from warplens.codegen.interpreter import encoder
 
-            return recorder.record(self._flow(), blocks)
+            return encoder.encode(self._flow(), blocks)
 
-        allowance = _FOR_EVER if tier else _RUNS_BEFORE_COMPILING * (blocks[-1].end - first)
-        if (loaded := tape.load((self._key, blocks), len(blocks), allowance, record)) is None:
+        budget = _UNLIMITED if tier else _RUNS_BEFORE_COMPILING * (blocks[-1].end - first)
+        if (loaded := bytecode.load((self._key, blocks), len(blocks), budget, encode)) is None:
             return False
-        self._tapes[first] = loaded
+        self._bytecode[first] = loaded
         starts = [block.start for block in blocks]
-        table[starts, TAPE_COLUMN] = loaded.entries  # First, since other threads may be running.
-        table[starts, _EITHER] = tape.interpreter()
+        table[starts, BYTECODE_COLUMN] = loaded.entries  # First, since other threads may be running.
+        table[starts, _EITHER] = bytecode.interpreter()
         return True
 
     def _code_key(self, blocks: list[BasicBlock], variant: Variant, is_whole: bool) -> object:
@@ -91,49 +91,49 @@ class Compiled:
 
     def _compile(self, variant: Variant, pc: int, is_whole: bool) -> None:
         """Only tuned code has one function for whole warps and another for the rest."""
-        is_tuned = isinstance(variant, Tuning)
+        is_optimized = isinstance(variant, Specialization)
         column = _WHOLE if is_whole else _PARTIAL
         table = self.table(variant)
-        is_interpreted = table[pc, TAPE_COLUMN] and table[pc, column] == tape.interpreter()
+        is_interpreted = table[pc, BYTECODE_COLUMN] and table[pc, column] == bytecode.interpreter()
         if table[pc, column] and not is_interpreted:
             return
-        general = self.table(None)[:, column]
-        if is_tuned:
+        baseline = self.table(None)[:, column]
+        if is_optimized:
             self._compile(None, pc, is_whole)
-        if is_tuned and not self._layout.starts_block(pc):
-            table[pc, column] = general[pc]
+        if is_optimized and not self._layout.starts_block(pc):
+            table[pc, column] = baseline[pc]
             return
         blocks = self._layout.blocks_at(pc)
         if isinstance(variant, Stepping):
             blocks = [BasicBlock(i, i + 1) for block in blocks for i in block.indices]
         library = jit.load(
-            self._code_key(blocks, variant, is_tuned and is_whole),
+            self._code_key(blocks, variant, is_optimized and is_whole),
             lambda: [self.write(blocks, variant, is_whole, host())],
-            lambda symbol: int(general[pc]) if symbol == GENERAL else symbols.address_of(symbol),
+            lambda symbol: int(baseline[pc]) if symbol == BASELINE else symbols.address_of(symbol),
         )
         self._libraries.append(library)
-        table[[block.start for block in blocks], column if is_tuned else _EITHER] = library.addresses[ENTRY]
+        table[[block.start for block in blocks], column if is_optimized else _EITHER] = library.addresses[ENTRY]
 
     def write(self, blocks: list[BasicBlock], variant: Variant, is_whole: bool, target: Host) -> Function:
         """The function of a region."""
-        from warplens.codegen.general import GeneralEmitter
-        from warplens.codegen.region import Frame, write_region
+        from warplens.codegen.baseline import BaselineEmitter
+        from warplens.codegen.region import RegionBuilder, write_region
 
         if isinstance(variant, Stepping):
-            frame = Frame(self._flow(), dict.fromkeys(blocks, liveness.EVERYTHING), target, stepping=variant)
-            return write_region(frame, GeneralEmitter(frame))
+            region = RegionBuilder(self._flow(), dict.fromkeys(blocks, liveness.EVERYTHING), target, stepping=variant)
+            return write_region(region, BaselineEmitter(region))
         live = {block: self._live.at_ends[self._flow().block_number(block.start)] for block in blocks}
         if variant is None:
-            frame = Frame(self._flow(), live, target)
-            return write_region(frame, GeneralEmitter(frame))
+            region = RegionBuilder(self._flow(), live, target)
+            return write_region(region, BaselineEmitter(region))
 
-        from warplens.codegen.tuned import shapes
-        from warplens.codegen.tuned.emitter import TunedEmitter
+        from warplens.codegen.optimizing import affine_analysis
+        from warplens.codegen.optimizing.emitter import OptimizingEmitter
 
-        if variant not in self._forecasts:
-            self._forecasts[variant] = shapes.infer(self._flow(), variant.block, self._live.at_starts)
-        frame = Frame(self._flow(), live, target, is_whole=is_whole)
-        return write_region(frame, TunedEmitter(frame, self._forecasts[variant]))
+        if variant not in self._analyses:
+            self._analyses[variant] = affine_analysis.analyse(self._flow(), variant.block, self._live.at_starts)
+        region = RegionBuilder(self._flow(), live, target, is_whole=is_whole)
+        return write_region(region, OptimizingEmitter(region, self._analyses[variant]))
 
     @functools.cached_property
     def _live(self) -> liveness.LiveRegisters:

@@ -1,8 +1,8 @@
 """Vector routines that are too long to repeat in every kernel. Each is compiled when some code first calls it."""
 
 from warplens.codegen.lowering import access_routines, routines
-from warplens.codegen.lowering.vectors import TESTS, WORDS, warp_vector
-from warplens.codegen.tuned import shape_tables
+from warplens.codegen.lowering.vectors import PREDICATES, WORDS, warp_vector
+from warplens.codegen.optimizing import pattern_tables
 from warplens.ir.routines import SYMBOL_PREFIX
 from warplens.native.host import Host
 from warplens.native.writer import Function, overload, vector
@@ -19,8 +19,8 @@ def write(name: str, host: Host) -> Function:
         return _rounded(name, *details)
     if kind == "shuffle":
         return _shuffle(host)
-    if kind == "shapes":
-        return shape_tables.routine(name, host)
+    if kind == "patterns":
+        return pattern_tables.routine(name, host)
     return _match() if kind == "match" else access_routines.routine(name, host)
 
 
@@ -53,7 +53,7 @@ def _shuffle(host: Host) -> Function:
             table = (type, out.pick("i32", WARP_SIZE, "%values", range(start, start + lanes)))
             picked = out.concatenate("i32", lanes, [out.call(type, intrinsic, table, index) for index in indices])
             here = out.value(f"icmp uge {WORDS} {sources}, splat (i32 {start})")
-            result = out.value(f"select {TESTS} {here}, {WORDS} {picked}, {WORDS} {result}")
+            result = out.value(f"select {PREDICATES} {here}, {WORDS} {picked}, {WORDS} {result}")
     else:
         for lane in range(WARP_SIZE):
             source = out.value(f"extractelement {WORDS} {sources}, i32 {lane}")
@@ -68,7 +68,7 @@ def _match() -> Function:
     result = "zeroinitializer"
     for lane in range(WARP_SIZE):
         same = out.value(f"icmp eq {WORDS} %values, {out.pick('i32', WARP_SIZE, '%values', [lane] * WARP_SIZE)}")
-        bit = out.value(f"select {TESTS} {same}, {WORDS} splat (i32 {1 << lane}), {WORDS} zeroinitializer")
+        bit = out.value(f"select {PREDICATES} {same}, {WORDS} splat (i32 {1 << lane}), {WORDS} zeroinitializer")
         result = out.value(f"or {WORDS} {result}, {bit}")
     out.do(f"ret {WORDS} {result}")
     return out

@@ -10,7 +10,7 @@ from warplens.program.addresses import RUNTIME_FUNCTIONS
 _REGION_INSTRUCTIONS = 256  # Code that never runs should not be compiled.
 
 
-class Layout(NamedTuple):
+class CodeLayout(NamedTuple):
     """`starts` has each basic block's first instruction, and `regions` each region's first block, and then the end.
 
     `registers` is how many R registers the code names.
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
         return self.starts[bisect.bisect_left(self.starts, pc)] == pc
 
 
-def layout_of(flow: Flow) -> Layout:
+def layout_of(flow: Flow) -> CodeLayout:
     """A function begins a region, since many are never called."""
     called = {t.target for m in flow.meanings for t in transfers(m) if isinstance(t, Branch) and t.is_call}
     called |= {*flow.code.functions, *RUNTIME_FUNCTIONS.values()}
@@ -46,4 +46,4 @@ def layout_of(flow: Flow) -> Layout:
     used = {register for meaning in meanings for register in (*meaning.reads, *meaning.writes)}
     registers = max((register.number for register in used if register.file == "R"), default=1) + 1
     starts = [block.start for block in flow.blocks]
-    return Layout([*starts, len(flow.meanings)], [*regions, len(starts)], registers)
+    return CodeLayout([*starts, len(flow.meanings)], [*regions, len(starts)], registers)

@@ -21,7 +21,7 @@ from warplens.native.marks import NativeFunction
 from warplens.native.records import offset_of
 from warplens.native.writer import ALIGNED_STACK, Function
 from warplens.runtime.control import services
-from warplens.runtime.state import STREAMING_TURN_INSTRUCTIONS, TURN_INSTRUCTIONS, Next, Warp, WorkerState
+from warplens.runtime.state import STREAMING_SLICE_INSTRUCTIONS, TIME_SLICE_INSTRUCTIONS, Next, Warp, WorkerState
 
 # When no lanes are elsewhere, these change nothing.
 IDLE_IF_CONVERGED = frozenset({Action.CONVERGE, Action.LEAVE_BARRIER, Action.SYNC_WARP, Action.YIELD})
@@ -29,7 +29,7 @@ NAMES_TARGET = frozenset({Action.PUSH, Action.BEGIN_COLLECTIVE})
 _PAUSES = frozenset({Action.BLOCK_BARRIER, Action.YIELD, Action.SLEEP, Action.PAUSE})
 
 
-class Frame:
+class RegionBuilder:
     """A region's function, while it is written. `live` has its blocks, with the registers to keep at their ends."""
 
     def __init__(
@@ -74,7 +74,7 @@ class Frame:
             out.start(skip)
 
 
-class Computed(NamedTuple):
+class LoweredBlock(NamedTuple):
     """A block whose accesses are made, and whose registers are yet to be stored."""
 
     fused: FusedBlock
@@ -88,9 +88,9 @@ class Emitter(Protocol):
     def enter(self, pc: str) -> None:
         """Go to the block that starts at `pc`."""
 
-    def compute(self, block: BasicBlock) -> Computed: ...
+    def compute(self, block: BasicBlock) -> LoweredBlock: ...
 
-    def store(self, computed: Computed) -> None: ...
+    def store(self, lowered: LoweredBlock) -> None: ...
 
     def cross(self, target: int) -> None:
         """The active lanes are about to go on together to another block."""
@@ -102,16 +102,16 @@ class Emitter(Protocol):
         """These lanes, if there are any, are leaving the function and will go on at `pc` as they are."""
 
 
-def write_region(frame: Frame, emitter: Emitter) -> Function:
-    out = frame.out
+def write_region(region: RegionBuilder, emitter: Emitter) -> Function:
+    out = region.out
     emitter.enter(out.field("i64", WARP, Warp, "pc"))
     out.start("nowhere")
     out.do("unreachable")
     out.start(STOPPED)
-    out.do(f"ret i64 {Next.END_TURN.value}")
-    for block in frame.live:
+    out.do(f"ret i64 {Next.END_SLICE.value}")
+    for block in region.live:
         out.start(f"at{block.start}")
-        _write_block(frame, emitter, block)
+        _write_block(region, emitter, block)
     return out
 
 
@@ -123,25 +123,25 @@ class _Transfer(NamedTuple):
     scalars: list[str]
 
 
-def _write_block(frame: Frame, emitter: Emitter, block: BasicBlock) -> None:
-    out = frame.out
+def _write_block(region: RegionBuilder, emitter: Emitter, block: BasicBlock) -> None:
+    out = region.out
     last = block.end - 1
-    computed = emitter.compute(block)
-    fused, _, values = computed
+    lowered = emitter.compute(block)
+    fused, _, values = lowered
 
     # Everything that reads a register's old value comes before the stores.
-    executing = values.executing(fused.instructions[-1].guard) if frame.stepping and fused.instructions else None
+    executing = values.executing(fused.instructions[-1].guard) if region.stepping and fused.instructions else None
     transfers = [_prepare(values, effect) for effect in fused.transfers]
-    emitter.store(computed)
+    emitter.store(lowered)
     fuel = out.value(f"sub i64 {out.field('i64', WARP, Warp, 'fuel')}, {len(fused.instructions)}")
     out.store("i64", fuel, WARP, offset_of(Warp, "fuel"))
 
-    if frame.stepping and executing:
-        _announce_step(frame, frame.stepping, last, executing, transfers)
+    if region.stepping and executing:
+        _announce_step(region, region.stepping, last, executing, transfers)
     if len(fused.instructions) < len(block.indices):
-        out.do(f"ret i64 {out.call_native(services.refuse, frame.warp, last)}")
+        out.do(f"ret i64 {out.call_native(services.refuse, region.warp, last)}")
         return
-    exits = _Exits(frame, emitter, last, fuel)
+    exits = _Exits(region, emitter, last, fuel)
     for effect, lanes, scalars in transfers:
         if isinstance(effect, Branch):
             exits.branch(effect, lanes)
@@ -150,20 +150,22 @@ def _write_block(frame: Frame, emitter: Emitter, block: BasicBlock) -> None:
     exits.go(block.end)
 
 
-def _announce_step(frame: Frame, stepping: Stepping, pc: int, executing: str, transfers: list[_Transfer]) -> None:
+def _announce_step(
+    region: RegionBuilder, stepping: Stepping, pc: int, executing: str, transfers: list[_Transfer]
+) -> None:
     for effect, _, scalars in transfers:
         if isinstance(effect, Control) and effect.action is Action.BLOCK_BARRIER:
             name, threads, _ = scalars
-            frame.notify([events.on_barrier for events in stepping.observers], name, threads)
+            region.notify([events.on_barrier for events in stepping.observers], name, threads)
     taken = next((transfer.lanes for transfer in transfers if isinstance(transfer.effect, Branch)), "0")
     functions = [events.on_step for events in stepping.observers]
-    frame.notify(functions, pc, frame.out.widen(executing), frame.out.widen(taken))
+    region.notify(functions, pc, region.out.widen(executing), region.out.widen(taken))
 
 
 def _prepare(values: Lowering, effect: Branch | Control) -> _Transfer:
     scalars = []
     if isinstance(effect, Control):
-        scalars = [values.out.widen(values.own(scalar)) for scalar in effect.scalars]
+        scalars = [values.out.widen(values.value_of(scalar)) for scalar in effect.scalars]
         if effect.per_lane:
             values.store(effect.per_lane, WORKER, offset_of(WorkerState, "low"))
     return _Transfer(effect, values.executing(effect.when), scalars)
@@ -172,43 +174,43 @@ def _prepare(values: Lowering, effect: Branch | Control) -> _Transfer:
 class _Exits:
     """The ways out of a block whose last instruction is at `pc`. Code goes on after each, if no lane takes it."""
 
-    def __init__(self, frame: Frame, emitter: Emitter, pc: int, fuel: str) -> None:
-        self._frame = frame
-        self._out = frame.out
+    def __init__(self, region: RegionBuilder, emitter: Emitter, pc: int, fuel: str) -> None:
+        self._region = region
+        self._out = region.out
         self._emitter = emitter
         self._pc = pc
         self._fuel = fuel
 
     def branch(self, branch: Branch, lanes: str) -> None:
-        frame = self._frame
+        region = self._region
         out = self._out
-        target = frame.flow.code.index_at[branch.target]
+        target = region.flow.code.index_at[branch.target]
         not_taken = out.fresh()
         diverged = out.fresh()
         if not is_constant(branch.when, 1):
             out.require(out.value(f"icmp ne i32 {lanes}, 0"), not_taken, likely=False)
-            out.require(out.value(f"icmp eq i32 {lanes}, {frame.active}"), diverged)
+            out.require(out.value(f"icmp eq i32 {lanes}, {region.active}"), diverged)
         self.go(target)
         out.start(diverged)
         self._emitter.part()
         self._emitter.will_resume(target, lanes)
         self._emitter.will_resume(self._pc + 1, self._others(lanes))
-        out.do(f"ret i64 {out.call_native(services.diverge, frame.warp, self._pc, out.widen(lanes), target)}")
+        out.do(f"ret i64 {out.call_native(services.diverge, region.warp, self._pc, out.widen(lanes), target)}")
         out.start(not_taken)
 
     def control(self, control: Control, lanes: str, scalars: list[str]) -> None:
-        frame = self._frame
+        region = self._region
         out = self._out
-        if control.action in IDLE_IF_CONVERGED and frame.is_whole:
+        if control.action in IDLE_IF_CONVERGED and region.is_whole:
             return
         skip = out.fresh()
         out.require(out.value(f"icmp ne i32 {lanes}, 0"), skip, likely=False)
         if control.action in IDLE_IF_CONVERGED:
             out.require(out.value(f"icmp ne i64 {out.field('i64', WARP, Warp, 'path_count')}, 0"), skip, likely=False)
         self._announce(control, lanes)
-        arguments: list[str | int] = [frame.warp, self._pc, out.widen(lanes), *scalars]
+        arguments: list[str | int] = [region.warp, self._pc, out.widen(lanes), *scalars]
         if control.action in NAMES_TARGET:
-            arguments.append(self._pc + 1 if control.target is None else frame.flow.code.index_at[control.target])
+            arguments.append(self._pc + 1 if control.target is None else region.flow.code.index_at[control.target])
         outcome = out.call_native(services.SERVICES[control.action], *arguments)
         if control.action is Action.PUSH:
             out.branch(out.value(f"icmp ne i64 {outcome}, 0"), skip, STOPPED)
@@ -225,7 +227,7 @@ class _Exits:
             self._emitter.will_resume(following, lanes)
         elif control.action is Action.EXIT:
             all_gone = out.fresh()
-            out.require(out.value(f"icmp ne i32 {lanes}, {self._frame.active}"), all_gone, likely=False)
+            out.require(out.value(f"icmp ne i32 {lanes}, {self._region.active}"), all_gone, likely=False)
             self._emitter.part()
             self._emitter.will_resume(following, self._others(lanes))
             out.jump(all_gone)
@@ -235,16 +237,16 @@ class _Exits:
 
     def go(self, target: int) -> None:
         """Stay in this function if it has the target, checking on each loop that the warp's turn is not over."""
-        frame = self._frame
+        region = self._region
         out = self._out
         is_loop = target <= self._pc
         self._emitter.cross(target)
-        if is_loop and streams(frame.flow.meanings[target : self._pc + 1]):
+        if is_loop and streams(region.flow.meanings[target : self._pc + 1]):
             stay = out.fresh()
             out.require(is_short_turn_over(out, self._fuel), stay, likely=False)
-            self._leave(target, Next.END_TURN)
+            self._leave(target, Next.END_SLICE)
             out.start(stay)
-        if target in frame.starts and not frame.stepping:
+        if target in region.starts and not region.stepping:
             if not is_loop:
                 out.jump(f"at{target}")
                 return
@@ -255,21 +257,21 @@ class _Exits:
         self._leave(target, Next.CHECK_FUEL if is_loop else Next.GO_ON)
 
     def _leave(self, target: int, outcome: Next) -> None:
-        self._emitter.will_resume(target, self._frame.active)
+        self._emitter.will_resume(target, self._region.active)
         self._out.store("i64", target, WARP, offset_of(Warp, "pc"))
         self._out.do(f"ret i64 {outcome.value}")
 
     def _others(self, lanes: str) -> str:
-        return self._out.value(f"xor i32 {self._frame.active}, {lanes}")
+        return self._out.value(f"xor i32 {self._region.active}, {lanes}")
 
 
 def is_short_turn_over(out: Function, fuel: str) -> str:
-    return out.value(f"icmp sle i64 {fuel}, {TURN_INSTRUCTIONS - STREAMING_TURN_INSTRUCTIONS}")
+    return out.value(f"icmp sle i64 {fuel}, {TIME_SLICE_INSTRUCTIONS - STREAMING_SLICE_INSTRUCTIONS}")
 
 
 def streams(loop: Sequence[Meaning]) -> bool:
     """Whether a short loop uses global memory, and neither waits for other warps nor signals to them."""
-    meanings = (meaning for meaning in loop[: STREAMING_TURN_INSTRUCTIONS + 1] if isinstance(meaning, Semantics))
+    meanings = (meaning for meaning in loop[: STREAMING_SLICE_INSTRUCTIONS + 1] if isinstance(meaning, Semantics))
     used = [e for meaning in meanings for e in meaning.accesses if e.access.space in (Space.GLOBAL, Space.GENERIC)]
     is_plain = not any(isinstance(effect, Atomic) or effect.access.volatile for effect in used)
-    return bool(used) and is_plain and len(loop) <= STREAMING_TURN_INSTRUCTIONS
+    return bool(used) and is_plain and len(loop) <= STREAMING_SLICE_INSTRUCTIONS

@@ -23,7 +23,7 @@ def address_of(symbol: str) -> int:
 
 
 @functools.cache
-def _helper(name: str) -> jit.Library:
+def _helper(name: str) -> jit.LinkedCode:
     def write() -> list[Function]:
         from warplens.codegen import helpers
 

@@ -9,16 +9,16 @@ from warplens.runtime.events import Events
 
 ENTRY = "region"
 """The symbol of a region's function."""
-GENERAL = "general"
+BASELINE = "baseline"
 """In tuned code, the symbol of the same region's general function."""
 
 
 class Tier(Enum):
     """The values are those of `WARPLENS_TUNING` that choose a tier for all code."""
 
-    INTERPRETED = "interpreted"
-    GENERAL = "never"
-    TUNED = "always"
+    INTERPRETER = "interpreted"
+    BASELINE = "never"
+    OPTIMIZING = "always"
 
 
 _TIER_NAMES = [tier.value for tier in Tier]
@@ -40,11 +40,11 @@ class Stepping(NamedTuple):
         return repr([[function and symbol(function) for function in events] for events in self.observers])
 
 
-class Tuning(NamedTuple):
+class Specialization(NamedTuple):
     """Code that is tuned for one size of block."""
 
     block: tuple[int, int, int]
 
 
-Variant = Stepping | Tuning | None
+Variant = Stepping | Specialization | None
 """None is general code, or the tapes that stand in for it at first."""

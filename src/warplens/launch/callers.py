@@ -38,7 +38,7 @@ class Caller:
     def wide(self, position: int) -> int:
         return self.words[position] | self.words[position + 1] << 32
 
-    def give(self, result: int) -> None:
+    def set_result(self, result: int) -> None:
         for half, register in enumerate(CALL_ARGUMENTS[:2]):
             register_words(self.warp, register)[self.lane] = result >> 32 * half & 0xFFFFFFFF
 

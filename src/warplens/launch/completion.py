@@ -26,11 +26,11 @@ class MissingInput(Refusal):
 Entries = dict[int, tuple[Instruction, Meaning]]
 
 
-def _made_up(address: int, text: str, meaning: Meaning) -> Entries:
+def _synthetic(address: int, text: str, meaning: Meaning) -> Entries:
     return {address: (Instruction(address, text, Form(None, text, (), ())), meaning)}
 
 
-def _only(effect: Branch | Control | Store, *reads: Register) -> Semantics:
+def _single_effect(effect: Branch | Control | Store, *reads: Register) -> Semantics:
     return Semantics(TRUE.node, (effect,), reads, ())
 
 
@@ -38,16 +38,16 @@ def _clearing(size: int) -> Semantics:
     """Observers don't see what the host writes, so the thread itself stores there first."""
     low, high = CALL_ARGUMENTS[:2]
     target = Access(Space.GENERIC, register_leaf(low), register_leaf(high), size, TRUE.node)
-    return _only(Store(target, (constant(U32, 0),) * (size // 4)), low, high)
+    return _single_effect(Store(target, (constant(U32, 0),) * (size // 4)), low, high)
 
 
 def runtime_functions(arch: Arch) -> Entries:
     """Each is a call to the host, then an ordinary return."""
-    call = _only(Control(Action.RUNTIME_CALL, TRUE.node), *CALL_ARGUMENTS)
+    call = _single_effect(Control(Action.RUNTIME_CALL, TRUE.node), *CALL_ARGUMENTS)
     if arch.independent_threads:
-        back = _only(Control(Action.RETURN, TRUE.node, per_lane=register_leaf(RETURN_ADDRESS)), RETURN_ADDRESS)
+        back = _single_effect(Control(Action.RETURN, TRUE.node, per_lane=register_leaf(RETURN_ADDRESS)), RETURN_ADDRESS)
     else:
-        back = _only(Control(Action.POP, TRUE.node, (constant(U32, Token.RETURN),)))
+        back = _single_effect(Control(Action.POP, TRUE.node, (constant(U32, Token.RETURN),)))
     back = replace(back, writes=CALL_ARGUMENTS[:2])  # The host has put the result there.
     entries: Entries = {}
     for name, address in RUNTIME_FUNCTIONS.items():
@@ -56,7 +56,7 @@ def runtime_functions(arch: Arch) -> Entries:
         if size := SIGNATURES[name].answer:
             steps = {f"the answer of {name}": _clearing(size)} | steps
         for position, (text, meaning) in enumerate(steps.items()):
-            entries |= _made_up(address + position * arch.instruction_bytes, text, meaning)
+            entries |= _synthetic(address + position * arch.instruction_bytes, text, meaning)
     return entries
 
 
@@ -80,10 +80,10 @@ def placeholders(code: Code, entries: Entries, fragment: bool) -> Entries:
             advice = "; to run a fragment, set its registers with `--set` (in Python, `registers=`)"
             meaning = MissingInput("the listing lacks it" + ("" if first < address < last else advice))
         elif address > last:
-            meaning = _only(Control(Action.EXIT, TRUE.node))
+            meaning = _single_effect(Control(Action.EXIT, TRUE.node))
         elif address < first and address <= 8:
-            meaning = _only(Branch(code.instructions[0].address, TRUE.node))
+            meaning = _single_effect(Branch(code.instructions[0].address, TRUE.node))
         else:
             meaning = MissingInput("the listing leaves it out, and what comes after a gap may depend on it")
-        made |= _made_up(address, "the instruction", meaning)
+        made |= _synthetic(address, "the instruction", meaning)
     return made

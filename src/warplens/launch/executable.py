@@ -10,9 +10,9 @@ import numpy as np
 from warplens import cache, collector
 from warplens.analysis import yield_insertion
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
-from warplens.codegen.compiled import Compiled
-from warplens.codegen.layout import Layout, layout_of
-from warplens.codegen.variants import Tuning
+from warplens.codegen.compiled import HostCode
+from warplens.codegen.layout import CodeLayout, layout_of
+from warplens.codegen.variants import Specialization
 from warplens.ir import ops
 from warplens.ir.effects import Accessing, Action, Atomic, Branch, Control, Semantics, Space, Write
 from warplens.ir.nodes import walk
@@ -21,7 +21,7 @@ from warplens.launch import completion
 from warplens.launch.completion import MissingInput
 from warplens.launch.constants import known_offsets
 from warplens.launch.instruments import Instrument
-from warplens.launch.recent import Recent
+from warplens.launch.recent import RecentKernels
 from warplens.launch.relocation import names_variable, relocated
 from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
@@ -29,7 +29,7 @@ from warplens.program.module import Code, KernelInfo, KeyedReader
 from warplens.program.operands import STACK_POINTER, Register
 
 _BLOCK_INSTRUCTIONS = 128  # LLVM's time grows faster than the length of a block.
-_analysed = Recent(most=150_000)
+_analysed = RecentKernels(most=150_000)
 """Instructions with their semantics take some kilobytes each."""
 
 
@@ -40,7 +40,7 @@ def missing_bank(bank: int) -> str:
     )
 
 
-class Needs(NamedTuple):
+class CodeRequirements(NamedTuple):
     """What a launch has to know of a kernel's code. `places` has each instruction's address and its index."""
 
     places: list[list[int]]
@@ -59,11 +59,11 @@ class Translation:
     """The host code of a kernel under some instruments. `retired` counts the warp instructions that it has run."""
 
     def __init__(self, flow: Callable[[], Flow], key: str, keeps_all: bool) -> None:
-        layout = Layout(*cache.remembered("layouts", key, lambda: layout_of(flow())))
-        self.compiled = Compiled(flow, layout, key, keeps_all)
+        layout = CodeLayout(*cache.remembered("layouts", key, lambda: layout_of(flow())))
+        self.compiled = HostCode(flow, layout, key, keeps_all)
         self.instructions = layout.starts[-1]
         self.registers = layout.registers
-        self.retired: Counter[Tuning] = Counter()
+        self.retired: Counter[Specialization] = Counter()
 
 
 class Executable:
@@ -89,7 +89,7 @@ class Executable:
         self._translations: dict[tuple[object, ...], Translation] = {}
         self._flows: dict[tuple[object, ...] | None, Flow] = {}
         key = self._cache_key()
-        self.needs = Needs(*cache.remembered("needs", key, self._needs))
+        self.needs = CodeRequirements(*cache.remembered("needs", key, self._needs))
         self._key = cache.digest(key, self.needs.names_variables and (sorted(moves.items()), sorted(placed.items())))
         self.addresses, self.indices = np.array(self.needs.places, np.int64)
 
@@ -108,7 +108,7 @@ class Executable:
     def written(self) -> set[Register]:
         return {register for meaning in self._own_meanings() for register in meaning.writes}
 
-    def forget(self) -> None:
+    def evict(self) -> None:
         """Free what can be made again. The host code stays."""
         self._flows.clear()
         self.kernel.forget_code()
@@ -129,14 +129,14 @@ class Executable:
         pairs = zip(self.instructions, self.flow.meanings, strict=True)
         return [meaning for each, meaning in pairs if isinstance(meaning, Semantics) and self.is_listed(each)]
 
-    def _needs(self) -> Needs:
+    def _needs(self) -> CodeRequirements:
         kernel = self.kernel
         own = self._own_meanings()
         read = [offset for meaning in own for bank, offset in meaning.constants if bank == 0]
         accesses = [effect for meaning in own for effect in meaning.accesses]
         has_calls = _has_calls(own, kernel.arch)
         traits = {traits_of(instruction.form, kernel.arch) for instruction in self.instructions}
-        return Needs(
+        return CodeRequirements(
             places=[list(column) for column in zip(*sorted(self.flow.code.index_at.items()), strict=True)],
             parameter_bytes=max(max(read, default=0) + 4 - kernel.parameter_base, 0),
             has_calls=has_calls,

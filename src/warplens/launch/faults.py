@@ -23,7 +23,7 @@ from warplens.program.addresses import (
 from warplens.program.arch import MAX_CLUSTER_BLOCKS, TENSOR_COLUMNS, WARP_SIZE
 from warplens.program.operands import STACK_POINTER
 from warplens.runtime.control.convergence import PathState
-from warplens.runtime.state import NAMED_BARRIERS, Block, Flaw, Stop, Use, Warp, WorkerState
+from warplens.runtime.state import NAMED_BARRIERS, Block, Stop, UnitError, Use, Warp, WorkerState
 
 _VERBS = {Use.LOAD: "loads", Use.PARTIAL_LOAD: "loads", Use.STORE: "stores", Use.ATOMIC: "updates"}
 
@@ -46,21 +46,23 @@ class _Cause(NamedTuple):
     text: str
 
 
-_FLAWS: dict[Flaw, _Cause | Refusal] = {
-    Flaw.TEXTURE_HANDLE: _Cause("bad-descriptor", "its handle is not that of a Texture or Surface argument"),
-    Flaw.TEXTURE_SHAPE: _Cause("bad-descriptor", "its texture or surface has other dimensions, layers or faces"),
-    Flaw.MAP_RANK: _Cause("bad-descriptor", "its tensor map has another rank"),
-    Flaw.MAP_MODE: _Cause("bad-descriptor", "of it and its tensor map, only one is for im2col"),
-    Flaw.MAP_NOT_MODELLED: Refusal(
+_UNIT_ERRORS: dict[UnitError, _Cause | Refusal] = {
+    UnitError.TEXTURE_HANDLE: _Cause("bad-descriptor", "its handle is not that of a Texture or Surface argument"),
+    UnitError.TEXTURE_SHAPE: _Cause("bad-descriptor", "its texture or surface has other dimensions, layers or faces"),
+    UnitError.MAP_RANK: _Cause("bad-descriptor", "its tensor map has another rank"),
+    UnitError.MAP_MODE: _Cause("bad-descriptor", "of it and its tensor map, only one is for im2col"),
+    UnitError.MAP_NOT_MODELLED: Refusal(
         "stores of padded elements, the swizzle that flips 8 bytes, and interleaving with im2col are not modelled"
     ),
-    Flaw.PRODUCT_DESCRIPTOR: _Cause("bad-descriptor", "its instruction descriptor has no valid shape or types"),
-    Flaw.PRODUCT_NOT_MODELLED: Refusal(
+    UnitError.PRODUCT_DESCRIPTOR: _Cause("bad-descriptor", "its instruction descriptor has no valid shape or types"),
+    UnitError.PRODUCT_NOT_MODELLED: Refusal(
         "scales with 64 rows in a block or a depth of 96, and a shifted B that is transposed, are not modelled"
     ),
-    Flaw.NO_PAIR: _Cause("bad-descriptor", "it is for a pair of blocks, but a cluster has an odd number"),
-    Flaw.PAST_TENSOR_MEMORY: _Cause("out-of-bounds", f"it goes past the {TENSOR_COLUMNS} columns of tensor memory"),
-    Flaw.TENSOR_MEMORY_KEPT: _Cause(
+    UnitError.NO_PAIR: _Cause("bad-descriptor", "it is for a pair of blocks, but a cluster has an odd number"),
+    UnitError.PAST_TENSOR_MEMORY: _Cause(
+        "out-of-bounds", f"it goes past the {TENSOR_COLUMNS} columns of tensor memory"
+    ),
+    UnitError.TENSOR_MEMORY_KEPT: _Cause(
         "tensor-memory", "the block has ended, and has not freed this tensor memory with `tcgen05.dealloc`"
     ),
 }
@@ -90,8 +92,8 @@ def _cause(launch: Launch, worker: WorkerState) -> _Cause | Refusal:
             if worker.space == Space.CONSTANT and address >> WINDOW_BITS not in launch.banks:
                 return MissingInput(missing_bank(address >> WINDOW_BITS))
             return _bad_access(launch, worker, address)
-        case Stop.FLAW:
-            return _FLAWS[Flaw(detail)]
+        case Stop.UNIT_ERROR:
+            return _UNIT_ERRORS[UnitError(detail)]
         case Stop.BAD_TARGET if detail == UNDEFINED_FUNCTION:
             return _Cause("bad-branch", "it goes to a function that this input does not define")
         case Stop.BAD_TARGET:
@@ -152,7 +154,7 @@ def _shared_place(launch: Launch, offset: int) -> str:
 
 
 def _global_place(launch: Launch, address: int) -> str:
-    if _is_left_out(launch, address):
+    if _is_in_unpassed_array(launch, address):
         return f"at {address:#x}, in an array that an earlier launch was given, but not this one"
     if found := launch.space.nearest(address):
         buffer, offset = found
@@ -172,7 +174,7 @@ def buffer_name(launch: Launch, buffer: Buffer) -> str:
     return f"{buffer.name}, passed as {' and '.join(names)}" if names else buffer.name
 
 
-def _is_left_out(launch: Launch, address: int) -> bool:
+def _is_in_unpassed_array(launch: Launch, address: int) -> bool:
     is_given = any(buffer.address >> WINDOW_BITS == address >> WINDOW_BITS for buffer in launch.space.buffers)
     return not is_given and not isinstance(launch.request.args, ResidentArguments) and BOOK.holds(address)
 
@@ -184,7 +186,7 @@ def lane_list(mask: int) -> str:
     return f"lanes {listed}" if mask.bit_count() > 1 else f"lane {listed}" if mask else "no lanes"
 
 
-def _waits(launch: Launch, warp: Warp) -> tuple[int, int, str]:
+def _describe_wait(launch: Launch, warp: Warp) -> tuple[int, int, str]:
     """The instruction that holds a warp, a lane that is there, and what it waits for."""
     block = warp.block
     name = next((n for n in range(NAMED_BARRIERS) if block.barriers[n].waiting >> warp.number & 1), None)
@@ -206,12 +208,12 @@ def _waits(launch: Launch, warp: Warp) -> tuple[int, int, str]:
 
 def deadlock(launch: Launch, block: Block) -> KernelFault:
     warps = [Warp.at(block.warps[number]) for number in range(launch.warps) if block.alive >> number & 1]
-    waits = [_waits(launch, warp) for warp in warps]
+    waits = [_describe_wait(launch, warp) for warp in warps]
     groups: dict[str, list[str]] = {}
     for warp, (_, _, wait) in zip(warps, waits, strict=True):
         groups.setdefault(wait, []).append(str(warp.number))
-    story = "; ".join(f"warp {', '.join(numbers)} {wait}" for wait, numbers in groups.items())
-    return fault(launch, warps[0], *waits[0][:2], "deadlock", f"no thread of the block can go on: {story}")
+    description = "; ".join(f"warp {', '.join(numbers)} {wait}" for wait, numbers in groups.items())
+    return fault(launch, warps[0], *waits[0][:2], "deadlock", f"no thread of the block can go on: {description}")
 
 
 def in_running_warp(launch: Launch, block: Block, kind: str, cause: str) -> KernelFault:

@@ -57,9 +57,9 @@ def call(
 
 def rare_call(routine: Callable[..., Any], *scalars: int | Value, when: Value, operands: Sequence[Node] = ()) -> Call:
     """Tuned code assumes that no lane makes it."""
-    return call(routine, *scalars, when=when, operands=operands, shortcut=declines)
+    return call(routine, *scalars, when=when, operands=operands, shortcut=reject_shortcut)
 
 
 @native
-def declines(warp: int, pc: int, lanes: int) -> int:
+def reject_shortcut(warp: int, pc: int, lanes: int) -> int:
     return False

@@ -12,7 +12,7 @@ RunChild = Callable[[Launch, Origin], int]
 
 
 def run_children(root: Launch, retired: int, run: RunChild) -> None:
-    pending = [(queued, queued.origin) for queued in _last_first(root)]
+    pending = [(queued, queued.origin) for queued in _take_children(root)]
     root.has_children = bool(pending)
     while pending:
         queued, origin = pending.pop()
@@ -20,18 +20,18 @@ def run_children(root: Launch, retired: int, run: RunChild) -> None:
             child = _prepared(root, queued, retired)
             retired += run(child, origin)
         except KernelFault as fault:
-            raise KernelFault(f"{fault}; {_story(root, origin)}", fault.kind, *origin) from None
+            raise KernelFault(f"{fault}; {_describe_origin(root, origin)}", fault.kind, *origin) from None
         except InputError as error:
-            raise KernelFault(f"trap: {error}; {_story(root, origin)}", "trap", *origin) from None
-        pending += [(each, origin) for each in _last_first(child)]
+            raise KernelFault(f"trap: {error}; {_describe_origin(root, origin)}", "trap", *origin) from None
+        pending += [(each, origin) for each in _take_children(child)]
 
 
-def _story(root: Launch, origin: Origin) -> str:
+def _describe_origin(root: Launch, origin: Origin) -> str:
     call = f"the call at {origin.address:#x} in {root.kernel.title}"
     return f"that grid's launch goes back to {call}, block {origin.block}, thread {origin.thread}"
 
 
-def _last_first(launch: Launch) -> Iterator[ChildGrid]:
+def _take_children(launch: Launch) -> Iterator[ChildGrid]:
     """Take a grid's children, and leave it ready to run again."""
     queue = launch.queue
     launch.queue = Queue()

@@ -6,20 +6,20 @@ from collections import deque
 from typing import Protocol
 
 
-class Forgetful(Protocol):
-    def forget(self) -> None: ...
+class Evictable(Protocol):
+    def evict(self) -> None: ...
 
 
-class Recent:
+class RecentKernels:
     """When the sizes add up to more than `most`, the oldest are told to forget. The latest never is."""
 
     def __init__(self, most: int) -> None:
         self._most = most
         self._total = 0
-        self._items: deque[tuple[weakref.ref[Forgetful], int]] = deque()
+        self._items: deque[tuple[weakref.ref[Evictable], int]] = deque()
         self._lock = threading.Lock()
 
-    def add(self, item: Forgetful, size: int) -> None:
+    def add(self, item: Evictable, size: int) -> None:
         with self._lock:
             self._items.append((weakref.ref(item), size))
             self._total += size
@@ -27,4 +27,4 @@ class Recent:
                 reference, size = self._items.popleft()
                 self._total -= size
                 if oldest := reference():
-                    oldest.forget()
+                    oldest.evict()

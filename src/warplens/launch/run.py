@@ -12,7 +12,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from warplens.codegen.variants import Stepping, Tier, Tuning, chosen_tier
+from warplens.codegen.variants import Specialization, Stepping, Tier, chosen_tier
 from warplens.launch import faults, nesting, threads
 from warplens.launch.arguments.fragments import lane_values
 from warplens.launch.instruments import Instrument
@@ -33,8 +33,8 @@ from warplens.runtime.state import MOST_OBSERVERS, Block, Stop, Warp
 _RESIDENT_BYTES = 128 << 20
 _POLL_SECONDS = 0.02
 _FIRST_ADMISSION = 32
-_RUNS_BEFORE_TUNING = 1024
-_MATRIX_RUNS_BEFORE_TUNING = 1 << 16  # Such a kernel's time goes to routines, which tuning makes no faster.
+_RUNS_BEFORE_OPTIMIZING = 1024
+_MATRIX_RUNS_BEFORE_OPTIMIZING = 1 << 16  # Such a kernel's time goes to routines, which tuning makes no faster.
 
 
 class Run:
@@ -60,9 +60,9 @@ class Run:
         launch.record.host_threads = self._host_threads
         launch.record.code = array_at(self._translation.compiled.table(None))
         self._subscribe()
-        self._tuning = Tuning(launch.block)
-        self._may_tune = launch.request.registers is None  # A fragment's registers are read at its end.
-        self._tune(0)
+        self._specialization = Specialization(launch.block)
+        self._may_optimize = launch.request.registers is None  # A fragment's registers are read at its end.
+        self._optimize_if_hot(0)
         self.first_worker = self._new_worker()
 
     def _subscribe(self) -> None:
@@ -218,7 +218,7 @@ class Run:
         return True
 
     def _deadline(self, worker: Worker) -> int:
-        most = scheduler.SLICE_INSTRUCTIONS if self.retired else scheduler.FIRST_SLICE_INSTRUCTIONS
+        most = scheduler.POLL_INSTRUCTIONS if self.retired else scheduler.FIRST_POLL_INSTRUCTIONS
         left = most if self.launch.budget is None else max(self.launch.budget + 1 - self.retired, 1)
         return worker.record.retired + min(left, most)
 
@@ -230,7 +230,7 @@ class Run:
             self._serve(worker, stop)
             if self._cancelled:
                 return Stop.NONE
-        self._tune(record.retired - before)
+        self._optimize_if_hot(record.retired - before)
         if launch.budget is not None and self.retired > launch.budget:
             block = _running_block([worker]) or Block.at(record.blocks[0])
             raise faults.in_running_warp(
@@ -238,25 +238,29 @@ class Run:
             )
         return stop
 
-    def _tune(self, retired: int) -> None:
+    def _optimize_if_hot(self, retired: int) -> None:
         """Blocks that start once the kernel has run for long enough get tuned code."""
-        if not self._may_tune:
+        if not self._may_optimize:
             return
         translation = self._translation
-        translation.retired[self._tuning] += retired
-        runs = _MATRIX_RUNS_BEFORE_TUNING if self.launch.executable.needs.multiplies_matrices else _RUNS_BEFORE_TUNING
-        enough = max(scheduler.SLICE_INSTRUCTIONS, runs * translation.instructions)
+        translation.retired[self._specialization] += retired
+        runs = (
+            _MATRIX_RUNS_BEFORE_OPTIMIZING
+            if self.launch.executable.needs.multiplies_matrices
+            else _RUNS_BEFORE_OPTIMIZING
+        )
+        enough = max(scheduler.POLL_INSTRUCTIONS, runs * translation.instructions)
         tier = chosen_tier()
-        if tier is Tier.TUNED or tier is None and translation.retired[self._tuning] >= enough:
-            self.launch.record.code = array_at(translation.compiled.table(self._tuning))
-            self._may_tune = False
+        if tier is Tier.OPTIMIZING or tier is None and translation.retired[self._specialization] >= enough:
+            self.launch.record.code = array_at(translation.compiled.table(self._specialization))
+            self._may_optimize = False
 
     def _serve(self, worker: Worker, stop: Stop) -> None:
         launch = self.launch
         record = worker.record
         warp = Warp.at(worker.record.warp)
         if stop is Stop.NEEDS_CODE:
-            self._translation.compiled.fill_in(warp.code.address, record.pc, warp.active == ALL_LANES)
+            self._translation.compiled.provide(warp.code.address, record.pc, warp.active == ALL_LANES)
         elif stop is Stop.RUNTIME_CALL:
             from warplens.launch import runtime_calls
 
@@ -277,12 +281,12 @@ class Run:
         )
         if not (spins or overdue) or launch.record.next_block >= launch.record.blocks:
             return spins
-        room = min(launch.resident_limit, _RESIDENT_BYTES // worker.slot_bytes) - sum(
+        free_slots = min(launch.resident_limit, _RESIDENT_BYTES // worker.slot_bytes) - sum(
             len(w.slots) for w in self.workers
         )
-        if room <= 0:
+        if free_slots <= 0:
             return spins
-        worker.grow(len(worker.slots) + min(room, (7 if spins else 1) * len(worker.slots)))
+        worker.grow(len(worker.slots) + min(free_slots, (7 if spins else 1) * len(worker.slots)))
         if spins:
             detector.reset()
         return False
@@ -296,10 +300,12 @@ def _instruments(launch: Launch, observers: Sequence[Observer]) -> list[Instrume
     """A seeded schedule comes last, so that observers see the kernel's own accesses."""
     instruments = [observer.instrument for observer in observers if observer.instrument]
     if launch.seed:
-        from warplens.launch.shuffling import Shuffling
+        from warplens.launch.random_schedule import RandomSchedule
 
-        instruments.append(Shuffling())
-    assert len({instrument.room for instrument in instruments}) == len(instruments), "an instrument runs only once"
+        instruments.append(RandomSchedule())
+    assert len({instrument.free_slots for instrument in instruments}) == len(instruments), (
+        "an instrument runs only once"
+    )
     return instruments
 
 

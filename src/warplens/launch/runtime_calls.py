@@ -17,17 +17,17 @@ def call(launch: Launch, warp: Warp, pc: int, lanes: int, write: Callable[[str],
     for lane in (lane for lane in range(WARP_SIZE) if lanes >> lane & 1):
         thread = Caller(launch, warp, lane)
         if name == "vprintf":
-            thread.give(_print(thread, write))
+            thread.set_result(_print(thread, write))
         elif name == "__assertfail":
             raise _failed_assertion(thread)
         elif name == "malloc":
-            thread.give(device_runtime.allocate(thread, thread.wide(0)))
+            thread.set_result(device_runtime.allocate(thread, thread.wide(0)))
         elif name == "free":
-            thread.give(device_runtime.free(thread))
+            thread.set_result(device_runtime.free(thread))
         elif name == "cudaGraphSetConditional":  # A condition's handle is its address.
             thread.write(thread.wide(0), thread.words[2], 4)
         else:
-            thread.give(device_runtime.call(name, thread))
+            thread.set_result(device_runtime.call(name, thread))
 
 
 def _print(thread: Caller, write: Callable[[str], object]) -> int:

@@ -22,11 +22,11 @@ from warplens.program.operands import Register
 from warplens.runtime import state
 from warplens.runtime.state import VECTOR_BYTES, Block, ParkedLanes, Room, Warp, register_offset
 
-_CLOCK_FIELDS = slice(offset_of(Warp, "in_turn") // 8, offset_of(Warp, "pc") // 8)
+_CLOCK_FIELDS = slice(offset_of(Warp, "slice_state") // 8, offset_of(Warp, "pc") // 8)
 _TENSOR_BYTES = 4 * TENSOR_LANES * TENSOR_COLUMNS
 
 
-class _RoomPlace(NamedTuple):
+class _ScratchPlace(NamedTuple):
     """The offsets in a slot of an instrument's state."""
 
     room: Room
@@ -65,7 +65,7 @@ class Worker:
         self._warps_offset = self._tensor_offset + _TENSOR_BYTES * launch.executable.needs.uses_tensor_memory
         self._warps_end = self._warps_offset + launch.warps * self._warp_bytes
         self.slot_bytes = self._warps_end
-        self._rooms = [self._add_room(instrument) for instrument in instruments]
+        self._scratch = [self._add_scratch(instrument) for instrument in instruments]
 
         self._memory = zeros(size_of(state.WorkerState))
         self.record = state.WorkerState.at(self._memory.ctypes.data)
@@ -75,11 +75,11 @@ class Worker:
         for register, words in launch.registers.items():
             register_words(self.first_warp, register)[:] = words
 
-    def _add_room(self, instrument: Instrument) -> _RoomPlace:
+    def _add_scratch(self, instrument: Instrument) -> _ScratchPlace:
         launch = self.launch
         cluster_warps = launch.warps * launch.record.cluster_blocks
         wanted = instrument.room_bytes(cluster_warps, launch.shared_bytes, launch.stack_bytes)
-        place = _RoomPlace(
+        place = _ScratchPlace(
             instrument.room, self.slot_bytes, self.slot_bytes + _aligned(wanted.block), _aligned(wanted.warp)
         )
         self.slot_bytes = place.first_warp + launch.warps * place.warp_bytes
@@ -121,7 +121,7 @@ class Worker:
         numbers = np.arange(launch.warps)
         warps = start + self._warps_offset + self._hidden + self._warp_bytes * numbers
         Block.at(start).tensor_memory = array_at(slot[self._tensor_offset :])
-        for place in self._rooms:
+        for place in self._scratch:
             Block.at(start).rooms[place.room] = start + place.block
             rows[:, offset_of(Warp, "rooms") // 8 + place.room] = start + place.first_warp + place.warp_bytes * numbers
         slot[offset_of(Block, "warps") :][: warps.nbytes] = warps.view(np.uint8)

@@ -21,7 +21,7 @@ os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_
 _library_numbers = itertools.count()
 
 
-class Library(NamedTuple):
+class LinkedCode(NamedTuple):
     """Linked code, which stays in memory as long as `owner` does."""
 
     addresses: dict[str, int]
@@ -69,7 +69,7 @@ def is_cached(key: object) -> bool:
 
 def load(
     key: object, write: Callable[[], Sequence[Function]], resolve: Callable[[str], int], optimize: bool = False
-) -> Library:
+) -> LinkedCode:
     """Link the functions that `write` gives, or their cached code. `resolve` finds the functions that they call."""
 
     def build() -> bytes:
@@ -88,4 +88,4 @@ def load(
         for name in exports:
             builder.export_symbol(name)
         owner = builder.link(_linker(), f"library{next(_library_numbers)}")
-        return Library({name: owner[name] for name in exports}, owner)
+        return LinkedCode({name: owner[name] for name in exports}, owner)

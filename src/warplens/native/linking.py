@@ -23,7 +23,7 @@ def callable_of(function: NativeFunction) -> Callable[..., int]:
 
 
 @functools.cache
-def _library(module: str) -> jit.Library:
+def _library(module: str) -> jit.LinkedCode:
     return jit.load(module, lambda: write_module(module), lambda name: address_of(FUNCTIONS[name]), optimize=True)
 
 

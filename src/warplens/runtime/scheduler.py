@@ -8,24 +8,24 @@ split or tuned, and not on stops, after which the same warp goes on with the sam
 from warplens.native.intrinsics import bits, invoke, lowest, use_default_floating_point
 from warplens.native.marks import native
 from warplens.program.arch import ALL_LANES, WARP_SIZE
-from warplens.runtime import chance, events
+from warplens.runtime import events, randomness
 from warplens.runtime.control import grid, named_barriers
 from warplens.runtime.state import (
     CODE_COLUMNS,
-    TURN_INSTRUCTIONS,
+    TIME_SLICE_INSTRUCTIONS,
     Block,
-    Flaw,
     LaunchState,
     Next,
     Stop,
+    UnitError,
     Warp,
     WorkerState,
 )
 from warplens.runtime.stops import stop
 from warplens.runtime.units import tensor_memory
 
-SLICE_INSTRUCTIONS = 1 << 19
-FIRST_SLICE_INSTRUCTIONS = 1 << 15
+POLL_INSTRUCTIONS = 1 << 19
+FIRST_POLL_INSTRUCTIONS = 1 << 15
 _ENDING = 2  # A turn that ended just as the worker stopped.
 
 
@@ -37,7 +37,7 @@ def run(worker: WorkerState) -> int:
     idle = 0
     while worker.retired < worker.deadline:
         block = Block.at(worker.blocks[worker.slot])
-        if block.alive or block.turns or _start_cluster(worker):
+        if block.alive or block.pending or _start_cluster(worker):
             idle = 0
             _run_round(worker, block)
             if worker.stop:
@@ -56,7 +56,7 @@ def run(worker: WorkerState) -> int:
 @native
 def run_from_start(worker: WorkerState) -> int:
     worker.launch.next_block = worker.retired = worker.finished = 0
-    worker.deadline = FIRST_SLICE_INSTRUCTIONS
+    worker.deadline = FIRST_POLL_INSTRUCTIONS
     return run(worker)
 
 
@@ -68,7 +68,7 @@ def _start_cluster(worker: WorkerState) -> int:
     if size > 1 and worker.slot % size:
         return False
     for rank in range(1, size):
-        if Block.at(worker.blocks[worker.slot + rank]).alive | Block.at(worker.blocks[worker.slot + rank]).turns:
+        if Block.at(worker.blocks[worker.slot + rank]).alive | Block.at(worker.blocks[worker.slot + rank]).pending:
             return False
     number = grid.take_cluster(launch)
     if number < 0:
@@ -106,33 +106,33 @@ def _start_block(launch: LaunchState, block: Block) -> None:
 @native
 def _run_round(worker: WorkerState, block: Block) -> None:
     """After a stop, the same warp goes on with the same fuel, so that stops never change the order."""
-    if not block.turns:
-        block.turns = block.runnable
+    if not block.pending:
+        block.pending = block.runnable
         if worker.launch.seed:  # Some warps sit this round out.
-            block.turns &= chance.below(worker, 1 << 16) << 16 | chance.below(worker, 1 << 16)
-    turns = block.turns
-    while turns:
-        warp = Warp.at(block.warps[lowest(turns)])
-        if not warp.in_turn:
-            _run_turn(worker, warp, TURN_INSTRUCTIONS)
+            block.pending &= randomness.below(worker, 1 << 16) << 16 | randomness.below(worker, 1 << 16)
+    pending = block.pending
+    while pending:
+        warp = Warp.at(block.warps[lowest(pending)])
+        if not warp.slice_state:
+            _run_time_slice(worker, warp, TIME_SLICE_INSTRUCTIONS)
         else:
-            goes_on = warp.in_turn != _ENDING
-            warp.in_turn = False
+            goes_on = warp.slice_state != _ENDING
+            warp.slice_state = False
             if goes_on:
-                _run_turn(worker, warp, warp.fuel)
+                _run_time_slice(worker, warp, warp.fuel)
         if worker.stop:
             return
-        block.turns = turns = turns & turns - 1
+        block.pending = pending = pending & pending - 1
     if not block.alive:
         worker.finished += 1
         if block.allocated:
-            stop(Warp.at(block.warps[0]), block.allocated_at, Stop.FLAW, 0, Flaw.TENSOR_MEMORY_KEPT)
+            stop(Warp.at(block.warps[0]), block.allocated_at, Stop.UNIT_ERROR, 0, UnitError.TENSOR_MEMORY_KEPT)
     elif not block.runnable:
         stop(Warp.at(block.warps[lowest(block.alive)]), 0, Stop.DEADLOCK, 0, 0)
 
 
 @native
-def _run_turn(worker: WorkerState, warp: Warp, fuel: int) -> None:
+def _run_time_slice(worker: WorkerState, warp: Warp, fuel: int) -> None:
     warp.fuel = fuel
     warp.clock = worker.retired + fuel
     while True:
@@ -140,7 +140,7 @@ def _run_turn(worker: WorkerState, warp: Warp, fuel: int) -> None:
         outcome = invoke(code, warp.address) if code else stop(warp, warp.pc, Stop.NEEDS_CODE, 0, 0) | Next.GO_ON
         going = outcome == Next.GO_ON or outcome == Next.CHECK_FUEL and warp.fuel > 0
         if worker.stop:
-            warp.in_turn = True if going else _ENDING
+            warp.slice_state = True if going else _ENDING
             break
         if not going:
             break

@@ -28,13 +28,13 @@ SCALAR_BASES = dict(
 SCALARS = 304
 STRIDES = 32
 CODE_COLUMNS = 3
-TAPE_COLUMN = 2
+BYTECODE_COLUMN = 2
 """A row of a table of code has a function for a whole warp, one for less, and the steps for the interpreter."""
 # A loop that streams through global memory gets short turns, so that warps stay close and share cache lines.
 #
 # Other turns are long, since code that works on a GPU may count on no warp stalling between two nearby atomics.
-TURN_INSTRUCTIONS = 1024
-STREAMING_TURN_INSTRUCTIONS = 64
+TIME_SLICE_INSTRUCTIONS = 1024
+STREAMING_SLICE_INSTRUCTIONS = 64
 
 
 class Stop(IntEnum):
@@ -52,11 +52,11 @@ class Stop(IntEnum):
     BAD_TARGET = 9
     CONTROL_STACK = 10
     DEADLOCK = 11
-    FLAW = 12
+    UNIT_ERROR = 12
 
 
-class Flaw(IntEnum):
-    """What a unit found wrong with its work, or can't do. It is the detail of `Stop.FLAW`."""
+class UnitError(IntEnum):
+    """What a unit found wrong with its work, or can't do. It is the detail of `Stop.UNIT_ERROR`."""
 
     TEXTURE_HANDLE = 0
     TEXTURE_SHAPE = 1
@@ -83,7 +83,7 @@ class TensorUse(IntEnum):
 class Next(IntEnum):
     """What the scheduler does when code returns. Fuel counts only where a loop may close, however code is split."""
 
-    END_TURN = 0
+    END_SLICE = 0
     CHECK_FUEL = 1
     GO_ON = 2
 
@@ -95,7 +95,7 @@ class Use(IntEnum):
     PARTIAL_LOAD = 3
 
 
-class Range(Record):
+class HostRange(Record):
     """`size` bytes of the host's memory: a window of the address space, or a constant bank."""
 
     start: int
@@ -128,7 +128,7 @@ class Room(IntEnum):
     """The instruments that keep state beside each block and each warp. `Block.rooms` and `Warp.rooms` point to it."""
 
     CHECKER = 0
-    SHUFFLER = 1
+    RANDOM_SCHEDULE = 1
 
 
 class Subscription(Record):
@@ -177,7 +177,7 @@ class LaunchState(Record):
 
 
 class Block(Record):
-    """The masks are of warps. `turns` has those that have yet to run in this round.
+    """The masks are of warps. `pending` has those that have yet to run in this round.
 
     The blocks of a cluster have consecutive slots, from `first_slot` on in order of `rank`. `allocated` has a bit
     for each 32 columns of tensor memory, and `allocated_at` is the instruction that last set one.
@@ -192,7 +192,7 @@ class Block(Record):
     block_z: int
     alive: int
     runnable: int
-    turns: int
+    pending: int
     barriers_used: int
     tensor_memory: Words
     allocated: int
@@ -254,7 +254,7 @@ class Warp(Record):
     resume: Annotated[Words, WARP_SIZE]
     return_address: Annotated[Words, 2 * WARP_SIZE]
     scalars: Annotated[Words, SCALARS]
-    in_turn: int
+    slice_state: int
     fuel: int
     clock: int
     pc: int
@@ -270,9 +270,9 @@ class Warp(Record):
     barrier_count: int
     barrier_outcome: int
     rooms: Annotated[Array[int], len(Room)]
-    windows: Array[Range]
+    windows: Array[HostRange]
     window_count: int
-    banks: Array[Range]
+    banks: Array[HostRange]
     shared: int
     shared_limit: int
     local: int

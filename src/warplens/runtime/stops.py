@@ -12,4 +12,4 @@ def stop(warp: Warp, pc: int, reason: int, lane: int, detail: int) -> int:
     worker.pc = pc
     worker.lane = lane
     worker.detail = detail
-    return Next.END_TURN
+    return Next.END_SLICE

@@ -49,8 +49,8 @@ class _AccessRoutine:
         out.do(f"%low = and {WORDS} %given, splat (i32 {NARROW_MASK if space is Space.SHARED else -1})")
         out.require(out.value("icmp ne i32 %mask, 0"), "done")
         self.first = out.widen(out.lowest_lane("%mask"))
-        self.lows = self._borrowed("low")
-        highs = self._borrowed("high") if has_high_word(space) else []
+        self.lows = self._fill_inactive("low")
+        highs = self._fill_inactive("high") if has_high_word(space) else []
         if space is Space.LOCAL:
             self._local(use)
         else:
@@ -66,7 +66,7 @@ class _AccessRoutine:
         out.start("done")
         out.do("ret i64 1")
 
-    def _borrowed(self, field: str) -> list[str]:
+    def _fill_inactive(self, field: str) -> list[str]:
         out = self.out
         values = self.values
         offset = offset_of(WorkerState, field)
@@ -76,7 +76,7 @@ class _AccessRoutine:
         end = out.fresh()
         out.require(out.value(f"icmp ne i32 %mask, {WHOLE_WARP}"), end, likely=False)
         first = out.splat("i32", lane_word(out, self.worker, offset, self.first), self.width)
-        tests = [f"{vector('i1', self.width)} {values.tests('%mask', group)}" for group in values.groups]
+        tests = [f"{vector('i1', self.width)} {values.predicate('%mask', group)}" for group in values.groups]
         mixed = [
             out.value(f"select {t}, {self.type} {p}, {self.type} {first}") for t, p in zip(tests, parts, strict=True)
         ]
@@ -97,13 +97,13 @@ class _AccessRoutine:
     def _first_word(self, part: str) -> str:
         return self.out.value(f"extractelement {self.type} {part}, i32 0")
 
-    def _like_first(self, part: str) -> str:
+    def _broadcast_first(self, part: str) -> str:
         return self.out.pick("i32", self.width, part, [0] * self.width)
 
     def _greater(self, a: str, b: str) -> str:
         return self.out.call(self.type, f"llvm.umax.{overload(self.type)}", (self.type, a), (self.type, b))
 
-    def _beyond(self, room: int, otherwise: str) -> str:
+    def _overruns(self, room: int, otherwise: str) -> str:
         """Words that are zero if every lane has so many bytes before the window's end."""
         out = self.out
         out.require(out.value(f"icmp uge i64 {self.limit}, {room}"), otherwise)
@@ -113,8 +113,8 @@ class _AccessRoutine:
     def _check(self, space: Space, highs: list[str]) -> None:
         self.start, self.limit = window(self.out, space, self._first_word(highs[0]) if highs else "", "slow")
         self.highest = functools.reduce(self._greater, self.lows)
-        wrong = [self._beyond(self.size, "slow"), *self._each("and", [self._joined(self.lows)], self.size - 1)]
-        wrong += self._each("xor", highs, self._like_first(highs[0])) if highs else []
+        wrong = [self._overruns(self.size, "slow"), *self._each("and", [self._joined(self.lows)], self.size - 1)]
+        wrong += self._each("xor", highs, self._broadcast_first(highs[0])) if highs else []
         self.values.require_none(wrong, WHOLE_WARP, "slow")
 
     def _address(self, lane: str) -> str:
@@ -132,7 +132,7 @@ class _AccessRoutine:
     def _consecutive(self, otherwise: str) -> list[str]:
         """Each group's pointer, if its lanes are neighbours in memory."""
         steps = words(range(0, self.width * self.size, self.size))
-        distances = [self._each("sub", [low], self._like_first(low))[0] for low in self.lows]
+        distances = [self._each("sub", [low], self._broadcast_first(low))[0] for low in self.lows]
         self.values.require_none(self._each("xor", distances, steps), WHOLE_WARP, otherwise, likely=False)
         return self._pointers(self.lows)
 
@@ -170,10 +170,10 @@ class _AccessRoutine:
     def _load_near(self, permute: str) -> None:
         """If each group's data lies within one host vector of its first lane's, load that vector and rearrange it."""
         out = self.out
-        bases = self._each("and", list(map(self._like_first, self.lows)), -4)
+        bases = self._each("and", list(map(self._broadcast_first, self.lows)), -4)
         distances = [self._each("sub", [low], base)[0] for low, base in zip(self.lows, bases, strict=True)]
         wrong = [
-            self._beyond(4 * (self.width + self.count - 1), "scattered"),
+            self._overruns(4 * (self.width + self.count - 1), "scattered"),
             *self._each("and", [self._joined(distances)], -4 * self.width),
         ]
         self.values.require_none(wrong, WHOLE_WARP, "scattered", likely=False)
@@ -193,7 +193,7 @@ class _AccessRoutine:
         out = self.out
         reach = 4 * self.width
         picks = list[tuple[list[str], list[str], str]]()
-        wrong = [self._beyond(reach, "apart")]
+        wrong = [self._overruns(reach, "apart")]
         for low in self.lows:
             last = out.pick("i32", self.width, low, [self.width - 1] * self.width)
             start = out.call(
@@ -202,7 +202,7 @@ class _AccessRoutine:
                 (self.type, last),
                 (self.type, f"splat (i32 {reach - 4})"),
             )
-            distances = [self._each("sub", [low], base)[0] for base in (self._like_first(low), start)]
+            distances = [self._each("sub", [low], base)[0] for base in (self._broadcast_first(low), start)]
             is_second = out.value(f"icmp uge {self.type} {distances[0]}, splat (i32 {reach})")
             wrong += self._each("and", [self._chosen(is_second, *distances)], -reach)
             if not picks:
@@ -259,7 +259,7 @@ class _AccessRoutine:
             return
         low = self._first_word(self.lows[0])
         lowest = out.field("i32", WARP, Warp, "stack_limit")
-        self.values.require_none(self._each("xor", self.lows, self._like_first(self.lows[0])), WHOLE_WARP, "slow")
+        self.values.require_none(self._each("xor", self.lows, self._broadcast_first(self.lows[0])), WHOLE_WARP, "slow")
         out.require(out.value(f"icmp uge i32 {low}, {lowest}"), "slow")
         out.require(out.value(f"icmp ule i32 {low}, {STACK_TOP - self.size}"), "slow")
         out.require(out.has_remainder(low, self.size, 0), "slow")
@@ -272,7 +272,7 @@ class _AccessRoutine:
             self._deliver([[values.load_part(row, offset, group) for offset in offsets] for group in values.groups])
             return
         for group in values.groups:
-            tests = values.tests("%mask", group)
+            tests = values.predicate("%mask", group)
             for offset in offsets:
                 values.blend_part(values.load_part(self.worker, DATA + offset, group), tests, row, offset, group)
         out.jump("done")

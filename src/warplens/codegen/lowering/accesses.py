@@ -7,7 +7,7 @@ from warplens.codegen.lowering import windows
 from warplens.codegen.lowering.operations import scalar_type
 from warplens.codegen.lowering.values import WARP, Lowering
 from warplens.codegen.lowering.vectors import WORDS, warp_vector
-from warplens.codegen.lowering.windows import DATA, lane_word, lanes_in_turn
+from warplens.codegen.lowering.windows import DATA, each_lane_unrolled, lane_word
 from warplens.ir.effects import Access, Accessing, Atomic, Call, Fence, Load, Space, Store
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.routines import Routine
@@ -72,7 +72,9 @@ def _invoke(
     out = values.out
     mask = values.executing(call.when)
     skip = values.out.fresh()
-    scalars = [values.own(node) if node.type.bits == 64 else out.widen(values.own(node)) for node in call.scalars]
+    scalars = [
+        values.value_of(node) if node.type.bits == 64 else out.widen(values.value_of(node)) for node in call.scalars
+    ]
     rows = [[values.part(node, group) for group in values.groups] for node in call.operands]
     if not is_constant(call.when, 1):
         out.require(out.value(f"icmp ne i32 {mask}, 0"), skip, likely=False)
@@ -99,8 +101,8 @@ def _load_uniform(values: Lowering, pc: int | str, load: Load, mask: str) -> Non
     """One scalar load serves the warp."""
     out = values.out
     access = load.access
-    low = values.own(access.low)
-    high = values.own(access.high)
+    low = values.value_of(access.low)
+    high = values.value_of(access.high)
     slow = out.fresh()
     end = out.fresh()
     low = out.value(f"and i32 {low}, {NARROW_MASK}") if access.space is Space.SHARED else low
@@ -129,12 +131,12 @@ def _update(values: Lowering, atomic: Atomic, mask: str, returns: bool) -> None:
     type = f"i{8 * size}"
     given = []
     for operand in atomic.operands:
-        shape = warp_vector(scalar_type(operand.type))
-        given.append(values.own(operand) if operand.uniform else out.variable(shape))
+        llvm_type = warp_vector(scalar_type(operand.type))
+        given.append(values.value_of(operand) if operand.uniform else out.variable(llvm_type))
         if not operand.uniform:
-            out.store(shape, values.lanes(operand), given[-1], align=64)
+            out.store(llvm_type, values.lanes(operand), given[-1], align=64)
     shared = atomic.access.space is Space.SHARED
-    for lane in lanes_in_turn(out, mask, shared and len(list(walk([atomic.update]))) <= _SHORT_UPDATE):
+    for lane in each_lane_unrolled(out, mask, shared and len(list(walk([atomic.update]))) <= _SHORT_UPDATE):
         place = lane_word(out, WORKER, offset_of(WorkerState, "hosts"), lane, "ptr", 8)
         scalars = Lowering(out, values.host, mask)
         for formal, operand, value in zip(atomic.formals[1:], atomic.operands, given, strict=True):
@@ -145,7 +147,7 @@ def _update(values: Lowering, atomic: Atomic, mask: str, returns: bool) -> None:
         out.start(again)
         old = out.load(type, place) if shared else out.value(f"load atomic {type}, ptr {place} monotonic, align {size}")
         scalars.define(atomic.formals[0], old)
-        new = scalars.own(atomic.update)
+        new = scalars.value_of(atomic.update)
         if shared:
             out.store(type, new, place)
         else:

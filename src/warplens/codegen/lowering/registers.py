@@ -28,7 +28,7 @@ def _new_word(values: Lowering, register: Register, node: Node) -> str:
     """A predicate changes only in the active lanes."""
     out = values.out
     if register.is_uniform:
-        return values.mask(node) if node.type is BOOL else values.own(node)
+        return values.mask(node) if node.type is BOOL else values.value_of(node)
     old = out.load("i32", WARP, register_offset(register))
     differences = out.value(f"xor i32 {old}, {values.mask(node)}")
     changes = out.value(f"and i32 {differences}, {values.active}")
@@ -54,7 +54,7 @@ def store_groups(values: Lowering, vectors: Registers, groups: Sequence[int], ma
         overwrite()
         out.jump(end)
         out.start(partly)
-    active = {group: values.tests(values.active, group) for group in groups}
+    active = {group: values.predicate(values.active, group) for group in groups}
     for offset, group, new in parts:
         values.blend_part(new, active[group], WARP, offset, group)
     out.jump(end)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from warplens.codegen.lowering.accesses import WORKER
 from warplens.codegen.lowering.operations import scalar_type
-from warplens.codegen.lowering.values import WHOLE_WARP, Lowering, is_whole
+from warplens.codegen.lowering.values import WHOLE_WARP, Lowering, needs_all_lanes
 from warplens.ir import ops
 from warplens.ir.nodes import Node, build, leaf, walk
 from warplens.ir.routines import Routine
@@ -120,7 +120,7 @@ def _needs_other_groups(node: Node, width: int) -> bool:
     if node.op is ops.PERMUTE:
         within_each = (lane - lane % width + node.detail[lane % width] % width for lane in range(WARP_SIZE))
         return bool(node.detail != tuple(within_each))
-    return node.op is ops.LANE or is_whole(node) and not node.uniform
+    return node.op is ops.LANE or needs_all_lanes(node) and not node.uniform
 
 
 def _stage(node: Node, whole: Lowering) -> _Staged:

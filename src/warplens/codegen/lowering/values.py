@@ -15,7 +15,7 @@ from warplens.native.host import Host
 from warplens.native.records import layout, offset_of, size_of
 from warplens.native.writer import Function, overload, vector, words
 from warplens.program.arch import WARP_SIZE
-from warplens.runtime.state import VECTOR_BYTES, Block, Range, Warp, WorkerState, register_offset
+from warplens.runtime.state import VECTOR_BYTES, Block, HostRange, Warp, WorkerState, register_offset
 
 WARP = "%warp"
 WHOLE_WARP = "-1"
@@ -26,23 +26,23 @@ def _is_rounded(node: Node) -> bool:
     return node.op in _ROUNDED and node.detail is not Rounding.NEAREST
 
 
-def _compares_spread(test: Node) -> bool:
+def _compares_affine(test: Node) -> bool:
     """Whether it orders a uniform value and a spread with one base."""
     varying = [arg for arg in test.args if not arg.uniform]
     return test.op in (ops.SLT, ops.ULT) and [(arg.op, len(arg.args)) for arg in varying] == [(ops.SPREAD, 2)]
 
 
-def is_whole(node: Node) -> bool:
+def needs_all_lanes(node: Node) -> bool:
     """Whether a node is computed for all lanes at once."""
     return node.uniform or node.op.scope is not Scope.LANE or _is_rounded(node)
 
 
-class Base(NamedTuple):
+class AffineBase(NamedTuple):
     """The base of some lanes of a spread that a `Warp` has at an offset. Only active lanes are sure to agree on it."""
 
     offset: int
     lanes: range
-    pattern: tuple[int, ...]
+    lane_offsets: tuple[int, ...]
     zero_bits: int
 
 
@@ -76,9 +76,9 @@ class Lowering:
             whole = node.uniform or len(self.groups) == 1
             values[node] = value if whole else self.out.pick(scalar_type(node.type), WARP_SIZE, value, lanes)
 
-    def define_test(self, node: Node, mask: str) -> None:
+    def define_predicate(self, node: Node, mask: str) -> None:
         """For a test that differs by lane, while all lanes are one group."""
-        self.define(node, self.tests(mask, 0))
+        self.define(node, self.predicate(mask, 0))
         self._masks[node] = mask
 
     def clock(self, earlier: int | str) -> str:
@@ -92,12 +92,12 @@ class Lowering:
             for group in groups:
                 if node in self._values[group]:
                     continue
-                if is_whole(node):
+                if needs_all_lanes(node):
                     self.define(node, self._whole(node))
                 else:
                     self._values[group][node] = self._lower(node, group) if node.args else self._leaf(node, group)
 
-    def own(self, node: Node) -> str:
+    def value_of(self, node: Node) -> str:
         """A node as a scalar if it is uniform, else as a vector of all lanes."""
         self.compute([node])
         if node not in self._wholes:
@@ -107,8 +107,8 @@ class Lowering:
 
     def lanes(self, node: Node) -> str:
         if node.uniform and len(self.groups) > 1:
-            return self.out.splat(scalar_type(node.type), self.own(node), WARP_SIZE)
-        return self.part(node, 0) if node.uniform else self.own(node)
+            return self.out.splat(scalar_type(node.type), self.value_of(node), WARP_SIZE)
+        return self.part(node, 0) if node.uniform else self.value_of(node)
 
     def part(self, node: Node, group: int) -> str:
         if node not in self._values[group]:
@@ -130,7 +130,7 @@ class Lowering:
         if test.op is ops.ACTIVE:
             return self.active
         if test.uniform:
-            return out.value(f"sext i1 {self.own(test)} to i32")
+            return out.value(f"sext i1 {self.value_of(test)} to i32")
         if test.op is ops.REGISTER:
             return out.load("i32", WARP, register_offset(test.detail))
         if test not in self._masks:
@@ -148,17 +148,17 @@ class Lowering:
                 lanes = out.value(f"and i32 {self.mask(base)}, {(1 << length) - 1 << row * length}")
                 mask = out.value(f"xor i32 {mask}, {lanes}")
             return mask
-        return self._compare_spread(test) if _compares_spread(test) else self._group_masks(test)
+        return self._compare_affine(test) if _compares_affine(test) else self._group_masks(test)
 
-    def _compare_spread(self, test: Node) -> str:
+    def _compare_affine(self, test: Node) -> str:
         """Usually the spread's lowest and highest lanes agree, and so do all between."""
         out = self.out
-        [spread] = (arg for arg in test.args if not arg.uniform)
-        type = scalar_type(spread.type)
-        known = {arg: self.own(arg if arg.uniform else arg.args[1]) for arg in test.args}
-        ends = [out.value(f"add {type} {known[spread]}, {end(spread.detail)}") for end in (min, max)]
+        [affine] = (arg for arg in test.args if not arg.uniform)
+        type = scalar_type(affine.type)
+        known = {arg: self.value_of(arg if arg.uniform else arg.args[1]) for arg in test.args}
+        ends = [out.value(f"add {type} {known[affine]}, {end(affine.detail)}") for end in (min, max)]
         low, high = (
-            out.value(f"icmp {test.op} {type} {', '.join(end if arg is spread else known[arg] for arg in test.args)}")
+            out.value(f"icmp {test.op} {type} {', '.join(end if arg is affine else known[arg] for arg in test.args)}")
             for end in ends
         )
         alike = out.value(f"sext i1 {low} to i32")
@@ -190,7 +190,7 @@ class Lowering:
     def executing(self, when: Node) -> str:
         return self.active if is_constant(when, 1) else self.out.value(f"and i32 {self.active}, {self.mask(when)}")
 
-    def tests(self, mask: str, group: int) -> str:
+    def predicate(self, mask: str, group: int) -> str:
         """A group's share of a mask of lanes."""
         out = self.out
         type = vector("i32", self.width)
@@ -221,7 +221,7 @@ class Lowering:
         out = self.out
         type = vector("i32", self.width)
         if mask != WHOLE_WARP:
-            tests = (f"{vector('i1', self.width)} {self.tests(mask, group)}" for group in self.groups)
+            tests = (f"{vector('i1', self.width)} {self.predicate(mask, group)}" for group in self.groups)
             parts = [
                 out.value(f"select {t}, {type} {p}, {type} zeroinitializer") for t, p in zip(tests, parts, strict=True)
             ]
@@ -248,7 +248,7 @@ class Lowering:
             return self._rounded(node)
         return self._lower(node, 0) if node.args else self._leaf(node, 0)
 
-    def _base(self, base: Base) -> str:
+    def _base(self, base: AffineBase) -> str:
         out = self.out
         mask = (1 << len(base.lanes)) - 1 << base.lanes.start
         if self.active == WHOLE_WARP:
@@ -257,7 +257,11 @@ class Lowering:
         lanes = out.value(f"or i32 {active}, {1 << base.lanes[-1]}")
         first = out.widen(out.lowest_lane(lanes))
         word = out.word(out.at(WARP, base.offset), first)
-        return out.value(f"sub i32 {word}, {out.word(out.table(base.pattern), first)}") if any(base.pattern) else word
+        return (
+            out.value(f"sub i32 {word}, {out.word(out.table(base.lane_offsets), first)}")
+            if any(base.lane_offsets)
+            else word
+        )
 
     def _leaf(self, node: Node, group: int) -> str:
         out = self.out
@@ -270,7 +274,7 @@ class Lowering:
                 return self._base(node.detail)
             case ops.REGISTER if node.type is BOOL:
                 word = out.load("i32", WARP, register_offset(node.detail))
-                return out.value(f"icmp ne i32 {word}, 0") if node.uniform else self.tests(word, group)
+                return out.value(f"icmp ne i32 {word}, 0") if node.uniform else self.predicate(word, group)
             case ops.REGISTER if node.uniform:
                 return out.load("i32", WARP, register_offset(node.detail))
             case ops.REGISTER:
@@ -278,7 +282,9 @@ class Lowering:
             case ops.CONSTANT_WORD:
                 bank, offset = node.detail
                 if bank not in self._banks:
-                    self._banks[bank] = out.load("ptr", out.field("ptr", WARP, Warp, "banks"), bank * size_of(Range))
+                    self._banks[bank] = out.load(
+                        "ptr", out.field("ptr", WARP, Warp, "banks"), bank * size_of(HostRange)
+                    )
                 return out.load("i32", self._banks[bank], offset)
             case ops.STATE if not node.uniform:
                 return self.load_part(WARP, offset_of(Warp, node.detail.value), group)
@@ -293,12 +299,12 @@ class Lowering:
             case ops.LANE:
                 return words(self.lanes_of(group))
             case ops.ACTIVE:
-                return "splat (i1 true)" if self.active == WHOLE_WARP else self.tests(self.active, group)
+                return "splat (i1 true)" if self.active == WHOLE_WARP else self.predicate(self.active, group)
             case ops.CLOCK:
                 return self.clock(node.detail)
         raise AssertionError(f"no value for the leaf {node.op}")
 
-    def _spread(self, node: Node, group: int) -> str:
+    def _affine(self, node: Node, group: int) -> str:
         bases = node.args[1:]
         element = scalar_type(node.type)
         lanes = self.lanes_of(group)
@@ -312,7 +318,7 @@ class Lowering:
 
     def _lower(self, node: Node, group: int) -> str:
         if node.op is ops.SPREAD:
-            return self._spread(node, group)
+            return self._affine(node, group)
         args = [self._wholes[arg] if node.uniform else self.part(arg, group) for arg in node.args]
         return lower(self.out, self.host, node, args, self.width)
 
@@ -332,15 +338,15 @@ class Lowering:
         type = warp_vector(element)
         value = opaque(out, element, node.args[0].type.bits, value) if node.op in (ops.PERMUTE, ops.SHUFFLE) else value
         if node.op is ops.PERMUTE:
-            return self.own(node.args[0]) if node.uniform else out.pick(element, WARP_SIZE, value, node.detail)
+            return self.value_of(node.args[0]) if node.uniform else out.pick(element, WARP_SIZE, value, node.detail)
         if node.op is ops.REDUCE:
             return out.call("i32", f"llvm.vector.reduce.{node.detail}.{overload(type)}", (type, value))
         if node.op is ops.FIRST:
-            lane = out.lowest_lane(self.own(node.args[1]), may_be_empty=True)
+            lane = out.lowest_lane(self.value_of(node.args[1]), may_be_empty=True)
             lane = out.value(f"and i32 {lane}, 31")
             return out.value(f"extractelement {type} {value}, i32 {lane}")
         if node.op is ops.SHUFFLE and node.args[1].uniform:
-            lane = out.value(f"and i32 {self.own(node.args[1])}, 31")
+            lane = out.value(f"and i32 {self.value_of(node.args[1])}, 31")
             chosen = out.value(f"extractelement {WORDS} {value}, i32 {lane}")
             return chosen if node.uniform else out.splat("i32", chosen, WARP_SIZE)
         result = out.call(WORDS, node.op.name, *((WORDS, self.lanes(arg)) for arg in node.args))

@@ -9,4 +9,4 @@ def warp_vector(element: str) -> str:
 
 
 WORDS = warp_vector("i32")
-TESTS = warp_vector("i1")
+PREDICATES = warp_vector("i1")

@@ -9,7 +9,7 @@ from warplens.native.records import offset_of, size_of
 from warplens.native.writer import Function, vector
 from warplens.program.addresses import CONSTANT_BANKS
 from warplens.program.arch import WARP_SIZE
-from warplens.runtime.state import VECTOR_BYTES, Range, Use, Warp, WorkerState
+from warplens.runtime.state import VECTOR_BYTES, HostRange, Use, Warp, WorkerState
 
 DATA = offset_of(WorkerState, "data")
 
@@ -30,8 +30,8 @@ def window(out: Function, space: Space, high: str, otherwise: str) -> tuple[str,
     count = CONSTANT_BANKS if constant else out.field("i32", WARP, Warp, "window_count")
     out.require(out.value(f"icmp ult i32 {high}, {count}"), otherwise)
     table = out.field("ptr", WARP, Warp, "banks" if constant else "windows")
-    entry = out.at(table, out.value(f"mul i64 {out.widen(high)}, {size_of(Range)}"))
-    return out.field("ptr", entry, Range, "start"), out.field("i64", entry, Range, "size")
+    entry = out.at(table, out.value(f"mul i64 {out.widen(high)}, {size_of(HostRange)}"))
+    return out.field("ptr", entry, HostRange, "start"), out.field("i64", entry, HostRange, "size")
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def each_lane(out: Function, mask: str) -> Iterator[str]:
     out.start(end)
 
 
-def lanes_in_turn(out: Function, mask: str, unrolled: bool) -> Iterator[str]:
+def each_lane_unrolled(out: Function, mask: str, unrolled: bool) -> Iterator[str]:
     """For a `for` loop that writes the code for each lane: once, or if a whole warp may be `unrolled`, 32 times."""
     if unrolled and mask == WHOLE_WARP:
         yield from map(str, range(WARP_SIZE))

@@ -42,7 +42,7 @@ class _Versioned(ctypes.Structure):
     )
 
 
-class _Lender:
+class _CapsuleOwner:
     """An array's base. The capsule is never marked as used, so it frees the tensor when this goes."""
 
     def __init__(self, capsule: object, interface: dict[str, Any]) -> None:
@@ -69,7 +69,7 @@ def as_array(name: str, source: Any) -> NDArray[Any]:
         "typestr": f"|V{dtype.itemsize}",
         "data": (tensor.data + tensor.byte_offset, bool(versioned and versioned.flags & _READ_ONLY)),
     }
-    return np.asarray(_Lender(capsule, interface)).view(dtype)
+    return np.asarray(_CapsuleOwner(capsule, interface)).view(dtype)
 
 
 def _export(name: str, source: Any) -> object:

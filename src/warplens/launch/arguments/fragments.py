@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.errors import InputError
-from warplens.launch.arguments.packing import Place, buffer_address
+from warplens.launch.arguments.packing import PlaceBuffer, buffer_address
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.program.operands import FILE_SIZES, PREDICATE_FILES, Register
 
@@ -23,7 +23,7 @@ def register_named(name: str) -> Register:
     return Register(found[1], int(found[2])) if found[1] else Register("CC", 0)
 
 
-def initial_words(given: Mapping[str, Any], pointer_bytes: int, place: Place) -> dict[Register, Words]:
+def initial_words(given: Mapping[str, Any], pointer_bytes: int, place: PlaceBuffer) -> dict[Register, Words]:
     """A number or a list of one for each lane sets a register; an array's address, or 64 bits, set a pair."""
     words: dict[Register, Words] = {}
     for name, value in given.items():

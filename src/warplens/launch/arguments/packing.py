@@ -21,7 +21,7 @@ _MAX_PARAMETER_BYTES = 32764
 _MAX_NESTING = 64
 _SHOWN_FIELDS = 12
 _GROUPS = (tuple, list, dict)
-Place = Callable[[NDArray[Any], str], int]
+PlaceBuffer = Callable[[NDArray[Any], str], int]
 
 
 class DescribedArray(ABC):
@@ -108,10 +108,10 @@ def buffers_in(name: str, argument: object) -> Iterator[tuple[str, NDArray[Any]]
         if argument.ndim:
             yield name, argument
     elif hasattr(argument, "__dlpack__"):
-        yield name, np.atleast_1d(_shared(name, argument))
+        yield name, np.atleast_1d(_tensor_as_array(name, argument))
 
 
-def buffer_address(name: str, array: NDArray[Any], place: Place) -> int:
+def buffer_address(name: str, array: NDArray[Any], place: PlaceBuffer) -> int:
     _require_plain(name, array)
     if not array.flags.c_contiguous:
         raise InputError(f"{name} is not contiguous; expected an array in C order, such as np.ascontiguousarray makes")
@@ -137,7 +137,7 @@ class _Encoder:
         if argument is None:
             return self._pointer(self._pointer_slot(slot, "a null pointer"), 0)
         if hasattr(argument, "__dlpack__"):
-            return self._array(slot, _shared(slot.name, argument), argument)
+            return self._array(slot, _tensor_as_array(slot.name, argument), argument)
         expected = "expected a NumPy array, a CPU tensor, a NumPy scalar, a number, or a tuple, dict or list of those"
         raise InputError(f"{slot.name} is a {type(argument).__name__}; {expected}")
 
@@ -287,7 +287,7 @@ def _warn(message: str) -> None:
     warnings.warn(message, ArgumentWarning, stacklevel=1)
 
 
-def _shared(name: str, tensor: object) -> NDArray[Any]:
+def _tensor_as_array(name: str, tensor: object) -> NDArray[Any]:
     from warplens.launch.arguments import dlpack
 
     return dlpack.as_array(name, tensor)

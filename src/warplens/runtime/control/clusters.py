@@ -33,7 +33,7 @@ def all_arrived(warp: Warp) -> int:
 
 
 @native
-def all_multiplied(warp: Warp) -> int:
+def warpgroup_caught_up(warp: Warp) -> int:
     """One thread may free a tile after its wait, so the whole warpgroup must have got as far."""
     for number in bits(warp.block.alive & (1 << WARPGROUP) - 1 << (warp.number & -WARPGROUP)):
         if Warp.at(warp.block.warps[number]).matrices < warp.matrices:

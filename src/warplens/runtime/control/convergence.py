@@ -70,7 +70,7 @@ def _take(warp: Warp, index: int, lanes: int) -> None:
 
 @native
 @noinline
-def leave_behind(warp: Warp, pc: int, lanes: int) -> None:
+def park_branch_side(warp: Warp, pc: int, lanes: int) -> None:
     """Park one side of a branch. An H100 remembers only the latest as a group; earlier ones go by their addresses."""
     for i in range(warp.path_count):
         if warp.paths[i].waits_for == _LATEST:
@@ -139,7 +139,7 @@ def _try_to_release(warp: Warp, index: int) -> int:
 
 
 @native
-def _sweep_up_waiting(warp: Warp, pc: int) -> None:
+def _count_reissued_bsync(warp: Warp, pc: int) -> None:
     """Finding lanes by their address also finds those that already wait at a `BSYNC` there, which issue it again."""
     for i in range(warp.path_count):
         if warp.paths[i].state == PathState.CONVERGING and warp.paths[i].pc == pc + 1:
@@ -171,7 +171,7 @@ def choose_path(warp: Warp) -> int:
         warp.active = 0
         return False
     if warp.paths[chosen].waits_for == _EARLIER:
-        _sweep_up_waiting(warp, warp.paths[chosen].pc)
+        _count_reissued_bsync(warp, warp.paths[chosen].pc)
     warp.pc = warp.paths[chosen].pc
     warp.active = warp.paths[chosen].lanes
     _take(warp, chosen, ALL_LANES)
@@ -179,7 +179,7 @@ def choose_path(warp: Warp) -> int:
 
 
 @native
-def meet_other_side(warp: Warp, pc: int, barrier: int) -> int:
+def reconverge_pair(warp: Warp, pc: int, barrier: int) -> int:
     """What `choose_path` comes to when the newest path is the only other one of a convergence barrier. Else false."""
     other = warp.paths[warp.path_count - 1]
     members = warp.scalars[CONVERGENCE_BARRIERS + barrier] & warp.alive

@@ -24,7 +24,7 @@ def arrive(warp: Warp, name: int, threads: int, mode: int) -> None:
         barrier.voters += popcount(warp.alive)
     warp.votes = 0
     if mode == BarrierMode.ARRIVE:
-        _go_on(warp)
+        _resume(warp)
     else:
         barrier.waiting |= 1 << warp.number
         block.runnable &= ~(1 << warp.number)
@@ -43,11 +43,11 @@ def wait_for_all(warp: Warp, name: int) -> int:
     barrier.waiting = barrier.waiting | bit
     barrier.expected = 0
     barrier.arrivals += 1
-    return Next.END_TURN if block.alive & ~barrier.arrived else _release_if_complete(block, barrier)
+    return Next.END_SLICE if block.alive & ~barrier.arrived else _release_if_complete(block, barrier)
 
 
 @native
-def _go_on(warp: Warp) -> None:
+def _resume(warp: Warp) -> None:
     if not warp.active:
         wake(warp, warp.alive, -1, 0)
         choose_path(warp)
@@ -60,18 +60,18 @@ def _release_if_complete(block: Block, barrier: Barrier) -> int:
     if not barrier.expected or barrier.arrivals < barrier.expected:
         warps = (Warp.at(block.warps[0]).worker.launch.threads + WARP_SIZE - 1) // WARP_SIZE
         if block.alive & ~barrier.arrived or barrier.expected > warps:
-            return Next.END_TURN
+            return Next.END_SLICE
     outcome = barrier.votes == barrier.voters if barrier.mode == BarrierMode.ALL else barrier.votes > 0
     for number in bits(barrier.waiting):
         warp = Warp.at(block.warps[number])
         if barrier.mode:
             warp.barrier_count = barrier.votes
             warp.barrier_outcome = outcome
-        _go_on(warp)
+        _resume(warp)
     block.runnable |= barrier.waiting
     barrier.parity ^= 1
     clear(barrier)
-    return Next.END_TURN
+    return Next.END_SLICE
 
 
 @native
@@ -85,7 +85,7 @@ def retire(warp: Warp) -> int:
     block = warp.block
     block.alive &= ~(1 << warp.number)
     block.runnable &= block.alive
-    return Next.END_TURN if block.alive == block.runnable else _release_all(block)
+    return Next.END_SLICE if block.alive == block.runnable else _release_all(block)
 
 
 @native
@@ -94,4 +94,4 @@ def _release_all(block: Block) -> int:
     for name in bits(block.barriers_used):
         if block.barriers[name].waiting:
             _release_if_complete(block, block.barriers[name])
-    return Next.END_TURN
+    return Next.END_SLICE

@@ -7,16 +7,16 @@ own is in `WorkerState.low`. Each returns a `Next`.
 from warplens.ir.effects import Action, BarrierMode, Token
 from warplens.native.intrinsics import bits, lowest, popcount
 from warplens.native.marks import NativeFunction, native, noinline
-from warplens.runtime import chance
+from warplens.runtime import randomness
 from warplens.runtime.control import clusters, named_barriers, stack
 from warplens.runtime.control.convergence import (
     PathState,
     choose_path,
     lanes_in,
     lanes_with,
-    leave_behind,
-    meet_other_side,
     park,
+    park_branch_side,
+    reconverge_pair,
     smallest_group,
 )
 from warplens.runtime.state import LaunchState, Next, Stop, Warp
@@ -31,7 +31,7 @@ MODE_SHIFT = 17
 
 @native
 @noinline
-def _carry_on(warp: Warp, pc: int, lanes: int) -> int:
+def _switch_path(warp: Warp, pc: int, lanes: int) -> int:
     """`lanes` have been parked or have exited. Run the rest of the active ones, or whichever can run."""
     park(warp, pc + 1, warp.active & ~lanes, PathState.READY, 0)
     if choose_path(warp):
@@ -42,7 +42,7 @@ def _carry_on(warp: Warp, pc: int, lanes: int) -> int:
         named_barriers.arrive(warp, tag & NAME_MASK, tag >> THREADS_SHIFT & THREADS_MASK, tag >> MODE_SHIFT)
     else:
         warp.block.runnable &= ~(1 << warp.number)
-    return Next.END_TURN
+    return Next.END_SLICE
 
 
 @native
@@ -68,12 +68,12 @@ def diverge(warp: Warp, pc: int, taken: int, target: int) -> int:
     """Before Volta the lanes that branch go first. From Volta on the fewer do, or on a tie those that fall through."""
     if warp.worker.launch.independent_threads:
         others = warp.active & ~taken
-        if chance.below(warp.worker, 2) if warp.worker.launch.seed else popcount(taken) < popcount(others):
-            leave_behind(warp, pc + 1, others)
+        if randomness.below(warp.worker, 2) if warp.worker.launch.seed else popcount(taken) < popcount(others):
+            park_branch_side(warp, pc + 1, others)
             warp.pc = target
             warp.active = taken
         else:
-            leave_behind(warp, target, taken)
+            park_branch_side(warp, target, taken)
             warp.pc = pc + 1
             warp.active = others
     elif stack.push(warp, pc + 1, warp.active & ~taken, Token.DIVERGED):
@@ -122,7 +122,7 @@ def on_jump(warp: Warp, pc: int, lanes: int) -> int:
             park(warp, target, together, PathState.READY, 0)
         elif not stack.push(warp, target, together, Token.DIVERGED):
             return _overflow(warp, pc)
-    return _carry_on(warp, pc, lanes)
+    return _switch_path(warp, pc, lanes)
 
 
 @native
@@ -138,8 +138,8 @@ def on_exit(warp: Warp, pc: int, lanes: int) -> int:
 @noinline
 def _exit_partly(warp: Warp, pc: int, lanes: int) -> int:
     if warp.worker.launch.independent_threads:
-        return _carry_on(warp, pc, lanes)
-    stack.switch_off(warp, pc, lanes, -1)
+        return _switch_path(warp, pc, lanes)
+    stack.deactivate(warp, pc, lanes, -1)
     return Next.CHECK_FUEL
 
 
@@ -157,14 +157,14 @@ def on_runtime_call(warp: Warp, pc: int, lanes: int) -> int:
 @native
 def on_yield(warp: Warp, pc: int, lanes: int) -> int:
     park(warp, pc + 1, lanes, PathState.YIELDED, 0)
-    return _carry_on(warp, pc, lanes)
+    return _switch_path(warp, pc, lanes)
 
 
 @native
 def on_sleep(warp: Warp, pc: int, lanes: int) -> int:
     park(warp, pc + 1, lanes, PathState.SLEEPING, 0)
-    _carry_on(warp, pc, lanes)
-    return Next.END_TURN
+    _switch_path(warp, pc, lanes)
+    return Next.END_SLICE
 
 
 @native
@@ -173,8 +173,8 @@ def _wait_until(warp: Warp, pc: int, lanes: int, is_over: int) -> int:
         warp.pc = pc + 1
         return Next.GO_ON
     park(warp, pc, lanes, PathState.SLEEPING, 0)
-    _carry_on(warp, pc, lanes)
-    return Next.END_TURN
+    _switch_path(warp, pc, lanes)
+    return Next.END_SLICE
 
 
 @native
@@ -190,19 +190,19 @@ def on_cluster_wait(warp: Warp, pc: int, lanes: int) -> int:
 
 @native
 def on_matrix_wait(warp: Warp, pc: int, lanes: int, pending: int) -> int:
-    return _wait_until(warp, pc, lanes, clusters.all_multiplied(warp))
+    return _wait_until(warp, pc, lanes, clusters.warpgroup_caught_up(warp))
 
 
 @native
 def on_preempt(warp: Warp, pc: int, lanes: int) -> int:
     warp.pc = pc + 1
-    return Next.GO_ON if chance.below(warp.worker, 2) else Next.END_TURN
+    return Next.GO_ON if randomness.below(warp.worker, 2) else Next.END_SLICE
 
 
 @native
 def on_pause(warp: Warp, pc: int, lanes: int) -> int:
     warp.pc = pc + 1
-    return Next.END_TURN
+    return Next.END_SLICE
 
 
 @native
@@ -222,23 +222,23 @@ def _arrive_at_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int,
     if lanes == warp.alive or not warp.worker.launch.independent_threads:
         warp.pc = pc + 1
         named_barriers.arrive(warp, name, threads, mode)
-        return Next.END_TURN
+        return Next.END_SLICE
     park(warp, pc + 1, lanes, PathState.AT_BARRIER, name | threads << THREADS_SHIFT | mode << MODE_SHIFT)
-    return _carry_on(warp, pc, lanes)
+    return _switch_path(warp, pc, lanes)
 
 
 @native
 def on_converge(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
-    if lanes == warp.active and meet_other_side(warp, pc + 1, barrier):
+    if lanes == warp.active and reconverge_pair(warp, pc + 1, barrier):
         return Next.CHECK_FUEL
     park(warp, pc + 1, lanes, PathState.CONVERGING, barrier)
-    return _carry_on(warp, pc, lanes)
+    return _switch_path(warp, pc, lanes)
 
 
 @native
 def on_leave_barrier(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
     waiting = lanes_in(warp, PathState.CONVERGING, barrier)
-    outcome = _carry_on(warp, pc, 0)
+    outcome = _switch_path(warp, pc, 0)
     _replay(warp, pc, waiting & ~lanes_in(warp, PathState.CONVERGING, barrier))
     return outcome
 
@@ -253,7 +253,7 @@ def _wait_by_mask(warp: Warp, pc: int, lanes: int, state: int) -> int:
         left &= ~together
         if state != PathState.SYNCING:
             _replay(warp, pc, left)
-    return _carry_on(warp, pc, lanes)
+    return _switch_path(warp, pc, lanes)
 
 
 @native
@@ -280,7 +280,7 @@ def on_end_collective(warp: Warp, pc: int, lanes: int) -> int:
         park(warp, warp.resume[lane], 1 << lane, PathState.READY, 0)
         elsewhere |= (warp.resume[lane] != pc + 1) << lane
     _replay(warp, pc, elsewhere)
-    return _carry_on(warp, pc, lanes)
+    return _switch_path(warp, pc, lanes)
 
 
 @native
@@ -296,7 +296,7 @@ def on_pop(warp: Warp, pc: int, lanes: int, token: int) -> int:
     if position < 0:
         return stop(warp, pc, Stop.CONTROL_STACK, lowest(lanes), token)
     warp.paths[position].lanes |= lanes
-    stack.switch_off(warp, pc, lanes, position)
+    stack.deactivate(warp, pc, lanes, position)
     return Next.CHECK_FUEL
 
 

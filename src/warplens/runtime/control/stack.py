@@ -34,7 +34,7 @@ def nearest(warp: Warp, token: int) -> int:
 
 
 @native
-def switch_off(warp: Warp, pc: int, lanes: int, until: int) -> None:
+def deactivate(warp: Warp, pc: int, lanes: int, until: int) -> None:
     """Keep lanes off until the entry at position `until` is popped. The others go on, or else the stack's top does."""
     for position in range(until + 1, warp.path_count):
         warp.paths[position].lanes &= ~lanes

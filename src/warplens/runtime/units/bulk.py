@@ -46,7 +46,7 @@ def locate(warp: Warp, pc: int, address: int, size: int, use: int, alignment: in
 
 
 @native
-def tell(warp: Warp, pc: int, address: int, size: int, use: int, unit: int) -> None:
+def notify(warp: Warp, pc: int, address: int, size: int, use: int, unit: int) -> None:
     """Observers get a warp's worth of like reads or writes at a time. `flush` ends them."""
     batch = warp.worker.batches[use != Use.LOAD]
     kind = size | use << 8 | unit << 16
@@ -144,8 +144,8 @@ def move(warp: Warp, pc: int, target: int, source: int, size: int, routine: int,
         else:
             write(place + i * step, step, read(origin + i * step, step))
     if warp.observers:
-        tell(warp, pc, source, size, Use.LOAD, COPY_UNIT)
-        tell(warp, pc, target, size, use, COPY_UNIT)
+        notify(warp, pc, source, size, Use.LOAD, COPY_UNIT)
+        notify(warp, pc, target, size, use, COPY_UNIT)
     return False
 
 
@@ -175,7 +175,7 @@ def fill(warp: Warp, pc: int, place: int, size: int, value: int, unit: int) -> i
         for i in range((size + 7) // 8):
             write(host + 8 * i, min(size, 8), value)
     if host and warp.observers:
-        tell(warp, pc, place, size, Use.STORE, unit)
+        notify(warp, pc, place, size, Use.STORE, unit)
     return not host
 
 

@@ -47,7 +47,7 @@ def _exponent(texture: Description, word: int) -> int:
 
 
 @native
-def _top(warp: Warp, texture: Description, first: int, taps: int) -> int:
+def _largest_exponent(warp: Warp, texture: Description, first: int, taps: int) -> int:
     """The largest exponent among the texels that have any weight."""
     scratch = warp.worker.operands
     top = 1
@@ -88,11 +88,11 @@ def _filter_floats(warp: Warp, texture: Description, first: int, taps: int) -> i
             special = NAN if special and special != value else value
     if special:
         return special & -(1 << 23 - width)
-    top = _top(warp, texture, first, taps) | _SUM_BITS
+    top = _largest_exponent(warp, texture, first, taps) | _SUM_BITS
     total = 0
     for plane in range(TAPS // 4):
         four = taps & 15 << 4 * plane
-        own = _top(warp, texture, first, four)
+        own = _largest_exponent(warp, texture, first, four)
         total += _plane_sum(warp, texture, first, four, own) << _SUM_BITS >> min(top - own, 63)
     power = top - bias - width - _GUARD_BITS - _SUM_BITS - 8
     return _single(total < 0 or negative, max(total, -total), power, width + 1, 1 - bias - width)

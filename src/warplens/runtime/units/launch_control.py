@@ -8,11 +8,11 @@ from warplens.runtime.units import bulk
 
 
 @native
-def cancel_next_cluster(warp: Warp, pc: int, lanes: int, place: int, tells_all: int) -> int:
+def cancel_next_cluster(warp: Warp, pc: int, lanes: int, place: int, is_multicast: int) -> int:
     """The result is the mask of the blocks that have been told."""
     worker = warp.worker
     launch = worker.launch
-    blocks = (1 << launch.cluster_blocks) - 1 if tells_all else 1 << warp.block.rank
+    blocks = (1 << launch.cluster_blocks) - 1 if is_multicast else 1 << warp.block.rank
     cancelled = Block.at(worker.data.address)  # Only its coordinates are used.
     cancelled.cluster = grid.take_cluster(launch) if launch.next_block >= launch.first_wave else -1
     cancelled.rank = 0

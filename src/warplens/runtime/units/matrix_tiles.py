@@ -44,19 +44,19 @@ def _offset(descriptor: int, offset: int) -> int:
 
 @native
 @noinline
-def _host(warp: Warp, pc: int, rank: int, offset: int, size: int, tells: int) -> int:
+def _host(warp: Warp, pc: int, rank: int, offset: int, size: int, notifies: int) -> int:
     """Where some bytes of a block's shared memory are in the host's, or zero after a fault."""
     address = Window.SHARED << WINDOW_BITS | rank << NARROW_WINDOW_BITS | offset
     if offset + size > warp.shared_limit:
         return bulk.locate(warp, pc, address, size, Use.LOAD, size)
-    if tells and warp.observers:
-        bulk.tell(warp, pc, address, size, Use.LOAD, bulk.MATRIX_UNIT)
+    if notifies and warp.observers:
+        bulk.notify(warp, pc, address, size, Use.LOAD, bulk.MATRIX_UNIT)
     return (warp.shared if rank == warp.block.rank else Warp.at(peer(warp.block, rank).warps[0]).shared) + offset
 
 
 @native
 def _load_lines(
-    warp: Warp, pc: int, rank: int, descriptor: int, start: int, count: int, target: int, tells: int
+    warp: Warp, pc: int, rank: int, descriptor: int, start: int, count: int, target: int, notifies: int
 ) -> int:
     """A chunk from each of some spans in a row. True after a fault."""
     span = _span(descriptor)
@@ -67,7 +67,7 @@ def _load_lines(
             poke_row(target + line * CHUNK, 2, peek_row(shared + _offset(descriptor, start + line * span), 2))
         return False
     for line in range(count):
-        host = _host(warp, pc, rank, _offset(descriptor, start + line * span), CHUNK, tells)
+        host = _host(warp, pc, rank, _offset(descriptor, start + line * span), CHUNK, notifies)
         if not host:
             return True
         poke_row(target + line * CHUNK, 2, peek_row(host, 2))
@@ -75,7 +75,9 @@ def _load_lines(
 
 
 @native
-def load_core(warp: Warp, pc: int, rank: int, descriptor: int, first: int, chunk: int, target: int, tells: int) -> int:
+def load_core(
+    warp: Warp, pc: int, rank: int, descriptor: int, first: int, chunk: int, target: int, notifies: int
+) -> int:
     """From a matrix whose depth runs along memory, in the block of a `rank`. True after a fault."""
     span = _span(descriptor)
     leading = (descriptor >> 16 & 0x3FFF) << 4
@@ -83,15 +85,15 @@ def load_core(warp: Warp, pc: int, rank: int, descriptor: int, first: int, chunk
     across = (chunk * CHUNK & span - 1) + (chunk * CHUNK >> lowest(span)) * leading
     start = (first >> 3) * stride + across
     skipped = first & 7
-    if _load_lines(warp, pc, rank, descriptor, start + skipped * span, 8 - skipped, target, tells):
+    if _load_lines(warp, pc, rank, descriptor, start + skipped * span, 8 - skipped, target, notifies):
         return True
     rest = target + (8 - skipped) * CHUNK
-    return skipped and _load_lines(warp, pc, rank, descriptor, start + stride, skipped, rest, tells)
+    return skipped and _load_lines(warp, pc, rank, descriptor, start + stride, skipped, rest, notifies)
 
 
 @native
 def load_transposed_core(
-    warp: Warp, pc: int, rank: int, descriptor: int, first: int, chunk: int, target: int, tells: int, size: int
+    warp: Warp, pc: int, rank: int, descriptor: int, first: int, chunk: int, target: int, notifies: int, size: int
 ) -> int:
     """From a matrix whose rows or columns run along memory, with elements of `size` bytes."""
     span = _span(descriptor)
@@ -101,7 +103,7 @@ def load_transposed_core(
     across = (first * size & span - 1) + (first * size >> lowest(span)) * (stride if span == CHUNK else leading)
     down = leading if span == CHUNK else stride
     if size == 2 and lines == 8:
-        failed = _load_lines(warp, pc, rank, descriptor, across + chunk * down, 8, target, tells)
+        failed = _load_lines(warp, pc, rank, descriptor, across + chunk * down, 8, target, notifies)
         transpose(target, 2)
         return failed
     width = min(8 * size, CHUNK)
@@ -109,7 +111,7 @@ def load_transposed_core(
         depth = chunk * CHUNK // size + line
         offset = across + depth % lines * span + depth // lines * down
         for piece in range(8 * size // width):
-            host = _host(warp, pc, rank, _offset(descriptor, offset + piece * width), width, tells)
+            host = _host(warp, pc, rank, _offset(descriptor, offset + piece * width), width, notifies)
             if not host:
                 return True
             for i in range(width // size):

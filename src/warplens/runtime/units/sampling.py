@@ -10,11 +10,11 @@ from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, Use, Warp
 from warplens.runtime.units import bulk, filtering
 from warplens.runtime.units.filtering import INFINITY, NAN, TAPS, TEXELS, WEIGHTS, shifted
-from warplens.runtime.units.texture_layout import Addressing, Description, Layout, described
+from warplens.runtime.units.texture_layout import Addressing, Description, Layout, look_up_texture
 
 _ONE = 256  # A coordinate has eight bits after the point, and the weights add up to this.
 _NORMALIZED_BITS = 21  # At least, and more for very wide textures.
-_PLACE_ROW = 14
+_LOOKUP_ROW = 14
 _LAYER, _LEVEL, _OFFSETS = (row * WARP_SIZE for row in (3, 4, 5))
 FACES = 6
 
@@ -27,7 +27,7 @@ class Reading(IntEnum):
     GATHER = 2
 
 
-class _Place(Record):
+class _Lookup(Record):
     """Where one lane reads. `given` has its coordinates, and `fixed` those in the level that begins at `start`."""
 
     warp: Warp
@@ -53,17 +53,17 @@ def _fixed(word: int, point: int) -> int:
 
 
 @native
-def _coordinate(place: _Place, axis: int, is_linear: int) -> int:
-    texture = place.texture
-    size = place.extents[axis]
-    halves = _fixed(place.given[axis], 9)
+def _coordinate(lookup: _Lookup, axis: int, is_linear: int) -> int:
+    texture = lookup.texture
+    size = lookup.extents[axis]
+    halves = _fixed(lookup.given[axis], 9)
     if texture.normalized or texture.layout & Layout.CUBE:
         point = _NORMALIZED_BITS
         while size > 1 << point - 7:
             point += 1
-        share = _fixed(place.given[axis], point)
+        share = _fixed(lookup.given[axis], point)
         halves = shifted(((share >> 1) + (1 << point - 1) if texture.layout & Layout.CUBE else share) * size, 9 - point)
-    halves += 2 * _ONE * ((place.offsets >> 4 * axis & 15 ^ 8) - 8)
+    halves += 2 * _ONE * ((lookup.offsets >> 4 * axis & 15 ^ 8) - 8)
     if not is_linear:
         return shifted(halves, -1) & -_ONE
     return shifted(halves + 1, -1) - _ONE // 2
@@ -82,64 +82,64 @@ def _index(index: int, size: int, mode: int) -> int:
 
 
 @native
-def _face(place: _Place) -> int:
+def _face(lookup: _Lookup) -> int:
     """That of a cube, which a direction points at. The coordinates become those within it, from -1 to 1."""
-    x = place.given[0]
-    y = place.given[1]
-    z = place.given[2]
+    x = lookup.given[0]
+    y = lookup.given[1]
+    z = lookup.given[2]
     sign = 1 << 31
     if z & NAN >= max(x & NAN, y & NAN):
-        place.given[0] = x ^ z & sign
-        place.given[1] = y ^ sign
+        lookup.given[0] = x ^ z & sign
+        lookup.given[1] = y ^ sign
         return 4 + (z >> 31)
     if y & NAN >= x & NAN:
-        place.given[1] = z ^ y & sign
+        lookup.given[1] = z ^ y & sign
         return 2 + (y >> 31)
-    place.given[0] = z ^ ~x & sign
-    place.given[1] = y ^ sign
+    lookup.given[0] = z ^ ~x & sign
+    lookup.given[1] = y ^ sign
     return x >> 31
 
 
 @native
-def _enter_level(place: _Place, level: int) -> None:
-    texture = place.texture
-    place.start = texture.start
+def _enter_level(lookup: _Lookup, level: int) -> None:
+    texture = lookup.texture
+    lookup.start = texture.start
     for number in range(level + 1):
         if number:
-            texels = place.extents[0] * place.extents[1] * place.extents[2] * texture.planes
-            place.start += texels * texture.size * texture.channels
+            texels = lookup.extents[0] * lookup.extents[1] * lookup.extents[2] * texture.planes
+            lookup.start += texels * texture.size * texture.channels
         for axis in range(3):
-            place.extents[axis] = max(texture.extents[axis] >> number, 1)
+            lookup.extents[axis] = max(texture.extents[axis] >> number, 1)
 
 
 @native
-def _load(place: _Place, x: int, y: int, z: int, tap: int) -> None:
-    warp = place.warp
-    texture = place.texture
-    extents = place.extents
+def _load(lookup: _Lookup, x: int, y: int, z: int, tap: int) -> None:
+    warp = lookup.warp
+    texture = lookup.texture
+    extents = lookup.extents
     size = texture.size * texture.channels
     pitch = texture.pitch if texture.pitch else extents[0] * size
-    address = place.start + ((place.plane * extents[2] + z) * extents[1] + y) * pitch + x * size
+    address = lookup.start + ((lookup.plane * extents[2] + z) * extents[1] + y) * pitch + x * size
     inside = 0 <= x < extents[0] and 0 <= y < extents[1] and 0 <= z < extents[2]
-    host = bulk.locate(warp, place.pc, address, size, Use.LOAD, 1) if inside else 0
+    host = bulk.locate(warp, lookup.pc, address, size, Use.LOAD, 1) if inside else 0
     for channel in range(texture.channels):
         word = bulk.read(host + channel * texture.size, texture.size) if host else 0
         warp.worker.operands[TEXELS + TAPS * channel + tap] = word
     if host and warp.observers:
-        bulk.tell(warp, place.pc, address, size, Use.LOAD, 0)
+        bulk.notify(warp, lookup.pc, address, size, Use.LOAD, 0)
 
 
 @native
-def _neighbour(place: _Place, axis: int, step: int) -> int:
-    return _index(place.fixed[axis] // _ONE + step, place.extents[axis], place.texture.addressing[axis])
+def _neighbour(lookup: _Lookup, axis: int, step: int) -> int:
+    return _index(lookup.fixed[axis] // _ONE + step, lookup.extents[axis], lookup.texture.addressing[axis])
 
 
 @native
-def _share_out(place: _Place, weight: int, first: int) -> None:
+def _split_weight(lookup: _Lookup, weight: int, first: int) -> None:
     """A plane's weight is split along x, and then each part along y."""
-    weights = place.warp.worker.operands
-    down = place.fixed[1] % _ONE
-    right = (weight * (place.fixed[0] % _ONE) + _ONE // 2) // _ONE
+    weights = lookup.warp.worker.operands
+    down = lookup.fixed[1] % _ONE
+    right = (weight * (lookup.fixed[0] % _ONE) + _ONE // 2) // _ONE
     lower_right = (right * down + _ONE // 2) // _ONE
     lower_left = ((weight - right) * down + _ONE // 2 - 1) // _ONE
     weights[WEIGHTS + first] = weight - right - lower_left
@@ -149,61 +149,61 @@ def _share_out(place: _Place, weight: int, first: int) -> None:
 
 
 @native
-def _load_level(place: _Place, level: int, weight: int, first: int) -> int:
+def _load_level(lookup: _Lookup, level: int, weight: int, first: int) -> int:
     """Load the texels around the coordinates, with their weights. Return a mask of those that a filter uses."""
-    texture = place.texture
-    _enter_level(place, level)
-    place.fixed[2] = 0
+    texture = lookup.texture
+    _enter_level(lookup, level)
+    lookup.fixed[2] = 0
     for axis in range(3 if texture.layout == Layout.VOLUME else 2):
-        place.fixed[axis] = _coordinate(place, axis, texture.is_linear)
+        lookup.fixed[axis] = _coordinate(lookup, axis, texture.is_linear)
         if texture.addressing[axis] == Addressing.CLAMP:
-            place.fixed[axis] = min(max(place.fixed[axis], 0), (place.extents[axis] - 1) * _ONE)
+            lookup.fixed[axis] = min(max(lookup.fixed[axis], 0), (lookup.extents[axis] - 1) * _ONE)
     # A tie goes to the far plane in the first level, and to the near one in the second.
-    far = (weight * (place.fixed[2] % _ONE) + _ONE // 2 - (first != 0)) // _ONE
-    _share_out(place, weight - far, first)
-    _share_out(place, far, first + 4)
+    far = (weight * (lookup.fixed[2] % _ONE) + _ONE // 2 - (first != 0)) // _ONE
+    _split_weight(lookup, weight - far, first)
+    _split_weight(lookup, far, first + 4)
     taps = 1
     for axis in range(3):
-        taps |= taps << (1 << axis) if place.fixed[axis] % _ONE else 0
+        taps |= taps << (1 << axis) if lookup.fixed[axis] % _ONE else 0
     for tap in bits(taps):
-        x = _neighbour(place, 0, tap & 1)
-        _load(place, x, _neighbour(place, 1, tap >> 1 & 1), _neighbour(place, 2, tap >> 2), first + tap)
+        x = _neighbour(lookup, 0, tap & 1)
+        _load(lookup, x, _neighbour(lookup, 1, tap >> 1 & 1), _neighbour(lookup, 2, tap >> 2), first + tap)
     return taps << first
 
 
 @native
-def _load_levels(place: _Place, word: int) -> int:
-    texture = place.texture
+def _load_levels(lookup: _Lookup, word: int) -> int:
+    texture = lookup.texture
     level = min(max(_fixed(word, 8), 0), (texture.levels - 1) * _ONE)
     if not texture.blends_levels:
         level = level + _ONE // 2 & -_ONE
-    taps = _load_level(place, level // _ONE, _ONE - level % _ONE, 0)
-    return taps | _load_level(place, level // _ONE + 1, level % _ONE, TAPS // 2) if level % _ONE else taps
+    taps = _load_level(lookup, level // _ONE, _ONE - level % _ONE, 0)
+    return taps | _load_level(lookup, level // _ONE + 1, level % _ONE, TAPS // 2) if level % _ONE else taps
 
 
 @native
-def _gather(place: _Place) -> None:
+def _gather(lookup: _Lookup) -> None:
     """The four texels that a linear filter would use, from the lower left one round to the upper left."""
     for axis in range(2):
-        place.fixed[axis] = _coordinate(place, axis, True)
+        lookup.fixed[axis] = _coordinate(lookup, axis, True)
     for tap in range(4):
-        _load(place, _neighbour(place, 0, tap + 1 >> 1 & 1), _neighbour(place, 1, tap < 2), 0, tap)
+        _load(lookup, _neighbour(lookup, 0, tap + 1 >> 1 & 1), _neighbour(lookup, 1, tap < 2), 0, tap)
 
 
 @native
-def _read(place: _Place, lane: int, reading: int) -> None:
-    warp = place.warp
-    texture = place.texture
+def _read(lookup: _Lookup, lane: int, reading: int) -> None:
+    warp = lookup.warp
+    texture = lookup.texture
     level = warp.worker.operands[_LEVEL + lane]
     filters = reading == Reading.SAMPLE and (texture.is_linear or texture.blends_levels)
     taps = 0
-    _enter_level(place, min(level, texture.levels - 1) if reading == Reading.BY_INDEX else 0)
+    _enter_level(lookup, min(level, texture.levels - 1) if reading == Reading.BY_INDEX else 0)
     if reading == Reading.BY_INDEX:
-        _load(place, place.given[0], place.given[1], place.given[2], 0)
+        _load(lookup, lookup.given[0], lookup.given[1], lookup.given[2], 0)
     elif reading == Reading.SAMPLE:
-        taps = _load_levels(place, level)
+        taps = _load_levels(lookup, level)
     else:
-        _gather(place)
+        _gather(lookup)
     for row in range(4 if reading >= Reading.GATHER else texture.channels):
         first = TAPS * (reading - Reading.GATHER) + row if reading >= Reading.GATHER else TAPS * row
         if first < TAPS * texture.channels:
@@ -219,21 +219,21 @@ def sample(warp: Warp, pc: int, lanes: int, handle: int, layout: int, reading: i
 
     The results are four channels, and what to divide them by if they are fractions.
     """
-    texture = described(warp, pc, lanes, handle, layout)
+    texture = look_up_texture(warp, pc, lanes, handle, layout)
     if not texture.address:
         return True
     operands = warp.worker.operands
-    place = _Place.at(operands.address + _PLACE_ROW * VECTOR_BYTES)
-    place.warp = warp
-    place.pc = pc
-    place.texture = texture
+    lookup = _Lookup.at(operands.address + _LOOKUP_ROW * VECTOR_BYTES)
+    lookup.warp = warp
+    lookup.pc = pc
+    lookup.texture = texture
     faces = FACES if layout & Layout.CUBE else 1
     for lane in bits(lanes):
         for axis in range(3):
-            place.given[axis] = operands[axis * WARP_SIZE + lane]
-        place.offsets = operands[_OFFSETS + lane]
-        place.plane = min(operands[_LAYER + lane] & 0xFFFF, texture.planes // faces - 1) * faces
-        place.plane += _face(place) if layout & Layout.CUBE else 0
-        _read(place, lane, reading)
+            lookup.given[axis] = operands[axis * WARP_SIZE + lane]
+        lookup.offsets = operands[_OFFSETS + lane]
+        lookup.plane = min(operands[_LAYER + lane] & 0xFFFF, texture.planes // faces - 1) * faces
+        lookup.plane += _face(lookup) if layout & Layout.CUBE else 0
+        _read(lookup, lane, reading)
     bulk.flush(warp, pc)
     return warp.worker.stop

@@ -9,7 +9,7 @@ from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import Use, Warp
 from warplens.runtime.units import bulk
 from warplens.runtime.units.access import fail
-from warplens.runtime.units.texture_layout import described
+from warplens.runtime.units.texture_layout import look_up_texture
 
 _WORDS = 3
 
@@ -25,7 +25,7 @@ def access_surface(
     warp: Warp, pc: int, lanes: int, handle: int, layout: int, size: int, boundary: int, stores: int
 ) -> int:
     """The operands are x in bytes, y, z or the layer, and the words to store."""
-    surface = described(warp, pc, lanes, handle, layout)
+    surface = look_up_texture(warp, pc, lanes, handle, layout)
     operands = warp.worker.operands
     use = Use.STORE if stores else Use.LOAD
     if not surface.address:
@@ -54,6 +54,6 @@ def access_surface(
                 else:
                     warp.worker.results[word * WARP_SIZE + lane] = bulk.read(host + 4 * word, min(size, 4))
         if host and warp.observers:
-            bulk.tell(warp, pc, address, size, use, 0)
+            bulk.notify(warp, pc, address, size, use, 0)
     bulk.flush(warp, pc)
     return warp.worker.stop

@@ -10,7 +10,7 @@ from warplens.native.marks import native
 from warplens.native.records import Words
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
-from warplens.runtime.state import Flaw, Stop, Use, Warp
+from warplens.runtime.state import Stop, UnitError, Use, Warp
 from warplens.runtime.stops import stop
 from warplens.runtime.units import bulk
 from warplens.runtime.units import tensor_map_layout as layout
@@ -151,16 +151,16 @@ def _copy_row(warp: Warp, pc: int, map: Words, start: int, shared: int, loads: i
 
 
 @native
-def _is_flawed(warp: Warp, pc: int, map: Words, rank: int, walk: int, loads: int) -> int:
+def _refuse_bad_map(warp: Warp, pc: int, map: Words, rank: int, walk: int, loads: int) -> int:
     element = _flags(map, layout.TYPE, 4)
     interleave = _flags(map, layout.INTERLEAVE, 2)
     is_unknown = element > Element.PADDED_U6 or element >= Element.PADDED_U4 and not loads
     if _flags(map, layout.RANK, 3) != rank - 1:
-        stop(warp, pc, Stop.FLAW, lowest(warp.active), Flaw.MAP_RANK)
+        stop(warp, pc, Stop.UNIT_ERROR, lowest(warp.active), UnitError.MAP_RANK)
     elif _flags(map, layout.IM2COL, 1) != (walk == Walk.PIXELS):
-        stop(warp, pc, Stop.FLAW, lowest(warp.active), Flaw.MAP_MODE)
+        stop(warp, pc, Stop.UNIT_ERROR, lowest(warp.active), UnitError.MAP_MODE)
     elif is_unknown or _flags(map, layout.ATOM, 2) == _FLIPPED_ATOM or interleave and (walk or interleave > 2):
-        stop(warp, pc, Stop.FLAW, lowest(warp.active), Flaw.MAP_NOT_MODELLED)
+        stop(warp, pc, Stop.UNIT_ERROR, lowest(warp.active), UnitError.MAP_NOT_MODELLED)
     return warp.worker.stop
 
 
@@ -202,7 +202,7 @@ def copy_box(
     scratch = warp.worker.operands
     if not map.address or not bulk.locate(warp, pc, Window.SHARED << WINDOW_BITS | shared, 0, Use.STORE, 128):
         return True
-    if _is_flawed(warp, pc, map, rank, walk, loads):
+    if _refuse_bad_map(warp, pc, map, rank, walk, loads):
         return True
     rows = _rows(map, rank, walk)
     for block in bits(blocks if blocks else 1):

@@ -11,7 +11,7 @@ from warplens.native.records import Words
 from warplens.program.arch import TENSOR_COLUMNS, TENSOR_GRANULE, TENSOR_LANES, WARP_SIZE
 from warplens.runtime import events
 from warplens.runtime.control.clusters import WARPGROUP, peer
-from warplens.runtime.state import Block, Flaw, Stop, TensorUse, Warp
+from warplens.runtime.state import Block, Stop, TensorUse, UnitError, Warp
 from warplens.runtime.stops import stop
 from warplens.runtime.units import bulk, matrix_tiles
 
@@ -50,8 +50,8 @@ def start_block(block: Block) -> None:
 
 
 @native
-def flaw(warp: Warp, pc: int, which: int) -> int:
-    stop(warp, pc, Stop.FLAW, lowest(warp.active), which)
+def fail(warp: Warp, pc: int, which: int) -> int:
+    stop(warp, pc, Stop.UNIT_ERROR, lowest(warp.active), which)
     return True
 
 
@@ -59,7 +59,7 @@ def flaw(warp: Warp, pc: int, which: int) -> int:
 def ranks(warp: Warp, pc: int, pairs: int) -> int:
     """A mask of the blocks that an instruction works on, or zero after a fault."""
     if pairs and warp.worker.launch.cluster_blocks % 2:
-        return not flaw(warp, pc, Flaw.NO_PAIR)
+        return not fail(warp, pc, UnitError.NO_PAIR)
     return 3 << (warp.block.rank & -2) if pairs else 1 << warp.block.rank
 
 
@@ -68,7 +68,7 @@ def columns(warp: Warp, pc: int, rank: int, groups: int, address: int, count: in
     """Some columns that are about to be used. Their address is zero after a fault."""
     column = address & COLUMN_MASK
     if column + count > TENSOR_COLUMNS:
-        return Words.at(not flaw(warp, pc, Flaw.PAST_TENSOR_MEMORY))
+        return Words.at(not fail(warp, pc, UnitError.PAST_TENSOR_MEMORY))
     if warp.observers:
         events.tensor_access(warp, pc, rank, groups, column, count, use)
     return Words.at(peer(warp.block, rank).tensor_memory.address + 4 * TENSOR_LANES * column)

@@ -11,14 +11,14 @@ from warplens.native.intrinsics import bits, invoke, lowest, poke, popcount
 from warplens.native.marks import native
 from warplens.native.records import Array, Record, Words
 from warplens.program.arch import TENSOR_LANES, WARP_SIZE
-from warplens.runtime.state import VECTOR_BYTES, Flaw, TensorUse, Warp
+from warplens.runtime.state import VECTOR_BYTES, TensorUse, UnitError, Warp
 from warplens.runtime.units import bulk, matrix_tiles, tensor_memory
 from warplens.runtime.units.bulk import CHUNK
 from warplens.runtime.units.matrix_tiles import Packing
 from warplens.runtime.units.product_layout import RIGHT_SCALE_CHOICE, Field, Row
-from warplens.runtime.units.tensor_memory import ALL_GROUPS, GROUP, flaw
+from warplens.runtime.units.tensor_memory import ALL_GROUPS, GROUP, fail
 
-_JOB_ROW = 24  # Among the operands, past those that the routine and the observers use.
+_PRODUCT_ROW = 24  # Among the operands, past those that the routine and the observers use.
 _F16, _F32, _S32 = range(3)
 _TF32 = 2
 _E2M3, _E2M1 = 3, 5
@@ -39,7 +39,7 @@ class Mode(IntFlag):
     ADDS = 256
 
 
-class _Job(Record):
+class _Product(Record):
     """`masks` has the lanes to leave as they are, or if weights are stationary, which columns of B count as zero.
 
     `rows` are those of one block, `width` the columns of one group, and `size` the bytes of a factor.
@@ -66,180 +66,182 @@ class _Job(Record):
 
 
 @native
-def _field(job: _Job, position: int, size: int) -> int:
-    return job.descriptor >> position & (1 << size) - 1
+def _field(product: _Product, position: int, size: int) -> int:
+    return product.descriptor >> position & (1 << size) - 1
 
 
 @native
-def _packing(job: _Job, position: int) -> int:
-    type = _field(job, position, 3)
-    if not job.mode & Mode.BYTE_FLOATS or type < _E2M3:
+def _packing(product: _Product, position: int) -> int:
+    type = _field(product, position, 3)
+    if not product.mode & Mode.BYTE_FLOATS or type < _E2M3:
         return Packing.NONE
     return Packing.FOUR if type == _E2M1 else Packing.SIX
 
 
 @native
-def _has_valid_types(job: _Job) -> int:
+def _has_valid_types(product: _Product) -> int:
     """Each mask has a bit for each code that the kind allows."""
-    both = 1 << _field(job, Field.LEFT_TYPE, 3) | 1 << _field(job, Field.RIGHT_TYPE, 3)
-    total = _F32 if job.mode & Mode.SCALED else _field(job, Field.TOTAL, 2)
-    if job.mode & Mode.INTEGERS:
+    both = 1 << _field(product, Field.LEFT_TYPE, 3) | 1 << _field(product, Field.RIGHT_TYPE, 3)
+    total = _F32 if product.mode & Mode.SCALED else _field(product, Field.TOTAL, 2)
+    if product.mode & Mode.INTEGERS:
         return total == _S32 and not both & ~0b11
-    if job.mode & Mode.NIBBLES:
+    if product.mode & Mode.NIBBLES:
         return both == 0b10
-    if job.mode & Mode.BYTE_FLOATS:
+    if product.mode & Mode.BYTE_FLOATS:
         return total < _S32 and not both & ~0b111011
     return both == 1 if total == _F16 else total == _F32 and (both == 1 << _TF32 or not both & ~0b11)
 
 
 @native
-def _lay_out(job: _Job) -> int:
+def _decode_shape(product: _Product) -> int:
     """True after a fault."""
-    blocks = popcount(job.owners)
-    stationary = job.mode & Mode.WEIGHT_STATIONARY
-    job.rows = GROUP * _field(job, Field.ROWS, 5) // blocks
-    job.columns = job.width = 8 * _field(job, Field.COLUMNS, 6)
-    job.groups = ALL_GROUPS
-    job.size = (4 if _field(job, Field.LEFT_TYPE, 3) == _TF32 else 2) if job.mode & Mode.WIDE_FLOATS else 1
-    has_rows = job.rows == 128 or job.rows == 64 or job.rows == 32 and stationary
-    if has_rows and job.rows < TENSOR_LANES:
-        if stationary or blocks == 2 and not _field(job, Field.SPARSE, 1):
-            job.width = job.columns * job.rows // TENSOR_LANES
+    blocks = popcount(product.owners)
+    stationary = product.mode & Mode.WEIGHT_STATIONARY
+    product.rows = GROUP * _field(product, Field.ROWS, 5) // blocks
+    product.columns = product.width = 8 * _field(product, Field.COLUMNS, 6)
+    product.groups = ALL_GROUPS
+    product.size = (4 if _field(product, Field.LEFT_TYPE, 3) == _TF32 else 2) if product.mode & Mode.WIDE_FLOATS else 1
+    has_rows = product.rows == 128 or product.rows == 64 or product.rows == 32 and stationary
+    if has_rows and product.rows < TENSOR_LANES:
+        if stationary or blocks == 2 and not _field(product, Field.SPARSE, 1):
+            product.width = product.columns * product.rows // TENSOR_LANES
         else:
-            job.groups = 0x55 << (job.result >> 20 & 1)
-    has_columns = 0 < job.columns <= 256 and not job.columns % (8 * blocks) and not job.width % 8
-    if not (has_rows and has_columns and _has_valid_types(job)):
-        return flaw(job.warp, job.pc, Flaw.PRODUCT_DESCRIPTOR)
-    is_unusual = job.mode & Mode.SCALED and (job.rows < TENSOR_LANES or _field(job, Field.DEEPER, 1))
-    shifts_across = stationary and job.masks[0] >> 56 & 7 and _field(job, Field.RIGHT_TRANSPOSED, 1)
-    if is_unusual or shifts_across or (job.a | job.b) >> _ABSOLUTE_LEADING & 1:
-        return flaw(job.warp, job.pc, Flaw.PRODUCT_NOT_MODELLED)
+            product.groups = 0x55 << (product.result >> 20 & 1)
+    has_columns = 0 < product.columns <= 256 and not product.columns % (8 * blocks) and not product.width % 8
+    if not (has_rows and has_columns and _has_valid_types(product)):
+        return fail(product.warp, product.pc, UnitError.PRODUCT_DESCRIPTOR)
+    is_unusual = product.mode & Mode.SCALED and (product.rows < TENSOR_LANES or _field(product, Field.DEEPER, 1))
+    shifts_across = stationary and product.masks[0] >> 56 & 7 and _field(product, Field.RIGHT_TRANSPOSED, 1)
+    if is_unusual or shifts_across or (product.a | product.b) >> _ABSOLUTE_LEADING & 1:
+        return fail(product.warp, product.pc, UnitError.PRODUCT_NOT_MODELLED)
     return False
 
 
 @native
-def _row(job: _Job, row: int) -> Words:
-    return Words.at(job.warp.worker.operands.address + row * VECTOR_BYTES)
+def _row(product: _Product, row: int) -> Words:
+    return Words.at(product.warp.worker.operands.address + row * VECTOR_BYTES)
 
 
 @native
-def _fill(job: _Job, row: int, word: int) -> None:
+def _fill(product: _Product, row: int, word: int) -> None:
     for lane in range(WARP_SIZE):
-        _row(job, row)[lane] = word
+        _row(product, row)[lane] = word
 
 
 @native
-def _read(job: _Job, rank: int, group: int, address: int, count: int) -> Words:
+def _read(product: _Product, rank: int, group: int, address: int, count: int) -> Words:
     """Some columns, from the first lane of a group on."""
-    cells = tensor_memory.columns(job.warp, job.pc, rank, 1 << group, address, count, TensorUse.READ)
+    cells = tensor_memory.columns(product.warp, product.pc, rank, 1 << group, address, count, TensorUse.READ)
     return Words.at(cells.address + 4 * GROUP * group if cells.address else 0)
 
 
 @native
-def _load_core(job: _Job, rank: int, is_right: int, first: int, chunk: int, row: int, tells: int) -> int:
-    descriptor = job.b if is_right else job.a
-    core = _row(job, row).address
-    if _field(job, Field.LEFT_TRANSPOSED + is_right, 1):
+def _load_core(product: _Product, rank: int, is_right: int, first: int, chunk: int, row: int, notifies: int) -> int:
+    descriptor = product.b if is_right else product.a
+    core = _row(product, row).address
+    if _field(product, Field.LEFT_TRANSPOSED + is_right, 1):
         return matrix_tiles.load_transposed_core(
-            job.warp, job.pc, rank, descriptor, first, chunk, core, tells, job.size
+            product.warp, product.pc, rank, descriptor, first, chunk, core, notifies, product.size
         )
-    failed = matrix_tiles.load_core(job.warp, job.pc, rank, descriptor, first, chunk, core, tells)
-    packing = _packing(job, Field.RIGHT_TYPE if is_right else Field.LEFT_TYPE)
+    failed = matrix_tiles.load_core(product.warp, product.pc, rank, descriptor, first, chunk, core, notifies)
+    packing = _packing(product, Field.RIGHT_TYPE if is_right else Field.LEFT_TYPE)
     if packing:
         matrix_tiles.unpack_core(core, packing)
     return failed
 
 
 @native
-def _signs(job: _Job) -> int:
-    if job.mode & Mode.WIDE_FLOATS:
-        return 0x80000000 if job.size == 4 else 0x80008000
-    return 0x88888888 if job.mode & Mode.NIBBLES else 0x20202020 if _packing(job, Field.LEFT_TYPE) else 0x80808080
+def _signs(product: _Product) -> int:
+    if product.mode & Mode.WIDE_FLOATS:
+        return 0x80000000 if product.size == 4 else 0x80008000
+    return (
+        0x88888888 if product.mode & Mode.NIBBLES else 0x20202020 if _packing(product, Field.LEFT_TYPE) else 0x80808080
+    )
 
 
 @native
-def _load_left(job: _Job, rank: int, group: int) -> int:
+def _load_left(product: _Product, rank: int, group: int) -> int:
     """A group's rows of A. True after a fault."""
-    first = GROUP * (group % (job.rows // GROUP) if job.groups == ALL_GROUPS else group // 2)
-    if job.mode & Mode.A_IN_TENSOR_MEMORY:
-        cells = _read(job, rank, group, job.a, 8)
+    first = GROUP * (group % (product.rows // GROUP) if product.groups == ALL_GROUPS else group // 2)
+    if product.mode & Mode.A_IN_TENSOR_MEMORY:
+        cells = _read(product, rank, group, product.a, 8)
         if not cells.address:
             return True
         for row in range(Row.B):
             for lane in range(WARP_SIZE):
-                _row(job, row)[lane] = cells[(row // 2 * 4 + lane % 4) * TENSOR_LANES + row % 2 * 8 + lane // 4]
+                _row(product, row)[lane] = cells[(row // 2 * 4 + lane % 4) * TENSOR_LANES + row % 2 * 8 + lane // 4]
     else:
         for row in range(Row.B):
-            if _load_core(job, rank, False, first + row % 2 * 8, row // 2, row, True):
+            if _load_core(product, rank, False, first + row % 2 * 8, row // 2, row, True):
                 return True
-    if _field(job, Field.NEGATES_LEFT, 1) != _field(job, Field.NEGATES_RIGHT, 1):
+    if _field(product, Field.NEGATES_LEFT, 1) != _field(product, Field.NEGATES_RIGHT, 1):
         for i in range(Row.B * WARP_SIZE):
-            _row(job, Row.A)[i] ^= _signs(job)
-    return _field(job, Field.SPARSE, 1) and _load_metadata(job, rank, group)
+            _row(product, Row.A)[i] ^= _signs(product)
+    return _field(product, Field.SPARSE, 1) and _load_metadata(product, rank, group)
 
 
 @native
-def _load_metadata(job: _Job, rank: int, group: int) -> int:
+def _load_metadata(product: _Product, rank: int, group: int) -> int:
     """Wide elements have one column of it, in the order of `mma`, and narrow ones have two."""
-    is_wide = job.size > 1
-    selector = _field(job, Field.METADATA, 2) if is_wide else 0
-    cells = _read(job, rank, group, job.metadata + selector, 1 if is_wide else 2)
+    is_wide = product.size > 1
+    selector = _field(product, Field.METADATA, 2) if is_wide else 0
+    cells = _read(product, rank, group, product.metadata + selector, 1 if is_wide else 2)
     for lane in range(WARP_SIZE if cells.address else 0):
         column = 0 if is_wide else lane // 2 % 2
-        _row(job, Row.METADATA)[lane] = cells[column * TENSOR_LANES + lane % 2 * 8 + lane // 4]
+        _row(product, Row.METADATA)[lane] = cells[column * TENSOR_LANES + lane % 2 * 8 + lane // 4]
     return not cells.address
 
 
 @native
-def _load_scales(job: _Job, rank: int, group: int, column: int) -> int:
+def _load_scales(product: _Product, rank: int, group: int, column: int) -> int:
     """A row or a column has its scales in the lane of its number modulo 32, and a column further for each 32."""
-    left = _read(job, rank, group, job.left_scales + group // 2, 1)
-    right = _read(job, rank, group & -2 | column // GROUP % 2, job.right_scales + column // WARP_SIZE, 1)
+    left = _read(product, rank, group, product.left_scales + group // 2, 1)
+    right = _read(product, rank, group & -2 | column // GROUP % 2, product.right_scales + column // WARP_SIZE, 1)
     if not (left.address and right.address):
         return True
     for lane in range(WARP_SIZE):
-        _row(job, Row.LEFT_SCALES)[lane] = left[lane % 2 * 8 + lane // 4]
-        _row(job, Row.RIGHT_SCALES)[lane] = right[column % GROUP + lane // 4]
+        _row(product, Row.LEFT_SCALES)[lane] = left[lane % 2 * 8 + lane // 4]
+        _row(product, Row.RIGHT_SCALES)[lane] = right[column % GROUP + lane // 4]
     return False
 
 
 @native
-def _is_zeroed(job: _Job, column: int) -> int:
+def _is_zeroed(product: _Product, column: int) -> int:
     """Runs of columns that are skipped take turns with runs that are used, from a start of each part's own."""
-    mask = job.masks[0]
-    part = column // job.width
+    mask = product.masks[0]
+    part = column // product.width
     skipped = (mask >> 40 & 0xFF) + 1
     used = (mask >> 48 & 0xFF) + 1
-    position = (column % job.width + (mask >> 8 * part & 0xFF)) % (skipped + used)
+    position = (column % product.width + (mask >> 8 * part & 0xFF)) % (skipped + used)
     return mask >> 39 & 1 and (position < skipped if mask >> 32 + part & 1 else position >= used)
 
 
 @native
-def _load_right(job: _Job, column: int, tells: int) -> int:
+def _load_right(product: _Product, column: int, notifies: int) -> int:
     """Eight columns of B, of which each block of a pair has half."""
-    each = job.columns // popcount(job.owners)
-    rank = lowest(job.owners) + column // each
-    stationary = job.mode & Mode.WEIGHT_STATIONARY
-    first = column % each + (job.masks[0] >> 56 & 63 if stationary else 0)
-    for chunk in range(2 << _field(job, Field.SPARSE, 1)):
-        if _load_core(job, rank, True, first, chunk, Row.B + chunk, tells):
+    each = product.columns // popcount(product.owners)
+    rank = lowest(product.owners) + column // each
+    stationary = product.mode & Mode.WEIGHT_STATIONARY
+    first = column % each + (product.masks[0] >> 56 & 63 if stationary else 0)
+    for chunk in range(2 << _field(product, Field.SPARSE, 1)):
+        if _load_core(product, rank, True, first, chunk, Row.B + chunk, notifies):
             return True
         for line in range(8 if stationary else 0):
-            for half in range(2 * _is_zeroed(job, column + line)):
-                poke(_row(job, Row.B + chunk).address + line * CHUNK + 8 * half, 8, 0)
+            for half in range(2 * _is_zeroed(product, column + line)):
+                poke(_row(product, Row.B + chunk).address + line * CHUNK + 8 * half, 8, 0)
     return False
 
 
 @native
-def _add_tile(job: _Job, cells: Words, kept: int) -> None:
+def _add_tile(product: _Product, cells: Words, kept: int) -> None:
     """`kept` has the lanes that stay as they are."""
-    sums = _row(job, Row.C)
-    results = job.warp.worker.results
+    sums = _row(product, Row.C)
+    results = product.warp.worker.results
     for row in range(4):
         for lane in range(WARP_SIZE):
             cell = (lane % 4 * 2 + row % 2) * TENSOR_LANES + row // 2 * 8 + lane // 4
-            sums[row * WARP_SIZE + lane] = cells[cell] if job.mode & Mode.ADDS else 0
-    invoke(job.routine, job.warp.address, job.pc, 0)
+            sums[row * WARP_SIZE + lane] = cells[cell] if product.mode & Mode.ADDS else 0
+    invoke(product.routine, product.warp.address, product.pc, 0)
     for row in range(4):
         for lane in range(WARP_SIZE):
             own = row // 2 * 8 + lane // 4
@@ -248,22 +250,26 @@ def _add_tile(job: _Job, cells: Words, kept: int) -> None:
 
 
 @native
-def _multiply_group(job: _Job, rank: int, group: int) -> int:
-    lane = (rank - lowest(job.owners)) * TENSOR_LANES + GROUP * group
-    kept = 0 if job.mode & Mode.WEIGHT_STATIONARY else job.masks[lane // 64] >> lane % 64 & (1 << GROUP) - 1
+def _multiply_group(product: _Product, rank: int, group: int) -> int:
+    lane = (rank - lowest(product.owners)) * TENSOR_LANES + GROUP * group
+    kept = 0 if product.mode & Mode.WEIGHT_STATIONARY else product.masks[lane // 64] >> lane % 64 & (1 << GROUP) - 1
     if kept == (1 << GROUP) - 1:
         return False
-    use = TensorUse.ACCUMULATE if job.mode & Mode.ADDS else TensorUse.WRITE
-    cells = tensor_memory.columns(job.warp, job.pc, rank, 1 << group, job.result, job.width, use)
-    if not cells.address or _load_left(job, rank, group):
+    use = TensorUse.ACCUMULATE if product.mode & Mode.ADDS else TensorUse.WRITE
+    cells = tensor_memory.columns(product.warp, product.pc, rank, 1 << group, product.result, product.width, use)
+    if not cells.address or _load_left(product, rank, group):
         return True
-    first = GROUP * group // job.rows * job.width if job.width < job.columns else 0
-    tells = rank == lowest(job.owners) and (group == lowest(job.groups) or job.width < job.columns)
-    for tile in range(job.width // 8):
+    first = GROUP * group // product.rows * product.width if product.width < product.columns else 0
+    notifies = rank == lowest(product.owners) and (group == lowest(product.groups) or product.width < product.columns)
+    for tile in range(product.width // 8):
         column = first + 8 * tile
-        if _load_right(job, column, tells) or job.mode & Mode.SCALED and _load_scales(job, rank, group, column):
+        if (
+            _load_right(product, column, notifies)
+            or product.mode & Mode.SCALED
+            and _load_scales(product, rank, group, column)
+        ):
             return True
-        _add_tile(job, Words.at(cells.address + 4 * (8 * tile * TENSOR_LANES + GROUP * group)), kept)
+        _add_tile(product, Words.at(cells.address + 4 * (8 * tile * TENSOR_LANES + GROUP * group)), kept)
     return False
 
 
@@ -284,31 +290,33 @@ def multiply_into_tensor(
 ) -> int:
     """The first three are routines. The operands are the two scales' addresses, the halvings of the sum, and masks."""
     operands = warp.worker.operands
-    job = _Job.at(operands.address + _JOB_ROW * VECTOR_BYTES)
-    job.warp = warp
-    job.pc = pc
-    job.mode = mode
-    job.descriptor = descriptor
-    job.a = a
-    job.b = b
-    job.result = result
-    job.metadata = metadata
-    job.left_scales = operands[0]
-    job.right_scales = operands[WARP_SIZE]
+    product = _Product.at(operands.address + _PRODUCT_ROW * VECTOR_BYTES)
+    product.warp = warp
+    product.pc = pc
+    product.mode = mode
+    product.descriptor = descriptor
+    product.a = a
+    product.b = b
+    product.result = result
+    product.metadata = metadata
+    product.left_scales = operands[0]
+    product.right_scales = operands[WARP_SIZE]
     for i in range(4):
-        job.masks[i] = operands[(3 + 2 * i) * WARP_SIZE] | operands[(4 + 2 * i) * WARP_SIZE] << 32
-    job.owners = tensor_memory.ranks(warp, pc, mode & Mode.PAIR)
-    if not job.owners or _lay_out(job):
+        product.masks[i] = operands[(3 + 2 * i) * WARP_SIZE] | operands[(4 + 2 * i) * WARP_SIZE] << 32
+    product.owners = tensor_memory.ranks(warp, pc, mode & Mode.PAIR)
+    if not product.owners or _decode_shape(product):
         return True
-    has_half_sums = not mode & Mode.SCALED and _field(job, Field.TOTAL, 2) == _F16
-    job.routine = with_half_sums if has_half_sums else with_tf32 if job.size == 4 else usual
-    choice = _field(job, Field.LEFT_SCALE_BYTE, 2) | _field(job, Field.RIGHT_SCALE_BYTE, 2) << RIGHT_SCALE_CHOICE
-    _fill(job, Row.HALVINGS, operands[2 * WARP_SIZE])
-    _fill(job, Row.SCALE_CHOICE, choice)
-    _fill(job, Row.DESCRIPTOR, descriptor)
-    for rank in bits(job.owners):
-        for group in bits(job.groups):
-            if _multiply_group(job, rank, group):
+    has_half_sums = not mode & Mode.SCALED and _field(product, Field.TOTAL, 2) == _F16
+    product.routine = with_half_sums if has_half_sums else with_tf32 if product.size == 4 else usual
+    choice = (
+        _field(product, Field.LEFT_SCALE_BYTE, 2) | _field(product, Field.RIGHT_SCALE_BYTE, 2) << RIGHT_SCALE_CHOICE
+    )
+    _fill(product, Row.HALVINGS, operands[2 * WARP_SIZE])
+    _fill(product, Row.SCALE_CHOICE, choice)
+    _fill(product, Row.DESCRIPTOR, descriptor)
+    for rank in bits(product.owners):
+        for group in bits(product.groups):
+            if _multiply_group(product, rank, group):
                 return True
     bulk.flush(warp, pc)
     return False

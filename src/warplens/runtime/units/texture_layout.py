@@ -6,7 +6,7 @@ from typing import Annotated
 from warplens.native.intrinsics import lowest
 from warplens.native.marks import native
 from warplens.native.records import Array, Record, size_of
-from warplens.runtime.state import Flaw, Stop, Warp
+from warplens.runtime.state import Stop, UnitError, Warp
 from warplens.runtime.stops import stop
 
 
@@ -54,14 +54,14 @@ _DESCRIPTION_BYTES = size_of(Description)
 
 
 @native
-def described(warp: Warp, pc: int, lanes: int, handle: int, layout: int) -> Description:
+def look_up_texture(warp: Warp, pc: int, lanes: int, handle: int, layout: int) -> Description:
     """Its address is zero after a fault."""
     launch = warp.worker.launch
     if not handle or handle > launch.texture_count:
-        return Description.at(stop(warp, pc, Stop.FLAW, lowest(lanes), Flaw.TEXTURE_HANDLE))
+        return Description.at(stop(warp, pc, Stop.UNIT_ERROR, lowest(lanes), UnitError.TEXTURE_HANDLE))
     texture = Description.at(launch.textures + (handle - 1) * _DESCRIPTION_BYTES)
     if not texture.channels:
-        return Description.at(stop(warp, pc, Stop.FLAW, lowest(lanes), Flaw.TEXTURE_HANDLE))
+        return Description.at(stop(warp, pc, Stop.UNIT_ERROR, lowest(lanes), UnitError.TEXTURE_HANDLE))
     if texture.layout != layout:
-        return Description.at(stop(warp, pc, Stop.FLAW, lowest(lanes), Flaw.TEXTURE_SHAPE))
+        return Description.at(stop(warp, pc, Stop.UNIT_ERROR, lowest(lanes), UnitError.TEXTURE_SHAPE))
     return texture

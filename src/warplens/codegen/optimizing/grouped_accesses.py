@@ -8,7 +8,7 @@ from warplens.codegen.lowering import windows
 from warplens.codegen.lowering.accesses import WORKER
 from warplens.codegen.lowering.prefetching import LINE_BYTES, prefetch
 from warplens.codegen.lowering.values import WHOLE_WARP, Lowering
-from warplens.codegen.tuned.grouping import Places, Span
+from warplens.codegen.optimizing.grouping import AccessGroup, Places
 from warplens.ir.effects import Load, Space, Store
 from warplens.native.writer import vector
 from warplens.program.addresses import NARROW_MASK
@@ -20,29 +20,29 @@ _MOST_PREFETCHES = 16
 _WIDEST_LOAD = 4  # In vectors.
 
 
-class Spans:
+class GroupedAccesses:
     """Those of one basic block. If it `repeats` by itself, its next accesses come sooner."""
 
     def __init__(self, values: Lowering, repeats: bool) -> None:
         self._values = values
         self._out = values.out
         self._ahead = _STRIDES_AHEAD[repeats]
-        self._starts: dict[Span, str] = {}
+        self._starts: dict[AccessGroup, str] = {}
 
-    def check(self, span: Span, otherwise: str) -> None:
+    def check(self, access_group: AccessGroup, otherwise: str) -> None:
         out = self._out
-        root = self._values.own(span.root)
-        window, limit = windows.window(out, span.space, self._values.own(span.high), otherwise)
-        start = out.value(f"add i32 {root}, {span.start}")
-        start = out.widen(out.value(f"and i32 {start}, {NARROW_MASK}") if span.space is Space.SHARED else start)
-        out.require(out.ends_within(start, span.end - span.start, limit), otherwise)
-        for offset, size in sorted(span.alignments):
+        root = self._values.value_of(access_group.root)
+        window, limit = windows.window(out, access_group.space, self._values.value_of(access_group.high), otherwise)
+        start = out.value(f"add i32 {root}, {access_group.start}")
+        start = out.widen(out.value(f"and i32 {start}, {NARROW_MASK}") if access_group.space is Space.SHARED else start)
+        out.require(out.ends_within(start, access_group.end - access_group.start, limit), otherwise)
+        for offset, size in sorted(access_group.alignments):
             out.require(out.has_remainder(root, size, -offset % size), otherwise)
-        first = self._starts[span] = out.at(window, start)
-        lines = _lines(sorted(offset - span.start for offset in span.offsets))
-        if span.space is Space.GLOBAL and len(span.offsets) > 1 and len(lines) <= _MOST_PREFETCHES:
-            streams = span.end - span.start <= LINE_BYTES * len(lines)
-            prefetch(out, str(span.site), first, (out.at(first, line) for line in lines), self._ahead, streams)
+        first = self._starts[access_group] = out.at(window, start)
+        lines = _lines(sorted(offset - access_group.start for offset in access_group.offsets))
+        if access_group.space is Space.GLOBAL and len(access_group.offsets) > 1 and len(lines) <= _MOST_PREFETCHES:
+            streams = access_group.end - access_group.start <= LINE_BYTES * len(lines)
+            prefetch(out, str(access_group.site), first, (out.at(first, line) for line in lines), self._ahead, streams)
 
     def load(self, load: Load, places: Places) -> None:
         for word, node in enumerate(load.results):
@@ -68,8 +68,8 @@ class Spans:
             out.jump(end)
             out.start(end)
 
-    def _pointer(self, span: Span, offset: int) -> str:
-        return self._out.at(self._starts[span], offset - span.start)
+    def _pointer(self, access_group: AccessGroup, offset: int) -> str:
+        return self._out.at(self._starts[access_group], offset - access_group.start)
 
     def _of_group(self, places: Places, group: int) -> Places:
         return places[group * self._values.width :][: self._values.width]
@@ -83,7 +83,7 @@ class Spans:
         width = self._values.width
         element = f"i{8 * size}"
         places = self._of_group(places, group)
-        span = places[0][0]
+        access_group = places[0][0]
         offsets = [offset + skipped for _, offset in places]
         first = min(offsets)
         count = (max(offsets) - min(offsets)) // size + 1
@@ -91,14 +91,14 @@ class Spans:
             return out.splat("i32", self._uniform(places, size, skipped, group), width)
         # A whole number of vectors loads best, if the span has the room.
         padded = count + -count % width
-        start = min(first - skipped * (count > width), span.end - size * padded)
-        if padded <= _WIDEST_LOAD * width and start >= span.start and max(offsets) < start + size * padded:
-            loaded = out.load(vector(element, padded), self._pointer(span, start), align=1)
+        start = min(first - skipped * (count > width), access_group.end - size * padded)
+        if padded <= _WIDEST_LOAD * width and start >= access_group.start and max(offsets) < start + size * padded:
+            loaded = out.load(vector(element, padded), self._pointer(access_group, start), align=1)
             value = out.pick(element, padded, loaded, [(offset - start) // size for offset in offsets])
         else:
             value = "poison"
             for lane, offset in enumerate(offsets):
-                word = out.load(element, self._pointer(span, offset), align=1)
+                word = out.load(element, self._pointer(access_group, offset), align=1)
                 value = out.value(f"insertelement {vector(element, width)} {value}, {element} {word}, i32 {lane}")
         return value if size == 4 else out.value(f"zext {vector(element, width)} {value} to {vector('i32', width)}")
 
@@ -106,7 +106,7 @@ class Spans:
         """Of lanes that store to one place, the highest wins."""
         out = self._out
         width = self._values.width
-        span = places[0][0]
+        access_group = places[0][0]
         sources = {
             offset + 4 * word: word * width + lane
             for lane, (_, offset) in enumerate(places)
@@ -118,18 +118,18 @@ class Spans:
             value = out.pick("i32", width * len(words), joined, [sources[offset] for offset in run])
             type = vector(f"i{8 * size}", len(run))
             value = value if size == 4 else out.value(f"trunc {vector('i32', len(run))} {value} to {type}")
-            out.store(type, value, self._pointer(span, run[0]), align=1)
+            out.store(type, value, self._pointer(access_group, run[0]), align=1)
 
     def _store_lanes(self, places: Places, size: int, groups: list[list[str]], mask: str) -> None:
         out = self._out
         for group, words in enumerate(groups):
             for word, value in enumerate(words):
                 self._values.store_part(value, WORKER, windows.DATA + VECTOR_BYTES * word, group)
-        offsets = out.table([offset - span.start for span, offset in places])
-        for span in dict.fromkeys(span for span, _ in places):
-            lanes = sum(1 << lane for lane in range(WARP_SIZE) if places[lane][0] is span)
+        offsets = out.table([offset - access_group.start for access_group, offset in places])
+        for access_group in dict.fromkeys(access_group for access_group, _ in places):
+            lanes = sum(1 << lane for lane in range(WARP_SIZE) if places[lane][0] is access_group)
             with windows.each_lane(out, out.value(f"and i32 {mask}, {lanes}")) as lane:
-                target = out.at(self._starts[span], out.widen(out.word(offsets, lane)))
+                target = out.at(self._starts[access_group], out.widen(out.word(offsets, lane)))
                 windows.store_lane(out, WORKER, lane, target, size * len(groups[0]))
 
 

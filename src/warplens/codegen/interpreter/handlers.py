@@ -23,19 +23,19 @@ from warplens.native.records import offset_of, size_of
 from warplens.native.writer import Function
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.control import services
-from warplens.runtime.state import CODE_COLUMNS, TAPE_COLUMN, Next, Range, Stop, Warp, WorkerState
+from warplens.runtime.state import BYTECODE_COLUMN, CODE_COLUMNS, HostRange, Next, Stop, Warp, WorkerState
 from warplens.runtime.stops import stop
 
 SLOT_BYTES = 8 * WARP_SIZE
 SLOTS = 512
 """The first has the instruction's `pc`, and how many instructions of its basic block come before it."""
-_STEP = "%step"
-_PARAMETERS = (f"ptr {WARP}", "ptr %slots", f"ptr {_STEP}")
+_OPERATION = "%operation"
+_PARAMETERS = (f"ptr {WARP}", "ptr %slots", f"ptr {_OPERATION}")
 
 
 def parameter(position: int, type: Type, uniform: bool = False) -> Node:
     """Stands for a value that a step takes from a slot, or leaves in one."""
-    return leaf(ops.LOADED, type, ("step", position), uniform)
+    return leaf(ops.LOADED, type, ("slot", position), uniform)
 
 
 def interpreter(name: str) -> Function:
@@ -43,19 +43,19 @@ def interpreter(name: str) -> Function:
     out = Function(name, "i64", [f"ptr {WARP}"])
     slots = out.variable(f"<{SLOTS * SLOT_BYTES // 8} x i64>")
     row = out.value(f"mul i64 {out.field('i64', WARP, Warp, 'pc')}, {8 * CODE_COLUMNS}")
-    first = out.load("i64", out.at(out.field("ptr", WARP, Warp, "code"), row), 8 * TAPE_COLUMN)
+    first = out.load("i64", out.at(out.field("ptr", WARP, Warp, "code"), row), 8 * BYTECODE_COLUMN)
     out.jump("again")
     out.start("again")
     address = out.value(f"phi i64 [{first}, %entry], [%next, %again]")
-    step = out.value(f"inttoptr i64 {address} to ptr")
-    out.do(f"%next = call i64 {out.load('ptr', step)}(ptr {WARP}, ptr {slots}, ptr {step})")
+    operation = out.value(f"inttoptr i64 {address} to ptr")
+    out.do(f"%next = call i64 {out.load('ptr', operation)}(ptr {WARP}, ptr {slots}, ptr {operation})")
     out.branch(out.value(f"icmp ugt i64 %next, {max(Next).value}"), "again", "end")
     out.start("end")
     out.do("ret i64 %next")
     return out
 
 
-class Step:
+class HandlerBuilder:
     """A handler while it is written. Its operands come in the order in which it asks for them."""
 
     def __init__(self, name: str, host: Host) -> None:
@@ -69,7 +69,7 @@ class Step:
 
     def number(self) -> str:
         self._length += 1
-        return self.out.load("i64", _STEP, 8 * (self._length - 1))
+        return self.out.load("i64", _OPERATION, 8 * (self._length - 1))
 
     def slot(self) -> str:
         return self.out.at("%slots", self.number())
@@ -82,130 +82,130 @@ class Step:
         """The active ones of a test's."""
         return self.out.value(f"and i32 {self.active}, {self.out.load('i32', self.slot())}")
 
-    def take(self, node: Node) -> None:
+    def load_argument(self, node: Node) -> None:
         element = scalar_type(node.type)
         if node.type is BOOL:
-            self.values.define_test(node, self.out.load("i32", self.slot()))
+            self.values.define_predicate(node, self.out.load("i32", self.slot()))
         else:
             self.values.define(
                 node, self.out.load(element if node.uniform else warp_vector(element), self.slot(), 0, 32)
             )
 
-    def give(self, node: Node) -> None:
+    def store_result(self, node: Node) -> None:
         if node.type is BOOL:
             self.out.store("i32", self.values.mask(node), self.slot())
         else:
             self.out.store(warp_vector(scalar_type(node.type)), self.values.lanes(node), self.slot(), align=32)
 
-    def give_uniform(self, type: Type, value: str) -> None:
+    def store_uniform(self, type: Type, value: str) -> None:
         self.values.define(parameter(0, type, uniform=True), value)
-        self.give(parameter(0, type, uniform=True))
+        self.store_result(parameter(0, type, uniform=True))
 
     def finish(self) -> Function:
         out = self.out
-        out.do(f"ret i64 {out.value(f'ptrtoint ptr {out.at(_STEP, 8 * self._length)} to i64')}")
+        out.do(f"ret i64 {out.value(f'ptrtoint ptr {out.at(_OPERATION, 8 * self._length)} to i64')}")
         out.start(STOPPED)
-        out.do(f"ret i64 {Next.END_TURN.value}")
+        out.do(f"ret i64 {Next.END_SLICE.value}")
         return out
 
 
-Writer = Callable[..., None]
-"""It is given a `Step`, and then whatever tells one handler of its kind from another."""
+HandlerWriter = Callable[..., None]
+"""It is given a `HandlerBuilder`, and then whatever tells one handler of its kind from another."""
 
 
-def operation(step: Step, node: Node) -> None:
+def operation(builder: HandlerBuilder, node: Node) -> None:
     """Its arguments are parameters. It may also be a leaf that is the same for every instruction."""
     for argument in node.args:
-        step.take(argument)
-    step.give(node)
+        builder.load_argument(argument)
+    builder.store_result(node)
 
 
-def access(step: Step, effect: MemoryEffect, inputs: Sequence[Node], results: Sequence[Node]) -> None:
+def access(builder: HandlerBuilder, effect: MemoryEffect, inputs: Sequence[Node], results: Sequence[Node]) -> None:
     for node in inputs:
-        step.take(node)
-    accesses.emit(step.values, step.pc, effect, results)
+        builder.load_argument(node)
+    accesses.emit(builder.values, builder.pc, effect, results)
     for node in results:
-        step.give(node)
+        builder.store_result(node)
 
 
-def constant(step: Step, type: Type) -> None:
+def constant(builder: HandlerBuilder, type: Type) -> None:
     """Its bits come in two halves."""
-    out = step.out
-    low = step.number()
-    bits = out.value(f"or i64 {low}, {out.value(f'shl i64 {step.number()}, 32')}")
-    step.give_uniform(type, bits if type.bits == 64 else out.value(f"trunc i64 {bits} to i{type.bits}"))
+    out = builder.out
+    low = builder.number()
+    bits = out.value(f"or i64 {low}, {out.value(f'shl i64 {builder.number()}, 32')}")
+    builder.store_uniform(type, bits if type.bits == 64 else out.value(f"trunc i64 {bits} to i{type.bits}"))
 
 
-def constant_word(step: Step) -> None:
-    out = step.out
+def constant_word(builder: HandlerBuilder) -> None:
+    out = builder.out
     bank = out.load(
-        "ptr", out.field("ptr", WARP, Warp, "banks"), out.value(f"mul i64 {step.number()}, {size_of(Range)}")
+        "ptr", out.field("ptr", WARP, Warp, "banks"), out.value(f"mul i64 {builder.number()}, {size_of(HostRange)}")
     )
-    step.give_uniform(U32, out.load("i32", bank, step.number()))
+    builder.store_uniform(U32, out.load("i32", bank, builder.number()))
 
 
-def clock(step: Step) -> None:
-    step.give_uniform(U64, step.values.clock(step.out.load("i64", "%slots", 8)))
+def clock(builder: HandlerBuilder) -> None:
+    builder.store_uniform(U64, builder.values.clock(builder.out.load("i64", "%slots", 8)))
 
 
-def read(step: Step, type: Type, uniform: bool) -> None:
-    out = step.out
-    place = step.register()
+def read(builder: HandlerBuilder, type: Type, uniform: bool) -> None:
+    out = builder.out
+    place = builder.register()
     if uniform:
         word = out.load("i32", place)
-        step.give_uniform(type, out.value(f"icmp ne i32 {word}, 0") if type is BOOL else word)
+        builder.store_uniform(type, out.value(f"icmp ne i32 {word}, 0") if type is BOOL else word)
     else:
-        shape = "i32" if type is BOOL else WORDS
-        out.store(shape, out.load(shape, place), step.slot())
+        llvm_type = "i32" if type is BOOL else WORDS
+        out.store(llvm_type, out.load(llvm_type, place), builder.slot())
 
 
-def write(step: Step, type: Type, uniform: bool) -> None:
+def write(builder: HandlerBuilder, type: Type, uniform: bool) -> None:
     """The operands are the register, the value and the test of where it is written."""
-    out = step.out
-    place = step.register()
-    value = step.slot()
+    out = builder.out
+    place = builder.register()
+    value = builder.slot()
     if type is not BOOL and not uniform:
-        step.values.blend_part(out.load(WORDS, value), step.values.tests(step.lanes(), 0), place, 0, 0)
+        builder.values.blend_part(out.load(WORDS, value), builder.values.predicate(builder.lanes(), 0), place, 0, 0)
         return
-    changing = out.load("i32", step.slot()) if uniform else step.lanes()
+    changing = out.load("i32", builder.slot()) if uniform else builder.lanes()
     old = out.load("i32", place)
     differences = out.value(f"xor i32 {old}, {out.load('i32', value)}")
     out.store("i32", out.value(f"xor i32 {old}, {out.value(f'and i32 {differences}, {changing}')}"), place)
 
 
-def locate(step: Step) -> None:
+def set_pc(builder: HandlerBuilder) -> None:
     for offset in (0, 8):
-        step.out.store("i64", step.number(), "%slots", offset)
+        builder.out.store("i64", builder.number(), "%slots", offset)
 
 
-def begin(step: Step) -> None:
+def enter_block(builder: HandlerBuilder) -> None:
     """Count a basic block's instructions off its tape's allowance, and ask for compiled code when that is spent."""
-    out = step.out
-    allowance = out.at(_STEP, out.value(f"mul i64 {step.number()}, -8"))
-    left = out.load("i64", allowance)
+    out = builder.out
+    budget = out.at(_OPERATION, out.value(f"mul i64 {builder.number()}, -8"))
+    left = out.load("i64", budget)
     spent, going = out.fresh(), out.fresh()
     out.branch(out.value(f"icmp sgt i64 {left}, 0"), going, spent)
     out.start(spent)
-    out.call_native(stop, step.warp, out.field("i64", WARP, Warp, "pc"), Stop.NEEDS_CODE.value, 0, 0)
+    out.call_native(stop, builder.warp, out.field("i64", WARP, Warp, "pc"), Stop.NEEDS_CODE.value, 0, 0)
     out.do(f"ret i64 {Next.GO_ON.value}")
     out.start(going)
-    out.store("i64", out.value(f"sub i64 {left}, {step.number()}"), allowance)
+    out.store("i64", out.value(f"sub i64 {left}, {builder.number()}"), budget)
 
 
-def spend(step: Step) -> None:
-    out = step.out
-    fuel = out.value(f"sub i64 {out.field('i64', WARP, Warp, 'fuel')}, {step.number()}")
+def consume_fuel(builder: HandlerBuilder) -> None:
+    out = builder.out
+    fuel = out.value(f"sub i64 {out.field('i64', WARP, Warp, 'fuel')}, {builder.number()}")
     out.store("i64", fuel, WARP, offset_of(Warp, "fuel"))
 
 
-def refuse(step: Step) -> None:
-    step.out.do(f"ret i64 {step.out.call_native(services.refuse, step.warp, step.number())}")
-    step.out.start(step.out.fresh())
+def refuse(builder: HandlerBuilder) -> None:
+    builder.out.do(f"ret i64 {builder.out.call_native(services.refuse, builder.warp, builder.number())}")
+    builder.out.start(builder.out.fresh())
 
 
-def go(step: Step, is_loop: bool = False, streams: bool = False, target: str | None = None) -> None:
-    out = step.out
-    out.store("i64", target or step.number(), WARP, offset_of(Warp, "pc"))
+def go(builder: HandlerBuilder, is_loop: bool = False, streams: bool = False, target: str | None = None) -> None:
+    out = builder.out
+    out.store("i64", target or builder.number(), WARP, offset_of(Warp, "pc"))
     if streams:
         stay = out.fresh()
         out.branch(is_short_turn_over(out, out.field("i64", WARP, Warp, "fuel")), STOPPED, stay)
@@ -214,33 +214,33 @@ def go(step: Step, is_loop: bool = False, streams: bool = False, target: str | N
     out.start(out.fresh())
 
 
-def branch(step: Step, is_loop: bool, streams: bool) -> None:
-    out = step.out
-    lanes = step.lanes()
-    target = step.number()
+def branch(builder: HandlerBuilder, is_loop: bool, streams: bool) -> None:
+    out = builder.out
+    lanes = builder.lanes()
+    target = builder.number()
     not_taken, diverged = out.fresh(), out.fresh()
     out.require(out.value(f"icmp ne i32 {lanes}, 0"), not_taken, likely=False)
-    out.require(out.value(f"icmp eq i32 {lanes}, {step.active}"), diverged)
-    go(step, is_loop, streams, target)
+    out.require(out.value(f"icmp eq i32 {lanes}, {builder.active}"), diverged)
+    go(builder, is_loop, streams, target)
     out.jump(diverged)
     out.start(diverged)
-    out.do(f"ret i64 {out.call_native(services.diverge, step.warp, step.pc, out.widen(lanes), target)}")
+    out.do(f"ret i64 {out.call_native(services.diverge, builder.warp, builder.pc, out.widen(lanes), target)}")
     out.start(not_taken)
 
 
-def control(step: Step, action: Action, scalars: int, has_lanes: bool) -> None:
+def control(builder: HandlerBuilder, action: Action, scalars: int, has_lanes: bool) -> None:
     """The operands are the test, the scalars, any value for each lane, and any target."""
-    out = step.out
-    lanes = step.lanes()
-    arguments = [out.widen(out.load("i32", step.slot())) for _ in range(scalars)]
+    out = builder.out
+    lanes = builder.lanes()
+    arguments = [out.widen(out.load("i32", builder.slot())) for _ in range(scalars)]
     if has_lanes:
-        out.store(WORDS, out.load(WORDS, step.slot()), WORKER, offset_of(WorkerState, "low"))
-    arguments += [step.number()] if action in NAMES_TARGET else []
+        out.store(WORDS, out.load(WORDS, builder.slot()), WORKER, offset_of(WorkerState, "low"))
+    arguments += [builder.number()] if action in NAMES_TARGET else []
     skip = out.fresh()
     out.require(out.value(f"icmp ne i32 {lanes}, 0"), skip, likely=False)
     if action in IDLE_IF_CONVERGED:
         out.require(out.value(f"icmp ne i64 {out.field('i64', WARP, Warp, 'path_count')}, 0"), skip, likely=False)
-    outcome = out.call_native(services.SERVICES[action], step.warp, step.pc, out.widen(lanes), *arguments)
+    outcome = out.call_native(services.SERVICES[action], builder.warp, builder.pc, out.widen(lanes), *arguments)
     if action is Action.PUSH:
         out.branch(out.value(f"icmp ne i64 {outcome}, 0"), skip, STOPPED)
     else:

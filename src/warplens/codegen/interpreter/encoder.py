@@ -9,8 +9,8 @@ import numpy as np
 
 from warplens.analysis.cfg.flow import BasicBlock, Flow
 from warplens.codegen.blocks.fusion import MemoryEffect
-from warplens.codegen.interpreted import handlers
-from warplens.codegen.interpreted.handlers import SLOT_BYTES, SLOTS, Step, Writer, parameter
+from warplens.codegen.interpreter import handlers
+from warplens.codegen.interpreter.handlers import SLOT_BYTES, SLOTS, HandlerBuilder, HandlerWriter, parameter
 from warplens.codegen.region import NAMES_TARGET, streams
 from warplens.ir import ops
 from warplens.ir.effects import (
@@ -38,14 +38,14 @@ from warplens.native.writer import Function
 from warplens.runtime.state import register_offset
 
 _WORD = 0xFFFFFFFF
-_writers: dict[int, tuple[Writer, tuple[object, ...]]] = {}
+_writers: dict[int, tuple[HandlerWriter, tuple[object, ...]]] = {}
 
 
-class _TooLong(Exception):
+class _TooManyValues(Exception):
     """An instruction has more values than there are slots."""
 
 
-def _named(description: str, writer: Writer, *details: object) -> int:
+def _named(description: str, writer: HandlerWriter, *details: object) -> int:
     """A handler's name on a tape: a negative number that is the same in every process."""
     name = -1 - int.from_bytes(hashlib.sha256(description.encode()).digest()[:8], "little") // 2
     _writers[name] = (writer, details)
@@ -53,7 +53,7 @@ def _named(description: str, writer: Writer, *details: object) -> int:
 
 
 @functools.cache
-def _handler(writer: Writer, *details: Hashable) -> int:
+def _handler(writer: HandlerWriter, *details: Hashable) -> int:
     return _named(f"{writer.__name__}{details}", writer, *details)
 
 
@@ -73,35 +73,35 @@ def _leaf(node: Node) -> int:
 def function_of(name: int, symbol_name: str, host: Host) -> Function:
     """For a handler that a tape has been recorded with."""
     writer, details = _writers[name]
-    step = Step(symbol_name, host)
-    writer(step, *details)
-    return step.finish()
+    builder = HandlerBuilder(symbol_name, host)
+    writer(builder, *details)
+    return builder.finish()
 
 
-def record(flow: Flow, blocks: Sequence[BasicBlock]) -> bytes:
+def encode(flow: Flow, blocks: Sequence[BasicBlock]) -> bytes:
     """A word for the allowance, the place of each block's steps, and then those. It is empty if a tape won't do."""
     words = [0] * (1 + len(blocks))
     try:
         for number, block in enumerate(blocks, 1):
             words[number] = len(words)
             _add_block(words, flow, block)
-    except _TooLong:
+    except _TooManyValues:
         return b""
     return np.array(words, np.int64).tobytes()
 
 
 def _add_block(words: list[int], flow: Flow, block: BasicBlock) -> None:
-    words += (_handler(handlers.begin), len(words), len(block.indices))
+    words += (_handler(handlers.enter_block), len(words), len(block.indices))
     for position, pc in enumerate(block.indices):
         meaning = flow.meanings[pc]
         if not isinstance(meaning, Semantics):
-            words += (_handler(handlers.spend), position, _handler(handlers.refuse), pc)
+            words += (_handler(handlers.consume_fuel), position, _handler(handlers.refuse), pc)
             return
-        instruction = _steps_of(meaning.effects)
-        if instruction.needs_place:
-            words += (_handler(handlers.locate), pc, position)
+        instruction = _encode_instruction(meaning.effects)
+        if instruction.needs_pc:
+            words += (_handler(handlers.set_pc), pc, position)
         words += instruction.words
-    words += (_handler(handlers.spend), len(block.indices))
+    words += (_handler(handlers.consume_fuel), len(block.indices))
     for transfer, slots in instruction.transfers:
         target = block.end if transfer.target is None else flow.code.index_at[transfer.target]
         if isinstance(transfer, Branch):
@@ -124,7 +124,7 @@ class _Instruction:
 
     def __init__(self, effects: tuple[Effect, ...]) -> None:
         self.words: list[int] = []
-        self.needs_place = False
+        self.needs_pc = False
         self._slots: dict[Node, int] = {}
         writes = {effect.register: effect for effect in effects if isinstance(effect, Write)}
         for effect in effects:
@@ -132,10 +132,10 @@ class _Instruction:
                 self._access(effect)
         self.transfers = []
         for transfer in (effect for effect in effects if isinstance(effect, Branch | Control)):
-            self.needs_place = True
+            self.needs_pc = True
             taken = () if isinstance(transfer, Branch) else (*transfer.scalars, *filter(None, [transfer.per_lane]))
-            self.transfers.append((transfer, self._computed([transfer.when, *taken])))
-        self._computed([node for write in writes.values() for node in (write.value, write.when)])
+            self.transfers.append((transfer, self._encode_values([transfer.when, *taken])))
+        self._encode_values([node for write in writes.values() for node in (write.value, write.when)])
         for register, write in writes.items():
             handler = _handler(handlers.write, write.value.type, register.is_uniform)
             self.words += (
@@ -145,19 +145,19 @@ class _Instruction:
                 self._slots[write.when],
             )
 
-    def _computed(self, nodes: Sequence[Node]) -> list[int]:
+    def _encode_values(self, nodes: Sequence[Node]) -> list[int]:
         for node in walk(nodes, self._slots):
-            self.words += self._step(node)
+            self.words += self._encode_value(node)
             self.words.append(self._new_slot(node))
         return [self._slots[node] for node in nodes]
 
     def _new_slot(self, node: Node) -> int:
         if len(self._slots) + 1 >= SLOTS:
-            raise _TooLong
+            raise _TooManyValues
         slot = self._slots[node] = (len(self._slots) + 1) * SLOT_BYTES
         return slot
 
-    def _step(self, node: Node) -> Sequence[int]:
+    def _encode_value(self, node: Node) -> Sequence[int]:
         """But for its result's slot."""
         if node.args:
             handler = _operation(node.op, node.type, tuple([each.type for each in node.args]), node.detail)
@@ -169,19 +169,19 @@ class _Instruction:
         if node.op is ops.CONSTANT_WORD:
             return _handler(handlers.constant_word), *node.detail
         if node.op is ops.CLOCK:
-            self.needs_place = True
+            self.needs_pc = True
             return (_handler(handlers.clock),)
         return (_leaf(node),)
 
     def _access(self, effect: MemoryEffect) -> None:
-        self.needs_place = True
-        slots = self._computed(inputs(effect))
+        self.needs_pc = True
+        slots = self._encode_values(inputs(effect))
         results = () if isinstance(effect, Store | Fence) else effect.results
         self.words += (_access_handler(effect), *slots, *map(self._new_slot, results))
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _steps_of(effects: tuple[Effect, ...]) -> _Instruction:
+def _encode_instruction(effects: tuple[Effect, ...]) -> _Instruction:
     return _Instruction(effects)
 
 
@@ -197,13 +197,13 @@ def _access_handler(effect: MemoryEffect) -> int:
         given.append(parameter(len(given), node.type, needs_scalar))
         return given[-1]
 
-    general = rewritten(effect, replaced)
+    generic = rewritten(effect, replaced)
     results: tuple[Node, ...] = ()
-    if isinstance(general, Load | Atomic | Call):
-        results = tuple(parameter(-1 - at, each.type, is_uniform) for at, each in enumerate(general.results))
-        general = replace(general, results=results)
-    described = [_kind_of(general), [(each.type, each.uniform) for each in given], len(results)]
-    return _named(repr(described), handlers.access, general, given, results)
+    if isinstance(generic, Load | Atomic | Call):
+        results = tuple(parameter(-1 - at, each.type, is_uniform) for at, each in enumerate(generic.results))
+        generic = replace(generic, results=results)
+    look_up_texture = [_kind_of(generic), [(each.type, each.uniform) for each in given], len(results)]
+    return _named(repr(look_up_texture), handlers.access, generic, given, results)
 
 
 def _kind_of(effect: MemoryEffect) -> object:

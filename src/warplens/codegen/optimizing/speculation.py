@@ -13,8 +13,8 @@ import numpy as np
 
 from warplens.codegen.blocks.fusion import FusedBlock, MemoryEffect
 from warplens.codegen.blocks.passes import rewrite
-from warplens.codegen.lowering.values import Base
-from warplens.codegen.tuned.spreads import Arithmetic, Pattern, spread, spread_of, zero_bits
+from warplens.codegen.lowering.values import AffineBase
+from warplens.codegen.optimizing.affine import AffineArithmetic, LaneOffsets, as_affine, make_affine, zero_bits
 from warplens.ir import ops
 from warplens.ir.effects import Atomic, Call, Load
 from warplens.ir.nodes import Node, Substitution, constant, leaf, walk
@@ -29,10 +29,10 @@ from warplens.runtime.state import Warp, register_offset, thread_indices
 _SHORTEST_ROW = 8
 
 
-class Shape(NamedTuple):
+class StridePattern(NamedTuple):
     """In the active lanes, a register is a spread with so many bases, whose lowest `zero_bits` are zero."""
 
-    pattern: Pattern
+    lane_offsets: LaneOffsets
     rows: int
     zero_bits: int
 
@@ -40,15 +40,18 @@ class Shape(NamedTuple):
         """The value that a `Warp` has at an offset."""
         length = WARP_SIZE // self.rows
         rows = (range(start, start + length) for start in range(0, WARP_SIZE, length))
-        bases = [leaf(ops.BASE, U32, Base(offset, lanes, self.pattern, self.zero_bits), uniform=True) for lanes in rows]
-        return spread(bases, self.pattern)
+        bases = [
+            leaf(ops.BASE, U32, AffineBase(offset, lanes, self.lane_offsets, self.zero_bits), uniform=True)
+            for lanes in rows
+        ]
+        return make_affine(bases, self.lane_offsets)
 
 
-Shapes = dict[Register, Shape]
+StridePatterns = dict[Register, StridePattern]
 
 
 @dataclass(frozen=True)
-class Threads:
+class BlockGeometry:
     """The size of a launch's blocks, and where in constant bank 0 the kernel finds it."""
 
     size: tuple[int, int, int]
@@ -65,16 +68,16 @@ class Threads:
         found: dict[tuple[Op, object], Node] = {}
         for number, size in enumerate(self.size):
             found[ops.CONSTANT_WORD, (0, self.offset + 4 * number)] = constant(U32, size)
-        found[ops.LANE, None] = spread([constant(U32, 0)], range(WARP_SIZE))
+        found[ops.LANE, None] = make_affine([constant(U32, 0)], range(WARP_SIZE))
         for name, values in thread_indices(self.size).items():
             for rows in (self.rows, 1):
                 bases = values[:, :: WARP_SIZE // rows]
-                patterns = values - bases.repeat(WARP_SIZE // rows, 1)
-                if (patterns == patterns[0]).all():
+                offsets_by_warp = values - bases.repeat(WARP_SIZE // rows, 1)
+                if (offsets_by_warp == offsets_by_warp[0]).all():
                     ones = int(np.bitwise_or.reduce(bases, None))
-                    pattern = tuple(patterns[0].tolist())
-                    shape = Shape(pattern, rows, (ones & -ones).bit_length() - 1)
-                    node = shape.at(offset_of(Warp, name)) if ones else spread([constant(U32, 0)], pattern)
+                    lane_offsets = tuple(offsets_by_warp[0].tolist())
+                    pattern = StridePattern(lane_offsets, rows, (ones & -ones).bit_length() - 1)
+                    node = pattern.at(offset_of(Warp, name)) if ones else make_affine([constant(U32, 0)], lane_offsets)
                     found[ops.STATE, State(name)] = node
         return found
 
@@ -110,30 +113,30 @@ class Stages:
 
 
 class Speculated(NamedTuple):
-    """A block in terms of spreads. `guesses` has the tests that must hold, by their stages, in the order made."""
+    """A block in terms of spreads. `assumptions` has the tests that must hold, by their stages, in the order made."""
 
     fused: FusedBlock
     stages: Stages
-    guesses: dict[int, dict[Node, None]]
-    shapes_after: Shapes
+    assumptions: dict[int, dict[Node, None]]
+    patterns_after: StridePatterns
 
 
-def find_spreads(block: FusedBlock, threads: Threads, shapes: Shapes) -> Speculated:
-    """`shapes` are those of the registers at the block's start. This simplifies too."""
+def find_affine_values(block: FusedBlock, geometry: BlockGeometry, patterns: StridePatterns) -> Speculated:
+    """`patterns` are those of the registers at the block's start. This simplifies too."""
     stages = Stages()
-    guesses: dict[int, dict[Node, None]] = {}
+    assumptions: dict[int, dict[Node, None]] = {}
 
-    def guess(test: Node) -> bool:
+    def assume(test: Node) -> bool:
         stage = stages.of(test)
         if stage > stages.harmless:
             return False
-        guesses.setdefault(stage, {})[test] = None
+        assumptions.setdefault(stage, {})[test] = None
         return True
 
     def on_leaf(node: Node) -> Node:
-        if node.op is ops.REGISTER and node.detail in shapes:
-            return shapes[node.detail].at(register_offset(node.detail))
-        return threads.leaves.get((node.op, node.detail), node)
+        if node.op is ops.REGISTER and node.detail in patterns:
+            return patterns[node.detail].at(register_offset(node.detail))
+        return geometry.leaves.get((node.op, node.detail), node)
 
     def on_access(access: MemoryEffect) -> MemoryEffect:
         if isinstance(access, Call) and stages.takes_shortcut(access):
@@ -141,15 +144,15 @@ def find_spreads(block: FusedBlock, threads: Threads, shapes: Shapes) -> Specula
         stages.add(access)
         return access
 
-    fused = rewrite(block, Substitution(Arithmetic(threads.rows, guess).make, on_leaf), on_access)
-    return Speculated(fused, stages, guesses, _shapes_after(fused, shapes))
+    fused = rewrite(block, Substitution(AffineArithmetic(geometry.rows, assume).make, on_leaf), on_access)
+    return Speculated(fused, stages, assumptions, _patterns_after(fused, patterns))
 
 
-def _shapes_after(block: FusedBlock, before: Shapes) -> Shapes:
-    shapes = {register: shape for register, shape in before.items() if register not in block.registers}
+def _patterns_after(block: FusedBlock, before: StridePatterns) -> StridePatterns:
+    patterns = {register: pattern for register, pattern in before.items() if register not in block.registers}
     for register, node in block.registers.items():
-        if register.file == "R" and (value := spread_of(node)):
-            bits = max(value.pattern).bit_length()
-            is_aligned = min(value.pattern) >= 0 and all(zero_bits(base) >= bits for base in value.bases)
-            shapes[register] = Shape(value.pattern, len(value.bases), bits if is_aligned else 0)
-    return shapes
+        if register.file == "R" and (value := as_affine(node)):
+            bits = max(value.lane_offsets).bit_length()
+            is_aligned = min(value.lane_offsets) >= 0 and all(zero_bits(base) >= bits for base in value.bases)
+            patterns[register] = StridePattern(value.lane_offsets, len(value.bases), bits if is_aligned else 0)
+    return patterns

@@ -19,38 +19,38 @@ from warplens.ir.types import BOOL, U16, U32, U64, Type, signed
 from warplens.ir.warp import LANE
 from warplens.program.arch import WARP_SIZE
 
-Pattern = tuple[int, ...]
-FLAT: Pattern = (0,) * WARP_SIZE
-_ODDS_BITS = 8  # A guess is made only if, for a random base, it is wrong less than once in 2^8 times.
-_DEEPEST = 8
+LaneOffsets = tuple[int, ...]
+FLAT: LaneOffsets = (0,) * WARP_SIZE
+_RARITY_BITS = 8  # A guess is made only if, for a random base, it is wrong less than once in 2^8 times.
+_MAX_DEPTH = 8
 
 
-class Spread(NamedTuple):
+class AffineValue(NamedTuple):
     """The pattern is zero in the first lane of each base."""
 
     bases: tuple[Node, ...]
-    pattern: Pattern
+    lane_offsets: LaneOffsets
 
     @property
     def is_flat(self) -> bool:
-        return not any(self.pattern)
+        return not any(self.lane_offsets)
 
-    def in_rows(self, rows: int) -> "Spread":
+    def in_rows(self, rows: int) -> "AffineValue":
         if len(self.bases) == rows:
             return self
         length = WARP_SIZE // rows
-        bases = tuple(plus(self.bases[0], offset) for offset in self.pattern[::length])
-        return Spread(bases, within_rows(self.pattern, rows))
+        bases = tuple(plus(self.bases[0], offset) for offset in self.lane_offsets[::length])
+        return AffineValue(bases, within_rows(self.lane_offsets, rows))
 
 
-def within_rows(pattern: Pattern, rows: int) -> Pattern:
-    return tuple(value - pattern[lane - lane % (WARP_SIZE // rows)] for lane, value in enumerate(pattern))
+def within_rows(lane_offsets: LaneOffsets, rows: int) -> LaneOffsets:
+    return tuple(value - lane_offsets[lane - lane % (WARP_SIZE // rows)] for lane, value in enumerate(lane_offsets))
 
 
-def spread_of(node: Node) -> Spread | None:
+def as_affine(node: Node) -> AffineValue | None:
     if node.op is ops.SPREAD:
-        return Spread(node.args[1:], node.detail)
-    return Spread((node,), FLAT) if node.uniform else None
+        return AffineValue(node.args[1:], node.detail)
+    return AffineValue((node,), FLAT) if node.uniform else None
 
 
 def plus(base: Node, offset: int) -> Node:
@@ -65,19 +65,19 @@ def root_and_offset(base: Node) -> tuple[Node, int]:
     return base, 0
 
 
-def spread(bases: Sequence[Node], pattern: Sequence[int]) -> Node:
+def make_affine(bases: Sequence[Node], lane_offsets: Sequence[int]) -> Node:
     """The node of a spread, with as few bases as will do."""
     type = bases[0].type
     length = WARP_SIZE // len(bases)
     roots, offsets = zip(*map(root_and_offset, bases), strict=True)
     if len(bases) > 1 and len(set(roots)) == 1:
-        return spread(roots[:1], [value + offsets[lane // length] for lane, value in enumerate(pattern)])
-    bases = [plus(base, offset) for base, offset in zip(bases, pattern[::length], strict=True)]
-    rest = tuple(signed(type.bits, value & type.mask) for value in within_rows(tuple(pattern), len(bases)))
+        return make_affine(roots[:1], [value + offsets[lane // length] for lane, value in enumerate(lane_offsets)])
+    bases = [plus(base, offset) for base, offset in zip(bases, lane_offsets[::length], strict=True)]
+    rest = tuple(signed(type.bits, value & type.mask) for value in within_rows(tuple(lane_offsets), len(bases)))
     return bases[0] if len(bases) == 1 and not any(rest) else make(ops.SPREAD, type, LANE.node, *bases, detail=rest)
 
 
-def zero_bits(node: Node, depth: int = _DEEPEST) -> int:
+def zero_bits(node: Node, depth: int = _MAX_DEPTH) -> int:
     """How many of a uniform value's lowest bits are surely zero."""
     if node.op is ops.CONSTANT:
         return (node.detail & -node.detail).bit_length() - 1 if node.detail else node.type.bits
@@ -91,143 +91,149 @@ def zero_bits(node: Node, depth: int = _DEEPEST) -> int:
     return a + b if node.op is ops.MUL else max(a, b) if node.op is ops.AND else min(a, b)
 
 
-class Arithmetic:
-    """`guess` is offered uniform tests that almost always hold. If it takes one, the result may count on it."""
+class AffineArithmetic:
+    """`assume` is offered uniform tests that almost always hold. If it takes one, the result may count on it."""
 
-    def __init__(self, rows: int, guess: Callable[[Node], bool]) -> None:
+    def __init__(self, rows: int, assume: Callable[[Node], bool]) -> None:
         self._rows = rows
-        self._guess = guess
+        self._assume = assume
 
     def make(self, like: Node, args: Sequence[Node]) -> Node:
         """The operation of `like`, on other arguments."""
         op = like.op
         type = like.type
-        spreads = [found for arg in args if (found := spread_of(arg))]
-        if op is ops.SHUFFLE and args[1].op is ops.SPREAD and (sources := _lane_constants(spreads[-1])):
+        affine_args = [found for arg in args if (found := as_affine(arg))]
+        if op is ops.SHUFFLE and args[1].op is ops.SPREAD and (sources := _lane_constants(affine_args[-1])):
             return make(ops.PERMUTE, type, args[0], detail=tuple(source.detail % WARP_SIZE for source in sources))
-        if op is ops.PERMUTE and spreads and (moved := _permuted(spreads[0], like.detail)):
+        if op is ops.PERMUTE and affine_args and (moved := _permuted(affine_args[0], like.detail)):
             return moved
         simpler = None
-        if len(spreads) == len(args) and not (
+        if len(affine_args) == len(args) and not (
             op.scope is not Scope.LANE or type.floating or all(a.uniform for a in args)
         ):
-            simpler = _folded(like, spreads) or self._combined(like, spreads)
+            simpler = _folded(like, affine_args) or self._combined(like, affine_args)
         return simpler or make(op, type, *args, detail=like.detail)
 
-    def _combined(self, like: Node, given: list[Spread]) -> Node | None:
+    def _combined(self, like: Node, given: list[AffineValue]) -> Node | None:
         op = like.op
         type = like.type
         rows = max(len(each.bases) for each in given)
         first, *others = [each.in_rows(rows) for each in given]
         if op in (ops.ADD, ops.SUB):
             sign = 1 if op is ops.ADD else -1
-            pattern = [a + sign * b for a, b in zip(first.pattern, others[0].pattern, strict=True)]
-            return _by_row(op, type, [first, *others], pattern)
+            lane_offsets = [a + sign * b for a, b in zip(first.lane_offsets, others[0].lane_offsets, strict=True)]
+            return _on_bases(op, type, [first, *others], lane_offsets)
         if op in (ops.MUL, ops.AND, ops.OR, ops.XOR) and _known(first) is not None:
             first, others = others[0], [first]
         known = _known(others[0]) if others else None
         if op in (ops.MUL, ops.SHL) and known is not None:
             factor = known if op is ops.MUL else 1 << min(known, type.bits)
-            return _by_row(op, type, [first, *others], [value * factor for value in first.pattern])
+            return _on_bases(op, type, [first, *others], [value * factor for value in first.lane_offsets])
         if op is ops.XOR and known == type.mask:
-            return _by_row(op, type, [first, *others], [-value for value in first.pattern])
+            return _on_bases(op, type, [first, *others], [-value for value in first.lane_offsets])
         if op is ops.ZEXT and type is U32 and like.args[0].type is U16 and self._stays_within(first, U16.bits):
-            return _by_row(op, type, [first], first.pattern)
+            return _on_bases(op, type, [first], first.lane_offsets)
         if op is ops.TRUNC:
-            return _by_row(op, type, [first], first.pattern)
+            return _on_bases(op, type, [first], first.lane_offsets)
         if type is not BOOL and (split := self._split(op, type, first, others, known)):
             return split
         if op is ops.ULT and _is_carry(like) and self._carries_alike(first, others[0]):
-            return _by_row(op, type, [first, *others], FLAT)
+            return _on_bases(op, type, [first, *others], FLAT)
         in_rows = [each.in_rows(self._rows) for each in given]
         if all(each.is_flat for each in in_rows):
-            return _by_row(op, type, in_rows, FLAT, like.detail)
-        if op is ops.SELECT and in_rows[0].is_flat and in_rows[1].pattern == in_rows[2].pattern:
-            return _by_row(op, type, in_rows, in_rows[1].pattern)
+            return _on_bases(op, type, in_rows, FLAT, like.detail)
+        if op is ops.SELECT and in_rows[0].is_flat and in_rows[1].lane_offsets == in_rows[2].lane_offsets:
+            return _on_bases(op, type, in_rows, in_rows[1].lane_offsets)
         return None
 
-    def _split(self, op: Op, type: Type, first: Spread, others: list[Spread], known: int | None) -> Node | None:
+    def _split(
+        self, op: Op, type: Type, first: AffineValue, others: list[AffineValue], known: int | None
+    ) -> Node | None:
         """Operations that treat the low bits, which have the pattern, apart from the high ones, which don't."""
-        bits = max(max(each.pattern).bit_length() for each in (first, *others))
-        if op in (ops.AND, ops.OR, ops.XOR) and (a := _apart(first, bits)) and (b := _apart(others[0], bits)):
-            return _by_row(op, type, [a, b], _each_lane(op, type, a.pattern, b.pattern))
-        if op in (ops.LSHR, ops.ASHR) and known is not None and bits < type.bits and (a := _apart(first, bits)):
-            return _by_row(op, type, [a, *others], [value >> known for value in a.pattern])
+        bits = max(max(each.lane_offsets).bit_length() for each in (first, *others))
+        if op in (ops.AND, ops.OR, ops.XOR) and (a := _separated(first, bits)) and (b := _separated(others[0], bits)):
+            return _on_bases(op, type, [a, b], _each_lane(op, type, a.lane_offsets, b.lane_offsets))
+        if op in (ops.LSHR, ops.ASHR) and known is not None and bits < type.bits and (a := _separated(first, bits)):
+            return _on_bases(op, type, [a, *others], [value >> known for value in a.lane_offsets])
         if op in (ops.LSHR, ops.ASHR) and known is not None:
-            return _by_row(op, type, [first, *others], FLAT) if self._stays_within(first, known) else None
+            return _on_bases(op, type, [first, *others], FLAT) if self._stays_within(first, known) else None
         if op is ops.AND and known:
             alike = known + 1 if known & 1 else known
             if self._stays_within(first, (alike & -alike).bit_length() - 1):
-                return _by_row(op, type, [first, *others], first.pattern if known & 1 else FLAT)
+                return _on_bases(op, type, [first, *others], first.lane_offsets if known & 1 else FLAT)
         if op in (ops.SMULHI, ops.UMULHI) and known is not None:
             extend, factor = (ops.SEXT, signed(type.bits, known)) if op is ops.SMULHI else (ops.ZEXT, known)
             bases = (make(ops.MUL, U64, make(extend, U64, base), constant(U64, factor)) for base in first.bases)
-            product = Spread(tuple(bases), tuple(value * factor for value in first.pattern))
+            product = AffineValue(tuple(bases), tuple(value * factor for value in first.lane_offsets))
             if self._stays_within(product, type.bits) and self._stays_within(first, type.bits - (op is ops.SMULHI)):
-                return _by_row(op, type, [first, *others], FLAT)
+                return _on_bases(op, type, [first, *others], FLAT)
         return None
 
-    def _carries_alike(self, total: Spread, addend: Spread) -> bool:
+    def _carries_alike(self, total: AffineValue, addend: AffineValue) -> bool:
         """A sum carries in all lanes or in none, if neither it nor an addend wraps around between lanes."""
         bases = [make(ops.SUB, a.type, a, b) for a, b in zip(total.bases, addend.bases, strict=True)]
-        other = Spread(tuple(bases), tuple(a - b for a, b in zip(total.pattern, addend.pattern, strict=True)))
+        other = AffineValue(
+            tuple(bases), tuple(a - b for a, b in zip(total.lane_offsets, addend.lane_offsets, strict=True))
+        )
         return all(self._stays_within(each, bases[0].type.bits) for each in (total, addend, other))
 
-    def _stays_within(self, value: Spread, bits: int) -> bool:
+    def _stays_within(self, value: AffineValue, bits: int) -> bool:
         """Whether each base's lanes agree in all but so many low bits, and their pattern does not wrap there."""
         type = value.bases[0].type
-        lowest = min(value.pattern)
-        highest = max(value.pattern)
-        if value.is_flat or highest.bit_length() <= bits <= type.bits and _apart(value, highest.bit_length()):
+        lowest = min(value.lane_offsets)
+        highest = max(value.lane_offsets)
+        if value.is_flat or highest.bit_length() <= bits <= type.bits and _separated(value, highest.bit_length()):
             return True
-        if bits > type.bits or (highest - lowest).bit_length() + _ODDS_BITS > bits:
+        if bits > type.bits or (highest - lowest).bit_length() + _RARITY_BITS > bits:
             return False
         mask = constant(type, (1 << bits) - 1)
         room = constant(type, (1 << bits) - highest + lowest)
         tests = (make(ops.ULT, BOOL, make(ops.AND, type, plus(base, lowest), mask), room) for base in value.bases)
-        return all(is_constant(test, 1) or test.op is not ops.CONSTANT and self._guess(test) for test in tests)
+        return all(is_constant(test, 1) or test.op is not ops.CONSTANT and self._assume(test) for test in tests)
 
 
-def _known(value: Spread) -> int | None:
+def _known(value: AffineValue) -> int | None:
     base = value.bases[0]
     return int(base.detail) if base.op is ops.CONSTANT and value.is_flat and len(set(value.bases)) == 1 else None
 
 
-def _lane_constants(value: Spread) -> list[Node] | None:
+def _lane_constants(value: AffineValue) -> list[Node] | None:
     base = value.bases[0]
     is_known = len(value.bases) == 1 and base.op is ops.CONSTANT
-    return [constant(base.type, base.detail + offset) for offset in value.pattern] if is_known else None
+    return [constant(base.type, base.detail + offset) for offset in value.lane_offsets] if is_known else None
 
 
-def _permuted(value: Spread, sources: Sequence[int]) -> Node | None:
+def _permuted(value: AffineValue, sources: Sequence[int]) -> Node | None:
     length = WARP_SIZE // len(value.bases)
     keeps_rows = all(source // length == lane // length for lane, source in enumerate(sources))
-    return spread(value.bases, [value.pattern[source] for source in sources]) if keeps_rows else None
+    return make_affine(value.bases, [value.lane_offsets[source] for source in sources]) if keeps_rows else None
 
 
-def _folded(like: Node, given: list[Spread]) -> Node | None:
+def _folded(like: Node, given: list[AffineValue]) -> Node | None:
     columns = [column for each in given if (column := _lane_constants(each))]
     if len(columns) < len(given):
         return None
     lanes = [make(like.op, like.type, *args, detail=like.detail) for args in zip(*columns, strict=True)]
     if any(lane.op is not ops.CONSTANT for lane in lanes):
         return None
-    return spread([constant(like.type, 0)], [lane.detail for lane in lanes])
+    return make_affine([constant(like.type, 0)], [lane.detail for lane in lanes])
 
 
-def _each_lane(op: Op, type: Type, a: Pattern, b: Pattern) -> list[int]:
+def _each_lane(op: Op, type: Type, a: LaneOffsets, b: LaneOffsets) -> list[int]:
     return [make(op, type, constant(type, x), constant(type, y)).detail for x, y in zip(a, b, strict=True)]
 
 
-def _by_row(op: Op, type: Type, given: list[Spread], pattern: Sequence[int], detail: Hashable = None) -> Node:
+def _on_bases(
+    op: Op, type: Type, given: list[AffineValue], lane_offsets: Sequence[int], detail: Hashable = None
+) -> Node:
     rows = zip(*(each.bases for each in given), strict=True)
-    return spread([make(op, type, *bases, detail=detail) for bases in rows], pattern)
+    return make_affine([make(op, type, *bases, detail=detail) for bases in rows], lane_offsets)
 
 
-def _apart(value: Spread, bits: int) -> Spread | None:
+def _separated(value: AffineValue, bits: int) -> AffineValue | None:
     """The same value, with bases that are zero in so many low bits, and a pattern that has no others."""
     bases = []
-    pattern = list(value.pattern)
+    lane_offsets = list(value.lane_offsets)
     length = WARP_SIZE // len(value.bases)
     size = 1 << bits
     for row, base in enumerate(value.bases):
@@ -236,8 +242,10 @@ def _apart(value: Spread, bits: int) -> Spread | None:
             return None
         bases.append(plus(root, offset - offset % size))
         for lane in range(row * length, (row + 1) * length):
-            pattern[lane] += offset % size
-    return Spread(tuple(bases), tuple(pattern)) if min(pattern) >= 0 and max(pattern) < size else None
+            lane_offsets[lane] += offset % size
+    return (
+        AffineValue(tuple(bases), tuple(lane_offsets)) if min(lane_offsets) >= 0 and max(lane_offsets) < size else None
+    )
 
 
 def _is_carry(test: Node) -> bool:

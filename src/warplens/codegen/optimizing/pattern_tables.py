@@ -4,25 +4,25 @@ A table has an entry for each base: the register's offset, the lanes, the bits t
 """
 
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
-from warplens.codegen.tuned.speculation import Shapes
+from warplens.codegen.optimizing.speculation import StridePatterns
 from warplens.native.host import Host
 from warplens.native.writer import Function, vector
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import register_offset
 
-HOLD = "shapes.hold"
-FILL_IN = "shapes.fill_in"
+CHECK = "patterns.check"
+MATERIALIZE = "patterns.materialize"
 _HEADER_WORDS = 16
 
 
-def call(out: Function, name: str, shapes: Shapes, active: str) -> str:
+def call(out: Function, name: str, patterns: StridePatterns, active: str) -> str:
     """True if the routine went through all of them."""
     table: list[int] = []
-    for register, shape in sorted(shapes.items()):
-        length = WARP_SIZE // shape.rows
+    for register, pattern in sorted(patterns.items()):
+        length = WARP_SIZE // pattern.rows
         for start in range(0, WARP_SIZE, length):
-            header = [register_offset(register), (1 << length) - 1 << start, (1 << shape.zero_bits) - 1]
-            table += [*header, *[0] * (_HEADER_WORDS - len(header)), *shape.pattern]
+            header = [register_offset(register), (1 << length) - 1 << start, (1 << pattern.zero_bits) - 1]
+            table += [*header, *[0] * (_HEADER_WORDS - len(header)), *pattern.lane_offsets]
     if not table:
         return "true"
     return out.call("i1", name, ("ptr", WARP), ("i32", active), ("ptr", out.table(table)), ("i64", str(len(table))))
@@ -38,13 +38,13 @@ def routine(name: str, host: Host) -> Function:
     entry = out.value("getelementptr i32, ptr %table, i64 %done")
     register = out.at(WARP, out.value(f"sext i32 {out.load('i32', entry)} to i64"))
     lanes = out.value(f"and i32 {out.load('i32', entry, 4)}, %active")
-    pattern = out.at(entry, 4 * _HEADER_WORDS)
+    lane_offsets = out.at(entry, 4 * _HEADER_WORDS)
     out.require(out.value(f"icmp ne i32 {lanes}, 0"), "step")
     first = out.widen(out.lowest_lane(lanes))
-    base = out.value(f"sub i32 {out.word(register, first)}, {out.word(pattern, first)}")
-    spread = out.splat("i32", base, values.width)
-    expected = [out.value(f"add {type} {spread}, {values.load_part(pattern, 0, group)}") for group in values.groups]
-    if name == HOLD:
+    base = out.value(f"sub i32 {out.word(register, first)}, {out.word(lane_offsets, first)}")
+    splat = out.splat("i32", base, values.width)
+    expected = [out.value(f"add {type} {splat}, {values.load_part(lane_offsets, 0, group)}") for group in values.groups]
+    if name == CHECK:
         misaligned = out.value(f"and i32 {base}, {out.load('i32', entry, 8)}")
         out.require(out.value(f"icmp eq i32 {misaligned}, 0"), "fails")
         found = [values.load_part(register, 0, group) for group in values.groups]
@@ -58,7 +58,7 @@ def routine(name: str, host: Host) -> Function:
         out.jump("step")
         out.start("row")
         for group, part in enumerate(expected):
-            values.blend_part(part, values.tests(lanes, group), register, 0, group)
+            values.blend_part(part, values.predicate(lanes, group), register, 0, group)
     out.jump("step")
     out.start("step")
     out.do(f"%after = add i64 %done, {_HEADER_WORDS + WARP_SIZE}")

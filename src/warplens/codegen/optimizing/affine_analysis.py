@@ -10,54 +10,62 @@ from typing import NamedTuple
 from warplens.analysis.cfg.flow import BasicBlock, Flow, is_call, transfers
 from warplens.analysis.dataflow.liveness import BIT
 from warplens.codegen.blocks.fusion import fuse
-from warplens.codegen.tuned.speculation import Shape, Shapes, Speculated, Threads, find_spreads
-from warplens.codegen.tuned.spreads import within_rows
+from warplens.codegen.optimizing.affine import within_rows
+from warplens.codegen.optimizing.speculation import (
+    BlockGeometry,
+    Speculated,
+    StridePattern,
+    StridePatterns,
+    find_affine_values,
+)
 from warplens.ir.effects import Action, Branch, Call, Control, Semantics
 from warplens.program.operands import Register
 
 
-class Forecast(NamedTuple):
+class AffineAnalysis(NamedTuple):
     """For each block, by its start: the registers' shapes, the block in terms of those, and the live registers."""
 
     rows: int
-    shapes: dict[int, Shapes]
+    patterns: dict[int, StridePatterns]
     blocks: dict[int, Speculated]
     live: dict[int, int]
 
 
-def infer(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Forecast:
+def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> AffineAnalysis:
     """The shapes hold along every direct branch. Where lanes meet again they are a guess, which the code checks."""
-    threads = Threads(size, flow.code.arch.driver_slots["block_size"])
-    meetings = _written_apart(flow)
+    geometry = BlockGeometry(size, flow.code.arch.driver_slots["block_size"])
+    divergent_writes = _divergent_writes(flow)
     fused = {block.start: fuse(flow, block) for block in flow.blocks}
     live = dict(zip(fused, live_in, strict=True))
-    shapes: dict[int, Shapes] = {}
+    patterns: dict[int, StridePatterns] = {}
     blocks: dict[int, Speculated] = {}
 
-    def arriving(after: Shapes, target: BasicBlock) -> Shapes:
-        if _is_seen_from_outside(flow, target):
+    def arriving(after: StridePatterns, target: BasicBlock) -> StridePatterns:
+        if _runtime_uses_registers(flow, target):
             return {}
-        lost = meetings.get(target.start, ())
-        return {r: shape for r, shape in after.items() if BIT[r.visible] & live[target.start] and r.visible not in lost}
+        lost = divergent_writes.get(target.start, ())
+        return {
+            r: pattern for r, pattern in after.items() if BIT[r.visible] & live[target.start] and r.visible not in lost
+        }
 
     for seed in flow.blocks:
-        waiting = [] if seed.start in shapes else [seed]
-        shapes.setdefault(seed.start, {})
+        waiting = [] if seed.start in patterns else [seed]
+        patterns.setdefault(seed.start, {})
         while waiting:
             block = waiting.pop(0)
-            speculated = blocks[block.start] = find_spreads(fused[block.start], threads, shapes[block.start])
+            speculated = blocks[block.start] = find_affine_values(fused[block.start], geometry, patterns[block.start])
             for successor in flow.successors(block):
                 target = flow.blocks[flow.block_number(successor)]
-                kept = arriving(speculated.shapes_after, target)
-                kept = _common(shapes.get(target.start, kept), kept, threads.rows)
-                if shapes.get(target.start) != kept:
-                    shapes[target.start] = kept
+                kept = arriving(speculated.patterns_after, target)
+                kept = _join(patterns.get(target.start, kept), kept, geometry.rows)
+                if patterns.get(target.start) != kept:
+                    patterns[target.start] = kept
                     if target not in waiting:
                         bisect.insort(waiting, target)
-    return Forecast(threads.rows, shapes, blocks, live)
+    return AffineAnalysis(geometry.rows, patterns, blocks, live)
 
 
-def _is_seen_from_outside(flow: Flow, block: BasicBlock) -> bool:
+def _runtime_uses_registers(flow: Flow, block: BasicBlock) -> bool:
     """Whether the runtime uses the registers directly."""
     effects = (e for m in flow.meanings[block.start : block.end] if isinstance(m, Semantics) for e in m.effects)
     return any(
@@ -66,7 +74,7 @@ def _is_seen_from_outside(flow: Flow, block: BasicBlock) -> bool:
     )
 
 
-def _written_apart(flow: Flow) -> dict[int, set[Register]]:
+def _divergent_writes(flow: Flow) -> dict[int, set[Register]]:
     """For each place where lanes meet again or return to, what they may have written on their separate ways."""
 
     def written(start: int, end: int) -> set[Register]:
@@ -97,13 +105,13 @@ def _written_apart(flow: Flow) -> dict[int, set[Register]]:
     return found
 
 
-def _common(some: Shapes, others: Shapes, rows: int) -> Shapes:
+def _join(some: StridePatterns, others: StridePatterns, rows: int) -> StridePatterns:
     common = {}
     for register in some.keys() & others.keys():
         a = some[register]
         b = others[register]
-        if a.rows == b.rows and a.pattern == b.pattern:
+        if a.rows == b.rows and a.lane_offsets == b.lane_offsets:
             common[register] = a._replace(zero_bits=min(a.zero_bits, b.zero_bits))
-        elif rows > 1 and within_rows(a.pattern, rows) == within_rows(b.pattern, rows):
-            common[register] = Shape(within_rows(a.pattern, rows), rows, 0)
+        elif rows > 1 and within_rows(a.lane_offsets, rows) == within_rows(b.lane_offsets, rows):
+            common[register] = StridePattern(within_rows(a.lane_offsets, rows), rows, 0)
     return common

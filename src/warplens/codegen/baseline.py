@@ -9,32 +9,32 @@ from warplens.codegen.blocks.passes import prune, simplify
 from warplens.codegen.lowering import accesses, registers
 from warplens.codegen.lowering.accesses import WORKER
 from warplens.codegen.lowering.values import Lowering
-from warplens.codegen.region import Computed, Frame
+from warplens.codegen.region import LoweredBlock, RegionBuilder
 from warplens.codegen.variants import Stepping
 from warplens.ir.effects import Accessing
 from warplens.native.records import offset_of
 from warplens.runtime.state import WorkerState
 
 
-class GeneralEmitter:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
+class BaselineEmitter:
+    def __init__(self, region: RegionBuilder) -> None:
+        self._region = region
 
     def enter(self, pc: str) -> None:
-        self._frame.switch(pc)
+        self._region.switch(pc)
 
-    def compute(self, block: BasicBlock) -> Computed:
-        frame = self._frame
-        fused = simplify(fuse(frame.flow, block))
-        pruned = prune(fused, frame.live[block], frame.is_whole)
-        values = Lowering(frame.out, frame.host, frame.active)
+    def compute(self, block: BasicBlock) -> LoweredBlock:
+        region = self._region
+        fused = simplify(fuse(region.flow, block))
+        pruned = prune(fused, region.live[block], region.is_whole)
+        values = Lowering(region.out, region.host, region.active)
         for instruction, nodes in zip(fused.instructions, pruned.order, strict=True):
             for access in instruction.accesses:
                 accesses.emit(values, instruction.pc, access, pruned.needed)
-                if frame.stepping and isinstance(access, Accessing):
-                    self._notify_access(values, frame.stepping, instruction.pc, access)
+                if region.stepping and isinstance(access, Accessing):
+                    self._notify_access(values, region.stepping, instruction.pc, access)
             values.compute(nodes)
-        return Computed(fused, pruned, values)
+        return LoweredBlock(fused, pruned, values)
 
     def _notify_access(self, values: Lowering, stepping: Stepping, pc: int, effect: Accessing) -> None:
         access = effect.access
@@ -42,14 +42,14 @@ class GeneralEmitter:
         values.store(access.high, WORKER, offset_of(WorkerState, "high"))
         lanes = values.out.widen(values.executing(access.when))
         functions = [events.on_access for events in stepping.observers]
-        self._frame.notify(functions, pc, lanes, access.space.value, access.size, accesses.use_of(effect).value)
+        self._region.notify(functions, pc, lanes, access.space.value, access.size, accesses.use_of(effect).value)
 
-    def store(self, computed: Computed) -> None:
-        values = computed.values
-        may_be_whole = not self._frame.stepping  # Code that steps is kept short instead.
+    def store(self, lowered: LoweredBlock) -> None:
+        values = lowered.values
+        may_be_whole = not self._region.stepping  # Code that steps is kept short instead.
         registers.store(
             values,
-            computed.pruned.registers,
+            lowered.pruned.registers,
             lambda vectors: registers.store_groups(values, vectors, values.groups, may_be_whole),
         )
 

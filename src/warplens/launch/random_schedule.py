@@ -13,7 +13,7 @@ from warplens.native.intrinsics import bits, poke
 from warplens.native.marks import native
 from warplens.native.records import Array, Record, Words, size_of
 from warplens.program.arch import WARP_SIZE
-from warplens.runtime import chance
+from warplens.runtime import randomness
 from warplens.runtime.state import Room, Warp
 
 _DEPTH = 32
@@ -38,7 +38,7 @@ class _Queue(Record):
 
 @native
 def _land_oldest(warp: Warp) -> None:
-    queue = _Queue.at(warp.rooms[Room.SHUFFLER])
+    queue = _Queue.at(warp.rooms[Room.RANDOM_SCHEDULE])
     copy = queue.copies[queue.landed % _DEPTH]
     for lane in bits(copy.lanes):
         for word in range(copy.words):
@@ -49,7 +49,7 @@ def _land_oldest(warp: Warp) -> None:
 @native
 def defer(warp: Warp, pc: int, lanes: int, words: int) -> None:
     """The result is set in the lanes that are left to store at once, and so to fault."""
-    queue = _Queue.at(warp.rooms[Room.SHUFFLER])
+    queue = _Queue.at(warp.rooms[Room.RANDOM_SCHEDULE])
     worker = warp.worker
     if queue.started - queue.landed == _DEPTH:
         _land_oldest(warp)
@@ -64,31 +64,31 @@ def defer(warp: Warp, pc: int, lanes: int, words: int) -> None:
     copy.words = words
     copy.group = queue.groups
     queue.started += 1
-    while queue.landed < queue.started and not chance.below(worker, 4):
+    while queue.landed < queue.started and not randomness.below(worker, 4):
         _land_oldest(warp)
 
 
 @native
 def commit(warp: Warp, pc: int, lanes: int) -> None:
-    _Queue.at(warp.rooms[Room.SHUFFLER]).groups += 1
+    _Queue.at(warp.rooms[Room.RANDOM_SCHEDULE]).groups += 1
 
 
 @native
 def land(warp: Warp, pc: int, lanes: int, kept: int) -> None:
     """All but the newest groups. The one that is still open counts as the first of them."""
-    queue = _Queue.at(warp.rooms[Room.SHUFFLER])
+    queue = _Queue.at(warp.rooms[Room.RANDOM_SCHEDULE])
     while queue.landed < queue.started and queue.copies[queue.landed % _DEPTH].group <= queue.groups - kept:
         _land_oldest(warp)
 
 
-class Shuffling(Instrument):
-    key = "shuffling"
-    room = Room.SHUFFLER
+class RandomSchedule(Instrument):
+    key = "random schedule"
+    room = Room.RANDOM_SCHEDULE
 
     def apply(self, flow: Flow) -> list[Meaning]:
         waits = copy_waits(flow)
         return [
-            replace(meaning, effects=tuple(_disturbed(flow, meaning, waits.get(pc))))
+            replace(meaning, effects=tuple(_randomized(flow, meaning, waits.get(pc))))
             if isinstance(meaning, Semantics)
             else meaning
             for pc, meaning in enumerate(flow.meanings)
@@ -98,7 +98,7 @@ class Shuffling(Instrument):
         return RoomBytes(block=0, warp=size_of(_Queue))
 
 
-def _disturbed(flow: Flow, meaning: Semantics, pending: int | None) -> list[Effect]:
+def _randomized(flow: Flow, meaning: Semantics, pending: int | None) -> list[Effect]:
     effects: list[Effect] = [] if pending is None else [call(land, pending + 1)]
     for effect in meaning.effects:
         if isinstance(effect, Store) and effect.asynchronous:

@@ -1,6 +1,6 @@
 """The last tier of code: for blocks of one size, and for registers that have their expected shapes.
 
-Its passes are `fuse`, `find_spreads`, `group_accesses` and `prune`. It does exactly what general code does, and hands
+Its passes are `fuse`, `find_affine_values`, `group_accesses` and `prune`. It does exactly what general code does, and hands
 over to that whenever a check fails. Lanes that leave it carry a token, which spares them the check of their shapes if
 they come back as they were.
 
@@ -16,15 +16,15 @@ from warplens.analysis.cfg.flow import BasicBlock, transfers
 from warplens.analysis.dataflow.liveness import BIT
 from warplens.codegen.blocks.passes import prune
 from warplens.codegen.lowering import accesses, registers
-from warplens.codegen.lowering.values import WARP, Lowering, is_whole
-from warplens.codegen.region import Computed, Frame
-from warplens.codegen.tuned import shape_tables
-from warplens.codegen.tuned.grouping import group_accesses
-from warplens.codegen.tuned.shapes import Forecast
-from warplens.codegen.tuned.spans import Spans
-from warplens.codegen.tuned.speculation import Shapes, is_plain_load
-from warplens.codegen.tuned.spreads import spread_of
-from warplens.codegen.variants import GENERAL
+from warplens.codegen.lowering.values import WARP, Lowering, needs_all_lanes
+from warplens.codegen.optimizing import pattern_tables
+from warplens.codegen.optimizing.affine import as_affine
+from warplens.codegen.optimizing.affine_analysis import AffineAnalysis
+from warplens.codegen.optimizing.grouped_accesses import GroupedAccesses
+from warplens.codegen.optimizing.grouping import group_accesses
+from warplens.codegen.optimizing.speculation import StridePatterns, is_plain_load
+from warplens.codegen.region import LoweredBlock, RegionBuilder
+from warplens.codegen.variants import BASELINE
 from warplens.ir import ops
 from warplens.ir.effects import Call, Load, Store, inputs
 from warplens.ir.nodes import Node, walk
@@ -44,66 +44,66 @@ class _ResumeToken(NamedTuple):
     value: str
 
 
-class TunedEmitter:
-    def __init__(self, frame: Frame, forecast: Forecast) -> None:
-        self._frame = frame
-        self._out = frame.out
-        self._forecast = forecast
-        self._after: Shapes = {}
+class OptimizingEmitter:
+    def __init__(self, region: RegionBuilder, analysis: AffineAnalysis) -> None:
+        self._region = region
+        self._out = region.out
+        self._analysis = analysis
+        self._after: StridePatterns = {}
         """The shapes at the end of the block being written."""
         self._live_after = 0
 
     def enter(self, pc: str) -> None:
-        frame = self._frame
+        region = self._region
         out = self._out
         trusted = out.field("i32", WARP, Warp, "trusted")
-        token = self._token(pc, frame.active)
+        token = self._token(pc, region.active)
         is_trusted = out.value(f"and i32 {trusted}, {token.bit}")
         out.require(out.value(f"icmp ne i32 {is_trusted}, 0"), "unknown", likely=False)
         out.require(out.value(f"icmp eq i64 {out.load('i64', token.place)}, {token.value}"), "unknown")
         out.store("i32", out.value(f"xor i32 {trusted}, {token.bit}"), WARP, offset_of(Warp, "trusted"))
-        frame.switch(pc)
+        region.switch(pc)
 
         out.start("unknown")
         out.store("i32", 0, WARP, offset_of(Warp, "trusted"))
-        out.require(out.value(f"icmp ne i64 {pc}, {frame.starts[0]}"), f"check{frame.starts[0]}", likely=False)
-        frame.switch(pc, "check")
-        for start in frame.starts:
+        out.require(out.value(f"icmp ne i64 {pc}, {region.starts[0]}"), f"check{region.starts[0]}", likely=False)
+        region.switch(pc, "check")
+        for start in region.starts:
             self._write_fallback(start)
 
     def _write_fallback(self, start: int) -> None:
         """The check of a block's shapes on entry, and the ways from there and from a failed guess to general code."""
         out = self._out
-        shapes = self._forecast.shapes[start]
+        patterns = self._analysis.patterns[start]
         out.start(f"check{start}")
-        holds = shape_tables.call(out, shape_tables.HOLD, shapes, self._frame.active)
-        out.branch(holds, f"at{start}", f"general{start}")
+        holds = pattern_tables.call(out, pattern_tables.CHECK, patterns, self._region.active)
+        out.branch(holds, f"at{start}", f"baseline{start}")
         out.start(f"failed{start}")
-        self._fill_in(shapes)
-        out.jump(f"general{start}")
-        out.start(f"general{start}")
+        self._materialize(patterns)
+        out.jump(f"baseline{start}")
+        out.start(f"baseline{start}")
         out.store("i64", start, WARP, offset_of(Warp, "pc"))
-        out.do(f"ret i64 {out.call('i64', GENERAL, ('ptr', WARP))}")
+        out.do(f"ret i64 {out.call('i64', BASELINE, ('ptr', WARP))}")
 
-    def compute(self, block: BasicBlock) -> Computed:
+    def compute(self, block: BasicBlock) -> LoweredBlock:
         """Values and loads are left until something needs them, or until memory may change."""
-        frame = self._frame
-        speculated = self._forecast.blocks[block.start]
+        region = self._region
+        speculated = self._analysis.blocks[block.start]
         grouping = group_accesses(speculated, block.start)
-        pruned = prune(speculated.fused, frame.live[block], frame.is_whole)
-        self._after = speculated.shapes_after
-        self._live_after = frame.live[block]
+        pruned = prune(speculated.fused, region.live[block], region.is_whole)
+        self._after = speculated.patterns_after
+        self._live_after = region.live[block]
 
         values = self._new_values()
-        spans = Spans(values, self._repeats(block))
+        access_groups = GroupedAccesses(values, self._repeats(block))
         order = list(itertools.chain(*pruned.order))
         failed = f"failed{block.start}"
 
         def check(stage: int) -> None:
-            for test in speculated.guesses.get(stage, ()):
-                self._out.require(values.own(test), failed)
-            for span in grouping.checks.get(stage, ()):
-                spans.check(span, failed)
+            for test in speculated.assumptions.get(stage, ()):
+                self._out.require(values.value_of(test), failed)
+            for access_group in grouping.checks.get(stage, ()):
+                access_groups.check(access_group, failed)
 
         stage = 0
         check(stage)
@@ -113,10 +113,10 @@ class TunedEmitter:
                 if not (is_harmless or is_plain_load(access)):
                     values.compute(node for node in values.sources if node in pruned.needed)
                 if isinstance(access, Load) and access in grouping.places:
-                    spans.load(access, grouping.places[access])
+                    access_groups.load(access, grouping.places[access])
                 elif isinstance(access, Store) and access in grouping.places:
                     _compute_in_order(values, order, [*access.words], values.groups)
-                    spans.store(access, grouping.places[access])
+                    access_groups.store(access, grouping.places[access])
                 elif isinstance(access, Call) and is_harmless:
                     accesses.take_shortcut(values, instruction.pc, access, failed)
                 else:
@@ -124,16 +124,16 @@ class TunedEmitter:
                     accesses.emit(values, instruction.pc, access, pruned.needed)
                 stage += 1
                 check(stage)
-        return Computed(speculated.fused, pruned, values)
+        return LoweredBlock(speculated.fused, pruned, values)
 
-    def store(self, computed: Computed) -> None:
-        values = computed.values
-        order = list(itertools.chain(*computed.pruned.order))
+    def store(self, lowered: LoweredBlock) -> None:
+        values = lowered.values
+        order = list(itertools.chain(*lowered.pruned.order))
         bases: dict[Register, list[str]] = {}
         others = {}
-        for register, node in computed.pruned.registers.items():
-            if self._frame.is_whole and register in self._after and (value := spread_of(node)):
-                bases[register] = list(map(values.own, value.bases))
+        for register, node in lowered.pruned.registers.items():
+            if self._region.is_whole and register in self._after and (value := as_affine(node)):
+                bases[register] = list(map(values.value_of, value.bases))
             else:
                 others[register] = node
         registers.store(values, others, lambda vectors: self._store_vectors(values, vectors, order))
@@ -142,21 +142,21 @@ class TunedEmitter:
 
     def cross(self, target: int) -> None:
         """Bring each register from the shape that it has to the one that the target expects."""
-        if not self._frame.is_whole:
+        if not self._region.is_whole:
             return
         values = self._new_values()
-        expected = self._forecast.shapes.get(target, {})
-        live = self._live_after & self._forecast.live.get(target, 0)
-        for register, shape in self._after.items():
-            value = shape.at(register_offset(register))
+        expected = self._analysis.patterns.get(target, {})
+        live = self._live_after & self._analysis.live.get(target, 0)
+        for register, pattern in self._after.items():
+            value = pattern.at(register_offset(register))
             if register not in expected:
                 if BIT[register.visible] & live:
                     values.store(value, WARP, register_offset(register))
-            elif expected[register].rows != shape.rows and (old := spread_of(value)):
-                self._store_bases(register, list(map(values.own, old.in_rows(expected[register].rows).bases)))
+            elif expected[register].rows != pattern.rows and (old := as_affine(value)):
+                self._store_bases(register, list(map(values.value_of, old.in_rows(expected[register].rows).bases)))
 
     def part(self) -> None:
-        self._fill_in({r: shape for r, shape in self._after.items() if BIT[r.visible] & self._live_after})
+        self._materialize({r: pattern for r, pattern in self._after.items() if BIT[r.visible] & self._live_after})
 
     def will_resume(self, pc: int, lanes: str) -> None:
         out = self._out
@@ -166,12 +166,12 @@ class TunedEmitter:
         out.store("i32", trusted, WARP, offset_of(Warp, "trusted"))
 
     def _new_values(self) -> Lowering:
-        frame = self._frame
-        width = min(frame.host.vector_lanes, WARP_SIZE // self._forecast.rows)
-        return Lowering(self._out, frame.host, frame.active, width)
+        region = self._region
+        width = min(region.host.vector_lanes, WARP_SIZE // self._analysis.rows)
+        return Lowering(self._out, region.host, region.active, width)
 
     def _repeats(self, block: BasicBlock) -> bool:
-        flow = self._frame.flow
+        flow = self._region.flow
         address = flow.code.instructions[block.start].address
         return any(change.target == address for change in transfers(flow.meanings[block.end - 1]))
 
@@ -184,9 +184,9 @@ class TunedEmitter:
         high = out.value(f"shl i64 {pc}, {WARP_SIZE}")
         return _ResumeToken(place, bit, out.value(f"or i64 {high}, {out.widen(lanes)}"))
 
-    def _fill_in(self, shapes: Shapes) -> None:
-        if self._frame.is_whole:
-            shape_tables.call(self._out, shape_tables.FILL_IN, shapes, self._frame.active)
+    def _materialize(self, patterns: StridePatterns) -> None:
+        if self._region.is_whole:
+            pattern_tables.call(self._out, pattern_tables.MATERIALIZE, patterns, self._region.active)
 
     def _store_bases(self, register: Register, words: list[str]) -> None:
         for row, word in enumerate(words):
@@ -195,11 +195,13 @@ class TunedEmitter:
     def _store_vectors(self, values: Lowering, vectors: registers.Registers, order: list[Node]) -> None:
         """So many groups of lanes go through the block together as the host has registers for."""
         roots = list(vectors.values())
-        _compute_in_order(values, order, [node for node in walk(roots, values) if is_whole(node)], values.groups)
+        _compute_in_order(values, order, [node for node in walk(roots, values) if needs_all_lanes(node)], values.groups)
         wanted = set(walk(roots, values))
-        alive = _most_alive([node for node in order if node in wanted and node.args and node.op is not ops.SPREAD])
+        alive = _peak_live_values(
+            [node for node in order if node in wanted and node.args and node.op is not ops.SPREAD]
+        )
         together = len(values.groups)
-        while together > 1 and together * alive > self._frame.host.vector_registers * _SPILLS_TOLERATED:
+        while together > 1 and together * alive > self._region.host.vector_registers * _SPILLS_TOLERATED:
             together //= 2
         for first in values.groups[::together]:
             groups = range(first, first + together)
@@ -213,7 +215,7 @@ def _compute_in_order(values: Lowering, order: list[Node], roots: list[Node], gr
     values.compute([*(node for node in order if node in wanted), *roots], groups)
 
 
-def _most_alive(nodes: list[Node]) -> int:
+def _peak_live_values(nodes: list[Node]) -> int:
     last_uses = {arg: position for position, node in enumerate(nodes) for arg in node.args}
     changes = [0] * (len(nodes) + 1)
     for position, node in enumerate(nodes):

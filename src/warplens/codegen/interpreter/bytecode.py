@@ -12,41 +12,41 @@ from warplens.native.host import host
 from warplens.native.writer import Function
 
 _INTERPRETER = "interpreter"
-_handlers: dict[int, jit.Library] = {}
+_handlers: dict[int, jit.LinkedCode] = {}
 
 
-class Tape:
-    """The interpreter runs it for `allowance` warp instructions, and then asks for compiled code."""
+class Bytecode:
+    """The interpreter runs it for `budget` warp instructions, and then asks for compiled code."""
 
-    def __init__(self, recorded: bytes, blocks: int, allowance: int, record: Callable[[], bytes]) -> None:
-        words = self._words = np.frombuffer(recorded, np.int64).copy()
+    def __init__(self, encoded: bytes, blocks: int, budget: int, encode: Callable[[], bytes]) -> None:
+        words = self._words = np.frombuffer(encoded, np.int64).copy()
         is_name = words < 0
         names, positions = np.unique(words[is_name], return_inverse=True)
-        words[is_name] = np.array([_handler(name, record) for name in names.tolist()], np.int64)[positions]
-        words[0] = allowance
+        words[is_name] = np.array([_handler(name, encode) for name in names.tolist()], np.int64)[positions]
+        words[0] = budget
         self.entries = words.ctypes.data + words.itemsize * words[1 : 1 + blocks]
 
     @property
-    def is_spent(self) -> bool:
+    def is_hot(self) -> bool:
         return bool(self._words[0] <= 0)
 
 
-def load(key: object, blocks: int, allowance: int, record: Callable[[], bytes]) -> Tape | None:
+def load(key: object, blocks: int, budget: int, encode: Callable[[], bytes]) -> Bytecode | None:
     """None if the code can't be put on a tape."""
-    record = functools.cache(record)
-    recorded = cache.cached("tapes", cache.digest(key, cache.source_digest()), record)
-    return Tape(recorded, blocks, allowance, record) if recorded else None
+    encode = functools.cache(encode)
+    encoded = cache.cached("bytecode", cache.digest(key, cache.source_digest()), encode)
+    return Bytecode(encoded, blocks, budget, encode) if encoded else None
 
 
-def _handler(name: int, record: Callable[[], bytes]) -> int:
+def _handler(name: int, encode: Callable[[], bytes]) -> int:
     """A name says nothing of how to write its handler. Recording a tape that uses it does."""
-    symbol = f"step{-name:x}"
+    symbol = f"handler{-name:x}"
 
     def write() -> list[Function]:
-        from warplens.codegen.interpreted import recorder
+        from warplens.codegen.interpreter import encoder
 
-        record()
-        return [recorder.function_of(name, symbol, host())]
+        encode()
+        return [encoder.function_of(name, symbol, host())]
 
     if name not in _handlers:
         _handlers[name] = jit.load(symbol, write, symbols.address_of)
@@ -54,9 +54,9 @@ def _handler(name: int, record: Callable[[], bytes]) -> int:
 
 
 @functools.cache
-def _interpreter() -> jit.Library:
+def _interpreter() -> jit.LinkedCode:
     def write() -> list[Function]:
-        from warplens.codegen.interpreted import handlers
+        from warplens.codegen.interpreter import handlers
 
         return [handlers.interpreter(_INTERPRETER)]
 
