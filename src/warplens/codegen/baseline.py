@@ -9,14 +9,14 @@ from warplens.codegen.blocks.passes import prune, simplify
 from warplens.codegen.lowering import accesses, registers
 from warplens.codegen.lowering.accesses import WORKER
 from warplens.codegen.lowering.values import Lowering
-from warplens.codegen.region import LoweredBlock, RegionBuilder
+from warplens.codegen.region import Emitter, LoweredBlock, RegionBuilder
 from warplens.codegen.variants import Stepping
 from warplens.ir.effects import Accessing
 from warplens.native.records import offset_of
 from warplens.runtime.state import WorkerState
 
 
-class BaselineEmitter:
+class BaselineEmitter(Emitter):
     def __init__(self, region: RegionBuilder) -> None:
         self._region = region
 
@@ -52,12 +52,3 @@ class BaselineEmitter:
             lowered.pruned.registers,
             lambda vectors: registers.store_groups(values, vectors, values.groups, may_be_whole),
         )
-
-    def cross(self, target: int) -> None:
-        """Registers are always whole in the warp, so the ways out of a block need nothing."""
-
-    def part(self) -> None:
-        pass
-
-    def will_resume(self, pc: int, lanes: str) -> None:
-        pass

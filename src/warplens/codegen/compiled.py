@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens import collector
+from warplens import collector, settings
 from warplens.analysis.cfg.flow import BasicBlock, Flow
 from warplens.analysis.dataflow import liveness
 from warplens.codegen import symbols
 from warplens.codegen.interpreter import bytecode
 from warplens.codegen.interpreter.bytecode import Bytecode
 from warplens.codegen.layout import CodeLayout
-from warplens.codegen.variants import BASELINE, ENTRY, Specialization, Stepping, Tier, Variant, chosen_tier
+from warplens.codegen.variants import BASELINE, ENTRY, Specialization, Stepping, Tier, Variant, chosen_tier, tier_name
 from warplens.native import jit
 from warplens.native.host import Host, host
-from warplens.native.writer import Function
+from warplens.native.writer import Function, module
 from warplens.runtime.state import BYTECODE_COLUMN, CODE_COLUMNS
 
 # Code that comes from the cache needs none of the modules that write it, so those are imported when they are used.
@@ -37,7 +37,8 @@ class HostCode:
     If it `keeps_all`, even registers that are not live are right.
     """
 
-    def __init__(self, flow: Callable[[], Flow], layout: CodeLayout, key: str, keeps_all: bool) -> None:
+    def __init__(self, name: str, flow: Callable[[], Flow], layout: CodeLayout, key: str, keeps_all: bool) -> None:
+        self._name = name
         self._flow = flow
         self._layout = layout
         self._key = key
@@ -57,10 +58,10 @@ class HostCode:
         """Make what the table at an address lacks."""
         with jit.LOCK, collector.paused():
             variant = next(variant for variant, table in list(self._tables.items()) if table.ctypes.data == address)
-            if variant is not None or not self._interprets(pc):
+            if variant is not None or not self._try_interpreter(pc):
                 self._compile(variant, pc, is_whole)
 
-    def _interprets(self, pc: int) -> bool:
+    def _try_interpreter(self, pc: int) -> bool:
         """Give a region a tape, unless it has run for long enough to be compiled, now or in an earlier process."""
         table = self.table(None)
         blocks = self._layout.blocks_at(pc)
@@ -82,9 +83,18 @@ class HostCode:
             return False
         self._bytecode[first] = loaded
         starts = [block.start for block in blocks]
-        table[starts, BYTECODE_COLUMN] = loaded.entries  # First, since other threads may be running.
+        table[starts, BYTECODE_COLUMN] = loaded.entries  # This comes first, since other threads may be running.
         table[starts, _EITHER] = bytecode.interpreter()
+        _log_tier(self._label(blocks, "interpreter"))
+        if settings.debugs("ir"):
+            from warplens.codegen import dumps
+
+            dumps.dump_instructions(self._flow(), blocks)
         return True
+
+    def _label(self, blocks: list[BasicBlock], tier: str) -> str:
+        """Name a region's code for the log of tiers and for the perf map."""
+        return f"{self._name}, instructions {blocks[0].start}-{blocks[-1].end - 1}: {tier}"
 
     def _code_key(self, blocks: list[BasicBlock], variant: Variant, is_whole: bool) -> object:
         return self._key, blocks, variant, is_whole
@@ -106,10 +116,18 @@ class HostCode:
         blocks = self._layout.blocks_at(pc)
         if isinstance(variant, Stepping):
             blocks = [BasicBlock(i, i + 1) for block in blocks for i in block.indices]
+        label = self._label(blocks, tier_name(variant, is_whole))
+        _log_tier(label)
+        write = functools.cache(lambda: [self.write(blocks, variant, is_whole, host())])
+        if settings.debugs("ir"):
+            write()  # Writing a region dumps it, and would not happen if its code were in the cache.
+        if settings.debugs("llvm"):
+            settings.debug_print(module(write())[0])
         library = jit.load(
             self._code_key(blocks, variant, is_optimized and is_whole),
-            lambda: [self.write(blocks, variant, is_whole, host())],
+            write,
             lambda symbol: int(baseline[pc]) if symbol == BASELINE else symbols.address_of(symbol),
+            label=label,
         )
         self._libraries.append(library)
         table[[block.start for block in blocks], column if is_optimized else _EITHER] = library.addresses[ENTRY]
@@ -141,3 +159,9 @@ class HostCode:
         return (
             liveness.LiveRegisters(everything, everything) if self._keeps_all else liveness.surely_enough(self._flow())
         )
+
+
+def _log_tier(label: str) -> None:
+    """Report that a region gets new code. The line is also the heading of the dumps that follow it."""
+    if settings.debugs("tiers") or settings.debugs("ir") or settings.debugs("llvm"):
+        settings.debug_print(f"warplens: {label}")

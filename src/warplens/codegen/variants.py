@@ -48,3 +48,12 @@ class Specialization(NamedTuple):
 
 Variant = Stepping | Specialization | None
 """None is general code, or the tapes that stand in for it at first."""
+
+
+def tier_name(variant: Variant, is_whole: bool) -> str:
+    """Describe a compiled variant, for the output of `WARPLENS_DEBUG`."""
+    if isinstance(variant, Specialization):
+        return (
+            f"optimized for blocks of {'x'.join(map(str, variant.block))}, {'whole' if is_whole else 'partial'} warps"
+        )
+    return "baseline, single-stepping" if isinstance(variant, Stepping) else "baseline"

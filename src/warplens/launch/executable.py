@@ -58,9 +58,9 @@ class CodeRequirements(NamedTuple):
 class Translation:
     """The host code of a kernel under some instruments. `retired` counts the warp instructions that it has run."""
 
-    def __init__(self, flow: Callable[[], Flow], key: str, keeps_all: bool) -> None:
+    def __init__(self, name: str, flow: Callable[[], Flow], key: str, keeps_all: bool) -> None:
         layout = CodeLayout(*cache.remembered("layouts", key, lambda: layout_of(flow())))
-        self.compiled = HostCode(flow, layout, key, keeps_all)
+        self.compiled = HostCode(name, flow, layout, key, keeps_all)
         self.instructions = layout.starts[-1]
         self.registers = layout.registers
         self.retired: Counter[Specialization] = Counter()
@@ -153,7 +153,8 @@ class Executable:
         keys = tuple(instrument.key for instrument in instruments)
         if keys not in self._translations:
             flow = functools.partial(self._instrumented, tuple(instruments))
-            self._translations.setdefault(keys, Translation(flow, cache.digest(self._key, keys), self._is_fragment))
+            translation = Translation(self.kernel.name, flow, cache.digest(self._key, keys), self._is_fragment)
+            self._translations.setdefault(keys, translation)
         return self._translations[keys]
 
     def _instrumented(self, instruments: Sequence[Instrument]) -> Flow:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from warplens import cache
+from warplens import cache, settings
 from warplens.native.host import Host, host
 from warplens.native.writer import Function, module
 
@@ -68,7 +68,11 @@ def is_cached(key: object) -> bool:
 
 
 def load(
-    key: object, write: Callable[[], Sequence[Function]], resolve: Callable[[str], int], optimize: bool = False
+    key: object,
+    write: Callable[[], Sequence[Function]],
+    resolve: Callable[[str], int],
+    optimize: bool = False,
+    label: str = "",
 ) -> LinkedCode:
     """Link the functions that `write` gives, or their cached code. `resolve` finds the functions that they call."""
 
@@ -88,4 +92,9 @@ def load(
         for name in exports:
             builder.export_symbol(name)
         owner = builder.link(_linker(), f"library{next(_library_numbers)}")
-        return LinkedCode({name: owner[name] for name in exports}, owner)
+        addresses = {name: owner[name] for name in exports}
+        if settings.debugs("perf"):
+            from warplens.native import perf_map
+
+            perf_map.add(code, addresses, label)
+        return LinkedCode(addresses, owner)

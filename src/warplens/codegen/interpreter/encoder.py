@@ -9,9 +9,9 @@ import numpy as np
 
 from warplens.analysis.cfg.flow import BasicBlock, Flow
 from warplens.codegen.blocks.fusion import MemoryEffect
+from warplens.codegen.exits import jump_to, service_target
 from warplens.codegen.interpreter import handlers
 from warplens.codegen.interpreter.handlers import SLOT_BYTES, SLOTS, HandlerBuilder, HandlerWriter, parameter
-from warplens.codegen.region import NAMES_TARGET, streams
 from warplens.ir import ops
 from warplens.ir.effects import (
     Access,
@@ -95,28 +95,23 @@ def _add_block(words: list[int], flow: Flow, block: BasicBlock) -> None:
     for position, pc in enumerate(block.indices):
         meaning = flow.meanings[pc]
         if not isinstance(meaning, Semantics):
-            words += (_handler(handlers.consume_fuel), position, _handler(handlers.refuse), pc)
+            words += (_handler(handlers.charge), position, _handler(handlers.refuse), pc)
             return
         instruction = _encode_instruction(meaning.effects)
         if instruction.needs_pc:
             words += (_handler(handlers.set_pc), pc, position)
         words += instruction.words
-    words += (_handler(handlers.consume_fuel), len(block.indices))
+    words += (_handler(handlers.charge), len(block.indices))
     for transfer, slots in instruction.transfers:
-        target = block.end if transfer.target is None else flow.code.index_at[transfer.target]
         if isinstance(transfer, Branch):
-            is_loop = target < block.end
-            words += (
-                _handler(handlers.branch, is_loop, is_loop and streams(flow.meanings[target : block.end])),
-                *slots,
-            )
+            jump = jump_to(flow, block, index := flow.code.index_at[transfer.target])
+            words += (_handler(handlers.branch, jump.closes_loop, jump.streams), *slots, index)
         else:
-            words += (
-                _handler(handlers.control, transfer.action, len(transfer.scalars), bool(transfer.per_lane)),
-                *slots,
-            )
-        words += [target] if isinstance(transfer, Branch) or transfer.action in NAMES_TARGET else []
-    words += (_handler(handlers.go), block.end)
+            target = service_target(flow, block, transfer)
+            form = transfer.action, len(transfer.scalars), bool(transfer.per_lane), target is not None
+            words += (_handler(handlers.control, *form), *slots)
+            words += [] if target is None else [target]
+    words += (_handler(handlers.fall_through), block.end)
 
 
 class _Instruction:

@@ -8,12 +8,12 @@ next step, or else a `Next` for the scheduler.
 from collections.abc import Callable, Sequence
 
 from warplens.codegen.blocks.fusion import MemoryEffect
+from warplens.codegen.exits import Exits, Jump, consume_fuel
 from warplens.codegen.lowering import accesses
 from warplens.codegen.lowering.accesses import STOPPED, WORKER
 from warplens.codegen.lowering.operations import scalar_type
 from warplens.codegen.lowering.values import WARP, Lowering
 from warplens.codegen.lowering.vectors import WORDS, warp_vector
-from warplens.codegen.region import IDLE_IF_CONVERGED, NAMES_TARGET, is_short_turn_over
 from warplens.ir import ops
 from warplens.ir.effects import Action
 from warplens.ir.nodes import Node, leaf
@@ -22,7 +22,6 @@ from warplens.native.host import Host
 from warplens.native.records import offset_of, size_of
 from warplens.native.writer import Function
 from warplens.program.arch import WARP_SIZE
-from warplens.runtime.control import services
 from warplens.runtime.state import BYTECODE_COLUMN, CODE_COLUMNS, HostRange, Next, Stop, Warp, WorkerState
 from warplens.runtime.stops import stop
 
@@ -100,6 +99,10 @@ class HandlerBuilder:
     def store_uniform(self, type: Type, value: str) -> None:
         self.values.define(parameter(0, type, uniform=True), value)
         self.store_result(parameter(0, type, uniform=True))
+
+    def exits(self, pc: str) -> Exits:
+        """Return the emitter of exits for a basic block that ends at `pc`."""
+        return Exits(self.out, self.warp, self.active, pc, self.out.field("i64", WARP, Warp, "fuel"))
 
     def finish(self) -> Function:
         out = self.out
@@ -192,57 +195,36 @@ def enter_block(builder: HandlerBuilder) -> None:
     out.store("i64", out.value(f"sub i64 {left}, {builder.number()}"), budget)
 
 
-def consume_fuel(builder: HandlerBuilder) -> None:
-    out = builder.out
-    fuel = out.value(f"sub i64 {out.field('i64', WARP, Warp, 'fuel')}, {builder.number()}")
-    out.store("i64", fuel, WARP, offset_of(Warp, "fuel"))
+def charge(builder: HandlerBuilder) -> None:
+    """Take fuel from the warp. The operand is the number of instructions that have run."""
+    consume_fuel(builder.out, builder.number())
 
 
 def refuse(builder: HandlerBuilder) -> None:
-    builder.out.do(f"ret i64 {builder.out.call_native(services.refuse, builder.warp, builder.number())}")
+    """Stop at an instruction that is not modelled. The operand is its `pc`."""
+    builder.exits(builder.number()).refuse()
     builder.out.start(builder.out.fresh())
 
 
-def go(builder: HandlerBuilder, is_loop: bool = False, streams: bool = False, target: str | None = None) -> None:
-    out = builder.out
-    out.store("i64", target or builder.number(), WARP, offset_of(Warp, "pc"))
-    if streams:
-        stay = out.fresh()
-        out.branch(is_short_turn_over(out, out.field("i64", WARP, Warp, "fuel")), STOPPED, stay)
-        out.start(stay)
-    out.do(f"ret i64 {(Next.CHECK_FUEL if is_loop else Next.GO_ON).value}")
-    out.start(out.fresh())
+def fall_through(builder: HandlerBuilder) -> None:
+    """Go on to the next basic block. The operand is its first instruction."""
+    builder.exits(builder.pc).jump(Jump(builder.number()))
+    builder.out.start(builder.out.fresh())
 
 
-def branch(builder: HandlerBuilder, is_loop: bool, streams: bool) -> None:
-    out = builder.out
-    lanes = builder.lanes()
-    target = builder.number()
-    not_taken, diverged = out.fresh(), out.fresh()
-    out.require(out.value(f"icmp ne i32 {lanes}, 0"), not_taken, likely=False)
-    out.require(out.value(f"icmp eq i32 {lanes}, {builder.active}"), diverged)
-    go(builder, is_loop, streams, target)
-    out.jump(diverged)
-    out.start(diverged)
-    out.do(f"ret i64 {out.call_native(services.diverge, builder.warp, builder.pc, out.widen(lanes), target)}")
-    out.start(not_taken)
+def branch(builder: HandlerBuilder, closes_loop: bool, streams: bool) -> None:
+    """Take a direct branch. The operands are the slot of the condition, and the target."""
+    taken = builder.lanes()
+    builder.exits(builder.pc).branch(Jump(builder.number(), closes_loop, streams), taken)
 
 
-def control(builder: HandlerBuilder, action: Action, scalars: int, has_lanes: bool) -> None:
-    """The operands are the test, the scalars, any value for each lane, and any target."""
+def control(builder: HandlerBuilder, action: Action, scalars: int, has_lanes: bool, has_target: bool) -> None:
+    """Call a control service. The operands are the condition, the scalars, any value for each lane, and any target."""
     out = builder.out
     lanes = builder.lanes()
     arguments = [out.widen(out.load("i32", builder.slot())) for _ in range(scalars)]
     if has_lanes:
         out.store(WORDS, out.load(WORDS, builder.slot()), WORKER, offset_of(WorkerState, "low"))
-    arguments += [builder.number()] if action in NAMES_TARGET else []
-    skip = out.fresh()
-    out.require(out.value(f"icmp ne i32 {lanes}, 0"), skip, likely=False)
-    if action in IDLE_IF_CONVERGED:
-        out.require(out.value(f"icmp ne i64 {out.field('i64', WARP, Warp, 'path_count')}, 0"), skip, likely=False)
-    outcome = out.call_native(services.SERVICES[action], builder.warp, builder.pc, out.widen(lanes), *arguments)
-    if action is Action.PUSH:
-        out.branch(out.value(f"icmp ne i64 {outcome}, 0"), skip, STOPPED)
-    else:
-        out.do(f"ret i64 {outcome}")
-    out.start(skip)
+    if has_target:
+        arguments.append(builder.number())
+    builder.exits(builder.pc).control(action, lanes, arguments)

@@ -5,10 +5,12 @@ ever get weaker, so it ends.
 """
 
 import bisect
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from warplens.analysis.cfg.flow import BasicBlock, Flow, is_call, transfers
 from warplens.analysis.dataflow.liveness import BIT
+from warplens.analysis.solver import solve
 from warplens.codegen.blocks.fusion import fuse
 from warplens.codegen.optimizing.affine import within_rows
 from warplens.codegen.optimizing.speculation import (
@@ -48,20 +50,20 @@ def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Affin
             r: pattern for r, pattern in after.items() if BIT[r.visible] & live[target.start] and r.visible not in lost
         }
 
-    for seed in flow.blocks:
-        waiting = [] if seed.start in patterns else [seed]
-        patterns.setdefault(seed.start, {})
-        while waiting:
-            block = waiting.pop(0)
-            speculated = blocks[block.start] = find_affine_values(fused[block.start], geometry, patterns[block.start])
-            for successor in flow.successors(block):
-                target = flow.blocks[flow.block_number(successor)]
-                kept = arriving(speculated.patterns_after, target)
-                kept = _join(patterns.get(target.start, kept), kept, geometry.rows)
-                if patterns.get(target.start) != kept:
-                    patterns[target.start] = kept
-                    if target not in waiting:
-                        bisect.insort(waiting, target)
+    def propagate(start: int, at_start: StridePatterns) -> Iterator[tuple[int, StridePatterns]]:
+        speculated = blocks[start] = find_affine_values(fused[start], geometry, at_start)
+        for successor in flow.successors(flow.blocks[flow.block_number(start)]):
+            target = flow.blocks[flow.block_number(successor)]
+            yield target.start, arriving(speculated.patterns_after, target)
+
+    def join(old: StridePatterns, new: StridePatterns) -> StridePatterns | None:
+        common = _common_patterns(old, new, geometry.rows)
+        return None if common == old else common
+
+    for start in fused:
+        if start not in patterns:  # No direct branch leads here from the basic blocks so far, so nothing is known.
+            patterns[start] = {}
+            solve(patterns, propagate, join, starts=[start])
     return AffineAnalysis(geometry.rows, patterns, blocks, live)
 
 
@@ -105,7 +107,7 @@ def _divergent_writes(flow: Flow) -> dict[int, set[Register]]:
     return found
 
 
-def _join(some: StridePatterns, others: StridePatterns, rows: int) -> StridePatterns:
+def _common_patterns(some: StridePatterns, others: StridePatterns, rows: int) -> StridePatterns:
     common = {}
     for register in some.keys() & others.keys():
         a = some[register]

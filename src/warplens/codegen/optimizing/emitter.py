@@ -23,17 +23,19 @@ from warplens.codegen.optimizing.affine_analysis import AffineAnalysis
 from warplens.codegen.optimizing.grouped_accesses import GroupedAccesses
 from warplens.codegen.optimizing.grouping import group_accesses
 from warplens.codegen.optimizing.speculation import StridePatterns, is_plain_load
-from warplens.codegen.region import LoweredBlock, RegionBuilder
+from warplens.codegen.region import Emitter, LoweredBlock, RegionBuilder
 from warplens.codegen.variants import BASELINE
 from warplens.ir import ops
-from warplens.ir.effects import Call, Load, Store, inputs
+from warplens.ir.effects import Action, Call, Load, Store, inputs
 from warplens.ir.nodes import Node, walk
 from warplens.native.records import offset_of
 from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import Register
 from warplens.runtime.state import VECTOR_BYTES, Warp, register_offset
 
-_SPILLS_TOLERATED = 2
+_SPILLS_TOLERATED = 2  # The live vectors may be this many times as many as the host has registers.
+# These actions suspend lanes, which then resume together at the next instruction.
+_PAUSES = frozenset({Action.BLOCK_BARRIER, Action.YIELD, Action.SLEEP, Action.PAUSE})
 
 
 class _ResumeToken(NamedTuple):
@@ -44,7 +46,7 @@ class _ResumeToken(NamedTuple):
     value: str
 
 
-class OptimizingEmitter:
+class OptimizingEmitter(Emitter):
     def __init__(self, region: RegionBuilder, analysis: AffineAnalysis) -> None:
         self._region = region
         self._out = region.out
@@ -52,6 +54,7 @@ class OptimizingEmitter:
         self._after: StridePatterns = {}
         """The shapes at the end of the block being written."""
         self._live_after = 0
+        self._fall_through = 0
 
     def enter(self, pc: str) -> None:
         region = self._region
@@ -93,9 +96,10 @@ class OptimizingEmitter:
         pruned = prune(speculated.fused, region.live[block], region.is_whole)
         self._after = speculated.patterns_after
         self._live_after = region.live[block]
+        self._fall_through = block.end
 
         values = self._new_values()
-        access_groups = GroupedAccesses(values, self._repeats(block))
+        access_groups = GroupedAccesses(values, self._loops_to_itself(block))
         order = list(itertools.chain(*pruned.order))
         failed = f"failed{block.start}"
 
@@ -140,13 +144,13 @@ class OptimizingEmitter:
         for register, words in bases.items():
             self._store_bases(register, words)
 
-    def cross(self, target: int) -> None:
+    def before_jump(self, target: int | str) -> None:
         """Bring each register from the shape that it has to the one that the target expects."""
         if not self._region.is_whole:
             return
         values = self._new_values()
-        expected = self._analysis.patterns.get(target, {})
-        live = self._live_after & self._analysis.live.get(target, 0)
+        expected = self._analysis.patterns.get(int(target), {})
+        live = self._live_after & self._analysis.live.get(int(target), 0)
         for register, pattern in self._after.items():
             value = pattern.at(register_offset(register))
             if register not in expected:
@@ -155,10 +159,37 @@ class OptimizingEmitter:
             elif expected[register].rows != pattern.rows and (old := as_affine(value)):
                 self._store_bases(register, list(map(values.value_of, old.in_rows(expected[register].rows).bases)))
 
-    def part(self) -> None:
+    def before_return(self, target: int | str) -> None:
+        self._leave_token(target, self._region.active)
+
+    def before_divergence(self, target: int | str, taken: str) -> None:
+        self._materialize_live()
+        self._leave_token(target, taken)
+        self._leave_token(self._fall_through, self._other_lanes(taken))
+
+    def before_service(self, action: Action, lanes: str, is_conditional: bool) -> None:
+        """Materialize the registers, unless the lanes stay together. Leave a token where it is known who resumes."""
+        out = self._out
+        if action in _PAUSES and not is_conditional:
+            self.before_jump(self._fall_through)
+            self._leave_token(self._fall_through, lanes)
+        elif action is Action.EXIT:
+            all_exit = out.fresh()
+            out.require(out.value(f"icmp ne i32 {lanes}, {self._region.active}"), all_exit, likely=False)
+            self._materialize_live()
+            self._leave_token(self._fall_through, self._other_lanes(lanes))
+            out.jump(all_exit)
+            out.start(all_exit)
+        elif action is not Action.PUSH:
+            self._materialize_live()
+
+    def _other_lanes(self, lanes: str) -> str:
+        return self._out.value(f"xor i32 {self._region.active}, {lanes}")
+
+    def _materialize_live(self) -> None:
         self._materialize({r: pattern for r, pattern in self._after.items() if BIT[r.visible] & self._live_after})
 
-    def will_resume(self, pc: int, lanes: str) -> None:
+    def _leave_token(self, pc: int | str, lanes: str) -> None:
         out = self._out
         token = self._token(str(pc), lanes)
         out.store("i64", token.value, token.place)
@@ -170,7 +201,7 @@ class OptimizingEmitter:
         width = min(region.host.vector_lanes, WARP_SIZE // self._analysis.rows)
         return Lowering(self._out, region.host, region.active, width)
 
-    def _repeats(self, block: BasicBlock) -> bool:
+    def _loops_to_itself(self, block: BasicBlock) -> bool:
         flow = self._region.flow
         address = flow.code.instructions[block.start].address
         return any(change.target == address for change in transfers(flow.meanings[block.end - 1]))
