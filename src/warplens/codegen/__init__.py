@@ -1,1 +1,1 @@
-"""From `ir` to vector machine code for the host, and the runtime that this code calls."""
+"""Compile a kernel's `ir` to vector machine code for the host, or to bytecode for the interpreter."""

@@ -1,6 +1,6 @@
-"""The middle tier of code: every register is 32 words, and every access is checked in a shared routine.
+"""The baseline tier, in which every register is 32 words and every access is checked in a shared routine.
 
-Its passes are `fuse`, `simplify` and `prune`. It assumes nothing, so tuned code can always fall back on it.
+Its passes are `fuse`, `simplify` and `prune`. It assumes nothing, so optimized code can always fall back on it.
 """
 
 from warplens.analysis.cfg.flow import BasicBlock
@@ -17,6 +17,8 @@ from warplens.runtime.state import WorkerState
 
 
 class BaselineEmitter(Emitter):
+    """Emits baseline code, and the single-stepping code that observers need."""
+
     def __init__(self, region: RegionBuilder) -> None:
         self._region = region
 
@@ -37,6 +39,7 @@ class BaselineEmitter(Emitter):
         return LoweredBlock(fused, pruned, values)
 
     def _notify_access(self, values: Lowering, stepping: Stepping, pc: int, effect: Accessing) -> None:
+        """Emit the `on_access` event, with the addresses where observers expect them."""
         access = effect.access
         values.store(access.low, WORKER, offset_of(WorkerState, "low"))
         values.store(access.high, WORKER, offset_of(WorkerState, "high"))
@@ -46,7 +49,7 @@ class BaselineEmitter(Emitter):
 
     def store(self, lowered: LoweredBlock) -> None:
         values = lowered.values
-        may_be_whole = not self._region.stepping  # Code that steps is kept short instead.
+        may_be_whole = not self._region.stepping  # Single-stepping code is kept small instead.
         registers.store(
             values,
             lowered.pruned.registers,

@@ -1,4 +1,4 @@
-"""A kernel's host code. It is made a region at a time, when a warp first gets there."""
+"""Manage a kernel's host code. A region is encoded or compiled when a warp first reaches it, and again when hot."""
 
 import functools
 from collections.abc import Callable
@@ -24,6 +24,7 @@ from warplens.runtime.state import BYTECODE_COLUMN, CODE_COLUMNS
 if TYPE_CHECKING:
     from warplens.codegen.optimizing.affine_analysis import AffineAnalysis
 
+# The columns of a dispatch table that hold functions.
 _WHOLE = 0
 _PARTIAL = 1
 _EITHER = slice(_WHOLE, _PARTIAL + 1)
@@ -32,9 +33,10 @@ _UNLIMITED = 1 << 62
 
 
 class HostCode:
-    """`key` stands for the flow in the cache, so that is asked for only when something has to be made.
+    """The dispatch tables of one kernel, and the bytecode and compiled functions that they point to.
 
-    If it `keeps_all`, even registers that are not live are right.
+    `key` identifies the kernel in the cache, so `flow` is called only when code has to be generated. With `keeps_all`,
+    the code stores dead registers too. `name` is for the output of `WARPLENS_DEBUG`.
     """
 
     def __init__(self, name: str, flow: Callable[[], Flow], layout: CodeLayout, key: str, keeps_all: bool) -> None:
@@ -49,20 +51,28 @@ class HostCode:
         self._bytecode: dict[int, Bytecode] = {}
 
     def table(self, variant: Variant) -> NDArray[np.int64]:
-        """For each instruction, the functions that can start there, or zero: for a whole warp, and for less."""
+        """Return the dispatch table of a variant.
+
+        The row of an instruction has the function that can start there for a whole warp, the one for a partial warp,
+        and the address of its bytecode. An entry is zero until `provide` fills it.
+        """
         if variant not in self._tables:
             self._tables.setdefault(variant, np.zeros((self._layout.starts[-1] + 1, CODE_COLUMNS), np.int64))
         return self._tables[variant]
 
     def provide(self, address: int, pc: int, is_whole: bool) -> None:
-        """Make what the table at an address lacks."""
+        """Fill in the code for `pc` in the dispatch table at `address`, after a warp has stopped for lack of it."""
         with jit.LOCK, collector.paused():
             variant = next(variant for variant, table in list(self._tables.items()) if table.ctypes.data == address)
             if variant is not None or not self._try_interpreter(pc):
                 self._compile(variant, pc, is_whole)
 
     def _try_interpreter(self, pc: int) -> bool:
-        """Give a region a tape, unless it has run for long enough to be compiled, now or in an earlier process."""
+        """Give the region at `pc` to the interpreter, and return whether it should run there.
+
+        The answer is no if the region is hot, if an earlier process has compiled it, if `WARPLENS_TUNING` asks for
+        compiled code, or if it can't be encoded.
+        """
         table = self.table(None)
         blocks = self._layout.blocks_at(pc)
         first = blocks[0].start
@@ -100,7 +110,11 @@ class HostCode:
         return self._key, blocks, variant, is_whole
 
     def _compile(self, variant: Variant, pc: int, is_whole: bool) -> None:
-        """Only tuned code has one function for whole warps and another for the rest."""
+        """Compile the region at `pc`, or load it from the cache, and enter it in the variant's dispatch table.
+
+        Only optimized code has one function for whole warps and another for partial ones. It falls back on baseline
+        code, so that is compiled first.
+        """
         is_optimized = isinstance(variant, Specialization)
         column = _WHOLE if is_whole else _PARTIAL
         table = self.table(variant)
@@ -133,7 +147,7 @@ class HostCode:
         table[[block.start for block in blocks], column if is_optimized else _EITHER] = library.addresses[ENTRY]
 
     def write(self, blocks: list[BasicBlock], variant: Variant, is_whole: bool, target: Host) -> Function:
-        """The function of a region."""
+        """Emit the LLVM function for a region, in the tier that `variant` selects."""
         from warplens.codegen.baseline import BaselineEmitter
         from warplens.codegen.region import RegionBuilder, write_region
 

@@ -8,10 +8,11 @@ from warplens.native.host import Host
 from warplens.native.writer import Function, overload, vector
 from warplens.program.arch import WARP_SIZE
 
-_ROUNDING_CODES = {"RZ": 0, "RN": 1, "RP": 2, "RM": 3}
+_ROUNDING_CODES = {"RZ": 0, "RN": 1, "RP": 2, "RM": 3}  # The arguments of `llvm.set.rounding`.
 
 
 def write(name: str, host: Host) -> Function:
+    """Emit the helper that a symbol names. The symbol has the helper's kind and its parameters, separated by dots."""
     if name.startswith(SYMBOL_PREFIX):
         return routines.routine(name, host)
     kind, *details = name.split(".")
@@ -25,7 +26,7 @@ def write(name: str, host: Host) -> Function:
 
 
 def _rounded(name: str, op: str, mode: str, element: str) -> Function:
-    """One operation under another rounding mode of the host."""
+    """Emit a helper that does one floating-point operation in a directed rounding mode, then restores the default."""
     given = warp_vector(element)
     result = warp_vector("float" if op == "fptrunc" else element)
     arguments = [(given, f"%a{i}") for i in range({"fptrunc": 1, "fma": 3}.get(op, 2))]
@@ -41,6 +42,7 @@ def _rounded(name: str, op: str, mode: str, element: str) -> Function:
 
 
 def _shuffle(host: Host) -> Function:
+    """Emit the helper that gives each lane the value of the lane that its entry of `%sources` names."""
     out = Function("shuffle", WORDS, [f"{WORDS} %values", f"{WORDS} %sources"])
     sources = out.value(f"and {WORDS} %sources, splat (i32 31)")
     result = "poison"
@@ -64,6 +66,7 @@ def _shuffle(host: Host) -> Function:
 
 
 def _match() -> Function:
+    """Emit the helper that gives each lane the mask of the lanes whose value equals its own."""
     out = Function("match", WORDS, [f"{WORDS} %values"])
     result = "zeroinitializer"
     for lane in range(WARP_SIZE):

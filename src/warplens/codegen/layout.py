@@ -1,4 +1,4 @@
-"""How a kernel's instructions are cut into basic blocks and regions. With this, cached code needs no instructions."""
+"""Divide a kernel into basic blocks and regions. The result is cached, so cached code runs without being decoded."""
 
 import bisect
 from typing import NamedTuple
@@ -11,9 +11,10 @@ _REGION_INSTRUCTIONS = 256  # Code that never runs should not be compiled.
 
 
 class CodeLayout(NamedTuple):
-    """`starts` has each basic block's first instruction, and `regions` each region's first block, and then the end.
+    """The boundaries of a kernel's basic blocks and regions.
 
-    `registers` is how many R registers the code names.
+    `starts` has each basic block's first instruction, and `regions` each region's first basic block. Both lists end
+    with the total. `registers` is the number of R registers that the code uses.
     """
 
     starts: list[int]
@@ -21,7 +22,10 @@ class CodeLayout(NamedTuple):
     registers: int
 
     def blocks_at(self, pc: int) -> list[BasicBlock]:
-        """The region with a block that starts here, or else the rest of the block that a computed branch leads into."""
+        """Return the basic blocks of the region that contains `pc`.
+
+        If an indirect branch leads into the middle of a basic block, return only the rest of that block.
+        """
         number = bisect.bisect_right(self.starts, pc) - 1
         if self.starts[number] != pc:
             return [BasicBlock(pc, self.starts[number + 1])]
@@ -34,7 +38,7 @@ class CodeLayout(NamedTuple):
 
 
 def layout_of(flow: Flow) -> CodeLayout:
-    """A function begins a region, since many are never called."""
+    """Divide a kernel into regions of limited length. Each function begins a region, since many are never called."""
     called = {t.target for m in flow.meanings for t in transfers(m) if isinstance(t, Branch) and t.is_call}
     called |= {*flow.code.functions, *RUNTIME_FUNCTIONS.values()}
     regions = [0]

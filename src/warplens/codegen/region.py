@@ -1,8 +1,8 @@
-"""Compile a run of basic blocks into one function. This writes the control flow, and an `Emitter` writes each block.
+"""Compile a region, which is a run of basic blocks, into one function. An `Emitter` supplies the blocks' bodies.
 
-The function takes a warp and runs it from `Warp.pc`. It leaves the new `pc` there, and returns a `Next`.
-Inside a block, values stay in host registers; between blocks they are in the `Warp`. The active lanes never change
-within the function: whatever changes them calls a service and returns.
+The function takes a warp and runs it from `Warp.pc`. It leaves the new `pc` there, and returns a `Next`. Inside a basic
+block, values stay in host registers; between basic blocks they are in the `Warp`. The active lanes never change within
+the function: whatever changes them calls a service and returns.
 """
 
 from abc import ABC, abstractmethod
@@ -28,7 +28,11 @@ from warplens.runtime.state import Next, Warp, WorkerState
 
 
 class RegionBuilder:
-    """A region's function, while it is written. `live` has its blocks, with the registers to keep at their ends."""
+    """Holds a region's function while it is emitted.
+
+    `live` maps each basic block of the region to the registers that are live at its end. With `is_whole`, the code may
+    assume that all 32 lanes are active. With `stepping`, it notifies observers.
+    """
 
     def __init__(
         self,
@@ -50,12 +54,15 @@ class RegionBuilder:
         self.active = WHOLE_WARP if is_whole else out.field("i32", WARP, Warp, "active")
 
     def switch(self, pc: str, prefix: str = "at") -> None:
-        """Go to the label that has a prefix and then the start of a block. With `at`, that is the block itself."""
+        """Emit a jump to the label made of `prefix` and the value of `pc`. The labels `at<pc>` are the basic blocks."""
         cases = " ".join(f"i64 {start}, label %{prefix}{start}" for start in self.starts)
         self.out.do(f"switch i64 {pc}, label %nowhere [{cases}]")
 
     def notify(self, functions: Sequence[NativeFunction | None], *arguments: str | int) -> None:
-        """Call each observer's function for an event. A lone one has chosen every warp that runs this code."""
+        """Emit a call of each observer's function for an event, if that observer has selected the warp.
+
+        The test is left out when only one observer single-steps, since only its warps run this code.
+        """
         assert self.stepping
         out = self.out
         is_alone = sum(events.needs_steps for events in self.stepping.observers) == 1
@@ -73,7 +80,7 @@ class RegionBuilder:
 
 
 class LoweredBlock(NamedTuple):
-    """A block whose accesses are made, and whose registers are yet to be stored."""
+    """A basic block whose memory accesses have been emitted, but whose registers have not been stored yet."""
 
     fused: FusedBlock
     pruned: Pruned
@@ -97,6 +104,7 @@ class Emitter(ExitHooks, ABC):
 
 
 def write_region(region: RegionBuilder, emitter: Emitter) -> Function:
+    """Emit the whole function of a region, and return it."""
     out = region.out
     emitter.enter(out.field("i64", WARP, Warp, "pc"))
     out.start("nowhere")
@@ -110,7 +118,7 @@ def write_region(region: RegionBuilder, emitter: Emitter) -> Function:
 
 
 class _Transfer(NamedTuple):
-    """A change of control, with its lanes and its scalars computed."""
+    """A change of control, with the LLVM values of its lane mask and its scalar arguments."""
 
     effect: Branch | Control
     lanes: str
@@ -118,6 +126,7 @@ class _Transfer(NamedTuple):
 
 
 def _write_block(region: RegionBuilder, emitter: Emitter, block: BasicBlock) -> None:
+    """Emit a basic block: its body, its register stores, its charge of fuel, any events, and its exits."""
     out = region.out
     last = block.end - 1
     lowered = emitter.compute(block)
@@ -152,6 +161,7 @@ def _write_block(region: RegionBuilder, emitter: Emitter, block: BasicBlock) -> 
 def _announce_step(
     region: RegionBuilder, stepping: Stepping, pc: int, executing: str, transfers: list[_Transfer]
 ) -> None:
+    """Emit the `on_barrier` and `on_step` events of one instruction."""
     for effect, _, scalars in transfers:
         if isinstance(effect, Control) and effect.action is Action.BLOCK_BARRIER:
             name, threads, _ = scalars
@@ -162,6 +172,7 @@ def _announce_step(
 
 
 def _prepare(values: Lowering, effect: Branch | Control) -> _Transfer:
+    """Evaluate the inputs of a change of control, before the registers that they read are overwritten."""
     scalars = []
     if isinstance(effect, Control):
         scalars = [values.out.widen(values.value_of(scalar)) for scalar in effect.scalars]

@@ -1,4 +1,4 @@
-"""Find what a kernel's object code refers to by name: native functions, tables and vector helpers."""
+"""Resolve the symbols that a kernel's object code imports: native functions, lookup tables and vector helpers."""
 
 import functools
 
@@ -8,12 +8,13 @@ from warplens.native.host import host
 from warplens.native.marks import FUNCTIONS
 from warplens.native.writer import Function
 
-# Cached code calls into these, though the modules that wrote it are never imported.
+# Cached code calls these modules' functions, so they must be registered even when no emitter is imported.
 from warplens.runtime.control import services  # noqa: F401
 from warplens.runtime.units import access  # noqa: F401
 
 
 def address_of(symbol: str) -> int:
+    """Return the address of a symbol, and compile its code first if that is necessary."""
     with jit.LOCK:
         if symbol in FUNCTIONS:
             return linking.address_of(FUNCTIONS[symbol])

@@ -1,4 +1,4 @@
-"""The forms in which a kernel's code is compiled."""
+"""The tiers, and the variants in which a kernel's code is compiled."""
 
 from enum import Enum
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from warplens.runtime.events import Events
 ENTRY = "region"
 """The symbol of a region's function."""
 BASELINE = "baseline"
-"""In tuned code, the symbol of the same region's general function."""
+"""The symbol by which optimized code calls the baseline function of the same region."""
 
 
 class Tier(Enum):
-    """The values are those of `WARPLENS_TUNING` that choose a tier for all code."""
+    """A tier of execution. Its value is the setting of `WARPLENS_TUNING` that selects it for all code."""
 
     INTERPRETER = "interpreted"
     BASELINE = "never"
@@ -25,29 +25,29 @@ _TIER_NAMES = [tier.value for tier in Tier]
 
 
 def chosen_tier() -> Tier | None:
-    """None lets code move up as it runs."""
+    """Return the tier that `WARPLENS_TUNING` selects, or None if code is to move up the tiers as it gets hot."""
     setting = settings.choice("WARPLENS_TUNING", _TIER_NAMES)
     return Tier(setting) if setting else None
 
 
 class Stepping(NamedTuple):
-    """Code that stops after every instruction, and tells the observers. It has the events of each, in their order."""
+    """The variant that stops after every instruction and notifies the observers. It has each one's events, in order."""
 
     observers: tuple[Events, ...]
 
     def __repr__(self) -> str:
-        """It is part of a cache key, so it must be the same in every process."""
+        """Name the observers' functions. The text is part of a cache key, so it must be the same in every process."""
         return repr([[function and symbol(function) for function in events] for events in self.observers])
 
 
 class Specialization(NamedTuple):
-    """Code that is tuned for one size of block."""
+    """The variant that the optimizing tier compiles for one size of thread block."""
 
     block: tuple[int, int, int]
 
 
 Variant = Stepping | Specialization | None
-"""None is general code, or the tapes that stand in for it at first."""
+"""None stands for baseline code, and for the bytecode that runs before that is compiled."""
 
 
 def tier_name(variant: Variant, is_whole: bool) -> str:

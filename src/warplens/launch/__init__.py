@@ -1,1 +1,1 @@
-"""From a user's request to a finished run. This is the Python that prepares and drives the native runtime."""
+"""Take a user's request to a finished run. This package is the Python that prepares and drives the native runtime."""

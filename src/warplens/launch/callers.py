@@ -1,4 +1,4 @@
-"""A thread that has called a function which the host supplies: its arguments, and the memory that they point to."""
+"""Access the arguments and the memory of a thread that has called a function which the host supplies."""
 
 import ctypes
 
@@ -16,7 +16,7 @@ _MAX_STRING = 1 << 16
 
 
 class Caller:
-    """`words` are R4 and the registers after it. `pc` is that of the call."""
+    """One thread in a call. `words` has its argument registers, from R4 on, and `pc` is the calling instruction."""
 
     def __init__(self, launch: Launch, warp: Warp, lane: int) -> None:
         self.launch = launch
@@ -26,6 +26,7 @@ class Caller:
         self.words = [int(register_words(warp, register)[lane]) for register in CALL_ARGUMENTS]
 
     def _call_site(self) -> int:
+        """Find the calling instruction from the return address, which before Volta is on the reconvergence stack."""
         warp = self.warp
         if self.launch.kernel.arch.independent_threads:
             address = int(register_words(warp, RETURN_ADDRESS)[self.lane])
@@ -36,9 +37,11 @@ class Caller:
         return max(after - 1, 0)
 
     def wide(self, position: int) -> int:
+        """Return the 64-bit argument that starts at a position in `words`."""
         return self.words[position] | self.words[position + 1] << 32
 
     def set_result(self, result: int) -> None:
+        """Put the function's result in R4 and R5."""
         for half, register in enumerate(CALL_ARGUMENTS[:2]):
             register_words(self.warp, register)[self.lane] = result >> 32 * half & 0xFFFFFFFF
 
@@ -46,7 +49,10 @@ class Caller:
         return faults.fault(self.launch, self.warp, self.pc, self.lane, kind, cause)
 
     def host(self, address: int, size: int = 1) -> int:
-        """Where some bytes are in the host's memory. A thread's stack is only in one piece within a word."""
+        """Translate a generic address to a host address, or raise a fault.
+
+        A thread's stack is interleaved with those of the other lanes, so it is contiguous only within a word.
+        """
         full = callable_of(access.full_address)(self.warp.address, Space.GENERIC, address & 0xFFFFFFFF, address >> 32)
         host: int = callable_of(access.host_address)(self.warp.address, self.lane, Space.GENERIC, full, size)
         if not host:
@@ -61,7 +67,7 @@ class Caller:
             ctypes.c_uint8.from_address(self.host(address + i)).value = byte
 
     def string(self, address: int) -> str:
-        """A character for each byte, so that widths count bytes as they do in C."""
+        """Read a C string, with one character for each byte, so that widths in a format count bytes as they do in C."""
         data = b""
         while len(data) < _MAX_STRING and (byte := self.read(address + len(data), 1)) != b"\0":
             data += byte

@@ -1,4 +1,4 @@
-"""The instructions that complete a kernel: the driver's functions, and stand-ins for what a listing lacks."""
+"""Synthesize the instructions that complete a kernel: the driver's functions, and stand-ins for a listing's gaps."""
 
 from dataclasses import replace
 
@@ -24,6 +24,7 @@ class MissingInput(Refusal):
 
 
 Entries = dict[int, tuple[Instruction, Meaning]]
+"""Instructions with their meanings, by address."""
 
 
 def _synthetic(address: int, text: str, meaning: Meaning) -> Entries:
@@ -35,14 +36,17 @@ def _single_effect(effect: Branch | Control | Store, *reads: Register) -> Semant
 
 
 def _clearing(size: int) -> Semantics:
-    """Observers don't see what the host writes, so the thread itself stores there first."""
+    """Return a store of `size` zero bytes through the call's first argument.
+
+    Observers don't see what the host writes, so the thread itself stores there first.
+    """
     low, high = CALL_ARGUMENTS[:2]
     target = Access(Space.GENERIC, register_leaf(low), register_leaf(high), size, TRUE.node)
     return _single_effect(Store(target, (constant(U32, 0),) * (size // 4)), low, high)
 
 
 def runtime_functions(arch: Arch) -> Entries:
-    """Each is a call to the host, then an ordinary return."""
+    """Synthesize the functions that the driver supplies. Each is a call to the host, and then an ordinary return."""
     call = _single_effect(Control(Action.RUNTIME_CALL, TRUE.node), *CALL_ARGUMENTS)
     if arch.independent_threads:
         back = _single_effect(Control(Action.RETURN, TRUE.node, per_lane=register_leaf(RETURN_ADDRESS)), RETURN_ADDRESS)
@@ -61,7 +65,7 @@ def runtime_functions(arch: Arch) -> Entries:
 
 
 def placeholders(code: Code, entries: Entries, fragment: bool) -> Entries:
-    """Stand-ins for the instructions that control can reach and the listing lacks.
+    """Synthesize stand-ins for the instructions that control can reach and the listing lacks.
 
     A fragment starts at its first instruction, and ends where control leaves it forwards.
     """

@@ -1,4 +1,4 @@
-"""What the driver tells a kernel through constant bank 0."""
+"""Build the part of constant bank 0 through which the driver describes a launch to its kernel."""
 
 import functools
 import math
@@ -17,6 +17,8 @@ FERMI_STACK_OFFSET = 0x100
 
 
 class LaunchShape(NamedTuple):
+    """The facts about a launch that the driver's constants depend on."""
+
     grid: tuple[int, int, int] = (1, 1, 1)
     block: tuple[int, int, int] = (1, 1, 1)
     dynamic_shared: int = 0
@@ -28,12 +30,13 @@ class LaunchShape(NamedTuple):
 
 
 def _inverse(size: int) -> int:
-    """The bits of a float, rounded up so that multiplying by it and truncating divides exactly."""
+    """Return the float bits of 1 / `size`, rounded up so that multiplying by it and truncating divides exactly."""
     bits = int.from_bytes(struct.pack("<f", 1 / size), "little")
     return bits + int(struct.unpack("<f", bits.to_bytes(4, "little"))[0] * size < 1)
 
 
 def _words(arch: Arch, parameter_base: int, shape: LaunchShape) -> dict[str, tuple[int, ...]]:
+    """Return the words of each of the driver's constants, by its name in `Arch.driver_slots`."""
     return {
         "block_size": shape.block,
         "grid_size": shape.grid,
@@ -65,6 +68,7 @@ def _words(arch: Arch, parameter_base: int, shape: LaunchShape) -> dict[str, tup
 
 @functools.lru_cache(maxsize=64)
 def driver_bytes(arch: Arch, parameter_base: int, shape: LaunchShape) -> bytes:
+    """Return the bytes of constant bank 0 that come before the parameters."""
     bank = bytearray(max(parameter_base, arch.parameter_base))
     words = _words(arch, parameter_base, shape)
     for name, offset in arch.driver_slots.items():
@@ -73,5 +77,6 @@ def driver_bytes(arch: Arch, parameter_base: int, shape: LaunchShape) -> bytes:
 
 
 def known_offsets(arch: Arch) -> frozenset[int]:
+    """Return the offsets in constant bank 0 of the driver's words that warplens models."""
     words = _words(arch, 0, LaunchShape())
     return frozenset(offset + 4 * i for name, offset in arch.driver_slots.items() for i in range(len(words[name])))

@@ -1,4 +1,4 @@
-"""CUDA's device runtime, by the declarations in `cuda_device_runtime_api.h`.
+"""Implement CUDA's device runtime, as `cuda_device_runtime_api.h` declares it.
 
 Grids run in the order of their launches, with tail launches last. That keeps every order that streams and events
 promise, so those are only handles.
@@ -26,6 +26,7 @@ class _Status(IntEnum):
 
 
 def call(name: str, thread: Caller) -> int:
+    """Run the device runtime's function `name` for one thread. Return its result, and remember any error."""
     name = name.removeprefix("__cudaCDP2").removesuffix("_ptsz")
     errors = thread.launch.queue.errors
     who = _origin(thread)[1:]
@@ -57,7 +58,10 @@ def _grid_handle(thread: Caller) -> int:
 
 
 def _parameter_buffer(thread: Caller) -> int:
-    """It comes from the heap, and is kept until the grid ends, so that no two threads ever write the same one."""
+    """Implement `cudaGetParameterBufferV2`: note the child grid, and allocate a buffer for its parameters.
+
+    The buffer comes from the heap, and is kept until the grid ends, so that no two threads ever write the same one.
+    """
     launch = thread.launch
     kernels = launch.program.siblings()
     number = thread.wide(0) - KERNEL_HANDLES
@@ -73,6 +77,7 @@ def _parameter_buffer(thread: Caller) -> int:
 
 
 def _launch(thread: Caller) -> int:
+    """Implement `cudaLaunchDeviceV2`: check the child grid's configuration, and queue it."""
     buffer = thread.wide(0)
     queue = thread.launch.queue
     if not (child := queue.prepared.get(buffer)):
@@ -90,6 +95,7 @@ def _launch(thread: Caller) -> int:
 
 
 def allocate(thread: Caller, size: int) -> int:
+    """Implement `malloc`. Return the address, or zero if the heap is full."""
     assert thread.launch.heap
     watcher = thread.launch.heap_watcher
     address = thread.launch.heap.allocate(size, is_guarded=watcher is not None)
@@ -99,12 +105,14 @@ def allocate(thread: Caller, size: int) -> int:
 
 
 def _allocate(thread: Caller) -> int:
+    """Implement `cudaMalloc`."""
     address = allocate(thread, thread.wide(2))
     thread.write(thread.wide(0), address, 8)
     return _Status.SUCCESS if address else _Status.MEMORY_ALLOCATION
 
 
 def free(thread: Caller) -> int:
+    """Implement `free` and `cudaFree`."""
     assert thread.launch.heap
     address = thread.wide(0)
     if address and not thread.launch.heap.free(address):
@@ -120,6 +128,7 @@ def _new_handle(thread: Caller) -> int:
 
 
 def _answer(value: int, thread: Caller) -> int:
+    """Store a 32-bit value through the call's first argument."""
     thread.write(thread.wide(0), value, 4)
     return _Status.SUCCESS
 

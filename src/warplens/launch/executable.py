@@ -1,4 +1,4 @@
-"""A kernel made ready to run: its instructions, complete with what they branch to, and the code compiled so far."""
+"""Prepare a kernel to run: lift its instructions, add those that it branches to, and keep the code compiled so far."""
 
 import functools
 from collections import Counter
@@ -30,10 +30,11 @@ from warplens.program.operands import STACK_POINTER, Register
 
 _BLOCK_INSTRUCTIONS = 128  # LLVM's time grows faster than the length of a block.
 _analysed = RecentKernels(most=150_000)
-"""Instructions with their semantics take some kilobytes each."""
+"""The kernels that still hold their lifted instructions. These are limited, since each takes some kilobytes."""
 
 
 def missing_bank(bank: int) -> str:
+    """Return the message for a read of a constant bank that the input does not have."""
     return (
         f"it reads constant bank {bank}, whose data is not in a listing; load the cubin instead, or supply the "
         f"bank with `--constant {bank}=FILE` (in Python, `constants={{{bank}: array}}`)"
@@ -41,7 +42,12 @@ def missing_bank(bank: int) -> str:
 
 
 class CodeRequirements(NamedTuple):
-    """What a launch has to know of a kernel's code. `places` has each instruction's address and its index."""
+    """What a launch has to know about a kernel's code. This is cached, so that the code need not be decoded.
+
+    `places` has two lists: the instructions' addresses in order, and their indices. A kernel that `may_wait` has
+    accesses by which it could wait for other blocks. One that `names_variables` has their addresses in its
+    instructions.
+    """
 
     places: list[list[int]]
     parameter_bytes: int
@@ -67,9 +73,10 @@ class Translation:
 
 
 class Executable:
-    """`banks` has the size of each constant bank that there is. `moves` and `placed` are those of `ModuleMemory`.
+    """A kernel with the constant banks and the addresses that it runs with.
 
-    A kernel whose needs and code are in the cache runs without its instructions being read.
+    `banks` has the size of each constant bank that exists. `moves` and `placed` say where the module's variables are,
+    as in `ModuleMemory`. A kernel whose requirements and code are in the cache runs without being decoded.
     """
 
     def __init__(
@@ -95,6 +102,7 @@ class Executable:
 
     @property
     def flow(self) -> Flow:
+        """The kernel's lifted and completed instructions. They are made on first use, and again after `evict`."""
         if (flow := self._flows.get(None)) is None:
             flow = self._flows[None] = self._completed()
             _analysed.add(self, len(flow.meanings))
@@ -106,15 +114,17 @@ class Executable:
 
     @property
     def written(self) -> set[Register]:
+        """The registers that the kernel's own instructions write."""
         return {register for meaning in self._own_meanings() for register in meaning.writes}
 
     def evict(self) -> None:
-        """Free what can be made again. The host code stays."""
+        """Free the instructions and their semantics, which can be made again. The host code stays."""
         self._flows.clear()
         self.kernel.forget_code()
 
     @collector.paused()
     def _completed(self) -> Flow:
+        """Relocate and lift the kernel's instructions, and add the driver's functions and the placeholders."""
         kernel = self.kernel
         code = kernel.code
         placed = (relocated(instruction, self._moves, self._placed) for instruction in code.instructions)
@@ -150,6 +160,7 @@ class Executable:
         )
 
     def translation(self, instruments: Sequence[Instrument]) -> Translation:
+        """Return the kernel's host code under a sequence of instruments, which may be empty."""
         keys = tuple(instrument.key for instrument in instruments)
         if keys not in self._translations:
             flow = functools.partial(self._instrumented, tuple(instruments))
@@ -158,6 +169,7 @@ class Executable:
         return self._translations[keys]
 
     def _instrumented(self, instruments: Sequence[Instrument]) -> Flow:
+        """Return the kernel's instructions with the instruments applied, and with yields inserted."""
         keys = tuple(instrument.key for instrument in instruments)
         if (flow := self._flows.get(keys)) is None:
             flow = plain = self.flow
@@ -178,7 +190,7 @@ class Executable:
         return cache.digest(str(kernel.arch), self._banks, self._is_fragment, kernel.parameter_base, code)
 
     def is_listed(self, instruction: Instruction) -> bool:
-        """Whether it is the kernel's own, and not one that was added to complete it."""
+        """Return whether an instruction is the kernel's own, and was not added to complete it."""
         return instruction.address in self.kernel.code.index_at
 
     @functools.cached_property
@@ -188,6 +200,7 @@ class Executable:
         return any(node.op is ops.CLOCK for node in walk(writes))
 
     def _checked(self, meaning: Meaning) -> Meaning:
+        """Replace a meaning by a refusal if it reads a constant that the launch does not have."""
         if isinstance(meaning, Refusal):
             return meaning
         for bank, offset in meaning.constants:
@@ -199,7 +212,10 @@ class Executable:
 
 
 def _moves_stack_by_a_variable(meaning: Semantics) -> bool:
-    """As `alloca` does. The compiler's figure for the stack leaves that part out."""
+    """Return whether an instruction moves the stack pointer by a variable amount, as `alloca` does.
+
+    The compiler's figure for the stack's size leaves that amount out.
+    """
     others = (register for register in meaning.reads if register != STACK_POINTER)
     return STACK_POINTER in meaning.writes and any(register.file in ("R", "UR") for register in others)
 
@@ -209,7 +225,10 @@ def _has_calls(meanings: Iterable[Meaning], arch: Arch) -> bool:
 
 
 def _calls_or_returns(change: Branch | Control, arch: Arch) -> bool:
-    """Before Volta, a call through a pointer is an indirect jump."""
+    """Return whether a change of control may be a call or a return.
+
+    Before Volta, an indirect call is an indirect jump.
+    """
     if isinstance(change, Branch):
         return change.is_call
     return (

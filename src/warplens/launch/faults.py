@@ -29,10 +29,12 @@ _VERBS = {Use.LOAD: "loads", Use.PARTIAL_LOAD: "loads", Use.STORE: "stores", Use
 
 
 def first_lane(lanes: int) -> int:
+    """Return the lowest lane of a mask, or 0 if the mask is empty."""
     return max((lanes & -lanes).bit_length() - 1, 0)
 
 
 def fault(launch: Launch, warp: Warp, pc: int, lane: int, kind: str, cause: str) -> KernelFault:
+    """Make the error for a fault of one thread at one instruction."""
     instruction = launch.executable.instructions[pc]
     block = launch.block_coordinates(warp.block.index)
     thread = launch.thread_coordinates(warp.number, lane)
@@ -69,6 +71,7 @@ _UNIT_ERRORS: dict[UnitError, _Cause | Refusal] = {
 
 
 def explain(launch: Launch, worker: WorkerState) -> Error:
+    """Make the error for a worker that has stopped for a fault, a deadlock or a refusal."""
     warp = Warp.at(worker.warp)
     if worker.stop == Stop.DEADLOCK:
         return deadlock(launch, warp.block)
@@ -80,7 +83,7 @@ def explain(launch: Launch, worker: WorkerState) -> Error:
 
 
 def _cause(launch: Launch, worker: WorkerState) -> _Cause | Refusal:
-    """What the kernel did wrong, or else why warplens can't go on."""
+    """Return what the kernel did wrong, or else why warplens can't go on."""
     detail = worker.detail
     match worker.stop:
         case Stop.REFUSED:
@@ -108,6 +111,7 @@ def _cause(launch: Launch, worker: WorkerState) -> _Cause | Refusal:
 
 
 def _overflowed(warp: Warp, lane: int) -> bool:
+    """Return whether a thread's stack pointer is below the end of its stack."""
     return 0 < int(register_words(warp, STACK_POINTER)[lane]) < warp.stack_limit
 
 
@@ -117,6 +121,7 @@ def _stack_overflow(launch: Launch) -> _Cause:
 
 
 def _bad_access(launch: Launch, worker: WorkerState, address: int) -> _Cause:
+    """Describe an access that is out of bounds or misaligned."""
     warp = Warp.at(worker.warp)
     window, offset = divmod(address, 1 << WINDOW_BITS)
     has_windows = worker.space not in (Space.GLOBAL, Space.CONSTANT)
@@ -142,6 +147,7 @@ def _bad_access(launch: Launch, worker: WorkerState, address: int) -> _Cause:
 
 
 def _shared_place(launch: Launch, offset: int) -> str:
+    """Describe an offset in the shared window, for a message."""
     base = launch.kernel.arch.shared_base
     size = launch.shared_bytes - base
     rank = offset >> NARROW_WINDOW_BITS
@@ -154,6 +160,7 @@ def _shared_place(launch: Launch, offset: int) -> str:
 
 
 def _global_place(launch: Launch, address: int) -> str:
+    """Describe a global address by the nearest buffer, for a message."""
     if _is_in_unpassed_array(launch, address):
         return f"at {address:#x}, in an array that an earlier launch was given, but not this one"
     if found := launch.space.nearest(address):
@@ -166,7 +173,7 @@ def _global_place(launch: Launch, address: int) -> str:
 
 
 def buffer_name(launch: Launch, buffer: Buffer) -> str:
-    """With the parameters that point into it, where debug information has their names."""
+    """Name a buffer, and the parameters that point into it if debug information has their names."""
     pointing = [
         index for index, pointer in launch.pointers() if 0 <= pointer - buffer.address < max(buffer.bytes.size, 1)
     ]
@@ -175,19 +182,20 @@ def buffer_name(launch: Launch, buffer: Buffer) -> str:
 
 
 def _is_in_unpassed_array(launch: Launch, address: int) -> bool:
+    """Return whether an address is in an array that an earlier launch was given, but this one was not."""
     is_given = any(buffer.address >> WINDOW_BITS == address >> WINDOW_BITS for buffer in launch.space.buffers)
     return not is_given and not isinstance(launch.request.args, ResidentArguments) and BOOK.holds(address)
 
 
 def lane_list(mask: int) -> str:
-    """As in "lanes 0-15, 20"."""
+    """Describe a mask of lanes, as in "lanes 0-15, 20"."""
     runs = [(run.start(), run.end() - 1) for run in re.finditer("1+", f"{mask:032b}"[::-1])]
     listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
     return f"lanes {listed}" if mask.bit_count() > 1 else f"lane {listed}" if mask else "no lanes"
 
 
 def _describe_wait(launch: Launch, warp: Warp) -> tuple[int, int, str]:
-    """The instruction that holds a warp, a lane that is there, and what it waits for."""
+    """Return the instruction at which a warp is blocked, a lane that is there, and a description of its wait."""
     block = warp.block
     name = next((n for n in range(NAMED_BARRIERS) if block.barriers[n].waiting >> warp.number & 1), None)
     path = warp.paths[0]
@@ -207,6 +215,7 @@ def _describe_wait(launch: Launch, warp: Warp) -> tuple[int, int, str]:
 
 
 def deadlock(launch: Launch, block: Block) -> KernelFault:
+    """Make the error for a block in which no warp can run. It says what each warp waits for."""
     warps = [Warp.at(block.warps[number]) for number in range(launch.warps) if block.alive >> number & 1]
     waits = [_describe_wait(launch, warp) for warp in warps]
     groups: dict[str, list[str]] = {}
@@ -217,6 +226,6 @@ def deadlock(launch: Launch, block: Block) -> KernelFault:
 
 
 def in_running_warp(launch: Launch, block: Block, kind: str, cause: str) -> KernelFault:
-    """A fault that belongs to no one instruction, named after where a warp of the block has got to."""
+    """Make the error for a fault that no single instruction causes. It is placed where one of the block's warps is."""
     warp = Warp.at(block.warps[first_lane(block.runnable or block.alive)])
     return fault(launch, warp, warp.pc, first_lane(warp.active), kind, cause)

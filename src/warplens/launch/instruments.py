@@ -1,4 +1,4 @@
-"""Instrumentation: rewriting the effects of a kernel's instructions, to watch them or to disturb them."""
+"""The interface of instruments, which rewrite the effects of a kernel's instructions to watch or to perturb them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -15,16 +15,18 @@ from warplens.runtime.state import Room
 
 
 class RoomBytes(NamedTuple):
-    """How much zeroed memory an instrument wants beside each block, and beside each warp."""
+    """How many bytes of zeroed scratch space an instrument needs for each block, and for each warp."""
 
     block: int
     warp: int
 
 
 class Instrument(ABC):
-    """Compiled code is shared among instruments with the same `key`. One that `hides_registers` keeps copies of them.
+    """A rewriting of a kernel's effects. Instruments with the same `key` share compiled code.
 
-    Several apply in turn, each to what the one before has left. So none may add, drop or move whole instructions.
+    `scratch_owner` is the index of its scratch space. An instrument that `hides_registers` keeps hidden copies of the
+    registers. Several instruments apply in turn, each to the result of the one before, so none may add, drop or move
+    whole instructions.
     """
 
     key: Hashable
@@ -33,10 +35,11 @@ class Instrument(ABC):
 
     @abstractmethod
     def apply(self, flow: Flow) -> list[Meaning]:
-        """The new meaning of each instruction."""
+        """Return the new meaning of each instruction."""
 
     @abstractmethod
-    def room_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> RoomBytes: ...
+    def room_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> RoomBytes:
+        """Return how much scratch space the instrument needs, for a launch with these sizes."""
 
 
 def call(
@@ -48,7 +51,11 @@ def call(
     tag: object = None,
     shortcut: Callable[..., Any] | None = None,
 ) -> Call:
-    """`tag` tells the results of one instruction's calls apart."""
+    """Make an effect that calls the native function `routine` in the lanes where `when` holds.
+
+    A `Value` among the `scalars` is taken from the first such lane. `results` is the number of rows that the function
+    returns, and `tag` tells apart the results of several calls in one instruction.
+    """
     values = (warp.first(v, warp.ACTIVE & when) if isinstance(v, Value) else number(U32, v) for v in scalars)
     leaves = (leaf(ops.LOADED, U32, ("instrument", tag, row), uniform=False) for row in range(results))
     nodes = tuple(value.node for value in values)
@@ -56,10 +63,11 @@ def call(
 
 
 def rare_call(routine: Callable[..., Any], *scalars: int | Value, when: Value, operands: Sequence[Node] = ()) -> Call:
-    """Tuned code assumes that no lane makes it."""
+    """Make a call that optimized code assumes no lane makes. If a lane does, the basic block runs in baseline code."""
     return call(routine, *scalars, when=when, operands=operands, shortcut=reject_shortcut)
 
 
 @native
 def reject_shortcut(warp: int, pc: int, lanes: int) -> int:
+    """The shortcut of a rare call. It never does the call's work."""
     return False

@@ -8,10 +8,11 @@ from warplens.launch.launch import Launch
 from warplens.launch.queued import ChildGrid, Origin, Queue
 
 RunChild = Callable[[Launch, Origin], int]
-"""Runs one grid, and gives the warp instructions that it took. The origin is in the grid that the host launched."""
+"""A function that runs one grid and returns its count of warp instructions. The origin is in the host's grid."""
 
 
 def run_children(root: Launch, retired: int, run: RunChild) -> None:
+    """Run all the descendants of a finished grid, depth first. `retired` counts its own warp instructions."""
     pending = [(queued, queued.origin) for queued in _take_children(root)]
     root.has_children = bool(pending)
     while pending:
@@ -32,7 +33,7 @@ def _describe_origin(root: Launch, origin: Origin) -> str:
 
 
 def _take_children(launch: Launch) -> Iterator[ChildGrid]:
-    """Take a grid's children, and leave it ready to run again."""
+    """Empty a grid's queue, so that the grid can run again. Return its children, last first."""
     queue = launch.queue
     launch.queue = Queue()
     for buffer in queue.prepared:
@@ -42,7 +43,7 @@ def _take_children(launch: Launch) -> Iterator[ChildGrid]:
 
 
 def _prepared(root: Launch, child: ChildGrid, retired: int) -> Launch:
-    """All grids share the root's budget."""
+    """Make the launch of a child grid. It gets what is left of the root's budget of instructions."""
     request = replace(
         root.request,
         grid=child.grid,

@@ -8,9 +8,10 @@ from warplens.runtime.events import Events
 
 
 class Observer(ABC):
-    """It is told of `events` in the warps of its `selection`.
+    """Is notified of `events` in the warps of its `selection`.
 
-    Where events are too coarse or too slow, its `instrument` adds code to the kernel. The run then takes one thread.
+    Where events are too coarse or too slow, its `instrument` adds code to the kernel. The run then uses one host
+    thread.
     """
 
     events: Events

@@ -4,12 +4,12 @@ from typing import TextIO
 
 
 def as_bytes(text: str) -> bytes:
-    """The bytes that a kernel printed."""
+    """Recover the bytes that a kernel printed from their text."""
     return text.encode(errors="surrogateescape")
 
 
 def write_unchanged(stream: TextIO, text: str) -> None:
-    """Past the stream's encoding, unless it is one that takes only text, as a notebook's does."""
+    """Write a kernel's bytes past the stream's encoding, unless the stream takes only text, as a notebook's does."""
     if hasattr(stream, "buffer"):
         stream.flush()
         stream.buffer.write(as_bytes(text))

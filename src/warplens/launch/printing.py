@@ -1,4 +1,4 @@
-"""Device `printf`: a format, and arguments packed in memory as a C compiler packs them."""
+"""Format the output of device `printf`, from a format string and arguments that are packed in memory as in C."""
 
 import math
 import re
@@ -21,19 +21,20 @@ class _Arguments:
         self.count = 0
 
     def take(self, size: int) -> bytes:
+        """Return the bytes of the next argument, which is aligned to its size."""
         start = self._offset + -self._offset % size
         self._offset = start + size
         self.count += 1
         return self._read(start, size)
 
     def amount(self, text: str) -> int:
-        """A width or a precision, which `*` takes from the arguments."""
+        """Parse a width or a precision. For `*`, it is taken from the arguments."""
         value = int.from_bytes(self.take(4), "little", signed=True) if text == "*" else int(text[:9] or 0)
         return max(min(value, _MAX_WIDTH), -_MAX_WIDTH)
 
 
 class _Converted(NamedTuple):
-    """If it `takes_zeros`, the flag `0` pads it between the prefix and the digits."""
+    """A converted argument before padding. If it `takes_zeros`, the flag `0` pads between the prefix and the digits."""
 
     prefix: str
     digits: str
@@ -41,13 +42,14 @@ class _Converted(NamedTuple):
 
 
 def format_text(template: str, read: Callable[[int, int], bytes], string_at: Callable[[int], str]) -> tuple[str, int]:
-    """The text, and the number of arguments used."""
+    """Return the formatted text, and the number of arguments used. `string_at` reads the string at a device address."""
     arguments = _Arguments(read)
     text = _CONVERSION.sub(lambda found: _convert(found, arguments, string_at), template)
     return text, arguments.count
 
 
 def _convert(found: re.Match[str], arguments: _Arguments, string_at: Callable[[int], str]) -> str:
+    """Format one conversion specification, such as `%-8.3f`."""
     flags, width_text, precision_text, length, kind = found.groups()
     width = arguments.amount(width_text)
     precision = None if precision_text is None else arguments.amount(precision_text)
@@ -83,6 +85,7 @@ def _sign(negative: bool, flags: str) -> str:
 
 
 def _integer(value: int, flags: str, precision: int | None, kind: str) -> tuple[str, str]:
+    """Return the prefix and the digits of an integer."""
     digits = "" if precision == 0 == value else format(abs(value), kind if kind in "oxX" else "d").zfill(precision or 0)
     if kind in "di":
         return _sign(value < 0, flags), digits
@@ -105,6 +108,7 @@ def _float(data: bytes, flags: str, precision: int | None, kind: str) -> _Conver
 
 
 def _hexadecimal(value: float, precision: int | None, keeps_point: bool) -> str:
+    """Format a finite float that is not negative as `%a` does."""
     lead, fraction, exponent = re.split(r"[.p]", value.hex()[2:])
     if precision is None:
         fraction = fraction.rstrip("0")

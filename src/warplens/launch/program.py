@@ -1,4 +1,4 @@
-"""What a kernel keeps from one launch to the next."""
+"""Keep a kernel's state from one launch to the next."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -30,6 +30,7 @@ class Program:
         self._executables: dict[object, Executable] = {}
 
     def sibling(self, kernel: KernelInfo) -> "Program":
+        """Return the program of a kernel that this one launches. The two share their module's memory."""
         if kernel.name == self.kernel.name:
             return self
         if kernel.name not in self._launched:
@@ -37,6 +38,7 @@ class Program:
         return self._launched[kernel.name]
 
     def executable(self, banks: Mapping[int, Bytes], fragment: bool) -> Executable:
+        """Return the kernel prepared for constant banks of these sizes, as a whole kernel or as a `fragment`."""
         sizes = {number: bank.size for number, bank in sorted(banks.items())}
         key = (*sizes.items(), fragment)
         if key not in self._executables:

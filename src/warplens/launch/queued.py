@@ -17,6 +17,8 @@ class Origin(NamedTuple):
 
 
 class ChildGrid(NamedTuple):
+    """A launch that a thread has made."""
+
     kernel: KernelInfo
     grid: Dimensions
     block: Dimensions
@@ -27,7 +29,11 @@ class ChildGrid(NamedTuple):
 
 @dataclass
 class Queue:
-    """`prepared` has the grid of each parameter buffer, and `errors` the last of each block and thread."""
+    """The state of the device runtime in one grid.
+
+    `children` and `tail` are the ordinary launches and the tail launches. `prepared` has the grid of each parameter
+    buffer, and `errors` the last error of each thread, by its block and thread indices.
+    """
 
     children: list[ChildGrid] = field(default_factory=list)
     tail: list[ChildGrid] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""What a seeded schedule adds to a kernel: a turn may end after any access, and asynchronous copies land late."""
+"""The instrument of a random schedule: a time slice may end after any access, and asynchronous copies land late."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -16,11 +16,11 @@ from warplens.program.arch import WARP_SIZE
 from warplens.runtime import randomness
 from warplens.runtime.state import Room, Warp
 
-_DEPTH = 32
+_DEPTH = 32  # The most copies that a warp has in flight.
 
 
 class _Copy(Record):
-    """The addresses, then the words."""
+    """One deferred copy of a warp. `rows` has the lanes' shared addresses, and then a row for each of `words` words."""
 
     rows: Annotated[Words, 5 * WARP_SIZE]
     lanes: int
@@ -30,6 +30,8 @@ class _Copy(Record):
 
 
 class _Queue(Record):
+    """A warp's ring of deferred copies, with counts of the copies started and landed, and of the committed groups."""
+
     copies: Annotated[Array[_Copy], _DEPTH]
     started: int
     landed: int
@@ -38,6 +40,7 @@ class _Queue(Record):
 
 @native
 def _land_oldest(warp: Warp) -> None:
+    """Write the oldest deferred copy to shared memory."""
     queue = _Queue.at(warp.rooms[Room.RANDOM_SCHEDULE])
     copy = queue.copies[queue.landed % _DEPTH]
     for lane in bits(copy.lanes):
@@ -48,7 +51,10 @@ def _land_oldest(warp: Warp) -> None:
 
 @native
 def defer(warp: Warp, pc: int, lanes: int, words: int) -> None:
-    """The result is set in the lanes that are left to store at once, and so to fault."""
+    """Queue an asynchronous copy's store, and land some of the older ones at random.
+
+    The result is set in the lanes with a bad address. Those are left to store at once, and so to fault.
+    """
     queue = _Queue.at(warp.rooms[Room.RANDOM_SCHEDULE])
     worker = warp.worker
     if queue.started - queue.landed == _DEPTH:
@@ -70,18 +76,24 @@ def defer(warp: Warp, pc: int, lanes: int, words: int) -> None:
 
 @native
 def commit(warp: Warp, pc: int, lanes: int) -> None:
+    """Close the current group of copies."""
     _Queue.at(warp.rooms[Room.RANDOM_SCHEDULE]).groups += 1
 
 
 @native
 def land(warp: Warp, pc: int, lanes: int, kept: int) -> None:
-    """All but the newest groups. The one that is still open counts as the first of them."""
+    """Land all copies but those of the newest `kept` groups.
+
+    The group that is still open counts as the first of these.
+    """
     queue = _Queue.at(warp.rooms[Room.RANDOM_SCHEDULE])
     while queue.landed < queue.started and queue.copies[queue.landed % _DEPTH].group <= queue.groups - kept:
         _land_oldest(warp)
 
 
 class RandomSchedule(Instrument):
+    """Rewrites a kernel so that the launch's seed decides when warps are preempted and when copies land."""
+
     key = "random schedule"
     room = Room.RANDOM_SCHEDULE
 
@@ -99,6 +111,10 @@ class RandomSchedule(Instrument):
 
 
 def _randomized(flow: Flow, meaning: Semantics, pending: int | None) -> list[Effect]:
+    """Return an instruction's effects with its copies deferred, and a chance of preemption after a visible access.
+
+    If the instruction waits for copies, `pending` is the number of groups that may stay in flight.
+    """
     effects: list[Effect] = [] if pending is None else [call(land, pending + 1)]
     for effect in meaning.effects:
         if isinstance(effect, Store) and effect.asynchronous:

@@ -1,4 +1,4 @@
-"""A bound on what is kept of the kernels that a process has run."""
+"""Limit the memory that is kept for the kernels that a process has run."""
 
 import threading
 import weakref
@@ -7,11 +7,13 @@ from typing import Protocol
 
 
 class Evictable(Protocol):
+    """An object that can free what it is able to make again."""
+
     def evict(self) -> None: ...
 
 
 class RecentKernels:
-    """When the sizes add up to more than `most`, the oldest are told to forget. The latest never is."""
+    """Evicts the oldest items when the sizes add up to more than `most`. The newest item is never evicted."""
 
     def __init__(self, most: int) -> None:
         self._most = most

@@ -1,4 +1,4 @@
-"""Older code and debug builds have the halves of a variable's address in instructions. Put the real ones there."""
+"""Relocate the halves of variables' addresses, which older code and debug builds have inside instructions."""
 
 import re
 from collections.abc import Mapping
@@ -13,11 +13,15 @@ _HALF = re.compile(r"32@(lo|hi)\(\(?([^\s()+]+)(?: ?\+ ?(0x[0-9a-f]+))?")
 
 
 def names_variable(instruction: Instruction) -> bool:
+    """Return whether an instruction has the high half of a variable's address."""
     return "32@hi(" in instruction.text
 
 
 def relocated(instruction: Instruction, moves: Mapping[int, int], placed: Mapping[str, int]) -> Instruction:
-    """`moves` has the windows of the module's data, and `placed` the addresses of the variables that lie elsewhere."""
+    """Return an instruction with the real address of any variable that it names.
+
+    `moves` has the windows of the module's data, and `placed` the addresses of the variables that lie elsewhere.
+    """
     operands = list(instruction.form.operands)
     numbers = [(position, each.bits) for position, each in enumerate(operands) if isinstance(each, Immediate)]
     half = _HALF.search(instruction.text) if placed else None

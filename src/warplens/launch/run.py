@@ -1,7 +1,8 @@
 """Run a launch to its end, on one host thread or several.
 
-Compiled code comes back to Python after each slice of instructions. That is what lets Ctrl-C, a budget or another
-thread's fault end a kernel, and what lets more blocks in when the running ones wait for those.
+Compiled code returns to Python after each *poll interval*, which is a fixed number of warp instructions. That lets
+Ctrl-C, a budget or another thread's fault end a kernel, and lets more blocks start when the running ones wait for them.
+The thread that calls `Run` is the main thread, and the others are *helpers*.
 """
 
 import queue
@@ -32,13 +33,13 @@ from warplens.runtime.state import MOST_OBSERVERS, Block, Stop, Warp
 
 _RESIDENT_BYTES = 128 << 20
 _POLL_SECONDS = 0.02
-_FIRST_ADMISSION = 32
+_FIRST_ADMISSION = 32  # After this many poll intervals in which no block ends, any kernel gets more blocks.
 _RUNS_BEFORE_OPTIMIZING = 1024
-_MATRIX_RUNS_BEFORE_OPTIMIZING = 1 << 16  # Such a kernel's time goes to routines, which tuning makes no faster.
+_MATRIX_RUNS_BEFORE_OPTIMIZING = 1 << 16  # Its time goes to routines, which optimizing makes no faster.
 
 
 class Run:
-    """One run of a launch, under any set of observers. Those don't see the grids that it launches: `run_child` does."""
+    """One run of a launch, under any set of observers. They don't see its child grids, which go to `run_child`."""
 
     def __init__(self, launch: Launch, *observers: Observer, run_child: nesting.RunChild | None = None) -> None:
         self.launch = launch
@@ -66,6 +67,7 @@ class Run:
         self.first_worker = self._new_worker()
 
     def _subscribe(self) -> None:
+        """Give the runtime each observer's selection and functions, and the single-stepping code if any needs that."""
         record = self.launch.record
         assert len(self._observers) <= MOST_OBSERVERS
         record.subscription_count = len(self._observers)
@@ -82,7 +84,10 @@ class Run:
             record.observed_code = array_at(self._translation.compiled.table(stepping))
 
     def _first_slots(self) -> int:
-        """How many blocks a worker runs together at first. Those of a cluster or a cooperative grid need each other."""
+        """Return how many blocks a worker runs together at first.
+
+        Blocks of a cluster or a cooperative grid need each other.
+        """
         launch = self.launch
         slots = -(-launch.blocks // self._host_threads) if launch.request.cooperative else 1
         slots += -slots % launch.record.cluster_blocks
@@ -90,14 +95,16 @@ class Run:
 
     @property
     def retired(self) -> int:
+        """The number of warp instructions that all workers have run."""
         return sum(worker.record.retired for worker in self.workers)
 
     def finish(self) -> None:
+        """Run the grid and its children to the end."""
         for _ in self.pauses():
             pass
 
     def run_blocks(self, blocks: range, instructions: int | None = None) -> None:
-        """Run only some whole clusters, on one host thread. With `instructions`, abandon them after about so many."""
+        """Run only some whole clusters, on one host thread. With `instructions`, abandon them after about that many."""
         record = self.launch.record
         record.next_block = blocks.start
         record.blocks = blocks.stop
@@ -112,7 +119,7 @@ class Run:
             record.blocks = self.launch.blocks
 
     def resume(self, stop: Stop) -> None:
-        """Finish a run that the first worker has started again by itself."""
+        """Finish a run that the first worker has restarted by itself, and that has just returned `stop`."""
         self._cancelled = False
         self._helpers = []
         self.workers = [self.first_worker]
@@ -121,24 +128,28 @@ class Run:
         self.finish()
 
     def final_registers(self) -> dict[str, NDArray[Any]]:
-        """What a fragment set or was given."""
+        """Return the registers that a fragment wrote or was given, by name."""
         launch = self.launch
         warp = self.first_worker.first_warp
         shown = (r for r in sorted({*launch.executable.written, *launch.registers}) if r.file != "CC" or r == CARRY)
         return {str(r): lane_values(r, register_words(warp, r), launch.threads) for r in shown}
 
     def pauses(self, every_slice: bool = False) -> Iterator[Worker]:
-        """Run, and give each worker that an observer has stopped. With `every_slice`, none runs for long without."""
+        """Run the launch, and yield each worker that an observer has stopped.
+
+        With `every_poll`, also yield each worker after each of its poll intervals.
+        """
         yield from self._own_pauses(every_slice)
         nesting.run_children(self.launch, self.retired, self._run_child)
 
     def finish_own_grid(self) -> int:
-        """Leave what it launches in its queue, and give the warp instructions that it took."""
+        """Run this grid, and leave its children in its queue. Return the number of warp instructions that it ran."""
         for _ in self._own_pauses(every_slice=False):
             pass
         return self.retired
 
     def _own_pauses(self, every_slice: bool) -> Iterator[Worker]:
+        """Run the main thread's workers in turn, adopt those of the helpers, and look for deadlocks."""
         mine = [self.first_worker]
         detector = SpinDetector(self.launch)
         try:
@@ -181,7 +192,10 @@ class Run:
         return worker
 
     def _start_helpers(self) -> None:
-        """Starting threads takes longer than a small launch, so this waits until the first slice is over."""
+        """Start the other host threads.
+
+        That takes longer than a small launch, so the caller waits until the first poll interval is over.
+        """
         launch = self.launch
         most = self._host_threads
         if not launch.request.cooperative:
@@ -191,7 +205,11 @@ class Run:
             self._helping += 1
 
     def _help(self) -> None:
-        """A worker that pauses goes to the main thread. So does one that spins, to tell a deadlock from a long wait."""
+        """Run a new worker on a helper thread.
+
+        A worker that pauses is handed over to the main thread. So is one that spins, since only the main thread can
+        tell a deadlock from a long wait.
+        """
         detector = SpinDetector(self.launch)
         try:
             worker = self._new_worker()
@@ -207,6 +225,10 @@ class Run:
             self._handed_over.put(error)
 
     def _adopt(self, mine: list[Worker]) -> bool:
+        """Take one helper's outcome: add its worker to `mine`, or raise its error.
+
+        Return whether a helper had ended.
+        """
         try:
             item = self._handed_over.get(block=not mine and self._helping > 0, timeout=_POLL_SECONDS)
         except queue.Empty:
@@ -218,11 +240,13 @@ class Run:
         return True
 
     def _deadline(self, worker: Worker) -> int:
+        """Return the count of instructions at which a worker's next poll interval ends."""
         most = scheduler.POLL_INSTRUCTIONS if self.retired else scheduler.FIRST_POLL_INSTRUCTIONS
         left = most if self.launch.budget is None else max(self.launch.budget + 1 - self.retired, 1)
         return worker.record.retired + min(left, most)
 
     def _advance(self, worker: Worker) -> Stop:
+        """Run a worker for one poll interval, or until it finishes or an observer stops it. Serve its other stops."""
         launch = self.launch
         record = worker.record
         before = worker.record.retired
@@ -239,7 +263,7 @@ class Run:
         return stop
 
     def _optimize_if_hot(self, retired: int) -> None:
-        """Blocks that start once the kernel has run for long enough get tuned code."""
+        """Count `retired` instructions. Once the kernel is hot, blocks that start from then on get optimized code."""
         if not self._may_optimize:
             return
         translation = self._translation
@@ -256,6 +280,7 @@ class Run:
             self._may_optimize = False
 
     def _serve(self, worker: Worker, stop: Stop) -> None:
+        """Give a stopped worker the code or the call that it needs, or else raise its fault."""
         launch = self.launch
         record = worker.record
         warp = Warp.at(worker.record.warp)
@@ -269,7 +294,10 @@ class Run:
             raise faults.explain(launch, record)
 
     def _is_stuck(self, workers: list[Worker], detector: SpinDetector) -> bool:
-        """Blocks may wait for others that a GPU would be running too. So let more in while none finishes."""
+        """Return whether workers spin and no more blocks can be started.
+
+        Blocks may wait for others that a GPU would be running too, so this starts more of them while none finishes.
+        """
         spins = detector.spins(workers)
         launch = self.launch
         worker = workers[0]
@@ -297,15 +325,13 @@ def _run_plainly(child: Launch, origin: Origin) -> int:
 
 
 def _instruments(launch: Launch, observers: Sequence[Observer]) -> list[Instrument]:
-    """A seeded schedule comes last, so that observers see the kernel's own accesses."""
+    """Collect a run's instruments. A random schedule comes last, so that observers see the kernel's own accesses."""
     instruments = [observer.instrument for observer in observers if observer.instrument]
     if launch.seed:
         from warplens.launch.random_schedule import RandomSchedule
 
         instruments.append(RandomSchedule())
-    assert len({instrument.free_slots for instrument in instruments}) == len(instruments), (
-        "an instrument runs only once"
-    )
+    assert len({instrument.room for instrument in instruments}) == len(instruments), "an instrument runs only once"
     return instruments
 
 

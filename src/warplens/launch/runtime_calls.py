@@ -1,4 +1,4 @@
-"""The functions that a driver gives to device code: `printf`, `assert`, `malloc` and `free`."""
+"""Implement the functions that a driver supplies to device code: `printf`, `assert`, `malloc` and `free`."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,10 @@ from warplens.runtime.state import Warp
 
 
 def call(launch: Launch, warp: Warp, pc: int, lanes: int, write: Callable[[str], object]) -> None:
-    """Arguments are in R4 and the registers after it, and the result goes to R4 and R5."""
+    """Run the function whose stub is at `pc`, for each of `lanes`. `write` receives what is printed.
+
+    The arguments are in R4 and the registers after it, and the result goes to R4 and R5.
+    """
     name = launch.executable.instructions[pc].text
     for lane in (lane for lane in range(WARP_SIZE) if lanes >> lane & 1):
         thread = Caller(launch, warp, lane)
@@ -31,6 +34,7 @@ def call(launch: Launch, warp: Warp, pc: int, lanes: int, write: Callable[[str],
 
 
 def _print(thread: Caller, write: Callable[[str], object]) -> int:
+    """Implement `vprintf`, which returns the number of arguments used."""
     if not thread.wide(0):
         return -1
 
@@ -48,5 +52,8 @@ def _failed_assertion(thread: Caller) -> KernelFault:
 
 
 def _as_text(bytewise: str) -> str:
-    """Bytes that are not UTF-8 become lone surrogates, from which they can be had again."""
+    """Decode a string that has one character for each byte as UTF-8.
+
+    Bytes that are not UTF-8 become lone surrogates, from which they can be recovered.
+    """
     return bytewise.encode("latin-1").decode(errors="surrogateescape")

@@ -15,6 +15,7 @@ Choice = int | str | Iterable[int | range]
 
 
 def _ranges(noun: str, choice: Any, count: int) -> list[range]:
+    """Check a choice of blocks or warps, of which there are `count`, and convert it to ranges."""
     if isinstance(choice, str):
         if choice != "all":
             raise InputError(f"the {noun}s to watch are {choice!r}; expected numbers or 'all'")
@@ -31,7 +32,7 @@ def _ranges(noun: str, choice: Any, count: int) -> list[range]:
 
 
 class Selection:
-    """Some warps of some blocks. `address` is that of the array which `runtime.events` reads."""
+    """A set of warps in a set of blocks. `address` points to the array that `runtime.events` reads it from."""
 
     def __init__(self, launch: Launch, blocks: Choice = "all", warps: Choice = "all") -> None:
         self.blocks = _ranges("block", blocks, launch.blocks)

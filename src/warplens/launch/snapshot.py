@@ -1,9 +1,11 @@
-"""A launch's memory as it was, so that the launch can be run again."""
+"""Save and restore a launch's memory, so that the launch can be run again."""
 
 from warplens.launch.launch import Launch
 
 
 class Snapshot:
+    """A copy of a launch's buffers and of its module's variables."""
+
     def __init__(self, launch: Launch) -> None:
         memories = [*(buffer.bytes for buffer in launch.space.buffers), *launch.memory.windows.values()]
         self._copies = [(memory, memory.copy()) for memory in memories]

@@ -1,7 +1,7 @@
-"""The memory of the blocks that one host thread runs.
+"""Lay out and allocate the memory of the blocks that one host thread runs.
 
-A *slot* holds one running block, and is used again by block after block. It has the `Block`, its shared memory, any
-tensor memory, its warps, and last the rooms of the instruments. Each warp has its hidden registers, the `Warp` with its
+A *slot* holds one running block, and is reused by block after block. It has the `Block`, its shared memory, any tensor
+memory, its warps, and last the instruments' scratch space. Each warp has its hidden registers, the `Warp` with its
 registers, its parked lanes, and its threads' stacks.
 """
 
@@ -27,7 +27,7 @@ _TENSOR_BYTES = 4 * TENSOR_LANES * TENSOR_COLUMNS
 
 
 class _ScratchPlace(NamedTuple):
-    """The offsets in a slot of an instrument's state."""
+    """The offsets in a slot of one instrument's scratch space."""
 
     room: Room
     block: int
@@ -40,12 +40,14 @@ def _aligned(size: int) -> int:
 
 
 def register_words(warp: Warp, register: Register) -> NDArray[np.uint32]:
-    """A view of a register: a word for each lane, or one word. A predicate is one mask."""
+    """Return a view of a register, which has a word for each lane or else one word. A predicate is one lane mask."""
     count = 1 if register.file in state.SCALAR_BASES else WARP_SIZE
     return np.ctypeslib.as_array((ctypes.c_uint32 * count).from_address(warp.address + register_offset(register)))
 
 
 class Worker:
+    """One host thread's share of a launch: its slots, and the `WorkerState` that native code sees as `record`."""
+
     def __init__(
         self, launch: Launch, number: int, slots: int, registers: int, instruments: Sequence[Instrument]
     ) -> None:
@@ -76,6 +78,7 @@ class Worker:
             register_words(self.first_warp, register)[:] = words
 
     def _add_scratch(self, instrument: Instrument) -> _ScratchPlace:
+        """Reserve an instrument's scratch space at the end of the slot."""
         launch = self.launch
         cluster_warps = launch.warps * launch.record.cluster_blocks
         wanted = instrument.room_bytes(cluster_warps, launch.shared_bytes, launch.stack_bytes)
@@ -90,6 +93,7 @@ class Worker:
         return Warp.at(Block.at(self.record.blocks[0]).warps[0])
 
     def grow(self, slots: int) -> None:
+        """Allocate slots until there are at least `slots`, in whole clusters."""
         slots += -slots % self.launch.record.cluster_blocks
         self.slots += [self._new_slot() for _ in range(slots - len(self.slots))]
         self._table = np.array([slot.ctypes.data for slot in self.slots], np.int64)
@@ -100,7 +104,7 @@ class Worker:
         return (block for slot in self.slots if (block := Block.at(slot.ctypes.data)).alive)
 
     def snapshot(self) -> Iterator[bytes]:
-        """Everything that decides what the running blocks do next, apart from whose turn it is."""
+        """Yield the bytes of all that decides what the running blocks do next, apart from which warp runs next."""
         for slot in self.slots:
             if (block := Block.at(slot.ctypes.data)).alive:
                 yield f"{block.index} {block.runnable}".encode()
@@ -110,10 +114,12 @@ class Worker:
                 yield warps.tobytes()
 
     def _warp_rows(self, slot: Bytes) -> NDArray[np.int64]:
+        """View a slot's warps as an array of 64-bit words, with a row for each warp that starts at its `Warp`."""
         rows = slot[self._warps_offset : self._warps_end].view(np.int64).reshape(self.launch.warps, -1)
         return rows[:, self._hidden // 8 :]
 
     def _new_slot(self) -> Bytes:
+        """Allocate a slot, and fill in the fields that are the same for every block that will use it."""
         launch = self.launch
         slot = zeros(self.slot_bytes)
         start = slot.ctypes.data

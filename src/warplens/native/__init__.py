@@ -1,1 +1,1 @@
-"""The subset of Python that is compiled, and the way from LLVM text to callable code. It knows nothing of GPUs."""
+"""Compile a subset of Python, and turn LLVM text into callable code. This package knows nothing of GPUs."""

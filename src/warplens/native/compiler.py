@@ -41,6 +41,7 @@ class _Loop(NamedTuple):
 
 
 def compile_function(function: NativeFunction, host: Host) -> Function:
+    """Translate a native function's source to LLVM text."""
     lines, first_line = inspect.getsourcelines(function)
     tree = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first_line - 1)
     definition = tree.body[0]
@@ -57,6 +58,7 @@ def compile_function(function: NativeFunction, host: Host) -> Function:
 
 
 def _take_parameters(function: NativeFunction, definition: ast.FunctionDef, expressions: Expressions) -> None:
+    """Check a function's signature, and make a variable of each parameter."""
     given = definition.args
     hints = typing.get_type_hints(function)
     if given.posonlyargs or given.vararg or given.kwonlyargs or given.kwarg or given.defaults:
@@ -71,6 +73,8 @@ def _take_parameters(function: NativeFunction, definition: ast.FunctionDef, expr
 
 
 class _Statements:
+    """Compiles the statements of one function."""
+
     def __init__(self, expressions: Expressions) -> None:
         self._expressions = expressions
         self._out = expressions.out
@@ -121,7 +125,7 @@ class _Statements:
                 raise expressions.refuse(node, "this statement is not allowed")
 
     def _if(self, node: ast.If) -> None:
-        """Afterwards, a variable is set if every side that goes on has set it."""
+        """Compile an `if`. Afterwards, a variable counts as set if every branch that falls through has set it."""
         expressions = self._expressions
         before = expressions.assigned
         going_on: list[set[str]] = []
@@ -136,6 +140,7 @@ class _Statements:
         expressions.assigned = set.intersection(*going_on) if going_on else before
 
     def _loop(self, test: Callable[[], str], body: Callable[[], None], is_endless: bool = False) -> None:
+        """Compile a loop, whose condition and body are emitted by `test` and `body`."""
         out = self._out
         loop = _Loop(out.fresh(), out.fresh(), [])
         assigned = set(self._expressions.assigned)  # The body may never run.
@@ -150,7 +155,7 @@ class _Statements:
         self._expressions.assigned = set.intersection(*loop.at_breaks) if is_endless and loop.at_breaks else assigned
 
     def _for(self, target: ast.Name, call: ast.Call, body: list[ast.stmt]) -> None:
-        """A hidden cursor holds the next number of a range, or the bits that are left."""
+        """Compile a `for`. A hidden cursor holds the next number of a range, or the bits that are left."""
         expressions = self._expressions
         out = self._out
         iterable = expressions.constant(call.func)

@@ -18,7 +18,7 @@ _NOT_CONSTANT = object()
 
 
 class Typed(NamedTuple):
-    """An LLVM value, or the pointer to a place that holds one."""
+    """The text of an LLVM value, or of a pointer to a place that holds one, with the value's type."""
 
     text: str
     type: FieldType
@@ -33,7 +33,10 @@ class Typed(NamedTuple):
 
 
 class Expressions:
-    """`assigned` has the variables that every path to the current statement has set."""
+    """Compiles one function's expressions.
+
+    `assigned` has the variables that are set on every path to this statement.
+    """
 
     def __init__(self, function: NativeFunction, out: Function, host: Host) -> None:
         self.out = out
@@ -43,11 +46,13 @@ class Expressions:
         self._variables: dict[str, Typed] = {}
 
     def refuse(self, node: ast.AST, reason: str) -> SyntaxError:
+        """Make the `SyntaxError` for a node that is outside the subset."""
         text = ast.unparse(node).partition("\n")[0]
         place = (self._function.__code__.co_filename, getattr(node, "lineno", None), None, text)
         return SyntaxError(f"{reason}, in a native function", place)
 
     def branch(self, test: str, yes: Callable[[], None], no: Callable[[], None]) -> None:
+        """Emit an if-else, whose two sides are emitted by `yes` and `no`."""
         out = self.out
         otherwise = out.fresh()
         end = out.fresh()
@@ -93,6 +98,7 @@ class Expressions:
         return Typed(self.out.variable("i64"), like.type._replace(size=8, inline=False))
 
     def place(self, node: ast.expr) -> Typed:
+        """Return a pointer to the variable, the field or the element that a node names."""
         match node:
             case ast.Name(name):
                 if name not in self.assigned:
@@ -113,7 +119,7 @@ class Expressions:
         raise self.refuse(node, "this expression is not allowed")
 
     def constant(self, node: ast.expr) -> Any:
-        """The Python object that a literal, a global name or an attribute of one stands for."""
+        """Return the Python object for a literal, a global name or an attribute of one, or else `_NOT_CONSTANT`."""
         match node:
             case ast.Constant(value):
                 return value
@@ -131,25 +137,28 @@ class Expressions:
         return _NOT_CONSTANT
 
     def integer(self, node: ast.expr) -> str:
+        """Compile an expression that must be an integer."""
         value = self.typed(node)
         if not value.is_integer:
             raise self.refuse(node, "an integer is needed here")
         return value.text
 
     def word(self, node: ast.expr) -> str:
-        """An integer, or the address of a record or an array."""
+        """Compile an expression to 64 bits: an integer, or the address of a record or an array."""
         value = self.typed(node)
         if value.is_row:
             raise self.refuse(node, "a row can't pass between functions")
         return value.text
 
     def test(self, node: ast.expr) -> str:
+        """Compile a condition to an i1."""
         return self._is_true(self.integer(node))
 
     def _is_true(self, integer: str) -> str:
         return self.out.value(f"icmp ne i64 {integer}, 0")
 
     def typed(self, node: ast.expr) -> Typed:
+        """Compile an expression of any type."""
         known = self.constant(node)
         if known is not _NOT_CONSTANT:
             if not isinstance(known, int) or not -(1 << 63) <= known < 1 << 63:
@@ -183,7 +192,7 @@ class Expressions:
         return Typed(self.code.binary(operator, a, b, on_rows), _ROW if on_rows else INT)
 
     def _operands(self, node: ast.AST, left: Typed, right: Typed) -> tuple[str, str, bool]:
-        """An integer beside a row stands for a row of its value."""
+        """Return an operator's two operands, and whether they are rows. An integer beside a row is broadcast."""
         if not all(value.is_integer or value.is_row for value in (left, right)):
             raise self.refuse(node, "operators need integers or rows; use a record's `address`")
         if not (left.is_row or right.is_row):
@@ -192,6 +201,7 @@ class Expressions:
         return a, b, True
 
     def _compare(self, node: ast.AST, left: Typed, relations: list[ast.cmpop], others: list[ast.expr]) -> Typed:
+        """Compile a comparison. A chain such as `a < b < c` stops at its first false link."""
         right = self.typed(others[0])
         a, b, on_rows = self._operands(node, left, right)
         relation = RELATIONS.get(type(relations[0]))
@@ -208,7 +218,7 @@ class Expressions:
         )
 
     def _short_circuit(self, node: ast.AST, operator: ast.boolop, operands: list[ast.expr]) -> Typed:
-        """The value is that of the operand that decides."""
+        """Compile `and` or `or`. As in Python, the value is that of the operand which decides."""
         first = Typed(self.integer(operands[0]), INT)
         if len(operands) == 1:
             return first
@@ -221,7 +231,7 @@ class Expressions:
         return self._choose(node, self._is_true(first.text), lambda: first, rest)
 
     def _choose(self, node: ast.AST, test: str, yes: Callable[[], Typed], no: Callable[[], Typed]) -> Typed:
-        """Only the chosen side is evaluated."""
+        """Compile a conditional expression, of which only the chosen side is evaluated."""
         result: list[Typed] = []
 
         def keep(value: Typed) -> None:
@@ -233,6 +243,7 @@ class Expressions:
         return self.load(result[0])
 
     def _call(self, node: ast.Call) -> Typed:
+        """Compile a call of a native function, of an intrinsic, or of a record's `at`."""
         function = self.constant(node.func)
         if node.keywords:
             raise self.refuse(node, "arguments are passed by position")

@@ -14,6 +14,8 @@ _LEVELS = {"x86-64-v3": "+avx2", "x86-64-v4": "+avx2,+avx512f"}
 
 @dataclass(frozen=True)
 class Host:
+    """A target for LLVM: its triple, the processor's name, and the features with commas between them."""
+
     triple: str
     cpu: str
     features: str
@@ -28,16 +30,17 @@ class Host:
 
     @property
     def vector_lanes(self) -> int:
+        """The number of 32-bit lanes in the vectors that code is generated for."""
         return self.permute[0] if self.permute else 8
 
     @property
     def vector_registers(self) -> int:
-        """How many vectors of that many lanes its registers hold."""
+        """The number of vectors of `vector_lanes` lanes that the processor's registers hold."""
         return 2 * self.vector_lanes
 
     @property
     def permute(self) -> tuple[int, str] | None:
-        """The lanes in a vector of words, and the intrinsic that rearranges them, if there is one."""
+        """The lane count and the name of the intrinsic that permutes a vector of words, or None if there is none."""
         if self.has_avx512:
             return 16, "llvm.x86.avx512.permvar.si.512"
         return (8, "llvm.x86.avx2.permd") if "+avx2" in self.features.split(",") else None
@@ -45,6 +48,7 @@ class Host:
 
 @functools.cache
 def host() -> Host:
+    """Return this machine's processor, or the lesser one that `WARPLENS_CPU` names."""
     features = llvm.get_host_cpu_features().flatten()
     level = settings.choice("WARPLENS_CPU", _LEVELS)
     if not level:

@@ -1,4 +1,4 @@
-"""The LLVM text of the operators and the intrinsics of `@native` functions. Values are named by their text."""
+"""Emit the LLVM text of the operators and the intrinsics of `@native` functions. Values are passed as their text."""
 
 import ast
 from collections.abc import Callable
@@ -17,14 +17,16 @@ RELATIONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", ast.G
 
 
 class IntrinsicCode:
-    """Writes into one function."""
+    """Emits operators and intrinsics into one function. `native.intrinsics` says what each intrinsic does."""
 
     def __init__(self, out: Function, host: Host) -> None:
         self.out = out
         self.host = host
 
     def binary(self, operator: ast.operator, a: str, b: str, on_rows: bool) -> str:
-        """As in Python: a shift may be by any amount, `>>` keeps the sign, and division rounds down."""
+        """Emit an operator as Python defines it: a shift may be by any amount, `>>` keeps the sign, and division rounds
+        down.
+        """
         out = self.out
         type = ROW_TYPE if on_rows else "i64"
         widest = "splat (i64 63)" if on_rows else "63"
@@ -58,12 +60,14 @@ class IntrinsicCode:
         return out.value(f"sub i64 {quotient}, {self.flag(too_high)}"), out.value(f"add i64 {remainder}, {excess}")
 
     def flag(self, test: str) -> str:
+        """Convert an i1 to the integer 0 or 1."""
         return self.out.value(f"zext i1 {test} to i64")
 
     def pointer(self, address: str) -> str:
         return self.out.value(f"inttoptr i64 {address} to ptr")
 
     def read(self, pointer: str, size: int) -> str:
+        """Load an integer of `size` bytes, and zero-extend it."""
         value = self.out.load(f"i{8 * size}", pointer, align=1)
         return value if size == 8 else self.out.value(f"zext i{8 * size} {value} to i64")
 
@@ -147,7 +151,10 @@ class IntrinsicCode:
 
 
 class Intrinsic(NamedTuple):
-    """`takes` has a letter for each argument: `i` for an integer, `s` for a constant size and `r` for a row."""
+    """How to compile an intrinsic.
+
+    `takes` has a letter for each argument: `i` for an integer, `s` for a constant size and `r` for a row.
+    """
 
     write: Callable[..., str | None]
     takes: str

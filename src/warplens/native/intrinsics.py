@@ -1,66 +1,72 @@
-"""What `@native` functions can do beyond arithmetic and records. `intrinsic_code` has the compiled form of each.
+"""The intrinsics, which are what `@native` functions can do beyond arithmetic and records.
 
-Those with a body run in Python too, with the same results. A `size` is a constant: 1, 2, 4 or 8 bytes.
+`intrinsic_code` has the compiled form of each. Those with a body run in Python too, with the same results. A `size` is
+a constant: 1, 2, 4 or 8 bytes. A *row* is a SIMD vector of `ROW` integers.
 """
 
 import ctypes
 from collections.abc import Iterator
 
 ROW = 8
-"""The integers in a row."""
+"""The number of integers in a row."""
 _WORD_MASK = (1 << 64) - 1
 
 
 def popcount(mask: int) -> int:
-    """How many of the 64 bits are set."""
+    """Return how many of the 64 bits are set."""
     return (mask & _WORD_MASK).bit_count()
 
 
 def lowest(mask: int) -> int:
-    """The position of the lowest bit that is set, or 64 if none is."""
+    """Return the position of the lowest bit that is set, or 64 if none is."""
     return (mask & -mask).bit_length() - 1 if mask else 64
 
 
 def bits(mask: int) -> Iterator[int]:
-    """For a `for` loop: the positions of the bits that are set, lowest first."""
+    """Iterate over the positions of the bits that are set, lowest first. Only a `for` loop can use this."""
     return (position for position in range(64) if mask >> position & 1)
 
 
 def peek(address: int, size: int) -> int:
-    """The integer at an address of the host. It is unsigned, unless it has all 64 bits."""
+    """Load the integer at a host address. It is unsigned, unless it has all 64 bits."""
     return int.from_bytes(ctypes.string_at(address, size), "little", signed=size == 8)
 
 
 def poke(address: int, size: int, value: int) -> None:
-    """Store the low bytes of a value."""
+    """Store the low `size` bytes of a value at a host address."""
     ctypes.memmove(address, (value & _WORD_MASK).to_bytes(8, "little"), size)
 
 
 def peek_row(address: int, size: int) -> int:
-    """A row of neighbouring integers. Operators work on each, and a comparison gives all ones where it holds."""
+    """Load a row of adjacent integers.
+
+    Operators work on each element, and a comparison gives all ones where it holds.
+    """
     raise _compiled_only()
 
 
 def poke_row(address: int, size: int, row: int) -> None:
+    """Store the low `size` bytes of each element of a row, side by side."""
     raise _compiled_only()
 
 
 def transpose(address: int, size: int) -> None:
-    """Transpose a square of rows, in place."""
+    """Transpose a square of `ROW` rows in memory, in place."""
     raise _compiled_only()
 
 
 def positions() -> int:
-    """The row 0, 1, 2, ..."""
+    """Return the row 0, 1, 2, ..."""
     raise _compiled_only()
 
 
 def any_in(row: int) -> int:
-    """Whether any integer of a row is not zero."""
+    """Return whether any element of a row is not zero."""
     raise _compiled_only()
 
 
 def prefetch(address: int) -> None:
+    """Hint that a host address will soon be read."""
     raise _compiled_only()
 
 
@@ -80,7 +86,7 @@ def invoke(function: int, *arguments: int) -> int:
 
 
 def use_default_floating_point() -> None:
-    """Undo what other libraries may have done to this thread's rounding mode and subnormal numbers."""
+    """Reset this thread's rounding mode and handling of subnormals, which other libraries may have changed."""
     raise _compiled_only()
 
 

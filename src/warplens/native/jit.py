@@ -16,13 +16,13 @@ from warplens.native.host import Host, host
 from warplens.native.writer import Function, module
 
 LOCK = threading.RLock()
-# A child has none of its parent's other threads, so none of them may be in the middle of compiling.
+# A forked child has none of its parent's other threads, so none of them may be in the middle of compiling.
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 _library_numbers = itertools.count()
 
 
 class LinkedCode(NamedTuple):
-    """Linked code, which stays in memory as long as `owner` does."""
+    """The addresses of linked functions, by name. The code stays in memory as long as `owner` does."""
 
     addresses: dict[str, int]
     owner: Any
@@ -45,7 +45,10 @@ def _linker() -> Any:
 
 
 def object_code(text: str, target: Host, optimize: bool = False) -> bytes:
-    """Kernels are simplified as they are built, so only the runtime is worth LLVM's optimizer."""
+    """Compile an LLVM module to an object file.
+
+    Kernels are simplified as they are built, so only the runtime is worth the time that `optimize` takes.
+    """
     machine = _target_machine(target)
     with llvm.parse_assembly(text, llvm.create_context()) as parsed:
         parsed.triple = target.triple
@@ -74,7 +77,10 @@ def load(
     optimize: bool = False,
     label: str = "",
 ) -> LinkedCode:
-    """Link the functions that `write` gives, or their cached code. `resolve` finds the functions that they call."""
+    """Link the code that is cached under `key`, or else compile and link the functions that `write` returns.
+
+    `resolve` gives the address of each symbol that they import. `label` names the code in a perf map.
+    """
 
     def build() -> bytes:
         functions = write()

@@ -11,13 +11,14 @@ from warplens.native.writer import Function
 
 
 def address_of(function: NativeFunction) -> int:
+    """Return the address of a native function's compiled code."""
     with jit.LOCK:
         return _library(function.__module__).addresses[symbol(function)]
 
 
 @functools.cache
 def callable_of(function: NativeFunction) -> Callable[..., int]:
-    """A native function, to call from Python with integers. It runs without the interpreter's lock."""
+    """Wrap a native function so that Python can call it with integers. It runs without the global interpreter lock."""
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
     return signature(address_of(function))
 
@@ -28,7 +29,7 @@ def _library(module: str) -> jit.LinkedCode:
 
 
 def write_module(module: str) -> list[Function]:
-    """A module's functions, with private copies of those that they call, so that LLVM can inline them."""
+    """Emit a module's native functions, with private copies of those that they call, so that LLVM can inline them."""
     from warplens.native.compiler import compile_function  # Code that comes from the cache needs no compiler.
 
     written: dict[str, Function] = {}

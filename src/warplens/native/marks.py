@@ -18,11 +18,11 @@ def native(function: _F) -> _F:
 
 
 def noinline(function: _F) -> _F:
-    """Keep a native function out of its callers, whose common path is then shorter."""
+    """Keep a native function from being inlined, so that its callers' common paths stay short."""
     NOT_INLINED.add(function)
     return function
 
 
 def symbol(function: NativeFunction) -> str:
-    """The function's name in object code."""
+    """Return a native function's name in object code."""
     return f"{function.__module__}.{function.__name__}"

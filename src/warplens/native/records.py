@@ -15,7 +15,7 @@ _VECTOR_ALIGNMENT = 64
 
 
 class Array(Generic[_T]):
-    """Consecutive integers of 64 bits, or records."""
+    """A view of consecutive 64-bit integers, or of consecutive records."""
 
     def __init__(self, address: int, element: "FieldType") -> None:
         self.address = address
@@ -29,7 +29,7 @@ class Array(Generic[_T]):
 
 
 class Words(Array[int]):
-    """Consecutive unsigned integers of 32 bits."""
+    """A view of consecutive unsigned 32-bit integers."""
 
     @classmethod
     def at(cls, address: int) -> Self:
@@ -37,7 +37,7 @@ class Words(Array[int]):
 
 
 class Record:
-    """A view of the memory at `address`."""
+    """A view of the memory at `address`. A subclass declares the fields as annotations."""
 
     address: int
 
@@ -54,7 +54,11 @@ class Record:
 
 
 class FieldType(NamedTuple):
-    """What a piece of memory holds. If it is `inline`, its address stands for it; otherwise it is loaded."""
+    """The type of a field or an element.
+
+    A `record` or an array of `element` is either `inline`, so that the field's own address is its value, or else is
+    reached through a pointer that the field holds. Anything else is an integer of `size` bytes.
+    """
 
     size: int
     inline: bool = False
@@ -76,6 +80,7 @@ INT = FieldType(8)
 
 
 def type_of(annotation: Any) -> FieldType:
+    """Convert an annotation to the type of a field or a parameter."""
     if typing.get_origin(annotation) is typing.Annotated:
         array, length = typing.get_args(annotation)
         element = type_of(array).element
@@ -92,6 +97,7 @@ def type_of(annotation: Any) -> FieldType:
 
 
 def layout(record: type[Record]) -> dict[str, tuple[int, FieldType]]:
+    """Return the offset and the type of each of a record's fields. Inline arrays are aligned for vectors."""
     return _layout(typing.cast(Hashable, record))
 
 
@@ -118,6 +124,8 @@ def offset_of(record: type[Record], field: str) -> int:
 
 
 class _FieldAccessor:
+    """The descriptor through which Python reads and writes one field of a record."""
+
     def __init__(self, owner: type[Record], name: str) -> None:
         self._owner = owner
         self._name = name
@@ -136,5 +144,5 @@ class _FieldAccessor:
 
 
 def array_at(array: Any) -> Any:
-    """A NumPy array, as the value of a field that points to it. The caller keeps it alive."""
+    """Return a NumPy array's address, as the value of a field that points to it. The caller keeps the array alive."""
     return array.ctypes.data

@@ -7,7 +7,7 @@ from warplens.native.records import Record, offset_of
 
 ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 ALIGNED_STACK = "alignstack(64)"
-"""For a function that spills vectors. Otherwise LLVM lets them straddle cache lines."""
+"""The attribute for a function that spills vectors. Without it, LLVM lets them straddle cache lines."""
 
 
 def vector(element: str, lanes: int) -> str:
@@ -15,17 +15,22 @@ def vector(element: str, lanes: int) -> str:
 
 
 def words(values: Sequence[int], element: str = "i32") -> str:
+    """Return the text of a constant vector."""
     return "<" + ", ".join(f"{element} {value}" for value in values) + ">"
 
 
 def overload(type: str) -> str:
-    """A type as it appears in an intrinsic's name."""
+    """Return a type as it is spelled in the name of an overloaded intrinsic."""
     lanes, _, element = type.strip("<>").rpartition(" x ")
     return (f"v{lanes}" if lanes else "") + {"half": "f16", "float": "f32", "double": "f64"}.get(element, element)
 
 
 class Function:
-    """A function being written. `imports` are the functions that it calls, other than LLVM's own."""
+    """Builds the text of one LLVM function. Values, types and labels are all passed as their text.
+
+    `imports` has the outside symbols that the function uses, other than LLVM's own. `current` is the label of the basic
+    block that is being written.
+    """
 
     def __init__(self, name: str, result: str, parameters: Sequence[str], attributes: str = "") -> None:
         self.name = name
@@ -38,23 +43,28 @@ class Function:
         self._tables: dict[tuple[int, ...], str] = {}
 
     def fresh(self, stem: str = "b") -> str:
+        """Return a name that is not used yet, by default for a label."""
         self._count += 1
         return f"{stem}{self._count}"
 
     def value(self, expression: str) -> str:
+        """Append an instruction that has a result, and return the result's name."""
         name = self.fresh("%v")
         self._lines.append(f"{name} = {expression}")
         return name
 
     def do(self, statement: str) -> None:
+        """Append a line as it is."""
         self._lines.append(statement)
 
     def variable(self, type: str) -> str:
+        """Allocate a stack slot in the entry block, and return its pointer."""
         name = self.fresh("%v")
         self._lines.insert(2, f"{name} = alloca {type}, align 64" if "<" in type else f"{name} = alloca {type}")
         return name
 
     def start(self, label: str) -> None:
+        """Begin the basic block with a label."""
         self._lines.append(f"{label}:")
         self.current = label
 
@@ -65,12 +75,16 @@ class Function:
         self.do(f"br i1 {test}, label %{yes}, label %{no}")
 
     def require(self, test: str, otherwise: str, likely: bool = True) -> None:
-        """Go on if `test` holds."""
+        """Go on in a new basic block if `test` holds, and else branch to `otherwise`.
+
+        `likely` tells LLVM that it will hold.
+        """
         label = self.fresh()
         self.do(f"br i1 {test}, label %{label}, label %{otherwise}" + (", !prof !0" if likely else ""))
         self.start(label)
 
     def call(self, result: str, name: str, *arguments: tuple[str, str], attributes: str = "") -> str:
+        """Declare and call a function. Each argument is a type and a value."""
         if not name.startswith("llvm."):
             self.imports.add(name)
         self.declarations[name] = f'declare {result} @"{name}"({", ".join(type for type, _ in arguments)})'
@@ -81,7 +95,7 @@ class Function:
         return ""
 
     def external(self, name: str) -> str:
-        """The address of something outside, which this function does not call."""
+        """Return the address of an outside symbol that this function does not call."""
         self.imports.add(name)
         self.declarations[name] = f'@"{name}" = external constant i32'
         return f'@"{name}"'
@@ -90,6 +104,7 @@ class Function:
         return self.call("i64", symbol(function), *(("i64", str(argument)) for argument in arguments))
 
     def at(self, pointer: str, offset: int | str) -> str:
+        """Add an offset in bytes to a pointer."""
         return self.value(f"getelementptr i8, ptr {pointer}, i64 {offset}")
 
     def load(self, type: str, pointer: str, offset: int | str = 0, align: int = 4) -> str:
@@ -99,10 +114,11 @@ class Function:
         self.do(f"store {type} {value}, ptr {self.at(pointer, offset) if offset else pointer}, align {align}")
 
     def word(self, pointer: str, index: str) -> str:
+        """Load an element of an array of i32."""
         return self.load("i32", self.value(f"getelementptr i32, ptr {pointer}, i64 {index}"))
 
     def table(self, values: Sequence[int]) -> str:
-        """The address of some constant words."""
+        """Define a constant array of i32, and return its address."""
         name = self._tables.setdefault(tuple(values), f'@"{self.name}.{len(self._tables)}"')
         self.declarations[name] = f"{name} = private constant [{len(values)} x i32] [{words(values)[1:-1]}], align 64"
         return name
@@ -111,20 +127,24 @@ class Function:
         self.call("void", "llvm.prefetch.p0", ("ptr", pointer), ("i32", "0"), ("i32", "3"), ("i32", "1"))
 
     def field(self, type: str, pointer: str, record: type[Record], field: str) -> str:
+        """Load a field of the record at `pointer`."""
         return self.load(type, pointer, offset_of(record, field))
 
     def splat(self, element: str, value: str, lanes: int) -> str:
+        """Broadcast a scalar to a vector."""
         type = vector(element, lanes)
         single = self.value(f"insertelement {type} poison, {element} {value}, i32 0")
         return self.value(f"shufflevector {type} {single}, {type} poison, {vector('i32', lanes)} zeroinitializer")
 
     def pick(self, element: str, lanes: int, first: str, indices: Sequence[int], second: str = "poison") -> str:
+        """Make a vector from the lanes at `indices` of one or two vectors that have `lanes` lanes each."""
         type = vector(element, lanes)
         return self.value(
             f"shufflevector {type} {first}, {type} {second}, {vector('i32', len(indices))} {words(indices)}"
         )
 
     def concatenate(self, element: str, lanes: int, parts: Sequence[str]) -> str:
+        """Join vectors of `lanes` lanes each. Their number must be a power of two."""
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=True)
             parts = [self.pick(element, lanes, a, range(2 * lanes), b) for a, b in pairs]
@@ -132,20 +152,24 @@ class Function:
         return parts[0]
 
     def lowest_lane(self, mask: str, may_be_empty: bool = False) -> str:
-        """As an i32. A mask that `may_be_empty` then gives 32."""
+        """Return the position of a mask's lowest bit, as an i32. An empty mask gives 32, and needs `may_be_empty`."""
         return self.call("i32", "llvm.cttz.i32", ("i32", mask), ("i1", "false" if may_be_empty else "true"))
 
     def widen(self, word: str) -> str:
+        """Zero-extend an i32 to an i64."""
         return self.value(f"zext i32 {word} to i64")
 
     def narrow(self, wide: str) -> str:
+        """Truncate an i64 to an i32."""
         return self.value(f"trunc i64 {wide} to i32")
 
     def has_remainder(self, word: str, power_of_two: int, remainder: int) -> str:
+        """Test whether `word % power_of_two == remainder`."""
         low_bits = self.value(f"and i32 {word}, {power_of_two - 1}")
         return self.value(f"icmp eq i32 {low_bits}, {remainder}")
 
     def ends_within(self, offset: str, size: int, limit: str) -> str:
+        """Test whether `offset + size <= limit`."""
         end = self.value(f"add i64 {offset}, {size}")
         return self.value(f"icmp ule i64 {end}, {limit}")
 
@@ -154,7 +178,7 @@ class Function:
 
 
 def module(functions: Sequence[Function]) -> tuple[str, list[str]]:
-    """The text of a module, and the functions that it needs from outside."""
+    """Return the text of a module with these functions, and the symbols that it needs from outside."""
     defined = {function.name for function in functions}
     declarations = {name: text for f in functions for name, text in f.declarations.items() if name not in defined}
     likely = '!0 = !{!"branch_weights", i32 1000, i32 1}'

@@ -1,1 +1,1 @@
-"""What runs natively beside a kernel's code: the state of warps and blocks, the scheduler, and the GPU's units."""
+"""The native code that runs beside a kernel's: the state of warps and blocks, the scheduler, and the GPU's units."""

@@ -42,7 +42,10 @@ class Events(NamedTuple):
 
 @native
 def _chosen_warps(selection: Array[int], block: int) -> int:
-    """A selection is a mask of warps, the number of ranges of blocks, and then each range's ends."""
+    """Return the mask of the warps that a selection has in a block.
+
+    A selection is a mask of warps, the number of ranges of blocks, and then each range's start and end.
+    """
     for i in range(selection[1]):
         if selection[2 + 2 * i] <= block < selection[3 + 2 * i]:
             return selection[0]
@@ -52,6 +55,7 @@ def _chosen_warps(selection: Array[int], block: int) -> int:
 @native
 @noinline
 def start_block(block: Block) -> None:
+    """Mark the warps of a new block that each observer has selected, and send `on_block_start`."""
     worker = Warp.at(block.warps[0]).worker
     launch = worker.launch
     for number in bits(block.alive):
@@ -69,6 +73,7 @@ def start_block(block: Block) -> None:
 
 @native
 def unit_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> None:
+    """Send `on_unit_access` to the warp's observers."""
     worker = warp.worker
     for position in bits(warp.observers):
         function = worker.launch.subscriptions[position].on_unit_access
@@ -78,6 +83,7 @@ def unit_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int
 
 @native
 def tensor_access(warp: Warp, pc: int, rank: int, groups: int, column: int, count: int, use: int) -> None:
+    """Send `on_tensor_access` to the warp's observers."""
     worker = warp.worker
     for position in bits(warp.observers):
         function = worker.launch.subscriptions[position].on_tensor_access

@@ -1,8 +1,8 @@
-"""The scheduler: it gives turns to a worker's blocks and to their warps, round robin.
+"""The scheduler, which gives time slices to a worker's blocks and to their warps, round robin.
 
-A turn is measured in *fuel*, one for each warp instruction, and ends when a loop closes with none left. So a spinning
-warp starves no other. The invariant is that the order depends only on the kernel and the seed: not on how its code was
-split or tuned, and not on stops, after which the same warp goes on with the same fuel.
+A time slice is measured in *fuel*, one unit for each warp instruction, and ends when a loop closes with none left. So a
+spinning warp starves no other. The invariant is that the order depends only on the kernel and the seed. It does not
+depend on how the code was split or on its tier, nor on stops, after which the same warp goes on with the same fuel.
 """
 
 from warplens.native.intrinsics import bits, invoke, lowest, use_default_floating_point
@@ -25,13 +25,14 @@ from warplens.runtime.stops import stop
 from warplens.runtime.units import tensor_memory
 
 POLL_INSTRUCTIONS = 1 << 19
+"""The poll interval: how many warp instructions a worker runs between two returns to Python."""
 FIRST_POLL_INSTRUCTIONS = 1 << 15
-_ENDING = 2  # A turn that ended just as the worker stopped.
+_ENDING = 2  # This `Warp.slice_state` says that the time slice ended just as the worker stopped.
 
 
 @native
 def run(worker: WorkerState) -> int:
-    """Run until `WorkerState.deadline`, or until there is a reason to stop."""
+    """Run a worker until `WorkerState.deadline`, or until there is a reason to stop. Return a `Stop`."""
     use_default_floating_point()
     worker.stop = Stop.NONE
     idle = 0
@@ -55,6 +56,7 @@ def run(worker: WorkerState) -> int:
 
 @native
 def run_from_start(worker: WorkerState) -> int:
+    """Start a finished launch again on one worker, and run it for its first poll interval."""
     worker.launch.next_block = worker.retired = worker.finished = 0
     worker.deadline = FIRST_POLL_INSTRUCTIONS
     return run(worker)
@@ -62,7 +64,10 @@ def run_from_start(worker: WorkerState) -> int:
 
 @native
 def _start_cluster(worker: WorkerState) -> int:
-    """A cluster's slots stay its own until all its blocks have ended."""
+    """Start the next cluster in the slots from the current one on, and return whether that was possible.
+
+    A cluster keeps its slots until all its blocks have ended.
+    """
     launch = worker.launch
     size = worker.launch.cluster_blocks
     if size > 1 and worker.slot % size:
@@ -85,6 +90,7 @@ def _start_cluster(worker: WorkerState) -> int:
 
 @native
 def _start_block(launch: LaunchState, block: Block) -> None:
+    """Reset a slot's warps and barriers for a new block."""
     warps = (launch.threads + WARP_SIZE - 1) // WARP_SIZE
     block.alive = block.runnable = (1 << warps) - 1
     for name in bits(block.barriers_used):
@@ -105,7 +111,10 @@ def _start_block(launch: LaunchState, block: Block) -> None:
 
 @native
 def _run_round(worker: WorkerState, block: Block) -> None:
-    """After a stop, the same warp goes on with the same fuel, so that stops never change the order."""
+    """Give each runnable warp of a block one time slice.
+
+    After a stop, the same warp goes on with the same fuel, so that stops never change the order.
+    """
     if not block.pending:
         block.pending = block.runnable
         if worker.launch.seed:  # Some warps sit this round out.
@@ -133,6 +142,7 @@ def _run_round(worker: WorkerState, block: Block) -> None:
 
 @native
 def _run_time_slice(worker: WorkerState, warp: Warp, fuel: int) -> None:
+    """Call a warp's code, region after region, until its time slice ends or the worker stops."""
     warp.fuel = fuel
     warp.clock = worker.retired + fuel
     while True:

@@ -18,7 +18,7 @@ from warplens.program.operands import FILE_SIZES, HIDDEN_COPIES, Register
 
 VECTOR_BYTES = 4 * WARP_SIZE
 WARPGROUP_BARRIERS = 16
-"""After those that a kernel can name comes one for each warpgroup."""
+"""The number of the first warpgroup's barrier. These come after the barriers that a kernel can name."""
 NAMED_BARRIERS = WARPGROUP_BARRIERS + 8
 MOST_OBSERVERS = 32
 _SCALAR_FILES = ("P", "UP", "CC", "B", "UR")
@@ -29,10 +29,10 @@ SCALARS = 304
 STRIDES = 32
 CODE_COLUMNS = 3
 BYTECODE_COLUMN = 2
-"""A row of a table of code has a function for a whole warp, one for less, and the steps for the interpreter."""
-# A loop that streams through global memory gets short turns, so that warps stay close and share cache lines.
+"""A row of a dispatch table has a function for a whole warp, one for a partial warp, and the address of bytecode."""
+# A loop that streams through global memory gets short time slices, so that warps stay close and share cache lines.
 #
-# Other turns are long, since code that works on a GPU may count on no warp stalling between two nearby atomics.
+# Other time slices are long, since code that works on a GPU may rely on no warp stalling between two nearby atomics.
 TIME_SLICE_INSTRUCTIONS = 1024
 STREAMING_SLICE_INSTRUCTIONS = 64
 
@@ -56,7 +56,10 @@ class Stop(IntEnum):
 
 
 class UnitError(IntEnum):
-    """What a unit found wrong with its work, or can't do. It is the detail of `Stop.UNIT_ERROR`."""
+    """What a copy, texture or matrix unit found wrong with its work, or can't do.
+
+    It is the detail of `Stop.UNIT_ERROR`.
+    """
 
     TEXTURE_HANDLE = 0
     TEXTURE_SHAPE = 1
@@ -71,7 +74,10 @@ class UnitError(IntEnum):
 
 
 class TensorUse(IntEnum):
-    """A warp's own loads and stores of tensor memory, then what the matrix unit does there."""
+    """The kind of an access to tensor memory.
+
+    `LOAD` and `STORE` are a warp's own, and the rest are the matrix unit's.
+    """
 
     LOAD = 0
     STORE = 1
@@ -81,7 +87,10 @@ class TensorUse(IntEnum):
 
 
 class Next(IntEnum):
-    """What the scheduler does when code returns. Fuel counts only where a loop may close, however code is split."""
+    """What the scheduler does when code returns.
+
+    Fuel is checked only where a loop may close, however the code is split.
+    """
 
     END_SLICE = 0
     CHECK_FUEL = 1
@@ -89,6 +98,8 @@ class Next(IntEnum):
 
 
 class Use(IntEnum):
+    """The kind of a memory access. A partial load reads fewer bytes than its size, and zeros for the rest."""
+
     LOAD = 0
     STORE = 1
     ATOMIC = 2
@@ -112,7 +123,10 @@ class ParkedLanes(Record):
 
 
 class Barrier(Record):
-    """A named barrier. `arrived` and `waiting` are masks of warps."""
+    """A named barrier. `arrived` and `waiting` are masks of warps, while `arrivals` and `expected` count warps.
+
+    For a barrier that reduces a predicate, `votes` counts the threads in which it holds, out of `voters`.
+    """
 
     arrived: int
     arrivals: int
@@ -125,7 +139,10 @@ class Barrier(Record):
 
 
 class Room(IntEnum):
-    """The instruments that keep state beside each block and each warp. `Block.rooms` and `Warp.rooms` point to it."""
+    """The instruments that have scratch space beside each block and warp.
+
+    It indexes `Block.scratch` and `Warp.scratch`.
+    """
 
     CHECKER = 0
     RANDOM_SCHEDULE = 1
@@ -142,10 +159,11 @@ class Subscription(Record):
 
 
 class LaunchState(Record):
-    """What all workers share. The grid's sizes count clusters. With a `seed`, the schedule is random.
+    """The state that all workers share. The grid's sizes count clusters. With a `seed`, the schedule is random.
 
-    `code` and `observed_code` are tables of the compiled functions that can start at each instruction.
-    `first_wave` counts the blocks that a GPU starts at once, which none can cancel.
+    `code` and `observed_code` are the dispatch tables for ordinary warps and for single-stepped ones. `addresses` and
+    `indices` map addresses to instructions. `first_wave` counts the blocks that a GPU starts at once, which can't be
+    cancelled.
     """
 
     next_block: int
@@ -177,10 +195,10 @@ class LaunchState(Record):
 
 
 class Block(Record):
-    """The masks are of warps. `pending` has those that have yet to run in this round.
+    """A running thread block. Its masks are of warps, and `pending` has those that have yet to run in this round.
 
-    The blocks of a cluster have consecutive slots, from `first_slot` on in order of `rank`. `allocated` has a bit
-    for each 32 columns of tensor memory, and `allocated_at` is the instruction that last set one.
+    The blocks of a cluster have consecutive slots, from `first_slot` on in order of `rank`. `allocated` has a bit for
+    each 32 columns of tensor memory, and `allocated_at` is the instruction that last set one.
     """
 
     index: int
@@ -203,7 +221,7 @@ class Block(Record):
 
 
 class Batch(Record):
-    """Accesses of a native function that observers have yet to be told of."""
+    """Accesses by a unit of which the observers have yet to be notified. `kind` packs their size, use and unit."""
 
     addresses: Annotated[Array[int], WARP_SIZE]
     count: int
@@ -211,7 +229,11 @@ class Batch(Record):
 
 
 class WorkerState(Record):
-    """One host thread's share of a launch. The arrays carry a value for each lane to the runtime and back."""
+    """One host thread's share of a launch.
+
+    The arrays at the start carry a value for each lane between compiled code and the runtime. The fields from `stop` on
+    say why and where the worker last stopped.
+    """
 
     low: Annotated[Words, WARP_SIZE]
     high: Annotated[Words, WARP_SIZE]
@@ -242,10 +264,12 @@ class WorkerState(Record):
 
 
 class Warp(Record):
-    """`scalars` has the registers of one word; a predicate is a mask of lanes. The R registers come last.
+    """A running warp. `scalars` has the registers of one word, in which a predicate is a lane mask. The R registers
+    come last.
 
-    `strides` has the last address and the last two strides for some instructions.
-    `trusted` and `tokens` belong to tuned code.
+    `slice_state` is not zero if a stop has interrupted the warp's time slice. `paths` has the parked lanes. The
+    `replay` fields count reissued instructions for the observers. `strides` has the last address and the last two
+    strides of some instructions, for prefetching. `trusted` and `tokens` hold the resume tokens of optimized code.
     """
 
     thread_x: Annotated[Words, WARP_SIZE]
@@ -291,7 +315,7 @@ class Warp(Record):
 
 
 def thread_indices(block: tuple[int, int, int]) -> dict[str, NDArray[np.int64]]:
-    """The fields of `Warp` that hold `threadIdx`, each with a row for every warp of a block."""
+    """Return the values of the `Warp` fields that hold `threadIdx`, each with a row for every warp of a block."""
     width, height, _ = block
     count = math.prod(block)
     numbers = np.arange(count + -count % WARP_SIZE).reshape(-1, WARP_SIZE)
@@ -299,12 +323,13 @@ def thread_indices(block: tuple[int, int, int]) -> dict[str, NDArray[np.int64]]:
 
 
 def hidden_bytes(registers: int) -> int:
-    """The room before a `Warp` for the hidden copies of its scalars and of so many R registers."""
+    """Return the bytes needed before a `Warp` for the hidden copies of its scalars and of `registers` R registers."""
     return HIDDEN_COPIES * (4 * SCALARS + VECTOR_BYTES * registers)
 
 
 @functools.cache
 def register_offset(register: Register) -> int:
+    """Return a register's offset in bytes from its `Warp`. The offset of a hidden copy is negative."""
     if register.copy and register.file == "R":
         return -hidden_bytes(register.visible.number) - VECTOR_BYTES * register.copy
     if register.copy:

@@ -31,7 +31,7 @@ MemoryEffect = Accessing | Fence | Call
 
 @dataclass
 class FusedInstruction:
-    """An instruction's part in the block: its memory accesses, then the values that it gives to registers."""
+    """One instruction of a fused block, with its memory accesses and the values that it writes to registers."""
 
     pc: int
     guard: Node
@@ -41,7 +41,11 @@ class FusedInstruction:
 
 @dataclass
 class FusedBlock:
-    """`registers` has the last value of each register written, which is right for the active lanes only."""
+    """A basic block as one graph of values.
+
+    `registers` has the last value written to each register, which is valid in the active lanes only. `transfers` are
+    the changes of control at the end of the block.
+    """
 
     instructions: list[FusedInstruction] = field(default_factory=list)
     registers: dict[Register, Node] = field(default_factory=dict)
@@ -53,7 +57,7 @@ class FusedBlock:
 
 
 def fuse(flow: Flow, block: BasicBlock) -> FusedBlock:
-    """An instruction that is not modelled can only be the last, and is left out."""
+    """Fuse a basic block. An instruction that is not modelled can only come last, and is left out."""
     fused = FusedBlock()
     for pc in block.indices:
         if isinstance(meaning := flow.meanings[pc], Semantics):
@@ -62,6 +66,7 @@ def fuse(flow: Flow, block: BasicBlock) -> FusedBlock:
 
 
 def _append(block: FusedBlock, pc: int, meaning: Semantics) -> None:
+    """Add an instruction to the end of a fused block. All its reads see the registers from before its writes."""
     reader = _Reader(block)
     instruction = FusedInstruction(pc, reader.value(meaning.guard))
     written: dict[Register, Node] = {}
@@ -87,7 +92,7 @@ def _append(block: FusedBlock, pc: int, meaning: Semantics) -> None:
 
 
 class _Reader:
-    """Gives one instruction's values in terms of what the block has computed before it."""
+    """Rewrites one instruction's expressions in terms of the values that the block has computed before it."""
 
     def __init__(self, block: FusedBlock) -> None:
         self._block = block
@@ -95,6 +100,7 @@ class _Reader:
         self._under_guard: dict[Node, Node] = {}
 
     def define(self, leaves: tuple[Node, ...], values: tuple[Node, ...]) -> None:
+        """Make the leaves that stand for an effect's results read as `values` from now on."""
         for known in (self._in_all_lanes, self._under_guard):
             known.update(zip(leaves, values, strict=True))
 
@@ -102,7 +108,11 @@ class _Reader:
         return rewritten(effect, lambda node: self.value(node, guard))
 
     def value(self, root: Node, guard: Node | None = None) -> Node:
-        """With a `guard`, the value matters only where that holds. So what was written under it is simply there."""
+        """Rewrite an expression, replacing each register by its current value.
+
+        With a `guard`, the result matters only in the lanes where the guard holds. A register that was written under
+        the same guard then reads as the written value, with no `SELECT`.
+        """
         known = self._under_guard if guard else self._in_all_lanes
         for node in walk([root], known):
             if guard and node.op.scope is not Scope.LANE:
@@ -119,7 +129,7 @@ class _Reader:
 
 
 def _lanes_of(effect: Effect) -> Node | None:
-    """Where an effect takes place, if its values matter nowhere else."""
+    """Return the predicate of an effect whose values matter only where that predicate holds, or else None."""
     if isinstance(effect, Accessing):
         return effect.access.when
     return effect.when if isinstance(effect, Write) else None

@@ -1,4 +1,4 @@
-"""The passes over a fused block that need no guesses: `simplify` and `prune`. Tuned code has more of its own."""
+"""The passes over a fused block that do not speculate, `simplify` and `prune`. The optimizing tier has more."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,7 +16,11 @@ from warplens.program.operands import Register
 def rewrite(
     block: FusedBlock, values: Substitution, on_access: Callable[[MemoryEffect], MemoryEffect] = lambda access: access
 ) -> FusedBlock:
-    """A block with every value substituted, in the order of its instructions. `on_access` may replace results."""
+    """Return a copy of a block with `values` applied to every expression, in the order of the instructions.
+
+    `on_access` sees each rewritten access, and may replace its results. A call that no lane makes and that has no
+    results is dropped.
+    """
     new = FusedBlock()
     for old in block.instructions:
         instruction = FusedInstruction(old.pc, values(old.guard))
@@ -36,7 +40,7 @@ def rewrite(
 
 
 def _with_uniform_results(access: MemoryEffect) -> MemoryEffect:
-    """A load's results are uniform exactly if its address is."""
+    """Mark a load's results as uniform exactly if its address is uniform. Other effects are unchanged."""
     if not isinstance(access, Load):
         return access
     results = tuple(leaf(ops.LOADED, node.type, node.detail, access.access.is_uniform) for node in access.results)
@@ -49,9 +53,11 @@ def simplify(block: FusedBlock) -> FusedBlock:
 
 
 class Pruned(NamedTuple):
-    """What is left of a block's work: the registers to store, and all the values that those and the effects need.
+    """A block's work after dead code is removed.
 
-    `order` has, for each instruction, the values that it is the first to need. That keeps few of them alive at once.
+    `registers` are those to store, and `needed` has every value that the stores and the effects use. `order` lists, for
+    each instruction, the values that it is the first to need. Computing them in that order keeps few of them live at
+    once.
     """
 
     registers: dict[Register, Node]
@@ -60,10 +66,13 @@ class Pruned(NamedTuple):
 
 
 def prune(block: FusedBlock, live: int, is_whole: bool) -> Pruned:
-    """Remove dead code. `live` has the registers that are read later, and `is_whole` says that no lane is elsewhere."""
+    """Remove dead code.
+
+    `live` is the bit set of registers read later, and `is_whole` says that all 32 lanes are active.
+    """
 
     def is_kept(register: Register) -> bool:
-        # Liveness follows these lanes only, but those that are elsewhere share the uniform registers.
+        # Liveness follows only the active lanes, but parked lanes share the uniform registers with them.
         is_shared = register.is_uniform and (register.copy or register.file == "B" or not is_whole)
         return bool(is_shared or BIT[register.visible] & live)
 

@@ -1,1 +1,1 @@
-"""The first tier: a kernel's `ir` as a tape of calls to handlers that all kernels share, so it is not compiled."""
+"""The first tier, which runs a kernel's `ir` as bytecode. All kernels share its handlers, so none waits for LLVM."""

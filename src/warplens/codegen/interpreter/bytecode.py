@@ -1,4 +1,4 @@
-"""A tape, linked with its handlers. One from the cache needs none of the modules that record or write them."""
+"""Load bytecode and link it with its handlers. Cached bytecode needs neither the encoder nor the handlers' module."""
 
 import functools
 from collections.abc import Callable
@@ -16,7 +16,11 @@ _handlers: dict[int, jit.LinkedCode] = {}
 
 
 class Bytecode:
-    """The interpreter runs it for `budget` warp instructions, and then asks for compiled code."""
+    """A region's bytecode, in which the names of handlers have been replaced by their addresses.
+
+    The interpreter runs it for `budget` warp instructions, and then asks for compiled code. `entries` has the address
+    of each basic block's first operation.
+    """
 
     def __init__(self, encoded: bytes, blocks: int, budget: int, encode: Callable[[], bytes]) -> None:
         words = self._words = np.frombuffer(encoded, np.int64).copy()
@@ -28,18 +32,22 @@ class Bytecode:
 
     @property
     def is_hot(self) -> bool:
+        """Whether the budget is used up, so that the region should be compiled."""
         return bool(self._words[0] <= 0)
 
 
 def load(key: object, blocks: int, budget: int, encode: Callable[[], bytes]) -> Bytecode | None:
-    """None if the code can't be put on a tape."""
+    """Return a region's bytecode from the cache, or else from `encode`. Return None if the region can't be encoded."""
     encode = functools.cache(encode)
     encoded = cache.cached("bytecode", cache.digest(key, cache.source_digest()), encode)
     return Bytecode(encoded, blocks, budget, encode) if encoded else None
 
 
 def _handler(name: int, encode: Callable[[], bytes]) -> int:
-    """A name says nothing of how to write its handler. Recording a tape that uses it does."""
+    """Return the address of a handler, and compile the handler if it is not cached.
+
+    A name is only a hash. `encode` is called first, because encoding registers how to emit each handler that it uses.
+    """
     symbol = f"handler{-name:x}"
 
     def write() -> list[Function]:
@@ -64,4 +72,5 @@ def _interpreter() -> jit.LinkedCode:
 
 
 def interpreter() -> int:
+    """Return the address of the interpreter's dispatch loop."""
     return _interpreter().addresses[_INTERPRETER]

@@ -1,4 +1,4 @@
-"""Turn basic blocks into a tape. Each instruction becomes steps by itself, so nothing has to be known of the others."""
+"""Encode basic blocks as bytecode. Each instruction is encoded by itself, so no analysis of the others is needed."""
 
 import functools
 import hashlib
@@ -46,7 +46,7 @@ class _TooManyValues(Exception):
 
 
 def _named(description: str, writer: HandlerWriter, *details: object) -> int:
-    """A handler's name on a tape: a negative number that is the same in every process."""
+    """Register a handler and return its name in bytecode, a negative number that is the same in every process."""
     name = -1 - int.from_bytes(hashlib.sha256(description.encode()).digest()[:8], "little") // 2
     _writers[name] = (writer, details)
     return name
@@ -54,12 +54,17 @@ def _named(description: str, writer: HandlerWriter, *details: object) -> int:
 
 @functools.cache
 def _handler(writer: HandlerWriter, *details: Hashable) -> int:
+    """Return the name of the handler that `writer` emits when it is given `details`."""
     return _named(f"{writer.__name__}{details}", writer, *details)
 
 
 @functools.cache
 def _operation(op: Op, type: Type, arguments: tuple[Type, ...], detail: Hashable) -> int:
-    """Uniform values are computed in every lane, so one handler serves both kinds. Only `FIRST` needs a scalar."""
+    """Return the name of the handler for an `ir` operation on some types.
+
+    Uniform values are computed in every lane, so one handler serves uniform and varying arguments. Only `FIRST` needs a
+    scalar.
+    """
     given = [parameter(at, each, uniform=op is ops.FIRST and at == 1) for at, each in enumerate(arguments)]
     node = build(op, type, *given, detail=detail)
     return _named(structure(node), handlers.operation, node)
@@ -67,11 +72,12 @@ def _operation(op: Op, type: Type, arguments: tuple[Type, ...], detail: Hashable
 
 @functools.cache
 def _leaf(node: Node) -> int:
+    """Return the name of the handler that loads a leaf which needs no operands."""
     return _named(node.detail.symbol if node.op is ops.ROUTINE else structure(node), handlers.operation, node)
 
 
 def function_of(name: int, symbol_name: str, host: Host) -> Function:
-    """For a handler that a tape has been recorded with."""
+    """Emit the handler with a given name. Bytecode that uses the name must have been encoded in this process."""
     writer, details = _writers[name]
     builder = HandlerBuilder(symbol_name, host)
     writer(builder, *details)
@@ -79,7 +85,10 @@ def function_of(name: int, symbol_name: str, host: Host) -> Function:
 
 
 def encode(flow: Flow, blocks: Sequence[BasicBlock]) -> bytes:
-    """A word for the allowance, the place of each block's steps, and then those. It is empty if a tape won't do."""
+    """Encode a region as a word for its budget, the position of each basic block's operations, and the operations.
+
+    The result is empty if an instruction has too many values for the interpreter.
+    """
     words = [0] * (1 + len(blocks))
     try:
         for number, block in enumerate(blocks, 1):
@@ -91,6 +100,7 @@ def encode(flow: Flow, blocks: Sequence[BasicBlock]) -> bytes:
 
 
 def _add_block(words: list[int], flow: Flow, block: BasicBlock) -> None:
+    """Append a basic block's operations to `words`: its entry, its instructions, the charge of fuel and its exits."""
     words += (_handler(handlers.enter_block), len(words), len(block.indices))
     for position, pc in enumerate(block.indices):
         meaning = flow.meanings[pc]
@@ -115,7 +125,11 @@ def _add_block(words: list[int], flow: Flow, block: BasicBlock) -> None:
 
 
 class _Instruction:
-    """`words` compute every value and then write the registers. `transfers` have the slots of what they take."""
+    """The bytecode of one instruction.
+
+    `words` compute every value and then write the registers. `transfers` pairs each change of control with the slots of
+    its inputs. An instruction that `needs_pc` must be preceded by `set_pc`.
+    """
 
     def __init__(self, effects: tuple[Effect, ...]) -> None:
         self.words: list[int] = []
@@ -141,6 +155,7 @@ class _Instruction:
             )
 
     def _encode_values(self, nodes: Sequence[Node]) -> list[int]:
+        """Encode whichever of `nodes` and their arguments have no slot yet. Return the slots of `nodes`."""
         for node in walk(nodes, self._slots):
             self.words += self._encode_value(node)
             self.words.append(self._new_slot(node))
@@ -153,7 +168,7 @@ class _Instruction:
         return slot
 
     def _encode_value(self, node: Node) -> Sequence[int]:
-        """But for its result's slot."""
+        """Encode one operation. The caller appends the result's slot."""
         if node.args:
             handler = _operation(node.op, node.type, tuple([each.type for each in node.args]), node.detail)
             return [handler, *[self._slots[each] for each in node.args]]
@@ -181,7 +196,7 @@ def _encode_instruction(effects: tuple[Effect, ...]) -> _Instruction:
 
 
 def _access_handler(effect: MemoryEffect) -> int:
-    """One for all effects that differ only in the values that they take."""
+    """Return the name of an access's handler, which all effects share that differ only in their input values."""
     is_uniform = isinstance(effect, Load) and effect.access.is_uniform
     scalars = len(effect.scalars) if isinstance(effect, Call) else 0
     given: list[Node] = []
@@ -202,6 +217,7 @@ def _access_handler(effect: MemoryEffect) -> int:
 
 
 def _kind_of(effect: MemoryEffect) -> object:
+    """Describe what, apart from the types of its inputs, tells one access's handler from another's."""
     if isinstance(effect, Fence):
         return effect
     if isinstance(effect, Call):

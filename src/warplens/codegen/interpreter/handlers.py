@@ -1,8 +1,11 @@
-"""The handlers of a tape's steps. Each is written by the same lowering as compiled code, for one operation or effect.
+"""Emit the interpreter's handlers. Each does one `ir` operation or effect, with the lowering of compiled code.
 
-A step is its handler's address and then its operands, which are numbers or the offsets of *slots*. A slot holds one
-value of an instruction: 32 lanes, even if they are alike, or a mask for a test. A handler returns the address of the
-next step, or else a `Next` for the scheduler.
+A bytecode operation is its handler's address followed by its operands, which are numbers or the offsets of *slots*. A
+slot holds one value of an instruction: 32 lanes, even if they are equal, or a lane mask for a predicate. A handler
+returns the address of the next operation, or else a `Next` for the scheduler.
+
+Each function below that takes a `HandlerBuilder` emits one kind of handler, and its docstring says what that handler
+does.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,18 +30,18 @@ from warplens.runtime.stops import stop
 
 SLOT_BYTES = 8 * WARP_SIZE
 SLOTS = 512
-"""The first has the instruction's `pc`, and how many instructions of its basic block come before it."""
+"""The number of slots. Slot 0 has the current instruction's `pc`, and its position in its basic block."""
 _OPERATION = "%operation"
 _PARAMETERS = (f"ptr {WARP}", "ptr %slots", f"ptr {_OPERATION}")
 
 
 def parameter(position: int, type: Type, uniform: bool = False) -> Node:
-    """Stands for a value that a step takes from a slot, or leaves in one."""
+    """Return a leaf that stands for a value which a handler loads from a slot or stores in one."""
     return leaf(ops.LOADED, type, ("slot", position), uniform)
 
 
 def interpreter(name: str) -> Function:
-    """What the scheduler calls in place of a region's function."""
+    """Emit the dispatch loop, which the scheduler calls in place of a region's compiled function."""
     out = Function(name, "i64", [f"ptr {WARP}"])
     slots = out.variable(f"<{SLOTS * SLOT_BYTES // 8} x i64>")
     row = out.value(f"mul i64 {out.field('i64', WARP, Warp, 'pc')}, {8 * CODE_COLUMNS}")
@@ -55,7 +58,7 @@ def interpreter(name: str) -> Function:
 
 
 class HandlerBuilder:
-    """A handler while it is written. Its operands come in the order in which it asks for them."""
+    """Builds one handler. The handler's operands lie in the bytecode in the order in which they are asked for."""
 
     def __init__(self, name: str, host: Host) -> None:
         out = self.out = Function(name, "i64", _PARAMETERS)
@@ -67,21 +70,28 @@ class HandlerBuilder:
         self._length = 1
 
     def number(self) -> str:
+        """Load the next operand."""
         self._length += 1
         return self.out.load("i64", _OPERATION, 8 * (self._length - 1))
 
     def slot(self) -> str:
+        """Return a pointer to the slot that the next operand names."""
         return self.out.at("%slots", self.number())
 
     def register(self) -> str:
-        """Hidden registers lie before the warp, but a negative word on a tape is a handler's name."""
+        """Return a pointer to the register that the next operand names.
+
+        Hidden registers have negative offsets, but a negative word in bytecode names a handler. So the offset is
+        encoded in 32 bits, and sign-extended here.
+        """
         return self.out.at(WARP, self.out.value(f"sext i32 {self.out.narrow(self.number())} to i64"))
 
     def lanes(self) -> str:
-        """The active ones of a test's."""
+        """Return the mask of the active lanes in which the predicate in the next slot holds."""
         return self.out.value(f"and i32 {self.active}, {self.out.load('i32', self.slot())}")
 
     def load_argument(self, node: Node) -> None:
+        """Define `node` as the value in the next slot."""
         element = scalar_type(node.type)
         if node.type is BOOL:
             self.values.define_predicate(node, self.out.load("i32", self.slot()))
@@ -91,12 +101,14 @@ class HandlerBuilder:
             )
 
     def store_result(self, node: Node) -> None:
+        """Compute `node`, and store it in the next slot."""
         if node.type is BOOL:
             self.out.store("i32", self.values.mask(node), self.slot())
         else:
             self.out.store(warp_vector(scalar_type(node.type)), self.values.lanes(node), self.slot(), align=32)
 
     def store_uniform(self, type: Type, value: str) -> None:
+        """Store a scalar in all lanes of the next slot."""
         self.values.define(parameter(0, type, uniform=True), value)
         self.store_result(parameter(0, type, uniform=True))
 
@@ -105,6 +117,7 @@ class HandlerBuilder:
         return Exits(self.out, self.warp, self.active, pc, self.out.field("i64", WARP, Warp, "fuel"))
 
     def finish(self) -> Function:
+        """End the handler by returning the address of the next bytecode operation."""
         out = self.out
         out.do(f"ret i64 {out.value(f'ptrtoint ptr {out.at(_OPERATION, 8 * self._length)} to i64')}")
         out.start(STOPPED)
@@ -113,17 +126,21 @@ class HandlerBuilder:
 
 
 HandlerWriter = Callable[..., None]
-"""It is given a `HandlerBuilder`, and then whatever tells one handler of its kind from another."""
+"""A function that emits a handler. It takes a `HandlerBuilder`, and then the parameters of its kind of handler."""
 
 
 def operation(builder: HandlerBuilder, node: Node) -> None:
-    """Its arguments are parameters. It may also be a leaf that is the same for every instruction."""
+    """Compute one `ir` operation from slots. `node` may also be a leaf that is the same for every instruction."""
     for argument in node.args:
         builder.load_argument(argument)
     builder.store_result(node)
 
 
 def access(builder: HandlerBuilder, effect: MemoryEffect, inputs: Sequence[Node], results: Sequence[Node]) -> None:
+    """Carry out a load, a store, an atomic, a fence or a call.
+
+    The operands are its inputs' slots, then its results'.
+    """
     for node in inputs:
         builder.load_argument(node)
     accesses.emit(builder.values, builder.pc, effect, results)
@@ -132,7 +149,7 @@ def access(builder: HandlerBuilder, effect: MemoryEffect, inputs: Sequence[Node]
 
 
 def constant(builder: HandlerBuilder, type: Type) -> None:
-    """Its bits come in two halves."""
+    """Store a constant in a slot. The operands are its low half, its high half and the slot."""
     out = builder.out
     low = builder.number()
     bits = out.value(f"or i64 {low}, {out.value(f'shl i64 {builder.number()}, 32')}")
@@ -140,6 +157,7 @@ def constant(builder: HandlerBuilder, type: Type) -> None:
 
 
 def constant_word(builder: HandlerBuilder) -> None:
+    """Load a word of a constant bank. The operands are the bank, the offset and the slot."""
     out = builder.out
     bank = out.load(
         "ptr", out.field("ptr", WARP, Warp, "banks"), out.value(f"mul i64 {builder.number()}, {size_of(HostRange)}")
@@ -148,10 +166,12 @@ def constant_word(builder: HandlerBuilder) -> None:
 
 
 def clock(builder: HandlerBuilder) -> None:
+    """Store the warp's clock at the current instruction in a slot."""
     builder.store_uniform(U64, builder.values.clock(builder.out.load("i64", "%slots", 8)))
 
 
 def read(builder: HandlerBuilder, type: Type, uniform: bool) -> None:
+    """Copy a register to a slot. The operands are the register and the slot."""
     out = builder.out
     place = builder.register()
     if uniform:
@@ -163,7 +183,7 @@ def read(builder: HandlerBuilder, type: Type, uniform: bool) -> None:
 
 
 def write(builder: HandlerBuilder, type: Type, uniform: bool) -> None:
-    """The operands are the register, the value and the test of where it is written."""
+    """Write a register. The operands are the register, the value's slot, and the slot of the write's predicate."""
     out = builder.out
     place = builder.register()
     value = builder.slot()
@@ -177,12 +197,16 @@ def write(builder: HandlerBuilder, type: Type, uniform: bool) -> None:
 
 
 def set_pc(builder: HandlerBuilder) -> None:
+    """Store an instruction's `pc` and its position in its basic block in slot 0, for the handlers that follow."""
     for offset in (0, 8):
         builder.out.store("i64", builder.number(), "%slots", offset)
 
 
 def enter_block(builder: HandlerBuilder) -> None:
-    """Count a basic block's instructions off its tape's allowance, and ask for compiled code when that is spent."""
+    """Charge a basic block to its region's budget. If the budget is used up, stop and ask for compiled code.
+
+    The operands are the distance back to the budget, in words, and the number of instructions in the basic block.
+    """
     out = builder.out
     budget = out.at(_OPERATION, out.value(f"mul i64 {builder.number()}, -8"))
     left = out.load("i64", budget)

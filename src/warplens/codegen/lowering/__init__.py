@@ -1,1 +1,1 @@
-"""From `ir` values and effects to LLVM text. General and tuned code are both written with these."""
+"""Lower `ir` values and effects to LLVM text. All three tiers use these modules."""

@@ -1,8 +1,10 @@
-"""The fast paths of memory access, which check a whole warp's addresses at once.
+"""Emit the fast paths of memory access, which check all of a warp's addresses at once.
 
 A routine takes the warp, the instruction, the mask of lanes and the addresses, and returns zero after a fault. Data
-goes through the worker's `data`, and the host addresses of an atomic through its `hosts`. Whatever is not plainly
-inside one window goes to the runtime, which works lane by lane and reports the faults.
+passes through `WorkerState.data`, and the host addresses of an atomic through `WorkerState.hosts`. An access that is
+not plainly inside one window goes to the runtime, which works lane by lane and reports any fault.
+
+A *group* is as many lanes as one host vector holds, and a *part* is one group's share of a value.
 """
 
 import functools
@@ -26,12 +28,13 @@ _STRIDES_AHEAD = 2
 
 
 def routine(name: str, host: Host) -> Function:
+    """Emit the access routine that a symbol such as `LOAD.GLOBAL.4` names."""
     use, space, size = name.split(".")
     return _AccessRoutine(name, Use[use], Space[space], int(size), host).out
 
 
 class _AccessRoutine:
-    """Lanes that are off borrow the address of the first that is on, so that the checks need no mask."""
+    """Emits one routine into `out`. Inactive lanes take the first active lane's address, so checks need no mask."""
 
     def __init__(self, name: str, use: Use, space: Space, size: int, host: Host) -> None:
         addresses = [f"{WORDS} %given", f"{WORDS} %high"] if has_high_word(space) else [f"{WORDS} %given"]
@@ -67,6 +70,7 @@ class _AccessRoutine:
         out.do("ret i64 1")
 
     def _fill_inactive(self, field: str) -> list[str]:
+        """Save the `low` or `high` words for the slow path. Return their parts, with inactive lanes filled in."""
         out = self.out
         values = self.values
         offset = offset_of(WorkerState, field)
@@ -88,10 +92,12 @@ class _AccessRoutine:
         ]
 
     def _each(self, op: str, parts: Sequence[str], other: str | int) -> list[str]:
+        """Apply a binary LLVM instruction to each part, with `other` as its second operand."""
         other = f"splat (i32 {other})" if isinstance(other, int) else other
         return [self.out.value(f"{op} {self.type} {part}, {other}") for part in parts]
 
     def _joined(self, parts: Sequence[str]) -> str:
+        """Return the bitwise OR of the parts."""
         return functools.reduce(lambda a, b: self._each("or", [a], b)[0], parts)
 
     def _first_word(self, part: str) -> str:
@@ -103,14 +109,18 @@ class _AccessRoutine:
     def _greater(self, a: str, b: str) -> str:
         return self.out.call(self.type, f"llvm.umax.{overload(self.type)}", (self.type, a), (self.type, b))
 
-    def _overruns(self, room: int, otherwise: str) -> str:
-        """Words that are zero if every lane has so many bytes before the window's end."""
+    def _overruns(self, size: int, otherwise: str) -> str:
+        """Return a vector that is zero if every lane has `size` bytes before the window's end.
+
+        Branch to `otherwise` if the whole window is smaller than that.
+        """
         out = self.out
-        out.require(out.value(f"icmp uge i64 {self.limit}, {room}"), otherwise)
-        last = out.splat("i32", out.narrow(out.value(f"sub i64 {self.limit}, {room}")), self.width)
+        out.require(out.value(f"icmp uge i64 {self.limit}, {size}"), otherwise)
+        last = out.splat("i32", out.narrow(out.value(f"sub i64 {self.limit}, {size}")), self.width)
         return self._each("xor", [self._greater(self.highest, last)], last)[0]
 
     def _check(self, space: Space, highs: list[str]) -> None:
+        """Find the window, and take the slow path unless all lanes are in that window, in bounds and aligned."""
         self.start, self.limit = window(self.out, space, self._first_word(highs[0]) if highs else "", "slow")
         self.highest = functools.reduce(self._greater, self.lows)
         wrong = [self._overruns(self.size, "slow"), *self._each("and", [self._joined(self.lows)], self.size - 1)]
@@ -118,6 +128,7 @@ class _AccessRoutine:
         self.values.require_none(wrong, WHOLE_WARP, "slow")
 
     def _address(self, lane: str) -> str:
+        """Return the host pointer of one lane."""
         return self.out.at(
             self.start, self.out.widen(lane_word(self.out, self.worker, offset_of(WorkerState, "low"), lane))
         )
@@ -127,22 +138,25 @@ class _AccessRoutine:
         prefetch(self.out, "%pc", self._address(self.first), (self._address(str(n)) for n in lanes), _STRIDES_AHEAD)
 
     def _pointers(self, parts: list[str]) -> list[str]:
+        """Return, for each part of some offsets, the host pointer of its first lane."""
         return [self.out.at(self.start, self.out.widen(self._first_word(part))) for part in parts]
 
     def _consecutive(self, otherwise: str) -> list[str]:
-        """Each group's pointer, if its lanes are neighbours in memory."""
+        """Return each group's host pointer if its lanes are adjacent in memory. Otherwise branch to `otherwise`."""
         steps = words(range(0, self.width * self.size, self.size))
         distances = [self._each("sub", [low], self._broadcast_first(low))[0] for low in self.lows]
         self.values.require_none(self._each("xor", distances, steps), WHOLE_WARP, otherwise, likely=False)
         return self._pointers(self.lows)
 
     def _deliver(self, groups: Sequence[Sequence[str]]) -> None:
+        """Store the loaded words of each group in `WorkerState.data`, and finish."""
         for group, parts in enumerate(groups):
             for word, part in enumerate(parts):
                 self.values.store_part(part, self.worker, DATA + VECTOR_BYTES * word, group)
         self.out.jump("done")
 
     def _load(self) -> None:
+        """Emit the strategies for a load, from the cheapest to the most general. Each falls through to the next."""
         out = self.out
         length = self.width * self.count
         if self.size > 4 or self.size == 4 and not self.host.permute:
@@ -189,7 +203,10 @@ class _AccessRoutine:
         self._deliver(groups)
 
     def _load_two_runs(self, permute: str) -> None:
-        """Rows of a tile often end within a group. Then its lanes are near its first lane's word, or its last's."""
+        """Load words that lie near either the first or the last lane of their group, with two vector loads.
+
+        This is common, because a row of a tile often ends within a group.
+        """
         out = self.out
         reach = 4 * self.width
         picks = list[tuple[list[str], list[str], str]]()
@@ -226,6 +243,7 @@ class _AccessRoutine:
         )
 
     def _store(self) -> None:
+        """Store whole vectors if the warp is whole and its lanes are adjacent. Otherwise store lane by lane."""
         out = self.out
         length = self.width * self.count
         out.require(out.value(f"icmp eq i32 %mask, {WHOLE_WARP}"), "scattered", likely=False)
@@ -243,6 +261,7 @@ class _AccessRoutine:
         out.jump("done")
 
     def _locate(self) -> None:
+        """Leave each lane's host address in `WorkerState.hosts`, where an atomic finds it."""
         out = self.out
         wide = warp_vector("i64")
         start = out.splat("i64", out.value(f"ptrtoint ptr {self.start} to i64"), WARP_SIZE)
@@ -252,7 +271,10 @@ class _AccessRoutine:
         out.jump("done")
 
     def _local(self, use: Use) -> None:
-        """The lanes' words at one address are neighbours, so a spill is a vector's move."""
+        """Access the stack.
+
+        All lanes' words at one address are adjacent in the host's memory, so a spill is a vector move.
+        """
         out = self.out
         if self.size < 4 or use is Use.ATOMIC:
             out.jump("slow")

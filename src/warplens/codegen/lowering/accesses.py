@@ -1,4 +1,4 @@
-"""The LLVM text of a kernel's loads, stores, atomics and calls, where nothing is known of their addresses."""
+"""Emit a kernel's loads, stores, atomics and calls, for the case in which nothing is known of their addresses."""
 
 from collections.abc import Container
 
@@ -19,16 +19,22 @@ from warplens.runtime.state import VECTOR_BYTES, Use, WorkerState
 
 WORKER = "%worker"
 STOPPED = "stopped"
-_SHORT_UPDATE = 4
+"""The label that code branches to after a fault. It returns to the scheduler."""
+_SHORT_UPDATE = 4  # A shared atomic whose update has at most this many nodes is unrolled over the lanes.
 
 
 def use_of(effect: Accessing) -> Use:
+    """Classify an access for the runtime and the observers."""
     if isinstance(effect, Load):
         return Use.PARTIAL_LOAD if effect.access.partial else Use.LOAD
     return Use.STORE if isinstance(effect, Store) else Use.ATOMIC
 
 
 def emit(values: Lowering, pc: int | str, effect: MemoryEffect, needed: Container[Node]) -> None:
+    """Emit one memory effect, and define its results in `values`.
+
+    An atomic returns old values only if they are `needed`.
+    """
     out = values.out
     if isinstance(effect, Fence):
         if effect.wide:
@@ -52,11 +58,13 @@ def emit(values: Lowering, pc: int | str, effect: MemoryEffect, needed: Containe
 
 
 def take_shortcut(values: Lowering, pc: int | str, call: Call, otherwise: str) -> None:
+    """Emit a call of an effect's shortcut, and branch to `otherwise` if the shortcut does not do the work."""
     assert call.shortcut
     _invoke(values, pc, call, call.shortcut, "ne", otherwise)
 
 
 def _call_routine(values: Lowering, pc: int | str, call: Call) -> None:
+    """Emit a `Call` effect: clear its result rows, call its routine, and load the results."""
     results = [offset_of(WorkerState, "results") + VECTOR_BYTES * row for row in range(len(call.results))]
     for offset in results:
         values.out.store(WORDS, "zeroinitializer", WORKER, offset, 64)
@@ -68,7 +76,10 @@ def _call_routine(values: Lowering, pc: int | str, call: Call) -> None:
 def _invoke(
     values: Lowering, pc: int | str, call: Call, routine: Routine | NativeFunction, relation: str, otherwise: str
 ) -> None:
-    """Go on if the routine's result has a relation to zero."""
+    """Pass a call's operands to `routine`, unless no lane executes the call.
+
+    The code goes on if the routine's result compares with zero by `relation`, and branches to `otherwise` if not.
+    """
     out = values.out
     mask = values.executing(call.when)
     skip = values.out.fresh()
@@ -90,6 +101,7 @@ def _invoke(
 
 
 def _call(values: Lowering, pc: int | str, access: Access, use: Use, mask: str, addresses: list[str]) -> None:
+    """Call the shared routine that checks an access and moves its data. Stop if it faults."""
     out = values.out
     name = windows.routine_name(use, access.space, access.size)
     vectors = [(WORDS, address) for address in addresses[: 1 + windows.has_high_word(access.space)]]
@@ -98,7 +110,7 @@ def _call(values: Lowering, pc: int | str, access: Access, use: Use, mask: str, 
 
 
 def _load_uniform(values: Lowering, pc: int | str, load: Load, mask: str) -> None:
-    """One scalar load serves the warp."""
+    """Emit a load from a uniform address as one scalar load, with the shared routine as its slow path."""
     out = values.out
     access = load.access
     low = values.value_of(access.low)
@@ -125,7 +137,10 @@ def _load_uniform(values: Lowering, pc: int | str, load: Load, mask: str) -> Non
 
 
 def _update(values: Lowering, atomic: Atomic, mask: str, returns: bool) -> None:
-    """A block runs on one host thread, so only global memory needs the host's atomics."""
+    """Emit an atomic's read-modify-write for each lane in turn. With `returns`, keep the old values.
+
+    A thread block runs on one host thread, so only global memory needs the host's atomic instructions.
+    """
     out = values.out
     size = atomic.access.size
     type = f"i{8 * size}"

@@ -11,7 +11,7 @@ from warplens.program.arch import WARP_SIZE
 
 
 def gather(out: Function, host: Host, table: str, indices: str, lanes: int) -> str:
-    """Words of a table, by index."""
+    """Load the 32-bit words of `table` at a vector of indices."""
     type = vector("i32", lanes)
     if not host.permute:
         places = out.value(f"getelementptr i32, ptr {table}, {type} {indices}")
@@ -27,7 +27,7 @@ def gather(out: Function, host: Host, table: str, indices: str, lanes: int) -> s
 
 
 def high_product(out: Function, is_signed: bool, factors: Sequence[str], lanes: int) -> str:
-    """The high words of products. A vector's even and odd lanes are multiplied apart, where they lie."""
+    """Return the high words of 32-bit products. A vector's even and odd lanes are multiplied separately, in place."""
     if lanes == 1:
         a, b = (out.value(f"{'sext' if is_signed else 'zext'} i32 {factor} to i64") for factor in factors)
         product = out.value(f"mul i64 {a}, {b}")
@@ -44,7 +44,7 @@ def high_product(out: Function, is_signed: bool, factors: Sequence[str], lanes: 
 
 
 def opaque(out: Function, element: str, bits: int, value: str) -> str:
-    """Values of `bits` bits that are about to change lanes.
+    """Hide from LLVM where a vector came from, before its lanes are rearranged. Each element has `bits` bits.
 
     For AVX-512, LLVM 22 would fold a masked load into a shuffle with the same mask, which loses the load's zeros.
     """
@@ -52,7 +52,7 @@ def opaque(out: Function, element: str, bits: int, value: str) -> str:
 
 
 def may_be_bit_select(node: Node) -> bool:
-    """Whether LLVM may take it for `x & mask | y & ~mask`.
+    """Return whether LLVM may recognise `node` as `x & mask | y & ~mask`.
 
     For AVX-512, LLVM 22 merges that and a choice of `y` into one `vpternlog`, with a wrong table if `x` is a load.
     """
@@ -65,7 +65,7 @@ def may_be_bit_select(node: Node) -> bool:
 
 
 def fenced(out: Function, given: str, bits: int, value: str) -> str:
-    """The same vector, of `bits` bits in all, which LLVM can't merge with what uses it."""
+    """Pass a vector of `bits` bits in all through a fence, so that LLVM can't merge it with its users."""
     reals = vector("float", bits // 32)
     argument = reals, out.value(f"bitcast {given} {value} to {reals}")
     result = out.call(reals, f"llvm.arithmetic.fence.{overload(reals)}", argument)

@@ -1,4 +1,4 @@
-"""The LLVM text of each operation that works lane by lane."""
+"""Emit the LLVM text of each `ir` operation that works lane by lane."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from warplens.ir.types import BOOL, Rounding, Type
 from warplens.native.host import Host
 from warplens.native.writer import Function, overload, vector
 
-# LLVM has these under the same names.
+# LLVM has these operations under the same names.
 _INSTRUCTIONS = {ops.ADD, ops.SUB, ops.MUL, ops.AND, ops.OR, ops.XOR, ops.SHL, ops.LSHR, ops.ASHR}
 _INSTRUCTIONS |= {ops.FADD, ops.FMUL, ops.FDIV, ops.FNEG}
 _CASTS = {ops.ZEXT, ops.SEXT, ops.TRUNC, ops.BITCAST, ops.SITOFP, ops.UITOFP, ops.FPEXT, ops.FPTRUNC}
@@ -23,11 +23,15 @@ def scalar_type(type: Type) -> str:
 
 
 def literal(type: Type, bits: int) -> str:
+    """Return the LLVM constant of a type that has the given bits."""
     return f"bitcast (i{type.bits} {bits} to {scalar_type(type)})" if type.floating else str(bits)
 
 
 def lower(out: Function, host: Host, node: Node, args: Sequence[str], width: int) -> str:
-    """The arguments and the result are scalars if the node is uniform, else vectors of `width` lanes."""
+    """Emit one operation.
+
+    Its arguments and result are scalars if the node is uniform, else vectors of `width` lanes.
+    """
 
     def shaped(type: Type) -> str:
         return scalar_type(type) if node.uniform else vector(scalar_type(type), width)
@@ -36,6 +40,7 @@ def lower(out: Function, host: Host, node: Node, args: Sequence[str], width: int
         return literal(type, bits) if node.uniform else f"splat ({scalar_type(type)} {literal(type, bits)})"
 
     def choice(position: int) -> str:
+        """Return one arm of a `SELECT`, fenced if LLVM might miscompile it."""
         arm = node.args[position]
         is_at_risk = host.has_avx512 and not arm.uniform and arm.type.bits >= 32 and may_be_bit_select(arm)
         return fenced(out, shaped(arm.type), width * arm.type.bits, args[position]) if is_at_risk else args[position]

@@ -1,4 +1,4 @@
-"""Software prefetching. The host can't foresee a warp's next accesses itself, since warps take turns."""
+"""Emit software prefetches. The host's own prefetcher can't predict a warp's accesses, since warps are interleaved."""
 
 from collections.abc import Iterable
 
@@ -12,10 +12,11 @@ _STREAM_BYTES = 1024
 
 
 def prefetch(out: Function, pc: str, pointer: str, lines: Iterable[str], ahead: int, streams: bool = False) -> None:
-    """If an instruction's address keeps moving by one stride, or by two in turn, fetch `lines` as they will be later.
+    """Track the stride of an instruction's `pointer`, and prefetch `lines` as they will be `ahead` strides later.
 
-    A warp's slot passes from block to block, so a stride may be a loop's or the grid's. An access that `streams`
-    reads a run of bytes, so that without a stride what follows is the best guess.
+    The address must keep moving by one stride, or by two that alternate. A warp's state is reused by block after block,
+    so the stride may be a loop's or the grid's. An access that `streams` reads a contiguous run of bytes, so without a
+    steady stride the bytes that follow it are prefetched.
     """
     entry = out.value(f"and i64 {pc}, {STRIDES - 1}")
     slot = out.value(f"shl i64 {entry}, 4")

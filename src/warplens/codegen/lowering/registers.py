@@ -15,7 +15,11 @@ Registers = dict[Register, Node]
 
 
 def store(values: Lowering, registers: Registers, store_vectors: Callable[[Registers], None]) -> None:
-    """Predicates and uniform registers take one word each. The caller stores the others, with `store_groups`."""
+    """Store `registers` in the warp.
+
+    Predicates and uniform registers take one word each, and are stored here. The others go to `store_vectors`, which is
+    expected to call `store_groups`.
+    """
     vectors = {r: node for r, node in registers.items() if not r.is_uniform and node.type is not BOOL}
     words = {r: _new_word(values, r, node) for r, node in registers.items() if r not in vectors}
     if vectors:
@@ -25,7 +29,7 @@ def store(values: Lowering, registers: Registers, store_vectors: Callable[[Regis
 
 
 def _new_word(values: Lowering, register: Register, node: Node) -> str:
-    """A predicate changes only in the active lanes."""
+    """Compute the new word of a predicate or a uniform register. A predicate changes only in the active lanes."""
     out = values.out
     if register.is_uniform:
         return values.mask(node) if node.type is BOOL else values.value_of(node)
@@ -36,7 +40,10 @@ def _new_word(values: Lowering, register: Register, node: Node) -> str:
 
 
 def store_groups(values: Lowering, vectors: Registers, groups: Sequence[int], may_be_whole: bool = False) -> None:
-    """Inactive lanes keep their values. If the warp `may_be_whole`, a second copy of the code does without the old."""
+    """Store some lane groups of vector registers, so that inactive lanes keep their values.
+
+    With `may_be_whole`, a second copy of the code serves a whole warp, and does not load the old values.
+    """
     out = values.out
     parts = [(register_offset(r), group, values.part(node, group)) for r, node in vectors.items() for group in groups]
 

@@ -1,8 +1,8 @@
-"""The function of an `ir` routine: a loop over the groups of lanes, each of which is one host vector.
+"""Emit the function of an `ir` routine, as a loop over groups of lanes. Each group fills one host vector.
 
-Most values then stay in the host's registers, and the code in its caches. What a group takes from other groups is
-*staged*: it is computed for all lanes before the loop, and the loop reads it from memory. Loads are volatile, since
-LLVM would otherwise merge them, and then have to spill what they gave.
+Most values then stay in the host's registers, and the code stays in its caches. A value that a group takes from other
+groups is *staged*: it is computed for all lanes before the loop, and the loop reads it from memory. Loads are volatile,
+since LLVM would otherwise merge them and then have to spill the results.
 """
 
 import functools
@@ -26,18 +26,19 @@ _GROUP = "%group"
 
 
 class _Staged(NamedTuple):
-    """A table with a vector for each group, or just one if all are alike."""
+    """A staged value: a table on the stack with a vector for each group, or only one if all groups are alike."""
 
     type: str
     table: str
     is_alike: bool
 
     def place(self, out: Function, group: int | str) -> str:
+        """Return a pointer to a group's vector."""
         return out.value(f"getelementptr {self.type}, ptr {self.table}, i64 {0 if self.is_alike else group}")
 
 
 class _Group(Lowering):
-    """The values of the loop's current group."""
+    """Lowers values for the group that the loop is currently at."""
 
     def __init__(self, out: Function, host: Host, staged: dict[Node, _Staged]) -> None:
         super().__init__(out, host, WHOLE_WARP, host.vector_lanes)
@@ -45,7 +46,10 @@ class _Group(Lowering):
         self._staged = staged
 
     def store_results(self, results: list[Node]) -> None:
-        """They take turns, so that the host has work to do while each waits for its last step."""
+        """Compute and store the results.
+
+        They are interleaved, so that one's latency is hidden by work on the others.
+        """
         orders = [list(walk([result], self._staged)) for result in results]
         for steps in itertools.zip_longest(*orders):
             self.compute(filter(None, steps))
@@ -53,6 +57,7 @@ class _Group(Lowering):
             self.store_part(self.part(result, 0), self._own_share("results", row), 0, 0)
 
     def fails_anywhere(self, tests: list[Node]) -> str:
+        """Return whether any of the predicates is false in any lane of the group."""
         holds = self.part(functools.reduce(functools.partial(build, ops.AND, BOOL), tests), 0)
         lanes = self.out.value(f"bitcast {vector('i1', self.width)} {holds} to i{self.width}")
         return self.out.value(f"icmp ne i{self.width} {lanes}, -1")
@@ -63,6 +68,7 @@ class _Group(Lowering):
         return super().part(node, group)
 
     def _own_share(self, field: str, row: int) -> str:
+        """Return a pointer to this group's part of a row of the worker's `operands` or `results`."""
         start = self.out.at(WORKER, offset_of(WorkerState, field) + VECTOR_BYTES * row)
         return self.out.at(start, self.out.value(f"mul i64 {_GROUP}, {4 * self.width}"))
 
@@ -77,6 +83,7 @@ class _Group(Lowering):
 
 
 def routine(name: str, host: Host) -> Function:
+    """Emit the routine that a symbol names. It reads `WorkerState.operands` and writes `WorkerState.results`."""
     out = Function(name, "i64", ["i64 %address", "i64 %pc", "i64 %lanes"], ALIGNED_STACK)
     out.do(f"{WORKER} = load ptr, ptr {out.at(out.value('inttoptr i64 %address to ptr'), offset_of(Warp, 'worker'))}")
     whole = Lowering(out, host, WHOLE_WARP, host.vector_lanes)
@@ -101,7 +108,7 @@ def routine(name: str, host: Host) -> Function:
 
 
 def _with_staging(roots: list[Node], whole: Lowering) -> tuple[list[Node], dict[Node, _Staged]]:
-    """The same values, with a leaf for each that is staged."""
+    """Emit the values that must be staged. Return `roots` with a leaf in place of each, and the leaves' tables."""
     outside = {node for node in walk(roots) if _needs_other_groups(node, whole.width)}
     inside = list(walk(roots, outside))
     used = dict.fromkeys([*(arg for node in inside for arg in node.args), *roots])
@@ -117,6 +124,7 @@ def _with_staging(roots: list[Node], whole: Lowering) -> tuple[list[Node], dict[
 
 
 def _needs_other_groups(node: Node, width: int) -> bool:
+    """Return whether a group can't compute a node from its own lanes alone, in the same way as every other group."""
     if node.op is ops.PERMUTE:
         within_each = (lane - lane % width + node.detail[lane % width] % width for lane in range(WARP_SIZE))
         return bool(node.detail != tuple(within_each))
@@ -124,6 +132,7 @@ def _needs_other_groups(node: Node, width: int) -> bool:
 
 
 def _stage(node: Node, whole: Lowering) -> _Staged:
+    """Compute a node for all groups, and store it in a table on the stack."""
     out = whole.out
     type = vector(scalar_type(node.type), whole.width)
     is_alike = node.op is ops.PERMUTE and node.detail == node.detail[: whole.width] * len(whole.groups)

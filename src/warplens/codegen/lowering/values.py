@@ -1,4 +1,4 @@
-"""From `ir` nodes to LLVM values: a scalar for a uniform node, else a vector of 32 lanes."""
+"""Lower `ir` nodes to LLVM values. A uniform node becomes a scalar, and any other becomes 32 lanes of vectors."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -23,22 +23,26 @@ _ROUNDED = frozenset({ops.FADD, ops.FMUL, ops.FMA, ops.FPTRUNC})
 
 
 def _is_rounded(node: Node) -> bool:
+    """Return whether a node needs a directed rounding mode, which only a helper can set."""
     return node.op in _ROUNDED and node.detail is not Rounding.NEAREST
 
 
 def _compares_affine(test: Node) -> bool:
-    """Whether it orders a uniform value and a spread with one base."""
+    """Return whether a predicate is an ordered comparison of a uniform value with an affine value of one base."""
     varying = [arg for arg in test.args if not arg.uniform]
     return test.op in (ops.SLT, ops.ULT) and [(arg.op, len(arg.args)) for arg in varying] == [(ops.SPREAD, 2)]
 
 
 def needs_all_lanes(node: Node) -> bool:
-    """Whether a node is computed for all lanes at once."""
+    """Return whether a node is computed once for the whole warp, and not group by group."""
     return node.uniform or node.op.scope is not Scope.LANE or _is_rounded(node)
 
 
 class AffineBase(NamedTuple):
-    """The base of some lanes of a spread that a `Warp` has at an offset. Only active lanes are sure to agree on it."""
+    """Says where to load the base of an affine value: from `lanes` of the register at `offset` in the `Warp`.
+
+    Only the active lanes are sure to agree on the base. Its lowest `zero_bits` bits are known to be zero.
+    """
 
     offset: int
     lanes: range
@@ -47,9 +51,10 @@ class AffineBase(NamedTuple):
 
 
 class Lowering:
-    """The values of one basic block. A register's leaf stands for its value at the start of the block.
+    """Emits the values of one basic block, each at most once. A register's leaf is its value at the block's start.
 
-    Vectors are computed in *groups* of `width` lanes. `sources` has the leaves that are loaded on first use.
+    Vectors are computed in *groups* of `width` lanes, and a *part* is one group's share of a value. A *mask* is an i32
+    with a bit for each lane. `sources` has, for each leaf that is loaded on first use, the function that loads a part.
     """
 
     def __init__(self, out: Function, host: Host, active: str, width: int = WARP_SIZE) -> None:
@@ -69,7 +74,7 @@ class Lowering:
         return all(node in values for values in self._values)
 
     def define(self, node: Node, value: str) -> None:
-        """`value` is a scalar if the node is uniform, else a vector of all lanes."""
+        """Give a node its LLVM value, which is a scalar if the node is uniform and else a vector of all lanes."""
         self._wholes[node] = value
         for group, values in enumerate(self._values):
             lanes = self.lanes_of(group)
@@ -77,16 +82,17 @@ class Lowering:
             values[node] = value if whole else self.out.pick(scalar_type(node.type), WARP_SIZE, value, lanes)
 
     def define_predicate(self, node: Node, mask: str) -> None:
-        """For a test that differs by lane, while all lanes are one group."""
+        """Give a varying predicate its value from a mask. All lanes must be in one group."""
         self.define(node, self.predicate(mask, 0))
         self._masks[node] = mask
 
     def clock(self, earlier: int | str) -> str:
-        """After so many instructions of the basic block."""
+        """Return the warp's clock after `earlier` instructions of the basic block."""
         spent = self.out.value(f"sub i64 {earlier}, {self.out.field('i64', WARP, Warp, 'fuel')}")
         return self.out.value(f"add i64 {self.out.load('i64', WARP, offset_of(Warp, 'clock'))}, {spent}")
 
     def compute(self, nodes: Iterable[Node], groups: Sequence[int] | None = None) -> None:
+        """Emit `nodes` and their arguments for some groups, by default all, unless they have been emitted already."""
         groups = self.groups if groups is None else groups
         for node in walk(nodes, self._values[groups[0]] if len(groups) == 1 else self):
             for group in groups:
@@ -98,7 +104,7 @@ class Lowering:
                     self._values[group][node] = self._lower(node, group) if node.args else self._leaf(node, group)
 
     def value_of(self, node: Node) -> str:
-        """A node as a scalar if it is uniform, else as a vector of all lanes."""
+        """Return a node as a scalar if it is uniform, and else as a vector of all lanes."""
         self.compute([node])
         if node not in self._wholes:
             parts = [values[node] for values in self._values]
@@ -106,11 +112,13 @@ class Lowering:
         return self._wholes[node]
 
     def lanes(self, node: Node) -> str:
+        """Return a node as a vector of all lanes, even if it is uniform."""
         if node.uniform and len(self.groups) > 1:
             return self.out.splat(scalar_type(node.type), self.value_of(node), WARP_SIZE)
         return self.part(node, 0) if node.uniform else self.value_of(node)
 
     def part(self, node: Node, group: int) -> str:
+        """Return a node as a vector of one group's lanes."""
         if node not in self._values[group]:
             self.compute([node], [group])
         if node.uniform and node not in self._splats:
@@ -118,14 +126,17 @@ class Lowering:
         return self._splats[node] if node.uniform else self._values[group][node]
 
     def _splat(self, node: Node) -> str:
-        """A test goes by way of words, or LLVM narrows the tests that it meets."""
+        """Broadcast a uniform node.
+
+        A predicate is broadcast as words, or LLVM narrows the others that it is combined with.
+        """
         if node.type is not BOOL or node.op is ops.CONSTANT:
             return self.out.splat(scalar_type(node.type), self._wholes[node], self.width)
         signs = self.out.splat("i32", self.out.value(f"freeze i32 {self.mask(node)}"), self.width)
         return self.out.value(f"icmp slt {vector('i32', self.width)} {signs}, zeroinitializer")
 
     def mask(self, test: Node) -> str:
-        """The lanes where `test` holds, active or not."""
+        """Return the mask of the lanes, active or not, in which a predicate holds."""
         out = self.out
         if test.op is ops.ACTIVE:
             return self.active
@@ -151,7 +162,11 @@ class Lowering:
         return self._compare_affine(test) if _compares_affine(test) else self._group_masks(test)
 
     def _compare_affine(self, test: Node) -> str:
-        """Usually the spread's lowest and highest lanes agree, and so do all between."""
+        """Return the mask of a comparison with an affine value.
+
+        Usually the lowest and the highest lanes agree, and then so do all between. Only otherwise is each lane
+        compared.
+        """
         out = self.out
         [affine] = (arg for arg in test.args if not arg.uniform)
         type = scalar_type(affine.type)
@@ -178,6 +193,7 @@ class Lowering:
         return out.value(f"phi i32 [{alike}, %{before}], [{each}, %{mixed}]")
 
     def _group_masks(self, test: Node) -> str:
+        """Return the mask of a predicate by evaluating it in each group."""
         out = self.out
         width = self.width
         parts = []
@@ -188,10 +204,11 @@ class Lowering:
         return functools.reduce(lambda a, b: out.value(f"or i32 {a}, {b}"), parts)
 
     def executing(self, when: Node) -> str:
+        """Return the mask of the active lanes in which `when` holds."""
         return self.active if is_constant(when, 1) else self.out.value(f"and i32 {self.active}, {self.mask(when)}")
 
     def predicate(self, mask: str, group: int) -> str:
-        """A group's share of a mask of lanes."""
+        """Convert one group's bits of a mask to a vector of i1."""
         out = self.out
         type = vector("i32", self.width)
         bits = words([1 << lane for lane in self.lanes_of(group)])
@@ -209,7 +226,10 @@ class Lowering:
         )
 
     def blend_part(self, value: str, tests: str, pointer: str, offset: int, group: int) -> None:
-        """Without `volatile` LLVM makes this a masked store, which is slow on many processors."""
+        """Store a part only in the lanes where `tests` holds, by merging it with the old contents.
+
+        Without `volatile`, LLVM makes this a masked store, which is slow on many processors.
+        """
         out = self.out
         type = vector("i32", self.width)
         old = out.value(f"load volatile {type}, ptr {out.at(pointer, offset + 4 * self.width * group)}, align 32")
@@ -217,7 +237,7 @@ class Lowering:
         self.store_part(new, pointer, offset, group)
 
     def require_none(self, parts: Sequence[str], mask: str, otherwise: str, likely: bool = True) -> None:
-        """Go on if the words of all groups are zero in the lanes of `mask`."""
+        """Branch to `otherwise` unless the parts are zero in all the lanes of `mask`."""
         out = self.out
         type = vector("i32", self.width)
         if mask != WHOLE_WARP:
@@ -230,11 +250,12 @@ class Lowering:
         out.require(out.value(f"icmp eq i{32 * self.width} {bits}, 0"), otherwise, likely)
 
     def load(self, node: Node, pointer: str, offset: int) -> None:
-        """Give a leaf the words of a row of memory."""
+        """Define a leaf as the 32 words at an offset from `pointer`."""
         for group, values in enumerate(self._values):
             values[node] = self.load_part(pointer, offset, group)
 
     def store(self, node: Node, pointer: str, offset: int) -> None:
+        """Store a node's 32 words at an offset from `pointer`."""
         for group in self.groups:
             self.store_part(self.part(node, group), pointer, offset, group)
 
@@ -242,6 +263,7 @@ class Lowering:
         return range(group * self.width, (group + 1) * self.width)
 
     def _whole(self, node: Node) -> str:
+        """Emit a node that is computed for the whole warp at once."""
         if node.op.scope is not Scope.LANE:
             return self._across_lanes(node)
         if _is_rounded(node):
@@ -249,6 +271,7 @@ class Lowering:
         return self._lower(node, 0) if node.args else self._leaf(node, 0)
 
     def _base(self, base: AffineBase) -> str:
+        """Load the base of an affine value, from the first active lane of those that share it."""
         out = self.out
         mask = (1 << len(base.lanes)) - 1 << base.lanes.start
         if self.active == WHOLE_WARP:
@@ -264,6 +287,7 @@ class Lowering:
         )
 
     def _leaf(self, node: Node, group: int) -> str:
+        """Emit the load or the constant for a node that has no arguments."""
         out = self.out
         match node.op:
             case ops.CONSTANT:
@@ -305,6 +329,7 @@ class Lowering:
         raise AssertionError(f"no value for the leaf {node.op}")
 
     def _affine(self, node: Node, group: int) -> str:
+        """Emit one group of an affine value: its base plus each lane's offset."""
         bases = node.args[1:]
         element = scalar_type(node.type)
         lanes = self.lanes_of(group)
@@ -323,6 +348,7 @@ class Lowering:
         return lower(self.out, self.host, node, args, self.width)
 
     def _rounded(self, node: Node) -> str:
+        """Call the helper for an operation with directed rounding."""
         given = scalar_type(node.args[0].type)
         result = warp_vector(scalar_type(node.type))
         name = f"rounded.{node.op}.{node.detail.value}.{given}"
@@ -330,6 +356,7 @@ class Lowering:
         return self.out.value(f"extractelement {result} {value}, i32 0") if node.uniform else value
 
     def _across_lanes(self, node: Node) -> str:
+        """Emit an operation that combines or exchanges the values of different lanes."""
         out = self.out
         if node.op is ops.BALLOT:
             return self.mask(node.args[0])

@@ -1,4 +1,4 @@
-"""Pieces of LLVM text that all memory accesses share: finding a window, and going through lanes in turn."""
+"""Emit the pieces that all memory accesses share: finding a window's host memory, and looping over lanes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,11 +19,12 @@ def routine_name(use: Use, space: Space, size: int) -> str:
 
 
 def has_high_word(space: Space) -> bool:
+    """Return whether addresses in a space have a high word, which selects a window or a constant bank."""
     return space not in (Space.SHARED, Space.LOCAL)
 
 
 def window(out: Function, space: Space, high: str, otherwise: str) -> tuple[str, str]:
-    """The start and the size of the host memory behind a scalar high word."""
+    """Return the start and the size of the host memory that `high` selects. Branch to `otherwise` if there is none."""
     if space is Space.SHARED:
         return out.field("ptr", WARP, Warp, "shared"), out.field("i64", WARP, Warp, "shared_limit")
     constant = space is Space.CONSTANT
@@ -36,7 +37,7 @@ def window(out: Function, space: Space, high: str, otherwise: str) -> tuple[str,
 
 @contextmanager
 def each_lane(out: Function, mask: str) -> Iterator[str]:
-    """A loop over the lanes in `mask`, lowest first."""
+    """Emit a loop over the lanes in `mask`, lowest first. The `with` statement's body emits the loop's body."""
     top = out.fresh()
     end = out.fresh()
     before = out.current
@@ -55,7 +56,10 @@ def each_lane(out: Function, mask: str) -> Iterator[str]:
 
 
 def each_lane_unrolled(out: Function, mask: str, unrolled: bool) -> Iterator[str]:
-    """For a `for` loop that writes the code for each lane: once, or if a whole warp may be `unrolled`, 32 times."""
+    """Yield the lane for which the caller is to emit code: once inside a loop, or 32 times as a constant.
+
+    The loop is unrolled only if `unrolled` allows it and the warp is known to be whole.
+    """
     if unrolled and mask == WHOLE_WARP:
         yield from map(str, range(WARP_SIZE))
         return
@@ -64,11 +68,12 @@ def each_lane_unrolled(out: Function, mask: str, unrolled: bool) -> Iterator[str
 
 
 def lane_word(out: Function, worker: str, field_offset: int, lane: str, type: str = "i32", stride: int = 4) -> str:
+    """Load one lane's element of the array at `field_offset` from the pointer `worker`."""
     return out.load(type, out.at(worker, field_offset), out.value(f"mul i64 {lane}, {stride}"))
 
 
 def load_whole(out: Function, source: str, size: int) -> list[str]:
-    """The words at an address, in one access: kernels on other host threads count on wide values not being torn."""
+    """Load `size` bytes as words, in one access. Kernels on other host threads rely on wide values not being torn."""
     if size < 4:
         return [out.value(f"zext i{8 * size} {out.load(f'i{8 * size}', source, align=1)} to i32")]
     type = vector("i32", size // 4)
@@ -77,7 +82,7 @@ def load_whole(out: Function, source: str, size: int) -> list[str]:
 
 
 def store_lane(out: Function, worker: str, lane: str, target: str, size: int) -> None:
-    """In one access, too."""
+    """Store one lane's words from `WorkerState.data` at `target`, in one access so that they are not torn."""
     element = f"i{8 * min(size, 4)}"
     count = max(size // 4, 1)
     whole = "poison"
@@ -88,5 +93,5 @@ def store_lane(out: Function, worker: str, lane: str, target: str, size: int) ->
 
 
 def _undivided(size: int) -> str:
-    """What keeps LLVM from splitting a wide access."""
+    """Return the qualifier that keeps LLVM from splitting a wide access."""
     return "volatile " if size > 4 else ""

@@ -1,1 +1,1 @@
-"""The last tier of code, for kernels that run long: it knows the block's size and guesses at registers' shapes."""
+"""The optimizing tier, for hot kernels. It specializes code for one block size, and speculates on affine values."""

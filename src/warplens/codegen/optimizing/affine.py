@@ -1,11 +1,12 @@
-"""Affine values: those that differ from lane to lane in a way that is known when the code is compiled.
+"""Arithmetic on affine values, which differ from lane to lane in a way that is known at compile time.
 
-A *spread* is a uniform base plus a constant for each lane, its *pattern*: `threadIdx.x` is one, and so are most indices
-and addresses made from it. Where a warp has several *rows* of a block, each row may have a base of its own. Arithmetic
-on a spread is arithmetic on its bases, which are scalars.
+An *affine value* is a uniform base plus a constant offset for each lane. `threadIdx.x` is one, and so are most indices
+and addresses made from it. Where a warp covers several *rows* of a thread block, each row may have a base of its own.
+Arithmetic on an affine value is arithmetic on its bases, which are scalars.
 
-The invariant is that a result equals the lane-by-lane result in every lane, provided that the guesses hold. Sums and
-multiples need no guess. Shifts, masks and carries need one: that the pattern does not carry into the bits that matter.
+The invariant is that a result equals the lane-by-lane result in every lane, provided that the assumptions hold. Sums
+and multiples need no assumption. Shifts, masks and carries need one: that adding the offsets does not carry into the
+bits that matter.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -21,21 +22,23 @@ from warplens.program.arch import WARP_SIZE
 
 LaneOffsets = tuple[int, ...]
 FLAT: LaneOffsets = (0,) * WARP_SIZE
-_RARITY_BITS = 8  # A guess is made only if, for a random base, it is wrong less than once in 2^8 times.
+_RARITY_BITS = 8  # An assumption is made only if it fails for fewer than one in 2^8 random bases.
 _MAX_DEPTH = 8
 
 
 class AffineValue(NamedTuple):
-    """The pattern is zero in the first lane of each base."""
+    """One base for each row of lanes, plus an offset for each lane. The offset is zero in each row's first lane."""
 
     bases: tuple[Node, ...]
     lane_offsets: LaneOffsets
 
     @property
     def is_flat(self) -> bool:
+        """Whether all the lanes of each row are equal."""
         return not any(self.lane_offsets)
 
     def in_rows(self, rows: int) -> "AffineValue":
+        """Return the same value with `rows` bases. This value must have either that many or one."""
         if len(self.bases) == rows:
             return self
         length = WARP_SIZE // rows
@@ -44,10 +47,12 @@ class AffineValue(NamedTuple):
 
 
 def within_rows(lane_offsets: LaneOffsets, rows: int) -> LaneOffsets:
+    """Make lane offsets relative to the first lane of each row."""
     return tuple(value - lane_offsets[lane - lane % (WARP_SIZE // rows)] for lane, value in enumerate(lane_offsets))
 
 
 def as_affine(node: Node) -> AffineValue | None:
+    """Return a node as an affine value, or None if it is not one. A uniform node is one with zero offsets."""
     if node.op is ops.SPREAD:
         return AffineValue(node.args[1:], node.detail)
     return AffineValue((node,), FLAT) if node.uniform else None
@@ -58,6 +63,7 @@ def plus(base: Node, offset: int) -> Node:
 
 
 def root_and_offset(base: Node) -> tuple[Node, int]:
+    """Split a uniform value into an expression and a signed constant that is added to it."""
     if base.op is ops.CONSTANT:
         return constant(base.type, 0), signed(base.type.bits, base.detail)
     if base.op is ops.ADD and base.args[1].op is ops.CONSTANT:
@@ -66,7 +72,7 @@ def root_and_offset(base: Node) -> tuple[Node, int]:
 
 
 def make_affine(bases: Sequence[Node], lane_offsets: Sequence[int]) -> Node:
-    """The node of a spread, with as few bases as will do."""
+    """Build the node of an affine value, with as few bases as possible."""
     type = bases[0].type
     length = WARP_SIZE // len(bases)
     roots, offsets = zip(*map(root_and_offset, bases), strict=True)
@@ -78,7 +84,7 @@ def make_affine(bases: Sequence[Node], lane_offsets: Sequence[int]) -> Node:
 
 
 def zero_bits(node: Node, depth: int = _MAX_DEPTH) -> int:
-    """How many of a uniform value's lowest bits are surely zero."""
+    """Return how many of a uniform value's lowest bits are known to be zero."""
     if node.op is ops.CONSTANT:
         return (node.detail & -node.detail).bit_length() - 1 if node.detail else node.type.bits
     if node.op is ops.BASE:
@@ -92,14 +98,17 @@ def zero_bits(node: Node, depth: int = _MAX_DEPTH) -> int:
 
 
 class AffineArithmetic:
-    """`assume` is offered uniform tests that almost always hold. If it takes one, the result may count on it."""
+    """Builds operations so that their results stay affine where that is possible.
+
+    `assume` is offered uniform predicates that almost always hold. If it accepts one, the result may rely on it.
+    """
 
     def __init__(self, rows: int, assume: Callable[[Node], bool]) -> None:
         self._rows = rows
         self._assume = assume
 
     def make(self, like: Node, args: Sequence[Node]) -> Node:
-        """The operation of `like`, on other arguments."""
+        """Build the operation of the node `like` on other arguments."""
         op = like.op
         type = like.type
         affine_args = [found for arg in args if (found := as_affine(arg))]
@@ -115,6 +124,7 @@ class AffineArithmetic:
         return simpler or make(op, type, *args, detail=like.detail)
 
     def _combined(self, like: Node, given: list[AffineValue]) -> Node | None:
+        """Return the affine result of an operation on affine values, or None if no rule applies."""
         op = like.op
         type = like.type
         rows = max(len(each.bases) for each in given)
@@ -149,7 +159,10 @@ class AffineArithmetic:
     def _split(
         self, op: Op, type: Type, first: AffineValue, others: list[AffineValue], known: int | None
     ) -> Node | None:
-        """Operations that treat the low bits, which have the pattern, apart from the high ones, which don't."""
+        """Handle bitwise operations, right shifts and high products, or return None.
+
+        These can be done when the low bits, which hold the lane offsets, can be treated separately from the high bits.
+        """
         bits = max(max(each.lane_offsets).bit_length() for each in (first, *others))
         if op in (ops.AND, ops.OR, ops.XOR) and (a := _separated(first, bits)) and (b := _separated(others[0], bits)):
             return _on_bases(op, type, [a, b], _each_lane(op, type, a.lane_offsets, b.lane_offsets))
@@ -170,7 +183,10 @@ class AffineArithmetic:
         return None
 
     def _carries_alike(self, total: AffineValue, addend: AffineValue) -> bool:
-        """A sum carries in all lanes or in none, if neither it nor an addend wraps around between lanes."""
+        """Return whether a sum carries in all lanes or in none.
+
+        That is so if neither it nor an addend wraps between lanes.
+        """
         bases = [make(ops.SUB, a.type, a, b) for a, b in zip(total.bases, addend.bases, strict=True)]
         other = AffineValue(
             tuple(bases), tuple(a - b for a, b in zip(total.lane_offsets, addend.lane_offsets, strict=True))
@@ -178,7 +194,7 @@ class AffineArithmetic:
         return all(self._stays_within(each, bases[0].type.bits) for each in (total, addend, other))
 
     def _stays_within(self, value: AffineValue, bits: int) -> bool:
-        """Whether each base's lanes agree in all but so many low bits, and their pattern does not wrap there."""
+        """Prove or assume that the lanes of each row differ only in their lowest `bits` bits, and do not wrap there."""
         type = value.bases[0].type
         lowest = min(value.lane_offsets)
         highest = max(value.lane_offsets)
@@ -187,29 +203,33 @@ class AffineArithmetic:
         if bits > type.bits or (highest - lowest).bit_length() + _RARITY_BITS > bits:
             return False
         mask = constant(type, (1 << bits) - 1)
-        room = constant(type, (1 << bits) - highest + lowest)
-        tests = (make(ops.ULT, BOOL, make(ops.AND, type, plus(base, lowest), mask), room) for base in value.bases)
+        limit = constant(type, (1 << bits) - highest + lowest)
+        tests = (make(ops.ULT, BOOL, make(ops.AND, type, plus(base, lowest), mask), limit) for base in value.bases)
         return all(is_constant(test, 1) or test.op is not ops.CONSTANT and self._assume(test) for test in tests)
 
 
 def _known(value: AffineValue) -> int | None:
+    """Return the constant that a value has in all lanes, or None."""
     base = value.bases[0]
     return int(base.detail) if base.op is ops.CONSTANT and value.is_flat and len(set(value.bases)) == 1 else None
 
 
 def _lane_constants(value: AffineValue) -> list[Node] | None:
+    """Return each lane's constant, or None if the value is not known at compile time."""
     base = value.bases[0]
     is_known = len(value.bases) == 1 and base.op is ops.CONSTANT
     return [constant(base.type, base.detail + offset) for offset in value.lane_offsets] if is_known else None
 
 
 def _permuted(value: AffineValue, sources: Sequence[int]) -> Node | None:
+    """Permute an affine value's lanes. Return None if a lane would leave its row."""
     length = WARP_SIZE // len(value.bases)
     keeps_rows = all(source // length == lane // length for lane, source in enumerate(sources))
     return make_affine(value.bases, [value.lane_offsets[source] for source in sources]) if keeps_rows else None
 
 
 def _folded(like: Node, given: list[AffineValue]) -> Node | None:
+    """Fold an operation whose arguments are known in every lane, or return None."""
     columns = [column for each in given if (column := _lane_constants(each))]
     if len(columns) < len(given):
         return None
@@ -220,18 +240,20 @@ def _folded(like: Node, given: list[AffineValue]) -> Node | None:
 
 
 def _each_lane(op: Op, type: Type, a: LaneOffsets, b: LaneOffsets) -> list[int]:
+    """Apply a binary operation to the offsets of each lane."""
     return [make(op, type, constant(type, x), constant(type, y)).detail for x, y in zip(a, b, strict=True)]
 
 
 def _on_bases(
     op: Op, type: Type, given: list[AffineValue], lane_offsets: Sequence[int], detail: Hashable = None
 ) -> Node:
+    """Build the affine value whose bases are `op` of the arguments' bases, and which has the given lane offsets."""
     rows = zip(*(each.bases for each in given), strict=True)
     return make_affine([make(op, type, *bases, detail=detail) for bases in rows], lane_offsets)
 
 
 def _separated(value: AffineValue, bits: int) -> AffineValue | None:
-    """The same value, with bases that are zero in so many low bits, and a pattern that has no others."""
+    """Rewrite a value so that only its offsets occupy the lowest `bits` bits. Return None if that is impossible."""
     bases = []
     lane_offsets = list(value.lane_offsets)
     length = WARP_SIZE // len(value.bases)
@@ -249,5 +271,8 @@ def _separated(value: AffineValue, bits: int) -> AffineValue | None:
 
 
 def _is_carry(test: Node) -> bool:
-    """Other comparisons are not guessed at, since lanes often differ in them."""
+    """Return whether a comparison is the carry of a sum.
+
+    No other comparison is speculated on, since lanes often differ.
+    """
     return test.args[0].op is ops.ADD and test.args[1] in test.args[0].args

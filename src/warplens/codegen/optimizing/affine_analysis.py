@@ -1,7 +1,7 @@
-"""Which registers are spreads at the start of each basic block, if the lanes that run together have kept together.
+"""Find which registers hold affine values at the start of each basic block, assuming that lanes have stayed together.
 
-This is a forward data-flow analysis. A block starts with the shapes that all its predecessors agree on, and shapes only
-ever get weaker, so it ends.
+This is a forward dataflow analysis. A basic block starts with the stride patterns that all its predecessors agree on.
+Patterns only ever get weaker, so the analysis terminates.
 """
 
 import bisect
@@ -25,7 +25,11 @@ from warplens.program.operands import Register
 
 
 class AffineAnalysis(NamedTuple):
-    """For each block, by its start: the registers' shapes, the block in terms of those, and the live registers."""
+    """The result of the analysis. Each dictionary is indexed by a basic block's first instruction.
+
+    `patterns` has the registers' stride patterns on entry, `blocks` the code rewritten in terms of those, and `live`
+    the registers that are live on entry. `rows` is how many rows of the thread block one warp covers.
+    """
 
     rows: int
     patterns: dict[int, StridePatterns]
@@ -34,7 +38,11 @@ class AffineAnalysis(NamedTuple):
 
 
 def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> AffineAnalysis:
-    """The shapes hold along every direct branch. Where lanes meet again they are a guess, which the code checks."""
+    """Analyse a kernel for thread blocks of one `size`.
+
+    The stride patterns are proven along every direct branch. At a reconvergence point they are speculated, and the
+    generated code checks them.
+    """
     geometry = BlockGeometry(size, flow.code.arch.driver_slots["block_size"])
     divergent_writes = _divergent_writes(flow)
     fused = {block.start: fuse(flow, block) for block in flow.blocks}
@@ -43,6 +51,7 @@ def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Affin
     blocks: dict[int, Speculated] = {}
 
     def arriving(after: StridePatterns, target: BasicBlock) -> StridePatterns:
+        """Keep the patterns that are live in `target` and that divergent lanes can't have broken."""
         if _runtime_uses_registers(flow, target):
             return {}
         lost = divergent_writes.get(target.start, ())
@@ -68,7 +77,7 @@ def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Affin
 
 
 def _runtime_uses_registers(flow: Flow, block: BasicBlock) -> bool:
-    """Whether the runtime uses the registers directly."""
+    """Return whether a basic block calls something that reads or writes the warp's registers directly."""
     effects = (e for m in flow.meanings[block.start : block.end] if isinstance(m, Semantics) for e in m.effects)
     return any(
         isinstance(e, Call) and e.in_place or isinstance(e, Control) and e.action is Action.RUNTIME_CALL
@@ -77,7 +86,7 @@ def _runtime_uses_registers(flow: Flow, block: BasicBlock) -> bool:
 
 
 def _divergent_writes(flow: Flow) -> dict[int, set[Register]]:
-    """For each place where lanes meet again or return to, what they may have written on their separate ways."""
+    """For each reconvergence point and return address, find the registers that lanes may have written while apart."""
 
     def written(start: int, end: int) -> set[Register]:
         return {r for m in flow.meanings[start:end] if isinstance(m, Semantics) for r in m.writes}
@@ -86,6 +95,7 @@ def _divergent_writes(flow: Flow) -> dict[int, set[Register]]:
     forks = [pc for pc, change in changes if isinstance(change, Branch) or change.action is not Action.PUSH]
 
     def first_fork(start: int) -> int:
+        """Return the first instruction after `start` at which lanes may diverge."""
         position = bisect.bisect(forks, start)
         return forks[position] if position < len(forks) else start
 
@@ -108,6 +118,7 @@ def _divergent_writes(flow: Flow) -> dict[int, set[Register]]:
 
 
 def _common_patterns(some: StridePatterns, others: StridePatterns, rows: int) -> StridePatterns:
+    """Return the patterns that hold on both of two paths. Patterns that differ may still agree within each row."""
     common = {}
     for register in some.keys() & others.keys():
         a = some[register]

@@ -1,11 +1,11 @@
-"""The last tier of code: for blocks of one size, and for registers that have their expected shapes.
+"""Emit optimized code, which is specialized for one block size and for the stride patterns expected of registers.
 
-Its passes are `fuse`, `find_affine_values`, `group_accesses` and `prune`. It does exactly what general code does, and hands
-over to that whenever a check fails. Lanes that leave it carry a token, which spares them the check of their shapes if
-they come back as they were.
+Its passes are `fuse`, `find_affine_values`, `group_accesses` and `prune`. It computes exactly what baseline code does,
+and falls back on that whenever a check fails. Lanes that leave the function get a *resume token*. If the same lanes
+come back to the same instruction, the token spares them the check of their stride patterns.
 
-For a whole warp, a register with a shape has only each base's first lane stored. The other lanes are filled in before
-anything else can see them.
+In a whole warp, a register with a stride pattern has only the first lane of each base stored. The other lanes are
+*materialized* before any other code can see them.
 """
 
 import itertools
@@ -39,7 +39,10 @@ _PAUSES = frozenset({Action.BLOCK_BARRIER, Action.YIELD, Action.SLEEP, Action.PA
 
 
 class _ResumeToken(NamedTuple):
-    """Its place in `Warp.tokens` and its bit in `Warp.trusted` are those of its lowest lane."""
+    """A token's pointer into `Warp.tokens`, its bit in `Warp.trusted`, and its value.
+
+    The lowest of its lanes selects the pointer and the bit. The value combines the `pc` and the lane mask.
+    """
 
     place: str
     bit: str
@@ -47,16 +50,22 @@ class _ResumeToken(NamedTuple):
 
 
 class OptimizingEmitter(Emitter):
+    """Emits the entry and the basic blocks of an optimized region, and the code that its exits need first."""
+
     def __init__(self, region: RegionBuilder, analysis: AffineAnalysis) -> None:
         self._region = region
         self._out = region.out
         self._analysis = analysis
         self._after: StridePatterns = {}
-        """The shapes at the end of the block being written."""
+        """The stride patterns at the end of the basic block that is being emitted."""
         self._live_after = 0
         self._fall_through = 0
 
     def enter(self, pc: str) -> None:
+        """Go straight to the basic block if the lanes have a valid resume token.
+
+        Otherwise check their registers first.
+        """
         region = self._region
         out = self._out
         trusted = out.field("i32", WARP, Warp, "trusted")
@@ -75,7 +84,7 @@ class OptimizingEmitter(Emitter):
             self._write_fallback(start)
 
     def _write_fallback(self, start: int) -> None:
-        """The check of a block's shapes on entry, and the ways from there and from a failed guess to general code."""
+        """Emit the check of a basic block's stride patterns, and the calls of baseline code for a failed check."""
         out = self._out
         patterns = self._analysis.patterns[start]
         out.start(f"check{start}")
@@ -89,7 +98,10 @@ class OptimizingEmitter(Emitter):
         out.do(f"ret i64 {out.call('i64', BASELINE, ('ptr', WARP))}")
 
     def compute(self, block: BasicBlock) -> LoweredBlock:
-        """Values and loads are left until something needs them, or until memory may change."""
+        """Emit a basic block's checks and accesses.
+
+        Values and loads are delayed until they are needed or memory may change.
+        """
         region = self._region
         speculated = self._analysis.blocks[block.start]
         grouping = group_accesses(speculated, block.start)
@@ -104,6 +116,7 @@ class OptimizingEmitter(Emitter):
         failed = f"failed{block.start}"
 
         def check(stage: int) -> None:
+            """Emit the checks of the assumptions and the access groups whose inputs are known at a stage."""
             for test in speculated.assumptions.get(stage, ()):
                 self._out.require(values.value_of(test), failed)
             for access_group in grouping.checks.get(stage, ()):
@@ -131,6 +144,7 @@ class OptimizingEmitter(Emitter):
         return LoweredBlock(speculated.fused, pruned, values)
 
     def store(self, lowered: LoweredBlock) -> None:
+        """Store the registers. In a whole warp, a register with a stride pattern needs only its bases stored."""
         values = lowered.values
         order = list(itertools.chain(*lowered.pruned.order))
         bases: dict[Register, list[str]] = {}
@@ -145,7 +159,7 @@ class OptimizingEmitter(Emitter):
             self._store_bases(register, words)
 
     def before_jump(self, target: int | str) -> None:
-        """Bring each register from the shape that it has to the one that the target expects."""
+        """Convert each register from the stride pattern that it has to the one that the target expects, if any."""
         if not self._region.is_whole:
             return
         values = self._new_values()
@@ -190,6 +204,7 @@ class OptimizingEmitter(Emitter):
         self._materialize({r: pattern for r, pattern in self._after.items() if BIT[r.visible] & self._live_after})
 
     def _leave_token(self, pc: int | str, lanes: str) -> None:
+        """Record that `lanes`, if any, will resume at `pc` with the stride patterns that are expected there."""
         out = self._out
         token = self._token(str(pc), lanes)
         out.store("i64", token.value, token.place)
@@ -216,6 +231,7 @@ class OptimizingEmitter(Emitter):
         return _ResumeToken(place, bit, out.value(f"or i64 {high}, {out.widen(lanes)}"))
 
     def _materialize(self, patterns: StridePatterns) -> None:
+        """Write out all lanes of registers of which only the bases are stored. Only whole warps have such registers."""
         if self._region.is_whole:
             pattern_tables.call(self._out, pattern_tables.MATERIALIZE, patterns, self._region.active)
 
@@ -224,7 +240,7 @@ class OptimizingEmitter(Emitter):
             self._out.store("i32", word, WARP, register_offset(register) + VECTOR_BYTES * row // len(words))
 
     def _store_vectors(self, values: Lowering, vectors: registers.Registers, order: list[Node]) -> None:
-        """So many groups of lanes go through the block together as the host has registers for."""
+        """Compute and store vector registers, for as many lane groups at a time as the host has registers for."""
         roots = list(vectors.values())
         _compute_in_order(values, order, [node for node in walk(roots, values) if needs_all_lanes(node)], values.groups)
         wanted = set(walk(roots, values))
@@ -241,12 +257,13 @@ class OptimizingEmitter(Emitter):
 
 
 def _compute_in_order(values: Lowering, order: list[Node], roots: list[Node], groups: Sequence[int]) -> None:
-    """The compiler's order keeps few values alive."""
+    """Emit `roots` and what they need in the order of the kernel's instructions, which keeps few values live."""
     wanted = set(walk(roots, values))
     values.compute([*(node for node in order if node in wanted), *roots], groups)
 
 
 def _peak_live_values(nodes: list[Node]) -> int:
+    """Return the largest number of values that are live at once, if `nodes` are computed in order."""
     last_uses = {arg: position for position, node in enumerate(nodes) for arg in node.args}
     changes = [0] * (len(nodes) + 1)
     for position, node in enumerate(nodes):

@@ -1,4 +1,7 @@
-"""The LLVM text of the loads and stores in spans: one bounds check for a span, then plain vector accesses."""
+"""Emit the loads and stores of access groups: one bounds check for each group, and then plain vector accesses.
+
+A parameter that is called just `group` is the number of a lane group, which is as many lanes as a host vector holds.
+"""
 
 import functools
 import itertools
@@ -21,7 +24,10 @@ _WIDEST_LOAD = 4  # In vectors.
 
 
 class GroupedAccesses:
-    """Those of one basic block. If it `repeats` by itself, its next accesses come sooner."""
+    """Emits the grouped accesses of one basic block.
+
+    A block that `repeats` is a loop by itself. Its next accesses come sooner, so it prefetches further ahead.
+    """
 
     def __init__(self, values: Lowering, repeats: bool) -> None:
         self._values = values
@@ -30,6 +36,7 @@ class GroupedAccesses:
         self._starts: dict[AccessGroup, str] = {}
 
     def check(self, access_group: AccessGroup, otherwise: str) -> None:
+        """Emit an access group's bounds and alignment checks, which branch to `otherwise`, and then its prefetches."""
         out = self._out
         root = self._values.value_of(access_group.root)
         window, limit = windows.window(out, access_group.space, self._values.value_of(access_group.high), otherwise)
@@ -45,11 +52,13 @@ class GroupedAccesses:
             prefetch(out, str(access_group.site), first, (out.at(first, line) for line in lines), self._ahead, streams)
 
     def load(self, load: Load, places: Places) -> None:
+        """Arrange for a load's results to be loaded when they are first used."""
         for word, node in enumerate(load.results):
             read = self._uniform if node.uniform else self._group
             self._values.sources[node] = functools.partial(read, places, min(load.access.size, 4), 4 * word)
 
     def store(self, store: Store, places: Places) -> None:
+        """Emit vector stores if all lanes execute the store, and a loop over the lanes otherwise."""
         values = self._values
         out = self._out
         size = min(store.access.size, 4)
@@ -75,10 +84,12 @@ class GroupedAccesses:
         return places[group * self._values.width :][: self._values.width]
 
     def _uniform(self, places: Places, size: int, skipped: int, group: int) -> str:
+        """Load the first lane's word as a scalar. `skipped` is the word's offset within the access, in bytes."""
         value = self._out.load(f"i{8 * size}", self._pointer(*places[0]), skipped, 1)
         return value if size == 4 else self._out.value(f"zext i{8 * size} {value} to i32")
 
     def _group(self, places: Places, size: int, skipped: int, group: int) -> str:
+        """Load a word for each lane of a lane group, by a broadcast, a shuffled vector load, or lane by lane."""
         out = self._out
         width = self._values.width
         element = f"i{8 * size}"
@@ -89,7 +100,7 @@ class GroupedAccesses:
         count = (max(offsets) - min(offsets)) // size + 1
         if count == 1:
             return out.splat("i32", self._uniform(places, size, skipped, group), width)
-        # A whole number of vectors loads best, if the span has the room.
+        # A whole number of vectors loads best, if the access group extends that far.
         padded = count + -count % width
         start = min(first - skipped * (count > width), access_group.end - size * padded)
         if padded <= _WIDEST_LOAD * width and start >= access_group.start and max(offsets) < start + size * padded:
@@ -103,7 +114,7 @@ class GroupedAccesses:
         return value if size == 4 else out.value(f"zext {vector(element, width)} {value} to {vector('i32', width)}")
 
     def _store_group(self, places: Places, size: int, words: Sequence[str]) -> None:
-        """Of lanes that store to one place, the highest wins."""
+        """Store a lane group with one vector store for each contiguous run. If lanes collide, the highest one wins."""
         out = self._out
         width = self._values.width
         access_group = places[0][0]
@@ -121,6 +132,7 @@ class GroupedAccesses:
             out.store(type, value, self._pointer(access_group, run[0]), align=1)
 
     def _store_lanes(self, places: Places, size: int, groups: list[list[str]], mask: str) -> None:
+        """Store the lanes of `mask` one at a time."""
         out = self._out
         for group, words in enumerate(groups):
             for word, value in enumerate(words):
@@ -134,7 +146,9 @@ class GroupedAccesses:
 
 
 def _lines(offsets: list[int]) -> list[int]:
-    """Offsets that reach every cache line that these do, however they are aligned."""
+    """Choose a few of the sorted `offsets` that touch every cache line which all of them touch, however they are
+    aligned.
+    """
     chosen = offsets[:1]
     for offset, following in itertools.pairwise(offsets):
         if following - chosen[-1] > LINE_BYTES:
@@ -143,6 +157,7 @@ def _lines(offsets: list[int]) -> list[int]:
 
 
 def _runs(offsets: list[int], size: int) -> list[list[int]]:
+    """Split sorted offsets into runs of adjacent elements of `size` bytes."""
     runs: list[list[int]] = []
     for offset in offsets:
         if runs and runs[-1][-1] + size == offset:

@@ -1,4 +1,4 @@
-"""The pass that groups a block's loads and stores into spans, so that one bounds check serves many accesses."""
+"""The pass that collects a basic block's loads and stores into access groups, each of which needs one bounds check."""
 
 import functools
 from dataclasses import dataclass, field
@@ -16,9 +16,10 @@ _GROUPED_SPACES = (Space.GLOBAL, Space.SHARED, Space.CONSTANT)
 
 @dataclass(eq=False)
 class AccessGroup:
-    """The accesses at some offsets from the address `root`, which reach up to `end`. They must all be in one window.
+    """Accesses at constant `offsets` from the address `root`, which end before the offset `end`.
 
-    For each of `alignments`, the root plus the offset must be a multiple of the size. `site` tells spans apart.
+    They must all be in the window that `high` selects. For each offset and size in `alignments`, the root plus the
+    offset must be a multiple of the size. `site` selects the group's entry in the prefetcher's table of strides.
     """
 
     space: Space
@@ -35,19 +36,19 @@ class AccessGroup:
 
 
 Places = list[tuple[AccessGroup, int]]
-"""For each lane, a span and an offset from its root."""
+"""For each lane of an access, its access group and its offset from that group's root."""
 
 
 @dataclass
 class Grouping:
-    """`places` has the accesses that are in spans, and `checks` the spans to check at each stage."""
+    """The result of the pass. `places` has the grouped accesses, and `checks` the groups to check at each stage."""
 
     places: dict[MemoryEffect, Places] = field(default_factory=dict)
     checks: dict[int, list[AccessGroup]] = field(default_factory=dict)
 
 
 def group_accesses(block: Speculated, first_site: int) -> Grouping:
-    """Accesses share a span if their addresses are one root plus constants, in one window."""
+    """Group the accesses whose addresses are one root plus constants, in one window."""
     grouping = Grouping()
     access_groups: dict[tuple[Space, Node, Node], AccessGroup] = {}
     for effect in block.fused.accesses:
@@ -72,7 +73,10 @@ def group_accesses(block: Speculated, first_site: int) -> Grouping:
 
 
 def _rows(access: Access, stages: Stages) -> list[tuple[Node, Node, list[int]]]:
-    """For each row of lanes: the high word, the root, and the lanes' offsets. Nothing, if no span can have it."""
+    """Split an access's address into a high word, a root and the lanes' offsets, for each row of lanes.
+
+    The result is empty if the access can't be grouped.
+    """
     low = as_affine(access.low)
     high = as_affine(access.high)
     if access.partial or access.volatile or access.space not in _GROUPED_SPACES or not (low and high and high.is_flat):

@@ -1,6 +1,7 @@
-"""Routines that go through a table of registers' shapes: one checks them, and one fills in the lanes.
+"""Emit and call the two routines that walk a table of stride patterns.
 
-A table has an entry for each base: the register's offset, the lanes, the bits that must be zero, and the pattern.
+`CHECK` tests that registers have their patterns, and `MATERIALIZE` fills in their lanes from their bases. A table has
+an entry for each base: the register's offset, the lanes, the bits that must be zero, and the lanes' offsets.
 """
 
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
@@ -16,7 +17,7 @@ _HEADER_WORDS = 16
 
 
 def call(out: Function, name: str, patterns: StridePatterns, active: str) -> str:
-    """True if the routine went through all of them."""
+    """Emit a table of `patterns` and a call of the routine `name`. The result is false if a check has failed."""
     table: list[int] = []
     for register, pattern in sorted(patterns.items()):
         length = WARP_SIZE // pattern.rows
@@ -29,6 +30,7 @@ def call(out: Function, name: str, patterns: StridePatterns, active: str) -> str
 
 
 def routine(name: str, host: Host) -> Function:
+    """Emit the body of `CHECK` or `MATERIALIZE`."""
     out = Function(name, "i1", [f"ptr {WARP}", "i32 %active", "ptr %table", "i64 %words"])
     values = Lowering(out, host, "%active", host.vector_lanes)
     type = vector("i32", host.vector_lanes)

@@ -1,8 +1,9 @@
-"""The pass that finds a basic block's spreads, from what is known of its registers and from guesses.
+"""The pass that finds a basic block's affine values, from its registers' stride patterns and by speculation.
 
-The block's code checks each guess, and after a wrong one the block starts again in general code. So the invariant is
-that every check comes before the block's first side effect. A value's *stage* is how many accesses come before it is
-known, and a guess is only made about a value whose stage is among the harmless accesses at the block's start.
+The generated code checks each assumption, and if one fails the basic block starts again in baseline code. So the
+invariant is that every check comes before the block's first side effect. A value's *stage* is the number of accesses
+that come before it is known. An assumption is made only about a value whose stage is among the harmless accesses at the
+block's start.
 """
 
 import functools
@@ -30,14 +31,18 @@ _SHORTEST_ROW = 8
 
 
 class StridePattern(NamedTuple):
-    """In the active lanes, a register is a spread with so many bases, whose lowest `zero_bits` are zero."""
+    """What is known of a register that holds an affine value in its active lanes.
+
+    The value has one base for each of `rows` rows of lanes, plus `lane_offsets`. The lowest `zero_bits` bits of each
+    base are zero.
+    """
 
     lane_offsets: LaneOffsets
     rows: int
     zero_bits: int
 
     def at(self, offset: int) -> Node:
-        """The value that a `Warp` has at an offset."""
+        """Return the affine value of the register that lies at `offset` in the `Warp`."""
         length = WARP_SIZE // self.rows
         rows = (range(start, start + length) for start in range(0, WARP_SIZE, length))
         bases = [
@@ -52,19 +57,21 @@ StridePatterns = dict[Register, StridePattern]
 
 @dataclass(frozen=True)
 class BlockGeometry:
-    """The size of a launch's blocks, and where in constant bank 0 the kernel finds it."""
+    """The `size` of a launch's thread blocks, and the `offset` in constant bank 0 at which the kernel reads it."""
 
     size: tuple[int, int, int]
     offset: int
 
     @functools.cached_property
     def rows(self) -> int:
+        """The number of the thread block's rows in one warp, or 1 if they are too short to be worth a base each."""
         width, height, depth = self.size
         length = width & -width
         return WARP_SIZE // length if height * depth > 1 and _SHORTEST_ROW <= length < WARP_SIZE else 1
 
     @functools.cached_property
     def leaves(self) -> dict[tuple[Op, object], Node]:
+        """The constants and affine values that replace `blockDim`, `threadIdx` and the lane number, by their leaves."""
         found: dict[tuple[Op, object], Node] = {}
         for number, size in enumerate(self.size):
             found[ops.CONSTANT_WORD, (0, self.offset + 4 * number)] = constant(U32, size)
@@ -83,12 +90,12 @@ class BlockGeometry:
 
 
 def is_plain_load(effect: MemoryEffect) -> bool:
-    """Whether it may be repeated, and moved past others like it."""
+    """Return whether an effect is a load that may be repeated, and reordered with other such loads."""
     return isinstance(effect, Load) and not effect.access.volatile
 
 
 class Stages:
-    """Follows a block's accesses in order. The first `harmless` of them can be repeated."""
+    """Counts a basic block's accesses in order. The first `harmless` of them can be repeated without effect."""
 
     def __init__(self) -> None:
         self.accesses = 0
@@ -96,10 +103,11 @@ class Stages:
         self._stages: dict[Node, int] = {}
 
     def takes_shortcut(self, effect: MemoryEffect) -> bool:
-        """Whether the next access is a call that can be guessed to take its shortcut, which is harmless."""
+        """Return whether the next access is a call that can be assumed to take its shortcut, which is harmless."""
         return isinstance(effect, Call) and effect.shortcut is not None and self.harmless == self.accesses
 
     def add(self, effect: MemoryEffect) -> None:
+        """Count the next access, and note the stage of its results."""
         if self.takes_shortcut(effect) or is_plain_load(effect) and self.harmless == self.accesses:
             self.harmless += 1
         self.accesses += 1
@@ -107,13 +115,17 @@ class Stages:
             self._stages |= {node: self.accesses for node in effect.results if node.op is ops.LOADED}
 
     def of(self, *roots: Node) -> int:
+        """Return the first stage at which all of `roots` are known."""
         for node in walk(roots, self._stages):
             self._stages[node] = max((self._stages[arg] for arg in node.args), default=0)
         return max(self._stages[root] for root in roots)
 
 
 class Speculated(NamedTuple):
-    """A block in terms of spreads. `assumptions` has the tests that must hold, by their stages, in the order made."""
+    """A basic block rewritten in terms of affine values.
+
+    `assumptions` has, for each stage, the predicates that must hold, in the order in which they were assumed.
+    """
 
     fused: FusedBlock
     stages: Stages
@@ -122,11 +134,12 @@ class Speculated(NamedTuple):
 
 
 def find_affine_values(block: FusedBlock, geometry: BlockGeometry, patterns: StridePatterns) -> Speculated:
-    """`patterns` are those of the registers at the block's start. This simplifies too."""
+    """Rewrite and simplify a basic block, given the stride `patterns` of the registers at its start."""
     stages = Stages()
     assumptions: dict[int, dict[Node, None]] = {}
 
     def assume(test: Node) -> bool:
+        """Accept an assumption if it can be checked before the first side effect."""
         stage = stages.of(test)
         if stage > stages.harmless:
             return False
@@ -149,6 +162,7 @@ def find_affine_values(block: FusedBlock, geometry: BlockGeometry, patterns: Str
 
 
 def _patterns_after(block: FusedBlock, before: StridePatterns) -> StridePatterns:
+    """Return the stride patterns of the registers at the end of a rewritten basic block."""
     patterns = {register: pattern for register, pattern in before.items() if register not in block.registers}
     for register, node in block.registers.items():
         if register.file == "R" and (value := as_affine(node)):

@@ -1,1 +1,1 @@
-"""From Python values to the bytes of a kernel's parameters."""
+"""Convert Python values to the bytes of a kernel's parameters."""

@@ -1,4 +1,4 @@
-"""Another library's CPU tensor as a NumPy array of the same memory. `np.from_dlpack` has no bf16 or fp8."""
+"""View another library's CPU tensor as a NumPy array of the same memory. `np.from_dlpack` lacks bf16 and fp8."""
 
 import ctypes
 from typing import Any
@@ -20,6 +20,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class _Tensor(ctypes.Structure):
+    """DLPack's `DLTensor`."""
+
     _fields_ = (
         ("data", ctypes.c_size_t),
         ("device", ctypes.c_int32 * 2),
@@ -34,6 +36,8 @@ class _Tensor(ctypes.Structure):
 
 
 class _Versioned(ctypes.Structure):
+    """DLPack's `DLManagedTensorVersioned`."""
+
     _fields_ = (
         ("version", ctypes.c_uint32 * 2),
         ("manager", ctypes.c_void_p * 2),
@@ -43,7 +47,10 @@ class _Versioned(ctypes.Structure):
 
 
 class _CapsuleOwner:
-    """An array's base. The capsule is never marked as used, so it frees the tensor when this goes."""
+    """The base object of an array, which keeps a DLPack capsule alive.
+
+    The capsule is never marked as used, so it frees the tensor when this object is collected.
+    """
 
     def __init__(self, capsule: object, interface: dict[str, Any]) -> None:
         self.capsule = capsule
@@ -51,6 +58,7 @@ class _CapsuleOwner:
 
 
 def as_array(name: str, source: Any) -> NDArray[Any]:
+    """Return an array that shares the memory of the tensor `source`. `name` is the argument's name in errors."""
     capsule = _export(name, source)
     kind = _capsule_name(capsule)
     address = _capsule_pointer(capsule, kind)
@@ -73,10 +81,11 @@ def as_array(name: str, source: Any) -> NDArray[Any]:
 
 
 def _export(name: str, source: Any) -> object:
+    """Ask a tensor for its DLPack capsule, without a copy."""
     try:
         try:
             return source.__dlpack__(max_version=(1, 1), copy=False)
-        except TypeError:  # The protocol's way to find a library from before its version 1.
+        except TypeError:  # This is how DLPack says to detect a library from before its version 1.
             return source.__dlpack__()
     except (BufferError, RuntimeError, ValueError) as error:
         raise InputError(f"{name} can't share its memory: {error}") from None

@@ -15,11 +15,12 @@ NAMES = (*_NUMPY, *_ML_DTYPES)
 
 
 def named(name: str) -> np.dtype[Any]:
+    """Return the NumPy type for a short name."""
     if name in _NUMPY:
         return np.dtype(_NUMPY[name])
     if name not in _ML_DTYPES:
         raise InputError(f"there is no type {name!r}; expected one of {', '.join(NAMES)}")
-    import ml_dtypes  # Most runs do without, and start sooner.
+    import ml_dtypes  # Most runs do not need this module, and start sooner without it.
 
     scalar: type[np.generic] = getattr(ml_dtypes, _ML_DTYPES[name])
     return np.dtype(scalar)
@@ -27,6 +28,7 @@ def named(name: str) -> np.dtype[Any]:
 
 @functools.lru_cache(maxsize=64)
 def type_name(dtype: np.dtype[Any]) -> str:
+    """Return the short name of a NumPy type, or NumPy's own name if it has none."""
     short = {np.dtype(code).name: name for name, code in _NUMPY.items()} | {v: k for k, v in _ML_DTYPES.items()}
     return short.get(str(dtype), str(dtype))
 
@@ -36,7 +38,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 
 def holds(dtype: np.dtype[Any], number: int | float) -> bool:
-    """Whether a float type has a number, if need be rounded. One may lack an infinity."""
+    """Return whether a float type can hold a number, rounded if necessary. `e4m3` has no infinity."""
     if isinstance(number, float) and not math.isfinite(number):
         return math.isnan(number) or type_name(dtype) != "e4m3"
     if abs(number) > float(np.finfo(np.float64).max):

@@ -1,4 +1,4 @@
-"""Running a fragment of a listing, from registers that the user sets."""
+"""Convert between Python values and registers, to run a fragment of a listing from registers that the user sets."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ Words = NDArray[np.uint32]
 
 
 def register_named(name: str) -> Register:
-    """`CC` is the carry flag."""
+    """Parse a register's name, such as `R4` or `UP0`. `CC` is the carry flag."""
     found = re.fullmatch(r"(U?R|U?P|B)(\d{1,3})|CC", str(name).upper())
     if not found or found[1] and int(found[2]) >= FILE_SIZES[found[1]]:
         raise InputError(f"there is no register {name!r}; expected a name such as R4, P0, UR6 or CC")
@@ -24,7 +24,11 @@ def register_named(name: str) -> Register:
 
 
 def initial_words(given: Mapping[str, Any], pointer_bytes: int, place: PlaceBuffer) -> dict[Register, Words]:
-    """A number or a list of one for each lane sets a register; an array's address, or 64 bits, set a pair."""
+    """Convert the user's values to the words of each register.
+
+    A number, or a list with a number for each lane, sets one register. An array's address or a 64-bit value sets a
+    pair. `place` gives an array its device address.
+    """
     words: dict[Register, Words] = {}
     for name, value in given.items():
         register = register_named(name)
@@ -49,7 +53,7 @@ def initial_words(given: Mapping[str, Any], pointer_bytes: int, place: PlaceBuff
 
 
 def _bits(name: str, value: Any) -> tuple[int, int]:
-    """A value's bits, and how many words they fill."""
+    """Return a value's bits, and the number of 32-bit words that they fill."""
     if isinstance(value, int) and -(1 << 63) <= value < 1 << 64:
         size = 1 if -(1 << 31) <= value <= ALL_LANES else 2
         return value % (1 << 32 * size), size
@@ -61,7 +65,7 @@ def _bits(name: str, value: Any) -> tuple[int, int]:
 
 
 def lane_values(register: Register, words: Words, lanes: int) -> NDArray[Any]:
-    """A register as users see it: a truth value or a word for each lane."""
+    """Convert a register's words to what users see: a truth value or a word for each of the first `lanes` lanes."""
     if register.file in PREDICATE_FILES:
         values: NDArray[Any] = (int(words[0]) >> np.arange(WARP_SIZE) & 1).astype(bool)
         return values[:lanes]

@@ -1,4 +1,4 @@
-"""Arguments that are overlapping views of one array, and so one memory."""
+"""Find and copy arguments that are overlapping views of one array. The kernel must see those as one buffer."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -15,13 +15,14 @@ _ALIGNMENT = 16
 
 
 class Overlap(NamedTuple):
-    """`memory` has all the bytes of some `views`, which are not all the same."""
+    """Some `views` that overlap without all being identical, and the `memory` that covers them all."""
 
     memory: Bytes
     views: list[NDArray[Any]]
 
 
 def among(args: Sequence[object]) -> list[Overlap]:
+    """Find the sets of overlapping arrays among a launch's arguments."""
     arrays = (array for argument in args for _, array in buffers_in("an argument", argument))
     usable = (array for array in arrays if array.size and array.flags.c_contiguous and not array.dtype.hasobject)
     groups: list[list[NDArray[Any]]] = []
@@ -36,7 +37,7 @@ def among(args: Sequence[object]) -> list[Overlap]:
 
 
 def deep_copy(value: _T, overlaps: Iterable[Overlap]) -> _T:
-    """In which the views overlap as they did."""
+    """Make a deep copy of `value` in which the copied views overlap as the originals do."""
     copies: dict[int, Any] = {}
     for memory, views in overlaps:
         twin = zeros(memory.size)
@@ -51,7 +52,10 @@ def _start(array: NDArray[Any]) -> int:
 
 
 def _spanning(views: list[NDArray[Any]]) -> Bytes:
-    """It starts early enough for each view to be as well aligned as it is in the array that they come from."""
+    """Return the bytes that cover all of `views`, which are sorted by address.
+
+    The bytes start early enough for each view to be as well aligned as it is in the array that the views come from.
+    """
     first = views[0]
     early = (_start(first) - _start(first.base)) % _ALIGNMENT if isinstance(first.base, np.ndarray) else 0
     size = max(_start(view) + view.nbytes for view in views) - _start(first)

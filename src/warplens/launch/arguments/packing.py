@@ -1,4 +1,4 @@
-"""From a launch's Python arguments to the bytes of its parameters. docs/api.md has the rules."""
+"""Pack a launch's Python arguments into the bytes of its parameters. docs/api.md has the rules."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -22,17 +22,21 @@ _MAX_NESTING = 64
 _SHOWN_FIELDS = 12
 _GROUPS = (tuple, list, dict)
 PlaceBuffer = Callable[[NDArray[Any], str], int]
+"""A function that maps an array into the address space under a name, and returns its device address."""
 
 
 class DescribedArray(ABC):
-    """An array that a kernel reaches through a descriptor. With `has_handle`, the kernel gets only its number."""
+    """An array that a kernel reaches through a descriptor, such as a texture or a tensor map.
+
+    With `has_handle`, the kernel gets only the descriptor's number.
+    """
 
     array: NDArray[Any]
     has_handle = False
 
     @abstractmethod
     def encode(self, address: int, space: AddressSpace) -> NDArray[Any]:
-        """The argument's value, as a 0-d array, for the array at a device address."""
+        """Return the argument's value as a 0-d array, given the device address of the array."""
 
 
 class _Destination(NamedTuple):
@@ -43,6 +47,7 @@ class _Destination(NamedTuple):
     size: int | None = None
 
     def part(self, key: object, type: Type | None = None) -> "_Destination":
+        """Return the destination of a field or an element."""
         if self.name.count(".") > _MAX_NESTING:
             raise InputError(f"{self.name.partition('.')[0]} is nested more than {_MAX_NESTING} deep")
         return _Destination(f"{self.name}.{key}", type, type.size if type else None)
@@ -54,7 +59,10 @@ class _Encoded(NamedTuple):
 
 
 def pack(kernel: KernelInfo, args: Sequence[object], space: AddressSpace, optional: bool = False) -> bytes:
-    """Where the parameters are unknown, each is aligned as in C."""
+    """Return the bytes of a kernel's parameters, and map the buffers among `args` into `space`.
+
+    Where the kernel's parameters are unknown, each argument is aligned as in C. With `optional`, `args` may be empty.
+    """
     if not isinstance(args, tuple | list):
         raise InputError(f"the arguments must be a tuple or a list, not {type(args).__name__}")
     parameters = kernel.parameters
@@ -68,7 +76,7 @@ def pack(kernel: KernelInfo, args: Sequence[object], space: AddressSpace, option
     encoder = _Encoder(kernel, space)
     for index, argument in enumerate(args):
         if parameters:
-            # Finding a structure's fields can take a build, which its finished bytes do without.
+            # Finding a structure's fields can take a build, which is not needed if its bytes are given.
             is_bytes = isinstance(argument, DescribedArray | np.void) or parameters[index] in kernel.references
             known = parameters[index].type if is_bytes else kernel.parameter_type(index)
             value = encoder.encode(_Destination(f"argument {index}", known, parameters[index].size), argument)
@@ -76,7 +84,7 @@ def pack(kernel: KernelInfo, args: Sequence[object], space: AddressSpace, option
         else:
             value = encoder.encode(_Destination(f"argument {index}"), argument)
             offset = len(packed) + -(kernel.parameter_base + len(packed)) % value.alignment
-            if _is_handle(argument):  # That of a reference takes only one word.
+            if _is_handle(argument):  # The handle of a texture reference takes only one word.
                 end = len(packed) - 4 * (index > 0 and _is_handle(args[index - 1]))
                 offset = min((at for at in _handle_offsets(kernel) if end <= at < offset), default=offset)
         if offset + len(value.data) > _MAX_PARAMETER_BYTES:
@@ -91,7 +99,7 @@ def _is_handle(argument: object) -> bool:
 
 
 def _handle_offsets(kernel: KernelInfo) -> Iterator[int]:
-    """The parameters that texture instructions read."""
+    """Yield the offsets of the parameters that texture instructions read."""
     for instruction in kernel.code.instructions:
         if unit_of(instruction.form, kernel.arch) is Unit.TEXTURE:
             meaning = lift(instruction, kernel.arch)
@@ -100,7 +108,7 @@ def _handle_offsets(kernel: KernelInfo) -> Iterator[int]:
 
 
 def buffers_in(name: str, argument: object) -> Iterator[tuple[str, NDArray[Any]]]:
-    """The arrays of an argument. One inside a structure or a list has its key or its position after a dot."""
+    """Yield the arrays in an argument, with their names. One inside a structure or a list is named `name.key`."""
     if isinstance(argument, _GROUPS):
         for key, item in _items(argument):
             yield from buffers_in(f"{name}.{key}", item)
@@ -112,6 +120,7 @@ def buffers_in(name: str, argument: object) -> Iterator[tuple[str, NDArray[Any]]
 
 
 def buffer_address(name: str, array: NDArray[Any], place: PlaceBuffer) -> int:
+    """Check that an array can be a kernel's buffer, map it with `place`, and return its device address."""
     _require_plain(name, array)
     if not array.flags.c_contiguous:
         raise InputError(f"{name} is not contiguous; expected an array in C order, such as np.ascontiguousarray makes")
@@ -121,6 +130,8 @@ def buffer_address(name: str, array: NDArray[Any], place: PlaceBuffer) -> int:
 
 
 class _Encoder:
+    """Encodes each kind of Python argument for the parameter or the field that it is given to, which is its `slot`."""
+
     def __init__(self, kernel: KernelInfo, space: AddressSpace) -> None:
         self._kernel = kernel
         self._space = space
@@ -142,6 +153,7 @@ class _Encoder:
         raise InputError(f"{slot.name} is a {type(argument).__name__}; {expected}")
 
     def _refusal(self, slot: _Destination, given: str) -> InputError:
+        """Make the error for an argument that does not suit its slot. `given` describes the argument."""
         takes = f"{slot.size} bytes"
         if slot.type and str(slot.type) != takes:
             takes = f"{slot.type}, of {takes}"
@@ -162,6 +174,7 @@ class _Encoder:
         return _Encoded(scalars.from_number(slot.name, number, None, size), size)
 
     def _array(self, slot: _Destination, array: NDArray[Any], owner: object) -> _Encoded:
+        """Encode NumPy data as a value if it is a scalar or one structure, and otherwise as a pointer to a buffer."""
         _require_plain(slot.name, array)
         inner = _innermost(slot.type)
         if array.ndim and isinstance(inner, ArrayType) and slot.type is inner:
@@ -181,6 +194,7 @@ class _Encoder:
         return self._pointer(slot, address)
 
     def _typed(self, slot: _Destination, value: NDArray[Any]) -> _Encoded:
+        """Encode a NumPy scalar or structure, whose size must match the slot's."""
         given = type_name(value.dtype)
         inner = _innermost(slot.type)
         is_bits = value.dtype.kind == "u" or given not in dtypes.NAMES
@@ -208,6 +222,7 @@ class _Encoder:
         return _Encoded(address.to_bytes(slot.size or size, "little"), size)
 
     def _resource(self, slot: _Destination, resource: DescribedArray) -> _Encoded:
+        """Encode a texture, a surface or a tensor map. A map that is given for a pointer is put in global memory."""
         value = resource.encode(buffer_address(slot.name, resource.array, self._space.place), self._space)
         if slot.size == self._kernel.pointer_bytes < value.nbytes:
             return self._pointer(slot, self._space.place(value.reshape(1), f"{slot.name}'s tensor map"))
@@ -218,6 +233,7 @@ class _Encoder:
         return _Encoded(value.tobytes(), min(value.nbytes, 64))
 
     def _group(self, slot: _Destination, group: Any) -> _Encoded:
+        """Encode a tuple, a list or a dict, as a structure or as an array of pointers."""
         inner = _innermost(slot.type)
         if isinstance(group, list) and (isinstance(inner, Pointer) or not isinstance(slot.type, Struct | ArrayType)):
             return self._table(self._pointer_slot(slot, "a list of buffers"), group)
@@ -228,7 +244,7 @@ class _Encoder:
         raise self._refusal(slot, "a structure")
 
     def _table(self, slot: _Destination, entries: list[object]) -> _Encoded:
-        """An array of pointers, as for a `float**`."""
+        """Encode a list as a pointer to an array of pointers, as for a `float**`."""
         pointer = _innermost(slot.type)
         target = _innermost(pointer.target) if isinstance(pointer, Pointer) else None
         if isinstance(target, Scalar | Struct) or any(isinstance(entry, float) for entry in entries):
@@ -240,7 +256,7 @@ class _Encoder:
         return self._pointer(slot, self._space.place(table, f"the pointers of {slot.name}"))
 
     def _fields(self, slot: _Destination, type: Struct | ArrayType, group: Any) -> _Encoded:
-        """An empty class among the fields may be left out."""
+        """Encode a structure or an array whose fields are known. A field that is an empty class may be left out."""
         fields = _parts(type)
         items = list(_items(group))
         if len(items) != len(fields):
@@ -254,12 +270,12 @@ class _Encoder:
         data = bytearray(type.size)
         for field, (key, item) in zip(fields, items, strict=True):
             value = self.encode(slot.part(key, field.type), item)
-            if not _is_empty(field.type):  # It may share its place with another field.
+            if not _is_empty(field.type):  # An empty class may share its offset with another field.
                 data[field.offset : field.offset + len(value.data)] = value.data
         return _Encoded(bytes(data), 1)
 
     def _laid_out(self, slot: _Destination, group: Any) -> _Encoded:
-        """A structure whose fields are not known, from values that have types, as C lays them out."""
+        """Encode a structure whose fields are not known, by laying out typed values as C does."""
         data = bytearray()
         alignment = 1
         for key, item in _items(group):
@@ -280,6 +296,7 @@ class _Encoder:
 
 
 def _brief(parameter: Parameter) -> str:
+    """Name a parameter's type for an error message."""
     return "pointer" if isinstance(parameter.type, Pointer) else str(parameter.type or f"{parameter.size} bytes")
 
 
@@ -317,7 +334,7 @@ def _is_empty(type: Type) -> bool:
 
 
 def _innermost(type: Type | None) -> Type | None:
-    """What a structure that only wraps one thing comes down to."""
+    """Unwrap structures that have only one field that is not empty, and return the type inside."""
     while isinstance(type, Struct):
         fields = [field for field in type.fields if not _is_empty(field.type)]
         if len(fields) != 1 or fields[0].offset:
@@ -327,7 +344,10 @@ def _innermost(type: Type | None) -> Type | None:
 
 
 def _suits(dtype: np.dtype[Any], target: Type) -> bool:
-    """Whether a pointer to `target` plainly takes such elements. A sign is no difference, and `char*` takes all."""
+    """Return whether a pointer to `target` plainly takes elements of `dtype`.
+
+    Signs are ignored, and `char*` takes all.
+    """
     if dtype.kind == "c":
         dtype = np.dtype(f"f{dtype.itemsize // 2}")
     if isinstance(target, Opaque) or type_name(dtype) not in dtypes.NAMES and dtype.kind != "b":
@@ -341,6 +361,7 @@ def _suits(dtype: np.dtype[Any], target: Type) -> bool:
 
 
 def _advice(type: Type | None) -> str:
+    """Return the end of an error message, which says how to give a value of a type."""
     if isinstance(type, Struct | ArrayType):
         return f"; give its values as {_form(type)} (in Python, a tuple or a dict)"
     if isinstance(type, Opaque):
@@ -349,7 +370,7 @@ def _advice(type: Type | None) -> str:
 
 
 def _form(type: Type) -> str:
-    """How the command line gives a value of a type."""
+    """Return an example of how the command line gives a value of a type."""
     if isinstance(type, Pointer):
         return f"{type.target}[N]" if isinstance(type.target, Scalar) else "BUFFER"
     if not isinstance(type, Struct | ArrayType):

@@ -1,4 +1,4 @@
-"""A number as the bytes of a parameter or a field. It is converted where its meaning is plain, and else refused."""
+"""Encode a number as a parameter or a field. It is converted where its meaning is plain, and refused otherwise."""
 
 import warnings
 from typing import Any
@@ -12,7 +12,7 @@ from warplens.program.types import Pointer, Scalar
 
 
 def from_number(name: str, number: int | float, type: Scalar | Pointer | None, size: int) -> bytes:
-    """With no type, it is an integer or a float of the size that there is room for."""
+    """Encode a Python number in `size` bytes. If `type` is unknown, the number's own type decides: integer or float."""
     if isinstance(type, Pointer):
         if number != 0:
             raise InputError(f"{name} is a pointer; expected a buffer, not {number}")
@@ -35,7 +35,10 @@ def _float(name: str, number: int | float, type_name: str, size: int) -> bytes:
 
 
 def from_typed(name: str, value: NDArray[Any], type: Scalar | Pointer) -> bytes:
-    """A value of the right size. One that is unsigned or has no number type gives its bits; others are converted."""
+    """Encode a NumPy scalar of the right size.
+
+    A value that is unsigned or has no number type gives its bits. Any other is converted to `type`.
+    """
     given = dtypes.type_name(value.dtype)
     is_float = dtypes.is_float(value.dtype)
     wants_float = isinstance(type, Scalar) and type.is_float

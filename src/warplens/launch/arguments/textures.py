@@ -1,4 +1,4 @@
-"""Texture and surface objects, as arguments."""
+"""Texture and surface objects, as arguments of a kernel."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "flo
 
 
 class Format(NamedTuple):
-    """`kind` is NumPy's letter for a channel's type, and `size` its bytes."""
+    """The format of a texel. `kind` is NumPy's letter for a channel's type, and `size` is a channel's bytes."""
 
     kind: str
     size: int
@@ -30,6 +30,8 @@ class Format(NamedTuple):
 
 
 class Sampling(NamedTuple):
+    """How a texture is sampled. The fields are those of the same names in `TextureDescriptor`."""
+
     addressing: Sequence[int] = (Addressing.CLAMP,) * 3
     is_linear: bool = False
     blends_levels: bool = False
@@ -40,7 +42,7 @@ class Sampling(NamedTuple):
 def description(
     format: Format, layout: int, extents: Sequence[int], planes: int, levels: int, sampling: Sampling
 ) -> NDArray[np.int64]:
-    """The words of a `Description`, all but where its texels are."""
+    """Return the words of a `TextureDescriptor`. The caller fills in the address of the texels."""
     words = np.zeros(size_of(Description) // 8, np.int64)
     record = Description.at(words.ctypes.data)
     record.layout = layout
@@ -62,7 +64,7 @@ def description(
 
 
 def _split_shape(array: NDArray[Any], channels: int, layered: bool, cube: bool) -> tuple[int, list[int]]:
-    """The number of planes, and the extents from x on."""
+    """Check an array's shape. Return the number of planes, and the extents in the order x, y, z."""
     shape = array.shape[: array.ndim - (channels != 1)]
     outer = layered + cube
     extents = list(shape[outer:][::-1])
@@ -77,7 +79,7 @@ def _split_shape(array: NDArray[Any], channels: int, layered: bool, cube: bool) 
 
 
 def _joined(levels: Sequence[NDArray[Any]], axes: range) -> NDArray[Any]:
-    """Levels of detail, one after another. `axes` are those that get halved."""
+    """Check the shapes of a mipmap's levels, and concatenate them. `axes` are those that each level halves."""
     first = levels[0]
     for number, level in enumerate(levels):
         shape = tuple(max(size >> number, 1) if axis in axes else size for axis, size in enumerate(first.shape))
@@ -87,6 +89,7 @@ def _joined(levels: Sequence[NDArray[Any]], axes: range) -> NDArray[Any]:
 
 
 def _addressing(address: str | Sequence[str]) -> list[Addressing]:
+    """Parse one address mode, or one for each axis, into three modes."""
     modes = [str(mode).upper() for mode in ([address] * 3 if isinstance(address, str) else address)]
     if len(modes) not in (2, 3) or not set(modes) <= set(Addressing.__members__):
         raise InputError(f"the address mode is {address!r}; expected wrap, clamp, mirror or border")

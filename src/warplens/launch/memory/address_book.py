@@ -14,6 +14,8 @@ from warplens.program.addresses import WINDOW_BITS, Window
 
 
 class AddressBook:
+    """Hands out windows of the address space in pairs, so that an empty window follows each allocation."""
+
     def __init__(self) -> None:
         self._windows: dict[Hashable, int] = {}
         self._free: list[int] = []
@@ -23,7 +25,10 @@ class AddressBook:
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
     def address(self, key: Hashable, size: int, owner: object) -> int:
-        """The address for `key`, until `owner` is gone. An empty window follows it."""
+        """Return the address for `key`, and allocate `size` bytes if it has none.
+
+        It is kept until `owner` is collected.
+        """
         with self._lock:
             window = self._windows.get(key)
             if window is None:
@@ -38,6 +43,7 @@ class AddressBook:
         return window << WINDOW_BITS
 
     def holds(self, address: int) -> bool:
+        """Return whether an address is in the first window of a live allocation."""
         with self._lock:
             return address >> WINDOW_BITS in list(self._windows.values())
 

@@ -15,7 +15,7 @@ _GAP = 64
 
 
 class HeapWatcher(Protocol):
-    """It is told of a launch's calls. `pc` is that of the call."""
+    """Is notified of a launch's calls of `malloc` and `free`. `pc` is the calling instruction."""
 
     def allocated(self, address: int, size: int, pc: int, block: int, warp: int, lane: int) -> None: ...
 
@@ -23,9 +23,10 @@ class HeapWatcher(Protocol):
 
 
 class Heap:
-    """`sizes` has each allocation by its offset. For each granule, `granules` has the bytes in use, or `FREED`.
+    """A first-fit allocator of the heap's window.
 
-    Only a heap that `is_followed`, because every launch on it is watched, keeps its `definedness`.
+    `sizes` has each allocation's size by its offset. For each granule, `granules` has the number of bytes in use, or
+    `FREED`. The heap tracks its `definedness` only if it `is_followed`, which means that every launch on it is watched.
     """
 
     def __init__(self, size: int = HEAP_BYTES, is_followed: bool = False) -> None:
@@ -34,7 +35,10 @@ class Heap:
         self.resize(size)
 
     def resize(self, size: int) -> None:
-        """Its allocations are lost, and launches that were made ready before can't be run."""
+        """Replace the heap by an empty one.
+
+        Its allocations are lost, and launches that were prepared before can't be run.
+        """
         self.bytes = zeros(size)
         self.granules = zeros(size // GRANULE + 1)
         self.definedness = Definedness(size, is_defined=True) if self._is_followed else None
@@ -46,7 +50,10 @@ class Heap:
         self._quarantine: list[int] = []
 
     def allocate(self, size: int, is_guarded: bool = False) -> int:
-        """The first place that fits. While there is room, a guarded one is fresh memory with a gap after it."""
+        """Return the address of the first free range that fits, or zero if there is none.
+
+        While there is room, a guarded allocation gets fresh memory with a gap after it, and is quarantined when freed.
+        """
         span = _in_granules(size)
         self.has_been_used = True
         with self._lock:
@@ -58,6 +65,7 @@ class Heap:
         return self.allocate(size) if self._end_quarantine() else 0
 
     def _take(self, position: int, size: int, span: int, is_guarded: bool) -> int:
+        """Allocate `span` bytes, of which `size` are used, from the start of the free range at `position`."""
         start, end = self._free[position]
         self._free[position : position + 1] = [(start + span, end)] if end - start > span else []
         self._enter(start, size, span)
@@ -66,6 +74,7 @@ class Heap:
         return Window.HEAP.address + start
 
     def _enter(self, start: int, size: int, span: int) -> None:
+        """Record an allocation, and mark its granules."""
         self.sizes[start] = size
         self._ends[start] = start + span
         granules = self.granules[start // GRANULE : (start + span) // GRANULE]
@@ -83,7 +92,7 @@ class Heap:
         self._free = [(start, end) for start, end in gaps if start < end]
 
     def free(self, address: int) -> bool:
-        """False if `address` is not that of an allocation."""
+        """Free an allocation. Return False if none starts at `address`."""
         start = address - Window.HEAP.address
         with self._lock:
             if start not in self.sizes:
@@ -97,6 +106,7 @@ class Heap:
         return True
 
     def _end_quarantine(self) -> bool:
+        """Make the quarantined allocations available again. Return whether there were any."""
         with self._lock:
             starts, self._quarantine = self._quarantine, []
             for start in starts:
@@ -104,6 +114,7 @@ class Heap:
         return bool(starts)
 
     def _release(self, start: int) -> None:
+        """Return an allocation's range to the free list, merged with its free neighbours."""
         end = self._ends.pop(start)
         position = bisect.bisect(self._free, (start, end))
         if position < len(self._free) and self._free[position][0] == end:
@@ -115,4 +126,5 @@ class Heap:
 
 
 def _in_granules(size: int) -> int:
+    """Round a size up to whole granules, of which there is at least one."""
     return max(size + -size % GRANULE, GRANULE)

@@ -1,4 +1,4 @@
-"""What stays from one launch to the next: each module's variables, and the heap that all modules share."""
+"""The memory that lasts from one launch to the next: each module's variables, and the heap that all modules share."""
 
 import weakref
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from warplens.program.module import Data, Segment
 _NAME = "the module's variables"
 
 Allocate = Callable[[Window, int], Buffer]
-"""Gives zeroed memory of a size, for the data that was read into one of the `MODULE_WINDOWS`."""
+"""A function that returns a zeroed buffer of a size, for the data that was read into one of the `MODULE_WINDOWS`."""
 
 
 class ModuleMemory:
@@ -35,7 +35,7 @@ class ModuleMemory:
         self.windows: dict[int, Bytes] = dict.fromkeys(sizes, zeros(0))
         self.windows |= {window: buffer.bytes for window, buffer in self.sections.items()}
         self.moves = {int(window): buffer.address >> WINDOW_BITS for window, buffer in self.sections.items()}
-        """The window that each of the `MODULE_WINDOWS` has become."""
+        """For each of the `MODULE_WINDOWS`, the window at which its data really lies."""
         self._fill(self.windows[Window.INITIAL_DATA], data.initial)
         self.banks = self.constant_banks(data.banks)
         if USER_CONSTANT_BANK in self.banks:
@@ -45,6 +45,7 @@ class ModuleMemory:
             _MODULES[id(self)] = self
 
     def constant_banks(self, banks: Mapping[int, Segment]) -> dict[int, Bytes]:
+        """Allocate and fill the memory of some constant banks."""
         return {number: self._fill(zeros(CONSTANT_BANK_BYTES), segment) for number, segment in banks.items()}
 
     def variable(self, name: str) -> Bytes:
@@ -56,19 +57,23 @@ class ModuleMemory:
         return self.placed.get(name) or (self.moves[variable.window] << WINDOW_BITS) + variable.offset
 
     def reachable(self) -> list[Buffer]:
-        """The variables that a launch of this module can reach."""
+        """Return the buffers of all the variables that a launch of this module can reach, other modules' included."""
         others = [] if self.is_private else [module for ref in _MODULES.valuerefs() if (module := ref())]
         foreign = (buffer for module in others if module is not self for buffer in module.sections.values())
         return [*self.sections.values(), *(buffer._replace(name="another module's variables") for buffer in foreign)]
 
     def heap(self, needed: bool) -> Heap | None:
-        """The heap, if there is one or it is `needed`. The process's lasts as long as a module that has needed it."""
+        """Return the heap, or None if there is none and it is not `needed`.
+
+        The process's shared heap lives as long as any module that has needed it.
+        """
         heap = self._heap or (None if self.is_private else _HEAPS.get("process"))
         if needed and not self._heap:
             heap = self._heap = Heap() if self.is_private else heap or _HEAPS.setdefault("process", Heap())
         return heap
 
     def _fill(self, memory: Bytes, segment: Segment) -> Bytes:
+        """Copy a segment's data into `memory`, and relocate the pointers in it."""
         memory[: len(segment.data)] = memoryview(segment.data)
         for offset in segment.pointers:
             pointer = memory[offset : offset + 8].view("<u8")
@@ -76,6 +81,7 @@ class ModuleMemory:
         return memory
 
     def _moved(self, address: int) -> int:
+        """Translate an address from where the reader put the module's data to where that data really lies."""
         window, offset = divmod(address, 1 << WINDOW_BITS)
         for name, start in self.placed.items():
             variable = self.variables[name]
@@ -94,5 +100,5 @@ def _allocate(window: Window, size: int) -> Buffer:
 
 
 def at_addresses(addresses: Mapping[int, int]) -> Allocate:
-    """For a copy of a module that has run elsewhere."""
+    """Return an allocator that puts a module's data at given addresses, to copy a module that has run elsewhere."""
     return lambda window, size: Buffer(_NAME, addresses[window], zeros(size))

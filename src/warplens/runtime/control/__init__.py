@@ -1,1 +1,1 @@
-"""How lanes, warps and blocks part, wait for each other and meet again."""
+"""How lanes, warps and blocks diverge, wait for each other and reconverge."""

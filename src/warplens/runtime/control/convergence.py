@@ -17,13 +17,13 @@ from warplens.runtime.state import SCALAR_BASES, Warp
 
 CONVERGENCE_BARRIERS = SCALAR_BASES["B"]
 
-# What `ParkedLanes.waits_for` says of a ready path that a branch left behind.
+# In a ready path that a branch has parked, `ParkedLanes.waits_for` says whether that was the latest branch.
 _LATEST = -1
 _EARLIER = -2
 
 
 class PathState(IntEnum):
-    """The state of a path. `ParkedLanes.waits_for` has a barrier's number or a member mask."""
+    """The state of a path. For a waiting one, `ParkedLanes.waits_for` has a barrier's number or a member mask."""
 
     READY = 0
     YIELDED = 1
@@ -37,7 +37,7 @@ class PathState(IntEnum):
 
 @native
 def park(warp: Warp, pc: int, lanes: int, state: int, waits_for: int) -> None:
-    """Add lanes to the path that is like theirs, or else make the newest path."""
+    """Add lanes to the path with the same `pc`, state and wait, or else make a new path for them."""
     if not lanes:
         return
     for i in range(warp.path_count):
@@ -55,6 +55,7 @@ def park(warp: Warp, pc: int, lanes: int, state: int, waits_for: int) -> None:
 
 @native
 def _take(warp: Warp, index: int, lanes: int) -> None:
+    """Remove lanes from the path at `index`, and remove the path if it becomes empty."""
     warp.paths[index].lanes &= ~lanes
     if warp.paths[index].lanes:
         return
@@ -71,7 +72,10 @@ def _take(warp: Warp, index: int, lanes: int) -> None:
 @native
 @noinline
 def park_branch_side(warp: Warp, pc: int, lanes: int) -> None:
-    """Park one side of a branch. An H100 remembers only the latest as a group; earlier ones go by their addresses."""
+    """Park the side of a divergent branch that runs later.
+
+    An H100 remembers only the latest such side as a group, and finds the earlier ones by their addresses.
+    """
     for i in range(warp.path_count):
         if warp.paths[i].waits_for == _LATEST:
             earlier_pc = warp.paths[i].pc
@@ -84,6 +88,7 @@ def park_branch_side(warp: Warp, pc: int, lanes: int) -> None:
 
 @native
 def lanes_in(warp: Warp, state: int, waits_for: int) -> int:
+    """Return the mask of the parked lanes that have a given state and wait."""
     lanes = 0
     for i in range(warp.path_count):
         if warp.paths[i].state == state and warp.paths[i].waits_for == waits_for:
@@ -108,6 +113,7 @@ def wake(warp: Warp, lanes: int, shared_pc: int, group: int) -> None:
 
 @native
 def _newest_pc(warp: Warp, lanes: int) -> int:
+    """Return the `pc` of the newest path that has any of `lanes`."""
     index = warp.path_count - 1
     while not warp.paths[index].lanes & lanes:
         index -= 1
@@ -116,6 +122,7 @@ def _newest_pc(warp: Warp, lanes: int) -> int:
 
 @native
 def _try_to_release(warp: Warp, index: int) -> int:
+    """Wake the lanes that share the wait of the path at `index`, if that wait is over. Return whether it was."""
     path = warp.paths[index]
     state = path.state
     waits_for = path.waits_for
@@ -140,7 +147,10 @@ def _try_to_release(warp: Warp, index: int) -> int:
 
 @native
 def _count_reissued_bsync(warp: Warp, pc: int) -> None:
-    """Finding lanes by their address also finds those that already wait at a `BSYNC` there, which issue it again."""
+    """Count the lanes that already wait at a `BSYNC` at `pc` as issuing it again.
+
+    An H100 that looks for lanes by their address finds those lanes too.
+    """
     for i in range(warp.path_count):
         if warp.paths[i].state == PathState.CONVERGING and warp.paths[i].pc == pc + 1:
             warp.replayed_pc = pc
@@ -150,11 +160,15 @@ def _count_reissued_bsync(warp: Warp, pc: int) -> None:
 @native
 @noinline
 def choose_path(warp: Warp) -> int:
-    """With every lane parked, release those whose wait is over and run one path. False if none can run."""
+    """With every lane parked, release those whose wait is over and make one path active.
+
+    Return False if none can run.
+    """
     index = 0
     while index < warp.path_count:
         index = 0 if _try_to_release(warp, index) else index + 1
-    # The newest ready path; else the oldest that gave way. A convergence barrier never holds the last that could run.
+    # Choose the newest ready path, or else the oldest that has yielded or sleeps.
+    # A convergence barrier never holds back the last path that could run.
     ready = -1
     resting = -1
     converging = -1
@@ -180,7 +194,10 @@ def choose_path(warp: Warp) -> int:
 
 @native
 def reconverge_pair(warp: Warp, pc: int, barrier: int) -> int:
-    """What `choose_path` comes to when the newest path is the only other one of a convergence barrier. Else false."""
+    """Take the fast path at a convergence barrier whose only other members are the newest path.
+
+    The outcome is the same as that of `park` and `choose_path`. Return False, having done nothing, in any other case.
+    """
     other = warp.paths[warp.path_count - 1]
     members = warp.scalars[CONVERGENCE_BARRIERS + barrier] & warp.alive
     if members != warp.active | other.lanes:
@@ -206,7 +223,7 @@ def reconverge_pair(warp: Warp, pc: int, barrier: int) -> int:
 
 @native
 def lanes_with(warp: Warp, lanes: int, value: int) -> int:
-    """Those of `lanes` that passed this value to the runtime."""
+    """Return those of `lanes` that passed `value` to the runtime in `WorkerState.low`."""
     found = 0
     for lane in bits(lanes):
         found |= (warp.worker.low[lane] == value) << lane
@@ -216,7 +233,10 @@ def lanes_with(warp: Warp, lanes: int, value: int) -> int:
 @native
 @noinline
 def smallest_group(warp: Warp, lanes: int) -> int:
-    """The fewest of `lanes` that passed one value to the runtime. An H100 serves those first."""
+    """Group `lanes` by the value that they passed to the runtime, and return the smallest group.
+
+    An H100 serves it first.
+    """
     smallest = lanes
     while lanes:
         group = lanes_with(warp, lanes, warp.worker.low[lowest(lanes)])

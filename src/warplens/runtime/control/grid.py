@@ -1,4 +1,4 @@
-"""The order in which a launch's clusters are handed out, and where each is in the grid."""
+"""Hand out a launch's clusters to the workers, and compute the coordinates of their blocks."""
 
 from warplens.native.intrinsics import fetch_and_add
 from warplens.native.marks import native
@@ -6,17 +6,20 @@ from warplens.native.records import offset_of
 from warplens.runtime.state import Block, LaunchState
 
 SHUFFLED_BLOCKS = 8
-"""A seeded schedule runs this many blocks together, and starts them in any order."""
+"""A random schedule runs this many blocks together, and starts them in any order."""
 _NEXT_BLOCK = offset_of(LaunchState, "next_block")
 
 
 @native
 def take_cluster(launch: LaunchState) -> int:
-    """The number of the next, or -1 if none is left. Without clusters, each block is one."""
+    """Claim the next cluster and return its number, or -1 if none is left.
+
+    Without clusters, each block counts as one.
+    """
     size = launch.cluster_blocks
     if launch.host_threads > 1:
         number = fetch_and_add(launch.address + _NEXT_BLOCK, size)
-    else:  # An atomic would wait for all the stores of the block before.
+    else:  # An atomic addition would wait for all the stores of the previous block.
         number = launch.next_block
         launch.next_block = launch.next_block + size
     if number >= launch.blocks:
@@ -30,6 +33,7 @@ def take_cluster(launch: LaunchState) -> int:
 
 @native
 def locate(launch: LaunchState, block: Block) -> None:
+    """Set a block's coordinates and its linear index, from its cluster's number and its rank."""
     row = block.cluster // launch.grid_x if block.cluster >= launch.grid_x else 0  # Division is slow.
     block.index = block.cluster
     block.block_x = block.cluster - row * launch.grid_x

@@ -1,4 +1,4 @@
-"""A block's named barriers. They count whole warps."""
+"""A block's named barriers, which count whole warps."""
 
 from warplens.ir.effects import BarrierMode
 from warplens.native.intrinsics import bits, popcount
@@ -11,7 +11,10 @@ from warplens.runtime.state import Barrier, Block, Next, Warp
 @native
 @noinline
 def arrive(warp: Warp, name: int, threads: int, mode: int) -> None:
-    """With `threads` zero, the barrier is for every warp that has not exited."""
+    """Make a warp arrive at the barrier `name`, and wait there unless `mode` is `ARRIVE`.
+
+    If `threads` is zero, the barrier expects every warp that has not exited.
+    """
     block = warp.block
     barrier = block.barriers[name]
     block.barriers_used |= 1 << name
@@ -33,7 +36,7 @@ def arrive(warp: Warp, name: int, threads: int, mode: int) -> None:
 
 @native
 def wait_for_all(warp: Warp, name: int) -> int:
-    """The common case of `arrive`. It returns a `Next`."""
+    """Take the fast path of `arrive` for a whole warp at a plain barrier of the whole block. Return a `Next`."""
     block = warp.block
     bit = 1 << warp.number
     barrier = block.barriers[name]
@@ -48,6 +51,7 @@ def wait_for_all(warp: Warp, name: int) -> int:
 
 @native
 def _resume(warp: Warp) -> None:
+    """Wake a warp's lanes, if they were all parked at the barrier."""
     if not warp.active:
         wake(warp, warp.alive, -1, 0)
         choose_path(warp)
@@ -56,7 +60,7 @@ def _resume(warp: Warp) -> None:
 @native
 @noinline
 def _release_if_complete(block: Block, barrier: Barrier) -> int:
-    """A barrier that only lacks warps that have exited is complete."""
+    """Release the waiting warps if a barrier is complete, or lacks only warps that have exited."""
     if not barrier.expected or barrier.arrivals < barrier.expected:
         warps = (Warp.at(block.warps[0]).worker.launch.threads + WARP_SIZE - 1) // WARP_SIZE
         if block.alive & ~barrier.arrived or barrier.expected > warps:
@@ -81,7 +85,7 @@ def clear(barrier: Barrier) -> None:
 
 @native
 def retire(warp: Warp) -> int:
-    """A warp has exited, so the barriers no longer wait for it."""
+    """Remove a warp that has exited from its block, and release the barriers that waited only for it."""
     block = warp.block
     block.alive &= ~(1 << warp.number)
     block.runnable &= block.alive

@@ -1,7 +1,7 @@
-"""What compiled code calls to change control: `SERVICES` has a function for each `Action`.
+"""The services that compiled code calls to change control. `SERVICES` has a function for each `Action`.
 
-Each takes the warp, the instruction and the lanes that execute it, then the action's scalars. A value of each lane's
-own is in `WorkerState.low`. Each returns a `Next`.
+Each takes the warp, the instruction and the lanes that execute it, and then the action's scalars. A value that differs
+by lane is in `WorkerState.low`. Each returns a `Next`.
 """
 
 from warplens.ir.effects import Action, BarrierMode, Token
@@ -32,7 +32,10 @@ MODE_SHIFT = 17
 @native
 @noinline
 def _switch_path(warp: Warp, pc: int, lanes: int) -> int:
-    """`lanes` have been parked or have exited. Run the rest of the active ones, or whichever can run."""
+    """After `lanes` have been parked or have exited, run the rest of the active lanes or whichever path can run.
+
+    If none can, the warp arrives at the named barrier where all its lanes wait, or else it is blocked.
+    """
     park(warp, pc + 1, warp.active & ~lanes, PathState.READY, 0)
     if choose_path(warp):
         return Next.CHECK_FUEL
@@ -47,7 +50,7 @@ def _switch_path(warp: Warp, pc: int, lanes: int) -> int:
 
 @native
 def _replay(warp: Warp, pc: int, lanes: int) -> None:
-    """An instruction that serves one group of lanes at a time is issued again for the rest."""
+    """Count that an instruction which serves one group of lanes at a time is issued again for `lanes`."""
     warp.replayed_pc = pc
     warp.replays += lanes != 0
     warp.replayed_lanes += popcount(lanes)
@@ -55,17 +58,23 @@ def _replay(warp: Warp, pc: int, lanes: int) -> None:
 
 @native
 def _overflow(warp: Warp, pc: int) -> int:
+    """Stop the worker, because the reconvergence stack is full."""
     return stop(warp, pc, Stop.CONTROL_STACK, lowest(warp.active), Token.DIVERGED)
 
 
 @native
 def refuse(warp: Warp, pc: int) -> int:
+    """Stop the worker at an instruction that is not modelled."""
     return stop(warp, pc, Stop.REFUSED, lowest(warp.active), 0)
 
 
 @native
 def diverge(warp: Warp, pc: int, taken: int, target: int) -> int:
-    """Before Volta the lanes that branch go first. From Volta on the fewer do, or on a tie those that fall through."""
+    """Split the active lanes at a branch that only those in `taken` take.
+
+    Before Volta, the lanes that branch go first. From Volta on the smaller side does, or on a tie the side that falls
+    through.
+    """
     if warp.worker.launch.independent_threads:
         others = warp.active & ~taken
         if randomness.below(warp.worker, 2) if warp.worker.launch.seed else popcount(taken) < popcount(others):
@@ -88,6 +97,7 @@ def diverge(warp: Warp, pc: int, taken: int, target: int) -> int:
 
 @native
 def _index_at(launch: LaunchState, address: int) -> int:
+    """Return the index of the instruction at an address, or -1 if there is none."""
     low = 0
     high = launch.address_count
     while low < high:
@@ -102,6 +112,7 @@ def _index_at(launch: LaunchState, address: int) -> int:
 @native
 @noinline
 def on_jump(warp: Warp, pc: int, lanes: int) -> int:
+    """Send each lane to the address that it passed, for an indirect jump, call or return."""
     launch = warp.worker.launch
     left = lanes
     if not launch.independent_threads and not stack.push(warp, pc + 1, warp.active & ~lanes, Token.DIVERGED):
@@ -127,6 +138,7 @@ def on_jump(warp: Warp, pc: int, lanes: int) -> int:
 
 @native
 def on_exit(warp: Warp, pc: int, lanes: int) -> int:
+    """End the threads in `lanes`, and the warp if none is left."""
     warp.alive &= ~lanes
     if not warp.alive:
         warp.active = warp.path_count = 0
@@ -150,18 +162,21 @@ def on_trap(warp: Warp, pc: int, lanes: int, code: int) -> int:
 
 @native
 def on_runtime_call(warp: Warp, pc: int, lanes: int) -> int:
+    """Stop the worker, so that Python runs a function such as `printf` for `lanes`."""
     warp.pc = pc + 1
     return stop(warp, pc, Stop.RUNTIME_CALL, lowest(lanes), lanes)
 
 
 @native
 def on_yield(warp: Warp, pc: int, lanes: int) -> int:
+    """Let the warp's other paths run before `lanes` go on."""
     park(warp, pc + 1, lanes, PathState.YIELDED, 0)
     return _switch_path(warp, pc, lanes)
 
 
 @native
 def on_sleep(warp: Warp, pc: int, lanes: int) -> int:
+    """Let the warp's other paths, and the other warps, run before `lanes` go on."""
     park(warp, pc + 1, lanes, PathState.SLEEPING, 0)
     _switch_path(warp, pc, lanes)
     return Next.END_SLICE
@@ -169,6 +184,7 @@ def on_sleep(warp: Warp, pc: int, lanes: int) -> int:
 
 @native
 def _wait_until(warp: Warp, pc: int, lanes: int, is_over: int) -> int:
+    """Go on if the wait `is_over`. Otherwise end the time slice, and run the instruction again later."""
     if is_over:
         warp.pc = pc + 1
         return Next.GO_ON
@@ -195,19 +211,24 @@ def on_matrix_wait(warp: Warp, pc: int, lanes: int, pending: int) -> int:
 
 @native
 def on_preempt(warp: Warp, pc: int, lanes: int) -> int:
+    """End the time slice at random, half of the time."""
     warp.pc = pc + 1
     return Next.GO_ON if randomness.below(warp.worker, 2) else Next.END_SLICE
 
 
 @native
 def on_pause(warp: Warp, pc: int, lanes: int) -> int:
+    """End the time slice."""
     warp.pc = pc + 1
     return Next.END_SLICE
 
 
 @native
 def on_block_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int, mode: int) -> int:
-    """Before Volta any lanes arrive for their whole warp. From Volta on, the warp arrives when all its lanes have."""
+    """Arrive at a named barrier.
+
+    Before Volta, any lanes arrive for their whole warp. From Volta on, the warp arrives when all its lanes have.
+    """
     if mode == BarrierMode.SYNC and not threads and lanes == warp.alive:
         warp.pc = pc + 1
         return named_barriers.wait_for_all(warp, name)
@@ -217,6 +238,7 @@ def on_block_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int, m
 @native
 @noinline
 def _arrive_at_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int, mode: int) -> int:
+    """Take the slow path of `on_block_barrier`, for votes, thread counts and divergent warps."""
     if mode > BarrierMode.ARRIVE:
         warp.votes |= lanes_with(warp, lanes, 1)
     if lanes == warp.alive or not warp.worker.launch.independent_threads:
@@ -229,6 +251,7 @@ def _arrive_at_barrier(warp: Warp, pc: int, lanes: int, name: int, threads: int,
 
 @native
 def on_converge(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
+    """Wait at a convergence barrier for its other members, as `BSYNC` does."""
     if lanes == warp.active and reconverge_pair(warp, pc + 1, barrier):
         return Next.CHECK_FUEL
     park(warp, pc + 1, lanes, PathState.CONVERGING, barrier)
@@ -237,6 +260,7 @@ def on_converge(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
 
 @native
 def on_leave_barrier(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
+    """After lanes have left a convergence barrier, release those that were waiting only for them."""
     waiting = lanes_in(warp, PathState.CONVERGING, barrier)
     outcome = _switch_path(warp, pc, 0)
     _replay(warp, pc, waiting & ~lanes_in(warp, PathState.CONVERGING, barrier))
@@ -246,6 +270,7 @@ def on_leave_barrier(warp: Warp, pc: int, lanes: int, barrier: int) -> int:
 @native
 @noinline
 def _wait_by_mask(warp: Warp, pc: int, lanes: int, state: int) -> int:
+    """Park each of `lanes` in a state until the members of the mask that it passed have arrived too."""
     left = lanes
     while left:
         together = smallest_group(warp, left)
@@ -268,6 +293,7 @@ def on_sync_group(warp: Warp, pc: int, lanes: int) -> int:
 
 @native
 def on_begin_collective(warp: Warp, pc: int, lanes: int, target: int) -> int:
+    """Gather the lanes of a member mask to run a collective sequence together. Each will resume at its own `target`."""
     for lane in bits(lanes):
         warp.resume[lane] = target
     return _wait_by_mask(warp, pc, lanes, PathState.COLLECTING)
@@ -275,6 +301,7 @@ def on_begin_collective(warp: Warp, pc: int, lanes: int, target: int) -> int:
 
 @native
 def on_end_collective(warp: Warp, pc: int, lanes: int) -> int:
+    """Send each lane of a collective sequence back to where it is to resume."""
     elsewhere = 0
     for lane in bits(lanes):
         park(warp, warp.resume[lane], 1 << lane, PathState.READY, 0)
@@ -285,11 +312,16 @@ def on_end_collective(warp: Warp, pc: int, lanes: int) -> int:
 
 @native
 def on_push(warp: Warp, pc: int, lanes: int, token: int, target: int) -> int:
+    """Push a reconvergence point on the stack, before Volta."""
     return Next.GO_ON if stack.push(warp, target, lanes, token) else _overflow(warp, pc)
 
 
 @native
 def on_pop(warp: Warp, pc: int, lanes: int, token: int) -> int:
+    """Make lanes wait for the newest stack entry of the kind `token`, before Volta.
+
+    A return with no such entry exits.
+    """
     position = stack.nearest(warp, token)
     if position < 0 and token == Token.RETURN:
         return on_exit(warp, pc, lanes)

@@ -1,8 +1,9 @@
-"""Divergence and reconvergence before Volta: one program counter, and a stack.
+"""Divergence and reconvergence before Volta, where a warp has one program counter and a stack.
 
-An entry has some lanes and where they will go on. A divergent branch pushes the side that waits; `SSY` and its like
-push a meeting point with all the lanes that must reach it. When no lane is active, the top entry is popped and runs.
-The invariant is that a lane which waits for an entry is in no entry above that one, so nothing wakes it early.
+An entry has some lanes and the instruction at which they will go on. A divergent branch pushes the side that waits.
+`SSY` and its like push a reconvergence point with all the lanes that must reach it. When no lane is active, the top
+entry is popped and runs. The invariant is that a lane which waits for an entry is in no entry above that one, so
+nothing wakes it early.
 """
 
 from warplens.native.marks import native
@@ -11,7 +12,7 @@ from warplens.runtime.state import Warp
 
 @native
 def push(warp: Warp, pc: int, lanes: int, token: int) -> int:
-    """False if the stack is full."""
+    """Push an entry of the kind `token`, unless `lanes` is empty. Return False if the stack is full."""
     if not lanes:
         return True
     if warp.path_count == warp.worker.launch.path_capacity:
@@ -26,7 +27,7 @@ def push(warp: Warp, pc: int, lanes: int, token: int) -> int:
 
 @native
 def nearest(warp: Warp, token: int) -> int:
-    """The position of the newest entry of a kind, or -1."""
+    """Return the position of the newest entry of the kind `token`, or -1."""
     position = warp.path_count - 1
     while position >= 0 and warp.paths[position].state != token:
         position -= 1
@@ -35,7 +36,10 @@ def nearest(warp: Warp, token: int) -> int:
 
 @native
 def deactivate(warp: Warp, pc: int, lanes: int, until: int) -> None:
-    """Keep lanes off until the entry at position `until` is popped. The others go on, or else the stack's top does."""
+    """Keep `lanes` inactive until the entry at position `until` is popped.
+
+    The other active lanes go on. If there are none, the top entry of the stack runs.
+    """
     for position in range(until + 1, warp.path_count):
         warp.paths[position].lanes &= ~lanes
     warp.pc = pc + 1

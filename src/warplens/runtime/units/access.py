@@ -1,4 +1,7 @@
-"""The slow path of loads, stores and atomics: one lane at a time. Every bad address is reported from here."""
+"""The slow path of loads, stores and atomics, which takes one lane at a time.
+
+Every bad address is reported from here.
+"""
 
 from warplens.ir.effects import Space
 from warplens.native.intrinsics import bits, lowest, peek, poke
@@ -12,7 +15,10 @@ from warplens.runtime.stops import stop
 
 @native
 def full_address(warp: Warp, space: int, low: int, high: int) -> int:
-    """An address with its window, or its constant bank, in the high word. Shared and local ones have 24 bits."""
+    """Return a 64-bit address with its window, or its constant bank, in the high word.
+
+    Shared and local addresses have only 24 bits.
+    """
     if space == Space.SHARED or space == Space.LOCAL:
         return (Window.SHARED if space == Space.SHARED else Window.LOCAL) << WINDOW_BITS | low & NARROW_MASK
     if space == Space.GENERIC and not high and warp.worker.launch.narrow_windows:
@@ -22,13 +28,13 @@ def full_address(warp: Warp, space: int, low: int, high: int) -> int:
 
 @native
 def window_of(address: int) -> int:
-    """The high word, without a sign."""
+    """Return an address's high word, without a sign."""
     return address >> WINDOW_BITS & ALL_LANES
 
 
 @native
 def host_address(warp: Warp, lane: int, space: int, address: int, size: int) -> int:
-    """Where `size` bytes are in the host's memory, or zero if they are not all valid."""
+    """Return the host address of `size` bytes at a full address, or zero if they are not all valid."""
     window = window_of(address)
     offset = address & ALL_LANES
     if space == Space.CONSTANT:
@@ -50,6 +56,7 @@ def host_address(warp: Warp, lane: int, space: int, address: int, size: int) -> 
 
 @native
 def fail(warp: Warp, pc: int, lane: int, space: int, address: int, size: int, use: int, alignment: int) -> int:
+    """Stop the worker for an access that is misaligned or else out of bounds. Return zero."""
     worker = warp.worker
     is_misaligned = address & alignment - 1
     worker.space = space
@@ -60,7 +67,7 @@ def fail(warp: Warp, pc: int, lane: int, space: int, address: int, size: int, us
 
 @native
 def misaligned(warp: Warp, pc: int, lanes: int, size: int, use: int) -> int:
-    """Fault at a global address, whose words are the operands."""
+    """Report a misaligned access to the global address whose two words are the operands."""
     lane = lowest(lanes)
     address = warp.worker.operands[WARP_SIZE + lane] << WINDOW_BITS | warp.worker.operands[lane]
     fail(warp, pc, lane, Space.GLOBAL, address, size, use, size)
@@ -69,6 +76,10 @@ def misaligned(warp: Warp, pc: int, lanes: int, size: int, use: int) -> int:
 
 @native
 def lane_by_lane(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int) -> int:
+    """Check and carry out an access for each of `lanes`. Return zero after a fault.
+
+    An atomic is only checked here, and its host addresses are left in `WorkerState.hosts`.
+    """
     worker = warp.worker
     for lane in bits(lanes):
         address = full_address(warp, space, worker.low[lane], worker.high[lane])
@@ -90,6 +101,7 @@ def lane_by_lane(warp: Warp, pc: int, lanes: int, space: int, size: int, use: in
 
 @native
 def _move(warp: Warp, lane: int, size: int, valid: int, stride: int, is_store: int) -> None:
+    """Copy one lane's words between memory and `WorkerState.data`. A load gives zeros past the first `valid` bytes."""
     data = warp.worker.data
     for word in range((size + 3) // 4):
         host = warp.worker.hosts[lane] + word * stride

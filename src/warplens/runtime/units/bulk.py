@@ -1,4 +1,4 @@
-"""The memory accesses of the copy, texture and matrix units: runs of bytes, their faults, and their events."""
+"""Carry out the memory accesses of the copy, texture and matrix units, report their faults, and notify observers."""
 
 from enum import IntEnum
 
@@ -12,13 +12,13 @@ from warplens.runtime.state import Batch, Use, Warp
 from warplens.runtime.units.access import fail, host_address
 
 CHUNK = 16
-# What `WorkerState.asynchronous` is while observers are told of those units' accesses.
+# The values of `WorkerState.asynchronous` while observers are notified of these units' accesses.
 COPY_UNIT = 1
 MATRIX_UNIT = 2
 
 
 class Element(IntEnum):
-    """The types of a tensor map, by its codes for them. In shared memory, 16 padded elements fill a chunk."""
+    """The element types of a tensor map, with the map's codes. In shared memory, 16 padded elements fill a chunk."""
 
     U8 = 0
     U16 = 1
@@ -38,7 +38,7 @@ class Element(IntEnum):
 
 @native
 def locate(warp: Warp, pc: int, address: int, size: int, use: int, alignment: int) -> int:
-    """The host's address of some bytes at a generic address, or zero after a fault."""
+    """Return the host address of `size` bytes at a generic address, or zero after a fault."""
     host = 0 if address & alignment - 1 else host_address(warp, 0, Space.GENERIC, address, size)
     if not host or address >> WINDOW_BITS == Window.LOCAL:
         return fail(warp, pc, lowest(warp.active), Space.GENERIC, address, size, use, alignment)
@@ -47,7 +47,10 @@ def locate(warp: Warp, pc: int, address: int, size: int, use: int, alignment: in
 
 @native
 def notify(warp: Warp, pc: int, address: int, size: int, use: int, unit: int) -> None:
-    """Observers get a warp's worth of like reads or writes at a time. `flush` ends them."""
+    """Queue an access for the observers, who get up to 32 reads or writes of one kind at a time.
+
+    `flush` sends the rest.
+    """
     batch = warp.worker.batches[use != Use.LOAD]
     kind = size | use << 8 | unit << 16
     if batch.count == WARP_SIZE or batch.count and batch.kind != kind:
@@ -59,6 +62,7 @@ def notify(warp: Warp, pc: int, address: int, size: int, use: int, unit: int) ->
 
 @native
 def _send(warp: Warp, pc: int, batch: Batch) -> None:
+    """Send a batch to the observers as if each of its accesses were one lane's."""
     worker = warp.worker
     kind = batch.kind
     count = batch.count
@@ -73,6 +77,7 @@ def _send(warp: Warp, pc: int, batch: Batch) -> None:
 
 @native
 def flush(warp: Warp, pc: int) -> None:
+    """Send the accesses that `notify` has queued."""
     for side in range(2):
         if warp.worker.batches[side].count:
             _send(warp, pc, warp.worker.batches[side])
@@ -80,11 +85,13 @@ def flush(warp: Warp, pc: int) -> None:
 
 @native
 def read(host: int, size: int) -> int:
+    """Load an integer whose size is not a constant."""
     return peek(host, 8) if size == 8 else peek(host, 4) if size == 4 else peek(host, 2) if size == 2 else peek(host, 1)
 
 
 @native
 def write(host: int, size: int, value: int) -> None:
+    """Store an integer whose size is not a constant."""
     if size == 8:
         poke(host, 8, value)
     elif size == 4:
@@ -97,6 +104,7 @@ def write(host: int, size: int, value: int) -> None:
 
 @native
 def signed_word(word: int) -> int:
+    """Interpret a 32-bit word as signed."""
     return word - (word >> 31 << 32)
 
 
@@ -111,6 +119,7 @@ def element_bytes(element: int) -> int:
 
 @native
 def _combine(warp: Warp, host: int, value: int, routine: int, element: int) -> None:
+    """Atomically replace the element at `host` by what `routine` makes of it and `value`."""
     operands = warp.worker.operands
     results = warp.worker.results
     size = element_bytes(element)
@@ -131,7 +140,7 @@ def _combine(warp: Warp, host: int, value: int, routine: int, element: int) -> N
 
 @native
 def move(warp: Warp, pc: int, target: int, source: int, size: int, routine: int, element: int) -> int:
-    """Copy or combine a chunk or an element, between generic addresses. True after a fault."""
+    """Copy a chunk or an element between generic addresses, or reduce it with `routine`. Return True after a fault."""
     use = Use.ATOMIC if routine else Use.STORE
     step = element_bytes(element) if routine else min(size, 8)
     origin = locate(warp, pc, source, size, Use.LOAD, size)
@@ -151,7 +160,7 @@ def move(warp: Warp, pc: int, target: int, source: int, size: int, routine: int,
 
 @native
 def in_block(address: int, blocks: int, rank: int) -> int:
-    """Where a copy lands. `blocks` is zero unless it is a multicast."""
+    """Return where a copy lands in the block of a rank. `blocks` is zero unless the copy is a multicast."""
     return Window.SHARED << WINDOW_BITS | rank << NARROW_WINDOW_BITS | address & NARROW_MASK if blocks else address
 
 
@@ -159,6 +168,7 @@ def in_block(address: int, blocks: int, rank: int) -> int:
 def copy_bytes(
     warp: Warp, pc: int, lanes: int, target: int, source: int, size: int, blocks: int, routine: int, element: int
 ) -> int:
+    """Copy or reduce `size` bytes, to each block in the mask `blocks` if there is one. Return True after a fault."""
     for rank in bits(blocks if blocks else 1):
         for i in range(size // CHUNK):
             if move(warp, pc, in_block(target, blocks, rank) + i * CHUNK, source + i * CHUNK, CHUNK, routine, element):
@@ -169,7 +179,7 @@ def copy_bytes(
 
 @native
 def fill(warp: Warp, pc: int, place: int, size: int, value: int, unit: int) -> int:
-    """Repeat a value of 64 bits over a chunk or an element. True after a fault."""
+    """Repeat a 64-bit value over a chunk or an element. Return True after a fault."""
     host = locate(warp, pc, place, size, Use.STORE, size)
     if host:
         for i in range((size + 7) // 8):
@@ -181,6 +191,7 @@ def fill(warp: Warp, pc: int, place: int, size: int, value: int, unit: int) -> i
 
 @native
 def clear_words(warp: Warp, pc: int, lanes: int, place: int, count: int) -> int:
+    """Store `count` 64-bit zeros from the address `place` on. Return True after a fault."""
     for word in range(count):
         if fill(warp, pc, place + 8 * word, 8, 0, 0):
             return True
@@ -190,5 +201,5 @@ def clear_words(warp: Warp, pc: int, lanes: int, place: int, count: int) -> int:
 
 @native
 def swizzled(address: int, span: int, atom: int) -> int:
-    """Within each `span` bytes, pieces of `atom` bytes are permuted by the address's bits from 7 up."""
+    """Swizzle an address: within each `span` bytes, pieces of `atom` bytes are permuted by its bits from 7 up."""
     return address ^ (address >> 7) * atom & span - 1

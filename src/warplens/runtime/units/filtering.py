@@ -1,4 +1,8 @@
-"""The texture unit's filter, as recorded on an H100: from texels and their weights to a channel's result."""
+"""The texture unit's filter, as recorded on an H100. It makes a channel's result from texels and their weights.
+
+In these functions `first` is the index of a channel's first texel in the scratch space, and `taps` is the mask of the
+texels that take part.
+"""
 
 from warplens.native.intrinsics import bits
 from warplens.native.marks import native
@@ -7,7 +11,7 @@ from warplens.runtime.state import Warp
 from warplens.runtime.units.texture_layout import Description
 
 TAPS = 16
-"""The corners of a cube, in each of two levels."""
+"""The most texels that one result is filtered from: the eight corners of a cube, in each of two levels."""
 # Scratch space among the operands, past those that observers use: each channel's texels, then the weights.
 TEXELS = 10 * WARP_SIZE
 WEIGHTS = TEXELS + 4 * TAPS
@@ -19,13 +23,15 @@ _SUM_BITS = 3  # The planes' sums are aligned in steps of four bits, which loses
 
 @native
 def shifted(value: int, left: int) -> int:
-    """Rounded down."""
+    """Shift left, or right if `left` is negative. The result is rounded down."""
     return value << left if left >= 0 else value >> -left
 
 
 @native
 def _single(negative: int, total: int, power: int, precision: int, lowest_power: int) -> int:
-    """The bits of `total * 2**power`, rounded half away from zero to `precision` bits and to `2**lowest_power`."""
+    """Return the float bits of `total * 2**power`, rounded half away from zero to `precision` bits and to
+    `2**lowest_power`.
+    """
     length = 0
     while total >> length:
         length += 1
@@ -48,7 +54,7 @@ def _exponent(texture: Description, word: int) -> int:
 
 @native
 def _largest_exponent(warp: Warp, texture: Description, first: int, taps: int) -> int:
-    """The largest exponent among the texels that have any weight."""
+    """Return the largest exponent among the texels whose weight is not zero."""
     scratch = warp.worker.operands
     top = 1
     for tap in bits(taps):
@@ -58,7 +64,7 @@ def _largest_exponent(warp: Warp, texture: Description, first: int, taps: int) -
 
 @native
 def _plane_sum(warp: Warp, texture: Description, first: int, taps: int, top: int) -> int:
-    """Texels are aligned to the largest of their four, and truncated."""
+    """Return the weighted sum of one plane's four texels. They are aligned to the exponent `top`, and truncated."""
     scratch = warp.worker.operands
     width = _fraction_bits(texture)
     total = 0
@@ -73,7 +79,7 @@ def _plane_sum(warp: Warp, texture: Description, first: int, taps: int, top: int
 
 @native
 def _filter_floats(warp: Warp, texture: Description, first: int, taps: int) -> int:
-    """An infinity or a NaN counts even if its weight rounds to 0."""
+    """Filter floating-point texels. An infinity or a NaN counts even if its weight rounds to 0."""
     scratch = warp.worker.operands
     width = _fraction_bits(texture)
     bias = 127 if texture.size == 4 else 15
@@ -100,12 +106,13 @@ def _filter_floats(warp: Warp, texture: Description, first: int, taps: int) -> i
 
 @native
 def _integer(texture: Description, word: int) -> int:
+    """Sign-extend a channel's word if the texture is signed."""
     return word - (word >> 8 * texture.size - 1 << 8 * texture.size) if texture.is_signed else word
 
 
 @native
 def _filter_fractions(warp: Warp, texture: Description, first: int, taps: int) -> int:
-    """The result has 16 bits."""
+    """Filter integers that are read as fractions. The result is a numerator of 16 bits."""
     total = 0
     for tap in bits(taps):
         total += _integer(texture, warp.worker.operands[first + tap]) * warp.worker.operands[WEIGHTS + tap]
@@ -116,6 +123,7 @@ def _filter_fractions(warp: Warp, texture: Description, first: int, taps: int) -
 
 @native
 def channel(warp: Warp, texture: Description, first: int, taps: int) -> int:
+    """Return one channel's result. With no `taps`, the first texel is only converted, not filtered."""
     word = warp.worker.operands[first]
     if taps:
         return (

@@ -9,7 +9,10 @@ from warplens.runtime.units import bulk
 
 @native
 def cancel_next_cluster(warp: Warp, pc: int, lanes: int, place: int, is_multicast: int) -> int:
-    """The result is the mask of the blocks that have been told."""
+    """Try to cancel a cluster that has not started, and write the response at `place` in shared memory.
+
+    The result is the mask of the blocks that got the response. Return True after a fault.
+    """
     worker = warp.worker
     launch = worker.launch
     blocks = (1 << launch.cluster_blocks) - 1 if is_multicast else 1 << warp.block.rank

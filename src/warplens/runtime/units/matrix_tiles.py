@@ -1,7 +1,8 @@
-"""Matrices in shared memory, as a descriptor gives them to the matrix units of Hopper and Blackwell.
+"""Read matrices from shared memory, as a descriptor gives them to the matrix units of Hopper and Blackwell.
 
-A descriptor has the start, the leading and the stride offsets in chunks, a base offset and the swizzle. A *core* is
-eight rows of A, or columns of B, and one chunk of their depth. As a row of the operands, it is a fragment for `mma`.
+A descriptor has the start, the leading and the stride offsets in chunks, a base offset and the swizzle. A *core* matrix
+is eight rows of A, or eight columns of B, by one chunk of their depth. Copied to a row of the operands, a core is a
+fragment for `mma`. Observers are notified of a read only if `notifies` is set.
 """
 
 from enum import IntEnum
@@ -15,13 +16,13 @@ from warplens.runtime.units import bulk
 from warplens.runtime.units.bulk import CHUNK
 
 SWIZZLE = 61
-"""The position of that field, whose lowest bit only Blackwell has."""
+"""The position of a descriptor's swizzle field. Only Blackwell has the field's lowest bit."""
 WIDE_ATOMS = 1
-"""The swizzle of 128 bytes that moves 32 at a time."""
+"""The code of the 128-byte swizzle that moves 32 bytes at a time."""
 
 
 class Packing(IntEnum):
-    """The bits of an element, where 16 narrow ones start each chunk."""
+    """The bits of each narrow element, where 16 of them are packed at the start of each chunk."""
 
     NONE = 0
     FOUR = 4
@@ -30,13 +31,14 @@ class Packing(IntEnum):
 
 @native
 def _span(descriptor: int) -> int:
+    """Return the width in bytes of a descriptor's swizzle pattern, which is one chunk if it has none."""
     swizzle = descriptor >> SWIZZLE & 7
     return 256 >> max(swizzle >> 1, 1) if swizzle else CHUNK
 
 
 @native
 def _offset(descriptor: int, offset: int) -> int:
-    """Where a byte of a matrix is in shared memory."""
+    """Return the offset in shared memory of a matrix's byte, after swizzling."""
     base = (descriptor >> 49 & 7) << 7
     atom = 2 * CHUNK if descriptor >> SWIZZLE & 7 == WIDE_ATOMS else CHUNK
     return bulk.swizzled(((descriptor & 0x3FFF) << 4) + offset - base, _span(descriptor), atom) + base
@@ -45,7 +47,7 @@ def _offset(descriptor: int, offset: int) -> int:
 @native
 @noinline
 def _host(warp: Warp, pc: int, rank: int, offset: int, size: int, notifies: int) -> int:
-    """Where some bytes of a block's shared memory are in the host's, or zero after a fault."""
+    """Return the host address of some bytes in the shared memory of the block with a rank, or zero after a fault."""
     address = Window.SHARED << WINDOW_BITS | rank << NARROW_WINDOW_BITS | offset
     if offset + size > warp.shared_limit:
         return bulk.locate(warp, pc, address, size, Use.LOAD, size)
@@ -58,7 +60,7 @@ def _host(warp: Warp, pc: int, rank: int, offset: int, size: int, notifies: int)
 def _load_lines(
     warp: Warp, pc: int, rank: int, descriptor: int, start: int, count: int, target: int, notifies: int
 ) -> int:
-    """A chunk from each of some spans in a row. True after a fault."""
+    """Copy one chunk from each of `count` consecutive lines of the swizzle pattern. Return True after a fault."""
     span = _span(descriptor)
     end = (_offset(descriptor, start + 7 * span) | span - 1) + CHUNK
     shared = warp.shared
@@ -78,7 +80,10 @@ def _load_lines(
 def load_core(
     warp: Warp, pc: int, rank: int, descriptor: int, first: int, chunk: int, target: int, notifies: int
 ) -> int:
-    """From a matrix whose depth runs along memory, in the block of a `rank`. True after a fault."""
+    """Copy a core to `target` from a matrix whose depth runs along memory. Return True after a fault.
+
+    The core starts at the row or column `first`, and is in the shared memory of the block with the rank `rank`.
+    """
     span = _span(descriptor)
     leading = (descriptor >> 16 & 0x3FFF) << 4
     stride = (descriptor >> 32 & 0x3FFF) << 4
@@ -95,7 +100,7 @@ def load_core(
 def load_transposed_core(
     warp: Warp, pc: int, rank: int, descriptor: int, first: int, chunk: int, target: int, notifies: int, size: int
 ) -> int:
-    """From a matrix whose rows or columns run along memory, with elements of `size` bytes."""
+    """Do as `load_core` does, for a matrix whose rows or columns run along memory. Its elements have `size` bytes."""
     span = _span(descriptor)
     leading = (descriptor >> 16 & 0x3FFF) << 4
     stride = (descriptor >> 32 & 0x3FFF) << 4
@@ -121,7 +126,7 @@ def load_transposed_core(
 
 @native
 def unpack_core(core: int, packing: int) -> None:
-    """Give each narrow element a byte, with its sign in bit 5."""
+    """Widen each narrow element of a core to a byte, with its sign in bit 5."""
     for line in range(8):
         place = core + line * CHUNK
         low = peek(place, 8)

@@ -1,10 +1,13 @@
-"""What Blackwell's instruction descriptor says of a product, and the operands of the routine that forms one."""
+"""The layout of Blackwell's instruction descriptor, and of the operands of the routine that forms a matrix product."""
 
 from enum import IntEnum
 
 
 class Field(IntEnum):
-    """Positions in bits. A product with scales has their bytes where one without has the type of its sums."""
+    """The bit positions of the instruction descriptor's fields.
+
+    A product with scales has their byte selectors where one without has the type of its sums.
+    """
 
     METADATA = 0
     SPARSE = 2
@@ -25,7 +28,10 @@ class Field(IntEnum):
 
 
 class Row(IntEnum):
-    """The operands' rows where a unit supplies them. A, B and C take four at most."""
+    """The rows of `WorkerState.operands` in which a unit passes each input to the routine.
+
+    A, B and C take up to four.
+    """
 
     A = 0
     B = 4

@@ -20,7 +20,7 @@ FACES = 6
 
 
 class Reading(IntEnum):
-    """A gather is this plus its channel."""
+    """How a texture is read. The code of a gather is `GATHER` plus its channel."""
 
     SAMPLE = 0
     BY_INDEX = 1
@@ -28,7 +28,11 @@ class Reading(IntEnum):
 
 
 class _Lookup(Record):
-    """Where one lane reads. `given` has its coordinates, and `fixed` those in the level that begins at `start`."""
+    """One lane's read of a texture.
+
+    `given` has the lane's coordinates. `fixed` has them in fixed point for the current level, which begins at `start`
+    and has `extents`.
+    """
 
     warp: Warp
     pc: int
@@ -43,7 +47,10 @@ class _Lookup(Record):
 
 @native
 def _fixed(word: int, point: int) -> int:
-    """A float, rounded down to so many bits after the point. A huge one is held at a large power of two."""
+    """Convert a float to fixed point with `point` fractional bits, rounding down.
+
+    A huge one becomes a large power of two.
+    """
     exponent = word >> 23 & 0xFF
     significand = word & 0x7FFFFF | 1 << 23
     if not exponent or word & NAN > INFINITY:
@@ -54,6 +61,7 @@ def _fixed(word: int, point: int) -> int:
 
 @native
 def _coordinate(lookup: _Lookup, axis: int, is_linear: int) -> int:
+    """Return the fixed-point texel coordinate along an axis of the current level, with the lane's offset added."""
     texture = lookup.texture
     size = lookup.extents[axis]
     halves = _fixed(lookup.given[axis], 9)
@@ -71,7 +79,7 @@ def _coordinate(lookup: _Lookup, axis: int, is_linear: int) -> int:
 
 @native
 def _index(index: int, size: int, mode: int) -> int:
-    """-1 stands for the border."""
+    """Apply an address mode to a texel's index. The result -1 stands for the border."""
     if mode == Addressing.CLAMP:
         return min(max(index, 0), size - 1)
     if mode == Addressing.BORDER:
@@ -83,7 +91,10 @@ def _index(index: int, size: int, mode: int) -> int:
 
 @native
 def _face(lookup: _Lookup) -> int:
-    """That of a cube, which a direction points at. The coordinates become those within it, from -1 to 1."""
+    """Return the face of a cube that a direction points at.
+
+    The coordinates become those within the face, from -1 to 1.
+    """
     x = lookup.given[0]
     y = lookup.given[1]
     z = lookup.given[2]
@@ -102,6 +113,7 @@ def _face(lookup: _Lookup) -> int:
 
 @native
 def _enter_level(lookup: _Lookup, level: int) -> None:
+    """Set the start and the extents of a lookup to those of a mipmap level."""
     texture = lookup.texture
     lookup.start = texture.start
     for number in range(level + 1):
@@ -114,6 +126,7 @@ def _enter_level(lookup: _Lookup, level: int) -> None:
 
 @native
 def _load(lookup: _Lookup, x: int, y: int, z: int, tap: int) -> None:
+    """Load each channel of one texel into the scratch space as a tap. A texel outside the texture is zero."""
     warp = lookup.warp
     texture = lookup.texture
     extents = lookup.extents
@@ -131,12 +144,13 @@ def _load(lookup: _Lookup, x: int, y: int, z: int, tap: int) -> None:
 
 @native
 def _neighbour(lookup: _Lookup, axis: int, step: int) -> int:
+    """Return the index of the texel that is `step` beyond the coordinate along an axis, after the address mode."""
     return _index(lookup.fixed[axis] // _ONE + step, lookup.extents[axis], lookup.texture.addressing[axis])
 
 
 @native
 def _split_weight(lookup: _Lookup, weight: int, first: int) -> None:
-    """A plane's weight is split along x, and then each part along y."""
+    """Split a plane's weight among its four taps from `first` on: along x, and then each part along y."""
     weights = lookup.warp.worker.operands
     down = lookup.fixed[1] % _ONE
     right = (weight * (lookup.fixed[0] % _ONE) + _ONE // 2) // _ONE
@@ -173,6 +187,7 @@ def _load_level(lookup: _Lookup, level: int, weight: int, first: int) -> int:
 
 @native
 def _load_levels(lookup: _Lookup, word: int) -> int:
+    """Load the taps of the one or two mipmap levels for the level of detail in `word`. Return their mask."""
     texture = lookup.texture
     level = min(max(_fixed(word, 8), 0), (texture.levels - 1) * _ONE)
     if not texture.blends_levels:
@@ -183,7 +198,7 @@ def _load_levels(lookup: _Lookup, word: int) -> int:
 
 @native
 def _gather(lookup: _Lookup) -> None:
-    """The four texels that a linear filter would use, from the lower left one round to the upper left."""
+    """Load the four texels that a linear filter would use, from the lower left one round to the upper left."""
     for axis in range(2):
         lookup.fixed[axis] = _coordinate(lookup, axis, True)
     for tap in range(4):
@@ -192,6 +207,7 @@ def _gather(lookup: _Lookup) -> None:
 
 @native
 def _read(lookup: _Lookup, lane: int, reading: int) -> None:
+    """Fetch, filter or gather for one lane, and store its results."""
     warp = lookup.warp
     texture = lookup.texture
     level = warp.worker.operands[_LEVEL + lane]
@@ -215,9 +231,10 @@ def _read(lookup: _Lookup, lane: int, reading: int) -> None:
 
 @native
 def sample(warp: Warp, pc: int, lanes: int, handle: int, layout: int, reading: int) -> int:
-    """The operands are x, y, z, the layer, the level and the offsets.
+    """Carry out a texture instruction. Return a value other than zero after a fault.
 
-    The results are four channels, and what to divide them by if they are fractions.
+    The operands are x, y, z, the layer, the level and the offsets. The results are four channels, and what to divide
+    them by if they are fractions.
     """
     texture = look_up_texture(warp, pc, lanes, handle, layout)
     if not texture.address:

@@ -11,10 +11,12 @@ from warplens.runtime.units import bulk
 from warplens.runtime.units.access import fail
 from warplens.runtime.units.texture_layout import look_up_texture
 
-_WORDS = 3
+_WORDS = 3  # The first row of the operands that has words to store.
 
 
 class Boundary(IntEnum):
+    """What an access outside the surface does. The names are those of the instruction's modifiers."""
+
     CLAMP = 0
     IGN = 1
     TRAP = 2
@@ -24,7 +26,10 @@ class Boundary(IntEnum):
 def access_surface(
     warp: Warp, pc: int, lanes: int, handle: int, layout: int, size: int, boundary: int, stores: int
 ) -> int:
-    """The operands are x in bytes, y, z or the layer, and the words to store."""
+    """Load or store `size` bytes of a surface for each lane. Return a value other than zero after a fault.
+
+    The operands are x in bytes, y, z or the layer, and the words to store.
+    """
     surface = look_up_texture(warp, pc, lanes, handle, layout)
     operands = warp.worker.operands
     use = Use.STORE if stores else Use.LOAD

@@ -26,7 +26,7 @@ _INDICES = 11 * WARP_SIZE
 
 
 class Walk(IntEnum):
-    """Which rows a copy takes."""
+    """Which rows a copy takes: a tiled box, the pixels of im2col, or the four rows of a gather or a scatter."""
 
     BOX = 0
     PIXELS = 1
@@ -35,17 +35,19 @@ class Walk(IntEnum):
 
 @native
 def _flags(map: Words, position: int, size: int) -> int:
+    """Extract a field of `size` bits from a tensor map's flags."""
     return map[FLAGS] >> position & (1 << size) - 1
 
 
 @native
 def _step(map: Words, axis: int) -> int:
+    """Return the element stride along an axis."""
     return (map[layout.STEPS] >> 3 * axis & 7) + 1 if axis or _flags(map, layout.INTERLEAVE, 2) else 1
 
 
 @native
 def _count(map: Words, axis: int) -> int:
-    """The elements of a box along an axis. Of the groups of interleaved channels, it has one."""
+    """Return the number of a box's elements along an axis. A box has only one group of interleaved channels."""
     if _flags(map, layout.INTERLEAVE, 2) and axis == _flags(map, layout.RANK, 3) - 1:
         return 1
     return peek(map.address + layout.BOX + axis, 1) // _step(map, axis) + 1
@@ -53,7 +55,7 @@ def _count(map: Words, axis: int) -> int:
 
 @native
 def _bits(map: Words) -> int:
-    """Those of an element in the tensor."""
+    """Return the number of bits that an element takes in the tensor."""
     element = _flags(map, layout.TYPE, 4)
     return 6 if element == Element.PADDED_U6 else 4 if element >= Element.U4 else 8 * bulk.element_bytes(element)
 
@@ -72,6 +74,7 @@ def _swizzled(map: Words, address: int) -> int:
 
 @native
 def _find_in_box(scratch: Words, map: Words, rank: int, row: int) -> None:
+    """Set the current coordinates to those of the box's row with the number `row`."""
     for axis in range(not _flags(map, layout.INTERLEAVE, 2), rank):
         scratch[_INDICES + axis] = scratch[_CORNER + axis] + row % _count(map, axis) * _step(map, axis)
         row //= _count(map, axis)
@@ -79,7 +82,10 @@ def _find_in_box(scratch: Words, map: Words, rank: int, row: int) -> None:
 
 @native
 def _take_pixel(scratch: Words, map: Words, rank: int, offsets: int) -> None:
-    """The corner moves on to the next pixel of the bounding box, and after an image's last to the next image."""
+    """Set the current coordinates to the corner's pixel plus `offsets`, and advance the corner.
+
+    The corner moves to the next pixel of the bounding box, and after an image's last pixel to the next image.
+    """
     size = 16 // (rank - 2)
     for axis in range(1, rank - 1):
         scratch[_INDICES + axis] = scratch[_CORNER + axis] + (offsets >> size * (axis - 1) & (1 << size) - 1)
@@ -95,7 +101,7 @@ def _take_pixel(scratch: Words, map: Words, rank: int, offsets: int) -> None:
 
 @native
 def _row_start(scratch: Words, map: Words, rank: int) -> int:
-    """The address of the current row of the tensor, or zero if there is no such row."""
+    """Return the address of the current row of the tensor, or zero if there is no such row."""
     address = peek(map.address, 8)
     for axis in range(not _flags(map, layout.INTERLEAVE, 2), rank):
         index = bulk.signed_word(scratch[_INDICES + axis])
@@ -110,6 +116,7 @@ def _row_start(scratch: Words, map: Words, rank: int) -> int:
 
 @native
 def _round_to_tf32(host: int, size: int) -> None:
+    """Round the floats in `size` bytes to TF32, in place."""
     for i in range(size // 4):
         word = peek(host + 4 * i, 4)
         is_nan = word & 0x7FFFFFFF > 0x7F800000
@@ -118,6 +125,10 @@ def _round_to_tf32(host: int, size: int) -> None:
 
 @native
 def _copy_row(warp: Warp, pc: int, map: Words, start: int, shared: int, loads: int, routine: int) -> int:
+    """Copy one row between the tensor at `start` and shared memory. Return True after a fault.
+
+    Outside the tensor, a load writes the fill value and a store does nothing.
+    """
     element = _flags(map, layout.TYPE, 4)
     is_padded = element >= Element.PADDED_U4
     size = 4 if is_padded else bulk.element_bytes(element)
@@ -152,6 +163,7 @@ def _copy_row(warp: Warp, pc: int, map: Words, start: int, shared: int, loads: i
 
 @native
 def _refuse_bad_map(warp: Warp, pc: int, map: Words, rank: int, walk: int, loads: int) -> int:
+    """Stop the worker if a map does not suit the instruction or is not modelled. Return zero if the map is good."""
     element = _flags(map, layout.TYPE, 4)
     interleave = _flags(map, layout.INTERLEAVE, 2)
     is_unknown = element > Element.PADDED_U6 or element >= Element.PADDED_U4 and not loads
@@ -166,6 +178,7 @@ def _refuse_bad_map(warp: Warp, pc: int, map: Words, rank: int, walk: int, loads
 
 @native
 def _rows(map: Words, rank: int, walk: int) -> int:
+    """Return the number of rows that a copy takes."""
     if walk != Walk.BOX:
         return map[layout.PIXELS] if walk == Walk.PIXELS else 4
     rows = 1
@@ -176,7 +189,7 @@ def _rows(map: Words, rank: int, walk: int) -> int:
 
 @native
 def _pitch(map: Words) -> int:
-    """The distance between rows in shared memory."""
+    """Return the distance in bytes between rows in shared memory."""
     swizzle = _flags(map, layout.SWIZZLE, 2)
     if swizzle and not _flags(map, layout.INTERLEAVE, 2):
         return CHUNK << swizzle
@@ -197,7 +210,10 @@ def copy_box(
     blocks: int,
     routine: int,
 ) -> int:
-    """The operands are the corner, and the result is the bytes that are copied."""
+    """Carry out a tensor copy with the map at `pointer`. Return True after a fault.
+
+    The operands are the corner's coordinates, and the result is the number of bytes that are copied.
+    """
     map = Words.at(bulk.locate(warp, pc, pointer, layout.BYTES, Use.LOAD, CHUNK))
     scratch = warp.worker.operands
     if not map.address or not bulk.locate(warp, pc, Window.SHARED << WINDOW_BITS | shared, 0, Use.STORE, 128):

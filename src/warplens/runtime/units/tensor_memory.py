@@ -20,8 +20,8 @@ ALL_GROUPS = 0xFF
 COLUMN_MASK = 0xFFFF
 _GRANULES = TENSOR_COLUMNS // TENSOR_GRANULE
 
-# The compiler's code for allocation keeps its books in the system's part of shared memory. For a pair of blocks it
-# takes turns at an mbarrier, whose first turn is the even block's.
+# The compiler's code for allocation keeps its state in the reserved part of shared memory. The two blocks of a pair
+# alternate at an mbarrier there, and the even block goes first.
 BOOKS = range(0x40, 0x60)
 _BOOKS = BOOKS.start
 _TURNS = 0x48
@@ -30,7 +30,7 @@ _ONE_ARRIVAL = 0xFFFFF << 43 | 0xFFFFF << 1
 
 
 class Shape(IntEnum):
-    """How the threads of a load or a store share out a warp's part, by the lanes and bits of one repetition."""
+    """How a load or a store divides a warp's lanes among its threads, named by the lanes and bits of one repetition."""
 
     LANES_32_BITS_32 = 0
     LANES_16_BITS_64 = 1
@@ -41,6 +41,7 @@ class Shape(IntEnum):
 
 @native
 def start_block(block: Block) -> None:
+    """Free a new block's tensor memory, and initialize the allocator's state in its shared memory."""
     shared = Warp.at(block.warps[0]).shared
     block.allocated = 0
     for word in range(4):
@@ -51,13 +52,14 @@ def start_block(block: Block) -> None:
 
 @native
 def fail(warp: Warp, pc: int, which: int) -> int:
+    """Stop the worker for a `UnitError`, and return True."""
     stop(warp, pc, Stop.UNIT_ERROR, lowest(warp.active), which)
     return True
 
 
 @native
 def ranks(warp: Warp, pc: int, pairs: int) -> int:
-    """A mask of the blocks that an instruction works on, or zero after a fault."""
+    """Return the mask of the ranks of the blocks that an instruction works on, or zero after a fault."""
     if pairs and warp.worker.launch.cluster_blocks % 2:
         return not fail(warp, pc, UnitError.NO_PAIR)
     return 3 << (warp.block.rank & -2) if pairs else 1 << warp.block.rank
@@ -65,7 +67,10 @@ def ranks(warp: Warp, pc: int, pairs: int) -> int:
 
 @native
 def columns(warp: Warp, pc: int, rank: int, groups: int, address: int, count: int, use: int) -> Words:
-    """Some columns that are about to be used. Their address is zero after a fault."""
+    """Check `count` columns that are about to be used, notify observers, and return them.
+
+    The address is zero after a fault.
+    """
     column = address & COLUMN_MASK
     if column + count > TENSOR_COLUMNS:
         return Words.at(not fail(warp, pc, UnitError.PAST_TENSOR_MEMORY))
@@ -76,7 +81,7 @@ def columns(warp: Warp, pc: int, rank: int, groups: int, address: int, count: in
 
 @native
 def allocate_columns(warp: Warp, pc: int, lanes: int, count: int, pairs: int) -> int:
-    """The results are the first of `count` granules, and whether there were so many free."""
+    """Allocate `count` granules of columns. The results are the first granule, and whether that many were free."""
     owners = ranks(warp, pc, pairs)
     taken = 0
     for rank in bits(owners):
@@ -97,12 +102,14 @@ def allocate_columns(warp: Warp, pc: int, lanes: int, count: int, pairs: int) ->
 
 @native
 def keep_columns(warp: Warp, pc: int, lanes: int, granules: int) -> int:
+    """Free every granule of columns that is not in the mask `granules`."""
     warp.block.allocated &= granules
     return False
 
 
 @native
 def _lane(shape: int, thread: int, register: int) -> int:
+    """Return the lane of tensor memory that a thread's register goes with, relative to the warp's first."""
     if shape == Shape.LANES_32_BITS_32:
         return thread
     if shape == Shape.LANES_16_BITS_32:
@@ -113,6 +120,7 @@ def _lane(shape: int, thread: int, register: int) -> int:
 
 @native
 def _column(shape: int, thread: int, register: int) -> int:
+    """Return the column that a thread's register goes with, relative to the instruction's address."""
     if shape == Shape.LANES_16_BITS_64:
         return 2 * register + thread // 2 % 2
     if shape == Shape.LANES_16_BITS_128:
@@ -124,7 +132,10 @@ def _column(shape: int, thread: int, register: int) -> int:
 
 @native
 def _own_part(warp: Warp, pc: int, address: int, shape: int, packs: int, first: int, count: int, use: int) -> Words:
-    """From the address's lane and column on. A warp reaches only its own 32 lanes, whichever the address names."""
+    """Return the warp's tensor memory, from the address's lane and column on. Its address is zero after a fault.
+
+    A warp reaches only its own 32 lanes, whichever lanes the address names.
+    """
     is_whole = shape == Shape.LANES_32_BITS_32
     group = 2 * (warp.number % WARPGROUP) + (0 if is_whole else address >> 20 & 1)
     start = _column(shape, 0, first) << packs
@@ -136,7 +147,7 @@ def _own_part(warp: Warp, pc: int, address: int, shape: int, packs: int, first: 
 
 @native
 def load_tensor(warp: Warp, pc: int, lanes: int, address: int, shape: int, packs: int, first: int, count: int) -> int:
-    """The results are `count` of the instruction's registers, from its `first` on."""
+    """Load `count` of an instruction's registers, from its `first` on, into the results. Return True after a fault."""
     cells = _own_part(warp, pc, address, shape, packs, first, count, TensorUse.LOAD)
     for row in range(count if cells.address else 0):
         for thread in range(WARP_SIZE):
@@ -148,6 +159,10 @@ def load_tensor(warp: Warp, pc: int, lanes: int, address: int, shape: int, packs
 
 @native
 def store_tensor(warp: Warp, pc: int, lanes: int, address: int, shape: int, packs: int, first: int, count: int) -> int:
+    """Store `count` of an instruction's registers, from its `first` on, from the operands.
+
+    Return True after a fault.
+    """
     cells = _own_part(warp, pc, address, shape, packs, first, count, TensorUse.STORE)
     for row in range(count if cells.address else 0):
         for thread in bits(lanes):
@@ -163,7 +178,10 @@ def store_tensor(warp: Warp, pc: int, lanes: int, address: int, shape: int, pack
 def copy_to_tensor(
     warp: Warp, pc: int, lanes: int, address: int, descriptor: int, chunks: int, sources: int, packing: int, pairs: int
 ) -> int:
-    """`sources` has a hexadecimal digit for each 32 lanes, which says which 32 rows of the matrix they get."""
+    """Copy a matrix from shared memory to tensor memory. Return a value other than zero after a fault.
+
+    `sources` has a hexadecimal digit for each 32 lanes, which says which 32 rows of the matrix they get.
+    """
     core = warp.worker.operands.address
     for rank in bits(ranks(warp, pc, pairs)):
         cells = columns(warp, pc, rank, ALL_GROUPS, address, 4 * chunks, TensorUse.WRITE)

@@ -18,7 +18,7 @@ from warplens.runtime.units.matrix_tiles import Packing
 from warplens.runtime.units.product_layout import RIGHT_SCALE_CHOICE, Field, Row
 from warplens.runtime.units.tensor_memory import ALL_GROUPS, GROUP, fail
 
-_PRODUCT_ROW = 24  # Among the operands, past those that the routine and the observers use.
+_PRODUCT_ROW = 24  # The `_Product` lies among the operands, past those that the routine and observers use.
 _F16, _F32, _S32 = range(3)
 _TF32 = 2
 _E2M3, _E2M1 = 3, 5
@@ -26,7 +26,7 @@ _ABSOLUTE_LEADING = 52
 
 
 class Mode(IntFlag):
-    """The first four are the kinds of factors."""
+    """What the instruction itself says about a product. The first four flags are the kinds of factors."""
 
     WIDE_FLOATS = 1
     BYTE_FLOATS = 2
@@ -40,9 +40,11 @@ class Mode(IntFlag):
 
 
 class _Product(Record):
-    """`masks` has the lanes to leave as they are, or if weights are stationary, which columns of B count as zero.
+    """The parameters of the product that is being computed.
 
-    `rows` are those of one block, `width` the columns of one group, and `size` the bytes of a factor.
+    `masks` has the lanes to leave unchanged or, if weights are stationary, the columns of B that count as zero.
+    `owners` is the mask of the blocks that take part. `rows` is the number of rows in one block, `width` the number of
+    columns in one group, and `size` the bytes of a factor.
     """
 
     warp: Warp
@@ -67,11 +69,13 @@ class _Product(Record):
 
 @native
 def _field(product: _Product, position: int, size: int) -> int:
+    """Extract a field of `size` bits from the instruction descriptor."""
     return product.descriptor >> position & (1 << size) - 1
 
 
 @native
 def _packing(product: _Product, position: int) -> int:
+    """Return the `Packing` of the factor whose type is at a position in the instruction descriptor."""
     type = _field(product, position, 3)
     if not product.mode & Mode.BYTE_FLOATS or type < _E2M3:
         return Packing.NONE
@@ -80,7 +84,7 @@ def _packing(product: _Product, position: int) -> int:
 
 @native
 def _has_valid_types(product: _Product) -> int:
-    """Each mask has a bit for each code that the kind allows."""
+    """Return whether the kind of product allows the descriptor's types. Each mask has a bit for each allowed code."""
     both = 1 << _field(product, Field.LEFT_TYPE, 3) | 1 << _field(product, Field.RIGHT_TYPE, 3)
     total = _F32 if product.mode & Mode.SCALED else _field(product, Field.TOTAL, 2)
     if product.mode & Mode.INTEGERS:
@@ -94,7 +98,7 @@ def _has_valid_types(product: _Product) -> int:
 
 @native
 def _decode_shape(product: _Product) -> int:
-    """True after a fault."""
+    """Decode and check the product's shape, and share it out among the groups of lanes. Return True after a fault."""
     blocks = popcount(product.owners)
     stationary = product.mode & Mode.WEIGHT_STATIONARY
     product.rows = GROUP * _field(product, Field.ROWS, 5) // blocks
@@ -119,6 +123,7 @@ def _decode_shape(product: _Product) -> int:
 
 @native
 def _row(product: _Product, row: int) -> Words:
+    """Return a row of the routine's operands."""
     return Words.at(product.warp.worker.operands.address + row * VECTOR_BYTES)
 
 
@@ -130,13 +135,14 @@ def _fill(product: _Product, row: int, word: int) -> None:
 
 @native
 def _read(product: _Product, rank: int, group: int, address: int, count: int) -> Words:
-    """Some columns, from the first lane of a group on."""
+    """Return some columns of tensor memory, from the first lane of a group on. The address is zero after a fault."""
     cells = tensor_memory.columns(product.warp, product.pc, rank, 1 << group, address, count, TensorUse.READ)
     return Words.at(cells.address + 4 * GROUP * group if cells.address else 0)
 
 
 @native
 def _load_core(product: _Product, rank: int, is_right: int, first: int, chunk: int, row: int, notifies: int) -> int:
+    """Load a core matrix of A, or of B if `is_right`, into a row of the operands. Return True after a fault."""
     descriptor = product.b if is_right else product.a
     core = _row(product, row).address
     if _field(product, Field.LEFT_TRANSPOSED + is_right, 1):
@@ -152,6 +158,7 @@ def _load_core(product: _Product, rank: int, is_right: int, first: int, chunk: i
 
 @native
 def _signs(product: _Product) -> int:
+    """Return the mask of the sign bits in a word of A."""
     if product.mode & Mode.WIDE_FLOATS:
         return 0x80000000 if product.size == 4 else 0x80008000
     return (
@@ -161,7 +168,7 @@ def _signs(product: _Product) -> int:
 
 @native
 def _load_left(product: _Product, rank: int, group: int) -> int:
-    """A group's rows of A. True after a fault."""
+    """Load a group's rows of A into the operands, with any negation and metadata. Return True after a fault."""
     first = GROUP * (group % (product.rows // GROUP) if product.groups == ALL_GROUPS else group // 2)
     if product.mode & Mode.A_IN_TENSOR_MEMORY:
         cells = _read(product, rank, group, product.a, 8)
@@ -182,7 +189,10 @@ def _load_left(product: _Product, rank: int, group: int) -> int:
 
 @native
 def _load_metadata(product: _Product, rank: int, group: int) -> int:
-    """Wide elements have one column of it, in the order of `mma`, and narrow ones have two."""
+    """Load a group's sparsity metadata. Return True after a fault.
+
+    Wide elements have one column of metadata, in the order of `mma`, and narrow ones have two.
+    """
     is_wide = product.size > 1
     selector = _field(product, Field.METADATA, 2) if is_wide else 0
     cells = _read(product, rank, group, product.metadata + selector, 1 if is_wide else 2)
@@ -194,7 +204,10 @@ def _load_metadata(product: _Product, rank: int, group: int) -> int:
 
 @native
 def _load_scales(product: _Product, rank: int, group: int, column: int) -> int:
-    """A row or a column has its scales in the lane of its number modulo 32, and a column further for each 32."""
+    """Load the scales of a tile's rows and columns. Return True after a fault.
+
+    Row or column n has its scales in lane n % 32 of tensor memory, and n // 32 columns further on.
+    """
     left = _read(product, rank, group, product.left_scales + group // 2, 1)
     right = _read(product, rank, group & -2 | column // GROUP % 2, product.right_scales + column // WARP_SIZE, 1)
     if not (left.address and right.address):
@@ -207,7 +220,10 @@ def _load_scales(product: _Product, rank: int, group: int, column: int) -> int:
 
 @native
 def _is_zeroed(product: _Product, column: int) -> int:
-    """Runs of columns that are skipped take turns with runs that are used, from a start of each part's own."""
+    """Return whether the zero-column mask makes a column of B count as zero.
+
+    Runs of skipped columns alternate with runs of used ones, and each part of the columns has its own starting point.
+    """
     mask = product.masks[0]
     part = column // product.width
     skipped = (mask >> 40 & 0xFF) + 1
@@ -218,7 +234,7 @@ def _is_zeroed(product: _Product, column: int) -> int:
 
 @native
 def _load_right(product: _Product, column: int, notifies: int) -> int:
-    """Eight columns of B, of which each block of a pair has half."""
+    """Load eight columns of B. Each block of a pair holds half of B's columns. Return True after a fault."""
     each = product.columns // popcount(product.owners)
     rank = lowest(product.owners) + column // each
     stationary = product.mode & Mode.WEIGHT_STATIONARY
@@ -234,7 +250,7 @@ def _load_right(product: _Product, column: int, notifies: int) -> int:
 
 @native
 def _add_tile(product: _Product, cells: Words, kept: int) -> None:
-    """`kept` has the lanes that stay as they are."""
+    """Multiply the loaded operands into one tile of the result. The lanes in the mask `kept` stay unchanged."""
     sums = _row(product, Row.C)
     results = product.warp.worker.results
     for row in range(4):
@@ -251,6 +267,7 @@ def _add_tile(product: _Product, cells: Words, kept: int) -> None:
 
 @native
 def _multiply_group(product: _Product, rank: int, group: int) -> int:
+    """Compute all the tiles of one group of lanes. Return True after a fault."""
     lane = (rank - lowest(product.owners)) * TENSOR_LANES + GROUP * group
     kept = 0 if product.mode & Mode.WEIGHT_STATIONARY else product.masks[lane // 64] >> lane % 64 & (1 << GROUP) - 1
     if kept == (1 << GROUP) - 1:
@@ -288,7 +305,11 @@ def multiply_into_tensor(
     result: int,
     metadata: int,
 ) -> int:
-    """The first three are routines. The operands are the two scales' addresses, the halvings of the sum, and masks."""
+    """Carry out a matrix product into tensor memory. Return True after a fault.
+
+    `usual`, `with_half_sums` and `with_tf32` are the routines for one tile, of which the descriptor selects one. The
+    operands are the two scales' addresses, the number of times that the old sum is halved, and the masks.
+    """
     operands = warp.worker.operands
     product = _Product.at(operands.address + _PRODUCT_ROW * VECTOR_BYTES)
     product.warp = warp

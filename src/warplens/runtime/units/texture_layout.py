@@ -1,4 +1,4 @@
-"""What the texture unit knows of a texture or a surface."""
+"""The descriptor from which the texture unit learns of a texture or a surface."""
 
 from enum import IntEnum, IntFlag
 from typing import Annotated
@@ -18,7 +18,7 @@ class Addressing(IntEnum):
 
 
 class Layout(IntFlag):
-    """An instruction must agree with its texture on these. One or two dimensions need none of them."""
+    """The properties on which an instruction and its texture must agree. A plain 1D or 2D texture has none of them."""
 
     VOLUME = 1
     LAYERED = 2
@@ -26,11 +26,11 @@ class Layout(IntFlag):
 
 
 class Description(Record):
-    """A handle is the position of one of these in the launch's table, counted from 1. `size` is a channel's bytes.
+    """Describes a texture or a surface. A handle is a descriptor's position in the launch's table, counted from 1.
 
-    `extents` and `addressing` are for x, y and z. Levels of detail follow each other in memory, and each has all of
-    its `planes`: the layers, times six for a cube. Rows follow each other too, unless they have a `pitch`.
-    A texture that has been destroyed has no channels.
+    `size` is a channel's bytes. `extents` and `addressing` are for x, y and z. Levels of detail follow each other in
+    memory, and each has all of its `planes`: the layers, times six for a cube. Rows follow each other too, unless they
+    have a `pitch`. A texture that has been destroyed has no channels.
     """
 
     start: int
@@ -55,7 +55,7 @@ _DESCRIPTION_BYTES = size_of(Description)
 
 @native
 def look_up_texture(warp: Warp, pc: int, lanes: int, handle: int, layout: int) -> Description:
-    """Its address is zero after a fault."""
+    """Return the descriptor of a handle, which must have the given layout. Its address is zero after a fault."""
     launch = warp.worker.launch
     if not handle or handle > launch.texture_count:
         return Description.at(stop(warp, pc, Stop.UNIT_ERROR, lowest(lanes), UnitError.TEXTURE_HANDLE))

@@ -1,4 +1,4 @@
-"""One warp's part of a warpgroup's matrix product: its 16 rows, eight columns at a time."""
+"""Compute one warp's part of a warpgroup's matrix product: its 16 rows, eight columns at a time."""
 
 from enum import IntFlag
 
@@ -21,6 +21,7 @@ class ProductForm(IntFlag):
 
 @native
 def _load_core(warp: Warp, pc: int, descriptor: int, transposed: int, tile: int, chunk: int, row: int) -> int:
+    """Load a core matrix from shared memory into a row of the operands. Return True after a fault."""
     target = warp.worker.operands.address + row * VECTOR_BYTES
     descriptor &= ~(1 << matrix_tiles.SWIZZLE)
     rank = warp.block.rank
@@ -31,6 +32,7 @@ def _load_core(warp: Warp, pc: int, descriptor: int, transposed: int, tile: int,
 
 @native
 def _copy_registers(target: int, source: int, count: int, kept: int) -> None:
+    """Copy `count` vector registers between host addresses, ANDed with `kept`."""
     for i in range(count * VECTOR_BYTES // (8 * ROW)):
         poke_row(target + 8 * ROW * i, 8, peek_row(source + 8 * ROW * i, 8) & kept)
 
@@ -52,9 +54,10 @@ def multiply(
     result: int,
     addend: int,
 ) -> int:
-    """`product` is the routine for 16 by 8 results, which fill `each` registers. `signs` flips those of A.
+    """Multiply into the registers from `result` on, adding those from `addend` on. Return True after a fault.
 
-    The operands are the four registers of A, if it has any, then the metadata of a sparse one.
+    `product` is the routine for 16 by 8 results, which fill `each` registers. `signs` is XORed into A. The operands are
+    the four registers of A, if it is in registers, and then the metadata of a sparse A.
     """
     operands = warp.worker.operands
     results = warp.worker.results
