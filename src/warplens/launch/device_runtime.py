@@ -20,6 +20,8 @@ _GRID_SCOPE = 1
 
 
 class _Status(IntEnum):
+    """The values of `cudaError_t` that the device runtime returns."""
+
     SUCCESS = 0
     MEMORY_ALLOCATION = 2
     INVALID_CONFIGURATION = 9
@@ -52,6 +54,7 @@ def _origin(thread: Caller) -> Origin:
 
 
 def _grid_handle(thread: Caller) -> int:
+    """Implement `cudaCGGetIntrinsicHandle`, which returns the address of a cooperative grid's workspace."""
     if thread.words[0] != _GRID_SCOPE or not thread.launch.request.cooperative:
         raise thread.fault("trap", "it asks for a grid's handle, which needs a cooperative launch")
     return Window.GRID_WORKSPACE.address
@@ -123,6 +126,7 @@ def free(thread: Caller) -> int:
 
 
 def _new_handle(thread: Caller) -> int:
+    """Create a stream or an event, by storing a new number through the call's first argument."""
     thread.write(thread.wide(0), next(thread.launch.queue.handles), 8)
     return _Status.SUCCESS
 

@@ -140,6 +140,7 @@ class Executable:
         return [meaning for each, meaning in pairs if isinstance(meaning, Semantics) and self.is_listed(each)]
 
     def _needs(self) -> CodeRequirements:
+        """Work out the kernel's requirements from its lifted instructions."""
         kernel = self.kernel
         own = self._own_meanings()
         read = [offset for meaning in own for bank, offset in meaning.constants if bank == 0]

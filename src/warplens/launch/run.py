@@ -177,6 +177,7 @@ class Run:
                 helper.wait()
 
     def _refuse_deadlock(self, workers: list[Worker], detector: SpinDetector) -> None:
+        """Raise a fault if the spinning workers will never make progress."""
         block = _running_block(workers)
         if block and detector.is_deadlock():
             cause = "every thread that can run is spinning, and no register or memory changes any more"

@@ -184,6 +184,7 @@ class _Instruction:
         return (_leaf(node),)
 
     def _access(self, effect: MemoryEffect) -> None:
+        """Encode a memory effect: first its inputs, and then the effect with slots for its results."""
         self.needs_pc = True
         slots = self._encode_values(inputs(effect))
         results = () if isinstance(effect, Store | Fence) else effect.results

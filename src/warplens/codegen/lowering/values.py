@@ -149,6 +149,7 @@ class Lowering:
         return self._masks[test]
 
     def _new_mask(self, test: Node) -> str:
+        """Emit a predicate's mask, with scalar operations where its form allows that."""
         out = self.out
         if test.op in (ops.AND, ops.OR, ops.XOR):
             return out.value(f"{test.op} i32 {self.mask(test.args[0])}, {self.mask(test.args[1])}")

@@ -177,12 +177,16 @@ class OptimizingEmitter(Emitter):
         self._leave_token(target, self._region.active)
 
     def before_divergence(self, target: int | str, taken: str) -> None:
+        """Materialize the registers, and leave a token for each side of the branch."""
         self._materialize_live()
         self._leave_token(target, taken)
         self._leave_token(self._fall_through, self._other_lanes(taken))
 
     def before_service(self, action: Action, lanes: str, is_conditional: bool) -> None:
-        """Materialize the registers, unless the lanes stay together. Leave a token where it is known who resumes."""
+        """Materialize the registers, unless the lanes stay together.
+
+        Leave a token if it is known which lanes resume.
+        """
         out = self._out
         if action in _PAUSES and not is_conditional:
             self.before_jump(self._fall_through)
@@ -201,6 +205,7 @@ class OptimizingEmitter(Emitter):
         return self._out.value(f"xor i32 {self._region.active}, {lanes}")
 
     def _materialize_live(self) -> None:
+        """Materialize the registers that are live at the end of the current basic block."""
         self._materialize({r: pattern for r, pattern in self._after.items() if BIT[r.visible] & self._live_after})
 
     def _leave_token(self, pc: int | str, lanes: str) -> None:
@@ -222,6 +227,7 @@ class OptimizingEmitter(Emitter):
         return any(change.target == address for change in transfers(flow.meanings[block.end - 1]))
 
     def _token(self, pc: str, lanes: str) -> _ResumeToken:
+        """Compute the resume token of some lanes at an instruction."""
         out = self._out
         lowest = out.widen(out.lowest_lane(lanes, may_be_empty=True))
         place = out.value(f"getelementptr i64, ptr {out.at(WARP, offset_of(Warp, 'tokens'))}, i64 {lowest}")

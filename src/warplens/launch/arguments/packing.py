@@ -160,6 +160,7 @@ class _Encoder:
         return InputError(f"{slot.name} is {given}, but {self._kernel.title} takes {takes} there{_advice(slot.type)}")
 
     def _number(self, slot: _Destination, number: int | float) -> _Encoded:
+        """Encode a Python number as the type of its slot, or by the slot's size if that type is not known."""
         inner = _innermost(slot.type)
         size = slot.size or 4
         if isinstance(inner, Struct) and not inner.fields and isinstance(number, int):
@@ -324,6 +325,7 @@ def _items(group: Any) -> Iterator[tuple[object, object]]:
 
 
 def _parts(type: Struct | ArrayType) -> list[Field]:
+    """Return the fields of a structure, or an array's elements as fields."""
     if isinstance(type, Struct):
         return list(type.fields)
     return [Field(str(position), position * type.element.size, type.element) for position in range(type.count)]

@@ -95,6 +95,7 @@ def retire(warp: Warp) -> int:
 @native
 @noinline
 def _release_all(block: Block) -> int:
+    """Release each of a block's barriers that has become complete."""
     for name in bits(block.barriers_used):
         if block.barriers[name].waiting:
             _release_if_complete(block, block.barriers[name])

@@ -149,6 +149,7 @@ def on_exit(warp: Warp, pc: int, lanes: int) -> int:
 @native
 @noinline
 def _exit_partly(warp: Warp, pc: int, lanes: int) -> int:
+    """Go on with the other lanes of a warp after some have exited."""
     if warp.worker.launch.independent_threads:
         return _switch_path(warp, pc, lanes)
     stack.deactivate(warp, pc, lanes, -1)
@@ -195,17 +196,20 @@ def _wait_until(warp: Warp, pc: int, lanes: int, is_over: int) -> int:
 
 @native
 def on_cluster_arrival(warp: Warp, pc: int, lanes: int) -> int:
+    """Arrive at the cluster barrier, and go on."""
     clusters.arrive(warp, lanes)
     return _wait_until(warp, pc, lanes, True)
 
 
 @native
 def on_cluster_wait(warp: Warp, pc: int, lanes: int) -> int:
+    """Wait until every warp of the cluster has arrived at the cluster barrier."""
     return _wait_until(warp, pc, lanes, clusters.all_arrived(warp))
 
 
 @native
 def on_matrix_wait(warp: Warp, pc: int, lanes: int, pending: int) -> int:
+    """Wait until the whole warpgroup has done its matrix products."""
     return _wait_until(warp, pc, lanes, clusters.warpgroup_caught_up(warp))
 
 
@@ -283,11 +287,13 @@ def _wait_by_mask(warp: Warp, pc: int, lanes: int, state: int) -> int:
 
 @native
 def on_sync_warp(warp: Warp, pc: int, lanes: int) -> int:
+    """Wait for the members of each lane's mask. Lanes with different masks may then run together."""
     return _wait_by_mask(warp, pc, lanes, PathState.SYNCING)
 
 
 @native
 def on_sync_group(warp: Warp, pc: int, lanes: int) -> int:
+    """Wait for the members of each lane's mask. Lanes with different masks stay apart."""
     return _wait_by_mask(warp, pc, lanes, PathState.SYNCING_APART)
 
 

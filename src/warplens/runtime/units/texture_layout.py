@@ -11,6 +11,8 @@ from warplens.runtime.stops import stop
 
 
 class Addressing(IntEnum):
+    """What a coordinate outside the texture reads, with the codes of `cudaTextureAddressMode`."""
+
     WRAP = 0
     CLAMP = 1
     MIRROR = 2

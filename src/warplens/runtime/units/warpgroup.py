@@ -12,6 +12,8 @@ from warplens.runtime.units.product_layout import Row
 
 
 class ProductForm(IntFlag):
+    """The variations of a warpgroup's matrix instruction."""
+
     A_IN_REGISTERS = 1
     A_TRANSPOSED = 2
     B_TRANSPOSED = 4
