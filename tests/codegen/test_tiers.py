@@ -55,6 +55,31 @@ def test_a_running_warp_moves_to_compiled_code_with_its_registers_and_its_clock(
         assert counted(20_000) == moved
 
 
+def test_every_tier_interleaves_warps_alike_in_a_streaming_loop(monkeypatch):
+    """Two warps fold their numbers into one word, so the result shows where each time slice ended."""
+    text = """
+        S2R R0, SR_TID.X
+        SHF.R.U32.HI R0, RZ, 0x5, R0
+        MOV R2, c[0x0][0x210]
+        MOV R3, c[0x0][0x214]
+        MOV R4, RZ
+        .again:
+        LDG.E R5, [R2.64]
+        IMAD R5, R5, 0x3, R0
+        STG.E [R2.64], R5
+        IADD3 R4, R4, 0x1, RZ
+        ISETP.LT.AND P0, PT, R4, 0xf, PT
+        @P0 BRA `(.again)
+        EXIT"""
+    expected = 0
+    for warp in [0] * 10 + [1] * 10 + [0] * 5 + [1] * 5:  # The tenth iteration passes 64 instructions.
+        expected = (3 * expected + warp) % 2**32
+    for tuning in ("interpreted", "never", "always"):
+        monkeypatch.setenv("WARPLENS_TUNING", tuning)
+        listing(text)(1, 64, [word := np.zeros(1, np.uint32)], threads=1)
+        assert word[0] == expected, tuning
+
+
 def runs_right(name):
     row, before, after = cases(GOLDEN)[name]
     kernel = warplens.load(verify.cubin(GOLDEN, row["source"], "sm_90a"))[row["kernel"]]
