@@ -12,7 +12,7 @@ from warplens.cli import programs
 from warplens.cli.messages import BAD_INPUT, FINDINGS, note, warn
 from warplens.dropin import priming
 from warplens.dropin.environment import prepare
-from warplens.dropin.session import MOST_DEVICES, Settings
+from warplens.dropin.session import MOST_DEVICES, UNFINISHED, Settings, unfinished_processes
 from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.program.names import shortened
@@ -71,6 +71,8 @@ def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
     missed = [entry["not_run"] for entry in entries if "not_run" in entry]
     watched = sum("watched" in entry for entry in entries)
     is_cut_short = status > 128
+    if unfinished_processes(entries) and not is_cut_short:
+        missed.append(UNFINISHED)
     if found:
         note(counted(len(found), "finding"))
     if missed:
@@ -85,9 +87,9 @@ def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
         note(text)
     if status == 128 + signal.SIGINT:
         return status
-    if found:
-        return FINDINGS
-    return BAD_INPUT if missed and (check or not status) else status
+    if missed and not (found and watched):
+        return BAD_INPUT
+    return FINDINGS if found else status
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})

@@ -5,7 +5,6 @@ The header gives the C types. The function's annotations say what it wants each 
 `call` as keywords. It returns None for success, and raises a `Failure` otherwise.
 """
 
-import _thread
 import ctypes
 import functools
 import inspect
@@ -14,7 +13,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeVar
 
-from warplens.dropin import abi
+from warplens.dropin import abi, serving
 from warplens.dropin.abi import C
 from warplens.dropin.model.code import Function
 from warplens.dropin.model.devices import Context, Device
@@ -171,15 +170,6 @@ def _argument(system: System, call: Call, type: str, wanted: Any) -> tuple[Any, 
     return abi.ctype(type), wanted.of if issubclass(wanted, Handled) else None
 
 
-class _Interrupting(int):
-    """A status that raises KeyboardInterrupt in the program, by being dropped once the callback has returned.
-
-    One that was raised any earlier would still be inside the callback, where ctypes discards it.
-    """
-
-    __del__ = staticmethod(_thread.interrupt_main)
-
-
 def _cause(call: Call, error: BaseException) -> int:
     if isinstance(error, Failure | Error) and str(error):
         say(f"{call.name}: {error}", once=True)
@@ -193,9 +183,6 @@ def _cause(call: Call, error: BaseException) -> int:
 
 
 def _status(system: System, call: Call, error: BaseException) -> int:
-    if isinstance(error, KeyboardInterrupt):
-        system.stop_all(Status.LAUNCH_TIMEOUT)
-        return _Interrupting(Status.LAUNCH_TIMEOUT)
     status: Any = _cause(call, error)
     if call.name.startswith("cublas"):
         return _BLAS_STATUSES.get(status, C.CUBLAS_STATUS_EXECUTION_FAILED)
@@ -209,13 +196,14 @@ def _status(system: System, call: Call, error: BaseException) -> int:
 def _refusal(system: System, call: Call, result: str) -> Any:
     """A program may ignore the status, so the session is told if work has been lost."""
 
-    def refuse() -> int:
+    def refuse(_: object) -> int:
         if _GIVES_WORK.search(call.name):
             not_run(f"{call.name} is not supported")
-        status = _status(system, call, Failure(Status.NOT_SUPPORTED, "this function is not supported"))
+        status = status_of(Failure(Status.NOT_SUPPORTED, "this function is not supported"))
         return status if result == "i32" else 0
 
-    return ctypes.CFUNCTYPE(ctypes.c_uint64)(refuse)
+    status_of = functools.partial(_status, system, call)
+    return ctypes.CFUNCTYPE(ctypes.c_uint64)(serving.as_c_function(system, call.symbol, refuse, status_of))
 
 
 def _with_keywords(system: System, call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -244,17 +232,15 @@ def callback(system: System, symbol: str) -> Any:
     converters = [(position, convert) for position, (_, convert) in enumerate(arguments) if convert]
     function = _with_keywords(system, call, definition.function)
 
-    def serve(*given: Any) -> int:
-        try:
-            if not definition.before_init and system.process != os.getpid():
-                require(call.is_runtime, Status.NOT_INITIALIZED)
-                system.initialise()
-            with system.lock:
-                values = [*given, *missing]
-                for position, convert in converters:
-                    values[position] = convert(values[position])
-                return function(*values) or 0
-        except BaseException as error:
-            return _status(system, call, error)
+    def run(given: tuple[Any, ...]) -> int:
+        if not definition.before_init and system.process != os.getpid():
+            require(call.is_runtime, Status.NOT_INITIALIZED)
+            system.initialise()
+        with system.lock:
+            values = [*given, *missing]
+            for position, convert in converters:
+                values[position] = convert(values[position])
+            return function(*values) or 0
 
+    serve = serving.as_c_function(system, symbol, run, functools.partial(_status, system, call))
     return ctypes.CFUNCTYPE(ctypes.c_uint64, *(type for type, _ in arguments[: len(types)]))(serve)

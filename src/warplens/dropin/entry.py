@@ -1,26 +1,27 @@
-"""What happens in a program when it first calls one of the libraries, and when it ends."""
+"""Connect the forwarding libraries to the model when a program first calls one, and finish its work when it ends."""
 
-import atexit
+import contextlib
 import ctypes
 import functools
 import os
 import sys
 import threading
-from typing import Any
+from typing import Any, NoReturn
 
-from warplens.dropin import calls, interfaces, pytorch
-from warplens.dropin.loading import forwarder, objects, startup, static
+from warplens.dropin import abi, calls, interfaces, pytorch, serving
+from warplens.dropin.environment import SONAMES
+from warplens.dropin.host import garbage, shutdown, signal_handlers
+from warplens.dropin.loading import forwarder, state, static
 from warplens.dropin.model.status import internal_error
 from warplens.dropin.model.system import System
 from warplens.dropin.session import blind_spot, settings
 
-_Resolver = ctypes.CFUNCTYPE(None, ctypes.c_uint64)
+_Resolver = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64)
 _Loaded = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_uint64)
 _AtExit = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _callbacks: list[Any] = []
-"""C may call them until the process ends."""
-_tables: list[tuple[Any, list[int]]] = []
-"""Each library's table, with what it is to hold once the interpreter has gone."""
+"""The ctypes callbacks that C may call until the process ends."""
+_attaching = threading.Lock()
 
 
 def _address(callback: Any) -> int:
@@ -28,15 +29,37 @@ def _address(callback: Any) -> int:
     return ctypes.cast(callback, ctypes.c_void_p).value or 0
 
 
-@functools.cache
+def attach() -> None:
+    """Have Python serve all the libraries. Several threads may ask for this at once."""
+    with _attaching:
+        _attached_system()
+
+
 def system() -> System:
+    """Return the process's model of CUDA, for Python code that uses it without a call through the libraries."""
+    if not state.attached:
+        ctypes.CDLL(abi.RUNTIME).cudaPeekAtLastError()
+    return _attached_system()
+
+
+@functools.cache
+def _attached_system() -> System:
     made = System(settings())
     os.register_at_fork(after_in_child=made.after_fork)
-    if hasattr(sys.modules["__main__"], startup.EMBEDDED):
+    log_path = ctypes.CDLL(None).strdup
+    log_path.restype = ctypes.c_uint64
+    for soname in SONAMES:
+        library = state.state_of(soname)
+        library.log_path = log_path(os.fsencode(settings().log))
+        state.attached.append(library)
+    if hasattr(sys.modules["__main__"], state.EMBEDDED):
+        signal_handlers.block_during_calls()
         _finish_at_c_exit(made)
     else:
-        atexit.register(_detach, made)
+        _finish_at_python_exit(made)
         pytorch.prefer_own_kernels()
+    for soname in SONAMES:
+        state.state_of(soname).resolver = _address(_resolver(soname))
     return made
 
 
@@ -54,15 +77,28 @@ def _finish_at_c_exit(made: System) -> None:
         libc["__cxa_thread_atexit_impl"](finish, None, libc.malloc)
 
 
-def _detach(made: System) -> None:
-    """Destructors still free things after the interpreter has gone, and ask for the device to do it on."""
-    made.finish()
-    if settings().check and made.process and pytorch.caches_memory():
-        blind_spot(pytorch.CACHING)
-    for table, last_entries in _tables:
-        table[:] = last_entries
+def _finish_at_python_exit(made: System) -> None:
+    def finish() -> None:
+        with contextlib.suppress(KeyboardInterrupt, SystemExit):  # These ask for the end, which is coming anyway.
+            serving.like_a_call(made.finish)()
+        if settings().check and made.process and pytorch.caches_memory():
+            blind_spot(pytorch.CACHING)
+
+    shutdown.prepare(finish)
+    if settings().check:
+        # The children of `multiprocessing` end with `os._exit`, and their last launches must be checked too.
+        exit_at_once = os._exit
+
+        def finish_and_exit(status: int) -> NoReturn:
+            try:
+                finish()
+            finally:
+                exit_at_once(status)
+
+        os._exit = finish_and_exit
 
 
+@signal_handlers.deferred_in
 def _bind_static_runtime(path: bytes, base: int) -> None:
     try:
         static.bind(os.fsdecode(path), base)
@@ -70,24 +106,22 @@ def _bind_static_runtime(path: bytes, base: int) -> None:
         internal_error(f"reading {os.fsdecode(path)}", error)
 
 
-def attach(soname: str) -> None:
-    state = system()
+def _resolver(soname: str) -> Any:
     symbols = forwarder.symbols(soname)
-    origin = objects.address_of(soname, forwarder.ORIGIN)
-    table = (ctypes.c_uint64 * len(symbols)).from_address(origin + forwarder.TABLE)
-    stubs = (forwarder.ANSWER_ZERO if symbol == "cudaGetDevice" else forwarder.SUCCEED for symbol in symbols)
-    _tables.append((table, [origin + stub for stub in stubs]))
 
-    def resolve(number: int) -> None:
+    @signal_handlers.deferred_in
+    def resolve(number: int) -> int:
         symbol = symbols[number]
-        if symbol == forwarder.LOADED:
-            table[number] = _address(_Loaded(_bind_static_runtime))
-            return
+        if symbol == state.LOADED_SYMBOL:
+            return _address(_Loaded(_bind_static_runtime))
+        garbage.suspend()
         try:
             interfaces.define_for(symbol)
-            table[number] = _address(calls.callback(state, symbol))
-        except Exception as error:  # The caller would only ask again, for ever.
+            return _address(calls.callback(_attached_system(), symbol))
+        except Exception as error:  # There is no function to give the caller.
             internal_error(symbol, error)
             os._exit(2)
+        finally:
+            garbage.resume()
 
-    ctypes.c_uint64.from_address(origin + forwarder.RESOLVER).value = _address(_Resolver(resolve))
+    return _Resolver(resolve)

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import json
 import os
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,6 +14,7 @@ from warplens.views.terminal import safe
 
 VARIABLE = "WARPLENS_SESSION"
 MOST_DEVICES = 16
+UNFINISHED = "a process ended while its GPU work was still being checked"
 _said: set[str] = set()
 _blind_spots: set[str] = set()
 _shown: set[tuple[str, str, int]] = set()
@@ -53,9 +56,21 @@ def new_entries(log: BinaryIO) -> list[dict[str, Any]]:
     return [json.loads(line) for line in (whole + newline).splitlines()]
 
 
-@functools.cache
-def settings() -> Settings:
+def settings_in_environment() -> Settings:
     return Settings(**json.loads(os.environ[VARIABLE]))
+
+
+settings = functools.cache(settings_in_environment)
+"""Return the settings that this process had when it first asked for them."""
+
+
+def unfinished_processes(entries: Iterable[dict[str, Any]]) -> set[int]:
+    """Return the IDs of the processes whose streams still had work, by their last entries in the log."""
+    busy_queues = Counter[int]()
+    for entry in entries:
+        if "busy_queues" in entry:
+            busy_queues[entry["process"]] += entry["busy_queues"]
+    return set(+busy_queues)
 
 
 def not_run(reason: str) -> None:

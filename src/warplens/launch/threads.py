@@ -2,9 +2,11 @@
 
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
 
+NAME = "warplens"
 _LINGER_SECONDS = 0.5
 _Inbox = queue.SimpleQueue[tuple[Callable[[], None], threading.Event]]
 _idle: dict[int, list[_Inbox]] = {}
@@ -12,13 +14,28 @@ _idle: dict[int, list[_Inbox]] = {}
 
 
 def start(job: Callable[[], None]) -> threading.Event:
-    """Run `job` on a thread of its own at once. The event is set when it has ended."""
+    """Run `job` on a thread of its own, or on this one if none can be started. The event is set when it has ended."""
+    ended = try_to_start(job)
+    if not ended:
+        job()
+        ended = threading.Event()
+        ended.set()
+    return ended
+
+
+def try_to_start(job: Callable[[], None]) -> threading.Event | None:
+    """Like `start`, but return None if there is no thread to be had, as happens while Python shuts down."""
+    if sys.is_finalizing():
+        return None
     idle = _idle.setdefault(os.getpid(), [])
     try:
         inbox = idle.pop()
     except IndexError:
         inbox = queue.SimpleQueue()
-        threading.Thread(target=_serve, args=(inbox, idle), name="warplens", daemon=True).start()
+        try:
+            threading.Thread(target=_serve, args=(inbox, idle), name=NAME, daemon=True).start()
+        except RuntimeError:
+            return None
     ended = threading.Event()
     inbox.put((job, ended))
     return ended

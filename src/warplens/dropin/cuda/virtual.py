@@ -116,6 +116,7 @@ def get_access(flags: Pointer, location: Record, address: int, *, system: System
 def export(answer: int, physical: Physical, handle_type: int, flags: int) -> None:
     require_file_descriptor(handle_type)
     require(abi.ctype("CUmemAllocationProp_st").from_buffer_copy(physical.properties).requestedHandleTypes)
+    physical.is_shared = True
     give_number(answer, os.dup(physical.file), 4)
 
 
@@ -128,4 +129,6 @@ def import_memory(answer: Pointer, file: int, handle_type: int, *, system: Syste
         raise Failure(Status.INVALID_VALUE) from None
     properties = abi.ctype("CUmemAllocationProp_st")(C.CU_MEM_ALLOCATION_TYPE_PINNED, handle_type)
     properties.location.type = C.CU_MEM_LOCATION_TYPE_DEVICE
-    answer[0] = Physical(system.memory, own, 0, bytes(properties)).handle
+    physical = Physical(system.memory, own, 0, bytes(properties))
+    physical.is_shared = True
+    answer[0] = physical.handle

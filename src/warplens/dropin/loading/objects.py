@@ -23,6 +23,11 @@ def address_of(soname: str, symbol: str) -> int:
     return ctypes.cast(_library(soname)[symbol], ctypes.c_void_p).value or 0
 
 
+def call(soname: str, symbol: str) -> int:
+    """Call a function that has no parameters and returns an address."""
+    return int(ctypes.CFUNCTYPE(ctypes.c_uint64)(address_of(soname, symbol))())
+
+
 def file_at(address: int) -> tuple[str, int]:
     """The path of the object that holds an address, or an empty one, and where that object starts."""
     place = _Place()
@@ -39,7 +44,7 @@ def return_addresses(most: int) -> tuple[int, ...]:
 def caller() -> str:
     """The file whose code has called into Python."""
     files = [file_at(address)[0] for address in return_addresses(_DEEPEST_STACK)]
-    # The stack leads out through libffi, the interpreter, and libffi again.
+    # The stack leads out through libffi, the interpreter, libffi again, and a forwarding library's dispatcher.
     is_ffi = ["ffi" in os.path.basename(file) or "_ctypes" in file for file in files]
     exits = [depth for depth in range(1, len(files)) if is_ffi[depth - 1] and not is_ffi[depth]]
-    return files[exits[1]] if len(exits) > 1 else "this program"
+    return files[exits[1] + 1] if len(exits) > 1 and exits[1] + 1 < len(files) else "this program"

@@ -13,7 +13,9 @@ _DATA_AT = _PAGE + DATA_OFFSET
 _GLOBAL_FUNCTION = 0x12
 _ADDRESS_OF_SYMBOL = 6
 _ENTRY_BYTES = 24
-_LOAD, _DYNAMIC, _GNU_STACK = 1, 2, 0x6474E551
+_LOAD, _DYNAMIC, _GNU_EH_FRAME, _GNU_STACK = 1, 2, 0x6474E550, 0x6474E551
+_UNWIND_HEADER = struct.Struct("<4Bi")
+_RELATIVE_SIGNED_WORD, _OMITTED = 0x1B, 0xFF
 
 
 class _Tag(IntEnum):
@@ -129,11 +131,18 @@ def _file_header(segments: Sequence[tuple[int, ...]], sections_at: int, sections
 
 
 def write(
-    soname: str, code: bytes, data: bytes, exports: Mapping[str, int], imports: Mapping[str, str], versioned: bool
+    soname: str,
+    code: bytes,
+    data: bytes,
+    exports: Mapping[str, int],
+    imports: Mapping[str, str],
+    versioned: bool,
+    eh_frame: int | None = None,
 ) -> bytes:
     """`exports` are offsets in the code, and `imports` come with their libraries.
 
     If it is `versioned`, the version of its exports is the soname. Otherwise they satisfy any version.
+    `eh_frame` is the offset in the code of its unwind tables, if it has any.
     """
     names = ["", *imports, *exports]
     libraries = list(dict.fromkeys(imports.values()))
@@ -161,6 +170,12 @@ def write(
     tags += [(_Tag.RELASZ, len(tables[_Tag.RELA])), (_Tag.RELAENT, _ENTRY_BYTES), (_Tag.VERDEFNUM, 2)]
     dynamic = b"".join(struct.pack("<qQ", *tag) for tag in [*tags, (0, 0)])
 
+    unwinding = []
+    if eh_frame is not None:
+        # The header points to the tables and has no index, so an unwinder searches them from their start.
+        address = _CODE_AT + len(text)
+        unwinding.append((_GNU_EH_FRAME, 4, address, address, _UNWIND_HEADER.size, 4))
+        text += _UNWIND_HEADER.pack(1, _RELATIVE_SIGNED_WORD, _OMITTED, _OMITTED, eh_frame - len(text) - 4)
     text = _padded(text, _PAGE)
     data = _padded(data, 8)
     data_offset = _CODE_AT + len(text)
@@ -172,6 +187,7 @@ def write(
         (_LOAD, 6, data_offset, _DATA_AT, len(data) + len(dynamic), _PAGE),
         (_DYNAMIC, 6, dynamic_offset, dynamic_at, len(dynamic), 8),
         (_GNU_STACK, 6, 0, 0, 0, 16),
+        *unwinding,
     ]
     header = _file_header(segments, dynamic_offset + len(dynamic), len(headers))
     return header + text + data + dynamic + b"".join(headers)

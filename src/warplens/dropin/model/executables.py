@@ -1,16 +1,17 @@
-"""Graphs that have been instantiated. The nodes run one at a time, in an order that keeps every edge."""
+"""Graphs that have been instantiated."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from warplens.dropin.abi import C
+from warplens.dropin.model.branches import Edges
 from warplens.dropin.model.graphs import Condition, Conditional, Graph, Nested, Node
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.pools import Allocate
 from warplens.dropin.model.queues import Command, End, Rest, Work
 from warplens.dropin.model.referee import Referee
-from warplens.dropin.model.signals import Edges, Series, Store
+from warplens.dropin.model.signals import Series, Store
 from warplens.dropin.model.status import Status, require
 from warplens.dropin.watching.order import Cursor
 

@@ -204,4 +204,4 @@ def _end_after_fault(work: Work, *counts: int) -> None:
 
 def _gives_up(work: Work, seconds_unchanged: float) -> bool:
     time.sleep(min(seconds_unchanged / 10, 0.05))  # Whoever is to release the kernel may need this core.
-    return work.timeline.gives_up(seconds_unchanged)
+    return work.timeline.is_deadlock(seconds_unchanged)

@@ -82,6 +82,11 @@ class Allocation:
     def is_for_host(self) -> bool:
         return self.kind in (*ON_HOST, Kind.MANAGED)
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether another process may be able to write it."""
+        return self.file is not None or self.kind in (Kind.IMPORTED, Kind.REGISTERED) and pages.is_shared(self.room)
+
     def covers(self, offset: int, size: int) -> bool:
         return offset + size <= self.size
 
@@ -153,6 +158,10 @@ class Memory:
     @property
     def allocations(self) -> list[Allocation]:
         return list(dict.fromkeys(self._by_window.values()))
+
+    @property
+    def is_shared_with_other_processes(self) -> bool:
+        return any(each.is_shared for each in self.allocations)
 
     def by_window(self) -> dict[int, Allocation]:
         return dict(self._by_window)

@@ -48,6 +48,16 @@ def new(size: int, address: int = 0) -> Bytes:
     return memory
 
 
+def is_shared(memory: Bytes) -> bool:
+    """Whether some memory starts in a mapping that other processes can have too."""
+    with open("/proc/self/maps", "rb") as mappings:
+        for extent, permissions, *_ in map(bytes.split, mappings):
+            start, end = (int(number, 16) for number in extent.split(b"-"))
+            if start <= memory.ctypes.data < end:
+                return permissions.endswith(b"s")
+    return False
+
+
 def new_file(size: int) -> int:
     """A file in memory, which several addresses and processes can map."""
     try:

@@ -6,17 +6,21 @@ does not hold up the program.
 """
 
 import collections
+import contextlib
 import copy
 import functools
 import itertools
+import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
 from warplens.dropin.abi import C
+from warplens.dropin.host import garbage, signal_handlers
 from warplens.dropin.model.referee import Deed, Referee, Use
 from warplens.dropin.model.status import Failure, internal_error
-from warplens.dropin.model.timeline import Timeline
-from warplens.dropin.session import say
+from warplens.dropin.model.timeline import PATIENCE_SECONDS, Timeline
+from warplens.dropin.session import report, say
 from warplens.dropin.watching.order import Clock, Cursor, Turn
 from warplens.dropin.watching.stacks import Stack
 from warplens.launch import threads
@@ -101,22 +105,46 @@ class Work:
         self.queue_numbers = itertools.count()
         self.legacy = Queue(self, is_blocking=True)
         self.fault = 0
-        self.known_fault = 0
+        self.fault_message = ""
+        self.is_fault_known = False
+        """Whether a wait has reported the fault to the program."""
         self.recoveries = 0
 
-    def fail(self, status: int) -> None:
+    @property
+    def known_fault(self) -> int:
+        """The status with which every call now fails, or zero."""
+        return self.fault if self.is_fault_known and not self.timeline.thread.ignores_faults else 0
+
+    def attempt(self, run: Callable[[], Rest | None], runs_after_fault: bool) -> Rest | None:
+        """Run a command or its first part, and turn its failure into the context's fault."""
+        if self.fault and not runs_after_fault:
+            return None
+        try:
+            return run()
+        except Failure as failure:
+            if str(failure):
+                say(str(failure))
+            self.fail(failure.status, str(failure))
+        except Exception as error:
+            self.fail(internal_error("a stream's command", error))
+        return None
+
+    def fail(self, status: int, message: str = "") -> None:
         with self.timeline.lock:
-            self.fault = self.fault or status
+            if not self.fault:
+                self.fault = status
+                self.fault_message = message
             self.timeline.changed.notify_all()
 
     def recover(self) -> None:
         if self.fault:
-            self.fault = self.known_fault = 0
+            self.fault = 0
+            self.is_fault_known = False
             self.recoveries += 1
 
     def raise_fault(self) -> None:
-        if self.fault:
-            self.known_fault = self.fault
+        if self.fault and not self.timeline.thread.ignores_faults:
+            self.is_fault_known = True
             raise Failure(self.fault)
 
     def ends(self) -> list["End"]:
@@ -150,9 +178,19 @@ class End(NamedTuple):
         return self.queue.finished >= self.given
 
 
-class _Step(NamedTuple):
+@dataclass(eq=False, slots=True)
+class _Step:
+    """A command in a queue. `call_site` is the place in a Python program that gave it."""
+
     run: Callable[[], Rest | None]
     runs_after_fault: bool
+    is_copy: bool
+    call_site: object
+
+
+def _call_site() -> object:
+    frame = signal_handlers.program_frame()
+    return (id(frame.f_code), frame.f_lasti) if frame else None
 
 
 class Queue:
@@ -210,43 +248,69 @@ class Queue:
         """Two threads that take turns with the interpreter are slower than one, so a short backlog is waited out."""
         timeline = self.work.timeline
         if len(self._steps) >= _DEPTH:
-            timeline.wait(lambda: len(self._steps) < _DEPTH // 2)
+            with contextlib.suppress(signal_handlers.Interrupted):  # The queue then grows past its depth.
+                timeline.wait(lambda: len(self._steps) < _DEPTH // 2)
         elif self._steps and len(self._steps) % _BACKLOG == 0:
             timeline.changed.wait_for(lambda: not self._steps, _CATCH_UP_SECONDS)
 
     def _give(self, command: Command) -> None:
+        work = self.work
         if self._steps:
-            self._steps.append(_Step(command.run, command.runs_after_fault))
-        elif rest := self._attempt(command.start, command.runs_after_fault):
+            self._enqueue(command, command.run, command.runs_after_fault)
+        elif rest := work.attempt(command.start, command.runs_after_fault):
             # What has been started is always finished, since it may have something to give back.
-            self._steps.append(_Step(rest, runs_after_fault=True))
-            self.work.busy.add(self)
-            threads.start(self._serve)
+            self._enqueue(command, rest, runs_after_fault=True)
+            work.busy.add(self)
+            self._log_activity(+1)
+            garbage.collect_in_background()
+            if not threads.try_to_start(self._serve):
+                with work.timeline.unlocked():
+                    self._serve()
 
-    def _attempt(self, run: Callable[[], Rest | None], runs_after_fault: bool) -> Rest | None:
-        if self.work.fault and not runs_after_fault:
-            return None
-        try:
-            return run()
-        except Failure as failure:
-            if str(failure):
-                say(str(failure))
-            self.work.fail(failure.status)
-        except Exception as error:
-            self.work.fail(internal_error("a stream's command", error))
-        return None
+    def _enqueue(self, command: Command, run: Callable[[], Rest | None], runs_after_fault: bool) -> None:
+        step = _Step(run, runs_after_fault, command.node_type == C.CU_GRAPH_NODE_TYPE_MEMCPY, _call_site())
+        self._steps.append(step)
+        self.work.timeline.thread.last_queued = id(step)
+
+    def withdraw_last_command(self, is_own_command: bool) -> None:
+        """After an interrupted wait, keep the command that it was for from touching host memory that is now gone.
+
+        That command is the interrupted call's own, or a copy that the same operation gave just before it waited.
+        """
+        timeline = self.work.timeline
+        for position, step in enumerate(self._steps):
+            is_last = id(step) == timeline.thread.last_queued and step.call_site == _call_site()
+            if is_last and (is_own_command or step.is_copy):
+                if position:
+                    step.run = lambda: None
+                else:  # It is running already, and waits for nothing.
+                    timeline.changed.wait_for(functools.partial(self._has_finished, step), PATIENCE_SECONDS)
+                return
+
+    def _has_finished(self, step: _Step) -> bool:
+        return step not in self._steps
+
+    def _log_activity(self, change: int) -> None:
+        """Under `--check`, the log shows whether a process ended while some of its work had not been checked."""
+        if self.work.timeline.referee:
+            report(busy_queues=change, process=os.getpid())
 
     def _serve(self) -> None:
-        timeline = self.work.timeline
+        work = self.work
+        timeline = work.timeline
+        garbage.suspend()
         has_more = True
         while has_more:
             with timeline.lock:
                 timeline.command_starts()
-            self._attempt(*self._steps[0])
+                step = self._steps[0]
+            work.attempt(step.run, step.runs_after_fault)
             with timeline.lock:
                 self._steps.popleft()
                 self.finished += 1
                 has_more = bool(self._steps)
                 if not has_more:
-                    self.work.busy.discard(self)
+                    work.busy.discard(self)
+                    self._log_activity(-1)
+                    garbage.resume()
                 timeline.command_ends()

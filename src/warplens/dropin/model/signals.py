@@ -10,11 +10,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from warplens.dropin.abi import C
+from warplens.dropin.model.branches import BranchScheduler, Edges, is_chain
 from warplens.dropin.model.queues import Command, Rest, Work
 from warplens.dropin.model.referee import Referee
 from warplens.dropin.watching.order import Cursor, Gate
 
-Edges = Sequence[Sequence[int]]
 _POLL_SECONDS = 0.0005
 _HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_uint64)
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_int, ctypes.c_uint64)
@@ -117,17 +117,20 @@ class Series(Command):
             ends[-1].follow(*(ends[each].clock for each in earlier))
             commands.append(command.placed(ends[-1], referee))
         cursor.follow(*(end.clock for end in ends))
-        return Series(self._work, commands, self._keeps)
+        return Series(self._work, commands, self._keeps, self._edges)
 
     def start(self) -> Rest | None:
         for position, command in enumerate(self._commands):
             if rest := command.start():
-                return functools.partial(self._finish, rest, position + 1)
+                return functools.partial(self._finish, rest, position)
         return None
 
     def _finish(self, rest: Rest, position: int) -> None:
+        if self._edges and not is_chain(self._edges, position):
+            BranchScheduler(self._work, self._commands, self._edges, position, rest).run()
+            return
         rest()
-        for command in self._commands[position:]:
+        for command in self._commands[position + 1 :]:
             if self._work.fault:
                 return
             command.run()

@@ -1,11 +1,14 @@
 """All of CUDA's state in one process."""
 
+import contextlib
 import ctypes
 import os
+import sys
 import threading
 import time
 
 from warplens.dropin.abi import C
+from warplens.dropin.host.signal_handlers import Interrupted
 from warplens.dropin.model import leaks
 from warplens.dropin.model.code import Code, Function
 from warplens.dropin.model.devices import Context, Device
@@ -15,33 +18,45 @@ from warplens.dropin.model.queues import Queue
 from warplens.dropin.model.referee import Referee
 from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.streams import Captures, Stream
-from warplens.dropin.model.timeline import PATIENCE_SECONDS, Timeline
+from warplens.dropin.model.timeline import Timeline
 from warplens.dropin.session import Settings, not_run, say
 from warplens.program.arch import Arch
 
 LEGACY_STREAM = 1
 PER_THREAD_STREAM = 2
+_CANCELLING_SECONDS = 60
+"""A cancelled kernel stops at once, but one that is being compiled stops only after that."""
 
 
 class Thread(threading.local):
     """What each of the program's threads has to itself."""
 
-    def __init__(self) -> None:
+    def __init__(self, errors: dict[int, int]) -> None:
         # Without this further hold, Python forgets a C program's thread after each call.
         ctypes.pythonapi.PyGILState_Ensure()
         self.contexts: list[Context] = []
-        self.last_error = 0
+        self._errors = errors
+        errors.pop(threading.get_ident(), None)
         self.capture_mode = C.CU_STREAM_CAPTURE_MODE_GLOBAL
         self.streams: dict[Context, Stream] = {}
         self.configurations: list[tuple[object, object, int, int]] = []
         """What has been written between `<<<` and `>>>`, for launches whose arguments are still being worked out."""
+
+    @property
+    def last_error(self) -> int:
+        """The errors of all threads are in one table, so that recovery from a fault can clear them."""
+        return self._errors.get(threading.get_ident(), 0)
+
+    @last_error.setter
+    def last_error(self, status: int) -> None:
+        self._errors[threading.get_ident()] = status
 
 
 class System:
     def __init__(self, settings: Settings) -> None:
         self.arch = Arch.parse(settings.arch)
         self.policy = Policy(settings)
-        self.timeline = Timeline()
+        self.timeline = Timeline(lambda: self.memory.is_shared_with_other_processes)
         self.lock = self.timeline.lock
         self.memory = Memory(
             settings.devices, is_strict=bool(settings.check or settings.capture), is_checked=settings.check
@@ -51,7 +66,8 @@ class System:
         self.devices = [Device(ordinal, self.arch, self.memory, self.timeline) for ordinal in range(settings.devices)]
         self.contexts = [device.primary for device in self.devices]
         self.captures = Captures()
-        self.thread = Thread()
+        self._last_errors: dict[int, int] = {}
+        self.thread = Thread(self._last_errors)
         self.symbols: dict[int, tuple[Code, bytes]] = {}
         """The kernels and variables that nvcc's code has registered, by their addresses on the host."""
         self.is_blocking = False
@@ -60,6 +76,13 @@ class System:
         self.process = 0
         """The one in which CUDA has been initialised. As with a real driver, a child of that can't use it."""
         self._legacy_streams: dict[Context, Stream] = {}
+        self._has_seen_pytorch = False
+
+    @property
+    def has_pytorch(self) -> bool:
+        """The answer stays true while Python shuts down, when `sys.modules` is empty."""
+        self._has_seen_pytorch = self._has_seen_pytorch or "torch" in sys.modules
+        return self._has_seen_pytorch
 
     def initialise(self) -> None:
         """The environment is read now, and not before, since programs set it themselves."""
@@ -116,10 +139,19 @@ class System:
         if self.captures.active:
             self.captures.refuse_unsafe_call(self.thread.capture_mode)
 
-    def stop_all(self, status: Status) -> None:
-        for context in self.contexts:
-            context.work.fail(status)
-            context.work.known_fault = context.work.fault
+    def cancel_work(self) -> None:
+        """End all work as a fault would, and wait a while for the running commands to stop."""
+        with self.lock:
+            for context in self.contexts:
+                if context.work.busy:
+                    context.work.fail(Status.LAUNCH_TIMEOUT)
+                    context.work.is_fault_known = True
+            self.timeline.changed.wait_for(lambda: not self._is_busy(), _CANCELLING_SECONDS)
+
+    def withdraw_last_command(self, is_own_command: bool) -> None:
+        with self.lock:
+            for queue in [queue for context in self.contexts for queue in context.work.busy]:
+                queue.withdraw_last_command(is_own_command)
 
     def drain(self) -> None:
         with self.lock:
@@ -135,23 +167,38 @@ class System:
             with self.lock:
                 leaks.report(self.memory, self.memory.allocations, is_final=False)
 
-    def recover(self) -> None:
-        """Finish all work, and forget any fault. Unlike on a GPU, the memory is still good after one."""
+    def recover(self, may_wait: bool) -> list[str]:
+        """Finish all work and forget any fault. Return the causes of faults that no call has reported to the program.
+
+        The work is cancelled if a signal interrupts the wait. Unlike on a GPU, the memory is still good after a fault.
+        """
         with self.lock:
-            self.drain()
-            for context in self.contexts:
-                context.work.recover()
+            if may_wait:
+                with contextlib.suppress(Interrupted):
+                    self.drain()
+            works = [context.work for context in self.contexts]
+            causes = [work.fault_message for work in works if work.fault and not work.is_fault_known]
+            self.cancel_work()
+            self.timeline.has_abandoned_wait = False
+            self._inform_host()
+            if any(work.fault for work in works):
+                self._last_errors.clear()
+            for work in works:
+                work.recover()
             self.thread.last_error = 0
+            return [cause for cause in causes if cause]
 
     def finish(self) -> None:
-        """At the program's end, let its work run for as long as that gets anywhere."""
+        """At the program's end, let its work run for as long as that gets anywhere, unless a signal ended it."""
         if os.getpid() != self.process:
             return
         timeline = self.timeline
+        start = time.monotonic()
         with self.lock:
-            timeline.last_progress = time.monotonic()
-            while self._is_busy() and time.monotonic() - timeline.last_progress < PATIENCE_SECONDS:
-                timeline.changed.wait(0.1)
+            is_interrupted = timeline.has_abandoned_wait or timeline.is_caller_waiting or _ends_with_ctrl_c()
+            if not is_interrupted and not timeline.is_caller_in_command:
+                with contextlib.suppress(Interrupted):
+                    timeline.wait(lambda: not self._is_busy() or timeline.has_stalled(since=start))
             if self._is_busy():
                 self._abandon_work()
             self._inform_host()
@@ -165,8 +212,12 @@ class System:
         say(cause)
         if self.policy.settings.check:
             not_run(cause)
-        self.stop_all(Status.LAUNCH_TIMEOUT)
-        self.timeline.changed.wait_for(lambda: not self._is_busy(), PATIENCE_SECONDS)
+        if not self.timeline.is_caller_in_command:
+            self.cancel_work()
+
+
+def _ends_with_ctrl_c() -> bool:
+    return getattr(sys, "last_type", None) is KeyboardInterrupt
 
 
 def _variable(name: bytes) -> str | None:

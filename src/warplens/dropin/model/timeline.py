@@ -1,53 +1,111 @@
 """What all streams share: one lock, the waits under it, and what kernels print."""
 
+import contextlib
 import ctypes
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
+from warplens.dropin.host import program_threads, signal_handlers
 from warplens.dropin.model.referee import Referee
 from warplens.dropin.model.status import Failure, Status
+from warplens.dropin.session import say
 from warplens.launch.output import as_bytes
 
 PATIENCE_SECONDS = 10
-"""How long a spinning kernel is left for another thread or process to release, once the program waits for it."""
+"""How long a spinning kernel is left alone once nothing that is known could release it."""
+_POLL_SECONDS = 0.05
+_QUIET_SECONDS = 1
 _MOST_HELD_TEXTS = 10_000
 _LIBC = ctypes.CDLL(None)
+_STILL_SPINNING = (
+    f"a kernel has spun for {PATIENCE_SECONDS} seconds while the program waits. That is a deadlock unless another "
+    "thread or process releases it; one that could is still alive, so the wait goes on"
+)
+
+
+class _Caller(threading.local):
+    """The state of the call that each of the program's threads is making."""
+
+    ignores_faults = False
+    last_queued = 0
+    """The `id` of the last step that this thread put into a queue."""
 
 
 class Timeline:
     """Calls hold `lock`. Commands that take long run without it, on their streams' threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, shares_memory: Callable[[], bool]) -> None:
         self.lock = threading.RLock()
         self.changed = threading.Condition(self.lock)
+        self.thread = _Caller()
         self.last_progress = 0.0
         self.referee: Referee | None = None
-        """Only under `--check`."""
-        self._waiting_calls = 0
+        """This exists only under `--check`."""
+        self.has_abandoned_wait = False
+        """Whether a signal ended the program's latest wait early."""
+        self._shares_memory = shares_memory
+        self._waiting: list[int] = []
+        """The native IDs of the program's threads that wait for the GPU."""
         self._running: dict[int, float | None] = {}
-        """By thread, the commands that run, with when each was last seen to spin."""
+        """For each thread that runs a command, when that command was last seen to spin."""
+        self._last_chance_of_release = 0.0
         self._printed: list[str] = []
 
+    @contextlib.contextmanager
+    def unlocked(self) -> Iterator[None]:
+        """Release the lock, however many times this thread holds it."""
+        lock: Any = self.lock
+        held = lock._release_save()  # noqa: SLF001
+        try:
+            yield
+        finally:
+            lock._acquire_restore(held)  # noqa: SLF001
+
+    @property
+    def is_caller_waiting(self) -> bool:
+        """Whether this thread is inside a wait, as it is when a signal's handler has interrupted one."""
+        return threading.get_native_id() in self._waiting
+
+    @property
+    def is_caller_in_command(self) -> bool:
+        """Whether this thread runs a stream's command, as it does inside a host function."""
+        return threading.get_ident() in self._running
+
+    def has_stalled(self, since: float) -> bool:
+        """Whether no command has finished for a long time, counted from `since` at the earliest."""
+        return time.monotonic() - max(since, self.last_progress) > PATIENCE_SECONDS
+
     def wait(self, is_over: Callable[[], bool]) -> None:
-        """Hold up the program's call. Other calls can be made meanwhile."""
+        """Hold up the program's call while other calls go on. Raise `Interrupted` if a signal's handler raises."""
         if not is_over():
-            if threading.get_ident() in self._running:
+            if self.is_caller_in_command:
                 raise Failure(Status.NOT_PERMITTED, "a stream's host function can't wait for the GPU")
-            self._waiting_calls += 1
+            self._waiting.append(threading.get_native_id())
             self.last_progress = time.monotonic()
             try:
                 self.flush_output()
-                self.changed.wait_for(is_over)
+                self._wait_or_be_interrupted(is_over)
             finally:
-                self._waiting_calls -= 1
+                self._waiting.remove(threading.get_native_id())
         self.flush_output()
 
-    def wait_in_stream(self, is_over: Callable[[], bool]) -> None:
-        """Hold up a command until others have run."""
+    def _wait_or_be_interrupted(self, is_over: Callable[[], bool]) -> None:
+        while not self.changed.wait_for(is_over, _POLL_SECONDS):
+            with self.unlocked():
+                signal_handlers.poll()
+            if signal_handlers.pending_exception() and not is_over():
+                self.has_abandoned_wait = True
+                raise signal_handlers.Interrupted
+        self.has_abandoned_wait = False
+
+    def wait_in_stream(self, is_over: Callable[[], bool], seconds: float | None = None) -> None:
+        """Hold up a command until others have run. With a time limit, the command still counts as making progress."""
         with self.lock:
-            del self._running[threading.get_ident()]
-            self.changed.wait_for(is_over)
+            if seconds is None:
+                del self._running[threading.get_ident()]
+            self.changed.wait_for(is_over, seconds)
             self.command_starts()
 
     def command_starts(self) -> None:
@@ -58,24 +116,34 @@ class Timeline:
         self.last_progress = time.monotonic()
         self.changed.notify_all()
 
-    def gives_up(self, seconds_unchanged: float) -> bool:
-        """Whether a kernel that spins is deadlocked: the program waits, and all that still runs spins too."""
+    def is_deadlock(self, seconds_unchanged: float) -> bool:
+        """Whether the calling thread's spinning kernel can never go on.
+
+        That is so when every running command spins, no other process shares memory with this one, and for some time
+        each of the program's threads has either waited for the GPU or been parked.
+        """
         with self.lock:
             now = time.monotonic()
             self._running[threading.get_ident()] = now
-            all_spin = all(seen and now - seen < PATIENCE_SECONDS for seen in self._running.values())
             idle = min(seconds_unchanged, now - self.last_progress)
-            return self._waiting_calls > 0 and all_spin and idle > PATIENCE_SECONDS
+            all_spin = all(seen and now - seen < PATIENCE_SECONDS for seen in self._running.values())
+            if not all_spin or idle < _QUIET_SECONDS:
+                return False
+            if self._shares_memory() or program_threads.can_any_act(self._waiting):
+                self._last_chance_of_release = now
+                if self._waiting and idle > PATIENCE_SECONDS:
+                    say(_STILL_SPINNING, once=True)
+            return min(idle, now - self._last_chance_of_release) > PATIENCE_SECONDS
 
     def print(self, text: str) -> None:
-        """As on a GPU, it appears when the program next waits."""
+        """Keep a kernel's output until the program next waits, as a GPU does."""
         with self.lock:
             self._printed.append(text)
-            if self._waiting_calls or len(self._printed) > _MOST_HELD_TEXTS:
+            if self._waiting or len(self._printed) > _MOST_HELD_TEXTS:
                 self.flush_output()
 
     def flush_output(self) -> None:
-        """Through C's stream, so that it comes in order with the program's own output."""
+        """Write the kernels' output to C's stream, so that it comes in order with the program's own."""
         if self._printed:
             data = as_bytes("".join(self._printed))
             self._printed.clear()

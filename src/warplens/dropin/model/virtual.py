@@ -25,6 +25,8 @@ class Physical(Handled):
         self.device = device
         self.properties = properties
         self.references = 1
+        self.is_shared = False
+        """Whether it has been exported to another process, or imported from one."""
         memory.used[device] += self.size
         weakref.finalize(self, _give_back, memory, file, device, self.size).atexit = False
 
@@ -67,6 +69,10 @@ class Range(Allocation):
         made.granted = set()
         memory.bring_to_life(memory.enter(made))
         return made
+
+    @property
+    def is_shared(self) -> bool:
+        return any(mapping.physical.is_shared for mapping in self.mappings.values())
 
     def covers(self, offset: int, size: int) -> bool:
         return all(granule in self.mappings for granule in _granules(offset, size))

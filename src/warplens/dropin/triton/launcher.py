@@ -16,7 +16,8 @@ from warplens.dropin.model.launches import Launch
 from warplens.dropin.model.memory import Allocation
 from warplens.dropin.model.pages import host_bytes
 from warplens.dropin.model.resources import Resources
-from warplens.dropin.model.status import Failure, Status
+from warplens.dropin.model.status import Failure
+from warplens.dropin.serving import like_a_call
 from warplens.errors import InputError, KernelFault, UnsupportedError
 from warplens.launch.arguments import tensor_maps
 from warplens.launch.constants import MULTIPROCESSORS
@@ -174,11 +175,8 @@ def _run(context: Context, function: Function, shape: Shape, parameters: bytes) 
     except Failure as failure:
         status = abi.names("CUDA_ERROR_")[failure.status]
         raise KernelFault(f"{command.kernel.name} stopped with {status}; the cause is on standard error") from None
-    except KeyboardInterrupt:
-        context.work.fail(Status.LAUNCH_TIMEOUT)
-        raise
     finally:
-        context.work.wait_until_idle()
+        system.cancel_work()  # After an interrupted wait, the kernel must not go on using the program's arrays.
         context.work.recover()
 
 
@@ -194,6 +192,7 @@ class Launcher:
         cluster = (ctas, 1, 1) if ctas > 1 else None
         return Shape((x * ctas, y, z), block, metadata.shared, bool(metadata.launch_cooperative_grid), cluster)
 
+    @like_a_call
     def __call__(self, x: int, y: int, z: int, stream: int, function: Function, *rest: Any) -> None:
         """Four values for Triton's own hooks come before the arguments."""
         if not x * y * z:

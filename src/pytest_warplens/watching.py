@@ -1,0 +1,168 @@
+"""Charge each finding to the test that it came in, and make sure that every finding fails the run."""
+
+import os
+import shutil
+import sys
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from warplens.dropin import entry, session
+from warplens.dropin.host import program_threads, shutdown, signal_handlers
+from warplens.dropin.serving import like_a_call
+from warplens.views.terminal import counted
+
+if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter
+
+_NO_LAUNCH = "no kernel was launched, so none was checked; an extension has kernels only if `warplens exec` built it"
+_PASSING = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+_FAILED = pytest.ExitCode.TESTS_FAILED
+_Phase = Generator[None, object, object]
+
+
+class Watcher:
+    """The plugin's hooks. `outer_log` is the log of the session that this process was started in, if there is one."""
+
+    def __init__(self, settings: session.Settings, outer_log: Path | None) -> None:
+        self._settings = settings
+        self._outer_log = outer_log
+        self._log = settings.log.open("rb")
+        self._process = os.getpid()
+        self._launches = 0
+        self._blind_spots: list[str] = []
+        self._activity: list[dict[str, Any]] = []
+        """The entries that say when the streams of other processes were busy."""
+        self._unassigned: list[str] = []
+        """The findings that have been read from the log, and not yet given to a test's report."""
+        self._findings: list[str] = []
+        self._shown: set[str] = set()
+        """The findings that a failed test's report has shown."""
+        self._exit_status: int = pytest.ExitCode.OK
+        program_threads.ignore_other_existing_threads()
+        self._system = entry.system()
+        shutdown.at_last(self._end)
+
+    def _read_log(self) -> None:
+        entries = session.new_entries(self._log)
+        self._launches += sum("watched" in each for each in entries)
+        self._blind_spots += (each["blind_spot"] for each in entries if "blind_spot" in each)
+        self._activity += (each for each in entries if each.get("process", self._process) != self._process)
+        texts = [each.get("text") or each.get("not_run") for each in entries]
+        busy = session.unfinished_processes(self._activity)
+        alive = {process for process in busy if os.path.exists(f"/proc/{process}/exe")}
+        self._activity = [each for each in self._activity if each["process"] in alive]
+        if busy != alive:
+            texts.append(session.UNFINISHED)
+        self._add_findings([text for text in texts if text])
+
+    def _add_findings(self, texts: list[str]) -> None:
+        self._unassigned += texts
+        self._findings += texts
+
+    def _finish_work(self, may_wait: bool = True) -> None:
+        """Wait for the GPU, and forget any fault. The work is cancelled if a time-out or Ctrl-C ends the wait.
+
+        On a GPU, a fault would spoil the context for every later test. Here the memory is still good.
+        """
+        __tracebackhide__ = True
+        try:
+            like_a_call(lambda: self._add_findings(self._system.recover(may_wait)))()
+        finally:
+            self._read_log()
+
+    def _phase(self, leaves_work_running: bool = False) -> _Phase:
+        __tracebackhide__ = True
+        try:
+            result = yield
+        except BaseException as error:
+            self._finish_work(may_wait=not signal_handlers.is_from_handler(error))
+            raise
+        if not leaves_work_running:
+            self._finish_work()
+        return result
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self) -> _Phase:
+        __tracebackhide__ = True
+        self._finish_work()
+        self._unassigned.clear()  # These came from outside any test.
+        return (yield from self._phase(leaves_work_running=True))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self) -> _Phase:
+        __tracebackhide__ = True
+        return (yield from self._phase())
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self) -> _Phase:
+        __tracebackhide__ = True
+        return (yield from self._phase())
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Fail a report that has findings, after `xfail` and skips have had their say."""
+        report = yield
+        if self._unassigned:
+            texts = list(dict.fromkeys(self._unassigned))
+            self._unassigned.clear()
+            account = "\n".join(texts)
+            add_section = getattr(report.longrepr, "addsection", None)
+            if report.failed and add_section:
+                add_section("warplens found", account)
+            else:
+                earlier = f"{report.longrepr}\n" if report.failed else ""
+                report.longrepr = f"{earlier}warplens found:\n{account}"
+            report.outcome = "failed"
+            vars(report).pop("wasxfail", None)
+            vars(report)["warplens_findings"] = texts
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            self._shown.update(getattr(report, "warplens_findings", ()))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        """Each worker of pytest-xdist has a GPU and a log of its own."""
+        launches, blind_spots, findings = getattr(node, "workeroutput", {}).get("warplens", (0, [], []))
+        self._launches += launches
+        self._blind_spots += blind_spots
+        self._findings += findings
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._finish_work()
+        if self._findings and session.exitstatus in _PASSING:
+            session.exitstatus = _FAILED
+        self._exit_status = session.exitstatus
+        self._unassigned.clear()
+        if (output := getattr(session.config, "workeroutput", None)) is not None:
+            output["warplens"] = self._launches, self._blind_spots, list(dict.fromkeys(self._findings))
+            if self._outer_log:  # The controller reads what this worker finds while it shuts down.
+                self._settings.log.unlink()
+                self._settings.log.symlink_to(self._outer_log)
+
+    def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
+        """Tests that pass without a launch have had nothing checked, so the summary says that."""
+        if self._settings.check:
+            watched = f"watched {counted(self._launches, 'launch')}" if self._launches else _NO_LAUNCH
+            for text in (watched, *dict.fromkeys(self._blind_spots)):
+                terminalreporter.line(f"warplens: {text}", yellow=not self._launches)
+        if unshown := [text for text in dict.fromkeys(self._findings) if text not in self._shown]:
+            terminalreporter.section("warplens found, outside any failed test", red=True)
+            terminalreporter.line("\n".join(unshown))
+
+    def _end(self) -> None:
+        """Remove the session's folder as Python ends. A finding since the summary still fails the run."""
+        if os.getpid() != self._process:
+            return
+        self._read_log()
+        self._log.close()
+        shutil.rmtree(self._settings.folder, ignore_errors=True)
+        if self._unassigned and self._exit_status in _PASSING:
+            sys.stdout.flush()
+            session.say("the run fails because of what was found after pytest's summary")
+            os._exit(_FAILED)

@@ -1,0 +1,27 @@
+"""Classify CUDA's functions by what a call does, for calls that can't be served in the ordinary way."""
+
+import re
+
+_SUBMITS_WORK = re.compile(
+    r"(__)?cu(da)?(Launch|GraphLaunch|Memcpy|Memset|Stream(WriteValue|BatchMemOp|AddCallback))"
+    r"|cublas(?!Create|Destroy|Lt|Xt|Logger|[GS]et(?!Vector|Matrix))|cublasLtMatmul$|cufft(Xt)?Exec"
+)
+_ALLOCATES = re.compile(r"cuda(Malloc|HostAlloc)|cuMem(Host)?Alloc")
+_CLEANS_UP = re.compile(
+    r"Free|Destroy|Release|Unload|Unregister|Unmap|CloseMemHandle|EndCapture"
+    r"|^cu(da)?(Event(Create|Record)|Stream(WaitEvent|IsCapturing|GetCaptureInfo)|[GS]etDevice$|Ctx\w+Current)"
+)
+
+
+def submits_work(symbol: str) -> bool:
+    """Whether the function puts a kernel, a copy, a fill or a library's computation into a stream."""
+    return bool(_SUBMITS_WORK.match(symbol))
+
+
+def allocates(symbol: str) -> bool:
+    return bool(_ALLOCATES.match(symbol))
+
+
+def cleans_up(symbol: str) -> bool:
+    """Whether destructors call the function: it releases something, or orders a release after earlier work."""
+    return bool(_CLEANS_UP.search(symbol))

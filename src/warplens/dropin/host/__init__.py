@@ -1,0 +1,1 @@
+"""How warplens shares a process with the program: signals, garbage collection, threads and shutdown."""

@@ -1,0 +1,45 @@
+"""Find out from Linux whether any of the program's threads can still act."""
+
+import os
+import platform
+import threading
+from collections.abc import Container
+
+from warplens.launch import threads
+
+_FUTEX = {"x86_64": "202", "aarch64": "98"}.get(platform.machine())
+_FUTEX_TIMEOUT_FIELD = 4
+
+_bystanders: set[int] = set()
+
+
+def _all() -> set[int]:
+    try:
+        return set(map(int, os.listdir("/proc/self/task")))
+    except OSError:
+        return {thread.native_id for thread in threading.enumerate() if thread.native_id}
+
+
+def ignore_other_existing_threads() -> None:
+    """Declare that the threads which exist now, other than this one, belong to a test runner and never touch CUDA."""
+    _bystanders.update(_all() - {threading.get_native_id()})
+
+
+def _is_parked(thread: int) -> bool:
+    """Whether a thread waits on a futex with no time-out, so that only another thread can wake it.
+
+    The idle workers of a thread pool do that. A thread that runs, sleeps or waits for input can act by itself.
+    """
+    try:
+        with open(f"/proc/self/task/{thread}/syscall") as file:
+            fields = file.read().split()
+    except OSError:
+        return False
+    return fields[0] == _FUTEX and int(fields[_FUTEX_TIMEOUT_FIELD], 16) == 0
+
+
+def can_any_act(waiting_for_gpu: Container[int]) -> bool:
+    """Whether a thread of the program may yet do something. `waiting_for_gpu` has the IDs of those that can't."""
+    own = {thread.native_id for thread in threading.enumerate() if thread.name == threads.NAME}
+    others = _all() - own - _bystanders - {threading.get_native_id()}
+    return any(thread not in waiting_for_gpu and not _is_parked(thread) for thread in others)

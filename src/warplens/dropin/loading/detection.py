@@ -1,0 +1,72 @@
+"""The native code that notices when a file that may have a static CUDA runtime is loaded.
+
+It runs for every shared object of every process under `exec`, and telling Python about a file starts the interpreter.
+So it first looks at the file itself, and tells Python only if the file has a section of kernels, or has a symbol table
+and the name of a runtime function in its last 8 MiB.
+"""
+
+import mmap
+import os
+
+from warplens.dropin.loading.dispatch import c_library
+from warplens.dropin.loading.state import LibraryState
+from warplens.native.intrinsics import invoke, peek, poke
+from warplens.native.marks import native
+
+BUFFER_BYTES = 4096
+_SEARCHED_BYTES = 8 << 20
+_C_INT = 0xFFFFFFFF
+_READ = os.O_RDONLY | os.O_CLOEXEC
+_RTLD_DL_LINKMAP = 2
+_DL_INFO_BYTES = 32
+_LINK_MAP_NAME_AT = 8
+_HEADER_BYTES = 64  # An ELF file's header and a section's header have the same size.
+_SECTION_TABLE_AT = 40
+_NAMES_SECTION_AT = 62
+_SECTION_OFFSET_AT = 24
+
+
+@native
+def _contains(state: LibraryState, start: int, size: int, text: int) -> int:
+    libc = c_library(state)
+    return invoke(libc.memmem, start, size, state.address + text, invoke(libc.strlen, state.address + text))
+
+
+@native
+def _may_have_runtime(state: LibraryState, file: int, buffer: int) -> int:
+    libc = c_library(state)
+    invoke(libc.pread, file, buffer, _HEADER_BYTES, 0)
+    section_table = peek(buffer + _SECTION_TABLE_AT, 8)
+    invoke(libc.pread, file, buffer, _HEADER_BYTES, section_table + _HEADER_BYTES * peek(buffer + _NAMES_SECTION_AT, 2))
+    names_size = invoke(libc.pread, file, buffer, BUFFER_BYTES, peek(buffer + _SECTION_OFFSET_AT, 8))
+    if names_size < 1:
+        return False
+    if _contains(state, buffer, names_size, state.kernel_section_text):
+        return True
+    if not _contains(state, buffer, names_size, state.symbol_section_text):
+        return False
+    contents = invoke(libc.mmap, 0, section_table, mmap.PROT_READ, mmap.MAP_PRIVATE, file, 0)
+    if contents == -1:
+        return False
+    searched = min(section_table, _SEARCHED_BYTES)
+    found = _contains(state, contents + section_table - searched, searched, state.runtime_symbol_text)
+    invoke(libc.munmap, contents, section_table)
+    return found
+
+
+@native
+def inspect_file(state: LibraryState, code_address: int, buffer: int, tell_python: int) -> None:
+    """Look at the file that holds `code_address`, and perhaps call `tell_python` with its path and its load bias."""
+    libc = c_library(state)
+    if not invoke(libc.dladdr1, code_address, buffer, buffer + _DL_INFO_BYTES, _RTLD_DL_LINKMAP) & _C_INT:
+        return
+    link_map = peek(buffer + _DL_INFO_BYTES, 8)
+    name = peek(link_map + _LINK_MAP_NAME_AT, 8)
+    path = name if peek(name, 1) else state.address + state.program_path_text
+    errno_address = invoke(libc.errno_location)
+    errno = peek(errno_address, 4)
+    file = invoke(libc.open, path, _READ)
+    if _may_have_runtime(state, file, buffer):
+        invoke(tell_python, path, peek(link_map, 8))
+    invoke(libc.close, file)
+    poke(errno_address, 4, errno)

@@ -1,0 +1,195 @@
+"""The native code that runs before and after every call of a forwarding library.
+
+A CUDA call can come at any moment: while an exception is propagating, at the recursion limit, under a debugger, or
+while the interpreter shuts down. `enter` sets that state aside so that Python can serve the call, and `leave` puts it
+back. The first call also finds or starts the interpreter, and imports warplens into it.
+"""
+
+import os
+import signal
+
+from warplens.dropin.loading.state import (
+    ActiveCall,
+    CLibrary,
+    Fallback,
+    LibraryState,
+    Phase,
+    PythonApi,
+    SavedException,
+    Stub,
+)
+from warplens.native.intrinsics import fetch_and_add, invoke, peek, poke
+from warplens.native.marks import native
+from warplens.native.records import offset_of, size_of
+
+PYTHON_API_AT = size_of(CLibrary)
+STATE_AT = PYTHON_API_AT + size_of(PythonApi)
+"""The offsets of a library's records in its data, which begins with the `CLibrary`."""
+
+_C_INT = 0xFFFFFFFF  # A function that returns an `int` leaves the upper half of its result undefined.
+_PYTHON_FUNCTIONS = size_of(PythonApi) // 8
+_ONCE_AT = offset_of(LibraryState, "once")
+_VALUE_AT = offset_of(SavedException, "value")
+_TRACEBACK_AT = offset_of(SavedException, "traceback")
+_LOAD_GLOBALLY = os.RTLD_NOW | os.RTLD_GLOBAL
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CLOEXEC
+_PY_FILE_INPUT = 257
+_STANDARD_ERROR = 2
+_BAD_INPUT = 2
+_IMPORT_ATTEMPTS = 3
+_RECURSION_HEADROOM = 200
+
+
+@native
+def c_library(state: LibraryState) -> CLibrary:
+    return CLibrary.at(state.address - STATE_AT)
+
+
+@native
+def _python_api(state: LibraryState) -> PythonApi:
+    return PythonApi.at(state.address - STATE_AT + PYTHON_API_AT)
+
+
+@native
+def _write(state: LibraryState, file: int, text: int) -> None:
+    libc = c_library(state)
+    invoke(libc.write, file, state.address + text, invoke(libc.strlen, state.address + text))
+
+
+@native
+def _give_up(state: LibraryState) -> None:
+    _write(state, _STANDARD_ERROR, state.startup_failure_text)
+    invoke(c_library(state)._exit, _BAD_INPUT)  # noqa: SLF001
+
+
+@native
+def find_python(state: LibraryState) -> None:
+    """Look up the interpreter's functions, and start an interpreter if the program has none. This runs once."""
+    libc = c_library(state)
+    python = _python_api(state)
+    name = state.address + state.python_api_text
+    if not invoke(libc.dlsym, 0, name) and not invoke(
+        libc.dlopen, state.address + state.libpython_text, _LOAD_GLOBALLY
+    ):
+        _give_up(state)
+    for index in range(_PYTHON_FUNCTIONS):
+        poke(python.address + 8 * index, 8, invoke(libc.dlsym, 0, name))
+        name += invoke(libc.strlen, name) + 1
+    if not python.PyThreadState_EnterTracing:
+        _give_up(state)
+    if not invoke(python.Py_IsInitialized) & _C_INT:
+        is_finalizing = python.Py_IsFinalizing if python.Py_IsFinalizing else python._Py_IsFinalizing  # noqa: SLF001
+        if not invoke(is_finalizing) & _C_INT:
+            invoke(python.Py_SetProgramName, invoke(python.Py_DecodeLocale, state.address + state.executable_text, 0))
+            invoke(python.Py_InitializeEx, 0)
+            invoke(python.PyRun_SimpleStringFlags, state.address + state.embedding_script_text, 0)
+            invoke(python.PyEval_SaveThread)
+        elif not state.resolver:
+            state.phase = Phase.GONE
+    state.has_looked_for_python = True
+
+
+@native
+def _attach(state: LibraryState, failure: SavedException) -> None:
+    """Import warplens, which sets the library's resolver.
+
+    A signal handler can raise before warplens is able to defer it. So a failed import is tried again, and if that
+    works, the earlier exception is the handler's and is raised in the program once the call has returned.
+    """
+    python = _python_api(state)
+    was_collecting = invoke(python.PyGC_Disable) & _C_INT
+    for attempt in range(_IMPORT_ATTEMPTS):
+        names = invoke(python.PyDict_New)
+        script = state.address + state.attaching_script_text
+        has_worked = invoke(python.PyRun_StringFlags, script, _PY_FILE_INPUT, names, names, 0)
+        invoke(python.Py_DecRef, names)
+        if has_worked:
+            break
+        first = failure.address
+        invoke(python.PyErr_Fetch, first, first + _VALUE_AT, first + _TRACEBACK_AT)
+        invoke(python.PyErr_NormalizeException, first, first + _VALUE_AT, first + _TRACEBACK_AT)
+        state.startup_exception = failure.value
+        if attempt == _IMPORT_ATTEMPTS - 1:
+            invoke(python.PyErr_Display, failure.type, failure.value, failure.traceback)
+            _give_up(state)
+    if was_collecting:
+        invoke(python.PyGC_Enable)
+
+
+@native
+def _answer_without_python(state: LibraryState, stub: Stub, first_argument: int) -> int:
+    """Return the result of a call that comes after the interpreter, or after this thread's use of it, has ended."""
+    libc = c_library(state)
+    if stub.fallback == Fallback.RETURN_TEXT:
+        return state.address + state.shutdown_error_text
+    if state.resolver and stub.fallback != Fallback.REFUSE:
+        if stub.fallback == Fallback.GIVE_ZERO and first_argument:
+            poke(first_argument, 4, 0)
+        return 0
+    # Python stops its daemon threads at exit, so what one of them was about to do is not lost work.
+    is_daemon = state.resolver and invoke(libc.pthread_self) != state.finalizing_thread
+    if not is_daemon and not state.has_refused:
+        state.has_refused = True
+        _write(state, _STANDARD_ERROR, state.refusal_message_text)
+        if state.log_path:
+            log = invoke(libc.open, state.log_path, _APPEND)
+            _write(state, log, state.refusal_entry_text)
+            invoke(libc.close, log)
+    return state.failure_status
+
+
+@native
+def enter(state: LibraryState, stub: Stub, call: ActiveCall, scratch: SavedException, starter: int, first: int) -> int:
+    """Return the C function that serves a stub, or zero if `call.result` is the answer and `leave` is not needed.
+
+    `starter` is a function without parameters that calls `find_python`, and `first` is the call's first argument.
+    """
+    libc = c_library(state)
+    python = _python_api(state)
+    if not state.has_looked_for_python:
+        invoke(libc.pthread_once, state.address + _ONCE_AT, starter)
+    # The count goes up before the phase is read, so the thread that changes the phase sees every call that gets in.
+    fetch_and_add(state.address, 1)
+    call.is_late = state.phase == Phase.FINALIZING
+    if state.phase == Phase.GONE or call.is_late and invoke(libc.pthread_self) != state.finalizing_thread:
+        fetch_and_add(state.address, -1)
+        call.result = _answer_without_python(state, stub, first)
+        return 0
+
+    call.blocks_signals = state.blocks_signals
+    if call.blocks_signals:
+        invoke(libc.pthread_sigmask, signal.SIG_BLOCK, state.blocked_signals.address, call.signal_mask.address)
+        call.outer_signal_mask = invoke(libc.pthread_getspecific, state.signal_mask_key)
+        invoke(libc.pthread_setspecific, state.signal_mask_key, call.signal_mask.address)
+    call.gil_state = invoke(python.PyGILState_Ensure)
+    invoke(python.PyErr_Fetch, call.address, call.address + _VALUE_AT, call.address + _TRACEBACK_AT)
+    invoke(python.Py_SetRecursionLimit, invoke(python.Py_GetRecursionLimit) + _RECURSION_HEADROOM)
+    call.thread_state = invoke(python.PyThreadState_Get)
+    invoke(python.PyThreadState_EnterTracing, call.thread_state)
+    if not state.resolver:
+        _attach(state, scratch)
+    if call.is_late:
+        invoke(state.before_late_call)
+    entry = state.address + state.functions_offset + 8 * stub.number
+    if not peek(entry, 8):
+        poke(entry, 8, invoke(state.resolver, stub.number))
+    return peek(entry, 8)
+
+
+@native
+def leave(state: LibraryState, call: ActiveCall) -> None:
+    """Undo `enter`, and have the interpreter run the signal handlers that were deferred during the call."""
+    libc = c_library(state)
+    python = _python_api(state)
+    if call.is_late:
+        invoke(state.after_late_call)
+    if state.deferred_signals:
+        invoke(python.Py_AddPendingCall, python.PyObject_IsTrue, state.deferred_signals)
+    invoke(python.PyThreadState_LeaveTracing, call.thread_state)
+    invoke(python.Py_SetRecursionLimit, invoke(python.Py_GetRecursionLimit) - _RECURSION_HEADROOM)
+    invoke(python.PyErr_Restore, call.exception_type, call.exception_value, call.exception_traceback)
+    invoke(python.PyGILState_Release, call.gil_state)
+    fetch_and_add(state.address, -1)
+    if call.blocks_signals:
+        invoke(libc.pthread_setspecific, state.signal_mask_key, call.outer_signal_mask)
+        invoke(libc.pthread_sigmask, signal.SIG_SETMASK, call.signal_mask.address, 0)

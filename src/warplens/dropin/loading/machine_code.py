@@ -1,0 +1,118 @@
+"""Compile the native code that all forwarding libraries share, and resolve the references inside it.
+
+Nearly all of the code is native functions in `dispatch` and `detection`. The LLVM text here has only what those can't
+say: passing on another function's arguments, reserving stack memory, and reading the return address.
+"""
+
+import io
+import struct
+from typing import Any
+
+from elftools.elf.elffile import ELFFile
+
+from warplens.dropin.loading import detection, dispatch
+from warplens.dropin.loading.shared_object import DATA_OFFSET
+from warplens.dropin.loading.state import ActiveCall, SavedException, Stub
+from warplens.native import jit, writer
+from warplens.native.host import Host
+from warplens.native.linking import write_module
+from warplens.native.marks import symbol
+from warplens.native.records import offset_of, size_of
+
+ARGUMENT_WORDS = 32
+"""How many words of arguments the dispatcher passes on. No function that warplens serves has more."""
+_TARGET = Host("x86_64-unknown-linux-gnu", "x86-64", "")
+_RELATIVE_32_BITS = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32.
+_ALLOCATED = 2
+_ARGUMENTS = ", ".join(f"i64 %a{number}" for number in range(ARGUMENT_WORDS))
+_STATE = f"i64 ptrtoint (ptr getelementptr (i8, ptr @data, i64 {dispatch.STATE_AT}) to i64)"
+
+_ENTRY_POINTS = f"""
+@data = external hidden global i8
+declare ptr @llvm.returnaddress(i32)
+
+; Every exported function is a copy of this one. It leaves its caller's arguments where they are.
+define hidden i64 @stub(ptr nest %unused, ...) nounwind "thunk" {{
+  %distance = load volatile i64, ptr getelementptr (i8, ptr @stub, i64 {offset_of(Stub, "dispatcher_distance")})
+  %dispatcher = getelementptr i8, ptr @stub, i64 %distance
+  %result = musttail call i64 (ptr, ...) %dispatcher(ptr nest @stub, ...)
+  ret i64 %result
+}}
+
+; This has an unwind table so that a backtrace taken in Python reaches the program's frames.
+define hidden i64 @dispatcher(ptr nest %stub, {_ARGUMENTS}) nounwind uwtable {{
+  %call_memory = alloca [{size_of(ActiveCall)} x i8], align 16
+  %scratch_memory = alloca [{size_of(SavedException)} x i8], align 16
+  %call = ptrtoint ptr %call_memory to i64
+  %scratch = ptrtoint ptr %scratch_memory to i64
+  %stub_address = ptrtoint ptr %stub to i64
+  %function = call i64 @"{symbol(dispatch.enter)}"({_STATE}, i64 %stub_address, i64 %call, i64 %scratch,
+                                                   i64 ptrtoint (ptr @starter to i64), i64 %a0)
+  %is_answered = icmp eq i64 %function, 0
+  br i1 %is_answered, label %answered, label %serve
+answered:
+  %answer_field = getelementptr i8, ptr %call_memory, i64 {offset_of(ActiveCall, "result")}
+  %answer = load i64, ptr %answer_field
+  ret i64 %answer
+serve:
+  %target = inttoptr i64 %function to ptr
+  %result = call i64 %target({_ARGUMENTS})
+  call i64 @"{symbol(dispatch.leave)}"({_STATE}, i64 %call)
+  ret i64 %result
+}}
+
+define internal void @starter() nounwind {{
+  call i64 @"{symbol(dispatch.find_python)}"({_STATE})
+  ret void
+}}
+
+define hidden i64 @state_address() nounwind {{
+  ret {_STATE}
+}}
+
+@first_stub = external hidden global i8
+define hidden void @load_hook() nounwind {{
+  %buffer_memory = alloca [{detection.BUFFER_BYTES} x i8], align 16
+  %buffer = ptrtoint ptr %buffer_memory to i64
+  %return_address = call ptr @llvm.returnaddress(i32 0)
+  %caller = ptrtoint ptr %return_address to i64
+  call i64 @"{symbol(detection.inspect_file)}"({_STATE}, i64 %caller, i64 %buffer,
+                                               i64 ptrtoint (ptr @first_stub to i64))
+  ret void
+}}
+"""
+
+
+def build() -> tuple[bytes, dict[str, int]]:
+    """Return the code, and the offset in it of each function, of `.eh_frame`, and of its end, called `first_stub`."""
+    functions = {each.name: each for module in (dispatch, detection) for each in write_module(module.__name__)}
+    for function in functions.values():
+        function.is_private = True
+    text, _ = writer.module(list(functions.values()))
+    return _linked(ELFFile(io.BytesIO(jit.object_code(text + _ENTRY_POINTS, _TARGET))))
+
+
+def _linked(elf: Any) -> tuple[bytes, dict[str, int]]:
+    code = bytearray()
+    offsets: dict[str, int] = {}
+    starts: dict[int, int] = {}
+    for index, section in enumerate(elf.iter_sections()):
+        if section["sh_flags"] & _ALLOCATED:
+            code += bytes(-len(code) % max(section["sh_addralign"], 1))
+            starts[index] = offsets[section.name] = len(code)
+            code += section.data() + bytes(4)  # A zero word marks the end of `.eh_frame`.
+    code += bytes(-len(code) % 64)
+    offsets |= {"first_stub": len(code), "data": DATA_OFFSET}
+
+    targets = []
+    for entry in elf.get_section_by_name(".symtab").iter_symbols():
+        if entry["st_shndx"] in starts:
+            offsets[entry.name] = starts[entry["st_shndx"]] + entry["st_value"]
+        targets.append(offsets.get(entry.name))
+    for section in elf.iter_sections("SHT_RELA"):
+        for relocation in section.iter_relocations():
+            target = targets[relocation["r_info_sym"]]
+            assert relocation["r_info_type"] in _RELATIVE_32_BITS and target is not None, relocation
+            place = starts[section["sh_info"]] + relocation["r_offset"]
+            struct.pack_into("<i", code, place, target + relocation["r_addend"] - place)
+    return bytes(code), offsets

@@ -1,0 +1,181 @@
+"""The records that the native code of a forwarding library shares with Python.
+
+A field whose name ends in `_text` holds the offset of a C string from the start of its `LibraryState`.
+"""
+
+import functools
+from enum import IntEnum
+from typing import Annotated
+
+from warplens.dropin.loading import objects
+from warplens.native.records import Array, Record
+
+STATE_SYMBOL = "warplensState"
+"""The symbol of a function that returns the address of its library's `LibraryState`."""
+LOADED_SYMBOL = "warplensLoaded"
+"""The symbol of the function that is told about each loaded file that may have a static CUDA runtime."""
+EMBEDDED = "STARTED_BY_WARPLENS"
+"""A name that `__main__` has only if the interpreter was started for a program in another language."""
+SIGNAL_SET_WORDS = 16
+STUB_CODE_WORDS = 4
+
+attached: list["LibraryState"] = []
+"""The state of each library that Python serves in this process."""
+
+
+class Phase(IntEnum):
+    """How far the interpreter has got in shutting down."""
+
+    RUNNING = 0
+    FINALIZING = 1
+    """Only the thread that shuts the interpreter down can still run Python."""
+    GONE = 2
+
+
+class Fallback(IntEnum):
+    """What a function does when Python can no longer serve it."""
+
+    SUCCEED = 0
+    GIVE_ZERO = 1
+    """Write a zero through the first argument, and succeed."""
+    RETURN_TEXT = 2
+    REFUSE = 3
+    """Fail, and report that some of the program's GPU work was not done."""
+
+
+class CLibrary(Record):
+    """The addresses of the C library's functions, which the dynamic loader fills in."""
+
+    dlopen: int
+    dlsym: int
+    dladdr1: int
+    pthread_once: int
+    pthread_self: int
+    pthread_sigmask: int
+    pthread_getspecific: int
+    pthread_setspecific: int
+    open: int
+    close: int
+    pread: int
+    write: int
+    mmap: int
+    munmap: int
+    memmem: int
+    strlen: int
+    errno_location: int
+    _exit: int
+
+
+class PythonApi(Record):
+    """The addresses of the interpreter's functions. One that this version of Python lacks is zero."""
+
+    Py_IsInitialized: int
+    Py_IsFinalizing: int
+    _Py_IsFinalizing: int
+    Py_DecodeLocale: int
+    Py_SetProgramName: int
+    Py_InitializeEx: int
+    Py_AddPendingCall: int
+    Py_GetRecursionLimit: int
+    Py_SetRecursionLimit: int
+    Py_DecRef: int
+    PyDict_New: int
+    PyErr_Fetch: int
+    PyErr_NormalizeException: int
+    PyErr_Restore: int
+    PyErr_Display: int
+    PyEval_SaveThread: int
+    PyGC_Disable: int
+    PyGC_Enable: int
+    PyGILState_Ensure: int
+    PyGILState_Release: int
+    PyObject_IsTrue: int
+    PyRun_SimpleStringFlags: int
+    PyRun_StringFlags: int
+    PyThreadState_Get: int
+    PyThreadState_EnterTracing: int
+    PyThreadState_LeaveTracing: int
+
+
+class SavedException(Record):
+    """The three objects of Python's error indicator."""
+
+    type: int
+    value: int
+    traceback: int
+
+
+class LibraryState(Record):
+    """A library's writable data. It follows the library's `CLibrary` and `PythonApi`."""
+
+    calls_in_progress: int
+    """This is the first field, so the record's address is the one for atomic additions."""
+    once: int
+    """The `pthread_once_t` that guards the search for the interpreter."""
+    has_looked_for_python: int
+    phase: int
+    finalizing_thread: int
+    resolver: int
+    """A function that Python supplies: given a stub's number, it returns the C function that serves the stub."""
+    before_late_call: int
+    after_late_call: int
+    """Two functions that Python supplies, to run around each call in the `FINALIZING` phase."""
+    deferred_signals: int
+    """A Python object whose truth test runs the deferred signal handlers, or zero if none is waiting."""
+    startup_exception: int
+    """An exception that a signal handler raised while warplens was being imported, or zero."""
+    blocks_signals: int
+    """Whether each call blocks `blocked_signals`, which it does in a program that is not written in Python."""
+    signal_mask_key: int
+    """The `pthread_key_t` under which a call stores the address of the signal mask that the program had."""
+    log_path: int
+    """The address of the path of the session's log, or zero."""
+    has_refused: int
+    failure_status: int
+    functions_offset: int
+    """The offset of an array that has the resolver's answer for each stub, or zero where it has not been asked."""
+    python_api_text: int
+    """The names of the fields of `PythonApi`, as consecutive strings."""
+    libpython_text: int
+    executable_text: int
+    embedding_script_text: int
+    attaching_script_text: int
+    startup_failure_text: int
+    refusal_message_text: int
+    refusal_entry_text: int
+    shutdown_error_text: int
+    program_path_text: int
+    kernel_section_text: int
+    symbol_section_text: int
+    runtime_symbol_text: int
+    blocked_signals: Annotated[Array[int], SIGNAL_SET_WORDS]
+
+
+class ActiveCall(Record):
+    """What one call saves on its stack, to put back when it returns. The record begins with a `SavedException`."""
+
+    exception_type: int
+    exception_value: int
+    exception_traceback: int
+    result: int
+    """The call's result, if Python does not serve it."""
+    gil_state: int
+    thread_state: int
+    is_late: int
+    blocks_signals: int
+    outer_signal_mask: int
+    signal_mask: Annotated[Array[int], SIGNAL_SET_WORDS]
+
+
+class Stub(Record):
+    """An exported function. All stubs have the same code, which passes the stub's own address to the dispatcher."""
+
+    code: Annotated[Array[int], STUB_CODE_WORDS]
+    dispatcher_distance: int
+    number: int
+    fallback: int
+
+
+@functools.cache
+def state_of(soname: str) -> LibraryState:
+    return LibraryState.at(objects.call(soname, STATE_SYMBOL))

@@ -1,0 +1,163 @@
+"""Calls that come at awkward moments, and test runs that meet faults, time-outs and findings in odd places."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from support import DATA
+
+from warplens.dropin import abi, calls, interfaces
+from warplens.dropin.loading.machine_code import ARGUMENT_WORDS
+
+SCRIPT = DATA / "programs/interrupted.py"
+WAYS = ["error_indicator", "recursion_limit", "tracer", "raising_handler", "calling_handler", "finalizer", "long_waits"]
+AT_EXIT = ["atexit: right", "destructor at exit: right"]
+MODES = pytest.mark.parametrize("options", [[], ["--check"]], ids=["plain", "watched"])
+
+
+@pytest.fixture(scope="session")
+def library(built):
+    return built("operations", "shared", "--shared", "-Xcompiler=-fPIC")
+
+
+@MODES
+def test_each_way_of_interrupting_against_each_class_of_call(execute, library, options):
+    done = execute(*options, sys.executable, SCRIPT, library, *WAYS, "busy_daemon")
+    assert done.stdout.splitlines() == [f"{way.replace('_', ' ')}: right" for way in WAYS] + AT_EXIT, done.stderr
+    assert done.returncode == 0 and "Exception ignored" not in done.stderr
+
+
+@MODES
+def test_a_kernel_can_first_run_while_python_shuts_down(execute, library, options):
+    script = f"""import ctypes
+class Late:
+    def __del__(self, library=ctypes.CDLL({str(library)!r}), c_int=ctypes.c_int):
+        library.run_all()
+        print(c_int.in_dll(library, "operations_run").value, c_int.in_dll(library, "failures").value)
+late = Late()"""
+    done = execute(*options, sys.executable, "-c", script)
+    assert (done.stdout, done.returncode) == ("7 0\n", 0), done.stderr
+
+
+@MODES
+def test_a_c_handler_can_call_cuda_and_end_a_wait(execute, built, options):
+    done = execute(*options, built("operations"))
+    assert (done.stdout, done.returncode) == ("0 failures, value 42\n", 0), done.stderr
+
+
+def run_with(execute, library, statements, *options):
+    return execute(
+        *options, sys.executable, "-c", f"import ctypes, os\nit = ctypes.CDLL({str(library)!r})\n{statements}"
+    )
+
+
+def test_work_after_the_interpreter_has_gone_is_refused_and_reported(execute, library):
+    done = run_with(execute, library, "it.launch_after_python()")
+    assert done.stdout == "after Python: driver shutting down\n" and "too late" in done.stderr and done.returncode == 2
+
+
+def test_a_signal_during_the_first_call_reaches_the_program(execute, library):
+    script = f"""import ctypes, signal, time
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+    ctypes.CDLL({str(library)!r})
+    time.sleep(60)
+except KeyboardInterrupt:
+    print("interrupted", ctypes.CDLL("libcudart.so.13").cudaDeviceSynchronize())"""
+    assert execute(sys.executable, "-c", script).stdout == "interrupted 0\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "message", "status"),
+    [("os._exit(0)", "race:", 1), ("ctypes.CDLL(None)._exit(0)", "still being checked", 2)],
+)
+def test_a_process_that_ends_abruptly_gets_no_all_clear(execute, library, ending, message, status):
+    work = "it.launch_race()" if status == 1 else "it.start_waiting_kernel()"
+    done = run_with(execute, library, f"{work}; {ending}", "--check")
+    assert message in done.stderr and done.returncode == status
+
+
+def test_the_dispatcher_passes_on_every_argument():
+    interfaces.define_for("cublasCreate")
+    for symbol in calls.DEFINITIONS:
+        types = abi.signature(symbol).parameters
+        sizes = (abi.STRUCTURES[type][1] if type in abi.STRUCTURES else 8 for type in types)
+        assert not {"f32", "f64"} & set(types), symbol
+        # A large structure goes on the stack even while the six registers for arguments are free.
+        assert 6 + sum(-(-size // 8) for size in sizes) <= ARGUMENT_WORDS, symbol
+
+
+def run_pytest(folder, library, source, *options):
+    prelude = f"import atexit, ctypes, subprocess, sys, pytest\nit = ctypes.CDLL({str(library)!r})\n"
+    (folder / "test_it.py").write_text(prelude + source)
+    words = [sys.executable, "-m", "pytest", "--warplens", "-rA", *options]
+    done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
+    outcomes = re.findall(r"^(PASSED|FAILED|ERROR|XFAIL|XPASS) test_it.py::test_(\w+)", done.stdout, re.MULTILINE)
+    return done, {(name, outcome) for outcome, name in outcomes}
+
+
+ACCIDENTS = """
+def test_fault(): it.launch_fault(); assert it.wait_by(b"device", None) == 0
+def test_unseen_fault(): it.launch_fault()
+def test_exception(): it.run_all(); raise ValueError
+
+@pytest.mark.timeout(0.5)
+def test_time_out_in_a_wait(): it.start_waiting_kernel(); it.wait_by(b"device", None)
+
+@pytest.mark.timeout(0.5)
+def test_time_out_after_the_test(): it.start_waiting_kernel()
+
+@pytest.mark.timeout(0.5)
+def test_time_out_on_the_host():
+    it.start_waiting_kernel()
+    while True: pass
+
+def test_next():
+    it.run_all()
+    assert ctypes.c_int.in_dll(it, "failures").value == 0
+"""
+
+
+@pytest.mark.usefixtures("execute")
+@pytest.mark.parametrize("options", [["--warplens-unwatched"], ["-n", "1"]], ids=["plain", "watched"])
+def test_an_accident_fails_one_test(tmp_path, library, options):
+    done, outcomes = run_pytest(tmp_path, library, ACCIDENTS, *options)
+    names = re.findall(r"def test_(\w+)", ACCIDENTS)
+    assert outcomes == {(name, "PASSED" if name == "next" else "FAILED") for name in names}, done.stdout
+    assert done.stdout.count("Failed: Timeout") >= 3 and "6 failed, 1 passed" in done.stdout
+
+
+HIDDEN_FINDINGS = """
+@pytest.mark.xfail
+def test_xfail_mark(): it.launch_race(); assert False
+@pytest.mark.xfail
+def test_unexpected_pass(): it.launch_race()
+def test_xfail_call(): it.launch_race(); pytest.xfail("later")
+def test_skip(): it.launch_race(); pytest.skip("later")
+
+@pytest.fixture
+def skipping(): it.launch_race(); pytest.skip("later")
+def test_skipping_fixture(skipping): pass
+
+def test_subprocess(): subprocess.run([sys.executable, "-c", f"import ctypes; ctypes.CDLL({it._name!r}).launch_race()"])
+@pytest.mark.xfail
+def test_innocent(): assert False
+"""
+
+
+@pytest.mark.usefixtures("execute")
+def test_no_outcome_hides_a_finding(tmp_path, library):
+    done, outcomes = run_pytest(tmp_path, library, HIDDEN_FINDINGS, "-n", "1")
+    failed = ("xfail_mark", "unexpected_pass", "xfail_call", "skip", "subprocess")
+    assert outcomes == {*((name, "FAILED") for name in failed), ("skipping_fixture", "ERROR"), ("innocent", "XFAIL")}
+    assert done.returncode == 1 and "outside any" not in done.stdout
+
+
+@pytest.mark.usefixtures("execute")
+@pytest.mark.parametrize("workers", ["0", "1"])
+@pytest.mark.parametrize("statement", ["it.launch_race()", "atexit.register(it.launch_race)"])
+def test_a_finding_outside_any_test_fails_the_run(tmp_path, library, workers, statement):
+    done, outcomes = run_pytest(tmp_path, library, f"{statement}\ndef test_fine(): pass", "-n", workers)
+    assert outcomes == {("fine", "PASSED")} and done.returncode == 1 and "race:" in done.stdout + done.stderr
