@@ -17,7 +17,7 @@ FILES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
 
 
 def printed_ranges(path):
-    """For each kernel and address, the registers that nvdisasm shows as live before the instruction."""
+    """Return, for each kernel and address, the registers that nvdisasm shows as live before the instruction."""
     text = subprocess.run([tools.nvdisasm(Arch(90)), "-c", "-plr", path], capture_output=True, text=True).stdout
     kernels = {}
     for section in text.split("\t.section\t.text.")[1:]:

@@ -1,4 +1,4 @@
-"""From an edited listing to a cubin."""
+"""Assembling an edited listing into a cubin."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def editable(kernel):
 
 
 def with_nops(text):
-    """One after every third line."""
+    """Insert a `NOP` after every third line."""
     lines = text.splitlines(keepends=True)
     return "".join(line + NOP * ("/*" in line and "CALL" not in line and at % 3 == 0) for at, line in enumerate(lines))
 
@@ -62,7 +62,7 @@ def test_an_unchanged_listing_gives_the_same_file(path):
 
 @pytest.mark.parametrize("options", [(), ("-c",), ("-c", "-hex", "-gi"), ("-c", "-plr")])
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
-def test_so_does_one_from_nvdisasm(arch, options, tmp_path):
+def test_an_unchanged_nvdisasm_listing_gives_the_same_file(arch, options, tmp_path):
     image = image_of(golden_kernel("diverge_calls", arch))
     text = nvdisasm(image, tmp_path, *options)
     assert warplens.assemble(text, image).cubin == image
@@ -144,7 +144,7 @@ def test_scheduling_leaves_the_compilers_schedule_alone(name):
 
 
 def test_an_edited_listing_runs_as_its_cubin_does():
-    """Its lines count in the order of the text, whatever addresses they have."""
+    """A listing's lines run in the order of the text, whatever addresses they have."""
     kernel = golden_kernel("diverge_calls")
     row, before, after = cases(GOLDEN)["diverge_calls"]
     _, got = verify.launch(warplens.loads(with_nops(editable(kernel))).values()[0], row, before)
@@ -161,7 +161,7 @@ def inserted(kernel, *lines):
     return editable(kernel).replace(".L_f0:\n", "".join(f"  {line} ;\n" for line in lines) + ".L_f0:\n")
 
 
-def test_resources_follow(scale):
+def test_resource_counts_follow_the_edits(scale):
     text = inserted(scale, "S2R R40, SR_CTAID.Z", "BAR.SYNC.DEFER_BLOCKING 0x2", "@!PT EXIT")
     result = warplens.assemble(text, image_of(scale), schedule=True)
     info = warplens.load(result.cubin)["scale"].internal.info
@@ -240,7 +240,7 @@ def test_pointers_to_functions_that_would_move_are_refused():
         warplens.assemble(with_nops(editable(kernel)), image_of(kernel))
 
 
-def test_a_hazard_is_refused_forced_or_mended(tmp_path, capsys):
+def test_a_hazard_is_refused_forced_or_repaired(tmp_path, capsys):
     listing, output = ROOT / "examples/scale.sass", tmp_path / "out.cubin"
     with pytest.raises(warplens.HazardError, match=r"scale.sass:20: missing-wait") as refusal:
         warplens.assemble(listing, SCALE, output)

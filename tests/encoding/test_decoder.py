@@ -1,4 +1,4 @@
-"""The tables say what nvdisasm says, and nothing where they don't know."""
+"""The tables decode words as nvdisasm does, and decode nothing that they do not account for."""
 
 import dataclasses
 import random
@@ -118,7 +118,7 @@ def test_relocations_and_inlined_lines_come_from_the_file(arch, linking, tmp_pat
 
 
 def with_unknown_bit(path):
-    """A bit of the first instruction that nvdisasm ignores."""
+    """Set a bit of the first instruction that nvdisasm ignores."""
     image = bytearray(path.read_bytes())
     image[Elf(bytes(image)).by_name[".text.saxpy"].offset + 12] |= 1
     return bytes(image)

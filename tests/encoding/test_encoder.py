@@ -1,4 +1,4 @@
-"""Texts as people write them, and what is said of those that have no encoding."""
+"""Encoding instructions as people write them, and the messages for those that have no encoding."""
 
 import pytest
 from support import listing

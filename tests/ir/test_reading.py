@@ -1,4 +1,4 @@
-"""The rules for readers keep the value, both in what compilers emit and in what only resembles that."""
+"""The rules for readable expressions keep the value, both in what compilers emit and in what only resembles that."""
 
 import random
 
@@ -22,7 +22,7 @@ SOURCES = ["integer_32", "integer_64", "integer_carry", "integer_packed", "apps_
 
 
 class Values:
-    """Each node's value in 32 lanes, with random ones for the leaves."""
+    """Evaluates nodes in 32 lanes, with random values for the leaves."""
 
     def __init__(self):
         self.rng = random.Random(0)
@@ -40,7 +40,7 @@ class Values:
 
 @pytest.fixture
 def rewrites(monkeypatch):
-    """Each rule that applies, with what it was given and what it gave."""
+    """Record each rule that applies, with its input and its output."""
     found = []
 
     def noting(rule):
@@ -95,7 +95,7 @@ def scaled(factor, shift, extension):
 
 @pytest.mark.parametrize("extension", [ops.ZEXT, ops.SEXT], ids=repr)
 def test_a_factor_that_is_nearly_right_is_no_division(extension):
-    """Each is tried at the dividends where it goes wrong first: the largest, just below a multiple."""
+    """Each factor is tried where it fails first: at the largest dividends that are just below a multiple."""
     divisions = others = 0
     for divisor in range(3, 120):
         for shift in range(divisor.bit_length()):

@@ -20,7 +20,7 @@ ENOUGH = 25
 
 
 def funnel_shift(maker):
-    """Near misses too: a sign from another word, or shifts that do not add up."""
+    """Make a signed funnel shift, or a near miss: a sign from another word, or shifts that do not add up."""
     rng = maker.rng
     word = maker.variable(U32)
     amount = rng.randrange(1, 32)
@@ -43,7 +43,7 @@ def wide_product(maker):
 
 
 def masked(maker):
-    """The limit is the mask, or next to it."""
+    """Compare a masked value with a limit that equals the mask or is next to it."""
     mask = bits(maker.rng, U32)
     value = build(ops.AND, U32, maker.variable(U32), constant(U32, mask))
     return build(ops.ULT, rules.BOOL, value, constant(U32, mask + maker.rng.choice([-1, 0, 1])))
@@ -59,7 +59,7 @@ SHAPED = {
 
 
 def counterexample(op, rule):
-    """The first expression that a rule gets wrong. It is an error if the rule hardly ever applies."""
+    """Return the first expression that a rule gets wrong. It is an error if the rule hardly ever applies."""
     applied = 0
     for seed in range(20_000):
         maker = Expressions(seed, FLOATING if rule is rules.drop_canonical_input else [*COMMON, *[op] * 6])

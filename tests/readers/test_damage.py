@@ -69,7 +69,7 @@ def test_damaged_listings(path):
 
 @pytest.mark.parametrize("path", BINARIES, ids=lambda path: path.name)
 def test_damaged_binaries(path):
-    """Only some go on to nvdisasm, which takes half a second."""
+    """Only some of the damaged files are disassembled, because nvdisasm takes half a second."""
     for seed in range(8 * TRIES):
         rng = random.Random(seed)
         use(damaged_bytes(path.read_bytes(), rng), rng, deeply=seed % 40 == 0)
@@ -111,7 +111,7 @@ def test_input_past_a_limit_is_refused_in_little_memory(what, tmp_path):
 
 @pytest.mark.parametrize("name", parsers.PARSERS)
 def test_the_fuzzer_starts_from_sound_input(name):
-    """Otherwise it would get no further than the first error."""
+    """If a seed were invalid, the fuzzer would get no further than its first error."""
     seeds = parsers.seeds(name)
     assert seeds
     for seed in seeds:

@@ -18,7 +18,7 @@ RESULTS = [float.fromhex(line) for line in (PROFILES / "results.txt").read_text(
 
 
 def narrowed(text, width):
-    """The table with a narrower column of code, in which ncu cuts each cell wherever it is full."""
+    """Narrow the table's column of code. ncu then cuts each cell wherever it is full."""
     for line in text.splitlines():
         address, code, metrics = line[:19], line[19:71].rstrip(), line[71:]
         pieces = [code[:width]] if code.startswith("-") else re.findall(f".{{1,{width}}}", code) or [""]

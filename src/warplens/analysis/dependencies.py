@@ -8,26 +8,28 @@ from warplens.analysis.dataflow.liveness import BIT, members
 from warplens.analysis.dataflow.producers import NOTHING, OUTSIDE
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling import latencies
-from warplens.analysis.scheduling.scoreboards import LATE_READS, Clearance, LateAccess
+from warplens.analysis.scheduling.scoreboards import LATE_READS, LateAccess, ScoreboardRelease
 from warplens.ir.effects import Action
 from warplens.isa import Unit
 from warplens.program.operands import Register
 
-By = Literal["stall", "scoreboard", "depbar", "in-order", "hardware", "unknown", "none"]
-Kind = Literal["read-after-write", "write-after-write", "write-after-read"]
+Protection = Literal["stall", "scoreboard", "depbar", "in-order", "hardware", "unknown", "none"]
+DependencyKind = Literal["read-after-write", "write-after-write", "write-after-read"]
 
 
 @dataclass(frozen=True)
 class Dependency:
-    """`producer` is the address of the earlier instruction. It is None if nothing wrote the register, or if what did
-    is `outside` the listing. `waiter` is the instruction whose wait for `scoreboard` makes it safe. `cycles` is the
-    least distance between the two, where that is short, and `needed` the latency.
+    """A dependency on an earlier instruction through `register`. `by` is the mechanism that makes it safe.
+
+    `producer` is the earlier instruction's address. It is None if nothing wrote the register, or if the writer is
+    `outside` the listing. `waiter` is the address of the instruction that waits for `scoreboard`. `cycles` is the least
+    distance between the two instructions, if that is short, and `needed` is the latency.
     """
 
-    kind: Kind
+    kind: DependencyKind
     register: str
     producer: int | None
-    by: By
+    by: Protection
     outside: bool = False
     waiter: int | None = None
     scoreboard: int | None = None
@@ -35,21 +37,23 @@ class Dependency:
     needed: int | None = None
 
 
-_Open = dict[LateAccess, int]
+_InFlight = dict[LateAccess, int]
 _REMEMBERED_INSTRUCTIONS = 512
 
 
 def _overwrites(facts: Facts) -> set[tuple[LateAccess, int, int]]:
-    """Each operation of variable latency, an instruction that is the first to overwrite registers of it, and those.
+    """Find the instructions that are the first to overwrite the registers of a variable-latency operation.
 
-    An operation is forgotten long after its last wait. Otherwise, in a row of regions that can each be skipped, every
-    region would depend on all before it. What is not safe is never left out.
+    Each result is the operation, the index of the overwriting instruction, and the bit set of those registers.
+
+    An operation is forgotten long after its last wait. Otherwise, in a series of regions that can each be skipped,
+    every region would depend on all the earlier ones. An unsafe overwrite is never left out.
     """
     boards = facts.scoreboards
     found = {(hazard.operation, hazard.consumer, hazard.registers) for hazard in boards.hazards if hazard.overwrites}
     last_waits = {operation: max(each.waiter for each in waits) for operation, waits in boards.releases.items()}
 
-    def through(node: int, before: _Open) -> _Open:
+    def transfer(node: int, before: _InFlight) -> _InFlight:
         horizon = facts.graph.blocks[node].indices.start - _REMEMBERED_INSTRUCTIONS
         state = {
             operation: registers
@@ -59,7 +63,8 @@ def _overwrites(facts: Facts) -> set[tuple[LateAccess, int, int]]:
         for index in facts.graph.blocks[node].indices:
             usage = facts.usages[index]
             for operation, registers in [item for item in state.items() if item[1] & (usage.reads | usage.writes)]:
-                # Once a result has been read, or a later operation has queued up to read a source, that is what counts.
+                # Once a result has been read, or a later operation has queued up to read a source, only that later use
+                # matters.
                 passed_on = usage.reads if operation.writes or boards.queues_behind(index, operation) else 0
                 if overwritten := registers & usage.writes & ~passed_on:
                     found.add((operation, index, overwritten))
@@ -71,17 +76,19 @@ def _overwrites(facts: Facts) -> set[tuple[LateAccess, int, int]]:
                 state |= {LateAccess(index, writes): registers for writes, registers in own.items() if registers}
         return state
 
-    def join(old: _Open, new: _Open) -> _Open | None:
+    def join(old: _InFlight, new: _InFlight) -> _InFlight | None:
         grown = {
             operation: old.get(operation, 0) | more for operation, more in new.items() if more & ~old.get(operation, 0)
         }
         return old | grown if grown else None
 
-    facts.graph.forward(lambda root: _Open(), through, lambda edge, state: state, join)
+    facts.graph.forward(lambda root: _InFlight(), transfer, lambda edge, state: state, join)
     return found
 
 
 class Dependencies:
+    """Lists the dependencies of a kernel's instructions."""
+
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
         self._instructions = facts.code.instructions
@@ -97,7 +104,7 @@ class Dependencies:
                 self._overwritten.setdefault(consumer, {})[LateAccess(producer, True), register] = None
 
     def of(self, index: int) -> list[Dependency]:
-        """Reads in the order of the operands, then the overwrites that have to wait for something."""
+        """Return an instruction's dependencies: its reads in operand order, then the overwrites that must wait."""
         meaning = self._facts.semantics.get(index)
         sources = self._facts.producers.of.get(index, {})
         reads = meaning.reads if meaning else ()
@@ -119,7 +126,8 @@ class Dependencies:
             )
         return list(dict.fromkeys(found))
 
-    def _between(self, kind: Kind, operation: LateAccess, consumer: int, register: Register) -> Dependency:
+    def _between(self, kind: DependencyKind, operation: LateAccess, consumer: int, register: Register) -> Dependency:
+        """Describe one dependency, and work out which mechanism protects it."""
         facts = self._facts
         earlier = self._instructions[operation.instruction]
         arch = facts.code.arch
@@ -153,10 +161,13 @@ class Dependencies:
             return Dependency(*base, "unknown" if variable else "stall")
         release = max(releases, key=lambda r: (r.waiter <= consumer, r.waiter, r.scoreboard or 0))
         waiter = self._instructions[release.waiter].address
-        return Dependency(*base, self._how(operation, release), waiter=waiter, scoreboard=release.scoreboard)
+        return Dependency(*base, self._mechanism(operation, release), waiter=waiter, scoreboard=release.scoreboard)
 
     def _after_warpgroup(self, found: Dependency, consumer: int) -> Dependency:
-        """Only a watched run can tell whether the nearest wait leaves few enough groups."""
+        """Describe a dependency on a warpgroup's matrix instruction, by naming the nearest wait.
+
+        Only a checked run can tell whether that wait leaves few enough groups pending.
+        """
         if self._facts.units[consumer] == Unit.WARPGROUP:
             return found
         waits = [
@@ -167,7 +178,8 @@ class Dependencies:
         earlier = [address for address in waits if address < self._instructions[consumer].address]
         return replace(found, by="depbar" if waits else "none", waiter=max(earlier or waits, default=None))
 
-    def _how(self, operation: LateAccess, release: Clearance) -> By:
+    def _mechanism(self, operation: LateAccess, release: ScoreboardRelease) -> Protection:
+        """Name the mechanism by which a wait protects an operation."""
         control = self._instructions[operation.instruction].control
         assert control
         if release.scoreboard is None:

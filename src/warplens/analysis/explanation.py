@@ -13,7 +13,7 @@ from warplens.analysis.facts import Facts
 from warplens.analysis.occupancy import Occupancy, occupancy
 from warplens.analysis.reading import following
 from warplens.analysis.reading.functions import Function
-from warplens.analysis.reading.slots import Slot, Slots
+from warplens.analysis.reading.slots import ConstantSlot, Slots
 from warplens.analysis.spills import Spills, spills
 from warplens.errors import InputError
 from warplens.ir.effects import Space
@@ -28,7 +28,11 @@ _DEFAULT_BLOCK = 256
 
 @dataclass(frozen=True)
 class Line:
-    """An instruction's facts. `live_bits` has the registers live before it, and `refusal` why it is not modelled."""
+    """The static facts about one instruction.
+
+    `live_bits` is the bit set of the registers that are live before it. `depends` has the dependencies of its reads,
+    and `overwrites` those of its writes. `refusal` says why it is not modelled, if it is not.
+    """
 
     instruction: Instruction
     live_bits: int
@@ -49,10 +53,13 @@ class Line:
         return list(dict.fromkeys(map(str, members(self.live_bits))))
 
     def pressure(self, file: str) -> int:
+        """Count the live registers in one register file."""
         return min((self.live_bits & FILES[file]).bit_count(), 1 if file == "CC" else 256)
 
 
 class Analysis:
+    """The static explanation of one kernel. Each part is computed when it is first used."""
+
     def __init__(self, kernel: KernelInfo, name: str, facts: Facts, block_threads: int | None, shared_mem: int) -> None:
         self.kernel = kernel
         self.name = name
@@ -75,25 +82,27 @@ class Analysis:
 
     @functools.cached_property
     def reached(self) -> list[int]:
-        """The instructions without the padding after a function's end."""
+        """The indices of the instructions, except for the padding after a function's end."""
         return sorted({index for block in self.facts.graph.blocks for index in block.indices})
 
     @functools.cached_property
     def shown(self) -> list[Line]:
+        """The lines of the instructions in `reached`."""
         return [self.lines[index] for index in self.reached]
 
     @functools.cached_property
     def registers(self) -> int:
-        """What a thread is given, or where the input does not say, the least that its code needs."""
+        """The registers that each thread is given or, if the input does not say, the fewest that the code needs."""
         used = 0
         for usage in self.facts.usages:
             used |= usage.reads | usage.writes
-        spare = 2 if self.kernel.arch.independent_threads else 0  # From Volta on, two go to the lane's own state.
+        # From Volta on, two registers hold the lane's own state.
+        spare = 2 if self.kernel.arch.independent_threads else 0
         return self.kernel.registers or min((used & FILES["R"]).bit_length() + spare, 255)
 
     @functools.cached_property
     def peaks(self) -> dict[str, tuple[int, int]]:
-        """For each file that is used: the most registers live at once, and the first address where that is so."""
+        """For each register file in use, the peak number of live registers, and the first address with that many."""
         tops = {file: max(self.lines, key=functools.partial(Line.pressure, file=file)) for file in FILES}
         return {file: (line.pressure(file), line.address) for file, line in tops.items() if line.pressure(file)}
 
@@ -124,16 +133,18 @@ class Analysis:
 
     @functools.cached_property
     def slots(self) -> Slots:
+        """The names and types of the values in the constant banks."""
         return Slots(self.kernel)
 
     @functools.cached_property
-    def used_slots(self) -> list[Slot]:
+    def used_slots(self) -> list[ConstantSlot]:
+        """The values in the constant banks that the kernel reads."""
         words = sorted({word for words in self.constants.values() for word in words})
         return list(dict.fromkeys(slot for word in words for slot in self.slots.within(*word)))
 
     @functools.cached_property
     def constants(self) -> dict[int, Iterable[tuple[int, int]]]:
-        """By address, the banks and offsets of the words that an instruction is known to read."""
+        """For each instruction's address, the banks and offsets of the constant words that it is known to read."""
         instructions = self.facts.code.instructions
         named = {instructions[index].address: meaning.constants for index, meaning in self.facts.semantics.items()}
         statements = (statement for function in self.functions for statement in function.statements)
@@ -141,6 +152,7 @@ class Analysis:
 
     @functools.cached_property
     def functions(self) -> list[Function]:
+        """The kernel and the functions that it calls, in SSA form."""
         return following.functions(self.facts, self.slots, self.name)
 
     def instruction(self, address: int) -> Instruction:

@@ -17,7 +17,10 @@ from warplens.program.module import Code
 
 
 class Coverage(NamedTuple):
-    """How much of a kernel the static checks see. `unscheduled` instructions lack their control words."""
+    """How much of a kernel the static checks can analyse.
+
+    `unknown` has the opcodes that are not modelled, and `unscheduled` counts the instructions without a control word.
+    """
 
     instructions: int
     analysed: int
@@ -31,6 +34,8 @@ class Coverage(NamedTuple):
 
 
 class Facts:
+    """The static analyses of one kernel. Each list and dictionary is indexed by instruction."""
+
     def __init__(self, code: Code) -> None:
         self.code = code
         self.flow = Flow(code)
@@ -47,6 +52,7 @@ class Facts:
 
     @functools.cached_property
     def carry_producers(self) -> Producers:
+        """Reaching definitions for only the registers that hold carries, which is cheaper than `producers`."""
         carries = bits(register for meaning in self.semantics.values() for register in meaning.carries_in)
         return Producers(self.graph, self.usages, carries)
 
@@ -64,6 +70,7 @@ class Facts:
 
     @functools.cached_property
     def live(self) -> list[int]:
+        """The bit set of the registers that are live before each instruction."""
         return ranges.live_before(self.graph, self.usages)
 
     @functools.cached_property

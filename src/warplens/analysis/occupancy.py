@@ -9,10 +9,11 @@ _CARVEOUT_KIB = (0, 8, 16, 32, 64, 100, 132, 164, 196)
 
 @dataclass(frozen=True)
 class Occupancy:
-    """`limits` has the number of blocks that each resource allows: `warps`, `blocks`, `registers`, `shared memory`,
-    and `barriers` if the kernel has so many that they can matter.
+    """How many blocks and warps of a kernel fit on one multiprocessor.
 
-    `registers_to_save` is how many fewer registers a thread needs for one more block to fit, if that would do it.
+    `limits` has the number of blocks that each resource allows: `warps`, `blocks`, `registers`, `shared memory`, and
+    `barriers` if the kernel has so many that they can matter. `registers_to_save` is how many registers a thread must
+    give up for one more block to fit, if that alone would be enough.
     """
 
     block_threads: int
@@ -24,6 +25,7 @@ class Occupancy:
 
     @property
     def limiters(self) -> list[str]:
+        """The resources that allow no more blocks."""
         return [resource for resource, blocks in self.limits.items() if blocks == self.blocks]
 
 
@@ -32,10 +34,13 @@ def _round_up(value: int, unit: int) -> int:
 
 
 def _blocks_by_registers(arch: Arch, registers: int, warps: int) -> int:
-    """Registers go to whole warps, in fixed units, from the file of one of the SM's partitions."""
+    """Count the blocks that fit the register file.
+
+    Registers are allocated to whole warps, in fixed units, from the file of one of the SM's partitions.
+    """
     unit, partitions = (64, 2) if arch.number < 30 else (256, 2 if arch.number == 60 else 4)
     per_warp = _round_up(max(registers, 1) * WARP_SIZE, unit)
-    # What does not fit sm_61's four partitions is refused on sm_60 too.
+    # A block that does not fit sm_61's four partitions is refused on sm_60 too.
     if per_warp * _round_up(warps, 2 if arch.number < 30 else 4) > min(
         MAX_BLOCK_REGISTERS, arch.multiprocessor.registers
     ):
@@ -44,11 +49,15 @@ def _blocks_by_registers(arch: Arch, registers: int, warps: int) -> int:
 
 
 def shared_granule(arch: Arch) -> int:
+    """Return the unit, in bytes, in which shared memory is allocated to a block."""
     return 256 if 30 <= arch.number < 80 else 128
 
 
 def carved_out(arch: Arch, percent: int | None, at_least: int = 0) -> int:
-    """Since Volta, shared memory is cut from the L1 cache in one of a few sizes. `percent` is the preferred share."""
+    """Return an SM's bytes of shared memory, given the preferred share in `percent`.
+
+    Since Volta, shared memory is carved out of the L1 cache in one of a few sizes.
+    """
     most = arch.multiprocessor.shared
     if percent is None or arch.number < 70:
         return most
@@ -66,13 +75,14 @@ def _blocks_by_barriers(arch: Arch, barriers: int) -> int:
 def occupancy(
     arch: Arch, registers: int, shared: int, block_threads: int, barriers: int = 0, carveout: int | None = None
 ) -> Occupancy:
+    """Compute the occupancy for `registers` in each thread and `shared` bytes in each block."""
     sm = arch.multiprocessor
     warps = _round_up(block_threads, WARP_SIZE) // WARP_SIZE
     limits = {"warps": sm.warps // warps if block_threads <= MAX_BLOCK_THREADS else 0, "blocks": sm.blocks}
     limits["registers"] = _blocks_by_registers(arch, registers, warps)
     if allocated := _round_up(shared + arch.reserved_shared, shared_granule(arch)):
-        room = carved_out(arch, carveout, allocated)
-        limits["shared memory"] = room // allocated if shared <= sm.shared_per_block else 0
+        available = carved_out(arch, carveout, allocated)
+        limits["shared memory"] = available // allocated if shared <= sm.shared_per_block else 0
     if (by_barriers := _blocks_by_barriers(arch, barriers)) < sm.blocks:
         limits["barriers"] = by_barriers
     blocks = min(limits.values())

@@ -19,7 +19,10 @@ _PUSHED = {Token.SYNC: "branch", Token.BREAK: "break", Token.CONTINUE: "continue
 
 @dataclass(frozen=True)
 class CarryChain:
-    """The instructions that pass carries on, by address, and the registers that the carries go through."""
+    """The addresses of instructions that pass carries to one another, and the registers that hold the carries.
+
+    The chain is `broken` if an instruction reads a carry that nothing may have written.
+    """
 
     addresses: tuple[int, ...]
     registers: tuple[str, ...]
@@ -28,7 +31,10 @@ class CarryChain:
 
 @dataclass(frozen=True)
 class Region:
-    """A `loop`, or code where lanes may part: `branch`, `break` or `continue`. They meet again at `reconverges`."""
+    """A `loop`, or code in which lanes may diverge: a `branch`, `break` or `continue`.
+
+    The lanes reconverge at the address `reconverges`, through the convergence barrier `barrier` from Volta on.
+    """
 
     kind: str
     start: int
@@ -39,7 +45,10 @@ class Region:
 
 @dataclass(frozen=True)
 class Collective:
-    """`kind` is `warp`, `block`, `copy` or `matrix`. `members` is the member mask or its register, if known."""
+    """An instruction that several threads carry out together. `kind` is `warp`, `block`, `copy` or `matrix`.
+
+    `members` is the member mask or its register, if that is known. `since` is the first architecture that has it.
+    """
 
     address: int
     kind: str
@@ -49,6 +58,7 @@ class Collective:
 
 
 def carry_chains(facts: Facts) -> list[CarryChain]:
+    """Group the instructions that produce and consume carries into connected chains."""
     neighbours: dict[int, set[int]] = {}
     broken = set()
     for index, meaning in facts.semantics.items():
@@ -74,11 +84,13 @@ def carry_chains(facts: Facts) -> list[CarryChain]:
 
 
 def _last_address(instruction: Instruction) -> int | None:
+    """Return the code address in an instruction's last operand, if it has one."""
     last = instruction.form.operands[-1]
     return last.address if isinstance(last, Label) else last.bits if isinstance(last, Immediate) else None
 
 
 def regions(facts: Facts) -> list[Region]:
+    """Find a kernel's loops and divergent regions, outermost first."""
     code = facts.code
     found = []
     loops = dict[int, int]()
@@ -102,12 +114,15 @@ def regions(facts: Facts) -> list[Region]:
             elif isinstance(change, Control) and change.action is Action.PUSH and change.scalars[0].detail in _PUSHED:
                 end = code.instructions[code.index_at.get(target, 0) - 1].address
                 found.append(Region(_PUSHED[change.scalars[0].detail], here.address, max(end, here.address), target))
-    found += [Region("loop", start, end) for start, end in loops.items() if _cycles(facts, start, end)]
+    found += [Region("loop", start, end) for start, end in loops.items() if _closes_loop(facts, start, end)]
     return sorted(found, key=lambda region: (region.start, -region.end))
 
 
-def _cycles(facts: Facts, start: int, end: int) -> bool:
-    """Compilers put rare paths at the end and branch back from them, which makes no loop."""
+def _closes_loop(facts: Facts, start: int, end: int) -> bool:
+    """Whether a backward branch from `end` to `start` closes a loop.
+
+    Compilers also put rare paths at the end of a kernel and branch back from them, which makes no loop.
+    """
     code = facts.code
     flow = facts.flow
     if start not in code.index_at:
@@ -122,7 +137,10 @@ def _cycles(facts: Facts, start: int, end: int) -> bool:
 
 
 def collectives(facts: Facts) -> Iterator[Collective]:
-    """A listing has a member mask only in the `WARPSYNC` before a collective, if the compiler needed one."""
+    """Yield a kernel's collectives.
+
+    A listing shows a member mask only in the `WARPSYNC` before a collective, if the compiler needed one.
+    """
     mask = None
     has_copies = any(Trait.ASYNC_COPY in traits for traits in facts.traits)
     for index, meaning in facts.semantics.items():
@@ -146,6 +164,7 @@ def collectives(facts: Facts) -> Iterator[Collective]:
 
 
 def _mask_of(instruction: Instruction) -> str:
+    """Return the text of the member mask that a synchronizing instruction waits for."""
     operand = next((o for o in instruction.form.operands if not isinstance(o, Label)), None)
     if isinstance(operand, RegisterOperand):
         return str(operand.register)

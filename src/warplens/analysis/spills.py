@@ -1,4 +1,4 @@
-"""What a kernel keeps outside its registers: spills, which the compiler chose, and arrays, which the source did."""
+"""Find what a kernel keeps outside its registers: the compiler's spills, and the source's local arrays."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _STACK = register_leaf(STACK_POINTER)
 class Spills:
     """The addresses of `P2R` and `R2P`, of the stores and loads of spills, and of the accesses to local arrays.
 
-    Those that are `unclear` may be either.
+    The accesses in `unclear` may be to either a spill or an array.
     """
 
     predicate_saves: tuple[int, ...]
@@ -29,7 +29,7 @@ class Spills:
 
 
 def _words(access: Access) -> set[int]:
-    """The places on the stack that an access has, if those are fixed."""
+    """Return the stack offsets of the words that an access touches. The set is empty unless they are constant."""
     address = access.low
     is_offset = address.op is ops.ADD and address.args[1].op is ops.CONSTANT
     base, offset = (address.args[0], address.args[1].detail) if is_offset else (address, 0)
@@ -37,14 +37,16 @@ def _words(access: Access) -> set[int]:
 
 
 def _takes_stack_address(meaning: Semantics) -> bool:
+    """Whether an instruction computes another register from the stack pointer."""
     writes = (e for e in meaning.effects if isinstance(e, Write) and e.register.file != "P")
     return any(write.register != STACK_POINTER and _STACK in walk([write.value]) for write in writes)
 
 
 def spills(facts: Facts, are_marked: bool) -> Spills:
-    """Newer compilers mark their spills. Without marks, a spill is stored and loaded again at one fixed place.
+    """Classify a kernel's accesses to local memory. `are_marked` says that its compiler marks spills, as newer ones do.
 
-    So may an array's element be, but only in a kernel that takes an address on the stack, to index it.
+    Without marks, a spill is a value that is stored and reloaded at one fixed offset. An array's element can look the
+    same, but only in a kernel that takes a stack address in order to index the array.
     """
     instructions = facts.code.instructions
     local = {i: e for i, m in facts.semantics.items() for e in m.accesses if e.access.space is Space.LOCAL}

@@ -1,1 +1,1 @@
-"""From an edited listing back to a cubin that a GPU can run."""
+"""Assemble an edited listing back into a cubin that a GPU can run."""

@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 from warplens.analysis.facts import Facts
 from warplens.assembler import soundness, source
-from warplens.assembler.attributes import Attributes
-from warplens.assembler.code import Encoder, Word
+from warplens.assembler.attributes import AttributeUpdater
+from warplens.assembler.code import EncodedLine, FunctionEncoder
 from warplens.assembler.image import Image
-from warplens.assembler.plan import Plan
-from warplens.assembler.references import References
-from warplens.assembler.resources import Resources
-from warplens.assembler.source import Source
-from warplens.assembler.stalls import StallCounts
-from warplens.assembler.waits import Waits
+from warplens.assembler.references import ReferenceUpdater
+from warplens.assembler.resources import ResourceUpdater
+from warplens.assembler.schedule import DraftSchedule
+from warplens.assembler.source import EditedFunction
+from warplens.assembler.stalls import StallAssigner
+from warplens.assembler.waits import ScoreboardAssigner
 from warplens.checks.finding import Finding
 from warplens.checks.static import checker, encodings
 from warplens.encoding.fields import INSTRUCTION_BYTES
@@ -30,15 +30,15 @@ _VARIABLE_PLACES = ".nv_debug_info_reg_sass"
 
 
 @dataclass(frozen=True)
-class Checked:
-    """A function that was changed. The frames of its `code` are the lines of the listing."""
+class CheckedFunction:
+    """A changed function and its findings. The source frames of its `code` are the lines of the listing."""
 
     code: Code
     findings: list[Finding]
 
 
 class Assembler:
-    """`file` is what findings call the listing."""
+    """Assembles listings into a copy of the cubin `original`. `file` is the listing's name in findings."""
 
     def __init__(self, original: bytes, file: str, schedule: bool) -> None:
         self.cubin = Cubin(original)
@@ -46,7 +46,7 @@ class Assembler:
         self.file = file
         self.schedule = schedule
         self.notes: list[str] = []
-        self.checked: list[Checked] = []
+        self.checked: list[CheckedFunction] = []
         if (table := table_of(self.cubin.arch)) is None:
             raise UnsupportedError(f"code for {self.cubin.arch} can't be assembled; that starts at sm_75")
         self.table = table
@@ -56,9 +56,12 @@ class Assembler:
         return [finding for function in self.checked for finding in function.findings]
 
     def assemble(self, listed: list[ListedFunction]) -> bytes:
-        """The new code is read back from a draft, so what is scheduled and checked is what a GPU would be given."""
+        """Return the cubin with the listed functions in it.
+
+        The new code is read back from a draft cubin, so the code that is scheduled and checked is what a GPU would get.
+        """
         sources = source.matched(listed, self.cubin)
-        encoded = ((each, Encoder(each, self.cubin, self.table, self.schedule).words()) for each in sources)
+        encoded = ((each, FunctionEncoder(each, self.cubin, self.table, self.schedule).words()) for each in sources)
         placed = [(each, words, self._place(each, words)) for each, words in encoded if self._differs(each, words)]
         draft = Cubin(bytes(self.image))
         if self.schedule:
@@ -69,11 +72,12 @@ class Assembler:
             facts = Facts(self._with_listed_lines(draft.code(function.name), words))
             soundness.verify(function, words, facts, function.name in self.cubin.entries)
             self._check(function, words, facts)
-            self.notes += Resources(function, words, facts, self.cubin, self.image).update(attributes)
+            self.notes += ResourceUpdater(function, words, facts, self.cubin, self.image).update(attributes)
             self._add_notes(function, words, facts)
         return bytes(self.image)
 
-    def _differs(self, function: Source, words: list[Word]) -> bool:
+    def _differs(self, function: EditedFunction, words: list[EncodedLine]) -> bool:
+        """Whether a function's code, relocations, register count or jump tables differ from the original's."""
         section = f".text.{function.name}"
         relocations = {relocation for word in words for relocation in word.relocations}
         is_bare = any(word.control is None for word in words)
@@ -83,45 +87,53 @@ class Assembler:
         keeps_registers = (function.registers or 0) <= (self.cubin.registers(function.name) or 0)
         return is_bare or not is_same or not keeps_registers or function.changes_jump_tables
 
-    def _place(self, function: Source, words: list[Word]) -> Attributes:
+    def _place(self, function: EditedFunction, words: list[EncodedLine]) -> AttributeUpdater:
+        """Write a function's code into the cubin, and update everything that refers to its addresses."""
         section = f".text.{function.name}"
         code = b"".join(map(bytes, words))
         if len(code) != function.old_size:  # Instructions are fetched ahead, so compilers leave some after the end.
             code += _PADDING * ((-len(code) % _CODE_GRANULE + _CODE_GRANULE) // INSTRUCTION_BYTES)
         self.image[section][:] = code
         self.image.set_relocations(section, [each for word in reversed(words) for each in word.relocations])
-        attributes = Attributes(function, self.image)
-        attributes.follow()
+        attributes = AttributeUpdater(function, self.image)
+        attributes.update()
         if function.has_moved:
-            References(function, len(code), self.image, self.cubin.symbols).follow()
+            ReferenceUpdater(function, len(code), self.image, self.cubin.symbols).update()
             if self.image[_VARIABLE_PLACES]:
                 self.image[_VARIABLE_PLACES].clear()
                 self.notes.append("the code has moved, so debuggers are no longer told which registers hold variables")
         return attributes
 
-    def _with_listed_lines(self, code: Code, words: list[Word]) -> Code:
+    def _with_listed_lines(self, code: Code, words: list[EncodedLine]) -> Code:
+        """Give each instruction its line in the listing as its source line."""
         pairs = zip(code.instructions, words, strict=False)
         listed = (replace(each, frames=(SourceLine(self.file, word.line.row.line),)) for each, word in pairs)
         return replace(code, instructions=(*listed, *code.instructions[len(words) :]))
 
-    def _schedule(self, function: Source, code: Code, words: list[Word]) -> None:
-        plan = Plan(code, words)
-        Waits(plan).settle()
-        StallCounts(plan, Facts(self.cubin.code(function.name))).settle()
-        for word, control in zip(words, plan.controls, strict=True):
+    def _schedule(self, function: EditedFunction, code: Code, words: list[EncodedLine]) -> None:
+        """Fill in the missing control words, repair the others, and write the code again."""
+        draft = DraftSchedule(code, words)
+        ScoreboardAssigner(draft).assign()
+        StallAssigner(draft, Facts(self.cubin.code(function.name))).assign()
+        for word, control in zip(words, draft.controls, strict=True):
             word.control = control
         self.image[f".text.{function.name}"][: function.size] = b"".join(map(bytes, words))
 
-    def _check(self, function: Source, words: list[Word], facts: Facts) -> None:
+    def _check(self, function: EditedFunction, words: list[EncodedLine], facts: Facts) -> None:
+        """Run the static checks on a function.
+
+        An illegal encoding is an error, and the other findings are collected.
+        """
         arch = self.cubin.arch
         kernel = KernelInfo(function.name, names.demangle(function.name), arch, lambda: facts.code, arch.parameter_base)
         findings = checker.check(kernel, kernel.signature.partition("(")[0], facts)
         for finding in findings:
             if finding.kind == encodings.KIND and finding.address < function.size:
                 words[finding.address // INSTRUCTION_BYTES].line.refuse(finding.message, finding.remedy)
-        self.checked.append(Checked(facts.code, findings))
+        self.checked.append(CheckedFunction(facts.code, findings))
 
-    def _add_notes(self, function: Source, words: list[Word], facts: Facts) -> None:
+    def _add_notes(self, function: EditedFunction, words: list[EncodedLine], facts: Facts) -> None:
+        """Tell the user what could not be checked or updated in a function."""
         if unknown := facts.coverage.unknown:
             self.notes.append(
                 f"{', '.join(unknown)} in {function.name} is not modelled, so hazards there are not found"

@@ -6,39 +6,39 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from warplens.assembler.image import Image
-from warplens.assembler.source import Source
+from warplens.assembler.source import EditedFunction
 from warplens.errors import InputError
 from warplens.readers.binary import nvinfo
 from warplens.readers.binary.nvinfo import Attribute, Info, Record
 from warplens.readers.listing import edits
 
 
-class Entries(NamedTuple):
-    """A list with an entry of so many words for each of some instructions. One of the words is the address."""
+class EntryLayout(NamedTuple):
+    """The layout of an attribute that lists instructions: the `words` in an entry, and which is the `address`."""
 
     words: int
     address: int = 0
 
 
-# Their layouts and their names are as nvdisasm prints them.
+# The attributes that list instructions, with their layouts and names as nvdisasm prints them.
 _LISTS = {
-    0x1D: Entries(1),  # S2RCTAID_INSTR_OFFSETS
-    0x25: Entries(1),  # LD_CACHEMOD_INSTR_OFFSETS
-    0x27: Entries(1),  # ATOM_SYS_INSTR_OFFSETS
-    0x2D: Entries(1),  # ATOMF16_EMUL_INSTR_OFFSETS
-    0x2E: Entries(2),  # ATOM16_EMUL_INSTR_REG_MAP
-    0x31: Entries(1),  # INT_WARP_WIDE_INSTR_OFFSETS
-    0x39: Entries(4),  # MBARRIER_INSTR_OFFSETS
-    0x40: Entries(3),  # INSTR_REG_MAP
-    0x44: Entries(2),  # UNUSED_LOAD_BYTE_OFFSET
-    0x46: Entries(1),  # SYSCALL_OFFSETS
-    0x47: Entries(1),  # It has no name there.
-    Attribute.ANNOTATIONS: Entries(2, address=1),
-    0x57: Entries(1),  # STACK_CANARY_TRAP_OFFSETS
-    0x59: Entries(1),  # LOCAL_CTA_ASYNC_STORE_OFFSETS
-    0x65: Entries(1),  # IGNOREOOB_CP_ASYNC_BULK_INSTR_OFFSETS
+    0x1D: EntryLayout(1),  # S2RCTAID_INSTR_OFFSETS
+    0x25: EntryLayout(1),  # LD_CACHEMOD_INSTR_OFFSETS
+    0x27: EntryLayout(1),  # ATOM_SYS_INSTR_OFFSETS
+    0x2D: EntryLayout(1),  # ATOMF16_EMUL_INSTR_OFFSETS
+    0x2E: EntryLayout(2),  # ATOM16_EMUL_INSTR_REG_MAP
+    0x31: EntryLayout(1),  # INT_WARP_WIDE_INSTR_OFFSETS
+    0x39: EntryLayout(4),  # MBARRIER_INSTR_OFFSETS
+    0x40: EntryLayout(3),  # INSTR_REG_MAP
+    0x44: EntryLayout(2),  # UNUSED_LOAD_BYTE_OFFSET
+    0x46: EntryLayout(1),  # SYSCALL_OFFSETS
+    0x47: EntryLayout(1),  # nvdisasm has no name for this one.
+    Attribute.ANNOTATIONS: EntryLayout(2, address=1),
+    0x57: EntryLayout(1),  # STACK_CANARY_TRAP_OFFSETS
+    0x59: EntryLayout(1),  # LOCAL_CTA_ASYNC_STORE_OFFSETS
+    0x65: EntryLayout(1),  # IGNOREOOB_CP_ASYNC_BULK_INSTR_OFFSETS
 }
-# Parameters, images, sizes, limits and versions.
+# These attributes hold no code addresses: they are parameters, images, sizes, limits and versions.
 _WITHOUT_ADDRESSES = {0x2, 0x5, 0x6, 0x7, 0x8, 0x9, 0xA, 0xE, 0xF, 0x10, 0x11, 0x12, 0x13, 0x14, 0x17, 0x1E, 0x23, 0x26}
 _WITHOUT_ADDRESSES |= {0x2F, 0x32, 0x36, 0x37, 0x3D, 0x3F, 0x42, 0x45, 0x49, 0x4F, 0x5E, 0x64, 0x66}
 _HANDLED = {Attribute.EXITS, Attribute.BRANCH_TARGETS, Attribute.COLLECTIVE_ADDRESSES, Attribute.COLLECTIVE_MASKS}
@@ -50,15 +50,21 @@ def _packed(words: list[int]) -> bytes:
     return struct.pack(f"<{len(words)}I", *words)
 
 
-class Attributes:
-    def __init__(self, source: Source, image: Image) -> None:
+class AttributeUpdater:
+    """Rewrites the `.nv.info` section of one function. `old` has its original attributes."""
+
+    def __init__(self, source: EditedFunction, image: Image) -> None:
         self.source = source
         self.image = image
         self.section = f".nv.info.{source.name}"
         self.records = list(nvinfo.records(image.elf.named(self.section)))
         self.old = Info(image.elf.named(self.section))
 
-    def follow(self) -> None:
+    def update(self) -> None:
+        """Update every attribute that holds code addresses.
+
+        Refuse to move code if an unknown attribute might hold some.
+        """
         known = {*_LISTS, *_WITHOUT_ADDRESSES, *_HANDLED}
         unknown = [each.attribute for each in self.records if each.form == nvinfo.SIZED and each.attribute not in known]
         if unknown and self.source.has_moved:
@@ -70,25 +76,29 @@ class Attributes:
             words = self.old.words(attribute)
             entries = [words[start : start + layout.words] for start in range(0, len(words), layout.words)]
             self.set_words(attribute, [word for entry in self._moved(entries, layout) for word in entry])
-        self._follow_collectives()
-        self._follow_branches()
+        self._update_collectives()
+        self._update_branches()
 
-    def _moved(self, entries: list[list[int]], layout: Entries) -> Iterator[list[int]]:
-        """An entry that says more than where its instruction is holds only while that is unchanged."""
+    def _moved(self, entries: list[list[int]], layout: EntryLayout) -> Iterator[list[int]]:
+        """Yield a list's entries at their instructions' new addresses.
+
+        An entry that says more than an address is kept only if its instruction is unchanged.
+        """
         for entry in (entry for entry in entries if len(entry) == layout.words):
             for line in self.source.copies.get(entry[layout.address], ()):
                 if layout.words == 1 or layout.address or line.is_unchanged:
                     yield [*entry[: layout.address], line.address, *entry[layout.address + 1 :]]
 
-    def _follow_collectives(self) -> None:
-        """Two lists go side by side. Older compilers write only the first."""
+    def _update_collectives(self) -> None:
+        """Update the parallel lists of collectives and of their member masks. Older compilers write only the first."""
         addresses = self.old.words(Attribute.COLLECTIVE_ADDRESSES)
         masks = self.old.words(Attribute.COLLECTIVE_MASKS)
         kept = [(line, at) for at, address in enumerate(addresses) for line in self.source.copies.get(address, ())]
         self.set_words(Attribute.COLLECTIVE_ADDRESSES, [line.address for line, _ in kept])
         self.set_words(Attribute.COLLECTIVE_MASKS, [masks[at] for _, at in kept if at < len(masks)])
 
-    def _follow_branches(self) -> None:
+    def _update_branches(self) -> None:
+        """Update the targets of indirect branches, both in their attribute and in their jump tables."""
         source = self.source
         if not (source.has_moved or source.changes_jump_tables):
             return
@@ -105,7 +115,10 @@ class Attributes:
         self._rewrite_tables(tables)
 
     def _rewrite_tables(self, tables: dict[tuple[int, ...], list[int]]) -> None:
-        """A table is in the function's own constant bank. It is known by its contents, unless relocations fill it."""
+        """Replace the old targets by the new in each jump table.
+
+        A table is in the function's own constant bank, and is found by its contents, unless relocations fill it.
+        """
         elf = self.image.elf
         banks = [name for name in elf.by_name if _DATA_BANK.match(name)]
         own = [name for name in banks if name.split(".", 3)[3:] == [self.source.name]]
@@ -117,12 +130,14 @@ class Attributes:
                 self.image[bank][at : at + 4 * len(after)] = _packed(after)
 
     def set_words(self, attribute: int, words: list[int]) -> None:
+        """Replace an attribute's value, or remove the attribute if `words` is empty."""
         if words != self.old.words(attribute):
             if 4 * len(words) > _LONGEST_VALUE:
                 raise InputError(f"{self.source.name} has too many instructions for its attribute {attribute:#x}")
             self._set(attribute, Record(nvinfo.SIZED, attribute, 4 * len(words), _packed(words)) if words else None)
 
     def raise_to(self, attribute: Attribute, form: int, value: int) -> None:
+        """Make sure that an attribute is present and that its value is at least `value`."""
         if attribute not in self.old.small or self.old.small[attribute] < value:
             self._set(attribute, Record(form, attribute, value, b""))
 
@@ -135,4 +150,5 @@ class Attributes:
 
 
 def _occurrences(data: bytes, wanted: bytes) -> list[int]:
+    """Return the aligned offsets at which `wanted` occurs in `data`."""
     return [at for at in range(0, len(data), 4) if data.startswith(wanted, at)]

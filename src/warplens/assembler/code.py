@@ -1,11 +1,11 @@
-"""A function's lines as words and relocations."""
+"""Encode the lines of a function into instruction words and relocations."""
 
 import functools
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from warplens.assembler.source import Line, Source
+from warplens.assembler.source import EditedFunction, EditedLine
 from warplens.encoding import decoder, encoder
 from warplens.encoding.diagnosis import diagnose
 from warplens.encoding.fields import INSTRUCTION_BYTES
@@ -15,7 +15,7 @@ from warplens.program.instruction import UNSCHEDULED, ControlWord
 from warplens.readers.binary.cubin import Cubin
 from warplens.readers.binary.elf import Relocation
 from warplens.readers.listing import assembly, control_codes, edits
-from warplens.readers.listing.rows import Row
+from warplens.readers.listing.rows import ListingRow
 
 _SYMBOLIC = re.compile(r"(`|32@lo|32@hi)\(((?:[^(),]|\((?:[^(),]|\([^(),]*\))*\))*)\)")
 _LOCAL = re.compile(r"([\w.$]+)@srel")
@@ -25,13 +25,13 @@ _INDIRECT_OFFSET = re.compile(r" (-0x[0-9a-fA-F]+)$")
 
 
 @dataclass
-class Word:
-    """`bits` have no scheduling, and `control` is None where that is still to be worked out.
+class EncodedLine:
+    """One encoded instruction. `bits` has no scheduling, and `control` is None until the scheduler supplies it.
 
     `pattern` is None for an instruction of the original that only nvdisasm can read.
     """
 
-    line: Line
+    line: EditedLine
     bits: int
     pattern: Pattern | None
     control: ControlWord | None
@@ -42,10 +42,13 @@ class Word:
         return (self.bits | control.encode() << CONTROL_SHIFT).to_bytes(INSTRUCTION_BYTES, "little")
 
 
-class Encoder:
-    """With `schedule`, a line that lists no control word is left without one. Otherwise it keeps the original's."""
+class FunctionEncoder:
+    """Encodes the lines of one function.
 
-    def __init__(self, source: Source, cubin: Cubin, table: Table, schedule: bool) -> None:
+    A line that lists no control word keeps the original's. With `schedule`, it is left without one for the scheduler.
+    """
+
+    def __init__(self, source: EditedFunction, cubin: Cubin, table: Table, schedule: bool) -> None:
         self.source = source
         self.cubin = cubin
         self.table = table
@@ -56,20 +59,21 @@ class Encoder:
         for relocation in cubin.elf.relocations(f".text.{source.name}"):
             self._relocations[relocation.offset].append(relocation)
 
-    def words(self) -> list[Word]:
+    def words(self) -> list[EncodedLine]:
         return [self._word(line) for line in self.source.lines]
 
-    def _word(self, line: Line) -> Word:
+    def _word(self, line: EditedLine) -> EncodedLine:
         text, relocations = self._resolved(line)
-        bits, pattern = self._as_before(line, text) or self._encode(line, text)
+        bits, pattern = self._unchanged_encoding(line, text) or self._encode(line, text)
         if line.origin and not relocations:
             relocations = self._unnamed_relocations(line, bits)
         control = self._control(line)
         if control and pattern and (fault := decoder.control_fault(control, decoder.Decoded(bits, text, pattern))):
             line.refuse(fault)
-        return Word(line, bits, pattern, control, relocations)
+        return EncodedLine(line, bits, pattern, control, relocations)
 
-    def _control(self, line: Line) -> ControlWord | None:
+    def _control(self, line: EditedLine) -> ControlWord | None:
+        """Return a line's control word, from its control code, its listed encoding or the original instruction."""
         if line.row.control:
             control = self._controls[line.row.control]
         else:
@@ -80,8 +84,8 @@ class Encoder:
             line.refuse("it has no control word", "write one such as [B------:R-:W-:-:S04], or use --schedule")
         return control
 
-    def _resolved(self, line: Line) -> tuple[str, list[Relocation]]:
-        """The text with numbers for its labels, and zeros for what relocations will fill."""
+    def _resolved(self, line: EditedLine) -> tuple[str, list[Relocation]]:
+        """Return a line's text with numbers for its labels and zeros for its symbols, and the symbols' relocations."""
         text = line.row.text
         labels = self.source.labels
         if edits.INDIRECT_BRANCH.match(text):
@@ -91,23 +95,28 @@ class Encoder:
             return _BARE_TARGET.sub(lambda name: hex(labels[name[0]]) if name[0] in labels else name[0], text), []
         part, expression = found.groups()
         label = expression.removesuffix("@srel")
-        model = self._symbol_uses.get(_use(text, found[0]))
+        model = self._symbol_uses.get(_symbol_key(text, found[0]))
         if model is None and label not in labels:
             line.refuse(f"{expression} is not a label, or a symbol that the original uses in such an instruction")
         number = 0 if model or part == "32@hi" else labels[label]
         plain = text[: found.start()] + hex(number) + text[found.end() :]
         if model is None:
             return plain, []
-        return _SYMBOLIC_CONSTANT.sub(rf"c[{self._bank(model)}][\1]", plain), self._like(model, line, found[0])
+        return _SYMBOLIC_CONSTANT.sub(rf"c[{self._bank(model)}][\1]", plain), self._copy_relocations(
+            model, line, found[0]
+        )
 
-    def _bank(self, row: Row) -> str:
-        """The constant bank that an instruction has before it is relocated."""
+    def _bank(self, row: ListingRow) -> str:
+        """Return the constant bank that an instruction of the original names before it is relocated."""
         decoded = decoder.decode(assembly.encoding_of(row, self.cubin.arch) or 0, 0, self.table)
         found = re.search(r"\bc\[(\w+)", decoded.text if decoded else "")
         return found[1] if found else "0x0"
 
-    def _indirect_branch(self, line: Line) -> str:
-        """Its offset cancels its own address, so that the jump table can count from the start of the function."""
+    def _indirect_branch(self, line: EditedLine) -> str:
+        """Return an indirect branch's text with its offset adjusted to its new address.
+
+        The offset cancels the branch's own address, so that the jump table can count from the start of the function.
+        """
         found = _INDIRECT_OFFSET.search(line.row.text)
         listed_at = line.address if line.listed_at is None else line.listed_at
         if found and int(found[1], 16) == -(listed_at + INSTRUCTION_BYTES):
@@ -117,13 +126,13 @@ class Encoder:
         return line.row.text
 
     @functools.cached_property
-    def _symbol_uses(self) -> dict[tuple[str, str], Row]:
-        """The original's instructions that have relocations, by how they name those."""
+    def _symbol_uses(self) -> dict[tuple[str, str], ListingRow]:
+        """The original's rows that have relocations, keyed by their mnemonic and their symbolic operand."""
         relocated = (row for row in self.source.original.rows if row.address in self._relocations)
-        return {_use(row.text, found[0]): row for row in relocated if (found := _SYMBOLIC.search(row.text))}
+        return {_symbol_key(row.text, found[0]): row for row in relocated if (found := _SYMBOLIC.search(row.text))}
 
-    def _like(self, row: Row, line: Line, operand: str) -> list[Relocation]:
-        """The relocations of a row of the original, for a line that names the same symbol."""
+    def _copy_relocations(self, row: ListingRow, line: EditedLine, operand: str) -> list[Relocation]:
+        """Copy the relocations of a row of the original to a line that names the same symbol."""
         models = self._relocations[row.address or 0]
         if not (local := _LOCAL.search(operand)):
             return [model._replace(offset=line.address) for model in models]
@@ -131,8 +140,8 @@ class Encoder:
             line.refuse(f"{local[1]} is not a label")
         return [model._replace(offset=line.address, addend=self.source.labels[local[1]]) for model in models]
 
-    def _unnamed_relocations(self, line: Line, bits: int) -> list[Relocation]:
-        """Some listings show a zero where a relocation will put an address."""
+    def _unnamed_relocations(self, line: EditedLine, bits: int) -> list[Relocation]:
+        """Carry over the relocations of a line that names no symbol. Some listings show a zero in its place."""
         assert line.origin
         models = self._relocations.get(line.origin.address or 0, [])
         if models and bits != (assembly.encoding_of(line.origin, self.cubin.arch) or 0) & ~SCHEDULING:
@@ -144,13 +153,14 @@ class Encoder:
             moved.append(model._replace(offset=line.address, addend=addend))
         return moved
 
-    def _return_address(self, line: Line, old: int) -> int:
+    def _return_address(self, line: EditedLine, old: int) -> int:
+        """Map an old return address to the address after the same call in the new code."""
         calls = self.source.copies.get(old - INSTRUCTION_BYTES, [])
         call = next((each for each in calls if each.address > line.address and edits.CALL.match(each.row.text)), None)
         return call.address + INSTRUCTION_BYTES if call else self.source.place(old)
 
-    def _as_before(self, line: Line, text: str) -> tuple[int, Pattern | None] | None:
-        """An instruction that reads as it did keeps the bits that its text does not show, such as a NaN's."""
+    def _unchanged_encoding(self, line: EditedLine, text: str) -> tuple[int, Pattern | None] | None:
+        """Return a line's earlier encoding if its text is unchanged, which keeps unprinted bits such as a NaN's."""
         for row in filter(None, (line.row, line.origin)):
             if (encoding := assembly.encoding_of(row, self.cubin.arch)) is None:
                 continue
@@ -162,7 +172,8 @@ class Encoder:
                 return bits, None
         return None
 
-    def _encode(self, line: Line, text: str) -> tuple[int, Pattern]:
+    def _encode(self, line: EditedLine, text: str) -> tuple[int, Pattern]:
+        """Encode a line's text, or refuse it with a diagnosis."""
         encoded = self._encoded.get(text) or encoder.encode(text, line.address, self.table)
         if encoded is None:
             diagnosis = diagnose(text, line.address, self.table)
@@ -176,8 +187,8 @@ class Encoder:
             bits |= pattern.descriptor.bits.placed(self._descriptor(line))
         return bits, pattern
 
-    def _descriptor(self, line: Line) -> int:
-        """That of the instruction that this one was, or else the one that the whole function uses."""
+    def _descriptor(self, line: EditedLine) -> int:
+        """Choose an access's descriptor register: that of its original instruction, or the function's only one."""
         if line.origin and line.origin.address in self._descriptors:
             return self._descriptors[line.origin.address or 0]
         used = set(self._descriptors.values())
@@ -188,7 +199,7 @@ class Encoder:
 
     @functools.cached_property
     def _descriptors(self) -> dict[int, int]:
-        """By address, the uniform register that each of the original's global accesses uses unseen."""
+        """For each global access of the original, by address, the descriptor register that its text omits."""
         code = self.cubin.elf.named(f".text.{self.source.name}")
         decoded = (decoder.decode(word, 0, self.table) for word in decoder.words_of(code))
         return {
@@ -198,5 +209,6 @@ class Encoder:
         }
 
 
-def _use(text: str, operand: str) -> tuple[str, str]:
+def _symbol_key(text: str, operand: str) -> tuple[str, str]:
+    """Return the key of a symbolic operand in `_symbol_uses`."""
     return encoder.mnemonic_of(text), _LOCAL.sub("@srel", operand).replace(" ", "")

@@ -1,4 +1,4 @@
-"""How compilers schedule each opcode. tools/generate/scheduling_statistics.py counts that in libraries' code."""
+"""Statistics of how compilers schedule each opcode, which tools/generate/scheduling_statistics.py gathers."""
 
 import functools
 import json
@@ -11,9 +11,11 @@ DATA = Path(__file__).with_name("habits.json")
 
 
 class Habit(NamedTuple):
-    """Whether it is given a write or a read scoreboard, and the 5th and 90th percentiles of its stall.
+    """How compilers schedule one opcode.
 
-    `latency` is the lower quartile of its stalls before an instruction that uses its result, or 0 if that was not seen.
+    `writes_late` and `reads_late` say whether it gets a write or a read scoreboard. `short_stall` and `long_stall` are
+    the 5th and 90th percentiles of its stall. `latency` is the lower quartile of its stalls before an instruction that
+    uses its result, or 0 if that was not seen.
     """
 
     writes_late: bool
@@ -23,7 +25,8 @@ class Habit(NamedTuple):
     latency: int
 
 
-def habit_of(opcode: str, arch: Arch) -> Habit | None:
+def statistics_of(opcode: str, arch: Arch) -> Habit | None:
+    """Return an opcode's statistics, or None if compilers were not seen to use it on this architecture."""
     row = _table()[arch.nearest_in(_table()) or arch.number].get(opcode)
     return Habit(*row) if row else None
 

@@ -1,4 +1,4 @@
-"""A cubin whose sections are being replaced. All else in the file stays as it is, and only moves along."""
+"""An editable cubin. Sections can be replaced, and everything else in the file only shifts to make space."""
 
 import struct
 
@@ -10,13 +10,15 @@ _LARGEST_ALIGNMENT = 1 << 16
 
 
 class Image:
+    """A cubin with pending changes to its sections and their `headers`. `bytes(image)` builds the new file."""
+
     def __init__(self, elf: Elf) -> None:
         self.elf = elf
         self.headers = dict(elf.by_name)
         self._contents: dict[str, bytearray] = {}
 
     def __getitem__(self, section: str) -> bytearray:
-        """A section's bytes, to change in place."""
+        """Return a section's bytes, which the caller may change in place."""
         if section not in self._contents:
             self._contents[section] = bytearray(self.elf.named(section))
         return self._contents[section]
@@ -47,6 +49,7 @@ class Image:
             self.headers[section.name] = self.headers[section.name]._replace(size=len(data))
 
         def moved(offset: int) -> int:
+            """Map an offset in the old file to its offset in the new one."""
             return offset + sum(amount for end, amount in growth.items() if end <= offset)
 
         old = self.elf.header

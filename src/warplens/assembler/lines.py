@@ -1,19 +1,24 @@
-"""Rewrite a line table so that each instruction keeps its source line. A new one has that of the one before it."""
+"""Rewrite a line table so that each instruction keeps its source line. A new instruction takes the previous one's."""
 
 import bisect
 import struct
 from collections.abc import Callable, Iterator
 
 from warplens.assembler.image import Image
-from warplens.assembler.source import Source
+from warplens.assembler.source import EditedFunction
 from warplens.readers.binary import line_table
-from warplens.readers.binary.line_table import Extended, LineRow, Sequence, Standard
+from warplens.readers.binary.line_table import ExtendedOpcode, LineRow, LineSequence, StandardOpcode
 
 _ANCHOR_OFFSET = 3
 
 
-def follow(image: Image, section: str, anchors: dict[int, int], source: Source, place: Callable[[int], int]) -> None:
-    """`anchors` has the old address of each of the function's sequences, by where that is stored."""
+def update(
+    image: Image, section: str, anchors: dict[int, int], source: EditedFunction, place: Callable[[int], int]
+) -> None:
+    """Rewrite a function's sequences in one line table. `place` maps an old code address to its new one.
+
+    `anchors` maps the offset at which each sequence's address is stored to that old address.
+    """
     data = image[section]
     relocations = image.relocations(section)
     for unit in reversed(line_table.read(bytes(data)) if anchors else []):
@@ -32,8 +37,11 @@ def follow(image: Image, section: str, anchors: dict[int, int], source: Source, 
     image.set_relocations(section, relocations)
 
 
-def _rows(sequence: Sequence, base: int, extent: range, source: Source) -> Iterator[LineRow]:
-    """A row names its caller by number, so the rows of the calls that lead to a line are repeated before it."""
+def _rows(sequence: LineSequence, base: int, extent: range, source: EditedFunction) -> Iterator[LineRow]:
+    """Yield a sequence's rows for the edited code.
+
+    A row names its caller by number, so the rows of the calls that lead to a line are repeated before that line.
+    """
     addresses = [base + row.address for row in sequence.rows]
     current = 0
     count = 0
@@ -52,22 +60,27 @@ def _rows(sequence: Sequence, base: int, extent: range, source: Source) -> Itera
 
 
 def _program(stored_address: bytes, rows: list[LineRow], end: int) -> bytes:
-    program = _extended(Extended.SET_ADDRESS, stored_address)
+    """Encode rows as the operations of one DWARF sequence."""
+    program = _extended(ExtendedOpcode.SET_ADDRESS, stored_address)
     state = LineRow(0, 1, 1)
     for row in rows:
         if row.file != state.file:
-            program += bytes([Standard.SET_FILE]) + _leb128(row.file)
+            program += bytes([StandardOpcode.SET_FILE]) + _leb128(row.file)
         if (row.caller, row.function) != (state.caller, state.function):
-            program += _extended(Extended.INLINED_AT, _leb128(row.caller) + _leb128(row.function))
-        program += bytes([Standard.ADVANCE_LINE]) + _leb128(row.line - state.line, signed=True)
-        program += bytes([Standard.ADVANCE_ADDRESS]) + _leb128(row.address - state.address) + bytes([Standard.COPY])
+            program += _extended(ExtendedOpcode.INLINED_AT, _leb128(row.caller) + _leb128(row.function))
+        program += bytes([StandardOpcode.ADVANCE_LINE]) + _leb128(row.line - state.line, signed=True)
+        program += (
+            bytes([StandardOpcode.ADVANCE_ADDRESS])
+            + _leb128(row.address - state.address)
+            + bytes([StandardOpcode.COPY])
+        )
         state = row
-    program += bytes([Standard.ADVANCE_ADDRESS]) + _leb128(max(end - state.address, 0))
-    return bytes(program + _extended(Extended.END_SEQUENCE, b""))
+    program += bytes([StandardOpcode.ADVANCE_ADDRESS]) + _leb128(max(end - state.address, 0))
+    return bytes(program + _extended(ExtendedOpcode.END_SEQUENCE, b""))
 
 
-def _extended(operation: Extended, operands: bytes) -> bytearray:
-    return bytearray([Standard.EXTENDED, 1 + len(operands), operation, *operands])
+def _extended(operation: ExtendedOpcode, operands: bytes) -> bytearray:
+    return bytearray([StandardOpcode.EXTENDED, 1 + len(operands), operation, *operands])
 
 
 def _leb128(value: int, signed: bool = False) -> bytes:

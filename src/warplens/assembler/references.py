@@ -1,20 +1,20 @@
-"""Make the rest of a cubin follow a function whose instructions have moved: symbols, relocations and debug tables."""
+"""Update the symbols, relocations and debug tables of a cubin after a function's instructions have moved."""
 
 import struct
 
 from warplens.assembler import frames, lines
 from warplens.assembler.image import Image
-from warplens.assembler.source import Source
+from warplens.assembler.source import EditedFunction
 from warplens.readers.binary.elf import RELOCATION_LAYOUTS, SYMBOL_LAYOUT, Relocation, Symbol
 
 LINE_TABLES = (".debug_line", ".nv_debug_line_sass")
 _ADDRESS_BYTES = 8
 
 
-class References:
-    """`size` is that of the new code, with its padding."""
+class ReferenceUpdater:
+    """Updates the references to one function. `size` is the size of its new code, with the padding."""
 
-    def __init__(self, source: Source, size: int, image: Image, symbols: list[Symbol]) -> None:
+    def __init__(self, source: EditedFunction, size: int, image: Image, symbols: list[Symbol]) -> None:
         self.source = source
         self.size = size
         self.image = image
@@ -22,13 +22,14 @@ class References:
         self.own = {number: each for number, each in enumerate(symbols) if image.elf.section_name(each) == self.text}
 
     def place(self, old: int) -> int:
+        """Map an old address in the function to its new one."""
         return self.size if old >= self.source.old_size else self.source.place(old)
 
-    def follow(self) -> None:
-        """The tables are rewritten first, while the relocations in them still give the old addresses."""
+    def update(self) -> None:
+        """Update all references. The debug tables go first, while their relocations still give the old addresses."""
         for section in LINE_TABLES:
-            lines.follow(self.image, section, self._anchors(section), self.source, self.place)
-        frames.follow(self.image[frames.SECTION], self._anchors(frames.SECTION), self.place)
+            lines.update(self.image, section, self._anchors(section), self.source, self.place)
+        frames.update(self.image[frames.SECTION], self._anchors(frames.SECTION), self.place)
         for section in self.image.headers:
             is_relocated = any(prefix + section in self.image.headers for prefix in RELOCATION_LAYOUTS)
             if is_relocated and section != self.text and not section.startswith(".nv.merc"):
@@ -38,7 +39,7 @@ class References:
         self._move_symbols()
 
     def _anchors(self, section: str) -> dict[int, int]:
-        """The places in a section that are relocated to the function, and the old address that each is given."""
+        """Map each offset in a section that is relocated to this function to the old address that it gets."""
         data = self.image[section]
         return {
             each.offset: self.own[each.symbol].value + each.addend_in(data, _ADDRESS_BYTES)
@@ -47,6 +48,7 @@ class References:
         }
 
     def _moved(self, relocation: Relocation, section: str) -> Relocation:
+        """Adjust a relocation's addend to the new code, whether that is in the relocation or in the section's data."""
         if relocation.symbol not in self.own or section.startswith(".text."):
             return relocation
         data = self.image[section]
@@ -60,6 +62,7 @@ class References:
         return relocation
 
     def _move_symbols(self) -> None:
+        """Update the start and the size of each symbol in the function's section."""
         table = self.image[".symtab"]
         layout = struct.Struct(SYMBOL_LAYOUT)
         starts = sorted({self.place(each.value) for each in self.own.values()} | {self.size})

@@ -1,13 +1,13 @@
-"""What an edited function needs of the GPU, written where the driver looks for it: registers, barriers and exits."""
+"""Record an edited function's registers, barriers and exits where the driver looks for them."""
 
 import struct
 from collections.abc import Iterator
 
 from warplens.analysis.facts import Facts
-from warplens.assembler.attributes import Attributes
-from warplens.assembler.code import Word
+from warplens.assembler.attributes import AttributeUpdater
+from warplens.assembler.code import EncodedLine
 from warplens.assembler.image import Image
-from warplens.assembler.source import Source
+from warplens.assembler.source import EditedFunction
 from warplens.errors import InputError
 from warplens.ir import ops
 from warplens.ir.effects import Action, Control
@@ -19,15 +19,19 @@ from warplens.readers.binary.cubin import Cubin
 from warplens.readers.binary.nvinfo import Attribute, Info
 
 _RESERVED_REGISTERS = 2
-"""Compilers count so many above the highest that a kernel names."""
+"""Compilers reserve this many registers above the highest one that a kernel names."""
 _BARRIERS = 16
 _BARRIER_SHIFT = 20
 _REGISTER_SHIFT = 24
 _BLOCK_Z = Name("SR_CTAID.Z")
 
 
-class Resources:
-    def __init__(self, source: Source, words: list[Word], facts: Facts, cubin: Cubin, image: Image) -> None:
+class ResourceUpdater:
+    """Updates the resource counts of one edited function."""
+
+    def __init__(
+        self, source: EditedFunction, words: list[EncodedLine], facts: Facts, cubin: Cubin, image: Image
+    ) -> None:
         self.source = source
         self.words = words
         self.facts = facts
@@ -36,8 +40,8 @@ class Resources:
         self.text = f".text.{source.name}"
         self.semantics = {index: meaning for index, meaning in facts.semantics.items() if index < len(words)}
 
-    def update(self, attributes: Attributes) -> Iterator[str]:
-        """It yields notes for the user."""
+    def update(self, attributes: AttributeUpdater) -> Iterator[str]:
+        """Update the exits, barriers and registers, and yield notes for the user."""
         if self.source.name in self.cubin.entries:
             exits = [self.words[index].line.address for index, _ in self._controls(Action.EXIT)]
             attributes.set_words(Attribute.EXITS, exits)
@@ -47,13 +51,14 @@ class Resources:
         yield from self._update_registers(attributes.old)
 
     def _controls(self, action: Action) -> Iterator[tuple[int, Control]]:
+        """Yield the function's effects that have this action, each with its instruction's index."""
         for index, meaning in self.semantics.items():
             yield from (
                 (index, each) for each in meaning.effects if isinstance(each, Control) and each.action is action
             )
 
-    def _update_barriers(self, attributes: Attributes) -> None:
-        """Older cubins have the count among their section's flags."""
+    def _update_barriers(self, attributes: AttributeUpdater) -> None:
+        """Raise the barrier count to cover the edited instructions. Older cubins keep it in the section's flags."""
         edited = (
             each for index, each in self._controls(Action.BLOCK_BARRIER) if not self.words[index].line.is_unchanged
         )
@@ -67,7 +72,7 @@ class Resources:
             attributes.raise_to(Attribute.BARRIERS, nvinfo.BYTE, count)
 
     def _highest_register(self) -> int:
-        """Among the instructions that were edited. The others have room already."""
+        """Return the highest register that an edited instruction uses. The old count covers the other instructions."""
         highest = -1
         for index, word in enumerate(self.words):
             if not word.line.is_unchanged:
@@ -80,12 +85,13 @@ class Resources:
         return highest
 
     def _update_registers(self, info: Info) -> Iterator[str]:
+        """Raise the register count if the edits or the listing need more, and yield a note if it changes."""
         name = self.source.name
         symbol = (self.cubin.entries | self.cubin.helpers)[name]
         header = self.image.headers[self.text]
         old = self.cubin.registers(name) or 0
         if any(Trait.REALLOCATES_REGISTERS in traits for traits in self.facts.traits):
-            return  # Its own instructions say how many each warp has.
+            return  # The kernel's own instructions set each warp's register count.
         needed = min(self._highest_register() + 1 + _RESERVED_REGISTERS, FILE_SIZES["R"])
         count = max(old, needed, min(self.source.registers or 0, FILE_SIZES["R"]))
         if count == old:

@@ -1,16 +1,17 @@
-"""Refuse edits that would send a GPU somewhere else than the listing seems to say."""
+"""Refuse edits after which a GPU would not do what the listing appears to say."""
 
 from warplens.analysis.dataflow.liveness import BIT
 from warplens.analysis.facts import Facts
-from warplens.assembler.code import Word
-from warplens.assembler.source import Source
+from warplens.assembler.code import EncodedLine
+from warplens.assembler.source import EditedFunction
 from warplens.encoding.fields import INSTRUCTION_BYTES
 from warplens.ir.effects import Action, Branch, Control
 from warplens.program.operands import Register
 from warplens.readers.listing import edits
 
 
-def verify(source: Source, words: list[Word], facts: Facts, is_kernel: bool) -> None:
+def verify(source: EditedFunction, words: list[EncodedLine], facts: Facts, is_kernel: bool) -> None:
+    """Refuse a function that runs past its end, uses a descriptor that is never loaded, or has a broken call."""
     reached = {index for block in facts.graph.blocks for index in block.indices}
     if facts.is_cut_short and len(words) - 1 in reached:
         words[-1].line.refuse(f"control runs past the end of {source.name}", "end it with EXIT")
@@ -26,7 +27,8 @@ def verify(source: Source, words: list[Word], facts: Facts, is_kernel: bool) -> 
             _verify_call(source, words, facts, index)
 
 
-def _verify_call(source: Source, words: list[Word], facts: Facts, index: int) -> None:
+def _verify_call(source: EditedFunction, words: list[EncodedLine], facts: Facts, index: int) -> None:
+    """Refuse a call in moved code if its target or its return address could be stale."""
     line = words[index].line
     for effect in facts.semantics[index].effects:
         is_indirect = isinstance(effect, Control) and effect.action is Action.CALL
@@ -38,7 +40,8 @@ def _verify_call(source: Source, words: list[Word], facts: Facts, index: int) ->
             line.refuse("no instruction before it gives the address after it to return to", remedy)
 
 
-def _has_return_address(words: list[Word], facts: Facts, call: int) -> bool:
+def _has_return_address(words: list[EncodedLine], facts: Facts, call: int) -> bool:
+    """Whether an instruction since the previous call loads the address that follows this call."""
     following = (call + 1) * INSTRUCTION_BYTES
     for index in reversed(range(call)):
         instruction = facts.code.instructions[index]

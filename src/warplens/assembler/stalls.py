@@ -1,7 +1,8 @@
-"""Lengthen stall counts until every result of fixed latency is ready when it is used.
+"""Lengthen stall counts until every fixed-latency result is ready when it is used.
 
-The checks know the least that can be right, so as never to accuse correct code. A schedule needs the opposite: a number
-that is surely enough. So a pair of instructions gets the distance that it had in the original, or else a generous one.
+The checks use the shortest latency that can be right, so that they never accuse correct code. A schedule needs a
+conservative one instead. So a pair of instructions gets the distance that it had in the original, or else a generous
+one.
 """
 
 import bisect
@@ -10,8 +11,8 @@ from warplens.analysis.dataflow.liveness import BIT, bits
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling import latencies
 from warplens.analysis.scheduling.stalls import Distance, Stalls
-from warplens.assembler.habits import habit_of
-from warplens.assembler.plan import Plan
+from warplens.assembler.habits import statistics_of
+from warplens.assembler.schedule import DraftSchedule
 from warplens.checks.static import reuse
 from warplens.encoding.decoder import LONGEST_STALL_WITHOUT_YIELD
 from warplens.encoding.patterns import REUSE
@@ -20,98 +21,106 @@ from warplens.program.instruction import ControlWord
 
 _LONGEST_STALL = 15
 _HORIZON = 64
-_UNSEEN = 14
-"""For a result that is not in an ordinary register, or whose latency the survey has not seen."""
+_DEFAULT_LATENCY = 14
+"""The latency assumed for a result that is not in an ordinary register, or that the statistics do not cover."""
 _QUICKEST_BRANCH = 5
 _SIGNAL_RISES = 2
 _EARLY_OVERWRITE = 4
-_AFTERMATH = 8
+_FOLLOWING_INSTRUCTIONS = 8
 _CORE = (Unit.ALU, Unit.FMA, Unit.MULTIPLY)
 _NARROW = (Unit.ALU, Unit.MULTIPLY, Unit.WIDE_MULTIPLY, Unit.HALF, Unit.HALF_ON_TENSOR_PIPE, Unit.DOUBLE)
 _MATRICES = (Unit.MATRIX, Unit.DOUBLE_MATRIX)
 _NOT_ORDINARY = bits(register for register in BIT if register.file != "R")
 
 
-class StallCounts:
-    def __init__(self, plan: Plan, original: Facts) -> None:
-        self.plan = plan
-        self.units = plan.facts.units
+class StallAssigner:
+    """Assigns the stall counts of a schedule. `original` is the analysis of the function before the edits."""
+
+    def __init__(self, schedule: DraftSchedule, original: Facts) -> None:
+        self.schedule = schedule
+        self.units = schedule.facts.units
         self._before: dict[tuple[int | None, int | None, str], int] = {}
         instructions = original.code.instructions
         for each in Stalls(original.graph, original.usages, original.units, _HORIZON).distances():
             key = (instructions[each.producer].address, instructions[each.consumer].address, str(each.register))
             self._before[key] = min(each.cycles, self._before.get(key, _HORIZON))
-        self._starts = [block.start for block in plan.facts.flow.blocks]
+        self._starts = [block.start for block in schedule.facts.flow.blocks]
 
-    def settle(self) -> None:
-        plan = self.plan
-        for index, habit in plan.habits.items():
-            self._at_least(index, habit.short_stall if plan.is_plain(index) else habit.long_stall)
+    def assign(self) -> None:
+        """Raise the stall counts until every dependency is covered, then fix the yield and reuse flags to match."""
+        schedule = self.schedule
+        for index, statistics in schedule.statistics.items():
+            self._at_least(index, statistics.short_stall if schedule.is_plain(index) else statistics.long_stall)
             self._at_least(index, _QUICKEST_BRANCH * (self.units[index] is Unit.CONTROL))
-        for index in range(len(plan.words) - 1):
+        for index in range(len(schedule.words) - 1):
             self._cover_pipe(index)
-            self._cover_unseen(index)
+            self._cover_side_effects(index)
             self._cover_signal(index)
             self._cover_sources(index)
-        while self._cover_results():  # Cycles that are added before a wait for a scoreboard may only shorten that.
+        # Repeat, because cycles that are added before a scoreboard wait may only shorten that wait.
+        while self._cover_results():
             pass
-        self._settle_hints()
+        self._fix_flags()
 
     def _cover_results(self) -> bool:
-        """It says whether anything had to change."""
-        plan = self.plan
-        facts = plan.analysed()
+        """Lengthen the stalls between results and the uses that come too soon. Return whether anything changed."""
+        schedule = self.schedule
+        facts = schedule.analysed()
         distances = Stalls(facts.graph, facts.usages, facts.units, _HORIZON).distances()
-        short = [each for each in distances if each.producer < len(plan.words) and each.cycles < self._needed(each)]
-        before = list(plan.controls)
+        short = [each for each in distances if each.producer < len(schedule.words) and each.cycles < self._needed(each)]
+        before = list(schedule.controls)
         for distance in sorted(short, key=lambda each: (each.consumer, -each.producer)):
             self._cover_result(distance, before)
-        return plan.controls != before
+        return schedule.controls != before
 
     def _at_least(self, index: int, stall: int) -> None:
-        control = self.plan.controls[index]
+        """Raise an instruction's stall count to `stall`, unless it drains the pipeline."""
+        control = self.schedule.controls[index]
         if stall > control.stall and not control.drains:
-            self.plan.change(index, stall=stall)
+            self.schedule.change(index, stall=stall)
 
     def _cover_pipe(self, index: int) -> None:
-        """Compilers leave two cycles between instructions for a pipe that takes so long over a warp."""
+        """Leave two cycles between instructions for a pipe that takes two cycles to issue a warp, as compilers do."""
         is_narrow = self.units[index] in _NARROW and self.units[index + 1] is self.units[index]
-        if is_narrow and not self.plan.is_as_compiled(range(index, index + 2)):
+        if is_narrow and not self.schedule.is_as_compiled(range(index, index + 2)):
             self._at_least(index, 2)
 
-    def _cover_unseen(self, index: int) -> None:
-        """The compiler counts on the stalls around a barrier, a fence or a call for more than their registers."""
-        plan = self.plan
-        habit = habit_of(plan.code.instructions[index].form.opcode, plan.code.arch)
-        if habit is None or plan.is_plain(index):
+    def _cover_side_effects(self, index: int) -> None:
+        """Keep long stalls around a barrier, fence or call. The compiler relies on them for more than registers."""
+        schedule = self.schedule
+        statistics = statistics_of(schedule.code.instructions[index].form.opcode, schedule.code.arch)
+        if statistics is None or schedule.is_plain(index):
             return
-        if not plan.is_as_compiled(range(index, index + _AFTERMATH)):
-            self._at_least(index, habit.long_stall)
-        if plan.leaves_function(index) and not plan.is_as_compiled(range(index - _UNSEEN, index + 1)):
-            self._at_least(index, _UNSEEN)
+        if not schedule.is_as_compiled(range(index, index + _FOLLOWING_INSTRUCTIONS)):
+            self._at_least(index, statistics.long_stall)
+        if schedule.leaves_function(index) and not schedule.is_as_compiled(range(index - _DEFAULT_LATENCY, index + 1)):
+            self._at_least(index, _DEFAULT_LATENCY)
 
     def _cover_signal(self, index: int) -> None:
-        """A scoreboard takes a cycle to go up, so a wait in the very next one would find it still at zero."""
-        control = self.plan.controls[index]
-        counted = (wait.scoreboard for wait in self.plan.facts.usages[index + 1].waits)
-        if {control.write_scoreboard, control.read_scoreboard} & {*self.plan.controls[index + 1].awaited, *counted}:
+        """Delay a wait that directly follows its operation.
+
+        A scoreboard takes a cycle to be set, and would read as zero.
+        """
+        control = self.schedule.controls[index]
+        counted = (wait.scoreboard for wait in self.schedule.facts.usages[index + 1].waits)
+        if {control.write_scoreboard, control.read_scoreboard} & {*self.schedule.controls[index + 1].awaited, *counted}:
             self._at_least(index, _SIGNAL_RISES)
 
     def _cover_sources(self, index: int) -> None:
-        """Predicates, uniform registers and a matrix product's operands are read some cycles after the issue."""
-        usages = self.plan.facts.usages
-        is_matrix = self.units[index] in _MATRICES and self.plan.controls[index].write_scoreboard is None
+        """Delay an overwrite of a predicate, uniform register or matrix operand, which are read some cycles late."""
+        usages = self.schedule.facts.usages
+        is_matrix = self.units[index] in _MATRICES and self.schedule.controls[index].write_scoreboard is None
         sources = usages[index].reads & (~usages[index].writes if is_matrix else _NOT_ORDINARY)
-        for later in range(index + 1, min(index + _EARLY_OVERWRITE, len(self.plan.words))):
-            if sources & usages[later].writes and not self.plan.is_as_compiled(range(index, later + 1)):
+        for later in range(index + 1, min(index + _EARLY_OVERWRITE, len(self.schedule.words))):
+            if sources & usages[later].writes and not self.schedule.is_as_compiled(range(index, later + 1)):
                 self._at_least(index, _LONGEST_STALL if is_matrix else _EARLY_OVERWRITE - (later - index - 1))
 
     def _cover_result(self, distance: Distance, before: list[ControlWord]) -> None:
-        """Cycles are added where every path between the two passes: in the producer's basic block."""
+        """Add the cycles that one dependency lacks. They go in the producer's basic block, which every path passes."""
         producer, consumer = distance.producer, distance.consumer
-        block = self.plan.facts.flow.blocks[bisect.bisect(self._starts, producer) - 1]
+        block = self.schedule.facts.flow.blocks[bisect.bisect(self._starts, producer) - 1]
         between = range(producer, consumer if producer < consumer < block.end else block.end)
-        controls = self.plan.controls
+        controls = self.schedule.controls
         if any(controls[index].drains for index in between):
             return
         added = sum(controls[index].stall - before[index].stall for index in between)
@@ -125,44 +134,46 @@ class StallCounts:
             missing -= extra
 
     def _drain(self, index: int) -> None:
-        """The warp then waits until the instruction is done."""
-        self.plan.change(index, stall=0, yields=True)
+        """Make the warp wait until an instruction has finished."""
+        self.schedule.change(index, stall=0, yields=True)
 
     def _needed(self, distance: Distance) -> int:
-        enough = self._enough(distance)
-        words = self.plan.words
+        """Return the cycles to leave for a dependency: a conservative latency, or the original distance if less."""
+        conservative = self._conservative_latency(distance)
+        words = self.schedule.words
         if distance.consumer >= len(words):
-            return min(enough, _LONGEST_STALL)
+            return min(conservative, _LONGEST_STALL)
         lines = (words[distance.producer].line, words[distance.consumer].line)
-        if self.plan.bare & {distance.producer, distance.consumer}:
-            return enough
+        if self.schedule.unscheduled & {distance.producer, distance.consumer}:
+            return conservative
         first, second = (line.origin.address if line.origin and line.is_unchanged else None for line in lines)
-        return min(enough, self._before.get((first, second, str(distance.register)), enough))
+        return min(conservative, self._before.get((first, second, str(distance.register)), conservative))
 
-    def _enough(self, distance: Distance) -> int:
-        arch = self.plan.code.arch
+    def _conservative_latency(self, distance: Distance) -> int:
+        """Return a conservative latency for a dependency."""
+        arch = self.schedule.code.arch
         producer, consumer = self.units[distance.producer], self.units[distance.consumer]
         if producer is Unit.WARPGROUP:
             return 0
         if producer in _MATRICES:
             return _HORIZON
-        habit = habit_of(self.plan.code.instructions[distance.producer].form.opcode, arch)
+        statistics = statistics_of(self.schedule.code.instructions[distance.producer].form.opcode, arch)
         longest = latencies.longest(arch, producer, distance.register.file)
         is_core = producer in _CORE and consumer in _CORE and not distance.use.endswith("guard")
         if distance.register.file == "P" and is_core:
             return latencies.longest(arch, producer, "R")
-        if distance.register.file != "R" or not (habit and habit.latency):
-            return max(longest, _UNSEEN)
-        if is_core:  # The habit is of either pipe, and a result takes a cycle more to reach the other one.
-            return habit.latency + (producer is not consumer)
-        return max(longest, habit.latency + 2)
+        if distance.register.file != "R" or not (statistics and statistics.latency):
+            return max(longest, _DEFAULT_LATENCY)
+        if is_core:  # The statistic covers both pipes, and a result takes one more cycle to reach the other pipe.
+            return statistics.latency + (producer is not consumer)
+        return max(longest, statistics.latency + 2)
 
-    def _settle_hints(self) -> None:
-        """A long stall needs the yield flag, which rules `.reuse` out. So does an overwritten register."""
-        stale = reuse.stale_keepers(self.plan.analysed())
-        for index, (word, control) in enumerate(zip(self.plan.words, self.plan.controls, strict=True)):
+    def _fix_flags(self) -> None:
+        """Set the yield flag on long stalls. Clear `.reuse` where that flag or an overwritten register forbids it."""
+        stale = reuse.stale_keepers(self.schedule.analysed())
+        for index, (word, control) in enumerate(zip(self.schedule.words, self.schedule.controls, strict=True)):
             if control.stall > LONGEST_STALL_WITHOUT_YIELD:
-                self.plan.change(index, yields=True)
-            control = self.plan.controls[index]
+                self.schedule.change(index, yields=True)
+            control = self.schedule.controls[index]
             if index in stale or control.drains or control.yields and ".reuse" in word.line.row.text:
                 word.bits &= ~REUSE

@@ -1,1 +1,1 @@
-"""Bits to the text of instructions and back, from sm_75 on. One table drives both directions."""
+"""Decode and encode instructions, from sm_75 on. One table drives both directions."""

@@ -1,4 +1,4 @@
-"""Bits to text. A word with any bit that the table does not account for is not decoded."""
+"""Decode instruction words into text. A word with any bit that the table does not account for is not decoded."""
 
 import struct
 from collections.abc import Iterator
@@ -13,23 +13,26 @@ LONGEST_STALL_WITHOUT_YIELD = 11
 
 
 class Undecoded(Exception):
-    """Something in a cubin is not accounted for. The message says what."""
+    """The tables do not account for something in a cubin. The message says what."""
 
 
 class Decoded(NamedTuple):
+    """An instruction word, its text, and the pattern that matched it."""
+
     word: int
     text: str
     pattern: Pattern
 
 
 def words_of(code: bytes) -> list[int]:
+    """Split machine code into its 128-bit instruction words."""
     if len(code) % INSTRUCTION_BYTES:
         raise Undecoded("the code ends inside an instruction")
     return [low | high << 64 for low, high in struct.iter_unpack("<QQ", code)]
 
 
 def decode(word: int, address: int, table: Table) -> Decoded | None:
-    """Whatever its scheduling is."""
+    """Decode one word, ignoring its scheduling bits. Return None if no pattern matches."""
     for pattern in table.with_opcode(word & 0xFFF):
         if text := pattern.render(word, address):
             return Decoded(word, text, pattern)
@@ -37,7 +40,7 @@ def decode(word: int, address: int, table: Table) -> Decoded | None:
 
 
 def control_fault(control: ControlWord, instruction: Decoded) -> str | None:
-    """Why an instruction can't have a control word."""
+    """Return the reason why `control` is illegal for an instruction, or None if it is legal."""
     word, text, pattern = instruction
     if not control.yields and not 1 <= control.stall <= LONGEST_STALL_WITHOUT_YIELD:
         return f"a stall of {control.stall} needs the yield flag"
@@ -53,7 +56,7 @@ def control_fault(control: ControlWord, instruction: Decoded) -> str | None:
 
 
 def disassemble(code: bytes, table: Table) -> Iterator[Decoded]:
-    """The instructions of a function, which starts at address 0."""
+    """Decode the instructions of a function that starts at address 0, and check their control words."""
     texts: dict[int, Decoded] = {}
     legal: set[tuple[Pattern, int]] = set()
     for index, word in enumerate(words_of(code)):

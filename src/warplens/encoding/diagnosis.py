@@ -1,4 +1,4 @@
-"""Why a text has no encoding, and the nearest forms that do."""
+"""Explain why an instruction's text has no encoding, and suggest the nearest forms that have one."""
 
 import difflib
 import functools
@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from warplens.encoding.encoder import Matcher, mnemonic_of, standard
-from warplens.encoding.fields import Descriptor, Float, Integer, Number
+from warplens.encoding.fields import FloatField, Integer, MemoryDescriptorField, Number
 from warplens.encoding.patterns import Pattern
 from warplens.encoding.table import Table
-from warplens.encoding.templates import Choice, Template, Test
+from warplens.encoding.templates import ChoiceField, Template, Test
 
 _SHOWN = 4
 _PARTS = re.compile(r"(?:@\S+ )?(\S+) ?(.*)")
@@ -18,7 +18,10 @@ _OPERAND = re.compile(r"(c|cx)\[[^]]*\]\[[^]]*\]|(\[)[^]]*\]|\b(U?R)(?:\d+|Z)?\b
 
 
 class Diagnosis(NamedTuple):
-    """It `is_certain` if no other spelling of the instruction, such as an older toolkit's, could have an encoding."""
+    """Why a text has no encoding, and the nearest forms that do.
+
+    `is_certain` means that no other spelling of the instruction, such as an older toolkit's, could be encoded either.
+    """
 
     cause: str
     nearest: list[str]
@@ -30,6 +33,7 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(text: str, address: int, table: Table) -> Diagnosis:
+    """Find what is wrong with a text that `encode` rejected: its mnemonic, a number, a modifier or its operands."""
     text = standard(text)
     mnemonic = mnemonic_of(text)
     patterns = table.by_mnemonic.get(mnemonic)
@@ -38,8 +42,8 @@ def diagnose(text: str, address: int, table: Table) -> Diagnosis:
     reached = {}
     for pattern in patterns:
         matcher = Matcher(text, address)
-        if misfits := [match.misfit for match in matcher.whole(pattern) if match.misfit]:
-            return Diagnosis(misfits[0], [], True)
+        if complaints := [match.out_of_range for match in matcher.whole(pattern) if match.out_of_range]:
+            return Diagnosis(complaints[0], [], True)
         reached[pattern] = matcher.furthest
     parts = _PARTS.fullmatch(text)
     assert parts
@@ -61,6 +65,7 @@ def diagnose(text: str, address: int, table: Table) -> Diagnosis:
 
 
 def _wrong_name(name: str, guard: str, patterns: list[Pattern]) -> Diagnosis:
+    """Diagnose a text whose guard or modifiers match none of its mnemonic's patterns."""
     outlines = (outline for pattern in patterns for outline in _outlines(pattern.template))
     names = dict.fromkeys(parts[1] for outline in outlines if (parts := _PARTS.fullmatch(outline)))
     if guard and name in names:
@@ -74,12 +79,18 @@ def _operands(outline: str) -> str:
 
 
 def _kinds(operands: str) -> tuple[str, ...]:
-    """Registers, constants, addresses and numbers, in order. Predicates may be left out, so they don't count."""
+    """List the kinds of the operands in order: registers, constants, addresses and numbers.
+
+    Predicates are ignored, because a text may leave them out.
+    """
     return tuple(constant or address or register or "imm" for constant, address, register in _OPERAND.findall(operands))
 
 
 def _outlines(template: Template) -> Iterator[str]:
-    """The plainest text that a template has, with kinds for its numbers, and then each that differs in one choice."""
+    """Yield sample texts for a template, with the kind of each number in place of its value.
+
+    The simplest text comes first, followed by each text that differs from it in one choice.
+    """
     options = [_piece_outlines(piece) for piece in template]
     plainest = [each[0] for each in options]
     yield "".join(plainest)
@@ -88,10 +99,17 @@ def _outlines(template: Template) -> Iterator[str]:
 
 
 @functools.cache
-def _piece_outlines(piece: str | Number | Choice) -> list[str]:
-    if isinstance(piece, Choice):
+def _piece_outlines(piece: str | Number | ChoiceField) -> list[str]:
+    """Return the sample texts for one piece of a template, the simplest first."""
+    if isinstance(piece, ChoiceField):
         texts = [text for option in piece.options if option is not None for text in _outlines(option)]
         return texts if isinstance(piece, Test) else sorted(texts, key=len)
     if isinstance(piece, Number):
-        return ["" if isinstance(piece, Descriptor) else "imm" if isinstance(piece, Integer | Float) else piece.kind]
+        return [
+            ""
+            if isinstance(piece, MemoryDescriptorField)
+            else "imm"
+            if isinstance(piece, Integer | FloatField)
+            else piece.kind
+        ]
     return [piece]

@@ -12,7 +12,7 @@ _EXPONENT_FROM = 1e9
 
 
 class Bits:
-    """Places in a word, as `16-23,34-81` lists them. The first has the least weight."""
+    """A field's bit positions in a word, written like `16-23,34-81`. The first position is the least significant."""
 
     __slots__ = ("_runs", "mask", "ones", "text", "width")
 
@@ -31,6 +31,7 @@ class Bits:
 
     @staticmethod
     def at(places: Iterable[int]) -> "Bits":
+        """Make a field from its bit positions, the least significant first."""
         runs: list[list[int]] = []
         for place in places:
             if runs and runs[-1][1] == place - 1:
@@ -40,13 +41,14 @@ class Bits:
         return Bits(",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs))
 
     def read(self, word: int) -> int:
+        """Extract this field's value from a word."""
         value = 0
         for start, ones, weight in self._runs:
             value |= (word >> start & ones) << weight
         return value
 
     def placed(self, value: int) -> int:
-        """A word that has a value in these bits, and zeros elsewhere."""
+        """Return a word that has `value` in this field, and zeros elsewhere."""
         word = 0
         for start, ones, weight in self._runs:
             word |= (value >> weight & ones) << start
@@ -54,7 +56,7 @@ class Bits:
 
 
 class Number:
-    """A field that is written as a number. `address` is the instruction's."""
+    """A field that is written as a number. In the methods, `address` is the address of the instruction."""
 
     syntax = _INTEGER
 
@@ -71,19 +73,20 @@ class Number:
         return f"<{self.kind} {self.bits.text}{scale}{bias}>"
 
     def render(self, word: int, address: int) -> str:
+        """Return the text of this field in a word."""
         raise NotImplementedError
 
     def value(self, text: str, address: int) -> int | None:
-        """What the bits must be for a text that has the field's syntax, or None if it is out of range."""
+        """Convert a text that matches `syntax` to the field's bits. Return None if it is out of range."""
         raise NotImplementedError
 
     def limits(self) -> str:
-        """The range, for a message."""
+        """Describe the field's range, for an error message."""
         raise NotImplementedError
 
 
 class RegisterNumber(Number):
-    """The highest number stands for the register that is always zero."""
+    """A field that names a register. The value with all bits set names the zero register."""
 
     def __init__(self, kind: str, bits: Bits, scale: int, bias: int) -> None:
         super().__init__(kind, bits, scale, bias)
@@ -105,7 +108,10 @@ class RegisterNumber(Number):
 
 
 class Integer(Number):
-    """`unsigned`, `signed`, or a `target`: a signed distance from the next instruction, written as an address."""
+    """An integer field of the kind `unsigned`, `signed` or `target`.
+
+    A `target` stores a signed distance from the next instruction, and is written as an address.
+    """
 
     def __init__(self, kind: str, bits: Bits, scale: int, bias: int) -> None:
         super().__init__(kind, bits, scale, bias)
@@ -121,7 +127,8 @@ class Integer(Number):
     def value(self, text: str, address: int) -> int | None:
         number = int(text, 16 if "x" in text.lower() else 10)
         value, rest = divmod(number - self._origin(address), self.scale)
-        is_whole_operand = self.bits.width in (32, 64) and self.scale == 1  # Then both signs name the same bits.
+        # Such a field accepts signed and unsigned spellings of the same bits.
+        is_whole_operand = self.bits.width in (32, 64) and self.scale == 1
         lowest = -(1 << self.bits.width - 1) if is_whole_operand else -self._sign
         highest = self.bits.ones if is_whole_operand else self.bits.ones - self._sign
         return value & self.bits.ones if lowest <= value <= highest and not rest else None
@@ -132,11 +139,12 @@ class Integer(Number):
         return " to ".join(hex(end * self.scale + self.bias) for end in ends) + steps
 
     def _origin(self, address: int) -> int:
+        """Return the number that a field of zeros stands for."""
         return address + INSTRUCTION_BYTES if self.is_target else self.bias
 
 
-class Float(Number):
-    """The high bits of a number of a standard format. A hexadecimal text gives the bits themselves."""
+class FloatField(Number):
+    """A field with the high bits of a standard floating-point format. A hexadecimal text gives the bits directly."""
 
     syntax = re.compile(rf"0[xX][0-9a-fA-F]{{1,16}}(?!\w)|{_FLOAT.pattern}")
 
@@ -176,19 +184,20 @@ class Float(Number):
         return f"what the top {self.bits.width} bits of {self.kind} hold exactly"
 
 
-class Descriptor(RegisterNumber):
-    """The register with a global access's descriptor, where the text leaves it out. Ampere's and Ada's texts do."""
+class MemoryDescriptorField(RegisterNumber):
+    """The register that holds a global access's memory descriptor, where the text omits it, as on Ampere and Ada."""
 
     def render(self, word: int, address: int) -> str:
         return ""
 
 
 FLOATS = {"f16": ("e", 10), "bf16": ("f", 23), "f32": ("f", 23), "f64": ("d", 52)}
-"""For each kind, the `struct` format whose high bits it has, and that format's bits of fraction."""
+"""For each kind of float field: the `struct` format whose high bits it stores, and that format's fraction bits."""
 
-KINDS: dict[str, type[Number]] = {"R": RegisterNumber, "UR": RegisterNumber, "descriptor": Descriptor}
-KINDS |= dict.fromkeys(("unsigned", "signed", "target"), Integer) | dict.fromkeys(FLOATS, Float)
+KINDS: dict[str, type[Number]] = {"R": RegisterNumber, "UR": RegisterNumber, "descriptor": MemoryDescriptorField}
+KINDS |= dict.fromkeys(("unsigned", "signed", "target"), Integer) | dict.fromkeys(FLOATS, FloatField)
 
 
 def number(kind: str, bits: Bits, scale: int = 1, bias: int = 0) -> Number:
+    """Make the field object for a kind that a table names."""
     return KINDS[kind](kind, bits, scale, bias)

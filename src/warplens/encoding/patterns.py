@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from warplens.encoding import templates
-from warplens.encoding.fields import Bits, Descriptor, Integer, RegisterNumber
-from warplens.encoding.templates import Choice, Parser, Template
+from warplens.encoding.fields import Bits, Integer, MemoryDescriptorField, RegisterNumber
+from warplens.encoding.templates import ChoiceField, Parser, Template
 
 CONTROL_SHIFT = 105
 SCHEDULING = (1 << 17) - 1 << CONTROL_SHIFT
-"""The control word but for its reuse flags, which the text shows."""
+"""The bits of the control word, except for the reuse flags, which the text shows."""
 REUSE = 15 << 122
 OPCODE = 0xFFF | 1 << 91
 _FIRST_SOURCE = 0xFF << 24
@@ -20,7 +20,10 @@ _UNSCHEDULED = (1 << 128) - 1 & ~SCHEDULING
 
 
 class Source(NamedTuple):
-    """A register that an instruction reads in one of the places that have a reuse flag."""
+    """A source register in an operand position that has a reuse flag.
+
+    `place` is the flag's bit position, and `is_kept` says whether the flag is set.
+    """
 
     place: int
     register: int
@@ -29,7 +32,10 @@ class Source(NamedTuple):
 
 @dataclass(eq=False)
 class Pattern:
-    """`bits` has the values of the fixed bits, and zeros elsewhere. `flags` are those of a table's line."""
+    """One encoding of an instruction. `bits` has the values of the fixed bits, and zeros elsewhere.
+
+    `flags` are the letters on the table's line, which the properties below interpret. `text` is the unparsed template.
+    """
 
     bits: int
     flags: str
@@ -42,22 +48,24 @@ class Pattern:
 
     @functools.cached_property
     def fixed(self) -> int:
+        """The mask of the bits that belong neither to a field nor to the scheduling."""
         return _UNSCHEDULED & ~templates.mask_of(self.template)
 
     @functools.cached_property
     def target(self) -> Integer | None:
-        """The field that gives a place in the code by its distance."""
+        """The field that holds a relative code address, if there is one."""
         return next((each for each in self.template if isinstance(each, Integer) and each.is_target), None)
 
     @functools.cached_property
-    def descriptor(self) -> Descriptor | None:
-        return next((each for each in self.template if isinstance(each, Descriptor)), None)
+    def descriptor(self) -> MemoryDescriptorField | None:
+        """The field that holds a memory descriptor which the text omits, if there is one."""
+        return next((each for each in self.template if isinstance(each, MemoryDescriptorField)), None)
 
     @functools.cached_property
     def _reusable(self) -> dict[int, Bits]:
-        """By the bit of its reuse flag, the field of each register that can have one. The flag is printed after it.
+        """Map the bit position of each reuse flag to the field of its register. A flag is printed after its register.
 
-        Some forms print none for their first source, which takes that place all the same.
+        Some forms print no flag for their first source, but that source still occupies the first reuse position.
         """
         found: dict[int, Bits] = {}
         first: dict[int, Bits] = {}
@@ -66,19 +74,19 @@ class Pattern:
             if isinstance(slot, RegisterNumber) and slot.kind == "R":
                 latest = slot.bits
                 first |= {_FIRST_REUSE_FLAG: latest} if latest.mask == _FIRST_SOURCE else {}
-            elif latest and isinstance(slot, Choice) and any(".reuse" in str(option) for option in slot.options):
+            elif latest and isinstance(slot, ChoiceField) and any(".reuse" in str(option) for option in slot.options):
                 flag = slot.bits.mask & REUSE
                 found |= {flag.bit_length() - 1: latest} if flag else {}
         return first | found if found else {}
 
     def sources(self, word: int) -> list[Source]:
-        """Without RZ."""
+        """Return the registers that a word reads in reusable positions, except for RZ."""
         read = (Source(flag, bits.read(word), bool(word >> flag & 1)) for flag, bits in self._reusable.items())
         return [source for source in read if source.register != _ZERO_REGISTER]
 
     @property
     def is_compiled(self) -> bool:
-        """Whether a compiler was seen to emit it. The others are known only from varying such encodings."""
+        """Whether a compiler was seen to emit this pattern. The others were found by varying compiled encodings."""
         return "c" in self.flags
 
     @property
@@ -94,7 +102,7 @@ class Pattern:
         return "n" not in self.flags
 
     def render(self, word: int, address: int) -> str | None:
-        """None if the word is not one of this pattern's."""
+        """Return the text of a word, or None if the word does not match this pattern."""
         if word & self.fixed != self.bits:
             return None
         try:

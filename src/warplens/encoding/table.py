@@ -1,4 +1,4 @@
-"""The tables of encodings. `tools/generate/encodings.py` makes them, and each file's head explains its lines."""
+"""Load the tables of encodings. `tools/generate/encodings.py` makes them, and a header in each explains the lines."""
 
 import functools
 import re
@@ -22,7 +22,7 @@ _MNEMONIC = re.compile(r"(?:<[^<>]*>)*(?:@\S+ )?(\w+)")
 
 
 class Table:
-    """One architecture's patterns. A kernel uses few of them, so a line is read only when it is wanted."""
+    """One architecture's patterns. A kernel uses few of them, so a line is parsed only when it is needed."""
 
     def __init__(self, text: str, arch: int) -> None:
         self._arch = str(arch)
@@ -38,7 +38,7 @@ class Table:
         self._patterns: dict[int, list[Pattern]] = {}
 
     def with_opcode(self, opcode: int) -> list[Pattern]:
-        """Those whose words may end in these twelve bits, the most used first."""
+        """Return the patterns for words whose low twelve bits are `opcode`, the most frequently used first."""
         if opcode not in self._patterns:
             lines = (line.split(maxsplit=3) for line in self._lines.get(f"{opcode:03x}", ()))
             self._patterns[opcode] = [
@@ -60,7 +60,7 @@ class Table:
 
 
 def table_of(arch: Arch) -> Table | None:
-    """None before sm_75."""
+    """Return an architecture's table, or None for those before sm_75."""
     return _table(arch.number)
 
 

@@ -1,10 +1,10 @@
-"""The text of an encoding, as a template: plain text, and slots in angle brackets that the encoding fills.
+"""The text of an encoding, as a template: plain text, and fields in angle brackets that the encoding fills.
 
 <R 16-23>            a number; `fields` has the kinds, which may end with a scale (`*4`) and a bias (`+1`)
 <78-79:;.RM;.RP;?>   a choice: the value of the bits picks a template, and `?` is no instruction
 <84:.U;=.U>          `=` marks a second encoding of one text, which is read but never written
 <24-31=0xff:A;B>     a test: B if the bits have that value, else A. `=2^n` asks for a power of two, `=-` for a sign
-<size>               a slot that the table defines under that name
+<size>               a field that the table defines under that name
 """
 
 import re
@@ -21,11 +21,14 @@ _MARK = re.compile(r"[<>;]")
 
 
 class InvalidEncoding(Exception):
-    """A choice has a value that no instruction has."""
+    """The bits of a choice field have a value that no instruction has."""
 
 
-class Choice:
-    """`mask` has its own bits, and those of the slots inside it."""
+class ChoiceField:
+    """A field whose value selects one of several templates. `mask` covers its own bits and those of nested fields.
+
+    An option is None if its value is invalid. `aliases` are the values that are decoded but never encoded.
+    """
 
     def __init__(self, bits: Bits, options: "list[Template | None]", aliases: Collection[int] = ()) -> None:
         self.bits = bits
@@ -34,6 +37,7 @@ class Choice:
         self.mask = bits.mask | mask_of(piece for option in options if option for piece in option)
 
     def position(self, word: int) -> int:
+        """Return the index of the option that a word selects."""
         return self.bits.read(word)
 
     def render(self, word: int, address: int) -> str:
@@ -43,8 +47,11 @@ class Choice:
         return render(option, word, address)
 
 
-class Test(Choice):
-    """`value` is None where more than one passes."""
+class Test(ChoiceField):
+    """A field that selects the second of two templates if its bits meet a condition, and otherwise the first.
+
+    `value` is the one value that meets the condition, or None if several do.
+    """
 
     def __init__(self, bits: Bits, condition: str, options: "list[Template | None]") -> None:
         super().__init__(bits, options)
@@ -58,19 +65,20 @@ class Test(Choice):
         return value.bit_count() == 1 if self.condition == POWER_OF_TWO else value > self.bits.ones >> 1
 
 
-Slot = Number | Choice
-Template = tuple[str | Slot, ...]
+TemplateField = Number | ChoiceField
+Template = tuple[str | TemplateField, ...]
 
 
 def render(template: Template, word: int, address: int) -> str:
+    """Fill in a template from the bits of a word."""
     text = ""
     for piece in template:
         text += piece if isinstance(piece, str) else piece.render(word, address)
     return text
 
 
-def mask_of(pieces: Iterable[str | Slot]) -> int:
-    """The bits that the text depends on."""
+def mask_of(pieces: Iterable[str | TemplateField]) -> int:
+    """Return the mask of the bits that the text of these pieces depends on."""
     mask = 0
     for piece in pieces:
         if not isinstance(piece, str):
@@ -78,45 +86,49 @@ def mask_of(pieces: Iterable[str | Slot]) -> int:
     return mask
 
 
-def slots(template: Template) -> list[Slot]:
-    """All of them, at any depth."""
-    found: list[Slot] = []
+def slots(template: Template) -> list[TemplateField]:
+    """Return all the fields of a template, including those nested in choices."""
+    found: list[TemplateField] = []
     for piece in template:
         if not isinstance(piece, str):
             found.append(piece)
-        if isinstance(piece, Choice):
+        if isinstance(piece, ChoiceField):
             found += (slot for option in piece.options if option for slot in slots(option))
     return found
 
 
 class Parser:
-    """Slots recur all over a table, so each is read once. `named` gives the text of a slot that has a name."""
+    """Parses templates. The same fields recur all over a table, so each is parsed once.
+
+    `named` looks up the text of a field that the table defines under a name.
+    """
 
     def __init__(self, named: Callable[[str], str]) -> None:
         self._named = named
-        self._slots: dict[str, Slot] = {}
+        self._fields: dict[str, TemplateField] = {}
 
     def template(self, text: str) -> Template:
         if "<" not in text:
             return (text,) if text else ()
         pieces = _split(text, "<>")
-        return tuple(self._slot(piece) if position % 2 else piece for position, piece in enumerate(pieces) if piece)
+        return tuple(self._field(piece) if position % 2 else piece for position, piece in enumerate(pieces) if piece)
 
-    def _slot(self, text: str) -> Slot:
-        if text not in self._slots:
-            self._slots[text] = self._read_slot(text)
-        return self._slots[text]
+    def _field(self, text: str) -> TemplateField:
+        if text not in self._fields:
+            self._fields[text] = self._parse_field(text)
+        return self._fields[text]
 
-    def _read_slot(self, text: str) -> Slot:
+    def _parse_field(self, text: str) -> TemplateField:
+        """Parse the text between a field's angle brackets."""
         if text[0].isdigit():
             selector, _, listed = text.partition(":")
             places, _, condition = selector.partition("=")
             texts = _split(listed, ";")
             options = [None if text == INVALID else self.template(text.removeprefix(ALIAS)) for text in texts]
             aliases = {value for value, text in enumerate(texts) if text.startswith(ALIAS)}
-            return Test(Bits(places), condition, options) if condition else Choice(Bits(places), options, aliases)
+            return Test(Bits(places), condition, options) if condition else ChoiceField(Bits(places), options, aliases)
         if " " not in text:
-            return self._slot(self._named(text))
+            return self._field(self._named(text))
         kind, places, *extras = text.split()
         scale = next((int(extra[1:]) for extra in extras if extra[0] == "*"), 1)
         bias = next((int(extra) for extra in extras if extra[0] != "*"), 0)
@@ -124,7 +136,7 @@ class Parser:
 
 
 def _split(text: str, marks: str) -> list[str]:
-    """Cut at those of the marks that are outside any slot. A slot's own brackets count as outside it."""
+    """Split a text at the `marks` that are outside every field. A field's own angle brackets count as outside it."""
     if "<" not in text:
         return text.split(marks)
     pieces = []

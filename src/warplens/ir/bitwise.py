@@ -1,4 +1,4 @@
-"""What the operations that involve no floating-point arithmetic compute. Constant folding and `evaluator` use it."""
+"""Reference semantics of the operations without floating-point arithmetic, for constant folding and `evaluator`."""
 
 import operator
 from collections.abc import Callable
@@ -8,10 +8,11 @@ from warplens.ir.ops import Op
 from warplens.ir.types import signed
 
 Compute = Callable[..., int]
-"""Takes the size in bits of the first argument, then the arguments' bits. The caller cuts the result to its size."""
+"""A function of the first argument's width, then of the arguments' bits. The caller truncates its result."""
 
 
 def _sizeless(function: Callable[..., int]) -> Compute:
+    """Adapt a function that does not need the width."""
     return lambda size, *values: function(*values)
 
 

@@ -1,4 +1,4 @@
-"""What an instruction does. Every value in its effects is computed from the registers as they were before it."""
+"""The effects of an instruction. Every value in them is computed from the registers as they were before it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,6 +11,8 @@ from warplens.program.operands import Register
 
 
 class Space(IntEnum):
+    """The address spaces."""
+
     GENERIC = 0
     GLOBAL = 1
     SHARED = 2
@@ -29,11 +31,14 @@ class Write:
 
 @dataclass(frozen=True)
 class Access:
-    """`size` bytes at an address. `high` is the address's high word, or the bank in constant space.
+    """An access to `size` bytes, in the lanes where `when` holds.
 
-    In a `partial` load, the bits of the address below `size` count bytes at the end that are not read, and give zeros.
-    A `volatile` one is meant to meet other threads' accesses while the kernel runs. One that `synchronizes` is to an
-    mbarrier, and orders the thread's other accesses too. One `within_block` is meant to meet only its own block's.
+    `low` and `high` are the words of the address; in constant space, `high` is the bank. In a `partial` load, the
+    address modulo `size` is the number of bytes at the end that are not read and give zeros.
+
+    A `volatile` access is meant to communicate with other threads while the kernel runs, and with `within_block` only
+    with the threads of its own block. An access that `synchronizes` is to an mbarrier, and also orders the thread's
+    other accesses.
     """
 
     space: Space
@@ -48,14 +53,14 @@ class Access:
 
     @property
     def is_uniform(self) -> bool:
-        """Whether every lane reaches the same bytes. Local memory is each lane's own."""
+        """Whether every lane accesses the same bytes. Local memory is private to each lane, so it never is uniform."""
         same = self.low.uniform and self.high.uniform and not self.partial
         return same and self.space not in (Space.LOCAL, Space.GENERIC)
 
 
 @dataclass(frozen=True)
 class Load:
-    """`results` are the leaves that stand for the words read."""
+    """Read memory. `results` are the leaves that stand for the words read."""
 
     access: Access
     results: tuple[Node, ...]
@@ -63,6 +68,8 @@ class Load:
 
 @dataclass(frozen=True)
 class Store:
+    """Write `words` to memory. An `asynchronous` store belongs to a copy that completes later."""
+
     access: Access
     words: tuple[Node, ...]
     asynchronous: bool = False
@@ -84,31 +91,32 @@ class Atomic:
 
 @dataclass(frozen=True)
 class Fence:
-    """Order this thread's memory accesses, as its block sees them, or if it is `wide` as every block does."""
+    """Order this thread's memory accesses as its own block sees them, or, if `wide`, as every block does."""
 
     wide: bool
 
 
 @dataclass(frozen=True)
 class Acquire:
-    """This thread's later loads see what other blocks had published by the flags that it has read."""
+    """Make this thread's later loads see what other blocks published before the flags that it has read."""
 
 
 @dataclass(frozen=True)
 class ProxyFence:
-    """The copy and matrix units see the ordinary stores that come before this."""
+    """Make the earlier ordinary stores visible to the copy and matrix units."""
 
 
 @dataclass(frozen=True)
 class Call:
     """If `when` holds in any active lane, call `routine(warp, pc, lanes, *scalars)`, which returns true after a fault.
 
-    It is a `Routine` or a native function. It finds `operands` in the worker's state and leaves `results` there, which
-    start as zeros. Each is a row with a word for every lane. One that `moves` only rearranges its operands' bits, and
-    one that `accumulates` adds to the last of them. `in_place` has the registers that it writes itself.
+    `routine` is a `Routine` or a native function. It reads `operands` from the worker's state and leaves `results`
+    there, which start as zeros. Each operand and result is a row with a word for every lane. `moves` means that the
+    routine only rearranges its operands' bits, and `accumulates` that it adds to its last operands. `in_place` has the
+    registers that the routine writes directly.
 
-    A `shortcut` takes the same arguments. If it returns true, it has done the routine's work and the results are zeros.
-    It does no harm to call it once too often.
+    `shortcut` is a function with the same arguments, which is tried first. If it returns true, it has done the
+    routine's work and the results are zeros. An extra call of it must be harmless.
     """
 
     routine: Routine | Callable[..., Any]
@@ -142,28 +150,30 @@ class CommitMatrices:
 
 @dataclass(frozen=True)
 class AfterCopies:
-    """The accesses that follow take place once this thread's asynchronous copies have landed."""
+    """Delay the accesses that follow until this thread's asynchronous copies have completed."""
 
 
 @dataclass(frozen=True)
 class AfterMatrices:
-    """The accesses that follow take place once this thread's products and copies in tensor memory have ended."""
+    """Delay the accesses that follow until this thread's products and copies in tensor memory have completed."""
 
 
 @dataclass(frozen=True)
 class AfterTensorStores:
-    """Wait until this thread's stores to tensor memory have landed."""
+    """Wait until this thread's stores to tensor memory have completed."""
 
 
 @dataclass(frozen=True)
 class Branch:
+    """Jump to the address `target` in the lanes where `when` holds."""
+
     target: int
     when: Node
     is_call: bool = False
 
 
 class Action(Enum):
-    """A change of control that the machine carries out."""
+    """A change of control that the runtime carries out."""
 
     JUMP = auto()
     CALL = auto()
@@ -188,12 +198,12 @@ class Action(Enum):
     # The reconvergence stack, before Volta.
     PUSH = auto()
     POP = auto()
-    # The end of a turn, which no instruction asks for.
+    # End the warp's time slice. No instruction asks for this: warplens inserts it.
     PAUSE = auto()
 
 
 BY_MEMBER_MASK = frozenset({Action.SYNC_WARP, Action.SYNC_GROUP, Action.BEGIN_COLLECTIVE})
-"""The actions whose value for each lane is the mask of those that it waits for."""
+"""The actions whose `per_lane` value is the mask of the lanes that each lane waits for."""
 
 
 class Token(IntEnum):
@@ -207,6 +217,8 @@ class Token(IntEnum):
 
 
 class BarrierMode(IntEnum):
+    """What a thread does at a block barrier: wait, only arrive, or wait and reduce a predicate."""
+
     SYNC = 0
     ARRIVE = 1
     COUNT = 2
@@ -216,7 +228,11 @@ class BarrierMode(IntEnum):
 
 @dataclass(frozen=True)
 class Control:
-    """`scalars` are uniform. `per_lane` is a value of each lane's own, and `target` a place in the code."""
+    """Carry out an `Action` in the lanes where `when` holds.
+
+    `scalars` are its uniform arguments, `per_lane` is an argument that may differ by lane, and `target` is a code
+    address.
+    """
 
     action: Action
     when: Node
@@ -238,8 +254,9 @@ _NOT_INPUTS = ("results", "formals", "update")
 class Semantics:
     """An instruction's effects, in order, and the registers that its definition read and wrote.
 
-    `tuples` has the first register and the length of each operand of several words. `wide_operands` counts the
-    immediates and constants that stand where a register could.
+    `constants` has the bank and offset of each constant word that it reads. `tuples` has the first register and the
+    length of each multi-word operand. `wide_operands` counts the immediates and constants that stand where a register
+    could.
     """
 
     guard: Node
@@ -258,7 +275,7 @@ class Semantics:
 
 
 def rewritten(effect: _E, change: Callable[[Node], Node]) -> _E:
-    """An effect with each of the values that it takes changed."""
+    """Return a copy of an effect with `change` applied to each of its input values."""
 
     def visit(value: object) -> object:
         if isinstance(value, Access):
@@ -272,7 +289,7 @@ def rewritten(effect: _E, change: Callable[[Node], Node]) -> _E:
 
 
 def inputs(effect: Effect) -> list[Node]:
-    """The values that an effect takes."""
+    """Return an effect's input values."""
     found: list[Node] = []
 
     def note(node: Node) -> Node:

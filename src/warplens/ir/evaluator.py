@@ -1,4 +1,4 @@
-"""Evaluate an expression for a whole warp, in Python. This is the reference that rules and compiled code are held to.
+"""Evaluate an expression for a whole warp, in Python. Rules and compiled code are tested against this reference.
 
 Kernels never run this way. Where `ops` leaves a result undefined, this gives one of the results that are allowed.
 """
@@ -23,7 +23,10 @@ _ORDERS = {"eq": "=", "ne": "<>", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
 def evaluate(root: Node, leaves: Mapping[Node, int | Lanes]) -> list[int]:
-    """`leaves` has the value of every leaf but constants and the lane's number: one for all lanes, or one for each."""
+    """Return an expression's bits in each lane.
+
+    `leaves` gives every leaf but constants and the lane number a value: either one for all lanes, or one for each.
+    """
     values = {node: [value] * WARP_SIZE if isinstance(value, int) else list(value) for node, value in leaves.items()}
     for node in walk([root], values):
         args = [values[arg] for arg in node.args]
@@ -36,8 +39,8 @@ def evaluate(root: Node, leaves: Mapping[Node, int | Lanes]) -> list[int]:
 
 
 def _evaluate(node: Node, args: list[list[int]]) -> Lanes:
-    if node.op in _OF_THE_WARP:
-        return _OF_THE_WARP[node.op](node, *args)
+    if node.op in _WARP_OPERATIONS:
+        return _WARP_OPERATIONS[node.op](node, *args)
     if node.op.is_leaf:
         raise KeyError(f"no value is given for the leaf {node.op} {node.detail}")
     return [_in_one_lane(node, lane) for lane in zip(*args, strict=True)]
@@ -50,11 +53,11 @@ def _in_one_lane(node: Node, args: Sequence[int]) -> int:
     if node.op is ops.CANONICAL:
         return given.mask >> 1 if math.isnan(given.decode(args[0])) else args[0]
     numbers = [given.decode(bits) for bits in args] if given.floating else args
-    return _OF_NUMBERS[node.op](node, *numbers)
+    return _NUMERIC_OPERATIONS[node.op](node, *numbers)
 
 
 def _compare(node: Node, a: float, b: float) -> bool:
-    """A relation that starts with `u` also holds for a NaN."""
+    """Compare two floats. A relation that starts with `u` also holds if either is a NaN."""
     relation: str = node.detail
     unordered = math.isnan(a) or math.isnan(b)
     fixed = {"true": True, "false": False, "uno": unordered, "ord": not unordered}
@@ -75,7 +78,7 @@ def _from_integer(node: Node, bits: int) -> int:
     return floats.rounded(node.type, Fraction(number), Rounding.NEAREST)
 
 
-_OF_NUMBERS: dict[Op, Callable[..., int]] = {
+_NUMERIC_OPERATIONS: dict[Op, Callable[..., int]] = {
     ops.LOOKUP: lambda node, index: int(TABLES[node.detail]()[index]),
     ops.FADD: lambda node, a, b: floats.multiply_add(node.type, a, 1.0, b, node.detail),
     ops.FMUL: lambda node, a, b: floats.multiply(node.type, a, b, node.detail),
@@ -97,7 +100,7 @@ def _mask(tests: Sequence[int]) -> int:
 
 
 def _first(node: Node, values: Lanes, masks: Lanes) -> Lanes:
-    """With an empty mask, it is lane 0."""
+    """Broadcast the value of the lowest lane in a mask, or of lane 0 if the mask is empty."""
     lane = next((lane for lane in _LANES if masks[0] >> lane & 1), 0)
     return [values[lane]] * WARP_SIZE
 
@@ -107,11 +110,12 @@ def _reduce(node: Node, values: Lanes) -> Lanes:
     return [functools.reduce(lambda a, b: combine(node.type.bits, a, b) & node.type.mask, values)] * WARP_SIZE
 
 
-def _spread(node: Node, lanes: Lanes, *bases: Lanes) -> Lanes:
+def _affine(node: Node, lanes: Lanes, *bases: Lanes) -> Lanes:
+    """Evaluate an affine value: each lane adds its own constant to the base of its group of lanes."""
     return [bases[lane * len(bases) // WARP_SIZE][lane] + node.detail[lane] for lane in _LANES]
 
 
-_OF_THE_WARP: dict[Op, Callable[..., Lanes]] = {
+_WARP_OPERATIONS: dict[Op, Callable[..., Lanes]] = {
     ops.CONSTANT: lambda node: [node.detail] * WARP_SIZE,
     ops.LANE: lambda node: _LANES,
     ops.BALLOT: lambda node, tests: [_mask(tests)] * WARP_SIZE,
@@ -120,5 +124,5 @@ _OF_THE_WARP: dict[Op, Callable[..., Lanes]] = {
     ops.SHUFFLE: lambda node, values, sources: [values[source % WARP_SIZE] for source in sources],
     ops.PERMUTE: lambda node, values: [values[source] for source in node.detail],
     ops.MATCH: lambda node, values: [_mask([other == value for other in values]) for value in values],
-    ops.SPREAD: _spread,
+    ops.SPREAD: _affine,
 }

@@ -9,6 +9,7 @@ _FRACTION_BITS = {16: 10, 32: 23, 64: 52}
 
 
 def to_whole(number: Fraction, rounding: Rounding) -> int:
+    """Round a number to an integer."""
     if rounding is Rounding.NEAREST:
         return round(number)
     if rounding is Rounding.ZERO:
@@ -17,7 +18,7 @@ def to_whole(number: Fraction, rounding: Rounding) -> int:
 
 
 def rounded(type: Type, number: Fraction, rounding: Rounding) -> int:
-    """The bits of the float that a number rounds to. Zero gives +0."""
+    """Round a number to a float type, and return the bits. Zero gives +0."""
     fraction_bits = _FRACTION_BITS[type.bits]
     bias = (1 << type.bits - fraction_bits - 2) - 1
     exponent = number.numerator.bit_length() - number.denominator.bit_length()
@@ -33,27 +34,29 @@ def rounded(type: Type, number: Fraction, rounding: Rounding) -> int:
 
 
 def convert(type: Type, number: float, rounding: Rounding) -> int:
+    """Round a float to another float type, and return the bits."""
     is_special = number == 0 or not math.isfinite(number)
     return type.encode(number) if is_special else rounded(type, Fraction(number), rounding)
 
 
 def multiply(type: Type, a: float, b: float, rounding: Rounding) -> int:
-    if _are_ordinary(a, b):
+    if _are_finite_nonzero(a, b):
         return rounded(type, Fraction(a) * Fraction(b), rounding)
-    return type.encode(_unit(a) * _unit(b))
+    return type.encode(_sign_or_special(a) * _sign_or_special(b))
 
 
 def divide(type: Type, a: float, b: float) -> int:
-    if _are_ordinary(a, b):
+    if _are_finite_nonzero(a, b):
         return rounded(type, Fraction(a) / Fraction(b), Rounding.NEAREST)
-    inverse = 1 / _unit(b) if b else math.copysign(math.inf, b)
-    return type.encode(_unit(a) * inverse)
+    inverse = 1 / _sign_or_special(b) if b else math.copysign(math.inf, b)
+    return type.encode(_sign_or_special(a) * inverse)
 
 
 def multiply_add(type: Type, a: float, b: float, c: float, rounding: Rounding) -> int:
-    product = _unit(a) * _unit(b)
+    """Return the bits of `a * b + c`, rounded once."""
+    product = _sign_or_special(a) * _sign_or_special(b)
     if not (math.isfinite(product) and math.isfinite(c)):
-        return type.encode(product + _unit(c))
+        return type.encode(product + _sign_or_special(c))
     exact = Fraction(a) * Fraction(b) + Fraction(c)
     if exact:
         return rounded(type, exact, rounding)
@@ -68,10 +71,11 @@ def round_to_whole(type: Type, number: float, rounding: Rounding) -> int:
     return type.encode(whole)
 
 
-def _are_ordinary(*numbers: float) -> bool:
+def _are_finite_nonzero(*numbers: float) -> bool:
+    """Whether all the numbers are finite and not zero."""
     return all(number != 0 and math.isfinite(number) for number in numbers)
 
 
-def _unit(number: float) -> float:
-    """1 or -1 in place of an ordinary number, so that a product with a zero, an infinity or a NaN can't overflow."""
-    return math.copysign(1, number) if _are_ordinary(number) else number
+def _sign_or_special(number: float) -> float:
+    """Replace a finite, non-zero number by 1 or -1, so that a product with a zero, infinity or NaN can't overflow."""
+    return math.copysign(1, number) if _are_finite_nonzero(number) else number

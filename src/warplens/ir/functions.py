@@ -1,4 +1,4 @@
-"""Functions with names. Code gets their bodies; text for readers gets a call, such as `rcp(R0)`, in their place."""
+"""Named functions. Compiled code inlines their bodies, and pseudocode shows a call such as `rcp(R0)` instead."""
 
 import functools
 import inspect
@@ -9,7 +9,7 @@ from typing import Any, ParamSpec
 from warplens.ir import ops
 from warplens.ir.nodes import Node, leaf, walk
 from warplens.ir.ops import Scope
-from warplens.ir.rules import FOR_READERS, make
+from warplens.ir.rules import READABLE_SIMPLIFIER, make
 from warplens.ir.types import Type
 from warplens.ir.values import Value
 
@@ -19,7 +19,10 @@ _Body = Callable[..., Value]
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """`source`, with values for its constant `parameters`. `body` is what it makes of the leaves in `formals`."""
+    """The Python function `source`, specialised for its constant `parameters`.
+
+    `body` is the expression that it builds from the leaves in `formals`.
+    """
 
     name: str
     source: _Body
@@ -30,35 +33,38 @@ class Function:
 
     @functools.cached_property
     def crosses_lanes(self) -> bool:
+        """Whether the result depends on the lane's number or on other lanes."""
         return any(node.op is ops.LANE or node.op.scope is not Scope.LANE for node in walk([self.body]))
 
     @property
     def summary(self) -> str:
+        """The first paragraph of the source's docstring, which tells users what the name means."""
         return " ".join((inspect.getdoc(self.source) or "").split("\n\n")[0].split())
 
 
 @dataclass(frozen=True)
 class _Formal:
-    """Stands for a value among a function's arguments."""
+    """A placeholder for an argument that is a `Value`, as opposed to a constant parameter."""
 
     type: Type
 
 
 def named(name: str | Callable[..., str]) -> Callable[[Callable[_P, Value]], Callable[_P, Value]]:
-    """Give a function a name. A callable gets the arguments that are not values, and returns the name for those.
+    """Decorate a function so that pseudocode shows it as a call.
 
-    The first paragraph of the function's docstring is what readers are told that the name means.
+    `name` is a string, or a callable that makes the name from the arguments that are not values. Users are shown the
+    first paragraph of the function's docstring as the meaning of that name.
     """
 
     def decorate(source: Callable[_P, Value]) -> Callable[_P, Value]:
         @functools.wraps(source)
         def call(*args: _P.args, **keywords: _P.kwargs) -> Value:
-            if not FOR_READERS.get():
+            if not READABLE_SIMPLIFIER.get():
                 return source(*args, **keywords)
             bound = inspect.signature(source).bind(*args, **keywords)
             bound.apply_defaults()
-            shape = tuple(_Formal(arg.type) if isinstance(arg, Value) else arg for arg in bound.args)
-            function = _function(name, source, shape)
+            signature = tuple(_Formal(arg.type) if isinstance(arg, Value) else arg for arg in bound.args)
+            function = _function(name, source, signature)
             nodes = [arg.node for arg in bound.args if isinstance(arg, Value)]
             return Value(make(ops.NAMED, function.body.type, *nodes, detail=function), function.result)
 
@@ -68,14 +74,15 @@ def named(name: str | Callable[..., str]) -> Callable[[Callable[_P, Value]], Cal
 
 
 @functools.cache
-def _function(name: str | Callable[..., str], source: _Body, shape: tuple[Any, ...]) -> Function:
-    args = [_formal(arg.type, position) if isinstance(arg, _Formal) else arg for position, arg in enumerate(shape)]
-    parameters = tuple(arg for arg in shape if not isinstance(arg, _Formal))
-    token = FOR_READERS.set(None)
+def _function(name: str | Callable[..., str], source: _Body, signature: tuple[Any, ...]) -> Function:
+    """Build a named function's body, once for each combination of argument types and constant parameters."""
+    args = [_formal(arg.type, position) if isinstance(arg, _Formal) else arg for position, arg in enumerate(signature)]
+    parameters = tuple(arg for arg in signature if not isinstance(arg, _Formal))
+    token = READABLE_SIMPLIFIER.set(None)
     try:
         result = source(*args)
     finally:
-        FOR_READERS.reset(token)
+        READABLE_SIMPLIFIER.reset(token)
     formals = tuple(arg.node for arg in args if isinstance(arg, Value))
     spelled = name if isinstance(name, str) else name(*parameters)
     return Function(spelled, source, parameters, formals, result.node, result.type)
@@ -86,15 +93,16 @@ def _formal(type: Type, position: int) -> Value:
 
 
 def is_call(node: Node, function: _Body) -> bool:
+    """Whether a node is a call of `function`, which was decorated with `named`."""
     return node.op is ops.NAMED and node.detail.source is inspect.unwrap(function)
 
 
-def fine_print(source: Callable[_P, Value]) -> Callable[_P, Value]:
-    """Mark a function that gives its first argument, but for a NaN's bits or a subnormal. Text leaves it out."""
+def fixup(source: Callable[_P, Value]) -> Callable[_P, Value]:
+    """Mark a function that returns its first argument, except for a NaN's bits or a subnormal. Pseudocode omits it."""
 
     @functools.wraps(source)
     def call(*args: _P.args, **keywords: _P.kwargs) -> Value:
-        if FOR_READERS.get():
+        if READABLE_SIMPLIFIER.get():
             assert isinstance(args[0], Value)
             return args[0]
         return source(*args, **keywords)

@@ -16,7 +16,7 @@ _WARP = Scope.WARP
 class Node:
     """An operation on `args`. A `uniform` node has one value for the whole warp.
 
-    `simplest` is what `rules` has made of it, once that is known.
+    `simplest` caches the node that `rules.make` simplifies this one to.
     """
 
     __slots__ = ("__weakref__", "args", "detail", "op", "simplest", "type", "uniform")
@@ -30,14 +30,15 @@ class Node:
         self.simplest: Node | None = None
 
 
-# Recent nodes are kept, with what is known of them. Older ones are found for as long as something else holds them.
+# The interning tables. Recent nodes are held strongly, which preserves their cached simplifications. Older nodes are
+# held weakly, and can be found for as long as something else refers to them.
 _recent: dict[Hashable, Node] = {}
 _older: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
 _leaves: dict[Hashable, Node] = {}
 
 
 def build(op: Op, type: Type, *args: Node, detail: Hashable = None) -> Node:
-    """The node just as it is given. `rules.make` simplifies too."""
+    """Return the node for an operation, without simplifying it. `rules.make` also simplifies."""
     key = (op, type, args, detail)
     node = _recent.get(key)
     if node is None:
@@ -52,23 +53,24 @@ def build(op: Op, type: Type, *args: Node, detail: Hashable = None) -> Node:
 
 
 def _age() -> None:
+    """Move all recent nodes to the weak table."""
     _older.update((_weak_key(node), node) for node in list(_recent.values()))
     _recent.clear()
 
 
 def _weak_key(node: Node) -> Hashable:
-    """It holds no node, so that a whole expression can be collected at once."""
+    """Return a node's key in the weak table. The key refers to no node, so a whole expression can be freed at once."""
     return node.op, node.type, node.detail, *map(id, node.args)
 
 
 def leaf(op: Op, type: Type, detail: Hashable, uniform: bool) -> Node:
-    """Leaves are told apart by identity, so they are never forgotten."""
+    """Return the node for a leaf. Leaves are compared by identity, so they are never freed."""
     key = (op, type, detail, uniform)
     return _leaves.get(key) or _leaves.setdefault(key, Node(op, type, (), detail, uniform))
 
 
 def register_leaf(register: Register) -> Node:
-    """A register's value before the instruction, or the basic block, that it is in."""
+    """Return the leaf for a register's value at the start of the current instruction or basic block."""
     return leaf(ops.REGISTER, BOOL if register.file in PREDICATE_FILES else U32, register, register.is_uniform)
 
 
@@ -81,7 +83,7 @@ def is_constant(node: Node, bits: int) -> bool:
 
 
 def walk(roots: Iterable[Node], known: Container[Node] = ()) -> Iterator[Node]:
-    """Each node under `roots` once, arguments first, stopping at the `known` ones."""
+    """Yield each node under `roots` once, arguments first. Nodes in `known` are neither yielded nor entered."""
     seen: set[Node] = set()
     stack = [(root, False) for root in roots][::-1]
     while stack:
@@ -95,7 +97,7 @@ def walk(roots: Iterable[Node], known: Container[Node] = ()) -> Iterator[Node]:
 
 
 def structure(root: Node) -> str:
-    """A text that tells an expression from every other, and is the same in every process."""
+    """Serialise an expression to a text that identifies it, and is the same in every process."""
     numbers: dict[Node, int] = {}
     rows = []
     for node in walk([root]):
@@ -105,9 +107,10 @@ def structure(root: Node) -> str:
 
 
 class Substitution:
-    """Maps expressions to new ones, from the leaves up. `known` has the nodes mapped so far, and may be given more.
+    """Rebuilds expressions from the leaves up.
 
-    `on_operation` gets an old node and its new arguments.
+    `on_operation` gets an old node and its new arguments, and `on_leaf` gets a leaf. `known` maps the nodes that have
+    been replaced so far, and a caller may add entries of its own.
     """
 
     def __init__(

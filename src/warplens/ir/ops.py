@@ -19,7 +19,7 @@ class Scope(Enum):
     LANE = auto()
     OTHER_LANES = auto()
     WARP = auto()
-    """All of them, and every lane gets the same result."""
+    """The result depends on all lanes, and is the same in every lane."""
 
 
 class Size(Enum):
@@ -33,7 +33,10 @@ class Size(Enum):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
-    """Where LLVM has the operation, `name` is LLVM's name for it. `detail` says what a node has besides arguments."""
+    """An operation. If LLVM has the same one, `name` is LLVM's name for it.
+
+    `detail` describes what a node of this operation stores besides its arguments.
+    """
 
     name: str
     signature: str
@@ -68,7 +71,7 @@ LOADED = Op("loaded", "-> W", "what tells it from the other results of loads and
 FORMAL = Op("formal", "-> T", "its position among the arguments of an atomic's update")
 OPERAND = Op("operand", "-> W", "its row among a routine's operands")
 ROUTINE = Op("routine", "-> D", "the `Routine` whose address it is")
-BASE = Op("base", "-> W", "where a warp keeps the base of a spread")
+BASE = Op("base", "-> W", "where a warp keeps the base of an affine value")
 
 # Integers. Arithmetic wraps. A shift by the whole size or more has no defined result.
 ADD = Op("add", "I I -> I", commutes=True)
@@ -96,7 +99,7 @@ SLT = Op("slt", "I I -> B")
 SELECT = Op("select", "B T T -> T")
 LOOKUP = Op("lookup", "W -> W", "the table's name")
 
-# Floats. Which NaN arithmetic gives is not defined, so definitions make that explicit, mostly with `CANONICAL`.
+# Floats. Arithmetic may give any NaN, so definitions choose one explicitly, mostly with `CANONICAL`.
 FADD = Op("fadd", "F F -> F", "the rounding")
 FMUL = Op("fmul", "F F -> F", "the rounding")
 FMA = Op("fma", "F F F -> F", "the rounding")
@@ -129,10 +132,11 @@ SHUFFLE = Op("shuffle", "W W -> W", scope=Scope.OTHER_LANES)
 PERMUTE = Op("permute", "T -> T", "each lane's source", scope=Scope.OTHER_LANES)
 MATCH = Op("match", "W -> W", scope=Scope.OTHER_LANES)
 
-# Tuned code's form of an index: the lane, then a uniform base for each equal share of the lanes.
+# An affine value, which the optimizing tier uses for indices. Its arguments are the lane number, then a uniform base
+# for each equal share of the lanes.
 SPREAD = Op("spread", "W I ... -> I", "what each lane adds to its base")
 
-# Only in expressions that are made for people to read. There, a shift by the whole size or more shifts everything out.
+# These occur only in readable expressions, where a shift by the whole size or more shifts everything out.
 VARIABLE = Op("variable", "-> T", "the `Variable`", is_compiled=False)
 NAMED = Op("named", "T ... -> U", "the `Function`", is_compiled=False)
 UDIV = Op("udiv", "W W -> W", is_compiled=False)

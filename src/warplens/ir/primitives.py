@@ -1,4 +1,4 @@
-"""The named functions that the rules for readers know: carries, truth tables and bytes."""
+"""The named functions that the rules in `ir.reading` recognise: carries, truth tables and bytes."""
 
 import functools
 import operator
@@ -13,6 +13,7 @@ _Formula = Callable[[Sequence[Value]], Value]
 
 
 def _carries(addends: Sequence[Value]) -> tuple[Value, Value]:
+    """Return whether an unsigned sum carries at least once, and whether it carries twice."""
     total = addends[0].raw
     once = twice = FALSE
     for addend in addends[1:]:
@@ -67,14 +68,14 @@ def truth_table(table: int, a: Value, b: Value, c: Value) -> Value:
 
 @functools.cache
 def _formula(table: int) -> tuple[int, _Formula]:
-    """A short formula for a truth table of three inputs, and its number of operations."""
+    """Find a short formula for a truth table of three inputs. Return its number of operations, and the formula."""
     if table in (0, 0xFF):
         return 0, lambda inputs: inputs[0].like(-(table & 1))
     return min((form for i in range(3) for form in _expansions(table, i)), key=operator.itemgetter(0))
 
 
 def _expansions(table: int, i: int) -> list[tuple[int, _Formula]]:
-    """Ways to write a table in terms of input `i` and of tables that ignore it."""
+    """List the ways to write a table in terms of input `i` and of tables that ignore that input, with their costs."""
     distance = 4 >> i
     off = table & ~INPUT_TABLES[i]
     on = (table & INPUT_TABLES[i]) >> distance

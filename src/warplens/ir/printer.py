@@ -1,7 +1,7 @@
-"""Expressions as C, with its operators, their precedence and its conversions.
+"""Print expressions as C, with its operators, precedence and conversions.
 
-A word is an `int` unless it is cast or declared otherwise, and arithmetic wraps. Two things are not as in C: sums with
-a pointer count bytes, and the constant factor of an index in such a sum is 64 bits wide.
+A word is an `int` unless it is cast or declared otherwise, and arithmetic wraps. Two things differ from C: a sum with a
+pointer counts bytes, and the constant factor of an index in such a sum is 64 bits wide.
 """
 
 import math
@@ -17,10 +17,12 @@ from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.ops import Op
 from warplens.ir.types import BOOL, F16, F32, F64, U32, U64, Rounding, Type, signed
 
-_CHOICE, _EITHER, _BOTH, _OR, _XOR, _AND, _EQUALITY, _ORDER, _SHIFT, _SUM, _PRODUCT, _PREFIX, _ATOM = range(13)
+_CONDITIONAL, _LOGICAL_OR, _LOGICAL_AND, _OR, _XOR, _AND, _EQUALITY, _ORDER, _SHIFT, _SUM, _PRODUCT, _PREFIX, _ATOM = (
+    range(13)
+)
 _ARITHMETIC = {ops.ADD: ("+", _SUM), ops.SUB: ("-", _SUM), ops.MUL: ("*", _PRODUCT)}
 _BITWISE = {ops.AND: ("&", _AND), ops.OR: ("|", _OR), ops.XOR: ("^", _XOR)}
-_LOGICAL = {ops.AND: ("&&", _BOTH), ops.OR: ("||", _EITHER), ops.XOR: ("!=", _EQUALITY)}
+_LOGICAL = {ops.AND: ("&&", _LOGICAL_AND), ops.OR: ("||", _LOGICAL_OR), ops.XOR: ("!=", _EQUALITY)}
 _FLOATING = {ops.FADD: ("+", _SUM), ops.FMUL: ("*", _PRODUCT), ops.FDIV: ("/", _PRODUCT)}
 _DIVISIONS = {ops.UDIV: "/", ops.SDIV: "/", ops.UREM: "%", ops.SREM: "%"}
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -38,9 +40,10 @@ _LAST = 1 << 62
 
 
 class Text(NamedTuple):
-    """A C expression. Of an integer, `bits` and `unsigned` give its C type, which converts to the node's value.
+    """A printed C expression.
 
-    One that is `natural` is never negative, so it means the same with either sign.
+    For an integer, `bits` and `unsigned` give its C type, whose usual conversion yields the node's value. A `natural`
+    expression is never negative, so it means the same with either signedness.
     """
 
     text: str
@@ -51,6 +54,7 @@ class Text(NamedTuple):
     pointer: bool = False
 
     def within(self, precedence: int) -> str:
+        """Return the text, in parentheses if it binds less tightly than `precedence`."""
         return self.text if self.precedence >= precedence else f"({self.text})"
 
 
@@ -70,9 +74,12 @@ def _cast(text: Text, type: Type, unsigned: bool) -> Text:
 
 
 def _infix(a: Text, symbol: str, precedence: int, b: Text) -> Text:
-    """Operands of bitwise operators and shifts get parentheses even where C needs none, since few know when it does."""
-    is_obscure = precedence in (_EITHER, _OR, _XOR, _AND, _SHIFT)
-    clear = {_EITHER: _EQUALITY}.get(precedence, _PREFIX)
+    """Print a binary operator.
+
+    Operands of bitwise operators and shifts get parentheses even where C needs none, since few people know the rules.
+    """
+    is_obscure = precedence in (_LOGICAL_OR, _OR, _XOR, _AND, _SHIFT)
+    clear = {_LOGICAL_OR: _EQUALITY}.get(precedence, _PREFIX)
     left = a.text if a.precedence == precedence != _SHIFT else a.within(clear if is_obscure else precedence)
     if precedence in (_EQUALITY, _ORDER):
         left = a.within(_SHIFT)
@@ -82,7 +89,8 @@ def _infix(a: Text, symbol: str, precedence: int, b: Text) -> Text:
     return Text(f"{left} {symbol} {right}", precedence, bits, unsigned)
 
 
-def _truth(text: Text) -> Text:
+def _as_condition(text: Text) -> Text:
+    """Give an expression the type of a C condition, which is an `int` of 0 or 1."""
     return Text(text.text, text.precedence, natural=True)
 
 
@@ -97,7 +105,10 @@ def _call(name: str, args: Sequence[Text], type: Type, unsigned: bool = False) -
 
 
 def _integer(bits: int, type: Type, unsigned: bool | None = None, is_mask: bool = False) -> Text:
-    """A literal of the type that C gives it. Unless `unsigned` says which is needed, it has the shorter sign."""
+    """Print an integer literal, with the type that C gives it.
+
+    `unsigned` forces a signedness. Without it, the shorter spelling is used.
+    """
     number = signed(type.bits, bits) if type.bits >= U32.bits else bits
     is_small = abs(number) <= (9 if is_mask and number > 0 else _LARGEST_DECIMAL) or number % 1000 == 0
     if number < 0 and (unsigned or unsigned is None and not is_small):
@@ -136,7 +147,10 @@ def _leaf(node: Node) -> Text:
 
 
 class Printer:
-    """`texts` has what it has printed. A caller may put a name there for any node, which then stands for it."""
+    """Prints nodes, and caches the results in `texts`.
+
+    A caller may put a name there, which then stands for its node.
+    """
 
     def __init__(self) -> None:
         self.texts: dict[Node, Text] = {}
@@ -163,24 +177,27 @@ class Printer:
         return self.texts[root]
 
     def name(self, node: Node, name: str) -> None:
-        """From now on it is a variable, of the type that `declared` gives."""
+        """Print a node as the variable `name` from now on. `declared` gives the variable's type."""
         text = self(node)
         unsigned = text.unsigned and text.bits == node.type.bits
         self.texts[node] = text._replace(text=name, precedence=_ATOM, bits=max(node.type.bits, 32), unsigned=unsigned)
 
     def declared(self, node: Node) -> str:
+        """Return the C type with which to declare a variable that holds a node."""
         text = self(node)
         is_unsigned = text.unsigned and text.bits == node.type.bits or node.type.bits < U32.bits
         return "address" if text.pointer else type_name(node.type, is_unsigned)
 
     def is_named(self, node: Node) -> bool:
+        """Whether a node prints as a single identifier."""
         return bool(_NAME.fullmatch(self(node).text))
 
     def spelled_out(self, node: Node) -> Text:
+        """Print a node's own operation, even if the node has a name."""
         return self._methods.get(node.op, self._function)(node)
 
     def address(self, node: Node) -> Text:
-        """A sum of a base and of indices times constants."""
+        """Print an address as a base plus indices times constants."""
         if self.is_named(node):
             return self(node)
         if node.op is ops.ADD and node.args[1].op is not ops.CONSTANT:
@@ -192,6 +209,7 @@ class Printer:
         return self._index(node) if node.type is U32 else self(node)
 
     def _index(self, node: Node) -> Text:
+        """Print a scaled index with its constant factor first."""
         scale = None if self.is_named(node) else _scale(node)
         if scale is None:
             return self(node)
@@ -199,12 +217,12 @@ class Printer:
         return _infix(factor, "*", _PRODUCT, self(node.args[0]))._replace(bits=node.type.bits)
 
     def wide(self, node: Node) -> Text:
-        """With as many bits as the node has."""
+        """Print a node, with a cast if its C type would be narrower than the node's type."""
         text = self(node)
         return text if text.bits >= node.type.bits else _cast(text, node.type, text.unsigned)
 
     def with_sign(self, node: Node, unsigned: bool) -> Text:
-        """With a C type that has this sign, or for a natural number, one that gives the same."""
+        """Print a node with a C type of the given signedness. A value that is never negative needs no cast."""
         if node.op is ops.CONSTANT and node.type.bits >= U32.bits:
             return _integer(node.detail, node.type, unsigned)
         text = self(node)
@@ -218,7 +236,10 @@ class Printer:
         return text if is_right else _cast(text, node.type, unsigned)
 
     def _pair_with_sign(self, node: Node) -> tuple[Text, Text]:
-        """One unsigned operand of the full size makes the other so too."""
+        """Print both operands with the signedness that a node's operation needs.
+
+        In C, one unsigned operand of the full width makes the other unsigned too.
+        """
         unsigned = node.op not in _SIGNED
         a, b = node.args
         first = self.with_sign(a, unsigned)
@@ -227,17 +248,19 @@ class Printer:
         return first, second
 
     def _wrapped(self, text: Text, type: Type) -> Text:
-        """C computes with at least 32 bits."""
+        """Truncate a result to a narrow type, because C computes with at least 32 bits."""
         if type is BOOL:
-            return _truth(_infix(text, "&", _AND, Text("1")))
+            return _as_condition(_infix(text, "&", _AND, Text("1")))
         return _cast(text, type, unsigned=True) if type.bits < U32.bits else text
 
     def _operands(self, node: Node) -> tuple[Text, Text]:
+        """Print both operands, widening the first if neither has the node's width."""
         a, b = node.args
         is_narrow = max(self(a).bits, self(b).bits) < node.type.bits
         return self.wide(a) if is_narrow else self(a), self(b)
 
     def offset(self, base: Text, offset: Node) -> Text:
+        """Print `base` plus a constant, or minus one if the constant is small and negative."""
         number = signed(offset.type.bits, offset.detail)
         is_negative = -(_LARGEST_DECIMAL**2) < number < 0
         amount = _integer(-number, offset.type) if is_negative else self(offset)
@@ -267,7 +290,7 @@ class Printer:
             value = self.wide(left)
             return self._wrapped(Text(f"~{value.within(_PREFIX)}", _PREFIX, value.bits, value.unsigned), node.type)
         if node.type is BOOL:
-            return _truth(_infix(self(left), *_LOGICAL[node.op], self(right)))
+            return _as_condition(_infix(self(left), *_LOGICAL[node.op], self(right)))
         a, b = self._operands(node)
         if right.op is ops.CONSTANT:
             b = _integer(right.detail, node.type, is_mask=True)
@@ -275,18 +298,18 @@ class Printer:
         return _infix(a, *_BITWISE[node.op], b)._replace(natural=natural)
 
     def opposite(self, node: Node) -> Text:
-        """The text of a condition's negation."""
+        """Print the negation of a condition."""
         if not self.is_named(node):
             if node.op in (ops.EQ, ops.ULT, ops.SLT):
                 return self._comparison(node, negated=True)
             if node.op is ops.XOR and is_constant(node.args[1], 1):
                 return self(node.args[0])
             if node.op is ops.FCMP and node.detail == "oeq":
-                return _truth(_infix(self(node.args[0]), "!=", _EQUALITY, self(node.args[1])))
+                return _as_condition(_infix(self(node.args[0]), "!=", _EQUALITY, self(node.args[1])))
             if node.op is ops.FCMP and node.detail in ("une", "ult", "ule", "ugt", "uge"):
                 relation = _RELATIONS[_OPPOSITES[node.detail[1:]]]
                 precedence = _EQUALITY if node.detail == "une" else _ORDER
-                return _truth(_infix(self(node.args[0]), relation, precedence, self(node.args[1])))
+                return _as_condition(_infix(self(node.args[0]), relation, precedence, self(node.args[1])))
         text = self(node)
         return Text(text.text[1:], natural=True) if text.precedence == _PREFIX and text.text[0] == "!" else _not(text)
 
@@ -294,13 +317,13 @@ class Printer:
         left, right = node.args
         if node.op is ops.EQ:
             a, b = self._operands(node) if left.type is not U64 else (self.wide(left), self(right))
-            return _truth(_infix(a, "!=" if negated else "==", _EQUALITY, b))
+            return _as_condition(_infix(a, "!=" if negated else "==", _EQUALITY, b))
         a, b = self._pair_with_sign(node)
         if left.type is U64 and max(a.bits, b.bits) < U64.bits:
             a = _cast(a, U64, node.op is ops.ULT)
         if _rank(left) > _rank(right):
-            return _truth(_infix(b, "<=" if negated else ">", _ORDER, a))
-        return _truth(_infix(a, ">=" if negated else "<", _ORDER, b))
+            return _as_condition(_infix(b, "<=" if negated else ">", _ORDER, a))
+        return _as_condition(_infix(a, ">=" if negated else "<", _ORDER, b))
 
     def _shift(self, node: Node) -> Text:
         left, right = node.args
@@ -327,11 +350,11 @@ class Printer:
     def _selection(self, node: Node) -> Text:
         test = self(node.args[0])
         yes, no = map(self if node.type.floating else self.wide, node.args[1:])
-        text = f"{test.within(_EQUALITY)} ? {yes.within(_EITHER)} : {no.text}"
-        return Text(text, _CHOICE, yes.bits, yes.unsigned or no.unsigned, yes.natural and no.natural, yes.pointer)
+        text = f"{test.within(_EQUALITY)} ? {yes.within(_LOGICAL_OR)} : {no.text}"
+        return Text(text, _CONDITIONAL, yes.bits, yes.unsigned or no.unsigned, yes.natural and no.natural, yes.pointer)
 
     def _extension(self, node: Node) -> Text:
-        """C extends by itself, by the sign of the type."""
+        """Print a zero or sign extension. C extends implicitly, according to the operand's signedness."""
         [value] = node.args
         if value.type is BOOL and node.op is ops.SEXT:
             return self._wrapped(Text(f"-{self(value).within(_ATOM)}", _PREFIX), node.type)
@@ -378,12 +401,13 @@ class Printer:
             unordered = _call("isnan", [a], BOOL) if a == b else _call("isunordered", [a, b], BOOL)
             return unordered if relation == "uno" else _not(unordered)
         if relation == "une":
-            return _truth(_infix(a, "!=", _EQUALITY, b))
+            return _as_condition(_infix(a, "!=", _EQUALITY, b))
         ordered = relation[1:] if relation[0] == "o" else _OPPOSITES[relation[1:]]
         text = _call("islessgreater", [a, b], BOOL) if ordered == "ne" else _infix(a, _RELATIONS[ordered], _ORDER, b)
-        return _truth(text) if relation[0] == "o" else _not(text)
+        return _as_condition(text) if relation[0] == "o" else _not(text)
 
     def _function(self, node: Node) -> Text:
+        """Print an operation that has no C operator as a call."""
         if node.op is ops.BALLOT and is_constant(node.args[0], 1):
             return Text("active_lanes()")
         args = [self(arg) if arg.type.floating else self.wide(arg) for arg in node.args]
@@ -394,13 +418,14 @@ class Printer:
 
 
 def _scale(node: Node) -> int | None:
-    """The constant that this multiplies its first argument by."""
+    """Return the constant by which a node multiplies its first argument, or None if it is no such product."""
     if node.op in (ops.MUL, ops.SHL) and node.args[1].op is ops.CONSTANT:
         return int(node.args[1].detail if node.op is ops.MUL else 1 << min(node.args[1].detail, 64) & node.type.mask)
     return None
 
 
 def _rank(node: Node) -> int:
+    """Return a sort key for the order of operands. Constants go last."""
     return node.detail.rank if node.op is ops.VARIABLE else _LAST if node.op is ops.CONSTANT else 0
 
 
@@ -420,7 +445,10 @@ def _function_name(node: Node) -> str:
 
 
 def show(value: Node) -> str:
-    """One expression, after the definitions of its long parts that repeat, so that the text grows as the graph does."""
+    """Print one expression, preceded by definitions of its long repeated parts.
+
+    The definitions keep the text's length proportional to the size of the graph.
+    """
     printer = Printer()
     nodes = list(walk([value]))
     uses = Counter(arg for node in nodes for arg in node.args)

@@ -26,14 +26,17 @@ def routine(body: _B) -> _B:
 
 @dataclass(frozen=True)
 class Routine:
-    """A marked function, with values for its parameters."""
+    """A function that was marked with `routine`, together with values for its constant parameters."""
 
     body: _Body
     parameters: tuple[str | int, ...] = ()
 
     @property
     def symbol(self) -> str:
-        """Its name in object code. Cached code has nothing else to find it by."""
+        """The routine's name in object code.
+
+        It encodes the parameters, because cached code can find it by nothing else.
+        """
         listed = json.dumps([self.body.__name__, *self.parameters], separators=(",", ":"))
         return SYMBOL_PREFIX + listed.replace('"', "'")
 
@@ -44,9 +47,10 @@ class Routine:
 
     @property
     def address(self) -> Value:
-        """For a native function that calls the routine itself."""
+        """The routine's address, to pass to a native function that calls it."""
         return Value(leaf(ops.ROUTINE, U64, self, uniform=True), U64)
 
     def results(self) -> Sequence[Value]:
+        """Build the expressions of the routine's results, in terms of its operands."""
         operands = [Value(leaf(ops.OPERAND, U32, row, uniform=False), U32) for row in range(_MOST_OPERANDS)]
         return self.body(operands, *self.parameters)

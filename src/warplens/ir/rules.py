@@ -16,19 +16,19 @@ from warplens.ir.types import BOOL, S32, U32, U64, Type, signed
 Rule = Callable[[Node], Node | None]
 RULES: dict[Op, list[Rule]] = {}
 
-FOR_READERS: ContextVar[Callable[[Node], Node] | None] = ContextVar("for_readers", default=None)
-"""What `make` simplifies with in place of these rules, while expressions are built to be read rather than compiled."""
+READABLE_SIMPLIFIER: ContextVar[Callable[[Node], Node] | None] = ContextVar("for_readers", default=None)
+"""The simplifier that `make` uses instead of these rules, while expressions are being built for people to read."""
 
 
 def make(op: Op, type: Type, *args: Node, detail: Hashable = None) -> Node:
-    """The simplest node for an operation."""
+    """Return the simplest node for an operation."""
     if args and args[0].op is CONSTANT:
         if op in COMPUTE and all(arg.op is CONSTANT for arg in args):
             return constant(type, COMPUTE[op](args[0].type.bits, *(arg.detail for arg in args)))
         if op.commutes:
             args = args[::-1]
     node = build(op, type, *args, detail=detail)
-    if simplify := FOR_READERS.get():
+    if simplify := READABLE_SIMPLIFIER.get():
         return simplify(node)
     if node.simplest is None:
         node.simplest = _simplified(node)
@@ -36,7 +36,7 @@ def make(op: Op, type: Type, *args: Node, detail: Hashable = None) -> Node:
 
 
 def remake(like: Node, args: Sequence[Node]) -> Node:
-    """The operation of `like`, on other arguments."""
+    """Apply the operation of the node `like` to other arguments."""
     return make(like.op, like.type, *args, detail=like.detail)
 
 
@@ -48,6 +48,8 @@ def _simplified(node: Node) -> Node:
 
 
 def _rule(*operations: Op) -> Callable[[Rule], Rule]:
+    """Register a rule for some operations. A rule returns a simpler node, or None if it does not apply."""
+
     def register(rule: Rule) -> Rule:
         for op in operations:
             RULES.setdefault(op, []).append(rule)
@@ -67,11 +69,13 @@ def join_constants(node: Node) -> Node | None:
 
 @_rule(ops.ADD, ops.SUB, ops.OR, ops.XOR, ops.SHL, ops.LSHR, ops.ASHR)
 def drop_zero(node: Node) -> Node | None:
+    """x + 0, x - 0, x | 0, x ^ 0 and a shift by 0 are all x."""
     return node.args[0] if is_constant(node.args[1], 0) else None
 
 
 @_rule(ops.MUL, ops.AND)
 def drop_identity(node: Node) -> Node | None:
+    """x * 1 is x, and so is x & -1."""
     identity = 1 if node.op is ops.MUL else -1
     return node.args[0] if is_constant(node.args[1], identity) else None
 
@@ -85,11 +89,13 @@ def absorb(node: Node) -> Node | None:
 
 @_rule(ops.AND, ops.OR)
 def combine_with_itself(node: Node) -> Node | None:
+    """x & x is x, and so is x | x."""
     return node.args[0] if node.args[0] is node.args[1] else None
 
 
 @_rule(ops.SUB, ops.ULT)
 def compare_with_itself(node: Node) -> Node | None:
+    """x - x is 0, and x < x is false."""
     return constant(node.type, 0) if node.args[0] is node.args[1] else None
 
 
@@ -104,19 +110,22 @@ def cancel_addend(node: Node) -> Node | None:
 
 @_rule(ops.OR)
 def join_signed_shift(node: Node) -> Node | None:
-    """A funnel shift that brings in a word's own sign is an arithmetic shift."""
+    """A funnel shift that shifts in a word's own sign is an arithmetic shift."""
     upper, lower = node.args
     if upper.op is not ops.SHL or lower.op is not ops.LSHR or lower.args[1].op is not CONSTANT:
         return None
-    signs, room = upper.args
+    signs, left_shift = upper.args
     word, amount = lower.args
     size = node.type.bits
     is_sign = signs.op is ops.ASHR and signs.args[0] is word and is_constant(signs.args[1], size - 1)
-    return make(ops.ASHR, node.type, word, amount) if is_sign and is_constant(room, size - amount.detail) else None
+    return (
+        make(ops.ASHR, node.type, word, amount) if is_sign and is_constant(left_shift, size - amount.detail) else None
+    )
 
 
 @_rule(ops.ULT)
 def below_zero(node: Node) -> Node | None:
+    """No unsigned number is below 0."""
     return constant(BOOL, 0) if is_constant(node.args[1], 0) else None
 
 
@@ -131,6 +140,7 @@ def masked_below(node: Node) -> Node | None:
 
 @_rule(ops.SELECT)
 def select_known(node: Node) -> Node | None:
+    """A selection with a constant test, or with equal sides, is one of its sides."""
     test, yes, no = node.args
     if test.op is CONSTANT:
         return yes if test.detail else no
@@ -139,7 +149,7 @@ def select_known(node: Node) -> Node | None:
 
 @_rule(ops.SELECT)
 def select_twice(node: Node) -> Node | None:
-    """Inside one side of a selection, its test is known."""
+    """Inside one side of a selection, a second selection on the same test has a known outcome."""
     test, yes, no = node.args
     if yes.op is ops.SELECT and yes.args[0] is test:
         return make(ops.SELECT, node.type, test, yes.args[1], no)
@@ -158,7 +168,7 @@ def join_bitcasts(node: Node) -> Node | None:
 
 @_rule(ops.FADD, ops.FMUL, ops.FDIV, ops.FMA, ops.FCMP)
 def drop_canonical_input(node: Node) -> Node | None:
-    """Single-precision arithmetic never shows which NaN it was given."""
+    """Single-precision arithmetic never shows which NaN it was given, so its inputs need not be canonical."""
     if node.args[0].type.bits != 32:
         return None
     args = tuple(map(_with_any_nan, node.args))
@@ -175,6 +185,7 @@ def _with_any_nan(value: Node) -> Node:
 
 @_rule(ops.UMULHI)
 def unsigned_high_product_by_shift(node: Node) -> Node | None:
+    """The high word of an unsigned product with a power of two is a right shift."""
     value, factor = node.args
     if factor.op is not CONSTANT or factor.detail.bit_count() > 1:
         return None
@@ -185,6 +196,7 @@ def unsigned_high_product_by_shift(node: Node) -> Node | None:
 
 @_rule(ops.SMULHI)
 def signed_high_product_by_shift(node: Node) -> Node | None:
+    """The high word of a signed product with a positive power of two is an arithmetic right shift."""
     value, factor = node.args
     if factor.op is not CONSTANT or factor.detail.bit_count() != 1 or factor.detail > S32.highest:
         return None
@@ -197,6 +209,7 @@ def signed_high_product_by_shift(node: Node) -> Node | None:
 
 @_rule(ops.PACK)
 def pack_own_halves(node: Node) -> Node | None:
+    """Packing a value's own low and high words gives that value."""
     low, high = node.args
     is_split = low.op is ops.TRUNC and high.op is ops.HIGH and low.args[0] is high.args[0]
     return low.args[0] if is_split else None
@@ -210,6 +223,7 @@ def pack_with_zero(node: Node) -> Node | None:
 
 @_rule(ops.TRUNC)
 def truncate_extended(node: Node) -> Node | None:
+    """Truncating an extended or packed value gives the original, or a shorter extension of it."""
     [value] = node.args
     if value.op in (ops.ZEXT, ops.SEXT, ops.PACK) and value.args[0].type is node.type:
         return value.args[0]
@@ -272,7 +286,7 @@ def _high(value: Node) -> Node:
 
 
 def _is_extended(value: Node, extension: Op) -> bool:
-    """Whether a value of 64 bits is its own low word, extended in that way."""
+    """Whether a 64-bit value equals its own low word, extended by the operation `extension`."""
     if value.op is not CONSTANT:
         return value.op is extension
     low: int = value.detail & U32.mask

@@ -10,6 +10,8 @@ _FLOAT_CODES = {16: "<e", 32: "<f", 64: "<d"}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Type:
+    """An integer, floating-point or boolean type. Each exists once, so types are compared by identity."""
+
     name: str
     bits: int
     signed: bool = False
@@ -31,7 +33,7 @@ class Type:
         return self.mask >> self.signed
 
     def encode(self, number: float) -> int:
-        """The bits of the nearest float of this type."""
+        """Return the bits of the float of this type that is nearest to `number`."""
         return int.from_bytes(struct.pack(_FLOAT_CODES[self.bits], number), "little")
 
     def decode(self, bits: int) -> float:
@@ -57,6 +59,8 @@ def integer(bits: int, signed: bool = False) -> Type:
 
 
 class Rounding(Enum):
+    """The IEEE 754 rounding modes. The values are their modifiers in SASS."""
+
     NEAREST = "RN"
     DOWN = "RM"
     UP = "RP"
@@ -64,10 +68,10 @@ class Rounding(Enum):
 
     @property
     def suffix(self) -> str:
-        """What the name of a function ends in, if it rounds so."""
+        """The suffix that marks this rounding in a function's name, such as `_rz`."""
         return "" if self is Rounding.NEAREST else f"_{self.value.lower()}"
 
 
 def signed(bits: int, value: int) -> int:
-    """The number that so many bits stand for in two's complement."""
+    """Interpret a value that is `bits` wide as a two's-complement number."""
     return value - (value >> bits - 1 << bits)

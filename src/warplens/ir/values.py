@@ -11,7 +11,7 @@ from warplens.ir.types import BOOL, F64, U32, U64, Rounding, Type, integer
 
 
 class Value:
-    """What one lane computes. Integer arithmetic wraps, and shifts past the width give zero or the sign."""
+    """A typed value of one lane. Integer arithmetic wraps, and shifts past the width give zero or the sign."""
 
     __slots__ = ("node", "type")
 
@@ -24,21 +24,25 @@ class Value:
 
     @property
     def known(self) -> int | None:
-        """The bits, if this is a constant."""
+        """The value's bits if it is a constant, and otherwise None."""
         return self.node.detail if self.node.op is ops.CONSTANT else None
 
     def view(self, type: Type) -> "Value":
-        """The same bits, as another type."""
+        """Reinterpret the bits as another type."""
         if (type.bits, type.floating) == (self.type.bits, self.type.floating):  # Nodes have no sign.
             return Value(self.node, type)
         return apply(ops.BITCAST, type, self)
 
     @property
     def raw(self) -> "Value":
+        """The same bits, as an unsigned integer."""
         return self.view(self.type.raw)
 
     def to(self, type: Type, rounding: Rounding = Rounding.NEAREST) -> "Value":
-        """The same number, as another type. Integers wrap; a float must fit an integer type, and is truncated."""
+        """Convert the number to another type.
+
+        Integers wrap. A float is truncated to an integer, and must fit its type.
+        """
         source = self.type
         if source.floating != type.floating:
             if type.floating and rounding is Rounding.NEAREST:
@@ -124,7 +128,7 @@ class Value:
         return self.like(other) <= self
 
     def like(self, other: "Operand") -> "Value":
-        """`other` as a value of this type."""
+        """Return `other` as a value of this value's type. A `Value` must already have the same width and kind."""
         if not isinstance(other, Value):
             return number(self.type, other)
         if (other.type.bits, other.type.floating) != (self.type.bits, self.type.floating):
@@ -132,6 +136,7 @@ class Value:
         return Value(other.node, self.type)
 
     def _as_double(self, rounding: Rounding) -> "Value":
+        """Convert an integer to a double, with the given rounding."""
         if self.type.bits < 64:
             return self.to(F64)
         high = high_word(self).view(integer(32, self.type.signed))
@@ -154,6 +159,7 @@ Operand = Value | int | float
 
 
 def apply(op: Op, type: Type, *args: Value, detail: Hashable = None) -> Value:
+    """Apply an operation to values, and give the result a type."""
     stored = type if type.floating else type.raw
     return Value(make(op, stored, *[arg.node for arg in args], detail=detail), type)
 
@@ -172,7 +178,7 @@ FALSE = number(BOOL, 0)
 
 
 def select(test: Value, yes: Operand, no: Operand) -> Value:
-    """`yes` where `test` holds, else `no`. Two Python numbers give a U32."""
+    """Return `yes` where `test` holds, and `no` elsewhere. Two Python numbers give a U32."""
     model = yes if isinstance(yes, Value) else no if isinstance(no, Value) else number(U32, 0)
     return apply(ops.SELECT, model.type, test, model.like(yes), model.like(no))
 
@@ -186,7 +192,7 @@ def maximum(a: Value, b: Operand) -> Value:
 
 
 def byte_maximum(a: Value, b: Value) -> Value:
-    """In each byte of a word, the greater."""
+    """Take the unsigned maximum of each byte of two words."""
     return apply(ops.BYTE_MAX, U32, a, b)
 
 
@@ -207,6 +213,7 @@ def reverse_bits(a: Value) -> Value:
 
 
 def pair(low: Value, high: Value, type: Type = U64) -> Value:
+    """Join two words into a 64-bit value."""
     return apply(ops.PACK, U64, low, high).view(type)
 
 
@@ -219,17 +226,17 @@ def high_word(a: Value) -> Value:
 
 
 def field(word: Value, position: Value | int, type: Type) -> Value:
-    """The piece of `word` that starts at bit `position`."""
+    """Extract the piece of `word` that starts at bit `position` and has the width of `type`."""
     return (word.raw >> position).to(type.raw).view(type)
 
 
 def split(word: Value, type: Type) -> list[Value]:
-    """The pieces of a 32-bit word, lowest first."""
+    """Split a 32-bit word into pieces of one type, lowest first."""
     return [field(word, position, type) for position in range(0, 32, type.bits)]
 
 
 def join(pieces: Sequence[Value]) -> Value:
-    """A 32-bit word made of `pieces`, lowest first."""
+    """Join `pieces`, lowest first, into a 32-bit word."""
     word = number(U32, 0)
     position = 0
     for piece in pieces:
@@ -247,11 +254,12 @@ def multiply(a: Value, b: Operand, rounding: Rounding = Rounding.NEAREST) -> Val
 
 
 def fused(a: Value, b: Operand, c: Operand, rounding: Rounding = Rounding.NEAREST) -> Value:
-    """`a * b + c`, rounded once."""
+    """Compute `a * b + c` with a single rounding."""
     return apply(ops.FMA, a.type, a, a.like(b), a.like(c), detail=rounding)
 
 
 def round_whole(a: Value, rounding: Rounding) -> Value:
+    """Round a float to a whole number of the same type."""
     return apply(ops.ROUND, a.type, a, detail=rounding)
 
 
@@ -265,5 +273,5 @@ def is_nan(a: Value) -> Value:
 
 
 def canonical(a: Value) -> Value:
-    """`a`, with any NaN replaced by the GPU's: every bit set but the sign."""
+    """Replace any NaN by the GPU's canonical one, which has every bit set but the sign."""
     return apply(ops.CANONICAL, a.type, a)

@@ -1,4 +1,4 @@
-"""The leaves of expressions for readers: values that have a name."""
+"""The named leaves of readable expressions."""
 
 from dataclasses import dataclass
 
@@ -9,10 +9,12 @@ from warplens.ir.types import Type
 
 @dataclass(eq=False)
 class Variable:
-    """`high` is the variable that would be its high word, if the two turn out to be one value.
+    """A named value in pseudocode, with what is known of its type.
 
-    A word that `is_raw` may yet turn out to be a float, or half of something. One that is `natural` is never negative.
-    `element` is the type that a `pointer` leads to, if that is known. In a comparison, the lower `rank` stands first.
+    `high` is the variable that would be its high word, if the two turn out to form one 64-bit value. A word that
+    `is_raw` has no type yet: it may turn out to be a float, or half of a wider value. A `natural` variable is never
+    negative. `element` is the type that a `pointer` points to, if that is known. In a comparison, the variable of lower
+    `rank` is printed first.
     """
 
     name: str
@@ -26,8 +28,10 @@ class Variable:
     high: Node | None = None
 
     def node(self, type: Type) -> Node:
+        """Make a new leaf for this variable."""
         return Node(ops.VARIABLE, type, (), self, uniform=False)
 
 
 def are_halves(low: Node, high: Node) -> bool:
+    """Whether two variables are the low and high words of one possible 64-bit value."""
     return low.op is ops.VARIABLE and low.detail.high is high

@@ -21,10 +21,11 @@ _LETTERS: dict[str, Callable[[Type], bool]] = {
 
 
 class Malformed(Exception):
-    """A definition or a pass has a bug."""
+    """An expression or effect is ill-formed, which means that a definition or a pass has a bug."""
 
 
 def verify_values(roots: Iterable[Node]) -> None:
+    """Check the types, the uniformity and the detail of every node under `roots`."""
     for node in walk(roots):
         if not _has_signature(node):
             given = " ".join(arg.type.name for arg in node.args)
@@ -36,6 +37,7 @@ def verify_values(roots: Iterable[Node]) -> None:
 
 
 def _has_signature(node: Node) -> bool:
+    """Whether the types of a node and of its arguments fit its operation's signature."""
     takes, gives = (side.split() for side in node.op.signature.split("->"))
     if takes[-1:] == ["..."]:
         takes.pop()
@@ -53,7 +55,7 @@ def _has_signature(node: Node) -> bool:
 
 
 def verify(meaning: Semantics) -> None:
-    """Besides types: every register that is read or written is declared, and nothing is used before it is loaded."""
+    """Check an instruction's effects, and that it declares every register that it reads or writes."""
     verify_effects(meaning.effects)
     for node in walk([meaning.guard, *(value for effect in meaning.effects for value in inputs(effect))]):
         if node.op is ops.REGISTER and not node.detail.copy and node.detail not in (*meaning.reads, *meaning.writes):
@@ -64,6 +66,7 @@ def verify(meaning: Semantics) -> None:
 
 
 def verify_effects(effects: Iterable[Effect]) -> None:
+    """Check the types in a list of effects, and that no value is used before the effect that loads it."""
     loaded: set[Node] = set()
     for effect in effects:
         values = inputs(effect)

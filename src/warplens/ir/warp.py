@@ -12,7 +12,7 @@ from warplens.program.arch import WARP_SIZE
 
 
 class State(Enum):
-    """What the machine can tell a running warp."""
+    """The values that the runtime provides to a running warp."""
 
     THREAD_X = "thread_x"
     THREAD_Y = "thread_y"
@@ -48,17 +48,17 @@ def ballot(test: Value) -> Value:
 
 
 def first(value: Value, lanes: Value) -> Value:
-    """The value in the lowest of `lanes`."""
+    """Broadcast the value of the lowest lane in which `lanes` is true."""
     return value if value.node.uniform else apply(ops.FIRST, value.type, value, ballot(lanes))
 
 
 def from_lane(value: Value, lane: Value) -> Value:
-    """The 32-bit value that another lane has."""
+    """Read a 32-bit value from another lane."""
     return apply(ops.SHUFFLE, value.type, value, lane)
 
 
 def permuted(value: Value, source: Callable[[int], int]) -> Value:
-    """As `from_lane`, where each lane's source is known beforehand."""
+    """Read a value from another lane, where `source` maps each lane to its source at compile time."""
     return apply(ops.PERMUTE, value.type, value, detail=tuple(map(source, range(WARP_SIZE))))
 
 

@@ -1,4 +1,4 @@
-"""From a memory operand to an access, and the loads and stores that every memory instruction is made of."""
+"""Turn a memory operand into an access, and emit the loads, stores and atomics of every memory instruction."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,7 +7,7 @@ from warplens.ir.effects import Access, Atomic, Load, Space, Store
 from warplens.ir.nodes import Node, leaf
 from warplens.ir.types import S8, S16, U8, U16, U32, U64, Type
 from warplens.ir.values import TRUE, Value, high_word, low_word, number, pair, select
-from warplens.isa.operation import NotModelled, Operation, Slot
+from warplens.isa.operation import NotModelled, OperandSlot, Operation
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, NARROW_MASK, NARROW_WINDOW_BITS
 from warplens.program.operands import Memory, RegisterOperand
 
@@ -15,7 +15,7 @@ from warplens.program.operands import Memory, RegisterOperand
 WIDTHS = {"U8": (U8, 1), "S8": (S8, 1), "U16": (U16, 1), "S16": (S16, 1), "32": (U32, 1), "64": (U32, 2)}
 WIDTHS |= {"128": (U32, 4)}
 
-# The host keeps memory coherent, and atomics and fences order it. So neither caching nor scope changes a result.
+# The host keeps memory coherent, and atomics and fences order it, so these cache hints and scopes change no result.
 CACHING: tuple[str, ...] = (
     "CA",
     "CG",
@@ -40,11 +40,12 @@ _SCALES = {"X4": 2, "X8": 3, "X16": 4}
 
 
 def width(op: Operation) -> tuple[Type, int]:
+    """Consume the width modifier. Return the type of each word that is moved, and the number of words."""
     return op.choose(WIDTHS, (U32, 1))
 
 
-def address(op: Operation, which: int | Slot, space: Space) -> tuple[Value, Value]:
-    """The low and high words of a memory operand's address. In constant space the high word is the bank."""
+def address(op: Operation, which: int | OperandSlot, space: Space) -> tuple[Value, Value]:
+    """Return the low and high words of a memory operand's address. In constant space the high word is the bank."""
     slot = op[which]
     memory = slot.operand
     if not isinstance(memory, Memory) or (memory.bank is not None) != (space is Space.CONSTANT):
@@ -52,7 +53,7 @@ def address(op: Operation, which: int | Slot, space: Space) -> tuple[Value, Valu
     if (memory.bank or 0) >= CONSTANT_BANKS:
         raise NotModelled(f"there is no constant bank {memory.bank:#x}")
     slot.used = True
-    if memory.descriptor:  # It holds cache policies only.
+    if memory.descriptor:  # A descriptor holds only cache policies, so its value is read but not used.
         for register in op.tuple_at(memory.descriptor, 2):
             op.get(register)
     windowed = space in (Space.GLOBAL, Space.GENERIC)
@@ -62,12 +63,14 @@ def address(op: Operation, which: int | Slot, space: Space) -> tuple[Value, Valu
         return low_word(total), high_word(total)
     if windowed:
         return total & NARROW_MASK, total >> NARROW_WINDOW_BITS
-    if space is Space.CONSTANT and memory.offset < 0:  # An offset has 16 bits, so a bank's upper half is below zero.
+    # An offset has 16 signed bits, so the upper half of a bank has negative offsets.
+    if space is Space.CONSTANT and memory.offset < 0:
         total = select(total.bit(31), total + CONSTANT_BANK_BYTES, total)
     return total, number(U32, memory.bank or 0)
 
 
 def _term(op: Operation, term: RegisterOperand, type: Type) -> Value:
+    """Return the value that one register adds to an address, widened or scaled as its suffix says."""
     value = op.get(term.register)
     if type is U64 and term.suffixes in ((), ("64",)):
         return pair(value, op.get(op.tuple_at(term.register, 2)[1]))
@@ -79,17 +82,19 @@ def _term(op: Operation, term: RegisterOperand, type: Type) -> Value:
 
 
 def access(op: Operation, space: Space, place: tuple[Value, Value], size: int, when: Value = TRUE) -> Access:
+    """Describe an access of `size` bytes by the lanes in which both the guard and `when` hold."""
     within_block = op.mentions("CTA", "SM")
     return Access(space, place[0].node, place[1].node, size, (op.guard & when).node, within_block=within_block)
 
 
 def _results(op: Operation, target: Access, uniform: bool) -> list[Value]:
+    """Make the leaves that stand for the words which the next effect loads."""
     words = range(max(target.size // 4, 1))
     return [Value(leaf(ops.LOADED, U32, (len(op.effects), word), uniform), U32) for word in words]
 
 
 def load(op: Operation, source: Access) -> list[Value]:
-    """The words at an address. One or two bytes come extended by zeros."""
+    """Emit a load, and return its words. A load of one or two bytes is zero-extended."""
     words = _results(op, source, source.is_uniform)
     op.effects.append(Load(source, _nodes(words)))
     return words

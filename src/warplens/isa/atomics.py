@@ -11,7 +11,7 @@ from warplens.isa.addressing import CACHING, ORDERING, access, address, load, mo
 from warplens.isa.barriers import ampere_arrival
 from warplens.isa.bits import LOGIC
 from warplens.isa.floating import extreme, with_double_nan
-from warplens.isa.formats import BFLOAT, HALF, Format, flush, narrow, widen
+from warplens.isa.formats import BFLOAT, HALF, FloatFormat, flush, narrow, widen
 from warplens.isa.operation import Operation
 from warplens.isa.registry import instruction
 from warplens.isa.traits import Unit
@@ -34,7 +34,8 @@ INTEGER_UPDATES: dict[str, _Update] = LOGIC | {
 _VECTORS = {f"{format.name}x{count}": (format, count // 2) for format in (HALF, BFLOAT) for count in (2, 4, 8)}
 
 
-def _on_halves(op: Operation, format: Format) -> _Update:
+def _on_halves(op: Operation, format: FloatFormat) -> _Update:
+    """Return the update for a word that holds two 16-bit floats."""
     updates: dict[str, _Update] = {"ADD": Value.__add__}
     updates |= {"MIN": lambda a, b: extreme(a, b, TRUE), "MAX": lambda a, b: extreme(a, b, FALSE)}
     update = op.choose(updates)
@@ -47,7 +48,7 @@ def _on_halves(op: Operation, format: Format) -> _Update:
 
 
 def operation(op: Operation) -> tuple[Type, int, _Update]:
-    """The type of each piece of memory that is updated, their number, and the update."""
+    """Consume an atomic's modifiers. Return the type of each element, the number of elements, and the update."""
     if vector := op.which(*_VECTORS):
         op.allow("RN", *(() if op.arch.independent_threads else ("FTZ",)))
         return U32, _VECTORS[vector][1], _on_halves(op, _VECTORS[vector][0])
@@ -61,6 +62,7 @@ def operation(op: Operation) -> tuple[Type, int, _Update]:
 
 
 def _update_memory(op: Operation, place: tuple[Value, Value], source: int) -> list[Value]:
+    """Emit an atomic update for each element of the operand at position `source`, and return the old values."""
     space = _SPACES[op.opcode]
     type, count, update = operation(op)
     low, high = place
@@ -72,6 +74,7 @@ def _update_memory(op: Operation, place: tuple[Value, Value], source: int) -> li
 
 
 def typed(update: _Update, type: Type) -> _Update:
+    """Adapt an update so that it takes raw bits and treats them as `type`."""
     return lambda old, new: update(old.view(type), new.view(type))
 
 

@@ -20,6 +20,7 @@ _REDUCTIONS = {"POPC": BarrierMode.COUNT, "AND": BarrierMode.ALL, "OR": BarrierM
 
 
 def _thread_count(op: Operation) -> Value:
+    """Read the number of threads that a barrier waits for, which may share a register with the barrier's name."""
     count = op.read(1, U32)
     if op[0].register is None or op[1].register is None:
         return count
@@ -92,11 +93,12 @@ def _hopper_update(old: Value, arrivals: Value, transactions: Value, dropped: Va
 
 
 def _mbarrier(op: Operation, which: int, when: Value = TRUE) -> Access:
+    """Describe the access to the mbarrier that a memory operand points to."""
     return replace(access(op, Space.SHARED, address(op, which, Space.SHARED), 8, when), synchronizes=True)
 
 
 def in_cluster(op: Operation, place: Value, size: int, when: Value = TRUE) -> Access:
-    """An access to the shared memory of the block whose rank is in the address's top byte."""
+    """Describe an access to the shared memory of the block whose rank is in the address's top byte."""
     return access(op, Space.GENERIC, (place, number(U32, Window.SHARED)), size, when)
 
 
@@ -108,7 +110,10 @@ def complete_bytes(op: Operation, place: Value, count: Value, when: Value = TRUE
 
 
 def in_blocks(op: Operation, place: Value, blocks: Value | None) -> Iterator[tuple[Value, Value]]:
-    """An address, or that place in each of a mask of blocks. Each comes with a test that holds in at most one lane."""
+    """Yield a shared address, or, if `blocks` is a mask, the same offset in each block that it may name.
+
+    Each address comes with a condition that holds in at most one lane.
+    """
     if blocks is None:
         yield place, op.leader
         return
@@ -117,6 +122,7 @@ def in_blocks(op: Operation, place: Value, blocks: Value | None) -> Iterator[tup
 
 
 def arrive_in_blocks(op: Operation, place: Value, blocks: Value | None) -> None:
+    """Arrive once at an mbarrier, or at its counterpart in each block of the mask `blocks`."""
     for each, when in in_blocks(op, place, blocks):
         target = replace(in_cluster(op, each, 8, when), synchronizes=True)
         modify(op, target, _hopper_update, *(number(U32, count) for count in (1, 0, 0)))
@@ -152,7 +158,7 @@ def shared_synchronization(op: Operation) -> None:
         op.allow("TMASK")
         dropped = arrivals if op.has("OPTOUT") else zero
         target = _mbarrier(op, 1)
-        if op.has("RED"):  # With no result, it may be in another block.
+        if op.has("RED"):  # This form returns no result, so its mbarrier may be in another block.
             target = replace(in_cluster(op, Value(target.low, U32), 8), synchronizes=True)
         op.write(0, modify(op, target, _hopper_update, arrivals, transactions, dropped))
 

@@ -19,7 +19,7 @@ from warplens.ir.values import (
     select,
 )
 from warplens.isa.carries import set_flags, write_flagged
-from warplens.isa.operation import Operation, Slot
+from warplens.isa.operation import OperandSlot, Operation
 from warplens.isa.registry import instruction
 from warplens.isa.traits import Unit
 from warplens.program.operands import ZERO_FLAG
@@ -27,8 +27,11 @@ from warplens.program.operands import ZERO_FLAG
 LOGIC: dict[str, Callable[[Value, Value], Value]] = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
 
 
-def _write_tested(op: Operation, tests: list[Slot], result: Value) -> None:
-    """Before Volta, `.Z` or `.NZ` says what a leading predicate tests. With `.X`, a lower word's flag counts too."""
+def _write_tested(op: Operation, tests: list[OperandSlot], result: Value) -> None:
+    """Write a logical result, its flags and its predicate, as the generations before Volta do.
+
+    `.Z` or `.NZ` says what a leading predicate tests. With `.X`, the zero flag of a lower word counts too.
+    """
     extended = op.has("X")
     zero = (result == 0) & op.get(ZERO_FLAG) if extended else result == 0
     op.write(0, result)
@@ -66,7 +69,7 @@ def logic(op: Operation) -> None:
 
 
 def funnel_left(low: Value, high: Value, amount: Value | int) -> Value:
-    """The high word of `high:low` shifted left by at most 32."""
+    """Return the high word of `high:low` shifted left by `amount`, which is at most 32."""
     return high << amount | low >> 32 - amount
 
 
@@ -136,6 +139,7 @@ def _ones(width: Value) -> Value:
 
 
 def _extend(value: Value, width: Value) -> Value:
+    """Extend the low `width` bits of a value, according to its type's signedness."""
     spare = 32 - minimum(width, 32)
     return select(width == 0, 0, value << spare >> spare)
 
@@ -200,6 +204,7 @@ def permute_bytes(op: Operation) -> None:
 
 
 def _permute(low: Value, high: Value, selector: Value) -> Value:
+    """Build a word from four of the eight bytes of two words, each chosen by a hexadecimal digit of `selector`."""
     parts = []
     for position in range(4):
         digit = selector >> 4 * position

@@ -23,7 +23,10 @@ _REDUCTIONS = ("ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR")
 
 @routines.routine
 def combine(words: list[Value], how: str) -> list[Value]:
-    """The operands are two words each of the old value and the new, then their `Element`."""
+    """Apply the reduction `how` to one element of a bulk copy.
+
+    `words` has two words of the old value, two of the new value, and then the `Element` that gives their type.
+    """
     old = pair(words[0], words[1])
     new = pair(words[2], words[3])
     results = {Element[t.name]: INTEGER_UPDATES[how](old.to(t), new.to(t)).raw.to(U64) for t in (U32, S32, U64, S64)}
@@ -47,7 +50,7 @@ def combine(words: list[Value], how: str) -> list[Value]:
 
 
 def uniforms(op: Operation, which: int, count: int) -> list[Value]:
-    """An operand such as `[UR8]` stands for the values of that register and of those after it."""
+    """Read an operand such as `[UR8]`, which stands for `count` consecutive uniform registers."""
     memory = op[which].operand
     op[which].used = True
     if (
@@ -61,6 +64,7 @@ def uniforms(op: Operation, which: int, count: int) -> list[Value]:
 
 
 def _take_cache_policy(op: Operation) -> None:
+    """Consume a last operand such as `desc[UR4]`, which only sets a cache policy."""
     last = op[-1].operand
     if isinstance(last, Name) and last.text.startswith("desc[UR") and last.text[7:-1].isdigit():
         op.name(op.take(-1))
@@ -68,13 +72,14 @@ def _take_cache_policy(op: Operation) -> None:
 
 
 def _reduction(op: Operation, wanted: bool) -> Value | int:
+    """Return the address of the routine for the instruction's reduction, or 0 if none is `wanted`."""
     return Routine(combine, (op.choose({how: how for how in _REDUCTIONS}),)).address if wanted else 0
 
 
 def complete(op: Operation, barrier: Value, count: Value, blocks: Value | None, by_pairs: bool = False) -> None:
-    """A multicast tells the mbarrier at the same place in each of its `blocks`.
+    """Report `count` copied bytes to an mbarrier. A multicast reports them at that offset in each of its `blocks`.
 
-    `by_pairs` makes that the block of the pair whose rank is as even or odd as the mbarrier's own.
+    With `by_pairs`, each report goes to the block of the pair whose rank has the same parity as the mbarrier's own.
     """
     odd = 1 << NARROW_WINDOW_BITS
     for place, when in in_blocks(op, barrier, blocks):

@@ -7,7 +7,7 @@ from warplens.ir.functions import named
 from warplens.ir.primitives import carry, second_carry
 from warplens.ir.types import Type
 from warplens.ir.values import FALSE, TRUE, Value
-from warplens.isa.operation import NotModelled, Operation, Slot
+from warplens.isa.operation import NotModelled, OperandSlot, Operation
 from warplens.program.operands import CARRY, OVERFLOW, SECOND_CARRY, SIGN, ZERO_FLAG
 
 
@@ -20,13 +20,16 @@ class Term:
 
     @property
     def bits(self) -> Value:
-        """What the adder gets."""
+        """The bits that enter the adder, which are inverted if the term is negated."""
         return ~self.value if self.negated else self.value
 
 
 @dataclass(frozen=True)
 class Sum:
-    """Most sums are wanted for their value alone, so their flags are worked out on request."""
+    """The result of an addition.
+
+    Most instructions need only `value`, so the flags are functions that build on demand.
+    """
 
     value: Value
     carried_once: Callable[[], Value]
@@ -34,15 +37,18 @@ class Sum:
     overflow: Callable[[], Value] = lambda: FALSE
 
 
-def term(op: Operation, which: int | Slot, type: Type, value: Value | None = None) -> Term:
-    """An operand as an addend. With a `value`, only the operand's signs are used."""
+def term(op: Operation, which: int | OperandSlot, type: Type, value: Value | None = None) -> Term:
+    """Read an operand as an addend. If `value` is given, it is used instead, with only the operand's signs."""
     slot = op[which]
     value = op.read_plain(slot, type) if value is None else value
     return Term(~value if slot.take_sign("~") else value, slot.take_sign("-"))
 
 
 def add_up(terms: Sequence[Term], carries: Sequence[Value] = (), extended: bool = False) -> Sum:
-    """Add with carries in. An `extended` sum continues another, whose carry already holds a negation's one."""
+    """Add terms and incoming carries.
+
+    An `extended` sum continues a lower one, whose carry already includes the one that a negation adds.
+    """
     first, *others = sorted(terms, key=lambda addend: addend.negated)
     total = first.bits
     for addend in others:
@@ -67,8 +73,11 @@ def _overflow(a: Value, b: Value, total: Value) -> Value:
     return ((a ^ total) & (b ^ total)).bit(total.type.bits - 1)
 
 
-def write_sum(op: Operation, terms: Sequence[Term], carries_out: Sequence[Slot]) -> Value:
-    """Add the way Volta and later do: `.X` takes trailing predicates as carries. Returns the sum, unwritten."""
+def write_sum(op: Operation, terms: Sequence[Term], carries_out: Sequence[OperandSlot]) -> Value:
+    """Add as Volta and later do: write the carries out, and with `.X` add the trailing predicates as carries.
+
+    The caller writes the sum, which is returned.
+    """
     extended = op.has("X")
     incoming = [op.carry_in(slot) for slot in op.slots[1:] if slot.is_predicate] if extended else []
     total = add_up(terms, incoming, extended)
@@ -103,12 +112,16 @@ def set_flags(op: Operation, result: Value, total: Sum | None = None, extended: 
 
 
 def write_flagged(op: Operation, result: Value) -> None:
+    """Write the destination, and set the condition code if the destination is marked `.CC`."""
     op.write(0, result)
     set_flags(op, result)
 
 
 def test_flags(op: Operation, test: str) -> Value:
-    """A condition such as the `NEU` of `BRA CC.NEU`. Integer results never set both zero and sign, which mean NaN."""
+    """Evaluate a test of the condition code, such as the `NEU` of `BRA CC.NEU`.
+
+    The zero and sign flags together mean NaN. An integer result never sets both.
+    """
     if test in ("T", "F"):
         return TRUE if test == "T" else FALSE
     carry, zero, sign, overflow = map(op.get, (CARRY, ZERO_FLAG, SIGN, OVERFLOW))

@@ -1,4 +1,4 @@
-"""What the blocks of a cluster do together, and what they tell the hardware that starts them."""
+"""Instructions for the blocks of a cluster, and for the hardware that launches blocks."""
 
 from warplens.ir.effects import Action, AfterCopies
 from warplens.ir.types import U32
@@ -22,6 +22,7 @@ def cluster_barrier(op: Operation) -> None:
 
 
 def _place_and_barrier(op: Operation) -> tuple[Value, Value]:
+    """Read an operand such as `[R2.64]`, whose two registers hold a shared address and its mbarrier's address."""
     memory = op[0].operand
     op[0].used = True
     if (

@@ -1,4 +1,4 @@
-"""What the lanes of a warp compute together. The lanes that take part are those that execute the instruction."""
+"""Instructions that a warp's lanes carry out together. The lanes that take part are those that execute them."""
 
 from warplens.ir import ops, warp
 from warplens.ir.functions import named
@@ -11,6 +11,7 @@ from warplens.isa.traits import Trait, Unit
 
 
 def _source(mode: str, distance: Value, shape: Value) -> Value:
+    """Return the lane that a shuffle reads, before the range check. `shape` has the segment mask in its second byte."""
     lane = LANE.view(S32)
     segment = shape >> 8 & 31
     distance &= 31
@@ -72,7 +73,7 @@ def match(op: Operation) -> None:
 
 
 def _extreme_float(op: Operation) -> Value:
-    """Blackwell's minimum or maximum of floats. A NaN is passed over, unless `.NAN`."""
+    """Compute Blackwell's warp-wide minimum or maximum of floats. A NaN is ignored, unless `.NAN` is given."""
     kind = op.choose({name: name for name in ("MIN", "MAX", "MINABS", "MAXABS")})
     how, neutral = (ops.SMIN, S32.highest) if kind.startswith("MIN") else (ops.SMAX, S32.lowest)
     value = abs(op.read(1, F32)) if kind.endswith("ABS") or op.has("ABS") else op.read(1, F32)

@@ -29,12 +29,16 @@ ONE = number(F32, 1.0).raw
 
 
 def float_relation(op: Operation, default: str | None = None) -> _Relation:
+    """Consume a relation modifier, and return the function that compares two floats by it."""
     relation = op.choose(_FLOAT_RELATIONS, default)
     return lambda a, b: compare(a, relation, b)
 
 
 def combiner(op: Operation, which: int) -> Callable[[Value], Value]:
-    """Join a test with a predicate operand by `.AND`, `.OR` or `.XOR`. Old listings leave out `.AND` with PT."""
+    """Return a function that joins a test with a predicate operand by `.AND`, `.OR` or `.XOR`.
+
+    Old listings leave out an `.AND` with PT.
+    """
     if which >= len(op):
         op.allow("AND")
         return lambda test: test
@@ -44,16 +48,19 @@ def combiner(op: Operation, which: int) -> Callable[[Value], Value]:
 
 
 def _write_both(op: Operation, test: Value, other: int) -> None:
+    """Write a test and its negation to the first two operands, each joined with the predicate at `other`."""
     combine = combiner(op, other)
     op.write(0, combine(test))
     op.write(1, combine(~test))
 
 
 def _write_word(op: Operation, test: Value, other: int) -> None:
+    """Write a test, joined with the predicate at `other`, as all ones or zero; with `.BF`, as the float 1 or 0."""
     write_flagged(op, select(combiner(op, other)(test), ONE if op.has("BF") else -1, 0))
 
 
 def _compare_integers(op: Operation, first: int) -> Value:
+    """Compare the operands at `first` and after it, continuing a comparison of lower words with `.EX` or `.X`."""
     type = op.choose({"U32": U32, "S32": S32, "U64": U64, "S64": S64}, S32)
     relation = op.choose(RELATIONS | _CONSTANT)
     a = op.read(first, type)
@@ -84,6 +91,7 @@ def compare_integers_to_word(op: Operation) -> None:
 
 
 def _floats(op: Operation, first: int) -> tuple[Value, Value]:
+    """Read the two operands of a floating-point comparison."""
     if op.opcode.startswith("D"):
         return op.read(first, F64), op.read(first + 1, F64)
     flush = op.has("FTZ")

@@ -15,7 +15,7 @@ from warplens.program.operands import Memory, Name
 
 
 def condition(op: Operation) -> Value:
-    """The optional first operand of a control instruction: a second predicate, or a test of the flags."""
+    """Consume the optional first operand of a control instruction: a second predicate, or a test of the flags."""
     if len(op) and op[0].is_predicate:
         return op.second_guard(op.take(0))
     if len(op) and isinstance(op[0].operand, Name) and op[0].operand.text.startswith("CC."):
@@ -49,6 +49,7 @@ def branch(op: Operation) -> None:
 
 
 def _computed_target(op: Operation, base: int) -> Value:
+    """Return the target of an indirect branch: its register or table entry, plus `base` and any offset."""
     table = op[0].operand
     if isinstance(table, Memory) and table.terms:  # Fermi reads a jump table itself.
         pointer = load(op, access(op, Space.CONSTANT, address(op, 0, Space.CONSTANT), 4))[0]
@@ -106,6 +107,7 @@ def trap(op: Operation) -> None:
 
 
 def _barrier_number(op: Operation, which: int) -> int:
+    """Return the number of the convergence barrier that an operand names."""
     register = op[which].register
     if register is None or register.file != "B":
         raise op[which].refuse("a convergence barrier")

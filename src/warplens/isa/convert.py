@@ -1,6 +1,6 @@
 """Conversions among integers and floats."""
 
-from warplens.ir.functions import fine_print, named
+from warplens.ir.functions import fixup, named
 from warplens.ir.types import F32, F64, INTEGERS, S32, S64, U8, U16, U32, Rounding, Type
 from warplens.ir.values import Value, canonical, clamp, field, is_nan, join, round_whole, select, split
 from warplens.isa.carries import write_flagged
@@ -18,7 +18,7 @@ from warplens.isa.formats import (
     ROUNDINGS,
     SINGLE,
     TF32,
-    Format,
+    FloatFormat,
     flush,
     flush_result,
     narrow,
@@ -41,26 +41,30 @@ _POSITIONS = {"B0": 0, "B1": 8, "B2": 16, "B3": 24, "H0": 0, "H1": 16, "H0_H0": 
 
 
 def read_piece(op: Operation, which: int, type: Type) -> Value:
-    """An operand's bits; for a narrow type, those that a suffix such as `.B2` picks."""
+    """Read an operand's bits. For a narrow type, a suffix such as `.B2` says which part of the word to take."""
     if type.bits >= 32:
         return op.read_plain(which, type)
     return field(op.read_plain(which, U32), _POSITIONS[op[which].take_suffix(*_POSITIONS) or "B0"], type)
 
 
 def with_signs(op: Operation, which: int, value: Value) -> Value:
+    """Apply an operand's `| |` and `-` to a value."""
     value = abs(value) if op[which].take_sign("|") else value
     return -value if op[which].take_sign("-") else value
 
 
 def signs_unless_nan(op: Operation, which: int, values: list[Value]) -> list[Value]:
-    """Where doubles are read or made, an operand's `-` and `| |` leave a NaN as it is."""
+    """Apply an operand's `| |` and `-` to values, but leave NaNs unchanged, as instructions on doubles do."""
     signed = [abs(value) for value in values] if op[which].take_sign("|") else values
     signed = [-value for value in signed] if op[which].take_sign("-") else signed
     return values if signed is values else list(map(_or_nan, signed, values))
 
 
-def read_float(op: Operation, which: int, format: Format, flushed: bool = False, keeps_nan: bool = False) -> Value:
-    """An operand as an F32, or as an F64 if it is one. `keeps_nan` says that a NaN's sign will reach the result."""
+def read_float(op: Operation, which: int, format: FloatFormat, flushed: bool = False, keeps_nan: bool = False) -> Value:
+    """Read an operand of any format as an F32, or as an F64 if it is a double.
+
+    `keeps_nan` says that a NaN's sign will reach the result.
+    """
     literal = op[which].operand
     if format in (HALF, BFLOAT) and isinstance(literal, Immediate) and literal.bits is None:
         return op.read_plain(which, F32)
@@ -71,12 +75,14 @@ def read_float(op: Operation, which: int, format: Format, flushed: bool = False,
     return signs_unless_nan(op, which, [value])[0] if format is DOUBLE or keeps_nan else with_signs(op, which, value)
 
 
-@fine_print
+@fixup
 def _or_nan(result: Value, source: Value) -> Value:
+    """Return `source` where it is a NaN, and `result` elsewhere."""
     return select(is_nan(source), source, result)
 
 
-def write_float(op: Operation, value: Value, format: Format, rounding: Rounding, flushed: bool = False) -> None:
+def write_float(op: Operation, value: Value, format: FloatFormat, rounding: Rounding, flushed: bool = False) -> None:
+    """Round a value to a format, and write it to the destination."""
     if not format.storage.floating:
         op.write(0, narrow(value, format, rounding))
         return
@@ -104,6 +110,7 @@ def float_to_float(op: Operation) -> None:
 
 
 def _whole(value: Value, rounding: Rounding) -> Value:
+    """Round a float to a whole number. A double's NaN keeps its payload and becomes quiet."""
     rounded = round_whole(value, rounding)
     return _or_nan(rounded, select(is_nan(value), quiet(value), value)) if value.type is F64 else rounded
 
@@ -242,8 +249,8 @@ def convert_and_pack(op: Operation) -> None:
         op.write(0, join([*pieces, read_piece(op, -1, U16)] if "MERGE_C" in layout else pieces))
 
 
-def _unpacked(op: Operation, source: Format) -> list[Value]:
-    """The two floats of an operand. A listing prints an immediate as if its bits were one F32."""
+def _unpacked(op: Operation, source: FloatFormat) -> list[Value]:
+    """Read the two narrow floats of an operand. A listing prints an immediate as if its bits were one F32."""
     if op[1].is_literal:
         op.require_exact(1)
         word = op.read_plain(1, F32).raw

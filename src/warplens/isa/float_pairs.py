@@ -13,7 +13,7 @@ from warplens.isa.traits import Unit
 
 
 def _pair(op: Operation, which: int) -> list[Value]:
-    """An operand's floats for the low and the high result."""
+    """Read the two floats that an operand contributes to the low and the high result."""
     slot = op[which]
     if slot.is_literal or slot.take_suffix("F32"):
         values = [op.read_plain(slot, F32)] * 2
@@ -28,6 +28,7 @@ def _pair(op: Operation, which: int) -> list[Value]:
 
 
 def _on_pairs(op: Operation, count: int, compute: Callable[..., Value]) -> None:
+    """Apply `compute` to the low floats and to the high floats of `count` operands, and write both results."""
     operands = list(zip(*(_pair(op, i + 1) for i in range(count)), strict=True))
     op.write_words(0, [result.raw for result in single_results(op, compute, operands)])
 

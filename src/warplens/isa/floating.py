@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from warplens.ir.functions import fine_print, named
+from warplens.ir.functions import fixup, named
 from warplens.ir.types import F32, F64, U32, Rounding
 from warplens.ir.values import FALSE, TRUE, Value, add, canonical, from_bits, fused, is_nan, multiply, select
 from warplens.isa.formats import DOUBLE, ROUNDINGS, SINGLE, flush, flush_result, saturate, wins
-from warplens.isa.operation import Operation, Slot
+from warplens.isa.operation import OperandSlot, Operation
 from warplens.isa.registry import instruction
 from warplens.isa.traits import Unit
 from warplens.program.arch import Arch
@@ -17,13 +17,14 @@ INVALID_DOUBLE = from_bits(F64, 0xFFF8_0000_0000_0000)
 _SCALES = {"D8": 0.125, "D4": 0.25, "D2": 0.5, "M2": 2.0, "M4": 4.0, "M8": 8.0}
 
 
-def read_single(op: Operation, which: int | Slot, flushed: bool) -> Value:
+def read_single(op: Operation, which: int | OperandSlot, flushed: bool) -> Value:
+    """Read an operand as an F32. If `flushed`, a subnormal becomes zero."""
     value = op.read(which, F32)
     return flush(value) if flushed else value
 
 
 def single_results(op: Operation, compute: Callable[..., Value], operands: Sequence[Sequence[Value]]) -> list[Value]:
-    """Single-precision arithmetic on each set of operands, with a rounding mode, `.FTZ` for subnormals and `.SAT`."""
+    """Apply `compute` to each set of operands in single precision, honouring the rounding mode, `.FTZ` and `.SAT`."""
     flushed = op.has("FTZ")
     rounding = op.choose(ROUNDINGS, Rounding.NEAREST)
     saturates = op.has("SAT")
@@ -32,6 +33,7 @@ def single_results(op: Operation, compute: Callable[..., Value], operands: Seque
 
 
 def _flushing(compute: Callable[..., Value], operands: Sequence[Value], rounding: Rounding) -> Value:
+    """Compute a result with subnormal operands and results flushed to zero."""
     operands = [flush(operand) for operand in operands]
     result = compute(*operands, rounding)
     if compute is add:  # A subnormal sum is exact.
@@ -40,6 +42,7 @@ def _flushing(compute: Callable[..., Value], operands: Sequence[Value], rounding
 
 
 def _single(op: Operation, count: int, compute: Callable[..., Value]) -> None:
+    """Apply `compute` to `count` single-precision operands, and write the result."""
     [result] = single_results(op, compute, [[op.read(i + 1, F32) for i in range(count)]])
     op.write(0, result)
 
@@ -73,14 +76,15 @@ def fused_single(op: Operation) -> None:
     _single(op, 3, fused)
 
 
-@fine_print
+@fixup
 def quiet(value: Value) -> Value:
+    """Set the bit that makes a double's NaN quiet."""
     return (value.raw | QUIET_BIT).view(F64)
 
 
-@fine_print
+@fixup
 def with_double_nan(result: Value, *by_priority: Value, quieted: bool = True) -> Value:
-    """A double-precision result passes on the first NaN among its inputs, or else makes its own."""
+    """Choose the NaN of a double-precision result: the first NaN in `by_priority`, or else the default one."""
     nan = INVALID_DOUBLE
     for value in reversed(by_priority):
         nan = select(is_nan(value), value, nan)
@@ -88,6 +92,7 @@ def with_double_nan(result: Value, *by_priority: Value, quieted: bool = True) ->
 
 
 def _double(op: Operation, priority: tuple[int, ...], compute: Callable[..., Value]) -> None:
+    """Apply `compute` to double operands, and write the result. `priority` says whose NaN is propagated first."""
     operands = (op.read(i + 1, F64) for i in range(len(priority)))
     result = compute(*operands, op.choose(ROUNDINGS, Rounding.NEAREST))
     op.write(0, with_double_nan(result, *(op.read_plain(i, F64) for i in priority)))
@@ -112,7 +117,10 @@ def fused_double(op: Operation) -> None:
 
 
 def extreme(a: Value, b: Value, smaller: Value, keep_nan: bool = False) -> Value:
-    """The minimum if `smaller`, else the maximum. It is a NaN if both are, or with `keep_nan` if either is."""
+    """Return the minimum where `smaller` holds, and the maximum elsewhere.
+
+    The result is a NaN if both operands are, or with `keep_nan` if either is.
+    """
     return select(smaller, _extreme(a, b, True, keep_nan), _extreme(a, b, False, keep_nan))
 
 

@@ -15,7 +15,10 @@ _PRODUCTS = ("HMMA", "QMMA", "OMMA", "DMMA", "HGMMA", "QGMMA")
 
 
 def for_each_lane(form: Form) -> float:
-    """With a zero for an operand, it is the compiler's way to move, negate or convert."""
+    """Return the floating-point operations that an instruction performs in each lane.
+
+    Arithmetic with RZ as an operand counts as none, because it is how compilers move, negate or convert a value.
+    """
     if form.opcode in _PRODUCTS:
         return 2 * matrices.products(form) / (matrices.warps_in_product(form) * WARP_SIZE)
     if any(isinstance(each, RegisterOperand) and each.register.number == ZERO for each in form.operands[1:3]):

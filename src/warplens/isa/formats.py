@@ -1,8 +1,8 @@
-"""Floating-point formats, and the rounding between them. A narrow float travels as its bits."""
+"""Floating-point formats, and the rounding between them. A float narrower than F32 is represented by its bits."""
 
 from dataclasses import dataclass
 
-from warplens.ir.functions import fine_print, named
+from warplens.ir.functions import fixup, named
 from warplens.ir.types import F16, F32, F64, U8, U16, U32, U64, Rounding, Type, integer
 from warplens.ir.values import FALSE, TRUE, Value, compare, is_nan, maximum, minimum, select
 
@@ -10,7 +10,9 @@ ROUNDINGS = {mode.value: mode for mode in Rounding}
 
 
 @dataclass(frozen=True)
-class Format:
+class FloatFormat:
+    """A floating-point format. `storage` is the type that holds a value, and the properties are bit patterns."""
+
     name: str
     exponent_bits: int
     fraction_bits: int
@@ -28,6 +30,7 @@ class Format:
 
     @property
     def nan(self) -> int:
+        """The canonical NaN, which is also the mask of every bit but the sign."""
         return self.sign - 1
 
     @property
@@ -36,29 +39,30 @@ class Format:
 
     @property
     def largest(self) -> int:
+        """The largest finite number."""
         return self.infinity - 1 if self.has_infinity else self.nan - self.has_nan
 
 
-DOUBLE = Format("F64", 11, 52, F64)
-SINGLE = Format("F32", 8, 23, F32)
-TF32 = Format("TF32", 8, 10, U32)
-HALF = Format("F16", 5, 10, U16)
-BFLOAT = Format("BF16", 8, 7, U16)
-E5M2 = Format("E5M2", 5, 2, U8)
-E4M3 = Format("E4M3", 4, 3, U8, has_infinity=False)
-E3M2 = Format("E3M2", 3, 2, U8, has_infinity=False, has_nan=False)
-E2M3 = Format("E2M3", 2, 3, U8, has_infinity=False, has_nan=False)
-E2M1 = Format("E2M1", 2, 1, U8, has_infinity=False, has_nan=False)
-POWER = Format("E8", 8, 0, U8, has_infinity=False)
+DOUBLE = FloatFormat("F64", 11, 52, F64)
+SINGLE = FloatFormat("F32", 8, 23, F32)
+TF32 = FloatFormat("TF32", 8, 10, U32)
+HALF = FloatFormat("F16", 5, 10, U16)
+BFLOAT = FloatFormat("BF16", 8, 7, U16)
+E5M2 = FloatFormat("E5M2", 5, 2, U8)
+E4M3 = FloatFormat("E4M3", 4, 3, U8, has_infinity=False)
+E3M2 = FloatFormat("E3M2", 3, 2, U8, has_infinity=False, has_nan=False)
+E2M3 = FloatFormat("E2M3", 2, 3, U8, has_infinity=False, has_nan=False)
+E2M1 = FloatFormat("E2M1", 2, 1, U8, has_infinity=False, has_nan=False)
+POWER = FloatFormat("E8", 8, 0, U8, has_infinity=False)
 """A scale factor: a power of two, with no sign and no zero."""
 
 
-def _narrowing_name(format: Format, rounding: Rounding, finite: bool) -> str:
+def _narrowing_name(format: FloatFormat, rounding: Rounding, finite: bool) -> str:
     return f"to_{'finite_' if finite else ''}{format.name.lower()}{rounding.suffix}"
 
 
 @named(lambda format: f"from_{format.name.lower()}")
-def widen(bits: Value, format: Format) -> Value:
+def widen(bits: Value, format: FloatFormat) -> Value:
     """The value of a narrow float's bits."""
     if format is BFLOAT:
         return (bits.to(U32) << 16).view(F32)
@@ -78,7 +82,7 @@ def widen(bits: Value, format: Format) -> Value:
 
 
 @named(_narrowing_name)
-def narrow(value: Value, format: Format, rounding: Rounding = Rounding.NEAREST, finite: bool = False) -> Value:
+def narrow(value: Value, format: FloatFormat, rounding: Rounding = Rounding.NEAREST, finite: bool = False) -> Value:
     """The bits of a number in a narrower format. With `finite`, what overflows becomes the largest number."""
     # The usual cases have short forms, since a kernel may have hundreds of them to compile.
     if format in (HALF, BFLOAT) and value.type is F32 and rounding is Rounding.NEAREST and not finite:
@@ -116,12 +120,13 @@ def narrow(value: Value, format: Format, rounding: Rounding = Rounding.NEAREST, 
 
 
 def _upper_half(word: Value) -> Value:
-    """Rounded to the nearest, and a tie to even. A carry out of a float's fraction makes its exponent right."""
+    """Round a word to its upper half, with ties to even. A carry out of a float's fraction increments its exponent."""
     is_odd = word >> 16 & 1
     return (word + 0x7FFF + is_odd >> 16).to(U16)
 
 
 def _to_power(value: Value, rounding: Rounding, finite: bool) -> Value:
+    """Round a float's magnitude to the `POWER` format."""
     magnitude = abs(value).raw
     rounds_up = (magnitude > 1 << 22) & (rounding is Rounding.UP)
     exponent = select(rounds_up, magnitude + (1 << 23) - 1, magnitude) >> 23
@@ -129,7 +134,7 @@ def _to_power(value: Value, rounding: Rounding, finite: bool) -> Value:
 
 
 @named(lambda format, finite: f"to_{'finite_' if finite else ''}{format.name.lower()}_rs")
-def narrow_at_random(value: Value, random: Value, format: Format, finite: bool) -> Value:
+def narrow_at_random(value: Value, random: Value, format: FloatFormat, finite: bool) -> Value:
     """The first argument, rounded away from zero if the second carries out of the bits that are dropped."""
     dropped = SINGLE.fraction_bits - format.fraction_bits
     exponent = maximum(abs(value).raw >> 23, SINGLE.bias - format.bias + 1).to(U64)
@@ -140,16 +145,19 @@ def narrow_at_random(value: Value, random: Value, format: Format, finite: bool) 
     return select(is_nan(value), format.nan, bits | (value.raw >> 16 & format.sign).to(U16))
 
 
-@fine_print
-def flush(value: Value, format: Format = SINGLE) -> Value:
-    """A subnormal number becomes a zero of the same sign."""
+@fixup
+def flush(value: Value, format: FloatFormat = SINGLE) -> Value:
+    """Replace a subnormal number by a zero of the same sign."""
     bits = value.raw
     return select(bits & format.infinity == 0, bits & format.sign, bits).view(value.type)
 
 
-@fine_print
-def flush_result(result: Value, doubled: Value, format: Format = SINGLE) -> Value:
-    """Flush what is too small to be normal when it is rounded to full precision, as twice the exact result shows."""
+@fixup
+def flush_result(result: Value, doubled: Value, format: FloatFormat = SINGLE) -> Value:
+    """Flush a result to zero if it is below the normal range once it is rounded to full precision.
+
+    `doubled` is twice the exact result, rounded, which shows whether that is so.
+    """
     bits = result.raw
     tiny = (bits & format.infinity == 0) | (doubled.raw & format.nan < 2 << format.fraction_bits)
     return select(tiny, bits & format.sign, bits).view(result.type)
@@ -179,7 +187,7 @@ def odd_sum(a: Value, b: Value) -> Value:
 
 
 def odd_single(value: Value) -> Value:
-    """A float as an F32, with an odd last bit if it is inexact, so that rounding it again to fewer bits is exact."""
+    """Convert a float to an F32 by rounding to odd, so that rounding it again to fewer bits is correct."""
     if value.type is F32:
         return value
     nearest = value.to(F32)
@@ -190,7 +198,10 @@ def odd_single(value: Value) -> Value:
 
 
 def _made_odd(nearest: Value, inexact: Value, too_large: Value) -> Value:
-    """Step back toward zero if rounding went away from it, and keep in the last bit that something was dropped."""
+    """Turn a result that was rounded to nearest into one that is rounded to odd.
+
+    Step back toward zero if the rounding went away from it, and set the last bit if the result is inexact.
+    """
     bits = nearest.type.raw
     return (nearest.raw - too_large.to(bits) | inexact.to(bits)).view(nearest.type)
 

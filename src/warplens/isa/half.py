@@ -10,7 +10,7 @@ from warplens.isa.floating import extreme, with_xor_sign
 from warplens.isa.formats import (
     BFLOAT,
     HALF,
-    Format,
+    FloatFormat,
     flush,
     flush_result,
     narrow,
@@ -20,26 +20,26 @@ from warplens.isa.formats import (
     saturate,
     widen,
 )
-from warplens.isa.operation import Operation, Slot
+from warplens.isa.operation import OperandSlot, Operation
 from warplens.isa.registry import instruction
 from warplens.isa.traits import Unit
 from warplens.program.arch import Arch
 from warplens.program.instruction import Form
 
-# Which halves of an operand go to the low and the high half of the result. A name has the high one first.
+# Which halves of an operand go to the low and the high half of the result. A suffix names the high half first.
 _SWIZZLES = {"H1_H0": (0, 1), "H0_H0": (0, 0), "H1_H1": (1, 1), "H0_H1": (1, 0), "H0_NH1": (1, 0)}
-_OUTSIDE = 0x7FF7
+_OUT_OF_BOUNDS_NAN = 0x7FF7
 
 
 @named(lambda index, format, flushed: f"{'bf' if format is BFLOAT else 'h'}{index}")
-def _half(word: Value, index: int, format: Format, flushed: bool) -> Value:
+def _half(word: Value, index: int, format: FloatFormat, flushed: bool) -> Value:
     """The value of a word's low (0) or high (1) half, as a half or a bfloat16."""
     bits = split(word, U16)[index]
     return widen(flush(bits, format) if flushed else bits, format)
 
 
 @named(lambda format, flushed: f"to_{format.name.lower()}x2")
-def _rounded_pair(low: Value, high: Value, format: Format, flushed: bool) -> Value:
+def _rounded_pair(low: Value, high: Value, format: FloatFormat, flushed: bool) -> Value:
     """Two numbers rounded to 16 bits each, with the first in the low half."""
     halves = [narrow(odd_single(result), format) for result in (low, high)]
     if flushed:
@@ -49,7 +49,10 @@ def _rounded_pair(low: Value, high: Value, format: Format, flushed: bool) -> Val
 
 
 class _Pairs:
-    """Reads an instruction's operands as pairs of F32 values, low half first, and rounds its results."""
+    """Reads an instruction's operands as pairs of F32 values, low half first, and rounds its results.
+
+    `before_signs` is the latest operand without its signs applied, and `bits` has the raw halves of every operand read.
+    """
 
     def __init__(self, op: Operation, first: int) -> None:
         self.op = op
@@ -60,6 +63,7 @@ class _Pairs:
         self.bits: list[list[Value]] = []
 
     def read(self) -> list[Value]:
+        """Read the next operand. A literal pair takes up two operand positions."""
         slot = self.op[self.position]
         self.position += 1
         if slot.is_literal:
@@ -81,6 +85,7 @@ class _Pairs:
         return [-value for value in values] if slot.take_sign("-") else values
 
     def write(self, results: list[Value]) -> None:
+        """Round two results to the instruction's format, and write them as its modifiers say."""
         op = self.op
         if op.has("SAT"):
             results = [saturate(result) for result in results]
@@ -97,21 +102,26 @@ class _Pairs:
     def _widen(self, bits: Value) -> Value:
         return widen(flush(bits, self.format) if self.flushed else bits, self.format)
 
-    def _literal(self, slot: Slot) -> Value:
+    def _literal(self, slot: OperandSlot) -> Value:
         if self.format is BFLOAT:
             return self._widen(split(self.op.read(slot, F32), U16)[1])
         return self._widen(self.op.read(slot, F16).raw)
 
 
 def _arithmetic(op: Operation, count: int, compute: Callable[..., Value], tests_factors: bool = False) -> None:
-    """The work is done in a type so wide that a product is exact."""
+    """Apply `compute` to both halves of `count` operands, in a type so wide that a product is exact.
+
+    With `tests_factors`, a result is zero if a factor is the NaN that marks an element outside a tensor.
+    """
     pairs = _Pairs(op, 1)
     exact = F64 if pairs.format is BFLOAT else F32
     operands = [[value.to(exact) for value in pairs.read()] for _ in range(count)]
     results = [compute(*values) for values in zip(*operands, strict=True)]
     if tests_factors:
         for factor in pairs.bits[:2]:
-            results = [select(bits & HALF.nan == _OUTSIDE, 0.0, x) for bits, x in zip(factor, results, strict=True)]
+            results = [
+                select(bits & HALF.nan == _OUT_OF_BOUNDS_NAN, 0.0, x) for bits, x in zip(factor, results, strict=True)
+            ]
     pairs.write(results)
 
 
@@ -166,6 +176,7 @@ def extreme_halves(op: Operation) -> None:
 
 
 def _tests(op: Operation, pairs: _Pairs) -> list[Value]:
+    """Compare the halves of two operands, and join each outcome with the predicate operand."""
     relation = float_relation(op)
     a = pairs.read()
     b = pairs.read()

@@ -57,7 +57,7 @@ def multiply_add(op: Operation) -> None:
 
 
 def scaled_index(op: Operation, shift_optional: bool = False) -> Term:
-    """The shifted first operand of `LEA`."""
+    """Return the shifted first operand of `LEA`."""
     low = op.read_plain(1, U32)
     upper = None
     if op.has("HI"):
@@ -85,15 +85,18 @@ def absolute_value(op: Operation) -> None:
 
 
 def _pieces(op: Operation, which: int, type: Type) -> list[Value]:
+    """Split an operand into packed elements, each negated if the operand is."""
     pieces = split(op.read_plain(which, U32), type)
     return [-piece for piece in pieces] if op[which].take_sign("-") else pieces
 
 
 def extreme(smaller: Value, a: Value, b: Value) -> Value:
+    """Return the minimum where `smaller` holds, and the maximum elsewhere."""
     return select(smaller, minimum(a, b), maximum(a, b))
 
 
 def _write_rectified(op: Operation, pieces: list[Value]) -> None:
+    """Pack elements into the destination. With `.RELU`, negative elements become zero."""
     op.write(0, join([maximum(piece, 0) for piece in pieces] if op.has("RELU") else pieces))
 
 

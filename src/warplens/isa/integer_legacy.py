@@ -14,6 +14,7 @@ _HALVES = {"U16": U16, "S16": S16}
 
 
 def _write_saturating(op: Operation, terms: list[Term]) -> None:
+    """Add terms and write the sum, clamped to the signed range if `.SAT` is given."""
     total = flagged_sum(op, terms)
     limit = select(total.value.bit(31), S32.highest, S32.lowest)
     op.write(0, select(total.overflow(), limit, total.value) if op.has("SAT") else total.value)
@@ -67,6 +68,7 @@ def scale_and_add(op: Operation) -> None:
 
 
 def _product(op: Operation) -> Value:
+    """Multiply the first two operands. Return the low word, or the high word with `.HI`."""
     first = op.choose(_WORDS, S32)
     a = op.read_plain(1, first)
     b = op.read_plain(2, op.choose(_WORDS, first))
@@ -105,6 +107,7 @@ def multiply_add_halves(op: Operation) -> None:
 
 
 def _half(op: Operation, which: int, word: Value, type: Type) -> Value:
+    """Extract and extend the half of a word that the operand's `.H0` or `.H1` selects."""
     return field(word, 16 * (op[which].take_suffix("H0", "H1") == "H1"), type).to(U32)
 
 

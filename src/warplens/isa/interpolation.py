@@ -32,19 +32,26 @@ def _functions() -> dict[str, Any]:
 
 @tables.table
 def coefficients() -> NDArray[np.int32]:
-    """Each row has the three coefficients, then the last two in one word, where they fit."""
+    """Build the table of all segments. A row has the three coefficients, then the last two packed in one word.
+
+    The packed word is valid only for the functions whose coefficients fit it.
+    """
     rows = np.array([row for function in _functions().values() for row in function["rows"]], np.int32)
     return np.column_stack([rows, rows[:, 1] << _CURVATURE_BITS | rows[:, 2] % (1 << _CURVATURE_BITS)]).reshape(-1)
 
 
 def _coefficient(name: str, segment: Value, column: int) -> Value:
+    """Look up one column of a segment of the function `name`."""
     functions = _functions()
     first = sum(len(functions[other]["rows"]) for other in list(functions)[: list(functions).index(name)])
     return tables.look_up(coefficients, segment * 4 + (4 * first + column)).view(S32)
 
 
 def square(position: _Words) -> _Words:
-    """The squarer never forms the partial products below a column. Those of the top bits are all above it."""
+    """Square a position as the hardware's truncated squarer does.
+
+    The squarer never forms the partial products below a certain column. Those of the top bits all lie above it.
+    """
     top = position >> _SQUARE_COLUMN // 2
     total = top * top >> 1
     for bit in range(_SQUARE_COLUMN - POSITION_BITS, _SQUARE_COLUMN // 2):
@@ -53,7 +60,7 @@ def square(position: _Words) -> _Words:
 
 
 def interpolate(name: str, segment: Value, position: Value) -> Value:
-    """The unit's sum, exactly, as an F64."""
+    """Evaluate the quadratic of a function's segment at a position, exactly, as an F64."""
     function = _functions()[name]
     c0, c1, c2 = (_coefficient(name, segment, column).to(F64) for column in range(3))
     total = fused(c0, 2.0 ** function["shift"], function["bias"])
@@ -62,11 +69,12 @@ def interpolate(name: str, segment: Value, position: Value) -> Value:
 
 
 def truncated(value: Value) -> Value:
+    """Convert an F64 to an F32 by dropping its extra fraction bits."""
     return (value.raw & ~_BEYOND_SINGLE).view(F64).to(F32)
 
 
 def interpolate_near_one(name: str, segment: Value, position: Value) -> Value:
-    """The truncated sum of a function whose values lie between 1/4 and 2. It is quicker, in 32-bit words."""
+    """Compute `truncated(interpolate(...))` faster, in 32-bit words, for a function with values from 1/4 to 2."""
     function = _functions()[name]
     both = _coefficient(name, segment, 3)
     x = position.view(S32)

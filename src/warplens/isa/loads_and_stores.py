@@ -21,13 +21,13 @@ _WIDEST = 32
 
 
 def _accept_window_hint(op: Operation) -> None:
-    """Maxwell's generic accesses end with a predicate that repeats what the address says."""
+    """Consume the last predicate of a Maxwell generic access, which only repeats what the address says."""
     if not op.arch.independent_threads and op.opcode in ("LD", "ST") and len(op) == 3:
         op.predicate(2)
 
 
 def _two_halves(op: Operation, which: int, use: Use, volatile: bool) -> list[Access]:
-    """An access of 256 bits is two of 128, and must be aligned as a whole."""
+    """Split an access of 256 bits into two of 128, and check that it is aligned as a whole."""
     op.allow("ENL2", "EFL2", "ELL2")
     low, high = address(op, which, Space.GLOBAL)
     op.call(misaligned, _WIDEST, use, operands=[low, high], when=low & _WIDEST - 1 != 0)
@@ -44,7 +44,8 @@ def load_memory(op: Operation) -> None:
     operand gets the high half and the second the low one. Where a last predicate is false, `LDG` gives zero.
     """
     volatile = op.has("STRONG", "MMIO", "CV", "CG")
-    if op.opcode == "LDG" and op.arch.number < 50:  # Kepler's goes through the texture unit, in one of two phases.
+    # Kepler's `LDG` goes through the texture unit, in one of two phases.
+    if op.opcode == "LDG" and op.arch.number < 50:
         op.allow("T", "P")
     op.allow(*CACHING, *ORDERING)
     _accept_window_hint(op)

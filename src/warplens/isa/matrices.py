@@ -25,7 +25,7 @@ _SHAPES |= {f"{m}x8x{k}": (m, k) for m, k in _SHAPES.values()}
 
 
 def _factor_kinds(op: Operation) -> tuple[str, str, str]:
-    """The types of A, of B and of the sum."""
+    """Consume the type modifiers, and return the types of A, of B and of the sum."""
     family = op.opcode[0]
     if family == "D":
         return "F64", "F64", "F64"
@@ -41,7 +41,7 @@ def _factor_kinds(op: Operation) -> tuple[str, str, str]:
 
 
 def product_of(op: Operation, rows: int, depth: int) -> Product:
-    """The kind that the modifiers name. A sparse one's selector is taken from the operands, where it has one."""
+    """Return the kind of product that the modifiers name. A sparse product's selector operand is consumed too."""
     left, right, total = _factor_kinds(op)
     saturates = total == "S32" and op.has("SAT")
     kind = Product(rows, depth, left, right, total, *arithmetic.widths(op.arch, left), saturates)
@@ -57,7 +57,7 @@ def product_of(op: Operation, rows: int, depth: int) -> Product:
 
 
 def products(form: Form) -> int:
-    """Those that a matrix instruction forms. It skips the zeros of a sparse matrix."""
+    """Count the scalar products that a matrix instruction forms. It skips the zeros of a sparse matrix."""
     shapes = (re.fullmatch(r"(\d+)x(\d+)x(\d+)|(16|8)(8)(\d+)", modifier) for modifier in form.modifiers)
     shape = next(filter(None, shapes), None)
     dense = math.prod(int(size) for size in shape.groups() if size) if shape else 16 * 8 * 16
@@ -69,7 +69,7 @@ def warps_in_product(form: Form) -> int:
 
 
 def work(form: Form) -> int:
-    """A matrix instruction's products, times the bits of a factor. Doubles count twice."""
+    """Measure a matrix instruction's work: its scalar products times the bits of a factor. Doubles count twice."""
     bits = 32 if "TF32" in form.modifiers else {"D": 128, "H": 16, "B": 1, "I": 8, "Q": 8, "O": 4}[form.opcode[0]]
     return products(form) * bits
 
@@ -104,6 +104,7 @@ def multiply_matrices(op: Operation) -> None:
 
 
 def _matrix(op: Operation, which: int, count: int, type: str) -> list[Value]:
+    """Read the `count` words of a matrix fragment, with the operand's signs applied."""
     words = op.read_words(which, count)
     if type == "F64" and op[which].signs:
         doubles = [pair(low, high, F64) for low, high in zip(words[::2], words[1::2], strict=True)]
@@ -114,6 +115,7 @@ def _matrix(op: Operation, which: int, count: int, type: str) -> list[Value]:
 
 
 def _with_scales(op: Operation, kind: Product) -> Product:
+    """Add to a product the block scaling that its modifiers ask for."""
     if op.opcode == "QMMA":
         return kind._replace(scales=op.choose({"E8": 1})) if op.has("SF") else kind
     op.choose({"SF": True})
@@ -124,10 +126,16 @@ def _with_scales(op: Operation, kind: Product) -> Product:
 
 @routines.routine
 def quad_pair_step(words: list[Value], step: int, a_layout: str, b_layout: str, total: str) -> list[Value]:
-    """Lanes 4i to 4i + 3 and those 16 further on multiply 8 by 4 times 4 by 8."""
+    """Compute one step of Volta's product.
+
+    Lanes 4i to 4i + 3 and the four 16 further on multiply 8 by 4 times 4 by 8.
+    """
 
     def element(fragment: Sequence[Value], along: bool, line: Sequence[int], k: int) -> Value:
-        """Element `k` of the row or column that each lane wants. If `along`, a lane holds one whole."""
+        """Fetch element `k` of the row or column that `line` gives for each lane.
+
+        If `along` is true, each lane's fragment holds one whole row or column.
+        """
         parts = arithmetic.halves(fragment)
         moved = [
             permuted(part, lambda lane: lane & 12 | line[lane] // 4 * 16 | (line[lane] % 4 if along else k))

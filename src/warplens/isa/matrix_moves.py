@@ -20,10 +20,12 @@ _ROW_BYTES = 16
 
 
 def _one_of(values: list[Value], index: Value) -> Value:
+    """Select one of four values by the low two bits of `index`."""
     return select(index.bit(1), select(index.bit(0), values[3], values[2]), select(index.bit(0), values[1], values[0]))
 
 
 def _transposed(word: Value) -> Value:
+    """Transpose an 8 by 8 matrix of 16-bit elements, of which each lane holds one word."""
     first = permuted(word, lambda lane: lane % 4 * 8 + lane // 8)
     second = permuted(word, lambda lane: lane % 4 * 8 + lane // 8 + 4)
     return select(LANE.bit(2), first >> 16 | second & 0xFFFF0000, first & 0xFFFF | second << 16)
@@ -36,6 +38,8 @@ def transpose(words: list[Value]) -> list[Value]:
 
 @routines.routine
 def rows_to_fragments(words: list[Value], count: int, transposing: int) -> list[Value]:
+    """Turn `count` matrices, of which each lane holds one row, into fragments."""
+
     def fragment(matrix: int) -> Value:
         return _one_of([permuted(word, lambda lane: 8 * matrix + lane // 4) for word in words[:4]], LANE)
 
@@ -44,6 +48,7 @@ def rows_to_fragments(words: list[Value], count: int, transposing: int) -> list[
 
 @routines.routine
 def fragments_to_rows(words: list[Value], count: int, transposing: int) -> list[Value]:
+    """Turn the fragments of `count` matrices into rows, one for each lane."""
     fragments = [_transposed(word) if transposing else word for word in words[:count] * (4 // count)]
 
     def part(word: int) -> Value:
@@ -57,7 +62,7 @@ def _byte(row: list[Value], index: Value) -> Value:
 
 
 def _unpacked(row: list[Value], bits: int) -> list[Value]:
-    """A row that starts with 16 narrow elements, with a byte for each."""
+    """Give a byte to each of the 16 elements, `bits` wide, that a row starts with."""
 
     def element(position: int) -> Value:
         word, shift = divmod(position, 32)
@@ -69,7 +74,7 @@ def _unpacked(row: list[Value], bits: int) -> list[Value]:
 
 @routines.routine
 def byte_rows_to_fragments(words: list[Value], count: int, transposing: int, bits: int) -> list[Value]:
-    """A transposed matrix has 16 rows, and gives two fragments."""
+    """Turn rows of bytes, or of narrower elements, into fragments. A transposed matrix has 16 rows and gives two."""
     row = _unpacked(words, bits) if bits < 8 else words[:4]
     if not transposing:
         return rows_to_fragments(row, count, False)
@@ -86,7 +91,7 @@ def byte_rows_to_fragments(words: list[Value], count: int, transposing: int, bit
 
 @routines.routine
 def fragments_to_byte_rows(words: list[Value], count: int) -> list[Value]:
-    """Each fragment is 16 by 8 bytes, laid out as the sums of `mma` are, and is transposed."""
+    """Transpose fragments into rows of bytes. Each fragment is 16 by 8 bytes, laid out like the sums of `mma`."""
 
     def element(column: int) -> Value:
         theirs = [permuted(word, lambda lane: column % 8 * 4 + lane % 8 // 2) for word in words[:count] * (4 // count)]
@@ -97,6 +102,8 @@ def fragments_to_byte_rows(words: list[Value], count: int) -> list[Value]:
 
 @routines.routine
 def widen_nibbles(words: list[Value]) -> list[Value]:
+    """Give a byte to each 4-bit element of an 8 by 32 matrix, which makes two fragments."""
+
     def fragment(half: int) -> Value:
         theirs = permuted(words[0], lambda lane: lane // 4 * 4 + 2 * half + lane % 4 // 2) >> (LANE << 4 & 16)
         return join([(theirs >> 4 * i & 15).to(U8) for i in range(4)])
@@ -105,6 +112,7 @@ def widen_nibbles(words: list[Value]) -> list[Value]:
 
 
 def _count(op: Operation) -> int:
+    """Consume the modifier that gives the number of matrices."""
     return op.choose({"2": 2, "4": 4}, 1)
 
 

@@ -1,4 +1,4 @@
-"""What a modifier means, in the words of `modifiers.toml`. The tests hold that file to the definitions."""
+"""Look up the explanations of modifiers in `modifiers.toml`. The tests check that file against the definitions."""
 
 import functools
 import re
@@ -19,17 +19,22 @@ def glossary() -> dict[str, Any]:
 
 
 def meanings(definition: Definition, modifiers: Sequence[str]) -> list[str | None]:
+    """Explain each of an instruction's modifiers. A modifier that the glossary lacks gives None."""
     own = glossary().get(definition.define.__name__, {})
     groups = (glossary()["groups"][name] for name in own.get("uses", ()))
     return list(_looked_up([own, *groups, glossary()["everywhere"]], modifiers))
 
 
 def suffix_meaning(suffix: str) -> str | None:
-    """Of one on an operand, such as `.H1`."""
+    """Explain a suffix on an operand, such as `.H1`."""
     return next(_looked_up([glossary()["suffixes"]], [suffix]))
 
 
 def _looked_up(tables: list[dict[str, Any]], modifiers: Sequence[str]) -> Iterator[str | None]:
+    """Yield the first explanation whose key matches each modifier.
+
+    An entry with a list of texts gives them to successive matches, such as a conversion's two types.
+    """
     entries = [(key, texts) for table in tables for key, texts in table.items() if key != "uses"]
     earlier: Counter[str] = Counter()
     for modifier in modifiers:
@@ -46,6 +51,7 @@ def _looked_up(tables: list[dict[str, Any]], modifiers: Sequence[str]) -> Iterat
 
 
 def _type_name(modifier: str) -> str:
+    """Spell out a type modifier: `U16x2` is a "packed 16-bit unsigned integer"."""
     element, _, count = modifier.partition("x")
     plain = re.fullmatch(r"([USF]?)(\d+)", element)
     name = f"{plain[2]}-bit {_KINDS[plain[1]]}" if plain else f"{element} float"

@@ -44,6 +44,7 @@ def select_float(op: Operation) -> None:
 
 
 def _packed_bits(op: Operation, name: int, mask: int) -> list[tuple[int, Register]]:
+    """List the predicates or flags that a mask selects from the group which an operand names, with their bits."""
     groups = {"PR": [Register("P", i) for i in range(7)], "UPR": [Register("UP", i) for i in range(7)]}
     groups["CC"] = [ZERO_FLAG, SIGN, CARRY, OVERFLOW]
     if (chosen := op.name(name)) not in groups:
@@ -115,11 +116,14 @@ def _state(which: State) -> Callable[[Operation], Value]:
 
 
 class _Special(NamedTuple):
+    """A special register: a function that builds its value, and its explanation for users."""
+
     value: Callable[[Operation], Value]
     meaning: str
 
 
 def _along_axes(register: str, state: str, name: str, meaning: str) -> dict[str, _Special]:
+    """Define the x, y and z registers of a thread's or block's index."""
     return {
         f"{register}.{axis}": _Special(_state(State[f"{state}_{axis}"]), f"`{name}.{axis.lower()}`: {meaning}")
         for axis in "XYZ"
@@ -160,11 +164,13 @@ _HIGH_HALVES = {"SRZ": "SRZ", "SR_CLOCKLO": "SR_CLOCKHI", "SR_GLOBALTIMERLO": "S
 
 
 def _usual_spelling(name: str) -> str:
+    """Normalise the name of a special register, so that `SR_Tid_X` becomes `SR_TID.X`."""
     name = name.upper()
     return f"{name[:-2]}.{name[-1]}" if name[-2:] in ("_X", "_Y", "_Z") else name
 
 
 def special_meaning(name: str) -> str | None:
+    """Explain a special register, or return None if it is not modelled."""
     found = _SPECIAL_REGISTERS.get(_usual_spelling(name))
     return found.meaning if found else None
 

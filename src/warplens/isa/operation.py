@@ -35,8 +35,8 @@ class NotModelled(Exception):
     """Raised by a definition that meets a form it does not know."""
 
 
-class Slot:
-    """An operand, and the parts of it that the definition has yet to account for."""
+class OperandSlot:
+    """An operand, with the signs and suffixes that the definition has not consumed yet."""
 
     def __init__(self, operand: Operand, position: int) -> None:
         self.operand = operand
@@ -48,9 +48,11 @@ class Slot:
         self.signs = [mark for mark, present in marks if present]
 
     def take_sign(self, mark: str) -> bool:
+        """Consume the mark `-`, `~` or `|`, and return whether the operand had it."""
         return _take(self.signs, (mark,)) is not None
 
     def take_suffix(self, *names: str) -> str | None:
+        """Consume and return the first suffix that is among `names`, if there is one."""
         return _take(self.suffixes, names)
 
     @property
@@ -67,6 +69,7 @@ class Slot:
         return isinstance(self.operand, Immediate)
 
     def refuse(self, expected: str) -> NotModelled:
+        """Make the error that says which form of this operand is modelled."""
         return NotModelled(f"operand {self.position + 1} is modelled only as {expected}")
 
 
@@ -79,13 +82,16 @@ def _take(items: list[str], wanted: Collection[str]) -> str | None:
 
 
 class Operation:
-    """One instruction, as its definition sees it. Whatever the definition leaves unused is refused by name."""
+    """One instruction, as its definition sees it.
+
+    Any modifier or operand that is left unconsumed is refused by name.
+    """
 
     def __init__(self, instruction: Instruction, arch: Arch) -> None:
         form = instruction.form
         self.arch = arch
         self.opcode = form.opcode
-        self.slots = [Slot(operand, position) for position, operand in enumerate(form.operands)]
+        self.slots = [OperandSlot(operand, position) for position, operand in enumerate(form.operands)]
         self.effects: list[Effect] = []
         self.depends_on_address = False
         self._address = instruction.address
@@ -97,8 +103,8 @@ class Operation:
         self._carries_in: list[Register] = []
         self._carries_out: list[Register] = []
         self._tuples: dict[tuple[Register, int], None] = {}
-        self._wide_operands: dict[Slot, None] = {}
-        self.guard = self._own_guard = self.predicate(Slot(form.guard, -1)) if form.guard else TRUE
+        self._wide_operands: dict[OperandSlot, None] = {}
+        self.guard = self._own_guard = self.predicate(OperandSlot(form.guard, -1)) if form.guard else TRUE
 
     @property
     def executing(self) -> Value:
@@ -107,28 +113,32 @@ class Operation:
 
     @property
     def leader(self) -> Value:
-        """True in the lowest of those, for what a warp does only once."""
+        """True only in the lowest executing lane, for something that a warp does once."""
         return warp.first(warp.LANE, self.executing) == warp.LANE
 
     @property
     def address(self) -> int:
+        """The instruction's address. Reading it stops the semantics from being shared with other addresses."""
         self.depends_on_address = True
         return self._address
 
     def has(self, *modifiers: str) -> bool:
-        """Whether one of these modifiers is present."""
+        """Consume one of these modifiers, and return whether there was one."""
         return self.which(*modifiers) is not None
 
     def mentions(self, *modifiers: str) -> bool:
-        """As `has`, even if they have been accounted for."""
+        """Whether the instruction has one of these modifiers, consumed or not. Nothing is consumed."""
         return any(modifier in modifiers for modifier in self._all_modifiers)
 
     def which(self, *modifiers: str) -> str | None:
-        """The first of the instruction's modifiers that is among these."""
+        """Consume and return the first of the instruction's modifiers that is among these."""
         return _take(self._modifiers, modifiers)
 
     def choose(self, options: Mapping[str, _T], default: _T | None = None) -> _T:
-        """The option that a modifier names. Without a default, one must be present."""
+        """Consume a modifier that is a key of `options`, and return its value.
+
+        Without a default, one must be present.
+        """
         if (modifier := _take(self._modifiers, options)) is not None:
             return options[modifier]
         if default is None:
@@ -142,35 +152,35 @@ class Operation:
     def __len__(self) -> int:
         return len(self.slots)
 
-    def __getitem__(self, which: int | Slot) -> Slot:
-        if isinstance(which, Slot):
+    def __getitem__(self, which: int | OperandSlot) -> OperandSlot:
+        if isinstance(which, OperandSlot):
             return which
         if not -len(self.slots) <= which < len(self.slots):
             raise NotModelled(f"{self.opcode} is not modelled with {len(self._all_slots)} operands")
         return self.slots[which]
 
-    def take_predicates(self, at: int, most: int = 2) -> list[Slot]:
-        """Remove the optional predicates at a position, so that the other operands have fixed ones."""
-        taken: list[Slot] = []
+    def take_predicates(self, at: int, most: int = 2) -> list[OperandSlot]:
+        """Remove and return the optional predicates at a position, so that the other operands have fixed positions."""
+        taken: list[OperandSlot] = []
         while len(taken) < most and at < len(self.slots) and self.slots[at].is_predicate:
             taken.append(self.slots.pop(at))
         return taken
 
-    def take(self, at: int) -> Slot:
-        """Remove an operand that only some forms have."""
+    def take(self, at: int) -> OperandSlot:
+        """Remove and return an operand that only some forms have."""
         slot = self[at]
         self.slots.remove(slot)
         return slot
 
-    def discard(self, outputs: Sequence[Slot]) -> None:
+    def discard(self, outputs: Sequence[OperandSlot]) -> None:
         """Accept results that are not modelled, provided that they are thrown away."""
         for slot in outputs:
             if not slot.is_discarded:
                 raise slot.refuse("PT")
             slot.used = True
 
-    def read(self, which: int | Slot, type: Type) -> Value:
-        """An operand's value, with its `-`, `~` and `| |` applied. A 64-bit type reads a pair of registers."""
+    def read(self, which: int | OperandSlot, type: Type) -> Value:
+        """Read an operand, with its `-`, `~` and `| |` applied. A 64-bit type reads a pair of registers."""
         slot = self[which]
         value = self.read_plain(slot, type)
         if slot.take_sign("|"):
@@ -179,8 +189,8 @@ class Operation:
             value = ~value
         return -value if slot.take_sign("-") else value
 
-    def read_plain(self, which: int | Slot, type: Type) -> Value:
-        """An operand's bits, leaving its signs to the caller."""
+    def read_plain(self, which: int | OperandSlot, type: Type) -> Value:
+        """Read an operand's bits, and leave its signs to the caller."""
         slot = self[which]
         if isinstance(slot.operand, Immediate):
             slot.used = True
@@ -194,12 +204,16 @@ class Operation:
         return self.read_words(slot, 1)[0].to(type.raw).view(type)
 
     def require_exact(self, which: int) -> None:
-        """For an instruction that passes a literal's bits on: listings print every NaN alike."""
+        """Refuse a NaN literal whose bits are unknown, for an instruction that passes those bits on.
+
+        Listings print every NaN alike.
+        """
         literal = self[which].operand
         if isinstance(literal, Immediate) and literal.bits is None and "NAN" in literal.text:
             raise NotModelled("the bits of this NaN are only in the encoding, which the listing leaves out")
 
-    def read_words(self, which: int | Slot, count: int) -> list[Value]:
+    def read_words(self, which: int | OperandSlot, count: int) -> list[Value]:
+        """Read `count` consecutive words of a register or constant operand."""
         slot = self[which]
         slot.used = True
         operand = slot.operand
@@ -215,12 +229,13 @@ class Operation:
         return [self.get(register) for register in self.tuple_at(slot.register, count)]
 
     def tuple_at(self, first: Register, count: int) -> list[Register]:
-        """The registers of an operand of several words."""
+        """Return the registers of a multi-word operand, and record it for the check of its alignment."""
         if count > 1 and first.number != ZERO:
             self._tuples[first, count] = None
         return [first.following(distance) for distance in range(count)]
 
-    def predicate(self, which: int | Slot) -> Value:
+    def predicate(self, which: int | OperandSlot) -> Value:
+        """Read a predicate operand, with its `!` applied."""
         slot = self[which]
         if slot.register is None or not slot.is_predicate:
             raise slot.refuse("a predicate")
@@ -228,13 +243,14 @@ class Operation:
         value = self.get(slot.register)
         return ~value if slot.take_sign("~") else value
 
-    def second_guard(self, slot: Slot) -> Value:
-        """A predicate operand that, like the guard, decides which lanes count as executing."""
+    def second_guard(self, slot: OperandSlot) -> Value:
+        """Read a predicate operand that, like the guard, decides which lanes count as executing."""
         test = self.predicate(slot)
         self._own_guard &= test
         return test
 
-    def immediate(self, which: int | Slot) -> int:
+    def immediate(self, which: int | OperandSlot) -> int:
+        """Read an operand that must be a literal, and return its bits."""
         slot = self[which]
         bits = self.read_plain(slot, U32).known if slot.is_literal else None
         if bits is None:
@@ -242,18 +258,20 @@ class Operation:
         self.mark_short(slot)
         return bits
 
-    def mark_short(self, slot: Slot) -> None:
-        """Say of an immediate that it does not need the encoding's one wide field to itself."""
+    def mark_short(self, slot: OperandSlot) -> None:
+        """Record that an immediate does not occupy the encoding's only wide field."""
         self._wide_operands.pop(slot, None)
 
-    def name(self, which: int | Slot) -> str:
+    def name(self, which: int | OperandSlot) -> str:
+        """Read an operand that must be a plain word, such as a special register's name."""
         slot = self[which]
         if not isinstance(slot.operand, Name):
             raise slot.refuse("a name")
         slot.used = True
         return slot.operand.text
 
-    def target(self, which: int | Slot) -> int:
+    def target(self, which: int | OperandSlot) -> int:
+        """Read an operand that must be a code address."""
         slot = self[which]
         if isinstance(slot.operand, Name):
             raise NotModelled(f"{slot.operand.text} is not defined in this input")
@@ -266,6 +284,7 @@ class Operation:
         return slot.operand.bits
 
     def constant(self, bank: int, offset: int) -> Value:
+        """Read an aligned word of a constant bank."""
         if -CONSTANT_BANK_BYTES // 2 <= offset < 0:  # Listings print the offset's 16 bits with a sign.
             offset += CONSTANT_BANK_BYTES
         if offset % 4 or not 0 <= offset < CONSTANT_BANK_BYTES or bank >= CONSTANT_BANKS:
@@ -274,21 +293,21 @@ class Operation:
         return warp.constant_word(bank, offset)
 
     def get(self, register: Register) -> Value:
-        """A register that the instruction reads, whether or not an operand names it."""
+        """Read a register, whether or not an operand names it."""
         type = BOOL if register.file in PREDICATE_FILES else U32
         if register.number == ZERO:
             return number(type, type is BOOL)
         self._reads[_checked(register)] = None
         return Value(register_leaf(register), type)
 
-    def carry_in(self, source: int | Slot | Register) -> Value:
-        """A predicate or flag that brings the carry of an earlier instruction."""
+    def carry_in(self, source: int | OperandSlot | Register) -> Value:
+        """Read a predicate or flag that holds an earlier instruction's carry."""
         register = source if isinstance(source, Register) else self[source].register
         if register and register.number != ZERO:
             self._carries_in.append(register)
         return self.get(source) if isinstance(source, Register) else self.predicate(source)
 
-    def write(self, which: int | Slot, value: Value) -> None:
+    def write(self, which: int | OperandSlot, value: Value) -> None:
         """Set the destination. A 64-bit value fills a pair of registers, and a narrow one is extended by its type."""
         if value.type.bits == 64:
             self.write_words(which, [low_word(value), high_word(value)])
@@ -297,7 +316,8 @@ class Operation:
         else:
             self.write_words(which, [(value.raw if value.type.floating else value).to(U32)])
 
-    def write_words(self, which: int | Slot, words: Sequence[Value]) -> None:
+    def write_words(self, which: int | OperandSlot, words: Sequence[Value]) -> None:
+        """Write consecutive registers, starting at the one that an operand names."""
         slot = self[which]
         is_test = words[0].type is BOOL
         if slot.register is None or slot.is_predicate != is_test:
@@ -307,6 +327,7 @@ class Operation:
             self.set(register, word)
 
     def set(self, register: Register, value: Value) -> None:
+        """Write a register under the instruction's guard, whether or not an operand names it."""
         if register.number == ZERO:
             return
         when = self.guard
@@ -316,7 +337,8 @@ class Operation:
             when = when if when.node.uniform else warp.ballot(self.executing) != 0
         self.effects.append(Write(_checked(register), value.node, when.node))
 
-    def carry_out(self, destination: Slot | Register, carry: Value) -> None:
+    def carry_out(self, destination: OperandSlot | Register, carry: Value) -> None:
+        """Write a carry to a predicate or flag."""
         register = destination if isinstance(destination, Register) else destination.register
         if register and register.number != ZERO:
             self._carries_out.append(register)
@@ -334,7 +356,10 @@ class Operation:
         when: Value = TRUE,
         **kind: Any,
     ) -> list[Value]:
-        """Call a routine or a native function. `kind` has the further fields of a `Call`."""
+        """Emit a call of a routine or a native function, and return its results.
+
+        `kind` has further fields of the `Call`.
+        """
         values = (warp.first(v, self.executing) if isinstance(v, Value) else number(U32, v) for v in scalars)
         leaves = tuple(leaf(ops.LOADED, U32, (len(self.effects), row), uniform=False) for row in range(results))
         rows = tuple(operand.raw.node for operand in operands)
@@ -343,6 +368,7 @@ class Operation:
         return [Value(node, U32) for node in leaves]
 
     def branch(self, target: int, when: Value = TRUE, is_call: bool = False, guarded: bool = True) -> None:
+        """Emit a direct branch. Unless it is `guarded`, only `when` decides which lanes take it."""
         self.effects.append(Branch(target, (self.guard & when if guarded else when).node, is_call))
 
     def control(
@@ -353,11 +379,13 @@ class Operation:
         per_lane: Value | None = None,
         target: int | None = None,
     ) -> None:
+        """Emit a change of control. Each of the `scalars` is taken from the lowest executing lane."""
         values = (warp.first(v, self.executing) if isinstance(v, Value) else number(U32, v) for v in scalars)
         lanes = per_lane.node if per_lane is not None else None
         self.effects.append(Control(action, (self.guard & when).node, tuple(v.node for v in values), lanes, target))
 
     def finish(self) -> Semantics:
+        """Refuse anything that the definition left unconsumed, and return the instruction's semantics."""
         # Fermi and Kepler let any instruction end with a SYNC.
         if self.arch.number < 50 and self.has("S"):
             self.control(Action.POP, Token.SYNC)
@@ -382,7 +410,8 @@ class Operation:
             len(self._wide_operands),
         )
 
-    def _literal(self, slot: Slot, literal: Immediate, type: Type) -> Value:
+    def _literal(self, slot: OperandSlot, literal: Immediate, type: Type) -> Value:
+        """Convert a literal to a value of the type that the instruction reads it as."""
         bits = literal.bits
         # Before Volta, only the `32I` opcodes have room for more than 20 bits, and listings may print just those.
         short = self.arch.number < 70 and not self.opcode.endswith("32I") and 0 <= (bits or 0) < 1 << _SHORT_BITS
@@ -401,6 +430,7 @@ class Operation:
 
 
 def literal_number(literal: Immediate) -> float:
+    """Parse a decimal literal, which may be an infinity or a NaN."""
     if "NAN" in literal.text:
         return math.copysign(math.nan, -1 if literal.text.startswith("-") else 1)
     return float(literal.text)

@@ -23,6 +23,7 @@ def dot_product(op: Operation) -> None:
 
 
 def distance(a: Value, b: Value) -> Value:
+    """Return the absolute difference of two integers, as an unsigned number."""
     return (maximum(a, b) - minimum(a, b)).raw
 
 

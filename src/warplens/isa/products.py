@@ -13,23 +13,26 @@ from warplens.ir.types import BOOL, F64, S32, U16
 from warplens.ir.values import TRUE, Value, high_word, join, low_word, number, pair, popcount, select
 from warplens.ir.warp import LANE, from_lane, permuted
 from warplens.isa import tensor_arithmetic as arithmetic
-from warplens.isa.formats import BFLOAT, E2M3, E3M2, E4M3, E5M2, HALF, Format
+from warplens.isa.formats import BFLOAT, E2M3, E3M2, E4M3, E5M2, HALF, FloatFormat
 from warplens.isa.tensor_arithmetic import BITS, Factor, SmallFactors
 from warplens.runtime.units.product_layout import RIGHT_SCALE_CHOICE, Field, Row
 
-_DESCRIBED_FORMATS: dict[int, Mapping[int, Format]] = {
+_DESCRIBED_FORMATS: dict[int, Mapping[int, FloatFormat]] = {
     16: {0: HALF, 1: BFLOAT},
-    8: {0: E4M3, 1: E5M2, 3: E2M3, 4: E3M2, 5: E2M3},  # In a byte, an E2M1 has the place of an E2M3.
+    8: {0: E4M3, 1: E5M2, 3: E2M3, 4: E3M2, 5: E2M3},  # In a byte, an E2M1 is laid out as an E2M3 is.
 }
 
 
 class Product(NamedTuple):
-    """A kind of product. `depth` counts the elements that a row of A stores, and `scales` the scales of a row.
+    """The parameters of a matrix product.
 
-    If it is `sparse`, `selector` says which lanes have the metadata; with `own_metadata`, each lane has that of its own
-    words of A, and it says in which bits. If it is `described`, the types give only the sizes, and an instruction
-    descriptor among the operands says the rest. If it is `spaced`, the operands are in the rows that `Row` names, and
-    otherwise one after another.
+    `left`, `right` and `total` are the types of A, B and the sum. `depth` counts the elements that a row of A stores,
+    and `scales` the scale factors of a row. `kept` and `at_once` are the widths that `tensor_arithmetic.widths` gives.
+
+    In a `sparse` product, `selector` says which lanes hold the metadata. With `own_metadata`, each lane holds the
+    metadata of its own words of A, and `selector` says in which bits. In a `described` product, the types give only the
+    sizes, and an instruction descriptor among the operands gives the rest. If `spaced`, the operands are in the rows
+    that `Row` names; otherwise they follow one another.
     """
 
     rows: int
@@ -54,7 +57,7 @@ class Product(NamedTuple):
 
     @property
     def sizes(self) -> dict[Row, int]:
-        """The rows that each operand takes, in their order."""
+        """The number of rows that each operand takes up, in the order of the operands."""
         bits = BITS[self.left]
         return {
             Row.A: self.rows * self.depth * bits // 1024,
@@ -68,7 +71,10 @@ class Product(NamedTuple):
 
 @routines.routine
 def product(words: list[Value], *fields: str | int) -> list[Value]:
-    """A lane's results are in row `lane // 4` and eight further on, and in column `2 * (lane % 4)` and the next."""
+    """Compute a tile's product, for the `TileProduct` that has these `fields`.
+
+    A lane's results are in the rows `lane // 4` and `lane // 4 + 8`, and in the column `2 * (lane % 4)` and the next.
+    """
     kind = Product._make(fields)
     operands = {}
     start = 0
@@ -83,24 +89,30 @@ def product(words: list[Value], *fields: str | int) -> list[Value]:
 
 
 def _elements(words: Sequence[Value], type: str) -> list[Value]:
+    """Group words into elements. A double takes two words, and any other type keeps its words as they are."""
     return [pair(words[i], words[i + 1], F64) for i in range(0, len(words), 2)] if type == "F64" else list(words)
 
 
 def as_words(results: Sequence[Value], total: str) -> list[Value]:
+    """Pack a tile's sums, of the type `total`, into words."""
     if total == "F16":
         return [join([half.to(U16) for half in results[i : i + 2]]) for i in range(0, len(results), 2)]
     return [part(value) for value in results for part in (low_word, high_word)] if total == "F64" else list(results)
 
 
 def _in_row(word: int, lane: int) -> int:
+    """Return the lane that holds one of the four words of the row of A that `lane` needs."""
     return lane // 4 * 4 + word
 
 
 def _in_column(odd: int, word: int, lane: int) -> int:
+    """Return the lane that holds one of the four words of the even or `odd` column of B that `lane` needs."""
     return 4 * (lane % 4 * 2 + odd) + word
 
 
-def _passed_round(words: Sequence[Value], type: str, source: Callable[[int, int], int]) -> SmallFactors:
+def _gather_factors(words: Sequence[Value], type: str, source: Callable[[int, int], int]) -> SmallFactors:
+    """Unpack each lane's own words, and gather the parts that each lane needs from the lanes that `source` names."""
+
     def from_all(parts: list[Value]) -> list[Value]:
         return [permuted(part, functools.partial(source, place)) for part in parts for place in range(4)]
 
@@ -109,13 +121,15 @@ def _passed_round(words: Sequence[Value], type: str, source: Callable[[int, int]
 
 
 class _Tile:
+    """Builds the expressions of one tile's product from its operands."""
+
     def __init__(self, kind: Product, operands: Mapping[Row, Sequence[Value]]) -> None:
         self._kind = kind
         self._operands = operands
         self._bits = BITS[kind.left]
 
     def result(self, half: int, odd: int, running: Value) -> Value:
-        """That of the upper or the lower `half` of the rows, in an even or an `odd` column."""
+        """Compute a lane's sum in the upper or lower `half` of the rows, and in its even or `odd` column."""
         kind = self._kind
         if {kind.left, kind.right} <= arithmetic.SMALL and not (kind.sparse or kind.scales or kind.described):
             return self._small_sum(half, odd, running)
@@ -123,34 +137,37 @@ class _Tile:
         row = [permuted(x, functools.partial(_in_row, i)) for x in a[half :: kind.rows // 8] for i in range(4)]
         column = [permuted(y, functools.partial(_in_column, odd, i)) for y in b for i in range(4)]
         if kind.sparse:
-            is_sparse = self._says(Field.SPARSE, True)
-            chosen = [self._chosen(half, word, *column[2 * word :][:2]) for word in range(len(row))]
+            is_sparse = self._descriptor_bit(Field.SPARSE, True)
+            chosen = [self._sparse_partners(half, word, *column[2 * word :][:2]) for word in range(len(row))]
             column = [select(is_sparse, *both) for both in zip(chosen, column, strict=False)]
         if kind.total == "F64":
             return arithmetic.add_doubles(row, column, running)
         if kind.total == "S32":
             terms = self._integer_products(row, column)
-            return arithmetic.add_integers(terms, running, self._says(Field.SATURATES, kind.saturates))
+            return arithmetic.add_integers(terms, running, self._descriptor_bit(Field.SATURATES, kind.saturates))
         return self._float_sum(row, column, running, self._scales(half, odd))
 
     def _small_sum(self, half: int, odd: int, running: Value) -> Value:
-        """The commonest products. A lane takes its own words apart, and the parts go to the lanes that need them."""
+        """Compute a sum of the commonest kind.
+
+        Each lane unpacks its own words, and sends the parts to the other lanes.
+        """
         kind = self._kind
         row = self._operands[Row.A][half :: kind.rows // 8]
         column = self._operands[Row.B]
         step = kind.at_once // (4 * 32)
         for start in range(0, len(row), step):
-            left = _passed_round(row[start:][:step], kind.left, _in_row)
-            right = _passed_round(column[start:][:step], kind.right, functools.partial(_in_column, odd))
+            left = _gather_factors(row[start:][:step], kind.left, _in_row)
+            right = _gather_factors(column[start:][:step], kind.right, functools.partial(_in_column, odd))
             running = arithmetic.add_small_products(left, right, running, kind.total, kind.kept)
         return running
 
-    def _says(self, field: Field, otherwise: int) -> Value:
-        """A bit of the descriptor, if there is one."""
+    def _descriptor_bit(self, field: Field, otherwise: int) -> Value:
+        """Return a bit of the instruction descriptor, or the constant `otherwise` if the product has no descriptor."""
         return self._operands[Row.DESCRIPTOR][0].bit(field) if self._kind.described else number(BOOL, otherwise)
 
-    def _places(self, half: int, word: int) -> Value:
-        """In its low bits, the metadata of one word of a row: two bits for each half or byte of that."""
+    def _sparse_metadata(self, half: int, word: int) -> Value:
+        """Return, in the low bits, the sparsity metadata of one word of a row: two bits for each half or byte."""
         [metadata] = self._operands[Row.METADATA]
         bits = 4 if self._bits >= 16 else 8
         count = len(self._operands[Row.A])
@@ -163,9 +180,12 @@ class _Tile:
             lane, position = self._kind.selector * count + 2 * part + half, place
         return permuted(metadata, functools.partial(_in_row, lane)) >> bits * position
 
-    def _chosen(self, half: int, word: int, low: Value, high: Value) -> Value:
-        """Of two words of a column, the elements that one word of a sparse row meets. TF32 goes as pairs of halves."""
-        places = self._places(half, word)
+    def _sparse_partners(self, half: int, word: int, low: Value, high: Value) -> Value:
+        """Select, from two words of a column, the elements that one word of a sparse row is multiplied by.
+
+        A TF32 element is treated as a pair of halves.
+        """
+        places = self._sparse_metadata(half, word)
         if self._bits >= 16:
             halves = [select(places.bit(i + 1), high, low) >> (places << 4 - i & 16) for i in (0, 2)]
             return halves[0] & 0xFFFF | halves[1] << 16
@@ -176,12 +196,12 @@ class _Tile:
         kind = self._kind
         if self._bits == 1:
             return [popcount(x & y if kind.left == "AND" else x ^ y) for x, y in zip(row, column, strict=True)]
-        left = arithmetic.integers(row, self._bits, self._says(Field.LEFT_TYPE, kind.left[0] == "S"))
-        right = arithmetic.integers(column, self._bits, self._says(Field.RIGHT_TYPE, kind.right[0] == "S"))
+        left = arithmetic.integers(row, self._bits, self._descriptor_bit(Field.LEFT_TYPE, kind.left[0] == "S"))
+        right = arithmetic.integers(column, self._bits, self._descriptor_bit(Field.RIGHT_TYPE, kind.right[0] == "S"))
         return [x * y for x, y in zip(left, right, strict=True)]
 
     def _scales(self, half: int, odd: int) -> list[list[Factor]]:
-        """For each part of the depth, the scales of the row and of the column."""
+        """Return the scale factors of the row and of the column, for each part of the depth."""
         if not self._kind.scales:
             return []
         left, right, choice = (self._operands[row][0] for row in (Row.LEFT_SCALES, Row.RIGHT_SCALES, Row.SCALE_CHOICE))
@@ -190,7 +210,9 @@ class _Tile:
             from_lane(left, LANE & 28 | choice >> 1 & 2 | half) >> (choice << 3 & 24),
             from_lane(right, (LANE & 3) << 3 | odd << 2 | right_choice >> 2 & 3) >> (right_choice << 3 & 24),
         )
-        is_power = self._says(Field.SCALES_ARE_POWERS, self._kind.scales_are_powers) if self._bits == 4 else TRUE
+        is_power = (
+            self._descriptor_bit(Field.SCALES_ARE_POWERS, self._kind.scales_are_powers) if self._bits == 4 else TRUE
+        )
         return [[arithmetic.scale_factor(word >> 8 * i, is_power) for word in words] for i in range(self._kind.scales)]
 
     def _factors(self, words: Sequence[Value], type: str, field: Field) -> list[Factor]:
@@ -200,6 +222,7 @@ class _Tile:
         return arithmetic.factors(words, type)
 
     def _float_sum(self, row: list[Value], column: list[Value], running: Value, scales: list[list[Factor]]) -> Value:
+        """Add the products of a row and a column of floats to `running`, as many at once as the hardware does."""
         kind = self._kind
         halvings = self._operands[Row.HALVINGS][0].view(S32) if kind.described else 0
         if self._bits == 4:

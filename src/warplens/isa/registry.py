@@ -1,11 +1,11 @@
-"""The table of definitions, and the step from an instruction to its semantics."""
+"""The table of instruction definitions, and `lift`, which turns an instruction into its semantics."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from warplens.ir.effects import Semantics
-from warplens.ir.rules import FOR_READERS
+from warplens.ir.rules import READABLE_SIMPLIFIER
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.traits import Trait, Unit
 from warplens.program.arch import Arch
@@ -13,12 +13,12 @@ from warplens.program.instruction import Form, Instruction
 
 _Define = Callable[[Operation], None]
 _ChooseUnit = Callable[[Form, Arch], Unit]
-_MAX_REMEMBERED = 100_000
+_MAX_CACHED = 100_000
 
 
 @dataclass(frozen=True)
 class Definition:
-    """All that is known of `opcodes`, on the architectures from `since` up to, but not including, `until`."""
+    """The definition of some `opcodes`, on the architectures from `since` up to, but not including, `until`."""
 
     opcodes: tuple[str, ...]
     unit: Unit | _ChooseUnit
@@ -29,10 +29,12 @@ class Definition:
 
     @property
     def description(self) -> str:
+        """The reference text, which is the docstring of the defining function."""
         return inspect.getdoc(self.define) or ""
 
     @property
     def summary(self) -> str:
+        """The first paragraph of the reference text."""
         return self.description.split("\n\n")[0].replace("\n", " ")
 
     def covers(self, arch: Arch) -> bool:
@@ -41,7 +43,7 @@ class Definition:
 
 @dataclass(frozen=True)
 class Refusal:
-    """Why an instruction has no semantics."""
+    """Stands in for the semantics of an instruction that is not modelled, and gives the reason."""
 
     reason: str
 
@@ -68,6 +70,7 @@ def instruction(
 
 
 def definitions() -> Mapping[str, Sequence[Definition]]:
+    """Return all the definitions, by opcode."""
     return _definitions
 
 
@@ -91,14 +94,17 @@ def traits_of(form: Form, arch: Arch) -> Trait:
 
 
 def opcodes_sharing(definition: Definition) -> list[str]:
-    """All that have its function, in the order of the decorators."""
+    """Return every opcode that has the same defining function, in the order of that function's decorators."""
     alike = [other for other in _in_order if other.define is definition.define]
     return [opcode for other in reversed(alike) for opcode in other.opcodes]
 
 
 def lift(instruction: Instruction, arch: Arch) -> Semantics | Refusal:
-    """While expressions are built for readers, so are these."""
-    key = (instruction.form, arch.number, FOR_READERS.get() is None)
+    """Run an instruction's definition, and return its semantics or the reason why it is not modelled.
+
+    Inside `ir.reading.readable_expressions`, the semantics are built from readable expressions too.
+    """
+    key = (instruction.form, arch.number, READABLE_SIMPLIFIER.get() is None)
     if known := _lifted.get(key):
         return known
     opcode = instruction.form.opcode
@@ -112,7 +118,7 @@ def lift(instruction: Instruction, arch: Arch) -> Semantics | Refusal:
     except NotModelled as refusal:
         return Refusal(str(refusal))
     if not op.depends_on_address:
-        if len(_lifted) > _MAX_REMEMBERED:
+        if len(_lifted) > _MAX_CACHED:
             _lifted.clear()
         _lifted[key] = semantics
     return semantics

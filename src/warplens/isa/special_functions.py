@@ -1,4 +1,4 @@
-"""The special-function unit, bit for bit as an H100's."""
+"""The special-function unit, which gives the same bits as an H100's."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from warplens.ir.functions import named
 from warplens.ir.types import F32, F64, S32, U32, Rounding
 from warplens.ir.values import Value, canonical, high_word, is_nan, minimum, multiply, number, round_whole, select
 from warplens.isa.convert import read_float
-from warplens.isa.formats import BFLOAT, DOUBLE, HALF, SINGLE, Format, flush, narrow
+from warplens.isa.formats import BFLOAT, DOUBLE, HALF, SINGLE, FloatFormat, flush, narrow
 from warplens.isa.interpolation import (
     LOG_DROPPED_BITS,
     POSITION_BITS,
@@ -21,18 +21,18 @@ from warplens.isa.registry import instruction
 from warplens.isa.traits import Unit
 
 _FRACTION = (1 << 23) - 1
-_DOUBLE_HIGH = Format("high word", DOUBLE.exponent_bits, DOUBLE.fraction_bits - 32, U32)
+_DOUBLE_HIGH = FloatFormat("high word", DOUBLE.exponent_bits, DOUBLE.fraction_bits - 32, U32)
 _TANH_FIRST = SINGLE.bias - 8
 
 
-def _place(fraction: Value, segment_bits: int = 6, half: Value | int = 0) -> tuple[Value, Value]:
-    """The top bits of a fraction choose a segment, and the rest are the position in it."""
+def _segment_and_position(fraction: Value, segment_bits: int = 6, half: Value | int = 0) -> tuple[Value, Value]:
+    """Split a fraction into the segment that its top bits choose, and the position within that segment."""
     position = fraction << segment_bits - 6 & (1 << POSITION_BITS) - 1
     return (fraction >> 23 - segment_bits) + half, position
 
 
-def _root(name: str, bits: Value, format: Format) -> Value:
-    """A reciprocal or a square root, on the bits of a float or of a double's high word."""
+def _root(name: str, bits: Value, format: FloatFormat) -> Value:
+    """Compute a reciprocal, a square root or its reciprocal, on the bits of a float or of a double's high word."""
     width = format.fraction_bits
     magnitude = bits & format.nan
     sign = bits & format.sign
@@ -40,10 +40,10 @@ def _root(name: str, bits: Value, format: Format) -> Value:
     exponent = (magnitude >> width).view(S32) - format.bias
     at = interpolate_near_one if format is SINGLE else interpolate
     if name == "RCP":
-        value = at(name, *_place(fraction, 7))
+        value = at(name, *_segment_and_position(fraction, 7))
         power = -exponent
     else:
-        value = at(name, *_place(fraction, half=(exponent.raw & 1) << 6))
+        value = at(name, *_segment_and_position(fraction, half=(exponent.raw & 1) << 6))
         value = select(fraction | exponent.raw & 1 == 0, 1.0, value)
         power = exponent >> 1 if name == "SQRT" else -(exponent >> 1)
     result = (value.raw if format is SINGLE else high_word(value)) + (power.raw << width)
@@ -56,27 +56,30 @@ def _root(name: str, bits: Value, format: Format) -> Value:
 
 
 def _fixed_point(x: Value, bits: int) -> Value:
-    """The bits of |x| after the point, truncated."""
+    """Return the first `bits` bits of |x| after the binary point."""
     return ((abs(x) - round_whole(abs(x), Rounding.ZERO)) * 2.0**bits).to(S32).raw & (1 << bits) - 1
 
 
 def _exp2(x: Value) -> Value:
-    """A negative input's fraction is complemented, without the one that would negate it."""
+    """Compute 2^x. For a negative input the hardware complements the fraction, but does not add one to negate it."""
     fraction = _fixed_point(x, 23)
     whole = select(abs(x) < 200.0, x, select(x < 0.0, x.like(-200.0), 200.0)).to(S32)
     borrows = (x < 0.0) & (fraction != 0)
     power = whole - borrows.to(S32)
     result = (
-        interpolate_near_one("EX2", *_place(select(borrows, fraction ^ _FRACTION, fraction))).raw + (power.raw << 23)
+        interpolate_near_one("EX2", *_segment_and_position(select(borrows, fraction ^ _FRACTION, fraction))).raw
+        + (power.raw << 23)
     ).view(F32)
     return select(is_nan(x), x, select(power > 127, math.inf, select(power < -126, 0.0, result)))
 
 
 def _log2(x: Value) -> Value:
-    """A negative result is complemented in the same way."""
+    """Compute log2(x). For a negative result the hardware complements the bits, but does not add one to negate them."""
     unit = 2.0 ** (38 - LOG_DROPPED_BITS)
     x = flush(x)
-    fraction = round_whole(interpolate("LG2", *_place(x.raw & _FRACTION)) * unit, Rounding.ZERO) * (1 / unit)
+    fraction = round_whole(interpolate("LG2", *_segment_and_position(x.raw & _FRACTION)) * unit, Rounding.ZERO) * (
+        1 / unit
+    )
     whole = (x.view(S32) >> 23) - SINGLE.bias
     result = truncated(whole.to(F64) + fraction + select(whole < 0, number(F64, 1 / unit), 0.0))
     result = select(x == 1.0, 0.0, select(x == math.inf, x, result))
@@ -84,14 +87,20 @@ def _log2(x: Value) -> Value:
 
 
 def _sine(turns: Value, quarters: int) -> Value:
-    """The table has one quadrant, and complementing the angle mirrors it."""
+    """Compute the sine of an angle in turns, advanced by `quarters` quarter turns.
+
+    The table covers one quadrant, and complementing the angle mirrors it.
+    """
     angle = _fixed_point(turns, 25) + (quarters << 23)
-    magnitude = truncated(interpolate("SIN", *_place(select(angle.bit(23), ~angle, angle) & _FRACTION))).raw
+    magnitude = truncated(
+        interpolate("SIN", *_segment_and_position(select(angle.bit(23), ~angle, angle) & _FRACTION))
+    ).raw
     sign = (angle << 7 ^ (0 if quarters else turns.raw)) & SINGLE.sign
     return select(abs(turns) < math.inf, (magnitude | sign).view(F32), math.nan)
 
 
 def _tanh(x: Value) -> Value:
+    """Compute tanh(x). The table has a different number of segments for each binade from 2^-8 up to 8."""
     binade = minimum((abs(x).raw >> 23) - _TANH_FIRST, len(TANH_SEGMENT_BITS))
     fraction = x.raw & _FRACTION
     bits = first = number(U32, 0)

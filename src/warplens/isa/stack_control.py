@@ -1,4 +1,4 @@
-"""Control before Volta, where a warp has one program counter and a stack of the lanes that wait."""
+"""Control flow before Volta, where a warp has one program counter and a reconvergence stack of waiting lanes."""
 
 from warplens.ir.effects import Action, Token
 from warplens.isa.control import condition
@@ -11,15 +11,15 @@ _POPS = {"SYNC": Token.SYNC, "BRK": Token.BREAK, "CONT": Token.CONTINUE, "RET": 
 
 
 @instruction("SSY", "PBK", "PCNT", "PRET", unit=Unit.ALU, traits=Trait.NAMES_TARGET, until=70)
-def push_meeting_point(op: Operation) -> None:
+def push_reconvergence_point(op: Operation) -> None:
     """Push the active lanes and the address where they will meet, for `SYNC`, `BRK`, `CONT` or `RET` in that order."""
     op.allow("NOINC")
     op.control(Action.PUSH, _PUSHES[op.opcode], target=op.target(0))
 
 
 @instruction("SYNC", "BRK", "CONT", "RET", unit=Unit.CONTROL, until=70)
-def go_to_meeting_point(op: Operation) -> None:
-    """Switch these lanes off until the others reach the meeting point that `SSY`, `PBK`, `PCNT` or a call pushed."""
+def go_to_reconvergence_point(op: Operation) -> None:
+    """Switch these lanes off until the others reach the address that `SSY`, `PBK`, `PCNT` or a call pushed."""
     op.control(Action.POP, _POPS[op.opcode], when=condition(op))
 
 

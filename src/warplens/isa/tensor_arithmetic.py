@@ -13,7 +13,21 @@ from typing import NamedTuple
 from warplens.ir.types import F32, F64, S32, S64, U8, U16, U32, Rounding
 from warplens.ir.values import Value, byte_maximum, canonical, clamp, fused, maximum, number, round_whole, select, split
 from warplens.isa.floating import with_double_nan
-from warplens.isa.formats import BFLOAT, E2M1, E2M3, E3M2, E4M3, E5M2, HALF, POWER, SINGLE, TF32, Format, narrow, widen
+from warplens.isa.formats import (
+    BFLOAT,
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3,
+    E5M2,
+    HALF,
+    POWER,
+    SINGLE,
+    TF32,
+    FloatFormat,
+    narrow,
+    widen,
+)
 from warplens.program.arch import Arch
 
 FLOATS = {format.name: format for format in (HALF, BFLOAT, TF32, E4M3, E5M2, E3M2, E2M3, E2M1, SINGLE)}
@@ -34,7 +48,7 @@ _TWICE_E2M1 = 0xC8643210  # Twice each magnitude, in four bits.
 
 
 class Factor(NamedTuple):
-    """A float as twice its significand, which is infinite or NaN if it is, and its exponent."""
+    """A float, as twice its significand and its exponent. `doubled` is infinite or NaN if the float is."""
 
     doubled: Value
     exponent: Value
@@ -43,7 +57,7 @@ class Factor(NamedTuple):
 class SmallFactors(NamedTuple):
     """Floats of a format with so few exponents that an F32 holds any product of two exactly.
 
-    Their `exponents` are bytes, four to a word. That of a zero is 0.
+    `exponents` has a byte for each float, four to a word. The byte of a zero is 0.
     """
 
     values: list[Value]
@@ -51,28 +65,29 @@ class SmallFactors(NamedTuple):
 
 
 def widths(arch: Arch, kind: str) -> tuple[int, int]:
-    """The bits kept after the point, and the bits of a row that are added at once."""
+    """Return the fraction bits that a tensor core keeps when it aligns terms, and the bits of a row it adds at once."""
     if BITS[kind] == 8 and arch.number < 100:
         return _NARROW_SUM, 128 if arch.number < 90 else 256
     return (23, 64) if arch.number < 75 else (24, 128) if arch.number < 90 else (25, 256)
 
 
-def _exponent(value: Value, format: Format) -> Value:
+def _exponent(value: Value, format: FloatFormat) -> Value:
     return clamp((value.raw >> 23 & 0xFF).view(S32) - SINGLE.bias, 1 - format.bias, SINGLE.bias)
 
 
-def _factor(value: Value, format: Format) -> Factor:
+def _factor(value: Value, format: FloatFormat) -> Factor:
     exponent = _exponent(value, format)
     return Factor(value * (128 - exponent << 23).view(F32), select(value == 0.0, _ABSENT, exponent))
 
 
 def small_values(words: Sequence[Value], kind: str) -> list[Value]:
+    """Unpack words of narrow floats into F32 values."""
     format = FLOATS[kind]
     return [widen(bits, format) for word in words for bits in split(word, format.storage)]
 
 
 def small_exponents(words: Sequence[Value], kind: str) -> list[Value]:
-    """All the elements of a word are taken at once."""
+    """Pack the exponents of narrow floats into bytes, working on all the elements of a word at once."""
     format = FLOATS[kind]
     size = format.storage.bits
     ones = sum(1 << position for position in range(0, 32, size))
@@ -82,7 +97,7 @@ def small_exponents(words: Sequence[Value], kind: str) -> list[Value]:
         return words[0] if size == 8 else words[0] >> 8 & 0x00FF00FF | words[-1] & 0xFF00FF00
 
     def where_above(words: Sequence[Value], limit: int) -> Value:
-        """Seven ones in the byte of each element whose magnitude is."""
+        """Return 0x7f in the byte of each element whose magnitude is above `limit`, and 0 in the other bytes."""
         carries = high_bytes([(word & magnitudes) + (magnitudes - limit * ones) for word in words]) & 0x80808080
         return carries - (carries >> 7)
 
@@ -96,18 +111,19 @@ def small_exponents(words: Sequence[Value], kind: str) -> list[Value]:
 
 
 def factors(words: Sequence[Value], kind: str) -> list[Factor]:
+    """Unpack words of floats into factors."""
     format = FLOATS[kind]
     if format.storage.bits == 32:
         return [_factor((word & -(1 << 23 - format.fraction_bits)).view(F32), format) for word in words]
-    if format is E2M1:  # In a byte, it has the place of an E2M3.
+    if format is E2M1:  # In a byte, an E2M1 is laid out as an E2M3 is.
         words = [word >> 2 for word in words]
     return [_factor(widen(bits, format), format) for word in words for bits in split(word, format.storage)]
 
 
-def chosen_factors(words: Sequence[Value], formats: Mapping[int, Format], code: Value) -> list[Factor]:
-    """Factors in the format that a number chooses when the kernel runs. The formats are of one size."""
+def chosen_factors(words: Sequence[Value], formats: Mapping[int, FloatFormat], code: Value) -> list[Factor]:
+    """Unpack words into factors, in the format that `code` selects at run time. All the formats have one size."""
 
-    def chosen(field: Callable[[Format], int]) -> Value:
+    def chosen(field: Callable[[FloatFormat], int]) -> Value:
         result = number(U32, 0)
         for key, format in formats.items():
             result = select(code == key, field(format), result)
@@ -134,7 +150,7 @@ def chosen_factors(words: Sequence[Value], formats: Mapping[int, Format], code: 
 
 
 def scale_factor(word: Value, is_power: Value) -> Factor:
-    """The scale in a word's low byte: a power of two, or an E4M3 with no sign."""
+    """Decode the scale factor in a word's low byte: a power of two, or an E4M3 without a sign."""
     byte = word & 0xFF
     power = Factor(select(byte == POWER.nan, math.nan, number(F32, 2.0)), byte.view(S32) - POWER.bias)
     other = _factor(widen((byte & E4M3.nan).to(U8), E4M3), E4M3)
@@ -142,25 +158,31 @@ def scale_factor(word: Value, is_power: Value) -> Factor:
 
 
 def scaled(values: Sequence[Factor], power: Factor) -> list[Factor]:
+    """Multiply factors by a scale factor."""
     return [Factor(value.doubled * (power.doubled * 0.5), value.exponent + power.exponent) for value in values]
 
 
 def addend(c: Value, total: str, halvings: Value | int = 0) -> Factor:
-    """The running sum as a term, which has four times its significand. `c` is an F32, or an F16 in the low half."""
+    """Convert the running sum to a term, which has four times its significand.
+
+    `c` is an F32, or an F16 in a low half.
+    """
     found = factors([c], total)[0]
     return Factor(found.doubled * 2.0, found.exponent - halvings)
 
 
 def _top(terms: Sequence[Factor]) -> Value:
+    """Return the exponent that terms are aligned to."""
     return maximum(functools.reduce(maximum, (term.exponent for term in terms)), _LOWEST_ALIGNMENT)
 
 
 def _power(exponent: Value) -> Value:
+    """Return 2^exponent as an F64, or zero if that underflows."""
     return (maximum(exponent + 1023, 0).to(S64) << 52).view(F64)
 
 
 def add_products(a: Sequence[Factor], b: Sequence[Factor], c: Factor, total: str, kept: int) -> Value:
-    """The result is the bits of an F32, or of an F16 in the low half."""
+    """Add the products of `a` and `b` to `c`. The result is the bits of an F32, or of an F16 in the low half."""
     terms = [c, *(Factor(x.doubled * y.doubled, x.exponent + y.exponent) for x, y in zip(a, b, strict=True))]
     top = _top(terms)
     shift = SINGLE.bias + kept - 2 - top
@@ -169,7 +191,7 @@ def add_products(a: Sequence[Factor], b: Sequence[Factor], c: Factor, total: str
 
 
 def add_small_products(a: SmallFactors, b: SmallFactors, c: Value, total: str, kept: int) -> Value:
-    """As `add_products`, but one scale aligns all the products, which takes far less work."""
+    """Compute what `add_products` does, but with one scale to align all the products, which takes far less work."""
     greatest = functools.reduce(byte_maximum, (x + y for x, y in zip(a.exponents, b.exponents, strict=True)))
     for distance in (16, 8):
         greatest = byte_maximum(greatest, greatest << distance)
@@ -183,7 +205,7 @@ def add_small_products(a: SmallFactors, b: SmallFactors, c: Value, total: str, k
         exact = functools.reduce(Value.__add__, (each.to(F64) for each in sums))
         return _rounded(exact * _power(top - kept), [_plain_sum(a, b, term.doubled)], total, kept)
 
-    # An F32 with no products beside it loses nothing. With any, no term and no result is subnormal.
+    # If all the products are zero, an F32 sum passes through unchanged. Otherwise no term or result is subnormal.
     running = c.view(F32)
     top = maximum(highest, (c.raw >> 23 & 0xFF).view(S32) - SINGLE.bias)
     own = running * _single_power(kept - top)
@@ -197,6 +219,7 @@ def _single_power(exponent: Value) -> Value:
 
 
 def _aligned_sums(a: SmallFactors, b: SmallFactors, top: Value, kept: int) -> list[Value]:
+    """Align the products to the exponent `top`, truncate them, and add them in groups that each fit a word."""
     scale = _single_power(kept - top)
     aligned = [(x * y * scale).to(S32) for x, y in zip(a.values, b.values, strict=True)]
     starts = range(0, len(aligned), _PRODUCTS_IN_A_WORD)
@@ -204,14 +227,18 @@ def _aligned_sums(a: SmallFactors, b: SmallFactors, top: Value, kept: int) -> li
 
 
 def _plain_sum(a: SmallFactors, b: SmallFactors, c: Value) -> Value:
-    """It is infinite or NaN where the tensor core's sum is."""
+    """Add the products with ordinary arithmetic. This sum is infinite or NaN wherever the tensor core's is."""
     for x, y in zip(a.values, b.values, strict=True):
         c = fused(x, y, c)
     return c
 
 
 def _truncated_sum(words: Sequence[Value]) -> Value:
-    """The sum may not fit a word, so high and low bits are added apart. If it rounds away from zero, it steps back."""
+    """Add integers, and truncate the sum to an F32.
+
+    The sum may not fit a word, so the high and low bits are added separately. If joining them rounds away from zero,
+    the result steps back by one unit.
+    """
     high = functools.reduce(Value.__add__, (word >> 12 for word in words)).to(F32) * 4096.0
     low = functools.reduce(Value.__add__, (word & 4095 for word in words)).to(F32)
     nearest = high + low
@@ -220,13 +247,13 @@ def _truncated_sum(words: Sequence[Value]) -> Value:
 
 
 def _exact_sum(aligned: Sequence[Value]) -> Value:
-    """Twelve terms at a time fit a word."""
+    """Add integers exactly, as an F64. Twelve terms at a time fit a word."""
     sums = (sum(aligned[i + 1 : i + 12], aligned[i]).to(F64) for i in range(0, len(aligned), 12))
     return functools.reduce(Value.__add__, sums)
 
 
 def add_scaled_groups(a: Sequence[Value], b: Sequence[Value], scales: Sequence[Sequence[Factor]], c: Factor) -> Value:
-    """Of 4-bit floats, each 16 products are added exactly, and then take their two scales."""
+    """Add products of 4-bit floats to `c`. Each group of 16 is added exactly, and then multiplied by its two scales."""
 
     def doubled(words: Sequence[Value]) -> list[Value]:
         nibbles = [word >> position for word in words for position in range(0, 32, 4)]
@@ -247,7 +274,7 @@ def add_scaled_groups(a: Sequence[Value], b: Sequence[Value], scales: Sequence[S
 
 
 def _rounded(exact: Value, terms: Sequence[Value], total: str, kept: int) -> Value:
-    """Of the `terms`, it only matters whether they are infinite or NaN."""
+    """Round an exact sum to the type `total`. `terms` are used only to tell whether the sum is infinite or NaN."""
     special = functools.reduce(Value.__add__, terms)
     if total == "F16":
         result = select(abs(special) < math.inf, narrow(exact, HALF), narrow(special, HALF))
@@ -259,21 +286,24 @@ def _rounded(exact: Value, terms: Sequence[Value], total: str, kept: int) -> Val
 
 
 def integers(words: Sequence[Value], size: int, is_signed: Value) -> list[Value]:
+    """Unpack words of integers that are `size` bits wide."""
     raised = [word << 32 - size - position for word in words for position in range(0, 32, size)]
     return [select(is_signed, bits.view(S32) >> 32 - size, bits >> 32 - size) for bits in raised]
 
 
 def add_integers(terms: Sequence[Value], c: Value, saturates: Value) -> Value:
+    """Add integer products to `c`, wrapping or saturating."""
     total = sum(terms[1:], terms[0]).view(S32)
     return select(saturates, clamp(total.to(S64) + c.view(S32).to(S64), S32.lowest, S32.highest).to(U32), c + total)
 
 
 def add_doubles(a: Sequence[Value], b: Sequence[Value], c: Value) -> Value:
-    """A chain of ordinary fused operations."""
+    """Add products of doubles to `c`, by a chain of ordinary fused multiply-adds."""
     for x, y in zip(a, b, strict=True):
         c = with_double_nan(fused(x, y, c), y, c, x)
     return c
 
 
 def halves(words: Sequence[Value]) -> list[Value]:
+    """Split words into their 16-bit halves, each zero-extended."""
     return [half.to(U32) for word in words for half in split(word, U16)]

@@ -11,7 +11,7 @@ from warplens.isa import tensor_arithmetic as arithmetic
 from warplens.isa.barriers import arrive_in_blocks
 from warplens.isa.bulk_copies import uniforms
 from warplens.isa.floating import extreme
-from warplens.isa.operation import NotModelled, Operation, Slot
+from warplens.isa.operation import NotModelled, OperandSlot, Operation
 from warplens.isa.products import Product
 from warplens.isa.registry import instruction
 from warplens.isa.traits import Trait, Unit
@@ -23,12 +23,12 @@ from warplens.runtime.units.tensor_memory import Shape
 from warplens.runtime.units.tensor_products import Mode, multiply_into_tensor
 
 _NAMED = re.compile(r"(\w+)\[UR(\d{1,3}|Z)(?:\+(-?0x[0-9a-fA-F]{1,8}))?\]")
-_AT_ONCE = 8  # The most results of one call.
+_AT_ONCE = 8  # The most results that one call returns.
 _SHAPES = {"16dp64bit": Shape.LANES_16_BITS_64, "16dp128bit": Shape.LANES_16_BITS_128}
 _SHAPES |= {"16dp256bit": Shape.LANES_16_BITS_256}
 _REGISTERS = {Shape.LANES_16_BITS_128: 2, Shape.LANES_16_BITS_256: 4}
 _HALF_WARPS = {"16dp32bit_t0_t15": 0, "16dp32bit_t16_t31": 1}
-# The chunks of each row that is copied, and for each 32 lanes, which 32 rows they get.
+# For each shape of copy: the chunks in a row, and a digit for each 32 lanes that says which 32 rows they get.
 _COPIES = {"128dp128bit": (1, 0x3210), "4x32dp128bit": (1, 0x0000)}
 _COPIES |= {"2x64dp128bit_lw02_lw13": (1, 0x1010), "2x64dp128bit_lw01_lw23": (1, 0x1100)}
 _FACTORS = {"UTCHMMA": (Mode.WIDE_FLOATS, "F16"), "UTCQMMA": (Mode.BYTE_FLOATS, "E4M3")}
@@ -37,12 +37,12 @@ _FACTORS |= {"UTCIMMA": (Mode.INTEGERS, "S8"), "UTCOMMA": (Mode.NIBBLES, "E2M1x2
 defines = functools.partial(instruction, since=100, until=120)
 
 
-def _is_named(slot: Slot, space: str) -> bool:
+def _is_named(slot: OperandSlot, space: str) -> bool:
     return isinstance(slot.operand, Name) and slot.operand.text.startswith(f"{space}[")
 
 
-def _named(op: Operation, which: int | Slot, space: str, count: int = 1) -> list[Value]:
-    """An operand such as `tmem[UR4+0x8]` stands for that sum, and for the registers after it."""
+def _named(op: Operation, which: int | OperandSlot, space: str, count: int = 1) -> list[Value]:
+    """Read an operand such as `tmem[UR4+0x8]`. Return that sum, then the next `count - 1` uniform registers."""
     found = _NAMED.fullmatch(op.name(which))
     if not found or found[1] != space:
         raise op[which].refuse(f"{space}[UR]")
@@ -52,6 +52,7 @@ def _named(op: Operation, which: int | Slot, space: str, count: int = 1) -> list
 
 
 def _matrix(op: Operation, which: int) -> Value:
+    """Read a `gdesc` operand, the 64-bit descriptor of a matrix in shared memory."""
     low, high = _named(op, which, "gdesc", 2)
     return pair(low, high)
 
@@ -79,7 +80,10 @@ def give_up_allocation(op: Operation) -> None:
 
 
 def _shape(op: Operation) -> tuple[Shape, int]:
-    """The shape of a load or a store, and its registers. One for half of the warp leaves the other half out."""
+    """Consume the shape of a load or store, and return it with its number of registers.
+
+    A shape for half of the warp also removes the other half from the guard.
+    """
     shape = op.choose(_SHAPES, Shape.LANES_32_BITS_32)
     if shape is Shape.LANES_32_BITS_32 and (half := op.which(*_HALF_WARPS)):
         shape = Shape.LANES_16_BITS_32
@@ -88,6 +92,7 @@ def _shape(op: Operation) -> tuple[Shape, int]:
 
 
 def _extreme(op: Operation, words: list[Value]) -> Value:
+    """Return the minimum or maximum of the loaded words, for `LDTM.STAT`."""
     how = op.choose({name: name for name in ("MIN", "MAX", "MINABS", "MAXABS")})
     if op.has("F32"):
         values = [abs(word.view(F32)) if how.endswith("ABS") else word.view(F32) for word in words]
@@ -140,7 +145,10 @@ def copy_to_tensor_memory(op: Operation) -> None:
 
 
 def _routines(op: Operation, type: str, scales: int) -> list[Value]:
-    """Those for the usual sums, for sums of halves and for TF32. The descriptor chooses when the kernel runs."""
+    """Return the addresses of the routines for the usual sums, for F16 sums and for TF32 factors.
+
+    The instruction descriptor chooses among them when the kernel runs.
+    """
 
     def routine(type: str, total: str) -> Value:
         kind = Product(16, 256 // arithmetic.BITS[type], type, type, total, *arithmetic.widths(op.arch, type))

@@ -1,4 +1,4 @@
-"""Textures and surfaces. An object and a reference are both a handle among the parameters."""
+"""Textures and surfaces. Both an object and a reference reach a kernel as a handle among its parameters."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -20,6 +20,8 @@ _ZERO = number(U32, 0)
 
 
 class _Shape(NamedTuple):
+    """A texture's dimensionality: the number of its coordinates, and its layout."""
+
     coordinates: int
     layout: Layout = Layout(0)
 
@@ -30,7 +32,9 @@ _SURFACE_SHAPES = {name: _SHAPES[name] for name in ("1D", "2D", "3D")}
 _SURFACE_SHAPES |= {f"{name}_ARRAY": _SHAPES[f"ARRAY_{name}"] for name in ("1D", "2D")}
 
 
-class _Where(NamedTuple):
+class _Position(NamedTuple):
+    """The position that a texture instruction samples."""
+
     coordinates: list[Value]
     layer: Value = _ZERO
     level: Value = _ZERO
@@ -38,7 +42,7 @@ class _Where(NamedTuple):
 
 
 def _handle(op: Operation, at: int) -> Value:
-    """It is in a uniform register, or in a constant bank at the given word."""
+    """Read a texture's handle, from a uniform register or from the word of a constant bank that the operands name."""
     if op[at].register:
         if op[at].register.file != "UR" or op.arch.number < 100 and op.immediate(at + 1):  # type: ignore[union-attr]
             raise op[at].refuse("a uniform register")
@@ -49,11 +53,13 @@ def _handle(op: Operation, at: int) -> Value:
     return op.constant(bank, 4 * word)
 
 
-def _sample(op: Operation, handle: Value, layout: Layout, where: _Where, reading: int, channels: list[int]) -> None:
-    """The first two channels go to the second operand, and the rest to the first."""
+def _sample(
+    op: Operation, handle: Value, layout: Layout, position: _Position, reading: int, channels: list[int]
+) -> None:
+    """Emit a texture fetch. The first two channels go to the second operand, and the rest to the first."""
     op.allow(*_HINTS)
-    padding = [_ZERO] * (3 - len(where.coordinates))
-    operands = [*where.coordinates, *padding, where.layer, where.level, where.offsets]
+    padding = [_ZERO] * (3 - len(position.coordinates))
+    operands = [*position.coordinates, *padding, position.layer, position.level, position.offsets]
     *words, divisor = op.call(sampling.sample, handle, layout, reading, operands=operands, results=5)
     results = [
         select(divisor == 0, words[i], (words[i].view(S32).to(F32) / divisor.view(S32).to(F32)).raw) for i in channels
@@ -66,13 +72,17 @@ def _sample(op: Operation, handle: Value, layout: Layout, where: _Where, reading
 
 
 def _shape(op: Operation, names: Collection[str] = _SHAPES) -> _Shape:
+    """Consume the last operand, which names the texture's dimensionality."""
     if (name := op.name(op.take(-1))) not in names:
         raise NotModelled(f"{op.opcode} is not modelled for {name} textures")
     return _SHAPES[name]
 
 
-def _where(op: Operation, shape: _Shape) -> _Where:
-    """One group of registers has the layer and the coordinates, and a second the rest. `.SCR` splits them evenly."""
+def _position(op: Operation, shape: _Shape) -> _Position:
+    """Read the position to sample.
+
+    One group of registers has the layer and the coordinates, and a second has the rest. `.SCR` splits them evenly.
+    """
     is_layered = Layout.LAYERED in shape.layout
     has_level = op.opcode != "TLD4" and op.which("LL", "LZ") == "LL"
     has_offsets = op.opcode == "TEX" and op.has("AOFFI")
@@ -84,7 +94,7 @@ def _where(op: Operation, shape: _Shape) -> _Where:
     layer = words.pop(0) if is_layered else _ZERO
     offsets = words.pop() if has_offsets else _ZERO
     level = words.pop() if has_level else _ZERO
-    return _Where(words, layer, level, offsets)
+    return _Position(words, layer, level, offsets)
 
 
 @instruction("TEX", "TLD", "TLD4", unit=Unit.TEXTURE, since=70)
@@ -102,8 +112,8 @@ def texture(op: Operation) -> None:
     else:
         shape = _shape(op, [name for name in _SHAPES if op.opcode == "TEX" or "CUBE" not in name])
         reading = Reading.SAMPLE if op.opcode == "TEX" else Reading.BY_INDEX
-    where = _where(op, shape)
-    _sample(op, _handle(op, 3), shape.layout, where, reading, [i for i in range(4) if mask >> i & 1])
+    position = _position(op, shape)
+    _sample(op, _handle(op, 3), shape.layout, position, reading, [i for i in range(4) if mask >> i & 1])
 
 
 @instruction("TEXS", "TLDS", unit=Unit.TEXTURE, since=50, until=70)
@@ -116,7 +126,7 @@ def short_texture(op: Operation) -> None:
     place = [op.read(2 + i, U32) for i in range(_shape(op, ("1D", "2D")).coordinates)]
     reading = Reading.SAMPLE if op.opcode == "TEXS" else Reading.BY_INDEX
     channels = ["RGBA".index(name) for name in names]
-    _sample(op, _handle(op, 2 + len(place)), Layout(0), _Where(place), reading, channels)
+    _sample(op, _handle(op, 2 + len(place)), Layout(0), _Position(place), reading, channels)
 
 
 @instruction("SULD", "SUST", unit=Unit.TEXTURE, since=50)

@@ -1,4 +1,4 @@
-"""What an instruction says of itself besides its semantics: the unit that runs it, and its traits."""
+"""The properties of an instruction besides its semantics: the unit that runs it, and its traits."""
 
 from enum import Flag, StrEnum, auto
 
@@ -6,7 +6,8 @@ from enum import Flag, StrEnum, auto
 class Unit(StrEnum):
     """A class of instructions that are scheduled alike. The values are the names in the table of latencies."""
 
-    # Of fixed latency, so stall counts cover them. `ALU` also has what only takes an issue slot, such as a fence.
+    # These units have a fixed latency, so stall counts cover them. `ALU` also has the instructions that only take an
+    # issue slot, such as a fence.
     ALU = "alu"
     FMA = "fma"
     MULTIPLY = "multiply"
@@ -26,7 +27,7 @@ class Unit(StrEnum):
     DOUBLE_MATRIX = "double matrix"
     WARPGROUP = "warpgroup"
 
-    # Of variable latency, so they need a scoreboard. Each finishes its instructions in order.
+    # These units have a variable latency, so they need a scoreboard. Each finishes its instructions in order.
     GLOBAL = "global"
     TEXTURE = "texture"
     SHARED = "shared"
@@ -39,30 +40,32 @@ class Unit(StrEnum):
     TENSOR_MEMORY = "tensor memory"
 
     UNKNOWN = "unknown"
-    """That of an opcode with no definition. No definition may name it, and no analysis assumes anything of it."""
+    """The unit of an opcode with no definition. No definition may name it, and no analysis assumes anything of it."""
 
 
 class Trait(Flag):
+    """Facts about an instruction that its effects do not show."""
+
     NONE = 0
 
-    # What `explain` lists as collectives.
+    # `explain` lists the instructions with these traits as collectives.
     WARP_COLLECTIVE = auto()
     BLOCK_BARRIER = auto()
     ASYNC_COPY = auto()
     MATRIX = auto()
 
     AFTER_MEMORY_READS = auto()
-    """It queues behind earlier memory instructions, so after it those have read their registers."""
+    """The instruction queues behind earlier memory instructions, so by then they have read their registers."""
     CROSSBAR = auto()
-    """It moves data between lanes through shared memory's crossbar, without an access."""
+    """The instruction moves data between lanes through shared memory's crossbar, without accessing memory."""
     MERGES_LANES = auto()
-    """Lanes that update one address cost as much as one."""
+    """Lanes that update the same address cost as much as a single lane."""
     NAMES_TARGET = auto()
-    """A number as its last operand is an address in the code."""
+    """A number as the last operand is a code address."""
     OPENS_REGION = auto()
-    """Its target is where the lanes that run it will meet again."""
+    """The instruction's target is the reconvergence point of the lanes that run it."""
     STANDS_FOR_SYNC = auto()
-    """The compiler leaves it where a `__syncwarp()` needs no instruction."""
+    """The compiler leaves this instruction where a `__syncwarp()` needs no real one."""
     SAVES_PREDICATES = auto()
     RESTORES_PREDICATES = auto()
     REALLOCATES_REGISTERS = auto()

@@ -17,7 +17,7 @@ _MERGES = {"MRG_16H": (16, 16), "MRG_16L": (0, 16), "MRG_8B0": (0, 8), "MRG_8B2"
 
 
 def _part(op: Operation, which: int, type: Type) -> Value:
-    """A minus sign before an immediate negates it, even where its type is unsigned."""
+    """Read the selected part of an operand as an S64. A minus sign negates an immediate, even of an unsigned type."""
     literal = op[which].operand
     if isinstance(literal, Immediate) and literal.text.startswith("-"):
         return op.read(which, S32).to(S64)
@@ -25,12 +25,13 @@ def _part(op: Operation, which: int, type: Type) -> Value:
 
 
 def _operands(op: Operation, second: Type = S32) -> list[Value]:
+    """Read the selected parts of the first two source operands."""
     types = op.choose(_SOURCES, S32), op.choose(_SOURCES, second)
     return [_part(op, i, type) for i, type in zip((1, 2), types, strict=True)]
 
 
 def _finish(op: Operation, result: Value, signed: bool = True) -> None:
-    """Saturate, then merge with the third operand, add it, or take the minimum or maximum with it."""
+    """Saturate a result, combine it with the third operand by a merge, sum, minimum or maximum, and write it."""
     signed = op.choose({"SD": True, "UD": False}, signed)
     position, width = op.choose(_MERGES, (0, 32))
     if op.has("SAT"):

@@ -23,7 +23,7 @@ TENSOR_GRANULE = 32
 
 @dataclass(frozen=True)
 class Multiprocessor:
-    """What one SM holds at once. From the CUDA C++ Programming Guide's table of compute capabilities."""
+    """The capacity of one SM, from the CUDA C++ Programming Guide's table of compute capabilities."""
 
     warps: int
     blocks: int
@@ -70,8 +70,8 @@ _GENERATIONS = {20: "Fermi", 30: "Kepler", 50: "Maxwell", 60: "Pascal", 70: "Vol
 _GENERATIONS |= {89: "Ada", 90: "Hopper", 100: "Blackwell"}
 _PARAMETER_BASES = {20: 0x20, 30: 0x140, 70: 0x160, 90: 0x210, 100: 0x380}
 
-# Where compiled code looks for what the driver tells it, as offsets in constant bank 0.
-# `launch.constants` says what each name holds.
+# The offsets in constant bank 0 at which compiled code reads the values that the driver fills in. `launch.constants`
+# says what each name holds.
 _FERMI = {"shared_window32": 0x0, "local_window32": 0x4, "block_size": 0x8, "grid_size": 0x14}
 _KEPLER = {"shared_window32": 0x20, "local_window32": 0x24, "block_size": 0x28, "grid_size": 0x34, "stack_top": 0x44}
 _KEPLER |= {"driver_constants": 0xF0, "dynamic_shared": 0x114}
@@ -116,7 +116,10 @@ class Arch:
         return f"sm_{self.number}{self.suffix}"
 
     def runs_on(self, gpu: "Arch") -> bool:
-        """Machine code runs on the later members of its family, unless it uses features of one alone."""
+        """Whether machine code for this architecture runs on `gpu`.
+
+        Code runs on the later members of its family, unless the suffix `a` ties it to one architecture's features.
+        """
         if self.suffix == "a":
             return self.number == gpu.number
         return self.number // 10 == gpu.number // 10 and self.number <= gpu.number
@@ -138,10 +141,12 @@ class Arch:
 
     @property
     def parameter_base(self) -> int:
+        """The offset in constant bank 0 of a kernel's first parameter."""
         return _PARAMETER_BASES[self._newest(_PARAMETER_BASES)]
 
     @property
     def driver_slots(self) -> Mapping[str, int]:
+        """The offset in constant bank 0 of each value that the driver fills in."""
         return _DRIVER_SLOTS[self._newest(_DRIVER_SLOTS)]
 
     @property
@@ -160,11 +165,12 @@ class Arch:
 
     @property
     def uniform_registers(self) -> int:
+        """The number of uniform registers that a warp has."""
         return 0 if self.number < 75 else 63 if self.number < 100 else 255
 
     @property
     def reserved_shared(self) -> int:
-        """The shared memory that the system takes from each block."""
+        """The bytes of shared memory that the system takes from each block."""
         return KIB if self.number >= 80 else 0
 
     @property

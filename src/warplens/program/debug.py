@@ -1,4 +1,4 @@
-"""What a debug build says of its source's functions and variables."""
+"""The source-level functions and variables that a debug build describes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,11 +11,13 @@ from warplens.program.types import Type
 
 
 class Storage(Enum):
+    """The kinds of place in which a variable can be kept."""
+
     REGISTER = auto()
     SPILL = auto()
-    """Local memory, from the address in a register."""
+    """Local memory, at an offset from the address in a register."""
     FRAME = auto()
-    """Local memory, from the stack pointer that the function was called with."""
+    """Local memory, at an offset from the stack pointer that the function was called with."""
     PARAMETER = auto()
     SHARED = auto()
     MODULE = auto()
@@ -23,7 +25,10 @@ class Storage(Enum):
 
 
 class Home(NamedTuple):
-    """While the warp is at one of `addresses`, the variable's `part` is `offset` bytes into some storage."""
+    """Where a part of a variable is kept during a range of code.
+
+    While the warp is at one of `addresses`, the variable's bytes in `part` are `offset` bytes into `storage`.
+    """
 
     addresses: range
     part: range
@@ -34,6 +39,8 @@ class Home(NamedTuple):
 
 @dataclass(frozen=True)
 class SourceVariable:
+    """A variable of the source, with all the locations that it has as the code runs."""
+
     name: str
     type: Type
     homes: tuple[Home, ...]
@@ -44,7 +51,10 @@ class SourceVariable:
 
 @dataclass(frozen=True)
 class Scope:
-    """A function, or with no `function` a pair of braces. An inlined function has the line of its `call`."""
+    """A lexical scope: a function, or a pair of braces if `function` is empty.
+
+    For an inlined function, `call` is the line that calls it.
+    """
 
     addresses: range
     function: str
@@ -53,7 +63,7 @@ class Scope:
     inner: tuple["Scope", ...]
 
     def around(self, address: int) -> Iterator["Scope"]:
-        """This one and those inside it that have an address, outermost first."""
+        """Yield this scope and the scopes inside it that contain `address`, outermost first."""
         if address in self.addresses:
             yield self
             holder = next((scope for scope in self.inner if address in scope.addresses), None)
@@ -62,15 +72,17 @@ class Scope:
 
 @dataclass(frozen=True)
 class DebugInfo:
+    """The scopes of a kernel's functions, and its module's variables."""
+
     functions: tuple[Scope, ...] = ()
     variables: tuple[SourceVariable, ...] = ()
 
     def scopes(self, address: int) -> list[Scope]:
-        """Outermost first."""
+        """Return the scopes that contain `address`, outermost first."""
         return [scope for function in self.functions for scope in function.around(address)]
 
     def held_by(self, register: Register, address: int) -> list[str]:
-        """The variables that a register holds, or a part of, just before an instruction."""
+        """Name the variables that a register holds, in whole or in part, just before the instruction at `address`."""
         variables = (variable for scope in self.scopes(address) for variable in scope.variables)
         return [
             variable.name

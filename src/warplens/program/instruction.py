@@ -12,7 +12,7 @@ _NO_SCOREBOARD = 7
 
 
 class ControlWord(NamedTuple):
-    """The scheduling that the compiler gives an instruction, from Maxwell on."""
+    """The scheduling information that the compiler attaches to an instruction, from Maxwell on."""
 
     stall: int
     yields: bool
@@ -23,6 +23,7 @@ class ControlWord(NamedTuple):
     @staticmethod
     @functools.lru_cache(maxsize=1 << 12)
     def decode(bits: int) -> "ControlWord":
+        """Unpack the low 17 bits of a control word. The yield flag is stored inverted."""
         write = bits >> 5 & 7
         read = bits >> 8 & 7
         return ControlWord(
@@ -46,7 +47,10 @@ class ControlWord(NamedTuple):
 
     @property
     def drains(self) -> bool:
-        """A stall of zero with the yield flag holds the warp until the instruction is done. Debug builds use it."""
+        """Whether the warp waits until this instruction has finished.
+
+        A stall of zero with the yield flag asks for that. Debug builds use it.
+        """
         return self.stall == 0 and self.yields
 
     def __str__(self) -> str:
@@ -56,7 +60,7 @@ class ControlWord(NamedTuple):
 
 
 class Form(NamedTuple):
-    """Everything that decides what an instruction does."""
+    """The parts of an instruction that decide what it computes: everything but its address and its scheduling."""
 
     guard: RegisterOperand | None
     opcode: str
@@ -65,19 +69,20 @@ class Form(NamedTuple):
 
 
 UNSCHEDULED = ControlWord(1, False, None, None, 0)
-"""For an instruction that warplens adds to a kernel, or whose control word is still to be worked out."""
+"""The control word of an instruction that warplens adds to a kernel, or that has not been scheduled yet."""
 
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
-    """`hint` is Kepler's scheduling byte. `targets` are where an indirect branch may go, if the input says.
+    """One machine instruction, with what the input says about it.
 
-    `members` is the member mask that the source gave a collective, where the cubin has kept it. `encoding` has its
-    bits, if the input gives them all. `reuse` has the positions of the operands that it keeps for the next instruction.
+    `hint` is Kepler's scheduling byte. `targets` are the addresses that an indirect branch may go to, if the input
+    gives them. `members` is the member mask that the source gave a collective, if the cubin has kept it. `encoding` is
+    the instruction's bits, if the input gives them all. `reuse` has the positions of the operands that are cached for
+    the next instruction. `symbolic` is the text as it was listed, if `text` has an address in place of a name.
 
-    `symbolic` is the text as it was listed, where `text` has an address in place of a name.
-
-    The last `called_frames` of its `frames` are not inlined calls, but those of the only line that calls its function.
+    `frames` is the source line, followed by the calls that lead to it. The last `called_frames` of them are not inlined
+    calls: they belong to the only line that calls this instruction's function.
     """
 
     address: int
@@ -96,7 +101,7 @@ class Instruction:
 
     @property
     def source(self) -> SourceLine | None:
-        """The user's own line."""
+        """The innermost source line that is in the user's own code and not in a library's header."""
         return own_line(self.frames)
 
     def __str__(self) -> str:

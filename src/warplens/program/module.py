@@ -17,7 +17,7 @@ _SHARED_SIZE = Name("SR_SMEMSZ")
 
 @dataclass(frozen=True)
 class Parameter:
-    """`offset` counts from the first parameter. `type` is None if it is not known."""
+    """A kernel parameter. `offset` is relative to the first parameter, and `type` is None if it is unknown."""
 
     offset: int
     size: int
@@ -25,7 +25,7 @@ class Parameter:
 
 
 class Declared(NamedTuple):
-    """A parameter as debug information gives it."""
+    """A parameter's name and type, as debug information declares them."""
 
     name: str
     type: Type
@@ -33,7 +33,7 @@ class Declared(NamedTuple):
 
 @dataclass(frozen=True)
 class Variable:
-    """A `__device__` or `__constant__` variable: a piece of the data that has one of the `MODULE_WINDOWS`."""
+    """A `__device__` or `__constant__` variable, at `offset` in one of the `MODULE_WINDOWS`."""
 
     window: int
     offset: int
@@ -41,7 +41,10 @@ class Variable:
 
 
 class Segment(NamedTuple):
-    """Initial data. `pointers` are the offsets of the addresses in it, which change when the module is placed."""
+    """Initial data.
+
+    `pointers` are the offsets of the addresses in it, which are relocated when the module is placed.
+    """
 
     data: bytes = b""
     pointers: tuple[int, ...] = ()
@@ -51,7 +54,7 @@ class Segment(NamedTuple):
 class Data:
     """The memory that the kernels of one cubin share, as it is before the first launch.
 
-    `kernels` has their symbols, in the order of their handles.
+    `kernels` has the kernels' symbols, in the order of their handles.
     """
 
     initial: Segment = field(default_factory=Segment)
@@ -63,9 +66,10 @@ class Data:
 
 @dataclass(frozen=True)
 class Code:
-    """A kernel's instructions in order of address, followed by those of the functions that it may call.
+    """A kernel's instructions in address order, followed by those of the functions that it may call.
 
-    `has_entry` says that the first is where threads start. In a fragment it is not.
+    `functions` names those functions by address. `has_entry` says that threads start at the first instruction, which is
+    false for a fragment.
     """
 
     arch: Arch
@@ -75,7 +79,7 @@ class Code:
 
     @functools.cached_property
     def index_at(self) -> dict[int, int]:
-        """Where each address leads. That of a control word leads to the instruction after it."""
+        """The index of the instruction at each address. A control word's address maps to the instruction after it."""
         indices = {instruction.address: index for index, instruction in enumerate(self.instructions)}
         if bundle := self.arch.bundle_bytes:
             indices = {address - 8: index for address, index in indices.items() if address % bundle == 8} | indices
@@ -83,7 +87,7 @@ class Code:
 
     @functools.cached_property
     def uses_reserved_shared(self) -> bool:
-        """Whether it asks where the system's part of shared memory is, as tiles of several warps do."""
+        """Whether the code asks where the system's part of shared memory is, as tiles of several warps do."""
         slots = self.arch.driver_slots
         if "reserved_range" not in slots:
             return False
@@ -92,7 +96,10 @@ class Code:
         return asks_size or any(offset in offsets for offset in self._driver_constants_named())
 
     def _driver_constants_named(self) -> Iterator[int]:
-        """Offsets in bank 0. A debug build puts the offset in a register, just before it loads from there."""
+        """Yield the offsets in constant bank 0 that the code reads.
+
+        A debug build puts the offset in a register just before it loads from there.
+        """
         literal = 0
         for instruction in self.instructions:
             operands = instruction.form.operands
@@ -104,19 +111,22 @@ class Code:
             literal = sum(operand.bits or 0 for operand in operands if isinstance(operand, Immediate))
 
     def follows_on(self, index: int) -> bool:
-        """Whether the next instruction in memory is the next one here. In a fragment, it may be missing."""
+        """Whether the instruction after `index` is also the next in memory. A fragment may have left that one out."""
         return self.index_at.get(self.instructions[index].address + self.arch.instruction_bytes) == index + 1
 
 
 class PtxLines(NamedTuple):
-    """The PTX that a build with line information keeps, and from which address on the code comes from each line."""
+    """The PTX that a build with line information keeps.
+
+    `starts` maps an address to the PTX line that the code from there on was compiled from.
+    """
 
     text: str
     starts: dict[int, int]
 
 
 class KeyedReader(NamedTuple):
-    """Reads a kernel's code. Its `key` stands for that code in caches, and is known without reading it."""
+    """A function that reads a kernel's code, with a cache `key` for that code which is known without reading it."""
 
     read: Callable[[], Code]
     key: Callable[[], str]
@@ -127,9 +137,11 @@ class KeyedReader(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class KernelInfo:
-    """A field is None where the input does not say, as listings mostly don't. Code is read when first used.
+    """Everything that the input says about a kernel. Its code is read on first use.
 
-    `image` is the cubin that it is in, and `virtual_arch` the number of the PTX target that it was compiled through.
+    A field is None if the input does not give it, as listings mostly don't.
+
+    `image` is the kernel's cubin, and `virtual_arch` the number of the PTX target that it was compiled through.
     `references` are the handles of its texture and surface references, which the driver puts after the parameters.
     `grid_counts_clusters` is true for a kernel with `__block_size__`, whose launches give the grid in clusters.
     """
@@ -172,12 +184,12 @@ class KernelInfo:
         return self.read_code()
 
     def forget_code(self) -> None:
-        """Free its memory. It is read again if it is wanted."""
+        """Free the memory of the kernel's code. The code is read again if it is needed."""
         vars(self).pop("code", None)
 
     @functools.cached_property
     def title(self) -> str:
-        """The signature, as messages give it."""
+        """The kernel's signature, shortened for messages."""
         return short_signature(self.signature)
 
     @property
@@ -185,7 +197,10 @@ class KernelInfo:
         return max((each.offset + each.size for each in self.parameters or ()), default=0)
 
     def parameter_type(self, index: int) -> Type | None:
-        """Debug information can be slow to get, so it is read only for what the kernel's name leaves open."""
+        """Return the best-known type of a parameter.
+
+        Debug information can be slow to get, so it is read only if the kernel's signature leaves the type open.
+        """
         assert self.parameters
         type = self.parameters[index].type
         is_spelled_out = self.signature != self.name and isinstance(type, Scalar | Pointer)
@@ -197,7 +212,7 @@ class KernelInfo:
         return type if declared is None or type and isinstance(declared, Opaque) else declared
 
     def declared_type(self, index: int) -> Type | None:
-        """A parameter's type as debug information gives it, with the fields of what it points to."""
+        """Return a parameter's type as debug information gives it, with the fields of any type that it points to."""
         return self._declared[index].type if index in self._declared else None
 
     def parameter_name(self, index: int) -> str | None:
@@ -205,7 +220,11 @@ class KernelInfo:
 
     @functools.cached_property
     def _declared(self) -> dict[int, Declared]:
-        """Debug information may leave parameters out. A type counts where the sizes allow it only one position."""
+        """The declared parameters, by position.
+
+        Debug information may leave parameters out, so a declaration is used only if the sizes allow it just one
+        position.
+        """
         declared = self.read_declared()
         types = [parameter.type for parameter in declared]
         sizes = list(enumerate(parameter.size for parameter in self.parameters or ()))
@@ -217,14 +236,14 @@ class KernelInfo:
 
 
 def _positions(types: list[Type], sizes: list[tuple[int, int]]) -> list[int]:
-    """For each type in turn, the next position that has its size."""
+    """Match each type in turn with the next position that has its size."""
     remaining = iter(sizes)
     found = (next((position for position, size in remaining if size == type.size), None) for type in types)
     return [position for position in found if position is not None]
 
 
 class Kernels(Sequence[KernelInfo]):
-    """Each is made when it is first wanted, since a program uses few of the thousands that a library has."""
+    """A lazy sequence of kernels, since a program uses few of the thousands that a library has."""
 
     def __init__(self, makers: Iterable[tuple[str, Callable[[], KernelInfo]]]) -> None:
         self._makers = list(makers)
@@ -234,6 +253,8 @@ class Kernels(Sequence[KernelInfo]):
 
     @staticmethod
     def joined(parts: Iterable[Sequence[KernelInfo]]) -> "Kernels":
+        """Concatenate sequences of kernels, without building any kernel."""
+
         def makers(part: Sequence[KernelInfo]) -> Iterator[tuple[str, Callable[[], KernelInfo]]]:
             names = part.symbols if isinstance(part, Kernels) else [each.name for each in part]
             return ((name, functools.partial(part.__getitem__, position)) for position, name in enumerate(names))
@@ -255,7 +276,10 @@ class Kernels(Sequence[KernelInfo]):
 
 @dataclass(frozen=True, eq=False)
 class ModuleInfo:
-    """`notes` tell the user what a reader chose or inferred. `sources` has the text of files that were compiled."""
+    """The kernels of one input.
+
+    `notes` tell the user what a reader chose or inferred. `sources` has the text of the files that were compiled.
+    """
 
     kernels: Sequence[KernelInfo]
     notes: tuple[str, ...] = ()
@@ -264,7 +288,7 @@ class ModuleInfo:
     other_archs: frozenset[Arch] = frozenset()
 
     def kernel(self, symbol: str) -> KernelInfo | None:
-        """Of several with one symbol, the last."""
+        """Find a kernel by its symbol. If several have that symbol, return the last."""
         return self._table.named(symbol)
 
     @functools.cached_property

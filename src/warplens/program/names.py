@@ -10,6 +10,7 @@ _CLOSING = ">)]}"
 
 
 def _split_outside_brackets(text: str) -> list[str]:
+    """Split a list at the commas that are outside all brackets."""
     parts = []
     start = 0
     depth = 0
@@ -22,7 +23,10 @@ def _split_outside_brackets(text: str) -> list[str]:
 
 
 def split_signature(signature: str) -> tuple[str, list[str] | None]:
-    """The name with its template arguments, and the parameters' types if it has a list of them."""
+    """Split a signature into its name, with any template arguments, and its parameters' types.
+
+    The types are None if the signature has no parameter list.
+    """
     if not signature.endswith(")"):
         return signature, None
     depth = 0
@@ -35,30 +39,34 @@ def split_signature(signature: str) -> tuple[str, list[str] | None]:
 
 
 def shortened(name: str) -> str:
-    """A long name without namespaces and inner template arguments. A checksum tells it from those that look alike."""
+    """Shorten a long name by dropping namespaces and inner template arguments.
+
+    A checksum at the end distinguishes names that would otherwise look alike.
+    """
     if len(name) <= _SHORT_CHARACTERS:
         return name
     checksum = f" #{zlib.crc32(name.encode(errors='replace')) & 0xFFFFFF:06x}"
-    room = _SHORT_CHARACTERS - len(checksum)
+    available = _SHORT_CHARACTERS - len(checksum)
     head, bracket, arguments = name.partition("<")
     arguments = re.sub(r"\b\w+::|\(anonymous namespace\)::", "", arguments).replace(" >", ">")
-    arguments = re.sub(r"\bC<(-?\d+)\w*>", r"\1", arguments)  # CuTe's constants.
+    arguments = re.sub(r"\bC<(-?\d+)\w*>", r"\1", arguments)  # CuTe spells an integer constant as `C<n>`.
     text = head + bracket + arguments
     depth = 1
-    while depth < _SHORT_CHARACTERS and len(_to_depth(text, depth)) <= room and _to_depth(text, depth) != text:
+    while depth < _SHORT_CHARACTERS and len(_to_depth(text, depth)) <= available and _to_depth(text, depth) != text:
         depth += 1
-    # The first level that does not fit has the most telling arguments at its start, so it is cut, not dropped.
+    # The first level that does not fit has the most informative arguments at its start, so keep that start.
     text = _to_depth(text, depth)
-    return (text if len(text) <= room else text[: room - 1] + "…") + checksum
+    return (text if len(text) <= available else text[: available - 1] + "…") + checksum
 
 
 def short_signature(signature: str) -> str:
-    """A long name goes without its parameters, which mostly repeat it."""
+    """Return a signature that fits in a message. A long name loses its parameters, which mostly repeat it."""
     name = split_signature(signature)[0]
     return signature if len(name) <= _SHORT_CHARACTERS and len(signature) <= 3 * _SHORT_CHARACTERS else shortened(name)
 
 
 def _to_depth(text: str, most: int) -> str:
+    """Replace the template arguments that are nested more than `most` deep by an ellipsis."""
     kept = []
     depth = 0
     for piece in re.split(r"([<>])", text):

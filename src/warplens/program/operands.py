@@ -27,21 +27,25 @@ class Register(NamedTuple):
 
     @property
     def is_uniform(self) -> bool:
+        """Whether the register holds one value for the whole warp."""
         return self.file in ("UR", "UP", "B")
 
     def hidden(self, copy: int) -> "Register":
-        """One of the copies that instrumented code may keep beside a register, numbered from 1."""
+        """Return one of the hidden copies that instrumented code may keep of this register. Copies count from 1."""
         return Register(self.file, self.number + copy * _COPY_DISTANCE)
 
     @property
     def copy(self) -> int:
+        """The number of the hidden copy that this is, or 0 for an ordinary register."""
         return max(self.number, 0) // _COPY_DISTANCE
 
     @property
     def visible(self) -> "Register":
+        """The ordinary register that this is a hidden copy of, or else this register itself."""
         return self.hidden(-self.copy)
 
     def following(self, distance: int) -> "Register":
+        """Return the register that is `distance` further on in the same file. A zero register stays itself."""
         return self if self.number == ZERO else Register(self.file, self.number + distance)
 
 
@@ -51,7 +55,11 @@ CARRY, ZERO_FLAG, SIGN, OVERFLOW, SECOND_CARRY = (Register("CC", bit) for bit in
 
 @dataclass(frozen=True, kw_only=True)
 class Operand:
-    """`negated` is a leading `-`, `inverted` a `~` or `!`, and `suffixes` are those like `.H1`, without `.reuse`."""
+    """The marks that any operand can carry.
+
+    `negated` is a leading `-`, `inverted` a `~` or `!`, and `absolute` a pair of bars. `suffixes` are those such as
+    `.H1`, and never include `.reuse`.
+    """
 
     negated: bool = False
     inverted: bool = False

@@ -1,4 +1,4 @@
-"""Places in the source, and which of them are the user's own."""
+"""Source lines, and which of them are in the user's own code and not in a library's header."""
 
 import functools
 import re
@@ -23,28 +23,33 @@ class SourceLine(NamedTuple):
 
 
 Frames = tuple[SourceLine, ...]
-"""A line, then the call that it was inlined at, and so on outwards."""
+"""A stack of source lines: a line, then the call that it was inlined at, and so on outwards."""
 
 
 @functools.lru_cache(maxsize=4096)
 def is_library(file: str) -> bool:
+    """Whether a path is that of a toolkit's or a library's header."""
     return bool(_LIBRARY.search(file.replace("\\", "/")))
 
 
 def own_depth(frames: Sequence[SourceLine]) -> int:
-    """The position of the innermost frame that is the user's. If all are a library's, so is the kernel, and it is 0."""
+    """Return the position of the innermost frame that is in the user's code.
+
+    If every frame is in a library, the kernel itself belongs to the library, and the position is 0.
+    """
     return next((depth for depth, frame in enumerate(frames) if not is_library(frame.file)), 0)
 
 
 def own_line(frames: Sequence[SourceLine]) -> SourceLine | None:
+    """Return the innermost frame that is in the user's code, or None if there are no frames."""
     return frames[own_depth(frames)] if frames else None
 
 
 def beneath(frames: Frames) -> Frames:
-    """The library's frames that the user's line leads to, outermost first."""
+    """Return the library frames that the user's line calls into, outermost first."""
     return frames[: own_depth(frames)][::-1]
 
 
 def callers(frames: Frames) -> Frames:
-    """The frames that lead to the user's line, innermost first."""
+    """Return the frames that lead to the user's line, innermost first."""
     return frames[own_depth(frames) + 1 :]

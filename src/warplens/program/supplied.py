@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 
 class Signature(NamedTuple):
-    """In words from R4 on. `answer` is the bytes that the function writes through its first argument."""
+    """How many words of arguments and of results a function has, in the registers from R4 on.
+
+    `answer` is the number of bytes that the function writes through its first argument.
+    """
 
     arguments: int
     results: int = 1
@@ -31,7 +34,7 @@ DEVICE_RUNTIME = {
     **{f"__cudaCDP2{name}": signature for name, signature in _CALLS.items()},
     "cudaCGGetIntrinsicHandle": Signature(1, 2),
 }
-"""These are supplied even if a cubin has NVIDIA's own, which call into the driver by undocumented ways."""
+"""warplens supplies these even if a cubin has NVIDIA's versions, which call the driver by undocumented routes."""
 
 SIGNATURES = {
     "vprintf": Signature(4),

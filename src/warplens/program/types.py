@@ -8,7 +8,10 @@ _FLOAT_BYTES = {"e4m3": 1, "e5m2": 1, "f16": 2, "bf16": 2, "f32": 4, "f64": 8}
 
 @dataclass(frozen=True)
 class Scalar:
-    """`name` is one like `f32` or `u8`. With `b` for its letter, it is an integer of either sign, or a pointer."""
+    """A number type, with a `name` such as `f32` or `u8`.
+
+    A name such as `b64` stands for bits of unknown type: an integer of either sign, or a pointer.
+    """
 
     name: str
 
@@ -26,7 +29,7 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Pointer:
-    """`target` is None if it could be anything."""
+    """A pointer type. `target` is None if the type that it points to is unknown."""
 
     target: "Type | None" = None
     size: int = 8
@@ -49,6 +52,8 @@ class ArrayType:
 
 
 class Field(NamedTuple):
+    """A member of a structure."""
+
     name: str
     offset: int
     type: "Type"
@@ -66,7 +71,7 @@ class Struct:
 
 @dataclass(frozen=True)
 class Opaque:
-    """A class, a union or an enumeration whose inside is not known. A size or an alignment of 0 is not known either."""
+    """A class, union or enumeration whose members are unknown. A `size` or `alignment` of 0 is unknown too."""
 
     name: str
     size: int = 0
@@ -86,6 +91,7 @@ _C_NAMES |= {
 
 
 def c_name(type: Type | None) -> str:
+    """Spell a type as CUDA C++ does."""
     if isinstance(type, Pointer):
         return f"{c_name(type.target)}*"
     return "void" if type is None else _C_NAMES.get(str(type), str(type))

@@ -1,4 +1,4 @@
-"""Any input to a `program`. The kind of an input comes from its content, never its name."""
+"""Read any input into a `program`. An input's kind is recognised by its content, never by its name."""
 
 import mmap
 import re
@@ -26,6 +26,7 @@ _SAMPLE_CHARACTERS = 4 * limits.MIB
 
 
 def read_path(path: Path, arch: Arch | None, build: Build) -> ModuleInfo:
+    """Read a file of any supported kind, or a folder of cubins."""
     try:
         if path.is_dir():
             return _read_folder(path, arch)
@@ -45,6 +46,7 @@ def read_path(path: Path, arch: Arch | None, build: Build) -> ModuleInfo:
 
 
 def read_bytes(data: elf.Buffer, arch: Arch | None, build: Build, name: str = "input") -> ModuleInfo:
+    """Read the contents of a file: a cubin, a host file that holds fatbins, LTO-IR or text."""
     if elf.is_cubin(data):
         limits.enforce("the size of a cubin", len(data), limits.CUBIN_BYTES)
         return _read_cubins([data[:]], arch)
@@ -57,6 +59,7 @@ def read_bytes(data: elf.Buffer, arch: Arch | None, build: Build, name: str = "i
 
 
 def read_text(text: str, arch: Arch | None, build: Build, name: str = "input") -> ModuleInfo:
+    """Read a listing, PTX or CUDA source."""
     limits.enforce("the size of the text", len(text), limits.TEXT_BYTES)
     original = text
     text = plain(text)
@@ -76,11 +79,15 @@ def read_text(text: str, arch: Arch | None, build: Build, name: str = "input") -
 
 
 def _is_source(text: str) -> bool:
+    """Whether a text looks like CUDA C++."""
     return "__global__" in text or "#" in text and bool(_DIRECTIVE.search(text))
 
 
 def _holds_listing(text: str) -> bool:
-    """A post may show a source and its listing. A source may quote a listing, but only in a comment."""
+    """Whether a text has a listing outside its comments.
+
+    A forum post may show a source together with its listing, but a source quotes a listing only in a comment.
+    """
     if profiles.has_header(text):
         return True
     uncommented = re.sub(r"/\*(?![ 0-9a-fx]+\*/).*?(?:\*/|\Z)", "", unformatted(text), flags=re.DOTALL)
@@ -89,11 +96,13 @@ def _holds_listing(text: str) -> bool:
 
 
 def _unfenced(text: str) -> str:
+    """Extract the source or PTX from a Markdown text's fenced blocks. Return other text unchanged."""
     fenced = re.findall(r"^```.*\n((?:(?!```).*\n)*)```", text, re.MULTILINE)
     return "".join(block for block in fenced if _is_source(block) or ptx.is_ptx(block)) or text
 
 
 def _read_cubins(cubins: list[bytes], arch: Arch | None) -> ModuleInfo:
+    """Read the cubins that are for the chosen architecture, or for the newest one whose code runs on it."""
     notes: list[str] = []
     present = frozenset(map(cubin.arch_of, cubins))
     earlier = [other for other in present if arch and other.runs_on(arch)]
@@ -107,7 +116,7 @@ def _read_cubins(cubins: list[bytes], arch: Arch | None) -> ModuleInfo:
 
 
 def _read_folder(folder: Path, arch: Arch | None) -> ModuleInfo:
-    """A folder of cubins, such as Triton's cache."""
+    """Read the cubins in a folder and in its direct subfolders, such as Triton's cache."""
     cubins = []
     for path in sorted([*folder.glob("*"), *folder.glob("*/*")]):
         if path.is_file() and path.stat().st_size <= limits.CUBIN_BYTES:

@@ -1,4 +1,4 @@
-"""The types that a name alone gives: those of C, of CUDA's headers, and the number types of well-known libraries."""
+"""The types that are known by name alone: those of C, of CUDA's headers, and the number types of common libraries."""
 
 import re
 
@@ -30,6 +30,7 @@ _TRAILING_QUALIFIERS = re.compile(r"(?: (?:const|volatile|restrict))+$")
 
 
 def known(name: str) -> Scalar | Struct | None:
+    """Return the scalar or vector type that has this name, or None if there is none."""
     if name in _OTHER_VECTORS:
         element, count = _OTHER_VECTORS[name]
         return _vector(name, Scalar(element), count)
@@ -40,12 +41,12 @@ def known(name: str) -> Scalar | Struct | None:
 
 
 def parse(spelling: str) -> Type:
-    """A type as a demangled signature spells it. A reference is passed as a pointer."""
+    """Parse a type as a demangled signature spells it. A reference is passed as a pointer."""
     bare = _TRAILING_QUALIFIERS.sub("", spelling)
     if bare.endswith(("*", "&")):
         target = _TRAILING_QUALIFIERS.sub("", bare[:-1].removesuffix("&"))
         return Pointer(None if target == "void" else parse(target))
-    if re.search(r"\([*&][ a-z]*\) ?[(\[][^<>]*$", bare):  # To a function or an array.
+    if re.search(r"\([*&][ a-z]*\) ?[(\[][^<>]*$", bare):  # This is a pointer to a function or to an array.
         return Pointer()
     return known(bare) or Opaque(bare)
 

@@ -9,11 +9,12 @@ DEFAULT_ARCH = Arch(90, "a")
 
 
 def listed(archs: Collection[Arch]) -> str:
+    """Name some architectures in order, for a message."""
     return ", ".join(map(str, sorted(archs, key=lambda arch: (arch.number, arch.suffix))))
 
 
 def choose_arch(present: Collection[Arch], wanted: Arch | None, notes: list[str]) -> Arch:
-    """The wanted one; else Hopper, whose results were recorded on hardware; else the newest."""
+    """Choose `wanted` if it is given; else Hopper, whose results were recorded on hardware; else the newest."""
     ordered = sorted(present, key=lambda arch: (arch.number, arch.suffix))
     if wanted:
         matching = [arch for arch in ordered if arch.number == wanted.number]

@@ -16,7 +16,7 @@ _DEEPEST = 64
 
 
 def with_inlining(code: Code, debug: DebugInfo) -> Code:
-    """A debug build says what is inlined only in its DWARF."""
+    """Add the frames of inlined calls, which a debug build records only in its DWARF."""
 
     def calls(address: int) -> Frames:
         return tuple(scope.call for scope in reversed(debug.scopes(address)) if scope.call)
@@ -29,7 +29,7 @@ def with_inlining(code: Code, debug: DebugInfo) -> Code:
 
 
 def with_callers(code: Code) -> Code:
-    """What a library's function does is placed at the user's line that calls it, if there is only one."""
+    """Attribute the instructions of a library's function to the user's line that calls it, if only one does."""
     starts = sorted(start for start in code.functions if start)
     if not starts or not any(each.frames for each in code.instructions):
         return code

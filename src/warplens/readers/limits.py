@@ -14,5 +14,6 @@ TOOL_SECONDS = 600
 
 
 def enforce(what: str, amount: int, limit: int) -> None:
+    """Raise an `InputError` if `amount` exceeds `limit`. `what` names the quantity in the message."""
     if amount > limit:
         raise InputError(f"{what} is {amount:,}, past the limit of {limit:,}")

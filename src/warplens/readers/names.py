@@ -1,4 +1,4 @@
-"""C++ names: demangled, and the parameter types that they spell out."""
+"""Demangle C++ names, and read the parameter types that they spell out."""
 
 import contextlib
 import re
@@ -16,21 +16,22 @@ _MAX_MANGLED = 16384
 
 
 def demangle(name: str) -> str:
-    """A signature such as `scale(float*, int)`, or the name itself if it is not mangled."""
+    """Return a signature such as `scale(float*, int)`, or the name itself if it is not mangled."""
     if name.startswith("_Z") and len(name) < _MAX_MANGLED:
         with contextlib.suppress(ValueError):
             signature = pycxxfilt.demangle(name) or name
-            return re.sub(r">(?=>)", "> ", signature).removeprefix("void ")  # As GNU's tools print it.
+            return re.sub(r">(?=>)", "> ", signature).removeprefix("void ")  # GNU's tools print it this way.
     return name
 
 
 def parameter_types(signature: str) -> list[Type] | None:
+    """Return the types in a signature's parameter list, or None if it has no such list."""
     spellings = split_signature(signature)[1]
     return None if spellings is None else [c_types.parse(spelling) for spelling in spellings]
 
 
 def laid_out(types: Sequence[Type], pointer_bytes: int) -> tuple[Parameter, ...] | None:
-    """Parameters of these types, each aligned to its size; None unless all are numbers and pointers."""
+    """Lay out parameters of these types, each aligned to its size. Return None unless all are numbers or pointers."""
     parameters = []
     offset = 0
     for type in types:

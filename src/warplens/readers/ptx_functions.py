@@ -1,4 +1,4 @@
-"""The statements of PTX functions, for the checks that need what the machine code no longer shows."""
+"""Parse the statements of PTX functions, for the checks that need what the machine code no longer shows."""
 
 import bisect
 import functools
@@ -22,15 +22,18 @@ _LEAVING = ("bra", "brx", "ret", "exit", "trap")
 
 
 class Place(NamedTuple):
+    """A source location, as a `.loc` directive gives it. `file` is a number in the module's table of files."""
+
     file: int
     line: int
     column: int
 
 
 class Statement(NamedTuple):
-    """`line` is its own in the PTX. `places` are those in the source: the outermost call first, and its own last.
+    """One PTX instruction or directive. `line` is its line in the PTX.
 
-    `asm` numbers the `asm` statement that it is part of, or is 0.
+    `places` are its source locations: the outermost call first, and its own location last. `asm` identifies the inline
+    `asm` statement that it belongs to, or is 0 if there is none.
     """
 
     guard: str
@@ -42,6 +45,7 @@ class Statement(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The opcode without its modifiers."""
         return self.opcode.partition(".")[0]
 
     def __str__(self) -> str:
@@ -49,13 +53,16 @@ class Statement(NamedTuple):
 
 
 class Function(NamedTuple):
+    """A function's statements, and the positions at which each label is defined."""
+
     statements: list[Statement]
     labels: dict[str, list[int]]
 
     def successors(self, position: int) -> list[int]:
+        """Return the positions of the statements that may run directly after the one at `position`."""
         statement = self.statements[position]
         found = []
-        if statement.name == "bra":  # Inner scopes use labels again, so the nearest is meant.
+        if statement.name == "bra":  # Inner scopes reuse labels, so take the nearest definition.
             found = sorted(self.labels.get(statement.operands, ()), key=lambda target: abs(target - position))[:1]
         elif statement.name == "brx":
             found = [target for targets in self.labels.values() for target in targets]
@@ -65,30 +72,33 @@ class Function(NamedTuple):
 
 
 class Module:
-    """`text` has no comments or strings, and keeps its lines."""
+    """A PTX file, whose functions are parsed on demand.
+
+    `text` is the file without its comments and strings, but with every line still at its own number.
+    """
 
     def __init__(self, ptx: str) -> None:
         self._files = {int(number): name for number, name in re.findall(r'\.file\s+(\d{1,9})\s+"(.*?)"', ptx)}
         self.text = _IGNORED.sub(lambda found: "\n" * found[0].count("\n"), ptx)
         self._starts = {found[1]: found.end() for found in _FUNCTION.finditer(self.text)}
         self._line_ends = [found.start() for found in re.finditer("\n", self.text)]
-        self.function = functools.cache(self._function)
+        self.function = functools.cache(self._parse_function)
 
     def source(self, place: Place) -> SourceLine:
         return SourceLine(self._files.get(place.file, "?"), place.line)
 
     def reached_from(self, kernel: str) -> Iterator[Function]:
-        """The kernel, and the functions that it names."""
-        waiting = [kernel] if kernel in self._starts else []
+        """Yield a kernel, and every function that it refers to, directly or not."""
+        worklist = [kernel] if kernel in self._starts else []
         seen = {kernel}
-        while waiting:
-            function = self.function(waiting.pop())
+        while worklist:
+            function = self.function(worklist.pop())
             yield function
             named = {word for each in function.statements for word in words(each.operands)} & self._starts.keys()
-            waiting += sorted(named - seen)
+            worklist += sorted(named - seen)
             seen |= named
 
-    def _function(self, name: str) -> Function:
+    def _parse_function(self, name: str) -> Function:
         function = Function([], {})
         calls: dict[Place, tuple[Place, ...]] = {}
         places: tuple[Place, ...] = ()
@@ -115,12 +125,12 @@ class Module:
 
 @functools.lru_cache(maxsize=4)
 def module(ptx: str) -> Module:
-    """The kernels of a file are mostly checked one after another."""
+    """Parse a PTX file. The result is cached, because a file's kernels are usually checked one after another."""
     return Module(ptx)
 
 
 def words(operands: str) -> list[str]:
-    """The registers, the names and the numbers."""
+    """Return the registers, names and numbers in a statement's operands."""
     return re.findall(r"[\w$%]+", operands)
 
 

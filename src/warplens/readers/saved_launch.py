@@ -1,4 +1,4 @@
-"""The archive of a saved launch: writing it, and checking one from a stranger. docs/capturing.md has the format."""
+"""Write the archive of a saved launch, and validate one that is untrusted. docs/capturing.md has the format."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from warplens.readers.binary import elf
 FORMAT = "warplens launch"
 VERSION = 2
 PIECE_BYTES = 1 << 16
-"""What a GPU changed is kept in pieces of this size."""
+"""The changes that a GPU made to a buffer are stored in pieces of this size."""
 _MANIFEST = "launch.json"
 _LARGEST = {_MANIFEST: 64 * limits.MIB, "code.cubin": limits.CUBIN_BYTES, "parameters": 1 << 16, "heap": 8 * limits.MIB}
 _DAMAGE = (OSError, zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
@@ -26,12 +26,13 @@ _HIGHEST_ADDRESS = 1 << 50
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[zipfile.ZipFile]:
+    """Open a new archive, which replaces `path` only once it is complete."""
     with replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         yield archive
 
 
 def manifest(kernel: KernelInfo) -> dict[str, Any]:
-    """The part that is the same for all of a kernel's launches."""
+    """Return the part of a manifest that is the same for all launches of a kernel."""
     parameters = [
         {"offset": each.offset, "size": each.size, "type": str(each.type) if each.type else None}
         for each in kernel.parameters or ()
@@ -45,7 +46,7 @@ def write_manifest(archive: zipfile.ZipFile, contents: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def reading(path: str) -> Iterator[zipfile.ZipFile]:
-    """Whatever goes wrong with what is read from it is reported as damage."""
+    """Open an archive. Any error in using its contents is reported as damage to the file."""
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
@@ -54,7 +55,10 @@ def reading(path: str) -> Iterator[zipfile.ZipFile]:
 
 
 def read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
-    """Sizes are checked before anything is unpacked. Afterwards each buffer has a `size`."""
+    """Read and validate the manifest, and give every buffer's entry a `size`.
+
+    Sizes are checked before anything is unpacked.
+    """
     sizes = {member.filename: member.file_size for member in archive.filelist}
     before = sum(size for name, size in sizes.items() if not name.startswith("results/"))
     limits.enforce("the size of a launch", before, limits.LAUNCH_BYTES + limits.CUBIN_BYTES)
@@ -84,7 +88,7 @@ def read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
 
 
 def read_cubin(archive: zipfile.ZipFile) -> bytes:
-    """Nothing else is taken, since a source would be given to a compiler."""
+    """Read the launch's code, which must be a cubin: any other kind of input would be passed to a compiler."""
     code = archive.read("code.cubin")
     if not elf.is_cubin(code):
         raise ValueError("its code is not a cubin")

@@ -1,4 +1,4 @@
-"""From the bytes of a text file, as people save and paste them, to clean text."""
+"""Turn the bytes of a text file, as people save and paste them, into clean text."""
 
 import codecs
 import html
@@ -17,6 +17,7 @@ _MARKUP = re.compile(r"</?(?:pre|code|span|div|p|b|i|br)\b[^<>\n]{0,200}>")
 
 
 def decode(data: bytes) -> str:
+    """Decode a file as UTF-8, UTF-16, UTF-32 or Windows-1252, whichever it appears to be."""
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
     if encoding is None and data[:2].count(0) == 1:
         encoding = "utf-16-le" if data[0] else "utf-16-be"
@@ -30,19 +31,19 @@ def decode(data: bytes) -> str:
 
 
 def plain(text: str) -> str:
-    """Text with ordinary spaces and line ends, and without a terminal's colour codes."""
+    """Normalise spaces and line ends, and remove a terminal's colour codes."""
     return _replace(_TERMINAL_CODES.sub("", text.rstrip("\0")), _LINE_ENDS | _SPACES)
 
 
 def plain_source(text: str) -> str:
-    """As `plain`, but codes that are all in strings and comments are the author's own, and stay."""
+    """Clean a source file as `plain` does, but keep terminal codes if all of them are in strings or comments."""
     if "\x1b" in text and "\x1b" not in _STRING_OR_COMMENT.sub("", text):
         return _replace(text.rstrip("\0"), _LINE_ENDS | _SPACES)
     return plain(text)
 
 
 def unformatted(text: str) -> str:
-    """A listing without what a web page or a word processor added to it."""
+    """Remove the markup and typography that a web page or a word processor added to a listing."""
     return _replace(html.unescape(html.unescape(_MARKUP.sub("", text))), _SPACES | _TYPOGRAPHY)
 
 

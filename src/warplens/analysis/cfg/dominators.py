@@ -6,7 +6,11 @@ from warplens.analysis.solver import reachable
 
 
 class Dominators:
-    """`order` is reverse postorder, which keeps to the order of the successors where it can."""
+    """The dominator tree of the nodes that `entry` reaches.
+
+    `order` lists them in reverse postorder, which follows the order of the successors where it can. `parent` has each
+    node's immediate dominator, and `loops` the body of each natural loop, by its header.
+    """
 
     def __init__(self, entry: int, successors: Callable[[int], Sequence[int]]) -> None:
         self.order = list(_postorder(entry, lambda node: successors(node)[::-1]))[::-1]
@@ -27,7 +31,7 @@ class Dominators:
         self.loops = {node: body for node in self.order if (body := self._loop(node))}
 
     def _parents(self) -> dict[int, int]:
-        """By the iteration of Cooper, Harvey and Kennedy."""
+        """Find each node's immediate dominator, by the iterative algorithm of Cooper, Harvey and Kennedy."""
         parent = {self.order[0]: self.order[0]}
         has_changed = True
         while has_changed:
@@ -48,16 +52,17 @@ class Dominators:
         return 0 <= self._finished[a] - self._finished[b] < self.size[a]
 
     def common(self, a: int, b: int) -> int:
-        """The nearest node that dominates both."""
+        """Return the nearest node that dominates both `a` and `b`."""
         while not self.dominates(a, b):
             a = self.parent[a]
         return a
 
     def goes_back(self, source: int, target: int) -> bool:
+        """Whether an edge is retreating: its target comes no later than its source in `order`."""
         return self.rank[target] <= self.rank[source]
 
     def _loop(self, header: int) -> set[int]:
-        """The nodes of the natural loop that starts here, or none."""
+        """Return the nodes of the natural loop that has this header. The set is empty if there is no such loop."""
         latches = [node for node in self.predecessors[header] if self.dominates(header, node)]
         return reachable(latches, lambda node: () if node == header else self.predecessors[node])
 

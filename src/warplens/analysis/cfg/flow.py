@@ -1,4 +1,4 @@
-"""A kernel's basic blocks."""
+"""Cut a kernel into basic blocks, and ask how an instruction transfers control."""
 
 import bisect
 import functools
@@ -12,11 +12,12 @@ from warplens.isa import Refusal, lift
 from warplens.program.module import Code
 
 Meaning = Semantics | Refusal
+"""The result of lifting an instruction: its semantics, or the reason why it is not modelled."""
 _LEAVING = frozenset({Action.JUMP, Action.CALL, Action.RETURN, Action.EXIT, Action.TRAP, Action.POP})
 
 
 class BasicBlock(NamedTuple):
-    """The instructions from `start` up to `end`, by index."""
+    """The instructions with indices from `start` up to, but not including, `end`."""
 
     start: int
     end: int
@@ -27,7 +28,7 @@ class BasicBlock(NamedTuple):
 
 
 def transfers(meaning: Meaning) -> list[Branch | Control]:
-    """The effects by which an instruction changes control."""
+    """Return the effects by which an instruction transfers control."""
     return [] if isinstance(meaning, Refusal) else [e for e in meaning.effects if isinstance(e, Branch | Control)]
 
 
@@ -40,17 +41,21 @@ def is_call(change: Branch | Control) -> bool:
 
 
 def departures(meaning: Meaning) -> list[Branch | Control]:
-    """The transfers whose lanes do not go straight on to the next instruction."""
+    """Return the transfers whose lanes do not fall through to the next instruction."""
     return [t for t in transfers(meaning) if isinstance(t, Branch) or t.action in _LEAVING]
 
 
 def may_go_on(meaning: Meaning) -> bool:
-    """Whether some lanes may go straight on to the next instruction."""
+    """Whether some lanes may fall through to the next instruction."""
     return not any(is_constant(transfer.when, 1) for transfer in departures(meaning))
 
 
 class Flow:
-    """A block ends at every change of control, barriers included, and at every instruction that is not modelled."""
+    """A kernel's code, the semantics of each instruction (`meanings`), and its basic blocks.
+
+    A block ends at every transfer of control, barriers included, and at every instruction that is not modelled.
+    `longest` limits the number of instructions in a block.
+    """
 
     def __init__(self, code: Code, meanings: Sequence[Meaning] | None = None, longest: int | None = None) -> None:
         self.code = code
@@ -67,7 +72,8 @@ class Flow:
             if changes or isinstance(meaning, Refusal) or not self.code.follows_on(index):
                 starts.add(index + 1)
             if isinstance(meaning, Semantics) and any(isinstance(e, Call) and e.in_place for e in meaning.effects):
-                starts.update((index, index + 1))  # Between blocks, all registers are in memory.
+                # Between blocks, all registers are in memory, where the callee needs them.
+                starts.update((index, index + 1))
             addresses.update(change.target for change in changes if change.target is not None)
             addresses.update(self.code.instructions[index].targets)
         ordered = sorted(starts | {self.code.index_at[a] for a in addresses if a in self.code.index_at})
@@ -79,7 +85,10 @@ class Flow:
         ]
 
     def successors(self, block: BasicBlock, into_calls: bool = True) -> list[int]:
-        """The instructions that a block names, and the next if lanes may go on or come back to it."""
+        """Return the indices of the instructions that a block can pass control to.
+
+        Those are the targets that it names, and the next instruction if lanes may fall through or return to it.
+        """
         last = self.meanings[block.end - 1]
         index_at = self.code.index_at
         named = [change.target for change in transfers(last) if into_calls or not is_call(change)]
@@ -88,4 +97,5 @@ class Flow:
         return [*found, block.end] if goes_on else found
 
     def block_number(self, index: int) -> int:
+        """Return the position in `blocks` of the block that contains an instruction."""
         return bisect.bisect_right(self.blocks, index, key=lambda block: block.start) - 1

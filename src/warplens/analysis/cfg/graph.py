@@ -1,7 +1,7 @@
-"""The paths that a lane can take through a kernel.
+"""The context-sensitive control-flow graph: the paths that a lane can take through a kernel.
 
-A node is a basic block in a context: the calls, and before Volta the meeting points, that are open there. So a return
-leads only to its own caller, and a `SYNC` to its own `SSY`'s target.
+A node is a basic block in a context. The context is the stack of open calls and, before Volta, of pending reconvergence
+points. So a return leads only to its own caller, and a `SYNC` only to the target of its own `SSY`.
 """
 
 import functools
@@ -21,23 +21,27 @@ _ALLOWANCE = 20_000
 
 
 class Edge(NamedTuple):
-    """A `blind` edge passes through code that the input does not have.
+    """An edge to `node`. It is `taken` if a transfer of control causes it, and otherwise it falls through.
 
-    The guards in `ruled_out` are false in every lane that goes this way.
+    An `opaque` edge passes through code that is missing from the input. The guards in `ruled_out` are false in every
+    lane that follows the edge.
     """
 
     node: int
     taken: bool = False
-    blind: bool = False
+    opaque: bool = False
     ruled_out: frozenset[Guard] = frozenset()
 
 
 class _TooLarge(Exception):
-    pass
+    """Giving each call its own copy of the callee would make the graph too large."""
 
 
 class Graph:
-    """`roots` are the nodes that no known code leads to. `open_ends` lead to code that the input does not have."""
+    """A kernel's control-flow graph. `blocks` and `edges` are indexed by node.
+
+    `roots` are the nodes that no known code leads to. `open_ends` are those that lead to code missing from the input.
+    """
 
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
@@ -47,6 +51,7 @@ class Graph:
             self._build(follow_calls=False)
 
     def _build(self, follow_calls: bool) -> None:
+        """Build the graph. With `follow_calls`, each call site gets its own copy of the callee."""
         self.blocks: list[BasicBlock] = []
         self.edges: list[list[Edge]] = []
         self.roots: list[int] = []
@@ -55,7 +60,7 @@ class Graph:
         self._numbers: dict[tuple[int, _Context], int] = {}
         self._contexts: list[_Context] = []
         self._reached: set[int] = set()
-        self._room = _GROWTH * len(self.flow.meanings) + _ALLOWANCE
+        self._budget = _GROWTH * len(self.flow.meanings) + _ALLOWANCE
         for block in self.flow.blocks:
             if block.start not in self._reached and (not block.start or not self._is_padding(block)):
                 self.roots.append(self._node(block.start, ()))
@@ -63,7 +68,7 @@ class Graph:
                     self.edges.append(list(dict.fromkeys(self._edges(len(self.edges)))))
 
     def _is_padding(self, block: BasicBlock) -> bool:
-        """What compilers put after the last `EXIT`: instructions that do nothing, or branch to themselves."""
+        """Whether a block is padding after the last `EXIT`: instructions that do nothing or branch to themselves."""
 
         def idle(index: int) -> bool:
             meaning = self.flow.meanings[index]
@@ -74,7 +79,8 @@ class Graph:
         return all(map(idle, block.indices))
 
     def _node(self, start: int, context: _Context) -> int:
-        if self._room < 0:
+        """Return the node for a block in a context, and create it if it is new."""
+        if self._budget < 0:
             if self._follow_calls:
                 raise _TooLarge
             context = ()
@@ -83,10 +89,11 @@ class Graph:
             self.blocks.append(self.flow.blocks[self.flow.block_number(start)])
             self._contexts.append(context)
             self._reached.add(start)
-            self._room -= len(self.blocks[-1].indices)
+            self._budget -= len(self.blocks[-1].indices)
         return self._numbers[start, context]
 
     def _edges(self, node: int) -> Iterator[Edge]:
+        """Yield the edges out of a node, creating the nodes that they lead to."""
         code = self.flow.code
         last = self.blocks[node].end - 1
         context = self._contexts[node]
@@ -105,29 +112,32 @@ class Graph:
             if following is not None:
                 tests = (self._tested(transfer, last) for transfer in departures(self.flow.meanings[last]))
                 ruled_out = frozenset(guard for guard in tests if guard)
-                yield Edge(self._node(following, context), blind=not code.follows_on(last), ruled_out=ruled_out)
+                yield Edge(self._node(following, context), opaque=not code.follows_on(last), ruled_out=ruled_out)
 
     def _tested(self, transfer: Branch | Control, index: int) -> Guard | None:
-        """A loop that repeats only if all lanes would is taken to be one whose lanes always agree.
+        """Return the guard that is false in the lanes which do not take a transfer, if one is known.
 
-        A forward branch of that kind is not: compilers use it to skip guarded code that no lane needs.
+        If a loop repeats only when all lanes would, its lanes are assumed to agree. A forward branch of that kind gets
+        no such assumption, because compilers use it to skip guarded code that no lane needs.
         """
         is_loop = isinstance(transfer, Branch) and transfer.target <= self.flow.code.instructions[index].address
         return tested_by(transfer.when) or (agreed_on(transfer.when) if is_loop else None)
 
     def _taken(self, node: int, transfer: Branch | Control, following: int | None, context: _Context) -> Iterator[Edge]:
-        for place, inner, blind in self._destinations(transfer, self.blocks[node].end - 1, following, context):
-            if place is None or blind:
+        """Yield the edges of the lanes that take a transfer."""
+        for place, inner, opaque in self._destinations(transfer, self.blocks[node].end - 1, following, context):
+            if place is None or opaque:
                 self.open_ends.add(node)
             if place is not None:
-                yield Edge(self._node(place, inner), taken=True, blind=blind, ruled_out=ruled_out_by(transfer.when))
+                yield Edge(self._node(place, inner), taken=True, opaque=opaque, ruled_out=ruled_out_by(transfer.when))
 
     def _destinations(
         self, transfer: Branch | Control, index: int, following: int | None, context: _Context
     ) -> list[tuple[int | None, _Context, bool]]:
+        """List a transfer's targets: for each, its index or None, its context, and whether the edge is opaque."""
         code = self.flow.code
         stacked = not code.arch.independent_threads
-        # A call that is not followed comes back from code that is not seen.
+        # A call that is not followed returns from code that the graph does not have.
         unseen_call = [(*_popped(context, Token.RETURN), True) if stacked else (following, context, True)]
         if isinstance(transfer, Branch):
             target = code.index_at.get(transfer.target)
@@ -153,7 +163,7 @@ class Graph:
 
     @functools.cached_property
     def _returning(self) -> set[int]:
-        """The blocks from which a return can be reached."""
+        """The starts of the blocks from which a return can be reached."""
         flow = self.flow
         successors = [list(map(flow.block_number, flow.successors(block, into_calls=False))) for block in flow.blocks]
         returns = (n for n, block in enumerate(flow.blocks) if has_action(flow.meanings[block.end - 1], Action.RETURN))
@@ -161,7 +171,7 @@ class Graph:
 
     @functools.cached_property
     def order(self) -> list[int]:
-        """Each node's rank in an order that keeps to the addresses, with a called function where it is called."""
+        """Each node's rank in address order, with a called function ranked at its call site."""
 
         def place(node: int) -> tuple[float, ...]:
             calls = (site - 0.5 for token, site in self._contexts[node] if token is Token.RETURN and site)
@@ -198,27 +208,28 @@ class Graph:
         return sum(token is Token.RETURN for token, _ in self._contexts[node])
 
     def enters_function(self, transfer: Branch) -> bool:
-        """Compilers also use `CALL` as a plain far branch."""
+        """Whether a branch really calls a function. Compilers also use `CALL` as a plain far branch."""
         target = self.flow.code.index_at.get(transfer.target)
         stacked = not self.flow.code.arch.independent_threads
         return transfer.is_call and (target is None or stacked or target in self._returning)
 
     def after_call(self, node: int) -> int | None:
-        """Where the call at the end of a node comes back to, if it ever does."""
+        """Return the node that the call at the end of `node` returns to, or None if it never returns."""
         return self._numbers.get((self.blocks[node].end, self._contexts[node]))
 
     def is_entry(self, root: int) -> bool:
-        """Whether a root is where threads start, with nothing in their registers."""
+        """Whether a root is the kernel's entry, where no register has a value yet."""
         return root == 0 and self.flow.code.has_entry
 
 
 def _pushed(context: _Context, token: Token, target: int | None) -> _Context:
-    """A recursive call, or a push in a loop, goes back to the context that it had the first time."""
+    """Push an entry on a context. A recursive call, or a push in a loop, returns to the context of its first time."""
     entry = (token, target)
     return context[: context.index(entry) + 1] if entry in context else (*context, entry)
 
 
 def _popped(context: _Context, token: Token) -> tuple[int | None, _Context]:
+    """Pop a context down to its latest entry of one kind. Return that entry's target and the remaining context."""
     for depth in reversed(range(len(context))):
         if context[depth][0] is token:
             return context[depth][1], context[:depth]

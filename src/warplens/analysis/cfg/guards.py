@@ -11,6 +11,8 @@ from warplens.program.operands import Register
 
 
 class Guard(NamedTuple):
+    """A predicate register, or its inverse, as in `@!P0`."""
+
     register: Register
     inverted: bool
 
@@ -20,14 +22,14 @@ def opposite(guard: Guard | None) -> Guard | None:
 
 
 def tested_by(condition: Node) -> Guard | None:
-    """The guard that a condition amounts to, if it is only a predicate or its inverse."""
+    """Return the guard that a condition is equivalent to, if the condition is only a predicate or its inverse."""
     is_inverted = condition.op is ops.XOR and is_constant(condition.args[1], 1)
     predicate = condition.args[0] if is_inverted else condition
     return Guard(predicate.detail, is_inverted) if predicate.op is ops.REGISTER else None
 
 
 def agreed_on(condition: Node) -> Guard | None:
-    """The guard, if a condition is that it holds in this lane and in a vote of the others."""
+    """Return the guard of a condition that needs it to hold both in this lane and in a vote of the other lanes."""
     if condition.op is not ops.AND:
         return None
     for own, vote in (condition.args, condition.args[::-1]):
@@ -40,7 +42,7 @@ def agreed_on(condition: Node) -> Guard | None:
 
 
 def ruled_out_by(condition: Node) -> frozenset[Guard]:
-    """The guards that are false wherever a condition holds."""
+    """Return the guards that are false wherever a condition holds."""
     if condition.op is ops.AND:
         return frozenset(guard for term in condition.args for guard in ruled_out_by(term))
     contrary = opposite(tested_by(condition))
@@ -48,9 +50,9 @@ def ruled_out_by(condition: Node) -> frozenset[Guard]:
 
 
 def implications(block: Iterable[object]) -> Iterator[dict[Guard, Guard]]:
-    """Before each instruction of a basic block: for some guards, another that holds wherever that one does.
+    """Yield, before each instruction of a basic block, a map from guards to other guards that they imply.
 
-    A guard implies another once it has been cleared where the other is false.
+    A guard implies another once it has been cleared in the lanes where the other is false.
     """
     known: dict[Guard, Guard] = {}
     for meaning in block:
@@ -59,6 +61,7 @@ def implications(block: Iterable[object]) -> Iterator[dict[Guard, Guard]]:
 
 
 def _after(meaning: Semantics, known: dict[Guard, Guard]) -> dict[Guard, Guard]:
+    """Update the known implications across one instruction."""
     written = meaning.writes
     writer = tested_by(meaning.guard)
     # A write can't break an implication if it is made only in lanes where the implied guard holds.

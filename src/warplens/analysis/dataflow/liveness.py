@@ -1,4 +1,7 @@
-"""Liveness: which registers hold a value that may still be read. A set of registers has a bit for each."""
+"""Liveness: which registers hold a value that may still be read.
+
+Sets of registers are integers, with a bit for each.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -17,10 +20,12 @@ _COMPUTED |= {Action.BEGIN_COLLECTIVE, Action.END_COLLECTIVE}
 
 
 def bits(registers: Iterable[Register]) -> int:
+    """Convert registers to a bit set."""
     return sum(BIT[register] for register in set(registers))
 
 
 def members(registers: int) -> Iterator[Register]:
+    """Yield the registers in a bit set."""
     while registers:
         lowest = registers & -registers
         yield REGISTERS[lowest.bit_length() - 1]
@@ -28,7 +33,7 @@ def members(registers: int) -> Iterator[Register]:
 
 
 def overwritten(meaning: Semantics) -> int:
-    """The registers whose old value is gone in every lane. A guarded write leaves some."""
+    """Return the registers that an instruction overwrites in every lane. A guarded write leaves old values in some."""
     writes = (effect for effect in meaning.effects if isinstance(effect, Write) and not effect.register.copy)
     return bits(write.register for write in writes if is_constant(write.when, 1))
 
@@ -42,14 +47,14 @@ def live_at_ends(successors: Sequence[Sequence[int]], reads: Sequence[int], kill
 
 
 class LiveRegisters(NamedTuple):
-    """For each basic block."""
+    """The registers that are live at the start and at the end of each basic block."""
 
     at_starts: list[int]
     at_ends: list[int]
 
 
 def surely_enough(flow: Flow) -> LiveRegisters:
-    """The registers that compiled code must keep. Before a computed branch, that is all."""
+    """Compute the registers that compiled code must preserve. Before a computed branch, every register is live."""
     outside = len(flow.blocks)
     successors = []
     reads = []

@@ -8,15 +8,18 @@ from warplens.analysis.dataflow.liveness import BIT, members
 from warplens.analysis.dataflow.usage import Usage
 from warplens.program.operands import Register
 
-# In place of an instruction's index: no instruction wrote the register, or one that the input does not have.
+# These stand in for a producer's index: nothing wrote the register, or code that is missing from the input did.
 NOTHING = -1
 OUTSIDE = -2
 
-_MOST = 16
+_MAX_PRODUCERS = 16
 
 
 class _Writers(NamedTuple):
-    """`guarded` is what a read under `guard` sees, since the last write was under that guard too."""
+    """The instructions that may have written a register.
+
+    If the last write was under `guard`, then a read under the same guard sees only the writers in `guarded`.
+    """
 
     all: frozenset[int]
     guard: Guard | None = None
@@ -29,12 +32,19 @@ _FROM_OUTSIDE = _Writers(frozenset({OUTSIDE}))
 
 
 def _bounded(sources: frozenset[int]) -> frozenset[int]:
-    """A long run of guarded writes would make the sets grow with the kernel. The last in the listing are kept."""
-    return sources if len(sources) <= _MOST else frozenset(sorted(sources, key=lambda i: (i < 0, i))[-_MOST:])
+    """Limit a set of producers to the last ones in the listing, since guarded writes could grow it with the kernel."""
+    return (
+        sources
+        if len(sources) <= _MAX_PRODUCERS
+        else frozenset(sorted(sources, key=lambda i: (i < 0, i))[-_MAX_PRODUCERS:])
+    )
 
 
 class Producers:
-    """`of[index][register]` has the producers of each register read, among those in the set `tracked`."""
+    """Reaching definitions for the registers in the bit set `tracked`.
+
+    `of[index][register]` has the indices of the instructions that may have written the value which `index` reads.
+    """
 
     def __init__(self, graph: Graph, usages: list[Usage], tracked: int) -> None:
         self._graph = graph
@@ -45,18 +55,20 @@ class Producers:
         self._tracked = tracked & used
         self.of: dict[int, dict[Register, frozenset[int]]] = {}
         if self._tracked:
-            for node, state in graph.forward(self._start, self._through, self._along, _join).items():
-                self._through(node, state, record=True)
+            for node, state in graph.forward(self._start, self._transfer, self._along, _join).items():
+                self._transfer(node, state, record=True)
 
     def _start(self, root: int) -> _State:
         return dict.fromkeys(members(self._tracked), _UNWRITTEN if self._graph.is_entry(root) else _FROM_OUTSIDE)
 
     def _along(self, edge: Edge, state: _State) -> _State:
-        if not edge.blind:
+        """Carry a state over an edge. Code that is missing from the input may have written any unwritten register."""
+        if not edge.opaque:
             return state
         return {register: _Writers(sources.all - {NOTHING} or _FROM_OUTSIDE.all) for register, sources in state.items()}
 
-    def _through(self, node: int, before: _State, record: bool = False) -> _State:
+    def _transfer(self, node: int, before: _State, record: bool = False) -> _State:
+        """Carry a state through a node. With `record`, also store the producers of each read in `of`."""
         state = dict(before)
         guarded = {register for register, sources in state.items() if sources.guard}
         for index in self._graph.blocks[node].indices:
@@ -82,6 +94,7 @@ class Producers:
 
 
 def _written(old: _Writers, index: int, guard: Guard | None) -> _Writers:
+    """Update a register's writers for a write by the instruction `index` under `guard`."""
     own = frozenset({index})
     if guard is None:
         return _Writers(own)
@@ -90,6 +103,7 @@ def _written(old: _Writers, index: int, guard: Guard | None) -> _Writers:
 
 
 def _join(old: _State, new: _State) -> _State | None:
+    """Merge two paths by uniting each register's writers. Return None if that adds nothing to `old`."""
     changes = {}
     for register, a in old.items():
         if (b := new[register]) is not a and b != a:

@@ -11,9 +11,9 @@ from warplens.analysis.solver import join_bits
 
 
 def _backward(block: BasicBlock, usages: list[Usage], live: int) -> Iterator[int]:
-    """What is live before each instruction, last first.
+    """Yield the registers that are live before each instruction of a block, the last instruction first.
 
-    A guarded write leaves the old value live, unless that is only read under the same guard, or a write under the
+    A guarded write leaves the old value live, unless that value is read only under the same guard, or a write under the
     opposite guard covers the other lanes.
     """
     only_under: dict[Guard, int] = {}
@@ -37,7 +37,7 @@ def _backward(block: BasicBlock, usages: list[Usage], live: int) -> Iterator[int
 
 
 def live_before(graph: Graph, usages: list[Usage]) -> list[int]:
-    """For each instruction, the registers that have been given a value that may still be read."""
+    """Return, for each instruction, the registers that have been given a value which may still be read."""
     summaries = {
         block: (_at_start(block, usages, 0), ~_at_start(block, usages, EVERYTHING)) for block in set(graph.blocks)
     }
@@ -52,7 +52,7 @@ def live_before(graph: Graph, usages: list[Usage]) -> list[int]:
     written_before: dict[int, int] = graph.forward(
         lambda root: 0 if graph.is_entry(root) else EVERYTHING,
         written_after,
-        lambda edge, written: EVERYTHING if edge.blind else written,
+        lambda edge, written: EVERYTHING if edge.opaque else written,
         join_bits,
     )
     result = [0] * len(usages)
@@ -65,5 +65,6 @@ def live_before(graph: Graph, usages: list[Usage]) -> list[int]:
 
 
 def _at_start(block: BasicBlock, usages: list[Usage], live: int) -> int:
+    """Return the registers that are live at a block's start, given those that are live at its end."""
     *_, first = _backward(block, usages, live)
     return first

@@ -1,4 +1,4 @@
-"""What each instruction reads and writes, and under which guard, as sets of bits for the analyses."""
+"""The registers that each instruction reads and writes, as bit sets for the analyses, and its guard."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,10 @@ PREDICATES = bits(Register("P", number) for number in range(FILE_SIZES["P"]))
 
 
 class Usage(NamedTuple):
-    """An instruction that is not modelled has no reads or writes, but `may_write` the registers near those it names."""
+    """One instruction's register reads and writes, its guard, and its explicit scoreboard waits.
+
+    An instruction that is not modelled has no reads or writes, but it `may_write` the registers near those it names.
+    """
 
     reads: int = 0
     writes: int = 0
@@ -31,8 +34,11 @@ def _guard(instruction: Instruction) -> Guard | None:
     return Guard(guard.register, guard.inverted) if guard and guard.register.number != ZERO else None
 
 
-def _named(instruction: Instruction, arch: Arch) -> int:
-    """An unknown instruction may fill any number of registers from one that it names, as matrix instructions do."""
+def _possible_writes(instruction: Instruction, arch: Arch) -> int:
+    """Return the registers that an instruction which is not modelled may write.
+
+    It may fill a run of registers from one that it names, as matrix instructions do.
+    """
     named = [operand.register for operand in instruction.form.operands[:2] if isinstance(operand, RegisterOperand)]
     named += [
         o.register for o in instruction.form.operands if isinstance(o, RegisterOperand) and "P" in o.register.file
@@ -44,18 +50,22 @@ def _named(instruction: Instruction, arch: Arch) -> int:
 
 
 def in_hardware(usage: Usage, traits: Trait) -> Usage:
-    """`R2P` reads the predicates outside its mask and writes them back, so it can undo a write that is under way."""
+    """Add the reads that the hardware makes beyond an instruction's semantics.
+
+    `R2P` reads the predicates outside its mask and writes them back, so it can undo a write that is in flight.
+    """
     if Trait.RESTORES_PREDICATES in traits and usage.writes & PREDICATES:
         return usage._replace(reads=usage.reads | PREDICATES)
     return usage
 
 
 def usages(flow: Flow) -> list[Usage]:
+    """Return the usage of each instruction of a kernel."""
     known: dict[int, Usage] = {}
     found = []
     for instruction, meaning in zip(flow.code.instructions, flow.meanings, strict=True):
         if not isinstance(meaning, Semantics):
-            found.append(Usage(may_write=_named(instruction, flow.code.arch), modelled=False))
+            found.append(Usage(may_write=_possible_writes(instruction, flow.code.arch), modelled=False))
             continue
         if id(meaning) not in known:
             never = (

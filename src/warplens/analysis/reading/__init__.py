@@ -1,1 +1,1 @@
-"""What a kernel computes, for people to read: statements whose values are expressions over its inputs."""
+"""Decompile a kernel for people to read, into statements whose values are expressions over its inputs."""

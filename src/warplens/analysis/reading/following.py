@@ -1,4 +1,4 @@
-"""Follow each register's value through a kernel, to make its functions."""
+"""Build a kernel's functions in SSA form, by following each register's value through the control-flow graph."""
 
 import functools
 import operator
@@ -8,10 +8,10 @@ from warplens.analysis.cfg.dominators import Dominators
 from warplens.analysis.dataflow.liveness import EVERYTHING, members
 from warplens.analysis.facts import Facts
 from warplens.analysis.reading import retyping
-from warplens.analysis.reading.functions import Block, Exit, Function, Join
+from warplens.analysis.reading.functions import Exit, Function, Phi, SsaBlock
 from warplens.analysis.reading.slots import Slots, identifier
-from warplens.analysis.reading.statements import TRUE, Kind, Statement, Translation, Written, translate
-from warplens.analysis.reading.ways import Ending, Way, Ways, ways_out
+from warplens.analysis.reading.statements import TRUE, Kind, RegisterWrite, Statement, Translation, translate
+from warplens.analysis.reading.ways import Ending, OutEdge, OutEdges, out_edges
 from warplens.analysis.solver import reachable
 from warplens.ir import ops
 from warplens.ir.effects import Branch, Control, Semantics
@@ -31,7 +31,7 @@ _FIRST_ARGUMENT = Register("R", 4)
 
 
 def register_variables(registers: Iterable[Register], is_raw: bool = True, is_input: bool = False) -> _Values:
-    """An input is called after its register, and a variable of the function's own is too, in small letters."""
+    """Make a new variable for each register. An input has its register's name, and a local has it in lower case."""
     found = {}
     for rank, register in enumerate(registers):
         name = register_name(register)
@@ -49,7 +49,10 @@ def register_name(register: Register) -> str:
 
 
 def functions(facts: Facts, slots: Slots, name: str) -> list[Function]:
-    """The kernel first, if the input has its start."""
+    """Return the kernel and the functions that it calls, in address order.
+
+    The kernel is first, if its entry is listed.
+    """
     program = _Program(facts, slots)
     with for_readers():
         for root in facts.graph.roots:
@@ -58,6 +61,8 @@ def functions(facts: Facts, slots: Slots, name: str) -> list[Function]:
 
 
 class _Program:
+    """Builds each function of a kernel once, on demand."""
+
     def __init__(self, facts: Facts, slots: Slots) -> None:
         self.facts = facts
         self.slots = slots
@@ -73,19 +78,22 @@ class _Program:
                     self._live_after_calls[start] = self._live_after_calls.get(start, 0) | live
 
     def function(self, entry: int, name: str | None = None) -> Function:
-        """A function that is called from several places is in the graph several times. Any one of them does."""
+        """Return the function that starts at the node `entry`, and build it if it is new.
+
+        The graph has a copy of a function for each of its call sites, and any one of the copies will do.
+        """
         start = self.facts.graph.blocks[entry].start
         if start in self._started:
             self._recursive |= {start} - self.finished.keys()
             return self._started[start]
         address = self.facts.code.instructions[start].address
         listed = self.facts.code.functions.get(address, "").rpartition("$")[2]
-        follower = _Follower(self, entry, name or (identifier(listed) if listed else f"function_{address:x}"))
-        function = self._started[start] = follower.function
+        builder = _FunctionBuilder(self, entry, name or (identifier(listed) if listed else f"function_{address:x}"))
+        function = self._started[start] = builder.function
         taken = [other.name for other in self._started.values() if other is not function]
         function.name += f"_{address:x}" if function.name in taken else ""
         is_called = entry not in self.facts.graph.roots
-        follower.follow(self._live_after_calls.get(start, 0) if is_called else None)
+        builder.build(self._live_after_calls.get(start, 0) if is_called else None)
         if start not in self._recursive and is_called:
             needed = function.needed()
             function.parameters = {register: node for register, node in function.parameters.items() if node in needed}
@@ -93,51 +101,59 @@ class _Program:
         return function
 
 
-class _Follower:
+class _FunctionBuilder:
+    """Builds one function in SSA form, visiting its blocks in reverse postorder."""
+
     def __init__(self, program: _Program, entry: int, name: str) -> None:
         self._program = program
         self._facts = facts = program.facts
         self._entry = entry
-        self._ways = functools.cache(functools.partial(ways_out, facts.graph, depth=facts.graph.call_depth(entry)))
-        self._shape = Dominators(entry, self._successors)
-        self.function = Function(name, self._shape, Statement(Kind.COPY, self._address(entry)))
-        self._arrivals: dict[int, list[tuple[_Values, Statement]]] = {node: [] for node in self._shape.order}
+        self._out_edges = functools.cache(
+            functools.partial(out_edges, facts.graph, depth=facts.graph.call_depth(entry))
+        )
+        self._dominators = Dominators(entry, self._successors)
+        self.function = Function(name, self._dominators, Statement(Kind.COPY, self._address(entry)))
+        self._arrivals: dict[int, list[tuple[_Values, Statement]]] = {node: [] for node in self._dominators.order}
         self._joined: dict[int, _Values] = {}
-        endings = {way.target for node in self._shape.order for way in self._ways(node).out}
+        endings = {out_edge.target for node in self._dominators.order for out_edge in self._out_edges(node).out}
         self._is_open = Ending.OUTSIDE in endings or entry in facts.graph.roots and Ending.RETURN in endings
 
     def _address(self, node: int) -> int:
         return self._facts.code.instructions[self._facts.graph.blocks[node].start].address
 
     def _successors(self, node: int) -> list[int]:
-        return sorted(self._ways(node).successors, key=self._address)
+        return sorted(self._out_edges(node).successors, key=self._address)
 
     def _live(self, node: int) -> int:
-        """What follows a fragment may want any register."""
+        """Return the registers that are live at a node's start. Code that follows a fragment may read any register."""
         return EVERYTHING if self._is_open else self._facts.live[self._facts.graph.blocks[node].start]
 
     def _written_in(self, nodes: Iterable[int]) -> int:
-        """By these nodes, or by what they call."""
+        """Return the registers that these nodes, or the functions that they call, may write."""
         graph = self._facts.graph
         depth = graph.call_depth(self._entry)
         run = reachable(nodes, lambda node: (n for n in graph.successors(node) if graph.call_depth(n) > depth))
-        if any(edge.blind for node in run for edge in graph.edges[node]):
+        if any(edge.opaque for node in run for edge in graph.edges[node]):
             return EVERYTHING
         usages = (self._facts.usages[index] for node in run for index in graph.blocks[node].indices)
         return functools.reduce(operator.or_, (usage.writes | usage.may_write for usage in usages), 0)
 
-    def follow(self, live_afterwards: int | None) -> None:
-        """A function that is called returns what it writes of the registers that are live afterwards."""
+    def build(self, live_afterwards: int | None) -> None:
+        """Build the function's blocks, then infer its variables' types.
+
+        For a called function, `live_afterwards` has the registers that are live after its calls, and those of them that
+        it writes are its results.
+        """
         function = self.function
         graph = self._facts.graph
         if live_afterwards is not None:
-            function.results = tuple(members(live_afterwards & self._written_in(self._shape.order)))
+            function.results = tuple(members(live_afterwards & self._written_in(self._dominators.order)))
             function.parameters = register_variables(members(self._live(self._entry)), is_raw=False)
         elif not graph.is_entry(self._entry):
             function.parameters = register_variables(members(self._ever_used), is_input=True)
         self._arrivals[self._entry].append((dict(function.parameters), function.entry))
-        for node in self._shape.order:
-            block = function.blocks[node] = Block(self._address(node))
+        for node in self._dominators.order:
+            block = function.blocks[node] = SsaBlock(self._address(node))
             values = self._join(node)
             for index in graph.blocks[node].indices:
                 translation = self._step(index, values, block)
@@ -147,8 +163,11 @@ class _Follower:
         function.successors = {new.get(a, a): new.get(b, b) for a, b in function.successors.items()}
 
     def _join(self, node: int) -> _Values:
-        """The registers at a node's start. One that differs by path, or that a loop may change, gets a variable."""
-        shape = self._shape
+        """Return the registers' values at a node's start.
+
+        A register gets a phi variable if its value differs between paths, or if a loop may change it.
+        """
+        shape = self._dominators
         arrivals = self._arrivals.pop(node)
         later = [before for before in shape.predecessors[node] if shape.goes_back(before, node)]
         if len(arrivals) == 1 and not later:
@@ -166,7 +185,7 @@ class _Follower:
             elif value := choices.pop():
                 values[register] = value
         joined = self._joined[node] = register_variables(differing)
-        self.function.joins |= {variable: Join(node, register) for register, variable in joined.items()}
+        self.function.joins |= {variable: Phi(node, register) for register, variable in joined.items()}
         for arriving, copy in arrivals:
             _assign(copy, joined, arriving)
         return values | joined
@@ -176,7 +195,8 @@ class _Follower:
         usages = self._facts.usages
         return functools.reduce(operator.or_, (usage.reads | usage.writes | usage.may_write for usage in usages))
 
-    def _step(self, index: int, values: _Values, block: Block) -> Translation:
+    def _step(self, index: int, values: _Values, block: SsaBlock) -> Translation:
+        """Append one instruction's statements to a block, and update the registers' `values`."""
         instruction = self._facts.code.instructions[index]
         meaning = lift(instruction, self._facts.code.arch)
         if not isinstance(meaning, Semantics):
@@ -197,26 +217,27 @@ class _Follower:
         is_last = index + 1 == len(self._facts.live)
         return self._ever_used if self._is_open or is_last else self._facts.live[index + 1]
 
-    def _unknown(self, text: str, at: int, changed: int, values: _Values, block: Block) -> None:
-        """Something that gives registers values which can't be followed."""
+    def _unknown(self, text: str, at: int, changed: int, values: _Values, block: SsaBlock) -> None:
+        """Append an opaque statement, which gives the registers in `changed` unknown values."""
         results = register_variables(members(changed))
         block.statements.append(Statement(Kind.UNKNOWN, at, tuple(results.values()), name=text, is_pinned=True))
         values |= results
 
-    def _call(self, ways: Ways, change: Branch | Control, at: int, values: _Values, block: Block) -> None:
+    def _call(self, outgoing: OutEdges, change: Branch | Control, at: int, values: _Values, block: SsaBlock) -> None:
+        """Append a call of a listed function, of one that the runtime supplies, or of an unknown one."""
         target = constant(U32, change.target) if isinstance(change, Branch) else change.per_lane
         assert target
         pointers = [node.detail.name for node in walk([target]) if node.op is ops.VARIABLE]
         supplied = (n for n, a in RUNTIME_FUNCTIONS.items() if target.detail == a or pointers == [_pointer_to(n)])
         given: list[Node] = []
-        if ways.callee is not None:
-            callee = self._program.function(ways.callee)
+        if outgoing.callee is not None:
+            callee = self._program.function(outgoing.callee)
             name, arguments, returned = callee.name, list(callee.parameters), list(callee.results)
         elif name := next(supplied, ""):
             counts = SIGNATURES[name].arguments, SIGNATURES[name].results
             arguments, returned = ([_FIRST_ARGUMENT.following(i) for i in range(count)] for count in counts)
         else:
-            [after] = ways.successors or [self._entry]
+            [after] = outgoing.successors or [self._entry]
             name, arguments, returned = "call", [], list(members(self._live(after) & self._ever_used))
             given = [target]
         results = register_variables(returned, is_raw=False)
@@ -224,39 +245,40 @@ class _Follower:
         call = Statement(Kind.CALL, at, tuple(results.values()), operands, change.when, name, is_pinned=True)
         call.registers = tuple(results)
         block.statements.append(call)
-        _write([Written(*each, change.when) for each in results.items()], values)
+        _write([RegisterWrite(*each, change.when) for each in results.items()], values)
 
-    def _leave(self, node: int, values: _Values, translation: Translation, block: Block) -> None:
-        ways = self._ways(node)
+    def _leave(self, node: int, values: _Values, translation: Translation, block: SsaBlock) -> None:
+        """Append a block's call and its exits, and pass the registers' values on to its successors."""
+        outgoing = self._out_edges(node)
         at = self._facts.code.instructions[self._facts.graph.blocks[node].end - 1].address
-        if ways.call is not None:
-            self._call(ways, translation.transfers[ways.call], at, values, block)
-        conditions = [_condition(way, translation) for way in ways.out[:-1]]
-        first = ways.out[0].target
-        if len(ways.out) == 2 and isinstance(first, int) and node in self._shape.loops.get(first, ()):
+        if outgoing.call is not None:
+            self._call(outgoing, translation.transfers[outgoing.call], at, values, block)
+        conditions = [_condition(out_edge, translation) for out_edge in outgoing.out[:-1]]
+        first = outgoing.out[0].target
+        if len(outgoing.out) == 2 and isinstance(first, int) and node in self._dominators.loops.get(first, ()):
             conditions = [self._advance(first, values, conditions[0], at, block)]
-        for way, condition in zip(ways.out, [*conditions, TRUE], strict=True):
+        for out_edge, condition in zip(outgoing.out, [*conditions, TRUE], strict=True):
             statement = Statement(Kind.COPY, at, when=condition)
-            if ways.gap and way is ways.out[-1] and isinstance(way.target, int):
+            if outgoing.gap and out_edge is outgoing.out[-1] and isinstance(out_edge.target, int):
                 values = dict(values)
-                self._unknown("left_out()", at, self._live(way.target) & self._ever_used, values, block)
-            if isinstance(way.target, Ending):
-                self._end(way, statement, values, translation)
-            elif self._shape.goes_back(node, way.target):
-                _assign(statement, self._joined[way.target], values)
+                self._unknown("left_out()", at, self._live(out_edge.target) & self._ever_used, values, block)
+            if isinstance(out_edge.target, Ending):
+                self._end(out_edge, statement, values, translation)
+            elif self._dominators.goes_back(node, out_edge.target):
+                _assign(statement, self._joined[out_edge.target], values)
             else:
-                self._arrivals[way.target].append((dict(values), statement))
-            block.exits.append(Exit(way.target, statement))
+                self._arrivals[out_edge.target].append((dict(values), statement))
+            block.exits.append(Exit(out_edge.target, statement))
 
-    def _advance(self, header: int, values: _Values, condition: Node, at: int, block: Block) -> Node:
-        """Give a loop's variables their next values before its test, as `do ... while` does. Returns the test.
+    def _advance(self, header: int, values: _Values, condition: Node, at: int, block: SsaBlock) -> Node:
+        """Give a loop's variables their next values before its test, as `do ... while` does, and return the test.
 
-        Whatever else is wanted afterwards is computed first, since it may depend on the old values.
+        Any other value that is needed afterwards is computed first, since it may depend on the old values.
         """
         joined = self._joined[header]
         old = set(joined.values())
         old |= {node for node, variable in self.function.successors.items() if variable in old}
-        changed = (r for r in members(self._written_in(self._shape.loops[header])) if r in values)
+        changed = (r for r in members(self._written_in(self._dominators.loops[header])) if r in values)
         kept = [r for r in changed if r in joined or values[r].args or values[r] in old]
         following = register_variables(kept)
         copy = Statement(Kind.COPY, at)
@@ -273,17 +295,18 @@ class _Follower:
         values |= following
         return test
 
-    def _end(self, way: Way, statement: Statement, values: _Values, translation: Translation) -> None:
+    def _end(self, out_edge: OutEdge, statement: Statement, values: _Values, translation: Translation) -> None:
+        """Fill in the statement that leaves the function, with the values that it returns or leaves behind."""
         function = self.function
         statement.kind = Kind.CALL
         statement.is_pinned = True
-        if way.target is Ending.RETURN and self._entry not in self._facts.graph.roots:
+        if out_edge.target is Ending.RETURN and self._entry not in self._facts.graph.roots:
             statement.operands = tuple(_read(values, register) for register in function.results)
-        elif way.target in (Ending.OUTSIDE, Ending.RETURN):
+        elif out_edge.target in (Ending.OUTSIDE, Ending.RETURN):
             changed = (r for r in sorted(values) if values[r] is not function.parameters.get(r) and r.file != "B")
             statement.registers = tuple(r for r in changed if r.file != "CC" or r.number == 0)
             statement.operands = tuple(values[register] for register in statement.registers)
-            change = None if way.transfer is None else translation.transfers[way.transfer]
+            change = None if out_edge.transfer is None else translation.transfers[out_edge.transfer]
             statement.name = hex(change.target) if isinstance(change, Branch) else ""
 
 
@@ -295,22 +318,24 @@ def _read(values: _Values, register: Register) -> Node:
     return values.get(register) or _UNDEFINED[BOOL if register.file in PREDICATE_FILES else U32]
 
 
-def _write(writes: list[Written], values: _Values) -> None:
+def _write(writes: list[RegisterWrite], values: _Values) -> None:
     for register, value, when in writes:
         old = values.get(register)
         values[register] = make(ops.SELECT, value.type, when, value, old) if old else value
 
 
 def _assign(copy: Statement, variables: _Values, values: _Values) -> None:
+    """Make `copy` assign each register's variable that register's value, where it has one."""
     present = [register for register in variables if register in values]
     copy.results = tuple(variables[register] for register in present)
     copy.operands = tuple(values[register] for register in present)
 
 
-def _condition(way: Way, translation: Translation) -> Node:
-    assert way.transfer is not None
-    change = translation.transfers[way.transfer]
-    if way.address is None:
+def _condition(out_edge: OutEdge, translation: Translation) -> Node:
+    """Return the condition under which a lane follows an edge."""
+    assert out_edge.transfer is not None
+    change = translation.transfers[out_edge.transfer]
+    if out_edge.address is None:
         return change.when
     assert isinstance(change, Control) and change.per_lane
-    return make(ops.AND, BOOL, change.when, make(ops.EQ, BOOL, change.per_lane, constant(U32, way.address)))
+    return make(ops.AND, BOOL, change.when, make(ops.EQ, BOOL, change.per_lane, constant(U32, out_edge.address)))

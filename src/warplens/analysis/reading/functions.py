@@ -14,47 +14,50 @@ from warplens.program.operands import Register
 
 
 class Exit(NamedTuple):
-    """The first exit of a block whose statement's `when` holds is taken.
+    """One exit of a block. Control takes the first exit whose `statement.when` holds.
 
-    Towards a block, the statement copies to that one's variables. Otherwise its operands are what is returned.
+    If the target is a block, the statement assigns that block's phi variables. Otherwise its operands are returned.
     """
 
     target: int | Ending
     statement: Statement
 
 
-class Join(NamedTuple):
-    """A variable that stands for a register where paths meet, and that each of them assigns."""
+class Phi(NamedTuple):
+    """The block and the register of a phi variable, which each incoming path assigns."""
 
     block: int
     register: Register
 
 
 @dataclass
-class Block:
+class SsaBlock:
+    """A basic block in SSA form. Iterating over it gives its statements, then those of its exits."""
+
     address: int
     statements: list[Statement] = field(default_factory=list)
     exits: list[Exit] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[Statement]:
         yield from self.statements
-        yield from (way.statement for way in self.exits)
+        yield from (block_exit.statement for block_exit in self.exits)
 
 
 @dataclass(eq=False)
 class Function:
-    """`blocks` are by their nodes in the kernel's graph, in the order of `shape`. `entry` runs before the first.
+    """A function in SSA form. `entry` runs before the first block.
 
-    The variable that a key of `successors` is copied to at the end of a loop is its value, and can share its name.
+    `blocks` is keyed by the nodes of the kernel's graph, in reverse postorder. `successors` maps a variable that holds
+    a loop variable's next value to that loop variable, whose name it can share.
     """
 
     name: str
     shape: Dominators
     entry: Statement
-    blocks: dict[int, Block] = field(default_factory=dict)
+    blocks: dict[int, SsaBlock] = field(default_factory=dict)
     parameters: dict[Register, Node] = field(default_factory=dict)
     results: tuple[Register, ...] = ()
-    joins: dict[Node, Join] = field(default_factory=dict)
+    joins: dict[Node, Phi] = field(default_factory=dict)
     successors: dict[Node, Node] = field(default_factory=dict)
 
     @property
@@ -62,9 +65,9 @@ class Function:
         return [self.entry, *(statement for block in self.blocks.values() for statement in block)]
 
     def needed(self) -> set[Node]:
-        """The variables that anything with an effect depends on."""
+        """Return the variables that a side effect or a branch depends on."""
         sources: dict[Node, list[Node]] = {}
-        roots = [way.statement.when for block in self.blocks.values() for way in block.exits]
+        roots = [block_exit.statement.when for block in self.blocks.values() for block_exit in block.exits]
         for statement in self.statements:
             if statement.is_pinned:
                 roots += statement.inputs

@@ -1,4 +1,4 @@
-"""The compiler's idioms: runs of instructions that do one thing between them."""
+"""Recognise the compiler's idioms: runs of instructions that together perform one operation."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ _NEAR = 40
 
 
 class Idiom(NamedTuple):
-    """`values` are what it is about, as the instruction at `at` has them."""
+    """An idiom made of the instructions at `addresses`. `values` are its operands, as of the instruction at `at`."""
 
     kind: str
     at: int
@@ -38,6 +38,7 @@ class Idiom(NamedTuple):
 
 
 def idioms(facts: Facts, functions: Sequence[Function], chains: Sequence[CarryChain]) -> list[Idiom]:
+    """Find the 64-bit sums, the divisions and the calls of the compiler's routines, in address order."""
     statements = [statement for function in functions for statement in function.statements]
     notes = {statement.at: statement for statement in statements if statement.kind is Kind.NOTE}
     found = [*_wide_sums(notes, chains), *_by_values(facts, notes)]
@@ -47,6 +48,7 @@ def idioms(facts: Facts, functions: Sequence[Function], chains: Sequence[CarryCh
 
 
 def _wide_sums(notes: dict[int, Statement], chains: Sequence[CarryChain]) -> Iterator[Idiom]:
+    """Yield the 64-bit additions and subtractions that are carry chains of two instructions."""
     for chain in (chain for chain in chains if not chain.broken and chain.addresses[-1] in notes):
         high = notes[chain.addresses[-1]].operands[0]
         if len(chain.addresses) == 2 and high.op is ops.HIGH and high.args[0].op in (ops.ADD, ops.SUB):
@@ -57,6 +59,7 @@ def _wide_sums(notes: dict[int, Statement], chains: Sequence[CarryChain]) -> Ite
 
 
 def _by_values(facts: Facts, notes: dict[int, Statement]) -> Iterator[Idiom]:
+    """Yield the divisions that are recognised from the values which instructions compute."""
     seen: set[Node] = set()
     for at, note in sorted(notes.items()):
         for value in (value for value in note.operands if value not in seen):
@@ -75,23 +78,25 @@ def _by_values(facts: Facts, notes: dict[int, Statement]) -> Iterator[Idiom]:
 
 
 def _steps_from(facts: Facts, notes: dict[int, Statement], last: int, source: Node) -> tuple[int, ...]:
-    """The instructions between a value and one that is made from it."""
+    """Return the addresses of the instructions that compute the result of the one at `last` from `source`."""
     found = {last}
-    waiting = [last]
-    while waiting and len(found) < _LONGEST:
-        producers = facts.producers.of.get(facts.code.index_at[waiting.pop(0)], {}).values()
+    worklist = [last]
+    while worklist and len(found) < _LONGEST:
+        producers = facts.producers.of.get(facts.code.index_at[worklist.pop(0)], {}).values()
         addresses = {facts.code.instructions[index].address for some in producers for index in some if index >= 0}
         fresh = sorted(at for at in addresses - found if at in notes and _is_step(notes[at], source))
         found.update(fresh)
-        waiting += fresh
+        worklist += fresh
     return tuple(sorted(found))
 
 
 def _is_step(note: Statement, source: Node) -> bool:
+    """Whether an instruction computes something, as opposed to producing `source` or a leaf."""
     return source not in note.operands and any(value.args for value in note.operands)
 
 
 def _float_division(facts: Facts, at: int, test: Node) -> Idiom:
+    """Describe the float division whose range check is at `at`, with the nearby call of its slow path."""
     start = facts.code.index_at[at]
     following = range(start, min(start + _NEAR, len(facts.code.instructions)))
     calls = [facts.code.instructions[index].address for index in following if _callee(facts, index) is not None]
@@ -101,7 +106,10 @@ def _float_division(facts: Facts, at: int, test: Node) -> Idiom:
 
 
 def _integer_divisor(value: Node) -> Node | None:
-    """Only integer division takes the reciprocal of an integer that was rounded up."""
+    """If a value is the first step of an integer division, return the divisor.
+
+    Only integer division takes the reciprocal of an integer that was rounded up.
+    """
     if not is_call(value, approximate) or value.detail.parameters != ("RCP",):
         return None
     [rounded] = value.args
@@ -111,11 +119,13 @@ def _integer_divisor(value: Node) -> Node | None:
 
 
 def _callee(facts: Facts, index: int) -> int | None:
+    """Return the address that an instruction calls directly, or None."""
     changes = transfers(facts.flow.meanings[index])
     return next((change.target for change in changes if isinstance(change, Branch) and change.is_call), None)
 
 
 def _routines(facts: Facts) -> Iterator[Idiom]:
+    """Yield the calls of the compiler's own routines for division, reciprocals and square roots."""
     for index, instruction in enumerate(facts.code.instructions):
         if found := _ROUTINE.search(facts.code.functions.get(_callee(facts, index) or -1, "")):
             operation = _OPERATIONS[found[1] if found[1] in _OPERATIONS else found[1][1:]]

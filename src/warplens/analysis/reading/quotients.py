@@ -1,7 +1,7 @@
-"""Find a division by a constant from what an expression computes, whatever instructions it came from.
+"""Recognise a division by a constant from what an expression computes, whatever instructions it came from.
 
-The rules in `ir.reading.division` prove the common forms. The rest are many: 64-bit words, or products made of 16-bit
-ones. These are only named, and stay in pseudocode as the arithmetic that they are.
+The rules in `ir.reading.division` prove the common forms. There are many others, with 64-bit words or with products
+made of 16-bit ones. Those are only named as idioms, and pseudocode still shows their arithmetic.
 """
 
 import random
@@ -23,7 +23,10 @@ _SMALLEST_FACTOR = 0x400
 
 
 def quotient(value: Node) -> Node | None:
-    """`x / d`, if the value is that at random dividends, and wherever a slightly wrong factor fails first."""
+    """Return `x / d` if the value equals that for a sample of dividends, and otherwise None.
+
+    The sample has random dividends, and those at which a slightly wrong factor would fail first.
+    """
     value = _of_both_words(value)
     if value.op not in _LAST_STEPS or value.type not in (U32, U64):
         return None
@@ -36,7 +39,7 @@ def quotient(value: Node) -> Node | None:
         divisor = highest // largest if largest else 0
         if divisor.bit_count() < 2:
             continue
-        dividends = _hardest(value.type, highest, divisor)
+        dividends = _test_dividends(value.type, highest, divisor)
         wanted = [COMPUTE[op](value.type.bits, each, divisor) & value.type.mask for each in dividends]
         if evaluate(value, {dividend: dividends}) == wanted:
             return build(op, value.type, dividend, constant(value.type, divisor))
@@ -44,7 +47,10 @@ def quotient(value: Node) -> Node | None:
 
 
 def _of_both_words(value: Node) -> Node:
-    """Of the low word of a 64-bit value, that value. It is shifted right by joining bits of its two words."""
+    """If a value is the low word of a 64-bit value, return that value. Otherwise return it unchanged.
+
+    The low word of a 64-bit right shift is computed by joining bits of both words.
+    """
     if value.op is ops.TRUNC:
         return value.args[0]
     for low, high in both_orders(value) if value.op is ops.OR and value.type is U32 else ():
@@ -56,39 +62,41 @@ def _of_both_words(value: Node) -> Node:
 
 
 def _multiplied(value: Node) -> Node | None:
-    """The value of which the nearest product with a large constant takes all or a part."""
-    waiting = [value]
-    for node in waiting:
+    """Find the nearest product with a large constant, and return the value that it multiplies, in whole or in part."""
+    worklist = [value]
+    for node in worklist:
         product = with_constant(node, ops.MUL)
         if product and product[1] >= _SMALLEST_FACTOR:
             return _whole(product[0])
-        if len(waiting) < _MOST_NODES:
-            waiting += node.args
+        if len(worklist) < _MOST_NODES:
+            worklist += node.args
     return None
 
 
 def _whole(part: Node) -> Node:
+    """Strip the extensions, truncations and half-word selections from a value."""
     while part.op in _PARTS or subject(part, ops.AND, 0xFFFF) or subject(part, ops.LSHR, 16):
         part = part.args[0]
     return part
 
 
 def _depends_only_on(value: Node, source: Node) -> bool:
+    """Whether a value is a small integer expression of `source` and constants, within one lane."""
     seen = {source}
-    waiting = [value]
-    while waiting:
-        node = waiting.pop()
+    worklist = [value]
+    while worklist:
+        node = worklist.pop()
         if node in seen or node.op is ops.CONSTANT:
             continue
         if node.op.is_leaf or node.type.floating or crosses_lanes(node) or len(seen) > _MOST_NODES:
             return False
         seen.add(node)
-        waiting += node.args
+        worklist += node.args
     return True
 
 
-def _hardest(type: Type, highest: int, divisor: int) -> list[int]:
-    """One for each lane: around the first and the last multiples, with both signs, and some of no such kind."""
+def _test_dividends(type: Type, highest: int, divisor: int) -> list[int]:
+    """Choose a dividend for each lane: values around the first and last multiples, with both signs, and random ones."""
     last = highest // divisor * divisor
     edges = [0, divisor - 1, divisor, last - divisor, last - 1, last, highest, highest + 1]
     generator = random.Random(divisor)

@@ -1,4 +1,4 @@
-"""Registers have no types. Give variables those that their uses show: a float, or 64 bits made of two words."""
+"""Infer types for variables. Registers have none, but their uses show which are floats or halves of 64-bit values."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -13,11 +13,14 @@ from warplens.ir.variables import are_halves
 _ROUNDS = 4
 _FLOATS = {U32: F32, U64: F64}
 Replacements = dict[Node, Node]
-"""For each old variable, the new one that takes its place. Two words have the same one, if they become a pair."""
+"""Maps each old variable to the new one that replaces it. Two words that become a pair map to the same one."""
 
 
 def retype(statements: Sequence[Statement]) -> Replacements:
-    """A type that one round finds shows more in the next, through the copies at the ends of loops and branches."""
+    """Retype the variables of some statements in place, and return the replacements.
+
+    This takes several rounds, because a type propagates through the copies at the ends of loops and branches.
+    """
     history: Replacements = {}
     for find in (pairs, floats):
         for _ in range(_ROUNDS):
@@ -32,6 +35,7 @@ def retype(statements: Sequence[Statement]) -> Replacements:
 
 
 def _evidence(statements: Sequence[Statement]) -> Iterator[Node]:
+    """Yield every node that the statements really use, which leaves out those that only notes mention."""
     return walk(value for each in statements if each.kind is not Kind.NOTE for value in each.inputs)
 
 
@@ -40,7 +44,7 @@ def _copies(statements: Sequence[Statement]) -> Iterator[dict[Node, Node]]:
 
 
 def _with_their_loads(statements: Sequence[Statement], chosen: Iterable[Node]) -> list[Node]:
-    """The words of one load have one type."""
+    """Return the untyped variables in `chosen`, with the other results of their loads. A load has one type."""
     found = dict.fromkeys(node for node in chosen if node.op is ops.VARIABLE and node.detail.is_raw)
     for statement in statements:
         if statement.kind is Kind.LOAD and any(result in found for result in statement.results):
@@ -49,13 +53,14 @@ def _with_their_loads(statements: Sequence[Statement], chosen: Iterable[Node]) -
 
 
 def is_whole(value: Node) -> bool:
-    """Whether a value of 64 bits is more than two words side by side."""
+    """Whether a 64-bit value is the result of real 64-bit work, and not only two words side by side."""
     if value.op is ops.SELECT:
         return any(side.op not in (ops.PACK, ops.ZEXT, ops.CONSTANT, ops.SELECT) for side in value.args[1:])
     return value.op not in (ops.PACK, ops.ZEXT, ops.CONSTANT)
 
 
 def pairs(statements: Sequence[Statement]) -> Replacements:
+    """Find the pairs of word variables that are used as 64-bit values."""
     lows = [node.args[0] for node in _evidence(statements) if node.op is ops.PACK and are_halves(*node.args)]
     for copy in _copies(statements):
         both = ((low, copy.get(low.detail.high)) for low in copy)
@@ -64,6 +69,7 @@ def pairs(statements: Sequence[Statement]) -> Replacements:
 
 
 def paired(lows: Iterable[Node]) -> Replacements:
+    """Make a 64-bit variable to replace each of `lows` and its high word."""
     found = {}
     for low in lows:
         if (high := low.detail.high) and high.type is low.type is U32 and low.detail.is_raw:
@@ -72,6 +78,7 @@ def paired(lows: Iterable[Node]) -> Replacements:
 
 
 def floats(statements: Sequence[Statement]) -> Replacements:
+    """Find the variables that are used as floats, or are assigned floats."""
     viewed = [node.args[0] for node in _evidence(statements) if node.op is ops.BITCAST and node.type.floating]
     for copy in _copies(statements):
         viewed += [result for result, value in copy.items() if holds_float(value)]
@@ -79,15 +86,18 @@ def floats(statements: Sequence[Statement]) -> Replacements:
 
 
 def as_floats(variables: Iterable[Node]) -> Replacements:
+    """Make a floating-point variable to replace each of `variables`."""
     kept = (node for node in variables if node.type in _FLOATS)
     return {node: replace(node.detail, is_raw=False, high=None).node(_FLOATS[node.type]) for node in kept}
 
 
 def holds_float(value: Node) -> bool:
+    """Whether a value is the bits of a float."""
     return value.op is ops.BITCAST and value.args[0].type.floating
 
 
 def apply(statements: Sequence[Statement], found: Replacements) -> None:
+    """Replace variables throughout some statements."""
     change = Substitution(remake)
     lows = {old for old, new in found.items() if old.type.bits < new.type.bits and found.get(old.detail.high) is new}
     for old, new in found.items():
@@ -104,7 +114,7 @@ def apply(statements: Sequence[Statement], found: Replacements) -> None:
 
 
 def _retype_copy(copy: Statement, found: Replacements, change: Substitution) -> None:
-    """A path may set only one word of a pair, if the other has no value there yet."""
+    """Replace the variables that a copy assigns. It may set only one word of a pair, if the other has no value yet."""
     given = dict(zip(copy.results, copy.operands, strict=True))
     parts = {change.known[old]: value for old, value in given.items() if old in found}
     values = {}
@@ -120,7 +130,7 @@ def _retype_copy(copy: Statement, found: Replacements, change: Substitution) -> 
 
 
 def type_store(store: Statement) -> None:
-    """By the pointer's type, or else by the values'."""
+    """Give a store's operands the type that its pointer points to, or else the type that their values suggest."""
     assert store.address
     values = store.operands
     base = base_of(store.address)

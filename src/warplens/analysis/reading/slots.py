@@ -1,4 +1,4 @@
-"""What the words of the constant banks hold, by name."""
+"""Name the values in the constant banks: parameters, `__constant__` variables and what the driver fills in."""
 
 import re
 from collections.abc import Iterator
@@ -71,8 +71,8 @@ DRIVER_SLOTS: dict[str, list[tuple[str, Type, str]]] = {
 }
 
 
-class Slot(NamedTuple):
-    """A value in a constant bank. With no `type`, it is a word of something that is not known further."""
+class ConstantSlot(NamedTuple):
+    """A named value in a constant bank. If `type` is None, it is one word of something whose type is unknown."""
 
     bank: int
     offset: int
@@ -86,6 +86,7 @@ class Slot(NamedTuple):
 
     @property
     def place(self) -> str:
+        """The slot's operand as a listing prints it, such as `c[0x0][0x210]`."""
         return _place(self.bank, self.offset)
 
     @property
@@ -99,46 +100,55 @@ def _place(bank: int, offset: int) -> str:
 
 
 def identifier(name: str) -> str:
-    """Of a C++ name, the part without its namespaces, template arguments and parameters."""
+    """Reduce a C++ name to a plain identifier, without its namespaces, template arguments and parameters."""
     plain = re.split(r"[<(]", demangle(name).replace("(anonymous namespace)", ""))[0].rpartition("::")[2]
     return re.sub(r"\W+", "_", plain).strip("_")[-60:] or "unnamed"
 
 
 class Slots:
+    """Looks up what one kernel's constant banks hold."""
+
     def __init__(self, kernel: KernelInfo) -> None:
         self._kernel = kernel
-        self._variables: dict[Slot, Node] = {}
-        self._driver: dict[int, Slot] = {}
+        self._variables: dict[ConstantSlot, Node] = {}
+        self._driver: dict[int, ConstantSlot] = {}
         for key, offset in kernel.arch.driver_slots.items():
             for name, type, meaning in DRIVER_SLOTS[key]:
-                self._driver |= dict.fromkeys(range(offset, offset + type.size), Slot(0, offset, name, type, meaning))
+                self._driver |= dict.fromkeys(
+                    range(offset, offset + type.size), ConstantSlot(0, offset, name, type, meaning)
+                )
                 offset += type.size
         self._banks = {**(kernel.data.banks if kernel.data else {}), **kernel.banks}
 
     def parameter_name(self, index: int) -> str:
         return self._kernel.parameter_name(index) or f"arg{index}"
 
-    def within(self, bank: int, offset: int) -> list[Slot]:
-        """What has bytes in the word at an offset."""
+    def within(self, bank: int, offset: int) -> list[ConstantSlot]:
+        """Return the slots that overlap the word at an offset. There is always at least one."""
         kernel = self._kernel
         if bank == 0 and offset >= kernel.parameter_base:
             return list(self._parameters(offset)) or [self._unknown_parameter(offset)]
         if bank == 0:
             meaning = "something that the driver fills in, whose meaning is not known"
-            return [self._driver.get(offset) or Slot(0, offset, _place(0, offset), None, meaning)]
+            return [self._driver.get(offset) or ConstantSlot(0, offset, _place(0, offset), None, meaning)]
         if kernel.arch.number < 30:
             [(name, type, meaning)] = DRIVER_SLOTS["stack_top"]
-            known = [Slot(bank, offset, name, type, meaning)] if (bank, offset) == _FERMI_STACK else []
+            known = [ConstantSlot(bank, offset, name, type, meaning)] if (bank, offset) == _FERMI_STACK else []
         else:
             known = list(self._constant_variable(offset) if bank == USER_CONSTANT_BANK else self._address(bank, offset))
         usual = _BANKS.get(bank) if kernel.arch.number >= 30 else None
-        return known[:1] or [Slot(bank, offset, _place(bank, offset), None, usual or f"a word of constant bank {bank}")]
+        return known[:1] or [
+            ConstantSlot(bank, offset, _place(bank, offset), None, usual or f"a word of constant bank {bank}")
+        ]
 
-    def _unknown_parameter(self, offset: int) -> Slot:
+    def _unknown_parameter(self, offset: int) -> ConstantSlot:
         distance = offset - self._kernel.parameter_base
-        return Slot(0, offset, f"arg_{distance:#x}", None, f"the kernel's parameters, from byte {distance} of them")
+        return ConstantSlot(
+            0, offset, f"arg_{distance:#x}", None, f"the kernel's parameters, from byte {distance} of them"
+        )
 
-    def _parameters(self, offset: int) -> Iterator[Slot]:
+    def _parameters(self, offset: int) -> Iterator[ConstantSlot]:
+        """Yield the parameters, or the parts of them, that overlap the word at an offset in bank 0."""
         kernel = self._kernel
         for index, parameter in enumerate(kernel.parameters or ()):
             start = kernel.parameter_base + parameter.offset
@@ -151,18 +161,21 @@ class Slots:
                 if type is None and parameter.size in (1, 2, 8):
                     type = Scalar(f"b{8 * parameter.size}")
                 if type is None and parameter.size == 4:
-                    yield Slot(0, start, name, None, meaning)
+                    yield ConstantSlot(0, start, name, None, meaning)
                 else:
-                    yield from _parts(Slot(0, start, name, type, meaning), offset)
+                    yield from _parts(ConstantSlot(0, start, name, type, meaning), offset)
 
-    def _constant_variable(self, offset: int) -> Iterator[Slot]:
+    def _constant_variable(self, offset: int) -> Iterator[ConstantSlot]:
         for name, variable in self._kernel.data.variables.items() if self._kernel.data else ():
             distance = offset - variable.offset
             if variable.window == Window.USER_CONSTANTS and 0 <= distance < variable.size:
                 part = identifier(name) + (f"_{distance:#x}" if variable.size > 4 else "")
-                yield Slot(USER_CONSTANT_BANK, offset, part, None, f"`__constant__ {name}`, from byte {distance}")
+                yield ConstantSlot(
+                    USER_CONSTANT_BANK, offset, part, None, f"`__constant__ {name}`, from byte {distance}"
+                )
 
-    def _address(self, bank: int, offset: int) -> Iterator[Slot]:
+    def _address(self, bank: int, offset: int) -> Iterator[ConstantSlot]:
+        """Yield a slot for the variable or function whose address is stored at an offset, if it is known."""
         if bank != _ADDRESS_BANK or bank not in self._banks:
             return
         start = offset & ~7
@@ -171,10 +184,10 @@ class Slots:
         named = {name: variable.window << WINDOW_BITS | variable.offset for name, variable in variables.items()}
         for name, place in (named | RUNTIME_FUNCTIONS).items():
             if place == address:
-                yield Slot(bank, start, f"address_of_{identifier(name)}", Pointer(), f"the address of `{name}`")
+                yield ConstantSlot(bank, start, f"address_of_{identifier(name)}", Pointer(), f"the address of `{name}`")
 
     def word(self, bank: int, offset: int) -> Node:
-        """A word's value, in terms of variables."""
+        """Return the value of a constant word, as an expression over the slots' variables."""
         segment = self._banks.get(bank)
         if bank == _LITERAL_BANK and self._kernel.arch.number >= 30 and segment and offset + 4 <= len(segment.data):
             return constant(U32, int.from_bytes(segment.data[offset : offset + 4], "little"))
@@ -188,7 +201,8 @@ class Slots:
             word = make(ops.OR, U32, word, make(ops.SHL, U32, value, constant(U32, 8 * (slot.offset - offset))))
         return word
 
-    def _variable(self, slot: Slot) -> Node:
+    def _variable(self, slot: ConstantSlot) -> Node:
+        """Return the variable that stands for a slot."""
         if slot not in self._variables:
             variable = Variable(slot.name, is_raw=slot.type is None, rank=_LATE)
             variable.natural = slot.name.startswith(("blockDim", "gridDim"))
@@ -210,7 +224,7 @@ class Slots:
 
 
 def _element(type: Type | None) -> ir_types.Type | None:
-    """The type of a value, if C's is the same in expressions: a smaller signed one, or a narrow float, is not."""
+    """Return the IR type for a C type, or None if it has no exact one, as with narrow signed and float types."""
     if not isinstance(type, Scalar) or type.size > 8:
         return None
     if type.is_float:
@@ -218,8 +232,8 @@ def _element(type: Type | None) -> ir_types.Type | None:
     return integer(8 * type.size) if type.size >= 4 or type.name[0] == "u" else None
 
 
-def _parts(whole: Slot, offset: int) -> Iterator[Slot]:
-    """The numbers and pointers inside a value that have bytes in the word at an offset."""
+def _parts(whole: ConstantSlot, offset: int) -> Iterator[ConstantSlot]:
+    """Yield the numbers and pointers inside a value that overlap the word at an offset."""
     type = whole.type
     if isinstance(type, Struct):
         inner = [(f"{whole.name}.{field.name}", field.offset, field.type) for field in type.fields]

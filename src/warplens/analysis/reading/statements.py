@@ -1,4 +1,4 @@
-"""Statements, and the step to them from an instruction's effects."""
+"""The statements of pseudocode, and the translation of an instruction's effects into them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -21,11 +21,11 @@ from warplens.program.operands import Register
 
 TRUE = constant(BOOL, 1)
 _LATE = 1 << 20
-_PLACES = {State[f"THREAD_{axis.upper()}"]: f"threadIdx.{axis}" for axis in "xyz"}
-_PLACES |= {State[f"BLOCK_{axis.upper()}"]: f"blockIdx.{axis}" for axis in "xyz"}
-_PLACES |= {State.WARP: "warp_id", State.RANK: "cluster_rank", State.SHARED_BYTES: "shared_bytes"}
-_PLACES |= {State.STACK_LIMIT: "stack_limit"}
-_FIXED = {state: Variable(name, natural=True, rank=_LATE).node(U32) for state, name in _PLACES.items()}
+_STATE_NAMES = {State[f"THREAD_{axis.upper()}"]: f"threadIdx.{axis}" for axis in "xyz"}
+_STATE_NAMES |= {State[f"BLOCK_{axis.upper()}"]: f"blockIdx.{axis}" for axis in "xyz"}
+_STATE_NAMES |= {State.WARP: "warp_id", State.RANK: "cluster_rank", State.SHARED_BYTES: "shared_bytes"}
+_STATE_NAMES |= {State.STACK_LIMIT: "stack_limit"}
+_FIXED = {state: Variable(name, natural=True, rank=_LATE).node(U32) for state, name in _STATE_NAMES.items()}
 _LANE = Variable("lane_id", natural=True, rank=_LATE).node(U32)
 _CHANGING = {
     State.ALIVE: "living_lanes",
@@ -43,18 +43,18 @@ _ACTIONS |= dict.fromkeys(effects.BY_MEMBER_MASK, "sync_warp")
 
 class Kind(Enum):
     COPY = auto()
-    """All results get their operands at once."""
+    """A parallel copy: all the results are assigned their operands at once."""
     LOAD = auto()
     STORE = auto()
     ATOMIC = auto()
     CALL = auto()
     UNKNOWN = auto()
-    """Its `name` is all that can be said of it."""
+    """An opaque statement, of which only its `name` is known."""
     NOTE = auto()
-    """It does nothing, and says that the instruction leaves its operands in its `registers`."""
+    """An annotation with no effect, which records that the instruction leaves `operands` in `registers`."""
 
 
-class Update(NamedTuple):
+class AtomicUpdate(NamedTuple):
     """An atomic's new value, in terms of the old one and of the statement's operands."""
 
     formals: tuple[Node, ...]
@@ -63,9 +63,10 @@ class Update(NamedTuple):
 
 @dataclass(eq=False)
 class Statement:
-    """`at` is its instruction's address. `name` is that of what it calls, or of the memory that `address` is in.
+    """One statement, from the instruction at the address `at`.
 
-    One that `is_pinned` matters, or must stay in its place, whatever becomes of its results.
+    `name` is the function that it calls, or the memory space of `address`. A statement that `is_pinned` must be kept,
+    and must stay in place, even if its results are unused.
     """
 
     kind: Kind
@@ -75,7 +76,7 @@ class Statement:
     when: Node = TRUE
     name: str = ""
     address: Node | None = None
-    update: Update | None = None
+    update: AtomicUpdate | None = None
     registers: tuple[Register, ...] = ()
     is_pinned: bool = False
     constants: tuple[tuple[int, int], ...] = ()
@@ -85,7 +86,9 @@ class Statement:
         return [self.when, *([self.address] if self.address else []), *self.operands]
 
 
-class Written(NamedTuple):
+class RegisterWrite(NamedTuple):
+    """A write of `value` to a register, in the lanes where `when` holds."""
+
     register: Register
     value: Node
     when: Node
@@ -93,19 +96,19 @@ class Written(NamedTuple):
 
 @dataclass
 class Translation:
-    """`transfers` are the instruction's changes of control, with their values.
+    """One instruction's statements, register writes and transfers of control, with expressions for their values.
 
-    `constants` are the banks and offsets of the words that it reads through a register.
+    `constants` has the banks and offsets of the constant words that it reads through a register.
     """
 
     statements: list[Statement] = field(default_factory=list)
-    writes: list[Written] = field(default_factory=list)
+    writes: list[RegisterWrite] = field(default_factory=list)
     transfers: list[Branch | Control] = field(default_factory=list)
     constants: list[tuple[int, int]] = field(default_factory=list)
 
 
 def words(count: int, name: str = "t") -> tuple[Node, ...]:
-    """New variables, each of the even ones with the next as its high word."""
+    """Make `count` new word variables. Each even one has the next as its possible high word."""
     nodes = tuple(Variable(name, is_raw=True).node(U32) for _ in range(count))
     for low, high in zip(nodes[::2], nodes[1::2], strict=False):
         low.detail.high = high
@@ -113,12 +116,15 @@ def words(count: int, name: str = "t") -> tuple[Node, ...]:
 
 
 def base_of(address: Node) -> Variable | None:
-    """The pointer that an address counts from."""
+    """Return the pointer variable that an address is relative to, if there is one."""
     return next((term.detail for term in addends(address) if term.op is ops.VARIABLE and term.detail.pointer), None)
 
 
 def translate(meaning: Semantics, at: int, read: Callable[[Register], Node], slots: Slots) -> Translation:
-    """`meaning` must have been lifted for readers. `read` gives a register's value before the instruction."""
+    """Translate an instruction's semantics, which must have been lifted as readable expressions.
+
+    `read` returns a register's value before the instruction.
+    """
     translator = _Translator(meaning, at, read, slots)
     for effect in meaning.effects:
         translator.add(effect)
@@ -126,6 +132,8 @@ def translate(meaning: Semantics, at: int, read: Callable[[Register], Node], slo
 
 
 class _Translator:
+    """Translates one instruction's effects in order, and collects the result in `found`."""
+
     def __init__(self, meaning: Semantics, at: int, read: Callable[[Register], Node], slots: Slots) -> None:
         self.found = Translation()
         self._at = at
@@ -136,6 +144,7 @@ class _Translator:
         self._guard = self._value(meaning.guard)
 
     def _leaf(self, node: Node) -> Node:
+        """Replace a leaf of the semantics by its value in pseudocode."""
         if node.op is ops.REGISTER:
             return self._under_guard(self._read(node.detail))
         if node.op is ops.CONSTANT_WORD:
@@ -147,19 +156,27 @@ class _Translator:
         return {ops.ACTIVE: TRUE, ops.LANE: _LANE}.get(node.op, node)
 
     def _under_guard(self, value: Node) -> Node:
-        """What an earlier instruction wrote under the same guard, or left alone under the opposite one."""
+        """Simplify a register's value, given that this instruction's guard holds.
+
+        An earlier write under the same guard has then happened, and a write under the opposite guard has not.
+        """
         choice = value.args[0] if value.op is ops.BITCAST else value
         if choice.op is not ops.SELECT or choice.args[0] not in (self._guard, inverted(self._guard)):
             return value
         return make(ops.BITCAST, value.type, choice.args[1 if choice.args[0] is self._guard else 2])
 
     def _sampled(self, name: str, type: Type) -> Node:
+        """Append a call that reads a changing value, such as the clock, and return its result."""
         result = Variable("t").node(type)
         self._append(Kind.CALL, results=(result,), name=name)
         return result
 
     def _operation(self, node: Node, args: Sequence[Node]) -> Node:
-        """What depends on other lanes has its value only here, with these lanes active."""
+        """Rebuild an operation on new arguments.
+
+        One that depends on other lanes is saved in a variable, because its value depends on which lanes are active
+        here.
+        """
         value = remake(node, args)
         if not crosses_lanes(node) or value.op is not node.op:
             return value
@@ -184,7 +201,7 @@ class _Translator:
     def add(self, effect: Effect) -> None:
         match effect:
             case effects.Write(register, value, when):
-                self.found.writes.append(Written(register, self._value(value), self._value(when)))
+                self.found.writes.append(RegisterWrite(register, self._value(value), self._value(when)))
             case effects.Load():
                 self._load(effect)
             case effects.Store():
@@ -215,6 +232,7 @@ class _Translator:
                 self._control(effects.rewritten(effect, self._value))
 
     def _control(self, change: Branch | Control) -> None:
+        """Record a transfer of control, and append a call if it synchronizes or sleeps."""
         self.found.transfers.append(change)
         if isinstance(change, Branch) or change.action not in (*_ACTIONS, Action.BLOCK_BARRIER):
             return
@@ -227,7 +245,8 @@ class _Translator:
             place.pop()
         self._call(_BARRIERS[BarrierMode(mode.detail)], *own, *place, when=change.when)
 
-    def _place(self, access: Access) -> dict[str, Any]:
+    def _access_fields(self, access: Access) -> dict[str, Any]:
+        """Return the fields of a statement that describe an access: its space, address and condition."""
         space = access.space
         address = self._value(access.low)
         if space is Space.GENERIC and is_constant(access.high, Window.SHARED):
@@ -239,7 +258,7 @@ class _Translator:
         return {"name": name, "address": address, "when": self._value(access.when)}
 
     def _as_words(self, values: Sequence[Node], leaves: Sequence[Node]) -> None:
-        """Give what an effect returns the value of these variables."""
+        """Bind the `leaves` that an effect returns to the words of `values`."""
         found: list[Node] = []
         for value in values:
             bits = make(ops.BITCAST, value.type.raw, value)
@@ -250,7 +269,11 @@ class _Translator:
         self._value.known |= dict(zip(leaves, found, strict=True))
 
     def _load(self, load: effects.Load) -> None:
-        place = self._place(load.access)
+        """Translate a load.
+
+        Its results get the pointer's element type if that is known, and are untyped words otherwise.
+        """
+        place = self._access_fields(load.access)
         size = load.access.size
         base = base_of(place["address"])
         if load.access.space is Space.CONSTANT and self._fixed_words(load, place["address"]):
@@ -265,7 +288,10 @@ class _Translator:
         self._as_words(results, load.results)
 
     def _fixed_words(self, load: effects.Load, offset: Node) -> bool:
-        """A debug build reaches its parameters through a register that holds a constant."""
+        """Translate a constant load whose offset is known, and return whether it was one.
+
+        A debug build reads its parameters through a register that holds a constant.
+        """
         bank = load.access.high
         if offset.op is not ops.CONSTANT or bank.op is not ops.CONSTANT or (offset.detail | load.access.size) % 4:
             return False
@@ -275,7 +301,7 @@ class _Translator:
         return True
 
     def _store(self, store: effects.Store) -> None:
-        place = self._place(store.access)
+        place = self._access_fields(store.access)
         values = self._values(store.words)
         if store.access.size < 4:
             values = (make(ops.TRUNC, integer(8 * store.access.size), values[0]),)
@@ -284,7 +310,10 @@ class _Translator:
         self._append(Kind.STORE, operands=values, is_pinned=True, **place)
 
     def _atomic(self, atomic: effects.Atomic) -> None:
-        """If the update is arithmetic on floats, so are the old value and the operands."""
+        """Translate an atomic.
+
+        If its update is floating-point arithmetic, the old value and the operands are floats too.
+        """
         update = atomic.update
         is_float = update.op is ops.BITCAST and update.args[0].type.floating
         type = update.args[0].type if is_float else update.type
@@ -294,8 +323,8 @@ class _Translator:
         given = zip(formals[1:], self._values(atomic.operands), strict=True)
         operands = tuple(make(ops.BITCAST, formal.type, value) for formal, value in given)
         result = Variable("t").node(type)
-        value = Update(formals, make(ops.BITCAST, type, change(update)))
-        place = self._place(atomic.access)
+        value = AtomicUpdate(formals, make(ops.BITCAST, type, change(update)))
+        place = self._access_fields(atomic.access)
         self._append(Kind.ATOMIC, results=(result,), operands=operands, update=value, is_pinned=True, **place)
         self._as_words([result], atomic.results)
 
@@ -307,4 +336,4 @@ class _Translator:
         when = self._value(call.when)
         self._append(Kind.CALL, name=name, results=results + changed, operands=operands, when=when, is_pinned=True)
         self._as_words(results, call.results)
-        self.found.writes += [Written(*each, when) for each in zip(call.in_place, changed, strict=True)]
+        self.found.writes += [RegisterWrite(*each, when) for each in zip(call.in_place, changed, strict=True)]

@@ -1,7 +1,8 @@
-"""Operations of variable latency, and the waits that make their registers safe to use.
+"""Track variable-latency operations, and the waits that make their registers safe to use.
 
-Such an operation reads its sources late and writes its results later. Each is safe once a scoreboard that counts the
-operation has been waited for. Since a unit finishes in order, one that counts a later operation of the unit will do.
+Such an operation reads its sources late and writes its results later still. Each of those accesses is safe after a wait
+for a scoreboard that counts the operation. A unit finishes in order, so a wait for a later operation of the same unit
+is enough too.
 """
 
 from dataclasses import dataclass, field
@@ -22,9 +23,9 @@ LATE_READS = bits(register for register in REGISTERS if register.file == "R")
 
 
 class LateAccess(NamedTuple):
-    """The writing of an instruction's results, or the reading of its sources.
+    """A delayed register access by an instruction: the write of its results, or the read of its sources.
 
-    An atomic's predicate says only what its address was, so it is written `early`: once the sources have been read.
+    An atomic's predicate depends only on its address, so it is written `early`, as soon as the sources have been read.
     """
 
     instruction: int
@@ -33,9 +34,10 @@ class LateAccess(NamedTuple):
 
 
 class Pending(NamedTuple):
-    """For each scoreboard, `behind` has how many operations it counts after the first that covers this one.
+    """The state of an access that is still in flight, with the bit set of its `registers`.
 
-    Only lanes in which `guard` and `implied` hold have taken part.
+    For each scoreboard, `behind` is the number of operations that it counts after the first one that covers this
+    access, or -1 if none covers it. Only lanes in which `guard` and `implied` hold have taken part.
     """
 
     registers: int
@@ -44,10 +46,10 @@ class Pending(NamedTuple):
     implied: Guard | None = None
 
 
-class Clearance(NamedTuple):
-    """The instruction whose wait ends an operation. `counted` means a `DEPBAR`, not a wait mask.
+class ScoreboardRelease(NamedTuple):
+    """The wait that ends an access. `counted` means that it is a `DEPBAR`, and not a wait mask.
 
-    With no scoreboard, it is a barrier or a drain of the pipeline.
+    If `scoreboard` is None, the waiter is a barrier or drains the pipeline.
     """
 
     waiter: int
@@ -56,6 +58,8 @@ class Clearance(NamedTuple):
 
 
 class Hazard(NamedTuple):
+    """An instruction, `consumer`, that reads or overwrites `registers` while `operation` may still be in flight."""
+
     operation: LateAccess
     consumer: int
     registers: int
@@ -65,9 +69,9 @@ class Hazard(NamedTuple):
 
 @dataclass
 class _Outcomes:
-    """What a pass has seen. `in_order` has the overwrites that are safe because their unit keeps its order."""
+    """What the final pass records. `in_order` has the overwrites that are safe because their unit works in order."""
 
-    releases: dict[LateAccess, set[Clearance]] = field(default_factory=dict)
+    releases: dict[LateAccess, set[ScoreboardRelease]] = field(default_factory=dict)
     hazards: list[Hazard] = field(default_factory=list)
     in_order: set[tuple[LateAccess, int]] = field(default_factory=set)
 
@@ -76,6 +80,12 @@ _State = dict[LateAccess, Pending]
 
 
 class Scoreboards:
+    """A forward dataflow analysis of the accesses in flight.
+
+    `releases` has the waits that end each access, `hazards` the unsafe uses, and `in_order` the overwrites that need no
+    wait.
+    """
+
     def __init__(self, graph: Graph, usages: list[Usage], units: list[Unit], traits: list[Trait]) -> None:
         self._traits = traits
         self._graph = graph
@@ -86,24 +96,28 @@ class Scoreboards:
         self._deepest = [0] * SCOREBOARDS  # Counting further would only make loops take longer to settle.
         for wait in (wait for usage in usages for wait in usage.waits):
             self._deepest[wait.scoreboard] = max(self._deepest[wait.scoreboard], min(wait.pending, 64))
-        starts: dict[int, _State] = graph.forward(lambda root: {}, self._through, _along, _join)
+        starts: dict[int, _State] = graph.forward(lambda root: {}, self._transfer, _along, _join)
         log = _Outcomes()
         for node, state in starts.items():
-            self._through(node, state, log)
+            self._transfer(node, state, log)
         self.releases = log.releases
         self.hazards = log.hazards
         self.in_order = log.in_order
 
-    def _through(self, node: int, before: _State, log: _Outcomes | None = None) -> _State:
+    def _transfer(self, node: int, before: _State, log: _Outcomes | None = None) -> _State:
         return self._run(self._graph.blocks[node].indices, before, log)
 
     def step(self, index: int, operation: LateAccess, pending: Pending | None) -> tuple[Pending | None, int]:
-        """What an instruction makes of one operation, and the registers of it that the instruction uses too early."""
+        """Advance one access across one instruction.
+
+        Return its state afterwards, and the bit set of its registers that the instruction uses too early.
+        """
         log = _Outcomes()
         after = self._run(range(index, index + 1), {operation: pending} if pending else {}, log)
         return after.get(operation), sum(hazard.registers for hazard in log.hazards)
 
     def _run(self, indices: range, before: _State, log: _Outcomes | None) -> _State:
+        """Carry a state through some instructions, and record what happens in `log` if there is one."""
         state = dict(before)
         for index in indices:
             control = self._code.instructions[index].control
@@ -111,29 +125,30 @@ class Scoreboards:
             if control is None:
                 state.clear()
                 continue
-            rising = self._rising(state, index) if control.wait_mask else {}
+            rising = self._not_yet_counted(state, index) if control.wait_mask else {}
             for board in control.awaited:
-                self._wait(state, Clearance(index, board, False), 0, log)
+                self._wait(state, ScoreboardRelease(index, board, False), 0, log)
             state.update(rising)
             for wait in usage.waits:
-                self._wait(state, Clearance(index, wait.scoreboard, True), wait.pending, log)
+                self._wait(state, ScoreboardRelease(index, wait.scoreboard, True), wait.pending, log)
             if state:
                 self._use(state, index, log)
             boards = control.read_scoreboard, control.write_scoreboard
             if control.drains:
-                self._end(state, list(state), Clearance(index, None), log)
+                self._end(state, list(state), ScoreboardRelease(index, None), log)
                 continue
             if Trait.AFTER_MEMORY_READS in self._traits[index]:
                 memory = [o for o in state if not o.writes and self._units[o.instruction] in _MEMORY]
-                self._end(state, memory, Clearance(index, None), log)
+                self._end(state, memory, ScoreboardRelease(index, None), log)
             if boards != (None, None) or latencies.is_variable(self._units[index], self._code.arch):
                 self._issue(state, index, *boards)
         return state
 
-    def _rising(self, state: _State, index: int) -> _State:
-        """A scoreboard takes a cycle to go up, so a wait in the very next one misses the result that it counts.
+    def _not_yet_counted(self, state: _State, index: int) -> _State:
+        """Return the previous instruction's result if its scoreboard is not set yet.
 
-        If the waiting instruction itself reads that result, the fault is the short stall, which has a check of its own.
+        A scoreboard takes a cycle to be set, so a wait in the very next cycle misses the result that it counts. If the
+        waiting instruction itself reads that result, the fault is the short stall, which has a check of its own.
         """
         result = LateAccess(index - 1, True)
         control = self._code.instructions[index - 1].control
@@ -141,17 +156,21 @@ class Scoreboards:
             return {}
         return {} if state[result].registers & self._usages[index].reads else {result: state[result]}
 
-    def _wait(self, state: _State, release: Clearance, allowed: int, log: _Outcomes | None) -> None:
+    def _wait(self, state: _State, release: ScoreboardRelease, allowed: int, log: _Outcomes | None) -> None:
+        """End the accesses that a wait covers, when it lets `allowed` operations stay in flight."""
         board = release.scoreboard or 0
         self._end(state, [o for o, pending in state.items() if pending.behind[board] >= allowed], release, log)
 
-    def _end(self, state: _State, operations: list[LateAccess], release: Clearance, log: _Outcomes | None) -> None:
+    def _end(
+        self, state: _State, operations: list[LateAccess], release: ScoreboardRelease, log: _Outcomes | None
+    ) -> None:
         for operation in operations:
             del state[operation]
             if log:
                 log.releases.setdefault(operation, set()).add(release)
 
     def _use(self, state: _State, index: int, log: _Outcomes | None) -> None:
+        """Check an instruction's reads and writes against the accesses in flight, and drop what it overwrites."""
         reads, writes, guard, *_ = self._usages[index]
         for operation, pending in list(state.items()):
             early_reads = pending.registers & reads if operation.writes else 0
@@ -174,11 +193,15 @@ class Scoreboards:
                 state[operation] = pending._replace(guard=None)
 
     def queues_behind(self, index: int, operation: LateAccess) -> bool:
-        """Global and shared accesses finish apart, but they read their registers from one queue."""
+        """Whether an instruction is ordered after an earlier access by sharing its queue.
+
+        Global and shared accesses finish independently, but they read their registers from one queue.
+        """
         units = {self._units[index], self._units[operation.instruction]}
         return len(units) == 1 or not operation.writes and units == _MEMORY
 
     def early_writes(self, index: int) -> int:
+        """Return the predicates that an instruction writes as soon as it has read its sources."""
         control = self._code.instructions[index].control
         is_counted = control is not None and control.read_scoreboard is not None
         return self._usages[index].writes & PREDICATES if is_counted and self._units[index] == Unit.GLOBAL else 0
@@ -189,6 +212,7 @@ class Scoreboards:
         return counted or latencies.is_variable(self._units[index], self._code.arch)
 
     def _issue(self, state: _State, index: int, read_board: int | None, write_board: int | None) -> None:
+        """Count a new operation on its scoreboards, and add its own accesses to the state."""
         usage = self._usages[index]
         unit = self._units[index]
         sources = usage.reads & LATE_READS if latencies.is_variable(unit, self._code.arch) else 0
@@ -218,18 +242,22 @@ class Scoreboards:
 
 
 def _implied_guards(flow: Flow, usages: list[Usage]) -> list[Guard | None]:
-    """What each instruction's guard implies, as far as its basic block shows."""
+    """Return the guard that each instruction's guard implies, as far as its basic block shows."""
     before = (known for block in flow.blocks for known in implications(flow.meanings[block.start : block.end]))
     return [usage.guard and known.get(usage.guard) for usage, known in zip(usages, before, strict=True)]
 
 
 def _covered_by(*boards: int | None) -> tuple[int, ...]:
+    """Return the initial `behind` of an access that these scoreboards count."""
     return tuple(0 if board in boards else _UNCOVERED for board in range(SCOREBOARDS))
 
 
 def _along(edge: Edge, state: _State) -> _State:
-    """A lane that goes where an operation's guard is false took no part in that operation."""
-    if edge.blind:
+    """Carry a state over an edge.
+
+    A lane that follows an edge where an operation's guard is false took no part in it.
+    """
+    if edge.opaque:
         return {}
     if not edge.ruled_out:
         return state
@@ -237,6 +265,7 @@ def _along(edge: Edge, state: _State) -> _State:
 
 
 def _join(old: _State, new: _State) -> _State | None:
+    """Merge two paths into the worst case: every access that is in flight on either, as weakly covered as on either."""
     changes = {}
     for operation, b in new.items():
         if (a := old.get(operation)) != b:

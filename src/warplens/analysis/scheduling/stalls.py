@@ -1,6 +1,6 @@
-"""The distance in cycles from each result of fixed latency to its uses. Only stall counts protect those.
+"""The distance in cycles from each fixed-latency result to its uses, which only stall counts protect.
 
-It is a forward data-flow analysis. The state has the age of each recent result, and where paths meet, the younger wins.
+This is a forward dataflow analysis. The state has the age of each recent result, and a join keeps the lower age.
 """
 
 from collections.abc import Iterator
@@ -17,21 +17,22 @@ from warplens.program.instruction import ControlWord
 from warplens.program.operands import Register
 
 LONGEST = 20
-"""No fixed latency that is modelled is longer."""
+"""An upper bound on every fixed latency that is modelled."""
 
-# No scoreboard falls sooner after it was raised. The compiler counts on that even where the guard is false.
+# The fewest cycles between setting a scoreboard and its release. The compiler relies on this even where the guard is
+# false.
 _QUICKEST_SIGNAL = 10
 
 
 class _Result(NamedTuple):
-    """`age` is the cycles since a producer issued. `registers` are those that it was the last to write."""
+    """A recent result. `age` is the cycles since its producer issued; `registers` are those not overwritten since."""
 
     age: int
     registers: int
 
 
 class _Recent(NamedTuple):
-    """The results by their producers, and for each scoreboard the cycles before it can fall."""
+    """The dataflow state: the results by their producers, and the cycles before each scoreboard can be released."""
 
     results: dict[int, _Result]
     signals: dict[int, int]
@@ -51,14 +52,17 @@ class Distance(NamedTuple):
 
 
 def cycles_after(control: ControlWord | None, arch: Arch, horizon: int = LONGEST) -> int:
-    """Before Volta, a stall of zero is dual issue."""
+    """Return the cycles from an instruction's issue to the next one's. Before Volta, a stall of zero is dual issue."""
     if control is None or control.drains:
         return horizon
     return max(control.stall, arch.independent_threads)
 
 
 class Stalls:
-    """A result is forgotten after `horizon` cycles."""
+    """Finds the distances between fixed-latency results and their uses.
+
+    A result is forgotten after `horizon` cycles.
+    """
 
     def __init__(self, graph: Graph, usages: list[Usage], units: list[Unit], horizon: int = LONGEST) -> None:
         self._horizon = horizon
@@ -72,21 +76,26 @@ class Stalls:
             for unit, i in zip(units, code.instructions, strict=True)
         ]
         self._found: list[Distance] = []
-        self._starts = graph.forward(lambda root: _NOTHING, self._through, _along, _join)
+        self._starts = graph.forward(lambda root: _NOTHING, self._transfer, _along, _join)
 
     def distances(self) -> Iterator[Distance]:
-        """Those below the horizon. A pair in a function may come once for each call."""
+        """Yield the distances that are below the horizon.
+
+        A pair inside a function may be yielded once for each call.
+        """
         for node, recent in self._starts.items():
             self._found = []
-            self._through(node, recent, record=True)
+            self._transfer(node, recent, record=True)
             yield from self._found
 
     def needed(self, distance: Distance) -> tuple[int, str]:
+        """Return the latency that a distance must cover, and a phrase that says how this is known."""
         return latencies.latency(
             self._code.arch, self._units[distance.producer], distance.use, self._units[distance.consumer]
         )
 
-    def _through(self, node: int, before: _Recent, record: bool = False) -> _Recent:
+    def _transfer(self, node: int, before: _Recent, record: bool = False) -> _Recent:
+        """Carry a state through a node. With `record`, also collect the distances that end in it."""
         recent = [(producer, -age, registers) for producer, (age, registers) in before.results.items()]
         ready = dict(before.signals)
         now = 0
@@ -131,11 +140,11 @@ class Stalls:
 
 
 def _along(edge: Edge, recent: _Recent) -> _Recent:
-    return _NOTHING if edge.blind else recent
+    return _NOTHING if edge.opaque else recent
 
 
 def _join(old: _Recent, new: _Recent) -> _Recent | None:
-    """The worst of two paths: the youngest results, and the soonest signals."""
+    """Merge two paths into the worst case: the youngest results, and the earliest releases."""
     results = dict(old.results)
     for producer, result in new.results.items():
         other = results.get(producer, result)

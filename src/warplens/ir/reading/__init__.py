@@ -1,18 +1,18 @@
-"""Expressions for people to read: the rules that make them plain, and find the compiler's idioms in them."""
+"""Readable expressions: the rules that simplify expressions for people, and recognise the compiler's idioms."""
 
 import contextlib
 from collections.abc import Iterator
 
 from warplens.ir.reading import division, logic, plain, wide  # noqa: F401
 from warplens.ir.reading.table import simplify
-from warplens.ir.rules import FOR_READERS
+from warplens.ir.rules import READABLE_SIMPLIFIER
 
 
 @contextlib.contextmanager
 def for_readers() -> Iterator[None]:
-    """Inside this, expressions keep their named functions and their 64-bit arithmetic."""
-    token = FOR_READERS.set(simplify)
+    """Build readable expressions inside this context. They keep their named functions and their 64-bit arithmetic."""
+    token = READABLE_SIMPLIFIER.set(simplify)
     try:
         yield
     finally:
-        FOR_READERS.reset(token)
+        READABLE_SIMPLIFIER.reset(token)

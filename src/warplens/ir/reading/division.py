@@ -18,14 +18,14 @@ _REMAINDERS = {ops.UDIV: ops.UREM, ops.SDIV: ops.SREM}
 
 
 class _Scaled(NamedTuple):
-    """`value * factor / 2^shift`, rounded down."""
+    """The expression `value * factor / 2^shift`, rounded down."""
 
     value: Node
     factor: int
     shift: int
 
     def divisor(self, highest: int, is_negative: bool = False) -> int | None:
-        """What this divides by, if it does so exactly for every magnitude up to `highest`."""
+        """Return the constant that this divides by, if it does so exactly for all magnitudes up to `highest`."""
         if self.factor <= 0 or self.shift > 2 * U32.bits:
             return None
         unit = 1 << self.shift
@@ -37,6 +37,7 @@ class _Scaled(NamedTuple):
 
 
 def _high_product(node: Node, extension: Op) -> _Scaled | None:
+    """Match the high word of a product of an extended word and a constant."""
     if node.op is not ops.HIGH or not (found := with_constant(node.args[0], ops.MUL)):
         return None
     extended, bits = found
@@ -47,6 +48,7 @@ def _high_product(node: Node, extension: Op) -> _Scaled | None:
 
 
 def _unsigned_product(node: Node) -> _Scaled | None:
+    """Match any of the forms in which compilers multiply an unsigned word by a constant reciprocal."""
     if found := _high_product(node, ops.ZEXT):
         return found
     if (small := with_constant(node, ops.MUL)) and possible_bits(small[0]) * small[1] <= U32.mask:
@@ -61,6 +63,7 @@ def _unsigned_product(node: Node) -> _Scaled | None:
 
 
 def _signed_product(node: Node) -> _Scaled | None:
+    """Match a signed high product. If its factor has wrapped to a negative number, the value is added back."""
     for high, value in both_orders(node) if node.op is ops.ADD else ():
         found = _high_product(high, ops.SEXT)
         if found and found.value is value and found.factor < 0:
@@ -70,6 +73,7 @@ def _signed_product(node: Node) -> _Scaled | None:
 
 @rule(ops.LSHR)
 def unsigned_quotient(node: Node) -> Node | None:
+    """Recognise an unsigned division by a constant."""
     shifted = with_constant(node, ops.LSHR)
     found = shifted and node.type is U32 and _unsigned_product(shifted[0])
     if not shifted or not found:
@@ -84,7 +88,7 @@ def unsigned_quotient(node: Node) -> Node | None:
 
 @rule(ops.ADD, ops.SUB)
 def signed_quotient(node: Node) -> Node | None:
-    """One is added to a negative result, which rounds it toward zero."""
+    """Recognise a signed division by a constant. Compilers add one to a negative result to round it toward zero."""
     if node.type is not U32:
         return None
     for rounded, correction in both_orders(node) if node.op is ops.ADD else [node.args]:
@@ -100,7 +104,7 @@ def signed_quotient(node: Node) -> Node | None:
 
 
 def _biased(node: Node, shift: int) -> Node | None:
-    """The value, if this adds 2^shift - 1 to it where it is negative."""
+    """Match a sum that adds 2^shift - 1 to a value where that value is negative, and return the value."""
     for value, bias in both_orders(node) if node.op is ops.ADD and node.type is U32 and 0 < shift < 31 else ():
         signs = subject(bias, ops.LSHR, 32 - shift)
         if signs and (subject(signs, ops.ASHR, 31) is value or shift == 1 and signs is value):
@@ -110,6 +114,7 @@ def _biased(node: Node, shift: int) -> Node | None:
 
 @rule(ops.ASHR)
 def quotient_by_power(node: Node) -> Node | None:
+    """Recognise a signed division by a power of two."""
     found = with_constant(node, ops.ASHR)
     if found and (value := _biased(*found)):
         return combined(ops.SDIV, value, 1 << found[1])
@@ -118,6 +123,7 @@ def quotient_by_power(node: Node) -> Node | None:
 
 @rule(ops.SUB)
 def remainder_by_power(node: Node) -> Node | None:
+    """Recognise the signed remainder of a division by a power of two."""
     value, multiple = node.args
     found = with_constant(multiple, ops.AND)
     divisor = -found[1] & U32.mask if found else 0
@@ -128,7 +134,7 @@ def remainder_by_power(node: Node) -> Node | None:
 
 @rule(ops.ADD, ops.SUB)
 def remainder(node: Node) -> Node | None:
-    """x - d * (x / d)."""
+    """x - d * (x / d) is x % d."""
     for term in node.args:
         quotient, scale = scaled(term)
         if quotient.op not in _REMAINDERS:

@@ -1,4 +1,4 @@
-"""Rules for truth tables, conditions and selections."""
+"""Rules that make truth tables, conditions and selections readable."""
 
 import functools
 import itertools
@@ -23,7 +23,10 @@ _INVERTED_RESULT = 5
 
 
 class _Formula(NamedTuple):
-    """`inputs` are those that it names, in order. With no `op`, it is its one input; with one part, that inverted."""
+    """A formula of up to three inputs. `inputs` lists those that it names, in order.
+
+    A formula with no `op` is its only input, and a formula with one part is the inverse of that part.
+    """
 
     cost: int
     inputs: tuple[int, ...]
@@ -31,22 +34,23 @@ class _Formula(NamedTuple):
     parts: tuple["_Formula", ...] = ()
 
     @property
-    def merit(self) -> tuple[int, tuple[int, ...], int]:
+    def sort_key(self) -> tuple[int, tuple[int, ...], int]:
+        """A sort key that puts the most readable formula first."""
         return self.cost, self.inputs, len(self.parts[-1].inputs) if self.parts else 0
 
 
 @functools.cache
 def _formulas() -> dict[int, _Formula]:
-    """The plainest formula for each table, found cheapest first."""
+    """Find the most readable formula for every truth table, by a cheapest-first search."""
     best: dict[int, _Formula] = {}
     offered = {table: _Formula(0, (position,)) for position, table in enumerate(INPUT_TABLES)}
 
     def offer(table: int, formula: _Formula) -> None:
-        if table not in offered or formula.merit < offered[table].merit:
+        if table not in offered or formula.sort_key < offered[table].sort_key:
             offered[table] = formula
 
     while offered:
-        table = min(offered, key=lambda table: offered[table].merit)
+        table = min(offered, key=lambda table: offered[table].sort_key)
         new = best[table] = offered.pop(table)
         if table ^ 0xFF not in best:
             cost = _INVERTED_RESULT if new.op else _INVERTED_INPUT
@@ -59,6 +63,7 @@ def _formulas() -> dict[int, _Formula]:
 
 
 def _built(formula: _Formula, inputs: Sequence[Node]) -> Node:
+    """Build a formula's expression from the nodes of its inputs."""
     if formula.op is None:
         return inputs[formula.inputs[0]]
     parts = [_built(part, inputs) for part in formula.parts]
@@ -67,6 +72,7 @@ def _built(formula: _Formula, inputs: Sequence[Node]) -> Node:
 
 @rule(ops.NAMED)
 def spell_out_table(node: Node) -> Node | None:
+    """Replace a truth table by a formula of `&`, `|`, `^` and `~`."""
     if not is_call(node, truth_table):
         return None
     # An input that is all zeros or all ones, or the same as an earlier one, has that column in the table.
@@ -82,7 +88,7 @@ def spell_out_table(node: Node) -> Node | None:
 
 @rule(ops.SELECT)
 def select_by_opposite(node: Node) -> Node | None:
-    """Keep `p ? a : (!p ? b : c)` and its like from hiding that `c` is never chosen."""
+    """`!p ? a : b` is `p ? b : a`. This reveals that `c` is never chosen in `p ? a : (!p ? b : c)`."""
     test, yes, no = node.args
     positive = inverted(test)
     return positive and make(ops.SELECT, node.type, positive, no, yes)
@@ -90,6 +96,7 @@ def select_by_opposite(node: Node) -> Node | None:
 
 @rule(ops.SELECT)
 def select_truth(node: Node) -> Node | None:
+    """Replace a selection of truth values by logic, and `p ? 1 : 0` by `p`."""
     test, yes, no = node.args
     if node.type is not BOOL:
         is_flag = is_constant(yes, 1) and is_constant(no, 0) and not node.type.floating
@@ -104,7 +111,7 @@ def select_truth(node: Node) -> Node | None:
 
 @rule(ops.EQ)
 def test_flag(node: Node) -> Node | None:
-    """A condition that was kept in a register, and is now tested."""
+    """Recover a condition that was stored in a register and is now compared with a constant."""
     value, other = node.args
     if other.op is not ops.CONSTANT:
         return None

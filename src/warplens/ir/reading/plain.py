@@ -1,4 +1,4 @@
-"""Rules that take the machine's detail out of arithmetic."""
+"""Rules that make arithmetic readable by removing the machine's details from it."""
 
 from warplens.ir import ops
 from warplens.ir.functions import is_call
@@ -25,6 +25,7 @@ _SHIFTS = (ops.SHL, ops.LSHR, ops.ASHR)
 
 @rule(ops.CANONICAL)
 def any_nan(node: Node) -> Node | None:
+    """People do not care which NaN a result is, so drop the step that makes it canonical."""
     return node.args[0]
 
 
@@ -43,12 +44,14 @@ def add_negated(node: Node) -> Node | None:
 
 @rule(ops.SUB)
 def subtract_constant(node: Node) -> Node | None:
+    """x - c is x + -c, so that the other rules need to match only sums."""
     found = with_constant(node, ops.SUB)
     return found and combined(ops.ADD, found[0], -found[1])
 
 
 @rule(ops.MUL)
 def multiply_by_power(node: Node) -> Node | None:
+    """A product with a power of two is a shift, and a product with -1 is a negation."""
     found = with_constant(node, ops.MUL)
     if not found or node.type is not U32:
         return None
@@ -60,7 +63,7 @@ def multiply_by_power(node: Node) -> Node | None:
 
 @rule(ops.TRUNC)
 def low_word_of_product(node: Node) -> Node | None:
-    """A multiplication of words is written as one of 64 bits only if the high word is wanted too."""
+    """Show a product as 32 bits wide if only its low word is used."""
     [value] = node.args
     if value.op is ops.MUL and node.type is U32 and all(arg.op is not ops.MUL for arg in value.args):
         return make(ops.MUL, U32, *(make(ops.TRUNC, U32, arg) for arg in value.args))
@@ -69,7 +72,7 @@ def low_word_of_product(node: Node) -> Node | None:
 
 @rule(ops.SELECT)
 def shift_out(node: Node) -> Node | None:
-    """The test for a shift by the whole size or more goes without saying."""
+    """Drop the test for a shift by the whole width or more. In readable expressions, such a shift gives 0 anyway."""
     test, shifted, otherwise = node.args
     amount = subject(test, ops.ULT, node.type.bits)
     if amount and shifted.op in (ops.SHL, ops.LSHR) and is_constant(otherwise, 0) and node.type.bits >= U32.bits:
@@ -80,6 +83,7 @@ def shift_out(node: Node) -> Node | None:
 
 @rule(*_SHIFTS)
 def drop_shift_limit(node: Node) -> Node | None:
+    """Drop the clamping of a shift amount to the width."""
     value, given = node.args
     size = node.type.bits
     amount = _narrow(given)
@@ -92,15 +96,18 @@ def drop_shift_limit(node: Node) -> Node | None:
 
 
 def _narrow(amount: Node) -> Node:
+    """Strip the extension to 64 bits from a shift amount."""
     return amount.args[0] if amount.op is ops.ZEXT and amount.type is U64 else amount
 
 
 def _unlimited(amount: Node, size: int) -> Node:
+    """Strip `min(amount, size)` from a shift amount."""
     return subject(amount, ops.UMIN, size) or amount
 
 
 @rule(*_SHIFTS)
 def shift_nothing(node: Node) -> Node | None:
+    """A shift of zero is zero, and so is a logical shift by the whole width or more."""
     found = with_constant(node, node.op)
     is_gone = found and found[1] >= node.type.bits and node.op is not ops.ASHR
     return constant(node.type, 0) if is_gone or is_constant(node.args[0], 0) else None
@@ -108,7 +115,7 @@ def shift_nothing(node: Node) -> Node | None:
 
 @rule(ops.SHL, ops.LSHR)
 def shift_part(node: Node) -> Node | None:
-    """Leave out of a shift the side of an `|`, or the mask, that it makes irrelevant."""
+    """Drop the side of an `|`, or the mask, that a shift makes irrelevant."""
     found = with_constant(node, node.op)
     if not found or found[1] >= node.type.bits:
         return None
@@ -127,6 +134,7 @@ def shift_part(node: Node) -> Node | None:
 
 @rule(ops.AND)
 def drop_mask(node: Node) -> Node | None:
+    """Merge nested masks, and drop a mask that clears no bit which could be set."""
     found = with_constant(node, ops.AND)
     if not found:
         return None
@@ -138,6 +146,7 @@ def drop_mask(node: Node) -> Node | None:
 
 @rule(ops.ZEXT)
 def extend_truncated(node: Node) -> Node | None:
+    """Merge nested zero extensions, and write the extension of a truncated word as a mask."""
     [value] = node.args
     if value.op is ops.ZEXT:
         return make(ops.ZEXT, node.type, value.args[0])
@@ -147,7 +156,7 @@ def extend_truncated(node: Node) -> Node | None:
 
 @rule(ops.ADD)
 def product_of_halves(node: Node) -> Node | None:
-    """Maxwell and Pascal multiply words by adding up three products of their halves."""
+    """Recognise a product of words, which Maxwell and Pascal compute from three products of their halves."""
     terms = addends(node, 3) if node.type is U32 else []
     for term in terms:
         product = subject(term, ops.SHL, 16)
@@ -160,6 +169,7 @@ def product_of_halves(node: Node) -> Node | None:
 
 
 def _with_product(terms: list[Node], found: Node, a: Node, b: Node) -> Node | None:
+    """Replace `found` and the other partial products of `a` and `b` among `terms` by `a * b`, if all are there."""
     low = combined(ops.AND, a, 0xFFFF)
     products = [make(ops.MUL, U32, low, combined(ops.AND, b, 0xFFFF))]
     if possible_bits(b) > 0xFFFF:
@@ -176,6 +186,7 @@ def _with_product(terms: list[Node], found: Node, a: Node, b: Node) -> Node | No
 
 @rule(ops.NAMED)
 def impossible_carry(node: Node) -> Node | None:
+    """A sum whose addends are too small to overflow has no carry."""
     if is_call(node, carry) or is_call(node, second_carry):
         times = 1 if is_call(node, carry) else 2
         if sum(map(possible_bits, node.args)) < times << node.args[0].type.bits:
@@ -185,7 +196,7 @@ def impossible_carry(node: Node) -> Node | None:
 
 @rule(ops.NAMED)
 def extend_bytes(node: Node) -> Node | None:
-    """A permutation that only extends the lowest bytes of a word, by zeros or by their sign."""
+    """Recognise a byte permutation that only extends the lowest bytes of a word, by zeros or by their sign."""
     if not is_call(node, from_bytes) or not is_call(node.args[0], byte):
         return None
     if all(is_constant(part, 0) for part in node.args[1:]) and not is_constant(node.args[0].args[1], 0):
@@ -207,7 +218,7 @@ def extend_bytes(node: Node) -> Node | None:
 
 @rule(ops.SELECT)
 def select_floats(node: Node) -> Node | None:
-    """A choice between the bits of a float and something else is a choice between floats."""
+    """A selection between a float's bits and another value is a selection between floats."""
     test, *sides = node.args
     floats = [side.args[0] for side in sides if side.op is ops.BITCAST and side.args[0].type.floating]
     if not floats or any(side.op not in (ops.BITCAST, ops.CONSTANT, ops.VARIABLE, ops.SELECT) for side in sides):
@@ -218,6 +229,7 @@ def select_floats(node: Node) -> Node | None:
 
 @rule(ops.BITCAST)
 def view_choice(node: Node) -> Node | None:
+    """Move a reinterpretation as a float inside a selection between leaves."""
     [value] = node.args
     if node.type.floating and value.op is ops.SELECT and not any(side.args for side in value.args[1:]):
         test, *sides = value.args
@@ -227,7 +239,7 @@ def view_choice(node: Node) -> Node | None:
 
 @rule(ops.FADD)
 def add_negated_float(node: Node) -> Node | None:
-    """Compilers negate a float by adding -0 to it."""
+    """x + -0 is x. Compilers negate a float by adding its negation to -0."""
     for value, zero in both_orders(node):
         if is_constant(zero, 1 << node.type.bits - 1) and node.detail is not Rounding.DOWN:
             return value
@@ -236,6 +248,7 @@ def add_negated_float(node: Node) -> Node | None:
 
 @rule(ops.SELECT)
 def absolute_value(node: Node) -> Node | None:
+    """x < 0 ? -x : x is abs(x)."""
     test, negative, value = node.args
     is_negation = negative.op is ops.SUB and negative.args == (constant(node.type, 0), value)
     if is_negation and subject(test, ops.SLT, 0) is value:

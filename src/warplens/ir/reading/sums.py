@@ -8,7 +8,7 @@ from warplens.ir.reading.matching import inverted, scaled
 from warplens.ir.types import U32
 
 _Terms = frozenset[tuple[object, int]]
-"""Each term with its factor. The term of the constant is None."""
+"""A sum, as its terms with their factors. The constant part is the factor of the term None."""
 
 _MOST_TERMS = 24
 _MOST_REMEMBERED = 300_000
@@ -16,7 +16,7 @@ _known: dict[Node, _Terms] = {}
 
 
 def same_low_word(a: Node, b: Node) -> bool:
-    """False means only that they are not known to be."""
+    """Whether two nodes provably have the same low 32 bits. False means only that no proof was found."""
     if len(_known) > _MOST_REMEMBERED:
         _known.clear()
     for node in walk([a, b], _known):
@@ -25,6 +25,7 @@ def same_low_word(a: Node, b: Node) -> bool:
 
 
 def _terms(node: Node) -> _Terms:
+    """Write a node as a sum. The sums of its arguments must be in `_known` already."""
     alone = frozenset({(node, 1)})
     if node.type.floating or node.type.bits < U32.bits:
         return alone
@@ -47,12 +48,13 @@ def _terms(node: Node) -> _Terms:
 
 
 def _opaque_sum(node: Node, args: list[_Terms]) -> _Terms:
-    """One term for a long sum, which is the same whether that is of 32 bits or of 64."""
+    """Represent a long sum by a single term, which is the same whether the sum has 32 bits or 64."""
     operands = frozenset(Counter(args).items()) if node.op is ops.ADD else tuple(args)
     return frozenset({((node.op, operands), 1)})
 
 
 def _sum(*parts: tuple[_Terms, int]) -> _Terms:
+    """Add up several sums, each multiplied by a constant."""
     factors: Counter[object] = Counter()
     for terms, scale in parts:
         for term, factor in terms:

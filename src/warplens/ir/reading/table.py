@@ -1,4 +1,4 @@
-"""The rules for readers. As those for code, each replaces a pattern by something that computes the same."""
+"""The table of rules for readable expressions. Like those for code, each replaces a pattern by an equivalent."""
 
 import functools
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from warplens.ir.nodes import Node, constant
 from warplens.ir.ops import Op, Scope
 from warplens.ir.rules import Rule
 
-# These split 64-bit arithmetic into words, which readers want whole.
+# These rules split 64-bit arithmetic into words, and people want to see it whole.
 _ONLY_FOR_CODE = {
     rules.low_word_of_arithmetic,
     rules.high_word_of_logic,
@@ -20,6 +20,8 @@ RULES: dict[Op, list[Rule]] = {}
 
 
 def rule(*operations: Op) -> Callable[[Rule], Rule]:
+    """Register a rule for some operations. A rule returns a simpler node, or None if it does not apply."""
+
     def register(function: Rule) -> Rule:
         for op in operations:
             RULES.setdefault(op, []).append(function)
@@ -30,6 +32,7 @@ def rule(*operations: Op) -> Callable[[Rule], Rule]:
 
 @functools.lru_cache(maxsize=1 << 18)
 def simplify(node: Node) -> Node:
+    """Fold a node if its arguments are constants, or else apply the first rule that matches it."""
     if not crosses_lanes(node) and all(arg.op is ops.CONSTANT for arg in node.args):
         return constant(node.type, evaluate(node, {})[0])
     shared = (each for each in rules.RULES.get(node.op, ()) if each not in _ONLY_FOR_CODE)
@@ -40,4 +43,5 @@ def simplify(node: Node) -> Node:
 
 
 def crosses_lanes(node: Node) -> bool:
+    """Whether a node's own operation depends on lanes other than its own, or on which lane it is in."""
     return node.op.scope is not Scope.LANE or node.op is ops.NAMED and node.detail.crosses_lanes

@@ -1,4 +1,4 @@
-"""Rules that find 64-bit arithmetic in what is done to pairs of words."""
+"""Rules that recognise 64-bit arithmetic in operations on pairs of words."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -33,6 +33,7 @@ def _pack(low: Node, high: Node) -> Node:
 
 
 def _carry_in(term: Node, function: Callable[..., Value] = carry) -> Node | None:
+    """If a term is the carry out of a 32-bit sum, extended to a word, return the call that computes the carry."""
     is_carry = term.op is ops.ZEXT and is_call(term.args[0], function)
     return term.args[0] if is_carry and term.args[0].args[0].type is U32 else None
 
@@ -49,6 +50,7 @@ def add_with_carry(node: Node) -> Node | None:
 
 
 def _sum_with_carries(rest: Node, last: Node) -> Node | None:
+    """Return the 64-bit sum whose high word is `rest + last`, if `last` is a carry that completes one."""
     if twice := _carry_in(last, second_carry):
         splits = both_orders(rest) if rest.op is ops.ADD else [(_ZERO, rest)]
         rests = [highs for highs, term in splits if (once := _carry_in(term)) and once.args == twice.args]
@@ -61,7 +63,10 @@ def _sum_with_carries(rest: Node, last: Node) -> Node | None:
 
 
 def _paired(lows: tuple[Node, ...], high_sum: Node) -> Node:
-    """Any high word may go with any low one and give the same sum. Choose so that they are whole values again."""
+    """Build a 64-bit sum from its low words and the sum of its high words.
+
+    Any pairing of high with low words gives the same sum, so choose the pairing that restores the original values.
+    """
     highs = [high_sum]
     choices = []
     while len(highs) <= len(lows):
@@ -70,10 +75,11 @@ def _paired(lows: tuple[Node, ...], high_sum: Node) -> Node:
         if highs[0].op is not ops.ADD:
             break
         highs[:1] = highs[0].args
-    return total(U64, min(choices, key=lambda terms: sum(map(_strangeness, terms))))
+    return total(U64, min(choices, key=lambda terms: sum(map(_implausibility, terms))))
 
 
-def _strangeness(value: Node) -> int:
+def _implausibility(value: Node) -> int:
+    """Score how unlikely it is that the source had this 64-bit value. A natural value scores 0."""
     value = inverted(value) or value
     if value.op is ops.PACK:
         return 0 if are_halves(*value.args) else 4
@@ -84,12 +90,13 @@ def _strangeness(value: Node) -> int:
 
 @rule(ops.PACK)
 def pack_whole(node: Node) -> Node | None:
+    """Recognise a pair of words that are the two halves of one 64-bit expression."""
     low, high = node.args
     return next((whole for whole in _having_high_word(low, high) if same_low_word(whole, low)), None)
 
 
 def _having_high_word(low: Node, high: Node) -> Iterator[Node]:
-    """Values whose high word this is. `low` is only a hint."""
+    """Yield 64-bit values whose high word is `high`. `low` is only a hint, and the caller must check it."""
     if high.op is ops.HIGH:
         yield high.args[0]
     if whole := _sum_with_carries(_ZERO, high):
@@ -108,7 +115,7 @@ def _having_high_word(low: Node, high: Node) -> Iterator[Node]:
 
 
 def _funnel(node: Node) -> tuple[Node, Node, int] | None:
-    """The low and the high word, and the distance, if this is the low word of their shift to the right."""
+    """Match the low word of a 64-bit right shift. Return the low word, the high word and the distance."""
     for upper, lower in both_orders(node) if node.op is ops.OR else ():
         if (found := with_constant(lower, ops.LSHR)) and (high := subject(upper, ops.SHL, 32 - found[1])):
             return found[0], high, found[1]
@@ -116,7 +123,10 @@ def _funnel(node: Node) -> tuple[Node, Node, int] | None:
 
 
 def _products(terms: list[Node]) -> Iterator[Node]:
-    """The high word of a 64-bit product is that of the low words' product, plus two cross products."""
+    """Yield the 64-bit products whose high word is the sum of `terms`.
+
+    That word is the high word of the low words' product, plus two cross products.
+    """
     for position, term in enumerate(terms):
         crosses = terms[:position] + terms[position + 1 :]
         whole = term.args[0] if term.op is ops.HIGH else term
@@ -129,6 +139,7 @@ def _products(terms: list[Node]) -> Iterator[Node]:
 
 
 def _high_factors(a: Node, b: Node, crosses: list[Node]) -> list[Node] | None:
+    """Find the high words of two factors from their low words, `a` and `b`, and their cross products."""
     for first, second in itertools.permutations([*crosses, _ZERO, _ZERO][:2]) if len(crosses) <= 2 else ():
         a_high = _other_factor(first, b)
         b_high = _other_factor(second, a)
@@ -138,6 +149,7 @@ def _high_factors(a: Node, b: Node, crosses: list[Node]) -> list[Node] | None:
 
 
 def _other_factor(product: Node, factor: Node) -> Node | None:
+    """Return what `factor` is multiplied by in a product, or None if it is not one of its factors."""
     if product is _ZERO:
         return _ZERO
     value, scale = scaled(product)
@@ -147,6 +159,7 @@ def _other_factor(product: Node, factor: Node) -> Node | None:
 
 @rule(ops.PACK)
 def pack_shifted_right(node: Node) -> Node | None:
+    """Recognise a 64-bit right shift by a constant."""
     low, high = node.args
     if (funnel := _funnel(low)) and high.op in (ops.LSHR, ops.ASHR) and subject(high, high.op, funnel[2]) is funnel[1]:
         return combined(high.op, _pack(*funnel[:2]), funnel[2])
@@ -155,16 +168,18 @@ def pack_shifted_right(node: Node) -> Node | None:
 
 @rule(ops.PACK)
 def pack_choices(node: Node) -> Node | None:
+    """A pair of selections on the same test is one 64-bit selection."""
     low, high = node.args
     if low.op is not ops.SELECT or high.op is not ops.SELECT or low.args[0] is not high.args[0]:
         return None
     if any(side.op is ops.SELECT for side in low.args[1].args[1:] + low.args[2].args[1:]):
-        return None  # A long chain of these would be followed to its end.
+        return None  # Otherwise the rule would recurse to the end of a long chain of selections.
     return make(ops.SELECT, U64, low.args[0], *map(_pack, low.args[1:], high.args[1:]))
 
 
 @rule(ops.HIGH)
 def add_to_high_word(node: Node) -> Node | None:
+    """Adding a value whose low word is zero to a product changes only the high word."""
     for value, term in both_orders(node.args[0]) if node.args[0].op is ops.ADD else ():
         if term.op is ops.PACK and is_constant(term.args[0], 0) and value.op is ops.MUL:
             return make(ops.ADD, U32, make(ops.HIGH, U32, value), term.args[1])
@@ -173,7 +188,7 @@ def add_to_high_word(node: Node) -> Node | None:
 
 @rule(ops.SELECT)
 def compare_pairs(node: Node) -> Node | None:
-    """If the high words are equal, the low ones decide."""
+    """Recognise a 64-bit comparison, in which the low words decide if the high words are equal."""
     equal, lows, highs = node.args
     if node.type is not BOOL or equal.op is not ops.EQ or equal.args[0].type is not U32:
         return None

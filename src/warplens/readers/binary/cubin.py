@@ -1,4 +1,4 @@
-"""Cubins: the ELF files that hold machine code, its data and what a launch needs to know."""
+"""Read cubins: the ELF files that hold machine code, its data and its launch attributes."""
 
 import functools
 import math
@@ -51,16 +51,18 @@ _BANK = re.compile(r"\.nv\.constant(\d{1,2})(?:\.(.*))?")
 _RELOCATIONS = {1: (4, False), 2: (8, False), 3: (4, True), 4: (8, True), 0x23: (8, False), 0x66: (8, False)}
 _KERNEL_HANDLE = 0x23
 _REFERENCES = {0x6: "texture", 0x34: "surface"}
-_QUICK_DEBUG_INFO = limits.MIB // 2  # More takes seconds to read, so only the debugger waits for it.
+# Larger debug information takes seconds to read, so only the debugger waits for it.
+_QUICK_DEBUG_INFO = limits.MIB // 2
 
 
 def kernels(data: bytes, packed: Callable[[], bytes] | None = None) -> Kernels:
-    """Its `packed` form, if it has one, is quicker to make a key of."""
+    """Return a cubin's kernels. `packed` returns its compressed form, if it has one, which is quicker to hash."""
     limits.enforce("the size of a cubin", len(data), limits.CUBIN_BYTES)
     return Cubin(data, packed).kernels()
 
 
 def arch_of(data: bytes) -> Arch:
+    """Return the architecture that a cubin is for."""
     flags = int.from_bytes(data[48:52], "little")
     is_new = data[8:9] >= b"\x08"
     if data[4:5] != b"\x02":
@@ -68,11 +70,18 @@ def arch_of(data: bytes) -> Arch:
     number = flags >> 8 & 0xFF if is_new else flags & 0xFF
     if not is_new:
         return Arch.parse(f"sm_{number}{'a' if flags & 0x800 else ''}")
-    option = re.search(rb"-arch sm_%d([af]?)\b" % number, data)  # In the note on the tool that made it.
+    # The suffix is only in the note about the tool that made it.
+    option = re.search(rb"-arch sm_%d([af]?)\b" % number, data)
     return Arch.parse(f"sm_{number}{option[1].decode() if option else ''}")
 
 
 class Cubin:
+    """A parsed cubin.
+
+    `entries` maps the kernels' names to their symbol numbers, and `helpers` does so for the other functions. `bases`
+    has the address at which each helper is placed, and `supplied` the functions whose code warplens provides instead.
+    """
+
     def __init__(self, data: bytes, packed: Callable[[], bytes] | None = None) -> None:
         self.bytes = data
         self._packed = packed
@@ -93,10 +102,11 @@ class Cubin:
             self.bases[name] = base
             base = base + self._extent(name)
         self.address_taken: set[str] = set()
-        self._decoder = decoding.Decoder(self.elf, self.symbols, self.arch)
+        self._decoder = decoding.CubinDecoder(self.elf, self.symbols, self.arch)
         self._disassembler = Disassembler(data, self.arch, self.entries, self.helpers)
 
     def kernels(self) -> Kernels:
+        """Read the module's data and constant banks, and return its kernels, each of which is built on first use."""
         shared_banks = dict[int, Segment]()
         own_banks = {name: dict[int, Segment]() for name in self.entries}
         for section in self.elf.sections:
@@ -115,10 +125,12 @@ class Cubin:
         return Kernels((name, kernel_maker(name, symbol)) for name, symbol in self.entries.items())
 
     def registers(self, function: str) -> int | None:
+        """Return the number of registers that a function gives each thread, if the cubin says."""
         symbol = self.entries.get(function, self.helpers.get(function, 0))
         return self._register_counts.get(symbol) or self.elf.by_name[f".text.{function}"].info >> 24 or None
 
     def _kernel(self, name: str, stack: int, banks: dict[int, Segment], data: Data) -> KernelInfo:
+        """Describe one kernel from its `.nv.info` attributes."""
         info = self.info(f".nv.info.{name}")
         signature = names.demangle(name)
         parameters = info.parameters()
@@ -163,9 +175,11 @@ class Cubin:
         return SharedLayout({}, max(section.size - self.arch.shared_base, 0) if section else 0)
 
     def _key(self, kernel: str) -> str:
+        """Return the cache key of a kernel's code."""
         return cache.digest(self._digest, kernel, decoding.chosen_decoder())
 
     def _references(self, kernel: str, parameter_base: int) -> tuple[Parameter, ...]:
+        """Return the texture and surface references that the driver puts after a kernel's parameters."""
         return tuple(
             Parameter(offset - parameter_base, 4, Opaque(f"{_REFERENCES[kind]} {self.symbols[number].name}", 4))
             for offset, kind, number, _ in sorted(self.elf.relocations(f".nv.constant0.{kernel}"), key=lambda r: r[:3])
@@ -193,6 +207,7 @@ class Cubin:
         return scopes.placed(found, {kernel: 0} | self.bases)
 
     def _ptx_lines(self, kernel: str) -> PtxLines | None:
+        """Map a kernel's addresses to lines of the PTX, if the cubin has kept that."""
         if not self._ptx:
             return None
         starts = {
@@ -204,14 +219,19 @@ class Cubin:
         return PtxLines(self._ptx, starts)
 
     def info(self, name: str) -> Info:
+        """Parse the `.nv.info` section that has this name."""
         return Info(self.elf.named(name))
 
     def _extent(self, function: str) -> int:
         return function_extent(self.elf.by_name[f".text.{function}"].size)
 
     def _address(self, symbol: Symbol, generic: bool = False) -> int | None:
+        """Return a symbol's address, or None if it has no fixed one.
+
+        A symbol in a constant bank gives its offset there, unless a `generic` address is wanted.
+        """
         section = self.elf.section_name(symbol)
-        if symbol.is_shared and self.elf.is_relocatable:  # Each kernel has its own place for it.
+        if symbol.is_shared and self.elf.is_relocatable:  # Each kernel places such a variable separately.
             return None
         if symbol.name in self.supplied:
             return self.supplied[symbol.name][0]
@@ -224,6 +244,7 @@ class Cubin:
         return symbol.value
 
     def _relocated(self, section: Section) -> Segment:
+        """Return a data section with its relocations applied, and note the functions whose addresses it holds."""
         data = bytearray(self.elf.contents(section))
         pointers = list[int]()
         for relocation in self.elf.relocations(section.name):
@@ -245,6 +266,7 @@ class Cubin:
         return Segment(bytes(data), tuple(pointers))
 
     def _data(self, banks: dict[int, Segment]) -> Data:
+        """Collect the memory that the cubin's kernels share."""
         zeroed, initial = (self.elf.by_name.get(name) for name in (".nv.global", ".nv.global.init"))
         limits.enforce("the size of a module's variables", zeroed.size if zeroed else 0, limits.MODULE_DATA_BYTES)
         variables = {
@@ -256,6 +278,7 @@ class Cubin:
         return Data(contents, zeroed.size if zeroed else 0, banks, variables, tuple(self.entries))
 
     def listing(self, function: str) -> rows.ListedFunction:
+        """Return a function's rows, from warplens's own tables if they cover it, and otherwise from nvdisasm."""
         chosen = decoding.chosen_decoder()
         if chosen != decoding.NVDISASM:
             try:
@@ -265,14 +288,14 @@ class Cubin:
                     raise InputError(f"can't decode {function} without nvdisasm: {reason}") from None
         return self._disassembler.listing(function)
 
-    # What follows is the same for every kernel, and a cubin may have thousands.
+    # These are cached, because they are the same for every kernel and a cubin may have thousands.
 
     @functools.cached_property
     def _ptx(self) -> str:
         return self.elf.named(".nv_debug_ptx_txt").replace(b"\0", b"\n").decode(errors="replace")
 
     @functools.cached_property
-    def _ptx_sequences(self) -> dict[str, list[tuple[int, line_table.Sequence]]]:
+    def _ptx_sequences(self) -> dict[str, list[tuple[int, line_table.LineSequence]]]:
         return self._decoder.sequences(".nv_debug_line_sass")
 
     @functools.cached_property
@@ -289,11 +312,12 @@ class Cubin:
         return addresses | {f"{name}@fdesc": handle for name, handle in self.handles.items()}
 
     @functools.cached_property
-    def _functions(self) -> dict[str, assembly.Function]:
+    def _functions(self) -> dict[str, assembly.PlacedFunction]:
         own = {name: (base, functools.partial(self.listing, name)) for name, base in self.bases.items()}
         return {**own, **self.supplied}
 
     def code(self, kernel: str) -> Code:
+        """Decode a kernel, link it with the functions that it calls, and add member masks and source frames."""
         listing = self.listing(kernel)
         taken = frozenset(self.address_taken)
         addresses = ChainMap(self._shared_layout(kernel).offsets, self._addresses)

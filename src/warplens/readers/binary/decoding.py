@@ -1,4 +1,4 @@
-"""A cubin's functions as listings, from warplens's own tables. The rows are those that nvdisasm would give."""
+"""Decode a cubin's functions into listings with warplens's own tables. The rows are those that nvdisasm prints."""
 
 import functools
 from collections import defaultdict
@@ -15,7 +15,7 @@ from warplens.readers import limits
 from warplens.readers.binary import line_table, relocations
 from warplens.readers.binary.elf import Elf, Relocation, Symbol
 from warplens.readers.binary.nvinfo import Info
-from warplens.readers.listing.rows import BRANCH_TARGETS, SPILL, ListedFunction, Row, label_at
+from warplens.readers.listing.rows import BRANCH_TARGETS, SPILL, ListedFunction, ListingRow, label_at
 from warplens.readers.listing.syntax import tidy
 
 OWN = "own"
@@ -24,18 +24,20 @@ _WORD = (1 << 64) - 1
 
 
 def chosen_decoder() -> str:
-    """`OWN`, `NVDISASM`, or nothing for the first of them that can read a function."""
+    """Return the decoder that the user chose, `OWN` or `NVDISASM`. An empty string means to try them in that order."""
     return settings.choice("WARPLENS_DECODER", (OWN, NVDISASM))
 
 
-class Decoder:
+class CubinDecoder:
+    """Decodes the functions of one cubin."""
+
     def __init__(self, elf: Elf, symbols: list[Symbol], arch: Arch) -> None:
         self.elf = elf
         self.symbols = symbols
         self.arch = arch
 
     def listing(self, function: str) -> ListedFunction:
-        """Raises `Undecoded` if anything about the function is not accounted for."""
+        """Decode one function. Raise `Undecoded` if the tables do not account for all of it."""
         if (table := table_of(self.arch)) is None:
             raise Undecoded(f"there are no tables for {self.arch}")
         section = f".text.{function}"
@@ -50,7 +52,7 @@ class Decoder:
         for relocation in self.elf.relocations(section):
             listing.relocate(relocation, self._symbol(relocation))
         listing.annotate(Info(self.elf.named(f".nv.info.{function}")))
-        listing.place_lines(self._lines.get(section, []))
+        listing.add_source_lines(self._lines.get(section, []))
         return listing.finish()
 
     def _symbol(self, relocation: Relocation) -> Symbol:
@@ -60,7 +62,7 @@ class Decoder:
 
     @functools.cached_property
     def _functions(self) -> dict[str, dict[int, str]]:
-        """For each section, the functions in it by their addresses."""
+        """For each section, the names of the functions in it by their addresses."""
         found: dict[str, dict[int, str]] = defaultdict(dict)
         for symbol in self.symbols:
             if symbol.is_function:
@@ -68,11 +70,14 @@ class Decoder:
         return found
 
     @functools.cached_property
-    def _lines(self) -> dict[str, list[tuple[int, line_table.Sequence]]]:
+    def _lines(self) -> dict[str, list[tuple[int, line_table.LineSequence]]]:
         return self.sequences(".debug_line")
 
-    def sequences(self, table: str) -> dict[str, list[tuple[int, line_table.Sequence]]]:
-        """For each section, those of a line table, with their addresses."""
+    def sequences(self, table: str) -> dict[str, list[tuple[int, line_table.LineSequence]]]:
+        """Read the line table in the section `table`.
+
+        For each code section, return its sequences and their addresses.
+        """
         data = self.elf.named(table)
         anchors = {relocation.offset: relocation for relocation in self.elf.relocations(table)}
         found = defaultdict(list)
@@ -84,6 +89,8 @@ class Decoder:
 
 
 class _Listing:
+    """A function's rows, while labels, relocations, annotations and source lines are being added to them."""
+
     def __init__(self, function: str, decoded: list[Decoded], functions: dict[int, str]) -> None:
         self.function = function
         self.decoded = decoded
@@ -91,7 +98,7 @@ class _Listing:
         self.labels = {address: {name: None} for address, name in self.functions.items()}
         self.size = len(decoded) * INSTRUCTION_BYTES
         self.rows = [
-            Row(
+            ListingRow(
                 index + 1,
                 tidy(text) if "{" in text else text,
                 index * INSTRUCTION_BYTES,
@@ -107,11 +114,13 @@ class _Listing:
         return address // INSTRUCTION_BYTES
 
     def _label(self, address: int) -> str:
+        """Define a label at an address, and return its name."""
         self._index(address, may_be_end=True)
         self.labels.setdefault(address, {})[label_at(address)] = None
         return label_at(address)
 
     def name_targets(self) -> None:
+        """Replace each branch's numeric target by a label or a function's name."""
         for index, (word, text, pattern) in enumerate(self.decoded):
             if pattern.target:
                 target = pattern.target.number(word, index * INSTRUCTION_BYTES)
@@ -119,6 +128,7 @@ class _Listing:
                 self.rows[index].text = f"{before}`({self.functions.get(target) or self._label(target)}){after}"
 
     def relocate(self, relocation: Relocation, symbol: Symbol) -> None:
+        """Put a relocation's symbol into the text of the instruction that it applies to."""
         expression = symbol.name
         if relocation.type in relocations.KERNEL_HANDLES:
             expression = f"fun@fdesc({expression})"
@@ -130,14 +140,15 @@ class _Listing:
         self.rows[index].text = relocations.relocated(self.decoded[index], relocation.type, expression)
 
     def annotate(self, info: Info) -> None:
+        """Mark the spills, and list the targets of indirect branches."""
         for address in info.spills():
             self.rows[self._index(address)].annotation = SPILL
         for address, targets in info.branch_targets().items():
             row = self.rows[self._index(address)]
             row.annotation = BRANCH_TARGETS + ",".join(map(self._label, dict.fromkeys(targets)))
 
-    def place_lines(self, sequences: list[tuple[int, line_table.Sequence]]) -> None:
-        """Where several rows have one address, the last is the innermost."""
+    def add_source_lines(self, sequences: list[tuple[int, line_table.LineSequence]]) -> None:
+        """Give each row its source frames. If several line-table rows have one address, the last is the innermost."""
         starts = {base + address: frames for base, sequence in sequences for address, frames in sequence.frames()}
         if starts:
             frames: Frames = ()

@@ -1,4 +1,4 @@
-"""A cubin's functions as listings, from nvdisasm."""
+"""Disassemble a cubin's functions into listings with nvdisasm."""
 
 import functools
 import re
@@ -19,7 +19,10 @@ _BYTES_FOR_A_START = limits.MIB // 5  # Disassembling this much takes as long as
 
 
 class Disassembler:
-    """`entries` and `helpers` have the numbers of the symbols of the kernels, and of the other functions."""
+    """Runs nvdisasm on one cubin.
+
+    `entries` maps the kernels' names to their symbol numbers, and `helpers` does so for the other functions.
+    """
 
     def __init__(self, cubin: bytes, arch: Arch, entries: dict[str, int], helpers: dict[str, int]) -> None:
         self.bytes = cubin
@@ -35,7 +38,10 @@ class Disassembler:
         return cache.digest(self.bytes)
 
     def listing(self, function: str) -> rows.ListedFunction:
-        """A large cubin is disassembled a kernel at a time, until it looks as if all will be wanted."""
+        """Disassemble one function.
+
+        A large cubin is disassembled a kernel at a time, until it looks as if all will be wanted.
+        """
         wanted = (self.entries[function],) if function in self.entries else tuple(self.helpers.values())
         if function in self.entries:
             self._asked.append(self._positions[function])
@@ -51,7 +57,10 @@ class Disassembler:
         return found[0]
 
     def _is_worth_reading_whole(self) -> bool:
-        """It is if the kernels are asked for in order, or if those so far have cost as much as the whole would."""
+        """Whether to disassemble the whole cubin now.
+
+        That pays if the kernels are being requested in order, or if the requests so far have cost as much as the whole.
+        """
         latest = self._asked[-_KERNELS_IN_A_ROW:]
         is_in_order = latest == list(range(latest[0], latest[0] + _KERNELS_IN_A_ROW)) if latest else False
         has_paid = len(self._asked) * _BYTES_FOR_A_START > len(self.bytes)
@@ -59,7 +68,10 @@ class Disassembler:
 
 
 def _with_first_lines(functions: list[str]) -> Iterator[str]:
-    """nvdisasm gives a source line only where it changes, even from one function to the next."""
+    """Begin each function's text with the source line that is in effect there.
+
+    nvdisasm prints a source line only where it changes, even from one function to the next.
+    """
     line = ""
     for text in functions:
         yield line + text
@@ -67,7 +79,7 @@ def _with_first_lines(functions: list[str]) -> Iterator[str]:
 
 
 def _last_marks(text: str) -> str:
-    """The last run of lines that name sources. It is sought from the end, because a listing can be very long."""
+    """Return the last run of source-line comments. The search goes backwards, because a listing can be very long."""
     last = text.rfind(_SOURCE_MARK)
     if last < 0:
         return ""

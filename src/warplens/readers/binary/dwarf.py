@@ -1,4 +1,4 @@
-"""The names and types of functions' parameters, from the debug information of a cubin or of PTX."""
+"""Read the names and types of functions' parameters from the debug information of a cubin or of PTX."""
 
 import inspect
 import io
@@ -20,22 +20,24 @@ _ALIASES = ("DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_T
 _POINTERS = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type")
 _CLASSES = ("DW_TAG_structure_type", "DW_TAG_class_type")
 _BASE_CLASS_PREFIX = "__b_"
-# Debug information has no namespaces, so a library's number type is known by its name and its one field.
+# Debug information has no namespaces, so a library's number type is recognised by its name and its only field.
 _LIBRARIES = {"x": "c10::", "storage": "cutlass::"}
 Entry = Any
 
 
 def from_cubin(data: bytes) -> dict[str, list[Declared]]:
+    """Return the declared parameters of each function in a cubin, by its mangled name."""
     file = Elf(data)
     return _functions({name: file.contents(file.by_name[name]) for name in _SECTIONS if name in file.by_name})
 
 
 def from_ptx(text: str) -> dict[str, list[Declared]]:
+    """Return the declared parameters of each function in a PTX file, by its mangled name."""
     return _functions({name: _assembled(body) for name, body in _PTX_SECTION.findall(text) if name in _SECTIONS})
 
 
 def _assembled(body: str) -> bytes:
-    """The bytes of a section of PTX. A label stands for an address, which no type depends on."""
+    """Assemble the data directives of a PTX section. A label becomes zero, since no type depends on an address."""
     data = bytearray()
     for bits, values in _PTX_DATA.findall(body):
         for value in values.split(","):
@@ -45,7 +47,10 @@ def _assembled(body: str) -> bytes:
 
 
 def _functions(sections: Mapping[str, bytes]) -> dict[str, list[Declared]]:
-    """By mangled name. Types are an aid, so debug information that can't be read counts as none."""
+    """Return each function's parameters by its mangled name.
+
+    Types are only an aid, so unreadable debug information is treated as absent.
+    """
     if ".debug_info" not in sections:
         return {}
     try:
@@ -55,7 +60,10 @@ def _functions(sections: Mapping[str, bytes]) -> dict[str, list[Declared]]:
 
 
 def open_sections(sections: Mapping[str, bytes]) -> DWARFInfo:
-    """pyelftools wants every section named, and each of its releases knows more."""
+    """Open DWARF sections with pyelftools.
+
+    Its constructor needs an argument for every section, and each release adds more, so they are found by inspection.
+    """
     parameters = inspect.signature(DWARFInfo).parameters
     given: dict[str, Any] = {name: None for name in parameters if name != "config"}
     for name, data in sections.items():
@@ -73,15 +81,20 @@ def _declarations(info: DWARFInfo) -> Iterator[tuple[str, list[Declared]]]:
 
 
 def text_of(entry: Entry, attribute: str = "DW_AT_name") -> str:
+    """Return a string attribute of an entry, or "" if it is absent."""
     return str(entry.attributes[attribute].value.decode(errors="replace")) if attribute in entry.attributes else ""
 
 
 def number_of(entry: Entry, attribute: str) -> int:
+    """Return a numeric attribute of an entry, or 0 if it is absent."""
     return int(entry.attributes[attribute].value) if attribute in entry.attributes else 0
 
 
 def type_of(owner: Entry, depth: int = 0) -> Type:
-    """The type that an entry refers to. Behind a second pointer a class is not looked into: it may hold itself."""
+    """Return the type that an entry refers to. `depth` counts the pointers that have been followed.
+
+    A class behind a second pointer stays opaque, because it may refer to itself.
+    """
     if "DW_AT_type" not in owner.attributes:
         return Opaque("void")
     entry = owner.get_DIE_from_attribute("DW_AT_type")
@@ -104,11 +117,12 @@ def type_of(owner: Entry, depth: int = 0) -> Type:
 
 
 def _members(entry: Entry) -> list[Entry]:
-    """A static member has no place."""
+    """Return a class's data members. Static members have no location, and are left out."""
     return [child for child in entry.iter_children() if "DW_AT_data_member_location" in child.attributes]
 
 
 def _library_number(entry: Entry) -> Type | None:
+    """Recognise a class that wraps a number, such as `c10::Half`."""
     members = _members(entry)
     if len(members) != 1:
         return None
@@ -128,7 +142,7 @@ def _array(entry: Entry, depth: int) -> Type:
 
 
 def _struct(entry: Entry, depth: int) -> Type:
-    """The fields of its base classes count as its own. Bit-fields leave it opaque."""
+    """Convert a class to a `Struct`, with the fields of its base classes. A class with bit-fields stays opaque."""
     name = text_of(entry) or "an unnamed structure"
     size = number_of(entry, "DW_AT_byte_size")
     fields: list[Field] = []
@@ -146,7 +160,7 @@ def _struct(entry: Entry, depth: int) -> Type:
 
 
 def _offset(member: Entry) -> int:
-    """A number, or an expression that adds one to the structure's address in LEB128."""
+    """Return a member's offset. DWARF gives a number, or an expression that adds a LEB128 number to the address."""
     location = member.attributes["DW_AT_data_member_location"].value
     if isinstance(location, int):
         return location

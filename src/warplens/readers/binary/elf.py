@@ -58,7 +58,10 @@ class Symbol(NamedTuple):
 
 
 class Relocation(NamedTuple):
-    """`symbol` is a number in the table of symbols. Without an `addend`, that is in the place itself."""
+    """A relocation. `symbol` is an index in the symbol table.
+
+    If `addend` is None, the addend is stored in the bytes that are relocated.
+    """
 
     offset: int
     type: int
@@ -66,6 +69,7 @@ class Relocation(NamedTuple):
     addend: int | None = None
 
     def addend_in(self, data: bytes | bytearray, size: int) -> int:
+        """Return the addend, reading it from the section's `data` if the relocation does not have it."""
         return int.from_bytes(data[self.offset : self.offset + size], "little") if self.addend is None else self.addend
 
 
@@ -79,6 +83,8 @@ def _string(table: bytes, start: int) -> str:
 
 
 class Elf:
+    """A parsed ELF file."""
+
     def __init__(self, data: Buffer) -> None:
         self.data = data
         try:
@@ -113,10 +119,11 @@ class Elf:
         return self.data[section.offset : section.offset + section.size]
 
     def named(self, name: str) -> bytes:
-        """The contents of a section that may be absent."""
+        """Return the contents of the section that has this name, or no bytes if there is none."""
         return self.contents(self.by_name[name]) if name in self.by_name else b""
 
     def table(self, name: str, layout: str) -> Iterator[tuple[int, ...]]:
+        """Unpack a section as an array of entries with the `struct` format `layout`."""
         data = self.named(name)
         return struct.iter_unpack(layout, data[: len(data) - len(data) % struct.calcsize(layout)])
 
@@ -128,5 +135,6 @@ class Elf:
         ]
 
     def relocations(self, section: str) -> Iterator[Relocation]:
+        """Yield the relocations that apply to a section."""
         for prefix, layout in RELOCATION_LAYOUTS.items():
             yield from (Relocation(*entry) for entry in self.table(prefix + section, layout))

@@ -26,8 +26,8 @@ class ImageKind(IntEnum):
 
 
 @dataclass(frozen=True)
-class Image:
-    """One form of a fatbin's code, which stays compressed until it is read."""
+class FatbinImage:
+    """One cubin, PTX file or piece of LTO-IR in a fatbin. It stays compressed until it is read."""
 
     kind: ImageKind
     arch: Arch
@@ -38,9 +38,11 @@ class Image:
     full_bytes: int
 
     def stored(self) -> bytes:
+        """Return the image's bytes as the file has them, perhaps compressed."""
         return self.file[self.start : self.start + self.stored_bytes]
 
     def read(self) -> bytes:
+        """Return the image's contents, decompressed."""
         compressed = self.flags & (_LZ4 | _ZSTD)
         size = self.full_bytes if compressed else self.stored_bytes
         limits.enforce("the size of an image in a fatbin", size, limits.CUBIN_BYTES)
@@ -65,19 +67,19 @@ class Fatbin:
     file: Buffer
     start: int
     end: int
-    images: tuple[Image, ...]
+    images: tuple[FatbinImage, ...]
 
     def read(self) -> bytes:
         return self.file[self.start : self.end]
 
 
 def fatbins(file: Buffer) -> Iterator[Fatbin]:
-    """Every host format stores fatbins as they are, so they are found by their header."""
+    """Find the fatbins in a host file. Every host format stores them verbatim, so a search for their header does it."""
     position = file.find(MAGIC)
     while 0 <= position <= len(file) - _HEADER.size:
         start = position + _HEADER.size
         end = start + _HEADER.unpack_from(file, position)[0]
-        # Code that handles fatbins has the header's first bytes among its constants.
+        # Host code that handles fatbins has the magic number among its constants, so check the first entry too.
         is_real = position == 0 or file[start + 2 : start + 4] == b"\x01\x01"
         if is_real and end > len(file):
             raise InputError("this fatbin is cut short")
@@ -86,12 +88,12 @@ def fatbins(file: Buffer) -> Iterator[Fatbin]:
         position = file.find(MAGIC, end if is_real else start)
 
 
-def _entries(file: Buffer, position: int, end: int) -> Iterator[Image]:
+def _entries(file: Buffer, position: int, end: int) -> Iterator[FatbinImage]:
     while position + _ENTRY.size <= end:
         kind, header, padded, compressed, number, flags, full = _ENTRY.unpack_from(file, position)
         if header < _ENTRY.size or position + header + padded > end or compressed > padded:
             raise InputError("this fatbin is damaged: an image does not fit in it")
         if kind in tuple(ImageKind):
             arch = Arch(number, "a" if flags & _SPECIFIC else "f" if flags & _FAMILY else "")
-            yield Image(ImageKind(kind), arch, file, position + header, compressed or padded, flags, full)
+            yield FatbinImage(ImageKind(kind), arch, file, position + header, compressed or padded, flags, full)
         position += header + padded

@@ -1,4 +1,4 @@
-"""The kernels of a file that holds fatbins. From each fatbin, take the image that a driver would."""
+"""Read the kernels of a file that holds fatbins. From each fatbin, take the image that a driver would choose."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from warplens.program.arch import Arch
 from warplens.program.module import KernelInfo, Kernels, ModuleInfo
 from warplens.readers.binary import cubin, fatbin, ptx
 from warplens.readers.binary.elf import Buffer
-from warplens.readers.binary.fatbin import Fatbin, Image, ImageKind
+from warplens.readers.binary.fatbin import Fatbin, FatbinImage, ImageKind
 from warplens.readers.choice import DEFAULT_ARCH, choose_arch, listed
 from warplens.readers.toolchain import linker
 
@@ -15,6 +15,7 @@ _SPECIFICITY = {"": 0, "f": 1, "a": 2}
 
 
 def read(data: Buffer, arch: Arch | None) -> ModuleInfo:
+    """Read the kernels of all the fatbins in a file, compiling PTX and linking LTO-IR where no cubin fits."""
     fatbins = [each for each in fatbin.fatbins(data) if each.images]
     if not fatbins:
         raise InputError("this file holds no GPU code")
@@ -45,7 +46,7 @@ def read(data: Buffer, arch: Arch | None) -> ModuleInfo:
 
 
 def link_lto(inputs: Sequence[tuple[int, bytes]], gpu: Arch, notes: list[str]) -> Kernels:
-    """LTO-IR has no machine code until it is linked."""
+    """Link LTO-IR, which has no machine code until then, and return its kernels."""
     try:
         image = linker.link(inputs, gpu, ["-lto"])
     except InputError as error:
@@ -56,6 +57,7 @@ def link_lto(inputs: Sequence[tuple[int, bytes]], gpu: Arch, notes: list[str]) -
 
 
 def _default_for_ptx(fatbins: Sequence[Fatbin]) -> Arch:
+    """Choose an architecture for fatbins that have no cubins: their newest target, unless that is too old."""
     newest = max((image.arch for each in fatbins for image in each.images), key=_preference)
     return newest if newest.number >= ptx.OLDEST_TARGET else DEFAULT_ARCH
 
@@ -64,20 +66,21 @@ def _preference(arch: Arch) -> tuple[int, int]:
     return arch.number, _SPECIFICITY[arch.suffix]
 
 
-def _runs_on(image: Image, gpu: Arch) -> bool:
-    """Plain PTX runs on anything later."""
+def _runs_on(image: FatbinImage, gpu: Arch) -> bool:
+    """Whether an image is usable on `gpu`. PTX and LTO-IR without a suffix run on any later architecture."""
     is_portable = image.kind is not ImageKind.CUBIN and not image.arch.suffix
     return image.arch.number <= gpu.number if is_portable else image.arch.runs_on(gpu)
 
 
-def _best(images: Sequence[Image], kind: ImageKind, gpu: Arch) -> list[Image]:
-    """Those for the very architecture that was asked for; else for the newest and most specific that runs on it."""
+def _best(images: Sequence[FatbinImage], kind: ImageKind, gpu: Arch) -> list[FatbinImage]:
+    """Return the images of one kind for exactly `gpu`, or else for the newest, most specific target that runs on it."""
     usable = [image for image in images if image.kind is kind and _runs_on(image, gpu)]
     best = max((image.arch for image in usable), key=lambda arch: (arch == gpu, _preference(arch)), default=None)
     return [image for image in usable if image.arch == best]
 
 
-def _compiled(image: Image, gpu: Arch) -> Sequence[KernelInfo]:
+def _compiled(image: FatbinImage, gpu: Arch) -> Sequence[KernelInfo]:
+    """Compile a PTX image for `gpu`."""
     text = image.read().rstrip(b"\0").decode(errors="replace")
     target = Arch(gpu.number, gpu.suffix or image.arch.suffix)
     return ptx.read(text, target, "input.ptx").kernels

@@ -1,4 +1,4 @@
-"""A cubin's line tables, in DWARF's format. NVIDIA adds an operation that names the row a line is inlined at."""
+"""Read a cubin's DWARF line tables. NVIDIA adds an operation that names the row at which a line is inlined."""
 
 import struct
 from collections.abc import Iterator
@@ -13,7 +13,9 @@ _HEADER = struct.Struct("<IHIBBbBB")
 _MOST_FRAMES = 200
 
 
-class Standard(IntEnum):
+class StandardOpcode(IntEnum):
+    """DWARF's standard line-program opcodes."""
+
     EXTENDED = 0
     COPY = 1
     ADVANCE_ADDRESS = 2
@@ -23,14 +25,20 @@ class Standard(IntEnum):
     FIXED_ADVANCE = 9
 
 
-class Extended(IntEnum):
+class ExtendedOpcode(IntEnum):
+    """The extended line-program opcodes. `INLINED_AT` is NVIDIA's."""
+
     END_SEQUENCE = 1
     SET_ADDRESS = 2
     INLINED_AT = 0x90
 
 
 class LineRow(NamedTuple):
-    """`caller` counts the rows of the sequence from 1, and is 0 for none. `function` is a place in `.debug_str`."""
+    """One row of a line table.
+
+    `caller` is the number of the row that this one is inlined at, counted from 1 within the sequence, or 0 for none.
+    `function` is an offset in `.debug_str`.
+    """
 
     address: int
     file: int
@@ -39,10 +47,11 @@ class LineRow(NamedTuple):
     function: int = 0
 
 
-class Sequence(NamedTuple):
-    """The rows of one function. Their addresses count from the one that is stored at `anchor`, which is relocated.
+class LineSequence(NamedTuple):
+    """The line-table rows of one function.
 
-    `extent` has the places of its operations in the section, and `end` is the address after its last instruction.
+    Their addresses are relative to the relocated address that is stored at the section offset `anchor`. `extent` is the
+    range of the section that holds the sequence's operations, and `end` is the address after its last instruction.
     """
 
     extent: range
@@ -52,7 +61,7 @@ class Sequence(NamedTuple):
     files: list[str]
 
     def frames(self) -> Iterator[tuple[int, Frames]]:
-        """For each row, its address and its line with the calls that lead there."""
+        """Yield each row's address, and its source line followed by the calls that it is inlined at."""
         stacks: list[Frames] = [()]
         for row in self.rows:
             callers = stacks[row.caller] if row.caller < len(stacks) else ()
@@ -61,14 +70,16 @@ class Sequence(NamedTuple):
             yield row.address, stacks[-1]
 
 
-class Unit(NamedTuple):
-    """One of the programs in a section, which starts with its length."""
+class LineUnit(NamedTuple):
+    """One line program of a section. `start` is the offset of its header, which begins with its length."""
 
     start: int
-    sequences: list[Sequence]
+    sequences: list[LineSequence]
 
 
-class Cursor:
+class ByteReader:
+    """Reads bytes, LEB128 numbers and strings from a buffer, advancing `position`."""
+
     def __init__(self, data: bytes, position: int) -> None:
         self.data = data
         self.position = position
@@ -78,7 +89,7 @@ class Cursor:
         return self.data[self.position - 1]
 
     def unsigned(self) -> int:
-        """A number in LEB128."""
+        """Read an unsigned LEB128 number."""
         value = 0
         for shift in range(0, 70, 7):
             byte = self.byte()
@@ -99,13 +110,14 @@ class Cursor:
         return self.data[start : self.position - 1].decode(errors="replace")
 
 
-def read(data: bytes) -> list[Unit]:
+def read(data: bytes) -> list[LineUnit]:
+    """Parse all the line programs in a section."""
     units = []
     position = 0
     try:
         while position + _HEADER.size <= len(data):
             program = _Program(data, position)
-            units.append(Unit(position, list(program.sequences())))
+            units.append(LineUnit(position, list(program.sequences())))
             position = program.end
     except (IndexError, ValueError, ZeroDivisionError):
         raise InputError("this cubin is damaged, in its line table") from None
@@ -113,6 +125,8 @@ def read(data: bytes) -> list[Unit]:
 
 
 class _Program:
+    """The interpreter of one line program."""
+
     def __init__(self, data: bytes, start: int) -> None:
         length, version, header, self.step, _, self.line_base, self.line_range, self.first_special = (
             _HEADER.unpack_from(data, start)
@@ -120,7 +134,7 @@ class _Program:
         if version not in (2, 3):
             raise InputError(f"this cubin's line table has version {version}, which is not read")
         self.end = start + 4 + length
-        self.cursor = cursor = Cursor(data, start + _HEADER.size)
+        self.cursor = cursor = ByteReader(data, start + _HEADER.size)
         self.operand_counts = [0, *(cursor.byte() for _ in range(1, self.first_special))]
         folders = ["", *iter(cursor.string, "")]
         self.files = []
@@ -130,11 +144,12 @@ class _Program:
             self.files.append(source_path(f"{folders[folder].rstrip('/')}/{name}" if is_relative else name))
         cursor.position = start + 10 + header
 
-    def sequences(self) -> Iterator[Sequence]:
+    def sequences(self) -> Iterator[LineSequence]:
         while self.cursor.position < self.end:
             yield self._sequence()
 
-    def _sequence(self) -> Sequence:
+    def _sequence(self) -> LineSequence:
+        """Run the line program up to the end of the next sequence."""
         cursor = self.cursor
         start = anchor = cursor.position
         address, file, line, caller, function = 0, 1, 1, 0, 0
@@ -145,30 +160,30 @@ class _Program:
                 steps, lines = divmod(operation - self.first_special, self.line_range)
                 address += steps * self.step
                 line += self.line_base + lines
-            elif operation == Standard.ADVANCE_ADDRESS:
+            elif operation == StandardOpcode.ADVANCE_ADDRESS:
                 address += cursor.unsigned() * self.step
-            elif operation == Standard.ADVANCE_LINE:
+            elif operation == StandardOpcode.ADVANCE_LINE:
                 line += cursor.signed()
-            elif operation == Standard.SET_FILE:
+            elif operation == StandardOpcode.SET_FILE:
                 file = cursor.unsigned()
-            elif operation == Standard.CONSTANT_ADVANCE:
+            elif operation == StandardOpcode.CONSTANT_ADVANCE:
                 address += (255 - self.first_special) // self.line_range * self.step
-            elif operation == Standard.FIXED_ADVANCE:
+            elif operation == StandardOpcode.FIXED_ADVANCE:
                 address += cursor.byte() | cursor.byte() << 8
-            elif operation == Standard.EXTENDED:
+            elif operation == StandardOpcode.EXTENDED:
                 length = cursor.unsigned()
-                operands = Cursor(cursor.data, cursor.position + 1)
+                operands = ByteReader(cursor.data, cursor.position + 1)
                 extended = cursor.data[cursor.position]
                 cursor.position += length
-                if extended == Extended.END_SEQUENCE:
+                if extended == ExtendedOpcode.END_SEQUENCE:
                     break
-                if extended == Extended.SET_ADDRESS:
+                if extended == ExtendedOpcode.SET_ADDRESS:
                     anchor = operands.position
-                elif extended == Extended.INLINED_AT:
+                elif extended == ExtendedOpcode.INLINED_AT:
                     caller, function = operands.unsigned(), operands.unsigned()
             else:
                 for _ in range(self.operand_counts[operation]):
                     cursor.unsigned()
-            if operation >= self.first_special or operation == Standard.COPY:
+            if operation >= self.first_special or operation == StandardOpcode.COPY:
                 rows.append(LineRow(address, file, line, caller, function))
-        return Sequence(range(start, cursor.position), anchor, rows, address, self.files)
+        return LineSequence(range(start, cursor.position), anchor, rows, address, self.files)

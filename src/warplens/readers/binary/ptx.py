@@ -1,4 +1,4 @@
-"""PTX, which nvJitLink compiles."""
+"""Read PTX, by compiling it with nvJitLink."""
 
 import functools
 import os
@@ -17,13 +17,13 @@ OLDEST_TARGET = 75
 _FUNCTION = re.compile(r"^[ \t]*(?:\.(?:visible|weak)\s+)?\.entry\s+[\w$]+\s*[({]", re.MULTILINE)
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 _PARAMETER = re.compile(r"\.param\s+(?:\.align\s+(\d+)\s+)?\.([busf])(\d+)\s+(\.ptr)?[^,\[]*(\[)?")
-# The linker takes nothing before PTX 3.1, which has all that the earlier versions had.
+# The linker accepts no PTX older than 3.1, and that version includes everything in the earlier ones.
 _UNLINKABLE_VERSION = re.compile(r"^([ \t]*\.version\s+)(?:[12]\.\d+|3\.0)\b", re.MULTILINE)
 _FILE = re.compile(r'^(\s*\.file\s+\d+\s+)("(?:\\.|[^"\\\n])*")', re.MULTILINE)
 
 
 def is_ptx(text: str) -> bool:
-    """A whole file, or a kernel that was cut out of one."""
+    """Whether a text is a whole PTX file, or a kernel that was cut out of one."""
     return _has(text, "version") and _has(text, "target") or ".entry" in text and bool(_FUNCTION.search(text))
 
 
@@ -32,6 +32,7 @@ def _has(text: str, directive: str) -> bool:
 
 
 def read(text: str, arch: Arch | None, name: str) -> ModuleInfo:
+    """Compile PTX for `arch`, or by default for its own target. `name` is its file name in the line table."""
     notes = []
     name = writable(name)
     if arch is None:
@@ -48,7 +49,7 @@ def read(text: str, arch: Arch | None, name: str) -> ModuleInfo:
 
 
 def _with_header(text: str, arch: Arch) -> str:
-    """Supply what a paste lacks of the first three directives. Every line keeps its number."""
+    """Add `.version`, `.target` and `.address_size` to a paste that lacks them. Every line keeps its number."""
     if _has(text, "version") and _has(text, "target"):
         return text
     version = re.search(r"^[ \t]*\.version\s+(\d+\.\d+)", text, re.MULTILINE)
@@ -57,7 +58,7 @@ def _with_header(text: str, arch: Arch) -> str:
 
 
 def _with_lines(text: str, name: str) -> str:
-    """Make the PTX its own source, unless it says where it came from."""
+    """Add `.loc` directives that make the PTX its own source file, unless it already names its sources."""
     if _FILE.search(text):
         return text
     # A paste may have locations without the table of files, or the names of inlined functions, that they refer to.
@@ -71,12 +72,12 @@ def _with_lines(text: str, name: str) -> str:
 
 
 def writable(name: str) -> str:
-    """A file's name without what the assembler can't take in one."""
+    """Replace the characters that the PTX assembler does not accept in a file name."""
     return re.sub(r'["\\\x00-\x1f]', "_", name)
 
 
 def quoted(path: str) -> str:
-    """A path as a string of C or of PTX."""
+    """Spell a path as a string literal of C or of PTX."""
     return '"' + _in_ascii(writable(path)) + '"'
 
 
@@ -85,6 +86,8 @@ def _in_ascii(text: str) -> str:
 
 
 def with_file_renamed(text: str, old: str, new: str) -> str:
+    """Change the path `old` to `new` in the `.file` directives, and normalise the other paths."""
+
     def rename(found: re.Match[str]) -> str:
         path = os.fsdecode(found[2][1:-1].encode().decode("unicode_escape").encode("latin-1"))
         return found[1] + quoted(new if path == old else os.path.normpath(path))
@@ -93,7 +96,10 @@ def with_file_renamed(text: str, old: str, new: str) -> str:
 
 
 def with_ptx(kernels: Sequence[KernelInfo], text: str) -> tuple[KernelInfo, ...]:
-    """Keep the PTX that kernels came from. It says which parameters are floats, where an `extern "C"` name does not."""
+    """Attach to kernels the PTX that they were compiled from, and take parameter types from it.
+
+    The PTX says which parameters are floats, which an `extern "C"` name does not.
+    """
     declared = {name: _PARAMETER.findall(parameters) for name, parameters in _ENTRY.findall(text)}
     has_types = ".debug_info" in text
     typed = []
@@ -108,7 +114,10 @@ def with_ptx(kernels: Sequence[KernelInfo], text: str) -> tuple[KernelInfo, ...]
 
 
 def _typed(parameter: Parameter, alignment: str, kind: str, bits: str, pointer: str, array: str) -> Parameter:
-    """A `.b32` may be anything, and a `.u32` has either sign. A structure is an array of bytes."""
+    """Give a parameter the type that its PTX declaration implies, unless it has a better one already.
+
+    A `.b32` may be anything, and a `.u32` may have either sign. A structure is declared as an array of bytes.
+    """
     type = parameter.type
     if type is not None and not isinstance(type, Opaque):
         return parameter

@@ -1,4 +1,4 @@
-"""Relocations in code, written as nvdisasm writes them."""
+"""Print relocations in code as nvdisasm does."""
 
 import re
 from collections.abc import Callable
@@ -8,13 +8,13 @@ from warplens.encoding.decoder import Decoded, Undecoded
 from warplens.encoding.fields import Bits
 
 _MARK = 0x5EED50
-"""Put in a field to find it in the text."""
+"""A recognisable value, which is put in a field to find where the text prints that field."""
 _CONSTANT = re.compile(r"c\[0x\w+\]\[(?:U?RZ|0x0|(U?R\d+))\]")
 
 
 @dataclass(frozen=True)
 class FieldRelocation:
-    """One that fills a field. `prefix` says which part of the address it takes."""
+    """Prints a relocation that fills a field. `prefix` says which part of the address the field takes."""
 
     bits: Bits
     prefix: str
@@ -27,20 +27,20 @@ class FieldRelocation:
 
 
 def _call(decoded: Decoded, expression: str) -> str | None:
-    """After a register, an offset of zero is not printed."""
+    """Print the relocated target of a call. After a register, an offset of zero is not printed."""
     call = decoded.text.removesuffix(" 0x0")
     return None if "0x" in call else f"{call} `({expression})"
 
 
 def _constant(decoded: Decoded, expression: str) -> str | None:
-    """The symbol gives the bank as well as the offset."""
+    """Print a relocated constant operand. The symbol gives the bank as well as the offset."""
     found = _CONSTANT.search(decoded.text)
     index = f"{found[1]}+" if found and found[1] else ""
     return found and f"{decoded.text[: found.start()]}c[{index}`({expression})]{decoded.text[found.end() :]}"
 
 
 def _unprinted(decoded: Decoded, expression: str) -> str:
-    """These let a linker make a `YIELD` into a `NOP`."""
+    """Leave the text as it is. These relocations only let a linker turn a `YIELD` into a `NOP`."""
     return decoded.text
 
 
@@ -65,7 +65,7 @@ KERNEL_HANDLES = (0x3E, 0x3F)
 
 
 def relocated(decoded: Decoded, type: int, expression: str) -> str:
-    """An instruction's text, with an expression of symbols in the place that a relocation fills."""
+    """Return an instruction's text with a symbolic `expression` in the operand that a relocation fills."""
     text = _WRITERS[type](decoded, expression) if type in _WRITERS else None
     if text is None:
         raise Undecoded(f"`{decoded.text}` has a relocation of type {type:#x}, which is not known for it")

@@ -1,7 +1,7 @@
-"""The functions and variables of a cubin that was built with `-G`.
+"""Read the functions and variables of a cubin that was built with `-G`.
 
-Its DWARF places a variable in a register of the PTX. `.nv_debug_info_reg_sass` says where that is at each address, by
-the classes of register in NVIDIA's `cudadebugger.h`.
+The DWARF places each variable in a PTX register. `.nv_debug_info_reg_sass` says where that register is kept at each
+address, using the register classes of NVIDIA's `cudadebugger.h`.
 """
 
 import struct
@@ -30,11 +30,11 @@ _OFFSET = (1 << _FUNCTION_BITS) - 1
 _EVERYWHERE = range(1 << _FUNCTION_BITS)
 
 ByFunction = tuple[dict[str, Scope], tuple[SourceVariable, ...]]
-"""Each function by its symbol, with addresses from its own start; and the module's variables."""
+"""Each function's scope by its symbol, with addresses relative to its start; and the module's variables."""
 
 
 def read(file: Elf) -> ByFunction:
-    """Debug information is an aid, so what can't be read counts as none."""
+    """Read a cubin's scopes. Debug information is only an aid, so it is treated as absent if it is unreadable."""
     try:
         return _Reader(file).read()
     except Exception:  # pyelftools lets many kinds of error through on damaged data.
@@ -42,6 +42,7 @@ def read(file: Elf) -> ByFunction:
 
 
 def placed(found: ByFunction, bases: Mapping[str, int]) -> DebugInfo:
+    """Move the functions that `bases` names to their addresses in a kernel's code."""
     functions, variables = found
     return DebugInfo(
         tuple(_moved(functions[name], base) for name, base in bases.items() if name in functions), variables
@@ -49,6 +50,8 @@ def placed(found: ByFunction, bases: Mapping[str, int]) -> DebugInfo:
 
 
 def _moved(scope: Scope, base: int) -> Scope:
+    """Add `base` to every address in a scope."""
+
     def moved(addresses: range) -> range:
         return range(base + addresses.start, base + addresses.stop)
 
@@ -61,7 +64,7 @@ def _moved(scope: Scope, base: int) -> Scope:
 
 
 def _allocations(data: bytes) -> dict[str, dict[str, list[Home]]]:
-    """For each function, the homes of each register of its PTX."""
+    """Parse `.nv_debug_info_reg_sass`: for each function, the locations of each of its PTX registers."""
     found: dict[str, dict[str, list[Home]]] = {}
     position = 0
     while position < len(data):
@@ -75,12 +78,13 @@ def _allocations(data: bytes) -> dict[str, dict[str, list[Home]]]:
             place, start, stop = struct.unpack_from("<III", data, end + 1)
             name = data[position + 4 : end].decode(errors="replace")
             # The instruction at `start` writes the value, and the one at `stop` is the last that reads it.
-            homes.setdefault(name, []).extend(_home(range(start + 1, stop + 1), word, place))
+            homes.setdefault(name, []).extend(_location(range(start + 1, stop + 1), word, place))
             position = end + 13
     return found
 
 
-def _home(addresses: range, word: int, place: int) -> Iterator[Home]:
+def _location(addresses: range, word: int, place: int) -> Iterator[Home]:
+    """Decode the location of one word of a PTX register. Yield nothing for an unknown register class."""
     kind, number = divmod(place, 1 << 24)
     part = range(4 * word, 4 * word + 4)
     if kind in _REGISTER_FILES:
@@ -92,6 +96,8 @@ def _home(addresses: range, word: int, place: int) -> Iterator[Home]:
 
 
 class _Reader:
+    """Walks a cubin's DWARF entries, and builds their scopes and variables."""
+
     def __init__(self, file: Elf) -> None:
         self._file = file
         self._symbols = file.symbols()
@@ -101,6 +107,7 @@ class _Reader:
         self._files: Sequence[str] = ()
 
     def _relocated(self, name: str) -> bytes:
+        """Return a debug section with its relocations applied."""
         file = self._file
         data = bytearray(file.contents(file.by_name[name]))
         for offset, _, number, addend in file.relocations(name):
@@ -147,12 +154,14 @@ class _Reader:
         else:
             places = [(_EVERYWHERE, location.value)]
         homes = (
-            home for addresses, expression in places for home in self._homes(entry, addresses, expression, type.size)
+            home
+            for addresses, expression in places
+            for home in self._locations(entry, addresses, expression, type.size)
         )
         return SourceVariable(text_of(declaration), type, tuple(homes))
 
-    def _homes(self, entry: Entry, addresses: range, expression: list[int], size: int) -> Iterator[Home]:
-        """An expression of another form than these gives no home, and so no value."""
+    def _locations(self, entry: Entry, addresses: range, expression: list[int], size: int) -> Iterator[Home]:
+        """Yield the locations that a DWARF expression gives. An unsupported expression gives none, and so no value."""
         steps = [
             step for step in DWARFExprParser(entry.cu.structs).parse_expr(expression) if step.op_name != "DW_OP_nop"
         ]
@@ -177,7 +186,7 @@ def _addresses(start: int, stop: int) -> range:
 
 
 def _declaration(entry: Entry) -> Entry:
-    """An inlined copy has its name and its type from the original."""
+    """Return the entry that has an entry's name and type. An inlined copy takes them from the original."""
     for link in ("DW_AT_abstract_origin", "DW_AT_specification"):
         if link in entry.attributes:
             entry = entry.get_DIE_from_attribute(link)

@@ -12,14 +12,14 @@ _DYNAMIC_ALIGNMENT = 16
 
 
 class SharedLayout(NamedTuple):
-    """`offsets` count from the start of a kernel's own shared memory. The dynamic part starts at `size`."""
+    """The offset of each variable in a kernel's own shared memory. The dynamic part starts at `size`."""
 
     offsets: dict[str, int]
     size: int
 
 
 def shared_layout(elf: Elf, symbols: list[Symbol], functions: Collection[str]) -> SharedLayout:
-    """For a kernel that starts from these functions. Arrays that are `extern` all come last, at one place."""
+    """Lay out the variables that `functions` and their callees use. All `extern` arrays share the last address."""
     variables = [symbol for symbol in dict.fromkeys(_referred_to(elf, symbols, functions)) if symbol.is_shared]
     offsets = {}
     end = 0
@@ -33,16 +33,16 @@ def shared_layout(elf: Elf, symbols: list[Symbol], functions: Collection[str]) -
 
 
 def _referred_to(elf: Elf, symbols: list[Symbol], functions: Collection[str]) -> Iterator[Symbol]:
-    """The symbols that some functions name, and those that the functions which they call name in turn."""
-    waiting = list(functions)
+    """Yield the symbols that `functions` refer to, and those that their callees refer to in turn."""
+    worklist = list(functions)
     seen = set(functions)
-    while waiting:
-        numbers = {relocation.symbol for relocation in elf.relocations(f".text.{waiting.pop()}")}
+    while worklist:
+        numbers = {relocation.symbol for relocation in elf.relocations(f".text.{worklist.pop()}")}
         for symbol in (symbols[number] for number in sorted(numbers) if number < len(symbols)):
             yield symbol
             if symbol.is_function and not symbol.is_entry and symbol.name not in seen:
                 seen.add(symbol.name)
-                waiting.append(symbol.name)
+                worklist.append(symbol.name)
 
 
 def _aligned(offset: int, alignment: int) -> int:

@@ -1,4 +1,4 @@
-"""CUDA C++, as in an ordinary `.cu` file: choose a compiler, and keep what it built."""
+"""Read CUDA C++, as in an ordinary `.cu` file: choose a compiler, run it, and cache what it builds."""
 
 import functools
 import os
@@ -20,7 +20,7 @@ from warplens.readers.toolchain import tools
 
 
 class Compiler(NamedTuple):
-    """`name` is `nvcc` or `NVRTC`, and `remark` says why it is not nvcc."""
+    """The chosen compiler. `name` is `nvcc` or `NVRTC`, and `remark` tells the user why it is not nvcc."""
 
     name: str
     path: Path
@@ -35,18 +35,22 @@ class Compiler(NamedTuple):
 
 
 class _Built(NamedTuple):
+    """A finished compilation. `snapshot` is the state of its headers, or None if the result can't be cached."""
+
     compiler: Compiler
     output: Output
-    snapshot: freshness.Snapshot | None
+    snapshot: freshness.HeaderSnapshot | None
 
 
 def read(text: str, arch: Arch, name: str, build: Build) -> ModuleInfo:
+    """Compile a source file for `arch`, and return its kernels. `name` is the file's name in messages."""
     name = ptx.writable(name)
     job = Job(name, text, arch, build)
     try:
         built = _cached(job)
     except InputError as rejection:
-        if "requires separate compilation mode" not in str(rejection):  # As a kernel that launches kernels does.
+        # A kernel that launches other kernels needs that mode.
+        if "requires separate compilation mode" not in str(rejection):
             raise
         job = replace(job, build=replace(build, options=(*build.options, "-rdc=true")))
         built = _cached(job)
@@ -63,7 +67,7 @@ def read(text: str, arch: Arch, name: str, build: Build) -> ModuleInfo:
 
 
 def choose(arch: Arch, build: Build) -> Compiler:
-    """nvcc if it can run here, else NVRTC; unless the user chose."""
+    """Return the compiler that the user chose; by default nvcc if it can run here, and otherwise NVRTC."""
     if build.compiler == "nvrtc":
         return Compiler("NVRTC", tools.library("nvrtc", arch))
     if build.compiler not in ("auto", "nvcc") and not os.path.isfile(build.compiler):
@@ -81,6 +85,7 @@ def choose(arch: Arch, build: Build) -> Compiler:
 
 
 def _cached(job: Job) -> _Built:
+    """Compile a job, unless the cache has a result whose headers are unchanged."""
     compiler = choose(job.arch, job.build)
     key = _key(compiler, job)
     if stored := cache.read("builds", key):
@@ -106,7 +111,10 @@ def _key(compiler: Compiler, job: Job) -> str:
 
 
 def _compile(compiler: Compiler, job: Job) -> tuple[Compiler, Output]:
-    """NVRTC takes some files that nvcc rejects: those that lack a host's header, or `__device__` on a function."""
+    """Compile a job, and fall back on NVRTC if nvcc rejects it.
+
+    NVRTC accepts some files that nvcc does not: those that lack a host header, or `__device__` on a function.
+    """
     try:
         return compiler, compiler.compile(job)
     except InputError as rejection:
@@ -125,7 +133,7 @@ def _compile(compiler: Compiler, job: Job) -> tuple[Compiler, Output]:
 
 
 def _declared(built: _Built, job: Job, symbol: str) -> list[Declared]:
-    """A kernel's parameters. Debug information changes the code, so it takes a build of its own."""
+    """Return a kernel's declared parameters. Debug information changes the code, so this takes a separate build."""
 
     def find() -> bytes:
         from warplens.readers.binary import dwarf
@@ -142,5 +150,5 @@ def _declared(built: _Built, job: Job, symbol: str) -> list[Declared]:
 
 
 def _stable(symbol: str) -> str:
-    """The name of an anonymous namespace has a hash in it that differs from one build to the next."""
+    """Remove the hash in the name of an anonymous namespace, which differs from one build to the next."""
     return re.sub(r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(_\d+_input_cu_)(?:[0-9a-f]{8})?", r"\1\2", symbol)

@@ -1,4 +1,4 @@
-"""What a compiler is asked for, and what it gives."""
+"""The inputs and outputs of a compilation."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Build:
 
     @property
     def folders(self) -> tuple[Path, ...]:
-        """Where the user's headers are looked for, in order."""
+        """The folders that are searched for the user's headers, in order."""
         beside = (self.folder,) if self.folder else ()
         return tuple(folder.absolute() for folder in (*beside, *self.includes))
 
@@ -39,7 +39,7 @@ class Build:
 
 @dataclass(frozen=True)
 class Job:
-    """One source to compile. With `for_types`, all that is wanted is PTX with debug information."""
+    """One source to compile. With `for_types`, the only output needed is PTX with debug information."""
 
     name: str
     text: str
@@ -59,15 +59,15 @@ class Job:
 
     @property
     def preamble(self) -> str:
-        """Debug information leaves out a `__grid_constant__` parameter."""
+        """Text to put before the source. It disables `__grid_constant__`, whose parameters debug information omits."""
         return "#undef __grid_constant__\n#define __grid_constant__\n" if self.for_types else ""
 
 
 class Output(NamedTuple):
-    """`symbols` has the mangled name of each template that was asked for.
+    """What a compiler produced. `symbols` has the mangled name of each template that was asked for.
 
-    `headers` are the files that the result depends on, or None if those are not known. `sources` has the text
-    of the files that the line table names by another path than their own.
+    `headers` are the files that the result depends on, or None if they are unknown. `sources` has the text of the files
+    that the line table names by a path other than their own.
     """
 
     cubin: bytes

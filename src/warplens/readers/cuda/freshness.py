@@ -1,4 +1,4 @@
-"""Whether the headers behind a cached compilation are still as they were."""
+"""Tell whether the headers behind a cached compilation have changed."""
 
 import contextlib
 import os
@@ -8,18 +8,23 @@ from typing import NamedTuple
 
 from warplens import cache
 
-# File systems keep times coarsely, so a file that changed this recently could change again and keep its time.
+# File systems store coarse times, so a file that changed this recently could change again and keep its time.
 _SETTLING_NANOSECONDS = 2_000_000_000
 
 
 class _Header(NamedTuple):
+    """A header as it was compiled. `status` is its size and times, or None if they are too recent to rely on."""
+
     path: str
     status: tuple[int, int, int] | None
     digest: str
 
 
-class Snapshot(NamedTuple):
-    """`findable` has, for each of the user's folders, those of `names` that it holds: a new one may hide a header."""
+class HeaderSnapshot(NamedTuple):
+    """The state of a compilation's headers. `names` has every component of their paths.
+
+    `findable` lists which of `names` each of the user's folders holds, because a new file there could hide a header.
+    """
 
     headers: list[_Header]
     names: frozenset[str]
@@ -33,8 +38,11 @@ class Snapshot(NamedTuple):
         return unchanged and all(_entries(folder) & self.names == found for folder, found in self.findable.items())
 
 
-def take(headers: Iterable[Path], folders: Sequence[Path], started_ns: int) -> Snapshot | None:
-    """None if a header changed after the compiler started, since it may have read either version."""
+def take(headers: Iterable[Path], folders: Sequence[Path], started_ns: int) -> HeaderSnapshot | None:
+    """Record the state of some headers.
+
+    Return None if one changed after the compiler started, since the compiler may have read either version.
+    """
     recorded = []
     names = set[str]()
     for path in headers:
@@ -49,7 +57,7 @@ def take(headers: Iterable[Path], folders: Sequence[Path], started_ns: int) -> S
         recorded.append(_Header(str(path), status if changed_ns < started_ns - _SETTLING_NANOSECONDS else None, digest))
         names.update(path.parts)
     findable = {str(folder): _entries(str(folder)) & names for folder in folders}
-    return Snapshot(recorded, frozenset(names), findable)
+    return HeaderSnapshot(recorded, frozenset(names), findable)
 
 
 def _status(path: str) -> tuple[int, int, int]:

@@ -1,4 +1,4 @@
-"""Take the host's code out of a CUDA file, since NVRTC compiles only the device's. Every line keeps its number."""
+"""Remove the host code from a CUDA file, since NVRTC compiles only device code. Every line keeps its number."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -17,6 +17,8 @@ _LAUNCH = re.compile(r"([A-Za-z_][\w:]*\s*<[^;{}()]{1,200}?>)\s*<<<")
 
 
 class Declaration(NamedTuple):
+    """A top-level declaration: its extent in the text, and its code without comments, strings or directives."""
+
     start: int
     end: int
     code: str
@@ -27,11 +29,12 @@ def _blank(text: str) -> str:
 
 
 def _only_code(text: str) -> str:
+    """Replace comments, literals and preprocessor directives by spaces."""
     return _OPAQUE.sub(lambda found: _blank(found[0]), text)
 
 
 def _declarations(text: str) -> Iterator[Declaration]:
-    """What stands at the top level, or directly in a namespace."""
+    """Yield the declarations at the top level, or directly inside a namespace."""
     code = _only_code(text)
     start = 0
     depth = 0
@@ -49,6 +52,7 @@ def _declarations(text: str) -> Iterator[Declaration]:
 
 
 def _without(text: str, unwanted: list[Declaration]) -> str:
+    """Replace some declarations by spaces, but keep the preprocessor directives inside them."""
     pieces = []
     position = 0
     for start, end, _ in unwanted:
@@ -59,13 +63,13 @@ def _without(text: str, unwanted: list[Declaration]) -> str:
 
 
 def _device_words(text: str) -> re.Pattern[str]:
-    """The keywords for device code, and the file's macros that stand for them."""
+    """Return a pattern for the keywords that mark device code, and for the file's macros that expand to them."""
     macros = re.findall(r"#\s*define\s+(\w+)((?:\\\n|[^\n])*)", text)
     return re.compile("|".join([_DEVICE.pattern, *(rf"\b{name}\b" for name, body in macros if _DEVICE.search(body))]))
 
 
 def without_host_functions(text: str) -> str:
-    """Remove the functions that are plainly the host's."""
+    """Remove the functions that are clearly host code."""
     device = _device_words(text)
 
     def is_host(code: str) -> bool:
@@ -80,7 +84,7 @@ def without_host_functions(text: str) -> str:
 
 
 def without_lines(text: str, lines: Collection[int]) -> str:
-    """Remove the declarations that hold these lines, unless they are marked as the device's."""
+    """Remove the declarations that contain these lines, unless they are marked as device code."""
     device = _device_words(text)
     unwanted = []
     for declaration in _declarations(text):
@@ -92,7 +96,7 @@ def without_lines(text: str, lines: Collection[int]) -> str:
 
 
 def launched_templates(text: str) -> list[str]:
-    """The template kernels that the file launches with explicit arguments, such as `sum<float>`."""
+    """Return the template kernels that the file launches with explicit arguments, such as `sum<float>`."""
     return (
         list(dict.fromkeys(" ".join(name.split()) for name in _LAUNCH.findall(_only_code(text))))
         if "<<<" in text

@@ -1,4 +1,4 @@
-"""Stand-ins for the host's headers, which NVRTC lacks. They give device code what it may use of them."""
+"""Stand-ins for the host's headers, which NVRTC lacks. Each declares only the part that device code can use."""
 
 _INTEGER_NAMES = [f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)] + ["intptr_t", "uintptr_t"]
 _MATH_MACROS = {"M_PI": "3.14159265358979323846", "M_PI_2": "1.57079632679489661923", "M_E": "2.7182818284590452354"}

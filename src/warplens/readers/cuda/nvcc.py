@@ -11,16 +11,16 @@ from warplens.readers.cuda.build import Job, Output
 from warplens.readers.toolchain import tools
 
 ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH")
-"""The variables that change what nvcc builds."""
+"""The environment variables that change what nvcc builds."""
 
-# These only let more code compile, and most build systems pass them.
+# These options only let more code compile, and most build systems pass them.
 _LENIENT = ("--expt-relaxed-constexpr", "--extended-lambda")
 _INSTANCE = re.compile(r"^.*\bwarplens_instance_(\d+) = (?:generic\()?([\w$]+)\)?;$", re.MULTILINE)
 _DEPENDENCY = re.compile(r"(?:\\[ #]|[^\s\\]|\\(?!\n))+")
 
 
 def host_compiler(options: tuple[str, ...] = ()) -> Path | None:
-    """The C++ compiler that nvcc will preprocess with."""
+    """Find the C++ compiler that nvcc will preprocess with."""
     chosen = re.search(r"(?:^| )(?:-ccbin|--compiler-bindir)[= ](\S+)", " ".join(options))
     name = chosen[1] if chosen else os.environ.get("NVCC_CCBIN") or "g++"
     found = shutil.which(os.path.join(name, "g++") if os.path.isdir(name) else name)
@@ -28,7 +28,7 @@ def host_compiler(options: tuple[str, ...] = ()) -> Path | None:
 
 
 def compile_source(nvcc: Path, job: Job) -> Output:
-    """In two steps, so that the PTX can be given the source's own name before it is assembled."""
+    """Compile to PTX and then to a cubin, so that the PTX can be given the source's own name in between."""
     with tools.scratch_folder() as scratch:
         source, rules, text_file, cubin = (scratch / f"input.{kind}" for kind in ("cu", "d", "ptx", "cubin"))
         source.write_bytes(_with_instances(job).encode(errors="replace"))
@@ -49,7 +49,7 @@ def compile_source(nvcc: Path, job: Job) -> Output:
 
 
 def _host_flags(job: Job) -> list[str]:
-    """The source's folder comes first for `"x.h"`, as it would in place."""
+    """Return the preprocessor's flags. `#include "x.h"` searches the source's folder first, as it would in place."""
     flags = [f"-I{folder.absolute()}" for folder in job.build.includes]
     if job.build.folder:
         flags += ["-iquote", str(job.build.folder.absolute())]
@@ -61,7 +61,10 @@ def _escaped(word: str) -> str:
 
 
 def _with_instances(job: Job) -> str:
-    """A variable that points to a template kernel instantiates it, and shows its mangled name in the PTX."""
+    """Append a variable that points to each requested template kernel.
+
+    The variable instantiates the kernel, and shows its mangled name in the PTX.
+    """
     lines = [f"{job.preamble}#line 1 {ptx.quoted(job.name)}", job.text, "", '#line 1 "the name of the kernel"']
     for number, template in enumerate(job.build.templates):
         lines.append(f'extern "C" {{ __device__ void* warplens_instance_{number} = (void*)({template}); }}')
@@ -69,12 +72,12 @@ def _with_instances(job: Job) -> str:
 
 
 def _without_instances(text: str) -> str:
-    """Debug information gives the variables' addresses too."""
+    """Remove from the PTX the variables that `_with_instances` added, and their addresses in debug information."""
     return re.sub(r"(?m)^(\s*\.b64) warplens_instance_\d+$", r"\1 0", _INSTANCE.sub("", text))
 
 
 def _prerequisites(rule: str) -> list[Path]:
-    """The files of a rule for make."""
+    """Return the files that a make rule depends on."""
     words = _DEPENDENCY.findall(rule.partition(": ")[2])
     return [Path(re.sub(r"\\([ #])", r"\1", word).replace("$$", "$")).absolute() for word in words]
 
@@ -88,7 +91,10 @@ def _run(command: list[str], job: Job, scratch: Path) -> None:
 
 
 def _remedy(log: str) -> str:
-    """Installing PyTorch may put older headers beside the wheel's nvcc."""
+    """Return advice if the log shows mismatched headers.
+
+    Installing PyTorch may put older ones beside the wheel's nvcc.
+    """
     if "toolkit headers are incompatible" not in log:
         return ""
     command = "pip install torch 'cuda-toolkit[cccl,crt,nvcc,nvvm]'"

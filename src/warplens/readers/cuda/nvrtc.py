@@ -22,7 +22,10 @@ _MAX_ATTEMPTS = 12
 
 
 class _Attempt(NamedTuple):
-    """`cubin` is empty if the source did not compile. `lowered` gives each name expression's mangled name."""
+    """The result of one run of NVRTC.
+
+    `cubin` is empty if it failed. `lowered` has each name expression's mangled name.
+    """
 
     cubin: bytes
     ptx: str
@@ -43,7 +46,7 @@ def compile_source(library: Path, job: Job) -> Output:
 
 
 def _without_host_code(library: Path, job: Job, files: Mapping[str, str], options: list[str]) -> _Attempt:
-    """Leave out what is plainly the host's, then whatever else outside device code the compiler rejects."""
+    """Compile without the code that is clearly the host's, then retry without any other host code that is rejected."""
     name = job.name
     templates = job.build.templates
     guesses = [guess for guess in host_code.launched_templates(files[name]) if guess not in templates]
@@ -73,11 +76,11 @@ def _without_host_code(library: Path, job: Job, files: Mapping[str, str], option
 
 
 def _own_headers(text: str, folders: tuple[Path, ...]) -> dict[str, Path] | None:
-    """The user's headers by the names that include them; None if a search can't be certain of them."""
+    """Map the names in `#include` directives to the user's headers. Return None if a search can't be sure of them."""
     paths: dict[str, Path] = {}
-    waiting = [(text, folders)]
-    while waiting:
-        including, nearby = waiting.pop()
+    worklist = [(text, folders)]
+    while worklist:
+        including, nearby = worklist.pop()
         for name in _INCLUDE.findall(including):
             if not name:  # A macro gives the name.
                 return None
@@ -87,7 +90,7 @@ def _own_headers(text: str, folders: tuple[Path, ...]) -> dict[str, Path] | None
             if path and name not in paths:
                 limits.enforce(f"the size of {path}", path.stat().st_size, limits.TEXT_BYTES)
                 paths[name] = path
-                waiting.append((decode(path.read_bytes()), (path.parent, *folders)))
+                worklist.append((decode(path.read_bytes()), (path.parent, *folders)))
     # A header that goes by two names must come from the disk, where `#pragma once` sees that it is one file.
     return paths if len({path.resolve() for path in paths.values()}) == len(paths) else None
 
@@ -100,6 +103,7 @@ def _strings(texts: Iterable[str]) -> "ctypes.Array[ctypes.c_char_p]":
 def _call(
     path: Path, name: str, text: str, headers: Mapping[str, str], options: Sequence[str], expressions: Sequence[str]
 ) -> _Attempt:
+    """Run NVRTC once."""
     library = tools.open_library(path)
     program = ctypes.c_void_p()
     main = _strings([text, name])

@@ -1,1 +1,1 @@
-"""Machine code as text, whichever tool printed it."""
+"""Read machine code that is given as text, whichever tool printed it."""

@@ -1,4 +1,4 @@
-"""From sections of rows to a kernel's code: addresses, control words, labels and the functions that it calls."""
+"""Turn a listing's rows into a kernel's code: addresses, control words, labels and the functions that it calls."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -10,25 +10,28 @@ from warplens.program.instruction import ControlWord, Form, Instruction
 from warplens.program.module import Code
 from warplens.program.operands import Immediate, Label
 from warplens.readers.listing import control_codes, syntax
-from warplens.readers.listing.rows import BRANCH_TARGETS, SPILL, ListedFunction, Row, label_at
+from warplens.readers.listing.rows import BRANCH_TARGETS, SPILL, ListedFunction, ListingRow, label_at
 
 _CONTROL_BITS = 21
 _GAP_BYTES = 0x40
 _VOLTA_CONTROL_SHIFT = 105 - 64
 _MAX_ADDRESS = min(RUNTIME_FUNCTIONS.values())
 
-Function = tuple[int, Callable[[], ListedFunction]]
-"""Where a function goes, and a way to get its listing."""
+PlacedFunction = tuple[int, Callable[[], ListedFunction]]
+"""A function's address, and a callable that returns its listing."""
 
 
 def link(
     kernel: ListedFunction,
     arch: Arch,
-    functions: Mapping[str, Function],
+    functions: Mapping[str, PlacedFunction],
     symbols: Mapping[str, int],
     address_taken: frozenset[str] = frozenset(),
 ) -> Code:
-    """The kernel at address 0, then each of `functions` that it can reach, at the address given for it."""
+    """Put the kernel at address 0, and each of the `functions` that it can reach at that function's own address.
+
+    `symbols` has the addresses of variables. The functions in `address_taken` are included even if no code names them.
+    """
     wanted = dict.fromkeys(sorted(address_taken))
     instructions = list[Instruction]()
     names = dict[int, str]()
@@ -54,8 +57,11 @@ def link(
     return Code(arch, ordered, names, has_entry=bool(announced) and ordered[0].address <= 8 * bool(arch.bundle_bytes))
 
 
-def addressed(section: ListedFunction, arch: Arch) -> list[tuple[int, Row]]:
-    """The rows in order of address. Where the listing gives none, they follow on from 0, but for ellipses."""
+def addressed(section: ListedFunction, arch: Arch) -> list[tuple[int, ListingRow]]:
+    """Pair each row with its address, and sort them.
+
+    Where the listing gives no addresses, they count up from 0, with a gap for each ellipsis.
+    """
     placed = []
     address = 0
     for row in section.rows:
@@ -73,6 +79,7 @@ def addressed(section: ListedFunction, arch: Arch) -> list[tuple[int, Row]]:
 
 
 def labels_of(section: ListedFunction, arch: Arch) -> dict[str, int]:
+    """Return the offset of each label in a function, including the function's own name."""
     rows = addressed(section, arch)
     labels = {section.name or "": 0} | dict.fromkeys(section.end_labels, rows[-1][0] + arch.instruction_bytes)
     return labels | {label: address for address, row in rows for label in row.labels if label != section.name}
@@ -81,6 +88,10 @@ def labels_of(section: ListedFunction, arch: Arch) -> dict[str, int]:
 def _assemble(
     section: ListedFunction, arch: Arch, base: int, outside: syntax.Resolve, names: dict[int, str]
 ) -> Iterator[Instruction]:
+    """Yield the instructions of a function that is placed at `base`.
+
+    `outside` resolves the symbols that the function does not define. The names of its functions are added to `names`.
+    """
     rows = addressed(section, arch)
     labels = labels_of(section, arch)
     names |= {base + address: label for label, address in labels.items() if label.startswith("$")}
@@ -127,8 +138,11 @@ def _assemble(
         )
 
 
-def encoding_of(row: Row, arch: Arch) -> int | None:
-    """From Volta on it has two words, and the high one is on the next line."""
+def encoding_of(row: ListingRow, arch: Arch) -> int | None:
+    """Return a row's whole encoding, if it is listed.
+
+    From Volta on that is two words, the high one on the next line.
+    """
     words = row.after if row.encoding is None else [row.encoding, *row.after]
     count = arch.instruction_bytes // 8
     if len(words) < count:
@@ -137,11 +151,13 @@ def encoding_of(row: Row, arch: Arch) -> int | None:
 
 
 def check_syntax(section: ListedFunction) -> None:
+    """Raise an `InputError` for the first row that can't be parsed."""
     for row in section.rows:
         _form(row, lambda name: None, 0)
 
 
-def _form(row: Row, resolve: syntax.Resolve, origin: int) -> Form:
+def _form(row: ListingRow, resolve: syntax.Resolve, origin: int) -> Form:
+    """Parse a row. If the function was loaded at `origin`, numbers that point into it become labels."""
     try:
         form = syntax.parse(row.text, resolve)
     except syntax.UnreadableError as error:
@@ -157,13 +173,13 @@ def _form(row: Row, resolve: syntax.Resolve, origin: int) -> Form:
 
 
 def _with_own_labels(text: str, labels: Mapping[str, int]) -> str:
-    """nvdisasm numbers its labels through a whole cubin. Those in expressions are named after their offsets instead."""
+    """Rename the labels in `@srel` expressions after their offsets. nvdisasm numbers them through a whole cubin."""
     if "@srel" not in text:
         return text
     return re.sub(r"[\w.$]+(?=@srel)", lambda name: label_at(labels[name[0]]) if name[0] in labels else name[0], text)
 
 
 def _with_address(text: str, form: Form) -> str:
-    """The text with its label as an address, so that it means the same wherever it is shown."""
+    """Replace the label in a text by its address, so that the text means the same wherever it is shown."""
     label = next((operand for operand in form.operands if isinstance(operand, Label)), None)
     return text if label is None else re.sub(r"(?:`\([^()]*\)|[\w.$]+)$", hex(label.address), text)

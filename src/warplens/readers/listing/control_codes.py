@@ -12,16 +12,16 @@ ALIKE = re.compile(r"\[(?:[R-]{4}:)?B[^][]*:[^][]*\]|[\w-]{2}(?::[\w-]){3}:[\w-]
 
 
 def split(line: str) -> tuple[str, str]:
-    """A line's leading control code, if it has one, and the rest."""
+    """Split a line into its leading control code, which is empty if there is none, and the rest."""
     found = _LONG.match(line) or _SHORT.match(line)
     return (found[0], line[found.end() :].lstrip()) if found else ("", line)
 
 
 def decode(codes: Collection[str], arch: Arch) -> dict[str, ControlWord | None]:
-    """The codes of one function.
+    """Decode the control codes of one function.
 
     maxas counts scoreboards from 1 and has a hexadecimal wait mask; TuringAs counts from 0 and has a decimal one. The
-    reading in which waits and signals match is taken, or on a tie that of the assembler for this architecture.
+    dialect in which waits and signals match best is chosen. On a tie, the usual assembler for `arch` decides.
     """
     short = [code for code in codes if not code.startswith("[")]
     dialects = [(0, 10), (1, 16)] if arch.independent_threads else [(1, 16), (0, 10)]
@@ -33,6 +33,7 @@ def decode(codes: Collection[str], arch: Arch) -> dict[str, ControlWord | None]:
 
 
 def _long(code: str) -> ControlWord:
+    """Decode a code in CuAssembler's form."""
     found = _LONG.match(code)
     assert found
     read, write = (None if board == "-" else int(board) for board in found.group(2, 3))
@@ -41,6 +42,7 @@ def _long(code: str) -> ControlWord:
 
 
 def _short(code: str, first_board: int, base: int) -> ControlWord | None:
+    """Decode a code of maxas or TuringAs, or return None if it is invalid in the given dialect."""
     mask, *boards, yields, stall = code.split(":")
     read, write = (None if board == "-" else int(board) - first_board for board in boards)
     if base == 10 and not mask.replace("-", "0").isdigit() or not {read, write} <= {None, *range(SCOREBOARDS)}:
@@ -51,7 +53,7 @@ def _short(code: str, first_board: int, base: int) -> ControlWord | None:
 
 
 def _mismatches(words: Collection[ControlWord | None]) -> tuple[int, int]:
-    """The codes that can't be read, and the scoreboards that are only waited for or only signalled."""
+    """Count the invalid codes, and the scoreboards that are only waited for or only signalled."""
     waited = signalled = 0
     for word in filter(None, words):
         waited |= word.wait_mask

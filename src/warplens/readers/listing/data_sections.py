@@ -21,13 +21,16 @@ from warplens.readers.listing import syntax
 _SECTION = re.compile(r'^[> \t]*\.section\s+"?([^\s,"]*).*$', re.MULTILINE)
 _BANK = re.compile(r"\.nv\.constant([1-9]\d?)(?:\.(.*))?")
 _DIRECTIVE = re.compile(r"[> \t]*(?:/\*\w+\*/)?\s*(?:([\w$.]+):|\.(\w+)\s+(.*?))\s*(?://.*)?")
-_GENERIC = "fun@R_CUDA_G64"  # A global variable's generic address is its own.
+_GENERIC = "fun@R_CUDA_G64"  # A global variable's generic address is the same as its global address.
 _WIDTHS = {"byte": 1, "short": 2, "word": 4, "dword": 8}
 
 
 @dataclass
 class _DataSection:
-    """`values` has each expression's offset and width. Zeros are only counted, since there may be gigabytes."""
+    """A parsed section. `values` has each expression with its offset and width.
+
+    Zeros are only counted in `size`, since there may be gigabytes of them.
+    """
 
     size: int = 0
     values: list[tuple[int, int, str]] = field(default_factory=list)
@@ -36,6 +39,8 @@ class _DataSection:
 
 
 class DataSections:
+    """The data sections of a listing. `address_taken` collects the functions that their contents point to."""
+
     def __init__(self, text: str) -> None:
         pieces = _SECTION.split(text) if ".section" in text else []
         self._sections = {
@@ -48,11 +53,14 @@ class DataSections:
             for name, section in self._sections.items()
             for label, offset in section.labels.items()
         }
-        """Each symbol's address; in a constant bank, its offset."""
+        """Each symbol's address, or its offset if it is in a constant bank."""
         self.address_taken: set[str] = set()
 
     def data(self, functions: Mapping[str, int]) -> Data | None:
-        """What the module's kernels share. `functions` has the addresses of those that they may call."""
+        """Assemble the data that the module's kernels share.
+
+        `functions` has the addresses of the functions they may call.
+        """
         if not self._sections:
             return None
         zeroed = self._sections.get(".nv.global", _DataSection())
@@ -71,7 +79,10 @@ class DataSections:
         return Data(contents, zeroed.size, self.banks(None, functions), variables)
 
     def banks(self, kernel: str | None, symbols: Mapping[str, int]) -> dict[int, Segment]:
-        """A kernel's own, or else the shared ones. One that can't be worked out is left out, and so is asked for."""
+        """Assemble one kernel's constant banks, or the shared banks if `kernel` is None.
+
+        A bank whose contents can't be worked out is left out, so that the user is asked for it.
+        """
         banks = {}
         for name, section in self._sections.items():
             if (bank := _BANK.fullmatch(name)) and bank[2] == kernel and int(bank[1]) < CONSTANT_BANKS:
@@ -81,6 +92,7 @@ class DataSections:
         return banks
 
     def _assembled(self, section: _DataSection, symbols: Mapping[str, int]) -> Segment | None:
+        """Evaluate a section's contents, or return None if a symbol in it is unknown."""
         data = bytearray(section.size)
         pointers = list[int]()
         resolve = self._resolver(symbols)
@@ -94,6 +106,7 @@ class DataSections:
         return Segment(bytes(data), tuple(pointers))
 
     def _resolver(self, symbols: Mapping[str, int]) -> Callable[[str], int | None]:
+        """Make the function that looks up the address of a symbol in a section's data."""
         constants = self._sections.get(f".nv.constant{USER_CONSTANT_BANK}")
 
         def resolve(spelling: str) -> int | None:
@@ -110,6 +123,7 @@ class DataSections:
 
 
 def _parse(body: str) -> _DataSection:
+    """Collect the labels and the data directives of one section."""
     section = _DataSection()
     for found in filter(None, map(_DIRECTIVE.fullmatch, body.split("\n"))):
         label, directive, operands = found.groups()

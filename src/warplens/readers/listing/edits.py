@@ -1,7 +1,7 @@
-"""Listings in which lines were added, moved or removed.
+"""Read listings in which lines were added, moved or removed.
 
-As for an assembler, their order is that of the text. An address only says which instruction a line once was, so the
-numbers that count on those addresses are made into labels.
+As in an assembler, the order of the text is the order of the code. A line's address only says which instruction it once
+was, so the numbers that depend on those addresses are turned into labels.
 """
 
 import bisect
@@ -10,7 +10,7 @@ import re
 
 from warplens.errors import InputError
 from warplens.program.arch import Arch
-from warplens.readers.listing.rows import ListedFunction, Row
+from warplens.readers.listing.rows import ListedFunction, ListingRow
 
 INDIRECT_BRANCH = re.compile(r"(?:@\S+ )?(?:BRX|JMX)")
 CALL = re.compile(r"(?:@\S+ )?CALL\.")
@@ -22,8 +22,8 @@ _DIRECT_BRANCH = re.compile(
 MOVED_NUMBER = re.compile(r"(?:@\S+ )?(?:U?MOV(?:\.64)? U?R\d+|IMAD\.MOV\.U32 R\d+, RZ, RZ), (0x[0-9a-fA-F]+)$")
 
 
-def make_room(section: ListedFunction, arch: Arch) -> None:
-    """If a listing was edited, give up its addresses."""
+def drop_addresses_if_edited(section: ListedFunction, arch: Arch) -> None:
+    """If a listing was edited, turn its code addresses into labels and drop the rows' own addresses."""
     if not _is_edited(section, arch):
         return
     if pinned := next((row for row in section.rows if INDIRECT_BRANCH.match(row.text)), None):
@@ -31,13 +31,16 @@ def make_room(section: ListedFunction, arch: Arch) -> None:
             f"line {pinned.line}: `{pinned.text}` counts on the listing's addresses, which the edits would move; "
             "use `warplens assemble`, which moves its jump table too"
         )
-    name_places(section, arch)
+    label_code_addresses(section, arch)
     for row in section.rows:
         row.address = None
 
 
 def _is_edited(section: ListedFunction, arch: Arch) -> bool:
-    """Only labels show that the order of the text is meant. Other listings may be excerpts, in any order."""
+    """Whether lines were added, moved or removed.
+
+    Only labels show that the order of the text is intended. A listing without them may be excerpts, in any order.
+    """
     if len({row.address is None for row in section.rows}) > 1:
         return True
     if not (section.name and section.rows[0].control and any(row.labels for row in section.rows[1:])):
@@ -48,18 +51,20 @@ def _is_edited(section: ListedFunction, arch: Arch) -> bool:
     )
 
 
-def _after(row: Row, arch: Arch) -> int:
+def _after(row: ListingRow, arch: Arch) -> int:
+    """Return the address of the instruction that follows a row in memory."""
     following = (row.address or 0) + arch.instruction_bytes
     return following + 8 * bool(arch.bundle_bytes and following % arch.bundle_bytes == 0)
 
 
-def name_places(section: ListedFunction, arch: Arch) -> None:
-    """Write branch targets and return addresses as labels. A target that was removed gives way to the next line."""
+def label_code_addresses(section: ListedFunction, arch: Arch) -> None:
+    """Rewrite branch targets and return addresses as labels. If a target was removed, the next line takes its place."""
     rows = section.rows
     positions = {row.address: position for position, row in reversed(list(enumerate(rows))) if row.address is not None}
     addresses = sorted(positions)
 
     def label(position: int) -> str:
+        """Define a label at the row with this position, and return its name."""
         name = f".L_place_{position}"
         if position == len(rows):
             section.end_labels += (name,)
@@ -68,6 +73,7 @@ def name_places(section: ListedFunction, arch: Arch) -> None:
         return name
 
     def name_number(candidates: range, number: int, position: int) -> None:
+        """Find the row that moves `number` into a register, stopping at any call, and make it use a label instead."""
         for row in (rows[each] for each in candidates):
             if CALL.match(row.text):
                 return

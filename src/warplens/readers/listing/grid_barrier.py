@@ -1,4 +1,4 @@
-"""The device runtime's function that must wait for other threads, and so is machine code rather than a host's call."""
+"""The device runtime's grid barrier. It must wait for other threads, so it is machine code and not a host call."""
 
 import functools
 
@@ -6,8 +6,8 @@ from warplens.program.addresses import GRID_SYNCHRONIZE
 from warplens.program.arch import Arch
 from warplens.readers.listing import assembly, rows
 
-# One thread of each block adds to the word that the handle points to. The first block's share makes the sum flip the
-# top bit once all have come. A whole warp goes round the loop, so no lanes part.
+# One thread of each block adds to the word that the handle points to. The first block adds an amount that makes the sum
+# flip the top bit once all blocks have arrived. A whole warp runs the polling loop, so it never diverges.
 _SYNCHRONIZE_GRID = """
 S2R R6, SR_TID.X
 S2R R7, SR_TID.Y
@@ -38,11 +38,12 @@ BAR.SYNC 0x0
 MOV R4, RZ
 RET.ABS.NODEC R20 0x0
 """
-_TAKE_LONG = ("S2R", "LDC", "ATOMG", "LDG")
+_VARIABLE_LATENCY = ("S2R", "LDC", "ATOMG", "LDG")
 _NAMES = ("cudaCGSynchronize", "cudaCGSynchronizeGrid")
 
 
-def functions(arch: Arch) -> dict[str, assembly.Function]:
+def functions(arch: Arch) -> dict[str, assembly.PlacedFunction]:
+    """Return the barrier under each of its names, ready for linking. Architectures before Volta have none."""
     if not arch.independent_threads:
         return {}
     return {
@@ -51,10 +52,10 @@ def functions(arch: Arch) -> dict[str, assembly.Function]:
 
 
 def _listing(name: str, arch: Arch) -> rows.ListedFunction:
-    """Every instruction waits for the one before it."""
+    """Build the barrier's listing, with control words that make every instruction wait for the one before it."""
     grid = arch.driver_slots["grid_size"]
     lines = [f".text.{name}:"]
     for text in _SYNCHRONIZE_GRID.format(grid, grid + 4, grid + 8).strip().splitlines():
-        board = "0" if any(opcode in text for opcode in _TAKE_LONG) else "-"
+        board = "0" if any(opcode in text for opcode in _VARIABLE_LATENCY) else "-"
         lines += ["poll:"] * ("LDG" in text) + [f"[B012345:R-:W{board}:Y:S15] {text} ;"]
     return rows.sections("\n".join(lines))[0]

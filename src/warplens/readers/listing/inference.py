@@ -1,4 +1,4 @@
-"""Tell a listing's architecture from its code, where no header does."""
+"""Infer a listing's architecture from its code, when no header names it."""
 
 import re
 
@@ -6,7 +6,8 @@ from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.readers.listing.rows import ListedFunction
 
-# What only some architectures have. Each clue narrows the range; one that would leave nothing is passed over.
+# Each clue is a pattern and the range of architectures that have it. A clue that is found narrows the range, unless
+# that would leave the range empty.
 _CLUES = [
     (r"R1, .*c\[0x1\]\[0x100\]", 20, 21),
     (r"R1, .*c\[0x0\]\[0x44\]", 30, 37),
@@ -27,11 +28,12 @@ _CLUES = [
     (r"\bIADD(?:\.64)? |MOV\.64", 120, 121),
     (r"\.S\b", 20, 37),
 ]
-# One stands for each group of architectures that run the same text in the same way.
+# One representative of each group of architectures that run the same text in the same way, the likeliest first.
 _USUAL = (90, 86, 75, 100, 120, 52, 20, 35, 80, 70)
 
 
 def infer(section: ListedFunction, context: str) -> Arch:
+    """Return the likeliest architecture. Raise an error if the candidates would read constant bank 0 differently."""
     found = candidates(section, context)
     layouts = {(arch.parameter_base, arch.driver_slots["block_size"]) for arch in found}
     if len(layouts) > 1 and any("c[0x0]" in row.text for row in section.rows):
@@ -44,7 +46,10 @@ def infer(section: ListedFunction, context: str) -> Arch:
 
 
 def candidates(section: ListedFunction, context: str) -> list[Arch]:
-    """The likeliest first. `context` is the whole input, which may mention the architecture in passing."""
+    """Return the architectures that a function may be for, the likeliest first.
+
+    `context` is the whole input, which may mention the architecture in passing.
+    """
     text = "\n".join(row.text for row in section.rows[:5000])
     addresses = [row.address - section.origin for row in section.rows if row.address is not None]
     ranges = [(low, high) for pattern, low, high in _CLUES if re.search(pattern, text, re.MULTILINE)]

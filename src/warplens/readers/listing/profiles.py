@@ -1,4 +1,4 @@
-"""Nsight Compute's source page, as CSV or as a table of text, to the lines of a plain listing."""
+"""Convert Nsight Compute's source page, as CSV or as a text table, to the lines of a plain listing."""
 
 import csv
 import re
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from warplens.errors import InputError
 
-Line = tuple[int, str]
+NumberedLine = tuple[int, str]
 """A line's number in the input, and its text."""
 
 _CSV_HEADER = re.compile(r'Address"?([,;\t])"?Source\b')
@@ -25,7 +25,7 @@ _LONGEST_KERNEL = 1 << 24
 
 
 class _ProfileLine(NamedTuple):
-    """`key` is an address, a source line's number, or a title such as `Kernel Name`."""
+    """One row of a profile. `key` is an address, a source line's number, or a title such as `Kernel Name`."""
 
     line: int
     key: str
@@ -33,11 +33,12 @@ class _ProfileLine(NamedTuple):
 
 
 def has_header(text: str) -> bool:
+    """Whether a text begins with the column headings of a source page."""
     return any(_CSV_HEADER.search(line) or _TEXT_HEADER.match(line) for line in text.split("\n", 200)[:200])
 
 
-def listing(lines: list[str]) -> list[Line] | None:
-    """None if the lines are not a profile's."""
+def listing(lines: list[str]) -> list[NumberedLine] | None:
+    """Convert a profile's lines to those of a plain listing. Return None if the lines are not a profile."""
     if header := next(filter(None, map(_CSV_HEADER.search, lines[:200])), None):
         return list(_plain(_from_csv(lines, header[1])))
     rows = [line for line in lines[:2000] if _ROW.match(line)]
@@ -66,12 +67,15 @@ def _from_csv(lines: list[str], delimiter: str) -> Iterator[_ProfileLine]:
 
 
 def _from_first_cell(line: str) -> str:
-    """Without a mail's `>` or a line number before it."""
+    """Remove a mail's `>` or a line number from the start of a line."""
     return re.sub(r'^[> ]*(?:\d+[:.|)]?\s+\|?\s*(?=")|\d+[:|](?="))?', "", line)
 
 
 def _from_table(lines: list[str]) -> Iterator[_ProfileLine]:
-    """A cell that is too long for its column goes on in the next line, cut anywhere."""
+    """Parse a text table.
+
+    A cell that is too long for its column continues on the next line, and may be cut anywhere.
+    """
     start = 0
     end = _metrics_column(lines)
     entry: _ProfileLine | None = None
@@ -101,14 +105,17 @@ def _from_table(lines: list[str]) -> Iterator[_ProfileLine]:
 
 
 def _metrics_column(lines: list[str]) -> int:
-    """Where the column after the code starts, if no ruler says."""
+    """Guess where the column after the code starts, for a table that has no ruler."""
     found = (_METRICS.search(line) for line in lines[:2000] if _ROW.match(line))
     starts = Counter(match.end() - len(match[0].lstrip()) for match in found if match and "\t" not in match.string)
     return starts.most_common(1)[0][0] if starts else 1 << 30
 
 
-def _plain(entries: Iterator[_ProfileLine]) -> Iterator[Line]:
-    """With source lines, an instruction is listed under each file that it was inlined through."""
+def _plain(entries: Iterator[_ProfileLine]) -> Iterator[NumberedLine]:
+    """Yield a listing's lines, with each instruction once and in order of address.
+
+    A profile with source lines repeats an instruction under each file that it was inlined through.
+    """
     functions: dict[str, dict[int, tuple[_ProfileLine, str]]] = {}
     name = file = source = ""
     for entry in entries:
@@ -130,7 +137,10 @@ def _plain(entries: Iterator[_ProfileLine]) -> Iterator[Line]:
 
 
 def _origin(rows: dict[int, str]) -> int:
-    """Where the function was loaded. A piece from its middle gets a place below all that it names."""
+    """Guess the address at which a function was loaded.
+
+    An excerpt from the middle of a function gets an origin below every address that it mentions.
+    """
     first = min(rows)
     if first < _PAGE:
         return 0

@@ -37,7 +37,7 @@ def read(text: str, arch: Arch | None) -> ModuleInfo:
         Arch.parse(section.arch) if section.arch else arch or _inferred(section, text, notes) for section in sections
     ]
     for section, its_arch in zip(sections, archs, strict=True):
-        edits.make_room(section, its_arch)
+        edits.drop_addresses_if_edited(section, its_arch)
     chosen = choose_arch(set(archs), arch, notes) if len({s.arch for s in sections} - {None}) > 1 or arch else None
     kept = [(s, a) for s, a in zip(sections, archs, strict=True) if chosen in (None, a)]
     has_entries = any(section.is_entry for section, _ in kept)
@@ -64,7 +64,10 @@ def read(text: str, arch: Arch | None) -> ModuleInfo:
 
 
 def read_line(text: str, arch: Arch | None) -> list[KernelInfo]:
-    """One instruction, for each architecture that it may be meant for. Nothing, if the text is not one instruction."""
+    """Read a single instruction, once for each architecture that it may be for.
+
+    The result is empty if the text is not exactly one instruction.
+    """
     rows.enforce_limits(text)
     sections = rows.sections(unformatted(text))
     if [len(section.rows) for section in sections] != [1]:
@@ -75,7 +78,7 @@ def read_line(text: str, arch: Arch | None) -> list[KernelInfo]:
 def _link(
     kernel: ListedFunction,
     arch: Arch,
-    functions: Mapping[str, assembly.Function],
+    functions: Mapping[str, assembly.PlacedFunction],
     symbols: Mapping[str, int],
     address_taken: frozenset[str],
 ) -> Code:
@@ -83,6 +86,7 @@ def _link(
 
 
 def _inferred(section: ListedFunction, text: str, notes: list[str]) -> Arch:
+    """Infer a function's architecture, and add a note that tells the user so."""
     arch = infer(section, text)
     notes.append(f"the listing has no header; its code looks like {arch} (--arch overrides that)")
     return arch
@@ -93,6 +97,7 @@ def _extent(section: ListedFunction, arch: Arch) -> int:
 
 
 def _kernel(name: str, section: ListedFunction, arch: Arch, code: Callable[[], Code]) -> KernelInfo:
+    """Describe a listed kernel. Its parameters come from its signature, and its pointer size from its accesses."""
     assembly.check_syntax(section)
     accesses = [found[1] for row in section.rows if (found := _ADDRESSING.search(row.text))] if arch.number < 70 else []
     pointer_bytes = 4 if accesses and not any(".E" in modifiers for modifiers in accesses) else 8

@@ -1,4 +1,4 @@
-"""Split a listing into sections of rows, whichever tool printed it and whatever surrounds it."""
+"""Split a listing into functions and rows, whichever tool printed it and whatever text surrounds it."""
 
 import contextlib
 import itertools
@@ -48,8 +48,12 @@ SPILL = "SpillRefill"
 
 
 @dataclass(slots=True)
-class Row:
-    """An instruction as the listing has it. `before` and `after` are encodings on lines of their own."""
+class ListingRow:
+    """An instruction as the listing has it.
+
+    `before` and `after` are encodings that stand on lines of their own, before and after it. `follows_gap` means that
+    an ellipsis comes before it.
+    """
 
     line: int
     text: str
@@ -66,11 +70,11 @@ class Row:
 
 @dataclass
 class ListedFunction:
-    """One function. `origin` is the address at which a debugger or profiler saw it loaded."""
+    """One function of a listing. `origin` is the address at which a debugger or profiler saw it loaded."""
 
     name: str | None = None
     arch: str | None = None
-    rows: list[Row] = field(default_factory=list)
+    rows: list[ListingRow] = field(default_factory=list)
     end_labels: tuple[str, ...] = ()
     registers: int | None = None
     is_entry: bool = False
@@ -78,7 +82,7 @@ class ListedFunction:
 
 
 def label_at(address: int) -> str:
-    """The name that warplens gives a place in a function."""
+    """Return the label that warplens gives an offset in a function."""
     return f".L_{address:x}"
 
 
@@ -90,22 +94,24 @@ def looks_like_instruction(line: str) -> bool:
 
 
 def _unquoted(line: str) -> str:
-    """Without a mail's `>` and a line number. An address or maxas's wait mask may begin with digits too."""
+    """Remove a mail's `>` and a line number. An address or a maxas wait mask may also begin with digits, and stays."""
     line = line.lstrip("> \t")
     return line if _ADDRESS.match(line) or control_codes.ALIKE.match(line) else line[_end(_LINE_NUMBER, line) :]
 
 
 def _end(pattern: re.Pattern[str], text: str) -> int:
+    """Return the length of the prefix of `text` that a pattern matches, or 0."""
     found = pattern.match(text)
     return found.end() if found else 0
 
 
 def _is_bare_instruction(text: str) -> bool:
+    """Whether a text with no address or control code is an instruction, and not prose."""
     return bool(_INSTRUCTION_LIKE.match(text)) and not _PROSE.search(re.split(r"[;#]\s|//|/\*", text)[0])
 
 
 def enforce_limits(text: str) -> None:
-    """Without reading each line, so that what is too large is refused at once."""
+    """Check the limits on line length and kernel size without parsing, so that huge input is refused at once."""
     start = 0
     while len(text) - start > limits.LINE_CHARACTERS:
         if (end := text.rfind("\n", start, start + limits.LINE_CHARACTERS + 1)) < 0:
@@ -126,7 +132,10 @@ def enforce_limits(text: str) -> None:
 
 
 def sections(text: str, is_edited: bool = False) -> list[ListedFunction]:
-    """In a listing that `is_edited`, addresses may be missing or repeated, so only a heading starts a function."""
+    """Split a listing into its functions.
+
+    If it `is_edited`, addresses may be missing or repeated, so only a heading starts a new function.
+    """
     splitter = _Splitter(text, is_edited)
     lines = text.split("\n")
     for number, line in profiles.listing(lines) or enumerate(lines, 1):
@@ -136,7 +145,10 @@ def sections(text: str, is_edited: bool = False) -> list[ListedFunction]:
 
 
 def source_path(printed: str) -> str:
-    """The compiler writes bytes outside ASCII as octal escapes, and may take the last backslash for a slash."""
+    """Recover a source file's path from the way the compiler printed it.
+
+    The compiler writes bytes outside ASCII as octal escapes, and may mistake the last backslash for a slash.
+    """
     if "\\" in printed:
         for candidate in (printed, re.sub(r"/(?=[0-3][0-7]{2}[^/]*$)", r"\\", printed)):
             with contextlib.suppress(UnicodeDecodeError):
@@ -145,6 +157,8 @@ def source_path(printed: str) -> str:
 
 
 class _Splitter:
+    """Reads a listing line by line, and collects its functions in `sections`."""
+
     def __init__(self, text: str, is_edited: bool) -> None:
         self.is_edited = is_edited
         self.sections = [ListedFunction()]
@@ -159,6 +173,7 @@ class _Splitter:
         self.has_gap = False
 
     def read(self, number: int, line: str) -> None:
+        """Read one line of the listing. `number` is its line number."""
         line = line.strip()
         if not line.startswith("/*"):
             line = _unquoted(line)
@@ -169,13 +184,15 @@ class _Splitter:
             self.last_instruction_line += self.last_instruction_line == number - 1
             if rows := self.sections[-1].rows:
                 rows[-1].after.append(self.word)
-        elif not self._instruction(number, line):
-            self._other(number, line)
+        elif not self._read_instruction(number, line):
+            self._read_other(number, line)
 
     def close(self) -> None:
+        """Give the current function the labels that follow its last instruction."""
         self.sections[-1].end_labels += tuple(self.labels)
 
-    def _other(self, number: int, line: str) -> None:
+    def _read_other(self, number: int, line: str) -> None:
+        """Read a line that is not an instruction: a heading, a directive, a label, a source line or an ellipsis."""
         section = self.sections[-1]
         if found := _SOURCE.match(line):
             self._add_frame(found)
@@ -201,10 +218,13 @@ class _Splitter:
             if not rest or rest.startswith("//") or looks_like_instruction(rest):
                 self.labels.append(found[1])
                 self.last_instruction_line += self.last_instruction_line == number - 1
-                self._instruction(number, rest)
+                self._read_instruction(number, rest)
 
     def _add_frame(self, mark: re.Match[str]) -> None:
-        """A line that was inlined names its call, and the next mark is that call's own."""
+        """Read a source-line comment.
+
+        The comment for an inlined line names its call, and the next describes that call.
+        """
         line = SourceLine(source_path(mark[1]), int(mark[2]))
         inner = self.frames[:-1] if self.continues_frames and self.frames[-1] == line else ()
         call = (SourceLine(source_path(mark[3]), int(mark[4])),) if mark[3] else ()
@@ -212,13 +232,15 @@ class _Splitter:
         self.continues_frames = bool(call)
 
     def _begin(self, name: str | None) -> None:
+        """Start a new function."""
         self.close()
         self.sections.append(ListedFunction(name))
         self.labels = []
         self.seen = set()
         self.word = None
 
-    def _instruction(self, number: int, line: str) -> bool:
+    def _read_instruction(self, number: int, line: str) -> bool:
+        """Read a line as an instruction or as data with an address. Return False if it is neither."""
         control, line = control_codes.split(line)
         place = _ADDRESS.match(line)
         body = line[place.end() :].lstrip() if place else line
@@ -237,13 +259,14 @@ class _Splitter:
         body = re.split(r';|//|/\*|\(\*"|\s#\s', body.lstrip("{ \t"), maxsplit=1)[0].strip()
         if place and not place["offset"]:
             body = re.sub(r"(?<=[^,\s])(?:\s{2,}|\t)[-\d][^,]*$", "", body)  # A profiler's columns.
-        row = Row(number, tidy(body if "{" in body else body.rstrip("} \t")), None, control)
+        row = ListingRow(number, tidy(body if "{" in body else body.rstrip("} \t")), None, control)
         row.encoding = int(word[1], 16) if word else None
         row.annotation = annotation[1] if annotation else ""
         self._add(row, place)
         return True
 
-    def _add(self, row: Row, place: re.Match[str] | None) -> None:
+    def _add(self, row: ListingRow, place: re.Match[str] | None) -> None:
+        """Append a row to the current function, or start a new function with it."""
         origin = None
         rows = self.sections[-1].rows
         if place:
@@ -289,10 +312,11 @@ class _Splitter:
         limits.enforce("the number of instructions in a kernel", len(section.rows), limits.KERNEL_INSTRUCTIONS)
 
     def _title(self) -> str | None:
-        """A waiting label that names a function."""
+        """Return the pending label that names a function, if there is one."""
         return next((label for label in reversed(self.labels) if label[0] not in ".$"), None)
 
-    def _starts_function(self, row: Row, previous: Row, title: str | None) -> bool:
+    def _starts_function(self, row: ListingRow, previous: ListingRow, title: str | None) -> bool:
+        """Whether a row begins a new function even though no heading says so."""
         if row.address is not None or previous.address is not None:
             return row.address is None or previous.address is None or row.address in self.seen
         if title is None:

@@ -27,7 +27,7 @@ _OPERAND = re.compile(
 )
 _TERM = re.compile(r"\+?(?:(U?R(?:\d{1,3}|Z))((?:\.\w+)*)|(-?)(0[xX][0-9a-fA-F]{1,16}|\d{1,20}))(?=[-+]|$)")
 _REGISTER = re.compile(r"([A-Z]+?)(\d+|Z|T)")
-# Below each architecture: where a literal starts in an encoding, and where a short one has its sign.
+# For the architectures below each number: the bit at which a literal starts, and the sign bit of a short literal.
 _LITERAL_PLACES = {32: (26, 45), 50: (23, 59), 70: (20, 56), 1000: (32, 63)}
 _SYMBOLIC_OFFSET = re.compile(r"(?P<start> \[[\w.+]*)`\((?P<expression>[^][]*)\)\]")
 _SUMMAND = re.compile(rf"([-+]?)\s*\(*\s*({_SYMBOL})")
@@ -46,12 +46,16 @@ class _SymbolUse(NamedTuple):
 
 
 class _Parsed(NamedTuple):
+    """An instruction whose symbols are not resolved yet. `reuse` has the positions of its `.reuse` operands."""
+
     form: Form
     symbols: tuple[_SymbolUse, ...]
     reuse: tuple[int, ...]
 
 
 class _Signs(TypedDict):
+    """The keyword arguments that every kind of operand takes."""
+
     negated: bool
     inverted: bool
     absolute: bool
@@ -59,7 +63,7 @@ class _Signs(TypedDict):
 
 
 def tidy(text: str) -> str:
-    """One spelling for an instruction, whatever spaces it came with."""
+    """Normalise an instruction's spacing, so that it has only one spelling."""
     text = " ".join(text.split())
     text = re.sub(r" ?, ?", ", ", text).replace("] [", "][").replace("[ ", "[").replace(" ]", "]")
     text = text.replace("NAN .", "NAN.").replace("INF .", "INF.")
@@ -67,7 +71,7 @@ def tidy(text: str) -> str:
 
 
 def parse(text: str, resolve: Resolve) -> Form:
-    """Read a tidy instruction. `resolve` gives the address of a label or symbol, or None."""
+    """Parse a tidied instruction. `resolve` returns the address of a label or symbol, or None if it is unknown."""
     parsed = _parse(_with_offsets(text, resolve) if "`" in text else text)
     if not parsed.symbols:
         return parsed.form
@@ -78,7 +82,7 @@ def parse(text: str, resolve: Resolve) -> Form:
 
 
 def _with_offsets(text: str, resolve: Resolve) -> str:
-    """Code that has not been linked may have a symbol as the offset of an address."""
+    """Resolve the symbols that stand as offsets in addresses, which occur in code that has not been linked."""
 
     def offset(found: re.Match[str]) -> str:
         value = evaluate(found["expression"], resolve)
@@ -88,12 +92,13 @@ def _with_offsets(text: str, resolve: Resolve) -> str:
 
 
 def reused_operands(text: str) -> tuple[int, ...]:
-    """The positions of those marked `.reuse`."""
+    """Return the positions of the operands that are marked `.reuse`."""
     return _parse(text).reuse
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def _parse(text: str) -> _Parsed:
+    """Parse an instruction's text, leaving its symbols unresolved."""
     found = _INSTRUCTION.fullmatch(text)
     if not found:
         raise UnreadableError("expected an opcode in capitals, then its operands")
@@ -157,6 +162,7 @@ def _register(text: str) -> Register:
 
 
 def _address(text: str) -> tuple[tuple[RegisterOperand, ...], int]:
+    """Parse the text between an address's brackets into its registers and its offset."""
     terms = []
     offset = 0
     position = 0
@@ -174,9 +180,9 @@ def _address(text: str) -> tuple[tuple[RegisterOperand, ...], int]:
 
 
 def evaluate(expression: str, resolve: Resolve) -> int | None:
-    """A sum of numbers and symbols; None if a symbol is not known."""
+    """Evaluate a sum of numbers and symbols. Return None if a symbol is unknown."""
     total = 0
-    expression = re.sub(rf"fun@fdesc\(({_SYMBOL})\)", r"\1@fdesc", expression)  # A kernel's handle.
+    expression = re.sub(rf"fun@fdesc\(({_SYMBOL})\)", r"\1@fdesc", expression)  # This spells a kernel's handle.
     for sign, symbol in _SUMMAND.findall(expression):
         value = _integer(symbol) if re.fullmatch(r"0x[0-9a-fA-F]{1,16}|\d{1,20}", symbol) else resolve(symbol)
         if value is None:
@@ -186,6 +192,7 @@ def evaluate(expression: str, resolve: Resolve) -> int | None:
 
 
 def _resolved(unresolved: Operand, part: str, expression: str, resolve: Resolve) -> Operand:
+    """Replace a symbolic operand by its address, or by one word of that. An unknown symbol stays as it is."""
     if (total := evaluate(expression, resolve)) is None:
         return unresolved
     if part == "`":
@@ -195,7 +202,7 @@ def _resolved(unresolved: Operand, part: str, expression: str, resolve: Resolve)
 
 
 def with_exact_nan(form: Form, encoding: int, arch: Arch) -> Form:
-    """Listings print every NaN alike, so take its bits from the encoding."""
+    """Give a NaN literal its bits from the encoding, because listings print every NaN alike."""
     literals = [operand for operand in form.operands if isinstance(operand, Immediate)]
     if len(literals) != 1 or "NAN" not in literals[0].text:
         return form

@@ -1,1 +1,1 @@
-"""NVIDIA's tools and libraries: where they are, and how they are run."""
+"""Find and run NVIDIA's tools and libraries."""

@@ -12,7 +12,7 @@ _FLAGS = ("--print-code", "--print-instruction-encoding", "--print-line-info-inl
 
 
 def disassemble(cubin: bytes, digest: str, arch: Arch, symbols: Sequence[int] = ()) -> str:
-    """The listing of the functions with these symbol numbers, or of all. `digest` is that of the cubin."""
+    """Return the listing of the functions with these symbol numbers, or of all. `digest` is the cubin's cache key."""
     tool = tools.nvdisasm(arch)
     flags = [*_FLAGS, *(["--cuda-function-index", ",".join(map(str, symbols))] if symbols else [])]
 

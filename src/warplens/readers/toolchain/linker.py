@@ -1,4 +1,4 @@
-"""nvJitLink, which compiles PTX and links device code."""
+"""Call nvJitLink, which compiles PTX and links device code."""
 
 import ctypes
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ LIBRARY = 6
 
 
 def link(inputs: Sequence[tuple[int, bytes]], arch: Arch, options: Sequence[str] = ()) -> bytes:
-    """A cubin, from inputs that come with their kinds."""
+    """Link inputs into a cubin. Each input is a pair of its kind, such as `PTX`, and its bytes."""
     path = tools.library("nvJitLink", arch)
 
     def run() -> bytes:

@@ -36,7 +36,7 @@ def _home_roots() -> Iterator[Path]:
 
 
 def _roots() -> Iterator[Path]:
-    """Folders laid out like a toolkit: the wheels first, then CUDA_HOME, then those whose `bin` is on PATH."""
+    """Yield the folders laid out like a toolkit: the wheels, then CUDA_HOME, then those whose `bin` is on PATH."""
     yield from _wheel_roots()
     yield from _home_roots()
     yield from (Path(folder).parent for folder in os.get_exec_path() if folder)
@@ -49,7 +49,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def run(command: Sequence[str], scratch: Path, folder: Path | None = None) -> "subprocess.CompletedProcess[bytes]":
-    """Run a tool, with its temporary files in `scratch`. If this is cut short, all that the tool started ends too."""
+    """Run a tool, with its temporary files in `scratch`. On a timeout or an interrupt, its child processes end too."""
     name = Path(command[0]).name
     environment = os.environ | {"TMPDIR": str(scratch)}
     pipe = subprocess.PIPE
@@ -71,17 +71,18 @@ def run(command: Sequence[str], scratch: Path, folder: Path | None = None) -> "s
 
 
 def identity(path: Path) -> tuple[str, int, int]:
-    """Changes when the tool does."""
+    """Return a value for cache keys that changes whenever the tool does."""
     status = path.stat()
     return str(path), status.st_size, status.st_mtime_ns
 
 
 def _covers(major: int, arch: Arch) -> bool:
+    """Whether the tools of a major release of CUDA support an architecture."""
     return _OLDEST.get(major, _OLDEST[13]) <= arch.number <= _NEWEST.get(major, _NEWEST[13])
 
 
-def _answer(path: Path, option: str) -> str:
-    """What a tool says of itself."""
+def _tool_output(path: Path, option: str) -> str:
+    """Return what a tool prints for an option such as `--version`. The output is cached."""
 
     def ask() -> bytes:
         try:
@@ -93,7 +94,7 @@ def _answer(path: Path, option: str) -> str:
 
 
 def _release(path: Path) -> str | None:
-    found = re.search(r"release (\d+\.\d+)", _answer(path, "--version"))
+    found = re.search(r"release (\d+\.\d+)", _tool_output(path, "--version"))
     return found[1] if found else None
 
 
@@ -107,24 +108,24 @@ def nvcc_release(path: Path) -> str:
 
 
 def nvcc(arch: Arch) -> Path:
-    """The first nvcc that builds for an architecture: that of CUDA_HOME, one on PATH, or the wheel's."""
+    """Find the first nvcc that builds for an architecture: in CUDA_HOME, on PATH, or in the wheel."""
     folders = [root / "bin" for root in _home_roots()]
     folders += [*map(Path, os.get_exec_path()), *(root / "bin" for root in _wheel_roots())]
     for path in ((folder / "nvcc").absolute() for folder in folders):
-        if os.path.isfile(path) and f"sm_{arch.number}" in _answer(path, "--list-gpu-code").split():
+        if os.path.isfile(path) and f"sm_{arch.number}" in _tool_output(path, "--list-gpu-code").split():
             return path
     raise InputError(f"no nvcc here builds for {arch}")
 
 
 def spare_toolkit() -> Path | None:
-    """The wheels' toolkit, if a build would find no nvcc without it."""
+    """Return the wheels' toolkit, if a build would find no nvcc without it."""
     if any(_home_roots()) or shutil.which("nvcc"):
         return None
     return next((root for root in _wheel_roots() if (root / "bin" / "nvcc").is_file()), None)
 
 
 def ptx_version(arch: Arch) -> str:
-    """The newest version of PTX that the compiler for an architecture reads."""
+    """Return the newest version of PTX that the compiler for an architecture reads."""
     major = ctypes.c_uint()
     minor = ctypes.c_uint()
     open_library(library("nvJitLink", arch)).nvJitLinkVersion(ctypes.byref(major), ctypes.byref(minor))
@@ -133,13 +134,14 @@ def ptx_version(arch: Arch) -> str:
 
 
 def nvdisasm(arch: Arch) -> Path:
+    """Find an nvdisasm that reads an architecture's cubins, or say how to install one."""
     chosen = [Path(path) for path in os.environ.get("WARPLENS_NVDISASM", "").split(os.pathsep) if path]
     for path in chosen:
         if not path.is_file():
             raise InputError(f"WARPLENS_NVDISASM names {path}, which is not a file")
     wheel_or_home = [root / "bin" / "nvdisasm" for root in _roots()]
     paths = [*chosen, *wheel_or_home, *(Path(folder, "nvdisasm") for folder in os.get_exec_path())]
-    # One that was installed for old cubins may not read those of a newer compiler, so it comes last for them.
+    # An nvdisasm that was installed for old cubins may not read a newer compiler's, so try release 13 first for those.
     for oldest in (13, 0) if _covers(13, arch) else (0,):
         for path in filter(Path.is_file, paths):
             major = int((nvdisasm_release(path) or "-1").split(".")[0])
@@ -153,7 +155,7 @@ def nvdisasm(arch: Arch) -> Path:
 
 
 def library(name: str, arch: Arch) -> Path:
-    """The path of `nvrtc` or `nvJitLink`."""
+    """Find the library `nvrtc` or `nvJitLink` for an architecture, or say how to install it."""
     for root in _roots():
         for major in (13, 12):
             for path in (root / folder / f"lib{name}.so.{major}" for folder in ("lib", "lib64")):
@@ -180,7 +182,7 @@ def open_library(path: Path) -> ctypes.CDLL:
 
 
 def include_folders(nvrtc: Path) -> list[Path]:
-    """The CUDA headers that go with an NVRTC. CUDA 12 spreads them over several wheels."""
+    """Return the folders of the CUDA headers that go with an NVRTC. CUDA 12 divides them among several wheels."""
     root = nvrtc.parent.parent
     roots = (
         [root.parent / name for name in ("cuda_runtime", "cuda_cccl", "cuda_nvcc")]
