@@ -10,7 +10,7 @@ import numpy as np
 
 import warplens
 from harness import verify
-from harness.toolkit import nvcc
+from harness.toolkit import cached_output, nvcc
 from harness.verify import cases
 from warplens.api.loaded import LoadedKernel
 from warplens.ir import ops
@@ -142,12 +142,16 @@ def function_as_cuda(text, kernel, namespace):
 
 def compiled(texts):
     """Compile and load some sources, without optimisation: C leaves overflow undefined, and pseudocode does not."""
-    with tempfile.TemporaryDirectory() as folder:
-        source = pathlib.Path(folder, "all.cu")
-        source.write_text("\n".join([f'#include "{PRELUDE}"', *texts]))
-        options = ["-arch=sm_90", "-std=c++17", "-w", "-fmad=false", "-Xcicc", "-O0", "-cubin"]
-        nvcc(*options, source, "-o", source.with_suffix(".cubin"))
-        return warplens.load(source.with_suffix(".cubin").read_bytes())
+    text = "\n".join([PRELUDE.read_text(), *texts])
+    options = ["-arch=sm_90", "-std=c++17", "-w", "-fmad=false", "-Xcicc", "-O0", "-cubin"]
+
+    def build():
+        with tempfile.TemporaryDirectory() as folder:
+            pathlib.Path(folder, "all.cu").write_text(text)
+            nvcc(*options, "all.cu", cwd=folder)
+            return pathlib.Path(folder, "all.cubin").read_bytes()
+
+    return warplens.load(cached_output([text, options], build))
 
 
 def unflushed(kernel):

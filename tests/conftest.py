@@ -3,6 +3,8 @@ import os
 import pytest
 from support import TOOLKIT
 
+pytest_plugins = ["sweeps"]
+
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="A test that would be skipped fails instead.")

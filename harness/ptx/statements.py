@@ -5,11 +5,12 @@ Each is compiled with operands that differ by lane, and with uniform ones, since
 
 import itertools
 import pathlib
+import pickle
 import re
 import subprocess
 import tempfile
 
-from harness.toolkit import TOOLKIT
+from harness.toolkit import TOOLKIT, cached_output
 from warplens.readers.binary import cubin
 
 ARCHS = ("sm_75", "sm_80", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120a")
@@ -82,8 +83,13 @@ def assemble(arch, lines, folder):
 
 
 def assembled(arch, lines):
-    with tempfile.TemporaryDirectory() as folder:
-        return assemble(arch, lines, pathlib.Path(folder))
+    """Return what `assemble` does, from the cache if it can."""
+
+    def build():
+        with tempfile.TemporaryDirectory() as folder:
+            return pickle.dumps(assemble(arch, lines, pathlib.Path(folder)))
+
+    return pickle.loads(cached_output([pathlib.Path(__file__).read_bytes(), arch, lines], build))
 
 
 def compiled(arch, texts):

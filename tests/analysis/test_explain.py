@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from support import GOLDEN, ROOT, cases, command, cuda, golden_kernel, listing
+from support import GOLDEN, ROOT, cases, command, golden_kernel, listing
+from support import quick_cuda as cuda
 
 import warplens
 from harness import verify

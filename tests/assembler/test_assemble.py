@@ -70,6 +70,7 @@ def test_an_unchanged_nvdisasm_listing_gives_the_same_file(arch, options, tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.cover_values
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90a", "sm_120"])
 @pytest.mark.parametrize(
     "name", ["diverge_jump_table", "diverge_calls", "diverge_recursion", "float_f32_div", "debug_windows", "apps_saxpy"]

@@ -56,6 +56,7 @@ CLEAN = [
 
 
 @pytest.mark.slow
+@pytest.mark.cover_forms
 @pytest.mark.parametrize(("arch", "source", "name", "folder"), CLEAN, ids=[f"{c[2]}-{c[0]}" for c in CLEAN])
 def test_correct_kernels_get_nothing_and_give_the_same_bits(arch, source, name, folder):
     row, before, after = cases(folder)[name]

@@ -3,6 +3,8 @@
 import functools
 import importlib.metadata
 import importlib.util
+import pathlib
+import re
 import shutil
 
 import pytest
@@ -52,8 +54,16 @@ def listing(text, arch="sm_90"):
 
 
 def cuda(body, **options):
-    """Compile some CUDA C++, and return its kernel `k`."""
+    """Compile some CUDA C++ as a user would, which is with nvcc, and return its kernel `k`."""
     return warplens.loads(body, **options)["k"]
+
+
+def quick_cuda(body, **options):
+    """Do as `cuda` does, but with NVRTC if the source includes no header, which takes a tenth of the time.
+
+    The two compilers' code can differ, so a test of the checker on some particular code should use `cuda`.
+    """
+    return cuda(body, **({} if "#include" in body else {"compiler": "nvrtc"}) | options)
 
 
 def command(capsys, *arguments):
@@ -69,8 +79,22 @@ def need_module(name):
         pytest.skip("needs `uv sync --group dropin`")
 
 
-def nvcc(*arguments, cwd=None):
-    """Run the wheel's nvcc, or skip the test if there is no C++ compiler."""
+def need_host_compiler():
     if not shutil.which("g++"):
         pytest.skip("needs g++")
-    toolkit.nvcc(*arguments, cwd=cwd)
+
+
+def nvcc(*arguments, cwd=None):
+    """Run the wheel's nvcc. A command of the form `FLAGS SOURCE -o OUTPUT` on a committed source is cached."""
+    need_host_compiler()
+    match arguments:
+        case [*flags, pathlib.Path() as source, "-o", pathlib.Path() as output] if _is_cacheable(source, flags):
+            toolkit.build_program(source, flags, output)
+        case _:
+            toolkit.nvcc(*arguments, cwd=cwd)
+
+
+def _is_cacheable(source, flags):
+    """Return whether a build depends on nothing but a committed source, its headers and the toolkit."""
+    are_plain = all(isinstance(flag, str) and re.fullmatch(r"-[^lLX@][^/.]*", flag) for flag in flags)
+    return are_plain and source.suffix == ".cu" and source.is_relative_to(ROOT / "tests")

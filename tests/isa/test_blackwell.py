@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import cuda
+from support import quick_cuda as cuda
 
 import warplens
 

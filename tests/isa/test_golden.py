@@ -41,9 +41,10 @@ COMPILED = [run for run in RUNS if run[0] in ("sm_52", "sm_90a", "sm_100") and (
 
 
 @pytest.mark.slow
+@pytest.mark.cover_forms
 @pytest.mark.parametrize(("arch", "source", "name", "folder"), COMPILED, ids=[f"{run[2]}-{run[0]}" for run in COMPILED])
-def test_so_does_general_code(arch, source, name, folder, monkeypatch):
-    """Cases this short are otherwise interpreted."""
+def test_baseline_code_gives_the_recorded_bits(arch, source, name, folder, monkeypatch):
+    """These cases are so short that they would otherwise run only in the interpreter."""
     monkeypatch.setenv("WARPLENS_TUNING", "never")
     row, before, after = cases(folder)[name]
     kernel = golden_module.__wrapped__(folder, source, arch)[row["kernel"]]

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import cuda
+from support import quick_cuda as cuda
 
 
 @pytest.mark.parametrize("dropped", [0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF])

@@ -6,7 +6,8 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from support import DATA, command, cuda
+from support import DATA, command
+from support import quick_cuda as cuda
 
 import warplens
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support import cuda, need_compiler
+from support import need_compiler
+from support import quick_cuda as cuda
 
 import warplens
 

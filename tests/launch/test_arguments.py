@@ -7,7 +7,8 @@ import warnings
 import ml_dtypes
 import numpy as np
 import pytest
-from support import command, cuda
+from support import command
+from support import quick_cuda as cuda
 
 import warplens
 

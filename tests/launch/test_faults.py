@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support import DATA, cuda, listing
+from support import DATA, listing
+from support import quick_cuda as cuda
 
 import warplens
 from warplens.program.addresses import STACK_TOP

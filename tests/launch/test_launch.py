@@ -9,7 +9,8 @@ import threading
 
 import numpy as np
 import pytest
-from support import ROOT, cuda, listing
+from support import ROOT, listing
+from support import quick_cuda as cuda
 
 import warplens
 

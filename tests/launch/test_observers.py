@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from support import GOLDEN, HOPPER, cases, cuda, golden_kernel
+from support import GOLDEN, HOPPER, cases, golden_kernel
+from support import quick_cuda as cuda
 
 from harness import verify
 from warplens.launch.request import Request

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import cuda
+from support import quick_cuda as cuda
 
 SOURCE = """
 __shared__ int outer[32];

@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 import pytest
-from support import HOPPER, cases, cuda, golden_kernel, listing
+from support import HOPPER, cases, golden_kernel, listing
+from support import quick_cuda as cuda
 
 import warplens
 from harness import verify

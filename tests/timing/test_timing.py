@@ -6,7 +6,8 @@ import statistics
 
 import numpy as np
 import pytest
-from support import GOLDEN, RECORDED, ROOT, command, cuda, golden_module, listing
+from support import GOLDEN, RECORDED, ROOT, command, golden_module, listing
+from support import quick_cuda as cuda
 
 import warplens
 from harness import verify

@@ -4,7 +4,8 @@ import asyncio
 
 import numpy as np
 import pytest
-from support import ROOT, command, cuda
+from support import ROOT, command
+from support import quick_cuda as cuda
 
 import warplens
 from warplens.views.debugger import DebuggerApp

@@ -85,8 +85,10 @@ def test_an_optimised_build_has_stacks_but_no_variables():
 
 
 @pytest.mark.slow
+@pytest.mark.cover_values
 @pytest.mark.parametrize("options", [["-G"], ["-G", "-maxrregcount=24"]], ids=["registers", "spills"])
-def test_no_step_shows_another_variables_value(options):
+@pytest.mark.parametrize("first", [1, 5])
+def test_no_step_shows_another_variables_value(options, first):
     """Each variable is set once, so wherever it has a value, that must be the one."""
     count = 30
     lines = [f"int v{n} = threadIdx.x * {n + 2} + {1000 * n};" for n in range(count)]
@@ -94,13 +96,13 @@ def test_no_step_shows_another_variables_value(options):
     debugger, _ = debugging("__global__ void k(int* out, float) {\n" + "\n".join(lines) + "\n}", options=options)
     seen = set()
     while debugger.current:
-        for name in (name for name in debugger.locals() if name[0] == "v" and int(name[1:]) % 4 == 1):
+        for name in (name for name in debugger.locals() if name[0] == "v" and int(name[1:]) % 8 == first):
             value = debugger.variable(name)[5]
             if value is not np.ma.masked:
                 assert value == 5 * (int(name[1:]) + 2) + 1000 * int(name[1:]), (name, hex(debugger.current.address))
                 seen.add(name)
         debugger.step()
-    assert len(seen) == len(range(1, count, 4))
+    assert len(seen) == len(range(first, count, 8))
 
 
 @pytest.mark.parametrize(

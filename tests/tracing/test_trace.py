@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from support import GOLDEN, ROOT, cases, command, cuda, golden_kernel, listing
+from support import GOLDEN, ROOT, cases, command, golden_kernel, listing
+from support import quick_cuda as cuda
 
 import warplens
 from harness import verify
@@ -106,6 +107,7 @@ DIFFERENT |= {"triton_matmul"}  # docs/tracing.md lists these.
 
 
 @pytest.mark.slow
+@pytest.mark.cover_forms(by_opcode=True)
 @pytest.mark.parametrize("name", sorted(COUNTED - SPINNING))
 def test_counts_equal_the_h100s(name):
     row, before, _ = cases(GOLDEN)[name]

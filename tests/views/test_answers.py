@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from support import ROOT, command, cuda, golden_kernel, listing, need_compiler
+from support import ROOT, command, golden_kernel, listing, need_compiler
+from support import quick_cuda as cuda
 
 import warplens
 

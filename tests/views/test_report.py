@@ -7,22 +7,28 @@ import shutil
 import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
-from support import ROOT, command, cuda
+from support import ROOT, command
+from support import quick_cuda as cuda
 
 import warplens
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def visit(tmp_path):
-    """Open a page. The test fails if the page logs an error or asks for anything."""
+@pytest.fixture(scope="module")
+def browser():
     chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not chromium:
         pytest.skip("needs Chromium on PATH")
-    complaints = []
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Open a page. The test fails if the page logs an error or asks for anything."""
+    complaints = []
+    with browser.new_page() as page:
         page.set_default_timeout(20_000)
         page.on("pageerror", complaints.append)
         page.on("console", complaints.append)
