@@ -23,38 +23,75 @@ MUTATIONS = [
     Mutation("cache.py", "== _seal(key, payload) else None", '!= b"" else None', "test_cache.py"),
     Mutation("program", "bits >> 11 & 63", "bits >> 11 & 31", "program"),
     Mutation("program", "and self.number <= gpu.number", "", "program"),
-    Mutation("readers", '!= ("NEG" in suffixes)', "", "readers/test_forms.py"),
-    Mutation("readers", 'found[4] == "Y"', "False", "readers/test_forms.py analysis"),
-    Mutation("ir", "value.args[1].detail < limit.detail", "value.args[1].detail <= limit.detail", "ir"),
-    Mutation("ir", "min(33 - factor.detail.bit_length(), 31)", "32 - factor.detail.bit_length()", "ir"),
+    Mutation("readers", '!= ("NEG" in suffixes)', "", "readers/test_forms.py::test_a_sign_may_be_a_suffix"),
+    Mutation("readers", 'found[4] == "Y"', "False", "readers/test_forms.py::test_short_control_codes"),
+    Mutation("ir", "value.args[1].detail < limit.detail", "value.args[1].detail <= limit.detail", "ir/test_rules.py"),
+    Mutation("ir", "min(33 - factor.detail.bit_length(), 31)", "32 - factor.detail.bit_length()", "ir/test_rules.py"),
     Mutation("native", "and i1 {signs_differ}, {is_inexact}", "and i1 {signs_differ}, true", "native"),
-    Mutation("runtime", "popcount(taken) < popcount(others)", "taken < others", "tracing"),
-    Mutation("runtime", "barrier.votes == barrier.voters", "barrier.votes > 0", "isa -k barr"),
-    Mutation("runtime", "address >> WINDOW_BITS & ALL_LANES", "address >> WINDOW_BITS", "launch/test_faults.py"),
-    Mutation("runtime", "offset + size > STACK_TOP", "offset > STACK_TOP", "launch/test_faults.py"),
-    Mutation("runtime", "block < selection[3 + 2 * i]", "block <= selection[3 + 2 * i]", "tracing"),
-    Mutation("isa", "lambda: second_carry(*addends)", "lambda: FALSE", "isa"),
-    Mutation("isa", "if self._modifiers:", "if False:", "launch isa/test_definitions.py"),
-    Mutation("analysis", "shared + arch.reserved_shared", "shared", "analysis"),
-    Mutation("analysis", "behind[board] >= allowed", "behind[board] >= 0", "checks/test_check.py"),
-    Mutation("analysis", " if is_constant(write.when, 1))", ")", "codegen"),
+    Mutation("runtime", "popcount(taken) < popcount(others)", "taken < others", "tracing/test_trace.py"),
+    Mutation("runtime", "barrier.votes == barrier.voters", "barrier.votes > 0", "isa/test_golden.py -k barrier_votes"),
+    Mutation(
+        "runtime",
+        "address >> WINDOW_BITS & ALL_LANES",
+        "address >> WINDOW_BITS",
+        "launch/test_faults.py::test_an_address_with_its_top_bit_set_is_in_no_buffer",
+    ),
+    Mutation(
+        "runtime",
+        "offset + size > STACK_TOP",
+        "offset > STACK_TOP",
+        "launch/test_faults.py::test_the_stack_ends_at_its_top",
+    ),
+    Mutation("runtime", "block < selection[3 + 2 * i]", "block <= selection[3 + 2 * i]", "tracing/test_trace.py"),
+    Mutation("isa", "lambda: second_carry(*addends)", "lambda: FALSE", "isa/test_golden.py -k carry"),
+    Mutation("isa", "if self._modifiers:", "if False:", "launch/test_faults.py::test_refusals"),
+    Mutation(
+        "analysis",
+        "shared + arch.reserved_shared",
+        "shared",
+        "analysis/test_ranges.py::test_occupancy_agrees_with_nvidias_calculator",
+    ),
+    Mutation(
+        "analysis",
+        "behind[board] >= allowed",
+        "behind[board] >= 0",
+        "checks/test_check.py::test_a_depbar_that_allows_too_many",
+    ),
+    Mutation(
+        "analysis", " if is_constant(write.when, 1))", ")", "codegen/test_passes.py codegen/test_optimisations.py"
+    ),
     Mutation("codegen", "guard and node.op.scope is not Scope.LANE", "False", "codegen/test_passes.py"),
     Mutation(
         "codegen", ' or register.file == "B" or not is_whole', ' or register.file == "B"', "codegen/test_passes.py"
     ),
-    Mutation("codegen", "span.end - span.start, limit", "span.end - span.start - 4, limit", "codegen/test_passes.py"),
+    Mutation(
+        "codegen",
+        ".start, limit), otherwise",
+        ".start - 4, limit), otherwise",
+        "codegen/test_passes.py::test_an_access_group_is_checked_to_its_last_byte",
+    ),
     Mutation("codegen", "if stage > stages.harmless:", "if False:", "codegen/test_passes.py"),
-    Mutation("launch", "size + -size % 16 if", "size - 16 if", "launch"),
+    Mutation("launch", "size + -size % 16 if", "size - 16 if", "launch/test_launch.py"),
     Mutation("launch", " or width < 0:", ":", "launch/test_printing.py"),
     Mutation(
-        "checks", "if clock < watched.known[member]:", "if clock <= watched.known[member]:", "checks/test_watched.py"
+        "checks",
+        "if clock < watched.vector_clock[",
+        "if clock <= watched.vector_clock[",
+        "checks/test_watched.py -k bad_one",
     ),
-    Mutation("checks", "all(_is_at(finding", "any(_is_at(finding", "checks/test_watched.py checks/test_check.py"),
-    Mutation("tracing", "max(wavefronts - 1, 0)", "wavefronts", "tracing"),
-    Mutation("timing", "(position, number) not in kept", "True", "timing"),
+    Mutation(
+        "checks", "all(_is_at(finding", "any(_is_at(finding", "checks/test_watched.py::test_jobs_sarif_and_suppression"
+    ),
+    Mutation(
+        "tracing", "max(wavefronts - 1, 0)", "wavefronts", "tracing/test_trace.py::test_bank_conflicts_and_sectors"
+    ),
+    Mutation("timing", "(position, number) not in kept", "True", "timing/test_timing.py -k one_bank"),
     Mutation("views", "if finding.remedy else", "if False else", "checks/test_watched.py -k sarif"),
     Mutation(
-        "encoding", "LONGEST_STALL_WITHOUT_YIELD = 11", "LONGEST_STALL_WITHOUT_YIELD = 12", "encoding/test_decoder.py"
+        "encoding",
+        "LONGEST_STALL_WITHOUT_YIELD = 11",
+        "LONGEST_STALL_WITHOUT_YIELD = 12",
+        "encoding/test_decoder.py::test_any_word_is_decoded_as_nvdisasm_does_or_not_at_all",
     ),
     Mutation(
         "encoding",
@@ -65,20 +102,60 @@ MUTATIONS = [
     Mutation(
         "encoding", "for is_compiled in (True, False):", "for is_compiled in (False, True):", "encoding/test_encoder.py"
     ),
-    Mutation("encoding", "if pattern.target is None:\n", "if True:\n", "encoding/test_decoder.py"),
-    Mutation("assembler", "_RESERVED_REGISTERS = 2", "_RESERVED_REGISTERS = 1", "assembler"),
-    Mutation("assembler", "max(numbers, default=-1) + 1", "max(numbers, default=-1)", "assembler"),
-    Mutation("assembler", "len(words) - 1 in reached", "len(words) in reached", "assembler"),
-    Mutation("assembler", "if board not in counted]", "]", "assembler"),
-    Mutation("codegen/interpreted", "node.detail >> 32", "0", "isa/test_golden.py"),
     Mutation(
-        "codegen/interpreted", "if uniform else step.lanes()", "if uniform else step.active", "isa/test_golden.py"
+        "encoding",
+        "if pattern.target is None:\n",
+        "if True:\n",
+        "encoding/test_decoder.py::test_a_cubin_reads_the_same_either_way",
     ),
-    Mutation("codegen/interpreted", 'step.out.load("i64", "%slots", 8)', '"0"', "codegen/test_tiers.py"),
-    Mutation("dropin", "int(bits[1]) // 8 if bits else 1", "1", "dropin/test_conformance.py"),
     Mutation(
-        "dropin", "last_error = 0\n    return status", "last_error = status\n    return status", "dropin/test_dropin.py"
+        "assembler",
+        "_RESERVED_REGISTERS = 2",
+        "_RESERVED_REGISTERS = 1",
+        "assembler/test_assemble.py::test_resource_counts_follow_the_edits",
     ),
-    Mutation("dropin", "self.serial <= clock.get(", "self.serial < clock.get(", "dropin/test_between_launches.py"),
-    Mutation("dropin", "left @ right, beta, c)", "left @ right, alpha, c)", "dropin/test_conformance.py"),
+    Mutation(
+        "assembler",
+        "max(numbers, default=-1) + 1",
+        "max(numbers, default=-1)",
+        "assembler/test_assemble.py::test_resource_counts_follow_the_edits",
+    ),
+    Mutation(
+        "assembler",
+        "len(words) - 1 in reached",
+        "len(words) in reached",
+        "assembler/test_assemble.py::test_what_no_gpu_can_run_is_refused_even_by_force",
+    ),
+    Mutation(
+        "assembler",
+        "if board not in counted]",
+        "]",
+        "assembler/test_assemble.py::test_edited_kernels_give_what_they_gave_on_a_gpu",
+    ),
+    Mutation(
+        "codegen/interpreter", "node.detail >> 32", "0", "isa/test_golden.py::test_gives_the_recorded_bits -k f64_"
+    ),
+    Mutation(
+        "codegen/interpreter",
+        "if uniform else builder.lanes()",
+        "if uniform else builder.active",
+        "codegen/test_optimisations.py -k random_program",
+    ),
+    Mutation(
+        "codegen/interpreter", 'builder.out.load("i64", "%slots", 8)', '"0"', "codegen/test_tiers.py -k its_clock"
+    ),
+    Mutation("dropin", "int(bits[1]) // 8 if bits else 1", "1", "dropin/test_fills.py"),
+    Mutation(
+        "dropin",
+        "last_error = 0\n    return status",
+        "last_error = status\n    return status",
+        "dropin/test_dropin.py::test_symbols_streams_events_and_errors",
+    ),
+    Mutation(
+        "dropin",
+        "self.serial <= clock.get(",
+        "self.serial < clock.get(",
+        "dropin/test_between_launches.py -k twin_is_clean",
+    ),
+    Mutation("dropin", "left @ right, beta, c)", "left @ right, alpha, c)", "dropin -k libraries"),
 ]
