@@ -9,7 +9,8 @@ import sys
 import pytest
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")])
 COMMANDS = [
     (line, output)
     for page in PAGES
@@ -29,7 +30,7 @@ def test_output_is_as_shown(line, output):
 
 def test_the_readme_example_runs(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    exec(re.search(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1], {})
+    exec(re.search(r"```python\n(.*?)```", README.read_text(), re.DOTALL)[1], {})
     assert "saxpy(" in capsys.readouterr().out
 
 
@@ -39,3 +40,9 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists()
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text().lower()) if anchor else []
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+def test_every_tool_that_is_named_exists():
+    named = {tool for page in PAGES for tool in re.findall(r"python -m tools (\w+) ([a-z][a-z-]*)", page.read_text())}
+    paths = [ROOT / "tools" / job / f"{name.replace('-', '_')}.py" for job, name in named]
+    assert paths and [path for path in paths if not path.exists()] == []
