@@ -1,4 +1,4 @@
-// What a launch costs under `warplens exec`, and whether memory grows. tools/benchmark.py runs it.
+// What a launch costs under `warplens exec`, and whether memory grows. `benchmark launches` runs it.
 #include <chrono>
 #include <cstdio>
 #include <fstream>
