@@ -16,7 +16,7 @@ from warplens.ir.types import BOOL, S32, U32, U64, Type, signed
 Rule = Callable[[Node], Node | None]
 RULES: dict[Op, list[Rule]] = {}
 
-READABLE_SIMPLIFIER: ContextVar[Callable[[Node], Node] | None] = ContextVar("for_readers", default=None)
+READABLE_SIMPLIFIER: ContextVar[Callable[[Node], Node] | None] = ContextVar("readable", default=None)
 """The simplifier that `make` uses instead of these rules, while expressions are being built for people to read."""
 
 
