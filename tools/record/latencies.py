@@ -19,6 +19,7 @@ from harness import gpu
 from tools import argument_parser
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling import latencies
+from warplens.ir import ops
 from warplens.ir.effects import Write
 from warplens.ir.nodes import walk
 from warplens.program.arch import Arch
@@ -52,7 +53,9 @@ def feeds_an_address(facts):
     waiting, found = [], set()
     for index, meaning in facts.semantics.items():
         for access in (effect.access for effect in meaning.effects if hasattr(effect, "access")):
-            registers = (node.detail for node in walk([access.low, access.high, access.when]) if node.op == "register")
+            registers = (
+                node.detail for node in walk([access.low, access.high, access.when]) if node.op is ops.REGISTER
+            )
             waiting += [p for register in registers for p in facts.producers.of[index][register]]
     while waiting:
         if (index := waiting.pop()) not in found:

@@ -30,4 +30,6 @@ def main():
         kernels[result].add(saved.kernel.symbol)
         if result != "equal":
             print(f"{path.name}: {result}: {detail}", flush=True)
+    if not kernels:
+        parser.error("there is no .launch file in those folders")
     print("different kernels:", ", ".join(f"{len(symbols)} {result}" for result, symbols in kernels.items()))

@@ -87,7 +87,7 @@ def first_failure(mutation, scratch):
     path, text = mutated(mutation)
     (scratch / path.relative_to(ROOT)).write_text(text)
     environment = {"WARPLENS_CACHE": str(scratch / "cache"), **os.environ, "PYTHONPATH": str(scratch / "src")}
-    command = [sys.executable, "-m", "pytest", "-xq", "-rf", "--no-skips", *mutation.tests.split()]
+    command = [sys.executable, "-m", "pytest", "-xq", "-rf", *mutation.tests.split()]
     done = subprocess.run(command, cwd=TESTS, env=environment, capture_output=True, text=True)
     failures = [line for line in done.stdout.splitlines() if line.startswith("FAILED")]
     if done.returncode and not failures:
