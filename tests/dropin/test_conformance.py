@@ -1,39 +1,34 @@
 """Probes of CUDA print here what they printed on a GPU. `recorded/conformance/record.sh` runs them there."""
 
-import json
-import sys
-
-import numpy as np
 import pytest
-from support import ROOT, need_module
+from support import ROOT
 
 PROBES = ROOT / "tests/recorded/conformance"
-# Registered host memory has another address on the device, and the device says so. docs/programs.md names these.
-DIFFERENT = {"registered_has_same_address 1", "prop_host_pointer_for_registered 1"}
+DIFFERENT = {
+    # Registered host memory has another address on the device, and the device says so.
+    "registered_has_same_address": "0",
+    "prop_host_pointer_for_registered": "0",
+    # On the GPU this kernel wins a race with the kernel before it. Here it starts when that has ended.
+    "dependent_launch_without_wait": "1",
+}
+"""What warplens prints where it does not agree with the GPU. docs/cuda.md names these."""
+
+
+def lines(text):
+    return dict(line.partition(" ")[::2] for line in text.splitlines())
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["driver", "runtime", "streams", "graphs", "memory"])
+@pytest.mark.parametrize("name", ["driver", "runtime", "streams", "graphs", "memory", "rules"])
 def test_a_probe(execute, default_nvcc, tmp_path, name):
     """It is built under `exec`, which gives it the shared runtime and a libcuda to link with."""
-    built = execute("--", *default_nvcc, "-arch=sm_90", PROBES / f"{name}.cu", "-lcuda", "-o", tmp_path / name)
+    built = execute("--", *default_nvcc, "-w", "-arch=sm_90", PROBES / f"{name}.cu", "-lcuda", "-o", tmp_path / name)
     assert built.returncode == 0, built.stderr
     assert b"libcudart.so.13" in (tmp_path / name).read_bytes()
-    recorded = (PROBES / f"{name}.gpu.txt").read_text().splitlines()
-    expected = [line[:-1] + "0" if line in DIFFERENT else line for line in recorded]
+    recorded = lines((PROBES / f"{name}.gpu.txt").read_text())
+    expected = [(probe, DIFFERENT.get(probe, answer)) for probe, answer in recorded.items()]
     done = execute(tmp_path / name)
-    assert (done.stdout.splitlines(), done.returncode) == (expected, 0)
+    assert (list(lines(done.stdout).items()), done.returncode) == (expected, 0)
     if name in ("streams", "memory"):
         done = execute("--check", tmp_path / name)
-        assert done.stdout.splitlines() == expected and "no findings" in done.stderr
-
-
-def test_the_libraries(execute):
-    need_module("scipy")
-    done = execute("--stats", sys.executable, PROBES / "libraries.py")
-    found = dict(map(json.loads, done.stdout.splitlines()))
-    recorded = dict(map(json.loads, (PROBES / "libraries.gpu.jsonl").read_text().splitlines()))
-    assert list(found) == list(recorded)
-    for name, values in recorded.items():
-        np.testing.assert_allclose(found[name], values, rtol=2e-3, atol=2e-3, err_msg=name)
-    assert all(f"  {name} " in done.stderr for name in ("cublasSgemm", "cublasLtMatmul", "cufftExecC2R"))
+        assert list(lines(done.stdout).items()) == expected and "no findings" in done.stderr

@@ -12,10 +12,12 @@ import json
 import re
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from clang.cindex import CursorKind, Index, TypeKind
 from elftools.elf.elffile import ELFFile
 
+from warplens.dropin.abi import libraries
 from warplens.program.arch import Arch
 from warplens.readers.toolchain import tools
 
@@ -23,14 +25,8 @@ OUTPUT = Path(__file__).parents[2] / "src/warplens/dropin/abi/declarations.json"
 SIGNED = {TypeKind.SCHAR, TypeKind.SHORT, TypeKind.INT, TypeKind.LONG, TypeKind.LONGLONG, TypeKind.ENUM}
 UNSIGNED = {TypeKind.BOOL, TypeKind.UCHAR, TypeKind.USHORT, TypeKind.UINT, TypeKind.ULONG, TypeKind.ULONGLONG}
 POINTER_TYPE = re.compile(r"PFN_(cu\w+?)_v(\d{4,5})(_pt..)?")
-PUBLIC = """
-#include <cuda_runtime_api.h>
-#include <cublas_v2.h>
-#include <cublasLt.h>
-#include <cublasXt.h>
-#include <cufft.h>
-#include <cufftXt.h>
-"""
+PUBLIC = "".join(f"#include <{header}>\n" for library in libraries.ALL for header in library.headers)
+END_MARKER = re.compile(r"(_MAX|_NUM_\w+|Max|TypeCount|_TYPE_COUNT)$")
 # The types of all versions of the driver's functions are declared only with this macro.
 DRIVER = """
 #define __CUDA_API_VERSION_INTERNAL
@@ -43,12 +39,20 @@ GENERATED_CODE = ("crt/host_runtime.h", "crt/device_functions.h")
 PROFILER = "cudaError_t cudaProfilerStart(); cudaError_t cudaProfilerStop();"
 
 
+class Signature(NamedTuple):
+    declared: list
+    enumerated: dict
+    inputs: list
+
+
 class Declarations:
     def __init__(self, folders):
         self.folders = folders
         self.functions = {}
         self.structures = {}
         self.constants = {}
+        self.enumerations = {}
+        self.enumerated_fields = {}
         self.versions = collections.defaultdict(dict)
         self.per_thread = {}
         self.declared = {}
@@ -80,7 +84,9 @@ class Declarations:
 
     def _function(self, cursor):
         if not cursor.is_definition():
-            table = self.declared if re.match(r"cu[A-Z]", cursor.spelling) else self.functions
+            table = (
+                self.declared if libraries.library_of(cursor.spelling).soname == libraries.DRIVER else self.functions
+            )
             table[cursor.spelling] = self._signature(cursor.result_type, cursor.get_arguments())
 
     def _driver_function(self, cursor, name, version, suffix):
@@ -92,8 +98,23 @@ class Declarations:
             self.versions[name][version] = signature
 
     def _signature(self, result, parameters):
+        parameters = list(parameters)
         named = (f"{self._type(parameter.type, decays=True)} {parameter.spelling}" for parameter in parameters)
-        return [self._type(result), *named]
+        inputs = [parameter.spelling for parameter in parameters if points_to_constant_structure(parameter.type)]
+        return Signature([self._type(result), *named], self._enumerated(parameters), inputs)
+
+    def _enumerated(self, cursors):
+        """Name the enumeration of each parameter or field that has one, and note that enumeration's values."""
+        found = {}
+        for cursor in cursors:
+            type = cursor.type.get_canonical()
+            if type.kind == TypeKind.ENUM:
+                name = found[cursor.spelling] = type.spelling.removeprefix("const ").removesuffix("_enum")
+                members = [m for m in type.get_declaration().get_children() if m.kind == CursorKind.ENUM_CONSTANT_DECL]
+                if END_MARKER.search(members[-1].spelling):
+                    members.pop()
+                self.enumerations[name] = sorted({member.enum_value for member in members})
+        return found
 
     def _type(self, type, decays=False, name=None):
         type = type.get_canonical()
@@ -118,6 +139,7 @@ class Declarations:
         if name not in self.structures and type.get_size() > 0 and not name.startswith("_IO"):
             entry = self.structures[name] = ["union" if declaration.kind == CursorKind.UNION_DECL else "struct"]
             entry.append(type.get_size())
+            self.enumerated_fields[name] = self._enumerated(type.get_fields())
             for number, field in enumerate(type.get_fields()):
                 label = field.spelling if field.spelling.isidentifier() else f"_{number}"
                 if not field.is_bitfield():
@@ -133,10 +155,15 @@ class Declarations:
                 symbol = name if number == 1 else f"{name}_v{number}"
                 self.functions[symbol] = versions[version]
                 declared = self.declared.get(symbol, versions[version])
-                assert len(declared) == len(versions[version]), symbol
+                assert len(declared.declared) == len(versions[version].declared), symbol
         unnamed = {re.sub("_pt..$", "", symbol) for symbol in self.declared} - set(self.functions)
         assert not unnamed, unnamed
         return named
+
+
+def points_to_constant_structure(type):
+    target = type.get_canonical().get_pointee()
+    return target.kind == TypeKind.RECORD and target.is_const_qualified()
 
 
 def generated_code_prototypes(declarations):
@@ -176,11 +203,10 @@ def main():
     found.read(DRIVER)
     found.read(f'{PUBLIC} extern "C" {{ {generated_code_prototypes(found)} {PROFILER} }}')
     versions = found.name_versions()
-    driver = found.header("cuda.h")
-    defining = "".join(map(found.header, ("cuda.h", "driver_types.h", "cublas_api.h", "cufft.h")))
+    defining = "".join(found.header(header) for library in libraries.ALL for header in library.macro_headers)
     macros = re.findall(r"#define (CU\w+|cuda[A-Z]\w+) +(0x[0-9a-fA-F]+|\d+)\b", defining)
     found.constants |= {name: int(value, 0) for name, value in macros}
-    renamed = re.findall(r"#define (cu\w+) +(?:__CUDA_API_PT..\()?(cu\w+)", driver + found.header("cublas_v2.h"))
+    renamed = re.findall(r"#define (cu\w+) +(?:__CUDA_API_PT..\()?(cu\w+)", defining)
     runtime = nvrtc.with_name("libcudart.so.13")
     for symbol in exports(runtime):
         if suffixed := re.fullmatch(r"(\w+)(_pt..)", symbol):
@@ -188,11 +214,16 @@ def main():
             found.functions.pop(symbol, None)
         else:
             found.functions.setdefault(symbol, None)
+    declared = {symbol: signature for symbol, signature in found.functions.items() if signature}
+    enumerated = found.enumerated_fields | {symbol: signature.enumerated for symbol, signature in declared.items()}
     tables = {
         "constants": found.constants,
         "current": {name: symbol for name, symbol in renamed if re.fullmatch(rf"{name}_v\d", symbol)},
         "descriptions": descriptions(runtime, found.constants),
-        "functions": found.functions,
+        "enumerated": {name: parts for name, parts in enumerated.items() if parts},
+        "enumerations": found.enumerations,
+        "functions": {symbol: signature and signature.declared for symbol, signature in found.functions.items()},
+        "inputs": {symbol: signature.inputs for symbol, signature in declared.items() if signature.inputs},
         "per_thread": found.per_thread,
         "structures": found.structures,
         "versions": versions,

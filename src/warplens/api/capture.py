@@ -18,7 +18,9 @@ from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArgument
 from warplens.launch.memory.heap import Heap
 from warplens.launch.memory.module_memory import ModuleMemory, at_addresses
 from warplens.launch.memory.restored import Place, RestoredArguments, View, buffers_at
+from warplens.launch.request import dimensions
 from warplens.program.addresses import MODULE_WINDOWS, WINDOW_BITS, Window
+from warplens.program.arch import MAX_GRID
 from warplens.program.module import KernelInfo
 from warplens.program.types import Pointer, Scalar, Struct, Type
 from warplens.readers import saved_launch
@@ -49,7 +51,7 @@ def save(path: Path, launch: Launch) -> None:
     module = {window.name.lower(): buffer.address for window, buffer in launch.memory.sections.items()}
     buffers = [buffer for buffer in resident.buffers if buffer.address not in module.values()]
     manifest = saved_launch.manifest(launch.kernel) | {
-        "grid": launch.grid,
+        "grid": dimensions("grid", request.grid, MAX_GRID),
         "block": launch.block,
         "cluster": launch.cluster,
         "shared_mem": request.shared_mem,

@@ -10,11 +10,10 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, NamedTuple, TypeVar
 
-from warplens.dropin import abi, serving
-from warplens.dropin.abi import C
+from warplens.dropin import abi, capture_rules, serving, validation
 from warplens.dropin.model.code import Function
 from warplens.dropin.model.devices import Context, Device
 from warplens.dropin.model.handles import Handled
@@ -30,17 +29,7 @@ Record = Annotated[Any, "record"]
 """A structure, whether it is passed itself or by a pointer that must not be null."""
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-_GIVES_WORK = re.compile(r"Launch|Memcpy|Memset|Add\w*Node|^cublas|^cufft")
-_BLAS_STATUSES = {
-    Status.INVALID_VALUE: C.CUBLAS_STATUS_INVALID_VALUE,
-    Status.INVALID_HANDLE: C.CUBLAS_STATUS_NOT_INITIALIZED,
-    Status.NOT_SUPPORTED: C.CUBLAS_STATUS_NOT_SUPPORTED,
-}
-_FFT_STATUSES = {
-    Status.INVALID_VALUE: C.CUFFT_INVALID_VALUE,
-    Status.INVALID_HANDLE: C.CUFFT_INVALID_PLAN,
-    Status.NOT_SUPPORTED: C.CUFFT_NOT_SUPPORTED,
-}
+_GIVES_WORK = re.compile(r"Launch|Memcpy|Memset|Add\w*Node")
 
 
 class Call(NamedTuple):
@@ -54,7 +43,7 @@ class Call(NamedTuple):
 
     @classmethod
     def of(cls, symbol: str) -> "Call":
-        is_runtime = abi.library_of(symbol) != abi.DRIVER
+        is_runtime = abi.library_of(symbol).soname != abi.DRIVER
         return cls(symbol, abi.plain_name(symbol), is_runtime, "Async" in symbol, symbol.endswith(("_ptsz", "_ptds")))
 
 
@@ -133,7 +122,10 @@ def stream_of(system: System, call: Call, handle: int) -> Stream:
 
 
 def function_of(system: System, call: Call, handle: int) -> Function:
-    return system.function(handle) if call.is_runtime else Function.of(handle)
+    """The runtime takes a kernel's host function as well as its handle."""
+    if call.is_runtime and (handle in system.symbols or not handle):
+        return system.function(handle)
+    return Function.of(handle)
 
 
 def _context_of(system: System, call: Call, handle: int) -> Context:
@@ -184,10 +176,11 @@ def _cause(call: Call, error: BaseException) -> int:
 
 def _status(system: System, call: Call, error: BaseException) -> int:
     status: Any = _cause(call, error)
-    if call.name.startswith("cublas"):
-        return _BLAS_STATUSES.get(status, C.CUBLAS_STATUS_EXECUTION_FAILED)
-    if call.name.startswith("cufft"):
-        return _FFT_STATUSES.get(status, C.CUFFT_EXEC_FAILED)
+    library = abi.library_of(call.symbol)
+    if library.is_stand_in:
+        own = {abi.CONSTANTS[ours]: theirs for ours, theirs in library.statuses.items()}
+        exact: int | None = getattr(error, "library_status", None)
+        return abi.CONSTANTS[own.get(status, library.failure_status)] if exact is None else exact
     if call.is_runtime:
         system.thread.last_error = int(status)
     return int(status)
@@ -197,7 +190,7 @@ def _refusal(system: System, call: Call, result: str) -> Any:
     """A program may ignore the status, so the session is told if work has been lost."""
 
     def refuse(_: object) -> int:
-        if _GIVES_WORK.search(call.name):
+        if _GIVES_WORK.search(call.name) or abi.library_of(call.symbol).is_stand_in:
             not_run(f"{call.name} is not supported")
         status = status_of(Failure(Status.NOT_SUPPORTED, "this function is not supported"))
         return status if result == "i32" else 0
@@ -215,6 +208,37 @@ def _with_keywords(system: System, call: Call, function: Callable[..., Any]) -> 
     return bound
 
 
+def _checks(
+    symbol: str, signature: abi.Signature, wanted: list[inspect.Parameter]
+) -> Iterator[tuple[int, validation.Check]]:
+    """Yield the position and the check of each argument that has flags or enumerators.
+
+    A stand-in checks its own, because NVIDIA's libraries each have their own statuses and order for that.
+    """
+    if abi.library_of(symbol).is_stand_in:
+        return
+    first = int(signature.result in abi.STRUCTURES)
+    for position, (name, type) in enumerate(zip(signature.names, signature.parameters, strict=True), first):
+        is_usable = wanted[position].annotation == Record or not type.startswith("*")
+        if is_usable and (check := validation.parameter_check(symbol, name, type)):
+            yield position, check
+
+
+def _under_capture_rules(system: System, call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
+    is_unsafe = call.name in capture_rules.UNSAFE
+    is_not_capturable = call.name in capture_rules.NOT_CAPTURABLE
+
+    def guarded(*arguments: Any) -> Any:
+        if system.captures.active:
+            if is_not_capturable:
+                next(each for each in arguments if isinstance(each, Stream)).refuse_if_captured()
+            if is_unsafe:
+                system.refuse_unsafe_call()
+        return function(*arguments)
+
+    return guarded if is_unsafe or is_not_capturable else function
+
+
 def callback(system: System, symbol: str) -> Any:
     """The C function for one of a library's symbols."""
     call = Call.of(symbol)
@@ -230,7 +254,8 @@ def callback(system: System, symbol: str) -> Any:
     pairs = zip([*types, *("u64" for _ in missing)], parameters, strict=False)
     arguments = [_argument(system, call, type, parameter.annotation) for type, parameter in pairs]
     converters = [(position, convert) for position, (_, convert) in enumerate(arguments) if convert]
-    function = _with_keywords(system, call, definition.function)
+    converters += _checks(declared, signature, parameters)
+    function = _under_capture_rules(system, call, _with_keywords(system, call, definition.function))
 
     def run(given: tuple[Any, ...]) -> int:
         if not definition.before_init and system.process != os.getpid():

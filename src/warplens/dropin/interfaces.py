@@ -1,5 +1,7 @@
 """All the modules that define functions of the libraries."""
 
+import importlib
+
 from warplens.dropin import abi
 from warplens.dropin.cuda import (  # noqa: F401
     allocation,
@@ -30,6 +32,6 @@ from warplens.dropin.cuda import (  # noqa: F401
 
 
 def define_for(symbol: str) -> None:
-    """Most programs use no stand-in, and need not wait for those to be imported."""
-    if abi.library_of(symbol) == abi.LIBRARIES:
-        from warplens.dropin.libraries import descriptors, fft, handles, matmul, products, solvers, vectors  # noqa: F401
+    """Import the stand-in that has the function. Most programs use none, and need not wait for their imports."""
+    for module in abi.library_of(symbol).modules:
+        importlib.import_module(f"warplens.dropin.libraries.{module}")

@@ -1,6 +1,5 @@
 """A launch: checked against the kernel and the architecture, and laid out in memory for compiled code."""
 
-import functools
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,24 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from warplens.analysis.occupancy import occupancy
 from warplens.errors import InputError
-from warplens.launch import constants
+from warplens.launch import constants, validation
 from warplens.launch.arguments import fragments, overlaps, packing
 from warplens.launch.memory.address_space import AddressSpace, Bytes, ResidentArguments, copy_of, zeros
 from warplens.launch.memory.heap import HeapWatcher
 from warplens.launch.program import Program
 from warplens.launch.queued import Queue
-from warplens.launch.request import Dimensions, Request, block_dimensions, check_block, dimensions, whole_number
+from warplens.launch.request import Dimensions, Request, whole_number
 from warplens.native.records import array_at, size_of
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, DEFAULT_STACK_BYTES, Window
 from warplens.program.arch import (
     KIB,
-    MAX_CLUSTER_BLOCKS,
-    MAX_GRID,
     SHARED_GRANULE,
     WARP_SIZE,
-    Arch,
 )
 from warplens.runtime.state import LaunchState
 
@@ -55,11 +50,6 @@ def _optional_count(name: str, value: int | None) -> int | None:
     return None if value is None else whole_number(name, value, 1, 1 << 62)
 
 
-@functools.lru_cache
-def _blocks_that_fit(arch: Arch, registers: int, shared: int, threads: int) -> int:
-    return occupancy(arch, registers, shared, threads).blocks
-
-
 class Launch:
     """`threads` and `warps` are those of a block. `record` is what compiled code sees of it."""
 
@@ -73,20 +63,18 @@ class Launch:
         self.overlaps: list[overlaps.Overlap] = []
         self.heap_watcher: HeapWatcher | None = None
 
-        self.grid = dimensions("grid", request.grid, MAX_GRID)
-        self.block = block_dimensions(request.block)
+        asked = request.grid, request.block, request.shared_mem, request.cooperative, request.cluster
+        geometry = validation.validate(self.kernel, self.kernel.arch, *asked)
+        self.grid, self.block, self.cluster, dynamic_shared, self.resident_limit = geometry
         self.blocks = math.prod(self.grid)
         self.threads = math.prod(self.block)
         self.warps = -(-self.threads // WARP_SIZE)
-        check_block(self.kernel, self.block)
-        self.cluster = self._cluster()
 
-        dynamic_shared, self.shared_bytes = self._shared_memory()
+        self.shared_bytes = self._shared_end(dynamic_shared)
         self.banks = program.banks | _supplied_banks(request.constants)
         self.executable = program.executable(self.banks, fragment=request.registers is not None)
         self.reserved_shared = self._reserved_shared()
         self.shared_bytes = max(self.shared_bytes, self.reserved_shared.stop)
-        self.resident_limit = self._resident_limit(dynamic_shared)
 
         self.host_threads = min(_host_threads(request.threads), self.blocks)
         self.seed = _optional_count("the schedule's seed", request.schedule) or 0
@@ -150,43 +138,11 @@ class Launch:
         )
         return constants.driver_bytes(self.kernel.arch, self.kernel.parameter_base, shape)
 
-    def _cluster(self) -> Dimensions:
-        kernel = self.kernel
-        given = self.request.cluster
-        shape = dimensions("cluster", kernel.cluster or 1 if given is None else given, (MAX_CLUSTER_BLOCKS,) * 3)
-        if kernel.cluster and shape != kernel.cluster:
-            raise InputError(f"the cluster is {shape}, but {kernel.title} requires {kernel.cluster}")
-        most = MAX_CLUSTER_BLOCKS if kernel.arch.number >= 90 else 1
-        whole_number(f"on {kernel.arch}, the number of blocks in a cluster", math.prod(shape), 1, most)
-        if any(blocks % size for blocks, size in zip(self.grid, shape, strict=True)):
-            raise InputError(f"the grid is {self.grid}; expected a whole number of clusters of {shape} blocks")
-        return shape
-
-    def _shared_memory(self) -> tuple[int, int]:
-        """The dynamic size, and the end of shared memory. A listing does not give the static size, so it gets all."""
+    def _shared_end(self, dynamic: int) -> int:
+        """Return where shared memory ends. A listing does not give the static size, so its kernel gets all there is."""
         arch = self.kernel.arch
         static = self.kernel.static_shared
-        most = arch.multiprocessor.shared_per_block
-        if (static or 0) > most:
-            raise InputError(f"{self.kernel.title} needs {static:,} bytes of shared memory, more than {arch} has")
-        dynamic = whole_number(
-            f"on {arch}, the dynamic shared memory", self.request.shared_mem, 0, most - (static or 0)
-        )
-        return dynamic, arch.shared_base + (most if static is None else static + dynamic)
-
-    def _resident_limit(self, dynamic: int) -> int:
-        kernel = self.kernel
-        fit = _blocks_that_fit(kernel.arch, kernel.registers or 0, (kernel.static_shared or 0) + dynamic, self.threads)
-        if not fit:
-            raise InputError(
-                f"{self.threads} threads of {kernel.registers} registers each do not fit an SM of {kernel.arch}"
-            )
-        limit = fit * constants.MULTIPROCESSORS
-        if self.request.cooperative and self.blocks > limit:
-            raise InputError(
-                f"a cooperative grid must fit the GPU at once: expected at most {limit} blocks, not {self.blocks}"
-            )
-        return limit
+        return arch.shared_base + (arch.multiprocessor.shared_per_block if static is None else static + dynamic)
 
     def _stack_size(self) -> int:
         known = self.kernel.stack

@@ -1,6 +1,5 @@
 """A launch as the user gave it, and the checks of the numbers in it."""
 
-import math
 import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -10,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from warplens.errors import InputError
-from warplens.program.arch import MAX_BLOCK, MAX_BLOCK_THREADS
-from warplens.program.module import KernelInfo
+from warplens.program.arch import MAX_BLOCK
 
 Dimensions = tuple[int, int, int]
 Progress = Callable[[int, int, int], None]
@@ -59,13 +57,3 @@ def dimensions(name: str, shape: Any, limits: Dimensions) -> Dimensions:
 
 def block_dimensions(shape: Any) -> Dimensions:
     return dimensions("block", shape, MAX_BLOCK)
-
-
-def check_block(kernel: KernelInfo, block: Dimensions) -> None:
-    threads = math.prod(block)
-    most = min(kernel.max_threads or MAX_BLOCK_THREADS, MAX_BLOCK_THREADS)
-    if threads > most:
-        bound = "the kernel's launch bounds allow" if most < MAX_BLOCK_THREADS else "a GPU allows"
-        raise InputError(f"the block has {threads} threads, but {bound} at most {most}")
-    if kernel.required_block and kernel.required_block != block:
-        raise InputError(f"the block is {block}, but {kernel.title} requires {kernel.required_block}")

@@ -3,7 +3,6 @@
 set -e
 cd "$(dirname "$0")"
 for source in *.cu; do
-  nvcc -arch=sm_90 -cudart shared "$source" -o /tmp/probe -lcuda -ldl
-  timeout 60 /tmp/probe > "$1/${source%.cu}.gpu.txt"
+  nvcc -w -arch=sm_90 -cudart shared "$source" -o /tmp/probe -lcuda -ldl
+  timeout 120 /tmp/probe > "$1/${source%.cu}.gpu.txt"
 done
-python libraries.py | grep '^\[' > "$1/libraries.gpu.jsonl"

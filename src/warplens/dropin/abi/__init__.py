@@ -13,10 +13,10 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-DRIVER = "libcuda.so.1"
-RUNTIME = "libcudart.so.13"
-LIBRARIES = "libwarplens.so.1"
-"""It has functions of cuBLAS, cuBLASLt and cuFFT, and is loaded ahead of those libraries."""
+from warplens.dropin.abi.libraries import DRIVER as DRIVER
+from warplens.dropin.abi.libraries import LIBRARIES as LIBRARIES
+from warplens.dropin.abi.libraries import RUNTIME as RUNTIME
+from warplens.dropin.abi.libraries import library_of as library_of
 
 _TABLES = json.loads(Path(__file__).with_name("declarations.json").read_bytes())
 _NUMBERS: dict[str, Any] = {
@@ -36,6 +36,12 @@ VERSIONS: dict[str, list[int]] = _TABLES["versions"]
 """For each function of the driver, the releases that brought its versions."""
 PER_THREAD: dict[str, str] = _TABLES["per_thread"]
 """The suffixes of the functions that have a twin for per-thread default streams."""
+ENUMERATIONS: dict[str, list[int]] = _TABLES["enumerations"]
+"""The values of each enumeration, without the members that only mark its end."""
+ENUMERATED: dict[str, dict[str, str]] = _TABLES["enumerated"]
+"""For each function and structure, the enumeration of each parameter or field that has one."""
+INPUTS: dict[str, list[str]] = _TABLES["inputs"]
+"""For each function, the parameters that point to a constant structure."""
 DESCRIPTIONS: dict[str, str] = _TABLES["descriptions"]
 
 
@@ -54,13 +60,16 @@ C = _Constants()
 class Signature(NamedTuple):
     result: str
     parameters: list[str]
+    """The types of the parameters."""
+    names: list[str]
 
 
 def signature(symbol: str) -> Signature | None:
     declared = FUNCTIONS[symbol]
     if declared is None:
         return None
-    return Signature(declared[0], [parameter.split(" ")[0] for parameter in declared[1:]])
+    parameters = [parameter.split(" ") for parameter in declared[1:]]
+    return Signature(declared[0], [type for type, _ in parameters], [name for _, name in parameters])
 
 
 def plain_name(symbol: str) -> str:
@@ -68,15 +77,9 @@ def plain_name(symbol: str) -> str:
     return re.sub(r"(_v\d)?(_64)?(_pt..)?$", "", symbol, count=1)
 
 
-def library_of(symbol: str) -> str:
-    if re.match(r"cu[A-Z]", symbol):
-        return DRIVER
-    return RUNTIME if symbol.startswith(("cuda", "__cuda")) else LIBRARIES
-
-
 @functools.cache
-def exports(library: str) -> list[str]:
-    symbols = [symbol for symbol in FUNCTIONS if library_of(symbol) == library]
+def exports(soname: str) -> list[str]:
+    symbols = [symbol for symbol in FUNCTIONS if library_of(symbol).soname == soname]
     twins = [symbol + PER_THREAD[name] for symbol in symbols if (name := plain_name(symbol)) in PER_THREAD]
     return symbols + twins
 

@@ -7,12 +7,12 @@ from warplens.dropin.model import pages
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.memory import DEVICE_BYTES, ON_HOST, Allocation, Kind
 from warplens.dropin.model.pools import Free
+from warplens.dropin.model.queues import Wait
 from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.system import System
 
 _FREED = (Kind.DEVICE, Kind.MANAGED, Kind.POOLED, Kind.IMPORTED)
 _ROW_ALIGNMENT = 512
-_HOST_FLAGS = C.cudaHostAllocPortable | C.cudaHostAllocMapped | C.cudaHostAllocWriteCombined
 
 
 def new(system: System, context: Context, size: int, kind: Kind, flags: int = 0) -> Allocation:
@@ -46,9 +46,17 @@ def allocate(address: Pointer, size: int, *, system: System, context: Context, c
 
 @api("cuMemAllocPitch cudaMallocPitch")
 def allocate_rows(
-    address: Pointer, pitch: Pointer, width: int, height: int, element: int = 4, *, system: System, context: Context
+    address: Pointer,
+    pitch: Pointer,
+    width: int,
+    height: int,
+    element: int = 4,
+    *,
+    system: System,
+    context: Context,
+    call: Call,
 ) -> None:
-    require(element in (4, 8, 16))
+    require(element in (4, 8, 16) and (width and height or call.is_runtime))
     pitch[0] = width + -width % _ROW_ALIGNMENT
     address[0] = _new_rows(system, context, width, pitch[0], height) if width and height else 0
 
@@ -70,14 +78,26 @@ def allocate_managed(address: Pointer, size: int, flags: int, *, system: System,
 
 @api("cuMemAllocHost cudaMallocHost cuMemHostAlloc cudaHostAlloc")
 def allocate_pinned(address: Pointer, size: int, flags: int = 0, *, system: System, context: Context) -> None:
-    require(not flags & ~_HOST_FLAGS)
     address[0] = new(system, context, size, Kind.PINNED, flags).address if size else 0
 
 
 @api("cuMemFree cudaFree")
 def free(address: int, *, system: System, context: Context) -> None:
-    if address:
-        free_after_work(system, context, system.memory.starting_at(address, *_FREED))
+    if not address:
+        return
+    allocation = system.memory.starting_at(address, *_FREED)
+    if allocation.kind is Kind.POOLED and context.work.busy:
+        _free_without_waiting(system, context, allocation)
+    else:
+        free_after_work(system, context, allocation)
+
+
+def _free_without_waiting(system: System, context: Context, allocation: Allocation) -> None:
+    """Freeing a pool's memory does not hold up the host. The memory stays until the work given so far is done."""
+    stream = system.new_stream(context, is_blocking=False)
+    stream.release()
+    stream.submit(Wait(system.timeline, context.work.ends()))
+    stream.submit(Free(system.lock, system.memory, allocation))
 
 
 @api("cuMemFreeHost cudaFreeHost")
@@ -91,7 +111,6 @@ def register(address: int, size: int, flags: int, *, system: System, context: Co
     memory = system.memory
     require(address and size and not memory.is_ours(address))
     require(not memory.registered_over(address, size), Status.ALREADY_REGISTERED)
-    system.refuse_unsafe_call()
     memory.register(pages.host_bytes(address, size), context.device.ordinal, context, flags)
 
 
@@ -99,7 +118,7 @@ def register(address: int, size: int, flags: int, *, system: System, context: Co
 def unregister(address: int, *, system: System, context: Context) -> None:
     found = system.memory.registered_over(address, 1)
     if not found:
-        raise Failure(Status.NOT_REGISTERED)
+        raise Failure(Status.INVALID_VALUE if not address or system.memory.is_ours(address) else Status.NOT_REGISTERED)
     require(found.host == address)
     free_after_work(system, context, found)
 
@@ -112,7 +131,7 @@ def _on_host(system: System, address: int) -> Allocation:
 
 
 @api("cuMemHostGetDevicePointer cudaHostGetDevicePointer")
-def device_pointer(answer: Pointer, address: int, flags: int, *, system: System) -> None:
+def device_pointer(answer: Pointer, address: int, flags: int, *, system: System, context: Context) -> None:
     found = _on_host(system, address)
     answer[0] = found.address + system.memory.offset(found, address)
 

@@ -4,7 +4,7 @@ import ctypes
 from typing import Any
 
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Pointer, Record, api
+from warplens.dropin.calls import Call, Pointer, Record, api
 from warplens.dropin.cuda.allocation import free_after_work, new
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.memory import Kind
@@ -73,6 +73,7 @@ def _new_array(system: System, context: Context, shape: ArrayShape) -> int:
 
 
 def _new_levels(system: System, context: Context, shape: ArrayShape, count: int) -> int:
+    shape.check(is_mipmapped=True)
     shapes = shape.levels(count)
     return MipmappedArray(shapes, new(system, context, sum(level.bytes for level in shapes), Kind.ARRAY)).handle
 
@@ -115,16 +116,16 @@ def get_level(answer: Pointer, array: MipmappedArray, level: int) -> None:
 
 
 @api("cuArrayDestroy cudaFreeArray")
-def free(handle: int, *, system: System, context: Context) -> None:
-    if handle:
+def free(handle: int, *, system: System, context: Context, call: Call) -> None:
+    if handle or not call.is_runtime:
         array = Array.of(handle)
         free_after_work(system, context, array.allocation)
         array.release()
 
 
 @api("cuMipmappedArrayDestroy cudaFreeMipmappedArray")
-def free_levels(handle: int, *, system: System, context: Context) -> None:
-    if handle:
+def free_levels(handle: int, *, system: System, context: Context, call: Call) -> None:
+    if handle or not call.is_runtime:
         array = MipmappedArray.of(handle)
         free_after_work(system, context, array.allocation)
         array.release()

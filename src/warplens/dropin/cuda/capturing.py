@@ -5,7 +5,7 @@ import ctypes
 from warplens.dropin.abi import C
 from warplens.dropin.answers import give, words
 from warplens.dropin.calls import Pointer, api
-from warplens.dropin.cuda.graphs import nodes_at
+from warplens.dropin.cuda.graphs import dependencies_at, require_no_loss
 from warplens.dropin.model.graphs import Graph
 from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.streams import Stream
@@ -18,8 +18,8 @@ def begin(stream: Stream, mode: int = C.CU_STREAM_CAPTURE_MODE_GLOBAL) -> None:
 
 
 @api("cuStreamBeginCaptureToGraph cudaStreamBeginCaptureToGraph")
-def begin_into(stream: Stream, graph: Graph, dependencies: Pointer, edge_data: int, count: int, mode: int) -> None:
-    stream.begin_capture(mode, graph, nodes_at(dependencies, count))
+def begin_into(stream: Stream, graph: Graph, dependencies: Pointer, edge_data: Pointer, count: int, mode: int) -> None:
+    stream.begin_capture(mode, graph, dependencies_at(graph, dependencies, edge_data, count))
 
 
 @api("cuStreamEndCapture cudaStreamEndCapture")
@@ -50,16 +50,19 @@ def describe(
     *,
     system: System,
 ) -> None:
+    require(dependencies or not edge_data)
     get_status(stream, status, system=system)
     if capture := stream.capture:
         tails = capture.tails[stream]
         handles = words(node.handle for node in tails)
-        plain_edges = words(0 for _ in tails)
-        stream.keeps = handles, plain_edges
+        edges = words(int.from_bytes(data, "little") for data in tails.values())
+        if dependencies and not edge_data:
+            require_no_loss(tails.values())
+        stream.keeps = handles, edges
         give(number, capture.number)
         give(graph, capture.graph.handle)
         give(dependencies, ctypes.addressof(handles))
-        give(edge_data, ctypes.addressof(plain_edges))
+        give(edge_data, ctypes.addressof(edges))
         give(count, len(tails))
 
 
@@ -78,20 +81,21 @@ def describe_without_edge_data(
 
 
 @api("cuStreamUpdateCaptureDependencies cudaStreamUpdateCaptureDependencies")
-def update_dependencies(stream: Stream, dependencies: Pointer, edge_data: int, count: int, flags: int) -> None:
+def update_dependencies(stream: Stream, dependencies: Pointer, edge_data: Pointer, count: int, flags: int) -> None:
     capture = stream.capture
     if not capture:
         raise Failure(Status.ILLEGAL_STATE)
+    given = dependencies_at(capture.graph, dependencies, edge_data, count)
     kept = capture.tails[stream]
     if flags == C.CU_STREAM_SET_CAPTURE_DEPENDENCIES:
         capture.dropped.update(kept)
-        kept = []
-    capture.tails[stream] = list(dict.fromkeys([*kept, *nodes_at(dependencies, count)]))
+        kept = {}
+    capture.tails[stream] = kept | given
 
 
 @api("cuStreamUpdateCaptureDependencies_v1")
 def update_without_edge_data(stream: Stream, dependencies: Pointer, count: int, flags: int) -> None:
-    update_dependencies(stream, dependencies, 0, count, flags)
+    update_dependencies(stream, dependencies, None, count, flags)
 
 
 @api("cuThreadExchangeStreamCaptureMode cudaThreadExchangeStreamCaptureMode")

@@ -130,6 +130,7 @@ def create_with_parameters(answer: Pointer, parameters: Pointer, flags: int, dev
 
 @api("cuCtxDestroy")
 def destroy(handle: int, *, system: System) -> None:
+    require(handle)
     context = Context.of(handle)
     require(context is not context.device.primary, Status.INVALID_CONTEXT)
     context.reset()
@@ -141,6 +142,7 @@ def destroy(handle: int, *, system: System) -> None:
 
 @api("cuCtxPushCurrent")
 def push(handle: int, *, system: System) -> None:
+    require(handle)
     system.thread.contexts.append(Context.of(handle))
 
 
@@ -178,13 +180,11 @@ def set_limit(limit: int, value: int, *, context: Context) -> None:
 
 @api("cuCtxGetLimit cudaDeviceGetLimit")
 def get_limit(value: Pointer, limit: int, *, context: Context) -> None:
-    require(limit in context.limits)
-    value[0] = context.limits[limit]
+    value[0] = context.limit(limit)
 
 
 @api("cuCtxSetCacheConfig cudaDeviceSetCacheConfig")
 def set_cache_preference(preference: int, *, context: Context) -> None:
-    require(C.CU_FUNC_CACHE_PREFER_NONE <= preference <= C.CU_FUNC_CACHE_PREFER_EQUAL)
     context.cache_preference = preference
 
 

@@ -1,5 +1,6 @@
 """Copying memory. As with unified addressing on a GPU, the pointers themselves say where the memory is."""
 
+import itertools
 from typing import Any
 
 from warplens.dropin.abi import C
@@ -12,12 +13,26 @@ from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
 from warplens.dropin.model.textures import Array
 from warplens.dropin.model.transfers import Copy, Extent, Place
+from warplens.dropin.validation import check_structure
 
 _ANY = C.cudaMemcpyDefault
+_TO_DEVICE = (C.cudaMemcpyHostToDevice, C.cudaMemcpyDeviceToDevice)
+_FROM_DEVICE = (C.cudaMemcpyDeviceToHost, C.cudaMemcpyDeviceToDevice)
+
+
+def directed(memory: Memory, target: Place, source: Place, extent: Extent, kind: int) -> Copy:
+    """Make a copy of the runtime. A side that its `kind` puts on the device can't be in pageable memory."""
+    if kind in _TO_DEVICE:
+        target = target._replace(on_device=True)
+    if kind in _FROM_DEVICE:
+        source = source._replace(on_device=True)
+    return Copy(memory, target, source, extent)
 
 
 def submit(stream: Stream, call: Call, command: Copy) -> None:
     """Return when CUDA's documentation says that the call does."""
+    if not all(command.extent):
+        return
     if not call.is_async:
         stream.refuse_if_captured()
     if command.source.is_pageable and call.is_async and not stream.capture and not stream.is_idle:
@@ -28,19 +43,22 @@ def submit(stream: Stream, call: Call, command: Copy) -> None:
         stream.synchronize()
 
 
-def _copy(stream: Stream, call: Call, target: Place, source: Place, extent: Extent) -> None:
-    submit(stream, call, Copy(stream.context.device.memory, target, source, extent))
+def _copy(stream: Stream, call: Call, target: Place, source: Place, extent: Extent, kind: int = _ANY) -> None:
+    submit(stream, call, directed(stream.context.device.memory, target, source, extent, kind))
 
 
 def require_direction(kind: int, *allowed: int) -> None:
-    is_allowed = kind in (*allowed, C.cudaMemcpyDeviceToDevice, _ANY) if allowed else 0 <= kind <= _ANY
-    require(is_allowed, Status.INVALID_DIRECTION)
+    """For a copy with a symbol or an array on one side, which is always on the device."""
+    require(kind in (*allowed, C.cudaMemcpyDeviceToDevice, _ANY), Status.INVALID_DIRECTION)
+
+
+def _require_pitch(extent: Extent, *pitches: int) -> None:
+    require(extent.height <= 1 or extent.width <= min(pitches), Status.INVALID_PITCH)
 
 
 @api("cudaMemcpy cudaMemcpyAsync")
 def copy(target: int, source: int, size: int, kind: int, stream: Stream, *, call: Call) -> None:
-    require_direction(kind)
-    _copy(stream, call, Place(target), Place(source), Extent(size))
+    _copy(stream, call, Place(target), Place(source), Extent(size), kind)
 
 
 @api("cuMemcpy cuMemcpyAsync cuMemcpyDtoD cuMemcpyDtoDAsync cuMemcpyHtoD cuMemcpyHtoDAsync")
@@ -76,28 +94,40 @@ def copy_batch(
     sources: Pointer,
     sizes: Pointer,
     count: int,
-    attributes: int,
-    firsts: int,
+    attributes: Pointer,
+    firsts: Pointer,
     attribute_count: int,
     stream: Stream,
     *,
     call: Call,
 ) -> None:
-    """The attributes are hints, and promises that the program makes."""
-    for i in range(count):
-        copy(targets[i], sources[i], sizes[i], _ANY, stream, call=call)
+    """Each set of attributes applies to the copies from its index in `firsts` up to the next set's."""
+    require(not stream.is_legacy and 0 < attribute_count <= count and firsts[0] == 0)
+    require(not stream.capture, Status.CAPTURE_UNSUPPORTED)
+    commands = []
+    for number, (first, end) in enumerate(itertools.pairwise([*firsts[:attribute_count], count])):
+        order = check_structure(attributes[number]).srcAccessOrder
+        require(first < end <= count and order != C.CU_MEMCPY_SRC_ACCESS_ORDER_INVALID)
+        for i in range(first, end):
+            require(sizes[i])
+            command = Copy(stream.context.device.memory, Place(targets[i]), Place(sources[i]), Extent(sizes[i]))
+            if order == C.CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL and command.source.is_on_host:
+                command.stage()
+            commands.append(command)
+    for command in commands:
+        submit(stream, call, command)
 
 
 def to_symbol(system: System, context: Context, symbol: int, source: int, size: int, offset: int, kind: int) -> Copy:
     require_direction(kind, C.cudaMemcpyHostToDevice)
     target = part_of_symbol(system, context, symbol, offset, size)
-    return Copy(system.memory, Place(target), Place(source), Extent(size))
+    return directed(system.memory, Place(target), Place(source), Extent(size), kind)
 
 
 def from_symbol(system: System, context: Context, target: int, symbol: int, size: int, offset: int, kind: int) -> Copy:
     require_direction(kind, C.cudaMemcpyDeviceToHost)
     source = part_of_symbol(system, context, symbol, offset, size)
-    return Copy(system.memory, Place(target), Place(source), Extent(size))
+    return directed(system.memory, Place(target), Place(source), Extent(size), kind)
 
 
 @api("cudaMemcpyToSymbol cudaMemcpyToSymbolAsync cudaMemcpyFromSymbol cudaMemcpyFromSymbolAsync")
@@ -121,9 +151,16 @@ def copy_rows(
     *,
     call: Call,
 ) -> None:
-    require_direction(kind)
-    require(width <= min(target_pitch, source_pitch), Status.INVALID_PITCH)
-    _copy(stream, call, Place(target, target_pitch), Place(source, source_pitch), Extent(width, height))
+    extent = Extent(width, height)
+    _require_pitch(extent, target_pitch, source_pitch)
+    _copy(stream, call, Place(target, target_pitch), Place(source, source_pitch), extent, kind)
+
+
+def _within(place: Place, start: tuple[int, int, int], extent: Extent) -> Place:
+    """Move to where a copy starts. It must stay within the pitch and the rows, where the program has given those."""
+    require(not place.pitch or start[0] + extent.width <= place.pitch)
+    require(not place.rows or start[1] + extent.height <= place.rows)
+    return place._replace(pitch=place.pitch or extent.width, rows=place.rows or extent.height).moved(*start)
 
 
 def _driver_side(record: Any, side: str, extent: Extent) -> Place:
@@ -133,10 +170,10 @@ def _driver_side(record: Any, side: str, extent: Extent) -> Place:
     start = field("XInBytes"), field("Y"), field("Z")
     kind = field("MemoryType")
     if kind == C.CU_MEMORYTYPE_ARRAY:
+        require(field("Array"))
         return Array.of(field("Array")).place(*start, extent)
-    require(kind in (C.CU_MEMORYTYPE_HOST, C.CU_MEMORYTYPE_DEVICE, C.CU_MEMORYTYPE_UNIFIED))
     address = field("Host") if kind == C.CU_MEMORYTYPE_HOST else field("Device")
-    return Place(address, field("Pitch") or extent.width, field("Height") or extent.height).moved(*start)
+    return _within(Place(address, field("Pitch"), field("Height")), start, extent)
 
 
 def _runtime_side(record: Any, side: str, extent: Extent, unit: int) -> Place:
@@ -148,7 +185,9 @@ def _runtime_side(record: Any, side: str, extent: Extent, unit: int) -> Place:
     if handle:
         return Array.of(handle).place(start.x * unit, start.y, start.z, extent)
     require(pointer.pitch >= extent.width or extent.height == extent.depth == 1, Status.INVALID_PITCH)
-    return Place(pointer.ptr, pointer.pitch, pointer.ysize).moved(start.x * unit, start.y, start.z)
+    require(pointer.ysize >= extent.height or extent.depth == 1, Status.INVALID_PITCH)
+    rows = pointer.ysize if extent.depth > 1 or start.z else 0
+    return _within(Place(pointer.ptr, pointer.pitch, rows), (start.x * unit, start.y, start.z), extent)
 
 
 def described(memory: Memory, record: Any) -> Copy:
@@ -156,11 +195,14 @@ def described(memory: Memory, record: Any) -> Copy:
     if hasattr(record, "WidthInBytes"):
         extent = Extent(record.WidthInBytes, record.Height, getattr(record, "Depth", 1))
         return Copy(memory, _driver_side(record, "dst", extent), _driver_side(record, "src", extent), extent)
-    require_direction(getattr(record, "kind", _ANY))
-    array = record.srcArray or record.dstArray
-    unit = Array.of(array).shape.format.texel_bytes if array else 1
+    units = {Array.of(array).shape.format.texel_bytes for array in (record.srcArray, record.dstArray) if array}
+    require(len(units) <= 1)
+    unit = max(units, default=1)
     extent = Extent(record.extent.width * unit, record.extent.height, record.extent.depth)
-    return Copy(memory, _runtime_side(record, "dst", extent, unit), _runtime_side(record, "src", extent, unit), extent)
+    if not all(extent):
+        return Copy(memory, Place(0), Place(0), extent)
+    target, source = (_runtime_side(record, side, extent, unit) for side in ("dst", "src"))
+    return directed(memory, target, source, extent, getattr(record, "kind", _ANY))
 
 
 @api("cuMemcpy2D cuMemcpy2DAsync cuMemcpy2DUnaligned cuMemcpy3D cuMemcpy3DAsync cuMemcpy3DPeer cuMemcpy3DPeerAsync")
@@ -184,9 +226,9 @@ def copy_rows_to_array(
     call: Call,
 ) -> None:
     require_direction(kind, C.cudaMemcpyHostToDevice)
-    require(width <= pitch, Status.INVALID_PITCH)
     extent = Extent(width, height)
-    _copy(stream, call, array.place(x, y, 0, extent), Place(source, pitch), extent)
+    _require_pitch(extent, pitch)
+    _copy(stream, call, array.place(x, y, 0, extent), Place(source, pitch), extent, kind)
 
 
 @api("cudaMemcpy2DFromArray cudaMemcpy2DFromArrayAsync")
@@ -204,9 +246,9 @@ def copy_rows_from_array(
     call: Call,
 ) -> None:
     require_direction(kind, C.cudaMemcpyDeviceToHost)
-    require(width <= pitch, Status.INVALID_PITCH)
     extent = Extent(width, height)
-    _copy(stream, call, Place(target, pitch), array.place(x, y, 0, extent), extent)
+    _require_pitch(extent, pitch)
+    _copy(stream, call, Place(target, pitch), array.place(x, y, 0, extent), extent, kind)
 
 
 @api("cudaMemcpy2DArrayToArray")
@@ -224,6 +266,7 @@ def copy_rows_between_arrays(
     *,
     call: Call,
 ) -> None:
+    require_direction(kind)
     extent = Extent(width, height)
     _copy(
         stream, call, target.place(target_x, target_y, 0, extent), source.place(source_x, source_y, 0, extent), extent
@@ -242,7 +285,7 @@ def copy_to_array(
     array: Array, x: int, y: int, source: int, size: int, kind: int, stream: Stream, *, call: Call
 ) -> None:
     require_direction(kind, C.cudaMemcpyHostToDevice)
-    _copy(stream, call, _run_in(array, x, y, size), Place(source), Extent(size))
+    _copy(stream, call, _run_in(array, x, y, size), Place(source), Extent(size), kind)
 
 
 @api("cudaMemcpyFromArray cudaMemcpyFromArrayAsync")
@@ -250,7 +293,7 @@ def copy_from_array(
     target: int, array: Array, x: int, y: int, size: int, kind: int, stream: Stream, *, call: Call
 ) -> None:
     require_direction(kind, C.cudaMemcpyDeviceToHost)
-    _copy(stream, call, Place(target), _run_in(array, x, y, size), Extent(size))
+    _copy(stream, call, Place(target), _run_in(array, x, y, size), Extent(size), kind)
 
 
 @api("cuMemcpyHtoA cuMemcpyHtoAAsync cuMemcpyDtoA")

@@ -97,7 +97,7 @@ def name(address: int, room: int, device: Device) -> None:
 
 @api("cuDeviceGetPCIBusId cudaDeviceGetPCIBusId")
 def bus(address: int, room: int, device: Device) -> None:
-    give_text(address, room, device.bus)
+    require(give_text(address, room, device.bus) == len(device.bus))
 
 
 @api("cuDeviceGetByPCIBusId cudaDeviceGetByPCIBusId")
@@ -130,15 +130,13 @@ def can_access_peer(answer: Pointer, device: Device, peer: Device) -> None:
 @api("cuDeviceGetP2PAttribute cudaDeviceGetP2PAttribute")
 def peer_attribute(value: Pointer, which: int, device: Device, peer: Device) -> None:
     require(device is not peer, Status.INVALID_DEVICE)
-    require(which in abi.names("CU_DEVICE_P2P_ATTRIBUTE_"))
     value[0] = which in (C.CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED, C.CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED)
 
 
 @api("cudaDeviceEnablePeerAccess")
 def enable_peer(peer: Device, flags: int, *, context: Context) -> None:
     pair = (context.device.ordinal, peer.ordinal)
-    require(not flags)
-    require(peer is not context.device, Status.INVALID_DEVICE)
+    require(peer is not context.device, Status.PEER_UNSUPPORTED)
     require(pair not in peer.memory.peers, Status.PEER_ALREADY_ENABLED)
     peer.memory.peers.add(pair)
     peer.memory.publish_all()
@@ -154,10 +152,10 @@ def disable_peer(peer: Device, *, context: Context) -> None:
 
 
 @api("cuCtxEnablePeerAccess")
-def enable_peer_context(peer: Context, flags: int, *, context: Context) -> None:
-    enable_peer(peer.device, flags, context=context)
+def enable_peer_context(peer: int, flags: int, *, context: Context) -> None:
+    enable_peer(Context.of(peer).device, flags, context=context)
 
 
 @api("cuCtxDisablePeerAccess")
-def disable_peer_context(peer: Context, *, context: Context) -> None:
-    disable_peer(peer.device, context=context)
+def disable_peer_context(peer: int, *, context: Context) -> None:
+    disable_peer(Context.of(peer).device, context=context)

@@ -30,7 +30,7 @@ def _find(name: str, version: int, is_per_thread: bool) -> tuple[int, int]:
 def find_function(
     name: bytes, address: Pointer, version: int, flags: int, result: Pointer = None, *, call: Call
 ) -> None:
-    require(version <= C.CUDA_VERSION)
+    require(name and version <= C.CUDA_VERSION)
     is_per_thread = flags == C.CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM or call.is_per_thread and not flags
     address[0], cause = _find(name.decode(errors="replace"), version, is_per_thread)
     give(result, cause)

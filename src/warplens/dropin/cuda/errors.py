@@ -18,7 +18,6 @@ class Subscription(Handled):
 
 @api("cuInit", before_init=True)
 def initialise(flags: int, *, system: System) -> None:
-    require(not flags)
     system.initialise()
 
 

@@ -8,15 +8,13 @@ from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.streams import Stream, refuse_captured_event
 from warplens.dropin.model.system import System
 
-_FLAGS = C.CU_EVENT_BLOCKING_SYNC | C.CU_EVENT_DISABLE_TIMING | C.CU_EVENT_INTERPROCESS
-
 
 @api("cudaEventCreate cuEventCreate cudaEventCreateWithFlags")
 def create(answer: Pointer, flags: int = 0, *, context: Context) -> None:
-    require(answer and not flags & ~_FLAGS)
+    require(answer)
     is_shared = flags & C.CU_EVENT_INTERPROCESS
     require(flags & C.CU_EVENT_DISABLE_TIMING or not is_shared)
-    event = Event(flags, context.device.ordinal)
+    event = Event(flags, context)
     if is_shared:
         event.share()
     answer[0] = event.handle
@@ -29,7 +27,7 @@ def destroy(event: Event) -> None:
 
 @api("cuEventRecord cudaEventRecord cuEventRecordWithFlags cudaEventRecordWithFlags")
 def record(event: Event, stream: Stream, flags: int = 0) -> None:
-    require(event.device == stream.context.device.ordinal, Status.INVALID_HANDLE)
+    require(event.context is stream.context, Status.INVALID_HANDLE)
     if flags & C.CU_EVENT_RECORD_EXTERNAL:
         require(stream.capture, Status.ILLEGAL_STATE)
         stream.submit(RecordEvent(event))
@@ -71,8 +69,11 @@ def synchronize(event: Event, *, system: System) -> None:
 
 
 @api("cuEventElapsedTime cudaEventElapsedTime")
-def elapsed(milliseconds: Pointer, first: Event, last: Event) -> int:
+def elapsed(milliseconds: Pointer, first: Event, last: Event, *, system: System) -> int:
     """The host's time."""
+    require(milliseconds)
+    require(not any(map(system.captures.holding, (first, last))), Status.CAPTURED_EVENT)
+    require(first.context is last.context, Status.INVALID_HANDLE)
     start, end = first.latest, last.latest
     if not start or not end or (first.flags | last.flags) & C.CU_EVENT_DISABLE_TIMING:
         raise Failure(Status.INVALID_HANDLE)

@@ -16,6 +16,8 @@ def _element_bytes(call: Call) -> int:
 def _fill(stream: Stream, call: Call, target: Place, extent: Extent, value: int) -> None:
     """Even without `Async`, the call waits only if the host can see the memory."""
     command = Fill(stream.context.device.memory, target, extent, value, _element_bytes(call))
+    if not all(extent):
+        return
     if not call.is_async:
         stream.refuse_if_captured()
     stream.submit(command)

@@ -10,7 +10,7 @@ from warplens.dropin.cuda.launching import configured
 from warplens.dropin.model.code import Function
 from warplens.dropin.model.devices import Context, Device
 from warplens.dropin.model.resources import Resources
-from warplens.dropin.model.status import Status, require
+from warplens.dropin.model.status import require
 from warplens.launch.constants import MULTIPROCESSORS
 from warplens.program.arch import MAX_BLOCK_THREADS, WARP_SIZE
 
@@ -118,6 +118,7 @@ def best_block(
     context: Context,
 ) -> None:
     resources = Resources(function, context.device)
+    require(limit >= 0)
     most = min(limit or MAX_BLOCK_THREADS, resources.most_threads)
     sizes = (most, *range(most - most % WARP_SIZE, 0, -WARP_SIZE))
     fits = [(resources.blocks(size, _SharedFor(shared_for)(size) if shared_for else shared), size) for size in sizes]
@@ -132,16 +133,9 @@ def available_shared(size: Pointer, function: Function, blocks: int, threads: in
 
 @api("cuOccupancyMaxActiveClusters cudaOccupancyMaxActiveClusters")
 def active_clusters(count: Pointer, function: Function, configuration: Record, *, context: Context) -> None:
-    """A real GPU fits a few less, because a cluster can't span its groups of SMs."""
-    resources = Resources(function, context.device)
-    shape = configured(configuration).shape
-    cluster = shape.cluster or resources.required_cluster or (0, 0, 0)
-    require(0 < math.prod(cluster) <= resources.most_cluster_blocks, Status.INVALID_CLUSTER_SIZE)
-    count[0] = resources.blocks(math.prod(shape.block), shape.shared_mem) * (MULTIPROCESSORS // math.prod(cluster))
+    count[0] = Resources(function, context.device).active_clusters(configured(configuration).shape)
 
 
 @api("cuOccupancyMaxPotentialClusterSize cudaOccupancyMaxPotentialClusterSize")
 def largest_cluster(size: Pointer, function: Function, configuration: Record, *, context: Context) -> None:
-    resources = Resources(function, context.device)
-    required = resources.required_cluster
-    size[0] = math.prod(required) if required else resources.most_cluster_blocks
+    size[0] = Resources(function, context.device).most_cluster_blocks

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,30 +11,47 @@ from warplens.dropin.abi import C
 from warplens.dropin.answers import give, give_list, give_record
 from warplens.dropin.calls import Pointer, Record, api
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.executables import Executable
-from warplens.dropin.model.graphs import NO_EDGE_DATA, Condition, Graph, Node, Reference, UserObject
+from warplens.dropin.model.executables import Executable, InvalidGraph, Mismatch
+from warplens.dropin.model.graph_rules import NO_EDGE_DATA, SWITCHABLE_NODES
+from warplens.dropin.model.graphs import Condition, Dependencies, Graph, Node, Reference, UserObject, require_valid_edge
 from warplens.dropin.model.launches import Launch
 from warplens.dropin.model.queues import Wait
 from warplens.dropin.model.status import Failure, Status, require, unsupported
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
-
-_SWITCHABLE = (C.CU_GRAPH_NODE_TYPE_KERNEL, C.CU_GRAPH_NODE_TYPE_MEMCPY, C.CU_GRAPH_NODE_TYPE_MEMSET)
+from warplens.dropin.validation import check_structure
 
 
 def nodes_at(handles: Any, count: int) -> list[Node]:
     return [Node.of(handles[i]) for i in range(count)]
 
 
+def _data_at(data: Any, count: int) -> list[bytes]:
+    return [bytes(data[i]) if data else NO_EDGE_DATA for i in range(count)]
+
+
+def dependencies_at(graph: Graph, handles: Any, data: Any, count: int) -> Dependencies:
+    """Read the dependencies that a program gives a node. They must be different nodes of the graph."""
+    edges = dict(zip(nodes_at(handles, count), _data_at(data, count), strict=True))
+    require(len(edges) == count and all(node.graph is graph for node in edges))
+    return edges
+
+
+def require_no_loss(data: Iterable[bytes]) -> None:
+    """A program that asks for edges without their data gets them only if they have none."""
+    require(all(each == NO_EDGE_DATA for each in data), Status.LOSSY_QUERY)
+
+
 @api("cuGraphCreate cudaGraphCreate")
 def create(answer: Pointer, flags: int) -> None:
-    require(answer and not flags)
+    require(answer)
     answer[0] = Graph().handle
 
 
 @api("cuGraphDestroy cudaGraphDestroy")
 def destroy(graph: Graph) -> None:
     require(not graph.parent)
+    require(not graph.is_being_captured, Status.ILLEGAL_STATE)
     graph.release()
 
 
@@ -76,16 +94,22 @@ def identify_instance(executable: Executable, answer: Pointer) -> None:
 
 @api("cuGraphGetNodes cudaGraphGetNodes")
 def list_nodes(graph: Graph, answers: Pointer, count: Pointer) -> None:
+    require(not answers or count[0])
     give_list(answers, count, list(graph.nodes))
 
 
 @api("cuGraphGetRootNodes cudaGraphGetRootNodes")
 def list_roots(graph: Graph, answers: Pointer, count: Pointer) -> None:
+    require(not answers or count[0])
     give_list(answers, count, [handle for handle, node in graph.nodes.items() if not node.dependencies])
 
 
 def _give_edges(sources: Any, targets: Any, data: Any, count: Any, edges: list[tuple[Node, Node]]) -> None:
-    room = count[0] if sources or targets else len(edges)
+    is_listing = bool(sources or targets)
+    require(count[0] if is_listing else not data)
+    room = count[0] if is_listing else len(edges)
+    if is_listing and not data:
+        require_no_loss(target.dependencies[source] for source, target in edges[:room])
     for position, (source, target) in enumerate(edges[:room]):
         if sources:
             sources[position] = source.handle
@@ -98,6 +122,7 @@ def _give_edges(sources: Any, targets: Any, data: Any, count: Any, edges: list[t
 
 @api("cuGraphGetEdges cudaGraphGetEdges")
 def list_edges(graph: Graph, sources: Pointer, targets: Pointer, data: Pointer, count: Pointer) -> None:
+    require(bool(sources) == bool(targets))
     _give_edges(sources, targets, data, count, graph.edges())
 
 
@@ -128,6 +153,7 @@ def list_plain_dependents(node: Node, answers: Pointer, count: Pointer) -> None:
 
 def _edges(graph: Graph, sources: Any, targets: Any, count: int) -> list[tuple[Node, Node]]:
     edges = list(zip(nodes_at(sources, count), nodes_at(targets, count), strict=True))
+    require(len(set(edges)) == count)
     require(all(source.graph is target.graph is graph and source is not target for source, target in edges))
     return edges
 
@@ -137,8 +163,11 @@ def add_edges(graph: Graph, sources: Pointer, targets: Pointer, data: Pointer, c
     """An edge's data can only let its target start sooner, which it need not."""
     edges = _edges(graph, sources, targets, count)
     require(not any(source in target.dependencies for source, target in edges))
-    for position, (source, target) in enumerate(edges):
-        target.dependencies[source] = bytes(data[position]) if data else NO_EDGE_DATA
+    given = list(zip(edges, _data_at(data, count), strict=True))
+    for (source, target), each in given:
+        require_valid_edge(source.command, target.command, each)
+    for (source, target), each in given:
+        target.dependencies[source] = each
 
 
 @api("cuGraphAddDependencies_v1")
@@ -149,6 +178,7 @@ def add_plain_edges(graph: Graph, sources: Pointer, targets: Pointer, count: int
 @api("cuGraphRemoveDependencies cudaGraphRemoveDependencies")
 def remove_edges(graph: Graph, sources: Pointer, targets: Pointer, data: Pointer, count: int) -> None:
     edges = _edges(graph, sources, targets, count)
+    graph.require_removable()
     require(all(source in target.dependencies for source, target in edges))
     for source, target in edges:
         target.dependencies.pop(source, None)
@@ -199,16 +229,19 @@ def new_object(answer: Pointer, data: int, destructor: int, references: int, fla
 
 @api("cuUserObjectRetain cudaUserObjectRetain")
 def retain_object(target: UserObject, count: int) -> None:
+    require(count)
     target.references += count
 
 
 @api("cuUserObjectRelease cudaUserObjectRelease")
 def release_object(target: UserObject, count: int) -> None:
+    require(count)
     target.drop(count)
 
 
 @api("cuGraphRetainUserObject cudaGraphRetainUserObject")
 def retain_in_graph(graph: Graph, target: UserObject, count: int, flags: int) -> None:
+    require(count)
     if not flags & C.CU_GRAPH_USER_OBJECT_MOVE:
         target.references += count
     graph.references += [Reference(target) for _ in range(count)]
@@ -217,14 +250,16 @@ def retain_in_graph(graph: Graph, target: UserObject, count: int, flags: int) ->
 @api("cuGraphReleaseUserObject cudaGraphReleaseUserObject")
 def release_from_graph(graph: Graph, target: UserObject, count: int) -> None:
     held = [reference for reference in graph.references if reference.target is target]
-    require(count <= len(held))
+    require(count)
     graph.references = [reference for reference in graph.references if reference not in held[:count]]
 
 
 @api("cuGraphInstantiateWithFlags cudaGraphInstantiate cudaGraphInstantiateWithFlags")
 def instantiate(answer: Pointer, graph: Graph, flags: int, *, context: Context) -> None:
     if flags & C.CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH:
+        require(not flags & C.CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH)
         raise unsupported("a graph that is launched by a kernel")
+    require(answer)
     answer[0] = Executable(context.work, graph, flags).handle
 
 
@@ -236,7 +271,11 @@ def instantiate_with_log(answer: Pointer, graph: Graph, culprit: int, log: int, 
 @api("cuGraphInstantiateWithParams cudaGraphInstantiateWithParams")
 def instantiate_with_record(answer: Pointer, graph: Graph, record: Record, *, context: Context) -> None:
     record.result_out = C.CUDA_GRAPH_INSTANTIATE_ERROR
-    instantiate(answer, graph, record.flags, context=context)
+    try:
+        instantiate(answer, graph, check_structure(record).flags, context=context)
+    except InvalidGraph as invalid:
+        record.result_out = invalid.result
+        raise
     record.result_out = C.CUDA_GRAPH_INSTANTIATE_SUCCESS
 
 
@@ -258,7 +297,6 @@ def upload(executable: Executable, stream: Stream) -> None:
 @api("cuGraphLaunch cudaGraphLaunch")
 def launch(executable: Executable, stream: Stream, *, system: System) -> None:
     """It comes after the instance's last launch, whichever stream that was in."""
-    stream.refuse_if_captured()
     command = executable.as_command()
     if executable.last_launch and not executable.last_launch.is_reached:
         stream.submit(Wait(system.timeline, [executable.last_launch]))
@@ -266,33 +304,37 @@ def launch(executable: Executable, stream: Stream, *, system: System) -> None:
     executable.last_launch = stream.queue.end
 
 
+def _update(executable: Executable, graph: Graph) -> tuple[int, int]:
+    """Return the update's result, and the handle of the node that made it fail."""
+    try:
+        executable.update(graph)
+    except Mismatch as mismatch:
+        return mismatch.result, mismatch.node
+    return C.CU_GRAPH_EXEC_UPDATE_SUCCESS, 0
+
+
 @api("cuGraphExecUpdate cudaGraphExecUpdate")
-def update(executable: Executable, graph: Graph, answer: Record) -> None:
-    mismatch = executable.update(graph)
-    answer.result, answer.errorNode = mismatch or (C.CU_GRAPH_EXEC_UPDATE_SUCCESS, 0)
-    answer.errorFromNode = 0
-    require(not mismatch, Status.GRAPH_UPDATE_FAILURE)
+def update(executable: Executable, graph: Graph, answer: Pointer) -> None:
+    result, node = _update(executable, graph)
+    give(answer, (result, node, 0))
+    require(not result, Status.GRAPH_UPDATE_FAILURE)
 
 
 @api("cuGraphExecUpdate_v1")
-def update_with_pointers(executable: Executable, graph: Graph, culprit: Pointer, result: Pointer) -> None:
-    mismatch = executable.update(graph)
-    give(culprit, mismatch.node if mismatch else 0)
-    give(result, mismatch.result if mismatch else C.CU_GRAPH_EXEC_UPDATE_SUCCESS)
-    require(not mismatch, Status.GRAPH_UPDATE_FAILURE)
+def update_with_pointers(executable: Executable, graph: Graph, culprit: Pointer, answer: Pointer) -> None:
+    result, node = _update(executable, graph)
+    give(culprit, node)
+    give(answer, result)
+    require(not result, Status.GRAPH_UPDATE_FAILURE)
 
 
 @api("cuGraphNodeSetEnabled cudaGraphNodeSetEnabled")
 def switch(executable: Executable, node: Node, is_enabled: int) -> None:
-    executable.require_node(node)
-    require(node.command.node_type in _SWITCHABLE)
-    if is_enabled:
-        executable.disabled.discard(node.handle)
-    else:
-        executable.disabled.add(node.handle)
+    require(node.command.node_type in SWITCHABLE_NODES)
+    executable.enable(node, bool(is_enabled))
 
 
 @api("cuGraphNodeGetEnabled cudaGraphNodeGetEnabled")
 def is_switched_on(executable: Executable, node: Node, answer: Pointer) -> None:
-    executable.require_node(node)
-    answer[0] = node.handle not in executable.disabled
+    require(node.command.node_type in SWITCHABLE_NODES)
+    answer[0] = executable.node(node).is_enabled

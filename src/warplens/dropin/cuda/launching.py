@@ -1,31 +1,35 @@
 """The ways to launch a kernel."""
 
 import ctypes
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.dropin.calls import Call, Pointer, Record, api, function_of, stream_of
+from warplens.dropin.cuda import launch_attributes
+from warplens.dropin.cuda.launch_attributes import Target, sizes, with_attribute
 from warplens.dropin.model.code import Function, Shape
 from warplens.dropin.model.events import Event
 from warplens.dropin.model.findings import refused_launch
+from warplens.dropin.model.graph_rules import PROGRAMMATIC_EDGE
 from warplens.dropin.model.launches import Launch
 from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
-from warplens.launch.request import Dimensions
+from warplens.dropin.session import not_run
 from warplens.program.names import split_signature
+
+_NO_CODE = "a kernel was launched that has no code for this GPU"
+_EVENT_ATTRIBUTES = (C.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT, C.CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT)
 
 
 class Configuration(NamedTuple):
-    """`events` are to be recorded once the kernel is under way."""
+    """`attributes` has the value of each launch attribute that the program gave, by its number."""
 
     shape: Shape
     stream: int
-    events: tuple[Event, ...] = ()
-
-
-def sizes(dim3: Any) -> Dimensions:
-    return dim3.x, dim3.y, dim3.z
+    attributes: Mapping[int, Any] = {}
 
 
 def shape_in(record: Any) -> Shape:
@@ -37,26 +41,14 @@ def shape_in(record: Any) -> Shape:
     return Shape(grid, (record.blockDimX, record.blockDimY, record.blockDimZ), record.sharedMemBytes)
 
 
-def with_attribute(shape: Shape, which: int, value: Any) -> Shape:
-    """The other attributes only steer scheduling and caches."""
-    if which == C.CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
-        return shape._replace(cooperative=bool(value.cooperative))
-    if which == C.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
-        cluster = sizes(value.clusterDim)
-        return shape._replace(cluster=cluster if any(cluster) else None)
-    return shape
-
-
 def configured(record: Any) -> Configuration:
     shape = shape_in(record)
-    events = []
-    attributes = abi.followed(record, "attrs")
-    for entry in (attributes[i] for i in range(record.numAttrs)):
-        value = entry.val if hasattr(entry, "val") else entry.value
+    values = {}
+    entries = abi.followed(record, "attrs") if record.numAttrs else ()
+    for entry in (entries[i] for i in range(record.numAttrs)):
+        value = values[entry.id] = entry.val if hasattr(entry, "val") else entry.value
         shape = with_attribute(shape, entry.id, value)
-        if entry.id in (C.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT, C.CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT):
-            events.append(Event.of(value.programmaticEvent.event))
-    return Configuration(shape, record.stream if hasattr(record, "stream") else record.hStream, tuple(events))
+    return Configuration(shape, record.stream if hasattr(record, "stream") else record.hStream, values)
 
 
 def packed(function: Function, values: Any, extra: Any) -> bytes:
@@ -78,6 +70,7 @@ def _from_buffer(extra: Any, size: int) -> bytes:
     settings: dict[int, int] = {}
     while key := extra[2 * len(settings)]:
         require(key not in settings)
+        require(key in (C.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, C.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT))
         settings[key] = extra[2 * len(settings) + 1]
     buffer = settings.get(C.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT)
     length = settings.get(C.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT)
@@ -89,20 +82,68 @@ def _from_buffer(extra: Any, size: int) -> bytes:
     return ctypes.string_at(buffer, min(given, size)).ljust(size, b"\0")
 
 
+def _require_context(system: System, call: Call, function: Function, stream: Stream) -> None:
+    """A module's function runs only in the module's context, and a runtime launch only on the current device."""
+    if function.code.context not in (None, stream.context):
+        raise Failure(Status.INVALID_HANDLE, "the stream and the function belong to different contexts")
+    if call.is_runtime and system.visible_count > 1:
+        current, own = system.current(for_runtime=True).device, stream.context.device
+        if current is not own:
+            cause = f"the stream belongs to device {own.ordinal}, but the current device is {current.ordinal}"
+            raise Failure(Status.INVALID_HANDLE, cause)
+
+
+def _check_attributes(chosen: Configuration, stream: Stream) -> None:
+    for which, value in chosen.attributes.items():
+        if which == C.CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE:
+            require(stream.capture, Status.NOT_SUPPORTED)
+        launch_attributes.check(which, value, Target.LAUNCH, stream.context.device)
+        if which in _EVENT_ATTRIBUTES:
+            flags = Event.of(value.programmaticEvent.event).flags
+            require(flags & C.CU_EVENT_DISABLE_TIMING and not flags & C.CU_EVENT_INTERPROCESS, Status.NOT_SUPPORTED)
+            require(not value.programmaticEvent.flags, Status.ILLEGAL_STATE)
+        elif which == C.CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION and any(sizes(value.preferredClusterDim)):
+            axes = zip(
+                chosen.shape.grid, sizes(value.preferredClusterDim), chosen.shape.cluster or (1, 1, 1), strict=True
+            )
+            divides = all(own and size and not size % own and not blocks % size for blocks, size, own in axes)
+            require(divides, Status.INVALID_CLUSTER_SIZE)
+
+
+def _apply_attributes(attributes: Mapping[int, Any], stream: Stream) -> None:
+    """Give a captured launch's attributes to its node, and record the events that the attributes name."""
+    if stream.capture:
+        (node,) = stream.capture.tails[stream]
+        kept = (which for which in attributes if launch_attributes.applies(which, Target.NODE))
+        node.attributes = {which: bytes(attributes[which]) for which in kept}
+        overlap = attributes.get(C.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        if overlap is not None and overlap.programmaticStreamSerializationAllowed:
+            kernels = [earlier for earlier in node.dependencies if isinstance(earlier.command, Launch)]
+            node.dependencies |= dict.fromkeys(kernels, PROGRAMMATIC_EDGE)
+    for which in _EVENT_ATTRIBUTES:
+        if which in attributes:
+            stream.record(Event.of(attributes[which].programmaticEvent.event))
+
+
 def _launch(system: System, call: Call, handle: int, chosen: Configuration, values: Any, extra: Any = None) -> None:
     stream = stream_of(system, call, chosen.stream)
     function = None
     try:
         function = function_of(system, call, handle)
+        _require_context(system, call, function, stream)
+        if chosen.attributes:
+            _check_attributes(chosen, stream)
         command = Launch(system.policy, stream.context, function, chosen.shape, packed(function, values, extra))
     except Failure as failure:
         if stream.capture:
             stream.capture.is_valid = False
+        if failure.status == Status.NO_BINARY_FOR_GPU:
+            not_run(_NO_CODE)
         name = split_signature(function.info.signature)[0] if function else "an unknown kernel"
         raise refused_launch(name, failure) from None
     stream.submit(command)
-    for event in chosen.events:
-        stream.record(event)
+    if chosen.attributes:
+        _apply_attributes(chosen.attributes, stream)
     if system.is_blocking and not stream.capture:
         stream.synchronize()
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from warplens.dropin.abi import C
 from warplens.dropin.answers import give, give_text, lasting
-from warplens.dropin.calls import Pointer, api
-from warplens.dropin.model.code import Code, Function, image_at, ptx_failure, with_own_features
+from warplens.dropin.calls import Call, Pointer, api, function_of
+from warplens.dropin.model.code import Code, Function, image_at, is_binary, ptx_failure, with_own_features
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.status import Failure, Status, require
@@ -25,6 +25,13 @@ _LINK_INPUTS = {
     C.CU_JIT_INPUT_OBJECT: linker.OBJECT,
     C.CU_JIT_INPUT_LIBRARY: linker.LIBRARY,
 }
+_OPTIONS_OF_WHOLE_LINK = {
+    C.CU_JIT_WALL_TIME,
+    C.CU_JIT_INFO_LOG_BUFFER,
+    C.CU_JIT_ERROR_LOG_BUFFER,
+    C.CU_JIT_TARGET_FROM_CUCONTEXT,
+    C.CU_JIT_TARGET,
+}
 
 
 class _Options:
@@ -32,13 +39,14 @@ class _Options:
 
     def __init__(self, count: int, options: Any, values: Any) -> None:
         self._positions = {options[i]: i for i in range(count)}
+        require(all(0 <= option < C.CU_JIT_NUM_OPTIONS for option in self._positions))
         self._values = values
         self._rooms = {size: self._value(size) & 0xFFFFFFFF for size in self._positions}
 
     def _value(self, option: int) -> int:
         return int(self._values[self._positions[option]]) if option in self._positions else 0
 
-    def for_linker(self) -> list[str]:
+    def for_compiler(self) -> list[str]:
         registers = self._rooms.get(C.CU_JIT_MAX_REGISTERS)
         return [f"-maxrregcount={registers}"] if registers else []
 
@@ -66,15 +74,29 @@ class Link(Handled):
 
 
 def _read(path: bytes) -> bytes:
+    require(path)
     try:
         return Path(os.fsdecode(path)).read_bytes()
     except OSError:
         raise Failure(Status.FILE_NOT_FOUND) from None
 
 
-def _load(system: System, image: bytes, options: _Options) -> int:
+def _linked(system: System, inputs: list[tuple[int, bytes]], options: _Options) -> bytes:
+    try:
+        return linker.link(inputs, with_own_features(system.arch), options.for_compiler())
+    except InputError as error:
+        raise ptx_failure(error) from None
+
+
+def _compiled(system: System, image: bytes, options: _Options) -> bytes:
+    """Compile PTX here if the program's options change the code. Otherwise the readers do that."""
+    return _linked(system, [(linker.PTX, image)], options) if options.for_compiler() and not is_binary(image) else image
+
+
+def _load(system: System, image: bytes, options: _Options, context: Context | None = None) -> int:
     """It is read at once, so that this is the call that fails if it is bad."""
-    code = Code(lambda: image, system.arch)
+    code = Code(lambda: _compiled(system, image, options), system.arch)
+    code.context = context
     try:
         with options.logging():
             code.read()
@@ -95,43 +117,84 @@ def load_module(
     system: System,
     context: Context,
 ) -> None:
-    answer[0] = _load(system, image_at(image), _Options(count, options, values))
+    answer[0] = _load(system, image_at(image), _Options(count, options, values), context)
 
 
 @api("cuModuleLoad")
 def load_module_file(answer: Pointer, path: bytes, *, system: System, context: Context) -> None:
-    answer[0] = _load(system, _read(path), _Options(0, None, None))
+    answer[0] = _load(system, _read(path), _Options(0, None, None), context)
+
+
+def _check_hints(hints: Any, count: int) -> None:
+    """A library's own options only say what the loader may save itself."""
+    require(all(0 <= hints[i] < C.CU_LIBRARY_NUM_OPTIONS for i in range(count)))
 
 
 @api("cuLibraryLoadData cudaLibraryLoadData")
 def load_library(
-    answer: Pointer, image: int, options: Pointer, values: Pointer, count: int, *hints: int, system: System
+    answer: Pointer,
+    image: int,
+    options: Pointer,
+    values: Pointer,
+    count: int,
+    hints: Pointer,
+    hint_values: int,
+    hint_count: int,
+    *,
+    system: System,
 ) -> None:
+    _check_hints(hints, hint_count)
     answer[0] = _load(system, image_at(image), _Options(count, options, values))
 
 
 @api("cuLibraryLoadFromFile cudaLibraryLoadFromFile")
 def load_library_file(
-    answer: Pointer, path: bytes, options: Pointer, values: Pointer, count: int, *hints: int, system: System
+    answer: Pointer,
+    path: bytes,
+    options: Pointer,
+    values: Pointer,
+    count: int,
+    hints: Pointer,
+    hint_values: int,
+    hint_count: int,
+    *,
+    system: System,
 ) -> None:
+    _check_hints(hints, hint_count)
     answer[0] = _load(system, _read(path), _Options(count, options, values))
 
 
-@api("cuModuleUnload cuLibraryUnload cudaLibraryUnload")
+@api("cuLibraryUnload cudaLibraryUnload")
 def unload(code: Code) -> None:
+    code.unload()
+
+
+@api("cuModuleUnload")
+def unload_module(code: Code) -> None:
+    """A library's module goes only with the library."""
+    require(code.context, Status.NOT_PERMITTED)
     code.unload()
 
 
 @api("cuModuleGetFunction cuLibraryGetKernel cudaLibraryGetKernel")
 def get_function(answer: Pointer, code: Code, name: bytes) -> None:
+    require(name)
     answer[0] = code.function(name.decode(errors="replace")).handle
 
 
-@api("cuModuleGetGlobal cuLibraryGetGlobal cudaLibraryGetGlobal cuLibraryGetManaged cudaLibraryGetManaged")
+@api("cuModuleGetGlobal cuLibraryGetGlobal cudaLibraryGetGlobal")
 def get_variable(address: Pointer, size: Pointer, code: Code, name: bytes, *, context: Context) -> None:
+    require(name and (address or size))
     found = code.variable(context, name.decode(errors="replace"))
     give(address, found.address)
     give(size, found.bytes.size)
+
+
+@api("cuLibraryGetManaged cudaLibraryGetManaged")
+def get_managed_variable(address: Pointer, size: Pointer, code: Code, name: bytes, *, context: Context) -> None:
+    require(name and (address or size))
+    require(code.is_managed(name.decode(errors="replace")), Status.NOT_FOUND)
+    get_variable(address, size, code, name, context=context)
 
 
 @api("cuLibraryGetModule")
@@ -150,8 +213,9 @@ def code_of_function(answer: Pointer, function: Function) -> None:
 
 
 @api("cuFuncGetName cuKernelGetName cudaFuncGetName")
-def name_of_function(answer: Pointer, function: Function) -> None:
-    answer[0] = lasting(function.info.name)
+def name_of_function(answer: Pointer, handle: int, *, system: System, call: Call) -> None:
+    require(handle or call.is_runtime)
+    answer[0] = lasting(function_of(system, call, handle).info.name)
 
 
 @api("cuModuleGetFunctionCount cuLibraryGetKernelCount cudaLibraryGetKernelCount")
@@ -175,29 +239,30 @@ def start_link(count: int, options: Pointer, values: Pointer, answer: Pointer) -
     answer[0] = Link(_Options(count, options, values)).handle
 
 
-def _add(link: Link, kind: int, data: bytes) -> None:
-    require(kind in _LINK_INPUTS)
+def _add(link: Link, kind: int, data: bytes, count: int, options: Any) -> None:
+    require(kind in _LINK_INPUTS and data)
+    require(all(0 <= options[i] < C.CU_JIT_NUM_OPTIONS for i in range(count)))
+    require(_OPTIONS_OF_WHOLE_LINK.isdisjoint(options[i] for i in range(count)))
     link.inputs.append((_LINK_INPUTS[kind], data.rstrip(b"\0") if kind == C.CU_JIT_INPUT_PTX else data))
 
 
 @api("cuLinkAddData")
-def add_data(link: Link, kind: int, address: int, size: int, name: bytes, *options: int) -> None:
+def add_data(
+    link: Link, kind: int, address: int, size: int, name: bytes, count: int, options: Pointer, values: int
+) -> None:
     require(address)
-    _add(link, kind, ctypes.string_at(address, size))
+    _add(link, kind, ctypes.string_at(address, size), count, options)
 
 
 @api("cuLinkAddFile")
-def add_file(link: Link, kind: int, path: bytes, *options: int) -> None:
-    _add(link, kind, _read(path))
+def add_file(link: Link, kind: int, path: bytes, count: int, options: Pointer, values: int) -> None:
+    _add(link, kind, _read(path), count, options)
 
 
 @api("cuLinkComplete")
 def finish_link(link: Link, address: Pointer, size: Pointer, *, system: System) -> None:
     with link.options.logging():
-        try:
-            image = linker.link(link.inputs, with_own_features(system.arch), link.options.for_linker())
-        except InputError as error:
-            raise ptx_failure(error) from None
+        image = _linked(system, link.inputs, link.options)
     link.output = ctypes.create_string_buffer(image)
     address[0] = ctypes.addressof(link.output)
     give(size, len(image))

@@ -6,14 +6,15 @@ from typing import TypeVar
 from warplens.dropin.abi import C
 from warplens.dropin.answers import clear, give_number, give_record, words
 from warplens.dropin.calls import Call, Pointer, Record, api
-from warplens.dropin.cuda.launching import with_attribute
+from warplens.dropin.cuda import launch_attributes
+from warplens.dropin.cuda.launch_attributes import Target, with_attribute
 from warplens.dropin.model.events import RecordEvent, WaitForEvent
 from warplens.dropin.model.graphs import Nested, Node
 from warplens.dropin.model.launches import Launch
 from warplens.dropin.model.pools import Allocate, Free
 from warplens.dropin.model.queues import Command
 from warplens.dropin.model.signals import HostCall
-from warplens.dropin.model.status import Failure, Status
+from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.transfers import Copy, Fill
 
 _C = TypeVar("_C", bound=Command)
@@ -87,6 +88,7 @@ def host(node: Node, answer: Record) -> None:
 
 @api("cuGraphChildGraphNodeGetGraph cudaGraphChildGraphNodeGetGraph")
 def child(node: Node, answer: Pointer) -> None:
+    require(node.command.node_type == C.CU_GRAPH_NODE_TYPE_GRAPH)
     answer[0] = _command(node, Nested).bodies[0].handle
 
 
@@ -119,6 +121,7 @@ def freed(node: Node, answer: int) -> None:
 @api("cuGraphKernelNodeSetAttribute cudaGraphKernelNodeSetAttribute")
 def set_attribute(node: Node, which: int, value: Record) -> None:
     launch = _command(node, Launch)
+    launch_attributes.check(which, value, Target.NODE, launch.context.device)
     node.command = launch.reshaped(with_attribute(launch.shape, which, value))
     node.attributes[which] = bytes(value)
 
@@ -126,8 +129,9 @@ def set_attribute(node: Node, which: int, value: Record) -> None:
 @api("cuGraphKernelNodeGetAttribute cudaGraphKernelNodeGetAttribute")
 def get_attribute(node: Node, which: int, value: Record) -> None:
     shape = _command(node, Launch).shape
+    require(launch_attributes.applies(which, Target.NODE))
     clear(value)
-    give_record(value, node.attributes.get(which, b""))
+    give_record(value, (launch_attributes.DEFAULTS | node.attributes).get(which, b""))
     if which == C.CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
         value.cooperative = shape.cooperative
     elif which == C.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:

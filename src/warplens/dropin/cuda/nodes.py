@@ -13,18 +13,21 @@ from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.dropin.calls import Call, Pointer, Record, api, function_of
 from warplens.dropin.cuda import copies, launching, pools
-from warplens.dropin.cuda.graphs import nodes_at
+from warplens.dropin.cuda.graphs import dependencies_at
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.events import Event, RecordEvent, WaitForEvent
 from warplens.dropin.model.executables import Executable
+from warplens.dropin.model.graph_rules import MEMORY_NODES
 from warplens.dropin.model.graphs import Conditional, Graph, Nested, Node
 from warplens.dropin.model.launches import Launch
 from warplens.dropin.model.pools import Allocate
 from warplens.dropin.model.queues import Command
+from warplens.dropin.model.resources import Resources
 from warplens.dropin.model.signals import HostCall
-from warplens.dropin.model.status import require, unsupported
+from warplens.dropin.model.status import Status, require, unsupported
 from warplens.dropin.model.system import System
 from warplens.dropin.model.transfers import Copy, Extent, Fill, Place
+from warplens.dropin.validation import check_structure
 
 _Make = Callable[..., Command]
 
@@ -49,10 +52,17 @@ def _with_parameters_of(make: _Make, function: Callable[..., None]) -> Callable[
 
 
 def _keeping_attributes(node: Node, command: Command) -> Command:
-    require(command.node_type == node.command.node_type)
+    require(_with_work(command).node_type == node.command.node_type)
+    require(command.node_type not in MEMORY_NODES, Status.NOT_SUPPORTED)
     if isinstance(command, Launch) and isinstance(old := node.command, Launch):
-        cluster = None if old.function.info.cluster else old.shape.cluster
+        cluster = command.shape.cluster if old.function.info.cluster else old.shape.cluster or command.shape.cluster
         return command.reshaped(command.shape._replace(cooperative=old.shape.cooperative, cluster=cluster))
+    return command
+
+
+def _with_work(command: Command) -> Command:
+    """A node can't copy or fill nothing."""
+    require(not isinstance(command, Copy | Fill) or all(command.extent))
     return command
 
 
@@ -70,8 +80,9 @@ def node_kind(add: str, change: str = "", change_instance: str = "") -> Callable
             context: Context,
             call: Call,
         ) -> None:
-            command = make(Maker(system, context, call, graph), *described)
-            answer[0] = graph.add(command, nodes_at(dependencies, count)).handle
+            require(answer)
+            edges = dependencies_at(graph, dependencies, None, count)
+            answer[0] = graph.add(_with_work(make(Maker(system, context, call, graph), *described)), edges).handle
 
         def change_node(node: Node, *described: Any, system: System, context: Context, call: Call) -> None:
             node.command = _keeping_attributes(node, make(Maker(system, context, call, node.graph), *described))
@@ -108,7 +119,10 @@ def kernel(maker: Maker, record: Record) -> Command:
     function = function_of(maker.system, maker.call, record.func or getattr(record, "kern", 0))
     parameters = launching.packed(function, abi.followed(record, "kernelParams"), abi.followed(record, "extra"))
     context = _in(maker, getattr(record, "ctx", 0))
-    return Launch(maker.system.policy, context, function, launching.shape_in(record), parameters)
+    shape = launching.shape_in(record)
+    if function.info.needs_cluster and not Resources(function, context.device).required_cluster:
+        shape = shape._replace(cluster=(1, 1, 1))  # The node can be given its cluster only once it exists.
+    return Launch(maker.system.policy, context, function, shape, parameters)
 
 
 @node_kind(
@@ -122,8 +136,7 @@ def copy(maker: Maker, record: Record, owner: int = 0) -> Command:
 
 @node_kind("cudaGraphAddMemcpyNode1D", "cudaGraphMemcpyNodeSetParams1D", "cudaGraphExecMemcpyNodeSetParams1D")
 def plain_copy(maker: Maker, target: int, source: int, size: int, kind: int) -> Command:
-    copies.require_direction(kind)
-    return Copy(maker.system.memory, Place(target), Place(source), Extent(size))
+    return copies.directed(maker.system.memory, Place(target), Place(source), Extent(size), kind)
 
 
 @node_kind(
@@ -169,6 +182,7 @@ def host(maker: Maker, record: Record) -> Command:
     change_instance="cuGraphExecChildGraphNodeSetParams cudaGraphExecChildGraphNodeSetParams",
 )
 def child(maker: Maker, body: Graph) -> Command:
+    require(body is not maker.graph)
     return Nested(body.clone())
 
 
@@ -177,8 +191,9 @@ def child(maker: Maker, body: Graph) -> Command:
     "cuGraphEventRecordNodeSetEvent cudaGraphEventRecordNodeSetEvent",
     "cuGraphExecEventRecordNodeSetEvent cudaGraphExecEventRecordNodeSetEvent",
 )
-def record_event(maker: Maker, event: Event) -> Command:
-    return RecordEvent(event)
+def record_event(maker: Maker, event: int) -> Command:
+    require(event)
+    return RecordEvent(Event.of(event))
 
 
 @node_kind(
@@ -186,14 +201,16 @@ def record_event(maker: Maker, event: Event) -> Command:
     "cuGraphEventWaitNodeSetEvent cudaGraphEventWaitNodeSetEvent",
     "cuGraphExecEventWaitNodeSetEvent cudaGraphExecEventWaitNodeSetEvent",
 )
-def wait_for_event(maker: Maker, event: Event) -> Command:
-    return WaitForEvent(event)
+def wait_for_event(maker: Maker, event: int) -> Command:
+    require(event)
+    return WaitForEvent(Event.of(event))
 
 
 @node_kind("cuGraphAddMemAllocNode cudaGraphAddMemAllocNode")
 def allocate(maker: Maker, record: Record) -> Command:
     system = maker.system
-    require(record.bytesize)
+    require(check_structure(record).bytesize and record.poolProps.allocType == C.CU_MEM_ALLOCATION_TYPE_PINNED)
+    require(not record.poolProps.handleTypes, Status.NOT_SUPPORTED)
     command = Allocate(system.lock, pools.device_at(system, record.poolProps.location).graph_pool, record.bytesize)
     entries = abi.followed(record, "accessDescs")
     peers = {pools.device_at(system, entries[i].location).ordinal for i in range(record.accessDescCount)}
@@ -210,13 +227,17 @@ def free(maker: Maker, address: int) -> Command:
 def _conditional(maker: Maker, record: Any) -> Command:
     most = {C.CU_GRAPH_COND_TYPE_IF: 2, C.CU_GRAPH_COND_TYPE_WHILE: 1, C.CU_GRAPH_COND_TYPE_SWITCH: record.size}
     require(0 < record.size <= most.get(record.type, 0))
-    command = Conditional(maker.graph.condition(record.handle), record.type, *(Graph() for _ in range(record.size)))
+    condition = maker.graph.condition(record.handle)
+    require(not condition.is_used)
+    condition.is_used = True
+    command = Conditional(condition, record.type, *(Graph() for _ in range(record.size)))
     record.phGraph_out = ctypes.addressof(command.handles)
     return command
 
 
 def _child(maker: Maker, record: Any) -> Command:
     graph = Graph.of(record.graph)
+    require(graph is not maker.graph)
     return Nested(graph) if record.ownership == C.CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE else child(maker, graph)
 
 
@@ -226,22 +247,28 @@ def _child(maker: Maker, record: Any) -> Command:
     "cuGraphExecNodeSetParams cudaGraphExecNodeSetParams",
 )
 def any_kind(maker: Maker, record: Record) -> Command:
-    kinds: dict[int, Callable[[], Command]] = {
-        C.CU_GRAPH_NODE_TYPE_EMPTY: Command,
-        C.CU_GRAPH_NODE_TYPE_KERNEL: lambda: kernel(maker, record.kernel),
-        C.CU_GRAPH_NODE_TYPE_MEMCPY: lambda: copy(maker, record.memcpy.copyParams),
-        C.CU_GRAPH_NODE_TYPE_MEMSET: lambda: fill(maker, record.memset),
-        C.CU_GRAPH_NODE_TYPE_HOST: lambda: host(maker, record.host),
-        C.CU_GRAPH_NODE_TYPE_GRAPH: lambda: _child(maker, record.graph),
-        C.CU_GRAPH_NODE_TYPE_EVENT_RECORD: lambda: RecordEvent(Event.of(record.eventRecord.event)),
-        C.CU_GRAPH_NODE_TYPE_WAIT_EVENT: lambda: WaitForEvent(Event.of(record.eventWait.event)),
-        C.CU_GRAPH_NODE_TYPE_MEM_ALLOC: lambda: allocate(maker, record.alloc),
-        C.CU_GRAPH_NODE_TYPE_MEM_FREE: lambda: free(maker, record.free.dptr),
-        C.CU_GRAPH_NODE_TYPE_CONDITIONAL: lambda: _conditional(maker, record.conditional),
-    }
-    if record.type not in kinds:
+    if check_structure(record).type not in _KINDS:
         raise unsupported(f"a graph's node of the type {record.type}")
-    return kinds[record.type]()
+    member, make = _KINDS[record.type]
+    described = check_structure(getattr(record, member)) if member else None
+    require(not any(bytes(record.reserved1)[ctypes.sizeof(described) if described else 0 :]))
+    return make(maker, described)
+
+
+_KINDS: dict[int, tuple[str, _Make]] = {
+    C.CU_GRAPH_NODE_TYPE_EMPTY: ("", lambda maker, _: Command()),
+    C.CU_GRAPH_NODE_TYPE_KERNEL: ("kernel", kernel),
+    C.CU_GRAPH_NODE_TYPE_MEMCPY: ("memcpy", lambda maker, record: copy(maker, record.copyParams)),
+    C.CU_GRAPH_NODE_TYPE_MEMSET: ("memset", fill),
+    C.CU_GRAPH_NODE_TYPE_HOST: ("host", host),
+    C.CU_GRAPH_NODE_TYPE_GRAPH: ("graph", _child),
+    C.CU_GRAPH_NODE_TYPE_EVENT_RECORD: ("eventRecord", lambda maker, record: record_event(maker, record.event)),
+    C.CU_GRAPH_NODE_TYPE_WAIT_EVENT: ("eventWait", lambda maker, record: wait_for_event(maker, record.event)),
+    C.CU_GRAPH_NODE_TYPE_MEM_ALLOC: ("alloc", allocate),
+    C.CU_GRAPH_NODE_TYPE_MEM_FREE: ("free", lambda maker, record: free(maker, record.dptr)),
+    C.CU_GRAPH_NODE_TYPE_CONDITIONAL: ("conditional", _conditional),
+}
+"""For each type of node, the member of `CUgraphNodeParams` that describes it, and what makes its command from that."""
 
 
 @api("cuGraphAddNode cudaGraphAddNode")
@@ -257,7 +284,6 @@ def add_any_kind(
     context: Context,
     call: Call,
 ) -> None:
-    node = graph.add(any_kind(Maker(system, context, call, graph), record), nodes_at(dependencies, count))
-    if edge_data:
-        node.dependencies = {earlier: bytes(edge_data[i]) for i, earlier in enumerate(node.dependencies)}
-    answer[0] = node.handle
+    require(answer)
+    edges = dependencies_at(graph, dependencies, edge_data, count)
+    answer[0] = graph.add(_with_work(any_kind(Maker(system, context, call, graph), record)), edges).handle

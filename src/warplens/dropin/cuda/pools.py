@@ -9,14 +9,16 @@ from warplens.dropin.model.devices import Device
 from warplens.dropin.model.findings import misuse
 from warplens.dropin.model.memory import Kind
 from warplens.dropin.model.pools import Allocate, Free, Pool
-from warplens.dropin.model.status import require, unsupported
+from warplens.dropin.model.status import Status, require, unsupported
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
+from warplens.dropin.validation import check_structure
 
 _READ_AND_WRITE = C.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
 
 
 def device_at(system: System, location: Any) -> Device:
+    require(location.type != C.CU_MEM_LOCATION_TYPE_INVALID)
     if location.type != C.CU_MEM_LOCATION_TYPE_DEVICE:
         raise unsupported("a location that is not a device")
     return system.device(location.id)
@@ -25,6 +27,7 @@ def device_at(system: System, location: Any) -> Device:
 @api("cuMemAllocFromPoolAsync cudaMallocFromPoolAsync")
 def allocate_from(address: Pointer, size: int, pool: Pool, stream: Stream, *, system: System) -> None:
     address[0] = 0
+    require(not pool.is_imported)
     if not size:
         return
     if stream.capture:
@@ -32,6 +35,7 @@ def allocate_from(address: Pointer, size: int, pool: Pool, stream: Stream, *, sy
         stream.submit(command)
         address[0] = command.allocation.address
     else:
+        system.refuse_unsafe_call()
         allocation = pool.reserve(size)
         pool.claim(allocation)
         system.memory.bring_to_life(allocation)
@@ -46,6 +50,7 @@ def allocate(address: Pointer, size: int, stream: Stream, *, system: System) -> 
 def freeing(system: System, address: int, in_graph: bool) -> Free:
     kinds = (Kind.POOLED, Kind.DEVICE, Kind.MANAGED, Kind.PINNED, Kind.IMPORTED)
     allocation = system.memory.starting_at(address, *kinds)
+    require(allocation.kind is not Kind.PINNED or isinstance(allocation.owner, Pool))
     if in_graph:
         require(allocation.is_held_by_graph)
     elif isinstance(allocation.owner, Pool) and allocation not in allocation.owner.claimed:
@@ -58,16 +63,23 @@ def free(address: int, handle: int, *, system: System, call: Call) -> None:
     """Under `--check` it works after a fault too. PyTorch would abort, and take the other tests of a run with it."""
     stream = (stream_despite_fault if system.memory.is_checked else stream_of)(system, call, handle)
     if address:
+        if not stream.capture:
+            system.refuse_unsafe_call()
         stream.submit(freeing(system, address, in_graph=bool(stream.capture)))
 
 
 @api("cuMemPoolCreate cudaMemPoolCreate")
 def create(answer: Pointer, properties: Record, *, system: System) -> None:
+    require(answer and properties.allocType != C.CU_MEM_ALLOCATION_TYPE_INVALID)
+    location = properties.location
     if properties.allocType == C.CU_MEM_ALLOCATION_TYPE_MANAGED:
         pool = Pool(system.memory, 0, Kind.MANAGED, properties.maxSize)
-    elif properties.location.type == C.CU_MEM_LOCATION_TYPE_DEVICE:
-        pool = Pool(system.memory, system.device(properties.location.id).ordinal, Kind.POOLED, properties.maxSize)
+    elif location.type == C.CU_MEM_LOCATION_TYPE_DEVICE:
+        require(0 <= location.id < system.visible_count)
+        pool = Pool(system.memory, location.id, Kind.POOLED, properties.maxSize)
     else:
+        is_on_any_node = location.type == C.CU_MEM_LOCATION_TYPE_HOST
+        require(not properties.handleTypes if is_on_any_node else location.type == C.CU_MEM_LOCATION_TYPE_HOST_NUMA)
         pool = Pool(system.memory, 0, Kind.PINNED, properties.maxSize)
     pool.handle_types = properties.handleTypes
     answer[0] = pool.handle
@@ -106,7 +118,7 @@ def current_pool_at(answer: Pointer, location: Record, type: int, *, system: Sys
 
 @api("cuDeviceSetMemPool cudaDeviceSetMemPool")
 def set_current_pool(device: Device, pool: Pool) -> None:
-    require(pool.device == device.ordinal)
+    require(pool.device == device.ordinal and not pool.is_imported)
     device.pool = pool
 
 
@@ -142,7 +154,8 @@ def get_attribute(pool: Pool, which: int, address: int) -> None:
         C.CU_MEMPOOL_ATTR_USED_MEM_CURRENT: pool.used,
         C.CU_MEMPOOL_ATTR_USED_MEM_HIGH: pool.most_used,
     }
-    require(which in sizes)
+    if which not in sizes:
+        raise unsupported(f"the attribute {which} of a pool")
     give_number(address, sizes[which], 8)
 
 
@@ -153,12 +166,14 @@ def trim(pool: Pool, keep: int) -> None:
 
 @api("cuMemPoolSetAccess cudaMemPoolSetAccess")
 def set_access(pool: Pool, entries: Pointer, count: int, *, system: System) -> None:
-    for entry in (entries[i] for i in range(count)):
+    for entry in (check_structure(entries[i]) for i in range(count)):
+        require(entry.location.type != C.CU_MEM_LOCATION_TYPE_INVALID, Status.NOT_SUPPORTED)
+        require(entry.flags != C.CU_MEM_ACCESS_FLAGS_PROT_READ, Status.NOT_SUPPORTED)
         ordinal = device_at(system, entry.location).ordinal
         if entry.flags:
             pool.granted.add(ordinal)
         else:
-            require(ordinal != pool.device)
+            require(ordinal != pool.device, Status.INVALID_DEVICE)
             pool.granted.discard(ordinal)
     system.memory.publish_all()
 

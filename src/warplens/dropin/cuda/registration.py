@@ -2,11 +2,11 @@
 
 import functools
 
-from warplens.dropin.calls import Pointer, api
+from warplens.dropin.calls import Call, Pointer, api, function_of
 from warplens.dropin.model.code import Code, image_at
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.findings import misuse
-from warplens.dropin.model.status import Status, require
+from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.system import System
 from warplens.launch.memory.address_space import Buffer
 
@@ -43,7 +43,10 @@ def register_managed(code: Code, pointer: Pointer, on_device: int, name: bytes, 
 def _variable(system: System, context: Context, symbol: int) -> Buffer:
     require(symbol in system.symbols, Status.INVALID_SYMBOL)
     code, name = system.symbols[symbol]
-    return code.variable(context, name.decode(errors="replace"))
+    try:
+        return code.variable(context, name.decode(errors="replace"))
+    except Failure as failure:
+        raise Failure(Status.INVALID_SYMBOL) if failure.status == Status.NOT_FOUND else failure from None
 
 
 def part_of_symbol(system: System, context: Context, symbol: int, offset: int, size: int) -> int:
@@ -56,8 +59,14 @@ def part_of_symbol(system: System, context: Context, symbol: int, offset: int, s
 
 
 @api("__cudaGetKernel cudaGetKernel cudaGetFuncBySymbol")
-def kernel_of_symbol(answer: Pointer, address: int, *, system: System) -> None:
-    answer[0] = system.function(address).handle
+def kernel_of_symbol(answer: Pointer, address: int, *, system: System, call: Call) -> None:
+    """Code from nvcc asks for the handle once, and then launches it. So that launch must be the call that fails."""
+    try:
+        answer[0] = function_of(system, call, address).handle
+    except Failure as failure:
+        if call.name != "__cudaGetKernel" or failure.status != Status.NO_BINARY_FOR_GPU:
+            raise
+        answer[0] = address
 
 
 @api("cudaGetSymbolAddress")

@@ -56,7 +56,7 @@ def export_event(answer: Record, event: Event) -> None:
 @api("cuIpcOpenEventHandle cudaIpcOpenEventHandle")
 def open_event(answer: Pointer, record: Record, *, context: Context) -> None:
     ticket = _foreign(record)
-    event = Event(C.CU_EVENT_INTERPROCESS | C.CU_EVENT_DISABLE_TIMING, context.device.ordinal)
+    event = Event(C.CU_EVENT_INTERPROCESS | C.CU_EVENT_DISABLE_TIMING, context)
     event.share(ticket)
     answer[0] = event.handle
 
@@ -76,12 +76,16 @@ def import_pool(answer: Pointer, file: int, handle_type: int, flags: int, *, sys
         ordinal = os.fstat(file & 0x7FFFFFFF).st_size
     except OSError:
         raise Failure(Status.INVALID_VALUE) from None
-    answer[0] = Pool(system.memory, system.device(ordinal).ordinal).handle
+    pool = Pool(system.memory, system.device(ordinal).ordinal)
+    pool.is_imported = True
+    answer[0] = pool.handle
 
 
 @api("cuMemPoolExportPointer cudaMemPoolExportPointer")
 def export_pointer(answer: Record, address: int, *, system: System) -> None:
-    _export(answer, system, system.memory.holding(address), Kind.POOLED)
+    allocation = system.memory.holding(address)
+    require(allocation and isinstance(allocation.owner, Pool) and allocation.owner.handle_types)
+    _export(answer, system, allocation, Kind.POOLED)
 
 
 @api("cuMemPoolImportPointer cudaMemPoolImportPointer")

@@ -1,12 +1,13 @@
 """Streams, and the host's functions and words of memory in them."""
 
-import ctypes
 from typing import Any
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give, give_record
+from warplens.dropin.answers import clear, give, give_record
 from warplens.dropin.calls import Call, Pointer, Record, api, stream_of
+from warplens.dropin.cuda import launch_attributes
 from warplens.dropin.cuda.contexts import HIGHEST_PRIORITY
+from warplens.dropin.cuda.launch_attributes import Target
 from warplens.dropin.model import contents
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.queues import Command
@@ -14,32 +15,35 @@ from warplens.dropin.model.signals import Callback, HostCall, Poll, Store, WordO
 from warplens.dropin.model.status import Status, require, unsupported
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
+from warplens.dropin.validation import check_member, check_structure
+
+_MOST_WORD_OPERATIONS = 255
+
+
+def _clamped(priority: int) -> int:
+    return min(max(priority, HIGHEST_PRIORITY), 0)
 
 
 @api("cudaStreamCreate cuStreamCreate cudaStreamCreateWithFlags")
 @api("cuStreamCreateWithPriority cudaStreamCreateWithPriority")
 def create(answer: Pointer, flags: int = 0, priority: int = 0, *, system: System, context: Context) -> None:
-    require(answer and not flags & ~C.CU_STREAM_NON_BLOCKING)
-    answer[0] = system.new_stream(context, not flags, min(max(priority, HIGHEST_PRIORITY), 0)).handle
+    require(answer)
+    answer[0] = system.new_stream(context, not flags, _clamped(priority)).handle
 
 
 @api("cuStreamDestroy cudaStreamDestroy")
 def destroy(handle: int) -> None:
     """What it has been given still runs."""
-    Stream.of(handle).release()
+    Stream.of(handle).destroy()
 
 
 @api("cuStreamSynchronize cudaStreamSynchronize")
-def synchronize(stream: Stream, *, system: System) -> None:
-    stream.refuse_if_captured()
-    system.refuse_unsafe_call()
+def synchronize(stream: Stream) -> None:
     stream.synchronize()
 
 
 @api("cuStreamQuery cudaStreamQuery")
-def query(stream: Stream, *, system: System) -> int:
-    stream.refuse_if_captured()
-    system.refuse_unsafe_call()
+def query(stream: Stream) -> int:
     if not stream.is_idle:
         return Status.NOT_READY
     stream.synchronize()
@@ -58,6 +62,7 @@ def get_priority(stream: Stream, answer: Pointer) -> None:
 
 @api("cuStreamGetCtx")
 def get_context(stream: Stream, answer: Pointer, green: Pointer = None) -> None:
+    require(answer or green)
     give(answer, stream.context.handle)
     give(green, 0)
 
@@ -80,17 +85,26 @@ def get_device(stream: Stream, answer: Pointer) -> None:
 @api("cuStreamSetAttribute cudaStreamSetAttribute")
 def set_attribute(stream: Stream, which: int, value: Record) -> None:
     """They only steer caches and scheduling."""
+    launch_attributes.check(which, value, Target.STREAM, stream.context.device)
     stream.attributes[which] = bytes(value)
+    if which == C.CU_LAUNCH_ATTRIBUTE_PRIORITY:
+        stream.priority = _clamped(value.priority)
 
 
 @api("cuStreamGetAttribute cudaStreamGetAttribute")
 def get_attribute(stream: Stream, which: int, value: Record) -> None:
-    give_record(value, stream.attributes.get(which, bytes(ctypes.sizeof(value))))
+    require(launch_attributes.applies(which, Target.STREAM))
+    clear(value)
+    give_record(value, (launch_attributes.DEFAULTS | stream.attributes).get(which, b""))
+    if which == C.CU_LAUNCH_ATTRIBUTE_PRIORITY:
+        value.priority = stream.priority
 
 
 @api("cuStreamCopyAttributes cudaStreamCopyAttributes")
 def copy_attributes(target: Stream, source: Stream) -> None:
+    require(target.context is source.context)
     target.attributes = dict(source.attributes)
+    target.priority = source.priority
 
 
 @api("cuLaunchHostFunc cudaLaunchHostFunc cudaLaunchHostFunc_v2")
@@ -101,7 +115,7 @@ def call_host(stream: Stream, function: int, data: int, way_of_waiting: int = 0)
 
 @api("cuStreamAddCallback cudaStreamAddCallback")
 def call_back(handle: int, function: int, data: int, flags: int, *, system: System, call: Call) -> None:
-    require(function and not flags)
+    require(function)
     stream = stream_of(system, call, handle)
     stream.refuse_if_captured()
     stream.submit(Callback(stream.context.work, function, handle, data))
@@ -129,7 +143,7 @@ def _waiting(context: Context, address: int, size: int, value: int, flags: int) 
         C.CU_STREAM_WAIT_VALUE_AND: lambda: int(word[0]) & value != 0,
         C.CU_STREAM_WAIT_VALUE_NOR: lambda: int(word[0]) | value != modulus - 1,
     }
-    require(flags in tests)
+    require(not flags & C.CU_STREAM_WAIT_VALUE_FLUSH, Status.NOT_SUPPORTED)  # The device says that it can't flush.
     return Poll(context.work, tests[flags])
 
 
@@ -154,15 +168,20 @@ def _word_operation(context: Context, entry: Any) -> Command:
     operand = entry.waitValue  # One that writes has the same layout.
     size, value = (8, operand.value64) if is_wide else (4, operand.value)
     if entry.operation in (C.CU_STREAM_MEM_OP_WAIT_VALUE_32, C.CU_STREAM_MEM_OP_WAIT_VALUE_64):
-        return _waiting(context, operand.address, size, value, operand.flags)
+        return _waiting(context, operand.address, size, value, check_structure(operand).flags)
     if entry.operation in (C.CU_STREAM_MEM_OP_WRITE_VALUE_32, C.CU_STREAM_MEM_OP_WRITE_VALUE_64):
+        check_structure(entry.writeValue)
         return _storing(context, operand.address, size, value)
     if entry.operation == C.CU_STREAM_MEM_OP_BARRIER:
+        check_structure(entry.memoryBarrier)
         return Command()
+    require(entry.operation != C.CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES, Status.NOT_SUPPORTED)
+    check_member("CUstreamBatchMemOpType", entry.operation)
     raise unsupported(f"the operation {entry.operation} on a stream's memory")
 
 
 @api("cuStreamBatchMemOp")
 def operate_on_words(stream: Stream, count: int, entries: Pointer, flags: int) -> None:
+    require(count <= _MOST_WORD_OPERATIONS)
     commands = [_word_operation(stream.context, entries[i]) for i in range(count)]
     stream.submit(WordOperations(stream.context.work, commands))

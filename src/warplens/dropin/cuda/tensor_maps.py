@@ -1,6 +1,5 @@
 """The driver's functions that make tensor maps."""
 
-import math
 from typing import Any
 
 from warplens.dropin.abi import C
@@ -8,7 +7,7 @@ from warplens.dropin.answers import give_bytes, give_number
 from warplens.dropin.calls import Pointer, api
 from warplens.dropin.model.status import require, unsupported
 from warplens.dropin.model.system import System
-from warplens.launch.arguments.tensor_maps import BITS, MapFields, Pixels, encode
+from warplens.launch.arguments.tensor_maps import BITS, MapFields, Pixels, check_for, encode
 from warplens.runtime.units.bulk import Element
 
 # In the order of the driver's codes.
@@ -25,28 +24,26 @@ _SWIZZLES = {
 }
 _ALIGNMENT = 16
 _MOST_RANK = 5
-_STRIDE_LIMIT = 1 << 40
 
 
 def _fields(
-    type: int, rank: int, sizes: Any, strides: Any, steps: Any, interleave: int, swizzle: int, promotion: int, fill: int
+    system: System, type: int, rank: int, sizes: Any, strides: Any, steps: Any, interleave: int, swizzle: int, fill: int
 ) -> MapFields:
-    """All but the box. The promotion only steers the cache."""
+    """Return all of a map but its box."""
     if swizzle == C.CU_TENSOR_MAP_SWIZZLE_128B_ATOM_32B_FLIP_8B:
+        require(system.arch.number >= 100)
         raise unsupported("the swizzle that flips 8 bytes")
-    require(1 <= rank <= _MOST_RANK and 0 <= type < len(_TYPES) and swizzle in _SWIZZLES)
-    require(sizes and steps and (strides or rank == 1))
-    require(0 <= promotion <= C.CU_TENSOR_MAP_L2_PROMOTION_L2_256B)
-    require(not fill or "F" in _TYPES[type])
-    given_strides = [strides[axis] for axis in range(rank - 1)]
-    require(all(stride < _STRIDE_LIMIT for stride in given_strides))
-    shape = sizes[:rank], given_strides, (), steps[:rank]
+    require(1 <= rank <= _MOST_RANK and sizes and steps and (strides or rank == 1))
+    shape = sizes[:rank], [strides[axis] for axis in range(rank - 1)], (), steps[:rank]
     return MapFields(Element[_TYPES[type]], *shape, *_SWIZZLES[swizzle], 16 * interleave, bool(fill), type in _TF32)
 
 
-def _write(result: int, address: int, fields: MapFields) -> None:
-    require(not address % _ALIGNMENT)
-    give_bytes(result, encode(address, fields).tobytes())
+def _write(system: System, result: int, address: int, fields: MapFields) -> None:
+    """Unlike its header, the driver wants an interleaved box too to have rows of a multiple of 16 bytes."""
+    require(fields.box[0] * BITS[fields.element] % 128 == 0 or not fields.interleave)
+    words = encode(address, fields)
+    check_for(system.arch, fields)
+    give_bytes(result, words.tobytes())
 
 
 @api("cuTensorMapEncodeTiled")
@@ -66,11 +63,10 @@ def encode_tiled(
     *,
     system: System,
 ) -> None:
-    fields = _fields(type, rank, sizes, strides, steps, interleave, swizzle, promotion, fill)
-    require(box and all(fields.steps))
-    elements = math.prod(size // step for size, step in zip(box[:rank], fields.steps, strict=True))
-    require(elements * BITS[fields.element] // 8 <= system.arch.multiprocessor.shared)
-    _write(result, address, fields._replace(box=box[:rank]))
+    """The promotion only steers the cache."""
+    fields = _fields(system, type, rank, sizes, strides, steps, interleave, swizzle, fill)
+    require(box)
+    _write(system, result, address, fields._replace(box=box[:rank]))
 
 
 @api("cuTensorMapEncodeIm2col")
@@ -90,14 +86,16 @@ def encode_im2col(
     swizzle: int,
     promotion: int,
     fill: int,
+    *,
+    system: System,
 ) -> None:
-    fields = _fields(type, rank, sizes, strides, steps, interleave, swizzle, promotion, fill)
+    fields = _fields(system, type, rank, sizes, strides, steps, interleave, swizzle, fill)
     require(lower and upper)
     corners = (corner[: max(rank - 2, 0)] for corner in (lower, upper))
-    _write(result, address, fields._replace(box=[channels], pixels=Pixels(pixels, *corners)))
+    _write(system, result, address, fields._replace(box=[channels], pixels=Pixels(pixels, *corners)))
 
 
 @api("cuTensorMapReplaceAddress")
 def replace_address(tensor_map: int, address: int) -> None:
-    require(not address % _ALIGNMENT)
+    require(address and not address % _ALIGNMENT)
     give_number(tensor_map, address, 8)

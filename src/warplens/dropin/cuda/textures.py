@@ -6,10 +6,11 @@ from warplens.dropin.abi import C
 from warplens.dropin.answers import give_record
 from warplens.dropin.calls import Call, Pointer, Record, api
 from warplens.dropin.cuda.arrays import driver_format, runtime_format
-from warplens.dropin.model.attributes import PITCH_ALIGNMENT, TEXTURE_ALIGNMENT
+from warplens.dropin.model.attributes import IMAGE_SIZES, PITCH_ALIGNMENT, TEXTURE_ALIGNMENT
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.status import Status, require, unsupported
 from warplens.dropin.model.textures import Array, ArrayShape, MipmappedArray, Resource, described
+from warplens.dropin.validation import check_structure
 from warplens.launch.arguments.textures import Format, Sampling
 from warplens.runtime.units.texture_layout import Addressing, Layout
 
@@ -20,6 +21,7 @@ def _first_field(record: Any) -> int:
 
 
 def _format_of(record: Any) -> Format:
+    check_structure(record)
     return runtime_format(record.desc) if hasattr(record, "desc") else driver_format(record.format, record.numChannels)
 
 
@@ -34,12 +36,15 @@ def _resource(record: Any) -> Resource:
         linear = record.res.linear
         format = _format_of(linear)
         require(linear.devPtr and not linear.devPtr % TEXTURE_ALIGNMENT)
-        return Resource(linear.devPtr, ArrayShape(format, linear.sizeInBytes // format.texel_bytes))
-    require(record.resType == C.CU_RESOURCE_TYPE_PITCH2D)
+        shape = ArrayShape(format, linear.sizeInBytes // format.texel_bytes)
+        require(shape.fits(IMAGE_SIZES["TEXTURE1D_LINEAR"]))
+        return Resource(linear.devPtr, shape)
     rows = record.res.pitch2D
     shape = ArrayShape(_format_of(rows), rows.width, rows.height)
     require(rows.devPtr and not rows.devPtr % TEXTURE_ALIGNMENT)
     require(not rows.pitchInBytes % PITCH_ALIGNMENT and rows.pitchInBytes >= shape.extent.width)
+    limits = IMAGE_SIZES["TEXTURE2D_LINEAR"]
+    require(shape.fits(limits) and rows.pitchInBytes <= limits["PITCH"])
     return Resource(rows.devPtr, shape, rows.pitchInBytes)
 
 
@@ -48,7 +53,7 @@ def _switches(record: Any, format: Format) -> tuple[bool, bool, bool, bool]:
     can_be_fraction = format.kind != "f" and format.size <= 2
     if hasattr(record, "readMode"):
         as_fraction = record.readMode == C.cudaReadModeNormalizedFloat
-        require(can_be_fraction or not as_fraction or format.kind == "f", Status.INVALID_NORMALIZATION)
+        require(can_be_fraction or not as_fraction or format[:2] == ("f", 2), Status.INVALID_NORMALIZATION)
         switches = (record.normalizedCoords, as_fraction, record.sRGB, record.seamlessCubemap)
     else:
         flags = record.flags
@@ -56,6 +61,14 @@ def _switches(record: Any, format: Format) -> tuple[bool, bool, bool, bool]:
         normalized = flags & C.CU_TRSF_NORMALIZED_COORDINATES
         switches = (normalized, as_fraction, flags & C.CU_TRSF_SRGB, flags & C.CU_TRSF_SEAMLESS_CUBEMAP)
     return bool(switches[0]), bool(switches[1]) and can_be_fraction, bool(switches[2]), bool(switches[3])
+
+
+def _address_modes(record: Any, shape: ArrayShape) -> tuple[int, ...]:
+    """The mode of an axis that the texture does not have may be any number."""
+    axes = 3 if shape.layout == Layout.VOLUME else 2 if shape.height else 1
+    known = tuple(Addressing)
+    require(all(mode in known for mode in record.addressMode[:axes]))
+    return tuple(mode if mode in known else Addressing.CLAMP for mode in record.addressMode)
 
 
 def _sampling(record: Any, resource: Resource, is_buffer: bool) -> Sampling:
@@ -66,14 +79,16 @@ def _sampling(record: Any, resource: Resource, is_buffer: bool) -> Sampling:
     if is_buffer:
         return Sampling((Addressing.BORDER,) * 3, as_fraction=as_fraction)
     is_linear = record.filterMode == C.CU_TR_FILTER_MODE_LINEAR
-    require(not is_linear or as_fraction or format.kind == "f", Status.INVALID_FILTER)
-    require(all(mode in tuple(Addressing) for mode in record.addressMode))
-    if Addressing.BORDER in record.addressMode and any(record.borderColor):
+    if is_linear and not as_fraction and format.kind != "f":
+        require(not hasattr(record, "readMode"), Status.INVALID_FILTER)
+        raise unsupported("a texture that filters integers")
+    modes = _address_modes(record, resource.shape)
+    if Addressing.BORDER in modes and any(record.borderColor):
         raise unsupported("a texture's border that is not zero")
     if is_seamless and is_linear and resource.shape.layout & Layout.CUBE:
         raise unsupported("a seamless cube")
     blends_levels = record.mipmapFilterMode == C.CU_TR_FILTER_MODE_LINEAR
-    return Sampling(tuple(record.addressMode), is_linear, blends_levels, as_fraction, normalized or resource.levels > 1)
+    return Sampling(modes, is_linear, blends_levels, as_fraction, normalized or resource.levels > 1)
 
 
 def _with_usable_levels(record: Any, resource: Resource) -> Resource:

@@ -22,7 +22,10 @@ from warplens.program.arch import Arch
 from warplens.program.module import Data, KernelInfo, ModuleInfo
 from warplens.readers import names
 from warplens.readers.binary import elf, fatbin
+from warplens.readers.binary.cubin import Cubin
+from warplens.readers.binary.nvinfo import Attribute
 
+_MANAGED_SYMBOL = 0x04
 _FATBIN_WRAPPER = b"\xb1\x43\x62\x46"
 
 
@@ -38,6 +41,16 @@ def image_at(address: int) -> bytes:
         return ctypes.string_at(address)
     programs, sections, *sizes = struct.unpack_from("<QQ6xHHHH", ctypes.string_at(address, 64), 32)
     return ctypes.string_at(address, max(programs + sizes[0] * sizes[1], sections + sizes[2] * sizes[3]))
+
+
+def is_binary(image: bytes) -> bool:
+    return image.startswith((elf.MAGIC, fatbin.MAGIC[:4]))
+
+
+def _managed_symbols(cubin: bytes) -> set[str]:
+    file = elf.Elf(cubin)
+    entries = zip(file.symbols(), file.table(".symtab", elf.SYMBOL_LAYOUT), strict=True)
+    return {symbol.name for symbol, (_, _, other, *_) in entries if other & _MANAGED_SYMBOL}
 
 
 def with_own_features(arch: Arch) -> Arch:
@@ -69,6 +82,8 @@ class Code(Handled):
 
     def __init__(self, read_image: Callable[[], bytes], arch: Arch) -> None:
         super().__init__()
+        self.context: Context | None = None
+        """The context that a module was loaded into. A library has none, and serves them all."""
         self.has_managed_variables = False
         self._read_image = read_image
         self._arch = arch
@@ -84,13 +99,12 @@ class Code(Handled):
     @collector.paused()
     def _parsed(self) -> ModuleInfo:
         image = self._read_image()
-        is_binary = image.startswith((elf.MAGIC, fatbin.MAGIC[:4]))
-        if not is_binary and b".version" not in image:
+        if not is_binary(image) and b".version" not in image:
             raise Failure(Status.INVALID_IMAGE, "this is not a cubin, a fatbin or PTX")
         try:
             return readers.read_bytes(image, with_own_features(self._arch), readers.Build())
         except InputError as error:
-            if not is_binary:
+            if not is_binary(image):
                 raise ptx_failure(error) from None
             raise Failure(Status.NO_BINARY_FOR_GPU, f"{error}; `warplens exec --arch` chooses the GPU") from None
 
@@ -138,6 +152,11 @@ class Code(Handled):
             raise Failure(Status.NOT_FOUND) from None
         return Buffer(plain, memory.address(plain), memory.variable(plain))
 
+    def is_managed(self, name: str) -> bool:
+        """Whether a variable is declared `__managed__`, which a cubin notes in its symbol."""
+        images = {id(kernel.image): kernel.image for kernel in self.read().kernels if kernel.image}
+        return any(name in _managed_symbols(image) for image in images.values())
+
     def unload(self) -> None:
         for context, loaded in list(self._loaded.items()):
             context.work.wait_until_idle()
@@ -164,8 +183,18 @@ class Function(Handled):
         """The attributes that have been set, by their numbers."""
         return self._settings.setdefault(device, {})
 
+    def calls(self, name: str) -> bool:
+        """Whether the kernel calls a function that the driver supplies, such as `vprintf`."""
+        image = self.info.image
+        if not image or name.encode() not in image:
+            return False
+        cubin = Cubin(image)
+        external = cubin.info(f".nv.info.{self.info.name}").words(Attribute.EXTERNAL_FUNCTIONS)
+        return any(symbol.name == name for number, symbol in enumerate(cubin.symbols) if number in external)
+
     def kernel(self, context: Context) -> Kernel:
         """Its variables get their memory here, in the program's call, because that needs the lock."""
+        context.kernels.add(self)
         module = self.code.module(context)
         if self.info.data:
             module.internal.memory_of(self.info.data)

@@ -1,5 +1,7 @@
 """Devices and their contexts."""
 
+from typing import Protocol
+
 from warplens.dropin.abi import C
 from warplens.dropin.model import leaks
 from warplens.dropin.model.attributes import attributes
@@ -25,7 +27,23 @@ _DEFAULT_LIMITS = {
     C.CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT: 2048,
     C.CU_LIMIT_MAX_L2_FETCH_GRANULARITY: 64,
     C.CU_LIMIT_PERSISTING_L2_CACHE_SIZE: 0,
+    C.CU_LIMIT_CIG_ENABLED: 0,
 }
+_READ_ONLY_LIMITS = (C.CU_LIMIT_SHMEM_SIZE, C.CU_LIMIT_CIG_ENABLED)
+_MOST_FETCH_BYTES = 128
+_STACK_GRANULE = 16
+
+
+class LoadedKernel(Protocol):
+    def calls(self, name: str) -> bool: ...
+
+
+def _default_limits(arch: Arch) -> dict[int, int]:
+    """Hopper's kernels can't wait for the grids that they launch, so there is no limit on the depth of that."""
+    limits = _DEFAULT_LIMITS | {C.CU_LIMIT_SHMEM_SIZE: arch.multiprocessor.shared}
+    if arch.number >= 90:
+        del limits[C.CU_LIMIT_DEV_RUNTIME_SYNC_DEPTH]
+    return limits
 
 
 class Device:
@@ -69,15 +87,31 @@ class Context(Handled):
         self.flags = flags
         self.is_active = True
         self.work = Work(device.timeline)
-        self.limits = dict(_DEFAULT_LIMITS)
+        self.limits = _default_limits(device.arch)
+        self.kernels: set[LoadedKernel] = set()
+        """The kernels that have been launched or loaded here since the last reset."""
         self.cache_preference = 0
         self.resets = 0
         """What was loaded before the last one is gone."""
 
+    def limit(self, limit: int) -> int:
+        require(limit in self.limits, Status.UNSUPPORTED_LIMIT)
+        return self.limits[limit]
+
     def set_limit(self, limit: int, value: int) -> None:
-        require(limit in self.limits)
+        self.limit(limit)
+        most = {
+            C.CU_LIMIT_STACK_SIZE: _MOST_STACK_BYTES,
+            C.CU_LIMIT_MAX_L2_FETCH_GRANULARITY: _MOST_FETCH_BYTES,
+            C.CU_LIMIT_PERSISTING_L2_CACHE_SIZE: self.device.attributes[
+                C.CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE
+            ],
+        }
+        require(limit not in _READ_ONLY_LIMITS and value <= most.get(limit, value))
         if limit == C.CU_LIMIT_STACK_SIZE:
-            require(value <= _MOST_STACK_BYTES)
+            value += -value % _STACK_GRANULE
+        if limit == C.CU_LIMIT_PRINTF_FIFO_SIZE:
+            require(not any(kernel.calls("vprintf") for kernel in self.kernels))
         if limit == C.CU_LIMIT_MALLOC_HEAP_SIZE:
             self.synchronize()
             require(not self.device.heap.has_been_used)
@@ -97,7 +131,8 @@ class Context(Handled):
         for allocation in owned:
             device.memory.free(allocation)
         self.work.recover()
-        self.limits = dict(_DEFAULT_LIMITS)
+        self.limits = _default_limits(device.arch)
+        self.kernels.clear()
         self.cache_preference = 0
         self.resets += 1
         if self is device.primary:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from warplens.dropin.abi import C
 from warplens.dropin.model import pages
+from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.queues import Command, Wait, Work
 from warplens.dropin.model.referee import Referee
@@ -54,10 +55,11 @@ class Moment(Command):
 class Event(Handled):
     """One that processes share has `counters`: how often it has been recorded, and how often it has happened."""
 
-    def __init__(self, flags: int, device: int) -> None:
+    def __init__(self, flags: int, context: Context) -> None:
         super().__init__()
         self.flags = flags
-        self.device = device
+        self.context = context
+        self.device = context.device.ordinal
         self.latest: Moment | None = None
         self.captured: object = None
         """Where it was last recorded, if that was in a capture."""

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from warplens.dropin.abi import C
 from warplens.dropin.model.branches import Edges
+from warplens.dropin.model.graph_rules import CONDITIONAL_BODY_NODES, MEMORY_NODES, UNIQUE_NODES, UPDATE_RULES
 from warplens.dropin.model.graphs import Condition, Conditional, Graph, Nested, Node
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.pools import Allocate
 from warplens.dropin.model.queues import Command, End, Rest, Work
 from warplens.dropin.model.referee import Referee
 from warplens.dropin.model.signals import Series, Store
-from warplens.dropin.model.status import Status, require
+from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.transfers import Copy
 from warplens.dropin.watching.order import Cursor
 
 
@@ -47,49 +48,99 @@ class _Branch(Command):
             self._bodies[0].run()
 
 
-def frozen(work: Work, command: Command) -> Command:
-    """The command as it is now, whatever happens later to the graphs in it."""
-    if not isinstance(command, Nested):
-        return command
-    bodies = [_as_series(work, body) for body in command.bodies]
-    return _Branch(work, command.condition, command.kind, bodies) if isinstance(command, Conditional) else bodies[0]
+class InstanceNode:
+    """An instance's copy of a node. It keeps the handle of the node that it was first made from."""
+
+    def __init__(self, node: Node, command: Command) -> None:
+        self.handle = node.handle
+        self.command = command
+        self.priority = node.attributes.get(C.CU_LAUNCH_ATTRIBUTE_PRIORITY, bytes(4))[:4]
+        self.bodies = [_Snapshot(body) for body in command.bodies] if isinstance(command, Nested) else []
+        self.dependencies: dict[InstanceNode, bytes] = {}
+        self.is_enabled = True
+
+    def as_command(self, work: Work) -> Command:
+        command = self.command
+        if not isinstance(command, Nested):
+            return command if self.is_enabled else Command()
+        bodies = [body.as_series(work) for body in self.bodies]
+        return _Branch(work, command.condition, command.kind, bodies) if isinstance(command, Conditional) else bodies[0]
 
 
-def _as_series(work: Work, graph: Graph) -> Series:
-    nodes = graph.in_order()
-    return Series(work, [frozen(work, node.command) for node in nodes], edges=_edges(nodes))
+class _Snapshot:
+    """A graph as it is now, whatever happens to it later. `nodes` are in an order that keeps every edge."""
+
+    def __init__(self, graph: Graph) -> None:
+        twins = {node: InstanceNode(node, node.command) for node in graph.nodes.values()}
+        for node, twin in twins.items():
+            twin.dependencies = {twins[earlier]: data for earlier, data in node.dependencies.items()}
+        self.nodes = [twins[node] for node in graph.in_order()]
+        inner = {earlier for node in twins for earlier in node.dependencies}
+        self.exits = [twin for node, twin in twins.items() if node not in inner]
+
+    def all_nodes(self) -> Iterator[InstanceNode]:
+        for node in self.nodes:
+            yield node
+            for body in node.bodies:
+                yield from body.all_nodes()
+
+    def as_series(self, work: Work) -> Series:
+        positions = {node: position for position, node in enumerate(self.nodes)}
+        edges: Edges = [[positions[each] for each in node.dependencies] for node in self.nodes]
+        return Series(work, [node.as_command(work) for node in self.nodes], edges=edges)
 
 
-def _edges(nodes: list[Node]) -> Edges:
-    positions = {node: position for position, node in enumerate(nodes)}
-    return [[positions[each] for each in node.dependencies] for node in nodes]
+class Mismatch(Failure):
+    """An update is refused. `result` says why, and `node` is the handle of the new graph's node that is the cause."""
+
+    def __init__(self, result: int, node: int = 0) -> None:
+        super().__init__(Status.GRAPH_UPDATE_FAILURE)
+        self.result = result
+        self.node = node
 
 
-def _with_nested(graph: Graph) -> Iterator[Graph]:
-    yield graph
-    for node in graph.nodes.values():
-        if isinstance(node.command, Nested):
-            for body in node.command.bodies:
-                yield from _with_nested(body)
+class InvalidGraph(Failure):
+    """An instantiation is refused, and `result` says why."""
+
+    def __init__(self, result: int, message: str) -> None:
+        super().__init__(Status.INVALID_VALUE, message)
+        self.result = result
 
 
-class Mismatch(NamedTuple):
-    """Why an update was refused, and at which node."""
+def _paired(old: _Snapshot, new: _Snapshot) -> dict[InstanceNode, InstanceNode]:
+    """Return the old node for each new one. Exits pair in the order they were added, and the rest by their edges."""
+    changed = C.CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED
+    if len(old.nodes) != len(new.nodes):
+        raise Mismatch(changed)
+    if len(old.exits) != len(new.exits):
+        raise Mismatch(changed, new.exits[-1].handle)
+    pairs = dict(zip(new.exits, old.exits, strict=True))
+    for node in reversed(new.nodes):
+        twin = pairs[node]
+        if list(node.dependencies.values()) != list(twin.dependencies.values()):
+            raise Mismatch(changed, node.handle)
+        for earlier, earlier_twin in zip(node.dependencies, twin.dependencies, strict=True):
+            if pairs.setdefault(earlier, earlier_twin) is not earlier_twin:
+                raise Mismatch(changed, node.handle)
+    if len(set(pairs.values())) != len(pairs):
+        raise Mismatch(changed)
+    return pairs
 
-    result: int
-    node: int = 0
 
-
-class _Outline(NamedTuple):
-    """What an update must leave as it is. `dependencies` are positions."""
-
-    node_type: int
-    dependencies: list[int]
-
-
-def _outline(graph: Graph) -> list[_Outline]:
-    positions = {node: position for position, node in enumerate(graph.nodes.values())}
-    return [_Outline(node.command.node_type, [positions[each] for each in node.dependencies]) for node in positions]
+def _require_instantiable(graph: Graph) -> _Snapshot:
+    try:
+        snapshot = _Snapshot(graph)
+    except Failure:
+        raise InvalidGraph(C.CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE, "the graph has a cycle") from None
+    if not all(condition.is_used for each in graph.with_nested() for condition in each.conditions.values()):
+        raise InvalidGraph(C.CUDA_GRAPH_INSTANTIATE_CONDITIONAL_HANDLE_UNUSED, "a conditional handle has no node")
+    bodies = (body for node in snapshot.all_nodes() if isinstance(node.command, Conditional) for body in node.bodies)
+    for command in (node.command for body in bodies for node in body.all_nodes()):
+        is_pageable = isinstance(command, Copy) and (command.source.is_pageable or command.target.is_pageable)
+        if is_pageable or command.node_type not in CONDITIONAL_BODY_NODES:
+            cause = "the body of a conditional node has a node that only the host can run"
+            raise InvalidGraph(C.CUDA_GRAPH_INSTANTIATE_NODE_OPERATION_NOT_SUPPORTED, cause)
+    return snapshot
 
 
 class Executable(Handled):
@@ -98,53 +149,77 @@ class Executable(Handled):
     if_unknown = Status.INVALID_VALUE
 
     def __init__(self, work: Work, graph: Graph, flags: int) -> None:
-        self._work = work
-        self._handles = list(graph.nodes)
-        self._outline = _outline(graph)
-        self._take(graph)
+        require(not graph.parent and not (graph.instances and graph.has_any(UNIQUE_NODES)), Status.NOT_SUPPORTED)
+        self._snapshot = _require_instantiable(graph)
         super().__init__()
         self.flags = flags
-        self.disabled: set[int] = set()
         self.last_launch: End | None = None
+        self._work = work
+        self._graph = graph
+        self._nodes = {node.handle: node for node in self._snapshot.all_nodes()}
+        self._series: Series | None = None
+        self._keep_objects_of(graph)
+        graph.instances += 1
 
-    def _take(self, graph: Graph) -> None:
-        own = dict(zip(graph.nodes.values(), self._handles, strict=True))
-        nodes = graph.in_order()
-        self._commands = {own[node]: frozen(self._work, node.command) for node in nodes}
-        self._edges = _edges(nodes)
-        graphs = list(_with_nested(graph))
+    def _keep_objects_of(self, graph: Graph) -> None:
+        graphs = list(graph.with_nested())
         self._references = [reference for each in graphs for reference in each.references]
         self._conditions = [condition for each in graphs for condition in each.conditions.values()]
+        self._allocations = [node.command for node in self._nodes.values() if isinstance(node.command, Allocate)]
 
-    def update(self, graph: Graph) -> Mismatch | None:
-        outline = _outline(graph)
-        if len(outline) != len(self._outline):
-            return Mismatch(C.CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED)
-        for handle, new, old in zip(graph.nodes, outline, self._outline, strict=True):
-            if new.dependencies != old.dependencies:
-                return Mismatch(C.CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED, handle)
-            if new.node_type != old.node_type:
-                return Mismatch(C.CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, handle)
-        self._take(graph)
-        return None
+    def release(self) -> None:
+        self._graph.instances -= 1
+        super().release()
 
-    def require_node(self, node: Node) -> None:
-        require(node.handle in self._commands)
+    def _changes(self, old: InstanceNode, new: InstanceNode) -> Iterator[tuple[InstanceNode, InstanceNode]]:
+        """Yield the two nodes, and each pair of nodes inside them. Raise a `Mismatch` if an update can't go there."""
+        node_type = old.command.node_type
+        if new.command.node_type != node_type:
+            raise Mismatch(C.CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, new.handle)
+        if node_type in UPDATE_RULES and (result := UPDATE_RULES[node_type](old.command, new.command)):
+            raise Mismatch(result, new.handle)
+        if self.flags & C.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY and old.priority != new.priority:
+            raise Mismatch(C.CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED, new.handle)
+        yield old, new
+        for bodies in zip(old.bodies, new.bodies, strict=True):
+            yield from self._changes_within(*bodies)
+
+    def _changes_within(self, old: _Snapshot, new: _Snapshot) -> Iterator[tuple[InstanceNode, InstanceNode]]:
+        pairs = _paired(old, new)
+        for node in new.nodes:
+            yield from self._changes(pairs[node], node)
+
+    def _apply(self, changes: Iterator[tuple[InstanceNode, InstanceNode]]) -> None:
+        """Nothing changes unless all can."""
+        for old, new in list(changes):
+            old.command = new.command
+        self._series = None
+
+    def update(self, graph: Graph) -> None:
+        self._apply(self._changes_within(self._snapshot, _Snapshot(graph)))
+        self._keep_objects_of(graph)
+
+    def node(self, node: Node) -> InstanceNode:
+        require(node.handle in self._nodes)
+        return self._nodes[node.handle]
 
     def replace(self, node: Node, command: Command) -> None:
-        self.require_node(node)
-        require(command.node_type == node.command.node_type)
-        self._commands[node.handle] = frozen(self._work, command)
+        old = self.node(node)
+        require(command.node_type == old.command.node_type)
+        require(command.node_type not in MEMORY_NODES, Status.NOT_SUPPORTED)
+        try:
+            self._apply(self._changes(old, InstanceNode(node, command)))
+        except Mismatch as mismatch:
+            raise mismatch if old.bodies else Failure(Status.INVALID_VALUE) from None
+
+    def enable(self, node: Node, is_enabled: bool) -> None:
+        self.node(node).is_enabled = is_enabled
+        self._series = None
 
     def as_command(self) -> Series:
-        commands = [Command() if handle in self.disabled else command for handle, command in self._commands.items()]
         if not self.flags & C.CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH:
-            for command in commands:
-                if isinstance(command, Allocate):
-                    command.require_freed()
+            for command in self._allocations:
+                command.require_freed()
+        self._series = self._series or self._snapshot.as_series(self._work)
         defaults = [Store(each.word, each.default) for each in self._conditions if each.default is not None]
-        return Series(
-            self._work,
-            [*defaults, Series(self._work, commands, edges=self._edges)],
-            keeps=(self._references, self._conditions),
-        )
+        return Series(self._work, [*defaults, self._series], keeps=(self._references, self._conditions))

@@ -4,18 +4,23 @@ import ctypes
 import heapq
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from warplens.dropin.abi import C
+from warplens.dropin.model.graph_rules import EDGES, MEMORY_NODES, UNIQUE_NODES
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.memory import Allocation, Kind, Memory
+from warplens.dropin.model.pools import Allocate, Free
 from warplens.dropin.model.queues import Command
 from warplens.dropin.model.status import Status, require
 from warplens.launch import threads
 
-NO_EDGE_DATA = bytes(8)
+Dependencies = dict["Node", bytes]
+"""The sources of the edges that lead to one node, each with its edge's data."""
+_FREEING_GRAPHS = weakref.WeakKeyDictionary[Allocation, dict[int, bool]]()
+"""For an allocation, the handles of the graphs that have a node which frees it, and whether they also allocate it."""
 
 
 class UserObject(Handled):
@@ -50,6 +55,8 @@ class Condition:
         self.address = allocation.address
         self.word = allocation.room[:4].view(np.uint32)
         self.default = default
+        self.is_used = False
+        """Whether a conditional node has it. Each condition needs exactly one."""
         weakref.finalize(self, _free, lock, memory, allocation).atexit = False
 
 
@@ -67,7 +74,7 @@ class Node(Handled):
         super().__init__()
         self.graph = graph
         self.command = command
-        self.dependencies: dict[Node, bytes] = {}
+        self.dependencies: Dependencies = {}
         self.origin = 0
         self.attributes: dict[int, bytes] = {}
         self.keeps: object = None
@@ -83,18 +90,52 @@ class Graph(Handled):
         self.references: list[Reference] = []
         self.conditions: dict[int, Condition] = {}
         self.parent: Graph | None = None
+        self.is_being_captured = False
+        self.instances = 0
 
-    def add(self, command: Command, dependencies: Iterable[Node]) -> Node:
-        earlier = list(dependencies)
-        require(all(node.graph is self for node in earlier) and len(set(earlier)) == len(earlier))
+    def with_nested(self) -> Iterator["Graph"]:
+        yield self
+        for node in self.nodes.values():
+            for body in _bodies(node.command):
+                yield from body.with_nested()
+
+    def has_any(self, node_types: Collection[int]) -> bool:
+        return any(node.command.node_type in node_types for each in self.with_nested() for node in each.nodes.values())
+
+    def require_removable(self) -> None:
+        """Fail unless the graph may lose nodes and edges."""
+        require(not self.is_being_captured, Status.ILLEGAL_STATE)
+        require(not self.has_any(MEMORY_NODES), Status.NOT_SUPPORTED)
+
+    def _is_child(self) -> bool:
+        """Whether it is the graph of a child node, and not the body of a conditional one."""
+        commands = (node.command for node in self.parent.nodes.values()) if self.parent else ()
+        return any(self in _bodies(command) and not isinstance(command, Conditional) for command in commands)
+
+    def _note_free(self, allocation: Allocation) -> None:
+        """An allocation is freed either once in its own graph, or at most once in each of the others."""
+        commands = (node.command for node in self.nodes.values())
+        is_own = any(isinstance(command, Allocate) and command.allocation is allocation for command in commands)
+        freeing = _FREEING_GRAPHS.setdefault(allocation, {})
+        require(self.handle not in freeing and not any(freeing.values()) and not (is_own and freeing))
+        freeing[self.handle] = is_own
+
+    def add(self, command: Command, dependencies: Dependencies) -> Node:
+        for earlier, data in dependencies.items():
+            require_valid_edge(earlier.command, command, data)
+        if command.node_type in MEMORY_NODES:
+            require(not self._is_child(), Status.NOT_SUPPORTED)
+        if isinstance(command, Free):
+            self._note_free(command.allocation)
         node = Node(self, command)
-        node.dependencies = dict.fromkeys(earlier, NO_EDGE_DATA)
+        node.dependencies = dict(dependencies)
         self.nodes[node.handle] = node
         for body in _bodies(command):
             body.parent = self
         return node
 
     def remove(self, node: Node) -> None:
+        self.require_removable()
         del self.nodes[node.handle]
         for other in self.nodes.values():
             other.dependencies.pop(node, None)
@@ -111,10 +152,11 @@ class Graph(Handled):
         return self.parent.condition(address)
 
     def clone(self) -> "Graph":
+        require(not self.has_any(UNIQUE_NODES), Status.NOT_SUPPORTED)
         copy = Graph()
         copy.references = list(self.references)
         copy.conditions = dict(self.conditions)
-        twins = {node: copy.add(_cloned(node.command), ()) for node in self.nodes.values()}
+        twins = {node: copy.add(_cloned(node.command), {}) for node in self.nodes.values()}
         for node, twin in twins.items():
             twin.origin = node.handle
             twin.attributes = dict(node.attributes)
@@ -166,14 +208,18 @@ class Conditional(Nested):
         self.handles = (ctypes.c_uint64 * len(bodies))(*(body.handle for body in bodies))
 
 
+def require_valid_edge(source: Command, target: Command, data: bytes) -> None:
+    require(data in EDGES)
+    source_type, target_type = EDGES[data]
+    require(source_type in (None, source.node_type) and target_type in (None, target.node_type))
+
+
 def _bodies(command: Command) -> tuple[Graph, ...]:
     return command.bodies if isinstance(command, Nested) else ()
 
 
 def _cloned(command: Command) -> Command:
     bodies = [body.clone() for body in _bodies(command)]
-    if isinstance(command, Conditional):
-        return Conditional(command.condition, command.kind, *bodies)
     return Nested(*bodies) if bodies else command
 
 

@@ -29,6 +29,8 @@ class Pool(Handled):
         self.most_bytes = most_bytes
         self.granted = {device}
         self.handle_types = 0
+        self.is_imported = False
+        """Whether it is another process's pool, from which this process can't allocate."""
         self.policies = dict.fromkeys(
             (
                 C.CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES,

@@ -2,20 +2,27 @@
 
 import math
 
-from warplens.analysis.occupancy import carved_out, occupancy, shared_granule
+from warplens.analysis.occupancy import carved_out, shared_granule
 from warplens.dropin.abi import C
 from warplens.dropin.model.attributes import DEFAULT_SHARED_BYTES
 from warplens.dropin.model.code import Function, Shape
 from warplens.dropin.model.devices import Device
 from warplens.dropin.model.status import Failure, Status, require
 from warplens.errors import InputError
-from warplens.launch.constants import MULTIPROCESSORS
-from warplens.launch.request import Dimensions, block_dimensions, check_block, dimensions
+from warplens.launch import validation
+from warplens.launch.request import Dimensions
 from warplens.program.addresses import USER_CONSTANT_BANK
-from warplens.program.arch import MAX_BLOCK_THREADS, MAX_CLUSTER_BLOCKS, MAX_GRID, WARP_SIZE
+from warplens.program.arch import MAX_BLOCK_THREADS, MAX_CLUSTER_BLOCKS, WARP_SIZE
 from warplens.program.module import Segment
 
 _PORTABLE_CLUSTER_BLOCKS = 8
+_NOT_NEGATIVE = range(1 << 31)
+_STATUSES = {
+    validation.Reason.VALUE: Status.INVALID_VALUE,
+    validation.Reason.RESOURCES: Status.OUT_OF_RESOURCES,
+    validation.Reason.CLUSTER: Status.INVALID_CLUSTER_SIZE,
+    validation.Reason.COOPERATIVE: Status.COOPERATIVE_LAUNCH_TOO_LARGE,
+}
 _DYNAMIC_SHARED = C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _CARVEOUT = C.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
 _LARGE_CLUSTERS = C.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
@@ -41,7 +48,7 @@ class Resources:
     @property
     def required_cluster(self) -> Dimensions | None:
         x, y, z = self._kernel.cluster or (self._settings.get(axis, 0) for axis in _CLUSTER_AXES)
-        return (x, y or 1, z or 1) if x else None
+        return (x, y, z) if x or y or z else None
 
     @property
     def most_cluster_blocks(self) -> int:
@@ -65,9 +72,7 @@ class Resources:
         require(threads > 0)
         if dynamic_shared > self.dynamic_shared_limit:
             return 0
-        kernel = self._kernel
-        shared = self._static_shared + dynamic_shared
-        return occupancy(self._arch, kernel.registers or 0, shared, threads, kernel.barriers, self._carveout).blocks
+        return validation.blocks_per_sm(self._kernel, self._arch, threads, dynamic_shared, self._carveout)
 
     def available_shared(self, blocks: int, threads: int) -> int:
         """The most dynamic shared memory for so many blocks. As an H100 does, it forgets the reserved part."""
@@ -99,52 +104,35 @@ class Resources:
         allowed = {
             _DYNAMIC_SHARED: range(self._arch.multiprocessor.shared_per_block - self._static_shared + 1),
             _CARVEOUT: range(-1, 101),
-            _LARGE_CLUSTERS: range(2),
+            _LARGE_CLUSTERS: range(-(1 << 31), 1 << 31),
             C.CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE: range(3),
-            **dict.fromkeys(_CLUSTER_AXES, range(MAX_CLUSTER_BLOCKS + 1)),
+            **dict.fromkeys(_CLUSTER_AXES, _NOT_NEGATIVE),
         }
+        if self._kernel.cluster:
+            allowed |= {axis: range(n, n + 1) for axis, n in zip(_CLUSTER_AXES, self._kernel.cluster, strict=True)}
         require(value in allowed.get(which, ()))
         self._settings[which] = value
         self._function.accepted.clear()
 
-    def checked(self, shape: Shape) -> Shape:
-        """The shape with its cluster, if a GPU would accept it."""
+    def geometry(self, shape: Shape) -> validation.Geometry:
+        """Return how a launch of this shape would run, or fail with the status that a GPU gives."""
+        limits = self.dynamic_shared_limit, self.most_cluster_blocks, self.required_cluster, self._carveout
         try:
-            dimensions("grid", shape.grid, MAX_GRID)
-            check_block(self._kernel, block_dimensions(shape.block))
+            return validation.validate(self._kernel, self._arch, *shape, validation.FunctionLimits(*limits))
         except InputError as error:
-            raise Failure(Status.INVALID_VALUE, str(error)) from None
-        self._check_fit(shape)
-        fit = self.blocks(math.prod(shape.block), shape.shared_mem) * MULTIPROCESSORS
-        if shape.cooperative and math.prod(shape.grid) > fit:
-            cause = f"a cooperative grid must fit the GPU at once: expected at most {fit} blocks"
-            raise Failure(Status.COOPERATIVE_LAUNCH_TOO_LARGE, cause)
-        return shape._replace(cluster=self._cluster(shape))
+            reason = error.reason if isinstance(error, validation.RefusedLaunch) else validation.Reason.VALUE
+            raise Failure(_STATUSES[reason], str(error)) from None
 
-    def _check_fit(self, shape: Shape) -> None:
-        kernel = self._kernel
+    def checked(self, shape: Shape) -> Shape:
+        """Return the shape with the cluster that the function requires, if a GPU would accept it."""
+        self.geometry(shape)
+        return shape._replace(cluster=shape.cluster or self.required_cluster)
+
+    def active_clusters(self, shape: Shape) -> int:
+        """A shape without a cluster has none, and neither has one whose block does not fit an SM."""
         threads = math.prod(shape.block)
-        if shape.shared_mem > self.dynamic_shared_limit:
-            asked = f"the launch has {shape.shared_mem:,} bytes of dynamic shared memory"
-            limit = f"the function's attribute allows {self.dynamic_shared_limit:,}"
-            raise Failure(Status.INVALID_VALUE, f"{asked}, but {limit}")
-        if not self.blocks(threads, shape.shared_mem):
-            cause = f"{threads} threads of {kernel.registers} registers each do not fit an SM of {self._arch}"
-            raise Failure(Status.OUT_OF_RESOURCES, cause)
-
-    def _cluster(self, shape: Shape) -> Dimensions | None:
-        required = self.required_cluster
-        cluster = shape.cluster or required
-        if cluster is None:
-            if self._kernel.needs_cluster:
-                raise Failure(Status.INVALID_CLUSTER_SIZE, "the kernel needs a cluster, but the launch gives none")
-            return None
-        if required and cluster != required:
-            cause = f"the cluster is {cluster}, but the kernel requires {required}"
-        elif not 0 < math.prod(cluster) <= self.most_cluster_blocks:
-            cause = f"the cluster is {cluster}; expected at most {self.most_cluster_blocks} blocks"
-        elif any(blocks % size for blocks, size in zip(shape.grid, cluster, strict=True)):
-            cause = f"the grid is {shape.grid}; expected a whole number of clusters of {cluster} blocks"
-        else:
-            return cluster
-        raise Failure(Status.INVALID_CLUSTER_SIZE, cause)
+        if not (shape.cluster or self.required_cluster) or not self.blocks(threads, shape.shared_mem):
+            return 0
+        geometry = self.geometry(shape._replace(cooperative=False))
+        per_sm = self.blocks(math.prod(geometry.block), shape.shared_mem)
+        return validation.active_clusters(per_sm, math.prod(geometry.cluster))

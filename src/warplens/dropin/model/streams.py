@@ -1,14 +1,15 @@
 """Streams. One gives its commands to its queue, or while it is captured, to a graph."""
 
+import contextlib
 import itertools
 import threading
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from warplens.dropin.abi import C
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.events import Event, RecordEvent, WaitForEvent
-from warplens.dropin.model.graphs import Graph, Node
+from warplens.dropin.model.graph_rules import NO_EDGE_DATA
+from warplens.dropin.model.graphs import Dependencies, Graph, Node
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.queues import Command, Queue
 from warplens.dropin.model.status import Failure, Status, require
@@ -19,15 +20,16 @@ _capture_numbers = itertools.count(1)
 class Capture:
     """`tails` has, for each stream that has joined, the nodes that its next command will depend on."""
 
-    def __init__(self, origin: "Stream", mode: int, graph: Graph | None, tails: Iterable[Node]) -> None:
+    def __init__(self, origin: "Stream", mode: int, graph: Graph | None, tails: Dependencies) -> None:
         self.number = next(_capture_numbers)
         self.origin = origin
         self.mode = mode
         self.owns_graph = graph is None
         self.graph = graph or Graph()
+        self.graph.is_being_captured = True
         self.earlier = set(self.graph.nodes.values())
         self.thread = threading.get_ident()
-        self.tails = {origin: list(tails)}
+        self.tails = {origin: tails}
         self.dropped: set[Node] = set()
         """Tails that the program has itself replaced, and so need not be joined."""
         self.is_valid = True
@@ -41,7 +43,7 @@ class Capture:
 
     def add(self, stream: "Stream", command: Command) -> None:
         self.require_valid()
-        self.tails[stream] = [self.graph.add(command, self.tails[stream])]
+        self.tails[stream] = {self.graph.add(command, self.tails[stream]): NO_EDGE_DATA}
 
     def is_joined(self) -> bool:
         """Whether all that other streams did comes before the origin's end."""
@@ -59,7 +61,7 @@ class _Captured(NamedTuple):
     """An event that was recorded in a capture."""
 
     capture: Capture
-    tails: list[Node]
+    tails: Dependencies
 
 
 class Captures:
@@ -76,6 +78,13 @@ class Captures:
             is_own = capture.thread == threading.get_ident() and capture.mode != C.CU_STREAM_CAPTURE_MODE_RELAXED
             if is_own or capture.mode == thread_mode == C.CU_STREAM_CAPTURE_MODE_GLOBAL:
                 raise capture.spoil(Status.CAPTURE_UNSUPPORTED)
+
+    def holding(self, event: Event) -> Capture | None:
+        """Return the capture in which the event was last recorded, if there is one. It must not have ended."""
+        if not isinstance(event.captured, _Captured):
+            return None
+        require(event.captured.capture in self.active)
+        return event.captured.capture
 
     def refuse_waiting_for(self, context: Context) -> None:
         for capture in self.active:
@@ -129,6 +138,7 @@ class Stream(Handled):
     def record(self, event: Event) -> None:
         if self.capture:
             self.capture.require_valid()
+            require(not event.flags & C.CU_EVENT_INTERPROCESS, Status.CAPTURE_UNSUPPORTED)
             event.captured = _Captured(self.capture, self.capture.tails[self])
         else:
             self.submit(RecordEvent(event))
@@ -146,15 +156,16 @@ class Stream(Handled):
         if self.is_legacy:
             raise capture.spoil(Status.CAPTURE_IMPLICIT)
         if self.capture and self.capture is not capture:
+            capture.is_valid = False
             raise self.capture.spoil(Status.CAPTURE_MERGE)
         self.capture = capture
-        capture.tails[self] = list(dict.fromkeys([*capture.tails.get(self, ()), *tails]))
+        capture.tails[self] = capture.tails.get(self, {}) | tails
 
-    def begin_capture(self, mode: int, graph: Graph | None = None, tails: Iterable[Node] = ()) -> None:
+    def begin_capture(self, mode: int, graph: Graph | None = None, tails: Dependencies | None = None) -> None:
         require(not self.is_legacy, Status.CAPTURE_UNSUPPORTED)
         require(not self.capture, Status.ILLEGAL_STATE)
-        require(C.CU_STREAM_CAPTURE_MODE_GLOBAL <= mode <= C.CU_STREAM_CAPTURE_MODE_RELAXED)
-        self.capture = Capture(self, mode, graph, tails)
+        require(not (graph and graph.is_being_captured), Status.ILLEGAL_STATE)
+        self.capture = Capture(self, mode, graph, tails or {})
         self._captures.active.append(self.capture)
 
     def end_capture(self) -> Graph:
@@ -164,6 +175,7 @@ class Stream(Handled):
         if capture.origin is not self:
             raise capture.spoil(Status.CAPTURE_UNMATCHED)
         self._captures.active.remove(capture)
+        capture.graph.is_being_captured = False
         for stream in capture.tails:
             stream.capture = None
         if status := _flaw(capture):
@@ -171,6 +183,14 @@ class Stream(Handled):
                 capture.graph.release()
             raise Failure(status)
         return capture.graph
+
+    def destroy(self) -> None:
+        """A capture that began in this stream ends with it."""
+        if (capture := self.capture) and capture.origin is self:
+            capture.is_valid = False
+            with contextlib.suppress(Failure):
+                self.end_capture()
+        self.release()
 
 
 def _flaw(capture: Capture) -> Status | None:
@@ -183,6 +203,5 @@ def _flaw(capture: Capture) -> Status | None:
 
 def refuse_captured_event(event: Event, captures: Captures) -> None:
     """The host can't ask about an event that so far is only part of a graph."""
-    if isinstance(event.captured, _Captured):
-        require(event.captured.capture in captures.active)
-        raise event.captured.capture.spoil(Status.CAPTURED_EVENT)
+    if capture := captures.holding(event):
+        raise capture.spoil(Status.CAPTURED_EVENT)

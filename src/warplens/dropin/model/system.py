@@ -109,7 +109,7 @@ class System:
             contexts.append(self.devices[0].primary)
         context = contexts[-1]
         if not context.is_active:
-            require(context is context.device.primary, Status.INVALID_CONTEXT)
+            require(context is context.device.primary, Status.CONTEXT_DESTROYED)
             context.device.start_primary()
         return context
 

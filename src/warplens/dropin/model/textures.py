@@ -1,10 +1,11 @@
 """Arrays, and the texture and surface objects that kernels reach memory through."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from warplens.dropin.abi import C
+from warplens.dropin.model.attributes import ALTERNATE_VOLUME_SIZES, IMAGE_SIZES
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.memory import Allocation
 from warplens.dropin.model.status import Status, require
@@ -41,7 +42,28 @@ class ArrayShape(NamedTuple):
     def bytes(self) -> int:
         return math.prod(self.extent)
 
-    def check(self) -> None:
+    def fits(self, sizes: Mapping[str, int]) -> bool:
+        """Whether it is within one of the device's `IMAGE_SIZES`."""
+        layers = self.depth // FACES if self.layout & Layout.CUBE else self.depth
+        own = {"WIDTH": self.width, "HEIGHT": self.height, "DEPTH": self.depth, "LAYERS": layers}
+        return all(own.get(axis, 0) <= most for axis, most in sizes.items())
+
+    def _kind(self) -> str:
+        """Return how the names of the device's limits call an array like this one."""
+        if self.layout == Layout.VOLUME:
+            return "3D"
+        plane = "CUBEMAP" if self.layout & Layout.CUBE else "2D" if self.height else "1D"
+        return plane + "_LAYERED" * bool(self.layout & Layout.LAYERED)
+
+    def check(self, is_mipmapped: bool = False) -> None:
+        kind = self._kind()
+        require(self.fits(IMAGE_SIZES["TEXTURE" + kind]) or kind == "3D" and self.fits(ALTERNATE_VOLUME_SIZES))
+        if is_mipmapped:
+            require(self.fits(IMAGE_SIZES.get(f"TEXTURE{kind}_MIPMAPPED", {})))
+        if self.flags & C.CUDA_ARRAY3D_SURFACE_LDST:
+            require(self.fits(IMAGE_SIZES["SURFACE" + kind]))
+        if self.flags & C.CUDA_ARRAY3D_TEXTURE_GATHER:
+            require(kind == "2D" and self.fits(IMAGE_SIZES["TEXTURE2D_GATHER"]))
         require(self.width and self.planes)
         require(self.height or self.layout != Layout.VOLUME)
         if self.layout & Layout.CUBE:

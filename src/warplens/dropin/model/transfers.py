@@ -91,6 +91,7 @@ class Copy(Command):
     def stage(self) -> None:
         """Read the source now, so that the program can use it again."""
         self.source.bytes = self.source.bytes.copy()
+        self.source.allocation = None
 
     def watch_host(self) -> None:
         assert self.standing
@@ -124,6 +125,7 @@ class Fill(Command):
 
     def __init__(self, memory: Memory, target: Place, extent: Extent, value: int, element_bytes: int = 1) -> None:
         require(element_bytes in (1, 2, 4) and not target.address % element_bytes)
+        require(extent.height <= 1 or not target.pitch % element_bytes)
         self.target = Box(memory, target._replace(on_device=True), extent, "fills")
         self.extent = extent
         self.value = value % (1 << 8 * element_bytes)

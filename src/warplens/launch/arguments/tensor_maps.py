@@ -1,5 +1,6 @@
 """Tensor maps, as arguments."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from warplens.errors import InputError
 from warplens.launch.arguments.packing import DescribedArray
 from warplens.launch.memory.address_space import AddressSpace
 from warplens.launch.request import whole_number
+from warplens.program.arch import Arch
 from warplens.runtime.units import tensor_map_layout as layout
 from warplens.runtime.units.bulk import Element
 
@@ -24,6 +26,24 @@ _ELEMENTS |= {"float64": Element.F64, "bfloat16": Element.BF16}
 _NAMED_ELEMENTS = {"tf32": Element.F32, "tf32_ftz": Element.F32_FTZ}
 _NAMED_ELEMENTS |= {"u4": Element.U4, "padded_u4": Element.PADDED_U4, "padded_u6": Element.PADDED_U6}
 _MOST_PIXELS = 1024
+_STRIDE_LIMIT = 1 << 40
+_FLOATS = frozenset(element for element in Element if "F" in element.name)
+_FIRST_BLACKWELL = 100
+
+
+class _Packing(NamedTuple):
+    """What a type of elements smaller than a byte demands of the innermost axis, and of addresses and strides."""
+
+    size_multiple: int
+    box: int | None = None
+    alignment: int = 16
+
+
+_PACKINGS = {
+    Element.U4: _Packing(2),
+    Element.PADDED_U4: _Packing(128, box=128, alignment=32),
+    Element.PADDED_U6: _Packing(128, box=128, alignment=32),
+}
 
 
 class Pixels(NamedTuple):
@@ -50,10 +70,32 @@ class MapFields(NamedTuple):
     pixels: Pixels | None = None
 
 
-def _check(fields: MapFields) -> None:
+def _check_layout(address: int, fields: MapFields) -> None:
+    """Check how the array lies in global memory."""
+    if fields.interleave not in _INTERLEAVES or (fields.interleave or fields.pixels) and len(fields.sizes) < 3:
+        raise InputError("interleaving takes groups of 16 or 32 bytes; it and im2col need three dimensions or more")
+    packing = _PACKINGS.get(fields.element, _Packing(1))
+    alignment = max(packing.alignment, fields.interleave)
+    if address % alignment:
+        raise InputError(f"the array's address must be a multiple of {alignment} bytes")
+    if any(stride % alignment or stride >= _STRIDE_LIMIT for stride in fields.strides):
+        raise InputError(f"the rows of the array must each be a multiple of {alignment} bytes, and below 2**40")
+    if fields.sizes[0] % packing.size_multiple or packing.box not in (None, fields.box[0]):
+        box = f", and a box that is {packing.box} wide" if packing.box else ""
+        raise InputError(f"these elements need rows of a multiple of {packing.size_multiple} of them{box}")
+    if fields.fill_nan and fields.element not in _FLOATS:
+        raise InputError("only floating-point elements can be filled with NaNs")
+
+
+def _check_box(fields: MapFields) -> None:
+    """Check the part that one copy moves, and how that lies in shared memory."""
+    limits = (("a size", fields.sizes, 1 << 32), ("a size of the box", fields.box, 256), ("a step", fields.steps, 8))
+    for what, numbers, most in limits:
+        for number in numbers:
+            whole_number(what, number, 1, most)
     is_padded = fields.element >= Element.PADDED_U4
     width = fields.interleave or fields.box[0] * (8 if is_padded else BITS[fields.element]) / 8
-    if width % 16 or any(stride % 16 for stride in fields.strides):
+    if width % 16:
         raise InputError("the rows of the array and of the box must each be a multiple of 16 bytes")
     if fields.swizzle not in _SWIZZLES or 0 < fields.swizzle < width:
         raise InputError(
@@ -61,21 +103,35 @@ def _check(fields: MapFields) -> None:
         )
     if fields.atom not in (_ATOMS if fields.swizzle == 128 else (16,)):
         raise InputError(f"the swizzle's atom is {fields.atom!r}; expected 16, or with a swizzle of 128, 32 or 64")
-    if fields.interleave not in _INTERLEAVES or (fields.interleave or fields.pixels) and len(fields.sizes) < 3:
-        raise InputError("interleaving takes groups of 16 or 32 bytes; it and im2col need three dimensions or more")
-    limits = (("a size", fields.sizes, 1 << 32), ("a size of the box", fields.box, 256), ("a step", fields.steps, 8))
-    for what, numbers, most in limits:
-        for number in numbers:
-            whole_number(what, number, 1, most)
+
+
+def _check_pixels(fields: MapFields, pixels: Pixels) -> None:
+    whole_number("the number of pixels", pixels.length, 1, _MOST_PIXELS)
+    reach = 1 << 16 // (len(fields.sizes) - 2) - 1
+    for number in (*pixels.lower, *pixels.upper):
+        whole_number("a corner", number, -reach, reach - 1)
+    axes = zip(fields.sizes[not fields.interleave :], pixels.lower, pixels.upper, strict=False)
+    if any(size + upper <= lower for size, lower, upper in axes):
+        raise InputError("the corners leave no pixel in the bounding box")
+
+
+def check_for(arch: Arch, fields: MapFields) -> None:
+    """Refuse a valid map that a GPU of this architecture can't use."""
+    if arch.number < _FIRST_BLACKWELL and (fields.element in _PACKINGS or fields.atom != 16):
+        raise InputError(f"{arch} has no tensor maps with elements smaller than a byte, or with a swizzle's atom")
     if fields.pixels:
-        whole_number("the number of pixels", fields.pixels.length, 1, _MOST_PIXELS)
-        reach = 1 << 16 // (len(fields.sizes) - 2) - 1
-        for number in (*fields.pixels.lower, *fields.pixels.upper):
-            whole_number("a corner", number, -reach, reach - 1)
+        elements = fields.pixels.length * fields.box[0]
+    else:
+        elements = math.prod(size // step for size, step in zip(fields.box, fields.steps, strict=True))
+    if (size := elements * BITS[fields.element] // 8) > arch.multiprocessor.shared:
+        raise InputError(f"the box has {size:,} bytes, more than the shared memory of {arch}")
 
 
 def encode(address: int, fields: MapFields) -> NDArray[np.uint32]:
-    _check(fields)
+    _check_box(fields)
+    _check_layout(address, fields)
+    if fields.pixels:
+        _check_pixels(fields, fields.pixels)
     flags = {
         layout.IM2COL: bool(fields.pixels),
         layout.RANK: len(fields.sizes) - 1,

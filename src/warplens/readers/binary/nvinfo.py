@@ -22,6 +22,7 @@ class Attribute(IntEnum):
     USES_BLOCK_Z = 0x04
     MAX_THREADS = 0x05
     PARAMETER_BANK = 0x0A
+    EXTERNAL_FUNCTIONS = 0x0F
     REQUIRED_THREADS = 0x10
     FRAME_SIZE = 0x11
     STACK_SIZE = 0x12

@@ -1,0 +1,70 @@
+"""The libraries whose functions warplens serves: the driver, the runtime, and a stand-in for each of the others."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+DRIVER = "libcuda.so.1"
+RUNTIME = "libcudart.so.13"
+LIBRARIES = "libwarplens.so.1"
+"""This one file exports the functions of all stand-ins, and is loaded ahead of NVIDIA's libraries."""
+
+
+class Library(NamedTuple):
+    """Everything that the generator, the loader and the dispatch of calls need to know about one library."""
+
+    name: str
+    prefix: str
+    """A regular expression that matches the start of each of its functions' names."""
+    soname: str = LIBRARIES
+    headers: tuple[str, ...] = ()
+    """The headers that declare its functions. The generator takes numeric macros from `macro_headers`."""
+    macro_headers: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    """The modules of `dropin.libraries` that define its functions. They are imported at its first call."""
+    statuses: Mapping[str, str] = {}
+    """Its own status for each of the driver's, both by their names in C. Any other failure is `failure_status`."""
+    failure_status: str = ""
+
+    @property
+    def is_stand_in(self) -> bool:
+        return self.soname == LIBRARIES
+
+
+ALL = (
+    Library("the driver", "cu[A-Z]", DRIVER, macro_headers=("cuda.h",)),
+    Library("the runtime", "(__)?cuda", RUNTIME, ("cuda_runtime_api.h",), ("driver_types.h",)),
+    Library(
+        "cuBLAS",
+        "cublas",
+        headers=("cublas_v2.h", "cublasLt.h", "cublasXt.h"),
+        macro_headers=("cublas_api.h", "cublas_v2.h"),
+        modules=("descriptors", "handles", "matmul", "products", "solvers", "vectors"),
+        statuses={
+            "CUDA_ERROR_INVALID_VALUE": "CUBLAS_STATUS_INVALID_VALUE",
+            "CUDA_ERROR_INVALID_HANDLE": "CUBLAS_STATUS_NOT_INITIALIZED",
+            "CUDA_ERROR_NOT_SUPPORTED": "CUBLAS_STATUS_NOT_SUPPORTED",
+        },
+        failure_status="CUBLAS_STATUS_EXECUTION_FAILED",
+    ),
+    Library(
+        "cuFFT",
+        "cufft",
+        headers=("cufft.h", "cufftXt.h"),
+        macro_headers=("cufft.h",),
+        modules=("fft",),
+        statuses={
+            "CUDA_ERROR_INVALID_VALUE": "CUFFT_INVALID_VALUE",
+            "CUDA_ERROR_INVALID_HANDLE": "CUFFT_INVALID_PLAN",
+            "CUDA_ERROR_NOT_SUPPORTED": "CUFFT_NOT_SUPPORTED",
+        },
+        failure_status="CUFFT_EXEC_FAILED",
+    ),
+)
+_PREFIXES = re.compile("|".join(f"(?P<_{number}>{library.prefix})" for number, library in enumerate(ALL)))
+
+
+def library_of(symbol: str) -> Library:
+    found = _PREFIXES.match(symbol)
+    assert found and found.lastgroup, f"no library has {symbol}"
+    return ALL[int(found.lastgroup[1:])]
