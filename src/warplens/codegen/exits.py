@@ -21,7 +21,7 @@ _IDLE_IF_CONVERGED = frozenset({Action.CONVERGE, Action.LEAVE_BARRIER, Action.SY
 _TAKES_TARGET = frozenset({Action.PUSH, Action.BEGIN_COLLECTIVE})
 
 
-class Jump(NamedTuple):
+class DirectJump(NamedTuple):
     """A jump to the instruction `target`, which is a number or, in a handler of the interpreter, an LLVM value.
 
     A jump that `closes_loop` goes backwards. If that loop `streams` through global memory, it gets short time slices.
@@ -32,10 +32,10 @@ class Jump(NamedTuple):
     streams: bool = False
 
 
-def jump_to(flow: Flow, block: BasicBlock, target: int) -> Jump:
+def jump_to(flow: Flow, block: BasicBlock, target: int) -> DirectJump:
     """Describe the jump from the end of a basic block to the instruction `target`."""
     closes_loop = target < block.end
-    return Jump(target, closes_loop, closes_loop and _streams(flow.meanings[target : block.end]))
+    return DirectJump(target, closes_loop, closes_loop and _streams(flow.meanings[target : block.end]))
 
 
 def service_target(flow: Flow, block: BasicBlock, control: Control) -> int | None:
@@ -91,7 +91,7 @@ class Exits(NamedTuple):
     labelled: Container[int | str] = ()
     hooks: ExitHooks = ExitHooks()
 
-    def jump(self, jump: Jump) -> None:
+    def jump(self, jump: DirectJump) -> None:
         """Send all active lanes to the target. A jump that closes a loop first checks that the time slice goes on."""
         out = self.out
         self.hooks.before_jump(jump.target)
@@ -111,7 +111,7 @@ class Exits(NamedTuple):
             out.start(out_of_fuel)
         self._return(jump.target, Next.CHECK_FUEL if jump.closes_loop else Next.GO_ON)
 
-    def branch(self, jump: Jump, taken: str, is_conditional: bool = True) -> None:
+    def branch(self, jump: DirectJump, taken: str, is_conditional: bool = True) -> None:
         """Send the lanes in the mask `taken` to the target. The code that follows runs if the mask is empty."""
         out = self.out
         not_taken = out.fresh()

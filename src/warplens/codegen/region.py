@@ -14,7 +14,7 @@ from warplens.analysis.cfg.flow import BasicBlock, Flow
 from warplens.codegen.blocks.fusion import FusedBlock
 from warplens.codegen.blocks.passes import Pruned
 from warplens.codegen.dumps import dump_block
-from warplens.codegen.exits import ExitHooks, Exits, Jump, consume_fuel, jump_to, service_target
+from warplens.codegen.exits import DirectJump, ExitHooks, Exits, consume_fuel, jump_to, service_target
 from warplens.codegen.lowering.accesses import STOPPED, WORKER
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.variants import ENTRY, Stepping
@@ -155,7 +155,7 @@ def _write_block(region: RegionBuilder, emitter: Emitter, block: BasicBlock) -> 
         else:
             target = service_target(flow, block, effect)
             exits.control(effect.action, lanes, scalars if target is None else [*scalars, target], is_conditional)
-    exits.jump(Jump(block.end))
+    exits.jump(DirectJump(block.end))
 
 
 def _announce_step(

@@ -11,7 +11,7 @@ does.
 from collections.abc import Callable, Sequence
 
 from warplens.codegen.blocks.fusion import MemoryEffect
-from warplens.codegen.exits import Exits, Jump, consume_fuel
+from warplens.codegen.exits import DirectJump, Exits, consume_fuel
 from warplens.codegen.lowering import accesses
 from warplens.codegen.lowering.accesses import STOPPED, WORKER
 from warplens.codegen.lowering.operations import scalar_type
@@ -232,14 +232,14 @@ def refuse(builder: HandlerBuilder) -> None:
 
 def fall_through(builder: HandlerBuilder) -> None:
     """Go on to the next basic block. The operand is its first instruction."""
-    builder.exits(builder.pc).jump(Jump(builder.number()))
+    builder.exits(builder.pc).jump(DirectJump(builder.number()))
     builder.out.start(builder.out.fresh())
 
 
 def branch(builder: HandlerBuilder, closes_loop: bool, streams: bool) -> None:
     """Take a direct branch. The operands are the slot of the condition, and the target."""
     taken = builder.lanes()
-    builder.exits(builder.pc).branch(Jump(builder.number(), closes_loop, streams), taken)
+    builder.exits(builder.pc).branch(DirectJump(builder.number(), closes_loop, streams), taken)
 
 
 def control(builder: HandlerBuilder, action: Action, scalars: int, has_lanes: bool, has_target: bool) -> None:
