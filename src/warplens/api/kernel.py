@@ -1,20 +1,22 @@
-"""A kernel, and what can be done with it."""
+"""The public `Kernel`: its properties, and the methods that run, check, trace, time and explain it."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Unpack
 
 from numpy.typing import NDArray
 
+from warplens.api.launch_options import LaunchOptions, Positional, Sizes, request_for
 from warplens.api.loaded import LoadedKernel
 from warplens.checks.finding import Finding
 from warplens.errors import InputError
-from warplens.launch.request import Request, whole_number
+from warplens.launch.request import whole_number
 from warplens.launch.run import Run
 from warplens.launch.selection import Choice, Selection
 from warplens.program.names import shortened
 
-# What a plain run does not need is imported when it is used, to keep the start quick.
+# Modules that a plain run does not need are imported on first use, to keep start-up quick.
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
@@ -24,24 +26,12 @@ if TYPE_CHECKING:
     from warplens.tracing.debugger import Debugger
     from warplens.tracing.stats import Stats
 
-Shape = int | Sequence[int]
-
-
-class LaunchOptions(TypedDict, total=False):
-    """The further keywords of every launch. docs/api.md describes them."""
-
-    max_instructions: int | None
-    stack_size: int | None
-    constants: Mapping[int, Any]
-    registers: Mapping[str, Any] | None
-    cluster: Shape | None
-    schedule: int | None
-    progress: Callable[[int, int, int], None] | None
-    output: Callable[[str], object] | None
-
 
 class Kernel:
-    """A GPU function. Call it to run it."""
+    """A GPU function. Call it to run it.
+
+    Every method that launches it takes a grid, a block and the kernel's arguments, and the keywords of `LaunchOptions`.
+    """
 
     def __init__(self, internal: LoadedKernel) -> None:
         self.internal = internal
@@ -89,44 +79,37 @@ class Kernel:
 
     def __call__(
         self,
-        grid: Shape,
-        block: Shape,
+        grid: Sizes,
+        block: Sizes,
         args: Sequence[object] = (),
-        shared_mem: int = 0,
-        cooperative: bool = False,
-        threads: int | None = None,
+        *more: Positional,
         **options: Unpack[LaunchOptions],
     ) -> dict[str, NDArray[Any]] | None:
         """Run the kernel. Arrays are device buffers and are updated in place; scalars are passed by value.
 
         With `registers=`, it runs a fragment from those values, and returns the registers that it ends with.
         """
-        run = Run(self.internal.launch(Request(grid, block, args, shared_mem, cooperative, threads, **options)))
+        run = Run(self.internal.launch(request_for(grid, block, args, more, options)))
         run.finish()
         return None if options.get("registers") is None else run.final_registers()
 
     def stats(
         self,
-        grid: Shape,
-        block: Shape,
+        grid: Sizes,
+        block: Sizes,
         args: Sequence[object] = (),
-        shared_mem: int = 0,
-        cooperative: bool = False,
-        threads: int | None = None,
+        *more: Positional,
         **options: Unpack[LaunchOptions],
     ) -> "Stats":
         """Run the kernel, and count its instructions, lanes, divergent branches and memory traffic."""
-        return self.internal.stats(Request(grid, block, args, shared_mem, cooperative, threads, **options))
+        return self.internal.stats(request_for(grid, block, args, more, options))
 
     def time(
         self,
-        grid: Shape,
-        block: Shape,
+        grid: Sizes,
+        block: Sizes,
         args: Sequence[object] = (),
-        shared_mem: int = 0,
-        cooperative: bool = False,
-        threads: int | None = None,
-        *,
+        *more: Positional,
         gpu: str = "h100",
         warm: bool = False,
         advice: bool = False,
@@ -135,23 +118,21 @@ class Kernel:
     ) -> "Timing":
         """Run the kernel on one host thread, and predict its cycles on a GPU whose caches are empty.
 
-        `warm` takes L2 as the same launch leaves it. `advice` replays the launch without each thing that it wastes.
-        `sample` runs only some of a large grid's blocks if they are alike, so the buffers get part of the result.
+        `warm` starts with L2 as the same launch would leave it. `advice` estimates the cost of each inefficiency, by
+        simulating the launch without it. `sample` runs only some of a large grid's blocks if they are alike, so the
+        buffers get only part of the result.
         """
         from warplens.timing.prediction import predict
 
-        launch = self.internal.launch(Request(grid, block, args, shared_mem, cooperative, 1, **options))
+        launch = self.internal.launch(replace(request_for(grid, block, args, more, options), threads=1))
         return predict(launch, gpu, warm=warm, advice=advice, sample=sample)
 
     def trace(
         self,
-        grid: Shape,
-        block: Shape,
+        grid: Sizes,
+        block: Sizes,
         args: Sequence[object] = (),
-        shared_mem: int = 0,
-        cooperative: bool = False,
-        threads: int | None = None,
-        *,
+        *more: Positional,
         blocks: Choice = 0,
         warps: Choice = "all",
         max_steps: int = 2_000_000,
@@ -161,7 +142,7 @@ class Kernel:
         from warplens.api import pages
         from warplens.api.trace import Trace, record
 
-        launch = self.internal.launch(Request(grid, block, args, shared_mem, cooperative, threads, **options))
+        launch = self.internal.launch(request_for(grid, block, args, more, options))
         limit = whole_number("max_steps", max_steps, 1, 1 << 62)
         recording, fault = record(launch, Selection(launch, blocks, warps), limit)
         if fault:
@@ -174,48 +155,45 @@ class Kernel:
 
     def debug(
         self,
-        grid: Shape,
-        block: Shape,
+        grid: Sizes,
+        block: Sizes,
         args: Sequence[object] = (),
-        shared_mem: int = 0,
-        cooperative: bool = False,
-        threads: int | None = None,
+        *more: Positional,
         **options: Unpack[LaunchOptions],
     ) -> "Debugger":
-        """A debugger, stopped before the first instruction of block 0. It uses one host thread."""
+        """Start a debugger on one host thread, stopped before the first instruction of block 0."""
         from warplens.tracing.debugger import Debugger
 
-        return Debugger(lambda: self.internal.launch(Request(grid, block, args, shared_mem, cooperative, 1, **options)))
+        request = replace(request_for(grid, block, args, more, options), threads=1)
+        return Debugger(lambda: self.internal.launch(request))
 
     def report(
         self,
-        grid: Shape | None = None,
-        block: Shape | None = None,
+        grid: Sizes | None = None,
+        block: Sizes | None = None,
         args: Sequence[object] = (),
-        shared_mem: int = 0,
-        cooperative: bool = False,
-        threads: int | None = None,
-        *,
+        *more: Positional,
         blocks: Choice = 0,
         warps: Choice = "all",
         gpu: str | None = None,
         **options: Unpack[LaunchOptions],
     ) -> str:
-        """One HTML page. With a launch it has counts, a trace, and the findings of a watched run, a fault among them.
+        """Return an HTML page. With a launch it has counts, a trace and a watched run's findings, including any fault.
 
         With a `gpu`, the launch's predicted time and its pipeline take the place of the counts and the trace.
         """
         from warplens.api import pages
 
+        request = request_for(grid or 1, block or 1, args, more, options)
         if grid is None and block is None:
             return pages.unwatched(self.internal, self.internal.answers())
-        launch = self.internal.launch(Request(grid or 1, block or 1, args, shared_mem, cooperative, threads, **options))
+        launch = self.internal.launch(request)
         if gpu:
             return pages.timed(self.internal, launch, gpu)
         return pages.traced(self.internal, launch, Selection(launch, blocks, warps))
 
-    def explain(self, block: Shape | None = None, shared_mem: int = 0) -> "Explanation":
-        """What it computes, its dependencies and more, without running. Occupancy is for the given block."""
+    def explain(self, block: Sizes | None = None, shared_mem: int = 0) -> "Explanation":
+        """Explain the kernel without running it: what it computes, its dependencies, and its occupancy for `block`."""
         from warplens.api import pages
         from warplens.api.explanation import Explanation
 
@@ -224,26 +202,24 @@ class Kernel:
 
     def check(
         self,
-        grid: Shape | None = None,
-        block: Shape | None = None,
+        grid: Sizes | None = None,
+        block: Sizes | None = None,
         args: Sequence[object] = (),
-        shared_mem: int = 0,
-        cooperative: bool = False,
-        threads: int | None = None,
-        *,
+        *more: Positional,
         stale: bool = False,
         schedules: int = 0,
         executor: "Executor | None" = None,
         suppress: Iterable[str] = (),
         **options: Unpack[LaunchOptions],
     ) -> list[Finding]:
-        """What is wrong with the code, and with a launch what a watched run finds. A fault comes back as a finding.
+        """Check the code, and with a launch also watch it run. A fault is returned as a finding.
 
         With `stale`, an instruction that comes too early reads the old value, as on a GPU. `schedules` runs the launch
         again under that many seeded orders, on an `executor` if there is one. docs/checks.md describes `suppress`.
         """
         from warplens.checks import suppression
 
+        request = request_for(grid, block, args, more, options)
         rules = suppression.parse(suppress)
         count = whole_number("schedules", schedules, 0, 1 << 20)
         if grid is None and block is None:
@@ -252,7 +228,6 @@ class Kernel:
             return suppression.remaining(self.internal.static_findings, rules, self.internal.sources.text)
         from warplens.checks.dynamic.sweep import Sweep
 
-        request = Request(grid, block, args, shared_mem, cooperative, threads, **options)
         sweep = Sweep.before(self.name, self.internal.launch(request)) if count else None
         findings, instructions, _ = self.internal.watch(request, stale)
         if sweep and instructions is not None:
