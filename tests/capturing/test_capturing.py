@@ -68,12 +68,12 @@ def test_the_chosen_launches_are_saved_and_replay(capture, tmp_path, capsys, rul
         assert json.loads(command(capsys, "run", file, "--json")[1])["gpu"]["result"] == "equal"
 
 
-def test_all_memory_takes_what_no_pointer_leads_to(capture, tmp_path):
+def test_all_memory_saves_allocations_that_no_pointer_leads_to(capture, tmp_path):
     capture(tmp_path, "--all-memory")
     assert [len(manifest(file)["buffers"]) for file in tmp_path.iterdir()] == [3]
 
 
-def test_choosing_nothing_is_said(capture, tmp_path):
+def test_choosing_no_launch_is_an_error(capture, tmp_path):
     done = capture(tmp_path, "--launch", "other")
     assert done.returncode == 2 and "no launch was chosen" in done.stderr and not list(tmp_path.iterdir())
 

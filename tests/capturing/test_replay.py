@@ -1,29 +1,11 @@
-"""Launches that `warplens capture` saved on an H100, from tests/recorded/captures/program.cu."""
+"""Launches that `warplens capture` saved on an H100 or an H200, from the programs in tests/recorded/captures."""
 
 import json
 import struct
-import zipfile
 
 import pytest
-from support import RECORDED, command
-
-CAPTURES = RECORDED / "captures"
-
-
-def edited(name, path, manifest=lambda contents: None, **members):
-    """A copy, in which functions have changed the manifest in place, and some members."""
-    with zipfile.ZipFile(CAPTURES / f"{name}.launch") as old, zipfile.ZipFile(path, "w") as new:
-        contents = json.loads(old.read("launch.json"))
-        manifest(contents)
-        new.writestr("launch.json", json.dumps(contents))
-        for member in set(old.namelist()) - {"launch.json"}:
-            new.writestr(member, members.get(member, bytes)(old.read(member)))
-    return path
-
-
-def verdict(capsys, path):
-    status, out, _ = command(capsys, "run", path, "--json")
-    return status, json.loads(out)["gpu"]
+from replays import CAPTURES, edited, verdict
+from support import command
 
 
 @pytest.mark.parametrize("name", ["saxpy", "linked", "variables", "pooled", "boxed", "clustered", "together"])
@@ -58,7 +40,7 @@ def test_a_sum_of_floats_depends_on_order_and_a_clock_does_not(capsys):
     assert "order-dependent" in command(capsys, "check", CAPTURES / "float_sum.launch", "--schedules", 2)[1]
 
 
-def test_a_fault_on_the_gpu_is_one_here_or_is_said_not_to_be(capsys, tmp_path):
+def test_a_fault_on_the_gpu_is_reproduced_or_reported_as_missing(capsys, tmp_path):
     status, _, errors = command(capsys, "run", CAPTURES / "asserts.launch")
     assert status == 1 and "assertion `n == 1` failed" in errors
     status, gpu = verdict(capsys, edited("asserts", tmp_path / "a", parameters=lambda _: struct.pack("<i", 1)))
@@ -73,7 +55,7 @@ def test_an_overrun_into_the_gap_between_allocations_is_found(capsys, tmp_path):
     assert "offset 1200 of the allocation at 0x7f" in findings[0]["message"]
 
 
-def test_every_verb_opens_it(capsys, tmp_path):
+def test_every_verb_opens_a_saved_launch(capsys, tmp_path):
     path = CAPTURES / "linked.launch"
     for words in (["list"], ["explain"], ["trace"], ["time"], ["diff", path], ["report", "-o", tmp_path / "a.html"]):
         status, _, errors = command(capsys, words[0], path, *words[1:])
@@ -84,6 +66,26 @@ def test_textures_are_refused_by_name_but_can_be_read(capsys):
     status, _, errors = command(capsys, "run", CAPTURES / "textured.launch")
     assert status == 2 and "textures or surfaces" in errors
     assert command(capsys, "explain", CAPTURES / "textured.launch")[0] == 0
+
+
+@pytest.mark.parametrize("name", ["by_table", "store_function", "by_pointer", "construct", "by_virtual", "heap_within"])
+def test_function_pointers_and_a_heap_that_stays_inside_the_launch_work(capsys, name):
+    assert verdict(capsys, CAPTURES / f"{name}.launch")[1]["result"] == "equal"
+
+
+@pytest.mark.parametrize(
+    ("verb", "name"),
+    [("run", "heap_kept"), *((verb, name) for verb in ("run", "check") for name in ("heap_read", "heap_freed"))],
+)
+def test_the_gpus_own_heap_is_refused_by_name(capsys, verb, name):
+    status, _, errors = command(capsys, verb, CAPTURES / f"{name}.launch")
+    assert status == 2 and "device heap" in errors
+
+
+@pytest.mark.parametrize("name", ["by_table", "store_function", "by_pointer", "by_virtual"])
+def test_the_gpus_addresses_of_linked_functions_are_refused_by_name(capsys, name):
+    status, _, errors = command(capsys, "run", CAPTURES / f"{name}_linked.launch")
+    assert status == 2 and "can't be run from this file" in errors and "function" in errors.partition("file")[2]
 
 
 @pytest.mark.parametrize(
@@ -102,6 +104,6 @@ def test_textures_are_refused_by_name_but_can_be_read(capsys):
         (lambda m: m.update(constants=["absent"]), {}, "damaged"),
     ],
 )
-def test_a_strangers_file_is_refused(capsys, tmp_path, manifest, members, cause):
+def test_a_damaged_file_is_refused(capsys, tmp_path, manifest, members, cause):
     status, _, errors = command(capsys, "run", edited("saxpy", tmp_path / "a", manifest, **members))
     assert status == 2 and cause in errors

@@ -1,4 +1,4 @@
-"""A launch saved with everything that it needs, as it was before it ran. docs/capturing.md describes the format."""
+"""Save a launch as it is before it runs, and read one back. docs/capturing.md describes the format."""
 
 import functools
 import zipfile
@@ -11,13 +11,14 @@ import numpy as np
 from warplens import readers
 from warplens.api.kernel import Kernel
 from warplens.api.module import Module
+from warplens.errors import UnsupportedError
 from warplens.isa import Unit, unit_of
 from warplens.launch.arguments import dtypes
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArguments
 from warplens.launch.memory.heap import Heap
 from warplens.launch.memory.module_memory import ModuleMemory, at_addresses
-from warplens.launch.memory.restored import Place, RestoredArguments, View, buffers_at
+from warplens.launch.memory.restored import ParameterView, RestoredArguments, SavedBuffer, buffers_at
 from warplens.launch.request import dimensions
 from warplens.program.addresses import MODULE_WINDOWS, WINDOW_BITS, Window
 from warplens.program.arch import MAX_GRID
@@ -30,8 +31,16 @@ _READ_BYTES = 1 << 20
 _SHAPE = ("grid", "block", "cluster", "shared_mem", "cooperative", "stack_size")
 
 
-class Saved(NamedTuple):
-    """The kernel, with its module's variables restored, and the arguments of its call.
+class ArrayElement(NamedTuple):
+    """An element of the array that a parameter points to, with a name such as `out[7]`."""
+
+    name: str
+    address: int
+    dtype: np.dtype[Any]
+
+
+class SavedLaunch(NamedTuple):
+    """A launch from a file: the kernel, with its module's variables restored, and the keywords to call it with.
 
     `buffers` are in the order of the manifest's. A launch with a `refusal` can be read, but not run.
     """
@@ -43,8 +52,27 @@ class Saved(NamedTuple):
     buffers: list[Buffer]
     refusal: str | None
 
+    @property
+    def has_gpu_result(self) -> bool:
+        """Whether a GPU ran the launch to its end, with no fault."""
+        gpu = self.manifest.get("gpu", {})
+        return bool(gpu.get("has_result")) and not gpu.get("fault")
+
+    def refused(self, reason: str) -> UnsupportedError:
+        return UnsupportedError(f"{self.kernel.short_name} can't be run from this file: {reason}")
+
+    def element_at(self, address: int) -> ArrayElement | None:
+        """Find the element of a parameter's array that holds a byte."""
+        for position, view in enumerate(self.keywords["args"].views):
+            if view and view.start <= (offset := address - self.buffers[view.buffer].address) < view.end:
+                index, inside = divmod(offset - view.start, view.dtype.itemsize)
+                name = self.kernel.internal.info.parameter_name(position) or f"arg{position}"
+                return ArrayElement(f"{name}[{index}]", address - inside, view.dtype)
+        return None
+
 
 def save(path: Path, launch: Launch) -> None:
+    """Save a launch that a program has made under `exec`, with all of the program's device memory."""
     request = launch.request
     resident = launch.request.args
     assert isinstance(resident, ResidentArguments) and launch.kernel.image
@@ -73,6 +101,7 @@ def save(path: Path, launch: Launch) -> None:
 
 
 def _window_start(address: int) -> int:
+    """Check that an address from a file is the start of a window that a buffer may have."""
     window, offset = divmod(address, 1 << WINDOW_BITS)
     if offset or not Window.FIRST_BUFFER <= window < _MOST_WINDOWS:
         raise ValueError(f"no buffer can be at {address:#x}")
@@ -91,9 +120,10 @@ def _heap(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Heap | None:
 
 
 def _module_addresses(manifest: dict[str, Any]) -> dict[int, int]:
-    """A file that does not say where the module's data was had it in the windows that it is read into.
+    """Choose the address of each window of the module's data.
 
-    A GPU may use those, so for its launches the data goes past all that a GPU has.
+    If the file gives no address, the data stays in the window that it is read into. A GPU's allocations may lie in
+    those windows, so for a launch from a GPU the data moves above every address that a GPU uses.
     """
     past = _MOST_WINDOWS // 2 << WINDOW_BITS if "gpu" in manifest else 0
     addresses = {int(window): past + window.address for window in MODULE_WINDOWS}
@@ -101,7 +131,7 @@ def _module_addresses(manifest: dict[str, Any]) -> dict[int, int]:
 
 
 def _fill(memory: Bytes, archive: zipfile.ZipFile, name: str, is_zeroed: bool = False) -> None:
-    """Zeros that are there already are not written again, so they take no memory."""
+    """Copy a member of the archive into memory. If that `is_zeroed`, runs of zeros are skipped and need no pages."""
     if archive.getinfo(name).file_size != memory.size:
         raise ValueError(f"{name} has a wrong size")
     with archive.open(name) as member:
@@ -112,7 +142,7 @@ def _fill(memory: Bytes, archive: zipfile.ZipFile, name: str, is_zeroed: bool = 
 
 
 def _element(type: Type | None, size: int) -> np.dtype[Any]:
-    """The numbers that a pointer leads to. A vector counts as its elements; anything else stays bytes."""
+    """Choose the element type of a pointer's array. A vector counts as its scalars, and any other type as bytes."""
     target = type.target if isinstance(type, Pointer) else None
     if isinstance(target, Struct) and len({field.type for field in target.fields}) == 1:
         target = target.fields[0].type
@@ -121,13 +151,15 @@ def _element(type: Type | None, size: int) -> np.dtype[Any]:
     return dtypes.named(target.name)
 
 
-def _views(info: KernelInfo, parameters: bytes, buffers: Sequence[Buffer], is_shared: bool) -> list[View | None]:
-    """Where arrays may share an allocation, each reaches from its pointer to the next."""
+def _views(
+    info: KernelInfo, parameters: bytes, buffers: Sequence[Buffer], is_shared: bool
+) -> list[ParameterView | None]:
+    """Find each parameter's array. If allocations may be shared, an array ends where the next parameter points."""
     pointers = [
         int.from_bytes(parameters[each.offset :][:8], "little") if each.size == 8 else 0
         for each in info.parameters or ()
     ]
-    views: list[View | None] = []
+    views: list[ParameterView | None] = []
     for position, pointer in enumerate(pointers):
         number = next((n for n, each in enumerate(buffers) if 0 <= pointer - each.address < each.bytes.size), None)
         if number is None:
@@ -138,12 +170,12 @@ def _views(info: KernelInfo, parameters: bytes, buffers: Sequence[Buffer], is_sh
         if is_shared:
             start = pointer - buffer.address
             end = min([end, *(other - buffer.address for other in pointers if other > pointer)])
-        views.append(View(number, start, end, _element(info.parameter_type(position), end - start)))
+        views.append(ParameterView(number, start, end, _element(info.parameter_type(position), end - start)))
     return views
 
 
 def _refusal(info: KernelInfo, buffers: Sequence[Buffer]) -> str | None:
-    """What a GPU had, and a file does not."""
+    """Say why a launch from a GPU can't be run here, or return None if it can."""
     forms = [instruction.form for instruction in info.code.instructions]
     if any("IM2COL" in form.modifiers for form in forms):
         return "it uses tensor maps for im2col, whose layout on a GPU is not documented"
@@ -169,8 +201,8 @@ def _kernel(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Kernel:
 
 
 def _buffers(archive: zipfile.ZipFile, manifest: dict[str, Any], memory: ModuleMemory) -> list[Buffer]:
-    """Some files of version 1 have a buffer that is another address for a variable of the module."""
-    places = [Place(str(entry["name"]), entry["address"], entry["size"]) for entry in manifest["buffers"]]
+    """Restore the buffers. In a file of version 1, a buffer may be a second address for a module's variable."""
+    places = [SavedBuffer(str(entry["name"]), entry["address"], entry["size"]) for entry in manifest["buffers"]]
     for place in () if "gpu" in manifest else places:
         _window_start(place.address)
     buffers = buffers_at(places)
@@ -182,7 +214,7 @@ def _buffers(archive: zipfile.ZipFile, manifest: dict[str, Any], memory: ModuleM
     return buffers
 
 
-def _read(archive: zipfile.ZipFile, path: str) -> Saved:
+def _read(archive: zipfile.ZipFile, path: str) -> SavedLaunch:
     manifest = saved_launch.read_manifest(archive)
     is_from_gpu = "gpu" in manifest
     kernel = _kernel(archive, manifest)
@@ -196,9 +228,9 @@ def _read(archive: zipfile.ZipFile, path: str) -> Saved:
         if view and not (buffer := buffers[view.buffer]).name.startswith("argument"):
             buffers[view.buffer] = buffer._replace(name=f"argument {position}'s {buffer.name}")
     keywords = {key: manifest[key] for key in _SHAPE} | {"args": RestoredArguments(parameters, buffers, views)}
-    return Saved(kernel, keywords, path, manifest, buffers, _refusal(info, buffers) if is_from_gpu else None)
+    return SavedLaunch(kernel, keywords, path, manifest, buffers, _refusal(info, buffers) if is_from_gpu else None)
 
 
-def read(path: str) -> Saved:
+def read(path: str) -> SavedLaunch:
     with saved_launch.reading(path) as archive:
         return _read(archive, path)

@@ -1,29 +1,21 @@
-"""Whether a saved launch's result here is the GPU's."""
+"""Compare a saved launch's result here with the result that the GPU gave."""
 
-import hashlib
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from warplens.api import capture
-from warplens.api.capture import Saved
-from warplens.errors import KernelFault
-from warplens.launch.launch import Launch
+from warplens.api import unsaved
+from warplens.api.capture import SavedLaunch
+from warplens.api.reordering.memory import MemoryImage
 from warplens.launch.memory.address_space import Buffer, Bytes
-from warplens.launch.request import Request
-from warplens.launch.run import Run
 from warplens.readers import saved_launch
 from warplens.readers.saved_launch import PIECE_BYTES
 
-_SEEDS = (1, 2, 3)
-_PARTS = 64
-
 
 class Difference(NamedTuple):
-    """The first, as an element of a parameter's array if one has it, and how many bytes differ in all."""
+    """One place that differs, named as an element of a parameter's array if possible, and how many bytes differ."""
 
     place: str
     address: int
@@ -34,7 +26,7 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
-    """`result` is `equal`, `different`, `order-dependent`, `fault` (on the GPU) or `unknown`."""
+    """`result` is `equal`, `different`, `order-dependent`, `fault` (on the GPU) or `unknown`. `name` is the GPU's."""
 
     name: str
     result: str
@@ -46,104 +38,57 @@ class Verdict:
         return vars(self) | {"difference": self.difference and self.difference._asdict()}
 
 
-def _gpu_pieces(saved: Saved, number: int, archive: Any) -> Iterator[tuple[int, Bytes]]:
-    changed = set(saved.manifest["buffers"][number].get("changed", ()))
-    with archive.open(f"buffers/{number}") as before, archive.open(f"results/{number}") as after:
-        for piece, start in enumerate(range(0, saved.buffers[number].bytes.size, PIECE_BYTES)):
-            data = before.read(PIECE_BYTES)
-            yield start, np.frombuffer(after.read(len(data)) if piece in changed else data, np.uint8)
-
-
-def _describe(saved: Saved, buffer: Buffer, start: int, wanted: Bytes, offset: int) -> Difference:
-    """`wanted` is the piece from `start` on, which has the byte at `offset`."""
-    arguments = saved.keywords["args"]
-    for position, view in enumerate(arguments.views):
-        if view and arguments.buffers[view.buffer].address == buffer.address and view.start <= offset < view.end:
-            size = view.dtype.itemsize
-            index = (offset - view.start) // size
-            first = view.start + index * size
-            if first >= start and first + size <= start + wanted.size:
-                ours = arguments[position][index]
-                theirs = wanted[first - start :][:size].view(view.dtype)[0]
-                name = saved.kernel.internal.info.parameter_name(position) or f"arg{position}"
-                return Difference(f"{name}[{index}]", buffer.address + first, *_told_apart(ours, theirs), 0)
-    values = (f"{byte:#04x}" for byte in (buffer.bytes[offset], wanted[offset - start]))
-    return Difference(f"byte {offset} of {buffer.name}", buffer.address + offset, next(values), next(values), 0)
-
-
-def _told_apart(ours: Any, theirs: Any) -> tuple[str, str]:
-    """Two NaNs look alike."""
-    if str(ours) != str(theirs):
-        return str(ours), str(theirs)
-    return f"{ours} (0x{ours.tobytes()[::-1].hex()})", f"{theirs} (0x{theirs.tobytes()[::-1].hex()})"
-
-
-def _differences(saved: Saved) -> dict[int, Difference]:
-    """For each buffer that has one."""
-    found: dict[int, Difference] = {}
+def _gpu_pieces(saved: SavedLaunch) -> Iterator[tuple[Buffer, int, Bytes]]:
+    """Read the GPU's result from the file, a piece at a time. Each piece comes with its buffer and its offset."""
     with saved_launch.reading(saved.path) as archive:
         for number, buffer in enumerate(saved.buffers):
-            for start, wanted in _gpu_pieces(saved, number, archive):
-                wrong = np.flatnonzero(buffer.bytes[start : start + wanted.size] != wanted)
-                if wrong.size:
-                    first = found.get(number) or _describe(saved, buffer, start, wanted, start + int(wrong[0]))
-                    found[number] = first._replace(bytes=first.bytes + wrong.size)
-    return found
+            changed = set(saved.manifest["buffers"][number].get("changed", ()))
+            with archive.open(f"buffers/{number}") as before, archive.open(f"results/{number}") as after:
+                for piece, start in enumerate(range(0, buffer.bytes.size, PIECE_BYTES)):
+                    data = before.read(PIECE_BYTES)
+                    yield buffer, start, np.frombuffer(after.read(len(data)) if piece in changed else data, np.uint8)
 
 
-def _digests(saved: Saved, numbers: set[int]) -> dict[int, bytes]:
-    return {number: hashlib.sha256(saved.buffers[number].bytes.data).digest() for number in numbers}
+def gpu_memory(saved: SavedLaunch) -> MemoryImage:
+    """The GPU's result, as the bytes in which it differs from the launch's buffers."""
+    return MemoryImage.of(saved.buffers, _gpu_pieces(saved))
 
 
-def _run_backwards(launch: Launch) -> None:
-    """A seed only swaps blocks with their neighbours. This swaps distant ones."""
-    size = launch.record.cluster_blocks
-    step = size * math.ceil(launch.blocks / size / _PARTS)
-    for start in reversed(range(0, launch.blocks, step)):
-        Run(launch).run_blocks(range(start, min(start + step, launch.blocks)))
+def _both_values(gpu: MemoryImage, address: int, size: int) -> list[int]:
+    """The bits of an element here, and on the GPU."""
+    return [int(image.read(np.array([address]), size)[0]) for image in (MemoryImage(gpu.buffers), gpu)]
 
 
-def _in_another_order(saved: Saved, seed: int | None, budget: int | None) -> Saved | None:
-    """None if that does not end, as when a block waits for an earlier one."""
-    again = capture.read(saved.path)
-    request = Request(**again.keywords, threads=1, schedule=seed, max_instructions=budget, output=len)
-    launch = again.kernel.internal.launch(request)
-    try:
-        if seed:
-            Run(launch).finish()
-        elif not request.cooperative:
-            _run_backwards(launch)
-        else:
-            return None
-    except KernelFault:
-        return None
-    return again
+def _describe(saved: SavedLaunch, gpu: MemoryImage, address: int, count: int) -> Difference:
+    element = saved.element_at(address)
+    start, size = (element.address, element.dtype.itemsize) if element else (address, 1)
+    ours, theirs = _both_values(gpu, start, size)
+    if not element:
+        buffer = next(each for each in saved.buffers if 0 <= address - each.address < each.bytes.size)
+        place = f"byte {address - buffer.address} of {buffer.name}"
+        return Difference(place, address, f"{ours:#04x}", f"{theirs:#04x}", count)
+    texts = [str(np.frombuffer(bits.to_bytes(size, "little"), element.dtype)[0]) for bits in (ours, theirs)]
+    if texts[0] == texts[1]:  # Two NaNs are told apart by their bits.
+        texts = [f"{texts[0]} (0x{bits:0{2 * size}x})" for bits in (ours, theirs)]
+    return Difference(element.name, start, texts[0], texts[1], count)
 
 
-def _steady(saved: Saved, numbers: set[int], budget: int | None) -> tuple[set[int], int | None]:
-    """Those of some buffers that no other order changes, and the first seed that changes one."""
-    usual = _digests(saved, numbers)
-    first = None
-    for seed in (*_SEEDS, None):
-        if numbers and (again := _in_another_order(saved, seed, budget)):
-            same = {number for number, digest in _digests(again, numbers).items() if digest == usual[number]}
-            first = first or (seed if same != numbers else None)
-            numbers = same
-    return numbers, first
-
-
-def after_run(saved: Saved, budget: int | None = None) -> Verdict | None:
-    """None if no GPU ran it. A result depends on order if other orders here change every buffer that differs."""
+def after_run(saved: SavedLaunch, budget: int | None = None) -> Verdict | None:
+    """Judge a launch that has just run. Return None if it was not saved on a GPU."""
     if not (gpu := saved.manifest.get("gpu")):
         return None
     name = str(gpu.get("name"))
-    if gpu.get("fault"):
-        return Verdict(name, "fault", str(gpu["fault"]))
-    if not gpu.get("has_result"):
-        return Verdict(name, "unknown")
-    if not (differences := _differences(saved)):
+    if not saved.has_gpu_result:
+        return Verdict(name, "fault", str(gpu["fault"])) if gpu.get("fault") else Verdict(name, "unknown")
+    memory = gpu_memory(saved)
+    if not memory.changed.size:
         return Verdict(name, "equal")
-    steady, seed = _steady(saved, set(differences), budget)
-    told = [differences[number] for number in sorted(steady or differences)]
-    first = told[0]._replace(bytes=sum(each.bytes for each in told))
-    return Verdict(name, "different", None, first) if steady else Verdict(name, "order-dependent", None, first, seed)
+
+    from warplens.api.reordering.judging import judge  # Most launches are equal, and start sooner without it.
+
+    unexplained, suspects, schedule, _ = judge(saved, memory, budget)
+    if not unexplained.size:
+        first = _describe(saved, memory, int(memory.changed[0]), memory.changed.size)
+        return Verdict(name, "order-dependent", None, first, schedule)
+    unsaved.refuse_false_difference(saved, *_both_values(memory, int(suspects[0]) & -8, 8))
+    return Verdict(name, "different", None, _describe(saved, memory, int(suspects[0]), unexplained.size))

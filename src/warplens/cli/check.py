@@ -42,6 +42,7 @@ def _executor(jobs: int, dask: str | None) -> Iterator[Executor | None]:
 
 
 def _debug_command(source: Input, launch: LaunchFlags, finding: Finding) -> str | None:
+    """Make the command line that opens the debugger at a finding."""
     if not finding.debug:
         return None
     steps = (word for step in finding.debug for word in ("--ex", step))
@@ -99,6 +100,8 @@ def check(
                 keywords = launch.keywords()
                 keywords.update(progress=progress, output=len)
                 found = kernels[0].check(**keywords, stale=stale, schedules=schedules, executor=executor)
+            for kind in {finding.kind for finding in found if not finding.schedule}:
+                launch.refuse_false_fault(kind)
             save_buffers(save, buffers_of(keywords))
             results = iter([library.Checked(found, kernels[0].internal.facts.coverage)])
         else:

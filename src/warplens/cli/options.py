@@ -14,18 +14,18 @@ from warplens.api.kernel import Kernel
 from warplens.api.module import Module, load
 from warplens.cli import values
 from warplens.cli.messages import note
-from warplens.errors import InputError, UnsupportedError
+from warplens.errors import InputError, KernelFault
 from warplens.launch.output import write_unchanged
 from warplens.readers import limits
 from warplens.readers.listing import rows
 from warplens.views.terminal import safe
 
 if TYPE_CHECKING:
-    from warplens.api.capture import Saved
+    from warplens.api.capture import SavedLaunch
 
 _Verb = Callable[..., Any]
 ANY_INPUT = click.Path(readable=False)
-"""Shells complete it as a path. It is not checked here, since it may also be an instruction or `-`."""
+"""An argument that shells complete as a path. Click does not check it, since it may be an instruction or `-`."""
 
 
 def _pair(text: str, option: str, form: str) -> tuple[str, str]:
@@ -42,17 +42,18 @@ def _is_archive(file: str) -> bool:
         return opened.read(4) == b"PK\x03\x04"
 
 
-def runnable(saved: "Saved") -> dict[str, Any]:
+def runnable(saved: "SavedLaunch") -> dict[str, Any]:
+    """Return the keywords that run a saved launch, or refuse the launch if it can only be read."""
     if saved.refusal:
-        raise UnsupportedError(f"{saved.kernel.short_name} can't be run from this file: {saved.refusal}")
+        raise saved.refused(saved.refusal)
     return saved.keywords
 
 
 def print_from_kernel(stream: TextIO, text: str) -> None:
-    """A file or a pipe gets the kernel's own bytes. What a person reads is not given its control codes."""
+    """Write a kernel's `printf` output. A file or a pipe gets the exact bytes; elsewhere control codes are escaped."""
     try:
         is_data = not os.isatty(stream.fileno())
-    except OSError:  # It is kept in memory, as a notebook's is.
+    except OSError:  # The stream has no descriptor, as in a notebook.
         is_data = False
     write_unchanged(stream, text if is_data else safe(text, keep_bytes=True))
 
@@ -63,6 +64,8 @@ def to_stderr(text: str) -> None:
 
 @dataclass(frozen=True)
 class Input:
+    """The options that say what to read, and how to compile it."""
+
     file: str
     kernel: str | None
     arch: str | None
@@ -89,7 +92,7 @@ class Input:
         return data
 
     @functools.cached_property
-    def captured(self) -> "Saved | None":
+    def captured(self) -> "SavedLaunch | None":
         """The launch, if the file is a saved one."""
         if not _is_archive(self.file):
             return None
@@ -114,7 +117,7 @@ class Input:
         return module
 
     def kernels(self, arch: str | None = None) -> list[Kernel]:
-        """The chosen kernel, or else all."""
+        """The kernel that `--kernel` chooses, or else every kernel."""
         if self.captured:
             return [self.captured.kernel]
         module = self.module(arch)
@@ -132,6 +135,8 @@ class Input:
 
 @dataclass(frozen=True)
 class LaunchFlags:
+    """The options that describe a launch, as they were typed. `captured` is set if the input is a saved launch."""
+
     args: tuple[str, ...]
     grid: str
     block: str | None
@@ -144,14 +149,21 @@ class LaunchFlags:
     schedule: int | None
     constant: tuple[str, ...]
     set: tuple[str, ...]
-    captured: "Saved | None" = None
+    captured: "SavedLaunch | None" = None
 
     @property
     def given(self) -> bool:
         return self.block is not None or bool(self.args or self.set or self.captured)
 
+    def refuse_false_fault(self, kind: str) -> None:
+        """Refuse a captured launch whose fault comes from something that its file does not have."""
+        if self.captured:
+            from warplens.api import unsaved
+
+            unsaved.refuse_false_fault(self.captured, kind, self.max_instructions)
+
     def keywords(self) -> dict[str, Any]:
-        """The arguments of a kernel's call."""
+        """Parse the options into the keywords of a kernel's call."""
         if self.captured:
             shape = (self.block, self.grid != "1", self.cluster, self.shared_mem, self.cooperative, self.stack_size)
             if any(shape) or self.args or self.set or self.constant:
@@ -179,7 +191,7 @@ class LaunchFlags:
 
 
 def as_words(flags: Input | LaunchFlags) -> list[str]:
-    """The options that give these flags again."""
+    """Turn parsed options back into the words of a command line."""
     words: list[str] = []
     for field in fields(flags):
         value = getattr(flags, field.name)
@@ -231,13 +243,20 @@ _LAUNCH = [
 
 
 def _bundled(name: str, bundle: type[Input | LaunchFlags], decorators: list[Any]) -> Callable[[_Verb], _Verb]:
+    """Make a decorator that adds some options to a verb, and passes their values as one object called `name`."""
+
     def decorate(verb: _Verb) -> _Verb:
         @functools.wraps(verb)
         def wrapper(**given: Any) -> Any:
             if bundle is LaunchFlags:
                 given["captured"] = given["source"].captured
             own = bundle(**{field.name: given.pop(field.name) for field in fields(bundle)})
-            return verb(**{name: own}, **given)
+            try:
+                return verb(**{name: own}, **given)
+            except KernelFault as fault:
+                if isinstance(own, LaunchFlags):
+                    own.refuse_false_fault(fault.kind)
+                raise
 
         return functools.reduce(lambda inner, decorator: decorator(inner), reversed(decorators), wrapper)
 

@@ -18,9 +18,7 @@ if TYPE_CHECKING:
     from warplens.api.verdict import Verdict
 
 
-_CAUSES = (
-    "a kernel may read a clock or an SM's number; `warplens check` looks for races, and for memory that was not saved"
-)
+_CAUSES = "no order of threads was found to give that; a kernel may read a clock or an SM's number, or have a race"
 
 
 def _verdict(launch: LaunchFlags) -> "Verdict | None":
@@ -41,7 +39,7 @@ def _sentence(verdict: "Verdict") -> str:
         return f"the result equals {gpu}"
     how = f"in {counted(first.bytes, 'byte')}: {first.place} is {first.ours}, not {first.gpu}"
     if verdict.result == "order-dependent":
-        order = f"threads (try --schedule {verdict.schedule})" if verdict.schedule else "blocks"
+        order = f"threads (try --schedule {verdict.schedule})" if verdict.schedule else "threads"
         return f"the result depends on the order of {order}; it differs from {gpu} {how}"
     return f"the result differs from {gpu} {how}\n{_CAUSES}"
 

@@ -1,4 +1,4 @@
-"""The memory of a saved launch, at the addresses that it had."""
+"""Restore the memory of a saved launch at the device addresses that it had."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,14 +10,14 @@ from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArgument
 from warplens.program.addresses import WINDOW_BITS
 
 
-class Place(NamedTuple):
+class SavedBuffer(NamedTuple):
     name: str
     address: int
     size: int
 
 
-class View(NamedTuple):
-    """What a parameter points to: some bytes of a buffer, as a type."""
+class ParameterView(NamedTuple):
+    """The array that a parameter points to: a range of bytes in the buffer with some number, and its element type."""
 
     buffer: int
     start: int
@@ -25,29 +25,33 @@ class View(NamedTuple):
     dtype: np.dtype[Any]
 
 
-def buffers_at(places: Sequence[Place]) -> list[Buffer]:
-    """A GPU puts many allocations in one window. Those get one stretch of the host's addresses, backed where used."""
-    stretches: list[list[int]] = []
-    stretch_of = {}
+def buffers_at(places: Sequence[SavedBuffer]) -> list[Buffer]:
+    """Make zeroed buffers at the given addresses.
+
+    A GPU puts many allocations in one window. Those share one mapping on the host, in which they lie as they did on the
+    GPU. The system backs only the pages that are used.
+    """
+    mappings: list[list[int]] = []
+    mapping_of = {}
     for place in sorted(places, key=lambda place: place.address):
         start = place.address >> WINDOW_BITS << WINDOW_BITS
-        if not stretches or start > stretches[-1][1]:
-            stretches.append([start, start])
-        stretches[-1][1] = max(stretches[-1][1], place.address + place.size)
-        stretch_of[place] = len(stretches) - 1
-    regions = ((start, reserved(end - start + 1, "for this launch's addresses")) for start, end in stretches)
+        if not mappings or start > mappings[-1][1]:
+            mappings.append([start, start])
+        mappings[-1][1] = max(mappings[-1][1], place.address + place.size)
+        mapping_of[place] = len(mappings) - 1
+    regions = ((start, reserved(end - start + 1, "for this launch's addresses")) for start, end in mappings)
     memories = [(start, np.frombuffer(region, np.uint8)) for start, region in regions]
     buffers = []
     for place in places:
-        start, memory = memories[stretch_of[place]]
+        start, memory = memories[mapping_of[place]]
         buffers.append(Buffer(place.name, place.address, memory[place.address - start :][: place.size]))
     return buffers
 
 
 class RestoredArguments(ResidentArguments):
-    """As a list, it has each parameter's view, or None. A copy has memory of its own, laid out in the same way."""
+    """The arguments of a saved launch. A copy of them gets memory of its own, laid out in the same way."""
 
-    def __init__(self, parameters: bytes, buffers: Sequence[Buffer], views: Sequence[View | None]) -> None:
+    def __init__(self, parameters: bytes, buffers: Sequence[Buffer], views: Sequence[ParameterView | None]) -> None:
         super().__init__(parameters, buffers)
         self.views = views
         self.has_gaps = any(buffer.address % (1 << WINDOW_BITS) for buffer in buffers)
@@ -57,12 +61,14 @@ class RestoredArguments(ResidentArguments):
         return _copied, (self.parameters, [tuple(buffer[:3]) for buffer in self.buffers], self.views)
 
 
-def _viewed(buffers: Sequence[Buffer], view: View) -> NDArray[Any]:
+def _viewed(buffers: Sequence[Buffer], view: ParameterView) -> NDArray[Any]:
     return buffers[view.buffer].bytes[view.start : view.end].view(view.dtype)
 
 
-def _copied(parameters: bytes, given: list[tuple[str, int, Bytes]], views: list[View | None]) -> RestoredArguments:
-    buffers = buffers_at([Place(name, address, data.size) for name, address, data in given])
+def _copied(
+    parameters: bytes, given: list[tuple[str, int, Bytes]], views: list[ParameterView | None]
+) -> RestoredArguments:
+    buffers = buffers_at([SavedBuffer(name, address, data.size) for name, address, data in given])
     for buffer, (_, _, data) in zip(buffers, given, strict=True):
         buffer.bytes[:] = data
     return RestoredArguments(parameters, buffers, views)
