@@ -32,19 +32,19 @@ __all__ = [
 ]
 
 
-# These are imported on first use, so that the command can prepare the process before NumPy comes in.
-_HOMES = {"Kernel": "api.kernel", "Finding": "checks.finding", "TensorMap": "launch.arguments.tensor_maps"}
-_HOMES["assemble"] = "api.assembling"
-_HOMES |= dict.fromkeys(("Module", "load", "loads"), "api.module") | dict.fromkeys(
+# These names are imported on first use, so that the command can prepare the process before NumPy is loaded.
+_DEFINED_IN = {"Kernel": "api.kernel", "Finding": "checks.finding", "TensorMap": "launch.arguments.tensor_maps"}
+_DEFINED_IN["assemble"] = "api.assembling"
+_DEFINED_IN |= dict.fromkeys(("Module", "load", "loads"), "api.module") | dict.fromkeys(
     ("Surface", "Texture"), "launch.arguments.textures"
 )
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _DEFINED_IN:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name))
+        return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_DEFINED_IN[name]}"), name))
 
 
 def __dir__() -> list[str]:

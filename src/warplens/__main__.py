@@ -1,4 +1,4 @@
-"""The start of the `warplens` process, which is mostly imports."""
+"""The entry point of the `warplens` process. It prepares the interpreter before the heavy imports."""
 
 import gc
 import os
@@ -7,7 +7,7 @@ import sys
 
 
 def _unwind(number: int, frame: object) -> None:
-    """End by an exception, so that temporary files are removed."""
+    """Handle a signal by raising `SystemExit`, so that temporary files are removed."""
     sys.exit(128 + number)
 
 
@@ -16,7 +16,7 @@ def start() -> None:
     for request in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(request) == signal.SIG_DFL:
             signal.signal(request, _unwind)
-    # NumPy's BLAS would start a thread for each core. The programs that `exec` runs must not see this.
+    # NumPy's BLAS would start a thread for each core. The programs that `exec` runs must not inherit this limit.
     is_ours = "OPENBLAS_NUM_THREADS" not in os.environ
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from warplens.cli import main

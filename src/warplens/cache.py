@@ -23,7 +23,7 @@ from warplens.errors import InputError
 _DIGEST_BYTES = 32
 _DEFAULT_MEGABYTES = 2048
 _BLOCK_BYTES = 4096
-_TRIMS_PER_FILLING = 16
+_TRIMS_PER_CACHE_FULL = 16
 _STALE_SECONDS = 3600
 _ENTRY = re.compile(r"[0-9a-f]{64}")
 _SCRATCH_PREFIX = ".entry-"
@@ -38,7 +38,7 @@ def folder() -> Path:
 
 
 def digest(*parts: object) -> str:
-    """A key for `parts`, which are bytes or have a stable `repr`."""
+    """Make a key from `parts`, which are bytes or have a stable `repr`."""
     state = hashlib.sha256()
     for part in parts:
         data = part if isinstance(part, bytes) else repr(part).encode(errors="backslashreplace")
@@ -49,7 +49,7 @@ def digest(*parts: object) -> str:
 
 @functools.cache
 def source_digest() -> str:
-    """Changes whenever any of warplens's source does, or moves."""
+    """A digest of warplens's own source. It changes whenever a file is edited or moved."""
     package = os.path.dirname(__file__)
     parts: list[str | bytes] = []
     for parent, folders, names in os.walk(package):  # `pathlib` would take twice as long, in every run.
@@ -62,7 +62,7 @@ def source_digest() -> str:
 
 
 def has(kind: str, key: str) -> bool:
-    """A guess, which does not look inside."""
+    """Whether an entry exists. It is not verified, so `read` may still miss."""
     return os.path.exists(folder() / kind / key)
 
 
@@ -74,7 +74,7 @@ def read(kind: str, key: str) -> bytes | None:
             is_stale = time.time() - os.fstat(file.fileno()).st_mtime > _STALE_SECONDS
     except OSError:
         return None
-    if is_stale:  # An entry's time says, to the hour, when it was last used.
+    if is_stale:  # An entry's modification time records its last use, to within an hour.
         with contextlib.suppress(OSError):
             os.utime(path)
     payload = entry[_DIGEST_BYTES:]
@@ -92,9 +92,9 @@ def write(kind: str, key: str, payload: bytes) -> None:
             os.replace(scratch, directory / key)
         finally:
             Path(scratch).unlink(missing_ok=True)
-    # Looking at every entry is slow. The key is as good as a random number, so it says which writes do that.
+    # Trimming scans every entry, so only a sample of the writes do it. The key serves as the random number.
     most = size_limit()
-    if zlib.crc32(key.encode()) / 2**32 * most < _TRIMS_PER_FILLING * _on_disk(len(payload)):
+    if zlib.crc32(key.encode()) / 2**32 * most < _TRIMS_PER_CACHE_FULL * _on_disk(len(payload)):
         trim(most)
 
 
@@ -106,7 +106,7 @@ def size_limit() -> int:
 
 
 def trim(most: int) -> None:
-    """Remove the entries that were used longest ago, leaving room to grow. Files of any other name are not ours."""
+    """Remove the least recently used entries, down to three quarters of `most` bytes. Other files are left alone."""
     entries = []
     for path in folder().glob("*/*"):
         with contextlib.suppress(OSError):
@@ -129,6 +129,7 @@ def _on_disk(size: int) -> int:
 
 
 def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
+    """Read an entry, or else make it and store it."""
     payload = read(kind, key)
     if payload is None:
         payload = make()
@@ -137,9 +138,10 @@ def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
 
 
 def remembered(kind: str, key: str, make: Callable[[], Sequence[object]]) -> list[Any]:
-    """Plain data that depends on warplens's source too. It comes back as JSON gives it."""
+    """Cache a list as JSON, so tuples come back as lists. The entry lasts until warplens's source changes."""
     return list(json.loads(cached(kind, digest(key, source_digest()), lambda: json.dumps(make()).encode())))
 
 
 def _seal(key: str, payload: bytes) -> bytes:
+    """The digest that an entry starts with."""
     return hashlib.sha256(key.encode() + payload).digest()

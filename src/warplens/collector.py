@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
-    """Beside PyTorch's objects, each collection takes long."""
+    """Disable collection for a while. In a process that holds PyTorch's many objects, each collection is slow."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

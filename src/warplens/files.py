@@ -13,6 +13,7 @@ from warplens.errors import InputError
 
 @contextmanager
 def replacing(path: Path, input: str = "") -> Iterator[BinaryIO]:
+    """Open a file that replaces `path` only if the block succeeds. Refuse to overwrite the command's `input`."""
     if input and path.exists() and Path(input).exists() and path.samefile(input):
         raise InputError(f"{path} is the input; choose another file")
     try:
@@ -24,7 +25,7 @@ def replacing(path: Path, input: str = "") -> Iterator[BinaryIO]:
 
 
 def _is_stream(path: Path) -> bool:
-    """`/dev/stdout` is one even where the shell has sent it to a file, whose contents must then stay."""
+    """Whether a path is a device, a pipe or a descriptor. `/dev/stdout` counts even if it is redirected to a file."""
     is_descriptor = path.parent.resolve() in (Path("/dev"), Path("/dev/fd").resolve())
     return path.exists() and (is_descriptor or not path.is_file())
 
@@ -39,7 +40,7 @@ def _appending(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _renaming(path: Path) -> Iterator[BinaryIO]:
-    target = Path(os.path.realpath(path))  # A link stays one.
+    target = Path(os.path.realpath(path))  # A symbolic link is kept, and its target is replaced.
     scratch = target.with_name(f".{target.name}.{os.getpid()}")
     try:
         with scratch.open("wb") as file:

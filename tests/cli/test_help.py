@@ -59,20 +59,20 @@ def test_a_verb_that_needs_the_engine_names_what_a_light_install_lacks():
         (["run"], "missing argument 'FILE'"),
     ],
 )
-def test_a_slip_gets_an_error_like_any_other(capsys, monkeypatch, words, hint):
+def test_a_usage_mistake_gets_an_error_with_a_hint(capsys, monkeypatch, words, hint):
     monkeypatch.chdir(ROOT)
     status, _, errors = command(capsys, *words)
     assert status == 2 and errors.startswith("error: ") and hint in errors
 
 
-def test_types_have_their_names_in_c_too(capsys):
+def test_arguments_take_the_c_names_of_types(capsys):
     out = command(
         capsys, "run", ROOT / "examples/saxpy.cu", "--block", 2, "float[2]", "float[2]=1,2", "float:3", "int:2"
     )[1]
     assert "arg0 f32[2] = [3., 6.]" in out
 
 
-def test_the_doctors_json_has_what_its_text_does(capsys):
+def test_doctor_gives_the_same_details_as_json_and_as_text(capsys):
     tools = json.loads(command(capsys, "doctor", "--json")[1])["tools"]
     text = command(capsys, "doctor")[1]
     assert len(tools) == 6 and all(tool["detail"] in text for tool in tools)

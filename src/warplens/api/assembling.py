@@ -21,7 +21,7 @@ _Path = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Assembled:
-    """`findings` are the hazards that `force` let through, placed at the listing's lines."""
+    """The result of `assemble`. `findings` are the hazards that `force` let through, at the listing's lines."""
 
     cubin: bytes
     findings: list[Finding]
@@ -50,6 +50,7 @@ def assemble(
 
 
 def run(text: str, file: str, into: _Path | bytes, schedule: bool) -> tuple[Assembler, bytes]:
+    """Assemble a listing's text. Return the assembler, which has the findings and notes, and the new cubin."""
     limits.enforce("the size of the listing", len(text), limits.TEXT_BYTES)
     functions = source.functions_of(text)
     assembler = Assembler(_original(into, functions), file, schedule)
@@ -60,7 +61,7 @@ def run(text: str, file: str, into: _Path | bytes, schedule: bool) -> tuple[Asse
 
 
 def _original(into: _Path | bytes, functions: list[ListedFunction]) -> bytes:
-    """The cubin that has the listed functions, from any input that has or gives one."""
+    """Find the cubin that has the listed functions, in any input that contains one or compiles to one."""
     if isinstance(into, bytes) and elf.is_cubin(into):
         return into
     if not isinstance(into, bytes | bytearray) and os.path.isfile(into):

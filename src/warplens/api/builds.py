@@ -1,4 +1,4 @@
-"""What changed in each kernel between two builds."""
+"""Compare the kernels of two builds."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ METRICS = ("registers", "shared", "stack", "spills", "occupancy", "instructions"
 
 @dataclass(frozen=True)
 class Summary:
-    """`metrics` lacks what the input does not say. `occupancy` is the warps that an SM holds."""
+    """One kernel in one build. `metrics` omits what the input does not say, and its `occupancy` is warps per SM."""
 
     name: str
     arch: str
@@ -29,7 +29,7 @@ class Limit(NamedTuple):
     amount: float
     is_percent: bool
 
-    def is_passed(self, old: int, worse_by: int) -> bool:
+    def is_exceeded(self, old: int, worse_by: int) -> bool:
         return worse_by > (self.amount * old / 100 if self.is_percent else self.amount)
 
 
@@ -39,7 +39,7 @@ def _kinds(side: Summary | None) -> Counter[str]:
 
 @dataclass(frozen=True)
 class Change:
-    """A kernel that was added has no `old`, and one that was removed no `new`."""
+    """One kernel in both builds. `old` is None if the kernel was added, and `new` is None if it was removed."""
 
     old: Summary | None
     new: Summary | None
@@ -50,7 +50,7 @@ class Change:
 
     @property
     def metrics(self) -> dict[str, tuple[int, int]]:
-        """Those that both sides have, and that differ."""
+        """The old and new values of each metric that both builds have and that differs."""
         old, new = (side.metrics if side else {} for side in (self.old, self.new))
         return {key: (old[key], new[key]) for key in METRICS if key in old and key in new and old[key] != new[key]}
 
@@ -65,7 +65,7 @@ class Change:
 
     @property
     def new_findings(self) -> list[Finding]:
-        """All of each kind that has more than before. Addresses and lines move, so single ones can't be matched."""
+        """All findings of each kind whose count has risen. Single findings can't be matched, since addresses move."""
         before, after = _kinds(self.old), _kinds(self.new)
         return [f for f in self.new.findings if after[f.kind] > before[f.kind]] if self.new else []
 
@@ -75,11 +75,11 @@ class Change:
             return "added" if self.new else "removed"
         return "changed" if self.metrics or self.mix or self.new_findings else "same"
 
-    def past(self, limits: Mapping[str, Limit]) -> list[str]:
+    def exceeded(self, limits: Mapping[str, Limit]) -> list[str]:
         """The metrics that got worse by more than their limits."""
         worse = {key: (old, old - new if key == "occupancy" else new - old) for key, (old, new) in self.metrics.items()}
         worse["findings"] = _kinds(self.old).total(), (_kinds(self.new) - _kinds(self.old)).total()
-        return [key for key, limit in limits.items() if key in worse and limit.is_passed(*worse[key])]
+        return [key for key, limit in limits.items() if key in worse and limit.is_exceeded(*worse[key])]
 
 
 def _summary(kernel: Kernel, block: Any, shared_mem: int = 0) -> Summary:
@@ -101,7 +101,7 @@ def _summary(kernel: Kernel, block: Any, shared_mem: int = 0) -> Summary:
 
 
 def of_kernels(kernels: Iterable[Kernel], block: Any) -> dict[str, Summary]:
-    """By signature."""
+    """Summarize kernels, keyed by their signatures."""
     found = {}
     for kernel in kernels:
         found[kernel.signature] = _summary(kernel, block)
@@ -110,7 +110,7 @@ def of_kernels(kernels: Iterable[Kernel], block: Any) -> dict[str, Summary]:
 
 
 def of_launches(launches: Iterable[tuple[Kernel, dict[str, Any]]]) -> dict[str, Summary]:
-    """By signature. A kernel has the cycles of all its launches, and the occupancy of its first."""
+    """Summarize launched kernels by signature. Each has the cycles of all its launches, and its first's occupancy."""
     found: dict[str, Summary] = {}
     for kernel, keywords in launches:
         if kernel.signature not in found:
@@ -122,11 +122,11 @@ def of_launches(launches: Iterable[tuple[Kernel, dict[str, Any]]]) -> dict[str, 
 
 
 def compare(old: Mapping[str, Summary], new: Mapping[str, Summary]) -> list[Change]:
-    """A kernel whose parameters changed is still the same one, if no other that is left over has its name."""
+    """Pair kernels by signature. The rest are paired by name if that is unique, since parameters may have changed."""
     changes = [Change(old[signature], summary) for signature, summary in new.items() if signature in old]
-    gone = [summary for signature, summary in old.items() if signature not in new]
-    come = [summary for signature, summary in new.items() if signature not in old]
-    gone_names, come_names = (Counter(summary.name for summary in side) for side in (gone, come))
-    altered = {each.name: each for each in gone if gone_names[each.name] == come_names[each.name] == 1}
-    changes += [Change(altered.get(summary.name), summary) for summary in come]
-    return changes + [Change(summary, None) for summary in gone if summary.name not in altered]
+    removed = [summary for signature, summary in old.items() if signature not in new]
+    added = [summary for signature, summary in new.items() if signature not in old]
+    removed_names, added_names = (Counter(summary.name for summary in side) for side in (removed, added))
+    altered = {each.name: each for each in removed if removed_names[each.name] == added_names[each.name] == 1}
+    changes += [Change(altered.get(summary.name), summary) for summary in added]
+    return changes + [Change(summary, None) for summary in removed if summary.name not in altered]

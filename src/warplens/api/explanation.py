@@ -1,4 +1,4 @@
-"""What `Kernel.explain` returns."""
+"""The `Explanation` that `Kernel.explain` returns."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -23,7 +23,7 @@ class Explanation:
 
     @property
     def instructions(self) -> list[Line]:
-        """Each has `address`, `text`, `live`, `depends` and `overwrites`."""
+        """The kernel's instructions. Each has `address`, `text`, `live`, `depends` and `overwrites`."""
         return self._analysis.lines
 
     @property
@@ -51,7 +51,7 @@ class Explanation:
         return "\n".join(editable.lines(self._analysis.kernel)) + "\n"
 
     def as_dict(self) -> dict[str, Any]:
-        """The same as `warplens explain --json` gives for one kernel."""
+        """The data that `warplens explain --json` prints for one kernel."""
         analysis = self._analysis
         return {
             "name": analysis.name,

@@ -1,4 +1,4 @@
-"""What the public `Module` and `Kernel` keep, and what the command line and `dropin` use of them.
+"""The state behind the public `Module` and `Kernel`, which the command line and `dropin` also use.
 
 Each public object has one of these as its `internal` attribute, which is no part of the public interface.
 """
@@ -20,7 +20,7 @@ from warplens.program.module import Data, KernelInfo, ModuleInfo
 from warplens.program.names import split_signature
 from warplens.views.sources import Sources
 
-# What a plain run does not need is imported when it is used, to keep the start quick.
+# Modules that a plain run does not need are imported on first use, to keep start-up quick.
 if TYPE_CHECKING:
     from warplens.analysis.explanation import Analysis
     from warplens.analysis.facts import Facts
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from warplens.views.reading.answers import Answers
 
 
-class Watched(NamedTuple):
-    """What a watched run found. `instructions` is how many it took, or None after a fault."""
+class WatchedResult(NamedTuple):
+    """The outcome of a watched run. `instructions` counts its warp instructions, and is None after a fault."""
 
     findings: list[Finding]
     instructions: int | None
@@ -39,7 +39,7 @@ class Watched(NamedTuple):
 
 
 class LoadedModule:
-    """An input, and the variables of its cubins. Those are made when they are first needed."""
+    """An input, with the memory of its cubins' variables. That memory is allocated on first use."""
 
     def __init__(self, info: ModuleInfo, new_memory: Callable[[Data], ModuleMemory]) -> None:
         self.info = info
@@ -57,12 +57,14 @@ class LoadedModule:
         return self._memories[data]
 
     def kernels_of(self, data: Data) -> list[KernelInfo]:
+        """List the kernels of the cubin that has some data, in the cubin's order, or none if some were not loaded."""
         if data not in self._siblings:
             by_name = {kernel.name: kernel for kernel in self.info.kernels if kernel.data is data}
             self._siblings[data] = [by_name[name] for name in data.kernels] if len(by_name) == len(data.kernels) else []
         return self._siblings[data]
 
     def owner_of(self, variable: str) -> ModuleMemory:
+        """Find the memory of the cubin that defines a variable."""
         for data in (kernel.data for kernel in self.info.kernels):
             if data and variable in data.variables:
                 return self.memory_of(data)
@@ -107,7 +109,7 @@ class LoadedKernel:
         return KernelChecker(self.name, self.facts, self.static_findings)
 
     def forget_analyses(self) -> None:
-        """Free their memory, when many kernels are gone through."""
+        """Free the analyses and the decoded code, so that going through many kernels takes little memory."""
         vars(self).pop("facts", None)
         self.info.forget_code()
 
@@ -135,21 +137,23 @@ class LoadedKernel:
         Run(launch, counter).finish()
         return collect(launch.executable, counter)
 
-    def watch(self, request: Request, stale: bool = False) -> Watched:
+    def watch(self, request: Request, stale: bool = False) -> WatchedResult:
+        """Run a launch under the checker."""
         launch = self.launch(request)
         checker = self.checker.observer(launch, stale)
         run = self.watched_run(launch, checker)
         try:
             run.finish()
         except KernelFault as fault:
-            return Watched(checker.findings_after(run, fault), None, checker.effects())
-        return Watched(checker.final_findings(), run.retired, checker.effects())
+            return WatchedResult(checker.findings_after(run, fault), None, checker.effects())
+        return WatchedResult(checker.final_findings(), run.retired, checker.effects())
 
     def watched_run(self, launch: Launch, checker: "LaunchChecker", *others: "Observer") -> Run:
+        """Prepare a run under the checker, which also watches the grids that the kernel launches."""
         return Run(launch, checker, *others, run_child=functools.partial(self._watch_child, checker))
 
     def _watch_child(self, parent: "LaunchChecker", child: Launch, origin: Origin) -> int:
-        """Its findings keep their source lines, and are placed at the call in this kernel that led to it."""
+        """Watch a child grid. Its findings keep their source lines, and move to the call in this kernel behind it."""
         if child.kernel.name not in self._launched:
             self._launched[child.kernel.name] = LoadedKernel(child.kernel, self._module)
         checker = self._launched[child.kernel.name].checker.observer(child)

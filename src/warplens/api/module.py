@@ -1,4 +1,4 @@
-"""Loading, and the kernels of a module."""
+"""`load` and `loads`, and the public `Module` that they return."""
 
 import difflib
 import functools
@@ -88,7 +88,7 @@ def _build(includes: Any, defines: Any, templates: Any, options: Any, compiler: 
     return readers.Build(folders, macros, several(templates), several(options), str(compiler))
 
 
-def _squeezed(name: str) -> str:
+def _without_spaces(name: str) -> str:
     return "".join(name.split())
 
 
@@ -103,10 +103,10 @@ class Module:
 
     @functools.cached_property
     def _kernels(self) -> dict[str, Kernel]:
-        return {info.name: self._of(info) for info in self.internal.info.kernels}
+        return {info.name: self._kernel_for(info) for info in self.internal.info.kernels}
 
-    def _of(self, info: program.KernelInfo) -> Kernel:
-        """One kernel can be had by its symbol without making the others."""
+    def _kernel_for(self, info: program.KernelInfo) -> Kernel:
+        """Make a kernel's object on first use, so that finding one by its symbol does not make all the others."""
         if info.name not in self._made:
             last = self.internal.info.kernel(info.name) or info
             self._made.setdefault(info.name, Kernel(LoadedKernel(last, self.internal)))
@@ -114,14 +114,14 @@ class Module:
 
     @property
     def kernels(self) -> list[str]:
-        """The kernels' names: each plain if that tells it from the others, else with its parameters."""
+        """The kernels' names. Overloaded kernels have their parameters too."""
         plain = [kernel.name for kernel in self._kernels.values()]
         repeated = {name for name, count in Counter(plain).items() if count > 1}
         return [kernel.signature if kernel.name in repeated else kernel.name for kernel in self._kernels.values()]
 
     @property
     def archs(self) -> list[str]:
-        """Every architecture that the input has code for. The kernels here are those of one."""
+        """Every architecture that the input has code for. The module holds the kernels of only one."""
         present = self.internal.info.other_archs | {kernel.arch for kernel in self.internal.info.kernels}
         return [str(arch) for arch in sorted(present, key=lambda arch: (arch.number, arch.suffix))]
 
@@ -130,7 +130,7 @@ class Module:
 
     @property
     def notes(self) -> list[str]:
-        """What was chosen or inferred while reading, such as the architecture."""
+        """Notes on what the reader chose or inferred, such as the architecture."""
         return list(self.internal.info.notes)
 
     def __iter__(self) -> Iterator[str]:
@@ -153,12 +153,14 @@ class Module:
         if len(found) == 1:
             return found[0]
         if found:
-            raise InputError(f"{name!r} could be any of {_some([kernel.internal.info.title for kernel in found])}")
+            raise InputError(
+                f"{name!r} could be any of {_abridged_list([kernel.internal.info.title for kernel in found])}"
+            )
         names = [kernel.short_name for kernel in self.values()]
         close = difflib.get_close_matches(name[:200], names, _LISTED_NAMES, 0)
         raise InputError(
             f"there is no kernel {name!r}; "
-            + (f"this input has {_some(close, len(names))}" if names else "this input has none")
+            + (f"this input has {_abridged_list(close, len(names))}" if names else "this input has none")
         )
 
     def check(self, executor: "Executor | None" = None, suppress: Iterable[str] = ()) -> list[Finding]:
@@ -179,19 +181,22 @@ class Module:
         return data.view(dtype)
 
     def __repr__(self) -> str:
-        return f"<warplens.Module: {_some(self.kernels)}>"
+        return f"<warplens.Module: {_abridged_list(self.kernels)}>"
 
     def _matches(self, name: str) -> list[Kernel]:
+        """Match a symbol, else a full name or a checksum, else a name without its namespaces or template arguments."""
         if info := self.internal.info.kernel(name):
-            return [self._of(info)]
+            return [self._kernel_for(info)]
         if name in self._kernels:
             return [self._kernels[name]]
-        wanted = _squeezed(name)
+        wanted = _without_spaces(name)
         kernels = self._kernels.values()
-        exact = [k for k in kernels if wanted in map(_squeezed, (k.signature, k.name, k.internal.info.alias or k.name))]
+        exact = [
+            k for k in kernels if wanted in map(_without_spaces, (k.signature, k.name, k.internal.info.alias or k.name))
+        ]
         if not exact and (checksum := re.search(r"#[0-9a-f]{6}$", wanted)):
             exact = [k for k in kernels if k.short_name.endswith(checksum[0])]
-        bare = {k: _squeezed(k.name) for k in kernels} if not exact else {}
+        bare = {k: _without_spaces(k.name) for k in kernels} if not exact else {}
         return exact or [
             k
             for k, full in bare.items()
@@ -199,6 +204,6 @@ class Module:
         ]
 
 
-def _some(names: list[str], total: int | None = None) -> str:
+def _abridged_list(names: list[str], total: int | None = None) -> str:
     more = (total or len(names)) - len(names[:_LISTED_NAMES])
     return ", ".join(names[:_LISTED_NAMES]) + (f" and {more} more" if more else "")

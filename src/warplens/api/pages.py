@@ -20,12 +20,13 @@ from warplens.views.report.data import MOST_STEPS
 
 
 def unwatched(kernel: LoadedKernel, answers: Answers, recording: report.Recording | None = None) -> str:
-    """With the static findings only."""
+    """Make a page that has only the static findings, and a trace if one is given."""
     launch = recording.history.launch if recording else None
     return report.page(answers, _unsuppressed(kernel, kernel.static_findings), launch, recording)
 
 
 def traced(kernel: LoadedKernel, launch: Launch, chosen: Selection) -> str:
+    """Make a page with a watched run's findings, its counts, and a trace of the chosen warps."""
     start = Snapshot(launch)
     checker = kernel.checker.observer(launch)
     counter = Counter(launch)
@@ -54,13 +55,14 @@ def _around_fault(
         again = kernel.launch(replace(launch.request, output=len))
         recorder = StepRecorder(again, Selection(again, block, warps), MOST_STEPS)
         history = History(again)
-        # The checker changes when warps take turns, and so perhaps which faults first.
+        # The checker runs again too: it changes the order of warps, and so perhaps which of them faults first.
         history.record(recorder.chunks(Run(again, kernel.checker.observer(again), recorder)))
         recording = recording._replace(history=history, omitted=recorder.omitted)
     return recording
 
 
 def timed(kernel: LoadedKernel, launch: Launch, gpu: str) -> str:
+    """Make a page with a watched run's findings and the launch's predicted time."""
     from warplens.timing.prediction import predict
 
     checker = kernel.checker.observer(launch)

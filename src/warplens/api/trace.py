@@ -1,4 +1,4 @@
-"""What `Kernel.trace` returns."""
+"""Record a launch's steps, and the `Trace` that `Kernel.trace` returns."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import overload
@@ -18,6 +18,7 @@ from warplens.views.sources import Sources
 
 
 def record(launch: Launch, chosen: Selection, limit: int) -> tuple[report.Recording, KernelFault | None]:
+    """Run a launch, and record at most `limit` steps of the chosen warps. A fault is returned, and not raised."""
     recorder = StepRecorder(launch, chosen, limit)
     history = History(launch)
     fault = history.record(recorder.chunks(Run(launch, recorder)))
@@ -33,7 +34,7 @@ class Trace(Sequence[Step]):
         self._page = page
         self._moments = np.flatnonzero(self._history.decoder.is_listed[self._history.entries["pc"]])
         self.omitted = recording.omitted
-        """The steps that ran after `max_steps` had been recorded."""
+        """The number of steps that ran after `max_steps` had been recorded."""
 
     def __len__(self) -> int:
         return len(self._moments)

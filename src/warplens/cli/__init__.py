@@ -22,7 +22,7 @@ _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
 
-# Each verb's module. Most have their own.
+# The module that defines each verb. Most verbs have a module of their own.
 _VERBS = {verb: verb for verb in EXAMPLES} | {
     "debug": "trace",
     "report": "trace",
@@ -58,7 +58,7 @@ class _Verbs(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        """At a closed pipe, Click and Rich would exit with 1, which here means findings."""
+        """Handle a closed pipe here. Click and Rich would exit with status 1, which means findings."""
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -99,12 +99,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("fault", str(fault), FINDINGS)
     except (Error, OSError, MemoryError) as error:
         return _fail("error", str(error) or "out of memory", BAD_INPUT)
-    except ModuleNotFoundError as error:  # An install for capturing has only what that needs.
+    except ModuleNotFoundError as error:  # The light install lacks the packages that capturing does not need.
         return _fail("error", f"this needs the package {error.name}; install warplens with its dependencies", BAD_INPUT)
 
 
 def _refuse_usage(error: click.ClickException) -> int:
-    """Click's errors are worded as ours are. With no verb at all, its error is the help."""
+    """Print one of Click's errors in the style of ours. If no verb was given, Click's message is the help."""
     context = error.ctx if isinstance(error, click.UsageError) else None
     text = error.format_message()
     if not context or text.startswith("Usage:"):
@@ -123,7 +123,7 @@ def _fail(label: str, text: str, status: int) -> int:
 
 
 def _prepare_streams() -> None:
-    """Python has None for a stream that was closed when it started."""
+    """Replace standard streams that were closed at start-up, and make the output accept any character."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
@@ -133,14 +133,14 @@ def _prepare_streams() -> None:
 
 
 def _end_quietly() -> int:
-    """What is still in a stream's buffer must not meet the closed pipe again at exit."""
+    """After a broken pipe, discard the output, so that flushing the buffers at exit does not fail again."""
     for stream in (sys.stdout, sys.stderr):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     return _BROKEN_PIPE
 
 
 def _show_argument_warnings() -> None:
-    """Each once, though a verb may prepare a launch several times."""
+    """Print each `ArgumentWarning` once, even if a verb prepares the launch several times."""
     show_other = warnings.showwarning
     show_once = functools.cache(warn)
 

@@ -1,4 +1,4 @@
-"""A launch's buffers, and saving them."""
+"""Name the arrays among a launch's arguments, and save them for `--save`."""
 
 from pathlib import Path
 from typing import Any

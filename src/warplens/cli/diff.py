@@ -64,7 +64,7 @@ def _summaries(source: Input, block: str | None) -> dict[str, Summary]:
 
 
 def _rows(change: Change, past: list[str]) -> Iterator[tuple[str, str]]:
-    """What changed, and how."""
+    """Yield a label and a description for each thing that changed. `past` has the metrics that exceed a limit."""
     if change.status != "changed":
         yield "kernel", change.status
     for key, (old, new) in change.metrics.items():
@@ -78,7 +78,7 @@ def _rows(change: Change, past: list[str]) -> Iterator[tuple[str, str]]:
 
 def _total(changes: list[Change], limits: Mapping[str, Limit]) -> str:
     statuses = ", ".join(f"{n:,} {status}" for status, n in Counter(change.status for change in changes).items())
-    past = sum(bool(change.past(limits)) for change in changes)
+    past = sum(bool(change.exceeded(limits)) for change in changes)
     return f"{counted(len(changes), 'kernel')}: {statuses}" + (f"; {past:,} past a limit" if past else "")
 
 
@@ -86,12 +86,12 @@ def _text(changes: list[Change], limits: Mapping[str, Limit]) -> Iterator[str]:
     for change in changes:
         if change.status != "same":
             yield click.style(safe(change.name), bold=True)
-            yield from (f"  {what:14}{safe(how)}" for what, how in _rows(change, change.past(limits)))
+            yield from (f"  {what:14}{safe(how)}" for what, how in _rows(change, change.exceeded(limits)))
     yield _total(changes, limits)
 
 
 def _cell(text: str) -> str:
-    """As code, so that a name is no markup and mentions nobody."""
+    """Format a table cell as code, so that a name is not read as markup or as a mention of a user."""
     plain = safe(text).replace("\n", " ").replace("`", "'").replace("\\", "/").replace("|", "\\|")
     return f"`{plain}`"
 
@@ -101,7 +101,7 @@ def _markdown(changes: list[Change], limits: Mapping[str, Limit]) -> Iterator[st
     if shown := [change for change in changes if change.status != "same"]:
         yield "\n| Kernel | What | Change |\n|---|---|---|"
     for change in shown:
-        for number, (what, how) in enumerate(_rows(change, change.past(limits))):
+        for number, (what, how) in enumerate(_rows(change, change.exceeded(limits))):
             yield f"| {'' if number else _cell(change.name)} | {what} | {_cell(how)} |"
 
 
@@ -109,7 +109,7 @@ def _as_dict(change: Change, limits: Mapping[str, Limit]) -> dict[str, Any]:
     old, new = (side and side.metrics | {"arch": side.arch, "mix": side.mix} for side in (change.old, change.new))
     findings = [finding.as_dict() for finding in change.new_findings]
     plain = {"name": change.name, "status": change.status, "old": old, "new": new}
-    return plain | {"new_findings": findings, "past_limits": change.past(limits)}
+    return plain | {"new_findings": findings, "past_limits": change.exceeded(limits)}
 
 
 @click.command()
@@ -141,4 +141,4 @@ def diff(source: Input, new: str, limit: tuple[str, ...], block: str | None, mar
         click.echo(json.dumps({"kernels": [_as_dict(change, limits) for change in changes]}))
     else:
         click.echo("\n".join((_markdown if markdown else _text)(changes, limits)))
-    return FINDINGS if any(change.past(limits) for change in changes) else 0
+    return FINDINGS if any(change.exceeded(limits) for change in changes) else 0

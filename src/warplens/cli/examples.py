@@ -22,5 +22,5 @@ EXAMPLES = {
 
 
 def epilog(verb: str) -> str:
-    """The mark at its start keeps Click from rewrapping it."""
+    """Format a verb's examples. The backspace at the start keeps Click from rewrapping them."""
     return "\n  ".join(["\b\nExample:", *EXAMPLES[verb]])

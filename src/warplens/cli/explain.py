@@ -81,7 +81,7 @@ def _as_dict(explanation: Explanation, only: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _one_line(text: str, arch: Arch | None) -> bool:
-    """False if there is more than one instruction."""
+    """Explain a single pasted instruction. Print nothing and return False if the text has more than one."""
     kernels = reader.read_line(plain(text), arch)
     analyses = (Analysis(kernel, kernel.name, Facts(kernel.code), None, 0) for kernel in kernels)
     show(one_line.lines([Answers(analysis, Sources({})) for analysis in analyses]) if kernels else ())
@@ -89,6 +89,7 @@ def _one_line(text: str, arch: Arch | None) -> bool:
 
 
 def _why(kernels: list[Kernel], address: int) -> None:
+    """Explain the instruction at an address, in each kernel that has one there."""
     having = [kernel for kernel in kernels if address in kernel.internal.info.code.index_at]
     for kernel in having or kernels[:1]:
         answers = kernel.internal.answers()

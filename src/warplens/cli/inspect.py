@@ -53,6 +53,7 @@ def list_kernels(source: Input, as_json: bool) -> None:
 
 
 def _cubin_readers(arch: Arch) -> str:
+    """Describe what decodes an architecture's cubins. Raise `InputError` if nothing does."""
     try:
         return f"{tools.nvdisasm(arch)}" + (", for what warplens's own tables lack" if table_of(arch) else "")
     except InputError:
@@ -62,7 +63,7 @@ def _cubin_readers(arch: Arch) -> str:
 
 
 class _Tool(NamedTuple):
-    """`detail` is where it is, or how to get it."""
+    """A row of `doctor`. `detail` says where the tool is, or how to get it."""
 
     archs: str
     input: str
@@ -76,12 +77,12 @@ def _tools() -> Iterator[_Tool]:
         "CUDA C++": lambda arch: cuda.choose(arch, Build()).path,
         "PTX": lambda arch: tools.library("nvJitLink", arch),
     }
-    for span, arch in (("sm_75 and later", Arch(90)), ("sm_50 to sm_72", Arch(52))):
+    for archs, arch in (("sm_75 and later", Arch(90)), ("sm_50 to sm_72", Arch(52))):
         for form, find in finders.items():
             try:
-                yield _Tool(span, form, True, str(find(arch)))
+                yield _Tool(archs, form, True, str(find(arch)))
             except InputError as error:
-                yield _Tool(span, form, False, str(error))
+                yield _Tool(archs, form, False, str(error))
 
 
 @click.command()
@@ -92,8 +93,8 @@ def doctor(as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({"tools": [tool._asdict() for tool in _tools()], "cpu": host().cpu, "cache": folder}))
         return
-    for span, group in itertools.groupby(_tools(), lambda tool: tool.archs):
-        click.secho(span, bold=True)
+    for archs, group in itertools.groupby(_tools(), lambda tool: tool.archs):
+        click.secho(archs, bold=True)
         for tool in group:
             state = click.style("found  ", fg="green") if tool.found else click.style("missing", fg="yellow")
             click.echo(f"  {tool.input:9}{state}  {safe(tool.detail)}")

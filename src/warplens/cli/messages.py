@@ -1,4 +1,4 @@
-"""Exit statuses, notes and warnings. They need none of the engine, so that `exec` starts its program at once."""
+"""Exit statuses, notes and warnings. This imports little, so that `exec` starts its program at once."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""A progress bar for work that takes a while. Only a terminal gets one."""
+"""A progress bar for work that takes a while. It is shown only on a terminal."""
 
 import itertools
 import sys
@@ -36,7 +36,7 @@ def _bar() -> Iterator[Callable[[int, int, str], None]]:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress | None]:
-    """For a launch."""
+    """Yield a launch's `progress` callback, or None if standard error is no terminal."""
 
     def update(finished: int, blocks: int, instructions: int) -> None:
         show(finished, blocks, f"{finished:,} of {blocks:,} blocks, {instructions:,} warp instructions")
@@ -47,7 +47,7 @@ def progress_bar() -> Iterator[Progress | None]:
 
 @contextmanager
 def counting(things: str, total: int) -> Iterator[Callable[[], None]]:
-    """Call what it gives once for each thing that is done."""
+    """Yield a function that advances a bar. Call it once for each of `total` things."""
     numbers = itertools.count(1)
 
     def count_one() -> None:

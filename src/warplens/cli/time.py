@@ -41,7 +41,7 @@ def _predict(source: Input, launch: LaunchFlags, gpu: str, warm: bool, advice: b
 
 
 def _hazard(label: str, version: _Version) -> Iterator[str]:
-    """A hazard saves cycles, and does no damage here, where every result is ready at once."""
+    """Warn of a version's first hazard. A hazard saves cycles, and only a real GPU gives the wrong result."""
     if version.hazards:
         first = version.hazards[0]
         count = counted(len(version.hazards), "finding")
@@ -52,6 +52,7 @@ def _hazard(label: str, version: _Version) -> Iterator[str]:
 
 
 def _differences(first: _Version, second: _Version) -> Iterator[str]:
+    """Describe each buffer in which two versions' results differ."""
     if any(each.timing.run_blocks < each.timing.blocks for each in (first, second)):
         yield "only a sample of the blocks ran, so the results were not compared; --no-sample runs them all"
         return

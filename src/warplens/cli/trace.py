@@ -38,6 +38,7 @@ def _details(step: Step) -> dict[str, Any]:
 
 
 def _stream(launch: Launch, chosen: Selection, detailed: bool) -> None:
+    """Print each step as a line of JSON while the launch runs."""
     decoder = Decoder(launch)
     line = '{"block": %d, "warp": %d, "address": %d, "active": %d, "executed": %d}\n'
     recorder = StepRecorder(launch, chosen)

@@ -80,7 +80,7 @@ def load_array(path: str) -> NDArray[Any]:
 
 
 def argument(text: str, position: int) -> object:
-    """`position` seeds a random buffer, so that a command gives the same result every time."""
+    """Parse an argument. Its `position` seeds a random buffer, so that a command gives the same result every time."""
     return _value(text, [position])
 
 
@@ -98,7 +98,7 @@ def _value(text: str, path: list[int]) -> object:
 
 
 def _group(text: str, path: list[int]) -> object:
-    """Braces give a structure or a vector, by position or by name. Brackets give an array of pointers."""
+    """Parse a structure or a vector in braces, by position or by name, or an array of pointers in square brackets."""
     if len(path) > _MAX_NESTING:
         raise InputError(f"an argument is nested more than {_MAX_NESTING} deep")
     parts = _split(text)
@@ -106,7 +106,7 @@ def _group(text: str, path: list[int]) -> object:
     if fields and len({field[1] for field in fields}) != len(parts):
         raise InputError(f"can't read {text!r}; expected every field named once, or none named")
     texts = [field[2].strip() for field in fields] or parts
-    # A seed that ends in zeros equals the one without them.
+    # Positions count from 1, since NumPy ignores zeros at the end of a seed.
     items = [_value(item, [*path, position]) for position, item in enumerate(texts, 1)]
     if fields:
         return {field[1]: item for field, item in zip(fields, items, strict=True)}
@@ -114,7 +114,7 @@ def _group(text: str, path: list[int]) -> object:
 
 
 def _split(text: str) -> list[str]:
-    """The items between a pair of brackets."""
+    """Split the text inside a pair of brackets at its outermost commas."""
     parts = []
     start = 1
     awaited = list[str]()
@@ -140,14 +140,14 @@ def dimensions(text: str) -> tuple[int, ...]:
 
 
 def address(text: str) -> int:
-    """Listings print addresses in hexadecimal with no prefix, so that is how one is read."""
+    """Parse an address as hexadecimal even without a prefix, which is how listings print it."""
     if not re.fullmatch(r"(?:0[xX])?[0-9a-fA-F]{1,16}", text):
         raise InputError(f"can't read the address {text!r}; expected hexadecimal, such as 0xd0")
     return int(text, 16)
 
 
 def choice(text: str) -> str | list[range]:
-    """Blocks or warps: `all`, or numbers and ranges as in `0,4-7`."""
+    """Parse a choice of blocks or warps: `all`, or numbers and ranges as in `0,4-7`."""
     if text == "all":
         return text
     if not re.fullmatch(r"\d{1,20}(?:-\d{1,20})?(?:,\d{1,20}(?:-\d{1,20})?)*", text):
