@@ -6,11 +6,11 @@ import socket
 import struct
 from typing import Any
 
-from warplens.capturing.agent.source import AgentData, Event, Imports, Request
+from warplens.capturing.agent.source import AgentData, AgentEvent, CallRequest, Imports
 from warplens.errors import Error
 from warplens.native.records import Record, layout, offset_of
 
-_REQUEST_WORDS = len(layout(Request))
+_REQUEST_WORDS = len(layout(CallRequest))
 
 
 class Disconnected(Error):
@@ -24,7 +24,7 @@ class RemoteThread:
         self._connection = connection
         self._allocated: list[int] = []
         self.functions: dict[str, int] = {}
-        event = self._receive_record(Event)
+        event = self._receive_record(AgentEvent)
         self.number, self.domain, self.callback, self.data, self.agent_data, self._socket = event.values()
         self._imports = self._receive_record(Imports)
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)

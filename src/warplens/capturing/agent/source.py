@@ -4,7 +4,7 @@ The agent counts launches and ignores those that are not wanted. For any other e
 and calls functions on its behalf, until that closes the connection. So no Python runs in the captured program, and
 nothing there waits for a lock of Python's.
 
-The agent first sends an `Event` and its `Imports`. It then receives each `Request`, and answers with one word.
+The agent first sends an `AgentEvent` and its `Imports`. It then answers each `CallRequest` with one word.
 """
 
 import signal
@@ -65,7 +65,7 @@ class AgentData(Record):
     known_functions: Annotated[Array[int], KNOWN_SLOTS + 1]
 
 
-class Event(Record):
+class AgentEvent(Record):
     """A callback's arguments. `number` is a launch's number on entry, and its correlation data on exit."""
 
     number: int
@@ -76,7 +76,7 @@ class Event(Record):
     socket: int
 
 
-class Request(Record):
+class CallRequest(Record):
     """A function for the agent to call, with six arguments."""
 
     function: int
@@ -91,8 +91,8 @@ class Request(Record):
 class Scratch(Record):
     """Memory on the calling thread's stack."""
 
-    event: Annotated[Array[Event], 1]
-    request: Annotated[Array[Request], 1]
+    event: Annotated[Array[AgentEvent], 1]
+    request: Annotated[Array[CallRequest], 1]
     answer: Annotated[Array[int], 1]
     old_signals: Annotated[Array[int], SIGNAL_SET_BYTES // 8]
 
@@ -112,8 +112,8 @@ class CallbackData(Record):
 
 _LAUNCH_COUNT = offset_of(AgentData, "launch_count")
 _IMPORTS_BYTES = size_of(Imports)
-_EVENT_BYTES = size_of(Event)
-_REQUEST_BYTES = size_of(Request)
+_EVENT_BYTES = size_of(AgentEvent)
+_REQUEST_BYTES = size_of(CallRequest)
 
 
 @native
