@@ -35,7 +35,8 @@ def side_result(epilogue, pointer):
     fresh = answer("cudaMalloc", 64)
     settings = {C.CUBLASLT_MATMUL_DESC_EPILOGUE: epilogue, C.CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD: 4, pointer: fresh}
     for attribute, value in settings.items():
-        call("cublasLtMatmulDescSetAttribute", operation, attribute, np.int64([value]), 8)
+        size = 4 if attribute == C.CUBLASLT_MATMUL_DESC_EPILOGUE else 8
+        call("cublasLtMatmulDescSetAttribute", operation, attribute, np.int64([value]), size)
     matrix = ones(), answer("cublasLtMatrixLayoutCreate", C.CUDA_R_32F, 4, 4, 4)
     operands = np.float32([1]), *matrix, *matrix, np.float32([0]), *matrix, ones(), matrix[1]
     call("cublasLtMatmul", answer("cublasLtCreate"), operation, *operands, 0, 0, 0, 0)

@@ -1,26 +1,12 @@
-"""Call cuBLAS, cuBLASLt and cuFFT on seeded data, and print each result's numbers as a line of JSON.
+"""Call cuBLAS, cuBLASLt and cuFFT on seeded data, and print each result's numbers as a line of JSON."""
 
-On a GPU it opens NVIDIA's libraries. Under `warplens exec` the stand-ins are already there.
-"""
-
-import ctypes
 import json
-import os
-from pathlib import Path
 
 import numpy as np
+from library_probe import H, K, N, T, answer, call, status
 
-ABI = json.loads((Path(__file__).parents[3] / "src/warplens/dropin/abi/declarations.json").read_text())
-K = ABI["constants"]
 TYPES = {"S": np.float32, "D": np.float64, "C": np.complex64, "Z": np.complex128, "H": np.float16}
-N, T, H = K["CUBLAS_OP_N"], K["CUBLAS_OP_T"], K["CUBLAS_OP_C"]
 F16, F32, I8, I32 = (K[f"CUDA_R_{name}"] for name in ("16F", "32F", "8I", "32I"))
-if "WARPLENS_SESSION" not in os.environ:
-    import nvidia
-
-    for name in ("cudart.so.13", "nvJitLink.so.13", "cublasLt.so.13", "cublas.so.13", "cufft.so.12"):
-        ctypes.CDLL(f"{nvidia.__path__[0]}/cu13/lib/lib{name}", ctypes.RTLD_GLOBAL)
-PROCESS = ctypes.CDLL(None)
 RANDOM = np.random.RandomState(0)
 
 
@@ -30,6 +16,9 @@ class Buffer:
         self.address = answer("cudaMalloc", self.array.nbytes)
         call("cudaMemcpy", self, self.array, self.array.nbytes, 4)
 
+    def __int__(self):
+        return self.address
+
     def read(self):
         call("cudaDeviceSynchronize")
         call("cudaMemcpy", self.array, self, self.array.nbytes, 4)
@@ -37,24 +26,6 @@ class Buffer:
 
     def pointers(self, count):
         return Buffer(self.address + np.arange(count, dtype=np.uint64) * (self.array.nbytes // count))
-
-
-def status(name, *arguments):
-    symbol = ABI["current"].get(name, name)
-    assert len(arguments) == len(ABI["functions"][symbol]) - 1, name
-    words = (
-        a.address if isinstance(a, Buffer) else a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments
-    )
-    return PROCESS[symbol](*map(ctypes.c_int64, words))
-
-
-def call(name, *arguments):
-    assert not (result := status(name, *arguments)), (name, result)
-
-
-def answer(name, *arguments):
-    call(name, result := np.zeros(1, np.int64), *arguments)
-    return int(result[0])
 
 
 def data(count, dtype=np.float32):

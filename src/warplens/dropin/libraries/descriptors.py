@@ -1,77 +1,200 @@
-"""cuBLASLt's descriptors, each of which is a set of attributes."""
+"""cuBLASLt's handle and its descriptors. A descriptor is a set of attributes, each of a fixed size."""
 
-import ctypes
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
+from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give, give_number
-from warplens.dropin.calls import Pointer, api
+from warplens.dropin.answers import give, give_number, take_number
+from warplens.dropin.calls import Call, Pointer
+from warplens.dropin.libraries.handles import synchronize_for_destruction
+from warplens.dropin.libraries.statuses import library_api, require_valid
+from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.status import Status, require
+from warplens.dropin.model.status import Failure, Status, require, unsupported
+from warplens.dropin.model.system import System
 
 
-class Descriptor(Handled):
-    """An attribute that has not been set is zero, unless it has a default."""
+class LtAttribute(NamedTuple):
+    """`enumeration` is the prefix of the constants that the attribute can hold, if it holds constants.
+
+    An attribute that is not `modelled` must keep its default, or the product is refused by name.
+    """
+
+    size: int
+    default: int = 0
+    enumeration: str = ""
+    modelled: bool = True
+
+
+_INT32, _INT64 = LtAttribute(4), LtAttribute(8)
+_SCALE_MODE = LtAttribute(4, enumeration="CUBLASLT_MATMUL_MATRIX_SCALE_")
+
+
+class LtDescriptor(Handled):
+    """`attributes` has the names that follow `prefix` in cuBLASLt's header. Values are kept as signed numbers."""
 
     if_unknown = Status.INVALID_VALUE
-    defaults: ClassVar[dict[int, int]] = {}
+    prefix: ClassVar[str]
+    attributes: ClassVar[dict[str, LtAttribute]]
 
-    def __init__(self, given: dict[int, int]) -> None:
+    def __init__(self, **given: int) -> None:
         super().__init__()
-        self.values = self.defaults | given
+        self.values = {name: attribute.default for name, attribute in self.attributes.items()} | given
 
-    def __getitem__(self, attribute: int) -> int:
-        return self.values.get(attribute, 0)
+    def __getitem__(self, name: str) -> int:
+        return self.values[name]
+
+    @classmethod
+    def name_of(cls, number: int) -> str:
+        name = abi.names(cls.prefix).get(number, "").removeprefix(cls.prefix)
+        if name not in cls.attributes:
+            raise unsupported(cls.prefix + name) if name else Failure(Status.INVALID_VALUE)
+        return name
+
+    def check_values(self) -> None:
+        """cuBLASLt stores any value, so the values are checked only when a descriptor is used."""
+        for name, attribute in self.attributes.items():
+            if (value := self[name]) != attribute.default:
+                if attribute.enumeration:
+                    known = abi.names(attribute.enumeration).get(value, "_END")
+                    require_valid(not known.endswith("_END"), f"{self.prefix}{name} can't be {value}")
+                if not attribute.modelled:
+                    raise unsupported(self.prefix + name)
 
 
-class Layout(Descriptor):
-    defaults: ClassVar = {C.CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT: 1}
-
-
-class Operation(Descriptor):
-    defaults: ClassVar = {
-        C.CUBLASLT_MATMUL_DESC_EPILOGUE: C.CUBLASLT_EPILOGUE_DEFAULT,
-        C.CUBLASLT_MATMUL_DESC_FILL_MODE: C.CUBLAS_FILL_MODE_FULL,
-        C.CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE: -1,
-        C.CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_DATA_TYPE: -1,
+class MatrixLayout(LtDescriptor):
+    prefix = "CUBLASLT_MATRIX_LAYOUT_"
+    attributes: ClassVar = {
+        "TYPE": _INT32,
+        "ORDER": _INT32,
+        "ROWS": _INT64,
+        "COLS": _INT64,
+        "LD": _INT64,
+        "BATCH_COUNT": LtAttribute(4, 1),
+        "STRIDED_BATCH_OFFSET": _INT64,
+        "PLANE_OFFSET": LtAttribute(8, modelled=False),
+        "BATCH_MODE": LtAttribute(4, enumeration="CUBLASLT_BATCH_MODE_"),
     }
 
 
-@api("cublasLtCreate cublasLtMatmulPreferenceCreate")
-def create(answer: Pointer) -> None:
-    answer[0] = Descriptor({}).handle
+class MatmulDescriptor(LtDescriptor):
+    prefix = "CUBLASLT_MATMUL_DESC_"
+    attributes: ClassVar = {
+        "COMPUTE_TYPE": _INT32,
+        "SCALE_TYPE": _INT32,
+        "POINTER_MODE": LtAttribute(4, enumeration="CUBLASLT_POINTER_MODE_"),
+        **dict.fromkeys(["TRANSA", "TRANSB", "TRANSC"], LtAttribute(4, enumeration="CUBLAS_OP_")),
+        "FILL_MODE": LtAttribute(4, C.CUBLAS_FILL_MODE_FULL),
+        "EPILOGUE": LtAttribute(4, C.CUBLASLT_EPILOGUE_DEFAULT, "CUBLASLT_EPILOGUE_"),
+        "BIAS_POINTER": _INT64,
+        "BIAS_BATCH_STRIDE": _INT64,
+        "BIAS_DATA_TYPE": LtAttribute(4, -1),
+        "EPILOGUE_AUX_POINTER": _INT64,
+        "EPILOGUE_AUX_LD": _INT64,
+        "EPILOGUE_AUX_BATCH_STRIDE": _INT64,
+        "EPILOGUE_AUX_DATA_TYPE": LtAttribute(4, -1),
+        "EPILOGUE_AUX_AMAX_POINTER": _INT64,
+        "ALPHA_VECTOR_BATCH_STRIDE": _INT64,
+        "SM_COUNT_TARGET": _INT32,  # It only guides the choice of a kernel.
+        "AMAX_D_POINTER": _INT64,
+        "FAST_ACCUM": LtAttribute(1),
+        **{f"{matrix}_SCALE_POINTER": _INT64 for matrix in ("A", "B", "C", "D", "EPILOGUE_AUX", "D_OUT")},
+        **{f"{matrix}_SCALE_MODE": _SCALE_MODE for matrix in ("A", "B", "C", "D", "EPILOGUE_AUX", "D_OUT")},
+        "EMULATION_DESCRIPTOR": LtAttribute(8, modelled=False),
+    }
 
 
-@api("cublasLtMatrixLayoutCreate")
+class MatmulPreference(LtDescriptor):
+    """The stand-in's one algorithm needs no workspace and no reduction, so any limit on those admits it."""
+
+    prefix = "CUBLASLT_MATMUL_PREF_"
+    attributes: ClassVar = {
+        "SEARCH_MODE": _INT32,
+        "MAX_WORKSPACE_BYTES": _INT64,
+        "REDUCTION_SCHEME_MASK": LtAttribute(4, C.CUBLASLT_REDUCTION_SCHEME_MASK),
+        **{f"MIN_ALIGNMENT_{matrix}_BYTES": LtAttribute(4, 256) for matrix in "ABCD"},
+        "MAX_WAVES_COUNT": LtAttribute(4, modelled=False),
+        "IMPL_MASK": LtAttribute(8, -1, modelled=False),
+    }
+
+
+class LtHandle(Handled):
+    if_unknown = Status.INVALID_VALUE
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context = context
+
+
+_DESCRIPTORS: dict[str, type[LtDescriptor]] = {
+    "cublasLtMatrixLayout": MatrixLayout,
+    "cublasLtMatmulDesc": MatmulDescriptor,
+    "cublasLtMatmulPreference": MatmulPreference,
+}
+
+
+def _for_each_descriptor(verb: str) -> str:
+    return " ".join(stem + verb for stem in _DESCRIPTORS)
+
+
+def _descriptor(call: Call, handle: int) -> LtDescriptor:
+    """Find a descriptor of the kind that the function's name asks for."""
+    return next(kind for stem, kind in _DESCRIPTORS.items() if call.name.startswith(stem)).of(handle)
+
+
+@library_api("cublasLtCreate")
+def create_handle(answer: Pointer, *, context: Context) -> None:
+    answer[0] = LtHandle(context).handle
+
+
+@library_api("cublasLtDestroy")
+def destroy_handle(handle: LtHandle, *, system: System) -> None:
+    synchronize_for_destruction(system, handle.context)
+    handle.release()
+
+
+@library_api("cublasLtMatmulPreferenceCreate")
+def create_preference(answer: Pointer) -> None:
+    answer[0] = MatmulPreference().handle
+
+
+@library_api("cublasLtMatrixLayoutCreate")
 def create_layout(answer: Pointer, type: int, rows: int, columns: int, leading: int) -> None:
-    given = {
-        C.CUBLASLT_MATRIX_LAYOUT_TYPE: type,
-        C.CUBLASLT_MATRIX_LAYOUT_ROWS: rows,
-        C.CUBLASLT_MATRIX_LAYOUT_COLS: columns,
-        C.CUBLASLT_MATRIX_LAYOUT_LD: leading,
-    }
-    answer[0] = Layout(given).handle
+    answer[0] = MatrixLayout(TYPE=type, ROWS=rows, COLS=columns, LD=leading).handle
 
 
-@api("cublasLtMatmulDescCreate")
-def create_operation(answer: Pointer, compute_type: int, scale_type: int) -> None:
-    given = {C.CUBLASLT_MATMUL_DESC_COMPUTE_TYPE: compute_type, C.CUBLASLT_MATMUL_DESC_SCALE_TYPE: scale_type}
-    answer[0] = Operation(given).handle
+@library_api("cublasLtMatmulDescCreate")
+def create_matmul_descriptor(answer: Pointer, compute_type: int, scale_type: int) -> None:
+    answer[0] = MatmulDescriptor(COMPUTE_TYPE=compute_type, SCALE_TYPE=scale_type).handle
 
 
-@api("cublasLtDestroy cublasLtMatmulPreferenceDestroy cublasLtMatrixLayoutDestroy cublasLtMatmulDescDestroy")
-def destroy(handle: int) -> None:
+@library_api(_for_each_descriptor("Destroy"))
+def destroy_descriptor(handle: int, *, call: Call) -> None:
     if handle:
-        Descriptor.of(handle).release()
+        _descriptor(call, handle).release()
 
 
-@api("cublasLtMatmulPreferenceSetAttribute cublasLtMatrixLayoutSetAttribute cublasLtMatmulDescSetAttribute")
-def set_attribute(descriptor: Descriptor, attribute: int, address: int, size: int) -> None:
-    require(address and 0 < size <= 8)
-    descriptor.values[attribute] = int.from_bytes(ctypes.string_at(address, size), "little", signed=True)
+def _require_size(descriptor: LtDescriptor, name: str, size: int) -> None:
+    expected = descriptor.attributes[name].size
+    require_valid(size == expected, f"the size of {descriptor.prefix}{name} is {expected}, not {size}")
 
 
-@api("cublasLtMatmulPreferenceGetAttribute cublasLtMatrixLayoutGetAttribute cublasLtMatmulDescGetAttribute")
-def get_attribute(descriptor: Descriptor, attribute: int, address: int, size: int, written: Pointer) -> None:
-    give_number(address, descriptor[attribute], min(size, 8))
-    give(written, min(size, 8))
+@library_api(_for_each_descriptor("SetAttribute"))
+def set_attribute(handle: int, number: int, address: int, size: int, *, call: Call) -> None:
+    descriptor = _descriptor(call, handle)
+    name = descriptor.name_of(number)
+    _require_size(descriptor, name, size)
+    sign = 1 << (8 * size - 1)
+    descriptor.values[name] = (take_number(address, size) ^ sign) - sign
+
+
+@library_api(_for_each_descriptor("GetAttribute"))
+def get_attribute(handle: int, number: int, address: int, size: int, written: Pointer, *, call: Call) -> None:
+    """A size of zero asks only how large the attribute is."""
+    descriptor = _descriptor(call, handle)
+    name = descriptor.name_of(number)
+    require(size or written)
+    if size:
+        _require_size(descriptor, name, size)
+        give_number(address, descriptor[name], size)
+    give(written, descriptor.attributes[name].size)

@@ -1,28 +1,23 @@
-"""cuFFT: plans for one device, and their transforms."""
+"""cuFFT's plans for one device, and the functions that execute them."""
 
+import contextlib
 import math
+import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import ml_dtypes
-import numpy as np
-from numpy.typing import DTypeLike
-
-from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.dropin.answers import give
-from warplens.dropin.calls import Call, Pointer, api
-from warplens.dropin.libraries.operands import Array, Operand, compute
+from warplens.dropin.calls import Call, Pointer
+from warplens.dropin.libraries.operands import compute
+from warplens.dropin.libraries.statuses import LibraryFailure, library_api, require_or, require_supported, require_valid
+from warplens.dropin.libraries.transforms import FORWARD, INVERSE, PART_TYPES, Transform, TransformSide
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.status import Failure, Status, require, unsupported
+from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
 
-_REAL: dict[int, DTypeLike] = {C.CUDA_R_16F: np.float16, C.CUDA_R_16BF: ml_dtypes.bfloat16}
-_REAL |= {C.CUDA_R_32F: np.float32, C.CUDA_R_64F: np.float64}
-_COMPLEX: dict[int, DTypeLike] = {C.CUDA_C_16F: np.float16, C.CUDA_C_16BF: ml_dtypes.bfloat16}
-_COMPLEX |= {C.CUDA_C_32F: np.float32, C.CUDA_C_64F: np.float64}
 _KINDS = {
     C.CUFFT_C2C: (C.CUDA_C_32F, C.CUDA_C_32F),
     C.CUFFT_R2C: (C.CUDA_R_32F, C.CUDA_C_32F),
@@ -31,121 +26,123 @@ _KINDS = {
     C.CUFFT_D2Z: (C.CUDA_R_64F, C.CUDA_C_64F),
     C.CUFFT_Z2D: (C.CUDA_C_64F, C.CUDA_R_64F),
 }
-_FORWARD = -1
-_INVERSE = 1
+"""The types of the input and the output for each `cufftType`."""
+_SMALL_PRIMES = math.factorial(127)
+"""cuFFT has kernels for the primes up to 127, which are the prime factors of this number."""
+_LONGEST_WITHOUT_WORK_AREA = 1 << 15
+_contexts_with_plans: weakref.WeakSet[Context] = weakref.WeakSet()
 
 
-class _Side(NamedTuple):
-    """The input or the output. Without an `embedding` it lies in order, and `stride` and `distance` play no part."""
-
-    type: int
-    embedding: Sequence[int] | None = None
-    stride: int = 1
-    distance: int = 0
-
-    @property
-    def is_complex(self) -> bool:
-        return self.type in _COMPLEX
-
-
-class _Transform(NamedTuple):
-    sizes: Sequence[int]
-    batch: int
-    source: _Side
-    target: _Side
-
-    def operand(self, name: str, side: _Side, address: int, in_place: bool) -> Operand:
-        """Its last axis has a real part, and any imaginary one."""
-        *outer, last = self.sizes
-        half = last // 2 + 1
-        is_halved = side.is_complex and not (self.source.is_complex and self.target.is_complex)
-        shape = [*outer, half if is_halved else last]
-        if side.embedding is None:
-            embedding = [*outer, 2 * half] if in_place and not side.is_complex else shape
-            side = side._replace(embedding=embedding, stride=1, distance=math.prod(embedding))
-        assert side.embedding is not None
-        strides = [side.distance, *(side.stride * math.prod(side.embedding[axis + 1 :]) for axis in range(len(shape)))]
-        parts = 2 if side.is_complex else 1
-        dtype = np.dtype((_REAL | _COMPLEX)[side.type])
-        return Operand(name, address, dtype, (self.batch, *shape, parts), (*(parts * step for step in strides), 1))
-
-    def apply(self, source: Array, target: Array, direction: int) -> None:
-        """As in cuFFT, neither direction divides by the size."""
-        axes = range(1, len(self.sizes) + 1)
-        result: Array
-        values: Array = source.astype(np.float64, order="C")
-        values = (values.view(np.complex128) if self.source.is_complex else values)[..., 0]
-        if not self.source.is_complex:
-            result = np.fft.rfftn(values, axes=axes)
-        elif not self.target.is_complex:
-            result = np.fft.irfftn(values, self.sizes, axes, norm="forward")
-        elif direction == _FORWARD:
-            result = np.fft.fftn(values, axes=axes)
-        else:
-            result = np.fft.ifftn(values, axes=axes, norm="forward")
-        target[...] = np.ascontiguousarray(result)[..., None].view(np.float64)
-
-
-class Plan(Handled):
-    """Its handle in C is too small for any but its serial number."""
+class FftPlan(Handled):
+    """A `cufftHandle` is a 32-bit integer, so the program knows a plan by its serial number."""
 
     def __init__(self, stream: Stream) -> None:
         super().__init__()
         self.stream = stream
-        self.transform: _Transform | None = None
+        self.allocates_work_area = True
+        self.transform: Transform | None = None
+
+    def made_transform(self) -> Transform:
+        if self.transform is None:
+            raise Failure(Status.INVALID_HANDLE)
+        return self.transform
 
 
-def _make(serial: int, transform: _Transform, workspace: Any) -> None:
-    require(1 <= len(transform.sizes) <= 3 and min(*transform.sizes, transform.batch) > 0)
-    for side in (transform.source, transform.target):
-        if side.type not in _REAL | _COMPLEX:
-            raise unsupported(f"a transform of the data type {side.type}")
-    require(transform.source.is_complex or transform.target.is_complex)
-    Plan.with_serial(serial).transform = transform
-    give(workspace, 0)
+def _check(transform: Transform) -> None:
+    source, target = sides = transform.source, transform.target
+    fits = source.type in PART_TYPES and target.type in PART_TYPES and source.part_type == target.part_type
+    require_or(C.CUFFT_INVALID_TYPE, fits and (source.is_complex or target.is_complex))
+    require_or(C.CUFFT_INVALID_SIZE, min(transform.sizes) > 0)
+    require_valid((source.embedding is None) == (target.embedding is None), "only one side has an embedding")
+    for side in sides:
+        if side.embedding is not None:
+            require(side.stride > 0 and side.distance > 0)
+            require_or(C.CUFFT_INVALID_SIZE, all(size >= 0 for size in side.embedding[1:]))
+    require_or(C.CUFFT_INVALID_SIZE, transform.batch > 0)
+    if source.part_type.itemsize == 2:
+        are_powers = not any(size & (size - 1) for size in transform.sizes)
+        require_supported(are_powers, "the sizes of a 16-bit transform must be powers of two")
+
+
+def _refuse_during_capture(plan: FftPlan, transform: Transform, system: System) -> None:
+    """Some plans allocate, which a capture forbids: a context's first, a long one, and one with a large prime."""
+    has_large_prime = any(pow(_SMALL_PRIMES, size.bit_length(), size) for size in transform.sizes)
+    is_long = plan.allocates_work_area and max(transform.sizes) > _LONGEST_WITHOUT_WORK_AREA
+    if has_large_prime or is_long or plan.stream.context not in _contexts_with_plans:
+        try:
+            system.refuse_unsafe_call()
+        except Failure:
+            raise LibraryFailure(C.CUFFT_ALLOC_FAILED if has_large_prime else C.CUFFT_INTERNAL_ERROR) from None
+    _contexts_with_plans.add(plan.stream.context)
+
+
+def _make(serial: int, transform: Transform, workspace_bytes: Any, system: System) -> None:
+    """Give a new plan its transform. A plan can be made only once."""
+    plan = FftPlan.with_serial(serial)
+    require(plan.transform is None, Status.INVALID_HANDLE)
+    _check(transform)
+    _refuse_during_capture(plan, transform, system)
+    workspace_bytes[0] = 0
+    plan.transform = transform
+
+
+def _create_made(answer: Pointer, transform: Transform, system: System, context: Context) -> None:
+    create(answer, system=system, context=context)
+    _make(answer[0], transform, [0], system)
 
 
 def _types(kind: int) -> tuple[int, int]:
-    require(kind in _KINDS)
+    require_or(C.CUFFT_INVALID_TYPE, kind in _KINDS)
     return _KINDS[kind]
 
 
-def _plain(sizes: Sequence[int], kind: int, batch: int = 1) -> _Transform:
+def _packed(sizes: Sequence[int], kind: int, batch: int = 1) -> Transform:
     source, target = _types(kind)
-    return _Transform(sizes, batch, _Side(source), _Side(target))
+    return Transform(sizes, batch, TransformSide(source), TransformSide(target))
 
 
-def _side(type: int, rank: int, embedding: Any, stride: int, distance: int) -> _Side:
-    return _Side(type, embedding[:rank] if embedding else None, stride, distance)
+def _many(rank: int, sizes: Pointer, source: tuple[Any, ...], target: tuple[Any, ...], batch: int) -> Transform:
+    """Each side comes as its type, its embedding, its stride and its distance."""
+    require(sizes and 1 <= rank <= 3)
+    first, second = (
+        TransformSide(type, embedding[:rank] if embedding else None, *steps)
+        for type, embedding, *steps in (source, target)
+    )
+    return Transform(sizes[:rank], batch, first, second)
 
 
-@api("cufftCreate")
+@library_api("cufftCreate")
 def create(answer: Pointer, *, system: System, context: Context) -> None:
-    answer[0] = Plan(system.default_stream(context, per_thread=False)).serial
+    answer[0] = FftPlan(system.default_stream(context, per_thread=False)).serial
 
 
-@api("cufftDestroy")
-def destroy(serial: int) -> None:
-    Plan.with_serial(serial).release()
+@library_api("cufftDestroy")
+def destroy(serial: int, *, system: System) -> None:
+    """Freeing a plan's memory invalidates a capture, but the call still succeeds."""
+    plan = FftPlan.with_serial(serial)
+    plan.release()
+    if plan.transform:
+        with contextlib.suppress(Failure):
+            system.refuse_unsafe_call()
 
 
-@api("cufftMakePlan1d")
-def make_for_line(serial: int, size: int, kind: int, batch: int, workspace: Pointer) -> None:
-    _make(serial, _plain([size], kind, batch), workspace)
+@library_api("cufftMakePlan1d")
+def make_plan_1d(serial: int, size: int, kind: int, batch: int, workspace_bytes: Pointer, *, system: System) -> None:
+    _make(serial, _packed([size], kind, batch), workspace_bytes, system)
 
 
-@api("cufftMakePlan2d")
-def make_for_plane(serial: int, x: int, y: int, kind: int, workspace: Pointer) -> None:
-    _make(serial, _plain([x, y], kind), workspace)
+@library_api("cufftMakePlan2d")
+def make_plan_2d(serial: int, x: int, y: int, kind: int, workspace_bytes: Pointer, *, system: System) -> None:
+    _make(serial, _packed([x, y], kind), workspace_bytes, system)
 
 
-@api("cufftMakePlan3d")
-def make_for_volume(serial: int, x: int, y: int, z: int, kind: int, workspace: Pointer) -> None:
-    _make(serial, _plain([x, y, z], kind), workspace)
+@library_api("cufftMakePlan3d")
+def make_plan_3d(serial: int, x: int, y: int, z: int, kind: int, workspace_bytes: Pointer, *, system: System) -> None:
+    _make(serial, _packed([x, y, z], kind), workspace_bytes, system)
 
 
-@api("cufftXtMakePlanMany")
-def make_for_types(
+@library_api("cufftXtMakePlanMany")
+def make_typed_plan(
     serial: int,
     rank: int,
     sizes: Pointer,
@@ -158,17 +155,21 @@ def make_for_types(
     target_distance: int,
     target_type: int,
     batch: int,
-    workspace: Pointer,
-    working_type: int = 0,
+    workspace_bytes: Pointer,
+    working_type: int,
+    *,
+    system: System,
 ) -> None:
-    require(sizes and 1 <= rank <= 3)
-    source = _side(source_type, rank, source_embedding, source_stride, source_distance)
-    target = _side(target_type, rank, target_embedding, target_stride, target_distance)
-    _make(serial, _Transform(sizes[:rank], batch, source, target), workspace)
+    require_or(
+        C.CUFFT_INVALID_TYPE, working_type in PART_TYPES and PART_TYPES[working_type] is PART_TYPES.get(source_type)
+    )
+    source = source_type, source_embedding, source_stride, source_distance
+    target = target_type, target_embedding, target_stride, target_distance
+    _make(serial, _many(rank, sizes, source, target, batch), workspace_bytes, system)
 
 
-@api("cufftMakePlanMany cufftMakePlanMany64")
-def make_for_many(
+@library_api("cufftMakePlanMany cufftMakePlanMany64")
+def make_plan_many(
     serial: int,
     rank: int,
     sizes: Pointer,
@@ -180,24 +181,25 @@ def make_for_many(
     target_distance: int,
     kind: int,
     batch: int,
-    workspace: Pointer,
+    workspace_bytes: Pointer,
+    *,
+    system: System,
 ) -> None:
     source_type, target_type = _types(kind)
     source = source_embedding, source_stride, source_distance, source_type
     target = target_embedding, target_stride, target_distance, target_type
-    make_for_types(serial, rank, sizes, *source, *target, batch, workspace)
+    make_typed_plan(serial, rank, sizes, *source, *target, batch, workspace_bytes, source_type, system=system)
 
 
-@api("cufftPlan1d cufftPlan2d cufftPlan3d")
-def create_and_make(answer: Pointer, *arguments: int, system: System, context: Context, call: Call) -> None:
+@library_api("cufftPlan1d cufftPlan2d cufftPlan3d")
+def create_plan(answer: Pointer, *arguments: int, system: System, context: Context, call: Call) -> None:
     *leading, last = arguments
-    transform = _plain(leading[:1], leading[1], batch=last) if call.name.endswith("1d") else _plain(leading, last)
-    create(answer, system=system, context=context)
-    _make(answer[0], transform, None)
+    transform = _packed(leading[:1], leading[1], batch=last) if call.name.endswith("1d") else _packed(leading, last)
+    _create_made(answer, transform, system, context)
 
 
-@api("cufftPlanMany")
-def create_and_make_for_many(
+@library_api("cufftPlanMany")
+def create_plan_many(
     answer: Pointer,
     rank: int,
     sizes: Pointer,
@@ -213,49 +215,58 @@ def create_and_make_for_many(
     system: System,
     context: Context,
 ) -> None:
-    source = source_embedding, source_stride, source_distance
-    target = target_embedding, target_stride, target_distance
-    create(answer, system=system, context=context)
-    make_for_many(answer[0], rank, sizes, *source, *target, kind, batch, None)
+    source_type, target_type = _types(kind)
+    source = source_type, source_embedding, source_stride, source_distance
+    target = target_type, target_embedding, target_stride, target_distance
+    _create_made(answer, _many(rank, sizes, source, target, batch), system, context)
 
 
-@api("cufftSetStream")
+@library_api("cufftSetStream")
 def set_stream(serial: int, stream: Stream) -> None:
-    Plan.with_serial(serial).stream = stream
+    FftPlan.with_serial(serial).stream = stream
 
 
-@api("cufftSetAutoAllocation cufftSetWorkArea")
-def arrange_workspace(serial: int, setting: int) -> None:
-    """None is needed."""
-    Plan.with_serial(serial)
+@library_api("cufftSetAutoAllocation")
+def set_auto_allocation(serial: int, is_on: int) -> None:
+    FftPlan.with_serial(serial).allocates_work_area = bool(is_on)
 
 
-@api("cufftGetSize")
+@library_api("cufftSetWorkArea")
+def set_work_area(serial: int, address: int) -> None:
+    """The stand-in needs no work area."""
+    FftPlan.with_serial(serial)
+
+
+@library_api("cufftGetSize")
 def workspace_size(serial: int, answer: Pointer) -> None:
-    Plan.with_serial(serial)
+    FftPlan.with_serial(serial).made_transform()
     answer[0] = 0
 
 
-@api("cufftGetVersion", before_init=True)
+@library_api("cufftGetVersion", before_init=True)
 def version(answer: Pointer) -> None:
-    answer[0] = 1000 * C.CUFFT_VER_MAJOR + 100 * C.CUFFT_VER_MINOR + C.CUFFT_VER_PATCH
+    give(answer, 1000 * C.CUFFT_VER_MAJOR + 100 * C.CUFFT_VER_MINOR + C.CUFFT_VER_PATCH)
 
 
-@api("cufftGetProperty", before_init=True)
+@library_api("cufftGetProperty", before_init=True)
 def get_property(which: int, answer: Pointer) -> None:
-    require(C.MAJOR_VERSION <= which <= C.PATCH_LEVEL)
+    require_or(C.CUFFT_INVALID_TYPE, C.MAJOR_VERSION <= which <= C.PATCH_LEVEL)
     answer[0] = (C.CUFFT_VER_MAJOR, C.CUFFT_VER_MINOR, C.CUFFT_VER_PATCH)[which]
 
 
-@api("cufftXtExec cufftExecC2C cufftExecZ2Z cufftExecR2C cufftExecD2Z cufftExecC2R cufftExecZ2D")
-def execute(serial: int, source: int, target: int, direction: int = _FORWARD, *, call: Call) -> None:
-    plan = Plan.with_serial(serial)
-    transform = plan.transform
-    if transform is None:
-        raise Failure(Status.INVALID_HANDLE)
-    types = transform.source.type, transform.target.type
-    require(call.name == "cufftXtExec" or types == _KINDS[abi.CONSTANTS[f"CUFFT_{call.name[-3:]}"]])
-    require(source and target and (direction in (_FORWARD, _INVERSE) or types[0] != types[1]))
-    read = transform.operand("the input", transform.source, source, source == target)
-    written = transform.operand("the output", transform.target, target, source == target).written()
-    compute(plan.stream, call, transform.apply, read, written, direction)
+@library_api("cufftExecR2C cufftExecD2Z cufftExecC2R cufftExecZ2D")
+def execute_real(serial: int, source: int, target: int, *, call: Call) -> None:
+    execute(serial, source, target, INVERSE if call.name.endswith(("C2R", "Z2D")) else FORWARD, call=call)
+
+
+@library_api("cufftXtExec cufftExecC2C cufftExecZ2Z")
+def execute(serial: int, source: int, target: int, direction: int, *, call: Call) -> None:
+    """The plan decides the types, whichever function executes it."""
+    plan = FftPlan.with_serial(serial)
+    transform = plan.made_transform()
+    allowed = [FORWARD] * transform.target.is_complex + [INVERSE] * transform.source.is_complex
+    require_valid(direction in allowed, f"the plan can't be executed in the direction {direction}")
+    alignment = 2 * transform.source.part_type.itemsize
+    require_valid(not (source | target) % alignment, f"the input and the output must be aligned to {alignment} bytes")
+    require_or(C.CUFFT_EXEC_FAILED, target or transform.source.type != transform.target.type)
+    compute(plan.stream, call, transform.apply, *transform.operands(source, target), direction)

@@ -1,83 +1,60 @@
-"""The arrays of a library's call, and the command that computes on them."""
+"""The arrays that a library call works on, and the stream command that finds them and computes the result."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
 from warplens.checks.footprint import WRITES, Footprint, Mark
 from warplens.dropin.abi import C
 from warplens.dropin.calls import Call
+from warplens.dropin.libraries.datatypes import DTYPES, Array, DType, widened
+from warplens.dropin.libraries.statuses import LibraryFailure
 from warplens.dropin.model import contents, pages
 from warplens.dropin.model.devices import Device
 from warplens.dropin.model.findings import misuse
 from warplens.dropin.model.queues import Command, Rest
 from warplens.dropin.model.referee import Use
-from warplens.dropin.model.status import Status, require, unsupported
+from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.session import report, settings
 
-Array = NDArray[Any]
 _QUICK_ELEMENTS = 1 << 16
-_TYPES: dict[int, DTypeLike] = {
-    C.CUDA_R_8I: np.int8,
-    C.CUDA_R_32I: np.int32,
-    C.CUDA_R_8F_E4M3: ml_dtypes.float8_e4m3fn,
-    C.CUDA_R_8F_E5M2: ml_dtypes.float8_e5m2,
-    C.CUDA_R_16F: np.float16,
-    C.CUDA_R_16BF: ml_dtypes.bfloat16,
-    C.CUDA_R_32F: np.float32,
-    C.CUDA_R_64F: np.float64,
-    C.CUDA_C_32F: np.complex64,
-    C.CUDA_C_64F: np.complex128,
-}
+"""A computation on at most so many elements runs in the call that submits it."""
 
 
-def data_type(code: int) -> np.dtype[Any]:
-    if code not in _TYPES:
-        raise unsupported(f"the data type {code} in a library's call")
-    return np.dtype(_TYPES[code])
+class StridedArray(NamedTuple):
+    """An array in the program's memory. `strides` count elements, and `address` is the lowest that the array uses.
 
-
-def widened(array: Array) -> Array:
-    """In a type that NumPy's BLAS has, and that holds sums of products well enough."""
-    if array.dtype.kind == "i":
-        return array.astype(np.float64)
-    return array.astype(np.float32) if array.itemsize < 4 else array
-
-
-class Operand(NamedTuple):
-    """`strides` count elements. `address` is the lowest, even if a stride is negative.
-
-    With `is_indirect`, it is the address of a pointer for each position along the first axis.
+    With `is_indirect`, `address` leads to a table that has a pointer for each position along the first axis.
     """
 
     name: str
     address: int
-    dtype: np.dtype[Any]
+    dtype: DType
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
     is_indirect: bool = False
     is_written: bool = False
     on_host: bool = False
 
-    def written(self) -> "Operand":
+    def written(self) -> "StridedArray":
         return self._replace(is_written=True)
 
-    def transposed(self) -> "Operand":
+    def transposed(self) -> "StridedArray":
         *outer, rows, columns = self.shape
         *outer_strides, down, across = self.strides
         return self._replace(shape=(*outer, columns, rows), strides=(*outer_strides, across, down))
 
     @property
     def span_bytes(self) -> int:
-        reach = sum((size - 1) * abs(stride) for size, stride in zip(self.shape, self.strides, strict=True))
-        return (reach + 1) * self.dtype.itemsize
+        """The distance from the array's first byte to just past its last."""
+        last = sum((size - 1) * abs(stride) for size, stride in zip(self.shape, self.strides, strict=True))
+        return (last + 1) * self.dtype.itemsize
 
     def laid_over(self, memory: Array) -> Array:
+        """View the bytes that start at `address` as this array."""
         size = self.dtype.itemsize
         first = sum((count - 1) * -stride for count, stride in zip(self.shape, self.strides, strict=True) if stride < 0)
         return np.ndarray(self.shape, self.dtype, memory.data, first * size, [stride * size for stride in self.strides])
@@ -88,7 +65,7 @@ class Operand(NamedTuple):
 
 
 class Computation(Command):
-    """It gives a function an array for each operand. Those are found, and checked, when it runs."""
+    """Calls a function with a NumPy view of each `StridedArray`. Addresses are checked only when the command runs."""
 
     node_type = C.CU_GRAPH_NODE_TYPE_KERNEL
 
@@ -100,18 +77,18 @@ class Computation(Command):
         self._uses: list[Use] = []
 
     def start(self) -> Rest | None:
-        if sum(math.prod(each.shape) for each in self._operands if isinstance(each, Operand)) > _QUICK_ELEMENTS:
+        if sum(math.prod(each.shape) for each in self._operands if isinstance(each, StridedArray)) > _QUICK_ELEMENTS:
             return self._compute
         self._compute()
         return None
 
     def _compute(self) -> None:
         self._uses = []
-        arrays = [self._array(each) if isinstance(each, Operand) else each for each in self._operands]
+        arrays = [self._array(each) if isinstance(each, StridedArray) else each for each in self._operands]
         with np.errstate(all="ignore"):
             self._function(*arrays)
         for operand, array in zip(self._operands, arrays, strict=True):
-            if isinstance(operand, Operand) and operand.is_indirect and operand.is_written:
+            if isinstance(operand, StridedArray) and operand.is_indirect and operand.is_written:
                 for view, values in zip(self._members(operand), np.asarray(array), strict=True):
                     view[...] = values
         if self.standing:
@@ -119,7 +96,7 @@ class Computation(Command):
         if settings().stats or settings().time:
             report(served=self._name)
 
-    def _array(self, operand: Operand) -> Array:
+    def _array(self, operand: StridedArray) -> Array:
         if not all(operand.shape):
             return np.zeros(operand.shape, operand.dtype)
         if operand.on_host:
@@ -135,8 +112,11 @@ class Computation(Command):
             raise misuse(
                 "a library", cause, Status.ILLEGAL_ADDRESS, self.standing.turn.stack if self.standing else None
             )
+        if operand.address % operand.dtype.itemsize and operand.dtype.kind != "c":
+            cause = f"{operand.name} at {memory.describe(operand.address)} is not aligned for its type"
+            raise Failure(Status.MISALIGNED_ADDRESS, f"in {self._name}, {cause}")
         array = operand.laid_over(span.bytes)
-        array.flags.writeable = operand.is_written  # The checks go by that flag, so it must not be forgotten.
+        array.flags.writeable = operand.is_written  # A stand-in that writes an undeclared result fails at once.
         if self.standing:
             how = WRITES if operand.is_written else Mark.READ
             self._uses.append(Use(span.allocation, Footprint.of_view(array, span.allocation.room, how)))
@@ -144,10 +124,11 @@ class Computation(Command):
             contents.define(span.allocation, array)
         return array
 
-    def _members(self, operand: Operand) -> list[Array]:
+    def _members(self, operand: StridedArray) -> list[Array]:
+        """Follow the pointers of an indirect array."""
         if not all(operand.shape):
             return list(np.zeros(operand.shape, operand.dtype))
-        table = Operand(
+        table = StridedArray(
             f"the pointers to {operand.name}", operand.address, np.dtype(np.uint64), operand.shape[:1], (1,)
         )
         member = operand._replace(shape=operand.shape[1:], strides=operand.strides[1:], is_indirect=False)
@@ -155,10 +136,75 @@ class Computation(Command):
 
 
 def compute(stream: Stream, call: Call, function: Callable[..., None], *operands: object) -> None:
-    """What is not an `Operand` is passed as it is. If a result goes to the host, this waits for it."""
-    is_awaited = any(isinstance(each, Operand) and each.on_host for each in operands)
+    """Submit a `Computation`, and wait for it if a result goes to the host. Other operands are passed unchanged."""
+    is_awaited = any(isinstance(each, StridedArray) and each.on_host for each in operands)
     if is_awaited:
-        stream.refuse_if_captured()
+        try:
+            stream.refuse_if_captured()
+        except Failure:
+            raise LibraryFailure(C.CUBLAS_STATUS_INTERNAL_ERROR) from None
     stream.submit(Computation(call.name, stream.context.device, function, operands))
     if is_awaited:
         stream.synchronize()
+
+
+Scalar = StridedArray | Array
+"""A factor such as alpha: its place on the device, or its value if the program gave it on the host."""
+
+
+def scalar(name: str, address: int, dtype: DType, on_host: bool) -> Scalar:
+    """A value on the host is read now, since the program may change it as soon as the call returns."""
+    require(address)
+    operand = StridedArray(name, address, dtype)
+    return operand.host_view().copy() if on_host else operand
+
+
+def is_known_zero(factor: Scalar) -> bool:
+    return not isinstance(factor, StridedArray) and not factor.any()
+
+
+def vector(name: str, address: int, dtype: DType, count: int, step: int) -> StridedArray:
+    return StridedArray(name, address, dtype, (max(count, 0),), (step,))
+
+
+class StoredMatrices(NamedTuple):
+    """A batch of column-major matrices of type `type`. Without a `stride`, `address` leads to their pointers."""
+
+    name: str
+    address: int
+    type: int
+    leading: int
+    stride: int | None = 0
+
+    def read_as(self, batch: int, rows: int, columns: int, operation: int = C.CUBLAS_OP_N) -> StridedArray:
+        """The matrices with the dimensions that they have after the operation. Conjugation is left to the caller."""
+        self.check(batch, rows, columns, operation)
+        if operation != C.CUBLAS_OP_N:
+            return self.unchecked(batch, columns, rows).transposed()
+        return self.unchecked(batch, rows, columns)
+
+    def check(self, batch: int, rows: int, columns: int, operation: int = C.CUBLAS_OP_N) -> None:
+        require(operation in (C.CUBLAS_OP_N, C.CUBLAS_OP_T, C.CUBLAS_OP_C) and min(batch, rows, columns) >= 0)
+        require(self.leading >= max(rows if operation == C.CUBLAS_OP_N else columns, 1))
+
+    def unchecked(self, batch: int, rows: int, columns: int) -> StridedArray:
+        strides = self.stride or 0, 1, self.leading
+        lowest = self.address + min((batch - 1) * strides[0], 0) * DTYPES[self.type].itemsize
+        return StridedArray(self.name, lowest, DTYPES[self.type], (batch, rows, columns), strides, self.stride is None)
+
+
+def conjugated(array: Array, operation: int) -> Array:
+    return array.conj() if operation == C.CUBLAS_OP_C and array.dtype.kind == "c" else array
+
+
+def scaled_sum(alpha: Array, first: Array, beta: Array, second: Array | None) -> Array:
+    """Compute `alpha * first + beta * second`. As in every BLAS, a term whose factor is zero adds no NaNs."""
+    total = widened(alpha) * first if alpha.any() else np.zeros_like(first)
+    return np.asarray(total + widened(beta) * widened(present(second)) if beta.any() else total)
+
+
+def present(array: Array | None) -> Array:
+    """Fault as a GPU does when a matrix that the program left out turns out to be needed."""
+    if array is None:
+        raise Failure(Status.ILLEGAL_ADDRESS, "a library reads a null matrix, whose factor is not zero")
+    return array

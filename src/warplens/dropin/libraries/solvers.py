@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give
-from warplens.dropin.calls import Call, Pointer, api
-from warplens.dropin.libraries.handles import Blas, Stored, named, type_of
-from warplens.dropin.libraries.operands import Array, Operand, compute
-from warplens.dropin.model.status import Failure, Status, require, unsupported
+from warplens.dropin.calls import Call, Pointer
+from warplens.dropin.libraries.datatypes import DTYPES, Array
+from warplens.dropin.libraries.handles import BlasHandle, type_of, typed_names
+from warplens.dropin.libraries.operands import StoredMatrices, StridedArray, compute
+from warplens.dropin.libraries.statuses import library_api, require_or, require_supported
+from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.session import not_run
 
 
 def _routine(name: str, call: Call) -> Any:
-    """BLAS's or LAPACK's, for the type of a call."""
+    """Find SciPy's BLAS or LAPACK routine for the type that a call works on."""
     try:
         from scipy import linalg
     except ImportError:
@@ -22,21 +23,29 @@ def _routine(name: str, call: Call) -> Any:
         not_run(f"{call.name}: {advice}")
         raise Failure(Status.NOT_SUPPORTED, advice) from None
     find = linalg.get_blas_funcs if name == "trsm" else linalg.get_lapack_funcs
-    return find(name, dtype=type_of(call))
+    return find(name, dtype=DTYPES[type_of(call)])
 
 
-def _integers(name: str, address: int, batch: int, count: int = 1) -> Operand:
-    """So many for each matrix, or none if the address is null."""
-    return Operand(name, address, np.dtype(np.int32), (batch, count if address else 0), (count, 1))
+def _integers(name: str, address: int, batch: int, count: int = 1) -> StridedArray:
+    """An array with `count` integers for each matrix of a batch. It is empty if the address is null."""
+    return StridedArray(name, address, np.dtype(np.int32), (batch, count if address else 0), (count, 1))
 
 
-def _batch(name: str, call: Call, address: int, leading: int, *shape: int) -> Operand:
-    return Stored(name, address, type_of(call), leading, stride=None).read_as(*shape)
+def _batch(name: str, call: Call, address: int, leading: int, *shape: int) -> StridedArray:
+    """A batch of matrices that the program gives as an array of pointers."""
+    return StoredMatrices(name, address, type_of(call), leading, stride=None).read_as(*shape)
 
 
-@api(f"{named('trsm')} {named('trsmBatched')}")
+def _check_arguments(info: Pointer, conditions: dict[int, bool]) -> None:
+    """As in LAPACK, `info` gets zero, or minus the number of the first argument whose condition does not hold."""
+    require(info)
+    info[0] = next((-number for number, holds in conditions.items() if not holds), 0)
+    require(not info[0])
+
+
+@library_api(f"{typed_names('trsm')} {typed_names('trsmBatched')}")
 def solve_triangular(
-    blas: Blas, side: int, half: int, operation: int, diagonal: int, m: int, n: int, *arguments: int, call: Call
+    blas: BlasHandle, side: int, half: int, operation: int, diagonal: int, m: int, n: int, *arguments: int, call: Call
 ) -> None:
     trsm = _routine("trsm", call)
     options = {"side": side, "lower": half == C.CUBLAS_FILL_MODE_LOWER, "trans_a": operation, "diag": diagonal}
@@ -44,28 +53,28 @@ def solve_triangular(
     def solve(alpha: Array, triangles: Array, sides: Array) -> None:
         for a, b in zip(triangles, sides, strict=True):
             if b.size:
-                b[...] = trsm(alpha.item(), a, b, **options)
+                b[...] = trsm(1, a, alpha * b, **options)
 
     alpha, a, lda, b, ldb, *rest = arguments
     require({side, half, diagonal} <= {0, 1} and C.CUBLAS_OP_N <= operation <= C.CUBLAS_OP_C)
     batch, stride = (rest[0], None) if rest else (1, 0)
-    dtype = type_of(call)
     order = m if side == C.CUBLAS_SIDE_LEFT else n
-    triangles = Stored("A", a, dtype, lda, stride).read_as(batch, order, order)
-    sides = Stored("B", b, dtype, ldb, stride).read_as(batch, m, n).written()
-    compute(blas.stream, call, solve, blas.scalar("alpha", alpha, dtype), triangles, sides)
+    triangles = StoredMatrices("A", a, type_of(call), lda, stride).read_as(batch, order, order)
+    sides = StoredMatrices("B", b, type_of(call), ldb, stride).read_as(batch, m, n).written()
+    if all(sides.shape):
+        compute(blas.stream, call, solve, blas.scalar("alpha", alpha, sides.dtype), triangles, sides)
 
 
 def _eliminate(a: Array) -> int:
-    """LU without pivoting, which LAPACK lacks. It returns the position of the first zero pivot, counted from 1."""
+    """Factor without pivoting, which LAPACK can't. Return the position of the first zero pivot, from 1, or else 0."""
     for i in range(len(a)):
         a[i + 1 :, i] /= a[i, i]
         a[i + 1 :, i + 1 :] -= np.outer(a[i + 1 :, i], a[i, i + 1 :])
     return next((i + 1 for i in range(len(a)) if not a[i, i]), 0)
 
 
-@api(named("getrfBatched"))
-def factor_lu(blas: Blas, n: int, a: int, lda: int, pivots: int, info: int, batch: int, *, call: Call) -> None:
+@library_api(typed_names("getrfBatched"))
+def factor_lu(blas: BlasHandle, n: int, a: int, lda: int, pivots: int, info: int, batch: int, *, call: Call) -> None:
     getrf = _routine("getrf", call)
 
     def factor(matrices: Array, pivots: Array, infos: Array) -> None:
@@ -76,17 +85,20 @@ def factor_lu(blas: Blas, n: int, a: int, lda: int, pivots: int, info: int, batc
             else:
                 info[...] = _eliminate(a)
 
+    if not n:
+        return
     results = _integers("the pivots", pivots, batch, n).written(), _integers("info", info, batch).written()
     compute(blas.stream, call, factor, _batch("A", call, a, lda, batch, n, n).written(), *results)
 
 
-def _rows_swapped(swaps: Array, order: int) -> Array:
+def _zero_based_pivots(swaps: Array, order: int) -> Array:
+    """Convert pivots to SciPy's, which count from 0. Without pivots, each row stays in its place."""
     return swaps - 1 if swaps.size else np.arange(order, dtype=np.int32)
 
 
-@api(named("getrsBatched"))
+@library_api(typed_names("getrsBatched"))
 def solve_lu(
-    blas: Blas,
+    blas: BlasHandle,
     operation: int,
     n: int,
     columns: int,
@@ -107,17 +119,18 @@ def solve_lu(
             raise Failure(Status.ILLEGAL_ADDRESS, f"{call.name} is given a pivot that is no row of its matrix")
         for a, swaps, b in zip(matrices, pivots, sides, strict=True):
             if b.size:
-                b[...] = getrs(a, _rows_swapped(swaps, n), b, trans=operation)[0]
+                b[...] = getrs(a, _zero_based_pivots(swaps, n), b, trans=operation)[0]
 
-    require(C.CUBLAS_OP_N <= operation <= C.CUBLAS_OP_C)
+    is_known = C.CUBLAS_OP_N <= operation <= C.CUBLAS_OP_C
+    _check_arguments(info, {1: is_known, 2: n >= 0, 3: columns >= 0, 5: lda >= max(n, 1), 8: ldb >= max(n, 1)})
+    require_or(C.CUBLAS_STATUS_EXECUTION_FAILED, batch > 0)
     factors = _batch("A", call, a, lda, batch, n, n), _integers("the pivots", pivots, batch, n)
     compute(blas.stream, call, solve, *factors, _batch("B", call, b, ldb, batch, n, columns).written())
-    give(info, 0)
 
 
-@api(named("geqrfBatched"))
+@library_api(typed_names("geqrfBatched"))
 def factor_qr(
-    blas: Blas, m: int, n: int, a: int, lda: int, taus: int, info: Pointer, batch: int, *, call: Call
+    blas: BlasHandle, m: int, n: int, a: int, lda: int, taus: int, info: Pointer, batch: int, *, call: Call
 ) -> None:
     geqrf = _routine("geqrf", call)
 
@@ -126,14 +139,14 @@ def factor_qr(
             if a.size:
                 a[...], tau[:, 0] = geqrf(a)[:2]
 
+    _check_arguments(info, {1: m >= 0, 2: n >= 0, 4: lda >= max(m, 1), 7: batch >= 0})
     scalars = _batch("tau", call, taus, max(min(m, n), 1), batch, min(m, n), 1).written()
     compute(blas.stream, call, factor, _batch("A", call, a, lda, batch, m, n).written(), scalars)
-    give(info, 0)
 
 
-@api(named("gelsBatched"))
+@library_api(typed_names("gelsBatched"))
 def solve_least_squares(
-    blas: Blas,
+    blas: BlasHandle,
     operation: int,
     m: int,
     n: int,
@@ -155,9 +168,11 @@ def solve_least_squares(
             if a.size and c.size:
                 a[...], c[...], info[...] = gels(a, c)
 
-    if operation != C.CUBLAS_OP_N or m < n:
-        raise unsupported("a system that is transposed, or has fewer equations than unknowns,")
+    sizes = {1: m >= 0, 2: columns >= 0, 3: n >= 0}
+    _check_arguments(info, sizes | {5: lda >= max(m, 1), 7: ldc >= max(m, 1), 8: batch >= 0})
+    if not (m and n and columns and batch):
+        return
+    require_supported(operation == C.CUBLAS_OP_N and m >= n, "the system can't be transposed or underdetermined")
     matrices = _batch("A", call, a, lda, batch, m, n).written()
     sides = _batch("C", call, c, ldc, batch, m, columns).written()
     compute(blas.stream, call, solve, matrices, sides, _integers("info", infos, batch).written())
-    give(info, 0)

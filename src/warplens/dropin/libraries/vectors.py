@@ -1,15 +1,31 @@
-"""cuBLAS's functions of vectors."""
-
-from typing import Any
+"""cuBLAS's functions of vectors, which BLAS calls level 1."""
 
 import numpy as np
 
-from warplens.dropin.calls import Call, api
-from warplens.dropin.libraries.handles import Blas, named, type_of, vector
-from warplens.dropin.libraries.operands import Array, compute, data_type, widened
+from warplens.dropin.calls import Call
+from warplens.dropin.libraries.datatypes import (
+    BF16,
+    C32,
+    C64,
+    DTYPES,
+    F16,
+    F32,
+    F64,
+    Array,
+    DType,
+    is_classic_type,
+    widened,
+)
+from warplens.dropin.libraries.handles import BlasHandle, type_of, typed_names
+from warplens.dropin.libraries.operands import compute, vector
+from warplens.dropin.libraries.statuses import library_api, require_supported
+from warplens.dropin.model.status import require
+
+_DOT_WORKING_TYPES = {F16: F32, BF16: F32, F32: F32, F64: F64, C32: C32, C64: C64}
+"""The type in which `DotEx` must be asked to compute, for each type of its vectors and its result."""
 
 
-def _real(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _real_type(dtype: DType) -> DType:
     return np.zeros(0, dtype).real.dtype
 
 
@@ -17,16 +33,16 @@ def _dot(x: Array, y: Array, result: Array, conjugates: bool) -> None:
     result[...] = (np.vdot if conjugates else np.dot)(widened(x), widened(y))
 
 
-@api(f"{named('dot', 'SD')} {named('dotu', 'CZ')} {named('dotc', 'CZ')}")
-def dot(blas: Blas, n: int, x: int, x_step: int, y: int, y_step: int, result: int, *, call: Call) -> None:
-    dtype = type_of(call)
+@library_api(f"{typed_names('dot', 'SD')} {typed_names('dotu', 'CZ')} {typed_names('dotc', 'CZ')}")
+def dot(blas: BlasHandle, n: int, x: int, x_step: int, y: int, y_step: int, result: int, *, call: Call) -> None:
+    dtype = DTYPES[type_of(call)]
     operands = vector("x", x, dtype, n, x_step), vector("y", y, dtype, n, y_step), blas.result(result, dtype)
     compute(blas.stream, call, _dot, *operands, call.name.endswith("c"))
 
 
-@api("cublasDotEx cublasDotcEx")
+@library_api("cublasDotEx cublasDotcEx")
 def dot_of_any_type(
-    blas: Blas,
+    blas: BlasHandle,
     n: int,
     x: int,
     x_type: int,
@@ -40,33 +56,39 @@ def dot_of_any_type(
     *,
     call: Call,
 ) -> None:
-    operands = vector("x", x, data_type(x_type), n, x_step), vector("y", y, data_type(y_type), n, y_step)
-    compute(blas.stream, call, _dot, *operands, blas.result(result, data_type(result_type)), "Dotc" in call.name)
+    require(all(map(is_classic_type, (x_type, y_type, result_type, working_type))))
+    fits = x_type == y_type == result_type and _DOT_WORKING_TYPES.get(x_type) == working_type
+    require_supported(fits, "the vectors and the result must have one type, and 16-bit types compute in CUDA_R_32F")
+    operands = vector("x", x, DTYPES[x_type], n, x_step), vector("y", y, DTYPES[y_type], n, y_step)
+    compute(blas.stream, call, _dot, *operands, blas.result(result, DTYPES[result_type]), "Dotc" in call.name)
 
 
-@api(named("axpy"))
-def add_multiple(blas: Blas, n: int, alpha: int, x: int, x_step: int, y: int, y_step: int, *, call: Call) -> None:
+@library_api(typed_names("axpy"))
+def add_multiple(blas: BlasHandle, n: int, alpha: int, x: int, x_step: int, y: int, y_step: int, *, call: Call) -> None:
     def add(alpha: Array, x: Array, y: Array) -> None:
         if alpha:
             y += alpha * x
 
-    dtype = type_of(call)
+    dtype = DTYPES[type_of(call)]
     operands = vector("x", x, dtype, n, x_step), vector("y", y, dtype, n, y_step).written()
-    compute(blas.stream, call, add, blas.scalar("alpha", alpha, dtype), *operands)
+    if n > 0:
+        compute(blas.stream, call, add, blas.scalar("alpha", alpha, dtype), *operands)
 
 
-@api(f"{named('scal')} cublasCsscal cublasZdscal")
-def scale(blas: Blas, n: int, alpha: int, x: int, step: int, *, call: Call) -> None:
+@library_api(f"{typed_names('scal')} cublasCsscal cublasZdscal")
+def scale(blas: BlasHandle, n: int, alpha: int, x: int, step: int, *, call: Call) -> None:
     def multiply(alpha: Array, x: Array) -> None:
         x *= alpha
 
-    dtype = type_of(call)
-    factor = blas.scalar("alpha", alpha, _real(dtype) if call.name in ("cublasCsscal", "cublasZdscal") else dtype)
-    compute(blas.stream, call, multiply, factor, vector("x", x, dtype, n if step > 0 else 0, step).written())
+    if n <= 0 or step <= 0:
+        return
+    dtype = DTYPES[type_of(call)]
+    factor = blas.scalar("alpha", alpha, _real_type(dtype) if call.name in ("cublasCsscal", "cublasZdscal") else dtype)
+    compute(blas.stream, call, multiply, factor, vector("x", x, dtype, n, step).written())
 
 
-@api(f"{named('copy')} {named('swap')}")
-def copy_or_swap(blas: Blas, n: int, x: int, x_step: int, y: int, y_step: int, *, call: Call) -> None:
+@library_api(f"{typed_names('copy')} {typed_names('swap')}")
+def copy_or_swap(blas: BlasHandle, n: int, x: int, x_step: int, y: int, y_step: int, *, call: Call) -> None:
     is_swap = call.name.endswith("swap")
 
     def move(x: Array, y: Array) -> None:
@@ -75,32 +97,44 @@ def copy_or_swap(blas: Blas, n: int, x: int, x_step: int, y: int, y_step: int, *
         if is_swap:
             x[...] = old
 
-    dtype = type_of(call)
+    dtype = DTYPES[type_of(call)]
     source = vector("x", x, dtype, n, x_step)._replace(is_written=is_swap)
     compute(blas.stream, call, move, source, vector("y", y, dtype, n, y_step).written())
 
 
-def _sizes(x: Array) -> Array:
-    """What BLAS takes for an absolute value."""
+def _magnitudes(x: Array) -> Array:
+    """BLAS measures a complex number by the sum of its parts' absolute values."""
     return np.asarray(np.abs(x.real) + np.abs(x.imag))
 
 
-@api(f"{named('nrm2', 'SD')} {named('asum', 'SD')} cublasScnrm2 cublasDznrm2 cublasScasum cublasDzasum")
-def norm(blas: Blas, n: int, x: int, step: int, result: int, *, call: Call) -> None:
+@library_api(
+    f"{typed_names('nrm2', 'SD')} {typed_names('asum', 'SD')} cublasScnrm2 cublasDznrm2 cublasScasum cublasDzasum"
+)
+def norm(blas: BlasHandle, n: int, x: int, step: int, result: int, *, call: Call) -> None:
     def measure(x: Array, result: Array) -> None:
-        result[...] = np.hypot.reduce(np.abs(x), dtype=np.float64) if call.name.endswith("nrm2") else _sizes(x).sum()
+        result[...] = (
+            np.hypot.reduce(np.abs(x), dtype=np.float64) if call.name.endswith("nrm2") else _magnitudes(x).sum()
+        )
 
-    dtype = type_of(call)
+    require(result)
+    dtype = DTYPES[type_of(call)]
     compute(
-        blas.stream, call, measure, vector("x", x, dtype, n if step > 0 else 0, step), blas.result(result, _real(dtype))
+        blas.stream,
+        call,
+        measure,
+        vector("x", x, dtype, n if step > 0 else 0, step),
+        blas.result(result, _real_type(dtype)),
     )
 
 
-@api(" ".join(f"cublasI{letter}a{end}" for letter in "sdcz" for end in ("max", "min")))
-def extreme(blas: Blas, n: int, x: int, step: int, result: int, *, call: Call) -> None:
-    def find(x: Array, result: Array) -> None:
-        position = np.argmax if call.name.endswith("max") else np.argmin
-        result[...] = position(_sizes(x)) + 1 if x.size else 0
+@library_api(" ".join(f"cublasI{letter}a{end}" for letter in "sdcz" for end in ("max", "min")))
+def find_extreme(blas: BlasHandle, n: int, x: int, step: int, result: int, *, call: Call) -> None:
+    """Give the position, counted from 1, of the largest or smallest magnitude. NaNs are passed over."""
 
-    answer = blas.result(result, np.int64 if call.symbol.endswith("_64") else np.int32)
-    compute(blas.stream, call, find, vector("x", x, type_of(call), n if step > 0 else 0, step), answer)
+    def find(x: Array, result: Array) -> None:
+        ranks = _magnitudes(x) if call.name.endswith("max") else -_magnitudes(x)
+        result[...] = np.where(np.isnan(ranks), -np.inf, ranks).argmax() + 1 if x.size else 0
+
+    require(result)
+    answer = blas.result(result, np.dtype(np.int64 if call.symbol.endswith("_64") else np.int32))
+    compute(blas.stream, call, find, vector("x", x, DTYPES[type_of(call)], n if step > 0 else 0, step), answer)
