@@ -100,7 +100,10 @@ MUTATIONS = [
         "encoding/test_encoder.py",
     ),
     Mutation(
-        "encoding", "for is_compiled in (True, False):", "for is_compiled in (False, True):", "encoding/test_encoder.py"
+        "encoding",
+        "key=lambda each: each.word.bit_count()",
+        "key=lambda each: -each.word.bit_count()",
+        "encoding/test_encoder.py",
     ),
     Mutation(
         "encoding",
@@ -121,24 +124,16 @@ MUTATIONS = [
         "assembler/test_assemble.py::test_resource_counts_follow_the_edits",
     ),
     Mutation(
-        "assembler",
-        "len(words) - 1 in reached",
-        "len(words) in reached",
-        "assembler/test_assemble.py::test_what_no_gpu_can_run_is_refused_even_by_force",
+        "assembler", "len(words) - 1 in reached", "len(words) in reached", "assembler/test_assemble.py -k refused"
     ),
-    Mutation(
-        "assembler",
-        "if board not in counted]",
-        "]",
-        "assembler/test_assemble.py::test_edited_kernels_give_what_they_gave_on_a_gpu",
-    ),
+    Mutation("assembler", "if board not in counted]", "]", "assembler/test_scoreboards.py"),
     Mutation(
         "codegen/interpreter", "node.detail >> 32", "0", "isa/test_golden.py::test_gives_the_recorded_bits -k f64_"
     ),
     Mutation(
         "codegen/interpreter",
-        "if uniform else builder.lanes()",
-        "if uniform else builder.active",
+        "and i32 {differences}, {changing}",
+        "and i32 {differences}, -1",
         "codegen/test_optimisations.py -k random_program",
     ),
     Mutation(
