@@ -124,7 +124,10 @@ MUTATIONS = [
         "assembler/test_assemble.py::test_resource_counts_follow_the_edits",
     ),
     Mutation(
-        "assembler", "len(words) - 1 in reached", "len(words) in reached", "assembler/test_assemble.py -k refused"
+        "assembler",
+        "BIT[register] and is_kernel",
+        "BIT[register] and not is_kernel",
+        "assembler/test_assemble.py -k descriptor",
     ),
     Mutation("assembler", "if board not in counted]", "]", "assembler/test_scoreboards.py"),
     Mutation(
@@ -136,9 +139,7 @@ MUTATIONS = [
         "and i32 {differences}, -1",
         "codegen/test_optimisations.py -k random_program",
     ),
-    Mutation(
-        "codegen/interpreter", 'builder.out.load("i64", "%slots", 8)', '"0"', "codegen/test_tiers.py -k its_clock"
-    ),
+    Mutation("codegen/interpreter", 'builder.out.load("i64", "%slots", 8)', '"0"', "codegen/test_clock.py"),
     Mutation("dropin", "int(bits[1]) // 8 if bits else 1", "1", "dropin/test_fills.py"),
     Mutation(
         "dropin",
@@ -152,5 +153,10 @@ MUTATIONS = [
         "self.serial < clock.get(",
         "dropin/test_between_launches.py -k twin_is_clean",
     ),
-    Mutation("dropin", "left @ right, beta, c)", "left @ right, alpha, c)", "dropin -k libraries"),
+    Mutation(
+        "dropin",
+        "total + widened(beta)",
+        "total - widened(beta)",
+        "dropin/test_libraries.py::test_results_are_close_to_a_gpus",
+    ),
 ]
