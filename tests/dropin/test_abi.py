@@ -9,10 +9,12 @@ import subprocess
 import pytest
 from support import ROOT, TOOLKIT
 
-from warplens.dropin import abi, calls, interfaces
+from warplens.dropin import abi, calls, capture_rules, interfaces
+from warplens.dropin.abi import flags, libraries
 from warplens.dropin.model.streams import Stream
 
-interfaces.define_for("cublasCreate")
+for _symbol in ("cublasCreate", "cufftCreate"):
+    interfaces.define_for(_symbol)
 
 
 def test_every_structure_has_its_declared_size():
@@ -43,6 +45,31 @@ def test_a_compiler_agrees_on_layouts_and_constants():
 def test_every_constant_in_the_source_is_declared():
     source = "".join(path.read_text() for path in (ROOT / "src/warplens/dropin").rglob("*.py"))
     assert set(re.findall(r"\bC\.(\w+)", source)) - set(abi.CONSTANTS) == set()
+
+
+def test_the_tables_of_rules_name_what_the_headers_declare():
+    """A misspelt name would be a rule that never applies."""
+    served = {symbol: abi.signature(symbol) for symbol in calls.DEFINITIONS}
+    parameters = {f"{abi.plain_name(symbol)}.{name}" for symbol, each in served.items() for name in each.names}
+    fields = {f"{name}.{field.split()[1]}" for name, entry in abi.STRUCTURES.items() for field in entry[2:]}
+    assert {*flags.ALLOWED_BITS, *flags.UNCHECKED} - parameters - fields == set()
+    assert {*flags.STATUSES, *flags.PASSED_ON, *flags.PASSED_ON.values()} <= set(abi.ENUMERATIONS)
+    assert (capture_rules.UNSAFE | capture_rules.NOT_CAPTURABLE) - set(map(abi.plain_name, served)) == set()
+    for library in libraries.ALL:
+        assert {*library.statuses, *library.statuses.values(), library.failure_status} - {""} <= set(abi.CONSTANTS)
+
+
+def test_every_parameter_of_flags_has_a_check_or_is_known_to_take_anything():
+    unchecked = set()
+    for symbol, definition in calls.DEFINITIONS.items():
+        if not abi.library_of(symbol).is_stand_in:
+            signature = abi.signature(symbol)
+            checked = dict(calls.argument_checks(symbol, definition.function))
+            for position, (name, type) in enumerate(zip(signature.names, signature.parameters, strict=True)):
+                is_choice = "flag" in name.lower() or name in abi.ENUMERATED.get(symbol, ())
+                if is_choice and not type.startswith("*") and position not in checked:
+                    unchecked.add(f"{abi.plain_name(symbol)}.{name}")
+    assert unchecked <= flags.UNCHECKED
 
 
 def test_no_definition_drops_an_argument_or_a_stream():

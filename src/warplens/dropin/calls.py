@@ -179,8 +179,7 @@ def _status(system: System, call: Call, error: BaseException) -> int:
     library = abi.library_of(call.symbol)
     if library.is_stand_in:
         own = {abi.CONSTANTS[ours]: theirs for ours, theirs in library.statuses.items()}
-        exact: int | None = getattr(error, "library_status", None)
-        return abi.CONSTANTS[own.get(status, library.failure_status)] if exact is None else exact
+        return abi.CONSTANTS[own.get(status, library.failure_status)]
     if call.is_runtime:
         system.thread.last_error = int(status)
     return int(status)
@@ -208,16 +207,16 @@ def _with_keywords(system: System, call: Call, function: Callable[..., Any]) -> 
     return bound
 
 
-def _checks(
-    symbol: str, signature: abi.Signature, wanted: list[inspect.Parameter]
-) -> Iterator[tuple[int, validation.Check]]:
+def argument_checks(symbol: str, function: Callable[..., Any]) -> Iterator[tuple[int, validation.Check]]:
     """Yield the position and the check of each argument that has flags or enumerators.
 
     A stand-in checks its own, because NVIDIA's libraries each have their own statuses and order for that.
     """
-    if abi.library_of(symbol).is_stand_in:
+    signature = abi.signature(symbol)
+    if not signature or abi.library_of(symbol).is_stand_in:
         return
     first = int(signature.result in abi.STRUCTURES)
+    wanted = _positional(function, first + len(signature.parameters))
     for position, (name, type) in enumerate(zip(signature.names, signature.parameters, strict=True), first):
         is_usable = wanted[position].annotation == Record or not type.startswith("*")
         if is_usable and (check := validation.parameter_check(symbol, name, type)):
@@ -254,7 +253,7 @@ def callback(system: System, symbol: str) -> Any:
     pairs = zip([*types, *("u64" for _ in missing)], parameters, strict=False)
     arguments = [_argument(system, call, type, parameter.annotation) for type, parameter in pairs]
     converters = [(position, convert) for position, (_, convert) in enumerate(arguments) if convert]
-    converters += _checks(declared, signature, parameters)
+    converters += argument_checks(declared, definition.function)
     function = _under_capture_rules(system, call, _with_keywords(system, call, definition.function))
 
     def run(given: tuple[Any, ...]) -> int:

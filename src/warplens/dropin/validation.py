@@ -56,7 +56,7 @@ def _check_for(owner: str, name: str, type: str, enumeration: str | None) -> Che
         return _only_bits(name, flags.ALLOWED_BITS[key])
     if enumeration:
         status = flags.STATUSES.get(enumeration, Status.INVALID_VALUE)
-        return _membership(name, frozenset(abi.ENUMERATIONS[enumeration]), status)
+        return _membership(name, frozenset(abi.ENUMERATIONS[flags.PASSED_ON.get(enumeration, enumeration)]), status)
     if re.fullmatch(r"\w*[fF]lags", name) and re.fullmatch(r"[iu]\d+", type):
         return _only_bits(name, 0)
     return _all_zero(name) if re.fullmatch(r"reserved\d*", name) else None

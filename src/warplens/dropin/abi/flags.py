@@ -67,7 +67,7 @@ ALLOWED_BITS = {name: bits for names, bits in _BITS.items() for name in names.sp
 
 _UNCHECKED = """
 cuGetErrorName.error cuGetErrorString.error cudaGetErrorName.error cudaGetErrorString.error
-cudaCreateChannelDesc.f cudaChooseDevice.prop cudaDeviceGetAttribute.attr cudaInitDevice.flags
+cudaCreateChannelDesc.f cudaChooseDevice.prop cudaInitDevice.flags
 cudaInitDevice.deviceFlags cuGraphDebugDotPrint.flags cudaGraphDebugDotPrint.flags
 CUDA_MEMCPY3D_st.reserved0 CUDA_MEMCPY3D_st.reserved1 cudaResourceDesc.flags cudaTextureDesc.readMode
 CUaccessPolicyWindow_st.hitProp CUaccessPolicyWindow_st.missProp
@@ -78,6 +78,9 @@ cudaMemcpyAttributes.srcLocHint cudaMemcpyAttributes.dstLocHint
 """
 UNCHECKED = frozenset(_UNCHECKED.split())
 """A GPU takes any value for these, or the function itself has an answer for a value that it does not know."""
+
+PASSED_ON = {"cudaLimit": "CUlimit", "cudaDeviceAttr": "CUdevice_attribute"}
+"""The runtime hands these enumerations to the driver, and so also takes the values that only the driver names."""
 
 STATUSES = {
     "cudaMemcpyKind": CONSTANTS["cudaErrorInvalidMemcpyDirection"],

@@ -5,7 +5,7 @@ import re
 from warplens.dropin.calls import Call, Record, api
 from warplens.dropin.model.status import require
 from warplens.dropin.model.streams import Stream
-from warplens.dropin.model.transfers import Extent, Fill, Place
+from warplens.dropin.model.transfers import Extent, Fill, MisplacedFill, Place
 
 
 def _element_bytes(call: Call) -> int:
@@ -15,7 +15,11 @@ def _element_bytes(call: Call) -> int:
 
 def _fill(stream: Stream, call: Call, target: Place, extent: Extent, value: int) -> None:
     """Even without `Async`, the call waits only if the host can see the memory."""
-    command = Fill(stream.context.device.memory, target, extent, value, _element_bytes(call))
+    memory = stream.context.device.memory
+    if stream.capture and call.is_async and all(extent) and not memory.within_allocation(target.address, extent.width):
+        stream.submit(MisplacedFill(f"a node fills {extent.width:,} bytes at {memory.describe(target.address)}"))
+        return
+    command = Fill(memory, target, extent, value, _element_bytes(call))
     if not all(extent):
         return
     if not call.is_async:

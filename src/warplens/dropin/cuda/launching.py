@@ -75,7 +75,8 @@ def _from_buffer(extra: Any, size: int) -> bytes:
     buffer = settings.get(C.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT)
     length = settings.get(C.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT)
     if not buffer or not length:
-        raise Failure(Status.INVALID_VALUE)
+        require(not size)
+        return b""
     given = ctypes.c_size_t.from_address(length).value
     # A structure of the parameters may have padding at its end.
     require(given <= size + -size % 16, Status.OUT_OF_RESOURCES)
@@ -115,7 +116,7 @@ def _apply_attributes(attributes: Mapping[int, Any], stream: Stream) -> None:
     if stream.capture:
         (node,) = stream.capture.tails[stream]
         kept = (which for which in attributes if launch_attributes.applies(which, Target.NODE))
-        node.attributes = {which: bytes(attributes[which]) for which in kept}
+        node.attributes |= {which: bytes(attributes[which]) for which in kept}
         overlap = attributes.get(C.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
         if overlap is not None and overlap.programmaticStreamSerializationAllowed:
             kernels = [earlier for earlier in node.dependencies if isinstance(earlier.command, Launch)]

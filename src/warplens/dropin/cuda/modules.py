@@ -184,7 +184,7 @@ def get_function(answer: Pointer, code: Code, name: bytes) -> None:
 
 @api("cuModuleGetGlobal cuLibraryGetGlobal cudaLibraryGetGlobal")
 def get_variable(address: Pointer, size: Pointer, code: Code, name: bytes, *, context: Context) -> None:
-    require(name and (address or size))
+    require(name and (address or size) and not code.read().kernel(name.decode(errors="replace")))
     found = code.variable(context, name.decode(errors="replace"))
     give(address, found.address)
     give(size, found.bytes.size)

@@ -211,7 +211,8 @@ def allocate(maker: Maker, record: Record) -> Command:
     system = maker.system
     require(check_structure(record).bytesize and record.poolProps.allocType == C.CU_MEM_ALLOCATION_TYPE_PINNED)
     require(not record.poolProps.handleTypes, Status.NOT_SUPPORTED)
-    command = Allocate(system.lock, pools.device_at(system, record.poolProps.location).graph_pool, record.bytesize)
+    device = pools.device_at(system, record.poolProps.location, Status.INVALID_VALUE)
+    command = Allocate(system.lock, device.graph_pool, record.bytesize)
     entries = abi.followed(record, "accessDescs")
     peers = {pools.device_at(system, entries[i].location).ordinal for i in range(record.accessDescCount)}
     command.allocation.granted = {command.pool.device, *peers}

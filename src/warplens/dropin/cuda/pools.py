@@ -17,10 +17,11 @@ from warplens.dropin.validation import check_structure
 _READ_AND_WRITE = C.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
 
 
-def device_at(system: System, location: Any) -> Device:
+def device_at(system: System, location: Any, if_absent: Status = Status.INVALID_DEVICE) -> Device:
     require(location.type != C.CU_MEM_LOCATION_TYPE_INVALID)
     if location.type != C.CU_MEM_LOCATION_TYPE_DEVICE:
         raise unsupported("a location that is not a device")
+    require(0 <= location.id < system.visible_count, if_absent)
     return system.device(location.id)
 
 
@@ -52,7 +53,7 @@ def freeing(system: System, address: int, in_graph: bool) -> Free:
     allocation = system.memory.starting_at(address, *kinds)
     require(allocation.kind is not Kind.PINNED or isinstance(allocation.owner, Pool))
     if in_graph:
-        require(allocation.is_held_by_graph)
+        require(allocation.owner is system.devices[allocation.device].graph_pool)
     elif isinstance(allocation.owner, Pool) and allocation not in allocation.owner.claimed:
         raise misuse("a free on the host", f"it frees {allocation.name}, which is already being freed")
     return Free(system.lock, system.memory, allocation)
@@ -75,8 +76,8 @@ def create(answer: Pointer, properties: Record, *, system: System) -> None:
     if properties.allocType == C.CU_MEM_ALLOCATION_TYPE_MANAGED:
         pool = Pool(system.memory, 0, Kind.MANAGED, properties.maxSize)
     elif location.type == C.CU_MEM_LOCATION_TYPE_DEVICE:
-        require(0 <= location.id < system.visible_count)
-        pool = Pool(system.memory, location.id, Kind.POOLED, properties.maxSize)
+        device = device_at(system, location, Status.INVALID_VALUE)
+        pool = Pool(system.memory, device.ordinal, Kind.POOLED, properties.maxSize)
     else:
         is_on_any_node = location.type == C.CU_MEM_LOCATION_TYPE_HOST
         require(not properties.handleTypes if is_on_any_node else location.type == C.CU_MEM_LOCATION_TYPE_HOST_NUMA)
@@ -117,9 +118,9 @@ def current_pool_at(answer: Pointer, location: Record, type: int, *, system: Sys
 
 
 @api("cuDeviceSetMemPool cudaDeviceSetMemPool")
-def set_current_pool(device: Device, pool: Pool) -> None:
-    require(pool.device == device.ordinal and not pool.is_imported)
-    device.pool = pool
+def set_current_pool(ordinal: int, pool: Pool, *, system: System) -> None:
+    require(pool.device == ordinal and pool.kind is Kind.POOLED and not pool.is_imported)
+    system.device(ordinal).pool = pool
 
 
 @api("cuMemPoolSetAttribute cudaMemPoolSetAttribute")
@@ -180,7 +181,7 @@ def set_access(pool: Pool, entries: Pointer, count: int, *, system: System) -> N
 
 @api("cuMemPoolGetAccess cudaMemPoolGetAccess")
 def get_access(flags: Pointer, pool: Pool, location: Record, *, system: System) -> None:
-    flags[0] = _READ_AND_WRITE if device_at(system, location).ordinal in pool.granted else 0
+    flags[0] = _READ_AND_WRITE if device_at(system, location, Status.INVALID_VALUE).ordinal in pool.granted else 0
 
 
 @api("cuDeviceGetGraphMemAttribute cudaDeviceGetGraphMemAttribute")

@@ -2,7 +2,7 @@
 
 import functools
 
-from warplens.dropin.calls import Call, Pointer, api, function_of
+from warplens.dropin.calls import Call, Pointer, api
 from warplens.dropin.model.code import Code, image_at
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.findings import misuse
@@ -52,7 +52,7 @@ def _variable(system: System, context: Context, symbol: int) -> Buffer:
 def part_of_symbol(system: System, context: Context, symbol: int, offset: int, size: int) -> int:
     """The address of some bytes of a variable. Its neighbours are in the same allocation, so it is checked here."""
     variable = _variable(system, context, symbol)
-    if offset + size > variable.bytes.size:
+    if size and offset + size > variable.bytes.size:
         reach = f"{size:,} bytes at offset {offset:,} of {variable.name}, which has {variable.bytes.size:,}"
         raise misuse("a copy on the host", f"it reaches {reach}")
     return variable.address + offset
@@ -62,7 +62,7 @@ def part_of_symbol(system: System, context: Context, symbol: int, offset: int, s
 def kernel_of_symbol(answer: Pointer, address: int, *, system: System, call: Call) -> None:
     """Code from nvcc asks for the handle once, and then launches it. So that launch must be the call that fails."""
     try:
-        answer[0] = function_of(system, call, address).handle
+        answer[0] = system.function(address).handle
     except Failure as failure:
         if call.name != "__cudaGetKernel" or failure.status != Status.NO_BINARY_FOR_GPU:
             raise

@@ -64,8 +64,8 @@ def open_event(answer: Pointer, record: Record, *, context: Context) -> None:
 @api("cuMemPoolExportToShareableHandle cudaMemPoolExportToShareableHandle")
 def export_pool(answer: int, pool: Pool, handle_type: int, flags: int) -> None:
     """Each allocation is shared by itself. The file only says which device the pool is on, by its size."""
-    require_file_descriptor(handle_type)
     require(pool.handle_types & handle_type)
+    require_file_descriptor(handle_type)
     give_number(answer, pages.new_file(pool.device), 4)
 
 

@@ -42,7 +42,7 @@ def _resource(record: Any) -> Resource:
     rows = record.res.pitch2D
     shape = ArrayShape(_format_of(rows), rows.width, rows.height)
     require(rows.devPtr and not rows.devPtr % TEXTURE_ALIGNMENT)
-    require(not rows.pitchInBytes % PITCH_ALIGNMENT and rows.pitchInBytes >= shape.extent.width)
+    require(not rows.pitchInBytes % PITCH_ALIGNMENT)
     limits = IMAGE_SIZES["TEXTURE2D_LINEAR"]
     require(shape.fits(limits) and rows.pitchInBytes <= limits["PITCH"])
     return Resource(rows.devPtr, shape, rows.pitchInBytes)
@@ -53,7 +53,7 @@ def _switches(record: Any, format: Format) -> tuple[bool, bool, bool, bool]:
     can_be_fraction = format.kind != "f" and format.size <= 2
     if hasattr(record, "readMode"):
         as_fraction = record.readMode == C.cudaReadModeNormalizedFloat
-        require(can_be_fraction or not as_fraction or format[:2] == ("f", 2), Status.INVALID_NORMALIZATION)
+        require(can_be_fraction or not as_fraction, Status.INVALID_NORMALIZATION)
         switches = (record.normalizedCoords, as_fraction, record.sRGB, record.seamlessCubemap)
     else:
         flags = record.flags
@@ -76,11 +76,12 @@ def _sampling(record: Any, resource: Resource, is_buffer: bool) -> Sampling:
     normalized, as_fraction, is_srgb, is_seamless = _switches(record, format)
     if is_srgb:
         raise unsupported("a texture in sRGB")
+    is_linear = record.filterMode == C.CU_TR_FILTER_MODE_LINEAR
+    filters_integers = is_linear and not as_fraction and format.kind != "f"
+    require(not (filters_integers and hasattr(record, "readMode")), Status.INVALID_FILTER)
     if is_buffer:
         return Sampling((Addressing.BORDER,) * 3, as_fraction=as_fraction)
-    is_linear = record.filterMode == C.CU_TR_FILTER_MODE_LINEAR
-    if is_linear and not as_fraction and format.kind != "f":
-        require(not hasattr(record, "readMode"), Status.INVALID_FILTER)
+    if filters_integers:
         raise unsupported("a texture that filters integers")
     modes = _address_modes(record, resource.shape)
     if Addressing.BORDER in modes and any(record.borderColor):

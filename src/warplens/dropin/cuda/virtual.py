@@ -1,5 +1,6 @@
 """Virtual memory management."""
 
+import mmap
 import os
 
 from warplens.dropin import abi
@@ -11,6 +12,7 @@ from warplens.dropin.model import pages
 from warplens.dropin.model.status import Failure, Status, require, unsupported
 from warplens.dropin.model.system import System
 from warplens.dropin.model.virtual import GRANULE, Mapping, Physical, Range
+from warplens.dropin.validation import check_structure
 from warplens.program.addresses import WINDOW_BITS
 
 
@@ -41,7 +43,7 @@ def granularity(answer: Pointer, properties: Record, option: int) -> None:
 @api("cuMemAddressReserve")
 def reserve(answer: Pointer, size: int, alignment: int, wish: int, flags: int, *, system: System) -> None:
     """As it may, it takes no notice of the address that is wished for."""
-    require(size and not size % GRANULE and not flags and alignment.bit_count() <= 1)
+    require(size and not size % GRANULE and not wish % mmap.PAGESIZE and alignment.bit_count() <= 1)
     if alignment > 1 << WINDOW_BITS:
         raise unsupported("an alignment of more than 4 GiB")
     answer[0] = Range.reserved(system.memory, size).address
@@ -57,7 +59,7 @@ def free(address: int, size: int, *, system: System) -> None:
 @api("cuMemCreate")
 def create(answer: Pointer, size: int, properties: Record, flags: int, *, system: System) -> None:
     """Compression changes nothing that a program can see but time."""
-    require(size and not size % GRANULE and not flags and properties.type == C.CU_MEM_ALLOCATION_TYPE_PINNED)
+    require(size and not size % GRANULE and properties.type == C.CU_MEM_ALLOCATION_TYPE_PINNED)
     if properties.requestedHandleTypes:
         require_file_descriptor(properties.requestedHandleTypes)
     ordinal = device_at(system, properties.location).ordinal
@@ -84,7 +86,9 @@ def get_properties(answer: Record, physical: Physical) -> None:
 
 @api("cuMemMap")
 def map_memory(address: int, size: int, start: int, physical: Physical, flags: int, *, system: System) -> None:
+    """A GPU maps only the whole of a physical allocation."""
     found, offset = _range_at(system, address)
+    require(not start and size == physical.size, Status.NOT_SUPPORTED)
     found.map(offset, size, physical, start)
 
 
@@ -98,9 +102,10 @@ def unmap(address: int, size: int, *, system: System) -> None:
 @api("cuMemSetAccess")
 def set_access(address: int, size: int, entries: Pointer, count: int, *, system: System) -> None:
     found, offset = _range_at(system, address)
+    require(count)
     for mapping in found.whole_mappings(offset, size):
-        for entry in (entries[i] for i in range(count)):
-            ordinal = device_at(system, entry.location).ordinal
+        for entry in (check_structure(entries[i]) for i in range(count)):
+            ordinal = device_at(system, entry.location, Status.INVALID_VALUE).ordinal
             mapping.access[ordinal] = entry.flags
             if not entry.flags:
                 del mapping.access[ordinal]

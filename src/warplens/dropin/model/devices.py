@@ -107,7 +107,8 @@ class Context(Handled):
                 C.CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE
             ],
         }
-        require(limit not in _READ_ONLY_LIMITS and value <= most.get(limit, value))
+        require(limit not in _READ_ONLY_LIMITS, Status.NOT_PERMITTED)
+        require(value <= most.get(limit, value))
         if limit == C.CU_LIMIT_STACK_SIZE:
             value += -value % _STACK_GRANULE
         if limit == C.CU_LIMIT_PRINTF_FIFO_SIZE:

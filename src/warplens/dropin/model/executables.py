@@ -8,12 +8,13 @@ from warplens.dropin.model.branches import Edges
 from warplens.dropin.model.graph_rules import CONDITIONAL_BODY_NODES, MEMORY_NODES, UNIQUE_NODES, UPDATE_RULES
 from warplens.dropin.model.graphs import Condition, Conditional, Graph, Nested, Node
 from warplens.dropin.model.handles import Handled
+from warplens.dropin.model.memory import Kind
 from warplens.dropin.model.pools import Allocate
 from warplens.dropin.model.queues import Command, End, Rest, Work
 from warplens.dropin.model.referee import Referee
 from warplens.dropin.model.signals import Series, Store
 from warplens.dropin.model.status import Failure, Status, require
-from warplens.dropin.model.transfers import Copy
+from warplens.dropin.model.transfers import Copy, MisplacedFill
 from warplens.dropin.watching.order import Cursor
 
 
@@ -52,6 +53,8 @@ class InstanceNode:
     """An instance's copy of a node. It keeps the handle of the node that it was first made from."""
 
     def __init__(self, node: Node, command: Command) -> None:
+        if isinstance(command, MisplacedFill):
+            raise InvalidGraph(C.CUDA_GRAPH_INSTANTIATE_ERROR, command.cause)
         self.handle = node.handle
         self.command = command
         self.priority = node.attributes.get(C.CU_LAUNCH_ATTRIBUTE_PRIORITY, bytes(4))[:4]
@@ -75,6 +78,8 @@ class _Snapshot:
         for node, twin in twins.items():
             twin.dependencies = {twins[earlier]: data for earlier, data in node.dependencies.items()}
         self.nodes = [twins[node] for node in graph.in_order()]
+        if len(self.nodes) < len(twins):
+            raise InvalidGraph(C.CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE, "the graph has a cycle")
         inner = {earlier for node in twins for earlier in node.dependencies}
         self.exits = [twin for node, twin in twins.items() if node not in inner]
 
@@ -127,17 +132,18 @@ def _paired(old: _Snapshot, new: _Snapshot) -> dict[InstanceNode, InstanceNode]:
     return pairs
 
 
+def _is_plain(copy: Copy) -> bool:
+    """Whether neither side is pageable memory or an array."""
+    return all(side.allocation and side.allocation.kind is not Kind.ARRAY for side in (copy.source, copy.target))
+
+
 def _require_instantiable(graph: Graph) -> _Snapshot:
-    try:
-        snapshot = _Snapshot(graph)
-    except Failure:
-        raise InvalidGraph(C.CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE, "the graph has a cycle") from None
+    snapshot = _Snapshot(graph)
     if not all(condition.is_used for each in graph.with_nested() for condition in each.conditions.values()):
         raise InvalidGraph(C.CUDA_GRAPH_INSTANTIATE_CONDITIONAL_HANDLE_UNUSED, "a conditional handle has no node")
     bodies = (body for node in snapshot.all_nodes() if isinstance(node.command, Conditional) for body in node.bodies)
     for command in (node.command for body in bodies for node in body.all_nodes()):
-        is_pageable = isinstance(command, Copy) and (command.source.is_pageable or command.target.is_pageable)
-        if is_pageable or command.node_type not in CONDITIONAL_BODY_NODES:
+        if command.node_type not in CONDITIONAL_BODY_NODES or isinstance(command, Copy) and not _is_plain(command):
             cause = "the body of a conditional node has a node that only the host can run"
             raise InvalidGraph(C.CUDA_GRAPH_INSTANTIATE_NODE_OPERATION_NOT_SUPPORTED, cause)
     return snapshot
@@ -155,13 +161,14 @@ class Executable(Handled):
         self.flags = flags
         self.last_launch: End | None = None
         self._work = work
-        self._graph = graph
         self._nodes = {node.handle: node for node in self._snapshot.all_nodes()}
         self._series: Series | None = None
-        self._keep_objects_of(graph)
-        graph.instances += 1
+        self._belong_to(graph)
 
-    def _keep_objects_of(self, graph: Graph) -> None:
+    def _belong_to(self, graph: Graph) -> None:
+        """Count as an instance of the graph, and keep its user objects and conditions alive."""
+        self._graph = graph
+        graph.instances += 1
         graphs = list(graph.with_nested())
         self._references = [reference for each in graphs for reference in each.references]
         self._conditions = [condition for each in graphs for condition in each.conditions.values()]
@@ -196,8 +203,15 @@ class Executable(Handled):
         self._series = None
 
     def update(self, graph: Graph) -> None:
-        self._apply(self._changes_within(self._snapshot, _Snapshot(graph)))
-        self._keep_objects_of(graph)
+        """Take the parameters of a graph with the same topology, and become that graph's instance."""
+        try:
+            snapshot = _Snapshot(graph)
+        except InvalidGraph as invalid:
+            has_cycle = invalid.result == C.CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE
+            raise Mismatch(C.CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED) if has_cycle else invalid from None
+        self._apply(self._changes_within(self._snapshot, snapshot))
+        self._graph.instances -= 1
+        self._belong_to(graph)
 
     def node(self, node: Node) -> InstanceNode:
         require(node.handle in self._nodes)

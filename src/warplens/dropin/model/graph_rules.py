@@ -18,7 +18,7 @@ UNIQUE_NODES = MEMORY_NODES | {_CONDITIONAL}
 CONDITIONAL_BODY_NODES = frozenset(
     {_KERNEL, _COPY, _FILL, _CONDITIONAL, C.CU_GRAPH_NODE_TYPE_EMPTY, C.CU_GRAPH_NODE_TYPE_GRAPH}
 )
-"""The body of a conditional node may have only these, and no copy of pageable memory."""
+"""The body of a conditional node may have only these, and no copy of pageable memory or of an array."""
 SWITCHABLE_NODES = frozenset({_KERNEL, _COPY, _FILL})
 """These can be disabled in an instance."""
 

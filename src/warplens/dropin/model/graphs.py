@@ -137,6 +137,8 @@ class Graph(Handled):
     def remove(self, node: Node) -> None:
         self.require_removable()
         del self.nodes[node.handle]
+        if isinstance(node.command, Conditional):
+            node.command.condition.is_used = False
         for other in self.nodes.values():
             other.dependencies.pop(node, None)
         _discard(node)
@@ -153,6 +155,7 @@ class Graph(Handled):
 
     def clone(self) -> "Graph":
         require(not self.has_any(UNIQUE_NODES), Status.NOT_SUPPORTED)
+        require(not self.parent or self._is_child(), Status.NOT_SUPPORTED)
         copy = Graph()
         copy.references = list(self.references)
         copy.conditions = dict(self.conditions)
@@ -164,7 +167,10 @@ class Graph(Handled):
         return copy
 
     def in_order(self) -> list[Node]:
-        """Each node after those that it depends on, and otherwise in the order in which they were added."""
+        """Each node after those that it depends on, and otherwise in the order in which they were added.
+
+        A node that is in a cycle, or that comes after one, is left out.
+        """
         missing = {node: len(node.dependencies) for node in self.nodes.values()}
         dependents: dict[Node, list[Node]] = {node: [] for node in missing}
         for earlier, later in self.edges():
@@ -177,7 +183,6 @@ class Graph(Handled):
                 missing[later] -= 1
                 if not missing[later]:
                     heapq.heappush(ready, later.handle)
-        require(len(order) == len(self.nodes))
         return order
 
     def release(self) -> None:

@@ -43,7 +43,11 @@ class Capture:
 
     def add(self, stream: "Stream", command: Command) -> None:
         self.require_valid()
-        self.tails[stream] = {self.graph.add(command, self.tails[stream]): NO_EDGE_DATA}
+        node = self.graph.add(command, self.tails[stream])
+        if command.node_type == C.CU_GRAPH_NODE_TYPE_KERNEL:
+            priority = stream.priority.to_bytes(4, "little", signed=True)
+            node.attributes = stream.attributes | {C.CU_LAUNCH_ATTRIBUTE_PRIORITY: priority}
+        self.tails[stream] = {node: NO_EDGE_DATA}
 
     def is_joined(self) -> bool:
         """Whether all that other streams did comes before the origin's end."""

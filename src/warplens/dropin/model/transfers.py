@@ -120,6 +120,15 @@ class Copy(Command):
             contents.pass_on(source.allocation, target.allocation)
 
 
+class MisplacedFill(Command):
+    """A captured fill that misses its allocation. A GPU refuses it only when the graph is instantiated."""
+
+    node_type = C.CU_GRAPH_NODE_TYPE_MEMSET
+
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+
+
 class Fill(Command):
     node_type = C.CU_GRAPH_NODE_TYPE_MEMSET
 
