@@ -39,7 +39,7 @@ ALL = (
         "cublas",
         headers=("cublas_v2.h", "cublasLt.h", "cublasXt.h"),
         macro_headers=("cublas_api.h", "cublas_v2.h"),
-        modules=("descriptors", "handles", "matmul", "products", "solvers", "vectors"),
+        modules=("copies", "descriptors", "handles", "matmul", "products", "solvers", "vectors"),
         statuses={
             "CUDA_ERROR_INVALID_VALUE": "CUBLAS_STATUS_INVALID_VALUE",
             "CUDA_ERROR_INVALID_HANDLE": "CUBLAS_STATUS_NOT_INITIALIZED",

@@ -1,15 +1,14 @@
 """cuBLAS's copies of vectors and matrices between the host and the device."""
 
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Call
+from warplens.dropin.calls import Call, api
 from warplens.dropin.cuda.copies import copy_rows
-from warplens.dropin.libraries.statuses import LibraryFailure, library_api, require_or
+from warplens.dropin.libraries.statuses import LibraryFailure, require_or
 from warplens.dropin.model.status import Failure, require
 from warplens.dropin.model.streams import Stream
-from warplens.dropin.session import say
 
 
-@library_api("cublasSetMatrix cublasSetMatrixAsync cublasGetMatrix cublasGetMatrixAsync")
+@api("cublasSetMatrix cublasSetMatrixAsync cublasGetMatrix cublasGetMatrixAsync")
 def copy_matrix(
     rows: int,
     columns: int,
@@ -28,12 +27,10 @@ def copy_matrix(
     try:
         copy_rows(*pitched, rows * size, columns, C.cudaMemcpyDefault, stream, call=call)
     except Failure as failure:
-        if str(failure):
-            say(f"{call.name}: {failure}", once=True)
-        raise LibraryFailure(C.CUBLAS_STATUS_MAPPING_ERROR) from None
+        raise LibraryFailure(C.CUBLAS_STATUS_MAPPING_ERROR, str(failure)) from None
 
 
-@library_api("cublasSetVector cublasSetVectorAsync cublasGetVector cublasGetVectorAsync")
+@api("cublasSetVector cublasSetVectorAsync cublasGetVector cublasGetVectorAsync")
 def copy_vector(
     count: int, size: int, source: int, source_step: int, target: int, target_step: int, stream: Stream, *, call: Call
 ) -> None:

@@ -101,6 +101,10 @@ def type_name(code: int) -> str:
     return "CUDA_R_8F_E4M3" if code == E4M3 else abi.names("CUDA_R_", "CUDA_C_").get(code, f"the type {code}")
 
 
+def compute_type_name(code: int) -> str:
+    return abi.names("CUBLAS_COMPUTE_").get(code) or type_name(code)
+
+
 def widened(array: Array) -> Array:
     """Convert an array to a type that NumPy's BLAS has, and that holds its products exactly or rounds as a GPU does."""
     if array.dtype.kind == "i":

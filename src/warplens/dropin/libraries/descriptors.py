@@ -5,9 +5,9 @@ from typing import ClassVar, NamedTuple
 from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.dropin.answers import give, give_number, take_number
-from warplens.dropin.calls import Call, Pointer
+from warplens.dropin.calls import Call, Pointer, api
 from warplens.dropin.libraries.handles import synchronize_for_destruction
-from warplens.dropin.libraries.statuses import library_api, require_valid
+from warplens.dropin.libraries.statuses import require_valid
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.status import Failure, Status, require, unsupported
@@ -142,33 +142,33 @@ def _descriptor(call: Call, handle: int) -> LtDescriptor:
     return next(kind for stem, kind in _DESCRIPTORS.items() if call.name.startswith(stem)).of(handle)
 
 
-@library_api("cublasLtCreate")
+@api("cublasLtCreate")
 def create_handle(answer: Pointer, *, context: Context) -> None:
     answer[0] = LtHandle(context).handle
 
 
-@library_api("cublasLtDestroy")
+@api("cublasLtDestroy")
 def destroy_handle(handle: LtHandle, *, system: System) -> None:
     synchronize_for_destruction(system, handle.context)
     handle.release()
 
 
-@library_api("cublasLtMatmulPreferenceCreate")
+@api("cublasLtMatmulPreferenceCreate")
 def create_preference(answer: Pointer) -> None:
     answer[0] = MatmulPreference().handle
 
 
-@library_api("cublasLtMatrixLayoutCreate")
+@api("cublasLtMatrixLayoutCreate")
 def create_layout(answer: Pointer, type: int, rows: int, columns: int, leading: int) -> None:
     answer[0] = MatrixLayout(TYPE=type, ROWS=rows, COLS=columns, LD=leading).handle
 
 
-@library_api("cublasLtMatmulDescCreate")
+@api("cublasLtMatmulDescCreate")
 def create_matmul_descriptor(answer: Pointer, compute_type: int, scale_type: int) -> None:
     answer[0] = MatmulDescriptor(COMPUTE_TYPE=compute_type, SCALE_TYPE=scale_type).handle
 
 
-@library_api(_for_each_descriptor("Destroy"))
+@api(_for_each_descriptor("Destroy"))
 def destroy_descriptor(handle: int, *, call: Call) -> None:
     if handle:
         _descriptor(call, handle).release()
@@ -179,7 +179,7 @@ def _require_size(descriptor: LtDescriptor, name: str, size: int) -> None:
     require_valid(size == expected, f"the size of {descriptor.prefix}{name} is {expected}, not {size}")
 
 
-@library_api(_for_each_descriptor("SetAttribute"))
+@api(_for_each_descriptor("SetAttribute"))
 def set_attribute(handle: int, number: int, address: int, size: int, *, call: Call) -> None:
     descriptor = _descriptor(call, handle)
     name = descriptor.name_of(number)
@@ -188,7 +188,7 @@ def set_attribute(handle: int, number: int, address: int, size: int, *, call: Ca
     descriptor.values[name] = (take_number(address, size) ^ sign) - sign
 
 
-@library_api(_for_each_descriptor("GetAttribute"))
+@api(_for_each_descriptor("GetAttribute"))
 def get_attribute(handle: int, number: int, address: int, size: int, written: Pointer, *, call: Call) -> None:
     """A size of zero asks only how large the attribute is."""
     descriptor = _descriptor(call, handle)

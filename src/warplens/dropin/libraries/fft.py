@@ -8,9 +8,9 @@ from typing import Any
 
 from warplens.dropin.abi import C
 from warplens.dropin.answers import give
-from warplens.dropin.calls import Call, Pointer
+from warplens.dropin.calls import Call, Pointer, api
 from warplens.dropin.libraries.operands import compute
-from warplens.dropin.libraries.statuses import LibraryFailure, library_api, require_or, require_supported, require_valid
+from warplens.dropin.libraries.statuses import LibraryFailure, require_or, require_supported, require_valid
 from warplens.dropin.libraries.transforms import FORWARD, INVERSE, PART_TYPES, Transform, TransformSide
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import Handled
@@ -111,12 +111,12 @@ def _many(rank: int, sizes: Pointer, source: tuple[Any, ...], target: tuple[Any,
     return Transform(sizes[:rank], batch, first, second)
 
 
-@library_api("cufftCreate")
+@api("cufftCreate")
 def create(answer: Pointer, *, system: System, context: Context) -> None:
     answer[0] = FftPlan(system.default_stream(context, per_thread=False)).serial
 
 
-@library_api("cufftDestroy")
+@api("cufftDestroy")
 def destroy(serial: int, *, system: System) -> None:
     """Freeing a plan's memory invalidates a capture, but the call still succeeds."""
     plan = FftPlan.with_serial(serial)
@@ -126,22 +126,22 @@ def destroy(serial: int, *, system: System) -> None:
             system.refuse_unsafe_call()
 
 
-@library_api("cufftMakePlan1d")
+@api("cufftMakePlan1d")
 def make_plan_1d(serial: int, size: int, kind: int, batch: int, workspace_bytes: Pointer, *, system: System) -> None:
     _make(serial, _packed([size], kind, batch), workspace_bytes, system)
 
 
-@library_api("cufftMakePlan2d")
+@api("cufftMakePlan2d")
 def make_plan_2d(serial: int, x: int, y: int, kind: int, workspace_bytes: Pointer, *, system: System) -> None:
     _make(serial, _packed([x, y], kind), workspace_bytes, system)
 
 
-@library_api("cufftMakePlan3d")
+@api("cufftMakePlan3d")
 def make_plan_3d(serial: int, x: int, y: int, z: int, kind: int, workspace_bytes: Pointer, *, system: System) -> None:
     _make(serial, _packed([x, y, z], kind), workspace_bytes, system)
 
 
-@library_api("cufftXtMakePlanMany")
+@api("cufftXtMakePlanMany")
 def make_typed_plan(
     serial: int,
     rank: int,
@@ -168,7 +168,7 @@ def make_typed_plan(
     _make(serial, _many(rank, sizes, source, target, batch), workspace_bytes, system)
 
 
-@library_api("cufftMakePlanMany cufftMakePlanMany64")
+@api("cufftMakePlanMany cufftMakePlanMany64")
 def make_plan_many(
     serial: int,
     rank: int,
@@ -191,14 +191,14 @@ def make_plan_many(
     make_typed_plan(serial, rank, sizes, *source, *target, batch, workspace_bytes, source_type, system=system)
 
 
-@library_api("cufftPlan1d cufftPlan2d cufftPlan3d")
+@api("cufftPlan1d cufftPlan2d cufftPlan3d")
 def create_plan(answer: Pointer, *arguments: int, system: System, context: Context, call: Call) -> None:
     *leading, last = arguments
     transform = _packed(leading[:1], leading[1], batch=last) if call.name.endswith("1d") else _packed(leading, last)
     _create_made(answer, transform, system, context)
 
 
-@library_api("cufftPlanMany")
+@api("cufftPlanMany")
 def create_plan_many(
     answer: Pointer,
     rank: int,
@@ -221,45 +221,45 @@ def create_plan_many(
     _create_made(answer, _many(rank, sizes, source, target, batch), system, context)
 
 
-@library_api("cufftSetStream")
+@api("cufftSetStream")
 def set_stream(serial: int, stream: Stream) -> None:
     FftPlan.with_serial(serial).stream = stream
 
 
-@library_api("cufftSetAutoAllocation")
+@api("cufftSetAutoAllocation")
 def set_auto_allocation(serial: int, is_on: int) -> None:
     FftPlan.with_serial(serial).allocates_work_area = bool(is_on)
 
 
-@library_api("cufftSetWorkArea")
+@api("cufftSetWorkArea")
 def set_work_area(serial: int, address: int) -> None:
     """The stand-in needs no work area."""
     FftPlan.with_serial(serial)
 
 
-@library_api("cufftGetSize")
+@api("cufftGetSize")
 def workspace_size(serial: int, answer: Pointer) -> None:
     FftPlan.with_serial(serial).made_transform()
     answer[0] = 0
 
 
-@library_api("cufftGetVersion", before_init=True)
+@api("cufftGetVersion", before_init=True)
 def version(answer: Pointer) -> None:
     give(answer, 1000 * C.CUFFT_VER_MAJOR + 100 * C.CUFFT_VER_MINOR + C.CUFFT_VER_PATCH)
 
 
-@library_api("cufftGetProperty", before_init=True)
+@api("cufftGetProperty", before_init=True)
 def get_property(which: int, answer: Pointer) -> None:
     require_or(C.CUFFT_INVALID_TYPE, C.MAJOR_VERSION <= which <= C.PATCH_LEVEL)
     answer[0] = (C.CUFFT_VER_MAJOR, C.CUFFT_VER_MINOR, C.CUFFT_VER_PATCH)[which]
 
 
-@library_api("cufftExecR2C cufftExecD2Z cufftExecC2R cufftExecZ2D")
+@api("cufftExecR2C cufftExecD2Z cufftExecC2R cufftExecZ2D")
 def execute_real(serial: int, source: int, target: int, *, call: Call) -> None:
     execute(serial, source, target, INVERSE if call.name.endswith(("C2R", "Z2D")) else FORWARD, call=call)
 
 
-@library_api("cufftXtExec cufftExecC2C cufftExecZ2Z")
+@api("cufftXtExec cufftExecC2C cufftExecZ2Z")
 def execute(serial: int, source: int, target: int, direction: int, *, call: Call) -> None:
     """The plan decides the types, whichever function executes it."""
     plan = FftPlan.with_serial(serial)

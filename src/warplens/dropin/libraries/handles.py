@@ -7,10 +7,10 @@ from collections.abc import Container
 from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.dropin.answers import lasting
-from warplens.dropin.calls import Call, Pointer, stream_of
+from warplens.dropin.calls import Call, Pointer, api, stream_of
 from warplens.dropin.libraries.datatypes import C32, C64, F16, F32, F64, DType
 from warplens.dropin.libraries.operands import Scalar, StridedArray, scalar
-from warplens.dropin.libraries.statuses import LibraryFailure, library_api
+from warplens.dropin.libraries.statuses import LibraryFailure
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.status import Failure, require
@@ -67,7 +67,7 @@ def synchronize_for_destruction(system: System, context: Context) -> None:
         context.synchronize()
 
 
-@library_api("cublasCreate")
+@api("cublasCreate")
 def create(answer: Pointer, *, system: System, context: Context) -> None:
     try:
         system.refuse_unsafe_call()  # NVIDIA's handle allocates a workspace.
@@ -76,36 +76,36 @@ def create(answer: Pointer, *, system: System, context: Context) -> None:
     answer[0] = BlasHandle(system.default_stream(context, per_thread=False)).handle
 
 
-@library_api("cublasDestroy")
+@api("cublasDestroy")
 def destroy(blas: BlasHandle, *, system: System) -> None:
     synchronize_for_destruction(system, blas.stream.context)
     blas.release()
 
 
-@library_api("cublasSetStream")
+@api("cublasSetStream")
 def set_stream(blas: BlasHandle, handle: int, *, system: System, call: Call) -> None:
     blas.stream = stream_of(system, call, handle)
     blas.stream_handle = handle
 
 
-@library_api("cublasGetStream")
+@api("cublasGetStream")
 def get_stream(blas: BlasHandle, answer: Pointer) -> None:
     answer[0] = blas.stream_handle
 
 
-@library_api("cublasSetWorkspace")
+@api("cublasSetWorkspace")
 def set_workspace(blas: BlasHandle, address: int, size: int) -> None:
     """The stand-ins need no workspace, and NVIDIA's library accepts any."""
 
 
-@library_api(" ".join(f"cublasSet{name}" for name in _SETTINGS))
+@api(" ".join(f"cublasSet{name}" for name in _SETTINGS))
 def change_setting(blas: BlasHandle, value: int, *, call: Call) -> None:
     name = call.name.removeprefix("cublasSet")
     require(value in _SETTINGS[name])
     blas.settings[name] = value
 
 
-@library_api(" ".join(f"cublasGet{name}" for name in _SETTINGS))
+@api(" ".join(f"cublasGet{name}" for name in _SETTINGS))
 def get_setting(blas: BlasHandle, answer: Pointer, *, call: Call) -> None:
     answer[0] = blas.settings[call.name.removeprefix("cublasGet")]
 
@@ -114,30 +114,28 @@ def _version_parts() -> tuple[int, int, int]:
     return C.CUBLAS_VER_MAJOR, C.CUBLAS_VER_MINOR, C.CUBLAS_VER_PATCH
 
 
-@library_api("cublasLtGetVersion", before_init=True)
+@api("cublasLtGetVersion", before_init=True)
 def version() -> int:
     major, minor, patch = _version_parts()
     return 10000 * major + 100 * minor + patch
 
 
-@library_api("cublasGetVersion", before_init=True)
+@api("cublasGetVersion", before_init=True)
 def get_version(blas: int, answer: Pointer) -> None:
     answer[0] = version()
 
 
-@library_api("cublasGetProperty cublasLtGetProperty", before_init=True)
+@api("cublasGetProperty cublasLtGetProperty", before_init=True)
 def get_property(which: int, answer: Pointer) -> None:
     require(C.MAJOR_VERSION <= which <= C.PATCH_LEVEL)
     answer[0] = _version_parts()[which]
 
 
-@library_api("cublasGetCudartVersion cublasLtGetCudartVersion", before_init=True)
+@api("cublasGetCudartVersion cublasLtGetCudartVersion", before_init=True)
 def runtime_version() -> int:
     return C.CUDA_VERSION
 
 
-@library_api(
-    "cublasGetStatusName cublasGetStatusString cublasLtGetStatusName cublasLtGetStatusString", before_init=True
-)
+@api("cublasGetStatusName cublasGetStatusString cublasLtGetStatusName cublasLtGetStatusString", before_init=True)
 def status_name(status: int) -> int:
     return lasting(abi.names("CUBLAS_STATUS_").get(status, "an unknown status"))

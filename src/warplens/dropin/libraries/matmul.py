@@ -6,7 +6,7 @@ import numpy as np
 
 from warplens.dropin.abi import C
 from warplens.dropin.answers import clear
-from warplens.dropin.calls import Call, Pointer
+from warplens.dropin.calls import Call, Pointer, api
 from warplens.dropin.libraries import rounding
 from warplens.dropin.libraries.datatypes import DTYPES, F32, I8, Array
 from warplens.dropin.libraries.descriptors import MatmulDescriptor, MatmulPreference, MatrixLayout
@@ -22,7 +22,7 @@ from warplens.dropin.libraries.operands import (
     scalar,
     scaled_sum,
 )
-from warplens.dropin.libraries.statuses import library_api, require_or, require_supported, require_valid
+from warplens.dropin.libraries.statuses import require_or, require_supported, require_valid
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.status import require, unsupported
 from warplens.dropin.model.streams import Stream
@@ -95,7 +95,7 @@ def _auxiliary(problem: MatmulProblem) -> StridedArray | None:
     return matrix.written() if "AUX" in problem.epilogue else matrix
 
 
-@library_api("cublasLtMatmul")
+@api("cublasLtMatmul")
 def matmul(
     handle: int,
     descriptor: MatmulDescriptor,
@@ -159,7 +159,7 @@ def matmul(
     )
 
 
-@library_api("cublasLtMatmulAlgoGetHeuristic")
+@api("cublasLtMatmulAlgoGetHeuristic")
 def choose_algorithm(
     handle: int,
     descriptor: MatmulDescriptor,

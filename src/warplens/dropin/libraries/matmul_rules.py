@@ -23,6 +23,7 @@ from warplens.dropin.libraries.datatypes import (
     PRODUCT_TYPES,
     UNMODELLED_FACTORS,
     ProductTypes,
+    compute_type_name,
     type_name,
 )
 from warplens.dropin.libraries.descriptors import MatmulDescriptor, MatrixLayout
@@ -148,7 +149,7 @@ class MatmulProblem:
         types, known = self.types, PRODUCT_TYPES.get(self.descriptor["COMPUTE_TYPE"], [])
         if types.a in UNMODELLED_FACTORS:
             raise unsupported(f"a product of {type_name(types.a)}")
-        rule = f"cuBLASLt has no product of {types}, for the compute type {self.descriptor['COMPUTE_TYPE']}"
+        rule = f"cuBLASLt has no product of {types}, for {compute_type_name(self.descriptor['COMPUTE_TYPE'])}"
         if types.a in FP8:
             require_supported(arch.number >= _FP8_SINCE, f"fp8 products need sm_{_FP8_SINCE} or later")
             require_supported(any(each[:4] == types[:4] for each in known), rule)

@@ -6,7 +6,7 @@ import numpy as np
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Call
+from warplens.dropin.calls import Call, api
 from warplens.dropin.libraries import rounding
 from warplens.dropin.libraries.datatypes import (
     BF16,
@@ -18,6 +18,7 @@ from warplens.dropin.libraries.datatypes import (
     PRODUCT_TYPES,
     Array,
     ProductTypes,
+    compute_type_name,
     is_classic_type,
     store,
     type_name,
@@ -32,7 +33,7 @@ from warplens.dropin.libraries.operands import (
     scaled_sum,
     vector,
 )
-from warplens.dropin.libraries.statuses import library_api, require_or, require_supported, require_valid
+from warplens.dropin.libraries.statuses import require_or, require_supported, require_valid
 from warplens.dropin.model.status import Failure, Status, require, unsupported
 
 _COMPUTE_TYPES_BY_MATH_MODE = {
@@ -98,7 +99,7 @@ def _checked_types(gemm: _Gemm, compute_type: int) -> ProductTypes:
             return types
     if a == b == C.CUDA_C_8I and c == C32:
         raise unsupported(f"a product of {type_name(a)}")
-    cause = f"{type_name(a)} by {type_name(b)} into {type_name(c)} with the compute type {gemm.compute_type}"
+    cause = f"{type_name(a)} by {type_name(b)} into {type_name(c)} with {compute_type_name(gemm.compute_type)}"
     raise Failure(Status.NOT_SUPPORTED, f"cuBLAS can't multiply {cause}")
 
 
@@ -120,7 +121,7 @@ def _under_math_mode(blas: BlasHandle, gemm: _Gemm, compute_type: int) -> int:
     return _COMPUTE_TYPES_BY_MATH_MODE.get((compute_type, mode), compute_type)
 
 
-@library_api(
+@api(
     " ".join(typed_names(stem, "HSDCZ") for stem in ("gemm", "gemmBatched", "gemmStridedBatched"))
     + " cublasCgemm3m cublasZgemm3m cublasSgemmEx cublasCgemmEx"
     + " cublasGemmEx cublasGemmBatchedEx cublasGemmStridedBatchedEx"
@@ -156,7 +157,7 @@ def multiply_matrices(blas: BlasHandle, *arguments: int, call: Call) -> None:
     compute(blas.stream, call, multiply, alpha, a, b, beta, c)
 
 
-@library_api(typed_names("gemv"))
+@api(typed_names("gemv"))
 def multiply_vector(blas: BlasHandle, operation: int, m: int, n: int, *arguments: int, call: Call) -> None:
     """Unlike the reference BLAS, cuBLAS accepts negative sizes, which give no work, and steps of zero."""
 
@@ -177,7 +178,7 @@ def multiply_vector(blas: BlasHandle, operation: int, m: int, n: int, *arguments
     compute(blas.stream, call, multiply, factor, matrix, vector("x", x, dtype, columns, x_step), *result)
 
 
-@library_api(f"{typed_names('ger', 'SD')} {typed_names('geru', 'CZ')} {typed_names('gerc', 'CZ')}")
+@api(f"{typed_names('ger', 'SD')} {typed_names('geru', 'CZ')} {typed_names('gerc', 'CZ')}")
 def add_outer_product(blas: BlasHandle, m: int, n: int, *arguments: int, call: Call) -> None:
     def add(alpha: Array, x: Array, y: Array, a: Array) -> None:
         if alpha:
@@ -191,7 +192,7 @@ def add_outer_product(blas: BlasHandle, m: int, n: int, *arguments: int, call: C
         compute(blas.stream, call, add, blas.scalar("alpha", alpha, matrix.dtype), *vectors, matrix)
 
 
-@library_api(typed_names("geam"))
+@api(typed_names("geam"))
 def add_matrices(
     blas: BlasHandle, a_operation: int, b_operation: int, m: int, n: int, *arguments: int, call: Call
 ) -> None:

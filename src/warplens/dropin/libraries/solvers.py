@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Call, Pointer
+from warplens.dropin.calls import Call, Pointer, api
 from warplens.dropin.libraries.datatypes import DTYPES, Array
 from warplens.dropin.libraries.handles import BlasHandle, type_of, typed_names
 from warplens.dropin.libraries.operands import StoredMatrices, StridedArray, compute
-from warplens.dropin.libraries.statuses import library_api, require_or, require_supported
+from warplens.dropin.libraries.statuses import require_or, require_supported
 from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.session import not_run
 
@@ -43,7 +43,7 @@ def _check_arguments(info: Pointer, conditions: dict[int, bool]) -> None:
     require(not info[0])
 
 
-@library_api(f"{typed_names('trsm')} {typed_names('trsmBatched')}")
+@api(f"{typed_names('trsm')} {typed_names('trsmBatched')}")
 def solve_triangular(
     blas: BlasHandle, side: int, half: int, operation: int, diagonal: int, m: int, n: int, *arguments: int, call: Call
 ) -> None:
@@ -73,7 +73,7 @@ def _eliminate(a: Array) -> int:
     return next((i + 1 for i in range(len(a)) if not a[i, i]), 0)
 
 
-@library_api(typed_names("getrfBatched"))
+@api(typed_names("getrfBatched"))
 def factor_lu(blas: BlasHandle, n: int, a: int, lda: int, pivots: int, info: int, batch: int, *, call: Call) -> None:
     getrf = _routine("getrf", call)
 
@@ -96,7 +96,7 @@ def _zero_based_pivots(swaps: Array, order: int) -> Array:
     return swaps - 1 if swaps.size else np.arange(order, dtype=np.int32)
 
 
-@library_api(typed_names("getrsBatched"))
+@api(typed_names("getrsBatched"))
 def solve_lu(
     blas: BlasHandle,
     operation: int,
@@ -128,7 +128,7 @@ def solve_lu(
     compute(blas.stream, call, solve, *factors, _batch("B", call, b, ldb, batch, n, columns).written())
 
 
-@library_api(typed_names("geqrfBatched"))
+@api(typed_names("geqrfBatched"))
 def factor_qr(
     blas: BlasHandle, m: int, n: int, a: int, lda: int, taus: int, info: Pointer, batch: int, *, call: Call
 ) -> None:
@@ -144,7 +144,7 @@ def factor_qr(
     compute(blas.stream, call, factor, _batch("A", call, a, lda, batch, m, n).written(), scalars)
 
 
-@library_api(typed_names("gelsBatched"))
+@api(typed_names("gelsBatched"))
 def solve_least_squares(
     blas: BlasHandle,
     operation: int,

@@ -4,22 +4,15 @@ A `Failure` with INVALID_VALUE, INVALID_HANDLE or NOT_SUPPORTED becomes the libr
 `LibraryFailure` names any other status of the library.
 """
 
-import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-from warplens.dropin.calls import api
 from warplens.dropin.model.status import Failure, Status
 
-_F = TypeVar("_F", bound=Callable[..., Any])
 
+class LibraryFailure(Failure):
+    """A call fails with `library_status`, which is a `cublasStatus_t` or a `cufftResult`."""
 
-class LibraryFailure(Exception):
-    """A call fails with `code`, which is a `cublasStatus_t` or a `cufftResult`."""
-
-    def __init__(self, code: int) -> None:
-        super().__init__(code)
-        self.code = code
+    def __init__(self, library_status: int, message: str = "") -> None:
+        super().__init__(Status.UNKNOWN, message)
+        self.library_status = library_status
 
 
 def require_or(code: int, condition: object) -> None:
@@ -38,20 +31,3 @@ def require_supported(condition: object, rule: str) -> None:
     """Fail with NOT_SUPPORTED for something that NVIDIA's library lacks too. No work is lost that a GPU would do."""
     if not condition:
         raise Failure(Status.NOT_SUPPORTED, rule)
-
-
-def library_api(names: str, before_init: bool = False) -> Callable[[_F], _F]:
-    """Register a function as `api` does, and return the code of any `LibraryFailure` to the program."""
-
-    def register(function: _F) -> _F:
-        @functools.wraps(function)
-        def served(*arguments: Any, **keywords: Any) -> Any:
-            try:
-                return function(*arguments, **keywords)
-            except LibraryFailure as failure:
-                return failure.code
-
-        api(names, before_init)(served)
-        return function
-
-    return register

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from warplens.dropin.calls import Call
+from warplens.dropin.calls import Call, api
 from warplens.dropin.libraries.datatypes import (
     BF16,
     C32,
@@ -18,7 +18,7 @@ from warplens.dropin.libraries.datatypes import (
 )
 from warplens.dropin.libraries.handles import BlasHandle, type_of, typed_names
 from warplens.dropin.libraries.operands import compute, vector
-from warplens.dropin.libraries.statuses import library_api, require_supported
+from warplens.dropin.libraries.statuses import require_supported
 from warplens.dropin.model.status import require
 
 _DOT_WORKING_TYPES = {F16: F32, BF16: F32, F32: F32, F64: F64, C32: C32, C64: C64}
@@ -33,14 +33,14 @@ def _dot(x: Array, y: Array, result: Array, conjugates: bool) -> None:
     result[...] = (np.vdot if conjugates else np.dot)(widened(x), widened(y))
 
 
-@library_api(f"{typed_names('dot', 'SD')} {typed_names('dotu', 'CZ')} {typed_names('dotc', 'CZ')}")
+@api(f"{typed_names('dot', 'SD')} {typed_names('dotu', 'CZ')} {typed_names('dotc', 'CZ')}")
 def dot(blas: BlasHandle, n: int, x: int, x_step: int, y: int, y_step: int, result: int, *, call: Call) -> None:
     dtype = DTYPES[type_of(call)]
     operands = vector("x", x, dtype, n, x_step), vector("y", y, dtype, n, y_step), blas.result(result, dtype)
     compute(blas.stream, call, _dot, *operands, call.name.endswith("c"))
 
 
-@library_api("cublasDotEx cublasDotcEx")
+@api("cublasDotEx cublasDotcEx")
 def dot_of_any_type(
     blas: BlasHandle,
     n: int,
@@ -63,7 +63,7 @@ def dot_of_any_type(
     compute(blas.stream, call, _dot, *operands, blas.result(result, DTYPES[result_type]), "Dotc" in call.name)
 
 
-@library_api(typed_names("axpy"))
+@api(typed_names("axpy"))
 def add_multiple(blas: BlasHandle, n: int, alpha: int, x: int, x_step: int, y: int, y_step: int, *, call: Call) -> None:
     def add(alpha: Array, x: Array, y: Array) -> None:
         if alpha:
@@ -75,7 +75,7 @@ def add_multiple(blas: BlasHandle, n: int, alpha: int, x: int, x_step: int, y: i
         compute(blas.stream, call, add, blas.scalar("alpha", alpha, dtype), *operands)
 
 
-@library_api(f"{typed_names('scal')} cublasCsscal cublasZdscal")
+@api(f"{typed_names('scal')} cublasCsscal cublasZdscal")
 def scale(blas: BlasHandle, n: int, alpha: int, x: int, step: int, *, call: Call) -> None:
     def multiply(alpha: Array, x: Array) -> None:
         x *= alpha
@@ -87,7 +87,7 @@ def scale(blas: BlasHandle, n: int, alpha: int, x: int, step: int, *, call: Call
     compute(blas.stream, call, multiply, factor, vector("x", x, dtype, n, step).written())
 
 
-@library_api(f"{typed_names('copy')} {typed_names('swap')}")
+@api(f"{typed_names('copy')} {typed_names('swap')}")
 def copy_or_swap(blas: BlasHandle, n: int, x: int, x_step: int, y: int, y_step: int, *, call: Call) -> None:
     is_swap = call.name.endswith("swap")
 
@@ -107,9 +107,7 @@ def _magnitudes(x: Array) -> Array:
     return np.asarray(np.abs(x.real) + np.abs(x.imag))
 
 
-@library_api(
-    f"{typed_names('nrm2', 'SD')} {typed_names('asum', 'SD')} cublasScnrm2 cublasDznrm2 cublasScasum cublasDzasum"
-)
+@api(f"{typed_names('nrm2', 'SD')} {typed_names('asum', 'SD')} cublasScnrm2 cublasDznrm2 cublasScasum cublasDzasum")
 def norm(blas: BlasHandle, n: int, x: int, step: int, result: int, *, call: Call) -> None:
     def measure(x: Array, result: Array) -> None:
         result[...] = (
@@ -127,7 +125,7 @@ def norm(blas: BlasHandle, n: int, x: int, step: int, result: int, *, call: Call
     )
 
 
-@library_api(" ".join(f"cublasI{letter}a{end}" for letter in "sdcz" for end in ("max", "min")))
+@api(" ".join(f"cublasI{letter}a{end}" for letter in "sdcz" for end in ("max", "min")))
 def find_extreme(blas: BlasHandle, n: int, x: int, step: int, result: int, *, call: Call) -> None:
     """Give the position, counted from 1, of the largest or smallest magnitude. NaNs are passed over."""
 
