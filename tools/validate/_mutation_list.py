@@ -24,7 +24,7 @@ MUTATIONS = [
     Mutation("program", "bits >> 11 & 63", "bits >> 11 & 31", "program"),
     Mutation("program", "and self.number <= gpu.number", "", "program"),
     Mutation("readers", '!= ("NEG" in suffixes)', "", "readers/test_forms.py::test_a_sign_may_be_a_suffix"),
-    Mutation("readers", 'found[4] == "Y"', "False", "readers/test_forms.py::test_short_control_codes"),
+    Mutation("readers", 'found[4] == "Y"', "False", "readers/test_forms.py analysis/test_explain.py"),
     Mutation("ir", "value.args[1].detail < limit.detail", "value.args[1].detail <= limit.detail", "ir/test_rules.py"),
     Mutation("ir", "min(33 - factor.detail.bit_length(), 31)", "32 - factor.detail.bit_length()", "ir/test_rules.py"),
     Mutation("native", "and i1 {signs_differ}, {is_inexact}", "and i1 {signs_differ}, true", "native"),

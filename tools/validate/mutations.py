@@ -82,7 +82,7 @@ def stale(mutations):
 
 
 def first_failure(mutation, scratch):
-    """Run a mutation's tests on a mutated copy of the source. Return the first test that fails, or None."""
+    """Run a mutation's tests on a mutated copy of the source. Return the first that fails or crashes, or None."""
     shutil.copytree(ROOT / "src", scratch / "src", dirs_exist_ok=True)
     path, text = mutated(mutation)
     (scratch / path.relative_to(ROOT)).write_text(text)
@@ -90,6 +90,8 @@ def first_failure(mutation, scratch):
     command = [sys.executable, "-m", "pytest", "-xq", "-rf", *mutation.tests.split()]
     done = subprocess.run(command, cwd=TESTS, env=environment, capture_output=True, text=True)
     failures = [line for line in done.stdout.splitlines() if line.startswith("FAILED")]
+    if done.returncode < 0 and (crashed := re.search(r" in (test_\w+)", done.stderr)):
+        return f"CRASHED {crashed[1]}"
     if done.returncode and not failures:
         sys.exit(f"{mutation.package}: {mutation.old!r}: pytest itself failed\n{done.stdout}{done.stderr}")
     return failures[0] if failures else None
