@@ -24,7 +24,7 @@ MUTATIONS = [
     Mutation("program", "bits >> 11 & 63", "bits >> 11 & 31", "program"),
     Mutation("program", "and self.number <= gpu.number", "", "program"),
     Mutation("readers", '!= ("NEG" in suffixes)', "", "readers/test_forms.py::test_a_sign_may_be_a_suffix"),
-    Mutation("readers", 'found[4] == "Y"', "False", "readers/test_forms.py analysis/test_explain.py"),
+    Mutation("readers", 'found[4] == "Y"', "False", "readers/test_forms.py -k editable"),
     Mutation("ir", "value.args[1].detail < limit.detail", "value.args[1].detail <= limit.detail", "ir/test_rules.py"),
     Mutation("ir", "min(33 - factor.detail.bit_length(), 31)", "32 - factor.detail.bit_length()", "ir/test_rules.py"),
     Mutation("native", "and i1 {signs_differ}, {is_inexact}", "and i1 {signs_differ}, true", "native"),
@@ -43,7 +43,7 @@ MUTATIONS = [
         "launch/test_faults.py::test_the_stack_ends_at_its_top",
     ),
     Mutation("runtime", "block < selection[3 + 2 * i]", "block <= selection[3 + 2 * i]", "tracing/test_trace.py"),
-    Mutation("isa", "lambda: second_carry(*addends)", "lambda: FALSE", "isa/test_golden.py -k carry"),
+    Mutation("isa", "lambda: second_carry(*addends)", "lambda: FALSE", "isa/test_golden.py -k edge_wide_integers"),
     Mutation("isa", "if self._modifiers:", "if False:", "launch/test_faults.py::test_refusals"),
     Mutation(
         "analysis",
@@ -71,7 +71,7 @@ MUTATIONS = [
         "codegen/test_passes.py::test_an_access_group_is_checked_to_its_last_byte",
     ),
     Mutation("codegen", "if stage > stages.harmless:", "if False:", "codegen/test_passes.py"),
-    Mutation("launch", "size + -size % 16 if", "size - 16 if", "launch/test_launch.py"),
+    Mutation("launch", "size + -size % 16 if", "size - 16 if", "launch/test_arguments.py -k debug_information"),
     Mutation("launch", " or width < 0:", ":", "launch/test_printing.py"),
     Mutation(
         "checks",
