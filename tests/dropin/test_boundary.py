@@ -30,12 +30,14 @@ def test_each_way_of_interrupting_against_each_class_of_call(execute, library, o
 
 @MODES
 def test_a_kernel_can_first_run_while_python_shuts_down(execute, library, options):
-    script = f"""import ctypes
+    script = f"""import ctypes, functools, sys
 class Late:
     def __del__(self, library=ctypes.CDLL({str(library)!r}), c_int=ctypes.c_int):
         library.run_all()
         print(c_int.in_dll(library, "operations_run").value, c_int.in_dll(library, "failures").value)
-late = Late()"""
+late = Late()
+sys.modules["alias"] = functools  # The interpreter clears it under this name too.
+functools.keeps = sys.modules[__name__]"""
     done = execute(*options, sys.executable, "-c", script)
     assert (done.stdout, done.returncode) == ("7 0\n", 0), done.stderr
 

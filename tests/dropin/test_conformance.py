@@ -5,23 +5,17 @@ from support import ROOT
 
 PROBES = ROOT / "tests/recorded/conformance"
 DIFFERENT = {
-    # Registered host memory has another address on the device, and the device says so.
-    "registered_has_same_address": "0",
-    "prop_host_pointer_for_registered": "0",
     # On the GPU this kernel wins a race with the kernel before it. Here it starts when that has ended.
     "dependent_launch_without_wait": "1",
     # The GPU accepts these mistakes, and warplens refuses them.
     "map_past_range": "1",
-    "unmap_unmapped": "1",
-    "unmap_past_mapping": "1",
     "copy_0_bytes_kind_9": "21",
     # The driver crashes on these null pointers, or takes one for a handle.
     "symbol_address_into_null": "1",
     "stream_attribute_null": "1",
     "word_batch_null": "1",
     "texture_without_settings": "1",
-    # The GPU refuses these: a query of no attribute, and one of an attribute that it lets a program set.
-    "pointer_attributes_of_none": "0",
+    # The GPU refuses a query of an attribute that it lets a program set.
     "get_each_node_attribute": "1 0 0 1 0 0 1 1 0 0 0 1 1 0 0 1 0",
     # This PTX is refused when the link is completed, not when it is added.
     "link_bad_ptx": "0",

@@ -77,7 +77,7 @@ def save(path: Path, launch: Launch) -> None:
     resident = launch.request.args
     assert isinstance(resident, ResidentArguments) and launch.kernel.image
     module = {window.name.lower(): buffer.address for window, buffer in launch.memory.sections.items()}
-    buffers = [buffer for buffer in resident.buffers if buffer.address not in module.values()]
+    buffers = [part for each in resident.buffers if each.address not in module.values() for part in _saved_parts(each)]
     manifest = saved_launch.manifest(launch.kernel) | {
         "grid": dimensions("grid", request.grid, MAX_GRID),
         "block": launch.block,
@@ -98,6 +98,17 @@ def save(path: Path, launch: Launch) -> None:
         saved_launch.write_manifest(archive, manifest)
         for name, data in members.items():
             archive.writestr(name, data)
+
+
+def _saved_parts(buffer: Buffer) -> list[Buffer]:
+    """Return the pieces of a buffer that kernels can access, at the addresses by which the program knows them."""
+    if buffer.parts is None:
+        return [buffer]
+    address = buffer.alias or buffer.address
+    return [
+        Buffer(f"{buffer.name} from {start:#x}" if start else buffer.name, address + start, buffer.bytes[start:end])
+        for start, end, _ in buffer.parts
+    ]
 
 
 def _window_start(address: int) -> int:
@@ -204,7 +215,8 @@ def _buffers(archive: zipfile.ZipFile, manifest: dict[str, Any], memory: ModuleM
     """Restore the buffers. In a file of version 1, a buffer may be a second address for a module's variable."""
     places = [SavedBuffer(str(entry["name"]), entry["address"], entry["size"]) for entry in manifest["buffers"]]
     for place in () if "gpu" in manifest else places:
-        _window_start(place.address)
+        if not 0 < place.address < _MOST_WINDOWS << WINDOW_BITS:
+            raise ValueError(f"no buffer can be at {place.address:#x}")
     buffers = buffers_at(places)
     for number, buffer in enumerate(buffers):
         if manifest["version"] == 1 and buffer.name in memory.variables:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from warplens.files import replacing
 from warplens.launch.arguments.packing import buffers_in
+from warplens.launch.memory.address_space import argument_values
 
 takes_save = click.option(
     "--save", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write buffer i to DIR/arg<i>.npy."
@@ -16,7 +17,8 @@ takes_save = click.option(
 
 
 def buffers_of(keywords: dict[str, Any]) -> dict[str, NDArray[Any]]:
-    given = {f"arg{i}": value for i, value in enumerate(keywords["args"])} | (keywords["registers"] or {})
+    values = argument_values(keywords["args"])
+    given = {f"arg{i}": value for i, value in enumerate(values)} | (keywords["registers"] or {})
     return {name: array for key, value in given.items() for name, array in buffers_in(key, value)}
 
 

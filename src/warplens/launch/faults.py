@@ -166,6 +166,10 @@ def _global_place(launch: Launch, address: int) -> str:
     if found := launch.space.nearest(address):
         buffer, offset = found
         is_hidden = isinstance(launch.request.args, ResidentArguments) and not buffer.size  # Its name says why.
+        if buffer.parts is not None and 0 <= offset < buffer.size:
+            is_mapped = any(part.start <= offset < part.end for part in buffer.parts)
+            state = "read-only" if is_mapped else "not mapped for this device"
+            return f"at offset {offset} of {buffer_name(launch, buffer)}, where the memory is {state}"
         size = "" if is_hidden else f", which has {buffer.size:,} bytes"
         return f"at offset {offset} of {buffer_name(launch, buffer)}{size}"
     hint = "" if address >> WINDOW_BITS else " (a null pointer?)"

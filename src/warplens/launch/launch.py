@@ -10,7 +10,7 @@ import numpy as np
 from warplens.errors import InputError
 from warplens.launch import constants, validation
 from warplens.launch.arguments import fragments, overlaps, packing
-from warplens.launch.memory.address_space import AddressSpace, Bytes, ResidentArguments, copy_of, zeros
+from warplens.launch.memory.address_space import AddressSpace, Bytes, ResidentArguments, argument_values, copy_of, zeros
 from warplens.launch.memory.heap import HeapWatcher
 from warplens.launch.program import Program
 from warplens.launch.queued import Queue
@@ -99,7 +99,7 @@ class Launch:
         if resident is None:
             self.overlaps = overlaps.among(request.args) if isinstance(request.args, tuple | list) else []
             self.space.joined = [overlap.memory for overlap in self.overlaps]
-            parameters = packing.pack(self.kernel, request.args, self.space, optional=is_fragment)
+            parameters = packing.pack(self.kernel, argument_values(request.args), self.space, optional=is_fragment)
         else:
             parameters = resident.parameters
         self.registers = fragments.initial_words(request.registers or {}, self.kernel.pointer_bytes, self.space.place)
@@ -178,6 +178,7 @@ class Launch:
         record.cluster_x, record.cluster_y, record.cluster_z = self.cluster
         self._textures = np.array(space.textures, np.int64)
         record.textures = array_at(self._textures)
+        record.segments = space.segments.address
         record.texture_count = len(space.textures)
         record.independent_threads = self.kernel.arch.independent_threads
         record.narrow_windows = not self.kernel.arch.independent_threads

@@ -2,13 +2,14 @@
 
 import numbers
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from warplens.errors import InputError
+from warplens.launch.memory.address_space import Arguments
 from warplens.program.arch import MAX_BLOCK
 
 Dimensions = tuple[int, int, int]
@@ -22,7 +23,7 @@ class Request:
 
     grid: Any
     block: Any
-    args: Sequence[object]
+    args: Arguments
     shared_mem: int = 0
     cooperative: bool = False
     threads: int | None = None

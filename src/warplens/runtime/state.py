@@ -113,6 +113,26 @@ class HostRange(Record):
     size: int
 
 
+class Segment(Record):
+    """The device addresses from `start` to `end`, which lie at `host`. See `units.segments`.
+
+    `canonical` is the address that the first byte has in its window. It differs from `start` only for an alias.
+    """
+
+    start: int
+    end: int
+    host: int
+    canonical: int
+    is_writable: int
+
+
+class SegmentTable(Record):
+    """Segments in ascending order. A table never changes; its owner replaces it."""
+
+    count: int
+    segments: Array[Segment]
+
+
 class ParkedLanes(Record):
     """Lanes that are not running, and where they will go on. Before Volta, an entry of the reconvergence stack."""
 
@@ -187,6 +207,8 @@ class LaunchState(Record):
     cluster_blocks: int
     textures: int
     texture_count: int
+    segments: Array[int]
+    """One word, which holds the address of the current `SegmentTable`."""
     has_tensor_memory: int
     first_wave: int
     seed: int

@@ -103,7 +103,7 @@ def record_access(buffer: _TraceBuffer, warp: Warp, pc: int, lanes: int, space: 
         _put(buffer, address >> WINDOW_BITS)
         if use == Use.STORE or use == Use.ATOMIC:
             for word in range((size + 3) // 4):
-                host = host_address(warp, lane, space, address + 4 * word, 1)
+                host = host_address(warp, lane, space, address + 4 * word, 1, Use.LOAD)
                 _put(buffer, peek(host, 4) if size >= 4 else peek(host, 2) if size == 2 else peek(host, 1))
 
 

@@ -130,7 +130,7 @@ def log_unit_access(log: _LogState, warp: Warp, pc: int, lanes: int, space: int,
         if use == Use.LOAD:
             log.sources[lane] = address
         elif window_of(address) != Window.SHARED:
-            source = host_address(warp, 0, space, address if use == Use.STORE else log.sources[lane], size)
+            source = host_address(warp, 0, space, address if use == Use.STORE else log.sources[lane], size, Use.LOAD)
             for part in range((size + 7) // 8 if source else 0):
                 value = bulk.read(source + 8 * part, min(size, 8))
                 _append(log, warp, 0, address + 8 * part, value, _details(pc, size, update, False))

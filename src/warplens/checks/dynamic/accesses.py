@@ -45,6 +45,10 @@ def on_access(
     """
     watched = watched_warp(warp)
     operands = warp.worker.operands
+    if watched.checker.has_aliases:
+        global_memory.resolve_aliases(warp, lanes)
+        other_windows = True
+        irregular = ALL_LANES
     while lanes:
         window = operands[WINDOWS + lowest(lanes)]
         in_window = lanes

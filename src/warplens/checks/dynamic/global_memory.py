@@ -2,15 +2,29 @@
 footprints.
 """
 
-from warplens.checks.dynamic.races import OFFSETS, UNDEFINED, VALUES, AccessMode
+from warplens.checks.dynamic.races import OFFSETS, UNDEFINED, VALUES, WINDOWS, AccessMode
 from warplens.checks.dynamic.state import Cells, ObservationKind, remember_origin, report, watched_warp
 from warplens.checks.footprint import Mark
+from warplens.ir.effects import Space
 from warplens.launch.memory.heap import FREED, GRANULE
 from warplens.native.intrinsics import bits, peek, poke
 from warplens.native.marks import native, noinline
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
-from warplens.runtime.state import Warp
+from warplens.runtime.state import Use, Warp
+from warplens.runtime.units.access import host_address
+from warplens.runtime.units.segments import canonical_address
+
+
+@native
+@noinline
+def resolve_aliases(warp: Warp, lanes: int) -> None:
+    """Rewrite the lanes' addresses so that memory which has two of them is checked under one."""
+    operands = warp.worker.operands
+    for lane in bits(lanes):
+        address = canonical_address(warp, operands[WINDOWS + lane] << WINDOW_BITS | operands[OFFSETS + lane])
+        operands[WINDOWS + lane] = address >> WINDOW_BITS
+        operands[OFFSETS + lane] = address
 
 
 @native
@@ -47,8 +61,8 @@ def check_gaps(warp: Warp, pc: int, lanes: int, window: int, size: int) -> None:
             else:
                 high = middle
         is_outside = not low % 2 or address + size > checker.edges[low]
-        # Past the window's end, the access faults by itself.
-        if is_outside and offset + size <= warp.windows[window].size:
+        # Further from any buffer, the access faults by itself.
+        if is_outside and host_address(warp, lane, Space.GLOBAL, address, size, Use.LOAD):
             report(warp, ObservationKind.IN_SLACK, pc, 0, lane, address, size)
 
 

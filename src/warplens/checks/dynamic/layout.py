@@ -180,7 +180,7 @@ class CheckerMemory:
 
     def _lay_out_cells(self, launch: Launch, analysis: PreAnalysis) -> None:
         """Reserve the cells of each window, and connect them to the definedness bits and footprint marks, if any."""
-        sizes = launch.window_table[:, 1]
+        sizes = launch.space.window_extents(launch.window_table)
         windows = np.flatnonzero(sizes)
         self._cells = np.zeros(len(sizes), _CELLS)
         self._planes = 3 * (4 // analysis.granularity)
@@ -198,6 +198,7 @@ class CheckerMemory:
             self._edges = _edges(launch.space.buffers)
             self.checker.edges = array_at(self._edges)
             self.checker.edge_count = len(self._edges)
+        self.checker.has_aliases = any(buffer.alias for buffer in launch.space.buffers)
         self.checker.follows_global = analysis.follows_global
         self._definedness = {b.address: b.definedness for b in launch.space.buffers if b.definedness}
         if launch.heap:

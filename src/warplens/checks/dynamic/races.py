@@ -32,7 +32,7 @@ from warplens.native.marks import native, noinline
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.control.clusters import peer
-from warplens.runtime.state import Warp
+from warplens.runtime.state import Use, Warp
 from warplens.runtime.units.access import host_address
 
 OFFSETS, WINDOWS, VALUES, UNDEFINED = (row * WARP_SIZE for row in (0, 1, 2, 6))
@@ -286,7 +286,9 @@ def _is_same_value(
     if is_neighbour and operands[OFFSETS + other] == operands[OFFSETS + lane]:
         old = operands[row + other] >> part % 4 * 8
     else:
-        host = host_address(warp, lane, Space.GENERIC, address | watched_warp(warp).remote, size)
+        host = host_address(warp, lane, Space.GENERIC, address | watched_warp(warp).remote, size, Use.LOAD)
+        if not host:  # The access is about to fault.
+            return False
         old = peek(host, 4) if size == 4 else peek(host, 2) if size == 2 else peek(host, 1)
     return not (old ^ operands[row + lane] >> part % 4 * 8) & (1 << 8 * size) - 1
 

@@ -254,6 +254,7 @@ class CheckerState(Record):
     edges: Array[int]
     """The sorted starts and ends of all buffers, if some window holds several."""
     edge_count: int
+    has_aliases: int
     is_tainted: int
     """Whether the launch has read undefined global memory."""
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from warplens.checks.finding import Finding, from_fault
 from warplens.errors import KernelFault
-from warplens.launch.arguments.overlaps import among, deep_copy
+from warplens.launch.arguments.overlaps import Overlap, among, deep_copy
 from warplens.launch.arguments.packing import buffers_in
 from warplens.launch.launch import Launch
-from warplens.launch.memory.address_space import Buffer, ResidentArguments
+from warplens.launch.memory.address_space import Buffer, ResidentArguments, argument_values
 from warplens.launch.memory.module_memory import ModuleMemory, at_addresses
 from warplens.launch.program import Program
 from warplens.launch.request import Request
@@ -55,13 +55,17 @@ class Sweep:
         sweep = replace(self, request=replace(self.request, max_instructions=budget))
         seeds = range(1, count + 1)
         batches = [seeds[i : i + _SEEDS_A_TASK] for i in range(0, count, _SEEDS_A_TASK)]
-        is_portable = not among(self.request.args)  # Pickling would separate views that overlap.
+        is_portable = not self._overlaps  # Pickling would separate views that overlap.
         results = executor.map(sweep.compare, batches) if executor and is_portable else [sweep.compare(seeds)]
         first: dict[tuple[str, int], Finding] = {}
         for finding in (finding for batch in results for finding in batch):
             earlier = first.get(key := (finding.kind, finding.address))
             first[key] = replace(earlier, count=earlier.count + 1) if earlier else finding
         return list(first.values())
+
+    @property
+    def _overlaps(self) -> list[Overlap]:
+        return among(argument_values(self.request.args))
 
     def compare(self, seeds: Sequence[int]) -> list[Finding]:
         """Run the launch without a seed and then with each one. Return each seed's fault or first differing output."""
@@ -88,7 +92,7 @@ class Sweep:
             program.memory.windows[window][:] = buffer.bytes
         if self.heap and (heap := program.memory.heap(needed=True)):
             heap.restore(*self.heap)
-        request = deep_copy(self.request, among(self.request.args))
+        request = deep_copy(self.request, self._overlaps)
         return Launch(program, replace(request, schedule=seed, threads=1, output=len))
 
     def _difference(self, seed: int, name: str, got: NDArray[Any], usual: NDArray[Any]) -> Finding:
@@ -108,7 +112,7 @@ class Sweep:
 
 def _outputs(launch: Launch) -> Iterator[tuple[str, NDArray[Any]]]:
     """Yield the name and the contents of all memory that a launch may have written."""
-    for position, argument in enumerate(launch.request.args):
+    for position, argument in enumerate(argument_values(launch.request.args)):
         for name, array in buffers_in(f"argument {position}", argument):
             if array.size:
                 yield name, array.reshape(-1)

@@ -133,7 +133,7 @@ def _on_host(system: System, address: int) -> Allocation:
 @api("cuMemHostGetDevicePointer cudaHostGetDevicePointer")
 def device_pointer(answer: Pointer, address: int, flags: int, *, system: System, context: Context) -> None:
     found = _on_host(system, address)
-    answer[0] = found.address + system.memory.offset(found, address)
+    answer[0] = found.device_pointer + system.memory.offset(found, address)
 
 
 @api("cuMemHostGetFlags cudaHostGetFlags")

@@ -1,6 +1,10 @@
 """What a pointer points to, and advice on managed memory. There is only one place for that to be."""
 
+import mmap
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from warplens.dropin.abi import C
 from warplens.dropin.answers import give, give_number, take_number
@@ -15,6 +19,14 @@ from warplens.dropin.model.system import System
 _NO_DEVICE = -2
 _HOST = -1
 _ACCESSED_BY = C.CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY
+_READ_MOSTLY = C.CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY
+_PREFERRED_LOCATION = C.CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION
+_LAST_PREFETCH_LOCATION = C.CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION
+_ADVICE_WITH_LOCATION = (
+    C.CU_MEM_ADVISE_SET_PREFERRED_LOCATION,
+    C.CU_MEM_ADVISE_SET_ACCESSED_BY,
+    C.CU_MEM_ADVISE_UNSET_ACCESSED_BY,
+)
 _WORDS = {
     C.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
     C.CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
@@ -46,7 +58,7 @@ def _attributes(system: System, address: int) -> dict[int, int]:
     return {
         C.CU_POINTER_ATTRIBUTE_CONTEXT: context.handle,
         C.CU_POINTER_ATTRIBUTE_MEMORY_TYPE: C.CU_MEMORYTYPE_HOST if is_on_host else C.CU_MEMORYTYPE_DEVICE,
-        C.CU_POINTER_ATTRIBUTE_DEVICE_POINTER: found.address + offset,
+        C.CU_POINTER_ATTRIBUTE_DEVICE_POINTER: found.device_pointer + offset,
         C.CU_POINTER_ATTRIBUTE_HOST_POINTER: found.host + offset if is_on_host or found.kind is Kind.MANAGED else 0,
         C.CU_POINTER_ATTRIBUTE_SYNC_MEMOPS: found.notes.get("synchronous", 0),
         C.CU_POINTER_ATTRIBUTE_BUFFER_ID: found.number,
@@ -59,7 +71,7 @@ def _attributes(system: System, address: int) -> dict[int, int]:
         C.CU_POINTER_ATTRIBUTE_ACCESS_FLAGS: C.CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE,
         C.CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: found.owner.handle if isinstance(found.owner, Pool) else 0,
         C.CU_POINTER_ATTRIBUTE_MAPPING_SIZE: found.size,
-        C.CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR: found.address,
+        C.CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR: found.device_pointer,
         C.CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID: found.number,
     }
 
@@ -81,6 +93,7 @@ def get_attribute(result: int, which: int, address: int, *, system: System) -> N
 
 @api("cuPointerGetAttributes")
 def get_attributes(count: int, which: Pointer, results: Pointer, address: int, *, system: System) -> None:
+    require(count)
     attributes = _attributes(system, address)
     for i in range(count):
         _give_attribute(results[i], which[i], attributes)
@@ -105,14 +118,29 @@ def describe(answer: Record, address: int, *, system: System) -> None:
 @api("cuMemGetAddressRange")
 def extent(start: Pointer, size: Pointer, address: int, *, system: System) -> None:
     found = _holding(system, address, Status.NOT_FOUND)
-    give(start, found.address)
+    give(start, found.device_pointer)
     give(size, found.size)
 
 
 def _managed(system: System, address: int, size: int) -> Allocation:
     found = _holding(system, address)
-    require(found.kind in (Kind.MANAGED, Kind.VARIABLE) and found.covers(address - found.address, size))
+    require(found.kind in (Kind.MANAGED, Kind.VARIABLE) and found.covers(address - found.address, size) and size)
     return found
+
+
+def _advice(system: System, address: int, size: int, attribute: object, default: int) -> NDArray[np.int16]:
+    """Return a view of an attribute's value for each page that a range of managed memory touches."""
+    found = _managed(system, address, size)
+    if attribute not in found.advice:
+        found.advice[attribute] = np.full(-(-found.size // mmap.PAGESIZE), default, np.int16)
+    offset = address - found.address
+    return found.advice[attribute][offset // mmap.PAGESIZE : -(-(offset + size) // mmap.PAGESIZE)]
+
+
+def _common_advice(system: System, address: int, size: int, attribute: object, default: int) -> int:
+    """Return the value that an attribute has on every page of a range, or its default if the pages differ."""
+    values = _advice(system, address, size, attribute, default)
+    return int(values[0]) if (values == values[0]).all() else default
 
 
 def _ordinal(location: Any) -> int:
@@ -121,18 +149,19 @@ def _ordinal(location: Any) -> int:
 
 @api("cuMemAdvise_v1")
 def advise_for_device(address: int, size: int, advice: int, ordinal: int, *, system: System) -> None:
-    """It is kept for the whole allocation."""
-    changes: dict[int, tuple[object, int]] = {
-        C.CU_MEM_ADVISE_SET_READ_MOSTLY: (C.CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY, 1),
-        C.CU_MEM_ADVISE_UNSET_READ_MOSTLY: (C.CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY, 0),
-        C.CU_MEM_ADVISE_SET_PREFERRED_LOCATION: (C.CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, ordinal),
-        C.CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION: (C.CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, _NO_DEVICE),
-        C.CU_MEM_ADVISE_SET_ACCESSED_BY: ((_ACCESSED_BY, ordinal), 1),
-        C.CU_MEM_ADVISE_UNSET_ACCESSED_BY: ((_ACCESSED_BY, ordinal), 0),
+    changes: dict[int, tuple[object, int, int]] = {
+        C.CU_MEM_ADVISE_SET_READ_MOSTLY: (_READ_MOSTLY, 0, 1),
+        C.CU_MEM_ADVISE_UNSET_READ_MOSTLY: (_READ_MOSTLY, 0, 0),
+        C.CU_MEM_ADVISE_SET_PREFERRED_LOCATION: (_PREFERRED_LOCATION, _NO_DEVICE, ordinal),
+        C.CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION: (_PREFERRED_LOCATION, _NO_DEVICE, _NO_DEVICE),
+        C.CU_MEM_ADVISE_SET_ACCESSED_BY: ((_ACCESSED_BY, ordinal), 0, 1),
+        C.CU_MEM_ADVISE_UNSET_ACCESSED_BY: ((_ACCESSED_BY, ordinal), 0, 0),
     }
     require(advice in changes)
-    note, value = changes[advice]
-    _managed(system, address, size).notes[note] = value
+    attribute, default, value = changes[advice]
+    if advice in _ADVICE_WITH_LOCATION and ordinal != _HOST:
+        system.device(ordinal)
+    _advice(system, address, size, attribute, default)[:] = value
 
 
 @api("cuMemAdvise cudaMemAdvise")
@@ -142,7 +171,9 @@ def advise(address: int, size: int, advice: int, location: Record, *, system: Sy
 
 @api("cuMemPrefetchAsync_v1")
 def prefetch_to_device(address: int, size: int, ordinal: int, stream: Stream, *, system: System) -> None:
-    _managed(system, address, size).notes[C.CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION] = ordinal
+    if ordinal != _HOST:
+        system.device(ordinal)
+    _advice(system, address, size, _LAST_PREFETCH_LOCATION, _NO_DEVICE)[:] = ordinal
 
 
 @api("cuMemPrefetchAsync cudaMemPrefetchAsync")
@@ -152,18 +183,20 @@ def prefetch(address: int, size: int, location: Record, flags: int, stream: Stre
 
 @api("cuStreamAttachMemAsync cudaStreamAttachMemAsync")
 def attach(stream: Stream, address: int, size: int, flags: int, *, system: System) -> None:
-    _managed(system, address, size)
+    """A size of zero stands for the whole allocation."""
+    _managed(system, address, size or 1)
 
 
 @api("cuMemRangeGetAttribute cudaMemRangeGetAttribute")
 def range_attribute(result: int, room: int, which: int, address: int, size: int, *, system: System) -> None:
-    notes = _managed(system, address, size).notes
+    require(room and not room % 4 and (room == 4 or which == _ACCESSED_BY))
     if which == _ACCESSED_BY:
-        values = [ordinal for ordinal in range(_HOST, len(system.devices)) if notes.get((which, ordinal))]
-    elif which == C.CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY:
-        values = [notes.get(which, 0)]
-    elif which in (C.CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION, C.CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION):
-        values = [notes.get(which, _NO_DEVICE)]
+        ordinals = range(_HOST, len(system.devices))
+        values = [ordinal for ordinal in ordinals if _common_advice(system, address, size, (which, ordinal), 0)]
+    elif which == _READ_MOSTLY:
+        values = [_common_advice(system, address, size, which, 0)]
+    elif which in (_PREFERRED_LOCATION, _LAST_PREFETCH_LOCATION):
+        values = [_common_advice(system, address, size, which, _NO_DEVICE)]
     else:
         raise unsupported(f"the attribute {which} of a range")
     for position in range(room // 4):

@@ -88,8 +88,11 @@ def _keep_needed_modules() -> None:
     """Reorder `sys.modules`: the modules that warplens needs, then a sentinel, and then the program's."""
     sentinel = sys.modules[_SENTINEL] = ModuleType(_SENTINEL)
     vars(sentinel)["detach"] = _OnRelease(_detach)
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] in _NEEDED_PACKAGES:
+    modules = dict(sys.modules)
+    # Some packages list other modules under names of their own, so a module counts by its identity.
+    needed = {id(module) for name, module in modules.items() if name.partition(".")[0] in _NEEDED_PACKAGES}
+    for name, module in modules.items():
+        if id(module) in needed:
             _kept_modules[name] = module
         else:
             sys.modules[name] = sys.modules.pop(name, module)

@@ -161,7 +161,7 @@ class Launch(Command):
         device = self.context.device
         buffers = device.memory.reaches[device.ordinal].buffers.values()
         if seat:
-            arguments = ResidentArguments(self.parameters, buffers, seat.table.ranges)
+            arguments = ResidentArguments(self.parameters, buffers, seat.table.page_table)
         else:
             arguments = ResidentArguments(self.parameters, list(buffers))
         arguments.textures = self._textures

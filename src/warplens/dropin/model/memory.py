@@ -10,19 +10,23 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from warplens.dropin import session
+from warplens.dropin.abi import C
 from warplens.dropin.model import pages
 from warplens.dropin.model.findings import misuse
 from warplens.dropin.model.reach import WINDOWS, Reach
 from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.watching.stacks import Stack
-from warplens.launch.memory.address_space import Buffer, Bytes, Definedness
+from warplens.launch.memory.address_space import ALLOCATION_GRANULE, Buffer, Bytes, Definedness, MappedPart
 from warplens.program.addresses import WINDOW_BITS
 
 DEVICE_BYTES = 16 << 30
 _SHARED_WINDOWS = range(0x100, 0x5000)
 _DEVICE_WINDOWS = range(0x8001, WINDOWS)
-_GRANULE = 512  # A GPU lets kernels use the rest of one, and programs that work there rely on it unawares.
+_WIDEST_ALIGNMENT = 256
 _QUARANTINE = 1024  # Freed windows are not used again until this many others have been freed.
 
 
@@ -68,11 +72,20 @@ class Allocation:
     file: int | None = None
     """What holds its pages, once it is shared with other processes."""
     notes: dict[object, int] = field(default_factory=dict)
-    """Advice and attributes that change nothing here, but can be asked for again."""
+    """Attributes that change nothing here, but that the program can ask for again."""
+    advice: dict[object, NDArray[np.int16]] = field(default_factory=dict)
+    """For managed memory, the value of each kind of advice on each page."""
     stack: Stack = field(default_factory=Stack)
     host_view: Bytes | None = None
     """The program's own mapping, where kernels and copies have another."""
     contents: "Contents | None" = None
+    is_at_host_address: bool = False
+    """Whether it is registered memory that kernels use by the host's address. `address` is then only for our tables."""
+
+    @property
+    def device_pointer(self) -> int:
+        """The address that the program gives to its kernels."""
+        return self.host if self.is_at_host_address else self.address
 
     @property
     def host(self) -> int:
@@ -89,6 +102,15 @@ class Allocation:
 
     def covers(self, offset: int, size: int) -> bool:
         return offset + size <= self.size
+
+    def allows_copy(self, offset: int, size: int, writes: bool) -> bool:
+        return True
+
+    def parts_for(self, device: int) -> tuple[MappedPart, ...] | None:
+        """Return the parts that a device can access, or None if its windows describe all of it."""
+        if not self.is_at_host_address:
+            return None
+        return (MappedPart(0, self.size, is_writable=not self.flags & C.CU_MEMHOSTREGISTER_READ_ONLY),)
 
 
 @dataclass
@@ -137,6 +159,10 @@ def _windows_of(size: int) -> int:
     return (size >> WINDOW_BITS) + 2
 
 
+def _windows_taken(allocation: Allocation) -> int:
+    return _windows_of(allocation.address % (1 << WINDOW_BITS) + allocation.room.size)
+
+
 class Memory:
     """With `is_strict`, kernels can reach nothing past an allocation's end. If it `is_checked`, more is kept."""
 
@@ -179,7 +205,7 @@ class Memory:
         """An allocation that has its address, but that nothing can reach yet."""
         if kind in _ON_DEVICE:
             self.require_room(device, size)
-        usable = size + -size % (4 if self.is_checked else 1 if self._is_strict else _GRANULE)
+        usable = size + -size % (4 if self.is_checked else 1 if self._is_strict else ALLOCATION_GRANULE)
         address = self._new_address(usable, kind)
         room = pages.new(usable, address if kind in _AT_HOST_ADDRESS else 0)
         number = next(self._numbers)
@@ -196,12 +222,15 @@ class Memory:
         require(self.used[device] + size <= DEVICE_BYTES, Status.OUT_OF_MEMORY)
 
     def register(self, memory: Bytes, device: int, owner: object, flags: int = 0, name: str = "") -> Allocation:
-        """Give a device address to memory that someone else owns."""
+        """Let kernels use memory that someone else owns. Without an `owner`, it gets a device address of its own."""
         kind = Kind.REGISTERED
-        address = self._new_address(memory.size, kind)
+        # The checker needs an access to be aligned in the same way under both addresses.
+        skipped = memory.ctypes.data % _WIDEST_ALIGNMENT if owner else 0
+        address = self._new_address(skipped + memory.size, kind) + skipped
         number = next(self._numbers)
         name = name or f"allocation {number} ({kind.value})"
         allocation = Allocation(number, kind, address, memory.size, memory, memory.size, device, name, owner, flags)
+        allocation.is_at_host_address = owner is not None
         self._registered.add(allocation)
         self.bring_to_life(self.enter(allocation))
         return allocation
@@ -215,7 +244,7 @@ class Memory:
     def enter(self, allocation: Allocation) -> Allocation:
         """Make it the allocation that its addresses lead to."""
         first = allocation.address >> WINDOW_BITS
-        for window in range(first, first + _windows_of(allocation.room.size) - 1):
+        for window in range(first, first + _windows_taken(allocation) - 1):
             self._by_window[window] = allocation
         return allocation
 
@@ -234,7 +263,9 @@ class Memory:
                 usable = allocation.room[: allocation.usable]
                 definedness = allocation.contents.definedness if allocation.contents else None
                 slack = -allocation.size % 4 if self.is_checked and usable.size > allocation.size else 0
-                reach.show(Buffer(allocation.name, allocation.address, usable, definedness, slack))
+                alias = allocation.host if allocation.is_at_host_address else 0
+                parts = allocation.parts_for(device)
+                reach.show(Buffer(allocation.name, allocation.address, usable, definedness, slack, parts, alias))
             else:
                 reach.hide(f"{allocation.name}, to which device {device} has no access", allocation.address)
 
@@ -263,7 +294,7 @@ class Memory:
         if self._by_window.get(first) is not allocation:
             return
         self.retire(allocation)
-        count = _windows_of(allocation.room.size)
+        count = _windows_taken(allocation)
         for window in range(first, first + count - 1):
             del self._by_window[window]
         self._windows_for(allocation.kind).give_back(first, count)
@@ -302,6 +333,10 @@ class Memory:
         """The bytes of a copy or a fill. With `on_device`, they can't be in pageable memory."""
         require(address)
         if found := self.within_allocation(address, size):
+            allocation = found.allocation
+            if allocation and not allocation.allows_copy(address - allocation.address, size, writes=verb != "reads"):
+                cause = f"it {verb} {size:,} bytes at {self.describe(address)}, and no device has that access there"
+                raise misuse("a copy on the host", cause)
             return found
         if on_device or self.is_ours(address):
             raise misuse("a copy on the host", f"it {verb} {size:,} bytes at {self.describe(address)}")

@@ -5,10 +5,12 @@ import weakref
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from warplens.dropin.abi import C
 from warplens.dropin.model import pages
 from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.memory import Allocation, Kind, Memory
 from warplens.dropin.model.status import Status, require
+from warplens.launch.memory.address_space import MappedPart
 
 GRANULE = 2 << 20
 
@@ -56,7 +58,7 @@ class Mapping(NamedTuple):
 
 @dataclass(eq=False)
 class Range(Allocation):
-    """Kernels of any device with access can reach all of it, up to the end of the last mapping that has access."""
+    """A reserved range of addresses. A device can access the mappings for which it has been given access."""
 
     mappings: dict[int, Mapping] = field(default_factory=dict)
     """By the offset of each granule."""
@@ -77,6 +79,19 @@ class Range(Allocation):
     def covers(self, offset: int, size: int) -> bool:
         return all(granule in self.mappings for granule in _granules(offset, size))
 
+    def allows_copy(self, offset: int, size: int, writes: bool) -> bool:
+        needed = C.CU_MEM_ACCESS_FLAGS_PROT_READWRITE if writes else C.CU_MEM_ACCESS_FLAGS_PROT_READ
+        return all(max(self.mappings[at].access.values(), default=0) >= needed for at in _granules(offset, size))
+
+    def parts_for(self, device: int) -> tuple[MappedPart, ...]:
+        parts: list[MappedPart] = []
+        for start, mapping in sorted(self.mappings.items()):
+            if flags := mapping.access.get(device):
+                is_writable = flags == C.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                continues = parts and parts[-1].end == start and parts[-1].is_writable == is_writable
+                parts.append(MappedPart(parts.pop().start if continues else start, start + GRANULE, is_writable))
+        return tuple(parts)
+
     def map(self, offset: int, size: int, physical: Physical, physical_offset: int) -> None:
         require(size and not (offset | size | physical_offset) % GRANULE)
         require(offset + size <= self.size)
@@ -93,15 +108,18 @@ class Range(Allocation):
         return found
 
     def unmap(self, offset: int, size: int) -> None:
-        self.whole_mappings(offset, size)
-        pages.discard(self.room[offset : offset + size])
-        for granule in _granules(offset, size):
+        """Remove the mappings in a range, which may have gaps but may not cut a mapping in two."""
+        require(size and not (offset | size) % GRANULE)
+        found = {at: self.mappings[at] for at in _granules(offset, size) if at in self.mappings}
+        require(all(offset <= mapping.start and mapping.end <= offset + size for mapping in found.values()))
+        if found:
+            pages.discard(self.room[min(found) : max(found) + GRANULE])
+        for granule in found:
             del self.mappings[granule]
 
     def publish(self, memory: Memory) -> None:
-        open_mappings = [mapping for mapping in self.mappings.values() if mapping.access]
-        self.usable = max((mapping.end for mapping in open_mappings), default=0)
-        self.granted = {device for mapping in open_mappings for device in mapping.access}
+        self.usable = max((mapping.end for mapping in self.mappings.values() if mapping.access), default=0)
+        self.granted = {device for mapping in self.mappings.values() for device in mapping.access}
         memory.publish(self)
 
 

@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 
 from warplens.errors import InputError, UnsupportedError
 from warplens.launch.memory.address_book import BOOK
+from warplens.launch.memory.segments import SegmentRow, Segments
 from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
 
 Bytes = NDArray[np.uint8]
 NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
+ALLOCATION_GRANULE = 512
+"""A GPU lets kernels use the rest of an allocation's last granule, and programs that work there rely on it unawares."""
 _NARROW_WINDOWS = 1 << 32 - NARROW_WINDOW_BITS
 
 
@@ -52,18 +55,53 @@ class Definedness:
         self.bits[start : start + size] = self.if_clear ^ (0 if is_defined else 0xFF)
 
 
+class MappedPart(NamedTuple):
+    """The offsets in a reserved range between which a device has access."""
+
+    start: int
+    end: int
+    is_writable: bool
+
+
 class Buffer(NamedTuple):
-    """It has a `definedness` only if every write to it is watched. Its last `slack` bytes only fill up a word."""
+    """Host memory at a device address.
+
+    A buffer has a `definedness` only if every write to it is watched. Its last `slack` bytes only fill up a word. If
+    it has `parts`, kernels can access only those. An `alias` is a second address for those parts.
+    """
 
     name: str
     address: int
     bytes: Bytes
     definedness: Definedness | None = None
     slack: int = 0
+    parts: tuple[MappedPart, ...] | None = None
+    alias: int = 0
 
     @property
     def size(self) -> int:
         return self.bytes.size - self.slack
+
+    @property
+    def plain_size(self) -> int:
+        """How many bytes from the start can be both read and written, which is all that a window can describe."""
+        if self.parts is None:
+            return self.bytes.size
+        return self.parts[0].end if self.parts and not self.parts[0].start and self.parts[0].is_writable else 0
+
+    def segments(self) -> Iterator[SegmentRow]:
+        """Yield the segments for the addresses that its windows leave out."""
+        host = self.bytes.ctypes.data
+        first = self.alias or self.address
+        for start, end, is_writable in self.parts or ():
+            yield SegmentRow(first + start, first + end, host + start, self.address + start, is_writable)
+
+
+class PageTable(NamedTuple):
+    """The tables of an owner that keeps them up to date while launches run. `ranges` has a row for each window."""
+
+    ranges: NDArray[np.int64]
+    segments: Segments
 
 
 class AddressSpace:
@@ -82,6 +120,8 @@ class AddressSpace:
     ) -> None:
         self._own: list[Buffer] = []
         self._resident = resident
+        self._page_table = None if resident is None else resident.page_table
+        self.segments = Segments() if self._page_table is None else self._page_table.segments
         self._addresses = addresses
         self.textures: list[list[int]] = [] if resident is None else resident.textures
         self._bits = WINDOW_BITS if pointer_bytes == 8 else NARROW_WINDOW_BITS
@@ -96,9 +136,9 @@ class AddressSpace:
         return [*self._own, *(() if self._resident is None else self._resident.buffers)]
 
     def inherited(self, parameters: bytes) -> "ResidentArguments":
-        """The arguments of a grid that this launch's threads have launched. It reaches the same buffers."""
+        """Return the arguments of a grid that this launch's threads have launched, which reaches the same buffers."""
         if self._resident is not None:
-            arguments = ResidentArguments(parameters, self._resident.buffers, self._resident.ranges)
+            arguments = ResidentArguments(parameters, self._resident.buffers, self._resident.page_table)
             arguments.is_followed = self._resident.is_followed
         else:
             placed = [buffer for buffer in self._own if buffer.address >= Window.FIRST_BUFFER.address]
@@ -112,8 +152,7 @@ class AddressSpace:
 
     def add(self, buffers: Collection[Buffer]) -> None:
         """Memory that has its addresses. Whoever keeps a table of windows up to date has added it already."""
-        is_kept = self._resident is not None and self._resident.ranges is not None
-        if not is_kept and self._bits == WINDOW_BITS:
+        if self._page_table is None and self._bits == WINDOW_BITS:
             self._own += buffers
 
     def place(self, array: NDArray[Any], name: str, owner: object = None) -> int:
@@ -148,14 +187,15 @@ class AddressSpace:
         return window
 
     def table(self) -> NDArray[np.int64]:
-        """A `Range` for each window."""
-        ranges = None if self._resident is None else self._resident.ranges
-        if ranges is None:
+        """Return the table of windows, which has a `HostRange` for each, and fill in the segments."""
+        if self._page_table is None:
             buffers = self.buffers
             last = max((buffer.address >> WINDOW_BITS) + (buffer.bytes.size >> self._bits) + 1 for buffer in buffers)
-            ranges = np.zeros((max(last + 1, Window.FIRST_BUFFER), 2), np.int64)
+            ranges = np.zeros((max(last + 2, Window.FIRST_BUFFER), 2), np.int64)
+            self.segments.replace(row for buffer in buffers for row in buffer.segments())
         else:
             buffers = self._own
+            ranges = self._page_table.ranges
             ranges[: Window.FIRST_BUFFER] = 0
         for buffer in buffers:
             set_ranges(ranges, buffer, self._bits)
@@ -163,28 +203,45 @@ class AddressSpace:
             self._share_windows(ranges)
         return ranges
 
+    def window_extents(self, ranges: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return, for each window of a table, the end of its last buffer, including what only segments describe."""
+        extents = ranges.copy()
+        for buffer in sorted(self.buffers, key=_end) if self.segments.count else ():
+            set_ranges(extents, buffer._replace(parts=None), self._bits)
+        return extents[:, 1]
+
     @property
     def has_gaps(self) -> bool:
+        """Whether some buffers start inside a window, as those of a launch from a GPU do."""
         return self._resident is not None and self._resident.has_gaps
 
     def _share_windows(self, ranges: NDArray[np.int64]) -> None:
-        """Each window reaches to its last buffer's end. What the launch itself has there is copied below its first."""
+        """Describe the windows that have gaps by segments, so that an access between two buffers faults.
+
+        What the launch itself has in such a window is copied below the window's first buffer.
+        """
         assert self._resident is not None
+        buffers = sorted(self._resident.buffers, key=_end)
         lowest: dict[int, int] = {}
-        for buffer in sorted(self._resident.buffers, key=lambda buffer: buffer.address + buffer.bytes.size):
+        for buffer in buffers:
             set_ranges(ranges, buffer)
             window, offset = divmod(buffer.address, 1 << WINDOW_BITS)
             lowest[window] = min(lowest.get(window, offset), offset)
+        ranges[[each.address >> WINDOW_BITS for each in buffers if each.address % (1 << WINDOW_BITS)], 1] = 0
+        self.segments.replace(_padded_segments(buffers))
         for own in self._own:
             if (window := own.address >> WINDOW_BITS) in lowest:
                 if window == Window.HEAP or lowest[window] < own.bytes.size:
                     raise UnsupportedError(f"some of this launch's memory is at the address of {own.name} here")
                 ctypes.memmove(int(ranges[window, 0]), own.bytes.ctypes.data, own.bytes.size)
+                ranges[window, 1] = own.bytes.size
 
     def nearest(self, address: int) -> tuple[Buffer, int] | None:
         """The buffer that an address was probably meant for, and its offset there."""
 
         def offset(buffer: Buffer) -> int:
+            if buffer.alias and abs(address - buffer.alias) < abs(address - buffer.address):
+                return address - buffer.alias
             windows, rest = divmod(address - buffer.address, 1 << WINDOW_BITS)
             return (windows << self._bits) + rest
 
@@ -195,28 +252,54 @@ class AddressSpace:
         return (best, offset(best)) if best and distance(best) < 1 << self._bits else None
 
 
-class ResidentArguments(list[object]):
-    """In place of a launch's arguments: their bytes, and memory that already has its device addresses.
+class ResidentArguments:
+    """Takes the place of a launch's arguments: the parameters' bytes, and memory that already has device addresses.
 
-    As a list, it has the buffer that each parameter points into. `ranges` is a `Range` for each window, if its owner
-    keeps that up to date. If it `is_followed`, a watched run keeps up the buffers' definedness, and their footprints.
+    If the arguments are `is_followed`, a watched run keeps the buffers' definedness and footprints up to date.
     """
 
-    def __init__(self, parameters: bytes, buffers: Collection[Buffer], ranges: NDArray[np.int64] | None = None) -> None:
-        super().__init__()
+    def __init__(self, parameters: bytes, buffers: Collection[Buffer], page_table: PageTable | None = None) -> None:
         self.parameters = parameters
         self.buffers = buffers
-        self.ranges = ranges
+        self.page_table = page_table
         self.is_followed = False
         self.has_gaps = False
         self.textures: list[list[int]] = []
+        self.arrays: Sequence[NDArray[Any] | None] = ()
+        """For a saved launch, the array that each parameter points into, or None for one that is no pointer."""
+
+
+Arguments = Sequence[object] | ResidentArguments
+
+
+def argument_values(arguments: Arguments) -> Sequence[object]:
+    """Return one value for each parameter, among which a launch's output arrays are."""
+    return arguments.arrays if isinstance(arguments, ResidentArguments) else arguments
 
 
 def set_ranges(ranges: NDArray[np.int64], buffer: Buffer, bits: int = WINDOW_BITS) -> None:
-    span = 1 << bits
+    """Enter a buffer in each window that it occupies."""
+    window_size = 1 << bits
     first, skipped = divmod(buffer.address, 1 << WINDOW_BITS)
-    for window, done in enumerate(range(-skipped, buffer.bytes.size, span), first):
-        ranges[window] = buffer.bytes.ctypes.data + done, min(buffer.bytes.size - done, span)
+    plain_size = buffer.plain_size
+    for window, done in enumerate(range(-skipped, buffer.bytes.size, window_size), first):
+        ranges[window] = buffer.bytes.ctypes.data + done, max(min(plain_size - done, window_size), 0)
+
+
+def _end(buffer: Buffer) -> int:
+    return buffer.address + buffer.bytes.size
+
+
+def _padded_segments(buffers: Iterable[Buffer]) -> list[SegmentRow]:
+    """Return segments that cover the buffers and the rest of their last granules. Overlapping ones are merged."""
+    rows: list[SegmentRow] = []
+    for buffer in sorted(buffers, key=lambda buffer: buffer.address):
+        end = _end(buffer) + -_end(buffer) % ALLOCATION_GRANULE
+        if rows and buffer.address < rows[-1].end:
+            rows[-1] = rows[-1]._replace(end=max(end, rows[-1].end))
+        else:
+            rows.append(SegmentRow(buffer.address, end, buffer.bytes.ctypes.data, buffer.address, True))
+    return rows
 
 
 def _keeper(owner: object, array: NDArray[Any]) -> object:

@@ -55,7 +55,7 @@ class RestoredArguments(ResidentArguments):
         super().__init__(parameters, buffers)
         self.views = views
         self.has_gaps = any(buffer.address % (1 << WINDOW_BITS) for buffer in buffers)
-        self.extend(view and _viewed(buffers, view) for view in views)
+        self.arrays = [view and _viewed(buffers, view) for view in views]
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _copied, (self.parameters, [tuple(buffer[:3]) for buffer in self.buffers], self.views)

@@ -11,6 +11,7 @@ from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import VECTOR_BYTES, Stop, Use, Warp
 from warplens.runtime.stops import stop
+from warplens.runtime.units.segments import host_address_in_segments
 
 
 @native
@@ -33,8 +34,8 @@ def window_of(address: int) -> int:
 
 
 @native
-def host_address(warp: Warp, lane: int, space: int, address: int, size: int) -> int:
-    """Return the host address of `size` bytes at a full address, or zero if they are not all valid."""
+def host_address(warp: Warp, lane: int, space: int, address: int, size: int, use: int) -> int:
+    """Return the host address of `size` bytes at a full address, or zero if they are not all valid for that use."""
     window = window_of(address)
     offset = address & ALL_LANES
     if space == Space.CONSTANT:
@@ -50,8 +51,9 @@ def host_address(warp: Warp, lane: int, space: int, address: int, size: int) -> 
         if offset < warp.stack_limit or offset + size > STACK_TOP:
             return 0
         return warp.local + (offset - warp.stack_limit) // 4 * VECTOR_BYTES + 4 * lane + offset % 4
-    valid = window < warp.window_count and offset + size <= warp.windows[window].size
-    return warp.windows[window].start + offset if valid else 0
+    if window < warp.window_count and offset + size <= warp.windows[window].size:
+        return warp.windows[window].start + offset
+    return host_address_in_segments(warp, address, size, use == Use.STORE or use == Use.ATOMIC)
 
 
 @native
@@ -89,7 +91,7 @@ def lane_by_lane(warp: Warp, pc: int, lanes: int, space: int, size: int, use: in
             # The compiler widens loads past the end of shared memory, which a GPU allocates in larger pieces.
             overrun = (address & NARROW_MASK) + size - warp.shared_limit
             skipped = overrun if overrun > 0 and overrun < size else 0
-        host = host_address(warp, lane, space, address, size - skipped)
+        host = host_address(warp, lane, space, address, size - skipped, use)
         is_local = window_of(address) == Window.LOCAL and space != Space.CONSTANT
         if not host or address & size - 1 or is_local and use == Use.ATOMIC:
             return fail(warp, pc, lane, space, address, size - skipped, use, size)

@@ -39,7 +39,7 @@ class Element(IntEnum):
 @native
 def locate(warp: Warp, pc: int, address: int, size: int, use: int, alignment: int) -> int:
     """Return the host address of `size` bytes at a generic address, or zero after a fault."""
-    host = 0 if address & alignment - 1 else host_address(warp, 0, Space.GENERIC, address, size)
+    host = 0 if address & alignment - 1 else host_address(warp, 0, Space.GENERIC, address, size, use)
     if not host or address >> WINDOW_BITS == Window.LOCAL:
         return fail(warp, pc, lowest(warp.active), Space.GENERIC, address, size, use, alignment)
     return host
