@@ -5,7 +5,9 @@ from warplens.encoding import fields, templates
 
 def random_words(pattern, chooser, count):
     """Yield words of a pattern whose fields are random, or have the values that are printed specially."""
-    numbers = {slot.mask: slot.bits for slot in templates.slots(pattern.template) if isinstance(slot, fields.Number)}
+    numbers = {
+        slot.mask: slot.bits for slot in templates.slots(pattern.template) if isinstance(slot, fields.NumberField)
+    }
     for _ in range(count):
         word = pattern.bits | chooser.getrandbits(128) & templates.mask_of(pattern.template)
         for bits in numbers.values():

@@ -13,7 +13,7 @@ from support import listing
 
 import warplens
 from warplens.native import jit
-from warplens.native.writer import Function
+from warplens.native.writer import FunctionWriter
 
 LOOP = """
 S2R R0, SR_TID.X
@@ -112,7 +112,7 @@ def test_the_perf_map_names_each_tier_of_a_kernel(debug, perf_map):
 
 def link_with_a_private_function():
     """The public function returns the address of the private one."""
-    private, public = Function("private", "i64", []), Function("public", "i64", [])
+    private, public = FunctionWriter("private", "i64", []), FunctionWriter("public", "i64", [])
     private.is_private = True
     private.do("ret i64 7")
     public.do("ret i64 ptrtoint (ptr @private to i64)")

@@ -18,14 +18,14 @@ from warplens.ir.types import BOOL, F16, F32, F64, U32, U64, Rounding
 from warplens.launch.memory.address_space import zeros
 from warplens.native import jit
 from warplens.native.host import host
-from warplens.native.writer import Function
+from warplens.native.writer import FunctionWriter
 
 ROW = 128
 
 
 def compiled(root, leaves, width):
     """Each leaf's words are a row of one buffer, and the result's two words come after them."""
-    out = Function("expression", "i64", ["ptr %rows"])
+    out = FunctionWriter("expression", "i64", ["ptr %rows"])
     values = Lowering(out, host(), WHOLE_WARP, width)
     for row, node in enumerate(leaves):
         values.load(node, "%rows", ROW * row)

@@ -73,7 +73,7 @@ def test_that_comparison_notices_a_wrong_rule(monkeypatch, tmp_path):
 @pytest.mark.parametrize("seed", range(8))
 def test_every_pass_leaves_a_block_well_formed(seed):
     flow = listing(random_programs.Program(seed).text).internal.facts.flow
-    analysis = affine_analysis.analyse(flow, (16, 4, 1), liveness.surely_enough(flow).at_starts)
+    analysis = affine_analysis.analyse(flow, (16, 4, 1), liveness.conservative_liveness(flow).at_starts)
     for block in flow.blocks:
         fused = fuse(flow, block)
         for result in (fused, simplify(fused), analysis.blocks[block.start].fused):

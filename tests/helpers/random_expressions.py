@@ -15,7 +15,7 @@ LETTERS |= dict.fromkeys("TU", INTEGERS + FLOATS)
 RELATIONS = ["ord", "uno", "true", "false", *(o + r for o in "ou" for r in ("eq", "ne", "lt", "le", "gt", "ge"))]
 SHIFTS = (ops.SHL, ops.LSHR, ops.ASHR)
 # The operations that need no table, and no arguments of a special form.
-OPERATIONS = [op for op in ops.TABLE if op.is_compiled and not op.is_leaf and op not in (ops.LOOKUP, ops.SPREAD)]
+OPERATIONS = [op for op in ops.TABLE if op.is_compiled and not op.is_leaf and op not in (ops.LOOKUP, ops.AFFINE)]
 
 
 def bits(rng, type):

@@ -12,7 +12,7 @@ from warplens.ir.bitwise import COMPUTE
 from warplens.ir.evaluator import evaluate
 from warplens.ir.nodes import Substitution, build, constant, leaf, walk
 from warplens.ir.printer import show
-from warplens.ir.reading import for_readers, table
+from warplens.ir.reading import readable_expressions, table
 from warplens.ir.rules import remake
 from warplens.ir.types import F32, U32, U64
 from warplens.program.arch import Arch
@@ -76,7 +76,7 @@ def test_random_expressions_keep_their_value(seed):
     for number in range(300):
         maker = Expressions((seed << 16) + number, [*integers, *[ops.ADD, ops.SELECT, ops.PACK, ops.HIGH] * 3])
         node = maker.expression(maker.rng.choice([U32, U64, F32]), depth=5)
-        with for_readers():
+        with readable_expressions():
             plain = Substitution(remake)(node)
         assert same(node.type, evaluate(plain, maker.values), evaluate(node, maker.values)), show(node)
 
@@ -104,7 +104,7 @@ def test_a_factor_that_is_nearly_right_is_no_division(extension):
                 if factor >> 31 + (extension is ops.ZEXT):
                     continue
                 node = scaled(factor, shift, extension)
-                with for_readers():
+                with readable_expressions():
                     plain = Substitution(remake)(node)
                 ends = [
                     (top // divisor - back) * divisor + by

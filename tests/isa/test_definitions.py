@@ -10,7 +10,7 @@ import pytest
 from support import DATA, EDGES, GOLDEN, HOPPER, ROOT, golden_kernel, listing, need
 
 import warplens
-from warplens.analysis.reading.slots import Slots
+from warplens.analysis.reading.slots import ConstantSlots
 from warplens.ir.effects import Semantics
 from warplens.ir.verifier import verify
 from warplens.isa import Unit, definition_of, definitions, lift, unit_of
@@ -21,7 +21,7 @@ from warplens.program.arch import Arch
 from warplens.program.instruction import ControlWord
 from warplens.program.module import KernelInfo
 from warplens.readers.toolchain import tools
-from warplens.timing import steps
+from warplens.timing import costs
 from warplens.views.reading.lines import computes
 
 
@@ -50,7 +50,7 @@ def test_every_recorded_form_verifies_and_is_explained(arch, monkeypatch):
         verify(meaning)
         definition = definition_of(each.form.opcode, its_arch)
         definition.define(Operation(each, its_arch))
-        text = computes(each, its_arch, Slots(KernelInfo("k", "k", its_arch, None, its_arch.parameter_base)))
+        text = computes(each, its_arch, ConstantSlots(KernelInfo("k", "k", its_arch, None, its_arch.parameter_base)))
         assert text or not meaning.writes, each.text
         assert all(suffix_meaning(suffix) for operand in each.form.operands for suffix in operand.suffixes), each.text
     unexplained = {
@@ -105,7 +105,7 @@ def test_a_unit_may_depend_on_the_form_and_the_architecture(text, arch, unit):
 
 
 def test_the_timing_model_knows_every_unit():
-    assert set(steps._UNITS) == set(Unit)
+    assert set(costs._UNITS) == set(Unit)
 
 
 def test_no_later_layer_names_an_opcode():

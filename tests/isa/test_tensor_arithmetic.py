@@ -7,18 +7,18 @@ import pytest
 
 from warplens.codegen import symbols
 from warplens.isa import tensor_arithmetic
-from warplens.isa.products import Product
+from warplens.isa.products import TileProduct
 from warplens.launch.memory.address_space import zeros
 from warplens.native.records import offset_of, size_of
 from warplens.runtime.state import Warp, WorkerState
-from warplens.runtime.units.product_layout import Row
+from warplens.runtime.units.product_layout import OperandRow
 
 KINDS = [
-    Product(16, 16, "F16", "F16", "F32", 25, 256),
-    Product(16, 16, "F16", "F16", "F32", 24, 128),
-    Product(16, 16, "F16", "F16", "F16", 25, 256),
-    Product(16, 32, "E4M3", "E5M2", "F32", 25, 256),
-    Product(16, 32, "E5M2", "E4M3", "F32", 13, 128),
+    TileProduct(16, 16, "F16", "F16", "F32", 25, 256),
+    TileProduct(16, 16, "F16", "F16", "F32", 24, 128),
+    TileProduct(16, 16, "F16", "F16", "F16", 25, 256),
+    TileProduct(16, 32, "E4M3", "E5M2", "F32", 25, 256),
+    TileProduct(16, 32, "E5M2", "E4M3", "F32", 13, 128),
 ]
 # Masks and bits that make elements small, the largest there are, mostly zero, or anything.
 ELEMENTS = [(0x83838383, 0), (0x80008000, 0x7BFF7BFF), (0, 0x3FFF3FFF), (0x80008000, 0), (0xBFBFBFBF, 0), (-1, 0)]
@@ -35,7 +35,7 @@ def compiled(kind):
     def call(operands):
         worker[offset_of(WorkerState, "operands") :].view(np.uint32)[: operands.size] = operands.ravel()
         function(warp.ctypes.data, 0, 0)
-        return worker[offset_of(WorkerState, "results") :].view(np.uint32)[: 32 * kind.sizes[Row.C]].copy()
+        return worker[offset_of(WorkerState, "results") :].view(np.uint32)[: 32 * kind.sizes[OperandRow.C]].copy()
 
     return call
 
@@ -53,6 +53,9 @@ def test_small_formats_add_up_as_any_other(kind, monkeypatch):
     general = compiled(kind._replace(selector=1))  # A dense product ignores it, so it only gives another name.
     rng = np.random.default_rng(0)
     for _ in range(2000):
-        rows = [words(rng, kind.sizes[row], SUMS if row is Row.C else ELEMENTS) for row in (Row.A, Row.B, Row.C)]
+        rows = [
+            words(rng, kind.sizes[row], SUMS if row is OperandRow.C else ELEMENTS)
+            for row in (OperandRow.A, OperandRow.B, OperandRow.C)
+        ]
         operands = np.concatenate(rows)
         np.testing.assert_array_equal(quick(operands), general(operands))

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import warplens
-from warplens.native import marks
+from warplens.native import decorators
 from warplens.native.compiler import compile_function
 from warplens.native.host import host
 from warplens.native.linking import callable_of
@@ -21,7 +21,7 @@ from warplens.native.linking import callable_of
 HEADER = """\
 from typing import Annotated
 from warplens.native.intrinsics import *
-from warplens.native.marks import native
+from warplens.native.decorators import native
 from warplens.native.records import Array, Record, Words
 LIMIT = 7
 class Pair(Record):
@@ -212,5 +212,5 @@ def test_all_of_the_packages_own_are_in_the_subset():
     for found in pkgutil.walk_packages(warplens.__path__, "warplens."):
         if found.name.split(".")[1] in ("runtime", "launch", "checks", "tracing", "timing"):
             importlib.import_module(found.name)
-    own = [function for name, function in marks.FUNCTIONS.items() if name.startswith("warplens.")]
+    own = [function for name, function in decorators.FUNCTIONS.items() if name.startswith("warplens.")]
     assert len(own) > 150 and all(compile_function(function, host()) for function in own)

@@ -16,7 +16,7 @@ import warplens
 from harness import ROOT
 from tools import argument_parser
 from tools.benchmark._common import seconds
-from warplens.assembler.image import Image
+from warplens.assembler.image import EditableCubin
 from warplens.readers.binary.elf import Elf
 from warplens.readers.toolchain import tools
 
@@ -40,7 +40,7 @@ def main():
             code += piece * (len(code + piece) <= 16 * count * 1.02)
             if len(code) >= 16 * count:
                 break
-        image = Image(Elf(original.image))
+        image = EditableCubin(Elf(original.image))
         image[f".text.{original.name}"][:] = code
         with tempfile.NamedTemporaryFile() as file:
             pathlib.Path(file.name).write_bytes(bytes(image))

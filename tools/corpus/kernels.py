@@ -30,12 +30,12 @@ def add_options(parser):
 def kernels(options, held_out):
     """Yield the kernels of one part of the corpus, given the options that `add_options` declares."""
     archs = [Arch.parse(name) for name in options.archs.split(",")]
-    wanted = {latencies.surveyed_as(arch) for arch in archs}
+    wanted = {latencies.data_arch_of(arch) for arch in archs}
     for path in map(pathlib.Path, options.files):
         data = path.read_bytes()
         if not elf.is_cubin(data):
             yield from _sample(data, wanted, options.cubins, held_out)
-        elif latencies.surveyed_as(cubin.arch_of(data)) in wanted:
+        elif latencies.data_arch_of(cubin.arch_of(data)) in wanted:
             yield from read_path(path, None, Build()).kernels
     for arch in archs:
         for number in range(options.chains):
@@ -50,8 +50,8 @@ def _sample(library, archs, count, held_out):
     for each in fatbin.fatbins(library):
         for image in each.images:
             fits = SMALLEST_CUBIN < max(image.full_bytes, image.stored_bytes) < LARGEST_CUBIN
-            if image.kind is fatbin.ImageKind.CUBIN and fits and latencies.surveyed_as(image.arch) in archs:
-                candidates[latencies.surveyed_as(image.arch)].append(image)
+            if image.kind is fatbin.ImageKind.CUBIN and fits and latencies.data_arch_of(image.arch) in archs:
+                candidates[latencies.data_arch_of(image.arch)].append(image)
     for arch, images in sorted(candidates.items()):
         chooser, taken = random.Random(arch), 0
         for image in chooser.sample(images, len(images)):

@@ -76,7 +76,7 @@ def main():
     corpus.add_options(parser)
     surveys = collections.defaultdict(Survey)
     for kernel in corpus.kernels(parser.parse_args(), held_out=False):
-        surveys[latencies.surveyed_as(kernel.arch)].add(kernel)
+        surveys[latencies.data_arch_of(kernel.arch)].add(kernel)
     data = json.loads(latencies.DATA.read_text())
     for arch, survey in sorted(surveys.items()):
         tables = data.setdefault(arch, {})

@@ -11,7 +11,7 @@ import numpy as np
 
 from tools import argument_parser
 from tools.corpus import words as corpus_words
-from warplens.assembler.habits import DATA, Habit
+from warplens.assembler.statistics import DATA, OpcodeStatistics
 from warplens.encoding import decoder
 from warplens.encoding.encoder import mnemonic_of
 from warplens.encoding.patterns import CONTROL_SHIFT
@@ -58,7 +58,7 @@ def habit(controls, dependent):
     for word, count in controls.items():
         stalls[word.stall] += 0 if word.drains else count
     total = controls.total()
-    return Habit(
+    return OpcodeStatistics(
         writes_late=sum(n for word, n in controls.items() if word.write_scoreboard is not None) > SOMETIMES * total,
         reads_late=sum(n for word, n in controls.items() if word.read_scoreboard is not None) > SOMETIMES * total / 10,
         short_stall=max(quantile(stalls, 0.05), 1),

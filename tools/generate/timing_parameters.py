@@ -13,7 +13,7 @@ from harness import RECORDED, verify
 from harness.spec import load_cases
 from tools import argument_parser
 from warplens.launch.request import Request
-from warplens.timing import gpu, sampling, simulation, steps
+from warplens.timing import costs, gpu, sampling, simulation
 
 MICRO, DATA = RECORDED / "timing/micro", gpu.FOLDER / "h100.json"
 H100, MEASURED = gpu.named("h100"), json.loads((MICRO / "cycles.json").read_text())
@@ -36,7 +36,7 @@ def recorded(name):
 
 def predicted(name):
     launch, recording = recorded(name)
-    recording.recorder.costs[:] = steps.table(launch.executable, H100.parameters)
+    recording.recorder.costs[:] = costs.cost_table(launch.executable, H100.parameters)
     return simulation.Simulation(launch, recording, H100).cycles
 
 

@@ -60,7 +60,7 @@ MUTATIONS = [
     Mutation(
         "analysis", " if is_constant(write.when, 1))", ")", "codegen/test_passes.py codegen/test_optimisations.py"
     ),
-    Mutation("codegen", "guard and node.op.scope is not Scope.LANE", "False", "codegen/test_passes.py"),
+    Mutation("codegen", "guard and node.op.scope is not LaneScope.LANE", "False", "codegen/test_passes.py"),
     Mutation(
         "codegen", ' or register.file == "B" or not is_whole', ' or register.file == "B"', "codegen/test_passes.py"
     ),

@@ -11,9 +11,9 @@ from warplens.analysis.dataflow.liveness import REGISTERS, bits, members
 from warplens.analysis.dependencies import Dependencies, Dependency
 from warplens.analysis.facts import Facts
 from warplens.analysis.occupancy import Occupancy, occupancy
-from warplens.analysis.reading import following
-from warplens.analysis.reading.functions import Function
-from warplens.analysis.reading.slots import ConstantSlot, Slots
+from warplens.analysis.reading import ssa_builder
+from warplens.analysis.reading.functions import SsaFunction
+from warplens.analysis.reading.slots import ConstantSlot, ConstantSlots
 from warplens.analysis.spills import Spills, spills
 from warplens.errors import InputError
 from warplens.ir.effects import Space
@@ -27,7 +27,7 @@ _DEFAULT_BLOCK = 256
 
 
 @dataclass(frozen=True)
-class Line:
+class ExplainedInstruction:
     """The static facts about one instruction.
 
     `live_bits` is the bit set of the registers that are live before it. `depends` has the dependencies of its reads,
@@ -68,7 +68,7 @@ class Analysis:
         self._shared_mem = shared_mem
 
     @functools.cached_property
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[ExplainedInstruction]:
         facts = self.facts
         dependencies = Dependencies(self.facts)
         lines = []
@@ -77,7 +77,9 @@ class Analysis:
             reads, writes = (
                 tuple(d for d in found if (d.kind == "read-after-write") == side) for side in (True, False)
             )
-            lines.append(Line(instruction, facts.live[index] & _SHOWN, reads, writes, facts.refusals.get(index)))
+            lines.append(
+                ExplainedInstruction(instruction, facts.live[index] & _SHOWN, reads, writes, facts.refusals.get(index))
+            )
         return lines
 
     @functools.cached_property
@@ -86,7 +88,7 @@ class Analysis:
         return sorted({index for block in self.facts.graph.blocks for index in block.indices})
 
     @functools.cached_property
-    def shown(self) -> list[Line]:
+    def shown(self) -> list[ExplainedInstruction]:
         """The lines of the instructions in `reached`."""
         return [self.lines[index] for index in self.reached]
 
@@ -103,7 +105,9 @@ class Analysis:
     @functools.cached_property
     def peaks(self) -> dict[str, tuple[int, int]]:
         """For each register file in use, the peak number of live registers, and the first address with that many."""
-        tops = {file: max(self.lines, key=functools.partial(Line.pressure, file=file)) for file in FILES}
+        tops = {
+            file: max(self.lines, key=functools.partial(ExplainedInstruction.pressure, file=file)) for file in FILES
+        }
         return {file: (line.pressure(file), line.address) for file, line in tops.items() if line.pressure(file)}
 
     @functools.cached_property
@@ -132,9 +136,9 @@ class Analysis:
         return spills(self.facts, are_marked=self.kernel.virtual_arch is not None)
 
     @functools.cached_property
-    def slots(self) -> Slots:
+    def slots(self) -> ConstantSlots:
         """The names and types of the values in the constant banks."""
-        return Slots(self.kernel)
+        return ConstantSlots(self.kernel)
 
     @functools.cached_property
     def used_slots(self) -> list[ConstantSlot]:
@@ -151,9 +155,9 @@ class Analysis:
         return {**named, **{statement.at: statement.constants for statement in statements if statement.constants}}
 
     @functools.cached_property
-    def functions(self) -> list[Function]:
+    def functions(self) -> list[SsaFunction]:
         """The kernel and the functions that it calls, in SSA form."""
-        return following.functions(self.facts, self.slots, self.name)
+        return ssa_builder.functions(self.facts, self.slots, self.name)
 
     def instruction(self, address: int) -> Instruction:
         return self.facts.code.instructions[self.facts.code.index_at[address]]
@@ -167,11 +171,11 @@ class Analysis:
     def opcodes(self) -> Counter[str]:
         return Counter(line.instruction.form.opcode for line in self.shown)
 
-    def line_at(self, address: int | None) -> Line | None:
+    def line_at(self, address: int | None) -> ExplainedInstruction | None:
         index = self.facts.code.index_at.get(-1 if address is None else address)
         return None if index is None else self.lines[index]
 
-    def line(self, address: int) -> Line:
+    def line(self, address: int) -> ExplainedInstruction:
         if (line := self.line_at(address)) is None:
             raise InputError(f"{self.name} has no instruction at {address:#x}")
         return line

@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 from warplens.analysis.cfg.flow import Flow, may_go_on
-from warplens.analysis.cfg.graph import Graph
+from warplens.analysis.cfg.graph import ControlFlowGraph
 from warplens.analysis.dataflow import ranges
 from warplens.analysis.dataflow.liveness import EVERYTHING, bits
 from warplens.analysis.dataflow.producers import Producers
@@ -39,7 +39,7 @@ class Facts:
     def __init__(self, code: Code) -> None:
         self.code = code
         self.flow = Flow(code)
-        self.graph = Graph(self.flow)
+        self.graph = ControlFlowGraph(self.flow)
         self.usages = usages(self.flow)
         self.units = [unit_of(instruction.form, code.arch) for instruction in code.instructions]
         self.traits = [traits_of(instruction.form, code.arch) for instruction in code.instructions]

@@ -5,24 +5,24 @@ from dataclasses import asdict
 from typing import Any
 
 from warplens.analysis.dependencies import Dependency
-from warplens.analysis.explanation import Line
+from warplens.analysis.explanation import ExplainedInstruction
 from warplens.analysis.occupancy import Occupancy
 from warplens.views import editable, report, sentences
 from warplens.views import explanation as view
 from warplens.views.reading import pseudocode
-from warplens.views.reading.answers import Answers
+from warplens.views.reading.explainer import Explainer
 
 
 class Explanation:
     """What a kernel computes, its dependencies, live ranges and occupancy. Print it, or show it in Jupyter."""
 
-    def __init__(self, answers: Answers, page: Callable[[], str]) -> None:
-        self._analysis = answers.analysis
-        self._answers = answers
+    def __init__(self, explainer: Explainer, page: Callable[[], str]) -> None:
+        self._analysis = explainer.analysis
+        self._explainer = explainer
         self._page = page
 
     @property
-    def instructions(self) -> list[Line]:
+    def instructions(self) -> list[ExplainedInstruction]:
         """The kernel's instructions. Each has `address`, `text`, `live`, `depends` and `overwrites`."""
         return self._analysis.lines
 
@@ -36,11 +36,11 @@ class Explanation:
 
     def why(self, address: int) -> str:
         """In plain sentences, what the instruction at an address computes, and what it waits for."""
-        return "\n".join(sentences.why(self._answers, self._analysis.line(address)))
+        return "\n".join(sentences.why(self._explainer, self._analysis.line(address)))
 
     def computes(self, address: int) -> str:
         """What the instruction at an address does with its operands, such as `R0 = R1 ^ R2 ^ R3`."""
-        return self._answers.computes(self._analysis.line(address).instruction)
+        return self._explainer.computes(self._analysis.line(address).instruction)
 
     def pseudocode(self) -> str:
         """The kernel as C-like text, for reading."""
@@ -72,7 +72,7 @@ class Explanation:
             ],
             "idioms": [
                 {"kind": idiom.kind, "addresses": list(idiom.addresses), "text": text}
-                for idiom, text in self._answers.idioms.items()
+                for idiom, text in self._explainer.idioms.items()
             ],
             "peaks": {file: {"live": count, "address": address} for file, (count, address) in analysis.peaks.items()},
             "occupancy": asdict(analysis.occupancy) | {"limiters": analysis.occupancy.limiters},
@@ -84,7 +84,7 @@ class Explanation:
         }
 
     def __str__(self) -> str:
-        return "\n".join(line.plain.rstrip() for line in view.sections(self._answers))
+        return "\n".join(line.plain.rstrip() for line in view.sections(self._explainer))
 
     def __repr__(self) -> str:
         return f"<warplens.Explanation of {self._analysis.name}>"
@@ -99,7 +99,7 @@ def _dependency_as_dict(found: Dependency) -> dict[str, Any]:
     )
 
 
-def _line_as_dict(line: Line) -> dict[str, Any]:
+def _line_as_dict(line: ExplainedInstruction) -> dict[str, Any]:
     instruction = line.instruction
     return {
         "address": line.address,

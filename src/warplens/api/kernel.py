@@ -149,7 +149,7 @@ class Kernel:
             raise fault
 
         def page() -> str:
-            return pages.unwatched(self.internal, pages.answers_for(self.internal, launch), recording)
+            return pages.unwatched(self.internal, pages.explainer_for(self.internal, launch), recording)
 
         return Trace(recording, self.internal.sources, page)
 
@@ -186,7 +186,7 @@ class Kernel:
 
         request = request_for(grid or 1, block or 1, args, more, options)
         if grid is None and block is None:
-            return pages.unwatched(self.internal, self.internal.answers())
+            return pages.unwatched(self.internal, self.internal.explainer())
         launch = self.internal.launch(request)
         if gpu:
             return pages.timed(self.internal, launch, gpu)
@@ -197,8 +197,8 @@ class Kernel:
         from warplens.api import pages
         from warplens.api.explanation import Explanation
 
-        answers = self.internal.answers(block, shared_mem)
-        return Explanation(answers, lambda: pages.unwatched(self.internal, answers))
+        explainer = self.internal.explainer(block, shared_mem)
+        return Explanation(explainer, lambda: pages.unwatched(self.internal, explainer))
 
     def check(
         self,

@@ -16,7 +16,7 @@ from warplens.launch.program import Program
 from warplens.launch.queued import Origin
 from warplens.launch.request import Request, block_dimensions, whole_number
 from warplens.launch.run import Run
-from warplens.program.module import Data, KernelInfo, ModuleInfo
+from warplens.program.module import KernelInfo, ModuleData, ModuleInfo
 from warplens.program.names import split_signature
 from warplens.views.sources import Sources
 
@@ -24,10 +24,10 @@ from warplens.views.sources import Sources
 if TYPE_CHECKING:
     from warplens.analysis.explanation import Analysis
     from warplens.analysis.facts import Facts
-    from warplens.checks.dynamic.checker import Effects, KernelChecker, LaunchChecker
+    from warplens.checks.dynamic.checker import GridEffects, KernelChecker, LaunchChecker
     from warplens.launch.observers import Observer
     from warplens.tracing.stats import Stats
-    from warplens.views.reading.answers import Answers
+    from warplens.views.reading.explainer import Explainer
 
 
 class WatchedResult(NamedTuple):
@@ -35,28 +35,28 @@ class WatchedResult(NamedTuple):
 
     findings: list[Finding]
     instructions: int | None
-    effects: "list[Effects]"
+    effects: "list[GridEffects]"
 
 
 class LoadedModule:
     """An input, with the memory of its cubins' variables. That memory is allocated on first use."""
 
-    def __init__(self, info: ModuleInfo, new_memory: Callable[[Data], ModuleMemory]) -> None:
+    def __init__(self, info: ModuleInfo, new_memory: Callable[[ModuleData], ModuleMemory]) -> None:
         self.info = info
         self._new_memory = new_memory
-        self._memories: dict[Data, ModuleMemory] = {}
-        self._siblings: dict[Data, list[KernelInfo]] = {}
+        self._memories: dict[ModuleData, ModuleMemory] = {}
+        self._siblings: dict[ModuleData, list[KernelInfo]] = {}
 
     @functools.cached_property
     def symbols(self) -> set[str]:
         return {kernel.name for kernel in self.info.kernels}
 
-    def memory_of(self, data: Data) -> ModuleMemory:
+    def memory_of(self, data: ModuleData) -> ModuleMemory:
         if data not in self._memories:
             self._memories[data] = self._new_memory(data)
         return self._memories[data]
 
-    def kernels_of(self, data: Data) -> list[KernelInfo]:
+    def kernels_of(self, data: ModuleData) -> list[KernelInfo]:
         """List the kernels of the cubin that has some data, in the cubin's order, or none if some were not loaded."""
         if data not in self._siblings:
             by_name = {kernel.name: kernel for kernel in self.info.kernels if kernel.data is data}
@@ -120,10 +120,10 @@ class LoadedKernel:
         dynamic = whole_number("shared_mem", shared_mem, 0, 1 << 31)
         return Analysis(self.info, self.name, self.facts, threads, dynamic)
 
-    def answers(self, block: Any = None, shared_mem: int = 0) -> "Answers":
-        from warplens.views.reading.answers import Answers
+    def explainer(self, block: Any = None, shared_mem: int = 0) -> "Explainer":
+        from warplens.views.reading.explainer import Explainer
 
-        return Answers(self.analysis(block, shared_mem), self.sources)
+        return Explainer(self.analysis(block, shared_mem), self.sources)
 
     def launch(self, request: Request) -> Launch:
         return Launch(self.program, request)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 _Read = Callable[[readers.Build], program.ModuleInfo]
-_NewMemory = Callable[[program.Data], ModuleMemory]
+_NewMemory = Callable[[program.ModuleData], ModuleMemory]
 _LISTED_NAMES = 12
 
 

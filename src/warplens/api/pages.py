@@ -15,14 +15,14 @@ from warplens.tracing.history import History
 from warplens.tracing.recording import StepRecorder
 from warplens.tracing.stats import collect
 from warplens.views import report
-from warplens.views.reading.answers import Answers
+from warplens.views.reading.explainer import Explainer
 from warplens.views.report.data import MOST_STEPS
 
 
-def unwatched(kernel: LoadedKernel, answers: Answers, recording: report.Recording | None = None) -> str:
+def unwatched(kernel: LoadedKernel, explainer: Explainer, recording: report.TracedRun | None = None) -> str:
     """Make a page that has only the static findings, and a trace if one is given."""
     launch = recording.history.launch if recording else None
-    return report.page(answers, _unsuppressed(kernel, kernel.static_findings), launch, recording)
+    return report.page(explainer, _unsuppressed(kernel, kernel.static_findings), launch, recording)
 
 
 def traced(kernel: LoadedKernel, launch: Launch, chosen: Selection) -> str:
@@ -35,15 +35,15 @@ def traced(kernel: LoadedKernel, launch: Launch, chosen: Selection) -> str:
     history = History(launch)
     fault = history.record(recorder.chunks(run))
     findings = _unsuppressed(kernel, checker.findings_after(run, fault))
-    recording = report.Recording(history, recorder.omitted, collect(launch.executable, counter), fault)
+    recording = report.TracedRun(history, recorder.omitted, collect(launch.executable, counter), fault)
     if fault:
         recording = _around_fault(kernel, recording, fault, start)
-    return report.page(answers_for(kernel, launch), findings, launch, recording, is_watched=True)
+    return report.page(explainer_for(kernel, launch), findings, launch, recording, is_watched=True)
 
 
 def _around_fault(
-    kernel: LoadedKernel, recording: report.Recording, fault: KernelFault, start: Snapshot
-) -> report.Recording:
+    kernel: LoadedKernel, recording: report.TracedRun, fault: KernelFault, start: Snapshot
+) -> report.TracedRun:
     """Run again to trace the block that faulted, or if that has too many steps, only the warp."""
     launch = recording.history.launch
     block, warp = launch.warp_of(fault.block, fault.thread)
@@ -68,11 +68,11 @@ def timed(kernel: LoadedKernel, launch: Launch, gpu: str) -> str:
     checker = kernel.checker.observer(launch)
     timing = predict(launch, gpu, checker, advice=True)
     findings = _unsuppressed(kernel, checker.final_findings())
-    return report.page(answers_for(kernel, launch), findings, launch, timing=timing, is_watched=True)
+    return report.page(explainer_for(kernel, launch), findings, launch, timing=timing, is_watched=True)
 
 
-def answers_for(kernel: LoadedKernel, launch: Launch) -> Answers:
-    return kernel.answers(launch.block, launch.request.shared_mem)
+def explainer_for(kernel: LoadedKernel, launch: Launch) -> Explainer:
+    return kernel.explainer(launch.block, launch.request.shared_mem)
 
 
 def _unsuppressed(kernel: LoadedKernel, findings: list[Finding]) -> list[Finding]:

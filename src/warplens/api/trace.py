@@ -17,18 +17,18 @@ from warplens.views import trace as view
 from warplens.views.sources import Sources
 
 
-def record(launch: Launch, chosen: Selection, limit: int) -> tuple[report.Recording, KernelFault | None]:
+def record(launch: Launch, chosen: Selection, limit: int) -> tuple[report.TracedRun, KernelFault | None]:
     """Run a launch, and record at most `limit` steps of the chosen warps. A fault is returned, and not raised."""
     recorder = StepRecorder(launch, chosen, limit)
     history = History(launch)
     fault = history.record(recorder.chunks(Run(launch, recorder)))
-    return report.Recording(history, recorder.omitted, stats=None), fault
+    return report.TracedRun(history, recorder.omitted, stats=None), fault
 
 
 class Trace(Sequence[Step]):
     """The steps of the chosen warps, in the order that they ran. Print it, or show it in Jupyter."""
 
-    def __init__(self, recording: report.Recording, sources: Sources, page: Callable[[], str]) -> None:
+    def __init__(self, recording: report.TracedRun, sources: Sources, page: Callable[[], str]) -> None:
         self._history = recording.history
         self._sources = sources
         self._page = page

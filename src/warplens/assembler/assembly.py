@@ -6,7 +6,7 @@ from warplens.analysis.facts import Facts
 from warplens.assembler import soundness, source
 from warplens.assembler.attributes import AttributeUpdater
 from warplens.assembler.code import EncodedLine, FunctionEncoder
-from warplens.assembler.image import Image
+from warplens.assembler.image import EditableCubin
 from warplens.assembler.references import ReferenceUpdater
 from warplens.assembler.resources import ResourceUpdater
 from warplens.assembler.schedule import DraftSchedule
@@ -42,7 +42,7 @@ class Assembler:
 
     def __init__(self, original: bytes, file: str, schedule: bool) -> None:
         self.cubin = Cubin(original)
-        self.image = Image(self.cubin.elf)
+        self.image = EditableCubin(self.cubin.elf)
         self.file = file
         self.schedule = schedule
         self.notes: list[str] = []

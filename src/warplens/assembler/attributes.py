@@ -5,11 +5,11 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warplens.assembler.image import Image
+from warplens.assembler.image import EditableCubin
 from warplens.assembler.source import EditedFunction
 from warplens.errors import InputError
 from warplens.readers.binary import nvinfo
-from warplens.readers.binary.nvinfo import Attribute, Info, Record
+from warplens.readers.binary.nvinfo import Attribute, Info, InfoRecord
 from warplens.readers.listing import edits
 
 
@@ -53,7 +53,7 @@ def _packed(words: list[int]) -> bytes:
 class AttributeUpdater:
     """Rewrites the `.nv.info` section of one function. `old` has its original attributes."""
 
-    def __init__(self, source: EditedFunction, image: Image) -> None:
+    def __init__(self, source: EditedFunction, image: EditableCubin) -> None:
         self.source = source
         self.image = image
         self.section = f".nv.info.{source.name}"
@@ -134,14 +134,14 @@ class AttributeUpdater:
         if words != self.old.words(attribute):
             if 4 * len(words) > _LONGEST_VALUE:
                 raise InputError(f"{self.source.name} has too many instructions for its attribute {attribute:#x}")
-            self._set(attribute, Record(nvinfo.SIZED, attribute, 4 * len(words), _packed(words)) if words else None)
+            self._set(attribute, InfoRecord(nvinfo.SIZED, attribute, 4 * len(words), _packed(words)) if words else None)
 
     def raise_to(self, attribute: Attribute, form: int, value: int) -> None:
         """Make sure that an attribute is present and that its value is at least `value`."""
         if attribute not in self.old.small or self.old.small[attribute] < value:
-            self._set(attribute, Record(form, attribute, value, b""))
+            self._set(attribute, InfoRecord(form, attribute, value, b""))
 
-    def _set(self, attribute: int, record: Record | None) -> None:
+    def _set(self, attribute: int, record: InfoRecord | None) -> None:
         position = next((at for at, each in enumerate(self.records) if each.attribute == attribute), len(self.records))
         self.records = [each for each in self.records if each.attribute != attribute]
         self.records[position:position] = [record] if record else []

@@ -10,7 +10,7 @@ from warplens.encoding import decoder, encoder
 from warplens.encoding.diagnosis import diagnose
 from warplens.encoding.fields import INSTRUCTION_BYTES
 from warplens.encoding.patterns import CONTROL_SHIFT, SCHEDULING, Pattern
-from warplens.encoding.table import Table
+from warplens.encoding.table import EncodingTable
 from warplens.program.instruction import UNSCHEDULED, ControlWord
 from warplens.readers.binary.cubin import Cubin
 from warplens.readers.binary.elf import Relocation
@@ -48,7 +48,7 @@ class FunctionEncoder:
     A line that lists no control word keeps the original's. With `schedule`, it is left without one for the scheduler.
     """
 
-    def __init__(self, source: EditedFunction, cubin: Cubin, table: Table, schedule: bool) -> None:
+    def __init__(self, source: EditedFunction, cubin: Cubin, table: EncodingTable, schedule: bool) -> None:
         self.source = source
         self.cubin = cubin
         self.table = table

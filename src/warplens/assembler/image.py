@@ -9,7 +9,7 @@ _SEGMENT = struct.Struct("<IIQQQQQQ")
 _LARGEST_ALIGNMENT = 1 << 16
 
 
-class Image:
+class EditableCubin:
     """A cubin with pending changes to its sections and their `headers`. `bytes(image)` builds the new file."""
 
     def __init__(self, elf: Elf) -> None:

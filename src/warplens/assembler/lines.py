@@ -4,7 +4,7 @@ import bisect
 import struct
 from collections.abc import Callable, Iterator
 
-from warplens.assembler.image import Image
+from warplens.assembler.image import EditableCubin
 from warplens.assembler.source import EditedFunction
 from warplens.readers.binary import line_table
 from warplens.readers.binary.line_table import ExtendedOpcode, LineRow, LineSequence, StandardOpcode
@@ -13,7 +13,7 @@ _ANCHOR_OFFSET = 3
 
 
 def update(
-    image: Image, section: str, anchors: dict[int, int], source: EditedFunction, place: Callable[[int], int]
+    image: EditableCubin, section: str, anchors: dict[int, int], source: EditedFunction, place: Callable[[int], int]
 ) -> None:
     """Rewrite a function's sequences in one line table. `place` maps an old code address to its new one.
 

@@ -3,7 +3,7 @@
 import struct
 
 from warplens.assembler import frames, lines
-from warplens.assembler.image import Image
+from warplens.assembler.image import EditableCubin
 from warplens.assembler.source import EditedFunction
 from warplens.readers.binary.elf import RELOCATION_LAYOUTS, SYMBOL_LAYOUT, Relocation, Symbol
 
@@ -14,7 +14,7 @@ _ADDRESS_BYTES = 8
 class ReferenceUpdater:
     """Updates the references to one function. `size` is the size of its new code, with the padding."""
 
-    def __init__(self, source: EditedFunction, size: int, image: Image, symbols: list[Symbol]) -> None:
+    def __init__(self, source: EditedFunction, size: int, image: EditableCubin, symbols: list[Symbol]) -> None:
         self.source = source
         self.size = size
         self.image = image

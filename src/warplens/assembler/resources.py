@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from warplens.analysis.facts import Facts
 from warplens.assembler.attributes import AttributeUpdater
 from warplens.assembler.code import EncodedLine
-from warplens.assembler.image import Image
+from warplens.assembler.image import EditableCubin
 from warplens.assembler.source import EditedFunction
 from warplens.errors import InputError
 from warplens.ir import ops
@@ -30,7 +30,7 @@ class ResourceUpdater:
     """Updates the resource counts of one edited function."""
 
     def __init__(
-        self, source: EditedFunction, words: list[EncodedLine], facts: Facts, cubin: Cubin, image: Image
+        self, source: EditedFunction, words: list[EncodedLine], facts: Facts, cubin: Cubin, image: EditableCubin
     ) -> None:
         self.source = source
         self.words = words
@@ -98,7 +98,7 @@ class ResourceUpdater:
             return
         if name not in self.cubin.entries and not self.image.elf.is_relocatable:
             raise InputError(f"{name} needs {count} registers, but its callers were linked for {old}")
-        record = nvinfo.Record(nvinfo.SIZED, Attribute.REGISTERS, 8, struct.pack("<II", symbol, old))
+        record = nvinfo.InfoRecord(nvinfo.SIZED, Attribute.REGISTERS, 8, struct.pack("<II", symbol, old))
         raised = record._replace(data=struct.pack("<II", symbol, count))
         records = nvinfo.records(bytes(self.image[".nv.info"]))
         self.image[".nv.info"][:] = b"".join(bytes(raised if each == record else each) for each in records)

@@ -9,7 +9,7 @@ from warplens.analysis.dataflow.liveness import bits
 from warplens.analysis.dataflow.usage import in_hardware
 from warplens.analysis.facts import Facts
 from warplens.assembler.code import EncodedLine
-from warplens.assembler.habits import Habit, statistics_of
+from warplens.assembler.statistics import OpcodeStatistics, statistics_of
 from warplens.ir.effects import Accessing, Action, Branch, Write
 from warplens.isa import Unit
 from warplens.program.instruction import UNSCHEDULED
@@ -38,7 +38,7 @@ class DraftSchedule:
                 words[index].line.refuse(f"{reason}, so the code around it can't be scheduled")
         self.statistics = {index: self._statistics_of(index) for index in sorted(self.unscheduled)}
 
-    def _statistics_of(self, index: int) -> Habit:
+    def _statistics_of(self, index: int) -> OpcodeStatistics:
         """Return the statistics for an instruction's opcode, or refuse the line if it can't be scheduled."""
         statistics = statistics_of(self.code.instructions[index].form.opcode, self.code.arch)
         if statistics is None or self.facts.units[index] in _UNSCHEDULABLE:

@@ -11,8 +11,8 @@ from warplens.analysis.dataflow.liveness import BIT, bits
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling import latencies
 from warplens.analysis.scheduling.stalls import Distance, Stalls
-from warplens.assembler.habits import statistics_of
 from warplens.assembler.schedule import DraftSchedule
+from warplens.assembler.statistics import statistics_of
 from warplens.checks.static import reuse
 from warplens.encoding.decoder import LONGEST_STALL_WITHOUT_YIELD
 from warplens.encoding.patterns import REUSE

@@ -103,7 +103,7 @@ def check(
             for kind in {finding.kind for finding in found if not finding.schedule}:
                 launch.refuse_false_fault(kind)
             save_buffers(save, buffers_of(keywords))
-            results = iter([library.Checked(found, kernels[0].internal.facts.coverage)])
+            results = iter([library.CheckedKernel(found, kernels[0].internal.facts.coverage)])
         else:
             results = library.check([(kernel.internal.info, kernel.name) for kernel in kernels], executor)
         for kernel, result in zip(kernels, results, strict=True):

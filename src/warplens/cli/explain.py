@@ -18,7 +18,7 @@ from warplens.readers.listing import reader
 from warplens.readers.text import plain
 from warplens.views import explanation as view
 from warplens.views import one_line, reference
-from warplens.views.reading.answers import Answers
+from warplens.views.reading.explainer import Explainer
 from warplens.views.sources import Sources
 from warplens.views.terminal import show, wrapped
 
@@ -73,7 +73,7 @@ def explain(
             if editable:
                 click.echo(kernel.explain(block, shared).editable(), nl=False)
             else:
-                show(view.sections(kernel.internal.answers(block, shared), only))
+                show(view.sections(kernel.internal.explainer(block, shared), only))
 
 
 def _as_dict(explanation: Explanation, only: tuple[str, ...]) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def _one_line(text: str, arch: Arch | None) -> bool:
     """Explain a single pasted instruction. Print nothing and return False if the text has more than one."""
     kernels = reader.read_line(plain(text), arch)
     analyses = (Analysis(kernel, kernel.name, Facts(kernel.code), None, 0) for kernel in kernels)
-    show(one_line.lines([Answers(analysis, Sources({})) for analysis in analyses]) if kernels else ())
+    show(one_line.lines([Explainer(analysis, Sources({})) for analysis in analyses]) if kernels else ())
     return bool(kernels)
 
 
@@ -92,7 +92,7 @@ def _why(kernels: list[Kernel], address: int) -> None:
     """Explain the instruction at an address, in each kernel that has one there."""
     having = [kernel for kernel in kernels if address in kernel.internal.info.code.index_at]
     for kernel in having or kernels[:1]:
-        answers = kernel.internal.answers()
-        line = answers.analysis.line(address)
+        explainer = kernel.internal.explainer()
+        line = explainer.analysis.line(address)
         show(wrapped(f"in {kernel.internal.info.title}:") if len(kernels) > 1 else ())
-        show(view.why(answers, line))
+        show(view.why(explainer, line))

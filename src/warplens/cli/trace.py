@@ -20,7 +20,7 @@ from warplens.launch.run import Run
 from warplens.launch.selection import Selection
 from warplens.tracing.history import MAX_STEPS
 from warplens.tracing.recording import StepRecorder
-from warplens.tracing.steps import Decoder, Step
+from warplens.tracing.steps import Step, StepDecoder
 from warplens.views import lanes
 from warplens.views import trace as view
 from warplens.views.terminal import show
@@ -39,7 +39,7 @@ def _details(step: Step) -> dict[str, Any]:
 
 def _stream(launch: Launch, chosen: Selection, detailed: bool) -> None:
     """Print each step as a line of JSON while the launch runs."""
-    decoder = Decoder(launch)
+    decoder = StepDecoder(launch)
     line = '{"block": %d, "warp": %d, "address": %d, "active": %d, "executed": %d}\n'
     recorder = StepRecorder(launch, chosen)
     for chunk in recorder.chunks(Run(launch, recorder)):

@@ -17,7 +17,7 @@ from warplens.codegen.layout import CodeLayout
 from warplens.codegen.variants import BASELINE, ENTRY, Specialization, Stepping, Tier, Variant, chosen_tier, tier_name
 from warplens.native import jit
 from warplens.native.host import Host, host
-from warplens.native.writer import Function, module
+from warplens.native.writer import FunctionWriter, module
 from warplens.runtime.state import BYTECODE_COLUMN, CODE_COLUMNS
 
 # Code that comes from the cache needs none of the modules that write it, so those are imported when they are used.
@@ -146,7 +146,7 @@ class HostCode:
         self._libraries.append(library)
         table[[block.start for block in blocks], column if is_optimized else _EITHER] = library.addresses[ENTRY]
 
-    def write(self, blocks: list[BasicBlock], variant: Variant, is_whole: bool, target: Host) -> Function:
+    def write(self, blocks: list[BasicBlock], variant: Variant, is_whole: bool, target: Host) -> FunctionWriter:
         """Emit the LLVM function for a region, in the tier that `variant` selects."""
         from warplens.codegen.baseline import BaselineEmitter
         from warplens.codegen.region import RegionBuilder, write_region
@@ -171,7 +171,9 @@ class HostCode:
     def _live(self) -> liveness.LiveRegisters:
         everything = [liveness.EVERYTHING] * len(self._flow().blocks)
         return (
-            liveness.LiveRegisters(everything, everything) if self._keeps_all else liveness.surely_enough(self._flow())
+            liveness.LiveRegisters(everything, everything)
+            if self._keeps_all
+            else liveness.conservative_liveness(self._flow())
         )
 
 

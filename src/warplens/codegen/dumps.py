@@ -10,7 +10,7 @@ from warplens.ir import ops
 from warplens.ir.effects import Effect, Semantics
 from warplens.ir.nodes import Node, walk
 from warplens.ir.routines import Routine
-from warplens.native.marks import symbol
+from warplens.native.decorators import symbol
 from warplens.program.operands import Register
 
 

@@ -12,7 +12,7 @@ from warplens.codegen.lowering.accesses import STOPPED
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP
 from warplens.ir.effects import Action, Atomic, Control, Semantics, Space
 from warplens.native.records import offset_of
-from warplens.native.writer import Function
+from warplens.native.writer import FunctionWriter
 from warplens.runtime.control import services
 from warplens.runtime.state import STREAMING_SLICE_INSTRUCTIONS, TIME_SLICE_INSTRUCTIONS, Next, Warp
 
@@ -53,7 +53,7 @@ def _streams(loop: Sequence[Meaning]) -> bool:
     return bool(used) and is_plain and len(loop) <= STREAMING_SLICE_INSTRUCTIONS
 
 
-def consume_fuel(out: Function, instructions: int | str) -> str:
+def consume_fuel(out: FunctionWriter, instructions: int | str) -> str:
     """Emit code that charges the warp for some instructions. Return the fuel that is left."""
     fuel = out.value(f"sub i64 {out.field('i64', WARP, Warp, 'fuel')}, {instructions}")
     out.store("i64", fuel, WARP, offset_of(Warp, "fuel"))
@@ -83,7 +83,7 @@ class Exits(NamedTuple):
     basic block. `labelled` has the instructions that have a label `at<pc>` in this function, to be jumped to directly.
     """
 
-    out: Function
+    out: FunctionWriter
     warp: str
     active: str
     pc: int | str

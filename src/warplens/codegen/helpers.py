@@ -5,13 +5,13 @@ from warplens.codegen.lowering.vectors import PREDICATES, WORDS, warp_vector
 from warplens.codegen.optimizing import pattern_tables
 from warplens.ir.routines import SYMBOL_PREFIX
 from warplens.native.host import Host
-from warplens.native.writer import Function, overload, vector
+from warplens.native.writer import FunctionWriter, overload, vector
 from warplens.program.arch import WARP_SIZE
 
 _ROUNDING_CODES = {"RZ": 0, "RN": 1, "RP": 2, "RM": 3}  # The arguments of `llvm.set.rounding`.
 
 
-def write(name: str, host: Host) -> Function:
+def write(name: str, host: Host) -> FunctionWriter:
     """Emit the helper that a symbol names. The symbol has the helper's kind and its parameters, separated by dots."""
     if name.startswith(SYMBOL_PREFIX):
         return routines.routine(name, host)
@@ -25,12 +25,12 @@ def write(name: str, host: Host) -> Function:
     return _match() if kind == "match" else access_routines.routine(name, host)
 
 
-def _rounded(name: str, op: str, mode: str, element: str) -> Function:
+def _rounded(name: str, op: str, mode: str, element: str) -> FunctionWriter:
     """Emit a helper that does one floating-point operation in a directed rounding mode, then restores the default."""
     given = warp_vector(element)
     result = warp_vector("float" if op == "fptrunc" else element)
     arguments = [(given, f"%a{i}") for i in range({"fptrunc": 1, "fma": 3}.get(op, 2))]
-    out = Function(name, result, [" ".join(argument) for argument in arguments], "strictfp")
+    out = FunctionWriter(name, result, [" ".join(argument) for argument in arguments], "strictfp")
     overloads = f"{overload(result)}.{overload(given)}" if op == "fptrunc" else overload(result)
     intrinsic = f"llvm.experimental.constrained.{op}.{overloads}"
     rules = ("metadata", '!"round.dynamic"'), ("metadata", '!"fpexcept.strict"')
@@ -41,9 +41,9 @@ def _rounded(name: str, op: str, mode: str, element: str) -> Function:
     return out
 
 
-def _shuffle(host: Host) -> Function:
+def _shuffle(host: Host) -> FunctionWriter:
     """Emit the helper that gives each lane the value of the lane that its entry of `%sources` names."""
-    out = Function("shuffle", WORDS, [f"{WORDS} %values", f"{WORDS} %sources"])
+    out = FunctionWriter("shuffle", WORDS, [f"{WORDS} %values", f"{WORDS} %sources"])
     sources = out.value(f"and {WORDS} %sources, splat (i32 31)")
     result = "poison"
     if host.permute:
@@ -65,9 +65,9 @@ def _shuffle(host: Host) -> Function:
     return out
 
 
-def _match() -> Function:
+def _match() -> FunctionWriter:
     """Emit the helper that gives each lane the mask of the lanes whose value equals its own."""
-    out = Function("match", WORDS, [f"{WORDS} %values"])
+    out = FunctionWriter("match", WORDS, [f"{WORDS} %values"])
     result = "zeroinitializer"
     for lane in range(WARP_SIZE):
         same = out.value(f"icmp eq {WORDS} %values, {out.pick('i32', WARP_SIZE, '%values', [lane] * WARP_SIZE)}")

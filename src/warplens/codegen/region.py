@@ -20,10 +20,10 @@ from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.variants import ENTRY, Stepping
 from warplens.ir.effects import Action, Branch, Control
 from warplens.ir.nodes import is_constant
+from warplens.native.decorators import NativeFunction
 from warplens.native.host import Host
-from warplens.native.marks import NativeFunction
 from warplens.native.records import offset_of
-from warplens.native.writer import ALIGNED_STACK, Function
+from warplens.native.writer import ALIGNED_STACK, FunctionWriter
 from warplens.runtime.state import Next, Warp, WorkerState
 
 
@@ -48,7 +48,7 @@ class RegionBuilder:
         self.is_whole = is_whole
         self.stepping = stepping
         self.starts = sorted(block.start for block in live)
-        out = self.out = Function(ENTRY, "i64", [f"ptr {WARP}"], ALIGNED_STACK)
+        out = self.out = FunctionWriter(ENTRY, "i64", [f"ptr {WARP}"], ALIGNED_STACK)
         out.do(f"{WORKER} = load ptr, ptr {out.at(WARP, offset_of(Warp, 'worker'))}")
         self.warp = out.value(f"ptrtoint ptr {WARP} to i64")
         self.active = WHOLE_WARP if is_whole else out.field("i32", WARP, Warp, "active")
@@ -103,7 +103,7 @@ class Emitter(ExitHooks, ABC):
         """Emit the stores of the registers that a basic block has written."""
 
 
-def write_region(region: RegionBuilder, emitter: Emitter) -> Function:
+def write_region(region: RegionBuilder, emitter: Emitter) -> FunctionWriter:
     """Emit the whole function of a region, and return it."""
     out = region.out
     emitter.enter(out.field("i64", WARP, Warp, "pc"))

@@ -4,9 +4,9 @@ import functools
 
 from warplens.ir import tables
 from warplens.native import jit, linking
+from warplens.native.decorators import FUNCTIONS
 from warplens.native.host import host
-from warplens.native.marks import FUNCTIONS
-from warplens.native.writer import Function
+from warplens.native.writer import FunctionWriter
 
 # Cached code calls these modules' functions, so they must be registered even when no emitter is imported.
 from warplens.runtime.control import services  # noqa: F401
@@ -25,7 +25,7 @@ def address_of(symbol: str) -> int:
 
 @functools.cache
 def _helper(name: str) -> jit.LinkedCode:
-    def write() -> list[Function]:
+    def write() -> list[FunctionWriter]:
         from warplens.codegen import helpers
 
         return [helpers.write(name, host())]

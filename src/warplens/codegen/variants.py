@@ -4,7 +4,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from warplens import settings
-from warplens.native.marks import symbol
+from warplens.native.decorators import symbol
 from warplens.runtime.events import Events
 
 ENTRY = "region"

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec
 
 from warplens.dropin import call_kinds
 from warplens.dropin.host import garbage, signal_handlers
-from warplens.dropin.host.signal_handlers import Interrupted
+from warplens.dropin.host.signal_handlers import WaitInterrupted
 from warplens.dropin.model.status import Failure, Status
 from warplens.dropin.model.system import System
 from warplens.dropin.session import say
@@ -37,7 +37,7 @@ def as_c_function(
             if signal_handlers.wait_abandoned_at and _is_in_interrupted_operation() and submits_work:
                 return 0
             return function(arguments)
-        except Interrupted:
+        except WaitInterrupted:
             _abandon_wait(system, submits_work)
             return 0
         except Exception as error:
@@ -87,14 +87,14 @@ def _is_in_interrupted_operation() -> bool:
 
 
 def like_a_call(function: Callable[_P, None]) -> Callable[_P, None]:
-    """Give the same protection to a function that Python code calls directly. It cleans up after `Interrupted`."""
+    """Give the same protection to a function that Python code calls directly. It cleans up after `WaitInterrupted`."""
 
     @signal_handlers.deferred_in
     def protected(*arguments: _P.args, **keywords: _P.kwargs) -> None:
         garbage.suspend()
         try:
             function(*arguments, **keywords)
-        except Interrupted:
+        except WaitInterrupted:
             assert signal_handlers.pending_exception()
         finally:
             garbage.resume()

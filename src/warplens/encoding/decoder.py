@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from warplens.encoding.fields import INSTRUCTION_BYTES
 from warplens.encoding.patterns import CONTROL_SHIFT, REUSE, SCHEDULING, Pattern
-from warplens.encoding.table import Table
+from warplens.encoding.table import EncodingTable
 from warplens.program.instruction import ControlWord
 
 LONGEST_STALL_WITHOUT_YIELD = 11
@@ -31,7 +31,7 @@ def words_of(code: bytes) -> list[int]:
     return [low | high << 64 for low, high in struct.iter_unpack("<QQ", code)]
 
 
-def decode(word: int, address: int, table: Table) -> Decoded | None:
+def decode(word: int, address: int, table: EncodingTable) -> Decoded | None:
     """Decode one word, ignoring its scheduling bits. Return None if no pattern matches."""
     for pattern in table.with_opcode(word & 0xFFF):
         if text := pattern.render(word, address):
@@ -55,7 +55,7 @@ def control_fault(control: ControlWord, instruction: Decoded) -> str | None:
     return None
 
 
-def disassemble(code: bytes, table: Table) -> Iterator[Decoded]:
+def disassemble(code: bytes, table: EncodingTable) -> Iterator[Decoded]:
     """Decode the instructions of a function that starts at address 0, and check their control words."""
     texts: dict[int, Decoded] = {}
     legal: set[tuple[Pattern, int]] = set()

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from warplens.encoding.encoder import Matcher, mnemonic_of, standard
-from warplens.encoding.fields import FloatField, Integer, MemoryDescriptorField, Number
+from warplens.encoding.fields import FloatField, IntegerField, MemoryDescriptorField, NumberField
 from warplens.encoding.patterns import Pattern
-from warplens.encoding.table import Table
-from warplens.encoding.templates import ChoiceField, Template, Test
+from warplens.encoding.table import EncodingTable
+from warplens.encoding.templates import ChoiceField, ConditionalField, Template
 
 _SHOWN = 4
 _PARTS = re.compile(r"(?:@\S+ )?(\S+) ?(.*)")
@@ -32,7 +32,7 @@ class Diagnosis(NamedTuple):
         return "the nearest that exist are " + ", ".join(f"`{each}`" for each in self.nearest) if self.nearest else ""
 
 
-def diagnose(text: str, address: int, table: Table) -> Diagnosis:
+def diagnose(text: str, address: int, table: EncodingTable) -> Diagnosis:
     """Find what is wrong with a text that `encode` rejected: its mnemonic, a number, a modifier or its operands."""
     text = standard(text)
     mnemonic = mnemonic_of(text)
@@ -99,17 +99,17 @@ def _outlines(template: Template) -> Iterator[str]:
 
 
 @functools.cache
-def _piece_outlines(piece: str | Number | ChoiceField) -> list[str]:
+def _piece_outlines(piece: str | NumberField | ChoiceField) -> list[str]:
     """Return the sample texts for one piece of a template, the simplest first."""
     if isinstance(piece, ChoiceField):
         texts = [text for option in piece.options if option is not None for text in _outlines(option)]
-        return texts if isinstance(piece, Test) else sorted(texts, key=len)
-    if isinstance(piece, Number):
+        return texts if isinstance(piece, ConditionalField) else sorted(texts, key=len)
+    if isinstance(piece, NumberField):
         return [
             ""
             if isinstance(piece, MemoryDescriptorField)
             else "imm"
-            if isinstance(piece, Integer | FloatField)
+            if isinstance(piece, IntegerField | FloatField)
             else piece.kind
         ]
     return [piece]

@@ -4,10 +4,10 @@ import functools
 import re
 from typing import NamedTuple
 
-from warplens.encoding.fields import MemoryDescriptorField, Number
+from warplens.encoding.fields import MemoryDescriptorField, NumberField
 from warplens.encoding.patterns import OPCODE, Pattern
-from warplens.encoding.table import Table
-from warplens.encoding.templates import ChoiceField, Template, Test
+from warplens.encoding.table import EncodingTable
+from warplens.encoding.templates import ChoiceField, ConditionalField, Template
 
 _MNEMONIC = re.compile(r"(?:@\S+ )?(\w*)")
 _BRACKETS = re.compile(r"\[[^][]*\]|\{.*\}")
@@ -64,17 +64,17 @@ class Matcher:
             self.furthest = max(self.furthest, matches[0].position, matches[-1].position)
         return matches
 
-    def _piece(self, piece: str | Number | ChoiceField, match: PartialMatch) -> list[PartialMatch]:
+    def _piece(self, piece: str | NumberField | ChoiceField, match: PartialMatch) -> list[PartialMatch]:
         if isinstance(piece, str):
             is_next = self.text.startswith(piece, match.position)
             return [PartialMatch(match.position + len(piece), *match[1:])] if is_next else []
-        if isinstance(piece, Test):
+        if isinstance(piece, ConditionalField):
             return self._test(piece, match)
         if isinstance(piece, ChoiceField):
             return self._choice(piece, match)
         return [match] if isinstance(piece, MemoryDescriptorField) else self._number(piece, match)
 
-    def _number(self, field: Number, match: PartialMatch) -> list[PartialMatch]:
+    def _number(self, field: NumberField, match: PartialMatch) -> list[PartialMatch]:
         """Match a number in the text, and set its field's bits."""
         found = field.syntax.match(self.text, match.position)
         if not found:
@@ -98,7 +98,7 @@ class Matcher:
             for after in self._sequence(option, chosen)
         ]
 
-    def _test(self, test: Test, match: PartialMatch) -> list[PartialMatch]:
+    def _test(self, test: ConditionalField, match: PartialMatch) -> list[PartialMatch]:
         """Match a conditional field.
 
         Its general spelling is accepted for the special value too: `[R2+0x0]` is `[R2]`.
@@ -149,7 +149,7 @@ def standard(text: str) -> str:
     return _BRACKETS.sub(compact, re.sub(r"^@U?PT ", "", text))
 
 
-def encode(text: str, address: int, table: Table) -> Encoded | None:
+def encode(text: str, address: int, table: EncodingTable) -> Encoded | None:
     """Encode one instruction, or return None if it has no encoding. `diagnosis.diagnose` then says why."""
     text = standard(text)
     matcher = Matcher(text, address)

@@ -55,7 +55,7 @@ class Bits:
         return word
 
 
-class Number:
+class NumberField:
     """A field that is written as a number. In the methods, `address` is the address of the instruction."""
 
     syntax = _INTEGER
@@ -85,7 +85,7 @@ class Number:
         raise NotImplementedError
 
 
-class RegisterNumber(Number):
+class RegisterField(NumberField):
     """A field that names a register. The value with all bits set names the zero register."""
 
     def __init__(self, kind: str, bits: Bits, scale: int, bias: int) -> None:
@@ -107,7 +107,7 @@ class RegisterNumber(Number):
         return f"{self.render(0, 0)} to {self.render(self.bits.placed(self.bits.ones - 1), 0)}"
 
 
-class Integer(Number):
+class IntegerField(NumberField):
     """An integer field of the kind `unsigned`, `signed` or `target`.
 
     A `target` stores a signed distance from the next instruction, and is written as an address.
@@ -143,7 +143,7 @@ class Integer(Number):
         return address + INSTRUCTION_BYTES if self.is_target else self.bias
 
 
-class FloatField(Number):
+class FloatField(NumberField):
     """A field with the high bits of a standard floating-point format. A hexadecimal text gives the bits directly."""
 
     syntax = re.compile(rf"0[xX][0-9a-fA-F]{{1,16}}(?!\w)|{_FLOAT.pattern}")
@@ -184,7 +184,7 @@ class FloatField(Number):
         return f"what the top {self.bits.width} bits of {self.kind} hold exactly"
 
 
-class MemoryDescriptorField(RegisterNumber):
+class MemoryDescriptorField(RegisterField):
     """The register that holds a global access's memory descriptor, where the text omits it, as on Ampere and Ada."""
 
     def render(self, word: int, address: int) -> str:
@@ -194,10 +194,10 @@ class MemoryDescriptorField(RegisterNumber):
 FLOATS = {"f16": ("e", 10), "bf16": ("f", 23), "f32": ("f", 23), "f64": ("d", 52)}
 """For each kind of float field: the `struct` format whose high bits it stores, and that format's fraction bits."""
 
-KINDS: dict[str, type[Number]] = {"R": RegisterNumber, "UR": RegisterNumber, "descriptor": MemoryDescriptorField}
-KINDS |= dict.fromkeys(("unsigned", "signed", "target"), Integer) | dict.fromkeys(FLOATS, FloatField)
+KINDS: dict[str, type[NumberField]] = {"R": RegisterField, "UR": RegisterField, "descriptor": MemoryDescriptorField}
+KINDS |= dict.fromkeys(("unsigned", "signed", "target"), IntegerField) | dict.fromkeys(FLOATS, FloatField)
 
 
-def number(kind: str, bits: Bits, scale: int = 1, bias: int = 0) -> Number:
+def number(kind: str, bits: Bits, scale: int = 1, bias: int = 0) -> NumberField:
     """Make the field object for a kind that a table names."""
     return KINDS[kind](kind, bits, scale, bias)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from warplens.encoding import templates
-from warplens.encoding.fields import Bits, Integer, MemoryDescriptorField, RegisterNumber
-from warplens.encoding.templates import ChoiceField, Parser, Template
+from warplens.encoding.fields import Bits, IntegerField, MemoryDescriptorField, RegisterField
+from warplens.encoding.templates import ChoiceField, Template, TemplateParser
 
 CONTROL_SHIFT = 105
 SCHEDULING = (1 << 17) - 1 << CONTROL_SHIFT
@@ -19,7 +19,7 @@ _ZERO_REGISTER = 255
 _UNSCHEDULED = (1 << 128) - 1 & ~SCHEDULING
 
 
-class Source(NamedTuple):
+class ReusableSource(NamedTuple):
     """A source register in an operand position that has a reuse flag.
 
     `place` is the flag's bit position, and `is_kept` says whether the flag is set.
@@ -40,7 +40,7 @@ class Pattern:
     bits: int
     flags: str
     text: str
-    parser: Parser
+    parser: TemplateParser
 
     @functools.cached_property
     def template(self) -> Template:
@@ -52,9 +52,9 @@ class Pattern:
         return _UNSCHEDULED & ~templates.mask_of(self.template)
 
     @functools.cached_property
-    def target(self) -> Integer | None:
+    def target(self) -> IntegerField | None:
         """The field that holds a relative code address, if there is one."""
-        return next((each for each in self.template if isinstance(each, Integer) and each.is_target), None)
+        return next((each for each in self.template if isinstance(each, IntegerField) and each.is_target), None)
 
     @functools.cached_property
     def descriptor(self) -> MemoryDescriptorField | None:
@@ -71,7 +71,7 @@ class Pattern:
         first: dict[int, Bits] = {}
         latest = None
         for slot in templates.slots(self.template):
-            if isinstance(slot, RegisterNumber) and slot.kind == "R":
+            if isinstance(slot, RegisterField) and slot.kind == "R":
                 latest = slot.bits
                 first |= {_FIRST_REUSE_FLAG: latest} if latest.mask == _FIRST_SOURCE else {}
             elif latest and isinstance(slot, ChoiceField) and any(".reuse" in str(option) for option in slot.options):
@@ -79,9 +79,9 @@ class Pattern:
                 found |= {flag.bit_length() - 1: latest} if flag else {}
         return first | found if found else {}
 
-    def sources(self, word: int) -> list[Source]:
+    def sources(self, word: int) -> list[ReusableSource]:
         """Return the registers that a word reads in reusable positions, except for RZ."""
-        read = (Source(flag, bits.read(word), bool(word >> flag & 1)) for flag, bits in self._reusable.items())
+        read = (ReusableSource(flag, bits.read(word), bool(word >> flag & 1)) for flag, bits in self._reusable.items())
         return [source for source in read if source.register != _ZERO_REGISTER]
 
     @property

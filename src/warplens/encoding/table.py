@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from warplens.encoding.patterns import Pattern
-from warplens.encoding.templates import Parser
+from warplens.encoding.templates import TemplateParser
 from warplens.program.arch import ARCHITECTURES, Arch
 
 FOLDER = Path(__file__).with_name("tables")
@@ -21,7 +21,7 @@ _OPCODE_DIGITS = slice(29, 32)
 _MNEMONIC = re.compile(r"(?:<[^<>]*>)*(?:@\S+ )?(\w+)")
 
 
-class Table:
+class EncodingTable:
     """One architecture's patterns. A kernel uses few of them, so a line is parsed only when it is needed."""
 
     def __init__(self, text: str, arch: int) -> None:
@@ -34,7 +34,7 @@ class Table:
                 self._named[name[1:]] = slot[:-1]
             elif line[:1] not in "#":
                 self._lines[line[_OPCODE_DIGITS]].append(line)
-        self._parser = Parser(self._named.__getitem__)
+        self._parser = TemplateParser(self._named.__getitem__)
         self._patterns: dict[int, list[Pattern]] = {}
 
     def with_opcode(self, opcode: int) -> list[Pattern]:
@@ -59,12 +59,12 @@ class Table:
         return dict(found)
 
 
-def table_of(arch: Arch) -> Table | None:
+def table_of(arch: Arch) -> EncodingTable | None:
     """Return an architecture's table, or None for those before sm_75."""
     return _table(arch.number)
 
 
 @functools.cache
-def _table(number: int) -> Table | None:
+def _table(number: int) -> EncodingTable | None:
     family = next((name for name, members in FAMILIES.items() if number in members), None)
-    return Table((FOLDER / f"{family}.txt").read_text(), number) if family else None
+    return EncodingTable((FOLDER / f"{family}.txt").read_text(), number) if family else None

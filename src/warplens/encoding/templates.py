@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 
 from warplens.encoding import fields
-from warplens.encoding.fields import Bits, Number
+from warplens.encoding.fields import Bits, NumberField
 
 POWER_OF_TWO = "2^n"
 NEGATIVE = "-"
@@ -47,7 +47,7 @@ class ChoiceField:
         return render(option, word, address)
 
 
-class Test(ChoiceField):
+class ConditionalField(ChoiceField):
     """A field that selects the second of two templates if its bits meet a condition, and otherwise the first.
 
     `value` is the one value that meets the condition, or None if several do.
@@ -65,7 +65,7 @@ class Test(ChoiceField):
         return value.bit_count() == 1 if self.condition == POWER_OF_TWO else value > self.bits.ones >> 1
 
 
-TemplateField = Number | ChoiceField
+TemplateField = NumberField | ChoiceField
 Template = tuple[str | TemplateField, ...]
 
 
@@ -97,7 +97,7 @@ def slots(template: Template) -> list[TemplateField]:
     return found
 
 
-class Parser:
+class TemplateParser:
     """Parses templates. The same fields recur all over a table, so each is parsed once.
 
     `named` looks up the text of a field that the table defines under a name.
@@ -126,7 +126,11 @@ class Parser:
             texts = _split(listed, ";")
             options = [None if text == INVALID else self.template(text.removeprefix(ALIAS)) for text in texts]
             aliases = {value for value, text in enumerate(texts) if text.startswith(ALIAS)}
-            return Test(Bits(places), condition, options) if condition else ChoiceField(Bits(places), options, aliases)
+            return (
+                ConditionalField(Bits(places), condition, options)
+                if condition
+                else ChoiceField(Bits(places), options, aliases)
+            )
         if " " not in text:
             return self._field(self._named(text))
         kind, places, *extras = text.split()

@@ -124,5 +124,5 @@ _WARP_OPERATIONS: dict[Op, Callable[..., Lanes]] = {
     ops.SHUFFLE: lambda node, values, sources: [values[source % WARP_SIZE] for source in sources],
     ops.PERMUTE: lambda node, values: [values[source] for source in node.detail],
     ops.MATCH: lambda node, values: [_mask([other == value for other in values]) for value in values],
-    ops.SPREAD: _affine,
+    ops.AFFINE: _affine,
 }

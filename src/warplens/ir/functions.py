@@ -8,7 +8,7 @@ from typing import Any, ParamSpec
 
 from warplens.ir import ops
 from warplens.ir.nodes import Node, leaf, walk
-from warplens.ir.ops import Scope
+from warplens.ir.ops import LaneScope
 from warplens.ir.rules import READABLE_SIMPLIFIER, make
 from warplens.ir.types import Type
 from warplens.ir.values import Value
@@ -18,7 +18,7 @@ _Body = Callable[..., Value]
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class NamedFunction:
     """The Python function `source`, specialised for its constant `parameters`.
 
     `body` is the expression that it builds from the leaves in `formals`.
@@ -34,7 +34,7 @@ class Function:
     @functools.cached_property
     def crosses_lanes(self) -> bool:
         """Whether the result depends on the lane's number or on other lanes."""
-        return any(node.op is ops.LANE or node.op.scope is not Scope.LANE for node in walk([self.body]))
+        return any(node.op is ops.LANE or node.op.scope is not LaneScope.LANE for node in walk([self.body]))
 
     @property
     def summary(self) -> str:
@@ -74,7 +74,7 @@ def named(name: str | Callable[..., str]) -> Callable[[Callable[_P, Value]], Cal
 
 
 @functools.cache
-def _function(name: str | Callable[..., str], source: _Body, signature: tuple[Any, ...]) -> Function:
+def _function(name: str | Callable[..., str], source: _Body, signature: tuple[Any, ...]) -> NamedFunction:
     """Build a named function's body, once for each combination of argument types and constant parameters."""
     args = [_formal(arg.type, position) if isinstance(arg, _Formal) else arg for position, arg in enumerate(signature)]
     parameters = tuple(arg for arg in signature if not isinstance(arg, _Formal))
@@ -85,7 +85,7 @@ def _function(name: str | Callable[..., str], source: _Body, signature: tuple[An
         READABLE_SIMPLIFIER.reset(token)
     formals = tuple(arg.node for arg in args if isinstance(arg, Value))
     spelled = name if isinstance(name, str) else name(*parameters)
-    return Function(spelled, source, parameters, formals, result.node, result.type)
+    return NamedFunction(spelled, source, parameters, formals, result.node, result.type)
 
 
 def _formal(type: Type, position: int) -> Value:

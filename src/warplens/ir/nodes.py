@@ -5,12 +5,12 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from warplens.ir import ops
-from warplens.ir.ops import Op, Scope
+from warplens.ir.ops import LaneScope, Op
 from warplens.ir.types import BOOL, U32, Type
 from warplens.program.operands import PREDICATE_FILES, Register
 
 _MOST_RECENT_NODES = 300_000
-_WARP = Scope.WARP
+_WARP = LaneScope.WARP
 
 
 class Node:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 
-class Scope(Enum):
+class LaneScope(Enum):
     """Which lanes' arguments a lane's result depends on."""
 
     LANE = auto()
@@ -41,7 +41,7 @@ class Op:
     name: str
     signature: str
     detail: str = ""
-    scope: Scope = Scope.LANE
+    scope: LaneScope = LaneScope.LANE
     size: Size = Size.ANY
     commutes: bool = False
     is_compiled: bool = True
@@ -125,16 +125,16 @@ FPEXT = Op("fpext", "F -> G", size=Size.WIDER)
 FPTRUNC = Op("fptrunc", "F -> G", "the rounding", size=Size.NARROWER)
 
 # Across lanes. All 32 take part, so definitions select a neutral value for those that do not execute.
-BALLOT = Op("ballot", "B -> W", scope=Scope.WARP)
-FIRST = Op("first", "T W -> T", scope=Scope.WARP)
-REDUCE = Op("reduce", "W -> W", "the operation that combines two lanes", scope=Scope.WARP)
-SHUFFLE = Op("shuffle", "W W -> W", scope=Scope.OTHER_LANES)
-PERMUTE = Op("permute", "T -> T", "each lane's source", scope=Scope.OTHER_LANES)
-MATCH = Op("match", "W -> W", scope=Scope.OTHER_LANES)
+BALLOT = Op("ballot", "B -> W", scope=LaneScope.WARP)
+FIRST = Op("first", "T W -> T", scope=LaneScope.WARP)
+REDUCE = Op("reduce", "W -> W", "the operation that combines two lanes", scope=LaneScope.WARP)
+SHUFFLE = Op("shuffle", "W W -> W", scope=LaneScope.OTHER_LANES)
+PERMUTE = Op("permute", "T -> T", "each lane's source", scope=LaneScope.OTHER_LANES)
+MATCH = Op("match", "W -> W", scope=LaneScope.OTHER_LANES)
 
 # An affine value, which the optimizing tier uses for indices. Its arguments are the lane number, then a uniform base
 # for each equal share of the lanes.
-SPREAD = Op("spread", "W I ... -> I", "what each lane adds to its base")
+AFFINE = Op("affine", "W I ... -> I", "what each lane adds to its base")
 
 # These occur only in readable expressions, where a shift by the whole size or more shifts everything out.
 VARIABLE = Op("variable", "-> T", "the `Variable`", is_compiled=False)

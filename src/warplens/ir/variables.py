@@ -8,7 +8,7 @@ from warplens.ir.types import Type
 
 
 @dataclass(eq=False)
-class Variable:
+class IrVariable:
     """A named value in pseudocode, with what is known of its type.
 
     `high` is the variable that would be its high word, if the two turn out to form one 64-bit value. A word that

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from warplens.ir import ops
 from warplens.ir.effects import Access, Atomic, Branch, Call, Control, Effect, Load, Semantics, Store, Write, inputs
 from warplens.ir.nodes import Node, walk
-from warplens.ir.ops import Scope, Size
+from warplens.ir.ops import LaneScope, Size
 from warplens.ir.printer import show
 from warplens.ir.types import BOOL, U32, U64, Type
 from warplens.program.operands import PREDICATE_FILES
@@ -30,7 +30,7 @@ def verify_values(roots: Iterable[Node]) -> None:
         if not _has_signature(node):
             given = " ".join(arg.type.name for arg in node.args)
             raise Malformed(f"{node.op} is {node.op.signature}, but here it is {given} -> {node.type}")
-        if node.args and node.uniform != (node.op.scope is Scope.WARP or all(arg.uniform for arg in node.args)):
+        if node.args and node.uniform != (node.op.scope is LaneScope.WARP or all(arg.uniform for arg in node.args)):
             raise Malformed(f"{show(node)} is wrongly marked as uniform or not")
         if not node.op.is_leaf and bool(node.op.detail) != (node.detail is not None):
             raise Malformed(f"the detail of {node.op} is {node.op.detail or 'none'}, not {node.detail}")

@@ -16,7 +16,7 @@ from warplens.program.addresses import NARROW_WINDOW_BITS, Window
 from warplens.program.operands import Memory, Name, Register
 from warplens.runtime.units import bulk, tensor_copies
 from warplens.runtime.units.bulk import Element
-from warplens.runtime.units.tensor_copies import Walk
+from warplens.runtime.units.tensor_copies import Traversal
 
 _REDUCTIONS = ("ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR")
 
@@ -128,14 +128,14 @@ def copy_box(op: Operation) -> None:
     rank = op.choose({f"{n}D": n for n in range(1, 6)})
     loads = op.opcode == "UTMALDG"
     is_blackwell = op.arch.number >= 100
-    walks = {"IM2COL": Walk.PIXELS} if rank > 2 else {}
+    walks = {"IM2COL": Traversal.PIXELS} if rank > 2 else {}
     if rank == 2 and is_blackwell:
-        walks = {"GATHER4" if loads else "SCATTER4": Walk.FOUR_ROWS}
-    walk = op.choose(walks, Walk.BOX)
-    corner = 5 if walk is Walk.FOUR_ROWS else rank
+        walks = {"GATHER4" if loads else "SCATTER4": Traversal.FOUR_ROWS}
+    walk = op.choose(walks, Traversal.BOX)
+    corner = 5 if walk is Traversal.FOUR_ROWS else rank
     words = uniforms(op, 0, 1 + loads + corner)
     blocks = op.read(2, U32) >> 16 if loads and op.has("MULTICAST") else None
-    offsets = op.read(2, U32) & 0xFFFF if loads and walk is Walk.PIXELS else 0
+    offsets = op.read(2, U32) & 0xFFFF if loads and walk is Traversal.PIXELS else 0
     details = words[0], rank, walk, offsets, loads, 0 if blocks is None else blocks
     low, high = uniforms(op, 1, 2)
     reduction = _reduction(op, op.opcode == "UTMAREDG")

@@ -12,11 +12,11 @@ from warplens.ir.warp import LANE, permuted
 from warplens.isa import tensor_arithmetic as arithmetic
 from warplens.isa.convert import signs_unless_nan
 from warplens.isa.operation import NotModelled, Operation
-from warplens.isa.products import Product, as_words
+from warplens.isa.products import TileProduct, as_words
 from warplens.isa.registry import instruction
 from warplens.isa.traits import Trait, Unit
 from warplens.program.instruction import Form
-from warplens.runtime.units.product_layout import Row
+from warplens.runtime.units.product_layout import OperandRow
 
 _INTEGER_KINDS = ("S8", "U8", "S4", "U4")
 _SIGN_BITS = {"F16": 0x80008000, "BF16": 0x80008000, "TF32": 0x80000000}
@@ -40,18 +40,18 @@ def _factor_kinds(op: Operation) -> tuple[str, str, str]:
     return op.choose(kinds), op.choose(kinds), total
 
 
-def product_of(op: Operation, rows: int, depth: int) -> Product:
+def product_of(op: Operation, rows: int, depth: int) -> TileProduct:
     """Return the kind of product that the modifiers name. A sparse product's selector operand is consumed too."""
     left, right, total = _factor_kinds(op)
     saturates = total == "S32" and op.has("SAT")
-    kind = Product(rows, depth, left, right, total, *arithmetic.widths(op.arch, left), saturates)
+    kind = TileProduct(rows, depth, left, right, total, *arithmetic.widths(op.arch, left), saturates)
     bits = arithmetic.BITS[left]
     if rows != 16 or bits not in (4, 8, 16, 32) or not op.has("SP"):
         return kind
     kind = kind._replace(depth=depth // 2, sparse=True)
     kind = kind._replace(own_metadata="GMMA" in op.opcode and op.has("REGOFFSET"))
     selector = op.immediate(op.take(-1)) if op[-1].is_literal else 0
-    if (selector + 1) * kind.sizes[Row.A] > (8 if bits >= 16 else 4):
+    if (selector + 1) * kind.sizes[OperandRow.A] > (8 if bits >= 16 else 4):
         raise NotModelled(f"the sparsity selector {selector} is not modelled for this shape")
     return kind._replace(selector=selector)
 
@@ -89,15 +89,15 @@ def multiply_matrices(op: Operation) -> None:
     if op.opcode == "OMMA" or op.opcode == "QMMA" and op.arch.number >= 120:
         kind = _with_scales(op, kind)
     sizes = kind.sizes
-    if not 0 < sizes[Row.B] >> kind.sparse <= (8 if kind.total == "F64" else 2):
+    if not 0 < sizes[OperandRow.B] >> kind.sparse <= (8 if kind.total == "F64" else 2):
         raise op[2].refuse("one or two registers")
     adds = op.predicate(op.take(4)) if len(op) > 4 and op[4].is_predicate else TRUE
     op[1].take_suffix("ROW")
     op[2].take_suffix("COL")
-    words = [*_matrix(op, 1, sizes[Row.A], kind.left), *_matrix(op, 2, sizes[Row.B], kind.right)]
-    addend = [select(adds, word, 0) for word in _matrix(op, 3, sizes[Row.C], kind.total)]
+    words = [*_matrix(op, 1, sizes[OperandRow.A], kind.left), *_matrix(op, 2, sizes[OperandRow.B], kind.right)]
+    addend = [select(adds, word, 0) for word in _matrix(op, 3, sizes[OperandRow.C], kind.total)]
     if kind.sparse or kind.scales:
-        words += op.read_words(4, sizes[Row.METADATA] + sizes[Row.LEFT_SCALES])
+        words += op.read_words(4, sizes[OperandRow.METADATA] + sizes[OperandRow.LEFT_SCALES])
     if kind.scales:
         words += [op.read(5, U32), op.read(6, U32)]
     op.write_words(0, op.call(kind.routine, operands=words + addend, results=len(addend), accumulates=True))
@@ -114,12 +114,12 @@ def _matrix(op: Operation, which: int, count: int, type: str) -> list[Value]:
     return words
 
 
-def _with_scales(op: Operation, kind: Product) -> Product:
+def _with_scales(op: Operation, kind: TileProduct) -> TileProduct:
     """Add to a product the block scaling that its modifiers ask for."""
     if op.opcode == "QMMA":
         return kind._replace(scales=op.choose({"E8": 1})) if op.has("SF") else kind
     op.choose({"SF": True})
-    if kind.total != "F32" or kind.sizes[Row.A] != 4:
+    if kind.total != "F32" or kind.sizes[OperandRow.A] != 4:
         raise NotModelled("OMMA is modelled only with .F32, and four registers of A")
     return kind._replace(scales=op.choose({"4X": 4}, 2), scales_are_powers=op.choose({"E8": True, "UE4M3": False}))
 

@@ -10,7 +10,7 @@ from warplens.ir.nodes import leaf, register_leaf
 from warplens.ir.routines import Routine
 from warplens.ir.types import BOOL, F64, U32, Type
 from warplens.ir.values import TRUE, Value, from_bits, high_word, low_word, number, pair
-from warplens.native.marks import NativeFunction
+from warplens.native.decorators import NativeFunction
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS
 from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction

@@ -15,7 +15,7 @@ from warplens.ir.warp import LANE, from_lane, permuted
 from warplens.isa import tensor_arithmetic as arithmetic
 from warplens.isa.formats import BFLOAT, E2M3, E3M2, E4M3, E5M2, HALF, FloatFormat
 from warplens.isa.tensor_arithmetic import BITS, Factor, SmallFactors
-from warplens.runtime.units.product_layout import RIGHT_SCALE_CHOICE, Field, Row
+from warplens.runtime.units.product_layout import RIGHT_SCALE_CHOICE, DescriptorField, OperandRow
 
 _DESCRIBED_FORMATS: dict[int, Mapping[int, FloatFormat]] = {
     16: {0: HALF, 1: BFLOAT},
@@ -23,7 +23,7 @@ _DESCRIBED_FORMATS: dict[int, Mapping[int, FloatFormat]] = {
 }
 
 
-class Product(NamedTuple):
+class TileProduct(NamedTuple):
     """The parameters of a matrix product.
 
     `left`, `right` and `total` are the types of A, B and the sum. `depth` counts the elements that a row of A stores,
@@ -32,7 +32,7 @@ class Product(NamedTuple):
     In a `sparse` product, `selector` says which lanes hold the metadata. With `own_metadata`, each lane holds the
     metadata of its own words of A, and `selector` says in which bits. In a `described` product, the types give only the
     sizes, and an instruction descriptor among the operands gives the rest. If `spaced`, the operands are in the rows
-    that `Row` names; otherwise they follow one another.
+    that `OperandRow` names; otherwise they follow one another.
     """
 
     rows: int
@@ -56,16 +56,18 @@ class Product(NamedTuple):
         return Routine(product, tuple(self))
 
     @property
-    def sizes(self) -> dict[Row, int]:
+    def sizes(self) -> dict[OperandRow, int]:
         """The number of rows that each operand takes up, in the order of the operands."""
         bits = BITS[self.left]
         return {
-            Row.A: self.rows * self.depth * bits // 1024,
-            Row.B: (8 * self.depth * bits // 1024) << self.sparse,
-            Row.METADATA: self.sparse,
-            **dict.fromkeys((Row.LEFT_SCALES, Row.RIGHT_SCALES, Row.SCALE_CHOICE), min(self.scales, 1)),
-            **dict.fromkeys((Row.DESCRIPTOR, Row.HALVINGS), self.described),
-            Row.C: 4 if self.described else self.rows * 8 * BITS[self.total] // 1024,
+            OperandRow.A: self.rows * self.depth * bits // 1024,
+            OperandRow.B: (8 * self.depth * bits // 1024) << self.sparse,
+            OperandRow.METADATA: self.sparse,
+            **dict.fromkeys(
+                (OperandRow.LEFT_SCALES, OperandRow.RIGHT_SCALES, OperandRow.SCALE_CHOICE), min(self.scales, 1)
+            ),
+            **dict.fromkeys((OperandRow.DESCRIPTOR, OperandRow.HALVINGS), self.described),
+            OperandRow.C: 4 if self.described else self.rows * 8 * BITS[self.total] // 1024,
         }
 
 
@@ -75,7 +77,7 @@ def product(words: list[Value], *fields: str | int) -> list[Value]:
 
     A lane's results are in the rows `lane // 4` and `lane // 4 + 8`, and in the column `2 * (lane % 4)` and the next.
     """
-    kind = Product._make(fields)
+    kind = TileProduct._make(fields)
     operands = {}
     start = 0
     for row, size in kind.sizes.items():
@@ -83,7 +85,7 @@ def product(words: list[Value], *fields: str | int) -> list[Value]:
         start += size
     tile = _Tile(kind, operands)
     is_packed = kind.total == "F16" and not kind.described
-    sums = arithmetic.halves(operands[Row.C]) if is_packed else _elements(operands[Row.C], kind.total)
+    sums = arithmetic.halves(operands[OperandRow.C]) if is_packed else _elements(operands[OperandRow.C], kind.total)
     results = [tile.result(*divmod(index, 2), running) for index, running in enumerate(sums)]
     return results if kind.described else as_words(results, kind.total)
 
@@ -123,7 +125,7 @@ def _gather_factors(words: Sequence[Value], type: str, source: Callable[[int, in
 class _Tile:
     """Builds the expressions of one tile's product from its operands."""
 
-    def __init__(self, kind: Product, operands: Mapping[Row, Sequence[Value]]) -> None:
+    def __init__(self, kind: TileProduct, operands: Mapping[OperandRow, Sequence[Value]]) -> None:
         self._kind = kind
         self._operands = operands
         self._bits = BITS[kind.left]
@@ -133,18 +135,20 @@ class _Tile:
         kind = self._kind
         if {kind.left, kind.right} <= arithmetic.SMALL and not (kind.sparse or kind.scales or kind.described):
             return self._small_sum(half, odd, running)
-        a, b = (_elements(self._operands[row], kind.total) for row in (Row.A, Row.B))
+        a, b = (_elements(self._operands[row], kind.total) for row in (OperandRow.A, OperandRow.B))
         row = [permuted(x, functools.partial(_in_row, i)) for x in a[half :: kind.rows // 8] for i in range(4)]
         column = [permuted(y, functools.partial(_in_column, odd, i)) for y in b for i in range(4)]
         if kind.sparse:
-            is_sparse = self._descriptor_bit(Field.SPARSE, True)
+            is_sparse = self._descriptor_bit(DescriptorField.SPARSE, True)
             chosen = [self._sparse_partners(half, word, *column[2 * word :][:2]) for word in range(len(row))]
             column = [select(is_sparse, *both) for both in zip(chosen, column, strict=False)]
         if kind.total == "F64":
             return arithmetic.add_doubles(row, column, running)
         if kind.total == "S32":
             terms = self._integer_products(row, column)
-            return arithmetic.add_integers(terms, running, self._descriptor_bit(Field.SATURATES, kind.saturates))
+            return arithmetic.add_integers(
+                terms, running, self._descriptor_bit(DescriptorField.SATURATES, kind.saturates)
+            )
         return self._float_sum(row, column, running, self._scales(half, odd))
 
     def _small_sum(self, half: int, odd: int, running: Value) -> Value:
@@ -153,8 +157,8 @@ class _Tile:
         Each lane unpacks its own words, and sends the parts to the other lanes.
         """
         kind = self._kind
-        row = self._operands[Row.A][half :: kind.rows // 8]
-        column = self._operands[Row.B]
+        row = self._operands[OperandRow.A][half :: kind.rows // 8]
+        column = self._operands[OperandRow.B]
         step = kind.at_once // (4 * 32)
         for start in range(0, len(row), step):
             left = _gather_factors(row[start:][:step], kind.left, _in_row)
@@ -162,15 +166,15 @@ class _Tile:
             running = arithmetic.add_small_products(left, right, running, kind.total, kind.kept)
         return running
 
-    def _descriptor_bit(self, field: Field, otherwise: int) -> Value:
+    def _descriptor_bit(self, field: DescriptorField, otherwise: int) -> Value:
         """Return a bit of the instruction descriptor, or the constant `otherwise` if the product has no descriptor."""
-        return self._operands[Row.DESCRIPTOR][0].bit(field) if self._kind.described else number(BOOL, otherwise)
+        return self._operands[OperandRow.DESCRIPTOR][0].bit(field) if self._kind.described else number(BOOL, otherwise)
 
     def _sparse_metadata(self, half: int, word: int) -> Value:
         """Return, in the low bits, the sparsity metadata of one word of a row: two bits for each half or byte."""
-        [metadata] = self._operands[Row.METADATA]
+        [metadata] = self._operands[OperandRow.METADATA]
         bits = 4 if self._bits >= 16 else 8
-        count = len(self._operands[Row.A])
+        count = len(self._operands[OperandRow.A])
         part, place = divmod(word, 4)
         if self._kind.own_metadata:
             lane, position = place, self._kind.selector * count + 2 * part + half
@@ -196,42 +200,50 @@ class _Tile:
         kind = self._kind
         if self._bits == 1:
             return [popcount(x & y if kind.left == "AND" else x ^ y) for x, y in zip(row, column, strict=True)]
-        left = arithmetic.integers(row, self._bits, self._descriptor_bit(Field.LEFT_TYPE, kind.left[0] == "S"))
-        right = arithmetic.integers(column, self._bits, self._descriptor_bit(Field.RIGHT_TYPE, kind.right[0] == "S"))
+        left = arithmetic.integers(
+            row, self._bits, self._descriptor_bit(DescriptorField.LEFT_TYPE, kind.left[0] == "S")
+        )
+        right = arithmetic.integers(
+            column, self._bits, self._descriptor_bit(DescriptorField.RIGHT_TYPE, kind.right[0] == "S")
+        )
         return [x * y for x, y in zip(left, right, strict=True)]
 
     def _scales(self, half: int, odd: int) -> list[list[Factor]]:
         """Return the scale factors of the row and of the column, for each part of the depth."""
         if not self._kind.scales:
             return []
-        left, right, choice = (self._operands[row][0] for row in (Row.LEFT_SCALES, Row.RIGHT_SCALES, Row.SCALE_CHOICE))
+        left, right, choice = (
+            self._operands[row][0] for row in (OperandRow.LEFT_SCALES, OperandRow.RIGHT_SCALES, OperandRow.SCALE_CHOICE)
+        )
         right_choice = choice >> RIGHT_SCALE_CHOICE
         words = (
             from_lane(left, LANE & 28 | choice >> 1 & 2 | half) >> (choice << 3 & 24),
             from_lane(right, (LANE & 3) << 3 | odd << 2 | right_choice >> 2 & 3) >> (right_choice << 3 & 24),
         )
         is_power = (
-            self._descriptor_bit(Field.SCALES_ARE_POWERS, self._kind.scales_are_powers) if self._bits == 4 else TRUE
+            self._descriptor_bit(DescriptorField.SCALES_ARE_POWERS, self._kind.scales_are_powers)
+            if self._bits == 4
+            else TRUE
         )
         return [[arithmetic.scale_factor(word >> 8 * i, is_power) for word in words] for i in range(self._kind.scales)]
 
-    def _factors(self, words: Sequence[Value], type: str, field: Field) -> list[Factor]:
+    def _factors(self, words: Sequence[Value], type: str, field: DescriptorField) -> list[Factor]:
         if self._kind.described and self._bits in _DESCRIBED_FORMATS:
-            code = self._operands[Row.DESCRIPTOR][0] >> field & 7
+            code = self._operands[OperandRow.DESCRIPTOR][0] >> field & 7
             return arithmetic.chosen_factors(words, _DESCRIBED_FORMATS[self._bits], code)
         return arithmetic.factors(words, type)
 
     def _float_sum(self, row: list[Value], column: list[Value], running: Value, scales: list[list[Factor]]) -> Value:
         """Add the products of a row and a column of floats to `running`, as many at once as the hardware does."""
         kind = self._kind
-        halvings = self._operands[Row.HALVINGS][0].view(S32) if kind.described else 0
+        halvings = self._operands[OperandRow.HALVINGS][0].view(S32) if kind.described else 0
         if self._bits == 4:
             return arithmetic.add_scaled_groups(row, column, scales, arithmetic.addend(running, kind.total))
         step = kind.at_once // 32
         for start in range(0, len(row), step):
             both = [
-                self._factors(row[start:][:step], kind.left, Field.LEFT_TYPE),
-                self._factors(column[start:][:step], kind.right, Field.RIGHT_TYPE),
+                self._factors(row[start:][:step], kind.left, DescriptorField.LEFT_TYPE),
+                self._factors(column[start:][:step], kind.right, DescriptorField.RIGHT_TYPE),
             ]
             left, right = map(arithmetic.scaled, both, scales[0]) if scales else both
             addend = arithmetic.addend(running, kind.total, 0 if start else halvings)

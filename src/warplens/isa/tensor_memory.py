@@ -12,27 +12,27 @@ from warplens.isa.barriers import arrive_in_blocks
 from warplens.isa.bulk_copies import uniforms
 from warplens.isa.floating import extreme
 from warplens.isa.operation import NotModelled, OperandSlot, Operation
-from warplens.isa.products import Product
+from warplens.isa.products import TileProduct
 from warplens.isa.registry import instruction
 from warplens.isa.traits import Trait, Unit
 from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import ZERO, Name, Register
 from warplens.runtime.units import tensor_memory
 from warplens.runtime.units.matrix_tiles import Packing
-from warplens.runtime.units.tensor_memory import Shape
-from warplens.runtime.units.tensor_products import Mode, multiply_into_tensor
+from warplens.runtime.units.tensor_memory import TransferShape
+from warplens.runtime.units.tensor_products import ProductMode, multiply_into_tensor
 
 _NAMED = re.compile(r"(\w+)\[UR(\d{1,3}|Z)(?:\+(-?0x[0-9a-fA-F]{1,8}))?\]")
 _AT_ONCE = 8  # The most results that one call returns.
-_SHAPES = {"16dp64bit": Shape.LANES_16_BITS_64, "16dp128bit": Shape.LANES_16_BITS_128}
-_SHAPES |= {"16dp256bit": Shape.LANES_16_BITS_256}
-_REGISTERS = {Shape.LANES_16_BITS_128: 2, Shape.LANES_16_BITS_256: 4}
+_SHAPES = {"16dp64bit": TransferShape.LANES_16_BITS_64, "16dp128bit": TransferShape.LANES_16_BITS_128}
+_SHAPES |= {"16dp256bit": TransferShape.LANES_16_BITS_256}
+_REGISTERS = {TransferShape.LANES_16_BITS_128: 2, TransferShape.LANES_16_BITS_256: 4}
 _HALF_WARPS = {"16dp32bit_t0_t15": 0, "16dp32bit_t16_t31": 1}
 # For each shape of copy: the chunks in a row, and a digit for each 32 lanes that says which 32 rows they get.
 _COPIES = {"128dp128bit": (1, 0x3210), "4x32dp128bit": (1, 0x0000)}
 _COPIES |= {"2x64dp128bit_lw02_lw13": (1, 0x1010), "2x64dp128bit_lw01_lw23": (1, 0x1100)}
-_FACTORS = {"UTCHMMA": (Mode.WIDE_FLOATS, "F16"), "UTCQMMA": (Mode.BYTE_FLOATS, "E4M3")}
-_FACTORS |= {"UTCIMMA": (Mode.INTEGERS, "S8"), "UTCOMMA": (Mode.NIBBLES, "E2M1x2")}
+_FACTORS = {"UTCHMMA": (ProductMode.WIDE_FLOATS, "F16"), "UTCQMMA": (ProductMode.BYTE_FLOATS, "E4M3")}
+_FACTORS |= {"UTCIMMA": (ProductMode.INTEGERS, "S8"), "UTCOMMA": (ProductMode.NIBBLES, "E2M1x2")}
 
 defines = functools.partial(instruction, since=100, until=120)
 
@@ -79,14 +79,14 @@ def give_up_allocation(op: Operation) -> None:
     op.immediate(0)
 
 
-def _shape(op: Operation) -> tuple[Shape, int]:
+def _shape(op: Operation) -> tuple[TransferShape, int]:
     """Consume the shape of a load or store, and return it with its number of registers.
 
     A shape for half of the warp also removes the other half from the guard.
     """
-    shape = op.choose(_SHAPES, Shape.LANES_32_BITS_32)
-    if shape is Shape.LANES_32_BITS_32 and (half := op.which(*_HALF_WARPS)):
-        shape = Shape.LANES_16_BITS_32
+    shape = op.choose(_SHAPES, TransferShape.LANES_32_BITS_32)
+    if shape is TransferShape.LANES_32_BITS_32 and (half := op.which(*_HALF_WARPS)):
+        shape = TransferShape.LANES_16_BITS_32
         op.guard &= _HALF_WARPS[half] == warp.LANE >> 4
     return shape, _REGISTERS.get(shape, 1) * op.choose({f"x{1 << i}": 1 << i for i in range(1, 8)}, 1)
 
@@ -151,7 +151,7 @@ def _routines(op: Operation, type: str, scales: int) -> list[Value]:
     """
 
     def routine(type: str, total: str) -> Value:
-        kind = Product(16, 256 // arithmetic.BITS[type], type, type, total, *arithmetic.widths(op.arch, type))
+        kind = TileProduct(16, 256 // arithmetic.BITS[type], type, type, total, *arithmetic.widths(op.arch, type))
         return kind._replace(sparse=True, scales=scales, described=True, spaced=True).routine.address
 
     usual = routine(type, "S32" if type == "S8" else "F32")
@@ -168,13 +168,13 @@ def multiply_in_tensor_memory(op: Operation) -> None:
     addresses or a mask, a predicate without which nothing is added, and how often to halve what is.
     """
     mode, type = _FACTORS[op.opcode]
-    mode |= op.choose({"2CTA": Mode.PAIR, "WS": Mode.WEIGHT_STATIONARY}, Mode(0))
+    mode |= op.choose({"2CTA": ProductMode.PAIR, "WS": ProductMode.WEIGHT_STATIONARY}, ProductMode(0))
     for slot in op.slots[:2]:
         while slot.take_suffix("A_KEEP", "A_REUSE", "B_KEEP", "B_REUSE", "BUFFER1", "BUFFER2", "BUFFER3"):
             pass
     if _is_named(op[0], "tmem"):
-        mode |= Mode.A_IN_TENSOR_MEMORY
-    a = _named(op, 0, "tmem")[0].to(U64) if Mode.A_IN_TENSOR_MEMORY in mode else _matrix(op, 0)
+        mode |= ProductMode.A_IN_TENSOR_MEMORY
+    a = _named(op, 0, "tmem")[0].to(U64) if ProductMode.A_IN_TENSOR_MEMORY in mode else _matrix(op, 0)
     places = *_named(op, 4, "idesc"), a, _matrix(op, 1), *_named(op, 2, "tmem"), *_named(op, 3, "tmem")
     zero = number(U32, 0)
     halvings = number(U32, op.immediate(op.take(-1)) if type == "F16" and op[-1].is_literal else 0)
@@ -183,13 +183,13 @@ def multiply_in_tensor_memory(op: Operation) -> None:
     addresses = [zero, zero]
     masks = []
     if type == "E2M1x2" or type == "E4M3" and len(op) > 5 and _is_named(op[5], "tmem"):
-        mode |= Mode.SCALED
+        mode |= ProductMode.SCALED
         scales = 1 if type == "E4M3" else op.choose({"4X": 4, "BLOCK16": 4}, 2)
         addresses = _named(op, 5, "tmem", 2)
     elif len(op) > 5:
-        masks = op.read_words(5, 8 if Mode.PAIR in mode else 2 if Mode.WEIGHT_STATIONARY in mode else 4)
+        masks = op.read_words(5, 8 if ProductMode.PAIR in mode else 2 if ProductMode.WEIGHT_STATIONARY in mode else 4)
     operands = [*addresses, halvings, *masks, *[zero] * (8 - len(masks))]
-    modes = select(adds, mode | Mode.ADDS, mode)
+    modes = select(adds, mode | ProductMode.ADDS, mode)
     op.call(multiply_into_tensor, *_routines(op, type, scales), modes, *places, operands=operands)
 
 

@@ -11,9 +11,9 @@ from warplens.isa.registry import instruction
 from warplens.isa.traits import Unit
 from warplens.program.operands import Memory
 from warplens.runtime.units import sampling
-from warplens.runtime.units.sampling import Reading
+from warplens.runtime.units.sampling import FetchMode
 from warplens.runtime.units.surfaces import Boundary, access_surface
-from warplens.runtime.units.texture_layout import Layout
+from warplens.runtime.units.texture_layout import TextureLayout
 
 _HINTS = ("SCR", "NODEP", "NDV", "T", "P")
 _ZERO = number(U32, 0)
@@ -23,11 +23,18 @@ class _Shape(NamedTuple):
     """A texture's dimensionality: the number of its coordinates, and its layout."""
 
     coordinates: int
-    layout: Layout = Layout(0)
+    layout: TextureLayout = TextureLayout(0)
 
 
-_SHAPES = {"1D": _Shape(1), "2D": _Shape(2), "3D": _Shape(3, Layout.VOLUME), "CUBE": _Shape(3, Layout.CUBE)}
-_SHAPES |= {f"ARRAY_{name}": _Shape(n, kind | Layout.LAYERED) for name, (n, kind) in _SHAPES.items() if name != "3D"}
+_SHAPES = {
+    "1D": _Shape(1),
+    "2D": _Shape(2),
+    "3D": _Shape(3, TextureLayout.VOLUME),
+    "CUBE": _Shape(3, TextureLayout.CUBE),
+}
+_SHAPES |= {
+    f"ARRAY_{name}": _Shape(n, kind | TextureLayout.LAYERED) for name, (n, kind) in _SHAPES.items() if name != "3D"
+}
 _SURFACE_SHAPES = {name: _SHAPES[name] for name in ("1D", "2D", "3D")}
 _SURFACE_SHAPES |= {f"{name}_ARRAY": _SHAPES[f"ARRAY_{name}"] for name in ("1D", "2D")}
 
@@ -54,7 +61,7 @@ def _handle(op: Operation, at: int) -> Value:
 
 
 def _sample(
-    op: Operation, handle: Value, layout: Layout, position: _Position, reading: int, channels: list[int]
+    op: Operation, handle: Value, layout: TextureLayout, position: _Position, reading: int, channels: list[int]
 ) -> None:
     """Emit a texture fetch. The first two channels go to the second operand, and the rest to the first."""
     op.allow(*_HINTS)
@@ -83,7 +90,7 @@ def _position(op: Operation, shape: _Shape) -> _Position:
 
     One group of registers has the layer and the coordinates, and a second has the rest. `.SCR` splits them evenly.
     """
-    is_layered = Layout.LAYERED in shape.layout
+    is_layered = TextureLayout.LAYERED in shape.layout
     has_level = op.opcode != "TLD4" and op.which("LL", "LZ") == "LL"
     has_offsets = op.opcode == "TEX" and op.has("AOFFI")
     first = is_layered + shape.coordinates
@@ -108,10 +115,10 @@ def texture(op: Operation) -> None:
         raise NotModelled(f"the channel mask {mask:#x} is not modelled")
     if op.opcode == "TLD4":
         shape = _shape(op, ("2D", "ARRAY_2D"))
-        reading = Reading.GATHER + op.choose({name: i for i, name in enumerate("RGBA")})
+        reading = FetchMode.GATHER + op.choose({name: i for i, name in enumerate("RGBA")})
     else:
         shape = _shape(op, [name for name in _SHAPES if op.opcode == "TEX" or "CUBE" not in name])
-        reading = Reading.SAMPLE if op.opcode == "TEX" else Reading.BY_INDEX
+        reading = FetchMode.SAMPLE if op.opcode == "TEX" else FetchMode.BY_INDEX
     position = _position(op, shape)
     _sample(op, _handle(op, 3), shape.layout, position, reading, [i for i in range(4) if mask >> i & 1])
 
@@ -124,9 +131,9 @@ def short_texture(op: Operation) -> None:
     if not set(names) <= set("RGBA"):
         raise NotModelled(f"the channels {names} are not modelled")
     place = [op.read(2 + i, U32) for i in range(_shape(op, ("1D", "2D")).coordinates)]
-    reading = Reading.SAMPLE if op.opcode == "TEXS" else Reading.BY_INDEX
+    reading = FetchMode.SAMPLE if op.opcode == "TEXS" else FetchMode.BY_INDEX
     channels = ["RGBA".index(name) for name in names]
-    _sample(op, _handle(op, 2 + len(place)), Layout(0), _Position(place), reading, channels)
+    _sample(op, _handle(op, 2 + len(place)), TextureLayout(0), _Position(place), reading, channels)
 
 
 @instruction("SULD", "SUST", unit=Unit.TEXTURE, since=50)
@@ -144,7 +151,7 @@ def surface(op: Operation) -> None:
     slot.used = True
     first = slot.operand.terms[0].register
     rows = [op.get(first.following(i)) if i < shape.coordinates else _ZERO for i in range(3)]
-    if Layout.LAYERED in shape.layout:
+    if TextureLayout.LAYERED in shape.layout:
         rows[2] = op.get(first.following(shape.coordinates)) & 0xFFFF
     size = type.bits // 8 * count
     details = _handle(op, 2), shape.layout, size, op.choose(Boundary.__members__, Boundary.CLAMP), stores

@@ -16,7 +16,7 @@ from warplens.program.arch import WARP_SIZE
 from warplens.program.operands import ZERO, Name, Register
 from warplens.runtime.control.clusters import WARPGROUP
 from warplens.runtime.state import WARPGROUP_BARRIERS
-from warplens.runtime.units.product_layout import Row
+from warplens.runtime.units.product_layout import OperandRow
 from warplens.runtime.units.warpgroup import ProductForm, multiply
 
 _SIGNS = {8: 0x80808080, 16: 0x80008000, 32: 0x80000000}
@@ -56,7 +56,7 @@ def multiply_in_warpgroup(op: Operation) -> None:
         negates_a = fragment.take_sign("-") if fragment else op[1].take_suffix("negA")
         negates_b = op[1].take_suffix("negB")
         negated = bool(negates_a) != bool(negates_b)
-    each = kind.sizes[Row.C]
+    each = kind.sizes[OperandRow.C]
     result = op[0].register
     addend = op[2].register
     count = each * columns // 8

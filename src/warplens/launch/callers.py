@@ -9,7 +9,7 @@ from warplens.launch.completion import CALL_ARGUMENTS, RETURN_ADDRESS
 from warplens.launch.launch import Launch
 from warplens.launch.worker import register_words
 from warplens.native.linking import callable_of
-from warplens.runtime.state import Warp
+from warplens.runtime.state import Use, Warp
 from warplens.runtime.units import access
 
 _MAX_STRING = 1 << 16
@@ -48,13 +48,13 @@ class Caller:
     def fault(self, kind: str, cause: str) -> KernelFault:
         return faults.fault(self.launch, self.warp, self.pc, self.lane, kind, cause)
 
-    def host(self, address: int, size: int = 1) -> int:
+    def host(self, address: int, size: int = 1, use: Use = Use.LOAD) -> int:
         """Translate a generic address to a host address, or raise a fault.
 
         A thread's stack is interleaved with those of the other lanes, so it is contiguous only within a word.
         """
         full = callable_of(access.full_address)(self.warp.address, Space.GENERIC, address & 0xFFFFFFFF, address >> 32)
-        host: int = callable_of(access.host_address)(self.warp.address, self.lane, Space.GENERIC, full, size)
+        host: int = callable_of(access.host_address)(self.warp.address, self.lane, Space.GENERIC, full, size, use)
         if not host:
             raise self.fault("out-of-bounds", f"it passes the address {address:#x}, which is in no buffer")
         return host
@@ -64,7 +64,7 @@ class Caller:
 
     def write(self, address: int, value: int, size: int) -> None:
         for i, byte in enumerate(value.to_bytes(size, "little")):
-            ctypes.c_uint8.from_address(self.host(address + i)).value = byte
+            ctypes.c_uint8.from_address(self.host(address + i, use=Use.STORE)).value = byte
 
     def string(self, address: int) -> str:
         """Read a C string, with one character for each byte, so that widths in a format count bytes as they do in C."""

@@ -9,7 +9,7 @@ from warplens.isa import Refusal
 from warplens.launch.completion import MissingInput
 from warplens.launch.executable import missing_bank
 from warplens.launch.launch import Launch
-from warplens.launch.memory.address_book import BOOK
+from warplens.launch.memory.address_allocator import ADDRESSES
 from warplens.launch.memory.address_space import Buffer, ResidentArguments
 from warplens.launch.worker import register_words
 from warplens.program.addresses import (
@@ -188,7 +188,7 @@ def buffer_name(launch: Launch, buffer: Buffer) -> str:
 def _is_in_unpassed_array(launch: Launch, address: int) -> bool:
     """Return whether an address is in an array that an earlier launch was given, but this one was not."""
     is_given = any(buffer.address >> WINDOW_BITS == address >> WINDOW_BITS for buffer in launch.space.buffers)
-    return not is_given and not isinstance(launch.request.args, ResidentArguments) and BOOK.holds(address)
+    return not is_given and not isinstance(launch.request.args, ResidentArguments) and ADDRESSES.holds(address)
 
 
 def lane_list(mask: int) -> str:

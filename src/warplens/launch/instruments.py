@@ -10,11 +10,11 @@ from warplens.ir.effects import Call
 from warplens.ir.nodes import Node, leaf
 from warplens.ir.types import U32
 from warplens.ir.values import TRUE, Value, number
-from warplens.native.marks import native
-from warplens.runtime.state import Room
+from warplens.native.decorators import native
+from warplens.runtime.state import ScratchOwner
 
 
-class RoomBytes(NamedTuple):
+class ScratchBytes(NamedTuple):
     """How many bytes of zeroed scratch space an instrument needs for each block, and for each warp."""
 
     block: int
@@ -30,7 +30,7 @@ class Instrument(ABC):
     """
 
     key: Hashable
-    room: Room
+    scratch_owner: ScratchOwner
     hides_registers = False
 
     @abstractmethod
@@ -38,7 +38,7 @@ class Instrument(ABC):
         """Return the new meaning of each instruction."""
 
     @abstractmethod
-    def room_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> RoomBytes:
+    def scratch_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> ScratchBytes:
         """Return how much scratch space the instrument needs, for a launch with these sizes."""
 
 

@@ -13,7 +13,7 @@ from warplens.launch.arguments import fragments, overlaps, packing
 from warplens.launch.memory.address_space import AddressSpace, Bytes, ResidentArguments, argument_values, copy_of, zeros
 from warplens.launch.memory.heap import HeapWatcher
 from warplens.launch.program import Program
-from warplens.launch.queued import Queue
+from warplens.launch.queued import ChildGridQueue
 from warplens.launch.request import Dimensions, Request, whole_number
 from warplens.native.records import array_at, size_of
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, DEFAULT_STACK_BYTES, Window
@@ -58,7 +58,7 @@ class Launch:
         self.kernel = program.kernel
         self.request = request
         self.memory = program.memory
-        self.queue = Queue()
+        self.queue = ChildGridQueue()
         self.has_children = False
         self.overlaps: list[overlaps.Overlap] = []
         self.heap_watcher: HeapWatcher | None = None
@@ -97,7 +97,7 @@ class Launch:
         resident = request.args if isinstance(request.args, ResidentArguments) else None
         self.space = AddressSpace(self.kernel.pointer_bytes, resident, request.addresses)
         if resident is None:
-            self.overlaps = overlaps.among(request.args) if isinstance(request.args, tuple | list) else []
+            self.overlaps = overlaps.find_overlaps(request.args) if isinstance(request.args, tuple | list) else []
             self.space.joined = [overlap.memory for overlap in self.overlaps]
             parameters = packing.pack(self.kernel, argument_values(request.args), self.space, optional=is_fragment)
         else:

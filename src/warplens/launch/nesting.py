@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from warplens.errors import InputError, KernelFault
 from warplens.launch.launch import Launch
-from warplens.launch.queued import ChildGrid, Origin, Queue
+from warplens.launch.queued import ChildGrid, ChildGridQueue, Origin
 
 RunChild = Callable[[Launch, Origin], int]
 """A function that runs one grid and returns its count of warp instructions. The origin is in the host's grid."""
@@ -35,7 +35,7 @@ def _describe_origin(root: Launch, origin: Origin) -> str:
 def _take_children(launch: Launch) -> Iterator[ChildGrid]:
     """Empty a grid's queue, so that the grid can run again. Return its children, last first."""
     queue = launch.queue
-    launch.queue = Queue()
+    launch.queue = ChildGridQueue()
     for buffer in queue.prepared:
         assert launch.heap
         launch.heap.free(buffer)

@@ -7,7 +7,7 @@ from warplens.launch.executable import Executable
 from warplens.launch.memory.address_space import Bytes, copy_of
 from warplens.launch.memory.module_memory import ModuleMemory
 from warplens.program.addresses import STACK_TOP
-from warplens.program.module import Data, KernelInfo
+from warplens.program.module import KernelInfo, ModuleData
 
 
 class Program:
@@ -22,7 +22,7 @@ class Program:
         self.kernel = kernel
         self.siblings = siblings
         self._launched: dict[str, Program] = {}
-        self.memory = memory or ModuleMemory(Data())
+        self.memory = memory or ModuleMemory(ModuleData())
         self.banks = self.memory.banks | self.memory.constant_banks(kernel.banks)
         if kernel.arch.number < 30:
             stack_top = bytes(constants.FERMI_STACK_OFFSET) + STACK_TOP.to_bytes(4, "little")

@@ -28,7 +28,7 @@ class ChildGrid(NamedTuple):
 
 
 @dataclass
-class Queue:
+class ChildGridQueue:
     """The state of the device runtime in one grid.
 
     `children` and `tail` are the ordinary launches and the tail launches. `prepared` has the grid of each parameter

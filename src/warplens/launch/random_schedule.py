@@ -8,13 +8,13 @@ from warplens.analysis.scheduling.copies import copy_waits
 from warplens.ir.effects import Action, AfterCopies, Commit, Control, Effect, Semantics, Space, Store
 from warplens.ir.types import BOOL, U32
 from warplens.ir.values import TRUE, Value
-from warplens.launch.instruments import Instrument, RoomBytes, call
+from warplens.launch.instruments import Instrument, ScratchBytes, call
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, poke
-from warplens.native.marks import native
 from warplens.native.records import Array, Record, Words, size_of
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime import randomness
-from warplens.runtime.state import Room, Warp
+from warplens.runtime.state import ScratchOwner, Warp
 
 _DEPTH = 32  # The most copies that a warp has in flight.
 
@@ -41,7 +41,7 @@ class _Queue(Record):
 @native
 def _land_oldest(warp: Warp) -> None:
     """Write the oldest deferred copy to shared memory."""
-    queue = _Queue.at(warp.rooms[Room.RANDOM_SCHEDULE])
+    queue = _Queue.at(warp.scratch[ScratchOwner.RANDOM_SCHEDULE])
     copy = queue.copies[queue.landed % _DEPTH]
     for lane in bits(copy.lanes):
         for word in range(copy.words):
@@ -55,7 +55,7 @@ def defer(warp: Warp, pc: int, lanes: int, words: int) -> None:
 
     The result is set in the lanes with a bad address. Those are left to store at once, and so to fault.
     """
-    queue = _Queue.at(warp.rooms[Room.RANDOM_SCHEDULE])
+    queue = _Queue.at(warp.scratch[ScratchOwner.RANDOM_SCHEDULE])
     worker = warp.worker
     if queue.started - queue.landed == _DEPTH:
         _land_oldest(warp)
@@ -77,7 +77,7 @@ def defer(warp: Warp, pc: int, lanes: int, words: int) -> None:
 @native
 def commit(warp: Warp, pc: int, lanes: int) -> None:
     """Close the current group of copies."""
-    _Queue.at(warp.rooms[Room.RANDOM_SCHEDULE]).groups += 1
+    _Queue.at(warp.scratch[ScratchOwner.RANDOM_SCHEDULE]).groups += 1
 
 
 @native
@@ -86,7 +86,7 @@ def land(warp: Warp, pc: int, lanes: int, kept: int) -> None:
 
     The group that is still open counts as the first of these.
     """
-    queue = _Queue.at(warp.rooms[Room.RANDOM_SCHEDULE])
+    queue = _Queue.at(warp.scratch[ScratchOwner.RANDOM_SCHEDULE])
     while queue.landed < queue.started and queue.copies[queue.landed % _DEPTH].group <= queue.groups - kept:
         _land_oldest(warp)
 
@@ -95,7 +95,7 @@ class RandomSchedule(Instrument):
     """Rewrites a kernel so that the launch's seed decides when warps are preempted and when copies land."""
 
     key = "random schedule"
-    room = Room.RANDOM_SCHEDULE
+    scratch_owner = ScratchOwner.RANDOM_SCHEDULE
 
     def apply(self, flow: Flow) -> list[Meaning]:
         waits = copy_waits(flow)
@@ -106,8 +106,8 @@ class RandomSchedule(Instrument):
             for pc, meaning in enumerate(flow.meanings)
         ]
 
-    def room_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> RoomBytes:
-        return RoomBytes(block=0, warp=size_of(_Queue))
+    def scratch_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> ScratchBytes:
+        return ScratchBytes(block=0, warp=size_of(_Queue))
 
 
 def _randomized(flow: Flow, meaning: Semantics, pending: int | None) -> list[Effect]:

@@ -134,21 +134,21 @@ class Run:
         shown = (r for r in sorted({*launch.executable.written, *launch.registers}) if r.file != "CC" or r == CARRY)
         return {str(r): lane_values(r, register_words(warp, r), launch.threads) for r in shown}
 
-    def pauses(self, every_slice: bool = False) -> Iterator[Worker]:
+    def pauses(self, every_poll: bool = False) -> Iterator[Worker]:
         """Run the launch, and yield each worker that an observer has stopped.
 
         With `every_poll`, also yield each worker after each of its poll intervals.
         """
-        yield from self._own_pauses(every_slice)
+        yield from self._own_pauses(every_poll)
         nesting.run_children(self.launch, self.retired, self._run_child)
 
     def finish_own_grid(self) -> int:
         """Run this grid, and leave its children in its queue. Return the number of warp instructions that it ran."""
-        for _ in self._own_pauses(every_slice=False):
+        for _ in self._own_pauses(every_poll=False):
             pass
         return self.retired
 
-    def _own_pauses(self, every_slice: bool) -> Iterator[Worker]:
+    def _own_pauses(self, every_poll: bool) -> Iterator[Worker]:
         """Run the main thread's workers in turn, adopt those of the helpers, and look for deadlocks."""
         mine = [self.first_worker]
         detector = SpinDetector(self.launch)
@@ -162,7 +162,7 @@ class Run:
                         yield worker
                     if stop is Stop.FINISHED:
                         mine.remove(worker)
-                    elif every_slice:
+                    elif every_poll:
                         yield worker
                 alone = not self._helping
                 if self._adopt(mine) or not alone and len(mine) > 1:
@@ -332,7 +332,9 @@ def _instruments(launch: Launch, observers: Sequence[Observer]) -> list[Instrume
         from warplens.launch.random_schedule import RandomSchedule
 
         instruments.append(RandomSchedule())
-    assert len({instrument.room for instrument in instruments}) == len(instruments), "an instrument runs only once"
+    assert len({instrument.scratch_owner for instrument in instruments}) == len(instruments), (
+        "an instrument runs only once"
+    )
     return instruments
 
 

@@ -20,7 +20,7 @@ from warplens.program.addresses import STACK_TOP
 from warplens.program.arch import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE
 from warplens.program.operands import Register
 from warplens.runtime import state
-from warplens.runtime.state import VECTOR_BYTES, Block, ParkedLanes, Room, Warp, register_offset
+from warplens.runtime.state import VECTOR_BYTES, Block, ParkedLanes, ScratchOwner, Warp, register_offset
 
 _CLOCK_FIELDS = slice(offset_of(Warp, "slice_state") // 8, offset_of(Warp, "pc") // 8)
 _TENSOR_BYTES = 4 * TENSOR_LANES * TENSOR_COLUMNS
@@ -29,7 +29,7 @@ _TENSOR_BYTES = 4 * TENSOR_LANES * TENSOR_COLUMNS
 class _ScratchPlace(NamedTuple):
     """The offsets in a slot of one instrument's scratch space."""
 
-    room: Room
+    scratch_owner: ScratchOwner
     block: int
     first_warp: int
     warp_bytes: int
@@ -81,9 +81,9 @@ class Worker:
         """Reserve an instrument's scratch space at the end of the slot."""
         launch = self.launch
         cluster_warps = launch.warps * launch.record.cluster_blocks
-        wanted = instrument.room_bytes(cluster_warps, launch.shared_bytes, launch.stack_bytes)
+        wanted = instrument.scratch_bytes(cluster_warps, launch.shared_bytes, launch.stack_bytes)
         place = _ScratchPlace(
-            instrument.room, self.slot_bytes, self.slot_bytes + _aligned(wanted.block), _aligned(wanted.warp)
+            instrument.scratch_owner, self.slot_bytes, self.slot_bytes + _aligned(wanted.block), _aligned(wanted.warp)
         )
         self.slot_bytes = place.first_warp + launch.warps * place.warp_bytes
         return place
@@ -128,8 +128,10 @@ class Worker:
         warps = start + self._warps_offset + self._hidden + self._warp_bytes * numbers
         Block.at(start).tensor_memory = array_at(slot[self._tensor_offset :])
         for place in self._scratch:
-            Block.at(start).rooms[place.room] = start + place.block
-            rows[:, offset_of(Warp, "rooms") // 8 + place.room] = start + place.first_warp + place.warp_bytes * numbers
+            Block.at(start).scratch[place.scratch_owner] = start + place.block
+            rows[:, offset_of(Warp, "scratch") // 8 + place.scratch_owner] = (
+                start + place.first_warp + place.warp_bytes * numbers
+            )
         slot[offset_of(Block, "warps") :][: warps.nbytes] = warps.view(np.uint8)
         fields: dict[str, Any] = {
             "worker": self.record.address,

@@ -23,11 +23,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from warplens.native import intrinsics
+from warplens.native.decorators import NOT_INLINED, NativeFunction, symbol
 from warplens.native.expressions import Expressions, Typed
 from warplens.native.host import Host
-from warplens.native.marks import NOT_INLINED, NativeFunction, symbol
 from warplens.native.records import INT, type_of
-from warplens.native.writer import Function
+from warplens.native.writer import FunctionWriter
 
 _JUMPS = (ast.Return, ast.Break, ast.Continue)
 
@@ -40,7 +40,7 @@ class _Loop(NamedTuple):
     at_breaks: list[set[str]]
 
 
-def compile_function(function: NativeFunction, host: Host) -> Function:
+def compile_function(function: NativeFunction, host: Host) -> FunctionWriter:
     """Translate a native function's source to LLVM text."""
     lines, first_line = inspect.getsourcelines(function)
     tree = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))), first_line - 1)
@@ -48,7 +48,7 @@ def compile_function(function: NativeFunction, host: Host) -> Function:
     assert isinstance(definition, ast.FunctionDef)
     names = [parameter.arg for parameter in definition.args.args]
     attributes = "noinline" if function in NOT_INLINED else ""
-    out = Function(symbol(function), "i64", [f"i64 %given.{name}" for name in names], attributes)
+    out = FunctionWriter(symbol(function), "i64", [f"i64 %given.{name}" for name in names], attributes)
     expressions = Expressions(function, out, host)
     _take_parameters(function, definition, expressions)
     body = definition.body[1:] if ast.get_docstring(definition) else definition.body

@@ -6,12 +6,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from warplens.native.decorators import FUNCTIONS, NativeFunction, symbol
 from warplens.native.host import Host
 from warplens.native.intrinsic_code import ANY_INTEGERS, INTRINSICS, OPERATORS, RELATIONS, ROW_TYPE, IntrinsicCode
 from warplens.native.intrinsics import ROW
-from warplens.native.marks import FUNCTIONS, NativeFunction, symbol
 from warplens.native.records import INT, FieldType, Record, Words, layout, type_of
-from warplens.native.writer import Function, vector
+from warplens.native.writer import FunctionWriter, vector
 
 _ROW = FieldType(8 * ROW)
 _NOT_CONSTANT = object()
@@ -38,7 +38,7 @@ class Expressions:
     `assigned` has the variables that are set on every path to this statement.
     """
 
-    def __init__(self, function: NativeFunction, out: Function, host: Host) -> None:
+    def __init__(self, function: NativeFunction, out: FunctionWriter, host: Host) -> None:
         self.out = out
         self.code = IntrinsicCode(out, host)
         self.assigned: set[str] = set()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from warplens.native import intrinsics
 from warplens.native.host import Host
 from warplens.native.intrinsics import ROW
-from warplens.native.writer import Function, overload, vector, words
+from warplens.native.writer import FunctionWriter, overload, vector, words
 
 ROW_TYPE = vector("i64", ROW)
 _DEFAULT_MXCSR = 0x1F80
@@ -19,7 +19,7 @@ RELATIONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", ast.G
 class IntrinsicCode:
     """Emits operators and intrinsics into one function. `native.intrinsics` says what each intrinsic does."""
 
-    def __init__(self, out: Function, host: Host) -> None:
+    def __init__(self, out: FunctionWriter, host: Host) -> None:
         self.out = out
         self.host = host
 

@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 
 from warplens import cache, settings
 from warplens.native.host import Host, host
-from warplens.native.writer import Function, module
+from warplens.native.writer import FunctionWriter, module
 
 LOCK = threading.RLock()
 # A forked child has none of its parent's other threads, so none of them may be in the middle of compiling.
@@ -72,7 +72,7 @@ def is_cached(key: object) -> bool:
 
 def load(
     key: object,
-    write: Callable[[], Sequence[Function]],
+    write: Callable[[], Sequence[FunctionWriter]],
     resolve: Callable[[str], int],
     optimize: bool = False,
     label: str = "",

@@ -5,9 +5,9 @@ import functools
 from collections.abc import Callable
 
 from warplens.native import jit
+from warplens.native.decorators import FUNCTIONS, NativeFunction, symbol
 from warplens.native.host import host
-from warplens.native.marks import FUNCTIONS, NativeFunction, symbol
-from warplens.native.writer import Function
+from warplens.native.writer import FunctionWriter
 
 
 def address_of(function: NativeFunction) -> int:
@@ -28,11 +28,11 @@ def _library(module: str) -> jit.LinkedCode:
     return jit.load(module, lambda: write_module(module), lambda name: address_of(FUNCTIONS[name]), optimize=True)
 
 
-def write_module(module: str) -> list[Function]:
+def write_module(module: str) -> list[FunctionWriter]:
     """Emit a module's native functions, with private copies of those that they call, so that LLVM can inline them."""
     from warplens.native.compiler import compile_function  # Code that comes from the cache needs no compiler.
 
-    written: dict[str, Function] = {}
+    written: dict[str, FunctionWriter] = {}
     waiting = [name for name, function in FUNCTIONS.items() if function.__module__ == module]
     while waiting:
         name = waiting.pop()

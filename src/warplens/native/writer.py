@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from warplens.native.marks import NativeFunction, symbol
+from warplens.native.decorators import NativeFunction, symbol
 from warplens.native.records import Record, offset_of
 
 ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
@@ -25,7 +25,7 @@ def overload(type: str) -> str:
     return (f"v{lanes}" if lanes else "") + {"half": "f16", "float": "f32", "double": "f64"}.get(element, element)
 
 
-class Function:
+class FunctionWriter:
     """Builds the text of one LLVM function. Values, types and labels are all passed as their text.
 
     `imports` has the outside symbols that the function uses, other than LLVM's own. `current` is the label of the basic
@@ -177,7 +177,7 @@ class Function:
         return ("define internal " if self.is_private else "define ") + "\n".join([*self._lines, "}"])
 
 
-def module(functions: Sequence[Function]) -> tuple[str, list[str]]:
+def module(functions: Sequence[FunctionWriter]) -> tuple[str, list[str]]:
     """Return the text of a module with these functions, and the symbols that it needs from outside."""
     defined = {function.name for function in functions}
     declarations = {name: text for f in functions for name, text in f.declarations.items() if name not in defined}

@@ -24,7 +24,7 @@ class Storage(Enum):
     """A `__device__` or `__constant__` variable, which is found by its name."""
 
 
-class Home(NamedTuple):
+class VariableLocation(NamedTuple):
     """Where a part of a variable is kept during a range of code.
 
     While the warp is at one of `addresses`, the variable's bytes in `part` are `offset` bytes into `storage`.
@@ -43,10 +43,10 @@ class SourceVariable:
 
     name: str
     type: Type
-    homes: tuple[Home, ...]
+    locations: tuple[VariableLocation, ...]
 
-    def homes_at(self, address: int) -> list[Home]:
-        return [home for home in self.homes if address in home.addresses]
+    def locations_at(self, address: int) -> list[VariableLocation]:
+        return [location for location in self.locations if address in location.addresses]
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,7 @@ class DebugInfo:
             variable.name
             for variable in variables
             if any(
-                home.storage is Storage.REGISTER and home.register == register for home in variable.homes_at(address)
+                location.storage is Storage.REGISTER and location.register == register
+                for location in variable.locations_at(address)
             )
         ]

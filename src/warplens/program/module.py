@@ -24,7 +24,7 @@ class Parameter:
     type: Type | None = None
 
 
-class Declared(NamedTuple):
+class DeclaredParameter(NamedTuple):
     """A parameter's name and type, as debug information declares them."""
 
     name: str
@@ -51,7 +51,7 @@ class Segment(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
+class ModuleData:
     """The memory that the kernels of one cubin share, as it is before the first launch.
 
     `kernels` has the kernels' symbols, in the order of their handles.
@@ -163,13 +163,13 @@ class KernelInfo:
     grid_counts_clusters: bool = False
     barriers: int = 0
     banks: Mapping[int, Segment] = field(default_factory=dict)
-    data: Data | None = None
+    data: ModuleData | None = None
     pointer_bytes: int = 8
     alias: str | None = None
     ptx: str | None = None
     image: bytes | None = field(default=None, repr=False)
     virtual_arch: int | None = None
-    read_declared: Callable[[], list[Declared]] = list
+    read_declared: Callable[[], list[DeclaredParameter]] = list
     read_debug: Callable[[], DebugInfo] = DebugInfo
     read_ptx_lines: Callable[[], PtxLines | None] = lambda: None
     references: tuple[Parameter, ...] = ()
@@ -219,7 +219,7 @@ class KernelInfo:
         return self._declared[index].name or None if index in self._declared else None
 
     @functools.cached_property
-    def _declared(self) -> dict[int, Declared]:
+    def _declared(self) -> dict[int, DeclaredParameter]:
         """The declared parameters, by position.
 
         Debug information may leave parameters out, so a declaration is used only if the sizes allow it just one

@@ -21,7 +21,7 @@ _TOKEN = re.compile(
 _LEAVING = ("bra", "brx", "ret", "exit", "trap")
 
 
-class Place(NamedTuple):
+class PtxLocation(NamedTuple):
     """A source location, as a `.loc` directive gives it. `file` is a number in the module's table of files."""
 
     file: int
@@ -29,7 +29,7 @@ class Place(NamedTuple):
     column: int
 
 
-class Statement(NamedTuple):
+class PtxStatement(NamedTuple):
     """One PTX instruction or directive. `line` is its line in the PTX.
 
     `places` are its source locations: the outermost call first, and its own location last. `asm` identifies the inline
@@ -40,7 +40,7 @@ class Statement(NamedTuple):
     opcode: str
     operands: str
     line: int
-    places: tuple[Place, ...]
+    places: tuple[PtxLocation, ...]
     asm: int
 
     @property
@@ -52,10 +52,10 @@ class Statement(NamedTuple):
         return " ".join(f"{self.opcode} {self.operands}".split())
 
 
-class Function(NamedTuple):
+class PtxFunction(NamedTuple):
     """A function's statements, and the positions at which each label is defined."""
 
-    statements: list[Statement]
+    statements: list[PtxStatement]
     labels: dict[str, list[int]]
 
     def successors(self, position: int) -> list[int]:
@@ -71,7 +71,7 @@ class Function(NamedTuple):
         return [each for each in found if each < len(self.statements)]
 
 
-class Module:
+class PtxModule:
     """A PTX file, whose functions are parsed on demand.
 
     `text` is the file without its comments and strings, but with every line still at its own number.
@@ -84,10 +84,10 @@ class Module:
         self._line_ends = [found.start() for found in re.finditer("\n", self.text)]
         self.function = functools.cache(self._parse_function)
 
-    def source(self, place: Place) -> SourceLine:
+    def source(self, place: PtxLocation) -> SourceLine:
         return SourceLine(self._files.get(place.file, "?"), place.line)
 
-    def reached_from(self, kernel: str) -> Iterator[Function]:
+    def reached_from(self, kernel: str) -> Iterator[PtxFunction]:
         """Yield a kernel, and every function that it refers to, directly or not."""
         worklist = [kernel] if kernel in self._starts else []
         seen = {kernel}
@@ -98,10 +98,10 @@ class Module:
             worklist += sorted(named - seen)
             seen |= named
 
-    def _parse_function(self, name: str) -> Function:
-        function = Function([], {})
-        calls: dict[Place, tuple[Place, ...]] = {}
-        places: tuple[Place, ...] = ()
+    def _parse_function(self, name: str) -> PtxFunction:
+        function = PtxFunction([], {})
+        calls: dict[PtxLocation, tuple[PtxLocation, ...]] = {}
+        places: tuple[PtxLocation, ...] = ()
         depth = 1
         asm = 0
         for token in _TOKEN.finditer(self.text, self._starts[name]):
@@ -119,14 +119,14 @@ class Module:
             else:
                 line = bisect.bisect(self._line_ends, token.start()) + 1
                 parts = token["guard"] or "", token["opcode"], token["operands"].strip()
-                function.statements.append(Statement(*parts, line, places, asm))
+                function.statements.append(PtxStatement(*parts, line, places, asm))
         return function
 
 
 @functools.lru_cache(maxsize=4)
-def module(ptx: str) -> Module:
+def module(ptx: str) -> PtxModule:
     """Parse a PTX file. The result is cached, because a file's kernels are usually checked one after another."""
-    return Module(ptx)
+    return PtxModule(ptx)
 
 
 def words(operands: str) -> list[str]:
@@ -134,5 +134,5 @@ def words(operands: str) -> list[str]:
     return re.findall(r"[\w$%]+", operands)
 
 
-def _place(text: str) -> Place:
-    return Place(*map(int, text.split()))
+def _place(text: str) -> PtxLocation:
+    return PtxLocation(*map(int, text.split()))

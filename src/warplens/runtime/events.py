@@ -6,8 +6,8 @@ and `WorkerState.observer_states` has the address that its functions get as thei
 
 from typing import NamedTuple
 
+from warplens.native.decorators import NativeFunction, native, noinline
 from warplens.native.intrinsics import bits, invoke
-from warplens.native.marks import NativeFunction, native, noinline
 from warplens.native.records import Array
 from warplens.runtime.state import Block, Warp
 

@@ -1,6 +1,6 @@
 """The pseudo-random numbers from which a random schedule makes its choices."""
 
-from warplens.native.marks import native
+from warplens.native.decorators import native
 from warplens.runtime.state import WorkerState
 
 # These are the constants of Knuth's linear congruential generator for MMIX.

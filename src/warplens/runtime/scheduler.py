@@ -5,8 +5,8 @@ spinning warp starves no other. The invariant is that the order depends only on 
 depend on how the code was split or on its tier, nor on stops, after which the same warp goes on with the same fuel.
 """
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, invoke, lowest, use_default_floating_point
-from warplens.native.marks import native
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime import events, randomness
 from warplens.runtime.control import grid, named_barriers

@@ -113,7 +113,7 @@ class HostRange(Record):
     size: int
 
 
-class Segment(Record):
+class MappedSegment(Record):
     """The device addresses from `start` to `end`, which lie at `host`. See `units.segments`.
 
     `canonical` is the address that the first byte has in its window. It differs from `start` only for an alias.
@@ -130,7 +130,7 @@ class SegmentTable(Record):
     """Segments in ascending order. A table never changes; its owner replaces it."""
 
     count: int
-    segments: Array[Segment]
+    segments: Array[MappedSegment]
 
 
 class ParkedLanes(Record):
@@ -158,7 +158,7 @@ class Barrier(Record):
     mode: int
 
 
-class Room(IntEnum):
+class ScratchOwner(IntEnum):
     """The instruments that have scratch space beside each block and warp.
 
     It indexes `Block.scratch` and `Warp.scratch`.
@@ -238,7 +238,7 @@ class Block(Record):
     allocated: int
     allocated_at: int
     warps: Annotated[Array[int], 32]
-    rooms: Annotated[Array[int], len(Room)]
+    scratch: Annotated[Array[int], len(ScratchOwner)]
     barriers: Annotated[Array[Barrier], NAMED_BARRIERS]
 
 
@@ -315,7 +315,7 @@ class Warp(Record):
     votes: int
     barrier_count: int
     barrier_outcome: int
-    rooms: Annotated[Array[int], len(Room)]
+    scratch: Annotated[Array[int], len(ScratchOwner)]
     windows: Array[HostRange]
     window_count: int
     banks: Array[HostRange]

@@ -1,6 +1,6 @@
 """How compiled code hands a warp back to Python."""
 
-from warplens.native.marks import native
+from warplens.native.decorators import native
 from warplens.runtime.state import Next, Warp
 
 

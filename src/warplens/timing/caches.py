@@ -4,8 +4,8 @@ Each part is a queue: it is busy until some time, and each request moves that ti
 a line's address divided by its size, and `sectors` is a 4-bit mask of the line's sectors. Times are in ticks.
 """
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import lowest, popcount
-from warplens.native.marks import native
 from warplens.timing.lines import find, peek
 from warplens.timing.state import (
     CYCLE,

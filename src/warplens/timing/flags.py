@@ -6,8 +6,8 @@ order is one that a GPU could take, so a replay that waits for those counts alwa
 """
 
 from warplens.ir.effects import Space
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, lowest
-from warplens.native.marks import native
 from warplens.program.addresses import NARROW_WINDOW_BITS
 from warplens.runtime.state import Use, Warp
 from warplens.timing.state import FLAGS, MBARRIERS, SCATTER, CostKind, InstructionCost

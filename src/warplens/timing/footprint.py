@@ -1,7 +1,7 @@
 """Find what a whole trace reads and writes, which a replay cannot know while it is under way."""
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import popcount
-from warplens.native.marks import native
 from warplens.timing.lines import find
 from warplens.timing.state import Cache
 from warplens.timing.trace import (

@@ -6,7 +6,7 @@ cycles cost nothing. The invariant is that an SM's schedulers issue in order of 
 quantum of each other, so that requests reach the shared caches in about the right order.
 """
 
-from warplens.native.marks import native
+from warplens.native.decorators import native
 from warplens.runtime.state import NAMED_BARRIERS
 from warplens.timing import caches
 from warplens.timing.readiness import get_ready, signal, stall

@@ -1,6 +1,6 @@
 """A set-associative table of cache lines."""
 
-from warplens.native.marks import native
+from warplens.native.decorators import native
 from warplens.timing.state import SCATTER, WAYS, Cache, CacheLine
 
 

@@ -1,7 +1,7 @@
 """Compute when a warp's next instruction can issue, and attribute the delay to stall reasons."""
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits
-from warplens.native.marks import native
 from warplens.timing import caches
 from warplens.timing.state import (
     MATRIX_SCOREBOARD,

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from warplens.launch.launch import Launch
 from warplens.launch.observers import Observer
 from warplens.launch.selection import Selection
+from warplens.native.decorators import native
 from warplens.native.intrinsics import popcount
-from warplens.native.marks import native
 from warplens.native.records import array_at, layout, size_of
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.events import Events

@@ -4,8 +4,8 @@ The lanes' full addresses are in `worker.hosts`, which some functions here overw
 """
 
 from warplens.ir.effects import Space
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, lowest, popcount
-from warplens.native.marks import native
 from warplens.program.addresses import NARROW_WINDOW_BITS
 from warplens.program.arch import ALL_LANES, MAX_CLUSTER_BLOCKS, WARP_SIZE
 from warplens.runtime.state import Use, Warp

@@ -13,8 +13,9 @@ from warplens.launch.observers import Observer
 from warplens.launch.run import Run
 from warplens.launch.snapshot import Snapshot
 from warplens.native.linking import callable_of
-from warplens.timing import footprint, spins, steps
+from warplens.timing import footprint, spins
 from warplens.timing.arena import Arena
+from warplens.timing.costs import cost_table
 from warplens.timing.gpu import Gpu
 from warplens.timing.recording import TrafficRecorder
 from warplens.timing.state import CYCLE, GpuResource
@@ -188,7 +189,7 @@ def record(launch: Launch, gpu: Gpu, *others: Observer, sample: bool = False) ->
     kernel = launch.kernel
     if any(instruction.control is None for instruction in kernel.code.instructions):
         raise InputError(f"timing needs every control word, and {kernel.title} lacks some; give a cubin or a source")
-    costs = steps.table(launch.executable, gpu.parameters)
+    costs = cost_table(launch.executable, gpu.parameters)
     if sample and _may_sample(launch, gpu) and (recording := _sampled(launch, gpu, costs)):
         return recording
     recorder = _recorder(launch, costs)

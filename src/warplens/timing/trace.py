@@ -14,7 +14,7 @@ The next entry is that of the same warp, and its position is 0 at the warp's end
 from enum import IntEnum
 from typing import Annotated
 
-from warplens.native.marks import native
+from warplens.native.decorators import native
 from warplens.native.records import Array, Record
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import Warp

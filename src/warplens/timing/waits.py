@@ -1,6 +1,6 @@
 """Replay the waits of warps for each other: at barriers, at mbarriers, and for flags that they poll."""
 
-from warplens.native.marks import native
+from warplens.native.decorators import native
 from warplens.runtime.state import NAMED_BARRIERS
 from warplens.timing.readiness import await_scoreboard, get_ready, stall
 from warplens.timing.state import (

@@ -9,8 +9,8 @@ from warplens.ir.effects import Space
 from warplens.launch.launch import Launch
 from warplens.launch.observers import Observer
 from warplens.launch.selection import Selection
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, lowest, popcount
-from warplens.native.marks import native
 from warplens.native.records import Array, Record, Words, array_at, layout, size_of
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE

@@ -78,7 +78,7 @@ class HistoryCursor:
         self._calls = {}
         self.history = History(launch)
         recorder = StepRecorder(launch, Selection(launch, "all" if launch.request.cooperative else block))
-        self._chunks: Iterator[Chunk] = recorder.chunks(Run(launch, recorder), every_slice=True)
+        self._chunks: Iterator[Chunk] = recorder.chunks(Run(launch, recorder), every_poll=True)
         try:
             while not len(self.history) and self.record_more():
                 pass

@@ -11,7 +11,7 @@ from warplens.errors import KernelFault
 from warplens.launch.launch import Launch
 from warplens.program.operands import Register
 from warplens.tracing.recording import ENTRY, Chunk
-from warplens.tracing.steps import Decoder, Step
+from warplens.tracing.steps import Step, StepDecoder
 
 WarpName = tuple[int, int]
 """A block's number, and a warp's number within that block."""
@@ -24,7 +24,7 @@ class History:
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self.decoder = Decoder(launch)
+        self.decoder = StepDecoder(launch)
         self._entries = np.zeros(0, ENTRY)
         self._count = 0
         self._starts: list[int] = []

@@ -16,8 +16,8 @@ from warplens.launch.launch import Launch
 from warplens.launch.observers import Observer
 from warplens.launch.run import Run
 from warplens.launch.selection import Selection
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, peek, poke
-from warplens.native.marks import native
 from warplens.native.records import Array, Record, Words, array_at, layout, size_of
 from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
@@ -210,13 +210,13 @@ class StepRecorder(Observer):
         self._traces.append(_WorkerTrace(buffer, chunk, memory))
         return buffer.address
 
-    def chunks(self, run: Run, every_slice: bool = False) -> Iterator[Chunk]:
+    def chunks(self, run: Run, every_poll: bool = False) -> Iterator[Chunk]:
         """Drive a run that this recorder observes, and yield its steps.
 
         Those before a fault come before it is raised.
         """
         try:
-            for worker in run.pauses(every_slice):
+            for worker in run.pauses(every_poll):
                 yield self._drain(self._traces[worker.number])
         except Exception:
             yield from map(self._drain, self._traces)

@@ -45,7 +45,7 @@ def is_shown(register: Register) -> bool:
     return register.file != "CC" or register == CARRY
 
 
-class Decoder:
+class StepDecoder:
     """The tables that are needed to decode the steps of one launch."""
 
     def __init__(self, launch: Launch) -> None:
@@ -75,7 +75,7 @@ class Decoder:
 class StepDetails:
     """The decoded details of a step. `tracing.recording` describes the order of their words."""
 
-    def __init__(self, decoder: Decoder, entry: tuple[int, ...], words: NDArray[np.uint32]) -> None:
+    def __init__(self, decoder: StepDecoder, entry: tuple[int, ...], words: NDArray[np.uint32]) -> None:
         fields = dict(zip(ENTRY_FIELDS, entry, strict=True))
         self.decoder = decoder
         self.pc = fields["pc"]
@@ -107,7 +107,7 @@ class Step:
     direct branch, and `alive` all that had not exited.
     """
 
-    def __init__(self, decoder: Decoder, entry: tuple[int, ...], words: NDArray[np.uint32]) -> None:
+    def __init__(self, decoder: StepDecoder, entry: tuple[int, ...], words: NDArray[np.uint32]) -> None:
         self._decoder = decoder
         self._entry = entry
         self._words = words

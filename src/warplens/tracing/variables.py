@@ -11,7 +11,7 @@ from warplens.launch.arguments import dtypes
 from warplens.launch.arguments.fragments import lane_values
 from warplens.program.addresses import NARROW_MASK, STACK_TOP, Window
 from warplens.program.arch import WARP_SIZE
-from warplens.program.debug import Home, SourceVariable, Storage
+from warplens.program.debug import SourceVariable, Storage, VariableLocation
 from warplens.program.operands import STACK_POINTER, Register
 from warplens.program.types import ArrayType, Pointer, Scalar, Struct, Type
 from warplens.tracing.backtrace import Activation
@@ -103,7 +103,7 @@ class Variables:
             rest = rest[step.end() :]
         for _ in range(found[1].count("*")):
             place = self._element(place, "0")
-        homes = place.variable.homes_at(self._frame.frame.address) if place.variable else []
+        homes = place.variable.locations_at(self._frame.frame.address) if place.variable else []
         registers = (home.register for home in homes if home.storage is Storage.REGISTER and home.register)
         return VariableValue(place.type, self._read(place), tuple(dict.fromkeys(registers)))
 
@@ -148,7 +148,7 @@ class Variables:
             if place.variable is None:
                 rows[lane] = self._memory(wanted.start, size, lane)
                 continue
-            for home in place.variable.homes_at(self._frame.frame.address):
+            for home in place.variable.locations_at(self._frame.frame.address):
                 stop = wanted.stop if home.storage is Storage.SHARED and not home.part else home.part.stop
                 part = range(max(wanted.start, home.part.start), min(wanted.stop, stop))
                 if part:
@@ -158,7 +158,7 @@ class Variables:
                     rows[lane, part.start - wanted.start :][: len(found)] = found
         return rows
 
-    def _in_home(self, variable: SourceVariable, home: Home, offset: int, size: int, lane: int) -> Rows:
+    def _in_home(self, variable: SourceVariable, home: VariableLocation, offset: int, size: int, lane: int) -> Rows:
         """Read a lane's bytes from one of the places that hold a variable: a register, a parameter or some memory."""
         launch = self._history.launch
         if home.storage is Storage.PARAMETER:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from rich.text import Text
 
 from warplens.analysis.dataflow.liveness import BIT, members
-from warplens.analysis.explanation import FILES, Analysis, Line
+from warplens.analysis.explanation import FILES, Analysis, ExplainedInstruction
 from warplens.analysis.outline import CarryChain
 from warplens.views import sentences
 from warplens.views.listing import listing
 from warplens.views.reading import pseudocode
-from warplens.views.reading.answers import Answers
+from warplens.views.reading.explainer import Explainer
 from warplens.views.terminal import WIDTH, clipped, heading, safe, wrapped
 
 _MOST_CONSTANTS = 60
@@ -21,7 +21,7 @@ _MOST_ALIKE = 8
 _SHADES = " ░▒█"
 
 
-def overview(explainer: Answers) -> Iterator[Text]:
+def overview(explainer: Explainer) -> Iterator[Text]:
     """Yield the kernel's name and architecture, and its summary."""
     analysis = explainer.analysis
     arch = analysis.kernel.arch
@@ -30,7 +30,7 @@ def overview(explainer: Answers) -> Iterator[Text]:
         yield from wrapped(text, f"  {label:<11}")
 
 
-def live_ranges(explainer: Answers) -> Iterator[Text]:
+def live_ranges(explainer: Explainer) -> Iterator[Text]:
     """Yield a chart with a row for each register, in which addresses run from left to right."""
     analysis = explainer.analysis
     lines = analysis.shown
@@ -61,7 +61,7 @@ def live_ranges(explainer: Answers) -> Iterator[Text]:
         yield Text.assemble(f"  {name:<6}", (strip, "cyan" if mask & FILES["R"] else "magenta"))
 
 
-def carry_chains(explainer: Answers) -> Iterator[Text]:
+def carry_chains(explainer: Explainer) -> Iterator[Text]:
     """Yield the instructions of each carry chain, joined by a bracket."""
     analysis = explainer.analysis
     for number, chain in enumerate(analysis.carry_chains):
@@ -83,7 +83,7 @@ def _chain_note(chain: CarryChain) -> Text:
     return Text(clipped(f"through {', '.join(chain.registers)}", 29), "dim")
 
 
-def collectives(explainer: Answers) -> Iterator[Text]:
+def collectives(explainer: Explainer) -> Iterator[Text]:
     """Yield the collective and asynchronous instructions, grouped under what their opcodes do."""
     analysis = explainer.analysis
     groups: dict[tuple[str, str], list[Text]] = {}
@@ -101,7 +101,7 @@ def collectives(explainer: Answers) -> Iterator[Text]:
         yield from rows
 
 
-def regions(explainer: Answers) -> Iterator[Text]:
+def regions(explainer: Explainer) -> Iterator[Text]:
     """Yield the loops and the divergent regions, indented by their nesting."""
     analysis = explainer.analysis
     yield from heading("Control flow") if analysis.regions else ()
@@ -112,7 +112,7 @@ def regions(explainer: Answers) -> Iterator[Text]:
         around.append(region.end)
 
 
-def constants(explainer: Answers) -> Iterator[Text]:
+def constants(explainer: Explainer) -> Iterator[Text]:
     """Yield the meaning of each constant and special register that the kernel reads."""
     rows = {slot.place: slot.description for slot in explainer.analysis.used_slots} | explainer.special_registers()
     yield from heading("Constants and special registers") if rows else ()
@@ -125,7 +125,7 @@ def constants(explainer: Answers) -> Iterator[Text]:
     )
 
 
-def idioms(explainer: Answers) -> Iterator[Text]:
+def idioms(explainer: Explainer) -> Iterator[Text]:
     """Yield the idioms that were recognised, up to a limit for each kind."""
     yield from heading("Idioms") if explainer.idioms else ()
     times: Counter[str] = Counter()
@@ -137,12 +137,12 @@ def idioms(explainer: Answers) -> Iterator[Text]:
         yield from wrapped(f"and {count - _MOST_ALIKE:,} more: {kind}", "  - ") if count > _MOST_ALIKE else ()
 
 
-def as_pseudocode(explainer: Answers) -> Iterator[Text]:
+def as_pseudocode(explainer: Explainer) -> Iterator[Text]:
     yield from (Text(safe(line)) for line in pseudocode.lines(explainer.analysis))
     yield from (Text(f"// {line}", "dim") for line in textwrap.wrap(pseudocode.LEGEND, WIDTH - 3))
 
 
-SECTIONS: dict[str, Callable[[Answers], Iterable[Text]]] = {
+SECTIONS: dict[str, Callable[[Explainer], Iterable[Text]]] = {
     "summary": overview,
     "listing": listing,
     "constants": constants,
@@ -152,10 +152,10 @@ SECTIONS: dict[str, Callable[[Answers], Iterable[Text]]] = {
     "collectives": collectives,
     "live": live_ranges,
 }
-ON_REQUEST: dict[str, Callable[[Answers], Iterable[Text]]] = {"pseudocode": as_pseudocode}
+ON_REQUEST: dict[str, Callable[[Explainer], Iterable[Text]]] = {"pseudocode": as_pseudocode}
 
 
-def why(explainer: Answers, line: Line) -> Iterator[Text]:
+def why(explainer: Explainer, line: ExplainedInstruction) -> Iterator[Text]:
     """Yield everything that is known of one instruction."""
     yield from wrapped(line.text, f"{line.address:#06x}  ", "bold")
     for row in explainer.sources.stack(line.instruction.frames):
@@ -195,7 +195,7 @@ def comparison(analyses: Sequence[Analysis]) -> Iterator[Text]:
         yield row(opcode, (count[opcode] for count in counts))
 
 
-def sections(explainer: Answers, only: Sequence[str] = ()) -> Iterator[Text]:
+def sections(explainer: Explainer, only: Sequence[str] = ()) -> Iterator[Text]:
     """Yield the sections that are named in `only`, or else all the default ones."""
     for name in only or SECTIONS:
         yield from (SECTIONS | ON_REQUEST)[name](explainer)

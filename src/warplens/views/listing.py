@@ -7,9 +7,9 @@ from typing import NamedTuple
 from rich.text import Text
 
 from warplens.analysis.dependencies import Dependency
-from warplens.analysis.explanation import Analysis, Line
+from warplens.analysis.explanation import Analysis, ExplainedInstruction
 from warplens.views import sentences
-from warplens.views.reading.answers import Answers
+from warplens.views.reading.explainer import Explainer
 from warplens.views.sources import Headings
 from warplens.views.terminal import clipped, columns, heading, safe, wrapped
 
@@ -87,7 +87,7 @@ def _notes(dependencies: Sequence[Dependency]) -> Iterator[Text]:
             yield Text(",".join(registers[start : start + _REGISTERS]) + note, _STYLES.get(by, "dim"))
 
 
-def _widths(lines: Sequence[Line], computed: Sequence[str]) -> _Widths:
+def _widths(lines: Sequence[ExplainedInstruction], computed: Sequence[str]) -> _Widths:
     """Choose the widths of the columns for the terminal and these instructions."""
     page = columns()
     digits = max(len(f"{lines[-1].address:x}"), 4)
@@ -101,7 +101,7 @@ def _widths(lines: Sequence[Line], computed: Sequence[str]) -> _Widths:
     )
 
 
-def _rows(line: Line, computed: str, gutter: str, widths: _Widths) -> Iterator[Text]:
+def _rows(line: ExplainedInstruction, computed: str, gutter: str, widths: _Widths) -> Iterator[Text]:
     """Yield the rows of one instruction. Whatever does not fit its column wraps onto further rows."""
     indent = widths.indent
     column = indent + widths.text + widths.computes + widths.control + _LIVE
@@ -132,14 +132,14 @@ def _rows(line: Line, computed: str, gutter: str, widths: _Widths) -> Iterator[T
         yield blank + Text(margin + piece, "bold")
 
 
-def _computed(explainer: Answers, line: Line) -> str:
+def _computed(explainer: Explainer, line: ExplainedInstruction) -> str:
     """Return what an instruction computes, with the source variables that it sets."""
     text = explainer.computes(line.instruction)
     names = ", ".join(explainer.variables(line.instruction))
     return safe(f"{text}  [{names}]" if names else text)
 
 
-def listing(explainer: Answers) -> Iterator[Text]:
+def listing(explainer: Explainer) -> Iterator[Text]:
     """Yield the whole listing, with its titles, source lines and legend."""
     analysis = explainer.analysis
     lines = analysis.shown

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from warplens.analysis.explanation import Line
+from warplens.analysis.explanation import ExplainedInstruction
 from warplens.errors import InputError
 from warplens.isa import definition_of
 from warplens.isa.modifiers import meanings, suffix_meaning
@@ -12,7 +12,7 @@ from warplens.program.instruction import Instruction
 from warplens.program.operands import ZERO, Memory, RegisterOperand
 from warplens.views import sentences
 from warplens.views.reading import lines as computed
-from warplens.views.reading.answers import Answers, special_registers
+from warplens.views.reading.explainer import Explainer, special_registers
 from warplens.views.terminal import wrapped
 
 _FIXED = {"R": "reads as zero, and discards a result", "P": "is always true, and discards a result"}
@@ -20,11 +20,11 @@ _FILES = {"UR": "a uniform register: one value for the whole warp", "UP": "a uni
 _FILES |= {"B": "a convergence barrier: a mask of lanes that are to meet again"}
 
 
-def _line(explainer: Answers) -> Line:
+def _line(explainer: Explainer) -> ExplainedInstruction:
     return explainer.analysis.lines[0]
 
 
-def lines(readings: Sequence[Answers]) -> Iterator[Text]:
+def lines(readings: Sequence[Explainer]) -> Iterator[Text]:
     """Yield the explanation. `readings` has the same text analysed for several architectures, the likeliest first."""
     modelled = [explainer for explainer in readings if not _line(explainer).refusal]
     if not modelled:
@@ -35,7 +35,7 @@ def lines(readings: Sequence[Answers]) -> Iterator[Text]:
         each for each in modelled if all(slot.bank or slot.name != slot.place for slot in each.analysis.used_slots)
     ]
     modelled = plausible or modelled
-    groups: dict[tuple[tuple[str, str], ...], list[Answers]] = {}
+    groups: dict[tuple[tuple[str, str], ...], list[Explainer]] = {}
     for explainer in modelled:
         groups.setdefault(tuple(_values(explainer)), []).append(explainer)
     instruction = _line(modelled[0]).instruction
@@ -58,7 +58,7 @@ def lines(readings: Sequence[Answers]) -> Iterator[Text]:
         yield from wrapped(meaning or "", f"  {label:<15} ")
 
 
-def _values(explainer: Answers) -> Iterator[tuple[str, str]]:
+def _values(explainer: Explainer) -> Iterator[tuple[str, str]]:
     """Yield the labelled rows that may differ between architectures."""
     instruction = _line(explainer).instruction
     yield "", explainer.computes(instruction) or "It changes no register and no memory."

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from warplens.analysis.dependencies import Dependency
-from warplens.analysis.explanation import Analysis, Line
+from warplens.analysis.explanation import Analysis, ExplainedInstruction
 from warplens.analysis.facts import Coverage
 from warplens.analysis.outline import Region
 from warplens.isa import definition_of
 from warplens.program.instruction import ControlWord, Instruction
-from warplens.views.reading.answers import Answers
+from warplens.views.reading.explainer import Explainer
 from warplens.views.terminal import counted
 
 _FILE_NAMES = {"R": "register", "P": "predicate", "UR": "uniform register", "UP": "uniform predicate"}
@@ -40,7 +40,7 @@ def _quoted(analysis: Analysis, address: int | None) -> str:
     return f"`{line.text}` at {line.address:#x}" if line else "?"
 
 
-def dependency(analysis: Analysis, line: Line, found: Dependency) -> str:
+def dependency(analysis: Analysis, line: ExplainedInstruction, found: Dependency) -> str:
     """Say which instruction a register depends on, and what makes that safe."""
     if found.producer is None:
         return (
@@ -58,7 +58,7 @@ def dependency(analysis: Analysis, line: Line, found: Dependency) -> str:
     )
 
 
-def _reason(analysis: Analysis, line: Line, found: Dependency) -> str:
+def _reason(analysis: Analysis, line: ExplainedInstruction, found: Dependency) -> str:
     """Say what enforces a dependency, or that nothing does."""
     waiter = (
         "this instruction's wait mask"
@@ -102,7 +102,7 @@ def _reason(analysis: Analysis, line: Line, found: Dependency) -> str:
     return "The listing does not show what makes this safe; `nvdisasm -hex` and `cuobjdump -sass` print control words."
 
 
-def why(explainer: Answers, line: Line) -> Iterator[str]:
+def why(explainer: Explainer, line: ExplainedInstruction) -> Iterator[str]:
     """Yield the sentences that explain an instruction's meaning, values, dependencies and control word."""
     analysis = explainer.analysis
     instruction = line.instruction

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from tools.generate._encodings.numbers import Underivable, is_number, tokens
 from warplens.encoding import fields
-from warplens.encoding.fields import Number
-from warplens.encoding.templates import NEGATIVE, POWER_OF_TWO, Test
+from warplens.encoding.fields import NumberField
+from warplens.encoding.templates import NEGATIVE, POWER_OF_TWO, ConditionalField
 
 LARGEST_GROUP = 1100
 TESTS = 160
@@ -53,12 +53,12 @@ class ValueClass:
         self.mask = bits.mask
         self.place = (bits.mask & -bits.mask).bit_length() - 1
         conditions = []
-        if isinstance(number, fields.RegisterNumber):
+        if isinstance(number, fields.RegisterField):
             conditions = [hex(value) for value in sorted({bits.ones, bits.ones - number.bias})]
         if number.kind in ("signed", "unsigned"):
             specials = (0, 1, 0xFF, 0x10000, bits.ones, 1 << bits.width - 1) if bits.width == 32 else (0, bits.ones)
             conditions = [*map(hex, specials), *[POWER_OF_TWO] * (bits.width == 32), NEGATIVE]
-        self.tests = [Test(bits, condition, []) for condition in conditions]
+        self.tests = [ConditionalField(bits, condition, []) for condition in conditions]
         self.size = len(self.tests) + 1
 
     def read(self, word):
@@ -122,7 +122,7 @@ def edit(old, new):
 
 def _is_wide(span):
     """Return whether some tokens include a number and run over more than one operand."""
-    return any(isinstance(token, Number) for token in span) and any(token in _SEPARATORS for token in span)
+    return any(isinstance(token, NumberField) for token in span) and any(token in _SEPARATORS for token in span)
 
 
 def _literal_numbers(shape):
@@ -352,7 +352,7 @@ class PatternModel:
 
     def _random_words(self):
         """Yield test words: each integer alone at its likeliest default values, and then random combinations."""
-        for bits in (each.bits for each in self.classes if isinstance(each.number, fields.Integer)):
+        for bits in (each.bits for each in self.classes if isinstance(each.number, fields.IntegerField)):
             values = {*range(33), *((1 << width) - 1 for width in range(bits.width))}
             yield from (self.base & ~bits.mask | bits.placed(value) for value in sorted(values))
         valid = {group: group.valid() for group in self.groups}

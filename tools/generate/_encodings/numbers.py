@@ -99,7 +99,9 @@ def find(prober, seed, places):
         if (word ^ ORDINARY) & mask == 0:
             printed = _parts(text)[1]
             fitted = [_fit(word, printed[at], changes, prober.is_relative) for at, changes in found.items()]
-            signs = {each.bits.placed(1 << each.bits.width - 1) for each in fitted if isinstance(each, fields.Integer)}
+            signs = {
+                each.bits.placed(1 << each.bits.width - 1) for each in fitted if isinstance(each, fields.IntegerField)
+            }
             return word & ~sum(signs), fitted
         word = word & ~mask | ORDINARY & mask
     raise Underivable("its numbers do not settle")

@@ -23,7 +23,7 @@ _EVERYTHING = (1 << 128) - 1
 _OPERANDS = (1 << 72) - (1 << 16)  # A variation that has one operand less still has its bits, which are cleared.
 _SHOWS_DESCRIPTOR = 1 << 101
 _SCOREBOARDS = {"w": 7 << CONTROL_SHIFT + 5, "r": 7 << CONTROL_SHIFT + 8}
-_PARSER = templates.Parser(str)
+_PARSER = templates.TemplateParser(str)
 
 
 class LearntPattern(NamedTuple):
@@ -136,7 +136,9 @@ class Search:
 
     def _covered(self, pattern, words):
         """Return a boolean array that says which of the words a pattern decodes."""
-        number_masks = {slot.bits.mask for slot in templates.slots(pattern.template) if isinstance(slot, fields.Number)}
+        number_masks = {
+            slot.bits.mask for slot in templates.slots(pattern.template) if isinstance(slot, fields.NumberField)
+        }
         covered = _equal(words, pattern.fixed, pattern.bits)
         examples, kind = _kinds(words[covered], _EVERYTHING & ~sum(number_masks), number_masks)
         covered[covered] = np.array([pattern.render(word, 0) is not None for word in examples], bool)[kind]

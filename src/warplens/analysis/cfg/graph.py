@@ -37,7 +37,7 @@ class _TooLarge(Exception):
     """Giving each call its own copy of the callee would make the graph too large."""
 
 
-class Graph:
+class ControlFlowGraph:
     """A kernel's control-flow graph. `blocks` and `edges` are indexed by node.
 
     `roots` are the nodes that no known code leads to. `open_ends` are those that lead to code missing from the input.

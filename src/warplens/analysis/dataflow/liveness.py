@@ -53,7 +53,7 @@ class LiveRegisters(NamedTuple):
     at_ends: list[int]
 
 
-def surely_enough(flow: Flow) -> LiveRegisters:
+def conservative_liveness(flow: Flow) -> LiveRegisters:
     """Compute the registers that compiled code must preserve. Before a computed branch, every register is live."""
     outside = len(flow.blocks)
     successors = []

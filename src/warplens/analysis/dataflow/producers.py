@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from warplens.analysis.cfg.graph import Edge, Graph
+from warplens.analysis.cfg.graph import ControlFlowGraph, Edge
 from warplens.analysis.cfg.guards import Guard, opposite
 from warplens.analysis.dataflow.liveness import BIT, members
 from warplens.analysis.dataflow.usage import Usage
@@ -46,7 +46,7 @@ class Producers:
     `of[index][register]` has the indices of the instructions that may have written the value which `index` reads.
     """
 
-    def __init__(self, graph: Graph, usages: list[Usage], tracked: int) -> None:
+    def __init__(self, graph: ControlFlowGraph, usages: list[Usage], tracked: int) -> None:
         self._graph = graph
         self._usages = usages
         used = 0

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from warplens.analysis.cfg.flow import BasicBlock
-from warplens.analysis.cfg.graph import Graph
+from warplens.analysis.cfg.graph import ControlFlowGraph
 from warplens.analysis.cfg.guards import Guard, opposite
 from warplens.analysis.dataflow.liveness import BIT, EVERYTHING, live_at_ends
 from warplens.analysis.dataflow.usage import Usage
@@ -36,7 +36,7 @@ def _backward(block: BasicBlock, usages: list[Usage], live: int) -> Iterator[int
         yield total
 
 
-def live_before(graph: Graph, usages: list[Usage]) -> list[int]:
+def live_before(graph: ControlFlowGraph, usages: list[Usage]) -> list[int]:
     """Return, for each instruction, the registers that have been given a value which may still be read."""
     summaries = {
         block: (_at_start(block, usages, 0), ~_at_start(block, usages, EVERYTHING)) for block in set(graph.blocks)

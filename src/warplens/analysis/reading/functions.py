@@ -5,21 +5,21 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warplens.analysis.cfg.dominators import Dominators
-from warplens.analysis.reading.statements import Kind, Statement
-from warplens.analysis.reading.ways import Ending
+from warplens.analysis.reading.out_edges import FunctionExit
+from warplens.analysis.reading.statements import Statement, StatementKind
 from warplens.analysis.solver import reachable
 from warplens.ir import ops
 from warplens.ir.nodes import Node
 from warplens.program.operands import Register
 
 
-class Exit(NamedTuple):
+class SsaExit(NamedTuple):
     """One exit of a block. Control takes the first exit whose `statement.when` holds.
 
     If the target is a block, the statement assigns that block's phi variables. Otherwise its operands are returned.
     """
 
-    target: int | Ending
+    target: int | FunctionExit
     statement: Statement
 
 
@@ -36,7 +36,7 @@ class SsaBlock:
 
     address: int
     statements: list[Statement] = field(default_factory=list)
-    exits: list[Exit] = field(default_factory=list)
+    exits: list[SsaExit] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[Statement]:
         yield from self.statements
@@ -44,21 +44,21 @@ class SsaBlock:
 
 
 @dataclass(eq=False)
-class Function:
+class SsaFunction:
     """A function in SSA form. `entry` runs before the first block.
 
-    `blocks` is keyed by the nodes of the kernel's graph, in reverse postorder. `successors` maps a variable that holds
+    `blocks` is keyed by the nodes of the kernel's graph, in reverse postorder. `next_values` maps a variable that holds
     a loop variable's next value to that loop variable, whose name it can share.
     """
 
     name: str
-    shape: Dominators
+    dominators: Dominators
     entry: Statement
     blocks: dict[int, SsaBlock] = field(default_factory=dict)
     parameters: dict[Register, Node] = field(default_factory=dict)
     results: tuple[Register, ...] = ()
-    joins: dict[Node, Phi] = field(default_factory=dict)
-    successors: dict[Node, Node] = field(default_factory=dict)
+    phis: dict[Node, Phi] = field(default_factory=dict)
+    next_values: dict[Node, Node] = field(default_factory=dict)
 
     @property
     def statements(self) -> list[Statement]:
@@ -72,7 +72,7 @@ class Function:
             if statement.is_pinned:
                 roots += statement.inputs
             for position, result in enumerate(statement.results):
-                inputs = [statement.operands[position]] if statement.kind is Kind.COPY else statement.inputs
+                inputs = [statement.operands[position]] if statement.kind is StatementKind.COPY else statement.inputs
                 sources.setdefault(result, []).extend(inputs)
         used = reachable(roots, lambda node: (*node.args, *sources.get(node, ())))
         return {node for node in used if node.op is ops.VARIABLE}

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from warplens.analysis.cfg.flow import transfers
 from warplens.analysis.facts import Facts
 from warplens.analysis.outline import CarryChain
-from warplens.analysis.reading.functions import Function
+from warplens.analysis.reading.functions import SsaFunction
 from warplens.analysis.reading.quotients import quotient
-from warplens.analysis.reading.statements import Kind, Statement
+from warplens.analysis.reading.statements import Statement, StatementKind
 from warplens.ir import ops
 from warplens.ir.effects import Branch
 from warplens.ir.functions import is_call
@@ -37,10 +37,10 @@ class Idiom(NamedTuple):
     remark: str = ""
 
 
-def idioms(facts: Facts, functions: Sequence[Function], chains: Sequence[CarryChain]) -> list[Idiom]:
+def idioms(facts: Facts, functions: Sequence[SsaFunction], chains: Sequence[CarryChain]) -> list[Idiom]:
     """Find the 64-bit sums, the divisions and the calls of the compiler's routines, in address order."""
     statements = [statement for function in functions for statement in function.statements]
-    notes = {statement.at: statement for statement in statements if statement.kind is Kind.NOTE}
+    notes = {statement.at: statement for statement in statements if statement.kind is StatementKind.NOTE}
     found = [*_wide_sums(notes, chains), *_by_values(facts, notes)]
     explained = {address for idiom in found for address in idiom.addresses}
     found += [idiom for idiom in _routines(facts) if idiom.at not in explained]

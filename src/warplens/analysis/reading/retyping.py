@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from warplens.analysis.reading.statements import Kind, Statement, base_of
+from warplens.analysis.reading.statements import Statement, StatementKind, base_of
 from warplens.ir import ops
 from warplens.ir.nodes import Node, Substitution, constant, walk
 from warplens.ir.rules import make, remake
@@ -29,25 +29,27 @@ def retype(statements: Sequence[Statement]) -> Replacements:
             apply(statements, found)
             history = {old: found.get(new, new) for old, new in history.items()} | found
     for statement in statements:
-        if statement.kind is Kind.STORE:
+        if statement.kind is StatementKind.STORE:
             type_store(statement)
     return history
 
 
 def _evidence(statements: Sequence[Statement]) -> Iterator[Node]:
     """Yield every node that the statements really use, which leaves out those that only notes mention."""
-    return walk(value for each in statements if each.kind is not Kind.NOTE for value in each.inputs)
+    return walk(value for each in statements if each.kind is not StatementKind.NOTE for value in each.inputs)
 
 
 def _copies(statements: Sequence[Statement]) -> Iterator[dict[Node, Node]]:
-    return (dict(zip(each.results, each.operands, strict=True)) for each in statements if each.kind is Kind.COPY)
+    return (
+        dict(zip(each.results, each.operands, strict=True)) for each in statements if each.kind is StatementKind.COPY
+    )
 
 
 def _with_their_loads(statements: Sequence[Statement], chosen: Iterable[Node]) -> list[Node]:
     """Return the untyped variables in `chosen`, with the other results of their loads. A load has one type."""
     found = dict.fromkeys(node for node in chosen if node.op is ops.VARIABLE and node.detail.is_raw)
     for statement in statements:
-        if statement.kind is Kind.LOAD and any(result in found for result in statement.results):
+        if statement.kind is StatementKind.LOAD and any(result in found for result in statement.results):
             found |= dict.fromkeys(statement.results)
     return list(found)
 
@@ -107,7 +109,7 @@ def apply(statements: Sequence[Statement], found: Replacements) -> None:
         statement.when = change(statement.when)
         statement.address = statement.address and change(statement.address)
         statement.operands = tuple(map(change, statement.operands))
-        if statement.kind is Kind.COPY:
+        if statement.kind is StatementKind.COPY:
             _retype_copy(statement, found, change)
         else:
             statement.results = tuple(dict.fromkeys(found.get(result, result) for result in statement.results))

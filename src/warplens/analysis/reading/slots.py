@@ -9,7 +9,7 @@ from warplens.ir import types as ir_types
 from warplens.ir.nodes import Node, constant
 from warplens.ir.rules import make
 from warplens.ir.types import F32, F64, U32, U64, integer
-from warplens.ir.variables import Variable
+from warplens.ir.variables import IrVariable
 from warplens.program.addresses import RUNTIME_FUNCTIONS, USER_CONSTANT_BANK, WINDOW_BITS, Window
 from warplens.program.module import KernelInfo
 from warplens.program.types import ArrayType, Pointer, Scalar, Struct, Type, c_name
@@ -105,7 +105,7 @@ def identifier(name: str) -> str:
     return re.sub(r"\W+", "_", plain).strip("_")[-60:] or "unnamed"
 
 
-class Slots:
+class ConstantSlots:
     """Looks up what one kernel's constant banks hold."""
 
     def __init__(self, kernel: KernelInfo) -> None:
@@ -204,7 +204,7 @@ class Slots:
     def _variable(self, slot: ConstantSlot) -> Node:
         """Return the variable that stands for a slot."""
         if slot not in self._variables:
-            variable = Variable(slot.name, is_raw=slot.type is None, rank=_LATE)
+            variable = IrVariable(slot.name, is_raw=slot.type is None, rank=_LATE)
             variable.natural = slot.name.startswith(("blockDim", "gridDim"))
             variable.unsigned = isinstance(slot.type, Scalar) and slot.type.name[0] == "u"
             if isinstance(slot.type, Pointer):

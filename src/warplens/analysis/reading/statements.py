@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from warplens.analysis.reading.slots import Slots
+from warplens.analysis.reading.slots import ConstantSlots
 from warplens.ir import effects, ops
 from warplens.ir.effects import Access, Action, BarrierMode, Branch, Control, Effect, Semantics, Space
 from warplens.ir.nodes import Node, Substitution, build, constant, is_constant
@@ -14,7 +14,7 @@ from warplens.ir.reading.table import crosses_lanes
 from warplens.ir.routines import Routine
 from warplens.ir.rules import make, remake
 from warplens.ir.types import BOOL, U32, U64, Type, integer
-from warplens.ir.variables import Variable
+from warplens.ir.variables import IrVariable
 from warplens.ir.warp import State
 from warplens.program.addresses import NARROW_WINDOW_BITS, Window
 from warplens.program.operands import Register
@@ -25,8 +25,8 @@ _STATE_NAMES = {State[f"THREAD_{axis.upper()}"]: f"threadIdx.{axis}" for axis in
 _STATE_NAMES |= {State[f"BLOCK_{axis.upper()}"]: f"blockIdx.{axis}" for axis in "xyz"}
 _STATE_NAMES |= {State.WARP: "warp_id", State.RANK: "cluster_rank", State.SHARED_BYTES: "shared_bytes"}
 _STATE_NAMES |= {State.STACK_LIMIT: "stack_limit"}
-_FIXED = {state: Variable(name, natural=True, rank=_LATE).node(U32) for state, name in _STATE_NAMES.items()}
-_LANE = Variable("lane_id", natural=True, rank=_LATE).node(U32)
+_FIXED = {state: IrVariable(name, natural=True, rank=_LATE).node(U32) for state, name in _STATE_NAMES.items()}
+_LANE = IrVariable("lane_id", natural=True, rank=_LATE).node(U32)
 _CHANGING = {
     State.ALIVE: "living_lanes",
     State.BARRIER_COUNT: "barrier_count",
@@ -41,7 +41,7 @@ _ACTIONS |= {Action.MATRIX_WAIT: "wait_for_matrices"}
 _ACTIONS |= dict.fromkeys(effects.BY_MEMBER_MASK, "sync_warp")
 
 
-class Kind(Enum):
+class StatementKind(Enum):
     COPY = auto()
     """A parallel copy: all the results are assigned their operands at once."""
     LOAD = auto()
@@ -69,7 +69,7 @@ class Statement:
     and must stay in place, even if its results are unused.
     """
 
-    kind: Kind
+    kind: StatementKind
     at: int
     results: tuple[Node, ...] = ()
     operands: tuple[Node, ...] = ()
@@ -95,7 +95,7 @@ class RegisterWrite(NamedTuple):
 
 
 @dataclass
-class Translation:
+class TranslatedInstruction:
     """One instruction's statements, register writes and transfers of control, with expressions for their values.
 
     `constants` has the banks and offsets of the constant words that it reads through a register.
@@ -109,18 +109,20 @@ class Translation:
 
 def words(count: int, name: str = "t") -> tuple[Node, ...]:
     """Make `count` new word variables. Each even one has the next as its possible high word."""
-    nodes = tuple(Variable(name, is_raw=True).node(U32) for _ in range(count))
+    nodes = tuple(IrVariable(name, is_raw=True).node(U32) for _ in range(count))
     for low, high in zip(nodes[::2], nodes[1::2], strict=False):
         low.detail.high = high
     return nodes
 
 
-def base_of(address: Node) -> Variable | None:
+def base_of(address: Node) -> IrVariable | None:
     """Return the pointer variable that an address is relative to, if there is one."""
     return next((term.detail for term in addends(address) if term.op is ops.VARIABLE and term.detail.pointer), None)
 
 
-def translate(meaning: Semantics, at: int, read: Callable[[Register], Node], slots: Slots) -> Translation:
+def translate(
+    meaning: Semantics, at: int, read: Callable[[Register], Node], slots: ConstantSlots
+) -> TranslatedInstruction:
     """Translate an instruction's semantics, which must have been lifted as readable expressions.
 
     `read` returns a register's value before the instruction.
@@ -134,8 +136,8 @@ def translate(meaning: Semantics, at: int, read: Callable[[Register], Node], slo
 class _Translator:
     """Translates one instruction's effects in order, and collects the result in `found`."""
 
-    def __init__(self, meaning: Semantics, at: int, read: Callable[[Register], Node], slots: Slots) -> None:
-        self.found = Translation()
+    def __init__(self, meaning: Semantics, at: int, read: Callable[[Register], Node], slots: ConstantSlots) -> None:
+        self.found = TranslatedInstruction()
         self._at = at
         self._read = read
         self._slots = slots
@@ -167,8 +169,8 @@ class _Translator:
 
     def _sampled(self, name: str, type: Type) -> Node:
         """Append a call that reads a changing value, such as the clock, and return its result."""
-        result = Variable("t").node(type)
-        self._append(Kind.CALL, results=(result,), name=name)
+        result = IrVariable("t").node(type)
+        self._append(StatementKind.CALL, results=(result,), name=name)
         return result
 
     def _operation(self, node: Node, args: Sequence[Node]) -> Node:
@@ -183,11 +185,11 @@ class _Translator:
         source = value.args[0]
         if source.op is ops.BITCAST and source.args[0].type.floating and node.op is ops.NAMED and node.type is U32:
             value = build(ops.NAMED, source.args[0].type, source.args[0], *value.args[1:], detail=value.detail)
-        result = Variable("t").node(value.type)
-        self._append(Kind.COPY, results=(result,), operands=(value,))
+        result = IrVariable("t").node(value.type)
+        self._append(StatementKind.COPY, results=(result,), operands=(value,))
         return make(ops.BITCAST, node.type, result)
 
-    def _append(self, kind: Kind, **fields: Any) -> None:
+    def _append(self, kind: StatementKind, **fields: Any) -> None:
         statement = Statement(kind, self._at, **fields)
         if not is_constant(statement.when, 0):
             self.found.statements.append(statement)
@@ -196,7 +198,7 @@ class _Translator:
         return tuple(map(self._value, nodes))
 
     def _call(self, name: str, *operands: Node, when: Node | None = None) -> None:
-        self._append(Kind.CALL, name=name, operands=operands, when=when or self._guard, is_pinned=True)
+        self._append(StatementKind.CALL, name=name, operands=operands, when=when or self._guard, is_pinned=True)
 
     def add(self, effect: Effect) -> None:
         match effect:
@@ -281,10 +283,10 @@ class _Translator:
         if base and base.element and size % (base.element.bits // 8) == 0 and (base.element.bits >= 32 or size < 4):
             type = base.element if size >= 4 else integer(8 * size)
             count = 8 * size // type.bits
-            results = tuple(Variable("t", unsigned=base.has_unsigned_elements).node(type) for _ in range(count))
+            results = tuple(IrVariable("t", unsigned=base.has_unsigned_elements).node(type) for _ in range(count))
         else:
-            results = words(size // 4) or (Variable("t").node(integer(8 * size)),)
-        self._append(Kind.LOAD, results=results, is_pinned=load.access.volatile, **place)
+            results = words(size // 4) or (IrVariable("t").node(integer(8 * size)),)
+        self._append(StatementKind.LOAD, results=results, is_pinned=load.access.volatile, **place)
         self._as_words(results, load.results)
 
     def _fixed_words(self, load: effects.Load, offset: Node) -> bool:
@@ -307,7 +309,7 @@ class _Translator:
             values = (make(ops.TRUNC, integer(8 * store.access.size), values[0]),)
         if store.asynchronous:
             place["name"] = f"async_{place['name']}"
-        self._append(Kind.STORE, operands=values, is_pinned=True, **place)
+        self._append(StatementKind.STORE, operands=values, is_pinned=True, **place)
 
     def _atomic(self, atomic: effects.Atomic) -> None:
         """Translate an atomic.
@@ -317,15 +319,15 @@ class _Translator:
         update = atomic.update
         is_float = update.op is ops.BITCAST and update.args[0].type.floating
         type = update.args[0].type if is_float else update.type
-        formals = tuple(Variable("old").node(type if is_float else formal.type) for formal in atomic.formals)
+        formals = tuple(IrVariable("old").node(type if is_float else formal.type) for formal in atomic.formals)
         change = Substitution(remake)
         change.known = {old: make(ops.BITCAST, old.type, new) for old, new in zip(atomic.formals, formals, strict=True)}
         given = zip(formals[1:], self._values(atomic.operands), strict=True)
         operands = tuple(make(ops.BITCAST, formal.type, value) for formal, value in given)
-        result = Variable("t").node(type)
+        result = IrVariable("t").node(type)
         value = AtomicUpdate(formals, make(ops.BITCAST, type, change(update)))
         place = self._access_fields(atomic.access)
-        self._append(Kind.ATOMIC, results=(result,), operands=operands, update=value, is_pinned=True, **place)
+        self._append(StatementKind.ATOMIC, results=(result,), operands=operands, update=value, is_pinned=True, **place)
         self._as_words([result], atomic.results)
 
     def _routine(self, call: effects.Call) -> None:
@@ -334,6 +336,8 @@ class _Translator:
         changed = words(len(call.in_place))
         operands = (*self._values([*call.scalars, *call.operands]), *map(self._read, call.in_place))
         when = self._value(call.when)
-        self._append(Kind.CALL, name=name, results=results + changed, operands=operands, when=when, is_pinned=True)
+        self._append(
+            StatementKind.CALL, name=name, results=results + changed, operands=operands, when=when, is_pinned=True
+        )
         self._as_words(results, call.results)
         self.found.writes += [RegisterWrite(*each, when) for each in zip(call.in_place, changed, strict=True)]

@@ -35,7 +35,7 @@ UNPROTECTED = bits(register for register in REGISTERS if register.file != "B")
 
 
 @functools.cache
-def surveyed_as(arch: Arch) -> str:
+def data_arch_of(arch: Arch) -> str:
     """Return the name of the architecture whose latencies apply to `arch`."""
     return f"sm_{arch.nearest_in({Arch.parse(name).number for name in _table()}) or arch.number}"
 
@@ -94,7 +94,7 @@ def least_distance(compiled: Mapping[str, int], producer: str, use: str, consume
 @functools.cache
 def longest(arch: Arch, producer: str, file: str) -> int:
     """Return the most cycles that any use of a unit's result in a register file is known to need."""
-    tables = _table().get(surveyed_as(arch), {}).values()
+    tables = _table().get(data_arch_of(arch), {}).values()
     known = (cycles for table in tables for key, cycles in table.items() if key.startswith(f"{producer} > {file} "))
     return max(known, default=0)
 
@@ -104,11 +104,11 @@ def latency(arch: Arch, producer: str, use: str, consumer: str) -> tuple[int, st
     """Return the cycles that must pass between two instructions, and a phrase that says how this is known."""
     if producer == Unit.WARPGROUP:
         return 0, "`WARPGROUP.DEPBAR` waits for it"
-    table = _table().get(surveyed_as(arch), {})
+    table = _table().get(data_arch_of(arch), {})
     compiled = table.get("compiler", {})
     exact = keys(producer, use, consumer)[0]
     measured = table.get("measured", {}).get(exact)
     # A measurement is of a few opcodes, and the compiler may know of quicker ones in the same units.
     if measured and measured <= compiled.get(exact, _general_distance(compiled, producer, use)):
         return measured, "measured on an H100"
-    return least_distance(compiled, producer, use, consumer), f"from what the compiler emits for {surveyed_as(arch)}"
+    return least_distance(compiled, producer, use, consumer), f"from what the compiler emits for {data_arch_of(arch)}"

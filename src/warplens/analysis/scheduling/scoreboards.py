@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warplens.analysis.cfg.flow import Flow
-from warplens.analysis.cfg.graph import Edge, Graph
+from warplens.analysis.cfg.graph import ControlFlowGraph, Edge
 from warplens.analysis.cfg.guards import Guard, implications, opposite
 from warplens.analysis.dataflow.liveness import BIT, REGISTERS, bits
 from warplens.analysis.dataflow.usage import PREDICATES, Usage
@@ -86,7 +86,7 @@ class Scoreboards:
     wait.
     """
 
-    def __init__(self, graph: Graph, usages: list[Usage], units: list[Unit], traits: list[Trait]) -> None:
+    def __init__(self, graph: ControlFlowGraph, usages: list[Usage], units: list[Unit], traits: list[Trait]) -> None:
         self._traits = traits
         self._graph = graph
         self._usages = usages

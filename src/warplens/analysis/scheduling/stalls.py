@@ -6,7 +6,7 @@ This is a forward dataflow analysis. The state has the age of each recent result
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warplens.analysis.cfg.graph import Edge, Graph
+from warplens.analysis.cfg.graph import ControlFlowGraph, Edge
 from warplens.analysis.cfg.guards import opposite
 from warplens.analysis.dataflow.liveness import members
 from warplens.analysis.dataflow.usage import Usage
@@ -64,7 +64,7 @@ class Stalls:
     A result is forgotten after `horizon` cycles.
     """
 
-    def __init__(self, graph: Graph, usages: list[Usage], units: list[Unit], horizon: int = LONGEST) -> None:
+    def __init__(self, graph: ControlFlowGraph, usages: list[Usage], units: list[Unit], horizon: int = LONGEST) -> None:
         self._horizon = horizon
         self._graph = graph
         self._usages = usages

@@ -14,18 +14,18 @@ from warplens.ir.evaluator import evaluate
 from warplens.ir.types import BOOL, U32, U64
 from warplens.ir.values import Value, high_word, low_word
 from warplens.launch.arguments import dtypes
-from warplens.launch.instruments import Instrument, RoomBytes, call
+from warplens.launch.instruments import Instrument, ScratchBytes, call
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import reserved, zeros
 from warplens.launch.observers import Observer
 from warplens.launch.selection import Selection
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits
-from warplens.native.marks import native
 from warplens.native.records import Array, Record, array_at, size_of
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import MAX_BLOCK_THREADS, WARP_SIZE
 from warplens.runtime.events import Events
-from warplens.runtime.state import Room, Use, Warp
+from warplens.runtime.state import ScratchOwner, Use, Warp
 from warplens.runtime.units import bulk
 from warplens.runtime.units.access import full_address, host_address, window_of
 from warplens.runtime.units.bulk import Element
@@ -178,7 +178,7 @@ def _logged(effect: Effect, meaning: Semantics) -> list[Effect]:
 
 class _LogWrites(Instrument):
     key = "write log"
-    room = Room.CHECKER  # The log keeps nothing there, and never runs together with the checker.
+    scratch_owner = ScratchOwner.CHECKER  # The log keeps nothing there, and never runs together with the checker.
 
     def apply(self, flow: Flow) -> list[Meaning]:
         return [
@@ -188,8 +188,8 @@ class _LogWrites(Instrument):
             for meaning in flow.meanings
         ]
 
-    def room_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> RoomBytes:
-        return RoomBytes(block=0, warp=0)
+    def scratch_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> ScratchBytes:
+        return ScratchBytes(block=0, warp=0)
 
 
 class WriteLog(Observer):

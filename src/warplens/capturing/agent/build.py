@@ -3,8 +3,8 @@
 from warplens.capturing.agent import library, source
 from warplens.dropin.loading.shared_object import DATA_OFFSET
 from warplens.native import jit, linking, writer
+from warplens.native.decorators import symbol
 from warplens.native.host import Host
-from warplens.native.marks import symbol
 from warplens.native.records import size_of
 
 # The two functions that C calls. Each finds the library's data, makes the scratch space and calls the agent's logic.

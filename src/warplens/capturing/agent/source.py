@@ -11,8 +11,8 @@ import signal
 import socket
 from typing import Annotated
 
+from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import fetch_and_add, invoke, peek, poke
-from warplens.native.marks import native, noinline
 from warplens.native.records import Array, Record, offset_of, size_of
 
 KNOWN_SLOTS = 1 << 16

@@ -16,8 +16,8 @@ from warplens.checks.dynamic.state import (
     watched_block,
     watched_warp,
 )
+from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import ROW, any_in, bits, lowest, peek, peek_row, poke, positions
-from warplens.native.marks import native, noinline
 from warplens.native.records import Words
 from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, STACK_TOP, WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE

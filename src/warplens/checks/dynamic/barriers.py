@@ -9,8 +9,8 @@ from warplens.checks.dynamic.state import (
     watched_block,
     watched_warp,
 )
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, lowest
-from warplens.native.marks import native
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import Warp

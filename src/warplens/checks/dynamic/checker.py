@@ -20,7 +20,7 @@ from warplens.program.module import KernelInfo
 from warplens.runtime.events import Events
 
 
-class Effects(NamedTuple):
+class GridEffects(NamedTuple):
     """What a grid did to the memory that whole-program checking tracks.
 
     Both dictionaries are keyed by window. `footprints` has the bytes that were accessed, and `passed_on` has a finding
@@ -53,7 +53,7 @@ class LaunchChecker(Observer):
         self._memory = layout.CheckerMemory(launch, instrument)
         launch.heap_watcher = history = HeapHistory(launch, self._memory) if launch.heap else None
         self._findings = Findings(name, launch, instrument, self._memory, history)
-        self._effects_of_children: list[Effects] = []
+        self._effects_of_children: list[GridEffects] = []
 
     def attach(self, worker: int) -> int:
         return self._memory.checker.address
@@ -66,9 +66,9 @@ class LaunchChecker(Observer):
         """Return the findings of a launch that has run to its end, which include leaks."""
         return [*self.findings(), *self._findings.leaks()]
 
-    def effects(self) -> list[Effects]:
+    def effects(self) -> list[GridEffects]:
         """Return the effects of this grid, and of the grids that it launched."""
-        own = Effects(dict(self._memory.footprints()), self._findings.passed_on(), self._has_fences)
+        own = GridEffects(dict(self._memory.footprints()), self._findings.passed_on(), self._has_fences)
         return [own, *self._effects_of_children]
 
     def adopt_effects(self, child: "LaunchChecker") -> None:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from warplens.checks.dynamic.shared_variables import SharedVariable
 from warplens.checks.dynamic.state import ObservationKind, count_observation, watched_warp
+from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import bits
-from warplens.native.marks import native, noinline
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.runtime.state import Warp
 

@@ -24,7 +24,7 @@ from warplens.launch.run import Run
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.instruction import Instruction
 from warplens.runtime.state import Warp
-from warplens.runtime.units.tensor_memory import BOOKS
+from warplens.runtime.units.tensor_memory import ALLOCATOR_STATE
 
 _SINKS = {Sink.STORED: "stores", Sink.ADDRESS: "takes an address from", Sink.BRANCH: "branches on"}
 _SINKS |= {Sink.GUARD: "accesses memory or not, depending on"}
@@ -200,7 +200,7 @@ class Findings:
 
         The observation's detail is the record of the earlier one.
         """
-        if self._analysis.has_tensor_memory and seen.address - Window.SHARED.address in BOOKS:
+        if self._analysis.has_tensor_memory and seen.address - Window.SHARED.address in ALLOCATOR_STATE:
             # Compiler-generated code keeps its allocation tables there, and orders its lanes by means that we do not
             # see.
             return None

@@ -7,8 +7,8 @@ from warplens.checks.dynamic.state import Cells, ObservationKind, remember_origi
 from warplens.checks.footprint import Mark
 from warplens.ir.effects import Space
 from warplens.launch.memory.heap import FREED, GRANULE
+from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import bits, peek, poke
-from warplens.native.marks import native, noinline
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime.state import Use, Warp

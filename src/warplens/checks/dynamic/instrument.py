@@ -20,11 +20,11 @@ from warplens.ir.effects import (
 from warplens.ir.types import BOOL
 from warplens.ir.values import Value
 from warplens.isa import Trait, traits_of
-from warplens.launch.instruments import Instrument, RoomBytes, call
+from warplens.launch.instruments import Instrument, ScratchBytes, call
 from warplens.native.records import size_of
 from warplens.program.arch import WARP_SIZE
 from warplens.program.module import KernelInfo
-from warplens.runtime.state import Room
+from warplens.runtime.state import ScratchOwner
 
 
 class CheckerInstrument(Instrument):
@@ -34,7 +34,7 @@ class CheckerInstrument(Instrument):
     too early gets the register's old value. With `follows_global`, undefined bits are tracked through global memory.
     """
 
-    room = Room.CHECKER
+    scratch_owner = ScratchOwner.CHECKER
     hides_registers = True
 
     def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, stale: bool, follows_global: bool) -> None:
@@ -50,14 +50,14 @@ class CheckerInstrument(Instrument):
         owners = warps * self.analysis.agents
         return 3 * owners + 2 * CHANNELS if self.analysis.has_fences else owners
 
-    def room_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> RoomBytes:
+    def scratch_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> ScratchBytes:
         """Return the size of the checker's state for each block and each warp, as `layout.start_block` lays it out."""
         vector = 4 * self.vector_length(cluster_warps)
         cells = 3 * 8 * (shared_bytes // ROW_BYTES + 1) * (1 + ROW_BYTES // self.analysis.granularity)
         block = (
             size_of(WatchedBlock) + LOG_BYTES + self.tensor_bytes + SYNC_OBJECTS * vector + cells + shared_bytes + 64
         )
-        return RoomBytes(block, size_of(WatchedWarp) + vector + WARP_SIZE * stack_bytes)
+        return ScratchBytes(block, size_of(WatchedWarp) + vector + WARP_SIZE * stack_bytes)
 
     def apply(self, flow: Flow) -> list[Meaning]:
         """Return the instrumented semantics of each instruction."""

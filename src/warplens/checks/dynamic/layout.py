@@ -35,12 +35,12 @@ from warplens.checks.dynamic.state import (
 from warplens.checks.footprint import Footprint
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer, Definedness, ResidentArguments, reserved
+from warplens.native.decorators import native
 from warplens.native.intrinsics import ROW, poke, poke_row, positions
-from warplens.native.marks import native
 from warplens.native.records import Words, array_at, layout, offset_of, size_of
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
-from warplens.runtime.state import SCALAR_BASES, Block, Room, Warp, register_offset
+from warplens.runtime.state import SCALAR_BASES, Block, ScratchOwner, Warp, register_offset
 
 OBSERVATION = np.dtype([(name, np.int64) for name in layout(Observation)])
 _CELLS = np.dtype([(name, np.int64) for name in layout(Cells)])
@@ -80,7 +80,7 @@ def start_block(checker: CheckerState, block: Block) -> None:
     state.latest_read = state.latest_write = state.latest_logged = -1
     state.defined_until = checker.shared_floor
     if not cells.start:
-        state.log = block.rooms[Room.CHECKER] + _SHARED_BYTES
+        state.log = block.scratch[ScratchOwner.CHECKER] + _SHARED_BYTES
         state.tensor_cells = state.log + LOG_BYTES
         state.sync_objects = Words.at(state.log + LOG_BYTES + checker.tensor_bytes)
         state.defined = state.sync_objects.address + 4 * SYNC_OBJECTS * checker.vector_length
@@ -107,7 +107,7 @@ def _start_warp(warp: Warp, checker: CheckerState, state: WatchedBlock, owner: i
     watched.checker = checker
     watched.block = state
     watched.owner = owner
-    watched.vector_clock = Words.at(warp.rooms[Room.CHECKER] + _THREAD_BYTES)
+    watched.vector_clock = Words.at(warp.scratch[ScratchOwner.CHECKER] + _THREAD_BYTES)
     watched.local_defined = watched.vector_clock.address + 4 * checker.vector_length
     _fill(watched.vector_clock.address, 4 * checker.vector_length, 0)
     _fill(watched.local_defined + watched.local_low, local_bytes - watched.local_low, 0)

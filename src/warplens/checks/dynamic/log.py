@@ -17,8 +17,8 @@ from warplens.checks.dynamic.state import (
     WatchedBlock,
     WatchedWarp,
 )
+from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import ROW, bits, peek, peek_row, poke, poke_row
-from warplens.native.marks import native, noinline
 from warplens.native.records import Words
 from warplens.program.arch import WARP_SIZE
 

@@ -29,8 +29,8 @@ from warplens.checks.dynamic.state import (
     report,
     watched_warp,
 )
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, lowest
-from warplens.native.marks import native
 from warplens.native.records import Words
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime.control.clusters import WARPGROUP

@@ -27,8 +27,8 @@ from warplens.checks.dynamic.state import (
 )
 from warplens.checks.dynamic.words import read_words, write_words
 from warplens.ir.effects import Space
+from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import bits, peek, poke
-from warplens.native.marks import native, noinline
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.control.clusters import peer

@@ -16,8 +16,8 @@ from warplens.checks.dynamic.state import (
 )
 from warplens.ir import warp
 from warplens.ir.values import Value
+from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import ROW, bits, lowest, peek, poke, poke_row, positions, prefetch
-from warplens.native.marks import native, noinline
 from warplens.native.records import Words
 from warplens.program.arch import WARP_SIZE
 

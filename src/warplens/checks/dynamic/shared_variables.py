@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from warplens.analysis.solver import reachable
 from warplens.readers import names, ptx_functions
-from warplens.readers.ptx_functions import Function, Statement
+from warplens.readers.ptx_functions import PtxFunction, PtxStatement
 
 _DECLARATION = re.compile(
     r"(\.extern\s+)?\.shared\s+(?:\.align\s+(\d{1,9})\s+)?\.[busf](\d{1,3})\s+([\w$]+)((?:\[\d{0,9}\])*)\s*;"
@@ -33,14 +33,14 @@ _DYNAMIC = SharedVariable("the dynamic shared memory", 1, 0)
 
 
 def intended_variables(
-    kernel: str, ptx: str, statements: Mapping[int, Statement]
+    kernel: str, ptx: str, statements: Mapping[int, PtxStatement]
 ) -> dict[int, frozenset[SharedVariable]]:
     """Return the variables that each access may be intended for, given the PTX statement that it comes from.
 
     A kernel with only one shared variable needs no such check, and gets an empty result.
     """
     module = ptx_functions.module(ptx)
-    own = next(module.reached_from(kernel), Function([], {}))
+    own = next(module.reached_from(kernel), PtxFunction([], {}))
     named = {word for each in own.statements for word in ptx_functions.words(each.operands)}
     declared = [*_DECLARATION.findall(module.text), *_DECLARATION.findall(";".join([*map(str, own.statements), ""]))]
     variables: dict[
@@ -72,7 +72,7 @@ def _plain_name(symbol: str, others: Iterable[str]) -> str:
     return f"`{names.demangle(symbol) if is_shared else plain(symbol)}`"
 
 
-def _targets(function: Function, variables: Mapping[str, SharedVariable]) -> dict[Statement, set[str]]:
+def _targets(function: PtxFunction, variables: Mapping[str, SharedVariable]) -> dict[PtxStatement, set[str]]:
     """Return the variables from which each access's address may be derived, ignoring the order of statements.
 
     An access is left out if its address may also come from elsewhere.
@@ -96,7 +96,7 @@ def _targets(function: Function, variables: Mapping[str, SharedVariable]) -> dic
     return targets
 
 
-def _assignments(function: Function) -> Iterator[tuple[str, str, list[str]]]:
+def _assignments(function: PtxFunction) -> Iterator[tuple[str, str, list[str]]]:
     """Yield each statement's opcode, target and sources.
 
     A debug build declares `%tmp` anew for each use, so it is numbered.
@@ -123,7 +123,9 @@ def _is_opaque(name: str, sources: list[str], origins: Mapping[str, set[str]]) -
     return not any(origins[source] for source in sources)
 
 
-def _merged(function: Function, targets: Mapping[Statement, set[str]], kept: set[Statement]) -> dict[str, set[str]]:
+def _merged(
+    function: PtxFunction, targets: Mapping[PtxStatement, set[str]], kept: set[PtxStatement]
+) -> dict[str, set[str]]:
     """For each opcode, return the variables of the accesses that have left no instruction in their own basic block.
 
     NVIDIA's assembler has merged those with similar accesses on another path, which then serve both variables.

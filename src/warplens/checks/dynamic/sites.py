@@ -16,7 +16,7 @@ from warplens.ir.nodes import Node, walk
 from warplens.program.module import KernelInfo
 from warplens.program.operands import Register
 from warplens.readers import ptx_functions
-from warplens.readers.ptx_functions import Statement
+from warplens.readers.ptx_functions import PtxStatement
 
 _SLICE_DEPTH = 5
 _ACCUMULATING = frozenset({ops.ADD, ops.SUB, ops.MUL, ops.XOR, ops.FADD, ops.FMUL, ops.FMA})
@@ -34,14 +34,14 @@ class SiteFacts:
         self._strong = {i: e for i, e in self._accesses.items() if e.access.volatile or isinstance(e, Atomic)}
 
     @functools.cached_property
-    def _ptx(self) -> tuple[str, dict[int, Statement]]:
+    def _ptx(self) -> tuple[str, dict[int, PtxStatement]]:
         """The PTX that the cubin keeps, and the statement that each access comes from, if that is an access of the same
         kind.
         """
         if not (lines := self._kernel.read_ptx_lines()):
             return "", {}
         functions = ptx_functions.module(lines.text).reached_from(self._kernel.name)
-        by_line: dict[int, Statement | None] = {}
+        by_line: dict[int, PtxStatement | None] = {}
         for statement in (each for function in functions for each in function.statements):
             by_line[statement.line] = None if statement.line in by_line else statement
         starts = sorted(lines.starts)

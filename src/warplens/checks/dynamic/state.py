@@ -32,10 +32,10 @@ in global memory whose addresses have one hash. `order` has the rules for all of
 from enum import IntEnum
 from typing import Annotated
 
-from warplens.native.marks import native
+from warplens.native.decorators import native
 from warplens.native.records import Array, Record, Words, size_of
 from warplens.program.arch import MAX_CLUSTER_BLOCKS, WARP_SIZE
-from warplens.runtime.state import NAMED_BARRIERS, Block, Room, Warp
+from warplens.runtime.state import NAMED_BARRIERS, Block, ScratchOwner, Warp
 
 LANE_SHIFT = 2
 OWNER_SHIFT = 7
@@ -382,12 +382,12 @@ class WatchedWarp(Record):
 
 @native
 def watched_warp(warp: Warp) -> WatchedWarp:
-    return WatchedWarp.at(warp.rooms[Room.CHECKER])
+    return WatchedWarp.at(warp.scratch[ScratchOwner.CHECKER])
 
 
 @native
 def watched_block(block: Block) -> WatchedBlock:
-    return WatchedBlock.at(block.rooms[Room.CHECKER])
+    return WatchedBlock.at(block.scratch[ScratchOwner.CHECKER])
 
 
 @native

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from warplens.checks.finding import Finding, from_fault
 from warplens.errors import KernelFault
-from warplens.launch.arguments.overlaps import Overlap, among, deep_copy
+from warplens.launch.arguments.overlaps import Overlap, deep_copy, find_overlaps
 from warplens.launch.arguments.packing import buffers_in
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer, ResidentArguments, argument_values
@@ -20,7 +20,7 @@ from warplens.launch.program import Program
 from warplens.launch.request import Request
 from warplens.launch.run import Run
 from warplens.program.addresses import Window
-from warplens.program.module import Data, KernelInfo
+from warplens.program.module import KernelInfo, ModuleData
 
 _BUDGET_FACTOR = 100
 _BUDGET_FLOOR = 10_000_000
@@ -65,12 +65,12 @@ class Sweep:
 
     @property
     def _overlaps(self) -> list[Overlap]:
-        return among(argument_values(self.request.args))
+        return find_overlaps(argument_values(self.request.args))
 
     def compare(self, seeds: Sequence[int]) -> list[Finding]:
         """Run the launch without a seed and then with each one. Return each seed's fault or first differing output."""
         places = at_addresses({window: buffer.address for window, buffer in self.variables.items()})
-        program = Program(self.kernel, ModuleMemory(self.kernel.data or Data(), places, placed=self.placed))
+        program = Program(self.kernel, ModuleMemory(self.kernel.data or ModuleData(), places, placed=self.placed))
         Run(launch := self._launch(program, None)).finish()
         usual = [data.copy() for _, data in _outputs(launch)]
         found = []

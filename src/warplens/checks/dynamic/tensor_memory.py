@@ -17,8 +17,8 @@ from warplens.checks.dynamic.state import (
     watched_block,
     watched_warp,
 )
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, lowest, peek, poke
-from warplens.native.marks import native
 from warplens.program.arch import TENSOR_COLUMNS, TENSOR_GRANULE, TENSOR_LANES
 from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import TensorUse, Warp

@@ -18,8 +18,8 @@ from warplens.checks.dynamic.state import (
     watched_block,
     watched_warp,
 )
+from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import bits, lowest
-from warplens.native.marks import native, noinline
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import Warp

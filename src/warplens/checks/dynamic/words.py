@@ -13,8 +13,8 @@ from warplens.checks.dynamic.state import (
     Strength,
     watched_warp,
 )
+from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import bits, peek, poke
-from warplens.native.marks import native, noinline
 from warplens.runtime.state import Warp
 
 

@@ -11,7 +11,7 @@ from warplens.analysis.solver import reachable
 from warplens.checks.static.hazards import Problem
 from warplens.program.source import Frames
 from warplens.readers import ptx_functions
-from warplens.readers.ptx_functions import Function, Statement
+from warplens.readers.ptx_functions import PtxFunction, PtxStatement
 
 REMEDY = (
     "keep a whole carry chain in one asm statement: the compiler sees no link between two, so it may drop or move the "
@@ -63,27 +63,27 @@ def moved_in_ptx(ptx: str, kernel: str) -> Iterator[PtxProblem]:
             yield PtxProblem(message, MOVED_REMEDY, _frames(ptx, reader if _has_line(reader) else setter))
 
 
-def _functions_with_carries(ptx: str, kernel: str) -> list[Function]:
+def _functions_with_carries(ptx: str, kernel: str) -> list[PtxFunction]:
     """Return the kernel and the functions that it calls, or nothing if the PTX never reads a carry."""
     return list(ptx_functions.module(ptx).reached_from(kernel)) if _READS_CARRY.search(ptx) else []
 
 
-def _frames(ptx: str, statement: Statement) -> Frames:
+def _frames(ptx: str, statement: PtxStatement) -> Frames:
     return tuple(map(ptx_functions.module(ptx).source, reversed(statement.places)))
 
 
-def _with_lines(ptx: str, statement: Statement) -> str:
+def _with_lines(ptx: str, statement: PtxStatement) -> str:
     """Quote a statement with its line and its caller's, since carry statements are mostly in one-line functions."""
     lines = " from ".join(map(str, _frames(ptx, statement)[:2]))
     return f"`{statement}` ({lines})" if _has_line(statement) else f"`{statement}`"
 
 
-def _has_line(statement: Statement) -> bool:
+def _has_line(statement: PtxStatement) -> bool:
     """Whether a statement has a source line. The compiler gives line 0 to what it hoists out of a loop or a branch."""
     return bool(statement.places) and all(place.line for place in statement.places)
 
 
-def _readers_after(function: Function, start: int, from_entry: bool = False) -> list[int]:
+def _readers_after(function: PtxFunction, start: int, from_entry: bool = False) -> list[int]:
     """Return the statements that can read the carry as it is after `start`, or on entry, in the order of discovery.
 
     Each path is followed until it sets the carry. A guarded statement sets it only for those under the same guard.
@@ -107,7 +107,7 @@ def _readers_after(function: Function, start: int, from_entry: bool = False) -> 
     return list(readers)
 
 
-def _broken_chains(function: Function) -> Iterator[tuple[Statement, Statement, Statement]]:
+def _broken_chains(function: PtxFunction) -> Iterator[tuple[PtxStatement, PtxStatement, PtxStatement]]:
     """Yield each broken chain: the statement that sets a carry, its intended reader, and the setter that it reads
     instead.
     """

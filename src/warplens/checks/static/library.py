@@ -13,19 +13,19 @@ from warplens.program.module import KernelInfo
 _KERNELS_A_TASK = 64
 
 
-class Checked(NamedTuple):
+class CheckedKernel(NamedTuple):
     """One kernel's static findings, and how much of its code the checks covered."""
 
     findings: list[Finding]
     coverage: Coverage
 
 
-def _check(batch: Sequence[tuple[KernelInfo, str]]) -> list[Checked]:
+def _check(batch: Sequence[tuple[KernelInfo, str]]) -> list[CheckedKernel]:
     analysed = ((kernel, name, Facts(kernel.read_code())) for kernel, name in batch)
-    return [Checked(checker.check(kernel, name, facts), facts.coverage) for kernel, name, facts in analysed]
+    return [CheckedKernel(checker.check(kernel, name, facts), facts.coverage) for kernel, name, facts in analysed]
 
 
-def check(kernels: Sequence[tuple[KernelInfo, str]], executor: Executor | None) -> Iterator[Checked]:
+def check(kernels: Sequence[tuple[KernelInfo, str]], executor: Executor | None) -> Iterator[CheckedKernel]:
     """Check each (kernel, name) pair, in order.
 
     Each task has kernels of one cubin, so only that cubin is sent with it.

@@ -13,8 +13,8 @@ from warplens.analysis.facts import Facts
 from warplens.checks.static.hazards import Problem, brief
 from warplens.encoding.decoder import decode
 from warplens.encoding.encoder import encode
-from warplens.encoding.patterns import Source
-from warplens.encoding.table import Table, table_of
+from warplens.encoding.patterns import ReusableSource
+from warplens.encoding.table import EncodingTable, table_of
 from warplens.program.instruction import Instruction
 from warplens.program.operands import Register
 
@@ -41,7 +41,7 @@ def stale_operands(facts: Facts) -> Iterator[Problem]:
             yield from _in_block(facts, block.indices, table)
 
 
-def _in_block(facts: Facts, indices: range, table: Table) -> Iterator[Problem]:
+def _in_block(facts: Facts, indices: range, table: EncodingTable) -> Iterator[Problem]:
     """Simulate the reuse cache over one basic block, and yield its stale reads."""
     kept: dict[tuple[int, int], _Kept] = {}
     for index in indices:
@@ -71,7 +71,7 @@ def _in_block(facts: Facts, indices: range, table: Table) -> Iterator[Problem]:
                 kept[key] = each._replace(writer=index)
 
 
-def _sources(instruction: Instruction, table: Table) -> list[Source] | None:
+def _sources(instruction: Instruction, table: EncodingTable) -> list[ReusableSource] | None:
     """Return an instruction's sources with their slots and reuse flags, or None if the tables lack its form."""
     if instruction.encoding is None:
         found = encode(instruction.text, instruction.address, table)

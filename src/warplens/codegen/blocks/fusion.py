@@ -23,7 +23,7 @@ from warplens.ir.effects import (
     rewritten,
 )
 from warplens.ir.nodes import Node, build, is_constant, leaf, register_leaf, walk
-from warplens.ir.ops import Scope
+from warplens.ir.ops import LaneScope
 from warplens.program.operands import Register
 
 MemoryEffect = Accessing | Fence | Call
@@ -115,7 +115,7 @@ class _Reader:
         """
         known = self._under_guard if guard else self._in_all_lanes
         for node in walk([root], known):
-            if guard and node.op.scope is not Scope.LANE:
+            if guard and node.op.scope is not LaneScope.LANE:
                 known[node] = self.value(node)
             elif node.args:
                 known[node] = build(node.op, node.type, *[known[arg] for arg in node.args], detail=node.detail)

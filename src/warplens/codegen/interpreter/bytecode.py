@@ -9,7 +9,7 @@ from warplens import cache
 from warplens.codegen import symbols
 from warplens.native import jit
 from warplens.native.host import host
-from warplens.native.writer import Function
+from warplens.native.writer import FunctionWriter
 
 _INTERPRETER = "interpreter"
 _handlers: dict[int, jit.LinkedCode] = {}
@@ -50,7 +50,7 @@ def _handler(name: int, encode: Callable[[], bytes]) -> int:
     """
     symbol = f"handler{-name:x}"
 
-    def write() -> list[Function]:
+    def write() -> list[FunctionWriter]:
         from warplens.codegen.interpreter import encoder
 
         encode()
@@ -63,7 +63,7 @@ def _handler(name: int, encode: Callable[[], bytes]) -> int:
 
 @functools.cache
 def _interpreter() -> jit.LinkedCode:
-    def write() -> list[Function]:
+    def write() -> list[FunctionWriter]:
         from warplens.codegen.interpreter import handlers
 
         return [handlers.interpreter(_INTERPRETER)]

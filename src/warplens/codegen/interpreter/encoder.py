@@ -32,9 +32,9 @@ from warplens.ir.nodes import Node, build, structure, walk
 from warplens.ir.ops import Op
 from warplens.ir.routines import Routine
 from warplens.ir.types import Type
+from warplens.native.decorators import symbol
 from warplens.native.host import Host
-from warplens.native.marks import symbol
-from warplens.native.writer import Function
+from warplens.native.writer import FunctionWriter
 from warplens.runtime.state import register_offset
 
 _WORD = 0xFFFFFFFF
@@ -76,7 +76,7 @@ def _leaf(node: Node) -> int:
     return _named(node.detail.symbol if node.op is ops.ROUTINE else structure(node), handlers.operation, node)
 
 
-def function_of(name: int, symbol_name: str, host: Host) -> Function:
+def function_of(name: int, symbol_name: str, host: Host) -> FunctionWriter:
     """Emit the handler with a given name. Bytecode that uses the name must have been encoded in this process."""
     writer, details = _writers[name]
     builder = HandlerBuilder(symbol_name, host)

@@ -23,7 +23,7 @@ from warplens.ir.nodes import Node, leaf
 from warplens.ir.types import BOOL, U32, U64, Type
 from warplens.native.host import Host
 from warplens.native.records import offset_of, size_of
-from warplens.native.writer import Function
+from warplens.native.writer import FunctionWriter
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import BYTECODE_COLUMN, CODE_COLUMNS, HostRange, Next, Stop, Warp, WorkerState
 from warplens.runtime.stops import stop
@@ -40,9 +40,9 @@ def parameter(position: int, type: Type, uniform: bool = False) -> Node:
     return leaf(ops.LOADED, type, ("slot", position), uniform)
 
 
-def interpreter(name: str) -> Function:
+def interpreter(name: str) -> FunctionWriter:
     """Emit the dispatch loop, which the scheduler calls in place of a region's compiled function."""
-    out = Function(name, "i64", [f"ptr {WARP}"])
+    out = FunctionWriter(name, "i64", [f"ptr {WARP}"])
     slots = out.variable(f"<{SLOTS * SLOT_BYTES // 8} x i64>")
     row = out.value(f"mul i64 {out.field('i64', WARP, Warp, 'pc')}, {8 * CODE_COLUMNS}")
     first = out.load("i64", out.at(out.field("ptr", WARP, Warp, "code"), row), 8 * BYTECODE_COLUMN)
@@ -61,7 +61,7 @@ class HandlerBuilder:
     """Builds one handler. The handler's operands lie in the bytecode in the order in which they are asked for."""
 
     def __init__(self, name: str, host: Host) -> None:
-        out = self.out = Function(name, "i64", _PARAMETERS)
+        out = self.out = FunctionWriter(name, "i64", _PARAMETERS)
         out.do(f"{WORKER} = load ptr, ptr {out.at(WARP, offset_of(Warp, 'worker'))}")
         self.warp = out.value(f"ptrtoint ptr {WARP} to i64")
         self.active = out.field("i32", WARP, Warp, "active")
@@ -116,7 +116,7 @@ class HandlerBuilder:
         """Return the emitter of exits for a basic block that ends at `pc`."""
         return Exits(self.out, self.warp, self.active, pc, self.out.field("i64", WARP, Warp, "fuel"))
 
-    def finish(self) -> Function:
+    def finish(self) -> FunctionWriter:
         """End the handler by returning the address of the next bytecode operation."""
         out = self.out
         out.do(f"ret i64 {out.value(f'ptrtoint ptr {out.at(_OPERATION, 8 * self._length)} to i64')}")

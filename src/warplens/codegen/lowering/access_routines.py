@@ -18,7 +18,7 @@ from warplens.codegen.lowering.windows import DATA, each_lane, has_high_word, la
 from warplens.ir.effects import Space
 from warplens.native.host import Host
 from warplens.native.records import offset_of
-from warplens.native.writer import Function, overload, vector, words
+from warplens.native.writer import FunctionWriter, overload, vector, words
 from warplens.program.addresses import NARROW_MASK, STACK_TOP
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, Use, Warp, WorkerState
@@ -27,7 +27,7 @@ from warplens.runtime.units.access import lane_by_lane
 _STRIDES_AHEAD = 2
 
 
-def routine(name: str, host: Host) -> Function:
+def routine(name: str, host: Host) -> FunctionWriter:
     """Emit the access routine that a symbol such as `LOAD.GLOBAL.4` names."""
     use, space, size = name.split(".")
     return _AccessRoutine(name, Use[use], Space[space], int(size), host).out
@@ -38,7 +38,7 @@ class _AccessRoutine:
 
     def __init__(self, name: str, use: Use, space: Space, size: int, host: Host) -> None:
         addresses = [f"{WORDS} %given", f"{WORDS} %high"] if has_high_word(space) else [f"{WORDS} %given"]
-        out = self.out = Function(name, "i64", [f"ptr {WARP}", "i64 %pc", "i32 %mask", *addresses])
+        out = self.out = FunctionWriter(name, "i64", [f"ptr {WARP}", "i64 %pc", "i32 %mask", *addresses])
         self.size = size
         self.count = max(size // 4, 1)
         self.element = f"i{8 * min(size, 4)}"

@@ -11,7 +11,7 @@ from warplens.codegen.lowering.windows import DATA, each_lane_unrolled, lane_wor
 from warplens.ir.effects import Access, Accessing, Atomic, Call, Fence, Load, Space, Store
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.routines import Routine
-from warplens.native.marks import NativeFunction, symbol
+from warplens.native.decorators import NativeFunction, symbol
 from warplens.native.records import offset_of
 from warplens.program.addresses import NARROW_MASK
 from warplens.program.arch import WARP_SIZE

@@ -6,11 +6,11 @@ from warplens.codegen.lowering.vectors import warp_vector
 from warplens.ir import ops
 from warplens.ir.nodes import Node
 from warplens.native.host import Host
-from warplens.native.writer import Function, overload, vector
+from warplens.native.writer import FunctionWriter, overload, vector
 from warplens.program.arch import WARP_SIZE
 
 
-def gather(out: Function, host: Host, table: str, indices: str, lanes: int) -> str:
+def gather(out: FunctionWriter, host: Host, table: str, indices: str, lanes: int) -> str:
     """Load the 32-bit words of `table` at a vector of indices."""
     type = vector("i32", lanes)
     if not host.permute:
@@ -26,7 +26,7 @@ def gather(out: Function, host: Host, table: str, indices: str, lanes: int) -> s
     return out.concatenate("i32", 8, parts)
 
 
-def high_product(out: Function, is_signed: bool, factors: Sequence[str], lanes: int) -> str:
+def high_product(out: FunctionWriter, is_signed: bool, factors: Sequence[str], lanes: int) -> str:
     """Return the high words of 32-bit products. A vector's even and odd lanes are multiplied separately, in place."""
     if lanes == 1:
         a, b = (out.value(f"{'sext' if is_signed else 'zext'} i32 {factor} to i64") for factor in factors)
@@ -43,7 +43,7 @@ def high_product(out: Function, is_signed: bool, factors: Sequence[str], lanes: 
     return out.pick("i32", lanes, halves[0], [lane % 2 * lanes + (lane | 1) for lane in range(lanes)], halves[1])
 
 
-def opaque(out: Function, element: str, bits: int, value: str) -> str:
+def opaque(out: FunctionWriter, element: str, bits: int, value: str) -> str:
     """Hide from LLVM where a vector came from, before its lanes are rearranged. Each element has `bits` bits.
 
     For AVX-512, LLVM 22 would fold a masked load into a shuffle with the same mask, which loses the load's zeros.
@@ -64,7 +64,7 @@ def may_be_bit_select(node: Node) -> bool:
     return node.op in (ops.OR, ops.XOR) and any(masked) or node.op is ops.ADD and all(masked)
 
 
-def fenced(out: Function, given: str, bits: int, value: str) -> str:
+def fenced(out: FunctionWriter, given: str, bits: int, value: str) -> str:
     """Pass a vector of `bits` bits in all through a fence, so that LLVM can't merge it with its users."""
     reals = vector("float", bits // 32)
     argument = reals, out.value(f"bitcast {given} {value} to {reals}")

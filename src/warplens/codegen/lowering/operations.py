@@ -7,7 +7,7 @@ from warplens.ir import ops, tables
 from warplens.ir.nodes import Node
 from warplens.ir.types import BOOL, Rounding, Type
 from warplens.native.host import Host
-from warplens.native.writer import Function, overload, vector
+from warplens.native.writer import FunctionWriter, overload, vector
 
 # LLVM has these operations under the same names.
 _INSTRUCTIONS = {ops.ADD, ops.SUB, ops.MUL, ops.AND, ops.OR, ops.XOR, ops.SHL, ops.LSHR, ops.ASHR}
@@ -27,7 +27,7 @@ def literal(type: Type, bits: int) -> str:
     return f"bitcast (i{type.bits} {bits} to {scalar_type(type)})" if type.floating else str(bits)
 
 
-def lower(out: Function, host: Host, node: Node, args: Sequence[str], width: int) -> str:
+def lower(out: FunctionWriter, host: Host, node: Node, args: Sequence[str], width: int) -> str:
     """Emit one operation.
 
     Its arguments and result are scalars if the node is uniform, else vectors of `width` lanes.

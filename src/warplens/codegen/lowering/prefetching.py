@@ -4,14 +4,16 @@ from collections.abc import Iterable
 
 from warplens.codegen.lowering.values import WARP
 from warplens.native.records import offset_of
-from warplens.native.writer import Function
+from warplens.native.writer import FunctionWriter
 from warplens.runtime.state import STRIDES, Warp
 
 LINE_BYTES = 64
 _STREAM_BYTES = 1024
 
 
-def prefetch(out: Function, pc: str, pointer: str, lines: Iterable[str], ahead: int, streams: bool = False) -> None:
+def prefetch(
+    out: FunctionWriter, pc: str, pointer: str, lines: Iterable[str], ahead: int, streams: bool = False
+) -> None:
     """Track the stride of an instruction's `pointer`, and prefetch `lines` as they will be `ahead` strides later.
 
     The address must keep moving by one stride, or by two that alternate. A warp's state is reused by block after block,

@@ -18,7 +18,7 @@ from warplens.ir.routines import Routine
 from warplens.ir.types import BOOL
 from warplens.native.host import Host
 from warplens.native.records import offset_of
-from warplens.native.writer import ALIGNED_STACK, Function, vector
+from warplens.native.writer import ALIGNED_STACK, FunctionWriter, vector
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, Warp, WorkerState
 
@@ -32,7 +32,7 @@ class _Staged(NamedTuple):
     table: str
     is_alike: bool
 
-    def place(self, out: Function, group: int | str) -> str:
+    def place(self, out: FunctionWriter, group: int | str) -> str:
         """Return a pointer to a group's vector."""
         return out.value(f"getelementptr {self.type}, ptr {self.table}, i64 {0 if self.is_alike else group}")
 
@@ -40,7 +40,7 @@ class _Staged(NamedTuple):
 class _Group(Lowering):
     """Lowers values for the group that the loop is currently at."""
 
-    def __init__(self, out: Function, host: Host, staged: dict[Node, _Staged]) -> None:
+    def __init__(self, out: FunctionWriter, host: Host, staged: dict[Node, _Staged]) -> None:
         super().__init__(out, host, WHOLE_WARP, host.vector_lanes)
         self.groups = range(1)
         self._staged = staged
@@ -82,9 +82,9 @@ class _Group(Lowering):
         return self.out.pick(scalar_type(node.type), self.width, self.part(node.args[0], 0), node.detail[: self.width])
 
 
-def routine(name: str, host: Host) -> Function:
+def routine(name: str, host: Host) -> FunctionWriter:
     """Emit the routine that a symbol names. It reads `WorkerState.operands` and writes `WorkerState.results`."""
-    out = Function(name, "i64", ["i64 %address", "i64 %pc", "i64 %lanes"], ALIGNED_STACK)
+    out = FunctionWriter(name, "i64", ["i64 %address", "i64 %pc", "i64 %lanes"], ALIGNED_STACK)
     out.do(f"{WORKER} = load ptr, ptr {out.at(out.value('inttoptr i64 %address to ptr'), offset_of(Warp, 'worker'))}")
     whole = Lowering(out, host, WHOLE_WARP, host.vector_lanes)
     results, staged = _with_staging([result.raw.node for result in Routine.from_symbol(name).results()], whole)

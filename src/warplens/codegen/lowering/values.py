@@ -9,11 +9,11 @@ from warplens.codegen.lowering.operations import literal, lower, scalar_type
 from warplens.codegen.lowering.vectors import WORDS, warp_vector
 from warplens.ir import ops
 from warplens.ir.nodes import Node, is_constant, walk
-from warplens.ir.ops import Scope
+from warplens.ir.ops import LaneScope
 from warplens.ir.types import BOOL, Rounding
 from warplens.native.host import Host
 from warplens.native.records import layout, offset_of, size_of
-from warplens.native.writer import Function, overload, vector, words
+from warplens.native.writer import FunctionWriter, overload, vector, words
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, Block, HostRange, Warp, WorkerState, register_offset
 
@@ -30,12 +30,12 @@ def _is_rounded(node: Node) -> bool:
 def _compares_affine(test: Node) -> bool:
     """Return whether a predicate is an ordered comparison of a uniform value with an affine value of one base."""
     varying = [arg for arg in test.args if not arg.uniform]
-    return test.op in (ops.SLT, ops.ULT) and [(arg.op, len(arg.args)) for arg in varying] == [(ops.SPREAD, 2)]
+    return test.op in (ops.SLT, ops.ULT) and [(arg.op, len(arg.args)) for arg in varying] == [(ops.AFFINE, 2)]
 
 
 def needs_all_lanes(node: Node) -> bool:
     """Return whether a node is computed once for the whole warp, and not group by group."""
-    return node.uniform or node.op.scope is not Scope.LANE or _is_rounded(node)
+    return node.uniform or node.op.scope is not LaneScope.LANE or _is_rounded(node)
 
 
 class AffineBase(NamedTuple):
@@ -57,7 +57,7 @@ class Lowering:
     with a bit for each lane. `sources` has, for each leaf that is loaded on first use, the function that loads a part.
     """
 
-    def __init__(self, out: Function, host: Host, active: str, width: int = WARP_SIZE) -> None:
+    def __init__(self, out: FunctionWriter, host: Host, active: str, width: int = WARP_SIZE) -> None:
         self.out = out
         self.host = host
         self.active = active
@@ -153,7 +153,7 @@ class Lowering:
         out = self.out
         if test.op in (ops.AND, ops.OR, ops.XOR):
             return out.value(f"{test.op} i32 {self.mask(test.args[0])}, {self.mask(test.args[1])}")
-        if test.op is ops.SPREAD:
+        if test.op is ops.AFFINE:
             length = WARP_SIZE // len(test.args[1:])
             mask = str(sum(1 << i for i, odd in enumerate(test.detail) if odd))
             for row, base in enumerate(test.args[1:]):
@@ -265,7 +265,7 @@ class Lowering:
 
     def _whole(self, node: Node) -> str:
         """Emit a node that is computed for the whole warp at once."""
-        if node.op.scope is not Scope.LANE:
+        if node.op.scope is not LaneScope.LANE:
             return self._across_lanes(node)
         if _is_rounded(node):
             return self._rounded(node)
@@ -343,7 +343,7 @@ class Lowering:
         )
 
     def _lower(self, node: Node, group: int) -> str:
-        if node.op is ops.SPREAD:
+        if node.op is ops.AFFINE:
             return self._affine(node, group)
         args = [self._wholes[arg] if node.uniform else self.part(arg, group) for arg in node.args]
         return lower(self.out, self.host, node, args, self.width)

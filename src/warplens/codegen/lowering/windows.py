@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP
 from warplens.ir.effects import Space
 from warplens.native.records import offset_of, size_of
-from warplens.native.writer import Function, vector
+from warplens.native.writer import FunctionWriter, vector
 from warplens.program.addresses import CONSTANT_BANKS
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, HostRange, Use, Warp, WorkerState
@@ -23,7 +23,7 @@ def has_high_word(space: Space) -> bool:
     return space not in (Space.SHARED, Space.LOCAL)
 
 
-def window(out: Function, space: Space, high: str, otherwise: str) -> tuple[str, str]:
+def window(out: FunctionWriter, space: Space, high: str, otherwise: str) -> tuple[str, str]:
     """Return the start and the size of the host memory that `high` selects. Branch to `otherwise` if there is none."""
     if space is Space.SHARED:
         return out.field("ptr", WARP, Warp, "shared"), out.field("i64", WARP, Warp, "shared_limit")
@@ -36,7 +36,7 @@ def window(out: Function, space: Space, high: str, otherwise: str) -> tuple[str,
 
 
 @contextmanager
-def each_lane(out: Function, mask: str) -> Iterator[str]:
+def each_lane(out: FunctionWriter, mask: str) -> Iterator[str]:
     """Emit a loop over the lanes in `mask`, lowest first. The `with` statement's body emits the loop's body."""
     top = out.fresh()
     end = out.fresh()
@@ -55,7 +55,7 @@ def each_lane(out: Function, mask: str) -> Iterator[str]:
     out.start(end)
 
 
-def each_lane_unrolled(out: Function, mask: str, unrolled: bool) -> Iterator[str]:
+def each_lane_unrolled(out: FunctionWriter, mask: str, unrolled: bool) -> Iterator[str]:
     """Yield the lane for which the caller is to emit code: once inside a loop, or 32 times as a constant.
 
     The loop is unrolled only if `unrolled` allows it and the warp is known to be whole.
@@ -67,12 +67,14 @@ def each_lane_unrolled(out: Function, mask: str, unrolled: bool) -> Iterator[str
         yield lane
 
 
-def lane_word(out: Function, worker: str, field_offset: int, lane: str, type: str = "i32", stride: int = 4) -> str:
+def lane_word(
+    out: FunctionWriter, worker: str, field_offset: int, lane: str, type: str = "i32", stride: int = 4
+) -> str:
     """Load one lane's element of the array at `field_offset` from the pointer `worker`."""
     return out.load(type, out.at(worker, field_offset), out.value(f"mul i64 {lane}, {stride}"))
 
 
-def load_whole(out: Function, source: str, size: int) -> list[str]:
+def load_whole(out: FunctionWriter, source: str, size: int) -> list[str]:
     """Load `size` bytes as words, in one access. Kernels on other host threads rely on wide values not being torn."""
     if size < 4:
         return [out.value(f"zext i{8 * size} {out.load(f'i{8 * size}', source, align=1)} to i32")]
@@ -81,7 +83,7 @@ def load_whole(out: Function, source: str, size: int) -> list[str]:
     return [out.value(f"extractelement {type} {whole}, i32 {word}") for word in range(size // 4)]
 
 
-def store_lane(out: Function, worker: str, lane: str, target: str, size: int) -> None:
+def store_lane(out: FunctionWriter, worker: str, lane: str, target: str, size: int) -> None:
     """Store one lane's words from `WorkerState.data` at `target`, in one access so that they are not torn."""
     element = f"i{8 * min(size, 4)}"
     count = max(size // 4, 1)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from warplens.ir import ops
 from warplens.ir.nodes import Node, constant, is_constant
-from warplens.ir.ops import Op, Scope
+from warplens.ir.ops import LaneScope, Op
 from warplens.ir.rules import make
 from warplens.ir.types import BOOL, U16, U32, U64, Type, signed
 from warplens.ir.warp import LANE
@@ -53,7 +53,7 @@ def within_rows(lane_offsets: LaneOffsets, rows: int) -> LaneOffsets:
 
 def as_affine(node: Node) -> AffineValue | None:
     """Return a node as an affine value, or None if it is not one. A uniform node is one with zero offsets."""
-    if node.op is ops.SPREAD:
+    if node.op is ops.AFFINE:
         return AffineValue(node.args[1:], node.detail)
     return AffineValue((node,), FLAT) if node.uniform else None
 
@@ -80,7 +80,7 @@ def make_affine(bases: Sequence[Node], lane_offsets: Sequence[int]) -> Node:
         return make_affine(roots[:1], [value + offsets[lane // length] for lane, value in enumerate(lane_offsets)])
     bases = [plus(base, offset) for base, offset in zip(bases, lane_offsets[::length], strict=True)]
     rest = tuple(signed(type.bits, value & type.mask) for value in within_rows(tuple(lane_offsets), len(bases)))
-    return bases[0] if len(bases) == 1 and not any(rest) else make(ops.SPREAD, type, LANE.node, *bases, detail=rest)
+    return bases[0] if len(bases) == 1 and not any(rest) else make(ops.AFFINE, type, LANE.node, *bases, detail=rest)
 
 
 def zero_bits(node: Node, depth: int = _MAX_DEPTH) -> int:
@@ -112,13 +112,13 @@ class AffineArithmetic:
         op = like.op
         type = like.type
         affine_args = [found for arg in args if (found := as_affine(arg))]
-        if op is ops.SHUFFLE and args[1].op is ops.SPREAD and (sources := _lane_constants(affine_args[-1])):
+        if op is ops.SHUFFLE and args[1].op is ops.AFFINE and (sources := _lane_constants(affine_args[-1])):
             return make(ops.PERMUTE, type, args[0], detail=tuple(source.detail % WARP_SIZE for source in sources))
         if op is ops.PERMUTE and affine_args and (moved := _permuted(affine_args[0], like.detail)):
             return moved
         simpler = None
         if len(affine_args) == len(args) and not (
-            op.scope is not Scope.LANE or type.floating or all(a.uniform for a in args)
+            op.scope is not LaneScope.LANE or type.floating or all(a.uniform for a in args)
         ):
             simpler = _folded(like, affine_args) or self._combined(like, affine_args)
         return simpler or make(op, type, *args, detail=like.detail)

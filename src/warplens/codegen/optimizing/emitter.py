@@ -251,7 +251,7 @@ class OptimizingEmitter(Emitter):
         _compute_in_order(values, order, [node for node in walk(roots, values) if needs_all_lanes(node)], values.groups)
         wanted = set(walk(roots, values))
         alive = _peak_live_values(
-            [node for node in order if node in wanted and node.args and node.op is not ops.SPREAD]
+            [node for node in order if node in wanted and node.args and node.op is not ops.AFFINE]
         )
         together = len(values.groups)
         while together > 1 and together * alive > self._region.host.vector_registers * _SPILLS_TOLERATED:

@@ -7,7 +7,7 @@ an entry for each base: the register's offset, the lanes, the bits that must be 
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.optimizing.speculation import StridePatterns
 from warplens.native.host import Host
-from warplens.native.writer import Function, vector
+from warplens.native.writer import FunctionWriter, vector
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import register_offset
 
@@ -16,7 +16,7 @@ MATERIALIZE = "patterns.materialize"
 _HEADER_WORDS = 16
 
 
-def call(out: Function, name: str, patterns: StridePatterns, active: str) -> str:
+def call(out: FunctionWriter, name: str, patterns: StridePatterns, active: str) -> str:
     """Emit a table of `patterns` and a call of the routine `name`. The result is false if a check has failed."""
     table: list[int] = []
     for register, pattern in sorted(patterns.items()):
@@ -29,9 +29,9 @@ def call(out: Function, name: str, patterns: StridePatterns, active: str) -> str
     return out.call("i1", name, ("ptr", WARP), ("i32", active), ("ptr", out.table(table)), ("i64", str(len(table))))
 
 
-def routine(name: str, host: Host) -> Function:
+def routine(name: str, host: Host) -> FunctionWriter:
     """Emit the body of `CHECK` or `MATERIALIZE`."""
-    out = Function(name, "i1", [f"ptr {WARP}", "i32 %active", "ptr %table", "i64 %words"])
+    out = FunctionWriter(name, "i1", [f"ptr {WARP}", "i32 %active", "ptr %table", "i64 %words"])
     values = Lowering(out, host, "%active", host.vector_lanes)
     type = vector("i32", host.vector_lanes)
     out.jump("next")

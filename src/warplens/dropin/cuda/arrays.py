@@ -11,7 +11,7 @@ from warplens.dropin.model.memory import Kind
 from warplens.dropin.model.status import Status, require, unsupported
 from warplens.dropin.model.system import System
 from warplens.dropin.model.textures import Array, ArrayShape, MipmappedArray
-from warplens.launch.arguments.textures import Format
+from warplens.launch.arguments.textures import TexelFormat
 
 _KINDS = {C.cudaChannelFormatKindSigned: "i", C.cudaChannelFormatKindUnsigned: "u", C.cudaChannelFormatKindFloat: "f"}
 _DRIVER_FORMATS = {
@@ -27,19 +27,19 @@ _DRIVER_FORMATS = {
 _FLAGS = C.CUDA_ARRAY3D_LAYERED | C.CUDA_ARRAY3D_SURFACE_LDST | C.CUDA_ARRAY3D_CUBEMAP | C.CUDA_ARRAY3D_TEXTURE_GATHER
 
 
-def driver_format(code: int, channels: int) -> Format:
+def driver_format(code: int, channels: int) -> TexelFormat:
     if code not in _DRIVER_FORMATS:
         raise unsupported(f"the texel format {code:#x}")
     require(channels in (1, 2, 4))
-    return Format(*_DRIVER_FORMATS[code], channels)
+    return TexelFormat(*_DRIVER_FORMATS[code], channels)
 
 
-def runtime_format(record: Any) -> Format:
+def runtime_format(record: Any) -> TexelFormat:
     require(record.f != C.cudaChannelFormatKindNone, Status.INVALID_CHANNELS)
     if record.f not in _KINDS:
         raise unsupported(f"the kind of channel {record.f}")
     bits = [record.x, record.y, record.z, record.w]
-    found = Format(_KINDS[record.f], record.x // 8, 4 - bits.count(0))
+    found = TexelFormat(_KINDS[record.f], record.x // 8, 4 - bits.count(0))
     is_even = found.channels in (1, 2, 4) and set(bits[: found.channels]) == {8 * found.size}
     require(is_even and found[:2] in _DRIVER_FORMATS.values(), Status.INVALID_CHANNELS)
     return found

@@ -11,8 +11,8 @@ from warplens.dropin.model.devices import Context
 from warplens.dropin.model.status import Status, require, unsupported
 from warplens.dropin.model.textures import Array, ArrayShape, MipmappedArray, Resource, described
 from warplens.dropin.validation import check_structure
-from warplens.launch.arguments.textures import Format, Sampling
-from warplens.runtime.units.texture_layout import Addressing, Layout
+from warplens.launch.arguments.textures import Sampling, TexelFormat
+from warplens.runtime.units.texture_layout import Addressing, TextureLayout
 
 
 def _first_field(record: Any) -> int:
@@ -20,7 +20,7 @@ def _first_field(record: Any) -> int:
     return int(getattr(record, next(iter(record.declared))))
 
 
-def _format_of(record: Any) -> Format:
+def _format_of(record: Any) -> TexelFormat:
     check_structure(record)
     return runtime_format(record.desc) if hasattr(record, "desc") else driver_format(record.format, record.numChannels)
 
@@ -48,7 +48,7 @@ def _resource(record: Any) -> Resource:
     return Resource(rows.devPtr, shape, rows.pitchInBytes)
 
 
-def _switches(record: Any, format: Format) -> tuple[bool, bool, bool, bool]:
+def _switches(record: Any, format: TexelFormat) -> tuple[bool, bool, bool, bool]:
     """Whether coordinates are normalized, integers are read as fractions, texels are sRGB, and cubes are seamless."""
     can_be_fraction = format.kind != "f" and format.size <= 2
     if hasattr(record, "readMode"):
@@ -65,7 +65,7 @@ def _switches(record: Any, format: Format) -> tuple[bool, bool, bool, bool]:
 
 def _address_modes(record: Any, shape: ArrayShape) -> tuple[int, ...]:
     """The mode of an axis that the texture does not have may be any number."""
-    axes = 3 if shape.layout == Layout.VOLUME else 2 if shape.height else 1
+    axes = 3 if shape.layout == TextureLayout.VOLUME else 2 if shape.height else 1
     known = tuple(Addressing)
     require(all(mode in known for mode in record.addressMode[:axes]))
     return tuple(mode if mode in known else Addressing.CLAMP for mode in record.addressMode)
@@ -86,7 +86,7 @@ def _sampling(record: Any, resource: Resource, is_buffer: bool) -> Sampling:
     modes = _address_modes(record, resource.shape)
     if Addressing.BORDER in modes and any(record.borderColor):
         raise unsupported("a texture's border that is not zero")
-    if is_seamless and is_linear and resource.shape.layout & Layout.CUBE:
+    if is_seamless and is_linear and resource.shape.layout & TextureLayout.CUBE:
         raise unsupported("a seamless cube")
     blends_levels = record.mipmapFilterMode == C.CU_TR_FILTER_MODE_LINEAR
     return Sampling(modes, is_linear, blends_levels, as_fraction, normalized or resource.levels > 1)

@@ -45,7 +45,7 @@ wait_abandoned_at: float | None = None
 """When a call returned early because of the pending exception, if one has."""
 
 
-class Interrupted(BaseException):
+class WaitInterrupted(BaseException):
     """A wait for the GPU was given up, because a signal handler has an exception to raise in the program."""
 
 

@@ -10,8 +10,8 @@ import os
 
 from warplens.dropin.loading.dispatch import c_library
 from warplens.dropin.loading.state import LibraryState
+from warplens.native.decorators import native
 from warplens.native.intrinsics import invoke, peek, poke
-from warplens.native.marks import native
 
 BUFFER_BYTES = 4096
 _SEARCHED_BYTES = 8 << 20

@@ -18,8 +18,8 @@ from warplens.dropin.loading.state import (
     SavedException,
     Stub,
 )
+from warplens.native.decorators import native
 from warplens.native.intrinsics import fetch_and_add, invoke, peek, poke
-from warplens.native.marks import native
 from warplens.native.records import offset_of, size_of
 
 PYTHON_API_AT = size_of(CLibrary)

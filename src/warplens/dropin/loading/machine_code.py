@@ -14,9 +14,9 @@ from warplens.dropin.loading import detection, dispatch
 from warplens.dropin.loading.shared_object import DATA_OFFSET
 from warplens.dropin.loading.state import ActiveCall, SavedException, Stub
 from warplens.native import jit, writer
+from warplens.native.decorators import symbol
 from warplens.native.host import Host
 from warplens.native.linking import write_module
-from warplens.native.marks import symbol
 from warplens.native.records import offset_of, size_of
 
 ARGUMENT_WORDS = 32

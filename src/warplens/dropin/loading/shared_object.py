@@ -57,21 +57,6 @@ _TABLES = {
 }
 
 
-class Code(bytearray):
-    """Machine code, from hexadecimal text."""
-
-    def add(self, instructions: str) -> None:
-        self.extend(bytes.fromhex(instructions))
-
-    def add_relative(self, opcode: str, target: int) -> None:
-        self.add(opcode)
-        self.extend(struct.pack("<i", target - len(self) - 4))
-
-    def pad_to(self, offset: int) -> None:
-        assert len(self) <= offset
-        self.extend(b"\xcc" * (offset - len(self)))
-
-
 def _hash(name: str) -> int:
     value = 0
     for byte in name.encode():

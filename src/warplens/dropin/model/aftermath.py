@@ -21,7 +21,7 @@ from warplens.program.types import Pointer, Scalar, Struct
 from warplens.views import findings
 
 if TYPE_CHECKING:
-    from warplens.checks.dynamic.checker import Effects
+    from warplens.checks.dynamic.checker import GridEffects
 
 _NOT_ON_HOST = "a kernel stored values that come from unwritten memory; --undefined-stores reports such stores too"
 
@@ -31,7 +31,7 @@ def pointed_to(memory: Memory, parameters: bytes) -> set[Allocation]:
     return {found for word in set(words.tolist()) if word >> WINDOW_BITS and (found := memory.holding(word))}
 
 
-def announce_all(kernel: LoadedKernel, found: list[Finding], effects: "list[Effects]", stack: Stack) -> None:
+def announce_all(kernel: LoadedKernel, found: list[Finding], effects: "list[GridEffects]", stack: Stack) -> None:
     stores = list(effects[0].passed_on.values())
     if stores and not session.settings().undefined_stores:
         session.blind_spot(_NOT_ON_HOST)
@@ -46,7 +46,7 @@ def announce_all(kernel: LoadedKernel, found: list[Finding], effects: "list[Effe
 def record(
     kernel: LoadedKernel,
     parameters: bytes,
-    effects: "list[Effects]",
+    effects: "list[GridEffects]",
     allocations: Mapping[int, Allocation],
     standing: Standing,
 ) -> None:

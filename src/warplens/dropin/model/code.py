@@ -19,7 +19,7 @@ from warplens.launch.memory.module_memory import ModuleMemory
 from warplens.launch.request import Dimensions
 from warplens.program.addresses import Window
 from warplens.program.arch import Arch
-from warplens.program.module import Data, KernelInfo, ModuleInfo
+from warplens.program.module import KernelInfo, ModuleData, ModuleInfo
 from warplens.readers import names
 from warplens.readers.binary import elf, fatbin
 from warplens.readers.binary.cubin import Cubin
@@ -130,7 +130,7 @@ class Code(Handled):
             loaded = self._loaded[context] = _Loaded(module, context.resets, sections)
         return loaded.module
 
-    def _new_memory(self, context: Context, sections: list[Allocation], data: Data) -> ModuleMemory:
+    def _new_memory(self, context: Context, sections: list[Allocation], data: ModuleData) -> ModuleMemory:
         device = context.device
         kind, owner = (Kind.MANAGED, self) if self.has_managed_variables else (Kind.VARIABLE, context)
 

@@ -248,7 +248,7 @@ class Queue:
         """Two threads that take turns with the interpreter are slower than one, so a short backlog is waited out."""
         timeline = self.work.timeline
         if len(self._steps) >= _DEPTH:
-            with contextlib.suppress(signal_handlers.Interrupted):  # The queue then grows past its depth.
+            with contextlib.suppress(signal_handlers.WaitInterrupted):  # The queue then grows past its depth.
                 timeline.wait(lambda: len(self._steps) < _DEPTH // 2)
         elif self._steps and len(self._steps) % _BACKLOG == 0:
             timeline.changed.wait_for(lambda: not self._steps, _CATCH_UP_SECONDS)

@@ -8,7 +8,7 @@ import threading
 import time
 
 from warplens.dropin.abi import C
-from warplens.dropin.host.signal_handlers import Interrupted
+from warplens.dropin.host.signal_handlers import WaitInterrupted
 from warplens.dropin.model import leaks
 from warplens.dropin.model.code import Code, Function
 from warplens.dropin.model.devices import Context, Device
@@ -174,7 +174,7 @@ class System:
         """
         with self.lock:
             if may_wait:
-                with contextlib.suppress(Interrupted):
+                with contextlib.suppress(WaitInterrupted):
                     self.drain()
             works = [context.work for context in self.contexts]
             causes = [work.fault_message for work in works if work.fault and not work.is_fault_known]
@@ -197,7 +197,7 @@ class System:
         with self.lock:
             is_interrupted = timeline.has_abandoned_wait or timeline.is_caller_waiting or _ends_with_ctrl_c()
             if not is_interrupted and not timeline.is_caller_in_command:
-                with contextlib.suppress(Interrupted):
+                with contextlib.suppress(WaitInterrupted):
                     timeline.wait(lambda: not self._is_busy() or timeline.has_stalled(since=start))
             if self._is_busy():
                 self._abandon_work()

@@ -10,15 +10,15 @@ from warplens.dropin.model.handles import Handled
 from warplens.dropin.model.memory import Allocation
 from warplens.dropin.model.status import Status, require
 from warplens.dropin.model.transfers import Extent, Place
-from warplens.launch.arguments.textures import Format, Sampling, description
+from warplens.launch.arguments.textures import Sampling, TexelFormat, descriptor_words
 from warplens.runtime.units.sampling import FACES
-from warplens.runtime.units.texture_layout import Description, Layout
+from warplens.runtime.units.texture_layout import TextureDescriptor, TextureLayout
 
 
 class ArrayShape(NamedTuple):
     """As a program gives it: zero for a dimension that is not there, and layers or faces as the depth."""
 
-    format: Format
+    format: TexelFormat
     width: int
     height: int = 0
     depth: int = 0
@@ -26,13 +26,13 @@ class ArrayShape(NamedTuple):
 
     @property
     def layout(self) -> int:
-        layered = Layout.LAYERED if self.flags & C.CUDA_ARRAY3D_LAYERED else 0
-        cube = Layout.CUBE if self.flags & C.CUDA_ARRAY3D_CUBEMAP else 0
-        return layered | cube or (Layout.VOLUME if self.depth else 0)
+        layered = TextureLayout.LAYERED if self.flags & C.CUDA_ARRAY3D_LAYERED else 0
+        cube = TextureLayout.CUBE if self.flags & C.CUDA_ARRAY3D_CUBEMAP else 0
+        return layered | cube or (TextureLayout.VOLUME if self.depth else 0)
 
     @property
     def planes(self) -> int:
-        return self.depth if self.layout & (Layout.LAYERED | Layout.CUBE) else 1
+        return self.depth if self.layout & (TextureLayout.LAYERED | TextureLayout.CUBE) else 1
 
     @property
     def extent(self) -> Extent:
@@ -44,16 +44,16 @@ class ArrayShape(NamedTuple):
 
     def fits(self, sizes: Mapping[str, int]) -> bool:
         """Whether it is within one of the device's `IMAGE_SIZES`."""
-        layers = self.depth // FACES if self.layout & Layout.CUBE else self.depth
+        layers = self.depth // FACES if self.layout & TextureLayout.CUBE else self.depth
         own = {"WIDTH": self.width, "HEIGHT": self.height, "DEPTH": self.depth, "LAYERS": layers}
         return all(own.get(axis, 0) <= most for axis, most in sizes.items())
 
     def _kind(self) -> str:
         """Return how the names of the device's limits call an array like this one."""
-        if self.layout == Layout.VOLUME:
+        if self.layout == TextureLayout.VOLUME:
             return "3D"
-        plane = "CUBEMAP" if self.layout & Layout.CUBE else "2D" if self.height else "1D"
-        return plane + "_LAYERED" * bool(self.layout & Layout.LAYERED)
+        plane = "CUBEMAP" if self.layout & TextureLayout.CUBE else "2D" if self.height else "1D"
+        return plane + "_LAYERED" * bool(self.layout & TextureLayout.LAYERED)
 
     def check(self, is_mipmapped: bool = False) -> None:
         kind = self._kind()
@@ -65,14 +65,14 @@ class ArrayShape(NamedTuple):
         if self.flags & C.CUDA_ARRAY3D_TEXTURE_GATHER:
             require(kind == "2D" and self.fits(IMAGE_SIZES["TEXTURE2D_GATHER"]))
         require(self.width and self.planes)
-        require(self.height or self.layout != Layout.VOLUME)
-        if self.layout & Layout.CUBE:
-            faces = self.depth % FACES == 0 if self.layout & Layout.LAYERED else self.depth == FACES
+        require(self.height or self.layout != TextureLayout.VOLUME)
+        if self.layout & TextureLayout.CUBE:
+            faces = self.depth % FACES == 0 if self.layout & TextureLayout.LAYERED else self.depth == FACES
             require(faces and self.width == self.height)
 
     def levels(self, count: int) -> list["ArrayShape"]:
         """The levels of detail, of which there are no more than it takes to get down to one texel."""
-        is_volume = self.layout == Layout.VOLUME
+        is_volume = self.layout == TextureLayout.VOLUME
         most = max(self.width, self.height, self.depth if is_volume else 1).bit_length()
         return [
             self._replace(
@@ -128,11 +128,11 @@ class Resource(NamedTuple):
 
 
 def described(resource: Resource, sampling: Sampling) -> list[int]:
-    """The words of a `Description`."""
+    """The words of a `TextureDescriptor`."""
     shape = resource.shape
-    extents = (shape.width, shape.height or 1, shape.depth if shape.layout == Layout.VOLUME else 1)
-    words = description(shape.format, shape.layout, extents, shape.planes, resource.levels, sampling)
-    record = Description.at(words.ctypes.data)
+    extents = (shape.width, shape.height or 1, shape.depth if shape.layout == TextureLayout.VOLUME else 1)
+    words = descriptor_words(shape.format, shape.layout, extents, shape.planes, resource.levels, sampling)
+    record = TextureDescriptor.at(words.ctypes.data)
     record.start = resource.address
     record.pitch = resource.pitch
     return list(words.tolist())

@@ -78,7 +78,7 @@ class Timeline:
         return time.monotonic() - max(since, self.last_progress) > PATIENCE_SECONDS
 
     def wait(self, is_over: Callable[[], bool]) -> None:
-        """Hold up the program's call while other calls go on. Raise `Interrupted` if a signal's handler raises."""
+        """Hold up the program's call while other calls go on. Raise `WaitInterrupted` if a signal's handler raises."""
         if not is_over():
             if self.is_caller_in_command:
                 raise Failure(Status.NOT_PERMITTED, "a stream's host function can't wait for the GPU")
@@ -97,7 +97,7 @@ class Timeline:
                 signal_handlers.poll()
             if signal_handlers.pending_exception() and not is_over():
                 self.has_abandoned_wait = True
-                raise signal_handlers.Interrupted
+                raise signal_handlers.WaitInterrupted
         self.has_abandoned_wait = False
 
     def wait_in_stream(self, is_over: Callable[[], bool], seconds: float | None = None) -> None:

@@ -9,7 +9,7 @@ from warplens.ir.rules import READABLE_SIMPLIFIER
 
 
 @contextlib.contextmanager
-def for_readers() -> Iterator[None]:
+def readable_expressions() -> Iterator[None]:
     """Build readable expressions inside this context. They keep their named functions and their 64-bit arithmetic."""
     token = READABLE_SIMPLIFIER.set(simplify)
     try:

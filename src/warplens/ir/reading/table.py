@@ -6,7 +6,7 @@ from collections.abc import Callable
 from warplens.ir import ops, rules
 from warplens.ir.evaluator import evaluate
 from warplens.ir.nodes import Node, constant
-from warplens.ir.ops import Op, Scope
+from warplens.ir.ops import LaneScope, Op
 from warplens.ir.rules import Rule
 
 # These rules split 64-bit arithmetic into words, and people want to see it whole.
@@ -44,4 +44,4 @@ def simplify(node: Node) -> Node:
 
 def crosses_lanes(node: Node) -> bool:
     """Whether a node's own operation depends on lanes other than its own, or on which lane it is in."""
-    return node.op.scope is not Scope.LANE or node.op is ops.NAMED and node.detail.crosses_lanes
+    return node.op.scope is not LaneScope.LANE or node.op is ops.NAMED and node.detail.crosses_lanes

@@ -21,7 +21,7 @@ class Overlap(NamedTuple):
     views: list[NDArray[Any]]
 
 
-def among(args: Sequence[object]) -> list[Overlap]:
+def find_overlaps(args: Sequence[object]) -> list[Overlap]:
     """Find the sets of overlapping arrays among a launch's arguments."""
     arrays = (array for argument in args for _, array in buffers_in("an argument", argument))
     usable = (array for array in arrays if array.size and array.flags.c_contiguous and not array.dtype.hasobject)

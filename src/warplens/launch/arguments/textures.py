@@ -12,12 +12,12 @@ from warplens.launch.arguments.packing import DescribedArray
 from warplens.launch.memory.address_space import AddressSpace
 from warplens.native.records import size_of
 from warplens.runtime.units.sampling import FACES
-from warplens.runtime.units.texture_layout import Addressing, Description, Layout
+from warplens.runtime.units.texture_layout import Addressing, TextureDescriptor, TextureLayout
 
 _TYPES = ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float16", "float32")
 
 
-class Format(NamedTuple):
+class TexelFormat(NamedTuple):
     """The format of a texel. `kind` is NumPy's letter for a channel's type, and `size` is a channel's bytes."""
 
     kind: str
@@ -39,12 +39,12 @@ class Sampling(NamedTuple):
     normalized: bool = False
 
 
-def description(
-    format: Format, layout: int, extents: Sequence[int], planes: int, levels: int, sampling: Sampling
+def descriptor_words(
+    format: TexelFormat, layout: int, extents: Sequence[int], planes: int, levels: int, sampling: Sampling
 ) -> NDArray[np.int64]:
     """Return the words of a `TextureDescriptor`. The caller fills in the address of the texels."""
-    words = np.zeros(size_of(Description) // 8, np.int64)
-    record = Description.at(words.ctypes.data)
+    words = np.zeros(size_of(TextureDescriptor) // 8, np.int64)
+    record = TextureDescriptor.at(words.ctypes.data)
     record.layout = layout
     record.planes = planes
     record.levels = levels
@@ -135,16 +135,18 @@ class Texture(DescribedArray):
             raise InputError("a texture with mipmaps needs normalized coordinates")
         axes = range(layered + cube, layered + cube + len(extents))
         self.array = _joined([array, *mipmaps], axes) if len(mipmaps) else array
-        format = Format(array.dtype.kind, array.itemsize, channels)
-        layout = Layout.VOLUME * (len(extents) == 3) | Layout.LAYERED * layered | Layout.CUBE * cube
+        format = TexelFormat(array.dtype.kind, array.itemsize, channels)
+        layout = (
+            TextureLayout.VOLUME * (len(extents) == 3) | TextureLayout.LAYERED * layered | TextureLayout.CUBE * cube
+        )
         sampling = Sampling(
             _addressing(address), filter == "linear", mipmap_filter == "linear", bool(as_fraction), bool(normalized)
         )
-        self._words = description(format, layout, [*extents, 1, 1], planes, 1 + len(mipmaps), sampling)
+        self._words = descriptor_words(format, layout, [*extents, 1, 1], planes, 1 + len(mipmaps), sampling)
 
     def encode(self, address: int, space: AddressSpace) -> NDArray[Any]:
         words = self._words.copy()
-        Description.at(words.ctypes.data).start = address
+        TextureDescriptor.at(words.ctypes.data).start = address
         space.textures.append(words.tolist())
         return np.array(len(space.textures), np.uint64)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.errors import InputError, UnsupportedError
-from warplens.launch.memory.address_book import BOOK
+from warplens.launch.memory.address_allocator import ADDRESSES
 from warplens.launch.memory.segments import SegmentRow, Segments
 from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
 
@@ -173,7 +173,7 @@ class AddressSpace:
             elif self._addresses is not None:
                 address = self._addresses[name]
             else:
-                address = BOOK.address(extent, array.nbytes, _keeper(array if owner is None else owner, array))
+                address = ADDRESSES.address(extent, array.nbytes, _keeper(array if owner is None else owner, array))
             self._placed[extent] = address >> WINDOW_BITS << self._bits
             self._own.append(Buffer(name, address, array.reshape(-1).view(np.uint8)))
         return self._placed[extent]

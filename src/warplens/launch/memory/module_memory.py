@@ -3,11 +3,11 @@
 import weakref
 from collections.abc import Callable, Mapping
 
-from warplens.launch.memory.address_book import BOOK
+from warplens.launch.memory.address_allocator import ADDRESSES
 from warplens.launch.memory.address_space import Buffer, Bytes, zeros
 from warplens.launch.memory.heap import Heap
 from warplens.program.addresses import CONSTANT_BANK_BYTES, USER_CONSTANT_BANK, WINDOW_BITS, Window
-from warplens.program.module import Data, Segment
+from warplens.program.module import ModuleData, Segment
 
 _NAME = "the module's variables"
 
@@ -23,7 +23,11 @@ class ModuleMemory:
     """
 
     def __init__(
-        self, data: Data, allocate: Allocate | None = None, heap: Heap | None = None, placed: Mapping[str, int] = {}
+        self,
+        data: ModuleData,
+        allocate: Allocate | None = None,
+        heap: Heap | None = None,
+        placed: Mapping[str, int] = {},
     ) -> None:
         self.placed = placed
         self.variables = data.variables
@@ -96,7 +100,7 @@ _HEAPS = weakref.WeakValueDictionary[str, Heap]()
 
 def _allocate(window: Window, size: int) -> Buffer:
     memory = zeros(size)
-    return Buffer(_NAME, BOOK.address(object(), size, memory), memory)
+    return Buffer(_NAME, ADDRESSES.address(object(), size, memory), memory)
 
 
 def at_addresses(addresses: Mapping[int, int]) -> Allocate:

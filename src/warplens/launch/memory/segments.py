@@ -9,7 +9,7 @@ from warplens.native.records import array_at
 
 
 class SegmentRow(NamedTuple):
-    """The fields of a `runtime.state.Segment`, in its order."""
+    """The fields of a `runtime.state.MappedSegment`, in its order."""
 
     start: int
     end: int

@@ -26,11 +26,11 @@ from warplens.program.arch import Arch
 from warplens.program.debug import DebugInfo
 from warplens.program.module import (
     Code,
-    Data,
-    Declared,
+    DeclaredParameter,
     KernelInfo,
     Kernels,
     KeyedReader,
+    ModuleData,
     Parameter,
     PtxLines,
     Segment,
@@ -129,7 +129,7 @@ class Cubin:
         symbol = self.entries.get(function, self.helpers.get(function, 0))
         return self._register_counts.get(symbol) or self.elf.by_name[f".text.{function}"].info >> 24 or None
 
-    def _kernel(self, name: str, stack: int, banks: dict[int, Segment], data: Data) -> KernelInfo:
+    def _kernel(self, name: str, stack: int, banks: dict[int, Segment], data: ModuleData) -> KernelInfo:
         """Describe one kernel from its `.nv.info` attributes."""
         info = self.info(f".nv.info.{name}")
         signature = names.demangle(name)
@@ -186,11 +186,11 @@ class Cubin:
             if kind in _REFERENCES and number < len(self.symbols) and offset >= parameter_base
         )
 
-    def _declared(self, kernel: str) -> list[Declared]:
+    def _declared(self, kernel: str) -> list[DeclaredParameter]:
         return self._declarations.get(kernel, [])
 
     @functools.cached_property
-    def _declarations(self) -> dict[str, list[Declared]]:
+    def _declarations(self) -> dict[str, list[DeclaredParameter]]:
         if ".debug_info" not in self.elf.by_name:
             return {}
         from warplens.readers.binary import dwarf
@@ -265,7 +265,7 @@ class Cubin:
                 pointers.append(offset)
         return Segment(bytes(data), tuple(pointers))
 
-    def _data(self, banks: dict[int, Segment]) -> Data:
+    def _data(self, banks: dict[int, Segment]) -> ModuleData:
         """Collect the memory that the cubin's kernels share."""
         zeroed, initial = (self.elf.by_name.get(name) for name in (".nv.global", ".nv.global.init"))
         limits.enforce("the size of a module's variables", zeroed.size if zeroed else 0, limits.MODULE_DATA_BYTES)
@@ -275,7 +275,7 @@ class Cubin:
             if symbol.size and (section := self.elf.section_name(symbol)) in DATA_SECTIONS and symbol.name != section
         }
         contents = self._relocated(initial) if initial else Segment()
-        return Data(contents, zeroed.size if zeroed else 0, banks, variables, tuple(self.entries))
+        return ModuleData(contents, zeroed.size if zeroed else 0, banks, variables, tuple(self.entries))
 
     def listing(self, function: str) -> rows.ListedFunction:
         """Return a function's rows, from warplens's own tables if they cover it, and otherwise from nvdisasm."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
 
-from warplens.program.module import Declared
+from warplens.program.module import DeclaredParameter
 from warplens.program.types import ArrayType, Field, Opaque, Pointer, Scalar, Struct, Type
 from warplens.readers import c_types
 from warplens.readers.binary.elf import Elf
@@ -25,13 +25,13 @@ _LIBRARIES = {"x": "c10::", "storage": "cutlass::"}
 Entry = Any
 
 
-def from_cubin(data: bytes) -> dict[str, list[Declared]]:
+def from_cubin(data: bytes) -> dict[str, list[DeclaredParameter]]:
     """Return the declared parameters of each function in a cubin, by its mangled name."""
     file = Elf(data)
     return _functions({name: file.contents(file.by_name[name]) for name in _SECTIONS if name in file.by_name})
 
 
-def from_ptx(text: str) -> dict[str, list[Declared]]:
+def from_ptx(text: str) -> dict[str, list[DeclaredParameter]]:
     """Return the declared parameters of each function in a PTX file, by its mangled name."""
     return _functions({name: _assembled(body) for name, body in _PTX_SECTION.findall(text) if name in _SECTIONS})
 
@@ -46,7 +46,7 @@ def _assembled(body: str) -> bytes:
     return bytes(data)
 
 
-def _functions(sections: Mapping[str, bytes]) -> dict[str, list[Declared]]:
+def _functions(sections: Mapping[str, bytes]) -> dict[str, list[DeclaredParameter]]:
     """Return each function's parameters by its mangled name.
 
     Types are only an aid, so unreadable debug information is treated as absent.
@@ -71,13 +71,13 @@ def open_sections(sections: Mapping[str, bytes]) -> DWARFInfo:
     return DWARFInfo(DwarfConfig(True, "x64", 8), **given)
 
 
-def _declarations(info: DWARFInfo) -> Iterator[tuple[str, list[Declared]]]:
+def _declarations(info: DWARFInfo) -> Iterator[tuple[str, list[DeclaredParameter]]]:
     for unit in info.iter_CUs():
         for entry in unit.iter_DIEs():
             if entry.tag == "DW_TAG_subprogram" and "DW_AT_low_pc" in entry.attributes:
                 symbol = text_of(entry, "DW_AT_MIPS_linkage_name") or text_of(entry, "DW_AT_linkage_name")
                 parameters = (child for child in entry.iter_children() if child.tag == "DW_TAG_formal_parameter")
-                yield symbol or text_of(entry), [Declared(text_of(each), type_of(each)) for each in parameters]
+                yield symbol or text_of(entry), [DeclaredParameter(text_of(each), type_of(each)) for each in parameters]
 
 
 def text_of(entry: Entry, attribute: str = "DW_AT_name") -> str:

@@ -42,7 +42,7 @@ class Attribute(IntEnum):
     BLOCKS_ARE_CLUSTERS = 0x5B
 
 
-class Record(NamedTuple):
+class InfoRecord(NamedTuple):
     """`number` is the value itself, or for the form `SIZED` the length of the `data`."""
 
     form: int
@@ -54,13 +54,13 @@ class Record(NamedTuple):
         return _HEAD.pack(*self[:3]) + self.data
 
 
-def records(data: bytes) -> Iterator[Record]:
+def records(data: bytes) -> Iterator[InfoRecord]:
     position = 0
     while position + _HEAD.size <= len(data):
         form, attribute, number = _HEAD.unpack_from(data, position)
         start = position + _HEAD.size
         position = start + number * (form == SIZED)
-        yield Record(form, attribute, number, data[start:position])
+        yield InfoRecord(form, attribute, number, data[start:position])
 
 
 class Info:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from warplens.program.arch import Arch
-from warplens.program.module import Declared, KernelInfo, ModuleInfo, Parameter
+from warplens.program.module import DeclaredParameter, KernelInfo, ModuleInfo, Parameter
 from warplens.program.types import Opaque, Pointer, Scalar
 from warplens.readers.binary import cubin
 from warplens.readers.choice import DEFAULT_ARCH
@@ -133,7 +133,7 @@ def _typed(parameter: Parameter, alignment: str, kind: str, bits: str, pointer: 
     return replace(parameter, type=Scalar(f"b{bits}")) if kind != "b" or is_enumeration else parameter
 
 
-def _declared(text: str, symbol: str) -> list[Declared]:
+def _declared(text: str, symbol: str) -> list[DeclaredParameter]:
     from warplens.readers.binary import dwarf
 
     return dwarf.from_ptx(text).get(symbol, [])

@@ -11,7 +11,7 @@ from typing import Any
 
 from elftools.dwarf.dwarf_expr import DWARFExprParser
 
-from warplens.program.debug import DebugInfo, Home, Scope, SourceVariable, Storage
+from warplens.program.debug import DebugInfo, Scope, SourceVariable, Storage, VariableLocation
 from warplens.program.operands import Register
 from warplens.program.source import SourceLine
 from warplens.readers.binary import dwarf
@@ -56,20 +56,23 @@ def _moved(scope: Scope, base: int) -> Scope:
         return range(base + addresses.start, base + addresses.stop)
 
     variables = (
-        replace(variable, homes=tuple(home._replace(addresses=moved(home.addresses)) for home in variable.homes))
+        replace(
+            variable,
+            locations=tuple(location._replace(addresses=moved(location.addresses)) for location in variable.locations),
+        )
         for variable in scope.variables
     )
     inner = tuple(_moved(each, base) for each in scope.inner)
     return replace(scope, addresses=moved(scope.addresses), variables=tuple(variables), inner=inner)
 
 
-def _allocations(data: bytes) -> dict[str, dict[str, list[Home]]]:
+def _allocations(data: bytes) -> dict[str, dict[str, list[VariableLocation]]]:
     """Parse `.nv_debug_info_reg_sass`: for each function, the locations of each of its PTX registers."""
-    found: dict[str, dict[str, list[Home]]] = {}
+    found: dict[str, dict[str, list[VariableLocation]]] = {}
     position = 0
     while position < len(data):
         end = data.index(0, position)
-        homes = found[data[position:end].decode(errors="replace")] = {}
+        locations = found[data[position:end].decode(errors="replace")] = {}
         [count] = struct.unpack_from("<I", data, end + 1)
         position = end + 5
         for _ in range(count):
@@ -78,21 +81,23 @@ def _allocations(data: bytes) -> dict[str, dict[str, list[Home]]]:
             place, start, stop = struct.unpack_from("<III", data, end + 1)
             name = data[position + 4 : end].decode(errors="replace")
             # The instruction at `start` writes the value, and the one at `stop` is the last that reads it.
-            homes.setdefault(name, []).extend(_location(range(start + 1, stop + 1), word, place))
+            locations.setdefault(name, []).extend(_location(range(start + 1, stop + 1), word, place))
             position = end + 13
     return found
 
 
-def _location(addresses: range, word: int, place: int) -> Iterator[Home]:
+def _location(addresses: range, word: int, place: int) -> Iterator[VariableLocation]:
     """Decode the location of one word of a PTX register. Yield nothing for an unknown register class."""
     kind, number = divmod(place, 1 << 24)
     part = range(4 * word, 4 * word + 4)
     if kind in _REGISTER_FILES:
-        yield Home(addresses, part, Storage.REGISTER, 0, Register(_REGISTER_FILES[kind], number))
+        yield VariableLocation(addresses, part, Storage.REGISTER, 0, Register(_REGISTER_FILES[kind], number))
     elif kind in _HALF_FILES:
-        yield Home(addresses, part[:2], Storage.REGISTER, number % 2 * 2, Register(_HALF_FILES[kind], number // 2))
+        yield VariableLocation(
+            addresses, part[:2], Storage.REGISTER, number % 2 * 2, Register(_HALF_FILES[kind], number // 2)
+        )
     elif kind == _SPILLED:
-        yield Home(addresses, part, Storage.SPILL, number & 0xFFFF, Register("R", number >> 16))
+        yield VariableLocation(addresses, part, Storage.SPILL, number & 0xFFFF, Register("R", number >> 16))
 
 
 class _Reader:
@@ -103,7 +108,7 @@ class _Reader:
         self._symbols = file.symbols()
         self._info = dwarf.open_sections({name: self._relocated(name) for name in _SECTIONS if name in file.by_name})
         self._allocations = _allocations(file.contents(file.by_name[".nv_debug_info_reg_sass"]))
-        self._registers: dict[str, list[Home]] = {}
+        self._registers: dict[str, list[VariableLocation]] = {}
         self._files: Sequence[str] = ()
 
     def _relocated(self, name: str) -> bytes:
@@ -153,14 +158,16 @@ class _Reader:
             places = [(_addresses(each.begin_offset, each.end_offset), each.loc_expr) for each in listed]
         else:
             places = [(_EVERYWHERE, location.value)]
-        homes = (
-            home
+        locations = (
+            location
             for addresses, expression in places
-            for home in self._locations(entry, addresses, expression, type.size)
+            for location in self._locations(entry, addresses, expression, type.size)
         )
-        return SourceVariable(text_of(declaration), type, tuple(homes))
+        return SourceVariable(text_of(declaration), type, tuple(locations))
 
-    def _locations(self, entry: Entry, addresses: range, expression: list[int], size: int) -> Iterator[Home]:
+    def _locations(
+        self, entry: Entry, addresses: range, expression: list[int], size: int
+    ) -> Iterator[VariableLocation]:
         """Yield the locations that a DWARF expression gives. An unsupported expression gives none, and so no value."""
         steps = [
             step for step in DWARFExprParser(entry.cu.structs).parse_expr(expression) if step.op_name != "DW_OP_nop"
@@ -171,14 +178,16 @@ class _Reader:
         number = sum(step.args[0] for step in steps if step.args)
         storage = _ADDRESS_CLASSES.get(number_of(entry, "DW_AT_address_class"))
         if kind == "DW_OP_fbreg":
-            yield Home(addresses, range(size), Storage.FRAME, number)
+            yield VariableLocation(addresses, range(size), Storage.FRAME, number)
         elif kind == "DW_OP_addr" and storage:
-            yield Home(addresses, range(size), storage, number)
+            yield VariableLocation(addresses, range(size), storage, number)
         elif kind == "DW_OP_regx" and len(steps) == 1:
             name = number.to_bytes(-(-number.bit_length() // 8), "big").decode(errors="replace")
-            for home in self._registers.get(name, ()):
-                both = range(max(addresses.start, home.addresses.start), min(addresses.stop, home.addresses.stop))
-                yield from [home._replace(addresses=both)] if both else []
+            for location in self._registers.get(name, ()):
+                both = range(
+                    max(addresses.start, location.addresses.start), min(addresses.stop, location.addresses.stop)
+                )
+                yield from [location._replace(addresses=both)] if both else []
 
 
 def _addresses(start: int, stop: int) -> range:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from warplens import cache
 from warplens.errors import InputError
 from warplens.program.arch import Arch
-from warplens.program.module import Declared, ModuleInfo
+from warplens.program.module import DeclaredParameter, ModuleInfo
 from warplens.readers.binary import cubin, ptx
 from warplens.readers.cuda import freshness, nvcc
 from warplens.readers.cuda.build import Build, Job, Output
@@ -132,7 +132,7 @@ def _compile(compiler: Compiler, job: Job) -> tuple[Compiler, Output]:
         return fallback, output
 
 
-def _declared(built: _Built, job: Job, symbol: str) -> list[Declared]:
+def _declared(built: _Built, job: Job, symbol: str) -> list[DeclaredParameter]:
     """Return a kernel's declared parameters. Debug information changes the code, so this takes a separate build."""
 
     def find() -> bytes:
@@ -145,7 +145,9 @@ def _declared(built: _Built, job: Job, symbol: str) -> list[Declared]:
         return pickle.dumps({_stable(name): types for name, types in dwarf.from_ptx(text).items()})
 
     key = cache.digest(_key(built.compiler, job), built.snapshot and [h.digest for h in built.snapshot.headers])
-    types: dict[str, list[Declared]] = pickle.loads(cache.cached("types", key, find) if built.snapshot else find())
+    types: dict[str, list[DeclaredParameter]] = pickle.loads(
+        cache.cached("types", key, find) if built.snapshot else find()
+    )
     return types.get(_stable(symbol), [])
 
 

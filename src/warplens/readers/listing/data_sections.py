@@ -14,7 +14,7 @@ from warplens.program.addresses import (
     USER_CONSTANT_BANK,
     WINDOW_BITS,
 )
-from warplens.program.module import Data, Segment, Variable
+from warplens.program.module import ModuleData, Segment, Variable
 from warplens.readers import limits, names
 from warplens.readers.listing import syntax
 
@@ -56,7 +56,7 @@ class DataSections:
         """Each symbol's address, or its offset if it is in a constant bank."""
         self.address_taken: set[str] = set()
 
-    def data(self, functions: Mapping[str, int]) -> Data | None:
+    def data(self, functions: Mapping[str, int]) -> ModuleData | None:
         """Assemble the data that the module's kernels share.
 
         `functions` has the addresses of the functions they may call.
@@ -76,7 +76,7 @@ class DataSections:
             for label, expression in section.sizes.items()
             if label in section.labels and (size := syntax.evaluate(expression, section.labels.get))
         }
-        return Data(contents, zeroed.size, self.banks(None, functions), variables)
+        return ModuleData(contents, zeroed.size, self.banks(None, functions), variables)
 
     def banks(self, kernel: str | None, symbols: Mapping[str, int]) -> dict[int, Segment]:
         """Assemble one kernel's constant banks, or the shared banks if `kernel` is None.

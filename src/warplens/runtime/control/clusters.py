@@ -1,7 +1,7 @@
 """Find the blocks of a cluster, and synchronize the warps of a cluster or of a warpgroup."""
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits
-from warplens.native.marks import native
 from warplens.runtime.state import Block, Warp
 
 WARPGROUP = 4

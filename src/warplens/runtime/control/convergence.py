@@ -10,8 +10,8 @@ are woken at the same instruction, since `park` merges paths that are alike.
 
 from enum import IntEnum
 
+from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import bits, lowest, popcount
-from warplens.native.marks import native, noinline
 from warplens.program.arch import ALL_LANES
 from warplens.runtime.state import SCALAR_BASES, Warp
 

@@ -1,7 +1,7 @@
 """Hand out a launch's clusters to the workers, and compute the coordinates of their blocks."""
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import fetch_and_add
-from warplens.native.marks import native
 from warplens.native.records import offset_of
 from warplens.runtime.state import Block, LaunchState
 

@@ -1,8 +1,8 @@
 """A block's named barriers, which count whole warps."""
 
 from warplens.ir.effects import BarrierMode
+from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import bits, popcount
-from warplens.native.marks import native, noinline
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.control.convergence import choose_path, wake
 from warplens.runtime.state import Barrier, Block, Next, Warp

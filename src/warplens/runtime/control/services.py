@@ -5,8 +5,8 @@ by lane is in `WorkerState.low`. Each returns a `Next`.
 """
 
 from warplens.ir.effects import Action, BarrierMode, Token
+from warplens.native.decorators import NativeFunction, native, noinline
 from warplens.native.intrinsics import bits, lowest, popcount
-from warplens.native.marks import NativeFunction, native, noinline
 from warplens.runtime import randomness
 from warplens.runtime.control import clusters, named_barriers, stack
 from warplens.runtime.control.convergence import (

@@ -6,7 +6,7 @@ entry is popped and runs. The invariant is that a lane which waits for an entry 
 nothing wakes it early.
 """
 
-from warplens.native.marks import native
+from warplens.native.decorators import native
 from warplens.runtime.state import Warp
 
 

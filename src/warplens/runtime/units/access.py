@@ -4,8 +4,8 @@ Every bad address is reported from here.
 """
 
 from warplens.ir.effects import Space
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, lowest, peek, poke
-from warplens.native.marks import native
 from warplens.program.addresses import CONSTANT_BANKS, NARROW_MASK, NARROW_WINDOW_BITS, STACK_TOP, WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime.control.clusters import peer

@@ -3,8 +3,8 @@
 from enum import IntEnum
 
 from warplens.ir.effects import Space
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, compare_and_swap, invoke, lowest, peek, poke
-from warplens.native.marks import native
 from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime import events

@@ -4,11 +4,11 @@ In these functions `first` is the index of a channel's first texel in the scratc
 texels that take part.
 """
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits
-from warplens.native.marks import native
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import Warp
-from warplens.runtime.units.texture_layout import Description
+from warplens.runtime.units.texture_layout import TextureDescriptor
 
 TAPS = 16
 """The most texels that one result is filtered from: the eight corners of a cube, in each of two levels."""
@@ -43,17 +43,17 @@ def _single(negative: int, total: int, power: int, precision: int, lowest_power:
 
 
 @native
-def _fraction_bits(texture: Description) -> int:
+def _fraction_bits(texture: TextureDescriptor) -> int:
     return 23 if texture.size == 4 else 10
 
 
 @native
-def _exponent(texture: Description, word: int) -> int:
+def _exponent(texture: TextureDescriptor, word: int) -> int:
     return (word & (1 << 8 * texture.size - 1) - 1) >> _fraction_bits(texture)
 
 
 @native
-def _largest_exponent(warp: Warp, texture: Description, first: int, taps: int) -> int:
+def _largest_exponent(warp: Warp, texture: TextureDescriptor, first: int, taps: int) -> int:
     """Return the largest exponent among the texels whose weight is not zero."""
     scratch = warp.worker.operands
     top = 1
@@ -63,7 +63,7 @@ def _largest_exponent(warp: Warp, texture: Description, first: int, taps: int) -
 
 
 @native
-def _plane_sum(warp: Warp, texture: Description, first: int, taps: int, top: int) -> int:
+def _plane_sum(warp: Warp, texture: TextureDescriptor, first: int, taps: int, top: int) -> int:
     """Return the weighted sum of one plane's four texels. They are aligned to the exponent `top`, and truncated."""
     scratch = warp.worker.operands
     width = _fraction_bits(texture)
@@ -78,7 +78,7 @@ def _plane_sum(warp: Warp, texture: Description, first: int, taps: int, top: int
 
 
 @native
-def _filter_floats(warp: Warp, texture: Description, first: int, taps: int) -> int:
+def _filter_floats(warp: Warp, texture: TextureDescriptor, first: int, taps: int) -> int:
     """Filter floating-point texels. An infinity or a NaN counts even if its weight rounds to 0."""
     scratch = warp.worker.operands
     width = _fraction_bits(texture)
@@ -105,13 +105,13 @@ def _filter_floats(warp: Warp, texture: Description, first: int, taps: int) -> i
 
 
 @native
-def _integer(texture: Description, word: int) -> int:
+def _integer(texture: TextureDescriptor, word: int) -> int:
     """Sign-extend a channel's word if the texture is signed."""
     return word - (word >> 8 * texture.size - 1 << 8 * texture.size) if texture.is_signed else word
 
 
 @native
-def _filter_fractions(warp: Warp, texture: Description, first: int, taps: int) -> int:
+def _filter_fractions(warp: Warp, texture: TextureDescriptor, first: int, taps: int) -> int:
     """Filter integers that are read as fractions. The result is a numerator of 16 bits."""
     total = 0
     for tap in bits(taps):
@@ -122,7 +122,7 @@ def _filter_fractions(warp: Warp, texture: Description, first: int, taps: int) -
 
 
 @native
-def channel(warp: Warp, texture: Description, first: int, taps: int) -> int:
+def channel(warp: Warp, texture: TextureDescriptor, first: int, taps: int) -> int:
     """Return one channel's result. With no `taps`, the first texel is only converted, not filtered."""
     word = warp.worker.operands[first]
     if taps:

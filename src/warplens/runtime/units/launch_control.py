@@ -1,7 +1,7 @@
 """Blackwell's cluster launch control, by which a running cluster takes over one that has not started."""
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits
-from warplens.native.marks import native
 from warplens.runtime.control import grid
 from warplens.runtime.state import Block, Warp
 from warplens.runtime.units import bulk

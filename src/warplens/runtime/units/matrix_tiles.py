@@ -7,8 +7,8 @@ fragment for `mma`. Observers are notified of a read only if `notifies` is set.
 
 from enum import IntEnum
 
+from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import lowest, peek, peek_row, poke, poke_row, transpose
-from warplens.native.marks import native, noinline
 from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
 from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import Use, Warp

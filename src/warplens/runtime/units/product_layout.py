@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 
-class Field(IntEnum):
+class DescriptorField(IntEnum):
     """The bit positions of the instruction descriptor's fields.
 
     A product with scales has their byte selectors where one without has the type of its sums.
@@ -27,7 +27,7 @@ class Field(IntEnum):
     DEEPER = 31
 
 
-class Row(IntEnum):
+class OperandRow(IntEnum):
     """The rows of `WorkerState.operands` in which a unit passes each input to the routine.
 
     A, B and C take up to four.

@@ -3,14 +3,14 @@
 from enum import IntEnum
 from typing import Annotated
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits
-from warplens.native.marks import native
 from warplens.native.records import Array, Record
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, Use, Warp
 from warplens.runtime.units import bulk, filtering
 from warplens.runtime.units.filtering import INFINITY, NAN, TAPS, TEXELS, WEIGHTS, shifted
-from warplens.runtime.units.texture_layout import Addressing, Description, Layout, look_up_texture
+from warplens.runtime.units.texture_layout import Addressing, TextureDescriptor, TextureLayout, look_up_texture
 
 _ONE = 256  # A coordinate has eight bits after the point, and the weights add up to this.
 _NORMALIZED_BITS = 21  # At least, and more for very wide textures.
@@ -19,7 +19,7 @@ _LAYER, _LEVEL, _OFFSETS = (row * WARP_SIZE for row in (3, 4, 5))
 FACES = 6
 
 
-class Reading(IntEnum):
+class FetchMode(IntEnum):
     """How a texture is read. The code of a gather is `GATHER` plus its channel."""
 
     SAMPLE = 0
@@ -36,7 +36,7 @@ class _Lookup(Record):
 
     warp: Warp
     pc: int
-    texture: Description
+    texture: TextureDescriptor
     plane: int
     offsets: int
     start: int
@@ -65,12 +65,14 @@ def _coordinate(lookup: _Lookup, axis: int, is_linear: int) -> int:
     texture = lookup.texture
     size = lookup.extents[axis]
     halves = _fixed(lookup.given[axis], 9)
-    if texture.normalized or texture.layout & Layout.CUBE:
+    if texture.normalized or texture.layout & TextureLayout.CUBE:
         point = _NORMALIZED_BITS
         while size > 1 << point - 7:
             point += 1
         share = _fixed(lookup.given[axis], point)
-        halves = shifted(((share >> 1) + (1 << point - 1) if texture.layout & Layout.CUBE else share) * size, 9 - point)
+        halves = shifted(
+            ((share >> 1) + (1 << point - 1) if texture.layout & TextureLayout.CUBE else share) * size, 9 - point
+        )
     halves += 2 * _ONE * ((lookup.offsets >> 4 * axis & 15 ^ 8) - 8)
     if not is_linear:
         return shifted(halves, -1) & -_ONE
@@ -168,7 +170,7 @@ def _load_level(lookup: _Lookup, level: int, weight: int, first: int) -> int:
     texture = lookup.texture
     _enter_level(lookup, level)
     lookup.fixed[2] = 0
-    for axis in range(3 if texture.layout == Layout.VOLUME else 2):
+    for axis in range(3 if texture.layout == TextureLayout.VOLUME else 2):
         lookup.fixed[axis] = _coordinate(lookup, axis, texture.is_linear)
         if texture.addressing[axis] == Addressing.CLAMP:
             lookup.fixed[axis] = min(max(lookup.fixed[axis], 0), (lookup.extents[axis] - 1) * _ONE)
@@ -206,22 +208,22 @@ def _gather(lookup: _Lookup) -> None:
 
 
 @native
-def _read(lookup: _Lookup, lane: int, reading: int) -> None:
+def _read(lookup: _Lookup, lane: int, fetch_mode: int) -> None:
     """Fetch, filter or gather for one lane, and store its results."""
     warp = lookup.warp
     texture = lookup.texture
     level = warp.worker.operands[_LEVEL + lane]
-    filters = reading == Reading.SAMPLE and (texture.is_linear or texture.blends_levels)
+    filters = fetch_mode == FetchMode.SAMPLE and (texture.is_linear or texture.blends_levels)
     taps = 0
-    _enter_level(lookup, min(level, texture.levels - 1) if reading == Reading.BY_INDEX else 0)
-    if reading == Reading.BY_INDEX:
+    _enter_level(lookup, min(level, texture.levels - 1) if fetch_mode == FetchMode.BY_INDEX else 0)
+    if fetch_mode == FetchMode.BY_INDEX:
         _load(lookup, lookup.given[0], lookup.given[1], lookup.given[2], 0)
-    elif reading == Reading.SAMPLE:
+    elif fetch_mode == FetchMode.SAMPLE:
         taps = _load_levels(lookup, level)
     else:
         _gather(lookup)
-    for row in range(4 if reading >= Reading.GATHER else texture.channels):
-        first = TAPS * (reading - Reading.GATHER) + row if reading >= Reading.GATHER else TAPS * row
+    for row in range(4 if fetch_mode >= FetchMode.GATHER else texture.channels):
+        first = TAPS * (fetch_mode - FetchMode.GATHER) + row if fetch_mode >= FetchMode.GATHER else TAPS * row
         if first < TAPS * texture.channels:
             result = filtering.channel(warp, texture, TEXELS + first, taps if filters else 0)
             warp.worker.results[row * WARP_SIZE + lane] = result
@@ -230,7 +232,7 @@ def _read(lookup: _Lookup, lane: int, reading: int) -> None:
 
 
 @native
-def sample(warp: Warp, pc: int, lanes: int, handle: int, layout: int, reading: int) -> int:
+def sample(warp: Warp, pc: int, lanes: int, handle: int, layout: int, fetch_mode: int) -> int:
     """Carry out a texture instruction. Return a value other than zero after a fault.
 
     The operands are x, y, z, the layer, the level and the offsets. The results are four channels, and what to divide
@@ -244,13 +246,13 @@ def sample(warp: Warp, pc: int, lanes: int, handle: int, layout: int, reading: i
     lookup.warp = warp
     lookup.pc = pc
     lookup.texture = texture
-    faces = FACES if layout & Layout.CUBE else 1
+    faces = FACES if layout & TextureLayout.CUBE else 1
     for lane in bits(lanes):
         for axis in range(3):
             lookup.given[axis] = operands[axis * WARP_SIZE + lane]
         lookup.offsets = operands[_OFFSETS + lane]
         lookup.plane = min(operands[_LAYER + lane] & 0xFFFF, texture.planes // faces - 1) * faces
-        lookup.plane += _face(lookup) if layout & Layout.CUBE else 0
-        _read(lookup, lane, reading)
+        lookup.plane += _face(lookup) if layout & TextureLayout.CUBE else 0
+        _read(lookup, lane, fetch_mode)
     bulk.flush(warp, pc)
     return warp.worker.stop

@@ -5,13 +5,13 @@ host memory at its own address, is instead listed in a sorted table of segments.
 looks there before it faults.
 """
 
-from warplens.native.marks import native
-from warplens.runtime.state import Segment, SegmentTable, Warp
+from warplens.native.decorators import native
+from warplens.runtime.state import MappedSegment, SegmentTable, Warp
 
 
 @native
 def segment_at(warp: Warp, address: int) -> int:
-    """Return the address of the `Segment` that holds a device address, or zero if there is none."""
+    """Return the address of the `MappedSegment` that holds a device address, or zero if there is none."""
     table = SegmentTable.at(warp.worker.launch.segments[0])
     low = 0
     high = table.count
@@ -33,7 +33,7 @@ def host_address_in_segments(warp: Warp, address: int, size: int, writes: int) -
         found = segment_at(warp, place)
         if not found:
             return 0
-        segment = Segment.at(found)
+        segment = MappedSegment.at(found)
         here = segment.host + address - segment.start
         if writes and not segment.is_writable or host and here != host:
             return 0
@@ -47,4 +47,4 @@ def host_address_in_segments(warp: Warp, address: int, size: int, writes: int) -
 def canonical_address(warp: Warp, address: int) -> int:
     """Return the address under which the byte at `address` has its window. Only an alias has a different one."""
     found = segment_at(warp, address)
-    return Segment.at(found).canonical + address - Segment.at(found).start if found else address
+    return MappedSegment.at(found).canonical + address - MappedSegment.at(found).start if found else address

@@ -3,8 +3,8 @@
 from enum import IntEnum
 
 from warplens.ir.effects import Space
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits
-from warplens.native.marks import native
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import Use, Warp
 from warplens.runtime.units import bulk

@@ -5,8 +5,8 @@ A row runs along the innermost axis. In an interleaved tensor it is one group of
 
 from enum import IntEnum
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, lowest, peek, poke
-from warplens.native.marks import native
 from warplens.native.records import Words
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
@@ -25,7 +25,7 @@ _CORNER = 10 * WARP_SIZE
 _INDICES = 11 * WARP_SIZE
 
 
-class Walk(IntEnum):
+class Traversal(IntEnum):
     """Which rows a copy takes: a tiled box, the pixels of im2col, or the four rows of a gather or a scatter."""
 
     BOX = 0
@@ -162,25 +162,25 @@ def _copy_row(warp: Warp, pc: int, map: Words, start: int, shared: int, loads: i
 
 
 @native
-def _refuse_bad_map(warp: Warp, pc: int, map: Words, rank: int, walk: int, loads: int) -> int:
+def _refuse_bad_map(warp: Warp, pc: int, map: Words, rank: int, traversal: int, loads: int) -> int:
     """Stop the worker if a map does not suit the instruction or is not modelled. Return zero if the map is good."""
     element = _flags(map, layout.TYPE, 4)
     interleave = _flags(map, layout.INTERLEAVE, 2)
     is_unknown = element > Element.PADDED_U6 or element >= Element.PADDED_U4 and not loads
     if _flags(map, layout.RANK, 3) != rank - 1:
         stop(warp, pc, Stop.UNIT_ERROR, lowest(warp.active), UnitError.MAP_RANK)
-    elif _flags(map, layout.IM2COL, 1) != (walk == Walk.PIXELS):
+    elif _flags(map, layout.IM2COL, 1) != (traversal == Traversal.PIXELS):
         stop(warp, pc, Stop.UNIT_ERROR, lowest(warp.active), UnitError.MAP_MODE)
-    elif is_unknown or _flags(map, layout.ATOM, 2) == _FLIPPED_ATOM or interleave and (walk or interleave > 2):
+    elif is_unknown or _flags(map, layout.ATOM, 2) == _FLIPPED_ATOM or interleave and (traversal or interleave > 2):
         stop(warp, pc, Stop.UNIT_ERROR, lowest(warp.active), UnitError.MAP_NOT_MODELLED)
     return warp.worker.stop
 
 
 @native
-def _rows(map: Words, rank: int, walk: int) -> int:
+def _rows(map: Words, rank: int, traversal: int) -> int:
     """Return the number of rows that a copy takes."""
-    if walk != Walk.BOX:
-        return map[layout.PIXELS] if walk == Walk.PIXELS else 4
+    if traversal != Traversal.BOX:
+        return map[layout.PIXELS] if traversal == Traversal.PIXELS else 4
     rows = 1
     for axis in range(not _flags(map, layout.INTERLEAVE, 2), rank):
         rows *= _count(map, axis)
@@ -204,7 +204,7 @@ def copy_box(
     pointer: int,
     shared: int,
     rank: int,
-    walk: int,
+    traversal: int,
     offsets: int,
     loads: int,
     blocks: int,
@@ -218,17 +218,17 @@ def copy_box(
     scratch = warp.worker.operands
     if not map.address or not bulk.locate(warp, pc, Window.SHARED << WINDOW_BITS | shared, 0, Use.STORE, 128):
         return True
-    if _refuse_bad_map(warp, pc, map, rank, walk, loads):
+    if _refuse_bad_map(warp, pc, map, rank, traversal, loads):
         return True
-    rows = _rows(map, rank, walk)
+    rows = _rows(map, rank, traversal)
     for block in bits(blocks if blocks else 1):
         place = bulk.in_block(Window.SHARED << WINDOW_BITS | shared, blocks, block)
         for axis in range(5):
             scratch[_CORNER + axis] = scratch[axis * WARP_SIZE + lowest(lanes)]
         for row in range(rows):
-            if walk == Walk.BOX:
+            if traversal == Traversal.BOX:
                 _find_in_box(scratch, map, rank, row)
-            elif walk == Walk.PIXELS:
+            elif traversal == Traversal.PIXELS:
                 _take_pixel(scratch, map, rank, offsets)
             else:
                 scratch[_INDICES + 1] = scratch[_CORNER + 1 + row]

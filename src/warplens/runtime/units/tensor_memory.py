@@ -5,8 +5,8 @@ An address has a lane in its high half and a column in its low one. A *group* is
 
 from enum import IntEnum
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, lowest, peek, poke
-from warplens.native.marks import native
 from warplens.native.records import Words
 from warplens.program.arch import TENSOR_COLUMNS, TENSOR_GRANULE, TENSOR_LANES, WARP_SIZE
 from warplens.runtime import events
@@ -22,14 +22,14 @@ _GRANULES = TENSOR_COLUMNS // TENSOR_GRANULE
 
 # The compiler's code for allocation keeps its state in the reserved part of shared memory. The two blocks of a pair
 # alternate at an mbarrier there, and the even block goes first.
-BOOKS = range(0x40, 0x60)
-_BOOKS = BOOKS.start
-_TURNS = 0x48
+ALLOCATOR_STATE = range(0x40, 0x60)
+_ALLOCATOR_STATE = ALLOCATOR_STATE.start
+_PAIR_MBARRIER = 0x48
 _PARITY = 0x50
 _ONE_ARRIVAL = 0xFFFFF << 43 | 0xFFFFF << 1
 
 
-class Shape(IntEnum):
+class TransferShape(IntEnum):
     """How a load or a store divides a warp's lanes among its threads, named by the lanes and bits of one repetition."""
 
     LANES_32_BITS_32 = 0
@@ -45,8 +45,8 @@ def start_block(block: Block) -> None:
     shared = Warp.at(block.warps[0]).shared
     block.allocated = 0
     for word in range(4):
-        poke(shared + _BOOKS + 8 * word, 8, 0)
-    poke(shared + _TURNS, 8, _ONE_ARRIVAL)
+        poke(shared + _ALLOCATOR_STATE + 8 * word, 8, 0)
+    poke(shared + _PAIR_MBARRIER, 8, _ONE_ARRIVAL)
     poke(shared + _PARITY, 4, 1 - block.rank % 2)
 
 
@@ -110,22 +110,22 @@ def keep_columns(warp: Warp, pc: int, lanes: int, granules: int) -> int:
 @native
 def _lane(shape: int, thread: int, register: int) -> int:
     """Return the lane of tensor memory that a thread's register goes with, relative to the warp's first."""
-    if shape == Shape.LANES_32_BITS_32:
+    if shape == TransferShape.LANES_32_BITS_32:
         return thread
-    if shape == Shape.LANES_16_BITS_32:
+    if shape == TransferShape.LANES_16_BITS_32:
         return thread % GROUP
-    lower = thread if shape == Shape.LANES_16_BITS_64 else register >> shape - Shape.LANES_16_BITS_128
+    lower = thread if shape == TransferShape.LANES_16_BITS_64 else register >> shape - TransferShape.LANES_16_BITS_128
     return thread // 4 + lower % 2 * 8
 
 
 @native
 def _column(shape: int, thread: int, register: int) -> int:
     """Return the column that a thread's register goes with, relative to the instruction's address."""
-    if shape == Shape.LANES_16_BITS_64:
+    if shape == TransferShape.LANES_16_BITS_64:
         return 2 * register + thread // 2 % 2
-    if shape == Shape.LANES_16_BITS_128:
+    if shape == TransferShape.LANES_16_BITS_128:
         return register // 2 * 4 + thread % 4
-    if shape == Shape.LANES_16_BITS_256:
+    if shape == TransferShape.LANES_16_BITS_256:
         return register // 4 * 8 + thread % 4 * 2 + register % 2
     return register
 
@@ -136,7 +136,7 @@ def _own_part(warp: Warp, pc: int, address: int, shape: int, packs: int, first: 
 
     A warp reaches only its own 32 lanes, whichever lanes the address names.
     """
-    is_whole = shape == Shape.LANES_32_BITS_32
+    is_whole = shape == TransferShape.LANES_32_BITS_32
     group = 2 * (warp.number % WARPGROUP) + (0 if is_whole else address >> 20 & 1)
     start = _column(shape, 0, first) << packs
     end = _column(shape, WARP_SIZE - 1, first + count - 1) + 1 << packs

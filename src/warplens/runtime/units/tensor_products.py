@@ -7,15 +7,15 @@ or the groups share out the columns too.
 from enum import IntFlag
 from typing import Annotated
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, invoke, lowest, poke, popcount
-from warplens.native.marks import native
 from warplens.native.records import Array, Record, Words
 from warplens.program.arch import TENSOR_LANES, WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, TensorUse, UnitError, Warp
 from warplens.runtime.units import bulk, matrix_tiles, tensor_memory
 from warplens.runtime.units.bulk import CHUNK
 from warplens.runtime.units.matrix_tiles import Packing
-from warplens.runtime.units.product_layout import RIGHT_SCALE_CHOICE, Field, Row
+from warplens.runtime.units.product_layout import RIGHT_SCALE_CHOICE, DescriptorField, OperandRow
 from warplens.runtime.units.tensor_memory import ALL_GROUPS, GROUP, fail
 
 _PRODUCT_ROW = 24  # The `_Product` lies among the operands, past those that the routine and observers use.
@@ -25,7 +25,7 @@ _E2M3, _E2M1 = 3, 5
 _ABSOLUTE_LEADING = 52
 
 
-class Mode(IntFlag):
+class ProductMode(IntFlag):
     """What the instruction itself says about a product. The first four flags are the kinds of factors."""
 
     WIDE_FLOATS = 1
@@ -77,7 +77,7 @@ def _field(product: _Product, position: int, size: int) -> int:
 def _packing(product: _Product, position: int) -> int:
     """Return the `Packing` of the factor whose type is at a position in the instruction descriptor."""
     type = _field(product, position, 3)
-    if not product.mode & Mode.BYTE_FLOATS or type < _E2M3:
+    if not product.mode & ProductMode.BYTE_FLOATS or type < _E2M3:
         return Packing.NONE
     return Packing.FOUR if type == _E2M1 else Packing.SIX
 
@@ -85,13 +85,13 @@ def _packing(product: _Product, position: int) -> int:
 @native
 def _has_valid_types(product: _Product) -> int:
     """Return whether the kind of product allows the descriptor's types. Each mask has a bit for each allowed code."""
-    both = 1 << _field(product, Field.LEFT_TYPE, 3) | 1 << _field(product, Field.RIGHT_TYPE, 3)
-    total = _F32 if product.mode & Mode.SCALED else _field(product, Field.TOTAL, 2)
-    if product.mode & Mode.INTEGERS:
+    both = 1 << _field(product, DescriptorField.LEFT_TYPE, 3) | 1 << _field(product, DescriptorField.RIGHT_TYPE, 3)
+    total = _F32 if product.mode & ProductMode.SCALED else _field(product, DescriptorField.TOTAL, 2)
+    if product.mode & ProductMode.INTEGERS:
         return total == _S32 and not both & ~0b11
-    if product.mode & Mode.NIBBLES:
+    if product.mode & ProductMode.NIBBLES:
         return both == 0b10
-    if product.mode & Mode.BYTE_FLOATS:
+    if product.mode & ProductMode.BYTE_FLOATS:
         return total < _S32 and not both & ~0b111011
     return both == 1 if total == _F16 else total == _F32 and (both == 1 << _TF32 or not both & ~0b11)
 
@@ -100,22 +100,28 @@ def _has_valid_types(product: _Product) -> int:
 def _decode_shape(product: _Product) -> int:
     """Decode and check the product's shape, and share it out among the groups of lanes. Return True after a fault."""
     blocks = popcount(product.owners)
-    stationary = product.mode & Mode.WEIGHT_STATIONARY
-    product.rows = GROUP * _field(product, Field.ROWS, 5) // blocks
-    product.columns = product.width = 8 * _field(product, Field.COLUMNS, 6)
+    stationary = product.mode & ProductMode.WEIGHT_STATIONARY
+    product.rows = GROUP * _field(product, DescriptorField.ROWS, 5) // blocks
+    product.columns = product.width = 8 * _field(product, DescriptorField.COLUMNS, 6)
     product.groups = ALL_GROUPS
-    product.size = (4 if _field(product, Field.LEFT_TYPE, 3) == _TF32 else 2) if product.mode & Mode.WIDE_FLOATS else 1
+    product.size = (
+        (4 if _field(product, DescriptorField.LEFT_TYPE, 3) == _TF32 else 2)
+        if product.mode & ProductMode.WIDE_FLOATS
+        else 1
+    )
     has_rows = product.rows == 128 or product.rows == 64 or product.rows == 32 and stationary
     if has_rows and product.rows < TENSOR_LANES:
-        if stationary or blocks == 2 and not _field(product, Field.SPARSE, 1):
+        if stationary or blocks == 2 and not _field(product, DescriptorField.SPARSE, 1):
             product.width = product.columns * product.rows // TENSOR_LANES
         else:
             product.groups = 0x55 << (product.result >> 20 & 1)
     has_columns = 0 < product.columns <= 256 and not product.columns % (8 * blocks) and not product.width % 8
     if not (has_rows and has_columns and _has_valid_types(product)):
         return fail(product.warp, product.pc, UnitError.PRODUCT_DESCRIPTOR)
-    is_unusual = product.mode & Mode.SCALED and (product.rows < TENSOR_LANES or _field(product, Field.DEEPER, 1))
-    shifts_across = stationary and product.masks[0] >> 56 & 7 and _field(product, Field.RIGHT_TRANSPOSED, 1)
+    is_unusual = product.mode & ProductMode.SCALED and (
+        product.rows < TENSOR_LANES or _field(product, DescriptorField.DEEPER, 1)
+    )
+    shifts_across = stationary and product.masks[0] >> 56 & 7 and _field(product, DescriptorField.RIGHT_TRANSPOSED, 1)
     if is_unusual or shifts_across or (product.a | product.b) >> _ABSOLUTE_LEADING & 1:
         return fail(product.warp, product.pc, UnitError.PRODUCT_NOT_MODELLED)
     return False
@@ -145,12 +151,12 @@ def _load_core(product: _Product, rank: int, is_right: int, first: int, chunk: i
     """Load a core matrix of A, or of B if `is_right`, into a row of the operands. Return True after a fault."""
     descriptor = product.b if is_right else product.a
     core = _row(product, row).address
-    if _field(product, Field.LEFT_TRANSPOSED + is_right, 1):
+    if _field(product, DescriptorField.LEFT_TRANSPOSED + is_right, 1):
         return matrix_tiles.load_transposed_core(
             product.warp, product.pc, rank, descriptor, first, chunk, core, notifies, product.size
         )
     failed = matrix_tiles.load_core(product.warp, product.pc, rank, descriptor, first, chunk, core, notifies)
-    packing = _packing(product, Field.RIGHT_TYPE if is_right else Field.LEFT_TYPE)
+    packing = _packing(product, DescriptorField.RIGHT_TYPE if is_right else DescriptorField.LEFT_TYPE)
     if packing:
         matrix_tiles.unpack_core(core, packing)
     return failed
@@ -159,10 +165,14 @@ def _load_core(product: _Product, rank: int, is_right: int, first: int, chunk: i
 @native
 def _signs(product: _Product) -> int:
     """Return the mask of the sign bits in a word of A."""
-    if product.mode & Mode.WIDE_FLOATS:
+    if product.mode & ProductMode.WIDE_FLOATS:
         return 0x80000000 if product.size == 4 else 0x80008000
     return (
-        0x88888888 if product.mode & Mode.NIBBLES else 0x20202020 if _packing(product, Field.LEFT_TYPE) else 0x80808080
+        0x88888888
+        if product.mode & ProductMode.NIBBLES
+        else 0x20202020
+        if _packing(product, DescriptorField.LEFT_TYPE)
+        else 0x80808080
     )
 
 
@@ -170,21 +180,21 @@ def _signs(product: _Product) -> int:
 def _load_left(product: _Product, rank: int, group: int) -> int:
     """Load a group's rows of A into the operands, with any negation and metadata. Return True after a fault."""
     first = GROUP * (group % (product.rows // GROUP) if product.groups == ALL_GROUPS else group // 2)
-    if product.mode & Mode.A_IN_TENSOR_MEMORY:
+    if product.mode & ProductMode.A_IN_TENSOR_MEMORY:
         cells = _read(product, rank, group, product.a, 8)
         if not cells.address:
             return True
-        for row in range(Row.B):
+        for row in range(OperandRow.B):
             for lane in range(WARP_SIZE):
                 _row(product, row)[lane] = cells[(row // 2 * 4 + lane % 4) * TENSOR_LANES + row % 2 * 8 + lane // 4]
     else:
-        for row in range(Row.B):
+        for row in range(OperandRow.B):
             if _load_core(product, rank, False, first + row % 2 * 8, row // 2, row, True):
                 return True
-    if _field(product, Field.NEGATES_LEFT, 1) != _field(product, Field.NEGATES_RIGHT, 1):
-        for i in range(Row.B * WARP_SIZE):
-            _row(product, Row.A)[i] ^= _signs(product)
-    return _field(product, Field.SPARSE, 1) and _load_metadata(product, rank, group)
+    if _field(product, DescriptorField.NEGATES_LEFT, 1) != _field(product, DescriptorField.NEGATES_RIGHT, 1):
+        for i in range(OperandRow.B * WARP_SIZE):
+            _row(product, OperandRow.A)[i] ^= _signs(product)
+    return _field(product, DescriptorField.SPARSE, 1) and _load_metadata(product, rank, group)
 
 
 @native
@@ -194,11 +204,11 @@ def _load_metadata(product: _Product, rank: int, group: int) -> int:
     Wide elements have one column of metadata, in the order of `mma`, and narrow ones have two.
     """
     is_wide = product.size > 1
-    selector = _field(product, Field.METADATA, 2) if is_wide else 0
+    selector = _field(product, DescriptorField.METADATA, 2) if is_wide else 0
     cells = _read(product, rank, group, product.metadata + selector, 1 if is_wide else 2)
     for lane in range(WARP_SIZE if cells.address else 0):
         column = 0 if is_wide else lane // 2 % 2
-        _row(product, Row.METADATA)[lane] = cells[column * TENSOR_LANES + lane % 2 * 8 + lane // 4]
+        _row(product, OperandRow.METADATA)[lane] = cells[column * TENSOR_LANES + lane % 2 * 8 + lane // 4]
     return not cells.address
 
 
@@ -213,8 +223,8 @@ def _load_scales(product: _Product, rank: int, group: int, column: int) -> int:
     if not (left.address and right.address):
         return True
     for lane in range(WARP_SIZE):
-        _row(product, Row.LEFT_SCALES)[lane] = left[lane % 2 * 8 + lane // 4]
-        _row(product, Row.RIGHT_SCALES)[lane] = right[column % GROUP + lane // 4]
+        _row(product, OperandRow.LEFT_SCALES)[lane] = left[lane % 2 * 8 + lane // 4]
+        _row(product, OperandRow.RIGHT_SCALES)[lane] = right[column % GROUP + lane // 4]
     return False
 
 
@@ -237,26 +247,26 @@ def _load_right(product: _Product, column: int, notifies: int) -> int:
     """Load eight columns of B. Each block of a pair holds half of B's columns. Return True after a fault."""
     each = product.columns // popcount(product.owners)
     rank = lowest(product.owners) + column // each
-    stationary = product.mode & Mode.WEIGHT_STATIONARY
+    stationary = product.mode & ProductMode.WEIGHT_STATIONARY
     first = column % each + (product.masks[0] >> 56 & 63 if stationary else 0)
-    for chunk in range(2 << _field(product, Field.SPARSE, 1)):
-        if _load_core(product, rank, True, first, chunk, Row.B + chunk, notifies):
+    for chunk in range(2 << _field(product, DescriptorField.SPARSE, 1)):
+        if _load_core(product, rank, True, first, chunk, OperandRow.B + chunk, notifies):
             return True
         for line in range(8 if stationary else 0):
             for half in range(2 * _is_zeroed(product, column + line)):
-                poke(_row(product, Row.B + chunk).address + line * CHUNK + 8 * half, 8, 0)
+                poke(_row(product, OperandRow.B + chunk).address + line * CHUNK + 8 * half, 8, 0)
     return False
 
 
 @native
 def _add_tile(product: _Product, cells: Words, kept: int) -> None:
     """Multiply the loaded operands into one tile of the result. The lanes in the mask `kept` stay unchanged."""
-    sums = _row(product, Row.C)
+    sums = _row(product, OperandRow.C)
     results = product.warp.worker.results
     for row in range(4):
         for lane in range(WARP_SIZE):
             cell = (lane % 4 * 2 + row % 2) * TENSOR_LANES + row // 2 * 8 + lane // 4
-            sums[row * WARP_SIZE + lane] = cells[cell] if product.mode & Mode.ADDS else 0
+            sums[row * WARP_SIZE + lane] = cells[cell] if product.mode & ProductMode.ADDS else 0
     invoke(product.routine, product.warp.address, product.pc, 0)
     for row in range(4):
         for lane in range(WARP_SIZE):
@@ -269,10 +279,12 @@ def _add_tile(product: _Product, cells: Words, kept: int) -> None:
 def _multiply_group(product: _Product, rank: int, group: int) -> int:
     """Compute all the tiles of one group of lanes. Return True after a fault."""
     lane = (rank - lowest(product.owners)) * TENSOR_LANES + GROUP * group
-    kept = 0 if product.mode & Mode.WEIGHT_STATIONARY else product.masks[lane // 64] >> lane % 64 & (1 << GROUP) - 1
+    kept = (
+        0 if product.mode & ProductMode.WEIGHT_STATIONARY else product.masks[lane // 64] >> lane % 64 & (1 << GROUP) - 1
+    )
     if kept == (1 << GROUP) - 1:
         return False
-    use = TensorUse.ACCUMULATE if product.mode & Mode.ADDS else TensorUse.WRITE
+    use = TensorUse.ACCUMULATE if product.mode & ProductMode.ADDS else TensorUse.WRITE
     cells = tensor_memory.columns(product.warp, product.pc, rank, 1 << group, product.result, product.width, use)
     if not cells.address or _load_left(product, rank, group):
         return True
@@ -282,7 +294,7 @@ def _multiply_group(product: _Product, rank: int, group: int) -> int:
         column = first + 8 * tile
         if (
             _load_right(product, column, notifies)
-            or product.mode & Mode.SCALED
+            or product.mode & ProductMode.SCALED
             and _load_scales(product, rank, group, column)
         ):
             return True
@@ -324,17 +336,18 @@ def multiply_into_tensor(
     product.right_scales = operands[WARP_SIZE]
     for i in range(4):
         product.masks[i] = operands[(3 + 2 * i) * WARP_SIZE] | operands[(4 + 2 * i) * WARP_SIZE] << 32
-    product.owners = tensor_memory.ranks(warp, pc, mode & Mode.PAIR)
+    product.owners = tensor_memory.ranks(warp, pc, mode & ProductMode.PAIR)
     if not product.owners or _decode_shape(product):
         return True
-    has_half_sums = not mode & Mode.SCALED and _field(product, Field.TOTAL, 2) == _F16
+    has_half_sums = not mode & ProductMode.SCALED and _field(product, DescriptorField.TOTAL, 2) == _F16
     product.routine = with_half_sums if has_half_sums else with_tf32 if product.size == 4 else usual
     choice = (
-        _field(product, Field.LEFT_SCALE_BYTE, 2) | _field(product, Field.RIGHT_SCALE_BYTE, 2) << RIGHT_SCALE_CHOICE
+        _field(product, DescriptorField.LEFT_SCALE_BYTE, 2)
+        | _field(product, DescriptorField.RIGHT_SCALE_BYTE, 2) << RIGHT_SCALE_CHOICE
     )
-    _fill(product, Row.HALVINGS, operands[2 * WARP_SIZE])
-    _fill(product, Row.SCALE_CHOICE, choice)
-    _fill(product, Row.DESCRIPTOR, descriptor)
+    _fill(product, OperandRow.HALVINGS, operands[2 * WARP_SIZE])
+    _fill(product, OperandRow.SCALE_CHOICE, choice)
+    _fill(product, OperandRow.DESCRIPTOR, descriptor)
     for rank in bits(product.owners):
         for group in bits(product.groups):
             if _multiply_group(product, rank, group):

@@ -3,8 +3,8 @@
 from enum import IntEnum, IntFlag
 from typing import Annotated
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import lowest
-from warplens.native.marks import native
 from warplens.native.records import Array, Record, size_of
 from warplens.runtime.state import Stop, UnitError, Warp
 from warplens.runtime.stops import stop
@@ -19,7 +19,7 @@ class Addressing(IntEnum):
     BORDER = 3
 
 
-class Layout(IntFlag):
+class TextureLayout(IntFlag):
     """The properties on which an instruction and its texture must agree. A plain 1D or 2D texture has none of them."""
 
     VOLUME = 1
@@ -27,7 +27,7 @@ class Layout(IntFlag):
     CUBE = 4
 
 
-class Description(Record):
+class TextureDescriptor(Record):
     """Describes a texture or a surface. A handle is a descriptor's position in the launch's table, counted from 1.
 
     `size` is a channel's bytes. `extents` and `addressing` are for x, y and z. Levels of detail follow each other in
@@ -52,18 +52,18 @@ class Description(Record):
     addressing: Annotated[Array[int], 3]
 
 
-_DESCRIPTION_BYTES = size_of(Description)
+_DESCRIPTION_BYTES = size_of(TextureDescriptor)
 
 
 @native
-def look_up_texture(warp: Warp, pc: int, lanes: int, handle: int, layout: int) -> Description:
+def look_up_texture(warp: Warp, pc: int, lanes: int, handle: int, layout: int) -> TextureDescriptor:
     """Return the descriptor of a handle, which must have the given layout. Its address is zero after a fault."""
     launch = warp.worker.launch
     if not handle or handle > launch.texture_count:
-        return Description.at(stop(warp, pc, Stop.UNIT_ERROR, lowest(lanes), UnitError.TEXTURE_HANDLE))
-    texture = Description.at(launch.textures + (handle - 1) * _DESCRIPTION_BYTES)
+        return TextureDescriptor.at(stop(warp, pc, Stop.UNIT_ERROR, lowest(lanes), UnitError.TEXTURE_HANDLE))
+    texture = TextureDescriptor.at(launch.textures + (handle - 1) * _DESCRIPTION_BYTES)
     if not texture.channels:
-        return Description.at(stop(warp, pc, Stop.UNIT_ERROR, lowest(lanes), UnitError.TEXTURE_HANDLE))
+        return TextureDescriptor.at(stop(warp, pc, Stop.UNIT_ERROR, lowest(lanes), UnitError.TEXTURE_HANDLE))
     if texture.layout != layout:
-        return Description.at(stop(warp, pc, Stop.UNIT_ERROR, lowest(lanes), UnitError.TEXTURE_SHAPE))
+        return TextureDescriptor.at(stop(warp, pc, Stop.UNIT_ERROR, lowest(lanes), UnitError.TEXTURE_SHAPE))
     return texture

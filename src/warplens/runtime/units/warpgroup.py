@@ -2,13 +2,13 @@
 
 from enum import IntFlag
 
+from warplens.native.decorators import native
 from warplens.native.intrinsics import ROW, invoke, peek_row, poke_row
-from warplens.native.marks import native
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.control.clusters import WARPGROUP
 from warplens.runtime.state import VECTOR_BYTES, Warp
 from warplens.runtime.units import bulk, matrix_tiles
-from warplens.runtime.units.product_layout import Row
+from warplens.runtime.units.product_layout import OperandRow
 
 
 class ProductForm(IntFlag):
@@ -64,23 +64,25 @@ def multiply(
     operands = warp.worker.operands
     results = warp.worker.results
     for lane in range(WARP_SIZE if form & ProductForm.SPARSE else 0):
-        operands[Row.METADATA * WARP_SIZE + lane] = operands[Row.B * WARP_SIZE + lane]
+        operands[OperandRow.METADATA * WARP_SIZE + lane] = operands[OperandRow.B * WARP_SIZE + lane]
     if not form & ProductForm.A_IN_REGISTERS:
-        for row in range(Row.B):
+        for row in range(OperandRow.B):
             tile = warp.number % WARPGROUP * 2 + row % 2
             if _load_core(warp, pc, a_high << 32 | a_low, form & ProductForm.A_TRANSPOSED, tile, row // 2, row):
                 return True
     if signs:
-        for i in range(Row.B * WARP_SIZE):
+        for i in range(OperandRow.B * WARP_SIZE):
             operands[i] ^= signs
     for tile in range(columns // 8):
         for chunk in range(4 if form & ProductForm.SPARSE else 2):
-            if _load_core(warp, pc, b_high << 32 | b_low, form & ProductForm.B_TRANSPOSED, tile, chunk, Row.B + chunk):
+            if _load_core(
+                warp, pc, b_high << 32 | b_low, form & ProductForm.B_TRANSPOSED, tile, chunk, OperandRow.B + chunk
+            ):
                 return True
         source = (addend + tile * each) * VECTOR_BYTES
         target = (result + tile * each) * VECTOR_BYTES
         kept = -1 if form & ProductForm.ADDS else 0
-        _copy_registers(operands.address + Row.C * VECTOR_BYTES, warp.registers.address + source, each, kept)
+        _copy_registers(operands.address + OperandRow.C * VECTOR_BYTES, warp.registers.address + source, each, kept)
         invoke(product, warp.address, pc, lanes)
         _copy_registers(warp.registers.address + target, results.address, each, -1)
     bulk.flush(warp, pc)

@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from warplens.analysis.reading import retyping
-from warplens.analysis.reading.following import register_variables
-from warplens.analysis.reading.slots import Slots
-from warplens.analysis.reading.statements import TRUE, Kind, Statement, Translation, translate
+from warplens.analysis.reading.slots import ConstantSlots
+from warplens.analysis.reading.ssa_builder import register_variables
+from warplens.analysis.reading.statements import TRUE, Statement, StatementKind, TranslatedInstruction, translate
 from warplens.ir import ops
 from warplens.ir.effects import Action, Atomic, Branch, Control, Semantics, Token, inputs
-from warplens.ir.functions import Function
+from warplens.ir.functions import NamedFunction
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.printer import type_name
-from warplens.ir.reading import for_readers
+from warplens.ir.reading import readable_expressions
 from warplens.ir.types import Type
 from warplens.isa import lift
 from warplens.program.arch import Arch
@@ -31,19 +31,19 @@ _PLAIN |= {Action.END_COLLECTIVE: "end_collective()"}
 _COMPUTED = {Action.JUMP: "goto", Action.CALL: "call", Action.RETURN: "return to"}
 
 
-def computes(instruction: Instruction, arch: Arch, slots: Slots) -> str:
+def computes(instruction: Instruction, arch: Arch, slots: ConstantSlots) -> str:
     """Return an instruction's text, or "" if it changes nothing or is not modelled.
 
     A trailing remark such as `// float` says how the registers are interpreted.
     """
-    with for_readers():
+    with readable_expressions():
         meaning = lift(instruction, arch)
         return _Line(instruction, meaning, slots).text() if isinstance(meaning, Semantics) else ""
 
 
-def functions_in(instruction: Instruction, arch: Arch) -> list[Function]:
+def functions_in(instruction: Instruction, arch: Arch) -> list[NamedFunction]:
     """Return the named functions that an instruction's text may call."""
-    with for_readers():
+    with readable_expressions():
         meaning = lift(instruction, arch)
     roots: list[Node] = []
     for effect in meaning.effects if isinstance(meaning, Semantics) else ():
@@ -60,10 +60,10 @@ def _operand_order(instruction: Instruction) -> list[Register]:
 class _Line:
     """Translates one instruction into statements, chooses types for its registers, and writes the text."""
 
-    def __init__(self, instruction: Instruction, meaning: Semantics, slots: Slots) -> None:
+    def __init__(self, instruction: Instruction, meaning: Semantics, slots: ConstantSlots) -> None:
         named = [register for register in _operand_order(instruction) if register in meaning.reads]
         sources = register_variables(dict.fromkeys([*named, *meaning.reads, *meaning.writes]), is_input=True)
-        self._found: Translation = translate(meaning, instruction.address, sources.__getitem__, slots)
+        self._found: TranslatedInstruction = translate(meaning, instruction.address, sources.__getitem__, slots)
         self._writer = Writer()
         self._delivered: set[Node] = set()
         self._temporaries = (f"t{number}" for number in itertools.count())
@@ -73,15 +73,18 @@ class _Line:
         targets = register_variables((each.register for each in writes), is_input=True)
         self._homes = {node: frozenset[object]({r}) for some in (sources, targets) for r, node in some.items()}
         self._copies = [
-            Statement(Kind.COPY, 0, tuple(targets[w.register] for w in some), tuple(w.value for w in some), when)
+            Statement(
+                StatementKind.COPY, 0, tuple(targets[w.register] for w in some), tuple(w.value for w in some), when
+            )
             for when in dict.fromkeys(each.when for each in writes)
             if (some := [each for each in writes if each.when is when])
         ]
         self._transfers = [
-            Statement(Kind.CALL, 0, operands=_target(change), when=change.when) for change in self._found.transfers
+            Statement(StatementKind.CALL, 0, operands=_target(change), when=change.when)
+            for change in self._found.transfers
         ]
         self._statements = [*self._found.statements, *self._copies, *self._transfers]
-        is_data = any(each.results for each in self._found.statements if each.kind is not Kind.COPY)
+        is_data = any(each.results for each in self._found.statements if each.kind is not StatementKind.COPY)
         wide = [targets[first] for first, count in meaning.tuples if count == 2 and first in targets and not is_data]
         self._retype(retyping.paired(wide))
         self._retype(retyping.pairs(self._statements))
@@ -141,7 +144,7 @@ class _Line:
         uses = Counter([*roots, *(arg for node in walk(roots) for arg in node.args)])
         for statement in self._found.statements:
             yield from self._repeated(statement, uses)
-            is_small = statement.kind is Kind.COPY and not statement.is_pinned
+            is_small = statement.kind is StatementKind.COPY and not statement.is_pinned
             if (
                 len(statement.results) == 1
                 and not self._is_copied(statement)
@@ -185,7 +188,7 @@ class _Line:
 
     def _is_copied(self, statement: Statement) -> bool:
         """Whether a statement's results go to registers unchanged, and nothing else is written."""
-        return statement.kind is not Kind.COPY and set(statement.results) == set(self._destinations())
+        return statement.kind is not StatementKind.COPY and set(statement.results) == set(self._destinations())
 
     def _statement(self, statement: Statement, uses: Counter[Node]) -> str:
         """Write a statement, assigning its results directly to their registers if possible, or else to temporaries."""

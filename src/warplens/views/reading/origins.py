@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from warplens.analysis.reading.following import register_name
-from warplens.analysis.reading.functions import Function
+from warplens.analysis.reading.functions import SsaFunction
 from warplens.analysis.reading.idioms import Idiom
-from warplens.analysis.reading.statements import TRUE, Kind, Statement
+from warplens.analysis.reading.ssa_builder import register_name
+from warplens.analysis.reading.statements import TRUE, Statement, StatementKind
 from warplens.ir import ops
 from warplens.ir.nodes import Node, walk
-from warplens.ir.reading import for_readers
+from warplens.ir.reading import readable_expressions
 from warplens.program.operands import CARRY
 from warplens.views.reading.writer import Writer, as_float
 
@@ -19,7 +19,7 @@ _MOST_VALUES = 4
 _MOST_JOINS = 3
 _PAIR = ".64"
 _NAME = re.compile(r"[\w.]+@0x[0-9a-f]+")
-_VERBS = {Kind.LOAD: "loads from", Kind.STORE: "stores to", Kind.ATOMIC: "updates"}
+_VERBS = {StatementKind.LOAD: "loads from", StatementKind.STORE: "stores to", StatementKind.ATOMIC: "updates"}
 
 
 class Origins:
@@ -28,11 +28,11 @@ class Origins:
     A value that is too long to write out, or that depends on the path, gets a name such as `R4@0x90`: R4's value there.
     """
 
-    def __init__(self, functions: Sequence[Function]) -> None:
+    def __init__(self, functions: Sequence[SsaFunction]) -> None:
         self._writer = Writer()
         self._sentences: dict[int, list[str]] = {}
         self._joins: dict[str, str] = {}
-        with for_readers():
+        with readable_expressions():
             for function in functions:
                 self._follow(function)
 
@@ -44,7 +44,7 @@ class Origins:
 
     def idiom(self, idiom: Idiom) -> str:
         """Describe an idiom, with the values that it operates on."""
-        with for_readers():
+        with readable_expressions():
             values = [self._spelled_out(value) for value in idiom.values]
         about = f" by `{values[0]}`" if idiom.kind.startswith("integer") and values else ""
         about = about or (f" of `{values[0]}` by `{values[1]}`" if len(values) == 2 else "")
@@ -68,21 +68,21 @@ class Origins:
                 printer.name(node, _TOO_LONG)
         return printer(value).text
 
-    def _follow(self, function: Function) -> None:
+    def _follow(self, function: SsaFunction) -> None:
         """Go through a function's statements in order, naming its variables and collecting the sentences."""
         printer = self._writer.printer
-        for variable, join in function.joins.items():
+        for variable, join in function.phis.items():
             printer.name(variable, f"{variable.detail.name.upper()}@{function.blocks[join.block].address:#x}")
         for register, variable in function.parameters.items():
             printer.name(
                 variable, f"{register_name(register)}@entry" if variable.detail.name.islower() else variable.detail.name
             )
         statements = [statement for block in function.blocks.values() for statement in block.statements]
-        notes = {statement.at: statement for statement in statements if statement.kind is Kind.NOTE}
+        notes = {statement.at: statement for statement in statements if statement.kind is StatementKind.NOTE}
         for statement in statements:
             for value in statement.inputs:
                 self._text(value)
-            if statement.kind is Kind.NOTE:
+            if statement.kind is StatementKind.NOTE:
                 self._add_sentences(statement.at, *self._values(statement))
             else:
                 self._describe(statement, notes.get(statement.at))
@@ -106,14 +106,14 @@ class Origins:
         if statement.address:
             where = f" where `{writer.text(statement.when)}`" if statement.when is not TRUE else ""
             stored = [f"`{writer.text(value)}`" for value in statement.operands[:_MOST_VALUES]]
-            verb = f"stores {', '.join(stored)} to" if statement.kind is Kind.STORE else _VERBS[statement.kind]
+            verb = f"stores {', '.join(stored)} to" if statement.kind is StatementKind.STORE else _VERBS[statement.kind]
             self._add_sentences(
                 statement.at, f"It {verb} the address `{writer.printer.address(statement.address).text}`{where}."
             )
-        if statement.kind is Kind.COPY:
+        if statement.kind is StatementKind.COPY:
             for result, value in zip(statement.results, statement.operands, strict=True):
                 writer.printer.texts[result] = writer.printer(value)
-        elif statement.kind is Kind.LOAD and len(statement.results) == 1:
+        elif statement.kind is StatementKind.LOAD and len(statement.results) == 1:
             writer.inline(statement)
         else:
             registers = statement.registers or (note.registers if note else ())
@@ -144,12 +144,12 @@ class Origins:
                 self._writer.printer.name(shown, f"{pair}@{note.at:#x}")
 
 
-def _incoming_values(function: Function) -> dict[Node, tuple[list[Node], list[Node]]]:
+def _incoming_values(function: SsaFunction) -> dict[Node, tuple[list[Node], list[Node]]]:
     """For each variable at a join, return the values that it gets on forward edges, and those on back edges."""
-    found: dict[Node, tuple[list[Node], list[Node]]] = {variable: ([], []) for variable in function.joins}
+    found: dict[Node, tuple[list[Node], list[Node]]] = {variable: ([], []) for variable in function.phis}
     copies = [(function.entry, False)]
     for node, block in function.blocks.items():
-        copies += [(copy, function.shape.goes_back(node, to)) for to, copy in block.exits if isinstance(to, int)]
+        copies += [(copy, function.dominators.goes_back(node, to)) for to, copy in block.exits if isinstance(to, int)]
     for copy, goes_back in copies:
         for result, value in zip(copy.results, copy.operands, strict=True):
             found[result][goes_back].append(value)

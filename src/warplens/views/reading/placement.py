@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from warplens.analysis.reading.functions import Function
-from warplens.analysis.reading.statements import TRUE, Kind, Statement
+from warplens.analysis.reading.functions import SsaFunction
+from warplens.analysis.reading.statements import TRUE, Statement, StatementKind
 from warplens.ir import ops
 from warplens.ir.nodes import Node, walk
 from warplens.ir.reading.matching import combined, inverted, with_constant
@@ -37,15 +37,15 @@ class ValuePlacement:
     which is the nearest that dominates all of its uses.
     """
 
-    def __init__(self, function: Function, is_wanted: Callable[[Statement], bool]) -> None:
-        self._shape = function.shape
+    def __init__(self, function: SsaFunction, is_wanted: Callable[[Statement], bool]) -> None:
+        self._shape = function.dominators
         self.needed = function.needed()
         self.statements = {
             node: [each for each in block.statements if self._matters(each) and is_wanted(each)]
             for node, block in function.blocks.items()
         }
         self._all = {n: [*self.statements[n], *(way.statement for way in b.exits)] for n, b in function.blocks.items()}
-        self._all[function.shape.order[0]].insert(0, function.entry)
+        self._all[function.dominators.order[0]].insert(0, function.entry)
         self.uses: Counter[Node] = Counter()
         self.homes: dict[Node, int] = {}
         self._users: dict[Node, Node | Statement] = {}
@@ -72,7 +72,11 @@ class ValuePlacement:
 
     def inputs(self, statement: Statement) -> list[Node]:
         """Return the values that a statement reads, leaving out those of copies that are not needed."""
-        return [statement.when, *self.copies(statement).values()] if statement.kind is Kind.COPY else statement.inputs
+        return (
+            [statement.when, *self.copies(statement).values()]
+            if statement.kind is StatementKind.COPY
+            else statement.inputs
+        )
 
     def _use(self, value: Node, user: Node | Statement, block: int, times: int) -> None:
         """Count uses of a value, and move its home up to a block that dominates them."""
@@ -95,8 +99,8 @@ class ValuePlacement:
         """Yield the loads and collectives whose only use comes before anything that could change their result."""
         ahead: set[Statement] = set()
         for statement in reversed(self.statements[block]):
-            is_collective = statement.kind is Kind.COPY and any(map(crosses_lanes, statement.operands))
-            is_plain = statement.kind is Kind.LOAD or is_collective
+            is_collective = statement.kind is StatementKind.COPY and any(map(crosses_lanes, statement.operands))
+            is_plain = statement.kind is StatementKind.LOAD or is_collective
             if (
                 is_plain
                 and not statement.is_pinned
@@ -104,7 +108,7 @@ class ValuePlacement:
                 and self._can_inline(statement, ahead)
             ):
                 yield statement
-            if statement.is_pinned or statement.kind is Kind.COPY and not is_plain:
+            if statement.is_pinned or statement.kind is StatementKind.COPY and not is_plain:
                 ahead.clear()
             ahead.add(statement)
 
@@ -121,7 +125,11 @@ class ValuePlacement:
             if isinstance(user, Statement):
                 if value is not user.when and user.when is not TRUE:
                     conditions.append(user.when)
-                is_right = statement.when in (TRUE, *conditions) if statement.kind is Kind.LOAD else not any(conditions)
+                is_right = (
+                    statement.when in (TRUE, *conditions)
+                    if statement.kind is StatementKind.LOAD
+                    else not any(conditions)
+                )
                 return user in ahead and is_right
             conditions.append(_condition(user, value))
             if user in self.saved and statement.when not in (TRUE, *conditions):

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from warplens.analysis.explanation import Analysis
-from warplens.analysis.reading.following import register_name
-from warplens.analysis.reading.functions import Exit, Function
-from warplens.analysis.reading.statements import TRUE, Kind, Statement
-from warplens.analysis.reading.ways import Ending
+from warplens.analysis.reading.functions import SsaExit, SsaFunction
+from warplens.analysis.reading.out_edges import FunctionExit
+from warplens.analysis.reading.ssa_builder import register_name
+from warplens.analysis.reading.statements import TRUE, Statement, StatementKind
 from warplens.ir import ops
 from warplens.ir.nodes import Node, walk
 from warplens.ir.printer import type_name
-from warplens.ir.reading import for_readers
+from warplens.ir.reading import readable_expressions
 from warplens.ir.types import BOOL, U32
 from warplens.isa import Trait
 from warplens.program.operands import PREDICATE_FILES
@@ -32,7 +32,7 @@ _UNDECLARED = re.compile(r"arg[_\d]|U?[RP]\d|CC")
 def lines(analysis: Analysis) -> list[str]:
     """Return the pseudocode of a kernel and of the functions that it calls."""
     found: list[str] = []
-    with for_readers():
+    with readable_expressions():
         for function in analysis.functions:
             found += ["", *_Body(analysis, function).lines()]
     return found[1:]
@@ -41,7 +41,7 @@ def lines(analysis: Analysis) -> list[str]:
 class _Body:
     """Writes one function. It names and declares the variables, and supplies `Structure` with each block's text."""
 
-    def __init__(self, analysis: Analysis, function: Function) -> None:
+    def __init__(self, analysis: Analysis, function: SsaFunction) -> None:
         self._analysis = analysis
         self._function = function
         self._is_kernel = function is analysis.functions[0] and analysis.facts.code.has_entry
@@ -58,8 +58,8 @@ class _Body:
         for node in (node for node in walk(placement.uses) if node in placement.saved):
             self._homed.setdefault(placement.homes[node], []).append(node)
         self._declared_early: dict[int, list[Node]] = {}
-        shape = function.shape
-        for variable, join in function.joins.items():
+        shape = function.dominators
+        for variable, join in function.phis.items():
             forward_predecessors = [
                 node for node in shape.predecessors[join.block] if not shape.dominates(join.block, node)
             ]
@@ -112,7 +112,7 @@ class _Body:
     def _name(self, variable: Node) -> None:
         """Give a variable a name: that of the variable which shares its storage, or else a new one."""
         self._named.add(variable)
-        successor = self._function.successors.get(variable)
+        successor = self._function.next_values.get(variable)
         is_twin = self._home(variable) != frozenset({variable})
         variable_name = (
             self._writer.text(successor)
@@ -135,7 +135,7 @@ class _Body:
 
         That is its successor's, if the successor is already named and has the same type.
         """
-        successor = self._function.successors.get(variable)
+        successor = self._function.next_values.get(variable)
         return frozenset(
             {successor if successor in self._named and successor and successor.type is variable.type else variable}
         )
@@ -162,7 +162,7 @@ class _Body:
         for statement in self._placement.statements[block]:
             before = self._save(self._placement.inputs(statement))
             is_inlined = statement in self._placement.inlined
-            kept = () if is_inlined or statement.kind is Kind.COPY else statement.results
+            kept = () if is_inlined or statement.kind is StatementKind.COPY else statement.results
             if any(result in self._placement.needed for result in kept) and (
                 statement.when is not TRUE or len(kept) > 1
             ):
@@ -184,7 +184,7 @@ class _Body:
         return group if when is TRUE or not group else [If(self._test(when), group)]
 
     def _statement(self, statement: Statement) -> list[Item]:
-        if statement.kind is Kind.COPY:
+        if statement.kind is StatementKind.COPY:
             return self._copy(statement)
         text = self._writer.action(statement)
         if any(result in self._placement.needed for result in statement.results):
@@ -217,23 +217,23 @@ class _Body:
     def _test(self, condition: Node) -> BranchTest:
         return BranchTest(self._writer.text(condition), self._writer.printer.opposite(condition).text)
 
-    def test(self, edge: Exit) -> BranchTest:
+    def test(self, edge: SsaExit) -> BranchTest:
         """Return the condition under which a block's exit is taken."""
         return self._test(edge.statement.when)
 
     def is_empty(self, block: int) -> bool:
         return not self._placement.statements[block]
 
-    def copies(self, edge: Exit) -> list[Item]:
+    def copies(self, edge: SsaExit) -> list[Item]:
         """Write what happens on a block's exit: the copies for the next block, or the end of the function."""
         statement = edge.statement
         if isinstance(edge.target, int):
             return self._copy(statement)
-        if edge.target is Ending.EXIT:
+        if edge.target is FunctionExit.EXIT:
             return [Jump("return;" if self._function is self._analysis.functions[0] else "exit();")]
-        if edge.target is Ending.TRAP:
+        if edge.target is FunctionExit.TRAP:
             return [Jump("trap();")]
-        if not statement.registers and edge.target is Ending.RETURN:
+        if not statement.registers and edge.target is FunctionExit.RETURN:
             values = [self._writer.text(value) for value in statement.operands]
             return [Jump(f"return {braced(values)};" if values else "return;")]
         left = zip(statement.registers, statement.operands, strict=True)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from warplens.analysis.reading.functions import Exit, Function
-from warplens.analysis.reading.ways import Ending
+from warplens.analysis.reading.functions import SsaExit, SsaFunction
+from warplens.analysis.reading.out_edges import FunctionExit
 
 _DEEPEST = 24
 _INDENT = "  "
@@ -65,17 +65,17 @@ class BlockText(Protocol):
     """Supplies the text of basic blocks. It is asked in an order in which definitions come before their uses."""
 
     def statements(self, block: int) -> list[Item]: ...
-    def test(self, edge: Exit) -> BranchTest: ...
-    def copies(self, edge: Exit) -> list[Item]: ...
+    def test(self, edge: SsaExit) -> BranchTest: ...
+    def copies(self, edge: SsaExit) -> list[Item]: ...
     def is_empty(self, block: int) -> bool: ...
 
 
 class Structure:
     """The nested statements of one function."""
 
-    def __init__(self, function: Function, contents: BlockText) -> None:
+    def __init__(self, function: SsaFunction, contents: BlockText) -> None:
         self._function = function
-        self._shape = shape = function.shape
+        self._shape = shape = function.dominators
         self._contents = contents
         self._labelled: set[int] = set()
         self._after_block: dict[int, list[int]] = {node: [] for node in shape.order}
@@ -104,7 +104,7 @@ class Structure:
             return
         self._placed.add(node)
 
-    def _targets(self, node: int) -> list[int | Ending]:
+    def _targets(self, node: int) -> list[int | FunctionExit]:
         return [edge.target for edge in self._function.blocks[node].exits]
 
     def _has_other_exit(self, header: int, node: int) -> bool:
@@ -136,7 +136,7 @@ class Structure:
             items += self._branches(node, pending, pending[-1] if pending else after, loop, depth)
         return items
 
-    def _is_inline(self, source: int, target: int | Ending) -> bool:
+    def _is_inline(self, source: int, target: int | FunctionExit) -> bool:
         """Whether an edge's target is written in line on that edge."""
         return isinstance(target, int) and target not in self._placed and not self._shape.goes_back(source, target)
 
@@ -170,16 +170,16 @@ class Structure:
             items += self._jump(last.target, after, loop)
         return items
 
-    def _weight(self, node: int, edge: Exit, after: int | None) -> float:
+    def _weight(self, node: int, edge: SsaExit, after: int | None) -> float:
         """Estimate the amount of text on an edge. The side with less becomes the body of the `if`."""
         if isinstance(edge.target, int) and self._is_inline(node, edge.target):
             return self._shape.size[edge.target]
         return 0.5 if edge.target == after else 0
 
-    def _edge(self, node: int, edge: Exit, after: int | None, loop: Loop | None, depth: int) -> list[Item]:
+    def _edge(self, node: int, edge: SsaExit, after: int | None, loop: Loop | None, depth: int) -> list[Item]:
         """Write one edge: its copies, then its target in line or a jump to it."""
         items = self._contents.copies(edge)
-        if isinstance(edge.target, Ending):
+        if isinstance(edge.target, FunctionExit):
             return items
         if self._is_inline(node, edge.target):
             return items + self._sequence([edge.target], after, loop, depth)
@@ -195,7 +195,7 @@ class Structure:
         if loop and target == loop.after:
             loop.breaks += 1
             return [_BREAK]
-        if self._targets(target) == [Ending.EXIT] and self._contents.is_empty(target):
+        if self._targets(target) == [FunctionExit.EXIT] and self._contents.is_empty(target):
             return self._contents.copies(self._function.blocks[target].exits[0])
         self._labelled.add(target)
         return [Jump(f"goto {self._label(target)};")]

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from warplens.analysis.reading.statements import Kind, Statement, base_of
+from warplens.analysis.reading.statements import Statement, StatementKind, base_of
 from warplens.analysis.solver import reachable
 from warplens.ir import ops
 from warplens.ir.nodes import Node, constant
-from warplens.ir.printer import Printer, Text
+from warplens.ir.printer import CExpression, Printer
 from warplens.ir.reading.matching import scaled, with_constant
 from warplens.ir.types import U32, U64, Type, signed
-from warplens.ir.variables import Variable
+from warplens.ir.variables import IrVariable
 
 _COMPOUND = {ops.ADD: "+", ops.SUB: "-", ops.FADD: "+", ops.FMUL: "*", ops.XOR: "^", ops.OR: "|", ops.AND: "&"}
 
@@ -47,9 +47,9 @@ class Writer:
         """Arrange for a statement with one result to be written where that result is used."""
         [result] = statement.results
         self.inlined[result] = statement.inputs
-        if statement.kind is Kind.COPY:
+        if statement.kind is StatementKind.COPY:
             self.printer.texts[result] = self.printer(statement.operands[0])
-        elif statement.kind is Kind.LOAD:
+        elif statement.kind is StatementKind.LOAD:
             self.printer.texts[result] = self.place(statement)
         else:
             self.printer.texts[result] = self.printer(result)._replace(text=self.action(statement))
@@ -57,17 +57,17 @@ class Writer:
     def text(self, value: Node) -> str:
         return self.printer(value).text
 
-    def place(self, statement: Statement) -> Text:
+    def place(self, statement: Statement) -> CExpression:
         """Write the memory that a statement accesses, as an element (`x[i]`) or by bytes (`shared_f32[4 * i]`)."""
         assert statement.address
-        values = statement.operands if statement.kind is Kind.STORE else statement.results
+        values = statement.operands if statement.kind is StatementKind.STORE else statement.results
         type = values[0].type
         element = self._element(statement.address, type) if len(values) == 1 else None
         kind = f"{'f' if type.floating else 'b'}{type.bits}" + (f"x{len(values)}" if len(values) > 1 else "")
         text = element or f"{statement.name}_{kind}[{self.printer.address(statement.address).text}]"
         base = base_of(statement.address)
         unsigned = bool(element and base and base.has_unsigned_elements) and type.bits >= U32.bits
-        return Text(text, bits=max(type.bits, U32.bits), unsigned=unsigned, natural=type.bits < U32.bits)
+        return CExpression(text, bits=max(type.bits, U32.bits), unsigned=unsigned, natural=type.bits < U32.bits)
 
     def _element(self, address: Node, type: Type) -> str | None:
         """Write an address as an element of a typed pointer, or return None if it does not have that form."""
@@ -90,16 +90,16 @@ class Writer:
     def action(self, statement: Statement) -> str:
         """Write a statement without its results and its condition."""
         operands = [self.text(value) for value in statement.operands]
-        if statement.kind is Kind.LOAD:
+        if statement.kind is StatementKind.LOAD:
             return self.place(statement).text
-        if statement.kind is Kind.STORE:
+        if statement.kind is StatementKind.STORE:
             return f"{self.place(statement).text} = {braced(list(map(self._stored, statement.operands)))}"
         if statement.update:
             inner = Printer()
             for formal, value in zip(statement.update.formals[1:], statement.operands, strict=True):
                 inner.texts[formal] = self.printer(value)
             return f"atomic({self.place(statement).text}, {inner(statement.update.value).text})"
-        return statement.name if statement.kind is Kind.UNKNOWN else f"{statement.name}({', '.join(operands)})"
+        return statement.name if statement.kind is StatementKind.UNKNOWN else f"{statement.name}({', '.join(operands)})"
 
     def _stored(self, value: Node) -> str:
         """Write a stored value. A store of one or two bytes truncates by itself, so that cast is left out."""
@@ -133,7 +133,7 @@ class Writer:
                 del reads[target]
             if not free:
                 target = next(target for target, read in reads.items() if read)
-                aside = Variable("t").node(target.type)
+                aside = IrVariable("t").node(target.type)
                 yield save(aside, copies[target])
                 copies = copies | {target: aside}
                 reads[target] = set()

@@ -10,13 +10,13 @@ from warplens.checks.finding import Finding
 from warplens.launch.launch import Launch
 from warplens.timing.prediction import Timing
 from warplens.views import sentences
-from warplens.views.reading.answers import Answers
+from warplens.views.reading.explainer import Explainer
 from warplens.views.report import data, graph, sections
-from warplens.views.report.data import Recording
+from warplens.views.report.data import TracedRun
 from warplens.views.report.markup import facts, left_out, text
 from warplens.views.terminal import clipped
 
-__all__ = ["Recording", "framed", "page"]
+__all__ = ["TracedRun", "framed", "page"]
 
 _MOST_INSTRUCTIONS = 8000
 _SCRIPTS = ("page.js", "listing.js", "source.js", "details.js", "graph.js", "timeline.js", "search.js", "router.js")
@@ -28,10 +28,10 @@ def _asset(name: str) -> str:
 
 
 def page(
-    explainer: Answers,
+    explainer: Explainer,
     findings: Sequence[Finding],
     launch: Launch | None = None,
-    recording: Recording | None = None,
+    recording: TracedRun | None = None,
     timing: Timing | None = None,
     is_watched: bool = False,
 ) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warplens.analysis.dataflow.liveness import members
-from warplens.analysis.explanation import Analysis, Line
+from warplens.analysis.explanation import Analysis, ExplainedInstruction
 from warplens.checks.finding import Finding
 from warplens.errors import KernelFault
 from warplens.launch.launch import Launch
@@ -21,7 +21,7 @@ from warplens.tracing.outstanding import Outstanding
 from warplens.tracing.stats import Stats
 from warplens.tracing.steps import is_shown
 from warplens.views import sentences, trace
-from warplens.views.reading.answers import Answers
+from warplens.views.reading.explainer import Explainer
 from warplens.views.sources import Sources
 from warplens.views.terminal import clipped, safe
 
@@ -33,7 +33,7 @@ _MOST_SOURCE_LINES = 20_000
 _LONGEST = 110
 
 
-class Recording(NamedTuple):
+class TracedRun(NamedTuple):
     """A traced run. `omitted` is the number of steps of the chosen warps that ran after those in the history."""
 
     history: History
@@ -49,7 +49,7 @@ def packed(data: dict[str, Any], words: bytes) -> str:
     return base64.b64encode(zlib.compress(len(text).to_bytes(4, "little") + text + words)).decode()
 
 
-def static(explainer: Answers, lines: Sequence[Line]) -> dict[str, Any]:
+def static(explainer: Explainer, lines: Sequence[ExplainedInstruction]) -> dict[str, Any]:
     """Return the data that needs no run. A live range is given by its first row and its last."""
     analysis = explainer.analysis
     row_at = {line.address: row for row, line in enumerate(lines)}
@@ -84,13 +84,13 @@ def static(explainer: Answers, lines: Sequence[Line]) -> dict[str, Any]:
     }
 
 
-def _registers(analysis: Analysis, line: Line) -> list[str]:
+def _registers(analysis: Analysis, line: ExplainedInstruction) -> list[str]:
     """Return the registers that an instruction reads or writes, whether or not it names them."""
     usage = analysis.facts.usages[analysis.facts.code.index_at[line.address]]
     return [str(register) for register in members(usage.reads | usage.writes)]
 
 
-def _source(sources: Sources, lines: Sequence[Line]) -> list[tuple[str, int, str, list[int]]]:
+def _source(sources: Sources, lines: Sequence[ExplainedInstruction]) -> list[tuple[str, int, str, list[int]]]:
     """Return the source lines, each as its file, its number, its text, and the rows that come from it or its callees.
 
     From a long file or a library, only the lines near those that the kernel uses are included.
@@ -128,7 +128,7 @@ def _key(block: int, warp: int) -> str:
     return f"{block}.{warp}"
 
 
-def _faulting_step(recording: Recording, warp: WarpName, alive: int) -> tuple[int, ...] | None:
+def _faulting_step(recording: TracedRun, warp: WarpName, alive: int) -> tuple[int, ...] | None:
     """Make up the step at which a warp faulted, or return None if it did not.
 
     That step never ended, so it was not recorded. Only its instruction and one of its lanes are known.
@@ -141,7 +141,7 @@ def _faulting_step(recording: Recording, warp: WarpName, alive: int) -> tuple[in
     return launch.executable.flow.code.index_at[fault.address], 1 << lane, 1 << lane, alive, 0
 
 
-def steps(recording: Recording) -> tuple[dict[str, Any], bytes, int]:
+def steps(recording: TracedRun) -> tuple[dict[str, Any], bytes, int]:
     """Return the data of each warp's first steps, the words of the registers that they wrote, and their number."""
     history = recording.history
     launch = history.launch

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from warplens.analysis.explanation import Line
+from warplens.analysis.explanation import ExplainedInstruction
 from warplens.checks.finding import Finding
 from warplens.launch.launch import Launch
 from warplens.timing.prediction import Timing
 from warplens.tracing.stats import InstructionCounts, Stats
 from warplens.views import sentences
 from warplens.views import timing as timings
-from warplens.views.reading.answers import Answers
+from warplens.views.reading.explainer import Explainer
 from warplens.views.report import pipeline, roofline
 from warplens.views.report.markup import facts, left_out, place, prose, text
 from warplens.views.sources import Headings, Sources
@@ -64,7 +64,9 @@ def _counts(row: InstructionCounts | None, most: int) -> str:
     return f'<u style="--heat:{100 * issued // most}%">{issued:,}</u>' + "".join(f"<u>{cell}</u>" for cell in cells)
 
 
-def listing(explainer: Answers, lines: Sequence[Line], found: Sequence[Finding], stats: Stats | None) -> Iterator[str]:
+def listing(
+    explainer: Explainer, lines: Sequence[ExplainedInstruction], found: Sequence[Finding], stats: Stats | None
+) -> Iterator[str]:
     """Yield the listing's HTML, in chunks that the browser lays out only when they come into view."""
     counts = {row.address: row for row in stats.instructions} if stats else {}
     most = max((row.warp_instructions for row in counts.values()), default=1)

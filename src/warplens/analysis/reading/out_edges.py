@@ -4,12 +4,12 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from warplens.analysis.cfg.flow import may_go_on, transfers
-from warplens.analysis.cfg.graph import Graph
+from warplens.analysis.cfg.graph import ControlFlowGraph
 from warplens.ir.effects import Action, Branch, Control, Token
 from warplens.ir.nodes import is_constant
 
 
-class Ending(Enum):
+class FunctionExit(Enum):
     """The ways in which control can leave a function."""
 
     EXIT = auto()
@@ -26,7 +26,7 @@ class OutEdge(NamedTuple):
     fall through. For a jump through a table, `address` is the target that the table must give.
     """
 
-    target: int | Ending
+    target: int | FunctionExit
     transfer: int | None = None
     address: int | None = None
 
@@ -48,7 +48,7 @@ class OutEdges(NamedTuple):
         return [edge.target for edge in self.out if isinstance(edge.target, int)]
 
 
-def out_edges(graph: Graph, node: int, depth: int) -> OutEdges:
+def out_edges(graph: ControlFlowGraph, node: int, depth: int) -> OutEdges:
     """Return the edges out of a node. `depth` is the number of calls that are open when its function starts."""
     meaning = graph.flow.meanings[graph.blocks[node].end - 1]
     edges = graph.edges[node]
@@ -64,23 +64,26 @@ def out_edges(graph: Graph, node: int, depth: int) -> OutEdges:
         if isinstance(change, Branch) and graph.enters_function(change) or action is Action.CALL:
             after = graph.after_call(node)
             return OutEdges(
-                [OutEdge(Ending.TRAP if after is None else after)], position, taken[0].node if taken else None
+                [OutEdge(FunctionExit.TRAP if after is None else after)], position, taken[0].node if taken else None
             )
         if action in (Action.EXIT, Action.TRAP):
-            out.append(OutEdge(Ending[action.name], position))
+            out.append(OutEdge(FunctionExit[action.name], position))
         elif action is Action.JUMP:
             starts = ((edge.node, graph.blocks[edge.node].start) for edge in taken)
             out += [OutEdge(target, position, graph.flow.code.instructions[start].address) for target, start in starts]
-            out += [] if taken else [OutEdge(Ending.OUTSIDE, position)]
+            out += [] if taken else [OutEdge(FunctionExit.OUTSIDE, position)]
         elif action in (None, Action.POP, Action.RETURN):
             is_inside = taken and graph.call_depth(taken[0].node) >= depth and action is not Action.RETURN
             out.append(
-                OutEdge(taken[0].node if is_inside else Ending.RETURN if _returns(change) else Ending.OUTSIDE, position)
+                OutEdge(
+                    taken[0].node if is_inside else FunctionExit.RETURN if _returns(change) else FunctionExit.OUTSIDE,
+                    position,
+                )
             )
     if onward:
         return OutEdges([*out, OutEdge(onward.node)], gap=onward.opaque)
     is_open = not out or may_go_on(meaning)
-    return OutEdges([*out, OutEdge(Ending.OUTSIDE)] if is_open else out)
+    return OutEdges([*out, OutEdge(FunctionExit.OUTSIDE)] if is_open else out)
 
 
 def _returns(change: Branch | Control) -> bool:

@@ -146,7 +146,7 @@ def _from_control_word(control: ControlWord) -> dict[str, int]:
     }
 
 
-def table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[Any]:
+def cost_table(executable: Executable, parameters: Mapping[str, float]) -> NDArray[Any]:
     """Return a structured array with the `InstructionCost` of each instruction."""
     rows = []
     instructions = executable.instructions

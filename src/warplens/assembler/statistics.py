@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from warplens.program.arch import Arch
 
-DATA = Path(__file__).with_name("habits.json")
+DATA = Path(__file__).with_name("statistics.json")
 
 
-class Habit(NamedTuple):
+class OpcodeStatistics(NamedTuple):
     """How compilers schedule one opcode.
 
     `writes_late` and `reads_late` say whether it gets a write or a read scoreboard. `short_stall` and `long_stall` are
@@ -25,10 +25,10 @@ class Habit(NamedTuple):
     latency: int
 
 
-def statistics_of(opcode: str, arch: Arch) -> Habit | None:
+def statistics_of(opcode: str, arch: Arch) -> OpcodeStatistics | None:
     """Return an opcode's statistics, or None if compilers were not seen to use it on this architecture."""
     row = _table()[arch.nearest_in(_table()) or arch.number].get(opcode)
-    return Habit(*row) if row else None
+    return OpcodeStatistics(*row) if row else None
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from collections.abc import Hashable
 from warplens.program.addresses import WINDOW_BITS, Window
 
 
-class AddressBook:
+class AddressAllocator:
     """Hands out windows of the address space in pairs, so that an empty window follows each allocation."""
 
     def __init__(self) -> None:
@@ -54,4 +54,4 @@ class AddressBook:
                 heapq.heappush(self._free, window)
 
 
-BOOK = AddressBook()
+ADDRESSES = AddressAllocator()

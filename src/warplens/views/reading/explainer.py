@@ -13,7 +13,7 @@ from warplens.views.reading.origins import Origins
 from warplens.views.sources import Sources
 
 
-class Answers:
+class Explainer:
     """A kernel's analysis and sources, with the descriptions that all of its views share."""
 
     def __init__(self, analysis: Analysis, sources: Sources) -> None:

@@ -8,25 +8,32 @@ from warplens.analysis.cfg.dominators import Dominators
 from warplens.analysis.dataflow.liveness import EVERYTHING, members
 from warplens.analysis.facts import Facts
 from warplens.analysis.reading import retyping
-from warplens.analysis.reading.functions import Exit, Function, Phi, SsaBlock
-from warplens.analysis.reading.slots import Slots, identifier
-from warplens.analysis.reading.statements import TRUE, Kind, RegisterWrite, Statement, Translation, translate
-from warplens.analysis.reading.ways import Ending, OutEdge, OutEdges, out_edges
+from warplens.analysis.reading.functions import Phi, SsaBlock, SsaExit, SsaFunction
+from warplens.analysis.reading.out_edges import FunctionExit, OutEdge, OutEdges, out_edges
+from warplens.analysis.reading.slots import ConstantSlots, identifier
+from warplens.analysis.reading.statements import (
+    TRUE,
+    RegisterWrite,
+    Statement,
+    StatementKind,
+    TranslatedInstruction,
+    translate,
+)
 from warplens.analysis.solver import reachable
 from warplens.ir import ops
 from warplens.ir.effects import Branch, Control, Semantics
 from warplens.ir.nodes import Node, Substitution, constant, walk
-from warplens.ir.reading import for_readers
+from warplens.ir.reading import readable_expressions
 from warplens.ir.rules import make, remake
 from warplens.ir.types import BOOL, U32
-from warplens.ir.variables import Variable
+from warplens.ir.variables import IrVariable
 from warplens.isa import lift
 from warplens.program.addresses import RUNTIME_FUNCTIONS
 from warplens.program.operands import PREDICATE_FILES, Register
 from warplens.program.supplied import SIGNATURES
 
 _Values = dict[Register, Node]
-_UNDEFINED = {type: Variable("undefined").node(type) for type in (BOOL, U32)}
+_UNDEFINED = {type: IrVariable("undefined").node(type) for type in (BOOL, U32)}
 _FIRST_ARGUMENT = Register("R", 4)
 
 
@@ -35,7 +42,7 @@ def register_variables(registers: Iterable[Register], is_raw: bool = True, is_in
     found = {}
     for rank, register in enumerate(registers):
         name = register_name(register)
-        variable = Variable(name if is_input else name.lower().replace(".", "_"), is_raw, rank=rank * is_input)
+        variable = IrVariable(name if is_input else name.lower().replace(".", "_"), is_raw, rank=rank * is_input)
         found[register] = variable.node(BOOL if register.file in PREDICATE_FILES else U32)
     for register, node in found.items():
         if register.file in ("R", "UR") and register.number % 2 == 0:
@@ -48,13 +55,13 @@ def register_name(register: Register) -> str:
     return flags[register.number] if register.file == "CC" else str(register)
 
 
-def functions(facts: Facts, slots: Slots, name: str) -> list[Function]:
+def functions(facts: Facts, slots: ConstantSlots, name: str) -> list[SsaFunction]:
     """Return the kernel and the functions that it calls, in address order.
 
     The kernel is first, if its entry is listed.
     """
     program = _Program(facts, slots)
-    with for_readers():
+    with readable_expressions():
         for root in facts.graph.roots:
             program.function(root, identifier(name) if root == facts.graph.roots[0] else None)
     return sorted(program.finished.values(), key=lambda function: function.entry.at)
@@ -63,11 +70,11 @@ def functions(facts: Facts, slots: Slots, name: str) -> list[Function]:
 class _Program:
     """Builds each function of a kernel once, on demand."""
 
-    def __init__(self, facts: Facts, slots: Slots) -> None:
+    def __init__(self, facts: Facts, slots: ConstantSlots) -> None:
         self.facts = facts
         self.slots = slots
-        self.finished: dict[int, Function] = {}
-        self._started: dict[int, Function] = {}
+        self.finished: dict[int, SsaFunction] = {}
+        self._started: dict[int, SsaFunction] = {}
         self._recursive: set[int] = set()
         graph = facts.graph
         self._live_after_calls: dict[int, int] = {}
@@ -77,7 +84,7 @@ class _Program:
                     live = facts.live[graph.blocks[after].start]
                     self._live_after_calls[start] = self._live_after_calls.get(start, 0) | live
 
-    def function(self, entry: int, name: str | None = None) -> Function:
+    def function(self, entry: int, name: str | None = None) -> SsaFunction:
         """Return the function that starts at the node `entry`, and build it if it is new.
 
         The graph has a copy of a function for each of its call sites, and any one of the copies will do.
@@ -112,11 +119,11 @@ class _FunctionBuilder:
             functools.partial(out_edges, facts.graph, depth=facts.graph.call_depth(entry))
         )
         self._dominators = Dominators(entry, self._successors)
-        self.function = Function(name, self._dominators, Statement(Kind.COPY, self._address(entry)))
+        self.function = SsaFunction(name, self._dominators, Statement(StatementKind.COPY, self._address(entry)))
         self._arrivals: dict[int, list[tuple[_Values, Statement]]] = {node: [] for node in self._dominators.order}
         self._joined: dict[int, _Values] = {}
         endings = {out_edge.target for node in self._dominators.order for out_edge in self._out_edges(node).out}
-        self._is_open = Ending.OUTSIDE in endings or entry in facts.graph.roots and Ending.RETURN in endings
+        self._is_open = FunctionExit.OUTSIDE in endings or entry in facts.graph.roots and FunctionExit.RETURN in endings
 
     def _address(self, node: int) -> int:
         return self._facts.code.instructions[self._facts.graph.blocks[node].start].address
@@ -159,8 +166,8 @@ class _FunctionBuilder:
                 translation = self._step(index, values, block)
             self._leave(node, values, translation, block)
         new = retyping.retype(function.statements)
-        function.joins = {new.get(node, node): join for node, join in reversed(function.joins.items())}
-        function.successors = {new.get(a, a): new.get(b, b) for a, b in function.successors.items()}
+        function.phis = {new.get(node, node): join for node, join in reversed(function.phis.items())}
+        function.next_values = {new.get(a, a): new.get(b, b) for a, b in function.next_values.items()}
 
     def _join(self, node: int) -> _Values:
         """Return the registers' values at a node's start.
@@ -185,7 +192,7 @@ class _FunctionBuilder:
             elif value := choices.pop():
                 values[register] = value
         joined = self._joined[node] = register_variables(differing)
-        self.function.joins |= {variable: Phi(node, register) for register, variable in joined.items()}
+        self.function.phis |= {variable: Phi(node, register) for register, variable in joined.items()}
         for arriving, copy in arrivals:
             _assign(copy, joined, arriving)
         return values | joined
@@ -195,19 +202,19 @@ class _FunctionBuilder:
         usages = self._facts.usages
         return functools.reduce(operator.or_, (usage.reads | usage.writes | usage.may_write for usage in usages))
 
-    def _step(self, index: int, values: _Values, block: SsaBlock) -> Translation:
+    def _step(self, index: int, values: _Values, block: SsaBlock) -> TranslatedInstruction:
         """Append one instruction's statements to a block, and update the registers' `values`."""
         instruction = self._facts.code.instructions[index]
         meaning = lift(instruction, self._facts.code.arch)
         if not isinstance(meaning, Semantics):
             changed = self._facts.usages[index].may_write & self._live_after(index)
             self._unknown(f"not_modelled(`{instruction.text}`)", instruction.address, changed, values, block)
-            return Translation()
+            return TranslatedInstruction()
         translation = translate(meaning, instruction.address, functools.partial(_read, values), self._program.slots)
         block.statements += translation.statements
         _write(translation.writes, values)
         if written := translation.writes:
-            note = Statement(Kind.NOTE, instruction.address, operands=tuple(each.value for each in written))
+            note = Statement(StatementKind.NOTE, instruction.address, operands=tuple(each.value for each in written))
             note.registers = tuple(each.register for each in written)
             note.constants = tuple(translation.constants)
             block.statements.append(note)
@@ -220,7 +227,9 @@ class _FunctionBuilder:
     def _unknown(self, text: str, at: int, changed: int, values: _Values, block: SsaBlock) -> None:
         """Append an opaque statement, which gives the registers in `changed` unknown values."""
         results = register_variables(members(changed))
-        block.statements.append(Statement(Kind.UNKNOWN, at, tuple(results.values()), name=text, is_pinned=True))
+        block.statements.append(
+            Statement(StatementKind.UNKNOWN, at, tuple(results.values()), name=text, is_pinned=True)
+        )
         values |= results
 
     def _call(self, outgoing: OutEdges, change: Branch | Control, at: int, values: _Values, block: SsaBlock) -> None:
@@ -242,12 +251,12 @@ class _FunctionBuilder:
             given = [target]
         results = register_variables(returned, is_raw=False)
         operands = (*given, *(_read(values, register) for register in arguments))
-        call = Statement(Kind.CALL, at, tuple(results.values()), operands, change.when, name, is_pinned=True)
+        call = Statement(StatementKind.CALL, at, tuple(results.values()), operands, change.when, name, is_pinned=True)
         call.registers = tuple(results)
         block.statements.append(call)
         _write([RegisterWrite(*each, change.when) for each in results.items()], values)
 
-    def _leave(self, node: int, values: _Values, translation: Translation, block: SsaBlock) -> None:
+    def _leave(self, node: int, values: _Values, translation: TranslatedInstruction, block: SsaBlock) -> None:
         """Append a block's call and its exits, and pass the registers' values on to its successors."""
         outgoing = self._out_edges(node)
         at = self._facts.code.instructions[self._facts.graph.blocks[node].end - 1].address
@@ -258,17 +267,17 @@ class _FunctionBuilder:
         if len(outgoing.out) == 2 and isinstance(first, int) and node in self._dominators.loops.get(first, ()):
             conditions = [self._advance(first, values, conditions[0], at, block)]
         for out_edge, condition in zip(outgoing.out, [*conditions, TRUE], strict=True):
-            statement = Statement(Kind.COPY, at, when=condition)
+            statement = Statement(StatementKind.COPY, at, when=condition)
             if outgoing.gap and out_edge is outgoing.out[-1] and isinstance(out_edge.target, int):
                 values = dict(values)
                 self._unknown("left_out()", at, self._live(out_edge.target) & self._ever_used, values, block)
-            if isinstance(out_edge.target, Ending):
+            if isinstance(out_edge.target, FunctionExit):
                 self._end(out_edge, statement, values, translation)
             elif self._dominators.goes_back(node, out_edge.target):
                 _assign(statement, self._joined[out_edge.target], values)
             else:
                 self._arrivals[out_edge.target].append((dict(values), statement))
-            block.exits.append(Exit(out_edge.target, statement))
+            block.exits.append(SsaExit(out_edge.target, statement))
 
     def _advance(self, header: int, values: _Values, condition: Node, at: int, block: SsaBlock) -> Node:
         """Give a loop's variables their next values before its test, as `do ... while` does, and return the test.
@@ -277,32 +286,34 @@ class _FunctionBuilder:
         """
         joined = self._joined[header]
         old = set(joined.values())
-        old |= {node for node, variable in self.function.successors.items() if variable in old}
+        old |= {node for node, variable in self.function.next_values.items() if variable in old}
         changed = (r for r in members(self._written_in(self._dominators.loops[header])) if r in values)
         kept = [r for r in changed if r in joined or values[r].args or values[r] in old]
         following = register_variables(kept)
-        copy = Statement(Kind.COPY, at)
+        copy = Statement(StatementKind.COPY, at)
         _assign(copy, following, values)
-        self.function.successors |= {following[r]: variable for r, variable in joined.items() if r in following}
+        self.function.next_values |= {following[r]: variable for r, variable in joined.items() if r in following}
         change = Substitution(remake)
         change.known = {values[r]: following[r] for r in kept if r in joined and values[r].args}
         test = change(condition)
         if old.intersection(walk([test])):
-            test = Variable("again").node(BOOL)
+            test = IrVariable("again").node(BOOL)
             copy.results += (test,)
             copy.operands += (condition,)
         block.statements.append(copy)
         values |= following
         return test
 
-    def _end(self, out_edge: OutEdge, statement: Statement, values: _Values, translation: Translation) -> None:
+    def _end(
+        self, out_edge: OutEdge, statement: Statement, values: _Values, translation: TranslatedInstruction
+    ) -> None:
         """Fill in the statement that leaves the function, with the values that it returns or leaves behind."""
         function = self.function
-        statement.kind = Kind.CALL
+        statement.kind = StatementKind.CALL
         statement.is_pinned = True
-        if out_edge.target is Ending.RETURN and self._entry not in self._facts.graph.roots:
+        if out_edge.target is FunctionExit.RETURN and self._entry not in self._facts.graph.roots:
             statement.operands = tuple(_read(values, register) for register in function.results)
-        elif out_edge.target in (Ending.OUTSIDE, Ending.RETURN):
+        elif out_edge.target in (FunctionExit.OUTSIDE, FunctionExit.RETURN):
             changed = (r for r in sorted(values) if values[r] is not function.parameters.get(r) and r.file != "B")
             statement.registers = tuple(r for r in changed if r.file != "CC" or r.number == 0)
             statement.operands = tuple(values[register] for register in statement.registers)
@@ -331,7 +342,7 @@ def _assign(copy: Statement, variables: _Values, values: _Values) -> None:
     copy.operands = tuple(values[register] for register in present)
 
 
-def _condition(out_edge: OutEdge, translation: Translation) -> Node:
+def _condition(out_edge: OutEdge, translation: TranslatedInstruction) -> Node:
     """Return the condition under which a lane follows an edge."""
     assert out_edge.transfer is not None
     change = translation.transfers[out_edge.transfer]
