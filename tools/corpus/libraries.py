@@ -41,3 +41,12 @@ def picks(folder, arch, seed):
     pools = [[(path, i) for path in paths for i in range(len(cubins(path)[arch]))] for paths in files]
     for pool in itertools.cycle(filter(None, pools)):
         yield Pick(arch, *chooser.choice(pool), chooser.random())
+
+
+def add_options(parser, archs, kernels):
+    """Declare the options of a tool that samples libraries, with their defaults."""
+    parser.add_argument("folder", type=pathlib.Path, help="where NVIDIA's and PyTorch's wheels are unpacked")
+    parser.add_argument("--archs", default=archs)
+    parser.add_argument("--kernels", type=int, default=kernels, help="for each architecture")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int)

@@ -53,7 +53,7 @@ def quantile(counts, share):
     return values[np.searchsorted(totals, share * totals[-1])]
 
 
-def habit(controls, dependent):
+def summarize(controls, dependent):
     stalls = collections.Counter()
     for word, count in controls.items():
         stalls[word.stall] += 0 if word.drains else count
@@ -77,6 +77,6 @@ def main():
         for words in corpus_words.batches(folder, arch):
             if len(words):
                 tally(words, table_of(Arch(arch)), controls, dependent)
-        rows = (f'  "{name}": {json.dumps(habit(controls[name], dependent[name]))}' for name in sorted(controls))
+        rows = (f'  "{name}": {json.dumps(summarize(controls[name], dependent[name]))}' for name in sorted(controls))
         parts.append(f' "{arch}": {{\n' + ",\n".join(rows) + "\n }")
     DATA.write_text("{\n" + ",\n".join(parts) + "\n}\n")

@@ -7,11 +7,10 @@ turns, and each gives one kernel of one of its cubins.
 import collections
 import itertools
 import multiprocessing
-import pathlib
 from typing import NamedTuple
 
 from tools import argument_parser
-from tools.corpus.libraries import Pick, cubins, picks
+from tools.corpus.libraries import Pick, add_options, cubins, picks
 from warplens.analysis.facts import Facts
 from warplens.checks.static.checker import check
 from warplens.errors import Error
@@ -63,11 +62,7 @@ def sample(pool, candidates, count):
 
 def main():
     parser = argument_parser(__doc__)
-    parser.add_argument("folder", type=pathlib.Path, help="where NVIDIA's and PyTorch's wheels are unpacked")
-    parser.add_argument("--archs", default="80,86,90,100,120")
-    parser.add_argument("--kernels", type=int, default=400, help="for each architecture")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--jobs", type=int)
+    add_options(parser, archs="80,86,90,100,120", kernels=400)
     options = parser.parse_args()
     totals = collections.defaultdict(collections.Counter)
     with multiprocessing.Pool(options.jobs, maxtasksperchild=200) as pool:

@@ -10,7 +10,6 @@ import functools
 import itertools
 import multiprocessing
 import os
-import pathlib
 import random
 
 import warplens
@@ -85,11 +84,7 @@ def examine_some(pick):
 
 def main():
     parser = argument_parser(__doc__)
-    parser.add_argument("folder", type=pathlib.Path, help="where NVIDIA's and PyTorch's wheels are unpacked")
-    parser.add_argument("--archs", default="75,80,86,89,90,100,103,120")
-    parser.add_argument("--kernels", type=int, default=250, help="for each architecture")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--jobs", type=int)
+    libraries.add_options(parser, archs="75,80,86,89,90,100,103,120", kernels=250)
     options = parser.parse_args()
     total = collections.Counter()
     with multiprocessing.Pool(options.jobs) as pool:
