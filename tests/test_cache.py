@@ -84,3 +84,13 @@ def test_a_full_disk_leaves_nothing_behind(tmp_path, monkeypatch):
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     assert not list(tmp_path.glob("*/*"))
+
+
+def test_the_key_of_some_packages_depends_only_on_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "cache.py"))
+    keys = []
+    for name in ("readers/cuda/a.py", "codegen/a.py", "readers/cuda/b.py"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("pass")
+        keys.append(cache.source_digest.__wrapped__("readers"))
+    assert keys[0] == keys[1] != keys[2]

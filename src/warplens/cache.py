@@ -48,12 +48,15 @@ def digest(*parts: object) -> str:
 
 
 @functools.cache
-def source_digest() -> str:
-    """A digest of warplens's own source. It changes whenever a file is edited or moved."""
+def source_digest(*packages: str) -> str:
+    """Return a hash of the text and the file names of warplens's source, or of some of its top-level packages."""
     package = os.path.dirname(__file__)
     parts: list[str | bytes] = []
     for parent, folders, names in os.walk(package):  # `pathlib` would take twice as long, in every run.
         folders[:] = sorted(set(folders) - {"__pycache__"})
+        if packages and parent == package:
+            folders[:] = packages
+            continue
         for name in sorted(name for name in names if name.endswith((".py", ".json", ".txt"))):
             path = os.path.join(parent, name)
             with open(path, "rb", buffering=0) as file:

@@ -106,7 +106,8 @@ def _key(compiler: Compiler, job: Job) -> str:
     environment = [os.environ.get(variable) for variable in nvcc.ENVIRONMENT]
     # Any option may hold a relative path.
     place = os.getcwd() if job.build.options or any(environment) else None
-    versions = (tools.identity(compiler.path), host and tools.identity(host), cache.source_digest())
+    source = cache.source_digest("program", "readers")  # No other package has a part in a build.
+    versions = (tools.identity(compiler.path), host and tools.identity(host), source)
     return cache.digest(job, job.build.folders, environment, place, versions)
 
 
