@@ -23,12 +23,16 @@ PTX = """
 BLOCK_SIZE = ".blocksareclusters .reqntid 32, 1, 1 .reqnctapercluster 2, 1, 1"
 
 
-def sizes(tmp_path, directives, grid, block, **options):
-    """Launch a kernel that has these directives, and return the widths of the grid and the block that it saw."""
+def load(tmp_path, directives):
     path = tmp_path / "k.ptx"
     path.write_text(PTX.format(directives=directives))
+    return warplens.load(path)["k"]
+
+
+def sizes(tmp_path, directives, grid, block, **options):
+    """Launch a kernel that has these directives, and return the widths of the grid and the block that it saw."""
     out = np.zeros(2, np.int32)
-    warplens.load(path)["k"](grid, block, (out,), **options)
+    load(tmp_path, directives)(grid, block, (out,), **options)
     return out.tolist()
 
 
@@ -49,3 +53,16 @@ def test_a_grid_counts_clusters_if_the_kernel_has_a_block_size(tmp_path, block):
 def test_a_shape_that_a_gpu_refuses(tmp_path, directives, grid, block, options, message):
     with pytest.raises(warplens.InputError, match=message):
         sizes(tmp_path, directives, grid, block, **options)
+
+
+@pytest.mark.parametrize(
+    ("array", "box", "options", "message"),
+    [
+        (np.zeros((4, 64), np.uint8), (4, 128), {"element": "u4"}, "has no tensor maps with elements smaller"),
+        (np.zeros((256, 256), np.float32), (256, 256), {}, "more than the shared memory"),
+        (np.zeros((4, 16), np.int32), (4, 16), {"fill_nan": True}, "only floating-point"),
+    ],
+)
+def test_a_tensor_map_that_the_driver_refuses(tmp_path, array, box, options, message):
+    with pytest.raises(warplens.InputError, match=message):
+        load(tmp_path, "")(1, 1, (warplens.TensorMap(array, box, **options),))

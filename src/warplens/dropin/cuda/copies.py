@@ -23,9 +23,9 @@ _FROM_DEVICE = (C.cudaMemcpyDeviceToHost, C.cudaMemcpyDeviceToDevice)
 def directed(memory: Memory, target: Place, source: Place, extent: Extent, kind: int) -> Copy:
     """Make a copy of the runtime. A side that its `kind` puts on the device can't be in pageable memory."""
     if kind in _TO_DEVICE:
-        target = target._replace(on_device=True)
+        target = Place(target.address, target.pitch, target.rows, True)
     if kind in _FROM_DEVICE:
-        source = source._replace(on_device=True)
+        source = Place(source.address, source.pitch, source.rows, True)
     return Copy(memory, target, source, extent)
 
 

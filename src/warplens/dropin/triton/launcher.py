@@ -129,7 +129,10 @@ class _Arguments:
             if hasattr(tensor, "round_f32_to_tf32"):  # Since Triton 3.7.
                 yield tensor.round_f32_to_tf32
         else:
-            yield tensor_maps.encode(address, _map_fields(tensor, meta)).tobytes()
+            fields = _map_fields(tensor, meta)
+            words = tensor_maps.encode(address, fields)
+            tensor_maps.check_for(self._device.arch, fields)
+            yield words.tobytes()
         yield from (*tensor.shape, *tensor.strides)
 
 

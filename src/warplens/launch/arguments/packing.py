@@ -14,6 +14,7 @@ from warplens.isa import Unit, lift, unit_of
 from warplens.launch.arguments import dtypes, scalars
 from warplens.launch.arguments.dtypes import type_name
 from warplens.launch.memory.address_space import AddressSpace
+from warplens.program.arch import Arch
 from warplens.program.module import KernelInfo, Parameter
 from warplens.program.types import ArrayType, Field, Opaque, Pointer, Scalar, Struct, Type, c_name
 
@@ -33,6 +34,9 @@ class DescribedArray(ABC):
 
     array: NDArray[Any]
     has_handle = False
+
+    def check_for(self, arch: Arch) -> None:  # noqa: B027
+        """Raise an `InputError` if a GPU of this architecture can't use the descriptor."""
 
     @abstractmethod
     def encode(self, address: int, space: AddressSpace) -> NDArray[Any]:
@@ -224,6 +228,7 @@ class _Encoder:
 
     def _resource(self, slot: _Destination, resource: DescribedArray) -> _Encoded:
         """Encode a texture, a surface or a tensor map. A map that is given for a pointer is put in global memory."""
+        resource.check_for(self._kernel.arch)
         value = resource.encode(buffer_address(slot.name, resource.array, self._space.place), self._space)
         if slot.size == self._kernel.pointer_bytes < value.nbytes:
             return self._pointer(slot, self._space.place(value.reshape(1), f"{slot.name}'s tensor map"))

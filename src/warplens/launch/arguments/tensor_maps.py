@@ -211,7 +211,11 @@ class TensorMap(DescribedArray):
         shape = sizes[bool(interleaved) :], strides, box[::-1], steps[::-1]
         rounds = str(element).startswith("tf32")
         self.array = array
-        self._words = encode(0, MapFields(type, *shape, swizzle, atom, interleave, bool(fill_nan), rounds, pixels))
+        self._fields = MapFields(type, *shape, swizzle, atom, interleave, bool(fill_nan), rounds, pixels)
+        self._words = encode(0, self._fields)
+
+    def check_for(self, arch: Arch) -> None:
+        check_for(arch, self._fields)
 
     def encode(self, address: int, space: AddressSpace) -> NDArray[Any]:
         words = self._words.copy()
