@@ -16,6 +16,7 @@ from warplens.dropin.cuda import (  # noqa: F401
     fills,
     functions,
     graphs,
+    instances,
     launching,
     modules,
     node_queries,

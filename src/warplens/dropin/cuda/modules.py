@@ -125,15 +125,10 @@ def load_module_file(answer: Pointer, path: bytes, *, system: System, context: C
     answer[0] = _load(system, _read(path), _Options(0, None, None), context)
 
 
-def _check_hints(hints: Any, count: int) -> None:
-    """A library's own options only say what the loader may save itself."""
-    require(all(0 <= hints[i] < C.CU_LIBRARY_NUM_OPTIONS for i in range(count)))
-
-
-@api("cuLibraryLoadData cudaLibraryLoadData")
+@api("cuLibraryLoadData cudaLibraryLoadData cuLibraryLoadFromFile cudaLibraryLoadFromFile")
 def load_library(
     answer: Pointer,
-    image: int,
+    source: int,
     options: Pointer,
     values: Pointer,
     count: int,
@@ -142,26 +137,12 @@ def load_library(
     hint_count: int,
     *,
     system: System,
+    call: Call,
 ) -> None:
-    _check_hints(hints, hint_count)
-    answer[0] = _load(system, image_at(image), _Options(count, options, values))
-
-
-@api("cuLibraryLoadFromFile cudaLibraryLoadFromFile")
-def load_library_file(
-    answer: Pointer,
-    path: bytes,
-    options: Pointer,
-    values: Pointer,
-    count: int,
-    hints: Pointer,
-    hint_values: int,
-    hint_count: int,
-    *,
-    system: System,
-) -> None:
-    _check_hints(hints, hint_count)
-    answer[0] = _load(system, _read(path), _Options(count, options, values))
+    """`source` points to an image or to a file's name. The hints only say what work the loader may skip."""
+    require(source and all(0 <= hints[i] < C.CU_LIBRARY_NUM_OPTIONS for i in range(hint_count)))
+    image = _read(ctypes.string_at(source)) if call.name.endswith("File") else image_at(source)
+    answer[0] = _load(system, image, _Options(count, options, values))
 
 
 @api("cuLibraryUnload cudaLibraryUnload")
