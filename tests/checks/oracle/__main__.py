@@ -1,0 +1,37 @@
+"""Compare the checker with the oracle on random kernels. The exit status is 1 if they disagree on any."""
+
+import argparse
+import sys
+import time
+from collections import Counter
+
+from oracle.comparison import compare, explain
+from oracle.generator import generate
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m oracle", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="the first kernel's seed; the others follow it")
+    parser.add_argument("--count", type=int, default=300, help="how many kernels to run")
+    parser.add_argument("--show", type=int, default=1, help="how many disagreements to shrink and print")
+    options = parser.parse_args()
+    counts, failed, start = Counter(), [], time.process_time()
+    for seed in range(options.seed, options.seed + options.count):
+        outcome = compare(generate(seed))
+        counts["racy"] += bool(outcome.oracle)
+        counts["with a missed pair"] += bool(outcome.oracle - outcome.checker)
+        counts["with a false finding"] += bool(outcome.checker - outcome.oracle)
+        if not outcome.agrees:
+            failed.append(seed)
+            if len(failed) <= options.show:
+                print(explain(seed), end="\n\n", flush=True)
+    each = 1000 * (time.process_time() - start) / max(options.count, 1)
+    print(f"{options.count - len(failed)} of {options.count} kernels agree, at {each:.0f} ms of CPU each")
+    print(", ".join(f"{count} {name}" for name, count in counts.items()))
+    if failed:
+        print("seeds that disagree:", *failed[:50])
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,188 @@
+"""What the memory model needs to know of each instruction, read from its text and from the flow of its values."""
+
+import re
+from collections import defaultdict
+from functools import cached_property
+
+from warplens.ir.effects import Branch, Call, Control, Space, Write
+from warplens.ir.routines import Routine
+
+ATOMICS = {"ATOM", "ATOMG", "ATOMS", "RED", "REDG", "UREDGR"}
+LOADS = {"LD", "LDU", "LDG", "LDS", "LDSM"}
+COLLECTIVES = {"SHFL", "VOTE", "VOTEU", "MATCH", "REDUX", "CREDUX", "ELECT"}
+WARPGROUP_PRODUCTS = {"HGMMA", "IGMMA", "QGMMA", "BGMMA"}
+MATRIX = {"HMMA", "IMMA", "BMMA", "QMMA", "OMMA", "DMMA", "LDSM", "STSM", "MOVM"} | WARPGROUP_PRODUCTS
+_SUMS_AND_PRODUCTS = re.compile(r"(VIADD|[IFDH]ADD|[IFDH]MUL|[FDH]FMA|IMAD(?!\.MOV)|XMAD|LEA)")
+_PTX_ACCESS = re.compile(r"\b(?:ld|st|atom|red)\.\S+")
+
+
+def is_arithmetic(instruction, meaning):
+    """Whether an instruction only computes each lane's registers from that lane's own."""
+    opcode = instruction.form.opcode
+    if instruction.members or opcode in COLLECTIVES | MATRIX or opcode == "R2UR":
+        return False
+    if opcode in ("LDC", "ULDC", "LDCU"):
+        return not meaning.accesses
+    return all(isinstance(e, Write) or isinstance(e, Call) and isinstance(e.routine, Routine) for e in meaning.effects)
+
+
+class Sites(dict):
+    """Maps the address of each of a kernel's instructions to its `Site`."""
+
+    def __init__(self, kernel, launch):
+        self.info = kernel.internal.info
+        self.facts = kernel.internal.facts
+        self.instructions = self.facts.code.instructions
+        self.ptx = self.info.read_ptx_lines()
+        self.readers = defaultdict(list)
+        for reader, registers in self.facts.producers.of.items():
+            for register, producers in registers.items():
+                for producer in producers:
+                    self.readers[producer].append((reader, register))
+        super().__init__({each.address: Site(self, each) for each in launch.executable.instructions})
+
+    def at(self, index):
+        return self[self.instructions[index].address]
+
+    @cached_property
+    def polls(self):
+        """Whether any strong load decides a branch or a guard."""
+        return any(site.opcode in LOADS and site.is_strong and site.decides for site in self.values())
+
+
+class Site:
+    """One instruction. `index` is None in the driver's functions, whose values are not followed."""
+
+    def __init__(self, sites, instruction):
+        self._sites = sites
+        self.instruction = instruction
+        self.address = instruction.address
+        self.index = sites.facts.code.index_at.get(instruction.address)
+        self.meaning = sites.facts.semantics.get(self.index)
+        self.opcode = instruction.form.opcode
+        self.modifiers = instruction.form.modifiers
+        self.is_atomic = self.opcode in ATOMICS
+
+    def has(self, *modifiers):
+        return any(each in self.modifiers for each in modifiers)
+
+    @cached_property
+    def operands(self):
+        """The text of each operand."""
+        text = re.sub(r"^@\S+\s+", "", self.instruction.text.strip())
+        return [each.strip() for each in text.partition(" ")[2].split(",")]
+
+    @cached_property
+    def is_strong(self):
+        locks = self.opcode.endswith(("LK", "UL"))
+        return self.is_atomic or locks or self.opcode == "USTGR" or self.has("STRONG", "MMIO", "CV", "CG", "WT")
+
+    @cached_property
+    def is_volatile(self):
+        return self.is_strong and not self.is_atomic and self.has("SYS", "CV", "WT")
+
+    @cached_property
+    def discards_result(self):
+        if self.opcode.startswith("ATOM"):
+            return "RZ" in self.operands[: next(i for i, text in enumerate(self.operands) if "[" in text)]
+        return True
+
+    @cached_property
+    def _ptx_opcode(self):
+        """The opcode of the PTX access that this instruction was compiled from, if the cubin keeps it."""
+        ptx = self._sites.ptx
+        starts = [start for start in ptx.starts if start <= self.address] if ptx else []
+        found = starts and _PTX_ACCESS.search(ptx.text.split("\n")[ptx.starts[max(starts)] - 1])
+        return found[0] if found else ""
+
+    @cached_property
+    def scope(self):
+        return "block" if self.has("CTA", "SM") else "cluster" if ".cluster" in self._ptx_opcode else "device"
+
+    def is_scalar(self, size):
+        return self.is_atomic or self._ptx_opcode.endswith(str(8 * size)) and not re.search(r"\.v\d", self._ptx_opcode)
+
+    @cached_property
+    def unit(self):
+        """How the instruction's accesses complete if it is asynchronous: "mbarrier", "copies" or "matrices"."""
+        is_bulk = self.opcode in ("UBLKCP", "UBLKRED")
+        if self.opcode in ("STAS", "REDAS", "UTMALDG", "UGETNEXTWORKID") or is_bulk and self.modifiers[0] == "S":
+            return "mbarrier"
+        if is_bulk or self.opcode in ("LDGSTS", "ARRIVES", "UTMASTG", "UTMAREDG"):
+            return "copies"
+        return "matrices" if self.opcode in WARPGROUP_PRODUCTS or self.opcode.startswith("UTC") else None
+
+    @cached_property
+    def only_gathers_lanes(self):
+        """Whether this `WARPSYNC` is the compiler's own, before a shuffle or a vote, and so is no `__syncwarp()`."""
+        if self.index is None or self.index + 1 == len(self._sites.instructions):
+            return False
+        following = self._sites.at(self.index + 1)
+        is_unmarked = not (self.instruction.members or following.instruction.members)
+        return following.opcode in COLLECTIVES and (self.has("COLLECTIVE") or is_unmarked)
+
+    @cached_property
+    def _flow(self):
+        """The (reader, register, is after a sum or a product) triples that this instruction's result reaches."""
+        reached = set()
+        waiting = [(self.index, False)]
+        while waiting:
+            index, is_computed = waiting.pop()
+            for reader, register in self._sites.readers[index]:
+                site = self._sites.at(reader)
+                if (site, register, is_computed) not in reached:
+                    reached.add((site, register, is_computed))
+                    if site.is_arithmetic or site.opcode in COLLECTIVES:
+                        computes = _SUMS_AND_PRODUCTS.match(".".join((site.opcode, *site.modifiers)))
+                        waiting.append((reader, is_computed or bool(computes)))
+        return reached
+
+    @cached_property
+    def is_arithmetic(self):
+        return bool(self.meaning) and is_arithmetic(self.instruction, self.meaning)
+
+    @cached_property
+    def users(self):
+        """The instructions that use this one's result."""
+        return {site for site, _, _ in self._flow if not site.is_arithmetic}
+
+    @cached_property
+    def decides(self):
+        """Whether the result reaches a change of control, or the guard of more than arithmetic."""
+        for site, register, _ in self._flow:
+            guard = site.instruction.form.guard
+            transfers = site.meaning and any(isinstance(e, Branch | Control) for e in site.meaning.effects)
+            if transfers or not site.is_arithmetic and guard and guard.register == register:
+                return True
+        return False
+
+    @cached_property
+    def is_expected_value(self):
+        """Whether a compare-and-swap compares memory with this load's result."""
+        swaps = ((site, register) for site, register, _ in self._flow if site.is_atomic and site.has("CAS", "CAST"))
+        return any(site.operands[-2].removesuffix(".reuse") == str(register) for site, register in swaps)
+
+    def updates(self, load):
+        """Whether this store's value is a sum or a product of what `load` gave, in a kernel that does not poll."""
+        values = (register for site, register, is_computed in load._flow if site is self and is_computed)
+        return any(str(register) == self.operands[-1] for register in values) and not self._sites.polls
+
+    @cached_property
+    def is_wait(self):
+        """Whether this is the only access in a loop, and has the same operands in every round."""
+        facts = self._sites.facts
+        for end, meaning in facts.semantics.items() if self.index is not None else ():
+            for branch in (e for e in meaning.effects if isinstance(e, Branch) and not e.is_call):
+                loop = range(facts.code.index_at.get(branch.target, end + 1), end + 1)
+                if self.index in loop and self._is_only_access(loop) and not self._is_carried(self.index, loop):
+                    return True
+        return False
+
+    def _is_only_access(self, loop):
+        meanings = (self._sites.facts.semantics.get(index) for index in loop if index != self.index)
+        return all(each.access.space is Space.CONSTANT for meaning in meanings if meaning for each in meaning.accesses)
+
+    def _is_carried(self, index, loop):
+        """Whether an instruction's inputs depend on a value from the loop's previous round."""
+        producers = {each for found in self._sites.facts.producers.of.get(index, {}).values() for each in found}
+        return any(each >= index or self._is_carried(each, loop) for each in producers if each in loop)
