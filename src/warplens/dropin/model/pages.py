@@ -10,6 +10,7 @@ import numpy as np
 from warplens.dropin.model.status import Failure, Status
 from warplens.launch.memory.address_space import NO_RESERVE, Bytes
 
+_CLOSE_ON_EXEC = 1
 _FIXED = 0x10
 _FIXED_IF_FREE = 0x100000
 _PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE
@@ -19,7 +20,7 @@ _WRITABLE = 0x200
 _view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_uint64, ctypes.c_ssize_t, ctypes.c_int)(
     ("PyMemoryView_FromMemory", ctypes.pythonapi)
 )
-_LIBC = ctypes.CDLL(None)
+_LIBC = ctypes.CDLL(None, use_errno=True)
 _LIBC.mmap.restype = ctypes.c_uint64
 _LIBC.mmap.argtypes = [ctypes.c_uint64] * 4 + [ctypes.c_int, ctypes.c_uint64]
 _LIBC.munmap.argtypes = [ctypes.c_uint64] * 2
@@ -60,10 +61,10 @@ def is_shared(memory: Bytes) -> bool:
 
 def new_file(size: int) -> int:
     """A file in memory, which several addresses and processes can map."""
-    try:
-        file = os.memfd_create("warplens")
-    except OSError as error:
-        raise Failure(Status.OPERATING_SYSTEM, f"memory can't be shared: {error.strerror}") from None
+    # Some builds of Python, such as conda-forge's, lack `os.memfd_create`.
+    file: int = _LIBC.memfd_create(b"warplens", _CLOSE_ON_EXEC)
+    if file < 0:
+        raise Failure(Status.OPERATING_SYSTEM, f"memory can't be shared: {os.strerror(ctypes.get_errno())}")
     os.ftruncate(file, size)
     return file
 
