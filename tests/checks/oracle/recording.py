@@ -16,17 +16,17 @@ from warplens.ir.effects import Accessing, Action, Atomic, Control, Semantics, S
 from warplens.ir.nodes import register_leaf
 from warplens.ir.types import BOOL, U32, U64
 from warplens.ir.values import Value, high_word, low_word, number
-from warplens.launch.instruments import Instrument, RoomBytes, call
+from warplens.launch.instruments import Instrument, ScratchBytes, call
 from warplens.launch.observers import Observer
 from warplens.launch.run import Run
 from warplens.launch.selection import Selection
+from warplens.native.decorators import native
 from warplens.native.intrinsics import invoke
-from warplens.native.marks import native
 from warplens.native.records import offset_of
 from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, Window
 from warplens.program.operands import Register
 from warplens.runtime.events import Events
-from warplens.runtime.state import Room, Use, Warp, WorkerState
+from warplens.runtime.state import ScratchOwner, Use, Warp, WorkerState
 
 BLOCK_THREADS = 1024
 """A thread's number is its block's number times this, plus its place in the block."""
@@ -114,10 +114,10 @@ class _Reporting(Instrument):
     """Adds a call before each instruction that does more than arithmetic, and another after each access."""
 
     key = ("oracle", cache.digest(Path(__file__).read_bytes()))
-    room = Room.CHECKER
+    scratch_owner = ScratchOwner.CHECKER
 
-    def room_bytes(self, cluster_warps, shared_bytes, stack_bytes):
-        return RoomBytes(0, 0)
+    def scratch_bytes(self, cluster_warps, shared_bytes, stack_bytes):
+        return ScratchBytes(0, 0)
 
     def apply(self, flow):
         waits = copy_waits(flow)
