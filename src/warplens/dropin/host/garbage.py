@@ -16,54 +16,61 @@ _INTERVAL_SECONDS = 0.25
 _FULL_COLLECTION_SHARE = 0.02
 """The most of the time that full collections may take. Beside PyTorch's objects, each of them is slow."""
 
-_lock = threading.RLock()
 _suspensions: dict[int, int] = {}
 """By thread, how many times collection has been suspended and not yet resumed."""
 _threshold = 0
-_is_collecting = False
+"""The program's threshold for the youngest generation, while zero takes its place."""
+_collector = threading.Lock()
+"""The collecting thread holds this for as long as it runs."""
 
 
 def suspend() -> None:
-    global _threshold
     thread = threading.get_ident()
-    with _lock:
-        if not _suspensions:
-            _threshold = gc.get_threshold()[0]
-            gc.set_threshold(0)
-        _suspensions[thread] = _suspensions.get(thread, 0) + 1
+    _suspensions[thread] = _suspensions.get(thread, 0) + 1
+    _update_threshold()
 
 
 def resume() -> None:
     thread = threading.get_ident()
-    with _lock:
-        if (count := _suspensions.pop(thread)) > 1:
-            _suspensions[thread] = count - 1
-        else:
-            _restore_threshold()
+    if (count := _suspensions[thread]) > 1:
+        _suspensions[thread] = count - 1
+    else:
+        del _suspensions[thread]
+        _update_threshold()
 
 
-def _restore_threshold() -> None:
-    """A threshold that the program has set in the meantime stays."""
-    if not _suspensions and not gc.get_threshold()[0]:
-        gc.set_threshold(_threshold)
+def _update_threshold() -> None:
+    """Turn automatic collection off or on. A threshold that the program has set in the meantime stays.
+
+    A finalizer can run in here and make calls of its own, so this takes no lock. It repeats if the answer has changed.
+    """
+    global _threshold
+    while True:
+        is_suspended = bool(_suspensions)
+        current = gc.get_threshold()[0]
+        if is_suspended and current:
+            _threshold = current
+            gc.set_threshold(0)
+        elif not is_suspended and not current and _threshold:
+            saved, _threshold = _threshold, 0
+            gc.set_threshold(saved)
+        if is_suspended == bool(_suspensions):
+            return
 
 
 def collect_in_background() -> None:
     """Start the collecting thread, unless it is running. It ends once automatic collection has been resumed."""
-    global _is_collecting
-    with _lock:
-        _is_collecting = _is_collecting or threads.try_to_start(_collect_while_suspended) is not None
+    if _collector.acquire(blocking=False) and not threads.try_to_start(_collect_while_suspended):
+        _collector.release()
 
 
 def _collect_while_suspended() -> None:
-    global _is_collecting
     next_full_collection = time.monotonic()
     while True:
         time.sleep(_INTERVAL_SECONDS)
-        with _lock:
-            if not _suspensions:
-                _is_collecting = False
-                return
+        if not _suspensions:
+            _collector.release()
+            return
         young, _, old = gc.get_count()
         if not (gc.isenabled() and 0 < _threshold < young):
             continue
@@ -77,12 +84,11 @@ def _collect_while_suspended() -> None:
 
 def _after_fork() -> None:
     """The child has only the thread that forked."""
-    global _lock, _is_collecting
-    _lock = threading.RLock()
-    _is_collecting = False
+    global _collector
+    _collector = threading.Lock()
     for thread in set(_suspensions) - {threading.get_ident()}:
         del _suspensions[thread]
-        _restore_threshold()
+    _update_threshold()
 
 
 os.register_at_fork(after_in_child=_after_fork)
