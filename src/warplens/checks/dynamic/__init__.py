@@ -2,7 +2,7 @@
 
 Before a run, `preanalysis` decides what must be tracked, and `instrument` and `instruction` add calls and shadow
 registers to the kernel. During the run, that code calls the `@native` functions of this package, which keep their data
-in the records of `state` and report what they see as `Observation`s. Afterwards, `findings` turns the observations into
+in the records of `state` and leave what they see as `reports`. Afterwards, `findings` turns the reports into
 messages. `checker` ties the three phases together. A watched run uses one host thread, so nothing here is locked.
 
 A function named `on_...` is called by instrumented code or for a runtime event. Instrumented code passes the warp, the

@@ -5,14 +5,15 @@ Each access goes to the race detector. This module also tracks which bits of sha
 
 from warplens.checks.dynamic import extents, global_memory, log, races
 from warplens.checks.dynamic.races import OFFSETS, UNDEFINED, WINDOWS, AccessMode
+from warplens.checks.dynamic.reports import AbsentLane, BelowShared, HazardTaken, UndefinedStore, UndefinedUse
 from warplens.checks.dynamic.rows import ROW_BYTES
 from warplens.checks.dynamic.state import (
     Agent,
     CheckerState,
-    ObservationKind,
     WatchedWarp,
     remember_origin,
     report,
+    report_access,
     watched_block,
     watched_warp,
 )
@@ -26,10 +27,6 @@ from warplens.runtime.state import VECTOR_BYTES, Use, Warp
 
 RANK_SHIFT = 16
 """For a generic address of shared memory, the window operand has the target block's rank plus one from this bit up."""
-# The widths of the fields that `on_undefined_store` packs into an observation.
-SIZE_BITS = 5
-BYTE_MASK_BITS = 16
-ORIGIN_BITS = 24
 _OPERAND_WORDS = 10 * WARP_SIZE
 _SAVED_WORDS = 14 * WARP_SIZE
 
@@ -218,7 +215,7 @@ def _track_bits(warp: Warp, pc: int, lane: int, window: int, size: int, mode: in
         if offset >= warp.shared_limit or offset + size > warp.shared_limit and mode & AccessMode.WRITES:
             return
         if offset < watched.checker.shared_floor:
-            report(warp, ObservationKind.BELOW_SHARED, pc, 0, lane, window << WINDOW_BITS | offset, size)
+            report_access(warp, BelowShared.KIND, pc, lane, window << WINDOW_BITS | offset, size)
             return
         place = watched.block.defined + (offset & ~3)
         stride = 4
@@ -254,7 +251,9 @@ def on_outside_lane(warp: Warp, pc: int, lanes: int) -> None:
     for lane in bits(lanes):
         remember_origin(watched_warp(warp), pc, lane, operands[lane])
     lane = lowest(lanes)
-    report(warp, ObservationKind.ABSENT_LANE, pc, 0, lane, operands[2 * WARP_SIZE + lane], operands[WARP_SIZE + lane])
+    seen = AbsentLane.at(report(warp, AbsentLane.KIND, pc, 0, lane))
+    seen.mask = operands[WARP_SIZE + lane]
+    seen.arrived = operands[2 * WARP_SIZE + lane]
 
 
 @native
@@ -263,16 +262,18 @@ def on_undefined(warp: Warp, pc: int, lanes: int, use: int) -> None:
     watched = watched_warp(warp)
     lane = lowest(lanes)
     origin = 2 * (lane if watched.origins[2 * lane] else watched.origin_lane)
-    report(warp, ObservationKind.UNDEFINED, pc, use, lane, watched.origins[origin + 1], watched.origins[origin] - 1)
+    seen = UndefinedUse.at(report(warp, UndefinedUse.KIND, pc, use, lane))
+    seen.sink = use
+    seen.source = watched.origins[origin + 1]
+    seen.origin_pc = watched.origins[origin] - 1
 
 
 @native
 def on_undefined_store(warp: Warp, pc: int, lanes: int, size: int) -> None:
     """Report a store of undefined bytes to global memory. `findings` decides later whether they are only padding.
 
-    The operands are the offset, the window, and each word's undefined bits. From the top down, the observation's
-    `other` packs the window, a mask of the undefined bytes and the size; its `detail` packs the offset and the origin's
-    pc plus one. Once the launch has read undefined global memory, the bits are tracked onwards instead.
+    The operands are the offset, the window, and each word's undefined bits. Once the launch has read undefined
+    global memory, the bits are tracked onwards instead.
     """
     watched = watched_warp(warp)
     operands = warp.worker.operands
@@ -281,18 +282,20 @@ def on_undefined_store(warp: Warp, pc: int, lanes: int, size: int) -> None:
         origin = 2 * (lane if watched.origins[2 * lane] else watched.origin_lane)
         is_followed = window < warp.window_count and watched.checker.cells[window].defined
         if watched.checker.is_tainted and is_followed:
-            source = watched.origins[origin] - 1
-            report(warp, ObservationKind.UNDEFINED_PASSED_ON, pc, window, lane, watched.origins[origin + 1], source)
+            global_memory.pass_on(warp, pc, lane, window, watched.origins[origin + 1], watched.origins[origin] - 1)
             continue
         undefined = 0
         for byte in range(size):
             undefined |= (operands[(2 + byte // 4) * WARP_SIZE + lane] >> byte % 4 * 8 & 0xFF != 0) << byte
-        cause = (window << BYTE_MASK_BITS | undefined) << SIZE_BITS | size
-        detail = operands[OFFSETS + lane] << ORIGIN_BITS | watched.origins[origin]
-        report(warp, ObservationKind.UNDEFINED_STORE, pc, cause, lane, watched.origins[origin + 1], detail)
+        seen = UndefinedStore.at(report(warp, UndefinedStore.KIND, pc, window << 16 | undefined, lane))
+        seen.location = window << WINDOW_BITS | operands[OFFSETS + lane]
+        seen.size = size
+        seen.undefined = undefined
+        seen.source = watched.origins[origin + 1]
+        seen.origin_pc = watched.origins[origin] - 1
 
 
 @native
 def on_hazard(warp: Warp, pc: int, lanes: int) -> None:
     """Report that the warp has taken the path of a static hazard."""
-    report(warp, ObservationKind.HAZARD, pc, 0, lowest(lanes), 0, 0)
+    report(warp, HazardTaken.KIND, pc, 0, lowest(lanes))

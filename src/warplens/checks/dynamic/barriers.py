@@ -1,10 +1,10 @@
 """The happens-before order that block and cluster barriers give, and the check for barriers that some threads skip."""
 
 from warplens.checks.dynamic.order import acquire_from, has_fenced, on_acquire, release_all
+from warplens.checks.dynamic.reports import PartialBarrier
 from warplens.checks.dynamic.state import (
     CLUSTER_BARRIER,
     FLAGS,
-    ObservationKind,
     report,
     watched_block,
     watched_warp,
@@ -99,15 +99,10 @@ def _compare_counts(warp: Warp) -> None:
     block = watched_warp(warp).block
     if block.most_barriers > block.fewest_barriers:
         missing = Warp.at(warp.block.warps[block.exit_thread // WARP_SIZE])
-        report(
-            missing,
-            ObservationKind.PARTIAL_BARRIER,
-            block.barrier_pc,
-            block.exit_pc,
-            block.exit_thread % WARP_SIZE,
-            0,
-            0,
-        )
+        lane = block.exit_thread % WARP_SIZE
+        PartialBarrier.at(
+            report(missing, PartialBarrier.KIND, block.barrier_pc, block.exit_pc, lane)
+        ).exit_pc = block.exit_pc
 
 
 @native

@@ -9,8 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from warplens.checks.dynamic.reports import ExtremeAccess, Report
 from warplens.checks.dynamic.shared_variables import SharedVariable
-from warplens.checks.dynamic.state import ObservationKind, count_observation, watched_warp
+from warplens.checks.dynamic.state import start_report, watched_warp
 from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import bits
 from warplens.program.addresses import WINDOW_BITS, Window
@@ -22,7 +23,7 @@ _ROUND = 16
 @native
 @noinline
 def extend(warp: Warp, pc: int, lanes: int, size: int, site: int) -> None:
-    """Widen a site's bounds to include an access, and keep an observation of its lowest and its highest access."""
+    """Widen a site's bounds to include an access, and keep a report of its lowest and its highest access."""
     checker = watched_warp(warp).checker
     bounds = checker.bounds[site]
     for lane in bits(lanes if bounds.extremes else 0):
@@ -39,10 +40,11 @@ def extend(warp: Warp, pc: int, lanes: int, size: int, site: int) -> None:
 
 @native
 def _replace(warp: Warp, number: int, pc: int, lane: int, offset: int, size: int) -> None:
-    """Overwrite one of the observations of extreme accesses."""
+    """Overwrite one of the reports of extreme accesses."""
     record = watched_warp(warp).checker.extremes[number]
-    record.kind = 0
-    count_observation(record, warp, ObservationKind.EXTREME, pc, 0, lane, Window.SHARED << WINDOW_BITS | offset, size)
+    start_report(Report.at(record.address), warp, ExtremeAccess.KIND, pc, lane)
+    record.location = Window.SHARED << WINDOW_BITS | offset
+    record.size = size
 
 
 class SiteExtent(NamedTuple):
@@ -50,7 +52,7 @@ class SiteExtent(NamedTuple):
     `high`.
 
     `low` is the last byte of the lowest access, and `high` the first byte of the highest. `number` is the index of the
-    observation of the lowest, which that of the highest follows.
+    report of the lowest, which that of the highest follows.
     """
 
     intended: frozenset[SharedVariable]

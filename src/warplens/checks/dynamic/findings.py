@@ -1,21 +1,36 @@
-"""Turn the observations of a watched run into findings, with their messages."""
+"""Turn the reports of a watched run into findings, with their messages."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import assert_never
 
-import numpy as np
-
-from warplens.checks.dynamic.accesses import BYTE_MASK_BITS, ORIGIN_BITS, SIZE_BITS
 from warplens.checks.dynamic.heap import HeapAllocation, HeapHistory, MallocCall
 from warplens.checks.dynamic.instruction import Sink
 from warplens.checks.dynamic.instrument import CheckerInstrument
 from warplens.checks.dynamic.layout import CheckerMemory
 from warplens.checks.dynamic.padding import is_padding
-from warplens.checks.dynamic.races import STRONG_RACE_BITS
-from warplens.checks.dynamic.state import OWNER_MASK, OWNER_SHIFT, Agent, ObservationKind, watched_warp
-from warplens.checks.dynamic.visibility import StrongRace
+from warplens.checks.dynamic.reports import (
+    AbsentLane,
+    AccessConflict,
+    AnyReport,
+    BelowShared,
+    EarlyRegister,
+    HazardTaken,
+    InSlack,
+    NotAMember,
+    OutsideAllocation,
+    PartialBarrier,
+    Report,
+    SizedAccess,
+    TensorConflict,
+    TensorUnallocated,
+    TensorUndefined,
+    UndefinedPassedOn,
+    UndefinedStore,
+    UndefinedUse,
+)
+from warplens.checks.dynamic.state import OWNER_MASK, OWNER_SHIFT, Agent, Cause, watched_warp
 from warplens.checks.dynamic.wording import Wording, brief
 from warplens.checks.finding import Finding, located
 from warplens.launch.faults import lane_list
@@ -33,42 +48,30 @@ _TENSOR_REMEDIES = {
     Agent.MATRICES: "follow that with `tcgen05.commit`, and wait for its mbarrier first",
     Agent.TENSOR_STORES: "follow that with `tcgen05.wait::st`, and then a barrier if it is another warp's",
 }
-_STRONG_RACES = {
-    StrongRace.SCOPE: (
+_CAUSES = {
+    Cause.NOT_ACQUIRED: (
+        "that is released by a flag, but the flag is read with no acquire, so this may get an old value",
+        "read the flag with an acquire, or put `__threadfence()` after it",
+    ),
+    Cause.NO_PROXY_FENCE: (
+        "no proxy fence lies between them, so this may get the old value",
+        "put `fence.proxy.async` after the store",
+    ),
+    Cause.SCOPE: (
         "the scope of one does not include the other's block",
         "give both the device's scope: `atomicAdd`, say, and not `atomicAdd_block`",
     ),
-    StrongRace.SIZE: ("they differ in size, so neither is atomic to the other", "use one size for all accesses there"),
-    StrongRace.LOST_UPDATE: (
+    Cause.SIZE: ("they differ in size, so neither is atomic to the other", "use one size for all accesses there"),
+    Cause.LOST_UPDATE: (
         "a volatile load and then a store are not one step, so an update can be lost",
         "use an atomic, such as `atomicAdd`",
     ),
 }
-_CONFLICTS = (
-    ObservationKind.RACE,
-    ObservationKind.EARLY_USE,
-    ObservationKind.STRONG_RACE,
-    ObservationKind.NOT_ACQUIRED,
-)
 _MOST_WAITERS = 4
 
 
-class _Observation(NamedTuple):
-    """An `Observation`, copied into Python."""
-
-    kind: int
-    pc: int
-    other: int
-    times: int
-    block: int
-    warp: int
-    lane: int
-    address: int
-    detail: int
-
-
 class Findings:
-    """Builds the findings of one launch. It has a method for each kind of observation that becomes a finding."""
+    """Builds the findings of one launch. It has a method for each kind of report that becomes a finding."""
 
     def __init__(
         self, name: str, launch: Launch, instrument: CheckerInstrument, memory: CheckerMemory, heap: HeapHistory | None
@@ -82,29 +85,30 @@ class Findings:
         self._instructions = launch.executable.instructions
         self._code = launch.kernel.code
 
-    def _observations(self, kind: ObservationKind | None = None) -> list[_Observation]:
-        """Return the observations of one kind, or all. Early uses come first, and then the order is by pc."""
-        observations = self._memory.observations
-        observations = observations[observations["kind"] != 0 if kind is None else observations["kind"] == kind]
-        ordered = observations[np.lexsort((observations["pc"], observations["kind"] != ObservationKind.EARLY_USE))]
-        return [_Observation(*seen) for seen in ordered.tolist()]
+    def _reports(self) -> list[AnyReport]:
+        """Return the reports. Early uses of asynchronous operations come first, and then the order is by pc."""
+
+        def rank(seen: AnyReport) -> tuple[bool, int]:
+            return not (isinstance(seen, AccessConflict) and seen.cause == Cause.EARLY_USE), seen.pc
+
+        return sorted(self._memory.reports(), key=rank)
 
     def merged_with(self, static: list[Finding]) -> list[Finding]:
         """Return the static findings and the run's own.
 
-        A static hazard whose path was taken gains the thread that took it. Observations of one kind on the same source
+        A static hazard whose path was taken gains the thread that took it. Reports of one kind on the same source
         lines become one finding.
         """
         found = dict[object, Finding]()
-        for seen in self._observations():
-            if seen.kind == ObservationKind.HAZARD:
+        for seen in self._reports():
+            if isinstance(seen, HazardTaken):
                 address = self._instructions[seen.pc].address
                 static = [
                     self._with_path_taken(f, seen) if f.address == address and f.kind != "lost-carry" else f
                     for f in static
                 ]
             if finding := self._describe(seen):
-                is_conflict = seen.kind in _CONFLICTS
+                is_conflict = isinstance(seen, AccessConflict) and seen.cause != Cause.NO_PROXY_FENCE
                 addresses = (finding.address, *finding.related) if is_conflict else (finding.address,)
                 key = (is_conflict or finding.kind, frozenset(map(self._line, addresses)))
                 found[key] = replace(found[key], count=found[key].count + finding.count) if key in found else finding
@@ -119,15 +123,15 @@ class Findings:
         for each in self._heap.leaks() if self._heap and not self._launch.has_children else ():
             assert each.call
             by_call[each.call.pc].append((each.call, each))
-        for pc, [(call, first), *others] in by_call.items():
-            seen = _Observation(0, pc, 0, 1 + len(others), call.block, call.warp, call.lane, 0, 0)
-            message = f"{self._who(seen)} allocates {first.size:,} bytes, and no pointer to them outlasts the launch"
-            yield self._finding(seen, "leak", message, "`free` them, or keep the pointer in global memory")
+        for (call, first), *others in by_call.values():
+            message = f"{self._who(call)} allocates {first.size:,} bytes, and no pointer to them outlasts the launch"
+            leak = self._finding(call, "leak", message, "`free` them, or keep the pointer in global memory")
+            yield replace(leak, count=1 + len(others))
 
     def passed_on(self) -> dict[int, Finding]:
         """For each window, return a finding for a store of undefined values that are tracked beyond the launch."""
-        observations = self._observations(ObservationKind.UNDEFINED_PASSED_ON)
-        return {seen.other: self._undefined(seen._replace(other=Sink.STORED)) for seen in observations}
+        stores = (seen for seen in self._reports() if isinstance(seen, UndefinedPassedOn))
+        return {seen.window: self._undefined(seen, Sink.STORED) for seen in stores}
 
     def describe_spinning(self, run: Run) -> str:
         """Return the end of a deadlock's message, which says what each runnable warp keeps reading."""
@@ -146,179 +150,180 @@ class Findings:
             text += f"; {who} last read {wait}"
         return text
 
-    def _describe(self, seen: _Observation) -> Finding | None:
-        """Return the finding for an observation, or None if it is harmless or only adds detail to another."""
-        describers: dict[int, Callable[[_Observation], Finding | None]] = {
-            ObservationKind.RACE: self._race,
-            ObservationKind.STRONG_RACE: self._strong_race,
-            ObservationKind.NOT_ACQUIRED: self._not_acquired,
-            ObservationKind.NO_PROXY_FENCE: self._no_proxy_fence,
-            ObservationKind.EARLY_USE: self._early_use,
-            ObservationKind.EARLY_REGISTER: self._early_register,
-            ObservationKind.TENSOR_CONFLICT: self._tensor_conflict,
-            ObservationKind.TENSOR_UNALLOCATED: self._tensor_unallocated,
-            ObservationKind.TENSOR_UNDEFINED: self._tensor_undefined,
-            ObservationKind.UNDEFINED_STORE: self._undefined_store,
-            ObservationKind.UNDEFINED: self._undefined,
-            ObservationKind.NOT_A_MEMBER: self._not_a_member,
-            ObservationKind.PARTIAL_BARRIER: self._partial_barrier,
-            ObservationKind.BELOW_SHARED: self._below_shared,
-            ObservationKind.IN_SLACK: self._in_slack,
-            ObservationKind.OUTSIDE_ALLOCATION: self._outside_allocation,
-        }
-        return describers[seen.kind](seen) if seen.kind in describers else None
+    def _describe(self, seen: AnyReport) -> Finding | None:
+        """Return the finding for a report, or None if it is harmless or only adds detail to another."""
+        match seen:
+            case AccessConflict():
+                return self._conflict(seen)
+            case EarlyRegister():
+                return self._early_register(seen)
+            case TensorConflict():
+                return self._tensor_conflict(seen)
+            case TensorUnallocated():
+                return self._tensor_unallocated(seen)
+            case TensorUndefined():
+                return self._tensor_undefined(seen)
+            case UndefinedStore():
+                return self._undefined_store(seen)
+            case UndefinedUse():
+                return self._undefined(seen, Sink(seen.sink))
+            case NotAMember():
+                return self._not_a_member(seen)
+            case PartialBarrier():
+                return self._partial_barrier(seen)
+            case BelowShared():
+                return self._below_shared(seen)
+            case InSlack():
+                return self._in_slack(seen)
+            case OutsideAllocation():
+                return self._outside_allocation(seen)
+            case HazardTaken() | AbsentLane() | UndefinedPassedOn():
+                return None
+            case _:
+                assert_never(seen)
 
     def _line(self, address: int) -> object:
         """Return an instruction's source line, or else its address, as a key for merging findings."""
         return self._code.instructions[self._code.index_at.get(address, 0)].source or address
 
-    def _who(self, seen: _Observation) -> str:
+    def _who(self, seen: Report | MallocCall) -> str:
         return self._wording.thread(seen.block, seen.warp, seen.lane)
 
-    def _located(self, finding: Finding, seen: _Observation) -> Finding:
+    def _located(self, finding: Finding, seen: Report | MallocCall) -> Finding:
         thread = self._launch.thread_coordinates(seen.warp, seen.lane)
-        return located(finding, self._launch, self._launch.block_coordinates(seen.block), thread, seen.times)
+        count = seen.count if isinstance(seen, Report) else 1
+        return located(finding, self._launch, self._launch.block_coordinates(seen.block), thread, count)
 
-    def _finding(self, seen: _Observation, kind: str, message: str, remedy: str, *related: Instruction) -> Finding:
-        at = self._instructions[seen.pc]
+    def _finding(
+        self, seen: Report | MallocCall, kind: str, message: str, remedy: str, *related: Instruction
+    ) -> Finding:
+        return self._finding_at(self._instructions[seen.pc], seen, kind, message, remedy, *related)
+
+    def _finding_at(
+        self, at: Instruction, seen: Report | MallocCall, kind: str, message: str, remedy: str, *related: Instruction
+    ) -> Finding:
         others = tuple(i.address for i in related if i.address in self._code.index_at)
         finding = Finding(kind, self._name, at.address, message, remedy, at.source, others, frames=at.frames)
         return self._located(finding, seen)
 
-    def _with_path_taken(self, finding: Finding, seen: _Observation) -> Finding:
+    def _with_path_taken(self, finding: Finding, seen: Report) -> Finding:
         """Add to a static finding the thread that took its path."""
         return self._located(replace(finding, message=f"{finding.message}; {self._who(seen)} took this path"), seen)
 
-    def _access(self, seen: _Observation) -> str:
+    def _access(self, seen: AccessConflict) -> str:
         """Describe who made the observed access, and where to."""
         return (
-            f"{self._who(seen)} {self._wording.verb(self._instructions[seen.pc])} {self._wording.place(seen.address)}"
+            f"{self._who(seen)} {self._wording.verb(self._instructions[seen.pc])} {self._wording.place(seen.location)}"
         )
 
-    def _conflict(self, seen: _Observation, kind: str, cause: str, remedy: str) -> Finding | None:
-        """Build the finding for a pair of conflicting accesses.
-
-        The observation's detail is the record of the earlier one.
-        """
-        if self._analysis.has_tensor_memory and seen.address - Window.SHARED.address in ALLOCATOR_STATE:
+    def _conflict(self, seen: AccessConflict) -> Finding | None:
+        """Build the finding for a pair of conflicting accesses."""
+        earlier = self._wording.instruction(seen.earlier)
+        other_thread = self._wording.thread(*self._wording.thread_of(seen.earlier))
+        if seen.cause == Cause.EARLY_USE:
+            message = f"{self._access(seen)} before any wait has covered {brief(earlier)}, which {other_thread} started"
+            return self._finding(
+                seen, "async-copy", message, "wait for that operation's group or mbarrier first", earlier
+            )
+        if self._analysis.has_tensor_memory and seen.location - Window.SHARED.address in ALLOCATOR_STATE:
             # Compiler-generated code keeps its allocation tables there, and orders its lanes by means that we do not
             # see.
             return None
-        earlier = self._wording.instruction(seen.detail)
-        other_thread = f"{self._wording.thread(*self._wording.thread_of(seen.detail))} {self._wording.verb(earlier)}"
-        message = f"{self._access(seen)}, which {other_thread} with {brief(earlier)}; {cause}"
-        return self._finding(seen, kind, message, remedy, earlier)
+        cause, remedy = _CAUSES.get(Cause(seen.cause)) or ("nothing orders the two", self._race_remedy(seen))
+        message = (
+            f"{self._access(seen)}, which {other_thread} {self._wording.verb(earlier)} with {brief(earlier)}; {cause}"
+        )
+        return self._finding(
+            seen, "proxy-fence" if seen.cause == Cause.NO_PROXY_FENCE else "race", message, remedy, earlier
+        )
 
-    def _race(self, seen: _Observation) -> Finding | None:
-        block, warp, _ = self._wording.thread_of(seen.detail)
+    def _race_remedy(self, seen: AccessConflict) -> str:
+        block, warp, _ = self._wording.thread_of(seen.earlier)
         sync = "a fence and a flag" if block != seen.block else "`__syncthreads()`"
         remedy = f"put {sync} between them, or make both atomic"
         if (block, warp) == (seen.block, seen.warp):
             remedy = "put `__syncwarp()` between them, or make both atomic"
             remedy += "; a shuffle or a vote is no fence" if self._analysis.collectives else ""
-        return self._conflict(seen, "race", "nothing orders the two", remedy)
+        return remedy
 
-    def _strong_race(self, seen: _Observation) -> Finding | None:
-        return self._conflict(seen, "race", *_STRONG_RACES[StrongRace(seen.other % (1 << STRONG_RACE_BITS))])
-
-    def _not_acquired(self, seen: _Observation) -> Finding | None:
-        cause = "that is released by a flag, but the flag is read with no acquire, so this may get an old value"
-        return self._conflict(seen, "race", cause, "read the flag with an acquire, or put `__threadfence()` after it")
-
-    def _no_proxy_fence(self, seen: _Observation) -> Finding | None:
-        cause = "no proxy fence lies between them, so this may get the old value"
-        return self._conflict(seen, "proxy-fence", cause, "put `fence.proxy.async` after the store")
-
-    def _early_use(self, seen: _Observation) -> Finding:
-        earlier = self._wording.instruction(seen.detail)
-        other_thread = self._wording.thread(*self._wording.thread_of(seen.detail))
-        message = f"{self._access(seen)} before any wait has covered {brief(earlier)}, which {other_thread} started"
-        return self._finding(seen, "async-copy", message, "wait for that operation's group or mbarrier first", earlier)
-
-    def _early_register(self, seen: _Observation) -> Finding:
-        earlier = self._instructions[seen.other]
-        message = f"{self._who(seen)} uses R{seen.detail} before any wait has covered {brief(earlier)}"
+    def _early_register(self, seen: EarlyRegister) -> Finding:
+        earlier = self._instructions[seen.product_pc]
+        message = f"{self._who(seen)} uses R{seen.register} before any wait has covered {brief(earlier)}"
         return self._finding(seen, "async-copy", message, "wait for that instruction's group first", earlier)
 
-    def _tensor_conflict(self, seen: _Observation) -> Finding:
-        earlier = self._wording.instruction(seen.detail)
-        agent = Agent((seen.detail >> OWNER_SHIFT & OWNER_MASK) // self._memory.checker.warps)
-        use = f"{self._who(seen)} uses column {seen.address} of tensor memory"
+    def _tensor_conflict(self, seen: TensorConflict) -> Finding:
+        earlier = self._wording.instruction(seen.earlier)
+        agent = Agent((seen.earlier >> OWNER_SHIFT & OWNER_MASK) // self._memory.checker.warps)
+        use = f"{self._who(seen)} uses column {seen.column} of tensor memory"
         message = f"{use} before any wait has covered {brief(earlier)}"
         return self._finding(seen, "tensor-memory", message, _TENSOR_REMEDIES[agent], earlier)
 
-    def _tensor_unallocated(self, seen: _Observation) -> Finding:
-        message = f"{self._who(seen)} uses column {seen.address} of tensor memory, which is not allocated"
+    def _tensor_unallocated(self, seen: TensorUnallocated) -> Finding:
+        message = f"{self._who(seen)} uses column {seen.column} of tensor memory, which is not allocated"
         return self._finding(seen, "tensor-memory", message, "stay within the columns that `tcgen05.alloc` gave")
 
-    def _tensor_undefined(self, seen: _Observation) -> Finding:
-        use = f"{self._who(seen)} adds a product to column {seen.address} of tensor memory"
+    def _tensor_undefined(self, seen: TensorUndefined) -> Finding:
+        use = f"{self._who(seen)} adds a product to column {seen.column} of tensor memory"
         remedy = "give the first product a false predicate, or clear the columns"
         return self._finding(seen, "uninitialized", f"{use}, which was never written", remedy)
 
-    def _undefined_store(self, seen: _Observation) -> Finding | None:
+    def _undefined_store(self, seen: UndefinedStore) -> Finding | None:
         """Describe a store of undefined bytes, unless they are only padding."""
-        offset, origin = divmod(seen.detail, 1 << ORIGIN_BITS)
-        rest, size = divmod(seen.other, 1 << SIZE_BITS)
-        window, mask = divmod(rest, 1 << BYTE_MASK_BITS)
-        undefined = [byte for byte in range(size) if mask >> byte & 1]
+        undefined = [byte for byte in range(seen.size) if seen.undefined >> byte & 1]
         # A value that came from a shuffle is never padding.
-        is_from_lane = origin and not seen.address >> WINDOW_BITS
-        if not is_from_lane and is_padding(self._launch, window << WINDOW_BITS | offset, size, undefined):
+        is_from_lane = seen.origin_pc >= 0 and not seen.source >> WINDOW_BITS
+        if not is_from_lane and is_padding(self._launch, seen.location, seen.size, undefined):
             return None
-        return self._undefined(seen._replace(other=Sink.STORED, detail=origin - 1))
+        return self._undefined(seen, Sink.STORED)
 
-    def _undefined(self, seen: _Observation) -> Finding:
-        """Describe a use of an undefined value, which came from a register, from memory or from an absent lane.
-
-        The observation's detail is the pc that read the value, or negative for a register. Its address is the source
-        address or lane.
-        """
-        origin = self._instructions[seen.detail]
-        use = f"{self._who(seen)} {_SINKS[Sink(seen.other)]} a value"
-        if seen.detail < 0:
+    def _undefined(self, seen: UndefinedUse | UndefinedStore | UndefinedPassedOn, sink: Sink) -> Finding:
+        """Describe a use of an undefined value, which came from a register, from memory or from an absent lane."""
+        origin = self._instructions[seen.origin_pc]
+        use = f"{self._who(seen)} {_SINKS[sink]} a value"
+        if seen.origin_pc < 0:
             message = f"{use} from a register that nothing wrote"
             return self._finding(seen, "uninitialized", message, "set the variable on every path")
-        if seen.address >> WINDOW_BITS:
-            message = f"{use} that was never written: {brief(origin)} read it from {self._wording.place(seen.address)}"
+        if seen.source >> WINDOW_BITS:
+            message = f"{use} that was never written: {brief(origin)} read it from {self._wording.place(seen.source)}"
             return self._finding(seen, "uninitialized", message, "write that memory before it is read", origin)
-        first = next((each for each in self._observations(ObservationKind.ABSENT_LANE) if each.pc == seen.detail), None)
-        lanes = f"{_describe_mask(first.detail, first.address)}, but " if first else ""
-        message = f"{lanes}this reads lane {seen.address}, and {use} from there"
+        shuffles = (each for each in self._reports() if isinstance(each, AbsentLane))
+        first = next((each for each in shuffles if each.pc == seen.origin_pc), None)
+        lanes = f"{_describe_mask(first.mask, first.arrived)}, but " if first else ""
+        message = f"{lanes}this reads lane {seen.source}, and {use} from there"
         remedy = "read only lanes that are in the mask and run the shuffle"
-        return self._finding(seen._replace(pc=seen.detail), "sync-mask", message, remedy, self._instructions[seen.pc])
+        return self._finding_at(origin, seen, "sync-mask", message, remedy, self._instructions[seen.pc])
 
-    def _not_a_member(self, seen: _Observation) -> Finding:
+    def _not_a_member(self, seen: NotAMember) -> Finding:
         missing = f"{self._who(seen)} is lane {seen.lane}, which is missing from its own member mask"
-        message = f"{_describe_mask(seen.detail, seen.address)}; {missing}"
+        message = f"{_describe_mask(seen.mask, seen.arrived)}; {missing}"
         remedy = "every lane that runs a collective must be in the mask that it gives"
         return self._finding(seen, "sync-mask", message, remedy)
 
-    def _partial_barrier(self, seen: _Observation) -> Finding | None:
-        if self._wording.index(seen.other) not in self._analysis.exits_after([self._wording.index(seen.pc)]):
+    def _partial_barrier(self, seen: PartialBarrier) -> Finding | None:
+        if self._wording.index(seen.exit_pc) not in self._analysis.exits_after([self._wording.index(seen.pc)]):
             return None
         message = f"only part of the block reaches this barrier; {self._who(seen)} goes round it"
         remedy = "call `__syncthreads()` only under conditions that are the same for the whole block"
-        return self._finding(seen, "barrier", message, remedy, self._instructions[seen.other])
+        return self._finding(seen, "barrier", message, remedy, self._instructions[seen.exit_pc])
 
-    def _sized_access(self, seen: _Observation) -> str:
-        return f"{self._who(seen)} {self._wording.verb(self._instructions[seen.pc])} {seen.detail} bytes at"
+    def _sized_access(self, seen: SizedAccess) -> str:
+        return f"{self._who(seen)} {self._wording.verb(self._instructions[seen.pc])} {seen.size} bytes at"
 
-    def _below_shared(self, seen: _Observation) -> Finding:
-        message = f"{self._sized_access(seen)} {self._wording.place(seen.address)}"
+    def _below_shared(self, seen: BelowShared) -> Finding:
+        message = f"{self._sized_access(seen)} {self._wording.place(seen.location)}"
         return self._finding(seen, "out-of-bounds", message, "")
 
-    def _in_slack(self, seen: _Observation) -> Finding:
-        found = self._launch.space.nearest(seen.address)
+    def _in_slack(self, seen: InSlack) -> Finding:
+        found = self._launch.space.nearest(seen.location)
         assert found
-        message = f"{self._sized_access(seen)} {self._wording.place(seen.address)}, which has {found[0].size:,} bytes"
+        message = f"{self._sized_access(seen)} {self._wording.place(seen.location)}, which has {found[0].size:,} bytes"
         return self._finding(seen, "out-of-bounds", message, "")
 
-    def _outside_allocation(self, seen: _Observation) -> Finding:
-        message = f"{self._sized_access(seen)} {self._wording.place(Window.HEAP.address + seen.address)}"
-        if not seen.other:
+    def _outside_allocation(self, seen: OutsideAllocation) -> Finding:
+        message = f"{self._sized_access(seen)} {self._wording.place(seen.location)}"
+        if not seen.is_freed:
             return self._finding(seen, "out-of-bounds", message, "stay within the size that `malloc` was given")
-        allocation = self._heap.nearest(seen.address) if self._heap else None
+        allocation = self._heap.nearest(seen.location - Window.HEAP.address) if self._heap else None
         freed_at = allocation.freed_at if allocation else None
         message += ", which is freed" + (f" at {self._wording.call(freed_at)}" if freed_at is not None else "")
         return self._finding(seen, "out-of-bounds", message, "call `free` only after every thread's last use")
@@ -328,8 +333,8 @@ class Findings:
         layout = self._memory.shared_layout()
         found: dict[object, Finding] = {}
         for extent, is_high in layout.overruns():
-            seen = _Observation(*self._memory.extremes[extent.number + is_high].item())._replace(times=1)
-            offset = seen.address - Window.SHARED.address
+            seen = self._memory.checker.extremes[extent.number + is_high]
+            offset = seen.location - Window.SHARED.address
             intended = " or ".join(sorted(each.name for each in extent.intended))
             own = layout.placed.get(min(extent.intended)) if len(extent.intended) == 1 else None
             if own and own.start is not None:

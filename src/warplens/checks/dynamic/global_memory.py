@@ -3,7 +3,8 @@ footprints.
 """
 
 from warplens.checks.dynamic.races import OFFSETS, UNDEFINED, VALUES, WINDOWS, AccessMode
-from warplens.checks.dynamic.state import Cells, ObservationKind, remember_origin, report, watched_warp
+from warplens.checks.dynamic.reports import InSlack, OutsideAllocation, UndefinedPassedOn
+from warplens.checks.dynamic.state import Cells, remember_origin, report, report_access, watched_warp
 from warplens.checks.footprint import Mark
 from warplens.ir.effects import Space
 from warplens.launch.memory.heap import FREED, GRANULE
@@ -36,7 +37,10 @@ def check_heap(warp: Warp, pc: int, lanes: int, size: int) -> int:
         offset = warp.worker.operands[OFFSETS + lane]
         valid = peek(granules + offset // GRANULE, 1) if offset < warp.windows[Window.HEAP].size else GRANULE
         if valid == FREED or offset % GRANULE + size > valid:
-            report(warp, ObservationKind.OUTSIDE_ALLOCATION, pc, valid == FREED, lane, offset, size)
+            seen = OutsideAllocation.at(report(warp, OutsideAllocation.KIND, pc, valid == FREED, lane))
+            seen.location = Window.HEAP << WINDOW_BITS | offset
+            seen.size = size
+            seen.is_freed = valid == FREED
             lanes &= ~(1 << lane)
     return lanes
 
@@ -63,7 +67,7 @@ def check_gaps(warp: Warp, pc: int, lanes: int, window: int, size: int) -> None:
         is_outside = not low % 2 or address + size > checker.edges[low]
         # Further from any buffer, the access faults by itself.
         if is_outside and host_address(warp, lane, Space.GLOBAL, address, size, Use.LOAD):
-            report(warp, ObservationKind.IN_SLACK, pc, 0, lane, address, size)
+            report_access(warp, InSlack.KIND, pc, lane, address, size)
 
 
 @native
@@ -77,7 +81,7 @@ def track(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int) ->
             # An atomic narrower than a word is a load and a compare-and-swap of the whole word, so it may use the
             # slack.
             if offset + size > cells.size - cells.slack and not (mode & AccessMode.STRONG and size == 4):
-                report(warp, ObservationKind.IN_SLACK, pc, 0, lane, window << WINDOW_BITS | offset, size)
+                report_access(warp, InSlack.KIND, pc, lane, window << WINDOW_BITS | offset, size)
             for word in range(size + 3 >> 2):
                 place = offset + 4 * word
                 slot = word * WARP_SIZE + lane
@@ -104,15 +108,22 @@ def _track_bits(warp: Warp, pc: int, cells: Cells, window: int, offset: int, slo
         watched.checker.is_tainted = True
         remember_origin(watched, pc, slot % WARP_SIZE, window << WINDOW_BITS | offset)
     if mode & AccessMode.WRITES and old and not mode & AccessMode.REPLACES:
-        report(
-            warp, ObservationKind.UNDEFINED_PASSED_ON, pc, window, slot % WARP_SIZE, window << WINDOW_BITS | offset, pc
-        )
+        pass_on(warp, pc, slot % WARP_SIZE, window, window << WINDOW_BITS | offset, pc)
     if mode & AccessMode.WRITES:
         new = warp.worker.operands[UNDEFINED + slot] & mask if watched.checker.is_tainted else 0
         new = new if mode & AccessMode.REPLACES else mask if old | new else 0
         if new != old:
             poke(place, 4, (undefined & ~(mask << shift) | new << shift) ^ cells.undefined_if_clear)
     return old
+
+
+@native
+def pass_on(warp: Warp, pc: int, lane: int, window: int, source: int, origin_pc: int) -> None:
+    """Report a store of an undefined value to a window in which it is tracked further."""
+    seen = UndefinedPassedOn.at(report(warp, UndefinedPassedOn.KIND, pc, window, lane))
+    seen.window = window
+    seen.source = source
+    seen.origin_pc = origin_pc
 
 
 @native

@@ -12,6 +12,7 @@ from warplens.checks.dynamic.extents import InferredLayout, SiteExtent
 from warplens.checks.dynamic.hazards import FIRST_STATE
 from warplens.checks.dynamic.instrument import CheckerInstrument
 from warplens.checks.dynamic.preanalysis import PreAnalysis
+from warplens.checks.dynamic.reports import AnyReport, ExtremeAccess, report_at
 from warplens.checks.dynamic.rows import ROW_BYTES
 from warplens.checks.dynamic.shadows import SHADOW
 from warplens.checks.dynamic.state import (
@@ -19,13 +20,12 @@ from warplens.checks.dynamic.state import (
     EPOCH_BITS,
     GROUPS,
     LOG_BYTES,
-    OBSERVATIONS,
     SITE_MASK,
     SYNC_OBJECTS,
     Agent,
     Cells,
+    CheckerLimit,
     CheckerState,
-    Observation,
     Release,
     WatchedBlock,
     WatchedWarp,
@@ -33,6 +33,7 @@ from warplens.checks.dynamic.state import (
     watched_warp,
 )
 from warplens.checks.footprint import Footprint
+from warplens.errors import InputError
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer, Definedness, ResidentArguments, reserved
 from warplens.native.decorators import native
@@ -42,10 +43,11 @@ from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import SCALAR_BASES, Block, ScratchOwner, Warp, register_offset
 
-OBSERVATION = np.dtype([(name, np.int64) for name in layout(Observation)])
 _CELLS = np.dtype([(name, np.int64) for name in layout(Cells)])
 _MOST_BLOCK_BITS = 21
 _RELEASES = 1 << 20
+_ARENA_BYTES = 1 << 30
+_LIMITS = {CheckerLimit.MEMORY: "the checker has no more memory for its records"}
 _SHARED_BYTES = size_of(WatchedBlock)
 _THREAD_BYTES = size_of(WatchedWarp)
 _AGENTS = len(Agent)
@@ -147,7 +149,8 @@ class CheckerMemory:
         analysis = instrument.analysis
         checker = CheckerState.at(self._reserve(size_of(CheckerState)))
         self.checker = checker
-        self.observations = np.zeros(OBSERVATIONS, OBSERVATION)
+        checker.free = self._reserve(_ARENA_BYTES)
+        checker.arena_end = checker.free + _ARENA_BYTES
         checker.warps = launch.warps * launch.record.cluster_blocks
         checker.has_matrices = bool(analysis.matrices)
         checker.tensor_bytes = instrument.tensor_bytes
@@ -162,7 +165,6 @@ class CheckerMemory:
         checker.block_mask = (1 << block_bits) - 1
         checker.hazard_states = register_offset(FIRST_STATE)
         checker.hazard_count = instrument.hazards.count
-        checker.observations = array_at(self.observations)
         checker.reserved_start = launch.reserved_shared.start
         checker.reserved_bytes = len(launch.reserved_shared)
         is_all_allowed = launch.reserved_shared or launch.kernel.image is None
@@ -238,22 +240,33 @@ class CheckerMemory:
         self.intended = details.intended if is_unique else {}
         for number, index in enumerate(self.intended, 1):
             self._bounds[analysis.sites[index]] = _NEVER, 0, 2 * number
-        self.extremes = np.zeros(2 * (len(self.intended) + 1), OBSERVATION)
+        self._extremes = np.zeros(2 * (len(self.intended) + 1) * size_of(ExtremeAccess), np.uint8)
         checker.strong_may_race = is_unique and details.strong_may_race
         for index, kind in details.site_traits.items():
             self._site_traits[analysis.sites[index]] = kind
-        tables = {"site_traits": self._site_traits, "bounds": self._bounds, "extremes": self.extremes}
+        tables = {"site_traits": self._site_traits, "bounds": self._bounds, "extremes": self._extremes}
         for field, table in tables.items():
             setattr(checker, field, array_at(table))
+
+    def reports(self) -> list[AnyReport]:
+        """Return the reports so far, oldest first. Raise an error if the launch has passed a limit of the checker."""
+        if self.checker.limit:
+            raise InputError(f"this launch can't be checked: {_LIMITS[CheckerLimit(self.checker.limit)]}")
+        found = []
+        address = self.checker.newest_report
+        while address:
+            found.append(report_at(address))
+            address = found[-1].previous
+        return found[::-1]
 
     def shared_layout(self) -> InferredLayout:
         """Infer where the shared variables lie from the accesses so far."""
         extents = []
         for number, intended in enumerate(self.intended.values(), 1):
-            lowest, highest = self.extremes[2 * number :][:2]
-            if lowest["kind"]:
-                low, high = (int(each["address_used"]) - Window.SHARED.address for each in (lowest, highest))
-                extents.append(SiteExtent(intended, low + int(lowest["detail"]) - 1, high, 2 * number))
+            lowest, highest = (self.checker.extremes[2 * number + side] for side in range(2))
+            if lowest.kind:
+                low, high = (each.location - Window.SHARED.address for each in (lowest, highest))
+                extents.append(SiteExtent(intended, low + lowest.size - 1, high, 2 * number))
         return InferredLayout(extents, self.checker.shared_floor)
 
     def renew_heap(self, start: int, size: int) -> None:

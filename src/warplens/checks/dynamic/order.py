@@ -14,6 +14,7 @@ There are two approximations. Clocks are kept for whole warps, apart from the or
 are told apart by a hash. Both can only make more accesses count as ordered, so neither causes a false finding.
 """
 
+from warplens.checks.dynamic.reports import EarlyRegister, NotAMember
 from warplens.checks.dynamic.state import (
     CHANNELS,
     EPOCH_SHIFT,
@@ -23,7 +24,6 @@ from warplens.checks.dynamic.state import (
     OWNER_MASK,
     OWNER_SHIFT,
     Agent,
-    ObservationKind,
     Release,
     WatchedWarp,
     report,
@@ -179,15 +179,9 @@ def on_warp_departure(warp: Warp, pc: int, lanes: int) -> None:
 def on_not_a_member(warp: Warp, pc: int, lanes: int) -> None:
     """Report a lane that is missing from its own member mask. The operands are the masks and the lanes that arrived."""
     lane = lowest(lanes)
-    report(
-        warp,
-        ObservationKind.NOT_A_MEMBER,
-        pc,
-        0,
-        lane,
-        warp.worker.operands[WARP_SIZE + lane],
-        warp.worker.operands[lane],
-    )
+    seen = NotAMember.at(report(warp, NotAMember.KIND, pc, 0, lane))
+    seen.mask = warp.worker.operands[lane]
+    seen.arrived = warp.worker.operands[WARP_SIZE + lane]
 
 
 @native
@@ -372,4 +366,7 @@ def on_register_use(warp: Warp, pc: int, lanes: int, number: int, writes: int) -
     watched = watched_warp(warp)
     use = watched.matrix_uses[number]
     if use >> 32 > watched.vector_clock[owner_of(watched, Agent.MATRICES)] and (use | writes) & 1:
-        report(warp, ObservationKind.EARLY_REGISTER, pc, (use & ALL_LANES) >> 1, lowest(lanes), 0, number)
+        product_pc = (use & ALL_LANES) >> 1
+        seen = EarlyRegister.at(report(warp, EarlyRegister.KIND, pc, product_pc, lowest(lanes)))
+        seen.register = number
+        seen.product_pc = product_pc

@@ -14,15 +14,14 @@ from warplens.checks.dynamic.state import (
     LANE_SHIFT,
     OWNER_MASK,
     OWNER_SHIFT,
-    SITE_MASK,
     SITE_SHIFT,
     STRENGTH_MASK,
     Agent,
+    Cause,
     Cells,
-    ObservationKind,
     Strength,
     WatchedWarp,
-    report,
+    report_conflict,
     watched_warp,
 )
 from warplens.checks.dynamic.words import read_words, write_words
@@ -38,7 +37,6 @@ from warplens.runtime.units.access import host_address
 OFFSETS, WINDOWS, VALUES, UNDEFINED = (row * WARP_SIZE for row in (0, 1, 2, 6))
 """Where an access's operands start: the offsets, the windows, four rows of stored values, and their undefined bits."""
 AGENT_SHIFT = 8
-STRONG_RACE_BITS = 2
 _ACQUIRE, _RELEASE, _ARRIVE = range(3)
 
 
@@ -295,23 +293,21 @@ def _is_same_value(
 
 @native
 def _report_conflict(warp: Warp, pc: int, address: int, earlier: int, record: int) -> None:
-    """Report a conflict with an earlier access, choosing the kind of observation that explains it best."""
+    """Report a conflict with an earlier access, choosing the cause that explains it best."""
     watched = watched_warp(warp)
     owner = earlier >> OWNER_SHIFT & OWNER_MASK
-    kind = ObservationKind.RACE
+    kind: int = Cause.UNORDERED
     clock = earlier >> EPOCH_SHIFT ^ watched.block.epoch_base
     if owner // watched.checker.warps != Agent.THREAD and not clock >> watched.checker.clock_bits:
         number = owner % watched.checker.warps
         block_warps = watched.checker.warps // warp.worker.launch.cluster_blocks
         issuer = watched_warp(Warp.at(peer(warp.block, number // block_warps).warps[number % block_warps]))
-        kind = ObservationKind.RACE if clock < issuer.vector_clock[owner] else ObservationKind.EARLY_USE
+        kind = Cause.UNORDERED if clock < issuer.vector_clock[owner] else Cause.EARLY_USE
     lane = record >> LANE_SHIFT & 31
-    cause = earlier >> SITE_SHIFT & SITE_MASK
-    if kind == ObservationKind.RACE and _are_strong(earlier, record):
-        kind = ObservationKind.STRONG_RACE
-        cause = cause << STRONG_RACE_BITS | visibility.strong_race(warp, earlier, record, address >> WINDOW_BITS)
+    if kind == Cause.UNORDERED and _are_strong(earlier, record):
+        kind = visibility.strong_race(warp, earlier, record, address >> WINDOW_BITS)
     elif watched.needs_acquire:
         watched.needs_acquire = False
-        kind = ObservationKind.NOT_ACQUIRED if order.happens_before(watched, earlier, lane) else kind
+        kind = Cause.NOT_ACQUIRED if order.happens_before(watched, earlier, lane) else kind
         watched.needs_acquire = True
-    report(warp, kind, pc, cause, lane, address, earlier)
+    report_conflict(warp, pc, lane, address, earlier, kind)

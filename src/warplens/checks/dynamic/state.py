@@ -32,7 +32,8 @@ in global memory whose addresses have one hash. `order` has the rules for all of
 from enum import IntEnum
 from typing import Annotated
 
-from warplens.native.decorators import native
+from warplens.checks.dynamic.reports import REPORT_BYTES, AccessConflict, ExtremeAccess, Report, SizedAccess
+from warplens.native.decorators import native, noinline
 from warplens.native.records import Array, Record, Words, size_of
 from warplens.program.arch import MAX_CLUSTER_BLOCKS, WARP_SIZE
 from warplens.runtime.state import NAMED_BARRIERS, Block, ScratchOwner, Warp
@@ -48,8 +49,7 @@ SITE_MASK = (1 << 14) - 1
 CHANNELS = 64
 FLAGS = 30
 """The number of a block's synchronization objects that are for flags and mbarriers, which share them by a hash."""
-OBSERVATIONS = 4096
-"""The size of the hash table of observations."""
+REPORT_BUCKETS = 512
 GROUPS = 64
 """How many of an agent's latest commit groups are remembered."""
 LOG_ENTRIES = 2048
@@ -81,68 +81,23 @@ class Agent(IntEnum):
     TENSOR_STORES = 3
 
 
-class ObservationKind(IntEnum):
-    """The kinds of `Observation`, each of which gives its own meanings to three of the fields.
+class Cause(IntEnum):
+    """Why two accesses conflict."""
 
-    Kind                   other                     address_used            detail
-    RACE                   The earlier site          The address             The earlier access record
-    EARLY_USE              The earlier site          The address             The earlier access record
-    NOT_ACQUIRED           The earlier site          The address             The earlier access record
-    NO_PROXY_FENCE         The earlier site          The address             The earlier access record
-    STRONG_RACE            The site, a `StrongRace`  The address             The earlier access record
-    EARLY_REGISTER         The matrix product's pc                           The register's number
-    UNDEFINED              The `Sink`                Source address or lane  The pc that read the value, or -1
-    UNDEFINED_PASSED_ON    The window stored to      Source address or lane  The pc that read the value, or -1
-    UNDEFINED_STORE        Packed fields, which `accesses.on_undefined_store` describes
-    NOT_A_MEMBER                                     The lanes that arrived  The member mask
-    ABSENT_LANE                                      The lanes that arrived  The member mask
-    PARTIAL_BARRIER        The pc of the exit
-    BELOW_SHARED                                     The address             The size
-    IN_SLACK                                         The address             The size
-    EXTREME                                          The address             The size
-    OUTSIDE_ALLOCATION     Whether it was freed      The offset in the heap  The size
-    TENSOR_CONFLICT                                  The column              The earlier access record
-    TENSOR_UNALLOCATED                               The column
-    TENSOR_UNDEFINED                                 The column
-    """
-
-    RACE = 1
-    EARLY_USE = 2  # The earlier access is an asynchronous one that nothing has waited for.
-    UNDEFINED = 3
-    NOT_A_MEMBER = 4
-    PARTIAL_BARRIER = 5
-    BELOW_SHARED = 6
-    HAZARD = 7  # The warp has taken the path of a static hazard.
-    EARLY_REGISTER = 8
-    UNDEFINED_STORE = 9
-    TENSOR_CONFLICT = 10
-    TENSOR_UNALLOCATED = 11
-    TENSOR_UNDEFINED = 12
-    STRONG_RACE = 13
-    NOT_ACQUIRED = 14
-    NO_PROXY_FENCE = 15
-    OUTSIDE_ALLOCATION = 16
-    EXTREME = 17  # A site's lowest or highest access to shared memory. It is no finding by itself.
-    UNDEFINED_PASSED_ON = 18  # An undefined value was stored to global memory, where it is tracked further.
-    ABSENT_LANE = 19  # A shuffle has read a lane that takes no part. That matters only if the value is used.
-    IN_SLACK = 20  # An access lies inside a window, but outside its buffers.
+    UNORDERED = 0
+    EARLY_USE = 1  # The earlier access is an asynchronous one that nothing has waited for.
+    NOT_ACQUIRED = 2
+    NO_PROXY_FENCE = 3
+    SCOPE = 4
+    SIZE = 5
+    LOST_UPDATE = 6
 
 
-class Observation(Record):
-    """Something that the checker has seen, identified by `kind`, `pc` and `other`.
+class CheckerLimit(IntEnum):
+    """A limit of the checker that a launch has passed, so that its findings cannot be trusted."""
 
-    `count` says how often it happened. The remaining fields describe the first time.
-    """
-
-    kind: int
-    pc: int
-    other: int
-    count: int
-    block: int
-    warp: int
-    lane: int
-    address_used: int
-    detail: int
+    NONE = 0
+    MEMORY = 1
 
 
 class Cells(Record):
@@ -239,14 +194,19 @@ class CheckerState(Record):
     """The address of the next free `Release`. Each takes `release_bytes`, and the pool stops at `releases_end`."""
     releases_end: int
     release_bytes: int
-    observations: Array[Observation]
+    limit: int
+    """The `CheckerLimit` that the launch has passed, if any."""
+    free: int
+    """The next free address of the arena, from which everything that grows is allocated. It ends at `arena_end`."""
+    arena_end: int
+    newest_report: int
     site_traits: Array[int]
     """The `SiteTrait`s of each site."""
     strong_may_race: int
     """Whether those traits allow two strong accesses of this kernel to race."""
     bounds: Array[SiteBounds]
     """The bounds of each site."""
-    extremes: Array[Observation]
+    extremes: Array[ExtremeAccess]
     heap_granules: int
     """The address of the device heap's table of valid bytes in each granule, or 0 if there is no heap."""
     follows_global: int
@@ -257,6 +217,9 @@ class CheckerState(Record):
     has_aliases: int
     is_tainted: int
     """Whether the launch has read undefined global memory."""
+    report_buckets: Annotated[Array[int], REPORT_BUCKETS]
+    discarded: Annotated[Array[int], REPORT_BYTES // 8]
+    """Takes the fields of each occurrence of a report after the first."""
 
 
 class LoggedAccess(Record):
@@ -391,35 +354,67 @@ def watched_block(block: Block) -> WatchedBlock:
 
 
 @native
-def report(warp: Warp, kind: int, pc: int, other: int, lane: int, address: int, detail: int) -> None:
-    """Count an observation in the launch's hash table. It is dropped if 64 probes find no place for it."""
-    observations = watched_warp(warp).checker.observations
-    first = (pc * 8191 + other * 31 + kind) % OBSERVATIONS
-    for probe in range(64):
-        if count_observation(
-            observations[(first + probe) % OBSERVATIONS], warp, kind, pc, other, lane, address, detail
-        ):
-            return
+def allocate(checker: CheckerState, size: int) -> int:
+    """Return the address of `size` zeroed bytes that last until the launch ends, or 0 if the arena is full."""
+    start = checker.free
+    if start + size > checker.arena_end:
+        checker.limit = CheckerLimit.MEMORY
+        return 0
+    checker.free = start + size
+    return start
 
 
 @native
-def count_observation(
-    observation: Observation, warp: Warp, kind: int, pc: int, other: int, lane: int, address: int, detail: int
-) -> int:
-    """Count an occurrence in `observation`, filling it in if it is empty. Return False if it holds a different one."""
-    if not observation.kind:
-        observation.kind = kind
-        observation.pc = pc
-        observation.other = other
-        observation.address_used = address
-        observation.detail = detail
-        observation.block = warp.block.index
-        observation.warp = warp.number
-        observation.lane = lane
-    if observation.kind != kind or observation.pc != pc or observation.other != other:
-        return False
-    observation.count += 1
-    return True
+@noinline
+def report(warp: Warp, kind: int, pc: int, key: int, lane: int) -> int:
+    """Count an occurrence of a `Report`, and return the address at which the caller fills in its type's own fields."""
+    checker = watched_warp(warp).checker
+    bucket = (pc * 8191 + key * 31 + kind) % REPORT_BUCKETS
+    seen = Report.at(checker.report_buckets[bucket])
+    while seen.address:
+        if seen.kind == kind and seen.pc == pc and seen.key == key:
+            seen.count += 1
+            return checker.discarded.address
+        seen = Report.at(seen.next)
+    seen = Report.at(allocate(checker, REPORT_BYTES))
+    if not seen.address:
+        return checker.discarded.address
+    start_report(seen, warp, kind, pc, lane)
+    seen.key = key
+    seen.next = checker.report_buckets[bucket]
+    seen.previous = checker.newest_report
+    checker.report_buckets[bucket] = checker.newest_report = seen.address
+    return seen.address
+
+
+@native
+def start_report(seen: Report, warp: Warp, kind: int, pc: int, lane: int) -> None:
+    """Fill in the common fields of a report, for its first occurrence."""
+    seen.kind = kind
+    seen.pc = pc
+    seen.count = 1
+    seen.block = warp.block.index
+    seen.warp = warp.number
+    seen.lane = lane
+
+
+@native
+def report_access(warp: Warp, kind: int, pc: int, lane: int, location: int, size: int) -> None:
+    """Count an occurrence of a kind of `SizedAccess` that has no further fields."""
+    seen = SizedAccess.at(report(warp, kind, pc, 0, lane))
+    seen.location = location
+    seen.size = size
+
+
+@native
+def report_conflict(warp: Warp, pc: int, lane: int, location: int, earlier: int, cause: int) -> None:
+    """Count an occurrence of a `AccessConflict`."""
+    seen = AccessConflict.at(
+        report(warp, AccessConflict.KIND, pc, (earlier >> SITE_SHIFT & SITE_MASK) << 8 | cause, lane)
+    )
+    seen.location = location
+    seen.earlier = earlier
+    seen.cause = cause
 
 
 @native

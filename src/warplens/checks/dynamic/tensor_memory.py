@@ -5,13 +5,13 @@ starts in the matrix unit take place in order, and so do its own loads and store
 """
 
 from warplens.checks.dynamic import order, races
+from warplens.checks.dynamic.reports import TensorConflict, TensorUnallocated, TensorUndefined
 from warplens.checks.dynamic.state import (
     EPOCH_SHIFT,
     OWNER_MASK,
     OWNER_SHIFT,
     Agent,
     CheckerState,
-    ObservationKind,
     WatchedWarp,
     report,
     watched_block,
@@ -58,15 +58,17 @@ def on_tensor_access(
     lane = lowest(warp.active)
     for column in range(first, first + count):
         if not block.allocated >> column // TENSOR_GRANULE & 1:
-            report(warp, ObservationKind.TENSOR_UNALLOCATED, pc, 0, lane, column, 0)
+            TensorUnallocated.at(report(warp, TensorUnallocated.KIND, pc, 0, lane)).column = column
         for group in bits(groups):
             cell = cells + 3 * 8 * (group * TENSOR_COLUMNS + column)
             if use == TensorUse.ACCUMULATE and not _is_current(watched, peek(cell, 8)):
-                report(warp, ObservationKind.TENSOR_UNDEFINED, pc, 0, lane, column, 0)
+                TensorUndefined.at(report(warp, TensorUndefined.KIND, pc, 0, lane)).column = column
             for slot in range(3 if own == _WRITE else 1):
                 earlier = peek(cell + 8 * slot, 8)
                 if _conflicts(watched, earlier, agent):
-                    report(warp, ObservationKind.TENSOR_CONFLICT, pc, 0, lane, column, earlier)
+                    seen = TensorConflict.at(report(warp, TensorConflict.KIND, pc, 0, lane))
+                    seen.column = column
+                    seen.earlier = earlier
             poke(cell + 8 * own, 8, record)
 
 

@@ -1,6 +1,6 @@
 """The rules of the memory model that happens-before alone does not decide: scopes, sizes, lost updates and proxies."""
 
-from enum import IntEnum, IntFlag
+from enum import IntFlag
 
 from warplens.checks.dynamic import order, rows
 from warplens.checks.dynamic.state import (
@@ -10,11 +10,11 @@ from warplens.checks.dynamic.state import (
     SITE_MASK,
     SITE_SHIFT,
     Agent,
+    Cause,
     Cells,
-    ObservationKind,
     Strength,
     WatchedWarp,
-    report,
+    report_conflict,
     watched_block,
     watched_warp,
 )
@@ -43,19 +43,10 @@ class SiteTrait(IntFlag):
     WITHIN_CLUSTER = 512
 
 
-class StrongRace(IntEnum):
-    """The reason why two accesses race although both are atomic or volatile."""
-
-    NONE = 0
-    SCOPE = 1
-    SIZE = 2
-    LOST_UPDATE = 3
-
-
 @native
 @noinline
 def strong_race(warp: Warp, earlier: int, record: int, window: int) -> int:
-    """Return the `StrongRace` that applies to two strong accesses if nothing orders them, or `NONE`."""
+    """Return the `Cause` that applies to two strong accesses if nothing orders them, or zero."""
     watched = watched_warp(warp)
     checker = watched.checker
     theirs = checker.site_traits[earlier >> SITE_SHIFT & SITE_MASK]
@@ -70,13 +61,13 @@ def strong_race(warp: Warp, earlier: int, record: int, window: int) -> int:
         either & SiteTrait.WITHIN_BLOCK and in_other_block or either & SiteTrait.WITHIN_CLUSTER and in_other_cluster
     )
     if is_outside and window != Window.SHARED:
-        return StrongRace.SCOPE
+        return Cause.SCOPE
     wider = theirs if theirs & SIZE_MASK > ours & SIZE_MASK else ours
     if theirs & SIZE_MASK and ours & SIZE_MASK and (theirs ^ ours) & SIZE_MASK and wider & SiteTrait.SCALAR:
-        return StrongRace.SIZE
+        return Cause.SIZE
     if either & SiteTrait.UPDATE and theirs & ours & SiteTrait.WRITES and not (earlier | record) & Strength.FLAG:
-        return StrongRace.LOST_UPDATE
-    return StrongRace.NONE
+        return Cause.LOST_UPDATE
+    return Cause.UNORDERED
 
 
 @native
@@ -102,15 +93,8 @@ def check_proxy(warp: Warp, pc: int, lanes: int, cells: Cells, window: int, size
         for word in range(size + 3 >> 2 if offset + size <= cells.size else 0):
             record = rows.last_write(cells, offset + 4 * word)
             if record and _is_unfenced(warp, watched, record) and order.happens_before(watched, record, lane):
-                site = record >> SITE_SHIFT & SITE_MASK
-                report(
-                    warp,
-                    ObservationKind.NO_PROXY_FENCE,
-                    pc,
-                    site,
-                    lowest(warp.active),
-                    window << WINDOW_BITS | offset,
-                    record,
+                report_conflict(
+                    warp, pc, lowest(warp.active), window << WINDOW_BITS | offset, record, Cause.NO_PROXY_FENCE
                 )
                 return
 

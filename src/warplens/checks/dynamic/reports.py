@@ -1,0 +1,176 @@
+"""The reports of a watched run: one record type, with named fields, for each thing that the checker can see.
+
+Native code calls `state.report` with a type's `KIND`, and fills in the fields of the record that it gets. `findings`
+words each type, and the type checker sees to it that none in `AnyReport` is left out.
+"""
+
+import typing
+
+from warplens.native.records import Record, size_of
+
+_TYPES: list[type["Report"]] = []
+
+
+class Report(Record):
+    """The fields that all reports have. Occurrences with the same `kind`, `pc` and `key` share one report.
+
+    `count` says how many there were, and all other fields describe the first. `next` chains a hash table's bucket, and
+    `previous` the reports of the launch.
+    """
+
+    next: int
+    previous: int
+    kind: int
+    pc: int
+    key: int
+    count: int
+    block: int
+    warp: int
+    lane: int
+
+    KIND = 0
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _TYPES.append(cls)
+        cls.KIND = len(_TYPES)
+
+
+class AccessConflict(Report):
+    """An access to `location` conflicts with the one that has the access record `earlier`. `cause` is a `Cause`."""
+
+    location: int
+    earlier: int
+    cause: int
+
+
+class EarlyRegister(Report):
+    """Register number `register` is used before any wait for the matrix instruction at `product_pc`."""
+
+    register: int
+    product_pc: int
+
+
+class UndefinedUse(Report):
+    """An undefined value has reached the `Sink` in `sink`.
+
+    The instruction at `origin_pc` got it from `source`, an address or a lane. For a register, `origin_pc` is negative.
+    """
+
+    sink: int
+    source: int
+    origin_pc: int
+
+
+class UndefinedStore(Report):
+    """A store of `size` bytes to `location` in global memory has undefined bits in the mask of bytes `undefined`.
+
+    `source` and `origin_pc` are as in `UndefinedUse`.
+    """
+
+    location: int
+    size: int
+    undefined: int
+    source: int
+    origin_pc: int
+
+
+class UndefinedPassedOn(Report):
+    """An undefined value was stored to a `window` in which it is tracked further. That is no finding by itself."""
+
+    window: int
+    source: int
+    origin_pc: int
+
+
+class NotAMember(Report):
+    """A lane is missing from its own member `mask`. `arrived` has the lanes that came."""
+
+    mask: int
+    arrived: int
+
+
+class AbsentLane(Report):
+    """A shuffle has read a lane that takes no part. That matters only if the value is used."""
+
+    mask: int
+    arrived: int
+
+
+class PartialBarrier(Report):
+    """A thread has gone round this barrier, to the exit at `exit_pc`."""
+
+    exit_pc: int
+
+
+class HazardTaken(Report):
+    """The warp has taken the path of a static hazard."""
+
+
+class SizedAccess(Report):
+    """The fields of the reports about one access, of `size` bytes at `location`."""
+
+    location: int
+    size: int
+
+
+class BelowShared(SizedAccess):
+    """An access lies below the shared memory that the kernel may use."""
+
+
+class InSlack(SizedAccess):
+    """An access lies inside a window, but outside its buffers."""
+
+
+class OutsideAllocation(SizedAccess):
+    """An access to the device heap lies outside every live allocation."""
+
+    is_freed: int
+
+
+class ExtremeAccess(SizedAccess):
+    """A site's lowest or highest access to shared memory. These lie in a table of their own."""
+
+
+class TensorConflict(Report):
+    """An access to a `column` of tensor memory conflicts with the one that has the access record `earlier`."""
+
+    column: int
+    earlier: int
+
+
+class TensorUnallocated(Report):
+    """A `column` of tensor memory is used, and is not allocated."""
+
+    column: int
+
+
+class TensorUndefined(Report):
+    """A product is added to a `column` of tensor memory that was never written."""
+
+    column: int
+
+
+AnyReport = (
+    AccessConflict
+    | EarlyRegister
+    | UndefinedUse
+    | UndefinedStore
+    | UndefinedPassedOn
+    | NotAMember
+    | AbsentLane
+    | PartialBarrier
+    | HazardTaken
+    | BelowShared
+    | InSlack
+    | OutsideAllocation
+    | TensorConflict
+    | TensorUnallocated
+    | TensorUndefined
+)
+REPORT_BYTES = max(map(size_of, _TYPES))
+
+
+def report_at(address: int) -> AnyReport:
+    """Return the report at an address, as an instance of its own type."""
+    return typing.cast(AnyReport, _TYPES[Report.at(address).kind - 1].at(address))
