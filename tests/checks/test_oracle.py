@@ -26,6 +26,10 @@ PEER_LOAD = f"MOV R6, 0x400; MOV R7, R13; LD.E R16, desc[UR4][R6.64]; {USE}"
 FENCE, BLOCK_FENCE, ACQUIRE = "MEMBAR.ALL.GPU", "MEMBAR.ALL.CTA", "CCTL.IVALL"
 SIGNAL = f"MOV R17, 0x1; STG.E.STRONG.GPU {FLAG}, R17"
 POLL = f"LDG.E.STRONG.GPU R16, {FLAG}; ISETP.NE.AND P1, PT, R16, RZ, PT"
+IN_SHARED = "MOV R6, 0x800; MOV R7, R13"
+SHARED_POLL = f"{IN_SHARED}; LD.E.STRONG.SM R16, [R6.64]; ISETP.NE.AND P1, PT, R16, RZ, PT"
+UNMARKED_SIGNAL = "MOV R17, 0x1; STS [0x800], R17"
+UNMARKED_POLL = "LDS R16, [0x800]; ISETP.NE.AND P1, PT, R16, RZ, PT"
 LOCK = f"MOV R18, 0x1; ATOMG.E.CAS.STRONG.GPU PT, R16, {FLAG}, RZ, R18; ISETP.EQ.AND P1, PT, R16, RZ, PT"
 UNLOCK = f"ATOMG.E.EXCH.STRONG.GPU PT, RZ, {FLAG}, RZ"
 COPY, COMMIT, WAIT = f"LDGSTS.E [0x400], {DATUM}", "LDGDEPBAR", "DEPBAR.LE SB0, 0x0"
@@ -102,6 +106,19 @@ CASES = {
     "a lock": (locked(), []),
     "a lock with no release": (locked([ACQUIRE, VOLATILE_STORE]), ["STG STG"]),
     "a lock with no acquire": (locked([VOLATILE_STORE, FENCE]), ["STG STG"]),
+    "a barrier acquires for a lock": ([(A, LOCK), BARRIER, (A, VOLATILE_STORE, FENCE, UNLOCK), locked()[1]], []),
+    "a relaxed flag in shared memory": (
+        [
+            (A, SHARED_STORE, f"{IN_SHARED}; MOV R17, 0x1; ST.E.STRONG.SM [R6.64], R17"),
+            (WARP, SHARED_POLL, SHARED_LOAD),
+        ],
+        ["STS LDS"],
+    ),
+    "an unmarked flag": ([(A, SHARED_STORE, BLOCK_FENCE, UNMARKED_SIGNAL), (WARP, UNMARKED_POLL, SHARED_LOAD)], []),
+    "an unmarked flag with no fence": (
+        [(A, SHARED_STORE, UNMARKED_SIGNAL), (WARP, UNMARKED_POLL, SHARED_LOAD)],
+        ["STS LDS", "STS LDS"],
+    ),
     "ldg after a store": ([(A, STORE), BARRIER, (WARP, LOAD.replace(".E", ".E.CONSTANT"))], ["STG LDG"]),
     "ldg before a store": ([(A, LOAD.replace(".E", ".E.CONSTANT"), STORE)], []),
     "an mbarrier": ([(A, INIT), BARRIER, (A, SHARED_STORE, ARRIVE), (WARP, TEST, SHARED_LOAD)], []),

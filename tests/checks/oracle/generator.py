@@ -102,10 +102,11 @@ class _Writer:
         scopes = ["", "", "", "", "", ".STRONG.SM", ".STRONG.GPU", ".STRONG.SYS"]
         scope = ".STRONG.SYS" if is_volatile else self.pick(*scopes)
         kind = self.pick(*["load", "store"] * 5, "atomic", "atomic", "update", "rare")
+        is_global_word = place.home is None and place.offset % 4 == 0
         if kind == "atomic" and size in (4, 8):
             use = self.pick("", "IADD3 R20, R20, R16, RZ")
             return [self.atomic(threads, place, size, scope or ".STRONG.GPU", self.pick("ADD", "EXCH", "CAS"), use=use)]
-        if kind == "update" and place.home is None:
+        if kind == "update" and is_global_word:
             code, _, operand = self.address(threads, place, 4)
             load, store = f"LDG.E{scope} R16, {operand}", f"STG.E{scope} {operand}, R16"
             swap = f"ATOMG.E.CAS.STRONG.GPU PT, R17, {operand}, R16, R3"
@@ -115,7 +116,7 @@ class _Writer:
             in_odd_lanes = f"LOP3.LUT R5, R3, 0x1, RZ, 0xc0, !PT; ISETP.NE.AND P2, PT, R5, RZ, PT; {output}"
             use = self.pick("", in_odd_lanes, "ISETP.EQ.AND P2, PT, R16, 0x7, PT; @P2 BRA next; MOV R20, RZ")
             return [self.load(threads, place, size, scope, use)._replace(style="branch")]
-        if kind == "load" and place.home is None and self.chance(0.04):
+        if kind == "load" and is_global_word and self.chance(0.1):
             code, _, operand = self.address(threads, place, 4)
             return [self.by(threads, f"{code}; LDG.E.CONSTANT R16, {operand}; IADD3 R20, R20, R16, RZ")]
         return [(self.load if kind == "load" else self.store)(threads, place, size, scope)]

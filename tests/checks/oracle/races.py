@@ -52,11 +52,21 @@ class Access:
     def is_shared(self):
         return owner_of(self.start) is not None
 
+    @property
+    def traits(self):
+        """All that decides which accesses this one conflicts with, and which it is morally strong with."""
+        marks = self.writes, self.is_strong, self.is_flag, self.is_update, self.follows_fence, self.is_guarded
+        return self.site, self.block, self.size, marks
+
     def has(self, byte):
         return self.start <= byte < self.start + self.size
 
     def is_in(self, clock):
         return clock.get(self.owner, -1) >= self.time
+
+
+def _pair(rule, one, other):
+    return Pair(rule, *sorted((one.site.address, other.site.address)))
 
 
 class Oracle:
@@ -71,6 +81,7 @@ class Oracle:
         self._is_from_volta = self._sites.info.arch.independent_threads
         self._order = Order(recording, lanes_run_in_step=self._sites.info.image is None or not self._is_from_volta)
         self._history = defaultdict(list)  # For each word of memory, every access to any of its bytes.
+        self._alike = defaultdict(dict)  # The positions in each word's history, grouped by `Access.traits`.
         self._previous = {}  # Each thread's latest access.
         self._after_fence = set()
         self._guarded = set()
@@ -90,7 +101,7 @@ class Oracle:
                 self._report("lifetime", access, access)
 
     def _report(self, rule, one, other):
-        self.pairs.add(Pair(rule, *sorted((one.site.address, other.site.address))))
+        self.pairs.add(_pair(rule, one, other))
 
     def _on_step(self, step):
         site = self._sites[step.address]
@@ -100,7 +111,7 @@ class Oracle:
             self._after_fence.update(step.active)
         elif site.opcode in ("BAR", "FENCE"):
             self._after_fence.difference_update(step.executing)
-        elif site.opcode == "CCTL" and site.has("IVALL"):
+        if site.opcode == "BAR" or site.opcode == "CCTL" and site.has("IVALL"):
             self._lacking_acquire.difference_update(step.executing)
 
     def _warp_view(self):
@@ -162,7 +173,7 @@ class Oracle:
             if access.reads and not access.is_shared:
                 self._order.ticket_holders.add(thread)
             (self._guarded.add if site.is_wait else self._guarded.discard)(thread)
-            is_lock = site.is_wait and site.has("CAS", "CAST")
+            is_lock = site.is_wait and site.has("CAS") and not access.is_shared and site.scope != "block"
             (self._lacking_acquire.add if is_lock else self._lacking_acquire.discard)(thread)
         elif access.writes:
             access.is_flag = access.follows_fence and (access.is_shared or not self._is_from_volta)
@@ -179,24 +190,29 @@ class Oracle:
     def _check(self, access, clock):
         """Compare an access, which the vector clock `clock` happens before, with every earlier one to its bytes."""
         for word in range(access.start // 4, (access.start + access.size + 3) // 4):
-            history = self._history[word]
-            for position, earlier in enumerate(history):
-                if (earlier.writes or access.writes) and self._may_race(earlier, access, clock):
-                    common = (byte for byte in range(4 * word, 4 * word + 4) if earlier.has(byte) and access.has(byte))
-                    if not all(self._is_excused(byte, history[position:], access, clock) for byte in common):
-                        self._report("race", earlier, access)
+            history, alike = self._history[word], self._alike[word]
+            for positions in alike.values():
+                sample = history[positions[0]]
+                if (sample.writes or access.writes) and not self._are_morally_strong(sample, access):
+                    for position in positions:
+                        self._compare(word, position, access, clock)
             if access.is_by_unit and access.site.unit and access.reads:
                 self._check_proxy(access, clock, word)
+            alike.setdefault(access.traits, []).append(len(history))
             history.append(access)
+
+    def _compare(self, word, position, access, clock):
+        """Report a race with a conflicting access in a word's history, unless the two are ordered or excused."""
+        earlier = self._history[word][position]
+        if not (earlier.is_used and access.is_used) or access.is_by_unit and earlier.time == access.time:
+            return
+        if not self._is_ordered(earlier, access, clock) and _pair("race", earlier, access) not in self.pairs:
+            common = (byte for byte in range(4 * word, 4 * word + 4) if earlier.has(byte) and access.has(byte))
+            if not all(self._is_excused(byte, self._history[word][position:], access, clock) for byte in common):
+                self._report("race", earlier, access)
 
     def _happens_before(self, earlier, access, clock):
         return earlier.is_in(clock) or thread_of(earlier.owner) == access.thread
-
-    def _may_race(self, earlier, access, clock):
-        """Whether two accesses race, unless `_is_excused` for each of their common bytes."""
-        if not (earlier.is_used and access.is_used) or access.is_by_unit and earlier.time == access.time:
-            return False
-        return not self._is_ordered(earlier, access, clock) and not self._are_morally_strong(earlier, access)
 
     def _is_ordered(self, earlier, access, clock):
         if not self._happens_before(earlier, access, clock) or self._can_never_be_ordered(earlier, access):
