@@ -97,6 +97,13 @@ class _Writer:
             text = f"ATOM{space}.E{modifiers}{scope} PT, {result}, {operand}, {sources}"
         return self.by(threads, f"{code}; @ {text}; {use}", poll)
 
+    def update(self, threads, place, scope, swaps):
+        """Return a load of a global word, and then a compare-and-swap that expects its value or a store of one more."""
+        code, _, operand = self.address(threads, place, 4)
+        swap = f"ATOMG.E.CAS.STRONG.GPU PT, R17, {operand}, R16, R3"
+        store = f"IADD3 R16, R16, 0x1, RZ; STG.E{scope} {operand}, R16"
+        return self.by(threads, f"{code}; LDG.E{scope} R16, {operand}; {swap if swaps else store}")
+
     def access(self, threads, place, size, is_volatile=False):
         """Return any access by the threads themselves."""
         scopes = ["", "", "", "", "", ".STRONG.SM", ".STRONG.GPU", ".STRONG.SYS"]
@@ -107,10 +114,7 @@ class _Writer:
             use = self.pick("", "IADD3 R20, R20, R16, RZ")
             return [self.atomic(threads, place, size, scope or ".STRONG.GPU", self.pick("ADD", "EXCH", "CAS"), use=use)]
         if kind == "update" and is_global_word:
-            code, _, operand = self.address(threads, place, 4)
-            load, store = f"LDG.E{scope} R16, {operand}", f"STG.E{scope} {operand}, R16"
-            swap = f"ATOMG.E.CAS.STRONG.GPU PT, R17, {operand}, R16, R3"
-            return [self.by(threads, f"{code}; {load}; {self.pick(f'IADD3 R16, R16, 0x1, RZ; {store}', swap)}")]
+            return [self.update(threads, place, scope, swaps=self.chance(0.5))]
         if kind == "rare":
             output = "LDC.64 R8, c[0x0][0x218]; IMAD.WIDE.U32 R8, R3, 0x4, R8; @P2 STG.E desc[UR4][R8.64], R16"
             in_odd_lanes = f"LOP3.LUT R5, R3, 0x1, RZ, 0xc0, !PT; ISETP.NE.AND P2, PT, R5, RZ, PT; {output}"
@@ -163,7 +167,7 @@ class _Writer:
         fence = Statement(leader, "FENCE.VIEW.ASYNC.S")
         if kind == "store":
             copy = Statement(leader, f"{code}; UBLKCP.G.S [UR10], [UR8], UR12")
-            return [fence, copy, *self.commit_and_wait(leader, "UTMACMDFLUSH")]
+            return [*[fence] * self.chance(0.8), copy, *self.commit_and_wait(leader, "UTMACMDFLUSH")]
         mbarrier = self.mbarrier(threads.block)
         copy = Statement(leader, f"{code}; UMOV UR9, {self.in_cluster(mbarrier):#x}; UBLKCP.S.G [UR8], [UR10], UR12")
         return [fence, self.arrive(leader, mbarrier, count), copy, self.test(threads, mbarrier)]
@@ -263,14 +267,37 @@ class _Writer:
         return statements
 
     def locked(self, place, blocks):
-        """Return a story in which threads use a place under a lock. A barrier may let them take it in turn."""
+        """Return a story in which threads use a place under a lock, which some forget to acquire."""
         lock, is_volatile, statements = Place(None, next(self._flags)), self.chance(0.6), []
         for thread in [self.group(blocks, 0) for _ in range(self.pick(2, 3))]:
             is_free = "ISETP.EQ.AND P1, PT, R16, RZ, PT"
-            statements += [self.atomic(thread, lock, 4, ".STRONG.GPU", self.pick("CAS", "EXCH"), "0x1", is_free, True)]
-            statements += [self.by(thread, _ACQUIRE), *self.access(thread, place, 4, is_volatile)]
+            operation = self.pick("CAS", "CAS", "EXCH")
+            statements += [self.atomic(thread, lock, 4, ".STRONG.GPU", operation, "0x1", is_free, poll=True)]
+            statements += [self.by(thread, _ACQUIRE)] * self.chance(0.8) + self.access(thread, place, 4, is_volatile)
             statements += [self.fence(thread, False), self.atomic(thread, lock, 4, ".STRONG.GPU", "EXCH", "RZ")]
         return statements
+
+    def contended(self, place, blocks):
+        """Return a story in which threads use a place at once, with strong accesses that mostly suit each other."""
+        size, statements = self.pick(4, 8), []
+        for threads in [self.group(blocks, self.pick(0, 0, 1)) for _ in range(self.pick(2, 3, 4))]:
+            width = self.pick(2, 4, 8) if self.chance(0.15) else size
+            scope = self.pick(".STRONG.SM", *[".STRONG.GPU", ".STRONG.SYS"] * 4)
+            kind = self.pick("atomic", "atomic", "load", "store", "update")
+            if kind == "update" and place.home is None:
+                statements += [self.update(threads, place, ".STRONG.SYS", swaps=False)]
+            elif kind in ("load", "store"):
+                statements += [(self.load if kind == "load" else self.store)(threads, place, width, scope)]
+            else:
+                use = self.pick("", "IADD3 R20, R20, R16, RZ")
+                statements += [self.atomic(threads, place, max(width, 4), scope, self.pick("ADD", "EXCH"), use=use)]
+        return statements
+
+    def staged(self, place, blocks):
+        """Return a story in which one group fills a place, and another then copies it or overwrites it by a copy."""
+        giver = self.group(blocks, self.pick(0, 3))
+        taker = self.group([giver.block if place.home is None else place.home], 0)
+        return [self.store(giver, place, 4), *self.hand_over(giver, taker), *self.copy(taker, place, 16)]
 
     def stray(self, place, blocks):
         """Return an access with no synchronization, which may start inside a wider one."""
@@ -281,7 +308,12 @@ class _Writer:
     def damage(self, statements, places):
         position = self.random.randrange(len(statements))
         statement = statements[position]
-        kind = self.pick("drop", "drop", "drop", "weaken", "weaken", "move", "threads", "stray", "stray", "exit")
+        kind = self.pick(*["drop", "unfence", "weaken", "stray"] * 2, "move", "threads", "exit")
+        if kind == "unfence":  # Remove every fence or wait of one sort.
+            opcode = self.pick("CCTL", "CCTL", "FENCE", "MEMBAR", "DEPBAR.LE")
+            if any(opcode in each.text for each in statements):
+                statements[:] = [each for each in statements if opcode not in each.text]
+                return
         if kind == "weaken":
             old, new = self.pick(*_WEAKER)
             wanted = "MEMBAR" if new == ".CTA" else "" if new else "STG"
@@ -303,7 +335,7 @@ class _Writer:
 
     def program(self):
         places = [self.place() for _ in range(self.pick(1, 1, 2, 2, 3))]
-        stories = [(self.locked if self.chance(0.15) else self.relay)(*place) for place in places]
+        stories = [self.pick(*[self.relay] * 5, self.locked, self.contended, self.staged)(*place) for place in places]
         turns = [number for number, story in enumerate(stories) for _ in story]
         if self.chance(0.5):
             self.random.shuffle(turns)
