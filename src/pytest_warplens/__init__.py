@@ -26,8 +26,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     from warplens import Error
     from warplens.dropin import environment, session
 
-    if not 1 <= options.warplens_devices <= session.MOST_DEVICES:
-        raise pytest.UsageError(f"--warplens-devices: expected a number from 1 to {session.MOST_DEVICES}")
+    if not 1 <= options.warplens_devices <= session.MAX_DEVICES:
+        raise pytest.UsageError(f"--warplens-devices: expected a number from 1 to {session.MAX_DEVICES}")
     if "torch" in sys.modules:
         raise pytest.UsageError("--warplens: a plugin has imported PyTorch; use `warplens exec --check -- pytest`")
     outer_log = session.settings_in_environment().log if session.VARIABLE in os.environ else None

@@ -108,13 +108,13 @@ class Watcher:
         if self._unassigned:
             texts = list(dict.fromkeys(self._unassigned))
             self._unassigned.clear()
-            account = "\n".join(texts)
+            summary = "\n".join(texts)
             add_section = getattr(report.longrepr, "addsection", None)
             if report.failed and add_section:
-                add_section("warplens found", account)
+                add_section("warplens found", summary)
             else:
                 earlier = f"{report.longrepr}\n" if report.failed else ""
-                report.longrepr = f"{earlier}warplens found:\n{account}"
+                report.longrepr = f"{earlier}warplens found:\n{summary}"
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
             vars(report)["warplens_findings"] = texts

@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from warplens.dropin.model import aftermath
+from warplens.dropin.checking import post_launch
 
 FAULTS = {
     "short_grid": r"uninitialized: a copy brings 4 bytes to the host .* from offset 124 of allocation 1",
@@ -95,4 +95,4 @@ def test_pytorch_is_asked_for_an_allocation_for_each_tensor(execute, monkeypatch
 )
 def test_under_pytorch_only_thrust_and_cub_store_structures(monkeypatch, name, has_structures):
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert aftermath._may_store_structures(types.SimpleNamespace(name=name)) == has_structures
+    assert post_launch._may_store_structures(types.SimpleNamespace(name=name)) == has_structures

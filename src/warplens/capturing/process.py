@@ -14,7 +14,7 @@ from warplens.capturing.modules import LoadedCubins
 from warplens.capturing.remote import Disconnected, RemoteThread
 from warplens.capturing.writing import LaunchWriter
 from warplens.dropin import abi
-from warplens.dropin.choosing import Chooser
+from warplens.dropin.launch_selection import LaunchSelector
 from warplens.errors import Error, UnsupportedError
 from warplens.program.names import shortened, split_signature
 from warplens.readers import names
@@ -42,7 +42,7 @@ class CapturedProcess:
     def __init__(self, options: CaptureOptions, scratch: Path) -> None:
         self.functions: dict[str, int] = {}
         self._options = options
-        self._chooser = Chooser(options.folder, options.launches)
+        self._selector = LaunchSelector(options.folder, options.launches)
         self._modules = LoadedCubins(scratch)
         self._lock = threading.Lock()
         self._subscriber = 0
@@ -69,7 +69,7 @@ class CapturedProcess:
             raise UnsupportedError("capturing needs a driver for CUDA 12 or later")
         self._subscriber = cupti.subscribe(remote)
         self._set_next_wanted(remote, 0)
-        remote.set_word(remote.agent_field("wants_new_functions"), bool(self._chooser.patterns))
+        remote.set_word(remote.agent_field("wants_new_functions"), bool(self._selector.patterns))
         calls = [
             *cupti.LAUNCHES,
             *cupti.GRAPH_LAUNCHES,
@@ -83,7 +83,7 @@ class CapturedProcess:
 
     def _set_next_wanted(self, remote: RemoteThread, first: int) -> None:
         """Tell the agent the next chosen launch whose number is at least `first`."""
-        wanted = min([_NEVER, *(number for number in self._chooser.numbers if number >= first)])
+        wanted = min([_NEVER, *(number for number in self._selector.numbers if number >= first)])
         remote.set_word(remote.agent_field("next_wanted"), wanted)
 
     def _on_module(self, remote: RemoteThread, event: ModuleEvent) -> None:
@@ -136,7 +136,7 @@ class CapturedProcess:
         with self._lock:
             self._set_next_wanted(remote, remote.number + 1)
             self._remember(remote, launch.function)
-            path = self._chooser.file_for(remote.number, name, (launch.function, symbol), remote.pid)
+            path = self._selector.file_for(remote.number, name, (launch.function, symbol), remote.pid)
             roots = sorted(self._roots)
         if not path:
             return

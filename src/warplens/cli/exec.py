@@ -10,9 +10,9 @@ import click
 
 from warplens.cli import programs
 from warplens.cli.messages import BAD_INPUT, FINDINGS, note, warn
-from warplens.dropin import priming
+from warplens.dropin import cache_warming
 from warplens.dropin.environment import prepare
-from warplens.dropin.session import MOST_DEVICES, UNFINISHED, Settings, unfinished_processes
+from warplens.dropin.session import MAX_DEVICES, UNFINISHED, Settings, unfinished_processes
 from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.program.names import shortened
@@ -44,9 +44,9 @@ def _show_profile(entries: list[dict[str, Any]]) -> None:
     for name, microseconds in spent.most_common():
         timings = launches[name]
         limiter = max(timings, key=lambda each: each["cycles"])["limiter"]
-        doubts = ", ".join(dict.fromkeys(doubt for each in timings for doubt in each["unmeasured"]))
+        unmeasured = ", ".join(dict.fromkeys(feature for each in timings for feature in each["unmeasured"]))
         row = f"{microseconds / spent.total():6.1%}{microseconds:14,.1f}{len(timings):10,}  {limiter:14}"
-        click.echo(row + safe(shortened(name)) + (f" (not validated for {doubts})" if doubts else ""), err=True)
+        click.echo(row + safe(shortened(name)) + (f" (not validated for {unmeasured})" if unmeasured else ""), err=True)
     if served := sum("served" in entry for entry in entries):
         warn(f"the profile lacks {counted(served, 'call')} that stand-ins served, and all copies")
 
@@ -54,14 +54,14 @@ def _show_profile(entries: list[dict[str, Any]]) -> None:
 def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Gives the entries that they amount to: findings if they were asked for, and otherwise a hint."""
     freed = [entry["freed"] for entry in entries if "freed" in entry]
-    left = {tuple(entry["left"]): entry["account"] for entry in entries if "left" in entry}
+    leaked = {tuple(entry["leaked"]): entry["leak_text"] for entry in entries if "leaked" in entry}
     for key in freed:
-        left.pop(tuple(key), None)
-    if left and not any(left.values()):
-        return [{"blind_spot": f"{counted(len(left), 'allocation')} never freed; --leaks reports that"}]
-    by_place = {account.partition("\n")[2] or account: account for account in reversed(left.values())}
-    for account in reversed(by_place.values()):
-        click.echo(f"warplens: {safe(account)}", err=True)
+        leaked.pop(tuple(key), None)
+    if leaked and not any(leaked.values()):
+        return [{"blind_spot": f"{counted(len(leaked), 'allocation')} never freed; --leaks reports that"}]
+    by_place = {text.partition("\n")[2] or text: text for text in reversed(leaked.values())}
+    for text in reversed(by_place.values()):
+        click.echo(f"warplens: {safe(text)}", err=True)
     return [{"finding": ("leak", place, 0)} for place in by_place]
 
 
@@ -103,7 +103,7 @@ def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
 @click.option("--capture", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save launches here.")
 @programs.takes_launches
 @click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Host threads for each launch.")
-@click.option("--devices", type=click.IntRange(1, MOST_DEVICES), default=1, metavar="N", help="The number of GPUs.")
+@click.option("--devices", type=click.IntRange(1, MAX_DEVICES), default=1, metavar="N", help="The number of GPUs.")
 @programs.takes_program
 def execute(
     arch: str,
@@ -133,7 +133,7 @@ def execute(
         settings = Settings(
             folder, arch, check, stats, suppress, saved, launch, threads, devices, leaks, undefined_stores, time
         )
-        with priming.in_background():
+        with cache_warming.in_background():
             status = programs.run(program, prepare(settings))
         entries = settings.entries()
     if stats:

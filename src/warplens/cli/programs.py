@@ -21,11 +21,11 @@ def run(program: tuple[str, ...], environment: dict[str, str]) -> int:
     except OSError as error:
         raise InputError(f"can't run {program[0]}: {error.strerror}") from None
 
-    def pass_on(number: int, frame: object) -> None:
+    def forward(number: int, frame: object) -> None:
         if number != signal.SIGINT or not _is_in_foreground():
             process.send_signal(number)
 
-    before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    before = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     status = process.wait()
     for number, handler in before.items():
         signal.signal(number, handler)

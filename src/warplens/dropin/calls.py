@@ -16,11 +16,11 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from warplens.dropin import abi, capture_rules, serving, validation
 from warplens.dropin.model.code import Function
 from warplens.dropin.model.devices import Context, Device
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.status import Failure, Status, internal_error, require
+from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import LEGACY_STREAM, PER_THREAD_STREAM, System
 from warplens.dropin.session import not_run, say
+from warplens.dropin.status import Failure, Status, internal_error, require
 from warplens.errors import Error, UnsupportedError
 
 Pointer = Annotated[Any, "pointer"]
@@ -29,10 +29,10 @@ Record = Annotated[Any, "record"]
 """A structure, whether it is passed itself or by a pointer that must not be null."""
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-_GIVES_WORK = re.compile(r"Launch|Memcpy|Memset|Add\w*Node")
+_SUBMITS_WORK = re.compile(r"Launch|Memcpy|Memset|Add\w*Node")
 
 
-class Call(NamedTuple):
+class ApiCall(NamedTuple):
     """Which of a function's names the program used."""
 
     symbol: str
@@ -42,17 +42,17 @@ class Call(NamedTuple):
     is_per_thread: bool
 
     @classmethod
-    def of(cls, symbol: str) -> "Call":
+    def of(cls, symbol: str) -> "ApiCall":
         is_runtime = abi.library_of(symbol).soname != abi.DRIVER
         return cls(symbol, abi.plain_name(symbol), is_runtime, "Async" in symbol, symbol.endswith(("_ptsz", "_ptds")))
 
 
-class Definition(NamedTuple):
+class ApiDefinition(NamedTuple):
     function: Callable[..., Any]
     before_init: bool
 
 
-DEFINITIONS: dict[str, Definition] = {}
+DEFINITIONS: dict[str, ApiDefinition] = {}
 
 
 def api(names: str, before_init: bool = False) -> Callable[[_F], _F]:
@@ -65,7 +65,7 @@ def api(names: str, before_init: bool = False) -> Callable[[_F], _F]:
         for name in names.split():
             symbol = name.removesuffix("_v1") if name.endswith("_v1") else abi.CURRENT.get(name, name)
             assert symbol in abi.FUNCTIONS and symbol not in DEFINITIONS, symbol
-            DEFINITIONS[symbol] = Definition(function, before_init)
+            DEFINITIONS[symbol] = ApiDefinition(function, before_init)
         return function
 
     return register
@@ -86,10 +86,10 @@ def takes(function: Callable[..., Any], count: int) -> bool:
     return count <= len(parameters) and all(each.default != each.empty or each.annotation is Stream for each in rest)
 
 
-def definition_of(symbol: str) -> Definition | None:
+def definition_of(symbol: str) -> ApiDefinition | None:
     if symbol in DEFINITIONS:
         return DEFINITIONS[symbol]
-    if symbol.endswith("_64"):  # cuBLAS's twins for 64-bit sizes.
+    if symbol.endswith("_64"):  # cuBLAS has a variant of each function for 64-bit sizes.
         return DEFINITIONS.get(symbol.removesuffix("_64"))
     name = abi.plain_name(symbol)
     current = abi.CURRENT.get(name, name)
@@ -100,35 +100,35 @@ def definition_of(symbol: str) -> Definition | None:
     return DEFINITIONS[current] if takes(DEFINITIONS[current].function, len(own.parameters)) else None
 
 
-def current_context(system: System, call: Call) -> Context:
+def current_context(system: System, call: ApiCall) -> Context:
     context = system.current(call.is_runtime)
     if context.work.known_fault:
         raise Failure(context.work.known_fault)
     return context
 
 
-def stream_despite_fault(system: System, call: Call, handle: int) -> Stream:
+def stream_despite_fault(system: System, call: ApiCall, handle: int) -> Stream:
     if handle > PER_THREAD_STREAM:
         return Stream.of(handle)
     is_per_thread = handle == PER_THREAD_STREAM or call.is_per_thread and handle != LEGACY_STREAM
     return system.default_stream(system.current(call.is_runtime), is_per_thread)
 
 
-def stream_of(system: System, call: Call, handle: int) -> Stream:
+def stream_of(system: System, call: ApiCall, handle: int) -> Stream:
     stream = stream_despite_fault(system, call, handle)
     if stream.context.work.known_fault:
         raise Failure(stream.context.work.known_fault)
     return stream
 
 
-def function_of(system: System, call: Call, handle: int) -> Function:
+def function_of(system: System, call: ApiCall, handle: int) -> Function:
     """The runtime takes a kernel's host function as well as its handle."""
     if call.is_runtime and (handle in system.symbols or not handle):
         return system.function(handle)
     return Function.of(handle)
 
 
-def _context_of(system: System, call: Call, handle: int) -> Context:
+def _context_of(system: System, call: ApiCall, handle: int) -> Context:
     return Context.of(handle) if handle else system.current(call.is_runtime)
 
 
@@ -146,7 +146,7 @@ def _by_value(name: str) -> tuple[Any, Callable[[Any], Any] | None]:
     return type(name, (ctypes.Structure,), {"_fields_": fields}), real.from_buffer_copy
 
 
-def _argument(system: System, call: Call, type: str, wanted: Any) -> tuple[Any, Callable[[Any], Any] | None]:
+def _argument(system: System, call: ApiCall, type: str, wanted: Any) -> tuple[Any, Callable[[Any], Any] | None]:
     """What ctypes is to make of an argument, and what turns that into what the function wants."""
     if wanted == Record and not type.startswith("*"):
         return _by_value(type)
@@ -159,10 +159,10 @@ def _argument(system: System, call: Call, type: str, wanted: Any) -> tuple[Any, 
         return abi.ctype(type), functools.partial(finders[wanted], system, call)
     if wanted is Device:
         return abi.ctype(type), system.device
-    return abi.ctype(type), wanted.of if issubclass(wanted, Handled) else None
+    return abi.ctype(type), wanted.of if issubclass(wanted, HandleObject) else None
 
 
-def _cause(call: Call, error: BaseException) -> int:
+def _cause(call: ApiCall, error: BaseException) -> int:
     if isinstance(error, Failure | Error) and str(error):
         say(f"{call.name}: {error}", once=True)
     if isinstance(error, Failure):
@@ -174,7 +174,7 @@ def _cause(call: Call, error: BaseException) -> int:
     return internal_error(call.name, error)
 
 
-def _status(system: System, call: Call, error: BaseException) -> int:
+def _status(system: System, call: ApiCall, error: BaseException) -> int:
     status: Any = _cause(call, error)
     library = abi.library_of(call.symbol)
     if library.is_stand_in:
@@ -185,11 +185,11 @@ def _status(system: System, call: Call, error: BaseException) -> int:
     return int(status)
 
 
-def _refusal(system: System, call: Call, result: str) -> Any:
+def _refusal(system: System, call: ApiCall, result: str) -> Any:
     """A program may ignore the status, so the session is told if work has been lost."""
 
     def refuse(_: object) -> int:
-        if _GIVES_WORK.search(call.name) or abi.library_of(call.symbol).is_stand_in:
+        if _SUBMITS_WORK.search(call.name) or abi.library_of(call.symbol).is_stand_in:
             not_run(f"{call.name} is not supported")
         status = status_of(Failure(Status.NOT_SUPPORTED, "this function is not supported"))
         return status if result == "i32" else 0
@@ -198,7 +198,7 @@ def _refusal(system: System, call: Call, result: str) -> Any:
     return ctypes.CFUNCTYPE(ctypes.c_uint64)(serving.as_c_function(system, call.symbol, refuse, status_of))
 
 
-def _with_keywords(system: System, call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_keywords(system: System, call: ApiCall, function: Callable[..., Any]) -> Callable[..., Any]:
     asked = [each.name for each in inspect.signature(function).parameters.values() if each.kind == each.KEYWORD_ONLY]
     fixed = {name: value for name, value in (("system", system), ("call", call)) if name in asked}
     bound = functools.partial(function, **fixed) if fixed else function
@@ -223,7 +223,7 @@ def argument_checks(symbol: str, function: Callable[..., Any]) -> Iterator[tuple
             yield position, check
 
 
-def _under_capture_rules(system: System, call: Call, function: Callable[..., Any]) -> Callable[..., Any]:
+def _under_capture_rules(system: System, call: ApiCall, function: Callable[..., Any]) -> Callable[..., Any]:
     is_unsafe = call.name in capture_rules.UNSAFE
     is_not_capturable = call.name in capture_rules.NOT_CAPTURABLE
 
@@ -240,7 +240,7 @@ def _under_capture_rules(system: System, call: Call, function: Callable[..., Any
 
 def callback(system: System, symbol: str) -> Any:
     """The C function for one of a library's symbols."""
-    call = Call.of(symbol)
+    call = ApiCall.of(symbol)
     declared = re.sub(r"_pt..$", "", symbol)
     definition = definition_of(declared)
     signature = abi.signature(declared)

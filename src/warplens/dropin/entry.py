@@ -12,9 +12,9 @@ from warplens.dropin import abi, calls, interfaces, pytorch, serving
 from warplens.dropin.environment import SONAMES
 from warplens.dropin.host import garbage, shutdown, signal_handlers
 from warplens.dropin.loading import forwarder, state, static
-from warplens.dropin.model.status import internal_error
 from warplens.dropin.model.system import System
 from warplens.dropin.session import blind_spot, settings
+from warplens.dropin.status import internal_error
 
 _Resolver = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64)
 _Loaded = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_uint64)

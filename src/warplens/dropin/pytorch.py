@@ -16,18 +16,18 @@ _ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 _SWITCHES = ("_set_cudnn_enabled", "_set_sdp_use_cudnn")
 
 
-class _Hook:
+class _ImportHook:
     """It finds no module. It only waits until a switch is there, and what reads the switch is not yet."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name == "torch.backends":
-            _hold_off(sys.modules["torch._C"])
+            _disable_cudnn(sys.modules["torch._C"])
         elif name == "torch._inductor.compile_fx":
             _use_plain_graphs()
         return None
 
 
-def _hold_off(core: ModuleType) -> None:
+def _disable_cudnn(core: ModuleType) -> None:
     for name in _SWITCHES:
         if switch := getattr(core, name, None):
             switch(False)
@@ -57,5 +57,5 @@ def caches_memory() -> bool:
 
 def prefer_own_kernels() -> None:
     if "torch.backends" in sys.modules:
-        _hold_off(sys.modules["torch._C"])
-    sys.meta_path.insert(0, _Hook())
+        _disable_cudnn(sys.modules["torch._C"])
+    sys.meta_path.insert(0, _ImportHook())

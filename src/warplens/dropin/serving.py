@@ -13,9 +13,9 @@ from typing import Any, ParamSpec
 from warplens.dropin import call_kinds
 from warplens.dropin.host import garbage, signal_handlers
 from warplens.dropin.host.signal_handlers import WaitInterrupted
-from warplens.dropin.model.status import Failure, Status
 from warplens.dropin.model.system import System
 from warplens.dropin.session import say
+from warplens.dropin.status import Failure, Status
 
 _P = ParamSpec("_P")
 _UNWINDING_SECONDS = 5

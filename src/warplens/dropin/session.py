@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from warplens.views.terminal import safe
 
 VARIABLE = "WARPLENS_SESSION"
-MOST_DEVICES = 16
+MAX_DEVICES = 16
 UNFINISHED = "a process ended while its GPU work was still being checked"
 _said: set[str] = set()
 _blind_spots: set[str] = set()

@@ -12,7 +12,7 @@ from typing import Any
 
 from warplens.dropin import abi
 from warplens.dropin.abi import flags
-from warplens.dropin.model.status import Failure, Status
+from warplens.dropin.status import Failure, Status
 
 Check = Callable[[Any], Any]
 """Returns its argument, or raises a `Failure`."""

@@ -81,7 +81,7 @@ class Launch:
         self.budget = _optional_count("max_instructions", request.max_instructions)
 
         parameters = self._take_arguments()
-        if self.executable.needs.uses_tensor_memory:  # The code that allocates it keeps its books there.
+        if self.executable.needs.uses_tensor_memory:  # Tensor memory's allocator keeps its state in that part.
             self.reserved_shared = range(self.kernel.arch.reserved_shared)
         self._check_parameters(parameters)
         self._parameter_bytes = len(parameters)

@@ -57,19 +57,19 @@ C = _Constants()
 """The enumerations and macros, by their names in C."""
 
 
-class Signature(NamedTuple):
+class CSignature(NamedTuple):
     result: str
     parameters: list[str]
     """The types of the parameters."""
     names: list[str]
 
 
-def signature(symbol: str) -> Signature | None:
+def signature(symbol: str) -> CSignature | None:
     declared = FUNCTIONS[symbol]
     if declared is None:
         return None
     parameters = [parameter.split(" ") for parameter in declared[1:]]
-    return Signature(declared[0], [type for type, _ in parameters], [name for _, name in parameters])
+    return CSignature(declared[0], [type for type, _ in parameters], [name for _, name in parameters])
 
 
 def plain_name(symbol: str) -> str:
@@ -80,8 +80,8 @@ def plain_name(symbol: str) -> str:
 @functools.cache
 def exports(soname: str) -> list[str]:
     symbols = [symbol for symbol in FUNCTIONS if library_of(symbol).soname == soname]
-    twins = [symbol + PER_THREAD[name] for symbol in symbols if (name := plain_name(symbol)) in PER_THREAD]
-    return symbols + twins
+    per_thread = [symbol + PER_THREAD[name] for symbol in symbols if (name := plain_name(symbol)) in PER_THREAD]
+    return symbols + per_thread
 
 
 @functools.cache
@@ -109,7 +109,7 @@ def ctype(name: str) -> Any:
     return type(name, (ctypes.Union if kind == "union" else ctypes.Structure,), members)
 
 
-def followed(record: Any, field: str) -> Any:
+def typed_pointer(record: Any, field: str) -> Any:
     """A field that is a pointer, with its type."""
     target = ctype(record.declared[field].removeprefix("*"))
     return ctypes.cast(getattr(record, field), ctypes.POINTER(target))

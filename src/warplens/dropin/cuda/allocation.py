@@ -1,30 +1,30 @@
 """Allocating and freeing memory, on a device and on the host."""
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give
-from warplens.dropin.calls import Call, Pointer, Record, api
+from warplens.dropin.calls import ApiCall, Pointer, Record, api
+from warplens.dropin.marshalling import write_optional
 from warplens.dropin.model import pages
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.memory import DEVICE_BYTES, ON_HOST, Allocation, Kind
+from warplens.dropin.model.memory import DEVICE_BYTES, ON_HOST, Allocation, AllocationKind
 from warplens.dropin.model.pools import Free
-from warplens.dropin.model.queues import Wait
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.queues import StreamWait
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Failure, Status, require
 
-_FREED = (Kind.DEVICE, Kind.MANAGED, Kind.POOLED, Kind.IMPORTED)
+_FREED = (AllocationKind.DEVICE, AllocationKind.MANAGED, AllocationKind.POOLED, AllocationKind.IMPORTED)
 _ROW_ALIGNMENT = 512
 
 
-def new(system: System, context: Context, size: int, kind: Kind, flags: int = 0) -> Allocation:
+def new_allocation(system: System, context: Context, size: int, kind: AllocationKind, flags: int = 0) -> Allocation:
     system.refuse_unsafe_call()
     return system.memory.allocate(size, kind, context.device.ordinal, context, flags)
 
 
 def _new_rows(system: System, context: Context, width: int, pitch: int, rows: int) -> int:
-    allocation = new(system, context, pitch * rows, Kind.DEVICE)
-    if allocation.contents:
-        allocation.contents.width = width
-        allocation.contents.pitch = pitch
+    allocation = new_allocation(system, context, pitch * rows, AllocationKind.DEVICE)
+    if allocation.undefined:
+        allocation.undefined.width = width
+        allocation.undefined.pitch = pitch
     return allocation.address
 
 
@@ -33,15 +33,15 @@ def free_after_work(system: System, context: Context, allocation: Allocation) ->
     system.refuse_unsafe_call()
     system.drain()
     context.work.raise_fault()
-    Free(system.lock, system.memory, allocation).issued(context.work).run()
+    Free(system.lock, system.memory, allocation).submitted(context.work).run()
 
 
 @api("cuMemAlloc cudaMalloc")
-def allocate(address: Pointer, size: int, *, system: System, context: Context, call: Call) -> None:
+def allocate(address: Pointer, size: int, *, system: System, context: Context, call: ApiCall) -> None:
     address[0] = 0
     require(size or call.is_runtime)
     if size:
-        address[0] = new(system, context, size, Kind.DEVICE).address
+        address[0] = new_allocation(system, context, size, AllocationKind.DEVICE).address
 
 
 @api("cuMemAllocPitch cudaMallocPitch")
@@ -54,7 +54,7 @@ def allocate_rows(
     *,
     system: System,
     context: Context,
-    call: Call,
+    call: ApiCall,
 ) -> None:
     require(element in (4, 8, 16) and (width and height or call.is_runtime))
     pitch[0] = width + -width % _ROW_ALIGNMENT
@@ -62,23 +62,25 @@ def allocate_rows(
 
 
 @api("cudaMalloc3D")
-def allocate_volume(answer: Record, extent: Record, *, system: System, context: Context) -> None:
-    answer.pitch = extent.width + -extent.width % _ROW_ALIGNMENT
-    answer.xsize = extent.width
-    answer.ysize = extent.height
+def allocate_volume(out: Record, extent: Record, *, system: System, context: Context) -> None:
+    out.pitch = extent.width + -extent.width % _ROW_ALIGNMENT
+    out.xsize = extent.width
+    out.ysize = extent.height
     rows = extent.height * extent.depth
-    answer.ptr = _new_rows(system, context, extent.width, answer.pitch, rows) if extent.width and rows else 0
+    out.ptr = _new_rows(system, context, extent.width, out.pitch, rows) if extent.width and rows else 0
 
 
 @api("cuMemAllocManaged cudaMallocManaged")
-def allocate_managed(address: Pointer, size: int, flags: int, *, system: System, context: Context, call: Call) -> None:
+def allocate_managed(
+    address: Pointer, size: int, flags: int, *, system: System, context: Context, call: ApiCall
+) -> None:
     require(flags in (C.CU_MEM_ATTACH_GLOBAL, C.CU_MEM_ATTACH_HOST) and (size or call.is_runtime))
-    address[0] = new(system, context, size, Kind.MANAGED).address if size else 0
+    address[0] = new_allocation(system, context, size, AllocationKind.MANAGED).address if size else 0
 
 
 @api("cuMemAllocHost cudaMallocHost cuMemHostAlloc cudaHostAlloc")
 def allocate_pinned(address: Pointer, size: int, flags: int = 0, *, system: System, context: Context) -> None:
-    address[0] = new(system, context, size, Kind.PINNED, flags).address if size else 0
+    address[0] = new_allocation(system, context, size, AllocationKind.PINNED, flags).address if size else 0
 
 
 @api("cuMemFree cudaFree")
@@ -86,7 +88,7 @@ def free(address: int, *, system: System, context: Context) -> None:
     if not address:
         return
     allocation = system.memory.starting_at(address, *_FREED)
-    if allocation.kind is Kind.POOLED and context.work.busy:
+    if allocation.kind is AllocationKind.POOLED and context.work.busy:
         _free_without_waiting(system, context, allocation)
     else:
         free_after_work(system, context, allocation)
@@ -96,14 +98,14 @@ def _free_without_waiting(system: System, context: Context, allocation: Allocati
     """Freeing a pool's memory does not hold up the host. The memory stays until the work given so far is done."""
     stream = system.new_stream(context, is_blocking=False)
     stream.release()
-    stream.submit(Wait(system.timeline, context.work.ends()))
+    stream.submit(StreamWait(system.timeline, context.work.ends()))
     stream.submit(Free(system.lock, system.memory, allocation))
 
 
 @api("cuMemFreeHost cudaFreeHost")
 def free_pinned(address: int, *, system: System, context: Context) -> None:
     if address:
-        free_after_work(system, context, system.memory.starting_at(address, Kind.PINNED))
+        free_after_work(system, context, system.memory.starting_at(address, AllocationKind.PINNED))
 
 
 @api("cuMemHostRegister cudaHostRegister")
@@ -124,16 +126,16 @@ def unregister(address: int, *, system: System, context: Context) -> None:
 
 
 def _on_host(system: System, address: int) -> Allocation:
-    found = system.memory.holding(address)
-    if not found or found.kind not in (*ON_HOST, Kind.MANAGED):
+    found = system.memory.allocation_at(address)
+    if not found or found.kind not in (*ON_HOST, AllocationKind.MANAGED):
         raise Failure(Status.INVALID_VALUE)
     return found
 
 
 @api("cuMemHostGetDevicePointer cudaHostGetDevicePointer")
-def device_pointer(answer: Pointer, address: int, flags: int, *, system: System, context: Context) -> None:
+def device_pointer(out: Pointer, address: int, flags: int, *, system: System, context: Context) -> None:
     found = _on_host(system, address)
-    answer[0] = found.device_pointer + system.memory.offset(found, address)
+    out[0] = found.device_pointer + system.memory.offset(found, address)
 
 
 @api("cuMemHostGetFlags cudaHostGetFlags")
@@ -143,5 +145,5 @@ def host_flags(flags: Pointer, address: int, *, system: System) -> None:
 
 @api("cuMemGetInfo cudaMemGetInfo")
 def usage(free: Pointer, total: Pointer, *, system: System, context: Context) -> None:
-    give(free, max(DEVICE_BYTES - system.memory.used[context.device.ordinal], 0))
-    give(total, DEVICE_BYTES)
+    write_optional(free, max(DEVICE_BYTES - system.memory.used[context.device.ordinal], 0))
+    write_optional(total, DEVICE_BYTES)

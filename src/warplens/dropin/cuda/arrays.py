@@ -4,13 +4,13 @@ import ctypes
 from typing import Any
 
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Call, Pointer, Record, api
-from warplens.dropin.cuda.allocation import free_after_work, new
+from warplens.dropin.calls import ApiCall, Pointer, Record, api
+from warplens.dropin.cuda.allocation import free_after_work, new_allocation
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.memory import Kind
-from warplens.dropin.model.status import Status, require, unsupported
+from warplens.dropin.model.memory import AllocationKind
 from warplens.dropin.model.system import System
-from warplens.dropin.model.textures import Array, ArrayShape, MipmappedArray
+from warplens.dropin.model.textures import ArrayShape, CudaArray, MipmappedArray
+from warplens.dropin.status import Status, require, unsupported
 from warplens.launch.arguments.textures import TexelFormat
 
 _KINDS = {C.cudaChannelFormatKindSigned: "i", C.cudaChannelFormatKindUnsigned: "u", C.cudaChannelFormatKindFloat: "f"}
@@ -46,9 +46,9 @@ def runtime_format(record: Any) -> TexelFormat:
 
 
 @api("cudaCreateChannelDesc", before_init=True)
-def describe_channels(answer: Record, x: int, y: int, z: int, w: int, kind: int) -> int:
-    answer.x, answer.y, answer.z, answer.w, answer.f = x, y, z, w, kind
-    return ctypes.addressof(answer)
+def describe_channels(out: Record, x: int, y: int, z: int, w: int, kind: int) -> int:
+    out.x, out.y, out.z, out.w, out.f = x, y, z, w, kind
+    return ctypes.addressof(out)
 
 
 def _checked(shape: ArrayShape) -> ArrayShape:
@@ -69,62 +69,64 @@ def _driver_shape(record: Any) -> ArrayShape:
 
 
 def _new_array(system: System, context: Context, shape: ArrayShape) -> int:
-    return Array(shape, new(system, context, shape.bytes, Kind.ARRAY)).handle
+    return CudaArray(shape, new_allocation(system, context, shape.bytes, AllocationKind.ARRAY)).handle
 
 
 def _new_levels(system: System, context: Context, shape: ArrayShape, count: int) -> int:
     shape.check(is_mipmapped=True)
     shapes = shape.levels(count)
-    return MipmappedArray(shapes, new(system, context, sum(level.bytes for level in shapes), Kind.ARRAY)).handle
+    return MipmappedArray(
+        shapes, new_allocation(system, context, sum(level.bytes for level in shapes), AllocationKind.ARRAY)
+    ).handle
 
 
 @api("cudaMallocArray")
 def allocate(
-    answer: Pointer, channels: Record, width: int, height: int, flags: int, *, system: System, context: Context
+    out: Pointer, channels: Record, width: int, height: int, flags: int, *, system: System, context: Context
 ) -> None:
-    answer[0] = _new_array(system, context, _checked(ArrayShape(runtime_format(channels), width, height, 0, flags)))
+    out[0] = _new_array(system, context, _checked(ArrayShape(runtime_format(channels), width, height, 0, flags)))
 
 
 @api("cudaMalloc3DArray")
 def allocate_volume(
-    answer: Pointer, channels: Record, extent: Record, flags: int, *, system: System, context: Context
+    out: Pointer, channels: Record, extent: Record, flags: int, *, system: System, context: Context
 ) -> None:
-    answer[0] = _new_array(system, context, _runtime_shape(channels, extent, flags))
+    out[0] = _new_array(system, context, _runtime_shape(channels, extent, flags))
 
 
 @api("cuArrayCreate cuArray3DCreate")
-def create(answer: Pointer, record: Record, *, system: System, context: Context) -> None:
-    answer[0] = _new_array(system, context, _driver_shape(record))
+def create(out: Pointer, record: Record, *, system: System, context: Context) -> None:
+    out[0] = _new_array(system, context, _driver_shape(record))
 
 
 @api("cudaMallocMipmappedArray")
 def allocate_levels(
-    answer: Pointer, channels: Record, extent: Record, levels: int, flags: int, *, system: System, context: Context
+    out: Pointer, channels: Record, extent: Record, levels: int, flags: int, *, system: System, context: Context
 ) -> None:
-    answer[0] = _new_levels(system, context, _runtime_shape(channels, extent, flags), levels)
+    out[0] = _new_levels(system, context, _runtime_shape(channels, extent, flags), levels)
 
 
 @api("cuMipmappedArrayCreate")
-def create_levels(answer: Pointer, record: Record, levels: int, *, system: System, context: Context) -> None:
-    answer[0] = _new_levels(system, context, _driver_shape(record), levels)
+def create_levels(out: Pointer, record: Record, levels: int, *, system: System, context: Context) -> None:
+    out[0] = _new_levels(system, context, _driver_shape(record), levels)
 
 
 @api("cuMipmappedArrayGetLevel cudaGetMipmappedArrayLevel")
-def get_level(answer: Pointer, array: MipmappedArray, level: int) -> None:
+def get_level(out: Pointer, array: MipmappedArray, level: int) -> None:
     require(level < len(array.levels))
-    answer[0] = array.levels[level].handle
+    out[0] = array.levels[level].handle
 
 
 @api("cuArrayDestroy cudaFreeArray")
-def free(handle: int, *, system: System, context: Context, call: Call) -> None:
+def free(handle: int, *, system: System, context: Context, call: ApiCall) -> None:
     if handle or not call.is_runtime:
-        array = Array.of(handle)
+        array = CudaArray.of(handle)
         free_after_work(system, context, array.allocation)
         array.release()
 
 
 @api("cuMipmappedArrayDestroy cudaFreeMipmappedArray")
-def free_levels(handle: int, *, system: System, context: Context, call: Call) -> None:
+def free_levels(handle: int, *, system: System, context: Context, call: ApiCall) -> None:
     if handle or not call.is_runtime:
         array = MipmappedArray.of(handle)
         free_after_work(system, context, array.allocation)
@@ -132,14 +134,14 @@ def free_levels(handle: int, *, system: System, context: Context, call: Call) ->
 
 
 @api("cudaGetChannelDesc")
-def get_channels(answer: Record, array: Array) -> None:
+def get_channels(out: Record, array: CudaArray) -> None:
     format = array.shape.format
     x, y, z, w = (8 * format.size if channel < format.channels else 0 for channel in range(4))
-    describe_channels(answer, x, y, z, w, next(code for code, kind in _KINDS.items() if kind == format.kind))
+    describe_channels(out, x, y, z, w, next(code for code, kind in _KINDS.items() if kind == format.kind))
 
 
 @api("cudaArrayGetInfo")
-def describe(channels: Pointer, extent: Pointer, flags: Pointer, array: Array) -> None:
+def describe(channels: Pointer, extent: Pointer, flags: Pointer, array: CudaArray) -> None:
     shape = array.shape
     if channels:
         get_channels(channels.contents, array)
@@ -150,12 +152,12 @@ def describe(channels: Pointer, extent: Pointer, flags: Pointer, array: Array) -
 
 
 @api("cuArrayGetDescriptor cuArray3DGetDescriptor")
-def get_descriptor(answer: Record, array: Array) -> None:
+def get_descriptor(out: Record, array: CudaArray) -> None:
     shape = array.shape
-    answer.Width = shape.width
-    answer.Height = shape.height
-    answer.Format = next(code for code, format in _DRIVER_FORMATS.items() if format == shape.format[:2])
-    answer.NumChannels = shape.format.channels
-    if hasattr(answer, "Depth"):
-        answer.Depth = shape.depth
-        answer.Flags = shape.flags
+    out.Width = shape.width
+    out.Height = shape.height
+    out.Format = next(code for code, format in _DRIVER_FORMATS.items() if format == shape.format[:2])
+    out.NumChannels = shape.format.channels
+    if hasattr(out, "Depth"):
+        out.Depth = shape.depth
+        out.Flags = shape.flags

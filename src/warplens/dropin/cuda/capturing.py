@@ -3,13 +3,13 @@
 import ctypes
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give, words
 from warplens.dropin.calls import Pointer, api
 from warplens.dropin.cuda.graphs import dependencies_at, require_no_loss
+from warplens.dropin.marshalling import uint64_array, write_optional
 from warplens.dropin.model.graphs import Graph
-from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Failure, Status, require
 
 
 @api("cuStreamBeginCapture cudaStreamBeginCapture")
@@ -23,9 +23,9 @@ def begin_into(stream: Stream, graph: Graph, dependencies: Pointer, edge_data: P
 
 
 @api("cuStreamEndCapture cudaStreamEndCapture")
-def end(stream: Stream, answer: Pointer) -> None:
-    give(answer, 0)
-    give(answer, stream.end_capture().handle)
+def end(stream: Stream, out: Pointer) -> None:
+    write_optional(out, 0)
+    write_optional(out, stream.end_capture().handle)
 
 
 @api("cuStreamIsCapturing cudaStreamIsCapturing")
@@ -54,16 +54,16 @@ def describe(
     get_status(stream, status, system=system)
     if capture := stream.capture:
         tails = capture.tails[stream]
-        handles = words(node.handle for node in tails)
-        edges = words(int.from_bytes(data, "little") for data in tails.values())
+        handles = uint64_array(node.handle for node in tails)
+        edges = uint64_array(int.from_bytes(data, "little") for data in tails.values())
         if dependencies and not edge_data:
             require_no_loss(tails.values())
-        stream.keeps = handles, edges
-        give(number, capture.number)
-        give(graph, capture.graph.handle)
-        give(dependencies, ctypes.addressof(handles))
-        give(edge_data, ctypes.addressof(edges))
-        give(count, len(tails))
+        stream.keep_alive = handles, edges
+        write_optional(number, capture.number)
+        write_optional(graph, capture.graph.handle)
+        write_optional(dependencies, ctypes.addressof(handles))
+        write_optional(edge_data, ctypes.addressof(edges))
+        write_optional(count, len(tails))
 
 
 @api("cuStreamGetCaptureInfo_v2")

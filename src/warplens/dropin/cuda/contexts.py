@@ -1,11 +1,11 @@
 """Contexts: making them, making them current, and their flags and limits."""
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give
-from warplens.dropin.calls import Call, Pointer, api
+from warplens.dropin.calls import ApiCall, Pointer, api
+from warplens.dropin.marshalling import write_optional
 from warplens.dropin.model.devices import Context, Device
-from warplens.dropin.model.status import Status, require, unsupported
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Status, require, unsupported
 
 _API_VERSION = 3020
 HIGHEST_PRIORITY = -5
@@ -29,19 +29,19 @@ def start_device(device: Device, device_flags: int, flags: int) -> None:
 
 
 @api("cudaGetDevice")
-def runtime_device(answer: Pointer, *, system: System) -> None:
+def runtime_device(out: Pointer, *, system: System) -> None:
     contexts = system.thread.contexts
-    answer[0] = contexts[-1].device.ordinal if contexts else 0
+    out[0] = contexts[-1].device.ordinal if contexts else 0
 
 
 @api("cuCtxGetDevice")
-def current_device(answer: Pointer, *, system: System) -> None:
-    answer[0] = system.current(for_runtime=False).device.ordinal
+def current_device(out: Pointer, *, system: System) -> None:
+    out[0] = system.current(for_runtime=False).device.ordinal
 
 
 @api("cuCtxGetDevice_v2")
-def device_of(answer: Pointer, context: Context) -> None:
-    answer[0] = context.device.ordinal
+def device_of(out: Pointer, context: Context) -> None:
+    out[0] = context.device.ordinal
 
 
 @api("cuCtxSynchronize cudaDeviceSynchronize")
@@ -56,8 +56,8 @@ def synchronize(given: Context, *, system: System) -> None:
 
 
 @api("cuDevicePrimaryCtxRetain")
-def retain_primary(answer: Pointer, device: Device) -> None:
-    answer[0] = device.primary.handle
+def retain_primary(out: Pointer, device: Device) -> None:
+    out[0] = device.primary.handle
     device.primary.is_active = True
     device.retained += 1
 
@@ -99,33 +99,33 @@ def set_flags(flags: int, *, context: Context) -> None:
 
 
 @api("cuCtxGetFlags cudaGetDeviceFlags")
-def get_flags(flags: Pointer, *, context: Context, call: Call) -> None:
+def get_flags(flags: Pointer, *, context: Context, call: ApiCall) -> None:
     flags[0] = context.flags | (C.cudaDeviceMapHost if call.is_runtime else 0)
 
 
 @api("cuCtxCreate_v1 cuCtxCreate_v2")
-def create(answer: Pointer, flags: int, device: Device, *, system: System) -> None:
+def create(out: Pointer, flags: int, device: Device, *, system: System) -> None:
     _require_flags(flags)
-    require(answer)
+    require(out)
     context = Context(device, flags)
     system.contexts.append(context)
     system.thread.contexts.append(context)
-    answer[0] = context.handle
+    out[0] = context.handle
 
 
 @api("cuCtxCreate_v3")
 def create_with_affinity(
-    answer: Pointer, affinities: int, count: int, flags: int, device: Device, *, system: System
+    out: Pointer, affinities: int, count: int, flags: int, device: Device, *, system: System
 ) -> None:
     if count:
         raise unsupported("a context with part of a device")
-    create(answer, flags, device, system=system)
+    create(out, flags, device, system=system)
 
 
 @api("cuCtxCreate")
-def create_with_parameters(answer: Pointer, parameters: Pointer, flags: int, device: Device, *, system: System) -> None:
+def create_with_parameters(out: Pointer, parameters: Pointer, flags: int, device: Device, *, system: System) -> None:
     count = parameters[0].numExecAffinityParams if parameters else 0
-    create_with_affinity(answer, 0, count, flags, device, system=system)
+    create_with_affinity(out, 0, count, flags, device, system=system)
 
 
 @api("cuCtxDestroy")
@@ -147,9 +147,9 @@ def push(handle: int, *, system: System) -> None:
 
 
 @api("cuCtxPopCurrent")
-def pop(answer: Pointer, *, system: System) -> None:
+def pop(out: Pointer, *, system: System) -> None:
     require(system.thread.contexts, Status.INVALID_CONTEXT)
-    give(answer, system.thread.contexts.pop().handle)
+    write_optional(out, system.thread.contexts.pop().handle)
 
 
 @api("cuCtxSetCurrent")
@@ -158,9 +158,9 @@ def set_current(handle: int, *, system: System) -> None:
 
 
 @api("cuCtxGetCurrent")
-def get_current(answer: Pointer, *, system: System) -> None:
+def get_current(out: Pointer, *, system: System) -> None:
     contexts = system.thread.contexts
-    answer[0] = contexts[-1].handle if contexts else 0
+    out[0] = contexts[-1].handle if contexts else 0
 
 
 @api("cuCtxGetId")
@@ -189,8 +189,8 @@ def set_cache_preference(preference: int, *, context: Context) -> None:
 
 
 @api("cuCtxGetCacheConfig cudaDeviceGetCacheConfig")
-def get_cache_preference(answer: Pointer, *, context: Context) -> None:
-    answer[0] = context.cache_preference
+def get_cache_preference(out: Pointer, *, context: Context) -> None:
+    out[0] = context.cache_preference
 
 
 @api("cuCtxSetSharedMemConfig cudaDeviceSetSharedMemConfig")
@@ -199,8 +199,8 @@ def set_bank_size(choice: int, *, context: Context) -> None:
 
 
 @api("cuCtxGetSharedMemConfig cudaDeviceGetSharedMemConfig")
-def get_bank_size(answer: Pointer, *, context: Context) -> None:
-    answer[0] = C.CU_SHARED_MEM_CONFIG_FOUR_BYTE_BANK_SIZE
+def get_bank_size(out: Pointer, *, context: Context) -> None:
+    out[0] = C.CU_SHARED_MEM_CONFIG_FOUR_BYTE_BANK_SIZE
 
 
 @api("cuCtxResetPersistingL2Cache cudaCtxResetPersistingL2Cache")
@@ -210,5 +210,5 @@ def reset_cache(*, context: Context) -> None:
 
 @api("cuCtxGetStreamPriorityRange cudaDeviceGetStreamPriorityRange")
 def priorities(lowest: Pointer, highest: Pointer, *, context: Context) -> None:
-    give(lowest, 0)
-    give(highest, HIGHEST_PRIORITY)
+    write_optional(lowest, 0)
+    write_optional(highest, HIGHEST_PRIORITY)

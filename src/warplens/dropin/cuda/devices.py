@@ -5,13 +5,13 @@ from typing import Any
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.answers import clear, give_record, give_text
 from warplens.dropin.calls import Pointer, Record, api
+from warplens.dropin.marshalling import clear, write_struct, write_text
 from warplens.dropin.model.attributes import IMAGE_SIZES, PREFIX
 from warplens.dropin.model.devices import Context, Device
 from warplens.dropin.model.memory import DEVICE_BYTES
-from warplens.dropin.model.status import Status, require
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Status, require
 
 # The properties whose names are not those of their attributes.
 _PROPERTIES = {
@@ -34,19 +34,19 @@ _PROPERTIES = {
 
 
 @api("cuDeviceGetCount cudaGetDeviceCount")
-def count(answer: Pointer, *, system: System) -> None:
-    answer[0] = system.visible_count
+def count(out: Pointer, *, system: System) -> None:
+    out[0] = system.visible_count
 
 
 @api("cuDeviceGet")
-def by_ordinal(answer: Pointer, device: Device) -> None:
-    answer[0] = device.ordinal
+def by_ordinal(out: Pointer, device: Device) -> None:
+    out[0] = device.ordinal
 
 
 @api("cudaChooseDevice")
-def choose(answer: Pointer, wanted: Record) -> None:
+def choose(out: Pointer, wanted: Record) -> None:
     """They are all alike."""
-    answer[0] = 0
+    out[0] = 0
 
 
 @api("cuDeviceGetAttribute cudaDeviceGetAttribute")
@@ -87,29 +87,29 @@ def properties(record: Record, device: Device) -> None:
     for field in record.declared:
         if _squeezed(field) in values:
             setattr(record, field, values[_squeezed(field)])
-    give_record(record.uuid, device.uuid)
+    write_struct(record.uuid, device.uuid)
 
 
 @api("cuDeviceGetName")
-def name(address: int, room: int, device: Device) -> None:
-    give_text(address, room, device.name)
+def name(address: int, capacity: int, device: Device) -> None:
+    write_text(address, capacity, device.name)
 
 
 @api("cuDeviceGetPCIBusId cudaDeviceGetPCIBusId")
-def bus(address: int, room: int, device: Device) -> None:
-    require(give_text(address, room, device.bus) == len(device.bus))
+def bus(address: int, capacity: int, device: Device) -> None:
+    require(write_text(address, capacity, device.bus) == len(device.bus))
 
 
 @api("cuDeviceGetByPCIBusId cudaDeviceGetByPCIBusId")
-def by_bus(answer: Pointer, text: bytes, *, system: System) -> None:
+def by_bus(out: Pointer, text: bytes, *, system: System) -> None:
     numbers = re.findall(rb"(?:^|:)([0-9a-fA-F]+):0+(?:\.0)?$", text)
     require(numbers)
-    answer[0] = system.device(int(numbers[0], 16)).ordinal
+    out[0] = system.device(int(numbers[0], 16)).ordinal
 
 
 @api("cuDeviceGetUuid")
 def uuid(record: Record, device: Device) -> None:
-    give_record(record, device.uuid)
+    write_struct(record, device.uuid)
 
 
 @api("cuDeviceTotalMem")
@@ -123,8 +123,8 @@ def capability(major: Pointer, minor: Pointer, device: Device) -> None:
 
 
 @api("cuDeviceCanAccessPeer cudaDeviceCanAccessPeer")
-def can_access_peer(answer: Pointer, device: Device, peer: Device) -> None:
-    answer[0] = device is not peer
+def can_access_peer(out: Pointer, device: Device, peer: Device) -> None:
+    out[0] = device is not peer
 
 
 @api("cuDeviceGetP2PAttribute cudaDeviceGetP2PAttribute")

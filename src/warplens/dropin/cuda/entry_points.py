@@ -4,11 +4,11 @@ import ctypes
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give
-from warplens.dropin.calls import Call, Pointer, api
+from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.loading import objects
-from warplens.dropin.model.status import Status, require
+from warplens.dropin.marshalling import write_optional
 from warplens.dropin.session import not_run, say
+from warplens.dropin.status import Status, require
 
 _RUNTIME_TABLE = bytes.fromhex("6bd5fb6c5bf4e74a8987d93912fd9df9")
 
@@ -28,17 +28,17 @@ def _find(name: str, version: int, is_per_thread: bool) -> tuple[int, int]:
 
 @api("cuGetProcAddress cudaGetDriverEntryPointByVersion", before_init=True)
 def find_function(
-    name: bytes, address: Pointer, version: int, flags: int, result: Pointer = None, *, call: Call
+    name: bytes, address: Pointer, version: int, flags: int, result: Pointer = None, *, call: ApiCall
 ) -> None:
     require(name and version <= C.CUDA_VERSION)
     is_per_thread = flags == C.CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM or call.is_per_thread and not flags
     address[0], cause = _find(name.decode(errors="replace"), version, is_per_thread)
-    give(result, cause)
+    write_optional(result, cause)
     require(address[0] or call.symbol != "cuGetProcAddress", Status.NOT_FOUND)
 
 
 @api("cudaGetDriverEntryPoint", before_init=True)
-def find_newest_function(name: bytes, address: Pointer, flags: int, result: Pointer, *, call: Call) -> None:
+def find_newest_function(name: bytes, address: Pointer, flags: int, result: Pointer, *, call: ApiCall) -> None:
     find_function(name, address, C.CUDA_VERSION, flags, result, call=call)
 
 

@@ -2,17 +2,17 @@
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give, lasting
 from warplens.dropin.calls import Pointer, api
+from warplens.dropin.marshalling import static_string, write_optional
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.status import require
+from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.system import System
+from warplens.dropin.status import require
 
 _UNKNOWN = "unrecognized error code"
 
 
-class Subscription(Handled):
+class LogCallback(HandleObject):
     """To the driver's log."""
 
 
@@ -32,21 +32,21 @@ def switch_profiler(*, context: Context) -> None:
 
 
 @api("cuLogsRegisterCallback cudaLogsRegisterCallback", before_init=True)
-def subscribe(callback: int, data: int, answer: Pointer) -> None:
+def subscribe(callback: int, data: int, out: Pointer) -> None:
     """The log is always empty, since causes go to standard error."""
     require(callback)
-    give(answer, Subscription().handle)
+    write_optional(out, LogCallback().handle)
 
 
 @api("cuLogsUnregisterCallback cudaLogsUnregisterCallback", before_init=True)
-def unsubscribe(subscription: Subscription) -> None:
+def unsubscribe(subscription: LogCallback) -> None:
     subscription.release()
 
 
 @api("cuGetErrorName", before_init=True)
 def driver_error_name(status: int, text: Pointer) -> None:
     name = abi.names("CUDA_ERROR_", "CUDA_SUCCESS").get(status)
-    text[0] = lasting(name) if name else 0
+    text[0] = static_string(name) if name else 0
     require(name)
 
 
@@ -54,17 +54,17 @@ def driver_error_name(status: int, text: Pointer) -> None:
 def driver_error_string(status: int, text: Pointer) -> None:
     driver_error_name(status, text)
     name = abi.names("CUDA_ERROR_", "CUDA_SUCCESS")[status]
-    text[0] = lasting(abi.DESCRIPTIONS.get(str(status), name))
+    text[0] = static_string(abi.DESCRIPTIONS.get(str(status), name))
 
 
 @api("cudaGetErrorName", before_init=True)
 def runtime_error_name(status: int) -> int:
-    return lasting(abi.names("cudaError", "cudaSuccess").get(status, _UNKNOWN))
+    return static_string(abi.names("cudaError", "cudaSuccess").get(status, _UNKNOWN))
 
 
 @api("cudaGetErrorString", before_init=True)
 def runtime_error_string(status: int) -> int:
-    return lasting(abi.DESCRIPTIONS.get(str(status), _UNKNOWN))
+    return static_string(abi.DESCRIPTIONS.get(str(status), _UNKNOWN))
 
 
 @api("cudaPeekAtLastError", before_init=True)

@@ -4,20 +4,20 @@ from warplens.dropin.abi import C
 from warplens.dropin.calls import Pointer, api
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.events import Event, RecordEvent, WaitForEvent
-from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.streams import Stream, refuse_captured_event
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Failure, Status, require
 
 
 @api("cudaEventCreate cuEventCreate cudaEventCreateWithFlags")
-def create(answer: Pointer, flags: int = 0, *, context: Context) -> None:
-    require(answer)
+def create(out: Pointer, flags: int = 0, *, context: Context) -> None:
+    require(out)
     is_shared = flags & C.CU_EVENT_INTERPROCESS
     require(flags & C.CU_EVENT_DISABLE_TIMING or not is_shared)
     event = Event(flags, context)
     if is_shared:
         event.share()
-    answer[0] = event.handle
+    out[0] = event.handle
 
 
 @api("cuEventDestroy cudaEventDestroy")
@@ -61,7 +61,7 @@ def synchronize(event: Event, *, system: System) -> None:
     if event.latest:
         event.latest.work.wait([event.latest])
     if event.counters is not None and not event.has_happened:
-        # Another process has recorded it, and can't wake this one.
+        # Another process has recorded the event and can't wake this process, so a stream polls for it.
         stream = system.new_stream(system.devices[event.device].primary, is_blocking=False)
         stream.release()
         stream.submit(WaitForEvent(event))
@@ -72,7 +72,7 @@ def synchronize(event: Event, *, system: System) -> None:
 def elapsed(milliseconds: Pointer, first: Event, last: Event, *, system: System) -> int:
     """The host's time."""
     require(milliseconds)
-    require(not any(map(system.captures.holding, (first, last))), Status.CAPTURED_EVENT)
+    require(not any(map(system.captures.capture_of, (first, last))), Status.CAPTURED_EVENT)
     require(first.context is last.context, Status.INVALID_HANDLE)
     start, end = first.latest, last.latest
     if not start or not end or (first.flags | last.flags) & C.CU_EVENT_DISABLE_TIMING:

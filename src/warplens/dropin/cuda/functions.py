@@ -4,13 +4,13 @@ import ctypes
 import math
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import clear, give
 from warplens.dropin.calls import Pointer, Record, api
 from warplens.dropin.cuda.launching import configured
+from warplens.dropin.marshalling import clear, write_optional
 from warplens.dropin.model.code import Function
 from warplens.dropin.model.devices import Context, Device
-from warplens.dropin.model.resources import Resources
-from warplens.dropin.model.status import require
+from warplens.dropin.model.resources import FunctionResources
+from warplens.dropin.status import require
 from warplens.launch.constants import MULTIPROCESSORS
 from warplens.program.arch import MAX_BLOCK_THREADS, WARP_SIZE
 
@@ -36,7 +36,7 @@ _SharedFor = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_int)
 
 @api("cuKernelGetAttribute")
 def attribute_on(value: Pointer, which: int, function: Function, device: Device) -> None:
-    attributes = Resources(function, device).attributes()
+    attributes = FunctionResources(function, device).attributes()
     require(which in attributes)
     value[0] = attributes[which]
 
@@ -47,16 +47,16 @@ def attribute(value: Pointer, which: int, function: Function, *, context: Contex
 
 
 @api("cudaFuncGetAttributes")
-def all_attributes(answer: Record, function: Function, *, context: Context) -> None:
-    attributes = Resources(function, context.device).attributes()
-    clear(answer)
+def all_attributes(out: Record, function: Function, *, context: Context) -> None:
+    attributes = FunctionResources(function, context.device).attributes()
+    clear(out)
     for field, which in _FIELDS.items():
-        setattr(answer, field, attributes[which])
+        setattr(out, field, attributes[which])
 
 
 @api("cudaKernelSetAttributeForDevice")
 def set_attribute_on(function: Function, which: int, value: int, device: Device) -> None:
-    Resources(function, device).set_attribute(which, value)
+    FunctionResources(function, device).set_attribute(which, value)
 
 
 @api("cuFuncSetAttribute cudaFuncSetAttribute")
@@ -89,7 +89,7 @@ def is_loaded(state: Pointer, function: Function) -> None:
 def parameter(function: Function, index: int, offset: Pointer, size: Pointer) -> None:
     require(index < len(function.parameters))
     offset[0] = function.parameters[index][0]
-    give(size, function.parameters[index][1])
+    write_optional(size, function.parameters[index][1])
 
 
 @api("cuFuncGetParamCount cuKernelGetParamCount cudaFuncGetParamCount")
@@ -102,7 +102,7 @@ def count_parameters(function: Function, count: Pointer) -> None:
 def active_blocks(
     count: Pointer, function: Function, threads: int, shared: int, flags: int = 0, *, context: Context
 ) -> None:
-    count[0] = Resources(function, context.device).blocks(threads, shared)
+    count[0] = FunctionResources(function, context.device).blocks(threads, shared)
 
 
 @api("cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags")
@@ -117,9 +117,9 @@ def best_block(
     *,
     context: Context,
 ) -> None:
-    resources = Resources(function, context.device)
+    resources = FunctionResources(function, context.device)
     require(limit >= 0)
-    most = min(limit or MAX_BLOCK_THREADS, resources.most_threads)
+    most = min(limit or MAX_BLOCK_THREADS, resources.max_threads)
     sizes = (most, *range(most - most % WARP_SIZE, 0, -WARP_SIZE))
     fits = [(resources.blocks(size, _SharedFor(shared_for)(size) if shared_for else shared), size) for size in sizes]
     blocks, block[0] = max(fits, key=math.prod)
@@ -128,14 +128,14 @@ def best_block(
 
 @api("cuOccupancyAvailableDynamicSMemPerBlock cudaOccupancyAvailableDynamicSMemPerBlock")
 def available_shared(size: Pointer, function: Function, blocks: int, threads: int, *, context: Context) -> None:
-    size[0] = Resources(function, context.device).available_shared(blocks, threads)
+    size[0] = FunctionResources(function, context.device).available_shared(blocks, threads)
 
 
 @api("cuOccupancyMaxActiveClusters cudaOccupancyMaxActiveClusters")
 def active_clusters(count: Pointer, function: Function, configuration: Record, *, context: Context) -> None:
-    count[0] = Resources(function, context.device).active_clusters(configured(configuration).shape)
+    count[0] = FunctionResources(function, context.device).active_clusters(configured(configuration).config)
 
 
 @api("cuOccupancyMaxPotentialClusterSize cudaOccupancyMaxPotentialClusterSize")
 def largest_cluster(size: Pointer, function: Function, configuration: Record, *, context: Context) -> None:
-    size[0] = Resources(function, context.device).most_cluster_blocks
+    size[0] = FunctionResources(function, context.device).max_cluster_blocks

@@ -8,18 +8,26 @@ from typing import Any
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give_list, give_record
 from warplens.dropin.calls import Pointer, api
+from warplens.dropin.marshalling import write_list, write_struct
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.graph_rules import NO_EDGE_DATA
-from warplens.dropin.model.graphs import Condition, Dependencies, Graph, Node, Reference, UserObject, require_valid_edge
-from warplens.dropin.model.launches import Launch
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.graphs import (
+    Condition,
+    Dependencies,
+    Graph,
+    GraphNode,
+    UserObject,
+    UserObjectReference,
+    require_valid_edge,
+)
+from warplens.dropin.model.launches import KernelLaunch
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Failure, Status, require
 
 
-def nodes_at(handles: Any, count: int) -> list[Node]:
-    return [Node.of(handles[i]) for i in range(count)]
+def nodes_at(handles: Any, count: int) -> list[GraphNode]:
+    return [GraphNode.of(handles[i]) for i in range(count)]
 
 
 def _data_at(data: Any, count: int) -> list[bytes]:
@@ -39,9 +47,9 @@ def require_no_loss(data: Iterable[bytes]) -> None:
 
 
 @api("cuGraphCreate cudaGraphCreate")
-def create(answer: Pointer, flags: int) -> None:
-    require(answer)
-    answer[0] = Graph().handle
+def create(out: Pointer, flags: int) -> None:
+    require(out)
+    out[0] = Graph().handle
 
 
 @api("cuGraphDestroy cudaGraphDestroy")
@@ -52,69 +60,69 @@ def destroy(graph: Graph) -> None:
 
 
 @api("cuGraphClone cudaGraphClone")
-def clone(answer: Pointer, graph: Graph) -> None:
-    answer[0] = graph.clone().handle
+def clone(out: Pointer, graph: Graph) -> None:
+    out[0] = graph.clone().handle
 
 
 @api("cuGraphNodeFindInClone cudaGraphNodeFindInClone")
-def find_in_clone(answer: Pointer, original: Node, graph: Graph) -> None:
-    twins = [node for node in graph.nodes.values() if node.origin == original.handle]
-    require(twins)
-    answer[0] = twins[0].handle
+def find_in_clone(out: Pointer, original: GraphNode, graph: Graph) -> None:
+    copies = [node for node in graph.nodes.values() if node.origin == original.handle]
+    require(copies)
+    out[0] = copies[0].handle
 
 
 @api("cuGraphDestroyNode cudaGraphDestroyNode")
-def destroy_node(node: Node) -> None:
+def destroy_node(node: GraphNode) -> None:
     node.graph.remove(node)
 
 
 @api("cuGraphNodeGetType cudaGraphNodeGetType")
-def node_type(node: Node, answer: Pointer) -> None:
-    answer[0] = node.command.node_type
+def node_type(node: GraphNode, out: Pointer) -> None:
+    out[0] = node.command.node_type
 
 
 @api("cuGraphNodeGetContainingGraph cudaGraphNodeGetContainingGraph")
-def graph_of(node: Node, answer: Pointer) -> None:
-    answer[0] = node.graph.handle
+def graph_of(node: GraphNode, out: Pointer) -> None:
+    out[0] = node.graph.handle
 
 
 @api("cuGraphGetId cudaGraphGetId")
-def identify(graph: Graph, answer: Pointer) -> None:
-    answer[0] = graph.serial
+def identify(graph: Graph, out: Pointer) -> None:
+    out[0] = graph.serial
 
 
 @api("cuGraphGetNodes cudaGraphGetNodes")
-def list_nodes(graph: Graph, answers: Pointer, count: Pointer) -> None:
-    require(not answers or count[0])
-    give_list(answers, count, list(graph.nodes))
+def list_nodes(graph: Graph, out: Pointer, count: Pointer) -> None:
+    require(not out or count[0])
+    write_list(out, count, list(graph.nodes))
 
 
 @api("cuGraphGetRootNodes cudaGraphGetRootNodes")
-def list_roots(graph: Graph, answers: Pointer, count: Pointer) -> None:
-    require(not answers or count[0])
-    give_list(answers, count, [handle for handle, node in graph.nodes.items() if not node.dependencies])
+def list_roots(graph: Graph, out: Pointer, count: Pointer) -> None:
+    require(not out or count[0])
+    write_list(out, count, [handle for handle, node in graph.nodes.items() if not node.dependencies])
 
 
-def _give_edges(sources: Any, targets: Any, data: Any, count: Any, edges: list[tuple[Node, Node]]) -> None:
+def _write_edges(sources: Any, targets: Any, data: Any, count: Any, edges: list[tuple[GraphNode, GraphNode]]) -> None:
     is_listing = bool(sources or targets)
     require(count[0] if is_listing else not data)
-    room = count[0] if is_listing else len(edges)
+    capacity = count[0] if is_listing else len(edges)
     if is_listing and not data:
-        require_no_loss(target.dependencies[source] for source, target in edges[:room])
-    for position, (source, target) in enumerate(edges[:room]):
+        require_no_loss(target.dependencies[source] for source, target in edges[:capacity])
+    for position, (source, target) in enumerate(edges[:capacity]):
         if sources:
             sources[position] = source.handle
         if targets:
             targets[position] = target.handle
         if data:
-            give_record(data[position], target.dependencies[source])
-    count[0] = min(room, len(edges))
+            write_struct(data[position], target.dependencies[source])
+    count[0] = min(capacity, len(edges))
 
 
 @api("cuGraphGetEdges cudaGraphGetEdges")
 def list_edges(graph: Graph, sources: Pointer, targets: Pointer, data: Pointer, count: Pointer) -> None:
     require(bool(sources) == bool(targets))
-    _give_edges(sources, targets, data, count, graph.edges())
+    _write_edges(sources, targets, data, count, graph.edges())
 
 
 @api("cuGraphGetEdges_v1")
@@ -123,26 +131,26 @@ def list_plain_edges(graph: Graph, sources: Pointer, targets: Pointer, count: Po
 
 
 @api("cuGraphNodeGetDependencies cudaGraphNodeGetDependencies")
-def list_dependencies(node: Node, answers: Pointer, data: Pointer, count: Pointer) -> None:
-    _give_edges(answers, None, data, count, [(earlier, node) for earlier in node.dependencies])
+def list_dependencies(node: GraphNode, out: Pointer, data: Pointer, count: Pointer) -> None:
+    _write_edges(out, None, data, count, [(earlier, node) for earlier in node.dependencies])
 
 
 @api("cuGraphNodeGetDependencies_v1")
-def list_plain_dependencies(node: Node, answers: Pointer, count: Pointer) -> None:
-    list_dependencies(node, answers, None, count)
+def list_plain_dependencies(node: GraphNode, out: Pointer, count: Pointer) -> None:
+    list_dependencies(node, out, None, count)
 
 
 @api("cuGraphNodeGetDependentNodes cudaGraphNodeGetDependentNodes")
-def list_dependents(node: Node, answers: Pointer, data: Pointer, count: Pointer) -> None:
-    _give_edges(None, answers, data, count, [edge for edge in node.graph.edges() if edge[0] is node])
+def list_dependents(node: GraphNode, out: Pointer, data: Pointer, count: Pointer) -> None:
+    _write_edges(None, out, data, count, [edge for edge in node.graph.edges() if edge[0] is node])
 
 
 @api("cuGraphNodeGetDependentNodes_v1")
-def list_plain_dependents(node: Node, answers: Pointer, count: Pointer) -> None:
-    list_dependents(node, answers, None, count)
+def list_plain_dependents(node: GraphNode, out: Pointer, count: Pointer) -> None:
+    list_dependents(node, out, None, count)
 
 
-def _edges(graph: Graph, sources: Any, targets: Any, count: int) -> list[tuple[Node, Node]]:
+def _edges(graph: Graph, sources: Any, targets: Any, count: int) -> list[tuple[GraphNode, GraphNode]]:
     edges = list(zip(nodes_at(sources, count), nodes_at(targets, count), strict=True))
     require(len(set(edges)) == count)
     require(all(source.graph is target.graph is graph and source is not target for source, target in edges))
@@ -180,8 +188,8 @@ def remove_plain_edges(graph: Graph, sources: Pointer, targets: Pointer, count: 
     remove_edges(graph, sources, targets, None, count)
 
 
-def _label(node: Node) -> str:
-    if isinstance(node.command, Launch):
+def _label(node: GraphNode) -> str:
+    if isinstance(node.command, KernelLaunch):
         return node.command.function.info.name
     return abi.names("CU_GRAPH_NODE_TYPE_")[node.command.node_type].removeprefix("CU_GRAPH_NODE_TYPE_")
 
@@ -198,24 +206,22 @@ def draw(graph: Graph, path: bytes, flags: int) -> None:
 
 
 @api("cuGraphConditionalHandleCreate cudaGraphConditionalHandleCreate_v2")
-def new_condition_in(
-    answer: Pointer, graph: Graph, given: Context, default: int, flags: int, *, system: System
-) -> None:
+def new_condition_in(out: Pointer, graph: Graph, given: Context, default: int, flags: int, *, system: System) -> None:
     is_assigned = flags & C.CU_GRAPH_COND_ASSIGN_DEFAULT
     condition = Condition(system.lock, system.memory, given.device.ordinal, default if is_assigned else None)
     graph.conditions[condition.address] = condition
-    answer[0] = condition.address
+    out[0] = condition.address
 
 
 @api("cudaGraphConditionalHandleCreate")
-def new_condition(answer: Pointer, graph: Graph, default: int, flags: int, *, system: System, context: Context) -> None:
-    new_condition_in(answer, graph, context, default, flags, system=system)
+def new_condition(out: Pointer, graph: Graph, default: int, flags: int, *, system: System, context: Context) -> None:
+    new_condition_in(out, graph, context, default, flags, system=system)
 
 
 @api("cuUserObjectCreate cudaUserObjectCreate")
-def new_object(answer: Pointer, data: int, destructor: int, references: int, flags: int) -> None:
+def new_object(out: Pointer, data: int, destructor: int, references: int, flags: int) -> None:
     require(destructor and references and flags == C.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
-    answer[0] = UserObject(destructor, data, references).handle
+    out[0] = UserObject(destructor, data, references).handle
 
 
 @api("cuUserObjectRetain cudaUserObjectRetain")
@@ -235,7 +241,7 @@ def retain_in_graph(graph: Graph, target: UserObject, count: int, flags: int) ->
     require(count)
     if not flags & C.CU_GRAPH_USER_OBJECT_MOVE:
         target.references += count
-    graph.references += [Reference(target) for _ in range(count)]
+    graph.references += [UserObjectReference(target) for _ in range(count)]
 
 
 @api("cuGraphReleaseUserObject cudaGraphReleaseUserObject")

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.model.code import Shape
+from warplens.dropin.model.code import LaunchConfig
 from warplens.dropin.model.devices import Device
-from warplens.dropin.model.status import Failure, Status, unsupported
+from warplens.dropin.status import Failure, Status, unsupported
 from warplens.launch.request import Dimensions
 
 _PREFIX = "CU_LAUNCH_ATTRIBUTE_"
@@ -102,11 +102,11 @@ def sizes(dim3: Any) -> Dimensions:
     return dim3.x, dim3.y, dim3.z
 
 
-def with_attribute(shape: Shape, which: int, value: Any) -> Shape:
+def with_attribute(config: LaunchConfig, which: int, value: Any) -> LaunchConfig:
     """Apply an attribute to a launch's shape. The other attributes only steer scheduling and caches."""
     if which == C.CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
-        return shape._replace(cooperative=bool(value.cooperative))
+        return config._replace(cooperative=bool(value.cooperative))
     if which == C.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
         cluster = sizes(value.clusterDim)
-        return shape._replace(cluster=cluster if any(cluster) else None)
-    return shape
+        return config._replace(cluster=cluster if any(cluster) else None)
+    return config

@@ -6,49 +6,49 @@ from typing import Any, NamedTuple
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Call, Pointer, Record, api, function_of, stream_of
+from warplens.dropin.calls import ApiCall, Pointer, Record, api, function_of, stream_of
+from warplens.dropin.checking.reports import refused_launch
 from warplens.dropin.cuda import launch_attributes
 from warplens.dropin.cuda.launch_attributes import Target, sizes, with_attribute
-from warplens.dropin.model.code import Function, Shape
+from warplens.dropin.model.code import Function, LaunchConfig
 from warplens.dropin.model.events import Event
-from warplens.dropin.model.findings import refused_launch
 from warplens.dropin.model.graph_rules import PROGRAMMATIC_EDGE
-from warplens.dropin.model.launches import Launch
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.launches import KernelLaunch
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
 from warplens.dropin.session import not_run
+from warplens.dropin.status import Failure, Status, require
 from warplens.program.names import split_signature
 
 _NO_CODE = "a kernel was launched that has no code for this GPU"
 _EVENT_ATTRIBUTES = (C.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT, C.CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT)
 
 
-class Configuration(NamedTuple):
+class ConfiguredLaunch(NamedTuple):
     """`attributes` has the value of each launch attribute that the program gave, by its number."""
 
-    shape: Shape
+    config: LaunchConfig
     stream: int
     attributes: Mapping[int, Any] = {}
 
 
-def shape_in(record: Any) -> Shape:
+def config_in(record: Any) -> LaunchConfig:
     """From the structure of a launch or of a graph's node, of the driver or the runtime."""
     if hasattr(record, "gridDim"):
         shared = record.sharedMemBytes if hasattr(record, "sharedMemBytes") else record.dynamicSmemBytes
-        return Shape(sizes(record.gridDim), sizes(record.blockDim), shared)
+        return LaunchConfig(sizes(record.gridDim), sizes(record.blockDim), shared)
     grid = record.gridDimX, record.gridDimY, record.gridDimZ
-    return Shape(grid, (record.blockDimX, record.blockDimY, record.blockDimZ), record.sharedMemBytes)
+    return LaunchConfig(grid, (record.blockDimX, record.blockDimY, record.blockDimZ), record.sharedMemBytes)
 
 
-def configured(record: Any) -> Configuration:
-    shape = shape_in(record)
+def configured(record: Any) -> ConfiguredLaunch:
+    config = config_in(record)
     values = {}
-    entries = abi.followed(record, "attrs") if record.numAttrs else ()
+    entries = abi.typed_pointer(record, "attrs") if record.numAttrs else ()
     for entry in (entries[i] for i in range(record.numAttrs)):
         value = values[entry.id] = entry.val if hasattr(entry, "val") else entry.value
-        shape = with_attribute(shape, entry.id, value)
-    return Configuration(shape, record.stream if hasattr(record, "stream") else record.hStream, values)
+        config = with_attribute(config, entry.id, value)
+    return ConfiguredLaunch(config, record.stream if hasattr(record, "stream") else record.hStream, values)
 
 
 def packed(function: Function, values: Any, extra: Any) -> bytes:
@@ -83,7 +83,7 @@ def _from_buffer(extra: Any, size: int) -> bytes:
     return ctypes.string_at(buffer, min(given, size)).ljust(size, b"\0")
 
 
-def _require_context(system: System, call: Call, function: Function, stream: Stream) -> None:
+def _require_context(system: System, call: ApiCall, function: Function, stream: Stream) -> None:
     """A module's function runs only in the module's context, and a runtime launch only on the current device."""
     if function.code.context not in (None, stream.context):
         raise Failure(Status.INVALID_HANDLE, "the stream and the function belong to different contexts")
@@ -94,8 +94,8 @@ def _require_context(system: System, call: Call, function: Function, stream: Str
             raise Failure(Status.INVALID_HANDLE, cause)
 
 
-def _check_attributes(chosen: Configuration, stream: Stream) -> None:
-    for which, value in chosen.attributes.items():
+def _check_attributes(launch: ConfiguredLaunch, stream: Stream) -> None:
+    for which, value in launch.attributes.items():
         if which == C.CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE:
             require(stream.capture, Status.NOT_SUPPORTED)
         launch_attributes.check(which, value, Target.LAUNCH, stream.context.device)
@@ -105,7 +105,7 @@ def _check_attributes(chosen: Configuration, stream: Stream) -> None:
             require(not value.programmaticEvent.flags, Status.ILLEGAL_STATE)
         elif which == C.CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION and any(sizes(value.preferredClusterDim)):
             axes = zip(
-                chosen.shape.grid, sizes(value.preferredClusterDim), chosen.shape.cluster or (1, 1, 1), strict=True
+                launch.config.grid, sizes(value.preferredClusterDim), launch.config.cluster or (1, 1, 1), strict=True
             )
             divides = all(own and size and not size % own and not blocks % size for blocks, size, own in axes)
             require(divides, Status.INVALID_CLUSTER_SIZE)
@@ -119,22 +119,24 @@ def _apply_attributes(attributes: Mapping[int, Any], stream: Stream) -> None:
         node.attributes |= {which: bytes(attributes[which]) for which in kept}
         overlap = attributes.get(C.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
         if overlap is not None and overlap.programmaticStreamSerializationAllowed:
-            kernels = [earlier for earlier in node.dependencies if isinstance(earlier.command, Launch)]
+            kernels = [earlier for earlier in node.dependencies if isinstance(earlier.command, KernelLaunch)]
             node.dependencies |= dict.fromkeys(kernels, PROGRAMMATIC_EDGE)
     for which in _EVENT_ATTRIBUTES:
         if which in attributes:
             stream.record(Event.of(attributes[which].programmaticEvent.event))
 
 
-def _launch(system: System, call: Call, handle: int, chosen: Configuration, values: Any, extra: Any = None) -> None:
-    stream = stream_of(system, call, chosen.stream)
+def _launch(
+    system: System, call: ApiCall, handle: int, launch: ConfiguredLaunch, values: Any, extra: Any = None
+) -> None:
+    stream = stream_of(system, call, launch.stream)
     function = None
     try:
         function = function_of(system, call, handle)
         _require_context(system, call, function, stream)
-        if chosen.attributes:
-            _check_attributes(chosen, stream)
-        command = Launch(system.policy, stream.context, function, chosen.shape, packed(function, values, extra))
+        if launch.attributes:
+            _check_attributes(launch, stream)
+        command = KernelLaunch(system.policy, stream.context, function, launch.config, packed(function, values, extra))
     except Failure as failure:
         if stream.capture:
             stream.capture.is_valid = False
@@ -143,14 +145,14 @@ def _launch(system: System, call: Call, handle: int, chosen: Configuration, valu
         name = split_signature(function.info.signature)[0] if function else "an unknown kernel"
         raise refused_launch(name, failure) from None
     stream.submit(command)
-    if chosen.attributes:
-        _apply_attributes(chosen.attributes, stream)
+    if launch.attributes:
+        _apply_attributes(launch.attributes, stream)
     if system.is_blocking and not stream.capture:
         stream.synchronize()
 
 
 @api("cuLaunchKernel cuLaunchCooperativeKernel")
-def launch(
+def launch_kernel(
     handle: int,
     grid_x: int,
     grid_y: int,
@@ -164,25 +166,33 @@ def launch(
     extra: Pointer = None,
     *,
     system: System,
-    call: Call,
+    call: ApiCall,
 ) -> None:
-    shape = Shape((grid_x, grid_y, grid_z), (x, y, z), shared, cooperative="Cooperative" in call.name)
-    _launch(system, call, handle, Configuration(shape, stream), values, extra)
+    config = LaunchConfig((grid_x, grid_y, grid_z), (x, y, z), shared, cooperative="Cooperative" in call.name)
+    _launch(system, call, handle, ConfiguredLaunch(config, stream), values, extra)
 
 
 @api("cuLaunchKernelEx cudaLaunchKernelExC")
 def launch_configured(
-    configuration: Record, handle: int, values: Pointer, extra: Pointer = None, *, system: System, call: Call
+    configuration: Record, handle: int, values: Pointer, extra: Pointer = None, *, system: System, call: ApiCall
 ) -> None:
     _launch(system, call, handle, configured(configuration), values, extra)
 
 
 @api("cudaLaunchKernel __cudaLaunchKernel cudaLaunchCooperativeKernel")
 def launch_symbol(
-    handle: int, grid: Record, block: Record, values: Pointer, shared: int, stream: int, *, system: System, call: Call
+    handle: int,
+    grid: Record,
+    block: Record,
+    values: Pointer,
+    shared: int,
+    stream: int,
+    *,
+    system: System,
+    call: ApiCall,
 ) -> None:
-    shape = Shape(sizes(grid), sizes(block), shared, cooperative="Cooperative" in call.name)
-    _launch(system, call, handle, Configuration(shape, stream), values)
+    config = LaunchConfig(sizes(grid), sizes(block), shared, cooperative="Cooperative" in call.name)
+    _launch(system, call, handle, ConfiguredLaunch(config, stream), values)
 
 
 @api("__cudaPushCallConfiguration", before_init=True)

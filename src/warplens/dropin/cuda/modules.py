@@ -8,13 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give, give_text, lasting
-from warplens.dropin.calls import Call, Pointer, api, function_of
-from warplens.dropin.model.code import Code, Function, image_at, is_binary, ptx_failure, with_own_features
+from warplens.dropin.calls import ApiCall, Pointer, api, function_of
+from warplens.dropin.marshalling import static_string, write_optional, write_text
+from warplens.dropin.model.code import (
+    CudaModule,
+    Function,
+    image_at,
+    is_binary,
+    ptx_failure,
+    with_arch_specific_features,
+)
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Failure, Status, require
 from warplens.errors import InputError
 from warplens.readers.toolchain import linker
 
@@ -41,18 +48,18 @@ class _Options:
         self._positions = {options[i]: i for i in range(count)}
         require(all(0 <= option < C.CU_JIT_NUM_OPTIONS for option in self._positions))
         self._values = values
-        self._rooms = {size: self._value(size) & 0xFFFFFFFF for size in self._positions}
+        self._initial = {size: self._value(size) & 0xFFFFFFFF for size in self._positions}
 
     def _value(self, option: int) -> int:
         return int(self._values[self._positions[option]]) if option in self._positions else 0
 
     def for_compiler(self) -> list[str]:
-        registers = self._rooms.get(C.CU_JIT_MAX_REGISTERS)
+        registers = self._initial.get(C.CU_JIT_MAX_REGISTERS)
         return [f"-maxrregcount={registers}"] if registers else []
 
     def _write_log(self, buffer: int, size: int, text: str) -> None:
-        if self._value(buffer) and self._rooms.get(size):
-            self._values[self._positions[size]] = give_text(self._value(buffer), self._rooms[size], text)
+        if self._value(buffer) and self._initial.get(size):
+            self._values[self._positions[size]] = write_text(self._value(buffer), self._initial[size], text)
 
     @contextlib.contextmanager
     def logging(self) -> Iterator[None]:
@@ -65,7 +72,7 @@ class _Options:
             raise
 
 
-class Link(Handled):
+class Link(HandleObject):
     def __init__(self, options: _Options) -> None:
         super().__init__()
         self.options = options
@@ -83,7 +90,7 @@ def _read(path: bytes) -> bytes:
 
 def _linked(system: System, inputs: list[tuple[int, bytes]], options: _Options) -> bytes:
     try:
-        return linker.link(inputs, with_own_features(system.arch), options.for_compiler())
+        return linker.link(inputs, with_arch_specific_features(system.arch), options.for_compiler())
     except InputError as error:
         raise ptx_failure(error) from None
 
@@ -95,7 +102,7 @@ def _compiled(system: System, image: bytes, options: _Options) -> bytes:
 
 def _load(system: System, image: bytes, options: _Options, context: Context | None = None) -> int:
     """It is read at once, so that this is the call that fails if it is bad."""
-    code = Code(lambda: _compiled(system, image, options), system.arch)
+    code = CudaModule(lambda: _compiled(system, image, options), system.arch)
     code.context = context
     try:
         with options.logging():
@@ -108,7 +115,7 @@ def _load(system: System, image: bytes, options: _Options, context: Context | No
 
 @api("cuModuleLoadData cuModuleLoadFatBinary cuModuleLoadDataEx")
 def load_module(
-    answer: Pointer,
+    out: Pointer,
     image: int,
     count: int = 0,
     options: Pointer = None,
@@ -117,17 +124,17 @@ def load_module(
     system: System,
     context: Context,
 ) -> None:
-    answer[0] = _load(system, image_at(image), _Options(count, options, values), context)
+    out[0] = _load(system, image_at(image), _Options(count, options, values), context)
 
 
 @api("cuModuleLoad")
-def load_module_file(answer: Pointer, path: bytes, *, system: System, context: Context) -> None:
-    answer[0] = _load(system, _read(path), _Options(0, None, None), context)
+def load_module_file(out: Pointer, path: bytes, *, system: System, context: Context) -> None:
+    out[0] = _load(system, _read(path), _Options(0, None, None), context)
 
 
 @api("cuLibraryLoadData cudaLibraryLoadData cuLibraryLoadFromFile cudaLibraryLoadFromFile")
 def load_library(
-    answer: Pointer,
+    out: Pointer,
     source: int,
     options: Pointer,
     values: Pointer,
@@ -137,77 +144,77 @@ def load_library(
     hint_count: int,
     *,
     system: System,
-    call: Call,
+    call: ApiCall,
 ) -> None:
     """`source` points to an image or to a file's name. The hints only say what work the loader may skip."""
     require(source and all(0 <= hints[i] < C.CU_LIBRARY_NUM_OPTIONS for i in range(hint_count)))
     image = _read(ctypes.string_at(source)) if call.name.endswith("File") else image_at(source)
-    answer[0] = _load(system, image, _Options(count, options, values))
+    out[0] = _load(system, image, _Options(count, options, values))
 
 
 @api("cuLibraryUnload cudaLibraryUnload")
-def unload(code: Code) -> None:
+def unload(code: CudaModule) -> None:
     code.unload()
 
 
 @api("cuModuleUnload")
-def unload_module(code: Code) -> None:
+def unload_module(code: CudaModule) -> None:
     """A library's module goes only with the library."""
     require(code.context, Status.NOT_PERMITTED)
     code.unload()
 
 
 @api("cuModuleGetFunction cuLibraryGetKernel cudaLibraryGetKernel")
-def get_function(answer: Pointer, code: Code, name: bytes) -> None:
+def get_function(out: Pointer, code: CudaModule, name: bytes) -> None:
     require(name)
-    answer[0] = code.function(name.decode(errors="replace")).handle
+    out[0] = code.function(name.decode(errors="replace")).handle
 
 
 @api("cuModuleGetGlobal cuLibraryGetGlobal cudaLibraryGetGlobal")
-def get_variable(address: Pointer, size: Pointer, code: Code, name: bytes, *, context: Context) -> None:
+def get_variable(address: Pointer, size: Pointer, code: CudaModule, name: bytes, *, context: Context) -> None:
     require(name and (address or size) and not code.read().kernel(name.decode(errors="replace")))
     found = code.variable(context, name.decode(errors="replace"))
-    give(address, found.address)
-    give(size, found.bytes.size)
+    write_optional(address, found.address)
+    write_optional(size, found.bytes.size)
 
 
 @api("cuLibraryGetManaged cudaLibraryGetManaged")
-def get_managed_variable(address: Pointer, size: Pointer, code: Code, name: bytes, *, context: Context) -> None:
+def get_managed_variable(address: Pointer, size: Pointer, code: CudaModule, name: bytes, *, context: Context) -> None:
     require(name and (address or size))
     require(code.is_managed(name.decode(errors="replace")), Status.NOT_FOUND)
     get_variable(address, size, code, name, context=context)
 
 
 @api("cuLibraryGetModule")
-def module_of_library(answer: Pointer, code: Code) -> None:
-    answer[0] = code.handle
+def module_of_library(out: Pointer, code: CudaModule) -> None:
+    out[0] = code.handle
 
 
 @api("cuKernelGetFunction")
-def function_of_kernel(answer: Pointer, function: Function) -> None:
-    answer[0] = function.handle
+def function_of_kernel(out: Pointer, function: Function) -> None:
+    out[0] = function.handle
 
 
 @api("cuFuncGetModule cuKernelGetLibrary")
-def code_of_function(answer: Pointer, function: Function) -> None:
-    answer[0] = function.code.handle
+def code_of_function(out: Pointer, function: Function) -> None:
+    out[0] = function.code.handle
 
 
 @api("cuFuncGetName cuKernelGetName cudaFuncGetName")
-def name_of_function(answer: Pointer, handle: int, *, system: System, call: Call) -> None:
+def name_of_function(out: Pointer, handle: int, *, system: System, call: ApiCall) -> None:
     require(handle or call.is_runtime)
-    answer[0] = lasting(function_of(system, call, handle).info.name)
+    out[0] = static_string(function_of(system, call, handle).info.name)
 
 
 @api("cuModuleGetFunctionCount cuLibraryGetKernelCount cudaLibraryGetKernelCount")
-def count_functions(count: Pointer, code: Code) -> None:
+def count_functions(count: Pointer, code: CudaModule) -> None:
     count[0] = len(code.kernels)
 
 
 @api("cuModuleEnumerateFunctions cuLibraryEnumerateKernels cudaLibraryEnumerateKernels")
-def list_functions(answers: Pointer, room: int, code: Code) -> None:
-    for position, name in enumerate(list(code.kernels)[:room]):
-        answers[position] = code.function(name).handle
+def list_functions(out: Pointer, capacity: int, code: CudaModule) -> None:
+    for position, name in enumerate(list(code.kernels)[:capacity]):
+        out[position] = code.function(name).handle
 
 
 @api("cuModuleGetLoadingMode")
@@ -216,8 +223,8 @@ def loading_mode(mode: Pointer) -> None:
 
 
 @api("cuLinkCreate")
-def start_link(count: int, options: Pointer, values: Pointer, answer: Pointer) -> None:
-    answer[0] = Link(_Options(count, options, values)).handle
+def start_link(count: int, options: Pointer, values: Pointer, out: Pointer) -> None:
+    out[0] = Link(_Options(count, options, values)).handle
 
 
 def _add(link: Link, kind: int, data: bytes, count: int, options: Any) -> None:
@@ -246,7 +253,7 @@ def finish_link(link: Link, address: Pointer, size: Pointer, *, system: System) 
         image = _linked(system, link.inputs, link.options)
     link.output = ctypes.create_string_buffer(image)
     address[0] = ctypes.addressof(link.output)
-    give(size, len(image))
+    write_optional(size, len(image))
 
 
 @api("cuLinkDestroy")

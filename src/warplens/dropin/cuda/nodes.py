@@ -11,33 +11,33 @@ from typing import Any, NamedTuple
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Call, Pointer, Record, api, function_of
+from warplens.dropin.calls import ApiCall, Pointer, Record, api, function_of
 from warplens.dropin.cuda import copies, launching, pools
 from warplens.dropin.cuda.graphs import dependencies_at
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.events import Event, RecordEvent, WaitForEvent
-from warplens.dropin.model.executables import Executable
+from warplens.dropin.model.executables import GraphExec
 from warplens.dropin.model.graph_rules import MEMORY_NODES
-from warplens.dropin.model.graphs import Conditional, Graph, Nested, Node
-from warplens.dropin.model.launches import Launch
+from warplens.dropin.model.graphs import Conditional, Graph, GraphNode, NestedGraphs
+from warplens.dropin.model.host_commands import HostCall
+from warplens.dropin.model.launches import KernelLaunch
 from warplens.dropin.model.pools import Allocate
 from warplens.dropin.model.queues import Command
-from warplens.dropin.model.resources import Resources
-from warplens.dropin.model.signals import HostCall
-from warplens.dropin.model.status import Status, require, unsupported
+from warplens.dropin.model.resources import FunctionResources
 from warplens.dropin.model.system import System
-from warplens.dropin.model.transfers import Copy, Extent, Fill, Place
+from warplens.dropin.model.transfers import Copy, Extent, Fill, PitchedPointer
+from warplens.dropin.status import Status, require, unsupported
 from warplens.dropin.validation import check_structure
 
 _Make = Callable[..., Command]
 
 
-class Maker(NamedTuple):
+class NodeRequest(NamedTuple):
     """Who makes a command, and for which graph."""
 
     system: System
     context: Context
-    call: Call
+    call: ApiCall
     graph: Graph
 
 
@@ -51,12 +51,12 @@ def _with_parameters_of(make: _Make, function: Callable[..., None]) -> Callable[
     return function
 
 
-def _keeping_attributes(node: Node, command: Command) -> Command:
+def _keeping_attributes(node: GraphNode, command: Command) -> Command:
     require(_with_work(command).node_type == node.command.node_type)
     require(command.node_type not in MEMORY_NODES, Status.NOT_SUPPORTED)
-    if isinstance(command, Launch) and isinstance(old := node.command, Launch):
-        cluster = command.shape.cluster if old.function.info.cluster else old.shape.cluster or command.shape.cluster
-        return command.reshaped(command.shape._replace(cooperative=old.shape.cooperative, cluster=cluster))
+    if isinstance(command, KernelLaunch) and isinstance(old := node.command, KernelLaunch):
+        cluster = command.config.cluster if old.function.info.cluster else old.config.cluster or command.config.cluster
+        return command.with_config(command.config._replace(cooperative=old.config.cooperative, cluster=cluster))
     return command
 
 
@@ -71,26 +71,26 @@ def node_kind(add: str, change: str = "", change_instance: str = "") -> Callable
 
     def register(make: _Make) -> _Make:
         def add_node(
-            answer: Pointer,
+            out: Pointer,
             graph: Graph,
             dependencies: Pointer,
             count: int,
             *described: Any,
             system: System,
             context: Context,
-            call: Call,
+            call: ApiCall,
         ) -> None:
-            require(answer)
+            require(out)
             edges = dependencies_at(graph, dependencies, None, count)
-            answer[0] = graph.add(_with_work(make(Maker(system, context, call, graph), *described)), edges).handle
+            out[0] = graph.add(_with_work(make(NodeRequest(system, context, call, graph), *described)), edges).handle
 
-        def change_node(node: Node, *described: Any, system: System, context: Context, call: Call) -> None:
-            node.command = _keeping_attributes(node, make(Maker(system, context, call, node.graph), *described))
+        def change_node(node: GraphNode, *described: Any, system: System, context: Context, call: ApiCall) -> None:
+            node.command = _keeping_attributes(node, make(NodeRequest(system, context, call, node.graph), *described))
 
         def change_in_instance(
-            executable: Executable, node: Node, *described: Any, system: System, context: Context, call: Call
+            executable: GraphExec, node: GraphNode, *described: Any, system: System, context: Context, call: ApiCall
         ) -> None:
-            command = make(Maker(system, context, call, node.graph), *described)
+            command = make(NodeRequest(system, context, call, node.graph), *described)
             executable.replace(node, _keeping_attributes(node, command))
 
         api(add)(_with_parameters_of(make, add_node))
@@ -101,12 +101,12 @@ def node_kind(add: str, change: str = "", change_instance: str = "") -> Callable
     return register
 
 
-def _in(maker: Maker, handle: int) -> Context:
-    return Context.of(handle) if handle else maker.context
+def _in(request: NodeRequest, handle: int) -> Context:
+    return Context.of(handle) if handle else request.context
 
 
 @node_kind("cuGraphAddEmptyNode cudaGraphAddEmptyNode")
-def empty(maker: Maker) -> Command:
+def empty(request: NodeRequest) -> Command:
     return Command()
 
 
@@ -115,14 +115,16 @@ def empty(maker: Maker) -> Command:
     "cuGraphKernelNodeSetParams cuGraphKernelNodeSetParams_v1 cudaGraphKernelNodeSetParams",
     "cuGraphExecKernelNodeSetParams cuGraphExecKernelNodeSetParams_v1 cudaGraphExecKernelNodeSetParams",
 )
-def kernel(maker: Maker, record: Record) -> Command:
-    function = function_of(maker.system, maker.call, record.func or getattr(record, "kern", 0))
-    parameters = launching.packed(function, abi.followed(record, "kernelParams"), abi.followed(record, "extra"))
-    context = _in(maker, getattr(record, "ctx", 0))
-    shape = launching.shape_in(record)
-    if function.info.needs_cluster and not Resources(function, context.device).required_cluster:
-        shape = shape._replace(cluster=(1, 1, 1))  # The node can be given its cluster only once it exists.
-    return Launch(maker.system.policy, context, function, shape, parameters)
+def kernel(request: NodeRequest, record: Record) -> Command:
+    function = function_of(request.system, request.call, record.func or getattr(record, "kern", 0))
+    parameters = launching.packed(
+        function, abi.typed_pointer(record, "kernelParams"), abi.typed_pointer(record, "extra")
+    )
+    context = _in(request, getattr(record, "ctx", 0))
+    config = launching.config_in(record)
+    if function.info.needs_cluster and not FunctionResources(function, context.device).required_cluster:
+        config = config._replace(cluster=(1, 1, 1))  # The node can be given its cluster only once it exists.
+    return KernelLaunch(request.system.policy, context, function, config, parameters)
 
 
 @node_kind(
@@ -130,13 +132,15 @@ def kernel(maker: Maker, record: Record) -> Command:
     "cuGraphMemcpyNodeSetParams cudaGraphMemcpyNodeSetParams",
     "cuGraphExecMemcpyNodeSetParams cudaGraphExecMemcpyNodeSetParams",
 )
-def copy(maker: Maker, record: Record, owner: int = 0) -> Command:
-    return copies.described(maker.system.memory, record)
+def copy(request: NodeRequest, record: Record, owner: int = 0) -> Command:
+    return copies.from_struct(request.system.memory, record)
 
 
 @node_kind("cudaGraphAddMemcpyNode1D", "cudaGraphMemcpyNodeSetParams1D", "cudaGraphExecMemcpyNodeSetParams1D")
-def plain_copy(maker: Maker, target: int, source: int, size: int, kind: int) -> Command:
-    return copies.directed(maker.system.memory, Place(target), Place(source), Extent(size), kind)
+def plain_copy(request: NodeRequest, target: int, source: int, size: int, kind: int) -> Command:
+    return copies.with_direction(
+        request.system.memory, PitchedPointer(target), PitchedPointer(source), Extent(size), kind
+    )
 
 
 @node_kind(
@@ -144,8 +148,8 @@ def plain_copy(maker: Maker, target: int, source: int, size: int, kind: int) -> 
     "cudaGraphMemcpyNodeSetParamsToSymbol",
     "cudaGraphExecMemcpyNodeSetParamsToSymbol",
 )
-def copy_to_symbol(maker: Maker, symbol: int, source: int, size: int, offset: int, kind: int) -> Command:
-    return copies.to_symbol(maker.system, maker.context, symbol, source, size, offset, kind)
+def copy_to_symbol(request: NodeRequest, symbol: int, source: int, size: int, offset: int, kind: int) -> Command:
+    return copies.to_symbol(request.system, request.context, symbol, source, size, offset, kind)
 
 
 @node_kind(
@@ -153,8 +157,8 @@ def copy_to_symbol(maker: Maker, symbol: int, source: int, size: int, offset: in
     "cudaGraphMemcpyNodeSetParamsFromSymbol",
     "cudaGraphExecMemcpyNodeSetParamsFromSymbol",
 )
-def copy_from_symbol(maker: Maker, target: int, symbol: int, size: int, offset: int, kind: int) -> Command:
-    return copies.from_symbol(maker.system, maker.context, target, symbol, size, offset, kind)
+def copy_from_symbol(request: NodeRequest, target: int, symbol: int, size: int, offset: int, kind: int) -> Command:
+    return copies.from_symbol(request.system, request.context, target, symbol, size, offset, kind)
 
 
 @node_kind(
@@ -162,9 +166,11 @@ def copy_from_symbol(maker: Maker, target: int, symbol: int, size: int, offset: 
     "cuGraphMemsetNodeSetParams cudaGraphMemsetNodeSetParams",
     "cuGraphExecMemsetNodeSetParams cudaGraphExecMemsetNodeSetParams",
 )
-def fill(maker: Maker, record: Record, owner: int = 0) -> Command:
+def fill(request: NodeRequest, record: Record, owner: int = 0) -> Command:
     extent = Extent(record.width * record.elementSize, record.height)
-    return Fill(maker.system.memory, Place(record.dst, record.pitch), extent, record.value, record.elementSize)
+    return Fill(
+        request.system.memory, PitchedPointer(record.dst, record.pitch), extent, record.value, record.elementSize
+    )
 
 
 @node_kind(
@@ -172,7 +178,7 @@ def fill(maker: Maker, record: Record, owner: int = 0) -> Command:
     "cuGraphHostNodeSetParams cudaGraphHostNodeSetParams",
     "cuGraphExecHostNodeSetParams cudaGraphExecHostNodeSetParams",
 )
-def host(maker: Maker, record: Record) -> Command:
+def host(request: NodeRequest, record: Record) -> Command:
     require(record.fn)
     return HostCall(record.fn, record.userData)
 
@@ -181,9 +187,9 @@ def host(maker: Maker, record: Record) -> Command:
     "cuGraphAddChildGraphNode cudaGraphAddChildGraphNode",
     change_instance="cuGraphExecChildGraphNodeSetParams cudaGraphExecChildGraphNodeSetParams",
 )
-def child(maker: Maker, body: Graph) -> Command:
-    require(body is not maker.graph)
-    return Nested(body.clone())
+def child(request: NodeRequest, body: Graph) -> Command:
+    require(body is not request.graph)
+    return NestedGraphs(body.clone())
 
 
 @node_kind(
@@ -191,7 +197,7 @@ def child(maker: Maker, body: Graph) -> Command:
     "cuGraphEventRecordNodeSetEvent cudaGraphEventRecordNodeSetEvent",
     "cuGraphExecEventRecordNodeSetEvent cudaGraphExecEventRecordNodeSetEvent",
 )
-def record_event(maker: Maker, event: int) -> Command:
+def record_event(request: NodeRequest, event: int) -> Command:
     require(event)
     return RecordEvent(Event.of(event))
 
@@ -201,19 +207,19 @@ def record_event(maker: Maker, event: int) -> Command:
     "cuGraphEventWaitNodeSetEvent cudaGraphEventWaitNodeSetEvent",
     "cuGraphExecEventWaitNodeSetEvent cudaGraphExecEventWaitNodeSetEvent",
 )
-def wait_for_event(maker: Maker, event: int) -> Command:
+def wait_for_event(request: NodeRequest, event: int) -> Command:
     require(event)
     return WaitForEvent(Event.of(event))
 
 
 @node_kind("cuGraphAddMemAllocNode cudaGraphAddMemAllocNode")
-def allocate(maker: Maker, record: Record) -> Command:
-    system = maker.system
+def allocate(request: NodeRequest, record: Record) -> Command:
+    system = request.system
     require(check_structure(record).bytesize and record.poolProps.allocType == C.CU_MEM_ALLOCATION_TYPE_PINNED)
     require(not record.poolProps.handleTypes, Status.NOT_SUPPORTED)
     device = pools.device_at(system, record.poolProps.location, Status.INVALID_VALUE)
     command = Allocate(system.lock, device.graph_pool, record.bytesize)
-    entries = abi.followed(record, "accessDescs")
+    entries = abi.typed_pointer(record, "accessDescs")
     peers = {pools.device_at(system, entries[i].location).ordinal for i in range(record.accessDescCount)}
     command.allocation.granted = {command.pool.device, *peers}
     record.dptr = command.allocation.address
@@ -221,14 +227,14 @@ def allocate(maker: Maker, record: Record) -> Command:
 
 
 @node_kind("cuGraphAddMemFreeNode cudaGraphAddMemFreeNode")
-def free(maker: Maker, address: int) -> Command:
-    return pools.freeing(maker.system, address, in_graph=True)
+def free(request: NodeRequest, address: int) -> Command:
+    return pools.freeing(request.system, address, in_graph=True)
 
 
-def _conditional(maker: Maker, record: Any) -> Command:
+def _conditional(request: NodeRequest, record: Any) -> Command:
     most = {C.CU_GRAPH_COND_TYPE_IF: 2, C.CU_GRAPH_COND_TYPE_WHILE: 1, C.CU_GRAPH_COND_TYPE_SWITCH: record.size}
     require(0 < record.size <= most.get(record.type, 0))
-    condition = maker.graph.condition(record.handle)
+    condition = request.graph.condition(record.handle)
     require(not condition.is_used)
     condition.is_used = True
     command = Conditional(condition, record.type, *(Graph() for _ in range(record.size)))
@@ -236,10 +242,10 @@ def _conditional(maker: Maker, record: Any) -> Command:
     return command
 
 
-def _child(maker: Maker, record: Any) -> Command:
+def _child(request: NodeRequest, record: Any) -> Command:
     graph = Graph.of(record.graph)
-    require(graph is not maker.graph)
-    return Nested(graph) if record.ownership == C.CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE else child(maker, graph)
+    require(graph is not request.graph)
+    return NestedGraphs(graph) if record.ownership == C.CU_GRAPH_CHILD_GRAPH_OWNERSHIP_MOVE else child(request, graph)
 
 
 @node_kind(
@@ -247,26 +253,26 @@ def _child(maker: Maker, record: Any) -> Command:
     "cuGraphNodeSetParams cudaGraphNodeSetParams",
     "cuGraphExecNodeSetParams cudaGraphExecNodeSetParams",
 )
-def any_kind(maker: Maker, record: Record) -> Command:
+def any_kind(request: NodeRequest, record: Record) -> Command:
     if check_structure(record).type not in _KINDS:
         raise unsupported(f"a graph's node of the type {record.type}")
     member, make = _KINDS[record.type]
     described = check_structure(getattr(record, member)) if member else None
     require(not any(bytes(record.reserved1)[ctypes.sizeof(described) if described else 0 :]))
-    return make(maker, described)
+    return make(request, described)
 
 
 _KINDS: dict[int, tuple[str, _Make]] = {
-    C.CU_GRAPH_NODE_TYPE_EMPTY: ("", lambda maker, _: Command()),
+    C.CU_GRAPH_NODE_TYPE_EMPTY: ("", lambda request, _: Command()),
     C.CU_GRAPH_NODE_TYPE_KERNEL: ("kernel", kernel),
-    C.CU_GRAPH_NODE_TYPE_MEMCPY: ("memcpy", lambda maker, record: copy(maker, record.copyParams)),
+    C.CU_GRAPH_NODE_TYPE_MEMCPY: ("memcpy", lambda request, record: copy(request, record.copyParams)),
     C.CU_GRAPH_NODE_TYPE_MEMSET: ("memset", fill),
     C.CU_GRAPH_NODE_TYPE_HOST: ("host", host),
     C.CU_GRAPH_NODE_TYPE_GRAPH: ("graph", _child),
-    C.CU_GRAPH_NODE_TYPE_EVENT_RECORD: ("eventRecord", lambda maker, record: record_event(maker, record.event)),
-    C.CU_GRAPH_NODE_TYPE_WAIT_EVENT: ("eventWait", lambda maker, record: wait_for_event(maker, record.event)),
+    C.CU_GRAPH_NODE_TYPE_EVENT_RECORD: ("eventRecord", lambda request, record: record_event(request, record.event)),
+    C.CU_GRAPH_NODE_TYPE_WAIT_EVENT: ("eventWait", lambda request, record: wait_for_event(request, record.event)),
     C.CU_GRAPH_NODE_TYPE_MEM_ALLOC: ("alloc", allocate),
-    C.CU_GRAPH_NODE_TYPE_MEM_FREE: ("free", lambda maker, record: free(maker, record.dptr)),
+    C.CU_GRAPH_NODE_TYPE_MEM_FREE: ("free", lambda request, record: free(request, record.dptr)),
     C.CU_GRAPH_NODE_TYPE_CONDITIONAL: ("conditional", _conditional),
 }
 """For each type of node, the member of `CUgraphNodeParams` that describes it, and what makes its command from that."""
@@ -274,7 +280,7 @@ _KINDS: dict[int, tuple[str, _Make]] = {
 
 @api("cuGraphAddNode cudaGraphAddNode")
 def add_any_kind(
-    answer: Pointer,
+    out: Pointer,
     graph: Graph,
     dependencies: Pointer,
     edge_data: Pointer,
@@ -283,8 +289,8 @@ def add_any_kind(
     *,
     system: System,
     context: Context,
-    call: Call,
+    call: ApiCall,
 ) -> None:
-    require(answer)
+    require(out)
     edges = dependencies_at(graph, dependencies, edge_data, count)
-    answer[0] = graph.add(_with_work(any_kind(Maker(system, context, call, graph), record)), edges).handle
+    out[0] = graph.add(_with_work(any_kind(NodeRequest(system, context, call, graph), record)), edges).handle

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give, give_number, take_number
 from warplens.dropin.calls import Pointer, Record, api
+from warplens.dropin.marshalling import read_number, write_number, write_optional
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.memory import ON_HOST, Allocation, Kind
+from warplens.dropin.model.memory import ON_HOST, Allocation, AllocationKind
 from warplens.dropin.model.pools import Pool
-from warplens.dropin.model.status import Failure, Status, require, unsupported
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Failure, Status, require, unsupported
 
 _NO_DEVICE = -2
 _HOST = -1
@@ -27,7 +27,7 @@ _ADVICE_WITH_LOCATION = (
     C.CU_MEM_ADVISE_SET_ACCESSED_BY,
     C.CU_MEM_ADVISE_UNSET_ACCESSED_BY,
 )
-_WORDS = {
+_FOUR_BYTE_ATTRIBUTES = {
     C.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
     C.CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
     C.CU_POINTER_ATTRIBUTE_IS_MANAGED,
@@ -41,15 +41,15 @@ _WORDS = {
 """The attributes that have four bytes. The others have eight."""
 
 
-def _holding(system: System, address: int, status: Status = Status.INVALID_VALUE) -> Allocation:
-    found = system.memory.holding(address)
+def _allocation_at(system: System, address: int, status: Status = Status.INVALID_VALUE) -> Allocation:
+    found = system.memory.allocation_at(address)
     if not found:
         raise Failure(status)
     return found
 
 
 def _attributes(system: System, address: int) -> dict[int, int]:
-    found = system.memory.holding(address)
+    found = system.memory.allocation_at(address)
     if not found:
         return {C.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: _NO_DEVICE}
     offset = system.memory.offset(found, address)
@@ -59,12 +59,14 @@ def _attributes(system: System, address: int) -> dict[int, int]:
         C.CU_POINTER_ATTRIBUTE_CONTEXT: context.handle,
         C.CU_POINTER_ATTRIBUTE_MEMORY_TYPE: C.CU_MEMORYTYPE_HOST if is_on_host else C.CU_MEMORYTYPE_DEVICE,
         C.CU_POINTER_ATTRIBUTE_DEVICE_POINTER: found.device_pointer + offset,
-        C.CU_POINTER_ATTRIBUTE_HOST_POINTER: found.host + offset if is_on_host or found.kind is Kind.MANAGED else 0,
-        C.CU_POINTER_ATTRIBUTE_SYNC_MEMOPS: found.notes.get("synchronous", 0),
+        C.CU_POINTER_ATTRIBUTE_HOST_POINTER: found.host + offset
+        if is_on_host or found.kind is AllocationKind.MANAGED
+        else 0,
+        C.CU_POINTER_ATTRIBUTE_SYNC_MEMOPS: found.attributes.get("synchronous", 0),
         C.CU_POINTER_ATTRIBUTE_BUFFER_ID: found.number,
-        C.CU_POINTER_ATTRIBUTE_IS_MANAGED: found.kind is Kind.MANAGED,
+        C.CU_POINTER_ATTRIBUTE_IS_MANAGED: found.kind is AllocationKind.MANAGED,
         C.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: found.device,
-        C.CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: found.kind is Kind.DEVICE,
+        C.CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: found.kind is AllocationKind.DEVICE,
         C.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: address - offset,
         C.CU_POINTER_ATTRIBUTE_RANGE_SIZE: found.size,
         C.CU_POINTER_ATTRIBUTE_MAPPED: found.covers(offset, 1),
@@ -76,19 +78,19 @@ def _attributes(system: System, address: int) -> dict[int, int]:
     }
 
 
-def _give_attribute(result: int, which: int, attributes: dict[int, int]) -> None:
+def _write_attribute(result: int, which: int, attributes: dict[int, int]) -> None:
     require(0 < which <= C.CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE)
     if which == C.CU_POINTER_ATTRIBUTE_P2P_TOKENS:
         raise Failure(Status.NOT_SUPPORTED)
-    give_number(result, attributes.get(which, 0), 4 if which in _WORDS else 8)
+    write_number(result, attributes.get(which, 0), 4 if which in _FOUR_BYTE_ATTRIBUTES else 8)
 
 
 @api("cuPointerGetAttribute")
 def get_attribute(result: int, which: int, address: int, *, system: System) -> None:
-    _holding(system, address)
+    _allocation_at(system, address)
     attributes = _attributes(system, address)
     require(which != C.CU_POINTER_ATTRIBUTE_HOST_POINTER or attributes[which])
-    _give_attribute(result, which, attributes)
+    _write_attribute(result, which, attributes)
 
 
 @api("cuPointerGetAttributes")
@@ -96,35 +98,39 @@ def get_attributes(count: int, which: Pointer, results: Pointer, address: int, *
     require(count)
     attributes = _attributes(system, address)
     for i in range(count):
-        _give_attribute(results[i], which[i], attributes)
+        _write_attribute(results[i], which[i], attributes)
 
 
 @api("cuPointerSetAttribute")
 def set_attribute(value: int, which: int, address: int, *, system: System) -> None:
     require(which == C.CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
-    _holding(system, address).notes["synchronous"] = take_number(value, 4)
+    _allocation_at(system, address).attributes["synchronous"] = read_number(value, 4)
 
 
 @api("cudaPointerGetAttributes")
-def describe(answer: Record, address: int, *, system: System) -> None:
+def describe(out: Record, address: int, *, system: System) -> None:
     attributes = _attributes(system, address)
     is_managed = attributes.get(C.CU_POINTER_ATTRIBUTE_IS_MANAGED)
-    answer.type = C.cudaMemoryTypeManaged if is_managed else attributes.get(C.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0)
-    answer.device = attributes[C.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL]
-    answer.devicePointer = attributes.get(C.CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 0)
-    answer.hostPointer = attributes.get(C.CU_POINTER_ATTRIBUTE_HOST_POINTER, address)
+    out.type = C.cudaMemoryTypeManaged if is_managed else attributes.get(C.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0)
+    out.device = attributes[C.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL]
+    out.devicePointer = attributes.get(C.CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 0)
+    out.hostPointer = attributes.get(C.CU_POINTER_ATTRIBUTE_HOST_POINTER, address)
 
 
 @api("cuMemGetAddressRange")
 def extent(start: Pointer, size: Pointer, address: int, *, system: System) -> None:
-    found = _holding(system, address, Status.NOT_FOUND)
-    give(start, found.device_pointer)
-    give(size, found.size)
+    found = _allocation_at(system, address, Status.NOT_FOUND)
+    write_optional(start, found.device_pointer)
+    write_optional(size, found.size)
 
 
 def _managed(system: System, address: int, size: int) -> Allocation:
-    found = _holding(system, address)
-    require(found.kind in (Kind.MANAGED, Kind.VARIABLE) and found.covers(address - found.address, size) and size)
+    found = _allocation_at(system, address)
+    require(
+        found.kind in (AllocationKind.MANAGED, AllocationKind.VARIABLE)
+        and found.covers(address - found.address, size)
+        and size
+    )
     return found
 
 
@@ -188,8 +194,8 @@ def attach(stream: Stream, address: int, size: int, flags: int, *, system: Syste
 
 
 @api("cuMemRangeGetAttribute cudaMemRangeGetAttribute")
-def range_attribute(result: int, room: int, which: int, address: int, size: int, *, system: System) -> None:
-    require(room and not room % 4 and (room == 4 or which == _ACCESSED_BY))
+def range_attribute(result: int, capacity: int, which: int, address: int, size: int, *, system: System) -> None:
+    require(capacity and not capacity % 4 and (capacity == 4 or which == _ACCESSED_BY))
     if which == _ACCESSED_BY:
         ordinals = range(_HOST, len(system.devices))
         values = [ordinal for ordinal in ordinals if _common_advice(system, address, size, (which, ordinal), 0)]
@@ -199,5 +205,5 @@ def range_attribute(result: int, room: int, which: int, address: int, size: int,
         values = [_common_advice(system, address, size, which, _NO_DEVICE)]
     else:
         raise unsupported(f"the attribute {which} of a range")
-    for position in range(room // 4):
-        give_number(result + 4 * position, values[position] if position < len(values) else _NO_DEVICE, 4)
+    for position in range(capacity // 4):
+        write_number(result + 4 * position, values[position] if position < len(values) else _NO_DEVICE, 4)

@@ -3,15 +3,15 @@
 from typing import Any
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give_number, take_number
-from warplens.dropin.calls import Call, Pointer, Record, api, stream_despite_fault, stream_of
+from warplens.dropin.calls import ApiCall, Pointer, Record, api, stream_despite_fault, stream_of
+from warplens.dropin.checking.reports import invalid_access
+from warplens.dropin.marshalling import read_number, write_number
 from warplens.dropin.model.devices import Device
-from warplens.dropin.model.findings import misuse
-from warplens.dropin.model.memory import Kind
+from warplens.dropin.model.memory import AllocationKind
 from warplens.dropin.model.pools import Allocate, Free, Pool
-from warplens.dropin.model.status import Status, require, unsupported
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Status, require, unsupported
 from warplens.dropin.validation import check_structure
 
 _READ_AND_WRITE = C.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
@@ -38,8 +38,8 @@ def allocate_from(address: Pointer, size: int, pool: Pool, stream: Stream, *, sy
     else:
         system.refuse_unsafe_call()
         allocation = pool.reserve(size)
-        pool.claim(allocation)
-        system.memory.bring_to_life(allocation)
+        pool.mark_used(allocation)
+        system.memory.activate(allocation)
         address[0] = allocation.address
 
 
@@ -49,18 +49,24 @@ def allocate(address: Pointer, size: int, stream: Stream, *, system: System) -> 
 
 
 def freeing(system: System, address: int, in_graph: bool) -> Free:
-    kinds = (Kind.POOLED, Kind.DEVICE, Kind.MANAGED, Kind.PINNED, Kind.IMPORTED)
+    kinds = (
+        AllocationKind.POOLED,
+        AllocationKind.DEVICE,
+        AllocationKind.MANAGED,
+        AllocationKind.PINNED,
+        AllocationKind.IMPORTED,
+    )
     allocation = system.memory.starting_at(address, *kinds)
-    require(allocation.kind is not Kind.PINNED or isinstance(allocation.owner, Pool))
+    require(allocation.kind is not AllocationKind.PINNED or isinstance(allocation.owner, Pool))
     if in_graph:
         require(allocation.owner is system.devices[allocation.device].graph_pool)
-    elif isinstance(allocation.owner, Pool) and allocation not in allocation.owner.claimed:
-        raise misuse("a free on the host", f"it frees {allocation.name}, which is already being freed")
+    elif isinstance(allocation.owner, Pool) and allocation not in allocation.owner.in_use:
+        raise invalid_access("a free on the host", f"it frees {allocation.name}, which is already being freed")
     return Free(system.lock, system.memory, allocation)
 
 
 @api("cuMemFreeAsync cudaFreeAsync")
-def free(address: int, handle: int, *, system: System, call: Call) -> None:
+def free(address: int, handle: int, *, system: System, call: ApiCall) -> None:
     """Under `--check` it works after a fault too. PyTorch would abort, and take the other tests of a run with it."""
     stream = (stream_despite_fault if system.memory.is_checked else stream_of)(system, call, handle)
     if address:
@@ -70,20 +76,20 @@ def free(address: int, handle: int, *, system: System, call: Call) -> None:
 
 
 @api("cuMemPoolCreate cudaMemPoolCreate")
-def create(answer: Pointer, properties: Record, *, system: System) -> None:
-    require(answer and properties.allocType != C.CU_MEM_ALLOCATION_TYPE_INVALID)
+def create(out: Pointer, properties: Record, *, system: System) -> None:
+    require(out and properties.allocType != C.CU_MEM_ALLOCATION_TYPE_INVALID)
     location = properties.location
     if properties.allocType == C.CU_MEM_ALLOCATION_TYPE_MANAGED:
-        pool = Pool(system.memory, 0, Kind.MANAGED, properties.maxSize)
+        pool = Pool(system.memory, 0, AllocationKind.MANAGED, properties.maxSize)
     elif location.type == C.CU_MEM_LOCATION_TYPE_DEVICE:
         device = device_at(system, location, Status.INVALID_VALUE)
-        pool = Pool(system.memory, device.ordinal, Kind.POOLED, properties.maxSize)
+        pool = Pool(system.memory, device.ordinal, AllocationKind.POOLED, properties.maxSize)
     else:
         is_on_any_node = location.type == C.CU_MEM_LOCATION_TYPE_HOST
         require(not properties.handleTypes if is_on_any_node else location.type == C.CU_MEM_LOCATION_TYPE_HOST_NUMA)
-        pool = Pool(system.memory, 0, Kind.PINNED, properties.maxSize)
+        pool = Pool(system.memory, 0, AllocationKind.PINNED, properties.maxSize)
     pool.handle_types = properties.handleTypes
-    answer[0] = pool.handle
+    out[0] = pool.handle
 
 
 @api("cuMemPoolDestroy cudaMemPoolDestroy")
@@ -96,68 +102,68 @@ def destroy(pool: Pool, *, system: System) -> None:
 
 
 @api("cuDeviceGetDefaultMemPool cudaDeviceGetDefaultMemPool")
-def default_pool(answer: Pointer, device: Device) -> None:
-    answer[0] = device.default_pool.handle
+def default_pool(out: Pointer, device: Device) -> None:
+    out[0] = device.default_pool.handle
 
 
 @api("cuDeviceGetMemPool cudaDeviceGetMemPool")
-def current_pool(answer: Pointer, device: Device) -> None:
-    answer[0] = device.pool.handle
+def current_pool(out: Pointer, device: Device) -> None:
+    out[0] = device.pool.handle
 
 
 @api("cuMemGetDefaultMemPool cudaMemGetDefaultMemPool")
-def default_pool_at(answer: Pointer, location: Record, type: int, *, system: System) -> None:
+def default_pool_at(out: Pointer, location: Record, type: int, *, system: System) -> None:
     require(type == C.CU_MEM_ALLOCATION_TYPE_PINNED)
-    default_pool(answer, device_at(system, location))
+    default_pool(out, device_at(system, location))
 
 
 @api("cuMemGetMemPool cudaMemGetMemPool")
-def current_pool_at(answer: Pointer, location: Record, type: int, *, system: System) -> None:
+def current_pool_at(out: Pointer, location: Record, type: int, *, system: System) -> None:
     require(type == C.CU_MEM_ALLOCATION_TYPE_PINNED)
-    current_pool(answer, device_at(system, location))
+    current_pool(out, device_at(system, location))
 
 
 @api("cuDeviceSetMemPool cudaDeviceSetMemPool")
 def set_current_pool(ordinal: int, pool: Pool, *, system: System) -> None:
-    require(pool.device == ordinal and pool.kind is Kind.POOLED and not pool.is_imported)
+    require(pool.device == ordinal and pool.kind is AllocationKind.POOLED and not pool.is_imported)
     system.device(ordinal).pool = pool
 
 
 @api("cuMemPoolSetAttribute cudaMemPoolSetAttribute")
 def set_attribute(pool: Pool, which: int, address: int) -> None:
     if which in pool.policies:
-        pool.policies[which] = take_number(address, 4)
+        pool.policies[which] = read_number(address, 4)
     elif which == C.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD:
-        pool.threshold = take_number(address, 8)
+        pool.threshold = read_number(address, 8)
     else:
         require(which in (C.CU_MEMPOOL_ATTR_USED_MEM_HIGH, C.CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH))
         _reset_mark(pool, address, of_use=which == C.CU_MEMPOOL_ATTR_USED_MEM_HIGH)
 
 
 def _reset_mark(pool: Pool, address: int, of_use: bool) -> None:
-    require(not take_number(address, 8))
+    require(not read_number(address, 8))
     if of_use:
-        pool.most_used = pool.used
+        pool.peak_used = pool.used
     else:
-        pool.most_reserved = pool.reserved
+        pool.peak_reserved = pool.reserved
 
 
 @api("cuMemPoolGetAttribute cudaMemPoolGetAttribute")
 def get_attribute(pool: Pool, which: int, address: int) -> None:
     if which in pool.policies:
-        give_number(address, pool.policies[which], 4)
+        write_number(address, pool.policies[which], 4)
         return
     pool.trim(pool.threshold)
     sizes = {
         C.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: pool.threshold,
         C.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: pool.reserved,
-        C.CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: pool.most_reserved,
+        C.CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: pool.peak_reserved,
         C.CU_MEMPOOL_ATTR_USED_MEM_CURRENT: pool.used,
-        C.CU_MEMPOOL_ATTR_USED_MEM_HIGH: pool.most_used,
+        C.CU_MEMPOOL_ATTR_USED_MEM_HIGH: pool.peak_used,
     }
     if which not in sizes:
         raise unsupported(f"the attribute {which} of a pool")
-    give_number(address, sizes[which], 8)
+    write_number(address, sizes[which], 8)
 
 
 @api("cuMemPoolTrimTo cudaMemPoolTrimTo")
@@ -189,12 +195,12 @@ def get_graph_attribute(device: Device, which: int, address: int) -> None:
     pool = device.graph_pool
     sizes = {
         C.CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT: pool.reserved,
-        C.CU_GRAPH_MEM_ATTR_USED_MEM_HIGH: pool.most_reserved,
+        C.CU_GRAPH_MEM_ATTR_USED_MEM_HIGH: pool.peak_reserved,
         C.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT: pool.reserved,
-        C.CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH: pool.most_reserved,
+        C.CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH: pool.peak_reserved,
     }
     require(which in sizes)
-    give_number(address, sizes[which], 8)
+    write_number(address, sizes[which], 8)
 
 
 @api("cuDeviceSetGraphMemAttribute cudaDeviceSetGraphMemAttribute")

@@ -2,18 +2,18 @@
 
 import functools
 
-from warplens.dropin.calls import Call, Pointer, api
-from warplens.dropin.model.code import Code, image_at
+from warplens.dropin.calls import ApiCall, Pointer, api
+from warplens.dropin.checking.reports import invalid_access
+from warplens.dropin.model.code import CudaModule, image_at
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.findings import misuse
-from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Failure, Status, require
 from warplens.launch.memory.address_space import Buffer
 
 
 @api("__cudaRegisterFatBinary", before_init=True)
 def register_code(wrapper: int, *, system: System) -> int:
-    return Code(functools.partial(image_at, wrapper), system.arch).handle
+    return CudaModule(functools.partial(image_at, wrapper), system.arch).handle
 
 
 @api("__cudaRegisterFatBinaryEnd __cudaUnregisterFatBinary", before_init=True)
@@ -22,19 +22,21 @@ def mark_code(code: int) -> None:
 
 
 @api("__cudaInitModule", before_init=True)
-def initialise_code(code: Code) -> int:
+def initialise_code(code: CudaModule) -> int:
     """Its managed variables have had their memory since they were registered."""
     return 1
 
 
 @api("__cudaRegisterFunction __cudaRegisterVar", before_init=True)
-def register_symbol(code: Code, address: int, on_device: int, name: bytes, *rest: int, system: System) -> None:
+def register_symbol(code: CudaModule, address: int, on_device: int, name: bytes, *rest: int, system: System) -> None:
     """The rest is also in the code itself."""
     system.symbols[address] = code, name
 
 
 @api("__cudaRegisterManagedVar", before_init=True)
-def register_managed(code: Code, pointer: Pointer, on_device: int, name: bytes, *rest: int, system: System) -> None:
+def register_managed(
+    code: CudaModule, pointer: Pointer, on_device: int, name: bytes, *rest: int, system: System
+) -> None:
     code.has_managed_variables = True
     pointer[0] = code.variable(system.devices[0].primary, name.decode(errors="replace")).address
     system.symbols[pointer[0]] = code, name
@@ -53,27 +55,27 @@ def part_of_symbol(system: System, context: Context, symbol: int, offset: int, s
     """The address of some bytes of a variable. Its neighbours are in the same allocation, so it is checked here."""
     variable = _variable(system, context, symbol)
     if size and offset + size > variable.bytes.size:
-        reach = f"{size:,} bytes at offset {offset:,} of {variable.name}, which has {variable.bytes.size:,}"
-        raise misuse("a copy on the host", f"it reaches {reach}")
+        extent = f"{size:,} bytes at offset {offset:,} of {variable.name}, which has {variable.bytes.size:,}"
+        raise invalid_access("a copy on the host", f"it reaches {extent}")
     return variable.address + offset
 
 
 @api("__cudaGetKernel cudaGetKernel cudaGetFuncBySymbol")
-def kernel_of_symbol(answer: Pointer, address: int, *, system: System, call: Call) -> None:
+def kernel_of_symbol(out: Pointer, address: int, *, system: System, call: ApiCall) -> None:
     """Code from nvcc asks for the handle once, and then launches it. So that launch must be the call that fails."""
     try:
-        answer[0] = system.function(address).handle
+        out[0] = system.function(address).handle
     except Failure as failure:
         if call.name != "__cudaGetKernel" or failure.status != Status.NO_BINARY_FOR_GPU:
             raise
-        answer[0] = address
+        out[0] = address
 
 
 @api("cudaGetSymbolAddress")
-def symbol_address(answer: Pointer, symbol: int, *, system: System, context: Context) -> None:
-    answer[0] = _variable(system, context, symbol).address
+def symbol_address(out: Pointer, symbol: int, *, system: System, context: Context) -> None:
+    out[0] = _variable(system, context, symbol).address
 
 
 @api("cudaGetSymbolSize")
-def symbol_size(answer: Pointer, symbol: int, *, system: System, context: Context) -> None:
-    answer[0] = _variable(system, context, symbol).bytes.size
+def symbol_size(out: Pointer, symbol: int, *, system: System, context: Context) -> None:
+    out[0] = _variable(system, context, symbol).bytes.size

@@ -3,21 +3,21 @@
 from typing import Any
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import clear, give, give_record
-from warplens.dropin.calls import Call, Pointer, Record, api, stream_of
+from warplens.dropin.calls import ApiCall, Pointer, Record, api, stream_of
+from warplens.dropin.checking import undefined
 from warplens.dropin.cuda import launch_attributes
 from warplens.dropin.cuda.contexts import HIGHEST_PRIORITY
 from warplens.dropin.cuda.launch_attributes import Target
-from warplens.dropin.model import contents
+from warplens.dropin.marshalling import clear, write_optional, write_struct
 from warplens.dropin.model.devices import Context
+from warplens.dropin.model.host_commands import BatchMemOp, Callback, HostCall, PollingWait, WriteValue
 from warplens.dropin.model.queues import Command
-from warplens.dropin.model.signals import Callback, HostCall, Poll, Store, WordOperations
-from warplens.dropin.model.status import Status, require, unsupported
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Status, require, unsupported
 from warplens.dropin.validation import check_member, check_structure
 
-_MOST_WORD_OPERATIONS = 255
+_MAX_BATCH_OPERATIONS = 255
 
 
 def _clamped(priority: int) -> int:
@@ -26,9 +26,9 @@ def _clamped(priority: int) -> int:
 
 @api("cudaStreamCreate cuStreamCreate cudaStreamCreateWithFlags")
 @api("cuStreamCreateWithPriority cudaStreamCreateWithPriority")
-def create(answer: Pointer, flags: int = 0, priority: int = 0, *, system: System, context: Context) -> None:
-    require(answer)
-    answer[0] = system.new_stream(context, not flags, _clamped(priority)).handle
+def create(out: Pointer, flags: int = 0, priority: int = 0, *, system: System, context: Context) -> None:
+    require(out)
+    out[0] = system.new_stream(context, not flags, _clamped(priority)).handle
 
 
 @api("cuStreamDestroy cudaStreamDestroy")
@@ -51,35 +51,35 @@ def query(stream: Stream) -> int:
 
 
 @api("cuStreamGetFlags cudaStreamGetFlags")
-def get_flags(stream: Stream, answer: Pointer) -> None:
-    answer[0] = 0 if stream.queue.is_blocking else C.CU_STREAM_NON_BLOCKING
+def get_flags(stream: Stream, out: Pointer) -> None:
+    out[0] = 0 if stream.queue.is_blocking else C.CU_STREAM_NON_BLOCKING
 
 
 @api("cuStreamGetPriority cudaStreamGetPriority")
-def get_priority(stream: Stream, answer: Pointer) -> None:
-    answer[0] = stream.priority
+def get_priority(stream: Stream, out: Pointer) -> None:
+    out[0] = stream.priority
 
 
 @api("cuStreamGetCtx")
-def get_context(stream: Stream, answer: Pointer, green: Pointer = None) -> None:
-    require(answer or green)
-    give(answer, stream.context.handle)
-    give(green, 0)
+def get_context(stream: Stream, out: Pointer, green: Pointer = None) -> None:
+    require(out or green)
+    write_optional(out, stream.context.handle)
+    write_optional(green, 0)
 
 
 @api("cuStreamGetGreenCtx")
-def get_green_context(stream: Stream, answer: Pointer) -> None:
-    answer[0] = 0
+def get_green_context(stream: Stream, out: Pointer) -> None:
+    out[0] = 0
 
 
 @api("cuStreamGetId cudaStreamGetId")
-def identify(stream: Stream, answer: Pointer) -> None:
-    answer[0] = stream.serial
+def identify(stream: Stream, out: Pointer) -> None:
+    out[0] = stream.serial
 
 
 @api("cuStreamGetDevice cudaStreamGetDevice")
-def get_device(stream: Stream, answer: Pointer) -> None:
-    answer[0] = stream.context.device.ordinal
+def get_device(stream: Stream, out: Pointer) -> None:
+    out[0] = stream.context.device.ordinal
 
 
 @api("cuStreamSetAttribute cudaStreamSetAttribute")
@@ -95,7 +95,7 @@ def set_attribute(stream: Stream, which: int, value: Record) -> None:
 def get_attribute(stream: Stream, which: int, value: Record) -> None:
     require(launch_attributes.applies(which, Target.STREAM))
     clear(value)
-    give_record(value, (launch_attributes.DEFAULTS | stream.attributes).get(which, b""))
+    write_struct(value, (launch_attributes.DEFAULTS | stream.attributes).get(which, b""))
     if which == C.CU_LAUNCH_ATTRIBUTE_PRIORITY:
         value.priority = stream.priority
 
@@ -114,7 +114,7 @@ def call_host(stream: Stream, function: int, data: int, way_of_waiting: int = 0)
 
 
 @api("cuStreamAddCallback cudaStreamAddCallback")
-def call_back(handle: int, function: int, data: int, flags: int, *, system: System, call: Call) -> None:
+def call_back(handle: int, function: int, data: int, flags: int, *, system: System, call: ApiCall) -> None:
     require(function)
     stream = stream_of(system, call, handle)
     stream.refuse_if_captured()
@@ -123,18 +123,18 @@ def call_back(handle: int, function: int, data: int, flags: int, *, system: Syst
 
 def _word(context: Context, address: int, size: int) -> Any:
     require(not address % size)
-    return context.device.memory.span(address, size, "uses", on_device=True).bytes.view(f"u{size}")
+    return context.device.memory.resolve(address, size, "uses", on_device=True).bytes.view(f"u{size}")
 
 
-def _storing(context: Context, address: int, size: int, value: int) -> Store:
+def _storing(context: Context, address: int, size: int, value: int) -> WriteValue:
     word = _word(context, address, size)
-    allocation = context.device.memory.holding(address)
+    allocation = context.device.memory.allocation_at(address)
     assert allocation
-    contents.define(allocation, word)
-    return Store(word, value, allocation.is_for_host)
+    undefined.define(allocation, word)
+    return WriteValue(word, value, allocation.is_for_host)
 
 
-def _waiting(context: Context, address: int, size: int, value: int, flags: int) -> Poll:
+def _waiting(context: Context, address: int, size: int, value: int, flags: int) -> PollingWait:
     word = _word(context, address, size)
     modulus = 1 << 8 * size
     tests = {
@@ -144,28 +144,28 @@ def _waiting(context: Context, address: int, size: int, value: int, flags: int) 
         C.CU_STREAM_WAIT_VALUE_NOR: lambda: int(word[0]) | value != modulus - 1,
     }
     require(not flags & C.CU_STREAM_WAIT_VALUE_FLUSH, Status.NOT_SUPPORTED)  # The device says that it can't flush.
-    return Poll(context.work, tests[flags])
+    return PollingWait(context.work, tests[flags])
 
 
-def _size_in(call: Call) -> int:
+def _size_in(call: ApiCall) -> int:
     return 8 if call.name.endswith("64") else 4
 
 
 @api("cuStreamWaitValue32 cuStreamWaitValue64")
-def wait_for_value(stream: Stream, address: int, value: int, flags: int, *, call: Call) -> None:
+def wait_for_value(stream: Stream, address: int, value: int, flags: int, *, call: ApiCall) -> None:
     waiting = _waiting(stream.context, address, _size_in(call), value, flags)
-    stream.submit(WordOperations(stream.context.work, [waiting]))
+    stream.submit(BatchMemOp(stream.context.work, [waiting]))
 
 
 @api("cuStreamWriteValue32 cuStreamWriteValue64")
-def write_value(stream: Stream, address: int, value: int, flags: int, *, call: Call) -> None:
+def write_value(stream: Stream, address: int, value: int, flags: int, *, call: ApiCall) -> None:
     store = _storing(stream.context, address, _size_in(call), value)
-    stream.submit(WordOperations(stream.context.work, [store]))
+    stream.submit(BatchMemOp(stream.context.work, [store]))
 
 
 def _word_operation(context: Context, entry: Any) -> Command:
     is_wide = entry.operation in (C.CU_STREAM_MEM_OP_WAIT_VALUE_64, C.CU_STREAM_MEM_OP_WRITE_VALUE_64)
-    operand = entry.waitValue  # One that writes has the same layout.
+    operand = entry.waitValue  # The member for a write has the same layout.
     size, value = (8, operand.value64) if is_wide else (4, operand.value)
     if entry.operation in (C.CU_STREAM_MEM_OP_WAIT_VALUE_32, C.CU_STREAM_MEM_OP_WAIT_VALUE_64):
         return _waiting(context, operand.address, size, value, check_structure(operand).flags)
@@ -182,6 +182,6 @@ def _word_operation(context: Context, entry: Any) -> Command:
 
 @api("cuStreamBatchMemOp")
 def operate_on_words(stream: Stream, count: int, entries: Pointer, flags: int) -> None:
-    require(count <= _MOST_WORD_OPERATIONS)
+    require(count <= _MAX_BATCH_OPERATIONS)
     commands = [_word_operation(stream.context, entries[i]) for i in range(count)]
-    stream.submit(WordOperations(stream.context.work, commands))
+    stream.submit(BatchMemOp(stream.context.work, commands))

@@ -3,10 +3,10 @@
 from typing import Any
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give_bytes, give_number
 from warplens.dropin.calls import Pointer, api
-from warplens.dropin.model.status import require, unsupported
+from warplens.dropin.marshalling import write_bytes, write_number
 from warplens.dropin.model.system import System
+from warplens.dropin.status import require, unsupported
 from warplens.launch.arguments.tensor_maps import BITS, MapFields, Pixels, check_for, encode
 from warplens.runtime.units.bulk import Element
 
@@ -23,7 +23,7 @@ _SWIZZLES = {
     C.CU_TENSOR_MAP_SWIZZLE_128B_ATOM_64B: (128, 64),
 }
 _ALIGNMENT = 16
-_MOST_RANK = 5
+_MAX_RANK = 5
 
 
 def _fields(
@@ -33,7 +33,7 @@ def _fields(
     if swizzle == C.CU_TENSOR_MAP_SWIZZLE_128B_ATOM_32B_FLIP_8B:
         require(system.arch.number >= 100)
         raise unsupported("the swizzle that flips 8 bytes")
-    require(1 <= rank <= _MOST_RANK and sizes and steps and (strides or rank == 1))
+    require(1 <= rank <= _MAX_RANK and sizes and steps and (strides or rank == 1))
     shape = sizes[:rank], [strides[axis] for axis in range(rank - 1)], (), steps[:rank]
     return MapFields(Element[_TYPES[type]], *shape, *_SWIZZLES[swizzle], 16 * interleave, bool(fill), type in _TF32)
 
@@ -43,7 +43,7 @@ def _write(system: System, result: int, address: int, fields: MapFields) -> None
     require(fields.box[0] * BITS[fields.element] % 128 == 0 or not fields.interleave)
     words = encode(address, fields)
     check_for(system.arch, fields)
-    give_bytes(result, words.tobytes())
+    write_bytes(result, words.tobytes())
 
 
 @api("cuTensorMapEncodeTiled")
@@ -98,4 +98,4 @@ def encode_im2col(
 @api("cuTensorMapReplaceAddress")
 def replace_address(tensor_map: int, address: int) -> None:
     require(address and not address % _ALIGNMENT)
-    give_number(tensor_map, address, 8)
+    write_number(tensor_map, address, 8)

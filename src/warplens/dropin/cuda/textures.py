@@ -3,13 +3,13 @@
 from typing import Any
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give_record
-from warplens.dropin.calls import Call, Pointer, Record, api
+from warplens.dropin.calls import ApiCall, Pointer, Record, api
 from warplens.dropin.cuda.arrays import driver_format, runtime_format
+from warplens.dropin.marshalling import write_struct
 from warplens.dropin.model.attributes import IMAGE_SIZES, PITCH_ALIGNMENT, TEXTURE_ALIGNMENT
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.status import Status, require, unsupported
-from warplens.dropin.model.textures import Array, ArrayShape, MipmappedArray, Resource, described
+from warplens.dropin.model.textures import ArrayShape, CudaArray, MipmappedArray, TextureResource, texture_descriptor
+from warplens.dropin.status import Status, require, unsupported
 from warplens.dropin.validation import check_structure
 from warplens.launch.arguments.textures import Sampling, TexelFormat
 from warplens.runtime.units.texture_layout import Addressing, TextureLayout
@@ -25,27 +25,27 @@ def _format_of(record: Any) -> TexelFormat:
     return runtime_format(record.desc) if hasattr(record, "desc") else driver_format(record.format, record.numChannels)
 
 
-def _resource(record: Any) -> Resource:
+def _resource(record: Any) -> TextureResource:
     if record.resType == C.CU_RESOURCE_TYPE_ARRAY:
-        array = Array.of(_first_field(record.res.array))
-        return Resource(array.address, array.shape)
+        array = CudaArray.of(_first_field(record.res.array))
+        return TextureResource(array.address, array.shape)
     if record.resType == C.CU_RESOURCE_TYPE_MIPMAPPED_ARRAY:
         levels = MipmappedArray.of(_first_field(record.res.mipmap)).levels
-        return Resource(levels[0].address, levels[0].shape, levels=len(levels))
+        return TextureResource(levels[0].address, levels[0].shape, levels=len(levels))
     if record.resType == C.CU_RESOURCE_TYPE_LINEAR:
         linear = record.res.linear
         format = _format_of(linear)
         require(linear.devPtr and not linear.devPtr % TEXTURE_ALIGNMENT)
         shape = ArrayShape(format, linear.sizeInBytes // format.texel_bytes)
         require(shape.fits(IMAGE_SIZES["TEXTURE1D_LINEAR"]))
-        return Resource(linear.devPtr, shape)
+        return TextureResource(linear.devPtr, shape)
     rows = record.res.pitch2D
     shape = ArrayShape(_format_of(rows), rows.width, rows.height)
     require(rows.devPtr and not rows.devPtr % TEXTURE_ALIGNMENT)
     require(not rows.pitchInBytes % PITCH_ALIGNMENT)
     limits = IMAGE_SIZES["TEXTURE2D_LINEAR"]
     require(shape.fits(limits) and rows.pitchInBytes <= limits["PITCH"])
-    return Resource(rows.devPtr, shape, rows.pitchInBytes)
+    return TextureResource(rows.devPtr, shape, rows.pitchInBytes)
 
 
 def _switches(record: Any, format: TexelFormat) -> tuple[bool, bool, bool, bool]:
@@ -71,7 +71,7 @@ def _address_modes(record: Any, shape: ArrayShape) -> tuple[int, ...]:
     return tuple(mode if mode in known else Addressing.CLAMP for mode in record.addressMode)
 
 
-def _sampling(record: Any, resource: Resource, is_buffer: bool) -> Sampling:
+def _sampling(record: Any, resource: TextureResource, is_buffer: bool) -> Sampling:
     format = resource.shape.format
     normalized, as_fraction, is_srgb, is_seamless = _switches(record, format)
     if is_srgb:
@@ -92,7 +92,7 @@ def _sampling(record: Any, resource: Resource, is_buffer: bool) -> Sampling:
     return Sampling(modes, is_linear, blends_levels, as_fraction, normalized or resource.levels > 1)
 
 
-def _with_usable_levels(record: Any, resource: Resource) -> Resource:
+def _with_usable_levels(record: Any, resource: TextureResource) -> TextureResource:
     if resource.levels == 1:
         return resource
     last = min(record.maxMipmapLevelClamp, resource.levels - 1)
@@ -102,21 +102,21 @@ def _with_usable_levels(record: Any, resource: Resource) -> Resource:
 
 
 @api("cuTexObjectCreate cudaCreateTextureObject")
-def create_texture(answer: Pointer, source: Record, settings: Record, view: int, *, context: Context) -> None:
+def create_texture(out: Pointer, source: Record, settings: Record, view: int, *, context: Context) -> None:
     if view:
         raise unsupported("a view of a texture's resource")
     resource = _resource(source)
     sampling = _sampling(settings, resource, is_buffer=source.resType == C.CU_RESOURCE_TYPE_LINEAR)
-    words = described(_with_usable_levels(settings, resource), sampling)
+    words = texture_descriptor(_with_usable_levels(settings, resource), sampling)
     origin = {type(record).__name__: bytes(record) for record in (source, settings)}
-    answer[0] = context.device.textures.add(words, origin)
+    out[0] = context.device.textures.add(words, origin)
 
 
 @api("cuSurfObjectCreate cudaCreateSurfaceObject")
-def create_surface(answer: Pointer, source: Record, *, context: Context) -> None:
+def create_surface(out: Pointer, source: Record, *, context: Context) -> None:
     require(source.resType == C.CU_RESOURCE_TYPE_ARRAY)
-    words = described(_resource(source), Sampling())
-    answer[0] = context.device.textures.add(words, {type(source).__name__: bytes(source)})
+    words = texture_descriptor(_resource(source), Sampling())
+    out[0] = context.device.textures.add(words, {type(source).__name__: bytes(source)})
 
 
 @api("cuTexObjectDestroy cudaDestroyTextureObject cuSurfObjectDestroy cudaDestroySurfaceObject")
@@ -127,8 +127,8 @@ def destroy(handle: int, *, context: Context) -> None:
 
 @api("cuTexObjectGetResourceDesc cudaGetTextureObjectResourceDesc cuTexObjectGetTextureDesc")
 @api("cudaGetTextureObjectTextureDesc cuSurfObjectGetResourceDesc cudaGetSurfaceObjectResourceDesc")
-def describe(answer: Record, handle: int, *, context: Context, call: Call) -> None:
+def describe(out: Record, handle: int, *, context: Context, call: ApiCall) -> None:
     origin = context.device.textures.origin(handle)
-    if type(answer).__name__ not in origin:
+    if type(out).__name__ not in origin:
         raise unsupported(f"{call.name} of an object that the other interface made")
-    give_record(answer, origin[type(answer).__name__])
+    write_struct(out, origin[type(out).__name__])

@@ -5,26 +5,26 @@ import os
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give_number, give_record
 from warplens.dropin.calls import Pointer, Record, api
 from warplens.dropin.cuda.pools import device_at
+from warplens.dropin.marshalling import write_number, write_struct
 from warplens.dropin.model import pages
-from warplens.dropin.model.status import Failure, Status, require, unsupported
 from warplens.dropin.model.system import System
-from warplens.dropin.model.virtual import GRANULE, Mapping, Physical, Range
+from warplens.dropin.model.virtual import GRANULE, MappedRange, PhysicalAllocation, ReservedRange
+from warplens.dropin.status import Failure, Status, require, unsupported
 from warplens.dropin.validation import check_structure
 from warplens.program.addresses import WINDOW_BITS
 
 
-def _range_at(system: System, address: int) -> tuple[Range, int]:
+def _range_at(system: System, address: int) -> tuple[ReservedRange, int]:
     """The range that an address is in, and its offset there."""
-    found = system.memory.holding(address)
-    if not isinstance(found, Range):
+    found = system.memory.allocation_at(address)
+    if not isinstance(found, ReservedRange):
         raise Failure(Status.INVALID_VALUE)
     return found, address - found.address
 
 
-def _mapping_at(system: System, address: int) -> Mapping:
+def _mapping_at(system: System, address: int) -> MappedRange:
     found, offset = _range_at(system, address)
     require(found.covers(offset, 1))
     return found.mappings[offset - offset % GRANULE]
@@ -36,17 +36,17 @@ def require_file_descriptor(handle_type: int) -> None:
 
 
 @api("cuMemGetAllocationGranularity")
-def granularity(answer: Pointer, properties: Record, option: int) -> None:
-    answer[0] = GRANULE
+def granularity(out: Pointer, properties: Record, option: int) -> None:
+    out[0] = GRANULE
 
 
 @api("cuMemAddressReserve")
-def reserve(answer: Pointer, size: int, alignment: int, wish: int, flags: int, *, system: System) -> None:
+def reserve(out: Pointer, size: int, alignment: int, address_hint: int, flags: int, *, system: System) -> None:
     """As it may, it takes no notice of the address that is wished for."""
-    require(size and not size % GRANULE and not wish % mmap.PAGESIZE and alignment.bit_count() <= 1)
+    require(size and not size % GRANULE and not address_hint % mmap.PAGESIZE and alignment.bit_count() <= 1)
     if alignment > 1 << WINDOW_BITS:
         raise unsupported("an alignment of more than 4 GiB")
-    answer[0] = Range.reserved(system.memory, size).address
+    out[0] = ReservedRange.reserved(system.memory, size).address
 
 
 @api("cuMemAddressFree")
@@ -57,35 +57,37 @@ def free(address: int, size: int, *, system: System) -> None:
 
 
 @api("cuMemCreate")
-def create(answer: Pointer, size: int, properties: Record, flags: int, *, system: System) -> None:
+def create(out: Pointer, size: int, properties: Record, flags: int, *, system: System) -> None:
     """Compression changes nothing that a program can see but time."""
     require(size and not size % GRANULE and properties.type == C.CU_MEM_ALLOCATION_TYPE_PINNED)
     if properties.requestedHandleTypes:
         require_file_descriptor(properties.requestedHandleTypes)
     ordinal = device_at(system, properties.location).ordinal
-    system.memory.require_room(ordinal, size)
-    answer[0] = Physical(system.memory, pages.new_file(size), ordinal, bytes(properties)).handle
+    system.memory.require_capacity(ordinal, size)
+    out[0] = PhysicalAllocation(system.memory, pages.new_file(size), ordinal, bytes(properties)).handle
 
 
 @api("cuMemRelease")
-def release(physical: Physical) -> None:
+def release(physical: PhysicalAllocation) -> None:
     physical.release()
 
 
 @api("cuMemRetainAllocationHandle")
-def retain(answer: Pointer, address: int, *, system: System) -> None:
+def retain(out: Pointer, address: int, *, system: System) -> None:
     physical = _mapping_at(system, address).physical
     physical.retain()
-    answer[0] = physical.handle
+    out[0] = physical.handle
 
 
 @api("cuMemGetAllocationPropertiesFromHandle")
-def get_properties(answer: Record, physical: Physical) -> None:
-    give_record(answer, physical.properties)
+def get_properties(out: Record, physical: PhysicalAllocation) -> None:
+    write_struct(out, physical.properties)
 
 
 @api("cuMemMap")
-def map_memory(address: int, size: int, start: int, physical: Physical, flags: int, *, system: System) -> None:
+def map_memory(
+    address: int, size: int, start: int, physical: PhysicalAllocation, flags: int, *, system: System
+) -> None:
     """A GPU maps only the whole of a physical allocation."""
     found, offset = _range_at(system, address)
     require(not start and size == physical.size, Status.NOT_SUPPORTED)
@@ -118,15 +120,15 @@ def get_access(flags: Pointer, location: Record, address: int, *, system: System
 
 
 @api("cuMemExportToShareableHandle")
-def export(answer: int, physical: Physical, handle_type: int, flags: int) -> None:
+def export(out: int, physical: PhysicalAllocation, handle_type: int, flags: int) -> None:
     require_file_descriptor(handle_type)
     require(abi.ctype("CUmemAllocationProp_st").from_buffer_copy(physical.properties).requestedHandleTypes)
     physical.is_shared = True
-    give_number(answer, os.dup(physical.file), 4)
+    write_number(out, os.dup(physical.file), 4)
 
 
 @api("cuMemImportFromShareableHandle")
-def import_memory(answer: Pointer, file: int, handle_type: int, *, system: System) -> None:
+def import_memory(out: Pointer, file: int, handle_type: int, *, system: System) -> None:
     require_file_descriptor(handle_type)
     try:
         own = os.dup(file & 0x7FFFFFFF)
@@ -134,6 +136,6 @@ def import_memory(answer: Pointer, file: int, handle_type: int, *, system: Syste
         raise Failure(Status.INVALID_VALUE) from None
     properties = abi.ctype("CUmemAllocationProp_st")(C.CU_MEM_ALLOCATION_TYPE_PINNED, handle_type)
     properties.location.type = C.CU_MEM_LOCATION_TYPE_DEVICE
-    physical = Physical(system.memory, own, 0, bytes(properties))
+    physical = PhysicalAllocation(system.memory, own, 0, bytes(properties))
     physical.is_shared = True
-    answer[0] = physical.handle
+    out[0] = physical.handle

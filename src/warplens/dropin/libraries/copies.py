@@ -1,11 +1,11 @@
 """cuBLAS's copies of vectors and matrices between the host and the device."""
 
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Call, api
+from warplens.dropin.calls import ApiCall, api
 from warplens.dropin.cuda.copies import copy_rows
 from warplens.dropin.libraries.statuses import LibraryFailure, require_or
-from warplens.dropin.model.status import Failure, require
 from warplens.dropin.model.streams import Stream
+from warplens.dropin.status import Failure, require
 
 
 @api("cublasSetMatrix cublasSetMatrixAsync cublasGetMatrix cublasGetMatrixAsync")
@@ -19,7 +19,7 @@ def copy_matrix(
     target_leading: int,
     stream: Stream,
     *,
-    call: Call,
+    call: ApiCall,
 ) -> None:
     """Whatever the runtime's copy refuses, cuBLAS reports as a mapping error."""
     require(min(rows, columns) >= 0 and min(size, source_leading, target_leading) > 0)
@@ -32,7 +32,15 @@ def copy_matrix(
 
 @api("cublasSetVector cublasSetVectorAsync cublasGetVector cublasGetVectorAsync")
 def copy_vector(
-    count: int, size: int, source: int, source_step: int, target: int, target_step: int, stream: Stream, *, call: Call
+    count: int,
+    size: int,
+    source: int,
+    source_step: int,
+    target: int,
+    target_step: int,
+    stream: Stream,
+    *,
+    call: ApiCall,
 ) -> None:
     require_or(C.CUBLAS_STATUS_MAPPING_ERROR, count >= 0)
     copy_matrix(1, count, size, source, source_step, target, target_step, stream, call=call)

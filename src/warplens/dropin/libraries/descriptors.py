@@ -4,14 +4,14 @@ from typing import ClassVar, NamedTuple
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give, give_number, take_number
-from warplens.dropin.calls import Call, Pointer, api
+from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.handles import synchronize_for_destruction
 from warplens.dropin.libraries.statuses import require_valid
+from warplens.dropin.marshalling import read_number, write_number, write_optional
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.status import Failure, Status, require, unsupported
+from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Failure, Status, require, unsupported
 
 
 class LtAttribute(NamedTuple):
@@ -30,7 +30,7 @@ _INT32, _INT64 = LtAttribute(4), LtAttribute(8)
 _SCALE_MODE = LtAttribute(4, enumeration="CUBLASLT_MATMUL_MATRIX_SCALE_")
 
 
-class LtDescriptor(Handled):
+class LtDescriptor(HandleObject):
     """`attributes` has the names that follow `prefix` in cuBLASLt's header. Values are kept as signed numbers."""
 
     if_unknown = Status.INVALID_VALUE
@@ -118,7 +118,7 @@ class MatmulPreference(LtDescriptor):
     }
 
 
-class LtHandle(Handled):
+class LtHandle(HandleObject):
     if_unknown = Status.INVALID_VALUE
 
     def __init__(self, context: Context) -> None:
@@ -137,14 +137,14 @@ def _for_each_descriptor(verb: str) -> str:
     return " ".join(stem + verb for stem in _DESCRIPTORS)
 
 
-def _descriptor(call: Call, handle: int) -> LtDescriptor:
+def _descriptor(call: ApiCall, handle: int) -> LtDescriptor:
     """Find a descriptor of the kind that the function's name asks for."""
     return next(kind for stem, kind in _DESCRIPTORS.items() if call.name.startswith(stem)).of(handle)
 
 
 @api("cublasLtCreate")
-def create_handle(answer: Pointer, *, context: Context) -> None:
-    answer[0] = LtHandle(context).handle
+def create_handle(out: Pointer, *, context: Context) -> None:
+    out[0] = LtHandle(context).handle
 
 
 @api("cublasLtDestroy")
@@ -154,22 +154,22 @@ def destroy_handle(handle: LtHandle, *, system: System) -> None:
 
 
 @api("cublasLtMatmulPreferenceCreate")
-def create_preference(answer: Pointer) -> None:
-    answer[0] = MatmulPreference().handle
+def create_preference(out: Pointer) -> None:
+    out[0] = MatmulPreference().handle
 
 
 @api("cublasLtMatrixLayoutCreate")
-def create_layout(answer: Pointer, type: int, rows: int, columns: int, leading: int) -> None:
-    answer[0] = MatrixLayout(TYPE=type, ROWS=rows, COLS=columns, LD=leading).handle
+def create_layout(out: Pointer, type: int, rows: int, columns: int, leading: int) -> None:
+    out[0] = MatrixLayout(TYPE=type, ROWS=rows, COLS=columns, LD=leading).handle
 
 
 @api("cublasLtMatmulDescCreate")
-def create_matmul_descriptor(answer: Pointer, compute_type: int, scale_type: int) -> None:
-    answer[0] = MatmulDescriptor(COMPUTE_TYPE=compute_type, SCALE_TYPE=scale_type).handle
+def create_matmul_descriptor(out: Pointer, compute_type: int, scale_type: int) -> None:
+    out[0] = MatmulDescriptor(COMPUTE_TYPE=compute_type, SCALE_TYPE=scale_type).handle
 
 
 @api(_for_each_descriptor("Destroy"))
-def destroy_descriptor(handle: int, *, call: Call) -> None:
+def destroy_descriptor(handle: int, *, call: ApiCall) -> None:
     if handle:
         _descriptor(call, handle).release()
 
@@ -180,21 +180,21 @@ def _require_size(descriptor: LtDescriptor, name: str, size: int) -> None:
 
 
 @api(_for_each_descriptor("SetAttribute"))
-def set_attribute(handle: int, number: int, address: int, size: int, *, call: Call) -> None:
+def set_attribute(handle: int, number: int, address: int, size: int, *, call: ApiCall) -> None:
     descriptor = _descriptor(call, handle)
     name = descriptor.name_of(number)
     _require_size(descriptor, name, size)
     sign = 1 << (8 * size - 1)
-    descriptor.values[name] = (take_number(address, size) ^ sign) - sign
+    descriptor.values[name] = (read_number(address, size) ^ sign) - sign
 
 
 @api(_for_each_descriptor("GetAttribute"))
-def get_attribute(handle: int, number: int, address: int, size: int, written: Pointer, *, call: Call) -> None:
+def get_attribute(handle: int, number: int, address: int, size: int, written: Pointer, *, call: ApiCall) -> None:
     """A size of zero asks only how large the attribute is."""
     descriptor = _descriptor(call, handle)
     name = descriptor.name_of(number)
     require(size or written)
     if size:
         _require_size(descriptor, name, size)
-        give_number(address, descriptor[name], size)
-    give(written, descriptor.attributes[name].size)
+        write_number(address, descriptor[name], size)
+    write_optional(written, descriptor.attributes[name].size)

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give
-from warplens.dropin.calls import Call, Pointer, api
+from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.operands import compute
 from warplens.dropin.libraries.statuses import LibraryFailure, require_or, require_supported, require_valid
 from warplens.dropin.libraries.transforms import FORWARD, INVERSE, PART_TYPES, Transform, TransformSide
+from warplens.dropin.marshalling import write_optional
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Failure, Status, require
 
 _KINDS = {
     C.CUFFT_C2C: (C.CUDA_C_32F, C.CUDA_C_32F),
@@ -33,7 +33,7 @@ _LONGEST_WITHOUT_WORK_AREA = 1 << 15
 _contexts_with_plans: weakref.WeakSet[Context] = weakref.WeakSet()
 
 
-class FftPlan(Handled):
+class FftPlan(HandleObject):
     """A `cufftHandle` is a 32-bit integer, so the program knows a plan by its serial number."""
 
     def __init__(self, stream: Stream) -> None:
@@ -86,9 +86,9 @@ def _make(serial: int, transform: Transform, workspace_bytes: Any, system: Syste
     plan.transform = transform
 
 
-def _create_made(answer: Pointer, transform: Transform, system: System, context: Context) -> None:
-    create(answer, system=system, context=context)
-    _make(answer[0], transform, [0], system)
+def _create_made(out: Pointer, transform: Transform, system: System, context: Context) -> None:
+    create(out, system=system, context=context)
+    _make(out[0], transform, [0], system)
 
 
 def _types(kind: int) -> tuple[int, int]:
@@ -112,8 +112,8 @@ def _many(rank: int, sizes: Pointer, source: tuple[Any, ...], target: tuple[Any,
 
 
 @api("cufftCreate")
-def create(answer: Pointer, *, system: System, context: Context) -> None:
-    answer[0] = FftPlan(system.default_stream(context, per_thread=False)).serial
+def create(out: Pointer, *, system: System, context: Context) -> None:
+    out[0] = FftPlan(system.default_stream(context, per_thread=False)).serial
 
 
 @api("cufftDestroy")
@@ -192,15 +192,15 @@ def make_plan_many(
 
 
 @api("cufftPlan1d cufftPlan2d cufftPlan3d")
-def create_plan(answer: Pointer, *arguments: int, system: System, context: Context, call: Call) -> None:
+def create_plan(out: Pointer, *arguments: int, system: System, context: Context, call: ApiCall) -> None:
     *leading, last = arguments
     transform = _packed(leading[:1], leading[1], batch=last) if call.name.endswith("1d") else _packed(leading, last)
-    _create_made(answer, transform, system, context)
+    _create_made(out, transform, system, context)
 
 
 @api("cufftPlanMany")
 def create_plan_many(
-    answer: Pointer,
+    out: Pointer,
     rank: int,
     sizes: Pointer,
     source_embedding: Pointer,
@@ -218,7 +218,7 @@ def create_plan_many(
     source_type, target_type = _types(kind)
     source = source_type, source_embedding, source_stride, source_distance
     target = target_type, target_embedding, target_stride, target_distance
-    _create_made(answer, _many(rank, sizes, source, target, batch), system, context)
+    _create_made(out, _many(rank, sizes, source, target, batch), system, context)
 
 
 @api("cufftSetStream")
@@ -238,29 +238,29 @@ def set_work_area(serial: int, address: int) -> None:
 
 
 @api("cufftGetSize")
-def workspace_size(serial: int, answer: Pointer) -> None:
+def workspace_size(serial: int, out: Pointer) -> None:
     FftPlan.with_serial(serial).made_transform()
-    answer[0] = 0
+    out[0] = 0
 
 
 @api("cufftGetVersion", before_init=True)
-def version(answer: Pointer) -> None:
-    give(answer, 1000 * C.CUFFT_VER_MAJOR + 100 * C.CUFFT_VER_MINOR + C.CUFFT_VER_PATCH)
+def version(out: Pointer) -> None:
+    write_optional(out, 1000 * C.CUFFT_VER_MAJOR + 100 * C.CUFFT_VER_MINOR + C.CUFFT_VER_PATCH)
 
 
 @api("cufftGetProperty", before_init=True)
-def get_property(which: int, answer: Pointer) -> None:
+def get_property(which: int, out: Pointer) -> None:
     require_or(C.CUFFT_INVALID_TYPE, C.MAJOR_VERSION <= which <= C.PATCH_LEVEL)
-    answer[0] = (C.CUFFT_VER_MAJOR, C.CUFFT_VER_MINOR, C.CUFFT_VER_PATCH)[which]
+    out[0] = (C.CUFFT_VER_MAJOR, C.CUFFT_VER_MINOR, C.CUFFT_VER_PATCH)[which]
 
 
 @api("cufftExecR2C cufftExecD2Z cufftExecC2R cufftExecZ2D")
-def execute_real(serial: int, source: int, target: int, *, call: Call) -> None:
+def execute_real(serial: int, source: int, target: int, *, call: ApiCall) -> None:
     execute(serial, source, target, INVERSE if call.name.endswith(("C2R", "Z2D")) else FORWARD, call=call)
 
 
 @api("cufftXtExec cufftExecC2C cufftExecZ2Z")
-def execute(serial: int, source: int, target: int, direction: int, *, call: Call) -> None:
+def execute(serial: int, source: int, target: int, direction: int, *, call: ApiCall) -> None:
     """The plan decides the types, whichever function executes it."""
     plan = FftPlan.with_serial(serial)
     transform = plan.made_transform()

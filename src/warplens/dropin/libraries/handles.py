@@ -6,16 +6,16 @@ from collections.abc import Container
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.answers import lasting
-from warplens.dropin.calls import Call, Pointer, api, stream_of
+from warplens.dropin.calls import ApiCall, Pointer, api, stream_of
 from warplens.dropin.libraries.datatypes import C32, C64, F16, F32, F64, DType
 from warplens.dropin.libraries.operands import Scalar, StridedArray, scalar
 from warplens.dropin.libraries.statuses import LibraryFailure
+from warplens.dropin.marshalling import static_string
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.status import Failure, require
+from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
+from warplens.dropin.status import Failure, require
 from warplens.launch.constants import MULTIPROCESSORS
 
 _LETTERS = {"H": F16, "S": F32, "D": F64, "C": C32, "Z": C64}
@@ -33,14 +33,14 @@ def typed_names(stem: str, letters: str = "SDCZ") -> str:
     return " ".join(f"cublas{letter}{stem}" for letter in letters)
 
 
-def type_of(call: Call) -> int:
+def type_of(call: ApiCall) -> int:
     """The data type that a function's name gives its arrays. In `Scnrm2` and `Isamax` the second letter names it."""
     letters = call.name.removeprefix("cublas")
     is_second = re.match(r"I|(Sc|Dz)(nrm2|asum)", letters)
     return _LETTERS[letters[1].upper() if is_second else letters[0]]
 
 
-class BlasHandle(Handled):
+class BlasHandle(HandleObject):
     def __init__(self, stream: Stream) -> None:
         super().__init__()
         self.stream = stream
@@ -68,12 +68,12 @@ def synchronize_for_destruction(system: System, context: Context) -> None:
 
 
 @api("cublasCreate")
-def create(answer: Pointer, *, system: System, context: Context) -> None:
+def create(out: Pointer, *, system: System, context: Context) -> None:
     try:
         system.refuse_unsafe_call()  # NVIDIA's handle allocates a workspace.
     except Failure:
         raise LibraryFailure(C.CUBLAS_STATUS_NOT_INITIALIZED) from None
-    answer[0] = BlasHandle(system.default_stream(context, per_thread=False)).handle
+    out[0] = BlasHandle(system.default_stream(context, per_thread=False)).handle
 
 
 @api("cublasDestroy")
@@ -83,14 +83,14 @@ def destroy(blas: BlasHandle, *, system: System) -> None:
 
 
 @api("cublasSetStream")
-def set_stream(blas: BlasHandle, handle: int, *, system: System, call: Call) -> None:
+def set_stream(blas: BlasHandle, handle: int, *, system: System, call: ApiCall) -> None:
     blas.stream = stream_of(system, call, handle)
     blas.stream_handle = handle
 
 
 @api("cublasGetStream")
-def get_stream(blas: BlasHandle, answer: Pointer) -> None:
-    answer[0] = blas.stream_handle
+def get_stream(blas: BlasHandle, out: Pointer) -> None:
+    out[0] = blas.stream_handle
 
 
 @api("cublasSetWorkspace")
@@ -99,15 +99,15 @@ def set_workspace(blas: BlasHandle, address: int, size: int) -> None:
 
 
 @api(" ".join(f"cublasSet{name}" for name in _SETTINGS))
-def change_setting(blas: BlasHandle, value: int, *, call: Call) -> None:
+def change_setting(blas: BlasHandle, value: int, *, call: ApiCall) -> None:
     name = call.name.removeprefix("cublasSet")
     require(value in _SETTINGS[name])
     blas.settings[name] = value
 
 
 @api(" ".join(f"cublasGet{name}" for name in _SETTINGS))
-def get_setting(blas: BlasHandle, answer: Pointer, *, call: Call) -> None:
-    answer[0] = blas.settings[call.name.removeprefix("cublasGet")]
+def get_setting(blas: BlasHandle, out: Pointer, *, call: ApiCall) -> None:
+    out[0] = blas.settings[call.name.removeprefix("cublasGet")]
 
 
 def _version_parts() -> tuple[int, int, int]:
@@ -121,14 +121,14 @@ def version() -> int:
 
 
 @api("cublasGetVersion", before_init=True)
-def get_version(blas: int, answer: Pointer) -> None:
-    answer[0] = version()
+def get_version(blas: int, out: Pointer) -> None:
+    out[0] = version()
 
 
 @api("cublasGetProperty cublasLtGetProperty", before_init=True)
-def get_property(which: int, answer: Pointer) -> None:
+def get_property(which: int, out: Pointer) -> None:
     require(C.MAJOR_VERSION <= which <= C.PATCH_LEVEL)
-    answer[0] = _version_parts()[which]
+    out[0] = _version_parts()[which]
 
 
 @api("cublasGetCudartVersion cublasLtGetCudartVersion", before_init=True)
@@ -138,4 +138,4 @@ def runtime_version() -> int:
 
 @api("cublasGetStatusName cublasGetStatusString cublasLtGetStatusName cublasLtGetStatusString", before_init=True)
 def status_name(status: int) -> int:
-    return lasting(abi.names("CUBLAS_STATUS_").get(status, "an unknown status"))
+    return static_string(abi.names("CUBLAS_STATUS_").get(status, "an unknown status"))

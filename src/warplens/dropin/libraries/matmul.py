@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from warplens.dropin.abi import C
-from warplens.dropin.answers import clear
-from warplens.dropin.calls import Call, Pointer, api
+from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries import rounding
 from warplens.dropin.libraries.datatypes import DTYPES, F32, I8, Array
 from warplens.dropin.libraries.descriptors import MatmulDescriptor, MatmulPreference, MatrixLayout
@@ -23,9 +22,10 @@ from warplens.dropin.libraries.operands import (
     scaled_sum,
 )
 from warplens.dropin.libraries.statuses import require_or, require_supported, require_valid
+from warplens.dropin.marshalling import clear
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.status import require, unsupported
 from warplens.dropin.model.streams import Stream
+from warplens.dropin.status import require, unsupported
 
 _WORKSPACE_ALIGNMENT = 256
 
@@ -114,7 +114,7 @@ def matmul(
     workspace_bytes: int,
     stream: Stream,
     *,
-    call: Call,
+    call: ApiCall,
 ) -> None:
     def multiply(alpha: Array, a: Array, b: Array, beta: Array, c: Array | None, d: Array, *rest: Any) -> None:
         a_scale, b_scale, c_scale, d_scale, largest, *side_arrays = rest
@@ -169,7 +169,7 @@ def choose_algorithm(
     d: int,
     preference: MatmulPreference,
     capacity: int,
-    answers: Pointer,
+    out: Pointer,
     count: Pointer,
     *,
     context: Context,
@@ -184,6 +184,6 @@ def choose_algorithm(
         raise unsupported("CUBLASLT_SEARCH_LIMITED_BY_ALGO_ID")
     require_supported(preference["SEARCH_MODE"] == C.CUBLASLT_SEARCH_BEST_FIT, "the search mode is unknown or reserved")
     problem.check_promised_alignments({matrix: preference[f"MIN_ALIGNMENT_{matrix}_BYTES"] for matrix in "ABCD"})
-    clear(answers[0])
-    answers[0].wavesCount = 1
+    clear(out[0])
+    out[0].wavesCount = 1
     count[0] = 1

@@ -29,7 +29,7 @@ from warplens.dropin.libraries.datatypes import (
 from warplens.dropin.libraries.descriptors import MatmulDescriptor, MatrixLayout
 from warplens.dropin.libraries.rounding import ProductShape
 from warplens.dropin.libraries.statuses import require_supported, require_valid
-from warplens.dropin.model.status import unsupported
+from warplens.dropin.status import unsupported
 from warplens.program.arch import Arch
 
 _FP8_SINCE = 89

@@ -8,17 +8,18 @@ import numpy as np
 
 from warplens.checks.footprint import WRITES, Footprint, Mark
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Call
+from warplens.dropin.calls import ApiCall
+from warplens.dropin.checking import undefined
+from warplens.dropin.checking.reports import invalid_access
+from warplens.dropin.checking.stream_races import AllocationAccess
 from warplens.dropin.libraries.datatypes import DTYPES, Array, DType, widened
 from warplens.dropin.libraries.statuses import LibraryFailure
-from warplens.dropin.model import contents, pages
+from warplens.dropin.model import pages
 from warplens.dropin.model.devices import Device
-from warplens.dropin.model.findings import misuse
-from warplens.dropin.model.queues import Command, Rest
-from warplens.dropin.model.referee import Use
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.queues import Command, Continuation
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.session import report, settings
+from warplens.dropin.status import Failure, Status, require
 
 _QUICK_ELEMENTS = 1 << 16
 """A computation on at most so many elements runs in the call that submits it."""
@@ -74,16 +75,16 @@ class Computation(Command):
         self._device = device
         self._function = function
         self._operands = operands
-        self._uses: list[Use] = []
+        self._accesses: list[AllocationAccess] = []
 
-    def start(self) -> Rest | None:
+    def start(self) -> Continuation | None:
         if sum(math.prod(each.shape) for each in self._operands if isinstance(each, StridedArray)) > _QUICK_ELEMENTS:
             return self._compute
         self._compute()
         return None
 
     def _compute(self) -> None:
-        self._uses = []
+        self._accesses = []
         arrays = [self._array(each) if isinstance(each, StridedArray) else each for each in self._operands]
         with np.errstate(all="ignore"):
             self._function(*arrays)
@@ -91,8 +92,8 @@ class Computation(Command):
             if isinstance(operand, StridedArray) and operand.is_indirect and operand.is_written:
                 for view, values in zip(self._members(operand), np.asarray(array), strict=True):
                     view[...] = values
-        if self.standing:
-            self.standing.record(self._name, self._uses)
+        if self.check_context:
+            self.check_context.record(self._name, self._accesses)
         if settings().stats or settings().time:
             report(served=self._name)
 
@@ -105,23 +106,28 @@ class Computation(Command):
             return np.stack(self._members(operand))
         memory = self._device.memory
         size = operand.span_bytes
-        span = memory.within_allocation(operand.address, size)
-        if not span or not span.allocation or not memory.can_reach(self._device.ordinal, span.allocation):
+        found = memory.within_allocation(operand.address, size)
+        if not found or not found.allocation or not memory.can_reach(self._device.ordinal, found.allocation):
             verb = "writes" if operand.is_written else "reads"
             cause = f"{self._name} {verb} {size:,} bytes of {operand.name} at {memory.describe(operand.address)}"
-            raise misuse(
-                "a library", cause, Status.ILLEGAL_ADDRESS, self.standing.turn.stack if self.standing else None
+            raise invalid_access(
+                "a library",
+                cause,
+                Status.ILLEGAL_ADDRESS,
+                self.check_context.timestamp.stack if self.check_context else None,
             )
         if operand.address % operand.dtype.itemsize and operand.dtype.kind != "c":
             cause = f"{operand.name} at {memory.describe(operand.address)} is not aligned for its type"
             raise Failure(Status.MISALIGNED_ADDRESS, f"in {self._name}, {cause}")
-        array = operand.laid_over(span.bytes)
+        array = operand.laid_over(found.bytes)
         array.flags.writeable = operand.is_written  # A stand-in that writes an undeclared result fails at once.
-        if self.standing:
+        if self.check_context:
             how = WRITES if operand.is_written else Mark.READ
-            self._uses.append(Use(span.allocation, Footprint.of_view(array, span.allocation.room, how)))
+            self._accesses.append(
+                AllocationAccess(found.allocation, Footprint.of_view(array, found.allocation.backing, how))
+            )
         if operand.is_written:
-            contents.define(span.allocation, array)
+            undefined.define(found.allocation, array)
         return array
 
     def _members(self, operand: StridedArray) -> list[Array]:
@@ -135,7 +141,7 @@ class Computation(Command):
         return [self._array(member._replace(address=address)) for address in self._array(table).tolist()]
 
 
-def compute(stream: Stream, call: Call, function: Callable[..., None], *operands: object) -> None:
+def compute(stream: Stream, call: ApiCall, function: Callable[..., None], *operands: object) -> None:
     """Submit a `Computation`, and wait for it if a result goes to the host. Other operands are passed unchanged."""
     is_awaited = any(isinstance(each, StridedArray) and each.on_host for each in operands)
     if is_awaited:

@@ -6,7 +6,7 @@ import numpy as np
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Call, api
+from warplens.dropin.calls import ApiCall, api
 from warplens.dropin.libraries import rounding
 from warplens.dropin.libraries.datatypes import (
     BF16,
@@ -34,7 +34,7 @@ from warplens.dropin.libraries.operands import (
     vector,
 )
 from warplens.dropin.libraries.statuses import require_or, require_supported, require_valid
-from warplens.dropin.model.status import Failure, Status, require, unsupported
+from warplens.dropin.status import Failure, Status, require, unsupported
 
 _COMPUTE_TYPES_BY_MATH_MODE = {
     (C.CUBLAS_COMPUTE_16F, C.CUBLAS_PEDANTIC_MATH): C.CUBLAS_COMPUTE_16F_PEDANTIC,
@@ -63,7 +63,7 @@ class _Gemm(NamedTuple):
     compute_type: int
 
 
-def _gemm_arguments(call: Call, arguments: tuple[int, ...]) -> _Gemm:
+def _gemm_arguments(call: ApiCall, arguments: tuple[int, ...]) -> _Gemm:
     """Read the arguments in order. The function's name says which of the optional ones it has."""
     has_types, is_batched, is_strided = call.name.endswith("Ex"), "Batched" in call.name, "Strided" in call.name
     is_generic = call.name.startswith("cublasGemm")
@@ -126,7 +126,7 @@ def _under_math_mode(blas: BlasHandle, gemm: _Gemm, compute_type: int) -> int:
     + " cublasCgemm3m cublasZgemm3m cublasSgemmEx cublasCgemmEx"
     + " cublasGemmEx cublasGemmBatchedEx cublasGemmStridedBatchedEx"
 )
-def multiply_matrices(blas: BlasHandle, *arguments: int, call: Call) -> None:
+def multiply_matrices(blas: BlasHandle, *arguments: int, call: ApiCall) -> None:
     def multiply(alpha: Array, a: Array, b: Array, beta: Array, c: Array) -> None:
         product = multiplier(conjugated(a, gemm.a_operation), conjugated(b, gemm.b_operation))
         store(c, scaled_sum(alpha if a.size else np.zeros(()), product, beta, c))
@@ -158,7 +158,7 @@ def multiply_matrices(blas: BlasHandle, *arguments: int, call: Call) -> None:
 
 
 @api(typed_names("gemv"))
-def multiply_vector(blas: BlasHandle, operation: int, m: int, n: int, *arguments: int, call: Call) -> None:
+def multiply_vector(blas: BlasHandle, operation: int, m: int, n: int, *arguments: int, call: ApiCall) -> None:
     """Unlike the reference BLAS, cuBLAS accepts negative sizes, which give no work, and steps of zero."""
 
     def multiply(alpha: Array, a: Array, x: Array, beta: Array, y: Array) -> None:
@@ -179,7 +179,7 @@ def multiply_vector(blas: BlasHandle, operation: int, m: int, n: int, *arguments
 
 
 @api(f"{typed_names('ger', 'SD')} {typed_names('geru', 'CZ')} {typed_names('gerc', 'CZ')}")
-def add_outer_product(blas: BlasHandle, m: int, n: int, *arguments: int, call: Call) -> None:
+def add_outer_product(blas: BlasHandle, m: int, n: int, *arguments: int, call: ApiCall) -> None:
     def add(alpha: Array, x: Array, y: Array, a: Array) -> None:
         if alpha:
             a += alpha * np.outer(x, y.conj() if call.name.endswith("c") else y)
@@ -194,7 +194,7 @@ def add_outer_product(blas: BlasHandle, m: int, n: int, *arguments: int, call: C
 
 @api(typed_names("geam"))
 def add_matrices(
-    blas: BlasHandle, a_operation: int, b_operation: int, m: int, n: int, *arguments: int, call: Call
+    blas: BlasHandle, a_operation: int, b_operation: int, m: int, n: int, *arguments: int, call: ApiCall
 ) -> None:
     def add(alpha: Array, a: Array | None, beta: Array, b: Array | None, c: Array) -> None:
         first = conjugated(present(a), a_operation) if alpha else c

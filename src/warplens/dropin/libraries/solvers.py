@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from warplens.dropin.abi import C
-from warplens.dropin.calls import Call, Pointer, api
+from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.datatypes import DTYPES, Array
 from warplens.dropin.libraries.handles import BlasHandle, type_of, typed_names
 from warplens.dropin.libraries.operands import StoredMatrices, StridedArray, compute
 from warplens.dropin.libraries.statuses import require_or, require_supported
-from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.session import not_run
+from warplens.dropin.status import Failure, Status, require
 
 
-def _routine(name: str, call: Call) -> Any:
+def _routine(name: str, call: ApiCall) -> Any:
     """Find SciPy's BLAS or LAPACK routine for the type that a call works on."""
     try:
         from scipy import linalg
@@ -31,7 +31,7 @@ def _integers(name: str, address: int, batch: int, count: int = 1) -> StridedArr
     return StridedArray(name, address, np.dtype(np.int32), (batch, count if address else 0), (count, 1))
 
 
-def _batch(name: str, call: Call, address: int, leading: int, *shape: int) -> StridedArray:
+def _batch(name: str, call: ApiCall, address: int, leading: int, *shape: int) -> StridedArray:
     """A batch of matrices that the program gives as an array of pointers."""
     return StoredMatrices(name, address, type_of(call), leading, stride=None).read_as(*shape)
 
@@ -45,7 +45,15 @@ def _check_arguments(info: Pointer, conditions: dict[int, bool]) -> None:
 
 @api(f"{typed_names('trsm')} {typed_names('trsmBatched')}")
 def solve_triangular(
-    blas: BlasHandle, side: int, half: int, operation: int, diagonal: int, m: int, n: int, *arguments: int, call: Call
+    blas: BlasHandle,
+    side: int,
+    half: int,
+    operation: int,
+    diagonal: int,
+    m: int,
+    n: int,
+    *arguments: int,
+    call: ApiCall,
 ) -> None:
     trsm = _routine("trsm", call)
     options = {"side": side, "lower": half == C.CUBLAS_FILL_MODE_LOWER, "trans_a": operation, "diag": diagonal}
@@ -74,7 +82,7 @@ def _eliminate(a: Array) -> int:
 
 
 @api(typed_names("getrfBatched"))
-def factor_lu(blas: BlasHandle, n: int, a: int, lda: int, pivots: int, info: int, batch: int, *, call: Call) -> None:
+def factor_lu(blas: BlasHandle, n: int, a: int, lda: int, pivots: int, info: int, batch: int, *, call: ApiCall) -> None:
     getrf = _routine("getrf", call)
 
     def factor(matrices: Array, pivots: Array, infos: Array) -> None:
@@ -110,7 +118,7 @@ def solve_lu(
     info: Pointer,
     batch: int,
     *,
-    call: Call,
+    call: ApiCall,
 ) -> None:
     getrs = _routine("getrs", call)
 
@@ -121,8 +129,8 @@ def solve_lu(
             if b.size:
                 b[...] = getrs(a, _zero_based_pivots(swaps, n), b, trans=operation)[0]
 
-    is_known = C.CUBLAS_OP_N <= operation <= C.CUBLAS_OP_C
-    _check_arguments(info, {1: is_known, 2: n >= 0, 3: columns >= 0, 5: lda >= max(n, 1), 8: ldb >= max(n, 1)})
+    is_suppressed = C.CUBLAS_OP_N <= operation <= C.CUBLAS_OP_C
+    _check_arguments(info, {1: is_suppressed, 2: n >= 0, 3: columns >= 0, 5: lda >= max(n, 1), 8: ldb >= max(n, 1)})
     require_or(C.CUBLAS_STATUS_EXECUTION_FAILED, batch > 0)
     factors = _batch("A", call, a, lda, batch, n, n), _integers("the pivots", pivots, batch, n)
     compute(blas.stream, call, solve, *factors, _batch("B", call, b, ldb, batch, n, columns).written())
@@ -130,7 +138,7 @@ def solve_lu(
 
 @api(typed_names("geqrfBatched"))
 def factor_qr(
-    blas: BlasHandle, m: int, n: int, a: int, lda: int, taus: int, info: Pointer, batch: int, *, call: Call
+    blas: BlasHandle, m: int, n: int, a: int, lda: int, taus: int, info: Pointer, batch: int, *, call: ApiCall
 ) -> None:
     geqrf = _routine("geqrf", call)
 
@@ -159,7 +167,7 @@ def solve_least_squares(
     infos: int,
     batch: int,
     *,
-    call: Call,
+    call: ApiCall,
 ) -> None:
     gels = _routine("gels", call)
 

@@ -4,7 +4,7 @@ A `Failure` with INVALID_VALUE, INVALID_HANDLE or NOT_SUPPORTED becomes the libr
 `LibraryFailure` names any other status of the library.
 """
 
-from warplens.dropin.model.status import Failure, Status
+from warplens.dropin.status import Failure, Status
 
 
 class LibraryFailure(Failure):

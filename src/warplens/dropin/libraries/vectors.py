@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from warplens.dropin.calls import Call, api
+from warplens.dropin.calls import ApiCall, api
 from warplens.dropin.libraries.datatypes import (
     BF16,
     C32,
@@ -19,7 +19,7 @@ from warplens.dropin.libraries.datatypes import (
 from warplens.dropin.libraries.handles import BlasHandle, type_of, typed_names
 from warplens.dropin.libraries.operands import compute, vector
 from warplens.dropin.libraries.statuses import require_supported
-from warplens.dropin.model.status import require
+from warplens.dropin.status import require
 
 _DOT_WORKING_TYPES = {F16: F32, BF16: F32, F32: F32, F64: F64, C32: C32, C64: C64}
 """The type in which `DotEx` must be asked to compute, for each type of its vectors and its result."""
@@ -34,7 +34,7 @@ def _dot(x: Array, y: Array, result: Array, conjugates: bool) -> None:
 
 
 @api(f"{typed_names('dot', 'SD')} {typed_names('dotu', 'CZ')} {typed_names('dotc', 'CZ')}")
-def dot(blas: BlasHandle, n: int, x: int, x_step: int, y: int, y_step: int, result: int, *, call: Call) -> None:
+def dot(blas: BlasHandle, n: int, x: int, x_step: int, y: int, y_step: int, result: int, *, call: ApiCall) -> None:
     dtype = DTYPES[type_of(call)]
     operands = vector("x", x, dtype, n, x_step), vector("y", y, dtype, n, y_step), blas.result(result, dtype)
     compute(blas.stream, call, _dot, *operands, call.name.endswith("c"))
@@ -54,7 +54,7 @@ def dot_of_any_type(
     result_type: int,
     working_type: int,
     *,
-    call: Call,
+    call: ApiCall,
 ) -> None:
     require(all(map(is_classic_type, (x_type, y_type, result_type, working_type))))
     fits = x_type == y_type == result_type and _DOT_WORKING_TYPES.get(x_type) == working_type
@@ -64,7 +64,9 @@ def dot_of_any_type(
 
 
 @api(typed_names("axpy"))
-def add_multiple(blas: BlasHandle, n: int, alpha: int, x: int, x_step: int, y: int, y_step: int, *, call: Call) -> None:
+def add_multiple(
+    blas: BlasHandle, n: int, alpha: int, x: int, x_step: int, y: int, y_step: int, *, call: ApiCall
+) -> None:
     def add(alpha: Array, x: Array, y: Array) -> None:
         if alpha:
             y += alpha * x
@@ -76,7 +78,7 @@ def add_multiple(blas: BlasHandle, n: int, alpha: int, x: int, x_step: int, y: i
 
 
 @api(f"{typed_names('scal')} cublasCsscal cublasZdscal")
-def scale(blas: BlasHandle, n: int, alpha: int, x: int, step: int, *, call: Call) -> None:
+def scale(blas: BlasHandle, n: int, alpha: int, x: int, step: int, *, call: ApiCall) -> None:
     def multiply(alpha: Array, x: Array) -> None:
         x *= alpha
 
@@ -88,7 +90,7 @@ def scale(blas: BlasHandle, n: int, alpha: int, x: int, step: int, *, call: Call
 
 
 @api(f"{typed_names('copy')} {typed_names('swap')}")
-def copy_or_swap(blas: BlasHandle, n: int, x: int, x_step: int, y: int, y_step: int, *, call: Call) -> None:
+def copy_or_swap(blas: BlasHandle, n: int, x: int, x_step: int, y: int, y_step: int, *, call: ApiCall) -> None:
     is_swap = call.name.endswith("swap")
 
     def move(x: Array, y: Array) -> None:
@@ -108,7 +110,7 @@ def _magnitudes(x: Array) -> Array:
 
 
 @api(f"{typed_names('nrm2', 'SD')} {typed_names('asum', 'SD')} cublasScnrm2 cublasDznrm2 cublasScasum cublasDzasum")
-def norm(blas: BlasHandle, n: int, x: int, step: int, result: int, *, call: Call) -> None:
+def norm(blas: BlasHandle, n: int, x: int, step: int, result: int, *, call: ApiCall) -> None:
     def measure(x: Array, result: Array) -> None:
         result[...] = (
             np.hypot.reduce(np.abs(x), dtype=np.float64) if call.name.endswith("nrm2") else _magnitudes(x).sum()
@@ -126,7 +128,7 @@ def norm(blas: BlasHandle, n: int, x: int, step: int, result: int, *, call: Call
 
 
 @api(" ".join(f"cublasI{letter}a{end}" for letter in "sdcz" for end in ("max", "min")))
-def find_extreme(blas: BlasHandle, n: int, x: int, step: int, result: int, *, call: Call) -> None:
+def find_extreme(blas: BlasHandle, n: int, x: int, step: int, result: int, *, call: ApiCall) -> None:
     """Give the position, counted from 1, of the largest or smallest magnitude. NaNs are passed over."""
 
     def find(x: Array, result: Array) -> None:
@@ -134,5 +136,5 @@ def find_extreme(blas: BlasHandle, n: int, x: int, step: int, result: int, *, ca
         result[...] = np.where(np.isnan(ranks), -np.inf, ranks).argmax() + 1 if x.size else 0
 
     require(result)
-    answer = blas.result(result, np.dtype(np.int64 if call.symbol.endswith("_64") else np.int32))
-    compute(blas.stream, call, find, vector("x", x, DTYPES[type_of(call)], n if step > 0 else 0, step), answer)
+    out = blas.result(result, np.dtype(np.int64 if call.symbol.endswith("_64") else np.int32))
+    compute(blas.stream, call, find, vector("x", x, DTYPES[type_of(call)], n if step > 0 else 0, step), out)

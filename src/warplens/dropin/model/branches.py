@@ -7,7 +7,7 @@ them has finished a command for a moment.
 import heapq
 from collections.abc import Sequence
 
-from warplens.dropin.model.queues import Command, Rest, Work
+from warplens.dropin.model.queues import Command, ContextWork, Continuation
 from warplens.launch import threads
 
 Edges = Sequence[Sequence[int]]
@@ -23,7 +23,9 @@ def is_chain(edges: Edges, first: int) -> bool:
 class BranchScheduler:
     """Finishes a graph whose commands before position `first` are done. `rest` finishes the command at `first`."""
 
-    def __init__(self, work: Work, commands: Sequence[Command], edges: Edges, first: int, rest: Rest) -> None:
+    def __init__(
+        self, work: ContextWork, commands: Sequence[Command], edges: Edges, first: int, rest: Continuation
+    ) -> None:
         self._work = work
         self._jobs = {position: commands[position].run for position in range(first + 1, len(commands))} | {first: rest}
         self._first = first
@@ -71,7 +73,7 @@ class BranchScheduler:
                 position = heapq.heappop(self._ready)
                 timeline.command_starts()
                 with timeline.unlocked():
-                    # The command that has been started is always finished, since it may have something to give back.
+                    # The command that had already started always finishes, because it may hold a launch context.
                     self._work.attempt(self._jobs[position], runs_after_fault=position == self._first)
                 self._finished += 1
                 for later in self._dependents[position]:

@@ -10,9 +10,9 @@ from warplens import collector, readers
 from warplens.api.kernel import Kernel
 from warplens.api.module import Module
 from warplens.dropin.model.devices import Context, Device
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.memory import Allocation, Kind
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.handles import HandleObject
+from warplens.dropin.model.memory import Allocation, AllocationKind
+from warplens.dropin.status import Failure, Status, require
 from warplens.errors import InputError
 from warplens.launch.memory.address_space import Buffer
 from warplens.launch.memory.module_memory import ModuleMemory
@@ -53,7 +53,7 @@ def _managed_symbols(cubin: bytes) -> set[str]:
     return {symbol.name for symbol, (_, _, other, *_) in entries if other & _MANAGED_SYMBOL}
 
 
-def with_own_features(arch: Arch) -> Arch:
+def with_arch_specific_features(arch: Arch) -> Arch:
     """A driver prefers code with its GPU's own features, which first came with Hopper."""
     return Arch(arch.number, "a") if arch.number >= 90 else arch
 
@@ -63,7 +63,7 @@ def ptx_failure(error: InputError) -> Failure:
     return Failure(Status.UNSUPPORTED_PTX_VERSION if is_too_new else Status.INVALID_PTX, str(error))
 
 
-class Shape(NamedTuple):
+class LaunchConfig(NamedTuple):
     grid: Dimensions
     block: Dimensions
     shared_mem: int = 0
@@ -77,7 +77,7 @@ class _Loaded(NamedTuple):
     sections: list[Allocation]
 
 
-class Code(Handled):
+class CudaModule(HandleObject):
     """Its image is not even read until it is first used. With managed variables, all contexts share one copy."""
 
     def __init__(self, read_image: Callable[[], bytes], arch: Arch) -> None:
@@ -102,7 +102,7 @@ class Code(Handled):
         if not is_binary(image) and b".version" not in image:
             raise Failure(Status.INVALID_IMAGE, "this is not a cubin, a fatbin or PTX")
         try:
-            return readers.read_bytes(image, with_own_features(self._arch), readers.Build())
+            return readers.read_bytes(image, with_arch_specific_features(self._arch), readers.Build())
         except InputError as error:
             if not is_binary(image):
                 raise ptx_failure(error) from None
@@ -132,15 +132,17 @@ class Code(Handled):
 
     def _new_memory(self, context: Context, sections: list[Allocation], data: ModuleData) -> ModuleMemory:
         device = context.device
-        kind, owner = (Kind.MANAGED, self) if self.has_managed_variables else (Kind.VARIABLE, context)
+        kind, owner = (
+            (AllocationKind.MANAGED, self) if self.has_managed_variables else (AllocationKind.VARIABLE, context)
+        )
 
         def allocate(window: Window, size: int) -> Buffer:
             section = device.memory.allocate(size, kind, device.ordinal, owner)
-            section.name = Kind.VARIABLE.value
+            section.name = AllocationKind.VARIABLE.value
             section.is_internal = True
             device.memory.publish(section)
             sections.append(section)
-            return Buffer("the module's variables", section.address, section.room[:size])
+            return Buffer("the module's variables", section.address, section.backing[:size])
 
         return ModuleMemory(data, allocate, device.heap)
 
@@ -167,15 +169,15 @@ class Code(Handled):
         self.release()
 
 
-class Function(Handled):
-    def __init__(self, code: Code, info: KernelInfo) -> None:
+class Function(HandleObject):
+    def __init__(self, code: CudaModule, info: KernelInfo) -> None:
         super().__init__()
         self.code = code
         self.info = info
         self.host_address = 0
         self.parameters = [(parameter.offset, parameter.size) for parameter in info.parameters or ()]
         self.parameter_bytes = info.parameter_bytes
-        self.accepted: dict[tuple[Context, Shape], Shape] = {}
+        self.accepted: dict[tuple[Context, LaunchConfig], LaunchConfig] = {}
         """Shapes of launches that have passed the checks since the last change of an attribute."""
         self._settings: dict[Device, dict[int, int]] = {}
 

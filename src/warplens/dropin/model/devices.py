@@ -3,22 +3,21 @@
 from typing import Protocol
 
 from warplens.dropin.abi import C
-from warplens.dropin.model import leaks
 from warplens.dropin.model.attributes import attributes
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.memory import Memory
+from warplens.dropin.model.handles import HandleObject
+from warplens.dropin.model.launch_contexts import LaunchContextPool
+from warplens.dropin.model.memory import MemoryManager
 from warplens.dropin.model.pools import Pool
-from warplens.dropin.model.queues import Work
-from warplens.dropin.model.seats import Seats
-from warplens.dropin.model.status import Status, require
+from warplens.dropin.model.queues import ContextWork
 from warplens.dropin.model.textures import Textures
 from warplens.dropin.model.timeline import Timeline
+from warplens.dropin.status import Status, require
 from warplens.launch.memory.heap import HEAP_BYTES, Heap
 from warplens.program.addresses import DEFAULT_STACK_BYTES
 from warplens.program.arch import KIB, Arch
 
-_MOST_STACK_BYTES = 512 * KIB
-_MOST_HEAP_BYTES = (1 << 32) - 1  # It has one window.
+_MAX_STACK_BYTES = 512 * KIB
+_MAX_HEAP_BYTES = (1 << 32) - 1  # The heap must fit in one window.
 _DEFAULT_LIMITS = {
     C.CU_LIMIT_STACK_SIZE: DEFAULT_STACK_BYTES,
     C.CU_LIMIT_PRINTF_FIFO_SIZE: 8_650_752,
@@ -30,11 +29,11 @@ _DEFAULT_LIMITS = {
     C.CU_LIMIT_CIG_ENABLED: 0,
 }
 _READ_ONLY_LIMITS = (C.CU_LIMIT_SHMEM_SIZE, C.CU_LIMIT_CIG_ENABLED)
-_MOST_FETCH_BYTES = 128
+_MAX_FETCH_BYTES = 128
 _STACK_GRANULE = 16
 
 
-class LoadedKernel(Protocol):
+class _LoadedFunction(Protocol):
     def calls(self, name: str) -> bool: ...
 
 
@@ -49,7 +48,7 @@ def _default_limits(arch: Arch) -> dict[int, int]:
 class Device:
     """Its contexts share their memory, their heap and their textures."""
 
-    def __init__(self, ordinal: int, arch: Arch, memory: Memory, timeline: Timeline) -> None:
+    def __init__(self, ordinal: int, arch: Arch, memory: MemoryManager, timeline: Timeline) -> None:
         self.ordinal = ordinal
         self.arch = arch
         self.memory = memory
@@ -60,7 +59,7 @@ class Device:
         self.attributes = attributes(arch, ordinal)
         self.heap = Heap(is_followed=memory.is_checked)
         self.textures = Textures()
-        self.seats = Seats(memory.reaches[ordinal], timeline.lock)
+        self.launch_contexts = LaunchContextPool(memory.page_tables[ordinal], timeline.lock)
         self.default_pool = Pool(memory, ordinal)
         self.pool = self.default_pool
         self.graph_pool = Pool(memory, ordinal)
@@ -75,10 +74,10 @@ class Device:
 
     def resize_heap(self, size: int) -> None:
         self.heap.resize(size)
-        self.seats.forget_launches()
+        self.launch_contexts.forget_launches()
 
 
-class Context(Handled):
+class Context(HandleObject):
     if_unknown = Status.INVALID_CONTEXT
 
     def __init__(self, device: Device, flags: int) -> None:
@@ -86,9 +85,9 @@ class Context(Handled):
         self.device = device
         self.flags = flags
         self.is_active = True
-        self.work = Work(device.timeline)
+        self.work = ContextWork(device.timeline)
         self.limits = _default_limits(device.arch)
-        self.kernels: set[LoadedKernel] = set()
+        self.kernels: set[_LoadedFunction] = set()
         """The kernels that have been launched or loaded here since the last reset."""
         self.cache_preference = 0
         self.resets = 0
@@ -101,8 +100,8 @@ class Context(Handled):
     def set_limit(self, limit: int, value: int) -> None:
         self.limit(limit)
         most = {
-            C.CU_LIMIT_STACK_SIZE: _MOST_STACK_BYTES,
-            C.CU_LIMIT_MAX_L2_FETCH_GRANULARITY: _MOST_FETCH_BYTES,
+            C.CU_LIMIT_STACK_SIZE: _MAX_STACK_BYTES,
+            C.CU_LIMIT_MAX_L2_FETCH_GRANULARITY: _MAX_FETCH_BYTES,
             C.CU_LIMIT_PERSISTING_L2_CACHE_SIZE: self.device.attributes[
                 C.CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE
             ],
@@ -116,7 +115,7 @@ class Context(Handled):
         if limit == C.CU_LIMIT_MALLOC_HEAP_SIZE:
             self.synchronize()
             require(not self.device.heap.has_been_used)
-            require(value <= _MOST_HEAP_BYTES, Status.OUT_OF_MEMORY)
+            require(value <= _MAX_HEAP_BYTES, Status.OUT_OF_MEMORY)
             self.device.resize_heap(value)
         self.limits[limit] = value
 
@@ -128,7 +127,8 @@ class Context(Handled):
         device = self.device
         self.work.wait_until_idle()
         owned = [allocation for allocation in device.memory.allocations if allocation.owner is self]
-        leaks.report(device.memory, owned, is_final=True)
+        if device.memory.leaks:
+            device.memory.leaks.report(owned, is_final=True)
         for allocation in owned:
             device.memory.free(allocation)
         self.work.recover()

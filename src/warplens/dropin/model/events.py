@@ -9,27 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.dropin.abi import C
+from warplens.dropin.checking.order import ChainCursor, VectorClock
+from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.model import pages
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.queues import Command, Wait, Work
-from warplens.dropin.model.referee import Referee
-from warplens.dropin.model.sharing import Ticket
-from warplens.dropin.model.signals import Poll
-from warplens.dropin.watching.order import Clock, Cursor
+from warplens.dropin.model.handles import HandleObject
+from warplens.dropin.model.host_commands import PollingWait
+from warplens.dropin.model.ipc import IpcHandle
+from warplens.dropin.model.queues import Command, ContextWork, StreamWait
 
 _RECORDED = 0
 _HAPPENED = 1
 _COUNTERS_BYTES = 16
 
 
-class Moment(Command):
+class EventRecording(Command):
     """One recording of an event. One that a fault has cut off counts as reached."""
 
-    def __init__(self, work: Work, counters: NDArray[Any] | None) -> None:
+    def __init__(self, work: ContextWork, counters: NDArray[Any] | None) -> None:
         self.work = work
         self.time: float | None = None
-        self.clock: Clock = {}
+        self.clock: VectorClock = {}
         self._recoveries = work.recoveries
         self._counters = counters
         if counters is not None:
@@ -40,7 +40,7 @@ class Moment(Command):
     def is_reached(self) -> bool:
         return self.time is not None or bool(self.work.fault) or self.work.recoveries != self._recoveries
 
-    def placed(self, cursor: Cursor, referee: Referee) -> Command:
+    def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> Command:
         self.clock = cursor.clock
         return self
 
@@ -52,7 +52,7 @@ class Moment(Command):
             self.work.timeline.changed.notify_all()
 
 
-class Event(Handled):
+class Event(HandleObject):
     """One that processes share has `counters`: how often it has been recorded, and how often it has happened."""
 
     def __init__(self, flags: int, context: Context) -> None:
@@ -60,22 +60,22 @@ class Event(Handled):
         self.flags = flags
         self.context = context
         self.device = context.device.ordinal
-        self.latest: Moment | None = None
+        self.latest: EventRecording | None = None
         self.captured: object = None
         """Where it was last recorded, if that was in a capture."""
         self.counters: NDArray[Any] | None = None
-        self.ticket: Ticket | None = None
+        self.ipc_handle: IpcHandle | None = None
 
-    def share(self, ticket: Ticket | None = None) -> None:
+    def share(self, ipc_handle: IpcHandle | None = None) -> None:
         """Become the event that a ticket is for, or a new one."""
-        if ticket is None:
+        if ipc_handle is None:
             file = pages.new_file(_COUNTERS_BYTES)
             weakref.finalize(self, os.close, file)
-            ticket = Ticket.for_file(file, _COUNTERS_BYTES, self.device)
-        memory = pages.new(_COUNTERS_BYTES)
-        ticket.show_in(memory)
+            ipc_handle = IpcHandle.for_file(file, _COUNTERS_BYTES, self.device)
+        memory = pages.allocate(_COUNTERS_BYTES)
+        ipc_handle.map_into(memory)
         self.counters = memory.view(np.int64)
-        self.ticket = ticket
+        self.ipc_handle = ipc_handle
 
     @property
     def has_happened(self) -> bool:
@@ -90,9 +90,9 @@ class RecordEvent(Command):
     def __init__(self, event: Event) -> None:
         self.event = event
 
-    def issued(self, work: Work) -> Moment:
+    def submitted(self, work: ContextWork) -> EventRecording:
         self.event.captured = None
-        self.event.latest = Moment(work, self.event.counters)
+        self.event.latest = EventRecording(work, self.event.counters)
         return self.event.latest
 
 
@@ -104,9 +104,9 @@ class WaitForEvent(Command):
     def __init__(self, event: Event) -> None:
         self.event = event
 
-    def issued(self, work: Work) -> Command:
+    def submitted(self, work: ContextWork) -> Command:
         counters = self.event.counters
         if counters is None:
-            return Wait(work.timeline, [self.event.latest] if self.event.latest else [])
+            return StreamWait(work.timeline, [self.event.latest] if self.event.latest else [])
         recorded = counters[_RECORDED]
-        return Poll(work, lambda: bool(counters[_HAPPENED] >= recorded))
+        return PollingWait(work, lambda: bool(counters[_HAPPENED] >= recorded))

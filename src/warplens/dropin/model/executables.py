@@ -4,40 +4,41 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from warplens.dropin.abi import C
+from warplens.dropin.checking.order import ChainCursor
+from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.model.branches import Edges
 from warplens.dropin.model.graph_rules import CONDITIONAL_BODY_NODES, MEMORY_NODES, UNIQUE_NODES, UPDATE_RULES
-from warplens.dropin.model.graphs import Condition, Conditional, Graph, Nested, Node
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.memory import Kind
+from warplens.dropin.model.graphs import Condition, Conditional, Graph, GraphNode, NestedGraphs
+from warplens.dropin.model.handles import HandleObject
+from warplens.dropin.model.host_commands import WriteValue
+from warplens.dropin.model.memory import AllocationKind
 from warplens.dropin.model.pools import Allocate
-from warplens.dropin.model.queues import Command, End, Rest, Work
-from warplens.dropin.model.referee import Referee
-from warplens.dropin.model.signals import Series, Store
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.queues import Command, ContextWork, Continuation, QueuePosition
+from warplens.dropin.model.sequences import CommandSequence
 from warplens.dropin.model.transfers import Copy, MisplacedFill
-from warplens.dropin.watching.order import Cursor
+from warplens.dropin.status import Failure, Status, require
 
 
 class _Branch(Command):
-    def __init__(self, work: Work, condition: Condition, kind: int, bodies: list[Series]) -> None:
+    def __init__(self, work: ContextWork, condition: Condition, kind: int, bodies: list[CommandSequence]) -> None:
         self._work = work
         self._condition = condition
         self._kind = kind
         self._bodies = bodies
 
-    def issued(self, work: Work) -> "_Branch":
-        return _Branch(work, self._condition, self._kind, [body.issued(work) for body in self._bodies])
+    def submitted(self, work: ContextWork) -> "_Branch":
+        return _Branch(work, self._condition, self._kind, [body.submitted(work) for body in self._bodies])
 
-    def placed(self, cursor: Cursor, referee: Referee) -> "_Branch":
+    def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> "_Branch":
         """The commands of a loop come both before and after each other, so they share one turn."""
         inner = replace(cursor)
         if self._kind == C.CU_GRAPH_COND_TYPE_WHILE:
-            inner.held = inner.take_turn()
-        bodies = [body.placed(inner, referee) for body in self._bodies]
-        cursor.follow(inner.clock)
+            inner.shared_timestamp = inner.next_timestamp()
+        bodies = [body.timestamped(inner, detector) for body in self._bodies]
+        cursor.join(inner.clock)
         return _Branch(self._work, self._condition, self._kind, bodies)
 
-    def start(self) -> Rest | None:
+    def start(self) -> Continuation | None:
         if self._kind == C.CU_GRAPH_COND_TYPE_WHILE:
             return self._repeat
         value = int(self._condition.word[0])
@@ -52,21 +53,21 @@ class _Branch(Command):
 class InstanceNode:
     """An instance's copy of a node. It keeps the handle of the node that it was first made from."""
 
-    def __init__(self, node: Node, command: Command) -> None:
+    def __init__(self, node: GraphNode, command: Command) -> None:
         if isinstance(command, MisplacedFill):
             raise InvalidGraph(C.CUDA_GRAPH_INSTANTIATE_ERROR, command.cause)
         self.handle = node.handle
         self.command = command
         self.priority = node.attributes.get(C.CU_LAUNCH_ATTRIBUTE_PRIORITY, bytes(4))[:4]
-        self.bodies = [_Snapshot(body) for body in command.bodies] if isinstance(command, Nested) else []
+        self.bodies = [_Snapshot(body) for body in command.bodies] if isinstance(command, NestedGraphs) else []
         self.dependencies: dict[InstanceNode, bytes] = {}
         self.is_enabled = True
 
-    def as_command(self, work: Work) -> Command:
+    def as_command(self, work: ContextWork) -> Command:
         command = self.command
-        if not isinstance(command, Nested):
+        if not isinstance(command, NestedGraphs):
             return command if self.is_enabled else Command()
-        bodies = [body.as_series(work) for body in self.bodies]
+        bodies = [body.as_sequence(work) for body in self.bodies]
         return _Branch(work, command.condition, command.kind, bodies) if isinstance(command, Conditional) else bodies[0]
 
 
@@ -74,14 +75,14 @@ class _Snapshot:
     """A graph as it is now, whatever happens to it later. `nodes` are in an order that keeps every edge."""
 
     def __init__(self, graph: Graph) -> None:
-        twins = {node: InstanceNode(node, node.command) for node in graph.nodes.values()}
-        for node, twin in twins.items():
-            twin.dependencies = {twins[earlier]: data for earlier, data in node.dependencies.items()}
-        self.nodes = [twins[node] for node in graph.in_order()]
-        if len(self.nodes) < len(twins):
+        copies = {node: InstanceNode(node, node.command) for node in graph.nodes.values()}
+        for node, counterpart in copies.items():
+            counterpart.dependencies = {copies[earlier]: data for earlier, data in node.dependencies.items()}
+        self.nodes = [copies[node] for node in graph.in_order()]
+        if len(self.nodes) < len(copies):
             raise InvalidGraph(C.CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE, "the graph has a cycle")
-        inner = {earlier for node in twins for earlier in node.dependencies}
-        self.exits = [twin for node, twin in twins.items() if node not in inner]
+        inner = {earlier for node in copies for earlier in node.dependencies}
+        self.exits = [counterpart for node, counterpart in copies.items() if node not in inner]
 
     def all_nodes(self) -> Iterator[InstanceNode]:
         for node in self.nodes:
@@ -89,13 +90,13 @@ class _Snapshot:
             for body in node.bodies:
                 yield from body.all_nodes()
 
-    def as_series(self, work: Work) -> Series:
+    def as_sequence(self, work: ContextWork) -> CommandSequence:
         positions = {node: position for position, node in enumerate(self.nodes)}
         edges: Edges = [[positions[each] for each in node.dependencies] for node in self.nodes]
-        return Series(work, [node.as_command(work) for node in self.nodes], edges=edges)
+        return CommandSequence(work, [node.as_command(work) for node in self.nodes], edges=edges)
 
 
-class Mismatch(Failure):
+class UpdateRefused(Failure):
     """An update is refused. `result` says why, and `node` is the handle of the new graph's node that is the cause."""
 
     def __init__(self, result: int, node: int = 0) -> None:
@@ -116,25 +117,27 @@ def _paired(old: _Snapshot, new: _Snapshot) -> dict[InstanceNode, InstanceNode]:
     """Return the old node for each new one. Exits pair in the order they were added, and the rest by their edges."""
     changed = C.CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED
     if len(old.nodes) != len(new.nodes):
-        raise Mismatch(changed)
+        raise UpdateRefused(changed)
     if len(old.exits) != len(new.exits):
-        raise Mismatch(changed, new.exits[-1].handle)
+        raise UpdateRefused(changed, new.exits[-1].handle)
     pairs = dict(zip(new.exits, old.exits, strict=True))
     for node in reversed(new.nodes):
-        twin = pairs[node]
-        if list(node.dependencies.values()) != list(twin.dependencies.values()):
-            raise Mismatch(changed, node.handle)
-        for earlier, earlier_twin in zip(node.dependencies, twin.dependencies, strict=True):
-            if pairs.setdefault(earlier, earlier_twin) is not earlier_twin:
-                raise Mismatch(changed, node.handle)
+        counterpart = pairs[node]
+        if list(node.dependencies.values()) != list(counterpart.dependencies.values()):
+            raise UpdateRefused(changed, node.handle)
+        for earlier, earlier_counterpart in zip(node.dependencies, counterpart.dependencies, strict=True):
+            if pairs.setdefault(earlier, earlier_counterpart) is not earlier_counterpart:
+                raise UpdateRefused(changed, node.handle)
     if len(set(pairs.values())) != len(pairs):
-        raise Mismatch(changed)
+        raise UpdateRefused(changed)
     return pairs
 
 
 def _is_plain(copy: Copy) -> bool:
     """Whether neither side is pageable memory or an array."""
-    return all(side.allocation and side.allocation.kind is not Kind.ARRAY for side in (copy.source, copy.target))
+    return all(
+        side.allocation and side.allocation.kind is not AllocationKind.ARRAY for side in (copy.source, copy.target)
+    )
 
 
 def _require_instantiable(graph: Graph) -> _Snapshot:
@@ -149,20 +152,20 @@ def _require_instantiable(graph: Graph) -> _Snapshot:
     return snapshot
 
 
-class Executable(Handled):
+class GraphExec(HandleObject):
     """It knows nodes by the handles that they had in the graph that it was made from."""
 
     if_unknown = Status.INVALID_VALUE
 
-    def __init__(self, work: Work, graph: Graph, flags: int) -> None:
+    def __init__(self, work: ContextWork, graph: Graph, flags: int) -> None:
         require(not graph.parent and not (graph.instances and graph.has_any(UNIQUE_NODES)), Status.NOT_SUPPORTED)
         self._snapshot = _require_instantiable(graph)
         super().__init__()
         self.flags = flags
-        self.last_launch: End | None = None
+        self.last_launch: QueuePosition | None = None
         self._work = work
         self._nodes = {node.handle: node for node in self._snapshot.all_nodes()}
-        self._series: Series | None = None
+        self._sequence: CommandSequence | None = None
         self._belong_to(graph)
 
     def _belong_to(self, graph: Graph) -> None:
@@ -179,14 +182,14 @@ class Executable(Handled):
         super().release()
 
     def _changes(self, old: InstanceNode, new: InstanceNode) -> Iterator[tuple[InstanceNode, InstanceNode]]:
-        """Yield the two nodes, and each pair of nodes inside them. Raise a `Mismatch` if an update can't go there."""
+        """Yield the two nodes, and each pair of nodes inside them. Raise a `UpdateRefused` if an update can't go there."""
         node_type = old.command.node_type
         if new.command.node_type != node_type:
-            raise Mismatch(C.CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, new.handle)
+            raise UpdateRefused(C.CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, new.handle)
         if node_type in UPDATE_RULES and (result := UPDATE_RULES[node_type](old.command, new.command)):
-            raise Mismatch(result, new.handle)
+            raise UpdateRefused(result, new.handle)
         if self.flags & C.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY and old.priority != new.priority:
-            raise Mismatch(C.CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED, new.handle)
+            raise UpdateRefused(C.CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED, new.handle)
         yield old, new
         for bodies in zip(old.bodies, new.bodies, strict=True):
             yield from self._changes_within(*bodies)
@@ -200,7 +203,7 @@ class Executable(Handled):
         """Nothing changes unless all can."""
         for old, new in list(changes):
             old.command = new.command
-        self._series = None
+        self._sequence = None
 
     def update(self, graph: Graph) -> None:
         """Take the parameters of a graph with the same topology, and become that graph's instance."""
@@ -208,32 +211,32 @@ class Executable(Handled):
             snapshot = _Snapshot(graph)
         except InvalidGraph as invalid:
             has_cycle = invalid.result == C.CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE
-            raise Mismatch(C.CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED) if has_cycle else invalid from None
+            raise UpdateRefused(C.CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED) if has_cycle else invalid from None
         self._apply(self._changes_within(self._snapshot, snapshot))
         self._graph.instances -= 1
         self._belong_to(graph)
 
-    def node(self, node: Node) -> InstanceNode:
+    def node(self, node: GraphNode) -> InstanceNode:
         require(node.handle in self._nodes)
         return self._nodes[node.handle]
 
-    def replace(self, node: Node, command: Command) -> None:
+    def replace(self, node: GraphNode, command: Command) -> None:
         old = self.node(node)
         require(command.node_type == old.command.node_type)
         require(command.node_type not in MEMORY_NODES, Status.NOT_SUPPORTED)
         try:
             self._apply(self._changes(old, InstanceNode(node, command)))
-        except Mismatch as mismatch:
+        except UpdateRefused as mismatch:
             raise mismatch if old.bodies else Failure(Status.INVALID_VALUE) from None
 
-    def enable(self, node: Node, is_enabled: bool) -> None:
+    def enable(self, node: GraphNode, is_enabled: bool) -> None:
         self.node(node).is_enabled = is_enabled
-        self._series = None
+        self._sequence = None
 
-    def as_command(self) -> Series:
+    def as_command(self) -> CommandSequence:
         if not self.flags & C.CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH:
             for command in self._allocations:
                 command.require_freed()
-        self._series = self._series or self._snapshot.as_series(self._work)
-        defaults = [Store(each.word, each.default) for each in self._conditions if each.default is not None]
-        return Series(self._work, [*defaults, self._series], keeps=(self._references, self._conditions))
+        self._sequence = self._sequence or self._snapshot.as_sequence(self._work)
+        defaults = [WriteValue(each.word, each.default) for each in self._conditions if each.default is not None]
+        return CommandSequence(self._work, [*defaults, self._sequence], keep_alive=(self._references, self._conditions))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from warplens.dropin.abi import C
-from warplens.dropin.model.transfers import Box, Copy, Fill
+from warplens.dropin.model.transfers import Copy, Fill, MemoryRegion
 
 _KERNEL = C.CU_GRAPH_NODE_TYPE_KERNEL
 _COPY = C.CU_GRAPH_NODE_TYPE_MEMCPY
@@ -39,7 +39,7 @@ EDGES = {
 """All valid data of an edge, with the types that its source and its target must have. None allows any type."""
 
 
-def _changes_device(old: Box, new: Box) -> bool:
+def _changes_device(old: MemoryRegion, new: MemoryRegion) -> bool:
     if not old.allocation or not new.allocation or old.is_on_host or new.is_on_host:
         return False
     return old.allocation.device != new.allocation.device
@@ -66,7 +66,7 @@ def _fill_change(old: Fill, new: Fill) -> int:
 def _kernel_change(old: Any, new: Any) -> int:
     if old.context.device is not new.context.device:
         return C.CU_GRAPH_EXEC_UPDATE_ERROR_UNSUPPORTED_FUNCTION_CHANGE
-    return C.CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED if old.shape.cooperative != new.shape.cooperative else 0
+    return C.CU_GRAPH_EXEC_UPDATE_ERROR_ATTRIBUTES_CHANGED if old.config.cooperative != new.config.cooperative else 0
 
 
 def _conditional_change(old: Any, new: Any) -> int:

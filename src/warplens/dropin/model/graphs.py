@@ -10,20 +10,20 @@ import numpy as np
 
 from warplens.dropin.abi import C
 from warplens.dropin.model.graph_rules import EDGES, MEMORY_NODES, UNIQUE_NODES
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.memory import Allocation, Kind, Memory
+from warplens.dropin.model.handles import HandleObject
+from warplens.dropin.model.memory import Allocation, AllocationKind, MemoryManager
 from warplens.dropin.model.pools import Allocate, Free
 from warplens.dropin.model.queues import Command
-from warplens.dropin.model.status import Status, require
+from warplens.dropin.status import Status, require
 from warplens.launch import threads
 
-Dependencies = dict["Node", bytes]
+Dependencies = dict["GraphNode", bytes]
 """The sources of the edges that lead to one node, each with its edge's data."""
 _FREEING_GRAPHS = weakref.WeakKeyDictionary[Allocation, dict[int, bool]]()
 """For an allocation, the handles of the graphs that have a node which frees it, and whether they also allocate it."""
 
 
-class UserObject(Handled):
+class UserObject(HandleObject):
     if_unknown = Status.INVALID_VALUE
 
     def __init__(self, destructor: int, data: int, references: int) -> None:
@@ -38,7 +38,7 @@ class UserObject(Handled):
             threads.start(self._destroy)
 
 
-class Reference:
+class UserObjectReference:
     """One count of a user object, which ends when the last graph or launch that has it does."""
 
     def __init__(self, target: UserObject) -> None:
@@ -49,23 +49,23 @@ class Reference:
 class Condition:
     """A word of device memory. Its address is the handle through which kernels set it."""
 
-    def __init__(self, lock: threading.RLock, memory: Memory, device: int, default: int | None) -> None:
-        allocation = memory.allocate(4, Kind.MANAGED, device, None)
+    def __init__(self, lock: threading.RLock, memory: MemoryManager, device: int, default: int | None) -> None:
+        allocation = memory.allocate(4, AllocationKind.MANAGED, device, None)
         allocation.is_internal = True
         self.address = allocation.address
-        self.word = allocation.room[:4].view(np.uint32)
+        self.word = allocation.backing[:4].view(np.uint32)
         self.default = default
         self.is_used = False
         """Whether a conditional node has it. Each condition needs exactly one."""
         weakref.finalize(self, _free, lock, memory, allocation).atexit = False
 
 
-def _free(lock: threading.RLock, memory: Memory, allocation: Allocation) -> None:
+def _free(lock: threading.RLock, memory: MemoryManager, allocation: Allocation) -> None:
     with lock:
         memory.free(allocation)
 
 
-class Node(Handled):
+class GraphNode(HandleObject):
     """`dependencies` has the data of each edge that leads here. `origin` is the node that this one is a clone of."""
 
     if_unknown = Status.INVALID_VALUE
@@ -77,17 +77,17 @@ class Node(Handled):
         self.dependencies: Dependencies = {}
         self.origin = 0
         self.attributes: dict[int, bytes] = {}
-        self.keeps: object = None
+        self.keep_alive: object = None
         """Memory that the program has been given pointers to."""
 
 
-class Graph(Handled):
+class Graph(HandleObject):
     if_unknown = Status.INVALID_VALUE
 
     def __init__(self) -> None:
         super().__init__()
-        self.nodes: dict[int, Node] = {}
-        self.references: list[Reference] = []
+        self.nodes: dict[int, GraphNode] = {}
+        self.references: list[UserObjectReference] = []
         self.conditions: dict[int, Condition] = {}
         self.parent: Graph | None = None
         self.is_being_captured = False
@@ -120,21 +120,21 @@ class Graph(Handled):
         require(self.handle not in freeing and not any(freeing.values()) and not (is_own and freeing))
         freeing[self.handle] = is_own
 
-    def add(self, command: Command, dependencies: Dependencies) -> Node:
+    def add(self, command: Command, dependencies: Dependencies) -> GraphNode:
         for earlier, data in dependencies.items():
             require_valid_edge(earlier.command, command, data)
         if command.node_type in MEMORY_NODES:
             require(not self._is_child(), Status.NOT_SUPPORTED)
         if isinstance(command, Free):
             self._note_free(command.allocation)
-        node = Node(self, command)
+        node = GraphNode(self, command)
         node.dependencies = dict(dependencies)
         self.nodes[node.handle] = node
         for body in _bodies(command):
             body.parent = self
         return node
 
-    def remove(self, node: Node) -> None:
+    def remove(self, node: GraphNode) -> None:
         self.require_removable()
         del self.nodes[node.handle]
         if isinstance(node.command, Conditional):
@@ -143,7 +143,7 @@ class Graph(Handled):
             other.dependencies.pop(node, None)
         _discard(node)
 
-    def edges(self) -> list[tuple[Node, Node]]:
+    def edges(self) -> list[tuple[GraphNode, GraphNode]]:
         return [(earlier, node) for node in self.nodes.values() for earlier in node.dependencies]
 
     def condition(self, address: int) -> Condition:
@@ -159,20 +159,20 @@ class Graph(Handled):
         copy = Graph()
         copy.references = list(self.references)
         copy.conditions = dict(self.conditions)
-        twins = {node: copy.add(_cloned(node.command), {}) for node in self.nodes.values()}
-        for node, twin in twins.items():
-            twin.origin = node.handle
-            twin.attributes = dict(node.attributes)
-            twin.dependencies = {twins[earlier]: data for earlier, data in node.dependencies.items()}
+        copies = {node: copy.add(_cloned(node.command), {}) for node in self.nodes.values()}
+        for node, counterpart in copies.items():
+            counterpart.origin = node.handle
+            counterpart.attributes = dict(node.attributes)
+            counterpart.dependencies = {copies[earlier]: data for earlier, data in node.dependencies.items()}
         return copy
 
-    def in_order(self) -> list[Node]:
+    def in_order(self) -> list[GraphNode]:
         """Each node after those that it depends on, and otherwise in the order in which they were added.
 
         A node that is in a cycle, or that comes after one, is left out.
         """
         missing = {node: len(node.dependencies) for node in self.nodes.values()}
-        dependents: dict[Node, list[Node]] = {node: [] for node in missing}
+        dependents: dict[GraphNode, list[GraphNode]] = {node: [] for node in missing}
         for earlier, later in self.edges():
             dependents[earlier].append(later)
         ready = [node.handle for node, count in missing.items() if not count]
@@ -194,7 +194,7 @@ class Graph(Handled):
         super().release()
 
 
-class Nested(Command):
+class NestedGraphs(Command):
     """A node with graphs of its own. It runs only in the form that instantiation gives it."""
 
     node_type = C.CU_GRAPH_NODE_TYPE_GRAPH
@@ -203,7 +203,7 @@ class Nested(Command):
         self.bodies = bodies
 
 
-class Conditional(Nested):
+class Conditional(NestedGraphs):
     node_type = C.CU_GRAPH_NODE_TYPE_CONDITIONAL
 
     def __init__(self, condition: Condition, kind: int, *bodies: Graph) -> None:
@@ -220,15 +220,15 @@ def require_valid_edge(source: Command, target: Command, data: bytes) -> None:
 
 
 def _bodies(command: Command) -> tuple[Graph, ...]:
-    return command.bodies if isinstance(command, Nested) else ()
+    return command.bodies if isinstance(command, NestedGraphs) else ()
 
 
 def _cloned(command: Command) -> Command:
     bodies = [body.clone() for body in _bodies(command)]
-    return Nested(*bodies) if bodies else command
+    return NestedGraphs(*bodies) if bodies else command
 
 
-def _discard(node: Node) -> None:
+def _discard(node: GraphNode) -> None:
     """Its command goes at once, whatever still refers to the node, because it may hold memory."""
     for body in _bodies(node.command):
         body.release()

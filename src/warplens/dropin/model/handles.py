@@ -3,16 +3,16 @@
 import itertools
 from typing import ClassVar, Self
 
-from warplens.dropin.model.status import Failure, Status
+from warplens.dropin.status import Failure, Status
 
-_FIRST = 1 << 52  # Above every address, since the runtime takes a kernel's handle or its host function alike.
+_FIRST = 1 << 52  # No handle looks like an address, because the runtime accepts either for a kernel.
 
 
-class Handled:
+class HandleObject:
     """An object that lives at least until the program releases it. Its number is never used again."""
 
     if_unknown: ClassVar[Status] = Status.INVALID_HANDLE
-    _held: ClassVar[dict[int, "Handled"]] = {}
+    _held: ClassVar[dict[int, "HandleObject"]] = {}
     _numbers: ClassVar = itertools.count(_FIRST, 16)
 
     def __init__(self) -> None:

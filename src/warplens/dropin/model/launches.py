@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING
 from warplens.api import capture
 from warplens.api.kernel import Kernel
 from warplens.dropin.abi import C
-from warplens.dropin.choosing import Chooser
-from warplens.dropin.model import aftermath
-from warplens.dropin.model.code import Function, Shape
+from warplens.dropin.checking import post_launch
+from warplens.dropin.launch_selection import LaunchSelector
+from warplens.dropin.model.code import Function, LaunchConfig
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.queues import Command, Rest, Work
-from warplens.dropin.model.resources import Resources
-from warplens.dropin.model.seats import Seat
-from warplens.dropin.model.status import Failure, Status
+from warplens.dropin.model.launch_contexts import LaunchContext
+from warplens.dropin.model.queues import Command, ContextWork, Continuation
+from warplens.dropin.model.resources import FunctionResources
 from warplens.dropin.session import Settings, not_run, report
+from warplens.dropin.status import Failure, Status
 from warplens.errors import Error, KernelFault
 from warplens.launch.memory.address_space import ResidentArguments
 from warplens.launch.repeating import Repeater
@@ -42,10 +42,10 @@ _FAULTS = {
     "out-of-bounds": Status.ILLEGAL_ADDRESS,
     "stack-overflow": Status.ILLEGAL_ADDRESS,
 }
-_MOST_ACCEPTED_SHAPES = 4096
+_MAX_ACCEPTED_CONFIGS = 4096
 
 
-class Policy:
+class LaunchPolicy:
     """How a process's launches are run, and which of them are saved."""
 
     def __init__(self, settings: Settings) -> None:
@@ -54,7 +54,7 @@ class Policy:
         self.trial: list[float] | None = None
         """While an autotuner tries a configuration, the predicted microseconds of its launches."""
         self._numbers = itertools.count()
-        self._chooser = Chooser(Path(settings.capture), settings.launches) if settings.capture else None
+        self._selector = LaunchSelector(Path(settings.capture), settings.launches) if settings.capture else None
 
     @functools.cached_property
     def gpu(self) -> str | None:
@@ -63,56 +63,58 @@ class Policy:
 
     def file_for(self, kernel: Kernel) -> Path | None:
         """Where to save the next launch, if it is chosen."""
-        if not self._chooser:
+        if not self._selector:
             return None
-        return self._chooser.file_for(next(self._numbers), kernel.name, kernel, os.getpid())
+        return self._selector.file_for(next(self._numbers), kernel.name, kernel, os.getpid())
 
 
-class Launch(Command):
+class KernelLaunch(Command):
     node_type = C.CU_GRAPH_NODE_TYPE_KERNEL
 
-    def __init__(self, policy: Policy, context: Context, function: Function, shape: Shape, parameters: bytes) -> None:
+    def __init__(
+        self, policy: LaunchPolicy, context: Context, function: Function, config: LaunchConfig, parameters: bytes
+    ) -> None:
         self.policy = policy
         self.context = context
         self.function = function
-        self.shape = _accepted(function, context, shape)
+        self.config = _accepted(function, context, config)
         self.parameters = parameters
         self.kernel = function.kernel(context)
         textures = context.device.textures
         self._textures = textures.table
         self._stack_bytes = context.limits[C.CU_LIMIT_STACK_SIZE]
-        self._key = (self.kernel, self.shape, self._stack_bytes, textures.changes)
+        self._key = (self.kernel, self.config, self._stack_bytes, textures.changes)
 
-    def reshaped(self, shape: Shape) -> "Launch":
-        return Launch(self.policy, self.context, self.function, shape, self.parameters)
+    def with_config(self, config: LaunchConfig) -> "KernelLaunch":
+        return KernelLaunch(self.policy, self.context, self.function, config, self.parameters)
 
-    def issued(self, work: Work) -> "Launch":
+    def submitted(self, work: ContextWork) -> "KernelLaunch":
         """A graph's kernel sees the textures that there are when the graph is launched."""
-        return self if self._textures is self.context.device.textures.table else self.reshaped(self.shape)
+        return self if self._textures is self.context.device.textures.table else self.with_config(self.config)
 
-    def start(self) -> Rest | None:
+    def start(self) -> Continuation | None:
         if self.policy.trial is not None:
             return functools.partial(self._try, self.policy.trial)
         if not self.policy.is_plain:
             return functools.partial(self._observe, self.policy.file_for(self.kernel))
-        seats = self.context.device.seats
-        seat = seats.take()
-        repeater = seat.take(self._key)
+        launch_contexts = self.context.device.launch_contexts
+        launch_context = launch_contexts.acquire()
+        repeater = launch_context.take_prepared(self._key)
         if repeater is None or not repeater.start(self.parameters):
-            return functools.partial(self._finish, seat, repeater)
-        seat.keep(self._key, repeater)
-        seats.leave(seat)
+            return functools.partial(self._finish, launch_context, repeater)
+        launch_context.keep_prepared(self._key, repeater)
+        launch_contexts.release(launch_context)
         return None
 
-    def _finish(self, seat: Seat, started: Repeater | None) -> None:
+    def _finish(self, launch_context: LaunchContext, started: Repeater | None) -> None:
         try:
             with self._failing_as_cuda():
-                repeater = started or Repeater(self.kernel.internal.launch(self._request(seat)))
+                repeater = started or Repeater(self.kernel.internal.launch(self._request(launch_context)))
                 if started or not repeater.start(self.parameters):
                     repeater.finish()
-            seat.keep(self._key, repeater)
+            launch_context.keep_prepared(self._key, repeater)
         finally:
-            self.context.device.seats.leave(seat)
+            self.context.device.launch_contexts.release(launch_context)
 
     def _observe(self, file: Path | None) -> None:
         """An observer lays out its records for the memory that there is, so such a launch has a table of its own."""
@@ -142,26 +144,29 @@ class Launch(Command):
         return predict(self.kernel.internal.launch(replace(self._request(), threads=1)), self.policy.gpu, sample=sample)
 
     def watch_host(self) -> None:
-        assert self.standing
-        for allocation in aftermath.pointed_to(self.context.device.memory, self.parameters):
-            self.standing.referee.watch_target(self.standing.turn, allocation)
+        assert self.check_context
+        detector, timestamp = self.check_context
+        memory = self.context.device.memory
+        for allocation in {memory.allocation_at(word) for word in post_launch.possible_pointers(self.parameters)}:
+            if allocation:
+                detector.watch_target(timestamp, allocation)
 
     def _watch(self) -> None:
-        assert self.standing
+        assert self.check_context
         kernel = self.kernel.internal
         allocations = self.context.device.memory.by_window()
         found, instructions, effects = kernel.watch(self._request())
-        aftermath.announce_all(kernel, found, effects, self.standing.turn.stack)
-        aftermath.record(kernel, self.parameters, effects, allocations, self.standing)
+        post_launch.report_findings(kernel, found, effects, self.check_context.timestamp.stack)
+        post_launch.record_accesses(kernel, self.parameters, effects, allocations, self.check_context)
         report(watched=kernel.info.name)
         if instructions is None:
             raise Failure(_FAULTS.get(found[-1].kind, Status.LAUNCH_FAILED))
 
-    def _request(self, seat: Seat | None = None) -> Request:
+    def _request(self, launch_context: LaunchContext | None = None) -> Request:
         device = self.context.device
-        buffers = device.memory.reaches[device.ordinal].buffers.values()
-        if seat:
-            arguments = ResidentArguments(self.parameters, buffers, seat.table.page_table)
+        buffers = device.memory.page_tables[device.ordinal].buffers.values()
+        if launch_context:
+            arguments = ResidentArguments(self.parameters, buffers, launch_context.table.page_table)
         else:
             arguments = ResidentArguments(self.parameters, list(buffers))
         arguments.textures = self._textures
@@ -173,7 +178,7 @@ class Launch(Command):
             output=device.timeline.print,
             progress=functools.partial(_end_after_fault, self.context.work),
             gives_up=functools.partial(_gives_up, self.context.work),
-            **self.shape._asdict(),
+            **self.config._asdict(),
         )
 
     @contextlib.contextmanager
@@ -187,21 +192,21 @@ class Launch(Command):
             raise Failure(Status.NOT_SUPPORTED, str(error)) from None
 
 
-def _accepted(function: Function, context: Context, shape: Shape) -> Shape:
-    key = (context, shape)
+def _accepted(function: Function, context: Context, config: LaunchConfig) -> LaunchConfig:
+    key = (context, config)
     if key not in function.accepted:
-        if len(function.accepted) > _MOST_ACCEPTED_SHAPES:
+        if len(function.accepted) > _MAX_ACCEPTED_CONFIGS:
             function.accepted.clear()
-        function.accepted[key] = Resources(function, context.device).checked(shape)
+        function.accepted[key] = FunctionResources(function, context.device).checked(config)
     return function.accepted[key]
 
 
-def _end_after_fault(work: Work, *counts: int) -> None:
+def _end_after_fault(work: ContextWork, *counts: int) -> None:
     """A fault in one stream ends the kernels of the others."""
     if work.fault:
         raise Failure(work.fault)
 
 
-def _gives_up(work: Work, seconds_unchanged: float) -> bool:
-    time.sleep(min(seconds_unchanged / 10, 0.05))  # Whoever is to release the kernel may need this core.
+def _gives_up(work: ContextWork, seconds_unchanged: float) -> bool:
+    time.sleep(min(seconds_unchanged / 10, 0.05))  # The thread that will release the kernel may need this core.
     return work.timeline.is_deadlock(seconds_unchanged)

@@ -13,13 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.dropin import session
 from warplens.dropin.abi import C
+from warplens.dropin.checking.allocations import UndefinedState
+from warplens.dropin.checking.leaks import LeakTracker
+from warplens.dropin.checking.reports import invalid_access
+from warplens.dropin.checking.stacks import HostStack
 from warplens.dropin.model import pages
-from warplens.dropin.model.findings import misuse
-from warplens.dropin.model.reach import WINDOWS, Reach
-from warplens.dropin.model.status import Failure, Status, require
-from warplens.dropin.watching.stacks import Stack
+from warplens.dropin.model.page_tables import WINDOWS, DevicePageTable
+from warplens.dropin.status import Failure, Status, require
 from warplens.launch.memory.address_space import ALLOCATION_GRANULE, Buffer, Bytes, Definedness, MappedPart
 from warplens.program.addresses import WINDOW_BITS
 
@@ -30,7 +31,7 @@ _WIDEST_ALIGNMENT = 256
 _QUARANTINE = 1024  # Freed windows are not used again until this many others have been freed.
 
 
-class Kind(Enum):
+class AllocationKind(Enum):
     DEVICE = "device memory"
     POOLED = "device memory from a pool"
     ARRAY = "an array"
@@ -42,20 +43,27 @@ class Kind(Enum):
     REGISTERED = "registered host memory"
 
 
-ON_HOST = (Kind.PINNED, Kind.REGISTERED)
-_AT_HOST_ADDRESS = (Kind.PINNED, Kind.MANAGED, Kind.VARIABLE)
-_ON_DEVICE = (Kind.DEVICE, Kind.POOLED, Kind.ARRAY, Kind.VARIABLE)
+ON_HOST = (AllocationKind.PINNED, AllocationKind.REGISTERED)
+_AT_HOST_ADDRESS = (AllocationKind.PINNED, AllocationKind.MANAGED, AllocationKind.VARIABLE)
+_ON_DEVICE = (AllocationKind.DEVICE, AllocationKind.POOLED, AllocationKind.ARRAY, AllocationKind.VARIABLE)
+_FREED_BY_PROGRAM = (
+    AllocationKind.DEVICE,
+    AllocationKind.POOLED,
+    AllocationKind.MANAGED,
+    AllocationKind.PINNED,
+    AllocationKind.ARRAY,
+)
 
 
 @dataclass(eq=False)
 class Allocation:
-    """`room` is all of its host memory, and `usable` how much of that kernels can reach."""
+    """`backing` is all of its host memory, and `usable` how much of that kernels can reach."""
 
     number: int
-    kind: Kind
+    kind: AllocationKind
     address: int
     size: int
-    room: Bytes
+    backing: Bytes
     usable: int
     device: int
     name: str
@@ -71,14 +79,14 @@ class Allocation:
     """Whether it keeps its address when it is freed, for the graph's next launch."""
     file: int | None = None
     """What holds its pages, once it is shared with other processes."""
-    notes: dict[object, int] = field(default_factory=dict)
+    attributes: dict[object, int] = field(default_factory=dict)
     """Attributes that change nothing here, but that the program can ask for again."""
     advice: dict[object, NDArray[np.int16]] = field(default_factory=dict)
     """For managed memory, the value of each kind of advice on each page."""
-    stack: Stack = field(default_factory=Stack)
+    stack: HostStack = field(default_factory=HostStack)
     host_view: Bytes | None = None
     """The program's own mapping, where kernels and copies have another."""
-    contents: "Contents | None" = None
+    undefined: UndefinedState | None = None
     is_at_host_address: bool = False
     """Whether it is registered memory that kernels use by the host's address. `address` is then only for our tables."""
 
@@ -89,16 +97,24 @@ class Allocation:
 
     @property
     def host(self) -> int:
-        return int((self.room if self.host_view is None else self.host_view).ctypes.data)
+        return int((self.backing if self.host_view is None else self.host_view).ctypes.data)
 
     @property
     def is_for_host(self) -> bool:
-        return self.kind in (*ON_HOST, Kind.MANAGED)
+        return self.kind in (*ON_HOST, AllocationKind.MANAGED)
+
+    @property
+    def needs_freeing(self) -> bool:
+        return self.kind in _FREED_BY_PROGRAM and self.is_live and not self.is_internal
 
     @property
     def is_shared(self) -> bool:
         """Whether another process may be able to write it."""
-        return self.file is not None or self.kind in (Kind.IMPORTED, Kind.REGISTERED) and pages.is_shared(self.room)
+        return (
+            self.file is not None
+            or self.kind in (AllocationKind.IMPORTED, AllocationKind.REGISTERED)
+            and pages.is_shared(self.backing)
+        )
 
     def covers(self, offset: int, size: int) -> bool:
         return offset + size <= self.size
@@ -113,21 +129,7 @@ class Allocation:
         return (MappedPart(0, self.size, is_writable=not self.flags & C.CU_MEMHOSTREGISTER_READ_ONLY),)
 
 
-@dataclass
-class Contents:
-    """What `--check` knows of what device memory holds. `story` says how undefined values were stored there.
-
-    Rows of `width` bytes at each `pitch` have padding after them.
-    """
-
-    definedness: Definedness
-    story: str = ""
-    may_have_structures: bool = False
-    width: int = 0
-    pitch: int = 0
-
-
-class Span(NamedTuple):
+class ResolvedRange(NamedTuple):
     """Some bytes, and the allocation that they are in. Pageable host memory has none."""
 
     bytes: Bytes
@@ -140,7 +142,7 @@ class _Windows:
         self._end = numbers.stop
         self._freed = collections.defaultdict[int, collections.deque[int]](collections.deque)
 
-    def take(self, count: int) -> int:
+    def acquire(self, count: int) -> int:
         freed = self._freed[count]
         is_full = self._next + count > self._end
         if len(freed) > _QUARANTINE or is_full and freed:
@@ -150,7 +152,7 @@ class _Windows:
         self._next += count
         return self._next - count
 
-    def give_back(self, first: int, count: int) -> None:
+    def release(self, first: int, count: int) -> None:
         self._freed[count].append(first)
 
 
@@ -160,20 +162,19 @@ def _windows_of(size: int) -> int:
 
 
 def _windows_taken(allocation: Allocation) -> int:
-    return _windows_of(allocation.address % (1 << WINDOW_BITS) + allocation.room.size)
+    return _windows_of(allocation.address % (1 << WINDOW_BITS) + allocation.backing.size)
 
 
-class Memory:
+class MemoryManager:
     """With `is_strict`, kernels can reach nothing past an allocation's end. If it `is_checked`, more is kept."""
 
     def __init__(self, devices: int, is_strict: bool, is_checked: bool) -> None:
         self.is_checked = is_checked
-        self.reaches = [Reach() for _ in range(devices)]
+        self.page_tables = [DevicePageTable() for _ in range(devices)]
         self.used = [0] * devices
         self.peers: set[tuple[int, int]] = set()
         """Pairs of a device, and another whose memory it can reach."""
-        self.reported: set[Allocation] = set()
-        """Those that the session has been told are left at the end. A destructor may yet free them."""
+        self.leaks = LeakTracker() if is_checked else None
         self._is_strict = is_strict
         self._numbers = itertools.count(1)
         self._shared_windows = _Windows(_SHARED_WINDOWS)
@@ -192,38 +193,38 @@ class Memory:
     def by_window(self) -> dict[int, Allocation]:
         return dict(self._by_window)
 
-    def allocate(self, size: int, kind: Kind, device: int, owner: object, flags: int = 0) -> Allocation:
+    def allocate(self, size: int, kind: AllocationKind, device: int, owner: object, flags: int = 0) -> Allocation:
         allocation = self.reserve(size, kind, device, owner)
         allocation.flags = flags
-        if self.is_checked and kind in (Kind.PINNED, Kind.MANAGED):
-            allocation.host_view = allocation.room
-            allocation.room = pages.second_view(allocation.host_view)
-        self.bring_to_life(allocation)
+        if self.is_checked and kind in (AllocationKind.PINNED, AllocationKind.MANAGED):
+            allocation.host_view = allocation.backing
+            allocation.backing = pages.second_view(allocation.host_view)
+        self.activate(allocation)
         return allocation
 
-    def reserve(self, size: int, kind: Kind, device: int, owner: object) -> Allocation:
+    def reserve(self, size: int, kind: AllocationKind, device: int, owner: object) -> Allocation:
         """An allocation that has its address, but that nothing can reach yet."""
         if kind in _ON_DEVICE:
-            self.require_room(device, size)
+            self.require_capacity(device, size)
         usable = size + -size % (4 if self.is_checked else 1 if self._is_strict else ALLOCATION_GRANULE)
         address = self._new_address(usable, kind)
-        room = pages.new(usable, address if kind in _AT_HOST_ADDRESS else 0)
+        backing = pages.allocate(usable, address if kind in _AT_HOST_ADDRESS else 0)
         number = next(self._numbers)
         name = f"allocation {number} ({kind.value})"
-        allocation = Allocation(number, kind, address, size, room, usable, device, name, owner)
+        allocation = Allocation(number, kind, address, size, backing, usable, device, name, owner)
         if self.is_checked:
-            allocation.stack = Stack.current()
-        if self.is_checked and kind in (Kind.DEVICE, Kind.POOLED):
-            allocation.contents = Contents(Definedness(size, is_defined=False))
-            allocation.contents.definedness.set(size, usable - size, is_defined=True)
-        return self.enter(allocation)
+            allocation.stack = HostStack.current()
+        if self.is_checked and kind in (AllocationKind.DEVICE, AllocationKind.POOLED):
+            allocation.undefined = UndefinedState(Definedness(size, is_defined=False))
+            allocation.undefined.definedness.set(size, usable - size, is_defined=True)
+        return self.index(allocation)
 
-    def require_room(self, device: int, size: int) -> None:
+    def require_capacity(self, device: int, size: int) -> None:
         require(self.used[device] + size <= DEVICE_BYTES, Status.OUT_OF_MEMORY)
 
     def register(self, memory: Bytes, device: int, owner: object, flags: int = 0, name: str = "") -> Allocation:
         """Let kernels use memory that someone else owns. Without an `owner`, it gets a device address of its own."""
-        kind = Kind.REGISTERED
+        kind = AllocationKind.REGISTERED
         # The checker needs an access to be aligned in the same way under both addresses.
         skipped = memory.ctypes.data % _WIDEST_ALIGNMENT if owner else 0
         address = self._new_address(skipped + memory.size, kind) + skipped
@@ -232,23 +233,23 @@ class Memory:
         allocation = Allocation(number, kind, address, memory.size, memory, memory.size, device, name, owner, flags)
         allocation.is_at_host_address = owner is not None
         self._registered.add(allocation)
-        self.bring_to_life(self.enter(allocation))
+        self.activate(self.index(allocation))
         return allocation
 
-    def _new_address(self, size: int, kind: Kind) -> int:
-        return self._windows_for(kind).take(_windows_of(size)) << WINDOW_BITS
+    def _new_address(self, size: int, kind: AllocationKind) -> int:
+        return self._windows_for(kind).acquire(_windows_of(size)) << WINDOW_BITS
 
-    def _windows_for(self, kind: Kind) -> _Windows:
+    def _windows_for(self, kind: AllocationKind) -> _Windows:
         return self._shared_windows if kind in _AT_HOST_ADDRESS else self._device_windows
 
-    def enter(self, allocation: Allocation) -> Allocation:
+    def index(self, allocation: Allocation) -> Allocation:
         """Make it the allocation that its addresses lead to."""
         first = allocation.address >> WINDOW_BITS
         for window in range(first, first + _windows_taken(allocation) - 1):
             self._by_window[window] = allocation
         return allocation
 
-    def bring_to_life(self, allocation: Allocation) -> None:
+    def activate(self, allocation: Allocation) -> None:
         if not allocation.is_live and allocation.kind in _ON_DEVICE:
             self.used[allocation.device] += allocation.size
         allocation.is_live = True
@@ -256,18 +257,18 @@ class Memory:
 
     def publish(self, allocation: Allocation) -> None:
         """Bring up to date what each device sees of it."""
-        for device, reach in enumerate(self.reaches):
+        for device, page_table in enumerate(self.page_tables):
             if not allocation.is_live:
-                reach.hide(f"{allocation.name}, now freed", allocation.address)
+                page_table.unmap(f"{allocation.name}, now freed", allocation.address)
             elif self.can_reach(device, allocation):
-                usable = allocation.room[: allocation.usable]
-                definedness = allocation.contents.definedness if allocation.contents else None
+                usable = allocation.backing[: allocation.usable]
+                definedness = allocation.undefined.definedness if allocation.undefined else None
                 slack = -allocation.size % 4 if self.is_checked and usable.size > allocation.size else 0
                 alias = allocation.host if allocation.is_at_host_address else 0
                 parts = allocation.parts_for(device)
-                reach.show(Buffer(allocation.name, allocation.address, usable, definedness, slack, parts, alias))
+                page_table.map(Buffer(allocation.name, allocation.address, usable, definedness, slack, parts, alias))
             else:
-                reach.hide(f"{allocation.name}, to which device {device} has no access", allocation.address)
+                page_table.unmap(f"{allocation.name}, to which device {device} has no access", allocation.address)
 
     def publish_all(self) -> None:
         for allocation in self.allocations:
@@ -282,7 +283,7 @@ class Memory:
             return True
         return device == allocation.device or (device, allocation.device) in self.peers
 
-    def retire(self, allocation: Allocation) -> None:
+    def deactivate(self, allocation: Allocation) -> None:
         """Put it out of reach, but keep its address."""
         if allocation.is_live and allocation.kind in _ON_DEVICE:
             self.used[allocation.device] -= allocation.size
@@ -293,18 +294,18 @@ class Memory:
         first = allocation.address >> WINDOW_BITS
         if self._by_window.get(first) is not allocation:
             return
-        self.retire(allocation)
+        self.deactivate(allocation)
         count = _windows_taken(allocation)
         for window in range(first, first + count - 1):
             del self._by_window[window]
-        self._windows_for(allocation.kind).give_back(first, count)
+        self._windows_for(allocation.kind).release(first, count)
         self._registered.discard(allocation)
-        if allocation in self.reported:
-            session.report(freed=(os.getpid(), allocation.number))
+        if self.leaks:
+            self.leaks.note_free(allocation)
         if allocation.file is not None:
             os.close(allocation.file)
 
-    def holding(self, address: int) -> Allocation | None:
+    def allocation_at(self, address: int) -> Allocation | None:
         """The allocation that a device or host address is in."""
         if found := self._by_window.get(address >> WINDOW_BITS):
             return found if address < found.address + found.size else None
@@ -313,11 +314,11 @@ class Memory:
     def registered_over(self, address: int, size: int) -> Allocation | None:
         return next((each for each in list(self._registered) if -size < address - each.host < each.size), None)
 
-    def starting_at(self, address: int, *kinds: Kind) -> Allocation:
+    def starting_at(self, address: int, *kinds: AllocationKind) -> Allocation:
         """The allocation that a program wants to free."""
-        found = self.holding(address)
+        found = self.allocation_at(address)
         if not found or found.address != address or found.kind not in kinds:
-            raise misuse("a free on the host", f"it frees {self.describe(address)}")
+            raise invalid_access("a free on the host", f"it frees {self.describe(address)}")
         return found
 
     def offset(self, allocation: Allocation, address: int) -> int:
@@ -327,33 +328,33 @@ class Memory:
     def is_ours(self, address: int) -> bool:
         """Whether an address can't be an ordinary one of the host."""
         window = _nearest_window(address)
-        return window >= _DEVICE_WINDOWS.start or window in self.reaches[0].buffers or window in self._by_window
+        return window >= _DEVICE_WINDOWS.start or window in self.page_tables[0].buffers or window in self._by_window
 
-    def span(self, address: int, size: int, verb: str, on_device: bool = False) -> Span:
+    def resolve(self, address: int, size: int, verb: str, on_device: bool = False) -> ResolvedRange:
         """The bytes of a copy or a fill. With `on_device`, they can't be in pageable memory."""
         require(address)
         if found := self.within_allocation(address, size):
             allocation = found.allocation
             if allocation and not allocation.allows_copy(address - allocation.address, size, writes=verb != "reads"):
                 cause = f"it {verb} {size:,} bytes at {self.describe(address)}, and no device has that access there"
-                raise misuse("a copy on the host", cause)
+                raise invalid_access("a copy on the host", cause)
             return found
         if on_device or self.is_ours(address):
-            raise misuse("a copy on the host", f"it {verb} {size:,} bytes at {self.describe(address)}")
-        return Span(pages.host_bytes(address, size), None)
+            raise invalid_access("a copy on the host", f"it {verb} {size:,} bytes at {self.describe(address)}")
+        return ResolvedRange(pages.host_bytes(address, size), None)
 
-    def within_allocation(self, address: int, size: int) -> Span | None:
-        found = self.holding(address)
+    def within_allocation(self, address: int, size: int) -> ResolvedRange | None:
+        found = self.allocation_at(address)
         if not found:
             return None
         offset = self.offset(found, address)
-        return Span(found.room[offset : offset + size], found) if found.covers(offset, size) else None
+        return ResolvedRange(found.backing[offset : offset + size], found) if found.covers(offset, size) else None
 
     def describe(self, address: int) -> str:
         window = _nearest_window(address)
         if found := self._by_window.get(address >> WINDOW_BITS) or self._by_window.get(window):
             return f"offset {address - found.address} of {found.name}, which has {found.size:,} bytes"
-        if freed := self.reaches[0].buffers.get(window):
+        if freed := self.page_tables[0].buffers.get(window):
             return f"offset {address - freed.address} of {freed.name}"
         return f"{address:#x}, which is in no allocation"
 

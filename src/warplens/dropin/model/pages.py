@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 
-from warplens.dropin.model.status import Failure, Status
+from warplens.dropin.status import Failure, Status
 from warplens.launch.memory.address_space import NO_RESERVE, Bytes
 
 _CLOSE_ON_EXEC = 1
@@ -39,7 +39,7 @@ def _map(address: int, size: int, flags: int, file: int = -1, offset: int = 0) -
     return start
 
 
-def new(size: int, address: int = 0) -> Bytes:
+def allocate(size: int, address: int = 0) -> Bytes:
     """Zeroed pages, perhaps at an address. They last as long as any view of them."""
     start = _map(address, size, _PRIVATE | (_FIXED_IF_FREE if address else 0))
     if size >= _HUGE_ENOUGH:
@@ -69,23 +69,23 @@ def new_file(size: int) -> int:
     return file
 
 
-def show_file(memory: Bytes, file: int, offset: int = 0) -> None:
-    """Put a file's pages in the place of some that came from `new`."""
+def map_file(memory: Bytes, file: int, offset: int = 0) -> None:
+    """Put a file's pages in the place of some that came from `allocate`."""
     _map(memory.ctypes.data, memory.size, mmap.MAP_SHARED | _FIXED, file, offset)
 
 
 def second_view(memory: Bytes) -> Bytes:
-    """Another address for pages that have just come from `new`."""
+    """Another address for pages that have just come from `allocate`."""
     file = new_file(memory.size)
     try:
-        other = new(memory.size)
+        other = allocate(memory.size)
         for view in (memory, other):
-            show_file(view, file)
+            map_file(view, file)
     finally:
         os.close(file)
     return other
 
 
 def discard(memory: Bytes) -> None:
-    """Put zeroed pages in the place of some that came from `new`."""
+    """Put zeroed pages in the place of some that came from `allocate`."""
     _map(memory.ctypes.data, memory.size, _PRIVATE | _FIXED)

@@ -5,28 +5,30 @@ import weakref
 
 from warplens.checks.footprint import WRITES, Footprint
 from warplens.dropin.abi import C
+from warplens.dropin.checking.order import ChainCursor
+from warplens.dropin.checking.stream_races import AllocationAccess, StreamRaceDetector
 from warplens.dropin.model import pages
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.memory import Allocation, Kind, Memory
-from warplens.dropin.model.queues import Command, Work
-from warplens.dropin.model.referee import Referee, Use
-from warplens.dropin.model.status import Failure, Status, require
-from warplens.dropin.watching.order import Cursor
+from warplens.dropin.model.handles import HandleObject
+from warplens.dropin.model.memory import Allocation, AllocationKind, MemoryManager
+from warplens.dropin.model.queues import Command, ContextWork
+from warplens.dropin.status import Failure, Status, require
 
 _CHUNK = 32 << 20  # An H100's pools grow by this much.
 
 
-class Pool(Handled):
+class Pool(HandleObject):
     """It holds no memory of its own, but keeps the books of one that does."""
 
     if_unknown = Status.INVALID_VALUE
 
-    def __init__(self, memory: Memory, device: int, kind: Kind = Kind.POOLED, most_bytes: int = 0) -> None:
+    def __init__(
+        self, memory: MemoryManager, device: int, kind: AllocationKind = AllocationKind.POOLED, max_bytes: int = 0
+    ) -> None:
         super().__init__()
         self.memory = memory
         self.device = device
         self.kind = kind
-        self.most_bytes = most_bytes
+        self.max_bytes = max_bytes
         self.granted = {device}
         self.handle_types = 0
         self.is_imported = False
@@ -41,30 +43,30 @@ class Pool(Handled):
         )
         self.threshold = 0
         self.used = 0
-        self.most_used = 0
+        self.peak_used = 0
         self.reserved = 0
-        self.most_reserved = 0
-        self.claimed: set[Allocation] = set()
+        self.peak_reserved = 0
+        self.in_use: set[Allocation] = set()
         """Those that the program has been given, and has not yet asked to have freed."""
 
     def reserve(self, size: int) -> Allocation:
-        require(not self.most_bytes or self.used + size <= self.most_bytes, Status.OUT_OF_MEMORY)
+        require(not self.max_bytes or self.used + size <= self.max_bytes, Status.OUT_OF_MEMORY)
         allocation = self.memory.reserve(size, self.kind, self.device, self)
-        if self.kind is Kind.POOLED:
+        if self.kind is AllocationKind.POOLED:
             allocation.granted = self.granted
         return allocation
 
-    def claim(self, allocation: Allocation) -> None:
-        if allocation not in self.claimed:
-            self.claimed.add(allocation)
+    def mark_used(self, allocation: Allocation) -> None:
+        if allocation not in self.in_use:
+            self.in_use.add(allocation)
             self.used += allocation.size
-        self.most_used = max(self.most_used, self.used)
+        self.peak_used = max(self.peak_used, self.used)
         self.reserved = max(self.reserved, _in_chunks(self.used))
-        self.most_reserved = max(self.most_reserved, self.reserved)
+        self.peak_reserved = max(self.peak_reserved, self.reserved)
 
-    def disclaim(self, allocation: Allocation) -> None:
-        if allocation in self.claimed:
-            self.claimed.remove(allocation)
+    def mark_free(self, allocation: Allocation) -> None:
+        if allocation in self.in_use:
+            self.in_use.remove(allocation)
             self.used -= allocation.size
 
     def trim(self, keep: int) -> None:
@@ -88,20 +90,20 @@ class Allocate(Command):
         weakref.finalize(self, _forget, lock, pool, self.allocation).atexit = False
 
     def require_freed(self) -> None:
-        if self.allocation in self.pool.claimed:
+        if self.allocation in self.pool.in_use:
             raise Failure(Status.INVALID_VALUE, "the graph's allocation from its last launch has not been freed")
 
-    def issued(self, work: Work) -> Command:
-        self.pool.claim(self.allocation)
+    def submitted(self, work: ContextWork) -> Command:
+        self.pool.mark_used(self.allocation)
         return self
 
-    def placed(self, cursor: Cursor, referee: Referee) -> Command:
+    def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> Command:
         """A copy would not keep the allocation."""
         return self
 
     def start(self) -> None:
         with self._lock:
-            self.pool.memory.bring_to_life(self.allocation)
+            self.pool.memory.activate(self.allocation)
 
 
 def _forget(lock: threading.RLock, pool: Pool, allocation: Allocation) -> None:
@@ -116,26 +118,26 @@ class Free(Command):
     node_type = C.CU_GRAPH_NODE_TYPE_MEM_FREE
     runs_after_fault = True
 
-    def __init__(self, lock: threading.RLock, memory: Memory, allocation: Allocation) -> None:
+    def __init__(self, lock: threading.RLock, memory: MemoryManager, allocation: Allocation) -> None:
         self._lock = lock
         self._memory = memory
         self.allocation = allocation
 
-    def issued(self, work: Work) -> Command:
+    def submitted(self, work: ContextWork) -> Command:
         if isinstance(self.allocation.owner, Pool):
-            self.allocation.owner.disclaim(self.allocation)
+            self.allocation.owner.mark_free(self.allocation)
         return self
 
     def start(self) -> None:
         allocation = self.allocation
-        if self.standing:
+        if self.check_context:
             whole = Footprint.of_all(allocation.size, WRITES)
-            self.standing.record("a free", [Use(allocation, whole)], frees=True)
+            self.check_context.record("a free", [AllocationAccess(allocation, whole)], frees=True)
         with self._lock:
-            if allocation.contents and allocation.is_held_by_graph:
-                allocation.contents.definedness.set(0, allocation.size, is_defined=False)
+            if allocation.undefined and allocation.is_held_by_graph:
+                allocation.undefined.definedness.set(0, allocation.size, is_defined=False)
             if self.allocation.is_held_by_graph:
-                self._memory.retire(self.allocation)
-                pages.discard(self.allocation.room)
+                self._memory.deactivate(self.allocation)
+                pages.discard(self.allocation.backing)
             else:
                 self._memory.free(self.allocation)

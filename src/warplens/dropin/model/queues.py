@@ -16,49 +16,41 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
 from warplens.dropin.abi import C
+from warplens.dropin.checking.order import ChainCursor, VectorClock
+from warplens.dropin.checking.stacks import HostStack
+from warplens.dropin.checking.stream_races import CheckContext, StreamRaceDetector
 from warplens.dropin.host import garbage, signal_handlers
-from warplens.dropin.model.referee import Deed, Referee, Use
-from warplens.dropin.model.status import Failure, internal_error
 from warplens.dropin.model.timeline import PATIENCE_SECONDS, Timeline
 from warplens.dropin.session import report, say
-from warplens.dropin.watching.order import Clock, Cursor, Turn
-from warplens.dropin.watching.stacks import Stack
+from warplens.dropin.status import Failure, internal_error
 from warplens.launch import threads
 
-Rest = Callable[[], None]
-_DEPTH = 1024  # As on a GPU, a program can be only so far ahead.
+Continuation = Callable[[], None]
+_DEPTH = 1024  # As on a GPU, a call blocks once this many commands are queued.
 _BACKLOG = 16
 _CATCH_UP_SECONDS = 0.002
-
-
-class Standing(NamedTuple):
-    referee: Referee
-    turn: Turn
-
-    def record(self, name: str, uses: Sequence[Use], has_fences: bool = False, frees: bool = False) -> None:
-        self.referee.record(Deed(self.turn, name, uses, has_fences, frees))
 
 
 class Command:
     node_type: ClassVar[int] = C.CU_GRAPH_NODE_TYPE_EMPTY
     runs_after_fault: ClassVar[bool] = False
-    standing: "Standing | None" = None
+    check_context: CheckContext | None = None
 
-    def issued(self, work: "Work") -> "Command":
+    def submitted(self, work: "ContextWork") -> "Command":
         """What is to run, as things are now that it is given. A graph gives the same command many times."""
         return self
 
-    def placed(self, cursor: Cursor, referee: Referee) -> "Command":
+    def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> "Command":
         """Under `--check`, what has been issued takes its place in the order."""
-        placed = copy.copy(self)
-        placed.standing = Standing(referee, cursor.take_turn())
-        placed.watch_host()
-        return placed
+        timestamped = copy.copy(self)
+        timestamped.check_context = CheckContext(detector, cursor.next_timestamp())
+        timestamped.watch_host()
+        return timestamped
 
     def watch_host(self) -> None:
         """Have the referee watch the memory that the host must now leave alone."""
 
-    def start(self) -> Rest | None:
+    def start(self) -> Continuation | None:
         """Do what is quick, and return the rest. This may hold the lock; the rest never does."""
         return None
 
@@ -67,40 +59,40 @@ class Command:
             rest()
 
 
-class Point(Protocol):
+class SyncPoint(Protocol):
     """A place in the work of some queue."""
 
     @property
     def is_reached(self) -> bool: ...
 
     @property
-    def clock(self) -> Clock: ...
+    def clock(self) -> VectorClock: ...
 
 
-class Wait(Command):
-    def __init__(self, timeline: Timeline, points: Sequence[Point]) -> None:
+class StreamWait(Command):
+    def __init__(self, timeline: Timeline, points: Sequence[SyncPoint]) -> None:
         self._timeline = timeline
         self._points = points
 
-    def placed(self, cursor: Cursor, referee: Referee) -> Command:
-        cursor.follow(*(point.clock for point in self._points))
+    def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> Command:
+        cursor.join(*(point.clock for point in self._points))
         return self
 
     def _is_over(self) -> bool:
         return all(point.is_reached for point in self._points)
 
-    def start(self) -> Rest | None:
+    def start(self) -> Continuation | None:
         return None if self._is_over() else functools.partial(self._timeline.wait_in_stream, self._is_over)
 
 
-class Work:
+class ContextWork:
     """What a context has been given. A fault ends all of it, but calls fail only once a wait has met the fault."""
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.busy: set[Queue] = set()
-        self.clock: Clock = {}
-        self.blocking_clock: Clock = {}
+        self.clock: VectorClock = {}
+        self.blocking_clock: VectorClock = {}
         """Under `--check`, all that it has been given, and all that its blocking queues have."""
         self.queue_numbers = itertools.count()
         self.legacy = Queue(self, is_blocking=True)
@@ -115,7 +107,7 @@ class Work:
         """The status with which every call now fails, or zero."""
         return self.fault if self.is_fault_known and not self.timeline.thread.ignores_faults else 0
 
-    def attempt(self, run: Callable[[], Rest | None], runs_after_fault: bool) -> Rest | None:
+    def attempt(self, run: Callable[[], Continuation | None], runs_after_fault: bool) -> Continuation | None:
         """Run a command or its first part, and turn its failure into the context's fault."""
         if self.fault and not runs_after_fault:
             return None
@@ -147,14 +139,14 @@ class Work:
             self.is_fault_known = True
             raise Failure(self.fault)
 
-    def ends(self) -> list["End"]:
+    def ends(self) -> list["QueuePosition"]:
         return [queue.end for queue in self.busy]
 
-    def inform_host(self, *clocks: Clock) -> None:
-        if referee := self.timeline.referee:
-            referee.inform_host(referee.order.joined(*clocks))
+    def inform_host(self, *clocks: VectorClock) -> None:
+        if detector := self.timeline.detector:
+            detector.inform_host(detector.order.joined(*clocks))
 
-    def wait(self, points: Sequence[Point], finished: Clock | None = None) -> None:
+    def wait(self, points: Sequence[SyncPoint], finished: VectorClock | None = None) -> None:
         """`finished` has work that the wait is for too, and that has no point because it is over."""
         self.timeline.wait(lambda: all(point.is_reached for point in points))
         self.inform_host(finished or {}, *(point.clock for point in points))
@@ -166,23 +158,23 @@ class Work:
         self.inform_host(self.clock)
 
 
-class End(NamedTuple):
+class QueuePosition(NamedTuple):
     """The end of what a queue had been given at some time."""
 
     queue: "Queue"
-    given: int
-    clock: Clock
+    submitted_count: int
+    clock: VectorClock
 
     @property
     def is_reached(self) -> bool:
-        return self.queue.finished >= self.given
+        return self.queue.finished >= self.submitted_count
 
 
 @dataclass(eq=False, slots=True)
-class _Step:
+class _QueuedCommand:
     """A command in a queue. `call_site` is the place in a Python program that gave it."""
 
-    run: Callable[[], Rest | None]
+    run: Callable[[], Continuation | None]
     runs_after_fault: bool
     is_copy: bool
     call_site: object
@@ -196,25 +188,25 @@ def _call_site() -> object:
 class Queue:
     """A blocking queue and its context's legacy queue each wait for what the other has been given."""
 
-    def __init__(self, work: Work, is_blocking: bool) -> None:
+    def __init__(self, work: ContextWork, is_blocking: bool) -> None:
         self.work = work
         self.is_blocking = is_blocking
         self.finished = 0
-        self.clock: Clock = {}
+        self.clock: VectorClock = {}
         self._number = next(work.queue_numbers)
-        self._steps = collections.deque[_Step]()
+        self._steps = collections.deque[_QueuedCommand]()
 
     @property
-    def end(self) -> End:
-        return End(self, self.finished + len(self._steps), self.clock)
+    def end(self) -> QueuePosition:
+        return QueuePosition(self, self.finished + len(self._steps), self.clock)
 
-    def implied_clock(self) -> Clock:
+    def implied_clock(self) -> VectorClock:
         """What the next command comes after in other queues, whether or not that is over."""
         if self is self.work.legacy:
             return self.work.blocking_clock
         return self.work.legacy.clock if self.is_blocking else {}
 
-    def implied(self) -> list[End]:
+    def implied(self) -> list[QueuePosition]:
         """What the next command must wait for in other queues."""
         legacy = self.work.legacy
         if self is legacy:
@@ -226,18 +218,20 @@ class Queue:
         if work.busy:
             self._let_catch_up()
             if implied := self.implied():
-                self._give(Wait(work.timeline, implied))
-        command = command.issued(work)
-        if referee := work.timeline.referee:
-            command = self._placed(command, referee)
-        self._give(command)
+                self._start_or_enqueue(StreamWait(work.timeline, implied))
+        command = command.submitted(work)
+        if detector := work.timeline.detector:
+            command = self._timestamped(command, detector)
+        self._start_or_enqueue(command)
 
-    def _placed(self, command: Command, referee: Referee) -> Command:
+    def _timestamped(self, command: Command, detector: StreamRaceDetector) -> Command:
         work = self.work
-        order = referee.order
+        order = detector.order
         where = f"stream {self._number}" if self._number else "the default stream"
-        cursor = Cursor(order, self, order.joined(self.clock, self.implied_clock(), order.host), where, Stack.current())
-        command = command.placed(cursor, referee)
+        cursor = ChainCursor(
+            order, self, order.joined(self.clock, self.implied_clock(), order.host), where, HostStack.current()
+        )
+        command = command.timestamped(cursor, detector)
         self.clock = cursor.clock
         work.clock = order.joined(work.clock, self.clock)
         if self.is_blocking:
@@ -253,12 +247,12 @@ class Queue:
         elif self._steps and len(self._steps) % _BACKLOG == 0:
             timeline.changed.wait_for(lambda: not self._steps, _CATCH_UP_SECONDS)
 
-    def _give(self, command: Command) -> None:
+    def _start_or_enqueue(self, command: Command) -> None:
         work = self.work
         if self._steps:
             self._enqueue(command, command.run, command.runs_after_fault)
         elif rest := work.attempt(command.start, command.runs_after_fault):
-            # What has been started is always finished, since it may have something to give back.
+            # A command that has started always finishes, because it may hold a launch context.
             self._enqueue(command, rest, runs_after_fault=True)
             work.busy.add(self)
             self._log_activity(+1)
@@ -267,8 +261,8 @@ class Queue:
                 with work.timeline.unlocked():
                     self._serve()
 
-    def _enqueue(self, command: Command, run: Callable[[], Rest | None], runs_after_fault: bool) -> None:
-        step = _Step(run, runs_after_fault, command.node_type == C.CU_GRAPH_NODE_TYPE_MEMCPY, _call_site())
+    def _enqueue(self, command: Command, run: Callable[[], Continuation | None], runs_after_fault: bool) -> None:
+        step = _QueuedCommand(run, runs_after_fault, command.node_type == C.CU_GRAPH_NODE_TYPE_MEMCPY, _call_site())
         self._steps.append(step)
         self.work.timeline.thread.last_queued = id(step)
 
@@ -283,16 +277,16 @@ class Queue:
             if is_last and (is_own_command or step.is_copy):
                 if position:
                     step.run = lambda: None
-                else:  # It is running already, and waits for nothing.
+                else:  # The command is already running, and waits for no other.
                     timeline.changed.wait_for(functools.partial(self._has_finished, step), PATIENCE_SECONDS)
                 return
 
-    def _has_finished(self, step: _Step) -> bool:
+    def _has_finished(self, step: _QueuedCommand) -> bool:
         return step not in self._steps
 
     def _log_activity(self, change: int) -> None:
         """Under `--check`, the log shows whether a process ended while some of its work had not been checked."""
-        if self.work.timeline.referee:
+        if self.work.timeline.detector:
             report(busy_queues=change, process=os.getpid())
 
     def _serve(self) -> None:

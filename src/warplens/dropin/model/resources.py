@@ -5,9 +5,9 @@ import math
 from warplens.analysis.occupancy import carved_out, shared_granule
 from warplens.dropin.abi import C
 from warplens.dropin.model.attributes import DEFAULT_SHARED_BYTES
-from warplens.dropin.model.code import Function, Shape
+from warplens.dropin.model.code import Function, LaunchConfig
 from warplens.dropin.model.devices import Device
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.status import Failure, Status, require
 from warplens.errors import InputError
 from warplens.launch import validation
 from warplens.launch.request import Dimensions
@@ -33,7 +33,7 @@ _CLUSTER_AXES = (
 )
 
 
-class Resources:
+class FunctionResources:
     def __init__(self, function: Function, device: Device) -> None:
         self._function = function
         self._kernel = function.info
@@ -51,13 +51,13 @@ class Resources:
         return (x, y, z) if x or y or z else None
 
     @property
-    def most_cluster_blocks(self) -> int:
+    def max_cluster_blocks(self) -> int:
         if self._arch.number < 90:
             return 1
         return MAX_CLUSTER_BLOCKS if self._settings.get(_LARGE_CLUSTERS) else _PORTABLE_CLUSTER_BLOCKS
 
     @property
-    def most_threads(self) -> int:
+    def max_threads(self) -> int:
         bound = self._kernel.max_threads or MAX_BLOCK_THREADS
         sizes = (bound, *range(bound - bound % WARP_SIZE, 0, -WARP_SIZE))
         return next((size for size in sizes if self.blocks(size, 0)), 0)
@@ -86,7 +86,7 @@ class Resources:
         kernel = self._kernel
         constants = kernel.data.banks.get(USER_CONSTANT_BANK, Segment()).data if kernel.data else b""
         given = {
-            C.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: self.most_threads,
+            C.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: self.max_threads,
             C.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: self._static_shared,
             C.CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES: len(constants),
             C.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: kernel.stack or 0,
@@ -114,25 +114,25 @@ class Resources:
         self._settings[which] = value
         self._function.accepted.clear()
 
-    def geometry(self, shape: Shape) -> validation.Geometry:
+    def geometry(self, config: LaunchConfig) -> validation.Geometry:
         """Return how a launch of this shape would run, or fail with the status that a GPU gives."""
-        limits = self.dynamic_shared_limit, self.most_cluster_blocks, self.required_cluster, self._carveout
+        limits = self.dynamic_shared_limit, self.max_cluster_blocks, self.required_cluster, self._carveout
         try:
-            return validation.validate(self._kernel, self._arch, *shape, validation.FunctionLimits(*limits))
+            return validation.validate(self._kernel, self._arch, *config, validation.FunctionLimits(*limits))
         except InputError as error:
             reason = error.reason if isinstance(error, validation.RefusedLaunch) else validation.Reason.VALUE
             raise Failure(_STATUSES[reason], str(error)) from None
 
-    def checked(self, shape: Shape) -> Shape:
+    def checked(self, config: LaunchConfig) -> LaunchConfig:
         """Return the shape with the cluster that the function requires, if a GPU would accept it."""
-        self.geometry(shape)
-        return shape._replace(cluster=shape.cluster or self.required_cluster)
+        self.geometry(config)
+        return config._replace(cluster=config.cluster or self.required_cluster)
 
-    def active_clusters(self, shape: Shape) -> int:
+    def active_clusters(self, config: LaunchConfig) -> int:
         """A shape without a cluster has none, and neither has one whose block does not fit an SM."""
-        threads = math.prod(shape.block)
-        if not (shape.cluster or self.required_cluster) or not self.blocks(threads, shape.shared_mem):
+        threads = math.prod(config.block)
+        if not (config.cluster or self.required_cluster) or not self.blocks(threads, config.shared_mem):
             return 0
-        geometry = self.geometry(shape._replace(cooperative=False))
-        per_sm = self.blocks(math.prod(geometry.block), shape.shared_mem)
+        geometry = self.geometry(config._replace(cooperative=False))
+        per_sm = self.blocks(math.prod(geometry.block), config.shared_mem)
         return validation.active_clusters(per_sm, math.prod(geometry.cluster))

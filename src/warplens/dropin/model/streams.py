@@ -5,14 +5,15 @@ import itertools
 import threading
 from typing import NamedTuple
 
+from warplens.analysis.solver import reachable
 from warplens.dropin.abi import C
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.events import Event, RecordEvent, WaitForEvent
 from warplens.dropin.model.graph_rules import NO_EDGE_DATA
-from warplens.dropin.model.graphs import Dependencies, Graph, Node
-from warplens.dropin.model.handles import Handled
+from warplens.dropin.model.graphs import Dependencies, Graph, GraphNode
+from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.queues import Command, Queue
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.status import Failure, Status, require
 
 _capture_numbers = itertools.count(1)
 
@@ -30,11 +31,11 @@ class Capture:
         self.earlier = set(self.graph.nodes.values())
         self.thread = threading.get_ident()
         self.tails = {origin: tails}
-        self.dropped: set[Node] = set()
+        self.dropped: set[GraphNode] = set()
         """Tails that the program has itself replaced, and so need not be joined."""
         self.is_valid = True
 
-    def spoil(self, status: Status) -> Failure:
+    def invalidate(self, status: Status) -> Failure:
         self.is_valid = False
         return Failure(status)
 
@@ -51,13 +52,7 @@ class Capture:
 
     def is_joined(self) -> bool:
         """Whether all that other streams did comes before the origin's end."""
-        before: set[Node] = set()
-        waiting = [*self.tails[self.origin], *self.dropped]
-        while waiting:
-            node = waiting.pop()
-            if node not in before:
-                before.add(node)
-                waiting += node.dependencies
+        before = reachable([*self.tails[self.origin], *self.dropped], lambda node: node.dependencies)
         return all(node in before or node in self.earlier for tails in self.tails.values() for node in tails)
 
 
@@ -81,9 +76,9 @@ class Captures:
         for capture in self.active:
             is_own = capture.thread == threading.get_ident() and capture.mode != C.CU_STREAM_CAPTURE_MODE_RELAXED
             if is_own or capture.mode == thread_mode == C.CU_STREAM_CAPTURE_MODE_GLOBAL:
-                raise capture.spoil(Status.CAPTURE_UNSUPPORTED)
+                raise capture.invalidate(Status.CAPTURE_UNSUPPORTED)
 
-    def holding(self, event: Event) -> Capture | None:
+    def capture_of(self, event: Event) -> Capture | None:
         """Return the capture in which the event was last recorded, if there is one. It must not have ended."""
         if not isinstance(event.captured, _Captured):
             return None
@@ -93,7 +88,7 @@ class Captures:
     def refuse_waiting_for(self, context: Context) -> None:
         for capture in self.active:
             if capture.origin.context is context:
-                raise capture.spoil(Status.CAPTURE_UNSUPPORTED)
+                raise capture.invalidate(Status.CAPTURE_UNSUPPORTED)
 
     def blocking_in(self, context: Context) -> Capture | None:
         """One that the legacy stream would have to wait for."""
@@ -103,7 +98,7 @@ class Captures:
         return None
 
 
-class Stream(Handled):
+class Stream(HandleObject):
     def __init__(self, context: Context, captures: Captures, queue: Queue, priority: int = 0) -> None:
         super().__init__()
         self.context = context
@@ -112,7 +107,7 @@ class Stream(Handled):
         self.is_legacy = queue is context.work.legacy
         self.capture: Capture | None = None
         self.attributes: dict[int, bytes] = {}
-        self.keeps: object = None
+        self.keep_alive: object = None
         """Memory that the program has been given pointers to."""
         self._captures = captures
 
@@ -127,9 +122,9 @@ class Stream(Handled):
     def refuse_if_captured(self) -> None:
         """For what can't be part of a graph."""
         if self.capture:
-            raise self.capture.spoil(Status.CAPTURE_UNSUPPORTED)
+            raise self.capture.invalidate(Status.CAPTURE_UNSUPPORTED)
         if self.is_legacy and (capture := self._captures.blocking_in(self.context)):
-            raise capture.spoil(Status.CAPTURE_IMPLICIT)
+            raise capture.invalidate(Status.CAPTURE_IMPLICIT)
 
     @property
     def is_idle(self) -> bool:
@@ -153,15 +148,15 @@ class Stream(Handled):
             if not self.capture:
                 self.submit(WaitForEvent(event))
             elif event.latest:
-                raise self.capture.spoil(Status.CAPTURE_ISOLATION)
+                raise self.capture.invalidate(Status.CAPTURE_ISOLATION)
             return
         capture, tails = event.captured
         require(capture in self._captures.active)
         if self.is_legacy:
-            raise capture.spoil(Status.CAPTURE_IMPLICIT)
+            raise capture.invalidate(Status.CAPTURE_IMPLICIT)
         if self.capture and self.capture is not capture:
             capture.is_valid = False
-            raise self.capture.spoil(Status.CAPTURE_MERGE)
+            raise self.capture.invalidate(Status.CAPTURE_MERGE)
         self.capture = capture
         capture.tails[self] = capture.tails.get(self, {}) | tails
 
@@ -177,12 +172,12 @@ class Stream(Handled):
         if capture is None:
             raise Failure(Status.ILLEGAL_STATE)
         if capture.origin is not self:
-            raise capture.spoil(Status.CAPTURE_UNMATCHED)
+            raise capture.invalidate(Status.CAPTURE_UNMATCHED)
         self._captures.active.remove(capture)
         capture.graph.is_being_captured = False
         for stream in capture.tails:
             stream.capture = None
-        if status := _flaw(capture):
+        if status := _end_status(capture):
             if capture.owns_graph:
                 capture.graph.release()
             raise Failure(status)
@@ -197,7 +192,7 @@ class Stream(Handled):
         self.release()
 
 
-def _flaw(capture: Capture) -> Status | None:
+def _end_status(capture: Capture) -> Status | None:
     if capture.mode != C.CU_STREAM_CAPTURE_MODE_RELAXED and capture.thread != threading.get_ident():
         return Status.CAPTURE_WRONG_THREAD
     if not capture.is_valid:
@@ -207,5 +202,5 @@ def _flaw(capture: Capture) -> Status | None:
 
 def refuse_captured_event(event: Event, captures: Captures) -> None:
     """The host can't ask about an event that so far is only part of a graph."""
-    if capture := captures.holding(event):
-        raise capture.spoil(Status.CAPTURED_EVENT)
+    if capture := captures.capture_of(event):
+        raise capture.invalidate(Status.CAPTURED_EVENT)

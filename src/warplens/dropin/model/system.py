@@ -8,18 +8,17 @@ import threading
 import time
 
 from warplens.dropin.abi import C
+from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.host.signal_handlers import WaitInterrupted
-from warplens.dropin.model import leaks
-from warplens.dropin.model.code import Code, Function
+from warplens.dropin.model.code import CudaModule, Function
 from warplens.dropin.model.devices import Context, Device
-from warplens.dropin.model.launches import Policy
-from warplens.dropin.model.memory import Memory
+from warplens.dropin.model.launches import LaunchPolicy
+from warplens.dropin.model.memory import MemoryManager
 from warplens.dropin.model.queues import Queue
-from warplens.dropin.model.referee import Referee
-from warplens.dropin.model.status import Failure, Status, require
 from warplens.dropin.model.streams import Captures, Stream
 from warplens.dropin.model.timeline import Timeline
 from warplens.dropin.session import Settings, not_run, say
+from warplens.dropin.status import Failure, Status, require
 from warplens.program.arch import Arch
 
 LEGACY_STREAM = 1
@@ -28,11 +27,11 @@ _CANCELLING_SECONDS = 60
 """A cancelled kernel stops at once, but one that is being compiled stops only after that."""
 
 
-class Thread(threading.local):
+class ThreadState(threading.local):
     """What each of the program's threads has to itself."""
 
     def __init__(self, errors: dict[int, int]) -> None:
-        # Without this further hold, Python forgets a C program's thread after each call.
+        # Without this extra reference, Python discards its state for a C program's thread after each call.
         ctypes.pythonapi.PyGILState_Ensure()
         self.contexts: list[Context] = []
         self._errors = errors
@@ -55,20 +54,20 @@ class Thread(threading.local):
 class System:
     def __init__(self, settings: Settings) -> None:
         self.arch = Arch.parse(settings.arch)
-        self.policy = Policy(settings)
+        self.policy = LaunchPolicy(settings)
         self.timeline = Timeline(lambda: self.memory.is_shared_with_other_processes)
         self.lock = self.timeline.lock
-        self.memory = Memory(
+        self.memory = MemoryManager(
             settings.devices, is_strict=bool(settings.check or settings.capture), is_checked=settings.check
         )
         if settings.check:
-            self.timeline.referee = Referee(self.lock, self._is_busy)
+            self.timeline.detector = StreamRaceDetector(self.lock, self._is_busy)
         self.devices = [Device(ordinal, self.arch, self.memory, self.timeline) for ordinal in range(settings.devices)]
         self.contexts = [device.primary for device in self.devices]
         self.captures = Captures()
         self._last_errors: dict[int, int] = {}
-        self.thread = Thread(self._last_errors)
-        self.symbols: dict[int, tuple[Code, bytes]] = {}
+        self.thread = ThreadState(self._last_errors)
+        self.symbols: dict[int, tuple[CudaModule, bytes]] = {}
         """The kernels and variables that nvcc's code has registered, by their addresses on the host."""
         self.is_blocking = False
         """Whether each launch is waited for."""
@@ -163,9 +162,9 @@ class System:
             context.work.inform_host(context.work.clock)
 
     def report_leaks(self) -> None:
-        if os.getpid() == self.process:
+        if self.memory.leaks and os.getpid() == self.process:
             with self.lock:
-                leaks.report(self.memory, self.memory.allocations, is_final=False)
+                self.memory.leaks.report(self.memory.allocations, is_final=False)
 
     def recover(self, may_wait: bool) -> list[str]:
         """Finish all work and forget any fault. Return the causes of faults that no call has reported to the program.

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from warplens.dropin.abi import C
 from warplens.dropin.model.attributes import ALTERNATE_VOLUME_SIZES, IMAGE_SIZES
-from warplens.dropin.model.handles import Handled
+from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.memory import Allocation
-from warplens.dropin.model.status import Status, require
-from warplens.dropin.model.transfers import Extent, Place
+from warplens.dropin.model.transfers import Extent, PitchedPointer
+from warplens.dropin.status import Status, require
 from warplens.launch.arguments.textures import Sampling, TexelFormat, descriptor_words
 from warplens.runtime.units.sampling import FACES
 from warplens.runtime.units.texture_layout import TextureDescriptor, TextureLayout
@@ -88,7 +88,7 @@ def _halved(size: int, times: int) -> int:
     return max(size >> times, 1) if size else 0
 
 
-class Array(Handled):
+class CudaArray(HandleObject):
     """Its texels lie in order, with no padding."""
 
     def __init__(self, shape: ArrayShape, allocation: Allocation, offset: int = 0) -> None:
@@ -97,21 +97,21 @@ class Array(Handled):
         self.allocation = allocation
         self.address = allocation.address + offset
 
-    def place(self, x: int, y: int, z: int, extent: Extent) -> Place:
+    def place(self, x: int, y: int, z: int, extent: Extent) -> PitchedPointer:
         """Where a copy of an extent starts. `x` is in bytes."""
         own = self.shape.extent
         require(all(start + size <= most for start, size, most in zip((x, y, z), extent, own, strict=True)))
-        return Place(self.address, own.width, own.height, on_device=True).moved(x, y, z)
+        return PitchedPointer(self.address, own.width, own.height, on_device=True).moved(x, y, z)
 
 
-class MipmappedArray(Handled):
+class MipmappedArray(HandleObject):
     def __init__(self, shapes: Sequence[ArrayShape], allocation: Allocation) -> None:
         super().__init__()
         self.allocation = allocation
-        self.levels: list[Array] = []
+        self.levels: list[CudaArray] = []
         offset = 0
         for shape in shapes:
-            self.levels.append(Array(shape, allocation, offset))
+            self.levels.append(CudaArray(shape, allocation, offset))
             offset += shape.bytes
 
     def release(self) -> None:
@@ -120,14 +120,14 @@ class MipmappedArray(Handled):
         super().release()
 
 
-class Resource(NamedTuple):
+class TextureResource(NamedTuple):
     address: int
     shape: ArrayShape
     pitch: int = 0
     levels: int = 1
 
 
-def described(resource: Resource, sampling: Sampling) -> list[int]:
+def texture_descriptor(resource: TextureResource, sampling: Sampling) -> list[int]:
     """The words of a `TextureDescriptor`."""
     shape = resource.shape
     extents = (shape.width, shape.height or 1, shape.depth if shape.layout == TextureLayout.VOLUME else 1)

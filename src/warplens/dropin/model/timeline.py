@@ -7,17 +7,17 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.host import program_threads, signal_handlers
-from warplens.dropin.model.referee import Referee
-from warplens.dropin.model.status import Failure, Status
 from warplens.dropin.session import say
+from warplens.dropin.status import Failure, Status
 from warplens.launch.output import as_bytes
 
 PATIENCE_SECONDS = 10
 """How long a spinning kernel is left alone once nothing that is known could release it."""
 _POLL_SECONDS = 0.05
 _QUIET_SECONDS = 1
-_MOST_HELD_TEXTS = 10_000
+_MAX_BUFFERED_TEXTS = 10_000
 _LIBC = ctypes.CDLL(None)
 _STILL_SPINNING = (
     f"a kernel has spun for {PATIENCE_SECONDS} seconds while the program waits. That is a deadlock unless another "
@@ -41,7 +41,7 @@ class Timeline:
         self.changed = threading.Condition(self.lock)
         self.thread = _Caller()
         self.last_progress = 0.0
-        self.referee: Referee | None = None
+        self.detector: StreamRaceDetector | None = None
         """This exists only under `--check`."""
         self.has_abandoned_wait = False
         """Whether a signal ended the program's latest wait early."""
@@ -139,7 +139,7 @@ class Timeline:
         """Keep a kernel's output until the program next waits, as a GPU does."""
         with self.lock:
             self._printed.append(text)
-            if self._waiting or len(self._printed) > _MOST_HELD_TEXTS:
+            if self._waiting or len(self._printed) > _MAX_BUFFERED_TEXTS:
                 self.flush_output()
 
     def flush_output(self) -> None:

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from warplens.checks.footprint import WRITES, Footprint, Mark
 from warplens.dropin.abi import C
-from warplens.dropin.model import contents
-from warplens.dropin.model.findings import misuse
-from warplens.dropin.model.memory import Allocation, Memory
-from warplens.dropin.model.queues import Command, Standing
-from warplens.dropin.model.referee import Use
-from warplens.dropin.model.status import Status, require
+from warplens.dropin.checking import undefined
+from warplens.dropin.checking.reports import invalid_access
+from warplens.dropin.checking.stream_races import AllocationAccess, CheckContext
+from warplens.dropin.model.memory import Allocation, MemoryManager
+from warplens.dropin.model.queues import Command
+from warplens.dropin.status import Status, require
 
 
 class Extent(NamedTuple):
@@ -23,7 +23,7 @@ class Extent(NamedTuple):
     depth: int = 1
 
 
-class Place(NamedTuple):
+class PitchedPointer(NamedTuple):
     """One side of a copy. `pitch` is the bytes from row to row, and `rows` those of a slice."""
 
     address: int
@@ -31,14 +31,14 @@ class Place(NamedTuple):
     rows: int = 0
     on_device: bool = False
 
-    def moved(self, x: int, y: int, z: int = 0) -> "Place":
+    def moved(self, x: int, y: int, z: int = 0) -> "PitchedPointer":
         return self._replace(address=self.address + x + self.pitch * (y + self.rows * z))
 
 
-class Box:
+class MemoryRegion:
     """The bytes of an extent at a place. They are found, and checked, when the command is given."""
 
-    def __init__(self, memory: Memory, place: Place, extent: Extent, verb: str) -> None:
+    def __init__(self, memory: MemoryManager, place: PitchedPointer, extent: Extent, verb: str) -> None:
         self.place = place
         self.allocation: Allocation | None = None
         self.bytes: NDArray[Any] = np.zeros(0, np.uint8)
@@ -50,7 +50,7 @@ class Box:
         require(pitch >= width or height == depth == 1)
         require(slice_pitch >= pitch * height or depth == 1)
         size = (depth - 1) * slice_pitch + (height - 1) * pitch + width
-        self.bytes, self.allocation = memory.span(place.address, size, verb, place.on_device)
+        self.bytes, self.allocation = memory.resolve(place.address, size, verb, place.on_device)
         if height * depth > 1:
             self.bytes = np.ndarray((depth, height, width), np.uint8, self.bytes.data, strides=(slice_pitch, pitch, 1))
 
@@ -62,30 +62,35 @@ class Box:
     def is_on_host(self) -> bool:
         return self.allocation is None or self.allocation.is_for_host
 
-    def uses(self, how: int) -> list[Use]:
+    def accesses(self, how: int) -> list[AllocationAccess]:
         if not self.allocation:
             return []
-        return [Use(self.allocation, Footprint.of_view(self.bytes, self.allocation.room, how))]
+        return [AllocationAccess(self.allocation, Footprint.of_view(self.bytes, self.allocation.backing, how))]
 
-    def how_written(self, view: NDArray[Any], new: Any) -> int:
+    def write_marks(self, view: NDArray[Any], new: Any) -> int:
         """`view` has its bytes, which are about to be written."""
-        is_same = bool((view == new).all()) and contents.undefined_bits(self.allocation, self.bytes) is None
+        is_same = bool((view == new).all()) and undefined.undefined_bits(self.allocation, self.bytes) is None
         return Mark.WRITTEN if is_same else WRITES
 
-    def live_bytes(self, verb: str, standing: Standing | None) -> NDArray[Any]:
+    def live_bytes(self, verb: str, check_context: CheckContext | None) -> NDArray[Any]:
         """A graph can outlast its memory."""
         if self.allocation and not self.allocation.is_live:
             cause = f"it {verb} {self.allocation.name}, now freed"
-            raise misuse("a stream's copy", cause, Status.ILLEGAL_ADDRESS, standing.turn.stack if standing else None)
+            raise invalid_access(
+                "a stream's copy",
+                cause,
+                Status.ILLEGAL_ADDRESS,
+                check_context.timestamp.stack if check_context else None,
+            )
         return self.bytes
 
 
 class Copy(Command):
     node_type = C.CU_GRAPH_NODE_TYPE_MEMCPY
 
-    def __init__(self, memory: Memory, target: Place, source: Place, extent: Extent) -> None:
-        self.target = Box(memory, target, extent, "writes")
-        self.source = Box(memory, source, extent, "reads")
+    def __init__(self, memory: MemoryManager, target: PitchedPointer, source: PitchedPointer, extent: Extent) -> None:
+        self.target = MemoryRegion(memory, target, extent, "writes")
+        self.source = MemoryRegion(memory, source, extent, "reads")
         self.extent = extent
 
     def stage(self) -> None:
@@ -94,30 +99,30 @@ class Copy(Command):
         self.source.allocation = None
 
     def watch_host(self) -> None:
-        assert self.standing
-        referee, turn = self.standing
+        assert self.check_context
+        detector, timestamp = self.check_context
         if self.target.allocation:
-            referee.watch_target(turn, self.target.allocation)
+            detector.watch_target(timestamp, self.target.allocation)
         if self.source.allocation and self.source.is_on_host and self.source.bytes.ndim == 1:
-            referee.watch_source(turn, self.source.allocation, self.source.bytes)
+            detector.watch_source(timestamp, self.source.allocation, self.source.bytes)
 
     def start(self) -> None:
-        target = self.target.live_bytes("writes", self.standing)
-        source = self.source.live_bytes("reads", self.standing)
-        if self.standing and target.size:
-            self._follow(self.standing)
+        target = self.target.live_bytes("writes", self.check_context)
+        source = self.source.live_bytes("reads", self.check_context)
+        if self.check_context and target.size:
+            self._check(self.check_context)
         target[...] = source
 
-    def _follow(self, standing: Standing) -> None:
+    def _check(self, check_context: CheckContext) -> None:
         target, source = self.target, self.source
-        how = target.how_written(target.bytes, source.bytes) if target.allocation else WRITES
-        standing.record("a copy", [*source.uses(Mark.READ), *target.uses(how)])
-        undefined = contents.undefined_bits(source.allocation, source.bytes)
-        contents.define(target.allocation, target.bytes, but_for=undefined)
-        if undefined is not None and source.allocation and target.is_on_host:
-            contents.report_on_host(source.allocation, source.bytes, undefined, standing.turn.stack)
-        elif undefined is not None:
-            contents.pass_on(source.allocation, target.allocation)
+        how = target.write_marks(target.bytes, source.bytes) if target.allocation else WRITES
+        check_context.record("a copy", [*source.accesses(Mark.READ), *target.accesses(how)])
+        mask = undefined.undefined_bits(source.allocation, source.bytes)
+        undefined.define(target.allocation, target.bytes, undefined_mask=mask)
+        if mask is not None and source.allocation and target.is_on_host:
+            undefined.report_on_host(source.allocation, source.bytes, mask, check_context.timestamp.stack)
+        elif mask is not None:
+            undefined.inherit_provenance(source.allocation, target.allocation)
 
 
 class MisplacedFill(Command):
@@ -132,22 +137,24 @@ class MisplacedFill(Command):
 class Fill(Command):
     node_type = C.CU_GRAPH_NODE_TYPE_MEMSET
 
-    def __init__(self, memory: Memory, target: Place, extent: Extent, value: int, element_bytes: int = 1) -> None:
+    def __init__(
+        self, memory: MemoryManager, target: PitchedPointer, extent: Extent, value: int, element_bytes: int = 1
+    ) -> None:
         require(element_bytes in (1, 2, 4) and not target.address % element_bytes)
         require(extent.height <= 1 or not target.pitch % element_bytes)
-        self.target = Box(memory, target._replace(on_device=True), extent, "fills")
+        self.target = MemoryRegion(memory, target._replace(on_device=True), extent, "fills")
         self.extent = extent
         self.value = value % (1 << 8 * element_bytes)
         self.element_bytes = element_bytes
 
     def watch_host(self) -> None:
-        if self.standing and self.target.allocation:
-            self.standing.referee.watch_target(self.standing.turn, self.target.allocation)
+        if self.check_context and self.target.allocation:
+            self.check_context.detector.watch_target(self.check_context.timestamp, self.target.allocation)
 
     def start(self) -> None:
         target = self.target
-        elements = target.live_bytes("fills", self.standing).view(f"u{self.element_bytes}")
-        if self.standing and elements.size:
-            self.standing.record("a fill", target.uses(target.how_written(elements, self.value)))
-            contents.define(target.allocation, target.bytes)
+        elements = target.live_bytes("fills", self.check_context).view(f"u{self.element_bytes}")
+        if self.check_context and elements.size:
+            self.check_context.record("a fill", target.accesses(target.write_marks(elements, self.value)))
+            undefined.define(target.allocation, target.bytes)
         elements[...] = self.value

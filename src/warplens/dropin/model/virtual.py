@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 from warplens.dropin.abi import C
 from warplens.dropin.model import pages
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.memory import Allocation, Kind, Memory
-from warplens.dropin.model.status import Status, require
+from warplens.dropin.model.handles import HandleObject
+from warplens.dropin.model.memory import Allocation, AllocationKind, MemoryManager
+from warplens.dropin.status import Status, require
 from warplens.launch.memory.address_space import MappedPart
 
 GRANULE = 2 << 20
 
 
-class Physical(Handled):
+class PhysicalAllocation(HandleObject):
     """It lasts until it is released as often as it was retained, and is mapped nowhere. `properties` are C's bytes."""
 
     if_unknown = Status.INVALID_VALUE
 
-    def __init__(self, memory: Memory, file: int, device: int, properties: bytes) -> None:
+    def __init__(self, memory: MemoryManager, file: int, device: int, properties: bytes) -> None:
         super().__init__()
         self.file = file
         self.size = os.fstat(file).st_size
@@ -30,7 +30,7 @@ class Physical(Handled):
         self.is_shared = False
         """Whether it has been exported to another process, or imported from one."""
         memory.used[device] += self.size
-        weakref.finalize(self, _give_back, memory, file, device, self.size).atexit = False
+        weakref.finalize(self, _close, memory, file, device, self.size).atexit = False
 
     def retain(self) -> None:
         self.references += 1
@@ -42,34 +42,34 @@ class Physical(Handled):
             super().release()
 
 
-def _give_back(memory: Memory, file: int, device: int, size: int) -> None:
+def _close(memory: MemoryManager, file: int, device: int, size: int) -> None:
     os.close(file)
     memory.used[device] -= size
 
 
-class Mapping(NamedTuple):
+class MappedRange(NamedTuple):
     """`access` has the flags of each device that has any."""
 
-    physical: Physical
+    physical: PhysicalAllocation
     start: int
     end: int
     access: dict[int, int]
 
 
 @dataclass(eq=False)
-class Range(Allocation):
+class ReservedRange(Allocation):
     """A reserved range of addresses. A device can access the mappings for which it has been given access."""
 
-    mappings: dict[int, Mapping] = field(default_factory=dict)
+    mappings: dict[int, MappedRange] = field(default_factory=dict)
     """By the offset of each granule."""
 
     @classmethod
-    def reserved(cls, memory: Memory, size: int) -> "Range":
-        plain = memory.reserve(size, Kind.VIRTUAL, 0, None)
+    def reserved(cls, memory: MemoryManager, size: int) -> "ReservedRange":
+        plain = memory.reserve(size, AllocationKind.VIRTUAL, 0, None)
         made = cls(**vars(plain))
         made.usable = 0
         made.granted = set()
-        memory.bring_to_life(memory.enter(made))
+        memory.activate(memory.index(made))
         return made
 
     @property
@@ -92,16 +92,16 @@ class Range(Allocation):
                 parts.append(MappedPart(parts.pop().start if continues else start, start + GRANULE, is_writable))
         return tuple(parts)
 
-    def map(self, offset: int, size: int, physical: Physical, physical_offset: int) -> None:
+    def map(self, offset: int, size: int, physical: PhysicalAllocation, physical_offset: int) -> None:
         require(size and not (offset | size | physical_offset) % GRANULE)
         require(offset + size <= self.size)
         require(physical_offset + size <= physical.size, Status.NOT_SUPPORTED)
         require(not any(granule in self.mappings for granule in _granules(offset, size)))
-        pages.show_file(self.room[offset : offset + size], physical.file, physical_offset)
-        self.mappings |= dict.fromkeys(_granules(offset, size), Mapping(physical, offset, offset + size, {}))
+        pages.map_file(self.backing[offset : offset + size], physical.file, physical_offset)
+        self.mappings |= dict.fromkeys(_granules(offset, size), MappedRange(physical, offset, offset + size, {}))
         self.device = physical.device
 
-    def whole_mappings(self, offset: int, size: int) -> list[Mapping]:
+    def whole_mappings(self, offset: int, size: int) -> list[MappedRange]:
         require(size and self.covers(offset, size))
         found = [self.mappings[granule] for granule in _granules(offset, size)]
         require(found[0].start == offset and found[-1].end == offset + size)
@@ -113,11 +113,11 @@ class Range(Allocation):
         found = {at: self.mappings[at] for at in _granules(offset, size) if at in self.mappings}
         require(all(offset <= mapping.start and mapping.end <= offset + size for mapping in found.values()))
         if found:
-            pages.discard(self.room[min(found) : max(found) + GRANULE])
+            pages.discard(self.backing[min(found) : max(found) + GRANULE])
         for granule in found:
             del self.mappings[granule]
 
-    def publish(self, memory: Memory) -> None:
+    def publish(self, memory: MemoryManager) -> None:
         self.usable = max((mapping.end for mapping in self.mappings.values() if mapping.access), default=0)
         self.granted = {device for mapping in self.mappings.values() for device in mapping.access}
         memory.publish(self)

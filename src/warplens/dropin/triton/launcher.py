@@ -10,14 +10,14 @@ import triton.language as tl
 from triton.runtime import jit
 
 from warplens.dropin import abi, entry
-from warplens.dropin.model.code import Code, Function, Shape
+from warplens.dropin.model.code import CudaModule, Function, LaunchConfig
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.launches import Launch
+from warplens.dropin.model.launches import KernelLaunch
 from warplens.dropin.model.memory import Allocation
 from warplens.dropin.model.pages import host_bytes
-from warplens.dropin.model.resources import Resources
-from warplens.dropin.model.status import Failure
+from warplens.dropin.model.resources import FunctionResources
 from warplens.dropin.serving import like_a_call
+from warplens.dropin.status import Failure
 from warplens.errors import InputError, KernelFault, UnsupportedError
 from warplens.launch.arguments import tensor_maps
 from warplens.launch.constants import MULTIPROCESSORS
@@ -72,14 +72,14 @@ class Utilities:
 
     def load_binary(self, name: str, image: bytes, shared: int, ordinal: int) -> tuple[Any, ...]:
         device = _context().device
-        code = Code(lambda: image, device.arch)
+        code = CudaModule(lambda: image, device.arch)
         function = code.function(name)
-        resources = Resources(function, device)
+        resources = FunctionResources(function, device)
         resources.set_attribute(abi.C.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
         resources.set_attribute(abi.C.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
-        return code, function, function.info.registers, (function.info.stack or 0) // 4, resources.most_threads
+        return code, function, function.info.registers, (function.info.stack or 0) // 4, resources.max_threads
 
-    def unload_module(self, code: Code) -> None:
+    def unload_module(self, code: CudaModule) -> None:
         with entry.system().lock:
             code.unload()
 
@@ -90,10 +90,10 @@ class _Arguments:
     def __init__(self, context: Context, metadata: Any) -> None:
         self._device = context.device
         self._maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
-        self._lent: dict[int, Allocation] = {}
+        self._registered: dict[int, Allocation] = {}
 
-    def give_back(self) -> None:
-        for allocation in self._lent.values():
+    def unregister(self) -> None:
+        for allocation in self._registered.values():
             self._device.memory.free(allocation)
 
     def _address(self, name: str, array: Any) -> int:
@@ -102,10 +102,12 @@ class _Arguments:
         if getattr(array, "is_cuda", False):
             return int(array.data_ptr())
         first, start, size = _storage(array)
-        if size and start not in self._lent:
+        if size and start not in self._registered:
             device = self._device
-            self._lent[start] = device.memory.register(host_bytes(start, size), device.ordinal, None, name=str(name))
-        return self._lent[start].address + first - start if size else 0
+            self._registered[start] = device.memory.register(
+                host_bytes(start, size), device.ordinal, None, name=str(name)
+            )
+        return self._registered[start].address + first - start if size else 0
 
     def flat(self, name: str, type: Any, value: Any) -> Iterator[int | bytes]:
         """The kernel's parameters for one of Triton's arguments."""
@@ -164,11 +166,11 @@ def _packed(function: Function, values: list[int | bytes]) -> bytes:
     return bytes(data)
 
 
-def _run(context: Context, function: Function, shape: Shape, parameters: bytes) -> None:
+def _run(context: Context, function: Function, config: LaunchConfig, parameters: bytes) -> None:
     """There is no later call to report a fault, and no context for it to spoil."""
     system = entry.system()
     try:
-        command = Launch(system.policy, context, function, shape, parameters)
+        command = KernelLaunch(system.policy, context, function, config, parameters)
     except Failure as failure:
         raise InputError(str(failure)) from None
     stream = system.default_stream(context, per_thread=False)
@@ -188,27 +190,27 @@ class Launcher:
         self._signature = source.signature
         self._metadata = metadata
 
-    def _shape(self, x: int, y: int, z: int) -> Shape:
+    def _config(self, x: int, y: int, z: int) -> LaunchConfig:
         metadata = self._metadata
         ctas = getattr(metadata, "num_ctas", 1)
         block = (WARP_SIZE * metadata.num_warps, 1, 1)
         cluster = (ctas, 1, 1) if ctas > 1 else None
-        return Shape((x * ctas, y, z), block, metadata.shared, bool(metadata.launch_cooperative_grid), cluster)
+        return LaunchConfig((x * ctas, y, z), block, metadata.shared, bool(metadata.launch_cooperative_grid), cluster)
 
     @like_a_call
     def __call__(self, x: int, y: int, z: int, stream: int, function: Function, *rest: Any) -> None:
         """Four values for Triton's own hooks come before the arguments."""
         if not x * y * z:
             return
-        shape = self._shape(x, y, z)
+        config = self._config(x, y, z)
         sizes = (getattr(self._metadata, f"{use}_scratch_size", 0) for use in ("global", "profile"))
-        scratch = [(("scratch", "*i8"), zeros(math.prod(shape.grid) * size)) for size in sizes]
+        scratch = [(("scratch", "*i8"), zeros(math.prod(config.grid) * size)) for size in sizes]
         named = [*zip(self._signature.items(), rest[4:], strict=True), *scratch]
         with entry.system().lock:
             context = _context()
             arguments = _Arguments(context, self._metadata)
             try:
                 values = [value for (name, type), given in named for value in arguments.flat(name, type, given)]
-                _run(context, function, shape, _packed(function, values))
+                _run(context, function, config, _packed(function, values))
             finally:
-                arguments.give_back()
+                arguments.unregister()

@@ -18,8 +18,8 @@ from warplens.program.source import SourceLine
 from warplens.readers import names
 from warplens.readers.binary.elf import Elf, Symbol
 
-_MOST_TAKEN = 48
-_MOST_SHOWN = 6
+_MAX_RECORDED = 48
+_MAX_SHOWN = 6
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _INSTALLED = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "scripts")))
 _PLUMBING_FILES = re.compile(r"lib(?:python|ffi|c\.so|cuda|warplens)|_ctypes|python[\d.]*$|ld-linux")
@@ -27,7 +27,7 @@ _PLUMBING_FUNCTIONS = re.compile(r"__device_stub|__wrapper__device_stub|_start$|
 _FIXED_ADDRESSES = 2
 
 
-class Frame(NamedTuple):
+class HostFrame(NamedTuple):
     function: str
     source: SourceLine | None
 
@@ -35,29 +35,29 @@ class Frame(NamedTuple):
         return f"{self.function} ({self.source})" if self.source else self.function
 
 
-class Stack(NamedTuple):
+class HostStack(NamedTuple):
     """A program in Python has frames of its own. Any other has return addresses."""
 
-    in_python: tuple[Frame, ...] = ()
+    in_python: tuple[HostFrame, ...] = ()
     addresses: tuple[int, ...] = ()
 
     @staticmethod
-    def current() -> "Stack":
+    def current() -> "HostStack":
         frame: FrameType | None = sys._getframe()  # noqa: SLF001
-        found: list[Frame] = []
-        while frame and len(found) < _MOST_TAKEN:
+        found: list[HostFrame] = []
+        while frame and len(found) < _MAX_RECORDED:
             if not frame.f_code.co_filename.startswith(_OURS):
-                found.append(Frame(frame.f_code.co_name, SourceLine(frame.f_code.co_filename, frame.f_lineno or 0)))
+                found.append(HostFrame(frame.f_code.co_name, SourceLine(frame.f_code.co_filename, frame.f_lineno or 0)))
             frame = frame.f_back
         if found:
-            return Stack(tuple(found))
-        return Stack((), objects.return_addresses(4 * _MOST_TAKEN))
+            return HostStack(tuple(found))
+        return HostStack((), objects.return_addresses(4 * _MAX_RECORDED))
 
-    def frames(self) -> list[Frame]:
+    def frames(self) -> list[HostFrame]:
         """The user's own, innermost first."""
         own = [frame for frame in self.in_python if frame.source and not frame.source.file.startswith(_INSTALLED)]
         native = (frame for address in self.addresses if (frame := _native_frame(address - 1)))
-        return [*(own or self.in_python), *native][:_MOST_SHOWN]
+        return [*(own or self.in_python), *native][:_MAX_SHOWN]
 
     def lines(self, heading: str) -> list[str]:
         frames = self.frames()
@@ -65,7 +65,7 @@ class Stack(NamedTuple):
 
 
 @functools.cache
-def _native_frame(address: int) -> Frame | None:
+def _native_frame(address: int) -> HostFrame | None:
     path, base = objects.file_at(address)
     if not base or _PLUMBING_FILES.match(os.path.basename(path)):
         return None
@@ -73,8 +73,8 @@ def _native_frame(address: int) -> Frame | None:
     offset = address if file and file.has_fixed_addresses else address - base
     function = file and file.function_at(offset)
     if not file or not function:
-        return Frame(f"{os.path.basename(path)}+{offset:#x}", None)
-    return None if _PLUMBING_FUNCTIONS.match(function) else Frame(function, file.line_at(offset))
+        return HostFrame(f"{os.path.basename(path)}+{offset:#x}", None)
+    return None if _PLUMBING_FUNCTIONS.match(function) else HostFrame(function, file.line_at(offset))
 
 
 class _HostFile:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 _USUAL_ALIGNMENT = 16
 _WIDEST_ALIGNMENT = 128
 _LARGEST_LONE_STRUCTURE = 256
-_MOST_GAPS_IN_A_STRUCTURE = 16
+_MAX_GAPS_IN_A_STRUCTURE = 16
 
 
 def is_padding(undefined: NDArray[np.bool_], start: int) -> bool:
@@ -17,5 +17,5 @@ def is_padding(undefined: NDArray[np.bool_], start: int) -> bool:
         return False
     if undefined.size <= _LARGEST_LONE_STRUCTURE and (ends - starts < _USUAL_ALIGNMENT).all():
         return True
-    periods = (starts[1:][:_MOST_GAPS_IN_A_STRUCTURE] - starts[0]).tolist()
+    periods = (starts[1:][:_MAX_GAPS_IN_A_STRUCTURE] - starts[0]).tolist()
     return any(np.array_equal(undefined[period:], undefined[:-period]) for period in periods)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 
-class Chooser:
+class LaunchSelector:
     """A rule is a launch's number, or a glob that chooses each matching kernel's first launch. By default all match."""
 
     def __init__(self, folder: Path, rules: Sequence[str]) -> None:

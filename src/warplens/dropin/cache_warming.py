@@ -9,7 +9,7 @@ from pathlib import Path
 
 from warplens import cache
 
-_KIND = "primed"
+_KIND = "warmed"
 
 
 def _key() -> str:
@@ -30,7 +30,7 @@ def in_background() -> Iterator[None]:
             process.kill()
 
 
-def prime() -> None:
+def warm() -> None:
     import numpy as np
 
     import warplens
@@ -41,4 +41,4 @@ def prime() -> None:
 
 
 if __name__ == "__main__":
-    prime()
+    warm()

@@ -5,15 +5,15 @@ import struct
 from typing import NamedTuple, Self
 
 from warplens.dropin.model import pages
-from warplens.dropin.model.memory import Allocation, Kind, Memory
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.memory import Allocation, AllocationKind, MemoryManager
+from warplens.dropin.status import Failure, Status, require
 from warplens.launch.memory.address_space import Bytes
 
-_TICKET = struct.Struct("<8s5q16x")
-_MARK = b"warplens"
+_LAYOUT = struct.Struct("<8s5q16x")
+_MAGIC = b"warplens"
 
 
-class Ticket(NamedTuple):
+class IpcHandle(NamedTuple):
     """The 64 bytes that one process passes to another."""
 
     process: int
@@ -28,8 +28,8 @@ class Ticket(NamedTuple):
 
     @classmethod
     def unpacked(cls, data: bytes) -> Self:
-        mark, *fields = _TICKET.unpack(data)
-        require(mark == _MARK)
+        magic, *fields = _LAYOUT.unpack(data)
+        require(magic == _MAGIC)
         return cls(*fields)
 
     @property
@@ -37,36 +37,36 @@ class Ticket(NamedTuple):
         return self.process == os.getpid()
 
     def packed(self) -> bytes:
-        return _TICKET.pack(_MARK, *self)
+        return _LAYOUT.pack(_MAGIC, *self)
 
-    def show_in(self, memory: Bytes) -> None:
+    def map_into(self, memory: Bytes) -> None:
         try:
             with open(f"/proc/{self.process}/fd/{self.file}", "r+b", buffering=0) as file:
                 require(os.fstat(file.fileno()).st_ino == self.inode, Status.INVALID_HANDLE)
-                pages.show_file(memory, file.fileno())
+                pages.map_file(memory, file.fileno())
         except OSError as error:
             cause = f"what process {self.process} shared can't be opened: {error.strerror}"
             raise Failure(Status.INVALID_HANDLE, cause) from None
 
 
-def export(memory: Memory, allocation: Allocation) -> Ticket:
+def export(memory: MemoryManager, allocation: Allocation) -> IpcHandle:
     """Nothing may write to the allocation while it moves. What other processes write there is not followed."""
-    allocation.contents = None
+    allocation.undefined = None
     memory.publish(allocation)
     if allocation.file is None:
-        allocation.file = pages.new_file(allocation.room.size)
+        allocation.file = pages.new_file(allocation.backing.size)
         with open(allocation.file, "wb", closefd=False) as file:
-            file.write(allocation.room.data)
-        pages.show_file(allocation.room, allocation.file)
-    return Ticket.for_file(allocation.file, allocation.size, allocation.device)
+            file.write(allocation.backing.data)
+        pages.map_file(allocation.backing, allocation.file)
+    return IpcHandle.for_file(allocation.file, allocation.size, allocation.device)
 
 
-def imported(memory: Memory, ticket: Ticket, device: int, owner: object) -> Allocation:
-    allocation = memory.reserve(ticket.size, Kind.IMPORTED, device, owner)
+def imported(memory: MemoryManager, ipc_handle: IpcHandle, device: int, owner: object) -> Allocation:
+    allocation = memory.reserve(ipc_handle.size, AllocationKind.IMPORTED, device, owner)
     try:
-        ticket.show_in(allocation.room)
+        ipc_handle.map_into(allocation.backing)
     except Failure:
         memory.free(allocation)
         raise
-    memory.bring_to_life(allocation)
+    memory.activate(allocation)
     return allocation

@@ -10,11 +10,10 @@ from warplens.api.loaded import LoadedKernel
 from warplens.checks.finding import Finding
 from warplens.checks.footprint import Footprint, Mark
 from warplens.dropin import session
-from warplens.dropin.model.findings import announce, stack_lines
-from warplens.dropin.model.memory import Allocation, Memory
-from warplens.dropin.model.queues import Standing
-from warplens.dropin.model.referee import Use
-from warplens.dropin.watching.stacks import Stack
+from warplens.dropin.checking.allocations import TrackedAllocation
+from warplens.dropin.checking.reports import announce, stack_lines
+from warplens.dropin.checking.stacks import HostStack
+from warplens.dropin.checking.stream_races import AllocationAccess, CheckContext
 from warplens.program.addresses import WINDOW_BITS
 from warplens.program.names import shortened
 from warplens.program.types import Pointer, Scalar, Struct
@@ -26,12 +25,13 @@ if TYPE_CHECKING:
 _NOT_ON_HOST = "a kernel stored values that come from unwritten memory; --undefined-stores reports such stores too"
 
 
-def pointed_to(memory: Memory, parameters: bytes) -> set[Allocation]:
+def possible_pointers(parameters: bytes) -> set[int]:
+    """Return the aligned words of a kernel's parameters that are large enough to be addresses."""
     words = np.frombuffer(parameters[: len(parameters) & -8], np.uint64)
-    return {found for word in set(words.tolist()) if word >> WINDOW_BITS and (found := memory.holding(word))}
+    return {word for word in words.tolist() if word >> WINDOW_BITS}
 
 
-def announce_all(kernel: LoadedKernel, found: list[Finding], effects: "list[GridEffects]", stack: Stack) -> None:
+def report_findings(kernel: LoadedKernel, found: list[Finding], effects: "list[GridEffects]", stack: HostStack) -> None:
     stores = list(effects[0].passed_on.values())
     if stores and not session.settings().undefined_stores:
         session.blind_spot(_NOT_ON_HOST)
@@ -43,33 +43,33 @@ def announce_all(kernel: LoadedKernel, found: list[Finding], effects: "list[Grid
         session.blind_spot(text)
 
 
-def record(
+def record_accesses(
     kernel: LoadedKernel,
     parameters: bytes,
     effects: "list[GridEffects]",
-    allocations: Mapping[int, Allocation],
-    standing: Standing,
+    allocations: Mapping[int, TrackedAllocation],
+    check_context: CheckContext,
 ) -> None:
     """`allocations` has those that there were at its start, by their windows."""
-    uses = []
+    accesses = []
     plain = _windows_of_numbers(kernel, parameters)
     used = (allocations.get(window) for grid in effects for window in grid.footprints)
-    carries_structures = any(each and each.contents and each.contents.may_have_structures for each in used)
+    carries_structures = any(each and each.undefined and each.undefined.may_have_structures for each in used)
     for grid in effects:
         for window, footprint in grid.footprints.items():
             if not (allocation := allocations.get(window)):
                 continue
             skipped = ((window << WINDOW_BITS) - allocation.address) // 4
-            uses.append(Use(allocation, Footprint(footprint.first + skipped, footprint.marks)))
-            if not allocation.contents:
+            accesses.append(AllocationAccess(allocation, Footprint(footprint.first + skipped, footprint.marks)))
+            if not allocation.undefined:
                 continue
             if window not in plain and footprint.has(15 * Mark.WRITTEN):
-                allocation.contents.may_have_structures = _may_store_structures(kernel)
+                allocation.undefined.may_have_structures = _may_store_structures(kernel)
             if store := grid.passed_on.get(window):
-                allocation.contents.may_have_structures |= carries_structures
+                allocation.undefined.may_have_structures |= carries_structures
                 place = f" at {store.source}" if store.source else ""
-                allocation.contents.story = f"in {shortened(store.kernel)}{place}, {store.message}"
-    standing.record(f"`{shortened(kernel.name)}`", uses, any(grid.has_fences for grid in effects))
+                allocation.undefined.provenance = f"in {shortened(store.kernel)}{place}, {store.message}"
+    check_context.record(f"`{shortened(kernel.name)}`", accesses, any(grid.has_fences for grid in effects))
 
 
 def _may_store_structures(kernel: LoadedKernel) -> bool:

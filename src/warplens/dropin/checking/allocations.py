@@ -1,0 +1,40 @@
+"""What the checks need to know of an allocation. The model's `Allocation` has all of it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from warplens.dropin.checking.stacks import HostStack
+from warplens.launch.memory.address_space import Bytes, Definedness
+
+
+@dataclass
+class UndefinedState:
+    """Which bits of an allocation are undefined, and what is needed to report them."""
+
+    definedness: Definedness
+    provenance: str = ""
+    """A clause for a finding, which says how undefined values were stored here."""
+    may_have_structures: bool = False
+    """Whether undefined bytes may be the padding of structures."""
+    width: int = 0
+    pitch: int = 0
+    """In a pitched allocation, a row of `width` bytes starts at each multiple of this, and padding follows it."""
+
+
+class TrackedAllocation(Protocol):
+    number: int
+    name: str
+    address: int
+    size: int
+    backing: Bytes
+    host_view: Bytes | None
+    stack: HostStack
+    undefined: UndefinedState | None
+
+    @property
+    def is_for_host(self) -> bool:
+        """Whether the host can access the memory directly."""
+
+    @property
+    def needs_freeing(self) -> bool:
+        """Whether the program allocated the memory, and has not yet freed it."""

@@ -1,0 +1,59 @@
+"""Follow undefined bits through copies and fills, and report those that reach the host."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warplens.checks.footprint import laid_like
+from warplens.dropin.checking.allocations import TrackedAllocation
+from warplens.dropin.checking.padding import is_padding
+from warplens.dropin.checking.reports import report_host_finding
+from warplens.dropin.checking.stacks import HostStack
+
+View = NDArray[Any]
+"""Some elements of an allocation's room."""
+
+
+def undefined_bits(allocation: TrackedAllocation | None, view: View) -> NDArray[np.uint8] | None:
+    """None if all are defined."""
+    if not allocation or not allocation.undefined:
+        return None
+    definedness = allocation.undefined.definedness
+    bits = laid_like(view, allocation.backing, definedness.bits)
+    if bits.min() == bits.max() == definedness.if_clear:
+        return None
+    return bits ^ np.uint8(definedness.if_clear)
+
+
+def define(allocation: TrackedAllocation | None, view: View, undefined_mask: NDArray[np.uint8] | None = None) -> None:
+    if allocation and allocation.undefined:
+        definedness = allocation.undefined.definedness
+        mask = np.uint8(0) if undefined_mask is None else undefined_mask
+        laid_like(view, allocation.backing, definedness.bits)[...] = mask ^ np.uint8(definedness.if_clear)
+
+
+def inherit_provenance(source: TrackedAllocation | None, target: TrackedAllocation | None) -> None:
+    """Undefined bits are being copied, and what is known of them goes along."""
+    if source and source.undefined and target and target.undefined:
+        target.undefined.provenance = source.undefined.provenance or f"they were copied from {source.name}"
+        target.undefined.may_have_structures |= source.undefined.may_have_structures
+
+
+def report_on_host(source: TrackedAllocation, view: View, mask: NDArray[np.uint8], stack: HostStack) -> None:
+    state = source.undefined
+    assert state
+    start = view.ctypes.data - source.backing.ctypes.data
+    wrong = mask.reshape(-1) != 0
+    if state.pitch and view.ndim == 1:
+        in_row = np.roll(np.arange(state.pitch) < state.width, -start)
+        wrong &= np.resize(in_row, wrong.size)
+    if not wrong.any() or state.may_have_structures and is_padding(wrong, start):
+        return
+    first = start + int(np.dot(np.unravel_index(np.argmax(wrong), view.shape), view.strides))
+    message = (
+        f"a copy brings {int(wrong.sum()):,} bytes to the host that were never written, or that come from such, "
+        f"from offset {first} of {source.name} on" + (f"; {state.provenance}" if state.provenance else "")
+    )
+    stacks = {"the copy is from": stack, "the memory is from": source.stack}
+    report_host_finding("uninitialized", "a copy", message, "write or clear that memory first, or copy less", stacks)

@@ -1,0 +1,90 @@
+"""Commands that deal with the host: its functions, and words of memory that are written and waited for."""
+
+import ctypes
+import time
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from warplens.dropin.abi import C
+from warplens.dropin.checking.order import ChainCursor, OpaqueWait
+from warplens.dropin.checking.stream_races import StreamRaceDetector
+from warplens.dropin.model.queues import Command, ContextWork, Continuation
+from warplens.dropin.model.sequences import CommandSequence
+
+_POLL_SECONDS = 0.0005
+_HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_uint64)
+_Callback = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_int, ctypes.c_uint64)
+
+
+class HostCall(Command):
+    node_type = C.CU_GRAPH_NODE_TYPE_HOST
+
+    def __init__(self, function: int, data: int) -> None:
+        self.function = function
+        self.data = data
+
+    def start(self) -> Continuation:
+        _note_host_call(self)
+        return lambda: _HostFunction(self.function)(self.data)
+
+
+class Callback(Command):
+    """Unlike a host function, it is told of a fault."""
+
+    runs_after_fault = True
+
+    def __init__(self, work: ContextWork, function: int, stream: int, data: int) -> None:
+        self._call = lambda: _Callback(function)(stream, work.fault, data)
+
+    def start(self) -> Continuation:
+        _note_host_call(self)
+        return self._call
+
+
+def _note_host_call(command: Command) -> None:
+    if command.check_context:
+        command.check_context.detector.call_host(command.check_context.timestamp.clock)
+
+
+class PollingWait(Command):
+    """Waits for something that no command of this process need be the cause of."""
+
+    def __init__(self, work: ContextWork, is_over: Callable[[], bool]) -> None:
+        self._work = work
+        self._is_over = is_over
+        self._opaque_wait = OpaqueWait()
+
+    def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> Command:
+        timestamped = PollingWait(self._work, self._is_over)
+        cursor.join({timestamped._opaque_wait: 1})
+        return timestamped
+
+    def start(self) -> Continuation | None:
+        if not self._is_over():
+            return self._poll
+        self._poll()
+        return None
+
+    def _poll(self) -> None:
+        while not (self._is_over() or self._work.fault):
+            time.sleep(_POLL_SECONDS)
+        if detector := self._work.timeline.detector:
+            self._opaque_wait.opened_at = next(detector.order.serials)
+
+
+class WriteValue(Command):
+    def __init__(self, word: NDArray[Any], value: int, is_for_host: bool = False) -> None:
+        self._word = word
+        self._is_for_host = is_for_host
+        self._value = value
+
+    def start(self) -> None:
+        if self.check_context and self._is_for_host:
+            self.check_context.detector.inform_host(self.check_context.timestamp.clock)
+        self._word[0] = self._value
+
+
+class BatchMemOp(CommandSequence):
+    node_type = C.CU_GRAPH_NODE_TYPE_BATCH_MEM_OP
