@@ -19,7 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Before any `conftest.py` can look for a GPU."""
+    """Start the session and load its libraries, before any `conftest.py` can look for a GPU."""
     options = early_config.known_args_namespace
     if not options.warplens:
         return

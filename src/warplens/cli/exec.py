@@ -21,6 +21,7 @@ from warplens.views.terminal import counted, safe
 
 
 def _show_totals(entries: list[dict[str, Any]]) -> None:
+    """Print each kernel's counts for `--stats`, summed over its launches."""
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for entry in entries:
         if "stats" in entry:
@@ -34,6 +35,7 @@ def _show_totals(entries: list[dict[str, Any]]) -> None:
 
 
 def _show_profile(entries: list[dict[str, Any]]) -> None:
+    """Print each kernel's predicted time for `--time`, the longest first."""
     launches: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for entry in entries:
         if "timing" in entry:
@@ -52,7 +54,7 @@ def _show_profile(entries: list[dict[str, Any]]) -> None:
 
 
 def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Gives the entries that they amount to: findings if they were asked for, and otherwise a hint."""
+    """Print the leaks if `--leaks` asked for them. Return log entries for them: findings, or otherwise a hint."""
     freed = [entry["freed"] for entry in entries if "freed" in entry]
     leaked = {tuple(entry["leaked"]): entry["leak_text"] for entry in entries if "leaked" in entry}
     for key in freed:
@@ -66,7 +68,7 @@ def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
-    """Say how it went, and give the exit status. "No findings" is said only if all the program's kernels ran."""
+    """Print the summary and return the exit status. It says "no findings" only if all the program's kernels ran."""
     found = {tuple(entry["finding"]) for entry in entries if "finding" in entry}
     missed = [entry["not_run"] for entry in entries if "not_run" in entry]
     watched = sum("watched" in entry for entry in entries)

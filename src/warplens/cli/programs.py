@@ -15,7 +15,10 @@ takes_launches = click.option(
 
 
 def run(program: tuple[str, ...], environment: dict[str, str]) -> int:
-    """Requests to end are passed on, but a terminal's Ctrl-C reaches the program by itself."""
+    """Run a program and return its status as a shell would.
+
+    Signals that ask for termination are forwarded, except for a terminal's Ctrl-C, which reaches the program anyway.
+    """
     try:
         process = subprocess.Popen(program, env=os.environ | environment)
     except OSError as error:

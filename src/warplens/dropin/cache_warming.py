@@ -18,7 +18,7 @@ def _key() -> str:
 
 @contextlib.contextmanager
 def in_background() -> Iterator[None]:
-    """It is another process, which can be ended at any moment since entries appear whole."""
+    """Warm the cache in another process, which can be killed at any moment because entries appear atomically."""
     if cache.has(_KIND, _key()) or os.cpu_count() == 1:
         yield
         return
@@ -31,6 +31,7 @@ def in_background() -> Iterator[None]:
 
 
 def warm() -> None:
+    """Run a kernel that has the commonest instructions, and mark the cache as warm."""
     import numpy as np
 
     import warplens

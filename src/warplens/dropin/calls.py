@@ -1,8 +1,8 @@
-"""How a Python function becomes one of a library's.
+"""Turn a Python function into a C function of one of the libraries.
 
-The header gives the C types. The function's annotations say what it wants each argument as: a number, a `Pointer`, a
-`Record`, text, or the object that a handle stands for. It can ask for the `system`, the current `context` and its own
-`call` as keywords. It returns None for success, and raises a `Failure` otherwise.
+The header gives the C types. The function's annotations say how it wants each argument: as a number, a `Pointer`, a
+`Record`, bytes, or the object that a handle stands for. It can also ask for the `system`, the current `context` and its
+own `call` as keywords. It returns None for success, and raises a `Failure` otherwise.
 """
 
 import ctypes
@@ -33,7 +33,7 @@ _SUBMITS_WORK = re.compile(r"Launch|Memcpy|Memset|Add\w*Node")
 
 
 class ApiCall(NamedTuple):
-    """Which of a function's names the program used."""
+    """The symbol through which the program called a function, and what the symbol's name implies."""
 
     symbol: str
     name: str
@@ -48,6 +48,8 @@ class ApiCall(NamedTuple):
 
 
 class ApiDefinition(NamedTuple):
+    """The Python function behind a symbol, and whether it may be called before CUDA is initialised."""
+
     function: Callable[..., Any]
     before_init: bool
 
@@ -56,9 +58,10 @@ DEFINITIONS: dict[str, ApiDefinition] = {}
 
 
 def api(names: str, before_init: bool = False) -> Callable[[_F], _F]:
-    """A plain name stands for the version that today's header gives it, and `_v1` for the first.
+    """Register a function as the definition of the C functions in `names`, which spaces separate.
 
-    Another version is served too if it only has fewer or more parameters at the end, and the function can take it.
+    A plain name stands for the version that the current header gives it, and `_v1` for the first version. Another
+    version is served too if it differs only in trailing parameters, and the function can take its arguments.
     """
 
     def register(function: _F) -> _F:
@@ -72,7 +75,7 @@ def api(names: str, before_init: bool = False) -> Callable[[_F], _F]:
 
 
 def _positional(function: Callable[..., Any], count: int) -> list[inspect.Parameter]:
-    """Its parameters, when it is given so many arguments. A starred one takes all that are left."""
+    """Return a function's positional parameters for `count` arguments. A starred one is repeated as needed."""
     parameters = [each for each in inspect.signature(function).parameters.values() if each.kind != each.KEYWORD_ONLY]
     if parameters and parameters[-1].kind == inspect.Parameter.VAR_POSITIONAL:
         parameters += parameters[-1:] * (count - len(parameters))
@@ -80,13 +83,14 @@ def _positional(function: Callable[..., Any], count: int) -> list[inspect.Parame
 
 
 def takes(function: Callable[..., Any], count: int) -> bool:
-    """Whether it has a parameter for each of so many arguments. A stream that is left out is the default one."""
+    """Whether a function can be called with `count` arguments. A stream that is left out is the default stream."""
     parameters = _positional(function, count)
     rest = parameters[count:]
     return count <= len(parameters) and all(each.default != each.empty or each.annotation is Stream for each in rest)
 
 
 def definition_of(symbol: str) -> ApiDefinition | None:
+    """Return the definition that serves a symbol, which may be that of another version, or None."""
     if symbol in DEFINITIONS:
         return DEFINITIONS[symbol]
     if symbol.endswith("_64"):  # cuBLAS has a variant of each function for 64-bit sizes.
@@ -101,6 +105,7 @@ def definition_of(symbol: str) -> ApiDefinition | None:
 
 
 def current_context(system: System, call: ApiCall) -> Context:
+    """Return the calling thread's context, or fail with its fault if that has been reported."""
     context = system.current(call.is_runtime)
     if context.work.known_fault:
         raise Failure(context.work.known_fault)
@@ -108,6 +113,7 @@ def current_context(system: System, call: ApiCall) -> Context:
 
 
 def stream_despite_fault(system: System, call: ApiCall, handle: int) -> Stream:
+    """Return the stream for a handle, which may stand for a default stream, even if its context has faulted."""
     if handle > PER_THREAD_STREAM:
         return Stream.of(handle)
     is_per_thread = handle == PER_THREAD_STREAM or call.is_per_thread and handle != LEGACY_STREAM
@@ -115,6 +121,7 @@ def stream_despite_fault(system: System, call: ApiCall, handle: int) -> Stream:
 
 
 def stream_of(system: System, call: ApiCall, handle: int) -> Stream:
+    """Return the stream for a handle, or fail with its context's fault if that has been reported."""
     stream = stream_despite_fault(system, call, handle)
     if stream.context.work.known_fault:
         raise Failure(stream.context.work.known_fault)
@@ -122,7 +129,7 @@ def stream_of(system: System, call: ApiCall, handle: int) -> Stream:
 
 
 def function_of(system: System, call: ApiCall, handle: int) -> Function:
-    """The runtime takes a kernel's host function as well as its handle."""
+    """Return the kernel for a handle. The runtime also accepts the address of a kernel's host function."""
     if call.is_runtime and (handle in system.symbols or not handle):
         return system.function(handle)
     return Function.of(handle)
@@ -138,7 +145,10 @@ def _contents(pointer: Any) -> Any:
 
 
 def _by_value(name: str) -> tuple[Any, Callable[[Any], Any] | None]:
-    """ctypes can't pass unions, so a structure of integers comes as plain words."""
+    """Return the ctypes type and the converter for a structure that is passed by value.
+
+    ctypes can't pass unions, so a structure of integers is received as plain words.
+    """
     real = abi.ctype(name)
     if name == "dim3":
         return real, None
@@ -147,7 +157,7 @@ def _by_value(name: str) -> tuple[Any, Callable[[Any], Any] | None]:
 
 
 def _argument(system: System, call: ApiCall, type: str, wanted: Any) -> tuple[Any, Callable[[Any], Any] | None]:
-    """What ctypes is to make of an argument, and what turns that into what the function wants."""
+    """Return an argument's ctypes type, and the converter, if any, to what the function's annotation asks for."""
     if wanted == Record and not type.startswith("*"):
         return _by_value(type)
     if wanted in (Pointer, Record):
@@ -163,6 +173,7 @@ def _argument(system: System, call: ApiCall, type: str, wanted: Any) -> tuple[An
 
 
 def _cause(call: ApiCall, error: BaseException) -> int:
+    """Return the driver's status for an exception, and print its message if it has one."""
     if isinstance(error, Failure | Error) and str(error):
         say(f"{call.name}: {error}", once=True)
     if isinstance(error, Failure):
@@ -175,6 +186,7 @@ def _cause(call: ApiCall, error: BaseException) -> int:
 
 
 def _status(system: System, call: ApiCall, error: BaseException) -> int:
+    """Return the called library's own status for an exception, and set the runtime's last error."""
     status: Any = _cause(call, error)
     library = abi.library_of(call.symbol)
     if library.is_stand_in:
@@ -186,7 +198,7 @@ def _status(system: System, call: ApiCall, error: BaseException) -> int:
 
 
 def _refusal(system: System, call: ApiCall, result: str) -> Any:
-    """A program may ignore the status, so the session is told if work has been lost."""
+    """Return the C function for a symbol that has no definition. It tells the session if it drops work."""
 
     def refuse(_: object) -> int:
         if _SUBMITS_WORK.search(call.name) or abi.library_of(call.symbol).is_stand_in:
@@ -199,6 +211,7 @@ def _refusal(system: System, call: ApiCall, result: str) -> Any:
 
 
 def _with_keywords(system: System, call: ApiCall, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Bind the keywords `system`, `call` and `context`, for those of them that a function asks for."""
     asked = [each.name for each in inspect.signature(function).parameters.values() if each.kind == each.KEYWORD_ONLY]
     fixed = {name: value for name, value in (("system", system), ("call", call)) if name in asked}
     bound = functools.partial(function, **fixed) if fixed else function
@@ -224,6 +237,7 @@ def argument_checks(symbol: str, function: Callable[..., Any]) -> Iterator[tuple
 
 
 def _under_capture_rules(system: System, call: ApiCall, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function so that it fails if a stream capture forbids it."""
     is_unsafe = call.name in capture_rules.UNSAFE
     is_not_capturable = call.name in capture_rules.NOT_CAPTURABLE
 
@@ -239,7 +253,7 @@ def _under_capture_rules(system: System, call: ApiCall, function: Callable[..., 
 
 
 def callback(system: System, symbol: str) -> Any:
-    """The C function for one of a library's symbols."""
+    """Return the C function for one of a library's symbols."""
     call = ApiCall.of(symbol)
     declared = re.sub(r"_pt..$", "", symbol)
     definition = definition_of(declared)

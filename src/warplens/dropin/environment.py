@@ -18,7 +18,7 @@ def _joined(separator: str, *parts: str | None) -> str:
 
 
 def _for_builds(folder: str) -> dict[str, str]:
-    """What the program builds links with the session's libraries too. A machine with no nvcc gets the wheel's."""
+    """Return the variables that make builds link with the session's libraries, and use the wheel's nvcc if need be."""
     old = os.environ.get
     variables = {
         "LIBRARY_PATH": _joined(os.pathsep, old("LIBRARY_PATH"), folder),

@@ -1,4 +1,4 @@
-"""All the modules that define functions of the libraries."""
+"""Import the modules that define the libraries' functions."""
 
 import importlib
 

@@ -1,4 +1,4 @@
-"""Which launches of a program are saved, and under what names."""
+"""Select the launches of a program that are saved, and name their files."""
 
 import fnmatch
 import re
@@ -7,7 +7,11 @@ from pathlib import Path
 
 
 class LaunchSelector:
-    """A rule is a launch's number, or a glob that chooses each matching kernel's first launch. By default all match."""
+    """Applies the `--launch` rules.
+
+    A rule is a launch's number, or a glob that selects the first launch of each matching kernel. With no rules, every
+    kernel matches.
+    """
 
     def __init__(self, folder: Path, rules: Sequence[str]) -> None:
         self.numbers = {int(rule) for rule in rules if rule.isdecimal() and len(rule) < 19}
@@ -16,6 +20,7 @@ class LaunchSelector:
         self._seen: set[Hashable] = set()
 
     def file_for(self, number: int, name: str, kernel: Hashable, pid: int) -> Path | None:
+        """Return the file for launch `number`, or None if it is not selected. `kernel` tells namesakes apart."""
         is_named = kernel not in self._seen and any(fnmatch.fnmatchcase(name, rule) for rule in self.patterns)
         if is_named:
             self._seen.add(kernel)

@@ -1,6 +1,6 @@
-"""Have PyTorch use its own kernels in place of cuDNN's, and give each tensor an allocation, through its own switches.
+"""Make PyTorch use its own kernels in place of cuDNN's and give each tensor an allocation, through its own switches.
 
-Programs and test suites turn those for cuDNN back on, so the functions behind them are replaced as well.
+Programs and test suites turn cuDNN back on, so the functions that set its switches are replaced as well.
 """
 
 import os
@@ -17,7 +17,7 @@ _SWITCHES = ("_set_cudnn_enabled", "_set_sdp_use_cudnn")
 
 
 class _ImportHook:
-    """It finds no module. It only waits until a switch is there, and what reads the switch is not yet."""
+    """A finder that finds no module. It sets each switch after PyTorch defines it and before PyTorch reads it."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name == "torch.backends":
@@ -35,13 +35,16 @@ def _disable_cudnn(core: ModuleType) -> None:
 
 
 def _use_plain_graphs() -> None:
-    """The trees of graphs that `torch.compile` builds for `reduce-overhead` need the native allocator."""
+    """Turn off the graph trees of `torch.compile`, unless the native allocator that they need is in use."""
     if sys.modules["torch.cuda"].get_allocator_backend() != "native":
         sys.modules["torch._inductor.config"].triton.cudagraph_trees = False
 
 
 def exact_allocations() -> dict[str, str]:
-    """What to add to the environment. This backend asks for each tensor's own size, and frees it in stream order."""
+    """Return the variables that select PyTorch's `cudaMallocAsync` backend, unless the user has chosen one.
+
+    That backend allocates each tensor's exact size, and frees it in stream order.
+    """
     given = {name: os.environ[name] for name in _ALLOCATOR_VARIABLES if os.environ.get(name)}
     if any("backend" in options for options in given.values()):
         return {}
@@ -50,12 +53,14 @@ def exact_allocations() -> dict[str, str]:
 
 
 def caches_memory() -> bool:
+    """Whether PyTorch uses its native allocator, which hides the bounds of its tensors."""
     cuda = sys.modules.get("torch.cuda")
     ask = getattr(cuda, "get_allocator_backend", None)
     return bool(cuda and ask and cuda.is_initialized() and ask() == "native")
 
 
 def prefer_own_kernels() -> None:
+    """Disable cuDNN in PyTorch, now or when it is imported."""
     if "torch.backends" in sys.modules:
         _disable_cudnn(sys.modules["torch._C"])
     sys.meta_path.insert(0, _ImportHook())

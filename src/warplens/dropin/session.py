@@ -1,4 +1,4 @@
-"""What `warplens exec` tells the programs under it, and what they tell it, through a folder."""
+"""The session of `warplens exec`: the settings that it passes to programs, and the log in which they report back."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ _shown: set[tuple[str, str, int]] = set()
 
 @dataclass(frozen=True)
 class Settings:
-    """`capture` is a folder. `launches` are globs of kernels' names, and launches' numbers."""
+    """The options of a session. `capture` is a folder, and `launches` has the rules that select launches to save."""
 
     folder: str
     arch: str = "sm_90a"
@@ -45,12 +45,13 @@ class Settings:
         return {VARIABLE: json.dumps(asdict(self))}
 
     def entries(self) -> list[dict[str, Any]]:
+        """Read the whole log."""
         with self.log.open("rb") as file:
             return new_entries(file)
 
 
 def new_entries(log: BinaryIO) -> list[dict[str, Any]]:
-    """What has been reported since the log was last read. A line that is still being written waits."""
+    """Return the entries since the log was last read. A line that is still being written is left for later."""
     whole, newline, rest = log.read().rpartition(b"\n")
     log.seek(-len(rest), os.SEEK_CUR)
     return [json.loads(line) for line in (whole + newline).splitlines()]
@@ -74,19 +75,19 @@ def unfinished_processes(entries: Iterable[dict[str, Any]]) -> set[int]:
 
 
 def not_run(reason: str) -> None:
-    """Some of the program's GPU code did not run, for a cause in warplens. No result of the session is complete."""
+    """Log that warplens could not run some of the program's GPU code, which makes the session's results incomplete."""
     report(not_run=reason)
 
 
 def blind_spot(text: str) -> None:
-    """What a check could not have found, for its summary."""
+    """Log something that the check could not have found, for the session's summary."""
     if text not in _blind_spots:
         _blind_spots.add(text)
         report(blind_spot=text)
 
 
 def announce(kind: str, kernel: str, address: int, text: str) -> None:
-    """A finding is shown the first time, and logged every time."""
+    """Log a finding, and print it if this is its first occurrence."""
     key = (kind, kernel, address)
     report(finding=key, text=text)
     if key not in _shown:
@@ -95,12 +96,13 @@ def announce(kind: str, kernel: str, address: int, text: str) -> None:
 
 
 def report(**entry: object) -> None:
-    """One write appends a line whole, whichever processes share the log. The session may be over."""
+    """Append an entry to the log, if that still exists. A single write keeps lines from different processes apart."""
     with contextlib.suppress(OSError), settings().log.open("ab", buffering=0) as file:
         file.write(json.dumps(entry).encode() + b"\n")
 
 
 def say(text: str, once: bool = False) -> None:
+    """Print a message on standard error. With `once`, a repeat of it is not printed."""
     if text not in _said:
         _said.update([text] if once and len(_said) < 1000 else [])
         os.write(2, f"warplens: {safe(text)}\n".encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""How a call or a command fails."""
+"""CUDA's status codes, and the exception with which a call or a command fails."""
 
 import traceback
 from enum import IntEnum
@@ -8,7 +8,7 @@ from warplens.dropin.session import not_run, say
 
 
 class Status(IntEnum):
-    """The driver and the runtime give the same numbers to what both have."""
+    """The statuses that warplens returns. The driver and the runtime use the same number where both have a status."""
 
     INVALID_VALUE = C.cudaErrorInvalidValue
     OUT_OF_MEMORY = C.cudaErrorMemoryAllocation
@@ -67,7 +67,10 @@ class Status(IntEnum):
 
 
 class Failure(Exception):
-    """Its message, if it has one, is for the user: a status alone does not say what went wrong."""
+    """A call or a command fails with `status`.
+
+    The message, if there is one, tells the user what the status does not.
+    """
 
     def __init__(self, status: int, message: str = "") -> None:
         super().__init__(message)
@@ -75,18 +78,23 @@ class Failure(Exception):
 
 
 def require(condition: object, status: Status = Status.INVALID_VALUE) -> None:
+    """Fail with a status unless the condition holds."""
     if not condition:
         raise Failure(status)
 
 
 def unsupported(what: str) -> Failure:
-    """For something that a GPU would do. The program may ignore the status, so the session is told as well."""
+    """Return the failure for something that a GPU does and warplens does not.
+
+    The program may ignore the status, so the session is told as well.
+    """
     message = f"{what} is not supported"
     not_run(message)
     return Failure(Status.NOT_SUPPORTED, message)
 
 
 def internal_error(place: str, error: BaseException) -> Status:
+    """Report an unexpected exception inside warplens, and return the status for it."""
     not_run(f"{place} failed inside warplens")
     say(f"{place} failed inside warplens:\n{''.join(traceback.format_exception(error))}")
     return Status.OUT_OF_MEMORY if isinstance(error, MemoryError) else Status.UNKNOWN

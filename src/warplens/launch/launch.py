@@ -1,4 +1,4 @@
-"""A launch: checked against the kernel and the architecture, and laid out in memory for compiled code."""
+"""A launch that has been validated for its kernel and architecture, and laid out in memory for compiled code."""
 
 import math
 import os
@@ -51,7 +51,10 @@ def _optional_count(name: str, value: int | None) -> int | None:
 
 
 class Launch:
-    """`threads` and `warps` are those of a block. `record` is what compiled code sees of it."""
+    """A prepared launch.
+
+    `threads` and `warps` count one block's, and `record` is the state that compiled code reads.
+    """
 
     def __init__(self, program: Program, request: Request) -> None:
         self.program = program
@@ -108,7 +111,7 @@ class Launch:
         return parameters
 
     def _check_parameters(self, parameters: bytes) -> None:
-        """Where nothing has checked the arguments against declared parameters, the code's own reads must do."""
+        """If no declared parameters have checked the arguments, require as many bytes as the code reads."""
         needed = self.executable.needs.parameter_bytes
         given = len(parameters)
         if (self.kernel.parameters is None or not given) and needed > given + -given % 4:
@@ -118,7 +121,10 @@ class Launch:
             )
 
     def _reserved_shared(self) -> range:
-        """The system's part of shared memory, if the kernel uses it. Before Hopper, it follows the kernel's own."""
+        """Return the system's part of shared memory if the kernel uses it.
+
+        Before Hopper it follows the kernel's own.
+        """
         arch = self.kernel.arch
         if not self.executable.needs.uses_reserved_shared:
             return range(0)
@@ -126,6 +132,7 @@ class Launch:
         return range(start, start + arch.reserved_shared)
 
     def _driver_constants(self, dynamic_shared: int) -> bytes:
+        """Return the bytes that the driver puts before the parameters in constant bank 0."""
         shape = constants.LaunchShape(
             grid=self.grid,
             block=self.block,
@@ -145,6 +152,7 @@ class Launch:
         return arch.shared_base + (arch.multiprocessor.shared_per_block if static is None else static + dynamic)
 
     def _stack_size(self) -> int:
+        """Return the bytes of each thread's stack, with a margin if calls or `alloca` make its need unknown."""
         known = self.kernel.stack
         asked = self.request.stack_size
         is_open_ended = self.executable.needs.has_calls or self.executable.needs.grows_stack
@@ -154,6 +162,7 @@ class Launch:
         return size + -size % 16 if self.executable.needs.uses_stack else 0
 
     def _lay_out(self) -> None:
+        """Build the tables of windows and constant banks, and fill in `record`."""
         space = self.space
         memory = self.memory
         executable = self.executable
@@ -191,7 +200,7 @@ class Launch:
         record.address_count = len(executable.addresses)
 
     def trim_constant_banks(self) -> None:
-        """Make reading past a bank's data a fault. A GPU lets it pass."""
+        """Make a read past a bank's data fault, although a GPU allows it."""
         sizes = {0: self.kernel.parameter_base + self._parameter_bytes} if self.kernel.parameters is not None else {}
         data = {**(self.kernel.data.banks if self.kernel.data else {}), **self.kernel.banks}
         sizes |= {number: len(bank.data) for number, bank in data.items() if number not in self.request.constants}
@@ -199,20 +208,21 @@ class Launch:
             self.bank_table[number, 1] = size
 
     def pointers(self) -> Iterator[tuple[int, int]]:
-        """The position and the value of each parameter that may be a pointer."""
+        """Yield the position and the value of each parameter that may be a pointer."""
         for index, parameter in enumerate(self.kernel.parameters or ()):
             start = self.kernel.parameter_base + parameter.offset
             if parameter.size == 8:
                 yield index, int.from_bytes(self.banks[0][start : start + 8].tobytes(), "little")
 
     def warp_of(self, block: Dimensions, thread: Dimensions) -> tuple[int, int]:
-        """The numbers of a thread's block and warp."""
+        """Return the numbers of a thread's block and of its warp in that block."""
         return _number(block, self.grid), _number(thread, self.block) // WARP_SIZE
 
     def block_coordinates(self, index: int) -> Dimensions:
         return _coordinates(index, self.grid)
 
     def block_in_cluster(self, cluster: int, rank: int) -> int:
+        """Return the number in the grid of the block that has a rank in a cluster."""
         counts = [blocks // size for blocks, size in zip(self.grid, self.cluster, strict=True)]
         outer = _coordinates(cluster, counts)
         inner = _coordinates(rank, self.cluster)

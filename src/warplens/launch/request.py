@@ -14,7 +14,7 @@ from warplens.program.arch import MAX_BLOCK
 
 Dimensions = tuple[int, int, int]
 Progress = Callable[[int, int, int], None]
-"""Takes the blocks finished, the blocks in all, and the warp instructions so far."""
+"""A function that is called with the blocks finished, the blocks in all, and the warp instructions so far."""
 
 
 @dataclass(frozen=True)
@@ -37,16 +37,19 @@ class Request:
     output: Callable[[str], object] | None = None
     addresses: Mapping[str, int] | None = None
     gives_up: Callable[[float], bool] | None = None
-    """For memory that others can change: whether a kernel that has spun in vain for so many seconds is deadlocked."""
+    """If others can change the memory, this decides whether a kernel that has spun for so many seconds is deadlocked.
+    """
 
 
 def whole_number(name: str, value: Any, lowest: int, highest: int) -> int:
+    """Return a value as an int, or raise an `InputError` that names it unless it is an integer in the range."""
     if not isinstance(value, int | numbers.Integral) or not lowest <= operator.index(value) <= highest:
         raise InputError(f"{name} is {value!r}; expected a whole number from {lowest:,} to {highest:,}")
     return operator.index(value)
 
 
 def dimensions(name: str, shape: Any, limits: Dimensions) -> Dimensions:
+    """Convert a number, or a sequence of up to three, to sizes in x, y and z that are within `limits`."""
     is_sequence = isinstance(shape, tuple | list) or not isinstance(shape, int) and np.ndim(shape) == 1
     sizes = list(shape) if is_sequence else [shape]
     if not 1 <= len(sizes) <= 3:

@@ -35,7 +35,7 @@ CURRENT: dict[str, str] = _TABLES["current"]
 VERSIONS: dict[str, list[int]] = _TABLES["versions"]
 """For each function of the driver, the releases that brought its versions."""
 PER_THREAD: dict[str, str] = _TABLES["per_thread"]
-"""The suffixes of the functions that have a twin for per-thread default streams."""
+"""The suffix of each function that has a variant for per-thread default streams."""
 ENUMERATIONS: dict[str, list[int]] = _TABLES["enumerations"]
 """The values of each enumeration, without the members that only mark its end."""
 ENUMERATED: dict[str, dict[str, str]] = _TABLES["enumerated"]
@@ -65,6 +65,7 @@ class CSignature(NamedTuple):
 
 
 def signature(symbol: str) -> CSignature | None:
+    """Return a function's signature, or None if no header declares it."""
     declared = FUNCTIONS[symbol]
     if declared is None:
         return None
@@ -73,12 +74,13 @@ def signature(symbol: str) -> CSignature | None:
 
 
 def plain_name(symbol: str) -> str:
-    """A function's name as programs write it."""
+    """Return a function's name as programs write it, without the suffixes of its symbol."""
     return re.sub(r"(_v\d)?(_64)?(_pt..)?$", "", symbol, count=1)
 
 
 @functools.cache
 def exports(soname: str) -> list[str]:
+    """Return all the symbols that a library exports."""
     symbols = [symbol for symbol in FUNCTIONS if library_of(symbol).soname == soname]
     per_thread = [symbol + PER_THREAD[name] for symbol in symbols if (name := plain_name(symbol)) in PER_THREAD]
     return symbols + per_thread
@@ -86,13 +88,13 @@ def exports(soname: str) -> list[str]:
 
 @functools.cache
 def names(*prefixes: str) -> dict[int, str]:
-    """A name for each value of an enumeration."""
+    """Return the name of each value, among the constants whose names have one of the prefixes."""
     return {value: name for name, value in CONSTANTS.items() if name.startswith(prefixes)}
 
 
 @functools.cache
 def ctype(name: str) -> Any:
-    """A pointer is only its address."""
+    """Return the ctypes type for a declared type. A pointer becomes a plain 64-bit address."""
     if name.startswith("*"):
         return ctypes.c_uint64
     if array := re.match(r"\[(\d+)\](.*)", name):
@@ -110,6 +112,6 @@ def ctype(name: str) -> Any:
 
 
 def typed_pointer(record: Any, field: str) -> Any:
-    """A field that is a pointer, with its type."""
+    """Return a structure's pointer field as a ctypes pointer to its declared type."""
     target = ctype(record.declared[field].removeprefix("*"))
     return ctypes.cast(getattr(record, field), ctypes.POINTER(target))

@@ -1,7 +1,8 @@
-"""Which pages of pinned or managed memory the host has touched, at no cost to the program's own accesses.
+"""Find the pages of pinned or managed memory that the host has touched, at no cost to the program's accesses.
 
-The program has a mapping of its own. Dropping that one's pages loses no data, and the system says which have come back.
-It brings back the neighbours of a page too, so a run of pages only shows that one of them was touched.
+The program has its own mapping of that memory. Dropping the pages of this mapping loses no data, and Linux reports
+which of them have been mapped again. It also maps the neighbours of a touched page, so a run of pages shows only that
+at least one of them was touched.
 """
 
 import ctypes
@@ -17,11 +18,12 @@ _LIBC = ctypes.CDLL(None)
 
 
 def forget(view: Bytes) -> None:
+    """Drop the pages of the program's mapping, so that they count as untouched."""
     _LIBC.madvise(ctypes.c_uint64(view.ctypes.data), ctypes.c_size_t(view.size), mmap.MADV_DONTNEED)
 
 
 def touched(view: Bytes) -> list[range]:
-    """The runs of bytes since `forget`. It raises `OSError` where the system does not say."""
+    """Return the byte ranges of the pages mapped since `forget`. Raise `OSError` if the system does not say."""
     count = -(-view.size // mmap.PAGESIZE)
     with open("/proc/self/pagemap", "rb", buffering=0) as file:
         entries = os.pread(file.fileno(), count * _ENTRY_BYTES, view.ctypes.data // mmap.PAGESIZE * _ENTRY_BYTES)

@@ -1,7 +1,7 @@
-"""Happens-before among commands, as the program gives them. It does not depend on when they really run.
+"""The happens-before order of commands. It follows from how the program submits them, not from when they run.
 
-Commands that follow one another form a *line*: a stream, or a chain of a graph's nodes. Each command takes a *turn*,
-with a serial number. A *clock* has, for each line, the last serial number that comes before.
+Commands that follow one another form a *chain*: a stream, or a path through a graph. Each command gets a timestamp with
+a serial number. A vector clock has, for each chain, the last serial number that happens before a command.
 """
 
 import itertools
@@ -14,14 +14,21 @@ VectorClock = Mapping[Hashable, int]
 
 
 class OpaqueWait:
-    """A wait for a word in memory or for another process. Whatever had run when it opened may be what opened it."""
+    """A wait for a word in memory or for another process, as an entry of a vector clock.
+
+    We can't tell which command ended such a wait, so every command that had run before `opened_at` counts as before it.
+    """
 
     opened_at = 0
 
 
 @dataclass(eq=False)
 class Timestamp:
-    """`where` names the stream or the graph. `ran_at` is a serial number too, taken when the command has run."""
+    """A command's place in the order.
+
+    `where` names its stream or its graph's node, and `stack` is the host's at submission. `ran_at` is another serial
+    number, which is taken once the command has run.
+    """
 
     chain: Hashable
     serial: int
@@ -31,20 +38,23 @@ class Timestamp:
     ran_at: int = 0
 
     def is_before(self, clock: VectorClock) -> bool:
+        """Whether the command happens before whatever has this vector clock."""
         if self.serial <= clock.get(self.chain, 0):
             return True
         return any(isinstance(chain, OpaqueWait) and 0 < self.ran_at < chain.opened_at for chain in clock)
 
 
 class HappensBefore:
-    """Clocks leave out what is `settled`: nothing that is still remembered has such a serial number."""
+    """Issues serial numbers, joins vector clocks, and has the host's own clock."""
 
     def __init__(self) -> None:
         self.serials = itertools.count(1)
         self.settled = 0
+        """No remembered command has a serial number up to this one, so clocks leave such entries out."""
         self.host: VectorClock = {}
 
     def joined(self, *clocks: VectorClock) -> VectorClock:
+        """Return the maximum of some vector clocks, without the entries that are settled."""
         result: dict[Hashable, int] = {}
         for clock in clocks:
             for chain, serial in clock.items():
@@ -56,7 +66,7 @@ class HappensBefore:
 
 @dataclass
 class ChainCursor:
-    """Where the next command of a line will be. While it has a `shared_timestamp` turn, all commands share that."""
+    """The end of a chain, where its next command goes. All commands get the `shared_timestamp` if there is one."""
 
     order: HappensBefore
     chain: Hashable
@@ -73,4 +83,5 @@ class ChainCursor:
         return Timestamp(self.chain, serial, self.clock, self.where, self.stack)
 
     def join(self, *clocks: VectorClock) -> None:
+        """Make the next command happen after everything in these clocks."""
         self.clock = self.order.joined(self.clock, *clocks)

@@ -1,4 +1,4 @@
-"""Whether the undefined bytes of a copy look like the padding of structures."""
+"""Decide whether the undefined bytes of a copy look like the padding of structures."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,10 @@ _MAX_GAPS_IN_A_STRUCTURE = 16
 
 
 def is_padding(undefined: NDArray[np.bool_], start: int) -> bool:
-    """Each gap must end where an alignment that is larger than the gap would end it, and the gaps must repeat."""
+    """Whether each gap could come from alignment, and the gaps repeat as they would in an array of structures.
+
+    `undefined` has a flag for each byte, and `start` is the offset of the first in its allocation.
+    """
     edges = np.flatnonzero(np.diff(undefined, prepend=False, append=False)) + start
     starts, ends = edges.reshape(-1, 2).T
     if undefined.all() or (ends - starts >= np.minimum(ends & -ends, _WIDEST_ALIGNMENT)).any():

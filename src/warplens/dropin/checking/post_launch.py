@@ -1,4 +1,4 @@
-"""What a watched launch leaves behind: its findings, and what it did to the program's memory."""
+"""The work that follows a watched launch: report its findings, and record what it did to the program's memory."""
 
 import sys
 from collections.abc import Mapping
@@ -32,6 +32,7 @@ def possible_pointers(parameters: bytes) -> set[int]:
 
 
 def report_findings(kernel: LoadedKernel, found: list[Finding], effects: "list[GridEffects]", stack: HostStack) -> None:
+    """Report a launch's findings with the host's stack, and tell the session what the checker could not see."""
     stores = list(effects[0].passed_on.values())
     if stores and not session.settings().undefined_stores:
         session.blind_spot(_NOT_ON_HOST)
@@ -50,7 +51,10 @@ def record_accesses(
     allocations: Mapping[int, TrackedAllocation],
     check_context: CheckContext,
 ) -> None:
-    """`allocations` has those that there were at its start, by their windows."""
+    """Pass a launch's accesses to the race detector, and note where it stored undefined values.
+
+    `allocations` maps each window to the allocation that it had when the launch started.
+    """
     accesses = []
     plain = _windows_of_numbers(kernel, parameters)
     used = (allocations.get(window) for grid in effects for window in grid.footprints)
@@ -73,12 +77,18 @@ def record_accesses(
 
 
 def _may_store_structures(kernel: LoadedKernel) -> bool:
-    """PyTorch's tensors hold numbers, but Thrust and CUB keep their own temporaries in its memory."""
+    """Whether a kernel may store structures, whose padding is undefined.
+
+    PyTorch's tensors hold only numbers, but Thrust and CUB keep their temporaries in PyTorch's memory too.
+    """
     return "torch" not in sys.modules or not {"thrust", "cub"}.isdisjoint(kernel.name.partition("<")[0].split("::"))
 
 
 def _windows_of_numbers(kernel: LoadedKernel, parameters: bytes) -> set[int]:
-    """Those that a parameter points into whose type has no padding. A `char*` may point to anything."""
+    """Return the windows that parameters point into with a type that has no padding.
+
+    A `char*` does not count, because it may point to anything.
+    """
     found = set()
     for parameter in kernel.info.parameters or ():
         target = parameter.type.target if isinstance(parameter.type, Pointer) else None

@@ -1,4 +1,4 @@
-"""What `--check` finds in a program's calls, and how any finding reaches the session."""
+"""Word the findings about a program's calls, and pass every unsuppressed finding on to the session."""
 
 import zlib
 from collections.abc import Iterable, Mapping
@@ -16,17 +16,22 @@ from warplens.views.terminal import wrapped
 
 
 def is_suppressed(finding: Finding, sources: Sources | None = None) -> bool:
+    """Whether a `--suppress` rule or a comment in the source covers the finding."""
     rules = suppression.parse(settings().suppress)
     return not suppression.remaining([finding], rules, (sources or Sources({})).text)
 
 
 def announce(finding: Finding, lines: Iterable[str], sources: Sources | None = None) -> None:
+    """Log a finding with its rendered `lines`, unless it is suppressed."""
     if not is_suppressed(finding, sources):
         session.announce(finding.kind, finding.kernel, finding.address, "\n".join(lines))
 
 
 def report_host_finding(kind: str, name: str, message: str, remedy: str, stacks: Mapping[str, HostStack]) -> None:
-    """A finding that belongs to calls, and not to an instruction. Those from the same places are one."""
+    """Report a finding that belongs to the host's calls and not to an instruction.
+
+    `stacks` maps a heading to each stack that is shown. Findings with the same stacks count as one.
+    """
     frames = [frame for stack in stacks.values() for frame in stack.frames()]
     places = tuple(frame.source for frame in frames if frame.source)
     finding = Finding(kind, name, zlib.crc32(repr(frames).encode()), message, remedy, frames=places)
@@ -34,12 +39,14 @@ def report_host_finding(kind: str, name: str, message: str, remedy: str, stacks:
 
 
 def host_lines(finding: Finding, stacks: Mapping[str, HostStack]) -> list[str]:
+    """Render a finding as its message, its stacks and its remedy."""
     rows = [line.plain for line in wrapped(finding.message, f"{finding.kind}: ")]
     rows += (row for heading, stack in stacks.items() for row in stack_lines(heading, stack))
     return [*rows, *(line.plain for line in wrapped(finding.remedy, "  help: ") if finding.remedy)]
 
 
 def stack_lines(heading: str, stack: HostStack) -> list[str]:
+    """Render a stack under a heading, and tell the session if the program has no line information."""
     if stack.addresses and not any(frame.source for frame in stack.frames()):
         session.blind_spot("the host's stacks have no lines: build with -g")
     return stack.lines(heading)
@@ -48,7 +55,10 @@ def stack_lines(heading: str, stack: HostStack) -> list[str]:
 def invalid_access(
     place: str, message: str, status: Status = Status.INVALID_VALUE, stack: HostStack | None = None
 ) -> Failure:
-    """For an access or a free that misses its allocation."""
+    """Return the failure for an access or a free that misses its allocation.
+
+    Under `--check` this also reports a finding, which takes the place of the failure's message.
+    """
     if not settings().check:
         return Failure(status, message)
     rows = [f"out-of-bounds: in {place}, {message}", *stack_lines("it is from", stack or HostStack.current())]
@@ -57,7 +67,10 @@ def invalid_access(
 
 
 def refused_launch(kernel: str, failure: Failure) -> Failure:
-    """Many programs never ask whether a launch was accepted, so one that was not is a finding."""
+    """Return the failure for a launch that a GPU would refuse.
+
+    Under `--check` this also reports a finding, because many programs never ask whether a launch was accepted.
+    """
     if not settings().check:
         return failure
     cause = str(failure) or DESCRIPTIONS[str(int(failure.status))]

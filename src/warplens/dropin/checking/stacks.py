@@ -1,4 +1,4 @@
-"""Where a program was when it made a call. Taking a stack is quick, and naming its frames waits for a finding."""
+"""The host's call stacks. Recording one is quick, because native frames are named only when a finding needs them."""
 
 import bisect
 import functools
@@ -36,7 +36,7 @@ class HostFrame(NamedTuple):
 
 
 class HostStack(NamedTuple):
-    """A program in Python has frames of its own. Any other has return addresses."""
+    """A Python program's stack has its Python frames. Any other program's has return addresses."""
 
     in_python: tuple[HostFrame, ...] = ()
     addresses: tuple[int, ...] = ()
@@ -54,7 +54,7 @@ class HostStack(NamedTuple):
         return HostStack((), objects.return_addresses(4 * _MAX_RECORDED))
 
     def frames(self) -> list[HostFrame]:
-        """The user's own, innermost first."""
+        """Return the frames of the user's own code, innermost first."""
         own = [frame for frame in self.in_python if frame.source and not frame.source.file.startswith(_INSTALLED)]
         native = (frame for address in self.addresses if (frame := _native_frame(address - 1)))
         return [*(own or self.in_python), *native][:_MAX_SHOWN]
@@ -66,6 +66,7 @@ class HostStack(NamedTuple):
 
 @functools.cache
 def _native_frame(address: int) -> HostFrame | None:
+    """Name the frame at an address. Return None if it belongs to the interpreter, to CUDA or to a launch stub."""
     path, base = objects.file_at(address)
     if not base or _PLUMBING_FILES.match(os.path.basename(path)):
         return None
@@ -78,6 +79,8 @@ def _native_frame(address: int) -> HostFrame | None:
 
 
 class _HostFile:
+    """The symbols and the line table of an executable or a shared library."""
+
     def __init__(self, path: str) -> None:
         with open(path, "rb") as file:
             self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -108,6 +111,7 @@ class _HostFile:
 
 
 def _lines_at(program: Any, offset: int) -> Iterator[SourceLine]:
+    """Yield the source lines that a DWARF line program gives for an offset."""
     previous = None
     for state in (entry.state for entry in program.get_entries() if entry.state):
         if previous and previous.address <= offset < state.address:

@@ -1,4 +1,4 @@
-"""Finds races between commands, and between a command and the host."""
+"""Find races between commands of different streams, and between a command and the host."""
 
 import threading
 import zlib
@@ -16,17 +16,19 @@ from warplens.dropin.checking.reports import report_host_finding
 from warplens.launch.memory.address_space import Bytes
 
 _MAX_REMEMBERED = 64
-"""Of the commands that have used one allocation, and that the host has not waited for."""
+"""The number of unsynchronized commands that are remembered for one allocation."""
 _WAIT = "wait for the stream, or for an event after that command, first"
 
 
 class AllocationAccess(NamedTuple):
+    """The bytes of one allocation that a command has read or written."""
+
     allocation: TrackedAllocation
     footprint: Footprint
 
 
 class CommandAccesses(NamedTuple):
-    """What a command did. One that `has_fences` may have ordered itself with another by a flag."""
+    """All the accesses of one command. A command that `has_fences` may synchronize with another through a flag."""
 
     timestamp: Timestamp
     name: str
@@ -38,11 +40,13 @@ class CommandAccesses(NamedTuple):
         return f"{self.name} in {self.timestamp.where}"
 
     def signals(self, other: "CommandAccesses") -> bool:
+        """Whether the two commands may have synchronized through a flag in memory."""
         pairs = ((a, b) for a in self.accesses for b in other.accesses if a.allocation is b.allocation)
         return (self.has_fences or other.has_fences) and any(a.footprint.signals(b.footprint) for a, b in pairs)
 
     @property
     def signals_host(self) -> bool:
+        """Whether the command wrote a flag that the host may be polling."""
         return any(
             access.allocation.is_for_host and access.footprint.has(Mark.STRONG_WRITE) for access in self.accesses
         )
@@ -50,9 +54,10 @@ class CommandAccesses(NamedTuple):
 
 @dataclass(eq=False)
 class _PendingHostAccess:
-    """It lasts from when a command is given until the host has waited for it.
+    """A command that uses memory which the host can access, from its submission until the host synchronizes.
 
-    A copy's `source` has a checksum. `writes` counts the commands that had written to the allocation by then.
+    For a copy from the host, `checksum` is that of the `source` at submission, and `writes` counts the commands that
+    had written to the allocation by then. For a target, `touched` has the ranges that the host has accessed since.
     """
 
     timestamp: Timestamp
@@ -64,6 +69,8 @@ class _PendingHostAccess:
 
 
 class StreamRaceDetector:
+    """Compares each command's accesses with those of the commands that do not happen before it."""
+
     def __init__(self, lock: threading.RLock, is_busy: Callable[[], bool]) -> None:
         self.order = HappensBefore()
         self._lock = lock
@@ -73,6 +80,7 @@ class StreamRaceDetector:
         self._writes = Counter[TrackedAllocation]()
 
     def record(self, command: CommandAccesses) -> None:
+        """Check the accesses of a command that has run, and remember them."""
         with self._lock:
             command.timestamp.ran_at = next(self.order.serials)
             for allocation, footprint in command.accesses:
@@ -85,6 +93,7 @@ class StreamRaceDetector:
                 self.inform_host(command.timestamp.clock, may_have_polled=True)
 
     def _compare(self, command: CommandAccesses, allocation: TrackedAllocation, footprint: Footprint) -> None:
+        """Report conflicts with unordered commands, and drop the earlier accesses that this one supersedes."""
         kept = []
         for earlier, theirs in self._history.get(allocation, ()):
             if earlier.timestamp.is_before(command.timestamp.clock):
@@ -98,20 +107,21 @@ class StreamRaceDetector:
         self._history[allocation] = [*kept[1 - _MAX_REMEMBERED :], (command, footprint)]
 
     def watch_target(self, timestamp: Timestamp, allocation: TrackedAllocation) -> None:
-        """The host may not touch what a command writes."""
+        """Start watching for the host to touch an allocation that a submitted command may write."""
         if allocation.host_view is not None:
             self._collect_touches(allocation)
             host_touches.forget(allocation.host_view)
             self._add(allocation, _PendingHostAccess(timestamp))
 
     def watch_source(self, timestamp: Timestamp, allocation: TrackedAllocation, source: Bytes) -> None:
-        """The host may not change what a copy reads."""
+        """Start watching for the host to change the bytes that a submitted copy will read."""
         self._add(allocation, _PendingHostAccess(timestamp, source, zlib.crc32(source.data), self._writes[allocation]))
 
     def _add(self, allocation: TrackedAllocation, pending: _PendingHostAccess) -> None:
         self._pending.setdefault(allocation, deque(maxlen=_MAX_REMEMBERED)).append(pending)
 
     def _collect_touches(self, allocation: TrackedAllocation) -> None:
+        """Add the pages that the host has touched to each pending command that may write the allocation."""
         pendings = [pending for pending in self._pending.get(allocation, ()) if pending.source is None]
         if not pendings or allocation.host_view is None:
             return
@@ -124,7 +134,11 @@ class StreamRaceDetector:
             pending.touched = [*pending.touched, *runs][:_MAX_REMEMBERED]
 
     def inform_host(self, clock: VectorClock, may_have_polled: bool = False) -> None:
-        """The host now knows that some commands are over. If it `may_have_polled`, it might have known for a while."""
+        """Note that the host has synchronized with `clock`, and check its accesses against the commands before that.
+
+        If the host `may_have_polled`, it may have known for a while that they were over, so its accesses are not
+        checked.
+        """
         with self._lock:
             host = self.order.host = self.order.joined(self.order.host, clock)
             for allocation, pendings in list(self._pending.items()):
@@ -142,12 +156,13 @@ class StreamRaceDetector:
                 self._forget_finished()
 
     def call_host(self, clock: VectorClock) -> None:
-        """A stream's host function may use what came before it, and prepare what comes after."""
+        """Note that a stream calls a host function, which may use earlier results and prepare later commands' data."""
         with self._lock:
             self.inform_host(clock)
             self._writes.update(self._pending.keys())
 
     def _check_host(self, allocation: TrackedAllocation, pending: _PendingHostAccess) -> None:
+        """Report a race if the host used a command's memory before it synchronized with that command."""
         if not (command := pending.command):
             return
         if pending.source is not None:
@@ -159,7 +174,7 @@ class StreamRaceDetector:
             _report_host(command, f"the host uses {allocation.name} while {command} may still be writing it")
 
     def _forget_finished(self) -> None:
-        """All that is still to come follows what the host knows of, so that can be forgotten."""
+        """Forget the commands that the host has synchronized with, since every later command comes after them."""
         for allocation, history in list(self._history.items()):
             history[:] = [each for each in history if not each[0].timestamp.is_before(self.order.host)]
             if not history:

@@ -12,11 +12,11 @@ from warplens.dropin.checking.reports import report_host_finding
 from warplens.dropin.checking.stacks import HostStack
 
 View = NDArray[Any]
-"""Some elements of an allocation's room."""
+"""A NumPy view of some elements of an allocation's backing memory."""
 
 
 def undefined_bits(allocation: TrackedAllocation | None, view: View) -> NDArray[np.uint8] | None:
-    """None if all are defined."""
+    """Return a mask of the undefined bits in each byte of a view, or None if all its bits are defined."""
     if not allocation or not allocation.undefined:
         return None
     definedness = allocation.undefined.definedness
@@ -27,6 +27,7 @@ def undefined_bits(allocation: TrackedAllocation | None, view: View) -> NDArray[
 
 
 def define(allocation: TrackedAllocation | None, view: View, undefined_mask: NDArray[np.uint8] | None = None) -> None:
+    """Mark the bits of a view as defined, except for those in `undefined_mask`."""
     if allocation and allocation.undefined:
         definedness = allocation.undefined.definedness
         mask = np.uint8(0) if undefined_mask is None else undefined_mask
@@ -34,13 +35,14 @@ def define(allocation: TrackedAllocation | None, view: View, undefined_mask: NDA
 
 
 def inherit_provenance(source: TrackedAllocation | None, target: TrackedAllocation | None) -> None:
-    """Undefined bits are being copied, and what is known of them goes along."""
+    """Note that undefined bits were copied from one allocation to another, so that a finding can say so."""
     if source and source.undefined and target and target.undefined:
         target.undefined.provenance = source.undefined.provenance or f"they were copied from {source.name}"
         target.undefined.may_have_structures |= source.undefined.may_have_structures
 
 
 def report_on_host(source: TrackedAllocation, view: View, mask: NDArray[np.uint8], stack: HostStack) -> None:
+    """Report a copy that brings the undefined bits in `mask` to the host, unless they are only padding."""
     state = source.undefined
     assert state
     start = view.ctypes.data - source.backing.ctypes.data

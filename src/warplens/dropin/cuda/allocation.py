@@ -16,11 +16,13 @@ _ROW_ALIGNMENT = 512
 
 
 def new_allocation(system: System, context: Context, size: int, kind: AllocationKind, flags: int = 0) -> Allocation:
+    """Allocate memory for the program, unless a stream capture forbids that."""
     system.refuse_unsafe_call()
     return system.memory.allocate(size, kind, context.device.ordinal, context, flags)
 
 
 def _new_rows(system: System, context: Context, width: int, pitch: int, rows: int) -> int:
+    """Allocate pitched memory, and tell the checker which bytes are padding."""
     allocation = new_allocation(system, context, pitch * rows, AllocationKind.DEVICE)
     if allocation.undefined:
         allocation.undefined.width = width
@@ -29,7 +31,7 @@ def _new_rows(system: System, context: Context, width: int, pitch: int, rows: in
 
 
 def free_after_work(system: System, context: Context, allocation: Allocation) -> None:
-    """As on a GPU, freeing waits for the work that has been given. Any device's may use the memory."""
+    """Free memory after waiting for all submitted work, as a GPU does. Any device's work may be using it."""
     system.refuse_unsafe_call()
     system.drain()
     context.work.raise_fault()

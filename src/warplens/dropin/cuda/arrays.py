@@ -1,4 +1,4 @@
-"""Arrays, and the formats of their texels."""
+"""CUDA arrays, and the formats of their texels."""
 
 import ctypes
 from typing import Any
@@ -28,6 +28,7 @@ _FLAGS = C.CUDA_ARRAY3D_LAYERED | C.CUDA_ARRAY3D_SURFACE_LDST | C.CUDA_ARRAY3D_C
 
 
 def driver_format(code: int, channels: int) -> TexelFormat:
+    """Convert a `CUarray_format` and a number of channels."""
     if code not in _DRIVER_FORMATS:
         raise unsupported(f"the texel format {code:#x}")
     require(channels in (1, 2, 4))
@@ -35,6 +36,7 @@ def driver_format(code: int, channels: int) -> TexelFormat:
 
 
 def runtime_format(record: Any) -> TexelFormat:
+    """Convert a `cudaChannelFormatDesc`."""
     require(record.f != C.cudaChannelFormatKindNone, Status.INVALID_CHANNELS)
     if record.f not in _KINDS:
         raise unsupported(f"the kind of channel {record.f}")

@@ -195,7 +195,7 @@ def get_cache_preference(out: Pointer, *, context: Context) -> None:
 
 @api("cuCtxSetSharedMemConfig cudaDeviceSetSharedMemConfig")
 def set_bank_size(choice: int, *, context: Context) -> None:
-    """Only Kepler could change it."""
+    """Do nothing: only Kepler could change the size of its shared memory banks."""
 
 
 @api("cuCtxGetSharedMemConfig cudaDeviceGetSharedMemConfig")
@@ -205,7 +205,7 @@ def get_bank_size(out: Pointer, *, context: Context) -> None:
 
 @api("cuCtxResetPersistingL2Cache cudaCtxResetPersistingL2Cache")
 def reset_cache(*, context: Context) -> None:
-    """There is no cache."""
+    """Do nothing: no L2 cache is emulated."""
 
 
 @api("cuCtxGetStreamPriorityRange cudaDeviceGetStreamPriorityRange")

@@ -23,7 +23,7 @@ _FROM_DEVICE = (C.cudaMemcpyDeviceToHost, C.cudaMemcpyDeviceToDevice)
 def with_direction(
     memory: MemoryManager, target: PitchedPointer, source: PitchedPointer, extent: Extent, kind: int
 ) -> Copy:
-    """Make a copy of the runtime. A side that its `kind` puts on the device can't be in pageable memory."""
+    """Make a copy with a `cudaMemcpyKind`. A side that the `kind` puts on the device can't be pageable memory."""
     if kind in _TO_DEVICE:
         target = PitchedPointer(target.address, target.pitch, target.rows, True)
     if kind in _FROM_DEVICE:
@@ -32,7 +32,7 @@ def with_direction(
 
 
 def submit(stream: Stream, call: ApiCall, command: Copy) -> None:
-    """Return when CUDA's documentation says that the call does."""
+    """Submit a copy, and wait for it in the cases in which CUDA's documentation says that the call waits."""
     if not all(command.extent):
         return
     if not call.is_async:
@@ -52,7 +52,7 @@ def _copy(
 
 
 def require_direction(kind: int, *allowed: int) -> None:
-    """For a copy with a symbol or an array on one side, which is always on the device."""
+    """Check the direction of a copy that has a symbol or an array, which is on the device, on one side."""
     require(kind in (*allowed, C.cudaMemcpyDeviceToDevice, _ANY), Status.INVALID_DIRECTION)
 
 
@@ -76,7 +76,7 @@ def copy_as_named(target: int, source: int, size: int, stream: Stream, *, call: 
 def copy_between_devices(
     target: int, target_device: Device, source: int, source_device: Device, size: int, stream: Stream, *, call: ApiCall
 ) -> None:
-    """Without a stream, it comes after the work of both devices."""
+    """Copy between two devices. The synchronous form comes after the work of both."""
     if not call.is_async:
         target_device.primary.synchronize()
         source_device.primary.synchronize()
@@ -170,13 +170,15 @@ def copy_rows(
 
 
 def _within(place: PitchedPointer, start: tuple[int, int, int], extent: Extent) -> PitchedPointer:
-    """Move to where a copy starts. It must stay within the pitch and the rows, where the program has given those."""
+    """Return the pointer to a copy's start. The copy must stay within any pitch and rows that the program gave."""
     require(not place.pitch or start[0] + extent.width <= place.pitch)
     require(not place.rows or start[1] + extent.height <= place.rows)
     return place._replace(pitch=place.pitch or extent.width, rows=place.rows or extent.height).moved(*start)
 
 
 def _driver_side(record: Any, side: str, extent: Extent) -> PitchedPointer:
+    """Read the `src` or `dst` side of a copy from one of the driver's structures."""
+
     def field(name: str) -> int:
         return getattr(record, side + name, 0)  # A copy in two dimensions has no fields for the third.
 
@@ -190,7 +192,10 @@ def _driver_side(record: Any, side: str, extent: Extent) -> PitchedPointer:
 
 
 def _runtime_side(record: Any, side: str, extent: Extent, unit: int) -> PitchedPointer:
-    """If either side is an array, a GPU counts `x` in its texels on both."""
+    """Read the `src` or `dst` side of a copy from one of the runtime's structures.
+
+    If either side is an array, a GPU counts `x` in that array's texels, of `unit` bytes, on both sides.
+    """
     start = getattr(record, side + "Pos")
     pointer = getattr(record, side + "Ptr")
     handle = getattr(record, side + "Array")
@@ -204,7 +209,7 @@ def _runtime_side(record: Any, side: str, extent: Extent, unit: int) -> PitchedP
 
 
 def from_struct(memory: MemoryManager, record: Any) -> Copy:
-    """From any of the structures for copies in two and three dimensions."""
+    """Make a copy from any of the structures that describe one in two or three dimensions."""
     if hasattr(record, "WidthInBytes"):
         extent = Extent(record.WidthInBytes, record.Height, getattr(record, "Depth", 1))
         return Copy(memory, _driver_side(record, "dst", extent), _driver_side(record, "src", extent), extent)
@@ -287,7 +292,7 @@ def copy_rows_between_arrays(
 
 
 def _linear_range(array: CudaArray, x: int, y: int, size: int) -> PitchedPointer:
-    """Bytes that go on from row to row."""
+    """Return the pointer to `size` consecutive bytes of an array, which may continue across rows."""
     offset = y * array.shape.extent.width + x
     require(offset + size <= array.shape.bytes)
     return PitchedPointer(array.address + offset)

@@ -1,4 +1,4 @@
-"""Which devices there are, what they say of themselves, and their access to each other."""
+"""Enumerate the devices, query their attributes, and manage peer access."""
 
 import re
 from typing import Any
@@ -45,7 +45,7 @@ def by_ordinal(out: Pointer, device: Device) -> None:
 
 @api("cudaChooseDevice")
 def choose(out: Pointer, wanted: Record) -> None:
-    """They are all alike."""
+    """Choose the first device, since all of them are alike."""
     out[0] = 0
 
 
@@ -56,11 +56,12 @@ def attribute(value: Pointer, which: int, device: Device) -> None:
 
 
 def _squeezed(name: str) -> str:
+    """Normalize a name, so that a property matches the attribute of the same name."""
     return name.replace("_", "").upper()
 
 
 def _properties(device: Device) -> dict[str, Any]:
-    """By their names in capitals, without underscores."""
+    """Return the values for `cudaDeviceProp`, by their names in capitals and without underscores."""
     named = {
         name.removeprefix(PREFIX): device.attributes.get(number, 0)
         for name, number in abi.CONSTANTS.items()

@@ -14,7 +14,7 @@ _RUNTIME_TABLE = bytes.fromhex("6bd5fb6c5bf4e74a8987d93912fd9df9")
 
 
 def _find(name: str, version: int, is_per_thread: bool) -> tuple[int, int]:
-    """The address, and why there is none."""
+    """Return a driver function's address, or 0, and the result code of the search."""
     if name not in abi.VERSIONS:
         return 0, C.CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND
     number = sum(since <= version for since in abi.VERSIONS[name])
@@ -43,6 +43,7 @@ def find_newest_function(name: bytes, address: Pointer, flags: int, result: Poin
 
 
 def _advice(path: str) -> str:
+    """Explain to the user why the file at `path`, which has asked for an undocumented table, can't run."""
     name = path.rpartition("/")[2]
     if name.startswith(("libcu", "libnpp", "libnv", "libnccl")) and not name.startswith("libcudart"):
         return f"{name} needs undocumented parts of NVIDIA's driver, and warplens has no stand-in for this use of it"
@@ -55,7 +56,7 @@ def _advice(path: str) -> str:
 
 @api("cuGetExportTable", before_init=True)
 def export_table(table: Pointer, identifier: int) -> int:
-    """NVIDIA's compilers ask for a table too, and do well without it."""
+    """Refuse every undocumented table. Only the runtime's is reported, since NVIDIA's compilers work without theirs."""
     if identifier and ctypes.string_at(identifier, len(_RUNTIME_TABLE)) == _RUNTIME_TABLE:
         path = objects.caller()
         say(_advice(path), once=True)

@@ -13,7 +13,7 @@ _UNKNOWN = "unrecognized error code"
 
 
 class LogCallback(HandleObject):
-    """To the driver's log."""
+    """A callback that is registered for the driver's log."""
 
 
 @api("cuInit", before_init=True)
@@ -33,7 +33,7 @@ def switch_profiler(*, context: Context) -> None:
 
 @api("cuLogsRegisterCallback cudaLogsRegisterCallback", before_init=True)
 def subscribe(callback: int, data: int, out: Pointer) -> None:
-    """The log is always empty, since causes go to standard error."""
+    """Register a callback that is never called, because warplens prints causes on standard error."""
     require(callback)
     write_optional(out, LogCallback().handle)
 

@@ -70,7 +70,7 @@ def synchronize(event: Event, *, system: System) -> None:
 
 @api("cuEventElapsedTime cudaEventElapsedTime")
 def elapsed(milliseconds: Pointer, first: Event, last: Event, *, system: System) -> int:
-    """The host's time."""
+    """Return the time between two events, as the host's clock measured it."""
     require(milliseconds)
     require(not any(map(system.captures.capture_of, (first, last))), Status.CAPTURED_EVENT)
     require(first.context is last.context, Status.INVALID_HANDLE)

@@ -14,7 +14,7 @@ def _element_bytes(call: ApiCall) -> int:
 
 
 def _fill(stream: Stream, call: ApiCall, target: PitchedPointer, extent: Extent, value: int) -> None:
-    """Even without `Async`, the call waits only if the host can see the memory."""
+    """Submit a fill. Even without `Async`, the call waits for it only if the host can access the memory."""
     memory = stream.context.device.memory
     if stream.capture and call.is_async and all(extent) and not memory.within_allocation(target.address, extent.width):
         stream.submit(MisplacedFill(f"a node fills {extent.width:,} bytes at {memory.describe(target.address)}"))

@@ -72,7 +72,7 @@ def set_kernel_attribute(which: int, value: int, function: Function, device: Dev
 @api("cuFuncSetCacheConfig cudaFuncSetCacheConfig cuKernelSetCacheConfig")
 @api("cuFuncSetSharedMemConfig cudaFuncSetSharedMemConfig")
 def prefer(function: Function, choice: int, device: int = 0) -> None:
-    """There is no cache to configure."""
+    """Do nothing: no cache is emulated."""
 
 
 @api("cuFuncLoad")

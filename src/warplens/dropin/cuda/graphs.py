@@ -42,7 +42,7 @@ def dependencies_at(graph: Graph, handles: Any, data: Any, count: int) -> Depend
 
 
 def require_no_loss(data: Iterable[bytes]) -> None:
-    """A program that asks for edges without their data gets them only if they have none."""
+    """Fail a query for edges without their data, if any of the edges has data."""
     require(all(each == NO_EDGE_DATA for each in data), Status.LOSSY_QUERY)
 
 
@@ -104,6 +104,7 @@ def list_roots(graph: Graph, out: Pointer, count: Pointer) -> None:
 
 
 def _write_edges(sources: Any, targets: Any, data: Any, count: Any, edges: list[tuple[GraphNode, GraphNode]]) -> None:
+    """Return a list of edges to the program, or only their number if it passed no arrays."""
     is_listing = bool(sources or targets)
     require(count[0] if is_listing else not data)
     capacity = count[0] if is_listing else len(edges)
@@ -159,7 +160,7 @@ def _edges(graph: Graph, sources: Any, targets: Any, count: int) -> list[tuple[G
 
 @api("cuGraphAddDependencies cudaGraphAddDependencies")
 def add_edges(graph: Graph, sources: Pointer, targets: Pointer, data: Pointer, count: int) -> None:
-    """An edge's data can only let its target start sooner, which it need not."""
+    """Add edges. Their data can only allow a target to start early, and here no target does."""
     edges = _edges(graph, sources, targets, count)
     require(not any(source in target.dependencies for source, target in edges))
     given = list(zip(edges, _data_at(data, count), strict=True))
@@ -196,7 +197,7 @@ def _label(node: GraphNode) -> str:
 
 @api("cuGraphDebugDotPrint cudaGraphDebugDotPrint")
 def draw(graph: Graph, path: bytes, flags: int) -> None:
-    """The flags ask for details, in no fixed form. Only names are given."""
+    """Write a graph in the DOT language. The flags ask for details in no specified form, so only names are written."""
     lines = [f"  node{node.serial} [label={json.dumps(_label(node))}];" for node in graph.nodes.values()]
     lines += [f"  node{source.serial} -> node{target.serial};" for source, target in graph.edges()]
     try:

@@ -53,12 +53,12 @@ def instance_flags(executable: GraphExec, out: Pointer) -> None:
 
 @api("cuGraphUpload cudaGraphUpload")
 def upload(executable: GraphExec, stream: Stream) -> None:
-    """A graph is ready as it is."""
+    """Do nothing: a graph needs no upload here."""
 
 
 @api("cuGraphLaunch cudaGraphLaunch")
 def launch(executable: GraphExec, stream: Stream, *, system: System) -> None:
-    """It comes after the instance's last launch, whichever stream that was in."""
+    """Launch a graph after the instance's previous launch, whichever stream that was in."""
     command = executable.as_command()
     if executable.last_launch and not executable.last_launch.is_reached:
         stream.submit(StreamWait(system.timeline, [executable.last_launch]))

@@ -1,4 +1,4 @@
-"""Memory and events that processes share."""
+"""Share memory and events between processes."""
 
 import os
 
@@ -26,6 +26,7 @@ def _export(out: Record, system: System, allocation: Allocation | None, kind: Al
 
 
 def _foreign(record: Record) -> IpcHandle:
+    """Read an IPC handle, which must come from another process."""
     ipc_handle = IpcHandle.unpacked(bytes(record))
     require(not ipc_handle.is_own, Status.INVALID_CONTEXT)
     return ipc_handle
@@ -63,7 +64,7 @@ def open_event(out: Pointer, record: Record, *, context: Context) -> None:
 
 @api("cuMemPoolExportToShareableHandle cudaMemPoolExportToShareableHandle")
 def export_pool(out: int, pool: Pool, handle_type: int, flags: int) -> None:
-    """Each allocation is shared by itself. The file only says which device the pool is on, by its size."""
+    """Return a file whose size is the ordinal of the pool's device. Each allocation is shared separately."""
     require(pool.handle_types & handle_type)
     require_file_descriptor(handle_type)
     write_number(out, pages.new_file(pool.device), 4)

@@ -20,6 +20,8 @@ DEFAULTS = {
 
 
 class Target(Flag):
+    """The kinds of object that can have launch attributes."""
+
     LAUNCH = auto()
     STREAM = auto()
     NODE = auto()
@@ -92,6 +94,7 @@ def applies(which: int, target: Target) -> bool:
 
 
 def check(which: int, value: Any, target: Target, device: Device) -> None:
+    """Fail unless the target can have the attribute `which` with this value."""
     if not applies(which, target):
         raise Failure(Status.INVALID_VALUE, f"a {str(target.name).lower()} has no attribute {which}")
     if not _RULES[which].is_valid(value, device):
@@ -103,7 +106,7 @@ def sizes(dim3: Any) -> Dimensions:
 
 
 def with_attribute(config: LaunchConfig, which: int, value: Any) -> LaunchConfig:
-    """Apply an attribute to a launch's shape. The other attributes only steer scheduling and caches."""
+    """Apply an attribute to a launch's configuration. The other attributes only steer scheduling and caches."""
     if which == C.CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
         return config._replace(cooperative=bool(value.cooperative))
     if which == C.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:

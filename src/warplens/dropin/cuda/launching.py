@@ -25,7 +25,7 @@ _EVENT_ATTRIBUTES = (C.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT, C.CU_LAUNCH_ATTRI
 
 
 class ConfiguredLaunch(NamedTuple):
-    """`attributes` has the value of each launch attribute that the program gave, by its number."""
+    """A launch's configuration and stream. `attributes` has the value of each launch attribute, by its number."""
 
     config: LaunchConfig
     stream: int
@@ -33,7 +33,7 @@ class ConfiguredLaunch(NamedTuple):
 
 
 def config_in(record: Any) -> LaunchConfig:
-    """From the structure of a launch or of a graph's node, of the driver or the runtime."""
+    """Read the configuration from the driver's or the runtime's structure for a launch or a kernel node."""
     if hasattr(record, "gridDim"):
         shared = record.sharedMemBytes if hasattr(record, "sharedMemBytes") else record.dynamicSmemBytes
         return LaunchConfig(sizes(record.gridDim), sizes(record.blockDim), shared)
@@ -42,6 +42,7 @@ def config_in(record: Any) -> LaunchConfig:
 
 
 def configured(record: Any) -> ConfiguredLaunch:
+    """Read a `CUlaunchConfig` or a `cudaLaunchConfig_t`, with its attributes."""
     config = config_in(record)
     values = {}
     entries = abi.typed_pointer(record, "attrs") if record.numAttrs else ()
@@ -52,7 +53,7 @@ def configured(record: Any) -> ConfiguredLaunch:
 
 
 def packed(function: Function, values: Any, extra: Any) -> bytes:
-    """The parameters, from a pointer to each, or from the buffer in a list of extra settings."""
+    """Return a kernel's parameter bytes, from the pointers in `values` or from the buffer that `extra` describes."""
     size = function.parameter_bytes
     if extra and extra[0]:
         require(not values)
@@ -84,7 +85,7 @@ def _from_buffer(extra: Any, size: int) -> bytes:
 
 
 def _require_context(system: System, call: ApiCall, function: Function, stream: Stream) -> None:
-    """A module's function runs only in the module's context, and a runtime launch only on the current device."""
+    """Require a module's function to run in the module's context, and a runtime launch on the current device."""
     if function.code.context not in (None, stream.context):
         raise Failure(Status.INVALID_HANDLE, "the stream and the function belong to different contexts")
     if call.is_runtime and system.visible_count > 1:

@@ -42,7 +42,7 @@ _OPTIONS_OF_WHOLE_LINK = {
 
 
 class _Options:
-    """The options of the compiler. The program keeps their values, and some of those are results."""
+    """The JIT options of a call. Their values stay in the program's array, where some are overwritten with results."""
 
     def __init__(self, count: int, options: Any, values: Any) -> None:
         self._positions = {options[i]: i for i in range(count)}
@@ -63,6 +63,7 @@ class _Options:
 
     @contextlib.contextmanager
     def logging(self) -> Iterator[None]:
+        """Clear the program's log buffers, and write a failure's message to its error log."""
         self._write_log(C.CU_JIT_INFO_LOG_BUFFER, C.CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, "")
         self._write_log(C.CU_JIT_ERROR_LOG_BUFFER, C.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, "")
         try:
@@ -101,7 +102,7 @@ def _compiled(system: System, image: bytes, options: _Options) -> bytes:
 
 
 def _load(system: System, image: bytes, options: _Options, context: Context | None = None) -> int:
-    """It is read at once, so that this is the call that fails if it is bad."""
+    """Load a module and return its handle. The image is read at once, so that a bad one fails this call."""
     code = CudaModule(lambda: _compiled(system, image, options), system.arch)
     code.context = context
     try:
@@ -159,7 +160,7 @@ def unload(code: CudaModule) -> None:
 
 @api("cuModuleUnload")
 def unload_module(code: CudaModule) -> None:
-    """A library's module goes only with the library."""
+    """Unload a module. A library's module can only be unloaded with the library."""
     require(code.context, Status.NOT_PERMITTED)
     code.unload()
 

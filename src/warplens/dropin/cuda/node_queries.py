@@ -1,4 +1,4 @@
-"""What a graph's nodes say of themselves, and the attributes of those that launch kernels."""
+"""Query the parameters of a graph's nodes, and get and set the attributes of kernel nodes."""
 
 import ctypes
 from typing import TypeVar
@@ -21,6 +21,7 @@ _C = TypeVar("_C", bound=Command)
 
 
 def _command(node: GraphNode, kind: type[_C]) -> _C:
+    """Return a node's command, or fail if it is not of this kind."""
     if not isinstance(node.command, kind):
         raise Failure(Status.INVALID_VALUE)
     return node.command
@@ -48,7 +49,7 @@ def kernel(node: GraphNode, out: Record, *, call: ApiCall) -> None:
 
 @api("cuGraphMemcpyNodeGetParams cudaGraphMemcpyNodeGetParams")
 def copy(node: GraphNode, out: Record, *, call: ApiCall) -> None:
-    """The same copy, but always as one between pointers."""
+    """Describe a copy node, always as a copy between pointers even if it was given with arrays."""
     command = _command(node, Copy)
     extent = command.extent
     clear(out)

@@ -1,7 +1,7 @@
-"""Adding nodes to graphs, and changing them there or in an instance.
+"""Add nodes to graphs, and change them there or in an instance.
 
-Each kind of node has a function that makes its command from what the program says of it. The three ways to use that
-are defined for all kinds alike.
+Each kind of node has a function that makes its command from the program's arguments. `node_kind` derives from it the
+API functions that add such a node, change it, and change it in an instance.
 """
 
 import ctypes
@@ -33,7 +33,7 @@ _Make = Callable[..., Command]
 
 
 class NodeRequest(NamedTuple):
-    """Who makes a command, and for which graph."""
+    """The call for which a node's command is made, and the graph that the node is in."""
 
     system: System
     context: Context
@@ -52,6 +52,7 @@ def _with_parameters_of(make: _Make, function: Callable[..., None]) -> Callable[
 
 
 def _keeping_attributes(node: GraphNode, command: Command) -> Command:
+    """Check that a command may replace a node's. Return it with the launch attributes that the node has."""
     require(_with_work(command).node_type == node.command.node_type)
     require(command.node_type not in MEMORY_NODES, Status.NOT_SUPPORTED)
     if isinstance(command, KernelLaunch) and isinstance(old := node.command, KernelLaunch):
@@ -61,13 +62,13 @@ def _keeping_attributes(node: GraphNode, command: Command) -> Command:
 
 
 def _with_work(command: Command) -> Command:
-    """A node can't copy or fill nothing."""
+    """Return the command, unless it copies or fills nothing, which a node may not do."""
     require(not isinstance(command, Copy | Fill) or all(command.extent))
     return command
 
 
 def node_kind(add: str, change: str = "", change_instance: str = "") -> Callable[[_Make], _Make]:
-    """The arguments are the names of the functions for each use."""
+    """Define the API functions for a kind of node. Each argument has the names of the functions for that use."""
 
     def register(make: _Make) -> _Make:
         def add_node(
@@ -102,6 +103,7 @@ def node_kind(add: str, change: str = "", change_instance: str = "") -> Callable
 
 
 def _in(request: NodeRequest, handle: int) -> Context:
+    """Return the context that a node's parameters name, or otherwise the current one."""
     return Context.of(handle) if handle else request.context
 
 

@@ -1,4 +1,4 @@
-"""What a pointer points to, and advice on managed memory. There is only one place for that to be."""
+"""Pointer attributes, and advice on managed memory. Advice is remembered, but never moves any memory."""
 
 import mmap
 from typing import Any
@@ -49,6 +49,7 @@ def _allocation_at(system: System, address: int, status: Status = Status.INVALID
 
 
 def _attributes(system: System, address: int) -> dict[int, int]:
+    """Return the attributes of an address, by their numbers. Those that are left out are zero."""
     found = system.memory.allocation_at(address)
     if not found:
         return {C.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: _NO_DEVICE}
@@ -189,7 +190,7 @@ def prefetch(address: int, size: int, location: Record, flags: int, stream: Stre
 
 @api("cuStreamAttachMemAsync cudaStreamAttachMemAsync")
 def attach(stream: Stream, address: int, size: int, flags: int, *, system: System) -> None:
-    """A size of zero stands for the whole allocation."""
+    """Only check the arguments, since every stream can access managed memory. A size of zero means all of it."""
     _managed(system, address, size or 1)
 
 

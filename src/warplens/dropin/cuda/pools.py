@@ -18,6 +18,7 @@ _READ_AND_WRITE = C.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
 
 
 def device_at(system: System, location: Any, if_absent: Status = Status.INVALID_DEVICE) -> Device:
+    """Return the device that a `CUmemLocation` names."""
     require(location.type != C.CU_MEM_LOCATION_TYPE_INVALID)
     if location.type != C.CU_MEM_LOCATION_TYPE_DEVICE:
         raise unsupported("a location that is not a device")
@@ -49,6 +50,7 @@ def allocate(address: Pointer, size: int, stream: Stream, *, system: System) -> 
 
 
 def freeing(system: System, address: int, in_graph: bool) -> Free:
+    """Return the command that frees the allocation at an address, in a stream or as a graph's node."""
     kinds = (
         AllocationKind.POOLED,
         AllocationKind.DEVICE,
@@ -67,7 +69,10 @@ def freeing(system: System, address: int, in_graph: bool) -> Free:
 
 @api("cuMemFreeAsync cudaFreeAsync")
 def free(address: int, handle: int, *, system: System, call: ApiCall) -> None:
-    """Under `--check` it works after a fault too. PyTorch would abort, and take the other tests of a run with it."""
+    """Free memory in stream order.
+
+    Under `--check` this works after a fault too. Otherwise PyTorch would abort, and end the other tests of a run.
+    """
     stream = (stream_despite_fault if system.memory.is_checked else stream_of)(system, call, handle)
     if address:
         if not stream.capture:
@@ -141,6 +146,7 @@ def set_attribute(pool: Pool, which: int, address: int) -> None:
 
 
 def _reset_mark(pool: Pool, address: int, of_use: bool) -> None:
+    """Reset a pool's high-water mark of used or of reserved memory. The program must pass zero."""
     require(not read_number(address, 8))
     if of_use:
         pool.peak_used = pool.used

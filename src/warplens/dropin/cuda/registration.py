@@ -1,4 +1,4 @@
-"""What code from nvcc tells the runtime at start-up, and the symbols that it names by their host addresses."""
+"""The functions with which nvcc's start-up code registers modules, and the lookup of symbols by host address."""
 
 import functools
 
@@ -18,18 +18,18 @@ def register_code(wrapper: int, *, system: System) -> int:
 
 @api("__cudaRegisterFatBinaryEnd __cudaUnregisterFatBinary", before_init=True)
 def mark_code(code: int) -> None:
-    """Code stays, since this comes as the program exits, when its launches may still have to run."""
+    """Keep the module, because it is unregistered as the program exits, when its launches may still have to run."""
 
 
 @api("__cudaInitModule", before_init=True)
 def initialise_code(code: CudaModule) -> int:
-    """Its managed variables have had their memory since they were registered."""
+    """Report success. The module's managed variables got their memory when they were registered."""
     return 1
 
 
 @api("__cudaRegisterFunction __cudaRegisterVar", before_init=True)
 def register_symbol(code: CudaModule, address: int, on_device: int, name: bytes, *rest: int, system: System) -> None:
-    """The rest is also in the code itself."""
+    """Associate a host address with a kernel or a variable. The module itself has the other arguments' facts."""
     system.symbols[address] = code, name
 
 
@@ -52,7 +52,10 @@ def _variable(system: System, context: Context, symbol: int) -> Buffer:
 
 
 def part_of_symbol(system: System, context: Context, symbol: int, offset: int, size: int) -> int:
-    """The address of some bytes of a variable. Its neighbours are in the same allocation, so it is checked here."""
+    """Return the address of some bytes of a variable.
+
+    The bounds are checked here, because a module's variables share one allocation.
+    """
     variable = _variable(system, context, symbol)
     if size and offset + size > variable.bytes.size:
         extent = f"{size:,} bytes at offset {offset:,} of {variable.name}, which has {variable.bytes.size:,}"
@@ -62,7 +65,11 @@ def part_of_symbol(system: System, context: Context, symbol: int, offset: int, s
 
 @api("__cudaGetKernel cudaGetKernel cudaGetFuncBySymbol")
 def kernel_of_symbol(out: Pointer, address: int, *, system: System, call: ApiCall) -> None:
-    """Code from nvcc asks for the handle once, and then launches it. So that launch must be the call that fails."""
+    """Return a kernel's handle.
+
+    nvcc's stub asks for the handle once and then launches it, so for a kernel with no code the launch is what must
+    fail.
+    """
     try:
         out[0] = system.function(address).handle
     except Failure as failure:

@@ -1,4 +1,4 @@
-"""Streams, and the host's functions and words of memory in them."""
+"""Streams, their host functions, and their operations on words of memory."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ def create(out: Pointer, flags: int = 0, priority: int = 0, *, system: System, c
 
 @api("cuStreamDestroy cudaStreamDestroy")
 def destroy(handle: int) -> None:
-    """What it has been given still runs."""
+    """Destroy a stream. The work that has been submitted to it still runs."""
     Stream.of(handle).destroy()
 
 
@@ -84,7 +84,7 @@ def get_device(stream: Stream, out: Pointer) -> None:
 
 @api("cuStreamSetAttribute cudaStreamSetAttribute")
 def set_attribute(stream: Stream, which: int, value: Record) -> None:
-    """They only steer caches and scheduling."""
+    """Remember an attribute. A stream's attributes only steer caches and scheduling."""
     launch_attributes.check(which, value, Target.STREAM, stream.context.device)
     stream.attributes[which] = bytes(value)
     if which == C.CU_LAUNCH_ATTRIBUTE_PRIORITY:

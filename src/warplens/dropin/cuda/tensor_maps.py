@@ -29,7 +29,7 @@ _MAX_RANK = 5
 def _fields(
     system: System, type: int, rank: int, sizes: Any, strides: Any, steps: Any, interleave: int, swizzle: int, fill: int
 ) -> MapFields:
-    """Return all of a map but its box."""
+    """Return all the fields of a map except its box."""
     if swizzle == C.CU_TENSOR_MAP_SWIZZLE_128B_ATOM_32B_FLIP_8B:
         require(system.arch.number >= 100)
         raise unsupported("the swizzle that flips 8 bytes")
@@ -39,7 +39,10 @@ def _fields(
 
 
 def _write(system: System, result: int, address: int, fields: MapFields) -> None:
-    """Unlike its header, the driver wants an interleaved box too to have rows of a multiple of 16 bytes."""
+    """Encode a map at `result`.
+
+    Despite its header, the driver wants rows of 16-byte multiples in interleaved boxes too.
+    """
     require(fields.box[0] * BITS[fields.element] % 128 == 0 or not fields.interleave)
     words = encode(address, fields)
     check_for(system.arch, fields)
@@ -63,7 +66,7 @@ def encode_tiled(
     *,
     system: System,
 ) -> None:
-    """The promotion only steers the cache."""
+    """Encode a tiled map. `promotion` only steers the L2 cache, and is ignored."""
     fields = _fields(system, type, rank, sizes, strides, steps, interleave, swizzle, fill)
     require(box)
     _write(system, result, address, fields._replace(box=box[:rank]))

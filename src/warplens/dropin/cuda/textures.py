@@ -16,7 +16,7 @@ from warplens.runtime.units.texture_layout import Addressing, TextureLayout
 
 
 def _first_field(record: Any) -> int:
-    """The driver and the runtime have different names for an array's handle."""
+    """Return an array's handle from a resource, where the driver and the runtime name it differently."""
     return int(getattr(record, next(iter(record.declared))))
 
 
@@ -64,7 +64,7 @@ def _switches(record: Any, format: TexelFormat) -> tuple[bool, bool, bool, bool]
 
 
 def _address_modes(record: Any, shape: ArrayShape) -> tuple[int, ...]:
-    """The mode of an axis that the texture does not have may be any number."""
+    """Return the address mode of each axis. The program may give any number for an axis that the texture lacks."""
     axes = 3 if shape.layout == TextureLayout.VOLUME else 2 if shape.height else 1
     known = tuple(Addressing)
     require(all(mode in known for mode in record.addressMode[:axes]))
@@ -93,6 +93,7 @@ def _sampling(record: Any, resource: TextureResource, is_buffer: bool) -> Sampli
 
 
 def _with_usable_levels(record: Any, resource: TextureResource) -> TextureResource:
+    """Limit a resource to the mipmap levels that the texture's clamp allows."""
     if resource.levels == 1:
         return resource
     last = min(record.maxMipmapLevelClamp, resource.levels - 1)

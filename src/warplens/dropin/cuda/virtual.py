@@ -17,7 +17,7 @@ from warplens.program.addresses import WINDOW_BITS
 
 
 def _range_at(system: System, address: int) -> tuple[ReservedRange, int]:
-    """The range that an address is in, and its offset there."""
+    """Return the reserved range that contains an address, and the address's offset in it."""
     found = system.memory.allocation_at(address)
     if not isinstance(found, ReservedRange):
         raise Failure(Status.INVALID_VALUE)
@@ -42,7 +42,7 @@ def granularity(out: Pointer, properties: Record, option: int) -> None:
 
 @api("cuMemAddressReserve")
 def reserve(out: Pointer, size: int, alignment: int, address_hint: int, flags: int, *, system: System) -> None:
-    """As it may, it takes no notice of the address that is wished for."""
+    """Reserve a range of addresses. The hint for its address is ignored, which CUDA allows."""
     require(size and not size % GRANULE and not address_hint % mmap.PAGESIZE and alignment.bit_count() <= 1)
     if alignment > 1 << WINDOW_BITS:
         raise unsupported("an alignment of more than 4 GiB")
@@ -58,7 +58,7 @@ def free(address: int, size: int, *, system: System) -> None:
 
 @api("cuMemCreate")
 def create(out: Pointer, size: int, properties: Record, flags: int, *, system: System) -> None:
-    """Compression changes nothing that a program can see but time."""
+    """Create physical memory. A request for compression is ignored, since it affects only speed."""
     require(size and not size % GRANULE and properties.type == C.CU_MEM_ALLOCATION_TYPE_PINNED)
     if properties.requestedHandleTypes:
         require_file_descriptor(properties.requestedHandleTypes)
@@ -88,7 +88,7 @@ def get_properties(out: Record, physical: PhysicalAllocation) -> None:
 def map_memory(
     address: int, size: int, start: int, physical: PhysicalAllocation, flags: int, *, system: System
 ) -> None:
-    """A GPU maps only the whole of a physical allocation."""
+    """Map physical memory into a reserved range. A GPU maps only the whole of a physical allocation."""
     found, offset = _range_at(system, address)
     require(not start and size == physical.size, Status.NOT_SUPPORTED)
     found.map(offset, size, physical, start)

@@ -1,1 +1,1 @@
-"""How warplens gets into a program: the shared libraries that it writes, and a runtime that is linked in."""
+"""How warplens gets into a program: it writes shared libraries, and redirects a runtime that is linked statically."""

@@ -29,20 +29,20 @@ def call(soname: str, symbol: str) -> int:
 
 
 def file_at(address: int) -> tuple[str, int]:
-    """The path of the object that holds an address, or an empty one, and where that object starts."""
+    """Return the path and the start of the object that contains an address. The path is empty if none does."""
     place = _Place()
     _LIBC.dladdr(ctypes.c_uint64(address), ctypes.byref(place))
     return os.fsdecode(place.file or b""), place.base
 
 
 def return_addresses(most: int) -> tuple[int, ...]:
-    """Those on this thread's native stack, innermost first."""
+    """Return up to `most` return addresses from this thread's native stack, innermost first."""
     addresses = (ctypes.c_uint64 * most)()
     return tuple(addresses[: _LIBC.backtrace(addresses, most)])
 
 
 def caller() -> str:
-    """The file whose code has called into Python."""
+    """Return the path of the file whose code has called into Python."""
     files = [file_at(address)[0] for address in return_addresses(_DEEPEST_STACK)]
     # The stack leads out through libffi, the interpreter, libffi again, and a forwarding library's dispatcher.
     is_ffi = ["ffi" in os.path.basename(file) or "_ctypes" in file for file in files]

@@ -35,7 +35,7 @@ class _Tag(IntEnum):
 
 
 class _Section(NamedTuple):
-    """The loader finds these by their tags. Only a linker, given the library, reads their headers."""
+    """A section's header. The loader finds tables by their dynamic tags, and only a linker reads these headers."""
 
     name: str
     type: int
@@ -58,6 +58,7 @@ _TABLES = {
 
 
 def _hash(name: str) -> int:
+    """Return the System V hash of a symbol's name."""
     value = 0
     for byte in name.encode():
         value = (value << 4) + byte
@@ -89,13 +90,13 @@ def _string_table(names: Iterable[str]) -> tuple[bytes, dict[str, int]]:
 
 
 def _symbol(name: int, offset: int | None) -> bytes:
-    """One without an offset in the code is an import."""
+    """Encode an entry of the symbol table. A symbol without an offset in the code is an import."""
     section, address = (0, 0) if offset is None else (1, _CODE_AT + offset)
     return struct.pack("<IBBHQQ", name, _GLOBAL_FUNCTION, 0, section, address, 0)
 
 
 def _versions(soname: str, place: int) -> bytes:
-    """The file's own entry, and one version of the same name."""
+    """Encode the version definitions: the file's own entry, and one version that has the same name."""
     layout = struct.Struct("<HHHHIIIII")
     own = layout.pack(1, 1, 1, 1, _hash(soname), 20, layout.size, place, 0)
     return own + layout.pack(1, 0, 2, 1, _hash(soname), 20, 0, place, 0)
@@ -124,10 +125,10 @@ def write(
     versioned: bool,
     eh_frame: int | None = None,
 ) -> bytes:
-    """`exports` are offsets in the code, and `imports` come with their libraries.
+    """Return a shared library. `exports` maps symbols to offsets in the code, and `imports` maps symbols to libraries.
 
-    If it is `versioned`, the version of its exports is the soname. Otherwise they satisfy any version.
-    `eh_frame` is the offset in the code of its unwind tables, if it has any.
+    If the library is `versioned`, its exports have the soname as their version. Otherwise they satisfy any version.
+    `eh_frame` is the offset of the unwind tables in the code, if there are any.
     """
     names = ["", *imports, *exports]
     libraries = list(dict.fromkeys(imports.values()))

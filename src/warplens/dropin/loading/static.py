@@ -1,4 +1,4 @@
-"""Bind the calls to a runtime that is linked into a file to ours, as relinking it would.
+"""Redirect the calls to a statically linked CUDA runtime to ours, as relinking the file would.
 
 The first instruction of each documented function becomes a jump. That is done in memory, before any code of the file
 has run. The functions are found by their symbols, so a stripped file is left as it is.
@@ -31,7 +31,7 @@ def _has_shared_runtime(elf: Elf) -> bool:
 
 
 def runtime_functions(path: str) -> dict[str, int]:
-    """Where a file defines the functions of CUDA 13's runtime."""
+    """Return the offset of each function of CUDA 13's runtime that a file defines."""
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         elf = Elf(data)
         table = elf.by_name.get(".symtab") or elf.by_name.get(".dynsym")
@@ -53,7 +53,7 @@ def runtime_functions(path: str) -> dict[str, int]:
 
 
 def bind(path: str, base: int) -> None:
-    """`base` is how far the file's code has been moved in loading."""
+    """Redirect the runtime in a loaded file. `base` is the address at which the file was loaded."""
     functions = runtime_functions(path)
     if not functions:
         return

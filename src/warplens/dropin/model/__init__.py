@@ -1,1 +1,1 @@
-"""A GPU as CUDA shows it: devices, contexts, memory, streams and their commands. It knows nothing of C calls."""
+"""A GPU as CUDA presents it: devices, contexts, memory, streams and commands. This package knows nothing of C calls."""

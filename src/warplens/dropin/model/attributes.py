@@ -1,4 +1,4 @@
-"""What a device says of itself. What does not follow from the architecture is an H100's."""
+"""The attributes of a device. Those that do not follow from the architecture have an H100's values."""
 
 from warplens.dropin.abi import CONSTANTS
 from warplens.launch.constants import MULTIPROCESSORS
@@ -40,13 +40,14 @@ IMAGE_SIZES = {
     "SURFACECUBEMAP": {"WIDTH": 32768},
     "SURFACECUBEMAP_LAYERED": {"WIDTH": 32768, "LAYERS": 2046},
 }
+"""The largest size along each axis, for each kind of texture and surface."""
 
 
 ALTERNATE_VOLUME_SIZES = {"WIDTH": 8192, "HEIGHT": 8192, "DEPTH": 32768}
 
 
 def attributes(arch: Arch, ordinal: int) -> dict[int, int]:
-    """By their numbers. Those that are left out are zero."""
+    """Return a device's attributes by their numbers. An attribute that is left out is zero."""
     sm = arch.multiprocessor
     named = {
         **dict.fromkeys(_PRESENT.split(), 1),

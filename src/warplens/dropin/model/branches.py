@@ -1,7 +1,7 @@
 """Run the commands of a graph so that independent branches can wait for each other.
 
-One branch at a time is quickest on a few cores. So another is started beside those that are running only when none of
-them has finished a command for a moment.
+Running one branch at a time is quickest on a few cores. Another branch therefore starts only when none of the running
+ones has finished a command for a moment.
 """
 
 import heapq
@@ -67,6 +67,7 @@ class BranchScheduler:
                 return
 
     def _run_ready_commands(self) -> None:
+        """Run commands whose dependencies have finished, until none is left."""
         timeline = self._work.timeline
         with timeline.lock:
             while self._ready:

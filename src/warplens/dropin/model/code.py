@@ -1,4 +1,7 @@
-"""A program's code. Modules and libraries are alike: each is loaded into the contexts that use it."""
+"""A program's modules and their kernels.
+
+CUDA's modules and libraries are both loaded into each context that uses them.
+"""
 
 import ctypes
 import functools
@@ -30,7 +33,7 @@ _FATBIN_WRAPPER = b"\xb1\x43\x62\x46"
 
 
 def image_at(address: int) -> bytes:
-    """A cubin, a fatbin or PTX says itself where it ends."""
+    """Copy the cubin, fatbin or PTX at an address. Its header, or the final zero of PTX, gives its size."""
     require(address)
     start = ctypes.string_at(address, 4)
     if start == _FATBIN_WRAPPER:
@@ -54,16 +57,19 @@ def _managed_symbols(cubin: bytes) -> set[str]:
 
 
 def with_arch_specific_features(arch: Arch) -> Arch:
-    """A driver prefers code with its GPU's own features, which first came with Hopper."""
+    """Return the variant such as sm_90a, which a driver prefers. Hopper was the first to have one."""
     return Arch(arch.number, "a") if arch.number >= 90 else arch
 
 
 def ptx_failure(error: InputError) -> Failure:
+    """Convert an error of the PTX compiler to the driver's status."""
     is_too_new = "Unsupported .version" in str(error)
     return Failure(Status.UNSUPPORTED_PTX_VERSION if is_too_new else Status.INVALID_PTX, str(error))
 
 
 class LaunchConfig(NamedTuple):
+    """The sizes of a launch, as the program gives them."""
+
     grid: Dimensions
     block: Dimensions
     shared_mem: int = 0
@@ -78,7 +84,7 @@ class _Loaded(NamedTuple):
 
 
 class CudaModule(HandleObject):
-    """Its image is not even read until it is first used. With managed variables, all contexts share one copy."""
+    """A module or a library. Its image is not read until it is first used."""
 
     def __init__(self, read_image: Callable[[], bytes], arch: Arch) -> None:
         super().__init__()
@@ -120,6 +126,7 @@ class CudaModule(HandleObject):
         return self._functions[name]
 
     def module(self, context: Context) -> Module:
+        """Return the module as it is loaded in a context, with that context's variables."""
         if self.has_managed_variables and self._loaded:
             return next(iter(self._loaded.values())).module
         loaded = self._loaded.get(context)
@@ -131,6 +138,7 @@ class CudaModule(HandleObject):
         return loaded.module
 
     def _new_memory(self, context: Context, sections: list[Allocation], data: ModuleData) -> ModuleMemory:
+        """Allocate the variables of one cubin, and add the allocations to `sections`."""
         device = context.device
         kind, owner = (
             (AllocationKind.MANAGED, self) if self.has_managed_variables else (AllocationKind.VARIABLE, context)
@@ -147,6 +155,7 @@ class CudaModule(HandleObject):
         return ModuleMemory(data, allocate, device.heap)
 
     def variable(self, context: Context, name: str) -> Buffer:
+        """Return the memory of a variable in a context. `name` may be mangled."""
         plain = names.demangle(name)
         try:
             memory = self.module(context).internal.owner_of(plain)
@@ -170,6 +179,8 @@ class CudaModule(HandleObject):
 
 
 class Function(HandleObject):
+    """A kernel of a module, which serves as both `CUfunction` and `CUkernel`."""
+
     def __init__(self, code: CudaModule, info: KernelInfo) -> None:
         super().__init__()
         self.code = code
@@ -178,11 +189,11 @@ class Function(HandleObject):
         self.parameters = [(parameter.offset, parameter.size) for parameter in info.parameters or ()]
         self.parameter_bytes = info.parameter_bytes
         self.accepted: dict[tuple[Context, LaunchConfig], LaunchConfig] = {}
-        """Shapes of launches that have passed the checks since the last change of an attribute."""
+        """The configurations that have passed validation since an attribute last changed, with their results."""
         self._settings: dict[Device, dict[int, int]] = {}
 
     def settings(self, device: Device) -> dict[int, int]:
-        """The attributes that have been set, by their numbers."""
+        """Return the attributes that the program has set for a device, by their numbers."""
         return self._settings.setdefault(device, {})
 
     def calls(self, name: str) -> bool:
@@ -195,7 +206,7 @@ class Function(HandleObject):
         return any(symbol.name == name for number, symbol in enumerate(cubin.symbols) if number in external)
 
     def kernel(self, context: Context) -> Kernel:
-        """Its variables get their memory here, in the program's call, because that needs the lock."""
+        """Load the kernel in a context. This allocates its module's variables at once, because that needs the lock."""
         context.kernels.add(self)
         module = self.code.module(context)
         if self.info.data:

@@ -38,7 +38,7 @@ class _LoadedFunction(Protocol):
 
 
 def _default_limits(arch: Arch) -> dict[int, int]:
-    """Hopper's kernels can't wait for the grids that they launch, so there is no limit on the depth of that."""
+    """Return a new context's limits. From Hopper on a kernel can't wait for child grids, so it has no sync depth."""
     limits = _DEFAULT_LIMITS | {C.CU_LIMIT_SHMEM_SIZE: arch.multiprocessor.shared}
     if arch.number >= 90:
         del limits[C.CU_LIMIT_DEV_RUNTIME_SYNC_DEPTH]
@@ -46,7 +46,7 @@ def _default_limits(arch: Arch) -> dict[int, int]:
 
 
 class Device:
-    """Its contexts share their memory, their heap and their textures."""
+    """One GPU. Its contexts share its memory, its heap and its textures."""
 
     def __init__(self, ordinal: int, arch: Arch, memory: MemoryManager, timeline: Timeline) -> None:
         self.ordinal = ordinal
@@ -68,7 +68,7 @@ class Device:
         self.retained = 0
 
     def start_primary(self) -> None:
-        """As the runtime does, which keeps one hold on it."""
+        """Activate the primary context as the runtime does, which retains it once."""
         self.primary.is_active = True
         self.retained = self.retained or 1
 
@@ -78,6 +78,8 @@ class Device:
 
 
 class Context(HandleObject):
+    """A context, with its limits and the work that has been submitted to it."""
+
     if_unknown = Status.INVALID_CONTEXT
 
     def __init__(self, device: Device, flags: int) -> None:
@@ -91,7 +93,7 @@ class Context(HandleObject):
         """The kernels that have been launched or loaded here since the last reset."""
         self.cache_preference = 0
         self.resets = 0
-        """What was loaded before the last one is gone."""
+        """The number of resets so far. Modules that were loaded before the last one must be loaded again."""
 
     def limit(self, limit: int) -> int:
         require(limit in self.limits, Status.UNSUPPORTED_LIMIT)
@@ -123,7 +125,7 @@ class Context(HandleObject):
         self.work.wait(self.work.ends(), self.work.clock)
 
     def reset(self) -> None:
-        """Finish its work, and free what it owns. What came from pools stays."""
+        """Finish the context's work, and free the memory that it owns. Memory from pools stays."""
         device = self.device
         self.work.wait_until_idle()
         owned = [allocation for allocation in device.memory.allocations if allocation.owner is self]

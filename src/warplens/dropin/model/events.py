@@ -24,7 +24,7 @@ _COUNTERS_BYTES = 16
 
 
 class EventRecording(Command):
-    """One recording of an event. One that a fault has cut off counts as reached."""
+    """One recording of an event. If a fault keeps it from running, it counts as reached."""
 
     def __init__(self, work: ContextWork, counters: NDArray[Any] | None) -> None:
         self.work = work
@@ -53,7 +53,10 @@ class EventRecording(Command):
 
 
 class Event(HandleObject):
-    """One that processes share has `counters`: how often it has been recorded, and how often it has happened."""
+    """An event.
+
+    If processes share it, `counters` says how often it has been recorded and how often it has completed.
+    """
 
     def __init__(self, flags: int, context: Context) -> None:
         super().__init__()
@@ -62,12 +65,12 @@ class Event(HandleObject):
         self.device = context.device.ordinal
         self.latest: EventRecording | None = None
         self.captured: object = None
-        """Where it was last recorded, if that was in a capture."""
+        """The capture and the nodes after which the event was last recorded, if that was in a capture."""
         self.counters: NDArray[Any] | None = None
         self.ipc_handle: IpcHandle | None = None
 
     def share(self, ipc_handle: IpcHandle | None = None) -> None:
-        """Become the event that a ticket is for, or a new one."""
+        """Attach the event to the shared counters of an IPC handle, or without one, to new counters."""
         if ipc_handle is None:
             file = pages.new_file(_COUNTERS_BYTES)
             weakref.finalize(self, os.close, file)
@@ -97,7 +100,7 @@ class RecordEvent(Command):
 
 
 class WaitForEvent(Command):
-    """It waits for the recording that is the latest when it is given."""
+    """Makes a stream wait for the recording that is the event's latest when this command is submitted."""
 
     node_type = C.CU_GRAPH_NODE_TYPE_WAIT_EVENT
 

@@ -20,6 +20,8 @@ from warplens.dropin.status import Failure, Status, require
 
 
 class _Branch(Command):
+    """A conditional node of an instantiated graph: an `if`, a `switch` or a loop."""
+
     def __init__(self, work: ContextWork, condition: Condition, kind: int, bodies: list[CommandSequence]) -> None:
         self._work = work
         self._condition = condition
@@ -30,7 +32,7 @@ class _Branch(Command):
         return _Branch(work, self._condition, self._kind, [body.submitted(work) for body in self._bodies])
 
     def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> "_Branch":
-        """The commands of a loop come both before and after each other, so they share one turn."""
+        """A loop's commands come both before and after each other, so they all share one timestamp."""
         inner = replace(cursor)
         if self._kind == C.CU_GRAPH_COND_TYPE_WHILE:
             inner.shared_timestamp = inner.next_timestamp()
@@ -72,7 +74,7 @@ class InstanceNode:
 
 
 class _Snapshot:
-    """A graph as it is now, whatever happens to it later. `nodes` are in an order that keeps every edge."""
+    """A copy of a graph that later changes do not affect. Its `nodes` are in topological order."""
 
     def __init__(self, graph: Graph) -> None:
         copies = {node: InstanceNode(node, node.command) for node in graph.nodes.values()}
@@ -141,6 +143,7 @@ def _is_plain(copy: Copy) -> bool:
 
 
 def _require_instantiable(graph: Graph) -> _Snapshot:
+    """Return a snapshot of a graph, or raise `InvalidGraph` if a GPU would not instantiate it."""
     snapshot = _Snapshot(graph)
     if not all(condition.is_used for each in graph.with_nested() for condition in each.conditions.values()):
         raise InvalidGraph(C.CUDA_GRAPH_INSTANTIATE_CONDITIONAL_HANDLE_UNUSED, "a conditional handle has no node")
@@ -153,7 +156,7 @@ def _require_instantiable(graph: Graph) -> _Snapshot:
 
 
 class GraphExec(HandleObject):
-    """It knows nodes by the handles that they had in the graph that it was made from."""
+    """An instantiated graph. It identifies nodes by the handles that they had in the original graph."""
 
     if_unknown = Status.INVALID_VALUE
 
@@ -182,7 +185,7 @@ class GraphExec(HandleObject):
         super().release()
 
     def _changes(self, old: InstanceNode, new: InstanceNode) -> Iterator[tuple[InstanceNode, InstanceNode]]:
-        """Yield the two nodes, and each pair of nodes inside them. Raise a `UpdateRefused` if an update can't go there."""
+        """Yield the two nodes, and each pair of nodes inside them. Raise `UpdateRefused` if a pair can't be updated."""
         node_type = old.command.node_type
         if new.command.node_type != node_type:
             raise UpdateRefused(C.CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED, new.handle)
@@ -200,7 +203,7 @@ class GraphExec(HandleObject):
             yield from self._changes(pairs[node], node)
 
     def _apply(self, changes: Iterator[tuple[InstanceNode, InstanceNode]]) -> None:
-        """Nothing changes unless all can."""
+        """Apply all the changes, or none if any of them is refused."""
         for old, new in list(changes):
             old.command = new.command
         self._sequence = None
@@ -234,6 +237,7 @@ class GraphExec(HandleObject):
         self._sequence = None
 
     def as_command(self) -> CommandSequence:
+        """Return the command for one launch, which first gives the conditions their default values."""
         if not self.flags & C.CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH:
             for command in self._allocations:
                 command.require_freed()

@@ -50,14 +50,14 @@ def _is_flat(*commands: Copy | Fill) -> bool:
 
 
 def _copy_change(old: Copy, new: Copy) -> int:
-    """A copy of more than one dimension can't change at all."""
+    """Return the update error for a copy node, or 0. A copy of more than one dimension can't change at all."""
     before, after = ((each.extent, each.source.place[:3], each.target.place[:3]) for each in (old, new))
     moves = _changes_device(old.source, new.source) or _changes_device(old.target, new.target)
     return C.CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED * (moves or not _is_flat(old, new) and before != after)
 
 
 def _fill_change(old: Fill, new: Fill) -> int:
-    """A fill of more than one dimension can change only its address and its value."""
+    """Return the update error for a fill node, or 0. Beyond one dimension, only the address and value can change."""
     before, after = ((each.extent, each.target.place.pitch, each.element_bytes) for each in (old, new))
     moves = _changes_device(old.target, new.target)
     return C.CU_GRAPH_EXEC_UPDATE_ERROR_PARAMETERS_CHANGED * (moves or not _is_flat(old, new) and before != after)

@@ -24,6 +24,8 @@ _FREEING_GRAPHS = weakref.WeakKeyDictionary[Allocation, dict[int, bool]]()
 
 
 class UserObject(HandleObject):
+    """A program's reference-counted object. Its destructor runs on another thread when the count reaches zero."""
+
     if_unknown = Status.INVALID_VALUE
 
     def __init__(self, destructor: int, data: int, references: int) -> None:
@@ -39,7 +41,7 @@ class UserObject(HandleObject):
 
 
 class UserObjectReference:
-    """One count of a user object, which ends when the last graph or launch that has it does."""
+    """One reference to a user object. It is dropped with the last graph or launch that holds it."""
 
     def __init__(self, target: UserObject) -> None:
         self.target = target
@@ -47,7 +49,7 @@ class UserObjectReference:
 
 
 class Condition:
-    """A word of device memory. Its address is the handle through which kernels set it."""
+    """The value of a conditional node: a word of device memory, whose address is the handle by which kernels set it."""
 
     def __init__(self, lock: threading.RLock, memory: MemoryManager, device: int, default: int | None) -> None:
         allocation = memory.allocate(4, AllocationKind.MANAGED, device, None)
@@ -78,7 +80,7 @@ class GraphNode(HandleObject):
         self.origin = 0
         self.attributes: dict[int, bytes] = {}
         self.keep_alive: object = None
-        """Memory that the program has been given pointers to."""
+        """The buffers that a query has returned pointers to."""
 
 
 class Graph(HandleObject):
@@ -94,6 +96,7 @@ class Graph(HandleObject):
         self.instances = 0
 
     def with_nested(self) -> Iterator["Graph"]:
+        """Yield this graph, and every graph inside its nodes."""
         yield self
         for node in self.nodes.values():
             for body in _bodies(node.command):
@@ -113,7 +116,10 @@ class Graph(HandleObject):
         return any(self in _bodies(command) and not isinstance(command, Conditional) for command in commands)
 
     def _note_free(self, allocation: Allocation) -> None:
-        """An allocation is freed either once in its own graph, or at most once in each of the others."""
+        """Refuse a node that frees an allocation twice.
+
+        An allocation is freed either once in its own graph, or at most once in each of the other graphs.
+        """
         commands = (node.command for node in self.nodes.values())
         is_own = any(isinstance(command, Allocate) and command.allocation is allocation for command in commands)
         freeing = _FREEING_GRAPHS.setdefault(allocation, {})
@@ -147,6 +153,7 @@ class Graph(HandleObject):
         return [(earlier, node) for node in self.nodes.values() for earlier in node.dependencies]
 
     def condition(self, address: int) -> Condition:
+        """Find a condition by its handle, in this graph or in one that encloses it."""
         if address in self.conditions:
             return self.conditions[address]
         require(self.parent)
@@ -167,7 +174,7 @@ class Graph(HandleObject):
         return copy
 
     def in_order(self) -> list[GraphNode]:
-        """Each node after those that it depends on, and otherwise in the order in which they were added.
+        """Return the nodes in topological order, and otherwise in the order in which they were added.
 
         A node that is in a cycle, or that comes after one, is left out.
         """
@@ -195,7 +202,7 @@ class Graph(HandleObject):
 
 
 class NestedGraphs(Command):
-    """A node with graphs of its own. It runs only in the form that instantiation gives it."""
+    """The command of a node that contains graphs. It never runs itself: instantiation replaces it."""
 
     node_type = C.CU_GRAPH_NODE_TYPE_GRAPH
 
@@ -229,7 +236,7 @@ def _cloned(command: Command) -> Command:
 
 
 def _discard(node: GraphNode) -> None:
-    """Its command goes at once, whatever still refers to the node, because it may hold memory."""
+    """Release a node. Its command is dropped at once, even if the node is still referenced, as it may hold memory."""
     for body in _bodies(node.command):
         body.release()
     node.command = Command()

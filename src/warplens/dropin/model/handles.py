@@ -1,4 +1,4 @@
-"""The numbers by which a program knows objects."""
+"""Handles, the numbers by which a program refers to objects."""
 
 import itertools
 from typing import ClassVar, Self
@@ -9,9 +9,10 @@ _FIRST = 1 << 52  # No handle looks like an address, because the runtime accepts
 
 
 class HandleObject:
-    """An object that lives at least until the program releases it. Its number is never used again."""
+    """An object with a handle. It lives at least until the program releases it, and its handle is never reused."""
 
     if_unknown: ClassVar[Status] = Status.INVALID_HANDLE
+    """The status for a handle that is not a live object of this class."""
     _held: ClassVar[dict[int, "HandleObject"]] = {}
     _numbers: ClassVar = itertools.count(_FIRST, 16)
 
@@ -21,6 +22,7 @@ class HandleObject:
 
     @classmethod
     def of(cls, handle: int) -> Self:
+        """Return the object of this class that has a handle, or fail."""
         found = cls._held.get(handle)
         if not isinstance(found, cls):
             raise Failure(cls.if_unknown)
@@ -32,7 +34,7 @@ class HandleObject:
 
     @property
     def serial(self) -> int:
-        """A small number that no other object has."""
+        """A small number that identifies the object, for the functions that return an ID."""
         return (self.handle - _FIRST) // 16 + 1
 
     def release(self) -> None:

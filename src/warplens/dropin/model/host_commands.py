@@ -1,4 +1,4 @@
-"""Commands that deal with the host: its functions, and words of memory that are written and waited for."""
+"""Commands that interact with the host: its functions, and words of memory that are written or waited for."""
 
 import ctypes
 import time
@@ -19,6 +19,8 @@ _Callback = ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.c_int, ctypes.c_uint6
 
 
 class HostCall(Command):
+    """Calls a function of the host in stream order."""
+
     node_type = C.CU_GRAPH_NODE_TYPE_HOST
 
     def __init__(self, function: int, data: int) -> None:
@@ -31,7 +33,7 @@ class HostCall(Command):
 
 
 class Callback(Command):
-    """Unlike a host function, it is told of a fault."""
+    """Calls a stream callback. Unlike a host function, that also runs after a fault, and is told the status."""
 
     runs_after_fault = True
 
@@ -49,7 +51,7 @@ def _note_host_call(command: Command) -> None:
 
 
 class PollingWait(Command):
-    """Waits for something that no command of this process need be the cause of."""
+    """Holds up a stream until a condition holds, which the host or another process may bring about."""
 
     def __init__(self, work: ContextWork, is_over: Callable[[], bool]) -> None:
         self._work = work
@@ -75,6 +77,8 @@ class PollingWait(Command):
 
 
 class WriteValue(Command):
+    """Writes a word of memory. If the word `is_for_host`, the host may poll it to learn of earlier commands."""
+
     def __init__(self, word: NDArray[Any], value: int, is_for_host: bool = False) -> None:
         self._word = word
         self._is_for_host = is_for_host

@@ -1,4 +1,4 @@
-"""Memory that processes share. It moves into a file in memory, which the others open through `/proc`."""
+"""Share memory between processes. The memory moves into a file in memory, which the others open through `/proc`."""
 
 import os
 import struct
@@ -14,7 +14,7 @@ _MAGIC = b"warplens"
 
 
 class IpcHandle(NamedTuple):
-    """The 64 bytes that one process passes to another."""
+    """The contents of the 64 bytes that one process passes to another."""
 
     process: int
     file: int
@@ -40,6 +40,7 @@ class IpcHandle(NamedTuple):
         return _LAYOUT.pack(_MAGIC, *self)
 
     def map_into(self, memory: Bytes) -> None:
+        """Map the other process's file over `memory`."""
         try:
             with open(f"/proc/{self.process}/fd/{self.file}", "r+b", buffering=0) as file:
                 require(os.fstat(file.fileno()).st_ino == self.inode, Status.INVALID_HANDLE)
@@ -50,7 +51,10 @@ class IpcHandle(NamedTuple):
 
 
 def export(memory: MemoryManager, allocation: Allocation) -> IpcHandle:
-    """Nothing may write to the allocation while it moves. What other processes write there is not followed."""
+    """Move an allocation into a file, and return its handle. Nothing may write to the allocation meanwhile.
+
+    Undefined bits are no longer tracked in it, because the writes of other processes are not seen.
+    """
     allocation.undefined = None
     memory.publish(allocation)
     if allocation.file is None:
@@ -62,6 +66,7 @@ def export(memory: MemoryManager, allocation: Allocation) -> IpcHandle:
 
 
 def imported(memory: MemoryManager, ipc_handle: IpcHandle, device: int, owner: object) -> Allocation:
+    """Map another process's allocation into this one."""
     allocation = memory.reserve(ipc_handle.size, AllocationKind.IMPORTED, device, owner)
     try:
         ipc_handle.map_into(allocation.backing)

@@ -1,4 +1,4 @@
-"""What a kernel needs to itself while it runs: a table of windows, and the launches that were made ready for that."""
+"""What each running kernel needs for itself: a copy of the page table, and the launches prepared for that copy."""
 
 import threading
 from collections.abc import Hashable
@@ -11,18 +11,22 @@ _KEPT_BYTES = 128 << 20
 
 
 class LaunchContext:
+    """A copy of the page table, with a cache of launches that can run on it again without being prepared."""
+
     def __init__(self, table: PageTableCopy) -> None:
         self.table = table
         self._prepared: dict[Hashable, tuple[Repeater, int]] = {}
-        """With their sizes, the least recently used first."""
+        """The cached launches with their sizes, the least recently used first."""
         self._bytes = 0
 
     def take_prepared(self, key: Hashable) -> Repeater | None:
+        """Remove a launch from the cache and return it, or return None if it is not there."""
         repeater, size = self._prepared.pop(key, (None, 0))
         self._bytes -= size
         return repeater
 
     def keep_prepared(self, key: Hashable, repeater: Repeater) -> None:
+        """Cache a launch, and evict the oldest ones if the cache is full."""
         size = repeater.size
         self._prepared[key] = repeater, size
         self._bytes += size
@@ -35,7 +39,7 @@ class LaunchContext:
 
 
 class LaunchContextPool:
-    """A device has as many as it has had kernels running at once."""
+    """A device's launch contexts. There are as many as there have been kernels running at once."""
 
     def __init__(self, page_table: DevicePageTable, lock: threading.RLock) -> None:
         self._page_table = page_table

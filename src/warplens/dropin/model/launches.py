@@ -46,29 +46,31 @@ _MAX_ACCEPTED_CONFIGS = 4096
 
 
 class LaunchPolicy:
-    """How a process's launches are run, and which of them are saved."""
+    """The session's settings for how launches run, and for which of them are saved."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.is_plain = not (settings.check or settings.stats or settings.capture or settings.time)
         self.trial: list[float] | None = None
-        """While an autotuner tries a configuration, the predicted microseconds of its launches."""
+        """While an autotuner tries a configuration, this collects the predicted microseconds of its launches."""
         self._numbers = itertools.count()
         self._selector = LaunchSelector(Path(settings.capture), settings.launches) if settings.capture else None
 
     @functools.cached_property
     def gpu(self) -> str | None:
-        """The timing model's name for the GPU that is stood in for."""
+        """The timing model's name for the emulated GPU, or None if there is no model for it."""
         return gpu.for_arch(Arch.parse(self.settings.arch))
 
     def file_for(self, kernel: Kernel) -> Path | None:
-        """Where to save the next launch, if it is chosen."""
+        """Count a launch, and return the file to save it in, or None if it is not selected."""
         if not self._selector:
             return None
         return self._selector.file_for(next(self._numbers), kernel.name, kernel, os.getpid())
 
 
 class KernelLaunch(Command):
+    """The command that runs a kernel with given parameters."""
+
     node_type = C.CU_GRAPH_NODE_TYPE_KERNEL
 
     def __init__(
@@ -89,10 +91,11 @@ class KernelLaunch(Command):
         return KernelLaunch(self.policy, self.context, self.function, config, self.parameters)
 
     def submitted(self, work: ContextWork) -> "KernelLaunch":
-        """A graph's kernel sees the textures that there are when the graph is launched."""
+        """Refresh the textures, since a graph's kernel sees those that exist when the graph is launched."""
         return self if self._textures is self.context.device.textures.table else self.with_config(self.config)
 
     def start(self) -> Continuation | None:
+        """Run a short plain launch at once if it was prepared before, and leave any other to the stream's thread."""
         if self.policy.trial is not None:
             return functools.partial(self._try, self.policy.trial)
         if not self.policy.is_plain:
@@ -107,6 +110,7 @@ class KernelLaunch(Command):
         return None
 
     def _finish(self, launch_context: LaunchContext, started: Repeater | None) -> None:
+        """Finish a plain launch, which is prepared first unless it has `started`, and keep it for reuse."""
         try:
             with self._failing_as_cuda():
                 repeater = started or Repeater(self.kernel.internal.launch(self._request(launch_context)))
@@ -117,7 +121,10 @@ class KernelLaunch(Command):
             self.context.device.launch_contexts.release(launch_context)
 
     def _observe(self, file: Path | None) -> None:
-        """An observer lays out its records for the memory that there is, so such a launch has a table of its own."""
+        """Run the launch under the session's observer, after saving it in `file` if there is one.
+
+        An observer lays out its records for the current allocations, so such a launch gets a page table of its own.
+        """
         kernel = self.kernel.internal
         with self._failing_as_cuda():
             if file:
@@ -134,6 +141,7 @@ class KernelLaunch(Command):
                 Run(kernel.launch(self._request())).finish()
 
     def _try(self, trial: list[float]) -> None:
+        """Add the launch's predicted time to an autotuner's trial."""
         with self._failing_as_cuda():
             trial.append(self._predict(sample=True).microseconds)
 
@@ -152,6 +160,7 @@ class KernelLaunch(Command):
                 detector.watch_target(timestamp, allocation)
 
     def _watch(self) -> None:
+        """Run the launch under the checker, and report its findings and its accesses."""
         assert self.check_context
         kernel = self.kernel.internal
         allocations = self.context.device.memory.by_window()
@@ -183,6 +192,7 @@ class KernelLaunch(Command):
 
     @contextlib.contextmanager
     def _failing_as_cuda(self) -> Iterator[None]:
+        """Turn a kernel's fault, or a feature that is not modelled, into a `Failure`."""
         try:
             yield
         except KernelFault as fault:
@@ -193,6 +203,7 @@ class KernelLaunch(Command):
 
 
 def _accepted(function: Function, context: Context, config: LaunchConfig) -> LaunchConfig:
+    """Validate a launch's configuration, or reuse the result for an earlier launch of the function."""
     key = (context, config)
     if key not in function.accepted:
         if len(function.accepted) > _MAX_ACCEPTED_CONFIGS:
@@ -202,11 +213,12 @@ def _accepted(function: Function, context: Context, config: LaunchConfig) -> Lau
 
 
 def _end_after_fault(work: ContextWork, *counts: int) -> None:
-    """A fault in one stream ends the kernels of the others."""
+    """Stop a running kernel once another stream of its context has faulted."""
     if work.fault:
         raise Failure(work.fault)
 
 
 def _gives_up(work: ContextWork, seconds_unchanged: float) -> bool:
+    """Whether a kernel that has spun for so many seconds is deadlocked."""
     time.sleep(min(seconds_unchanged / 10, 0.05))  # The thread that will release the kernel may need this core.
     return work.timeline.is_deadlock(seconds_unchanged)

@@ -1,6 +1,6 @@
-"""The one address space of all devices. Each allocation has its own windows of it, as a launch's buffers do.
+"""The address space that all devices share. As with a launch's buffers, each allocation has windows of its own.
 
-Memory that the host shares is mapped at its device address. The rest has addresses that no host pointer has.
+Memory that the host can access is mapped at its device address. Other memory gets addresses that no host pointer has.
 """
 
 import collections
@@ -57,7 +57,7 @@ _FREED_BY_PROGRAM = (
 
 @dataclass(eq=False)
 class Allocation:
-    """`backing` is all of its host memory, and `usable` how much of that kernels can reach."""
+    """A range of device addresses. `backing` is its host memory, of which kernels can reach `usable` bytes."""
 
     number: int
     kind: AllocationKind
@@ -68,24 +68,24 @@ class Allocation:
     device: int
     name: str
     owner: object = None
-    """The context or the pool that it came from."""
+    """The context or the pool that the allocation belongs to."""
     flags: int = 0
     granted: set[int] | None = None
-    """The devices that can reach it, if peer access does not decide that."""
+    """The devices that have access to the allocation, or None if peer access decides that."""
     is_live: bool = False
     is_internal: bool = False
-    """Whether the program has not asked for it, and so can't free it."""
+    """Whether warplens made the allocation for itself, so that the program can't free it."""
     is_held_by_graph: bool = False
-    """Whether it keeps its address when it is freed, for the graph's next launch."""
+    """Whether the allocation keeps its address when it is freed, for its graph's next launch."""
     file: int | None = None
-    """What holds its pages, once it is shared with other processes."""
+    """The descriptor of the file that holds the pages, once they are shared with other processes."""
     attributes: dict[object, int] = field(default_factory=dict)
-    """Attributes that change nothing here, but that the program can ask for again."""
+    """The attributes that the program has set. They have no effect here, but can be read back."""
     advice: dict[object, NDArray[np.int16]] = field(default_factory=dict)
     """For managed memory, the value of each kind of advice on each page."""
     stack: HostStack = field(default_factory=HostStack)
     host_view: Bytes | None = None
-    """The program's own mapping, where kernels and copies have another."""
+    """Under `--check`, the program's own mapping of the memory. Kernels and copies use `backing`."""
     undefined: UndefinedState | None = None
     is_at_host_address: bool = False
     """Whether it is registered memory that kernels use by the host's address. `address` is then only for our tables."""
@@ -97,6 +97,7 @@ class Allocation:
 
     @property
     def host(self) -> int:
+        """The address by which the program accesses the memory on the host."""
         return int((self.backing if self.host_view is None else self.host_view).ctypes.data)
 
     @property
@@ -117,6 +118,7 @@ class Allocation:
         )
 
     def covers(self, offset: int, size: int) -> bool:
+        """Whether all the bytes of a range exist."""
         return offset + size <= self.size
 
     def allows_copy(self, offset: int, size: int, writes: bool) -> bool:
@@ -130,13 +132,15 @@ class Allocation:
 
 
 class ResolvedRange(NamedTuple):
-    """Some bytes, and the allocation that they are in. Pageable host memory has none."""
+    """The host bytes behind a range of addresses, and their allocation, which is None for pageable memory."""
 
     bytes: Bytes
     allocation: Allocation | None
 
 
 class _Windows:
+    """Hands out runs of consecutive windows from a range of window numbers."""
+
     def __init__(self, numbers: range) -> None:
         self._next = numbers.start
         self._end = numbers.stop
@@ -157,7 +161,7 @@ class _Windows:
 
 
 def _windows_of(size: int) -> int:
-    """An empty window follows each allocation."""
+    """Return the number of windows that an allocation takes, including the empty one that follows it."""
     return (size >> WINDOW_BITS) + 2
 
 
@@ -166,14 +170,18 @@ def _windows_taken(allocation: Allocation) -> int:
 
 
 class MemoryManager:
-    """With `is_strict`, kernels can reach nothing past an allocation's end. If it `is_checked`, more is kept."""
+    """All allocations, and each device's page table.
+
+    With `is_strict`, kernels can't access any byte past an allocation's end. With `is_checked`, allocations also get
+    the state that `--check` needs.
+    """
 
     def __init__(self, devices: int, is_strict: bool, is_checked: bool) -> None:
         self.is_checked = is_checked
         self.page_tables = [DevicePageTable() for _ in range(devices)]
         self.used = [0] * devices
         self.peers: set[tuple[int, int]] = set()
-        """Pairs of a device, and another whose memory it can reach."""
+        """The pairs of a device and another device whose memory it can access."""
         self.leaks = LeakTracker() if is_checked else None
         self._is_strict = is_strict
         self._numbers = itertools.count(1)
@@ -191,6 +199,7 @@ class MemoryManager:
         return any(each.is_shared for each in self.allocations)
 
     def by_window(self) -> dict[int, Allocation]:
+        """Return a copy of the table from windows to allocations."""
         return dict(self._by_window)
 
     def allocate(self, size: int, kind: AllocationKind, device: int, owner: object, flags: int = 0) -> Allocation:
@@ -203,7 +212,7 @@ class MemoryManager:
         return allocation
 
     def reserve(self, size: int, kind: AllocationKind, device: int, owner: object) -> Allocation:
-        """An allocation that has its address, but that nothing can reach yet."""
+        """Make an allocation that has its address, but that is not accessible until it is activated."""
         if kind in _ON_DEVICE:
             self.require_capacity(device, size)
         usable = size + -size % (4 if self.is_checked else 1 if self._is_strict else ALLOCATION_GRANULE)
@@ -243,20 +252,21 @@ class MemoryManager:
         return self._shared_windows if kind in _AT_HOST_ADDRESS else self._device_windows
 
     def index(self, allocation: Allocation) -> Allocation:
-        """Make it the allocation that its addresses lead to."""
+        """Enter an allocation in the table by which addresses are looked up."""
         first = allocation.address >> WINDOW_BITS
         for window in range(first, first + _windows_taken(allocation) - 1):
             self._by_window[window] = allocation
         return allocation
 
     def activate(self, allocation: Allocation) -> None:
+        """Make a reserved allocation accessible, and count it as used."""
         if not allocation.is_live and allocation.kind in _ON_DEVICE:
             self.used[allocation.device] += allocation.size
         allocation.is_live = True
         self.publish(allocation)
 
     def publish(self, allocation: Allocation) -> None:
-        """Bring up to date what each device sees of it."""
+        """Update every device's page table for an allocation."""
         for device, page_table in enumerate(self.page_tables):
             if not allocation.is_live:
                 page_table.unmap(f"{allocation.name}, now freed", allocation.address)
@@ -284,7 +294,7 @@ class MemoryManager:
         return device == allocation.device or (device, allocation.device) in self.peers
 
     def deactivate(self, allocation: Allocation) -> None:
-        """Put it out of reach, but keep its address."""
+        """Make an allocation inaccessible, but keep its address reserved."""
         if allocation.is_live and allocation.kind in _ON_DEVICE:
             self.used[allocation.device] -= allocation.size
         allocation.is_live = False
@@ -306,32 +316,39 @@ class MemoryManager:
             os.close(allocation.file)
 
     def allocation_at(self, address: int) -> Allocation | None:
-        """The allocation that a device or host address is in."""
+        """Return the allocation that contains a device or host address."""
         if found := self._by_window.get(address >> WINDOW_BITS):
             return found if address < found.address + found.size else None
         return self.registered_over(address, 1)
 
     def registered_over(self, address: int, size: int) -> Allocation | None:
+        """Return a registration that overlaps a range of host addresses."""
         return next((each for each in list(self._registered) if -size < address - each.host < each.size), None)
 
     def starting_at(self, address: int, *kinds: AllocationKind) -> Allocation:
-        """The allocation that a program wants to free."""
+        """Return the allocation that a program wants to free.
+
+        It must start at the address and be of one of the `kinds`.
+        """
         found = self.allocation_at(address)
         if not found or found.address != address or found.kind not in kinds:
             raise invalid_access("a free on the host", f"it frees {self.describe(address)}")
         return found
 
     def offset(self, allocation: Allocation, address: int) -> int:
-        """How far a device or host address is into the allocation that holds it."""
+        """Return the offset of a device or host address in the allocation that contains it."""
         return address - (allocation.address if self.is_ours(address) else allocation.host)
 
     def is_ours(self, address: int) -> bool:
-        """Whether an address can't be an ordinary one of the host."""
+        """Whether an address is in or near a device's windows, and so is not pageable host memory."""
         window = _nearest_window(address)
         return window >= _DEVICE_WINDOWS.start or window in self.page_tables[0].buffers or window in self._by_window
 
     def resolve(self, address: int, size: int, verb: str, on_device: bool = False) -> ResolvedRange:
-        """The bytes of a copy or a fill. With `on_device`, they can't be in pageable memory."""
+        """Find the bytes of a copy or a fill, or fail. With `on_device`, they can't be in pageable memory.
+
+        `verb` says what the command does to them, for messages.
+        """
         require(address)
         if found := self.within_allocation(address, size):
             allocation = found.allocation
@@ -344,6 +361,7 @@ class MemoryManager:
         return ResolvedRange(pages.host_bytes(address, size), None)
 
     def within_allocation(self, address: int, size: int) -> ResolvedRange | None:
+        """Find a range's bytes, or return None unless one allocation has all of them."""
         found = self.allocation_at(address)
         if not found:
             return None
@@ -351,6 +369,7 @@ class MemoryManager:
         return ResolvedRange(found.backing[offset : offset + size], found) if found.covers(offset, size) else None
 
     def describe(self, address: int) -> str:
+        """Word an address for a message, as an offset in the nearest allocation."""
         window = _nearest_window(address)
         if found := self._by_window.get(address >> WINDOW_BITS) or self._by_window.get(window):
             return f"offset {address - found.address} of {found.name}, which has {found.size:,} bytes"

@@ -1,4 +1,4 @@
-"""The memory that one device's kernels can reach, in the form that launches need."""
+"""A device's page table, which says what memory its kernels can access."""
 
 import numpy as np
 
@@ -11,19 +11,21 @@ _NOTHING = zeros(0)
 
 
 class PageTableCopy:
-    """One copy of a device's page table. A launch puts its own memory in the first windows, so it needs its own."""
+    """One copy of a device's page table. Each running launch needs its own, since it fills in the first windows."""
 
     def __init__(self, segments: Segments) -> None:
         self.page_table = PageTable(np.zeros((WINDOWS, 2), np.int64), segments)
         self.in_use = False
         self.kept_alive: list[object] = []
-        """Memory that was freed during a launch, kept alive until it ends: it may be in the middle of an access."""
+        """Buffers that were freed during a launch. They are kept until it ends, as it may be accessing them."""
 
 
 class DevicePageTable:
+    """The buffers that a device can access. Every change is also made in all copies of the table."""
+
     def __init__(self) -> None:
         self.buffers: dict[int, Buffer] = {}
-        """The buffers, by their first windows. One that is out of reach stays, empty, so that a fault can name it."""
+        """The buffers by their first windows. An unmapped one stays, empty, so that a fault can name it."""
         self._with_segments: dict[int, Buffer] = {}
         self._segments = Segments()
         self._copies: list[PageTableCopy] = []
@@ -48,7 +50,7 @@ class DevicePageTable:
                 table.kept_alive += [old.bytes, old_segments]
 
     def _update_segments(self, first: int, buffer: Buffer) -> object:
-        """Return the memory of the table that has been replaced, if any has."""
+        """Rebuild the table of segments if the buffer affects it, and return the old table's memory in that case."""
         had_segments = self._with_segments.pop(first, None)
         if buffer.parts:
             self._with_segments[first] = buffer
@@ -57,6 +59,7 @@ class DevicePageTable:
         return self._segments.replace(row for each in self._with_segments.values() for row in each.segments())
 
     def unmap(self, name: str, address: int) -> None:
+        """Make the buffer at an address inaccessible. A fault there will call it `name`."""
         self.map(Buffer(name, address >> WINDOW_BITS << WINDOW_BITS, _NOTHING))
 
 

@@ -1,4 +1,4 @@
-"""The host's pages, behind device memory."""
+"""Map the host pages that back device memory."""
 
 import ctypes
 import mmap
@@ -28,7 +28,7 @@ _LIBC.madvise.argtypes = [ctypes.c_uint64] * 3
 
 
 def host_bytes(address: int, size: int) -> Bytes:
-    """Memory that someone else owns."""
+    """Return a view of memory that the caller does not own."""
     return np.frombuffer(_view(address, size, _WRITABLE), np.uint8)
 
 
@@ -40,7 +40,7 @@ def _map(address: int, size: int, flags: int, file: int = -1, offset: int = 0) -
 
 
 def allocate(size: int, address: int = 0) -> Bytes:
-    """Zeroed pages, perhaps at an address. They last as long as any view of them."""
+    """Map zeroed pages, at `address` if that is given. They stay mapped as long as any view of them exists."""
     start = _map(address, size, _PRIVATE | (_FIXED_IF_FREE if address else 0))
     if size >= _HUGE_ENOUGH:
         _LIBC.madvise(start, size, mmap.MADV_HUGEPAGE)
@@ -60,7 +60,7 @@ def is_shared(memory: Bytes) -> bool:
 
 
 def new_file(size: int) -> int:
-    """A file in memory, which several addresses and processes can map."""
+    """Create a file in memory, which several addresses and processes can map, and return its descriptor."""
     # Some builds of Python, such as conda-forge's, lack `os.memfd_create`.
     file: int = _LIBC.memfd_create(b"warplens", _CLOSE_ON_EXEC)
     if file < 0:
@@ -70,12 +70,12 @@ def new_file(size: int) -> int:
 
 
 def map_file(memory: Bytes, file: int, offset: int = 0) -> None:
-    """Put a file's pages in the place of some that came from `allocate`."""
+    """Replace pages that came from `allocate` with a shared mapping of a file."""
     _map(memory.ctypes.data, memory.size, mmap.MAP_SHARED | _FIXED, file, offset)
 
 
 def second_view(memory: Bytes) -> Bytes:
-    """Another address for pages that have just come from `allocate`."""
+    """Return a second mapping of pages that have just come from `allocate`. Their contents are lost."""
     file = new_file(memory.size)
     try:
         other = allocate(memory.size)
@@ -87,5 +87,5 @@ def second_view(memory: Bytes) -> Bytes:
 
 
 def discard(memory: Bytes) -> None:
-    """Put zeroed pages in the place of some that came from `allocate`."""
+    """Replace pages that came from `allocate` with zeroed ones."""
     _map(memory.ctypes.data, memory.size, _PRIVATE | _FIXED)

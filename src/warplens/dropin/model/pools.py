@@ -17,7 +17,7 @@ _CHUNK = 32 << 20  # An H100's pools grow by this much.
 
 
 class Pool(HandleObject):
-    """It holds no memory of its own, but keeps the books of one that does."""
+    """A memory pool. It caches no memory, and only keeps the statistics that a GPU's pool would have."""
 
     if_unknown = Status.INVALID_VALUE
 
@@ -47,7 +47,7 @@ class Pool(HandleObject):
         self.reserved = 0
         self.peak_reserved = 0
         self.in_use: set[Allocation] = set()
-        """Those that the program has been given, and has not yet asked to have freed."""
+        """The allocations that the program has received, and has not yet submitted a free for."""
 
     def reserve(self, size: int) -> Allocation:
         require(not self.max_bytes or self.used + size <= self.max_bytes, Status.OUT_OF_MEMORY)
@@ -78,7 +78,7 @@ def _in_chunks(size: int) -> int:
 
 
 class Allocate(Command):
-    """A graph's allocation. It has the same address in every launch, for as long as any graph has this command."""
+    """A graph's allocation node. It has the same address in every launch, as long as any graph has the node."""
 
     node_type = C.CU_GRAPH_NODE_TYPE_MEM_ALLOC
 
@@ -98,7 +98,7 @@ class Allocate(Command):
         return self
 
     def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> Command:
-        """A copy would not keep the allocation."""
+        """Stay the same object, because the allocation's lifetime is tied to this one."""
         return self
 
     def start(self) -> None:
@@ -107,7 +107,7 @@ class Allocate(Command):
 
 
 def _forget(lock: threading.RLock, pool: Pool, allocation: Allocation) -> None:
-    """If it is still in use, it becomes an allocation like any other."""
+    """Free an allocation whose graph is gone. If the program still uses it, it becomes an ordinary allocation."""
     with lock:
         allocation.is_held_by_graph = False
         if not allocation.is_live:
@@ -115,6 +115,8 @@ def _forget(lock: threading.RLock, pool: Pool, allocation: Allocation) -> None:
 
 
 class Free(Command):
+    """Frees an allocation in stream order. A graph's allocation keeps its address for the next launch."""
+
     node_type = C.CU_GRAPH_NODE_TYPE_MEM_FREE
     runs_after_fault = True
 

@@ -1,8 +1,8 @@
-"""Commands, and the order in which they run.
+"""Commands, and the queues that run them in order.
 
-A command that is given to an idle queue starts at once, in the program's call. What is not quick is left to the
-queue's own thread, and so is all that comes after it. A small launch thus costs no change of thread, and a long one
-does not hold up the program.
+A command that is submitted to an idle queue starts at once, inside the program's call. Any slow part is left to the
+queue's own thread, along with all later commands. A small launch thus needs no switch of threads, and a long one does
+not block the program.
 """
 
 import collections
@@ -26,32 +26,36 @@ from warplens.dropin.status import Failure, internal_error
 from warplens.launch import threads
 
 Continuation = Callable[[], None]
+"""The slow part of a command, which runs on a queue's thread."""
 _DEPTH = 1024  # As on a GPU, a call blocks once this many commands are queued.
 _BACKLOG = 16
 _CATCH_UP_SECONDS = 0.002
 
 
 class Command:
+    """One operation of a stream, or one node of a graph. This base class does nothing."""
+
     node_type: ClassVar[int] = C.CU_GRAPH_NODE_TYPE_EMPTY
     runs_after_fault: ClassVar[bool] = False
     check_context: CheckContext | None = None
+    """Under `--check`, `timestamped` sets this on the copy of the command that will run."""
 
     def submitted(self, work: "ContextWork") -> "Command":
-        """What is to run, as things are now that it is given. A graph gives the same command many times."""
+        """Return the command to run, bound to the state at this submission. A graph submits one command many times."""
         return self
 
     def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> "Command":
-        """Under `--check`, what has been issued takes its place in the order."""
+        """Under `--check`, return a copy of the command that has its place in the happens-before order."""
         timestamped = copy.copy(self)
         timestamped.check_context = CheckContext(detector, cursor.next_timestamp())
         timestamped.watch_host()
         return timestamped
 
     def watch_host(self) -> None:
-        """Have the referee watch the memory that the host must now leave alone."""
+        """Tell the race detector which memory the host must leave alone until it has synchronized."""
 
     def start(self) -> Continuation | None:
-        """Do what is quick, and return the rest. This may hold the lock; the rest never does."""
+        """Do the quick part, and return the rest if there is any. Only the quick part may run under the lock."""
         return None
 
     def run(self) -> None:
@@ -60,7 +64,7 @@ class Command:
 
 
 class SyncPoint(Protocol):
-    """A place in the work of some queue."""
+    """A point in some queue's work that can be waited for."""
 
     @property
     def is_reached(self) -> bool: ...
@@ -70,6 +74,8 @@ class SyncPoint(Protocol):
 
 
 class StreamWait(Command):
+    """Holds up a queue until some points in other queues are reached."""
+
     def __init__(self, timeline: Timeline, points: Sequence[SyncPoint]) -> None:
         self._timeline = timeline
         self._points = points
@@ -86,14 +92,15 @@ class StreamWait(Command):
 
 
 class ContextWork:
-    """What a context has been given. A fault ends all of it, but calls fail only once a wait has met the fault."""
+    """The work of one context. A fault ends all of it, but calls fail only after a wait has reported the fault."""
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.busy: set[Queue] = set()
         self.clock: VectorClock = {}
+        """Under `--check`, the vector clock of all submitted commands."""
         self.blocking_clock: VectorClock = {}
-        """Under `--check`, all that it has been given, and all that its blocking queues have."""
+        """Under `--check`, the vector clock of the commands that were submitted to blocking queues."""
         self.queue_numbers = itertools.count()
         self.legacy = Queue(self, is_blocking=True)
         self.fault = 0
@@ -129,37 +136,44 @@ class ContextWork:
             self.timeline.changed.notify_all()
 
     def recover(self) -> None:
+        """Clear the fault, so that the context can run commands again."""
         if self.fault:
             self.fault = 0
             self.is_fault_known = False
             self.recoveries += 1
 
     def raise_fault(self) -> None:
+        """Report the context's fault to the program, if there is one."""
         if self.fault and not self.timeline.thread.ignores_faults:
             self.is_fault_known = True
             raise Failure(self.fault)
 
     def ends(self) -> list["QueuePosition"]:
+        """Return the current end of each queue that has work."""
         return [queue.end for queue in self.busy]
 
     def inform_host(self, *clocks: VectorClock) -> None:
+        """Under `--check`, note that the host has synchronized with everything in these clocks."""
         if detector := self.timeline.detector:
             detector.inform_host(detector.order.joined(*clocks))
 
     def wait(self, points: Sequence[SyncPoint], finished: VectorClock | None = None) -> None:
-        """`finished` has work that the wait is for too, and that has no point because it is over."""
+        """Block the program's call until the points are reached, and then report any fault.
+
+        `finished` is the clock of other work that the wait covers, which needs no point because it is already over.
+        """
         self.timeline.wait(lambda: all(point.is_reached for point in points))
         self.inform_host(finished or {}, *(point.clock for point in points))
         self.raise_fault()
 
     def wait_until_idle(self) -> None:
-        """A fault is left for another call to find."""
+        """Wait for all work, and leave any fault for a later call to report."""
         self.timeline.wait(lambda: not self.busy)
         self.inform_host(self.clock)
 
 
 class QueuePosition(NamedTuple):
-    """The end of what a queue had been given at some time."""
+    """The point after all the commands that had been submitted to a queue at some time."""
 
     queue: "Queue"
     submitted_count: int
@@ -172,7 +186,7 @@ class QueuePosition(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class _QueuedCommand:
-    """A command in a queue. `call_site` is the place in a Python program that gave it."""
+    """A command in a queue. `call_site` is the place in a Python program that submitted it."""
 
     run: Callable[[], Continuation | None]
     runs_after_fault: bool
@@ -186,7 +200,7 @@ def _call_site() -> object:
 
 
 class Queue:
-    """A blocking queue and its context's legacy queue each wait for what the other has been given."""
+    """Runs one stream's commands in order. A blocking queue and its context's legacy queue wait for each other."""
 
     def __init__(self, work: ContextWork, is_blocking: bool) -> None:
         self.work = work
@@ -201,13 +215,13 @@ class Queue:
         return QueuePosition(self, self.finished + len(self._steps), self.clock)
 
     def implied_clock(self) -> VectorClock:
-        """What the next command comes after in other queues, whether or not that is over."""
+        """Return the clock of the other queues' commands that the next one follows, including finished ones."""
         if self is self.work.legacy:
             return self.work.blocking_clock
         return self.work.legacy.clock if self.is_blocking else {}
 
     def implied(self) -> list[QueuePosition]:
-        """What the next command must wait for in other queues."""
+        """Return the points in other queues that the next command must wait for."""
         legacy = self.work.legacy
         if self is legacy:
             return [queue.end for queue in self.work.busy if queue.is_blocking and queue is not self]
@@ -225,6 +239,7 @@ class Queue:
         self._start_or_enqueue(command)
 
     def _timestamped(self, command: Command, detector: StreamRaceDetector) -> Command:
+        """Give a command its place after this queue's earlier commands and the host, and advance the clocks."""
         work = self.work
         order = detector.order
         where = f"stream {self._number}" if self._number else "the default stream"
@@ -239,7 +254,9 @@ class Queue:
         return command
 
     def _let_catch_up(self) -> None:
-        """Two threads that take turns with the interpreter are slower than one, so a short backlog is waited out."""
+        """Wait for a full queue, and briefly for a short backlog, since two threads that share the GIL are slower than
+        one.
+        """
         timeline = self.work.timeline
         if len(self._steps) >= _DEPTH:
             with contextlib.suppress(signal_handlers.WaitInterrupted):  # The queue then grows past its depth.
@@ -267,9 +284,9 @@ class Queue:
         self.work.timeline.thread.last_queued = id(step)
 
     def withdraw_last_command(self, is_own_command: bool) -> None:
-        """After an interrupted wait, keep the command that it was for from touching host memory that is now gone.
+        """After an interrupted wait, keep the awaited command from touching host memory that may now be gone.
 
-        That command is the interrupted call's own, or a copy that the same operation gave just before it waited.
+        That command is the interrupted call's own, or a copy that the same operation submitted just before it waited.
         """
         timeline = self.work.timeline
         for position, step in enumerate(self._steps):
@@ -285,11 +302,12 @@ class Queue:
         return step not in self._steps
 
     def _log_activity(self, change: int) -> None:
-        """Under `--check`, the log shows whether a process ended while some of its work had not been checked."""
+        """Under `--check`, log that the queue became busy or idle, so that work left unchecked at exit is noticed."""
         if self.work.timeline.detector:
             report(busy_queues=change, process=os.getpid())
 
     def _serve(self) -> None:
+        """Run commands on the queue's thread until none is left."""
         work = self.work
         timeline = work.timeline
         garbage.suspend()

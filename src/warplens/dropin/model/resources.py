@@ -1,4 +1,4 @@
-"""What a function needs of a device: its attributes, its occupancy, and the shapes in which it can be launched."""
+"""What a function needs of a device: its attributes, its occupancy, and the launches that it allows."""
 
 import math
 
@@ -34,6 +34,8 @@ _CLUSTER_AXES = (
 
 
 class FunctionResources:
+    """The limits of one function on one device, given the attributes that the program has set."""
+
     def __init__(self, function: Function, device: Device) -> None:
         self._function = function
         self._kernel = function.info
@@ -68,14 +70,17 @@ class FunctionResources:
         return None if percent < 0 else percent
 
     def blocks(self, threads: int, dynamic_shared: int) -> int:
-        """How many an SM holds. As on a GPU, launch bounds play no part."""
+        """Return the number of blocks that an SM holds. As on a GPU, launch bounds play no part in this."""
         require(threads > 0)
         if dynamic_shared > self.dynamic_shared_limit:
             return 0
         return validation.blocks_per_sm(self._kernel, self._arch, threads, dynamic_shared, self._carveout)
 
     def available_shared(self, blocks: int, threads: int) -> int:
-        """The most dynamic shared memory for so many blocks. As an H100 does, it forgets the reserved part."""
+        """Return the largest dynamic shared memory with which an SM holds so many blocks.
+
+        Like an H100's driver, this does not subtract the reserved shared memory.
+        """
         require(0 < blocks <= self.blocks(threads, 0))
         arch = self._arch
         share = carved_out(arch, self._carveout if blocks > 1 else None, at_least=1) // blocks
@@ -115,7 +120,7 @@ class FunctionResources:
         self._function.accepted.clear()
 
     def geometry(self, config: LaunchConfig) -> validation.Geometry:
-        """Return how a launch of this shape would run, or fail with the status that a GPU gives."""
+        """Return how a launch would run, or fail with the status that a GPU gives."""
         limits = self.dynamic_shared_limit, self.max_cluster_blocks, self.required_cluster, self._carveout
         try:
             return validation.validate(self._kernel, self._arch, *config, validation.FunctionLimits(*limits))
@@ -124,12 +129,12 @@ class FunctionResources:
             raise Failure(_STATUSES[reason], str(error)) from None
 
     def checked(self, config: LaunchConfig) -> LaunchConfig:
-        """Return the shape with the cluster that the function requires, if a GPU would accept it."""
+        """Validate a configuration, and return it with the cluster that the function requires."""
         self.geometry(config)
         return config._replace(cluster=config.cluster or self.required_cluster)
 
     def active_clusters(self, config: LaunchConfig) -> int:
-        """A shape without a cluster has none, and neither has one whose block does not fit an SM."""
+        """Return how many clusters run at once. That is zero without a cluster, or if a block does not fit an SM."""
         threads = math.prod(config.block)
         if not (config.cluster or self.required_cluster) or not self.blocks(threads, config.shared_mem):
             return 0

@@ -11,7 +11,10 @@ from warplens.dropin.model.queues import Command, ContextWork, Continuation
 
 
 class CommandSequence(Command):
-    """In a graph, `edges` has for each command the positions of those that it depends on."""
+    """Runs commands in order. For a graph, `edges` has the positions of each command's dependencies.
+
+    `keep_alive` is any object that must live as long as the sequence does.
+    """
 
     def __init__(
         self, work: ContextWork, commands: Sequence[Command], keep_alive: object = None, edges: Edges | None = None
@@ -50,6 +53,7 @@ class CommandSequence(Command):
         return None
 
     def _finish(self, rest: Continuation, position: int) -> None:
+        """Finish the command at `position` with `rest`, and then run all later commands."""
         if self._edges and not is_chain(self._edges, position):
             BranchScheduler(self._work, self._commands, self._edges, position, rest).run()
             return

@@ -1,4 +1,4 @@
-"""Streams. One gives its commands to its queue, or while it is captured, to a graph."""
+"""Streams and their captures. A stream passes its commands to its queue, or to a graph while it is captured."""
 
 import contextlib
 import itertools
@@ -19,7 +19,10 @@ _capture_numbers = itertools.count(1)
 
 
 class Capture:
-    """`tails` has, for each stream that has joined, the nodes that its next command will depend on."""
+    """One stream capture.
+
+    `tails` has, for each stream that has joined, the nodes that its next command will depend on.
+    """
 
     def __init__(self, origin: "Stream", mode: int, graph: Graph | None, tails: Dependencies) -> None:
         self.number = next(_capture_numbers)
@@ -36,6 +39,7 @@ class Capture:
         self.is_valid = True
 
     def invalidate(self, status: Status) -> Failure:
+        """Invalidate the capture, and return the failure for the call that caused this."""
         self.is_valid = False
         return Failure(status)
 
@@ -51,7 +55,7 @@ class Capture:
         self.tails[stream] = {node: NO_EDGE_DATA}
 
     def is_joined(self) -> bool:
-        """Whether all that other streams did comes before the origin's end."""
+        """Whether the origin's end comes after everything that the other streams have captured."""
         before = reachable([*self.tails[self.origin], *self.dropped], lambda node: node.dependencies)
         return all(node in before or node in self.earlier for tails in self.tails.values() for node in tails)
 
@@ -64,13 +68,13 @@ class _Captured(NamedTuple):
 
 
 class Captures:
-    """The captures that are going on."""
+    """The captures that are in progress."""
 
     def __init__(self) -> None:
         self.active: list[Capture] = []
 
     def refuse_unsafe_call(self, thread_mode: int) -> None:
-        """A call such as an allocation takes effect at once, and would be missing from the graph."""
+        """Fail if a capture's mode forbids calls that take effect at once, such as allocations."""
         if thread_mode == C.CU_STREAM_CAPTURE_MODE_RELAXED:
             return
         for capture in self.active:
@@ -86,12 +90,13 @@ class Captures:
         return event.captured.capture
 
     def refuse_waiting_for(self, context: Context) -> None:
+        """Fail if a context that the host wants to wait for has a capture."""
         for capture in self.active:
             if capture.origin.context is context:
                 raise capture.invalidate(Status.CAPTURE_UNSUPPORTED)
 
     def blocking_in(self, context: Context) -> Capture | None:
-        """One that the legacy stream would have to wait for."""
+        """Return a capture that the context's legacy stream would have to wait for, if there is one."""
         for capture in self.active:
             if any(stream.context is context and stream.queue.is_blocking for stream in capture.tails):
                 return capture
@@ -108,7 +113,7 @@ class Stream(HandleObject):
         self.capture: Capture | None = None
         self.attributes: dict[int, bytes] = {}
         self.keep_alive: object = None
-        """Memory that the program has been given pointers to."""
+        """The buffers that a query has returned pointers to."""
         self._captures = captures
 
     def submit(self, command: Command) -> None:
@@ -120,7 +125,7 @@ class Stream(HandleObject):
         self.queue.submit(command)
 
     def refuse_if_captured(self) -> None:
-        """For what can't be part of a graph."""
+        """Fail and invalidate the capture, for an operation that can't be part of a graph."""
         if self.capture:
             raise self.capture.invalidate(Status.CAPTURE_UNSUPPORTED)
         if self.is_legacy and (capture := self._captures.blocking_in(self.context)):
@@ -143,7 +148,7 @@ class Stream(HandleObject):
             self.submit(RecordEvent(event))
 
     def wait_for(self, event: Event) -> None:
-        """Waiting for an event of a capture is how a stream joins that."""
+        """Make later commands wait for an event. If it was recorded in a capture, this stream joins that capture."""
         if not isinstance(event.captured, _Captured):
             if not self.capture:
                 self.submit(WaitForEvent(event))
@@ -184,7 +189,7 @@ class Stream(HandleObject):
         return capture.graph
 
     def destroy(self) -> None:
-        """A capture that began in this stream ends with it."""
+        """Release the stream, and end any capture that began in it."""
         if (capture := self.capture) and capture.origin is self:
             capture.is_valid = False
             with contextlib.suppress(Failure):
@@ -193,6 +198,7 @@ class Stream(HandleObject):
 
 
 def _end_status(capture: Capture) -> Status | None:
+    """Return the status with which ending a capture fails, or None if it succeeds."""
     if capture.mode != C.CU_STREAM_CAPTURE_MODE_RELAXED and capture.thread != threading.get_ident():
         return Status.CAPTURE_WRONG_THREAD
     if not capture.is_valid:
@@ -201,6 +207,6 @@ def _end_status(capture: Capture) -> Status | None:
 
 
 def refuse_captured_event(event: Event, captures: Captures) -> None:
-    """The host can't ask about an event that so far is only part of a graph."""
+    """Fail if the host asks about an event that has so far only been recorded into a graph."""
     if capture := captures.capture_of(event):
         raise capture.invalidate(Status.CAPTURED_EVENT)

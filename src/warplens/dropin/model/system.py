@@ -28,7 +28,7 @@ _CANCELLING_SECONDS = 60
 
 
 class ThreadState(threading.local):
-    """What each of the program's threads has to itself."""
+    """The state that CUDA keeps for each of the program's threads."""
 
     def __init__(self, errors: dict[int, int]) -> None:
         # Without this extra reference, Python discards its state for a C program's thread after each call.
@@ -39,7 +39,7 @@ class ThreadState(threading.local):
         self.capture_mode = C.CU_STREAM_CAPTURE_MODE_GLOBAL
         self.streams: dict[Context, Stream] = {}
         self.configurations: list[tuple[object, object, int, int]] = []
-        """What has been written between `<<<` and `>>>`, for launches whose arguments are still being worked out."""
+        """The stack of values between `<<<` and `>>>`, for launches whose arguments are still being evaluated."""
 
     @property
     def last_error(self) -> int:
@@ -52,6 +52,8 @@ class ThreadState(threading.local):
 
 
 class System:
+    """The devices, the memory and the lock of a process. Every call starts from this object."""
+
     def __init__(self, settings: Settings) -> None:
         self.arch = Arch.parse(settings.arch)
         self.policy = LaunchPolicy(settings)
@@ -70,21 +72,21 @@ class System:
         self.symbols: dict[int, tuple[CudaModule, bytes]] = {}
         """The kernels and variables that nvcc's code has registered, by their addresses on the host."""
         self.is_blocking = False
-        """Whether each launch is waited for."""
+        """Whether each launch is waited for, as `CUDA_LAUNCH_BLOCKING` asks."""
         self.visible_count = 0
         self.process = 0
-        """The one in which CUDA has been initialised. As with a real driver, a child of that can't use it."""
+        """The ID of the process that initialised CUDA. As with a real driver, its children can't use CUDA."""
         self._legacy_streams: dict[Context, Stream] = {}
         self._has_seen_pytorch = False
 
     @property
     def has_pytorch(self) -> bool:
-        """The answer stays true while Python shuts down, when `sys.modules` is empty."""
+        """Whether PyTorch has been imported. The answer stays true while Python shuts down and clears `sys.modules`."""
         self._has_seen_pytorch = self._has_seen_pytorch or "torch" in sys.modules
         return self._has_seen_pytorch
 
     def initialise(self) -> None:
-        """The environment is read now, and not before, since programs set it themselves."""
+        """Initialise CUDA on first use. The environment is read only now, since programs set it themselves."""
         if not self.process:
             self.is_blocking = _variable(b"CUDA_LAUNCH_BLOCKING") == "1"
             self.visible_count = _visible_count(len(self.devices))
@@ -93,7 +95,7 @@ class System:
         require(self.process == os.getpid(), Status.NOT_INITIALIZED)
 
     def after_fork(self) -> None:
-        """The thread that held the lock may not be there."""
+        """Reset the lock in a child process, where the thread that held it does not exist."""
         self.lock._at_fork_reinit()  # type: ignore[attr-defined]  # noqa: SLF001
 
     def device(self, ordinal: int) -> Device:
@@ -101,7 +103,7 @@ class System:
         return self.devices[ordinal]
 
     def current(self, for_runtime: bool) -> Context:
-        """The runtime starts a primary context when it needs one."""
+        """Return the calling thread's context. The runtime starts a primary context when it needs one."""
         contexts = self.thread.contexts
         if not contexts:
             require(for_runtime, Status.INVALID_CONTEXT)
@@ -123,7 +125,7 @@ class System:
         return streams[context]
 
     def function(self, address: int) -> Function:
-        """The runtime takes a kernel's host function, or a handle."""
+        """Find a kernel by its host function or by its handle, since the runtime accepts both."""
         if address not in self.symbols:
             try:
                 return Function.of(address)
@@ -153,6 +155,7 @@ class System:
                 queue.withdraw_last_command(is_own_command)
 
     def drain(self) -> None:
+        """Wait for the work of all contexts, without reporting faults."""
         with self.lock:
             self.timeline.wait(lambda: not self._is_busy())
             self._inform_host()
@@ -188,7 +191,7 @@ class System:
             return [cause for cause in causes if cause]
 
     def finish(self) -> None:
-        """At the program's end, let its work run for as long as that gets anywhere, unless a signal ended it."""
+        """At the program's end, run its remaining work for as long as that makes progress, unless a signal ended it."""
         if os.getpid() != self.process:
             return
         timeline = self.timeline
@@ -220,14 +223,17 @@ def _ends_with_ctrl_c() -> bool:
 
 
 def _variable(name: bytes) -> str | None:
-    """Python's own copy of the environment misses what a program in C has set."""
+    """Read an environment variable through libc, because Python's copy misses what C code has set."""
     read = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))
     value = read(name)
     return None if value is None else value.decode(errors="replace")
 
 
 def _visible_count(present: int) -> int:
-    """The devices are all alike, so only their number matters. The list ends at the first that is not there."""
+    """Count the devices in `CUDA_VISIBLE_DEVICES`. The list ends at the first device that does not exist.
+
+    The devices are all alike, so only their number matters.
+    """
     listed = _variable(b"CUDA_VISIBLE_DEVICES")
     if listed is None:
         return present

@@ -1,4 +1,4 @@
-"""Arrays, and the texture and surface objects that kernels reach memory through."""
+"""CUDA arrays, and the texture and surface objects through which kernels access memory."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from warplens.runtime.units.texture_layout import TextureDescriptor, TextureLayo
 
 
 class ArrayShape(NamedTuple):
-    """As a program gives it: zero for a dimension that is not there, and layers or faces as the depth."""
+    """An array's sizes as a program gives them. A missing dimension is zero, and `depth` counts any layers or faces."""
 
     format: TexelFormat
     width: int
@@ -43,19 +43,20 @@ class ArrayShape(NamedTuple):
         return math.prod(self.extent)
 
     def fits(self, sizes: Mapping[str, int]) -> bool:
-        """Whether it is within one of the device's `IMAGE_SIZES`."""
+        """Whether the array is within one entry of the device's `IMAGE_SIZES`."""
         layers = self.depth // FACES if self.layout & TextureLayout.CUBE else self.depth
         own = {"WIDTH": self.width, "HEIGHT": self.height, "DEPTH": self.depth, "LAYERS": layers}
         return all(own.get(axis, 0) <= most for axis, most in sizes.items())
 
     def _kind(self) -> str:
-        """Return how the names of the device's limits call an array like this one."""
+        """Return the name that the device's limits use for this kind of array, such as `2D_LAYERED`."""
         if self.layout == TextureLayout.VOLUME:
             return "3D"
         plane = "CUBEMAP" if self.layout & TextureLayout.CUBE else "2D" if self.height else "1D"
         return plane + "_LAYERED" * bool(self.layout & TextureLayout.LAYERED)
 
     def check(self, is_mipmapped: bool = False) -> None:
+        """Fail unless a GPU would allocate an array of this shape."""
         kind = self._kind()
         require(self.fits(IMAGE_SIZES["TEXTURE" + kind]) or kind == "3D" and self.fits(ALTERNATE_VOLUME_SIZES))
         if is_mipmapped:
@@ -71,7 +72,7 @@ class ArrayShape(NamedTuple):
             require(faces and self.width == self.height)
 
     def levels(self, count: int) -> list["ArrayShape"]:
-        """The levels of detail, of which there are no more than it takes to get down to one texel."""
+        """Return the shapes of up to `count` mipmap levels. The last possible level has one texel."""
         is_volume = self.layout == TextureLayout.VOLUME
         most = max(self.width, self.height, self.depth if is_volume else 1).bit_length()
         return [
@@ -89,7 +90,7 @@ def _halved(size: int, times: int) -> int:
 
 
 class CudaArray(HandleObject):
-    """Its texels lie in order, with no padding."""
+    """A CUDA array. Its texels are stored row by row, with no padding."""
 
     def __init__(self, shape: ArrayShape, allocation: Allocation, offset: int = 0) -> None:
         super().__init__()
@@ -98,7 +99,7 @@ class CudaArray(HandleObject):
         self.address = allocation.address + offset
 
     def place(self, x: int, y: int, z: int, extent: Extent) -> PitchedPointer:
-        """Where a copy of an extent starts. `x` is in bytes."""
+        """Return where a copy of `extent` starts, and fail if the copy leaves the array. `x` is in bytes."""
         own = self.shape.extent
         require(all(start + size <= most for start, size, most in zip((x, y, z), extent, own, strict=True)))
         return PitchedPointer(self.address, own.width, own.height, on_device=True).moved(x, y, z)
@@ -121,6 +122,8 @@ class MipmappedArray(HandleObject):
 
 
 class TextureResource(NamedTuple):
+    """The memory that a texture or a surface reads."""
+
     address: int
     shape: ArrayShape
     pitch: int = 0
@@ -128,7 +131,7 @@ class TextureResource(NamedTuple):
 
 
 def texture_descriptor(resource: TextureResource, sampling: Sampling) -> list[int]:
-    """The words of a `TextureDescriptor`."""
+    """Return the words of the `TextureDescriptor` for a resource."""
     shape = resource.shape
     extents = (shape.width, shape.height or 1, shape.depth if shape.layout == TextureLayout.VOLUME else 1)
     words = descriptor_words(shape.format, shape.layout, extents, shape.planes, resource.levels, sampling)
@@ -141,7 +144,7 @@ def texture_descriptor(resource: TextureResource, sampling: Sampling) -> list[in
 class Textures:
     """A device's texture and surface objects. A handle is a position in `table`, counted from 1.
 
-    A change makes a new table, since a launch that has been given keeps the one that it saw.
+    Each change makes a new table, since a submitted launch keeps the table that it saw.
     """
 
     def __init__(self) -> None:
@@ -150,7 +153,7 @@ class Textures:
         self._origins: dict[int, dict[str, bytes]] = {}
 
     def add(self, words: list[int], origin: dict[str, bytes]) -> int:
-        """`origin` has the program's own structures, by their types, for it to ask for again."""
+        """Add a descriptor and return its handle. `origin` has the program's structures by type name, for queries."""
         handle = next(number for number in range(1, len(self.table) + 2) if number not in self._origins)
         self._origins[handle] = origin
         self._set(handle, words)

@@ -1,4 +1,4 @@
-"""What all streams share: one lock, the waits under it, and what kernels print."""
+"""What all streams share: the one lock, the waits under it, deadlock detection, and the kernels' printed output."""
 
 import contextlib
 import ctypes
@@ -34,7 +34,7 @@ class _Caller(threading.local):
 
 
 class Timeline:
-    """Calls hold `lock`. Commands that take long run without it, on their streams' threads."""
+    """The lock and its condition. Calls hold `lock`, and long commands run without it on their streams' threads."""
 
     def __init__(self, shares_memory: Callable[[], bool]) -> None:
         self.lock = threading.RLock()
@@ -42,7 +42,7 @@ class Timeline:
         self.thread = _Caller()
         self.last_progress = 0.0
         self.detector: StreamRaceDetector | None = None
-        """This exists only under `--check`."""
+        """The race detector, which exists only under `--check`."""
         self.has_abandoned_wait = False
         """Whether a signal ended the program's latest wait early."""
         self._shares_memory = shares_memory

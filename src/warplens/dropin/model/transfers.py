@@ -16,7 +16,7 @@ from warplens.dropin.status import Status, require
 
 
 class Extent(NamedTuple):
-    """The width is in bytes."""
+    """The size of a copy or a fill. The width is in bytes."""
 
     width: int
     height: int = 1
@@ -24,7 +24,7 @@ class Extent(NamedTuple):
 
 
 class PitchedPointer(NamedTuple):
-    """One side of a copy. `pitch` is the bytes from row to row, and `rows` those of a slice."""
+    """One side of a copy. `pitch` is the bytes from one row to the next, and `rows` is the rows in a slice."""
 
     address: int
     pitch: int = 0
@@ -36,7 +36,7 @@ class PitchedPointer(NamedTuple):
 
 
 class MemoryRegion:
-    """The bytes of an extent at a place. They are found, and checked, when the command is given."""
+    """The bytes that one side of a copy or a fill covers. They are found and checked when the command is made."""
 
     def __init__(self, memory: MemoryManager, place: PitchedPointer, extent: Extent, verb: str) -> None:
         self.place = place
@@ -63,17 +63,21 @@ class MemoryRegion:
         return self.allocation is None or self.allocation.is_for_host
 
     def accesses(self, how: int) -> list[AllocationAccess]:
+        """Return the region as accesses with the marks `how`. Pageable memory is not tracked."""
         if not self.allocation:
             return []
         return [AllocationAccess(self.allocation, Footprint.of_view(self.bytes, self.allocation.backing, how))]
 
     def write_marks(self, view: NDArray[Any], new: Any) -> int:
-        """`view` has its bytes, which are about to be written."""
+        """Return the marks for writing `new` to `view`, the region's bytes.
+
+        Storing what is there already is no change.
+        """
         is_same = bool((view == new).all()) and undefined.undefined_bits(self.allocation, self.bytes) is None
         return Mark.WRITTEN if is_same else WRITES
 
     def live_bytes(self, verb: str, check_context: CheckContext | None) -> NDArray[Any]:
-        """A graph can outlast its memory."""
+        """Return the region's bytes, or fault if they have been freed, which a graph's node can outlive."""
         if self.allocation and not self.allocation.is_live:
             cause = f"it {verb} {self.allocation.name}, now freed"
             raise invalid_access(
@@ -94,7 +98,7 @@ class Copy(Command):
         self.extent = extent
 
     def stage(self) -> None:
-        """Read the source now, so that the program can use it again."""
+        """Read the source now, so that the program may overwrite it as soon as its call returns."""
         self.source.bytes = self.source.bytes.copy()
         self.source.allocation = None
 
@@ -114,6 +118,7 @@ class Copy(Command):
         target[...] = source
 
     def _check(self, check_context: CheckContext) -> None:
+        """Record the copy's accesses, and carry undefined bits to the target or report them if it is on the host."""
         target, source = self.target, self.source
         how = target.write_marks(target.bytes, source.bytes) if target.allocation else WRITES
         check_context.record("a copy", [*source.accesses(Mark.READ), *target.accesses(how)])

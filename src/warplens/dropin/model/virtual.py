@@ -16,7 +16,10 @@ GRANULE = 2 << 20
 
 
 class PhysicalAllocation(HandleObject):
-    """It lasts until it is released as often as it was retained, and is mapped nowhere. `properties` are C's bytes."""
+    """Memory from `cuMemCreate`, which lasts until it has no references and no mappings.
+
+    `properties` has the bytes of the program's `CUmemAllocationProp`.
+    """
 
     if_unknown = Status.INVALID_VALUE
 
@@ -48,7 +51,7 @@ def _close(memory: MemoryManager, file: int, device: int, size: int) -> None:
 
 
 class MappedRange(NamedTuple):
-    """`access` has the flags of each device that has any."""
+    """One mapping of physical memory. `access` has the flags of each device that has any access."""
 
     physical: PhysicalAllocation
     start: int
@@ -61,7 +64,7 @@ class ReservedRange(Allocation):
     """A reserved range of addresses. A device can access the mappings for which it has been given access."""
 
     mappings: dict[int, MappedRange] = field(default_factory=dict)
-    """By the offset of each granule."""
+    """The mapping of each mapped granule, by the granule's offset."""
 
     @classmethod
     def reserved(cls, memory: MemoryManager, size: int) -> "ReservedRange":
@@ -102,6 +105,7 @@ class ReservedRange(Allocation):
         self.device = physical.device
 
     def whole_mappings(self, offset: int, size: int) -> list[MappedRange]:
+        """Return the mapping of each granule in a range, which must consist of whole mappings."""
         require(size and self.covers(offset, size))
         found = [self.mappings[granule] for granule in _granules(offset, size)]
         require(found[0].start == offset and found[-1].end == offset + size)
@@ -118,6 +122,7 @@ class ReservedRange(Allocation):
             del self.mappings[granule]
 
     def publish(self, memory: MemoryManager) -> None:
+        """Update the devices' page tables after the mappings or their access have changed."""
         self.usable = max((mapping.end for mapping in self.mappings.values() if mapping.access), default=0)
         self.granted = {device for mapping in self.mappings.values() for device in mapping.access}
         memory.publish(self)

@@ -1,4 +1,4 @@
-"""Triton asks every backend for a compiler. This one takes no target, so that NVIDIA's is used."""
+"""Triton asks every backend for a compiler. This one supports no target, so that NVIDIA's compiler is used."""
 
 from typing import Any
 

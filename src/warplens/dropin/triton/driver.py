@@ -1,6 +1,6 @@
-"""The driver. It is active only under `warplens exec` or `pytest --warplens`, and without PyTorch for CUDA.
+"""A Triton driver that is active under `warplens exec` or `pytest --warplens`, unless PyTorch for CUDA is imported.
 
-With that, NVIDIA's driver runs unchanged on the stand-in for CUDA.
+With PyTorch for CUDA, Triton's NVIDIA driver runs unchanged on the stand-in for CUDA.
 """
 
 import os
@@ -62,7 +62,7 @@ def _synchronize() -> None:
 
 
 def _measure(call: Callable[[], object], quantiles: Sequence[float] | None = None, **_: object) -> Any:
-    """The autotuner gets the predicted time of one call. It gets the host's under a check, or with no model."""
+    """Return the predicted milliseconds of one call for the autotuner, or the host's under a check or with no model."""
     from warplens.dropin import entry
 
     policy = entry.system().policy

@@ -30,7 +30,7 @@ _DTYPES = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8
 
 
 def _storage(array: Any) -> tuple[int, int, int]:
-    """The address of an array's first element, and the start and the size of the memory that it is a view of."""
+    """Return the address of an array's first element, and the start and size of the memory that it is a view of."""
     if not isinstance(array, np.ndarray):
         whole = (array.base if isinstance(array, jit.TensorWrapper) else array).untyped_storage()
         return array.data_ptr(), whole.data_ptr(), whole.nbytes()
@@ -42,7 +42,7 @@ def _storage(array: Any) -> tuple[int, int, int]:
 
 
 class _AsTensor:
-    """What Triton asks of an argument when it specialises a kernel."""
+    """Gives a NumPy array the attributes that Triton reads when it specialises a kernel."""
 
     def __init__(self, array: Any) -> None:
         first, start, _ = _storage(array)
@@ -50,6 +50,7 @@ class _AsTensor:
 
 
 def accept_numpy_arrays() -> None:
+    """Patch Triton's specialisation of arguments so that it accepts NumPy arrays."""
     specialise = jit.native_specialize_impl
 
     def with_arrays(backend: Any, argument: Any, *rest: Any) -> Any:
@@ -65,6 +66,8 @@ def _context() -> Context:
 
 
 class Utilities:
+    """The functions that Triton expects as a driver's `utils`."""
+
     def get_device_properties(self, ordinal: int) -> dict[str, int]:
         sm = entry.system().arch.multiprocessor
         sizes = {"max_shared_mem": sm.shared_per_block, "max_num_regs": sm.registers}
@@ -85,7 +88,7 @@ class Utilities:
 
 
 class _Arguments:
-    """A launch's parameters, and the host's arrays that have device addresses for as long as it runs."""
+    """Converts a launch's arguments. The host's arrays are registered as device memory while the launch runs."""
 
     def __init__(self, context: Context, metadata: Any) -> None:
         self._device = context.device
@@ -110,7 +113,7 @@ class _Arguments:
         return self._registered[start].address + first - start if size else 0
 
     def flat(self, name: str, type: Any, value: Any) -> Iterator[int | bytes]:
-        """The kernel's parameters for one of Triton's arguments."""
+        """Yield the kernel's parameters for one of Triton's arguments."""
         if isinstance(type, tuple):
             for inner, item in zip(type, value, strict=True):
                 yield from self.flat(name, inner, item)
@@ -139,7 +142,7 @@ class _Arguments:
 
 
 def _map_fields(tensor: Any, meta: dict[str, Any]) -> tensor_maps.MapFields:
-    """Triton counts the bytes of a tensor of padded 4-bit elements, and has PTX's code for their type."""
+    """Convert a Triton descriptor, which counts padded 4-bit elements in bytes and has PTX's code for the type."""
     if meta.get("is_im2col"):
         raise UnsupportedError("an im2col descriptor of an array on the host is not supported; use a CUDA tensor")
     element = Element.PADDED_U4 if meta["fp4_padded"] else Element(meta["elem_type"])
@@ -167,7 +170,7 @@ def _packed(function: Function, values: list[int | bytes]) -> bytes:
 
 
 def _run(context: Context, function: Function, config: LaunchConfig, parameters: bytes) -> None:
-    """There is no later call to report a fault, and no context for it to spoil."""
+    """Run a launch to its end. A fault is raised at once and cleared, since no later call would report it."""
     system = entry.system()
     try:
         command = KernelLaunch(system.policy, context, function, config, parameters)
@@ -199,7 +202,7 @@ class Launcher:
 
     @like_a_call
     def __call__(self, x: int, y: int, z: int, stream: int, function: Function, *rest: Any) -> None:
-        """Four values for Triton's own hooks come before the arguments."""
+        """Launch the kernel. `rest` has four values for Triton's own hooks, and then the arguments."""
         if not x * y * z:
             return
         config = self._config(x, y, z)

@@ -1,4 +1,4 @@
-"""Tensor maps, as arguments."""
+"""Validate and encode tensor maps, and take them as a launch's arguments."""
 
 import math
 import re
@@ -32,7 +32,7 @@ _FIRST_BLACKWELL = 100
 
 
 class _Packing(NamedTuple):
-    """What a type of elements smaller than a byte demands of the innermost axis, and of addresses and strides."""
+    """The limits that elements smaller than a byte put on the innermost axis, and on addresses and strides."""
 
     size_multiple: int
     box: int | None = None
@@ -47,7 +47,7 @@ _PACKINGS = {
 
 
 class Pixels(NamedTuple):
-    """For im2col: how many a copy takes, and how far the bounding box's corners are from the image's."""
+    """For im2col: the number of pixels in a copy, and the offsets of the bounding box's corners from the image's."""
 
     length: int
     lower: Sequence[int]
@@ -55,7 +55,10 @@ class Pixels(NamedTuple):
 
 
 class MapFields(NamedTuple):
-    """Axes come innermost first. `strides` are in bytes, for all but that one. With `pixels`, `box` has only it."""
+    """The fields of a tensor map, with the innermost axis first.
+
+    `strides` are in bytes, and leave out the innermost axis. With `pixels`, `box` has only that axis.
+    """
 
     element: Element
     sizes: Sequence[int]
@@ -88,7 +91,7 @@ def _check_layout(address: int, fields: MapFields) -> None:
 
 
 def _check_box(fields: MapFields) -> None:
-    """Check the part that one copy moves, and how that lies in shared memory."""
+    """Check the box that one copy moves, and its layout in shared memory."""
     limits = (("a size", fields.sizes, 1 << 32), ("a size of the box", fields.box, 256), ("a step", fields.steps, 8))
     for what, numbers, most in limits:
         for number in numbers:
@@ -106,6 +109,7 @@ def _check_box(fields: MapFields) -> None:
 
 
 def _check_pixels(fields: MapFields, pixels: Pixels) -> None:
+    """Check the number of pixels and the corners of an im2col map."""
     whole_number("the number of pixels", pixels.length, 1, _MOST_PIXELS)
     reach = 1 << 16 // (len(fields.sizes) - 2) - 1
     for number in (*pixels.lower, *pixels.upper):
@@ -128,6 +132,7 @@ def check_for(arch: Arch, fields: MapFields) -> None:
 
 
 def encode(address: int, fields: MapFields) -> NDArray[np.uint32]:
+    """Validate a map of the array at `address`, and return its words."""
     _check_box(fields)
     _check_layout(address, fields)
     if fields.pixels:
@@ -158,6 +163,7 @@ def encode(address: int, fields: MapFields) -> NDArray[np.uint32]:
 
 
 def _element(array: NDArray[Any], name: str | None) -> Element:
+    """Return the element type for an array, or for `name` if the user has named one."""
     if name is None and array.itemsize > 1 and array.dtype.name not in _ELEMENTS:
         raise InputError(f"a tensor map can't have the type {array.dtype}")
     if name is None:

@@ -43,7 +43,7 @@ class Attribute(IntEnum):
 
 
 class InfoRecord(NamedTuple):
-    """`number` is the value itself, or for the form `SIZED` the length of the `data`."""
+    """One attribute of a section. `number` is its value, or in the form `SIZED` the length of its `data`."""
 
     form: int
     attribute: int
@@ -64,10 +64,12 @@ def records(data: bytes) -> Iterator[InfoRecord]:
 
 
 class Info:
+    """The attributes of one section, by their numbers."""
+
     def __init__(self, data: bytes) -> None:
         self._values: dict[int, list[bytes]] = defaultdict(list)
         self.small: dict[int, int] = {}
-        """The attributes whose values, if they have any, are in their headers."""
+        """The attributes that have no data after their headers, with the numbers in those headers."""
         for record in records(data):
             if record.form == SIZED:
                 self._values[record.attribute].append(record.data)
@@ -75,6 +77,7 @@ class Info:
                 self.small[record.attribute] = record.number
 
     def all(self, attribute: Attribute, layout: str) -> list[tuple[int, ...]]:
+        """Unpack each value of an attribute with a `struct` layout."""
         try:
             return [struct.unpack_from(layout, value) for value in self._values[attribute]]
         except struct.error:
@@ -84,20 +87,21 @@ class Info:
         return next(iter(self.all(attribute, layout)), None)
 
     def by_symbol(self, attribute: Attribute) -> dict[int, int]:
+        """Return an attribute's value for each symbol that has a bounded one, by the symbol's index."""
         return {symbol: value for symbol, value in self.all(attribute, "<II") if value != _UNBOUNDED}
 
     def words(self, attribute: int) -> list[int]:
-        """All its values, as one list."""
+        """Return the 32-bit words of all of an attribute's values, as one list."""
         values = self._values[attribute]
         return [word for value in values for (word,) in struct.iter_unpack("<I", value[: len(value) & ~3])]
 
     def spills(self) -> list[int]:
-        """The addresses of the instructions that spill or refill registers."""
+        """Return the addresses of the instructions that spill or refill registers."""
         words = self.words(Attribute.ANNOTATIONS)
         return [address for kind, address in zip(words[::2], words[1::2], strict=False) if kind == _SPILL]
 
     def branch_targets(self) -> dict[int, list[int]]:
-        """By address, where each indirect branch may go."""
+        """Return the possible targets of each indirect branch, by the branch's address."""
         words = self.words(Attribute.BRANCH_TARGETS)
         found = {}
         position = 0
@@ -108,7 +112,7 @@ class Info:
         return found
 
     def member_masks(self) -> dict[int, str]:
-        """By address, where each collective has its member mask: in a register, or else it is the whole warp."""
+        """Return the member mask of each collective, by its address: a register's name, or the whole warp's mask."""
         addresses = self.words(Attribute.COLLECTIVE_ADDRESSES)
         masks = self.words(Attribute.COLLECTIVE_MASKS)
         return {
