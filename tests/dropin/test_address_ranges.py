@@ -3,6 +3,8 @@
 import pytest
 from support import command
 
+from warplens.api import capture
+
 MODES = pytest.mark.parametrize("options", [[], ["--check"]], ids=["plain", "watched"])
 
 
@@ -47,8 +49,25 @@ def test_advice_is_kept_for_each_page(execute, program):
     assert execute(program, "advice").stdout == "status 0, value 10\n"
 
 
-@pytest.mark.parametrize(("words", "number", "status"), [("registered use", 0, 0), ("load 4", 1, 0), ("load 1", 1, 1)])
+@pytest.mark.parametrize(
+    ("words", "number", "status"),
+    [("registered use", 0, 0), ("load 4", 1, 0), ("load 1", 1, 1), ("load 2", 1, 0), ("store 2", 1, 1)],
+)
 def test_a_saved_launch_has_the_same_memory(execute, program, tmp_path, capsys, words, number, status):
     execute("--capture", tmp_path, "--launch", str(number), program, *words.split())
     [saved] = tmp_path.iterdir()
     assert command(capsys, "run", saved)[0] == status
+
+
+@MODES
+def test_devices_share_only_the_managed_variables_of_a_module(execute, program, options):
+    done = execute(*options, "--devices", "2", program, "variables")
+    assert (done.stdout, done.returncode) == ("status 0, value 1211\n", 0), done.stderr
+
+
+def test_a_saved_launch_finds_a_managed_variable_that_another_device_holds(execute, program, tmp_path):
+    execute("--capture", tmp_path, "--launch", "2", "--devices", "2", program, "variables")
+    [path] = tmp_path.iterdir()
+    saved = capture.read(str(path))
+    saved.kernel(**saved.keywords)
+    assert saved.keywords["args"].arrays[0][0] == 121

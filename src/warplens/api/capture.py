@@ -18,7 +18,7 @@ from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArguments
 from warplens.launch.memory.heap import Heap
 from warplens.launch.memory.module_memory import ModuleMemory, at_addresses
-from warplens.launch.memory.restored import ParameterView, RestoredArguments, SavedBuffer, buffers_at
+from warplens.launch.memory.restored import ParameterView, RestoredArguments, SavedBuffer, buffers_at, read_only
 from warplens.launch.request import dimensions
 from warplens.program.addresses import MODULE_WINDOWS, WINDOW_BITS, Window
 from warplens.program.arch import MAX_GRID
@@ -85,8 +85,9 @@ def save(path: Path, launch: Launch) -> None:
         "shared_mem": request.shared_mem,
         "cooperative": request.cooperative,
         "stack_size": request.stack_size,
-        "buffers": [{"name": each.name, "address": each.address, "size": each.bytes.size} for each in buffers],
+        "buffers": [_entry(each) for each in buffers],
         "module": module,
+        "managed": dict(launch.memory.placed),
         "heap": [(start, max(size, 1)) for start, size in launch.heap.sizes.items()] if launch.heap else [],
     }
     members: dict[str, Any] = {"code.cubin": launch.kernel.image, "parameters": resident.parameters}
@@ -104,11 +105,17 @@ def _saved_parts(buffer: Buffer) -> list[Buffer]:
     """Return the pieces of a buffer that kernels can access, at the addresses by which the program knows them."""
     if buffer.parts is None:
         return [buffer]
-    address = buffer.alias or buffer.address
-    return [
-        Buffer(f"{buffer.name} from {start:#x}" if start else buffer.name, address + start, buffer.bytes[start:end])
-        for start, end, _ in buffer.parts
-    ]
+    pieces = []
+    for start, end, is_writable in buffer.parts:
+        name = f"{buffer.name} from {start:#x}" if start else buffer.name
+        piece = Buffer(name, (buffer.alias or buffer.address) + start, buffer.bytes[start:end])
+        pieces.append(piece if is_writable else read_only(piece))
+    return pieces
+
+
+def _entry(buffer: Buffer) -> dict[str, Any]:
+    entry = {"name": buffer.name, "address": buffer.address, "size": buffer.bytes.size}
+    return entry | {"is_read_only": True} if buffer.is_read_only else entry
 
 
 def _window_start(address: int) -> int:
@@ -199,6 +206,7 @@ def _refusal(info: KernelInfo, buffers: Sequence[Buffer]) -> str | None:
 
 def _kernel(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Kernel:
     placed = {entry["name"]: entry["address"] for entry in manifest["buffers"] if entry.get("is_variable")}
+    placed |= {str(name): int(address) for name, address in manifest.get("managed", {}).items()}
     allocate = at_addresses(_module_addresses(manifest))
     new_memory = functools.partial(ModuleMemory, allocate=allocate, heap=_heap(archive, manifest), placed=placed)
     read = functools.partial(readers.read_bytes, saved_launch.read_cubin(archive), None)
@@ -213,7 +221,10 @@ def _kernel(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Kernel:
 
 def _buffers(archive: zipfile.ZipFile, manifest: dict[str, Any], memory: ModuleMemory) -> list[Buffer]:
     """Restore the buffers. In a file of version 1, a buffer may be a second address for a module's variable."""
-    places = [SavedBuffer(str(entry["name"]), entry["address"], entry["size"]) for entry in manifest["buffers"]]
+    places = [
+        SavedBuffer(str(entry["name"]), entry["address"], entry["size"], bool(entry.get("is_read_only")))
+        for entry in manifest["buffers"]
+    ]
     for place in () if "gpu" in manifest else places:
         if not 0 < place.address < _MOST_WINDOWS << WINDOW_BITS:
             raise ValueError(f"no buffer can be at {place.address:#x}")

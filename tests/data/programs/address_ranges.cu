@@ -92,12 +92,29 @@ static void advice() {
   show(status, 10 * middle + whole);
 }
 
+// Each launch appends the count of its own device to the digits that all devices share.
+__managed__ int digits;
+__device__ int launches;
+__global__ void append(int *out) { *out = digits = 10 * digits + ++launches; }
+
+static void variables() {
+  for (int turn = 0; turn < 4; turn++) {
+    cudaSetDevice(turn == 2);
+    if (turn == 3) cudaDeviceReset();
+    cudaMalloc(&out, 4);
+    append<<<1, 1>>>(out);
+    cudaDeviceSynchronize();
+  }
+  show(cudaGetLastError(), digits);
+}
+
 int main(int, char **words) {
   std::string name = words[1];
   cudaMalloc(&out, 4);
   if (name == "registered") registered(words[2]);
   else if (name == "branches") branches();
   else if (name == "late") late_thread();
+  else if (name == "variables") variables();
   else if (name == "advice") advice();
   else reserved(name == "load" ? load : name == "store" ? store : add, atoi(words[2]));
 }

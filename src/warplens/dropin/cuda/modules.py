@@ -111,6 +111,9 @@ def _load(system: System, image: bytes, options: _Options, context: Context | No
     except Failure:
         code.release()
         raise
+    if not context:  # Only a library is loaded into several contexts.
+        for symbol in code.managed_symbols():
+            code.add_managed_variable(symbol)
     return code.handle
 
 
@@ -182,7 +185,7 @@ def get_variable(address: Pointer, size: Pointer, code: CudaModule, name: bytes,
 @api("cuLibraryGetManaged cudaLibraryGetManaged")
 def get_managed_variable(address: Pointer, size: Pointer, code: CudaModule, name: bytes, *, context: Context) -> None:
     require(name and (address or size))
-    require(code.is_managed(name.decode(errors="replace")), Status.NOT_FOUND)
+    require(name.decode(errors="replace") in code.managed_symbols(), Status.NOT_FOUND)
     get_variable(address, size, code, name, context=context)
 
 

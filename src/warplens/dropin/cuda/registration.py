@@ -37,7 +37,7 @@ def register_symbol(code: CudaModule, address: int, on_device: int, name: bytes,
 def register_managed(
     code: CudaModule, pointer: Pointer, on_device: int, name: bytes, *rest: int, system: System
 ) -> None:
-    code.has_managed_variables = True
+    code.add_managed_variable(name.decode(errors="replace"))
     pointer[0] = code.variable(system.devices[0].primary, name.decode(errors="replace")).address
     system.symbols[pointer[0]] = code, name
 

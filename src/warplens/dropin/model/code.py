@@ -90,12 +90,15 @@ class CudaModule(HandleObject):
         super().__init__()
         self.context: Context | None = None
         """The context that a module was loaded into. A library has none, and serves them all."""
-        self.has_managed_variables = False
+        self.managed_variables: set[str] = set()
+        """The plain names of the `__managed__` variables, of which all contexts share one copy."""
         self._read_image = read_image
         self._arch = arch
         self._info: ModuleInfo | None = None
         self._functions: dict[str, Function] = {}
         self._loaded: dict[Context, _Loaded] = {}
+        self._managed_copy: _Loaded | None = None
+        """The first copy that was loaded, if there are managed variables. It holds them for all later copies."""
 
     def read(self) -> ModuleInfo:
         if self._info is None:
@@ -127,22 +130,25 @@ class CudaModule(HandleObject):
 
     def module(self, context: Context) -> Module:
         """Return the module as it is loaded in a context, with that context's variables."""
-        if self.has_managed_variables and self._loaded:
-            return next(iter(self._loaded.values())).module
         loaded = self._loaded.get(context)
         if loaded is None or loaded.resets != context.resets:
             sections: list[Allocation] = []
-            new_memory = functools.partial(self._new_memory, context, sections)
+            holds_managed = bool(self.managed_variables) and not self._managed_copy
+            new_memory = functools.partial(self._new_memory, context, sections, holds_managed)
             module = Module(lambda _: self.read(), readers.Build(), new_memory)
             loaded = self._loaded[context] = _Loaded(module, context.resets, sections)
+            if holds_managed:
+                self._managed_copy = loaded
         return loaded.module
 
-    def _new_memory(self, context: Context, sections: list[Allocation], data: ModuleData) -> ModuleMemory:
+    def _new_memory(
+        self, context: Context, sections: list[Allocation], holds_managed: bool, data: ModuleData
+    ) -> ModuleMemory:
         """Allocate the variables of one cubin, and add the allocations to `sections`."""
         device = context.device
-        kind, owner = (
-            (AllocationKind.MANAGED, self) if self.has_managed_variables else (AllocationKind.VARIABLE, context)
-        )
+        kind, owner = (AllocationKind.MANAGED, self) if holds_managed else (AllocationKind.VARIABLE, context)
+        shared = () if holds_managed else self.managed_variables.intersection(data.variables)
+        placed = {name: self._variable(context, name).address for name in shared}
 
         def allocate(window: Window, size: int) -> Buffer:
             section = device.memory.allocate(size, kind, device.ordinal, owner)
@@ -152,26 +158,34 @@ class CudaModule(HandleObject):
             sections.append(section)
             return Buffer("the module's variables", section.address, section.backing[:size])
 
-        return ModuleMemory(data, allocate, device.heap)
+        return ModuleMemory(data, allocate, device.heap, placed)
 
     def variable(self, context: Context, name: str) -> Buffer:
         """Return the memory of a variable in a context. `name` may be mangled."""
-        plain = names.demangle(name)
+        return self._variable(context, names.demangle(name))
+
+    def _variable(self, context: Context, name: str) -> Buffer:
+        module = self.module(context)
+        if self._managed_copy and name in self.managed_variables:
+            module = self._managed_copy.module
         try:
-            memory = self.module(context).internal.owner_of(plain)
+            memory = module.internal.owner_of(name)
         except InputError:
             raise Failure(Status.NOT_FOUND) from None
-        return Buffer(plain, memory.address(plain), memory.variable(plain))
+        return Buffer(name, memory.address(name), memory.variable(name))
 
-    def is_managed(self, name: str) -> bool:
-        """Whether a variable is declared `__managed__`, which a cubin notes in its symbol."""
+    def add_managed_variable(self, symbol: str) -> None:
+        self.managed_variables.add(names.demangle(symbol))
+
+    def managed_symbols(self) -> set[str]:
+        """Return the symbols that the cubins mark as `__managed__` variables."""
         images = {id(kernel.image): kernel.image for kernel in self.read().kernels if kernel.image}
-        return any(name in _managed_symbols(image) for image in images.values())
+        return {symbol for image in images.values() for symbol in _managed_symbols(image)}
 
     def unload(self) -> None:
         for context, loaded in list(self._loaded.items()):
             context.work.wait_until_idle()
-            for section in loaded.sections:
+            for section in loaded.sections + (self._managed_copy.sections if self._managed_copy else []):
                 context.device.memory.free(section)
         for function in self._functions.values():
             function.release()

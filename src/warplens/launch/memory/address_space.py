@@ -83,6 +83,10 @@ class Buffer(NamedTuple):
         return self.bytes.size - self.slack
 
     @property
+    def is_read_only(self) -> bool:
+        return bool(self.parts) and not any(part.is_writable for part in self.parts or ())
+
+    @property
     def plain_size(self) -> int:
         """How many bytes from the start can be both read and written, which is all that a window can describe."""
         if self.parts is None:
@@ -295,10 +299,14 @@ def _padded_segments(buffers: Iterable[Buffer]) -> list[SegmentRow]:
     rows: list[SegmentRow] = []
     for buffer in sorted(buffers, key=lambda buffer: buffer.address):
         end = _end(buffer) + -_end(buffer) % ALLOCATION_GRANULE
-        if rows and buffer.address < rows[-1].end:
+        is_writable = not buffer.is_read_only
+        overlaps = bool(rows) and buffer.address < rows[-1].end
+        if overlaps and is_writable == rows[-1].is_writable:
             rows[-1] = rows[-1]._replace(end=max(end, rows[-1].end))
-        else:
-            rows.append(SegmentRow(buffer.address, end, buffer.bytes.ctypes.data, buffer.address, True))
+            continue
+        if overlaps:
+            rows[-1] = rows[-1]._replace(end=buffer.address)
+        rows.append(SegmentRow(buffer.address, end, buffer.bytes.ctypes.data, buffer.address, is_writable))
     return rows
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArguments, reserved
+from warplens.launch.memory.address_space import Buffer, Bytes, MappedPart, ResidentArguments, reserved
 from warplens.program.addresses import WINDOW_BITS
 
 
@@ -14,6 +14,7 @@ class SavedBuffer(NamedTuple):
     name: str
     address: int
     size: int
+    is_read_only: bool = False
 
 
 class ParameterView(NamedTuple):
@@ -23,6 +24,11 @@ class ParameterView(NamedTuple):
     start: int
     end: int
     dtype: np.dtype[Any]
+
+
+def read_only(buffer: Buffer) -> Buffer:
+    """Return the same buffer, with a store to it being a fault."""
+    return buffer._replace(parts=(MappedPart(0, buffer.bytes.size, is_writable=False),))
 
 
 def buffers_at(places: Sequence[SavedBuffer]) -> list[Buffer]:
@@ -44,7 +50,8 @@ def buffers_at(places: Sequence[SavedBuffer]) -> list[Buffer]:
     buffers = []
     for place in places:
         start, memory = memories[mapping_of[place]]
-        buffers.append(Buffer(place.name, place.address, memory[place.address - start :][: place.size]))
+        buffer = Buffer(place.name, place.address, memory[place.address - start :][: place.size])
+        buffers.append(read_only(buffer) if place.is_read_only else buffer)
     return buffers
 
 
@@ -58,7 +65,11 @@ class RestoredArguments(ResidentArguments):
         self.arrays = [view and _viewed(buffers, view) for view in views]
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _copied, (self.parameters, [tuple(buffer[:3]) for buffer in self.buffers], self.views)
+        saved = [
+            (SavedBuffer(each.name, each.address, each.bytes.size, each.is_read_only), each.bytes)
+            for each in self.buffers
+        ]
+        return _copied, (self.parameters, saved, self.views)
 
 
 def _viewed(buffers: Sequence[Buffer], view: ParameterView) -> NDArray[Any]:
@@ -66,9 +77,9 @@ def _viewed(buffers: Sequence[Buffer], view: ParameterView) -> NDArray[Any]:
 
 
 def _copied(
-    parameters: bytes, given: list[tuple[str, int, Bytes]], views: list[ParameterView | None]
+    parameters: bytes, given: list[tuple[SavedBuffer, Bytes]], views: list[ParameterView | None]
 ) -> RestoredArguments:
-    buffers = buffers_at([SavedBuffer(name, address, data.size) for name, address, data in given])
-    for buffer, (_, _, data) in zip(buffers, given, strict=True):
+    buffers = buffers_at([place for place, _ in given])
+    for buffer, (_, data) in zip(buffers, given, strict=True):
         buffer.bytes[:] = data
     return RestoredArguments(parameters, buffers, views)
