@@ -19,15 +19,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Before any `conftest.py` can look for a GPU."""
+    """Start the session and load its libraries, before any `conftest.py` can look for a GPU."""
     options = early_config.known_args_namespace
     if not options.warplens:
         return
     from warplens import Error
     from warplens.dropin import environment, session
 
-    if not 1 <= options.warplens_devices <= session.MOST_DEVICES:
-        raise pytest.UsageError(f"--warplens-devices: expected a number from 1 to {session.MOST_DEVICES}")
+    if not 1 <= options.warplens_devices <= session.MAX_DEVICES:
+        raise pytest.UsageError(f"--warplens-devices: expected a number from 1 to {session.MAX_DEVICES}")
     if "torch" in sys.modules:
         raise pytest.UsageError("--warplens: a plugin has imported PyTorch; use `warplens exec --check -- pytest`")
     outer_log = session.settings_in_environment().log if session.VARIABLE in os.environ else None

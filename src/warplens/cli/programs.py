@@ -15,17 +15,20 @@ takes_launches = click.option(
 
 
 def run(program: tuple[str, ...], environment: dict[str, str]) -> int:
-    """Requests to end are passed on, but a terminal's Ctrl-C reaches the program by itself."""
+    """Run a program and return its status as a shell would.
+
+    Signals that ask for termination are forwarded, except for a terminal's Ctrl-C, which reaches the program anyway.
+    """
     try:
         process = subprocess.Popen(program, env=os.environ | environment)
     except OSError as error:
         raise InputError(f"can't run {program[0]}: {error.strerror}") from None
 
-    def pass_on(number: int, frame: object) -> None:
+    def forward(number: int, frame: object) -> None:
         if number != signal.SIGINT or not _is_in_foreground():
             process.send_signal(number)
 
-    before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    before = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     status = process.wait()
     for number, handler in before.items():
         signal.signal(number, handler)

@@ -1,4 +1,4 @@
-"""All the modules that define functions of the libraries."""
+"""Import the modules that define the libraries' functions."""
 
 import importlib
 
@@ -17,6 +17,7 @@ from warplens.dropin.cuda import (  # noqa: F401
     functions,
     graphs,
     instances,
+    ipc,
     launching,
     modules,
     node_queries,
@@ -24,7 +25,6 @@ from warplens.dropin.cuda import (  # noqa: F401
     pointers,
     pools,
     registration,
-    sharing,
     streams,
     tensor_maps,
     textures,

@@ -4,17 +4,17 @@ import ctypes
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.answers import give
-from warplens.dropin.calls import Call, Pointer, api
+from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.loading import objects
-from warplens.dropin.model.status import Status, require
+from warplens.dropin.marshalling import write_optional
 from warplens.dropin.session import not_run, say
+from warplens.dropin.status import Status, require
 
 _RUNTIME_TABLE = bytes.fromhex("6bd5fb6c5bf4e74a8987d93912fd9df9")
 
 
 def _find(name: str, version: int, is_per_thread: bool) -> tuple[int, int]:
-    """The address, and why there is none."""
+    """Return a driver function's address, or 0, and the result code of the search."""
     if name not in abi.VERSIONS:
         return 0, C.CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND
     number = sum(since <= version for since in abi.VERSIONS[name])
@@ -28,21 +28,22 @@ def _find(name: str, version: int, is_per_thread: bool) -> tuple[int, int]:
 
 @api("cuGetProcAddress cudaGetDriverEntryPointByVersion", before_init=True)
 def find_function(
-    name: bytes, address: Pointer, version: int, flags: int, result: Pointer = None, *, call: Call
+    name: bytes, address: Pointer, version: int, flags: int, result: Pointer = None, *, call: ApiCall
 ) -> None:
     require(name and version <= C.CUDA_VERSION)
     is_per_thread = flags == C.CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM or call.is_per_thread and not flags
     address[0], cause = _find(name.decode(errors="replace"), version, is_per_thread)
-    give(result, cause)
+    write_optional(result, cause)
     require(address[0] or call.symbol != "cuGetProcAddress", Status.NOT_FOUND)
 
 
 @api("cudaGetDriverEntryPoint", before_init=True)
-def find_newest_function(name: bytes, address: Pointer, flags: int, result: Pointer, *, call: Call) -> None:
+def find_newest_function(name: bytes, address: Pointer, flags: int, result: Pointer, *, call: ApiCall) -> None:
     find_function(name, address, C.CUDA_VERSION, flags, result, call=call)
 
 
 def _advice(path: str) -> str:
+    """Explain to the user why the file at `path`, which has asked for an undocumented table, can't run."""
     name = path.rpartition("/")[2]
     if name.startswith(("libcu", "libnpp", "libnv", "libnccl")) and not name.startswith("libcudart"):
         return f"{name} needs undocumented parts of NVIDIA's driver, and warplens has no stand-in for this use of it"
@@ -55,7 +56,7 @@ def _advice(path: str) -> str:
 
 @api("cuGetExportTable", before_init=True)
 def export_table(table: Pointer, identifier: int) -> int:
-    """NVIDIA's compilers ask for a table too, and do well without it."""
+    """Refuse every undocumented table. Only the runtime's is reported, since NVIDIA's compilers work without theirs."""
     if identifier and ctypes.string_at(identifier, len(_RUNTIME_TABLE)) == _RUNTIME_TABLE:
         path = objects.caller()
         say(_advice(path), once=True)

@@ -1,4 +1,7 @@
-"""A program's code. Modules and libraries are alike: each is loaded into the contexts that use it."""
+"""A program's modules and their kernels.
+
+CUDA's modules and libraries are both loaded into each context that uses them.
+"""
 
 import ctypes
 import functools
@@ -10,9 +13,9 @@ from warplens import collector, readers
 from warplens.api.kernel import Kernel
 from warplens.api.module import Module
 from warplens.dropin.model.devices import Context, Device
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.memory import Allocation, Kind
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.model.handles import HandleObject
+from warplens.dropin.model.memory import Allocation, AllocationKind
+from warplens.dropin.status import Failure, Status, require
 from warplens.errors import InputError
 from warplens.launch.memory.address_space import Buffer
 from warplens.launch.memory.module_memory import ModuleMemory
@@ -30,7 +33,7 @@ _FATBIN_WRAPPER = b"\xb1\x43\x62\x46"
 
 
 def image_at(address: int) -> bytes:
-    """A cubin, a fatbin or PTX says itself where it ends."""
+    """Copy the cubin, fatbin or PTX at an address. Its header, or the final zero of PTX, gives its size."""
     require(address)
     start = ctypes.string_at(address, 4)
     if start == _FATBIN_WRAPPER:
@@ -53,17 +56,20 @@ def _managed_symbols(cubin: bytes) -> set[str]:
     return {symbol.name for symbol, (_, _, other, *_) in entries if other & _MANAGED_SYMBOL}
 
 
-def with_own_features(arch: Arch) -> Arch:
-    """A driver prefers code with its GPU's own features, which first came with Hopper."""
+def with_arch_specific_features(arch: Arch) -> Arch:
+    """Return the variant such as sm_90a, which a driver prefers. Hopper was the first to have one."""
     return Arch(arch.number, "a") if arch.number >= 90 else arch
 
 
 def ptx_failure(error: InputError) -> Failure:
+    """Convert an error of the PTX compiler to the driver's status."""
     is_too_new = "Unsupported .version" in str(error)
     return Failure(Status.UNSUPPORTED_PTX_VERSION if is_too_new else Status.INVALID_PTX, str(error))
 
 
-class Shape(NamedTuple):
+class LaunchConfig(NamedTuple):
+    """The sizes of a launch, as the program gives them."""
+
     grid: Dimensions
     block: Dimensions
     shared_mem: int = 0
@@ -77,19 +83,22 @@ class _Loaded(NamedTuple):
     sections: list[Allocation]
 
 
-class Code(Handled):
-    """Its image is not even read until it is first used. With managed variables, all contexts share one copy."""
+class CudaModule(HandleObject):
+    """A module or a library. Its image is not read until it is first used."""
 
     def __init__(self, read_image: Callable[[], bytes], arch: Arch) -> None:
         super().__init__()
         self.context: Context | None = None
         """The context that a module was loaded into. A library has none, and serves them all."""
-        self.has_managed_variables = False
+        self.managed_variables: set[str] = set()
+        """The plain names of the `__managed__` variables, of which all contexts share one copy."""
         self._read_image = read_image
         self._arch = arch
         self._info: ModuleInfo | None = None
         self._functions: dict[str, Function] = {}
         self._loaded: dict[Context, _Loaded] = {}
+        self._managed_copy: _Loaded | None = None
+        """The first copy that was loaded, if there are managed variables. It holds them for all later copies."""
 
     def read(self) -> ModuleInfo:
         if self._info is None:
@@ -102,7 +111,7 @@ class Code(Handled):
         if not is_binary(image) and b".version" not in image:
             raise Failure(Status.INVALID_IMAGE, "this is not a cubin, a fatbin or PTX")
         try:
-            return readers.read_bytes(image, with_own_features(self._arch), readers.Build())
+            return readers.read_bytes(image, with_arch_specific_features(self._arch), readers.Build())
         except InputError as error:
             if not is_binary(image):
                 raise ptx_failure(error) from None
@@ -120,67 +129,85 @@ class Code(Handled):
         return self._functions[name]
 
     def module(self, context: Context) -> Module:
-        if self.has_managed_variables and self._loaded:
-            return next(iter(self._loaded.values())).module
+        """Return the module as it is loaded in a context, with that context's variables."""
         loaded = self._loaded.get(context)
         if loaded is None or loaded.resets != context.resets:
             sections: list[Allocation] = []
-            new_memory = functools.partial(self._new_memory, context, sections)
+            holds_managed = bool(self.managed_variables) and not self._managed_copy
+            new_memory = functools.partial(self._new_memory, context, sections, holds_managed)
             module = Module(lambda _: self.read(), readers.Build(), new_memory)
             loaded = self._loaded[context] = _Loaded(module, context.resets, sections)
+            if holds_managed:
+                self._managed_copy = loaded
         return loaded.module
 
-    def _new_memory(self, context: Context, sections: list[Allocation], data: ModuleData) -> ModuleMemory:
+    def _new_memory(
+        self, context: Context, sections: list[Allocation], holds_managed: bool, data: ModuleData
+    ) -> ModuleMemory:
+        """Allocate the variables of one cubin, and add the allocations to `sections`."""
         device = context.device
-        kind, owner = (Kind.MANAGED, self) if self.has_managed_variables else (Kind.VARIABLE, context)
+        kind, owner = (AllocationKind.MANAGED, self) if holds_managed else (AllocationKind.VARIABLE, context)
+        shared = () if holds_managed else self.managed_variables.intersection(data.variables)
+        placed = {name: self._variable(context, name).address for name in shared}
 
         def allocate(window: Window, size: int) -> Buffer:
             section = device.memory.allocate(size, kind, device.ordinal, owner)
-            section.name = Kind.VARIABLE.value
+            section.name = AllocationKind.VARIABLE.value
             section.is_internal = True
             device.memory.publish(section)
             sections.append(section)
-            return Buffer("the module's variables", section.address, section.room[:size])
+            return Buffer("the module's variables", section.address, section.backing[:size])
 
-        return ModuleMemory(data, allocate, device.heap)
+        return ModuleMemory(data, allocate, device.heap, placed)
 
     def variable(self, context: Context, name: str) -> Buffer:
-        plain = names.demangle(name)
+        """Return the memory of a variable in a context. `name` may be mangled."""
+        return self._variable(context, names.demangle(name))
+
+    def _variable(self, context: Context, name: str) -> Buffer:
+        module = self.module(context)
+        if self._managed_copy and name in self.managed_variables:
+            module = self._managed_copy.module
         try:
-            memory = self.module(context).internal.owner_of(plain)
+            memory = module.internal.owner_of(name)
         except InputError:
             raise Failure(Status.NOT_FOUND) from None
-        return Buffer(plain, memory.address(plain), memory.variable(plain))
+        return Buffer(name, memory.address(name), memory.variable(name))
 
-    def is_managed(self, name: str) -> bool:
-        """Whether a variable is declared `__managed__`, which a cubin notes in its symbol."""
+    def add_managed_variable(self, symbol: str) -> None:
+        self.managed_variables.add(names.demangle(symbol))
+
+    def managed_symbols(self) -> set[str]:
+        """Return the symbols that the cubins mark as `__managed__` variables."""
         images = {id(kernel.image): kernel.image for kernel in self.read().kernels if kernel.image}
-        return any(name in _managed_symbols(image) for image in images.values())
+        return {symbol for image in images.values() for symbol in _managed_symbols(image)}
 
     def unload(self) -> None:
         for context, loaded in list(self._loaded.items()):
             context.work.wait_until_idle()
-            for section in loaded.sections:
+            for section in loaded.sections + (self._managed_copy.sections if self._managed_copy else []):
                 context.device.memory.free(section)
         for function in self._functions.values():
             function.release()
         self.release()
 
 
-class Function(Handled):
-    def __init__(self, code: Code, info: KernelInfo) -> None:
+class Function(HandleObject):
+    """A kernel of a module, which serves as both `CUfunction` and `CUkernel`."""
+
+    def __init__(self, code: CudaModule, info: KernelInfo) -> None:
         super().__init__()
         self.code = code
         self.info = info
         self.host_address = 0
         self.parameters = [(parameter.offset, parameter.size) for parameter in info.parameters or ()]
         self.parameter_bytes = info.parameter_bytes
-        self.accepted: dict[tuple[Context, Shape], Shape] = {}
-        """Shapes of launches that have passed the checks since the last change of an attribute."""
+        self.accepted: dict[tuple[Context, LaunchConfig], LaunchConfig] = {}
+        """The configurations that have passed validation since an attribute last changed, with their results."""
         self._settings: dict[Device, dict[int, int]] = {}
 
     def settings(self, device: Device) -> dict[int, int]:
-        """The attributes that have been set, by their numbers."""
+        """Return the attributes that the program has set for a device, by their numbers."""
         return self._settings.setdefault(device, {})
 
     def calls(self, name: str) -> bool:
@@ -193,7 +220,7 @@ class Function(Handled):
         return any(symbol.name == name for number, symbol in enumerate(cubin.symbols) if number in external)
 
     def kernel(self, context: Context) -> Kernel:
-        """Its variables get their memory here, in the program's call, because that needs the lock."""
+        """Load the kernel in a context. This allocates its module's variables at once, because that needs the lock."""
         context.kernels.add(self)
         module = self.code.module(context)
         if self.info.data:

@@ -3,22 +3,21 @@
 from typing import Protocol
 
 from warplens.dropin.abi import C
-from warplens.dropin.model import leaks
 from warplens.dropin.model.attributes import attributes
-from warplens.dropin.model.handles import Handled
-from warplens.dropin.model.memory import Memory
+from warplens.dropin.model.handles import HandleObject
+from warplens.dropin.model.launch_contexts import LaunchContextPool
+from warplens.dropin.model.memory import MemoryManager
 from warplens.dropin.model.pools import Pool
-from warplens.dropin.model.queues import Work
-from warplens.dropin.model.seats import Seats
-from warplens.dropin.model.status import Status, require
+from warplens.dropin.model.queues import ContextWork
 from warplens.dropin.model.textures import Textures
 from warplens.dropin.model.timeline import Timeline
+from warplens.dropin.status import Status, require
 from warplens.launch.memory.heap import HEAP_BYTES, Heap
 from warplens.program.addresses import DEFAULT_STACK_BYTES
 from warplens.program.arch import KIB, Arch
 
-_MOST_STACK_BYTES = 512 * KIB
-_MOST_HEAP_BYTES = (1 << 32) - 1  # It has one window.
+_MAX_STACK_BYTES = 512 * KIB
+_MAX_HEAP_BYTES = (1 << 32) - 1  # The heap must fit in one window.
 _DEFAULT_LIMITS = {
     C.CU_LIMIT_STACK_SIZE: DEFAULT_STACK_BYTES,
     C.CU_LIMIT_PRINTF_FIFO_SIZE: 8_650_752,
@@ -30,16 +29,16 @@ _DEFAULT_LIMITS = {
     C.CU_LIMIT_CIG_ENABLED: 0,
 }
 _READ_ONLY_LIMITS = (C.CU_LIMIT_SHMEM_SIZE, C.CU_LIMIT_CIG_ENABLED)
-_MOST_FETCH_BYTES = 128
+_MAX_FETCH_BYTES = 128
 _STACK_GRANULE = 16
 
 
-class LoadedKernel(Protocol):
+class _LoadedFunction(Protocol):
     def calls(self, name: str) -> bool: ...
 
 
 def _default_limits(arch: Arch) -> dict[int, int]:
-    """Hopper's kernels can't wait for the grids that they launch, so there is no limit on the depth of that."""
+    """Return a new context's limits. From Hopper on a kernel can't wait for child grids, so it has no sync depth."""
     limits = _DEFAULT_LIMITS | {C.CU_LIMIT_SHMEM_SIZE: arch.multiprocessor.shared}
     if arch.number >= 90:
         del limits[C.CU_LIMIT_DEV_RUNTIME_SYNC_DEPTH]
@@ -47,9 +46,9 @@ def _default_limits(arch: Arch) -> dict[int, int]:
 
 
 class Device:
-    """Its contexts share their memory, their heap and their textures."""
+    """One GPU. Its contexts share its memory, its heap and its textures."""
 
-    def __init__(self, ordinal: int, arch: Arch, memory: Memory, timeline: Timeline) -> None:
+    def __init__(self, ordinal: int, arch: Arch, memory: MemoryManager, timeline: Timeline) -> None:
         self.ordinal = ordinal
         self.arch = arch
         self.memory = memory
@@ -60,7 +59,7 @@ class Device:
         self.attributes = attributes(arch, ordinal)
         self.heap = Heap(is_followed=memory.is_checked)
         self.textures = Textures()
-        self.seats = Seats(memory.reaches[ordinal], timeline.lock)
+        self.launch_contexts = LaunchContextPool(memory.page_tables[ordinal], timeline.lock)
         self.default_pool = Pool(memory, ordinal)
         self.pool = self.default_pool
         self.graph_pool = Pool(memory, ordinal)
@@ -69,16 +68,18 @@ class Device:
         self.retained = 0
 
     def start_primary(self) -> None:
-        """As the runtime does, which keeps one hold on it."""
+        """Activate the primary context as the runtime does, which retains it once."""
         self.primary.is_active = True
         self.retained = self.retained or 1
 
     def resize_heap(self, size: int) -> None:
         self.heap.resize(size)
-        self.seats.forget_launches()
+        self.launch_contexts.forget_launches()
 
 
-class Context(Handled):
+class Context(HandleObject):
+    """A context, with its limits and the work that has been submitted to it."""
+
     if_unknown = Status.INVALID_CONTEXT
 
     def __init__(self, device: Device, flags: int) -> None:
@@ -86,13 +87,13 @@ class Context(Handled):
         self.device = device
         self.flags = flags
         self.is_active = True
-        self.work = Work(device.timeline)
+        self.work = ContextWork(device.timeline)
         self.limits = _default_limits(device.arch)
-        self.kernels: set[LoadedKernel] = set()
+        self.kernels: set[_LoadedFunction] = set()
         """The kernels that have been launched or loaded here since the last reset."""
         self.cache_preference = 0
         self.resets = 0
-        """What was loaded before the last one is gone."""
+        """The number of resets so far. Modules that were loaded before the last one must be loaded again."""
 
     def limit(self, limit: int) -> int:
         require(limit in self.limits, Status.UNSUPPORTED_LIMIT)
@@ -101,8 +102,8 @@ class Context(Handled):
     def set_limit(self, limit: int, value: int) -> None:
         self.limit(limit)
         most = {
-            C.CU_LIMIT_STACK_SIZE: _MOST_STACK_BYTES,
-            C.CU_LIMIT_MAX_L2_FETCH_GRANULARITY: _MOST_FETCH_BYTES,
+            C.CU_LIMIT_STACK_SIZE: _MAX_STACK_BYTES,
+            C.CU_LIMIT_MAX_L2_FETCH_GRANULARITY: _MAX_FETCH_BYTES,
             C.CU_LIMIT_PERSISTING_L2_CACHE_SIZE: self.device.attributes[
                 C.CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE
             ],
@@ -116,7 +117,7 @@ class Context(Handled):
         if limit == C.CU_LIMIT_MALLOC_HEAP_SIZE:
             self.synchronize()
             require(not self.device.heap.has_been_used)
-            require(value <= _MOST_HEAP_BYTES, Status.OUT_OF_MEMORY)
+            require(value <= _MAX_HEAP_BYTES, Status.OUT_OF_MEMORY)
             self.device.resize_heap(value)
         self.limits[limit] = value
 
@@ -124,11 +125,12 @@ class Context(Handled):
         self.work.wait(self.work.ends(), self.work.clock)
 
     def reset(self) -> None:
-        """Finish its work, and free what it owns. What came from pools stays."""
+        """Finish the context's work, and free the memory that it owns. Memory from pools stays."""
         device = self.device
         self.work.wait_until_idle()
         owned = [allocation for allocation in device.memory.allocations if allocation.owner is self]
-        leaks.report(device.memory, owned, is_final=True)
+        if device.memory.leaks:
+            device.memory.leaks.report(owned, is_final=True)
         for allocation in owned:
             device.memory.free(allocation)
         self.work.recover()

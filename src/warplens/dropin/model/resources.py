@@ -1,13 +1,13 @@
-"""What a function needs of a device: its attributes, its occupancy, and the shapes in which it can be launched."""
+"""What a function needs of a device: its attributes, its occupancy, and the launches that it allows."""
 
 import math
 
 from warplens.analysis.occupancy import carved_out, shared_granule
 from warplens.dropin.abi import C
 from warplens.dropin.model.attributes import DEFAULT_SHARED_BYTES
-from warplens.dropin.model.code import Function, Shape
+from warplens.dropin.model.code import Function, LaunchConfig
 from warplens.dropin.model.devices import Device
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.status import Failure, Status, require
 from warplens.errors import InputError
 from warplens.launch import validation
 from warplens.launch.request import Dimensions
@@ -33,7 +33,9 @@ _CLUSTER_AXES = (
 )
 
 
-class Resources:
+class FunctionResources:
+    """The limits of one function on one device, given the attributes that the program has set."""
+
     def __init__(self, function: Function, device: Device) -> None:
         self._function = function
         self._kernel = function.info
@@ -51,13 +53,13 @@ class Resources:
         return (x, y, z) if x or y or z else None
 
     @property
-    def most_cluster_blocks(self) -> int:
+    def max_cluster_blocks(self) -> int:
         if self._arch.number < 90:
             return 1
         return MAX_CLUSTER_BLOCKS if self._settings.get(_LARGE_CLUSTERS) else _PORTABLE_CLUSTER_BLOCKS
 
     @property
-    def most_threads(self) -> int:
+    def max_threads(self) -> int:
         bound = self._kernel.max_threads or MAX_BLOCK_THREADS
         sizes = (bound, *range(bound - bound % WARP_SIZE, 0, -WARP_SIZE))
         return next((size for size in sizes if self.blocks(size, 0)), 0)
@@ -68,14 +70,17 @@ class Resources:
         return None if percent < 0 else percent
 
     def blocks(self, threads: int, dynamic_shared: int) -> int:
-        """How many an SM holds. As on a GPU, launch bounds play no part."""
+        """Return the number of blocks that an SM holds. As on a GPU, launch bounds play no part in this."""
         require(threads > 0)
         if dynamic_shared > self.dynamic_shared_limit:
             return 0
         return validation.blocks_per_sm(self._kernel, self._arch, threads, dynamic_shared, self._carveout)
 
     def available_shared(self, blocks: int, threads: int) -> int:
-        """The most dynamic shared memory for so many blocks. As an H100 does, it forgets the reserved part."""
+        """Return the largest dynamic shared memory with which an SM holds so many blocks.
+
+        Like an H100's driver, this does not subtract the reserved shared memory.
+        """
         require(0 < blocks <= self.blocks(threads, 0))
         arch = self._arch
         share = carved_out(arch, self._carveout if blocks > 1 else None, at_least=1) // blocks
@@ -86,7 +91,7 @@ class Resources:
         kernel = self._kernel
         constants = kernel.data.banks.get(USER_CONSTANT_BANK, Segment()).data if kernel.data else b""
         given = {
-            C.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: self.most_threads,
+            C.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: self.max_threads,
             C.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: self._static_shared,
             C.CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES: len(constants),
             C.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: kernel.stack or 0,
@@ -114,25 +119,25 @@ class Resources:
         self._settings[which] = value
         self._function.accepted.clear()
 
-    def geometry(self, shape: Shape) -> validation.Geometry:
-        """Return how a launch of this shape would run, or fail with the status that a GPU gives."""
-        limits = self.dynamic_shared_limit, self.most_cluster_blocks, self.required_cluster, self._carveout
+    def geometry(self, config: LaunchConfig) -> validation.Geometry:
+        """Return how a launch would run, or fail with the status that a GPU gives."""
+        limits = self.dynamic_shared_limit, self.max_cluster_blocks, self.required_cluster, self._carveout
         try:
-            return validation.validate(self._kernel, self._arch, *shape, validation.FunctionLimits(*limits))
+            return validation.validate(self._kernel, self._arch, *config, validation.FunctionLimits(*limits))
         except InputError as error:
             reason = error.reason if isinstance(error, validation.RefusedLaunch) else validation.Reason.VALUE
             raise Failure(_STATUSES[reason], str(error)) from None
 
-    def checked(self, shape: Shape) -> Shape:
-        """Return the shape with the cluster that the function requires, if a GPU would accept it."""
-        self.geometry(shape)
-        return shape._replace(cluster=shape.cluster or self.required_cluster)
+    def checked(self, config: LaunchConfig) -> LaunchConfig:
+        """Validate a configuration, and return it with the cluster that the function requires."""
+        self.geometry(config)
+        return config._replace(cluster=config.cluster or self.required_cluster)
 
-    def active_clusters(self, shape: Shape) -> int:
-        """A shape without a cluster has none, and neither has one whose block does not fit an SM."""
-        threads = math.prod(shape.block)
-        if not (shape.cluster or self.required_cluster) or not self.blocks(threads, shape.shared_mem):
+    def active_clusters(self, config: LaunchConfig) -> int:
+        """Return how many clusters run at once. That is zero without a cluster, or if a block does not fit an SM."""
+        threads = math.prod(config.block)
+        if not (config.cluster or self.required_cluster) or not self.blocks(threads, config.shared_mem):
             return 0
-        geometry = self.geometry(shape._replace(cooperative=False))
-        per_sm = self.blocks(math.prod(geometry.block), shape.shared_mem)
+        geometry = self.geometry(config._replace(cooperative=False))
+        per_sm = self.blocks(math.prod(geometry.block), config.shared_mem)
         return validation.active_clusters(per_sm, math.prod(geometry.cluster))

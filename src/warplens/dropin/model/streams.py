@@ -1,24 +1,28 @@
-"""Streams. One gives its commands to its queue, or while it is captured, to a graph."""
+"""Streams and their captures. A stream passes its commands to its queue, or to a graph while it is captured."""
 
 import contextlib
 import itertools
 import threading
 from typing import NamedTuple
 
+from warplens.analysis.solver import reachable
 from warplens.dropin.abi import C
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.events import Event, RecordEvent, WaitForEvent
 from warplens.dropin.model.graph_rules import NO_EDGE_DATA
-from warplens.dropin.model.graphs import Dependencies, Graph, Node
-from warplens.dropin.model.handles import Handled
+from warplens.dropin.model.graphs import Dependencies, Graph, GraphNode
+from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.queues import Command, Queue
-from warplens.dropin.model.status import Failure, Status, require
+from warplens.dropin.status import Failure, Status, require
 
 _capture_numbers = itertools.count(1)
 
 
 class Capture:
-    """`tails` has, for each stream that has joined, the nodes that its next command will depend on."""
+    """One stream capture.
+
+    `tails` has, for each stream that has joined, the nodes that its next command will depend on.
+    """
 
     def __init__(self, origin: "Stream", mode: int, graph: Graph | None, tails: Dependencies) -> None:
         self.number = next(_capture_numbers)
@@ -30,11 +34,12 @@ class Capture:
         self.earlier = set(self.graph.nodes.values())
         self.thread = threading.get_ident()
         self.tails = {origin: tails}
-        self.dropped: set[Node] = set()
+        self.dropped: set[GraphNode] = set()
         """Tails that the program has itself replaced, and so need not be joined."""
         self.is_valid = True
 
-    def spoil(self, status: Status) -> Failure:
+    def invalidate(self, status: Status) -> Failure:
+        """Invalidate the capture, and return the failure for the call that caused this."""
         self.is_valid = False
         return Failure(status)
 
@@ -50,14 +55,8 @@ class Capture:
         self.tails[stream] = {node: NO_EDGE_DATA}
 
     def is_joined(self) -> bool:
-        """Whether all that other streams did comes before the origin's end."""
-        before: set[Node] = set()
-        waiting = [*self.tails[self.origin], *self.dropped]
-        while waiting:
-            node = waiting.pop()
-            if node not in before:
-                before.add(node)
-                waiting += node.dependencies
+        """Whether the origin's end comes after everything that the other streams have captured."""
+        before = reachable([*self.tails[self.origin], *self.dropped], lambda node: node.dependencies)
         return all(node in before or node in self.earlier for tails in self.tails.values() for node in tails)
 
 
@@ -69,21 +68,21 @@ class _Captured(NamedTuple):
 
 
 class Captures:
-    """The captures that are going on."""
+    """The captures that are in progress."""
 
     def __init__(self) -> None:
         self.active: list[Capture] = []
 
     def refuse_unsafe_call(self, thread_mode: int) -> None:
-        """A call such as an allocation takes effect at once, and would be missing from the graph."""
+        """Fail if a capture's mode forbids calls that take effect at once, such as allocations."""
         if thread_mode == C.CU_STREAM_CAPTURE_MODE_RELAXED:
             return
         for capture in self.active:
             is_own = capture.thread == threading.get_ident() and capture.mode != C.CU_STREAM_CAPTURE_MODE_RELAXED
             if is_own or capture.mode == thread_mode == C.CU_STREAM_CAPTURE_MODE_GLOBAL:
-                raise capture.spoil(Status.CAPTURE_UNSUPPORTED)
+                raise capture.invalidate(Status.CAPTURE_UNSUPPORTED)
 
-    def holding(self, event: Event) -> Capture | None:
+    def capture_of(self, event: Event) -> Capture | None:
         """Return the capture in which the event was last recorded, if there is one. It must not have ended."""
         if not isinstance(event.captured, _Captured):
             return None
@@ -91,19 +90,20 @@ class Captures:
         return event.captured.capture
 
     def refuse_waiting_for(self, context: Context) -> None:
+        """Fail if a context that the host wants to wait for has a capture."""
         for capture in self.active:
             if capture.origin.context is context:
-                raise capture.spoil(Status.CAPTURE_UNSUPPORTED)
+                raise capture.invalidate(Status.CAPTURE_UNSUPPORTED)
 
     def blocking_in(self, context: Context) -> Capture | None:
-        """One that the legacy stream would have to wait for."""
+        """Return a capture that the context's legacy stream would have to wait for, if there is one."""
         for capture in self.active:
             if any(stream.context is context and stream.queue.is_blocking for stream in capture.tails):
                 return capture
         return None
 
 
-class Stream(Handled):
+class Stream(HandleObject):
     def __init__(self, context: Context, captures: Captures, queue: Queue, priority: int = 0) -> None:
         super().__init__()
         self.context = context
@@ -112,8 +112,8 @@ class Stream(Handled):
         self.is_legacy = queue is context.work.legacy
         self.capture: Capture | None = None
         self.attributes: dict[int, bytes] = {}
-        self.keeps: object = None
-        """Memory that the program has been given pointers to."""
+        self.keep_alive: object = None
+        """The buffers that a query has returned pointers to."""
         self._captures = captures
 
     def submit(self, command: Command) -> None:
@@ -125,11 +125,11 @@ class Stream(Handled):
         self.queue.submit(command)
 
     def refuse_if_captured(self) -> None:
-        """For what can't be part of a graph."""
+        """Fail and invalidate the capture, for an operation that can't be part of a graph."""
         if self.capture:
-            raise self.capture.spoil(Status.CAPTURE_UNSUPPORTED)
+            raise self.capture.invalidate(Status.CAPTURE_UNSUPPORTED)
         if self.is_legacy and (capture := self._captures.blocking_in(self.context)):
-            raise capture.spoil(Status.CAPTURE_IMPLICIT)
+            raise capture.invalidate(Status.CAPTURE_IMPLICIT)
 
     @property
     def is_idle(self) -> bool:
@@ -148,20 +148,20 @@ class Stream(Handled):
             self.submit(RecordEvent(event))
 
     def wait_for(self, event: Event) -> None:
-        """Waiting for an event of a capture is how a stream joins that."""
+        """Make later commands wait for an event. If it was recorded in a capture, this stream joins that capture."""
         if not isinstance(event.captured, _Captured):
             if not self.capture:
                 self.submit(WaitForEvent(event))
             elif event.latest:
-                raise self.capture.spoil(Status.CAPTURE_ISOLATION)
+                raise self.capture.invalidate(Status.CAPTURE_ISOLATION)
             return
         capture, tails = event.captured
         require(capture in self._captures.active)
         if self.is_legacy:
-            raise capture.spoil(Status.CAPTURE_IMPLICIT)
+            raise capture.invalidate(Status.CAPTURE_IMPLICIT)
         if self.capture and self.capture is not capture:
             capture.is_valid = False
-            raise self.capture.spoil(Status.CAPTURE_MERGE)
+            raise self.capture.invalidate(Status.CAPTURE_MERGE)
         self.capture = capture
         capture.tails[self] = capture.tails.get(self, {}) | tails
 
@@ -177,19 +177,19 @@ class Stream(Handled):
         if capture is None:
             raise Failure(Status.ILLEGAL_STATE)
         if capture.origin is not self:
-            raise capture.spoil(Status.CAPTURE_UNMATCHED)
+            raise capture.invalidate(Status.CAPTURE_UNMATCHED)
         self._captures.active.remove(capture)
         capture.graph.is_being_captured = False
         for stream in capture.tails:
             stream.capture = None
-        if status := _flaw(capture):
+        if status := _end_status(capture):
             if capture.owns_graph:
                 capture.graph.release()
             raise Failure(status)
         return capture.graph
 
     def destroy(self) -> None:
-        """A capture that began in this stream ends with it."""
+        """Release the stream, and end any capture that began in it."""
         if (capture := self.capture) and capture.origin is self:
             capture.is_valid = False
             with contextlib.suppress(Failure):
@@ -197,7 +197,8 @@ class Stream(Handled):
         self.release()
 
 
-def _flaw(capture: Capture) -> Status | None:
+def _end_status(capture: Capture) -> Status | None:
+    """Return the status with which ending a capture fails, or None if it succeeds."""
     if capture.mode != C.CU_STREAM_CAPTURE_MODE_RELAXED and capture.thread != threading.get_ident():
         return Status.CAPTURE_WRONG_THREAD
     if not capture.is_valid:
@@ -206,6 +207,6 @@ def _flaw(capture: Capture) -> Status | None:
 
 
 def refuse_captured_event(event: Event, captures: Captures) -> None:
-    """The host can't ask about an event that so far is only part of a graph."""
-    if capture := captures.holding(event):
-        raise capture.spoil(Status.CAPTURED_EVENT)
+    """Fail if the host asks about an event that has so far only been recorded into a graph."""
+    if capture := captures.capture_of(event):
+        raise capture.invalidate(Status.CAPTURED_EVENT)

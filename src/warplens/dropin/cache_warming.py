@@ -9,7 +9,7 @@ from pathlib import Path
 
 from warplens import cache
 
-_KIND = "primed"
+_KIND = "warmed"
 
 
 def _key() -> str:
@@ -18,7 +18,7 @@ def _key() -> str:
 
 @contextlib.contextmanager
 def in_background() -> Iterator[None]:
-    """It is another process, which can be ended at any moment since entries appear whole."""
+    """Warm the cache in another process, which can be killed at any moment because entries appear atomically."""
     if cache.has(_KIND, _key()) or os.cpu_count() == 1:
         yield
         return
@@ -30,7 +30,8 @@ def in_background() -> Iterator[None]:
             process.kill()
 
 
-def prime() -> None:
+def warm() -> None:
+    """Run a kernel that has the commonest instructions, and mark the cache as warm."""
     import numpy as np
 
     import warplens
@@ -41,4 +42,4 @@ def prime() -> None:
 
 
 if __name__ == "__main__":
-    prime()
+    warm()

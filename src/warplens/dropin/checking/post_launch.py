@@ -1,4 +1,4 @@
-"""What a watched launch leaves behind: its findings, and what it did to the program's memory."""
+"""The work that follows a watched launch: report its findings, and record what it did to the program's memory."""
 
 import sys
 from collections.abc import Mapping
@@ -10,11 +10,10 @@ from warplens.api.loaded import LoadedKernel
 from warplens.checks.finding import Finding
 from warplens.checks.footprint import Footprint, Mark
 from warplens.dropin import session
-from warplens.dropin.model.findings import announce, stack_lines
-from warplens.dropin.model.memory import Allocation, Memory
-from warplens.dropin.model.queues import Standing
-from warplens.dropin.model.referee import Use
-from warplens.dropin.watching.stacks import Stack
+from warplens.dropin.checking.allocations import TrackedAllocation
+from warplens.dropin.checking.reports import announce, stack_lines
+from warplens.dropin.checking.stacks import HostStack
+from warplens.dropin.checking.stream_races import AllocationAccess, CheckContext
 from warplens.program.addresses import WINDOW_BITS
 from warplens.program.names import shortened
 from warplens.program.types import Pointer, Scalar, Struct
@@ -26,12 +25,14 @@ if TYPE_CHECKING:
 _NOT_ON_HOST = "a kernel stored values that come from unwritten memory; --undefined-stores reports such stores too"
 
 
-def pointed_to(memory: Memory, parameters: bytes) -> set[Allocation]:
+def possible_pointers(parameters: bytes) -> set[int]:
+    """Return the aligned words of a kernel's parameters that are large enough to be addresses."""
     words = np.frombuffer(parameters[: len(parameters) & -8], np.uint64)
-    return {found for word in set(words.tolist()) if word >> WINDOW_BITS and (found := memory.holding(word))}
+    return {word for word in words.tolist() if word >> WINDOW_BITS}
 
 
-def announce_all(kernel: LoadedKernel, found: list[Finding], effects: "list[GridEffects]", stack: Stack) -> None:
+def report_findings(kernel: LoadedKernel, found: list[Finding], effects: "list[GridEffects]", stack: HostStack) -> None:
+    """Report a launch's findings with the host's stack, and tell the session what the checker could not see."""
     stores = list(effects[0].passed_on.values())
     if stores and not session.settings().undefined_stores:
         session.blind_spot(_NOT_ON_HOST)
@@ -43,42 +44,51 @@ def announce_all(kernel: LoadedKernel, found: list[Finding], effects: "list[Grid
         session.blind_spot(text)
 
 
-def record(
+def record_accesses(
     kernel: LoadedKernel,
     parameters: bytes,
     effects: "list[GridEffects]",
-    allocations: Mapping[int, Allocation],
-    standing: Standing,
+    allocations: Mapping[int, TrackedAllocation],
+    check_context: CheckContext,
 ) -> None:
-    """`allocations` has those that there were at its start, by their windows."""
-    uses = []
+    """Pass a launch's accesses to the race detector, and note where it stored undefined values.
+
+    `allocations` maps each window to the allocation that it had when the launch started.
+    """
+    accesses = []
     plain = _windows_of_numbers(kernel, parameters)
     used = (allocations.get(window) for grid in effects for window in grid.footprints)
-    carries_structures = any(each and each.contents and each.contents.may_have_structures for each in used)
+    carries_structures = any(each and each.undefined and each.undefined.may_have_structures for each in used)
     for grid in effects:
         for window, footprint in grid.footprints.items():
             if not (allocation := allocations.get(window)):
                 continue
             skipped = ((window << WINDOW_BITS) - allocation.address) // 4
-            uses.append(Use(allocation, Footprint(footprint.first + skipped, footprint.marks)))
-            if not allocation.contents:
+            accesses.append(AllocationAccess(allocation, Footprint(footprint.first + skipped, footprint.marks)))
+            if not allocation.undefined:
                 continue
             if window not in plain and footprint.has(15 * Mark.WRITTEN):
-                allocation.contents.may_have_structures = _may_store_structures(kernel)
+                allocation.undefined.may_have_structures = _may_store_structures(kernel)
             if store := grid.passed_on.get(window):
-                allocation.contents.may_have_structures |= carries_structures
+                allocation.undefined.may_have_structures |= carries_structures
                 place = f" at {store.source}" if store.source else ""
-                allocation.contents.story = f"in {shortened(store.kernel)}{place}, {store.message}"
-    standing.record(f"`{shortened(kernel.name)}`", uses, any(grid.has_fences for grid in effects))
+                allocation.undefined.provenance = f"in {shortened(store.kernel)}{place}, {store.message}"
+    check_context.record(f"`{shortened(kernel.name)}`", accesses, any(grid.has_fences for grid in effects))
 
 
 def _may_store_structures(kernel: LoadedKernel) -> bool:
-    """PyTorch's tensors hold numbers, but Thrust and CUB keep their own temporaries in its memory."""
+    """Whether a kernel may store structures, whose padding is undefined.
+
+    PyTorch's tensors hold only numbers, but Thrust and CUB keep their temporaries in PyTorch's memory too.
+    """
     return "torch" not in sys.modules or not {"thrust", "cub"}.isdisjoint(kernel.name.partition("<")[0].split("::"))
 
 
 def _windows_of_numbers(kernel: LoadedKernel, parameters: bytes) -> set[int]:
-    """Those that a parameter points into whose type has no padding. A `char*` may point to anything."""
+    """Return the windows that parameters point into with a type that has no padding.
+
+    A `char*` does not count, because it may point to anything.
+    """
     found = set()
     for parameter in kernel.info.parameters or ():
         target = parameter.type.target if isinstance(parameter.type, Pointer) else None
