@@ -1,0 +1,197 @@
+"""The rules for undefined bits, against the evaluator.
+
+Each lane of an evaluation tries one setting of the undefined bits. There are at most five, so 32 lanes try them all.
+"""
+
+import functools
+import operator
+import random
+
+import numpy as np
+import pytest
+from random_expressions import OPERATIONS, Expressions, bits
+from support import cuda, listing
+
+from warplens.checks.dynamic.shadows import Shadows
+from warplens.ir import ops, warp
+from warplens.ir.effects import Write
+from warplens.ir.evaluator import evaluate
+from warplens.ir.nodes import leaf, walk
+from warplens.ir.ops import LaneScope
+from warplens.ir.types import U32
+from warplens.ir.values import FALSE, Value, leading_zeros
+from warplens.isa import lift
+
+A = Value(leaf(ops.FORMAL, U32, 0, uniform=False), U32)
+
+
+def claimed_shadow(root, values, undefined):
+    """Evaluate the shadow that the rules derive, given each input's values and undefined bits."""
+    shadows = Shadows((), lambda source: FALSE)
+    leaves = {warp.ACTIVE.node: 1, **values}
+    for number, (node, mask) in enumerate(undefined.items()):
+        shadow = leaf(ops.FORMAL, node.type.raw, ("shadow", number), uniform=False)
+        shadows.known[node] = Value(shadow, node.type.raw)
+        leaves[shadow] = mask
+    return evaluate(shadows.of(root).node, leaves)
+
+
+def claimed_and_true(rng, root, garbage, fixed=None):
+    """Make five bits of the inputs in `garbage` undefined. Return the shadow in each lane, and the bits that vary."""
+    inputs = [node for node in walk([root]) if node.op in (ops.FORMAL, ops.REGISTER)]
+    values = {node: [(fixed or {}).get(node, bits(rng, node.type))] * 32 for node in inputs}
+    undefined = dict.fromkeys(garbage, 0)
+    near = rng.choice([0, 30, rng.randrange(64)])
+    for choice in range(5 if garbage else 0):
+        node = rng.choice(garbage)
+        bit = 1 << (near + rng.choice([0, 0, 1, 2, rng.randrange(64)])) % node.type.bits
+        undefined[node] |= bit
+        values[node] = [value ^ bit * (lane >> choice & 1) for lane, value in enumerate(values[node])]
+    results = evaluate(root, {warp.ACTIVE.node: 1, **values})
+    return claimed_shadow(root, values, undefined), functools.reduce(operator.or_, (r ^ results[0] for r in results))
+
+
+def assert_exact(root, garbage, fixed=dict, trials=40):
+    rng = random.Random(1)
+    for _ in range(trials):
+        claimed, true = claimed_and_true(rng, root, garbage, fixed())
+        assert set(claimed) == {true}
+
+
+@pytest.mark.parametrize("op", [op for op in OPERATIONS if op.scope is LaneScope.LANE], ids=str)
+def test_no_bit_that_can_vary_is_called_defined(op):
+    operations = [each for each in OPERATIONS if each.scope is LaneScope.LANE and "F" not in each.signature]
+    for seed in range(40):
+        maker = Expressions(seed, operations)
+        if root := maker.operation(op, 1 + seed % 3):
+            garbage = [node for node in walk([root]) if node.op is ops.FORMAL]
+            claimed, true = claimed_and_true(maker.rng, root, garbage)
+            assert all(true & ~each == 0 for each in claimed), seed
+
+
+def test_any_logic_of_four_inputs_is_exact():
+    rng = random.Random(0)
+    inputs = [Value(leaf(ops.FORMAL, U32, number, uniform=False), U32) for number in range(4)]
+    for _ in range(150):
+        terms = [rng.choice([each, ~each]) for each in rng.choices(inputs, k=7)]
+        while len(terms) > 1:
+            terms.append(rng.choice([operator.and_, operator.or_, operator.xor])(terms.pop(0), terms.pop(0)))
+        assert_exact(terms[0].node, [node for node in walk([terms[0].node]) if node.op is ops.FORMAL], trials=3)
+
+
+def written_by(line, arch):
+    """Return the values that an instruction writes, and the leaves of the registers that it reads, by name."""
+    kernel = listing(f"{line};\nEXIT;", arch).internal.info
+    meaning = lift(kernel.code.instructions[0], kernel.arch)
+    values = [effect.value for effect in meaning.effects if isinstance(effect, Write)]
+    return values, {str(node.detail): node for node in walk(values) if node.op is ops.REGISTER}
+
+
+def test_every_table_of_lop3_is_exact():
+    for table in range(256):
+        [value], registers = written_by(f"LOP3.LUT R0, R1, R2, R3, {table:#x}, !PT", "sm_90")
+        assert_exact(value, list(registers.values()), trials=4)
+
+
+# R1 and R2 are partly undefined. R3 is defined, and has one of the values that are given.
+PLACES = [0, 1, 5, 8, 24, 31, 32, 40]
+FIELDS = [0x800, 0x408, 0x101F, 0x2000]
+POWERS = [0, 1, 4, 0x10000, 1 << 30]
+EXACT = [
+    ("LOP3.LUT P0, R0, R1, R3, R2, 0xe2, !PT", "sm_90", [0xFF, 0xFF00, 0]),
+    ("PRMT R0, R1, R3, R2", "sm_90", [0x7604, 0x3210, 0x8880, 0xC4B3]),
+    ("PRMT R0, R1, 0x5410, R2", "sm_90", [0]),
+    ("SHF.L.U32.HI R0, R1, R3, R2", "sm_90", PLACES),
+    ("SHF.R.W.U32 R0, R1, R3, R1", "sm_90", PLACES),
+    ("SHF.R.S32.HI R0, RZ, R3, R1", "sm_90", PLACES),
+    ("SHF.R.S64 R0, R1, R3, R2", "sm_90", PLACES),
+    ("SGXT R0, R1, R3", "sm_90", PLACES),
+    ("SGXT.U32 R0, R1, R3", "sm_90", PLACES),
+    ("BREV R0, R1", "sm_90", [0]),
+    ("IMAD R0, R1, R3, R2", "sm_90", POWERS),
+    ("IMAD.U32 R0, R1, 0x10000, R2", "sm_90", [0]),
+    ("IMAD.WIDE.U32 R4, R1, R3, RZ", "sm_90", POWERS),
+    ("IMAD.WIDE R4, R1, R3, RZ", "sm_90", POWERS),
+    ("IMAD.HI.U32 R0, R1, 0x100, RZ", "sm_90", [0]),
+    ("IADD3 R0, P0, R1, R2, RZ", "sm_90", [0]),
+    ("IADD3 R0, P0, R1, R1, RZ", "sm_90", [0]),
+    ("IADD3 R0, R1, -R2, RZ", "sm_90", [0]),
+    ("LEA R0, P0, R1, R2, 0x8", "sm_90", [0]),
+    ("LEA.HI R0, R1, R2, RZ, 0x8", "sm_90", [0]),
+    ("ISETP.GE.AND P0, PT, R1, R2, PT", "sm_90", [0]),
+    ("ISETP.GT.U32.AND P0, PT, R1, R2, PT", "sm_90", [0]),
+    ("ISETP.NE.AND P0, PT, R1, R2, PT", "sm_90", [0]),
+    ("BFI R0, R1, R3, R2", "sm_52", FIELDS),
+    ("BFE R0, R1, R3", "sm_52", FIELDS),
+    ("BFE.U32 R0, R1, R3", "sm_52", FIELDS),
+]
+
+
+@pytest.mark.parametrize(("line", "arch", "amounts"), EXACT, ids=[row[0] for row in EXACT])
+def test_an_instruction_that_moves_bits_is_exact(line, arch, amounts):
+    values, registers = written_by(line, arch)
+    rng = random.Random(2)
+    for value in values:
+        garbage = [node for node in walk([value]) if node in (registers.get("R1"), registers.get("R2"))]
+        assert_exact(value, garbage, lambda: {registers.get("R3"): rng.choice(amounts)})
+
+
+def test_leading_zeros_are_defined_unless_they_can_vary():
+    rng = random.Random(3)
+    for _ in range(100):
+        claimed, true = claimed_and_true(rng, leading_zeros(A).node, [A.node])
+        assert {bool(each) for each in claimed} == {bool(true)}
+
+
+ACROSS_LANES = {
+    "and": (warp.reduce(ops.AND, A), True),
+    "or": (warp.reduce(ops.OR, A), True),
+    "xor": (warp.reduce(ops.XOR, A), True),
+    "ballot": (warp.ballot(A.bit(1)), True),
+    "first": (warp.first(A, warp.LANE > 2), True),
+    "shuffle": (warp.from_lane(A, warp.LANE ^ 5), True),
+    "permute": (warp.permuted(A, lambda lane: 31 - lane), True),
+    "sum": (warp.reduce(ops.ADD, A), False),
+    "match": (warp.matching(A), False),
+}
+
+
+@pytest.mark.parametrize("name", ACROSS_LANES)
+def test_an_operation_across_lanes(name):
+    value, is_exact = ACROSS_LANES[name]
+    rng = random.Random(4)
+    for _ in range(20):
+        words = [rng.choice([0, 15])] * 32
+        words[rng.randrange(32)] = rng.randrange(16)
+        places = [(rng.randrange(8), 1 << rng.randrange(4)) for _ in range(3)]
+        masks = [functools.reduce(operator.or_, (b for at, b in places if at == lane), 0) for lane in range(32)]
+        first = evaluate(value.node, {A.node: words})
+        true = [0] * 32
+        for setting in range(8):
+            changed = list(words)
+            for choice, (lane, bit) in enumerate(places):
+                changed[lane] ^= bit * (setting >> choice & 1)
+            results = evaluate(value.node, {A.node: changed})
+            true = [so_far | a ^ b for so_far, a, b in zip(true, first, results, strict=True)]
+        claimed = claimed_shadow(value.node, {A.node: words}, {A.node: masks})
+        assert claimed == true if is_exact else all(t & ~c == 0 for t, c in zip(true, claimed, strict=True))
+
+
+DIGIT_IN_GARBAGE = """
+__global__ void k(int* out, int put_at, int taken_at) {
+  __shared__ unsigned garbage[32], words[32];
+  if (put_at > 31) garbage[threadIdx.x] = 1;
+  unsigned word, digit;
+  asm("bfi.b32 %0, %1, %2, %3, 8;" : "=r"(word) : "r"(threadIdx.x), "r"(garbage[31 - threadIdx.x]), "r"(put_at));
+  words[threadIdx.x] = word;
+  __syncthreads();
+  asm("bfe.u32 %0, %1, %2, 8;" : "=r"(digit) : "r"(words[31 - threadIdx.x]), "r"(taken_at));
+  out[digit % 32] = 1;
+}
+"""
+
+
+def test_a_field_that_is_put_into_garbage_is_defined_and_its_neighbour_is_not():
+    kernel = cuda(DIGIT_IN_GARBAGE)
+    assert not kernel.check(1, 32, (np.zeros(32, np.int32), 8, 8))
+    assert "uninitialized" in {finding.kind for finding in kernel.check(1, 32, (np.zeros(32, np.int32), 8, 7))}
