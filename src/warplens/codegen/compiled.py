@@ -18,7 +18,7 @@ from warplens.codegen.variants import BASELINE, ENTRY, Specialization, Stepping,
 from warplens.native import jit
 from warplens.native.host import Host, host
 from warplens.native.writer import FunctionWriter, module
-from warplens.runtime.state import BYTECODE_COLUMN, CODE_COLUMNS
+from warplens.runtime.state import BYTECODE_COLUMN, CODE_COLUMNS, Warp
 
 # Code that comes from the cache needs none of the modules that write it, so those are imported when they are used.
 if TYPE_CHECKING:
@@ -63,9 +63,20 @@ class HostCode:
     def provide(self, address: int, pc: int, is_whole: bool) -> None:
         """Fill in the code for `pc` in the dispatch table at `address`, after a warp has stopped for lack of it."""
         with jit.LOCK, collector.paused():
-            variant = next(variant for variant, table in list(self._tables.items()) if table.ctypes.data == address)
+            variant = self._variant_at(address)
             if variant is not None or not self._try_interpreter(pc):
                 self._compile(variant, pc, is_whole)
+
+    def materialize(self, warp: Warp) -> None:
+        """Make all lanes of a paused warp's registers valid, whichever of this kernel's tables it runs."""
+        if isinstance(variant := self._variant_at(warp.code.address), Specialization):
+            from warplens.codegen.optimizing import emitter
+
+            with jit.LOCK:
+                emitter.materialize(warp, self._analysis(variant))
+
+    def _variant_at(self, address: int) -> Variant:
+        return next(variant for variant, table in list(self._tables.items()) if table.ctypes.data == address)
 
     def _try_interpreter(self, pc: int) -> bool:
         """Give the region at `pc` to the interpreter, and return whether it should run there.
@@ -159,13 +170,17 @@ class HostCode:
             region = RegionBuilder(self._flow(), live, target)
             return write_region(region, BaselineEmitter(region))
 
-        from warplens.codegen.optimizing import affine_analysis
         from warplens.codegen.optimizing.emitter import OptimizingEmitter
+
+        region = RegionBuilder(self._flow(), live, target, is_whole=is_whole)
+        return write_region(region, OptimizingEmitter(region, self._analysis(variant)))
+
+    def _analysis(self, variant: Specialization) -> "AffineAnalysis":
+        from warplens.codegen.optimizing import affine_analysis
 
         if variant not in self._analyses:
             self._analyses[variant] = affine_analysis.analyse(self._flow(), variant.block, self._live.at_starts)
-        region = RegionBuilder(self._flow(), live, target, is_whole=is_whole)
-        return write_region(region, OptimizingEmitter(region, self._analyses[variant]))
+        return self._analyses[variant]
 
     @functools.cached_property
     def _live(self) -> liveness.LiveRegisters:

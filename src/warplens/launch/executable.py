@@ -9,12 +9,13 @@ import numpy as np
 
 from warplens import cache, collector
 from warplens.analysis import yield_insertion
+from warplens.analysis.cfg import polling
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.codegen.compiled import HostCode
 from warplens.codegen.layout import CodeLayout, layout_of
 from warplens.codegen.variants import Specialization
 from warplens.ir import ops
-from warplens.ir.effects import Accessing, Action, Atomic, Branch, Control, Semantics, Space, Write
+from warplens.ir.effects import Action, Branch, Control, Semantics, Space, Write
 from warplens.ir.nodes import walk
 from warplens.isa import Refusal, Trait, lift, traits_of
 from warplens.launch import completion
@@ -156,7 +157,7 @@ class Executable:
             multiplies_matrices=any(Trait.MATRIX in each for each in traits),
             uses_tensor_memory=any(Trait.TENSOR_MEMORY in each for each in traits),
             uses_reserved_shared=kernel.code.uses_reserved_shared,
-            may_wait=any(map(_may_wait_for_other_blocks, accesses)),
+            may_wait=any(map(polling.may_communicate, accesses)),
             names_variables=any(map(names_variable, self.instructions)),
         )
 
@@ -200,6 +201,10 @@ class Executable:
         writes = (effect.value for effect in effects if isinstance(effect, Write))
         return any(node.op is ops.CLOCK for node in walk(writes))
 
+    @functools.cached_property
+    def polling_instructions(self) -> set[int]:
+        return polling.polling_instructions(self.flow)
+
     def _checked(self, meaning: Meaning) -> Meaning:
         """Replace a meaning by a refusal if it reads a constant that the launch does not have."""
         if isinstance(meaning, Refusal):
@@ -235,7 +240,3 @@ def _calls_or_returns(change: Branch | Control, arch: Arch) -> bool:
     return (
         change.action in (Action.CALL, Action.RETURN) or change.action is Action.JUMP and not arch.independent_threads
     )
-
-
-def _may_wait_for_other_blocks(effect: Accessing) -> bool:
-    return effect.access.volatile or isinstance(effect, Atomic) and effect.access.space is not Space.SHARED

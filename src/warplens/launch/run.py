@@ -31,7 +31,7 @@ from warplens.runtime import scheduler
 from warplens.runtime.control import grid
 from warplens.runtime.state import MOST_OBSERVERS, Block, Stop, Warp
 
-_RESIDENT_BYTES = 128 << 20
+_RESIDENT_BYTES = 128 << 20  # Running blocks get more memory than this only if they seem to wait for others.
 _POLL_SECONDS = 0.02
 _FIRST_ADMISSION = 32  # After this many poll intervals in which no block ends, any kernel gets more blocks.
 _RUNS_BEFORE_OPTIMIZING = 1024
@@ -151,7 +151,7 @@ class Run:
     def _own_pauses(self, every_poll: bool) -> Iterator[Worker]:
         """Run the main thread's workers in turn, adopt those of the helpers, and look for deadlocks."""
         mine = [self.first_worker]
-        detector = SpinDetector(self.launch)
+        detector = SpinDetector(self.launch, self._translation)
         try:
             while mine or self._helping:
                 if self.launch.request.cooperative or self.first_worker.record.retired:
@@ -180,8 +180,7 @@ class Run:
         """Raise a fault if the spinning workers will never make progress."""
         block = _running_block(workers)
         if block and detector.is_deadlock():
-            cause = "every thread that can run is spinning, and no register or memory changes any more"
-            raise faults.in_running_warp(self.launch, block, "deadlock", cause)
+            raise faults.in_running_warp(self.launch, block, "deadlock", detector.cause)
 
     def _new_worker(self) -> Worker:
         with self._joining:
@@ -211,7 +210,7 @@ class Run:
         A worker that pauses is handed over to the main thread. So is one that spins, since only the main thread can
         tell a deadlock from a long wait.
         """
-        detector = SpinDetector(self.launch)
+        detector = SpinDetector(self.launch, self._translation)
         try:
             worker = self._new_worker()
             while not self._cancelled:
@@ -298,27 +297,33 @@ class Run:
         """Return whether workers spin and no more blocks can be started.
 
         Blocks may wait for others that a GPU would be running too, so this starts more of them while none finishes.
+        Blocks that spin or poll get the company of as many as the GPU holds, whatever memory that takes.
         """
         spins = detector.spins(workers)
         launch = self.launch
         worker = workers[0]
         stalled = detector.stalled
-        overdue = (
-            stalled > 2
-            if launch.executable.needs.may_wait
-            else stalled >= _FIRST_ADMISSION and stalled.bit_count() == 1
-        )
-        if not (spins or overdue) or launch.record.next_block >= launch.record.blocks:
+        is_long = stalled >= _FIRST_ADMISSION and stalled.bit_count() == 1
+        is_overdue = stalled > 2 if launch.executable.needs.may_wait else is_long
+        unstarted = launch.record.blocks - launch.record.next_block
+        if not (spins or is_overdue) or unstarted <= 0:
             return spins
-        free_slots = min(launch.resident_limit, _RESIDENT_BYTES // worker.slot_bytes) - sum(
-            len(w.slots) for w in self.workers
-        )
+        most = launch.resident_limit
+        if not (spins or is_long and self._polls(worker)):
+            most = min(most, _RESIDENT_BYTES // worker.slot_bytes)
+        free_slots = most - sum(len(each.slots) for each in self.workers)
         if free_slots <= 0:
             return spins
-        worker.grow(len(worker.slots) + min(free_slots, (7 if spins else 1) * len(worker.slots)))
+        worker.grow(len(worker.slots) + min(free_slots, unstarted, (7 if spins else 1) * len(worker.slots)))
         if spins:
             detector.reset()
         return False
+
+    def _polls(self, worker: Worker) -> bool:
+        """Return whether any of a worker's warps is in a loop in which it may wait for another block."""
+        executable = self.launch.executable
+        pcs = (warp.pc for warp in worker.running_warps())
+        return executable.needs.may_wait and not executable.polling_instructions.isdisjoint(pcs)
 
 
 def _run_plainly(child: Launch, origin: Origin) -> int:

@@ -5,6 +5,7 @@ memory, its warps, and last the instruments' scratch space. Each warp has its hi
 registers, its parked lanes, and its threads' stacks.
 """
 
+import contextlib
 import ctypes
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -65,8 +66,9 @@ class Worker:
         self._shared_offset = _aligned(size_of(Block))
         self._tensor_offset = self._shared_offset + _aligned(launch.shared_bytes)
         self._warps_offset = self._tensor_offset + _TENSOR_BYTES * launch.executable.needs.uses_tensor_memory
-        self._warps_end = self._warps_offset + launch.warps * self._warp_bytes
-        self.slot_bytes = self._warps_end
+        self.state_bytes = self._warps_offset + launch.warps * self._warp_bytes
+        """The size of a slot without the instruments' scratch space."""
+        self.slot_bytes = self.state_bytes
         self._scratch = [self._add_scratch(instrument) for instrument in instruments]
 
         self._memory = zeros(size_of(state.WorkerState))
@@ -103,6 +105,21 @@ class Worker:
     def running_blocks(self) -> Iterator[Block]:
         return (block for slot in self.slots if (block := Block.at(slot.ctypes.data)).alive)
 
+    def running_warps(self) -> Iterator[Warp]:
+        numbers = range(self.launch.warps)
+        return (Warp.at(block.warps[n]) for block in self.running_blocks() for n in numbers if block.alive >> n & 1)
+
+    @contextlib.contextmanager
+    def restored_afterwards(self) -> Iterator[None]:
+        """Undo what the body of the `with` statement does to the worker and its blocks, but for their scratch space."""
+        parts = [self._memory, *(slot[: self.state_bytes] for slot in self.slots)]
+        saved = [part.copy() for part in parts]
+        try:
+            yield
+        finally:
+            for part, old in zip(parts, saved, strict=True):
+                part[:] = old
+
     def snapshot(self) -> Iterator[bytes]:
         """Yield the bytes of all that decides what the running blocks do next, apart from which warp runs next."""
         for slot in self.slots:
@@ -111,11 +128,11 @@ class Worker:
                 yield slot[offset_of(Block, "barriers") : self._warps_offset].tobytes()
                 warps = self._warp_rows(slot).copy()
                 warps[:, _CLOCK_FIELDS] = 0
-                yield warps.tobytes()
+                yield from (warp.tobytes() for warp in warps)
 
     def _warp_rows(self, slot: Bytes) -> NDArray[np.int64]:
         """View a slot's warps as an array of 64-bit words, with a row for each warp that starts at its `Warp`."""
-        rows = slot[self._warps_offset : self._warps_end].view(np.int64).reshape(self.launch.warps, -1)
+        rows = slot[self._warps_offset : self.state_bytes].view(np.int64).reshape(self.launch.warps, -1)
         return rows[:, self._hidden // 8 :]
 
     def _new_slot(self) -> Bytes:

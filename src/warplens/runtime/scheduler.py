@@ -144,7 +144,7 @@ def _run_round(worker: WorkerState, block: Block) -> None:
 def _run_time_slice(worker: WorkerState, warp: Warp, fuel: int) -> None:
     """Call a warp's code, region after region, until its time slice ends or the worker stops."""
     warp.fuel = fuel
-    warp.clock = worker.retired + fuel
+    warp.clock = (worker.fixed_time if worker.fixed_time else worker.retired) + fuel
     while True:
         code = warp.code[CODE_COLUMNS * warp.pc + (warp.active != ALL_LANES)]
         outcome = invoke(code, warp.address) if code else stop(warp, warp.pc, Stop.NEEDS_CODE, 0, 0) | Next.GO_ON

@@ -254,7 +254,7 @@ class WorkerState(Record):
     """One host thread's share of a launch.
 
     The arrays at the start carry a value for each lane between compiled code and the runtime. The fields from `stop` on
-    say why and where the worker last stopped.
+    say why and where the worker last stopped. With a `fixed_time`, every time slice starts with the clock at that.
     """
 
     low: Annotated[Words, WARP_SIZE]
@@ -275,6 +275,7 @@ class WorkerState(Record):
     finished: int
     retired: int
     deadline: int
+    fixed_time: int
     stop: int
     warp: int
     pc: int

@@ -28,8 +28,9 @@ from warplens.codegen.variants import BASELINE
 from warplens.ir import ops
 from warplens.ir.effects import Action, Call, Load, Store, inputs
 from warplens.ir.nodes import Node, walk
-from warplens.native.records import offset_of
-from warplens.program.arch import WARP_SIZE
+from warplens.ir.types import U32
+from warplens.native.records import Words, offset_of
+from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.program.operands import Register
 from warplens.runtime.state import VECTOR_BYTES, Warp, register_offset
 
@@ -47,6 +48,17 @@ class _ResumeToken(NamedTuple):
     place: str
     bit: str
     value: str
+
+
+def materialize(warp: Warp, analysis: AffineAnalysis) -> None:
+    """Fill in the lanes that optimized code has left out of a paused warp's registers, so that any code can go on."""
+    if not (warp.trusted & 1 and warp.tokens[0] == warp.pc << WARP_SIZE | ALL_LANES):
+        return
+    for register, pattern in analysis.patterns.get(warp.pc, {}).items():
+        words = Words.at(warp.address + register_offset(register))
+        for lane, offset in enumerate(pattern.lane_offsets):
+            first = lane - lane % (WARP_SIZE // pattern.rows)
+            words[lane] = words[first] - pattern.lane_offsets[first] + offset & U32.mask
 
 
 class OptimizingEmitter(Emitter):
