@@ -296,7 +296,7 @@ def _report_conflict(warp: Warp, pc: int, address: int, earlier: int, record: in
     """Report a conflict with an earlier access, choosing the cause that explains it best."""
     watched = watched_warp(warp)
     owner = earlier >> OWNER_SHIFT & OWNER_MASK
-    kind: int = Cause.UNORDERED
+    kind = Cause.UNORDERED + 0
     clock = earlier >> EPOCH_SHIFT ^ watched.block.epoch_base
     if owner // watched.checker.warps != Agent.THREAD and not clock >> watched.checker.clock_bits:
         number = owner % watched.checker.warps
