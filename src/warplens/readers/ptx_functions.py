@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from warplens.program.module import KernelInfo
 from warplens.program.source import SourceLine
 
 _FUNCTION = re.compile(r"\.(?:entry|func)\s+(?:\([^()]*\)\s*)?([\w$]+)[^{;]*\{")
@@ -127,6 +128,29 @@ class PtxModule:
 def module(ptx: str) -> PtxModule:
     """Parse a PTX file. The result is cached, because a file's kernels are usually checked one after another."""
     return PtxModule(ptx)
+
+
+def statements_at(kernel: KernelInfo) -> dict[int, PtxStatement | None]:
+    """Map each address at which the code for a line of the kernel's kept PTX begins to the statement on that line.
+
+    A line that has none, or several, gives None.
+    """
+    if not (lines := kernel.read_ptx_lines()):
+        return {}
+    by_line: dict[int, PtxStatement | None] = {}
+    for statement in (
+        each for function in module(lines.text).reached_from(kernel.name) for each in function.statements
+    ):
+        by_line[statement.line] = None if statement.line in by_line else statement
+    return {address: by_line.get(line) for address, line in lines.starts.items()}
+
+
+def covering_statements(kernel: KernelInfo) -> dict[int, PtxStatement]:
+    """Return the PTX statement that each of a kernel's instructions comes from, by index, where that is known."""
+    statements = statements_at(kernel)
+    starts = sorted(statements)
+    positions = (bisect.bisect(starts, instruction.address) for instruction in kernel.code.instructions)
+    return {index: each for index, after in enumerate(positions) if after and (each := statements[starts[after - 1]])}
 
 
 def words(operands: str) -> list[str]:

@@ -53,13 +53,17 @@ def intended_variables(
         variables[symbol] = _DYNAMIC if is_dynamic else own_variable
     if len(set(variables.values())) < 2:
         return {}
-    targets = _targets(own, variables)
-    merged = _merged(own, targets, set(statements.values()))
-    return {
-        index: frozenset(variables[symbol] for symbol in targets[statement] | merged[statement.name])
-        for index, statement in statements.items()
-        if statement in targets
-    }
+    intended = intended_symbols(own, variables, statements)
+    return {index: frozenset(variables[symbol] for symbol in symbols) for index, symbols in intended.items()}
+
+
+def intended_symbols(
+    function: PtxFunction, symbols: Iterable[str], statements: Mapping[int, PtxStatement]
+) -> dict[int, set[str]]:
+    """Return which of some symbols each access may be intended for. An access is left out if that is not known."""
+    targets = _targets(function, symbols)
+    merged = _merged(function, targets, set(statements.values()))
+    return {index: targets[each] | merged[each.name] for index, each in statements.items() if each in targets}
 
 
 def _plain_name(symbol: str, others: Iterable[str]) -> str:
@@ -72,7 +76,7 @@ def _plain_name(symbol: str, others: Iterable[str]) -> str:
     return f"`{names.demangle(symbol) if is_shared else plain(symbol)}`"
 
 
-def _targets(function: PtxFunction, variables: Mapping[str, SharedVariable]) -> dict[PtxStatement, set[str]]:
+def _targets(function: PtxFunction, variables: Iterable[str]) -> dict[PtxStatement, set[str]]:
     """Return the variables from which each access's address may be derived, ignoring the order of statements.
 
     An access is left out if its address may also come from elsewhere.

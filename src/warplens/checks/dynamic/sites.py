@@ -1,6 +1,5 @@
 """Static facts about each memory access, for the memory model and for the check of shared variables."""
 
-import bisect
 import functools
 import re
 from collections.abc import Iterable
@@ -40,15 +39,10 @@ class SiteFacts:
         """
         if not (lines := self._kernel.read_ptx_lines()):
             return "", {}
-        functions = ptx_functions.module(lines.text).reached_from(self._kernel.name)
-        by_line: dict[int, PtxStatement | None] = {}
-        for statement in (each for function in functions for each in function.statements):
-            by_line[statement.line] = None if statement.line in by_line else statement
-        starts = sorted(lines.starts)
+        statements = ptx_functions.covering_statements(self._kernel)
         found = {}
         for index, effect in self._accesses.items():
-            position = bisect.bisect(starts, self._facts.code.instructions[index].address)
-            source = by_line.get(lines.starts[starts[position - 1]]) if position else None
+            source = statements.get(index)
             if source and source.name in _OPCODES[type(effect)] and effect.access.space is not Space.CONSTANT:
                 found[index] = source
         return lines.text, found
