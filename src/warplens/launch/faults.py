@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from warplens.errors import Error, InputError, KernelFault, UnsupportedError
 from warplens.ir.effects import Space, Token
+from warplens.ir.types import signed
 from warplens.isa import Refusal
 from warplens.launch.completion import MissingInput
 from warplens.launch.executable import missing_bank
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_allocator import ADDRESSES
 from warplens.launch.memory.address_space import Buffer, ResidentArguments
+from warplens.launch.variables import bounded_variables
 from warplens.launch.worker import register_words
 from warplens.program.addresses import (
     NARROW_MASK,
@@ -26,6 +28,7 @@ from warplens.runtime.control.convergence import PathState
 from warplens.runtime.state import NAMED_BARRIERS, Block, Stop, UnitError, Use, Warp, WorkerState
 
 _VERBS = {Use.LOAD: "loads", Use.PARTIAL_LOAD: "loads", Use.STORE: "stores", Use.ATOMIC: "updates"}
+_VARIABLE_KINDS = {Space.GLOBAL: "__device__", Space.CONSTANT: "__constant__", Space.LOCAL: "local"}
 
 
 def first_lane(lanes: int) -> int:
@@ -94,7 +97,14 @@ def _cause(launch: Launch, worker: WorkerState) -> _Cause | Refusal:
             address = detail % (1 << 64)
             if worker.space == Space.CONSTANT and address >> WINDOW_BITS not in launch.banks:
                 return MissingInput(missing_bank(address >> WINDOW_BITS))
+            if (later := _later_allocation(launch, address)) and worker.stop == Stop.OUT_OF_BOUNDS:
+                return Refusal(
+                    f"it uses {later.name}, which was allocated after the kernel had started; an observed launch can "
+                    "reach only earlier memory, so allocate it before the launch"
+                )
             return _bad_access(launch, worker, address)
+        case Stop.OVERRUN:
+            return _overrun(launch, worker)
         case Stop.UNIT_ERROR:
             return _UNIT_ERRORS[UnitError(detail)]
         case Stop.BAD_TARGET if detail == UNDEFINED_FUNCTION:
@@ -138,12 +148,57 @@ def _bad_access(launch: Launch, worker: WorkerState, address: int) -> _Cause:
         stack = f"from {warp.stack_limit:#x} to {STACK_TOP:#x}"
         place = f"at {offset:#x} in local memory, where the thread's stack is {stack}"
     else:
-        place = _global_place(launch, address)
-    size = "1 byte" if worker.size == 1 else f"{worker.size} bytes"
-    action = f"it {_VERBS[Use(worker.use)]} {size} {place}"
+        place = _wrapped_place(launch, worker, address) or _global_place(launch, address)
+    action = f"{_action(worker)} {place}"
     if worker.stop == Stop.MISALIGNED:
         return _Cause("misaligned", f"{action}; the address must be a multiple of {worker.size}")
     return _Cause("out-of-bounds", action)
+
+
+def _action(worker: WorkerState) -> str:
+    """Begin the description of a bad access."""
+    size = "1 byte" if worker.size == 1 else f"{worker.size} bytes"
+    return f"it {_VERBS[Use(worker.use)]} {size}"
+
+
+def _overrun(launch: Launch, worker: WorkerState) -> _Cause:
+    """Describe an access that has left its variable. The operands have the address's words, and the offset."""
+    from warplens.launch.wrapping import wrap_note
+
+    variable = bounded_variables(launch.kernel)[worker.detail]
+    low, high, offset = (worker.operands[row * WARP_SIZE + worker.lane] for row in range(3))
+    offset = signed(WINDOW_BITS, offset)
+    note = ""
+    if variable.space is Space.GLOBAL:
+        offset = signed(64, high << WINDOW_BITS | low) - launch.memory.address(variable.name)
+        note = wrap_note(offset, variable.size, worker.size)
+    name = f"the {_VARIABLE_KINDS[variable.space]} variable `{variable.name}`"
+    return _Cause(
+        "out-of-bounds", f"{_action(worker)} at offset {offset} of {name}, which has {variable.size:,} bytes{note}"
+    )
+
+
+def _later_allocation(launch: Launch, address: int) -> Buffer | None:
+    """Return the buffer at an address, if the program made it reachable only after the launch had started."""
+    arguments = launch.request.args
+    if not isinstance(arguments, ResidentArguments) or not arguments.current_buffers:
+        return None
+    known = {id(buffer) for buffer in arguments.buffers}
+    later = (buffer for buffer in list(arguments.current_buffers) if id(buffer) not in known)
+    return next((buffer for buffer in later if 0 <= address - (buffer.alias or buffer.address) < buffer.size), None)
+
+
+def _wrapped_place(launch: Launch, worker: WorkerState, address: int) -> str:
+    """Describe a global address whose offset has wrapped at 32 bits, or return "" for any other."""
+    from warplens.launch.wrapping import wrapped_access
+
+    address = signed(64, address)
+    if worker.stop != Stop.OUT_OF_BOUNDS or not (found := wrapped_access(launch, worker.pc, address, worker.size)):
+        return ""
+    buffer, note = found
+    return (
+        f"at offset {address - buffer.address} of {buffer_name(launch, buffer)}, which has {buffer.size:,} bytes{note}"
+    )
 
 
 def _shared_place(launch: Launch, offset: int) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from warplens.program.addresses import WINDOW_BITS
 from warplens.program.instruction import Instruction
@@ -15,6 +16,19 @@ _HALF = re.compile(r"32@(lo|hi)\(\(?([^\s()+]+)(?: ?\+ ?(0x[0-9a-f]+))?")
 def names_variable(instruction: Instruction) -> bool:
     """Return whether an instruction has the high half of a variable's address."""
     return "32@hi(" in instruction.text
+
+
+class LowHalf(NamedTuple):
+    """The low half of the address that is `addend` bytes into the variable `name`."""
+
+    name: str
+    addend: int
+
+
+def low_half_of(instruction: Instruction) -> LowHalf | None:
+    """Return the low half of a variable's address that an instruction has, if it has one."""
+    half = _HALF.search(instruction.text)
+    return LowHalf(demangle(half[2]), int(half[3] or "0", 16)) if half and half[1] == "lo" else None
 
 
 def relocated(instruction: Instruction, moves: Mapping[int, int], placed: Mapping[str, int]) -> Instruction:

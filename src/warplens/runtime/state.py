@@ -53,6 +53,7 @@ class Stop(IntEnum):
     CONTROL_STACK = 10
     DEADLOCK = 11
     UNIT_ERROR = 12
+    OVERRUN = 13
 
 
 class UnitError(IntEnum):

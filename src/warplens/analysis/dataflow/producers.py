@@ -12,7 +12,7 @@ from warplens.program.operands import Register
 NOTHING = -1
 OUTSIDE = -2
 
-_MAX_PRODUCERS = 16
+MAX_PRODUCERS = 16
 
 
 class _Writers(NamedTuple):
@@ -35,8 +35,8 @@ def _bounded(sources: frozenset[int]) -> frozenset[int]:
     """Limit a set of producers to the last ones in the listing, since guarded writes could grow it with the kernel."""
     return (
         sources
-        if len(sources) <= _MAX_PRODUCERS
-        else frozenset(sorted(sources, key=lambda i: (i < 0, i))[-_MAX_PRODUCERS:])
+        if len(sources) <= MAX_PRODUCERS
+        else frozenset(sorted(sources, key=lambda i: (i < 0, i))[-MAX_PRODUCERS:])
     )
 
 

@@ -144,6 +144,7 @@ class AddressSpace:
         if self._resident is not None:
             arguments = ResidentArguments(parameters, self._resident.buffers, self._resident.page_table)
             arguments.is_followed = self._resident.is_followed
+            arguments.current_buffers = self._resident.current_buffers
         else:
             placed = [buffer for buffer in self._own if buffer.address >= Window.FIRST_BUFFER.address]
             arguments = ResidentArguments(parameters, placed)
@@ -266,6 +267,10 @@ class ResidentArguments:
         self.parameters = parameters
         self.buffers = buffers
         self.page_table = page_table
+        self.current_buffers: Collection[Buffer] = ()
+        """If `buffers` is a snapshot of a program's memory, a live view of it, so that a fault can be told from the
+        use of a later allocation.
+        """
         self.is_followed = False
         self.has_gaps = False
         self.textures: list[list[int]] = []
