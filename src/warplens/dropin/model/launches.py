@@ -178,6 +178,7 @@ class KernelLaunch(Command):
             arguments = ResidentArguments(self.parameters, buffers, launch_context.table.page_table)
         else:
             arguments = ResidentArguments(self.parameters, list(buffers))
+            arguments.current_buffers = buffers
         arguments.textures = self._textures
         arguments.is_followed = self.policy.settings.check
         return Request(
