@@ -8,6 +8,7 @@ from warplens.checks.dynamic import accesses, layout, tensor_memory
 from warplens.checks.dynamic.findings import Findings
 from warplens.checks.dynamic.heap import HeapHistory
 from warplens.checks.dynamic.instrument import CheckerInstrument
+from warplens.checks.dynamic.variable_addresses import indexed_constant_loads
 from warplens.checks.finding import Finding, from_fault
 from warplens.checks.footprint import Footprint
 from warplens.errors import KernelFault
@@ -109,9 +110,11 @@ class KernelChecker:
     def blind_spots(self, kernel: KernelInfo) -> list[str]:
         """Describe the faults that the watched runs so far could not have found, and how to enable those checks."""
         details = next((instrument.analysis.site_facts for instrument in self._instruments.values()), None)
-        if not details or not kernel.static_shared or details.has_line_information:
+        if not details or details.has_line_information:
             return []
-        return ["an overrun from one shared array into the next is not found without line information: use -lineinfo"]
+        has_arrays = {"shared": kernel.static_shared, "constant": indexed_constant_loads(self._facts.semantics)}
+        remark = "array into the next is not found without line information: use -lineinfo"
+        return [f"an overrun from one {space} {remark}" for space, has_any in has_arrays.items() if has_any]
 
 
 def _names_malloc(launch: Launch) -> bool:

@@ -1,11 +1,12 @@
 """The instrument of a watched run, which adds calls to the checker and hidden registers to a kernel."""
 
+import functools
 from collections.abc import Iterator
 
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling.copies import copy_waits
-from warplens.checks.dynamic import barriers, order, preanalysis, tensor_memory
+from warplens.checks.dynamic import barriers, order, preanalysis, tensor_memory, variable_bounds
 from warplens.checks.dynamic.hazards import HazardTracker
 from warplens.checks.dynamic.instruction import WatchedInstruction
 from warplens.checks.dynamic.rows import ROW_BYTES
@@ -39,6 +40,7 @@ class CheckerInstrument(Instrument):
 
     def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, stale: bool, follows_global: bool) -> None:
         self.facts = facts
+        self._bounds_checks = functools.partial(variable_bounds.bounds_checks, kernel, facts, may_tag=not stale)
         self.hazards = HazardTracker(facts, stale)
         self.analysis = preanalysis.PreAnalysis(kernel, facts, fragment, follows_global)
         self.knows_masks = kernel.image is not None and kernel.arch.independent_threads
@@ -62,12 +64,13 @@ class CheckerInstrument(Instrument):
     def apply(self, flow: Flow) -> list[Meaning]:
         """Return the instrumented semantics of each instruction."""
         waits = copy_waits(flow)
+        bounds_checks = self._bounds_checks(flow)
         meanings = list(flow.meanings)
         for pc, (instruction, meaning) in enumerate(zip(flow.code.instructions, flow.meanings, strict=True)):
             if not isinstance(meaning, Semantics):
                 continue
             index = self.facts.code.index_at.get(instruction.address, -1)
-            first = list(self._on_entry(flow, pc))
+            first = [*self._on_entry(flow, pc), *bounds_checks.get(index, ())]
             if pc in waits:
                 first.append(call(order.on_wait, Agent.COPIES, waits[pc]))
             tracked = self.hazards.apply(index, meaning)
