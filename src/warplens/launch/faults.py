@@ -99,8 +99,8 @@ def _cause(launch: Launch, worker: WorkerState) -> _Cause | Refusal:
                 return MissingInput(missing_bank(address >> WINDOW_BITS))
             if (later := _later_allocation(launch, address)) and worker.stop == Stop.OUT_OF_BOUNDS:
                 return Refusal(
-                    f"it uses {later.name}, which was allocated after the kernel had started; an observed launch can "
-                    "reach only earlier memory, so allocate it before the launch"
+                    f"it uses {later.name}, which became reachable only after the kernel had started; this launch is "
+                    "observed and can't take that in, so prepare the memory before the launch"
                 )
             return _bad_access(launch, worker, address)
         case Stop.OVERRUN:

@@ -10,13 +10,21 @@ import numpy as np
 from warplens.errors import InputError
 from warplens.launch import constants, validation
 from warplens.launch.arguments import fragments, overlaps, packing
-from warplens.launch.memory.address_space import AddressSpace, Bytes, ResidentArguments, argument_values, copy_of, zeros
+from warplens.launch.memory.address_space import (
+    AddressSpace,
+    Buffer,
+    Bytes,
+    ResidentArguments,
+    argument_values,
+    copy_of,
+    zeros,
+)
 from warplens.launch.memory.heap import HeapWatcher
 from warplens.launch.program import Program
 from warplens.launch.queued import ChildGridQueue
 from warplens.launch.request import Dimensions, Request, whole_number
 from warplens.native.records import array_at, size_of
-from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, DEFAULT_STACK_BYTES, Window
+from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, DEFAULT_STACK_BYTES, WINDOW_BITS, Window
 from warplens.program.arch import (
     KIB,
     SHARED_GRANULE,
@@ -198,6 +206,14 @@ class Launch:
         record.addresses = array_at(executable.addresses)
         record.indices = array_at(executable.indices)
         record.address_count = len(executable.addresses)
+
+    def adopt(self, buffers: Sequence[Buffer]) -> bool:
+        """Make those of some buffers reachable whose windows are unused. Return whether `window_table` is new."""
+        used = set(np.flatnonzero(self.space.window_extents(self.window_table)).tolist())
+        if fresh := [buffer for buffer in buffers if buffer.size and buffer.address >> WINDOW_BITS not in used]:
+            self.space.adopt(fresh)
+            self.window_table = self.space.table()
+        return bool(fresh)
 
     def trim_constant_banks(self) -> None:
         """Make a read past a bank's data fault, although a GPU allows it."""

@@ -18,6 +18,9 @@ class Observer(ABC):
     selection: Selection
     instrument: Instrument | None = None
 
+    def on_new_windows(self) -> None:  # noqa: B027
+        """Take note that the paused launch's table of windows has grown by some buffers."""
+
     @abstractmethod
     def attach(self, worker: int) -> int:
         """Make the state for a new worker, and return its address. Workers are numbered from 0, as they come."""

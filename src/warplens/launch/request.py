@@ -10,6 +10,7 @@ import numpy as np
 
 from warplens.errors import InputError
 from warplens.launch.memory.address_space import Arguments
+from warplens.launch.memory.late_buffers import LateBuffers
 from warplens.program.arch import MAX_BLOCK
 
 Dimensions = tuple[int, int, int]
@@ -36,6 +37,8 @@ class Request:
     progress: Progress | None = None
     output: Callable[[str], object] | None = None
     addresses: Mapping[str, int] | None = None
+    late_buffers: LateBuffers | None = None
+    """The memory that is allocated while a watched launch runs."""
     gives_up: Callable[[float], bool] | None = None
     """If others can change the memory, this decides whether a kernel that has spun for so many seconds is deadlocked.
     """

@@ -5,6 +5,7 @@ Ctrl-C, a budget or another thread's fault end a kernel, and lets more blocks st
 The thread that calls `Run` is the main thread, and the others are *helpers*.
 """
 
+import functools
 import queue
 import sys
 import threading
@@ -18,6 +19,7 @@ from warplens.launch import faults, nesting, threads
 from warplens.launch.arguments.fragments import lane_values
 from warplens.launch.instruments import Instrument
 from warplens.launch.launch import Launch
+from warplens.launch.memory.address_space import Buffer
 from warplens.launch.observers import Observer
 from warplens.launch.output import write_unchanged
 from warplens.launch.queued import Origin
@@ -57,6 +59,8 @@ class Run:
 
         self._instruments = _instruments(launch, observers)
         self._host_threads = 1 if self._instruments else launch.host_threads
+        if launch.request.late_buffers and launch.executable.needs.may_wait and self._host_threads == 1:
+            self._enter = functools.partial(launch.request.late_buffers.run, self._adopt_buffers, self._enter)
         self._translation = launch.executable.translation(self._instruments)
         launch.record.host_threads = self._host_threads
         launch.record.code = array_at(self._translation.compiled.table(None))
@@ -82,6 +86,13 @@ class Run:
         if any(observer.events.needs_steps for observer in self._observers):
             stepping = Stepping(tuple(observer.events for observer in self._observers))
             record.observed_code = array_at(self._translation.compiled.table(stepping))
+
+    def _adopt_buffers(self, buffers: list[Buffer]) -> None:
+        """Let the paused kernel reach memory that the program has just allocated, and may be about to hand to it."""
+        if self.launch.adopt(buffers):
+            self.first_worker.use_new_windows()
+            for observer in self._observers:
+                observer.on_new_windows()
 
     def _first_slots(self) -> int:
         """Return how many blocks a worker runs together at first.

@@ -135,6 +135,15 @@ class Worker:
         rows = slot[self._warps_offset : self.state_bytes].view(np.int64).reshape(self.launch.warps, -1)
         return rows[:, self._hidden // 8 :]
 
+    def _window_fields(self) -> dict[str, int]:
+        return {"windows": array_at(self.launch.window_table), "window_count": len(self.launch.window_table)}
+
+    def use_new_windows(self) -> None:
+        """Point every warp to the launch's table of windows, after that has been replaced."""
+        for slot in self.slots:
+            for name, value in self._window_fields().items():
+                self._warp_rows(slot)[:, offset_of(Warp, name) // 8] = value
+
     def _new_slot(self) -> Bytes:
         """Allocate a slot, and fill in the fields that are the same for every block that will use it."""
         launch = self.launch
@@ -155,8 +164,7 @@ class Worker:
             "block": start,
             "number": numbers,
             "paths": warps + self._paths_offset,
-            "windows": array_at(launch.window_table),
-            "window_count": len(launch.window_table),
+            **self._window_fields(),
             "banks": array_at(launch.bank_table),
             "shared": start + self._shared_offset,
             "shared_limit": launch.shared_bytes,

@@ -152,6 +152,11 @@ class AddressSpace:
         arguments.has_gaps = self.has_gaps
         return arguments
 
+    def adopt(self, buffers: Collection[Buffer]) -> None:
+        """Add buffers to the snapshot of a program's memory, in place of any freed ones at their addresses."""
+        assert self._resident is not None
+        self._resident.buffers = list({each.address: each for each in (*self._resident.buffers, *buffers)}.values())
+
     def fix(self, window: int, memory: Bytes, name: str) -> None:
         self._own.append(Buffer(name, window << WINDOW_BITS, memory))
 
