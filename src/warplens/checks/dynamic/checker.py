@@ -1,5 +1,6 @@
 """The observer of a watched run, and the per-kernel object that creates one for each launch."""
 
+import functools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -52,12 +53,16 @@ class LaunchChecker(Observer):
         self.nested: dict[tuple[str, int, str], Finding] = {}
         """The first finding of each kind and place from the grids that this launch has launched."""
         self._memory = layout.CheckerMemory(launch, instrument)
+        self._add_windows = functools.partial(self._memory.add_windows, launch, instrument.analysis)
         launch.heap_watcher = history = HeapHistory(launch, self._memory) if launch.heap else None
         self._findings = Findings(name, launch, instrument, self._memory, history)
         self._effects_of_children: list[GridEffects] = []
 
     def attach(self, worker: int) -> int:
         return self._memory.checker.address
+
+    def on_new_windows(self) -> None:
+        self._add_windows()
 
     def findings(self) -> list[Finding]:
         """Return the findings so far."""

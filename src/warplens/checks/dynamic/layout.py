@@ -6,7 +6,7 @@ import mmap
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from warplens.checks.dynamic.extents import InferredLayout, SiteExtent
 from warplens.checks.dynamic.hazards import FIRST_STATE
@@ -180,10 +180,17 @@ class CheckerMemory:
         checker.release_bytes = offset_of(Release, "clocks") + 4 * checker.owners
         self._lay_out_releases(block_bits)
 
-    def _lay_out_cells(self, launch: Launch, analysis: PreAnalysis) -> None:
+    def add_windows(self, launch: Launch, analysis: PreAnalysis) -> None:
+        """Lay out the cells of the windows that a running launch has gained. The others keep theirs."""
+        old = self._cells
+        used = np.flatnonzero(old["size"])
+        self._lay_out_cells(launch, analysis, skipped=used)
+        self._cells[used] = old[used]
+
+    def _lay_out_cells(self, launch: Launch, analysis: PreAnalysis, skipped: ArrayLike = ()) -> None:
         """Reserve the cells of each window, and connect them to the definedness bits and footprint marks, if any."""
         sizes = launch.space.window_extents(launch.window_table)
-        windows = np.flatnonzero(sizes)
+        windows = np.setdiff1d(np.flatnonzero(sizes), np.asarray(skipped, np.int64), assume_unique=True)
         self._cells = np.zeros(len(sizes), _CELLS)
         self._planes = 3 * (4 // analysis.granularity)
         self.checker.cells = array_at(self._cells)
