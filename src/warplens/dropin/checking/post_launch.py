@@ -53,7 +53,7 @@ def record_accesses(
 ) -> None:
     """Pass a launch's accesses to the race detector, and note where it stored undefined values.
 
-    `allocations` maps each window to the allocation that it had when the launch started.
+    `allocations` maps each window to the allocation that it had while the launch ran.
     """
     accesses = []
     plain = _windows_of_numbers(kernel, parameters)

@@ -163,8 +163,11 @@ class KernelLaunch(Command):
         """Run the launch under the checker, and report its findings and its accesses."""
         assert self.check_context
         kernel = self.kernel.internal
-        allocations = self.context.device.memory.by_window()
-        found, instructions, effects = kernel.watch(self._request())
+        memory = self.context.device.memory
+        allocations = memory.by_window()
+        with memory.page_tables[self.context.device.ordinal].late_buffers() as late_buffers:
+            found, instructions, effects = kernel.watch(replace(self._request(), late_buffers=late_buffers))
+        allocations = memory.by_window() | allocations
         post_launch.report_findings(kernel, found, effects, self.check_context.timestamp.stack)
         post_launch.record_accesses(kernel, self.parameters, effects, allocations, self.check_context)
         report(watched=kernel.info.name)

@@ -1,8 +1,12 @@
 """A device's page table, which says what memory its kernels can access."""
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 
 from warplens.launch.memory.address_space import Buffer, PageTable, set_ranges, zeros
+from warplens.launch.memory.late_buffers import LateBuffers
 from warplens.launch.memory.segments import Segments
 from warplens.program.addresses import WINDOW_BITS
 
@@ -29,6 +33,16 @@ class DevicePageTable:
         self._with_segments: dict[int, Buffer] = {}
         self._segments = Segments()
         self._copies: list[PageTableCopy] = []
+        self._followers: list[LateBuffers] = []
+
+    @contextlib.contextmanager
+    def late_buffers(self) -> Iterator[LateBuffers]:
+        """Collect the buffers that are mapped from now on, for a launch that has a snapshot instead of a copy."""
+        self._followers.append(follower := LateBuffers())
+        try:
+            yield follower
+        finally:
+            self._followers.remove(follower)
 
     def new_copy(self) -> PageTableCopy:
         table = PageTableCopy(self._segments)
@@ -48,6 +62,8 @@ class DevicePageTable:
             table.page_table.ranges[_end_window(buffer) : _end_window(old), 1] = 0
             if table.in_use:
                 table.kept_alive += [old.bytes, old_segments]
+        for follower in list(self._followers) if buffer.size else ():
+            follower.add(buffer)
 
     def _update_segments(self, first: int, buffer: Buffer) -> object:
         """Rebuild the table of segments if the buffer affects it, and return the old table's memory in that case."""
