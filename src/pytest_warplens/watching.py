@@ -1,15 +1,16 @@
 """Charge each finding to the test that it came in, and make sure that every finding fails the run."""
 
 import os
+import posix
 import shutil
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from warplens.dropin import entry, session
+from warplens.dropin import descendants, entry, session
 from warplens.dropin.host import program_threads, shutdown, signal_handlers
 from warplens.dropin.serving import like_a_call
 from warplens.views.terminal import counted
@@ -41,9 +42,15 @@ class Watcher:
         self._shown: set[str] = set()
         """The findings that a failed test's report has shown."""
         self._exit_status: int = pytest.ExitCode.OK
+        self._has_summary = False
+        self._capture: Callable[[], Any] = lambda: None
+        """Returns pytest's capture manager while that may be hiding standard error."""
         program_threads.ignore_other_existing_threads()
         self._system = entry.system()
         shutdown.at_last(self._end)
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._capture = lambda: session.config.pluginmanager.getplugin("capturemanager")
 
     def _read_log(self) -> None:
         entries = session.new_entries(self._log)
@@ -52,7 +59,7 @@ class Watcher:
         self._activity += (each for each in entries if each.get("process", self._process) != self._process)
         texts = [each.get("text") or each.get("not_run") for each in entries]
         busy = session.unfinished_processes(self._activity)
-        alive = {process for process in busy if os.path.exists(f"/proc/{process}/exe")}
+        alive = set(filter(descendants.is_running, busy))
         self._activity = [each for each in self._activity if each["process"] in alive]
         if busy != alive:
             texts.append(session.UNFINISHED)
@@ -88,6 +95,7 @@ class Watcher:
     def pytest_runtest_setup(self) -> _Phase:
         __tracebackhide__ = True
         self._finish_work()
+        self._system.abandon_captures()
         self._unassigned.clear()  # These came from outside any test.
         return (yield from self._phase(leaves_work_running=True))
 
@@ -138,6 +146,8 @@ class Watcher:
         if self._findings and session.exitstatus in _PASSING:
             session.exitstatus = _FAILED
         self._exit_status = session.exitstatus
+        self._has_summary = True
+        self._capture = lambda: None
         self._unassigned.clear()
         if (output := getattr(session.config, "workeroutput", None)) is not None:
             output["warplens"] = self._launches, self._blind_spots, list(dict.fromkeys(self._findings))
@@ -156,13 +166,18 @@ class Watcher:
             terminalreporter.line("\n".join(unshown))
 
     def _end(self) -> None:
-        """Remove the session's folder as Python ends. A finding since the summary still fails the run."""
+        """Remove the session's folder as Python ends. A finding that no summary has shown still fails the run."""
         if os.getpid() != self._process:
             return
+        if not self._settings.log.is_symlink():
+            descendants.wait_for_gpu_users(self._settings)
         self._read_log()
         self._log.close()
         shutil.rmtree(self._settings.folder, ignore_errors=True)
-        if self._unassigned and self._exit_status in _PASSING:
+        unreported = self._unassigned if self._has_summary else self._findings
+        if unreported and self._exit_status in _PASSING:
+            if capture := self._capture():
+                capture.stop_global_capturing()
             sys.stdout.flush()
-            session.say("the run fails because of what was found after pytest's summary")
-            os._exit(_FAILED)
+            session.say("\n".join(["the run fails, because pytest's summary lacks this:", *dict.fromkeys(unreported)]))
+            posix._exit(_FAILED)  # noqa: SLF001

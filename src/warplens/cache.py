@@ -8,6 +8,7 @@ remove any entry, so the cache keeps to its size with no lock and no index.
 import contextlib
 import functools
 import hashlib
+import io
 import json
 import os
 import re
@@ -59,7 +60,7 @@ def source_digest(*packages: str) -> str:
             continue
         for name in sorted(name for name in names if name.endswith((".py", ".json", ".txt"))):
             path = os.path.join(parent, name)
-            with open(path, "rb", buffering=0) as file:
+            with io.FileIO(path) as file:
                 parts += [path.removeprefix(package), file.readall()]
     return digest(*parts)
 
@@ -72,7 +73,7 @@ def has(kind: str, key: str) -> bool:
 def read(kind: str, key: str) -> bytes | None:
     path = os.path.join(folder(), kind, key)
     try:
-        with open(path, "rb", buffering=0) as file:
+        with io.FileIO(path) as file:  # Programs' tests often put a mock in the place of `open`.
             entry = file.readall()
             is_stale = time.time() - os.fstat(file.fileno()).st_mtime > _STALE_SECONDS
     except OSError:

@@ -45,6 +45,10 @@ def test_a_race_in_registered_memory_is_found(execute, program):
     assert "race:" in done.stderr and "registered host memory" in " ".join(done.stderr.split()) and done.returncode == 1
 
 
+def test_only_accessible_pages_can_be_registered_and_copied(execute, program):
+    assert execute(program, "refused").stdout == "1 1 0 1 1\n"
+
+
 def test_advice_is_kept_for_each_page(execute, program):
     assert execute(program, "advice").stdout == "status 0, value 10\n"
 

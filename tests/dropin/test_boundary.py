@@ -81,6 +81,44 @@ def test_a_process_that_ends_abruptly_gets_no_all_clear(execute, library, ending
     assert message in done.stderr and done.returncode == status
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.Popen(child)",
+        "subprocess.run(child, env={k: v for k, v in os.environ.items() if k.startswith(('LD_', 'PY', 'WARPLENS_C'))})",
+    ],
+    ids=["outlives its parent", "has few variables"],
+)
+def test_a_child_is_checked_too(execute, library, start):
+    child = [sys.executable, "-c", f"import ctypes; ctypes.CDLL({str(library)!r}).launch_race()"]
+    done = execute("--check", sys.executable, "-c", f"import os, subprocess\nchild = {child!r}\n{start}")
+    assert "race:" in done.stderr and done.returncode == 1
+
+
+AS_PYTORCH = """
+import sys; sys.modules["torch"] = os  # Its presence is what makes warplens lenient.
+cuda, handle = ctypes.CDLL("libcudart.so.13"), ctypes.c_void_p
+stream, tensor, graph = handle(), handle(), handle()
+cuda.cudaStreamCreateWithFlags(ctypes.byref(stream), 1)
+def allocate(): assert not cuda.cudaMallocAsync(ctypes.byref(tensor), ctypes.c_size_t(4), stream)
+def free(): return cuda.cudaGetLastError(), cuda.cudaFreeAsync(tensor, stream)
+def end(): return cuda.cudaStreamEndCapture(stream, ctypes.byref(graph))
+
+cuda.cudaStreamBeginCapture(stream, 0); allocate(); end()
+filled = cuda.cudaMemsetAsync(tensor, 0, ctypes.c_size_t(4), stream)
+print("never replayed", filled, *free(), it.wait_by(b"device", None))
+cuda.cudaStreamBeginCapture(stream, 0); allocate(); cuda.cudaStreamSynchronize(stream); cuda.cudaGetLastError()
+print("invalidated", *free(), end()); cuda.cudaGetLastError()
+allocate(); it.launch_fault(); it.wait_by(b"device", None); cuda.cudaGetLastError()
+print("after a fault", *free(), it.wait_by(b"device", None))
+"""
+
+
+def test_the_calls_of_pytorchs_destructors_never_fail(execute, library):
+    lines = run_with(execute, library, AS_PYTORCH, "--check").stdout.splitlines()
+    assert lines == ["never replayed 0 0 0 0", "invalidated 0 0 901", "after a fault 0 0 700"]
+
+
 def test_the_dispatcher_passes_on_every_argument():
     interfaces.define_for("cublasCreate")
     for symbol in calls.DEFINITIONS:
@@ -105,6 +143,10 @@ def test_fault(): it.launch_fault(); assert it.wait_by(b"device", None) == 0
 def test_unseen_fault(): it.launch_fault()
 def test_exception(): it.run_all(); raise ValueError
 
+def test_open_capture():
+    ctypes.CDLL("libcudart.so.13").cudaStreamBeginCapture(ctypes.c_void_p(2), 0)
+    raise ValueError
+
 @pytest.mark.timeout(0.5)
 def test_time_out_in_a_wait(): it.start_waiting_kernel(); it.wait_by(b"device", None)
 
@@ -128,7 +170,7 @@ def test_an_accident_fails_one_test(tmp_path, library, options):
     done, outcomes = run_pytest(tmp_path, library, ACCIDENTS, *options)
     names = re.findall(r"def test_(\w+)", ACCIDENTS)
     assert outcomes == {(name, "PASSED" if name == "next" else "FAILED") for name in names}, done.stdout
-    assert done.stdout.count("Failed: Timeout") >= 3 and "6 failed, 1 passed" in done.stdout
+    assert done.stdout.count("Failed: Timeout") >= 3 and "7 failed, 1 passed" in done.stdout
 
 
 HIDDEN_FINDINGS = """
@@ -155,6 +197,12 @@ def test_no_outcome_hides_a_finding(tmp_path, library):
     failed = ("xfail_mark", "unexpected_pass", "xfail_call", "skip", "subprocess")
     assert outcomes == {*((name, "FAILED") for name in failed), ("skipping_fixture", "ERROR"), ("innocent", "XFAIL")}
     assert done.returncode == 1 and "outside any" not in done.stdout
+
+
+@pytest.mark.usefixtures("execute")
+def test_a_test_that_ends_the_process_hides_no_finding(tmp_path, library):
+    done, _ = run_pytest(tmp_path, library, "import os\ndef test_it(): it.launch_race(); os._exit(0)")
+    assert done.returncode == 1 and "race:" in done.stderr
 
 
 @pytest.mark.usefixtures("execute")

@@ -10,7 +10,7 @@ import click
 
 from warplens.cli import programs
 from warplens.cli.messages import BAD_INPUT, FINDINGS, note, warn
-from warplens.dropin import cache_warming
+from warplens.dropin import cache_warming, descendants
 from warplens.dropin.environment import prepare
 from warplens.dropin.session import MAX_DEVICES, UNFINISHED, Settings, unfinished_processes
 from warplens.errors import InputError
@@ -137,6 +137,8 @@ def execute(
         )
         with cache_warming.in_background():
             status = programs.run(program, prepare(settings))
+        if check and status <= 128:
+            descendants.wait_for_all(settings)
         entries = settings.entries()
     if stats:
         _show_totals(entries)

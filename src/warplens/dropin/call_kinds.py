@@ -9,8 +9,9 @@ _SUBMITS_WORK = re.compile(
 _ALLOCATES = re.compile(r"cuda(Malloc|HostAlloc)|cuMem(Host)?Alloc")
 _CLEANS_UP = re.compile(
     r"Free|Destroy|Release|Unload|Unregister|Unmap|CloseMemHandle|EndCapture"
-    r"|^cu(da)?(Event(Create|Record)|Stream(WaitEvent|IsCapturing|GetCaptureInfo)|[GS]etDevice$|Ctx\w+Current)"
+    r"|^cu(da)?(Event(Create|Record)|Stream(WaitEvent|IsCapturing|GetCaptureInfo)|[GS]etDevice$|GetLastError|Ctx\w+Current)"
 )
+_ORDERS_RELEASE = re.compile(r"FreeAsync|EventRecord|StreamWaitEvent")
 
 
 def submits_work(symbol: str) -> bool:
@@ -20,6 +21,11 @@ def submits_work(symbol: str) -> bool:
 
 def allocates(symbol: str) -> bool:
     return bool(_ALLOCATES.match(symbol))
+
+
+def orders_release(symbol: str) -> bool:
+    """Whether the function is one of those through which a destructor frees memory in stream order."""
+    return bool(_ORDERS_RELEASE.search(symbol))
 
 
 def cleans_up(symbol: str) -> bool:

@@ -112,17 +112,13 @@ def current_context(system: System, call: ApiCall) -> Context:
     return context
 
 
-def stream_despite_fault(system: System, call: ApiCall, handle: int) -> Stream:
-    """Return the stream for a handle, which may stand for a default stream, even if its context has faulted."""
-    if handle > PER_THREAD_STREAM:
-        return Stream.of(handle)
-    is_per_thread = handle == PER_THREAD_STREAM or call.is_per_thread and handle != LEGACY_STREAM
-    return system.default_stream(system.current(call.is_runtime), is_per_thread)
-
-
 def stream_of(system: System, call: ApiCall, handle: int) -> Stream:
-    """Return the stream for a handle, or fail with its context's fault if that has been reported."""
-    stream = stream_despite_fault(system, call, handle)
+    """Return the stream for a handle, which may stand for a default stream. Fail if a fault has been reported."""
+    if handle > PER_THREAD_STREAM:
+        stream = Stream.of(handle)
+    else:
+        is_per_thread = handle == PER_THREAD_STREAM or call.is_per_thread and handle != LEGACY_STREAM
+        stream = system.default_stream(system.current(call.is_runtime), is_per_thread)
     if stream.context.work.known_fault:
         raise Failure(stream.context.work.known_fault)
     return stream

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import posix
 import sys
 import threading
 from typing import Any, NoReturn
@@ -87,15 +88,14 @@ def _finish_at_python_exit(made: System) -> None:
     shutdown.prepare(finish)
     if settings().check:
         # The children of `multiprocessing` end with `os._exit`, and their last launches must be checked too.
-        exit_at_once = os._exit
+        os._exit = _finish_and_exit
 
-        def finish_and_exit(status: int) -> NoReturn:
-            try:
-                finish()
-            finally:
-                exit_at_once(status)
 
-        os._exit = finish_and_exit
+def _finish_and_exit(status: int) -> NoReturn:
+    try:
+        shutdown.run_last_actions()
+    finally:
+        posix._exit(status)  # noqa: SLF001
 
 
 @signal_handlers.deferred_in
@@ -120,7 +120,7 @@ def _resolver(soname: str) -> Any:
             return _address(calls.callback(_attached_system(), symbol))
         except Exception as error:  # There is no function to give the caller.
             internal_error(symbol, error)
-            os._exit(2)
+            posix._exit(2)  # noqa: SLF001
         finally:
             garbage.resume()
 

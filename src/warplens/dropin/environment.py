@@ -38,7 +38,7 @@ def prepare(settings: Settings) -> dict[str, str]:
     folder = settings.folder
     for soname in SONAMES:
         forwarder.install(Path(folder), soname)
-    settings.log.touch()
+    settings.write()
     old = os.environ.get
     for_pytorch = pytorch.exact_allocations() if settings.check else {}
     return (

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from warplens.dropin.loading import objects
+
 CACHING = (
     "a tensor's overruns and unwritten memory are not found with PyTorch's native allocator: leave its backend unset"
 )
@@ -21,13 +23,19 @@ class _ImportHook:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name == "torch.backends":
-            _disable_cudnn(sys.modules["torch._C"])
+            _set_switches(sys.modules["torch._C"])
         elif name == "torch._inductor.compile_fx":
             _use_plain_graphs()
         return None
 
 
-def _disable_cudnn(core: ModuleType) -> None:
+def _set_switches(core: ModuleType) -> None:
+    """Turn off cuDNN, and run backward passes on the thread that asks for them.
+
+    A thread that waits for autograd's own thread runs no signal handlers, so no time-out could end a long pass.
+    """
+    if set_multithreading := getattr(core, "_set_multithreading_enabled", None):
+        set_multithreading(False)
     for name in _SWITCHES:
         if switch := getattr(core, name, None):
             switch(False)
@@ -59,8 +67,14 @@ def caches_memory() -> bool:
     return bool(cuda and ask and cuda.is_initialized() and ask() == "native")
 
 
+def is_allocator_calling() -> bool:
+    """Whether the current CUDA call comes from PyTorch's allocators, and not from its handler of a failed call."""
+    path, function = objects.caller()
+    return os.path.basename(path) == "libc10_cuda.so" and "check_implementation" not in function
+
+
 def prefer_own_kernels() -> None:
     """Disable cuDNN in PyTorch, now or when it is imported."""
     if "torch.backends" in sys.modules:
-        _disable_cudnn(sys.modules["torch._C"])
+        _set_switches(sys.modules["torch._C"])
     sys.meta_path.insert(0, _ImportHook())

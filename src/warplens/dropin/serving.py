@@ -28,7 +28,7 @@ def as_c_function(
     """Wrap `function`, which takes a call's arguments, for ctypes. `status_of` gives the status for an exception."""
     submits_work = call_kinds.submits_work(symbol)
     if call_kinds.cleans_up(symbol):
-        function = _tolerating_faults(system, function)
+        function = _tolerating_faults(system, symbol, function)
 
     @signal_handlers.deferred_in
     def serve(*arguments: Any) -> int:
@@ -51,14 +51,22 @@ def as_c_function(
     return serve
 
 
-def _tolerating_faults(system: System, function: Callable[[Any], int]) -> Callable[[Any], int]:
-    """PyTorch aborts if a call from a destructor fails, so there such a call leaves a fault for the next to report."""
+def _tolerating_faults(system: System, symbol: str, function: Callable[[Any], int]) -> Callable[[Any], int]:
+    """PyTorch aborts if a call from a destructor fails, so there such a call leaves the failure to a later one.
+
+    The next call that does other work reports a fault, and the end of a capture reports that it was invalidated.
+    """
+    orders_release = call_kinds.orders_release(symbol)
 
     def tolerant(arguments: Any) -> int:
         thread = system.timeline.thread
         before, thread.ignores_faults = thread.ignores_faults, system.has_pytorch
         try:
             return function(arguments)
+        except Failure as failure:
+            if orders_release and thread.ignores_faults and failure.status == Status.CAPTURE_INVALIDATED:
+                return 0
+            raise
         finally:
             thread.ignores_faults = before
 

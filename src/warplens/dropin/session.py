@@ -10,11 +10,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from warplens.dropin.loading import objects
 from warplens.views.terminal import safe
 
 VARIABLE = "WARPLENS_SESSION"
 MAX_DEVICES = 16
 UNFINISHED = "a process ended while its GPU work was still being checked"
+_DRIVER = "libcuda.so.1"
+_SETTINGS_FILE = "settings.json"
 _said: set[str] = set()
 _blind_spots: set[str] = set()
 _shown: set[tuple[str, str, int]] = set()
@@ -44,6 +47,16 @@ class Settings:
     def environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}
 
+    def write(self) -> None:
+        """Create the session's files."""
+        self.log.touch()
+        Path(self.folder, _SETTINGS_FILE).write_text(self.environment()[VARIABLE])
+
+    def append(self, **entry: object) -> None:
+        """Append an entry to the log, if that still exists. One write keeps lines from different processes apart."""
+        with contextlib.suppress(OSError), self.log.open("ab", buffering=0) as file:
+            file.write(json.dumps(entry).encode() + b"\n")
+
     def entries(self) -> list[dict[str, Any]]:
         """Read the whole log."""
         with self.log.open("rb") as file:
@@ -61,8 +74,13 @@ def settings_in_environment() -> Settings:
     return Settings(**json.loads(os.environ[VARIABLE]))
 
 
-settings = functools.cache(settings_in_environment)
-"""Return the settings that this process had when it first asked for them."""
+@functools.cache
+def settings() -> Settings:
+    """Return this process's settings. One that was started with few variables finds them beside its libraries."""
+    if VARIABLE in os.environ:
+        return settings_in_environment()
+    library, _ = objects.file_at(objects.address_of(_DRIVER, "cuInit"))
+    return Settings(**json.loads(Path(library).with_name(_SETTINGS_FILE).read_text()))
 
 
 def unfinished_processes(entries: Iterable[dict[str, Any]]) -> set[int]:
@@ -96,9 +114,8 @@ def announce(kind: str, kernel: str, address: int, text: str) -> None:
 
 
 def report(**entry: object) -> None:
-    """Append an entry to the log, if that still exists. A single write keeps lines from different processes apart."""
-    with contextlib.suppress(OSError), settings().log.open("ab", buffering=0) as file:
-        file.write(json.dumps(entry).encode() + b"\n")
+    """Append an entry to the log of this process's session."""
+    settings().append(**entry)
 
 
 def say(text: str, once: bool = False) -> None:

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cuda.h>
 #include <string>
+#include <sys/mman.h>
 #include <thread>
 #include <unistd.h>
 #define DRIVER(name) ([] { void *p; cudaGetDriverEntryPointByVersion(#name, &p, 12000, 0); return (decltype(&name))p; }())
@@ -54,6 +55,17 @@ static void registered(const std::string &use) {
   if (use == "race") race<<<1, 64>>>(p); else increment<<<1, 32>>>((int2 *)p + (use == "overrun") * 1000);
   cudaError_t status = cudaDeviceSynchronize();
   show(status, on_device == p ? p[63] : -1);
+}
+
+// What a GPU refuses: pages that are not mapped or not writable, a copy past the end, and one into read-only pages.
+static void bad_registrations() {
+  char *p = (char *)mmap(nullptr, 3 << 12, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  munmap(p + 8192, 4096);
+  printf("%d", cudaHostRegister(p + 8192, 4096, cudaHostRegisterReadOnly));
+  printf(" %d", cudaHostRegister(p, 4096, 0));
+  printf(" %d", cudaHostRegister(p, 4096, cudaHostRegisterReadOnly));
+  printf(" %d", cudaMemcpy(out, p + 4094, 4, cudaMemcpyDefault));
+  printf(" %d\n", cudaMemcpy(p, out, 4, cudaMemcpyDefault));
 }
 
 // Each of the graph's branches waits for the one that was added after it.
@@ -112,6 +124,7 @@ int main(int, char **words) {
   std::string name = words[1];
   cudaMalloc(&out, 4);
   if (name == "registered") registered(words[2]);
+  else if (name == "refused") bad_registrations();
   else if (name == "branches") branches();
   else if (name == "late") late_thread();
   else if (name == "variables") variables();

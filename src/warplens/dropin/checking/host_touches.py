@@ -6,6 +6,7 @@ at least one of them was touched.
 """
 
 import ctypes
+import io
 import mmap
 import os
 
@@ -25,7 +26,7 @@ def forget(view: Bytes) -> None:
 def touched(view: Bytes) -> list[range]:
     """Return the byte ranges of the pages mapped since `forget`. Raise `OSError` if the system does not say."""
     count = -(-view.size // mmap.PAGESIZE)
-    with open("/proc/self/pagemap", "rb", buffering=0) as file:
+    with io.FileIO("/proc/self/pagemap") as file:
         entries = os.pread(file.fileno(), count * _ENTRY_BYTES, view.ctypes.data // mmap.PAGESIZE * _ENTRY_BYTES)
     is_present = np.frombuffer(entries, np.int64) < 0
     edges = np.flatnonzero(np.diff(is_present, prepend=False, append=False)) * mmap.PAGESIZE

@@ -115,6 +115,7 @@ def register(address: int, size: int, flags: int, *, system: System, context: Co
     memory = system.memory
     require(address and size and not memory.is_ours(address))
     require(not memory.registered_over(address, size), Status.ALREADY_REGISTERED)
+    require(pages.is_accessible(address, size, for_writing=not flags & C.CU_MEMHOSTREGISTER_READ_ONLY))
     memory.register(pages.host_bytes(address, size), context.device.ordinal, context, flags)
 
 

@@ -13,7 +13,10 @@ from warplens.dropin.status import Failure, Status, require
 
 
 @api("cuStreamBeginCapture cudaStreamBeginCapture")
-def begin(stream: Stream, mode: int = C.CU_STREAM_CAPTURE_MODE_GLOBAL) -> None:
+def begin(stream: Stream, mode: int = C.CU_STREAM_CAPTURE_MODE_GLOBAL, *, system: System) -> None:
+    if system.is_checking_pytorch and not (stream.is_legacy or system.captures.active):
+        # PyTorch has just filled its generators' state in this stream, and never orders that before a replay.
+        stream.synchronize()
     stream.begin_capture(mode)
 
 

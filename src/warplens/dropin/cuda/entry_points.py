@@ -58,7 +58,7 @@ def _advice(path: str) -> str:
 def export_table(table: Pointer, identifier: int) -> int:
     """Refuse every undocumented table. Only the runtime's is reported, since NVIDIA's compilers work without theirs."""
     if identifier and ctypes.string_at(identifier, len(_RUNTIME_TABLE)) == _RUNTIME_TABLE:
-        path = objects.caller()
+        path, _ = objects.caller()
         say(_advice(path), once=True)
         not_run(f"{path.rpartition('/')[2]} uses NVIDIA's own CUDA runtime")
     return Status.NOT_SUPPORTED

@@ -1,13 +1,13 @@
 """Initialisation, versions, and errors."""
 
-from warplens.dropin import abi
+from warplens.dropin import abi, pytorch
 from warplens.dropin.abi import C
 from warplens.dropin.calls import Pointer, api
 from warplens.dropin.marshalling import static_string, write_optional
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.system import System
-from warplens.dropin.status import require
+from warplens.dropin.status import Status, require
 
 _UNKNOWN = "unrecognized error code"
 
@@ -76,6 +76,9 @@ def peek_at_error(*, system: System) -> int:
 
 @api("cudaGetLastError", before_init=True)
 def take_error(*, system: System) -> int:
+    """Return the thread's last error, and clear it."""
     status = peek_at_error(system=system)
+    if status and status != Status.OUT_OF_MEMORY and pytorch.is_allocator_calling():
+        return 0  # It would abort in a destructor. The error stays for PyTorch's next check after a launch.
     system.thread.last_error = 0
     return status

@@ -3,12 +3,12 @@
 from typing import Any
 
 from warplens.dropin.abi import C
-from warplens.dropin.calls import ApiCall, Pointer, Record, api, stream_despite_fault, stream_of
+from warplens.dropin.calls import Pointer, Record, api
 from warplens.dropin.checking.reports import invalid_access
 from warplens.dropin.marshalling import read_number, write_number
 from warplens.dropin.model.devices import Device
 from warplens.dropin.model.memory import AllocationKind
-from warplens.dropin.model.pools import Allocate, Free, Pool
+from warplens.dropin.model.pools import Allocate, Free, GraphTensor, Pool
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
 from warplens.dropin.status import Status, require, unsupported
@@ -33,7 +33,8 @@ def allocate_from(address: Pointer, size: int, pool: Pool, stream: Stream, *, sy
     if not size:
         return
     if stream.capture:
-        command = Allocate(system.lock, system.devices[pool.device].graph_pool, size)
+        kind = GraphTensor if system.is_checking_pytorch else Allocate
+        command = kind(system.lock, system.devices[pool.device].graph_pool, size)
         stream.submit(command)
         address[0] = command.allocation.address
     else:
@@ -68,15 +69,15 @@ def freeing(system: System, address: int, in_graph: bool) -> Free:
 
 
 @api("cuMemFreeAsync cudaFreeAsync")
-def free(address: int, handle: int, *, system: System, call: ApiCall) -> None:
-    """Free memory in stream order.
-
-    Under `--check` this works after a fault too. Otherwise PyTorch would abort, and end the other tests of a run.
-    """
-    stream = (stream_despite_fault if system.memory.is_checked else stream_of)(system, call, handle)
-    if address:
-        if not stream.capture:
-            system.refuse_unsafe_call()
+def free(address: int, stream: Stream, *, system: System) -> None:
+    if not address:
+        return
+    if not stream.capture:
+        system.refuse_unsafe_call()
+    if holder := GraphTensor.at(address):
+        holder.release()
+        stream.submit(holder)  # The memory must outlast the stream's earlier work, even if the graph does not.
+    else:
         stream.submit(freeing(system, address, in_graph=bool(stream.capture)))
 
 

@@ -4,6 +4,7 @@ import os
 import platform
 import threading
 from collections.abc import Container
+from pathlib import Path
 
 from warplens.launch import threads
 
@@ -31,8 +32,7 @@ def _is_parked(thread: int) -> bool:
     The idle workers of a thread pool do that. A thread that runs, sleeps or waits for input can act by itself.
     """
     try:
-        with open(f"/proc/self/task/{thread}/syscall") as file:
-            fields = file.read().split()
+        fields = Path(f"/proc/self/task/{thread}/syscall").read_text().split()
     except OSError:
         return False
     return fields[0] == _FUTEX and int(fields[_FUTEX_TIMEOUT_FIELD], 16) == 0

@@ -119,11 +119,15 @@ _BEFORE_LATE_CALL = _Hook(_restore_imports)
 _AFTER_LATE_CALL = _Hook(_withdraw_imports)
 
 
+def run_last_actions() -> None:
+    for action in _last_actions:
+        action()
+
+
 def _detach() -> None:
     _restore_imports()
     try:
-        for action in _last_actions:
-            action()
+        run_last_actions()
     finally:
         _withdraw_imports()
         for library in state.attached:

@@ -2,16 +2,23 @@
 
 import ctypes
 import functools
+import itertools
 import os
 
 _LIBC = ctypes.CDLL(None)
 _DEEPEST_STACK = 64
+_FORWARDING_LIBRARIES = (b"libcuda.", b"libcudart.", b"libwarplens.")
 
 
 class _Place(ctypes.Structure):
     """`Dl_info`."""
 
-    _fields_ = (("file", ctypes.c_char_p), ("base", ctypes.c_uint64), ("rest", ctypes.c_uint64 * 2))
+    _fields_ = (
+        ("file", ctypes.c_char_p),
+        ("base", ctypes.c_uint64),
+        ("symbol", ctypes.c_char_p),
+        ("symbol_address", ctypes.c_uint64),
+    )
 
 
 @functools.cache
@@ -28,10 +35,15 @@ def call(soname: str, symbol: str) -> int:
     return int(ctypes.CFUNCTYPE(ctypes.c_uint64)(address_of(soname, symbol))())
 
 
-def file_at(address: int) -> tuple[str, int]:
-    """Return the path and the start of the object that contains an address. The path is empty if none does."""
+def _place_of(address: int) -> _Place:
     place = _Place()
     _LIBC.dladdr(ctypes.c_uint64(address), ctypes.byref(place))
+    return place
+
+
+def file_at(address: int) -> tuple[str, int]:
+    """Return the path and the start of the object that contains an address. The path is empty if none does."""
+    place = _place_of(address)
     return os.fsdecode(place.file or b""), place.base
 
 
@@ -41,10 +53,10 @@ def return_addresses(most: int) -> tuple[int, ...]:
     return tuple(addresses[: _LIBC.backtrace(addresses, most)])
 
 
-def caller() -> str:
-    """Return the path of the file whose code has called into Python."""
-    files = [file_at(address)[0] for address in return_addresses(_DEEPEST_STACK)]
-    # The stack leads out through libffi, the interpreter, libffi again, and a forwarding library's dispatcher.
-    is_ffi = ["ffi" in os.path.basename(file) or "_ctypes" in file for file in files]
-    exits = [depth for depth in range(1, len(files)) if is_ffi[depth - 1] and not is_ffi[depth]]
-    return files[exits[1] + 1] if len(exits) > 1 and exits[1] + 1 < len(files) else "this program"
+def caller() -> tuple[str, str]:
+    """Return the path of the file whose code made the current CUDA call, and its function's name if it exports that."""
+    places = map(_place_of, return_addresses(_DEEPEST_STACK))
+    for place, outer in itertools.pairwise(places):
+        if os.path.basename(place.file or b"").startswith(_FORWARDING_LIBRARIES):
+            return os.fsdecode(outer.file or b""), os.fsdecode(outer.symbol or b"")
+    return "this program", ""

@@ -122,7 +122,8 @@ class Allocation:
         return offset + size <= self.size
 
     def allows_copy(self, offset: int, size: int, writes: bool) -> bool:
-        return True
+        """Whether a copy or a fill may read, or write, some of the bytes that the allocation covers."""
+        return not (writes and self.is_at_host_address and self.flags & C.CU_MEMHOSTREGISTER_READ_ONLY)
 
     def parts_for(self, device: int) -> tuple[MappedPart, ...] | None:
         """Return the parts that a device can access, or None if its windows describe all of it."""
@@ -356,7 +357,7 @@ class MemoryManager:
                 cause = f"it {verb} {size:,} bytes at {self.describe(address)}, and no device has that access there"
                 raise invalid_access("a copy on the host", cause)
             return found
-        if on_device or self.is_ours(address):
+        if on_device or self.is_ours(address) or self.registered_over(address, 1):
             raise invalid_access("a copy on the host", f"it {verb} {size:,} bytes at {self.describe(address)}")
         return ResolvedRange(pages.host_bytes(address, size), None)
 
@@ -373,6 +374,8 @@ class MemoryManager:
         window = _nearest_window(address)
         if found := self._by_window.get(address >> WINDOW_BITS) or self._by_window.get(window):
             return f"offset {address - found.address} of {found.name}, which has {found.size:,} bytes"
+        if found := self.registered_over(address, 1):
+            return f"offset {address - found.host} of {found.name}, which has {found.size:,} bytes"
         if freed := self.page_tables[0].buffers.get(window):
             return f"offset {address - freed.address} of {freed.name}"
         return f"{address:#x}, which is in no allocation"

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import weakref
+from pathlib import Path
 
 import numpy as np
 
@@ -49,14 +50,27 @@ def allocate(size: int, address: int = 0) -> Bytes:
     return memory
 
 
+def _permissions(address: int, size: int) -> list[bytes] | None:
+    """Return the permissions, such as `rw-p`, of the mappings that hold a range, or None if a part is not mapped."""
+    found = []
+    end = address + size
+    for extent, permissions, *_ in map(bytes.split, Path("/proc/self/maps").read_bytes().splitlines()):
+        first, last = (int(number, 16) for number in extent.split(b"-"))
+        if first <= address < min(last, end):
+            found.append(permissions)
+            address = last
+    return found if address >= end else None
+
+
 def is_shared(memory: Bytes) -> bool:
-    """Whether some memory starts in a mapping that other processes can have too."""
-    with open("/proc/self/maps", "rb") as mappings:
-        for extent, permissions, *_ in map(bytes.split, mappings):
-            start, end = (int(number, 16) for number in extent.split(b"-"))
-            if start <= memory.ctypes.data < end:
-                return permissions.endswith(b"s")
-    return False
+    """Whether some memory is in a mapping that other processes can have too."""
+    return any(each.endswith(b"s") for each in _permissions(memory.ctypes.data, memory.size) or ())
+
+
+def is_accessible(address: int, size: int, for_writing: bool) -> bool:
+    """Whether the program has mapped all of a range, with the access that is needed."""
+    permissions = _permissions(address, size)
+    return permissions is not None and all(each.startswith(b"rw" if for_writing else b"r") for each in permissions)
 
 
 def new_file(size: int) -> int:

@@ -2,6 +2,8 @@
 
 import threading
 import weakref
+from collections.abc import MutableMapping
+from typing import ClassVar
 
 from warplens.checks.footprint import WRITES, Footprint
 from warplens.dropin.abi import C
@@ -111,6 +113,43 @@ def _forget(lock: threading.RLock, pool: Pool, allocation: Allocation) -> None:
     with lock:
         allocation.is_held_by_graph = False
         if not allocation.is_live:
+            pool.memory.free(allocation)
+
+
+class GraphTensor(Command):
+    """An empty node that holds the memory of a tensor which PyTorch allocates during a capture.
+
+    `--check` has PyTorch use `cudaMallocAsync`, but programs are written for its default allocator. With that one, such
+    a tensor can be used and freed before the first replay, and its memory stays until the graph has gone too.
+    """
+
+    _by_address: ClassVar[MutableMapping[int, "GraphTensor"]] = weakref.WeakValueDictionary()
+
+    def __init__(self, lock: threading.RLock, pool: Pool, size: int) -> None:
+        self._pool = pool
+        self.allocation = pool.reserve(size)
+        pool.mark_used(self.allocation)
+        pool.memory.activate(self.allocation)
+        self._by_address[self.allocation.address] = self
+        weakref.finalize(self, _free_if_released, lock, pool, self.allocation).atexit = False
+
+    @classmethod
+    def at(cls, address: int) -> "GraphTensor | None":
+        """Return the holder of the tensor at an address, if a graph still has it."""
+        return cls._by_address.get(address)
+
+    def release(self) -> None:
+        """Note that the program has freed the tensor."""
+        self._pool.mark_free(self.allocation)
+
+    def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> Command:
+        """Stay the same object, because the allocation's lifetime is tied to this one."""
+        return self
+
+
+def _free_if_released(lock: threading.RLock, pool: Pool, allocation: Allocation) -> None:
+    with lock:
+        if allocation not in pool.in_use:
             pool.memory.free(allocation)
 
 

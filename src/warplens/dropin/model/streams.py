@@ -188,12 +188,15 @@ class Stream(HandleObject):
             raise Failure(status)
         return capture.graph
 
-    def destroy(self) -> None:
-        """Release the stream, and end any capture that began in it."""
+    def abandon_capture(self) -> None:
+        """End any capture that began in this stream, and discard its graph."""
         if (capture := self.capture) and capture.origin is self:
             capture.is_valid = False
             with contextlib.suppress(Failure):
                 self.end_capture()
+
+    def destroy(self) -> None:
+        self.abandon_capture()
         self.release()
 
 

@@ -17,7 +17,7 @@ from warplens.dropin.model.memory import MemoryManager
 from warplens.dropin.model.queues import Queue
 from warplens.dropin.model.streams import Captures, Stream
 from warplens.dropin.model.timeline import Timeline
-from warplens.dropin.session import Settings, not_run, say
+from warplens.dropin.session import Settings, not_run, report, say
 from warplens.dropin.status import Failure, Status, require
 from warplens.program.arch import Arch
 
@@ -85,6 +85,10 @@ class System:
         self._has_seen_pytorch = self._has_seen_pytorch or "torch" in sys.modules
         return self._has_seen_pytorch
 
+    @property
+    def is_checking_pytorch(self) -> bool:
+        return self.memory.is_checked and self.has_pytorch
+
     def initialise(self) -> None:
         """Initialise CUDA on first use. The environment is read only now, since programs set it themselves."""
         if not self.process:
@@ -92,6 +96,8 @@ class System:
             self.visible_count = _visible_count(len(self.devices))
             require(self.visible_count, Status.NO_DEVICE)
             self.process = os.getpid()
+            if self.memory.is_checked:
+                report(initialised=self.process)
         require(self.process == os.getpid(), Status.NOT_INITIALIZED)
 
     def after_fork(self) -> None:
@@ -189,6 +195,12 @@ class System:
                 work.recover()
             self.thread.last_error = 0
             return [cause for cause in causes if cause]
+
+    def abandon_captures(self) -> None:
+        """End the stream captures that a program has left open."""
+        with self.lock:
+            for capture in list(self.captures.active):
+                capture.origin.abandon_capture()
 
     def finish(self) -> None:
         """At the program's end, run its remaining work for as long as that makes progress, unless a signal ended it."""
