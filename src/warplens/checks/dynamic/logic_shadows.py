@@ -78,7 +78,7 @@ def _combined(op: Op, a: Shadowed, b: Shadowed) -> Shadowed:
     if op is ops.XOR:
         return Shadowed(value, a.shadow | b.shadow)
     a, b = (a, b) if op is ops.AND else (a.inverted(), b.inverted())
-    return Shadowed(value, a.shadow & b.most | a.value & b.shadow)
+    return Shadowed(value, a.shadow & b.shadow | a.shadow & b.value | a.value & b.shadow)
 
 
 def _cofactors(table: int, position: int) -> tuple[int, int]:
@@ -118,5 +118,6 @@ def _expanded(table: int, inputs: Sequence[Shadowed]) -> Shadowed:
         return _combined(ops.OR, chooser.inverted(), yes) if off else _combined(ops.AND, chooser, yes)
     no = _expanded(off, inputs)
     differing = yes.value ^ no.value
-    shadow = yes.shadow & chooser.most | no.shadow & ~chooser.least | chooser.shadow & differing
+    chosen = no.shadow ^ chooser.value & (no.shadow ^ yes.shadow)
+    shadow = chosen | chooser.shadow & (differing | yes.shadow | no.shadow)
     return Shadowed(no.value ^ chooser.value & differing, shadow)
