@@ -5,7 +5,7 @@ import pytest
 from support import cuda, quick_cuda
 
 import warplens
-from warplens.launch import run
+from warplens.launch import run, spinning
 
 BUDGET = 1 << 29  # A deadlock that is not found fails a test, and does not hang it.
 LIBRARY = """
@@ -44,6 +44,12 @@ __global__ void late_flag(int* p) {
 @pytest.fixture(scope="module")
 def library():
     return warplens.loads(LIBRARY)
+
+
+@pytest.fixture(autouse=True)
+def early_trials(monkeypatch):
+    """Look for a deadlock from the start of a stall, so that short delays are put on trial too."""
+    monkeypatch.setattr(spinning, "_FIRST_TRIAL", 0)
 
 
 def fault_of(kernel, grid=1, block=64, **options):
@@ -151,4 +157,4 @@ def test_a_watched_grid_that_fits_is_resident():
 
 def test_a_grid_that_does_not_fit_is_deadlocked():
     kernel = cuda(GRID_BARRIER.replace("POLLED", ""))
-    assert fault_of(kernel, 133, 32, shared_mem=200_000).kind == "deadlock"
+    assert fault_of(kernel, 133, 32, shared_mem=120_000, threads=1).kind == "deadlock"

@@ -134,20 +134,25 @@ class ClockTrial:
             yield
 
     def _returns_to_its_start(self) -> bool:
+        """Return whether going round the clock changes nothing. Most delays are told by a lap of a few long steps."""
+        cycle = self._cycle_at(self._now)
+        if 2 * _STEPS * cycle.instructions > self._budget:
+            return False
+        return self._laps_repeat((), _FAR_TIMES[-4::2]) and self._laps_repeat(_NEAR_DELAYS, _FAR_TIMES)
+
+    def _laps_repeat(self, delays: Sequence[int], times: Sequence[int]) -> bool:
         """Move the time round the clock, and return whether that leads to a cycle that the workers were in before.
 
         The first lap may leave other stale times in the registers than there were, so it can take more than one.
         """
         cycle = self._cycle_at(self._now)
-        if 2 * _STEPS * cycle.instructions > self._budget:
-            return False
         earlier = []
         for _ in range(_MOST_LAPS):
             earlier.append(cycle.states)
-            for delay in _NEAR_DELAYS:
+            for delay in delays:
                 for _ in range(cycle.rounds):
                     self._run_round(self._now + delay)
-            for time in _FAR_TIMES:
+            for time in times:
                 self._cycle_at(time)
             cycle = self._cycle_at(self._now)
             if cycle.states in earlier:

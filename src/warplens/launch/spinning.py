@@ -12,6 +12,7 @@ from warplens.runtime.scheduler import POLL_INSTRUCTIONS
 _PATIENCE = 4
 _BYTES_PER_POLL = 1 << 18
 _TRIAL_SHARE = 4  # A trial may run one instruction for this many that the launch has run since a block last ended.
+_FIRST_TRIAL = 64
 _IN_VAIN = b"waits for ever"
 
 
@@ -91,7 +92,7 @@ class SpinDetector:
         """Hold a trial if one is due. After one that fails, the next comes when the stall has lasted twice as long."""
         from warplens.launch.clock_trial import ClockTrial
 
-        if self.stalled < self._next_trial:
+        if self.stalled < max(self._next_trial, _FIRST_TRIAL):
             return False
         budget = self.stalled * POLL_INSTRUCTIONS // _TRIAL_SHARE
         if ClockTrial(self._launch, self._translation, workers, budget).waits_for_ever():
