@@ -34,7 +34,7 @@ KERNEL(local_load) { int a[8] = {}, b[8] = {}, c[8] = {}; *out = a[choice] + b[i
 KERNEL(local_from_end) { int a[8] = {}, b[8] = {}; int* end = b + 8; end[-1 - i] = 1; *out = a[choice] + b[choice]; }
 KERNEL(local_helper) { int a[8], b[16]; fill(b, 16); fill(a, i + 1); *out = a[0] + b[0]; }
 KERNEL(local_chosen) { int a[8], b[16]; int* p = choice ? b : a; p[i + 8 * choice] = 1; }
-__device__ int in_callee(int i) { int a[8] = {}, b[8] = {}; a[i] = 1; return b[0]; }
+__device__ int in_callee(int i) { __align__(64) int a[8] = {}; int b[16] = {}; a[i] = b[i + 7] = 1; return a[0] + b[0]; }
 KERNEL(local_in_callee) { int own[2] = {}; *out = in_callee(i) + own[choice]; }
 
 // These are correct for any index from 0 to 15.

@@ -111,7 +111,8 @@ class VariableAddresses:
     def _stack_offset(self, prologue: Sequence[int]) -> int | None:
         """Return what a prologue's last instruction computes, relative to the stack pointer at the function's call."""
         writes = [write for index in prologue if (write := self._first_write(index))]
-        moves = [write for write in writes[:-1] if write.register == STACK_POINTER]
+        # The offsets in debug information leave out the rounding that aligns a frame.
+        moves = [write for write in writes[:-1] if write.register == STACK_POINTER and write.value.op is not ops.AND]
         sums = [_split_sum(write.value) for write in (*moves, writes[-1])]
         sums = list(itertools.dropwhile(lambda each: each[0].op is ops.CONSTANT_WORD and not each[1], sums))
         is_plain = sums and all(base is register_leaf(STACK_POINTER) for base, _ in sums)
