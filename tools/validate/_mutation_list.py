@@ -140,6 +140,11 @@ MUTATIONS = [
         "codegen/test_optimisations.py -k random_program",
     ),
     Mutation("codegen/interpreter", 'builder.out.load("i64", "%slots", 8)', '"0"', "codegen/test_clock.py"),
+    Mutation("checks", "(differing | yes.shadow | no.shadow)", "differing", "checks/test_shadows.py -k lop3"),
+    Mutation(
+        "checks", "(offset >= size) | (offset + extra >= size)", "offset > size", "checks/test_variable_bounds.py"
+    ),
+    Mutation("launch", "for delay in delays:", "for delay in ():", "launch/test_waiting.py -k very_long_delay"),
     Mutation("dropin", "int(bits[1]) // 8 if bits else 1", "1", "dropin/test_fills.py"),
     Mutation(
         "dropin",
