@@ -109,6 +109,11 @@ def test_a_signed_index_that_overflows_has_wrapped():
     assert "offset -1894967296 of argument 0" in message and "2,400,000,000 bytes were meant" in message
 
 
+def test_an_index_that_overflows_far_past_a_small_array_may_have_wrapped():
+    message = message_of("p[(int)(i * 40000u)] = *q + *r;", np.zeros(8, np.int32), 60000)
+    assert "of argument 0" in message and "may have wrapped at 32 bits" in message
+
+
 @pytest.mark.parametrize("body", ["r[-i] = 1;", "p[-i] = 1;", "q[7 + i] = 1;", "p[(long)i << 30] = 1;"])
 def test_other_bad_offsets_have_not_wrapped(body):
     assert "wrapped" not in message_of(body, np.zeros(8, np.int32), 1 + 1000 * ("<<" in body))

@@ -15,6 +15,7 @@ from warplens.launch.memory.address_space import Buffer
 _RANGE = 1 << 32
 _NEAR = 1 << 20
 _ELEMENT_SIZES = (1, 2, 4, 8, 16)
+_PERHAPS = "; the offset may have wrapped at 32 bits, as that of a signed index does when it overflows"
 
 
 def wrap_note(offset: int, room: int, size: int) -> str:
@@ -31,7 +32,7 @@ def wrap_note(offset: int, room: int, size: int) -> str:
             meant = offset + scale * _RANGE
             return f"; the offset has wrapped at 32 bits: a signed index overflowed, and {meant:,} bytes were meant"
     if -size * _RANGE // 2 <= offset <= -size * _RANGE // 8:
-        return "; the offset may have wrapped at 32 bits, as that of a signed index does when it overflows"
+        return _PERHAPS
     return ""
 
 
@@ -46,7 +47,7 @@ def wrapped_access(launch: Launch, pc: int, address: int, size: int) -> WrappedA
     """Explain a bad global address by a wrapped offset, if that is what it is.
 
     Such an address is gigabytes from its buffer, and may be next to another. So the instruction's address is traced
-    back to a parameter. If that fails, the address must be near no buffer, and fit only one.
+    back to a parameter. If that fails, the address must be near no buffer, and surely fit only one.
     """
 
     def explained(pointer: int, buffer: Buffer) -> WrappedAccess:
@@ -62,7 +63,8 @@ def wrapped_access(launch: Launch, pc: int, address: int, size: int) -> WrappedA
         if nearest and -_NEAR < nearest[1] < nearest[0].size + _NEAR:
             return None
         buffers = (buffer for buffer in launch.space.buffers if buffer.size and abs(address) >= _NEAR)
-        candidates = [each for buffer in buffers if (each := explained(buffer.address, buffer)).note]
+        untraced = (explained(buffer.address, buffer) for buffer in buffers)
+        candidates = [each for each in untraced if each.note not in ("", _PERHAPS)]
     is_one = len({(each.buffer.address, each.note) for each in candidates}) == 1
     return candidates[0] if is_one and candidates[0].note else None
 
