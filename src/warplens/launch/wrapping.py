@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warplens.analysis.dataflow.origins import Definition, Origins
 from warplens.analysis.facts import Facts
+from warplens.analysis.origins import Definition, Origins
 from warplens.ir import ops, warp
 from warplens.ir.effects import Load, Space, Write
 from warplens.ir.evaluator import evaluate

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from warplens.analysis.dataflow.origins import Definition
 from warplens.analysis.facts import Facts
+from warplens.analysis.origins import Definition
 from warplens.checks.dynamic import shared_variables
 from warplens.ir import ops, warp
 from warplens.ir.effects import Semantics, Space, Write

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from warplens.analysis.cfg.flow import Flow
-from warplens.analysis.dataflow.origins import Definition, Origins
 from warplens.analysis.facts import Facts
+from warplens.analysis.origins import Definition, Origins
 from warplens.analysis.solver import reachable
 from warplens.checks.dynamic.shadows import hidden, raw
 from warplens.checks.dynamic.variable_addresses import VariableAddress, VariableAddresses
