@@ -30,6 +30,7 @@ KINDS = {
     "sync-mask": "A collective's member mask does not match the lanes that it involves",
     "deadlock": "No thread can make progress",
     "order-dependent": "The output depends on the order in which threads run",
+    "escaped-launch": "Work that a graph depends on went to another stream while the graph was captured",
     "refused-launch": "A program asks for a launch that a GPU refuses, so its kernel never runs",
 }
 

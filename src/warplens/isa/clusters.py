@@ -66,7 +66,8 @@ def cancel_cluster(op: Operation) -> None:
     complete(op, barrier, number(U32, CHUNK), blocks)
 
 
-@instruction("ACQBULK", "PREEXIT", unit=Unit.CONTROL, since=90)
+@instruction("ACQBULK", unit=Unit.CONTROL, traits=Trait.WAITS_FOR_PRIMARY, since=90)
+@instruction("PREEXIT", unit=Unit.CONTROL, traits=Trait.TRIGGERS_DEPENDENTS, since=90)
 def order_launches(op: Operation) -> None:
     """Wait for the launch that this one depends on (`ACQBULK`), or let those that depend on it start (`PREEXIT`).
 

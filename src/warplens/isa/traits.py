@@ -70,3 +70,6 @@ class Trait(Flag):
     RESTORES_PREDICATES = auto()
     REALLOCATES_REGISTERS = auto()
     TENSOR_MEMORY = auto()
+    # The two halves of a programmatic dependent launch.
+    WAITS_FOR_PRIMARY = auto()
+    TRIGGERS_DEPENDENTS = auto()

@@ -9,6 +9,7 @@ from warplens.checks.dynamic import accesses, layout, tensor_memory
 from warplens.checks.dynamic.findings import Findings
 from warplens.checks.dynamic.heap import HeapHistory
 from warplens.checks.dynamic.instrument import CheckerInstrument
+from warplens.checks.dynamic.phases import Phases, recorder_for
 from warplens.checks.dynamic.variable_addresses import indexed_constant_loads
 from warplens.checks.finding import Finding, from_fault
 from warplens.checks.footprint import Footprint
@@ -32,6 +33,7 @@ class GridEffects(NamedTuple):
     footprints: dict[int, Footprint]
     passed_on: dict[int, Finding]
     has_fences: bool
+    phases: Phases | None
 
 
 class LaunchChecker(Observer):
@@ -54,6 +56,7 @@ class LaunchChecker(Observer):
         """The first finding of each kind and place from the grids that this launch has launched."""
         self._memory = layout.CheckerMemory(launch, instrument)
         self._add_windows = functools.partial(self._memory.add_windows, launch, instrument.analysis)
+        self._phases = recorder_for(launch, self._memory.checker, instrument.has_trigger)
         launch.heap_watcher = history = HeapHistory(launch, self._memory) if launch.heap else None
         self._findings = Findings(name, launch, instrument, self._memory, history)
         self._effects_of_children: list[GridEffects] = []
@@ -63,6 +66,8 @@ class LaunchChecker(Observer):
 
     def on_new_windows(self) -> None:
         self._add_windows()
+        if self._phases:
+            self._phases.add_windows()
 
     def findings(self) -> list[Finding]:
         """Return the findings so far."""
@@ -74,7 +79,9 @@ class LaunchChecker(Observer):
 
     def effects(self) -> list[GridEffects]:
         """Return the effects of this grid, and of the grids that it launched."""
-        own = GridEffects(dict(self._memory.footprints()), self._findings.passed_on(), self._has_fences)
+        footprints = dict(self._memory.footprints())
+        phases = self._phases.phases(footprints) if self._phases else None
+        own = GridEffects(footprints, self._findings.passed_on(), self._has_fences, phases)
         return [own, *self._effects_of_children]
 
     def adopt_effects(self, child: "LaunchChecker") -> None:

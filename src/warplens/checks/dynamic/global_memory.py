@@ -2,6 +2,7 @@
 footprints.
 """
 
+from warplens.checks.dynamic import phases
 from warplens.checks.dynamic.races import OFFSETS, UNDEFINED, VALUES, WINDOWS, AccessMode
 from warplens.checks.dynamic.reports import InSlack, OutsideAllocation, UndefinedPassedOn
 from warplens.checks.dynamic.state import Cells, remember_origin, report, report_access, watched_warp
@@ -87,7 +88,7 @@ def track(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int) ->
                 slot = word * WARP_SIZE + lane
                 was_undefined = _track_bits(warp, pc, cells, window, place, slot, size, mode) if cells.defined else 0
                 if cells.marks:
-                    _mark(warp, cells, window, place, slot, size, mode, was_undefined)
+                    _mark(warp, pc, cells, window, place, slot, size, mode, was_undefined)
 
 
 @native
@@ -128,7 +129,7 @@ def pass_on(warp: Warp, pc: int, lane: int, window: int, source: int, origin_pc:
 
 @native
 def _mark(
-    warp: Warp, cells: Cells, window: int, offset: int, slot: int, size: int, mode: int, was_undefined: int
+    warp: Warp, pc: int, cells: Cells, window: int, offset: int, slot: int, size: int, mode: int, was_undefined: int
 ) -> None:
     """Add an access to one word's footprint marks.
 
@@ -147,5 +148,7 @@ def _mark(
         marks = own * (Mark.WRITTEN if is_same else Mark.WRITTEN | Mark.CHANGED)
     place = cells.marks + (offset >> 2) * 2
     poke(place, 2, peek(place, 2) | marks)
+    if watched_warp(warp).checker.phases:
+        phases.mark(warp, pc, window, offset, marks)
     cells.marked_from = min(cells.marked_from, offset) if cells.marked_until else offset
     cells.marked_until = max(cells.marked_until, offset + 1)

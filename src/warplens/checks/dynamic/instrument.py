@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling.copies import copy_waits
-from warplens.checks.dynamic import barriers, order, preanalysis, tensor_memory, variable_bounds
+from warplens.checks.dynamic import barriers, order, phases, preanalysis, tensor_memory, variable_bounds
 from warplens.checks.dynamic.hazards import HazardTracker
 from warplens.checks.dynamic.instruction import WatchedInstruction
 from warplens.checks.dynamic.rows import ROW_BYTES
@@ -45,6 +45,8 @@ class CheckerInstrument(Instrument):
         self.analysis = preanalysis.PreAnalysis(kernel, facts, fragment, follows_global)
         self.knows_masks = kernel.image is not None and kernel.arch.independent_threads
         self.tensor_bytes = tensor_memory.CELLS_BYTES * self.analysis.has_tensor_memory
+        self._waits_for_primary = phases.has_trait(facts, Trait.WAITS_FOR_PRIMARY)
+        self.has_trigger = phases.has_trait(facts, Trait.TRIGGERS_DEPENDENTS)
         self.key = ("watching", self.knows_masks, stale, follows_global)
 
     def vector_length(self, warps: int) -> int:
@@ -73,6 +75,7 @@ class CheckerInstrument(Instrument):
             first = [*self._on_entry(flow, pc), *bounds_checks.get(index, ())]
             if pc in waits:
                 first.append(call(order.on_wait, Agent.COPIES, waits[pc]))
+            first += phases.calls(flow, pc, meaning, self._waits_for_primary)
             tracked = self.hazards.apply(index, meaning)
             meanings[pc] = WatchedInstruction(self.analysis, flow.code.arch, index, instruction, tracked, first).meaning
         return meanings

@@ -215,6 +215,8 @@ class CheckerState(Record):
     """The sorted starts and ends of all buffers, if some window holds several."""
     edge_count: int
     has_aliases: int
+    phases: int
+    """The address of a `phases.PhaseState`, or 0 unless the launch takes part in a programmatic dependency."""
     is_tainted: int
     """Whether the launch has read undefined global memory."""
     report_buckets: Annotated[Array[int], REPORT_BUCKETS]

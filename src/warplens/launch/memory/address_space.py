@@ -277,6 +277,8 @@ class ResidentArguments:
         use of a later allocation.
         """
         self.is_followed = False
+        self.is_dependent = False
+        """Whether a GPU may start the launch before an earlier one has ended."""
         self.has_gaps = False
         self.textures: list[list[int]] = []
         self.arrays: Sequence[NDArray[Any] | None] = ()
