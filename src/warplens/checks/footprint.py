@@ -63,16 +63,23 @@ class Footprint(NamedTuple):
     def end(self) -> int:
         return self.first + len(self.marks)
 
+    @property
+    def is_even(self) -> bool:
+        """Whether one stored mark stands for all the words."""
+        return self.marks.strides == (0,) and self.marks.size > 0
+
     def covers(self, other: "Footprint") -> bool:
         """Whether this footprint has every mark that the other has."""
         if self.first > other.first or self.end < other.end:
             return False
+        if self.is_even and other.is_even:
+            return not other.marks.item(0) & ~self.marks.item(0)
         ours, theirs = self._common(other)
         return not (theirs & ~ours).any()
 
     def has(self, marks: int) -> bool:
         """Whether any word has any of these marks."""
-        return bool((_distinct(self.marks) & marks).any())
+        return bool(self.marks.item(0) & marks if self.is_even else (self.marks & np.uint16(marks)).any())
 
     def conflict_with(self, earlier: "Footprint") -> "Conflict | None":
         """Return a byte on which this footprint conflicts with an earlier one, or None.
