@@ -158,6 +158,10 @@ MUTATIONS = [
         "self.serial < clock.get(",
         "dropin/test_between_launches.py -k twin_is_clean",
     ),
+    Mutation("dropin", "self._waits_first and not from_start", "False", "dropin/test_ordering.py -k no_correct_form"),
+    Mutation(
+        "dropin", "stream.synchronize(learned=earlier)", "stream.synchronize()", "dropin/test_ordering.py -k each"
+    ),
     Mutation(
         "dropin",
         "total + widened(beta)",

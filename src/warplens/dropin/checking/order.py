@@ -37,6 +37,10 @@ class Timestamp:
     stack: HostStack
     ran_at: int = 0
 
+    @property
+    def follows_opaque_wait(self) -> bool:
+        return any(isinstance(chain, OpaqueWait) for chain in self.clock)
+
     def is_before(self, clock: VectorClock) -> bool:
         """Whether the command happens before whatever has this vector clock."""
         if self.serial <= clock.get(self.chain, 0):
@@ -53,6 +57,10 @@ class HappensBefore:
         """No remembered command has a serial number up to this one, so clocks leave such entries out."""
         self.host: VectorClock = {}
 
+    def is_known_to_host(self, timestamp: Timestamp) -> bool:
+        """Whether the host has synchronized with a command, which may no longer be remembered."""
+        return timestamp.serial <= self.settled or timestamp.is_before(self.host)
+
     def joined(self, *clocks: VectorClock) -> VectorClock:
         """Return the maximum of some vector clocks, without the entries that are settled."""
         result: dict[Hashable, int] = {}
@@ -62,26 +70,3 @@ class HappensBefore:
                 if last > self.settled and serial > result.get(chain, 0):
                     result[chain] = serial
         return result
-
-
-@dataclass
-class ChainCursor:
-    """The end of a chain, where its next command goes. All commands get the `shared_timestamp` if there is one."""
-
-    order: HappensBefore
-    chain: Hashable
-    clock: VectorClock
-    where: str
-    stack: HostStack
-    shared_timestamp: Timestamp | None = None
-
-    def next_timestamp(self) -> Timestamp:
-        if self.shared_timestamp:
-            return self.shared_timestamp
-        serial = next(self.order.serials)
-        self.clock = {**self.clock, self.chain: serial}
-        return Timestamp(self.chain, serial, self.clock, self.where, self.stack)
-
-    def join(self, *clocks: VectorClock) -> None:
-        """Make the next command happen after everything in these clocks."""
-        self.clock = self.order.joined(self.clock, *clocks)

@@ -1,34 +1,31 @@
 """The work that follows a watched launch: report its findings, and record what it did to the program's memory."""
 
+import functools
 import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from warplens.api.loaded import LoadedKernel
 from warplens.checks.finding import Finding
 from warplens.checks.footprint import Footprint, Mark
 from warplens.dropin import session
+from warplens.dropin.checking.accesses import ANY_READ, ANY_WRITE, AllocationAccess, CommandAccesses
 from warplens.dropin.checking.allocations import TrackedAllocation
+from warplens.dropin.checking.dependent_launches import EarlyAccess, KernelPhases
 from warplens.dropin.checking.reports import announce, stack_lines
 from warplens.dropin.checking.stacks import HostStack
-from warplens.dropin.checking.stream_races import AllocationAccess, CheckContext
+from warplens.dropin.checking.stream_races import CheckContext
 from warplens.program.addresses import WINDOW_BITS
 from warplens.program.names import shortened
+from warplens.program.source import SourceLine
 from warplens.program.types import Pointer, Scalar, Struct
 from warplens.views import findings
 
 if TYPE_CHECKING:
     from warplens.checks.dynamic.checker import GridEffects
+    from warplens.checks.dynamic.phases import Phases
 
 _NOT_ON_HOST = "a kernel stored values that come from unwritten memory; --undefined-stores reports such stores too"
-
-
-def possible_pointers(parameters: bytes) -> set[int]:
-    """Return the aligned words of a kernel's parameters that are large enough to be addresses."""
-    words = np.frombuffer(parameters[: len(parameters) & -8], np.uint64)
-    return {word for word in words.tolist() if word >> WINDOW_BITS}
 
 
 def report_findings(kernel: LoadedKernel, found: list[Finding], effects: "list[GridEffects]", stack: HostStack) -> None:
@@ -50,7 +47,7 @@ def record_accesses(
     effects: "list[GridEffects]",
     allocations: Mapping[int, TrackedAllocation],
     check_context: CheckContext,
-) -> None:
+) -> CommandAccesses:
     """Pass a launch's accesses to the race detector, and note where it stored undefined values.
 
     `allocations` maps each window to the allocation that it had while the launch ran.
@@ -63,8 +60,7 @@ def record_accesses(
         for window, footprint in grid.footprints.items():
             if not (allocation := allocations.get(window)):
                 continue
-            skipped = ((window << WINDOW_BITS) - allocation.address) // 4
-            accesses.append(AllocationAccess(allocation, Footprint(footprint.first + skipped, footprint.marks)))
+            accesses.append(AllocationAccess(allocation, _within(allocation, window, footprint)))
             if not allocation.undefined:
                 continue
             if window not in plain and footprint.has(15 * Mark.WRITTEN):
@@ -73,7 +69,32 @@ def record_accesses(
                 allocation.undefined.may_have_structures |= carries_structures
                 place = f" at {store.source}" if store.source else ""
                 allocation.undefined.provenance = f"in {shortened(store.kernel)}{place}, {store.message}"
-    check_context.record(f"`{shortened(kernel.name)}`", accesses, any(grid.has_fences for grid in effects))
+    return check_context.record(f"`{shortened(kernel.name)}`", accesses, any(grid.has_fences for grid in effects))
+
+
+def kernel_phases(grid: "GridEffects", allocations: Mapping[int, TrackedAllocation]) -> KernelPhases:
+    """Convert the phases of a launch's own grid from windows to allocations."""
+    if not (phases := grid.phases):
+        return KernelPhases()
+    before_wait = []
+    after_trigger = []
+    for window, part in phases.windows.items():
+        if not (allocation := allocations.get(window)):
+            continue
+        if part.before_wait.has(ANY_READ | ANY_WRITE):
+            source_at = functools.partial(_source_before_wait, phases, allocation, window)
+            before_wait.append(EarlyAccess(allocation, _within(allocation, window, part.before_wait), source_at))
+        after_trigger.append(AllocationAccess(allocation, _within(allocation, window, part.after_trigger)))
+    return KernelPhases(before_wait, after_trigger, phases.has_trigger, phases.waits_first)
+
+
+def _source_before_wait(phases: "Phases", allocation: TrackedAllocation, window: int, offset: int) -> SourceLine | None:
+    return phases.instruction_before_wait(window, allocation.address + offset - (window << WINDOW_BITS)).source
+
+
+def _within(allocation: TrackedAllocation, window: int, footprint: Footprint) -> Footprint:
+    """Count a footprint's words from the start of its allocation, and not from the start of its window."""
+    return footprint._replace(first=footprint.first + ((window << WINDOW_BITS) - allocation.address) // 4)
 
 
 def _may_store_structures(kernel: LoadedKernel) -> bool:

@@ -1,14 +1,16 @@
 """The host's call stacks. Recording one is quick, because native frames are named only when a finding needs them."""
 
 import bisect
+import ctypes
 import functools
 import mmap
 import os
 import re
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from warplens.dropin.loading import objects
@@ -18,13 +20,18 @@ from warplens.program.source import SourceLine
 from warplens.readers import names
 from warplens.readers.binary.elf import Elf, Symbol
 
-_MAX_RECORDED = 48
-_MAX_SHOWN = 6
+_INNERMOST_SHOWN = 4
+_OUTERMOST_SHOWN = 3
+_USUAL_NATIVE_DEPTH = 192
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_INSTALLED = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "scripts")))
+_INSTALLED = ("<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")))
+_PACKAGE_FOLDER = re.compile(r"/(?:site|dist)-packages/")
+_AUTOGRAD_THREAD = b"pt_autograd"
+_RUNS_BACKWARD = "_engine_run_backward"
 _PLUMBING_FILES = re.compile(r"lib(?:python|ffi|c\.so|cuda|warplens)|_ctypes|python[\d.]*$|ld-linux")
-_PLUMBING_FUNCTIONS = re.compile(r"__device_stub|__wrapper__device_stub|_start$|(?:\w+ )?(?:__)?cuda[A-Z]")
+_PLUMBING_FUNCTIONS = re.compile(r"__device_stub|__wrapper__device_stub|_start$|testing::|(?:\w+ )?(?:__)?cuda[A-Z]")
 _FIXED_ADDRESSES = 2
+_PR_GET_NAME = 16
 
 
 class HostFrame(NamedTuple):
@@ -36,32 +43,72 @@ class HostFrame(NamedTuple):
 
 
 class HostStack(NamedTuple):
-    """A Python program's stack has its Python frames. Any other program's has return addresses."""
+    """A whole stack, innermost first: the code and line of each Python frame, or if there is none, return addresses."""
 
-    in_python: tuple[HostFrame, ...] = ()
+    in_python: tuple[tuple[CodeType, int], ...] = ()
     addresses: tuple[int, ...] = ()
 
     @staticmethod
     def current() -> "HostStack":
-        frame: FrameType | None = sys._getframe()  # noqa: SLF001
-        found: list[HostFrame] = []
-        while frame and len(found) < _MAX_RECORDED:
-            if not frame.f_code.co_filename.startswith(_OURS):
-                found.append(HostFrame(frame.f_code.co_name, SourceLine(frame.f_code.co_filename, frame.f_lineno or 0)))
-            frame = frame.f_back
-        if found:
-            return HostStack(tuple(found))
-        return HostStack((), objects.return_addresses(4 * _MAX_RECORDED))
+        """Return this thread's stack. In PyTorch's autograd thread, it continues with the caller of `backward`."""
+        frames = _python_frames(sys._getframe())  # noqa: SLF001
+        if _thread.is_autograd:
+            frames += _python_frames(_backward_caller())
+        if frames:
+            return HostStack(tuple(frames))
+        depth = _USUAL_NATIVE_DEPTH
+        while len(addresses := objects.return_addresses(depth)) == depth:
+            depth *= 4
+        return HostStack((), addresses)
 
     def frames(self) -> list[HostFrame]:
-        """Return the frames of the user's own code, innermost first."""
-        own = [frame for frame in self.in_python if frame.source and not frame.source.file.startswith(_INSTALLED)]
-        native = (frame for address in self.addresses if (frame := _native_frame(address - 1)))
-        return [*(own or self.in_python), *native][:_MAX_SHOWN]
+        """Return the frames of the user's own code, innermost first, or all frames if none is the user's."""
+        python = [HostFrame(code.co_name, SourceLine(code.co_filename, line)) for code, line in self.in_python]
+        tests = [depth for depth, frame in enumerate(python) if frame.function.startswith("test")]
+        own = [frame for frame in python if frame.source and not _is_installed(frame.source.file)]
+        native = [frame for address in self.addresses if (frame := _native_frame(address - 1))]
+        if len(native) > _INNERMOST_SHOWN + _OUTERMOST_SHOWN:
+            native = [frame for frame in native if frame.source] or native
+        return own or python[: tests[-1] + 1 if tests else None] or native
 
     def lines(self, heading: str) -> list[str]:
-        frames = self.frames()
-        return [f"  {heading}:", *(f"    {frame}" for frame in frames)] if frames else []
+        """Render the stack. A deep one loses its middle, since its outer end has the user's test or `main`."""
+        rows = [str(frame) for frame in self.frames()]
+        if (hidden := len(rows) - _INNERMOST_SHOWN - _OUTERMOST_SHOWN) > 1:
+            rows[_INNERMOST_SHOWN:-_OUTERMOST_SHOWN] = [f"... {hidden} more frames"]
+        return [f"  {heading}:", *(f"    {row}" for row in rows)] if rows else []
+
+
+class _ThreadFacts(threading.local):
+    def __init__(self) -> None:
+        name = ctypes.create_string_buffer(16)
+        ctypes.CDLL(None).prctl(_PR_GET_NAME, name)
+        self.is_autograd = name.value.startswith(_AUTOGRAD_THREAD)
+
+
+_thread = _ThreadFacts()
+
+
+def _python_frames(frame: FrameType | None) -> list[tuple[CodeType, int]]:
+    """List a frame and its callers, without warplens's own."""
+    found = []
+    while frame:
+        if not frame.f_code.co_filename.startswith(_OURS):
+            found.append((frame.f_code, frame.f_lineno or 0))
+        frame = frame.f_back
+    return found
+
+
+def _backward_caller() -> FrameType | None:
+    """Return the frame in which another thread waits for autograd, unless several threads do."""
+    frames = sys._current_frames()  # noqa: SLF001
+    del frames[threading.get_ident()]
+    waiting = [frame for frame in frames.values() if frame.f_code.co_name == _RUNS_BACKWARD]
+    return waiting[0] if len(waiting) == 1 else None
+
+
+def _is_installed(file: str) -> bool:
+    return file.startswith(_INSTALLED) or bool(_PACKAGE_FOLDER.search(file))
 
 
 @functools.cache

@@ -7,12 +7,13 @@ from warplens.dropin.model import pages
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.memory import DEVICE_BYTES, ON_HOST, Allocation, AllocationKind
 from warplens.dropin.model.pools import Free
-from warplens.dropin.model.queues import StreamWait
+from warplens.dropin.model.queues import Queue, UnorderedWait
 from warplens.dropin.model.system import System
 from warplens.dropin.status import Failure, Status, require
 
 _FREED = (AllocationKind.DEVICE, AllocationKind.MANAGED, AllocationKind.POOLED, AllocationKind.IMPORTED)
 _ROW_ALIGNMENT = 512
+_POOLED_REMEDY = "cudaFree does not wait for the work on memory from a pool: use cudaFreeAsync, or synchronize first"
 
 
 def new_allocation(system: System, context: Context, size: int, kind: AllocationKind, flags: int = 0) -> Allocation:
@@ -90,18 +91,17 @@ def free(address: int, *, system: System, context: Context) -> None:
     if not address:
         return
     allocation = system.memory.starting_at(address, *_FREED)
-    if allocation.kind is AllocationKind.POOLED and context.work.busy:
+    if allocation.kind is AllocationKind.POOLED:
         _free_without_waiting(system, context, allocation)
     else:
         free_after_work(system, context, allocation)
 
 
 def _free_without_waiting(system: System, context: Context, allocation: Allocation) -> None:
-    """Freeing a pool's memory does not hold up the host. The memory stays until the work given so far is done."""
-    stream = system.new_stream(context, is_blocking=False)
-    stream.release()
-    stream.submit(StreamWait(system.timeline, context.work.ends()))
-    stream.submit(Free(system.lock, system.memory, allocation))
+    """Free a pool's memory, which on a GPU waits for nothing. Here the memory stays until the earlier work is done."""
+    queue = Queue(context.work, is_blocking=False, name="a call on the host")
+    queue.submit(UnorderedWait(system.timeline, [end for each in system.contexts for end in each.work.ends()]))
+    queue.submit(Free(system.lock, system.memory, allocation, _POOLED_REMEDY))
 
 
 @api("cuMemFreeHost cudaFreeHost")

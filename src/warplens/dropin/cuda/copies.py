@@ -15,6 +15,10 @@ from warplens.dropin.model.transfers import Copy, Extent, PitchedPointer
 from warplens.dropin.status import Status, require
 from warplens.dropin.validation import check_structure
 
+_STAGED_REMEDY = (
+    "a copy from pageable memory may still be under way when its call returns: wait for its stream, or make the copy "
+    "in the stream that uses the data"
+)
 _ANY = C.cudaMemcpyDefault
 _TO_DEVICE = (C.cudaMemcpyHostToDevice, C.cudaMemcpyDeviceToDevice)
 _FROM_DEVICE = (C.cudaMemcpyDeviceToHost, C.cudaMemcpyDeviceToDevice)
@@ -39,10 +43,27 @@ def submit(stream: Stream, call: ApiCall, command: Copy) -> None:
         stream.refuse_if_captured()
     if command.source.is_pageable and call.is_async and not stream.capture and not stream.is_idle:
         command.stage()
-    stream.submit(command)
-    is_awaited = command.target.is_pageable if call.is_async else command.target.is_on_host or command.source.is_on_host
-    if is_awaited and not stream.capture:
+    if stream.capture:
+        stream.submit(command)
+    elif _is_awaited(call, command):
+        stream.submit(command)
         stream.synchronize()
+    elif command.source.is_pageable and not call.is_async:
+        # The call waits for the stream's earlier work, and returns once the source has been staged for the copy.
+        earlier = stream.queue.clock, stream.queue.implied_clock()
+        command.remedy = _STAGED_REMEDY
+        stream.submit(command)
+        stream.synchronize(learned=earlier)
+    else:
+        stream.submit(command)
+
+
+def _is_awaited(call: ApiCall, command: Copy) -> bool:
+    """Whether a copy is complete when its call returns."""
+    source, target = command.source, command.target
+    if call.is_async:
+        return target.is_pageable or source.is_host_memory and target.is_host_memory
+    return target.is_on_host or source.is_on_host and not source.is_pageable
 
 
 def _copy(
@@ -76,13 +97,23 @@ def copy_as_named(target: int, source: int, size: int, stream: Stream, *, call: 
 def copy_between_devices(
     target: int, target_device: Device, source: int, source_device: Device, size: int, stream: Stream, *, call: ApiCall
 ) -> None:
-    """Copy between two devices. The synchronous form comes after the work of both."""
-    if not call.is_async:
-        target_device.primary.synchronize()
-        source_device.primary.synchronize()
-    _copy(stream, call, PitchedPointer(target, on_device=True), PitchedPointer(source, on_device=True), Extent(size))
-    if not call.is_async:
-        stream.synchronize()
+    """Copy between two devices.
+
+    Without `Async`, the copy comes after all earlier work of both devices and of the current one, and before all their
+    later work. On a GPU the host does not wait for any of that.
+    """
+    pointers = PitchedPointer(target, on_device=True), PitchedPointer(source, on_device=True)
+    if call.is_async:
+        _copy(stream, call, *pointers, Extent(size))
+        return
+    works = {context.work for context in (stream.context, target_device.primary, source_device.primary)}
+    for work in works:
+        work.wait(work.ends(), learned=())
+        stream.context.work.order_after(work.clock)
+    _copy(stream, call, *pointers, Extent(size))
+    stream.synchronize(learned=())
+    for work in works:
+        work.order_after(stream.queue.clock)
 
 
 @api("cuMemcpyPeer cuMemcpyPeerAsync")

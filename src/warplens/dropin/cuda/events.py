@@ -59,7 +59,7 @@ def synchronize(event: Event, *, system: System) -> None:
     refuse_captured_event(event, system.captures)
     system.refuse_unsafe_call()
     if event.latest:
-        event.latest.work.wait([event.latest])
+        event.latest.work.wait([event.latest], [event.latest.clock])
     if event.counters is not None and not event.has_happened:
         # Another process has recorded the event and can't wake this process, so a stream polls for it.
         stream = system.new_stream(system.devices[event.device].primary, is_blocking=False)

@@ -60,8 +60,8 @@ def upload(executable: GraphExec, stream: Stream) -> None:
 def launch(executable: GraphExec, stream: Stream, *, system: System) -> None:
     """Launch a graph after the instance's previous launch, whichever stream that was in."""
     command = executable.as_command()
-    if executable.last_launch and not executable.last_launch.is_reached:
-        stream.submit(StreamWait(system.timeline, [executable.last_launch]))
+    if (last := executable.last_launch) and last.queue is not stream.queue:
+        stream.submit(StreamWait(system.timeline, [last]))
     stream.submit(command)
     executable.last_launch = stream.queue.end
 

@@ -21,7 +21,7 @@ def _export(out: Record, system: System, allocation: Allocation | None, kind: Al
     if not allocation or allocation.kind is not kind:
         raise Failure(Status.INVALID_VALUE)
     if allocation.file is None:
-        system.drain()
+        system.wait_until_idle()
     write_struct(out, ipc.export(system.memory, allocation).packed())
 
 

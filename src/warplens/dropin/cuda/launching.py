@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, Record, api, function_of, stream_of
+from warplens.dropin.checking.cursor import Dependency
 from warplens.dropin.checking.reports import refused_launch
 from warplens.dropin.cuda import launch_attributes
 from warplens.dropin.cuda.launch_attributes import Target, sizes, with_attribute
 from warplens.dropin.model.code import Function, LaunchConfig
 from warplens.dropin.model.events import Event
-from warplens.dropin.model.graph_rules import PROGRAMMATIC_EDGE
+from warplens.dropin.model.graph_rules import EDGE_DATA
 from warplens.dropin.model.launches import KernelLaunch
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
@@ -112,19 +113,24 @@ def _check_attributes(launch: ConfiguredLaunch, stream: Stream) -> None:
             require(divides, Status.INVALID_CLUSTER_SIZE)
 
 
-def _apply_attributes(attributes: Mapping[int, Any], stream: Stream) -> None:
-    """Give a captured launch's attributes to its node, and record the events that the attributes name."""
+def _submit_with_attributes(command: KernelLaunch, attributes: Mapping[int, Any], stream: Stream) -> None:
+    """Submit a launch, give its attributes to its node if it is captured, and record the events that they name."""
+    overlap = attributes.get(C.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+    command.overlaps_previous = overlap is not None and bool(overlap.programmaticStreamSerializationAllowed)
+    previous = stream.capture.latest.get(stream) if stream.capture else None
+    stream.submit(command)
     if stream.capture:
-        (node,) = stream.capture.tails[stream]
+        node = stream.capture.latest[stream]
         kept = (which for which in attributes if launch_attributes.applies(which, Target.NODE))
         node.attributes |= {which: bytes(attributes[which]) for which in kept}
-        overlap = attributes.get(C.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
-        if overlap is not None and overlap.programmaticStreamSerializationAllowed:
-            kernels = [earlier for earlier in node.dependencies if isinstance(earlier.command, KernelLaunch)]
-            node.dependencies |= dict.fromkeys(kernels, PROGRAMMATIC_EDGE)
-    for which in _EVENT_ATTRIBUTES:
-        if which in attributes:
-            stream.record(Event.of(attributes[which].programmaticEvent.event))
+        if command.overlaps_previous and previous in node.dependencies and isinstance(previous.command, KernelLaunch):
+            node.dependencies[previous] = EDGE_DATA[Dependency.PROGRAMMATIC]
+    if (value := attributes.get(C.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_EVENT)) is not None:
+        at_start = value.programmaticEvent.triggerAtBlockStart
+        dependency = Dependency.PROGRAMMATIC_AFTER_START if at_start else Dependency.PROGRAMMATIC
+        stream.record(Event.of(value.programmaticEvent.event), dependency)
+    if (value := attributes.get(C.CU_LAUNCH_ATTRIBUTE_LAUNCH_COMPLETION_EVENT)) is not None:
+        stream.record(Event.of(value.launchCompletionEvent.event), Dependency.AFTER_START)
 
 
 def _launch(
@@ -145,9 +151,10 @@ def _launch(
             not_run(_NO_CODE)
         name = split_signature(function.info.signature)[0] if function else "an unknown kernel"
         raise refused_launch(name, failure) from None
-    stream.submit(command)
     if launch.attributes:
-        _apply_attributes(launch.attributes, stream)
+        _submit_with_attributes(command, launch.attributes, stream)
+    else:
+        stream.submit(command)
     if system.is_blocking and not stream.capture:
         stream.synchronize()
 

@@ -10,8 +10,8 @@ from warplens.checks.footprint import WRITES, Footprint, Mark
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall
 from warplens.dropin.checking import undefined
+from warplens.dropin.checking.accesses import AllocationAccess
 from warplens.dropin.checking.reports import invalid_access
-from warplens.dropin.checking.stream_races import AllocationAccess
 from warplens.dropin.libraries.datatypes import DTYPES, Array, DType, widened
 from warplens.dropin.libraries.statuses import LibraryFailure
 from warplens.dropin.model import pages
@@ -76,6 +76,10 @@ class Computation(Command):
         self._function = function
         self._operands = operands
         self._accesses: list[AllocationAccess] = []
+
+    @property
+    def name(self) -> str:
+        return self._name
 
     def start(self) -> Continuation | None:
         if sum(math.prod(each.shape) for each in self._operands if isinstance(each, StridedArray)) > _QUICK_ELEMENTS:

@@ -5,13 +5,14 @@ ones has finished a command for a moment.
 """
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from warplens.dropin.checking.cursor import Dependency
 from warplens.dropin.model.queues import Command, ContextWork, Continuation
 from warplens.launch import threads
 
-Edges = Sequence[Sequence[int]]
-"""For each command, the positions of the earlier commands that it depends on."""
+Edges = Sequence[Mapping[int, Dependency]]
+"""For each command, how it depends on earlier commands, by their positions."""
 _STALL_SECONDS = 0.05
 
 

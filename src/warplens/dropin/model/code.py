@@ -174,6 +174,11 @@ class CudaModule(HandleObject):
             raise Failure(Status.NOT_FOUND) from None
         return Buffer(name, memory.address(name), memory.variable(name))
 
+    @property
+    def managed_sections(self) -> list[Allocation]:
+        """The allocations that hold the managed variables."""
+        return self._managed_copy.sections if self._managed_copy else []
+
     def add_managed_variable(self, symbol: str) -> None:
         self.managed_variables.add(names.demangle(symbol))
 
@@ -185,7 +190,7 @@ class CudaModule(HandleObject):
     def unload(self) -> None:
         for context, loaded in list(self._loaded.items()):
             context.work.wait_until_idle()
-            for section in loaded.sections + (self._managed_copy.sections if self._managed_copy else []):
+            for section in loaded.sections + self.managed_sections:
                 context.device.memory.free(section)
         for function in self._functions.values():
             function.release()

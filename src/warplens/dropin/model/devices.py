@@ -112,17 +112,19 @@ class Context(HandleObject):
         require(value <= most.get(limit, value))
         if limit == C.CU_LIMIT_STACK_SIZE:
             value += -value % _STACK_GRANULE
+            if value != self.limits[limit]:
+                self.synchronize()
         if limit == C.CU_LIMIT_PRINTF_FIFO_SIZE:
             require(not any(kernel.calls("vprintf") for kernel in self.kernels))
         if limit == C.CU_LIMIT_MALLOC_HEAP_SIZE:
-            self.synchronize()
+            self.work.wait(self.work.ends(), learned=())
             require(not self.device.heap.has_been_used)
             require(value <= _MAX_HEAP_BYTES, Status.OUT_OF_MEMORY)
             self.device.resize_heap(value)
         self.limits[limit] = value
 
     def synchronize(self) -> None:
-        self.work.wait(self.work.ends(), self.work.clock)
+        self.work.wait(self.work.ends(), [self.work.clock])
 
     def reset(self) -> None:
         """Finish the context's work, and free the memory that it owns. Memory from pools stays."""

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.dropin.abi import C
-from warplens.dropin.checking.order import ChainCursor, VectorClock
+from warplens.dropin.checking.cursor import ChainCursor, Dependency
+from warplens.dropin.checking.dependent_launches import KernelRun
+from warplens.dropin.checking.order import VectorClock
 from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.model import pages
 from warplens.dropin.model.devices import Context
@@ -26,8 +28,10 @@ _COUNTERS_BYTES = 16
 class EventRecording(Command):
     """One recording of an event. If a fault keeps it from running, it counts as reached."""
 
-    def __init__(self, work: ContextWork, counters: NDArray[Any] | None) -> None:
+    def __init__(self, work: ContextWork, counters: NDArray[Any] | None, dependency: Dependency) -> None:
         self.work = work
+        self.dependency = dependency
+        self.kernel: KernelRun | None = None
         self.time: float | None = None
         self.clock: VectorClock = {}
         self._recoveries = work.recoveries
@@ -42,6 +46,11 @@ class EventRecording(Command):
 
     def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> Command:
         self.clock = cursor.clock
+        if self.dependency is not Dependency.AFTER_END:
+            # The recording is part of the launch before it, and so does not come between that and the next one.
+            self.kernel = cursor.kernel = cursor.previous_kernel
+        if self.kernel and self.dependency is Dependency.AFTER_START:
+            self.clock = self.kernel.started_after
         return self
 
     def start(self) -> None:
@@ -88,15 +97,28 @@ class Event(HandleObject):
 
 
 class RecordEvent(Command):
+    """Records an event. For one that a launch's attribute names, `dependency` says how it relates to that kernel."""
+
     node_type = C.CU_GRAPH_NODE_TYPE_EVENT_RECORD
 
-    def __init__(self, event: Event) -> None:
+    def __init__(self, event: Event, dependency: Dependency = Dependency.AFTER_END) -> None:
+        self._dependency = dependency
         self.event = event
 
     def submitted(self, work: ContextWork) -> EventRecording:
         self.event.captured = None
-        self.event.latest = EventRecording(work, self.event.counters)
+        self.event.latest = EventRecording(work, self.event.counters, self._dependency)
         return self.event.latest
+
+
+class _WaitForRecording(StreamWait):
+    def __init__(self, work: ContextWork, recording: EventRecording) -> None:
+        super().__init__(work.timeline, [recording])
+        self._recording = recording
+
+    def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> Command:
+        cursor.depend_on(self._recording.clock, self._recording.kernel, self._recording.dependency)
+        return self
 
 
 class WaitForEvent(Command):
@@ -110,6 +132,6 @@ class WaitForEvent(Command):
     def submitted(self, work: ContextWork) -> Command:
         counters = self.event.counters
         if counters is None:
-            return StreamWait(work.timeline, [self.event.latest] if self.event.latest else [])
+            return _WaitForRecording(work, self.event.latest) if self.event.latest else StreamWait(work.timeline, [])
         recorded = counters[_RECORDED]
         return PollingWait(work, lambda: bool(counters[_HAPPENED] >= recorded))

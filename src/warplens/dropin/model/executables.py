@@ -4,10 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from warplens.dropin.abi import C
-from warplens.dropin.checking.order import ChainCursor
+from warplens.dropin.checking.cursor import ChainCursor
 from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.model.branches import Edges
-from warplens.dropin.model.graph_rules import CONDITIONAL_BODY_NODES, MEMORY_NODES, UNIQUE_NODES, UPDATE_RULES
+from warplens.dropin.model.graph_rules import (
+    CONDITIONAL_BODY_NODES,
+    DEPENDENCIES,
+    MEMORY_NODES,
+    UNIQUE_NODES,
+    UPDATE_RULES,
+)
 from warplens.dropin.model.graphs import Condition, Conditional, Graph, GraphNode, NestedGraphs
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.host_commands import WriteValue
@@ -83,6 +89,7 @@ class _Snapshot:
         self.nodes = [copies[node] for node in graph.in_order()]
         if len(self.nodes) < len(copies):
             raise InvalidGraph(C.CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE, "the graph has a cycle")
+        self.escaped = graph.escaped
         inner = {earlier for node in copies for earlier in node.dependencies}
         self.exits = [counterpart for node, counterpart in copies.items() if node not in inner]
 
@@ -94,8 +101,10 @@ class _Snapshot:
 
     def as_sequence(self, work: ContextWork) -> CommandSequence:
         positions = {node: position for position, node in enumerate(self.nodes)}
-        edges: Edges = [[positions[each] for each in node.dependencies] for node in self.nodes]
-        return CommandSequence(work, [node.as_command(work) for node in self.nodes], edges=edges)
+        edges: Edges = [
+            {positions[each]: DEPENDENCIES[data] for each, data in node.dependencies.items()} for node in self.nodes
+        ]
+        return CommandSequence(work, [node.as_command(work) for node in self.nodes], edges=edges, escaped=self.escaped)
 
 
 class UpdateRefused(Failure):
@@ -216,6 +225,7 @@ class GraphExec(HandleObject):
             has_cycle = invalid.result == C.CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE
             raise UpdateRefused(C.CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED) if has_cycle else invalid from None
         self._apply(self._changes_within(self._snapshot, snapshot))
+        self._snapshot.escaped = snapshot.escaped
         self._graph.instances -= 1
         self._belong_to(graph)
 

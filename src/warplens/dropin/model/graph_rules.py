@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from warplens.dropin.abi import C
+from warplens.dropin.checking.cursor import Dependency
 from warplens.dropin.model.transfers import Copy, Fill, MemoryRegion
 
 _KERNEL = C.CU_GRAPH_NODE_TYPE_KERNEL
@@ -28,13 +29,21 @@ def _edge(from_port: int, type: int = C.CU_GRAPH_DEPENDENCY_TYPE_DEFAULT) -> byt
     return bytes([from_port, 0, type]).ljust(8, b"\0")
 
 
-NO_EDGE_DATA = _edge(C.CU_GRAPH_KERNEL_NODE_PORT_DEFAULT)
-PROGRAMMATIC_EDGE = _edge(C.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, C.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
+EDGE_DATA = {
+    Dependency.AFTER_END: _edge(C.CU_GRAPH_KERNEL_NODE_PORT_DEFAULT),
+    Dependency.AFTER_START: _edge(C.CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER),
+    Dependency.PROGRAMMATIC: _edge(C.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, C.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC),
+    Dependency.PROGRAMMATIC_AFTER_START: _edge(
+        C.CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER, C.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+    ),
+}
+DEPENDENCIES = {data: dependency for dependency, data in EDGE_DATA.items()}
+NO_EDGE_DATA = EDGE_DATA[Dependency.AFTER_END]
 EDGES = {
     NO_EDGE_DATA: (None, None),
-    PROGRAMMATIC_EDGE: (_KERNEL, _KERNEL),
-    _edge(C.CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER): (_KERNEL, None),
-    _edge(C.CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER, C.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC): (_KERNEL, _KERNEL),
+    EDGE_DATA[Dependency.AFTER_START]: (_KERNEL, None),
+    EDGE_DATA[Dependency.PROGRAMMATIC]: (_KERNEL, _KERNEL),
+    EDGE_DATA[Dependency.PROGRAMMATIC_AFTER_START]: (_KERNEL, _KERNEL),
 }
 """All valid data of an edge, with the types that its source and its target must have. None allows any type."""
 

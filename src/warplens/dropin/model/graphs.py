@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from warplens.dropin.abi import C
+from warplens.dropin.checking.escapes import EscapedCommand
 from warplens.dropin.model.graph_rules import EDGES, MEMORY_NODES, UNIQUE_NODES
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.memory import Allocation, AllocationKind, MemoryManager
@@ -94,6 +95,8 @@ class Graph(HandleObject):
         self.parent: Graph | None = None
         self.is_being_captured = False
         self.instances = 0
+        self.escaped: tuple[EscapedCommand, ...] = ()
+        """Under `--check`, the commands that the capturing thread submitted to other streams during the capture."""
 
     def with_nested(self) -> Iterator["Graph"]:
         """Yield this graph, and every graph inside its nodes."""
@@ -165,6 +168,7 @@ class Graph(HandleObject):
         require(not self.parent or self._is_child(), Status.NOT_SUPPORTED)
         copy = Graph()
         copy.references = list(self.references)
+        copy.escaped = self.escaped
         copy.conditions = dict(self.conditions)
         copies = {node: copy.add(_cloned(node.command), {}) for node in self.nodes.values()}
         for node, counterpart in copies.items():

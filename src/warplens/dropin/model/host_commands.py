@@ -8,7 +8,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from warplens.dropin.abi import C
-from warplens.dropin.checking.order import ChainCursor, OpaqueWait
+from warplens.dropin.checking.cursor import ChainCursor
+from warplens.dropin.checking.order import OpaqueWait
 from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.model.queues import Command, ContextWork, Continuation
 from warplens.dropin.model.sequences import CommandSequence

@@ -1,6 +1,7 @@
 """The command that runs a kernel: plainly, watched, counted or timed, as the session's settings say."""
 
 import contextlib
+import copy
 import functools
 import itertools
 import os
@@ -14,10 +15,14 @@ from warplens.api import capture
 from warplens.api.kernel import Kernel
 from warplens.dropin.abi import C
 from warplens.dropin.checking import post_launch
+from warplens.dropin.checking.cursor import ChainCursor
+from warplens.dropin.checking.dependent_launches import KernelRun
+from warplens.dropin.checking.stream_races import CheckContext, StreamRaceDetector
 from warplens.dropin.launch_selection import LaunchSelector
 from warplens.dropin.model.code import Function, LaunchConfig
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.launch_contexts import LaunchContext
+from warplens.dropin.model.memory import Allocation
 from warplens.dropin.model.queues import Command, ContextWork, Continuation
 from warplens.dropin.model.resources import FunctionResources
 from warplens.dropin.session import Settings, not_run, report
@@ -29,6 +34,7 @@ from warplens.launch.request import Request
 from warplens.launch.run import Run
 from warplens.program.addresses import DEFAULT_STACK_BYTES
 from warplens.program.arch import Arch
+from warplens.program.names import shortened
 from warplens.timing import gpu
 
 if TYPE_CHECKING:
@@ -72,6 +78,9 @@ class KernelLaunch(Command):
     """The command that runs a kernel with given parameters."""
 
     node_type = C.CU_GRAPH_NODE_TYPE_KERNEL
+    overlaps_previous = False
+    """Whether a GPU may start the kernel before the previous one in its stream has ended."""
+    kernel_run: KernelRun | None = None
 
     def __init__(
         self, policy: LaunchPolicy, context: Context, function: Function, config: LaunchConfig, parameters: bytes
@@ -151,17 +160,24 @@ class KernelLaunch(Command):
         assert self.policy.gpu
         return predict(self.kernel.internal.launch(replace(self._request(), threads=1)), self.policy.gpu, sample=sample)
 
-    def watch_host(self) -> None:
-        assert self.check_context
-        detector, timestamp = self.check_context
-        memory = self.context.device.memory
-        for allocation in {memory.allocation_at(word) for word in post_launch.possible_pointers(self.parameters)}:
-            if allocation:
-                detector.watch_target(timestamp, allocation)
+    @property
+    def name(self) -> str:
+        return f"`{shortened(self.kernel.internal.name)}`"
+
+    def pointed_to(self) -> set[Allocation]:
+        return self.context.device.memory.pointed_to(self.parameters)
+
+    def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> "KernelLaunch":
+        launch = copy.copy(self)
+        launch.kernel_run = cursor.next_kernel(self.overlaps_previous)
+        launch.check_context = CheckContext(detector, launch.kernel_run.timestamp, cursor.listener)
+        for allocation in {*self.pointed_to(), *self.function.code.managed_sections}:
+            launch.check_context.watch_target(allocation)
+        return launch
 
     def _watch(self) -> None:
         """Run the launch under the checker, and report its findings and its accesses."""
-        assert self.check_context
+        assert self.check_context and self.kernel_run
         kernel = self.kernel.internal
         memory = self.context.device.memory
         allocations = memory.by_window()
@@ -169,7 +185,8 @@ class KernelLaunch(Command):
             found, instructions, effects = kernel.watch(replace(self._request(), late_buffers=late_buffers))
         allocations = memory.by_window() | allocations
         post_launch.report_findings(kernel, found, effects, self.check_context.timestamp.stack)
-        post_launch.record_accesses(kernel, self.parameters, effects, allocations, self.check_context)
+        accesses = post_launch.record_accesses(kernel, self.parameters, effects, allocations, self.check_context)
+        self.kernel_run.check(accesses, post_launch.kernel_phases(effects[0], allocations))
         report(watched=kernel.info.name)
         if instructions is None:
             raise Failure(_FAULTS.get(found[-1].kind, Status.LAUNCH_FAILED))
@@ -184,6 +201,7 @@ class KernelLaunch(Command):
             arguments.current_buffers = buffers
         arguments.textures = self._textures
         arguments.is_followed = self.policy.settings.check
+        arguments.is_dependent = bool(self.kernel_run and self.kernel_run.primaries)
         return Request(
             args=arguments,
             threads=self.policy.settings.threads,

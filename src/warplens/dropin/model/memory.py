@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from warplens.analysis.solver import reachable
 from warplens.dropin.abi import C
 from warplens.dropin.checking.allocations import UndefinedState
 from warplens.dropin.checking.leaks import LeakTracker
@@ -28,6 +29,7 @@ DEVICE_BYTES = 16 << 30
 _SHARED_WINDOWS = range(0x100, 0x5000)
 _DEVICE_WINDOWS = range(0x8001, WINDOWS)
 _WIDEST_ALIGNMENT = 256
+_SCANNED_BYTES = 1024  # An allocation up to this size may be a structure that holds pointers.
 _QUARANTINE = 1024  # Freed windows are not used again until this many others have been freed.
 
 
@@ -321,6 +323,19 @@ class MemoryManager:
         if found := self._by_window.get(address >> WINDOW_BITS):
             return found if address < found.address + found.size else None
         return self.registered_over(address, 1)
+
+    def pointed_to(self, parameters: bytes) -> set[Allocation]:
+        """Return the allocations that a kernel's parameters point into, and those that small host-visible ones do."""
+
+        def targets(data: bytes | Bytes) -> list[Allocation]:
+            words = np.frombuffer(data[: len(data) & -8], np.uint64)
+            return list(filter(None, map(self.allocation_at, set(words[words >> WINDOW_BITS != 0].tolist()))))
+
+        def inner_targets(allocation: Allocation) -> list[Allocation]:
+            is_scanned = allocation.host_view is not None and allocation.size <= _SCANNED_BYTES
+            return targets(allocation.backing) if is_scanned else []
+
+        return reachable(targets(parameters), inner_targets)
 
     def registered_over(self, address: int, size: int) -> Allocation | None:
         """Return a registration that overlaps a range of host addresses."""

@@ -7,8 +7,9 @@ from typing import ClassVar
 
 from warplens.checks.footprint import WRITES, Footprint
 from warplens.dropin.abi import C
-from warplens.dropin.checking.order import ChainCursor
-from warplens.dropin.checking.stream_races import AllocationAccess, StreamRaceDetector
+from warplens.dropin.checking.accesses import AllocationAccess
+from warplens.dropin.checking.cursor import ChainCursor
+from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.model import pages
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.memory import Allocation, AllocationKind, MemoryManager
@@ -159,8 +160,9 @@ class Free(Command):
     node_type = C.CU_GRAPH_NODE_TYPE_MEM_FREE
     runs_after_fault = True
 
-    def __init__(self, lock: threading.RLock, memory: MemoryManager, allocation: Allocation) -> None:
+    def __init__(self, lock: threading.RLock, memory: MemoryManager, allocation: Allocation, remedy: str = "") -> None:
         self._lock = lock
+        self._remedy = remedy
         self._memory = memory
         self.allocation = allocation
 
@@ -173,7 +175,7 @@ class Free(Command):
         allocation = self.allocation
         if self.check_context:
             whole = Footprint.of_all(allocation.size, WRITES)
-            self.check_context.record("a free", [AllocationAccess(allocation, whole)], frees=True)
+            self.check_context.record("a free", [AllocationAccess(allocation, whole)], frees=True, remedy=self._remedy)
         with self._lock:
             if allocation.undefined and allocation.is_held_by_graph:
                 allocation.undefined.definedness.set(0, allocation.size, is_defined=False)

@@ -16,10 +16,13 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
 from warplens.dropin.abi import C
-from warplens.dropin.checking.order import ChainCursor, VectorClock
+from warplens.dropin.checking.cursor import AccessListener, ChainCursor
+from warplens.dropin.checking.dependent_launches import KernelRun, Primary
+from warplens.dropin.checking.order import VectorClock
 from warplens.dropin.checking.stacks import HostStack
 from warplens.dropin.checking.stream_races import CheckContext, StreamRaceDetector
 from warplens.dropin.host import garbage, signal_handlers
+from warplens.dropin.model.memory import Allocation
 from warplens.dropin.model.timeline import PATIENCE_SECONDS, Timeline
 from warplens.dropin.session import report, say
 from warplens.dropin.status import Failure, internal_error
@@ -40,6 +43,15 @@ class Command:
     check_context: CheckContext | None = None
     """Under `--check`, `timestamped` sets this on the copy of the command that will run."""
 
+    @property
+    def name(self) -> str:
+        """How findings call a command that computes, copies or fills. Any other command has no name."""
+        return ""
+
+    def pointed_to(self) -> set[Allocation]:
+        """Return the allocations that a kernel's parameters lead to."""
+        return set()
+
     def submitted(self, work: "ContextWork") -> "Command":
         """Return the command to run, bound to the state at this submission. A graph submits one command many times."""
         return self
@@ -47,7 +59,7 @@ class Command:
     def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> "Command":
         """Under `--check`, return a copy of the command that has its place in the happens-before order."""
         timestamped = copy.copy(self)
-        timestamped.check_context = CheckContext(detector, cursor.next_timestamp())
+        timestamped.check_context = CheckContext(detector, cursor.next_timestamp(), cursor.listener)
         timestamped.watch_host()
         return timestamped
 
@@ -91,6 +103,13 @@ class StreamWait(Command):
         return None if self._is_over() else functools.partial(self._timeline.wait_in_stream, self._is_over)
 
 
+class UnorderedWait(StreamWait):
+    """A wait that only warplens makes. A GPU would go on, so for the checker it orders nothing."""
+
+    def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> Command:
+        return self
+
+
 class ContextWork:
     """The work of one context. A fault ends all of it, but calls fail only after a wait has reported the fault."""
 
@@ -101,6 +120,10 @@ class ContextWork:
         """Under `--check`, the vector clock of all submitted commands."""
         self.blocking_clock: VectorClock = {}
         """Under `--check`, the vector clock of the commands that were submitted to blocking queues."""
+        self.barrier_clock: VectorClock = {}
+        """Under `--check`, the vector clock that every later command comes after, whichever queue it is in."""
+        self.latest_blocking: Queue | None = None
+        """Under `--check`, the blocking queue that was last given a command."""
         self.queue_numbers = itertools.count()
         self.legacy = Queue(self, is_blocking=True)
         self.fault = 0
@@ -157,13 +180,20 @@ class ContextWork:
         if detector := self.timeline.detector:
             detector.inform_host(detector.order.joined(*clocks))
 
-    def wait(self, points: Sequence[SyncPoint], finished: VectorClock | None = None) -> None:
+    def order_after(self, *clocks: VectorClock) -> None:
+        """Under `--check`, make all later commands happen after these clocks, without the host knowing of them."""
+        if detector := self.timeline.detector:
+            self.barrier_clock = detector.order.joined(self.barrier_clock, *clocks)
+            self.clock = detector.order.joined(self.clock, *clocks)
+
+    def wait(self, points: Sequence[SyncPoint], learned: Sequence[VectorClock]) -> None:
         """Block the program's call until the points are reached, and then report any fault.
 
-        `finished` is the clock of other work that the wait covers, which needs no point because it is already over.
+        `learned` has the clocks of the work that the same call would wait for on a GPU. The checker counts only that
+        as synchronized, which may be less than the call waits for here.
         """
         self.timeline.wait(lambda: all(point.is_reached for point in points))
-        self.inform_host(finished or {}, *(point.clock for point in points))
+        self.inform_host(*learned)
         self.raise_fault()
 
     def wait_until_idle(self) -> None:
@@ -200,14 +230,20 @@ def _call_site() -> object:
 
 
 class Queue:
-    """Runs one stream's commands in order. A blocking queue and its context's legacy queue wait for each other."""
+    """Runs one stream's commands in order. A blocking queue and its context's legacy queue wait for each other.
 
-    def __init__(self, work: ContextWork, is_blocking: bool) -> None:
+    Findings call the queue by its `name`, or else by its number.
+    """
+
+    def __init__(self, work: ContextWork, is_blocking: bool, name: str = "") -> None:
         self.work = work
         self.is_blocking = is_blocking
         self.finished = 0
         self.clock: VectorClock = {}
-        self._number = next(work.queue_numbers)
+        number = 0 if name else next(work.queue_numbers)
+        self._name = name or (f"stream {number}" if number else "the default stream")
+        self._last_kernel: KernelRun | None = None
+        self._primaries: tuple[Primary, ...] = ()
         self._steps = collections.deque[_QueuedCommand]()
 
     @property
@@ -227,7 +263,8 @@ class Queue:
             return [queue.end for queue in self.work.busy if queue.is_blocking and queue is not self]
         return [legacy.end] if self.is_blocking and legacy in self.work.busy else []
 
-    def submit(self, command: Command) -> None:
+    def submit(self, command: Command, listener: AccessListener | None = None) -> None:
+        """Run a command after the earlier ones. Under `--check`, the `listener` is then given its accesses."""
         work = self.work
         if work.busy:
             self._let_catch_up()
@@ -235,27 +272,36 @@ class Queue:
                 self._start_or_enqueue(StreamWait(work.timeline, implied))
         command = command.submitted(work)
         if detector := work.timeline.detector:
-            command = self._timestamped(command, detector)
+            command = self._timestamped(command, detector, listener)
         self._start_or_enqueue(command)
 
-    def _timestamped(self, command: Command, detector: StreamRaceDetector) -> Command:
+    def _timestamped(self, command: Command, detector: StreamRaceDetector, listener: AccessListener | None) -> Command:
         """Give a command its place after this queue's earlier commands and the host, and advance the clocks."""
         work = self.work
         order = detector.order
-        where = f"stream {self._number}" if self._number else "the default stream"
-        cursor = ChainCursor(
-            order, self, order.joined(self.clock, self.implied_clock(), order.host), where, HostStack.current()
-        )
+        clock = order.joined(self.clock, self.implied_clock(), work.barrier_clock, order.host)
+        cursor = ChainCursor(order, self, clock, self._name, HostStack.current(), listener=listener)
+        cursor.previous_kernel = self._previous_kernel()
+        cursor.primaries = self._primaries
         command = command.timestamped(cursor, detector)
-        self.clock = cursor.clock
+        self.clock, self._last_kernel, self._primaries = cursor.clock, cursor.kernel, cursor.primaries
         work.clock = order.joined(work.clock, self.clock)
         if self.is_blocking:
             work.blocking_clock = order.joined(work.blocking_clock, self.clock)
+            work.latest_blocking = self
         return command
 
+    def _previous_kernel(self) -> KernelRun | None:
+        """Return the last command if it is a kernel, unless the legacy queue's implicit waits have come between."""
+        kernel = self._last_kernel
+        if self is self.work.legacy:
+            return kernel if self.work.latest_blocking is self else None
+        return kernel if kernel and not kernel.timestamp.is_before(self.implied_clock()) else None
+
     def _let_catch_up(self) -> None:
-        """Wait for a full queue, and briefly for a short backlog, since two threads that share the GIL are slower than
-        one.
+        """Wait for a full queue, and briefly for a short backlog.
+
+        Two threads that take turns with the GIL are slower than one.
         """
         timeline = self.work.timeline
         if len(self._steps) >= _DEPTH:

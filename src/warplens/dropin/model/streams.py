@@ -3,13 +3,17 @@
 import contextlib
 import itertools
 import threading
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from warplens.analysis.solver import reachable
 from warplens.dropin.abi import C
+from warplens.dropin.checking.cursor import Dependency
+from warplens.dropin.checking.escapes import EscapedCommand
+from warplens.dropin.checking.order import VectorClock
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.events import Event, RecordEvent, WaitForEvent
-from warplens.dropin.model.graph_rules import NO_EDGE_DATA
+from warplens.dropin.model.graph_rules import EDGE_DATA, NO_EDGE_DATA
 from warplens.dropin.model.graphs import Dependencies, Graph, GraphNode
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.queues import Command, Queue
@@ -34,8 +38,12 @@ class Capture:
         self.earlier = set(self.graph.nodes.values())
         self.thread = threading.get_ident()
         self.tails = {origin: tails}
+        self.latest: dict[Stream, GraphNode] = {}
+        """The node of each stream's own last command."""
         self.dropped: set[GraphNode] = set()
         """Tails that the program has itself replaced, and so need not be joined."""
+        self.programmatic: set[GraphNode] = set()
+        """The kernel nodes for which a programmatic event has been recorded."""
         self.is_valid = True
 
     def invalidate(self, status: Status) -> Failure:
@@ -48,11 +56,15 @@ class Capture:
 
     def add(self, stream: "Stream", command: Command) -> None:
         self.require_valid()
-        node = self.graph.add(command, self.tails[stream])
+        edges = self.tails[stream]
+        if command.node_type != C.CU_GRAPH_NODE_TYPE_KERNEL:  # Only a kernel can wait programmatically.
+            edges = {each: NO_EDGE_DATA if each in self.programmatic else data for each, data in edges.items()}
+        node = self.graph.add(command, edges)
         if command.node_type == C.CU_GRAPH_NODE_TYPE_KERNEL:
             priority = stream.priority.to_bytes(4, "little", signed=True)
             node.attributes = stream.attributes | {C.CU_LAUNCH_ATTRIBUTE_PRIORITY: priority}
         self.tails[stream] = {node: NO_EDGE_DATA}
+        self.latest[stream] = node
 
     def is_joined(self) -> bool:
         """Whether the origin's end comes after everything that the other streams have captured."""
@@ -122,7 +134,24 @@ class Stream(HandleObject):
             return
         if self._captures.active:
             self.refuse_if_captured()
+            if escaped := self._note_escape(command):
+                self.queue.submit(command, escaped.record)
+                return
         self.queue.submit(command)
+
+    def _note_escape(self, command: Command) -> EscapedCommand | None:
+        """Under `--check`, tell a graph that this thread is capturing of work that the thread submits outside it."""
+        detector = self.context.work.timeline.detector
+        own = [capture.graph for capture in self._captures.active if capture.thread == threading.get_ident()]
+        if not (detector and own and command.name):
+            return None
+        escaped = EscapedCommand(command.name, len(own[-1].nodes), self.is_legacy)
+        own[-1].escaped += (escaped,)
+        detector.escaped.add(escaped)
+        for allocation in command.pointed_to():
+            if allocation.is_held_by_graph and not allocation.is_live:
+                escaped.report(f"it is given {allocation.name}, which exists only while the graph runs")
+        return escaped
 
     def refuse_if_captured(self) -> None:
         """Fail and invalidate the capture, for an operation that can't be part of a graph."""
@@ -135,17 +164,31 @@ class Stream(HandleObject):
     def is_idle(self) -> bool:
         return all(end.is_reached for end in (self.queue.end, *self.queue.implied()))
 
-    def synchronize(self) -> None:
-        self.refuse_if_captured()
-        self.context.work.wait([self.queue.end, *self.queue.implied()], self.queue.implied_clock())
+    def synchronize(self, learned: Sequence[VectorClock] | None = None) -> None:
+        """Wait for the stream's work, and in the legacy stream, for that of all blocking streams.
 
-    def record(self, event: Event) -> None:
-        if self.capture:
-            self.capture.require_valid()
-            require(not event.flags & C.CU_EVENT_INTERPROCESS, Status.CAPTURE_UNSUPPORTED)
-            event.captured = _Captured(self.capture, self.capture.tails[self])
-        else:
-            self.submit(RecordEvent(event))
+        If a GPU would wait for less than that, `learned` has the clocks of what it would wait for.
+        """
+        self.refuse_if_captured()
+        queue = self.queue
+        points = [queue.end, *queue.implied()] if self.is_legacy else [queue.end]
+        if learned is None:
+            learned = [queue.clock, queue.implied_clock()] if self.is_legacy else [queue.clock]
+        self.context.work.wait(points, learned)
+
+    def record(self, event: Event, dependency: Dependency = Dependency.AFTER_END) -> None:
+        """Record an event. Another `dependency` ties it to the kernel that has just been submitted."""
+        if not self.capture:
+            self.submit(RecordEvent(event, dependency))
+            return
+        self.capture.require_valid()
+        require(not event.flags & C.CU_EVENT_INTERPROCESS, Status.CAPTURE_UNSUPPORTED)
+        tails = self.capture.tails[self]
+        if dependency is not Dependency.AFTER_END:
+            tails = dict.fromkeys(tails, EDGE_DATA[dependency])
+        if dependency in (Dependency.PROGRAMMATIC, Dependency.PROGRAMMATIC_AFTER_START):
+            self.capture.programmatic.update(tails)
+        event.captured = _Captured(self.capture, tails)
 
     def wait_for(self, event: Event) -> None:
         """Make later commands wait for an event. If it was recorded in a capture, this stream joins that capture."""
@@ -186,6 +229,8 @@ class Stream(HandleObject):
             if capture.owns_graph:
                 capture.graph.release()
             raise Failure(status)
+        for escaped in () if capture.graph.nodes else capture.graph.escaped:
+            escaped.report("the graph is empty")
         return capture.graph
 
     def abandon_capture(self) -> None:

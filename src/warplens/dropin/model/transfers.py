@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from warplens.checks.footprint import WRITES, Footprint, Mark
 from warplens.dropin.abi import C
 from warplens.dropin.checking import undefined
+from warplens.dropin.checking.accesses import AllocationAccess
 from warplens.dropin.checking.reports import invalid_access
-from warplens.dropin.checking.stream_races import AllocationAccess, CheckContext
-from warplens.dropin.model.memory import Allocation, MemoryManager
+from warplens.dropin.checking.stream_races import CheckContext
+from warplens.dropin.model.memory import ON_HOST, Allocation, MemoryManager
 from warplens.dropin.model.queues import Command
 from warplens.dropin.status import Status, require
 
@@ -62,6 +63,11 @@ class MemoryRegion:
     def is_on_host(self) -> bool:
         return self.allocation is None or self.allocation.is_for_host
 
+    @property
+    def is_host_memory(self) -> bool:
+        """Whether the region is pageable or pinned. Unlike with `is_on_host`, managed memory does not count."""
+        return self.allocation is None or self.allocation.kind in ON_HOST
+
     def accesses(self, how: int) -> list[AllocationAccess]:
         """Return the region as accesses with the marks `how`. Pageable memory is not tracked."""
         if not self.allocation:
@@ -91,6 +97,12 @@ class MemoryRegion:
 
 class Copy(Command):
     node_type = C.CU_GRAPH_NODE_TYPE_MEMCPY
+    remedy = ""
+    """The advice for a race with this copy, if its call seems to wait for it and does not."""
+
+    @property
+    def name(self) -> str:
+        return "a copy"
 
     def __init__(self, memory: MemoryManager, target: PitchedPointer, source: PitchedPointer, extent: Extent) -> None:
         self.target = MemoryRegion(memory, target, extent, "writes")
@@ -104,11 +116,11 @@ class Copy(Command):
 
     def watch_host(self) -> None:
         assert self.check_context
-        detector, timestamp = self.check_context
         if self.target.allocation:
-            detector.watch_target(timestamp, self.target.allocation)
-        if self.source.allocation and self.source.is_on_host and self.source.bytes.ndim == 1:
-            detector.watch_source(timestamp, self.source.allocation, self.source.bytes)
+            self.check_context.watch_target(self.target.allocation)
+        if self.source.allocation and self.source.is_on_host:
+            host_races = self.check_context.detector.host_races
+            host_races.watch_source(self.check_context.timestamp, self.source.allocation, self.source.bytes)
 
     def start(self) -> None:
         target = self.target.live_bytes("writes", self.check_context)
@@ -121,7 +133,7 @@ class Copy(Command):
         """Record the copy's accesses, and carry undefined bits to the target or report them if it is on the host."""
         target, source = self.target, self.source
         how = target.write_marks(target.bytes, source.bytes) if target.allocation else WRITES
-        check_context.record("a copy", [*source.accesses(Mark.READ), *target.accesses(how)])
+        check_context.record(self.name, [*source.accesses(Mark.READ), *target.accesses(how)], remedy=self.remedy)
         mask = undefined.undefined_bits(source.allocation, source.bytes)
         undefined.define(target.allocation, target.bytes, undefined_mask=mask)
         if mask is not None and source.allocation and target.is_on_host:
@@ -142,6 +154,10 @@ class MisplacedFill(Command):
 class Fill(Command):
     node_type = C.CU_GRAPH_NODE_TYPE_MEMSET
 
+    @property
+    def name(self) -> str:
+        return "a fill"
+
     def __init__(
         self, memory: MemoryManager, target: PitchedPointer, extent: Extent, value: int, element_bytes: int = 1
     ) -> None:
@@ -154,12 +170,12 @@ class Fill(Command):
 
     def watch_host(self) -> None:
         if self.check_context and self.target.allocation:
-            self.check_context.detector.watch_target(self.check_context.timestamp, self.target.allocation)
+            self.check_context.watch_target(self.target.allocation)
 
     def start(self) -> None:
         target = self.target
         elements = target.live_bytes("fills", self.check_context).view(f"u{self.element_bytes}")
         if self.check_context and elements.size:
-            self.check_context.record("a fill", target.accesses(target.write_marks(elements, self.value)))
+            self.check_context.record(self.name, target.accesses(target.write_marks(elements, self.value)))
             undefined.define(target.allocation, target.bytes)
         elements[...] = self.value
