@@ -20,7 +20,7 @@ from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import LEGACY_STREAM, PER_THREAD_STREAM, System
 from warplens.dropin.session import not_run, say
-from warplens.dropin.status import Failure, Status, internal_error, require
+from warplens.dropin.status import Failure, LibraryFailure, Status, internal_error, require
 from warplens.errors import Error, UnsupportedError
 
 Pointer = Annotated[Any, "pointer"]
@@ -185,6 +185,8 @@ def _status(system: System, call: ApiCall, error: BaseException) -> int:
     """Return the called library's own status for an exception, and set the runtime's last error."""
     status: Any = _cause(call, error)
     library = abi.library_of(call.symbol)
+    if isinstance(error, LibraryFailure):
+        return error.library_status
     if library.is_stand_in:
         own = {abi.CONSTANTS[ours]: theirs for ours, theirs in library.statuses.items()}
         return abi.CONSTANTS[own.get(status, library.failure_status)]

@@ -77,6 +77,14 @@ class Failure(Exception):
         self.status = status
 
 
+class LibraryFailure(Failure):
+    """A stand-in's call fails with `library_status`, which is a `cublasStatus_t` or a `cufftResult`."""
+
+    def __init__(self, library_status: int, message: str = "") -> None:
+        super().__init__(Status.UNKNOWN, message)
+        self.library_status = library_status
+
+
 def require(condition: object, status: Status = Status.INVALID_VALUE) -> None:
     """Fail with a status unless the condition holds."""
     if not condition:

@@ -3,9 +3,9 @@
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, api
 from warplens.dropin.cuda.copies import copy_rows
-from warplens.dropin.libraries.statuses import LibraryFailure, require_or
+from warplens.dropin.libraries.statuses import require_or
 from warplens.dropin.model.streams import Stream
-from warplens.dropin.status import Failure, require
+from warplens.dropin.status import Failure, LibraryFailure, require
 
 
 @api("cublasSetMatrix cublasSetMatrixAsync cublasGetMatrix cublasGetMatrixAsync")

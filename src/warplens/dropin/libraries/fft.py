@@ -9,14 +9,14 @@ from typing import Any
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.operands import compute
-from warplens.dropin.libraries.statuses import LibraryFailure, require_or, require_supported, require_valid
+from warplens.dropin.libraries.statuses import require_or, require_supported, require_valid
 from warplens.dropin.libraries.transforms import FORWARD, INVERSE, PART_TYPES, Transform, TransformSide
 from warplens.dropin.marshalling import write_optional
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
-from warplens.dropin.status import Failure, Status, require
+from warplens.dropin.status import Failure, LibraryFailure, Status, require
 
 _KINDS = {
     C.CUFFT_C2C: (C.CUDA_C_32F, C.CUDA_C_32F),

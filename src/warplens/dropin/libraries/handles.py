@@ -9,13 +9,12 @@ from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api, stream_of
 from warplens.dropin.libraries.datatypes import C32, C64, F16, F32, F64, DType
 from warplens.dropin.libraries.operands import Scalar, StridedArray, scalar
-from warplens.dropin.libraries.statuses import LibraryFailure
 from warplens.dropin.marshalling import static_string
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
-from warplens.dropin.status import Failure, require
+from warplens.dropin.status import Failure, LibraryFailure, require
 from warplens.launch.constants import MULTIPROCESSORS
 
 _LETTERS = {"H": F16, "S": F32, "D": F64, "C": C32, "Z": C64}

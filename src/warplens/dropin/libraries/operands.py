@@ -13,13 +13,12 @@ from warplens.dropin.checking import undefined
 from warplens.dropin.checking.reports import invalid_access
 from warplens.dropin.checking.stream_races import AllocationAccess
 from warplens.dropin.libraries.datatypes import DTYPES, Array, DType, widened
-from warplens.dropin.libraries.statuses import LibraryFailure
 from warplens.dropin.model import pages
 from warplens.dropin.model.devices import Device
 from warplens.dropin.model.queues import Command, Continuation
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.session import report, settings
-from warplens.dropin.status import Failure, Status, require
+from warplens.dropin.status import Failure, LibraryFailure, Status, require
 
 _QUICK_ELEMENTS = 1 << 16
 """A computation on at most so many elements runs in the call that submits it."""

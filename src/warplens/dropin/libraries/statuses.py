@@ -4,15 +4,7 @@ A `Failure` with INVALID_VALUE, INVALID_HANDLE or NOT_SUPPORTED becomes the libr
 `LibraryFailure` names any other status of the library.
 """
 
-from warplens.dropin.status import Failure, Status
-
-
-class LibraryFailure(Failure):
-    """A call fails with `library_status`, which is a `cublasStatus_t` or a `cufftResult`."""
-
-    def __init__(self, library_status: int, message: str = "") -> None:
-        super().__init__(Status.UNKNOWN, message)
-        self.library_status = library_status
+from warplens.dropin.status import Failure, LibraryFailure, Status
 
 
 def require_or(code: int, condition: object) -> None:
