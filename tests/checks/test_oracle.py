@@ -1,4 +1,4 @@
-"""The oracle of the race detector, on litmus tests whose pairs were worked out from docs/memory-model.md."""
+"""The race detector against its oracle, and both on litmus tests whose pairs come from docs/memory-model.md."""
 
 import functools
 import re
@@ -6,13 +6,14 @@ import re
 import numpy as np
 import pytest
 from oracle import racing_pairs
-from oracle.comparison import shrink
+from oracle.comparison import assert_agreement, compare, shrink
 from oracle.generator import generate
 from oracle.programs import EVERYONE, Program, Statement, Threads
 from oracle.races import Oracle
 from support import DATA
 
 import warplens
+from warplens.checks.dynamic import layout
 
 # Threads: two lanes of one warp, a thread of the next warp, and threads of the next two blocks.
 A, LANE, WARP, BLOCK, FAR = (Threads(first) for first in (0, 1, 32, 128, 256))
@@ -154,6 +155,7 @@ def test_pairs(name):
     opcodes = {each.address: each.form.opcode for each in kernel.internal.info.code.instructions}
     found = [f"{rule} {opcodes[one]} {opcodes[other]}" for rule, one, other in Oracle(kernel, program.request()).pairs]
     assert sorted(text.removeprefix("race ") for text in found) == sorted(expected)
+    assert compare(program).agrees
 
 
 @functools.cache
@@ -177,6 +179,18 @@ def has_pairs(program):
 def test_random_programs_repeat_and_are_both_racy_and_clean():
     assert generate(5) == generate(5)
     assert 5 <= sum(has_pairs(generate(seed)) for seed in range(30)) <= 25
+
+
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_the_checker_agrees_on_random_programs(first):
+    assert_agreement(range(first, first + 50))
+
+
+def test_compact_histories_give_the_same_verdicts_and_no_other_pairs(monkeypatch):
+    monkeypatch.setattr(layout, "EXACT_BUDGET", 0)
+    for seed in range(200, 300):
+        outcome = compare(generate(seed))
+        assert outcome.has_same_verdict, f"seed {seed}\n{outcome}"
 
 
 def test_shrinking_keeps_only_what_fails():

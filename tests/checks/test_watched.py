@@ -262,6 +262,7 @@ def test_a_word_of_a_row_that_was_recorded_whole_keeps_its_lane(width, size):
         @!P0 STG.E{width} [R2.64], R4
         ISETP.EQ.AND P0, PT, R0, 0x20, PT
         @P0 LDG.E R4, [R2.64+{-10 * size - 4:#x}]
+        @P0 STG.E [R2.64], R4
         EXIT"""
     )
     [race] = kernel.check(1, 33, [np.zeros(256, np.int32)])
@@ -289,6 +290,7 @@ def test_deferred_accesses_race_until_the_next_barrier(early, late, repeats):
             @P0 BRA `(.again)
             {between}
             {late}
+            STS [R2+0x100], R4
             EXIT"""
         )
         return {finding.kind for finding in kernel.check(2, 64)}

@@ -112,11 +112,11 @@ FAULT("race", atomic_and_plain) {
 FAULT("race", named_barrier) {
   __shared__ u32 s[32];
   if (t < 32) { if (!bad) s[t] = t; PTX("bar.arrive 1, 64;"); if (bad) s[t] = t; }
-  else { PTX("bar.sync 1, 64;"); if (*(volatile u32*)&s[t - 32] == 999 && !bad) out[id] = 1; }
+  else { PTX("bar.sync 1, 64;"); if (*(volatile u32*)&s[t - 32] == 999) out[id] = 1; }
 }
 FAULT("race", last_block) {
   __shared__ bool last;
-  out[id] = in[id] * (id != 0);
+  out[id] = in[id | 1];
   __syncthreads();
   if (!t) { if (!bad) __threadfence(); last = atomicInc((u32*)in, 1) == 1; }
   __syncthreads();

@@ -24,7 +24,8 @@ from warplens.views.sources import Sources
 if TYPE_CHECKING:
     from warplens.analysis.explanation import Analysis
     from warplens.analysis.facts import Facts
-    from warplens.checks.dynamic.checker import GridEffects, KernelChecker, LaunchChecker
+    from warplens.checks.dynamic.checker import KernelChecker, LaunchChecker
+    from warplens.checks.dynamic.grid_effects import GridEffects
     from warplens.launch.observers import Observer
     from warplens.tracing.stats import Stats
     from warplens.views.reading.explainer import Explainer
@@ -160,7 +161,7 @@ class LoadedKernel:
         try:
             return Run(child, checker).finish_own_grid()
         finally:
-            parent.adopt_effects(checker)
+            parent.adopt_effects(checker, origin)
             for found in checker.findings():
                 message = f"at {found.address:#x} in {child.kernel.title}, which this call launches: {found.message}"
                 moved = Finding(found.kind, self.name, origin.address, message, found.remedy, found.source)

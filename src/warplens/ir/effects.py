@@ -37,8 +37,9 @@ class Access:
     address modulo `size` is the number of bytes at the end that are not read and give zeros.
 
     A `volatile` access is meant to communicate with other threads while the kernel runs, and with `within_block` only
-    with the threads of its own block. An access that `synchronizes` is to an mbarrier, and also orders the thread's
-    other accesses.
+    with the threads of its own block. It is `system_wide` if the source said `volatile`. An access that `synchronizes`
+    is to an mbarrier, and also orders the thread's other accesses. A `read_only` load assumes that the launch never
+    writes its bytes.
     """
 
     space: Space
@@ -50,6 +51,8 @@ class Access:
     volatile: bool = False
     synchronizes: bool = False
     within_block: bool = False
+    system_wide: bool = False
+    read_only: bool = False
 
     @property
     def is_uniform(self) -> bool:

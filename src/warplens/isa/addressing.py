@@ -83,8 +83,16 @@ def _term(op: Operation, term: RegisterOperand, type: Type) -> Value:
 
 def access(op: Operation, space: Space, place: tuple[Value, Value], size: int, when: Value = TRUE) -> Access:
     """Describe an access of `size` bytes by the lanes in which both the guard and `when` hold."""
-    within_block = op.mentions("CTA", "SM")
-    return Access(space, place[0].node, place[1].node, size, (op.guard & when).node, within_block=within_block)
+    return Access(
+        space,
+        place[0].node,
+        place[1].node,
+        size,
+        (op.guard & when).node,
+        within_block=op.mentions("CTA", "SM"),
+        system_wide=op.mentions("SYS", "CV", "WT"),
+        read_only=op.mentions("CONSTANT"),
+    )
 
 
 def _results(op: Operation, target: Access, uniform: bool) -> list[Value]:

@@ -1,21 +1,21 @@
 """Implement CUDA's device runtime, as `cuda_device_runtime_api.h` declares it.
 
 Grids run in the order of their launches, with tail launches last. That keeps every order that streams and events
-promise, so those are only handles.
+promise. Each grid still gets its position in its stream, from which a watched run tells which may overlap.
 """
 
 import ctypes
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from enum import IntEnum
 
 from warplens.launch.callers import Caller
-from warplens.launch.queued import ChildGrid, Origin
+from warplens.launch.queued import TAIL, ChildGrid, Origin
 from warplens.program.addresses import KERNEL_HANDLES, Window
 from warplens.program.arch import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID
 
-_TAIL_STREAM = 3
+_NULL_STREAM, _LEGACY_STREAM, _PER_THREAD_STREAM, _TAIL_STREAM, _FIRE_AND_FORGET_STREAM = range(5)
 _GRID_SCOPE = 1
 
 
@@ -93,7 +93,27 @@ def _launch(thread: Caller) -> int:
         return _Status.INVALID_CONFIGURATION
     parameters = ctypes.string_at(thread.host(buffer), child.kernel.parameter_bytes)
     children = queue.tail if thread.wide(2) == _TAIL_STREAM else queue.children
-    children.append(child._replace(parameters=parameters, origin=_origin(thread)))
+    position = queue.take_position(_stream(thread, thread.wide(2)))
+    children.append(child._replace(parameters=parameters, origin=_origin(thread), position=position))
+    return _Status.SUCCESS
+
+
+def _stream(thread: Caller, handle: int) -> Hashable:
+    """Return the stream that a handle means in a thread. Each block has its own null stream."""
+    origin = _origin(thread)
+    if handle == _FIRE_AND_FORGET_STREAM:
+        return next(thread.launch.queue.handles)
+    own = {_NULL_STREAM: origin.block, _LEGACY_STREAM: origin.block, _PER_THREAD_STREAM: origin[1:], _TAIL_STREAM: TAIL}
+    return own.get(handle, handle)
+
+
+def _record_event(thread: Caller) -> int:
+    thread.launch.queue.record_event(thread.wide(0), _stream(thread, thread.wide(2)))
+    return _Status.SUCCESS
+
+
+def _wait_for_event(thread: Caller) -> int:
+    thread.launch.queue.wait_for_event(_stream(thread, thread.wide(0)), thread.wide(2))
     return _Status.SUCCESS
 
 
@@ -144,5 +164,7 @@ _WITH_STATUS: dict[str, Callable[[Caller], int]] = {
     "GetDevice": functools.partial(_answer, 0),
     "GetDeviceCount": functools.partial(_answer, 1),
     **dict.fromkeys(("StreamCreateWithFlags", "EventCreateWithFlags"), _new_handle),
-    **dict.fromkeys(("StreamDestroy", "EventDestroy", "EventRecord", "StreamWaitEvent"), lambda _: _Status.SUCCESS),
+    "EventRecord": _record_event,
+    "StreamWaitEvent": _wait_for_event,
+    **dict.fromkeys(("StreamDestroy", "EventDestroy"), lambda _: _Status.SUCCESS),
 }

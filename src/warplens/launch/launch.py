@@ -21,7 +21,7 @@ from warplens.launch.memory.address_space import (
 )
 from warplens.launch.memory.heap import HeapWatcher
 from warplens.launch.program import Program
-from warplens.launch.queued import ChildGridQueue
+from warplens.launch.queued import ChildGridQueue, StreamPosition
 from warplens.launch.request import Dimensions, Request, whole_number
 from warplens.native.records import array_at, size_of
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, DEFAULT_STACK_BYTES, WINDOW_BITS, Window
@@ -70,6 +70,8 @@ class Launch:
         self.request = request
         self.memory = program.memory
         self.queue = ChildGridQueue()
+        self.lineage: tuple[StreamPosition, ...] = ()
+        """For a grid that a kernel has launched, the positions of its ancestors and its own."""
         self.has_children = False
         self.overlaps: list[overlaps.Overlap] = []
         self.heap_watcher: HeapWatcher | None = None

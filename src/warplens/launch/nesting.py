@@ -13,18 +13,19 @@ RunChild = Callable[[Launch, Origin], int]
 
 def run_children(root: Launch, retired: int, run: RunChild) -> None:
     """Run all the descendants of a finished grid, depth first. `retired` counts its own warp instructions."""
-    pending = [(queued, queued.origin) for queued in _take_children(root)]
+    pending = [(queued, queued.origin, root.lineage) for queued in _take_children(root)]
     root.has_children = bool(pending)
     while pending:
-        queued, origin = pending.pop()
+        queued, origin, ancestors = pending.pop()
         try:
             child = _prepared(root, queued, retired)
+            child.lineage = (*ancestors, queued.position)
             retired += run(child, origin)
         except KernelFault as fault:
             raise KernelFault(f"{fault}; {_describe_origin(root, origin)}", fault.kind, *origin) from None
         except InputError as error:
             raise KernelFault(f"trap: {error}; {_describe_origin(root, origin)}", "trap", *origin) from None
-        pending += [(each, origin) for each in _take_children(child)]
+        pending += [(each, origin, child.lineage) for each in _take_children(child)]
 
 
 def _describe_origin(root: Launch, origin: Origin) -> str:

@@ -1,12 +1,14 @@
 """Compare the checker with the oracle on random kernels. The exit status is 1 if they disagree on any."""
 
 import argparse
+import operator
 import sys
 import time
 from collections import Counter
 
 from oracle.comparison import compare, explain
 from oracle.generator import generate
+from warplens.checks.dynamic import layout
 
 
 def main():
@@ -14,17 +16,21 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first kernel's seed; the others follow it")
     parser.add_argument("--count", type=int, default=300, help="how many kernels to run")
     parser.add_argument("--show", type=int, default=1, help="how many disagreements to shrink and print")
+    parser.add_argument("--compact", action="store_true", help="keep compact histories, and compare only verdicts")
     options = parser.parse_args()
+    is_right = operator.attrgetter("has_same_verdict" if options.compact else "agrees")
+    if options.compact:
+        layout.EXACT_BUDGET = 0
     counts, failed, start = Counter(), [], time.process_time()
     for seed in range(options.seed, options.seed + options.count):
         outcome = compare(generate(seed))
         counts["racy"] += bool(outcome.oracle)
         counts["with a missed pair"] += bool(outcome.oracle - outcome.checker)
         counts["with a false finding"] += bool(outcome.checker - outcome.oracle)
-        if not outcome.agrees:
+        if not is_right(outcome):
             failed.append(seed)
             if len(failed) <= options.show:
-                print(explain(seed), end="\n\n", flush=True)
+                print(explain(seed, is_right), end="\n\n", flush=True)
     each = 1000 * (time.process_time() - start) / max(options.count, 1)
     print(f"{options.count - len(failed)} of {options.count} kernels agree, at {each:.0f} ms of CPU each")
     print(", ".join(f"{count} {name}" for name, count in counts.items()))

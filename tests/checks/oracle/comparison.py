@@ -19,6 +19,11 @@ class Outcome(NamedTuple):
     def agrees(self):
         return self.oracle == self.checker
 
+    @property
+    def has_same_verdict(self):
+        """Whether the checker found only real pairs, and at least one if there are any."""
+        return self.checker <= self.oracle and bool(self.checker) == bool(self.oracle)
+
     def __str__(self):
         sides = {"missed by the checker": self.oracle - self.checker, "false finding": self.checker - self.oracle}
         lines = (f"{side}: {p.rule} {p.first:#x} {p.second:#x}" for side, pairs in sides.items() for p in sorted(pairs))
@@ -54,9 +59,9 @@ def shrink(program, fails):
     return program
 
 
-def explain(seed):
+def explain(seed, is_right=lambda outcome: outcome.agrees):
     """Return the shrunken program of a seed on which the two sides disagree, and their difference."""
-    program = shrink(generate(seed), lambda each: not compare(each).agrees)
+    program = shrink(generate(seed), lambda each: not is_right(compare(each)))
     return f"seed {seed}\n{program}{compare(program)}"
 
 

@@ -169,7 +169,7 @@ class Oracle:
         access.follows_fence = thread in self._after_fence
         access.is_strong = site.is_strong
         if site.is_atomic:
-            access.is_flag = bool(self._order.views[thread].covered)
+            access.is_flag = bool(self._order.views[thread].covered) or site.raises_pending_count
             if access.reads and not access.is_shared:
                 self._order.ticket_holders.add(thread)
             (self._guarded.add if site.is_wait else self._guarded.discard)(thread)

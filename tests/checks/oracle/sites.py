@@ -113,6 +113,19 @@ class Site:
         return "matrices" if self.opcode in WARPGROUP_PRODUCTS or self.opcode.startswith("UTC") else None
 
     @cached_property
+    def raises_pending_count(self):
+        """Whether this is the `ATOMS.ADD` with which Ampere's `cp.async.mbarrier.arrive` starts."""
+        if (
+            self.index is None
+            or self.opcode != "ATOMS"
+            or not self.discards_result
+            or self._sites.info.arch.number >= 90
+        ):
+            return False
+        later = (each.form.opcode for each in self._sites.instructions[self.index + 1 :])
+        return next((opcode for opcode in later if opcode in ("ARRIVES", "ATOMS", "BAR")), None) == "ARRIVES"
+
+    @cached_property
     def only_gathers_lanes(self):
         """Whether this `WARPSYNC` is the compiler's own, before a shuffle or a vote, and so is no `__syncwarp()`."""
         if self.index is None or self.index + 1 == len(self._sites.instructions):

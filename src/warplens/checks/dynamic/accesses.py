@@ -3,14 +3,18 @@
 Each access goes to the race detector. This module also tracks which bits of shared and local memory are defined.
 """
 
-from warplens.checks.dynamic import extents, global_memory, log, races
-from warplens.checks.dynamic.races import OFFSETS, UNDEFINED, WINDOWS, AccessMode
+from warplens.checks.dynamic import extents, global_memory, races
+from warplens.checks.dynamic.modes import AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.reports import AbsentLane, BelowShared, HazardTaken, UndefinedStore, UndefinedUse
 from warplens.checks.dynamic.rows import ROW_BYTES
 from warplens.checks.dynamic.state import (
+    OFFSETS,
+    UNDEFINED,
+    WINDOWS,
     Agent,
     CheckerState,
     WatchedWarp,
+    make_record,
     remember_origin,
     report,
     report_access,
@@ -24,24 +28,29 @@ from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, STACK_TO
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import VECTOR_BYTES, Use, Warp
+from warplens.runtime.units.bulk import MATRIX_UNIT
 
 RANK_SHIFT = 16
 """For a generic address of shared memory, the window operand has the target block's rank plus one from this bit up."""
+WEAK_LOAD = AccessMode.READS.value | AccessMode.OWN_LOAD.value
 _OPERAND_WORDS = 10 * WARP_SIZE
+_UNIT_LOAD = AccessMode.READS.value
+_UNIT_STORE = (AccessMode.WRITES | AccessMode.REPLACES).value
+_UNIT_ATOMIC = (AccessMode.WRITES | AccessMode.STRONG | AccessMode.ATOMIC | AccessMode.BLIND).value
 _SAVED_WORDS = 14 * WARP_SIZE
 
 
 @native
-def on_access(
-    warp: Warp, pc: int, lanes: int, size: int, mode: int, site: int, other_windows: int, irregular: int
-) -> None:
+def on_access(warp: Warp, pc: int, lanes: int, size: int, mode: int, other_windows: int, irregular: int) -> None:
     """Check a warp's access, one window at a time, and leave the undefined bits that it reads in the results.
 
-    The operands have the rows that `races` names. `other_windows` is not zero if the lanes use several windows.
+    The operands have the rows that `state` names. `other_windows` is not zero if the lanes use several windows.
     `irregular` has the lanes whose offsets are not consecutive, as `rows.irregular_lanes` computes them.
     """
     watched = watched_warp(warp)
     operands = warp.worker.operands
+    site = watched.checker.sites[pc]
+    watched.executed[site] |= lanes
     if watched.checker.has_aliases:
         global_memory.resolve_aliases(warp, lanes)
         other_windows = True
@@ -67,7 +76,6 @@ def on_access(
             valid = global_memory.check_heap(warp, pc, in_window, size)
         if valid and window != Window.LOCAL and window < warp.window_count:
             races.check(warp, pc, valid, window, size, mode, site, irregular)
-            watched.just_fenced = False
             if watched.checker.edge_count and window != Window.SHARED:
                 global_memory.check_gaps(warp, pc, valid, window, size)
             if watched.checker.follows_global and window != Window.SHARED:
@@ -81,28 +89,36 @@ def on_access(
 
 
 @native
-def on_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> None:
+def on_shared_read(warp: Warp, pc: int, lanes: int, size: int) -> None:
     """Check a weak load of whole words from shared memory. The only operand is the row of offsets."""
-    if not defer_shared_read(warp, pc, lanes, size, site):
+    if not defer_shared_read(warp, pc, lanes, size):
         warp.worker.operands[WINDOWS + lowest(lanes)] = Window.SHARED
-        on_access(warp, pc, lanes, size, AccessMode.READS, site, False, ALL_LANES)
+        on_access(warp, pc, lanes, size, WEAK_LOAD, False, ALL_LANES)
 
 
 @native
-def defer_shared_read(warp: Warp, pc: int, lanes: int, size: int, site: int) -> int:
+def on_load_in_flight(warp: Warp, pc: int, lanes: int, size: int) -> None:
+    """Record a load of shared memory for `Agent.LOADS`. It counts as strong, so that it replaces no other read."""
+    watched = watched_warp(warp)
+    watched.remote = warp.block.rank << NARROW_WINDOW_BITS
+    mode = AccessMode.READS | AccessMode.STRONG | Agent.LOADS << AGENT_SHIFT
+    races.check(warp, pc, lanes, Window.SHARED, size, mode, watched.checker.sites[pc], ALL_LANES)
+
+
+@native
+def defer_shared_read(warp: Warp, pc: int, lanes: int, size: int) -> int:
     """The fast path of `on_shared_read`. Return True if all that the load reads is defined and it was deferred."""
     watched = watched_warp(warp)
     offsets = warp.worker.operands
-    if races.has_flag_releases(watched):
-        return False
+    site = watched.checker.sites[pc]
     if not _is_defined_and_in_bounds(watched, offsets, size, site):
         extents.extend(warp, pc, lanes, size, site)
         if _undefined_lanes(warp, lanes, size):
             return False
     watched.last_pc = pc
     watched.last_address = Window.SHARED << WINDOW_BITS | offsets[lowest(lanes)]
-    watched.just_fenced = False
-    return log.defer(watched.block, offsets, lanes, size, races.make_record(watched, Agent.THREAD, site))
+    watched.executed[site] |= lanes
+    return races.defer_read(warp, lanes, size, make_record(watched, site, WEAK_LOAD))
 
 
 @native
@@ -135,14 +151,14 @@ def on_unit_access(checker: CheckerState, warp: Warp, pc: int, lanes: int, space
         worker.operands[WINDOWS + lane] = high
         for word in range(4):
             worker.operands[UNDEFINED + word * WARP_SIZE + lane] = 0
-    mode = (
-        AccessMode.READS
-        if use == Use.LOAD
-        else AccessMode.WRITES | (AccessMode.STRONG if use == Use.ATOMIC else AccessMode.REPLACES)
-    )
-    on_access(
-        warp, pc, lanes, size, mode | worker.asynchronous << races.AGENT_SHIFT, checker.sites[pc], True, ALL_LANES
-    )
+    mode = _UNIT_LOAD if use == Use.LOAD else _UNIT_ATOMIC if use == Use.ATOMIC else _UNIT_STORE
+    if worker.asynchronous:
+        is_on_mbarrier = checker.site_modes[checker.sites[pc]] & AccessMode.ON_MBARRIER
+        agent = Agent.MATRICES if worker.asynchronous == MATRIX_UNIT else Agent.BULK if is_on_mbarrier else Agent.COPIES
+        mode |= AccessMode.BY_UNIT | AccessMode.FOR_WARP | agent << AGENT_SHIFT
+    else:
+        watched.executed[checker.sites[pc]] |= warp.active
+    on_access(warp, pc, lanes, size, mode, True, ALL_LANES)
     for i in range(_SAVED_WORDS):
         if i < _OPERAND_WORDS:
             worker.operands[i] = watched.saved[i]

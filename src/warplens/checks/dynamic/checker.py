@@ -2,42 +2,33 @@
 
 import functools
 from dataclasses import replace
-from typing import NamedTuple
 
 from warplens.analysis.facts import Facts
 from warplens.checks.dynamic import accesses, layout, tensor_memory
+from warplens.checks.dynamic.child_races import ChildRaces
 from warplens.checks.dynamic.findings import Findings
+from warplens.checks.dynamic.grid_effects import GridEffects
 from warplens.checks.dynamic.heap import HeapHistory
 from warplens.checks.dynamic.instrument import CheckerInstrument
-from warplens.checks.dynamic.phases import Phases, recorder_for
+from warplens.checks.dynamic.phases import recorder_for
 from warplens.checks.dynamic.variable_addresses import indexed_constant_loads
 from warplens.checks.finding import Finding, from_fault
-from warplens.checks.footprint import Footprint
 from warplens.errors import KernelFault
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import ResidentArguments
 from warplens.launch.observers import Observer
+from warplens.launch.queued import Origin
 from warplens.launch.run import Run
 from warplens.launch.selection import Selection
 from warplens.program.module import KernelInfo
 from warplens.runtime.events import Events
 
 
-class GridEffects(NamedTuple):
-    """What a grid did to the memory that whole-program checking tracks.
-
-    Both dictionaries are keyed by window. `footprints` has the bytes that were accessed, and `passed_on` has a finding
-    for a store of undefined values, to be reported if they are used later.
-    """
-
-    footprints: dict[int, Footprint]
-    passed_on: dict[int, Finding]
-    has_fences: bool
-    phases: Phases | None
-
-
 class LaunchChecker(Observer):
-    """The observer that checks one launch. `static` has the kernel's static findings, which it merges with its own."""
+    """The observer that checks one launch. `static` has the kernel's static findings, which it merges with its own.
+
+    It adds to `losses` the ways in which the launch has outgrown the checker's precision.
+    """
 
     events = Events(
         on_unit_access=accesses.on_unit_access,
@@ -45,11 +36,16 @@ class LaunchChecker(Observer):
         on_block_start=layout.start_block,
     )
 
-    def __init__(self, name: str, launch: Launch, instrument: CheckerInstrument, static: list[Finding]) -> None:
+    def __init__(
+        self, name: str, launch: Launch, instrument: CheckerInstrument, static: list[Finding], losses: set[str]
+    ) -> None:
+        self._losses = losses
         launch.trim_constant_banks()
         self.selection = Selection(launch)
         self.instrument = instrument
         self._name = name
+        self.launch = launch
+        self._child_races = ChildRaces(name, launch)
         self._static = static
         self._has_fences = instrument.analysis.has_fences
         self.nested: dict[tuple[str, int, str], Finding] = {}
@@ -71,6 +67,7 @@ class LaunchChecker(Observer):
 
     def findings(self) -> list[Finding]:
         """Return the findings so far."""
+        self._losses.update(self._memory.losses())
         return [*self._findings.merged_with(self._static), *self.nested.values()]
 
     def final_findings(self) -> list[Finding]:
@@ -84,8 +81,12 @@ class LaunchChecker(Observer):
         own = GridEffects(footprints, self._findings.passed_on(), self._has_fences, phases)
         return [own, *self._effects_of_children]
 
-    def adopt_effects(self, child: "LaunchChecker") -> None:
-        self._effects_of_children += child.effects()
+    def adopt_effects(self, child: "LaunchChecker", origin: Origin) -> None:
+        """Take over the effects of a descendant that has run, and look for its races with the earlier ones."""
+        [effects] = child.effects()
+        self._effects_of_children.append(effects)
+        for race in self._child_races.add(child.launch, origin, effects):
+            self.nested.setdefault((race.kernel, race.address, f"race with {race.related}"), race)
 
     def findings_after(self, run: Run, fault: KernelFault | None) -> list[Finding]:
         """Return the findings of a run that is over. If a fault ended it, that is the last finding."""
@@ -104,6 +105,7 @@ class KernelChecker:
         self._name = name
         self._facts = facts
         self._static = static
+        self._losses: set[str] = set()
         self._instruments: dict[tuple[bool, bool, bool], CheckerInstrument] = {}
 
     def observer(self, launch: Launch, stale: bool = False) -> LaunchChecker:
@@ -114,19 +116,20 @@ class KernelChecker:
         is_fragment = launch.request.registers is not None
         arguments = launch.request.args
         is_followed = isinstance(arguments, ResidentArguments) and arguments.is_followed
-        key = (is_fragment, bool(stale), is_followed or _names_malloc(launch))
+        key = (is_fragment, bool(stale), is_followed or bool(launch.lineage) or _names_malloc(launch))
         if key not in self._instruments:
             self._instruments[key] = CheckerInstrument(launch.kernel, self._facts, *key)
-        return LaunchChecker(self._name, launch, self._instruments[key], self._static)
+        return LaunchChecker(self._name, launch, self._instruments[key], self._static, self._losses)
 
     def blind_spots(self, kernel: KernelInfo) -> list[str]:
         """Describe the faults that the watched runs so far could not have found, and how to enable those checks."""
         details = next((instrument.analysis.site_facts for instrument in self._instruments.values()), None)
         if not details or details.has_line_information:
-            return []
+            return sorted(self._losses)
         has_arrays = {"shared": kernel.static_shared, "constant": indexed_constant_loads(self._facts.semantics)}
         remark = "array into the next is not found without line information: use -lineinfo"
-        return [f"an overrun from one {space} {remark}" for space, has_any in has_arrays.items() if has_any]
+        overruns = (f"an overrun from one {space} {remark}" for space, has_any in has_arrays.items() if has_any)
+        return [*sorted(self._losses), *overruns]
 
 
 def _names_malloc(launch: Launch) -> bool:

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import assert_never
 
+from warplens.checks.dynamic.conflict_findings import ConflictWording
 from warplens.checks.dynamic.heap import HeapAllocation, HeapHistory, MallocCall
 from warplens.checks.dynamic.instruction import Sink
 from warplens.checks.dynamic.instrument import CheckerInstrument
 from warplens.checks.dynamic.layout import CheckerMemory
+from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT
 from warplens.checks.dynamic.padding import is_padding
 from warplens.checks.dynamic.reports import (
     AbsentLane,
@@ -19,8 +21,10 @@ from warplens.checks.dynamic.reports import (
     HazardTaken,
     InSlack,
     NotAMember,
+    OutlivesBlock,
     OutsideAllocation,
     PartialBarrier,
+    PeerNotStarted,
     Report,
     SizedAccess,
     TensorConflict,
@@ -31,7 +35,7 @@ from warplens.checks.dynamic.reports import (
     UndefinedUse,
 )
 from warplens.checks.dynamic.state import OWNER_MASK, OWNER_SHIFT, Agent, Cause, watched_warp
-from warplens.checks.dynamic.wording import Wording, brief
+from warplens.checks.dynamic.wording import Thread, Wording, brief
 from warplens.checks.finding import Finding, located
 from warplens.launch.faults import lane_list
 from warplens.launch.launch import Launch
@@ -39,7 +43,6 @@ from warplens.launch.run import Run
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.instruction import Instruction
 from warplens.runtime.state import Warp
-from warplens.runtime.units.tensor_memory import ALLOCATOR_STATE
 
 _SINKS = {Sink.STORED: "stores", Sink.ADDRESS: "takes an address from", Sink.BRANCH: "branches on"}
 _SINKS |= {Sink.GUARD: "accesses memory or not, depending on"}
@@ -47,25 +50,6 @@ _TENSOR_REMEDIES = {
     Agent.THREAD: "put a barrier or an mbarrier between that load and this",
     Agent.MATRICES: "follow that with `tcgen05.commit`, and wait for its mbarrier first",
     Agent.TENSOR_STORES: "follow that with `tcgen05.wait::st`, and then a barrier if it is another warp's",
-}
-_CAUSES = {
-    Cause.NOT_ACQUIRED: (
-        "that is released by a flag, but the flag is read with no acquire, so this may get an old value",
-        "read the flag with an acquire, or put `__threadfence()` after it",
-    ),
-    Cause.NO_PROXY_FENCE: (
-        "no proxy fence lies between them, so this may get the old value",
-        "put `fence.proxy.async` after the store",
-    ),
-    Cause.SCOPE: (
-        "the scope of one does not include the other's block",
-        "give both the device's scope: `atomicAdd`, say, and not `atomicAdd_block`",
-    ),
-    Cause.SIZE: ("they differ in size, so neither is atomic to the other", "use one size for all accesses there"),
-    Cause.LOST_UPDATE: (
-        "a volatile load and then a store are not one step, so an update can be lost",
-        "use an atomic, such as `atomicAdd`",
-    ),
 }
 _MOST_WAITERS = 4
 
@@ -82,6 +66,7 @@ class Findings:
         self._memory = memory
         self._heap = heap
         self._wording = Wording(launch, instrument, memory, heap)
+        self._conflicts = ConflictWording(launch, self._analysis, memory, self._wording)
         self._instructions = launch.executable.instructions
         self._code = launch.kernel.code
 
@@ -108,9 +93,10 @@ class Findings:
                     for f in static
                 ]
             if finding := self._describe(seen):
-                is_conflict = isinstance(seen, AccessConflict) and seen.cause != Cause.NO_PROXY_FENCE
-                addresses = (finding.address, *finding.related) if is_conflict else (finding.address,)
-                key = (is_conflict or finding.kind, frozenset(map(self._line, addresses)))
+                is_pair = isinstance(seen, AccessConflict)
+                addresses = (finding.address, *finding.related) if is_pair else (finding.address,)
+                is_race = is_pair and finding.kind != "proxy-fence"
+                key = (is_race or finding.kind, frozenset(map(self._line, addresses)))
                 found[key] = replace(found[key], count=found[key].count + finding.count) if key in found else finding
         return [*static, *self._overruns(), *found.values()]
 
@@ -155,6 +141,10 @@ class Findings:
         match seen:
             case AccessConflict():
                 return self._conflict(seen)
+            case PeerNotStarted():
+                return self._peer_not_started(seen)
+            case OutlivesBlock():
+                return self._outlives_block(seen)
             case EarlyRegister():
                 return self._early_register(seen)
             case TensorConflict():
@@ -210,41 +200,42 @@ class Findings:
         """Add to a static finding the thread that took its path."""
         return self._located(replace(finding, message=f"{finding.message}; {self._who(seen)} took this path"), seen)
 
-    def _access(self, seen: AccessConflict) -> str:
-        """Describe who made the observed access, and where to."""
-        return (
-            f"{self._who(seen)} {self._wording.verb(self._instructions[seen.pc])} {self._wording.place(seen.location)}"
-        )
-
     def _conflict(self, seen: AccessConflict) -> Finding | None:
-        """Build the finding for a pair of conflicting accesses."""
-        earlier = self._wording.instruction(seen.earlier)
-        other_thread = self._wording.thread(*self._wording.thread_of(seen.earlier))
-        if seen.cause == Cause.EARLY_USE:
-            message = f"{self._access(seen)} before any wait has covered {brief(earlier)}, which {other_thread} started"
-            return self._finding(
-                seen, "async-copy", message, "wait for that operation's group or mbarrier first", earlier
-            )
-        if self._analysis.has_tensor_memory and seen.location - Window.SHARED.address in ALLOCATOR_STATE:
-            # Compiler-generated code keeps its allocation tables there, and orders its lanes by means that we do not
-            # see.
+        if not (worded := self._conflicts.describe(seen)):
             return None
-        cause, remedy = _CAUSES.get(Cause(seen.cause)) or ("nothing orders the two", self._race_remedy(seen))
-        message = (
-            f"{self._access(seen)}, which {other_thread} {self._wording.verb(earlier)} with {brief(earlier)}; {cause}"
-        )
-        return self._finding(
-            seen, "proxy-fence" if seen.cause == Cause.NO_PROXY_FENCE else "race", message, remedy, earlier
+        finding = self._finding(seen, worded.kind, worded.message, worded.remedy, worded.earlier)
+        return self._moved_to(finding, worded.thread)
+
+    def _moved_to(self, finding: Finding, thread: Thread) -> Finding:
+        """Return a finding with another thread as the one that met it."""
+        block = self._launch.block_coordinates(thread.block)
+        return located(
+            finding, self._launch, block, self._launch.thread_coordinates(thread.warp, thread.lane), finding.count
         )
 
-    def _race_remedy(self, seen: AccessConflict) -> str:
-        block, warp, _ = self._wording.thread_of(seen.earlier)
-        sync = "a fence and a flag" if block != seen.block else "`__syncthreads()`"
-        remedy = f"put {sync} between them, or make both atomic"
-        if (block, warp) == (seen.block, seen.warp):
-            remedy = "put `__syncwarp()` between them, or make both atomic"
-            remedy += "; a shuffle or a vote is no fence" if self._analysis.collectives else ""
-        return remedy
+    def _peer_memory(self, thread: Thread, at: Instruction, seen: PeerNotStarted | OutlivesBlock) -> str:
+        """Describe an access to the shared memory of some block of the cluster."""
+        owner = self._launch.block_coordinates(self._launch.block_in_cluster(seen.cluster, seen.rank))
+        place = self._wording.place(seen.location)
+        return f"{self._wording.thread(*thread)} {self._wording.verb(at)} {place} in block {owner}"
+
+    def _peer_not_started(self, seen: PeerNotStarted) -> Finding:
+        access = self._peer_memory(Thread(seen.block, seen.warp, seen.lane), self._instructions[seen.pc], seen)
+        message = f"{access}, and nothing shows that that block has started"
+        return self._finding(seen, "race", message, "put `cluster.sync()` before the first use of a peer's memory")
+
+    def _outlives_block(self, seen: OutlivesBlock) -> Finding:
+        thread = self._wording.thread_of(seen.record)
+        access = self._peer_memory(thread, self._instructions[seen.pc], seen)
+        if self._memory.variant(seen.record).mode >> AGENT_SHIFT & AGENT_MASK:
+            message = f"{access}, and that block may exit before any wait has covered the copy"
+            finding = self._finding(
+                seen, "async-copy", message, "wait for the copy's group or mbarrier before the block exits"
+            )
+        else:
+            message = f"{access}, and nothing keeps that block from having exited"
+            finding = self._finding(seen, "race", message, "put `cluster.sync()` after the last use of a peer's memory")
+        return self._moved_to(finding, thread)
 
     def _early_register(self, seen: EarlyRegister) -> Finding:
         earlier = self._instructions[seen.product_pc]

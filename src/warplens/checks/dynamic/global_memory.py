@@ -3,9 +3,19 @@ footprints.
 """
 
 from warplens.checks.dynamic import phases
-from warplens.checks.dynamic.races import OFFSETS, UNDEFINED, VALUES, WINDOWS, AccessMode
+from warplens.checks.dynamic.modes import AccessMode
 from warplens.checks.dynamic.reports import InSlack, OutsideAllocation, UndefinedPassedOn
-from warplens.checks.dynamic.state import Cells, remember_origin, report, report_access, watched_warp
+from warplens.checks.dynamic.state import (
+    OFFSETS,
+    UNDEFINED,
+    VALUES,
+    WINDOWS,
+    Cells,
+    remember_origin,
+    report,
+    report_access,
+    watched_warp,
+)
 from warplens.checks.footprint import Mark
 from warplens.ir.effects import Space
 from warplens.launch.memory.heap import FREED, GRANULE

@@ -7,13 +7,13 @@ from dataclasses import replace
 from enum import IntEnum
 
 from warplens.analysis.cfg.flow import transfers
-from warplens.checks.dynamic import accesses, barriers, order, tensor_memory, visibility
+from warplens.checks.dynamic import accesses, asynchronous, barriers, cluster_barriers, fences, tensor_memory, warps
+from warplens.checks.dynamic.modes import AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.preanalysis import PreAnalysis
-from warplens.checks.dynamic.races import AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.rows import irregular_lanes
 from warplens.checks.dynamic.select_regions import UNDEFINED_BRANCH, SelectRegion
 from warplens.checks.dynamic.shadows import SHADOW, Shadows, hidden, is_any, raw
-from warplens.checks.dynamic.state import SITE_MASK, Agent
+from warplens.checks.dynamic.state import Agent
 from warplens.ir import ops, warp
 from warplens.ir.effects import (
     BY_MEMBER_MASK,
@@ -39,11 +39,12 @@ from warplens.ir.effects import (
     Space,
     Store,
     Write,
+    inputs,
 )
-from warplens.ir.nodes import Node, leaf, register_leaf
+from warplens.ir.nodes import Node, leaf, register_leaf, walk
 from warplens.ir.rules import make
-from warplens.ir.types import BOOL, S32, U32
-from warplens.ir.values import FALSE, TRUE, Value, clamp, number, select
+from warplens.ir.types import BOOL, S32, U32, U64
+from warplens.ir.values import FALSE, TRUE, Value, clamp, high_word, low_word, number, select
 from warplens.launch.arguments.fragments import register_named
 from warplens.launch.instruments import call, rare_call
 from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, Window
@@ -60,6 +61,13 @@ class Sink(IntEnum):
     ADDRESS = 1
     BRANCH = 2
     GUARD = 3
+
+
+def _stored_words(effect: Accessing) -> list[Value]:
+    """Return the words that a store writes, or that initialize an mbarrier."""
+    if isinstance(effect, Atomic) and effect.access.synchronizes and effect.update in effect.formals[1:]:
+        return [word(Value(effect.operands[0], U64)) for word in (low_word, high_word)]
+    return [raw(node) for node in effect.words] if isinstance(effect, Store) else []
 
 
 def _bits_read(access: Access, word: int) -> Value:
@@ -91,19 +99,24 @@ class WatchedInstruction:
         self._effects = first
         self._arch = arch
         self._guard = Value(meaning.guard, BOOL)
-        self._agent = Agent.THREAD
+        self._original = meaning
+        self._agent = analysis.issuers.get(index, Agent.THREAD)
         self._members = number(U32, -1)
         reads = meaning.reads
         if instruction.members and instruction.members.startswith("R"):
             reads += (register := register_named(instruction.members),)
             self._members = raw(register_leaf(register))
         self._shadows = Shadows(self._analysis.maybe_undefined, self._is_source_absent)
-        if index in analysis.collectives and not transfers(meaning):
-            self._effects += [*self._arrival(self._members, self._guard), call(order.on_collective, when=self._guard)]
+        if index in analysis.exchanges:
+            self._effects += self._arrival(self._members, self._guard) if index in analysis.collectives else ()
+            self._effects.append(call(warps.on_collective, when=self._guard))
         elif instruction.members and not transfers(meaning):
-            self._effects += [*self._arrival(self._members, self._guard), call(order.on_warp_departure)]
+            self._effects += [*self._arrival(self._members, self._guard), call(warps.on_warp_departure)]
+        if self._agent:
+            mbarriers = [effect.access.low for effect in meaning.accesses if effect.access.synchronizes][:1]
+            self._effects.append(call(asynchronous.on_issue, self._agent, when=self._guard, operands=mbarriers))
         if any(isinstance(e, Call) and (e.moves or e.accumulates or e.in_place) for e in meaning.effects):
-            self._effects.append(call(order.on_converged, when=self._guard))
+            self._effects.append(call(warps.on_converged, when=self._guard))
         self._effects += self._matrix_registers(meaning)
         for effect in meaning.effects:
             self._instrument(effect)
@@ -126,19 +139,19 @@ class WatchedInstruction:
             case Load() | Store() | Atomic():
                 self._access(effect)
             case Fence(wide):
-                self._effects.append(call(order.on_fence, wide, when=self._guard))
-            case Acquire() if self._analysis.has_fences:
-                self._effects.append(call(order.on_acquire, when=self._guard))
+                self._effects.append(call(fences.on_fence, wide, when=self._guard))
+            case Acquire():
+                self._effects.append(call(fences.on_acquire, when=self._guard))
             case ProxyFence():
-                self._effects.append(call(visibility.on_proxy_fence, when=self._guard))
+                self._effects.append(call(fences.on_proxy_fence, when=self._guard))
             case Commit():
-                self._effects.append(call(order.on_commit, Agent.COPIES, when=self._guard))
+                self._effects.append(call(asynchronous.on_commit, Agent.COPIES, when=self._guard))
             case CommitMatrices():
-                self._effects.append(call(order.on_commit, Agent.MATRICES, when=self._guard))
+                self._effects.append(call(asynchronous.on_commit, Agent.MATRICES, when=self._guard))
             case Call():
                 self._routine(effect)
             case AfterCopies():
-                self._agent = Agent.COPIES
+                self._agent = self._agent or Agent.COPIES
             case AfterMatrices():
                 self._agent = Agent.MATRICES
             case AfterTensorStores():
@@ -168,12 +181,14 @@ class WatchedInstruction:
         """Yield the calls that record the matrix unit's use of registers, or that check another use against those."""
         used = sorted({*meaning.reads, *meaning.writes} & self._analysis.matrix_registers)
         if self._index not in self._analysis.matrices:
-            yield from (call(order.on_register_use, r.number, r in meaning.writes, when=self._guard) for r in used)
+            yield from (
+                call(asynchronous.on_register_use, r.number, r in meaning.writes, when=self._guard) for r in used
+            )
             return
         runs = itertools.groupby(enumerate(used), lambda item: (item[1].number - item[0], item[1] in meaning.writes))
         for (_, writes), run in runs:
             numbers = [register.number for _, register in run]
-            yield call(order.on_matrix_registers, numbers[0], len(numbers), writes, when=self._guard)
+            yield call(asynchronous.on_matrix_registers, numbers[0], len(numbers), writes, when=self._guard)
 
     def _routine(self, routine: Call) -> None:
         """Propagate undefined bits through a called routine.
@@ -210,9 +225,9 @@ class WatchedInstruction:
         if members.known != U32.mask:
             absent = when & ~(members >> warp.LANE).bit(0)
             arrived = warp.ballot(warp.ACTIVE & when)
-            yield rare_call(order.on_not_a_member, when=absent, operands=[members.node, arrived.node])
+            yield rare_call(warps.on_not_a_member, when=absent, operands=[members.node, arrived.node])
         if self._index not in self._analysis.collectives:
-            yield call(order.on_warp_arrival, when=when, operands=[members.node])
+            yield call(warps.on_warp_arrival, when=when, operands=[members.node])
 
     def _control(self, control: Control) -> None:
         """Instrument a barrier, a warp synchronization or an exit, and require its operands to be defined."""
@@ -224,10 +239,13 @@ class WatchedInstruction:
         elif control.action is Action.BLOCK_BARRIER:
             name, threads, mode = map(raw, control.scalars)
             details = (threads == 0).to(U32), mode.known != BarrierMode.ARRIVE
-            self._effects.append(call(barriers.on_barrier_arrival, name, *details, when=when))
+            ordinal = self._analysis.barrier_ordinals.get(self._index, 0)
+            self._effects.append(call(barriers.on_barrier_arrival, name, *details, ordinal, when=when))
         elif control.action is Action.CLUSTER_ARRIVAL:
-            self._effects.append(call(barriers.on_cluster_arrival, when=when))
-        elif control.action is Action.EXIT and self._analysis.barrier_names:
+            self._effects.append(call(cluster_barriers.on_arrival, when=when))
+        elif control.action is Action.CLUSTER_WAIT:
+            self._effects.append(call(cluster_barriers.on_wait, when=when))
+        elif control.action is Action.EXIT and (self._analysis.barrier_names or self._analysis.has_lifetimes):
             details = _ZERO | self._analysis.barrier_names, self._index in self._analysis.after_barriers
             self._effects.append(call(barriers.on_exit, *details, when=when))
 
@@ -242,7 +260,7 @@ class WatchedInstruction:
         offset, window = self._offset_and_window(access)
         mode = self._mode(effect)
         words = max(access.size // 4, 1)
-        values = [raw(node) for node in effect.words] if isinstance(effect, Store) else []
+        values = _stored_words(effect)
         undefined = [self._shadows.of(value.node) & (1 << 8 * min(access.size, 4)) - 1 for value in values]
         if isinstance(effect, Atomic):
             tests = (is_any(self._shadows.of(node)) for node in effect.operands)
@@ -265,18 +283,18 @@ class WatchedInstruction:
         executing = warp.ACTIVE & when
         other_windows = 0 if window.node.uniform else warp.ballot(executing & (window != warp.first(window, executing)))
         results = () if isinstance(effect, Store) or not is_followed else effect.results
-        site = self._analysis.sites.get(self._index, 0) & SITE_MASK
         operands = [row.node for row in rows]
+        if self._index in self._analysis.loads_in_flight.slots:
+            self._effects.append(call(accesses.on_load_in_flight, access.size, when=when, operands=operands[:1]))
         make_call = functools.partial(call, when=when, results=len(results), tag=len(self._effects))
-        if access.space is Space.SHARED and mode == AccessMode.READS and access.size >= 4:
+        if access.space is Space.SHARED and mode == accesses.WEAK_LOAD and access.size >= 4:
             watched = make_call(
-                accesses.on_shared_read, access.size, site, operands=operands[:1], shortcut=accesses.defer_shared_read
+                accesses.on_shared_read, access.size, operands=operands[:1], shortcut=accesses.defer_shared_read
             )
         else:
             is_defined = warp.ballot(executing & is_undefined) == 0 if is_global.known != 1 else FALSE
             details = (
                 select(is_defined, _ZERO | mode | AccessMode.DEFINED, mode),
-                site,
                 other_windows,
                 irregular_lanes(offset, access.size),
             )
@@ -297,17 +315,31 @@ class WatchedInstruction:
 
     def _mode(self, effect: Accessing) -> int:
         """Return an access's `AccessMode`, with its agent in the bits above."""
-        mode = AccessMode.SYNCHRONIZES | AccessMode.STRONG if effect.access.synchronizes else AccessMode(0)
-        agent = self._agent
-        if effect.access.volatile or isinstance(effect, Atomic) or self._index in self._analysis.expected_value_loads:
-            mode |= AccessMode.STRONG
-        if isinstance(effect, Load):
-            mode |= AccessMode.READS
-        elif isinstance(effect, Atomic):
-            replaces = effect.update in effect.formals[1:]
-            mode |= AccessMode.WRITES | (AccessMode.REPLACES if replaces else 0) | AccessMode.READS
-        else:
-            mode |= AccessMode.WRITES | AccessMode.REPLACES | AccessMode.HAS_VALUES
-            mode |= AccessMode.ACCUMULATES if self._analysis.site_facts.updates.get(self._index) else 0
-            agent = Agent.COPIES if effect.asynchronous else agent
-        return int(mode) | agent << AGENT_SHIFT
+        access = effect.access
+        is_atomic = isinstance(effect, Atomic)
+        replaces = isinstance(effect, Store) or isinstance(effect, Atomic) and effect.update in effect.formals[1:]
+        is_strong = access.volatile or is_atomic or self._index in self._analysis.expected_value_loads
+        is_strong = not replaces if access.synchronizes else is_strong
+        is_own_load = isinstance(effect, Load) and not (access.synchronizes or self._agent)
+        is_in_copy = self._agent == Agent.BULK and not any(isinstance(e, Call) for e in self._original.effects)
+        flags = {
+            AccessMode.WRITES: not isinstance(effect, Load),
+            AccessMode.READS: not isinstance(effect, Store),
+            AccessMode.STRONG: is_strong,
+            AccessMode.ATOMIC: is_atomic and is_strong,
+            AccessMode.BLIND: isinstance(effect, Atomic) and (access.synchronizes or not self._is_result_kept(effect)),
+            AccessMode.MBARRIER: access.synchronizes,
+            AccessMode.REPLACES: replaces,
+            AccessMode.HAS_VALUES: bool(_stored_words(effect)),
+            AccessMode.OWN_LOAD: is_own_load,
+            AccessMode.READ_ONLY: is_own_load and access.read_only,
+            AccessMode.VOLATILE: access.volatile and access.system_wide,
+            AccessMode.WITHIN_BLOCK: is_strong and access.within_block,
+            AccessMode.FOR_WARP: is_atomic and access.synchronizes and not is_in_copy,
+        }
+        return sum(flag.value for flag, holds in flags.items() if holds) | self._agent << AGENT_SHIFT
+
+    def _is_result_kept(self, atomic: Atomic) -> bool:
+        """Whether the instruction writes any register with an atomic's result."""
+        values = (node for effect in self._original.effects if isinstance(effect, Write) for node in inputs(effect))
+        return not set(atomic.results).isdisjoint(walk(values))

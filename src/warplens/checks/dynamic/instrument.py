@@ -6,11 +6,22 @@ from collections.abc import Iterator
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling.copies import copy_waits
-from warplens.checks.dynamic import barriers, order, phases, preanalysis, tensor_memory, variable_bounds
+from warplens.checks.dynamic import (
+    asynchronous,
+    barriers,
+    cluster_barriers,
+    phases,
+    preanalysis,
+    tensor_memory,
+    variable_bounds,
+    warps,
+)
 from warplens.checks.dynamic.hazards import HazardTracker
 from warplens.checks.dynamic.instruction import WatchedInstruction
+from warplens.checks.dynamic.log import CHUNK_BYTES
 from warplens.checks.dynamic.rows import ROW_BYTES
-from warplens.checks.dynamic.state import CHANNELS, LOG_BYTES, SYNC_OBJECTS, Agent, WatchedBlock, WatchedWarp
+from warplens.checks.dynamic.state import LOG_BYTES, SYNC_OBJECTS, Agent, WatchedBlock, WatchedWarp
+from warplens.checks.dynamic.value_flow import only_computes
 from warplens.ir.effects import (
     BY_MEMBER_MASK,
     Action,
@@ -49,19 +60,15 @@ class CheckerInstrument(Instrument):
         self.has_trigger = phases.has_trait(facts, Trait.TRIGGERS_DEPENDENTS)
         self.key = ("watching", self.knows_masks, stale, follows_global)
 
-    def vector_length(self, warps: int) -> int:
-        """Return the number of entries in a vector clock, for a cluster of this many warps."""
-        owners = warps * self.analysis.agents
-        return 3 * owners + 2 * CHANNELS if self.analysis.has_fences else owners
-
     def scratch_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> ScratchBytes:
         """Return the size of the checker's state for each block and each warp, as `layout.start_block` lays it out."""
-        vector = 4 * self.vector_length(cluster_warps)
+        vector = 4 * cluster_warps * self.analysis.agents
+        counts = 4 * (len(self.analysis.barrier_ordinals) + 1)
         cells = 3 * 8 * (shared_bytes // ROW_BYTES + 1) * (1 + ROW_BYTES // self.analysis.granularity)
-        block = (
-            size_of(WatchedBlock) + LOG_BYTES + self.tensor_bytes + SYNC_OBJECTS * vector + cells + shared_bytes + 64
-        )
-        return ScratchBytes(block, size_of(WatchedWarp) + vector + WARP_SIZE * stack_bytes)
+        chunks = 4 * (shared_bytes // CHUNK_BYTES + 1)
+        arrays = (SYNC_OBJECTS + 1) * vector + counts + chunks
+        block = size_of(WatchedBlock) + LOG_BYTES + self.tensor_bytes + arrays + cells + shared_bytes + 128
+        return ScratchBytes(block, size_of(WatchedWarp) + vector + counts + WARP_SIZE * stack_bytes)
 
     def apply(self, flow: Flow) -> list[Meaning]:
         """Return the instrumented semantics of each instruction."""
@@ -72,9 +79,13 @@ class CheckerInstrument(Instrument):
             if not isinstance(meaning, Semantics):
                 continue
             index = self.facts.code.index_at.get(instruction.address, -1)
-            first = [*self._on_entry(flow, pc), *bounds_checks.get(index, ())]
+            first = [
+                *self._on_entry(flow, pc),
+                *bounds_checks.get(index, ()),
+                *self.analysis.loads_in_flight.effects(index),
+            ]
             if pc in waits:
-                first.append(call(order.on_wait, Agent.COPIES, waits[pc]))
+                first.append(call(asynchronous.on_wait, Agent.COPIES, waits[pc]))
             first += phases.calls(flow, pc, meaning, self._waits_for_primary)
             tracked = self.hazards.apply(index, meaning)
             meanings[pc] = WatchedInstruction(self.analysis, flow.code.arch, index, instruction, tracked, first).meaning
@@ -91,13 +102,15 @@ class CheckerInstrument(Instrument):
             if isinstance(change, Control) and change.action is Action.BLOCK_BARRIER:
                 yield call(barriers.on_barrier_departure, shortcut=barriers.departs)
             elif isinstance(change, Control) and change.action in BY_MEMBER_MASK:
-                yield call(order.on_warp_departure)
+                yield call(warps.on_warp_departure)
             elif isinstance(change, Control) and change.action is Action.CLUSTER_WAIT:
-                yield call(barriers.on_cluster_departure)
+                yield call(cluster_barriers.on_departure)
             elif isinstance(change, Control) and change.action is Action.MATRIX_WAIT:
-                yield call(order.on_wait, Agent.MATRICES, change.scalars[0].detail, when=Value(change.when, BOOL))
-        starts_block = flow.blocks[flow.block_number(pc)].start == pc
-        index = self.facts.code.index_at.get(flow.code.instructions[pc].address)
-        stands_for_sync = Trait.STANDS_FOR_SYNC in traits_of(flow.code.instructions[pc].form, flow.code.arch)
-        if not self.knows_masks and (starts_block or index in self.analysis.sites or stands_for_sync):
-            yield call(order.on_converged)
+                yield call(
+                    asynchronous.on_wait, Agent.MATRICES, change.scalars[0].detail, when=Value(change.when, BOOL)
+                )
+        meaning = flow.meanings[pc]
+        traits = traits_of(flow.code.instructions[pc].form, flow.code.arch)
+        is_visible = traits & (Trait.STANDS_FOR_SYNC | Trait.WARP_COLLECTIVE)
+        if not self.knows_masks and (is_visible or isinstance(meaning, Semantics) and not only_computes(meaning)):
+            yield call(warps.on_in_step)

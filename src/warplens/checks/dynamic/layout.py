@@ -2,33 +2,47 @@
 
 import contextlib
 import ctypes
+import functools
+import itertools
 import mmap
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from warplens.checks.dynamic import log, views
 from warplens.checks.dynamic.extents import InferredLayout, SiteExtent
 from warplens.checks.dynamic.hazards import FIRST_STATE
 from warplens.checks.dynamic.instrument import CheckerInstrument
+from warplens.checks.dynamic.modes import AccessMode
 from warplens.checks.dynamic.preanalysis import PreAnalysis
 from warplens.checks.dynamic.reports import AnyReport, ExtremeAccess, report_at
 from warplens.checks.dynamic.rows import ROW_BYTES
 from warplens.checks.dynamic.shadows import SHADOW
 from warplens.checks.dynamic.state import (
-    CHANNELS,
+    BLOCK_VIEWS,
     EPOCH_BITS,
+    EXITS,
     GROUPS,
+    LOAD_SLOTS,
     LOG_BYTES,
-    SITE_MASK,
+    OWNER_MASK,
     SYNC_OBJECTS,
+    VARIANT_MASK,
+    VARIANT_SHIFT,
     Agent,
+    CellAccess,
     Cells,
     CheckerLimit,
     CheckerState,
-    Release,
+    HistoryPool,
+    Loss,
+    Variant,
+    ViewPool,
     WatchedBlock,
     WatchedWarp,
+    allocate,
     watched_block,
     watched_warp,
 )
@@ -38,16 +52,29 @@ from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer, Definedness, ResidentArguments, reserved
 from warplens.native.decorators import native
 from warplens.native.intrinsics import ROW, poke, poke_row, positions
-from warplens.native.records import Words, array_at, layout, offset_of, size_of
+from warplens.native.records import INT, Array, Words, array_at, layout, size_of
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import SCALAR_BASES, Block, ScratchOwner, Warp, register_offset
 
 _CELLS = np.dtype([(name, np.int64) for name in layout(Cells)])
-_MOST_BLOCK_BITS = 21
-_RELEASES = 1 << 20
+EXACT_BUDGET = 1 << 13
+"""How many cells the general path may visit in one launch before histories become compact."""
+_LEAST_CLOCK_BITS = 4
 _ARENA_BYTES = 1 << 30
-_LIMITS = {CheckerLimit.MEMORY: "the checker has no more memory for its records"}
+_ARENA_FACTOR = 32  # The arena also grows with the launch's memory.
+_VIEW_NODES = 1 << 24
+_FIRST_BUCKETS = 64
+_LIMITS = {
+    CheckerLimit.MEMORY: "the checker has no more memory for its records",
+    CheckerLimit.VARIANTS: f"it executes more than {VARIANT_MASK // 4:,} instructions that access memory in one way",
+}
+_LOSSES = {
+    Loss.CLOCK: "a warp synchronized more often than its clock can count in so large a grid, so races may be missed",
+    Loss.CHANNELS: f"a warp's copies complete on more than {WARP_SIZE} mbarriers, so an early use may be missed",
+    Loss.ATOMICS: "shared memory was used after very many atomics and no barrier, so a race with one may be missed",
+    Loss.READS: "a buffer was first written after many threads had read it, so a race with such a read may be missed",
+}
 _SHARED_BYTES = size_of(WatchedBlock)
 _THREAD_BYTES = size_of(WatchedWarp)
 _AGENTS = len(Agent)
@@ -73,32 +100,35 @@ def start_block(checker: CheckerState, block: Block) -> None:
     first = Warp.at(block.warps[0])
     state = watched_block(block)
     cells = state.cells[0]
-    state.epoch_base = (block.cluster % checker.block_mask + 1) << checker.clock_bits
-    state.filled[0] = state.filled[1] = state.has_stores = 0
-    _fill(state.proxy_fenced.address, 4 * checker.warps, 0)
+    state.epoch_base = (block.cluster + 1) << checker.clock_bits
+    state.filled = state.unsettled = state.dependents = state.settled_barriers = 0
+    log.settle(state)
     state.most_barriers = 0
     state.fewest_barriers = _NEVER
-    state.ordered_below = state.ordered_barriers = state.logged = 0
-    state.latest_read = state.latest_write = state.latest_logged = -1
     state.defined_until = checker.shared_floor
     if not cells.start:
         state.log = block.scratch[ScratchOwner.CHECKER] + _SHARED_BYTES
         state.tensor_cells = state.log + LOG_BYTES
         state.sync_objects = Words.at(state.log + LOG_BYTES + checker.tensor_bytes)
-        state.defined = state.sync_objects.address + 4 * SYNC_OBJECTS * checker.vector_length
+        state.settled = Words.at(state.sync_objects.address + 4 * SYNC_OBJECTS * checker.owners)
+        state.exit_counts = Words.at(state.settled.address + 4 * checker.owners)
+        state.logged_chunks = Words.at(state.exit_counts.address + 4 * checker.barrier_count)
+        state.defined = state.logged_chunks.address + 4 * (first.shared_limit // log.CHUNK_BYTES + 1) + 31 & ~31
+        state.views = views.new_roots(checker.views, BLOCK_VIEWS)
         cells.rows = state.defined + (first.shared_limit + 32 & ~7)
         cells.row_plane = 8 * (first.shared_limit // ROW_BYTES + 1)
         cells.start = cells.rows + 3 * cells.row_plane
         cells.plane = ROW * cells.row_plane
         cells.granularity = 4
         cells.size = first.shared_limit
+    _fill(state.sync_objects.address + 4 * EXITS * checker.owners, 2 * 4 * checker.owners, 0)  # `settled` follows.
+    _fill(state.views.address, 4 * BLOCK_VIEWS, 0)
     _fill(state.defined + checker.shared_floor, first.shared_limit + 19 - checker.shared_floor, 0)
     # Reserved memory starts defined, because each warp clears only its own bit of a word that cooperative groups keep
     # there.
     _fill(state.defined + checker.reserved_start, checker.reserved_bytes, -1)
-    count = checker.warps // first.worker.launch.cluster_blocks
-    for number in range(count):
-        _start_warp(Warp.at(block.warps[number]), checker, state, block.rank * count + number)
+    for number in range(checker.block_warps):
+        _start_warp(Warp.at(block.warps[number]), checker, state, block.rank * checker.block_warps + number)
 
 
 @native
@@ -110,22 +140,52 @@ def _start_warp(warp: Warp, checker: CheckerState, state: WatchedBlock, owner: i
     watched.block = state
     watched.owner = owner
     watched.vector_clock = Words.at(warp.scratch[ScratchOwner.CHECKER] + _THREAD_BYTES)
-    watched.local_defined = watched.vector_clock.address + 4 * checker.vector_length
-    _fill(watched.vector_clock.address, 4 * checker.vector_length, 0)
+    watched.barrier_counts = Words.at(watched.vector_clock.address + 4 * checker.owners)
+    watched.local_defined = watched.barrier_counts.address + 4 * checker.barrier_count
+    watched.members = warp.alive
+    _fill(watched.vector_clock.address, 4 * (checker.owners + checker.barrier_count), 0)
+    _renew_executed(watched, warp.block.cluster * checker.warps + owner)
+    if not watched.views.address:
+        watched.views = views.new_roots(checker.views, WARP_SIZE)
+    _fill(watched.views.address, 4 * WARP_SIZE if watched.has_views else 0, 0)
+    for which in range(2):
+        among = watched.lane_orders[which]
+        _fill(among.clocks.address, 4 * WARP_SIZE * WARP_SIZE if among.has_clocks else 0, 0)
+        among.lanes = among.has_clocks = 0
     _fill(watched.local_defined + watched.local_low, local_bytes - watched.local_low, 0)
-    _fill(watched.lane_clocks.address, 4 * WARP_SIZE * WARP_SIZE if watched.has_synced else 0, 0)
     _fill(watched.origins.address, 16 * WARP_SIZE if watched.origins[2 * watched.origin_lane] else 0, 0)
     _fill(warp.address + checker.hazard_states, 4 * checker.hazard_count, 0)
     _fill(watched.matrix_uses.address, 8 * 256 * checker.has_matrices, 0)
     _fill(watched.groups.address, 4 * GROUPS * _AGENTS * checker.has_matrices, 0)
+    _fill(watched.load_clocks.address, 4 * LOAD_SLOTS if watched.clocks[Agent.LOADS] else 0, 0)
     watched.local_low = local_bytes
-    watched.cluster_waits = watched.barrier = watched.barriers = 0
-    watched.fenced = watched.just_fenced = watched.has_ticket = False
-    watched.last_sync_lanes = watched.has_synced = watched.syncing = watched.collective_clock = 0
+    watched.cluster_waiting = watched.barrier = watched.barriers = watched.syncing = watched.collective_clock = 0
+    watched.has_views = watched.covered = watched.has_tickets = watched.guarded = watched.lacking_acquire = 0
+    watched.after_fence = watched.after_load = watched.started_peers = watched.channel_count = 0
     for agent in range(_AGENTS):
         watched.clocks[agent] = watched.commits[agent] = 0
     for i in range(checker.undefined_registers[0]):
         _fill(warp.address + checker.undefined_registers[2 * i + 1], checker.undefined_registers[2 * i + 2], -1)
+
+
+@native
+def _renew_executed(watched: WatchedWarp, serial: int) -> None:
+    """Keep what the slot's previous warp has executed, and start afresh. Equal lists share one copy."""
+    checker = watched.checker
+    size = 4 * checker.site_count
+    if not watched.executed.address:
+        watched.executed = Words.at(allocate(checker, size) or checker.spare_sites)
+    else:
+        differences = 0 if watched.last_copy.address else 1
+        for site in range(checker.site_count if watched.last_copy.address else 0):
+            differences |= watched.executed[site] ^ watched.last_copy[site]
+        if differences:
+            watched.last_copy = watched.executed
+            watched.executed = Words.at(allocate(checker, size) or checker.spare_sites)
+        checker.executions[watched.serial] = watched.last_copy.address
+        _fill(watched.executed.address, size, 0)
+    watched.serial = serial
+    checker.executions[serial] = watched.executed.address
 
 
 def _edges(buffers: list[Buffer]) -> NDArray[np.int64]:
@@ -149,20 +209,20 @@ class CheckerMemory:
         analysis = instrument.analysis
         checker = CheckerState.at(self._reserve(size_of(CheckerState)))
         self.checker = checker
-        checker.free = self._reserve(_ARENA_BYTES)
-        checker.arena_end = checker.free + _ARENA_BYTES
+        self._reserve_arena(launch)
+        checker.block_warps = launch.warps
         checker.warps = launch.warps * launch.record.cluster_blocks
         checker.has_matrices = bool(analysis.matrices)
         checker.tensor_bytes = instrument.tensor_bytes
         checker.owners = checker.warps * analysis.agents
-        checker.vector_length = instrument.vector_length(checker.warps)
-        indices = (instrument.facts.code.index_at.get(i.address, -1) for i in launch.executable.instructions)
-        self._sites = np.array([analysis.sites.get(index, 0) & SITE_MASK for index in indices], np.int64)
-        checker.sites = array_at(self._sites)
+        checker.has_fences = analysis.has_fences
+        checker.granularity = analysis.granularity
+        checker.tracks_exits = checker.warps > launch.warps or analysis.has_bulk_copies or analysis.has_counted_barriers
         checker.stack_bytes = launch.stack_bytes
-        block_bits = min(launch.blocks.bit_length(), _MOST_BLOCK_BITS)
-        checker.clock_bits = EPOCH_BITS - block_bits
-        checker.block_mask = (1 << block_bits) - 1
+        tag_bits = (launch.blocks // launch.record.cluster_blocks).bit_length()
+        checker.clock_bits = EPOCH_BITS - tag_bits
+        if checker.clock_bits < _LEAST_CLOCK_BITS or checker.owners > OWNER_MASK:
+            raise InputError("this launch can't be checked: it has too many blocks, or too many warps in a cluster")
         checker.hazard_states = register_offset(FIRST_STATE)
         checker.hazard_count = instrument.hazards.count
         checker.reserved_start = launch.reserved_shared.start
@@ -176,9 +236,49 @@ class CheckerMemory:
         self._undefined = np.array([len(places), *(number for place in places for number in place)], np.int64)
         checker.undefined_registers = array_at(self._undefined)
         self._lay_out_cells(launch, analysis)
-        self._describe_sites(analysis)
-        checker.release_bytes = offset_of(Release, "clocks") + 4 * checker.owners
-        self._lay_out_releases(block_bits)
+        self._describe_sites(launch, instrument)
+        self._lay_out_order(launch, analysis, tag_bits)
+
+    def _reserve_arena(self, launch: Launch) -> None:
+        size = _ARENA_BYTES + _ARENA_FACTOR * sum(buffer.size for buffer in launch.space.buffers)
+        self.checker.free = self._reserve(size)
+        self.checker.arena_end = self.checker.free + size
+
+    def _allocate(self, size: int) -> int:
+        """Take zeroed memory from the arena, before the launch starts."""
+        start = self.checker.free
+        self.checker.free = start + size + -size % 64
+        return start
+
+    def _lay_out_order(self, launch: Launch, analysis: PreAnalysis, tag_bits: int) -> None:
+        """Set up the views, the histories and the tables that grow."""
+        checker = self.checker
+        checker.access, checker.replayed = (CellAccess.at(self._allocate(size_of(CellAccess))) for _ in range(2))
+        checker.histories = HistoryPool.at(self._allocate(size_of(HistoryPool)))
+        checker.histories.budget = EXACT_BUDGET
+        checker.views = pool = ViewPool.at(self._allocate(size_of(ViewPool)))
+        checker.bucket_count = _FIRST_BUCKETS
+        checker.barrier_count = len(analysis.barrier_ordinals) + 1
+        sizes = {
+            "no_clocks": 4 * checker.owners,
+            "buckets": 8 * _FIRST_BUCKETS,
+            "barrier_pcs": 8 * checker.barrier_count,
+            "first_variants": 8 * checker.site_count,
+            "spare_sites": 4 * checker.site_count,
+            "variants": size_of(Variant) * (VARIANT_MASK + 1),
+        }
+        for field, size in sizes.items():
+            setattr(checker, field, self._allocate(size))
+        checker.executions = Array(self._reserve(8 * launch.blocks * launch.warps), INT)
+        pool.owner_bits = max((checker.owners - 1).bit_length(), 3)
+        pool.top = -(-(tag_bits + pool.owner_bits + views.LANE_KEY_BITS) // 3)
+        pool.used = 1
+        pool.capacity = _VIEW_NODES
+        pool.allowance = views.LEAST_ALLOWANCE
+        start = self._reserve(_VIEW_NODES * (32 + 4 + 1))
+        pool.nodes = Words.at(start)
+        pool.roots = Words.at(start + 32 * _VIEW_NODES)
+        pool.marks = start + 36 * _VIEW_NODES
 
     def add_windows(self, launch: Launch, analysis: PreAnalysis) -> None:
         """Lay out the cells of the windows that a running launch has gained. The others keep theirs."""
@@ -218,7 +318,7 @@ class CheckerMemory:
             for window, done in enumerate(range(0, definedness.bits.size, 1 << WINDOW_BITS), address >> WINDOW_BITS):
                 self._cells["defined"][window] = definedness.bits.ctypes.data + done
                 self._cells["undefined_if_clear"][window] = definedness.if_clear * 0x01010101
-        if isinstance(launch.request.args, ResidentArguments) and launch.request.args.is_followed:
+        if launch.lineage or isinstance(launch.request.args, ResidentArguments) and launch.request.args.is_followed:
             windows = windows[windows >= Window.FIRST_BUFFER]
             self._cells["marks"][windows] = self._reserve_each(1, sizes[windows] // 64 * 32 + 32)
 
@@ -233,30 +333,53 @@ class CheckerMemory:
             starts[position] = self._reserve(count * int(planes[position]), int(planes[position]))
         return starts
 
-    def _describe_sites(self, analysis: PreAnalysis) -> None:
-        """Fill in the traits and the bounds of each site.
-
-        If the kernel has more sites than a record can number, sites cannot be told apart, and the checks that need
-        these tables are off.
-        """
+    def _describe_sites(self, launch: Launch, instrument: CheckerInstrument) -> None:
+        """Number the sites, and fill in their modes and bounds. Each instruction of the driver's functions is one."""
         checker = self.checker
+        analysis = instrument.analysis
         details = analysis.site_facts
-        is_unique = len(analysis.sites) <= SITE_MASK + 1
-        self._site_traits = np.zeros(len(analysis.sites) + 1, np.int64)
-        self._bounds = np.tile(np.array([checker.shared_floor, _NEVER, 0], np.int64), (len(self._site_traits), 1))
-        self.intended = details.intended if is_unique else {}
+        added = itertools.count(len(analysis.sites) + 1)
+        indices = (instrument.facts.code.index_at.get(i.address) for i in launch.executable.instructions)
+        self.sites = np.array([next(added) if i is None else analysis.sites.get(i, 0) for i in indices], np.int64)
+        """The site of each pc."""
+        checker.site_count = (next(added) + 1) // 2 * 2
+        modes = np.zeros(checker.site_count, np.int64)
+        for index, mode in details.modes.items():
+            modes[analysis.sites[index]] = mode
+        for index in (index for index, agent in analysis.issuers.items() if agent is Agent.BULK):
+            modes[analysis.sites[index]] = AccessMode.ON_MBARRIER
+        bounds = np.tile(np.array([checker.shared_floor, _NEVER, 0], np.int64), (checker.site_count, 1))
+        self.intended = details.intended
         for number, index in enumerate(self.intended, 1):
-            self._bounds[analysis.sites[index]] = _NEVER, 0, 2 * number
-        self._extremes = np.zeros(2 * (len(self.intended) + 1) * size_of(ExtremeAccess), np.uint8)
-        checker.strong_may_race = is_unique and details.strong_may_race
-        for index, kind in details.site_traits.items():
-            self._site_traits[analysis.sites[index]] = kind
-        tables = {"site_traits": self._site_traits, "bounds": self._bounds, "extremes": self._extremes}
-        for field, table in tables.items():
+            bounds[analysis.sites[index]] = _NEVER, 0, 2 * number
+        updates = [len(details.updates), *(analysis.sites[index] for pair in details.updates for index in pair)]
+        self._tables = {
+            "sites": self.sites,
+            "site_modes": modes,
+            "bounds": bounds,
+            "extremes": np.zeros(2 * (len(self.intended) + 1) * size_of(ExtremeAccess), np.uint8),
+            "updates": np.array(updates, np.int64),
+        }
+        for field, table in self._tables.items():
             setattr(checker, field, array_at(table))
+
+    def variant(self, record: int) -> Variant:
+        """Return the site and the mode of a recorded access."""
+        return self.checker.variants[record >> VARIANT_SHIFT & VARIANT_MASK]
+
+    def executing_lanes(self, serial: int, sites: Iterable[int]) -> int:
+        """Return the lanes of one of the launch's warps that have executed any of some sites."""
+        executed = Words.at(self.checker.executions[serial])
+        return functools.reduce(operator.or_, (executed[site] for site in sites), 0)
+
+    def losses(self) -> list[str]:
+        """Describe the ways in which the launch has outgrown the checker's precision."""
+        return [_LOSSES[loss] for loss in Loss(self.checker.losses)]
 
     def reports(self) -> list[AnyReport]:
         """Return the reports so far, oldest first. Raise an error if the launch has passed a limit of the checker."""
+        if self.checker.views.is_full:
+            self.checker.limit = CheckerLimit.MEMORY
         if self.checker.limit:
             raise InputError(f"this launch can't be checked: {_LIMITS[CheckerLimit(self.checker.limit)]}")
         found = []
@@ -299,13 +422,6 @@ class CheckerMemory:
             count = (int(cells["marked_until"]) + 3) // 4 - first
             marks = (ctypes.c_uint16 * count).from_address(int(cells["marks"]) + 2 * first)
             yield window, Footprint.of_words(first, np.frombuffer(memoryview(marks), np.uint16))
-
-    def _lay_out_releases(self, block_bits: int) -> None:
-        checker = self.checker
-        for field, size in (("channels", 4 * CHANNELS * CHANNELS), ("latest_releases", 8 << block_bits)):
-            setattr(checker, field, self._reserve(size))
-        checker.next_release = self._reserve(_RELEASES * checker.release_bytes)
-        checker.releases_end = checker.next_release + _RELEASES * checker.release_bytes
 
     def _reserve(self, size: int, plane: int = 0) -> int:
         """Reserve zeroed memory and return its address. Huge pages are requested if `plane` is large."""

@@ -1,86 +1,107 @@
 """Defer the recording of accesses to shared memory, since most of them never need to be recorded.
 
-Between two barriers a block often only reads its shared memory, or only updates it atomically. Such accesses cannot
-race with each other, so they go to a log, whose entries are always all weak reads or all strong writes. The next
-block-wide barrier makes the log irrelevant. Any other access first replays it into the cells.
+Between two barriers a block often only reads a part of its shared memory, or only updates it atomically. Such accesses
+cannot race with each other, so they go to a log, whose entries are always all weak reads or all alike atomics. The next
+block-wide barrier makes the log irrelevant. An access that may conflict with it first replays it into the cells.
 """
 
-from warplens.checks.dynamic import rows
-from warplens.checks.dynamic.state import (
-    ENTRY_BYTES,
-    EPOCH_SHIFT,
-    LANE_SHIFT,
-    LOG_ENTRIES,
-    STRENGTH_MASK,
-    THREAD_BITS,
-    LoggedAccess,
-    WatchedBlock,
-    WatchedWarp,
-)
+from enum import IntFlag
+
+from warplens.checks.dynamic.state import ENTRY_BYTES, IS_WRITE, LOG_ENTRIES, LoggedAccess, WatchedBlock
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import ROW, bits, peek, peek_row, poke, poke_row
+from warplens.native.intrinsics import ROW, bits, peek_row, poke_row
 from warplens.native.records import Words
 from warplens.program.arch import WARP_SIZE
 
+CHUNK_BYTES = 16
+
+
+class Unsettled(IntFlag):
+    """The kinds of access in a block's cells that may still race. A barrier settles all but the asynchronous ones."""
+
+    READS = 1
+    WRITES = 2
+    ASYNCHRONOUS_READS = 4
+    ASYNCHRONOUS_WRITES = 8
+
+
+ANY_WRITES = Unsettled.WRITES.value | Unsettled.ASYNCHRONOUS_WRITES.value
+
 
 @native
-def defer(block: WatchedBlock, offsets: Words, lanes: int, size: int, record: int) -> int:
-    """Defer a plain read or an atomic write when no conflicting access has occurred since the last barrier.
+def entry_at(block: WatchedBlock, number: int) -> LoggedAccess:
+    return LoggedAccess.at(block.log + number * ENTRY_BYTES)
 
-    Return whether the access was deferred.
-    """
-    strength = record & STRENGTH_MASK
-    count = block.logged if block.latest_logged >= block.ordered_below else 0
-    if block.latest_write >= block.ordered_below or strength and block.latest_read >= block.ordered_below:
+
+@native
+def holds_writes(block: WatchedBlock) -> int:
+    return block.logged and entry_at(block, 0).record & IS_WRITE
+
+
+@native
+def append(block: WatchedBlock, offsets: Words, lanes: int, size: int, record: int) -> int:
+    """Add an access to the log. Return False if that is full."""
+    if block.logged == LOG_ENTRIES:
         return False
-    if (
-        count == LOG_ENTRIES
-        or count
-        and LoggedAccess.at(block.log).record & STRENGTH_MASK != strength
-        or block.cells[0].granularity != 4
-    ):
-        return False
-    entry = LoggedAccess.at(block.log + count * ENTRY_BYTES)
+    entry = entry_at(block, block.logged)
     for row in range(4 * WARP_SIZE // (8 * ROW)):
         poke_row(entry.offsets.address + 8 * ROW * row, 8, peek_row(offsets.address + 8 * ROW * row, 8))
     entry.record = record
     entry.lanes = lanes
     entry.size = size
-    block.logged = count + 1
-    block.latest_logged = max(block.latest_logged, record >> EPOCH_SHIFT ^ block.epoch_base)
+    block.logged += 1
     return True
 
 
 @native
-def flush(watched: WatchedWarp) -> None:
-    """Empty the log, and enter its accesses in the cells unless a barrier has already ordered them all."""
-    if watched.block.logged and watched.block.latest_logged >= watched.block.ordered_below:
-        _replay(watched.block, 1 << watched.checker.clock_bits)
-    watched.block.logged = 0
+def _mark(block: WatchedBlock) -> None:
+    """Bring `logged_chunks` up to date."""
+    chunks = block.logged_chunks
+    number = block.log_number
+    limit = block.cells[0].size
+    for position in range(block.marked, block.logged):
+        entry = entry_at(block, position)
+        for lane in bits(entry.lanes):
+            chunks[min(entry.offsets[lane], limit) // CHUNK_BYTES] = number
+    block.marked = block.logged
 
 
 @native
 @noinline
-def _replay(block: WatchedBlock, clock_limit: int) -> None:
-    """Record the logged accesses in the cells. They need no check, since `defer` has ruled out races."""
-    cells = block.cells[0]
-    writes = LoggedAccess.at(block.log).record & STRENGTH_MASK
-    if writes:
-        block.latest_write = max(block.latest_write, block.latest_logged)
-    else:
-        block.latest_read = max(block.latest_read, block.latest_logged)
-    for number in range(block.logged):
-        entry = LoggedAccess.at(block.log + number * ENTRY_BYTES)
-        rows.expand(cells, entry.offsets, entry.lanes)
-        for lane in bits(entry.lanes):
-            offset = entry.offsets[lane]
-            record = entry.record | lane << LANE_SHIFT
-            if offset + entry.size <= cells.size:
-                for word in range(entry.size >> 2):
-                    cell = cells.start + 2 * (offset & ~3) + 8 * word
-                    first = peek(cell + cells.plane, 8)
-                    clock = first >> EPOCH_SHIFT ^ block.epoch_base
-                    is_replaceable = (
-                        clock >= clock_limit or clock < block.ordered_below or not (first ^ record) & THREAD_BITS
-                    )
-                    poke(cell + cells.plane * (0 if writes else 1 if is_replaceable else 2), 8, record)
+def drop_older_half(block: WatchedBlock) -> None:
+    """Make room in a full log. What the dropped accesses touched stays marked."""
+    _mark(block)
+    block.logged = block.marked = 0
+    block.has_dropped = True
+    for position in range(LOG_ENTRIES // 2, LOG_ENTRIES):
+        entry = entry_at(block, position)
+        append(block, entry.offsets, entry.lanes, entry.size, entry.record)
+    block.marked = block.logged
+
+
+@native
+@noinline
+def may_touch(block: WatchedBlock, offsets: Words, lanes: int) -> int:
+    """Whether any logged access is in the same chunk of memory as one of some lanes' offsets."""
+    _mark(block)
+    chunks = block.logged_chunks
+    number = block.log_number
+    limit = block.cells[0].size
+    is_touched = False
+    for lane in bits(lanes):
+        is_touched |= chunks[min(offsets[lane], limit) // CHUNK_BYTES] == number
+    return is_touched
+
+
+@native
+def clear(block: WatchedBlock) -> None:
+    block.logged = block.marked = block.has_dropped = 0
+    block.log_number = block.log_number + 1 & 0xFFFFFFFF
+
+
+@native
+def settle(block: WatchedBlock) -> None:
+    """Note that no access so far by the block's threads can race any more."""
+    clear(block)
+    block.unsettled &= ~(Unsettled.READS.value | Unsettled.WRITES.value)
+    block.interval += 1

@@ -10,9 +10,10 @@ from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
 from warplens.analysis.solver import reachable
 from warplens.checks.dynamic import select_regions
+from warplens.checks.dynamic.loads_in_flight import LoadsInFlight
 from warplens.checks.dynamic.sites import SiteFacts
-from warplens.checks.dynamic.slices import backward_slice
 from warplens.checks.dynamic.state import Agent
+from warplens.checks.dynamic.value_flow import ValueFlow
 from warplens.ir import ops
 from warplens.ir.effects import (
     Accessing,
@@ -38,7 +39,6 @@ from warplens.program.operands import Register
 from warplens.runtime.state import NAMED_BARRIERS
 
 _UNTRACKED = ("B", "RPC")
-_SLICE_DEPTH = 4
 
 
 class PreAnalysis:
@@ -49,33 +49,68 @@ class PreAnalysis:
 
     def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, follows_global: bool) -> None:
         self.follows_global = follows_global
-        self.site_facts = SiteFacts(kernel, facts)
+        self.is_fragment = fragment
+        self.value_flow = ValueFlow(facts)
+        self.site_facts = SiteFacts(kernel, facts, self.value_flow)
         self.select_regions = select_regions.find(facts)
         self._facts = facts
         effects = [(index, effect) for index, meaning in facts.semantics.items() for effect in meaning.effects]
         self._accesses = [(index, e) for index, e in effects if isinstance(e, Accessing)]
         natives = {i: e for i, e in effects if isinstance(e, Call) and not isinstance(e.routine, Routine)}
-        self.sites = {index: site for site, index in enumerate(dict.fromkeys([*dict(self._accesses), *natives]))}
-        """The site number of each instruction that accesses memory, by itself or through a unit."""
+        self.exchanges = {
+            i for i, m in facts.semantics.items() if Trait.WARP_COLLECTIVE in facts.traits[i] and not transfers(m)
+        }
+        """The shuffles, votes and the like."""
+        in_matrices = (i for i, e in effects if isinstance(e, Call) and (e.moves or e.accumulates))
+        sites = dict.fromkeys([*dict(self._accesses), *natives, *sorted(self.exchanges), *in_matrices])
+        self.sites = {index: site for site, index in enumerate(sites, 1)}
+        """The site number of each instruction that accesses memory or exchanges values. Other instructions have 0."""
+        self.constant_loads = {i for i, e in self._accesses if e.access.space is Space.CONSTANT}
         self.matrices = {i: e.in_place for i, e in natives.items() if e.in_place}
         """The asynchronous matrix instructions, which use their registers in place."""
         shareable = (e.access for _, e in self._accesses if e.access.space not in (Space.LOCAL, Space.CONSTANT))
         self.granularity = min([1 if natives.keys() - self.matrices else 4, *(access.size for access in shareable)])
         """The size of the smallest access that can race, up to a word."""
-        copies = any(isinstance(e, Commit | AfterCopies) or isinstance(e, Store) and e.asynchronous for _, e in effects)
-        self.agents = 1 + (Agent.MATRICES if self.matrices else Agent.COPIES if copies or natives else Agent.THREAD)
+        self.issuers = {
+            i: agent for i in {*dict(self._accesses), *natives} if (agent := self._issued_to(i, natives.get(i)))
+        }
+        """The asynchronous `Agent` that each instruction gives work to, if any."""
+        has_groups = any(isinstance(e, Commit | AfterCopies) for _, e in effects)
+        self.agents = 1 + max([Agent.COPIES if has_groups or natives else Agent.THREAD, *self.issuers.values()])
         """The number of `Agent`s that need a clock."""
         in_tensor_memory = any(isinstance(e, AfterMatrices | AfterTensorStores) for _, e in effects)
         self.has_tensor_memory = in_tensor_memory or any(Trait.TENSOR_MEMORY in traits for traits in facts.traits)
-        self.agents = len(Agent) if self.has_tensor_memory else self.agents
+        self.loads_in_flight = LoadsInFlight(facts, Agent.BULK in self.issuers.values())
+        self.agents = 1 + Agent.TENSOR_STORES if self.has_tensor_memory else self.agents
+        self.agents = 1 + Agent.LOADS if self.loads_in_flight.slots else self.agents
+        self.has_bulk_copies = any(self.issuers.get(index) in (Agent.COPIES, Agent.BULK) for index in natives)
+        in_cluster = any(isinstance(e, Control) and e.action is Action.CLUSTER_ARRIVAL for _, e in effects)
+        is_generic = kernel.arch.number >= 90 and any(e.access.space is Space.GENERIC for _, e in self._accesses)
+        self.has_lifetimes = self.has_bulk_copies or in_cluster or is_generic
+        """Whether anything but a block's own threads may use its shared memory, or wait for them."""
         self.has_fences = any(isinstance(effect, Fence) for _, effect in effects)
         self._barriers = {i: e for i, e in effects if isinstance(e, Control) and e.action is Action.BLOCK_BARRIER}
         names = {e.scalars[0].detail if e.scalars[0].op is ops.CONSTANT else None for e in self._barriers.values()}
         self.barrier_names = sum(1 << name for name in range(NAMED_BARRIERS) if names & {name, None})
         """A mask of the named barriers that the kernel may use."""
+        self.barrier_ordinals = {index: ordinal for ordinal, index in enumerate(self._barriers, 1)}
+        counts = (e.scalars[1] for e in self._barriers.values())
+        self.has_counted_barriers = any(count.op is not ops.CONSTANT or count.detail for count in counts)
+        """Whether some barrier may be for only a part of the block."""
         read_unwritten = (r for read in facts.producers.of.values() for r, by in read.items() if NOTHING in by)
         self.unwritten = set() if fragment else {r for r in read_unwritten if r.file not in _UNTRACKED}
         """The registers that some path reads before anything writes them."""
+
+    def _issued_to(self, index: int, native: Call | None) -> Agent:
+        """Return the agent that makes an instruction's accesses, other than an arrival that follows earlier ones."""
+        meaning = self._facts.semantics[index]
+        traits = self._facts.traits[index]
+        moves_data = native or any(not effect.access.synchronizes for effect in meaning.accesses)
+        if moves_data and any(isinstance(effect, AfterCopies) for effect in meaning.effects):
+            return Agent.BULK
+        if native and (native.in_place or traits & (Trait.MATRIX | Trait.TENSOR_MEMORY)):
+            return Agent.MATRICES
+        return Agent.COPIES if moves_data and Trait.ASYNC_COPY in traits else Agent.THREAD
 
     @functools.cached_property
     def maybe_undefined(self) -> set[Register]:
@@ -107,14 +142,8 @@ class PreAnalysis:
 
         Any value will do, so they count as strong.
         """
-
-        def inputs(index: int) -> Iterable[Register]:
-            return () if index in self.sites else self._facts.semantics[index].reads
-
-        sources = set[int]()
-        for index, effect in self._accesses:
-            if isinstance(effect, Atomic) and len(effect.operands) == 2:
-                sources |= backward_slice(self._facts, index, effect.operands[:1], inputs, _SLICE_DEPTH)
+        swaps = ((i, e.operands[:1]) for i, e in self._accesses if isinstance(e, Atomic) and len(e.operands) == 2)
+        sources = self.value_flow.sources(swaps)
         return sources & {index for index, effect in self._accesses if isinstance(effect, Load)}
 
     @functools.cached_property

@@ -1,313 +1,351 @@
-"""Race detection. Each piece of memory has a *cell* with the records of its last write and of two earlier reads.
+"""The race detector's entry point, which chooses a path for each access, and performs its releases and acquires.
 
-An access races with a recorded one if either writes, the recorded one does not happen before it, and they are not both
-strong (atomic or volatile). `visibility` has the cases in which two strong accesses race too. A read replaces a
-recorded read that happens before it where it can, so that the reads most likely to race are kept.
+docs/memory-model.md has the rules. Four paths are tried, from the fastest to the most general, and each leaves to the
+next the lanes that it cannot decide: the deferred `log`, whole rows and single cells in their `compact` form, and the
+`general` path. Only the last reports races.
 """
 
-from enum import IntFlag
-
-from warplens.checks.dynamic import log, order, rows, visibility
+from warplens.checks.dynamic import compact, conflicts, flags, general, lifetimes, log, rows, thread_states
+from warplens.checks.dynamic.history import MIXED
+from warplens.checks.dynamic.log import ANY_WRITES, Unsettled
+from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, SIZE_SHIFT, SIZES, AccessMode
 from warplens.checks.dynamic.state import (
-    EPOCH_SHIFT,
-    FLAGS,
-    LANE_SHIFT,
-    OWNER_MASK,
-    OWNER_SHIFT,
-    SITE_SHIFT,
-    STRENGTH_MASK,
+    IS_STRONG,
+    IS_WRITE,
+    LANE_MASK,
+    LOG_ENTRIES,
+    OFFSETS,
+    VALUES,
     Agent,
-    Cause,
-    Cells,
-    Strength,
-    WatchedWarp,
-    report_conflict,
+    CellAccess,
+    Loss,
+    make_record,
+    variant_of,
     watched_warp,
 )
-from warplens.checks.dynamic.words import read_words, write_words
-from warplens.ir.effects import Space
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import bits, peek, poke
-from warplens.program.addresses import WINDOW_BITS, Window
-from warplens.program.arch import WARP_SIZE
-from warplens.runtime.control.clusters import peer
-from warplens.runtime.state import Use, Warp
-from warplens.runtime.units.access import host_address
+from warplens.native.intrinsics import bits, lowest, peek
+from warplens.native.records import Words
+from warplens.program.addresses import NARROW_WINDOW_BITS, Window
+from warplens.program.arch import ALL_LANES, WARP_SIZE
+from warplens.runtime.state import Warp
 
-OFFSETS, WINDOWS, VALUES, UNDEFINED = (row * WARP_SIZE for row in (0, 1, 2, 6))
-"""Where an access's operands start: the offsets, the windows, four rows of stored values, and their undefined bits."""
-AGENT_SHIFT = 8
-_ACQUIRE, _RELEASE, _ARRIVE = range(3)
-
-
-class AccessMode(IntFlag):
-    """What an access does. Its `Agent` is in the bits from `AGENT_SHIFT` up."""
-
-    READS = 1
-    WRITES = 2
-    STRONG = 4  # It is atomic or volatile.
-    SYNCHRONIZES = 8  # It is an operation on an mbarrier.
-    REPLACES = 16  # The value that it writes does not depend on the old one.
-    HAS_VALUES = 32  # The values that it stores are among the operands.
-    DEFINED = 64  # No lane stores an undefined bit.
-    ACCUMULATES = 128  # It stores the result of arithmetic on the old value, so equal stores still lose an update.
-
-
-@native
-@noinline
-def _refine(cells: Cells, size: int) -> None:
-    """Split the cells until each covers at most `size` bytes. Both halves of a cell inherit its records."""
-    while cells.granularity > size:
-        half = cells.granularity // 2
-        for part in range(4 // cells.granularity):
-            source = cells.start + 3 * cells.plane * _plane_of(part * cells.granularity)
-            target = cells.start + 3 * cells.plane * _plane_of(part * cells.granularity + half)
-            for i in range(3 * cells.plane // 8):
-                if peek(source + 8 * i, 8):
-                    poke(target + 8 * i, 8, peek(source + 8 * i, 8))
-        cells.granularity = half
-
-
-@native
-def _plane_of(offset: int) -> int:
-    """Return which set of three planes holds the cell at a byte offset.
-
-    Offset 2 gets the second set, so that a kernel whose smallest accesses are of 16 bits needs only two sets.
-    """
-    return offset >> 1 & 1 | (offset & 1) << 1
-
-
-@native
-def make_record(watched: WatchedWarp, agent: int, site: int) -> int:
-    """Return the record of a weak access that lane 0 makes now. The caller adds the real lane and strength."""
-    epoch = watched.block.epoch_base | watched.clocks[agent]
-    return epoch << EPOCH_SHIFT | site << SITE_SHIFT | order.owner_of(watched, agent) << OWNER_SHIFT
-
-
-@native
-def has_flag_releases(watched: WatchedWarp) -> int:
-    """Whether anything has been released through a flag, in this block or on any channel."""
-    return watched.checker.time or watched.block.filled[0] & (1 << FLAGS) - 1
-
-
-@native
-def _strength(warp: Warp, mode: int, is_shared: int) -> int:
-    """Return the `Strength` of an access.
-
-    A write is a flag if it is to an mbarrier, or is strong and follows a fence.
-    """
-    watched = watched_warp(warp)
-    strength = Strength.STRONG if mode & AccessMode.STRONG else Strength.WEAK
-    if not mode & AccessMode.WRITES:
-        return strength
-    # The code does not mark a volatile store to shared memory, so a store right after a fence is taken to write a flag.
-    is_unmarked = is_shared or not warp.worker.launch.independent_threads
-    follows_fence = watched.fenced and strength or watched.just_fenced and is_unmarked
-    is_threads_own = mode >> AGENT_SHIFT == Agent.THREAD
-    return Strength.FLAG if mode & AccessMode.SYNCHRONIZES or follows_fence and is_threads_own else strength
-
-
-@native
-def _try_defer(warp: Warp, lanes: int, size: int, mode: int, record: int) -> int:
-    """Try to defer an access to shared memory, and return True if so. Otherwise bring the cells up to date for it."""
-    watched = watched_warp(warp)
-    block = watched.block
-    is_plain = record & STRENGTH_MASK == (Strength.STRONG if mode & AccessMode.WRITES else Strength.WEAK)
-    is_plain &= not (mode & AccessMode.WRITES and watched.checker.strong_may_race)
-    if (
-        is_plain
-        and size >= 4
-        and not has_flag_releases(watched)
-        and log.defer(block, warp.worker.operands, lanes, size, record)
-    ):
-        return True
-    log.flush(watched)
-    clock = watched.clocks[mode >> AGENT_SHIFT]
-    if mode & AccessMode.WRITES:
-        block.latest_write = max(block.latest_write, clock)
-    else:
-        block.latest_read = max(block.latest_read, clock)
-    return False
+_AGENT = AGENT_MASK << AGENT_SHIFT
+_GROUPED = _AGENT | (AccessMode.HAS_VALUES | AccessMode.STRONG | AccessMode.MBARRIER).value
+_ON_AN_MBARRIER = AccessMode.MBARRIER.value | AccessMode.PENDING_COUNT.value
+_NOT_OWN = _AGENT | AccessMode.MBARRIER.value
 
 
 @native
 def check(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int, site: int, irregular: int) -> None:
-    """Check an access to one window for races, record it, and perform any acquire or release that it implies.
-
-    Four methods are tried, from the fastest to the most general, and each leaves to the next the lanes that it cannot
-    decide: the deferred `log`, whole `rows`, whole `words`, and single cells. Only the last reports races.
-    """
+    """Check an access to one window for races, record it, and perform any acquire or release that it implies."""
     watched = watched_warp(warp)
-    offsets = warp.worker.operands
-    agent = mode >> AGENT_SHIFT
-    writes = mode & AccessMode.WRITES
-    is_shared = window == Window.SHARED
-    cells = watched.block.cells[0] if is_shared else watched.checker.cells[window]
-    strength = _strength(warp, mode, is_shared)
-    record = make_record(watched, agent, site) | strength
-    has_releases = has_flag_releases(watched)
-    if agent != Agent.THREAD and not writes and (watched.block.has_stores if is_shared else cells.is_written):
-        visibility.check_proxy(warp, pc, lanes, cells, window, size)
-    if is_shared and _try_defer(warp, lanes, size, mode, record):
-        return
-
-    cells.is_written |= writes
-    watched.block.has_stores |= is_shared and agent == Agent.THREAD and mode & AccessMode.HAS_VALUES
-    if size < cells.granularity:
-        _refine(cells, size)
+    checker = watched.checker
+    access = checker.access
+    access.warp = warp
+    access.pc = pc
+    access.window = window
+    access.is_shared = window == Window.SHARED
+    access.cells = watched.block.cells[0] if window == Window.SHARED else checker.cells[window]
+    access.is_saturable = window != Window.SHARED and not checker.has_fences
+    access.size = size
+    access.recorded = 0
+    if size < access.cells.granularity:
+        rows.refine(access.cells, size)
+    mode = mode & ~AccessMode.DEFINED.value | checker.site_modes[site]
+    has_state = not mode & _NOT_OWN and (mode & AccessMode.STRONG or mode & AccessMode.WRITES and watched.after_fence)
     remaining = lanes
-    if size >= 4 and strength == Strength.WEAK:
-        remaining &= ~rows.record_rows(watched, offsets, lanes & ~irregular, cells, size, record, writes, is_shared)
-        if not remaining:
-            return
-    rows.expand(cells, offsets, remaining)
+    while remaining:
+        run = thread_states.leading_run(warp, remaining, window, site, mode) if has_state else remaining
+        run_mode = thread_states.mode_in_lane(warp, lowest(run), window, site, mode) if has_state else mode
+        _check_lanes(
+            access, run, run_mode | (size << SIZE_SHIFT & SIZES if run_mode & AccessMode.STRONG else 0), site, irregular
+        )
+        remaining &= ~run
+    if not mode & _AGENT:
+        watched.after_fence &= ~lanes
+        watched.after_load &= ~lanes
+    if has_state:
+        thread_states.note_strong_access(warp, lanes, window, site, mode)
 
-    arrives = mode & AccessMode.SYNCHRONIZES and writes
-    if has_releases and mode & AccessMode.STRONG and mode & AccessMode.READS and not arrives:
-        _synchronize_at_addresses(warp, lanes, window, _ACQUIRE, agent)
-        watched.has_ticket |= writes and not is_shared
+
+@native
+def _check_lanes(access: CellAccess, lanes: int, mode: int, site: int, irregular: int) -> None:
+    """Check the lanes of an access that have the same mode."""
+    warp = access.warp
+    watched = watched_warp(warp)
+    checker = watched.checker
+    offsets = warp.worker.operands
+    cells = access.cells
+    access.mode = mode
+    access.record = make_record(watched, site, mode)
+    access.lanes = lanes
+    access.known = 0
     # Only an ordinary load can find an old value in the SM's cache, so only it needs an acquire. Before Volta, the code
     # does not show acquires.
-    watched.needs_acquire = mode & ~AccessMode.DEFINED == AccessMode.READS and warp.worker.launch.independent_threads
-    needs_care = strength and (has_releases or watched.checker.strong_may_race)
-    if cells.granularity == 4 and writes and strength != Strength.FLAG and not needs_care:
-        remaining = write_words(warp, remaining, cells, size, record, is_shared)
-    elif cells.granularity == 4 and not writes and strength == Strength.WEAK:
-        remaining = read_words(warp, remaining, cells, size, record, is_shared)
-    for lane in bits(remaining):
-        if offsets[lane] + size <= cells.size:
-            for part in range(size // cells.granularity):
-                _check_cell(warp, pc, lanes, cells, window, part * cells.granularity, mode, record | lane << LANE_SHIFT)
-
-    if arrives:
-        _synchronize_at_addresses(warp, lanes, window, _ARRIVE, agent)
-    elif strength == Strength.FLAG:
-        _synchronize_at_addresses(warp, lanes, window, _RELEASE, agent)
-
-
-@native
-@noinline
-def _synchronize_at_addresses(warp: Warp, lanes: int, window: int, step: int, agent: int) -> None:
-    """Perform `step` (an acquire, a release or an arrival) at each address that the lanes use."""
-    watched = watched_warp(warp)
-    previous = -1
-    for lane in bits(lanes):
-        address = window << WINDOW_BITS | warp.worker.operands[OFFSETS + lane]
-        if address == previous:
-            continue
-        previous = address
-        if step == _ACQUIRE:
-            order.acquire(watched, address, window != Window.SHARED)
-        elif step == _RELEASE:
-            order.release(watched, address, window != Window.SHARED)
-        else:
-            order.arrive(watched, address, agent)
-
-
-@native
-def _load_record(watched: WatchedWarp, cell: int, window: int) -> int:
-    """Read a record from a cell. Shared memory's cells are not cleared between blocks, so an old block's reads as 0."""
-    record = peek(cell, 8)
-    return (
-        0
-        if window == Window.SHARED and (record >> EPOCH_SHIFT ^ watched.block.epoch_base) >> watched.checker.clock_bits
-        else record
-    )
-
-
-@native
-@noinline
-def _check_cell(warp: Warp, pc: int, lanes: int, cells: Cells, window: int, part: int, mode: int, record: int) -> None:
-    """Check one lane's access against the cell at byte `part` of the access, report any race, and record the access."""
-    watched = watched_warp(warp)
-    lane = record >> LANE_SHIFT & 31
-    strength = record & STRENGTH_MASK
-    offset = warp.worker.operands[OFFSETS + lane] + part
-    cell = cells.start + 3 * cells.plane * _plane_of(offset) + 2 * (offset & ~3)
-    address = window << WINDOW_BITS | offset
-    written = _load_record(watched, cell, window)
-    is_shared = window == Window.SHARED
-    is_flag = written & STRENGTH_MASK == Strength.FLAG
-    # The code does not mark a volatile load of shared memory either, so any load of a flag acquires.
-    if is_flag and is_shared and not mode & AccessMode.WRITES:
-        order.acquire(watched, address - part, False)
+    is_cached = mode & (AccessMode.OWN_LOAD | AccessMode.STRONG) == AccessMode.OWN_LOAD and not access.is_shared
+    access.needs_acquire = is_cached and warp.worker.launch.independent_threads
+    if mode & AccessMode.BY_UNIT:
+        access.record |= watched.channels[watched.issuer] if mode & AccessMode.ON_MBARRIER else watched.issuer
+        access.lanes = 1 << watched.issuer
+    if access.is_shared and _try_defer(access, lanes):
         return
-    is_racing = _conflicts(warp, written, record, window)
-    if is_racing and not _is_same_value(warp, lanes, address, part, cells.granularity, mode, written, record):
-        _report_conflict(warp, pc, address, written, record)
-    if not mode & AccessMode.WRITES:
-        first = _load_record(watched, cell + cells.plane, window)
-        poke(cell + (1 if not first or order.happens_before(watched, first, lane) else 2) * cells.plane, 8, record)
-        return
-    record = record & ~STRENGTH_MASK | Strength.FLAG if is_flag and strength else record
-    for slot in range(1, 1 if is_shared and record & Strength.FLAG else 3):
-        read = _load_record(watched, cell + slot * cells.plane, window)
-        if _conflicts(warp, read, record, window) and not order.precedes_collective(watched, read):
-            _report_conflict(warp, pc, address, read, record)
-    poke(cell, 8, record)
+    if mode & AccessMode.WRITES and not cells.is_written:
+        cells.is_written = True
+        checker.losses |= Loss.READS if cells.has_forgotten else 0
 
-
-@native
-def _conflicts(warp: Warp, earlier: int, record: int, window: int) -> int:
-    """Whether two recorded accesses to one cell, of which one writes, race."""
-    watched = watched_warp(warp)
-    if not earlier:
-        return False
-    if _are_strong(earlier, record) and not (
-        watched.checker.strong_may_race and visibility.strong_race(warp, earlier, record, window)
+    has_peers = checker.warps > checker.block_warps
+    is_strict = mode & (AccessMode.READ_ONLY | AccessMode.GUARDED) or access.needs_acquire and has_peers
+    remaining = lanes
+    if (
+        access.size >= 4
+        and not mode & (AccessMode.STRONG | AccessMode.FOR_WARP | AccessMode.ON_MBARRIER)
+        and not general.keeps_values(access)
     ):
+        remaining &= ~compact.record_rows(access, offsets, lanes & ~irregular, is_strict)
+    if remaining:
+        rows.expand(cells, offsets, remaining)
+        if mode & AccessMode.BY_UNIT and not mode & AccessMode.WRITES and (cells.is_written or access.is_shared):
+            _check_proxy(access, lanes)
+        if _may_stay_compact(access, is_strict):
+            remaining = compact.record_cells(access, offsets, remaining, is_strict)
+    access.recorded |= lanes & ~remaining
+    if remaining:
+        _check_generally(access, remaining)
+
+
+@native
+def _may_stay_compact(access: CellAccess, is_strict: int) -> int:
+    """Whether the fast paths can take an access: it releases nothing, and its record says all that must be kept."""
+    watched = watched_warp(access.warp)
+    if access.mode & AccessMode.MBARRIER or general.keeps_values(access):
         return False
-    return not order.happens_before(watched, earlier, record >> LANE_SHIFT & 31)
-
-
-@native
-def _are_strong(earlier: int, record: int) -> int:
-    return earlier & STRENGTH_MASK and record & STRENGTH_MASK
-
-
-@native
-def _is_same_value(
-    warp: Warp, lanes: int, address: int, part: int, size: int, mode: int, written: int, record: int
-) -> int:
-    """Whether a store writes the value that the cell's memory already has. Such stores may come in any order.
-
-    If an earlier lane of the same instruction made the recorded write, its value is not in memory yet, and is taken
-    from the operands.
-    """
-    if not mode & AccessMode.HAS_VALUES or mode & AccessMode.ACCUMULATES:
+    if access.mode & (AccessMode.ON_MBARRIER | AccessMode.BY_UNIT) == AccessMode.ON_MBARRIER:
         return False
-    operands = warp.worker.operands
-    other = written >> LANE_SHIFT & 31
-    row = VALUES + part // 4 * WARP_SIZE
-    lane = record >> LANE_SHIFT & 31
-    is_neighbour = (written ^ record) >> OWNER_SHIFT == 0 and lanes >> other & 1 and other < lane
-    if is_neighbour and operands[OFFSETS + other] == operands[OFFSETS + lane]:
-        old = operands[row + other] >> part % 4 * 8
-    else:
-        host = host_address(warp, lane, Space.GENERIC, address | watched_warp(warp).remote, size, Use.LOAD)
-        if not host:  # The access is about to fault.
-            return False
-        old = peek(host, 4) if size == 4 else peek(host, 2) if size == 2 else peek(host, 1)
-    return not (old ^ operands[row + lane] >> part % 4 * 8) & (1 << 8 * size) - 1
+    is_strong_write = access.mode & AccessMode.STRONG and access.mode & AccessMode.WRITES
+    return not (is_strong_write and (is_strict or watched.checker.has_flags or watched.covered & access.lanes))
 
 
 @native
-def _report_conflict(warp: Warp, pc: int, address: int, earlier: int, record: int) -> None:
-    """Report a conflict with an earlier access, choosing the cause that explains it best."""
+def defer_read(warp: Warp, lanes: int, size: int, record: int) -> int:
+    """Try to defer a weak load of the block's own shared memory by the shortest way. Return whether that was done."""
     watched = watched_warp(warp)
-    owner = earlier >> OWNER_SHIFT & OWNER_MASK
-    kind = Cause.UNORDERED + 0
-    clock = earlier >> EPOCH_SHIFT ^ watched.block.epoch_base
-    if owner // watched.checker.warps != Agent.THREAD and not clock >> watched.checker.clock_bits:
-        number = owner % watched.checker.warps
-        block_warps = watched.checker.warps // warp.worker.launch.cluster_blocks
-        issuer = watched_warp(Warp.at(peer(warp.block, number // block_warps).warps[number % block_warps]))
-        kind = Cause.UNORDERED if clock < issuer.vector_clock[owner] else Cause.EARLY_USE
-    lane = record >> LANE_SHIFT & 31
-    if kind == Cause.UNORDERED and _are_strong(earlier, record):
-        kind = visibility.strong_race(warp, earlier, record, address >> WINDOW_BITS)
-    elif watched.needs_acquire:
-        watched.needs_acquire = False
-        kind = Cause.NOT_ACQUIRED if order.happens_before(watched, earlier, lane) else kind
-        watched.needs_acquire = True
-    report_conflict(warp, pc, lane, address, earlier, kind)
+    block = watched.block
+    if log.holds_writes(block) or block.unsettled & ANY_WRITES and not _follows_all_writes(warp, lanes, size, record):
+        return False
+    watched.after_fence &= ~lanes
+    watched.after_load &= ~lanes
+    return log.append(block, warp.worker.operands, lanes, size, record)
+
+
+@native
+@noinline
+def _follows_all_writes(warp: Warp, lanes: int, size: int, record: int) -> int:
+    access = watched_warp(warp).checker.access
+    access.warp = warp
+    access.cells = watched_warp(warp).block.cells[0]
+    access.is_shared = True
+    access.size = size
+    access.mode = access.needs_acquire = access.known = 0
+    access.record = record
+    access.lanes = lanes
+    return compact.follows_all_writes(access, warp.worker.operands, lanes)
+
+
+@native
+def _try_defer(access: CellAccess, lanes: int) -> int:
+    """Try to defer an access to shared memory, and return True if so. Otherwise bring the cells up to date for it."""
+    warp = access.warp
+    watched = watched_warp(warp)
+    block = watched.block
+    offsets = warp.worker.operands
+    mode = access.mode
+    is_remote = watched.remote >> NARROW_WINDOW_BITS != warp.block.rank
+    is_bulk_read = (
+        mode & (AccessMode.BY_UNIT | AccessMode.WRITES) == AccessMode.BY_UNIT
+        and mode & _AGENT != Agent.MATRICES << AGENT_SHIFT
+    )
+    if (is_remote or is_bulk_read) and not mode & AccessMode.MBARRIER:
+        _check_lifetimes(access, lanes)
+    if mode & (AccessMode.OWN_LOAD | AccessMode.STRONG) == AccessMode.OWN_LOAD:
+        is_deferrable = not log.holds_writes(block) and (
+            not block.unsettled & ANY_WRITES or compact.follows_all_writes(access, offsets, lanes)
+        )
+    else:
+        is_deferrable = (
+            mode & AccessMode.ATOMIC
+            and not (mode & (_NOT_OWN | AccessMode.FLAG) or block.unsettled)
+            and (not block.logged or variant_of(watched.checker, log.entry_at(block, 0).record).mode == mode)
+        )
+    if is_deferrable:
+        if block.logged == LOG_ENTRIES and mode & AccessMode.WRITES:
+            log.drop_older_half(block)
+        elif block.logged == LOG_ENTRIES:
+            _replay(access)
+        log.append(block, offsets, lanes, access.size, access.record)
+        return True
+    if block.logged and (mode & AccessMode.WRITES or log.holds_writes(block)) and log.may_touch(block, offsets, lanes):
+        _replay(access)
+    kind = Unsettled.WRITES if mode & AccessMode.WRITES else Unsettled.READS
+    block.unsettled |= kind << 2 if mode & _AGENT else kind
+    return False
+
+
+@native
+@noinline
+def _check_lifetimes(access: CellAccess, lanes: int) -> None:
+    offsets = access.warp.worker.operands
+    if access.mode & AccessMode.BY_UNIT:
+        lifetimes.check_use(access, access.record, offsets[lowest(lanes)], access.warp.active)
+    else:
+        for lane in bits(lanes):
+            lifetimes.check_use(access, access.record | _recorded_lane(access, lane), offsets[lane], 1 << lane)
+
+
+@native
+@noinline
+def _replay(current: CellAccess) -> None:
+    """Record the logged accesses in the cells. They need no check, since `_try_defer` has ruled out races."""
+    watched = watched_warp(current.warp)
+    block = watched.block
+    access = watched.checker.replayed
+    cells = block.cells[0]
+    access.warp = current.warp
+    access.cells = cells
+    access.is_shared = access.is_replay = True
+    access.value = MIXED
+    block.unsettled |= Unsettled.WRITES if log.holds_writes(block) else Unsettled.READS
+    watched.checker.losses |= Loss.ATOMICS if block.has_dropped else 0
+    shift = lowest(cells.granularity)
+    for number in range(block.logged):
+        entry = log.entry_at(block, number)
+        access.record = entry.record
+        access.mode = variant_of(watched.checker, entry.record).mode
+        access.size = entry.size
+        rows.expand(cells, entry.offsets, entry.lanes)
+        lanes = entry.lanes
+        while lanes:
+            offset = entry.offsets[lowest(lanes)] & -entry.size
+            group = _next_group(entry.offsets, lanes, access.mode)
+            lanes &= ~group
+            is_single_read = not (entry.record & IS_WRITE or group & group - 1)
+            for part in range(entry.size >> shift if offset + entry.size <= cells.size else 0):
+                access.cell = rows.cell_at(cells.start, cells.plane, offset + (part << shift))
+                if not (
+                    is_single_read
+                    and compact.read(access, watched, access.cell, cells.plane, entry.record | lowest(group))
+                ):
+                    general.visit(access, entry.record, group)
+    log.clear(block)
+
+
+@native
+def _next_group(offsets: Words, lanes: int, mode: int) -> int:
+    """Return the first of some lanes. For a read, add the lanes after it that have the same offset."""
+    group = lanes & -lanes
+    if not mode & (AccessMode.WRITES | AccessMode.BY_UNIT):
+        for lane in bits(lanes):
+            if offsets[lane] != offsets[lowest(lanes)]:
+                break
+            group |= 1 << lane
+    return group
+
+
+@native
+def _equal_stores(access: CellAccess, lanes: int) -> int:
+    """Return the first of some lanes, and those after it that store the same value at the same offset."""
+    operands = access.warp.worker.operands
+    first = lowest(lanes)
+    group = 0
+    for lane in bits(lanes):
+        differences = operands[OFFSETS + lane] ^ operands[OFFSETS + first]
+        for word in range((access.size + 3) // 4):
+            differences |= operands[VALUES + word * WARP_SIZE + lane] ^ operands[VALUES + word * WARP_SIZE + first]
+        if differences:
+            break
+        group |= 1 << lane
+    return group
+
+
+@native
+@noinline
+def _check_proxy(access: CellAccess, lanes: int) -> None:
+    """Check each cell that a unit reads for a missing proxy fence."""
+    cells = access.cells
+    last = 0
+    for lane in bits(lanes):
+        offset = access.warp.worker.operands[OFFSETS + lane] & -access.size
+        for part in range(access.size // cells.granularity if offset + access.size <= cells.size else 0):
+            access.offset = offset + part * cells.granularity
+            written = peek(rows.cell_at(cells.start, cells.plane, access.offset), 8)
+            if written and written != last:
+                conflicts.check_proxy(access, written)
+                last = written
+
+
+@native
+def _recorded_lane(access: CellAccess, lane: int) -> int:
+    """Return what the lane field of a lane's access record has."""
+    if access.mode & AccessMode.BY_UNIT:
+        return access.record & LANE_MASK
+    return watched_warp(access.warp).channels[lane] if access.mode & AccessMode.ON_MBARRIER else lane
+
+
+@native
+@noinline
+def _check_generally(access: CellAccess, lanes: int) -> None:
+    """Take some lanes through the general path, in order. Each acquires and releases after its own check."""
+    watched = watched_warp(access.warp)
+    offsets = access.warp.worker.operands
+    cells = access.cells
+    step = cells.granularity
+    mode = access.mode
+    record = access.record & ~LANE_MASK
+    while lanes:
+        lane = lowest(lanes)
+        offset = offsets[lane] & -access.size
+        group = (
+            _equal_stores(access, lanes)
+            if mode & _GROUPED == AccessMode.HAS_VALUES
+            else _next_group(offsets, lanes, mode)
+        )
+        lanes &= ~group
+        access.lanes = 1 << watched.issuer if mode & AccessMode.BY_UNIT else group
+        recorded = 1 << _recorded_lane(access, lane) if mode & (AccessMode.BY_UNIT | AccessMode.ON_MBARRIER) else group
+        after_flags = 0
+        after_mbarrier = 0
+        for part in range(access.size // step if offset + access.size <= cells.size else 0):
+            access.offset = offset + part * step
+            access.cell = rows.cell_at(cells.start, cells.plane, access.offset)
+            access.value_mask = ALL_LANES >> 32 - 8 * step << access.offset % 4 * 8
+            access.value = general.stored_value(access, lane) if mode & AccessMode.HAS_VALUES else MIXED
+            previous = general.visit(access, record, recorded)
+            if previous & IS_STRONG:
+                is_mbarrier = variant_of(watched.checker, previous).mode & _ON_AN_MBARRIER
+                after_mbarrier |= (1 << step) - 1 << part * step if is_mbarrier else 0
+                after_flags |= 0 if is_mbarrier else (1 << step) - 1 << part * step
+        access.recorded |= group
+        if mode & AccessMode.STRONG or after_flags | after_mbarrier:
+            _synchronize(access, offset, record | lowest(recorded), after_flags, after_mbarrier)
+
+
+@native
+def _synchronize(access: CellAccess, offset: int, record: int, after_flags: int, after_mbarrier: int) -> None:
+    """Acquire and release for an access. The masks have its bytes whose latest write was strong, by its kind."""
+    watched = watched_warp(access.warp)
+    checker = watched.checker
+    mode = access.mode
+    if mode & AccessMode.MBARRIER and mode & AccessMode.WRITES:
+        if mode & AccessMode.STRONG:
+            flags.arrive(access, offset, record, after_mbarrier)
+        return
+    if mode & _AGENT or not (mode & AccessMode.STRONG or access.is_shared and mode & AccessMode.READS):
+        return
+    for byte in bits(0 if mode & AccessMode.WRITES else after_mbarrier):
+        if (offset + byte) % 8 == flags.PARITY_BYTE:
+            flags.test_mbarrier(access, offset + byte - flags.PARITY_BYTE)
+    step = checker.granularity
+    for part in range(access.size // step if checker.has_flags else 0):
+        flags.acquire_or_reset(access, offset + part * step, after_flags >> part * step & 1)
+    for part in range(access.size // step if mode & AccessMode.WRITES and watched.covered & access.lanes else 0):
+        flags.release(access, offset + part * step)

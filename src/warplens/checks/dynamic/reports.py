@@ -37,11 +37,39 @@ class Report(Record):
 
 
 class AccessConflict(Report):
-    """An access to `location` conflicts with the one that has the access record `earlier`. `cause` is a `Cause`."""
+    """An access to `location` conflicts with the one that has the access record `earlier`. `cause` is a `Cause`.
+
+    `is_read_only` says that one of them is an `__ldg`.
+
+    If one of the two is a load, the conflict matters only in threads that use the value. `witnesses` is then the
+    address of a list of `TableEntry`s, one for each warp whose loads took part. The last two fields say
+    whether any occurrence was between two warps, or two blocks.
+    """
 
     location: int
     earlier: int
     cause: int
+    is_read_only: int
+    witnesses: int
+    spans_warps: int
+    spans_blocks: int
+
+
+class PeerNotStarted(Report):
+    """An access to `location` in the shared memory of the block of rank `rank`, which may not have started."""
+
+    location: int
+    cluster: int
+    rank: int
+
+
+class OutlivesBlock(Report):
+    """The access `record` to `location` in the shared memory of the block of rank `rank`, which may have exited."""
+
+    location: int
+    cluster: int
+    rank: int
+    record: int
 
 
 class EarlyRegister(Report):
@@ -153,6 +181,8 @@ class TensorUndefined(Report):
 
 AnyReport = (
     AccessConflict
+    | PeerNotStarted
+    | OutlivesBlock
     | EarlyRegister
     | UndefinedUse
     | UndefinedStore

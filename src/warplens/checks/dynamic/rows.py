@@ -1,30 +1,22 @@
-"""Keep one access record for a row of eight words, as long as neighbouring lanes only ever use the whole row together.
+"""The layout of cells: one for a row of eight words where that will do, and else one for each word or part of a word.
 
-Most kernels go through their buffers that way, and it takes an eighth of the time and memory. The lane field of a row's
-record holds the first of its lanes plus half their number, so its lowest set bit gives the number. Any other access
-first expands the row into a record for each word, and the row stays expanded.
+A row has one cell as long as neighbouring lanes only ever use the whole row together. Most kernels go through their
+buffers that way, and it takes an eighth of the time and memory. The lane field of a row's record holds the first of its
+lanes plus half their number, so its lowest set bit gives the number. Any other access first expands the row into a cell
+for each word, and the row stays expanded.
 """
 
-from warplens.checks.dynamic.state import (
-    EPOCH_SHIFT,
-    LANE_SHIFT,
-    OWNER_MASK,
-    OWNER_SHIFT,
-    THREAD_BITS,
-    Cells,
-    WatchedWarp,
-)
+from warplens.checks.dynamic import history
+from warplens.checks.dynamic.state import LANE_MASK, Cells
 from warplens.ir import warp
 from warplens.ir.values import Value
 from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import ROW, bits, lowest, peek, poke, poke_row, positions, prefetch
 from warplens.native.records import Words
-from warplens.program.arch import WARP_SIZE
 
 ROW_BYTES = 4 * ROW
-_EXPANDED = 1
+EXPANDED = 1
 """In place of a row's last write, this says that the row's records are in the cells of its words."""
-_LANE_BITS = WARP_SIZE - 1 << LANE_SHIFT
 
 
 def irregular_lanes(offset: Value, size: int) -> Value:
@@ -33,60 +25,37 @@ def irregular_lanes(offset: Value, size: int) -> Value:
 
 
 @native
-def record_rows(
-    watched: WatchedWarp, offsets: Words, lanes: int, cells: Cells, size: int, record: int, writes: int, is_shared: int
-) -> int:
-    """Record a weak access of whole words by rows, and return the lanes that are done. `lanes` must all be regular."""
-    done = 0
-    count = ROW_BYTES >> lowest(size)
-    for group in range(WARP_SIZE // ROW):
-        first = group * ROW
-        start = offsets[group * ROW]
-        if ~lanes >> first & (1 << ROW) - 1 or start % ROW_BYTES or start + ROW * size > cells.size:
-            continue
-        for part in range(size >> 2):
-            cell = cells.rows + 8 * (start // ROW_BYTES + part)
-            lane = first + part * count
-            if _record_row(watched, cell, cells.row_plane, record | lane + count // 2 << LANE_SHIFT, writes, is_shared):
-                done |= (1 << count) - 1 << lane
-    return done
+def cell_at(start: int, plane: int, offset: int) -> int:
+    """Return the address of the first slot of the cell at a byte offset, given the `start` and `plane` of its `Cells`.
 
-
-@native
-def _record_row(watched: WatchedWarp, cell: int, plane: int, record: int, writes: int, is_shared: int) -> int:
-    """Record an access to one row. Return False, changing nothing, if the row is expanded or there may be a race."""
-    written = peek(cell, 8)
-    if written == _EXPANDED or not _is_clearly_ordered(watched, written, record, is_shared):
-        return False
-    is_ordered = _is_clearly_ordered(watched, peek(cell + plane, 8), record, is_shared)
-    if writes and not (is_ordered and _is_clearly_ordered(watched, peek(cell + 2 * plane, 8), record, is_shared)):
-        return False
-    poke(cell + (0 if writes else plane if is_ordered else 2 * plane), 8, record)
-    return True
-
-
-@native
-def _is_clearly_ordered(watched: WatchedWarp, earlier: int, record: int, is_shared: int) -> int:
-    """Whether a cheap test shows that an earlier access happens before this one.
-
-    In shared memory, another cluster's record is a leftover from an earlier block, and counts as no access.
+    Offset 2 gets the second set of three planes, so that a kernel whose least accesses are of 16 bits needs only two.
     """
-    if not earlier:
-        return True
-    clock = earlier >> EPOCH_SHIFT ^ watched.block.epoch_base
-    if clock >> watched.checker.clock_bits:
-        return is_shared
-    return not (earlier ^ record) & THREAD_BITS or clock < watched.vector_clock[earlier >> OWNER_SHIFT & OWNER_MASK]
+    return start + 3 * plane * (offset >> 1 & 1 | (offset & 1) << 1) + 2 * (offset & ~3)
 
 
 @native
-def last_write(cells: Cells, offset: int) -> int:
-    """Return the record of the last write to a word's first part.
+@noinline
+def refine(cells: Cells, size: int) -> None:
+    """Split the cells until each covers at most `size` bytes. Both halves of a cell inherit its records."""
+    plane = cells.plane
+    while cells.granularity > size:
+        half = cells.granularity // 2
+        for row in range(cells.row_plane // 8):
+            if peek(cells.rows + 8 * row, 8) == EXPANDED:
+                for part in range(ROW_BYTES // cells.granularity):
+                    offset = row * ROW_BYTES + part * cells.granularity
+                    _copy_cell(cell_at(cells.start, plane, offset + half), cell_at(cells.start, plane, offset), plane)
+        cells.granularity = half
 
-    If the row is not expanded, its lane is approximate.
-    """
-    record = peek(cells.rows + 8 * (offset // ROW_BYTES), 8)
-    return peek(cells.start + 2 * (offset & ~3), 8) if record == _EXPANDED else record
+
+@native
+def _copy_cell(target: int, source: int, plane: int) -> None:
+    for slot in range(3):
+        if peek(source + slot * plane, 8):
+            poke(target + slot * plane, 8, peek(source + slot * plane, 8))
+    if peek(source + plane, 8) < 0:
+        history.retain(peek(source + plane, 8) & ~history.EXTENDED)
+        history.retain(peek(source + 2 * plane, 8))
 
 
 @native
@@ -102,7 +71,7 @@ def expand(cells: Cells, offsets: Words, lanes: int) -> None:
         if row != last and offsets[lane] < cells.size:
             last = row
             prefetch(start + plane + 2 * ROW_BYTES * row)
-            if peek(rows + 8 * row, 8) != _EXPANDED:
+            if peek(rows + 8 * row, 8) != EXPANDED:
                 _expand_row(cells, row)
 
 
@@ -112,11 +81,11 @@ def _expand_row(cells: Cells, row: int) -> None:
     """Copy a row's three records to each of its cells, with the lane that accessed each word."""
     for plane in range(3):
         record = peek(cells.rows + plane * cells.row_plane + 8 * row, 8)
-        half = lowest(record >> LANE_SHIFT)
+        half = lowest(record)
         if record:
             for part in range(4 // cells.granularity):
-                lane = (record & _LANE_BITS) - (1 << half + LANE_SHIFT) + (positions() >> 2 - half << LANE_SHIFT)
+                lane = (record & LANE_MASK) - (1 << half) + (positions() >> 2 - half)
                 poke_row(
-                    cells.start + (3 * part + plane) * cells.plane + 2 * ROW_BYTES * row, 8, record & ~_LANE_BITS | lane
+                    cells.start + (3 * part + plane) * cells.plane + 2 * ROW_BYTES * row, 8, record & ~LANE_MASK | lane
                 )
-    poke(cells.rows + 8 * row, 8, _EXPANDED)
+    poke(cells.rows + 8 * row, 8, EXPANDED)

@@ -2,22 +2,22 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 
-from warplens.analysis.cfg.flow import transfers
+from warplens.analysis.cfg.flow import has_action
 from warplens.analysis.facts import Facts
-from warplens.checks.dynamic import shared_variables, slices
+from warplens.analysis.solver import reachable
+from warplens.checks.dynamic import shared_variables
+from warplens.checks.dynamic.modes import AccessMode
 from warplens.checks.dynamic.shared_variables import SharedVariable
-from warplens.checks.dynamic.visibility import SIZE_MASK, SiteTrait
+from warplens.checks.dynamic.value_flow import ValueFlow
 from warplens.ir import ops
-from warplens.ir.effects import Accessing, Atomic, Load, Space, Store, Write
-from warplens.ir.nodes import Node, walk
+from warplens.ir.effects import Accessing, Action, AfterCopies, Atomic, Branch, Load, Space, Store, Write
+from warplens.ir.nodes import walk
 from warplens.program.module import KernelInfo
-from warplens.program.operands import Register
 from warplens.readers import ptx_functions
 from warplens.readers.ptx_functions import PtxStatement
 
-_SLICE_DEPTH = 5
 _ACCUMULATING = frozenset({ops.ADD, ops.SUB, ops.MUL, ops.XOR, ops.FADD, ops.FMUL, ops.FMA})
 _OPCODES = {Load: ("ld", "ldmatrix"), Store: ("st", "stmatrix"), Atomic: ("atom", "red")}
 _STRONG_SCALAR = re.compile(r"\.(?:volatile|relaxed|acquire|release)\b(?!.*\.v\d).*\.[busf](\d+)$")
@@ -26,11 +26,14 @@ _STRONG_SCALAR = re.compile(r"\.(?:volatile|relaxed|acquire|release)\b(?!.*\.v\d
 class SiteFacts:
     """Analyses a kernel's instructions that make exactly one access. Results are keyed by the instruction's index."""
 
-    def __init__(self, kernel: KernelInfo, facts: Facts) -> None:
+    def __init__(self, kernel: KernelInfo, facts: Facts, value_flow: ValueFlow) -> None:
+        self._value_flow = value_flow
         self._kernel = kernel
         self._facts = facts
         self._accesses = {i: each[0] for i, meaning in facts.semantics.items() if len(each := meaning.accesses) == 1}
-        self._strong = {i: e for i, e in self._accesses.items() if e.access.volatile or isinstance(e, Atomic)}
+        first = {i: each[0] for i, meaning in facts.semantics.items() if (each := meaning.accesses)}
+        self._strong = {i: e for i, e in first.items() if e.access.volatile or isinstance(e, Atomic)}
+        self._volatile = {i: e for i, e in self._strong.items() if e.access.volatile and e.access.system_wide}
 
     @functools.cached_property
     def _ptx(self) -> tuple[str, dict[int, PtxStatement]]:
@@ -59,69 +62,95 @@ class SiteFacts:
         return bool(self._ptx[0])
 
     @functools.cached_property
-    def site_traits(self) -> dict[int, int]:
-        """The `SiteTrait`s of each atomic or volatile access, apart from operations on mbarriers."""
-        return {index: self._traits_of(index, e) for index, e in self._strong.items() if not e.access.synchronizes}
+    def modes(self) -> dict[int, int]:
+        """The bits of each strong access's `AccessMode` that its effects do not show. Mbarriers have none."""
+        return {index: self._mode(index, e) for index, e in self._strong.items() if not e.access.synchronizes}
 
-    @functools.cached_property
-    def strong_may_race(self) -> bool:
-        """Whether two of the kernel's strong accesses could race, because of their sizes, their scopes or a lost
-        update.
-        """
-        sizes = {kind & SIZE_MASK for kind in self.site_traits.values()} - {0}
-        special = SiteTrait.UPDATE | SiteTrait.WITHIN_BLOCK | SiteTrait.WITHIN_CLUSTER
-        return len(sizes) > 1 or any(kind & special for kind in self.site_traits.values())
-
-    def _traits_of(self, index: int, effect: Accessing) -> int:
-        """Return one access's traits and size.
-
-        Atomics narrower than a word are made of wider ones, so they get no size.
-        """
-        size = effect.access.size
+    def _mode(self, index: int, effect: Accessing) -> int:
         opcode = self._ptx[1][index].opcode if index in self._ptx[1] else ""
         scalar = _STRONG_SCALAR.search(opcode)
+        is_wait = isinstance(effect, Atomic) and index in self._waits
+        is_swap = isinstance(effect, Atomic) and len(effect.operands) == 2
+        decides = isinstance(effect, Load) and index in self._volatile and index in self._value_flow.deciding
         flags = {
-            SiteTrait.SCALAR: isinstance(effect, Atomic) or bool(scalar and int(scalar[1]) == 8 * size),
-            SiteTrait.WRITES: not isinstance(effect, Load),
-            SiteTrait.UPDATE: index in self.updates,
-            SiteTrait.WITHIN_BLOCK: effect.access.within_block and effect.access.space is not Space.SHARED,
-            SiteTrait.WITHIN_CLUSTER: ".cluster" in opcode,
+            AccessMode.SCALAR: isinstance(effect, Atomic) or bool(scalar and int(scalar[1]) == 8 * effect.access.size),
+            AccessMode.WITHIN_CLUSTER: ".cluster" in opcode,
+            AccessMode.DATA: index in self._volatile and not decides,
+            AccessMode.PENDING_COUNT | AccessMode.FLAG: index in self._pending_counts,
+            AccessMode.WAIT: is_wait,
+            AccessMode.LOCK: is_wait and is_swap and not effect.access.within_block,
         }
-        return sum(flag for flag, holds in flags.items() if holds) | (size if size >= 4 else 0)
+        return sum(flag for flag, holds in flags.items() if holds)
 
     @functools.cached_property
-    def updates(self) -> dict[int, bool]:
-        """The volatile stores of a value that depends on a volatile load from the same address.
+    def _pending_counts(self) -> set[int]:
+        """The atomics with which `cp.async.mbarrier.arrive` starts before Hopper, which SASS does not mark.
 
-        Each maps to whether it accumulates, so that doing it twice differs from doing it once. A kernel that branches
-        on a volatile load may be using that for mutual exclusion, so none of its stores counts.
+        Each is the last atomic on shared memory before the arrival, with no barrier between.
         """
-        loads = {index for index, effect in self._strong.items() if isinstance(effect, Load)}
-        stores = {index: effect for index, effect in self._strong.items() if isinstance(effect, Store)}
-        changes = ((i, change) for i, meaning in self._facts.semantics.items() for change in transfers(meaning))
-        if not (loads and stores) or any(self._sources(i, [change.when]) & loads for i, change in changes):
-            return {}
-        found = {}
-        for index, store in stores.items():
-            sources = self._sources(index, list(store.words))
-            if any(self._has_same_address(index, load) for load in sources & loads):
-                effects = (e for source in sources for e in self._facts.semantics[source].effects)
-                values = walk(effect.value for effect in effects if isinstance(effect, Write))
-                found[index] = any(node.op in _ACCUMULATING for node in values)
+        found = set()
+        latest = None
+        for index, meaning in sorted(self._facts.semantics.items()) if self._kernel.arch.number < 90 else ():
+            if latest is not None and any(isinstance(effect, AfterCopies) for effect in meaning.effects):
+                found.add(latest)
+            if atomics := [e for e in meaning.accesses if isinstance(e, Atomic) and e.access.space is Space.SHARED]:
+                latest = None if atomics[0].access.synchronizes or meaning.writes else index
+            elif has_action(meaning, Action.BLOCK_BARRIER):
+                latest = None
         return found
 
-    def _sources(self, index: int, nodes: Iterable[Node]) -> set[int]:
-        """Return the last few instructions that some values are computed from, stopping at loads."""
-        return slices.backward_slice(self._facts, index, nodes, self._inputs, _SLICE_DEPTH)
+    @functools.cached_property
+    def _waits(self) -> set[int]:
+        """The accesses that are the only one in a loop, and have the same operands in every round.
 
-    def _inputs(self, index: int) -> list[Register]:
-        """Return the registers that an instruction computes its results from, or none if it accesses memory."""
-        meaning = self._facts.semantics[index]
-        values = (effect.value for effect in meaning.effects if isinstance(effect, Write))
-        return [] if meaning.accesses else slices.registers_in(values)
+        They matter only to volatile data, so a kernel with none needs no search.
+        """
+        found = set()
+        for loop in self._loops() if self._volatile else ():
+            meanings = ((index, self._facts.semantics.get(index)) for index in loop)
+            accesses = {i for i, m in meanings if m and any(e.access.space is not Space.CONSTANT for e in m.accesses)}
+            if len(accesses) == 1 and not self._is_carried(min(accesses), loop):
+                found |= accesses
+        return found
 
-    def _has_same_address(self, first: int, second: int) -> bool:
-        """Whether two accesses compute their addresses in the same way from the same definitions."""
-        one, other = ([access.low, access.high] for access in (self._strong[i].access for i in (first, second)))
-        ours, theirs = (slices.producers(self._facts, index, slices.registers_in(one)) for index in (first, second))
-        return one == other and ours == theirs
+    def _loops(self) -> Iterator[range]:
+        """Yield the instructions from the target of each backward branch to the branch."""
+        for end, meaning in self._facts.semantics.items():
+            for effect in meaning.effects:
+                if isinstance(effect, Branch) and not effect.is_call:
+                    yield range(self._facts.code.index_at.get(effect.target, end + 1), end + 1)
+
+    def _is_carried(self, index: int, loop: range) -> bool:
+        """Whether an instruction's operands depend on a value from a loop's previous round."""
+
+        def sources(user: int) -> list[int]:
+            found = self._facts.producers.of.get(user, {}).values()
+            return [source for each in found for source in each if source in loop]
+
+        return any(source >= user for user in reachable([index], sources) for source in sources(user))
+
+    @functools.cached_property
+    def updates(self) -> list[tuple[int, int]]:
+        """Each volatile store of a sum or a product of a volatile load's value, with that load.
+
+        A kernel that branches on a strong load may be using that for mutual exclusion, so none of its stores counts.
+        """
+        loads = {index for index, effect in self._volatile.items() if isinstance(effect, Load)}
+        stores = {index: effect for index, effect in self._volatile.items() if isinstance(effect, Store)}
+        polls = (index for index, effect in self._strong.items() if isinstance(effect, Load) and effect.access.volatile)
+        if not (loads and stores) or not self._value_flow.deciding.isdisjoint(polls):
+            return []
+        found = []
+        for index, store in stores.items():
+            sums = filter(self._accumulates, self._value_flow.sources([(index, store.words)]))
+            operands = [(each, [e.value for e in self._writes(each)]) for each in sums]
+            found += [(index, load) for load in sorted(self._value_flow.sources(operands) & loads)]
+        return found
+
+    def _writes(self, index: int) -> list[Write]:
+        return [effect for effect in self._facts.semantics[index].effects if isinstance(effect, Write)]
+
+    def _accumulates(self, index: int) -> bool:
+        """Whether an instruction is arithmetic that gives another result when it is applied twice."""
+        values = walk(effect.value for effect in self._writes(index))
+        return self._value_flow.is_arithmetic(index) and any(node.op in _ACCUMULATING for node in values)

@@ -2,95 +2,91 @@
 
 A *clock owner* is a warp, or an asynchronous unit that works for a warp (see `Agent`). Owners are numbered within a
 cluster, as `agent * warps + warp`, and each has a clock. A launch without clusters has one block in each cluster. A
-*site* is an instruction that accesses memory, numbered by `PreAnalysis.sites`.
+*site* is an instruction that accesses memory or exchanges values between lanes, numbered by `PreAnalysis.sites`. A
+*variant* is a site together with an `AccessMode`, and gets its number when it first occurs.
 
 An *access record* describes one access in 63 bits. Zero means that there was no access.
 
     Bits   Field
-    0-1    Strength
-    2-6    Lane
-    7-17   Clock owner
-    18-31  Site, modulo 2**14
+    0-4    Lane, or for `Agent.BULK` the channel
+    5-15   Clock owner
+    16-31  Variant. Its two low bits are those of its mode: whether it writes, and whether it is strong
     32-62  Epoch: the cluster's tag, above `clock_bits` bits for the owner's clock
 
 `WatchedBlock.epoch_base` is the cluster's epoch at clock 0. So `record >> EPOCH_SHIFT ^ epoch_base` gives the clock of
 a record from the same cluster, and at least `1 << clock_bits` for a record from any other. Much code relies on that.
-
-A *vector clock* is an array of 32-bit entries in five parts. A kernel without fences has only part 0.
-
-    Part  Entries   Each entry holds
-    0     owners    The clock below which that owner's accesses happen before the present
-    1     owners    Part 0 as it was at the last fence, which a flag can release within the block
-    2     owners    Part 0 as it was at the last device-wide fence, which a flag can release to other blocks
-    3     CHANNELS  The time of the last release on that channel that has been observed
-    4     CHANNELS  The time of the last release on that channel that has also been acquired
-
-A *flag* is a location through which threads synchronize. A *channel* carries releases between clusters, for all flags
-in global memory whose addresses have one hash. `order` has the rules for all of these.
 """
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Annotated
 
-from warplens.checks.dynamic.reports import REPORT_BYTES, AccessConflict, ExtremeAccess, Report, SizedAccess
+from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
+from warplens.checks.dynamic.reports import REPORT_BYTES, ExtremeAccess, Report, SizedAccess
 from warplens.native.decorators import native, noinline
 from warplens.native.records import Array, Record, Words, size_of
-from warplens.program.arch import MAX_CLUSTER_BLOCKS, WARP_SIZE
+from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import NAMED_BARRIERS, Block, ScratchOwner, Warp
 
-LANE_SHIFT = 2
-OWNER_SHIFT = 7
-SITE_SHIFT = 18
+LANE_MASK = WARP_SIZE - 1
+OWNER_SHIFT = 5
+VARIANT_SHIFT = 16
 EPOCH_SHIFT = 32
 EPOCH_BITS = 31
-STRENGTH_MASK = 3
 OWNER_MASK = (1 << 11) - 1
-SITE_MASK = (1 << 14) - 1
-CHANNELS = 64
-FLAGS = 30
-"""The number of a block's synchronization objects that are for flags and mbarriers, which share them by a hash."""
+VARIANT_MASK = (1 << 16) - 1
+IS_WRITE = AccessMode.WRITES.value << VARIANT_SHIFT
+IS_STRONG = AccessMode.STRONG.value << VARIANT_SHIFT
+OFFSETS, WINDOWS, VALUES, UNDEFINED = (row * WARP_SIZE for row in (0, 1, 2, 6))
+"""Where an access's operands start: the offsets, the windows, four rows of stored values, and their undefined bits."""
 REPORT_BUCKETS = 512
 GROUPS = 64
 """How many of an agent's latest commit groups are remembered."""
 LOG_ENTRIES = 2048
 """The capacity of a block's log of deferred accesses."""
-THREAD_BITS = (1 << SITE_SHIFT) - 1 & ~STRENGTH_MASK
+THREAD_BITS = (1 << VARIANT_SHIFT) - 1
 """The bits of an access record that identify its thread: the clock owner and the lane."""
-CLUSTER_BARRIER = NAMED_BARRIERS
-SYNC_OBJECTS = FLAGS + 2 * (NAMED_BARRIERS + 1)
-"""The number of a block's synchronization objects: first the flags, then two generations of each barrier."""
-
-
-class Strength(IntEnum):
-    """The strength of an access. `STRONG` is atomic or volatile, and `FLAG` is a write that also releases.
-
-    Two accesses that are both not weak race only in the cases of `visibility.StrongRace`.
-    """
-
-    WEAK = 0
-    STRONG = 1
-    FLAG = 2
+EXITS = 2 * NAMED_BARRIERS
+SYNC_OBJECTS = EXITS + 1
+"""The number of a block's synchronization objects: two phases of each barrier, and then one for its threads' exits."""
+CLUSTER_PHASES = 4
+ACQUIRED, PROXY_FENCED, FIRST_CLUSTER_PHASE = range(SYNC_OBJECTS, SYNC_OBJECTS + 3)
+BLOCK_VIEWS = FIRST_CLUSTER_PHASE + CLUSTER_PHASES
+"""The number of a block's views. One for each synchronization object comes first. `ACQUIRED` has what the block's
+threads have acquired. A cluster's first block also has what proxy fences cover, and a ring for the cluster's barrier.
+"""
+LOAD_SLOTS = 64
+JOIN_CACHE = 256
+PRUNING_SLOTS = 256
 
 
 class Agent(IntEnum):
-    """What performs an access for a warp: its own threads, or one of the asynchronous units."""
+    """What performs an access for a warp: its own threads, or one of the asynchronous units.
+
+    `COPIES` complete in groups, and `BULK` copies on an mbarrier. `LOADS` is for the module `loads_in_flight`.
+    """
 
     THREAD = 0
     COPIES = 1
-    MATRICES = 2
-    TENSOR_STORES = 3
+    BULK = 2
+    MATRICES = 3
+    TENSOR_STORES = 4
+    LOADS = 5
 
 
 class Cause(IntEnum):
     """Why two accesses conflict."""
 
-    UNORDERED = 0
-    EARLY_USE = 1  # The earlier access is an asynchronous one that nothing has waited for.
-    NOT_ACQUIRED = 2
-    NO_PROXY_FENCE = 3
-    SCOPE = 4
-    SIZE = 5
-    LOST_UPDATE = 6
+    NONE = 0
+    UNORDERED = 1
+    EARLY_USE = 2  # The earlier access is an asynchronous one that nothing has waited for.
+    NOT_ACQUIRED = 3
+    NO_PROXY_FENCE = 4
+    SCOPE = 5
+    SIZE = 6
+    LOST_UPDATE = 7
+    UNFENCED_LOCK = 8
+    READ_ONLY = 9
+    IN_FLIGHT = 10
 
 
 class CheckerLimit(IntEnum):
@@ -98,13 +94,23 @@ class CheckerLimit(IntEnum):
 
     NONE = 0
     MEMORY = 1
+    VARIANTS = 2
+
+
+class Loss(IntFlag):
+    """A way in which a launch has outgrown the checker's precision. Each can hide a race, and none can invent one."""
+
+    CLOCK = 1
+    CHANNELS = 2
+    READS = 4
+    ATOMICS = 8
 
 
 class Cells(Record):
     """The shadow memory of one window, or of one block's shared memory, which has `size` bytes.
 
-    A *cell* covers `granularity` bytes (4, 2 or 1), and holds three access records: the last write and two reads. The
-    records lie in three *planes* of `plane` bytes from `start`, each with an 8-byte entry for each word. Below a
+    A *cell* covers `granularity` bytes (4, 2 or 1), and has three slots, which `compact` and `history` use. The
+    slots lie in three *planes* of `plane` bytes from `start`, each with an 8-byte entry for each word. Below a
     granularity of 4, each further part of a word has three more planes. `rows` points to three shorter planes of
     `row_plane` bytes, with an entry for each row of words; see the module `rows`.
     """
@@ -116,6 +122,8 @@ class Cells(Record):
     rows: int
     row_plane: int
     is_written: int
+    has_forgotten: int
+    """Whether reads have been forgotten, as they may be while nothing has written to the window."""
     defined: int
     """For global memory, the address of its `Definedness` bits, or 0 if they are not tracked."""
     undefined_if_clear: int
@@ -143,16 +151,88 @@ class SiteBounds(Record):
     extremes: int
 
 
-class Release(Record):
-    """What one cluster has released on one channel: a clock for each owner, and the `time` of its first release.
+class Variant(Record):
+    """A site and a mode. `next` is the number of the site's next variant, or 0."""
 
-    A cluster's releases form a linked list, in which `earlier` is the address of the next, or 0.
-    """
+    site: int
+    mode: int
+    next: int
 
-    earlier: int
-    channel: int
-    time: int
-    clocks: Annotated[Words, 0]
+
+class ViewPool(Record):
+    """The nodes of all views, and the state of their garbage collector. See the module `views`."""
+
+    nodes: Words
+    top: int
+    """The level of a view's root. Leaves have level 0."""
+    owner_bits: int
+    used: int
+    """The number of nodes that have ever been used, out of `capacity`."""
+    capacity: int
+    free: int
+    """The first node of the free list, or 0."""
+    allowance: int
+    """The number of nodes that may still be made before the next collection."""
+    marks: int
+    roots: Words
+    """Every place that holds a view. `root_count` are in use, out of `capacity`."""
+    root_count: int
+    is_full: int
+    joins: Annotated[Words, 4 * JOIN_CACHE]
+    """A direct-mapped cache of recent joins: two nodes and their result."""
+    children: Annotated[Words, 8 * 17]
+    """For each level, the children of the node that is being built."""
+    row: Annotated[Words, WARP_SIZE]
+
+
+class CellAccess(Record):
+    """The access that the race detector is working on, and for its general path the current lanes and cell."""
+
+    warp: Warp
+    pc: int
+    cells: Cells
+    window: int
+    is_shared: int
+    size: int
+    mode: int
+    record: int
+    """The access record, in which the lane is 0 unless a unit makes the access."""
+    recorded: int
+    """The lanes of this instruction whose accesses are in the cells already."""
+    needs_acquire: int
+    is_saturable: int
+    """Whether nothing can order two clusters' accesses here, so that any later access is unordered with one of two."""
+    is_replay: int
+    """Whether the access comes from the log, so that the warp's present says nothing about it."""
+    known: int
+    """The latest record that was found to happen before all the lanes, by more than the dense vector clock."""
+    lanes: int
+    """The lanes that make the current access together, to the cell at `offset`, whose first slot is at `cell`."""
+    offset: int
+    cell: int
+    value: int
+    """The stored value, at the cell's place in its word, which `value_mask` gives."""
+    value_mask: int
+    observer: int
+    """The entry of the read by which the latest strong write was found to be observed, or 0."""
+
+
+class HistoryPool(Record):
+    """The state of the module `history`."""
+
+    sequence: int
+    """The number of the latest entry."""
+    budget: int
+    """How much more work the general path may do before the checker keeps only compact histories."""
+    prunings: int
+    remembered: Annotated[Array[int], 6]
+    """The latest change by a read: its cells, record and lanes, the cell's last two slots, and the new history."""
+    free: Annotated[Array[int], 48]
+    """A free list for each power of two of capacity."""
+    seen: Annotated[Array[int], 4 * PRUNING_SLOTS]
+    """A direct-mapped table for pruning. A slot has the pruning's number, two words of key, and a value."""
+    sole: Annotated[Array[int], 4]
+    """Holds an entry that stands for a record which is in no history."""
 
 
 class CheckerState(Record):
@@ -162,11 +242,13 @@ class CheckerState(Record):
     """The number of warps in a cluster."""
     owners: int
     """The number of clock owners in a cluster: its warps times the agents that the kernel uses."""
-    vector_length: int
-    """The number of entries in a vector clock."""
+    block_warps: int
     clock_bits: int
-    block_mask: int
-    """A cluster's tag is its number modulo this value, plus one."""
+    """The number of an epoch's low bits that hold a clock. Above them is the cluster's tag: its number plus one."""
+    access: CellAccess
+    replayed: CellAccess
+    views: ViewPool
+    histories: HistoryPool
     cells: Array[Cells]
     """The shadow memory of each window."""
     undefined_registers: Array[int]
@@ -184,26 +266,46 @@ class CheckerState(Record):
     reserved_start: int
     """The start of the `reserved_bytes` of shared memory that the system keeps, which count as defined."""
     reserved_bytes: int
-    time: int
-    """The number of releases on all channels so far."""
-    channels: Words
-    """For each channel, the times on all channels that an acquire from it observes. Its own is on the diagonal."""
-    latest_releases: Array[int]
-    """For each cluster's tag, the address of its newest `Release`, or 0, or `order.UNRECORDED`."""
-    next_release: int
-    """The address of the next free `Release`. Each takes `release_bytes`, and the pool stops at `releases_end`."""
-    releases_end: int
-    release_bytes: int
+    has_fences: int
+    has_flags: int
+    """Whether any write has released anything so far."""
+    tracks_exits: int
+    """Whether the exit of only some of a warp's lanes can matter."""
+    granularity: int
+    """The size of the smallest access that can race, up to a word."""
+    buckets: Array[int]
+    """The hash table of the module `table`, which has `entry_count` entries in `bucket_count` buckets."""
+    bucket_count: int
+    entry_count: int
+    variants: Array[Variant]
+    first_variants: Array[int]
+    """The number of each site's first variant, or 0."""
+    site_count: int
+    no_clocks: Words
+    """A dense vector clock that stays empty."""
+    spare_sites: int
+    """Stands in for a warp's `executed` once the arena is full."""
+    barrier_count: int
+    """The number of the kernel's block barriers."""
+    barrier_pcs: Array[int]
+    executions: Array[int]
+    """For each warp of the launch, the address of its `WatchedWarp.executed`, or of a copy once it has ended."""
+    updates: Array[int]
+    """The number of pairs of sites that follow. In each, a volatile store adds to or multiplies a volatile load."""
+    losses: int
+    """The `Loss`es of precision so far."""
     limit: int
     """The `CheckerLimit` that the launch has passed, if any."""
     free: int
     """The next free address of the arena, from which everything that grows is allocated. It ends at `arena_end`."""
     arena_end: int
     newest_report: int
-    site_traits: Array[int]
-    """The `SiteTrait`s of each site."""
-    strong_may_race: int
-    """Whether those traits allow two strong accesses of this kernel to race."""
+    latest_report: int
+    """The address of the report whose occurrence was counted last, or 0."""
+    proxy_fenced: int
+    """The latest record that was found to be covered by a proxy fence, in all its lanes."""
+    site_modes: Array[int]
+    """The bits of each site's `AccessMode` that come from analysing the kernel."""
     bounds: Array[SiteBounds]
     """The bounds of each site."""
     extremes: Array[ExtremeAccess]
@@ -219,6 +321,7 @@ class CheckerState(Record):
     """The address of a `phases.PhaseState`, or 0 unless the launch takes part in a programmatic dependency."""
     is_tainted: int
     """Whether the launch has read undefined global memory."""
+    variant_counts: Annotated[Array[int], 4]
     report_buckets: Annotated[Array[int], REPORT_BUCKETS]
     discarded: Annotated[Array[int], REPORT_BYTES // 8]
     """Takes the fields of each occurrence of a report after the first."""
@@ -240,50 +343,72 @@ LOG_BYTES = LOG_ENTRIES * ENTRY_BYTES
 class WatchedBlock(Record):
     """The checker's state for one running block. Later blocks in the same slot reuse it.
 
-    The record is followed in memory by the log, the cells of tensor memory, the synchronization objects, the defined
-    bits of shared memory, and the planes of its cells.
+    The record is followed in memory by the log, the cells of tensor memory, the arrays that its fields point to, and
+    the planes of its cells.
     """
 
     epoch_base: int
-    filled: Annotated[Array[int], 2]
-    """A bit for each synchronization object that this block has released into. The others hold stale data."""
+    filled: int
+    """A bit for each synchronization object that is in use. The others hold stale data."""
     sync_objects: Words
-    """A vector clock for each synchronization object."""
+    """A dense vector clock for each synchronization object."""
+    views: Words
+    settled: Words
+    """The dense vector clock of the accesses that happen before whatever can still touch the block's shared memory."""
+    interval: int
+    """A number that changes whenever `settled` does."""
     defined: int
     """The address of a copy of shared memory that has a one for each defined bit."""
     defined_until: int
     """All shared memory from the `shared_floor` up to this offset is defined."""
-    ordered_below: int
-    """Every access with a clock below this one happens before whatever the block does now."""
-    ordered_barriers: int
-    """The number of block-wide barriers that had been passed when `ordered_below` was last raised."""
-    latest_read: int
-    """The highest clock of a read in the cells of shared memory, or -1. `latest_write` is the same for writes."""
-    latest_write: int
+    settled_barriers: int
+    """The number of block-wide barriers that had been passed when `settled` was last raised."""
+    unsettled: int
+    """The `log.Unsettled` kinds of access that may be in the cells of shared memory."""
     log: int
-    """The address of the log, which has `logged` entries. The highest clock among them is `latest_logged`."""
+    """The address of the log, which has `logged` entries. The first `marked` are also in `logged_chunks`."""
     logged: int
-    latest_logged: int
+    marked: int
+    has_dropped: int
+    """Whether the log has overflowed with atomics, so that its older ones are left only in `logged_chunks`."""
+    logged_chunks: Words
+    """For each 16 bytes of shared memory, the `log_number` of the latest log that touched them."""
+    log_number: int
+    dependents: int
+    """The address of the first table entry for an access that must happen before the block's end, or 0."""
     most_barriers: int
-    """The most block-wide barriers that any warp has arrived at. `barrier_pc` is the last of them."""
+    """The most block-wide barriers that any warp has arrived at. That warp is `leader`, at `barrier_pc`."""
+    leader: int
     barrier_pc: int
     fewest_barriers: int
     """The fewest that any thread had passed when it exited. That thread is `exit_thread`, at `exit_pc`."""
     exit_pc: int
     exit_thread: int
+    exit_counts: Words
+    """That thread's `WatchedWarp.barrier_counts` when it exited."""
     tensor_cells: int
     has_stores: int
     """Whether a thread has made an ordinary store to this block's shared memory."""
-    proxy_fenced: Annotated[Words, 32 * MAX_CLUSTER_BLOCKS]
-    """In a cluster's first block: for each warp, the clock below which a proxy fence has covered its stores."""
     cells: Annotated[Array[Cells], 1]
     end: Annotated[Words, 0]
+
+
+class LaneOrder(Record):
+    """The order among the lanes of one warp that only some of them have synchronized."""
+
+    lanes: int
+    """The last subset to synchronize, at `clock`. It is not in `clocks` yet."""
+    clock: int
+    has_clocks: int
+    """Whether `clocks` has been written, and so must be cleared for the next block."""
+    clocks: Annotated[Words, WARP_SIZE * WARP_SIZE]
+    """At `32 * lane + other`, the clock below which the other lane's accesses happen before that lane's present."""
 
 
 class WatchedWarp(Record):
     """The checker's state for one warp.
 
-    It is followed in memory by its vector clock and local memory's defined bits.
+    It is followed in memory by the arrays that its fields point to, and local memory's defined bits.
     """
 
     checker: CheckerState
@@ -291,23 +416,41 @@ class WatchedWarp(Record):
     """The warp's block. It points to another block while that one's shared memory or barrier is in use."""
     owner: int
     """The warp's number in the cluster, which is also the clock owner of its threads."""
+    members: int
+    """The lanes that the warp started with."""
     vector_clock: Words
-    fenced: int
-    """Whether the warp has executed a fence, or has learnt of one through a barrier."""
+    """For each owner in the cluster, the clock below which all its accesses happen before every live lane's present."""
+    views: Words
+    """For each lane, the view of what else happens before its present. `has_views` has those that are not empty."""
+    has_views: int
+    covered: int
+    """The lanes that know of a fence, and so have something to release."""
+    executed: Words
+    """For each site, the lanes that have executed it."""
+    serial: int
+    """The warp's index in `CheckerState.executions`."""
+    last_copy: Words
+    """The copy of `executed` that was made when the slot's previous warp ended."""
+    last_barrier: int
+    barrier_counts: Words
+    """How often the warp has arrived at each of the kernel's block-wide barriers."""
     remote: int
     """The address bits that select the block whose shared memory the current access uses."""
-    cluster_waits: int
-    just_fenced: int
-    """Whether the warp has executed a fence since its last access to shared or global memory."""
-    last_sync_lanes: int
-    """The last subset of the warp's lanes to synchronize, at `last_sync_clock`. It is not in `lane_clocks` yet."""
-    last_sync_clock: int
-    has_synced: int
-    """Whether `lane_clocks` has been written, and so must be cleared for the next block."""
+    cluster_waiting: int
+    """The lanes that wait at the cluster's barrier."""
+    after_fence: int
+    """The lanes whose next access directly follows a fence."""
+    after_load: int
+    """The lanes whose latest access was a volatile load, which `loads` describes."""
+    guarded: int
+    lacking_acquire: int
+    started_peers: int
+    """A bit for each block of the cluster that all lanes know to have started."""
+    channel_count: int
     syncing: int
     """The lanes that have arrived at a warp synchronization and not yet left. `masks` has their member masks."""
     barrier: int
-    """The synchronization object of the barrier that the `waiting` lanes wait at, or 0."""
+    """One more than the synchronization object of the barrier that the `waiting` lanes wait at, or 0."""
     is_for_all: int
     """Whether that barrier is for the whole block."""
     waiting: int
@@ -323,11 +466,9 @@ class WatchedWarp(Record):
     """The warp's last read, from `last_address`. A deadlock's message names it."""
     last_address: int
     collective_clock: int
-    """The warp's clock just after its last shuffle or vote."""
-    needs_acquire: int
-    """Whether the current access is ordered only by releases that the warp has acquired, and not just observed."""
-    has_ticket: int
-    """Whether an atomic on global memory may have observed a release since the warp's last acquire."""
+    """The warp's clock just after the last shuffle or vote of all its lanes."""
+    has_tickets: int
+    """The lanes that have read with a global atomic since their last block barrier."""
     clocks: Annotated[Array[int], len(Agent)]
     """The current clock of each agent."""
     commits: Annotated[Array[int], len(Agent)]
@@ -341,8 +482,17 @@ class WatchedWarp(Record):
     """Holds a unit's operands and results while its access is checked."""
     matrix_uses: Annotated[Array[int], 256]
     """For each register, the matrix unit's last use of it, as `clock + 1 << 32 | pc << 1 | writes`."""
-    lane_clocks: Annotated[Words, WARP_SIZE * WARP_SIZE]
-    """At `32 * lane + other`, the clock below which the other lane's accesses happen before that lane's present."""
+    loads: Annotated[Array[int], 2 * WARP_SIZE]
+    """For each lane, the site and the address of its latest volatile load."""
+    mbarriers: Annotated[Words, WARP_SIZE]
+    """The mbarrier of each *channel*. A warp's copies that complete on one mbarrier become known in order."""
+    channels: Annotated[Words, WARP_SIZE]
+    """The channel of each lane's latest copy. A unit's copy has that of `issuer`."""
+    issuer: int
+    load_clocks: Annotated[Words, LOAD_SLOTS]
+    """For each load that may be in flight at an arrival, a clock above that of its latest execution."""
+    lane_orders: Annotated[Array[LaneOrder], 2]
+    """The order of all accesses, and that of loads. The second is kept only once some lanes have shuffled alone."""
 
 
 @native
@@ -376,9 +526,11 @@ def report(warp: Warp, kind: int, pc: int, key: int, lane: int) -> int:
     while seen.address:
         if seen.kind == kind and seen.pc == pc and seen.key == key:
             seen.count += 1
+            checker.latest_report = seen.address
             return checker.discarded.address
         seen = Report.at(seen.next)
-    seen = Report.at(allocate(checker, REPORT_BYTES))
+    checker.latest_report = allocate(checker, REPORT_BYTES)
+    seen = Report.at(checker.latest_report)
     if not seen.address:
         return checker.discarded.address
     start_report(seen, warp, kind, pc, lane)
@@ -409,14 +561,43 @@ def report_access(warp: Warp, kind: int, pc: int, lane: int, location: int, size
 
 
 @native
-def report_conflict(warp: Warp, pc: int, lane: int, location: int, earlier: int, cause: int) -> None:
-    """Count an occurrence of a `AccessConflict`."""
-    seen = AccessConflict.at(
-        report(warp, AccessConflict.KIND, pc, (earlier >> SITE_SHIFT & SITE_MASK) << 8 | cause, lane)
-    )
-    seen.location = location
-    seen.earlier = earlier
-    seen.cause = cause
+def variant_of(checker: CheckerState, record: int) -> Variant:
+    return checker.variants[record >> VARIANT_SHIFT & VARIANT_MASK]
+
+
+@native
+def make_record(watched: WatchedWarp, site: int, mode: int) -> int:
+    """Return the record of an access that lane 0 makes now."""
+    checker = watched.checker
+    number = checker.first_variants[site]
+    if not number or checker.variants[number].mode != mode:
+        number = _variant_number(checker, site, mode)
+    agent = mode >> AGENT_SHIFT & AGENT_MASK
+    epoch = watched.block.epoch_base | watched.clocks[agent]
+    return epoch << EPOCH_SHIFT | number << VARIANT_SHIFT | agent * checker.warps + watched.owner << OWNER_SHIFT
+
+
+@native
+@noinline
+def _variant_number(checker: CheckerState, site: int, mode: int) -> int:
+    """Return the number of a variant, which is new if the variant is."""
+    number = checker.first_variants[site]
+    while number:
+        if checker.variants[number].mode == mode:
+            return number
+        number = checker.variants[number].next
+    low_bits = mode & 3
+    number = checker.variant_counts[low_bits] + 1 << 2 | low_bits
+    if number > VARIANT_MASK:
+        checker.limit = CheckerLimit.VARIANTS
+        return low_bits
+    checker.variant_counts[low_bits] += 1
+    variant = checker.variants[number]
+    variant.site = site
+    variant.mode = mode
+    variant.next = checker.first_variants[site]
+    checker.first_variants[site] = number
+    return number
 
 
 @native

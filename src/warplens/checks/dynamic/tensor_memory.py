@@ -4,7 +4,8 @@ They are the last write, the last load by a thread, and the last read by the mat
 starts in the matrix unit take place in order, and so do its own loads and stores.
 """
 
-from warplens.checks.dynamic import order, races
+from warplens.checks.dynamic import asynchronous, order
+from warplens.checks.dynamic.modes import AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.reports import TensorConflict, TensorUnallocated, TensorUndefined
 from warplens.checks.dynamic.state import (
     EPOCH_SHIFT,
@@ -13,6 +14,7 @@ from warplens.checks.dynamic.state import (
     Agent,
     CheckerState,
     WatchedWarp,
+    make_record,
     report,
     watched_block,
     watched_warp,
@@ -35,13 +37,15 @@ def _is_current(watched: WatchedWarp, record: int) -> int:
 
 
 @native
-def _conflicts(watched: WatchedWarp, record: int, agent: int) -> int:
+def _conflicts(watched: WatchedWarp, lanes: int, record: int, agent: int) -> int:
     """Whether a recorded access is not ordered before one that the warp's `agent` makes now."""
     owner = record >> OWNER_SHIFT & OWNER_MASK
     is_own = owner % watched.checker.warps == watched.owner
     is_in_order = is_own and (owner // watched.checker.warps == Agent.MATRICES) == (agent == Agent.MATRICES)
     is_own_load = owner == watched.owner
-    return _is_current(watched, record) and not (is_in_order or is_own_load or order.happens_before(watched, record, 0))
+    return _is_current(watched, record) and not (
+        is_in_order or is_own_load or order.happens_before(watched, record, lanes)
+    )
 
 
 @native
@@ -54,8 +58,10 @@ def on_tensor_access(
     cells = watched_block(block).tensor_cells
     agent = Agent.THREAD if use == TensorUse.LOAD else Agent.TENSOR_STORES if use == TensorUse.STORE else Agent.MATRICES
     own = _LOAD if use == TensorUse.LOAD else _READ if use == TensorUse.READ else _WRITE
-    record = races.make_record(watched, agent, checker.sites[pc])
+    record = make_record(watched, checker.sites[pc], (AccessMode.WRITES if own == _WRITE else 0) | agent << AGENT_SHIFT)
     lane = lowest(warp.active)
+    record |= lane
+    watched.executed[checker.sites[pc]] |= warp.active
     for column in range(first, first + count):
         if not block.allocated >> column // TENSOR_GRANULE & 1:
             TensorUnallocated.at(report(warp, TensorUnallocated.KIND, pc, 0, lane)).column = column
@@ -65,7 +71,7 @@ def on_tensor_access(
                 TensorUndefined.at(report(warp, TensorUndefined.KIND, pc, 0, lane)).column = column
             for slot in range(3 if own == _WRITE else 1):
                 earlier = peek(cell + 8 * slot, 8)
-                if _conflicts(watched, earlier, agent):
+                if _conflicts(watched, warp.active, earlier, agent):
                     seen = TensorConflict.at(report(warp, TensorConflict.KIND, pc, 0, lane))
                     seen.column = column
                     seen.earlier = earlier
@@ -76,4 +82,5 @@ def on_tensor_access(
 def on_store_wait(warp: Warp, pc: int, lanes: int) -> None:
     """Order the warp's earlier stores to tensor memory before its present."""
     watched = watched_warp(warp)
-    watched.vector_clock[order.owner_of(watched, Agent.TENSOR_STORES)] = order.tick(watched, Agent.TENSOR_STORES)
+    now = order.tick(watched, Agent.TENSOR_STORES)
+    asynchronous.complete(warp, lanes, order.owner_of(watched, Agent.TENSOR_STORES), now)

@@ -1,109 +1,97 @@
-"""The rules of the memory model that happens-before alone does not decide: scopes, sizes, lost updates and proxies."""
+"""The rules of the memory model that happens-before does not decide: scopes, sizes, lost updates, locks and `__ldg`."""
 
-from enum import IntFlag
-
-from warplens.checks.dynamic import order, rows
-from warplens.checks.dynamic.state import (
-    EPOCH_SHIFT,
-    OWNER_MASK,
-    OWNER_SHIFT,
-    SITE_MASK,
-    SITE_SHIFT,
-    Agent,
-    Cause,
-    Cells,
-    Strength,
-    WatchedWarp,
-    report_conflict,
-    watched_block,
-    watched_warp,
-)
+from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, SIZES, AccessMode
+from warplens.checks.dynamic.state import EPOCH_SHIFT, OWNER_MASK, OWNER_SHIFT, Agent, Cause, CheckerState, variant_of
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import bits, lowest
-from warplens.program.addresses import WINDOW_BITS, Window
-from warplens.runtime.control.clusters import peer
-from warplens.runtime.state import Warp
 
-SIZE_MASK = 31
+_SCOPES = AccessMode.WITHIN_BLOCK.value | AccessMode.WITHIN_CLUSTER.value
 
 
-class SiteTrait(IntFlag):
-    """What is known of a site that is atomic or volatile.
+@native
+def are_in_two_clusters(checker: CheckerState, one: int, other: int) -> int:
+    """Whether two recorded accesses were made in different clusters."""
+    return (one ^ other) >> EPOCH_SHIFT >> checker.clock_bits != 0
 
-    The bits of `SIZE_MASK` hold its size, or 0 if that is unknown.
 
-    A `SCALAR` site is certainly not a vector access, whose elements would count separately. An `UPDATE` stores a value
-    computed from a load of the same address. The last two traits give the scope of an atomic.
-    """
+@native
+def are_in_two_blocks(checker: CheckerState, one: int, other: int) -> int:
+    """Whether two recorded accesses were made in different blocks."""
+    if are_in_two_clusters(checker, one, other):
+        return True
+    return checker.warps > checker.block_warps and _rank(checker, one) != _rank(checker, other)
 
-    SCALAR = 32
-    WRITES = 64
-    UPDATE = 128
-    WITHIN_BLOCK = 256
-    WITHIN_CLUSTER = 512
+
+@native
+def _rank(checker: CheckerState, record: int) -> int:
+    return (record >> OWNER_SHIFT & OWNER_MASK) % checker.warps // checker.block_warps
 
 
 @native
 @noinline
-def strong_race(warp: Warp, earlier: int, record: int, window: int) -> int:
-    """Return the `Cause` that applies to two strong accesses if nothing orders them, or zero."""
-    watched = watched_warp(warp)
-    checker = watched.checker
-    theirs = checker.site_traits[earlier >> SITE_SHIFT & SITE_MASK]
-    ours = checker.site_traits[record >> SITE_SHIFT & SITE_MASK]
-    either = theirs | ours
-    block_warps = checker.warps // warp.worker.launch.cluster_blocks
-    in_other_cluster = (earlier ^ record) >> EPOCH_SHIFT >> checker.clock_bits
-    in_other_block = (
-        in_other_cluster or (earlier >> OWNER_SHIFT & OWNER_MASK) % checker.warps // block_warps != warp.block.rank
-    )
-    is_outside = (
-        either & SiteTrait.WITHIN_BLOCK and in_other_block or either & SiteTrait.WITHIN_CLUSTER and in_other_cluster
-    )
-    if is_outside and window != Window.SHARED:
+def conflict(checker: CheckerState, one: int, other: int, is_shared: int) -> int:
+    """Return the `Cause` for which two recorded accesses race unless ordered, or 0 if they are morally strong."""
+    first = variant_of(checker, one).mode
+    second = variant_of(checker, other).mode
+    either = first | second
+    if first >> AGENT_SHIFT & AGENT_MASK == Agent.LOADS:
+        return Cause.IN_FLIGHT if second & AccessMode.BY_UNIT and second & AccessMode.WRITES else Cause.NONE
+    if second >> AGENT_SHIFT & AGENT_MASK == Agent.LOADS:
+        return Cause.NONE
+    if not first & second & AccessMode.STRONG:
+        is_poll = is_shared and (_may_poll(first, second) or _may_poll(second, first))
+        return Cause.NONE if is_poll else Cause.UNORDERED
+    if not is_shared and (
+        either & AccessMode.WITHIN_BLOCK
+        and are_in_two_blocks(checker, one, other)
+        or either & AccessMode.WITHIN_CLUSTER
+        and are_in_two_clusters(checker, one, other)
+    ):
         return Cause.SCOPE
-    wider = theirs if theirs & SIZE_MASK > ours & SIZE_MASK else ours
-    if theirs & SIZE_MASK and ours & SIZE_MASK and (theirs ^ ours) & SIZE_MASK and wider & SiteTrait.SCALAR:
+    wider = first if first & SIZES > second & SIZES else second
+    if first & SIZES and second & SIZES and (first ^ second) & SIZES and wider & AccessMode.SCALAR:
         return Cause.SIZE
-    if either & SiteTrait.UPDATE and theirs & ours & SiteTrait.WRITES and not (earlier | record) & Strength.FLAG:
+    if first & second & AccessMode.WRITES and (either & AccessMode.UPDATE or _may_overwrite(either)):
         return Cause.LOST_UPDATE
-    return Cause.UNORDERED
+    return Cause.UNFENCED_LOCK if first & second & AccessMode.DATA and either & AccessMode.GUARDED else Cause.NONE
 
 
 @native
-def on_proxy_fence(warp: Warp, pc: int, lanes: int) -> None:
-    """Record a proxy fence. It covers all the stores that happen before it, whichever thread made them."""
-    watched = watched_warp(warp)
-    proxy_fenced = watched_block(peer(warp.block, 0)).proxy_fenced
-    for owner in range(watched.checker.warps):
-        proxy_fenced[owner] = max(proxy_fenced[owner], watched.vector_clock[owner])
-    proxy_fenced[watched.owner] = order.tick(watched, Agent.THREAD)
+def _may_poll(load: int, write: int) -> int:
+    """Whether a load of shared memory, which SASS does not mark as strong, may be meant to poll a write."""
+    is_arrival = write & AccessMode.MBARRIER and write & AccessMode.ATOMIC
+    return load & AccessMode.OWN_LOAD and (write & AccessMode.FLAG or is_arrival)
 
 
 @native
-@noinline
-def check_proxy(warp: Warp, pc: int, lanes: int, cells: Cells, window: int, size: int) -> None:
-    """Report a read by a copy or matrix unit of an ordinary store that no proxy fence has covered.
-
-    A store that does not even happen before the read is left to the race detector.
-    """
-    watched = watched_warp(warp)
-    for lane in bits(lanes):
-        offset = warp.worker.operands[lane]
-        for word in range(size + 3 >> 2 if offset + size <= cells.size else 0):
-            record = rows.last_write(cells, offset + 4 * word)
-            if record and _is_unfenced(warp, watched, record) and order.happens_before(watched, record, lane):
-                report_conflict(
-                    warp, pc, lowest(warp.active), window << WINDOW_BITS | offset, record, Cause.NO_PROXY_FENCE
-                )
-                return
+def _may_overwrite(modes: int) -> int:
+    """Whether some modes include a volatile store with no fence before it, and an atomic that discards its result."""
+    return modes & AccessMode.UNFENCED and modes & AccessMode.BLIND and not modes & AccessMode.MBARRIER
 
 
 @native
-def _is_unfenced(warp: Warp, watched: WatchedWarp, record: int) -> int:
-    """Whether a recorded write was made by a thread of this cluster, and no proxy fence has covered it."""
-    owner = record >> OWNER_SHIFT & OWNER_MASK
-    clock = record >> EPOCH_SHIFT ^ watched.block.epoch_base
-    if clock >> watched.checker.clock_bits or owner >= watched.checker.warps:
-        return False
-    return clock >= watched_block(peer(warp.block, 0)).proxy_fenced[owner]
+def may_conflict(ours: int, theirs: int, is_shared: int) -> int:
+    """Whether a strong access may conflict with any of some strong ones, given the union of their modes."""
+    either = ours | theirs
+    sizes = either & SIZES
+    return (
+        either & (AccessMode.UPDATE | AccessMode.GUARDED | (0 if is_shared else _SCOPES))
+        or sizes & sizes - 1
+        or either & AccessMode.UNFENCED
+        and either & AccessMode.BLIND
+    )
+
+
+@native
+def despite_order(checker: CheckerState, earlier: int, later: int) -> int:
+    """Return the `Cause` for which two recorded accesses race even if one happens before the other, or 0."""
+    first = variant_of(checker, earlier).mode
+    second = variant_of(checker, later).mode
+    if second & AccessMode.READ_ONLY:
+        return Cause.READ_ONLY
+    is_unfenced = (
+        first & AccessMode.LACKS_ACQUIRE
+        and second & AccessMode.GUARDED
+        or second & AccessMode.LACKS_ACQUIRE
+        and first & AccessMode.GUARDED
+    )
+    return Cause.UNFENCED_LOCK if is_unfenced and are_in_two_blocks(checker, earlier, later) else Cause.NONE

@@ -1,9 +1,14 @@
 """The phrases with which findings name a launch's threads, its instructions and places in its memory."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from warplens.checks.dynamic.heap import HeapAllocation, HeapHistory
 from warplens.checks.dynamic.instrument import CheckerInstrument
 from warplens.checks.dynamic.layout import CheckerMemory
-from warplens.checks.dynamic.state import EPOCH_SHIFT, LANE_SHIFT, OWNER_MASK, OWNER_SHIFT, SITE_MASK, SITE_SHIFT
+from warplens.checks.dynamic.modes import AccessMode
+from warplens.checks.dynamic.state import EPOCH_SHIFT, LANE_MASK, OWNER_MASK, OWNER_SHIFT
 from warplens.checks.static import hazards
 from warplens.ir.effects import Atomic, Call, Semantics, Store
 from warplens.launch.faults import buffer_name
@@ -18,6 +23,14 @@ def brief(instruction: Instruction) -> str:
     return hazards.brief(instruction) + source
 
 
+class Thread(NamedTuple):
+    """A thread, by the numbers of its block, its warp and its lane."""
+
+    block: int
+    warp: int
+    lane: int
+
+
 class Wording:
     """Translates the checker's numbers (pcs, access records and addresses) into the terms of one launch."""
 
@@ -28,21 +41,30 @@ class Wording:
         self._instrument = instrument
         self._memory = memory
         self._heap = heap
-        self._sites = list(instrument.analysis.sites)
 
     def thread(self, block: int, warp: int, lane: int) -> str:
         return f"thread {self._launch.thread_coordinates(warp, lane)} of block {self._launch.block_coordinates(block)}"
 
-    def thread_of(self, record: int) -> tuple[int, int, int]:
+    def thread_of(self, record: int) -> Thread:
         """Return the block, the warp and the lane that made a recorded access."""
         checker = self._memory.checker
         rank, warp = divmod((record >> OWNER_SHIFT & OWNER_MASK) % checker.warps, self._launch.warps)
         block = self._launch.block_in_cluster((record >> EPOCH_SHIFT >> checker.clock_bits) - 1, rank)
-        return block, warp, record >> LANE_SHIFT & 31
+        is_channel = self._memory.variant(record).mode & AccessMode.ON_MBARRIER
+        return Thread(block, warp, 0 if is_channel else record & LANE_MASK)
+
+    def author(self, record: int) -> str:
+        """Name the thread that made a recorded access. For a copy on an mbarrier, only the warp is known."""
+        thread = self.thread_of(record)
+        if self._memory.variant(record).mode & AccessMode.ON_MBARRIER:
+            return f"warp {thread.warp} of block {self._launch.block_coordinates(thread.block)}"
+        return self.thread(*thread)
 
     def instruction(self, record: int) -> Instruction:
         """Return the instruction that made a recorded access."""
-        return self._launch.kernel.code.instructions[self._sites[record >> SITE_SHIFT & SITE_MASK]]
+        return self._launch.executable.instructions[
+            int(np.argmax(self._memory.sites == self._memory.variant(record).site))
+        ]
 
     def index(self, pc: int) -> int:
         """Convert a pc to an index in the kernel's own code, which lacks the instructions that were added to complete

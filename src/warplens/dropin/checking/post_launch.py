@@ -22,7 +22,7 @@ from warplens.program.types import Pointer, Scalar, Struct
 from warplens.views import findings
 
 if TYPE_CHECKING:
-    from warplens.checks.dynamic.checker import GridEffects
+    from warplens.checks.dynamic.grid_effects import GridEffects
     from warplens.checks.dynamic.phases import Phases
 
 _NOT_ON_HOST = "a kernel stored values that come from unwritten memory; --undefined-stores reports such stores too"

@@ -1,0 +1,422 @@
+"""The fast paths, which check and record the accesses that clearly race with nothing and fit a cell's three slots.
+
+The first slot has the latest write, and the others have reads. If the latest write is an atomic, the second slot may
+instead have an earlier write, and the third is then empty. If it is strong, the reads that could observe it are later.
+A cell that needs more is extended (see `history`), and is left to the general path.
+
+A record is replaced only if it is settled, or if the same thread repeats the same access. Once histories are compact,
+it is also replaced by any later access that stands for it.
+"""
+
+from warplens.checks.dynamic import history, rows, views, visibility
+from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
+from warplens.checks.dynamic.rows import EXPANDED, ROW_BYTES
+from warplens.checks.dynamic.state import (
+    ACQUIRED,
+    EPOCH_SHIFT,
+    IS_STRONG,
+    IS_WRITE,
+    LANE_MASK,
+    OWNER_MASK,
+    OWNER_SHIFT,
+    THREAD_BITS,
+    VARIANT_MASK,
+    VARIANT_SHIFT,
+    Agent,
+    CellAccess,
+    WatchedWarp,
+    variant_of,
+    watched_warp,
+)
+from warplens.native.decorators import native, noinline
+from warplens.native.intrinsics import ROW, bits, lowest, peek, poke
+from warplens.native.records import Words
+from warplens.program.arch import ALL_LANES, WARP_SIZE
+
+_VARIANT_BITS = VARIANT_MASK << VARIANT_SHIFT
+_IS_SHARED, _MAY_BE_WRITTEN, _FORGETS = (1 << bit for bit in range(32, 35))
+
+
+@native
+def _is_ordered(access: CellAccess, watched: WatchedWarp, earlier: int, record: int) -> int:
+    """Whether a cheap test shows that an earlier access, if any, happens before this one.
+
+    In shared memory, another cluster's record is a leftover from an earlier block, and counts as no access.
+    """
+    if not earlier:
+        return True
+    clock = earlier >> EPOCH_SHIFT ^ watched.block.epoch_base
+    if clock >> watched.checker.clock_bits:
+        if access.is_shared:
+            return True
+    elif clock < watched.vector_clock[earlier >> OWNER_SHIFT & OWNER_MASK] or (
+        not (earlier ^ record) & THREAD_BITS and not access.mode >> AGENT_SHIFT & AGENT_MASK
+    ):
+        return True
+    return watched.has_views and (earlier == access.known or _is_known_to_all(access, watched, earlier))
+
+
+@native
+@noinline
+def _is_known_to_all(access: CellAccess, watched: WatchedWarp, earlier: int) -> int:
+    """Whether the view of each accessing lane includes a recorded access. Its lane counts only if it is a channel."""
+    checker = watched.checker
+    by_lane = variant_of(checker, earlier).mode >> AGENT_SHIFT & AGENT_MASK == Agent.BULK
+    if by_lane or (earlier ^ access.known) & ~LANE_MASK:
+        view = -1
+        for lane in bits(access.lanes):
+            if watched.views[lane] != view:
+                view = watched.views[lane]
+                if not views.includes(checker, view, earlier, by_lane):
+                    return False
+        needs_acquire = access.needs_acquire and visibility.are_in_two_clusters(checker, earlier, access.record)
+        if needs_acquire and not views.includes(checker, watched.block.views[ACQUIRED], earlier, by_lane):
+            return False
+    access.known = earlier
+    return True
+
+
+@native
+def _is_replaceable(access: CellAccess, watched: WatchedWarp, earlier: int, record: int) -> int:
+    """Whether a read may take the slot of an earlier record."""
+    if not earlier or access.is_shared and history.is_settled(watched, earlier):
+        return True
+    if (earlier | record) & IS_STRONG or earlier & IS_WRITE:
+        return earlier == record
+    is_own_cluster = not (earlier ^ record) >> EPOCH_SHIFT >> watched.checker.clock_bits
+    if history.is_exact(watched.checker):
+        return is_own_cluster and not (earlier ^ record) & ALL_LANES
+    if not is_own_cluster:
+        return False
+    clock = earlier >> EPOCH_SHIFT ^ watched.block.epoch_base
+    return not (earlier ^ record) & THREAD_BITS or (
+        not access.is_replay and clock < watched.vector_clock[earlier >> OWNER_SHIFT & OWNER_MASK]
+    )
+
+
+@native
+def read(access: CellAccess, watched: WatchedWarp, cell: int, plane: int, record: int) -> int:
+    """Try to record a read whose cell's latest write is known to be ordered. Return whether that was done."""
+    first = peek(cell + plane, 8)
+    if first < 0:
+        return False
+    if _is_replaceable(access, watched, first, record):
+        poke(cell + plane, 8, record)
+        return True
+    if first & IS_WRITE:
+        return False
+    second = peek(cell + 2 * plane, 8)
+    if _is_replaceable(access, watched, second, record):
+        poke(cell + 2 * plane, 8, record)
+        return True
+    checker = watched.checker
+    if access.is_shared or history.is_exact(checker):
+        return False
+    if access.is_saturable and not (first | second | record) & IS_STRONG:
+        if visibility.are_in_two_clusters(checker, first, second):
+            return True
+        if visibility.are_in_two_clusters(checker, first, record):
+            poke(cell + 2 * plane, 8, record)
+            return True
+    access.cells.has_forgotten |= not access.cells.is_written
+    return not access.cells.is_written
+
+
+@native
+def _may_release(watched: WatchedWarp, written: int) -> int:
+    """Whether a read may acquire anything from a recorded write."""
+    return written & IS_STRONG and watched.checker.has_flags
+
+
+@native
+def _try_read(access: CellAccess, watched: WatchedWarp, cell: int, plane: int, record: int, is_strict: int) -> int:
+    """Try to check and record a read. If `is_strict`, happens-before does not suffice to order it after a write."""
+    written = peek(cell, 8) if access.is_shared or access.cells.is_written else 0
+    if written and (is_strict or _may_release(watched, written) or not _is_ordered(access, watched, written, record)):
+        return False
+    return read(access, watched, cell, plane, record)
+
+
+@native
+def _try_write(access: CellAccess, watched: WatchedWarp, cell: int, plane: int, record: int) -> int:
+    """Try to check and record a weak write."""
+    written = peek(cell, 8)
+    first = peek(cell + plane, 8)
+    if first < 0 or not _is_ordered(access, watched, written, record):
+        return False
+    if history.is_exact(watched.checker) and not (_is_spent(access, watched, written, record) and not first & IS_WRITE):
+        return False
+    if first and not (
+        _is_ordered(access, watched, first, record) and _is_ordered(access, watched, peek(cell + 2 * plane, 8), record)
+    ):
+        return False
+    if first & IS_WRITE:
+        poke(cell + plane, 8, 0)
+    poke(cell, 8, record)
+    return True
+
+
+@native
+def _is_spent(access: CellAccess, watched: WatchedWarp, earlier: int, record: int) -> int:
+    """Whether even an exact history can do without a write that happens before a new one."""
+    if not earlier or access.is_shared and history.is_settled(watched, earlier):
+        return True
+    return not (earlier ^ record) & ALL_LANES and not visibility.are_in_two_clusters(watched.checker, earlier, record)
+
+
+@native
+def _try_strong_write(access: CellAccess, watched: WatchedWarp, cell: int, plane: int, record: int) -> int:
+    """Try to check and record a strong write that neither releases nor acquires anything."""
+    checker = watched.checker
+    written = peek(cell, 8)
+    first = peek(cell + plane, 8)
+    if first < 0:
+        return False
+    if first and not first & IS_WRITE:
+        second = peek(cell + 2 * plane, 8)
+        if not (_can_follow(access, watched, first, record) and _can_follow(access, watched, second, record)):
+            return False
+        if access.is_shared or (first | second) & IS_STRONG:
+            first = 0
+            poke(cell + plane, 8, 0)
+            poke(cell + 2 * plane, 8, 0)
+    if not written or access.is_shared and history.is_settled(watched, written):
+        if first & IS_WRITE:
+            return False
+        poke(cell, 8, record)
+        return True
+    if history.is_exact(checker) or variant_of(checker, written).mode != access.mode:
+        return False
+    if visibility.may_conflict(access.mode, access.mode, access.is_shared):
+        return False
+    if first & IS_WRITE and variant_of(checker, first).mode != access.mode:
+        return False
+    is_foreign = visibility.are_in_two_clusters(checker, written, record)
+    if is_foreign or (written ^ record) & THREAD_BITS:
+        if not access.mode & AccessMode.ATOMIC or first and not (first & IS_WRITE and access.is_saturable):
+            return False
+        if is_foreign or not first:
+            poke(cell + plane, 8, written)
+        elif not visibility.are_in_two_clusters(checker, first, record):
+            return False
+    poke(cell, 8, record)
+    return True
+
+
+@native
+def _can_follow(access: CellAccess, watched: WatchedWarp, earlier: int, record: int) -> int:
+    """Whether a strong write can follow a read, which must not seem to have observed it.
+
+    A weak load of global memory observes nothing, so it can stay. Any other must be one that can be dropped.
+    """
+    if not earlier or access.is_shared and history.is_settled(watched, earlier):
+        return True
+    return not (access.is_shared or earlier & IS_STRONG) and _is_ordered(access, watched, earlier, record)
+
+
+@native
+def _is_plainly_done(cell: int, plane: int, record: int, base: int, limit: int, clocks: Words, rules: int) -> int:
+    """Check and record a weak access in the commonest cases, which need only these values. `rules` come from `_rules`.
+
+    This is apart from `_try_read` and `_try_write` only for speed. It returns `_FORGETS` if it may have lost a read.
+    """
+    written = peek(cell, 8) if rules & _MAY_BE_WRITTEN else 0
+    if written and (written & IS_STRONG or not _is_past(written, record, base, limit, clocks, rules)):
+        return False
+    first = peek(cell + plane, 8)
+    if first & (IS_WRITE | IS_STRONG | history.EXTENDED):
+        return False
+    if record & IS_WRITE:
+        if first and not _is_past(first, record, base, limit, clocks, rules & ~_VARIANT_BITS):
+            return False
+        second = peek(cell + 2 * plane, 8) if first else 0
+        if second and not _is_past(second, record, base, limit, clocks, rules & ~_VARIANT_BITS):
+            return False
+        poke(cell, 8, record)
+    elif not first or _is_past(first, record, base, limit, clocks, rules):
+        poke(cell + plane, 8, record)
+    elif rules & _FORGETS:
+        poke(cell + 2 * plane, 8, record)
+        return _FORGETS
+    else:
+        return False
+    return True
+
+
+@native
+def _is_past(earlier: int, record: int, base: int, limit: int, clocks: Words, rules: int) -> int:
+    """Whether an earlier access both happens before this one and may be replaced by it."""
+    clock = earlier >> EPOCH_SHIFT ^ base
+    if clock >= limit:
+        return rules & _IS_SHARED
+    return clock < clocks[earlier >> OWNER_SHIFT & OWNER_MASK] or not (earlier ^ record) & rules & ALL_LANES
+
+
+@native
+def _rules(access: CellAccess, watched: WatchedWarp) -> int:
+    """Return the flags for `_is_plainly_done`, and in the low word the bits that a replaced record must share."""
+    is_exact = history.is_exact(watched.checker)
+    rules = ALL_LANES if is_exact else THREAD_BITS
+    if access.is_shared:
+        return rules | _IS_SHARED | _MAY_BE_WRITTEN
+    return rules | (_MAY_BE_WRITTEN if access.cells.is_written else 0 if is_exact else _FORGETS)
+
+
+@native
+def _replaceable_clocks(access: CellAccess, watched: WatchedWarp) -> Words:
+    """Return the dense vector clock of the accesses that a weak one may replace."""
+    if not history.is_exact(watched.checker):
+        return watched.vector_clock
+    return watched.block.settled if access.is_shared else watched.checker.no_clocks
+
+
+@native
+@noinline
+def _try_any(access: CellAccess, cell: int, plane: int, record: int, is_strict: int) -> int:
+    """Try to check and record any access to one cell."""
+    watched = watched_warp(access.warp)
+    if not record & IS_WRITE:
+        return _try_read(access, watched, cell, plane, record, is_strict)
+    if record & IS_STRONG:
+        return _try_strong_write(access, watched, cell, plane, record)
+    return _try_write(access, watched, cell, plane, record)
+
+
+@native
+def _is_plain(access: CellAccess, is_strict: int) -> int:
+    """Whether `_is_plainly_done` applies to an access. No asynchronous operation follows its thread's earlier ones."""
+    is_asynchronous = access.mode >> AGENT_SHIFT & AGENT_MASK
+    may_be_written = access.is_shared or access.cells.is_written
+    return not (access.record & IS_STRONG or may_be_written and (is_strict or is_asynchronous))
+
+
+@native
+def record_rows(access: CellAccess, offsets: Words, lanes: int, is_strict: int) -> int:
+    """Check and record a weak access of whole words by rows. Return the lanes that are done, of regular `lanes`."""
+    watched = watched_warp(access.warp)
+    cells = access.cells
+    size = access.size
+    plane = cells.row_plane
+    base = watched.block.epoch_base
+    limit = 1 << watched.checker.clock_bits
+    clocks = _replaceable_clocks(access, watched)
+    rules = _rules(access, watched)
+    is_plain = _is_plain(access, is_strict)
+    outcomes = 0
+    done = 0
+    count = ROW_BYTES >> lowest(size)
+    for group in range(WARP_SIZE // ROW):
+        first = group * ROW
+        start = offsets[group * ROW]
+        if ~lanes >> first & (1 << ROW) - 1 or start % ROW_BYTES or start + ROW * size > cells.size:
+            continue
+        for part in range(size >> 2):
+            cell = cells.rows + 8 * (start // ROW_BYTES + part)
+            lane = first + part * count
+            record = access.record | lane + count // 2
+            if peek(cell, 8) != EXPANDED:
+                outcome = is_plain and _is_plainly_done(cell, plane, record, base, limit, clocks, rules)
+                outcomes |= outcome
+                if outcome or _try_any(access, cell, plane, record, is_strict):
+                    done |= (1 << count) - 1 << lane
+    cells.has_forgotten |= outcomes & _FORGETS
+    return done
+
+
+@native
+@noinline
+def record_cells(access: CellAccess, offsets: Words, lanes: int, is_strict: int) -> int:
+    """Check and record an access, cell by cell. Return the lanes that need the general path."""
+    watched = watched_warp(access.warp)
+    cells = access.cells
+    start = cells.start
+    plane = cells.plane
+    size = access.size
+    end = cells.size - size
+    shift = lowest(cells.granularity)
+    base = watched.block.epoch_base
+    limit = 1 << watched.checker.clock_bits
+    clocks = _replaceable_clocks(access, watched)
+    rules = _rules(access, watched)
+    is_plain = _is_plain(access, is_strict)
+    first_record = access.record
+    lane_mask = 0 if access.mode & AccessMode.BY_UNIT else LANE_MASK
+    is_repeated_atomic = _is_repeated_atomic(access, watched)
+    outcomes = 0
+    remaining = 0
+    last = -1
+    for lane in bits(lanes):
+        offset = offsets[lane] & -size  # A misaligned access is about to fault.
+        if offset > end:
+            continue
+        if offset == last and rules & _FORGETS:
+            outcomes |= _FORGETS
+            continue
+        last = offset
+        record = first_record | lane & lane_mask
+        for part in range(size >> shift):
+            place = offset + (part << shift)
+            cell = start + 2 * (place & ~3) if shift == 2 else rows.cell_at(start, plane, place)
+            outcome = is_plain and _is_plainly_done(cell, plane, record, base, limit, clocks, rules)
+            outcomes |= outcome
+            if outcome or is_repeated_atomic and _repeats_atomic(cell, plane, record, limit):
+                continue
+            if not _try_any(access, cell, plane, record, is_strict):
+                remaining |= 1 << lane
+                break
+    cells.has_forgotten |= outcomes & _FORGETS
+    return remaining
+
+
+@native
+def _is_repeated_atomic(access: CellAccess, watched: WatchedWarp) -> int:
+    """Whether `_repeats_atomic` applies to an access."""
+    if not (access.mode & AccessMode.ATOMIC and access.is_saturable) or history.is_exact(watched.checker):
+        return False
+    return not visibility.may_conflict(access.mode, access.mode, False)
+
+
+@native
+def _repeats_atomic(cell: int, plane: int, record: int, limit: int) -> int:
+    """Do what `_try_strong_write` would, if one instruction made both of a cell's writes, in two clusters."""
+    written = peek(cell, 8)
+    first = peek(cell + plane, 8)
+    if first < 0 or ((written ^ record) | (first ^ record)) >> VARIANT_SHIFT & VARIANT_MASK:
+        return False
+    if (written ^ record) >> EPOCH_SHIFT >= limit:
+        poke(cell + plane, 8, written)
+    elif (first ^ record) >> EPOCH_SHIFT < limit:
+        return False
+    poke(cell, 8, record)
+    return True
+
+
+@native
+@noinline
+def follows_all_writes(access: CellAccess, offsets: Words, lanes: int) -> int:
+    """Whether every write to the shared memory that a read touches clearly happens before it."""
+    watched = watched_warp(access.warp)
+    cells = access.cells
+    shift = lowest(cells.granularity)
+    last = -1
+    for lane in bits(lanes):
+        offset = offsets[lane] & -access.size
+        if offset == last or offset + access.size > cells.size:
+            continue
+        last = offset
+        written = peek(cells.rows + 8 * (offset // ROW_BYTES), 8)
+        if written != EXPANDED:
+            # The lane of a row's record is not that of any one word, so program order must not count.
+            if not _is_ordered(access, watched, written, ~written):
+                return False
+            continue
+        for part in range(access.size >> shift):
+            cell = rows.cell_at(cells.start, cells.plane, offset + (part << shift))
+            first = peek(cell + cells.plane, 8)
+            has_more_writes = first & ~history.EXTENDED if first < 0 else first & IS_WRITE
+            written = peek(cell, 8)
+            if has_more_writes or _may_release(watched, written) and not history.is_settled(watched, written):
+                return False
+            if not _is_ordered(access, watched, written, access.record | lane):
+                return False
+    return True

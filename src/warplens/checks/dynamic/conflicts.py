@@ -1,0 +1,235 @@
+"""Compare an access with the history of one cell, by all the rules of the memory model, and report what races."""
+
+from warplens.checks.dynamic import history, order, table, views, visibility
+from warplens.checks.dynamic.history import MIXED, AccessHistory, HistoryEntry
+from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
+from warplens.checks.dynamic.reports import AccessConflict
+from warplens.checks.dynamic.state import (
+    ACQUIRED,
+    EPOCH_SHIFT,
+    IS_STRONG,
+    IS_WRITE,
+    LANE_MASK,
+    OWNER_MASK,
+    OWNER_SHIFT,
+    PROXY_FENCED,
+    Cause,
+    CellAccess,
+    report,
+    variant_of,
+    watched_block,
+    watched_warp,
+)
+from warplens.native.decorators import native, noinline
+from warplens.native.intrinsics import bits, lowest
+from warplens.program.addresses import WINDOW_BITS
+from warplens.program.arch import ALL_LANES
+from warplens.runtime.control.clusters import peer
+from warplens.runtime.state import Warp
+
+
+@native
+def _unordered(access: CellAccess, record: int, lanes: int) -> int:
+    """Return those of the access's `lanes` that a recorded access does not happen before."""
+    watched = watched_warp(access.warp)
+    if access.mode & AccessMode.FOR_WARP:
+        return 0 if order.happens_before(watched, record, access.warp.active) else lanes
+    return order.unordered_lanes(watched, record, lanes)
+
+
+@native
+@noinline
+def check_history(access: CellAccess, earlier: AccessHistory, writes: AccessHistory, reads: AccessHistory) -> int:
+    """Check an access against `earlier`, which is one of its cell's two histories. Return whether anything races."""
+    checker = watched_warp(access.warp).checker
+    if not earlier.address or earlier.cleared_by == access.record | lowest(access.lanes):
+        return False
+    if earlier.address == writes.address and _is_same_value(access, earlier.value, earlier.strong_modes):
+        return False
+    count = earlier.count
+    if access.mode & AccessMode.STRONG and not visibility.may_conflict(
+        access.mode, earlier.strong_modes, access.is_shared
+    ):
+        count = earlier.weak
+    has_raced = 0
+    for back in range(count):
+        checker.histories.budget -= not back & 7
+        has_raced |= check_entry(access, earlier.entries[count - 1 - back], writes, reads)
+        if has_raced and earlier.address == writes.address and not history.is_exact(checker):
+            break
+    if earlier.address == reads.address and not has_raced:
+        earlier.cleared_by = access.record | lowest(access.lanes)
+    return has_raced
+
+
+@native
+def _is_same_value(access: CellAccess, value: int, their_mode: int) -> int:
+    """Whether a store writes the value that an earlier one did, so that either order gives the same memory."""
+    if value == MIXED or access.value == MIXED or (their_mode | access.mode) & AccessMode.UPDATE:
+        return False
+    return not (value ^ access.value) & access.value_mask
+
+
+@native
+@noinline
+def check_entry(access: CellAccess, entry: HistoryEntry, writes: AccessHistory, reads: AccessHistory) -> int:
+    """Check an access against one entry, of which at least one writes. Return whether they race."""
+    watched = watched_warp(access.warp)
+    checker = watched.checker
+    if access.mode & AccessMode.BY_UNIT and _are_one_operation(access, entry.record):
+        return False
+    cause = visibility.conflict(checker, entry.record, access.record, access.is_shared)
+    if not cause or _is_same_value(access, entry.value, variant_of(checker, entry.record).mode):
+        return False
+    regardless = visibility.despite_order(checker, entry.record, access.record)
+    needs_acquire = access.needs_acquire and visibility.are_in_two_blocks(checker, entry.record, access.record)
+    if not (regardless or needs_acquire) and order.is_in_dense(watched, watched.vector_clock, entry.record):
+        return False
+    is_update = (
+        access.mode | variant_of(checker, entry.record).mode
+    ) & AccessMode.UPDATE and cause == Cause.LOST_UPDATE
+    ours = 0
+    theirs = 0
+    for lane in bits(entry.lanes):
+        earlier = entry.record | lane
+        racing = _unordered(access, earlier, access.lanes)
+        if regardless:
+            cause = regardless if not racing else cause
+            racing = access.lanes
+        elif needs_acquire and not views.includes(checker, watched.block.views[ACQUIRED], earlier, True):
+            cause = Cause.NOT_ACQUIRED if not racing else cause
+            racing = access.lanes
+        if racing and not regardless and earlier & IS_WRITE and earlier & IS_STRONG and not is_update:
+            racing = _not_observed(access, entry, racing, writes, reads)
+        ours |= racing
+        theirs |= (racing != 0) << lane
+    if ours:
+        _report_race(access, entry.record, theirs, ours, cause)
+    return ours != 0
+
+
+@native
+def _are_one_operation(access: CellAccess, record: int) -> int:
+    """Whether a recorded access belongs to the same operation of a unit as this one."""
+    checker = watched_warp(access.warp).checker
+    difference = record ^ access.record
+    is_same_time = not difference >> EPOCH_SHIFT and not difference >> OWNER_SHIFT & OWNER_MASK
+    return is_same_time and variant_of(checker, record).site == variant_of(checker, access.record).site
+
+
+@native
+@noinline
+def _not_observed(
+    access: CellAccess, write: HistoryEntry, lanes: int, writes: AccessHistory, reads: AccessHistory
+) -> int:
+    """Return those of some lanes that follow no later read, morally strong with a strong write, of its cell."""
+    if access.observer:
+        lanes = _after_read(access, write, HistoryEntry.at(access.observer), lanes)
+    for side in range(2):
+        later = reads if side else writes
+        position = later.count if later.address else 0
+        while position and lanes:
+            position -= 1
+            entry = later.entries[position]
+            if entry.sequence > write.sequence:
+                lanes = _after_read(access, write, entry, lanes)
+            elif position >= later.weak:
+                position = later.weak
+            else:
+                position = 0
+    return lanes
+
+
+@native
+@noinline
+def _after_read(access: CellAccess, write: HistoryEntry, read: HistoryEntry, lanes: int) -> int:
+    """Take from some lanes those that follow an entry, if that has observed a write."""
+    checker = watched_warp(access.warp).checker
+    mode = variant_of(checker, read.record).mode
+    if mode & (AccessMode.READS | AccessMode.BLIND) != AccessMode.READS or read.sequence <= write.sequence:
+        return lanes
+    if not visibility.conflict(checker, write.record, read.record, access.is_shared):
+        for lane in bits(read.lanes):
+            lanes = lanes and _unordered(access, read.record | lane, lanes)
+        access.observer = access.observer if lanes else read.address
+    return lanes
+
+
+@native
+@noinline
+def _report_race(access: CellAccess, earlier: int, theirs: int, ours: int, cause: int) -> None:
+    """Report a race between some lanes of an earlier access and some of this one."""
+    warp = access.warp
+    watched = watched_warp(warp)
+    checker = watched.checker
+    earlier_mode = variant_of(checker, earlier).mode
+    if earlier_mode >> AGENT_SHIFT & AGENT_MASK and not visibility.are_in_two_clusters(checker, earlier, access.record):
+        number = (earlier >> OWNER_SHIFT & OWNER_MASK) % checker.warps
+        issuer = Warp.at(peer(warp.block, number // checker.block_warps).warps[number % checker.block_warps])
+        is_awaited = order.happens_before(watched_warp(issuer), earlier | lowest(theirs), ALL_LANES)
+        cause = cause if is_awaited or cause == Cause.IN_FLIGHT else Cause.EARLY_USE
+    seen = _report(access, earlier | lowest(theirs), lowest(ours), cause)
+    if seen.address:
+        seen.spans_warps |= (earlier >> OWNER_SHIFT & OWNER_MASK) % checker.warps != watched.owner
+        seen.spans_blocks |= visibility.are_in_two_blocks(checker, earlier, access.record)
+    if earlier_mode & AccessMode.OWN_LOAD:
+        _add_witness(access, seen, earlier, theirs, access.record | lowest(ours))
+    elif access.mode & AccessMode.OWN_LOAD:
+        _add_witness(access, seen, access.record, ours, earlier | lowest(theirs))
+
+
+@native
+def _report(access: CellAccess, earlier: int, lane: int, cause: int) -> AccessConflict:
+    """Count an occurrence of a conflict, and return its report."""
+    checker = watched_warp(access.warp).checker
+    key = variant_of(checker, earlier).site << 8 | cause
+    seen = AccessConflict.at(report(access.warp, AccessConflict.KIND, access.pc, key, lane))
+    seen.location = access.window << WINDOW_BITS | access.offset
+    seen.earlier = earlier
+    seen.cause = cause
+    seen.is_read_only = (access.mode | variant_of(checker, earlier).mode) & AccessMode.READ_ONLY
+    return AccessConflict.at(checker.latest_report)
+
+
+@native
+def _add_witness(access: CellAccess, seen: AccessConflict, load: int, lanes: int, write: int) -> None:
+    """Add some lanes of a load to the witnesses of a conflict.
+
+    A witness has the load's warp as its `scope` and all its lanes as its `stamp`. Its first occurrence is described by
+    the `record` of the load, the `location`, and the write's record as its `detail`.
+    """
+    checker = watched_warp(access.warp).checker
+    tag = load >> EPOCH_SHIFT >> checker.clock_bits
+    witness = table.find_or_add(
+        checker, seen.address, ~((tag - 1) * checker.warps + (load >> OWNER_SHIFT & OWNER_MASK))
+    )
+    if witness.address and seen.address:
+        if not witness.stamp:
+            witness.link = seen.witnesses
+            seen.witnesses = witness.address
+            witness.record = load & ~LANE_MASK | lowest(lanes)
+            witness.location = access.window << WINDOW_BITS | access.offset
+            witness.detail = write
+        witness.stamp |= lanes
+
+
+@native
+@noinline
+def check_proxy(access: CellAccess, written: int) -> None:
+    """Report a unit's read of a cell whose latest write is a thread's own, and is covered by no proxy fence.
+
+    A write that does not even happen before the read is left to the race detector.
+    """
+    watched = watched_warp(access.warp)
+    checker = watched.checker
+    if written >> OWNER_SHIFT & OWNER_MASK >= checker.warps or visibility.are_in_two_clusters(
+        checker, written, access.record
+    ):
+        return
+    fenced = watched_block(peer(access.warp.block, 0)).views[PROXY_FENCED]
+    if not (written ^ checker.proxy_fenced) & ~LANE_MASK:
+        return
+    if views.includes(checker, fenced, written, False):
+        checker.proxy_fenced = written
+    elif not views.includes(checker, fenced, written, True) and not _unordered(access, written, 1):
+        _report(access, written, watched.issuer, Cause.NO_PROXY_FENCE)

@@ -1,0 +1,146 @@
+"""Releases and acquires through memory: through flags, which need a fence, and through mbarriers.
+
+Each has its own entries in the `table`. A flag has one for each of the kernel's smallest units of access, with the view
+that it releases to everyone. In global memory, it has another for each block to which it releases more.
+
+A weak store does not visit the table. Instead, the caller says whether the memory's latest write was one.
+"""
+
+from warplens.checks.dynamic import order, table, views
+from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
+from warplens.checks.dynamic.state import LANE_MASK, Agent, CellAccess, WatchedWarp, watched_warp
+from warplens.checks.dynamic.table import TableEntry
+from warplens.checks.dynamic.views import COVERED_LOADS, COVERED_STORES, WIDE_LOADS, WIDE_STORES, arrangement
+from warplens.ir.effects import Space
+from warplens.native.decorators import native, noinline
+from warplens.native.intrinsics import lowest, peek
+from warplens.program.addresses import WINDOW_BITS, Window
+from warplens.runtime.state import Use
+from warplens.runtime.units.access import host_address
+
+PARITY_BYTE = 7
+"""The byte of an mbarrier whose top bit is the parity of its phase."""
+_NEAR = arrangement(COVERED_LOADS, COVERED_STORES, COVERED_LOADS, COVERED_STORES, WIDE_LOADS, WIDE_STORES)
+_FAR = arrangement(*[WIDE_LOADS, WIDE_STORES] * 3)
+_COMPLETED, _CURRENT = range(2)
+
+
+@native
+def _released(watched: WatchedWarp, address: int, scope: int, version: int) -> TableEntry:
+    """Return the entry that a release adds to. One for a block's `scope` starts afresh for a new block or version."""
+    checker = watched.checker
+    entry = table.find_or_add(checker, address, scope)
+    if entry.address and not entry.views.address:
+        entry.views = views.new_roots(checker.views, 2)
+    if entry.address and scope and not _is_current(watched, entry, version):
+        entry.views[0] = entry.views[1] = 0
+        entry.stamp = watched.block.epoch_base
+        entry.detail = version
+    return entry
+
+
+@native
+def _is_current(watched: WatchedWarp, entry: TableEntry, version: int) -> int:
+    """Whether an entry in a block's scope is from the block that runs now, and from the flag's present version."""
+    return entry.address and entry.stamp == watched.block.epoch_base and entry.detail == version
+
+
+@native
+@noinline
+def acquire_or_reset(access: CellAccess, offset: int, is_live: int) -> None:
+    """Acquire from the flag at an offset, or make it release nothing if it is overwritten or not `is_live`.
+
+    In global memory, the `detail` of a flag's main entry is its version, which each store changes.
+    """
+    watched = watched_warp(access.warp)
+    checker = watched.checker
+    pool = checker.views
+    views.tidy(pool)
+    address = access.window << WINDOW_BITS | offset
+    block = watched.block.address
+    main = table.find(checker, address, block if access.is_shared else 0)
+    if main.address and (not access.is_shared or _is_current(watched, main, 0)):
+        if is_live and access.mode & (AccessMode.READS | AccessMode.BLIND) == AccessMode.READS:
+            order.learn(access.warp, access.lanes, main.views[0])
+            near = table.find(checker, address, block)
+            if not access.is_shared and _is_current(watched, near, main.detail):
+                order.learn(access.warp, access.lanes, near.views[0])
+        if access.mode & AccessMode.WRITES and not (is_live and access.mode & AccessMode.ATOMIC):
+            main.views[0] = 0
+            main.detail += not access.is_shared
+
+
+@native
+@noinline
+def release(access: CellAccess, offset: int) -> None:
+    """Add what the fences before a strong write cover to what the flag at an offset releases."""
+    watched = watched_warp(access.warp)
+    pool = watched.checker.views
+    view = watched.views[lowest(access.lanes)]
+    address = access.window << WINDOW_BITS | offset
+    watched.checker.has_flags = True
+    version = 0
+    if not access.is_shared:
+        main = _released(watched, address, 0, 0)
+        if not main.address:
+            return
+        main.views[0] = views.join(pool, main.views[0], views.rearranged(pool, view, _FAR))
+        version = main.detail
+        if views.part_of(pool, view, COVERED_LOADS) == views.part_of(pool, view, WIDE_LOADS):
+            return
+    near = _released(watched, address, watched.block.address, version)
+    if near.address:
+        near.views[0] = views.join(pool, near.views[0], views.rearranged(pool, view, _NEAR))
+
+
+@native
+def _mbarrier(access: CellAccess, offset: int, is_live: int) -> TableEntry:
+    """Return an mbarrier's entry, after closing its current phase if the parity in memory says that it is over.
+
+    The entry's `record` is the current phase's parity.
+    """
+    watched = watched_warp(access.warp)
+    address = Window.SHARED << WINDOW_BITS | offset
+    host = host_address(access.warp, 0, Space.GENERIC, address | watched.remote, PARITY_BYTE + 1, Use.LOAD)
+    entry = _released(watched, ~address, watched.block.address, 0)
+    if entry.address and host:
+        parity = peek(host + PARITY_BYTE, 1) >> 7
+        if not is_live:
+            entry.views[_COMPLETED] = entry.views[_CURRENT] = 0
+        elif parity != entry.record:
+            entry.views[_COMPLETED] = entry.views[_CURRENT]
+        entry.record = parity
+    return entry
+
+
+@native
+@noinline
+def test_mbarrier(access: CellAccess, offset: int) -> None:
+    """Let the lanes that read an mbarrier's parity know what its completed phases have released."""
+    entry = _mbarrier(access, offset, True)
+    if entry.address:
+        order.learn(access.warp, access.lanes, entry.views[_COMPLETED])
+
+
+@native
+@noinline
+def arrive(access: CellAccess, offset: int, record: int, is_live: int) -> None:
+    """Release into an mbarrier all that happens before any active lane, and an asynchronous agent's own accesses.
+
+    `is_live` is false if the mbarrier has just been initialized.
+    """
+    watched = watched_warp(access.warp)
+    pool = watched.checker.views
+    view = order.present(watched, access.warp.active)
+    agent = access.mode >> AGENT_SHIFT & AGENT_MASK
+    owner = order.owner_of(watched, agent)
+    if agent == Agent.BULK:
+        key = views.lane_key(pool, order.tag_of(watched), owner) | record & LANE_MASK
+        view = views.join(pool, view, views.from_clock(pool, key, watched.clocks[agent] + 1))
+    elif agent != Agent.THREAD:
+        key = views.owner_key(pool, order.tag_of(watched), owner)
+        view = views.join(pool, view, views.from_clock(pool, key, order.tick(watched, agent)))
+    watched.checker.has_flags = True
+    entry = _mbarrier(access, offset, is_live)
+    if entry.address:
+        entry.views[_CURRENT] = views.join(pool, entry.views[_CURRENT], view)

@@ -1,0 +1,274 @@
+"""Histories: the lists of accesses to a cell for which its three slots do not suffice.
+
+Such a cell is *extended*. Its first slot still has the latest write. The second has `EXTENDED` and the address of the
+history of writes, which includes the latest, and the third has the address of the history of reads. Either address may
+be 0. With no history of writes, the latest is the only one, and is older than all the reads unless it is weak.
+
+Neighbouring cells often have the same reads, so they share a history, which counts its references.
+"""
+
+from typing import Annotated
+
+from warplens.checks.dynamic import order
+from warplens.checks.dynamic.modes import AccessMode
+from warplens.checks.dynamic.state import (
+    EPOCH_SHIFT,
+    IS_STRONG,
+    IS_WRITE,
+    OWNER_MASK,
+    OWNER_SHIFT,
+    PRUNING_SLOTS,
+    VARIANT_MASK,
+    VARIANT_SHIFT,
+    CellAccess,
+    CheckerState,
+    WatchedWarp,
+    allocate,
+    variant_of,
+    watched_warp,
+)
+from warplens.native.decorators import native, noinline
+from warplens.native.intrinsics import bits, lowest
+from warplens.native.records import Array, Record, offset_of, size_of
+
+EXTENDED = -1 << 63
+MIXED = -1
+"""Stands for the value of a write whose value is unknown, or of a history whose writes differ."""
+_SATURATED = -1
+
+
+class HistoryEntry(Record):
+    """The accesses of some `lanes` that have the same `record` otherwise. A later one has a higher `sequence`."""
+
+    record: int
+    lanes: int
+    value: int
+    sequence: int
+
+
+class AccessHistory(Record):
+    """`count` entries, out of `capacity`. The first `weak` are weak and the rest strong, each from the oldest on.
+
+    `strong_modes` has the bits of all the strong ones' modes, and `value` is what they all stored, or `MIXED`.
+    `interval` is the block's when the history was last pruned. No entry conflicts with the access record `cleared_by`.
+    """
+
+    references: int
+    capacity: int
+    count: int
+    weak: int
+    strong_modes: int
+    value: int
+    interval: int
+    cleared_by: int
+    entries: Annotated[Array[HistoryEntry], 0]
+
+
+_HEADER_BYTES = offset_of(AccessHistory, "entries")
+_ENTRY_BYTES = size_of(HistoryEntry)
+
+
+@native
+def is_exact(checker: CheckerState) -> int:
+    """Whether the launch still keeps accesses that later ones stand for, so as to report every pair that races."""
+    return checker.histories.budget > 0
+
+
+@native
+def retain(address: int) -> None:
+    if address:
+        AccessHistory.at(address).references += 1
+
+
+@native
+def drop(checker: CheckerState, address: int) -> None:
+    """Give up a reference to a history. On the free list, `count` is the address of the next."""
+    if address:
+        history = AccessHistory.at(address)
+        history.references -= 1
+        if not history.references:
+            history.count = checker.histories.free[lowest(history.capacity)]
+            checker.histories.free[lowest(history.capacity)] = address
+
+
+@native
+def _copy_entry(target: HistoryEntry, source: HistoryEntry) -> None:
+    target.record = source.record
+    target.lanes = source.lanes
+    target.value = source.value
+    target.sequence = source.sequence
+
+
+@native
+@noinline
+def _moved(watched: WatchedWarp, old: AccessHistory, capacity: int) -> AccessHistory:
+    """Exchange a reference to a history, or to none, for a copy. The result is null if there is no memory for it."""
+    checker = watched.checker
+    new = AccessHistory.at(checker.histories.free[lowest(capacity)])
+    if new.address:
+        checker.histories.free[lowest(capacity)] = new.count
+    else:
+        new = AccessHistory.at(allocate(checker, _HEADER_BYTES + capacity * _ENTRY_BYTES))
+    if new.address:
+        new.references = 1
+        new.capacity = capacity
+        new.count = new.weak = new.strong_modes = 0
+        new.interval = watched.block.interval
+    if new.address and old.address:
+        new.count = old.count
+        new.weak = old.weak
+        new.strong_modes = old.strong_modes
+        new.value = old.value
+        new.interval = old.interval
+        for i in range(old.count):
+            _copy_entry(new.entries[i], old.entries[i])
+    drop(checker, old.address)
+    return new
+
+
+@native
+def unshared(watched: WatchedWarp, history: AccessHistory) -> AccessHistory:
+    """Exchange a reference to a history, or to none, for one to a history that may be changed."""
+    if history.address and history.references == 1:
+        return history
+    return _moved(watched, history, history.capacity if history.address else 2)
+
+
+@native
+def latest_sequence(history: AccessHistory) -> int:
+    """Return the sequence number of a history's newest entry, or 0."""
+    if not history.address or not history.count:
+        return 0
+    return max(history.entries[history.count - 1].sequence, history.entries[max(history.weak - 1, 0)].sequence)
+
+
+@native
+@noinline
+def added(access: CellAccess, history: AccessHistory, record: int, lanes: int, value: int, since: int) -> AccessHistory:
+    """Exchange a reference to a history, or to none, for one to a history with another entry.
+
+    The access joins the last entry of its strength instead, if that is alike and has a sequence number above `since`.
+    """
+    watched = watched_warp(access.warp)
+    checker = watched.checker
+    history = unshared(watched, history)
+    if not history.address:
+        return history
+    history.cleared_by = 0
+    end = history.count if record & IS_STRONG else history.weak
+    if end:
+        last = history.entries[end - 1]
+        if last.record == record and last.value == value and last.sequence > since:
+            last.lanes |= lanes
+            return history
+    if history.count == history.capacity:
+        prune(access, history, record)
+        if 2 * history.count > history.capacity:
+            history = _moved(watched, history, 2 * history.capacity)
+        if not history.address:
+            return history
+    position = history.count
+    while not record & IS_STRONG and position > history.weak:
+        _copy_entry(history.entries[position], history.entries[position - 1])
+        position -= 1
+    checker.histories.sequence += 1
+    entry = history.entries[position]
+    entry.record = record
+    entry.lanes = lanes
+    entry.value = value
+    entry.sequence = checker.histories.sequence
+    history.value = value if not history.count or history.value == value else MIXED
+    history.count += 1
+    history.weak += not record & IS_STRONG
+    history.strong_modes |= variant_of(checker, record).mode if record & IS_STRONG else 0
+    return history
+
+
+@native
+def is_settled(watched: WatchedWarp, record: int) -> int:
+    """Whether a recorded access to shared memory can never race again. The cells are not cleared between blocks."""
+    clock = record >> EPOCH_SHIFT ^ watched.block.epoch_base
+    return clock >> watched.checker.clock_bits or clock < watched.block.settled[record >> OWNER_SHIFT & OWNER_MASK]
+
+
+@native
+def stands_for(checker: CheckerState, later: int, earlier: int) -> int:
+    """Whether whatever conflicts with an access also conflicts with a later one of the same direction.
+
+    No strong read stands for another, since each may be the one through which a thread has observed a write.
+    """
+    if not later & IS_WRITE:
+        return not (later | earlier) & IS_STRONG
+    return not later & IS_STRONG or variant_of(checker, later).mode == variant_of(checker, earlier).mode
+
+
+@native
+@noinline
+def prune(access: CellAccess, history: AccessHistory, record: int) -> None:
+    """Remove the entries that no longer matter. `record` is that of an access which is being added, or 0.
+
+    Those are the settled ones. In a compact history they are also those that this access follows and stands for, those
+    with a later one of the same thread and mode, and all but two where those come from clusters that nothing can order.
+    """
+    watched = watched_warp(access.warp)
+    checker = watched.checker
+    checker.histories.prunings += 1
+    is_compact = not is_exact(checker)
+    follows = is_compact and record and not access.is_replay and not (record ^ access.record) >> VARIANT_SHIFT
+    for back in range(history.count):
+        entry = history.entries[history.count - 1 - back]
+        if access.is_shared and is_settled(watched, entry.record):
+            entry.lanes = 0
+        elif is_compact:
+            _remove_repeats(access, entry)
+        for lane in bits(entry.lanes if follows and stands_for(checker, record, entry.record) else 0):
+            if order.happens_before(watched, entry.record | lane, access.lanes):
+                entry.lanes &= ~(1 << lane)
+    count = 0
+    history.weak = history.strong_modes = 0
+    for i in range(history.count):
+        entry = history.entries[i]
+        if entry.lanes:
+            history.value = entry.value if not count or history.value == entry.value else MIXED
+            history.weak += not entry.record & IS_STRONG
+            history.strong_modes |= variant_of(checker, entry.record).mode if entry.record & IS_STRONG else 0
+            _copy_entry(history.entries[count], entry)
+            count += 1
+    history.count = count
+    history.interval = watched.block.interval
+
+
+@native
+def _remove_repeats(access: CellAccess, entry: HistoryEntry) -> None:
+    """Take from an entry the lanes that the later entries of this pruning stand for."""
+    checker = watched_warp(access.warp).checker
+    mode = variant_of(checker, entry.record).mode
+    tag = entry.record >> EPOCH_SHIFT >> checker.clock_bits
+    seen = checker.histories.seen
+    place = _slot(checker, mode, tag << VARIANT_SHIFT | entry.record & VARIANT_MASK)
+    lanes = entry.lanes
+    entry.lanes &= ~seen[place]
+    seen[place] |= lanes
+    is_observer = mode & (AccessMode.WRITES | AccessMode.STRONG) == AccessMode.STRONG
+    if access.is_saturable and entry.lanes and not is_observer:
+        place = _slot(checker, mode, ~entry.value << 1 | 1)
+        if seen[place] == _SATURATED:
+            entry.lanes = 0
+        elif seen[place] and seen[place] != tag:
+            entry.lanes &= -entry.lanes
+            seen[place] = _SATURATED
+        else:
+            seen[place] = tag
+
+
+@native
+def _slot(checker: CheckerState, mode: int, key: int) -> int:
+    """Return the index of a key's value in the table for pruning. A key that is new, or was evicted, gets 0."""
+    seen = checker.histories.seen
+    slot = 4 * ((mode + key) * 0x1E3779B97F4A7C15 >> 40 & PRUNING_SLOTS - 1)
+    if seen[slot] != checker.histories.prunings or seen[slot + 1] != mode or seen[slot + 2] != key:
+        seen[slot] = checker.histories.prunings
+        seen[slot + 1] = mode
+        seen[slot + 2] = key
+        seen[slot + 3] = 0
+    return slot + 3

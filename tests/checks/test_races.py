@@ -1,0 +1,183 @@
+"""What a race's finding says, whether its remedy works, and the races that a launch's size or shape could hide."""
+
+import functools
+import re
+
+import numpy as np
+import pytest
+from oracle import racing_pairs
+from oracle.programs import EVERYONE, Program, Statement, Threads
+from support import DATA, cuda
+
+import warplens
+from warplens.checks.dynamic import layout
+
+CASES = re.findall(r'CASE\((\w+), "(.+)", "(.+)", "(.+)"\)', (DATA / "remedies.cu").read_text())
+
+
+@functools.cache
+def remedies():
+    return warplens.load(DATA / "remedies.cu", "sm_90a")
+
+
+def zeros(*counts):
+    return [np.zeros(count, np.int32) for count in counts]
+
+
+@pytest.mark.parametrize(("name", "kind", "message", "remedy"), CASES, ids=[case[0] for case in CASES])
+def test_the_remedy_removes_the_race(name, kind, message, remedy):
+    bad, good = remedies()[f"{name}_bad"], remedies()[f"{name}_good"]
+    found = [each for each in bad.check(2, 64, zeros(1024, 1024)) if each.kind != "uninitialized"]
+    assert {each.kind for each in found} == {kind}
+    assert all(message in each.message and remedy in each.remedy for each in found), found
+    assert racing_pairs(bad, 2, 64, zeros(1024, 1024))
+    assert not racing_pairs(good, 2, 64, zeros(1024, 1024))
+    assert good.check(2, 64, zeros(1024, 1024)) == []
+
+
+def test_a_stage_that_is_given_back_while_a_load_is_in_flight():
+    [found] = remedies()["stage_given_back_bad"].check(2, 64, zeros(1024, 1024))
+    assert (found.kind, "still be in flight" in found.message) == ("async-copy", True)
+    assert remedies()["stage_given_back_good"].check(2, 64, zeros(1024, 1024)) == []
+
+
+def test_the_remedy_for_a_kernel_from_python_is_in_triton():
+    text = """__global__ void k(int* a, int* b) {
+    #line 7 "mirror.py"
+      a[threadIdx.x] = threadIdx.x;
+      b[threadIdx.x] = a[63 - threadIdx.x];
+    }"""
+    found = cuda(text, options=["-lineinfo"]).check(1, 64, zeros(64, 64))
+    assert {each.remedy for each in found} == {"put `tl.debug_barrier()` between them, or make both atomic"}
+
+
+def test_the_extra_barrier_is_blamed_and_not_its_neighbours():
+    text = """__global__ void k(int* out, int n) {
+      for (int i = 0; i < n; i++) {
+        __syncthreads();
+        if (threadIdx.x / 32 % 2 == 0)
+          __syncthreads();
+        out[threadIdx.x] += i;
+        __syncthreads();
+      }
+    }"""
+    found = cuda(text, options=["-lineinfo"]).check(1, 128, [*zeros(128), 5])
+    assert [(each.kind, each.source.line) for each in found] == [("barrier", 5)]
+
+
+@functools.cache
+def large():
+    text = """extern "C" {
+    __global__ void zero_then_add(int* a, int which) {
+      if (blockIdx.x == which && threadIdx.x == 0) *a = 0;
+      __syncthreads();
+      atomicAdd(a, threadIdx.x);
+    }
+    __global__ void one_reader_left_out(int* a, int which) {
+      a[32 + threadIdx.x] = a[0];
+      if (threadIdx.x / 32 != which) asm volatile("bar.sync 1, 992;" ::: "memory");
+      if (threadIdx.x == 0) a[0] = 1;
+      __syncthreads();
+    }
+    __global__ void last_block_adds_up(int* a, int which) {
+      __shared__ bool is_last;
+      a[2 + blockIdx.x * 32 + threadIdx.x] = 1;
+      if (blockIdx.x != which) __threadfence();
+      __syncthreads();
+      if (threadIdx.x == 0) is_last = atomicAdd(a, 1) == gridDim.x - 1;
+      __syncthreads();
+      for (int i = 0; is_last && i < gridDim.x; i++) atomicAdd(a + 1, a[2 + i * 32 + threadIdx.x]);
+    }
+    __global__ void spare_warps(int* a, int which) {
+      int* p = a + blockIdx.x * 32 + threadIdx.x % 32;
+      int value;
+      asm volatile("ld.global.b32 %0, [%1];" : "=r"(value) : "l"(p) : "memory");
+      int* target = threadIdx.x < 32 ? p : a + 32 * gridDim.x + threadIdx.x;
+      asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.b32 [%0], %1;}" ::"l"(target), "r"(value + 1),
+                   "r"(int(threadIdx.x < 32 | blockIdx.x == which)) : "memory");
+    }
+    __global__ void long_histogram(int* a, int which) {
+      __shared__ int bins[32];
+      if (threadIdx.x < 32) bins[threadIdx.x] = 0;
+      __syncthreads();
+      for (int i = 0; i < 3000; i++) atomicAdd(bins + (i + threadIdx.x) % 32, i);
+      if (which < 0) __syncthreads();
+      a[threadIdx.x] = bins[threadIdx.x % 32];
+    }
+    }"""
+    return warplens.loads(text, "sm_90")
+
+
+@pytest.mark.parametrize("budget", [layout.EXACT_BUDGET, 0], ids=["exact", "compact"])
+@pytest.mark.parametrize(
+    ("name", "grid", "block", "racy", "clean"),
+    [
+        ("zero_then_add", 300, 64, 150, -1),
+        ("one_reader_left_out", 1, 1024, 17, None),
+        ("last_block_adds_up", 1500, 32, 700, -1),
+        ("spare_warps", 400, 128, 250, -1),
+        ("long_histogram", 1, 64, 0, -1),
+    ],
+)
+def test_one_race_among_many_threads(monkeypatch, budget, name, grid, block, racy, clean):
+    monkeypatch.setattr(layout, "EXACT_BUDGET", budget)
+    kernel = large()[name]
+    assert {each.kind for each in kernel.check(grid, block, [*zeros(50_000), racy])} == {"race"}
+    assert clean is None or kernel.check(grid, block, [*zeros(50_000), clean]) == []
+
+
+def test_reads_that_were_forgotten_are_named_as_a_blind_spot(monkeypatch):
+    monkeypatch.setattr(layout, "EXACT_BUDGET", 0)
+    kernel = cuda("__global__ void k(int* a, int* b) { b[threadIdx.x] = *a; __syncthreads(); a[threadIdx.x] = 1; }")
+    assert kernel.check(1, 128, zeros(128, 128)) == []
+    [note] = kernel.internal.checker.blind_spots(kernel.internal.info)
+    assert "first written after many threads had read it" in note
+
+
+def test_a_checker_that_runs_out_of_memory_says_so(monkeypatch):
+    monkeypatch.setattr(layout, "_VIEW_NODES", 400)
+    program = Program((Statement(Threads(0), "MEMBAR.ALL.GPU"), Statement(EVERYONE, "WARPSYNC.ALL")) * 40)
+    with pytest.raises(warplens.InputError, match="no more memory"):
+        program.kernel().internal.watch(program.request())
+
+
+@functools.cache
+def parents():
+    text = """__global__ void add(int* x) { x[threadIdx.x] += 1; }
+    __global__ void add_atomically(int* x) { atomicAdd(x + threadIdx.x, 1); }
+    __global__ void middle(int* x) { add<<<1, 32, 0, cudaStreamFireAndForget>>>(x); }
+    template <int how> __global__ void k(int* x) {
+      cudaStream_t one, other;
+      cudaEvent_t event;
+      cudaStreamCreateWithFlags(&one, cudaStreamNonBlocking), cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking);
+      cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+      if (how == 0) add<<<1, 32, 0, cudaStreamFireAndForget>>>(x);
+      if (how == 1) add<<<1, 32>>>(x);
+      if (how == 2) add<<<1, 32, 0, cudaStreamFireAndForget>>>(x + 32 * threadIdx.x);
+      if (how == 3) add_atomically<<<1, 32, 0, cudaStreamFireAndForget>>>(x);
+      if (how == 4) add<<<1, 32, 0, cudaStreamTailLaunch>>>(x), middle<<<1, 1, 0, one>>>(x);
+      if (how == 5 || how == 6) {
+        middle<<<1, 1, 0, one>>>(x);
+        if (how == 6) cudaEventRecord(event, one), cudaStreamWaitEvent(other, event, 0);
+        add<<<1, 32, 0, other>>>(x);
+      }
+    }"""
+    return warplens.loads(text, "sm_90", templates=[f"k<{how}>" for how in range(7)])
+
+
+@pytest.mark.parametrize(
+    ("how", "grid", "block", "races"),
+    [
+        pytest.param(0, 1, 2, True, id="fire and forget"),
+        pytest.param(1, 1, 2, False, id="one block's null stream"),
+        pytest.param(1, 2, 1, True, id="two blocks' null streams"),
+        pytest.param(2, 1, 2, False, id="other bytes"),
+        pytest.param(3, 1, 2, False, id="atomics"),
+        pytest.param(4, 1, 1, False, id="a tail launch"),
+        pytest.param(5, 1, 1, True, id="a grandchild in another stream"),
+        pytest.param(6, 1, 1, False, id="an event"),
+    ],
+)
+def test_child_grids(how, grid, block, races):
+    found = parents()[f"k<{how}>"].check(grid, block, zeros(64))
+    assert [each.kind for each in found] == ["race"] * races
