@@ -134,6 +134,19 @@ class Call:
 
 
 @dataclass(frozen=True)
+class CheckAccess(Call):
+    """Check the access that follows, which is to `size` bytes of `space` and has the checker's `mode`.
+
+    The first operand has each lane's offset, and the results are the undefined bits of the words that are read. The
+    check is carried out as a `Call`. It changes no memory of the kernel's, and never faults.
+    """
+
+    space: Space = Space.GENERIC
+    size: int = 0
+    mode: int = 0
+
+
+@dataclass(frozen=True)
 class Wait:
     """Stall until a scoreboard counts at most `pending` operations."""
 

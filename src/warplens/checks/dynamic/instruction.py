@@ -28,6 +28,7 @@ from warplens.ir.effects import (
     BarrierMode,
     Branch,
     Call,
+    CheckAccess,
     Commit,
     CommitMatrices,
     Control,
@@ -299,7 +300,7 @@ class WatchedInstruction:
                 irregular_lanes(offset, access.size),
             )
             watched = make_call(accesses.on_access, access.size, *details, operands=operands)
-        self._effects.append(watched)
+        self._effects.append(CheckAccess(**vars(watched), space=access.space, size=access.size, mode=mode))
         for word, (node, shadow) in enumerate(zip(results, watched.results, strict=True)):
             self._shadows.known[node] = raw(shadow) & _bits_read(access, word)
 
