@@ -41,6 +41,7 @@ _SAVED_WORDS = 14 * WARP_SIZE
 
 
 @native
+@noinline
 def on_access(warp: Warp, pc: int, lanes: int, size: int, mode: int, other_windows: int, irregular: int) -> None:
     """Check a warp's access, one window at a time, and leave the undefined bits that it reads in the results.
 

@@ -3,26 +3,23 @@
 A barrier counts whole warps, so its synchronization object has a dense vector clock, and a view for the rest.
 """
 
-from warplens.checks.dynamic import fences, lifetimes, log, order, views
+from warplens.checks.dynamic import log, order, views
 from warplens.checks.dynamic.reports import PartialBarrier
 from warplens.checks.dynamic.state import (
-    CLUSTER_PHASES,
     EXITS,
-    FIRST_CLUSTER_PHASE,
     Agent,
     WatchedWarp,
     report,
-    watched_block,
     watched_warp,
 )
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import bits, lowest
+from warplens.native.intrinsics import bits, invoke, lowest
 from warplens.program.arch import WARP_SIZE
-from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import Warp
 
 
 @native
+@noinline
 def _release(watched: WatchedWarp, number: int) -> None:
     """Release everything that happens before any lane of a warp into a synchronization object."""
     block = watched.block
@@ -30,16 +27,16 @@ def _release(watched: WatchedWarp, number: int) -> None:
     order.raise_clocks(block.sync_objects, number * owners, watched.vector_clock, 0, owners)
     block.sync_objects[number * owners + watched.owner] = order.tick(watched, Agent.THREAD)
     if watched.has_views:
-        _release_view(watched, number, order.joined_views(watched, watched.members))
+        release_view(watched, number, order.joined_views(watched, watched.members))
 
 
 @native
-def _release_view(watched: WatchedWarp, number: int, view: int) -> None:
+def release_view(watched: WatchedWarp, number: int, view: int) -> None:
     watched.block.views[number] = views.join(watched.checker.views, watched.block.views[number], view)
 
 
 @native
-def _current_phase(warp: Warp, name: int) -> int:
+def current_phase(warp: Warp, name: int) -> int:
     """Return the synchronization object for the phase of a barrier that is not complete yet."""
     number = 2 * name + warp.block.barriers[name].parity
     if not watched_warp(warp).block.filled >> number & 1:
@@ -69,12 +66,12 @@ def on_barrier_arrival(warp: Warp, pc: int, lanes: int, name: int, for_all: int,
     `ordinal` numbers the instruction among the kernel's barriers.
     """
     watched = watched_warp(warp)
-    if watched.has_tickets & lanes:
-        fences.acquire(watched, watched.has_tickets & lanes)
+    if watched.has_tickets & lanes and watched.checker.acquire:
+        invoke(watched.checker.acquire, watched.address, watched.has_tickets & lanes)
     watched.has_tickets &= ~lanes
     watched.after_fence &= ~lanes
     watched.lacking_acquire &= ~lanes
-    number = _current_phase(warp, name)
+    number = current_phase(warp, name)
     _release(watched, number)
     if for_all and not watched.barrier:
         watched.barriers += 1
@@ -132,14 +129,12 @@ def on_exit(warp: Warp, pc: int, lanes: int, names: int, after_barrier: int) -> 
     watched = watched_warp(warp)
     block = watched.block
     is_last = lanes == warp.alive and warp.block.alive == 1 << warp.number
-    if watched.checker.tracks_exits:
-        _exit_lanes(warp, lanes, names)
+    if watched.checker.exit_lanes:
+        invoke(watched.checker.exit_lanes, warp.address, lanes, names, is_last)
     elif lanes == warp.alive and names and not is_last:
         _release(watched, EXITS)
         for name in bits(names):
-            _release(watched, _current_phase(warp, name))
-    if is_last and block.dependents:
-        lifetimes.check_end(warp)
+            _release(watched, current_phase(warp, name))
     passed = watched.barriers - (watched.barrier != 0)
     if after_barrier and passed < block.fewest_barriers:
         block.fewest_barriers = passed
@@ -150,26 +145,6 @@ def on_exit(warp: Warp, pc: int, lanes: int, names: int, after_barrier: int) -> 
         block.exit_counts[watched.last_barrier] -= watched.barriers - passed
     if is_last and block.most_barriers > block.fewest_barriers:
         _report_partial_barriers(warp)
-
-
-@native
-@noinline
-def _exit_lanes(warp: Warp, lanes: int, names: int) -> None:
-    """Release the past of exactly the exiting lanes into all later phases of the block's and the cluster's barriers."""
-    watched = watched_warp(warp)
-    view = order.present(watched, lanes)
-    _release_view(watched, EXITS, view)
-    for name in bits(names):
-        _release_view(watched, _current_phase(warp, name), view)
-    release_in_cluster(warp, view)
-
-
-@native
-def release_in_cluster(warp: Warp, view: int) -> None:
-    """Release a view into the phase of the cluster's barrier at which a warp arrives next."""
-    phases = watched_block(peer(warp.block, 0)).views
-    phase = FIRST_CLUSTER_PHASE + warp.cluster_arrivals % CLUSTER_PHASES
-    phases[phase] = views.join(watched_warp(warp).checker.views, phases[phase], view)
 
 
 @native

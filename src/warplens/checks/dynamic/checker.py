@@ -30,15 +30,14 @@ class LaunchChecker(Observer):
     It adds to `losses` the ways in which the launch has outgrown the checker's precision.
     """
 
-    events = Events(
-        on_unit_access=accesses.on_unit_access,
-        on_tensor_access=tensor_memory.on_tensor_access,
-        on_block_start=layout.start_block,
-    )
-
     def __init__(
         self, name: str, launch: Launch, instrument: CheckerInstrument, static: list[Finding], losses: set[str]
     ) -> None:
+        self.events = Events(
+            on_unit_access=accesses.on_unit_access,
+            on_tensor_access=tensor_memory.on_tensor_access if instrument.analysis.has_tensor_memory else None,
+            on_block_start=layout.start_block,
+        )
         self._losses = losses
         launch.trim_constant_banks()
         self.selection = Selection(launch)

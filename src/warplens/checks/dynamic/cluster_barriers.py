@@ -1,7 +1,6 @@
 """The happens-before order that a cluster's barrier gives. Its phases are views of the cluster's first block."""
 
 from warplens.checks.dynamic import order, views
-from warplens.checks.dynamic.barriers import release_in_cluster
 from warplens.checks.dynamic.state import CLUSTER_PHASES, FIRST_CLUSTER_PHASE, watched_block, watched_warp
 from warplens.checks.dynamic.views import COVERED_LOADS, COVERED_STORES, LOADS, WIDE_LOADS, WIDE_STORES, arrangement
 from warplens.native.decorators import native
@@ -36,3 +35,11 @@ def on_departure(warp: Warp, pc: int, lanes: int) -> None:
         view = phases[FIRST_CLUSTER_PHASE + (warp.cluster_arrivals - 1) % CLUSTER_PHASES]
         order.learn(warp, watched.cluster_waiting & lanes, view)
         watched.cluster_waiting &= ~lanes
+
+
+@native
+def release_in_cluster(warp: Warp, view: int) -> None:
+    """Release a view into the phase of the cluster's barrier at which a warp arrives next."""
+    phases = watched_block(peer(warp.block, 0)).views
+    phase = FIRST_CLUSTER_PHASE + warp.cluster_arrivals % CLUSTER_PHASES
+    phases[phase] = views.join(watched_warp(warp).checker.views, phases[phase], view)

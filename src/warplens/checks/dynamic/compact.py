@@ -38,6 +38,7 @@ _IS_SHARED, _MAY_BE_WRITTEN, _FORGETS = (1 << bit for bit in range(32, 35))
 
 
 @native
+@noinline
 def _is_ordered(access: CellAccess, watched: WatchedWarp, earlier: int, record: int) -> int:
     """Whether a cheap test shows that an earlier access, if any, happens before this one.
 

@@ -12,12 +12,10 @@ from warplens.checks.dynamic.state import (
     LANE_MASK,
     OWNER_MASK,
     OWNER_SHIFT,
-    PROXY_FENCED,
     Cause,
     CellAccess,
     report,
     variant_of,
-    watched_block,
     watched_warp,
 )
 from warplens.native.decorators import native, noinline
@@ -168,7 +166,7 @@ def _report_race(access: CellAccess, earlier: int, theirs: int, ours: int, cause
         issuer = Warp.at(peer(warp.block, number // checker.block_warps).warps[number % checker.block_warps])
         is_awaited = order.happens_before(watched_warp(issuer), earlier | lowest(theirs), ALL_LANES)
         cause = cause if is_awaited or cause == Cause.IN_FLIGHT else Cause.EARLY_USE
-    seen = _report(access, earlier | lowest(theirs), lowest(ours), cause)
+    seen = report_conflict(access, earlier | lowest(theirs), lowest(ours), cause)
     if seen.address:
         seen.spans_warps |= (earlier >> OWNER_SHIFT & OWNER_MASK) % checker.warps != watched.owner
         seen.spans_blocks |= visibility.are_in_two_blocks(checker, earlier, access.record)
@@ -179,7 +177,8 @@ def _report_race(access: CellAccess, earlier: int, theirs: int, ours: int, cause
 
 
 @native
-def _report(access: CellAccess, earlier: int, lane: int, cause: int) -> AccessConflict:
+@noinline
+def report_conflict(access: CellAccess, earlier: int, lane: int, cause: int) -> AccessConflict:
     """Count an occurrence of a conflict, and return its report."""
     checker = watched_warp(access.warp).checker
     key = variant_of(checker, earlier).site << 8 | cause
@@ -211,25 +210,3 @@ def _add_witness(access: CellAccess, seen: AccessConflict, load: int, lanes: int
             witness.location = access.window << WINDOW_BITS | access.offset
             witness.detail = write
         witness.stamp |= lanes
-
-
-@native
-@noinline
-def check_proxy(access: CellAccess, written: int) -> None:
-    """Report a unit's read of a cell whose latest write is a thread's own, and is covered by no proxy fence.
-
-    A write that does not even happen before the read is left to the race detector.
-    """
-    watched = watched_warp(access.warp)
-    checker = watched.checker
-    if written >> OWNER_SHIFT & OWNER_MASK >= checker.warps or visibility.are_in_two_clusters(
-        checker, written, access.record
-    ):
-        return
-    fenced = watched_block(peer(access.warp.block, 0)).views[PROXY_FENCED]
-    if not (written ^ checker.proxy_fenced) & ~LANE_MASK:
-        return
-    if views.includes(checker, fenced, written, False):
-        checker.proxy_fenced = written
-    elif not views.includes(checker, fenced, written, True) and not _unordered(access, written, 1):
-        _report(access, written, watched.issuer, Cause.NO_PROXY_FENCE)

@@ -3,7 +3,7 @@
 from warplens.checks.dynamic import order, views
 from warplens.checks.dynamic.state import ACQUIRED, PROXY_FENCED, WatchedWarp, watched_block, watched_warp
 from warplens.checks.dynamic.views import EMPTY, LOADS, STORES, arrangement
-from warplens.native.decorators import native
+from warplens.native.decorators import native, noinline
 from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import Warp
 
@@ -30,6 +30,7 @@ def on_acquire(warp: Warp, pc: int, lanes: int) -> None:
 
 
 @native
+@noinline
 def acquire(watched: WatchedWarp, lanes: int) -> None:
     """Let the weak loads of a warp's whole block see the other blocks' writes that happen before some lanes."""
     checker = watched.checker

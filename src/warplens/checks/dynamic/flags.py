@@ -13,7 +13,7 @@ from warplens.checks.dynamic.table import TableEntry
 from warplens.checks.dynamic.views import COVERED_LOADS, COVERED_STORES, WIDE_LOADS, WIDE_STORES, arrangement
 from warplens.ir.effects import Space
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import lowest, peek
+from warplens.native.intrinsics import bits, lowest, peek
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.runtime.state import Use
 from warplens.runtime.units.access import host_address
@@ -47,7 +47,7 @@ def _is_current(watched: WatchedWarp, entry: TableEntry, version: int) -> int:
 
 @native
 @noinline
-def acquire_or_reset(access: CellAccess, offset: int, is_live: int) -> None:
+def _acquire_or_reset(access: CellAccess, offset: int, is_live: int) -> None:
     """Acquire from the flag at an offset, or make it release nothing if it is overwritten or not `is_live`.
 
     In global memory, the `detail` of a flag's main entry is its version, which each store changes.
@@ -72,7 +72,7 @@ def acquire_or_reset(access: CellAccess, offset: int, is_live: int) -> None:
 
 @native
 @noinline
-def release(access: CellAccess, offset: int) -> None:
+def _release(access: CellAccess, offset: int) -> None:
     """Add what the fences before a strong write cover to what the flag at an offset releases."""
     watched = watched_warp(access.warp)
     pool = watched.checker.views
@@ -115,7 +115,7 @@ def _mbarrier(access: CellAccess, offset: int, is_live: int) -> TableEntry:
 
 @native
 @noinline
-def test_mbarrier(access: CellAccess, offset: int) -> None:
+def _test_mbarrier(access: CellAccess, offset: int) -> None:
     """Let the lanes that read an mbarrier's parity know what its completed phases have released."""
     entry = _mbarrier(access, offset, True)
     if entry.address:
@@ -124,7 +124,7 @@ def test_mbarrier(access: CellAccess, offset: int) -> None:
 
 @native
 @noinline
-def arrive(access: CellAccess, offset: int, record: int, is_live: int) -> None:
+def _arrive(access: CellAccess, offset: int, record: int, is_live: int) -> None:
     """Release into an mbarrier all that happens before any active lane, and an asynchronous agent's own accesses.
 
     `is_live` is false if the mbarrier has just been initialized.
@@ -144,3 +144,27 @@ def arrive(access: CellAccess, offset: int, record: int, is_live: int) -> None:
     entry = _mbarrier(access, offset, is_live)
     if entry.address:
         entry.views[_CURRENT] = views.join(pool, entry.views[_CURRENT], view)
+
+
+@native
+def synchronize(access: CellAccess, offset: int, record: int, after_flags: int, after_mbarrier: int) -> None:
+    """Acquire and release for an access. The masks have its bytes whose latest write was strong, by its kind."""
+    watched = watched_warp(access.warp)
+    checker = watched.checker
+    mode = access.mode
+    if mode & AccessMode.MBARRIER and mode & AccessMode.WRITES:
+        if mode & AccessMode.STRONG:
+            _arrive(access, offset, record, after_mbarrier)
+        return
+    if mode >> AGENT_SHIFT & AGENT_MASK or not (
+        mode & AccessMode.STRONG or access.is_shared and mode & AccessMode.READS
+    ):
+        return
+    for byte in bits(0 if mode & AccessMode.WRITES else after_mbarrier):
+        if (offset + byte) % 8 == PARITY_BYTE:
+            _test_mbarrier(access, offset + byte - PARITY_BYTE)
+    step = checker.granularity
+    for part in range(access.size // step if checker.has_flags else 0):
+        _acquire_or_reset(access, offset + part * step, after_flags >> part * step & 1)
+    for part in range(access.size // step if mode & AccessMode.WRITES and watched.covered & access.lanes else 0):
+        _release(access, offset + part * step)

@@ -138,6 +138,7 @@ def visit(access: CellAccess, record: int, lanes: int) -> int:
 
 
 @native
+@noinline
 def _reads(access: CellAccess, first: int, second: int) -> AccessHistory:
     """Return the history of a cell's reads, given its last two slots."""
     if first < 0:

@@ -81,6 +81,7 @@ def retain(address: int) -> None:
 
 
 @native
+@noinline
 def drop(checker: CheckerState, address: int) -> None:
     """Give up a reference to a history. On the free list, `count` is the address of the next."""
     if address:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from warplens.checks.dynamic import log, views
+from warplens.checks.dynamic import exits, fences, flags, lifetimes, log, proxies, views
 from warplens.checks.dynamic.extents import InferredLayout, SiteExtent
 from warplens.checks.dynamic.hazards import FIRST_STATE
 from warplens.checks.dynamic.instrument import CheckerInstrument
@@ -52,6 +52,7 @@ from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer, Definedness, ResidentArguments, reserved
 from warplens.native.decorators import native
 from warplens.native.intrinsics import ROW, poke, poke_row, positions
+from warplens.native.linking import address_of
 from warplens.native.records import INT, Array, Words, array_at, layout, size_of
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
@@ -217,7 +218,7 @@ class CheckerMemory:
         checker.owners = checker.warps * analysis.agents
         checker.has_fences = analysis.has_fences
         checker.granularity = analysis.granularity
-        checker.tracks_exits = checker.warps > launch.warps or analysis.has_bulk_copies or analysis.has_counted_barriers
+        self._link_rare_paths(analysis)
         checker.stack_bytes = launch.stack_bytes
         tag_bits = (launch.blocks // launch.record.cluster_blocks).bit_length()
         checker.clock_bits = EPOCH_BITS - tag_bits
@@ -238,6 +239,18 @@ class CheckerMemory:
         self._lay_out_cells(launch, analysis)
         self._describe_sites(launch, instrument)
         self._lay_out_order(launch, analysis, tag_bits)
+
+    def _link_rare_paths(self, analysis: PreAnalysis) -> None:
+        """Compile the parts of the checker that most kernels do without, if this launch needs them."""
+        checker = self.checker
+        has_peers = checker.warps > checker.block_warps
+        has_releases = analysis.has_fences or analysis.has_mbarriers
+        has_lifetimes = has_peers or analysis.has_bulk_copies
+        checker.synchronize = address_of(flags.synchronize) if has_releases else 0
+        checker.acquire = address_of(fences.acquire) if has_releases or has_peers else 0
+        checker.check_proxies = address_of(proxies.check_read) if analysis.has_units else 0
+        checker.check_lifetimes = address_of(lifetimes.check_access) if has_lifetimes else 0
+        checker.exit_lanes = address_of(exits.exit_lanes) if has_lifetimes or analysis.has_counted_barriers else 0
 
     def _reserve_arena(self, launch: Launch) -> None:
         size = _ARENA_BYTES + _ARENA_FACTOR * sum(buffer.size for buffer in launch.space.buffers)

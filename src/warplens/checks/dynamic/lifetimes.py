@@ -1,11 +1,12 @@
 """Check that a block's shared memory is used by its peers and by bulk copies only while the block exists."""
 
 from warplens.checks.dynamic import order, table, views
+from warplens.checks.dynamic.modes import AccessMode
 from warplens.checks.dynamic.reports import OutlivesBlock, PeerNotStarted
-from warplens.checks.dynamic.state import EXITS, CellAccess, WatchedWarp, report, watched_warp
+from warplens.checks.dynamic.state import EXITS, CellAccess, WatchedWarp, recorded_lane, report, watched_warp
 from warplens.checks.dynamic.table import TableEntry
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import lowest
+from warplens.native.intrinsics import bits, lowest
 from warplens.native.records import Words
 from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
@@ -35,7 +36,7 @@ def _has_started(watched: WatchedWarp, rank: int, lanes: int) -> int:
 
 @native
 @noinline
-def check_use(access: CellAccess, record: int, offset: int, lanes: int) -> None:
+def _check_use(access: CellAccess, record: int, offset: int, lanes: int) -> None:
     """Check that the block that an access goes to has started, for `lanes`, and remember that it must not end first."""
     warp = access.warp
     watched = watched_warp(warp)
@@ -83,3 +84,14 @@ def _report(warp: Warp, pc: int, record: int, location: int, rank: int) -> None:
     seen.cluster = warp.block.cluster
     seen.rank = rank
     seen.record = record
+
+
+@native
+def check_access(access: CellAccess, lanes: int) -> None:
+    """Check an access to a peer's shared memory, or a bulk copy's read of its own block's."""
+    offsets = access.warp.worker.operands
+    if access.mode & AccessMode.BY_UNIT:
+        _check_use(access, access.record, offsets[lowest(lanes)], access.warp.active)
+    else:
+        for lane in bits(lanes):
+            _check_use(access, access.record | recorded_lane(access, lane), offsets[lane], 1 << lane)

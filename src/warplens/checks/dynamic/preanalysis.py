@@ -88,6 +88,8 @@ class PreAnalysis:
         is_generic = kernel.arch.number >= 90 and any(e.access.space is Space.GENERIC for _, e in self._accesses)
         self.has_lifetimes = self.has_bulk_copies or in_cluster or is_generic
         """Whether anything but a block's own threads may use its shared memory, or wait for them."""
+        self.has_units = bool(natives)
+        self.has_mbarriers = any(effect.access.synchronizes for _, effect in self._accesses)
         self.has_fences = any(isinstance(effect, Fence) for _, effect in effects)
         self._barriers = {i: e for i, e in effects if isinstance(e, Control) and e.action is Action.BLOCK_BARRIER}
         names = {e.scalars[0].detail if e.scalars[0].op is ops.CONSTANT else None for e in self._barriers.values()}

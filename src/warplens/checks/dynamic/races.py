@@ -5,7 +5,7 @@ next the lanes that it cannot decide: the deferred `log`, whole rows and single 
 `general` path. Only the last reports races.
 """
 
-from warplens.checks.dynamic import compact, conflicts, flags, general, lifetimes, log, rows, thread_states
+from warplens.checks.dynamic import compact, general, log, rows, thread_states
 from warplens.checks.dynamic.history import MIXED
 from warplens.checks.dynamic.log import ANY_WRITES, Unsettled
 from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, SIZE_SHIFT, SIZES, AccessMode
@@ -20,11 +20,12 @@ from warplens.checks.dynamic.state import (
     CellAccess,
     Loss,
     make_record,
+    recorded_lane,
     variant_of,
     watched_warp,
 )
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import bits, lowest, peek
+from warplens.native.intrinsics import bits, invoke, lowest
 from warplens.native.records import Words
 from warplens.program.addresses import NARROW_WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
@@ -37,6 +38,7 @@ _NOT_OWN = _AGENT | AccessMode.MBARRIER.value
 
 
 @native
+@noinline
 def check(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int, site: int, irregular: int) -> None:
     """Check an access to one window for races, record it, and perform any acquire or release that it implies."""
     watched = watched_warp(warp)
@@ -106,7 +108,7 @@ def _check_lanes(access: CellAccess, lanes: int, mode: int, site: int, irregular
     if remaining:
         rows.expand(cells, offsets, remaining)
         if mode & AccessMode.BY_UNIT and not mode & AccessMode.WRITES and (cells.is_written or access.is_shared):
-            _check_proxy(access, lanes)
+            invoke(checker.check_proxies, access.address, lanes)
         if _may_stay_compact(access, is_strict):
             remaining = compact.record_cells(access, offsets, remaining, is_strict)
     access.recorded |= lanes & ~remaining
@@ -165,8 +167,8 @@ def _try_defer(access: CellAccess, lanes: int) -> int:
         mode & (AccessMode.BY_UNIT | AccessMode.WRITES) == AccessMode.BY_UNIT
         and mode & _AGENT != Agent.MATRICES << AGENT_SHIFT
     )
-    if (is_remote or is_bulk_read) and not mode & AccessMode.MBARRIER:
-        _check_lifetimes(access, lanes)
+    if (is_remote or is_bulk_read) and watched.checker.check_lifetimes and not mode & AccessMode.MBARRIER:
+        invoke(watched.checker.check_lifetimes, access.address, lanes)
     if mode & (AccessMode.OWN_LOAD | AccessMode.STRONG) == AccessMode.OWN_LOAD:
         is_deferrable = not log.holds_writes(block) and (
             not block.unsettled & ANY_WRITES or compact.follows_all_writes(access, offsets, lanes)
@@ -189,17 +191,6 @@ def _try_defer(access: CellAccess, lanes: int) -> int:
     kind = Unsettled.WRITES if mode & AccessMode.WRITES else Unsettled.READS
     block.unsettled |= kind << 2 if mode & _AGENT else kind
     return False
-
-
-@native
-@noinline
-def _check_lifetimes(access: CellAccess, lanes: int) -> None:
-    offsets = access.warp.worker.operands
-    if access.mode & AccessMode.BY_UNIT:
-        lifetimes.check_use(access, access.record, offsets[lowest(lanes)], access.warp.active)
-    else:
-        for lane in bits(lanes):
-            lifetimes.check_use(access, access.record | _recorded_lane(access, lane), offsets[lane], 1 << lane)
 
 
 @native
@@ -269,30 +260,6 @@ def _equal_stores(access: CellAccess, lanes: int) -> int:
 
 @native
 @noinline
-def _check_proxy(access: CellAccess, lanes: int) -> None:
-    """Check each cell that a unit reads for a missing proxy fence."""
-    cells = access.cells
-    last = 0
-    for lane in bits(lanes):
-        offset = access.warp.worker.operands[OFFSETS + lane] & -access.size
-        for part in range(access.size // cells.granularity if offset + access.size <= cells.size else 0):
-            access.offset = offset + part * cells.granularity
-            written = peek(rows.cell_at(cells.start, cells.plane, access.offset), 8)
-            if written and written != last:
-                conflicts.check_proxy(access, written)
-                last = written
-
-
-@native
-def _recorded_lane(access: CellAccess, lane: int) -> int:
-    """Return what the lane field of a lane's access record has."""
-    if access.mode & AccessMode.BY_UNIT:
-        return access.record & LANE_MASK
-    return watched_warp(access.warp).channels[lane] if access.mode & AccessMode.ON_MBARRIER else lane
-
-
-@native
-@noinline
 def _check_generally(access: CellAccess, lanes: int) -> None:
     """Take some lanes through the general path, in order. Each acquires and releases after its own check."""
     watched = watched_warp(access.warp)
@@ -311,7 +278,7 @@ def _check_generally(access: CellAccess, lanes: int) -> None:
         )
         lanes &= ~group
         access.lanes = 1 << watched.issuer if mode & AccessMode.BY_UNIT else group
-        recorded = 1 << _recorded_lane(access, lane) if mode & (AccessMode.BY_UNIT | AccessMode.ON_MBARRIER) else group
+        recorded = 1 << recorded_lane(access, lane) if mode & (AccessMode.BY_UNIT | AccessMode.ON_MBARRIER) else group
         after_flags = 0
         after_mbarrier = 0
         for part in range(access.size // step if offset + access.size <= cells.size else 0):
@@ -325,27 +292,12 @@ def _check_generally(access: CellAccess, lanes: int) -> None:
                 after_mbarrier |= (1 << step) - 1 << part * step if is_mbarrier else 0
                 after_flags |= 0 if is_mbarrier else (1 << step) - 1 << part * step
         access.recorded |= group
-        if mode & AccessMode.STRONG or after_flags | after_mbarrier:
-            _synchronize(access, offset, record | lowest(recorded), after_flags, after_mbarrier)
-
-
-@native
-def _synchronize(access: CellAccess, offset: int, record: int, after_flags: int, after_mbarrier: int) -> None:
-    """Acquire and release for an access. The masks have its bytes whose latest write was strong, by its kind."""
-    watched = watched_warp(access.warp)
-    checker = watched.checker
-    mode = access.mode
-    if mode & AccessMode.MBARRIER and mode & AccessMode.WRITES:
-        if mode & AccessMode.STRONG:
-            flags.arrive(access, offset, record, after_mbarrier)
-        return
-    if mode & _AGENT or not (mode & AccessMode.STRONG or access.is_shared and mode & AccessMode.READS):
-        return
-    for byte in bits(0 if mode & AccessMode.WRITES else after_mbarrier):
-        if (offset + byte) % 8 == flags.PARITY_BYTE:
-            flags.test_mbarrier(access, offset + byte - flags.PARITY_BYTE)
-    step = checker.granularity
-    for part in range(access.size // step if checker.has_flags else 0):
-        flags.acquire_or_reset(access, offset + part * step, after_flags >> part * step & 1)
-    for part in range(access.size // step if mode & AccessMode.WRITES and watched.covered & access.lanes else 0):
-        flags.release(access, offset + part * step)
+        if watched.checker.synchronize and (mode & AccessMode.STRONG or after_flags | after_mbarrier):
+            invoke(
+                watched.checker.synchronize,
+                access.address,
+                offset,
+                record | lowest(recorded),
+                after_flags,
+                after_mbarrier,
+            )

@@ -266,11 +266,15 @@ class CheckerState(Record):
     reserved_start: int
     """The start of the `reserved_bytes` of shared memory that the system keeps, which count as defined."""
     reserved_bytes: int
+    synchronize: int
+    """The address of `flags.synchronize`. It and the next four are compiled only if the launch needs them, else 0."""
+    acquire: int
+    check_proxies: int
+    check_lifetimes: int
+    exit_lanes: int
     has_fences: int
     has_flags: int
     """Whether any write has released anything so far."""
-    tracks_exits: int
-    """Whether the exit of only some of a warp's lanes can matter."""
     granularity: int
     """The size of the smallest access that can race, up to a word."""
     buckets: Array[int]
@@ -598,6 +602,14 @@ def _variant_number(checker: CheckerState, site: int, mode: int) -> int:
     variant.next = checker.first_variants[site]
     checker.first_variants[site] = number
     return number
+
+
+@native
+def recorded_lane(access: CellAccess, lane: int) -> int:
+    """Return what the lane field of a lane's access record has."""
+    if access.mode & AccessMode.BY_UNIT:
+        return access.record & LANE_MASK
+    return watched_warp(access.warp).channels[lane] if access.mode & AccessMode.ON_MBARRIER else lane
 
 
 @native
