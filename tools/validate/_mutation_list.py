@@ -73,12 +73,11 @@ MUTATIONS = [
     Mutation("codegen", "if stage > stages.harmless:", "if False:", "codegen/test_passes.py"),
     Mutation("launch", "size + -size % 16 if", "size - 16 if", "launch/test_arguments.py -k debug_information"),
     Mutation("launch", " or width < 0:", ":", "launch/test_printing.py"),
+    Mutation("checks", "return clock < clocks[earlier", "return clock <= clocks[earlier", "checks/test_races.py"),
     Mutation(
-        "checks",
-        "if clock < watched.vector_clock[",
-        "if clock <= watched.vector_clock[",
-        "checks/test_watched.py -k bad_one",
+        "checks", "_COVERED_WIDELY if wide else _COVERED", "_COVERED_WIDELY", "checks/test_oracle.py -k test_pairs"
     ),
+    Mutation("checks", "(LOADS, COVERED_STORES,", "(LOADS, LOADS,", "checks/test_oracle.py -k test_pairs"),
     Mutation(
         "checks", "all(_is_at(finding", "any(_is_at(finding", "checks/test_watched.py::test_jobs_sarif_and_suppression"
     ),

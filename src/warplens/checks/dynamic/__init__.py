@@ -5,6 +5,10 @@ registers to the kernel. During the run, that code calls the `@native` functions
 in the records of `state` and leave what they see as `reports`. Afterwards, `findings` turns the reports into
 messages. `checker` ties the three phases together. A watched run uses one host thread, so nothing here is locked.
 
+The race detector follows docs/memory-model.md. `order` and `views` keep happens-before, to which `warps`, `barriers`,
+`fences`, `flags` and `asynchronous` add. `races` takes each access to the `log`, to `compact` cells or to a `history`,
+and `conflicts` compares it with that.
+
 A function named `on_...` is called by instrumented code or for a runtime event. Instrumented code passes the warp, the
 `pc`, the mask of the executing lanes and then any scalar arguments. Values that differ between lanes are in
 `warp.worker.operands`, and results go to `warp.worker.results`, each as rows of 32 words.

@@ -12,6 +12,8 @@ from warplens.checks.dynamic.state import (
     UNDEFINED,
     WINDOWS,
     Agent,
+    BufferUsage,
+    Cells,
     CheckerState,
     WatchedWarp,
     make_record,
@@ -23,7 +25,7 @@ from warplens.checks.dynamic.state import (
 )
 from warplens.native.decorators import native, noinline
 from warplens.native.intrinsics import ROW, any_in, bits, lowest, peek, peek_row, poke, positions
-from warplens.native.records import Words
+from warplens.native.records import Words, offset_of
 from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, STACK_TOP, WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime.control.clusters import peer
@@ -34,6 +36,7 @@ RANK_SHIFT = 16
 """For a generic address of shared memory, the window operand has the target block's rank plus one from this bit up."""
 WEAK_LOAD = AccessMode.READS.value | AccessMode.OWN_LOAD.value
 _OPERAND_WORDS = 10 * WARP_SIZE
+_USAGE = offset_of(Cells, "is_written")
 _UNIT_LOAD = AccessMode.READS.value
 _UNIT_STORE = (AccessMode.WRITES | AccessMode.REPLACES).value
 _UNIT_ATOMIC = (AccessMode.WRITES | AccessMode.STRONG | AccessMode.ATOMIC | AccessMode.BLIND).value
@@ -76,9 +79,11 @@ def on_access(warp: Warp, pc: int, lanes: int, size: int, mode: int, other_windo
         if window == Window.HEAP and watched.checker.heap_granules:
             valid = global_memory.check_heap(warp, pc, in_window, size)
         if valid and window != Window.LOCAL and window < warp.window_count:
-            races.check(warp, pc, valid, window, size, mode, site, irregular)
+            usage = BufferUsage.at(watched.checker.cells[window].address + _USAGE)
             if watched.checker.edge_count and window != Window.SHARED:
-                global_memory.check_gaps(warp, pc, valid, window, size)
+                usage = global_memory.check_gaps(warp, pc, valid, window, size, mode)
+            watched.checker.access.usage = usage
+            races.check(warp, pc, valid, window, size, mode, site, irregular)
             if watched.checker.follows_global and window != Window.SHARED:
                 global_memory.track(warp, pc, valid, window, size, mode)
         if window == Window.SHARED or window == Window.LOCAL:

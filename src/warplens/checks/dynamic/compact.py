@@ -96,11 +96,19 @@ def _is_replaceable(access: CellAccess, watched: WatchedWarp, earlier: int, reco
 
 
 @native
+def _forget(access: CellAccess) -> int:
+    """Forget a read if that is allowed, and return whether it is."""
+    if access.forgets:
+        access.usage.has_forgotten = True
+    return access.forgets
+
+
+@native
 def read(access: CellAccess, watched: WatchedWarp, cell: int, plane: int, record: int) -> int:
     """Try to record a read whose cell's latest write is known to be ordered. Return whether that was done."""
     first = peek(cell + plane, 8)
     if first < 0:
-        return False
+        return first == history.EXTENDED and _forget(access)
     if _is_replaceable(access, watched, first, record):
         poke(cell + plane, 8, record)
         return True
@@ -119,8 +127,7 @@ def read(access: CellAccess, watched: WatchedWarp, cell: int, plane: int, record
         if visibility.are_in_two_clusters(checker, first, record):
             poke(cell + 2 * plane, 8, record)
             return True
-    access.cells.has_forgotten |= not access.cells.is_written
-    return not access.cells.is_written
+    return _forget(access)
 
 
 @native
@@ -216,31 +223,42 @@ def _can_follow(access: CellAccess, watched: WatchedWarp, earlier: int, record: 
 
 
 @native
-def _is_plainly_done(cell: int, plane: int, record: int, base: int, limit: int, clocks: Words, rules: int) -> int:
-    """Check and record a weak access in the commonest cases, which need only these values. `rules` come from `_rules`.
-
-    This is apart from `_try_read` and `_try_write` only for speed. It returns `_FORGETS` if it may have lost a read.
-    """
+def _follows_write(cell: int, record: int, base: int, limit: int, clocks: Words, rules: int) -> int:
+    """Whether a cell's latest write, if any, is weak and may be replaced by an access. `rules` come from `_rules`."""
     written = peek(cell, 8) if rules & _MAY_BE_WRITTEN else 0
-    if written and (written & IS_STRONG or not _is_past(written, record, base, limit, clocks, rules)):
-        return False
+    return not written or not written & IS_STRONG and _is_past(written, record, base, limit, clocks, rules)
+
+
+@native
+def _read_plainly(cell: int, plane: int, record: int, base: int, limit: int, clocks: Words, rules: int) -> int:
+    """Record a weak read that follows its cell's write, in the commonest cases. Return `_FORGETS` if a read is lost.
+
+    This and `_write_plainly` are apart from `_try_read` and `_try_write` only for speed: they need only these values.
+    """
     first = peek(cell + plane, 8)
     if first & (IS_WRITE | IS_STRONG | history.EXTENDED):
-        return False
-    if record & IS_WRITE:
-        if first and not _is_past(first, record, base, limit, clocks, rules & ~_VARIANT_BITS):
-            return False
-        second = peek(cell + 2 * plane, 8) if first else 0
-        if second and not _is_past(second, record, base, limit, clocks, rules & ~_VARIANT_BITS):
-            return False
-        poke(cell, 8, record)
-    elif not first or _is_past(first, record, base, limit, clocks, rules):
+        return rules & _FORGETS
+    if not first or _is_past(first, record, base, limit, clocks, rules):
         poke(cell + plane, 8, record)
-    elif rules & _FORGETS:
+        return True
+    if not peek(cell + 2 * plane, 8):
         poke(cell + 2 * plane, 8, record)
-        return _FORGETS
-    else:
-        return False
+        return True
+    return rules & _FORGETS
+
+
+@native
+def _write_plainly(cell: int, plane: int, record: int, base: int, limit: int, clocks: Words, rules: int) -> int:
+    """Check and record a weak write that follows its cell's write, in the commonest cases."""
+    for slot in range(1, 3):
+        read = peek(cell + slot * plane, 8)
+        if not read:
+            break
+        if read & (IS_WRITE | history.EXTENDED) or not _is_past(
+            read, record, base, limit, clocks, rules & ~_VARIANT_BITS
+        ):
+            return False
+    poke(cell, 8, record)
     return True
 
 
@@ -255,12 +273,12 @@ def _is_past(earlier: int, record: int, base: int, limit: int, clocks: Words, ru
 
 @native
 def _rules(access: CellAccess, watched: WatchedWarp) -> int:
-    """Return the flags for `_is_plainly_done`, and in the low word the bits that a replaced record must share."""
+    """Return the flags for the plain paths, and in the low word the bits that a replaced record must share."""
     is_exact = history.is_exact(watched.checker)
     rules = ALL_LANES if is_exact else THREAD_BITS
     if access.is_shared:
         return rules | _IS_SHARED | _MAY_BE_WRITTEN
-    return rules | (_MAY_BE_WRITTEN if access.cells.is_written else 0 if is_exact else _FORGETS)
+    return rules | (_MAY_BE_WRITTEN if access.cells.is_written else 0) | (_FORGETS if access.forgets else 0)
 
 
 @native
@@ -285,7 +303,7 @@ def _try_any(access: CellAccess, cell: int, plane: int, record: int, is_strict: 
 
 @native
 def _is_plain(access: CellAccess, is_strict: int) -> int:
-    """Whether `_is_plainly_done` applies to an access. No asynchronous operation follows its thread's earlier ones."""
+    """Whether the plain paths apply to an access. No asynchronous operation follows its thread's earlier ones."""
     is_asynchronous = access.mode >> AGENT_SHIFT & AGENT_MASK
     may_be_written = access.is_shared or access.cells.is_written
     return not (access.record & IS_STRONG or may_be_written and (is_strict or is_asynchronous))
@@ -316,12 +334,56 @@ def record_rows(access: CellAccess, offsets: Words, lanes: int, is_strict: int) 
             lane = first + part * count
             record = access.record | lane + count // 2
             if peek(cell, 8) != EXPANDED:
-                outcome = is_plain and _is_plainly_done(cell, plane, record, base, limit, clocks, rules)
+                outcome = (
+                    is_plain
+                    and _follows_write(cell, record, base, limit, clocks, rules)
+                    and (
+                        _write_plainly(cell, plane, record, base, limit, clocks, rules)
+                        if record & IS_WRITE
+                        else _read_plainly(cell, plane, record, base, limit, clocks, rules)
+                    )
+                )
                 outcomes |= outcome
                 if outcome or _try_any(access, cell, plane, record, is_strict):
                     done |= (1 << count) - 1 << lane
-    cells.has_forgotten |= outcomes & _FORGETS
+    if outcomes & _FORGETS:
+        _forget(access)
     return done
+
+
+@native
+@noinline
+def read_input(access: CellAccess, offsets: Words, lanes: int) -> int:
+    """Record a thread's weak read of whole words in a window that nothing has written, which is the commonest access.
+
+    Return the lanes that need more than this.
+    """
+    watched = watched_warp(access.warp)
+    size = access.size
+    end = access.cells.size - size
+    plane = access.cells.plane
+    start = access.cells.start + plane
+    base = watched.block.epoch_base
+    limit = 1 << watched.checker.clock_bits
+    clocks = _replaceable_clocks(access, watched)
+    rules = _rules(access, watched) & ALL_LANES
+    first_record = access.record
+    unplaced = 0
+    for lane in bits(lanes):
+        offset = offsets[lane] & -size
+        for word in range(size >> 2 if offset <= end else 0):
+            slot = start + 2 * offset + 8 * word
+            first = peek(slot, 8)
+            if (
+                not first
+                or first > 0
+                and not first & IS_STRONG
+                and _is_past(first, first_record | lane, base, limit, clocks, rules)
+            ):
+                poke(slot, 8, first_record | lane)
+            else:
+                unplaced |= 1 << lane
+    return 0 if unplaced and _forget(access) else unplaced
 
 
 @native
@@ -358,14 +420,23 @@ def record_cells(access: CellAccess, offsets: Words, lanes: int, is_strict: int)
         for part in range(size >> shift):
             place = offset + (part << shift)
             cell = start + 2 * (place & ~3) if shift == 2 else rows.cell_at(start, plane, place)
-            outcome = is_plain and _is_plainly_done(cell, plane, record, base, limit, clocks, rules)
+            outcome = (
+                is_plain
+                and _follows_write(cell, record, base, limit, clocks, rules)
+                and (
+                    _write_plainly(cell, plane, record, base, limit, clocks, rules)
+                    if record & IS_WRITE
+                    else _read_plainly(cell, plane, record, base, limit, clocks, rules)
+                )
+            )
             outcomes |= outcome
             if outcome or is_repeated_atomic and _repeats_atomic(cell, plane, record, limit):
                 continue
             if not _try_any(access, cell, plane, record, is_strict):
                 remaining |= 1 << lane
                 break
-    cells.has_forgotten |= outcomes & _FORGETS
+    if outcomes & _FORGETS:
+        _forget(access)
     return remaining
 
 

@@ -131,7 +131,8 @@ def _arrive(access: CellAccess, offset: int, record: int, is_live: int) -> None:
     """
     watched = watched_warp(access.warp)
     pool = watched.checker.views
-    view = order.present(watched, access.warp.active)
+    access.arrival = access.arrival or order.present(watched, access.warp.active)
+    view = access.arrival
     agent = access.mode >> AGENT_SHIFT & AGENT_MASK
     owner = order.owner_of(watched, agent)
     if agent == Agent.BULK:

@@ -10,7 +10,9 @@ from warplens.checks.dynamic.state import (
     UNDEFINED,
     VALUES,
     WINDOWS,
+    BufferUsage,
     Cells,
+    note_write,
     remember_origin,
     report,
     report_access,
@@ -58,15 +60,18 @@ def check_heap(warp: Warp, pc: int, lanes: int, size: int) -> int:
 
 @native
 @noinline
-def check_gaps(warp: Warp, pc: int, lanes: int, window: int, size: int) -> None:
-    """Report accesses that fall between buffers.
+def check_gaps(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int) -> BufferUsage:
+    """Report accesses that fall between buffers, and return the usage of the buffer that the lanes are in.
 
     A launch captured from a GPU may have several buffers in one window.
     """
     checker = watched_warp(warp).checker
+    common = -1
     for lane in bits(lanes):
         offset = warp.worker.operands[OFFSETS + lane]
         address = window << WINDOW_BITS | offset
+        if common > 0 and common % 2 and checker.edges[common - 1] <= address <= checker.edges[common] - size:
+            continue
         low = 0
         high = checker.edge_count
         while low < high:
@@ -75,10 +80,14 @@ def check_gaps(warp: Warp, pc: int, lanes: int, window: int, size: int) -> None:
                 low = middle + 1
             else:
                 high = middle
+        common = low if common < 0 or common == low else 0
+        if mode & AccessMode.WRITES:
+            note_write(checker, checker.usages[low])
         is_outside = not low % 2 or address + size > checker.edges[low]
         # Further from any buffer, the access faults by itself.
         if is_outside and host_address(warp, lane, Space.GLOBAL, address, size, Use.LOAD):
             report_access(warp, InSlack.KIND, pc, lane, address, size)
+    return checker.usages[max(common, 0)]
 
 
 @native

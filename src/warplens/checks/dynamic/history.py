@@ -163,7 +163,8 @@ def added(access: CellAccess, history: AccessHistory, record: int, lanes: int, v
             last.lanes |= lanes
             return history
     if history.count == history.capacity:
-        prune(access, history, record)
+        if access.is_shared or not is_exact(checker):
+            prune(access, history, record)
         if 2 * history.count > history.capacity:
             history = _moved(watched, history, 2 * history.capacity)
         if not history.address:

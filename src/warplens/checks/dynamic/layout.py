@@ -320,6 +320,9 @@ class CheckerMemory:
             self._edges = _edges(launch.space.buffers)
             self.checker.edges = array_at(self._edges)
             self.checker.edge_count = len(self._edges)
+            self._usages = np.zeros((len(self._edges) + 1, 2), np.int64)
+            self.checker.usages = array_at(self._usages)
+            self.checker.usages[0].is_written = True
         self.checker.has_aliases = any(buffer.alias for buffer in launch.space.buffers)
         self.checker.follows_global = analysis.follows_global
         self._definedness = {b.address: b.definedness for b in launch.space.buffers if b.definedness}

@@ -137,8 +137,8 @@ def known_view(watched: WatchedWarp, lanes: int) -> int:
     """Return a view of all that some lanes know of other clock owners."""
     pool = watched.checker.views
     key = views.owner_key(pool, tag_of(watched), 0)
-    dense = views.from_clocks(pool, key, watched.checker.owners, watched.vector_clock, True)
-    return views.join(pool, dense, joined_views(watched, lanes))
+    dense = views.with_clocks(pool, 0, key, watched.checker.owners, watched.vector_clock)
+    return views.join(pool, views.from_parts(pool, dense, dense), joined_views(watched, lanes))
 
 
 @native
@@ -154,17 +154,27 @@ def present(watched: WatchedWarp, lanes: int) -> int:
         view = known_view(watched, lanes)
         watched.vector_clock[watched.owner] = own
         return view
-    view = known_view(watched, lanes)
-    for part in range(views.STORES + 1):
-        order = _lane_order(watched, part)
-        for other in range(WARP_SIZE):
-            clock = now if lanes >> other & 1 else watched.collective_clock if part == views.LOADS else 0
-            for lane in bits(lanes if order.lanes and clock < now else 0):
-                clock = max(clock, _lane_clock(order, lane, other))
-            pool.row[other] = clock
-        key = views.lane_key(pool, tag_of(watched), watched.owner)
-        view = views.join(pool, view, views.from_clocks(pool, key, WARP_SIZE, pool.row, part == views.STORES))
-    return view
+    tag = tag_of(watched)
+    dense = views.with_clocks(pool, 0, views.owner_key(pool, tag, 0), watched.checker.owners, watched.vector_clock)
+    key = views.lane_key(pool, tag, watched.owner)
+    _fill_row(watched, lanes, now, views.STORES)
+    stores = views.with_clocks(pool, dense, key, WARP_SIZE, pool.row)
+    loads = stores
+    if watched.collective_clock > watched.vector_clock[watched.owner] or watched.lane_orders[LOADS_ONLY].lanes:
+        _fill_row(watched, lanes, now, views.LOADS)
+        loads = views.with_clocks(pool, dense, key, WARP_SIZE, pool.row)
+    return views.join(pool, views.from_parts(pool, loads, stores), joined_views(watched, lanes))
+
+
+@native
+def _fill_row(watched: WatchedWarp, lanes: int, now: int, part: int) -> None:
+    """Set the pool's `row` to what some lanes know of the loads or the stores of each lane of their own warp."""
+    among = _lane_order(watched, part)
+    for other in range(WARP_SIZE):
+        clock = now if lanes >> other & 1 else watched.collective_clock if part == views.LOADS else 0
+        for lane in bits(lanes if among.lanes and clock < now else 0):
+            clock = max(clock, _lane_clock(among, lane, other))
+        watched.checker.views.row[other] = clock
 
 
 @native

@@ -5,7 +5,7 @@ next the lanes that it cannot decide: the deferred `log`, whole rows and single 
 `general` path. Only the last reports races.
 """
 
-from warplens.checks.dynamic import compact, general, log, rows, thread_states
+from warplens.checks.dynamic import compact, general, history, log, rows, thread_states
 from warplens.checks.dynamic.history import MIXED
 from warplens.checks.dynamic.log import ANY_WRITES, Unsettled
 from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, SIZE_SHIFT, SIZES, AccessMode
@@ -20,6 +20,7 @@ from warplens.checks.dynamic.state import (
     CellAccess,
     Loss,
     make_record,
+    note_write,
     recorded_lane,
     variant_of,
     watched_warp,
@@ -82,7 +83,7 @@ def _check_lanes(access: CellAccess, lanes: int, mode: int, site: int, irregular
     access.mode = mode
     access.record = make_record(watched, site, mode)
     access.lanes = lanes
-    access.known = 0
+    access.known = access.arrival = 0
     # Only an ordinary load can find an old value in the SM's cache, so only it needs an acquire. Before Volta, the code
     # does not show acquires.
     is_cached = mode & (AccessMode.OWN_LOAD | AccessMode.STRONG) == AccessMode.OWN_LOAD and not access.is_shared
@@ -92,9 +93,10 @@ def _check_lanes(access: CellAccess, lanes: int, mode: int, site: int, irregular
         access.lanes = 1 << watched.issuer
     if access.is_shared and _try_defer(access, lanes):
         return
-    if mode & AccessMode.WRITES and not cells.is_written:
+    if mode & AccessMode.WRITES and not access.is_shared:
         cells.is_written = True
-        checker.losses |= Loss.READS if cells.has_forgotten else 0
+        note_write(checker, access.usage)
+    access.forgets = not (access.is_shared or access.usage.is_written or history.is_exact(checker))
 
     has_peers = checker.warps > checker.block_warps
     is_strict = mode & (AccessMode.READ_ONLY | AccessMode.GUARDED) or access.needs_acquire and has_peers
@@ -109,7 +111,10 @@ def _check_lanes(access: CellAccess, lanes: int, mode: int, site: int, irregular
         rows.expand(cells, offsets, remaining)
         if mode & AccessMode.BY_UNIT and not mode & AccessMode.WRITES and (cells.is_written or access.is_shared):
             invoke(checker.check_proxies, access.address, lanes)
-        if _may_stay_compact(access, is_strict):
+        is_input = not (access.is_shared or cells.is_written) and cells.granularity == 4
+        if is_input and not mode & (AccessMode.STRONG | AccessMode.BY_UNIT):
+            remaining = compact.read_input(access, offsets, remaining)
+        if remaining and _may_stay_compact(access, is_strict):
             remaining = compact.record_cells(access, offsets, remaining, is_strict)
     access.recorded |= lanes & ~remaining
     if remaining:

@@ -106,6 +106,13 @@ class Loss(IntFlag):
     ATOMICS = 8
 
 
+class BufferUsage(Record):
+    """Whether the launch has written to a buffer, and whether it has forgotten reads, as it may until then."""
+
+    is_written: int
+    has_forgotten: int
+
+
 class Cells(Record):
     """The shadow memory of one window, or of one block's shared memory, which has `size` bytes.
 
@@ -123,7 +130,7 @@ class Cells(Record):
     row_plane: int
     is_written: int
     has_forgotten: int
-    """Whether reads have been forgotten, as they may be while nothing has written to the window."""
+    """This field and the one before are the window's `BufferUsage`."""
     defined: int
     """For global memory, the address of its `Definedness` bits, or 0 if they are not tracked."""
     undefined_if_clear: int
@@ -191,6 +198,11 @@ class CellAccess(Record):
     warp: Warp
     pc: int
     cells: Cells
+    usage: BufferUsage
+    forgets: int
+    """Whether a read that finds no free slot may be forgotten."""
+    arrival: int
+    """The view that this instruction's arrivals release, once the first has been made."""
     window: int
     is_shared: int
     size: int
@@ -320,6 +332,8 @@ class CheckerState(Record):
     edges: Array[int]
     """The sorted starts and ends of all buffers, if some window holds several."""
     edge_count: int
+    usages: Array[BufferUsage]
+    """The usage of what ends at each of those edges. The first counts as written, and stands for any mixture."""
     has_aliases: int
     phases: int
     """The address of a `phases.PhaseState`, or 0 unless the launch takes part in a programmatic dependency."""
@@ -602,6 +616,12 @@ def _variant_number(checker: CheckerState, site: int, mode: int) -> int:
     variant.next = checker.first_variants[site]
     checker.first_variants[site] = number
     return number
+
+
+@native
+def note_write(checker: CheckerState, usage: BufferUsage) -> None:
+    usage.is_written = True
+    checker.losses |= Loss.READS if usage.has_forgotten else 0
 
 
 @native

@@ -23,7 +23,7 @@ from warplens.checks.dynamic.state import (
     variant_of,
 )
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import peek, poke
+from warplens.native.intrinsics import ROW, any_in, peek, peek_row, poke, poke_row
 from warplens.native.records import Words
 from warplens.program.arch import WARP_SIZE
 
@@ -31,6 +31,7 @@ LOADS, STORES, COVERED_LOADS, COVERED_STORES, WIDE_LOADS, WIDE_STORES, _, EMPTY 
 LANE_KEY_BITS = 6
 """The bits that a key has between its cluster's tag and the bits for an owner."""
 LEAST_ALLOWANCE = 1 << 13
+_NODE_BYTES = 4 * ROW
 _NEEDS_NO_FENCE = AccessMode.MBARRIER.value | AGENT_MASK << AGENT_SHIFT
 
 
@@ -89,13 +90,16 @@ def includes(checker: CheckerState, view: int, record: int, by_lane: int) -> int
 
 
 @native
+def _take_children(pool: ViewPool, node: int, level: int) -> None:
+    poke_row(pool.children.address + _NODE_BYTES * level, 4, peek_row(pool.nodes.address + _NODE_BYTES * node, 4))
+
+
+@native
 @noinline
 def _build(pool: ViewPool, level: int) -> int:
     """Make a node from the children that have been set for a level, or return 0 if they are all empty."""
-    anything = 0
-    for i in range(8):
-        anything |= pool.children[8 * level + i]
-    if not anything:
+    children = peek_row(pool.children.address + _NODE_BYTES * level, 4)
+    if not any_in(children):
         return 0
     node = pool.free
     if node:
@@ -107,8 +111,7 @@ def _build(pool: ViewPool, level: int) -> int:
         pool.is_full = True
         return 0
     pool.allowance -= 1
-    for i in range(8):
-        pool.nodes[8 * node + i] = pool.children[8 * level + i]
+    poke_row(pool.nodes.address + _NODE_BYTES * node, 4, children)
     return node
 
 
@@ -148,25 +151,29 @@ def _replaced(pool: ViewPool, node: int, level: int, start: int, count: int, clo
 
     `start` is the first entry's key, relative to the subtree's first.
     """
-    width = 1 << 3 * level
-    for i in range(8):
-        child = pool.nodes[8 * node + i]
-        if start < (i + 1) * width and i * width < start + count:
-            if level:
-                child = _replaced(pool, child, level - 1, start - i * width, count, clocks)
-            else:
-                child = clocks[i - start] if clocks.address else 0
+    shift = 3 * level
+    _take_children(pool, node, level)
+    for i in range(max(start >> shift, 0), min((start + count - 1 >> shift) + 1, 8)):
+        if level:
+            child = _replaced(pool, pool.nodes[8 * node + i], level - 1, start - (i << shift), count, clocks)
+        else:
+            child = clocks[i - start] if clocks.address else 0
         pool.children[8 * level + i] = child
     return _build(pool, level)
 
 
 @native
+def with_clocks(pool: ViewPool, part: int, key: int, count: int, clocks: Words) -> int:
+    """Return a part, or the empty one, with `count` clocks from a key on."""
+    return _replaced(pool, part, pool.top - 1, key, count, clocks)
+
+
+@native
 @noinline
-def from_clocks(pool: ViewPool, key: int, count: int, clocks: Words, has_stores: int) -> int:
-    """Make the view that knows `count` clocks from a key on, for loads and perhaps for stores."""
-    part = _replaced(pool, 0, pool.top - 1, key, count, clocks)
+def from_parts(pool: ViewPool, loads: int, stores: int) -> int:
+    """Make the view that knows two parts, and covers nothing."""
     for i in range(8):
-        pool.children[8 * pool.top + i] = part if i == LOADS or i == STORES and has_stores else 0
+        pool.children[8 * pool.top + i] = loads if i == LOADS else stores if i == STORES else 0
     return _build(pool, pool.top)
 
 
@@ -174,7 +181,8 @@ def from_clocks(pool: ViewPool, key: int, count: int, clocks: Words, has_stores:
 def from_clock(pool: ViewPool, key: int, clock: int) -> int:
     """Make the view that knows one clock, for loads and for stores."""
     pool.row[0] = clock
-    return from_clocks(pool, key, 1, pool.row, True)
+    part = with_clocks(pool, 0, key, 1, pool.row)
+    return from_parts(pool, part, part)
 
 
 @native
