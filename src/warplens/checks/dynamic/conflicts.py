@@ -83,9 +83,8 @@ def check_entry(access: CellAccess, entry: HistoryEntry, writes: AccessHistory, 
     needs_acquire = access.needs_acquire and visibility.are_in_two_blocks(checker, entry.record, access.record)
     if not (regardless or needs_acquire) and order.is_in_dense(watched, watched.vector_clock, entry.record):
         return False
-    is_update = (
-        access.mode | variant_of(checker, entry.record).mode
-    ) & AccessMode.UPDATE and cause == Cause.LOST_UPDATE
+    either = access.mode | variant_of(checker, entry.record).mode
+    is_update = either & AccessMode.UPDATE and access.mode & AccessMode.WRITES
     ours = 0
     theirs = 0
     for lane in bits(entry.lanes):
