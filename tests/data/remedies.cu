@@ -22,6 +22,10 @@ CASE(two_lanes, "race", "nothing orders", "__syncwarp") {
   b[64 * block + t] = s[t ^ 1];
 }
 
+CASE(lanes_of_one_store, "race", "nothing orders", "only one lane") {
+  if (!fixed || t % 32 == 0) b[2 * block + t / 32] = t;
+}
+
 CASE(zero_then_atomics, "race", "nothing orders", "__syncthreads") {
   __shared__ int total;
   if (t == 0) total = 0;

@@ -174,5 +174,7 @@ class ConflictWording:
             return f"put {language.cluster if in_shared else language.grid} between them, or make both atomic"
         if seen.spans_warps:
             return f"put {language.block} between them, or make both atomic"
+        if self._wording.instruction(first.earlier) is self._launch.executable.instructions[seen.pc]:
+            return "let only one lane store there, or let all of them store the same bits"
         warning = "; a shuffle or a vote is no fence" if self._analysis.collectives and language is _CUDA else ""
         return f"put {language.warp} between them, or make both atomic{warning}"

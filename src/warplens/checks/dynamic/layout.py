@@ -64,6 +64,7 @@ EXACT_BUDGET = 1 << 13
 _LEAST_CLOCK_BITS = 4
 _ARENA_BYTES = 1 << 30
 _ARENA_FACTOR = 32  # The arena also grows with the launch's memory.
+_LARGEST_ARENA = 1 << 38
 _VIEW_NODES = 1 << 24
 _FIRST_BUCKETS = 64
 _LIMITS = {
@@ -253,7 +254,7 @@ class CheckerMemory:
         checker.exit_lanes = address_of(exits.exit_lanes) if has_lifetimes or analysis.has_counted_barriers else 0
 
     def _reserve_arena(self, launch: Launch) -> None:
-        size = _ARENA_BYTES + _ARENA_FACTOR * sum(buffer.size for buffer in launch.space.buffers)
+        size = min(_ARENA_BYTES + _ARENA_FACTOR * sum(buffer.size for buffer in launch.space.buffers), _LARGEST_ARENA)
         self.checker.free = self._reserve(size)
         self.checker.arena_end = self.checker.free + size
 
