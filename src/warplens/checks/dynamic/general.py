@@ -39,11 +39,18 @@ def stored_value(access: CellAccess, lane: int) -> int:
 
 
 @native
-def keeps_values(access: CellAccess) -> int:
-    """Whether a store's value must be kept in a history, because it cannot be found in memory or in the operands."""
-    if not (access.mode & AccessMode.HAS_VALUES and access.mode >> AGENT_SHIFT & AGENT_MASK):
+def keeps_values(access: CellAccess, mode: int) -> int:
+    """Whether a store's value must be kept in a history, because memory may not have it when it is needed.
+
+    An asynchronous store may land late. A bulk copy is checked only after it has overwritten the value, which can add
+    a pair on a byte that races anyway, and so matters only to exact histories.
+    """
+    checker = watched_warp(access.warp).checker
+    if not mode & AccessMode.HAS_VALUES:
         return False
-    return access.mode & AccessMode.ON_MBARRIER or access.warp.worker.launch.seed
+    if mode >> AGENT_SHIFT & AGENT_MASK and (mode & AccessMode.ON_MBARRIER or access.warp.worker.launch.seed):
+        return True
+    return checker.has_bulk_copies and history.is_exact(checker)
 
 
 @native
@@ -234,7 +241,9 @@ def _add_write(
             and history.stands_for(checker, record, written)
         ):
             is_needed = not order.happens_before(watched, written, access.lanes)
-        if not (is_needed or lanes & lanes - 1 or record & IS_STRONG and reads.address or keeps_values(access)):
+        if not (
+            is_needed or lanes & lanes - 1 or record & IS_STRONG and reads.address or keeps_values(access, access.mode)
+        ):
             return writes
         if is_needed:
             writes = _with_record(access, writes, written, MIXED if access.is_replay else _value_of(access, written))
@@ -309,7 +318,7 @@ def _store(access: CellAccess, written: int, writes: AccessHistory, reads: Acces
     if written:
         poke(access.cell, 8, written)
     mode = variant_of(checker, written).mode
-    is_alone = _single(writes, 0) == written and not _single(writes, 1) and not mode >> AGENT_SHIFT & AGENT_MASK
+    is_alone = _single(writes, 0) == written and not _single(writes, 1) and not keeps_values(access, mode)
     if writes.address and is_alone and not (written & IS_STRONG and reads.address):
         history.drop(checker, writes.address)
         writes = AccessHistory.at(0)

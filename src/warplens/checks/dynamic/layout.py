@@ -217,6 +217,7 @@ class CheckerMemory:
         checker.has_matrices = bool(analysis.matrices)
         checker.tensor_bytes = instrument.tensor_bytes
         checker.owners = checker.warps * analysis.agents
+        checker.has_bulk_copies = analysis.has_bulk_copies
         checker.has_fences = analysis.has_fences
         checker.granularity = analysis.granularity
         self._link_rare_paths(analysis)

@@ -104,7 +104,7 @@ def _check_lanes(access: CellAccess, lanes: int, mode: int, site: int, irregular
     if (
         access.size >= 4
         and not mode & (AccessMode.STRONG | AccessMode.FOR_WARP | AccessMode.ON_MBARRIER)
-        and not general.keeps_values(access)
+        and not general.keeps_values(access, access.mode)
     ):
         remaining &= ~compact.record_rows(access, offsets, lanes & ~irregular, is_strict)
     if remaining:
@@ -125,7 +125,7 @@ def _check_lanes(access: CellAccess, lanes: int, mode: int, site: int, irregular
 def _may_stay_compact(access: CellAccess, is_strict: int) -> int:
     """Whether the fast paths can take an access: it releases nothing, and its record says all that must be kept."""
     watched = watched_warp(access.warp)
-    if access.mode & AccessMode.MBARRIER or general.keeps_values(access):
+    if access.mode & AccessMode.MBARRIER or general.keeps_values(access, access.mode):
         return False
     if access.mode & (AccessMode.ON_MBARRIER | AccessMode.BY_UNIT) == AccessMode.ON_MBARRIER:
         return False

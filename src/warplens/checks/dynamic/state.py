@@ -284,6 +284,7 @@ class CheckerState(Record):
     check_proxies: int
     check_lifetimes: int
     exit_lanes: int
+    has_bulk_copies: int
     has_fences: int
     has_flags: int
     """Whether any write has released anything so far."""
