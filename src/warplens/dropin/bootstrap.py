@@ -1,7 +1,6 @@
 """The first Python code that a forwarding library runs. It defers signal handlers before it imports anything large."""
 
 import ctypes
-import sys
 
 from warplens.dropin.host import signal_handlers
 from warplens.dropin.loading import state
@@ -9,7 +8,7 @@ from warplens.dropin.loading import state
 
 @signal_handlers.deferred_in
 def attach() -> None:
-    if not hasattr(sys.modules["__main__"], state.EMBEDDED):
+    if not state.is_embedded():
         signal_handlers.install()
     from warplens.dropin import entry
 

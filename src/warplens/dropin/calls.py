@@ -268,11 +268,15 @@ def callback(system: System, symbol: str) -> Any:
     converters += argument_checks(declared, definition.function)
     function = _under_capture_rules(system, call, _with_keywords(system, call, definition.function))
 
+    needs_initialising = not definition.before_init
+
     def run(given: tuple[Any, ...]) -> int:
-        if not definition.before_init and system.process != os.getpid():
+        if needs_initialising and not system.is_surely_initialised and system.process != os.getpid():
             require(call.is_runtime, Status.NOT_INITIALIZED)
             system.initialise()
         with system.lock:
+            if not (converters or missing):
+                return function(*given) or 0
             values = [*given, *missing]
             for position, convert in converters:
                 values[position] = convert(values[position])

@@ -5,7 +5,6 @@ import ctypes
 import functools
 import os
 import posix
-import sys
 import threading
 from typing import Any, NoReturn
 
@@ -53,7 +52,7 @@ def _attached_system() -> System:
         library = state.state_of(soname)
         library.log_path = log_path(os.fsencode(settings().log))
         state.attached.append(library)
-    if hasattr(sys.modules["__main__"], state.EMBEDDED):
+    if state.is_embedded():
         signal_handlers.block_during_calls()
         _finish_at_c_exit(made)
     else:

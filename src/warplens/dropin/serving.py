@@ -13,6 +13,7 @@ from typing import Any, ParamSpec
 from warplens.dropin import call_kinds
 from warplens.dropin.host import garbage, signal_handlers
 from warplens.dropin.host.signal_handlers import WaitInterrupted
+from warplens.dropin.loading import state
 from warplens.dropin.model.system import System
 from warplens.dropin.session import say
 from warplens.dropin.status import Failure, Status
@@ -27,12 +28,14 @@ def as_c_function(
 ) -> Callable[..., int]:
     """Wrap `function`, which takes a call's arguments, for ctypes. `status_of` gives the status for an exception."""
     submits_work = call_kinds.submits_work(symbol)
-    if call_kinds.cleans_up(symbol):
+    has_finalizers = not state.is_embedded()
+    if has_finalizers and call_kinds.cleans_up(symbol):
         function = _tolerating_faults(system, symbol, function)
 
     @signal_handlers.deferred_in
     def serve(*arguments: Any) -> int:
-        garbage.suspend()
+        if has_finalizers:
+            garbage.suspend()
         try:
             if signal_handlers.wait_abandoned_at and _is_in_interrupted_operation() and submits_work:
                 return 0
@@ -46,7 +49,8 @@ def as_c_function(
             signal_handlers.raise_later(error)
             return status_of(Failure(Status.LAUNCH_TIMEOUT))
         finally:
-            garbage.resume()
+            if has_finalizers:
+                garbage.resume()
 
     return serve
 

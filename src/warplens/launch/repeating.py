@@ -1,6 +1,4 @@
-"""A launch that is made ready once and run many times, with new parameters in the same resident memory."""
-
-import ctypes
+"""A launch that is prepared once and run many times, with new parameters in the same resident memory."""
 
 from warplens.launch.launch import Launch
 from warplens.launch.run import Run
@@ -9,9 +7,11 @@ from warplens.program.addresses import Window
 from warplens.runtime import scheduler
 from warplens.runtime.state import Stop
 
+_FINISHED = int(Stop.FINISHED)
+
 
 class Repeater:
-    """After a fault it can't be used again."""
+    """Runs a prepared launch again. It can't be used after a fault."""
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
@@ -19,20 +19,22 @@ class Repeater:
         self._enter = callable_of(scheduler.run_from_start)
         self._stop: int = Stop.NONE
         self._fixed = launch.window_table[: Window.FIRST_BUFFER].tobytes()
-        self._table = launch.window_table.ctypes.data
+        self._fixed_windows = launch.window_table[: Window.FIRST_BUFFER].data.cast("B")
         self._worker = self._run.first_worker.record.address
-        self._parameters = launch.banks[0].ctypes.data + launch.kernel.parameter_base
+        self._parameters = launch.banks[0][launch.kernel.parameter_base :].data
+        self.size = self._measure()
+        """The bytes of memory that the launch's workers hold."""
 
-    @property
-    def size(self) -> int:
+    def _measure(self) -> int:
         return sum(worker.slot_bytes * len(worker.slots) for worker in self._run.workers)
 
     def start(self, parameters: bytes) -> bool:
-        """Run for one slice of time, and say whether that was all. Python has no part in a launch so small."""
-        ctypes.memmove(self._table, self._fixed, len(self._fixed))
-        ctypes.memmove(self._parameters, parameters, len(parameters))
+        """Run for one poll interval, and return whether the launch has finished. A small one needs no more Python."""
+        self._fixed_windows[:] = self._fixed
+        self._parameters[: len(parameters)] = parameters
         self._stop = self._enter(self._worker)
-        return self._stop == Stop.FINISHED
+        return self._stop == _FINISHED
 
     def finish(self) -> None:
         self._run.resume(Stop(self._stop))
+        self.size = self._measure()

@@ -129,6 +129,7 @@ def test_products_of_small_types():
     small = [matrix.to(torch.float8_e4m3fn) for matrix in (a, b)]
     scale = torch.tensor(0.5, device="cuda")
     found = torch._scaled_mm(small[0], small[1].t(), scale, scale, out_dtype=torch.float32)
-    torch.testing.assert_close(found.cpu(), small[0].cpu().float() @ small[1].cpu().float().t() / 4)
+    exact = small[0].cpu().float() @ small[1].cpu().float().t() / 4
+    torch.testing.assert_close(found.cpu(), exact, atol=3e-3, rtol=0)  # Hopper adds fp8 products with fewer bits.
     a, b = torch.randint(-100, 100, (2, 32, 32), dtype=torch.int8)
     assert torch.equal(torch._int_mm(a.cuda(), b.cuda()).cpu(), a.int() @ b.int())

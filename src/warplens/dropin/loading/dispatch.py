@@ -123,7 +123,7 @@ def _answer_without_python(state: LibraryState, stub: Stub, first_argument: int)
     if stub.fallback == Fallback.RETURN_TEXT:
         return state.address + state.shutdown_error_text
     if state.resolver and stub.fallback != Fallback.REFUSE:
-        if stub.fallback == Fallback.GIVE_ZERO and first_argument:
+        if stub.fallback == Fallback.GIVE_FIRST_DEVICE and first_argument:
             poke(first_argument, 4, 0)
         return 0
     # Python stops its daemon threads at exit, so what one of them was about to do is not lost work.
@@ -146,6 +146,10 @@ def enter(state: LibraryState, stub: Stub, call: ActiveCall, scratch: SavedExcep
     """
     libc = c_library(state)
     python = _python_api(state)
+    if state.has_one_device and stub.fallback == Fallback.GIVE_FIRST_DEVICE and first:  # PyTorch asks all the time.
+        poke(first, 4, 0)
+        call.result = 0
+        return 0
     if not state.has_looked_for_python:
         invoke(libc.pthread_once, state.address + _ONCE_AT, starter)
     # The count goes up before the phase is read, so the thread that changes the phase sees every call that gets in.

@@ -50,7 +50,7 @@ def _fallback(symbol: str) -> Fallback:
         return Fallback.REFUSE
     if symbol in ("cudaGetErrorString", "cudaGetErrorName"):
         return Fallback.RETURN_TEXT
-    return Fallback.GIVE_ZERO if symbol == "cudaGetDevice" else Fallback.SUCCEED
+    return Fallback.GIVE_FIRST_DEVICE if symbol == "cudaGetDevice" else Fallback.SUCCEED
 
 
 def _shared_code() -> tuple[bytes, dict[str, int]]:

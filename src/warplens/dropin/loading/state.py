@@ -4,6 +4,7 @@ A field whose name ends in `_text` holds the offset of a C string from the start
 """
 
 import functools
+import sys
 from enum import IntEnum
 from typing import Annotated
 
@@ -36,8 +37,8 @@ class Fallback(IntEnum):
     """What a function does when Python can no longer serve it."""
 
     SUCCEED = 0
-    GIVE_ZERO = 1
-    """Write a zero through the first argument, and succeed."""
+    GIVE_FIRST_DEVICE = 1
+    """Write device zero through the first argument, and succeed."""
     RETURN_TEXT = 2
     REFUSE = 3
     """Fail, and report that some of the program's GPU work was not done."""
@@ -130,6 +131,8 @@ class LibraryState(Record):
     """The `pthread_key_t` under which a call stores the address of the signal mask that the program had."""
     log_path: int
     """The address of the path of the session's log, or zero."""
+    has_one_device: int
+    """Whether CUDA is initialised with a single device, so that `cudaGetDevice` needs no Python."""
     has_refused: int
     failure_status: int
     functions_offset: int
@@ -174,6 +177,12 @@ class Stub(Record):
     dispatcher_distance: int
     number: int
     fallback: int
+
+
+@functools.cache
+def is_embedded() -> bool:
+    """Whether warplens has started the interpreter, for a program in another language."""
+    return hasattr(sys.modules["__main__"], EMBEDDED)
 
 
 @functools.cache

@@ -204,6 +204,7 @@ class Function(HandleObject):
         self.parameter_bytes = info.parameter_bytes
         self.accepted: dict[tuple[Context, LaunchConfig], LaunchConfig] = {}
         """The configurations that have passed validation since an attribute last changed, with their results."""
+        self._kernels: dict[Context, Kernel] = {}
         self._settings: dict[Device, dict[int, int]] = {}
 
     def settings(self, device: Device) -> dict[int, int]:
@@ -221,8 +222,10 @@ class Function(HandleObject):
 
     def kernel(self, context: Context) -> Kernel:
         """Load the kernel in a context. This allocates its module's variables at once, because that needs the lock."""
-        context.kernels.add(self)
-        module = self.code.module(context)
-        if self.info.data:
-            module.internal.memory_of(self.info.data)
-        return module[self.info.name]
+        if self not in context.kernels:
+            module = self.code.module(context)
+            if self.info.data:
+                module.internal.memory_of(self.info.data)
+            self._kernels[context] = module[self.info.name]
+            context.kernels.add(self)
+        return self._kernels[context]

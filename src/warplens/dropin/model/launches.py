@@ -205,11 +205,12 @@ class KernelLaunch(Command):
 def _accepted(function: Function, context: Context, config: LaunchConfig) -> LaunchConfig:
     """Validate a launch's configuration, or reuse the result for an earlier launch of the function."""
     key = (context, config)
-    if key not in function.accepted:
+    accepted = function.accepted.get(key)
+    if accepted is None:
         if len(function.accepted) > _MAX_ACCEPTED_CONFIGS:
             function.accepted.clear()
-        function.accepted[key] = FunctionResources(function, context.device).checked(config)
-    return function.accepted[key]
+        accepted = function.accepted[key] = FunctionResources(function, context.device).checked(config)
+    return accepted
 
 
 def _end_after_fault(work: ContextWork, *counts: int) -> None:

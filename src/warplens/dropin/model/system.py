@@ -10,6 +10,7 @@ import time
 from warplens.dropin.abi import C
 from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.host.signal_handlers import WaitInterrupted
+from warplens.dropin.loading import state
 from warplens.dropin.model.code import CudaModule, Function
 from warplens.dropin.model.devices import Context, Device
 from warplens.dropin.model.launches import LaunchPolicy
@@ -74,6 +75,8 @@ class System:
         self.is_blocking = False
         """Whether each launch is waited for, as `CUDA_LAUNCH_BLOCKING` asks."""
         self.visible_count = 0
+        self.is_surely_initialised = False
+        """This stays false in a C program, which can fork without telling Python."""
         self.process = 0
         """The ID of the process that initialised CUDA. As with a real driver, its children can't use CUDA."""
         self._legacy_streams: dict[Context, Stream] = {}
@@ -96,12 +99,18 @@ class System:
             self.visible_count = _visible_count(len(self.devices))
             require(self.visible_count, Status.NO_DEVICE)
             self.process = os.getpid()
+            self.is_surely_initialised = not state.is_embedded()
+            for library in state.attached:
+                library.has_one_device = self.is_surely_initialised and self.visible_count == 1
             if self.memory.is_checked:
                 report(initialised=self.process)
         require(self.process == os.getpid(), Status.NOT_INITIALIZED)
 
     def after_fork(self) -> None:
-        """Reset the lock in a child process, where the thread that held it does not exist."""
+        """Reset the lock in a child process, where the thread that held it does not exist. CUDA is unusable there."""
+        self.is_surely_initialised = False
+        for library in state.attached:
+            library.has_one_device = False
         self.lock._at_fork_reinit()  # type: ignore[attr-defined]  # noqa: SLF001
 
     def device(self, ordinal: int) -> Device:
