@@ -27,7 +27,7 @@ def test_deep_nesting(kernel):
 
 
 def test_a_childs_finding_keeps_its_line_and_is_placed_at_the_call(kernel):
-    assert kernel.check(2, 1, (np.zeros(64, np.int32), 1, 1)) == []
+    assert kernel.check(1, 2, (np.zeros(64, np.int32), 1, 1)) == []
     found = kernel.check(1, 1, (np.zeros(64, np.int32), 1, 0))
     assert {(finding.kind, finding.source.line) for finding in found} == {("race", 3)}
     code = kernel.internal.info.code
