@@ -136,6 +136,14 @@ CASES = {
     "a bulk load in flight": ([(A, INIT, BULK_LOAD, SHARED_LOAD)], ["UBLKCP LDS"]),
     "a bulk store": ([(A, SHARED_STORE, "FENCE.VIEW.ASYNC.S", BULK_STORE, "UTMACMDFLUSH", WAIT)], []),
     "no proxy fence": ([(A, SHARED_STORE, BULK_STORE, "UTMACMDFLUSH", WAIT)], ["proxy-fence STS UBLKCP"]),
+    "an atomic with no proxy fence": (
+        [(A, "ATOMS.ADD RZ, [0x400], R3"), BARRIER, (WARP, BULK_STORE, "UTMACMDFLUSH", WAIT)],
+        ["proxy-fence ATOMS UBLKCP"],
+    ),
+    "equal stores around a bulk load": (
+        [(A, INIT, "MOV R17, 0x1; STS [0x400], R17", BULK_LOAD), (WARP, "MOV R17, 0x1; STS [0x400], R17")],
+        ["UBLKCP STS"],
+    ),
     "an exit with a bulk store": ([(A, BULK_STORE, "UTMACMDFLUSH")], ["lifetime UBLKCP UBLKCP"]),
     "cluster: a fence": ([(A, SHARED_STORE, FENCE), CLUSTER, (BLOCK, PEER_LOAD), CLUSTER], []),
     "cluster: relaxed": ([(A, SHARED_STORE), CLUSTER, (BLOCK, PEER_LOAD), CLUSTER], ["STS LD"]),

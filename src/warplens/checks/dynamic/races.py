@@ -178,9 +178,10 @@ def _try_defer(access: CellAccess, lanes: int) -> int:
         is_deferrable = not log.holds_writes(block) and (
             not block.unsettled & ANY_WRITES or compact.follows_all_writes(access, offsets, lanes)
         )
-    else:
+    else:  # A barrier discards the log, but a unit's read needs to know the latest write even after one.
         is_deferrable = (
             mode & AccessMode.ATOMIC
+            and not watched.checker.check_proxies
             and not (mode & (_NOT_OWN | AccessMode.FLAG) or block.unsettled)
             and (not block.logged or variant_of(watched.checker, log.entry_at(block, 0).record).mode == mode)
         )
