@@ -11,7 +11,16 @@ from warplens.dropin import abi, calls, interfaces
 from warplens.dropin.loading.machine_code import ARGUMENT_WORDS
 
 SCRIPT = DATA / "programs/interrupted.py"
-WAYS = ["error_indicator", "recursion_limit", "tracer", "raising_handler", "calling_handler", "finalizer", "long_waits"]
+WAYS = [
+    "error_indicator",
+    "recursion_limit",
+    "tracer",
+    "raising_handler",
+    "calling_handler",
+    "finalizer",
+    "collector",
+    "long_waits",
+]
 AT_EXIT = ["atexit: right", "destructor at exit: right"]
 MODES = pytest.mark.parametrize("options", [[], ["--check"]], ids=["plain", "watched"])
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from warplens.dropin import abi, calls, interfaces, pytorch, serving
 from warplens.dropin.environment import SONAMES
-from warplens.dropin.host import garbage, shutdown, signal_handlers
+from warplens.dropin.host import shutdown, signal_handlers
 from warplens.dropin.loading import forwarder, state, static
 from warplens.dropin.model.system import System
 from warplens.dropin.session import blind_spot, settings
@@ -51,6 +51,7 @@ def _attached_system() -> System:
     for soname in SONAMES:
         library = state.state_of(soname)
         library.log_path = log_path(os.fsencode(settings().log))
+        library.first_library = state.state_of(abi.RUNTIME).address
         state.attached.append(library)
     if state.is_embedded():
         signal_handlers.block_during_calls()
@@ -113,14 +114,11 @@ def _resolver(soname: str) -> Any:
         symbol = symbols[number]
         if symbol == state.LOADED_SYMBOL:
             return _address(_Loaded(_bind_static_runtime))
-        garbage.suspend()
         try:
             interfaces.define_for(symbol)
             return _address(calls.callback(_attached_system(), symbol))
         except Exception as error:  # There is no function to give the caller.
             internal_error(symbol, error)
             posix._exit(2)  # noqa: SLF001
-        finally:
-            garbage.resume()
 
     return _Resolver(resolve)

@@ -1,7 +1,7 @@
 """Serve one call from the program, so that nothing which happens meanwhile corrupts the model or gets lost.
 
-`loading.dispatch` has already set the interpreter's own state aside. This module defers the program's signal handlers
-and finalizers, and decides what a call returns when a wait in it is interrupted.
+`loading.dispatch` has already set the interpreter's own state aside. This module defers the program's signal handlers,
+and decides what a call returns when a wait in it is interrupted.
 """
 
 import functools
@@ -28,14 +28,11 @@ def as_c_function(
 ) -> Callable[..., int]:
     """Wrap `function`, which takes a call's arguments, for ctypes. `status_of` gives the status for an exception."""
     submits_work = call_kinds.submits_work(symbol)
-    has_finalizers = not state.is_embedded()
-    if has_finalizers and call_kinds.cleans_up(symbol):
+    if not state.is_embedded() and call_kinds.cleans_up(symbol):
         function = _tolerating_faults(system, symbol, function)
 
     @signal_handlers.deferred_in
     def serve(*arguments: Any) -> int:
-        if has_finalizers:
-            garbage.suspend()
         try:
             if signal_handlers.wait_abandoned_at and _is_in_interrupted_operation() and submits_work:
                 return 0
@@ -48,9 +45,6 @@ def as_c_function(
         except BaseException as error:  # Another thread has raised this in the caller's.
             signal_handlers.raise_later(error)
             return status_of(Failure(Status.LAUNCH_TIMEOUT))
-        finally:
-            if has_finalizers:
-                garbage.resume()
 
     return serve
 

@@ -9,6 +9,8 @@ import signal
 import sys
 import threading
 
+from warplens.dropin.loading import state
+
 
 def at_exit():
     library.run_all()
@@ -114,6 +116,19 @@ def finalizer():
     gc.set_threshold(*before)
     gc.collect()
     conclude("finalizer", is_kept and operations_run.value == 6 * 7)
+
+
+def collector():
+    """A caller such as PyTorch's allocator holds a lock that finalizers need, so no part of a call may collect."""
+    was_in_call = []
+    before = gc.get_threshold()
+    gc.callbacks.append(lambda *_: was_in_call.append(any(each.calls_in_progress for each in state.attached)))
+    gc.set_threshold(1)
+    library.query_often()
+    gc.set_threshold(*before)
+    gc.callbacks.pop()
+    library.run_all()
+    conclude("collector", not any(was_in_call) and gc.isenabled())
 
 
 def long_waits():

@@ -74,6 +74,8 @@ void run_all() {
   }
 }
 
+void query_often() { for (int i = 0; i < 100; i++) failures += query() + allocate() != 0; }
+
 int start_waiting_kernel() {
   if (!flag) { TRY(cudaMallocHost(&flag, 4)); TRY(cudaMalloc(&result, 4)); }
   *flag = 0;

@@ -1,8 +1,9 @@
 """Keep the garbage collector from running the program's finalizers in the middle of warplens's own code.
 
 A finalizer may call CUDA. Inside another call it would find the model half updated, and on a stream's thread it could
-wait for that very stream. So automatic collection is suspended while any thread runs warplens's code. While streams
-stay busy, a thread of its own collects instead, and its calls are like those of any other thread of the program.
+wait for that very stream. So `loading.dispatch` disables the collector during each call, and this module suspends
+automatic collection while a stream's thread runs. While streams stay busy, a thread of its own collects instead, and
+its calls are like those of any other thread of the program.
 """
 
 import gc
@@ -10,6 +11,7 @@ import os
 import threading
 import time
 
+from warplens.dropin.loading import state
 from warplens.launch import threads
 
 _INTERVAL_SECONDS = 0.25
@@ -72,7 +74,7 @@ def _collect_while_suspended() -> None:
             _collector.release()
             return
         young, _, old = gc.get_count()
-        if not (gc.isenabled() and 0 < _threshold < young):
+        if not ((gc.isenabled() or _is_disabled_for_calls()) and 0 < _threshold < young):
             continue
         start = time.monotonic()
         if old > gc.get_threshold()[2] and start > next_full_collection:
@@ -82,10 +84,19 @@ def _collect_while_suspended() -> None:
             gc.collect(1)
 
 
+def _is_disabled_for_calls() -> bool:
+    """Whether the collector is off only because some thread is inside a CUDA call."""
+    return any(library.calls_without_collection and library.was_collecting for library in state.attached)
+
+
 def _after_fork() -> None:
     """The child has only the thread that forked."""
     global _collector
     _collector = threading.Lock()
+    if _is_disabled_for_calls():
+        gc.enable()
+    for library in state.attached:
+        library.calls_without_collection = 0
     for thread in set(_suspensions) - {threading.get_ident()}:
         del _suspensions[thread]
     _update_threshold()

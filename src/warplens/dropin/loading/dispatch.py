@@ -97,7 +97,6 @@ def _attach(state: LibraryState, failure: SavedException) -> None:
     works, the earlier exception is the handler's and is raised in the program once the call has returned.
     """
     python = _python_api(state)
-    was_collecting = invoke(python.PyGC_Disable) & _C_INT
     for attempt in range(_IMPORT_ATTEMPTS):
         names = invoke(python.PyDict_New)
         script = state.address + state.attaching_script_text
@@ -112,8 +111,6 @@ def _attach(state: LibraryState, failure: SavedException) -> None:
         if attempt == _IMPORT_ATTEMPTS - 1:
             invoke(python.PyErr_Display, failure.type, failure.value, failure.traceback)
             _give_up(state)
-    if was_collecting:
-        invoke(python.PyGC_Enable)
 
 
 @native
@@ -136,6 +133,17 @@ def _answer_without_python(state: LibraryState, stub: Stub, first_argument: int)
             _write(state, log, state.refusal_entry_text)
             invoke(libc.close, log)
     return state.failure_status
+
+
+@native
+def _disable_collection(state: LibraryState, call: ActiveCall) -> None:
+    """Keep finalizers out of the call, from before ctypes converts its arguments. The caller may hold their lock."""
+    shared = LibraryState.at(state.first_library if state.first_library else state.address)
+    call.collector_state = shared
+    was_collecting = invoke(_python_api(state).PyGC_Disable) & _C_INT
+    if not shared.calls_without_collection:
+        shared.was_collecting = was_collecting
+    shared.calls_without_collection += 1
 
 
 @native
@@ -170,6 +178,7 @@ def enter(state: LibraryState, stub: Stub, call: ActiveCall, scratch: SavedExcep
     invoke(python.Py_SetRecursionLimit, invoke(python.Py_GetRecursionLimit) + _RECURSION_HEADROOM)
     call.thread_state = invoke(python.PyThreadState_Get)
     invoke(python.PyThreadState_EnterTracing, call.thread_state)
+    _disable_collection(state, call)
     if not state.resolver:
         _attach(state, scratch)
     if call.is_late:
@@ -189,6 +198,10 @@ def leave(state: LibraryState, call: ActiveCall) -> None:
         invoke(state.after_late_call)
     if state.deferred_signals:
         invoke(python.Py_AddPendingCall, python.PyObject_IsTrue, state.deferred_signals)
+    shared = call.collector_state
+    shared.calls_without_collection = max(shared.calls_without_collection - 1, 0)
+    if not shared.calls_without_collection and shared.was_collecting:
+        invoke(python.PyGC_Enable)
     invoke(python.PyThreadState_LeaveTracing, call.thread_state)
     invoke(python.Py_SetRecursionLimit, invoke(python.Py_GetRecursionLimit) - _RECURSION_HEADROOM)
     invoke(python.PyErr_Restore, call.exception_type, call.exception_value, call.exception_traceback)

@@ -131,6 +131,11 @@ class LibraryState(Record):
     """The `pthread_key_t` under which a call stores the address of the signal mask that the program had."""
     log_path: int
     """The address of the path of the session's log, or zero."""
+    first_library: int
+    """The address of the state whose next two fields serve all the libraries, or zero for this one."""
+    calls_without_collection: int
+    was_collecting: int
+    """How many calls keep the garbage collector disabled, and whether it was enabled before the first of them."""
     has_one_device: int
     """Whether CUDA is initialised with a single device, so that `cudaGetDevice` needs no Python."""
     has_refused: int
@@ -164,6 +169,7 @@ class ActiveCall(Record):
     """The call's result, if Python does not serve it."""
     gil_state: int
     thread_state: int
+    collector_state: LibraryState
     is_late: int
     blocks_signals: int
     outer_signal_mask: int
