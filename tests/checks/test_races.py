@@ -96,6 +96,15 @@ def large():
       asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.b32 [%0], %1;}" ::"l"(target), "r"(value + 1),
                    "r"(int(threadIdx.x < 32 | blockIdx.x == which)) : "memory");
     }
+    __global__ void spare_warps_that_shuffle(int* a, int which) {
+      int* p = a + blockIdx.x * 32 + threadIdx.x % 32;
+      int value;
+      asm volatile("ld.global.b32 %0, [%1];" : "=r"(value) : "l"(p) : "memory");
+      value += __shfl_xor_sync(~0, value, 1);
+      int* target = threadIdx.x < 32 ? p : a + 32 * gridDim.x + threadIdx.x;
+      asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.b32 [%0], %1;}" ::"l"(target), "r"(value + 1),
+                   "r"(int(threadIdx.x < 32 | blockIdx.x == which & threadIdx.x == 40)) : "memory");
+    }
     __global__ void long_histogram(int* a, int which) {
       __shared__ int bins[32];
       if (threadIdx.x < 32) bins[threadIdx.x] = 0;
@@ -116,6 +125,7 @@ def large():
         ("one_reader_left_out", 1, 1024, 17, None),
         ("last_block_adds_up", 1500, 32, 700, -1),
         ("spare_warps", 400, 128, 250, -1),
+        ("spare_warps_that_shuffle", 400, 128, 250, -1),
         ("long_histogram", 1, 64, 0, -1),
     ],
 )

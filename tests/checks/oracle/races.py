@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from oracle.order import Order, View, loads, stores, thread_of
 from oracle.recording import BLOCK_THREADS, Step, owner_of, record
-from oracle.sites import LOADS, Site, Sites
+from oracle.sites import COLLECTIVES, LOADS, Site, Sites
 from warplens.launch.request import Request
 from warplens.runtime.state import Use
 
@@ -183,9 +183,16 @@ class Oracle:
                 access.is_update = site.updates(load.site)
         elif site.opcode in LOADS and site.index is not None:
             access.is_strong |= site.is_expected_value
-            access.is_used = site.decides or any(thread in self._executed[user.address] for user in site.users)
+            access.is_used = site.decides or self._uses_value(thread, site)
         access.is_guarded = thread in self._guarded
         access.lacks_acquire = thread in self._lacking_acquire and self._is_from_volta
+
+    def _uses_value(self, thread, load):
+        """Whether a thread uses a load's value itself, or exchanges it within a warp that uses it."""
+        users, exchangers = set(), set()
+        for user in load.users:
+            (exchangers if user.opcode in COLLECTIVES else users).update(self._executed[user.address])
+        return thread in users or thread in exchangers and any(user // 32 == thread // 32 for user in users)
 
     def _check(self, access, clock):
         """Compare an access, which the vector clock `clock` happens before, with every earlier one to its bytes."""

@@ -95,6 +95,13 @@ class WordedConflict(NamedTuple):
     earlier: Instruction
 
 
+class _Users(NamedTuple):
+    """The sites that a load's value reaches: the shuffles and votes, and the rest."""
+
+    exchanges: list[int]
+    others: list[int]
+
+
 class _Occurrence(NamedTuple):
     """One occurrence of a conflict: the thread of the later access, the earlier one's record, and the place."""
 
@@ -151,21 +158,29 @@ class ConflictWording:
             return
         is_load_earlier = bool(self._memory.variant(seen.earlier).mode & AccessMode.OWN_LOAD)
         for witness in reversed(witnesses):
-            if lanes := witness.stamp & self._memory.executing_lanes(~witness.scope, users):
+            if lanes := witness.stamp & self._using_lanes(~witness.scope, users):
                 load = witness.record
                 if not lanes >> (load & LANE_MASK) & 1:
                     load = load & ~LANE_MASK | (lanes & -lanes).bit_length() - 1
                 earlier, later = (load, witness.detail) if is_load_earlier else (witness.detail, load)
                 yield _Occurrence(self._wording.thread_of(later), earlier, witness.location)
 
-    def _using_sites(self, load: int) -> list[int] | None:
+    def _using_lanes(self, warp: int, users: _Users) -> int:
+        """Return a warp's lanes that use a load's value, or hand it to the other lanes while any of them uses it."""
+        lanes = self._memory.executing_lanes(warp, users.others)
+        return lanes | self._memory.executing_lanes(warp, users.exchanges) if lanes else 0
+
+    def _using_sites(self, load: int) -> _Users | None:
         """Return the sites that use a recorded load's value, or None if it counts as used in every thread."""
         analysis = self._analysis
         index = self._launch.kernel.code.index_at.get(self._wording.instruction(load).address)
         users = None if index is None or analysis.is_fragment else analysis.value_flow.users(index)
         if users is None or not users <= analysis.sites.keys() - analysis.constant_loads:
             return None
-        return [analysis.sites[user] for user in users]
+        exchanges = set(filter(analysis.value_flow.is_exchange, users))
+        return _Users(
+            [analysis.sites[each] for each in exchanges], [analysis.sites[each] for each in users - exchanges]
+        )
 
     def _ordering_remedy(self, seen: AccessConflict, first: _Occurrence, language: _Language) -> str:
         """Name the synchronization that orders the two instructions in the most distant threads in which they raced."""

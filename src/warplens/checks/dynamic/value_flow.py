@@ -36,9 +36,11 @@ class ValueFlow:
 
     def _passes_on(self, index: int) -> bool:
         """Whether an instruction's results are made from its operands, in this lane or in others."""
-        return index in self._facts.semantics and (
-            self.is_arithmetic(index) or Trait.WARP_COLLECTIVE in self._facts.traits[index]
-        )
+        return index in self._facts.semantics and (self.is_arithmetic(index) or self.is_exchange(index))
+
+    def is_exchange(self, index: int) -> bool:
+        """Whether an instruction hands values to other lanes of its warp, as a shuffle or a vote does."""
+        return Trait.WARP_COLLECTIVE in self._facts.traits[index]
 
     def sources(self, uses: Iterable[tuple[int, Iterable[Node]]]) -> set[int]:
         """Return the instructions whose results can reach some values, each given with the instruction that uses it."""
