@@ -25,6 +25,12 @@ GRID, MOST_THREADS = 6, 96
 SEEDS = range(int(os.environ.get("RANDOM_PROGRAMS", "24")))
 
 
+@pytest.fixture(autouse=True)
+def _plain_fault_messages(monkeypatch):
+    """The hint about a wrapped offset comes from an analysis that needs the rules, which these tests turn off."""
+    monkeypatch.setattr("warplens.launch.wrapping.wrapped_access", lambda *_: None)
+
+
 def outcome(run, program, seed):
     """In half the blocks, whole warps agree on the random predicates."""
     rng = np.random.default_rng(seed)
