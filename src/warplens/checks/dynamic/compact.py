@@ -290,6 +290,16 @@ def _replaceable_clocks(access: CellAccess, watched: WatchedWarp) -> Words:
 
 
 @native
+def _try_plainly(cell: int, plane: int, record: int, base: int, limit: int, clocks: Words, rules: int) -> int:
+    """Record a weak access that follows the cell's write. Return 0 if the access needs the general rules."""
+    if not _follows_write(cell, record, base, limit, clocks, rules):
+        return 0
+    if record & IS_WRITE:
+        return _write_plainly(cell, plane, record, base, limit, clocks, rules)
+    return _read_plainly(cell, plane, record, base, limit, clocks, rules)
+
+
+@native
 @noinline
 def _try_any(access: CellAccess, cell: int, plane: int, record: int, is_strict: int) -> int:
     """Try to check and record any access to one cell."""
@@ -334,15 +344,7 @@ def record_rows(access: CellAccess, offsets: Words, lanes: int, is_strict: int) 
             lane = first + part * count
             record = access.record | lane + count // 2
             if peek(cell, 8) != EXPANDED:
-                outcome = (
-                    is_plain
-                    and _follows_write(cell, record, base, limit, clocks, rules)
-                    and (
-                        _write_plainly(cell, plane, record, base, limit, clocks, rules)
-                        if record & IS_WRITE
-                        else _read_plainly(cell, plane, record, base, limit, clocks, rules)
-                    )
-                )
+                outcome = is_plain and _try_plainly(cell, plane, record, base, limit, clocks, rules)
                 outcomes |= outcome
                 if outcome or _try_any(access, cell, plane, record, is_strict):
                     done |= (1 << count) - 1 << lane
@@ -420,15 +422,7 @@ def record_cells(access: CellAccess, offsets: Words, lanes: int, is_strict: int)
         for part in range(size >> shift):
             place = offset + (part << shift)
             cell = start + 2 * (place & ~3) if shift == 2 else rows.cell_at(start, plane, place)
-            outcome = (
-                is_plain
-                and _follows_write(cell, record, base, limit, clocks, rules)
-                and (
-                    _write_plainly(cell, plane, record, base, limit, clocks, rules)
-                    if record & IS_WRITE
-                    else _read_plainly(cell, plane, record, base, limit, clocks, rules)
-                )
-            )
+            outcome = is_plain and _try_plainly(cell, plane, record, base, limit, clocks, rules)
             outcomes |= outcome
             if outcome or is_repeated_atomic and _repeats_atomic(cell, plane, record, limit):
                 continue

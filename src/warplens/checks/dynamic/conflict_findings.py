@@ -158,7 +158,7 @@ class ConflictWording:
             return
         is_load_earlier = bool(self._memory.variant(seen.earlier).mode & AccessMode.OWN_LOAD)
         for witness in reversed(witnesses):
-            if lanes := witness.stamp & self._using_lanes(~witness.scope, users):
+            if lanes := witness.lanes & self._using_lanes(~witness.scope, users):
                 load = witness.record
                 if not lanes >> (load & LANE_MASK) & 1:
                     load = load & ~LANE_MASK | (lanes & -lanes).bit_length() - 1

@@ -193,7 +193,8 @@ def report_conflict(access: CellAccess, earlier: int, lane: int, cause: int) -> 
 def _add_witness(access: CellAccess, seen: AccessConflict, load: int, lanes: int, write: int) -> None:
     """Add some lanes of a load to the witnesses of a conflict.
 
-    A witness has the load's warp as its `scope` and all its lanes as its `stamp`. Its first occurrence is described by
+    A witness is a table entry for one warp that ran the load: `scope` identifies the warp, and `lanes` has each lane
+    whose load raced. The witness's first occurrence is described by
     the `record` of the load, the `location`, and the write's record as its `detail`.
     """
     checker = watched_warp(access.warp).checker
@@ -202,10 +203,10 @@ def _add_witness(access: CellAccess, seen: AccessConflict, load: int, lanes: int
         checker, seen.address, ~((tag - 1) * checker.warps + (load >> OWNER_SHIFT & OWNER_MASK))
     )
     if witness.address and seen.address:
-        if not witness.stamp:
+        if not witness.lanes:
             witness.link = seen.witnesses
             seen.witnesses = witness.address
             witness.record = load & ~LANE_MASK | lowest(lanes)
             witness.location = access.window << WINDOW_BITS | access.offset
             witness.detail = write
-        witness.stamp |= lanes
+        witness.lanes |= lanes

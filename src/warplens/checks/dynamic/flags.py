@@ -34,7 +34,7 @@ def _released(watched: WatchedWarp, address: int, scope: int, version: int) -> T
         entry.views = views.new_roots(checker.views, 2)
     if entry.address and scope and not _is_current(watched, entry, version):
         entry.views[0] = entry.views[1] = 0
-        entry.stamp = watched.block.epoch_base
+        entry.block_epoch = watched.block.epoch_base
         entry.detail = version
     return entry
 
@@ -42,7 +42,7 @@ def _released(watched: WatchedWarp, address: int, scope: int, version: int) -> T
 @native
 def _is_current(watched: WatchedWarp, entry: TableEntry, version: int) -> int:
     """Whether an entry in a block's scope is from the block that runs now, and from the flag's present version."""
-    return entry.address and entry.stamp == watched.block.epoch_base and entry.detail == version
+    return entry.address and entry.block_epoch == watched.block.epoch_base and entry.detail == version
 
 
 @native

@@ -53,8 +53,8 @@ def _check_use(access: CellAccess, record: int, offset: int, lanes: int) -> None
     # A thread's latest access by one instruction stands for its earlier ones.
     entry = table.find_or_add(watched.checker, record & ALL_LANES, ~watched.block.address)
     if entry.address:
-        if entry.stamp != watched.block.epoch_base:
-            entry.stamp = watched.block.epoch_base
+        if entry.block_epoch != watched.block.epoch_base:
+            entry.block_epoch = watched.block.epoch_base
             entry.link = watched.block.dependents
             watched.block.dependents = entry.address
         entry.record = record

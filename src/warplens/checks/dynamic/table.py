@@ -12,13 +12,15 @@ _GOLDEN = 0x1E3779B97F4A7C15
 class TableEntry(Record):
     """An entry, identified by `key` and `scope`. Its user gives the other fields their meanings, and they start as 0.
 
-    `stamp` tells whether the entry is current, `link` chains entries in a list, and `views` points to roots.
+    `block_epoch` is the first epoch of the block that last set the entry, so a later block can tell that it is stale.
+    `lanes` is a mask of lanes, `link` chains entries in a list, and `views` points to the roots of vector clocks.
     """
 
     next: int
     key: int
     scope: int
-    stamp: int
+    block_epoch: int
+    lanes: int
     link: int
     views: Words
     record: int
