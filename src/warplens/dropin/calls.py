@@ -29,7 +29,7 @@ Record = Annotated[Any, "record"]
 """A structure, whether it is passed itself or by a pointer that must not be null."""
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-_SUBMITS_WORK = re.compile(r"Launch|Memcpy|Memset|Add\w*Node")
+_LOSES_WORK_IF_REFUSED = re.compile(r"Launch|Memcpy|Memset|Add\w*Node")
 
 
 class ApiCall(NamedTuple):
@@ -199,7 +199,7 @@ def _refusal(system: System, call: ApiCall, result: str) -> Any:
     """Return the C function for a symbol that has no definition. It tells the session if it drops work."""
 
     def refuse(_: object) -> int:
-        if _SUBMITS_WORK.search(call.name) or abi.library_of(call.symbol).is_stand_in:
+        if _LOSES_WORK_IF_REFUSED.search(call.name) or abi.library_of(call.symbol).is_stand_in:
             not_run(f"{call.name} is not supported")
         status = status_of(Failure(Status.NOT_SUPPORTED, "this function is not supported"))
         return status if result == "i32" else 0

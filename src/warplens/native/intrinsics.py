@@ -9,6 +9,8 @@ from collections.abc import Iterator
 
 ROW = 8
 """The number of integers in a row."""
+C_INT_MASK = 0xFFFFFFFF
+"""A C function that returns an `int` leaves the upper half of the result of `invoke` undefined."""
 _WORD_MASK = (1 << 64) - 1
 
 

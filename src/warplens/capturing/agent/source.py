@@ -12,7 +12,7 @@ import socket
 from typing import Annotated
 
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import fetch_and_add, invoke, peek, poke
+from warplens.native.intrinsics import C_INT_MASK, fetch_and_add, invoke, peek, poke
 from warplens.native.records import Array, Record, offset_of, size_of
 
 KNOWN_SLOTS = 1 << 16
@@ -23,7 +23,6 @@ START_DOMAIN = 0
 DRIVER_DOMAIN = 1
 _CALLBACK_IDS = 4096
 _HASH_MULTIPLIER = 0x61C88647
-_C_INT = 0xFFFFFFFF
 _UNIX = int(socket.AF_UNIX)
 _STREAM = int(socket.SOCK_STREAM | socket.SOCK_CLOEXEC)
 _NO_SIGNAL = int(socket.MSG_NOSIGNAL)
@@ -137,8 +136,8 @@ def _report(agent: AgentData, scratch: Scratch, number: int, domain: int, callba
     """Send an event, and serve requests until the connection closes. A signal would cut a message short."""
     libc = agent.imports[0]
     invoke(libc.pthread_sigmask, _SET_MASK, agent.all_signals.address, scratch.old_signals.address)
-    connection = invoke(libc.socket, _UNIX, _STREAM, 0) & _C_INT
-    if not invoke(libc.connect, connection, agent.socket_address.address, SOCKET_ADDRESS_BYTES) & _C_INT:
+    connection = invoke(libc.socket, _UNIX, _STREAM, 0) & C_INT_MASK
+    if not invoke(libc.connect, connection, agent.socket_address.address, SOCKET_ADDRESS_BYTES) & C_INT_MASK:
         event = scratch.event[0]
         event.number = number
         event.domain = domain
@@ -170,7 +169,7 @@ def on_callback(agent: AgentData, scratch: Scratch, domain: int, callback: int, 
     offset = peek(agent.function_offsets.address + callback, 1) if domain == DRIVER_DOMAIN else 0
     if not offset:
         _report(agent, scratch, 0, domain, callback, data.address)
-    elif data.site & _C_INT:
+    elif data.site & C_INT_MASK:
         if peek(data.correlation_data, 8):
             _report(agent, scratch, peek(data.correlation_data, 8), domain, callback, data.address)
     else:

@@ -11,11 +11,10 @@ import os
 from warplens.dropin.loading.dispatch import c_library
 from warplens.dropin.loading.state import LibraryState
 from warplens.native.decorators import native
-from warplens.native.intrinsics import invoke, peek, poke
+from warplens.native.intrinsics import C_INT_MASK, invoke, peek, poke
 
 BUFFER_BYTES = 4096
 _SEARCHED_BYTES = 8 << 20
-_C_INT = 0xFFFFFFFF
 _READ = os.O_RDONLY | os.O_CLOEXEC
 _RTLD_DL_LINKMAP = 2
 _DL_INFO_BYTES = 32
@@ -58,7 +57,7 @@ def _may_have_runtime(state: LibraryState, file: int, buffer: int) -> int:
 def inspect_file(state: LibraryState, code_address: int, buffer: int, tell_python: int) -> None:
     """Look at the file that holds `code_address`, and perhaps call `tell_python` with its path and its load bias."""
     libc = c_library(state)
-    if not invoke(libc.dladdr1, code_address, buffer, buffer + _DL_INFO_BYTES, _RTLD_DL_LINKMAP) & _C_INT:
+    if not invoke(libc.dladdr1, code_address, buffer, buffer + _DL_INFO_BYTES, _RTLD_DL_LINKMAP) & C_INT_MASK:
         return
     link_map = peek(buffer + _DL_INFO_BYTES, 8)
     name = peek(link_map + _LINK_MAP_NAME_AT, 8)

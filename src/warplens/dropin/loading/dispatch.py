@@ -19,14 +19,13 @@ from warplens.dropin.loading.state import (
     Stub,
 )
 from warplens.native.decorators import native
-from warplens.native.intrinsics import fetch_and_add, invoke, peek, poke
+from warplens.native.intrinsics import C_INT_MASK, fetch_and_add, invoke, peek, poke
 from warplens.native.records import offset_of, size_of
 
 PYTHON_API_AT = size_of(CLibrary)
 STATE_AT = PYTHON_API_AT + size_of(PythonApi)
 """The offsets of a library's records in its data, which begins with the `CLibrary`."""
 
-_C_INT = 0xFFFFFFFF  # A function that returns an `int` leaves the upper half of its result undefined.
 _PYTHON_FUNCTIONS = size_of(PythonApi) // 8
 _ONCE_AT = offset_of(LibraryState, "once")
 _VALUE_AT = offset_of(SavedException, "value")
@@ -77,9 +76,9 @@ def find_python(state: LibraryState) -> None:
         name += invoke(libc.strlen, name) + 1
     if not python.PyThreadState_EnterTracing:
         _give_up(state)
-    if not invoke(python.Py_IsInitialized) & _C_INT:
+    if not invoke(python.Py_IsInitialized) & C_INT_MASK:
         is_finalizing = python.Py_IsFinalizing if python.Py_IsFinalizing else python._Py_IsFinalizing  # noqa: SLF001
-        if not invoke(is_finalizing) & _C_INT:
+        if not invoke(is_finalizing) & C_INT_MASK:
             invoke(python.Py_SetProgramName, invoke(python.Py_DecodeLocale, state.address + state.executable_text, 0))
             invoke(python.Py_InitializeEx, 0)
             invoke(python.PyRun_SimpleStringFlags, state.address + state.embedding_script_text, 0)
@@ -140,7 +139,7 @@ def _disable_collection(state: LibraryState, call: ActiveCall) -> None:
     """Keep finalizers out of the call, from before ctypes converts its arguments. The caller may hold their lock."""
     shared = LibraryState.at(state.first_library if state.first_library else state.address)
     call.collector_state = shared
-    was_collecting = invoke(_python_api(state).PyGC_Disable) & _C_INT
+    was_collecting = invoke(_python_api(state).PyGC_Disable) & C_INT_MASK
     if not shared.calls_without_collection:
         shared.was_collecting = was_collecting
     shared.calls_without_collection += 1
