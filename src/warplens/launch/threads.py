@@ -1,14 +1,23 @@
 """Host threads that stay for a moment after a job, because waking one is several times quicker than starting one."""
 
 import os
-import queue
 import sys
 import threading
 from collections.abc import Callable
 
 NAME = "warplens"
 _LINGER_SECONDS = 0.5
-_Inbox = queue.SimpleQueue[tuple[Callable[[], None], threading.Event]]
+
+
+class _Inbox:
+    """Hands one job at a time to a thread. Waiting for a job allocates nothing, so it never starts a collection."""
+
+    def __init__(self) -> None:
+        self.jobs: list[tuple[Callable[[], None], threading.Event]] = []
+        self.has_job = threading.Lock()
+        self.has_job.acquire()
+
+
 _idle: dict[int, list[_Inbox]] = {}
 """By process, because threads do not survive a fork."""
 
@@ -31,29 +40,35 @@ def try_to_start(job: Callable[[], None]) -> threading.Event | None:
     try:
         inbox = idle.pop()
     except IndexError:
-        inbox = queue.SimpleQueue()
+        inbox = _Inbox()
         try:
             threading.Thread(target=_serve, args=(inbox, idle), name=NAME, daemon=True).start()
         except RuntimeError:
             return None
     ended = threading.Event()
-    inbox.put((job, ended))
+    inbox.jobs.append((job, ended))
+    inbox.has_job.release()
     return ended
 
 
 def _serve(inbox: _Inbox, idle: list[_Inbox]) -> None:
+    """Run jobs until none comes for a while.
+
+    A finalizer that ran here while the thread was listed as idle could wait for the very job that it was then given.
+    So the thread lists itself last, and allocates nothing until it has a job or has left the list.
+    """
     while True:
-        try:
-            job, ended = inbox.get(timeout=_LINGER_SECONDS)
-        except queue.Empty:
+        if not inbox.has_job.acquire(True, _LINGER_SECONDS):
             try:
                 idle.remove(inbox)
             except ValueError:  # `start` has just taken this thread.
                 continue
             return
+        job, ended = inbox.jobs.pop()
         try:
             job()
-            del job  # It holds the launch's buffers.
-            idle.append(inbox)
         finally:
+            del job  # It holds the launch's buffers.
             ended.set()
+        del ended
+        idle.append(inbox)

@@ -370,5 +370,6 @@ class Queue:
                 if not has_more:
                     work.busy.discard(self)
                     self._log_activity(-1)
-                    garbage.resume()
                 timeline.command_ends()
+                if not has_more:  # From here on a finalizer may run, and this thread is no longer the stream's.
+                    garbage.resume()
