@@ -100,9 +100,12 @@ def calling_handler():
 def finalizer():
     """The collector would otherwise run these inside a call, or on a stream's thread."""
 
+    finalized = threading.Semaphore(0)
+
     class Cycle:
         def __del__(self):
             library.run_all()
+            finalized.release()
 
     before = gc.get_threshold()
     for threshold in (5, 50, 200):
@@ -112,6 +115,9 @@ def finalizer():
         cycle.itself = cycle
         del cycle
         library.run_all()
+        # Any thread may have collected the cycle, and may still be in its finalizer.
+        while not finalized.acquire(timeout=0.01):
+            gc.collect()
     is_kept = gc.get_threshold()[0] == 200
     gc.set_threshold(*before)
     gc.collect()
@@ -121,8 +127,14 @@ def finalizer():
 def collector():
     """A caller such as PyTorch's allocator holds a lock that finalizers need, so no part of a call may collect."""
     was_in_call = []
+    caller = threading.get_ident()
+
+    def on_collection(*_):
+        if threading.get_ident() == caller:  # Another thread holds none of the caller's locks, and may collect.
+            was_in_call.append(any(each.calls_in_progress for each in state.attached))
+
     before = gc.get_threshold()
-    gc.callbacks.append(lambda *_: was_in_call.append(any(each.calls_in_progress for each in state.attached)))
+    gc.callbacks.append(on_collection)
     gc.set_threshold(1)
     library.query_often()
     gc.set_threshold(*before)

@@ -70,7 +70,7 @@ int failures, operations_run;
 void run_all() {
   for (auto &operation : operations) {
     if (int status = operation.run()) { failures++; printf("%s gave %d\n", operation.name, status); }
-    operations_run++;
+    __sync_fetch_and_add(&operations_run, 1);
   }
 }
 
