@@ -15,6 +15,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--warplens-arch", default="sm_90a", metavar="ARCH", help="The GPU to stand in for.")
     group.addoption("--warplens-suppress", action="append", default=[], metavar="RULE", help="Leave out a finding.")
     group.addoption("--warplens-devices", type=int, default=1, metavar="N", help="How many GPUs there are.")
+    group.addoption("--warplens-all-configs", action="store_true", help="Run all that Triton's autotuner would try.")
     group.addoption("--warplens-unwatched", action="store_true", help="Only run the kernels, which is quicker.")
 
 
@@ -38,6 +39,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         check=not options.warplens_unwatched,
         suppress=tuple(options.warplens_suppress),
         devices=options.warplens_devices,
+        autotuning=session.Autotuning.ALL if options.warplens_all_configs else session.Autotuning.FIRST,
     )
     try:
         os.environ.update(environment.prepare(settings))

@@ -159,8 +159,9 @@ class Watcher:
         """Tests that pass without a launch have had nothing checked, so the summary says that."""
         if self._settings.check:
             watched = f"watched {counted(self._launches, 'launch')}" if self._launches else _NO_LAUNCH
-            for text in (watched, *dict.fromkeys(self._blind_spots)):
-                terminalreporter.line(f"warplens: {text}", yellow=not self._launches)
+            terminalreporter.line(f"warplens: {watched}", yellow=not self._launches)
+        for text in dict.fromkeys(self._blind_spots):
+            terminalreporter.line(f"warplens: {text}")
         if unshown := [text for text in dict.fromkeys(self._findings) if text not in self._shown]:
             terminalreporter.section("warplens found, outside any failed test", red=True)
             terminalreporter.line("\n".join(unshown))

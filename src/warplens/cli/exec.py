@@ -12,7 +12,7 @@ from warplens.cli import programs
 from warplens.cli.messages import BAD_INPUT, FINDINGS, note, warn
 from warplens.dropin import cache_warming, descendants
 from warplens.dropin.environment import prepare
-from warplens.dropin.session import MAX_DEVICES, UNFINISHED, Settings, unfinished_processes
+from warplens.dropin.session import MAX_DEVICES, UNFINISHED, Autotuning, Settings, unfinished_processes
 from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.program.names import shortened
@@ -100,6 +100,7 @@ def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
 @click.option("--leaks", is_flag=True, help="With --check, also report memory that is never freed.")
 @click.option("--undefined-stores", is_flag=True, help="With --check, report unwritten values as they are stored.")
 @click.option("--suppress", multiple=True, metavar="KIND[@PLACE]", help="Leave out known findings.")
+@click.option("--all-configs", is_flag=True, help="Run every configuration of Triton's autotuner.")
 @click.option("--stats", is_flag=True, help="Print each kernel's counts at the end.")
 @click.option("--time", is_flag=True, help="Print each kernel's predicted time at the end.")
 @click.option("--capture", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save launches here.")
@@ -113,6 +114,7 @@ def execute(
     leaks: bool,
     undefined_stores: bool,
     suppress: tuple[str, ...],
+    all_configs: bool,
     stats: bool,
     time: bool,
     capture: Path | None,
@@ -124,16 +126,31 @@ def execute(
     """Run an unchanged CUDA program, with warplens as its GPU."""
     if check + stats + time > 1:
         raise InputError("a launch runs once, so choose --check or --stats or --time")
-    if time and not gpu.for_arch(Arch.parse(arch)):
+    has_model = gpu.for_arch(Arch.parse(arch))
+    if time and not has_model:
         raise InputError(f"there is no timing model for {arch}; expected --arch sm_80, sm_89 or sm_90a")
     if (leaks or undefined_stores) and not check:
         raise InputError("--leaks and --undefined-stores need --check")
     if capture:
         capture.mkdir(parents=True, exist_ok=True)
     saved = str(capture.absolute()) if capture else None
+    usual_autotuning = Autotuning.PREDICTED if has_model and not check else Autotuning.FIRST
+    autotuning = Autotuning.ALL if all_configs else usual_autotuning
     with tempfile.TemporaryDirectory(prefix="warplens-") as folder:
         settings = Settings(
-            folder, arch, check, stats, suppress, saved, launch, threads, devices, leaks, undefined_stores, time
+            folder,
+            arch,
+            check,
+            stats,
+            suppress,
+            saved,
+            launch,
+            threads,
+            devices,
+            leaks,
+            undefined_stores,
+            time,
+            autotuning,
         )
         with cache_warming.in_background():
             status = programs.run(program, prepare(settings))

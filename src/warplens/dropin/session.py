@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,6 +22,14 @@ _SETTINGS_FILE = "settings.json"
 _said: set[str] = set()
 _blind_spots: set[str] = set()
 _shown: set[tuple[str, str, int]] = set()
+
+
+class Autotuning(StrEnum):
+    """How Triton's autotuner chooses: by predicted times, the first valid configuration, or after running them all."""
+
+    PREDICTED = "predicted"
+    FIRST = "first"
+    ALL = "all"
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ class Settings:
     leaks: bool = False
     undefined_stores: bool = False
     time: bool = False
+    autotuning: Autotuning = Autotuning.FIRST
 
     @property
     def log(self) -> Path:

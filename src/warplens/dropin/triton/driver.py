@@ -5,8 +5,7 @@ With PyTorch for CUDA, Triton's NVIDIA driver runs unchanged on the stand-in for
 
 import os
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from triton.backends import driver
@@ -14,6 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import driver as nvidia
 
 from warplens.dropin.session import VARIABLE
+from warplens.dropin.triton import autotuning
 
 
 class Driver(driver.DriverBase):  # type: ignore[misc]
@@ -52,33 +52,10 @@ class Driver(driver.DriverBase):  # type: ignore[misc]
         return str(nvidia.ty_to_cpp(ty))
 
     def get_benchmarker(self) -> Callable[..., Any]:
-        return _measure
-
-
-def _synchronize() -> None:
-    torch = sys.modules.get("torch")
-    if torch and torch.version.cuda:
-        torch.cuda.synchronize()
-
-
-def _measure(call: Callable[[], object], quantiles: Sequence[float] | None = None, **_: object) -> Any:
-    """Return the predicted milliseconds of one call for the autotuner, or the host's under a check or with no model."""
-    from warplens.dropin import entry
-
-    policy = entry.system().policy
-    trial: list[float] | None = [] if policy.gpu and not policy.settings.check else None
-    _synchronize()
-    start = time.perf_counter()
-    policy.trial = trial
-    try:
-        call()
-        _synchronize()
-    finally:
-        policy.trial = None
-    milliseconds = 1000 * (time.perf_counter() - start) if trial is None else sum(trial) / 1000
-    return [milliseconds] * len(quantiles) if quantiles else milliseconds
+        return autotuning.measure
 
 
 if VARIABLE in os.environ:  # Triton allows only one active driver, and NVIDIA's would find a GPU.
     nvidia.CudaDriver.is_active = staticmethod(lambda: not Driver.is_active())
     nvidia.CudaDriver.get_benchmarker = Driver.get_benchmarker
+    sys.meta_path.insert(0, autotuning.ImportHook())
