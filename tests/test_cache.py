@@ -1,4 +1,4 @@
-"""The cache's key follows the source, and it keeps to its size."""
+"""The cache's entries are sealed, and it keeps to its size."""
 
 import multiprocessing
 import os
@@ -6,29 +6,7 @@ import random
 import subprocess
 import sys
 
-import pytest
-
 from warplens import cache
-
-
-@pytest.fixture
-def package(tmp_path, monkeypatch):
-    (tmp_path / "new/inner").mkdir(parents=True)
-    (tmp_path / "new/inner/code.py").write_text("x = 1")
-    monkeypatch.setattr(cache, "__file__", str(tmp_path / "cache.py"))
-    return tmp_path
-
-
-def test_an_edit_in_any_folder_changes_the_key(package):
-    before = cache.source_digest.__wrapped__()
-    (package / "new/inner/code.py").write_text("x = 2")
-    assert cache.source_digest.__wrapped__() != before
-
-
-def test_a_move_changes_the_key(package):
-    before = cache.source_digest.__wrapped__()
-    (package / "new/inner/code.py").rename(package / "new/code.py")
-    assert cache.source_digest.__wrapped__() != before
 
 
 def test_a_damaged_entry_is_a_miss(tmp_path, monkeypatch):
@@ -84,13 +62,3 @@ def test_a_full_disk_leaves_nothing_behind(tmp_path, monkeypatch):
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     assert not list(tmp_path.glob("*/*"))
-
-
-def test_the_key_of_some_packages_depends_only_on_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "__file__", str(tmp_path / "cache.py"))
-    keys = []
-    for name in ("readers/cuda/a.py", "codegen/a.py", "readers/cuda/b.py"):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text("pass")
-        keys.append(cache.source_digest.__wrapped__("readers"))
-    assert keys[0] == keys[1] != keys[2]

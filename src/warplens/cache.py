@@ -6,7 +6,6 @@ remove any entry, so the cache keeps to its size with no lock and no index.
 """
 
 import contextlib
-import functools
 import hashlib
 import io
 import json
@@ -19,6 +18,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from warplens import sources
 from warplens.errors import InputError
 
 _DIGEST_BYTES = 32
@@ -46,23 +46,6 @@ def digest(*parts: object) -> str:
         state.update(len(data).to_bytes(8, "little"))
         state.update(data)
     return state.hexdigest()
-
-
-@functools.cache
-def source_digest(*packages: str) -> str:
-    """Return a hash of the text and the file names of warplens's source, or of some of its top-level packages."""
-    package = os.path.dirname(__file__)
-    parts: list[str | bytes] = []
-    for parent, folders, names in os.walk(package):  # `pathlib` would take twice as long, in every run.
-        folders[:] = sorted(set(folders) - {"__pycache__"})
-        if packages and parent == package:
-            folders[:] = packages
-            continue
-        for name in sorted(name for name in names if name.endswith((".py", ".json", ".txt"))):
-            path = os.path.join(parent, name)
-            with io.FileIO(path) as file:
-                parts += [path.removeprefix(package), file.readall()]
-    return digest(*parts)
 
 
 def has(kind: str, key: str) -> bool:
@@ -142,8 +125,10 @@ def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
 
 
 def remembered(kind: str, key: str, make: Callable[[], Sequence[object]]) -> list[Any]:
-    """Cache a list as JSON, so tuples come back as lists. The entry lasts until warplens's source changes."""
-    return list(json.loads(cached(kind, digest(key, source_digest()), lambda: json.dumps(make()).encode())))
+    """Cache a list as JSON, so tuples come back as lists. The entry lasts until the source behind `make` changes."""
+    return list(
+        json.loads(cached(kind, digest(key, sources.digest(make.__module__)), lambda: json.dumps(make()).encode()))
+    )
 
 
 def _seal(key: str, payload: bytes) -> bytes:

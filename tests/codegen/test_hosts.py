@@ -5,8 +5,7 @@ import pytest
 from support import golden_kernel, listing
 
 from warplens.codegen import helpers
-from warplens.codegen.compiled import HostCode
-from warplens.codegen.layout import layout_of
+from warplens.codegen.compiler import KernelCompiler
 from warplens.codegen.variants import BASELINE, Specialization
 from warplens.native import jit
 from warplens.native.host import Host
@@ -25,9 +24,7 @@ HOSTS = {
 )
 def test_a_kernel_and_its_helpers_compile(machine, name, variant, is_whole):
     flow, host = golden_kernel(name).internal.facts.flow, HOSTS[machine]
-    kernel = HostCode(name, lambda: flow, layout_of(flow), name, keeps_all=False).write(
-        flow.blocks, variant, is_whole, host
-    )
+    kernel = KernelCompiler(lambda: flow, keeps_all=False).write(flow.blocks, variant, is_whole, host)
     own = (symbol for symbol in sorted(kernel.imports) if not symbol.startswith(("warplens.", "table.", BASELINE)))
     needed = [helpers.write(symbol, host) for symbol in own]
     assert needed and jit.object_code(module([kernel, *needed])[0], host)[18] == machine
@@ -43,9 +40,7 @@ def test_a_guarded_choice_of_bits_is_not_one_instruction_of_avx512():
         EXIT"""
     )
     flow, host = kernel.internal.facts.flow, HOSTS[0x3E]
-    code = HostCode("k", lambda: flow, layout_of(flow), "k", keeps_all=True).write(
-        flow.blocks, Specialization((32, 1, 1)), True, host
-    )
+    code = KernelCompiler(lambda: flow, keeps_all=True).write(flow.blocks, Specialization((32, 1, 1)), True, host)
     assembly = jit._target_machine(host).emit_assembly(llvm.parse_assembly(module([code])[0]))
     choices = [line for line in assembly.splitlines() if "vpternlog" in line]
     assert choices and not any("{%k" in line for line in choices)

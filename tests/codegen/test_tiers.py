@@ -8,7 +8,7 @@ from support import GOLDEN, cases, listing
 
 import warplens
 from harness import verify
-from warplens.codegen.compiled import HostCode
+from warplens.codegen.compiler import KernelCompiler
 from warplens.codegen.interpreter import bytecode, encoder
 from warplens.launch import executable
 from warplens.launch.recent import RecentKernels
@@ -35,8 +35,8 @@ def compiled_regions(monkeypatch, tmp_path):
     listing("EXIT")(1, 1)  # The runtime is slow to compile again.
     monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))
     monkeypatch.delenv("WARPLENS_TUNING", raising=False)
-    written, write = [], HostCode.write
-    monkeypatch.setattr(HostCode, "write", lambda *arguments: written.append(arguments) or write(*arguments))
+    written, write = [], KernelCompiler.write
+    monkeypatch.setattr(KernelCompiler, "write", lambda *arguments: written.append(arguments) or write(*arguments))
     return written
 
 

@@ -9,20 +9,19 @@ from numpy.typing import NDArray
 
 from warplens import collector, settings
 from warplens.analysis.cfg.flow import BasicBlock, Flow
-from warplens.analysis.dataflow import liveness
 from warplens.codegen import symbols
 from warplens.codegen.interpreter import bytecode
 from warplens.codegen.interpreter.bytecode import Bytecode
 from warplens.codegen.layout import CodeLayout
 from warplens.codegen.variants import BASELINE, ENTRY, Specialization, Stepping, Tier, Variant, chosen_tier, tier_name
 from warplens.native import jit
-from warplens.native.host import Host, host
-from warplens.native.writer import FunctionWriter, module
+from warplens.native.host import host
+from warplens.native.writer import module
 from warplens.runtime.state import BYTECODE_COLUMN, CODE_COLUMNS, Warp
 
 # Code that comes from the cache needs none of the modules that write it, so those are imported when they are used.
 if TYPE_CHECKING:
-    from warplens.codegen.optimizing.affine_analysis import AffineAnalysis
+    from warplens.codegen.compiler import KernelCompiler
 
 # The columns of a dispatch table that hold functions.
 _WHOLE = 0
@@ -46,7 +45,6 @@ class HostCode:
         self._key = key
         self._keeps_all = keeps_all
         self._tables: dict[Variant, NDArray[np.int64]] = {}
-        self._analyses: dict[Specialization, AffineAnalysis] = {}
         self._libraries: list[jit.LinkedCode] = []
         self._bytecode: dict[int, Bytecode] = {}
 
@@ -70,10 +68,8 @@ class HostCode:
     def materialize(self, warp: Warp) -> None:
         """Make all lanes of a paused warp's registers valid, whichever of this kernel's tables it runs."""
         if isinstance(variant := self._variant_at(warp.code.address), Specialization):
-            from warplens.codegen.optimizing import emitter
-
             with jit.LOCK:
-                emitter.materialize(warp, self._analysis(variant))
+                self._compiler.materialize(warp, variant)
 
     def _variant_at(self, address: int) -> Variant:
         return next(variant for variant, table in list(self._tables.items()) if table.ctypes.data == address)
@@ -143,7 +139,7 @@ class HostCode:
             blocks = [BasicBlock(i, i + 1) for block in blocks for i in block.indices]
         label = self._label(blocks, tier_name(variant, is_whole))
         _log_tier(label)
-        write = functools.cache(lambda: [self.write(blocks, variant, is_whole, host())])
+        write = functools.cache(lambda: [self._compiler.write(blocks, variant, is_whole, host())])
         if settings.debugs("ir"):
             write()  # Writing a region dumps it, and would not happen if its code were in the cache.
         if settings.debugs("llvm"):
@@ -157,39 +153,11 @@ class HostCode:
         self._libraries.append(library)
         table[[block.start for block in blocks], column if is_optimized else _EITHER] = library.addresses[ENTRY]
 
-    def write(self, blocks: list[BasicBlock], variant: Variant, is_whole: bool, target: Host) -> FunctionWriter:
-        """Emit the LLVM function for a region, in the tier that `variant` selects."""
-        from warplens.codegen.baseline import BaselineEmitter
-        from warplens.codegen.region import RegionBuilder, write_region
-
-        if isinstance(variant, Stepping):
-            region = RegionBuilder(self._flow(), dict.fromkeys(blocks, liveness.EVERYTHING), target, stepping=variant)
-            return write_region(region, BaselineEmitter(region))
-        live = {block: self._live.at_ends[self._flow().block_number(block.start)] for block in blocks}
-        if variant is None:
-            region = RegionBuilder(self._flow(), live, target)
-            return write_region(region, BaselineEmitter(region))
-
-        from warplens.codegen.optimizing.emitter import OptimizingEmitter
-
-        region = RegionBuilder(self._flow(), live, target, is_whole=is_whole)
-        return write_region(region, OptimizingEmitter(region, self._analysis(variant)))
-
-    def _analysis(self, variant: Specialization) -> "AffineAnalysis":
-        from warplens.codegen.optimizing import affine_analysis
-
-        if variant not in self._analyses:
-            self._analyses[variant] = affine_analysis.analyse(self._flow(), variant.block, self._live.at_starts)
-        return self._analyses[variant]
-
     @functools.cached_property
-    def _live(self) -> liveness.LiveRegisters:
-        everything = [liveness.EVERYTHING] * len(self._flow().blocks)
-        return (
-            liveness.LiveRegisters(everything, everything)
-            if self._keeps_all
-            else liveness.conservative_liveness(self._flow())
-        )
+    def _compiler(self) -> "KernelCompiler":
+        from warplens.codegen.compiler import KernelCompiler
+
+        return KernelCompiler(self._flow, self._keeps_all)
 
 
 def _log_tier(label: str) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 
+from warplens import sources
 from warplens.ir import tables
 from warplens.native import jit, linking
 from warplens.native.decorators import FUNCTIONS
@@ -30,4 +31,4 @@ def _helper(name: str) -> jit.LinkedCode:
 
         return [helpers.write(name, host())]
 
-    return jit.load(name, write, address_of)
+    return jit.load((name, sources.digest(__name__, "warplens.isa")), write, address_of)

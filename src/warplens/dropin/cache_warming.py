@@ -7,13 +7,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from warplens import cache
+from warplens import cache, sources
 
 _KIND = "warmed"
 
 
 def _key() -> str:
-    return cache.digest(_KIND, cache.source_digest())
+    return cache.digest(_KIND, sources.digest())
 
 
 @contextlib.contextmanager

@@ -2,12 +2,12 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec
 
 from warplens.ir import ops
-from warplens.ir.nodes import Node, leaf, walk
+from warplens.ir.nodes import Node, Substitution, build, leaf, walk
 from warplens.ir.ops import LaneScope
 from warplens.ir.rules import READABLE_SIMPLIFIER, make
 from warplens.ir.types import Type
@@ -15,9 +15,10 @@ from warplens.ir.values import Value
 
 _P = ParamSpec("_P")
 _Body = Callable[..., Value]
+_signature = functools.cache(inspect.signature)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class NamedFunction:
     """The Python function `source`, specialised for its constant `parameters`.
 
@@ -30,6 +31,16 @@ class NamedFunction:
     formals: tuple[Node, ...]
     body: Node
     result: Type
+
+    def __repr__(self) -> str:
+        """Identify the function by a text that is the same in every process."""
+        return f"{self.source.__module__}.{self.source.__name__}{self.parameters}{[f.type for f in self.formals]}"
+
+    def inlined(self, arguments: Sequence[Node]) -> Node:
+        """Return the body with `arguments` in the place of the formals. It is not simplified any further."""
+        body = Substitution(lambda node, args: build(node.op, node.type, *args, detail=node.detail))
+        body.known.update(zip(self.formals, arguments, strict=True))
+        return body(self.body)
 
     @functools.cached_property
     def crosses_lanes(self) -> bool:
@@ -49,19 +60,24 @@ class _Formal:
     type: Type
 
 
-def named(name: str | Callable[..., str]) -> Callable[[Callable[_P, Value]], Callable[_P, Value]]:
+def named(
+    name: str | Callable[..., str], is_opaque: bool = False
+) -> Callable[[Callable[_P, Value]], Callable[_P, Value]]:
     """Decorate a function so that pseudocode shows it as a call.
 
     `name` is a string, or a callable that makes the name from the arguments that are not values. Users are shown the
     first paragraph of the function's docstring as the meaning of that name.
+
+    A function that `is_opaque` stays one operation until it is compiled. So it is quick to lift, to analyse and to
+    interpret, and any undefined bit of an argument makes its whole result undefined. It must work lane by lane.
     """
 
     def decorate(source: Callable[_P, Value]) -> Callable[_P, Value]:
         @functools.wraps(source)
         def call(*args: _P.args, **keywords: _P.kwargs) -> Value:
-            if not READABLE_SIMPLIFIER.get():
+            if not (is_opaque or READABLE_SIMPLIFIER.get()):
                 return source(*args, **keywords)
-            bound = inspect.signature(source).bind(*args, **keywords)
+            bound = _signature(source).bind(*args, **keywords)
             bound.apply_defaults()
             signature = tuple(_Formal(arg.type) if isinstance(arg, Value) else arg for arg in bound.args)
             function = _function(name, source, signature)

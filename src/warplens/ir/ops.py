@@ -136,9 +136,11 @@ MATCH = Op("match", "W -> W", scope=LaneScope.OTHER_LANES)
 # for each equal share of the lanes.
 AFFINE = Op("affine", "W I ... -> I", "what each lane adds to its base")
 
+# A call of a named function. Outside readable expressions the function is opaque, and is inlined before it is lowered.
+NAMED = Op("named", "T ... -> U", "the `NamedFunction`", is_compiled=False)
+
 # These occur only in readable expressions, where a shift by the whole size or more shifts everything out.
 VARIABLE = Op("variable", "-> T", "the `Variable`", is_compiled=False)
-NAMED = Op("named", "T ... -> U", "the `Function`", is_compiled=False)
 UDIV = Op("udiv", "W W -> W", is_compiled=False)
 SDIV = Op("sdiv", "W W -> W", is_compiled=False)
 UREM = Op("urem", "W W -> W", is_compiled=False)

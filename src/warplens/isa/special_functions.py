@@ -125,13 +125,13 @@ _FUNCTIONS |= {"EX2": _exp2, "LG2": _log2, "SIN": lambda x: _sine(x, 0), "COS": 
 _NAMES = {"RSQ": "rsqrt", "EX2": "exp2", "LG2": "log2", "SIN": "sin_of_turns", "COS": "cos_of_turns"}
 
 
-@named(lambda name: f"approx_{_NAMES.get(name, name.lower())}")
+@named(lambda name: f"approx_{_NAMES.get(name, name.lower())}", is_opaque=True)
 def approximate(name: str, x: Value) -> Value:
     """What the special-function unit gives. `rcp` is 1 / x."""
     return _FUNCTIONS[name](x)
 
 
-@named(lambda name: f"approx_{_NAMES.get(name, name.lower())}_high")
+@named(lambda name: f"approx_{_NAMES.get(name, name.lower())}_high", is_opaque=True)
 def _approximate_high(name: str, high: Value) -> Value:
     """What the special-function unit gives, from the high word of a double to that of the result."""
     return _root(name, high, _DOUBLE_HIGH)

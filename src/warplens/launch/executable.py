@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from warplens import cache, collector
+from warplens import cache, collector, sources
 from warplens.analysis import yield_insertion
 from warplens.analysis.cfg import polling
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
@@ -166,7 +166,8 @@ class Executable:
         keys = tuple(instrument.key for instrument in instruments)
         if keys not in self._translations:
             flow = functools.partial(self._instrumented, tuple(instruments))
-            translation = Translation(self.kernel.name, flow, cache.digest(self._key, keys), self._is_fragment)
+            source = sources.digest(__name__, *(type(instrument).__module__ for instrument in instruments))
+            translation = Translation(self.kernel.name, flow, cache.digest(self._key, keys, source), self._is_fragment)
             self._translations.setdefault(keys, translation)
         return self._translations[keys]
 

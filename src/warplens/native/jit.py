@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from warplens import cache, settings
+from warplens import cache, settings, sources
 from warplens.native.host import Host, host
 from warplens.native.writer import FunctionWriter, module
 
@@ -63,7 +63,7 @@ def object_code(text: str, target: Host, optimize: bool = False) -> bytes:
 
 
 def _cache_key(key: object) -> str:
-    return cache.digest(key, host(), llvmlite.__version__, cache.source_digest())
+    return cache.digest(key, host(), llvmlite.__version__, sources.digest(__name__))
 
 
 def is_cached(key: object) -> bool:
@@ -79,7 +79,8 @@ def load(
 ) -> LinkedCode:
     """Link the code that is cached under `key`, or else compile and link the functions that `write` returns.
 
-    `resolve` gives the address of each symbol that they import. `label` names the code in a perf map.
+    `key` must cover the source that writes them. `resolve` gives the address of each symbol that they import. `label`
+    names the code in a perf map.
     """
 
     def build() -> bytes:

@@ -4,6 +4,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 
+from warplens import sources
 from warplens.native import jit
 from warplens.native.decorators import FUNCTIONS, NativeFunction, symbol
 from warplens.native.host import host
@@ -25,7 +26,8 @@ def callable_of(function: NativeFunction) -> Callable[..., int]:
 
 @functools.cache
 def _library(module: str) -> jit.LinkedCode:
-    return jit.load(module, lambda: write_module(module), lambda name: address_of(FUNCTIONS[name]), optimize=True)
+    key = module, sources.digest(__name__, module)
+    return jit.load(key, lambda: write_module(module), lambda name: address_of(FUNCTIONS[name]), optimize=True)
 
 
 def write_module(module: str) -> list[FunctionWriter]:

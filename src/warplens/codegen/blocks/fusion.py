@@ -117,6 +117,8 @@ class _Reader:
         for node in walk([root], known):
             if guard and node.op.scope is not LaneScope.LANE:
                 known[node] = self.value(node)
+            elif node.op is ops.NAMED:
+                known[node] = node.detail.inlined([known[arg] for arg in node.args])
             elif node.args:
                 known[node] = build(node.op, node.type, *[known[arg] for arg in node.args], detail=node.detail)
             elif node.op is ops.CLOCK:

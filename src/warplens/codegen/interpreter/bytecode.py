@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from warplens import cache
+from warplens import cache, sources
 from warplens.codegen import symbols
 from warplens.native import jit
 from warplens.native.host import host
@@ -39,7 +39,7 @@ class Bytecode:
 def load(key: object, blocks: int, budget: int, encode: Callable[[], bytes]) -> Bytecode | None:
     """Return a region's bytecode from the cache, or else from `encode`. Return None if the region can't be encoded."""
     encode = functools.cache(encode)
-    encoded = cache.cached("bytecode", cache.digest(key, cache.source_digest()), encode)
+    encoded = cache.cached("bytecode", cache.digest(key), encode)
     return Bytecode(encoded, blocks, budget, encode) if encoded else None
 
 
@@ -57,7 +57,7 @@ def _handler(name: int, encode: Callable[[], bytes]) -> int:
         return [encoder.function_of(name, symbol, host())]
 
     if name not in _handlers:
-        _handlers[name] = jit.load(symbol, write, symbols.address_of)
+        _handlers[name] = jit.load((symbol, sources.digest(__name__)), write, symbols.address_of)
     return _handlers[name].addresses[symbol]
 
 
@@ -68,7 +68,7 @@ def _interpreter() -> jit.LinkedCode:
 
         return [handlers.interpreter(_INTERPRETER)]
 
-    return jit.load(_INTERPRETER, write, symbols.address_of)
+    return jit.load((_INTERPRETER, sources.digest(__name__)), write, symbols.address_of)
 
 
 def interpreter() -> int:

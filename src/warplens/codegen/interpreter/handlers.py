@@ -133,7 +133,7 @@ def operation(builder: HandlerBuilder, node: Node) -> None:
     """Compute one `ir` operation from slots. `node` may also be a leaf that is the same for every instruction."""
     for argument in node.args:
         builder.load_argument(argument)
-    builder.store_result(node)
+    builder.store_result(node.detail.inlined(node.args) if node.op is ops.NAMED else node)
 
 
 def access(builder: HandlerBuilder, effect: MemoryEffect, inputs: Sequence[Node], results: Sequence[Node]) -> None:

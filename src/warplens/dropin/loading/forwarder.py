@@ -10,7 +10,7 @@ import platform
 import sys
 from pathlib import Path
 
-from warplens import cache
+from warplens import cache, sources
 from warplens.dropin import abi, call_kinds
 from warplens.dropin.loading import shared_object
 from warplens.dropin.loading.dispatch import STATE_AT
@@ -101,7 +101,7 @@ def install(folder: Path, soname: str) -> Path:
     """Write a library, and beside it a link with the name that linkers look for."""
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise InputError("standing in for CUDA's libraries needs Linux on x86-64")
-    key = cache.digest(soname, json.dumps(texts()), cache.source_digest())
+    key = cache.digest(soname, json.dumps(texts()), sources.digest())
     (folder / soname).write_bytes(cache.cached("libraries", key, lambda: _library(soname)))
     (folder / soname.rpartition(".")[0]).symlink_to(soname)
     return folder / soname

@@ -8,7 +8,7 @@ from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import replace
 
-from warplens import cache
+from warplens import cache, sources
 from warplens.encoding.decoder import Undecoded
 from warplens.errors import InputError
 from warplens.program.addresses import (
@@ -176,7 +176,7 @@ class Cubin:
 
     def _key(self, kernel: str) -> str:
         """Return the cache key of a kernel's code."""
-        return cache.digest(self._digest, kernel, decoding.chosen_decoder())
+        return cache.digest(self._digest, kernel, decoding.chosen_decoder(), sources.digest(__name__))
 
     def _references(self, kernel: str, parameter_base: int) -> tuple[Parameter, ...]:
         """Return the texture and surface references that the driver puts after a kernel's parameters."""
@@ -202,7 +202,7 @@ class Cubin:
             return DebugInfo()
         from warplens.readers.binary import scopes
 
-        key = cache.digest(self._digest, cache.source_digest())
+        key = cache.digest(self._digest, sources.digest(__name__))
         found = pickle.loads(cache.cached("scopes", key, lambda: pickle.dumps(scopes.read(self.elf))))
         return scopes.placed(found, {kernel: 0} | self.bases)
 

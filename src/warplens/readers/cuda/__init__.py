@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from warplens import cache
+from warplens import cache, sources
 from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.program.module import DeclaredParameter, ModuleInfo
@@ -106,8 +106,7 @@ def _key(compiler: Compiler, job: Job) -> str:
     environment = [os.environ.get(variable) for variable in nvcc.ENVIRONMENT]
     # Any option may hold a relative path.
     place = os.getcwd() if job.build.options or any(environment) else None
-    source = cache.source_digest("program", "readers")  # No other package has a part in a build.
-    versions = (tools.identity(compiler.path), host and tools.identity(host), source)
+    versions = (tools.identity(compiler.path), host and tools.identity(host), sources.digest(__name__))
     return cache.digest(job, job.build.folders, environment, place, versions)
 
 
