@@ -8,7 +8,10 @@ from warplens.errors import ArgumentWarning, Error, HazardError, InputError, Ker
 if TYPE_CHECKING:
     from warplens.api.assembling import assemble
     from warplens.api.kernel import Kernel
-    from warplens.api.module import Module, load, loads
+    from warplens.api.module import Module, loads
+    from warplens.api.opening import load
+    from warplens.api.recorded import RecordedLaunch
+    from warplens.api.recording import Recording, record
     from warplens.checks.finding import Finding
     from warplens.launch.arguments.tensor_maps import TensorMap
     from warplens.launch.arguments.textures import Surface, Texture
@@ -22,6 +25,8 @@ __all__ = [
     "Kernel",
     "KernelFault",
     "Module",
+    "RecordedLaunch",
+    "Recording",
     "Surface",
     "TensorMap",
     "Texture",
@@ -29,15 +34,25 @@ __all__ = [
     "assemble",
     "load",
     "loads",
+    "record",
 ]
 
 
 # These names are imported on first use, so that the command can prepare the process before NumPy is loaded.
-_DEFINED_IN = {"Kernel": "api.kernel", "Finding": "checks.finding", "TensorMap": "launch.arguments.tensor_maps"}
-_DEFINED_IN["assemble"] = "api.assembling"
-_DEFINED_IN |= dict.fromkeys(("Module", "load", "loads"), "api.module") | dict.fromkeys(
-    ("Surface", "Texture"), "launch.arguments.textures"
-)
+_DEFINED_IN = {
+    "Finding": "checks.finding",
+    "Kernel": "api.kernel",
+    "Module": "api.module",
+    "RecordedLaunch": "api.recorded",
+    "Recording": "api.recording",
+    "Surface": "launch.arguments.textures",
+    "TensorMap": "launch.arguments.tensor_maps",
+    "Texture": "launch.arguments.textures",
+    "assemble": "api.assembling",
+    "load": "api.opening",
+    "loads": "api.module",
+    "record": "api.recording",
+}
 
 if not TYPE_CHECKING:
 

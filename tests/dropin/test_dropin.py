@@ -80,7 +80,7 @@ def test_version_1_of_a_saved_launch_runs(tmp_path, capsys):
 def test_a_damaged_or_newer_launch_is_refused(tmp_path, capsys):
     (cut := tmp_path / "cut").write_bytes((DATA / "version1.launch").read_bytes()[:900])
     with zipfile.ZipFile(newer := tmp_path / "newer", "w") as archive:
-        archive.writestr("launch.json", '{"format": "warplens launch", "version": 3}')
+        archive.writestr("launch.json", '{"format": "warplens launch", "version": 99}')
     for path, cause in ((cut, "damaged"), (newer, "update warplens")):
         status, _, errors = command(capsys, "run", path)
         assert status == 2 and cause in errors

@@ -5,13 +5,13 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from warplens.api.module import load
+from warplens.api.module import read_module
 from warplens.assembler import source
 from warplens.assembler.assembly import Assembler
 from warplens.checks.finding import Finding
 from warplens.errors import HazardError, InputError
 from warplens.files import replacing
-from warplens.readers import limits
+from warplens.readers import Build, limits
 from warplens.readers.binary import elf
 from warplens.readers.listing.rows import ListedFunction
 from warplens.readers.text import decode
@@ -68,7 +68,7 @@ def _original(into: _Path | bytes, functions: list[ListedFunction]) -> bytes:
         with open(into, "rb") as file:
             if elf.is_cubin(file.read(20)):
                 return read_file(into, limits.CUBIN_BYTES)
-    kernels = load(into, functions[0].arch).internal.info.kernels
+    kernels = read_module(into, functions[0].arch, Build()).internal.info.kernels
     listed = {function.name for function in functions}
     images = {kernel.image for kernel in kernels if kernel.name in listed} or {kernel.image for kernel in kernels}
     if len(images) != 1 or (image := images.pop()) is None:

@@ -1,33 +1,30 @@
-"""Save a launch as it is before it runs, and read one back. docs/capturing.md describes the format."""
+"""Restore a stored launch: its kernel, its variables and its buffers, in memory of their own."""
 
 import functools
-import zipfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from warplens import readers
+from warplens.api import stored as files
 from warplens.api.kernel import Kernel
 from warplens.api.module import Module
+from warplens.api.stored import StoredLaunch
 from warplens.errors import UnsupportedError
 from warplens.isa import Unit, unit_of
-from warplens.launch.arguments import dtypes
-from warplens.launch.launch import Launch
-from warplens.launch.memory.address_space import Buffer, Bytes, ResidentArguments
+from warplens.launch import validation
+from warplens.launch.arguments import dtypes, textures
+from warplens.launch.memory.address_space import Buffer, Bytes, Definedness
 from warplens.launch.memory.heap import Heap
 from warplens.launch.memory.module_memory import ModuleMemory, at_addresses
-from warplens.launch.memory.restored import ParameterView, RestoredArguments, SavedBuffer, buffers_at, read_only
-from warplens.launch.request import dimensions
+from warplens.launch.memory.restored import ParameterView, RestoredArguments, SavedBuffer, buffers_at
 from warplens.program.addresses import MODULE_WINDOWS, WINDOW_BITS, Window
-from warplens.program.arch import MAX_GRID
 from warplens.program.module import KernelInfo
 from warplens.program.types import Pointer, Scalar, Struct, Type
 from warplens.readers import saved_launch
 
 _MOST_WINDOWS = 1 << 18
-_READ_BYTES = 1 << 20
 _SHAPE = ("grid", "block", "cluster", "shared_mem", "cooperative", "stack_size")
 
 
@@ -40,26 +37,26 @@ class ArrayElement(NamedTuple):
 
 
 class SavedLaunch(NamedTuple):
-    """A launch from a file: the kernel, with its module's variables restored, and the keywords to call it with.
+    """A restored launch: the kernel, with its module's variables restored, and the keywords to call it with.
 
     `buffers` are in the order of the manifest's. A launch with a `refusal` can be read, but not run.
     """
 
     kernel: Kernel
     keywords: dict[str, Any]
-    path: str
-    manifest: dict[str, Any]
+    stored: StoredLaunch
     buffers: list[Buffer]
     refusal: str | None
 
-    @property
-    def has_gpu_result(self) -> bool:
-        """Whether a GPU ran the launch to its end, with no fault."""
-        gpu = self.manifest.get("gpu", {})
-        return bool(gpu.get("has_result")) and not gpu.get("fault")
-
     def refused(self, reason: str) -> UnsupportedError:
-        return UnsupportedError(f"{self.kernel.short_name} can't be run from this file: {reason}")
+        origin = "file" if self.stored.path else "recording"
+        return UnsupportedError(f"{self.kernel.short_name} can't be run from this {origin}: {reason}")
+
+    def runnable_keywords(self) -> dict[str, Any]:
+        """Return the keywords that run the launch, or refuse the launch if it can only be read."""
+        if self.refusal:
+            raise self.refused(self.refusal)
+        return self.keywords
 
     def element_at(self, address: int) -> ArrayElement | None:
         """Find the element of a parameter's array that holds a byte."""
@@ -71,53 +68,6 @@ class SavedLaunch(NamedTuple):
         return None
 
 
-def save(path: Path, launch: Launch) -> None:
-    """Save a launch that a program has made under `exec`, with all of the program's device memory."""
-    request = launch.request
-    resident = launch.request.args
-    assert isinstance(resident, ResidentArguments) and launch.kernel.image
-    module = {window.name.lower(): buffer.address for window, buffer in launch.memory.sections.items()}
-    buffers = [part for each in resident.buffers if each.address not in module.values() for part in _saved_parts(each)]
-    manifest = saved_launch.manifest(launch.kernel) | {
-        "grid": dimensions("grid", request.grid, MAX_GRID),
-        "block": launch.block,
-        "cluster": launch.cluster,
-        "shared_mem": request.shared_mem,
-        "cooperative": request.cooperative,
-        "stack_size": request.stack_size,
-        "buffers": [_entry(each) for each in buffers],
-        "module": module,
-        "managed": dict(launch.memory.placed),
-        "heap": [(start, max(size, 1)) for start, size in launch.heap.sizes.items()] if launch.heap else [],
-    }
-    members: dict[str, Any] = {"code.cubin": launch.kernel.image, "parameters": resident.parameters}
-    members |= {f"buffers/{number}": buffer.bytes.data for number, buffer in enumerate(buffers)}
-    members |= {f"module/{Window(window).name.lower()}": data.data for window, data in launch.memory.windows.items()}
-    if launch.heap and launch.heap.sizes:
-        members["heap"] = launch.heap.bytes.data
-    with saved_launch.writing(path) as archive:
-        saved_launch.write_manifest(archive, manifest)
-        for name, data in members.items():
-            archive.writestr(name, data)
-
-
-def _saved_parts(buffer: Buffer) -> list[Buffer]:
-    """Return the pieces of a buffer that kernels can access, at the addresses by which the program knows them."""
-    if buffer.parts is None:
-        return [buffer]
-    pieces = []
-    for start, end, is_writable in buffer.parts:
-        name = f"{buffer.name} from {start:#x}" if start else buffer.name
-        piece = Buffer(name, (buffer.alias or buffer.address) + start, buffer.bytes[start:end])
-        pieces.append(piece if is_writable else read_only(piece))
-    return pieces
-
-
-def _entry(buffer: Buffer) -> dict[str, Any]:
-    entry = {"name": buffer.name, "address": buffer.address, "size": buffer.bytes.size}
-    return entry | {"is_read_only": True} if buffer.is_read_only else entry
-
-
 def _window_start(address: int) -> int:
     """Check that an address from a file is the start of a window that a buffer may have."""
     window, offset = divmod(address, 1 << WINDOW_BITS)
@@ -126,10 +76,10 @@ def _window_start(address: int) -> int:
     return address
 
 
-def _heap(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Heap | None:
-    if not (sizes := dict(manifest.get("heap", ()))):
+def _heap(stored: StoredLaunch) -> Heap | None:
+    if not (sizes := dict(stored.manifest.get("heap", ()))):
         return None
-    contents = archive.read("heap")
+    contents = stored.read("heap")
     if not all(0 <= start < start + size <= len(contents) for start, size in sizes.items()):
         raise ValueError("an allocation is outside the heap")
     heap = Heap(len(contents))
@@ -148,15 +98,16 @@ def _module_addresses(manifest: dict[str, Any]) -> dict[int, int]:
     return addresses | {Window[name.upper()]: _window_start(at) for name, at in manifest.get("module", {}).items()}
 
 
-def _fill(memory: Bytes, archive: zipfile.ZipFile, name: str, is_zeroed: bool = False) -> None:
-    """Copy a member of the archive into memory. If that `is_zeroed`, runs of zeros are skipped and need no pages."""
-    if archive.getinfo(name).file_size != memory.size:
+def _fill(memory: Bytes, stored: StoredLaunch, name: str, is_zeroed: bool = False) -> None:
+    """Copy a member into memory. If that `is_zeroed`, runs of zeros are skipped and need no pages."""
+    start = 0
+    for piece in stored.members[name]:
+        part = np.frombuffer(piece, np.uint8)
+        if start + part.size <= memory.size and (not is_zeroed or part.any()):
+            memory[start : start + part.size] = part
+        start += part.size
+    if start != memory.size:
         raise ValueError(f"{name} has a wrong size")
-    with archive.open(name) as member:
-        for start in range(0, memory.size, _READ_BYTES):
-            part = np.frombuffer(member.read(_READ_BYTES), np.uint8)
-            if not is_zeroed or part.any():
-                memory[start : start + _READ_BYTES] = part
 
 
 def _element(type: Type | None, size: int) -> np.dtype[Any]:
@@ -179,12 +130,12 @@ def _views(
     ]
     views: list[ParameterView | None] = []
     for position, pointer in enumerate(pointers):
-        number = next((n for n, each in enumerate(buffers) if 0 <= pointer - each.address < each.bytes.size), None)
+        number = next((n for n, each in enumerate(buffers) if 0 <= pointer - each.address < each.size), None)
         if number is None:
             views.append(None)
             continue
         buffer = buffers[number]
-        start, end = 0, buffer.bytes.size
+        start, end = 0, buffer.size
         if is_shared:
             start = pointer - buffer.address
             end = min([end, *(other - buffer.address for other in pointers if other > pointer)])
@@ -204,26 +155,46 @@ def _refusal(info: KernelInfo, buffers: Sequence[Buffer]) -> str | None:
     return None
 
 
-def _kernel(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Kernel:
-    placed = {entry["name"]: entry["address"] for entry in manifest["buffers"] if entry.get("is_variable")}
-    placed |= {str(name): int(address) for name, address in manifest.get("managed", {}).items()}
-    allocate = at_addresses(_module_addresses(manifest))
-    new_memory = functools.partial(ModuleMemory, allocate=allocate, heap=_heap(archive, manifest), placed=placed)
-    read = functools.partial(readers.read_bytes, saved_launch.read_cubin(archive), None)
-    kernel = Module(read, readers.Build(), new_memory)[manifest["kernel"]]
-    memory = kernel.internal.program.memory
-    for number, name in enumerate(manifest.get("constants", ())):
-        _fill(memory.variable(name), archive, f"constants/{number}")
-    for window, data in () if "gpu" in manifest else memory.windows.items():
-        _fill(data, archive, f"module/{Window(window).name.lower()}")
+def restore_kernel(stored: StoredLaunch) -> Kernel:
+    """Return a launch's kernel, with its module's variables as they were before the launch."""
+    manifest = stored.manifest
+    with saved_launch.reporting_damage():
+        placed = {entry["name"]: entry["address"] for entry in manifest["buffers"] if entry.get("is_variable")}
+        placed |= {str(name): int(address) for name, address in manifest.get("managed", {}).items()}
+        allocate = at_addresses(_module_addresses(manifest))
+        new_memory = functools.partial(ModuleMemory, allocate=allocate, heap=_heap(stored), placed=placed)
+        kernel = Module(lambda build: stored.module(), readers.Build(), new_memory)[manifest["kernel"]]
+        memory = kernel.internal.program.memory
+        for number, name in enumerate(manifest.get("constants", ())):
+            _fill(memory.variable(name), stored, f"constants/{number}")
+        for window, data in () if "gpu" in manifest else memory.windows.items():
+            _fill(data, stored, f"module/{Window(window).name.lower()}")
     return kernel
 
 
-def _buffers(archive: zipfile.ZipFile, manifest: dict[str, Any], memory: ModuleMemory) -> list[Buffer]:
+def validate_shape(stored: StoredLaunch, kernel: Kernel) -> None:
+    """Refuse a launch whose grid, block or shared memory its kernel can't have."""
+    info = kernel.internal.info
+    with saved_launch.reporting_damage():
+        shape = (stored.manifest[key] for key in ("grid", "block", "shared_mem", "cooperative", "cluster"))
+        validation.validate(info, info.arch, *shape)
+
+
+def blind_spots(stored: StoredLaunch) -> list[str]:
+    """Describe the faults that a check can't find because of how the launch's memory was laid out."""
+    with saved_launch.reporting_damage():
+        return list(map(str, stored.manifest.get("blind_spots", ())))
+
+
+def _buffers(stored: StoredLaunch, memory: ModuleMemory) -> list[Buffer]:
     """Restore the buffers. In a file of version 1, a buffer may be a second address for a module's variable."""
+    manifest = stored.manifest
+    entries = manifest["buffers"]
     places = [
-        SavedBuffer(str(entry["name"]), entry["address"], entry["size"], bool(entry.get("is_read_only")))
-        for entry in manifest["buffers"]
+        SavedBuffer(
+            str(each["name"]), each["address"], each["size"], bool(each.get("is_read_only")), each.get("slack", 0)
+        )
+        for each in entries
     ]
     for place in () if "gpu" in manifest else places:
         if not 0 < place.address < _MOST_WINDOWS << WINDOW_BITS:
@@ -232,28 +203,45 @@ def _buffers(archive: zipfile.ZipFile, manifest: dict[str, Any], memory: ModuleM
     for number, buffer in enumerate(buffers):
         if manifest["version"] == 1 and buffer.name in memory.variables:
             buffers[number] = buffer._replace(bytes=memory.variable(buffer.name))
-        else:
-            _fill(buffer.bytes, archive, f"buffers/{number}", is_zeroed=True)
+            continue
+        _fill(buffer.bytes, stored, f"buffers/{number}", is_zeroed=True)
+        if manifest.get("tracks_undefined") and not buffer.address % (1 << WINDOW_BITS):
+            state = Definedness(buffer.bytes.size, is_defined=not entries[number].get("undefined_if_clear"))
+            if "undefined_if_clear" in entries[number]:
+                _fill(state.bits, stored, f"undefined/{number}", is_zeroed=True)
+            buffers[number] = buffer._replace(definedness=state)
     return buffers
 
 
-def _read(archive: zipfile.ZipFile, path: str) -> SavedLaunch:
-    manifest = saved_launch.read_manifest(archive)
+def restore(stored: StoredLaunch) -> SavedLaunch:
+    """Make a copy of a launch that is ready to run."""
+    manifest = stored.manifest
     is_from_gpu = "gpu" in manifest
-    kernel = _kernel(archive, manifest)
+    kernel = restore_kernel(stored)
     info = kernel.internal.info
-    parameters = archive.read("parameters")
-    if len(parameters) != info.parameter_bytes:
-        raise ValueError("its parameters are not the kernel's")
-    buffers = _buffers(archive, manifest, kernel.internal.program.memory)
-    views = _views(info, parameters, buffers, is_from_gpu)
-    for position, view in enumerate(() if is_from_gpu else views):
-        if view and not (buffer := buffers[view.buffer]).name.startswith("argument"):
-            buffers[view.buffer] = buffer._replace(name=f"argument {position}'s {buffer.name}")
-    keywords = {key: manifest[key] for key in _SHAPE} | {"args": RestoredArguments(parameters, buffers, views)}
-    return SavedLaunch(kernel, keywords, path, manifest, buffers, _refusal(info, buffers) if is_from_gpu else None)
+    with saved_launch.reporting_damage():
+        parameters = stored.read("parameters")
+        if info.parameters is not None and not info.parameter_bytes <= len(parameters) <= _most_parameter_bytes(info):
+            raise ValueError("its parameters are not the kernel's")
+        buffers = _buffers(stored, kernel.internal.program.memory)
+        # Up to version 2, a launch from `exec` gave each parameter its whole allocation.
+        views = _views(info, parameters, buffers, is_shared=is_from_gpu or manifest["version"] > 2)
+        for position, view in enumerate(() if is_from_gpu else views):
+            if view and not (buffer := buffers[view.buffer]).name.startswith("argument"):
+                buffers[view.buffer] = buffer._replace(name=f"argument {position}'s {buffer.name}")
+        arguments = RestoredArguments(parameters, buffers, views, bool(manifest.get("tracks_undefined")))
+        arguments.textures = [textures.checked_descriptor(words) for words in manifest.get("textures", ())]
+        keywords = {key: manifest[key] for key in _SHAPE} | {"args": arguments}
+        if banks := manifest.get("banks"):
+            keywords["constants"] = {number: stored.read(f"banks/{number}") for number in banks}
+    return SavedLaunch(kernel, keywords, stored, buffers, _refusal(info, buffers) if is_from_gpu else None)
+
+
+def _most_parameter_bytes(info: KernelInfo) -> int:
+    """The handles of a kernel's texture references follow its own parameters."""
+    return max([info.parameter_bytes, *(each.offset + each.size for each in info.references)])
 
 
 def read(path: str) -> SavedLaunch:
-    with saved_launch.reading(path) as archive:
-        return _read(archive, path)
+    """Open a `.launch` file, and restore its launch."""
+    return restore(files.open_file(path))

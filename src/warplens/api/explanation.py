@@ -7,7 +7,7 @@ from typing import Any
 from warplens.analysis.dependencies import Dependency
 from warplens.analysis.explanation import ExplainedInstruction
 from warplens.analysis.occupancy import Occupancy
-from warplens.views import editable, report, sentences
+from warplens.views import editable, notebook, sentences
 from warplens.views import explanation as view
 from warplens.views.reading import pseudocode
 from warplens.views.reading.explainer import Explainer
@@ -90,7 +90,7 @@ class Explanation:
         return f"<warplens.Explanation of {self._analysis.name}>"
 
     def _repr_html_(self) -> str:
-        return report.framed(self._page())
+        return notebook.framed(self._page())
 
 
 def _dependency_as_dict(found: Dependency) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from numpy.typing import NDArray
 
+from warplens.api import listeners
 from warplens.api.launch_options import LaunchOptions, Positional, Sizes, request_for
 from warplens.api.loaded import LoadedKernel
-from warplens.checks.finding import Finding
 from warplens.errors import InputError
 from warplens.launch.request import whole_number
 from warplens.launch.run import Run
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from warplens.api.explanation import Explanation
+    from warplens.api.results import Findings
     from warplens.api.trace import Trace
     from warplens.timing.prediction import Timing
     from warplens.tracing.debugger import Debugger
@@ -89,7 +90,12 @@ class Kernel:
 
         With `registers=`, it runs a fragment from those values, and returns the registers that it ends with.
         """
-        run = Run(self.internal.launch(request_for(grid, block, args, more, options)))
+        launch = self.internal.launch(request_for(grid, block, args, more, options))
+        if listeners.active and launch.request.registers is None:
+            request = replace(launch.request, args=launch.space.inherited(launch.parameters))
+            for receiver in listeners.expect(self.internal, wait=lambda: None):
+                receiver(listeners.PendingLaunch(self.internal, request))
+        run = Run(launch)
         run.finish()
         return None if options.get("registers") is None else run.final_registers()
 
@@ -102,7 +108,9 @@ class Kernel:
         **options: Unpack[LaunchOptions],
     ) -> "Stats":
         """Run the kernel, and count its instructions, lanes, divergent branches and memory traffic."""
-        return self.internal.stats(request_for(grid, block, args, more, options))
+        from warplens.api.results import ShownStats
+
+        return ShownStats(**vars(self.internal.stats(request_for(grid, block, args, more, options))))
 
     def time(
         self,
@@ -122,10 +130,11 @@ class Kernel:
         simulating the launch without it. `sample` runs only some of a large grid's blocks if they are alike, so the
         buffers get only part of the result.
         """
+        from warplens.api.shown_timing import ShownTiming
         from warplens.timing.prediction import predict
 
         launch = self.internal.launch(replace(request_for(grid, block, args, more, options), threads=1))
-        return predict(launch, gpu, warm=warm, advice=advice, sample=sample)
+        return ShownTiming(**vars(predict(launch, gpu, warm=warm, advice=advice, sample=sample)))
 
     def trace(
         self,
@@ -183,14 +192,15 @@ class Kernel:
         With a `gpu`, the launch's predicted time and its pipeline take the place of the counts and the trace.
         """
         from warplens.api import pages
+        from warplens.views.notebook import Page
 
         request = request_for(grid or 1, block or 1, args, more, options)
         if grid is None and block is None:
-            return pages.unwatched(self.internal, self.internal.explainer())
+            return Page(pages.unwatched(self.internal, self.internal.explainer()))
         launch = self.internal.launch(request)
         if gpu:
-            return pages.timed(self.internal, launch, gpu)
-        return pages.traced(self.internal, launch, Selection(launch, blocks, warps))
+            return Page(pages.timed(self.internal, launch, gpu))
+        return Page(pages.traced(self.internal, launch, Selection(launch, blocks, warps)))
 
     def explain(self, block: Sizes | None = None, shared_mem: int = 0) -> "Explanation":
         """Explain the kernel without running it: what it computes, its dependencies, and its occupancy for `block`."""
@@ -211,25 +221,28 @@ class Kernel:
         executor: "Executor | None" = None,
         suppress: Iterable[str] = (),
         **options: Unpack[LaunchOptions],
-    ) -> list[Finding]:
+    ) -> "Findings":
         """Check the code, and with a launch also watch it run. A fault is returned as a finding.
 
         With `stale`, an instruction that comes too early reads the old value, as on a GPU. `schedules` runs the launch
         again under that many seeded orders, on an `executor` if there is one. docs/checks.md describes `suppress`.
         """
+        from warplens.api.results import Findings
         from warplens.checks import suppression
 
+        kernel = self.internal
         request = request_for(grid, block, args, more, options)
         rules = suppression.parse(suppress)
         count = whole_number("schedules", schedules, 0, 1 << 20)
         if grid is None and block is None:
             if stale or count:
                 raise InputError("stale values and schedules need a launch")
-            return suppression.remaining(self.internal.static_findings, rules, self.internal.sources.text)
+            return Findings(suppression.remaining(kernel.static_findings, rules, kernel.sources.text), kernel)
         from warplens.checks.dynamic.sweep import Sweep
 
-        sweep = Sweep.before(self.name, self.internal.launch(request)) if count else None
-        findings, instructions, _ = self.internal.watch(request, stale)
+        sweep = Sweep.before(self.name, kernel.launch(request)) if count else None
+        findings, instructions, _ = kernel.watch(request, stale)
         if sweep and instructions is not None:
             findings += sweep.findings(count, instructions, executor)
-        return suppression.remaining(findings, rules, self.internal.sources.text)
+        remaining = suppression.remaining(findings, rules, kernel.sources.text)
+        return Findings(remaining, kernel, kernel.checker.blind_spots(kernel.info))

@@ -85,6 +85,10 @@ class LoadedKernel:
     def name(self) -> str:
         return split_signature(self.info.signature)[0]
 
+    @property
+    def module_info(self) -> ModuleInfo:
+        return self._module.info
+
     @functools.cached_property
     def program(self) -> Program:
         if not (data := self.info.data):

@@ -1,4 +1,4 @@
-"""`load` and `loads`, and the public `Module` that they return."""
+"""The public `Module`, and the functions that read one from a path, from bytes or from text."""
 
 import difflib
 import functools
@@ -31,23 +31,8 @@ _NewMemory = Callable[[program.ModuleData], ModuleMemory]
 _LISTED_NAMES = 12
 
 
-def load(
-    source: str | os.PathLike[str] | bytes,
-    arch: str | None = None,
-    *,
-    includes: Sequence[str | os.PathLike[str]] = (),
-    defines: Mapping[str, object] | None = None,
-    templates: Sequence[str] = (),
-    options: Sequence[str] = (),
-    compiler: str | os.PathLike[str] = "auto",
-) -> "Module":
-    """Read GPU code from a path, or from the bytes of any supported form.
-
-    `arch` chooses among several architectures, or what to compile for. The rest is for CUDA C++: folders to include
-    from, macros, template kernels to instantiate (such as `"sum<float>"`), further options for the compiler, and the
-    compiler: `"nvcc"`, `"nvrtc"` or the path of an nvcc. By default it is nvcc wherever that can run.
-    """
-    build = _build(includes, defines, templates, options, compiler)
+def read_module(source: str | os.PathLike[str] | bytes, arch: str | None, build: readers.Build) -> "Module":
+    """Read GPU code from a path, or from the bytes of any supported form."""
     if isinstance(source, bytes | bytearray | memoryview):
         return Module(functools.partial(readers.read_bytes, bytes(source), _arch(arch)), build)
     if not isinstance(source, str | os.PathLike):
@@ -70,16 +55,17 @@ def loads(
     """Read CUDA C++, PTX or a listing from a string. The other arguments are those of `load`."""
     if not isinstance(text, str):
         raise InputError(f"expected text, not {type(text).__name__}; give bytes to load()")
-    return Module(
-        functools.partial(readers.read_text, text, _arch(arch)), _build(includes, defines, templates, options, compiler)
-    )
+    build = build_options(includes, defines, templates, options, compiler)
+    return Module(functools.partial(readers.read_text, text, _arch(arch)), build)
 
 
 def _arch(name: str | None) -> Arch | None:
     return None if name is None else Arch.parse(name)
 
 
-def _build(includes: Any, defines: Any, templates: Any, options: Any, compiler: Any) -> readers.Build:
+def build_options(includes: Any, defines: Any, templates: Any, options: Any, compiler: Any) -> readers.Build:
+    """Gather the keywords of `load`. Where a sequence is expected, a single string does too."""
+
     def several(value: Any) -> tuple[Any, ...]:
         return (value,) if isinstance(value, str | os.PathLike) else tuple(value)
 

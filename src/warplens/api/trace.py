@@ -12,7 +12,7 @@ from warplens.launch.selection import Selection
 from warplens.tracing.history import History
 from warplens.tracing.recording import StepRecorder
 from warplens.tracing.steps import Step
-from warplens.views import report
+from warplens.views import notebook, report
 from warplens.views import trace as view
 from warplens.views.sources import Sources
 
@@ -58,4 +58,4 @@ class Trace(Sequence[Step]):
         return f"<warplens.Trace of {len(self):,} steps>"
 
     def _repr_html_(self) -> str:
-        return report.framed(self._page())
+        return notebook.framed(self._page())

@@ -1,6 +1,6 @@
 """Compare a saved launch's result here with the result that the GPU gave."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ from warplens.api import unsaved
 from warplens.api.capture import SavedLaunch
 from warplens.api.reordering.memory import MemoryImage
 from warplens.launch.memory.address_space import Buffer, Bytes
-from warplens.readers import saved_launch
 from warplens.readers.saved_launch import PIECE_BYTES
 
 
@@ -40,13 +39,16 @@ class Verdict:
 
 def _gpu_pieces(saved: SavedLaunch) -> Iterator[tuple[Buffer, int, Bytes]]:
     """Read the GPU's result from the file, a piece at a time. Each piece comes with its buffer and its offset."""
-    with saved_launch.reading(saved.path) as archive:
-        for number, buffer in enumerate(saved.buffers):
-            changed = set(saved.manifest["buffers"][number].get("changed", ()))
-            with archive.open(f"buffers/{number}") as before, archive.open(f"results/{number}") as after:
-                for piece, start in enumerate(range(0, buffer.bytes.size, PIECE_BYTES)):
-                    data = before.read(PIECE_BYTES)
-                    yield buffer, start, np.frombuffer(after.read(len(data)) if piece in changed else data, np.uint8)
+    members = saved.stored.members
+    for number, buffer in enumerate(saved.buffers):
+        changed = set(saved.stored.manifest["buffers"][number].get("changed", ()))
+        before, after = (_in_pieces(members[f"{folder}/{number}"]) for folder in ("buffers", "results"))
+        for piece, data in enumerate(before):
+            yield buffer, piece * PIECE_BYTES, np.frombuffer(next(after) if piece in changed else data, np.uint8)
+
+
+def _in_pieces(member: Iterable[bytes]) -> Iterator[bytes]:
+    return (data[start : start + PIECE_BYTES] for data in member for start in range(0, len(data), PIECE_BYTES))
 
 
 def gpu_memory(saved: SavedLaunch) -> MemoryImage:
@@ -75,10 +77,10 @@ def _describe(saved: SavedLaunch, gpu: MemoryImage, address: int, count: int) ->
 
 def after_run(saved: SavedLaunch, budget: int | None = None) -> Verdict | None:
     """Judge a launch that has just run. Return None if it was not saved on a GPU."""
-    if not (gpu := saved.manifest.get("gpu")):
+    if not (gpu := saved.stored.manifest.get("gpu")):
         return None
     name = str(gpu.get("name"))
-    if not saved.has_gpu_result:
+    if not saved.stored.has_gpu_result:
         return Verdict(name, "fault", str(gpu["fault"])) if gpu.get("fault") else Verdict(name, "unknown")
     memory = gpu_memory(saved)
     if not memory.changed.size:

@@ -92,18 +92,20 @@ def check(
     watched = launch.given or stale or schedules or save
     kernels = [source.only_kernel()] if watched else source.kernels()
     command = functools.partial(_debug_command, source, launch)
-    everything = []
+    everything: list[Finding] = []
     unchecked = []
+    notes = []
     with _executor(jobs, dask) as executor, counting("kernels", len(kernels)) as count_one:
         if watched:
             with progress_bar() as progress:
                 keywords = launch.keywords()
                 keywords.update(progress=progress, output=len)
-                found = kernels[0].check(**keywords, stale=stale, schedules=schedules, executor=executor)
-            for kind in {finding.kind for finding in found if not finding.schedule}:
+                seen = kernels[0].check(**keywords, stale=stale, schedules=schedules, executor=executor)
+            for kind in {finding.kind for finding in seen if not finding.schedule}:
                 launch.refuse_false_fault(kind)
             save_buffers(save, buffers_of(keywords))
-            results = iter([library.CheckedKernel(found, kernels[0].internal.facts.coverage)])
+            notes = [*seen.notes, *launch.blind_spots()]
+            results = iter([library.CheckedKernel(list(seen), kernels[0].internal.facts.coverage)])
         else:
             results = library.check([(kernel.internal.info, kernel.name) for kernel in kernels], executor)
         for kernel, result in zip(kernels, results, strict=True):
@@ -117,7 +119,6 @@ def check(
             if not as_json:
                 for finding in found:
                     show(findings.lines(finding, kernel.internal.info.code, kernel.internal.sources, command(finding)))
-    notes = kernels[0].internal.checker.blind_spots(kernels[0].internal.info) if watched else []
     if log:
         with replacing(log, source.file) as file:
             file.write(

@@ -16,7 +16,7 @@ from warplens.api.builds import METRICS, Change, Limit, Summary
 from warplens.api.kernel import Kernel
 from warplens.cli import values
 from warplens.cli.messages import FINDINGS, warn
-from warplens.cli.options import ANY_INPUT, Input, runnable, takes_input, takes_json
+from warplens.cli.options import ANY_INPUT, Input, takes_input, takes_json
 from warplens.cli.progress import counting
 from warplens.errors import InputError
 from warplens.views.terminal import counted, safe
@@ -47,7 +47,7 @@ def _launches(source: Input, paths: Sequence[Path]) -> Iterator[tuple[Kernel, di
         if not (saved := replace(source, file=str(path)).captured):
             raise InputError(f"{path} is not a saved launch")
         if source.kernel in (None, saved.kernel.name, saved.kernel.short_name, saved.kernel.symbol):
-            yield saved.kernel, runnable(saved)
+            yield saved.kernel, saved.runnable_keywords()
 
 
 def _summaries(source: Input, block: str | None) -> dict[str, Summary]:
@@ -59,7 +59,7 @@ def _summaries(source: Input, block: str | None) -> dict[str, Summary]:
             )
         return found
     if source.captured:
-        return builds.of_launches([(source.captured.kernel, runnable(source.captured))])
+        return builds.of_launches([(source.captured.kernel, source.captured.runnable_keywords())])
     return builds.of_kernels(_with_progress("kernels", source.kernels()), block and values.dimensions(block))
 
 

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from warplens.api.kernel import Kernel
-from warplens.api.module import Module, load
+from warplens.api.module import Module, build_options, read_module
 from warplens.cli import values
 from warplens.cli.messages import note
 from warplens.errors import InputError, KernelFault
 from warplens.launch.output import write_unchanged
 from warplens.readers import limits
 from warplens.readers.listing import rows
+from warplens.readers.saved_launch import is_archive
 from warplens.views.terminal import safe
 
 if TYPE_CHECKING:
@@ -33,20 +34,6 @@ def _pair(text: str, option: str, form: str) -> tuple[str, str]:
     if not equals:
         raise InputError(f"can't read {option} {text!r}; expected {form}")
     return name, value
-
-
-def _is_archive(file: str) -> bool:
-    if not os.path.isfile(file):
-        return False
-    with open(file, "rb") as opened:
-        return opened.read(4) == b"PK\x03\x04"
-
-
-def runnable(saved: "SavedLaunch") -> dict[str, Any]:
-    """Return the keywords that run a saved launch, or refuse the launch if it can only be read."""
-    if saved.refusal:
-        raise saved.refused(saved.refusal)
-    return saved.keywords
 
 
 def print_from_kernel(stream: TextIO, text: str) -> None:
@@ -94,7 +81,7 @@ class Input:
     @functools.cached_property
     def captured(self) -> "SavedLaunch | None":
         """The launch, if the file is a saved one."""
-        if not _is_archive(self.file):
+        if not is_archive(self.file):
             return None
         from warplens.api import capture
 
@@ -104,14 +91,8 @@ class Input:
         macros = {
             name: value if equals else None for name, equals, value in (text.partition("=") for text in self.define)
         }
-        module = load(
-            self._content,
-            arch or self.arch,
-            includes=self.include,
-            defines=macros,
-            options=self.option,
-            compiler=self.compiler or "auto",
-        )
+        build = build_options(self.include, macros, (), self.option, self.compiler or "auto")
+        module = read_module(self._content, arch or self.arch, build)
         for text in module.notes:
             note(text)
         return module
@@ -160,7 +141,15 @@ class LaunchFlags:
         if self.captured:
             from warplens.api import unsaved
 
-            unsaved.refuse_false_fault(self.captured, kind, self.max_instructions)
+            unsaved.refuse_false_fault(self.captured.stored, kind, self.max_instructions)
+
+    def blind_spots(self) -> list[str]:
+        """Describe the faults that a check of a saved launch can't find."""
+        if not self.captured:
+            return []
+        from warplens.api import capture
+
+        return capture.blind_spots(self.captured.stored)
 
     def keywords(self) -> dict[str, Any]:
         """Parse the options into the keywords of a kernel's call."""
@@ -169,7 +158,7 @@ class LaunchFlags:
             if any(shape) or self.args or self.set or self.constant:
                 raise InputError("a saved launch has its own block and arguments, and its own grid and memory")
             free = {"threads": self.threads, "max_instructions": self.max_instructions, "schedule": self.schedule}
-            return runnable(self.captured) | free | {"registers": None}
+            return self.captured.runnable_keywords() | free | {"registers": None}
         if self.block is None and not self.set:
             raise InputError("give the number of threads in a block, as in --block 64")
         banks = (_pair(text, "--constant", "BANK=FILE or BANK=BUFFER") for text in self.constant)

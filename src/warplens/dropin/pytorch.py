@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from warplens.dropin.loading import objects
+from warplens.dropin.loading import objects, state
 
 CACHING = (
     "a tensor's overruns and unwritten memory are not found with PyTorch's native allocator: leave its backend unset"
@@ -65,6 +65,23 @@ def caches_memory() -> bool:
     cuda = sys.modules.get("torch.cuda")
     ask = getattr(cuda, "get_allocator_backend", None)
     return bool(cuda and ask and cuda.is_initialized() and ask() == "native")
+
+
+def live_tensors() -> dict[int, list[tuple[int, int]]]:
+    """Return the address and the size of the tensors in each allocation of PyTorch's native allocator.
+
+    A graph's allocations are left out, since its kernels use tensors that no longer exist. The allocator is not asked
+    while another thread is in a call, because that thread may hold the allocator's lock and be waiting for ours.
+    """
+    if not caches_memory() or sum(library.calls_in_progress for library in state.attached) > 1:
+        return {}
+    return {
+        segment["address"]: [
+            (block["address"], block["requested_size"]) for block in segment["blocks"] if block["state"] != "inactive"
+        ]
+        for segment in sys.modules["torch.cuda"].memory_snapshot()
+        if not segment["is_expandable"] and not any(segment["segment_pool_id"])
+    }
 
 
 def is_allocator_calling() -> bool:

@@ -97,7 +97,7 @@ class Launch:
         if self.executable.needs.uses_tensor_memory:  # Tensor memory's allocator keeps its state in that part.
             self.reserved_shared = range(self.kernel.arch.reserved_shared)
         self._check_parameters(parameters)
-        self.parameter_bytes = len(parameters)
+        self.parameters = parameters
         self.stack_bytes = self._stack_size()
         self.path_capacity = WARP_SIZE + 1 if self.kernel.arch.independent_threads else _STACK_ENTRIES
         self.banks[0] = copy_of(self._driver_constants(dynamic_shared) + parameters, CONSTANT_BANK_BYTES)
@@ -219,7 +219,7 @@ class Launch:
 
     def trim_constant_banks(self) -> None:
         """Make a read past a bank's data fault, although a GPU allows it."""
-        sizes = {0: self.kernel.parameter_base + self.parameter_bytes} if self.kernel.parameters is not None else {}
+        sizes = {0: self.kernel.parameter_base + len(self.parameters)} if self.kernel.parameters is not None else {}
         data = {**(self.kernel.data.banks if self.kernel.data else {}), **self.kernel.banks}
         sizes |= {number: len(bank.data) for number, bank in data.items() if number not in self.request.constants}
         for number, size in sizes.items():

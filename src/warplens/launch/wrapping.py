@@ -73,7 +73,7 @@ def _pointers(launch: Launch) -> Iterator[tuple[int, int, Buffer]]:
     """Yield the place in constant bank 0, the value and the buffer of each pointer among the parameters' bytes."""
     base = launch.kernel.parameter_base
     buffers = launch.space.buffers
-    for place in range(base + -base % 8, base + launch.parameter_bytes - 7, 8):
+    for place in range(base + -base % 8, base + len(launch.parameters) - 7, 8):
         pointer = int.from_bytes(launch.banks[0][place : place + 8].tobytes(), "little")
         holders = (buffer for buffer in buffers if 0 <= pointer - buffer.address < buffer.size)
         if buffer := next(holders, None):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,13 +16,22 @@ from warplens.readers import limits
 from warplens.readers.binary import elf
 
 FORMAT = "warplens launch"
-VERSION = 2
+VERSION = 3
 PIECE_BYTES = 1 << 16
 """The changes that a GPU made to a buffer are stored in pieces of this size."""
-_MANIFEST = "launch.json"
-_LARGEST = {_MANIFEST: 64 * limits.MIB, "code.cubin": limits.CUBIN_BYTES, "parameters": 1 << 16, "heap": 8 * limits.MIB}
+MANIFEST = "launch.json"
+_LARGEST = {MANIFEST: 64 * limits.MIB, "code.cubin": limits.CUBIN_BYTES, "parameters": 1 << 16, "heap": 8 * limits.MIB}
 _DAMAGE = (OSError, zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
 _HIGHEST_ADDRESS = 1 << 50
+
+
+def is_archive(path: str | os.PathLike[str]) -> bool:
+    """Whether a path names a zip archive, as that of a saved launch does."""
+    with contextlib.suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(4) == b"PK\x03\x04"
+    return False
 
 
 @contextlib.contextmanager
@@ -41,15 +51,14 @@ def manifest(kernel: KernelInfo) -> dict[str, Any]:
 
 
 def write_manifest(archive: zipfile.ZipFile, contents: dict[str, Any]) -> None:
-    archive.writestr(_MANIFEST, json.dumps(contents, indent=1))
+    archive.writestr(MANIFEST, json.dumps(contents, indent=1))
 
 
 @contextlib.contextmanager
-def reading(path: str) -> Iterator[zipfile.ZipFile]:
-    """Open an archive. Any error in using its contents is reported as damage to the file."""
+def reporting_damage() -> Iterator[None]:
+    """Report any error in using an archive's contents as damage to the file."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            yield archive
+        yield
     except (*_DAMAGE, AttributeError, OverflowError) as error:
         raise InputError(f"this saved launch is damaged: {error}") from None
 
@@ -64,11 +73,13 @@ def read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
     limits.enforce("the size of a launch", before, limits.LAUNCH_BYTES + limits.CUBIN_BYTES)
     for name, most in _LARGEST.items():
         limits.enforce(f"the size of a saved launch's {name}", sizes.get(name, 0), most)
+    sources = sum(size for name, size in sizes.items() if name.startswith("sources/"))
+    limits.enforce("the size of a saved launch's sources", sources, limits.TEXT_BYTES)
     if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.filelist):
         raise ValueError("it is compressed by another method than Deflate")
-    if _MANIFEST not in sizes:
+    if MANIFEST not in sizes:
         raise InputError("this zip archive is not a saved launch; unpack it, and give a file from it")
-    found: dict[str, Any] = json.loads(archive.read(_MANIFEST))
+    found: dict[str, Any] = json.loads(archive.read(MANIFEST))
     if found["format"] != FORMAT:
         raise ValueError("it has another format")
     if found["version"] not in range(1, VERSION + 1):
@@ -78,6 +89,8 @@ def read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
         address = entry["address"]
         if size != sizes[f"buffers/{number}"] or type(address) is not int or not 0 < address < _HIGHEST_ADDRESS - size:
             raise ValueError(f"buffer {number} has a wrong size or address")
+        if type(slack := entry.get("slack", 0)) is not int or not 0 <= slack <= size:
+            raise ValueError(f"buffer {number} has a wrong slack")
         starts = [PIECE_BYTES * int(piece) for piece in entry.get("changed", ())]
         is_in_order = starts == sorted(set(starts)) and all(0 <= start < size for start in starts)
         has_result = found.get("gpu", {}).get("has_result")

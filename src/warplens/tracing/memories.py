@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from warplens.errors import InputError
 from warplens.ir.effects import Space
+from warplens.launch.memory.restored import RestoredArguments
 from warplens.program.addresses import STACK_TOP, Window
 from warplens.tracing.history import History, WarpName
 
@@ -28,14 +29,18 @@ class Memories:
 
     def __init__(self, history: History) -> None:
         launch = history.launch
+        arguments = launch.request.args
         self._history = history
         self._indexed = 0
         self._spans: list[tuple[int, int, int]] = []
         self._table = np.zeros((0, 3), np.int64)
         self.areas: dict[str, Area] = {}
         for buffer in (*launch.space.buffers, *launch.space.views.values()):
-            if found := re.match(r"argument (\d+[\w.]*)|(U?R\d+) ", buffer.name):
+            if found := re.match(r"argument (\d+[\w.]*) |(U?R\d+) ", buffer.name):
                 self.areas[found[2] or f"arg{found[1]}"] = Area(buffer.address, buffer.bytes.size, buffer.bytes.copy())
+        for position, array in enumerate(arguments.pointed_to if isinstance(arguments, RestoredArguments) else ()):
+            if array:
+                self.areas[f"arg{position}"] = Area(array.address, array.size, array.bytes.copy())
         if (base := launch.kernel.arch.shared_base) < launch.shared_bytes:
             self.areas["shared"] = Area(Window.SHARED.address + base, launch.shared_bytes - base)
         if launch.stack_bytes:

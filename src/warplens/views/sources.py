@@ -1,5 +1,6 @@
 """Look up the text of source lines."""
 
+import linecache
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -63,7 +64,10 @@ class Headings:
 
 
 def _read(path: Path) -> str:
+    """Read a source file. The "file" of a kernel from a notebook's cell exists only in Python's cache of lines."""
     try:
+        if str(path) in linecache.cache and not path.exists():
+            return "".join(linecache.getlines(str(path)))
         readable = path.suffix in _SOURCE_SUFFIXES and path.is_file() and path.stat().st_size < _MAX_BYTES
         return path.read_text(errors="replace") if readable else ""
     except (OSError, ValueError):

@@ -76,7 +76,7 @@ class Reorderer:
 
     def __init__(self, saved: SavedLaunch, budget: int | None) -> None:
         self._saved = saved
-        self._copy = capture.read(saved.path)
+        self._copy = capture.restore(saved.stored)
         self._budget = budget
         self._work = 0
         launch = self._launch(None)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from warplens.api import listeners
 from warplens.checks.footprint import WRITES, Footprint, Mark
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall
@@ -15,7 +16,7 @@ from warplens.dropin.checking.reports import invalid_access
 from warplens.dropin.libraries.datatypes import DTYPES, Array, DType, widened
 from warplens.dropin.model import pages
 from warplens.dropin.model.devices import Device
-from warplens.dropin.model.queues import Command, Continuation
+from warplens.dropin.model.queues import Command, ContextWork, Continuation
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.session import report, settings
 from warplens.dropin.status import Failure, LibraryFailure, Status, require
@@ -79,6 +80,11 @@ class Computation(Command):
     @property
     def name(self) -> str:
         return self._name
+
+    def submitted(self, work: ContextWork) -> Command:
+        for listener in listeners.active:
+            listener.note_library_call(self._name)
+        return self
 
     def start(self) -> Continuation | None:
         if sum(math.prod(each.shape) for each in self._operands if isinstance(each, StridedArray)) > _QUICK_ELEMENTS:

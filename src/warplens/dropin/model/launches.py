@@ -6,13 +6,15 @@ import functools
 import itertools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from warplens.api import capture
+from warplens.api import listeners
 from warplens.api.kernel import Kernel
+from warplens.api.listeners import PendingLaunch
+from warplens.dropin import pytorch
 from warplens.dropin.abi import C
 from warplens.dropin.checking import post_launch
 from warplens.dropin.checking.cursor import ChainCursor
@@ -81,6 +83,10 @@ class KernelLaunch(Command):
     overlaps_previous = False
     """Whether a GPU may start the kernel before the previous one in its stream has ended."""
     kernel_run: KernelRun | None = None
+    receivers: Sequence[Callable[[PendingLaunch], None]] = ()
+    """The functions that want to see the launch just before it runs."""
+    tensors = listeners.NO_TENSORS
+    """For the `receivers`, PyTorch's tensors as they were when the launch was submitted."""
 
     def __init__(
         self, policy: LaunchPolicy, context: Context, function: Function, config: LaunchConfig, parameters: bytes
@@ -100,11 +106,18 @@ class KernelLaunch(Command):
         return KernelLaunch(self.policy, self.context, self.function, config, self.parameters)
 
     def submitted(self, work: ContextWork) -> "KernelLaunch":
-        """Refresh the textures, since a graph's kernel sees those that exist when the graph is launched."""
-        return self if self._textures is self.context.device.textures.table else self.with_config(self.config)
+        """Tell the listeners, and refresh the textures: a graph's kernel sees those that exist at its launch."""
+        launch = self if self._textures is self.context.device.textures.table else self.with_config(self.config)
+        if listeners.active and self.policy.trial is None:
+            launch = copy.copy(launch)
+            launch.receivers = listeners.expect(self.kernel.internal, work.wait_unnoticed)
+            launch.tensors = pytorch.live_tensors() if launch.receivers else {}
+        return launch
 
     def start(self) -> Continuation | None:
         """Run a short plain launch at once if it was prepared before, and leave any other to the stream's thread."""
+        for receiver in self.receivers:
+            receiver(self._pending())
         if self.policy.trial is not None:
             return functools.partial(self._try, self.policy.trial)
         if not self.policy.is_plain:
@@ -137,7 +150,9 @@ class KernelLaunch(Command):
         kernel = self.kernel.internal
         with self._failing_as_cuda():
             if file:
-                capture.save(file, kernel.launch(self._request()))
+                from warplens.api import keeping
+
+                keeping.save_whole(self._pending(), file)
             if self.policy.settings.check:
                 self._watch()
             elif self.policy.settings.stats:
@@ -190,6 +205,9 @@ class KernelLaunch(Command):
         report(watched=kernel.info.name)
         if instructions is None:
             raise Failure(_FAULTS.get(found[-1].kind, Status.LAUNCH_FAILED))
+
+    def _pending(self) -> PendingLaunch:
+        return PendingLaunch(self.kernel.internal, self._request(), self.tensors)
 
     def _request(self, launch_context: LaunchContext | None = None) -> Request:
         device = self.context.device

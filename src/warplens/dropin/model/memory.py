@@ -276,7 +276,7 @@ class MemoryManager:
             elif self.can_reach(device, allocation):
                 usable = allocation.backing[: allocation.usable]
                 definedness = allocation.undefined.definedness if allocation.undefined else None
-                slack = -allocation.size % 4 if self.is_checked and usable.size > allocation.size else 0
+                slack = max(usable.size - allocation.size, 0)
                 alias = allocation.host if allocation.is_at_host_address else 0
                 parts = allocation.parts_for(device)
                 page_table.map(Buffer(allocation.name, allocation.address, usable, definedness, slack, parts, alias))

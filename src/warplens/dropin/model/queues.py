@@ -33,6 +33,7 @@ Continuation = Callable[[], None]
 _DEPTH = 1024  # As on a GPU, a call blocks once this many commands are queued.
 _BACKLOG = 16
 _CATCH_UP_SECONDS = 0.002
+_INTERRUPTIBLE_SECONDS = 0.1
 
 
 class Command:
@@ -200,6 +201,12 @@ class ContextWork:
         """Wait for all work, and leave any fault for a later call to report."""
         self.timeline.wait(lambda: not self.busy)
         self.inform_host(self.clock)
+
+    def wait_unnoticed(self) -> None:
+        """Wait for all work from Python code outside any call. For the checker, that synchronizes nothing."""
+        with self.timeline.lock:
+            while self.busy:
+                self.timeline.changed.wait(_INTERRUPTIBLE_SECONDS)
 
 
 class QueuePosition(NamedTuple):

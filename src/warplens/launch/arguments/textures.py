@@ -63,6 +63,17 @@ def descriptor_words(
     return words
 
 
+def checked_descriptor(words: Sequence[int]) -> list[int]:
+    """Return the words of a descriptor from a file. Raise `ValueError` if the texture unit could not work with them."""
+    array = np.array(words, np.int64).reshape(size_of(TextureDescriptor) // 8)
+    record = TextureDescriptor.at(array.ctypes.data)
+    counts = (record.planes, *(record.extents[axis] for axis in range(3)))
+    has_shape = all(0 < count < 1 << 31 for count in counts) and 0 < record.levels < 32 and 0 <= record.pitch < 1 << 31
+    if record.channels and not (has_shape and record.channels in (1, 2, 4) and record.size in (1, 2, 4)):
+        raise ValueError("a texture has an impossible shape")
+    return list(array.tolist())
+
+
 def _split_shape(array: NDArray[Any], channels: int, layered: bool, cube: bool) -> tuple[int, list[int]]:
     """Check an array's shape. Return the number of planes, and the extents in the order x, y, z."""
     shape = array.shape[: array.ndim - (channels != 1)]

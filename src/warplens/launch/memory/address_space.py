@@ -66,8 +66,8 @@ class MappedPart(NamedTuple):
 class Buffer(NamedTuple):
     """Host memory at a device address.
 
-    A buffer has a `definedness` only if every write to it is watched. Its last `slack` bytes only fill up a word. If
-    it has `parts`, kernels can access only those. An `alias` is a second address for those parts.
+    A buffer has a `definedness` only if every write to it is watched. Its last `slack` bytes only fill up a word or a
+    granule. If it has `parts`, kernels can access only those. An `alias` is a second address for those parts.
     """
 
     name: str

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from warplens.launch.memory.address_space import Buffer, Bytes, MappedPart, ResidentArguments, reserved
 from warplens.program.addresses import WINDOW_BITS
@@ -15,6 +14,7 @@ class SavedBuffer(NamedTuple):
     address: int
     size: int
     is_read_only: bool = False
+    slack: int = 0
 
 
 class ParameterView(NamedTuple):
@@ -50,7 +50,7 @@ def buffers_at(places: Sequence[SavedBuffer]) -> list[Buffer]:
     buffers = []
     for place in places:
         start, memory = memories[mapping_of[place]]
-        buffer = Buffer(place.name, place.address, memory[place.address - start :][: place.size])
+        buffer = Buffer(place.name, place.address, memory[place.address - start :][: place.size], slack=place.slack)
         buffers.append(read_only(buffer) if place.is_read_only else buffer)
     return buffers
 
@@ -58,22 +58,34 @@ def buffers_at(places: Sequence[SavedBuffer]) -> list[Buffer]:
 class RestoredArguments(ResidentArguments):
     """The arguments of a saved launch. A copy of them gets memory of its own, laid out in the same way."""
 
-    def __init__(self, parameters: bytes, buffers: Sequence[Buffer], views: Sequence[ParameterView | None]) -> None:
+    def __init__(
+        self,
+        parameters: bytes,
+        buffers: Sequence[Buffer],
+        views: Sequence[ParameterView | None],
+        is_followed: bool = False,
+    ) -> None:
         super().__init__(parameters, buffers)
         self.views = views
-        self.has_gaps = any(buffer.address % (1 << WINDOW_BITS) for buffer in buffers)
-        self.arrays = [view and _viewed(buffers, view) for view in views]
+        self.is_followed = is_followed
+        # Unless it follows every access, the checker looks for one in a buffer's slack only where there are gaps.
+        self.has_gaps = any(each.address % (1 << WINDOW_BITS) or each.slack and not is_followed for each in buffers)
+        self.pointed_to = [view and _viewed(buffers[view.buffer], view) for view in views]
+        """The bytes that each parameter points to, with their address."""
+        self.arrays = [
+            view and part and part.bytes.view(view.dtype) for view, part in zip(views, self.pointed_to, strict=True)
+        ]
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         saved = [
-            (SavedBuffer(each.name, each.address, each.bytes.size, each.is_read_only), each.bytes)
+            (SavedBuffer(each.name, each.address, each.bytes.size, each.is_read_only, each.slack), each.bytes)
             for each in self.buffers
         ]
-        return _copied, (self.parameters, saved, self.views)
+        return _copied, (self.parameters, saved, self.views), {"textures": self.textures}
 
 
-def _viewed(buffers: Sequence[Buffer], view: ParameterView) -> NDArray[Any]:
-    return buffers[view.buffer].bytes[view.start : view.end].view(view.dtype)
+def _viewed(buffer: Buffer, view: ParameterView) -> Buffer:
+    return Buffer(buffer.name, buffer.address + view.start, buffer.bytes[view.start : view.end])
 
 
 def _copied(

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import html
 from collections.abc import Sequence
 from importlib import resources
 
@@ -16,7 +15,7 @@ from warplens.views.report.data import TracedRun
 from warplens.views.report.markup import facts, left_out, text
 from warplens.views.terminal import clipped
 
-__all__ = ["TracedRun", "framed", "page"]
+__all__ = ["TracedRun", "page"]
 
 _MOST_INSTRUCTIONS = 8000
 _SCRIPTS = ("page.js", "listing.js", "source.js", "details.js", "graph.js", "timeline.js", "search.js", "router.js")
@@ -81,9 +80,3 @@ def page(
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-
-
-def framed(document: str) -> str:
-    """Wrap a page in a sandboxed frame, so that its styles and scripts stay apart from a notebook's."""
-    style = "width:100%;height:720px;border:0"
-    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(document)}"></iframe>'
