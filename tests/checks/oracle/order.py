@@ -144,7 +144,7 @@ class Order:
         elif opcode == "WARPSYNC":
             if not site.only_gathers_lanes:
                 self._masks |= {thread: step.operand[thread % 32] for thread in threads}
-        elif opcode == "BAR" or opcode == "WARPGROUP" and site.has("SYNC"):
+        elif opcode == "BAR" or opcode == "WARPGROUP" and site.has("WAIT"):
             self._arrive_at_barrier(step, waits=not site.has("ARV"))
         elif opcode == "UCGABAR_ARV":
             self._arrive_in_cluster(threads)

@@ -1,11 +1,13 @@
 """Find a launch's racing pairs, by comparing each access with the whole history of its bytes."""
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from oracle.order import Order, View, loads, stores, thread_of
 from oracle.recording import BLOCK_THREADS, Step, owner_of, record
+from oracle.registers import MatrixRegisters
 from oracle.sites import COLLECTIVES, LOADS, Site, Sites
 from warplens.launch.request import Request
 from warplens.runtime.state import Use
@@ -66,7 +68,7 @@ class Access:
 
 
 def _pair(rule, one, other):
-    return Pair(rule, *sorted((one.site.address, other.site.address)))
+    return Pair(rule, *sorted((one.address, other.address)))
 
 
 class Oracle:
@@ -80,6 +82,7 @@ class Oracle:
         self._sites = Sites(kernel, launch)
         self._is_from_volta = self._sites.info.arch.independent_threads
         self._order = Order(recording, lanes_run_in_step=self._sites.info.image is None or not self._is_from_volta)
+        self._registers = MatrixRegisters(self._order)
         self._history = defaultdict(list)  # For each word of memory, every access to any of its bytes.
         self._alike = defaultdict(dict)  # The positions in each word's history, grouped by `Access.traits`.
         self._previous = {}  # Each thread's latest access.
@@ -88,6 +91,7 @@ class Oracle:
         self._lacking_acquire = set()
         self._before_exits = []
         self._executed = defaultdict(set)
+        self._users = functools.cache(self._find_users)
         for event in recording.events:
             if isinstance(event, Step):
                 self._executed[event.address].update(event.executing)
@@ -98,7 +102,7 @@ class Oracle:
                 self._on_touch(event)
         for access in self._before_exits:
             if not access.is_in(self._order.exited[owner_of(access.start)].known):
-                self._report("lifetime", access, access)
+                self._report("lifetime", access.site, access.site)
 
     def _report(self, rule, one, other):
         self.pairs.add(_pair(rule, one, other))
@@ -107,6 +111,8 @@ class Oracle:
         site = self._sites[step.address]
         self._step, self._site, self._of_warp = step, site, None
         self._order.step(step, site)
+        for earlier in self._registers.conflicts(step, site):
+            self._report("race", earlier, site)
         if site.opcode == "MEMBAR" and step.executing:
             self._after_fence.update(step.active)
         elif site.opcode in ("BAR", "FENCE"):
@@ -183,19 +189,21 @@ class Oracle:
                 access.is_update = site.updates(load.site)
         elif site.opcode in LOADS and site.index is not None:
             access.is_strong |= site.is_expected_value
-            access.is_used = site.decides or self._uses_value(thread, site)
+            access.is_used = site.decides or thread in self._users(site)
         access.is_guarded = thread in self._guarded
         access.lacks_acquire = thread in self._lacking_acquire and self._is_from_volta
 
-    def _uses_value(self, thread, load):
-        """Whether a thread uses a load's value itself, or exchanges it within a warp that uses it."""
+    def _find_users(self, load):
+        """Return the threads that use a load's value themselves, or exchange it within a warp that uses it."""
         users, exchangers = set(), set()
         for user in load.users:
             (exchangers if user.opcode in COLLECTIVES else users).update(self._executed[user.address])
-        return thread in users or thread in exchangers and any(user // 32 == thread // 32 for user in users)
+        warps = {user // 32 for user in users}
+        return users | {thread for thread in exchangers if thread // 32 in warps}
 
     def _check(self, access, clock):
         """Compare an access, which the vector clock `clock` happens before, with every earlier one to its bytes."""
+        traits = access.traits
         for word in range(access.start // 4, (access.start + access.size + 3) // 4):
             history, alike = self._history[word], self._alike[word]
             for positions in alike.values():
@@ -205,7 +213,7 @@ class Oracle:
                         self._compare(word, position, access, clock)
             if access.is_by_unit and access.site.unit and access.reads:
                 self._check_proxy(access, clock, word)
-            alike.setdefault(access.traits, []).append(len(history))
+            alike.setdefault(traits, []).append(len(history))
             history.append(access)
 
     def _compare(self, word, position, access, clock):
@@ -213,10 +221,10 @@ class Oracle:
         earlier = self._history[word][position]
         if not (earlier.is_used and access.is_used) or access.is_by_unit and earlier.time == access.time:
             return
-        if not self._is_ordered(earlier, access, clock) and _pair("race", earlier, access) not in self.pairs:
+        if not self._is_ordered(earlier, access, clock) and _pair("race", earlier.site, access.site) not in self.pairs:
             common = (byte for byte in range(4 * word, 4 * word + 4) if earlier.has(byte) and access.has(byte))
             if not all(self._is_excused(byte, self._history[word][position:], access, clock) for byte in common):
-                self._report("race", earlier, access)
+                self._report("race", earlier.site, access.site)
 
     def _happens_before(self, earlier, access, clock):
         return earlier.is_in(clock) or thread_of(earlier.owner) == access.thread
@@ -285,7 +293,7 @@ class Oracle:
             write = next((each for each in reversed(self._history[word]) if each.writes and each.has(byte)), None)
             is_own = write and not write.site.unit and self._order.cluster_of(write.thread) == cluster
             if is_own and write.is_in(clock) and not write.is_in(self._order.proxy_fenced[cluster]):
-                self._report("proxy-fence", write, access)
+                self._report("proxy-fence", write.site, access.site)
 
     def _check_lifetime(self, access, clock, on_mbarrier):
         """Check that a peer has started. Whether it may have exited is known only at the end."""
@@ -296,7 +304,7 @@ class Oracle:
             self._before_exits.append(access)
         threads = (thread for thread in map(thread_of, clock) if thread is not None)
         if block != access.block and not any(thread // BLOCK_THREADS == block for thread in threads):
-            self._report("lifetime", access, access)
+            self._report("lifetime", access.site, access.site)
 
 
 def racing_pairs(kernel, grid, block, args=(), shared_mem=0, cooperative=False, **options):

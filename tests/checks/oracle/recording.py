@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from oracle.sites import is_arithmetic
+from oracle.sites import is_arithmetic, matrix_registers, registers_of
 from warplens import cache
 from warplens.analysis.scheduling.copies import copy_waits
 from warplens.ir import warp as lanewise
@@ -111,7 +111,10 @@ def _loaded_words(effect):
 
 
 class _Reporting(Instrument):
-    """Adds a call before each instruction that does more than arithmetic, and another after each access."""
+    """Adds a call before each instruction that may matter, and another after each access.
+
+    Arithmetic matters only if it waits for copies, or shares a register with a matrix instruction of a warpgroup.
+    """
 
     key = ("oracle", cache.digest(Path(__file__).read_bytes()))
     scratch_owner = ScratchOwner.CHECKER
@@ -121,13 +124,16 @@ class _Reporting(Instrument):
 
     def apply(self, flow):
         waits = copy_waits(flow)
+        shared = matrix_registers(flow)
         return [
-            self._reported(instruction, meaning, pc in waits) if isinstance(meaning, Semantics) else meaning
+            self._reported(instruction, meaning, pc in waits or bool(shared & registers_of(meaning)))
+            if isinstance(meaning, Semantics)
+            else meaning
             for pc, (instruction, meaning) in enumerate(zip(flow.code.instructions, flow.meanings, strict=True))
         ]
 
-    def _reported(self, instruction, meaning, waits):
-        if is_arithmetic(instruction, meaning) and not waits:
+    def _reported(self, instruction, meaning, matters):
+        if is_arithmetic(instruction, meaning) and not matters:
             return meaning
         executing = lanewise.ballot(lanewise.ACTIVE & Value(meaning.guard, BOOL))
         effects = [call(forward_event, _STEP, executing, operands=[_step_operand(instruction, meaning)])]

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from functools import cached_property
 
-from warplens.ir.effects import Branch, Call, Control, Space, Write
+from warplens.ir.effects import Branch, Call, Control, Semantics, Space, Write
 from warplens.ir.routines import Routine
 
 ATOMICS = {"ATOM", "ATOMG", "ATOMS", "RED", "REDG", "UREDGR"}
@@ -19,11 +19,23 @@ _PTX_ACCESS = re.compile(r"\b(?:ld|st|atom|red)\.\S+")
 def is_arithmetic(instruction, meaning):
     """Whether an instruction only computes each lane's registers from that lane's own."""
     opcode = instruction.form.opcode
-    if instruction.members or opcode in COLLECTIVES | MATRIX or opcode == "R2UR":
+    if instruction.members or opcode in COLLECTIVES | MATRIX or opcode in ("R2UR", "WARPGROUP"):
         return False
     if opcode in ("LDC", "ULDC", "LDCU"):
         return not meaning.accesses
     return all(isinstance(e, Write) or isinstance(e, Call) and isinstance(e.routine, Routine) for e in meaning.effects)
+
+
+def registers_of(meaning):
+    """Return the ordinary registers that an instruction reads or writes."""
+    return {register for register in (*meaning.reads, *meaning.writes) if register.file == "R"}
+
+
+def matrix_registers(flow):
+    """Return the registers that the matrix instructions of a warpgroup use."""
+    pairs = zip(flow.code.instructions, flow.meanings, strict=True)
+    products = (meaning for instruction, meaning in pairs if instruction.form.opcode in WARPGROUP_PRODUCTS)
+    return {register for meaning in products if isinstance(meaning, Semantics) for register in registers_of(meaning)}
 
 
 class Sites(dict):
@@ -34,6 +46,7 @@ class Sites(dict):
         self.facts = kernel.internal.facts
         self.instructions = self.facts.code.instructions
         self.ptx = self.info.read_ptx_lines()
+        self.matrix_registers = matrix_registers(launch.executable.flow)
         self.readers = defaultdict(list)
         for reader, registers in self.facts.producers.of.items():
             for register, producers in registers.items():
@@ -62,6 +75,7 @@ class Site:
         self.opcode = instruction.form.opcode
         self.modifiers = instruction.form.modifiers
         self.is_atomic = self.opcode in ATOMICS
+        self.is_matrix_fence = self.opcode == "WARPGROUP" and self.has("ARRIVE")
 
     def has(self, *modifiers):
         return any(each in self.modifiers for each in modifiers)
@@ -71,6 +85,11 @@ class Site:
         """The text of each operand."""
         text = re.sub(r"^@\S+\s+", "", self.instruction.text.strip())
         return [each.strip() for each in text.partition(" ")[2].split(",")]
+
+    @cached_property
+    def registers(self):
+        """The registers that this instruction shares with any matrix instruction of a warpgroup."""
+        return registers_of(self.meaning) & self._sites.matrix_registers
 
     @cached_property
     def is_strong(self):
