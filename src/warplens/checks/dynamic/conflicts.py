@@ -37,13 +37,13 @@ def _unordered(access: CellAccess, record: int, lanes: int) -> int:
 
 @native
 @noinline
-def check_history(access: CellAccess, earlier: AccessHistory, writes: AccessHistory, reads: AccessHistory) -> int:
-    """Check an access against `earlier`, which is one of its cell's two histories. Return whether anything races."""
+def check_history(access: CellAccess, earlier: AccessHistory, writes: AccessHistory, reads: AccessHistory) -> None:
+    """Check an access against `earlier`, which is one of its cell's two histories."""
     checker = watched_warp(access.warp).checker
     if not earlier.address or earlier.cleared_by == access.record | lowest(access.lanes):
-        return False
+        return
     if earlier.address == writes.address and _is_same_value(access, earlier.value, earlier.strong_modes):
-        return False
+        return
     count = earlier.count
     if access.mode & AccessMode.STRONG and not visibility.may_conflict(
         access.mode, earlier.strong_modes, access.is_shared
@@ -51,13 +51,12 @@ def check_history(access: CellAccess, earlier: AccessHistory, writes: AccessHist
         count = earlier.weak
     has_raced = 0
     for back in range(count):
-        checker.histories.budget -= not back & 7
+        history.spend(checker, not back & 7)
         has_raced |= check_entry(access, earlier.entries[count - 1 - back], writes, reads)
-        if has_raced and earlier.address == writes.address and not history.is_exact(checker):
-            break
-    if earlier.address == reads.address and not has_raced:
+    if has_raced:
+        history.thin(checker, earlier)
+    elif earlier.address == reads.address:
         earlier.cleared_by = access.record | lowest(access.lanes)
-    return has_raced
 
 
 @native
@@ -87,7 +86,9 @@ def check_entry(access: CellAccess, entry: HistoryEntry, writes: AccessHistory, 
     is_update = either & AccessMode.UPDATE and access.mode & AccessMode.WRITES
     ours = 0
     theirs = 0
-    for lane in bits(entry.lanes):
+    # Only views and the order within a warp tell an entry's lanes apart.
+    are_alike = not (watched.has_views or needs_acquire) and entry.record >> OWNER_SHIFT & OWNER_MASK != watched.owner
+    for lane in bits(entry.lanes & -entry.lanes if are_alike else entry.lanes):
         earlier = entry.record | lane
         racing = _unordered(access, earlier, access.lanes)
         if regardless:
@@ -101,7 +102,7 @@ def check_entry(access: CellAccess, entry: HistoryEntry, writes: AccessHistory, 
         ours |= racing
         theirs |= (racing != 0) << lane
     if ours:
-        _report_race(access, entry.record, theirs, ours, cause)
+        _report_race(access, entry.record, entry.lanes if are_alike else theirs, ours, cause)
     return ours != 0
 
 
@@ -165,10 +166,13 @@ def _report_race(access: CellAccess, earlier: int, theirs: int, ours: int, cause
         issuer = Warp.at(peer(warp.block, number // checker.block_warps).warps[number % checker.block_warps])
         is_awaited = order.happens_before(watched_warp(issuer), earlier | lowest(theirs), ALL_LANES)
         cause = cause if is_awaited or cause == Cause.IN_FLIGHT else Cause.EARLY_USE
+    history.note_race(checker)
     seen = report_conflict(access, earlier | lowest(theirs), lowest(ours), cause)
     if seen.address:
         seen.spans_warps |= (earlier >> OWNER_SHIFT & OWNER_MASK) % checker.warps != watched.owner
         seen.spans_blocks |= visibility.are_in_two_blocks(checker, earlier, access.record)
+        is_global_load = earlier_mode & AccessMode.OWN_LOAD and not access.is_shared
+        seen.is_sampled |= is_global_load and seen.spans_blocks and access.cells.is_sampled
     if earlier_mode & AccessMode.OWN_LOAD:
         _add_witness(access, seen, earlier, theirs, access.record | lowest(ours))
     elif access.mode & AccessMode.OWN_LOAD:

@@ -43,14 +43,14 @@ def keeps_values(access: CellAccess, mode: int) -> int:
     """Whether a store's value must be kept in a history, because memory may not have it when it is needed.
 
     An asynchronous store may land late. A bulk copy is checked only after it has overwritten the value, which can add
-    a pair on a byte that races anyway, and so matters only to exact histories.
+    a pair on a byte that races anyway, and so is kept only while the budget lasts.
     """
     checker = watched_warp(access.warp).checker
     if not mode & AccessMode.HAS_VALUES:
         return False
     if mode >> AGENT_SHIFT & AGENT_MASK and (mode & AccessMode.ON_MBARRIER or access.warp.worker.launch.seed):
         return True
-    return checker.has_bulk_copies and history.is_exact(checker)
+    return checker.has_bulk_copies and history.has_budget(checker)
 
 
 @native
@@ -115,7 +115,7 @@ def visit(access: CellAccess, record: int, lanes: int) -> int:
     second = peek(cell + 2 * plane, 8)
     if access.is_shared and visibility.are_in_two_clusters(checker, written, record):
         written = 0
-    checker.histories.budget -= 1
+    history.spend(checker, 1)
     access.observer = 0
 
     writes = _unsettled(access, first & ~EXTENDED if first < 0 else 0)
@@ -130,16 +130,9 @@ def visit(access: CellAccess, record: int, lanes: int) -> int:
 
     reads = _reads(access, first, second)
     if not access.is_replay:
-        has_raced = _check_writes(access, written, writes, EXTENDED, reads.address)
-        # A compact history forgets what it has reported, so that a race on one word costs no more each time.
-        if has_raced and not history.is_exact(checker):
-            history.drop(checker, writes.address)
-            writes = AccessHistory.at(0)
-            poke(cell, 8, 0)
-        if conflicts.check_history(access, reads, writes, reads) and not history.is_exact(checker):
-            history.drop(checker, reads.address)
-            reads = AccessHistory.at(0)
-    writes = _add_write(access, written and peek(cell, 8), writes, reads, record, lanes)
+        _check_writes(access, written, writes, EXTENDED, reads.address)
+        conflicts.check_history(access, reads, writes, reads)
+    writes = _add_write(access, written, writes, reads, record, lanes)
     _store(access, record | lowest(lanes), writes, reads)
     return written
 
@@ -155,24 +148,23 @@ def _reads(access: CellAccess, first: int, second: int) -> AccessHistory:
 
 @native
 @noinline
-def _check_writes(access: CellAccess, written: int, writes: AccessHistory, first: int, second: int) -> int:
-    """Check an access against a cell's writes, given its last two slots. Return whether any races."""
+def _check_writes(access: CellAccess, written: int, writes: AccessHistory, first: int, second: int) -> None:
+    """Check an access against a cell's writes, given its last two slots."""
     watched = watched_warp(access.warp)
     if not (written or writes.address):
-        return False
+        return
     # Reads in the slots matter only if they may have observed the write.
     is_temporary = first > 0 and written & IS_STRONG
     reads = _reads(access, first, second) if is_temporary else AccessHistory.at(second if first < 0 else 0)
     if writes.address:
-        has_raced = conflicts.check_history(access, writes, writes, reads)
+        conflicts.check_history(access, writes, writes, reads)
     else:
         sole = HistoryEntry.at(watched.checker.histories.sole.address)
         sole.record = written & ~LANE_MASK
         sole.lanes = 1 << (written & LANE_MASK)
         sole.value = MIXED if access.value == MIXED else _value_of(access, written)
-        has_raced = conflicts.check_entry(access, sole, writes, reads)
+        conflicts.check_entry(access, sole, writes, reads)
     history.drop(watched.checker, reads.address if is_temporary else 0)
-    return has_raced
 
 
 @native
@@ -271,7 +263,7 @@ def _replace_own_stores(access: CellAccess, writes: AccessHistory, record: int, 
     checker = watched_warp(access.warp).checker
     for i in range(writes.count):
         entry = writes.entries[i]
-        checker.histories.budget -= not i & 15
+        history.spend(checker, not i & 15)
         if not (entry.record ^ record) & ALL_LANES and not visibility.are_in_two_clusters(
             checker, entry.record, record
         ):

@@ -5,6 +5,10 @@ history of writes, which includes the latest, and the third has the address of t
 be 0. With no history of writes, the latest is the only one, and is older than all the reads unless it is weak.
 
 Neighbouring cells often have the same reads, so they share a history, which counts its references.
+
+An *exact* history keeps the latest access of each thread and instruction, so that every racing pair is found. A
+*compact* one keeps only what is needed to find a cell's first race, which is all that a correct kernel needs. A window
+is exact while its budget lasts, and again from its first race on.
 """
 
 from typing import Annotated
@@ -35,6 +39,9 @@ EXTENDED = -1 << 63
 MIXED = -1
 """Stands for the value of a write whose value is unknown, or of a history whose writes differ."""
 _SATURATED = -1
+_LONGEST_UNPRUNED = 64
+_LONGEST_RACING = 16
+_MOST_EXACT_BYTES = 1 << 28
 
 
 class HistoryEntry(Record):
@@ -69,9 +76,30 @@ _ENTRY_BYTES = size_of(HistoryEntry)
 
 
 @native
+def has_budget(checker: CheckerState) -> int:
+    """Whether the current window's budget lasts. The windows that nothing has written share one."""
+    access = checker.access
+    work = access.cells.work if access.is_shared or access.cells.is_written else checker.histories.work
+    return work < checker.histories.budget
+
+
+@native
+def spend(checker: CheckerState, work: int) -> None:
+    checker.histories.work += work
+    checker.access.cells.work += work
+
+
+@native
 def is_exact(checker: CheckerState) -> int:
-    """Whether the launch still keeps accesses that later ones stand for, so as to report every pair that races."""
-    return checker.histories.budget > 0
+    """Whether the current window keeps accesses that later ones stand for, so as to report every pair that races."""
+    return has_budget(checker) or checker.access.cells.has_raced and checker.histories.allocated < _MOST_EXACT_BYTES
+
+
+@native
+def note_race(checker: CheckerState) -> None:
+    """Make the current window's histories exact from now on."""
+    checker.access.cells.is_sampled |= not is_exact(checker)
+    checker.access.cells.has_raced = True
 
 
 @native
@@ -109,7 +137,9 @@ def _moved(watched: WatchedWarp, old: AccessHistory, capacity: int) -> AccessHis
     if new.address:
         checker.histories.free[lowest(capacity)] = new.count
     else:
-        new = AccessHistory.at(allocate(checker, _HEADER_BYTES + capacity * _ENTRY_BYTES))
+        size = _HEADER_BYTES + capacity * _ENTRY_BYTES
+        new = AccessHistory.at(allocate(checker, size))
+        checker.histories.allocated += size
     if new.address:
         new.references = 1
         new.capacity = capacity
@@ -163,7 +193,7 @@ def added(access: CellAccess, history: AccessHistory, record: int, lanes: int, v
             last.lanes |= lanes
             return history
     if history.count == history.capacity:
-        if access.is_shared or not is_exact(checker):
+        if access.is_shared or _may_shorten(checker, history):
             prune(access, history, record)
         if 2 * history.count > history.capacity:
             history = _moved(watched, history, 2 * history.capacity)
@@ -187,6 +217,12 @@ def added(access: CellAccess, history: AccessHistory, record: int, lanes: int, v
 
 
 @native
+def _may_shorten(checker: CheckerState, history: AccessHistory) -> int:
+    """Whether entries may stand for others in a history. Without a budget, a long one is shortened in any window."""
+    return not is_exact(checker) or history.count >= _LONGEST_UNPRUNED and not has_budget(checker)
+
+
+@native
 def is_settled(watched: WatchedWarp, record: int) -> int:
     """Whether a recorded access to shared memory can never race again. The cells are not cleared between blocks."""
     clock = record >> EPOCH_SHIFT ^ watched.block.epoch_base
@@ -197,8 +233,11 @@ def is_settled(watched: WatchedWarp, record: int) -> int:
 def stands_for(checker: CheckerState, later: int, earlier: int) -> int:
     """Whether whatever conflicts with an access also conflicts with a later one of the same direction.
 
-    No strong read stands for another, since each may be the one through which a thread has observed a write.
+    No strong read stands for another, since each may be the one through which a thread has observed a write. In an
+    exact history, an access stands only for those of its own instruction.
     """
+    if is_exact(checker) and (later ^ earlier) >> VARIANT_SHIFT & VARIANT_MASK:
+        return False
     if not later & IS_WRITE:
         return not (later | earlier) & IS_STRONG
     return not later & IS_STRONG or variant_of(checker, later).mode == variant_of(checker, earlier).mode
@@ -209,13 +248,14 @@ def stands_for(checker: CheckerState, later: int, earlier: int) -> int:
 def prune(access: CellAccess, history: AccessHistory, record: int) -> None:
     """Remove the entries that no longer matter. `record` is that of an access which is being added, or 0.
 
-    Those are the settled ones. In a compact history they are also those that this access follows and stands for, those
-    with a later one of the same thread and mode, and all but two where those come from clusters that nothing can order.
+    Those are the settled ones. In a compact or a long history they are also those that this access follows and stands
+    for, those with a later one of the same thread, and all but two that come from clusters which nothing can order.
     """
     watched = watched_warp(access.warp)
     checker = watched.checker
     checker.histories.prunings += 1
-    is_compact = not is_exact(checker)
+    is_compact = _may_shorten(checker, history)
+    access.cells.is_sampled |= is_compact
     follows = is_compact and record and not access.is_replay and not (record ^ access.record) >> VARIANT_SHIFT
     for back in range(history.count):
         entry = history.entries[history.count - 1 - back]
@@ -226,6 +266,36 @@ def prune(access: CellAccess, history: AccessHistory, record: int) -> None:
         for lane in bits(entry.lanes if follows and stands_for(checker, record, entry.record) else 0):
             if order.happens_before(watched, entry.record | lane, access.lanes):
                 entry.lanes &= ~(1 << lane)
+    _remove_empty_entries(checker, history)
+    history.interval = watched.block.interval
+
+
+@native
+@noinline
+def thin(checker: CheckerState, history: AccessHistory) -> None:
+    """Shorten a history in which a race has been reported, so that each further race on its cell costs no more.
+
+    Each instruction keeps its two oldest and its two newest entries, so that it can still be paired with others.
+    """
+    if history.count <= _LONGEST_RACING or has_budget(checker):
+        return
+    checker.histories.prunings += 1
+    seen = checker.histories.seen
+    for i in range(history.count):
+        seen[_slot(checker, history.entries[i].record >> VARIANT_SHIFT & VARIANT_MASK, 0)] += 1
+    for i in range(history.count):
+        variant = history.entries[i].record >> VARIANT_SHIFT & VARIANT_MASK
+        total = seen[_slot(checker, variant, 0)]
+        place = _slot(checker, variant, 1)
+        seen[place] += 1
+        if seen[place] > 2 and seen[place] <= total - 2:
+            history.entries[i].lanes = 0
+    _remove_empty_entries(checker, history)
+
+
+@native
+@noinline
+def _remove_empty_entries(checker: CheckerState, history: AccessHistory) -> None:
     count = 0
     history.weak = history.strong_modes = 0
     for i in range(history.count):
@@ -237,7 +307,6 @@ def prune(access: CellAccess, history: AccessHistory, record: int) -> None:
             _copy_entry(history.entries[count], entry)
             count += 1
     history.count = count
-    history.interval = watched.block.interval
 
 
 @native
@@ -247,13 +316,14 @@ def _remove_repeats(access: CellAccess, entry: HistoryEntry) -> None:
     mode = variant_of(checker, entry.record).mode
     tag = entry.record >> EPOCH_SHIFT >> checker.clock_bits
     seen = checker.histories.seen
-    place = _slot(checker, mode, tag << VARIANT_SHIFT | entry.record & VARIANT_MASK)
+    kind = entry.record >> VARIANT_SHIFT & VARIANT_MASK if is_exact(checker) else mode
+    place = _slot(checker, kind, tag << VARIANT_SHIFT | entry.record & VARIANT_MASK)
     lanes = entry.lanes
     entry.lanes &= ~seen[place]
     seen[place] |= lanes
     is_observer = mode & (AccessMode.WRITES | AccessMode.STRONG) == AccessMode.STRONG
     if access.is_saturable and entry.lanes and not is_observer:
-        place = _slot(checker, mode, ~entry.value << 1 | 1)
+        place = _slot(checker, kind, ~entry.value << 1 | 1)
         if seen[place] == _SATURATED:
             entry.lanes = 0
         elif seen[place] and seen[place] != tag:
@@ -264,13 +334,13 @@ def _remove_repeats(access: CellAccess, entry: HistoryEntry) -> None:
 
 
 @native
-def _slot(checker: CheckerState, mode: int, key: int) -> int:
+def _slot(checker: CheckerState, kind: int, key: int) -> int:
     """Return the index of a key's value in the table for pruning. A key that is new, or was evicted, gets 0."""
     seen = checker.histories.seen
-    slot = 4 * ((mode + key) * 0x1E3779B97F4A7C15 >> 40 & PRUNING_SLOTS - 1)
-    if seen[slot] != checker.histories.prunings or seen[slot + 1] != mode or seen[slot + 2] != key:
+    slot = 4 * ((kind + key) * 0x1E3779B97F4A7C15 >> 40 & PRUNING_SLOTS - 1)
+    if seen[slot] != checker.histories.prunings or seen[slot + 1] != kind or seen[slot + 2] != key:
         seen[slot] = checker.histories.prunings
-        seen[slot + 1] = mode
+        seen[slot + 1] = kind
         seen[slot + 2] = key
         seen[slot + 3] = 0
     return slot + 3

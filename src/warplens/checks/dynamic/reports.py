@@ -42,8 +42,8 @@ class AccessConflict(Report):
     `is_read_only` says that one of them is an `__ldg`.
 
     If one of the two is a load, the conflict matters only in threads that use the value. `witnesses` is then the
-    address of a list of `TableEntry`s, one for each warp whose loads took part. The last two fields say
-    whether any occurrence was between two warps, or two blocks.
+    address of a list of `TableEntry`s, one for each warp whose loads took part. With `is_sampled`, the list may lack
+    some. The last two fields say whether any occurrence was between two warps, or two blocks.
     """
 
     location: int
@@ -51,6 +51,7 @@ class AccessConflict(Report):
     cause: int
     is_read_only: int
     witnesses: int
+    is_sampled: int
     spans_warps: int
     spans_blocks: int
 

@@ -144,6 +144,11 @@ class Cells(Record):
     marked_until: int
     slack: int
     """The number of bytes at the end of the window that are addressable, but lie past the end of its buffer."""
+    work: int
+    """How much work the general path has done here."""
+    has_raced: int
+    is_sampled: int
+    """Whether a thread's read may have been dropped here, because another thread's stands for it."""
 
 
 class SiteBounds(Record):
@@ -234,8 +239,12 @@ class HistoryPool(Record):
 
     sequence: int
     """The number of the latest entry."""
+    work: int
+    """How much work the general path has done in all windows."""
     budget: int
-    """How much more work the general path may do before the checker keeps only compact histories."""
+    """How much work the general path may do for a window before that keeps only compact histories."""
+    allocated: int
+    """The number of bytes that histories have taken from the arena."""
     prunings: int
     remembered: Annotated[Array[int], 6]
     """The latest change by a read: its cells, record and lanes, the cell's last two slots, and the new history."""
