@@ -65,6 +65,48 @@ def test_the_extra_barrier_is_blamed_and_not_its_neighbours():
     assert [(each.kind, each.source.line) for each in found] == [("barrier", 5)]
 
 
+SPARE = """__device__ __noinline__ float halve(float x) { return x / 2; }
+template <int how> __global__ void k(float* a, float* b, int n) {
+  int t = threadIdx.x;
+  float x, y = 1, array[8] = {};
+  asm volatile("ld.global.f32 %0, [%1];" : "=f"(x) : "l"(a + t % 8) : "memory");
+  if (how == 0) y = sinf(x);
+  if (how == 1) y = n / x + halve(x);
+  if (how == 2) for (int i = 4; i; i /= 2) y = x += __shfl_xor_sync(~0, x, i);
+  if (how == 3) array[n] = x, y = array[n ^ 1];
+  if (how == 4 && x > 1 && t < 8) b[t] = 1;
+  if (how == 5) b[t] = t < 8 ? x : 0;
+  if (how == 6) b[t] = sinf(x);
+  if (how == 7 && (y = __shfl_xor_sync(~0, x, 8), t == 40)) b[t] = y;
+  if (how == 8) array[n] = x, b[t] = array[n ^ 1];
+  if (how == 9 && x > 1 && t == 40) b[t] = 1;
+  if (how == 10) y = *(volatile float*)(b + int(x));
+  if (how == 11 && x > 1) printf("big");
+  if (how == 12) while (x > 1) __nanosleep(1);
+  if (how == 13) free(malloc(x));
+  if (how == 14) {
+    if (x > 1) asm volatile("mov.b32 %0, %%clock;" : "=f"(y));
+    b[t] = y;
+  }
+  asm volatile("" :: "f"(y));
+  if (t < 8) a[t] = x + y;
+}"""
+DROPPED = ["branches", "calls", "shuffles among copies", "local memory", "a condition of other threads", "a selection"]
+USED = ["stored", "shuffled", "stored from local memory", "a store that is not made", "an address", "a call", "a loop"]
+USED += ["an argument", "a choice of values"]
+
+
+@functools.cache
+def spare():
+    return warplens.loads(SPARE, "sm_90", templates=[f"k<{how}>" for how in range(len(DROPPED + USED))])
+
+
+@pytest.mark.parametrize(("how", "name"), list(enumerate(DROPPED + USED)))
+def test_a_racing_load_counts_only_where_its_value_is_used(how, name):
+    found = spare()[f"k<{how}>"].check(1, 64, [np.zeros(64, np.float32), np.zeros(64, np.float32), 2])
+    assert {each.kind for each in found} == ({"race"} if name in USED else set())
+
+
 @functools.cache
 def large():
     text = """extern "C" {
@@ -134,6 +176,34 @@ def test_one_race_among_many_threads(monkeypatch, budget, name, grid, block, rac
     kernel = large()[name]
     assert {each.kind for each in kernel.check(grid, block, [*zeros(50_000), racy])} == {"race"}
     assert clean is None or kernel.check(grid, block, [*zeros(50_000), clean]) == []
+
+
+@pytest.mark.parametrize("budget", [layout.EXACT_BUDGET, 0], ids=["exact", "compact"])
+def test_a_race_on_a_word_hides_no_other(monkeypatch, budget):
+    monkeypatch.setattr(layout, "EXACT_BUDGET", budget)
+    text = """__global__ void k(int* a, int* b) {
+      *a = blockIdx.x * 64 + threadIdx.x;
+      if (blockIdx.x == 300) __syncthreads(), b[threadIdx.x] = *a;
+      if (blockIdx.x == 399 && !threadIdx.x) atomicAdd(a, 1);
+    }"""
+    kernel = cuda(text, options=["-lineinfo"])
+    lines = {each.address: each.source.line for each in kernel.internal.info.code.instructions if each.source}
+    found = kernel.check(400, 64, zeros(1, 64))
+    pairs = {tuple(sorted(lines[at] for at in (each.address, *each.related))) for each in found}
+    assert len(pairs) == 4 and {(2, 2), (2, 3)} < pairs
+
+
+def test_a_dropped_load_hides_no_race_in_a_large_launch(monkeypatch):
+    monkeypatch.setattr(layout, "EXACT_BUDGET", 0)
+    text = """__global__ void k(int* a, int* b, int n) {
+      int t = threadIdx.x, x = 0;
+      if (blockIdx.x == 0 && t == 0) a[1] = 1;
+      if (blockIdx.x < 50) asm volatile("ld.global.b32 %0, [%1];" : "=r"(x) : "l"(a) : "memory");
+      asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.b32 [%0], %1;}" ::"l"(b), "r"(x),
+                   "r"(int(blockIdx.x == n & t == 37)) : "memory");
+      if (blockIdx.x == 50 && t == 0) *a = 1;
+    }"""
+    assert [each.kind for each in cuda(text).check(51, 64, [*zeros(2, 1), 20])] == ["race"]
 
 
 def test_reads_that_were_forgotten_are_named_as_a_blind_spot(monkeypatch):

@@ -1,5 +1,6 @@
 """Reaching definitions: which instructions may have written the value that an operand reads."""
 
+import functools
 from typing import NamedTuple
 
 from warplens.analysis.cfg.graph import ControlFlowGraph, Edge
@@ -31,22 +32,20 @@ _UNWRITTEN = _Writers(frozenset({NOTHING}))
 _FROM_OUTSIDE = _Writers(frozenset({OUTSIDE}))
 
 
-def _bounded(sources: frozenset[int]) -> frozenset[int]:
+def _bounded(sources: frozenset[int], most: int) -> frozenset[int]:
     """Limit a set of producers to the last ones in the listing, since guarded writes could grow it with the kernel."""
-    return (
-        sources
-        if len(sources) <= MAX_PRODUCERS
-        else frozenset(sorted(sources, key=lambda i: (i < 0, i))[-MAX_PRODUCERS:])
-    )
+    return sources if len(sources) <= most else frozenset(sorted(sources, key=lambda i: (i < 0, i))[-most:])
 
 
 class Producers:
     """Reaching definitions for the registers in the bit set `tracked`.
 
-    `of[index][register]` has the indices of the instructions that may have written the value which `index` reads.
+    `of[index][register]` has the indices of the instructions that may have written the value which `index` reads,
+    up to `most` of them.
     """
 
-    def __init__(self, graph: ControlFlowGraph, usages: list[Usage], tracked: int) -> None:
+    def __init__(self, graph: ControlFlowGraph, usages: list[Usage], tracked: int, most: int = MAX_PRODUCERS) -> None:
+        self._most = most
         self._graph = graph
         self._usages = usages
         used = 0
@@ -55,7 +54,8 @@ class Producers:
         self._tracked = tracked & used
         self.of: dict[int, dict[Register, frozenset[int]]] = {}
         if self._tracked:
-            for node, state in graph.forward(self._start, self._transfer, self._along, _join).items():
+            join = functools.partial(_join, most=most)
+            for node, state in graph.forward(self._start, self._transfer, self._along, join).items():
                 self._transfer(node, state, record=True)
 
     def _start(self, root: int) -> _State:
@@ -80,9 +80,9 @@ class Producers:
                     found = sources.guarded if guard and guard == sources.guard else sources.all
                     seen[register] = seen.get(register, found) | found
             for register in members(may_write & self._tracked):
-                state[register] = _Writers(_bounded(state[register].all - {NOTHING} | {index}))
+                state[register] = _Writers(_bounded(state[register].all - {NOTHING} | {index}, self._most))
             for register in members(writes & self._tracked):
-                state[register] = _written(state[register], index, guard)
+                state[register] = _written(state[register], index, guard, self._most)
                 if guard:
                     guarded.add(register)
             for register in [
@@ -93,23 +93,23 @@ class Producers:
         return state
 
 
-def _written(old: _Writers, index: int, guard: Guard | None) -> _Writers:
+def _written(old: _Writers, index: int, guard: Guard | None, most: int) -> _Writers:
     """Update a register's writers for a write by the instruction `index` under `guard`."""
     own = frozenset({index})
     if guard is None:
         return _Writers(own)
     kept = old.all - old.guarded if old.guard == guard else old.guarded if old.guard == opposite(guard) else old.all
-    return _Writers(_bounded(kept | own), guard, own)
+    return _Writers(_bounded(kept | own, most), guard, own)
 
 
-def _join(old: _State, new: _State) -> _State | None:
+def _join(old: _State, new: _State, most: int) -> _State | None:
     """Merge two paths by uniting each register's writers. Return None if that adds nothing to `old`."""
     changes = {}
     for register, a in old.items():
         if (b := new[register]) is not a and b != a:
-            merged = _Writers(_bounded(a.all | b.all))
+            merged = _Writers(_bounded(a.all | b.all, most))
             if a.guard and a.guard == b.guard:
-                merged = _Writers(merged.all, a.guard, _bounded(a.guarded | b.guarded))
+                merged = _Writers(merged.all, a.guard, _bounded(a.guarded | b.guarded, most))
             if merged != a:
                 changes[register] = merged
     return old | changes if changes else None

@@ -1,6 +1,7 @@
 """Decide which conflicts between accesses matter, and word their causes and remedies in the user's language."""
 
-from collections.abc import Iterator
+import functools
+import operator
 from typing import NamedTuple
 
 from warplens.checks.dynamic.layout import CheckerMemory
@@ -12,6 +13,7 @@ from warplens.checks.dynamic.table import TableEntry
 from warplens.checks.dynamic.wording import Thread, Wording, brief
 from warplens.launch.launch import Launch
 from warplens.program.addresses import WINDOW_BITS, Window
+from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.program.instruction import Instruction
 from warplens.program.module import KernelInfo
 from warplens.runtime.units.tensor_memory import ALLOCATOR_STATE
@@ -95,13 +97,6 @@ class WordedConflict(NamedTuple):
     earlier: Instruction
 
 
-class _Users(NamedTuple):
-    """The sites that a load's value reaches: the shuffles and votes, and the rest."""
-
-    exchanges: list[int]
-    others: list[int]
-
-
 class _Occurrence(NamedTuple):
     """One occurrence of a conflict: the thread of the later access, the earlier one's record, and the place."""
 
@@ -125,7 +120,7 @@ class ConflictWording:
         # Compiler-generated code keeps its allocation tables there, and orders its lanes by means that we do not see.
         if self._analysis.has_tensor_memory and seen.location - Window.SHARED.address in ALLOCATOR_STATE:
             return None
-        if not (first := next(self._occurrences(seen), None)):
+        if not (first := self._first_occurrence(seen)):
             return None
         wording = self._wording
         at = self._launch.executable.instructions[seen.pc]
@@ -145,42 +140,48 @@ class ConflictWording:
         kind = _KINDS.get(cause, "race")
         return WordedConflict(kind, message, remedy, first.thread, earlier)
 
-    def _occurrences(self, seen: AccessConflict) -> Iterator[_Occurrence]:
-        """Yield a conflict's occurrences, oldest first, without those in which a thread drops its load's value."""
+    def _first_occurrence(self, seen: AccessConflict) -> _Occurrence | None:
+        """Return a conflict's oldest occurrence, apart from those in which a load's value is never used."""
+        oldest = _Occurrence(Thread(seen.block, seen.warp, seen.lane), seen.earlier, seen.location)
         witnesses = []
         address = seen.witnesses
         while address:
             witnesses.append(TableEntry.at(address))
             address = witnesses[-1].link
-        users = self._using_sites(witnesses[0].record) if witnesses else None
-        if users is None:
-            yield _Occurrence(Thread(seen.block, seen.warp, seen.lane), seen.earlier, seen.location)
-            return
+        if not witnesses or self._analysis.is_fragment:
+            return oldest
+        load = self._launch.kernel.code.index_at.get(self._wording.instruction(witnesses[0].record).address)
+        if load is None:
+            return oldest
+        racing = functools.reduce(operator.or_, (each.lanes << self._first_thread(each) for each in witnesses))
         is_load_earlier = bool(self._memory.variant(seen.earlier).mode & AccessMode.OWN_LOAD)
-        for witness in reversed(witnesses):
-            if lanes := witness.lanes & self._using_lanes(~witness.scope, users):
-                load = witness.record
-                if not lanes >> (load & LANE_MASK) & 1:
-                    load = load & ~LANE_MASK | (lanes & -lanes).bit_length() - 1
-                earlier, later = (load, witness.detail) if is_load_earlier else (witness.detail, load)
-                yield _Occurrence(self._wording.thread_of(later), earlier, witness.location)
+        for witness in (each for each in reversed(witnesses) if self._is_used(load, racing, each)):
+            for lane in (lane for lane in range(WARP_SIZE) if witness.lanes >> lane & 1):
+                if self._is_used(load, 1 << self._first_thread(witness) + lane, witness):
+                    record = witness.record & ~LANE_MASK | lane
+                    earlier, later = (record, witness.detail) if is_load_earlier else (witness.detail, record)
+                    return _Occurrence(self._wording.thread_of(later), earlier, witness.location)
+        if seen.is_sampled:  # Any thread's load may be among those that were not kept.
+            uses = self._analysis.load_uses.of(load, self._launch.block, (1 << self._launch.threads) - 1)
+            return oldest if uses.certain or any(uses.if_executed.values()) else None
+        return None
 
-    def _using_lanes(self, warp: int, users: _Users) -> int:
-        """Return a warp's lanes that use a load's value, or hand it to the other lanes while any of them uses it."""
-        lanes = self._memory.executing_lanes(warp, users.others)
-        return lanes | self._memory.executing_lanes(warp, users.exchanges) if lanes else 0
+    def _first_thread(self, witness: TableEntry) -> int:
+        """Return the number in its block of the first thread of a witness's warp."""
+        return ~witness.scope % self._launch.warps * WARP_SIZE
 
-    def _using_sites(self, load: int) -> _Users | None:
-        """Return the sites that use a recorded load's value, or None if it counts as used in every thread."""
+    def _is_used(self, load: int, threads: int, witness: TableEntry) -> bool:
+        """Whether a witness's warp uses what a load gives to some threads of its block."""
         analysis = self._analysis
-        index = self._launch.kernel.code.index_at.get(self._wording.instruction(load).address)
-        users = None if index is None or analysis.is_fragment else analysis.value_flow.users(index)
-        if users is None or not users <= analysis.sites.keys() - analysis.constant_loads:
-            return None
-        exchanges = set(filter(analysis.value_flow.is_exchange, users))
-        return _Users(
-            [analysis.sites[each] for each in exchanges], [analysis.sites[each] for each in users - exchanges]
-        )
+        uses = analysis.load_uses.of(load, self._launch.block, threads)
+        first = self._first_thread(witness)
+        lanes = uses.certain >> first & ALL_LANES
+        for index, users in uses.if_executed.items():
+            if reached := users >> first & ALL_LANES:
+                is_recorded = index not in analysis.constant_loads
+                executed = self._memory.executing_lanes(~witness.scope, [analysis.sites[index]])
+                lanes |= reached & executed if is_recorded else reached
+        return bool(lanes)
 
     def _ordering_remedy(self, seen: AccessConflict, first: _Occurrence, language: _Language) -> str:
         """Name the synchronization that orders the two instructions in the most distant threads in which they raced."""

@@ -10,6 +10,7 @@ from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
 from warplens.analysis.solver import reachable
 from warplens.checks.dynamic import select_regions
+from warplens.checks.dynamic.load_uses import LoadUses
 from warplens.checks.dynamic.loads_in_flight import LoadsInFlight
 from warplens.checks.dynamic.sites import SiteFacts
 from warplens.checks.dynamic.state import Agent
@@ -51,6 +52,7 @@ class PreAnalysis:
         self.follows_global = follows_global
         self.is_fragment = fragment
         self.value_flow = ValueFlow(facts)
+        self.load_uses = LoadUses(facts)
         self.site_facts = SiteFacts(kernel, facts, self.value_flow)
         self.select_regions = select_regions.find(facts)
         self._facts = facts
