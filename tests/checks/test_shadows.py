@@ -10,11 +10,12 @@ import random
 import numpy as np
 import pytest
 from random_expressions import OPERATIONS, Expressions, bits
-from support import cuda, listing
+from support import cuda, golden_kernel, listing
 
+from warplens.checks.dynamic.instrument import CheckerInstrument
 from warplens.checks.dynamic.shadows import Shadows
 from warplens.ir import ops, warp
-from warplens.ir.effects import Write
+from warplens.ir.effects import ShadowWrite, Write
 from warplens.ir.evaluator import evaluate
 from warplens.ir.nodes import leaf, walk
 from warplens.ir.ops import LaneScope
@@ -195,3 +196,18 @@ def test_a_field_that_is_put_into_garbage_is_defined_and_its_neighbour_is_not():
     kernel = cuda(DIGIT_IN_GARBAGE)
     assert not kernel.check(1, 32, (np.zeros(32, np.int32), 8, 8))
     assert "uninitialized" in {finding.kind for finding in kernel.check(1, 32, (np.zeros(32, np.int32), 8, 7))}
+
+
+@pytest.mark.parametrize("name", ["apps_nbody", "apps_sha256", "warp_shuffle", "approx_libm_pow_f32"])
+def test_a_shadow_write_is_zero_if_the_shadows_that_it_uses_are(name):
+    """The interpreter relies on this to skip it."""
+    kernel = golden_kernel(name).internal
+    instrument = CheckerInstrument(kernel.info, kernel.facts, False, False, True)
+    effects = (effect for meaning in instrument.apply(kernel.facts.flow) for effect in meaning.effects)
+    shadows = dict.fromkeys(effect.value for effect in effects if isinstance(effect, ShadowWrite))
+    rng = random.Random(0)
+    for root in list(shadows)[:: len(shadows) // 40 + 1]:
+        leaves = (node for node in walk([root]) if not node.args and node.op not in (ops.CONSTANT, ops.LANE))
+        values = {n: 0 if n.op is ops.REGISTER and n.detail.copy else rng.getrandbits(n.type.bits) for n in leaves}
+        assert not any(evaluate(root, values))
+    assert shadows

@@ -9,7 +9,7 @@ from support import GOLDEN, cases, listing
 import warplens
 from harness import verify
 from warplens.codegen.compiler import KernelCompiler
-from warplens.codegen.interpreter import bytecode, encoder
+from warplens.codegen.interpreter import bytecode, instructions, names
 from warplens.launch import executable
 from warplens.launch.recent import RecentKernels
 from warplens.readers.binary.cubin import Cubin
@@ -101,9 +101,9 @@ def test_any_part_of_the_cache_may_be_missing(kind, compiled_regions, monkeypatc
     shutil.rmtree(tmp_path / kind)
     kept = list(bytecode._handlers.values())
     bytecode._handlers.clear()
-    for cached in (encoder._handler, encoder._operation, encoder._leaf, encoder._encode_instruction):
+    for cached in (names.of_writer, names.of_operation, names.of_leaf, instructions.encode_instruction):
         cached.cache_clear()
-    encoder._writers.clear()
+    names._writers.clear()
     assert runs_right("apps_saxpy") and kept
 
 

@@ -77,14 +77,14 @@ class HostCode:
     def _try_interpreter(self, pc: int) -> bool:
         """Give the region at `pc` to the interpreter, and return whether it should run there.
 
-        The answer is no if the region is hot, if an earlier process has compiled it, if `WARPLENS_TUNING` asks for
-        compiled code, or if it can't be encoded.
+        The answer is no if the region is hot, if an earlier process has compiled it, or if `WARPLENS_TUNING` asks for
+        compiled code.
         """
         table = self.table(None)
         blocks = self._layout.blocks_at(pc)
         first = blocks[0].start
         if first in self._bytecode:
-            return not self._bytecode[first].is_hot
+            return self._bytecode[first].budget >= 0
         tier = chosen_tier()
         is_compiled = tier is None and jit.is_cached(self._code_key(blocks, None, False))
         if table[pc].any() or is_compiled or tier in (Tier.BASELINE, Tier.OPTIMIZING):
@@ -95,10 +95,8 @@ class HostCode:
 
             return encoder.encode(self._flow(), blocks)
 
-        budget = _UNLIMITED if tier else _RUNS_BEFORE_COMPILING * (blocks[-1].end - first)
-        if (loaded := bytecode.load((self._key, blocks), len(blocks), budget, encode)) is None:
-            return False
-        self._bytecode[first] = loaded
+        loaded = self._bytecode[first] = Bytecode((self._key, blocks), len(blocks), encode)
+        loaded.budget = _UNLIMITED if tier else _RUNS_BEFORE_COMPILING * (blocks[-1].end - first)
         starts = [block.start for block in blocks]
         table[starts, BYTECODE_COLUMN] = loaded.entries  # This comes first, since other threads may be running.
         table[starts, _EITHER] = bytecode.interpreter()

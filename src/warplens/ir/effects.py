@@ -30,6 +30,14 @@ class Write:
 
 
 @dataclass(frozen=True)
+class ShadowWrite(Write):
+    """Set a register's undefined bits, to a value that is zero if all the hidden registers that it uses are zero.
+
+    Only writes to hidden registers may use the register's old value.
+    """
+
+
+@dataclass(frozen=True)
 class Access:
     """An access to `size` bytes, in the lanes where `when` holds.
 

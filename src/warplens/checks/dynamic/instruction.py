@@ -37,6 +37,7 @@ from warplens.ir.effects import (
     Load,
     ProxyFence,
     Semantics,
+    ShadowWrite,
     Space,
     Store,
     Write,
@@ -136,7 +137,9 @@ class WatchedInstruction:
                 if self._index in self._analysis.select_regions:
                     shadow = select(raw(register_leaf(UNDEFINED_BRANCH)) != 0, number(shadow.type, -1), shadow)
                 shadow = warp.first(shadow, warp.ACTIVE) if register.is_uniform else shadow
-                self._effects.append(Write(register.hidden(SHADOW), shadow.node, TRUE.node))
+                is_plain = all(isinstance(each, Write) for each in self._original.effects)
+                kind = ShadowWrite if is_plain and self._index not in self._analysis.exchanges else Write
+                self._effects.append(kind(register.hidden(SHADOW), shadow.node, TRUE.node))
             case Load() | Store() | Atomic():
                 self._access(effect)
             case Fence(wide):

@@ -7,40 +7,49 @@ import numpy as np
 
 from warplens import cache, sources
 from warplens.codegen import symbols
+from warplens.codegen.interpreter.format import CONSTANT_TAG, WORD, Base, Header, operand
 from warplens.native import jit
 from warplens.native.host import host
 from warplens.native.writer import FunctionWriter
+from warplens.runtime.state import VECTOR_BYTES
 
 _INTERPRETER = "interpreter"
 _handlers: dict[int, jit.LinkedCode] = {}
 
 
 class Bytecode:
-    """A region's bytecode, in which the names of handlers have been replaced by their addresses.
+    """A region's bytecode, with its handlers and its constants resolved. `entries` has each basic block's address.
 
-    The interpreter runs it for `budget` warp instructions, and then asks for compiled code. `entries` has the address
-    of each basic block's first operation.
+    It is read from the cache under `key`, or else made by `encode`.
     """
 
-    def __init__(self, encoded: bytes, blocks: int, budget: int, encode: Callable[[], bytes]) -> None:
-        words = self._words = np.frombuffer(encoded, np.int64).copy()
-        is_name = words < 0
-        names, positions = np.unique(words[is_name], return_inverse=True)
-        words[is_name] = np.array([_handler(name, encode) for name in names.tolist()], np.int64)[positions]
-        words[0] = budget
-        self.entries = words.ctypes.data + words.itemsize * words[1 : 1 + blocks]
+    def __init__(self, key: object, blocks: int, encode: Callable[[], bytes]) -> None:
+        encode = functools.cache(encode)
+        encoded = np.frombuffer(cache.cached("bytecode", cache.digest(key), encode), np.int64)
+        is_name = encoded < 0
+        is_constant = encoded >= CONSTANT_TAG
+        names, name_numbers = np.unique(encoded[is_name], return_inverse=True)
+        constants, constant_numbers = np.unique(encoded[is_constant], return_inverse=True)
+
+        self._memory = np.empty(encoded.nbytes + VECTOR_BYTES * (1 + len(constants)), np.uint8)
+        address = self._memory.ctypes.data
+        pool = encoded.nbytes + -(address + encoded.nbytes) % VECTOR_BYTES
+        rows = self._memory[pool:][: VECTOR_BYTES * len(constants)].view(np.uint32).reshape(-1, VECTOR_BYTES // 4)
+        rows[:] = (constants & WORD)[:, None]
+        words = self._words = self._memory[: encoded.nbytes].view(np.int64)
+        words[:] = encoded
+        words[is_constant] = operand(Base.REGION, pool) + VECTOR_BYTES * constant_numbers
+        words[is_name] = np.array([_handler(name, encode) for name in names.tolist()], np.int64)[name_numbers]
+        self.entries = address + words.itemsize * words[len(Header) :][:blocks]
 
     @property
-    def is_hot(self) -> bool:
-        """Whether the budget is used up, so that the region should be compiled."""
-        return bool(self._words[0] <= 0)
+    def budget(self) -> int:
+        """How many more warp instructions the region runs. The interpreter asks for code while this is negative."""
+        return int(self._words[Header.BUDGET])
 
-
-def load(key: object, blocks: int, budget: int, encode: Callable[[], bytes]) -> Bytecode | None:
-    """Return a region's bytecode from the cache, or else from `encode`. Return None if the region can't be encoded."""
-    encode = functools.cache(encode)
-    encoded = cache.cached("bytecode", cache.digest(key), encode)
-    return Bytecode(encoded, blocks, budget, encode) if encoded else None
+    @budget.setter
+    def budget(self, instructions: int) -> None:
+        self._words[Header.BUDGET] = instructions
 
 
 def _handler(name: int, encode: Callable[[], bytes]) -> int:
@@ -51,10 +60,10 @@ def _handler(name: int, encode: Callable[[], bytes]) -> int:
     symbol = f"handler{-name:x}"
 
     def write() -> list[FunctionWriter]:
-        from warplens.codegen.interpreter import encoder
+        from warplens.codegen.interpreter import names
 
         encode()
-        return [encoder.function_of(name, symbol, host())]
+        return [names.function_of(name, symbol, host())]
 
     if name not in _handlers:
         _handlers[name] = jit.load((symbol, sources.digest(__name__)), write, symbols.address_of)
@@ -72,5 +81,5 @@ def _interpreter() -> jit.LinkedCode:
 
 
 def interpreter() -> int:
-    """Return the address of the interpreter's dispatch loop."""
+    """Return the address of the function that runs bytecode."""
     return _interpreter().addresses[_INTERPRETER]
