@@ -100,9 +100,22 @@ def predict(
     allows running only the first blocks of a large grid.
     """
     gpu = gpus.named(name)
+    return _timing(Simulation(launch, sampling.record(launch, gpu, *others, sample=sample), gpu, warm), advice)
+
+
+def cold_and_warm(launch: Launch, name: str, *others: Observer, sample: bool = False) -> tuple[Timing, Timing]:
+    """Run a launch once, and predict its time with empty caches and with L2 as the same launch leaves it."""
+    gpu = gpus.named(name)
+    simulation = Simulation(launch, sampling.record(launch, gpu, *others, sample=sample), gpu)
+    cold = _timing(simulation)
+    return cold, _timing(simulation) if simulation.repeat() else cold
+
+
+def _timing(simulation: Simulation, advice: bool = False) -> Timing:
+    """Collect the results of a replay."""
+    launch = simulation.launch
+    gpu = simulation.gpu
     code = launch.executable.instructions
-    recording = sampling.record(launch, gpu, *others, sample=sample)
-    simulation = Simulation(launch, recording, gpu, warm)
     unmeasured = validity.unmeasured(simulation)
     cycles = simulation.cycles
     stalls = (simulation.stalls * (simulation.growth / CYCLE)).round().astype(int).tolist()
@@ -130,7 +143,7 @@ def predict(
         gpu=gpu.title,
         validated=not unmeasured,
         cycles=round(cycles),
-        microseconds=cycles / gpu.parameters["megahertz"],
+        microseconds=simulation.microseconds,
         limiter=limiter,
         utilization=shares,
         blocks=launch.blocks,
@@ -140,6 +153,6 @@ def predict(
         unmeasured=unmeasured,
         roofline=roofline.of(simulation),
         advice=advise(simulation) if advice else (),
-        run_blocks=recording.run_blocks,
+        run_blocks=simulation.recording.run_blocks,
         expected_error=None if unmeasured else validity.expected_error(limiter),
     )

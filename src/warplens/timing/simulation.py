@@ -82,7 +82,7 @@ class Simulation:
         self.recording = recording
         self.recorder = recording.recorder
         self.gpu = gpu
-        self.is_warm = is_warm
+        self.is_warm = False
         values = gpu.parameters
         self.occupancy = sampling.fit(launch, gpu)
         self.resident = variation.resident or self.occupancy.blocks
@@ -96,17 +96,37 @@ class Simulation:
         log = self.recorder.log
         self._written = self._arena.cache(min(2 * log.used, _MOST_WRITTEN_LINES))
         callable_of(footprint.collect)(log.address, self._written.address, RequestKind.STORE, 1)
-        self._replay()
-        if is_warm and (self.blocks == launch.blocks or self.dram_sectors * SECTOR_BYTES < values["l2_bytes"]):
-            for cache in (self._l2, self._pages):
-                callable_of(lines.keep_warm)(cache.address)
-            self._replay()
         self._scale = self.growth * self.sms / self.all_sms / CYCLE
         # Some SMs get one block more than others, and the launch waits for them.
         if self.blocks < launch.blocks and not variation.blocks:
             self._scale *= math.ceil(launch.blocks / self.all_sms) / (launch.blocks / self.all_sms)
-        end = self._model.end
-        self.cycles = values["launch"] + end / CYCLE + self._steady_time() * (self._scale - 1 / CYCLE)
+        self._replay()
+        if is_warm:
+            self.repeat()
+
+    def repeat(self) -> bool:
+        """Replay the launch with L2 as the last replay left it, unless that can't differ. Return whether it could."""
+        is_too_large = self.dram_sectors * SECTOR_BYTES >= self.gpu.parameters["l2_bytes"]
+        if not self._model.read_sectors or is_too_large and self.blocks < self.launch.blocks:
+            return False
+        self.is_warm = True
+        for cache in (self._l2, self._pages):
+            callable_of(lines.keep_warm)(cache.address)
+        self._replay()
+        return True
+
+    @property
+    def cycles(self) -> float:
+        """The predicted cycles of the whole launch."""
+        return self.gpu.parameters["launch"] + self._model.end / CYCLE + self._steady_time() * (self._scale - 1 / CYCLE)
+
+    @property
+    def microseconds(self) -> float:
+        """The predicted time. The clock drops while the tensor cores of many SMs work."""
+        values = self.gpu.parameters
+        is_slowed = self.launch.executable.needs.multiplies_matrices and 2 * self.all_sms > values["multiprocessors"]
+        clock = values["tensor_megahertz" if is_slowed else "megahertz"]
+        return values["launch"] / values["megahertz"] + (self.cycles - values["launch"]) / clock
 
     def _steady_time(self) -> float:
         """Return the ticks that the same number of blocks again would add.

@@ -48,7 +48,7 @@ add("port_read", (8, 40), 1, 1024, "l2_read", lambda size: vectors(4096))
 add("port_write", (8, 40), 1, 1024, "l2_write", lambda size: vectors(4096))
 add("l2_read", (4, 12), SMS, 1024, data=lambda size: vectors(4096 * SMS))
 add("l2_write", (4, 12), SMS, 1024, data=lambda size: vectors(4096 * SMS))
-add("dram_read", (1, 2, 6), SMS, 1024, data=lambda size: vectors(4096 * SMS * size))
+add("dram_read", (1, 2, 4, 6, 12), SMS, 1024, data=lambda size: vectors(4096 * SMS * size))
 add("dram_write", (1, 2, 4, 8, 16), SMS, 1024, data=lambda size: vectors(4096 * SMS * size))
 add("straight", (64, 128, 256, 512, 1024, 2048, 4096), by="kernel")
 add("jumps", (2, 6, 18), by="kernel")
@@ -141,3 +141,70 @@ for name in ("remote_rate", "remote_store"):
 for name, box in {"chain": (1, 32), "rate": (256, 32), "narrow": (256, 8)}.items():
     MAP = {0: {"kind": "tensor map", "box": box}}
     wait(f"box_{name}", (0, 1, 8, 40), block=1, data=lambda size: np.zeros((256, 256), np.float32), resources=MAP)
+
+
+def contention(*arguments, **options):
+    add(*arguments, **options, source="contention.cu")
+
+
+def listed(words):
+    """Return the index of the word that each of 135,168 threads accesses, followed by space for those words."""
+    data = np.zeros(len(words) + words.max() + 512, np.uint32)
+    data[: len(words)] = words
+    return lambda size: data
+
+
+WARP, LANE = np.divmod(np.arange(1024 * SMS), 32)
+for stride in (128, 512, 2048, 2080):  # In words. Each lane has a bank of its own, or all have the same.
+    contention(f"strided_hit{stride}", (4, 12), 1, 1024, "listed_hit", listed(LANE * (stride + 1)))
+for stride in (32, 2048, 2080):
+    for banks in (1, 32):
+        WORDS = (WARP % 32 * 32 + LANE) * stride + LANE % banks
+        contention(f"strided_read{stride}x{banks}", (4, 12), 1, 1024, "listed_read", listed(WORDS))
+        if stride > 32:
+            contention(f"strided_miss{stride}x{banks}", (4, 12), 1, 1024, "listed_miss", listed(WORDS))
+for stride in (2048, 2080):  # Blocks take the columns of a matrix with 1,024 rows: a sector each, or a word each.
+    for name, step in (("sectors", 8), ("words", 1)):
+        WORDS = (WARP % 32 * 32 + LANE) * stride + WARP // 32 * step
+        contention(f"column_{name}{stride}", (2, 6), SMS, 1024, "listed_read", listed(WORDS))
+    WORDS = (WARP % 32 * 32 + LANE) * stride + WARP // 32 * 8
+    contention(f"column_writes{stride}", (1, 3), SMS, 1024, "listed_write", listed(WORDS))
+contention("scattered_sectors", (2, 6), SMS, 1024, data=lambda size: lines(1024 * SMS))
+for count in (32, 64, 96, SMS):
+    contention(f"noisy_products{count}", (16, 80), count, 1024, "noisy_products")
+unit("warpgroup_everywhere", (8, 40), SMS, 256, "warpgroup_rate")
+for count in (1, 8):
+    contention(f"hot_lines{count}", (4, 12), SMS, 1024, "listed_read", listed(WARP % count * 32 + LANE))
+contention("fill_and_shared", (8, 24), 1, 1024, data=lambda size: vectors(4096))
+for name in ("l2_mixed", "l2_balanced"):
+    contention(name, (4, 12), SMS, 1024, data=lambda size: vectors(4096 * SMS))
+for threads in (32, 128, 256, 512, 1024):
+    contention(f"dram_paced{threads}", (4, 12), SMS, threads, "dram_paced", lambda size: vectors(1024 * SMS * size))
+for threads in (32, 256, 512):
+    contention(f"l2_paced{threads}", (8, 24), SMS, threads, "l2_paced", lambda size: vectors(4096 * SMS))
+for threads in (256, 1024):
+    contention(f"copy_paced{threads}", (4, 8, 24), SMS, threads, "copy_paced", lambda size: vectors(2048 * SMS * size))
+for name, pieces in {"reread": (8, 12, 16, 20), "passed": (8, 12, 16)}.items():
+    for count in pieces:
+        contention(f"{name}{count}", (2, 4), SMS, 1024, data=lambda size, count=count: vectors(1024 * SMS * count))
+for count in (1024, 3072, 6144, 10240):
+    contention(f"long_loop{count}", (2, 6), block=32)
+    contention(f"busy_loop{count}", (2, 4), 1, 512, f"long_loop{count}")
+for name in ("far_parameters", "near_parameters", "same_parameter", "uniform_parameters"):
+    contention(name, (1, 13), block=1)
+    for case in CASES[-2:]:
+        case.args.append(np.zeros((), [("at", np.uint32, 960)])[()])
+add("empty_shared", (SMS, 8 * SMS), block=384, kernel="empty", by="grid", shared=200_000)
+
+
+def poll(*arguments, **options):
+    add(*arguments, **options, source="polls.cu")
+
+
+for name in ("awake", *(f"{kind}{time}" for kind in ("sleep", "nap") for time in (0, 40, 100, 350, 600, 1100))):
+    poll(name, (8, 72))
+for name in ("look_back", "slow_look_back"):
+    poll(name, (SMS, 8 * SMS, 32 * SMS), by="grid")
+for name in ("multicast2", "multicast4", "unicast2"):
+    poll(name, (4, 20), 120, 1, data=lambda size: lines(256 * SMS))
+poll("lone_multicast", (4, 20), 2, 1, "multicast2")
