@@ -25,7 +25,7 @@ HOSTS = {
 def test_a_kernel_and_its_helpers_compile(machine, name, variant, is_whole):
     flow, host = golden_kernel(name).internal.facts.flow, HOSTS[machine]
     kernel = KernelCompiler(lambda: flow, keeps_all=False).write(flow.blocks, variant, is_whole, host)
-    own = (symbol for symbol in sorted(kernel.imports) if not symbol.startswith(("warplens.", "table.", BASELINE)))
+    own = (symbol for symbol in sorted(kernel.imports) if not symbol.startswith(("warplens.", BASELINE)))
     needed = [helpers.write(symbol, host) for symbol in own]
     assert needed and jit.object_code(module([kernel, *needed])[0], host)[18] == machine
 

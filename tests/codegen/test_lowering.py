@@ -9,6 +9,7 @@ import random_expressions
 from random_expressions import OPERATIONS, SHIFTS, same
 
 from warplens.codegen import symbols
+from warplens.codegen.lowering import rounding
 from warplens.codegen.lowering.values import WHOLE_WARP, Lowering
 from warplens.ir import floats, ops
 from warplens.ir.evaluator import evaluate
@@ -86,6 +87,28 @@ def test_compiled_code_agrees_with_the_evaluator(op):
         got = compiled(node, leaves, rng.choice([8, 32]))
         wanted = evaluate(node, leaves)
         assert got == wanted or op is not ops.CANONICAL and same(result, got, wanted), show(node)
+
+
+@pytest.mark.parametrize(("size", "width"), [(20, 32), (51, 8), (128, 16)])
+def test_a_table_is_read_at_every_index(size, width):
+    table = tuple(random.Random(size).choices(range(1 << 32), k=size))
+    index = leaf(ops.LOADED, U32, 0, uniform=False)
+    for first in range(0, size, 32):
+        lanes = [(first + lane) % size for lane in range(32)]
+        assert compiled(build(ops.LOOKUP, U32, index, detail=table), {index: lanes}, width) == [table[i] for i in lanes]
+
+
+@pytest.mark.parametrize("mode", [Rounding.UP, Rounding.DOWN, Rounding.ZERO])
+@pytest.mark.parametrize("op", [ops.FADD, ops.FMUL, ops.FMA, ops.FPTRUNC], ids=repr)
+def test_a_corrected_result_is_the_directed_one(op, mode):
+    """Only hosts without AVX-512 use this form, so it is evaluated here and not compiled."""
+    rng = random.Random(0)
+    type = F64 if op is ops.FPTRUNC else F32
+    args = [leaf(ops.FORMAL, type, i, uniform=False) for i in range(len(op.signature.split()) - 2)]
+    node = build(op, F32, *args, detail=mode)
+    for _ in range(12):
+        leaves = {arg: [random_expressions.bits(rng, type) for _ in range(32)] for arg in args}
+        assert same(F32, evaluate(rounding.corrected(node), leaves), evaluate(node, leaves))
 
 
 @pytest.mark.parametrize("type", [F32, F64], ids=repr)

@@ -49,12 +49,28 @@ def masked(maker):
     return build(ops.ULT, rules.BOOL, value, constant(U32, mask + maker.rng.choice([-1, 0, 1])))
 
 
+def canonical_choice(maker):
+    """Choose between floats or their bits, of which most are canonical."""
+    rng = maker.rng
+    sides = [build(rng.choice([ops.CANONICAL] * 3 + [ops.FNEG]), F32, maker.expression(F32, 1)) for _ in range(2)]
+    sides = [build(ops.BITCAST, U32, side) for side in sides] if rng.random() < 0.5 else sides
+    return build(ops.SELECT, sides[0].type, maker.variable(rules.BOOL), *sides)
+
+
+def narrowed(maker):
+    value = build(ops.TRUNC, U16, maker.variable(maker.rng.choice([U32, U64])))
+    choice = build(ops.SELECT, U16, maker.variable(rules.BOOL), maker.expression(U16, 0), value)
+    return build(ops.ZEXT, maker.rng.choice([U32, U64]), maker.rng.choice([value, choice]))
+
+
 # Patterns that are too rare among random expressions.
 SHAPED = {
     rules.join_signed_shift: funnel_shift,
     rules.pack_own_halves: halves,
     rules.high_word_of_product: wide_product,
     rules.masked_below: masked,
+    rules.select_before_canonical: canonical_choice,
+    rules.extend_truncated: narrowed,
 }
 
 

@@ -19,10 +19,16 @@ KINDS = [
     TileProduct(16, 16, "F16", "F16", "F16", 25, 256),
     TileProduct(16, 32, "E4M3", "E5M2", "F32", 25, 256),
     TileProduct(16, 32, "E5M2", "E4M3", "F32", 13, 128),
+    TileProduct(16, 16, "BF16", "BF16", "F32", 25, 256),
+    TileProduct(16, 16, "BF16", "BF16", "F32", 24, 128),
+    TileProduct(16, 8, "TF32", "TF32", "F32", 25, 256),
 ]
 # Masks and bits that make elements small, the largest there are, mostly zero, or anything.
 ELEMENTS = [(0x83838383, 0), (0x80008000, 0x7BFF7BFF), (0, 0x3FFF3FFF), (0x80008000, 0), (0xBFBFBFBF, 0), (-1, 0)]
+# Wide elements near 1, and near 2^-40 and 2^50, whose products are at the ends of the shortcut's range.
+ELEMENTS += [(0x83FF83FF, 0x3C003C00), (0x83FF83FF, 0x28002800), (0x81FF81FF, 0x58005800), (0x807F807F, 0)]
 SUMS = [(0x807FFFFF, 0), (0x80000000, 0), (0x87FFFFFF, 0x38000000), (0x807FFFFF, 0x7F000000), (0, 0x3FFFFFFF), (-1, 0)]
+SUMS += [(0x83FFFFFF, 0x14000000), (0x83FFFFFF, 0x70000000)]
 
 
 def compiled(kind):
@@ -47,9 +53,10 @@ def words(rng, rows, styles):
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: f"{kind.left}-{kind.total}-{kind.kept}")
-def test_small_formats_add_up_as_any_other(kind, monkeypatch):
+def test_common_formats_add_up_as_any_other(kind, monkeypatch):
     quick = compiled(kind)
-    monkeypatch.setattr(tensor_arithmetic, "SMALL", frozenset())
+    for formats in ("SMALL", "WIDE"):
+        monkeypatch.setattr(tensor_arithmetic, formats, frozenset())
     general = compiled(kind._replace(selector=1))  # A dense product ignores it, so it only gives another name.
     rng = np.random.default_rng(0)
     for _ in range(2000):

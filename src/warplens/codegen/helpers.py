@@ -1,44 +1,26 @@
 """Vector routines that are too long to repeat in every kernel. Each is compiled when some code first calls it."""
 
-from warplens.codegen.lowering import access_routines, routines
-from warplens.codegen.lowering.vectors import PREDICATES, WORDS, warp_vector
+from warplens.codegen.lowering import access_routines, rounding, routines
+from warplens.codegen.lowering.vectors import PREDICATES, WORDS
 from warplens.codegen.optimizing import pattern_tables
 from warplens.ir.routines import SYMBOL_PREFIX
 from warplens.native.host import Host
-from warplens.native.writer import FunctionWriter, overload, vector
+from warplens.native.writer import FunctionWriter, vector
 from warplens.program.arch import WARP_SIZE
-
-_ROUNDING_CODES = {"RZ": 0, "RN": 1, "RP": 2, "RM": 3}  # The arguments of `llvm.set.rounding`.
 
 
 def write(name: str, host: Host) -> FunctionWriter:
     """Emit the helper that a symbol names. The symbol has the helper's kind and its parameters, separated by dots."""
     if name.startswith(SYMBOL_PREFIX):
         return routines.routine(name, host)
-    kind, *details = name.split(".")
+    kind = name.partition(".")[0]
     if kind == "rounded":
-        return _rounded(name, *details)
+        return rounding.helper(name)
     if kind == "shuffle":
         return _shuffle(host)
     if kind == "patterns":
         return pattern_tables.routine(name, host)
     return _match() if kind == "match" else access_routines.routine(name, host)
-
-
-def _rounded(name: str, op: str, mode: str, element: str) -> FunctionWriter:
-    """Emit a helper that does one floating-point operation in a directed rounding mode, then restores the default."""
-    given = warp_vector(element)
-    result = warp_vector("float" if op == "fptrunc" else element)
-    arguments = [(given, f"%a{i}") for i in range({"fptrunc": 1, "fma": 3}.get(op, 2))]
-    out = FunctionWriter(name, result, [" ".join(argument) for argument in arguments], "strictfp")
-    overloads = f"{overload(result)}.{overload(given)}" if op == "fptrunc" else overload(result)
-    intrinsic = f"llvm.experimental.constrained.{op}.{overloads}"
-    rules = ("metadata", '!"round.dynamic"'), ("metadata", '!"fpexcept.strict"')
-    out.call("void", "llvm.set.rounding", ("i32", str(_ROUNDING_CODES[mode])), attributes="strictfp")
-    value = out.call(result, intrinsic, *arguments, *rules, attributes="strictfp")
-    out.call("void", "llvm.set.rounding", ("i32", str(_ROUNDING_CODES["RN"])), attributes="strictfp")
-    out.do(f"ret {result} {value}")
-    return out
 
 
 def _shuffle(host: Host) -> FunctionWriter:

@@ -1,9 +1,8 @@
-"""Resolve the symbols that a kernel's object code imports: native functions, lookup tables and vector helpers."""
+"""Resolve the symbols that a kernel's object code imports: native functions and vector helpers."""
 
 import functools
 
 from warplens import sources
-from warplens.ir import tables
 from warplens.native import jit, linking
 from warplens.native.decorators import FUNCTIONS
 from warplens.native.host import host
@@ -19,8 +18,6 @@ def address_of(symbol: str) -> int:
     with jit.LOCK:
         if symbol in FUNCTIONS:
             return linking.address_of(FUNCTIONS[symbol])
-        if symbol.startswith(tables.SYMBOL_PREFIX):
-            return int(tables.TABLES[symbol.removeprefix(tables.SYMBOL_PREFIX)]().ctypes.data)
         return _helper(symbol).addresses[symbol]
 
 

@@ -44,6 +44,7 @@ COMPUTE: dict[Op, Compute] = {
     ops.CTPOP: _sizeless(int.bit_count),
     ops.CTLZ: lambda size, a: size - a.bit_length(),
     ops.BYTE_MAX: lambda size, a, b: sum(max(a & 0xFF << i, b & 0xFF << i) for i in range(0, size, 8)),
+    ops.HALF_MAX: lambda size, a, b: sum(max(a & 0xFFFF << i, b & 0xFFFF << i) for i in range(0, size, 16)),
     ops.BITREVERSE: lambda size, a: int(f"{a:0{size}b}"[::-1], 2),
     ops.EQ: _sizeless(operator.eq),
     ops.ULT: _sizeless(operator.lt),

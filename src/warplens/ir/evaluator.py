@@ -12,7 +12,6 @@ from warplens.ir import floats, ops
 from warplens.ir.bitwise import COMPUTE
 from warplens.ir.nodes import Node, walk
 from warplens.ir.ops import Op
-from warplens.ir.tables import TABLES
 from warplens.ir.types import Rounding, signed
 from warplens.program.arch import WARP_SIZE
 
@@ -79,7 +78,7 @@ def _from_integer(node: Node, bits: int) -> int:
 
 
 _NUMERIC_OPERATIONS: dict[Op, Callable[..., int]] = {
-    ops.LOOKUP: lambda node, index: int(TABLES[node.detail]()[index]),
+    ops.LOOKUP: lambda node, index: node.detail[index],
     ops.FADD: lambda node, a, b: floats.multiply_add(node.type, a, 1.0, b, node.detail),
     ops.FMUL: lambda node, a, b: floats.multiply(node.type, a, b, node.detail),
     ops.FMA: lambda node, a, b, c: floats.multiply_add(node.type, a, b, c, node.detail),

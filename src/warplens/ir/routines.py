@@ -3,14 +3,23 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from warplens.ir import ops
 from warplens.ir.nodes import leaf
 from warplens.ir.types import U32, U64
 from warplens.ir.values import Value
 
-_Body = Callable[..., Sequence[Value]]
+
+class WithShortcut(NamedTuple):
+    """A routine's results in two forms. `general` is always right, and `quick` is if `applies` holds in all lanes."""
+
+    applies: Value
+    quick: Sequence[Value]
+    general: Sequence[Value]
+
+
+_Body = Callable[..., Sequence[Value] | WithShortcut]
 _B = TypeVar("_B", bound=_Body)
 
 SYMBOL_PREFIX = "routine."
@@ -50,7 +59,7 @@ class Routine:
         """The routine's address, to pass to a native function that calls it."""
         return Value(leaf(ops.ROUTINE, U64, self, uniform=True), U64)
 
-    def results(self) -> Sequence[Value]:
+    def results(self) -> Sequence[Value] | WithShortcut:
         """Build the expressions of the routine's results, in terms of its operands."""
         operands = [Value(leaf(ops.OPERAND, U32, row, uniform=False), U32) for row in range(_MOST_OPERANDS)]
         return self.body(operands, *self.parameters)

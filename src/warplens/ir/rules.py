@@ -183,6 +183,35 @@ def _with_any_nan(value: Node) -> Node:
     return value
 
 
+@_rule(ops.SELECT)
+def select_before_canonical(node: Node) -> Node | None:
+    """A choice between two canonical floats is made canonical once, afterwards, where arithmetic can drop that."""
+    test, *sides = node.args
+    floats = [side.args[0] if side.op is ops.BITCAST else side for side in sides]
+    if any(each.op is not ops.CANONICAL for each in floats) or floats[0].type is not floats[1].type:
+        return None
+    chosen = make(ops.SELECT, floats[0].type, test, *(each.args[0] for each in floats))
+    return make(ops.BITCAST, node.type, make(ops.CANONICAL, chosen.type, chosen))
+
+
+@_rule(ops.ZEXT)
+def extend_truncated(node: Node) -> Node | None:
+    """A word that is truncated and extended again is masked instead, since narrowing a vector takes shuffles.
+
+    So is one that is first replaced by a constant in some lanes.
+    """
+    [value] = node.args
+    if value.op is ops.SELECT and value.args[1].op is CONSTANT and _is_truncated(value.args[2], node.type):
+        return make(ops.SELECT, node.type, value.args[0], *(make(ops.ZEXT, node.type, side) for side in value.args[1:]))
+    if _is_truncated(value, node.type):
+        return make(ops.AND, node.type, value.args[0], constant(node.type, value.type.mask))
+    return None
+
+
+def _is_truncated(value: Node, type: Type) -> bool:
+    return value.op is ops.TRUNC and value.args[0].type is type is U32 and value.type is not BOOL
+
+
 @_rule(ops.UMULHI)
 def unsigned_high_product_by_shift(node: Node) -> Node | None:
     """The high word of an unsigned product with a power of two is a right shift."""

@@ -191,9 +191,14 @@ def maximum(a: Value, b: Operand) -> Value:
     return apply(ops.SMAX if a.type.signed else ops.UMAX, a.type, a, a.like(b))
 
 
-def byte_maximum(a: Value, b: Value) -> Value:
-    """Take the unsigned maximum of each byte of two words."""
-    return apply(ops.BYTE_MAX, U32, a, b)
+def packed_maximum(a: Value, b: Value, bits: int) -> Value:
+    """Take the unsigned maximum of each piece of two words. A piece has 8, 16 or 32 `bits`."""
+    return apply({8: ops.BYTE_MAX, 16: ops.HALF_MAX, 32: ops.UMAX}[bits], U32, a, b)
+
+
+def look_up(table: Sequence[int], index: Value) -> Value:
+    """Read a short table of words in each lane. The index must be in range, whatever the registers hold."""
+    return apply(ops.LOOKUP, U32, index, detail=tuple(table))
 
 
 def clamp(a: Value, lowest: int, highest: int) -> Value:

@@ -9,16 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.ir import tables
 from warplens.ir.types import F32, F64, S32
-from warplens.ir.values import Value, fused
+from warplens.ir.values import Value, fused, look_up
 
 DATA = Path(__file__).with_name("interpolation.json")
 POSITION_BITS = 17
 LOG_DROPPED_BITS = 2
 TANH_SEGMENT_BITS = (0, 0, 0, 1, 1, 2, 2, 2, 3, 4, 3)
 """For each binade from 2^-8 up, the bits of the fraction that choose a segment."""
-_SQUARE_COLUMN = 19
+_SPREAD = 0x204081  # Byte `i` of a product with this starts with the other factor's bit `i`.
 _CURVATURE_BITS = 13
 _DROPPED_BITS = 14
 _Words = TypeVar("_Words", Value, NDArray[np.int32])
@@ -30,32 +29,23 @@ def _functions() -> dict[str, Any]:
     return dict(json.loads(DATA.read_text()))
 
 
-@tables.table
-def coefficients() -> NDArray[np.int32]:
-    """Build the table of all segments. A row has the three coefficients, then the last two packed in one word.
-
-    The packed word is valid only for the functions whose coefficients fit it.
-    """
-    rows = np.array([row for function in _functions().values() for row in function["rows"]], np.int32)
-    return np.column_stack([rows, rows[:, 1] << _CURVATURE_BITS | rows[:, 2] % (1 << _CURVATURE_BITS)]).reshape(-1)
-
-
 def _coefficient(name: str, segment: Value, column: int) -> Value:
-    """Look up one column of a segment of the function `name`."""
-    functions = _functions()
-    first = sum(len(functions[other]["rows"]) for other in list(functions)[: list(functions).index(name)])
-    return tables.look_up(coefficients, segment * 4 + (4 * first + column)).view(S32)
+    """Look up one of the three coefficients of a segment of the function `name`."""
+    return look_up([row[column] for row in _functions()[name]["rows"]], segment).view(S32)
 
 
 def square(position: _Words) -> _Words:
     """Square a position as the hardware's truncated squarer does.
 
-    The squarer never forms the partial products below a certain column. Those of the top bits all lie above it.
+    The squarer never forms the partial products below column 19. Those among the top eight bits all lie above it, and
+    each lower bit `i` that is set adds `position >> 18 - i`. One multiplication sums four such terms in its top byte:
+    one factor has a term in each byte, and the other has their bits.
     """
-    top = position >> _SQUARE_COLUMN // 2
-    total = top * top >> 1
-    for bit in range(_SQUARE_COLUMN - POSITION_BITS, _SQUARE_COLUMN // 2):
-        total += position << 31 - bit >> 31 & position >> _SQUARE_COLUMN - 1 - bit
+    top = position >> 9
+    terms = (position >> 10) * _SPREAD
+    upper = (terms & 0x0F1F3F7F) * ((position >> 5 & 15) * _SPREAD & 0x01010101)
+    lower = (terms >> 4 & 0x00010307) * ((position >> 1 & 15) * _SPREAD & 0x01010101)
+    total: _Words = (top * top >> 1) + (upper + lower >> 24 & 0xFF)
     return total
 
 
@@ -76,7 +66,8 @@ def truncated(value: Value) -> Value:
 def interpolate_near_one(name: str, segment: Value, position: Value) -> Value:
     """Compute `truncated(interpolate(...))` faster, in 32-bit words, for a function with values from 1/4 to 2."""
     function = _functions()[name]
-    both = _coefficient(name, segment, 3)
+    both = look_up([c1 << _CURVATURE_BITS | c2 % (1 << _CURVATURE_BITS) for _, c1, c2 in function["rows"]], segment)
+    both = both.view(S32)
     x = position.view(S32)
     c1 = both >> _CURVATURE_BITS
     c2 = both << 32 - _CURVATURE_BITS >> 32 - _CURVATURE_BITS

@@ -4,17 +4,17 @@ Each lane holds fragments of the matrices, laid out as PTX describes for `mma`.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from warplens.ir import routines
-from warplens.ir.routines import Routine
+from warplens.ir.routines import Routine, WithShortcut
 from warplens.ir.types import BOOL, F64, S32, U16
 from warplens.ir.values import TRUE, Value, high_word, join, low_word, number, pair, popcount, select
 from warplens.ir.warp import LANE, from_lane, permuted
 from warplens.isa import tensor_arithmetic as arithmetic
 from warplens.isa.formats import BFLOAT, E2M3, E3M2, E4M3, E5M2, HALF, FloatFormat
-from warplens.isa.tensor_arithmetic import BITS, Factor, SmallFactors
+from warplens.isa.tensor_arithmetic import BITS, Factor, PackedFactors
 from warplens.runtime.units.product_layout import RIGHT_SCALE_CHOICE, DescriptorField, OperandRow
 
 _DESCRIBED_FORMATS: dict[int, Mapping[int, FloatFormat]] = {
@@ -72,7 +72,7 @@ class TileProduct(NamedTuple):
 
 
 @routines.routine
-def product(words: list[Value], *fields: str | int) -> list[Value]:
+def product(words: list[Value], *fields: str | int) -> list[Value] | WithShortcut:
     """Compute a tile's product, for the `TileProduct` that has these `fields`.
 
     A lane's results are in the rows `lane // 4` and `lane // 4 + 8`, and in the column `2 * (lane % 4)` and the next.
@@ -87,6 +87,11 @@ def product(words: list[Value], *fields: str | int) -> list[Value]:
     is_packed = kind.total == "F16" and not kind.described
     sums = arithmetic.halves(operands[OperandRow.C]) if is_packed else _elements(operands[OperandRow.C], kind.total)
     results = [tile.result(*divmod(index, 2), running) for index, running in enumerate(sums)]
+    if tile.is_plain(arithmetic.SMALL | arithmetic.WIDE) and arithmetic.has_usual_case(kind.total, kind.kept):
+        quick, tests = zip(
+            *(tile.usual_sum(*divmod(index, 2), running) for index, running in enumerate(sums)), strict=True
+        )
+        return WithShortcut(functools.reduce(Value.__and__, tests), quick, results)
     return results if kind.described else as_words(results, kind.total)
 
 
@@ -112,14 +117,14 @@ def _in_column(odd: int, word: int, lane: int) -> int:
     return 4 * (lane % 4 * 2 + odd) + word
 
 
-def _gather_factors(words: Sequence[Value], type: str, source: Callable[[int, int], int]) -> SmallFactors:
+def _gather_factors(words: Sequence[Value], type: str, source: Callable[[int, int], int]) -> PackedFactors:
     """Unpack each lane's own words, and gather the parts that each lane needs from the lanes that `source` names."""
 
     def from_all(parts: list[Value]) -> list[Value]:
         return [permuted(part, functools.partial(source, place)) for part in parts for place in range(4)]
 
-    values = from_all(arithmetic.small_values(words, type))
-    return SmallFactors(values, from_all(arithmetic.small_exponents(words, type)))
+    values = from_all(arithmetic.unpacked_values(words, type))
+    return PackedFactors(type, values, from_all(arithmetic.packed_exponents(words, type)))
 
 
 class _Tile:
@@ -130,11 +135,26 @@ class _Tile:
         self._operands = operands
         self._bits = BITS[kind.left]
 
+    def is_plain(self, formats: frozenset[str]) -> bool:
+        """Return whether the product is dense and unscaled, and both its factors have one of some formats."""
+        kind = self._kind
+        return {kind.left, kind.right} <= formats and not (kind.sparse or kind.scales or kind.described)
+
+    def usual_sum(self, half: int, odd: int, running: Value) -> tuple[Value, Value]:
+        """Compute what `result` does by a shortcut. Return the sum, and whether the shortcut applies."""
+        applies = TRUE
+        for left, right in self._steps(half, odd):
+            running, is_usual = arithmetic.add_usual_products(left, right, running, self._kind.kept)
+            applies &= is_usual
+        return running, applies
+
     def result(self, half: int, odd: int, running: Value) -> Value:
         """Compute a lane's sum in the upper or lower `half` of the rows, and in its even or `odd` column."""
         kind = self._kind
-        if {kind.left, kind.right} <= arithmetic.SMALL and not (kind.sparse or kind.scales or kind.described):
-            return self._small_sum(half, odd, running)
+        if self.is_plain(arithmetic.SMALL):
+            for left, right in self._steps(half, odd):
+                running = arithmetic.add_small_products(left, right, running, kind.total, kind.kept)
+            return running
         a, b = (_elements(self._operands[row], kind.total) for row in (OperandRow.A, OperandRow.B))
         row = [permuted(x, functools.partial(_in_row, i)) for x in a[half :: kind.rows // 8] for i in range(4)]
         column = [permuted(y, functools.partial(_in_column, odd, i)) for y in b for i in range(4)]
@@ -151,8 +171,8 @@ class _Tile:
             )
         return self._float_sum(row, column, running, self._scales(half, odd))
 
-    def _small_sum(self, half: int, odd: int, running: Value) -> Value:
-        """Compute a sum of the commonest kind.
+    def _steps(self, half: int, odd: int) -> Iterator[tuple[PackedFactors, PackedFactors]]:
+        """Yield the parts of a row and a column that the hardware adds up at once.
 
         Each lane unpacks its own words, and sends the parts to the other lanes.
         """
@@ -163,8 +183,7 @@ class _Tile:
         for start in range(0, len(row), step):
             left = _gather_factors(row[start:][:step], kind.left, _in_row)
             right = _gather_factors(column[start:][:step], kind.right, functools.partial(_in_column, odd))
-            running = arithmetic.add_small_products(left, right, running, kind.total, kind.kept)
-        return running
+            yield left, right
 
     def _descriptor_bit(self, field: DescriptorField, otherwise: int) -> Value:
         """Return a bit of the instruction descriptor, or the constant `otherwise` if the product has no descriptor."""

@@ -47,7 +47,8 @@ def _root(name: str, bits: Value, format: FloatFormat) -> Value:
         value = select(fraction | exponent.raw & 1 == 0, 1.0, value)
         power = exponent >> 1 if name == "SQRT" else -(exponent >> 1)
     result = (value.raw if format is SINGLE else high_word(value)) + (power.raw << width)
-    result = select(result.view(S32) < 1 << width, 0, result)
+    if name == "RCP":  # No root underflows.
+        result = select(result.view(S32) < 1 << width, 0, result)
     at_zero, at_infinity = (0, format.infinity) if name == "SQRT" else (format.infinity, 0)
     is_zero = magnitude < 1 << width
     result = select(is_zero, at_zero, select(magnitude == format.infinity, at_infinity, result)) | sign

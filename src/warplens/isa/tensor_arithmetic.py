@@ -11,7 +11,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from warplens.ir.types import F32, F64, S32, S64, U8, U16, U32, Rounding
-from warplens.ir.values import Value, byte_maximum, canonical, clamp, fused, maximum, number, round_whole, select, split
+from warplens.ir.values import (
+    Value,
+    canonical,
+    clamp,
+    fused,
+    maximum,
+    number,
+    packed_maximum,
+    round_whole,
+    select,
+    split,
+)
 from warplens.isa.floating import with_double_nan
 from warplens.isa.formats import (
     BFLOAT,
@@ -34,6 +45,7 @@ FLOATS = {format.name: format for format in (HALF, BFLOAT, TF32, E4M3, E5M2, E3M
 BITS = {name: format.storage.bits for name, format in FLOATS.items()}
 BITS |= {"F64": 64, "S32": 32, "S8": 8, "U8": 8, "S4": 4, "U4": 4, "AND": 1, "XOR": 1, "E2M1x2": 4}
 SMALL = frozenset({"F16", "E4M3", "E5M2"})
+WIDE = frozenset({"BF16", "TF32"})
 _ABSENT = -1000  # The exponent of a zero, which takes no part in alignment.
 _LOWEST_ALIGNMENT = -133
 _LOWEST_SMALL_PRODUCT = -28
@@ -41,6 +53,10 @@ _LOWEST_SMALL_PRODUCT = -28
 _BYTE_BIAS = 44
 _SPECIAL_BYTE = 127
 _EACH_BYTE = 0x01010101
+# The exponents of wide formats have 16 or 32 bits, and these are set for any number but zero, and for a special one.
+_NONZERO_BIT = 9
+_SPECIAL_BIT = 12
+_USUAL_EXPONENTS = range(-80, 101)  # In a sum that is aligned to one of these, nothing that counts leaves F32's range.
 _NARROW_SUM = 13
 _PRODUCTS_IN_A_WORD = 16
 _GROUP_SUM = 35
@@ -54,12 +70,10 @@ class Factor(NamedTuple):
     exponent: Value
 
 
-class SmallFactors(NamedTuple):
-    """Floats of a format with so few exponents that an F32 holds any product of two exactly.
+class PackedFactors(NamedTuple):
+    """Floats of the format `kind`, as F32 values and as words that have the exponents of one or more of them."""
 
-    `exponents` has a byte for each float, four to a word. The byte of a zero is 0.
-    """
-
+    kind: str
     values: list[Value]
     exponents: list[Value]
 
@@ -80,14 +94,34 @@ def _factor(value: Value, format: FloatFormat) -> Factor:
     return Factor(value * (128 - exponent << 23).view(F32), select(value == 0.0, _ABSENT, exponent))
 
 
-def small_values(words: Sequence[Value], kind: str) -> list[Value]:
-    """Unpack words of narrow floats into F32 values."""
+def unpacked_values(words: Sequence[Value], kind: str) -> list[Value]:
+    """Unpack words of floats into F32 values."""
     format = FLOATS[kind]
+    if format.storage.bits == 32:
+        return [(word & -(1 << 23 - format.fraction_bits)).view(F32) for word in words]
     return [widen(bits, format) for word in words for bits in split(word, format.storage)]
 
 
-def small_exponents(words: Sequence[Value], kind: str) -> list[Value]:
-    """Pack the exponents of narrow floats into bytes, working on all the elements of a word at once."""
+def packed_exponents(words: Sequence[Value], kind: str) -> list[Value]:
+    """Extract the exponents of floats, working on all the elements of a word at once."""
+    return _small_exponents(words, kind) if kind in SMALL else [_wide_exponents(word, kind) for word in words]
+
+
+def _wide_exponents(word: Value, kind: str) -> Value:
+    """Replace each element of a word by its exponent, with `_NONZERO_BIT` and `_SPECIAL_BIT`."""
+    size = BITS[kind]
+    ones = sum(1 << position for position in range(0, 32, size))
+    signs = ones << size - 1
+    exponent_units = ones << size - 9
+    magnitudes = word & signs - (exponent_units >> FLOATS[kind].fraction_bits)
+    fields = packed_maximum(magnitudes >> size - 9 & 0xFF * ones, word.like(ones), size)
+    is_nonzero = (magnitudes + (signs - ones) & signs) >> size - 1 - _NONZERO_BIT
+    is_special = (magnitudes + exponent_units & signs) >> size - 1 - _SPECIAL_BIT
+    return fields | is_nonzero | is_special
+
+
+def _small_exponents(words: Sequence[Value], kind: str) -> list[Value]:
+    """Pack the exponents of narrow floats into bytes, four to a word. The byte of a zero is 0."""
     format = FLOATS[kind]
     size = format.storage.bits
     ones = sum(1 << position for position in range(0, 32, size))
@@ -104,7 +138,7 @@ def small_exponents(words: Sequence[Value], kind: str) -> list[Value]:
     def packed(words: Sequence[Value]) -> Value:
         low_bits = format.fraction_bits - (size - 8)
         fields = high_bytes(words) >> low_bits & (0x7F >> low_bits) * _EACH_BYTE
-        biased = byte_maximum(fields, fields.like(_EACH_BYTE)) + (_BYTE_BIAS - format.bias) * _EACH_BYTE
+        biased = packed_maximum(fields, fields.like(_EACH_BYTE), 8) + (_BYTE_BIAS - format.bias) * _EACH_BYTE
         return biased & where_above(words, 0) | where_above(words, format.largest)
 
     return [packed(words[start:][: size // 8]) for start in range(0, len(words), size // 8)]
@@ -113,11 +147,9 @@ def small_exponents(words: Sequence[Value], kind: str) -> list[Value]:
 def factors(words: Sequence[Value], kind: str) -> list[Factor]:
     """Unpack words of floats into factors."""
     format = FLOATS[kind]
-    if format.storage.bits == 32:
-        return [_factor((word & -(1 << 23 - format.fraction_bits)).view(F32), format) for word in words]
     if format is E2M1:  # In a byte, an E2M1 is laid out as an E2M3 is.
         words = [word >> 2 for word in words]
-    return [_factor(widen(bits, format), format) for word in words for bits in split(word, format.storage)]
+    return [_factor(value, format) for value in unpacked_values(words, kind)]
 
 
 def chosen_factors(words: Sequence[Value], formats: Mapping[int, FloatFormat], code: Value) -> list[Factor]:
@@ -190,35 +222,68 @@ def add_products(a: Sequence[Factor], b: Sequence[Factor], c: Factor, total: str
     return _rounded(_exact_sum(aligned) * _power(top - kept), [term.doubled for term in terms], total, kept)
 
 
-def add_small_products(a: SmallFactors, b: SmallFactors, c: Value, total: str, kept: int) -> Value:
-    """Compute what `add_products` does, but with one scale to align all the products, which takes far less work."""
-    greatest = functools.reduce(byte_maximum, (x + y for x, y in zip(a.exponents, b.exponents, strict=True)))
-    for distance in (16, 8):
-        greatest = byte_maximum(greatest, greatest << distance)
-    highest = (greatest >> 24).view(S32) - 2 * _BYTE_BIAS
-    has_products = highest >= _LOWEST_SMALL_PRODUCT
-    if total == "F16" or kept == _NARROW_SUM:
-        term = addend(c, total)
-        top = maximum(select(has_products, highest, _LOWEST_ALIGNMENT), term.exponent)
-        own = term.doubled * _single_power(maximum(term.exponent + kept - 2 - top, -SINGLE.bias))
-        sums = [own.to(S32), *_aligned_sums(a, b, maximum(top, _LOWEST_SMALL_PRODUCT), kept)]
-        exact = functools.reduce(Value.__add__, (each.to(F64) for each in sums))
-        return _rounded(exact * _power(top - kept), [_plain_sum(a, b, term.doubled)], total, kept)
+def _highest_exponent(a: PackedFactors, b: PackedFactors) -> tuple[Value, Value]:
+    """Return the highest exponent of any product of `a` and `b`, and whether any product is not zero."""
+    is_small = a.kind in SMALL
+    bits = 8 if is_small else BITS[a.kind]
+    sums = (x + y for x, y in zip(a.exponents, b.exponents, strict=True))
+    greatest = functools.reduce(lambda x, y: packed_maximum(x, y, bits), sums)
+    for distance in (16, 8)[: 2 - bits // 16]:
+        greatest = packed_maximum(greatest, greatest << distance, bits)
+    bias = _BYTE_BIAS if is_small else SINGLE.bias + (1 << _NONZERO_BIT)
+    highest = (greatest >> 32 - bits).view(S32) - 2 * bias
+    return highest, highest >= (_LOWEST_SMALL_PRODUCT if is_small else 2 * (1 - SINGLE.bias))
 
-    # If all the products are zero, an F32 sum passes through unchanged. Otherwise no term or result is subnormal.
+
+def add_small_products(a: PackedFactors, b: PackedFactors, c: Value, total: str, kept: int) -> Value:
+    """Compute what `add_products` does, but with one scale to align all the products, which takes far less work.
+
+    The formats must be `SMALL`, so that an F32 holds any product exactly.
+    """
+    highest, has_products = _highest_exponent(a, b)
+    term = addend(c, total)
+    top = maximum(select(has_products, highest, _LOWEST_ALIGNMENT), term.exponent)
+    own = term.doubled * _single_power(maximum(term.exponent + kept - 2 - top, -SINGLE.bias))
+    sums = [own.to(S32), *_aligned_sums(a, b, maximum(top, _LOWEST_SMALL_PRODUCT), kept)]
+    exact = functools.reduce(Value.__add__, (each.to(F64) for each in sums))
+    return _rounded(exact * _power(top - kept), [_plain_sum(a, b, term.doubled)], total, kept)
+
+
+def has_usual_case(total: str, kept: int) -> bool:
+    """Return whether `add_usual_products` serves a kind of sum."""
+    return total == "F32" and kept != _NARROW_SUM
+
+
+def add_usual_products(a: PackedFactors, b: PackedFactors, c: Value, kept: int) -> tuple[Value, Value]:
+    """Compute an F32 sum in 32-bit arithmetic. Return it, and whether it is the one that `add_products` gives.
+
+    It is, unless a term is infinite, NaN or near the ends of F32's range, or the aligned sum does not fit a word.
+    """
+    highest, has_products = _highest_exponent(a, b)
     running = c.view(F32)
     top = maximum(highest, (c.raw >> 23 & 0xFF).view(S32) - SINGLE.bias)
-    own = running * _single_power(kept - top)
-    result = _truncated_sum([own.to(S32), *_aligned_sums(a, b, top, kept)]) * _single_power(top - kept)
-    is_finite = (highest < _SPECIAL_BYTE - 2 * _BYTE_BIAS) & (top <= SINGLE.bias)
-    return select(is_finite, select(has_products, result, running + 0.0).raw, canonical(_plain_sum(a, b, running)).raw)
+    is_usual = top < _USUAL_EXPONENTS.stop
+    if a.kind in SMALL:
+        is_usual &= highest < _SPECIAL_BYTE - 2 * _BYTE_BIAS
+    else:
+        is_usual &= (top >= _USUAL_EXPONENTS.start) | ~has_products
+    aligned = (running * _single_power(kept - top)).to(S32)
+    sums = _aligned_sums(a, b, top, kept)
+    for each in sums:
+        aligned += each
+        if len(a.values) << kept + 2 >= 1 << 31:
+            is_usual &= (abs(each).raw < (1 << 31 - len(sums))) | ~has_products
+    nearest = aligned.to(F32)
+    truncated = select(abs(nearest.to(S32)) > abs(aligned), nearest.raw - 1, nearest.raw).view(F32)
+    # If all the products are zero, the running sum passes through unchanged.
+    return select(has_products, truncated * _single_power(top - kept), running + 0.0).raw, is_usual
 
 
 def _single_power(exponent: Value) -> Value:
     return (exponent + SINGLE.bias << 23).view(F32)
 
 
-def _aligned_sums(a: SmallFactors, b: SmallFactors, top: Value, kept: int) -> list[Value]:
+def _aligned_sums(a: PackedFactors, b: PackedFactors, top: Value, kept: int) -> list[Value]:
     """Align the products to the exponent `top`, truncate them, and add them in groups that each fit a word."""
     scale = _single_power(kept - top)
     aligned = [(x * y * scale).to(S32) for x, y in zip(a.values, b.values, strict=True)]
@@ -226,24 +291,11 @@ def _aligned_sums(a: SmallFactors, b: SmallFactors, top: Value, kept: int) -> li
     return [functools.reduce(Value.__add__, aligned[start:][:_PRODUCTS_IN_A_WORD]) for start in starts]
 
 
-def _plain_sum(a: SmallFactors, b: SmallFactors, c: Value) -> Value:
+def _plain_sum(a: PackedFactors, b: PackedFactors, c: Value) -> Value:
     """Add the products with ordinary arithmetic. This sum is infinite or NaN wherever the tensor core's is."""
     for x, y in zip(a.values, b.values, strict=True):
         c = fused(x, y, c)
     return c
-
-
-def _truncated_sum(words: Sequence[Value]) -> Value:
-    """Add integers, and truncate the sum to an F32.
-
-    The sum may not fit a word, so the high and low bits are added separately. If joining them rounds away from zero,
-    the result steps back by one unit.
-    """
-    high = functools.reduce(Value.__add__, (word >> 12 for word in words)).to(F32) * 4096.0
-    low = functools.reduce(Value.__add__, (word & 4095 for word in words)).to(F32)
-    nearest = high + low
-    error = low - (nearest - high)
-    return select(error * nearest < 0.0, nearest.raw - 1, nearest.raw).view(F32)
 
 
 def _exact_sum(aligned: Sequence[Value]) -> Value:

@@ -14,7 +14,7 @@ from warplens.codegen.lowering.idioms import gather
 from warplens.codegen.lowering.prefetching import LINE_BYTES, prefetch
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.lowering.vectors import WORDS, warp_vector
-from warplens.codegen.lowering.windows import DATA, each_lane, has_high_word, lane_word, load_whole, store_lane, window
+from warplens.codegen.lowering.windows import DATA, each_lane, has_high_word, lane_word, load_rows, undivided, window
 from warplens.ir.effects import Space
 from warplens.native.host import Host
 from warplens.native.records import offset_of
@@ -52,14 +52,19 @@ class _AccessRoutine:
         out.do(f"%low = and {WORDS} %given, splat (i32 {NARROW_MASK if space is Space.SHARED else -1})")
         out.require(out.value("icmp ne i32 %mask, 0"), "done")
         self.first = out.widen(out.lowest_lane("%mask"))
-        self.lows = self._fill_inactive("low")
-        highs = self._fill_inactive("high") if has_high_word(space) else []
+        fields = ["low", "high"] if has_high_word(space) else ["low"]
+        given = [self._parts(f"%{field}") for field in fields]
+        out.require(out.value(f"icmp eq i32 %mask, {WHOLE_WARP}"), "partly", likely=False)
+        if space is not Space.LOCAL and use is not Use.ATOMIC:
+            self._move_adjacent(use, *given)
+        self.lows, *highs = self._fill_inactive(fields, given)
         if space is Space.LOCAL:
             self._local(use)
         else:
-            self._check(space, highs)
+            self._check(*highs)
             if space is Space.GLOBAL and use is not Use.ATOMIC:
-                self._prefetch()
+                lanes = [*range(0, WARP_SIZE, min(LINE_BYTES // size, 8)), WARP_SIZE - 1]
+                prefetch(out, "%pc", self._address(self.first), map(self._address, lanes), _STRIDES_AHEAD)
             {Use.STORE: self._store, Use.ATOMIC: self._locate}.get(use, self._load)()
         out.start("slow")
         warp = out.value(f"ptrtoint ptr {WARP} to i64")
@@ -69,27 +74,79 @@ class _AccessRoutine:
         out.start("done")
         out.do("ret i64 1")
 
-    def _fill_inactive(self, field: str) -> list[str]:
-        """Save the `low` or `high` words for the slow path. Return their parts, with inactive lanes filled in."""
+    def _parts(self, words: str) -> list[str]:
+        return [self.out.pick("i32", WARP_SIZE, words, self.values.lanes_of(group)) for group in self.values.groups]
+
+    def _fill_inactive(self, fields: list[str], given: list[list[str]]) -> list[list[str]]:
+        """Return the parts of the `low` and `high` words with inactive lanes filled in, and save them in the worker.
+
+        A whole warp comes from the current basic block, and any other by the label `partly`.
+        """
         out = self.out
         values = self.values
-        offset = offset_of(WorkerState, field)
-        out.store(WORDS, f"%{field}", self.worker, offset, 64)
-        parts = [out.pick("i32", WARP_SIZE, f"%{field}", values.lanes_of(group)) for group in values.groups]
+        offsets = [offset_of(WorkerState, field) for field in fields]
         whole = out.current
-        end = out.fresh()
-        out.require(out.value(f"icmp ne i32 %mask, {WHOLE_WARP}"), end, likely=False)
-        first = out.splat("i32", lane_word(out, self.worker, offset, self.first), self.width)
-        tests = [f"{vector('i1', self.width)} {values.predicate('%mask', group)}" for group in values.groups]
-        mixed = [
-            out.value(f"select {t}, {self.type} {p}, {self.type} {first}") for t, p in zip(tests, parts, strict=True)
+        out.jump("filled")
+        out.start("partly")
+        tests = [values.predicate("%mask", group) for group in values.groups]
+        mixed = []
+        for field, offset, parts in zip(fields, offsets, given, strict=True):
+            out.store(WORDS, f"%{field}", self.worker, offset, 64)
+            first = out.splat("i32", lane_word(out, self.worker, offset, self.first), self.width)
+            mixed.append([self._chosen(test, first, part) for test, part in zip(tests, parts, strict=True)])
+        out.jump("filled")
+        out.start("filled")
+        filled = [
+            [out.value(f"phi {self.type} [{a}, %{whole}], [{b}, %partly]") for a, b in zip(*both, strict=True)]
+            for both in zip(given, mixed, strict=True)
         ]
-        partly = out.current
-        out.jump(end)
-        out.start(end)
-        return [
-            out.value(f"phi {self.type} [{a}, %{whole}], [{b}, %{partly}]") for a, b in zip(parts, mixed, strict=True)
-        ]
+        for offset, parts in zip(offsets, filled, strict=True):
+            for group, part in enumerate(parts):
+                values.store_part(part, self.worker, offset, group)
+        return filled
+
+    def _move_adjacent(self, use: Use, lows: list[str], highs: Sequence[str] = ()) -> None:
+        """If the lanes of each group are adjacent in memory and valid, move whole vectors and finish."""
+        out = self.out
+        length = self.width * self.count
+        run = self.width * self.size
+        steps = words(range(0, run, self.size))
+        distances = [self._each("sub", [low], self._broadcast_first(low))[0] for low in lows]
+        wrong = [*self._each("xor", distances, steps), *self._differences(highs)]
+        self.values.require_none(wrong, WHOLE_WARP, "not_adjacent", likely=False)
+        start, limit = window(out, self.space, self._first_word(highs[0]) if highs else "", "not_adjacent")
+        pointers = []
+        for first in map(self._first_word, lows):
+            out.require(out.ends_within(out.widen(first), run, limit), "not_adjacent")
+            out.require(out.has_remainder(first, self.size, 0), "not_adjacent")
+            pointers.append(out.at(start, out.widen(first)))
+        if self.space is Space.GLOBAL:
+            lines = (out.at(pointer, line) for pointer in pointers for line in range(0, run, LINE_BYTES))
+            prefetch(out, "%pc", pointers[0], lines, _STRIDES_AHEAD)
+        type = vector(self.element, length)
+        if use is Use.STORE:
+            for group, pointer in enumerate(pointers):
+                out.store(type, self._interleaved(group), pointer, align=1)
+            out.jump("done")
+        else:
+            loaded = [out.load(type, pointer, align=1) for pointer in pointers]
+            loaded = loaded if self.size >= 4 else [out.value(f"zext {type} {each} to {self.type}") for each in loaded]
+            each_word = [range(word, length, self.count) for word in range(self.count)]
+            self._deliver([[out.pick("i32", length, each, lanes) for lanes in each_word] for each in loaded])
+        out.start("not_adjacent")
+
+    def _interleaved(self, group: int) -> str:
+        """Return the data that a group stores, one lane's bytes after another's."""
+        out = self.out
+        length = self.width * self.count
+        rows = [self.values.load_part(self.worker, DATA + VECTOR_BYTES * word, group) for word in range(self.count)]
+        order = [i % self.count * self.width + i // self.count for i in range(length)]
+        value = out.pick("i32", length, out.concatenate("i32", self.width, rows), order)
+        return value if self.size >= 4 else out.value(f"trunc {self.type} {value} to {vector(self.element, length)}")
+
+    def _differences(self, parts: Sequence[str]) -> list[str]:
+        """Return vectors that are zero if all the lanes of some parts, if any, are equal."""
+        return self._each("xor", parts, self._broadcast_first(parts[0])) if parts else []
 
     def _each(self, op: str, parts: Sequence[str], other: str | int) -> list[str]:
         """Apply a binary LLVM instruction to each part, with `other` as its second operand."""
@@ -119,34 +176,22 @@ class _AccessRoutine:
         last = out.splat("i32", out.narrow(out.value(f"sub i64 {self.limit}, {size}")), self.width)
         return self._each("xor", [self._greater(self.highest, last)], last)[0]
 
-    def _check(self, space: Space, highs: list[str]) -> None:
+    def _check(self, highs: Sequence[str] = ()) -> None:
         """Find the window, and take the slow path unless all lanes are in that window, in bounds and aligned."""
-        self.start, self.limit = window(self.out, space, self._first_word(highs[0]) if highs else "", "slow")
+        self.start, self.limit = window(self.out, self.space, self._first_word(highs[0]) if highs else "", "slow")
         self.highest = functools.reduce(self._greater, self.lows)
         wrong = [self._overruns(self.size, "slow"), *self._each("and", [self._joined(self.lows)], self.size - 1)]
-        wrong += self._each("xor", highs, self._broadcast_first(highs[0])) if highs else []
-        self.values.require_none(wrong, WHOLE_WARP, "slow")
+        self.values.require_none([*wrong, *self._differences(highs)], WHOLE_WARP, "slow")
 
-    def _address(self, lane: str) -> str:
+    def _address(self, lane: int | str) -> str:
         """Return the host pointer of one lane."""
         return self.out.at(
             self.start, self.out.widen(lane_word(self.out, self.worker, offset_of(WorkerState, "low"), lane))
         )
 
-    def _prefetch(self) -> None:
-        lanes = [*range(0, WARP_SIZE, min(LINE_BYTES // self.size, 8)), WARP_SIZE - 1]
-        prefetch(self.out, "%pc", self._address(self.first), (self._address(str(n)) for n in lanes), _STRIDES_AHEAD)
-
     def _pointers(self, parts: list[str]) -> list[str]:
         """Return, for each part of some offsets, the host pointer of its first lane."""
         return [self.out.at(self.start, self.out.widen(self._first_word(part))) for part in parts]
-
-    def _consecutive(self, otherwise: str) -> list[str]:
-        """Return each group's host pointer if its lanes are adjacent in memory. Otherwise branch to `otherwise`."""
-        steps = words(range(0, self.width * self.size, self.size))
-        distances = [self._each("sub", [low], self._broadcast_first(low))[0] for low in self.lows]
-        self.values.require_none(self._each("xor", distances, steps), WHOLE_WARP, otherwise, likely=False)
-        return self._pointers(self.lows)
 
     def _deliver(self, groups: Sequence[Sequence[str]]) -> None:
         """Store the loaded words of each group in `WorkerState.data`, and finish."""
@@ -158,13 +203,6 @@ class _AccessRoutine:
     def _load(self) -> None:
         """Emit the strategies for a load, from the cheapest to the most general. Each falls through to the next."""
         out = self.out
-        length = self.width * self.count
-        if self.size > 4 or self.size == 4 and not self.host.permute:
-            loaded = [out.load(vector("i32", length), pointer, align=1) for pointer in self._consecutive("near")]
-            self._deliver(
-                [[out.pick("i32", length, v, range(w, length, self.count)) for w in range(self.count)] for v in loaded]
-            )
-            out.start("near")
         if self.host.permute and (self.size <= 4 or self.space in (Space.SHARED, Space.CONSTANT)):
             self._load_near(self.host.permute[1])
             out.start("scattered")
@@ -174,12 +212,8 @@ class _AccessRoutine:
                 [[gather(out, self.host, self.start, i, self.width)] for i in self._each("lshr", self.lows, 2)]
             )
             return
-        with each_lane(out, "%mask") as lane:
-            source = self._address(lane)
-            target = out.at(self.worker, out.value(f"mul i64 {lane}, 4"))
-            for word, value in enumerate(load_whole(out, source, self.size)):
-                out.store("i32", value, target, DATA + VECTOR_BYTES * word)
-        out.jump("done")
+        sources = ([*map(self._address, self.values.lanes_of(group))] for group in self.values.groups)
+        self._deliver([load_rows(out, pointers, self.size, is_undivided=True) for pointers in sources])
 
     def _load_near(self, permute: str) -> None:
         """If each group's data lies within one host vector of its first lane's, load that vector and rearrange it."""
@@ -243,21 +277,27 @@ class _AccessRoutine:
         )
 
     def _store(self) -> None:
-        """Store whole vectors if the warp is whole and its lanes are adjacent. Otherwise store lane by lane."""
+        """Store lane by lane, each in one access so that it is not torn. The code for a whole warp is unrolled."""
         out = self.out
-        length = self.width * self.count
-        out.require(out.value(f"icmp eq i32 %mask, {WHOLE_WARP}"), "scattered", likely=False)
-        type = vector(self.element, length)
-        order = [i % self.count * self.width + i // self.count for i in range(length)]
-        for group, pointer in enumerate(self._consecutive("scattered")):
-            rows = [self.values.load_part(self.worker, DATA + VECTOR_BYTES * word, group) for word in range(self.count)]
-            value = out.pick("i32", length, out.concatenate("i32", self.width, rows), order)
-            value = value if self.size >= 4 else out.value(f"trunc {vector('i32', length)} {value} to {type}")
-            out.store(type, value, pointer, align=1)
+        type = vector(self.element, self.count)
+        rows = out.at(self.worker, DATA)
+        if self.count > 1:
+            rows = out.variable(vector("i32", WARP_SIZE * self.count))
+            for group in self.values.groups:
+                offset = group * self.width * self.size
+                out.store(vector("i32", self.width * self.count), self._interleaved(group), rows, offset, 32)
+
+        def store(lane: int | str) -> None:
+            value = lane_word(out, rows, 0, lane, type, 4 * self.count)
+            out.do(f"store {undivided(self.size)}{type} {value}, ptr {self._address(lane)}, align 1")
+
+        out.require(out.value(f"icmp eq i32 %mask, {WHOLE_WARP}"), "some_lanes", likely=False)
+        for number in range(WARP_SIZE):
+            store(number)
         out.jump("done")
-        out.start("scattered")
+        out.start("some_lanes")
         with each_lane(out, "%mask") as lane:
-            store_lane(out, self.worker, lane, self._address(lane), self.size)
+            store(lane)
         out.jump("done")
 
     def _locate(self) -> None:
@@ -281,7 +321,7 @@ class _AccessRoutine:
             return
         low = self._first_word(self.lows[0])
         lowest = out.field("i32", WARP, Warp, "stack_limit")
-        self.values.require_none(self._each("xor", self.lows, self._broadcast_first(self.lows[0])), WHOLE_WARP, "slow")
+        self.values.require_none(self._differences(self.lows), WHOLE_WARP, "slow")
         out.require(out.value(f"icmp uge i32 {low}, {lowest}"), "slow")
         out.require(out.value(f"icmp ule i32 {low}, {STACK_TOP - self.size}"), "slow")
         out.require(out.has_remainder(low, self.size, 0), "slow")

@@ -1,6 +1,6 @@
 """Operations that LLVM compiles well only when they are spelled in one way."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from warplens.codegen.lowering.vectors import warp_vector
 from warplens.ir import ops
@@ -8,6 +8,26 @@ from warplens.ir.nodes import Node
 from warplens.native.host import Host
 from warplens.native.writer import FunctionWriter, overload, vector
 from warplens.program.arch import WARP_SIZE
+
+
+def in_pieces(
+    out: FunctionWriter,
+    given: str,
+    result: str,
+    args: Sequence[str],
+    lanes: int,
+    width: int,
+    emit: Callable[[Sequence[str]], str],
+) -> str:
+    """Apply `emit`, which needs vectors of exactly `width` lanes, to vectors of `lanes` lanes.
+
+    `given` and `result` are the types of the elements. A vector that is too short is repeated.
+    """
+    pieces = [
+        emit([out.pick(given, lanes, arg, [(start + lane) % lanes for lane in range(width)]) for arg in args])
+        for start in range(0, lanes, width)
+    ]
+    return out.pick(result, width, pieces[0], range(lanes)) if lanes < width else out.concatenate(result, width, pieces)
 
 
 def gather(out: FunctionWriter, host: Host, table: str, indices: str, lanes: int) -> str:
@@ -18,12 +38,35 @@ def gather(out: FunctionWriter, host: Host, table: str, indices: str, lanes: int
         arguments = (vector("ptr", lanes), places), (vector("i1", lanes), "splat (i1 true)"), (type, "poison")
         return out.call(type, f"llvm.masked.gather.{overload(type)}.v{lanes}p0", *arguments)
     part = vector("i32", 8)
-    parts = []
-    for start in range(0, lanes, 8):
-        index = out.pick("i32", lanes, indices, range(start, start + 8))
-        given = (part, "zeroinitializer"), ("ptr", table), (part, index), (part, "splat (i32 -1)"), ("i8", "4")
-        parts.append(out.call(part, "llvm.x86.avx2.gather.d.d.256", *given))
-    return out.concatenate("i32", 8, parts)
+
+    def piece(index: Sequence[str]) -> str:
+        given = (part, "zeroinitializer"), ("ptr", table), (part, index[0]), (part, "splat (i32 -1)"), ("i8", "4")
+        return out.call(part, "llvm.x86.avx2.gather.d.d.256", *given)
+
+    return in_pieces(out, "i32", "i32", [indices], lanes, 8, piece)
+
+
+def look_up(out: FunctionWriter, host: Host, entries: Sequence[int], indices: str, lanes: int) -> str:
+    """Read a short table at a vector of indices.
+
+    AVX-512 picks from 32 entries in one instruction, so a few of those and a tree of selections beat a gather.
+    """
+    if not host.has_avx512:
+        return gather(out, host, out.table(entries), indices, lanes)
+    size = max(1 << (len(entries) - 1).bit_length(), 32)
+    table = out.table([*entries, *[0] * (size - len(entries))])
+    type = vector("i32", 16)
+
+    def piece(index: Sequence[str], start: int = 0, count: int = size) -> str:
+        if count == 32:
+            low, high = ((type, out.load(type, table, 4 * first, 64)) for first in (start, start + 16))
+            return out.call(type, "llvm.x86.avx512.vpermi2var.d.512", low, (type, index[0]), high)
+        lower, upper = (piece(index, first, count // 2) for first in (start, start + count // 2))
+        bit = out.value(f"and {type} {index[0]}, splat (i32 {count // 2})")
+        is_lower = out.value(f"icmp eq {type} {bit}, zeroinitializer")
+        return out.value(f"select {vector('i1', 16)} {is_lower}, {type} {lower}, {type} {upper}")
+
+    return in_pieces(out, "i32", "i32", [indices], lanes, 16, piece)
 
 
 def high_product(out: FunctionWriter, is_signed: bool, factors: Sequence[str], lanes: int) -> str:

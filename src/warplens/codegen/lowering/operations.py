@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from warplens.codegen.lowering.idioms import fenced, gather, high_product, may_be_bit_select
-from warplens.ir import ops, tables
+from warplens.codegen.lowering.idioms import fenced, high_product, look_up, may_be_bit_select
+from warplens.ir import ops
 from warplens.ir.nodes import Node
 from warplens.ir.types import BOOL, Rounding, Type
 from warplens.native.host import Host
@@ -66,16 +66,18 @@ def lower(out: FunctionWriter, host: Host, node: Node, args: Sequence[str], widt
         case ops.FPTOSI | ops.FPTOUI:
             converted = out.value(f"{op.name} {given} {listed} to {result}")
             return out.value(f"freeze {result} {converted}")  # Out of range, it would be poison.
+        case ops.LOOKUP if node.uniform:
+            return out.word(out.table(node.detail), out.widen(args[0]))
         case ops.LOOKUP:
-            table = out.external(tables.SYMBOL_PREFIX + node.detail)
-            return out.word(table, out.widen(args[0])) if node.uniform else gather(out, host, table, args[0], width)
+            return look_up(out, host, node.detail, args[0], width)
         case ops.CTLZ:
             return out.call(result, f"llvm.ctlz.{overload(result)}", (result, args[0]), ("i1", "false"))
-        case ops.BYTE_MAX:
-            bytewise = vector("i8", 4 if node.uniform else 4 * width)
-            both = [(bytewise, out.value(f"bitcast {given} {arg} to {bytewise}")) for arg in args]
-            greater = out.call(bytewise, f"llvm.umax.{overload(bytewise)}", *both)
-            return out.value(f"bitcast {bytewise} {greater} to {result}")
+        case ops.BYTE_MAX | ops.HALF_MAX:
+            count = 4 if op is ops.BYTE_MAX else 2
+            pieces = vector(f"i{32 // count}", count if node.uniform else count * width)
+            both = [(pieces, out.value(f"bitcast {given} {arg} to {pieces}")) for arg in args]
+            greater = out.call(pieces, f"llvm.umax.{overload(pieces)}", *both)
+            return out.value(f"bitcast {pieces} {greater} to {result}")
         case ops.CANONICAL:
             is_nan = out.value(f"fcmp uno {result} {args[0]}, {args[0]}")
             nan = filled(node.type, node.type.mask >> 1)

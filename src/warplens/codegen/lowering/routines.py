@@ -5,8 +5,8 @@ groups is *staged*: it is computed for all lanes before the loop, and the loop r
 since LLVM would otherwise merge them and then have to spill the results.
 """
 
-import functools
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from warplens.codegen.lowering.accesses import WORKER
@@ -14,15 +14,13 @@ from warplens.codegen.lowering.operations import scalar_type
 from warplens.codegen.lowering.values import WHOLE_WARP, Lowering, needs_all_lanes
 from warplens.ir import ops
 from warplens.ir.nodes import Node, build, leaf, walk
-from warplens.ir.routines import Routine
-from warplens.ir.types import BOOL
+from warplens.ir.routines import Routine, WithShortcut
+from warplens.ir.values import Value
 from warplens.native.host import Host
 from warplens.native.records import offset_of
 from warplens.native.writer import ALIGNED_STACK, FunctionWriter, vector
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, Warp, WorkerState
-
-_GROUP = "%group"
 
 
 class _Staged(NamedTuple):
@@ -38,12 +36,13 @@ class _Staged(NamedTuple):
 
 
 class _Group(Lowering):
-    """Lowers values for the group that the loop is currently at."""
+    """Lowers values for the group that the loop is currently at, whose `number` is an LLVM value."""
 
-    def __init__(self, out: FunctionWriter, host: Host, staged: dict[Node, _Staged]) -> None:
+    def __init__(self, out: FunctionWriter, host: Host, staged: dict[Node, _Staged], number: str) -> None:
         super().__init__(out, host, WHOLE_WARP, host.vector_lanes)
         self.groups = range(1)
         self._staged = staged
+        self._number = number
 
     def store_results(self, results: list[Node]) -> None:
         """Compute and store the results.
@@ -56,21 +55,20 @@ class _Group(Lowering):
         for row, result in enumerate(results):
             self.store_part(self.part(result, 0), self._own_share("results", row), 0, 0)
 
-    def fails_anywhere(self, tests: list[Node]) -> str:
-        """Return whether any of the predicates is false in any lane of the group."""
-        holds = self.part(functools.reduce(functools.partial(build, ops.AND, BOOL), tests), 0)
-        lanes = self.out.value(f"bitcast {vector('i1', self.width)} {holds} to i{self.width}")
-        return self.out.value(f"icmp ne i{self.width} {lanes}, -1")
+    def holds_everywhere(self, test: Node) -> str:
+        """Return whether a predicate holds in every lane of the group."""
+        lanes = self.out.value(f"bitcast {vector('i1', self.width)} {self.part(test, 0)} to i{self.width}")
+        return self.out.value(f"icmp eq i{self.width} {lanes}, -1")
 
     def part(self, node: Node, group: int) -> str:
         if staged := self._staged.get(node):
-            return self.out.value(f"load volatile {staged.type}, ptr {staged.place(self.out, _GROUP)}")
+            return self.out.value(f"load volatile {staged.type}, ptr {staged.place(self.out, self._number)}")
         return super().part(node, group)
 
     def _own_share(self, field: str, row: int) -> str:
         """Return a pointer to this group's part of a row of the worker's `operands` or `results`."""
         start = self.out.at(WORKER, offset_of(WorkerState, field) + VECTOR_BYTES * row)
-        return self.out.at(start, self.out.value(f"mul i64 {_GROUP}, {4 * self.width}"))
+        return self.out.at(start, self.out.value(f"mul i64 {self._number}, {4 * self.width}"))
 
     def _leaf(self, node: Node, group: int) -> str:
         if node.op is ops.OPERAND:
@@ -86,25 +84,33 @@ def routine(name: str, host: Host) -> FunctionWriter:
     """Emit the routine that a symbol names. It reads `WorkerState.operands` and writes `WorkerState.results`."""
     out = FunctionWriter(name, "i64", ["i64 %address", "i64 %pc", "i64 %lanes"], ALIGNED_STACK)
     out.do(f"{WORKER} = load ptr, ptr {out.at(out.value('inttoptr i64 %address to ptr'), offset_of(Warp, 'worker'))}")
-    whole = Lowering(out, host, WHOLE_WARP, host.vector_lanes)
-    results, staged = _with_staging([result.raw.node for result in Routine.from_symbol(name).results()], whole)
-
-    before = out.current
-    out.jump("again")
-    out.start("again")
-    out.do(f"{_GROUP} = phi i64 [0, %{before}], [%next, %step]")
-    if all(result.op is ops.SELECT for result in results):
-        # Where every lane takes the first choice, the second is not computed.
-        usual = _Group(out, host, staged)
-        usual.store_results([result.args[1] for result in results])
-        out.require(usual.fails_anywhere([result.args[0] for result in results]), "step", likely=False)
-    _Group(out, host, staged).store_results(results)
-    out.jump("step")
-    out.start("step")
-    out.do(f"%next = add i64 {_GROUP}, 1")
-    out.require(out.value(f"icmp eq i64 %next, {len(whole.groups)}"), "again", likely=False)
-    out.do("ret i64 0")
+    results = Routine.from_symbol(name).results()
+    if isinstance(results, WithShortcut):
+        _loop(out, host, results.quick, results.applies)
+        out.start("general")
+        results = results.general
+    _loop(out, host, results)
     return out
+
+
+def _loop(out: FunctionWriter, host: Host, results: Sequence[Value], test: Value | None = None) -> None:
+    """Emit code that stores `results` and returns. It branches to `general` if `test` is false in any lane."""
+    whole = Lowering(out, host, WHOLE_WARP, host.vector_lanes)
+    roots, staged = _with_staging([value.raw.node for value in (*results, test) if value is not None], whole)
+    before = out.current
+    again, step, following = out.fresh(), out.fresh(), out.fresh("%v")
+    out.jump(again)
+    out.start(again)
+    number = out.value(f"phi i64 [0, %{before}], [{following}, %{step}]")
+    group = _Group(out, host, staged, number)
+    group.store_results(roots[: len(results)])
+    if test is not None:
+        out.require(group.holds_everywhere(roots[-1]), "general")
+    out.jump(step)
+    out.start(step)
+    out.do(f"{following} = add i64 {number}, 1")
+    out.require(out.value(f"icmp eq i64 {following}, {len(whole.groups)}"), again, likely=False)
+    out.do("ret i64 0")
 
 
 def _with_staging(roots: list[Node], whole: Lowering) -> tuple[list[Node], dict[Node, _Staged]]:

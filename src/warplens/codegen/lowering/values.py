@@ -4,13 +4,14 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from warplens.codegen.lowering import rounding
 from warplens.codegen.lowering.idioms import opaque
 from warplens.codegen.lowering.operations import literal, lower, scalar_type
 from warplens.codegen.lowering.vectors import WORDS, warp_vector
 from warplens.ir import ops
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.ops import LaneScope
-from warplens.ir.types import BOOL, Rounding
+from warplens.ir.types import BOOL, F64
 from warplens.native.host import Host
 from warplens.native.records import layout, offset_of, size_of
 from warplens.native.writer import FunctionWriter, overload, vector, words
@@ -19,12 +20,11 @@ from warplens.runtime.state import VECTOR_BYTES, Block, HostRange, Warp, WorkerS
 
 WARP = "%warp"
 WHOLE_WARP = "-1"
-_ROUNDED = frozenset({ops.FADD, ops.FMUL, ops.FMA, ops.FPTRUNC})
 
 
-def _is_rounded(node: Node) -> bool:
-    """Return whether a node needs a directed rounding mode, which only a helper can set."""
-    return node.op in _ROUNDED and node.detail is not Rounding.NEAREST
+def _is_rounded_double(node: Node) -> bool:
+    """Return whether a node is arithmetic on doubles with a directed rounding, which may need a helper."""
+    return node.type is F64 and rounding.is_directed(node)
 
 
 def _compares_affine(test: Node) -> bool:
@@ -35,7 +35,7 @@ def _compares_affine(test: Node) -> bool:
 
 def needs_all_lanes(node: Node) -> bool:
     """Return whether a node is computed once for the whole warp, and not group by group."""
-    return node.uniform or node.op.scope is not LaneScope.LANE or _is_rounded(node)
+    return node.uniform or node.op.scope is not LaneScope.LANE or _is_rounded_double(node)
 
 
 class AffineBase(NamedTuple):
@@ -132,7 +132,10 @@ class Lowering:
         """
         if node.type is not BOOL or node.op is ops.CONSTANT:
             return self.out.splat(scalar_type(node.type), self._wholes[node], self.width)
-        signs = self.out.splat("i32", self.out.value(f"freeze i32 {self.mask(node)}"), self.width)
+        mask = self.out.value(f"freeze i32 {self.mask(node)}")
+        if self.host.has_avx512:
+            return self.predicate(mask, 0)
+        signs = self.out.splat("i32", mask, self.width)
         return self.out.value(f"icmp slt {vector('i32', self.width)} {signs}, zeroinitializer")
 
     def mask(self, test: Node) -> str:
@@ -211,6 +214,10 @@ class Lowering:
     def predicate(self, mask: str, group: int) -> str:
         """Convert one group's bits of a mask to a vector of i1."""
         out = self.out
+        if self.host.has_avx512:
+            bits = out.value(f"lshr i32 {mask}, {group * self.width}")
+            bits = bits if self.width == WARP_SIZE else out.value(f"trunc i32 {bits} to i{self.width}")
+            return out.value(f"bitcast i{self.width} {bits} to {vector('i1', self.width)}")
         type = vector("i32", self.width)
         bits = words([1 << lane for lane in self.lanes_of(group)])
         chosen = out.value(f"and {type} {out.splat('i32', mask, self.width)}, {bits}")
@@ -267,8 +274,8 @@ class Lowering:
         """Emit a node that is computed for the whole warp at once."""
         if node.op.scope is not LaneScope.LANE:
             return self._across_lanes(node)
-        if _is_rounded(node):
-            return self._rounded(node)
+        if _is_rounded_double(node):
+            return self._rounded_double(node)
         return self._lower(node, 0) if node.args else self._leaf(node, 0)
 
     def _base(self, base: AffineBase) -> str:
@@ -345,16 +352,26 @@ class Lowering:
     def _lower(self, node: Node, group: int) -> str:
         if node.op is ops.AFFINE:
             return self._affine(node, group)
+        if rounding.is_directed(node):
+            return self._rounded_single(node, group)
         args = [self._wholes[arg] if node.uniform else self.part(arg, group) for arg in node.args]
         return lower(self.out, self.host, node, args, self.width)
 
-    def _rounded(self, node: Node) -> str:
-        """Call the helper for an operation with directed rounding."""
-        given = scalar_type(node.args[0].type)
-        result = warp_vector(scalar_type(node.type))
-        name = f"rounded.{node.op}.{node.detail.value}.{given}"
-        value = self.out.call(result, name, *((warp_vector(given), self.lanes(arg)) for arg in node.args))
-        return self.out.value(f"extractelement {result} {value}, i32 0") if node.uniform else value
+    def _rounded_single(self, node: Node, group: int) -> str:
+        if not self.host.has_avx512:
+            corrected = rounding.corrected(node)
+            return self.value_of(corrected) if node.uniform else self.part(corrected, group)
+        value = rounding.with_avx512(self.out, node, [self.part(arg, group) for arg in node.args], self.width)
+        return self.out.value(f"extractelement {vector('float', self.width)} {value}, i32 0") if node.uniform else value
+
+    def _rounded_double(self, node: Node) -> str:
+        type = warp_vector("double")
+        args = [self.lanes(arg) for arg in node.args]
+        if self.host.has_avx512:
+            value = rounding.with_avx512(self.out, node, args, WARP_SIZE)
+        else:
+            value = self.out.call(type, rounding.helper_name(node), *((type, arg) for arg in args))
+        return self.out.value(f"extractelement {type} {value}, i32 0") if node.uniform else value
 
     def _across_lanes(self, node: Node) -> str:
         """Emit an operation that combines or exchanges the values of different lanes."""

@@ -1,8 +1,9 @@
 """Emit the pieces that all memory accesses share: finding a window's host memory, and looping over lanes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from warplens.codegen.lowering.idioms import fenced
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP
 from warplens.ir.effects import Space
 from warplens.native.records import offset_of, size_of
@@ -68,7 +69,7 @@ def each_lane_unrolled(out: FunctionWriter, mask: str, unrolled: bool) -> Iterat
 
 
 def lane_word(
-    out: FunctionWriter, worker: str, field_offset: int, lane: str, type: str = "i32", stride: int = 4
+    out: FunctionWriter, worker: str, field_offset: int, lane: int | str, type: str = "i32", stride: int = 4
 ) -> str:
     """Load one lane's element of the array at `field_offset` from the pointer `worker`."""
     return out.load(type, out.at(worker, field_offset), out.value(f"mul i64 {lane}, {stride}"))
@@ -79,8 +80,33 @@ def load_whole(out: FunctionWriter, source: str, size: int) -> list[str]:
     if size < 4:
         return [out.value(f"zext i{8 * size} {out.load(f'i{8 * size}', source, align=1)} to i32")]
     type = vector("i32", size // 4)
-    whole = out.value(f"load {_undivided(size)}{type}, ptr {source}, align 1")
+    whole = out.value(f"load {undivided(size)}{type}, ptr {source}, align 1")
     return [out.value(f"extractelement {type} {whole}, i32 {word}") for word in range(size // 4)]
+
+
+def load_rows(out: FunctionWriter, pointers: Sequence[str], size: int, is_undivided: bool = False) -> list[str]:
+    """Load `size` bytes for each lane of a vector, and return a vector for each word of those.
+
+    A lane's bytes come in one load, and the rows are then transposed. That is far less work than gathering words.
+    """
+    count = max(size // 4, 1)
+    lanes = len(pointers)
+    qualifier = undivided(size) if is_undivided else ""
+    if count == 1:
+        value = "poison"
+        for lane, pointer in enumerate(pointers):
+            [word] = load_whole(out, pointer, size)
+            value = out.value(f"insertelement {vector('i32', lanes)} {value}, i32 {word}, i32 {lane}")
+        return [value]
+    rows = [out.value(f"load {qualifier}{vector('i32', count)}, ptr {pointer}, align 1") for pointer in pointers]
+    # Vector `i` has row `i` of every `count` rows, so no word needs to leave its share of the vector.
+    vectors = [
+        fenced(out, vector("i32", lanes), 32 * lanes, out.concatenate("i32", count, rows[i::count]))
+        for i in range(count)
+    ]
+    joined = out.concatenate("i32", lanes, vectors)
+    firsts = [lane % count * lanes + lane - lane % count for lane in range(lanes)]
+    return [out.pick("i32", count * lanes, joined, [first + word for first in firsts]) for word in range(count)]
 
 
 def store_lane(out: FunctionWriter, worker: str, lane: str, target: str, size: int) -> None:
@@ -91,9 +117,9 @@ def store_lane(out: FunctionWriter, worker: str, lane: str, target: str, size: i
     for word in range(count):
         value = lane_word(out, worker, DATA + VECTOR_BYTES * word, lane, element)
         whole = out.value(f"insertelement {vector(element, count)} {whole}, {element} {value}, i32 {word}")
-    out.do(f"store {_undivided(size)}{vector(element, count)} {whole}, ptr {target}, align 1")
+    out.do(f"store {undivided(size)}{vector(element, count)} {whole}, ptr {target}, align 1")
 
 
-def _undivided(size: int) -> str:
+def undivided(size: int) -> str:
     """Return the qualifier that keeps LLVM from splitting a wide access."""
     return "volatile " if size > 4 else ""

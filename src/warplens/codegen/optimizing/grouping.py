@@ -75,11 +75,11 @@ def group_accesses(block: Speculated, first_site: int) -> Grouping:
 def _rows(access: Access, stages: Stages) -> list[tuple[Node, Node, list[int]]]:
     """Split an access's address into a high word, a root and the lanes' offsets, for each row of lanes.
 
-    The result is empty if the access can't be grouped.
+    The result is empty if the access can't be grouped. A partial load can, since an aligned one reads all its bytes.
     """
     low = as_affine(access.low)
     high = as_affine(access.high)
-    if access.partial or access.volatile or access.space not in _GROUPED_SPACES or not (low and high and high.is_flat):
+    if access.volatile or access.space not in _GROUPED_SPACES or not (low and high and high.is_flat):
         return []
     is_orderly = all(offset % access.size == 0 and abs(offset) < _MAX_OFFSET for offset in low.lane_offsets)
     if not is_orderly or stages.of(access.low, access.high) > stages.harmless:

@@ -5,8 +5,9 @@ A row runs along the innermost axis. In an interleaved tensor it is one group of
 
 from enum import IntEnum
 
+from warplens.ir.effects import Space
 from warplens.native.decorators import native
-from warplens.native.intrinsics import bits, lowest, peek, poke
+from warplens.native.intrinsics import bits, lowest, peek, peek_row, poke, poke_row
 from warplens.native.records import Words
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import WARP_SIZE
@@ -14,12 +15,14 @@ from warplens.runtime.state import Stop, UnitError, Use, Warp
 from warplens.runtime.stops import stop
 from warplens.runtime.units import bulk
 from warplens.runtime.units import tensor_map_layout as layout
+from warplens.runtime.units.access import host_address
 from warplens.runtime.units.bulk import CHUNK, Element
 from warplens.runtime.units.tensor_map_layout import FLAGS, SIZES, STRIDES
 
 _NAN = 0x7FF77FF77FF77FF7
 _TF32_NAN = 0x7FFFE000
 _FLIPPED_ATOM = 2
+_WIDEST_SWIZZLE = 128
 # Scratch space among the operands, past those that observers use: the corner, and the current row's coordinates.
 _CORNER = 10 * WARP_SIZE
 _INDICES = 11 * WARP_SIZE
@@ -124,6 +127,22 @@ def _round_to_tf32(host: int, size: int) -> None:
 
 
 @native
+def _try_chunks(warp: Warp, map: Words, tensor: int, shared: int, width: int, loads: int) -> int:
+    """Copy a row of whole chunks with one check of each side. Return False, having done nothing, if a check fails."""
+    first = shared & -_WIDEST_SWIZZLE
+    reach = (shared + width + _WIDEST_SWIZZLE - 1 & -_WIDEST_SWIZZLE) - first
+    tile = host_address(warp, 0, Space.GENERIC, first, reach, Use.STORE)
+    row = host_address(warp, 0, Space.GLOBAL, tensor, width, Use.LOAD if loads else Use.STORE)
+    if not (tile and row) or (tensor | shared | width) % CHUNK:
+        return False
+    for chunk in range(width // CHUNK):
+        here = row + chunk * CHUNK
+        there = tile + _swizzled(map, shared + chunk * CHUNK) - first
+        poke_row(there if loads else here, 2, peek_row(here if loads else there, 2))
+    return True
+
+
+@native
 def _copy_row(warp: Warp, pc: int, map: Words, start: int, shared: int, loads: int, routine: int) -> int:
     """Copy one row between the tensor at `start` and shared memory. Return True after a fault.
 
@@ -139,6 +158,9 @@ def _copy_row(warp: Warp, pc: int, map: Words, start: int, shared: int, loads: i
         first = bulk.signed_word(warp.worker.operands[_CORNER]) * _bits(map) // 8
         end = (map[SIZES] + 1) * _bits(map) // 8
     end = end if start else 0
+    is_plain = not (is_padded or routine or warp.observers or _flags(map, layout.ROUNDS_TO_TF32, 1))
+    if is_plain and first >= 0 and first + width <= end and _try_chunks(warp, map, start + first, shared, width, loads):
+        return False
     done = 0
     while done < width:
         at = first + done
