@@ -1,11 +1,13 @@
 """A disposable disk cache, keyed by content.
 
-An entry starts with the digest of its key and payload, and appears by an atomic rename. So a damaged, half-written or
+An entry starts with the digest of its key and payload, and appears by an atomic rename or is written into a
+reserved, empty file. So a damaged, half-written or
 misplaced entry reads as a miss, and a folder that can't be written only costs time. For the same reason any process may
 remove any entry, so the cache keeps to its size with no lock and no index.
 """
 
 import contextlib
+import fcntl
 import hashlib
 import io
 import json
@@ -24,6 +26,7 @@ from warplens.errors import InputError
 _DIGEST_BYTES = 32
 _DEFAULT_MEGABYTES = 2048
 _BLOCK_BYTES = 4096
+_RESERVED_BYTES = 1 << 17  # About what a reserved entry will hold.
 _TRIMS_PER_CACHE_FULL = 16
 _STALE_SECONDS = 3600
 _ENTRY = re.compile(r"[0-9a-f]{64}")
@@ -49,8 +52,11 @@ def digest(*parts: object) -> str:
 
 
 def has(kind: str, key: str) -> bool:
-    """Whether an entry exists. It is not verified, so `read` may still miss."""
-    return os.path.exists(folder() / kind / key)
+    """Whether an entry exists and has a payload. It is not verified, so `read` may still miss."""
+    try:
+        return os.path.getsize(os.path.join(folder(), kind, key)) > _DIGEST_BYTES
+    except OSError:
+        return False
 
 
 def read(kind: str, key: str) -> bytes | None:
@@ -79,9 +85,36 @@ def write(kind: str, key: str, payload: bytes) -> None:
             os.replace(scratch, directory / key)
         finally:
             Path(scratch).unlink(missing_ok=True)
-    # Trimming scans every entry, so only a sample of the writes do it. The key serves as the random number.
+    _trim_sometimes(key, len(payload))
+
+
+def reserve(kind: str, key: str) -> bool:
+    """Make an empty file for another process to `fill`, unless the entry exists. Return whether it does afterwards."""
+    directory = folder() / kind
+    try:
+        directory.mkdir(parents=True, exist_ok=True, mode=0o700)
+        os.close(os.open(directory / key, os.O_WRONLY | os.O_CREAT, 0o600))
+    except OSError:
+        return False
+    _trim_sometimes(key, _RESERVED_BYTES)
+    return True
+
+
+def fill(kind: str, key: str, make: Callable[[], bytes | None]) -> None:
+    """Write a reserved entry, unless it has gone, is written already, or is being made by another process.
+
+    This neither adds nor removes a file, so it never gets in the way of a program that is removing the cache.
+    """
+    with contextlib.suppress(OSError), open(folder() / kind / key, "r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not file.read(1) and (payload := make()):
+            file.write(_seal(key, payload) + payload)
+
+
+def _trim_sometimes(key: str, size: int) -> None:
+    """Trimming scans every entry, so only a sample of the writes do it. The key serves as the random number."""
     most = size_limit()
-    if zlib.crc32(key.encode()) / 2**32 * most < _TRIMS_PER_CACHE_FULL * _on_disk(len(payload)):
+    if zlib.crc32(key.encode()) / 2**32 * most < _TRIMS_PER_CACHE_FULL * _on_disk(size):
         trim(most)
 
 

@@ -73,7 +73,7 @@ def test_an_unknown_topic_is_refused(debug, topics):
 
 def test_each_change_of_tier_is_logged(debug, capsys):
     debug("tiers")
-    run(100_000, blocks=4)
+    run(100_000, blocks=8)
     lines = [
         re.fullmatch(r"warplens: \S+, instructions 0-7: (.*)", line) for line in capsys.readouterr().err.splitlines()
     ]

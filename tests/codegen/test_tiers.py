@@ -48,11 +48,11 @@ def counted(iterations):
 def test_a_running_warp_moves_to_compiled_code_with_its_registers_and_its_clock(compiled_regions, monkeypatch):
     counted(10)
     assert not compiled_regions
-    moved = counted(20_000)
+    moved = counted(150_000)
     assert len(compiled_regions) == 1
     for tuning in ("interpreted", "never"):
         monkeypatch.setenv("WARPLENS_TUNING", tuning)
-        assert counted(20_000) == moved
+        assert counted(150_000) == moved
 
 
 def test_every_tier_interleaves_warps_alike_in_a_streaming_loop(monkeypatch):

@@ -1,7 +1,8 @@
-"""Manage a kernel's host code. A region is encoded or compiled when a warp first reaches it, and again when hot."""
+"""Manage a kernel's host code. A region is encoded when a warp first reaches it, and compiled once it is hot."""
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from warplens import collector, settings
 from warplens.analysis.cfg.flow import BasicBlock, Flow
 from warplens.codegen import symbols
+from warplens.codegen.background.requests import Requests
 from warplens.codegen.interpreter import bytecode
 from warplens.codegen.interpreter.bytecode import Bytecode
 from warplens.codegen.layout import CodeLayout
@@ -27,8 +29,37 @@ if TYPE_CHECKING:
 _WHOLE = 0
 _PARTIAL = 1
 _EITHER = slice(_WHOLE, _PARTIAL + 1)
-_RUNS_BEFORE_COMPILING = 2048
+
+# These count the warp instructions that a region has interpreted, for each instruction that it has.
+RUNS_BEFORE_REQUESTING = 1 << 11
+"""A region is then compiled in the background, which costs its kernel next to nothing."""
+_RUNS_BEFORE_WAITING = 1 << 16
+"""A region has then lost as much time in the interpreter as compiling takes: 7 ns a run, against 0.5 ms."""
+WORTH_A_PROCESS = 1 << 19
+"""Code that has run fewer warp instructions than this is not worth starting a process for."""
 _UNLIMITED = 1 << 62
+
+
+@dataclass(eq=False)
+class _Region:
+    """A region that has been reached in the interpreter or in baseline code.
+
+    `columns` says whether whole warps have reached it, and partial ones. `granted` sums its bytecode's budgets.
+    """
+
+    blocks: list[BasicBlock]
+    columns: set[int] = field(default_factory=set)
+    bytecode: Bytecode | None = None
+    granted: int = 0
+    baseline: int = 0
+
+    @property
+    def starts(self) -> list[int]:
+        return [block.start for block in self.blocks]
+
+    @property
+    def length(self) -> int:
+        return self.blocks[-1].end - self.blocks[0].start
 
 
 class HostCode:
@@ -46,7 +77,10 @@ class HostCode:
         self._keeps_all = keeps_all
         self._tables: dict[Variant, NDArray[np.int64]] = {}
         self._libraries: list[jit.LinkedCode] = []
-        self._bytecode: dict[int, Bytecode] = {}
+        self._regions: dict[int, _Region] = {}
+        self._requests = Requests(flow, key, keeps_all)
+        self._awaited: list[_Region] = []
+        """The hot regions whose baseline code has been requested."""
 
     def table(self, variant: Variant) -> NDArray[np.int64]:
         """Return the dispatch table of a variant.
@@ -59,11 +93,43 @@ class HostCode:
         return self._tables[variant]
 
     def provide(self, address: int, pc: int, is_whole: bool) -> None:
-        """Fill in the code for `pc` in the dispatch table at `address`, after a warp has stopped for lack of it."""
+        """Serve a warp that has stopped for code at `pc`, in the dispatch table at `address`."""
         with jit.LOCK, collector.paused():
             variant = self._variant_at(address)
-            if variant is not None or not self._try_interpreter(pc):
-                self._compile(variant, pc, is_whole)
+            column = _WHOLE if is_whole else _PARTIAL
+            if variant is None:
+                self._provide_first_tiers(self._reached(pc, column))
+            elif self.table(variant)[pc, column]:
+                return
+            elif isinstance(variant, Stepping):
+                blocks = [BasicBlock(i, i + 1) for block in self._layout.blocks_at(pc) for i in block.indices]
+                self.table(variant)[[block.start for block in blocks], _EITHER] = self._compile(blocks, variant)
+            else:
+                self._provide_optimized(self._reached(pc, column), variant, column)
+
+    def adopt_finished(self) -> None:
+        """Move the hot regions whose baseline code has been compiled in the background to that code."""
+        if self._awaited:
+            with jit.LOCK:
+                for region in [each for each in self._awaited if self._requests.request(each.blocks)]:
+                    self._use_baseline(region)
+
+    def compile_requested(self) -> None:
+        """Move all hot regions to baseline code, and compile it here if it is not ready."""
+        with jit.LOCK, collector.paused():
+            for region in list(self._awaited):
+                self._use_baseline(region)
+
+    def request_optimized(self, variant: Specialization) -> bool:
+        """Have the regions that warps have reached optimized in the background. Return whether all are ready."""
+        if variant in self._tables:
+            return True
+        with jit.LOCK:
+            regions = self._regions.values()
+            ready = [bool(region.baseline) or self._requests.request(region.blocks) for region in regions]
+            for region in (region for region in regions if self._can_optimize(region)):
+                ready += [self._requests.request(region.blocks, variant, each == _WHOLE) for each in region.columns]
+            return bool(ready) and all(ready)
 
     def materialize(self, warp: Warp) -> None:
         """Make all lanes of a paused warp's registers valid, whichever of this kernel's tables it runs."""
@@ -74,67 +140,84 @@ class HostCode:
     def _variant_at(self, address: int) -> Variant:
         return next(variant for variant, table in list(self._tables.items()) if table.ctypes.data == address)
 
-    def _try_interpreter(self, pc: int) -> bool:
-        """Give the region at `pc` to the interpreter, and return whether it should run there.
-
-        The answer is no if the region is hot, if an earlier process has compiled it, or if `WARPLENS_TUNING` asks for
-        compiled code.
-        """
-        table = self.table(None)
+    def _reached(self, pc: int, column: int) -> _Region:
+        """Note that a warp has reached the region at `pc`, and return it."""
         blocks = self._layout.blocks_at(pc)
-        first = blocks[0].start
-        if first in self._bytecode:
-            return self._bytecode[first].budget >= 0
-        tier = chosen_tier()
-        is_compiled = tier is None and jit.is_cached(self._code_key(blocks, None, False))
-        if table[pc].any() or is_compiled or tier in (Tier.BASELINE, Tier.OPTIMIZING):
-            return False
+        region = self._regions.setdefault(blocks[0].start, _Region(blocks))
+        region.columns.add(column)
+        return region
 
+    def _can_optimize(self, region: _Region) -> bool:
+        """Return False for the rest of a basic block that an indirect branch has entered in its middle."""
+        return self._layout.starts_block(region.blocks[0].start)
+
+    def _provide_first_tiers(self, region: _Region) -> None:
+        """Give a region baseline code if that is cached, chosen or worth waiting for, and else bytecode."""
+        tier = chosen_tier()
+        is_cached = tier is None and not region.bytecode and self._requests.is_ready(region.blocks)
+        if region.baseline or is_cached or tier in (Tier.BASELINE, Tier.OPTIMIZING):
+            self._use_baseline(region)
+            return
+        code = region.bytecode = region.bytecode or self._encode(region)
+        if code.budget <= 0:
+            most = _RUNS_BEFORE_WAITING * region.length
+            if region.granted and tier is None and (region.granted >= most or self._await(region)):
+                self._use_baseline(region)
+                return
+            first = max(RUNS_BEFORE_REQUESTING * region.length, WORTH_A_PROCESS)
+            code.budget = more = _UNLIMITED if tier else min(region.granted or first, most - region.granted)
+            region.granted += 0 if tier else more
+        self._publish(region, bytecode.interpreter())
+
+    def _await(self, region: _Region) -> bool:
+        """Request a hot region's baseline code, and return whether it is ready."""
+        if region not in self._awaited:
+            self._awaited.append(region)
+        return self._requests.request(region.blocks)
+
+    def _encode(self, region: _Region) -> Bytecode:
         def encode() -> bytes:
             from warplens.codegen.interpreter import encoder
 
-            return encoder.encode(self._flow(), blocks)
+            return encoder.encode(self._flow(), region.blocks)
 
-        loaded = self._bytecode[first] = Bytecode((self._key, blocks), len(blocks), encode)
-        loaded.budget = _UNLIMITED if tier else _RUNS_BEFORE_COMPILING * (blocks[-1].end - first)
-        starts = [block.start for block in blocks]
-        table[starts, BYTECODE_COLUMN] = loaded.entries  # This comes first, since other threads may be running.
-        table[starts, _EITHER] = bytecode.interpreter()
-        _log_tier(self._label(blocks, "interpreter"))
+        code = Bytecode((self._key, region.blocks), len(region.blocks), encode)
+        self.table(None)[region.starts, BYTECODE_COLUMN] = code.entries
+        _log_tier(self._label(region.blocks, "interpreter"))
         if settings.debugs("ir"):
             from warplens.codegen import dumps
 
-            dumps.dump_instructions(self._flow(), blocks)
-        return True
+            dumps.dump_instructions(self._flow(), region.blocks)
+        return code
+
+    def _use_baseline(self, region: _Region) -> None:
+        region.baseline = region.baseline or self._compile(region.blocks, None)
+        self._publish(region, region.baseline)
+        if region in self._awaited:
+            self._awaited.remove(region)
+
+    def _publish(self, region: _Region, function: int) -> None:
+        """Enter a function in the first tiers' table, only for the kinds of warp that have reached its region.
+
+        The other kind will stop there once, which tells that its optimized code is needed too.
+        """
+        for column in region.columns:
+            self.table(None)[region.starts, column] = function
+
+    def _provide_optimized(self, region: _Region, variant: Specialization, column: int) -> None:
+        """Give a region its optimized code for whole warps or for partial ones. That falls back on baseline code."""
+        self._use_baseline(region)
+        function = region.baseline
+        if self._can_optimize(region):
+            function = self._compile(region.blocks, variant, column == _WHOLE, region.baseline)
+        self.table(variant)[region.starts, column] = function
 
     def _label(self, blocks: list[BasicBlock], tier: str) -> str:
         """Name a region's code for the log of tiers and for the perf map."""
         return f"{self._name}, instructions {blocks[0].start}-{blocks[-1].end - 1}: {tier}"
 
-    def _code_key(self, blocks: list[BasicBlock], variant: Variant, is_whole: bool) -> object:
-        return self._key, blocks, variant, is_whole
-
-    def _compile(self, variant: Variant, pc: int, is_whole: bool) -> None:
-        """Compile the region at `pc`, or load it from the cache, and enter it in the variant's dispatch table.
-
-        Only optimized code has one function for whole warps and another for partial ones. It falls back on baseline
-        code, so that is compiled first.
-        """
-        is_optimized = isinstance(variant, Specialization)
-        column = _WHOLE if is_whole else _PARTIAL
-        table = self.table(variant)
-        is_interpreted = table[pc, BYTECODE_COLUMN] and table[pc, column] == bytecode.interpreter()
-        if table[pc, column] and not is_interpreted:
-            return
-        baseline = self.table(None)[:, column]
-        if is_optimized:
-            self._compile(None, pc, is_whole)
-        if is_optimized and not self._layout.starts_block(pc):
-            table[pc, column] = baseline[pc]
-            return
-        blocks = self._layout.blocks_at(pc)
-        if isinstance(variant, Stepping):
-            blocks = [BasicBlock(i, i + 1) for block in blocks for i in block.indices]
+    def _compile(self, blocks: list[BasicBlock], variant: Variant, is_whole: bool = False, baseline: int = 0) -> int:
+        """Compile a region or load it from the cache, and return its function's address."""
         label = self._label(blocks, tier_name(variant, is_whole))
         _log_tier(label)
         write = functools.cache(lambda: [self._compiler.write(blocks, variant, is_whole, host())])
@@ -143,13 +226,13 @@ class HostCode:
         if settings.debugs("llvm"):
             settings.debug_print(module(write())[0])
         library = jit.load(
-            self._code_key(blocks, variant, is_optimized and is_whole),
+            self._requests.code_key(blocks, variant, is_whole),
             write,
-            lambda symbol: int(baseline[pc]) if symbol == BASELINE else symbols.address_of(symbol),
+            lambda symbol: baseline if symbol == BASELINE else symbols.address_of(symbol),
             label=label,
         )
         self._libraries.append(library)
-        table[[block.start for block in blocks], column if is_optimized else _EITHER] = library.addresses[ENTRY]
+        return library.addresses[ENTRY]
 
     @functools.cached_property
     def _compiler(self) -> "KernelCompiler":

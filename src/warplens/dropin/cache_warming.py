@@ -38,7 +38,7 @@ def warm() -> None:
 
     [kernel] = warplens.load(Path(__file__).with_name("common.sass"), "sm_90a").values()
     kernel(1, 32, [np.zeros(1024, np.uint32)], shared_mem=1024)
-    cache.write(_KIND, _key(), b"")
+    cache.write(_KIND, _key(), b"done")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from warplens.codegen.variants import Specialization, Stepping, Tier, chosen_tier
+from warplens.codegen.variants import Stepping
 from warplens.launch import faults, nesting, threads
 from warplens.launch.arguments.fragments import lane_values
 from warplens.launch.instruments import Instrument
@@ -24,6 +24,7 @@ from warplens.launch.observers import Observer
 from warplens.launch.output import write_unchanged
 from warplens.launch.queued import Origin
 from warplens.launch.spinning import SpinDetector
+from warplens.launch.tiering import Tiering
 from warplens.launch.worker import Worker, register_words
 from warplens.native.linking import address_of, callable_of
 from warplens.native.records import array_at
@@ -36,8 +37,6 @@ from warplens.runtime.state import MOST_OBSERVERS, Block, Stop, Warp
 _RESIDENT_BYTES = 128 << 20  # Running blocks get more memory than this only if they seem to wait for others.
 _POLL_SECONDS = 0.02
 _FIRST_ADMISSION = 32  # After this many poll intervals in which no block ends, any kernel gets more blocks.
-_RUNS_BEFORE_OPTIMIZING = 1024
-_MATRIX_RUNS_BEFORE_OPTIMIZING = 1 << 16  # Its time goes to routines, which optimizing makes no faster.
 
 
 class Run:
@@ -63,11 +62,8 @@ class Run:
             self._enter = functools.partial(launch.request.late_buffers.run, self._adopt_buffers, self._enter)
         self._translation = launch.executable.translation(self._instruments)
         launch.record.host_threads = self._host_threads
-        launch.record.code = array_at(self._translation.compiled.table(None))
         self._subscribe()
-        self._specialization = Specialization(launch.block)
-        self._may_optimize = launch.request.registers is None  # A fragment's registers are read at its end.
-        self._optimize_if_hot(0)
+        self._tiering = Tiering(launch, self._translation)
         self.first_worker = self._new_worker()
 
     def _subscribe(self) -> None:
@@ -131,6 +127,7 @@ class Run:
 
     def resume(self, stop: Stop) -> None:
         """Finish a run that the first worker has restarted by itself, and that has just returned `stop`."""
+        self._tiering.start()
         self._cancelled = False
         self._helpers = []
         self.workers = [self.first_worker]
@@ -265,30 +262,13 @@ class Run:
             self._serve(worker, stop)
             if self._cancelled:
                 return Stop.NONE
-        self._optimize_if_hot(record.retired - before)
+        self._tiering.count(record.retired - before)
         if launch.budget is not None and self.retired > launch.budget:
             block = _running_block([worker]) or Block.at(record.blocks[0])
             raise faults.in_running_warp(
                 launch, block, "budget", f"the launch is past its budget of {launch.budget:,} warp instructions"
             )
         return stop
-
-    def _optimize_if_hot(self, retired: int) -> None:
-        """Count `retired` instructions. Once the kernel is hot, blocks that start from then on get optimized code."""
-        if not self._may_optimize:
-            return
-        translation = self._translation
-        translation.retired[self._specialization] += retired
-        runs = (
-            _MATRIX_RUNS_BEFORE_OPTIMIZING
-            if self.launch.executable.needs.multiplies_matrices
-            else _RUNS_BEFORE_OPTIMIZING
-        )
-        enough = max(scheduler.POLL_INSTRUCTIONS, runs * translation.instructions)
-        tier = chosen_tier()
-        if tier is Tier.OPTIMIZING or tier is None and translation.retired[self._specialization] >= enough:
-            self.launch.record.code = array_at(translation.compiled.table(self._specialization))
-            self._may_optimize = False
 
     def _serve(self, worker: Worker, stop: Stop) -> None:
         """Give a stopped worker the code or the call that it needs, or else raise its fault."""

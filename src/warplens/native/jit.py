@@ -15,6 +15,8 @@ from warplens import cache, settings, sources
 from warplens.native.host import Host, host
 from warplens.native.writer import FunctionWriter, module
 
+KIND = "code"
+"""The kind of the cache's entries that hold object code."""
 LOCK = threading.RLock()
 # A forked child has none of its parent's other threads, so none of them may be in the middle of compiling.
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
@@ -62,12 +64,15 @@ def object_code(text: str, target: Host, optimize: bool = False) -> bytes:
         return bytes(machine.emit_object(parsed))
 
 
-def _cache_key(key: object) -> str:
+def cache_key(key: object) -> str:
     return cache.digest(key, host(), llvmlite.__version__, sources.digest(__name__))
 
 
-def is_cached(key: object) -> bool:
-    return cache.has("code", _cache_key(key))
+def entry(functions: Sequence[FunctionWriter], target: Host, optimize: bool = False) -> bytes:
+    """Compile functions to an entry for the cache: a line with their exports and imports, and then the object file."""
+    text, imports = module(functions)
+    names = json.dumps([[function.name for function in functions if not function.is_private], imports])
+    return names.encode() + b"\n" + object_code(text, target, optimize)
 
 
 def load(
@@ -82,16 +87,9 @@ def load(
     `key` must cover the source that writes them. `resolve` gives the address of each symbol that they import. `label`
     names the code in a perf map.
     """
-
-    def build() -> bytes:
-        functions = write()
-        text, imports = module(functions)
-        names = json.dumps([[function.name for function in functions if not function.is_private], imports])
-        return names.encode() + b"\n" + object_code(text, host(), optimize)
-
     with LOCK:
-        entry = cache.cached("code", _cache_key(key), build)
-        names, _, code = entry.partition(b"\n")
+        stored = cache.cached(KIND, cache_key(key), lambda: entry(write(), host(), optimize))
+        names, _, code = stored.partition(b"\n")
         exports, imports = json.loads(names)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in imports:
