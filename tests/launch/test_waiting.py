@@ -5,7 +5,7 @@ import pytest
 from support import cuda, quick_cuda
 
 import warplens
-from warplens.launch import run, spinning
+from warplens.launch import admission, spinning
 
 BUDGET = 1 << 29  # A deadlock that is not found fails a test, and does not hang it.
 LIBRARY = """
@@ -143,7 +143,7 @@ __global__ void __launch_bounds__(1024) k(unsigned* counts) {
 
 @pytest.mark.parametrize("polled", ["", "polls++"])
 def test_every_grid_that_fits_the_gpu_is_resident(polled, monkeypatch):
-    monkeypatch.setattr(run, "_RESIDENT_BYTES", 4 << 20)
+    monkeypatch.setattr(admission, "RESIDENT_BYTES", 4 << 20)
     kernel = cuda(GRID_BARRIER.replace("POLLED", polled))
     counts = np.zeros(2, np.uint32)
     kernel(60, 1024, [counts], max_instructions=BUDGET)

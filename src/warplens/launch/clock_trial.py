@@ -121,6 +121,7 @@ class ClockTrial:
         memory = copy_of(ctypes.string_at(self._launch.record.address, size), size)
         record = LaunchState.at(memory.ctypes.data)
         record.next_block = record.blocks
+        record.host_threads = 1
         record.subscription_count = record.seed = record.texture_count = 0
         record.segments = self._memory.segments.address
         with contextlib.ExitStack() as stack:

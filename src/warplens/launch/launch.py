@@ -1,7 +1,6 @@
 """A launch that has been validated for its kernel and architecture, and laid out in memory for compiled code."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from warplens.errors import InputError
 from warplens.launch import constants, validation
 from warplens.launch.arguments import fragments, overlaps, packing
+from warplens.launch.cores import usable_cores
 from warplens.launch.memory.address_space import (
     AddressSpace,
     Buffer,
@@ -22,7 +22,7 @@ from warplens.launch.memory.address_space import (
 from warplens.launch.memory.heap import HeapWatcher
 from warplens.launch.program import Program
 from warplens.launch.queued import ChildGridQueue, StreamPosition
-from warplens.launch.request import Dimensions, Request, whole_number
+from warplens.launch.request import MOST_THREADS, Dimensions, Request, whole_number
 from warplens.native.records import array_at, size_of
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, DEFAULT_STACK_BYTES, WINDOW_BITS, Window
 from warplens.program.arch import (
@@ -49,9 +49,7 @@ def _supplied_banks(given: Mapping[int, Any]) -> dict[int, Bytes]:
 
 
 def _host_threads(asked: int | None) -> int:
-    if asked is not None:
-        return whole_number("threads", asked, 1, 1024)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cores() if asked is None else whole_number("threads", asked, 1, MOST_THREADS)
 
 
 def _optional_count(name: str, value: int | None) -> int | None:
@@ -191,6 +189,8 @@ class Launch:
         record = self.record = LaunchState.at(self._record_memory.ctypes.data)
         record.blocks = self.blocks
         record.threads = self.threads
+        record.host_threads = 1
+        record.may_wait = executable.needs.may_wait
         record.cluster_blocks = math.prod(self.cluster)
         record.grid_x = self.grid[0] // self.cluster[0]
         record.grid_y = self.grid[1] // self.cluster[1]

@@ -23,10 +23,11 @@ class Repeater:
         self._worker = self._run.first_worker.record.address
         self._parameters = launch.banks[0][launch.kernel.parameter_base :].data
         self.size = self._measure()
-        """The bytes of memory that the launch's workers hold."""
+        """The bytes of memory that the launch's worker holds."""
 
     def _measure(self) -> int:
-        return sum(worker.slot_bytes * len(worker.slots) for worker in self._run.workers)
+        worker = self._run.first_worker
+        return worker.layout.slot_bytes * len(worker.slots)
 
     def start(self, parameters: bytes) -> bool:
         """Run for one poll interval, and return whether the launch has finished. A small one needs no more Python."""

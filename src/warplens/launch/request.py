@@ -13,6 +13,7 @@ from warplens.launch.memory.address_space import Arguments
 from warplens.launch.memory.late_buffers import LateBuffers
 from warplens.program.arch import MAX_BLOCK
 
+MOST_THREADS = 1024
 Dimensions = tuple[int, int, int]
 Progress = Callable[[int, int, int], None]
 """A function that is called with the blocks finished, the blocks in all, and the warp instructions so far."""

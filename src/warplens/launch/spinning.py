@@ -64,7 +64,9 @@ class SpinDetector:
             self._rounds = []
             self._seen = {}
         self.stalled += 1
-        interval = max(_PATIENCE, sum(worker.state_bytes * len(worker.slots) for worker in workers) // _BYTES_PER_POLL)
+        interval = max(
+            _PATIENCE, sum(worker.layout.state_bytes * len(worker.slots) for worker in workers) // _BYTES_PER_POLL
+        )
         rounds = [worker.record.rounds for worker in workers]
         all_ran = all(now >= before + 2 for now, before in zip(rounds, self._rounds, strict=False))
         if self.stalled % interval or not all_ran:

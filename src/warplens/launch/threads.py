@@ -1,4 +1,6 @@
-"""Host threads that stay for a moment after a job, because waking one is several times quicker than starting one."""
+"""Python threads for background jobs. Each stays for a moment after its job, since waking one is quicker than
+starting one.
+"""
 
 import os
 import sys

@@ -7,8 +7,8 @@ registers, its parked lanes, and its threads' stacks.
 
 import contextlib
 import ctypes
+import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,24 +16,18 @@ from numpy.typing import NDArray
 from warplens.launch.instruments import Instrument
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Bytes, zeros
-from warplens.native.records import array_at, offset_of, size_of
+from warplens.launch.request import Dimensions
+from warplens.native.linking import quick_callable_of
+from warplens.native.records import array_at, layout, offset_of, size_of
 from warplens.program.addresses import STACK_TOP
 from warplens.program.arch import TENSOR_COLUMNS, TENSOR_LANES, WARP_SIZE
 from warplens.program.operands import Register
 from warplens.runtime import state
-from warplens.runtime.state import VECTOR_BYTES, Block, ParkedLanes, ScratchOwner, Warp, register_offset
+from warplens.runtime.slots import SlotPlan, lay_out
+from warplens.runtime.state import VECTOR_BYTES, Block, ParkedLanes, Warp, register_offset
 
 _CLOCK_FIELDS = slice(offset_of(Warp, "slice_state") // 8, offset_of(Warp, "pc") // 8)
 _TENSOR_BYTES = 4 * TENSOR_LANES * TENSOR_COLUMNS
-
-
-class _ScratchPlace(NamedTuple):
-    """The offsets in a slot of one instrument's scratch space."""
-
-    scratch_owner: ScratchOwner
-    block: int
-    first_warp: int
-    warp_bytes: int
 
 
 def _aligned(size: int) -> int:
@@ -46,61 +40,132 @@ def register_words(warp: Warp, register: Register) -> NDArray[np.uint32]:
     return np.ctypeslib.as_array((ctypes.c_uint32 * count).from_address(warp.address + register_offset(register)))
 
 
+@functools.lru_cache(maxsize=64)
+def _thread_indices(block: Dimensions) -> NDArray[np.uint32]:
+    return np.array(list(state.thread_indices(block).values()), np.uint32)
+
+
+class SlotLayout:
+    """Where everything lies in the slots of one run. Its code uses `registers` R registers."""
+
+    def __init__(self, launch: Launch, registers: int, instruments: Sequence[Instrument]) -> None:
+        self.launch = launch
+        registers = max([registers, *(r.number + 1 for r in launch.registers if r.file == "R")])
+        hides_registers = any(instrument.hides_registers for instrument in instruments)
+        self.hidden_bytes = state.hidden_bytes(registers) if hides_registers else 0
+        paths = size_of(Warp) + VECTOR_BYTES * registers
+        local = paths + _aligned(launch.path_capacity * size_of(ParkedLanes))
+        # An odd number of cache lines keeps the same register of different warps in different sets of the cache.
+        warp_bytes = self.hidden_bytes + local + WARP_SIZE * launch.stack_bytes | 64
+
+        shared = _aligned(size_of(Block))
+        tensor_memory = shared + _aligned(launch.shared_bytes)
+        self.warps_offset = tensor_memory + _TENSOR_BYTES * launch.executable.needs.uses_tensor_memory
+        self.state_bytes = self.warps_offset + launch.warps * warp_bytes
+        """The size of a slot without the instruments' scratch space."""
+        self.slot_bytes = self.state_bytes
+        self._scratch = np.array([self._add_scratch(instrument) for instrument in instruments], np.int64)
+        self._thread_indices = _thread_indices(launch.block)
+        fields = {
+            "shared": shared,
+            "tensor_memory": tensor_memory,
+            "first_warp": self.warps_offset + self.hidden_bytes,
+            "warp_bytes": warp_bytes,
+            "paths": paths,
+            "local": local,
+            "warps": launch.warps,
+            "shared_limit": launch.shared_bytes,
+            "stack_limit": STACK_TOP - launch.stack_bytes,
+            "windows": array_at(launch.window_table),
+            "window_count": len(launch.window_table),
+            "banks": array_at(launch.bank_table),
+            "thread_indices": array_at(self._thread_indices),
+            "scratch": array_at(self._scratch),
+            "scratch_count": len(instruments),
+        }
+        self._memory = np.array([fields[name] for name in layout(SlotPlan)], np.int64)
+        self.plan = SlotPlan.at(array_at(self._memory))
+
+    def _add_scratch(self, instrument: Instrument) -> tuple[int, int, int, int]:
+        """Reserve an instrument's scratch space at the end of the slot, and return its `ScratchPlace`."""
+        launch = self.launch
+        cluster_warps = launch.warps * launch.record.cluster_blocks
+        wanted = instrument.scratch_bytes(cluster_warps, launch.shared_bytes, launch.stack_bytes)
+        block = self.slot_bytes
+        first_warp = block + _aligned(wanted.block)
+        self.slot_bytes = first_warp + launch.warps * _aligned(wanted.warp)
+        return instrument.scratch_owner, block, first_warp, _aligned(wanted.warp)
+
+
 class Worker:
     """One host thread's share of a launch: its slots, and the `WorkerState` that native code sees as `record`."""
 
-    def __init__(
-        self, launch: Launch, number: int, slots: int, registers: int, instruments: Sequence[Instrument]
-    ) -> None:
-        self.launch = launch
+    def __init__(self, layout: SlotLayout, number: int, slots: int) -> None:
+        self.layout = layout
+        self.launch = launch = layout.launch
         self.number = number
-        registers = max([registers, *(r.number + 1 for r in launch.registers if r.file == "R")])
-
-        hides_registers = any(instrument.hides_registers for instrument in instruments)
-        self._hidden = state.hidden_bytes(registers) if hides_registers else 0
-        self._paths_offset = size_of(Warp) + VECTOR_BYTES * registers
-        self._local_offset = self._paths_offset + _aligned(launch.path_capacity * size_of(ParkedLanes))
-        # An odd number of cache lines keeps the same register of different warps in different sets of the cache.
-        self._warp_bytes = self._hidden + self._local_offset + WARP_SIZE * launch.stack_bytes | 64
-
-        self._shared_offset = _aligned(size_of(Block))
-        self._tensor_offset = self._shared_offset + _aligned(launch.shared_bytes)
-        self._warps_offset = self._tensor_offset + _TENSOR_BYTES * launch.executable.needs.uses_tensor_memory
-        self.state_bytes = self._warps_offset + launch.warps * self._warp_bytes
-        """The size of a slot without the instruments' scratch space."""
-        self.slot_bytes = self.state_bytes
-        self._scratch = [self._add_scratch(instrument) for instrument in instruments]
-
         self._memory = zeros(size_of(state.WorkerState))
-        self.record = state.WorkerState.at(self._memory.ctypes.data)
+        self.record = state.WorkerState.at(array_at(self._memory))
         self.record.launch = launch.record
+        self._inherited = 0
         self.slots: list[Bytes] = []
         self.grow(slots)
         for register, words in launch.registers.items():
             register_words(self.first_warp, register)[:] = words
 
-    def _add_scratch(self, instrument: Instrument) -> _ScratchPlace:
-        """Reserve an instrument's scratch space at the end of the slot."""
-        launch = self.launch
-        cluster_warps = launch.warps * launch.record.cluster_blocks
-        wanted = instrument.scratch_bytes(cluster_warps, launch.shared_bytes, launch.stack_bytes)
-        place = _ScratchPlace(
-            instrument.scratch_owner, self.slot_bytes, self.slot_bytes + _aligned(wanted.block), _aligned(wanted.warp)
-        )
-        self.slot_bytes = place.first_warp + launch.warps * place.warp_bytes
-        return place
-
     @property
     def first_warp(self) -> Warp:
         return Warp.at(Block.at(self.record.blocks[0]).warps[0])
 
+    @property
+    def retired(self) -> int:
+        """The number of warp instructions that this worker has run."""
+        return self.record.retired - self._inherited
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the worker has no running block, and has claimed none."""
+        blocks = map(Block.at, self._table[: len(self.slots)].tolist())
+        is_running = any(block.alive or block.pending for block in blocks)
+        return not is_running and self.record.next_block == self.record.claimed_until
+
     def grow(self, slots: int) -> None:
         """Allocate slots until there are at least `slots`, in whole clusters."""
         slots += -slots % self.launch.record.cluster_blocks
-        self.slots += [self._new_slot() for _ in range(slots - len(self.slots))]
-        self._table = np.array([slot.ctypes.data for slot in self.slots], np.int64)
+        self._use_slots(self.slots + [zeros(self.layout.slot_bytes) for _ in range(slots - len(self.slots))])
+
+    def take_slots(self, other: "Worker", count: int) -> None:
+        """Give this new worker the last `count` slots of a paused one, with their blocks."""
+        self._inherited = self.record.retired = other.record.retired  # The blocks' clocks must not go back.
+        self._use_slots(other.slots[-count:])
+        for block in map(Block.at, self._table.tolist()):
+            block.first_slot -= len(other.slots) - count
+        other.keep_slots(len(other.slots) - count)
+
+    def keep_slots(self, count: int) -> None:
+        """Give up all but the first `count` slots."""
+        del self.slots[count:]
+        self.record.slots = count
+        self.record.slot %= count
+
+    def _use_slots(self, slots: list[Bytes]) -> None:
+        """Replace the slots by a longer list that begins with them, and lay out the new ones."""
+        addresses = [array_at(slot) for slot in slots]
+        self._lay_out(addresses[len(self.slots) :])
+        self.slots = slots
+        self._table = np.array(addresses, np.int64)
         self.record.blocks = array_at(self._table)
-        self.record.slots = len(self.slots)
+        self.record.slots = len(slots)
+
+    def _lay_out(self, addresses: list[int]) -> None:
+        for address in addresses:
+            quick_callable_of(lay_out)(self.layout.plan.address, self.record.address, address)
+
+    def use_new_windows(self) -> None:
+        """Point every warp to the launch's table of windows, after that has been replaced."""
+        self.layout.plan.windows = array_at(self.launch.window_table)
+        self.layout.plan.window_count = len(self.launch.window_table)
+        self._lay_out([array_at(slot) for slot in self.slots])
 
     def running_blocks(self) -> Iterator[Block]:
         return (block for slot in self.slots if (block := Block.at(slot.ctypes.data)).alive)
@@ -112,7 +177,7 @@ class Worker:
     @contextlib.contextmanager
     def restored_afterwards(self) -> Iterator[None]:
         """Undo what the body of the `with` statement does to the worker and its blocks, but for their scratch space."""
-        parts = [self._memory, *(slot[: self.state_bytes] for slot in self.slots)]
+        parts = [self._memory, *(slot[: self.layout.state_bytes] for slot in self.slots)]
         saved = [part.copy() for part in parts]
         try:
             yield
@@ -125,54 +190,12 @@ class Worker:
         for slot in self.slots:
             if (block := Block.at(slot.ctypes.data)).alive:
                 yield f"{block.index} {block.runnable}".encode()
-                yield slot[offset_of(Block, "barriers") : self._warps_offset].tobytes()
+                yield slot[offset_of(Block, "barriers") : self.layout.warps_offset].tobytes()
                 warps = self._warp_rows(slot).copy()
                 warps[:, _CLOCK_FIELDS] = 0
                 yield from (warp.tobytes() for warp in warps)
 
     def _warp_rows(self, slot: Bytes) -> NDArray[np.int64]:
         """View a slot's warps as an array of 64-bit words, with a row for each warp that starts at its `Warp`."""
-        rows = slot[self._warps_offset : self.state_bytes].view(np.int64).reshape(self.launch.warps, -1)
-        return rows[:, self._hidden // 8 :]
-
-    def _window_fields(self) -> dict[str, int]:
-        return {"windows": array_at(self.launch.window_table), "window_count": len(self.launch.window_table)}
-
-    def use_new_windows(self) -> None:
-        """Point every warp to the launch's table of windows, after that has been replaced."""
-        for slot in self.slots:
-            for name, value in self._window_fields().items():
-                self._warp_rows(slot)[:, offset_of(Warp, name) // 8] = value
-
-    def _new_slot(self) -> Bytes:
-        """Allocate a slot, and fill in the fields that are the same for every block that will use it."""
-        launch = self.launch
-        slot = zeros(self.slot_bytes)
-        start = slot.ctypes.data
-        rows = self._warp_rows(slot)
-        numbers = np.arange(launch.warps)
-        warps = start + self._warps_offset + self._hidden + self._warp_bytes * numbers
-        Block.at(start).tensor_memory = array_at(slot[self._tensor_offset :])
-        for place in self._scratch:
-            Block.at(start).scratch[place.scratch_owner] = start + place.block
-            rows[:, offset_of(Warp, "scratch") // 8 + place.scratch_owner] = (
-                start + place.first_warp + place.warp_bytes * numbers
-            )
-        slot[offset_of(Block, "warps") :][: warps.nbytes] = warps.view(np.uint8)
-        fields: dict[str, Any] = {
-            "worker": self.record.address,
-            "block": start,
-            "number": numbers,
-            "paths": warps + self._paths_offset,
-            **self._window_fields(),
-            "banks": array_at(launch.bank_table),
-            "shared": start + self._shared_offset,
-            "shared_limit": launch.shared_bytes,
-            "local": warps + self._local_offset,
-            "stack_limit": STACK_TOP - launch.stack_bytes,
-        }
-        for name, value in fields.items():
-            rows[:, offset_of(Warp, name) // 8] = value
-        for name, values in state.thread_indices(launch.block).items():
-            rows.view(np.uint32)[:, offset_of(Warp, name) // 4 :][:, :WARP_SIZE] = values
-        return slot
+        rows = slot[self.layout.warps_offset : self.layout.state_bytes].view(np.int64).reshape(self.launch.warps, -1)
+        return rows[:, self.layout.hidden_bytes // 8 :]

@@ -20,8 +20,18 @@ def address_of(function: NativeFunction) -> int:
 @functools.cache
 def callable_of(function: NativeFunction) -> Callable[..., int]:
     """Wrap a native function so that Python can call it with integers. It runs without the global interpreter lock."""
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * function.__code__.co_argcount)
-    return signature(address_of(function))
+    return ctypes.CFUNCTYPE(*_signature(function))(address_of(function))
+
+
+@functools.cache
+def quick_callable_of(function: NativeFunction) -> Callable[..., int]:
+    """Like `callable_of`, but keep the lock, which can take far longer to get back than a short function runs."""
+    return ctypes.PYFUNCTYPE(*_signature(function))(address_of(function))
+
+
+def _signature(function: NativeFunction) -> list[type[ctypes.c_int64]]:
+    """Return the types of the result and of the parameters."""
+    return [ctypes.c_int64] * (1 + function.__code__.co_argcount)
 
 
 @functools.cache

@@ -75,7 +75,7 @@ def _start_cluster(worker: WorkerState) -> int:
     for rank in range(1, size):
         if Block.at(worker.blocks[worker.slot + rank]).alive | Block.at(worker.blocks[worker.slot + rank]).pending:
             return False
-    number = grid.take_cluster(launch)
+    number = grid.take_cluster(worker)
     if number < 0:
         return False
     for rank in range(size):

@@ -184,7 +184,7 @@ class LaunchState(Record):
 
     `code` and `observed_code` are the dispatch tables for ordinary warps and for single-stepped ones. `addresses` and
     `indices` map addresses to instructions. `first_wave` counts the blocks that a GPU starts at once, which can't be
-    cancelled.
+    cancelled. `host_threads` is 1 until helpers join. If blocks `may_wait` for each other, they start in order.
     """
 
     next_block: int
@@ -194,6 +194,7 @@ class LaunchState(Record):
     grid_y: int
     threads: int
     host_threads: int
+    may_wait: int
     independent_threads: int
     narrow_windows: int
     path_capacity: int
@@ -255,7 +256,8 @@ class WorkerState(Record):
     """One host thread's share of a launch.
 
     The arrays at the start carry a value for each lane between compiled code and the runtime. The fields from `stop` on
-    say why and where the worker last stopped. With a `fixed_time`, every time slice starts with the clock at that.
+    say why and where the worker last stopped. With a `fixed_time`, every time slice starts with the clock at that. The
+    worker has claimed the blocks from `next_block` up to `claimed_until`, and has not started them yet.
     """
 
     low: Annotated[Words, WARP_SIZE]
@@ -273,6 +275,8 @@ class WorkerState(Record):
     slots: int
     slot: int
     rounds: int
+    next_block: int
+    claimed_until: int
     finished: int
     retired: int
     deadline: int

@@ -17,7 +17,7 @@ def cancel_next_cluster(warp: Warp, pc: int, lanes: int, place: int, is_multicas
     launch = worker.launch
     blocks = (1 << launch.cluster_blocks) - 1 if is_multicast else 1 << warp.block.rank
     cancelled = Block.at(worker.data.address)  # Only its coordinates are used.
-    cancelled.cluster = grid.take_cluster(launch) if launch.next_block >= launch.first_wave else -1
+    cancelled.cluster = grid.take_cluster(worker) if grid.upcoming_block(worker) >= launch.first_wave else -1
     cancelled.rank = 0
     has_one = cancelled.cluster >= 0
     coordinates = 0
