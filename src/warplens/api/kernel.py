@@ -11,6 +11,7 @@ from warplens.api import listeners
 from warplens.api.launch_options import LaunchOptions, Positional, Sizes, request_for
 from warplens.api.loaded import LoadedKernel
 from warplens.errors import InputError
+from warplens.launch.output import OutputOfReruns
 from warplens.launch.request import whole_number
 from warplens.launch.run import Run
 from warplens.launch.selection import Choice, Selection
@@ -174,7 +175,9 @@ class Kernel:
         from warplens.tracing.debugger import Debugger
 
         request = replace(request_for(grid, block, args, more, options), threads=1)
-        return Debugger(lambda: self.internal.launch(request))
+        output = OutputOfReruns(request.output)
+        kernel = self.internal
+        return Debugger(lambda: kernel.launch(replace(request, output=output.for_next_run())), kernel.watch_beside)
 
     def report(
         self,

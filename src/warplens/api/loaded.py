@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from warplens.checks.dynamic.checker import KernelChecker, LaunchChecker
     from warplens.checks.dynamic.grid_effects import GridEffects
     from warplens.launch.observers import Observer
+    from warplens.tracing.cursor import WatchedRun
     from warplens.tracing.stats import Stats
     from warplens.views.reading.explainer import Explainer
 
@@ -156,6 +157,20 @@ class LoadedKernel:
     def watched_run(self, launch: Launch, checker: "LaunchChecker", *others: "Observer") -> Run:
         """Prepare a run under the checker, which also watches the grids that the kernel launches."""
         return Run(launch, checker, *others, run_child=functools.partial(self._watch_child, checker))
+
+    def watch_beside(self, launch: Launch, recorder: "Observer", *others: "Observer") -> "WatchedRun[Finding]":
+        """Prepare a run under the checker and a recorder of steps, so that its findings can be located in the trace."""
+        from warplens.checks import suppression
+        from warplens.checks.dynamic.report_steps import ReportSteps
+        from warplens.tracing.cursor import WatchedRun
+
+        checker = self.checker.observer(launch)
+        run = self.watched_run(launch, checker, recorder, ReportSteps(recorder.selection), *others)
+
+        def findings(fault: KernelFault | None) -> list[Finding]:
+            return suppression.remaining(checker.findings_after(run, fault), [], self.sources.text)
+
+        return WatchedRun(run, findings)
 
     def _watch_child(self, parent: "LaunchChecker", child: Launch, origin: Origin) -> int:
         """Watch a child grid. Its findings keep their source lines, and move to the call in this kernel behind it."""

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from warplens.errors import KernelFault
+from warplens.program.arch import WARP_SIZE
 from warplens.program.source import Frames, SourceLine
 
 if TYPE_CHECKING:  # `warplens exec` imports this module only for `KINDS`, and must not load the engine.
     from warplens.launch.launch import Launch
+    from warplens.launch.observers import Occurrence
     from warplens.launch.request import Dimensions
 
 KINDS = {
@@ -43,7 +45,8 @@ class Finding:
     `source` is the user's own line, and `frames` the whole stack of inlined calls, innermost first.
 
     A finding from a run also has the first `block` and `thread` that met it, the `count` of occurrences, the commands
-    that take the debugger there (`debug`), and the seed of the `schedule` if the run had one.
+    that take the debugger there (`debug`), and the seed of the `schedule` if the run had one. Its `sides`
+    are that thread's step and, for a race, the other thread's. They are no part of the public interface.
     """
 
     kind: str
@@ -59,25 +62,36 @@ class Finding:
     debug: tuple[str, ...] = ()
     schedule: int | None = None
     frames: Frames = ()
+    sides: tuple[Occurrence, ...] = field(default=(), repr=False, compare=False)
 
     def as_dict(self) -> dict[str, Any]:
         plain = {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}
+        del plain["sides"]
         return plain | {"source": self.source and self.source._asdict(), "frames": [f._asdict() for f in self.frames]}
 
 
-def located(finding: Finding, launch: Launch, block: Dimensions, thread: Dimensions, count: int = 1) -> Finding:
+def located(finding: Finding, launch: Launch, first: Occurrence, *others: Occurrence) -> Finding:
     """Return a finding with the thread that met it, and the debugger commands that lead there."""
-    number, warp = launch.warp_of(block, thread)
-    debug = (f"block {number}", f"warp {warp}", f"until {finding.address:#x}")
-    return replace(finding, block=block, thread=thread, count=count, debug=debug, schedule=launch.seed or None)
+    return replace(
+        finding,
+        block=launch.block_coordinates(first.block),
+        thread=launch.thread_coordinates(first.warp, first.lane),
+        debug=(f"block {first.block}", f"warp {first.warp}", f"finding {finding.address:#x}"),
+        schedule=launch.seed or None,
+        sides=(first, *others),
+    )
 
 
 def from_fault(fault: KernelFault, name: str, launch: Launch) -> Finding:
     """Convert the fault that ended a launch of the kernel `name` into a finding."""
+    from warplens.launch.observers import Occurrence
+
     code = launch.kernel.code
     instruction = code.instructions[code.index_at.get(fault.address, 0)]
     message = str(fault).removeprefix(f"{fault.kind}: ")
     finding = Finding(
         fault.kind, name, instruction.address, message, source=instruction.source, frames=instruction.frames
     )
-    return located(finding, launch, fault.block, fault.thread)
+    block, warp = launch.warp_of(fault.block, fault.thread)
+    lane = next(lane for lane in range(WARP_SIZE) if launch.thread_coordinates(warp, lane) == fault.thread)
+    return located(finding, launch, Occurrence(instruction.address, block, warp, lane, is_fault=True))

@@ -24,7 +24,6 @@ _BROKEN_PIPE = 141
 
 # The module that defines each verb. Most verbs have a module of their own.
 _VERBS = {verb: verb for verb in EXAMPLES} | {
-    "debug": "trace",
     "report": "trace",
     "list": "inspect",
     "doctor": "inspect",

@@ -1,4 +1,4 @@
-"""`warplens trace`, `debug` and `report`."""
+"""`warplens trace` and `report`."""
 
 import json
 import sys
@@ -12,7 +12,6 @@ from warplens.cli import values
 from warplens.cli.messages import note
 from warplens.cli.options import Input, LaunchFlags, takes_input, takes_json, takes_launch, to_stderr
 from warplens.cli.progress import progress_bar
-from warplens.errors import InputError
 from warplens.files import replacing
 from warplens.launch.launch import Launch
 from warplens.launch.request import Request
@@ -73,25 +72,6 @@ def trace(source: Input, launch: LaunchFlags, blocks: str, warps: str, full: boo
     show(view.lines(recording.history, recording.omitted, kernel.internal.sources, not full, format))
     if fault:
         raise fault
-
-
-@click.command()
-@takes_input
-@takes_launch
-@click.option("--ex", multiple=True, metavar="COMMAND", help="A debugger command to run first, such as 'break 12'.")
-def debug(source: Input, launch: LaunchFlags, ex: tuple[str, ...]) -> None:
-    """Step through a kernel, forwards and backwards."""
-    from warplens.views.debugger import DebuggerApp
-
-    keywords = launch.keywords()
-    kernel = source.only_kernel()
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise InputError("the debugger needs a terminal; `warplens trace` prints the steps instead")
-    printed: list[str] = []
-    DebuggerApp(
-        kernel.debug(**keywords, output=printed.append), kernel.internal.sources, tuple(filter(str.strip, ex))
-    ).run()
-    to_stderr("".join(printed))
 
 
 @click.command()

@@ -1,5 +1,8 @@
 """Write what a kernel printed, byte for byte."""
 
+import itertools
+import sys
+from collections.abc import Callable
 from typing import TextIO
 
 
@@ -16,3 +19,21 @@ def write_unchanged(stream: TextIO, text: str) -> None:
         stream.buffer.flush()
     else:
         stream.write(as_bytes(text).decode(errors="replace"))
+
+
+class OutputOfReruns:
+    """Passes on a launch's output once, however often the launch runs. `write` is standard output by default."""
+
+    def __init__(self, write: Callable[[str], object] | None) -> None:
+        self._write = write or (lambda text: write_unchanged(sys.stdout, text))
+        self._written = 0
+
+    def for_next_run(self) -> Callable[[str], None]:
+        numbers = itertools.count(1)
+
+        def write(text: str) -> None:
+            if next(numbers) > self._written:
+                self._written += 1
+                self._write(text)
+
+        return write

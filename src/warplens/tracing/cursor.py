@@ -1,8 +1,9 @@
 """A debugger's position in a launch's history. The launch runs ahead of that position, a chunk of steps at a time."""
 
+import contextlib
 import threading
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from warplens.errors import Error, InputError, KernelFault
 from warplens.ir.effects import Action
 from warplens.launch.faults import first_lane
 from warplens.launch.launch import Launch
+from warplens.launch.observers import Observer
 from warplens.launch.request import whole_number
 from warplens.launch.run import Run
 from warplens.launch.selection import Selection
@@ -19,6 +21,7 @@ from warplens.launch.snapshot import Snapshot
 from warplens.tracing.backtrace import Activation, activations
 from warplens.tracing.calls import Calls
 from warplens.tracing.history import MAX_STEPS, History, WarpName
+from warplens.tracing.locating import LaunchFinding, moments_of
 from warplens.tracing.memories import Memories
 from warplens.tracing.outstanding import Outstanding
 from warplens.tracing.recording import Chunk, StepRecorder
@@ -26,6 +29,7 @@ from warplens.tracing.variables import Variables
 
 Moments = NDArray[np.intp]
 _RECENT_STEPS = 4096
+_Finding = TypeVar("_Finding", bound=LaunchFinding, covariant=True)
 
 
 class Interrupted(Exception):
@@ -40,13 +44,36 @@ class Breakpoint(NamedTuple):
     addresses: frozenset[int] = frozenset()
 
 
+class WatchedRun(NamedTuple, Generic[_Finding]):
+    """A run under the checker, and the function that returns its findings, given the fault that ended it."""
+
+    run: Run
+    findings: Callable[[KernelFault | None], Sequence[_Finding]]
+
+
+Watch = Callable[[Launch, Observer], WatchedRun[LaunchFinding]]
+"""A function that prepares a run of a launch under the checker and one other observer."""
+
+
+class LocatedFinding(NamedTuple):
+    """A finding, with the moment of each of its sides that is in the history."""
+
+    finding: LaunchFinding
+    moments: list[int | None]
+
+
 class HistoryCursor:
     """The state behind a `Debugger`: the history, the selected warp and the current moment.
 
     It records one block, or all the blocks of a cooperative launch. `error` is the error that ended the launch, if any.
     """
 
-    def __init__(self, new_launch: Callable[[], Launch]) -> None:
+    def __init__(self, new_launch: Callable[[], Launch], watch: Watch) -> None:
+        self._watch = watch
+        self.is_watched = False
+        """Whether the launch runs under the checker, which it does only once findings have been asked for."""
+        self.located: list[LocatedFinding] | None = None
+        self._watched_run: WatchedRun[LaunchFinding] | None = None
         self._new_launch = new_launch
         self.launch = new_launch()
         self._initial = Snapshot(self.launch)
@@ -65,6 +92,39 @@ class HistoryCursor:
         if self._followed is None or block != self._followed and not self.launch.request.cooperative:
             self._start(block)
 
+    @contextlib.contextmanager
+    def looking_at(self, warp: WarpName) -> Iterator[None]:
+        """Select another of the recorded warps for a while."""
+        selected, self.warp = self.warp, warp
+        try:
+            yield
+        finally:
+            self.warp = selected
+
+    def located_findings(self) -> list[LocatedFinding]:
+        """Run the launch to its end under the checker, and return its findings.
+
+        The checker may change the order of warps, so the first call records the history again. The selected warp then
+        stays after as many of its own steps as before.
+        """
+        if not self.is_watched:
+            steps_done = int(np.searchsorted(self.history.moments(self.warp), self.moment))
+            has_moved = self.has_moved
+            self.is_watched = True
+            self._start(self.warp[0])
+            if has_moved:
+                moment = self.next_of(self.warp, steps_done)
+                self.moment, self.has_moved = len(self.history) if moment is None else moment, True
+        if self.located is None:
+            while self._run_more():
+                pass
+            if not isinstance(self.error, KernelFault | None):
+                raise InputError(f"the launch can't be checked: {self.error}")
+            assert self._watched_run
+            found = self._watched_run.findings(self.error)
+            self.located = [LocatedFinding(finding, moments_of(self.history, finding.sides)) for finding in found]
+        return self.located
+
     def _start(self, block: int) -> None:
         """Restore the launch's memory if it has run before, and record a block up to its first steps."""
         if self._followed is not None:
@@ -77,8 +137,13 @@ class HistoryCursor:
         self.error = None
         self._calls = {}
         self.history = History(launch)
-        recorder = StepRecorder(launch, Selection(launch, "all" if launch.request.cooperative else block))
-        self._chunks: Iterator[Chunk] = recorder.chunks(Run(launch, recorder), every_poll=True)
+        self.located = None
+        self._recorder = StepRecorder(
+            launch, Selection(launch, "all" if launch.request.cooperative else block), MAX_STEPS
+        )
+        self._watched_run = self._watch(launch, self._recorder) if self.is_watched else None
+        run = self._watched_run.run if self._watched_run else Run(launch, self._recorder)
+        self._chunks: Iterator[Chunk] = self._recorder.chunks(run, every_poll=True)
         try:
             while not len(self.history) and self.record_more():
                 pass
@@ -91,10 +156,14 @@ class HistoryCursor:
     def record_more(self) -> bool:
         """Add another chunk to the history. Return False once the launch has ended or the history is full."""
         self.check_interrupt()
-        if len(self.history) >= MAX_STEPS:
-            return False
+        return not self.history.is_cut_short and self._run_more()
+
+    def _run_more(self) -> bool:
+        """Run the launch for a while, and add the steps that fit to the history. Return False once it has ended."""
+        self.check_interrupt()
         try:
             self.history.add(next(self._chunks))
+            self.history.is_cut_short = self._recorder.omitted > 0
         except StopIteration:
             return False
         except Error as error:
@@ -139,6 +208,16 @@ class HistoryCursor:
         stack, lanes = self.stack()
         chosen = stack[whole_number("the frame", frame, 0, len(stack) - 1)]
         return Variables(self.memories, self.history, self.warp, stack[0].moment, chosen, lanes)
+
+    def variables_at(self, moment: int) -> Variables:
+        """Return the variables that are visible to the warp that makes a step, just before it."""
+        step = self.history[moment]
+        now, self.moment = self.moment, moment
+        try:
+            with self.looking_at((step.block, step.warp)):
+                return self.variables(0)
+        finally:
+            self.moment = now
 
     def next_of(self, warp: WarpName, skipping: int = 0) -> int | None:
         """Return the moment of a warp's next step, after `skipping` some. Return None if it has no more."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from warplens.errors import Error, InputError
+from warplens.errors import Error, InputError, KernelFault
 from warplens.launch.arguments.fragments import lane_values, register_named
 from warplens.launch.launch import Launch
 from warplens.launch.request import whole_number
@@ -17,12 +17,14 @@ from warplens.program.source import SourceLine, is_library, own_line
 from warplens.readers import limits
 from warplens.tracing.backtrace import Frame
 from warplens.tracing.conditions import BreakCondition
-from warplens.tracing.cursor import Breakpoint, HistoryCursor, Interrupted, Moments
+from warplens.tracing.cursor import Breakpoint, HistoryCursor, Interrupted, Moments, Watch
 from warplens.tracing.history import MAX_STEPS
+from warplens.tracing.locating import LaunchFinding
 from warplens.tracing.steps import Step, is_shown
 from warplens.tracing.variables import MOST_BYTES, dtype_of
 
 _SEARCH_STEPS = 1 << 15
+_FINDINGS = "a finding"
 
 
 class Debugger:
@@ -32,9 +34,9 @@ class Debugger:
     once the warp has no more.
     """
 
-    def __init__(self, launch: Callable[[], Launch], block: int = 0, warp: int = 0) -> None:
-        self.internal = HistoryCursor(launch)
-        self.select(warp, block)
+    def __init__(self, launch: Callable[[], Launch], watch: Watch) -> None:
+        self.internal = HistoryCursor(launch, watch)
+        self.select(0, 0)
 
     @property
     def current(self) -> Step | None:
@@ -45,7 +47,16 @@ class Debugger:
     @property
     def fault(self) -> Error | None:
         """The error that ended the launch, once the debugger has reached it."""
-        return self.internal.error if self.internal.moment >= len(self.internal.history) else None
+        cursor = self.internal
+        return cursor.error if cursor.moment >= len(cursor.history) and not cursor.history.is_cut_short else None
+
+    @property
+    def findings_here(self) -> list[LaunchFinding]:
+        """The findings that have a side at the current step, once `findings` has been called."""
+        cursor = self.internal
+        moment = cursor.next_of(cursor.warp)
+        moment = cursor.moment if moment is None and self.fault else moment
+        return [each.finding for each in cursor.located or () if moment is not None and moment in each.moments]
 
     @property
     def breakpoints(self) -> dict[int, str]:
@@ -58,6 +69,7 @@ class Debugger:
         block = self.internal.warp[0] if block is None else whole_number("the block", block, 0, launch.blocks - 1)
         self.internal.select(block, whole_number("the warp", warp, 0, launch.warps - 1))
         self.reason = ""
+        self.hit = 0
         return self.current
 
     def restart(self) -> Step | None:
@@ -84,6 +96,13 @@ class Debugger:
             if step is None or start is None or self._own_line() != start or self.internal.moment in (before, 0):
                 return step
 
+    def step_over(self) -> Step | None:
+        """Step to the next source line of this frame, or of its caller. Calls are run to their end."""
+        depth = len(self.backtrace())
+        while (step := self.next_line()) and len(self.backtrace()) > depth:
+            pass
+        return step
+
     def _own_line(self) -> SourceLine | None:
         """Return the user's source line of the next step."""
         moment = self.internal.next_of(self.internal.warp)
@@ -106,7 +125,23 @@ class Debugger:
         return step
 
     def resume(self, reverse: bool = False) -> Step | None:
-        """Run until any followed warp hits a breakpoint, and select that warp."""
+        """Run until any followed warp hits a breakpoint, and select that warp.
+
+        With a breakpoint on findings, the debugger goes on from the end of one block to the next that has a finding.
+        """
+        cursor = self.internal
+        if _FINDINGS not in self.breakpoints.values():
+            return self._run_to_breakpoint(reverse)
+        blocks = sorted({finding.sides[0].block for finding in self.findings() if finding.sides})
+        while True:
+            step = self._run_to_breakpoint(reverse)
+            later = [block for block in blocks if block > cursor.warp[0]]
+            if reverse or self.hit or not later or self.reason == "interrupted" or cursor.launch.request.cooperative:
+                return step
+            self.select(0, later[0])
+            cursor.located_findings()
+
+    def _run_to_breakpoint(self, reverse: bool) -> Step | None:
         cursor = self.internal
         searched = cursor.moment if reverse else cursor.moment + cursor.has_moved
         try:
@@ -120,11 +155,16 @@ class Debugger:
                 if hits := [(int(moments[-1 if reverse else 0]), number) for moments, number in found if len(moments)]:
                     moment, number = max(hits) if reverse else min(hits)
                     cursor.warp = cursor.history[moment].block, cursor.history[moment].warp
-                    return self._go(moment, f"breakpoint {number}: {cursor.breakpoints[number].description}")
+                    return self._go(moment, f"breakpoint {number}: {cursor.breakpoints[number].description}", number)
                 searched = end if reverse else max(searched, end)
         except Interrupted:
             return self._go(min(searched, max(len(cursor.history) - 1, 0)), "interrupted")
-        return self.restart() if reverse else self._go(None)
+        if reverse:
+            return self.restart()
+        if isinstance(fault := cursor.error, KernelFault) and not cursor.history.is_cut_short:
+            faulting = cursor.launch.warp_of(fault.block, fault.thread)
+            cursor.warp = faulting if faulting in cursor.history.warps else cursor.warp
+        return self._go(None)
 
     def until(self, address: int) -> Step | None:
         """Run until this warp is at the instruction with this address."""
@@ -136,6 +176,25 @@ class Debugger:
             ]
             if len(found) or not self.internal.record_more():
                 return self._go(int(found[0]), f"at {address:#x}") if len(found) else self._go(None)
+
+    def findings(self) -> list[LaunchFinding]:
+        """Return what `check` finds in this launch. The launch runs to its end for that, but the debugger stays."""
+        return [each.finding for each in self.internal.located_findings()]
+
+    def go_to_finding(self, number: int, side: int = 0) -> Step | None:
+        """Go to the block, the warp and the step of one of the `findings`. Side 1 of a race is the earlier access."""
+        found = self.findings()
+        if not found:
+            raise InputError("this launch has no findings")
+        finding = found[whole_number("the finding's number", number, 0, len(found) - 1)]
+        if not finding.sides:
+            raise InputError(f"the {finding.kind} at {finding.address:#x} was not found at any one step of this grid")
+        occurrence = finding.sides[whole_number("the side", side, 0, len(finding.sides) - 1)]
+        self.select(occurrence.warp, occurrence.block)
+        moment = self.internal.located_findings()[number].moments[side]
+        if moment is None or moment >= MAX_STEPS:
+            raise InputError(f"the {finding.kind} comes after the {MAX_STEPS:,} steps that the history holds")
+        return self._go(moment, f"{finding.kind}: {finding.message}")
 
     def origin(self, register: str, lane: int | None = None) -> Step:
         """Go back to the instruction that wrote a register's current value, in one lane or in any."""
@@ -185,6 +244,15 @@ class Debugger:
 
         return self._add(Breakpoint("lanes diverge", hits))
 
+    def break_on_findings(self) -> int:
+        """Stop at the first occurrence of each of the `findings`."""
+
+        def hits(span: range) -> Moments:
+            firsts = (each.moments[0] for each in self.internal.located or () if each.moments)
+            return np.array(sorted(moment for moment in firsts if moment is not None and moment in span), np.intp)
+
+        return self._add(Breakpoint(_FINDINGS, hits))
+
     def break_on_write(self, name: str, offset: int = 0, size: int | None = None) -> int:
         """Stop before a write to some bytes of `arg0`, `shared`, `local` or a variable."""
         span = self.internal.memories.span(name, offset, size)
@@ -202,11 +270,14 @@ class Debugger:
         """Let a breakpoint stop only where a condition such as `R4 == 3 && lane < 16` holds, in some active lane."""
         if number not in self.internal.breakpoints:
             raise InputError(f"there is no breakpoint {number}")
-        condition = BreakCondition(text)
         point = self.internal.breakpoints[number]
+        debug = self.internal.launch.kernel.debug
+        scopes = [scope for address in point.addresses for scope in debug.scopes(address)]
+        visible = {each.name for some in (debug.variables, *(scope.variables for scope in scopes)) for each in some}
+        condition = BreakCondition(text, visible)
         self.internal.breakpoints[number] = point._replace(
             description=f"{point.description} if {text}",
-            hits=lambda span: condition.filter(self.internal.history, point.hits(span)),
+            hits=lambda span: condition.filter(self.internal, point.hits(span)),
         )
 
     def delete(self, number: int) -> None:
@@ -257,17 +328,19 @@ class Debugger:
         )
         return np.ma.MaskedArray(data.data.view(dtype), np.ma.getmaskarray(data).reshape(-1, size).any(axis=1))
 
-    def _go(self, moment: int | None, reason: str = "") -> Step | None:
-        """Move to a moment, or with None to the end of the launch, and remember the reason for stopping."""
+    def _go(self, moment: int | None, reason: str = "", hit: int = 0) -> Step | None:
+        """Move to a moment, or with None to the end of the launch. `hit` is the breakpoint that was hit, if one was."""
         if moment is None:
             while self.internal.record_more():
                 pass
             moment = len(self.internal.history)
-            end = f"the history is full, at {MAX_STEPS:,} steps" if moment >= MAX_STEPS else "the launch has ended"
-            reason = str(self.internal.error or end)
+            is_full = self.internal.history.is_cut_short
+            end = str(self.internal.error or "the launch has ended")
+            reason = f"the history is full, at {MAX_STEPS:,} steps" if is_full else end
         self.internal.moment = moment
         self.internal.has_moved = True
         self.reason = reason
+        self.hit = hit
         return self.current
 
     def _break_at_any(self, description: str, addresses: set[int]) -> int:

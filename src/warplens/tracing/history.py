@@ -27,6 +27,8 @@ class History:
         self.decoder = StepDecoder(launch)
         self._entries = np.zeros(0, ENTRY)
         self._count = 0
+        self.is_cut_short = False
+        """Whether the launch has made more steps than were recorded."""
         self._starts: list[int] = []
         self._words: list[NDArray[np.uint32]] = []
         self._moments: dict[WarpName, list[NDArray[np.intp]]] = {}

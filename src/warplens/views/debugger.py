@@ -114,6 +114,7 @@ class DebuggerApp(App[None]):
         Binding("colon", "prompt(True)", "command"),
         Binding("escape", "prompt(False)", show=False),
         Binding("question_mark", "command('help')", "help"),
+        Binding("F", "command('finding')", show=False),
         Binding("t", "command('bt')", show=False),
         Binding("l", "command('info locals')", show=False),
         Binding("ctrl+c", "interrupt", show=False, priority=True),

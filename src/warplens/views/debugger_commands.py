@@ -8,10 +8,10 @@ from warplens.errors import InputError
 from warplens.launch.arguments.fragments import register_named
 from warplens.launch.request import whole_number
 from warplens.tracing.backtrace import Frame
-from warplens.tracing.conditions import BreakCondition
 from warplens.tracing.cursor import Interrupted
 from warplens.tracing.debugger import Debugger
-from warplens.views import lanes, variables
+from warplens.tracing.locating import LaunchFinding
+from warplens.views import debugger_panes, lanes, variables
 from warplens.views.sources import Sources
 from warplens.views.terminal import WIDTH, clipped
 
@@ -21,10 +21,11 @@ continue, reverse-continue      to a breakpoint; Ctrl-C interrupts
 bt, frame N, up, down, finish   the stack of functions, and leaving one
 until 0x70                      until this warp is there
 break 0x70 | 12 | file.cu:12    at an address or a line
-break diverge                   where lanes part
+break diverge | findings        where lanes part; at what `check` finds
+finding [0x70], other           go to a finding; to a race's other side
 watch arg0[3] | shared          before a write (to a word)
 break ... if R4 == 3 && P0      only if so in an active lane
-delete N, info                  breakpoints
+delete N, info [findings]       breakpoints, or all findings
 origin R4 [LANE]                go to what wrote a value
 print R4 | i | p.x | data[i]    a register's lanes, or with -G a variable's
 info locals                     with -G, all of the frame's variables
@@ -43,8 +44,22 @@ _ABBREVIATIONS |= {
 }
 _ABBREVIATIONS |= {"p": "print", "r": "run", "o": "origin", "h": "help", "reverse-stepi": "reverse-step"}
 _ABBREVIATIONS |= {"backtrace": "bt", "where": "bt", "fin": "finish", "f": "frame"}
-_MOST_WORDS = {"origin": 2, "print": 99} | dict.fromkeys(("bt", "finish", "up", "down"), 0)
+_MOST_WORDS = {"origin": 2, "print": 99} | dict.fromkeys(("bt", "finish", "up", "down", "other"), 0)
 _MOST_WORDS |= dict.fromkeys(("next", "reverse-next", "continue", "reverse-continue", "run"), 0)
+
+
+_COMMANDS = {*_MOST_WORDS, "step", "reverse-step", "until", "warp", "block", "finding", "break", "watch", "delete"}
+_COMMANDS |= {"info", "x", "format", "help", "frame"}
+
+
+def is_command(line: str) -> bool:
+    """Whether a line is a command and no expression. A lone letter, such as `i` or `x`, is taken for a variable."""
+    name = line.partition(" ")[0]
+    return len(line) > 1 and _ABBREVIATIONS.get(name, name) in _COMMANDS
+
+
+def describe_finding(finding: LaunchFinding) -> str:
+    return f"{finding.kind}: {finding.message}" + (f"\nhelp: {finding.remedy}" if finding.remedy else "")
 
 
 def _number(text: str) -> int:
@@ -65,7 +80,7 @@ class Commands:
     """Runs command lines on a debugger, and remembers the format, the frame and the memory that the user has chosen."""
 
     def __init__(self, debugger: Debugger, sources: Sources | None = None) -> None:
-        self._sources = sources or Sources({})
+        self.sources = sources or Sources({})
         self.debugger = debugger
         self.format = "auto"
         self.frame = 0
@@ -91,13 +106,15 @@ class Commands:
             "origin": lambda: debugger.origin(first, _number(words[1]) if words[1:] else None),
             "warp": lambda: debugger.select(_number(first)),
             "block": lambda: debugger.select(0, _number(first)),
+            "finding": lambda: self._go_to_finding(first),
+            "other": self._go_to_other_side,
         }
         breaks = {"break": self._break, "watch": self._watch}
         others = {"delete": self._delete, "info": self._info, "print": self._print, "x": self._examine}
         others |= {"format": self._format, "help": lambda word: HELP, "bt": self._backtrace}
         others |= {"frame": lambda word: self._select(_number(word or str(self.frame)))}
         others |= {"up": lambda word: self._select(self.frame + 1), "down": lambda word: self._select(self.frame - 1)}
-        if name not in (*moves, *breaks, *others):
+        if name not in _COMMANDS:
             raise InputError(f"there is no command {name!r}; try help")
         if unused := words[_MOST_WORDS.get(name, 1) :] or (["if"] if conditions and name not in breaks else []):
             raise InputError(f"{name} does not take {' '.join(unused)!r}; try help")
@@ -110,18 +127,51 @@ class Commands:
             return debugger.reason
         if name in others:
             return others[name](first)
-        for text in conditions:
-            BreakCondition(text)  # Parse it first, so that a bad condition leaves no breakpoint behind.
         number = breaks[name](first)
-        for text in conditions:
-            debugger.condition(number, text)
+        try:
+            for text in conditions:
+                debugger.condition(number, text)
+        except InputError:
+            debugger.delete(number)
+            raise
         return self._added(number)
+
+    def _go_to_finding(self, word: str) -> None:
+        """Go to the finding after the current one, or with an address to one there, in this warp if it has one."""
+        debugger = self.debugger
+        found = debugger.findings()
+        numbers = [number for number, finding in enumerate(found) if finding.sides]
+        if word:
+            numbers = [number for number in numbers if found[number].address == _number(word)]
+            own = [number for number in numbers if found[number].sides[0][1:3] == debugger.internal.warp]
+            numbers = own or numbers
+        elif debugger.internal.has_moved and (here := debugger.findings_here):
+            numbers = [number for number in numbers if number > found.index(here[-1])] or numbers
+        if not numbers:
+            raise InputError(f"no step of this launch has a finding{f' at {word}' if word else ''}")
+        self._show_finding(numbers[0], side=0)
+
+    def _go_to_other_side(self) -> None:
+        cursor = self.debugger.internal
+        here = cursor.next_of(cursor.warp)
+        for number, (finding, moments) in enumerate(cursor.located or ()):
+            if len(finding.sides) > 1 and here is not None and here in moments:
+                return self._show_finding(number, side=1 - moments.index(here))
+        raise InputError("this step is no side of a race; `finding` goes to one")
+
+    def _show_finding(self, number: int, side: int) -> None:
+        self.debugger.go_to_finding(number, side)
+        finding = self.debugger.findings()[number]
+        hint = "\n`:other` goes to the other access" if len(finding.sides) > 1 else ""
+        self.debugger.reason = describe_finding(finding) + hint
 
     def _break(self, word: str) -> int:
         debugger = self.debugger
         file, _, line = word.rpartition(":")
         if word == "diverge":
             return debugger.break_on_divergence()
+        if word == "findings":
+            return debugger.break_on_findings()
         if word.lstrip("*").startswith("0x"):
             return debugger.break_at(_number(word.lstrip("*")))
         return debugger.break_at_line(_number(line), file)
@@ -140,7 +190,7 @@ class Commands:
 
     def _frame(self, number: int, frame: Frame) -> str:
         """Format one line of a backtrace."""
-        place = f" at {frame.source}  {self._sources.text(frame.source)}" if frame.source else ""
+        place = f" at {frame.source}  {self.sources.text(frame.source)}" if frame.source else ""
         function = (
             f"{frame.function} (inlined)".lstrip() if frame.inlined else f"{frame.address:#x} in {frame.function}"
         )
@@ -166,8 +216,11 @@ class Commands:
             if not self.debugger.internal.launch.kernel.debug.functions:
                 raise InputError("variables need a build with -G, as in `-X -G`")
             return self._described(self.debugger.locals(self.frame)) or "this frame has no variables"
+        if word == "findings":
+            rows = (f"{each.address:#x}  {each.kind}: {each.message}" for each in self.debugger.findings())
+            return "\n".join(rows) or "no findings"
         if not "breakpoints".startswith(word):
-            raise InputError(f"expected info, info breakpoints or info locals, not info {word}")
+            raise InputError(f"expected info, info breakpoints, info findings or info locals, not info {word}")
         return "; ".join(map(self._added, self.debugger.breakpoints)) or "no breakpoints"
 
     def _print(self, word: str) -> str:
@@ -194,6 +247,10 @@ class Commands:
         self.debugger.memory(name, offset=offset or 0, count=1)
         self.memory = name, offset or 0
         return ""
+
+    def memory_text(self) -> str:
+        """Format the memory that `x` has chosen, for an interface that has no pane for it."""
+        return debugger_panes.memory(self.debugger, *self.memory, 0, self.format, WIDTH).plain
 
     def _format(self, word: str) -> str:
         if word not in lanes.FORMATS:

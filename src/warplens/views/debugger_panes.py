@@ -13,19 +13,25 @@ _CELL = 15
 
 
 def state(debugger: Debugger) -> Text:
-    """Describe the selected warp's lanes, masks, paths and outstanding operations, or say why it has stopped."""
-    if (step := debugger.current) is None:
+    """Describe the selected warp's state, or say why it has stopped."""
+    if not (rows := state_rows(debugger)):
         fault = debugger.fault
         return Text(safe(str(fault)), "red") if fault else Text("This warp has no more steps. S goes back.")
+    return Text("\n").join(Text.assemble((f"{label:8}", "dim"), text) for label, text in rows.items())
+
+
+def state_rows(debugger: Debugger) -> dict[str, Text]:
+    """Describe the selected warp's lanes, masks, paths and outstanding operations, unless it has no more steps."""
+    if (step := debugger.current) is None:
+        return {}
     pending = debugger.internal.outstanding()
     boards = (f"SB{board} {', '.join(map(hex, counted[-4:]))}" for board, counted in pending.scoreboards.items())
-    rows = {
+    return {
         "lanes": lanes.strip(lanes.marks(step)),
         "masks": Text(f"active {step.active:#010x}  executed {step.executed:#010x}"),
         "paths": Text(trace.reconvergence(step) or "no lanes are elsewhere"),
         "pending": Text("; ".join(filter(None, (*boards, trace.copies(pending)))) or "nothing"),
     }
-    return Text("\n").join(Text.assemble((f"{label:8}", "dim"), text) for label, text in rows.items())
 
 
 def warps(debugger: Debugger) -> Text:

@@ -9,6 +9,7 @@ from warplens.views import lanes
 
 _MOST_ELEMENTS = 8
 _UNKNOWN = "?"
+_NO_VALUE = "no value here"
 
 
 def _value(type: Type, data: Rows) -> str:
@@ -33,7 +34,11 @@ def _value(type: Type, data: Rows) -> str:
     )
 
 
-def _by_lane(found: VariableValue, active: int) -> str:
+def of_each_lane(found: VariableValue) -> list[str]:
+    return [_value(found.type, found.rows[lane]) for lane in range(WARP_SIZE)]
+
+
+def by_lane(found: VariableValue, active: int) -> str:
     """Format the active lanes' values, grouping lanes with equal ones. If most differ, list them in lane order."""
     chosen = [lane for lane in range(WARP_SIZE) if active >> lane & 1]
     texts = [_value(found.type, found.rows[lane]) for lane in chosen]
@@ -41,13 +46,14 @@ def _by_lane(found: VariableValue, active: int) -> str:
     for lane, text in zip(chosen, texts, strict=True):
         masks[text] = masks.get(text, 0) | 1 << lane
     if len(masks) == 1:
-        return "has no value here" if texts[0] == _UNKNOWN else f"= {texts[0]}"
+        return _NO_VALUE if texts[0] == _UNKNOWN else texts[0]
     if len(masks) > 4 and not isinstance(found.type, Struct | ArrayType):
-        return f"= {' '.join(texts)} in lanes {lanes.numbers(active)}"
-    return "= " + "; ".join(f"{text} in lanes {lanes.numbers(mask)}" for text, mask in masks.items())
+        return f"{' '.join(texts)} in lanes {lanes.numbers(active)}"
+    return "; ".join(f"{text} in lanes {lanes.numbers(mask)}" for text, mask in masks.items())
 
 
 def described(name: str, found: VariableValue, active: int) -> str:
     """Format a variable's type, its name, the registers that hold it, and its values."""
     where = f" ({', '.join(map(str, found.registers))})" if found.registers else ""
-    return f"{c_name(found.type)} {name}{where} {_by_lane(found, active)}"
+    values = by_lane(found, active)
+    return f"{c_name(found.type)} {name}{where} {'has' if values == _NO_VALUE else '='} {values}"

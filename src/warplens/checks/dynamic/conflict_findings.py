@@ -88,13 +88,15 @@ def _language_of(kernel: KernelInfo, instruction: Instruction) -> _Language:
 
 
 class WordedConflict(NamedTuple):
-    """A conflict's kind of finding and its texts, with the thread of the later access and the earlier instruction."""
+    """A conflict's kind of finding and its texts, the later access's thread, the earlier access, and their place."""
 
     kind: str
     message: str
     remedy: str
     thread: Thread
     earlier: Instruction
+    earlier_thread: Thread
+    location: int
 
 
 class _Occurrence(NamedTuple):
@@ -133,12 +135,13 @@ class ConflictWording:
         if cause is Cause.UNORDERED and seen.is_read_only:  # The compiler may move such a load across any barrier.
             reason = f"{reason}, and the load goes through a cache that is not coherent"
             remedy = f"{language.remedies[Cause.READ_ONLY]}, and {remedy}"
+        sides = first.thread, earlier, wording.thread_of(first.earlier), first.location
         if cause is Cause.EARLY_USE:
             message = f"{access} before any wait has covered {brief(earlier)}, which {other} started"
-            return WordedConflict("async-copy", message, remedy, first.thread, earlier)
+            return WordedConflict("async-copy", message, remedy, *sides)
         message = f"{access}, which {other} {wording.verb(earlier)} with {brief(earlier)}; {reason}"
         kind = _KINDS.get(cause, "race")
-        return WordedConflict(kind, message, remedy, first.thread, earlier)
+        return WordedConflict(kind, message, remedy, *sides)
 
     def _first_occurrence(self, seen: AccessConflict) -> _Occurrence | None:
         """Return a conflict's oldest occurrence, apart from those in which a load's value is never used."""

@@ -18,6 +18,7 @@ from warplens.checks.dynamic.reports import (
     AnyReport,
     BelowShared,
     EarlyRegister,
+    ExtremeAccess,
     HazardTaken,
     InSlack,
     NotAMember,
@@ -39,6 +40,7 @@ from warplens.checks.dynamic.wording import Thread, Wording, brief
 from warplens.checks.finding import Finding, located
 from warplens.launch.faults import lane_list
 from warplens.launch.launch import Launch
+from warplens.launch.observers import Occurrence
 from warplens.launch.run import Run
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.instruction import Instruction
@@ -52,6 +54,7 @@ _TENSOR_REMEDIES = {
     Agent.TENSOR_STORES: "follow that with `tcgen05.wait::st`, and then a barrier if it is another warp's",
 }
 _MOST_WAITERS = 4
+_AFTER_ALL_STEPS = 1 << 62
 
 
 class Findings:
@@ -180,9 +183,13 @@ class Findings:
         return self._wording.thread(seen.block, seen.warp, seen.lane)
 
     def _located(self, finding: Finding, seen: Report | MallocCall) -> Finding:
-        thread = self._launch.thread_coordinates(seen.warp, seen.lane)
-        count = seen.count if isinstance(seen, Report) else 1
-        return located(finding, self._launch, self._launch.block_coordinates(seen.block), thread, count)
+        """Return a finding with the thread and the step that made a report. Extremes and calls have no step."""
+        side = Occurrence(finding.address, seen.block, seen.warp, seen.lane, location=getattr(seen, "location", 0))
+        if isinstance(seen, MallocCall | ExtremeAccess):
+            side = side._replace(may_be_later=True)
+        else:
+            side = side._replace(step=(seen.traced_steps or _AFTER_ALL_STEPS) - 1)
+        return located(replace(finding, count=seen.count if isinstance(seen, Report) else 1), self._launch, side)
 
     def _finding(
         self, seen: Report | MallocCall, kind: str, message: str, remedy: str, *related: Instruction
@@ -204,14 +211,12 @@ class Findings:
         if not (worded := self._conflicts.describe(seen)):
             return None
         finding = self._finding(seen, worded.kind, worded.message, worded.remedy, worded.earlier)
-        return self._moved_to(finding, worded.thread)
-
-    def _moved_to(self, finding: Finding, thread: Thread) -> Finding:
-        """Return a finding with another thread as the one that met it."""
-        block = self._launch.block_coordinates(thread.block)
-        return located(
-            finding, self._launch, block, self._launch.thread_coordinates(thread.warp, thread.lane), finding.count
-        )
+        [noticed] = finding.sides
+        later = Occurrence(finding.address, *worded.thread, noticed.step, worded.location)
+        # The first occurrence was passed over if its load's value is not used.
+        later = later._replace(may_be_later=later != noticed)
+        earlier = Occurrence(worded.earlier.address, *worded.earlier_thread, location=worded.location)
+        return located(finding, self._launch, later, earlier)
 
     def _peer_memory(self, thread: Thread, at: Instruction, seen: PeerNotStarted | OutlivesBlock) -> str:
         """Describe an access to the shared memory of some block of the cluster."""
@@ -235,7 +240,7 @@ class Findings:
         else:
             message = f"{access}, and nothing keeps that block from having exited"
             finding = self._finding(seen, "race", message, "put `cluster.sync()` after the last use of a peer's memory")
-        return self._moved_to(finding, thread)
+        return located(finding, self._launch, finding.sides[0]._replace(**thread._asdict()))
 
     def _early_register(self, seen: EarlyRegister) -> Finding:
         earlier = self._instructions[seen.product_pc]

@@ -15,7 +15,8 @@ class Report(Record):
     """The fields that all reports have. Occurrences with the same `kind`, `pc` and `key` share one report.
 
     `count` says how many there were, and all other fields describe the first. `next` chains a hash table's bucket, and
-    `previous` the reports of the launch.
+    `previous` the reports of the launch. In a traced run, `traced_steps` counts the steps up to and including the first
+    that ended after the report was made; it stays zero if there is none.
     """
 
     next: int
@@ -27,6 +28,7 @@ class Report(Record):
     block: int
     warp: int
     lane: int
+    traced_steps: int
 
     KIND = 0
 
