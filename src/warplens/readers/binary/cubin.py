@@ -49,6 +49,7 @@ from warplens.readers.listing import assembly, grid_barrier, rows
 _BANK = re.compile(r"\.nv\.constant(\d{1,2})(?:\.(.*))?")
 # For each type of relocation in data: its size, and whether it asks for a generic address.
 _RELOCATIONS = {1: (4, False), 2: (8, False), 3: (4, True), 4: (8, True), 0x23: (8, False), 0x66: (8, False)}
+_CONSTANT_ALIGNMENT = 16
 _KERNEL_HANDLE = 0x23
 _REFERENCES = {0x6: "texture", 0x34: "surface"}
 # Larger debug information takes seconds to read, so only the debugger waits for it.
@@ -73,6 +74,10 @@ def arch_of(data: bytes) -> Arch:
     # The suffix is only in the note about the tool that made it.
     option = re.search(rb"-arch sm_%d([af]?)\b" % number, data)
     return Arch.parse(f"sm_{number}{option[1].decode() if option else ''}")
+
+
+def _bank_number(section: str) -> int:
+    return int(section.removeprefix(".nv.constant").partition(".")[0])
 
 
 class Cubin:
@@ -114,6 +119,12 @@ class Cubin:
                 limits.enforce("the size of a constant bank", section.size, CONSTANT_BANK_BYTES)
                 banks = own_banks.get(bank[2], {}) if bank[2] else shared_banks
                 banks[int(bank[1])] = self._relocated(section)
+        for section, start in self._helper_constants.items():
+            part = self._relocated(self.elf.by_name[section])
+            for banks in own_banks.values():
+                before = banks.get(number := _bank_number(section), Segment())
+                pointers = (*before.pointers, *(start + offset for offset in part.pointers))
+                banks[number] = Segment(before.data.ljust(start, b"\0") + part.data, pointers)
         data = self._data(shared_banks)
         info = self.info(".nv.info")
         frames, stacks = map(info.by_symbol, (Attribute.FRAME_SIZE, Attribute.STACK_SIZE))
@@ -241,6 +252,8 @@ class Cubin:
             return self.bases.get(section.removeprefix(".text."), 0) + symbol.value
         if section in DATA_SECTIONS and (generic or not _BANK.match(section)):
             return DATA_SECTIONS[section].address + symbol.value
+        if (bank := _BANK.fullmatch(section)) and bank[2] in self.helpers and self.elf.is_relocatable:
+            return self._helper_constants[section] + symbol.value if section in self._helper_constants else None
         return symbol.value
 
     def _relocated(self, section: Section) -> Segment:
@@ -307,8 +320,28 @@ class Cubin:
         return self.info(".nv.info").by_symbol(Attribute.REGISTERS)
 
     @functools.cached_property
+    def _helper_constants(self) -> dict[str, int]:
+        """Where each helper's own section of constants starts in its bank, in code that has not been linked.
+
+        They follow the kernels' own constants, as far as the bank has room.
+        """
+        banks = ((section, _BANK.fullmatch(section.name)) for section in self.elf.sections if self.elf.is_relocatable)
+        owned = [(section, bank[2]) for section, bank in banks if bank and 0 < int(bank[1]) < CONSTANT_BANKS]
+        ends = [0] * CONSTANT_BANKS
+        starts = {}
+        for section, owner in sorted(owned, key=lambda each: each[1] in self.helpers):
+            number = _bank_number(section.name)
+            start = ends[number] + -ends[number] % _CONSTANT_ALIGNMENT if owner in self.helpers else 0
+            if start + section.size <= CONSTANT_BANK_BYTES:
+                ends[number] = max(ends[number], start + section.size)
+                starts |= {section.name: start} if owner in self.helpers else {}
+        return starts
+
+    @functools.cached_property
     def _addresses(self) -> dict[str, int]:
         addresses = {s.name: address for s in self.symbols if (address := self._address(s)) is not None}
+        sections = ((symbol.name, self.elf.section_name(symbol)) for symbol in self.symbols if self.elf.is_relocatable)
+        addresses |= {f"{name}@bank": _bank_number(section) for name, section in sections if _BANK.fullmatch(section)}
         return addresses | {f"{name}@fdesc": handle for name, handle in self.handles.items()}
 
     @functools.cached_property

@@ -30,6 +30,7 @@ _REGISTER = re.compile(r"([A-Z]+?)(\d+|Z|T)")
 # For the architectures below each number: the bit at which a literal starts, and the sign bit of a short literal.
 _LITERAL_PLACES = {32: (26, 45), 50: (23, 59), 70: (20, 56), 1000: (32, 63)}
 _SYMBOLIC_OFFSET = re.compile(r"(?P<start> \[[\w.+]*)`\((?P<expression>[^][]*)\)\]")
+_SYMBOLIC_CONSTANT = re.compile(rf"\bc\[(?P<index>[\w.+]*)`\((?P<expression>\(?(?P<symbol>{_SYMBOL})[^][]*)\)\]")
 _SUMMAND = re.compile(rf"([-+]?)\s*\(*\s*({_SYMBOL})")
 
 
@@ -82,13 +83,21 @@ def parse(text: str, resolve: Resolve) -> Form:
 
 
 def _with_offsets(text: str, resolve: Resolve) -> str:
-    """Resolve the symbols that stand as offsets in addresses, which occur in code that has not been linked."""
+    """Resolve the symbols that stand as offsets in addresses, which occur in code that has not been linked.
+
+    The symbol of a constant also gives its bank, which is resolved as `symbol@bank`.
+    """
 
     def offset(found: re.Match[str]) -> str:
         value = evaluate(found["expression"], resolve)
         return found[0] if value is None else f"{found['start']}{value:#x}]"
 
-    return _SYMBOLIC_OFFSET.sub(offset, text)
+    def constant(found: re.Match[str]) -> str:
+        bank = resolve(f"{found['symbol']}@bank")
+        value = evaluate(found["expression"], resolve)
+        return found[0] if bank is None or value is None else f"c[{bank:#x}][{found['index']}{value:#x}]"
+
+    return _SYMBOLIC_CONSTANT.sub(constant, _SYMBOLIC_OFFSET.sub(offset, text))
 
 
 def reused_operands(text: str) -> tuple[int, ...]:
