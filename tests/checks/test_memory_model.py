@@ -121,6 +121,24 @@ def test_a_carry_that_the_compiler_moved(move, qualifier, expected):
     assert all("`asm volatile`" in finding.remedy for finding in found)
 
 
+PAIRS = r"""#define PAIR(low, high, a, b, c, d) \
+  asm("add.cc.u32 %0, %1, %2;" : "=r"(low) : "r"(a), "r"(b)); asm("addc.u32 %0, %1, %2;" : "=r"(high) : "r"(c), "r"(d));
+template <int how> __global__ void k(unsigned* x, unsigned a, unsigned b, unsigned c) {
+  unsigned low, high, other_low, other_high, first = x[0], second = how == 2 ? first : x[1];
+  PAIR(low, high, first, a, b, c)
+  PAIR(other_low, other_high, second, a, c, a)
+  x[2] = other_high, x[3] = low, x[4] = high;
+  if (how) x[5] = other_low;
+}"""
+
+
+@pytest.mark.parametrize("compiler", ["auto", "nvrtc"])
+def test_a_dropped_setter_is_found_where_statements_share_a_line_and_a_column(compiler):
+    kernels = warplens.loads(PAIRS, "sm_90", templates=["k<0>", "k<1>", "k<2>"], compiler=compiler)
+    [dropped], kept, merged = (kernels[f"k<{how}>"].check() for how in range(3))
+    assert (dropped.kind, dropped.source.line, kept, merged) == ("lost-carry", 6, [], [])
+
+
 def test_a_pair_that_is_lifted_together_keeps_its_carry():
     body = f"{LOOP} {{ x[2 * i] = add_cc(low, n); x[2 * i + 1] = addc(high, n); }}"
     assert cuda(CARRIES.format("", body), arch="sm_120").check() == []

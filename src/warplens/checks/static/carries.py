@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from warplens.analysis.dataflow.producers import NOTHING
@@ -56,11 +57,54 @@ def moved_in_ptx(ptx: str, kernel: str) -> Iterator[PtxProblem]:
     """Yield the pairs of `asm` statements that the compiler has separated, so that the second takes another carry."""
     for function in _functions_with_carries(ptx, kernel):
         for setter, reader, other in _broken_chains(function):
-            message = (
-                f"in the PTX, the compiler has parted `{reader}` from {_with_lines(ptx, setter)}, "
-                f"and it takes the carry of {_with_lines(ptx, other)} instead"
-            )
+            message = _parted(reader, _with_lines(ptx, setter), _with_lines(ptx, other))
             yield PtxProblem(message, MOVED_REMEDY, _frames(ptx, reader if _has_line(reader) else setter))
+
+
+def changed_in_ptx(ptx: str, kernel: str, read_volatile_ptx: Callable[[], str]) -> Iterator[PtxProblem]:
+    """Yield each `asm` statement that takes another carry than it does when all such statements are volatile.
+
+    That finds a setter which the compiler has dropped, and needs no order among the statements' lines and columns. A
+    setter of the same operands gives the same carry, so the compiler may merge the two.
+    """
+    links = [(setter, reader) for setter, reader in _links(ptx, kernel) if reader.asm and setter.asm != reader.asm]
+    written = read_volatile_ptx() if links else ""
+    intended = defaultdict(list)
+    operands = defaultdict(set)
+    for setter, reader in _links(written, kernel):
+        intended[_identity(written, reader)].append(setter)
+    for function in _functions_with_carries(written, kernel):
+        for setter in (each for each in function.statements if ".cc" in each.opcode):
+            operands[_identity(written, setter)].add(_inputs(setter))
+    problems: dict[object, PtxProblem] = {}
+    for setter, reader in (link for link in links if all(map(_has_line, link))):
+        expected = intended[_identity(ptx, reader)]
+        taken = operands[_identity(ptx, setter)]
+        if expected and taken and not any(_inputs(each) in taken for each in expected):
+            message = _parted(reader, _with_lines(written, expected[0]), _with_lines(ptx, setter))
+            problems.setdefault(reader.places, PtxProblem(message, MOVED_REMEDY, _frames(ptx, reader)))
+    return iter(problems.values())
+
+
+def _parted(reader: PtxStatement, intended: str, taken: str) -> str:
+    return f"in the PTX, the compiler has parted `{reader}` from {intended}, and it takes the carry of {taken} instead"
+
+
+def _links(ptx: str, kernel: str) -> Iterator[tuple[PtxStatement, PtxStatement]]:
+    """Yield each statement that sets a carry with each statement that can read it."""
+    for function in _functions_with_carries(ptx, kernel):
+        for position, setter in enumerate(function.statements):
+            if ".cc" in setter.opcode:
+                yield from ((setter, function.statements[each]) for each in _readers_after(function, position))
+
+
+def _identity(ptx: str, statement: PtxStatement) -> object:
+    """Return what identifies a statement in every build of its source."""
+    return statement.opcode, _frames(ptx, statement), tuple(place.column for place in statement.places)
+
+
+def _inputs(setter: PtxStatement) -> tuple[str, ...]:
+    return setter.opcode, *ptx_functions.words(setter.operands)[1:]
 
 
 def _functions_with_carries(ptx: str, kernel: str) -> list[PtxFunction]:

@@ -42,7 +42,8 @@ def _lost_only_in_ptx(kernel: KernelInfo, facts: Facts, in_sass: list[Problem]) 
     """Yield the carry problems of the kernel's PTX that the check of its machine code has not reported already."""
     if not kernel.ptx:
         return
-    yield from carries.moved_in_ptx(kernel.ptx, kernel.name)
+    moved = list(carries.moved_in_ptx(kernel.ptx, kernel.name))
+    yield from moved or carries.changed_in_ptx(kernel.ptx, kernel.name, kernel.read_volatile_ptx)
     in_ptx = list(carries.lost_in_ptx(kernel.ptx, kernel.name))
     if len(in_ptx) > len(in_sass):
         known = [facts.code.instructions[problem.instruction] for problem in in_sass]

@@ -58,7 +58,12 @@ def read(text: str, arch: Arch, name: str, build: Build) -> ModuleInfo:
     types = functools.partial(_declared, built, job)
     spelled = {symbol: template for template, symbol in output.symbols.items()}
     kernels = tuple(
-        replace(kernel, alias=spelled.get(kernel.name), read_declared=functools.partial(types, kernel.name))
+        replace(
+            kernel,
+            alias=spelled.get(kernel.name),
+            read_declared=functools.partial(types, kernel.name),
+            read_volatile_ptx=functools.partial(_volatile_ptx, job),
+        )
         for kernel in ptx.with_ptx(cubin.kernels(output.cubin), output.ptx)
     )
     release = f" {tools.nvcc_release(compiler.path)}" if compiler.name == "nvcc" else ""
@@ -149,6 +154,15 @@ def _declared(built: _Built, job: Job, symbol: str) -> list[DeclaredParameter]:
         cache.cached("types", key, find) if built.snapshot else find()
     )
     return types.get(_stable(symbol), [])
+
+
+def _volatile_ptx(job: Job) -> str:
+    """Return the PTX of a build in which the compiler may neither drop nor move an `asm` statement."""
+    defines = {**job.build.defines, "asm(...)": "asm volatile(__VA_ARGS__)"}
+    try:
+        return _cached(replace(job, build=replace(job.build, defines=defines))).output.ptx
+    except InputError:
+        return ""
 
 
 def _stable(symbol: str) -> str:
