@@ -15,6 +15,7 @@ from warplens.readers.listing.rows import BRANCH_TARGETS, SPILL, ListedFunction,
 _CONTROL_BITS = 21
 _GAP_BYTES = 0x40
 _VOLTA_CONTROL_SHIFT = 105 - 64
+_TO_FUNCTION_START = re.compile(r"`\(\(\([\w$.]+ - \.\) - (0x[0-9a-f]+)\)\)")
 _MAX_ADDRESS = min(RUNTIME_FUNCTIONS.values())
 
 PlacedFunction = tuple[int, Callable[[], ListedFunction]]
@@ -134,7 +135,7 @@ def _assemble(
             targets=targets,
             spill=row.annotation == SPILL,
             encoding=encoding_of(row, arch),
-            reuse=syntax.reused_operands(row.text),
+            reuse=syntax.reused_operands(_with_plain_offset(row)),
         )
 
 
@@ -159,7 +160,7 @@ def check_syntax(section: ListedFunction) -> None:
 def _form(row: ListingRow, resolve: syntax.Resolve, origin: int) -> Form:
     """Parse a row. If the function was loaded at `origin`, numbers that point into it become labels."""
     try:
-        form = syntax.parse(row.text, resolve)
+        form = syntax.parse(_with_plain_offset(row), resolve)
     except syntax.UnreadableError as error:
         raise InputError(f"line {row.line}: can't read `{row.text[:200]}`: {error}") from None
     if not origin:
@@ -170,6 +171,13 @@ def _form(row: ListingRow, resolve: syntax.Resolve, origin: int) -> Form:
             for o in form.operands
         )
     )
+
+
+def _with_plain_offset(row: ListingRow) -> str:
+    """Return a row's text with a number for the distance to its function's start, from which a jump table counts."""
+    if "`" not in row.text:
+        return row.text
+    return _TO_FUNCTION_START.sub(lambda found: hex(-(row.address or 0) - int(found[1], 16)), row.text)
 
 
 def _with_own_labels(text: str, labels: Mapping[str, int]) -> str:
