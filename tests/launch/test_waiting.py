@@ -82,6 +82,43 @@ def test_a_wait_that_ends_in_time_is_no_deadlock(library, name):
     assert words[2] == 1
 
 
+COUNTING = """#define FLAG(i) ((volatile int*)p)[i]
+__device__ __noinline__ int poll(int* p) { return FLAG(0); }
+__global__ void counts(int* p) { int polls = 0; while (!FLAG(0)) polls++; p[1] = polls; }
+__global__ void counts_widely(int* p) { long n = threadIdx.x; while (!poll(p)) n += 1 << 30; *(long*)(p + 2) = n; }
+__global__ void counts_apart(int* p) {
+  float n = 0;
+  if (threadIdx.x % 2) while (!FLAG(0)) n = 1 - n * n * 1.9f;
+  else for (int i = 0; !atomicAdd(p + 1, 0); i++) n = i;
+  p[2] = n;
+}
+__global__ void counts_time(int* p) { long n = 0; while (!FLAG(0)) n += clock64() + 1; p[1] = n; }
+__global__ void gives_up(int* p) { long n = 0; while (!FLAG(0) && n >> 32 < 999) n += 1 << 20; p[2] = 1; }
+__global__ void stores_late(int* p) { for (unsigned n = 0; !FLAG(0); n++) FLAG(0) = n >> 22; p[2] = 1; }
+__global__ void counts_for_a_neighbour(int* p) {
+  for (unsigned n = 0; __shfl_xor_sync(~0, n >> 22, 1) == FLAG(0); n++) {}
+  p[2] = 1;
+}"""
+
+
+@pytest.fixture
+def counting(monkeypatch):
+    monkeypatch.setattr(spinning, "_LONG_STALL", 0)
+    return warplens.loads(COUNTING, "sm_90")
+
+
+@pytest.mark.parametrize("name", ["counts", "counts_widely", "counts_apart", "counts_time"])
+def test_a_wait_that_counts_its_polls_is_a_deadlock(counting, name):
+    assert fault_of(counting[name]).kind == "deadlock"
+
+
+@pytest.mark.parametrize("name", ["gives_up", "stores_late", "counts_for_a_neighbour"])
+def test_a_count_that_can_end_the_wait_is_no_deadlock(counting, name):
+    words = np.zeros(4, np.int32)
+    counting[name](1, 32, [words])
+    assert words[2] == 1
+
+
 DELAY = "__device__ void delay(long cycles) { for (long start = clock64(); clock64() - start < cycles;) {} }"
 
 

@@ -175,7 +175,7 @@ class ClockTrial:
 
     def _checksums(self) -> tuple[int, ...]:
         """Return a checksum for each warp, for the rest of each block, and for each copied page."""
-        parts = (part for worker in self._workers for part in worker.snapshot())
+        parts = (part for worker in self._workers for part in worker.snapshot(ignores_counters=True))
         return (*map(zlib.crc32, parts), *(zlib.crc32(page.data) for page in self._memory.pages))
 
     def _run_round(self, time: int) -> None:

@@ -11,6 +11,7 @@ from warplens import cache, collector, sources
 from warplens.analysis import yield_insertion
 from warplens.analysis.cfg import polling
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
+from warplens.analysis.dataflow.counters import Counters
 from warplens.codegen.compiled import HostCode
 from warplens.codegen.layout import CodeLayout, layout_of
 from warplens.codegen.variants import Specialization
@@ -121,6 +122,7 @@ class Executable:
     def evict(self) -> None:
         """Free the instructions and their semantics, which can be made again. The host code stays."""
         self._flows.clear()
+        vars(self).pop("counters", None)
         self.kernel.forget_code()
 
     @collector.paused()
@@ -205,6 +207,10 @@ class Executable:
     @functools.cached_property
     def polling_instructions(self) -> set[int]:
         return polling.polling_instructions(self.flow)
+
+    @functools.cached_property
+    def counters(self) -> Counters:
+        return Counters(self.flow)
 
     def _checked(self, meaning: Meaning) -> Meaning:
         """Replace a meaning by a refusal if it reads a constant that the launch does not have."""

@@ -13,6 +13,7 @@ _PATIENCE = 4
 _BYTES_PER_POLL = 1 << 18
 _TRIAL_SHARE = 4  # A trial may run one instruction for this many that the launch has run since a block last ended.
 _FIRST_TRIAL = 64
+_LONG_STALL = 64
 _IN_VAIN = b"waits for ever"
 
 
@@ -27,7 +28,8 @@ class SpinDetector:
     """Workers spin if every warp has had time slices, and yet registers and memory are as they were before.
 
     `stalled` counts the poll intervals since a block last ended. The detector looks only during such a stall, and the
-    more rarely the more there is to look at. A kernel that reads the clock is judged by a `ClockTrial`.
+    more rarely the more there is to look at. In a long stall it ignores the registers that only count a wait's rounds.
+    A kernel that reads the clock is judged by a `ClockTrial`.
     """
 
     def __init__(self, launch: Launch, translation: Translation) -> None:
@@ -48,6 +50,8 @@ class SpinDetector:
         """The evidence that spinning workers are deadlocked, for a message."""
         if self._launch.executable.reads_clock:
             return "every thread that can run is spinning, no memory changes any more, and no timeout ends the wait"
+        if self.stalled >= _LONG_STALL:
+            return "every thread that can run is spinning, and nothing that could end the wait changes any more"
         return "every thread that can run is spinning, and no register or memory changes any more"
 
     def is_deadlock(self) -> bool:
@@ -73,7 +77,8 @@ class SpinDetector:
             return False
         self._rounds = rounds
         if not self._launch.executable.reads_clock:
-            return self._repeats(_digest(piece for worker in workers for piece in worker.snapshot()))
+            is_long = self.stalled >= _LONG_STALL
+            return self._repeats(_digest(piece for worker in workers for piece in worker.snapshot(is_long)))
         return self._waits_for_ever(workers) and self._repeats(_IN_VAIN)
 
     def _repeats(self, state: bytes) -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from warplens.analysis.dataflow.liveness import members
 from warplens.launch.instruments import Instrument
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Bytes, zeros
@@ -185,15 +186,25 @@ class Worker:
             for part, old in zip(parts, saved, strict=True):
                 part[:] = old
 
-    def snapshot(self) -> Iterator[bytes]:
-        """Yield the bytes of all that decides what the running blocks do next, apart from which warp runs next."""
+    def snapshot(self, ignores_counters: bool) -> Iterator[bytes]:
+        """Yield the bytes of all that decides what the running blocks do next, apart from which warp runs next.
+
+        With `ignores_counters`, the registers that have no effect on a warp's loop are left out. Finding them takes time.
+        """
         for slot in self.slots:
             if (block := Block.at(slot.ctypes.data)).alive:
                 yield f"{block.index} {block.runnable}".encode()
                 yield slot[offset_of(Block, "barriers") : self.layout.warps_offset].tobytes()
                 warps = self._warp_rows(slot).copy()
                 warps[:, _CLOCK_FIELDS] = 0
+                for number in range(self.launch.warps) if ignores_counters else ():
+                    self._clear_counters(Warp.at(block.warps[number]), Warp.at(warps[number].ctypes.data))
                 yield from (warp.tobytes() for warp in warps)
+
+    def _clear_counters(self, warp: Warp, copy: Warp) -> None:
+        parked = (warp.paths[position].pc for position in range(warp.path_count))
+        for register in members(self.launch.executable.counters.at([warp.pc, *parked]) if warp.alive else 0):
+            register_words(copy, register)[:] = 0
 
     def _warp_rows(self, slot: Bytes) -> NDArray[np.int64]:
         """View a slot's warps as an array of 64-bit words, with a row for each warp that starts at its `Warp`."""

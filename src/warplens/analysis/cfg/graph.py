@@ -204,6 +204,15 @@ class ControlFlowGraph:
     def successors(self, node: int) -> list[int]:
         return [edge.node for edge in self.edges[node]]
 
+    @functools.cached_property
+    def _predecessors(self) -> list[list[int]]:
+        return predecessors([self.successors(node) for node in range(len(self.blocks))])
+
+    def loop_of(self, node: int) -> set[int]:
+        """Return the nodes of all the cycles through a node."""
+        before = self._predecessors
+        return reachable(self.successors(node), self.successors) & reachable(before[node], before.__getitem__)
+
     def call_depth(self, node: int) -> int:
         return sum(token is Token.RETURN for token, _ in self._contexts[node])
 

@@ -2,7 +2,6 @@
 
 from warplens.analysis.cfg.flow import Flow
 from warplens.analysis.cfg.graph import ControlFlowGraph
-from warplens.analysis.solver import predecessors, reachable
 from warplens.ir.effects import Accessing, Atomic, Semantics, Space, Store
 
 
@@ -14,7 +13,6 @@ def may_communicate(effect: Accessing) -> bool:
 def polling_instructions(flow: Flow) -> set[int]:
     """Return the instructions of each loop that keeps reading a value which another block may change."""
     graph = ControlFlowGraph(flow)
-    before = predecessors([graph.successors(node) for node in range(len(graph.blocks))])
     looping: set[int] = set()
     for node, block in enumerate(graph.blocks):
         meanings = (each for each in flow.meanings[block.start : block.end] if isinstance(each, Semantics))
@@ -22,5 +20,5 @@ def polling_instructions(flow: Flow) -> set[int]:
             access for each in meanings if each.writes for access in each.accesses if not isinstance(access, Store)
         )
         if node not in looping and any(map(may_communicate, reads)):
-            looping |= reachable(graph.successors(node), graph.successors) & reachable(before[node], before.__getitem__)
+            looping |= graph.loop_of(node)
     return {index for node in looping for index in graph.blocks[node].indices}
