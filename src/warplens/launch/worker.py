@@ -189,7 +189,7 @@ class Worker:
     def snapshot(self, ignores_counters: bool) -> Iterator[bytes]:
         """Yield the bytes of all that decides what the running blocks do next, apart from which warp runs next.
 
-        With `ignores_counters`, the registers that have no effect on a warp's loop are left out. Finding them takes time.
+        With `ignores_counters`, the registers that have no effect on a warp's loop are left out, which is slower.
         """
         for slot in self.slots:
             if (block := Block.at(slot.ctypes.data)).alive:

@@ -170,7 +170,7 @@ class KernelInfo:
     image: bytes | None = field(default=None, repr=False)
     virtual_arch: int | None = None
     read_volatile_ptx: Callable[[], str] = str
-    """Compiles the source again with every `asm` statement volatile, and returns that PTX. It is empty with no source."""
+    """Returns the PTX of the source, if there is one, compiled again with every `asm` statement volatile."""
     read_declared: Callable[[], list[DeclaredParameter]] = list
     read_debug: Callable[[], DebugInfo] = DebugInfo
     read_ptx_lines: Callable[[], PtxLines | None] = lambda: None

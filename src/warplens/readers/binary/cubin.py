@@ -119,10 +119,10 @@ class Cubin:
                 limits.enforce("the size of a constant bank", section.size, CONSTANT_BANK_BYTES)
                 banks = own_banks.get(bank[2], {}) if bank[2] else shared_banks
                 banks[int(bank[1])] = self._relocated(section)
-        for section, start in self._helper_constants.items():
-            part = self._relocated(self.elf.by_name[section])
+        for name, start in self._helper_constants.items():
+            part = self._relocated(self.elf.by_name[name])
             for banks in own_banks.values():
-                before = banks.get(number := _bank_number(section), Segment())
+                before = banks.get(number := _bank_number(name), Segment())
                 pointers = (*before.pointers, *(start + offset for offset in part.pointers))
                 banks[number] = Segment(before.data.ljust(start, b"\0") + part.data, pointers)
         data = self._data(shared_banks)
@@ -328,7 +328,7 @@ class Cubin:
         banks = ((section, _BANK.fullmatch(section.name)) for section in self.elf.sections if self.elf.is_relocatable)
         owned = [(section, bank[2]) for section, bank in banks if bank and 0 < int(bank[1]) < CONSTANT_BANKS]
         ends = [0] * CONSTANT_BANKS
-        starts = {}
+        starts: dict[str, int] = {}
         for section, owner in sorted(owned, key=lambda each: each[1] in self.helpers):
             number = _bank_number(section.name)
             start = ends[number] + -ends[number] % _CONSTANT_ALIGNMENT if owner in self.helpers else 0
