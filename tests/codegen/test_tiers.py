@@ -104,6 +104,7 @@ def test_any_part_of_the_cache_may_be_missing(kind, compiled_regions, monkeypatc
     for cached in (names.of_writer, names.of_operation, names.of_leaf, instructions.encode_instruction):
         cached.cache_clear()
     names._writers.clear()
+    names._accesses.clear()
     assert runs_right("apps_saxpy") and kept
 
 

@@ -90,6 +90,8 @@ def check(
     """
     rules = suppression.parse(suppress)
     watched = launch.given or stale or schedules or save
+    if watched:
+        source.warm_cache(check=True)
     kernels = [source.only_kernel()] if watched else source.kernels()
     command = functools.partial(_debug_command, source, launch)
     everything: list[Finding] = []

@@ -106,6 +106,13 @@ class Input:
             raise InputError("this input has no kernel; for a template, name an instance, as in --kernel 'sum<float>'")
         return module.values() if self.kernel is None else [module[self.kernel]]
 
+    def warm_cache(self, check: bool = False) -> None:
+        """Have an empty cache filled until the command ends, if the input is a source, which is slow to compile."""
+        if self.file.endswith(".cu"):
+            from warplens.dropin import cache_warming
+
+            click.get_current_context().with_resource(cache_warming.in_background(check))
+
     def only_kernel(self) -> Kernel:
         kernels = self.kernels()
         if len(kernels) > 1:

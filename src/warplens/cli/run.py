@@ -58,6 +58,7 @@ def run(source: Input, launch: LaunchFlags, save: Path | None, stats: bool, as_j
     and an array of pointers is '[f32[4],f32[8]=1]'.
     """
     keywords = launch.keywords()
+    source.warm_cache()
     kernel = source.only_kernel()
     buffers = buffers_of(keywords)
     before = {name: results.fingerprint(buffer) for name, buffer in buffers.items()}

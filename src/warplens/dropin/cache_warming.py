@@ -1,45 +1,59 @@
-"""Fill an empty cache with the host code that nearly every kernel needs, while the program is still starting."""
+"""Fill an empty cache with the host code that nearly every kernel needs, while a program starts or nvcc runs."""
 
 import contextlib
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from warplens import cache, sources
+from warplens.cores import usable_cores
 
 _KIND = "warmed"
+_PLAIN = "plain"
+_WATCHED = "watched"
 
 
-def _key() -> str:
-    return cache.digest(_KIND, sources.digest())
+def _key(part: str) -> str:
+    return cache.digest(_KIND, part, sources.digest())
 
 
 @contextlib.contextmanager
-def in_background() -> Iterator[None]:
-    """Warm the cache in another process, which can be killed at any moment because entries appear atomically."""
-    if cache.has(_KIND, _key()) or os.cpu_count() == 1:
-        yield
-        return
+def in_background(check: bool = False) -> Iterator[None]:
+    """Warm the cache in other processes, which can be killed at any moment because entries appear atomically.
+
+    With `check`, the checker's code is compiled too. It comes second, since a watched run asks for it first: a program
+    that starts quickly then compiles the one part while the other is being warmed.
+    """
+    parts = [part for part in (_PLAIN, *[_WATCHED] * check) if not cache.has(_KIND, _key(part))]
+    processes = min(len(parts), usable_cores() - 1) if parts else 0
     quiet = subprocess.DEVNULL
-    with subprocess.Popen([sys.executable, "-Pm", __name__], stdin=quiet, stdout=quiet, stderr=quiet) as process:
-        try:
-            yield
-        finally:
-            process.kill()
+    with contextlib.ExitStack() as stack:
+        for number in range(processes):
+            command = [sys.executable, "-Pm", __name__, *parts[number::processes]]
+            process = stack.enter_context(subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet))
+            stack.callback(process.kill)
+        yield
 
 
-def warm() -> None:
-    """Run a kernel that has the commonest instructions, and mark the cache as warm."""
+def warm(part: str) -> None:
+    """Run or check kernels that have the commonest instructions, and mark that part of the cache as warm."""
     import numpy as np
 
     import warplens
 
-    [kernel] = warplens.load(Path(__file__).with_name("common.sass"), "sm_90a").values()
-    kernel(1, 32, [np.zeros(1024, np.uint32)], shared_mem=1024)
-    cache.write(_KIND, _key(), b"done")
+    for name in ("common.sass", "ordering.sass"):
+        [kernel] = warplens.load(Path(__file__).with_name(name), "sm_90a").values()
+        launch = kernel.check if part == _WATCHED else kernel
+        launch(1, 32, [np.zeros(1024, np.uint32)], shared_mem=1024)
+    cache.write(_KIND, _key(part), b"done")
 
 
 if __name__ == "__main__":
-    warm()
+    import gc
+    import os
+
+    gc.disable()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    for each in sys.argv[1:]:
+        warm(each)

@@ -1,6 +1,8 @@
 """The expression graph behind values. Equal expressions are one node, so they can be compared by identity."""
 
+import functools
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,6 +13,7 @@ from warplens.program.operands import PREDICATE_FILES, Register
 
 _MOST_RECENT_NODES = 300_000
 _WARP = LaneScope.WARP
+_is_uniform = attrgetter("uniform")
 
 
 class Node:
@@ -44,7 +47,7 @@ def build(op: Op, type: Type, *args: Node, detail: Hashable = None) -> Node:
     if node is None:
         if len(_recent) > _MOST_RECENT_NODES:
             _age()
-        uniform = op.scope is _WARP or all(arg.uniform for arg in args)
+        uniform = op.scope is _WARP or all(map(_is_uniform, args))
         node = Node(op, type, args, detail, uniform)
         if _older:
             node = _older.get(_weak_key(node), node)
@@ -69,6 +72,7 @@ def leaf(op: Op, type: Type, detail: Hashable, uniform: bool) -> Node:
     return _leaves.get(key) or _leaves.setdefault(key, Node(op, type, (), detail, uniform))
 
 
+@functools.cache
 def register_leaf(register: Register) -> Node:
     """Return the leaf for a register's value at the start of the current instruction or basic block."""
     return leaf(ops.REGISTER, BOOL if register.file in PREDICATE_FILES else U32, register, register.is_uniform)
@@ -85,15 +89,17 @@ def is_constant(node: Node, bits: int) -> bool:
 def walk(roots: Iterable[Node], known: Container[Node] = ()) -> Iterator[Node]:
     """Yield each node under `roots` once, arguments first. Nodes in `known` are neither yielded nor entered."""
     seen: set[Node] = set()
-    stack = [(root, False) for root in roots][::-1]
+    stack: list[Node | None] = [*roots][::-1]
     while stack:
-        node, ready = stack.pop()
-        if ready:
-            yield node
+        node = stack.pop()
+        if node is None:  # The node below this mark has had its arguments yielded.
+            yield stack.pop()  # type: ignore[misc]
         elif node not in seen and node not in known:
             seen.add(node)
-            stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node.args))
+            if node.args:
+                stack += (node, None, *node.args[::-1])
+            else:
+                yield node
 
 
 def structure(root: Node) -> str:

@@ -29,6 +29,8 @@ class Value:
 
     def view(self, type: Type) -> "Value":
         """Reinterpret the bits as another type."""
+        if type is self.type:
+            return self
         if (type.bits, type.floating) == (self.type.bits, self.type.floating):  # Nodes have no sign.
             return Value(self.node, type)
         return apply(ops.BITCAST, type, self)
@@ -44,6 +46,8 @@ class Value:
         Integers wrap. A float is truncated to an integer, and must fit its type.
         """
         source = self.type
+        if source is type:
+            return self
         if source.floating != type.floating:
             if type.floating and rounding is Rounding.NEAREST:
                 return apply(ops.SITOFP if source.signed else ops.UITOFP, type, self)
@@ -131,6 +135,8 @@ class Value:
         """Return `other` as a value of this value's type. A `Value` must already have the same width and kind."""
         if not isinstance(other, Value):
             return number(self.type, other)
+        if other.type is self.type:
+            return other
         if (other.type.bits, other.type.floating) != (self.type.bits, self.type.floating):
             raise TypeError(f"{other.type} where {self.type} is needed")
         return Value(other.node, self.type)
@@ -143,7 +149,9 @@ class Value:
         return add(high.to(F64) * 2.0**32, low_word(self).to(F64), rounding)
 
     def _with(self, op: Op, other: "Operand") -> "Value":
-        return apply(op, self.type, self, self.like(other))
+        type = self.type
+        node = other.node if isinstance(other, Value) and other.type is type else self.like(other).node
+        return Value(make(op, type if type.floating else type.raw, self.node, node), type)
 
     def _shift(self, op: Op, amount: "Value | int") -> "Value":
         if isinstance(amount, int) and 0 <= amount < self.type.bits:

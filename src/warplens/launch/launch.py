@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from warplens.cores import usable_cores
 from warplens.errors import InputError
 from warplens.launch import constants, validation
 from warplens.launch.arguments import fragments, overlaps, packing
-from warplens.launch.cores import usable_cores
 from warplens.launch.memory.address_space import (
     AddressSpace,
     Buffer,

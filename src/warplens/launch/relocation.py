@@ -36,6 +36,8 @@ def relocated(instruction: Instruction, moves: Mapping[int, int], placed: Mappin
 
     `moves` has the windows of the module's data, and `placed` the addresses of the variables that lie elsewhere.
     """
+    if "32@" not in instruction.text:
+        return instruction
     operands = list(instruction.form.operands)
     numbers = [(position, each.bits) for position, each in enumerate(operands) if isinstance(each, Immediate)]
     half = _HALF.search(instruction.text) if placed else None

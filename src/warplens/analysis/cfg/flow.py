@@ -47,7 +47,7 @@ def departures(meaning: Meaning) -> list[Branch | Control]:
 
 def may_go_on(meaning: Meaning) -> bool:
     """Whether some lanes may fall through to the next instruction."""
-    return not any(is_constant(transfer.when, 1) for transfer in departures(meaning))
+    return not (transfers(meaning) and any(is_constant(transfer.when, 1) for transfer in departures(meaning)))
 
 
 class Flow:

@@ -77,7 +77,7 @@ def serve(connection: socket.socket) -> None:
 
 if __name__ == "__main__":
     os.nice(_LOWEST_PRIORITY)
-    gc.disable()  # Nodes are interned, so there is next to nothing to collect.
+    gc.set_threshold(1 << 20)  # Few objects are garbage.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     serve(socket.socket(fileno=int(sys.argv[1])))

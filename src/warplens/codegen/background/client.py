@@ -11,6 +11,7 @@ import subprocess
 import sys
 
 from warplens.codegen.background.jobs import MESSAGE_BYTES, Job
+from warplens.cores import usable_cores
 
 _MOST_PROCESSES = 4
 _SERVER = "warplens.codegen.background"
@@ -27,16 +28,11 @@ def submit(job: Job) -> bool:
     is_received = _send(message)
     if not _sockets:
         try:
-            _sockets.extend(_start() for _ in range(_process_count()))
+            _sockets.extend(_start() for _ in range(min(max(usable_cores() // 2, 1), _MOST_PROCESSES)))
         except (OSError, subprocess.SubprocessError):
             _is_unavailable = True
         is_received = _send(message)
     return is_received
-
-
-def _process_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(max(cores // 2, 1), _MOST_PROCESSES)
 
 
 def _send(message: bytes) -> bool:

@@ -6,6 +6,7 @@ if no later operation needs that result or the register's old value. So most ins
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from warplens.codegen.interpreter import handlers, names
@@ -21,6 +22,7 @@ _LANE_REPEATS = {1: WORD, 8: 0x01010101, 16: 0x00010001, 32: 1}
 """By a constant's bits, the factor that repeats it throughout a word."""
 _ARITHMETIC = frozenset({ops.FADD, ops.FMUL, ops.FMA})
 _COMPARISONS = frozenset({ops.EQ, ops.ULT, ops.SLT})
+_type_of = attrgetter("type")
 
 
 class EncodedInstruction(NamedTuple):
@@ -36,12 +38,8 @@ class EncodedInstruction(NamedTuple):
     frame_bytes: int
 
 
-class _Operation(NamedTuple):
-    """An operation whose values have no places yet. `head` has its handler's name and its numbers."""
-
-    head: Sequence[int]
-    inputs: Sequence[Node] = ()
-    results: Sequence[Node] = ()
+_Operation = tuple[Sequence[int], Sequence[Node], Sequence[Node]]
+"""An operation whose values have no places yet: its handler's name with its numbers, its inputs, and its results."""
 
 
 def _bits_of(node: Node) -> Node:
@@ -68,8 +66,8 @@ def _operation_for(node: Node) -> _Operation:
         is_pair = node.op is ops.CANONICAL and inner.op in _ARITHMETIC
         is_pair = is_pair or node.op is ops.XOR and inner.op in _COMPARISONS and is_constant(node.args[1], 1)
         main, then = (inner, node.op) if is_pair else (node, None)
-        name = names.of_operation(main.op, main.type, tuple([each.type for each in main.args]), main.detail, then)
-        return _Operation((name,), [_bits_of(each) for each in main.args], (node,))
+        name = names.of_operation(main.op, main.type, tuple(map(_type_of, main.args)), main.detail, then)
+        return (name,), [_bits_of(each) if each.op is ops.BITCAST else each for each in main.args], (node,)
     head: Sequence[int]
     if node.op is ops.REGISTER:
         head = names.of_writer(handlers.read, node.type, node.uniform), operand(Base.WARP, register_offset(node.detail))
@@ -79,20 +77,20 @@ def _operation_for(node: Node) -> _Operation:
         head = names.of_writer(handlers.constant_word), *node.detail
     else:
         head = (names.of_writer(handlers.clock) if node.op is ops.CLOCK else names.of_leaf(node),)
-    return _Operation(head, (), (node,))
+    return head, (), (node,)
 
 
 class _Encoder:
     """Encodes the effects of one instruction.
 
     Operations wait in `_pending` until it is known which of them can store to a register. `_places` has the operand of
-    each value so far, which is None while its operation is pending.
+    each value so far, which is zero while its operation is pending.
     """
 
     def __init__(self, effects: tuple[Effect, ...]) -> None:
         self._words: list[int] = []
         self._pending: list[_Operation] = []
-        self._places: dict[Node, int | None] = {}
+        self._places: dict[Node, int] = {}
         self._frame_bytes = SLOT_BYTES
         self._needs_pc = False
 
@@ -112,7 +110,7 @@ class _Encoder:
             self._write_shadows(shadows)
             writes = others
         self._write(writes)
-        placed = [(transfer, list(map(self._operand, nodes))) for transfer, nodes in transfers]
+        placed = [(transfer, [self._places[node] for node in nodes]) for transfer, nodes in transfers]
         self.encoded = EncodedInstruction(self._words, placed, self._needs_pc or bool(placed), self._frame_bytes)
 
     def _read_too_late(self, effects: Iterable[Effect], writes: Sequence[Write]) -> set[Node]:
@@ -129,27 +127,28 @@ class _Encoder:
         stack: list[Node | _Operation] = [*reversed(roots)]
         while stack:
             item = stack.pop()
-            if isinstance(item, _Operation):
+            if isinstance(item, tuple):
                 self._pending.append(item)
             elif item in places:
                 continue
             elif not item.args and item not in self._copied and (standing := _standing_operand(item)):
                 places[item] = standing
             else:
-                places[item] = None
+                places[item] = 0
                 operation = _operation_for(item)
-                stack += (operation, *reversed(operation.inputs))
+                stack += (operation, *operation[1][::-1])
                 self._needs_pc |= item.op is ops.CLOCK
 
     def _access(self, effect: Load | Store | Atomic | Fence | Call) -> None:
         """Add a memory effect. No register may be written before it, since it may fault."""
         self._needs_pc = True
-        given = [_bits_of(node) for node in inputs(effect)]
+        typed = inputs(effect)
+        given = [_bits_of(node) for node in typed]
         self._compute(given)
         self._flush()
         results = () if isinstance(effect, Store | Fence) else effect.results
-        self._places.update(dict.fromkeys(results))
-        self._pending.append(_Operation((names.of_access(effect),), given, results))
+        self._places.update(dict.fromkeys(results, 0))
+        self._pending.append(((names.of_access(effect, typed),), given, results))
 
     def _write_shadows(self, writes: Sequence[Write]) -> None:
         """Add the writes of shadows, behind a test that skips them while no bit that they involve is undefined."""
@@ -172,8 +171,8 @@ class _Encoder:
         needed = [node for pair in pairs for node in pair]
         self._compute(needed)
         needed += self._kept
-        last_reads = {node: at for at, operation in enumerate(self._pending) for node in operation.inputs}
-        made = {node: at for at, operation in enumerate(self._pending) for node in operation.results}
+        last_reads = {node: at for at, (_, given, _) in enumerate(self._pending) for node in given}
+        made = {node: at for at, (_, _, results) in enumerate(self._pending) for node in results}
         direct: dict[Node, int] = {}
         rest = []
         for write, (value, when) in zip(writes, pairs, strict=True):
@@ -185,7 +184,7 @@ class _Encoder:
                 direct[value] = place
             else:
                 name = names.of_writer(handlers.write, old.type is BOOL, old.uniform)
-                rest.append(_Operation((name, place), (value, when)))
+                rest.append(((name, place), (value, when), ()))
         self._pending += rest
         self._flush(direct)
 
@@ -194,7 +193,7 @@ class _Encoder:
         words = self._words
         for head, given, results in self._pending:
             words += head
-            words += map(self._operand, given)
+            words += map(self._places.__getitem__, given)
             for node in results:
                 if (place := direct.get(node)) is None:
                     place = operand(Base.FRAME, self._frame_bytes)
@@ -202,11 +201,6 @@ class _Encoder:
                 self._places[node] = place
                 words.append(place)
         self._pending.clear()
-
-    def _operand(self, node: Node) -> int:
-        place = self._places[node]
-        assert place
-        return place
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from warplens.codegen.blocks.fusion import MemoryEffect
@@ -19,6 +19,7 @@ from warplens.native.host import Host
 from warplens.native.writer import FunctionWriter
 
 _writers: dict[int, tuple[HandlerWriter, tuple[object, ...]]] = {}
+_accesses: dict[Hashable, int] = {}
 
 
 def _named(description: str, writer: HandlerWriter, *details: object) -> int:
@@ -62,10 +63,19 @@ def of_leaf(node: Node) -> int:
     return _named(node.detail.symbol if node.op is ops.ROUTINE else structure(node), handlers.operation, node, ())
 
 
-def of_access(effect: MemoryEffect) -> int:
-    """Name an access's handler, which all effects share that differ only in their input values."""
+def of_access(effect: MemoryEffect, inputs: Sequence[Node]) -> int:
+    """Name an access's handler, which all effects share that differ only in the values of their `inputs`."""
     is_uniform = isinstance(effect, Load) and effect.access.is_uniform
     scalars = len(effect.scalars) if isinstance(effect, Call) else 0
+    results = len(effect.results) if isinstance(effect, Load | Atomic | Call) else 0
+    form = _kind_of(effect), is_uniform, scalars, results, *[node.type for node in inputs]
+    if form not in _accesses:
+        _accesses[form] = _named(repr(form), handlers.access, *_generic(effect, is_uniform, scalars))
+    return _accesses[form]
+
+
+def _generic(effect: MemoryEffect, is_uniform: bool, scalars: int) -> tuple[MemoryEffect, list[Node], Sequence[Node]]:
+    """Return an effect with a handler's parameters for its inputs and its results, and then those parameters."""
     given: list[Node] = []
 
     def replaced(node: Node) -> Node:
@@ -79,16 +89,15 @@ def of_access(effect: MemoryEffect) -> int:
     if isinstance(generic, Load | Atomic | Call):
         results = tuple(parameter(-1 - at, each.type, is_uniform) for at, each in enumerate(generic.results))
         generic = replace(generic, results=results)
-    description = [_kind_of(generic), [(each.type, each.uniform) for each in given], len(results)]
-    return _named(repr(description), handlers.access, generic, given, results)
+    return generic, given, results
 
 
-def _kind_of(effect: MemoryEffect) -> object:
+def _kind_of(effect: MemoryEffect) -> Hashable:
     """Describe what, apart from the types of its inputs, tells one access's handler from another's."""
     if isinstance(effect, Fence):
         return effect
     if isinstance(effect, Call):
         return effect.routine.symbol if isinstance(effect.routine, Routine) else symbol(effect.routine)
     access: Access = effect.access
-    update = [*map(structure, (effect.update, *effect.formals))] if isinstance(effect, Atomic) else None
+    update = tuple(map(structure, (effect.update, *effect.formals))) if isinstance(effect, Atomic) else None
     return type(effect).__name__, access.space, access.size, access.partial, update

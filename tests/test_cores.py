@@ -1,6 +1,6 @@
 import pytest
 
-from warplens.launch import cores
+from warplens import cores
 
 
 @pytest.mark.parametrize(
