@@ -1,10 +1,8 @@
 """`pytest --warplens`. This is a package of its own, so that other test runs do not import warplens."""
 
-import ctypes
+import functools
 import os
-import shutil
 import sys
-import tempfile
 
 import pytest
 
@@ -16,6 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--warplens-suppress", action="append", default=[], metavar="RULE", help="Leave out a finding.")
     group.addoption("--warplens-devices", type=int, default=1, metavar="N", help="How many GPUs there are.")
     group.addoption("--warplens-all-configs", action="store_true", help="Run all that Triton's autotuner would try.")
+    group.addoption("--warplens-save-failures", metavar="DIR", help="Save the launches of failed tests here.")
     group.addoption("--warplens-unwatched", action="store_true", help="Only run the kernels, which is quicker.")
 
 
@@ -25,29 +24,28 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if not options.warplens:
         return
     from warplens import Error
-    from warplens.dropin import environment, session
+    from warplens.dropin import in_process, session
 
     if not 1 <= options.warplens_devices <= session.MAX_DEVICES:
         raise pytest.UsageError(f"--warplens-devices: expected a number from 1 to {session.MAX_DEVICES}")
     if "torch" in sys.modules:
         raise pytest.UsageError("--warplens: a plugin has imported PyTorch; use `warplens exec --check -- pytest`")
     outer_log = session.settings_in_environment().log if session.VARIABLE in os.environ else None
-    folder = tempfile.mkdtemp(prefix="warplens-")
-    settings = session.Settings(
-        folder,
-        options.warplens_arch,
+    # A watched launch that is small is kept anyway, so that its findings come with a command that debugs them.
+    failures = None if options.warplens_unwatched else ""
+    settings_in = functools.partial(
+        session.Settings,
+        arch=options.warplens_arch,
         check=not options.warplens_unwatched,
         suppress=tuple(options.warplens_suppress),
+        failures=os.path.abspath(options.warplens_save_failures) if options.warplens_save_failures else failures,
         devices=options.warplens_devices,
         autotuning=session.Autotuning.ALL if options.warplens_all_configs else session.Autotuning.FIRST,
     )
     try:
-        os.environ.update(environment.prepare(settings))
+        settings = in_process.start(settings_in)
     except Error as error:
-        shutil.rmtree(folder)
         raise pytest.UsageError(f"--warplens: {error}") from None
-    for library in environment.SONAMES:
-        ctypes.CDLL(os.path.join(folder, library), ctypes.RTLD_GLOBAL)
     from pytest_warplens.watching import Watcher
 
     early_config.pluginmanager.register(Watcher(settings, outer_log))

@@ -57,7 +57,7 @@ class Watcher:
         self._launches += sum("watched" in each for each in entries)
         self._blind_spots += (each["blind_spot"] for each in entries if "blind_spot" in each)
         self._activity += (each for each in entries if each.get("process", self._process) != self._process)
-        texts = [each.get("text") or each.get("not_run") for each in entries]
+        texts = [each.get("text") or each.get("hint") or each.get("not_run") for each in entries]
         busy = session.unfinished_processes(self._activity)
         alive = set(filter(descendants.is_running, busy))
         self._activity = [each for each in self._activity if each["process"] in alive]
@@ -96,6 +96,8 @@ class Watcher:
         __tracebackhide__ = True
         self._finish_work()
         self._system.abandon_captures()
+        if failures := self._system.policy.failures:
+            failures.forget_launches()
         self._unassigned.clear()  # These came from outside any test.
         return (yield from self._phase(leaves_work_running=True))
 
@@ -111,7 +113,7 @@ class Watcher:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """Fail a report that has findings, after `xfail` and skips have had their say."""
+        """Fail a report with findings, after `xfail` and skips have had their say. Save other failures' launches."""
         report = yield
         if self._unassigned:
             texts = list(dict.fromkeys(self._unassigned))
@@ -126,6 +128,9 @@ class Watcher:
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
             vars(report)["warplens_findings"] = texts
+        elif report.failed and (failures := self._system.policy.failures) and (hints := list(failures.save_latest())):
+            add_section = getattr(report.longrepr, "addsection", lambda *section: report.sections.append(section))
+            add_section("warplens saved", "\n".join(hints))
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

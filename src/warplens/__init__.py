@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from warplens.api.recorded import RecordedLaunch
     from warplens.api.recording import Recording, record
     from warplens.checks.finding import Finding
+    from warplens.dropin.installing import install
     from warplens.launch.arguments.tensor_maps import TensorMap
     from warplens.launch.arguments.textures import Surface, Texture
 
@@ -32,6 +33,7 @@ __all__ = [
     "Texture",
     "UnsupportedError",
     "assemble",
+    "install",
     "load",
     "loads",
     "record",
@@ -49,7 +51,9 @@ _DEFINED_IN = {
     "TensorMap": "launch.arguments.tensor_maps",
     "Texture": "launch.arguments.textures",
     "assemble": "api.assembling",
+    "install": "dropin.installing",
     "load": "api.opening",
+    "load_ipython_extension": "notebook",
     "loads": "api.module",
     "record": "api.recording",
 }

@@ -89,6 +89,9 @@ class Explanation:
     def __repr__(self) -> str:
         return f"<warplens.Explanation of {self._analysis.name}>"
 
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(str(self))
+
     def _repr_html_(self) -> str:
         return notebook.framed(self._page())
 

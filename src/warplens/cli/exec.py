@@ -1,6 +1,5 @@
 """`warplens exec`: run a program with warplens as its GPU."""
 
-import signal
 import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -9,14 +8,12 @@ from typing import Any
 import click
 
 from warplens.cli import programs
-from warplens.cli.messages import BAD_INPUT, FINDINGS, note, warn
-from warplens.dropin import cache_warming, descendants
-from warplens.dropin.environment import prepare
-from warplens.dropin.session import MAX_DEVICES, UNFINISHED, Autotuning, Settings, unfinished_processes
+from warplens.cli.messages import note, warn
+from warplens.dropin import cache_warming, descendants, summary
+from warplens.dropin.environment import prepare, with_usual_autotuning
+from warplens.dropin.session import MAX_DEVICES, Autotuning, Settings
 from warplens.errors import InputError
-from warplens.program.arch import Arch
 from warplens.program.names import shortened
-from warplens.timing import gpu
 from warplens.views.terminal import counted, safe
 
 
@@ -34,25 +31,6 @@ def _show_totals(entries: list[dict[str, Any]]) -> None:
         click.echo("\n".join([title, *(f"  {name:32}{count:>8,}" for name, count in served.items())]), err=True)
 
 
-def _show_profile(entries: list[dict[str, Any]]) -> None:
-    """Print each kernel's predicted time for `--time`, the longest first."""
-    launches: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for entry in entries:
-        if "timing" in entry:
-            launches[entry["kernel"]].append(entry["timing"])
-    spent = Counter({name: sum(each["microseconds"] for each in timings) for name, timings in launches.items()})
-    if spent:
-        click.secho(f"{'share':>6}{'predicted µs':>14}{'launches':>10}  {'limited by':14}kernel", bold=True, err=True)
-    for name, microseconds in spent.most_common():
-        timings = launches[name]
-        limiter = max(timings, key=lambda each: each["cycles"])["limiter"]
-        unmeasured = ", ".join(dict.fromkeys(feature for each in timings for feature in each["unmeasured"]))
-        row = f"{microseconds / spent.total():6.1%}{microseconds:14,.1f}{len(timings):10,}  {limiter:14}"
-        click.echo(row + safe(shortened(name)) + (f" (not validated for {unmeasured})" if unmeasured else ""), err=True)
-    if served := sum("served" in entry for entry in entries):
-        warn(f"the profile lacks {counted(served, 'call')} that stand-ins served, and all copies")
-
-
 def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Print the leaks if `--leaks` asked for them. Return log entries for them: findings, or otherwise a hint."""
     freed = [entry["freed"] for entry in entries if "freed" in entry]
@@ -67,33 +45,6 @@ def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [{"finding": ("leak", place, 0)} for place in by_place]
 
 
-def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
-    """Print the summary and return the exit status. It says "no findings" only if all the program's kernels ran."""
-    found = {tuple(entry["finding"]) for entry in entries if "finding" in entry}
-    missed = [entry["not_run"] for entry in entries if "not_run" in entry]
-    watched = sum("watched" in entry for entry in entries)
-    is_cut_short = status > 128
-    if unfinished_processes(entries) and not is_cut_short:
-        missed.append(UNFINISHED)
-    if found:
-        note(counted(len(found), "finding"))
-    if missed:
-        warn(f"not all of the program's GPU code ran: {missed[0]}")
-    elif check and not found and is_cut_short:
-        warn("the program was ended by a signal, so the check is not complete")
-    elif check and not found:
-        note(
-            f"no findings in {counted(watched, 'launch')}" if watched else "no kernel was launched, so none was checked"
-        )
-    for text in dict.fromkeys(entry["blind_spot"] for entry in entries if "blind_spot" in entry):
-        note(text)
-    if status == 128 + signal.SIGINT:
-        return status
-    if missed and not (found and watched):
-        return BAD_INPUT
-    return FINDINGS if found else status
-
-
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.option("--arch", default="sm_90a", metavar="ARCH", help="The GPU to stand in for. [default: sm_90a]")
 @click.option("--check", is_flag=True, help="Watch every launch and copy. With findings, the exit status is 1.")
@@ -105,6 +56,12 @@ def _conclude(entries: list[dict[str, Any]], status: int, check: bool) -> int:
 @click.option("--time", is_flag=True, help="Print each kernel's predicted time at the end.")
 @click.option("--capture", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save launches here.")
 @programs.takes_launches
+@click.option(
+    "--save-failures",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="With --check, save the launches that have findings here, and print the commands that debug them.",
+)
 @click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="Host threads for each launch.")
 @click.option("--devices", type=click.IntRange(1, MAX_DEVICES), default=1, metavar="N", help="The number of GPUs.")
 @programs.takes_program
@@ -119,39 +76,34 @@ def execute(
     time: bool,
     capture: Path | None,
     launch: tuple[str, ...],
+    save_failures: Path | None,
     threads: int | None,
     devices: int,
     program: tuple[str, ...],
 ) -> int:
     """Run an unchanged CUDA program, with warplens as its GPU."""
-    if check + stats + time > 1:
-        raise InputError("a launch runs once, so choose --check or --stats or --time")
-    has_model = gpu.for_arch(Arch.parse(arch))
-    if time and not has_model:
-        raise InputError(f"there is no timing model for {arch}; expected --arch sm_80, sm_89 or sm_90a")
-    if (leaks or undefined_stores) and not check:
-        raise InputError("--leaks and --undefined-stores need --check")
+    if (leaks or undefined_stores or save_failures) and not check:
+        raise InputError("--leaks, --undefined-stores and --save-failures need --check")
     if capture:
         capture.mkdir(parents=True, exist_ok=True)
-    saved = str(capture.absolute()) if capture else None
-    usual_autotuning = Autotuning.PREDICTED if has_model and not check else Autotuning.FIRST
-    autotuning = Autotuning.ALL if all_configs else usual_autotuning
     with tempfile.TemporaryDirectory(prefix="warplens-") as folder:
         settings = Settings(
             folder,
             arch,
-            check,
-            stats,
-            suppress,
-            saved,
-            launch,
-            threads,
-            devices,
-            leaks,
-            undefined_stores,
-            time,
-            autotuning,
+            check=check,
+            stats=stats,
+            suppress=suppress,
+            capture=str(capture.absolute()) if capture else None,
+            launches=launch,
+            failures=str(save_failures.absolute()) if save_failures else None,
+            threads=threads,
+            devices=devices,
+            leaks=leaks,
+            undefined_stores=undefined_stores,
+            time=time,
+            autotuning=Autotuning.ALL,
         )
+        settings = settings if all_configs else with_usual_autotuning(settings)
         with cache_warming.in_background():
             status = programs.run(program, prepare(settings))
         if check and status <= 128:
@@ -160,5 +112,9 @@ def execute(
     if stats:
         _show_totals(entries)
     if time:
-        _show_profile(entries)
-    return _conclude(entries + _show_leaks(entries), status, check)
+        for number, line in enumerate(summary.profile(entries, settings)):
+            click.secho(line, bold=not number, err=True)
+    conclusion = summary.conclude(entries + _show_leaks(entries), status, check)
+    for message in conclusion.messages:
+        (warn if message.is_warning else note)(message.text)
+    return conclusion.status

@@ -8,13 +8,14 @@ import posix
 import threading
 from typing import Any, NoReturn
 
-from warplens.dropin import abi, calls, interfaces, pytorch, serving
+from warplens.dropin import abi, calls, device_arrays, interfaces, pytorch, serving
 from warplens.dropin.environment import SONAMES
 from warplens.dropin.host import shutdown, signal_handlers
 from warplens.dropin.loading import forwarder, state, static
 from warplens.dropin.model.system import System
 from warplens.dropin.session import blind_spot, settings
 from warplens.dropin.status import internal_error
+from warplens.launch.arguments import tensors
 
 _Resolver = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64)
 _Loaded = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_uint64)
@@ -46,6 +47,7 @@ def system() -> System:
 def _attached_system() -> System:
     made = System(settings())
     os.register_at_fork(after_in_child=made.after_fork)
+    tensors.device_memory = functools.partial(device_arrays.host_memory, made)
     log_path = ctypes.CDLL(None).strdup
     log_path.restype = ctypes.c_uint64
     for soname in SONAMES:

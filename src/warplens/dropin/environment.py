@@ -1,14 +1,17 @@
 """Make the libraries for a session, and the environment in which programs find them."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from warplens.checks import suppression
 from warplens.dropin import abi, pytorch
 from warplens.dropin.loading import forwarder
-from warplens.dropin.session import Settings
+from warplens.dropin.session import Autotuning, Settings
+from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.readers.toolchain import tools
+from warplens.timing import gpu
 
 SONAMES = (abi.DRIVER, abi.RUNTIME, abi.LIBRARIES)
 
@@ -31,13 +34,31 @@ def _for_builds(folder: str) -> dict[str, str]:
     return variables
 
 
+def with_usual_autotuning(settings: Settings) -> Settings:
+    """Let Triton's autotuner rank by predictions where it can, except in a check, which takes one configuration."""
+    can_predict = gpu.for_arch(Arch.parse(settings.arch)) and not settings.check
+    return replace(settings, autotuning=Autotuning.PREDICTED if can_predict else Autotuning.FIRST)
+
+
+def _validate(settings: Settings) -> None:
+    arch = Arch.parse(settings.arch)
+    suppression.parse(settings.suppress)
+    if settings.check + settings.stats + settings.time > 1:
+        raise InputError("a launch runs once, so choose --check or --stats or --time")
+    if settings.time and not gpu.for_arch(arch):
+        raise InputError(f"there is no timing model for {settings.arch}; expected --arch sm_80, sm_89 or sm_90a")
+
+
+def write_libraries(folder: Path) -> None:
+    for soname in SONAMES:
+        forwarder.install(folder, soname)
+
+
 def prepare(settings: Settings) -> dict[str, str]:
     """Write the libraries into the session's folder, and return what to add to a program's environment."""
-    Arch.parse(settings.arch)
-    suppression.parse(settings.suppress)
+    _validate(settings)
     folder = settings.folder
-    for soname in SONAMES:
-        forwarder.install(Path(folder), soname)
+    write_libraries(Path(folder))
     settings.write()
     old = os.environ.get
     for_pytorch = pytorch.exact_allocations() if settings.check else {}

@@ -26,5 +26,9 @@ class LaunchSelector:
             self._seen.add(kernel)
         if not is_named and number not in self.numbers:
             return None
-        stem = re.sub(r"\W+", "_", name)[:60]
-        return self._folder / f"{number:04}-{stem}-{pid}.launch"
+        return self._folder / file_name(number, name, pid)
+
+
+def file_name(number: int, kernel: str, pid: int) -> str:
+    stem = re.sub(r"\W+", "_", kernel)[:60]
+    return f"{number:04}-{stem}-{pid}.launch"

@@ -11,6 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from warplens.dropin.host import notebook_output
 from warplens.dropin.loading import objects
 from warplens.views.terminal import safe
 
@@ -34,7 +35,11 @@ class Autotuning(StrEnum):
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of a session. `capture` is a folder, and `launches` has the rules that select launches to save."""
+    """The options of a session.
+
+    `capture` is a folder, and `launches` has the rules that select launches to save there. `failures` is the folder
+    for the launches that have findings; if it is empty, a temporary one is made when it is first needed.
+    """
 
     folder: str
     arch: str = "sm_90a"
@@ -43,6 +48,7 @@ class Settings:
     suppress: tuple[str, ...] = ()
     capture: str | None = None
     launches: tuple[str, ...] = ()
+    failures: str | None = None
     threads: int | None = None
     devices: int = 1
     leaks: bool = False
@@ -132,4 +138,6 @@ def say(text: str, once: bool = False) -> None:
     """Print a message on standard error. With `once`, a repeat of it is not printed."""
     if text not in _said:
         _said.update([text] if once and len(_said) < 1000 else [])
-        os.write(2, f"warplens: {safe(text)}\n".encode(errors="replace"))
+        line = f"warplens: {safe(text)}\n"
+        if not notebook_output.take("stderr", line):
+            os.write(2, line.encode(errors="replace"))

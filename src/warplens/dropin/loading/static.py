@@ -12,6 +12,7 @@ import numpy as np
 
 from warplens.dropin import abi
 from warplens.dropin.loading import objects
+from warplens.errors import Error
 from warplens.readers.binary.elf import Elf
 
 _SYMBOL = np.dtype(
@@ -50,6 +51,14 @@ def runtime_functions(path: str) -> dict[str, int]:
     if "__cudaRegisterFatBinary" not in found or _ONLY_BEFORE_13 in found:
         return {}
     return {name: found[name] for name in abi.exports(abi.RUNTIME) if name in found}
+
+
+def has_runtime(path: str) -> bool:
+    """Whether a file is a shared object with a runtime of its own."""
+    try:
+        return bool(runtime_functions(path))
+    except (Error, OSError, ValueError):
+        return False
 
 
 def bind(path: str, base: int) -> None:

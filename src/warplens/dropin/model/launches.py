@@ -40,6 +40,7 @@ from warplens.program.names import shortened
 from warplens.timing import gpu
 
 if TYPE_CHECKING:
+    from warplens.api.stored import StoredLaunch
     from warplens.timing.prediction import Timing
 
 _FAULTS = {
@@ -59,6 +60,12 @@ class LaunchPolicy:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.is_plain = not (settings.check or settings.stats or settings.capture or settings.time)
+        self.failures = None
+        if settings.failures is not None:
+            from warplens.dropin.failures import FailureKeeper
+
+            self.failures = FailureKeeper(settings.failures)
+            self.is_plain = False
         self.trial: list[float] | None = None
         """While an autotuner tries a configuration, this collects the predicted microseconds of its launches."""
         self._numbers = itertools.count()
@@ -153,8 +160,9 @@ class KernelLaunch(Command):
                 from warplens.api import keeping
 
                 keeping.save_whole(self._pending(), file)
+            before = self.policy.failures.keep(self._pending()) if self.policy.failures else None
             if self.policy.settings.check:
-                self._watch()
+                self._watch(before)
             elif self.policy.settings.stats:
                 report(kernel=kernel.name, stats=kernel.stats(self._request()).as_dict())
             elif self.policy.settings.time:
@@ -190,8 +198,8 @@ class KernelLaunch(Command):
             launch.check_context.watch_target(allocation)
         return launch
 
-    def _watch(self) -> None:
-        """Run the launch under the checker, and report its findings and its accesses."""
+    def _watch(self, before: "StoredLaunch | None") -> None:
+        """Run the launch under the checker, and report its findings and its accesses. `before` is a copy of it."""
         assert self.check_context and self.kernel_run
         kernel = self.kernel.internal
         memory = self.context.device.memory
@@ -200,6 +208,8 @@ class KernelLaunch(Command):
             found, instructions, effects = kernel.watch(replace(self._request(), late_buffers=late_buffers))
         allocations = memory.by_window() | allocations
         post_launch.report_findings(kernel, found, effects, self.check_context.timestamp.stack)
+        if self.policy.failures:
+            self.policy.failures.report(kernel, before, found)
         accesses = post_launch.record_accesses(kernel, self.parameters, effects, allocations, self.check_context)
         self.kernel_run.check(accesses, post_launch.kernel_phases(effects[0], allocations))
         report(watched=kernel.info.name)

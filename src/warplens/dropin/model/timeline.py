@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from warplens.dropin.checking.stream_races import StreamRaceDetector
-from warplens.dropin.host import program_threads, signal_handlers
+from warplens.dropin.host import notebook_output, program_threads, signal_handlers
 from warplens.dropin.session import say
 from warplens.dropin.status import Failure, Status
 from warplens.launch.output import as_bytes
@@ -147,5 +147,7 @@ class Timeline:
         if self._printed:
             data = as_bytes("".join(self._printed))
             self._printed.clear()
+            if notebook_output.take("stdout", data.decode(errors="replace")):
+                return
             _LIBC.fwrite(data, ctypes.c_size_t(1), ctypes.c_size_t(len(data)), ctypes.c_void_p.in_dll(_LIBC, "stdout"))
             _LIBC.fflush(None)

@@ -1,4 +1,4 @@
-"""View another library's CPU tensor as a NumPy array of the same memory. `np.from_dlpack` lacks bf16 and fp8."""
+"""View another library's tensor as a NumPy array of the same memory. `np.from_dlpack` lacks bf16 and fp8."""
 
 import ctypes
 from typing import Any
@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.errors import InputError
-from warplens.launch.arguments import dtypes
+from warplens.launch.arguments import dtypes, tensors
 
 _HOST_DEVICES = (1, 3)  # Plain and pinned memory.
+_CUDA_DEVICES = (2, 13)  # Device and managed memory.
 _READ_ONLY = 1
 _NUMPY_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _SMALL_FLOATS = {4: "bf16", 10: "e4m3", 12: "e5m2"}
@@ -46,26 +47,20 @@ class _Versioned(ctypes.Structure):
     )
 
 
-class _CapsuleOwner:
-    """The base object of an array, which keeps a DLPack capsule alive.
-
-    The capsule is never marked as used, so it frees the tensor when this object is collected.
-    """
-
-    def __init__(self, capsule: object, interface: dict[str, Any]) -> None:
-        self.capsule = capsule
-        self.__array_interface__ = interface
-
-
 def as_array(name: str, source: Any) -> NDArray[Any]:
-    """Return an array that shares the memory of the tensor `source`. `name` is the argument's name in errors."""
+    """Return an array that shares the memory of the tensor `source`. `name` is the argument's name in errors.
+
+    The array keeps the capsule, which is never marked as used, and so frees the tensor when it is collected.
+    """
+    if not hasattr(source, "__dlpack__"):
+        return tensors.viewed_on_device(name, source.__cuda_array_interface__ | {"version": 3}, source)
     capsule = _export(name, source)
     kind = _capsule_name(capsule)
     address = _capsule_pointer(capsule, kind)
     versioned = _Versioned.from_address(address) if kind == b"dltensor_versioned" else None
     tensor = versioned.tensor if versioned else _Tensor.from_address(address)
-    if tensor.device[0] not in _HOST_DEVICES:
-        raise InputError(f"{name} is not in the host's memory; expected a tensor on the CPU")
+    if tensor.device[0] not in (*_HOST_DEVICES, *_CUDA_DEVICES):
+        raise InputError(f"{name} is on another kind of device; expected a tensor on the CPU or on a CUDA device")
     dtype = _dtype(name, tensor)
     shape = tuple(tensor.shape[: tensor.ndim])
     if 0 in shape:
@@ -77,7 +72,9 @@ def as_array(name: str, source: Any) -> NDArray[Any]:
         "typestr": f"|V{dtype.itemsize}",
         "data": (tensor.data + tensor.byte_offset, bool(versioned and versioned.flags & _READ_ONLY)),
     }
-    return np.asarray(_CapsuleOwner(capsule, interface)).view(dtype)
+    is_on_host = tensor.device[0] in _HOST_DEVICES
+    array = tensors.viewed(interface, capsule) if is_on_host else tensors.viewed_on_device(name, interface, capsule)
+    return array.view(dtype)
 
 
 def _export(name: str, source: Any) -> object:

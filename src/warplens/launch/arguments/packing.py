@@ -13,6 +13,7 @@ from warplens.ir.effects import Semantics
 from warplens.isa import Unit, lift, unit_of
 from warplens.launch.arguments import dtypes, scalars
 from warplens.launch.arguments.dtypes import type_name
+from warplens.launch.arguments.tensors import is_tensor
 from warplens.launch.memory.address_space import AddressSpace
 from warplens.program.arch import Arch
 from warplens.program.module import KernelInfo, Parameter
@@ -119,7 +120,7 @@ def buffers_in(name: str, argument: object) -> Iterator[tuple[str, NDArray[Any]]
     elif isinstance(argument, np.ndarray):
         if argument.ndim:
             yield name, argument
-    elif hasattr(argument, "__dlpack__"):
+    elif is_tensor(argument):
         yield name, np.atleast_1d(_tensor_as_array(name, argument))
 
 
@@ -151,9 +152,9 @@ class _Encoder:
             return self._group(slot, argument)
         if argument is None:
             return self._pointer(self._pointer_slot(slot, "a null pointer"), 0)
-        if hasattr(argument, "__dlpack__"):
+        if is_tensor(argument):
             return self._array(slot, _tensor_as_array(slot.name, argument), argument)
-        expected = "expected a NumPy array, a CPU tensor, a NumPy scalar, a number, or a tuple, dict or list of those"
+        expected = "expected a NumPy array, a tensor, a NumPy scalar, a number, or a tuple, dict or list of those"
         raise InputError(f"{slot.name} is a {type(argument).__name__}; {expected}")
 
     def _refusal(self, slot: _Destination, given: str) -> InputError:

@@ -1,0 +1,68 @@
+"""The verdict on a session, from the entries of its log."""
+
+import signal
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from warplens.dropin.session import UNFINISHED, Settings, unfinished_processes
+from warplens.program.names import shortened
+from warplens.views.terminal import counted, safe
+
+FINDINGS = 1
+NOT_RUN = 2
+
+
+class Message(NamedTuple):
+    text: str
+    is_warning: bool = False
+
+
+class Conclusion(NamedTuple):
+    """The messages that end a session, and its exit status."""
+
+    messages: list[Message]
+    status: int
+
+
+def conclude(entries: Sequence[dict[str, Any]], status: int, check: bool) -> Conclusion:
+    """Judge a program that ended with `status`. There are "no findings" only if all of its kernels ran."""
+    found = {tuple(entry["finding"]) for entry in entries if "finding" in entry}
+    missed = [entry["not_run"] for entry in entries if "not_run" in entry]
+    watched = sum("watched" in entry for entry in entries)
+    is_cut_short = status > 128
+    if unfinished_processes(entries) and not is_cut_short:
+        missed.append(UNFINISHED)
+    messages = [Message(counted(len(found), "finding"))] if found else []
+    if missed:
+        messages.append(Message(f"not all of the program's GPU code ran: {missed[0]}", is_warning=True))
+    elif check and not found and is_cut_short:
+        messages.append(Message("the program was ended by a signal, so the check is not complete", is_warning=True))
+    elif check and not found:
+        clean = f"no findings in {counted(watched, 'launch')}"
+        messages.append(Message(clean if watched else "no kernel was launched, so none was checked"))
+    messages += map(Message, dict.fromkeys(entry["blind_spot"] for entry in entries if "blind_spot" in entry))
+    if status == 128 + signal.SIGINT:
+        return Conclusion(messages, status)
+    if missed and not (found and watched):
+        return Conclusion(messages, NOT_RUN)
+    return Conclusion(messages, FINDINGS if found else status)
+
+
+def profile(entries: Sequence[dict[str, Any]], settings: Settings) -> Iterator[str]:
+    """Yield the table of each kernel's predicted time, the longest first."""
+    launches: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for entry in entries:
+        if "timing" in entry:
+            launches[entry["kernel"]].append(entry["timing"])
+    spent = Counter({name: sum(each["microseconds"] for each in timings) for name, timings in launches.items()})
+    if spent:
+        yield f"{'share':>6}{'predicted µs':>14}{'launches':>10}  {'limited by':14}kernel"
+    for name, microseconds in spent.most_common():
+        timings = launches[name]
+        limiter = max(timings, key=lambda each: each["cycles"])["limiter"]
+        unmeasured = ", ".join(dict.fromkeys(feature for each in timings for feature in each["unmeasured"]))
+        row = f"{microseconds / spent.total():6.1%}{microseconds:14,.1f}{len(timings):10,}  {limiter:14}"
+        yield row + safe(shortened(name)) + (f" (not validated for {unmeasured})" if unmeasured else "")
+    if served := sum("served" in entry for entry in entries):
+        yield f"warning: the profile lacks {counted(served, 'call')} that stand-ins served, and all copies"
