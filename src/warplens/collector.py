@@ -1,8 +1,21 @@
 """Keep Python's garbage collector out of work that makes many objects and no garbage."""
 
 import contextlib
+import ctypes
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+_untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
+
+
+def exempt(objects: Iterable[object]) -> None:
+    """Have the collector ignore containers that are never part of a cycle. Their reference counts still free them.
+
+    A lifted instruction is a dozen objects, or thirty in a watched run. To visit those again and again, and several
+    times more at exit, takes longer than to make them.
+    """
+    for item in filter(gc.is_tracked, objects):
+        _untrack(item)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any
 from weakref import WeakValueDictionary
 
+from warplens import collector
 from warplens.ir import ops
 from warplens.ir.ops import LaneScope, Op
 from warplens.ir.types import BOOL, U32, Type
@@ -52,12 +53,15 @@ def build(op: Op, type: Type, *args: Node, detail: Hashable = None) -> Node:
         if _older:
             node = _older.get(_weak_key(node), node)
         _recent[key] = node
+        collector.exempt((node, args, key))
     return node
 
 
 def _age() -> None:
-    """Move all recent nodes to the weak table."""
-    _older.update((_weak_key(node), node) for node in list(_recent.values()))
+    """Move all recent nodes to the weak table. They forget their simplifications, the only cycles among nodes."""
+    for node in list(_recent.values()):
+        _older[_weak_key(node)] = node
+        node.simplest = None
     _recent.clear()
 
 
@@ -89,7 +93,8 @@ def is_constant(node: Node, bits: int) -> bool:
 def walk(roots: Iterable[Node], known: Container[Node] = ()) -> Iterator[Node]:
     """Yield each node under `roots` once, arguments first. Nodes in `known` are neither yielded nor entered."""
     seen: set[Node] = set()
-    stack: list[Node | None] = [*roots][::-1]
+    stack: list[Node | None] = [*roots]
+    stack.reverse()
     while stack:
         node = stack.pop()
         if node is None:  # The node below this mark has had its arguments yielded.

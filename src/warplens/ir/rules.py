@@ -30,9 +30,9 @@ def make(op: Op, type: Type, *args: Node, detail: Hashable = None) -> Node:
     node = build(op, type, *args, detail=detail)
     if simplify := READABLE_SIMPLIFIER.get():
         return simplify(node)
-    if node.simplest is None:
-        node.simplest = _simplified(node)
-    return node.simplest
+    if (simplest := node.simplest) is None:
+        simplest = node.simplest = _simplified(node)
+    return simplest
 
 
 def remake(like: Node, args: Sequence[Node]) -> Node:

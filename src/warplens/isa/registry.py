@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from warplens import collector
 from warplens.ir.effects import Semantics
 from warplens.ir.rules import READABLE_SIMPLIFIER
 from warplens.isa.operation import NotModelled, Operation
@@ -121,4 +122,5 @@ def lift(instruction: Instruction, arch: Arch) -> Semantics | Refusal:
         if len(_lifted) > _MAX_CACHED:
             _lifted.clear()
         _lifted[key] = semantics
+        collector.exempt((key,))
     return semantics

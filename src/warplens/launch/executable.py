@@ -139,8 +139,10 @@ class Executable:
         return Flow(Code(kernel.arch, instructions, code.functions), meanings, _BLOCK_INSTRUCTIONS)
 
     def _own_meanings(self) -> list[Semantics]:
+        """Return the semantics of the kernel's own instructions. Those that several share are listed once."""
         pairs = zip(self.instructions, self.flow.meanings, strict=True)
-        return [meaning for each, meaning in pairs if isinstance(meaning, Semantics) and self.is_listed(each)]
+        listed = self.kernel.code.index_at
+        return [*{id(m): m for each, m in pairs if isinstance(m, Semantics) and each.address in listed}.values()]
 
     def _needs(self) -> CodeRequirements:
         """Work out the kernel's requirements from its lifted instructions."""
@@ -149,7 +151,8 @@ class Executable:
         read = [offset for meaning in own for bank, offset in meaning.constants if bank == 0]
         accesses = [effect for meaning in own for effect in meaning.accesses]
         has_calls = _has_calls(own, kernel.arch)
-        traits = {traits_of(instruction.form, kernel.arch) for instruction in self.instructions}
+        forms = {instruction.form.opcode: instruction.form for instruction in self.instructions}
+        traits = {traits_of(form, kernel.arch) for form in forms.values()}
         return CodeRequirements(
             places=[list(column) for column in zip(*sorted(self.flow.code.index_at.items()), strict=True)],
             parameter_bytes=max(max(read, default=0) + 4 - kernel.parameter_base, 0),
@@ -229,8 +232,7 @@ def _moves_stack_by_a_variable(meaning: Semantics) -> bool:
 
     The compiler's figure for the stack's size leaves that amount out.
     """
-    others = (register for register in meaning.reads if register != STACK_POINTER)
-    return STACK_POINTER in meaning.writes and any(register.file in ("R", "UR") for register in others)
+    return STACK_POINTER in meaning.writes and any(r.file in ("R", "UR") and r != STACK_POINTER for r in meaning.reads)
 
 
 def _has_calls(meanings: Iterable[Meaning], arch: Arch) -> bool:

@@ -1,5 +1,6 @@
 """The operands of an instruction."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ class Register(NamedTuple):
 
     def hidden(self, copy: int) -> "Register":
         """Return one of the hidden copies that instrumented code may keep of this register. Copies count from 1."""
-        return Register(self.file, self.number + copy * _COPY_DISTANCE)
+        return _register(self.file, self.number + copy * _COPY_DISTANCE)
 
     @property
     def copy(self) -> int:
@@ -46,9 +47,11 @@ class Register(NamedTuple):
 
     def following(self, distance: int) -> "Register":
         """Return the register that is `distance` further on in the same file. A zero register stays itself."""
-        return self if self.number == ZERO else Register(self.file, self.number + distance)
+        return self if self.number == ZERO or not distance else _register(self.file, self.number + distance)
 
 
+_register = functools.cache(Register)
+"""Shares equal registers, of which a kernel's instructions would otherwise hold thousands."""
 STACK_POINTER = Register("R", 1)
 CARRY, ZERO_FLAG, SIGN, OVERFLOW, SECOND_CARRY = (Register("CC", bit) for bit in range(5))
 

@@ -2,10 +2,12 @@
 
 import bisect
 import functools
+import gc
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from warplens import collector
 from warplens.ir.effects import Action, Branch, Call, Control, Semantics
 from warplens.ir.nodes import is_constant
 from warplens.isa import Refusal, lift
@@ -13,6 +15,7 @@ from warplens.program.module import Code
 
 Meaning = Semantics | Refusal
 """The result of lifting an instruction: its semantics, or the reason why it is not modelled."""
+_TRANSFERS = (Branch, Control)
 _LEAVING = frozenset({Action.JUMP, Action.CALL, Action.RETURN, Action.EXIT, Action.TRAP, Action.POP})
 
 
@@ -29,7 +32,7 @@ class BasicBlock(NamedTuple):
 
 def transfers(meaning: Meaning) -> list[Branch | Control]:
     """Return the effects by which an instruction transfers control."""
-    return [] if isinstance(meaning, Refusal) else [e for e in meaning.effects if isinstance(e, Branch | Control)]
+    return [] if isinstance(meaning, Refusal) else [e for e in meaning.effects if isinstance(e, _TRANSFERS)]
 
 
 def has_action(meaning: Meaning, action: Action) -> bool:
@@ -61,6 +64,9 @@ class Flow:
         self.code = code
         self.longest = longest
         self.meanings = meanings or [lift(instruction, code.arch) for instruction in code.instructions]
+        new = {id(m): m for m in filter(gc.is_tracked, self.meanings) if isinstance(m, Semantics)}
+        collector.exempt(part for m in new.values() for part in (m, m.effects, m.reads, m.writes, *m.effects))
+        collector.exempt(code.instructions)
 
     @functools.cached_property
     def blocks(self) -> list[BasicBlock]:

@@ -12,6 +12,7 @@ import pickle
 import signal
 import socket
 import sys
+import time
 
 from warplens import cache, sources
 from warplens.codegen.background.jobs import FLOWS, MESSAGE_BYTES, Job
@@ -56,8 +57,12 @@ def _receive(connection: socket.socket, seconds: float) -> Job | None:
 
 
 def serve(connection: socket.socket) -> None:
-    """Do jobs until none comes for a while. The latest kernel goes first, since it is likely to be running still."""
-    waiting: dict[str, list[Job]] = {}
+    """Do jobs until none comes for a while.
+
+    Baseline code goes first, since it gains the most. So does the latest kernel, which is likely to be running still.
+    """
+    waiting: list[Job] = []
+    arrivals: dict[str, int] = {}
     while True:
         job = _receive(connection, 0 if waiting else _IDLE_SECONDS)
         if not (job or waiting):
@@ -66,13 +71,12 @@ def serve(connection: socket.socket) -> None:
                 return
         if job:
             signal.alarm(_SECONDS_AFTER_THE_LAST_JOB_CAME)
-            waiting[job.kernel] = [*waiting.pop(job.kernel, ()), job]
+            arrivals[job.kernel] = time.monotonic_ns()
+            waiting.append(job)
             continue
-        kernel, jobs = next(reversed(waiting.items()))
+        waiting.remove(job := max(waiting, key=lambda each: (each.variant is None, arrivals[each.kernel])))
         with contextlib.suppress(Exception):  # The program meets the same error if it compiles the region itself.
-            carry_out(jobs.pop(0))
-        if not jobs:
-            del waiting[kernel]
+            carry_out(job)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+from warplens import collector
 from warplens.codegen.interpreter import handlers, names
 from warplens.codegen.interpreter.format import CONSTANT_TAG, SLOT_BYTES, WORD, Base, operand
 from warplens.ir import ops
@@ -205,4 +206,6 @@ class _Encoder:
 
 @functools.lru_cache(maxsize=1 << 14)
 def encode_instruction(effects: tuple[Effect, ...]) -> EncodedInstruction:
-    return _Encoder(effects).encoded
+    encoded = _Encoder(effects).encoded
+    collector.exempt((encoded, encoded.words, encoded.transfers))
+    return encoded

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from warplens import collector
 from warplens.errors import InputError
 
 MAGIC = b"\x7fELF"
@@ -95,16 +96,20 @@ class Elf:
         self.by_name = {section.name: section for section in self.sections}
 
     def _sections(self) -> list[Section]:
+        def fields(number: int) -> tuple[int, ...]:
+            return SECTION_HEADER.unpack_from(self.data, self.header.section_table + number * SECTION_HEADER.size)
+
         def unnamed(number: int) -> Section:
-            place = self.header.section_table + number * SECTION_HEADER.size
-            return Section("", *SECTION_HEADER.unpack_from(self.data, place))
+            return Section._make(("", *fields(number)))
 
         # A file with more sections than its header can count gives these two numbers in its first section.
         count = self.header.sections or unnamed(0).size
         names = unnamed(0).link if self.header.names == _IN_FIRST_SECTION else self.header.names
-        sections = [unnamed(number) for number in range(count)]
-        strings = self.contents(sections[names])
-        return [Section(_string(strings, section.name_offset), *section[1:]) for section in sections]
+        rows = [fields(number) for number in range(count)]
+        strings = self.contents(Section._make(("", *rows[names])))
+        sections = [Section._make((_string(strings, row[0]), *row)) for row in rows]
+        collector.exempt(sections)
+        return sections
 
     @property
     def is_relocatable(self) -> bool:
@@ -129,10 +134,12 @@ class Elf:
 
     def symbols(self) -> list[Symbol]:
         strings = self.named(".strtab")
-        return [
-            Symbol(_string(strings, name), info & 15 == 2, bool(other & 0x10), bool(other & 0x40), *rest)
-            for name, info, other, *rest in self.table(".symtab", SYMBOL_LAYOUT)
+        symbols = [
+            Symbol(_string(strings, name), info & 15 == 2, bool(other & 0x10), bool(other & 0x40), section, value, size)
+            for name, info, other, section, value, size in self.table(".symtab", SYMBOL_LAYOUT)
         ]
+        collector.exempt(symbols)
+        return symbols
 
     def relocations(self, section: str) -> Iterator[Relocation]:
         """Yield the relocations that apply to a section."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, TypedDict
 
+from warplens import collector
 from warplens.program.arch import Arch
 from warplens.program.instruction import Form
 from warplens.program.operands import ZERO, Immediate, Label, Memory, Name, Operand, Register, RegisterOperand
@@ -128,7 +129,9 @@ def _parse(text: str) -> _Parsed:
         operands.append(_operand(token[0]))
         position = token.end()
     form = Form(guard, found[2], tuple(found[3].split(".")[1:]), tuple(operands))
-    return _Parsed(form, tuple(symbols), tuple(reuse))
+    parsed = _Parsed(form, tuple(symbols), tuple(reuse))
+    collector.exempt((parsed, form, form.operands))
+    return parsed
 
 
 @functools.lru_cache(maxsize=1 << 14)
