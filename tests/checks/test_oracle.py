@@ -5,8 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from oracle import racing_pairs
-from oracle.comparison import assert_agreement, compare, shrink
+from oracle import racing_pairs, tiles
+from oracle.comparison import assert_agreement, compare, has_same_findings_in_all_tiers, shrink
 from oracle.generator import generate
 from oracle.programs import EVERYONE, Program, Statement, Threads
 from oracle.races import Oracle
@@ -192,6 +192,16 @@ def test_random_programs_repeat_and_are_both_racy_and_clean():
 @pytest.mark.parametrize("first", range(0, 200, 50))
 def test_the_checker_agrees_on_random_programs(first):
     assert_agreement(range(first, first + 50))
+
+
+@pytest.mark.parametrize("first", range(0, 60, 30))
+def test_the_checker_agrees_on_programs_that_go_through_tiles(first):
+    assert_agreement(range(first, first + 30), tiles.generate)
+
+
+@pytest.mark.parametrize("seed", range(60, 68))
+def test_the_findings_are_the_same_in_every_tier(seed):
+    assert has_same_findings_in_all_tiers(tiles.generate(seed))
 
 
 def test_compact_histories_give_the_same_verdicts_and_no_other_pairs(monkeypatch):

@@ -207,9 +207,9 @@ def test_a_dropped_load_hides_no_race_in_a_large_launch(monkeypatch):
 
 
 def test_reads_that_were_forgotten_are_named_as_a_blind_spot(monkeypatch):
-    monkeypatch.setattr(layout, "EXACT_BUDGET", 0)
-    kernel = cuda("__global__ void k(int* a, int* b) { b[threadIdx.x] = *a; __syncthreads(); a[threadIdx.x] = 1; }")
-    assert kernel.check(1, 128, zeros(128, 128)) == []
+    monkeypatch.setattr(layout, "SPARE_LOG_BYTES", 512)
+    kernel = cuda("__global__ void k(int* a, int* b) { b[threadIdx.x] = *a; __syncthreads(); *a = 1; }")
+    assert kernel.check(1, 1024, zeros(1, 1024)) == []
     [note] = kernel.internal.checker.blind_spots(kernel.internal.info)
     assert "first written after many threads had read it" in note
 

@@ -202,7 +202,7 @@ def test_a_field_that_is_put_into_garbage_is_defined_and_its_neighbour_is_not():
 def test_a_shadow_write_is_zero_if_the_shadows_that_it_uses_are(name):
     """The interpreter relies on this to skip it."""
     kernel = golden_kernel(name).internal
-    instrument = CheckerInstrument(kernel.info, kernel.facts, False, False, True)
+    instrument = CheckerInstrument(kernel.info, lambda: kernel.facts, False, False, True)
     effects = (effect for meaning in instrument.apply(kernel.facts.flow) for effect in meaning.effects)
     shadows = dict.fromkeys(effect.value for effect in effects if isinstance(effect, ShadowWrite))
     rng = random.Random(0)

@@ -15,7 +15,8 @@ from warplens.errors import UnsupportedError
 from warplens.isa import Unit, unit_of
 from warplens.launch import validation
 from warplens.launch.arguments import dtypes, textures
-from warplens.launch.memory.address_space import Buffer, Bytes, Definedness
+from warplens.launch.memory.address_space import Buffer, Bytes
+from warplens.launch.memory.definedness import Definedness
 from warplens.launch.memory.heap import Heap
 from warplens.launch.memory.module_memory import ModuleMemory, at_addresses
 from warplens.launch.memory.restored import ParameterView, RestoredArguments, SavedBuffer, buffers_at
@@ -206,9 +207,12 @@ def _buffers(stored: StoredLaunch, memory: ModuleMemory) -> list[Buffer]:
             continue
         _fill(buffer.bytes, stored, f"buffers/{number}", is_zeroed=True)
         if manifest.get("tracks_undefined") and not buffer.address % (1 << WINDOW_BITS):
-            state = Definedness(buffer.bytes.size, is_defined=not entries[number].get("undefined_if_clear"))
-            if "undefined_if_clear" in entries[number]:
-                _fill(state.bits, stored, f"undefined/{number}", is_zeroed=True)
+            state = Definedness(buffer.bytes.size, is_defined=not entries[number].get("has_written_bytes"))
+            if entries[number].get("has_written_bytes"):
+                _fill(state.bitmap, stored, f"written_bytes/{number}", is_zeroed=True)
+            if entries[number].get("has_written_bits"):
+                _fill(state.details, stored, f"written_bits/{number}", is_zeroed=True)
+                state.state.has_details = True
             buffers[number] = buffer._replace(definedness=state)
     return buffers
 

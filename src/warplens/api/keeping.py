@@ -178,9 +178,9 @@ class Keeper:
                 kept[buffer.address] = buffer
                 wanted += copy(f"buffers/{len(entries)}", buffer.address, buffer.bytes)
                 entries.append(_entry(buffer))
-                if (state := buffer.definedness) and (undefined := self._undefined_bits(buffer)):
-                    members[f"undefined/{len(entries) - 1}"] = undefined
-                    entries[-1]["undefined_if_clear"] = state.if_clear
+                for name, bits in self._defined_bits(buffer).items():
+                    members[f"{name}/{len(entries) - 1}"] = bits
+                    entries[-1][f"has_{name}"] = True
         members |= {f"banks/{number}": [_bytes_of(data)] for number, data in request.constants.items()}
 
         left_out = [(each.address, each.size) for each in table.buffers if each.size and each.address not in kept]
@@ -205,13 +205,17 @@ class Keeper:
         module = kernel.module_info
         return StoredLaunch(manifest, members, lambda: module)
 
-    def _undefined_bits(self, buffer: Buffer) -> list[bytes] | None:
-        """Copy the bits that say what of a buffer was never written, or return None if all of it has been."""
-        state = buffer.definedness
-        assert state
-        if not state.bits.size or state.bits.min() == state.bits.max() == state.if_clear:
-            return None
-        return [piece.data for piece in self._pieces((buffer.address, "undefined", state.bits.size), state.bits)]
+    def _defined_bits(self, buffer: Buffer) -> dict[str, list[bytes]]:
+        """Copy what says which bytes and bits of a buffer have been written, unless all have."""
+        if not (each := buffer.definedness) or each.is_all_defined():
+            return {}
+        bitmap = each.bitmap[: (buffer.bytes.size + 7) // 8]
+        parts = {"written_bytes": ~bitmap if each.state.inversion else bitmap}
+        parts |= {"written_bits": each.details[: buffer.bytes.size]} if each.state.has_details else {}
+        return {
+            name: [piece.data for piece in self._pieces((buffer.address, name, part.size), part)]
+            for name, part in parts.items()
+        }
 
     def _pieces(self, key: object, memory: Bytes) -> list[_Piece]:
         """Copy some memory in pieces. A piece that is all zeros, or is as it was last time, takes no more memory."""

@@ -5,7 +5,7 @@ Each public object has one of these as its `internal` attribute, which is no par
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from warplens.checks.finding import Finding
@@ -112,7 +112,7 @@ class LoadedKernel:
     def checker(self) -> "KernelChecker":
         from warplens.checks.dynamic.checker import KernelChecker
 
-        return KernelChecker(self.name, self.facts, self.static_findings)
+        return KernelChecker(self.info, self.name, lambda: self.facts)
 
     def forget_analyses(self) -> None:
         """Free the analyses and the decoded code, so that going through many kernels takes little memory."""
@@ -143,11 +143,11 @@ class LoadedKernel:
         Run(launch, counter).finish()
         return collect(launch.executable, counter)
 
-    def watch(self, request: Request, stale: bool = False) -> WatchedResult:
-        """Run a launch under the checker."""
+    def watch(self, request: Request, stale: bool = False, others: "Sequence[Observer]" = ()) -> WatchedResult:
+        """Run a launch under the checker, and under any `others`."""
         launch = self.launch(request)
         checker = self.checker.observer(launch, stale)
-        run = self.watched_run(launch, checker)
+        run = self.watched_run(launch, checker, *others)
         try:
             run.finish()
         except KernelFault as fault:

@@ -143,15 +143,11 @@ class Call:
 
 @dataclass(frozen=True)
 class CheckAccess(Call):
-    """Check the access that follows, which is to `size` bytes of `space` and has the checker's `mode`.
+    """Check the access that follows. The checks of several loads can be merged into one.
 
     The first operand has each lane's offset, and the results are the undefined bits of the words that are read. The
     check is carried out as a `Call`. It changes no memory of the kernel's, and never faults.
     """
-
-    space: Space = Space.GENERIC
-    size: int = 0
-    mode: int = 0
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ class Snapshot:
 
     def __init__(self, launch: Launch) -> None:
         memories = [*(buffer.bytes for buffer in launch.space.buffers), *launch.memory.windows.values()]
-        memories += (buffer.definedness.bits for buffer in launch.space.buffers if buffer.definedness)
+        memories += (buffer.definedness.memory for buffer in launch.space.buffers if buffer.definedness)
         self._copies = [(memory, memory.copy()) for memory in memories]
 
     def restore(self) -> None:

@@ -23,7 +23,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from warplens.native import intrinsics
-from warplens.native.decorators import NOT_INLINED, NativeFunction, symbol
+from warplens.native.decorators import INLINING, NativeFunction, symbol
 from warplens.native.expressions import Expressions, Typed
 from warplens.native.host import Host
 from warplens.native.records import INT, type_of
@@ -47,7 +47,7 @@ def compile_function(function: NativeFunction, host: Host) -> FunctionWriter:
     definition = tree.body[0]
     assert isinstance(definition, ast.FunctionDef)
     names = [parameter.arg for parameter in definition.args.args]
-    attributes = "noinline" if function in NOT_INLINED else ""
+    attributes = INLINING.get(function, "")
     out = FunctionWriter(symbol(function), "i64", [f"i64 %given.{name}" for name in names], attributes)
     expressions = Expressions(function, out, host)
     _take_parameters(function, definition, expressions)

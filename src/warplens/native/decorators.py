@@ -8,7 +8,8 @@ _F = TypeVar("_F", bound=NativeFunction)
 
 FUNCTIONS: dict[str, NativeFunction] = {}
 """Every native function that has been imported, by its symbol."""
-NOT_INLINED: set[NativeFunction] = set()
+INLINING: dict[NativeFunction, str] = {}
+"""The LLVM attribute of each function that must be inlined, or must not."""
 
 
 def native(function: _F) -> _F:
@@ -19,7 +20,13 @@ def native(function: _F) -> _F:
 
 def noinline(function: _F) -> _F:
     """Keep a native function from being inlined, so that its callers' common paths stay short."""
-    NOT_INLINED.add(function)
+    INLINING[function] = "noinline"
+    return function
+
+
+def inline(function: _F) -> _F:
+    """Inline a native function wherever it is called, however long it is."""
+    INLINING[function] = "alwaysinline"
     return function
 
 

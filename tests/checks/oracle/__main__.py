@@ -6,8 +6,7 @@ import sys
 import time
 from collections import Counter
 
-from oracle.comparison import compare, explain
-from oracle.generator import generate
+from oracle.comparison import GENERATORS, compare, explain, has_same_findings_in_all_tiers
 from warplens.checks.dynamic import layout
 
 
@@ -17,8 +16,11 @@ def main():
     parser.add_argument("--count", type=int, default=300, help="how many kernels to run")
     parser.add_argument("--show", type=int, default=1, help="how many disagreements to shrink and print")
     parser.add_argument("--compact", action="store_true", help="keep compact histories, and compare only verdicts")
+    parser.add_argument("--kind", choices=GENERATORS, default="stories", help="which generator writes the kernels")
+    parser.add_argument("--tiers", action="store_true", help="also require the same findings in every tier")
     options = parser.parse_args()
     is_right = operator.attrgetter("has_same_verdict" if options.compact else "agrees")
+    generate = GENERATORS[options.kind]
     if options.compact:
         layout.EXACT_BUDGET = 0
     counts, failed, start = Counter(), [], time.process_time()
@@ -30,7 +32,9 @@ def main():
         if not is_right(outcome):
             failed.append(seed)
             if len(failed) <= options.show:
-                print(explain(seed, is_right), end="\n\n", flush=True)
+                print(explain(seed, is_right, generate), end="\n\n", flush=True)
+        elif options.tiers and not has_same_findings_in_all_tiers(generate(seed)):
+            failed.append(seed)
     each = 1000 * (time.process_time() - start) / max(options.count, 1)
     print(f"{options.count - len(failed)} of {options.count} kernels agree, at {each:.0f} ms of CPU each")
     print(", ".join(f"{count} {name}" for name, count in counts.items()))

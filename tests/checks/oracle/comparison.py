@@ -1,12 +1,17 @@
 """Run the checker and the oracle on one program, and shrink a program on which they disagree."""
 
+import os
 from dataclasses import replace
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
-from oracle.generator import generate
+from oracle import generator, tiles
 from oracle.races import Oracle, Pair
+from warplens.codegen.variants import Tier
+
+GENERATORS = {"stories": generator.generate, "tiles": tiles.generate}
 
 
 class Outcome(NamedTuple):
@@ -50,6 +55,15 @@ def compare(program):
     return Outcome(oracle.pairs, pairs_in(findings))
 
 
+def has_same_findings_in_all_tiers(program):
+    """Whether the findings are the same in every detail, whichever tier runs the program."""
+    found = []
+    for tier in Tier:
+        with mock.patch.dict(os.environ, WARPLENS_TUNING=tier.value):
+            found.append(program.kernel().internal.watch(program.request()).findings)
+    return all(each == found[0] for each in found)
+
+
 def shrink(program, fails):
     """Remove statements from a program, for as long as it still `fails`."""
     position = 0
@@ -59,13 +73,13 @@ def shrink(program, fails):
     return program
 
 
-def explain(seed, is_right=lambda outcome: outcome.agrees):
+def explain(seed, is_right=lambda outcome: outcome.agrees, generate=generator.generate):
     """Return the shrunken program of a seed on which the two sides disagree, and their difference."""
     program = shrink(generate(seed), lambda each: not is_right(compare(each)))
     return f"seed {seed}\n{program}{compare(program)}"
 
 
-def assert_agreement(seeds):
+def assert_agreement(seeds, generate=generator.generate):
     """Require the same pairs from the checker and the oracle, for the program of each seed."""
     for seed in seeds:
-        assert compare(generate(seed)).agrees, explain(seed)
+        assert compare(generate(seed)).agrees, explain(seed, generate=generate)

@@ -3,7 +3,7 @@
 A barrier counts whole warps, so its synchronization object has a dense vector clock, and a view for the rest.
 """
 
-from warplens.checks.dynamic import log, order, views
+from warplens.checks.dynamic import order, shared_log, views
 from warplens.checks.dynamic.reports import PartialBarrier
 from warplens.checks.dynamic.state import (
     EXITS,
@@ -117,7 +117,7 @@ def _depart(warp: Warp) -> None:
     if watched.is_for_all and watched.barriers > block.settled_barriers and checker.warps == checker.block_warps:
         order.raise_clocks(block.settled, 0, block.sync_objects, number * checker.owners, checker.owners)
         block.settled_barriers = watched.barriers
-        log.settle(block)
+        shared_log.settle(watched)
 
 
 @native

@@ -1,18 +1,20 @@
 """The observer of a watched run, and the per-kernel object that creates one for each launch."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 from warplens.analysis.facts import Facts
-from warplens.checks.dynamic import accesses, layout, tensor_memory
+from warplens.checks.dynamic import accesses, layout, slots, tensor_memory
 from warplens.checks.dynamic.child_races import ChildRaces
 from warplens.checks.dynamic.findings import Findings
 from warplens.checks.dynamic.grid_effects import GridEffects
 from warplens.checks.dynamic.heap import HeapHistory
 from warplens.checks.dynamic.instrument import CheckerInstrument
 from warplens.checks.dynamic.phases import recorder_for
-from warplens.checks.dynamic.variable_addresses import indexed_constant_loads
+from warplens.checks.dynamic.summary import remembered
 from warplens.checks.finding import Finding, from_fault
+from warplens.checks.static.checker import check
 from warplens.errors import KernelFault
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import ResidentArguments
@@ -35,8 +37,8 @@ class LaunchChecker(Observer):
     ) -> None:
         self.events = Events(
             on_unit_access=accesses.on_unit_access,
-            on_tensor_access=tensor_memory.on_tensor_access if instrument.analysis.has_tensor_memory else None,
-            on_block_start=layout.start_block,
+            on_tensor_access=tensor_memory.on_tensor_access if instrument.summary.has_tensor_memory else None,
+            on_block_start=slots.start_block,
         )
         self._losses = losses
         launch.trim_constant_banks()
@@ -46,12 +48,12 @@ class LaunchChecker(Observer):
         self.launch = launch
         self._child_races = ChildRaces(name, launch)
         self._static = static
-        self._has_fences = instrument.analysis.has_fences
+        self._has_fences = instrument.summary.has_fences
         self.nested: dict[tuple[str, int, str], Finding] = {}
         """The first finding of each kind and place from the grids that this launch has launched."""
         self._memory = layout.CheckerMemory(launch, instrument)
-        self._add_windows = functools.partial(self._memory.add_windows, launch, instrument.analysis)
-        self._phases = recorder_for(launch, self._memory.checker, instrument.has_trigger)
+        self._add_windows = functools.partial(self._memory.add_windows, launch)
+        self._phases = recorder_for(launch, self._memory.checker, instrument.summary.has_trigger)
         launch.heap_watcher = history = HeapHistory(launch, self._memory) if launch.heap else None
         self._findings = Findings(name, launch, instrument, self._memory, history)
         self._effects_of_children: list[GridEffects] = []
@@ -98,12 +100,17 @@ class LaunchChecker(Observer):
 
 
 class KernelChecker:
-    """Creates the checkers for one kernel's launches, which share its instruments and static findings."""
+    """Creates the checkers for one kernel's launches, which share its instruments and static findings.
 
-    def __init__(self, name: str, facts: Facts, static: list[Finding]) -> None:
+    `facts` is called only for what the cache does not have.
+    """
+
+    def __init__(self, kernel: KernelInfo, name: str, facts: Callable[[], Facts]) -> None:
         self._name = name
         self._facts = facts
-        self._static = static
+        static = functools.cache(lambda: check(kernel, name, facts()))
+        [has_any] = remembered("static", kernel, kernel.registers, lambda: [bool(static())])
+        self._static = static() if has_any else []
         self._losses: set[str] = set()
         self._instruments: dict[tuple[bool, bool, bool], CheckerInstrument] = {}
 
@@ -122,10 +129,10 @@ class KernelChecker:
 
     def blind_spots(self, kernel: KernelInfo) -> list[str]:
         """Describe the faults that the watched runs so far could not have found, and how to enable those checks."""
-        details = next((instrument.analysis.site_facts for instrument in self._instruments.values()), None)
-        if not details or details.has_line_information:
+        summary = next((instrument.summary for instrument in self._instruments.values()), None)
+        if not summary or summary.has_line_information:
             return sorted(self._losses)
-        has_arrays = {"shared": kernel.static_shared, "constant": indexed_constant_loads(self._facts.semantics)}
+        has_arrays = {"shared": kernel.static_shared, "constant": summary.indexes_constants}
         remark = "array into the next is not found without line information: use -lineinfo"
         overruns = (f"an overrun from one {space} {remark}" for space, has_any in has_arrays.items() if has_any)
         return [*sorted(self._losses), *overruns]

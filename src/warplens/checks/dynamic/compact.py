@@ -8,7 +8,7 @@ A record is replaced only if it is settled, or if the same thread repeats the sa
 it is also replaced by any later access that stands for it.
 """
 
-from warplens.checks.dynamic import history, rows, views, visibility
+from warplens.checks.dynamic import history, order, rows, views, visibility
 from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.rows import EXPANDED, ROW_BYTES
 from warplens.checks.dynamic.state import (
@@ -28,7 +28,7 @@ from warplens.checks.dynamic.state import (
     variant_of,
     watched_warp,
 )
-from warplens.native.decorators import native, noinline
+from warplens.native.decorators import inline, native, noinline
 from warplens.native.intrinsics import ROW, bits, lowest, peek, poke
 from warplens.native.records import Words
 from warplens.program.arch import ALL_LANES, WARP_SIZE
@@ -284,12 +284,13 @@ def _rules(access: CellAccess, watched: WatchedWarp) -> int:
 @native
 def _replaceable_clocks(access: CellAccess, watched: WatchedWarp) -> Words:
     """Return the dense vector clock of the accesses that a weak one may replace."""
-    if not history.is_exact(watched.checker):
+    if not (access.is_replay or history.is_exact(watched.checker)):
         return watched.vector_clock
     return watched.block.settled if access.is_shared else watched.checker.no_clocks
 
 
 @native
+@inline
 def _try_plainly(cell: int, plane: int, record: int, base: int, limit: int, clocks: Words, rules: int) -> int:
     """Record a weak access that follows the cell's write. Return 0 if the access needs the general rules."""
     if not _follows_write(cell, record, base, limit, clocks, rules):
@@ -304,6 +305,8 @@ def _try_plainly(cell: int, plane: int, record: int, base: int, limit: int, cloc
 def _try_any(access: CellAccess, cell: int, plane: int, record: int, is_strict: int) -> int:
     """Try to check and record any access to one cell."""
     watched = watched_warp(access.warp)
+    if access.is_replay:
+        return not record & IS_WRITE and read(access, watched, cell, plane, record)
     if not record & IS_WRITE:
         return _try_read(access, watched, cell, plane, record, is_strict)
     if record & IS_STRONG:
@@ -316,30 +319,32 @@ def _is_plain(access: CellAccess, is_strict: int) -> int:
     """Whether the plain paths apply to an access. No asynchronous operation follows its thread's earlier ones."""
     is_asynchronous = access.mode >> AGENT_SHIFT & AGENT_MASK
     may_be_written = access.is_shared or access.cells.is_written
-    return not (access.record & IS_STRONG or may_be_written and (is_strict or is_asynchronous))
+    return not (access.record & IS_STRONG or may_be_written and (is_strict or is_asynchronous and not access.is_replay))
 
 
 @native
+@noinline
 def record_rows(access: CellAccess, offsets: Words, lanes: int, is_strict: int) -> int:
-    """Check and record a weak access of whole words by rows. Return the lanes that are done, of regular `lanes`."""
+    """Check and record a weak access by whole rows, and return the lanes that are done."""
     watched = watched_warp(access.warp)
     cells = access.cells
     size = access.size
     plane = cells.row_plane
-    base = watched.block.epoch_base
     limit = 1 << watched.checker.clock_bits
+    base = access.record >> EPOCH_SHIFT & -limit
     clocks = _replaceable_clocks(access, watched)
     rules = _rules(access, watched)
     is_plain = _is_plain(access, is_strict)
     outcomes = 0
     done = 0
     count = ROW_BYTES >> lowest(size)
-    for group in range(WARP_SIZE // ROW):
-        first = group * ROW
-        start = offsets[group * ROW]
-        if ~lanes >> first & (1 << ROW) - 1 or start % ROW_BYTES or start + ROW * size > cells.size:
+    together = max(count, ROW)
+    for group in range(WARP_SIZE >> lowest(together)):
+        first = group * together
+        start = offsets[first]
+        if ~lanes >> first & (1 << together) - 1 or start % ROW_BYTES or start + together * size > cells.size:
             continue
-        for part in range(size >> 2):
+        for part in range(size + 3 >> 2 if rows.are_consecutive(offsets, first, together, size) else 0):
             cell = cells.rows + 8 * (start // ROW_BYTES + part)
             lane = first + part * count
             record = access.record | lane + count // 2
@@ -355,41 +360,6 @@ def record_rows(access: CellAccess, offsets: Words, lanes: int, is_strict: int) 
 
 @native
 @noinline
-def read_input(access: CellAccess, offsets: Words, lanes: int) -> int:
-    """Record a thread's weak read of whole words in a window that nothing has written, which is the commonest access.
-
-    Return the lanes that need more than this.
-    """
-    watched = watched_warp(access.warp)
-    size = access.size
-    end = access.cells.size - size
-    plane = access.cells.plane
-    start = access.cells.start + plane
-    base = watched.block.epoch_base
-    limit = 1 << watched.checker.clock_bits
-    clocks = _replaceable_clocks(access, watched)
-    rules = _rules(access, watched) & ALL_LANES
-    first_record = access.record
-    unplaced = 0
-    for lane in bits(lanes):
-        offset = offsets[lane] & -size
-        for word in range(size >> 2 if offset <= end else 0):
-            slot = start + 2 * offset + 8 * word
-            first = peek(slot, 8)
-            if (
-                not first
-                or first > 0
-                and not first & IS_STRONG
-                and _is_past(first, first_record | lane, base, limit, clocks, rules)
-            ):
-                poke(slot, 8, first_record | lane)
-            else:
-                unplaced |= 1 << lane
-    return 0 if unplaced and _forget(access) else unplaced
-
-
-@native
-@noinline
 def record_cells(access: CellAccess, offsets: Words, lanes: int, is_strict: int) -> int:
     """Check and record an access, cell by cell. Return the lanes that need the general path."""
     watched = watched_warp(access.warp)
@@ -399,8 +369,8 @@ def record_cells(access: CellAccess, offsets: Words, lanes: int, is_strict: int)
     size = access.size
     end = cells.size - size
     shift = lowest(cells.granularity)
-    base = watched.block.epoch_base
     limit = 1 << watched.checker.clock_bits
+    base = access.record >> EPOCH_SHIFT & -limit
     clocks = _replaceable_clocks(access, watched)
     rules = _rules(access, watched)
     is_plain = _is_plain(access, is_strict)
@@ -464,25 +434,34 @@ def follows_all_writes(access: CellAccess, offsets: Words, lanes: int) -> int:
     watched = watched_warp(access.warp)
     cells = access.cells
     shift = lowest(cells.granularity)
+    size = access.size
+    plane = cells.plane
     last = -1
+    ordered = 0
     for lane in bits(lanes):
-        offset = offsets[lane] & -access.size
-        if offset == last or offset + access.size > cells.size:
+        offset = offsets[lane] & -size
+        if offset == last or offset + size > cells.size:
             continue
         last = offset
         written = peek(cells.rows + 8 * (offset // ROW_BYTES), 8)
         if written != EXPANDED:
             # The lane of a row's record is not that of any one word, so program order must not count.
-            if not _is_ordered(access, watched, written, ~written):
+            if written | LANE_MASK != ordered and not _is_ordered(access, watched, written, ~written):
                 return False
+            ordered = written | LANE_MASK
             continue
-        for part in range(access.size >> shift):
-            cell = rows.cell_at(cells.start, cells.plane, offset + (part << shift))
-            first = peek(cell + cells.plane, 8)
-            has_more_writes = first & ~history.EXTENDED if first < 0 else first & IS_WRITE
-            written = peek(cell, 8)
-            if has_more_writes or _may_release(watched, written) and not history.is_settled(watched, written):
+        for part in range(size >> shift):
+            cell = rows.cell_at(cells.start, plane, offset + (part << shift))
+            first = peek(cell + plane, 8)
+            if first & ~history.EXTENDED if first < 0 else first & IS_WRITE:
                 return False
-            if not _is_ordered(access, watched, written, access.record | lane):
+            written = peek(cell, 8)
+            if written | LANE_MASK == ordered:
+                continue
+            if _may_release(watched, written) and not history.is_settled(watched, written):
+                return False
+            if order.is_in_dense(watched, watched.vector_clock, written):
+                ordered = written | LANE_MASK
+            elif not _is_ordered(access, watched, written, access.record | lane):
                 return False
     return True

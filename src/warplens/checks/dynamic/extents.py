@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from warplens.checks.dynamic.patterns import AccessPattern
 from warplens.checks.dynamic.reports import ExtremeAccess, Report
 from warplens.checks.dynamic.shared_variables import SharedVariable
 from warplens.checks.dynamic.state import start_report, watched_warp
@@ -22,12 +23,15 @@ _ROUND = 16
 
 @native
 @noinline
-def extend(warp: Warp, pc: int, lanes: int, size: int, site: int) -> None:
-    """Widen a site's bounds to include an access, and keep a report of its lowest and its highest access."""
+def extend(warp: Warp, pc: int, lanes: int, size: int, site: int, displacement: int) -> None:
+    """Widen a site's bounds to include an access, and keep a report of its lowest and its highest access.
+
+    The access is at a `displacement` from the offsets in the operands.
+    """
     checker = watched_warp(warp).checker
     bounds = checker.bounds[site]
     for lane in bits(lanes if bounds.extremes else 0):
-        offset = warp.worker.operands[lane]
+        offset = warp.worker.operands[lane] + displacement
         if offset < checker.shared_floor or offset >= warp.shared_limit:
             continue
         if offset < bounds.start:
@@ -36,6 +40,20 @@ def extend(warp: Warp, pc: int, lanes: int, size: int, site: int) -> None:
         if offset + size > bounds.end:
             bounds.end = offset + size
             _replace(warp, bounds.extremes + 1, pc, lane, offset, size)
+
+
+@native
+@noinline
+def extend_group(warp: Warp, pc: int, pattern: AccessPattern) -> None:
+    """Widen the bounds of each load of a group, whose leader is at `pc`, and then the group's own."""
+    groups = watched_warp(warp).checker.groups
+    site = pattern.group
+    while site:
+        extend(warp, pc + groups[site].distance, pattern.lanes, pattern.size, site, groups[site].displacement)
+        site = groups[site].next
+    leader = groups[pattern.group]
+    leader.start = min(leader.start, pattern.base + pattern.low)
+    leader.end = max(leader.end, pattern.base + pattern.high)
 
 
 @native

@@ -1,5 +1,6 @@
 """Turn the reports of a watched run into findings, with their messages."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -44,6 +45,7 @@ from warplens.launch.observers import Occurrence
 from warplens.launch.run import Run
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.instruction import Instruction
+from warplens.program.module import Code
 from warplens.runtime.state import Warp
 
 _SINKS = {Sink.STORED: "stores", Sink.ADDRESS: "takes an address from", Sink.BRANCH: "branches on"}
@@ -65,13 +67,23 @@ class Findings:
     ) -> None:
         self._name = name
         self._launch = launch
-        self._analysis = instrument.analysis
+        self._instrument = instrument
         self._memory = memory
         self._heap = heap
         self._wording = Wording(launch, instrument, memory, heap)
-        self._conflicts = ConflictWording(launch, self._analysis, memory, self._wording)
-        self._instructions = launch.executable.instructions
-        self._code = launch.kernel.code
+
+    @property
+    def _instructions(self) -> tuple[Instruction, ...]:
+        """The instructions that ran. A launch with nothing to report never has to decode them."""
+        return self._launch.executable.instructions
+
+    @property
+    def _code(self) -> Code:
+        return self._launch.kernel.code
+
+    @functools.cached_property
+    def _conflicts(self) -> ConflictWording:
+        return ConflictWording(self._launch, self._instrument.analysis, self._memory, self._wording)
 
     def _reports(self) -> list[AnyReport]:
         """Return the reports. Early uses of asynchronous operations come first, and then the order is by pc."""
@@ -296,7 +308,9 @@ class Findings:
         return self._finding(seen, "sync-mask", message, remedy)
 
     def _partial_barrier(self, seen: PartialBarrier) -> Finding | None:
-        if self._wording.index(seen.exit_pc) not in self._analysis.exits_after([self._wording.index(seen.pc)]):
+        if self._wording.index(seen.exit_pc) not in self._instrument.analysis.exits_after(
+            [self._wording.index(seen.pc)]
+        ):
             return None
         message = f"only part of the block reaches this barrier; {self._who(seen)} goes round it"
         remedy = "call `__syncthreads()` only under conditions that are the same for the whole block"

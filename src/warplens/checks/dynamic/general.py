@@ -18,7 +18,8 @@ from warplens.checks.dynamic.state import (
 )
 from warplens.ir.effects import Space
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import lowest, peek, poke, popcount
+from warplens.native.intrinsics import bits, lowest, peek, poke, popcount
+from warplens.native.records import Words
 from warplens.program.addresses import WINDOW_BITS
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime.state import Use
@@ -36,6 +37,18 @@ def stored_value(access: CellAccess, lane: int) -> int:
     operands = access.warp.worker.operands
     start = operands[OFFSETS + lane]
     return operands[VALUES + (access.offset - start) // 4 * WARP_SIZE + lane] << start % 4 * 8 & access.value_mask
+
+
+@native
+def next_group(offsets: Words, lanes: int, mode: int) -> int:
+    """Return the first of some lanes. For a read, add the lanes after it that have the same offset."""
+    group = lanes & -lanes
+    if not mode & (AccessMode.WRITES | AccessMode.BY_UNIT):
+        for lane in bits(lanes):
+            if offsets[lane] != offsets[lowest(lanes)]:
+                break
+            group |= 1 << lane
+    return group
 
 
 @native

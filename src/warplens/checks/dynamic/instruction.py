@@ -8,9 +8,8 @@ from enum import IntEnum
 
 from warplens.analysis.cfg.flow import transfers
 from warplens.checks.dynamic import accesses, asynchronous, barriers, cluster_barriers, fences, tensor_memory, warps
-from warplens.checks.dynamic.modes import AGENT_SHIFT, AccessMode
+from warplens.checks.dynamic.modes import AGENT_SHIFT, WEAK_LOAD, AccessMode
 from warplens.checks.dynamic.preanalysis import PreAnalysis
-from warplens.checks.dynamic.rows import irregular_lanes
 from warplens.checks.dynamic.select_regions import UNDEFINED_BRANCH, SelectRegion
 from warplens.checks.dynamic.shadows import SHADOW, Shadows, hidden, is_any, raw
 from warplens.checks.dynamic.state import Agent
@@ -284,26 +283,24 @@ class WatchedInstruction:
         rows = [offset, window, *values]
         if undefined and is_followed:
             rows += [*[_ZERO] * (4 - len(values)), *undefined]
-        executing = warp.ACTIVE & when
-        other_windows = 0 if window.node.uniform else warp.ballot(executing & (window != warp.first(window, executing)))
         results = () if isinstance(effect, Store) or not is_followed else effect.results
         operands = [row.node for row in rows]
         if self._index in self._analysis.loads_in_flight.slots:
             self._effects.append(call(accesses.on_load_in_flight, access.size, when=when, operands=operands[:1]))
-        make_call = functools.partial(call, when=when, results=len(results), tag=len(self._effects))
-        if access.space is Space.SHARED and mode == accesses.WEAK_LOAD and access.size >= 4:
-            watched = make_call(
-                accesses.on_shared_read, access.size, operands=operands[:1], shortcut=accesses.defer_shared_read
-            )
-        else:
-            is_defined = warp.ballot(executing & is_undefined) == 0 if is_global.known != 1 else FALSE
-            details = (
-                select(is_defined, _ZERO | mode | AccessMode.DEFINED, mode),
-                other_windows,
-                irregular_lanes(offset, access.size),
-            )
-            watched = make_call(accesses.on_access, access.size, *details, operands=operands)
-        self._effects.append(CheckAccess(**vars(watched), space=access.space, size=access.size, mode=mode))
+        is_read = mode & ~AccessMode.READ_ONLY.value == WEAK_LOAD and access.space in (Space.SHARED, Space.GLOBAL)
+        is_defined = warp.ballot(warp.ACTIVE & when & is_undefined) == 0 if undefined and is_followed else FALSE
+        watched = call(
+            accesses.on_shared_read if is_read and access.space is Space.SHARED else accesses.on_access,
+            access.size,
+            select(is_defined, _ZERO | mode | AccessMode.DEFINED, mode),
+            access.space.value,
+            when=when,
+            operands=operands[:1] if access.space is Space.SHARED and not undefined else operands,
+            results=len(results),
+            tag=len(self._effects),
+            shortcut=accesses.try_read if is_read else None,
+        )
+        self._effects.append(CheckAccess(**vars(watched)))
         for word, (node, shadow) in enumerate(zip(results, watched.results, strict=True)):
             self._shadows.known[node] = raw(shadow) & _bits_read(access, word)
 

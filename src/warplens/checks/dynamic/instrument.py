@@ -1,7 +1,7 @@
 """The instrument of a watched run, which adds calls to the checker and hidden registers to a kernel."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.analysis.facts import Facts
@@ -10,17 +10,19 @@ from warplens.checks.dynamic import (
     asynchronous,
     barriers,
     cluster_barriers,
+    merging,
     phases,
     preanalysis,
+    shared_log,
     tensor_memory,
     variable_bounds,
     warps,
 )
 from warplens.checks.dynamic.hazards import HazardTracker
 from warplens.checks.dynamic.instruction import WatchedInstruction
-from warplens.checks.dynamic.log import CHUNK_BYTES
 from warplens.checks.dynamic.rows import ROW_BYTES
-from warplens.checks.dynamic.state import LOG_BYTES, SYNC_OBJECTS, Agent, WatchedBlock, WatchedWarp
+from warplens.checks.dynamic.state import SYNC_OBJECTS, Agent, WatchedBlock, WatchedWarp
+from warplens.checks.dynamic.summary import KernelSummary, SiteTables, remembered, summarize
 from warplens.checks.dynamic.value_flow import only_computes
 from warplens.ir.effects import (
     BY_MEMBER_MASK,
@@ -32,7 +34,9 @@ from warplens.ir.effects import (
 from warplens.ir.types import BOOL
 from warplens.ir.values import Value
 from warplens.isa import Trait, traits_of
+from warplens.launch.executable import Executable
 from warplens.launch.instruments import Instrument, ScratchBytes, call
+from warplens.launch.memory.definedness import bitmap_bytes
 from warplens.native.records import size_of
 from warplens.program.arch import WARP_SIZE
 from warplens.program.module import KernelInfo
@@ -49,31 +53,57 @@ class CheckerInstrument(Instrument):
     scratch_owner = ScratchOwner.CHECKER
     hides_registers = True
 
-    def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, stale: bool, follows_global: bool) -> None:
-        self.facts = facts
-        self._bounds_checks = functools.partial(variable_bounds.bounds_checks, kernel, facts, may_tag=not stale)
-        self.hazards = HazardTracker(facts, stale)
-        self.analysis = preanalysis.PreAnalysis(kernel, facts, fragment, follows_global)
+    def __init__(
+        self, kernel: KernelInfo, facts: Callable[[], Facts], fragment: bool, stale: bool, follows_global: bool
+    ) -> None:
+        self._kernel = kernel
+        self._facts = facts
+        self._is_fragment = fragment
+        self._stale = stale
+        self.follows_global = follows_global
         self.knows_masks = kernel.image is not None and kernel.arch.independent_threads
-        self.tensor_bytes = tensor_memory.CELLS_BYTES * self.analysis.has_tensor_memory
-        self._waits_for_primary = phases.has_trait(facts, Trait.WAITS_FOR_PRIMARY)
-        self.has_trigger = phases.has_trait(facts, Trait.TRIGGERS_DEPENDENTS)
         self.key = ("watching", self.knows_masks, stale, follows_global)
+        self.summary = KernelSummary(*remembered("summaries", kernel, (self.key, fragment), self._summarize))
+        self.tensor_bytes = tensor_memory.CELLS_BYTES * self.summary.has_tensor_memory
+        self._tables: dict[Executable, SiteTables] = {}
+
+    @property
+    def facts(self) -> Facts:
+        return self._facts()
+
+    @functools.cached_property
+    def analysis(self) -> preanalysis.PreAnalysis:
+        """The pre-analysis. A launch whose code is in the cache needs it only to word its findings."""
+        may_merge = self.knows_masks and not self._stale
+        return preanalysis.PreAnalysis(self._kernel, self.facts, self._is_fragment, self.follows_global, may_merge)
+
+    @functools.cached_property
+    def hazards(self) -> HazardTracker:
+        return HazardTracker(self.facts, self._stale)
+
+    def _summarize(self) -> KernelSummary:
+        return summarize(self.facts, self.analysis, self.hazards.count)
+
+    def site_tables(self, executable: Executable) -> SiteTables:
+        if executable not in self._tables:
+            self._tables[executable] = SiteTables(self.summary, executable.addresses)
+        return self._tables[executable]
 
     def scratch_bytes(self, cluster_warps: int, shared_bytes: int, stack_bytes: int) -> ScratchBytes:
-        """Return the size of the checker's state for each block and each warp, as `layout.start_block` lays it out."""
-        vector = 4 * cluster_warps * self.analysis.agents
-        counts = 4 * (len(self.analysis.barrier_ordinals) + 1)
-        cells = 3 * 8 * (shared_bytes // ROW_BYTES + 1) * (1 + ROW_BYTES // self.analysis.granularity)
-        chunks = 4 * (shared_bytes // CHUNK_BYTES + 1)
-        arrays = (SYNC_OBJECTS + 1) * vector + counts + chunks
-        block = size_of(WatchedBlock) + LOG_BYTES + self.tensor_bytes + arrays + cells + shared_bytes + 128
+        """Return the size of the checker's state for each block and each warp, as `slots` lays it out."""
+        vector = 4 * cluster_warps * self.summary.agents
+        counts = 4 * (self.summary.barriers + 1)
+        cells = 3 * 8 * (shared_bytes // ROW_BYTES + 1) * (1 + ROW_BYTES // self.summary.granularity)
+        arrays = (SYNC_OBJECTS + 1) * vector + counts + 3 * bitmap_bytes(shared_bytes)
+        block = size_of(WatchedBlock) + shared_log.BYTES + self.tensor_bytes + arrays + cells + shared_bytes + 256
         return ScratchBytes(block, size_of(WatchedWarp) + vector + counts + WARP_SIZE * stack_bytes)
 
     def apply(self, flow: Flow) -> list[Meaning]:
         """Return the instrumented semantics of each instruction."""
         waits = copy_waits(flow)
-        bounds_checks = self._bounds_checks(flow)
+        bounds_checks = variable_bounds.bounds_checks(self._kernel, self.facts, flow, may_tag=not self._stale)
+        waits_for_primary = phases.has_trait(self.facts, Trait.WAITS_FOR_PRIMARY)
+        groups = {member.instruction: group for group in self.analysis.load_groups for member in group.members}
         meanings = list(flow.meanings)
         for pc, (instruction, meaning) in enumerate(zip(flow.code.instructions, flow.meanings, strict=True)):
             if not isinstance(meaning, Semantics):
@@ -86,9 +116,10 @@ class CheckerInstrument(Instrument):
             ]
             if pc in waits:
                 first.append(call(asynchronous.on_wait, Agent.COPIES, waits[pc]))
-            first += phases.calls(flow, pc, meaning, self._waits_for_primary)
+            first += phases.calls(flow, pc, meaning, waits_for_primary)
             tracked = self.hazards.apply(index, meaning)
-            meanings[pc] = WatchedInstruction(self.analysis, flow.code.arch, index, instruction, tracked, first).meaning
+            watched = WatchedInstruction(self.analysis, flow.code.arch, index, instruction, tracked, first).meaning
+            meanings[pc] = merging.merged(groups[index], index, watched) if index in groups else watched
         return meanings
 
     def _on_entry(self, flow: Flow, pc: int) -> Iterator[Effect]:

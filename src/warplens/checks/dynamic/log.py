@@ -1,107 +1,108 @@
-"""Defer the recording of accesses to shared memory, since most of them never need to be recorded.
+"""The log of a window's deferred accesses, which are not in its cells yet.
 
-Between two barriers a block often only reads a part of its shared memory, or only updates it atomically. Such accesses
-cannot race with each other, so they go to a log, whose entries are always all weak reads or all alike atomics. The next
-block-wide barrier makes the log irrelevant. An access that may conflict with it first replays it into the cells.
+`shared_log` and `global_log` decide what goes there.
+
+An entry has an access record, and then a base and the handle of an interned pattern. For an access that has no such
+pattern, it has the size and the lanes, followed by each active lane's offset.
 """
 
-from enum import IntFlag
+from warplens.checks.dynamic import bitmaps, patterns
+from warplens.checks.dynamic.patterns import AccessPattern
+from warplens.checks.dynamic.state import IS_WRITE, Cells, CheckerState, Plane
+from warplens.native.decorators import inline, native, noinline
+from warplens.native.intrinsics import ROW, bits, peek, peek_row, poke, poke_row, popcount
+from warplens.native.records import Record, Words, size_of
+from warplens.program.arch import ALL_LANES, WARP_SIZE
 
-from warplens.checks.dynamic.state import ENTRY_BYTES, IS_WRITE, LOG_ENTRIES, LoggedAccess, WatchedBlock
-from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import ROW, bits, peek_row, poke_row
-from warplens.native.records import Words
-from warplens.program.arch import WARP_SIZE
-
-CHUNK_BYTES = 16
-
-
-class Unsettled(IntFlag):
-    """The kinds of access in a block's cells that may still race. A barrier settles all but the asynchronous ones."""
-
-    READS = 1
-    WRITES = 2
-    ASYNCHRONOUS_READS = 4
-    ASYNCHRONOUS_WRITES = 8
+_SIZE_BITS = 31  # A base is a multiple of 64, so these bits are not zero only in an entry that has offsets.
 
 
-ANY_WRITES = Unsettled.WRITES.value | Unsettled.ASYNCHRONOUS_WRITES.value
+class LogEntry(Record):
+    """`place` has the base and the handle, or the size and the lanes, as its low and its high word."""
+
+    record: int
+    place: int
 
 
-@native
-def entry_at(block: WatchedBlock, number: int) -> LoggedAccess:
-    return LoggedAccess.at(block.log + number * ENTRY_BYTES)
+ENTRY_BYTES = size_of(LogEntry)
+LONGEST_ENTRY = ENTRY_BYTES + 4 * WARP_SIZE
 
 
 @native
-def holds_writes(block: WatchedBlock) -> int:
-    return block.logged and entry_at(block, 0).record & IS_WRITE
+@inline
+def append(checker: CheckerState, cells: Cells, record: int, pattern: AccessPattern, offsets: Words) -> None:
+    """Add an access to a log that has room for it."""
+    if pattern.is_interned:
+        entry = LogEntry.at(cells.log_end)
+        entry.record = record
+        entry.place = pattern.address - checker.patterns << WARP_SIZE | pattern.base
+        cells.log_end = entry.address + ENTRY_BYTES
+    else:
+        append_offsets(cells, record, offsets, pattern.lanes, pattern.size)
 
 
 @native
-def append(block: WatchedBlock, offsets: Words, lanes: int, size: int, record: int) -> int:
-    """Add an access to the log. Return False if that is full."""
-    if block.logged == LOG_ENTRIES:
-        return False
-    entry = entry_at(block, block.logged)
-    for row in range(4 * WARP_SIZE // (8 * ROW)):
-        poke_row(entry.offsets.address + 8 * ROW * row, 8, peek_row(offsets.address + 8 * ROW * row, 8))
+@noinline
+def append_offsets(cells: Cells, record: int, offsets: Words, lanes: int, size: int) -> None:
+    """Add an access that has no interned pattern to a log that has room for it."""
+    entry = LogEntry.at(cells.log_end)
     entry.record = record
-    entry.lanes = lanes
-    entry.size = size
-    block.logged += 1
-    return True
+    entry.place = lanes << WARP_SIZE | size
+    place = entry.address + ENTRY_BYTES
+    if lanes == ALL_LANES:
+        for half in range(2):
+            poke_row(place + 8 * ROW * half, 8, peek_row(offsets.address + 8 * ROW * half, 8))
+    else:
+        for lane in bits(lanes):
+            poke(place, 4, offsets[lane])
+            place += 4
+    cells.log_end = following(entry).address
 
 
 @native
-def _mark(block: WatchedBlock) -> None:
-    """Bring `logged_chunks` up to date."""
-    chunks = block.logged_chunks
-    number = block.log_number
-    limit = block.cells[0].size
-    for position in range(block.marked, block.logged):
-        entry = entry_at(block, position)
-        for lane in bits(entry.lanes):
-            chunks[min(entry.offsets[lane], limit) // CHUNK_BYTES] = number
-    block.marked = block.logged
+@inline
+def following(entry: LogEntry) -> LogEntry:
+    offsets = popcount(entry.place >> WARP_SIZE & ALL_LANES) if entry.place & _SIZE_BITS else 0
+    return LogEntry.at(entry.address + ENTRY_BYTES + 4 * offsets)
 
 
 @native
-@noinline
-def drop_older_half(block: WatchedBlock) -> None:
-    """Make room in a full log. What the dropped accesses touched stays marked."""
-    _mark(block)
-    block.logged = block.marked = 0
-    block.has_dropped = True
-    for position in range(LOG_ENTRIES // 2, LOG_ENTRIES):
-        entry = entry_at(block, position)
-        append(block, entry.offsets, entry.lanes, entry.size, entry.record)
-    block.marked = block.logged
+def move(entry: LogEntry, address: int) -> int:
+    """Copy an entry to a lower address, and return the end of the copy."""
+    size = following(entry).address - entry.address
+    for word in range(size // 4):
+        poke(address + 4 * word, 4, peek(entry.address + 4 * word, 4))
+    return address + size
 
 
 @native
-@noinline
-def may_touch(block: WatchedBlock, offsets: Words, lanes: int) -> int:
-    """Whether any logged access is in the same chunk of memory as one of some lanes' offsets."""
-    _mark(block)
-    chunks = block.logged_chunks
-    number = block.log_number
-    limit = block.cells[0].size
-    is_touched = False
+def unpack(checker: CheckerState, entry: LogEntry, offsets: Words) -> int:
+    """Fill in the offsets of an entry's lanes. Return its group, its size and its lanes, as an `AccessPattern.key`."""
+    if not entry.place & _SIZE_BITS:
+        pattern = patterns.interned_at(checker, entry.place >> WARP_SIZE)
+        patterns.restore_offsets(pattern, entry.place & ALL_LANES, offsets)
+        return pattern.key
+    lanes = entry.place >> WARP_SIZE & ALL_LANES
+    place = entry.address + ENTRY_BYTES
     for lane in bits(lanes):
-        is_touched |= chunks[min(offsets[lane], limit) // CHUNK_BYTES] == number
-    return is_touched
+        offsets[lane] = peek(place, 4)
+        place += 4
+    return (entry.place & _SIZE_BITS) << WARP_SIZE | lanes
 
 
 @native
-def clear(block: WatchedBlock) -> None:
-    block.logged = block.marked = block.has_dropped = 0
-    block.log_number = block.log_number + 1 & 0xFFFFFFFF
-
-
-@native
-def settle(block: WatchedBlock) -> None:
-    """Note that no access so far by the block's threads can race any more."""
-    clear(block)
-    block.unsettled &= ~(Unsettled.READS.value | Unsettled.WRITES.value)
-    block.interval += 1
+@noinline
+def mark(checker: CheckerState, cells: Cells, start: int) -> None:
+    """Set the bits of the entries from the address `start` on, in the bitmap of reads or in that of writes."""
+    entry = LogEntry.at(start)
+    while entry.address < cells.log_end:
+        bitmap = cells.bitmaps[Plane.WRITTEN if entry.record & IS_WRITE else Plane.READ]
+        size = entry.place & _SIZE_BITS
+        if size:
+            for position in range(popcount(entry.place >> WARP_SIZE & ALL_LANES)):
+                offset = peek(entry.address + ENTRY_BYTES + 4 * position, 4) & -size
+                if offset + size <= cells.size:
+                    bitmaps.add_bytes(bitmap, offset, size)
+        else:
+            bitmaps.add(bitmap, patterns.interned_at(checker, entry.place >> WARP_SIZE), entry.place & ALL_LANES)
+        entry = following(entry)

@@ -46,5 +46,6 @@ class AccessMode(IntFlag):
     LACKS_ACQUIRE = 1 << 52
 
 
+WEAK_LOAD = AccessMode.READS.value | AccessMode.OWN_LOAD.value
 SIZES = 0b11100 << SIZE_SHIFT
 """The bits for the sizes 4, 8 and 16. Narrower atomics are made of wider ones, so those sizes do not count."""

@@ -24,7 +24,7 @@ from warplens.checks.dynamic.state import (
     watched_warp,
 )
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import bits
+from warplens.native.intrinsics import ROW, bits, peek_row, poke_row
 from warplens.native.records import Words
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import Warp
@@ -36,7 +36,12 @@ ALL_ACCESSES, LOADS_ONLY = range(2)
 @native
 def raise_clocks(target: Words, start: int, source: Words, source_start: int, count: int) -> None:
     """Raise `count` entries of `target` to at least the corresponding entries of `source`."""
-    for i in range(count):
+    for row in range(count // ROW):
+        place = target.address + 4 * (start + ROW * row)
+        old = peek_row(place, 4)
+        new = peek_row(source.address + 4 * (source_start + ROW * row), 4)
+        poke_row(place, 4, old ^ (old ^ new) & (new > old))
+    for i in range(count & -ROW, count):
         target[start + i] = max(target[start + i], source[source_start + i])
 
 

@@ -9,7 +9,7 @@ from warplens.analysis.dataflow.liveness import bits, members
 from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
 from warplens.analysis.solver import reachable
-from warplens.checks.dynamic import select_regions
+from warplens.checks.dynamic import merging, select_regions
 from warplens.checks.dynamic.load_uses import LoadUses
 from warplens.checks.dynamic.loads_in_flight import LoadsInFlight
 from warplens.checks.dynamic.sites import SiteFacts
@@ -45,10 +45,12 @@ _UNTRACKED = ("B", "RPC")
 class PreAnalysis:
     """The static facts that the instrument needs. Instructions are identified by their index in the kernel's own code.
 
-    With `follows_global`, a value that is loaded from global memory may be undefined too.
+    With `follows_global`, a value that is loaded from global memory may be undefined too. Checks are merged only if
+    that `may_merge`.
     """
 
-    def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, follows_global: bool) -> None:
+    def __init__(self, kernel: KernelInfo, facts: Facts, fragment: bool, follows_global: bool, may_merge: bool) -> None:
+        self._may_merge = may_merge
         self.follows_global = follows_global
         self.is_fragment = fragment
         self.value_flow = ValueFlow(facts)
@@ -149,6 +151,11 @@ class PreAnalysis:
         swaps = ((i, e.operands[:1]) for i, e in self._accesses if isinstance(e, Atomic) and len(e.operands) == 2)
         sources = self.value_flow.sources(swaps)
         return sources & {index for index, effect in self._accesses if isinstance(effect, Load)}
+
+    @functools.cached_property
+    def load_groups(self) -> list[merging.LoadGroup]:
+        excluded = {*self.expected_value_loads, *self.loads_in_flight.slots}
+        return list(merging.find_groups(self._facts, excluded)) if self._may_merge else []
 
     @functools.cached_property
     def collectives(self) -> set[int]:

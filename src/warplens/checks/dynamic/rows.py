@@ -8,10 +8,8 @@ for each word, and the row stays expanded.
 
 from warplens.checks.dynamic import history
 from warplens.checks.dynamic.state import LANE_MASK, Cells
-from warplens.ir import warp
-from warplens.ir.values import Value
-from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import ROW, bits, lowest, peek, poke, poke_row, positions, prefetch
+from warplens.native.decorators import inline, native, noinline
+from warplens.native.intrinsics import ROW, any_in, bits, lowest, peek, peek_row, poke, poke_row, positions, prefetch
 from warplens.native.records import Words
 
 ROW_BYTES = 4 * ROW
@@ -19,9 +17,15 @@ EXPANDED = 1
 """In place of a row's last write, this says that the row's records are in the cells of its words."""
 
 
-def irregular_lanes(offset: Value, size: int) -> Value:
-    """Return the mask of the lanes whose offsets are not consecutive from the first lane of their group of eight."""
-    return warp.ballot(offset - warp.permuted(offset, lambda lane: lane & -ROW) - (warp.LANE & ROW - 1) * size != 0)
+@native
+@inline
+def are_consecutive(offsets: Words, first: int, count: int, size: int) -> int:
+    """Whether `count` lanes from `first`, which are a multiple of eight, access adjacent bytes in order."""
+    differences = positions() & 0
+    for row in range(count // ROW):
+        expected = offsets[first] + (ROW * row + positions() << lowest(size))
+        differences |= peek_row(offsets.address + 4 * (first + ROW * row), 4) ^ expected
+    return not any_in(differences)
 
 
 @native
@@ -34,9 +38,16 @@ def cell_at(start: int, plane: int, offset: int) -> int:
 
 
 @native
-@noinline
+@inline
 def refine(cells: Cells, size: int) -> None:
     """Split the cells until each covers at most `size` bytes. Both halves of a cell inherit its records."""
+    if size < cells.granularity:
+        _split(cells, size)
+
+
+@native
+@noinline
+def _split(cells: Cells, size: int) -> None:
     plane = cells.plane
     while cells.granularity > size:
         half = cells.granularity // 2
@@ -84,7 +95,11 @@ def _expand_row(cells: Cells, row: int) -> None:
         half = lowest(record)
         if record:
             for part in range(4 // cells.granularity):
-                lane = (record & LANE_MASK) - (1 << half) + (positions() >> 2 - half)
+                lane = (
+                    (record & LANE_MASK)
+                    - (1 << half)
+                    + (4 * positions() + (part << 1 & 2 | part >> 1) << half + 1 >> 5)
+                )
                 poke_row(
                     cells.start + (3 * part + plane) * cells.plane + 2 * ROW_BYTES * row, 8, record & ~LANE_MASK | lane
                 )

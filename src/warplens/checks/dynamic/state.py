@@ -22,8 +22,9 @@ from typing import Annotated
 
 from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.reports import REPORT_BYTES, ExtremeAccess, Report, SizedAccess
-from warplens.native.decorators import native, noinline
-from warplens.native.records import Array, Record, Words, size_of
+from warplens.launch.memory.definedness import DefinedBits
+from warplens.native.decorators import inline, native, noinline
+from warplens.native.records import Array, Record, Words
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import NAMED_BARRIERS, Block, ScratchOwner, Warp
 
@@ -41,8 +42,6 @@ OFFSETS, WINDOWS, VALUES, UNDEFINED = (row * WARP_SIZE for row in (0, 1, 2, 6))
 REPORT_BUCKETS = 512
 GROUPS = 64
 """How many of an agent's latest commit groups are remembered."""
-LOG_ENTRIES = 2048
-"""The capacity of a block's log of deferred accesses."""
 THREAD_BITS = (1 << VARIANT_SHIFT) - 1
 """The bits of an access record that identify its thread: the clock owner and the lane."""
 EXITS = 2 * NAMED_BARRIERS
@@ -113,6 +112,25 @@ class BufferUsage(Record):
     has_forgotten: int
 
 
+class Plane(IntEnum):
+    """The bitmaps of a window, named as the `Mark`s of a footprint. A log needs only the first two."""
+
+    READ = 0
+    WRITTEN = 1
+    CHANGED = 2
+    STRONG_READ = 3
+    STRONG_WRITE = 4
+
+
+class Bitmap(Record):
+    """A bit for each byte of a window, at `start`. `count` of them are set, all for offsets from `low` to `high`."""
+
+    start: int
+    low: int
+    high: int
+    count: int
+
+
 class Cells(Record):
     """The shadow memory of one window, or of one block's shared memory, which has `size` bytes.
 
@@ -131,17 +149,20 @@ class Cells(Record):
     is_written: int
     has_forgotten: int
     """This field and the one before are the window's `BufferUsage`."""
-    defined: int
-    """For global memory, the address of its `Definedness` bits, or 0 if they are not tracked."""
-    undefined_if_clear: int
-    """The word to XOR with a word of those bits, so that a one means undefined."""
-    marks: int
-    """The address of the 16-bit `Mark`s of each word, for a `Footprint`, or 0.
-
-    The next two fields bound those in use.
-    """
-    marked_from: int
-    marked_until: int
+    window: int
+    defined: DefinedBits
+    """Which bits are defined, or null if that is not tracked. The window starts at `defined_offset` in those."""
+    defined_offset: int
+    log: int
+    """The address of the log of deferred accesses, whose entries go up to `log_end`."""
+    log_end: int
+    defers: int
+    """For global memory, whether all accesses so far are in the log. Repeated reads take `repeated_bytes` of it."""
+    repeated_bytes: int
+    has_footprint: int
+    """Whether the bitmaps get every access to global memory, and not only those in the log."""
+    next: int
+    """The address of the cells that were made before these, or 0."""
     slack: int
     """The number of bytes at the end of the window that are addressable, but lie past the end of its buffer."""
     work: int
@@ -149,6 +170,17 @@ class Cells(Record):
     has_raced: int
     is_sampled: int
     """Whether a thread's read may have been dropped here, because another thread's stands for it."""
+    bitmaps: Annotated[Array[Bitmap], len(Plane)]
+
+
+class WatchedWindow(Record):
+    """What `Cells` must know of a window of global memory. Its `cells` are null until the launch first uses it."""
+
+    size: int
+    slack: int
+    defined: int
+    defined_offset: int
+    cells: Cells
 
 
 class SiteBounds(Record):
@@ -163,12 +195,30 @@ class SiteBounds(Record):
     extremes: int
 
 
+class GroupMember(Record):
+    """A load of a load group (see `merging`), `distance` instructions and `displacement` bytes from its leader.
+
+    `next` is the site of the group's next load, or 0. The other fields are the leader's: the number of `members`, the
+    site of the `last`, and the range of shared memory in which the group is within the `SiteBounds` of all its loads.
+    """
+
+    next: int
+    distance: int
+    displacement: int
+    members: int
+    last: int
+    start: int
+    end: int
+
+
 class Variant(Record):
     """A site and a mode. `next` is the number of the site's next variant, or 0."""
 
     site: int
     mode: int
     next: int
+    replayed: int
+    """The address of what `replay` keeps of the variant's latest access, or 0."""
 
 
 class ViewPool(Record):
@@ -232,6 +282,8 @@ class CellAccess(Record):
     value_mask: int
     observer: int
     """The entry of the read by which the latest strong write was found to be observed, or 0."""
+    offsets: Annotated[Words, WARP_SIZE]
+    """The lanes' offsets, for an access that comes from the log."""
 
 
 class HistoryPool(Record):
@@ -270,8 +322,18 @@ class CheckerState(Record):
     replayed: CellAccess
     views: ViewPool
     histories: HistoryPool
-    cells: Array[Cells]
-    """The shadow memory of each window."""
+    windows: Array[WatchedWindow]
+    opened: int
+    """The address of the latest `Cells` that were made for a window, or 0."""
+    keeps_footprints: int
+    spare_log_bytes: int
+    """How many bytes of repeated reads the log of even the smallest window may have."""
+    patterns: int
+    """The address of the `patterns.PatternTable`."""
+    replays: int
+    """How often a log has been replayed."""
+    groups: Array[GroupMember]
+    """For each site that is in a load group, its place there."""
     undefined_registers: Array[int]
     """The shadow registers that start undefined: their number, then each one's offset in `Warp` and size."""
     hazard_states: int
@@ -349,23 +411,14 @@ class CheckerState(Record):
     """The address of a `phases.PhaseState`, or 0 unless the launch takes part in a programmatic dependency."""
     is_tainted: int
     """Whether the launch has read undefined global memory."""
+    shadow_memory: Annotated[Array[int], 2]
+    """The next free addresses for the shadow memory of windows: one with small pages, and one with huge ones."""
+    no_cells: Annotated[Array[Cells], 1]
+    """Stands in for the cells of a window that has no memory."""
     variant_counts: Annotated[Array[int], 4]
     report_buckets: Annotated[Array[int], REPORT_BUCKETS]
     discarded: Annotated[Array[int], REPORT_BYTES // 8]
     """Takes the fields of each occurrence of a report after the first."""
-
-
-class LoggedAccess(Record):
-    """A deferred access to shared memory, which has not been entered in the cells yet."""
-
-    offsets: Annotated[Words, WARP_SIZE]
-    record: int
-    lanes: int
-    size: int
-
-
-ENTRY_BYTES = size_of(LoggedAccess)
-LOG_BYTES = LOG_ENTRIES * ENTRY_BYTES
 
 
 class WatchedBlock(Record):
@@ -385,23 +438,23 @@ class WatchedBlock(Record):
     """The dense vector clock of the accesses that happen before whatever can still touch the block's shared memory."""
     interval: int
     """A number that changes whenever `settled` does."""
-    defined: int
-    """The address of a copy of shared memory that has a one for each defined bit."""
     defined_until: int
     """All shared memory from the `shared_floor` up to this offset is defined."""
     settled_barriers: int
     """The number of block-wide barriers that had been passed when `settled` was last raised."""
     unsettled: int
-    """The `log.Unsettled` kinds of access that may be in the cells of shared memory."""
-    log: int
-    """The address of the log, which has `logged` entries. The first `marked` are also in `logged_chunks`."""
+    """The `shared_log.Unsettled` kinds of access that may be in the cells of shared memory."""
     logged: int
+    """The number of entries in the log. Those up to the address `marked` are in the bitmaps."""
     marked: int
+    logged_kinds: int
+    """The `shared_log.Unsettled` kinds of access in the log."""
+    logged_atomics: int
+    """The mode of the atomics in the log, or 0 if it has none."""
     has_dropped: int
-    """Whether the log has overflowed with atomics, so that its older ones are left only in `logged_chunks`."""
-    logged_chunks: Words
-    """For each 16 bytes of shared memory, the `log_number` of the latest log that touched them."""
-    log_number: int
+    """Whether the log has overflowed with atomics, so that its older ones are left only in the bitmap."""
+    has_flags: int
+    """Whether a cell may have a write that releases something."""
     dependents: int
     """The address of the first table entry for an access that must happen before the block's end, or 0."""
     most_barriers: int
@@ -415,8 +468,7 @@ class WatchedBlock(Record):
     exit_counts: Words
     """That thread's `WatchedWarp.barrier_counts` when it exited."""
     tensor_cells: int
-    has_stores: int
-    """Whether a thread has made an ordinary store to this block's shared memory."""
+    defined: Annotated[Array[DefinedBits], 1]
     cells: Annotated[Array[Cells], 1]
     end: Annotated[Words, 0]
 
@@ -594,6 +646,7 @@ def variant_of(checker: CheckerState, record: int) -> Variant:
 
 
 @native
+@inline
 def make_record(watched: WatchedWarp, site: int, mode: int) -> int:
     """Return the record of an access that lane 0 makes now."""
     checker = watched.checker
@@ -603,6 +656,13 @@ def make_record(watched: WatchedWarp, site: int, mode: int) -> int:
     agent = mode >> AGENT_SHIFT & AGENT_MASK
     epoch = watched.block.epoch_base | watched.clocks[agent]
     return epoch << EPOCH_SHIFT | number << VARIANT_SHIFT | agent * checker.warps + watched.owner << OWNER_SHIFT
+
+
+@native
+def with_site(checker: CheckerState, record: int, site: int) -> int:
+    """Return the record that an access would have had at another site."""
+    number = _variant_number(checker, site, variant_of(checker, record).mode)
+    return record & ~(VARIANT_MASK << VARIANT_SHIFT) | number << VARIANT_SHIFT
 
 
 @native
@@ -632,6 +692,19 @@ def _variant_number(checker: CheckerState, site: int, mode: int) -> int:
 def note_write(checker: CheckerState, usage: BufferUsage) -> None:
     usage.is_written = True
     checker.losses |= Loss.READS if usage.has_forgotten else 0
+
+
+@native
+def note_plain_access(watched: WatchedWarp, lanes: int) -> None:
+    """Note that the next access of some lanes directly follows no fence and no volatile load."""
+    watched.after_fence &= ~lanes
+    watched.after_load &= ~lanes
+
+
+@native
+def unit_lane(watched: WatchedWarp, mode: int) -> int:
+    """Return what the lane field has in the record of an access that a unit makes now."""
+    return watched.channels[watched.issuer] if mode & AccessMode.ON_MBARRIER else watched.issuer
 
 
 @native

@@ -8,7 +8,7 @@ from warplens.analysis.dataflow.liveness import BIT
 from warplens.codegen.blocks.fusion import FusedBlock, FusedInstruction, MemoryEffect
 from warplens.ir import ops
 from warplens.ir.effects import Atomic, Call, Load, inputs, rewritten
-from warplens.ir.nodes import Node, Substitution, is_constant, leaf, walk
+from warplens.ir.nodes import Node, Substitution, constant, is_constant, leaf, walk
 from warplens.ir.rules import remake
 from warplens.program.operands import Register
 
@@ -18,15 +18,16 @@ def rewrite(
 ) -> FusedBlock:
     """Return a copy of a block with `values` applied to every expression, in the order of the instructions.
 
-    `on_access` sees each rewritten access, and may replace its results. A call that no lane makes and that has no
-    results is dropped.
+    `on_access` sees each rewritten access, and may replace its results. A call that no lane makes is dropped, and
+    its results are zeros.
     """
     new = FusedBlock()
     for old in block.instructions:
         instruction = FusedInstruction(old.pc, values(old.guard))
         for before in old.accesses:
             access = rewritten(before, values)
-            if isinstance(access, Call) and not access.results and is_constant(access.when, 0):
+            if isinstance(access, Call) and is_constant(access.when, 0):
+                values.known.update((node, constant(node.type, 0)) for node in access.results)
                 continue
             access = on_access(_with_uniform_results(access))
             if isinstance(before, Load | Atomic | Call) and isinstance(access, Load | Atomic | Call):

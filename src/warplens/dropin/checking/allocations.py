@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from warplens.dropin.checking.stacks import HostStack
-from warplens.launch.memory.address_space import Bytes, Definedness
+from warplens.launch.memory.address_space import Bytes
+from warplens.launch.memory.definedness import Definedness
 
 
 @dataclass

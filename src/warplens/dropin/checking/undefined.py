@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.checks.footprint import laid_like
 from warplens.dropin.checking.allocations import TrackedAllocation
 from warplens.dropin.checking.padding import is_padding
 from warplens.dropin.checking.reports import report_host_finding
@@ -19,19 +18,17 @@ def undefined_bits(allocation: TrackedAllocation | None, view: View) -> NDArray[
     """Return a mask of the undefined bits in each byte of a view, or None if all its bits are defined."""
     if not allocation or not allocation.undefined:
         return None
-    definedness = allocation.undefined.definedness
-    bits = laid_like(view, allocation.backing, definedness.bits)
-    if bits.min() == bits.max() == definedness.if_clear:
-        return None
-    return bits ^ np.uint8(definedness.if_clear)
+    return allocation.undefined.definedness.undefined_bits(view, _offset(allocation, view))
 
 
 def define(allocation: TrackedAllocation | None, view: View, undefined_mask: NDArray[np.uint8] | None = None) -> None:
     """Mark the bits of a view as defined, except for those in `undefined_mask`."""
     if allocation and allocation.undefined:
-        definedness = allocation.undefined.definedness
-        mask = np.uint8(0) if undefined_mask is None else undefined_mask
-        laid_like(view, allocation.backing, definedness.bits)[...] = mask ^ np.uint8(definedness.if_clear)
+        allocation.undefined.definedness.define(view, _offset(allocation, view), undefined_mask)
+
+
+def _offset(allocation: TrackedAllocation, view: View) -> int:
+    return int(view.ctypes.data - allocation.backing.ctypes.data)
 
 
 def inherit_provenance(source: TrackedAllocation | None, target: TrackedAllocation | None) -> None:
@@ -45,7 +42,7 @@ def report_on_host(source: TrackedAllocation, view: View, mask: NDArray[np.uint8
     """Report a copy that brings the undefined bits in `mask` to the host, unless they are only padding."""
     state = source.undefined
     assert state
-    start = view.ctypes.data - source.backing.ctypes.data
+    start = _offset(source, view)
     wrong = mask.reshape(-1) != 0
     if state.pitch and view.ndim == 1:
         in_row = np.roll(np.arange(state.pitch) < state.width, -start)

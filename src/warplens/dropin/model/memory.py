@@ -22,7 +22,8 @@ from warplens.dropin.checking.stacks import HostStack
 from warplens.dropin.model import pages
 from warplens.dropin.model.page_tables import WINDOWS, DevicePageTable
 from warplens.dropin.status import Failure, Status, require
-from warplens.launch.memory.address_space import ALLOCATION_GRANULE, Buffer, Bytes, Definedness, MappedPart
+from warplens.launch.memory.address_space import ALLOCATION_GRANULE, Buffer, Bytes, MappedPart
+from warplens.launch.memory.definedness import Definedness
 from warplens.program.addresses import WINDOW_BITS
 
 DEVICE_BYTES = 16 << 30
@@ -227,7 +228,7 @@ class MemoryManager:
         if self.is_checked:
             allocation.stack = HostStack.current()
         if self.is_checked and kind in (AllocationKind.DEVICE, AllocationKind.POOLED):
-            allocation.undefined = UndefinedState(Definedness(size, is_defined=False))
+            allocation.undefined = UndefinedState(Definedness(max(size, usable), is_defined=False))
             allocation.undefined.definedness.set(size, usable - size, is_defined=True)
         return self.index(allocation)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from warplens.errors import InputError, UnsupportedError
 from warplens.launch.memory.address_allocator import ADDRESSES
+from warplens.launch.memory.definedness import Definedness
 from warplens.launch.memory.segments import SegmentRow, Segments
 from warplens.program.addresses import NARROW_WINDOW_BITS, WINDOW_BITS, Window
 
@@ -42,17 +43,6 @@ def copy_of(data: bytes, size: int) -> Bytes:
     memory = zeros(size)
     memory[: len(data)] = np.frombuffer(data, np.uint8)
     return memory
-
-
-class Definedness:
-    """Which bits of some memory have never been written. Fresh pages are zeros, so `if_clear` says what those mean."""
-
-    def __init__(self, size: int, is_defined: bool) -> None:
-        self.bits = zeros(size + -size % 4)
-        self.if_clear = 0 if is_defined else 0xFF
-
-    def set(self, start: int, size: int, is_defined: bool) -> None:
-        self.bits[start : start + size] = self.if_clear ^ (0 if is_defined else 0xFF)
 
 
 class MappedPart(NamedTuple):

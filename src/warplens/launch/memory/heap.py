@@ -5,7 +5,8 @@ import threading
 from collections.abc import Mapping
 from typing import Protocol
 
-from warplens.launch.memory.address_space import Definedness, copy_of, zeros
+from warplens.launch.memory.address_space import copy_of, zeros
+from warplens.launch.memory.definedness import Definedness
 from warplens.program.addresses import Window
 
 HEAP_BYTES = 8 << 20
