@@ -1,4 +1,4 @@
-"""Classify CUDA's functions by what a call does, for calls that can't be served in the ordinary way."""
+"""Classify CUDA's functions by what a call does, for calls that are not served in the ordinary way."""
 
 import re
 
@@ -12,6 +12,16 @@ _CLEANS_UP = re.compile(
     r"|^cu(da)?(Event(Create|Record)|Stream(WaitEvent|IsCapturing|GetCaptureInfo)|[GS]etDevice$|GetLastError|Ctx\w+Current)"
 )
 _ORDERS_RELEASE = re.compile(r"FreeAsync|EventRecord|StreamWaitEvent")
+_KEEPS_REPEATS = re.compile(
+    r"(__)?cu(da)?(LaunchKernel(ExC?)?|(Get|PeekAt)LastError|(Device|Ctx|Stream|Event)Synchronize|(Stream|Event)Query"
+    r"|EventRecord(WithFlags)?|StreamIsCapturing|(Ctx)?GetDevice|CtxGetCurrent|Mem(cpy|set)\w*|Malloc|MemAlloc|(Mem)?Free)"
+    r"(_v2)?(_pt..)?"
+)
+
+
+def keeps_repeats(symbol: str) -> bool:
+    """Whether a call is known to change nothing that an earlier launch was validated or prepared with."""
+    return bool(_KEEPS_REPEATS.fullmatch(symbol))
 
 
 def submits_work(symbol: str) -> bool:

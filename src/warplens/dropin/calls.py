@@ -13,7 +13,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, NamedTuple, TypeVar
 
-from warplens.dropin import abi, capture_rules, serving, validation
+from warplens.dropin import abi, call_kinds, capture_rules, serving, validation
+from warplens.dropin.model import repeats
 from warplens.dropin.model.code import Function
 from warplens.dropin.model.devices import Context, Device
 from warplens.dropin.model.handles import HandleObject
@@ -250,6 +251,18 @@ def _under_capture_rules(system: System, call: ApiCall, function: Callable[..., 
     return guarded if is_unsafe or is_not_capturable else function
 
 
+def resuming_callback(system: System) -> Any:
+    """Return the C function that serves the rest of a launch which native code has started."""
+
+    def resume(_: object) -> int:
+        with system.lock:
+            repeats.submit_paused()
+        return 0
+
+    status_of = functools.partial(_status, system, ApiCall.of("cuLaunchKernel"))
+    return ctypes.CFUNCTYPE(ctypes.c_uint64)(serving.as_c_function(system, "a repeated launch", resume, status_of))
+
+
 def callback(system: System, symbol: str) -> Any:
     """Return the C function for one of a library's symbols."""
     call = ApiCall.of(symbol)
@@ -269,12 +282,15 @@ def callback(system: System, symbol: str) -> Any:
     function = _under_capture_rules(system, call, _with_keywords(system, call, definition.function))
 
     needs_initialising = not definition.before_init
+    before_call = repeats.submit_paused if call_kinds.keeps_repeats(symbol) else repeats.forget
 
     def run(given: tuple[Any, ...]) -> int:
         if needs_initialising and not system.is_surely_initialised and system.process != os.getpid():
             require(call.is_runtime, Status.NOT_INITIALIZED)
             system.initialise()
         with system.lock:
+            if repeats.seen:
+                before_call()
             if not (converters or missing):
                 return function(*given) or 0
             values = [*given, *missing]

@@ -12,6 +12,7 @@ from warplens.dropin import abi, calls, device_arrays, interfaces, pytorch, serv
 from warplens.dropin.environment import SONAMES
 from warplens.dropin.host import shutdown, signal_handlers
 from warplens.dropin.loading import forwarder, state, static
+from warplens.dropin.model import repeats
 from warplens.dropin.model.system import System
 from warplens.dropin.session import blind_spot, settings
 from warplens.dropin.status import internal_error
@@ -55,6 +56,7 @@ def _attached_system() -> System:
         library.log_path = log_path(os.fsencode(settings().log))
         library.first_library = state.state_of(abi.RUNTIME).address
         state.attached.append(library)
+    repeats.table.resume = _address(calls.resuming_callback(made))
     if state.is_embedded():
         signal_handlers.block_during_calls()
         _finish_at_c_exit(made)

@@ -21,7 +21,7 @@ int main() {
   for (int i = 0; i < 20000; i++) empty<<<1, 32>>>();
   cudaDeviceSynchronize();
   const std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
-  printf("an empty launch: %.0f microseconds\n", took.count() / 20000);
+  printf("an empty launch: %.2f microseconds\n", took.count() / 20000);
   const double before = churn(5000);
   printf("100,000 launches with allocations: %.1f MB before, %.1f MB after\n", before, churn(100000));
   return cudaDeviceSynchronize();

@@ -1,6 +1,7 @@
 """The ways to launch a kernel."""
 
 import ctypes
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ from warplens.dropin.checking.cursor import Dependency
 from warplens.dropin.checking.reports import refused_launch
 from warplens.dropin.cuda import launch_attributes
 from warplens.dropin.cuda.launch_attributes import Target, sizes, with_attribute
+from warplens.dropin.loading import shortcuts
+from warplens.dropin.loading.state import Shortcut
+from warplens.dropin.model import repeats
 from warplens.dropin.model.code import Function, LaunchConfig
 from warplens.dropin.model.events import Event
 from warplens.dropin.model.graph_rules import EDGE_DATA
@@ -157,6 +161,21 @@ def _launch(
         stream.submit(command)
     if system.is_blocking and not stream.capture:
         stream.synchronize()
+    elif not launch.attributes and repeats.is_repeated((call, handle, launch.config, launch.stream)):
+        _list_repeat(system, call, handle, launch, stream, command)
+
+
+def _list_repeat(
+    system: System, call: ApiCall, handle: int, launch: ConfiguredLaunch, stream: Stream, command: KernelLaunch
+) -> None:
+    """Let native code repeat a launch, if it has just run at once and nothing else is going on."""
+    shortcut = shortcuts.flags_of(call.symbol)
+    is_quiet = not (system.captures.active or any(each.work.busy or each.work.fault for each in system.contexts))
+    if shortcut and is_quiet and (repeater := command.repeater()):
+        config = launch.config
+        flavor = shortcut & (Shortcut.RUNTIME | Shortcut.PER_THREAD)
+        key = (handle, *config.grid, *config.block, config.shared_mem, launch.stream, flavor)
+        repeats.add(key, repeater, command.function.parameters, functools.partial(stream.submit, command))
 
 
 @api("cuLaunchKernel cuLaunchCooperativeKernel")
@@ -204,11 +223,11 @@ def launch_symbol(
 
 
 @api("__cudaPushCallConfiguration", before_init=True)
-def push_configuration(grid: Record, block: Record, shared: int, stream: int, *, system: System) -> None:
-    system.thread.configurations.append((grid, block, shared, stream))
+def push_configuration(grid: Record, block: Record, shared: int, stream: int) -> None:
+    """`loading.shortcuts` serves this call and the next, and leaves only their failures to Python."""
+    raise Failure(Status.OUT_OF_MEMORY)
 
 
 @api("__cudaPopCallConfiguration", before_init=True)
-def pop_configuration(grid: Pointer, block: Pointer, shared: Pointer, stream: int, *, system: System) -> None:
-    require(system.thread.configurations, Status.MISSING_CONFIGURATION)
-    grid[0], block[0], shared[0], ctypes.c_uint64.from_address(stream).value = system.thread.configurations.pop()
+def pop_configuration(grid: int, block: int, shared: int, stream: int) -> None:
+    raise Failure(Status.MISSING_CONFIGURATION)

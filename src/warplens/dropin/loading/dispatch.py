@@ -8,6 +8,7 @@ back. The first call also finds or starts the interpreter, and imports warplens 
 import os
 import signal
 
+from warplens.dropin.loading import shortcuts
 from warplens.dropin.loading.state import (
     ActiveCall,
     CLibrary,
@@ -16,6 +17,7 @@ from warplens.dropin.loading.state import (
     Phase,
     PythonApi,
     SavedException,
+    Shortcut,
     Stub,
 )
 from warplens.native.decorators import native
@@ -28,6 +30,7 @@ STATE_AT = PYTHON_API_AT + size_of(PythonApi)
 
 _PYTHON_FUNCTIONS = size_of(PythonApi) // 8
 _ONCE_AT = offset_of(LibraryState, "once")
+_CONFIGURATION_KEY_AT = offset_of(LibraryState, "configuration_key")
 _VALUE_AT = offset_of(SavedException, "value")
 _TRACEBACK_AT = offset_of(SavedException, "traceback")
 _LOAD_GLOBALLY = os.RTLD_NOW | os.RTLD_GLOBAL
@@ -66,6 +69,8 @@ def find_python(state: LibraryState) -> None:
     """Look up the interpreter's functions, and start an interpreter if the program has none. This runs once."""
     libc = c_library(state)
     python = _python_api(state)
+    if invoke(libc.pthread_key_create, state.address + _CONFIGURATION_KEY_AT, 0) & C_INT_MASK:
+        _give_up(state)
     name = state.address + state.python_api_text
     if not invoke(libc.dlsym, 0, name) and not invoke(
         libc.dlopen, state.address + state.libpython_text, _LOAD_GLOBALLY
@@ -135,10 +140,20 @@ def _answer_without_python(state: LibraryState, stub: Stub, first_argument: int)
 
 
 @native
+def _repeat_launch(state: LibraryState, stub: Stub, call: ActiveCall) -> int:
+    """Try the shortcut for a launch, unless Python is in the middle of another call. Return whether it was taken."""
+    table = state.repeats
+    if not (stub.shortcut & Shortcut.LAUNCH and table.address) or call.is_late:
+        return False
+    if call.collector_state.calls_without_collection or not table.count:
+        return False
+    return shortcuts.repeat_launch(table, c_library(state), _python_api(state), stub, call)
+
+
+@native
 def _disable_collection(state: LibraryState, call: ActiveCall) -> None:
     """Keep finalizers out of the call, from before ctypes converts its arguments. The caller may hold their lock."""
-    shared = LibraryState.at(state.first_library if state.first_library else state.address)
-    call.collector_state = shared
+    shared = call.collector_state
     was_collecting = invoke(_python_api(state).PyGC_Disable) & C_INT_MASK
     if not shared.calls_without_collection:
         shared.was_collecting = was_collecting
@@ -146,19 +161,24 @@ def _disable_collection(state: LibraryState, call: ActiveCall) -> None:
 
 
 @native
-def enter(state: LibraryState, stub: Stub, call: ActiveCall, scratch: SavedException, starter: int, first: int) -> int:
+def enter(state: LibraryState, stub: Stub, call: ActiveCall, scratch: SavedException, starter: int) -> int:
     """Return the C function that serves a stub, or zero if `call.result` is the answer and `leave` is not needed.
 
-    `starter` is a function without parameters that calls `find_python`, and `first` is the call's first argument.
+    `starter` is a function without parameters that calls `find_python`.
     """
     libc = c_library(state)
     python = _python_api(state)
+    first = call.arguments[0]
+    call.result = 0
     if state.has_one_device and stub.fallback == Fallback.GIVE_FIRST_DEVICE and first:  # PyTorch asks all the time.
         poke(first, 4, 0)
-        call.result = 0
         return 0
     if not state.has_looked_for_python:
         invoke(libc.pthread_once, state.address + _ONCE_AT, starter)
+    if stub.shortcut == Shortcut.PUSH and shortcuts.push_configuration(state, libc, call):
+        return 0
+    if stub.shortcut == Shortcut.POP and shortcuts.pop_configuration(state, libc, call):
+        return 0
     # The count goes up before the phase is read, so the thread that changes the phase sees every call that gets in.
     fetch_and_add(state.address, 1)
     call.is_late = state.phase == Phase.FINALIZING
@@ -173,11 +193,18 @@ def enter(state: LibraryState, stub: Stub, call: ActiveCall, scratch: SavedExcep
         call.outer_signal_mask = invoke(libc.pthread_getspecific, state.signal_mask_key)
         invoke(libc.pthread_setspecific, state.signal_mask_key, call.signal_mask.address)
     call.gil_state = invoke(python.PyGILState_Ensure)
+    call.thread_state = invoke(python.PyThreadState_Get)
+    call.collector_state = LibraryState.at(state.first_library if state.first_library else state.address)
+    has_launched = _repeat_launch(state, stub, call)
+    if has_launched and not state.repeats.paused:
+        _release(state, call)
+        return 0
     invoke(python.PyErr_Fetch, call.address, call.address + _VALUE_AT, call.address + _TRACEBACK_AT)
     invoke(python.Py_SetRecursionLimit, invoke(python.Py_GetRecursionLimit) + _RECURSION_HEADROOM)
-    call.thread_state = invoke(python.PyThreadState_Get)
     invoke(python.PyThreadState_EnterTracing, call.thread_state)
     _disable_collection(state, call)
+    if has_launched:
+        return state.repeats.resume
     if not state.resolver:
         _attach(state, scratch)
     if call.is_late:
@@ -191,7 +218,6 @@ def enter(state: LibraryState, stub: Stub, call: ActiveCall, scratch: SavedExcep
 @native
 def leave(state: LibraryState, call: ActiveCall) -> None:
     """Undo `enter`, and have the interpreter run the signal handlers that were deferred during the call."""
-    libc = c_library(state)
     python = _python_api(state)
     if call.is_late:
         invoke(state.after_late_call)
@@ -204,7 +230,14 @@ def leave(state: LibraryState, call: ActiveCall) -> None:
     invoke(python.PyThreadState_LeaveTracing, call.thread_state)
     invoke(python.Py_SetRecursionLimit, invoke(python.Py_GetRecursionLimit) - _RECURSION_HEADROOM)
     invoke(python.PyErr_Restore, call.exception_type, call.exception_value, call.exception_traceback)
-    invoke(python.PyGILState_Release, call.gil_state)
+    _release(state, call)
+
+
+@native
+def _release(state: LibraryState, call: ActiveCall) -> None:
+    """Give up the interpreter's lock, and let signals in again."""
+    libc = c_library(state)
+    invoke(_python_api(state).PyGILState_Release, call.gil_state)
     fetch_and_add(state.address, -1)
     if call.blocks_signals:
         invoke(libc.pthread_setspecific, state.signal_mask_key, call.outer_signal_mask)

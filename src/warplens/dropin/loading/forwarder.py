@@ -12,7 +12,7 @@ from pathlib import Path
 
 from warplens import cache, sources
 from warplens.dropin import abi, call_kinds
-from warplens.dropin.loading import shared_object
+from warplens.dropin.loading import shared_object, shortcuts
 from warplens.dropin.loading.dispatch import STATE_AT
 from warplens.dropin.loading.state import (
     LOADED_SYMBOL,
@@ -89,6 +89,7 @@ def _library(soname: str) -> bytes:
         stub.dispatcher_distance = offsets["dispatcher"] - len(code)
         stub.number = number
         stub.fallback = _fallback(name)
+        stub.shortcut = shortcuts.flags_of(name)
         code += memory.raw
     if LOADED_SYMBOL in exports:
         exports[_LOAD_HOOK] = offsets["load_hook"]

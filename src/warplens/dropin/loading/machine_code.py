@@ -12,7 +12,7 @@ from elftools.elf.elffile import ELFFile
 
 from warplens.dropin.loading import detection, dispatch
 from warplens.dropin.loading.shared_object import DATA_OFFSET
-from warplens.dropin.loading.state import ActiveCall, SavedException, Stub
+from warplens.dropin.loading.state import SAVED_ARGUMENTS, ActiveCall, SavedException, Stub
 from warplens.native import jit, writer
 from warplens.native.decorators import symbol
 from warplens.native.host import Host
@@ -25,6 +25,11 @@ _TARGET = Host("x86_64-unknown-linux-gnu", "x86-64", "")
 _RELATIVE_32_BITS = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32.
 _ALLOCATED = 2
 _ARGUMENTS = ", ".join(f"i64 %a{number}" for number in range(ARGUMENT_WORDS))
+_SAVE_ARGUMENTS = "".join(
+    f"  %place{number} = getelementptr i8, ptr %call_memory, i64 {offset_of(ActiveCall, 'arguments') + 8 * number}\n"
+    f"  store i64 %a{number}, ptr %place{number}\n"
+    for number in range(SAVED_ARGUMENTS)
+)
 _STATE = f"i64 ptrtoint (ptr getelementptr (i8, ptr @data, i64 {dispatch.STATE_AT}) to i64)"
 
 _ENTRY_POINTS = f"""
@@ -46,8 +51,9 @@ define hidden i64 @dispatcher(ptr nest %stub, {_ARGUMENTS}) nounwind uwtable {{
   %call = ptrtoint ptr %call_memory to i64
   %scratch = ptrtoint ptr %scratch_memory to i64
   %stub_address = ptrtoint ptr %stub to i64
+{_SAVE_ARGUMENTS}
   %function = call i64 @"{symbol(dispatch.enter)}"({_STATE}, i64 %stub_address, i64 %call, i64 %scratch,
-                                                   i64 ptrtoint (ptr @starter to i64), i64 %a0)
+                                                   i64 ptrtoint (ptr @starter to i64))
   %is_answered = icmp eq i64 %function, 0
   br i1 %is_answered, label %answered, label %serve
 answered:

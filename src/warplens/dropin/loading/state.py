@@ -5,7 +5,7 @@ A field whose name ends in `_text` holds the offset of a C string from the start
 
 import functools
 import sys
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Annotated
 
 from warplens.dropin.loading import objects
@@ -19,6 +19,8 @@ EMBEDDED = "STARTED_BY_WARPLENS"
 """A name that `__main__` has only if the interpreter was started for a program in another language."""
 SIGNAL_SET_WORDS = 16
 STUB_CODE_WORDS = 4
+MOST_REPEATS = 256
+SAVED_ARGUMENTS = 11
 
 attached: list["LibraryState"] = []
 """The state of each library that Python serves in this process."""
@@ -44,6 +46,18 @@ class Fallback(IntEnum):
     """Fail, and report that some of the program's GPU work was not done."""
 
 
+class Shortcut(IntFlag):
+    """Which of the calls in `shortcuts` a function is. The last three flags describe a `LAUNCH`."""
+
+    PUSH = 1
+    POP = 2
+    LAUNCH = 4
+    RUNTIME = 8
+    PER_THREAD = 16
+    STRUCTURE = 32
+    """The first argument points to the launch's configuration."""
+
+
 class CLibrary(Record):
     """The addresses of the C library's functions, which the dynamic loader fills in."""
 
@@ -52,6 +66,7 @@ class CLibrary(Record):
     dladdr1: int
     pthread_once: int
     pthread_self: int
+    pthread_key_create: int
     pthread_sigmask: int
     pthread_getspecific: int
     pthread_setspecific: int
@@ -61,6 +76,11 @@ class CLibrary(Record):
     write: int
     mmap: int
     munmap: int
+    malloc: int
+    free: int
+    memcpy: int
+    memcmp: int
+    getpid: int
     memmem: int
     strlen: int
     errno_location: int
@@ -94,6 +114,7 @@ class PythonApi(Record):
     PyRun_SimpleStringFlags: int
     PyRun_StringFlags: int
     PyThreadState_Get: int
+    PyThreadState_GetID: int
     PyThreadState_EnterTracing: int
     PyThreadState_LeaveTracing: int
 
@@ -104,6 +125,55 @@ class SavedException(Record):
     type: int
     value: int
     traceback: int
+
+
+class LaunchKey(Record):
+    """All that a repeated launch has in common with the first. Each of the next three fields has two sizes."""
+
+    function: int
+    grid_xy: int
+    grid_z_block_x: int
+    block_yz: int
+    shared: int
+    stream: int
+    flavor: int
+    """The flags `Shortcut.RUNTIME` and `Shortcut.PER_THREAD`, which change what the handles mean."""
+    thread: int
+    """The ID of the thread's state in Python, which unlike the system's IDs is never reused."""
+
+
+class Repeat(Record):
+    """A prepared launch. To run it again, its `own_windows` are copied to `windows`, and its parameters filled in.
+
+    `places` has the offset from `parameters` and the size of each parameter.
+    """
+
+    key: Annotated[Array[LaunchKey], 1]
+    worker: int
+    parameters: int
+    places: Array[int]
+    parameter_count: int
+    windows: int
+    own_windows: int
+    window_bytes: int
+
+
+class RepeatTable(Record):
+    """The launches that native code may repeat, in `process` and while the Python list `listeners` is empty."""
+
+    count: int
+    process: int
+    listeners: int
+    run: int
+    finished: int
+    """The address of the function that restarts a worker, and the `Stop` that it returns for a finished launch."""
+    paused: int
+    stop: int
+    """One more than the position of a launch that has not finished, or zero; and the `Stop` that it has returned."""
+    resume: int
+    """A C function that Python supplies, which serves the rest of a call whose launch has paused."""
+    wanted: Annotated[Array[LaunchKey], 1]
+    entries: Annotated[Array[Repeat], MOST_REPEATS]
 
 
 class LibraryState(Record):
@@ -138,6 +208,10 @@ class LibraryState(Record):
     """How many calls keep the garbage collector disabled, and whether it was enabled before the first of them."""
     has_one_device: int
     """Whether CUDA is initialised with a single device, so that `cudaGetDevice` needs no Python."""
+    configuration_key: int
+    """The `pthread_key_t` of each thread's stack of launch configurations."""
+    repeats: RepeatTable
+    """The table that all the libraries share, or zero."""
     has_refused: int
     failure_status: int
     functions_offset: int
@@ -174,6 +248,8 @@ class ActiveCall(Record):
     blocks_signals: int
     outer_signal_mask: int
     signal_mask: Annotated[Array[int], SIGNAL_SET_WORDS]
+    arguments: Annotated[Array[int], SAVED_ARGUMENTS]
+    """The call's first words of arguments. Any past its last argument are meaningless."""
 
 
 class Stub(Record):
@@ -183,6 +259,7 @@ class Stub(Record):
     dispatcher_distance: int
     number: int
     fallback: int
+    shortcut: int
 
 
 @functools.cache

@@ -19,6 +19,9 @@ class LaunchContext:
         """The cached launches with their sizes, the least recently used first."""
         self._bytes = 0
 
+    def find_prepared(self, key: Hashable) -> Repeater | None:
+        return self._prepared.get(key, (None, 0))[0]
+
     def take_prepared(self, key: Hashable) -> Repeater | None:
         """Remove a launch from the cache and return it, or return None if it is not there."""
         repeater, size = self._prepared.pop(key, (None, 0))
@@ -61,6 +64,10 @@ class LaunchContextPool:
         with self._lock:
             launch_context.table.in_use = False
             launch_context.table.kept_alive.clear()
+
+    def prepared(self, key: Hashable) -> Repeater | None:
+        """Return the cached launch that `acquire` would lead to, if no kernel is running."""
+        return self._all[0].find_prepared(key) if self._all else None
 
     def forget_launches(self) -> None:
         for launch_context in self._all:

@@ -138,6 +138,11 @@ class KernelLaunch(Command):
         launch_contexts.release(launch_context)
         return None
 
+    def repeater(self) -> Repeater | None:
+        """Return the prepared launch that `start` would run at once, if that is all that submitting this would do."""
+        is_plain = self.policy.is_plain and self.policy.trial is None and not listeners.active
+        return self.context.device.launch_contexts.prepared(self._key) if is_plain else None
+
     def _finish(self, launch_context: LaunchContext, started: Repeater | None) -> None:
         """Finish a plain launch, which is prepared first unless it has `started`, and keep it for reuse."""
         try:

@@ -22,6 +22,7 @@ from warplens.dropin.checking.order import VectorClock
 from warplens.dropin.checking.stacks import HostStack
 from warplens.dropin.checking.stream_races import CheckContext, StreamRaceDetector
 from warplens.dropin.host import garbage, signal_handlers
+from warplens.dropin.model import repeats
 from warplens.dropin.model.memory import Allocation
 from warplens.dropin.model.timeline import PATIENCE_SECONDS, Timeline
 from warplens.dropin.session import report, say
@@ -154,6 +155,7 @@ class ContextWork:
 
     def fail(self, status: int, message: str = "") -> None:
         with self.timeline.lock:
+            repeats.forget()
             if not self.fault:
                 self.fault = status
                 self.fault_message = message
@@ -325,6 +327,7 @@ class Queue:
             # A command that has started always finishes, because it may hold a launch context.
             self._enqueue(command, rest, runs_after_fault=True)
             work.busy.add(self)
+            repeats.forget()
             self._log_activity(+1)
             garbage.collect_in_background()
             if not threads.try_to_start(self._serve):

@@ -39,8 +39,6 @@ class ThreadState(threading.local):
         errors.pop(threading.get_ident(), None)
         self.capture_mode = C.CU_STREAM_CAPTURE_MODE_GLOBAL
         self.streams: dict[Context, Stream] = {}
-        self.configurations: list[tuple[object, object, int, int]] = []
-        """The stack of values between `<<<` and `>>>`, for launches whose arguments are still being evaluated."""
 
     @property
     def last_error(self) -> int:

@@ -80,12 +80,15 @@ def _synchronize() -> None:
 def measure(call: Callable[[], object], quantiles: Sequence[float] | None = None, **_: object) -> Any:
     """Return the milliseconds of one call for the autotuner: the predicted ones if it ranks by those, or the host's."""
     from warplens.dropin import entry
+    from warplens.dropin.model import repeats
 
     policy = entry.system().policy
     trial: list[float] | None = [] if policy.settings.autotuning == Autotuning.PREDICTED else None
     _synchronize()
     start = time.perf_counter()
-    policy.trial = trial
+    with entry.system().lock:
+        repeats.forget()
+        policy.trial = trial
     try:
         call()
         _synchronize()

@@ -10,6 +10,7 @@ import triton.language as tl
 from triton.runtime import jit
 
 from warplens.dropin import abi, entry
+from warplens.dropin.model import repeats
 from warplens.dropin.model.code import CudaModule, Function, LaunchConfig
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.launches import KernelLaunch
@@ -210,6 +211,7 @@ class Launcher:
         scratch = [(("scratch", "*i8"), zeros(math.prod(config.grid) * size)) for size in sizes]
         named = [*zip(self._signature.items(), rest[4:], strict=True), *scratch]
         with entry.system().lock:
+            repeats.forget()
             context = _context()
             arguments = _Arguments(context, self._metadata)
             try:
