@@ -167,6 +167,7 @@ class ScratchOwner(IntEnum):
 
     CHECKER = 0
     RANDOM_SCHEDULE = 1
+    TIMERS = 2
 
 
 class Subscription(Record):
