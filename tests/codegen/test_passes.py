@@ -1,6 +1,7 @@
 """The conditions that each pass must respect, at their edges."""
 
 import dataclasses
+import textwrap
 
 import numpy as np
 import pytest
@@ -81,3 +82,100 @@ def test_nothing_is_speculated_after_a_side_effect(monkeypatch):
     data = np.array([0xFFF0, 0, 0], np.int32)
     kernel(1, 32, [data])
     assert data.tolist() == [0xFFF0, 32, 16]
+
+
+def run_on_lanes(text, words, monkeypatch, block=32):
+    """Run a listing in the optimizing tier. R0 is the thread, and R2 the address of its word, which R4 has."""
+    monkeypatch.setenv("WARPLENS_TUNING", "always")
+    start = "S2R R0, SR_TID.X\nIMAD.WIDE R2, R0, 0x4, c[0x0][0x210]\nLDG.E R4, [R2.64]\n"
+    listing(start + textwrap.dedent(text) + "\nEXIT")(1, block, [words := np.array(words, np.uint32)])
+    return words.tolist()
+
+
+@pytest.mark.parametrize(
+    "use", ["MOV R6, R4", "IADD3 R6, R4, RZ, RZ", "FSEL R6, R4, R0, P1", "SHFL.IDX PT, R6, R4, RZ, 0x1f"]
+)
+def test_a_nan_is_canonical_where_a_later_basic_block_shows_it(use, monkeypatch):
+    text = f"""
+        ISETP.GE.AND P1, PT, R0, RZ, PT
+        MOV R5, RZ
+        .again:
+        FADD R4, R4, 1
+        IADD3 R5, R5, 0x1, RZ
+        ISETP.LT.AND P0, PT, R5, 0x3, PT
+        @P0 BRA `(.again)
+        {use}
+        BAR.SYNC 0x0
+        STG.E [R2.64], R6"""
+    assert run_on_lanes(text, [0xFFC12345] * 32, monkeypatch) == [0x7FFFFFFF] * 32
+
+
+def test_a_loop_that_shows_its_carried_nan_gets_the_canonical_one(monkeypatch):
+    text = """
+        MOV R5, RZ
+        .again:
+        STG.E [R2.64], R4
+        FADD R4, R4, 1
+        IADD3 R5, R5, 0x1, RZ
+        ISETP.LT.AND P0, PT, R5, 0x3, PT
+        @P0 BRA `(.again)"""
+    assert run_on_lanes(text, [0xFFC12345] * 32, monkeypatch) == [0x7FFFFFFF] * 32
+
+
+@pytest.mark.parametrize("between", ["NOP", "PLOP3.LUT P0, PT, PT, PT, PT, 0x80, 0x0"])
+def test_a_guarded_write_hides_the_old_value_only_under_the_same_guard(between, monkeypatch):
+    text = f"""
+        ISETP.LT.AND P0, PT, R0, 0x10, PT
+        IADD3 R5, R4, 0x1, RZ
+        BAR.SYNC 0x0
+        @P0 MOV R5, 0x7
+        {between}
+        @P0 STG.E [R2.64], R5"""
+    assert run_on_lanes(text, [20] * 32, monkeypatch) == [7] * 16 + [20 if between == "NOP" else 21] * 16
+
+
+def test_lanes_that_reconverge_with_different_predicates_keep_them(monkeypatch):
+    """On each side P1 is uniform, and nothing announces where they reconverge."""
+    text = """
+        ISETP.LT.AND P0, PT, R0, 0x5, PT
+        PLOP3.LUT P1, PT, PT, PT, PT, 0x80, 0x0
+        @P0 BRA `(.meet)
+        PLOP3.LUT P1, PT, PT, PT, PT, 0x8, 0x0
+        .meet:
+        WARPSYNC 0xffffffff
+        SEL R4, R4, RZ, P1
+        STG.E [R2.64], R4"""
+    assert run_on_lanes(text, [9] * 32, monkeypatch) == [9] * 5 + [0] * 27
+
+
+def test_strided_loads_share_rows_only_until_a_store(monkeypatch):
+    text = """
+        IMAD.WIDE R6, R0, 0x24, c[0x0][0x210]
+        LDG.E R8, [R6.64+0x80]
+        LDG.E R9, [R6.64+0x84]
+        IADD3 R8, R8, R9, RZ
+        STG.E [R6.64+0x88], R8
+        LDG.E R10, [R6.64+0x88]
+        LDG.E R11, [R6.64+0x8c]
+        IADD3 R10, R10, R11, RZ
+        STG.E [R2.64], R10"""
+    firsts = range(32, 320, 9)
+    assert run_on_lanes(text, range(320), monkeypatch)[:32] == [3 * first + 4 for first in firsts]
+
+
+@pytest.mark.parametrize(("window", "offset"), [(1, "IMAD R6, R0, 0x4, RZ"), (2, "IADD3 R6, R1, -0x8, RZ")])
+def test_generic_bytes_and_halves_reach_shared_and_local_memory(window, offset, monkeypatch):
+    text = f"""
+        MOV R1, c[0x0][0x28]
+        {offset}
+        MOV R7, {window:#x}
+        ISETP.LT.AND P0, PT, R0, 0x14, PT
+        ST.E [R6.64], R4
+        STS [R0.X4+0x100], RZ
+        @P0 ST.E.U8 [R6.64+0x2], R0
+        LD.E.U16 R8, [R6.64+0x2]
+        LD.E.U8 R9, [R6.64+0x1]
+        LEA R8, R8, R9, 0x8
+        STG.E [R2.64], R8"""
+    wanted = [0x440022 | (lane if lane < 20 else 0x33) << 8 for lane in range(32)]
+    assert run_on_lanes(text, [0x44332211] * 32, monkeypatch) == wanted

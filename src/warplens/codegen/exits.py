@@ -66,6 +66,10 @@ class ExitHooks:
     def before_jump(self, target: int | str) -> None:
         """All active lanes are about to go on to the basic block at `target`."""
 
+    def label_of(self, target: int | str) -> str:
+        """Return the label that a backward jump to the basic block at `target` goes to."""
+        return f"at{target}"
+
     def before_return(self, target: int | str) -> None:
         """The function is about to return to the scheduler, and the active lanes will resume at `target`."""
 
@@ -107,7 +111,7 @@ class Exits(NamedTuple):
                 return
             out_of_fuel = out.fresh()
             out.require(out.value(f"icmp sgt i64 {self.fuel}, 0"), out_of_fuel)
-            out.jump(f"at{jump.target}")
+            out.jump(self.hooks.label_of(jump.target))
             out.start(out_of_fuel)
         self._return(jump.target, Next.CHECK_FUEL if jump.closes_loop else Next.GO_ON)
 

@@ -11,7 +11,7 @@ from warplens.ir import ops
 from warplens.ir.bitwise import COMPUTE
 from warplens.ir.nodes import Node, build, constant, is_constant
 from warplens.ir.ops import CONSTANT, Op
-from warplens.ir.types import BOOL, S32, U32, U64, Type, signed
+from warplens.ir.types import BOOL, F32, S32, U32, U64, Type, signed
 
 Rule = Callable[[Node], Node | None]
 RULES: dict[Op, list[Rule]] = {}
@@ -166,13 +166,21 @@ def join_bitcasts(node: Node) -> Node | None:
     return make(ops.BITCAST, node.type, value.args[0]) if value.op is ops.BITCAST else None
 
 
-@_rule(ops.FADD, ops.FMUL, ops.FDIV, ops.FMA, ops.FCMP)
+_ANY_NAN = (ops.FADD, ops.FMUL, ops.FDIV, ops.FMA, ops.FCMP, ops.CANONICAL)
+
+
+@_rule(*_ANY_NAN)
 def drop_canonical_input(node: Node) -> Node | None:
     """Single-precision arithmetic never shows which NaN it was given, so its inputs need not be canonical."""
-    if node.args[0].type.bits != 32:
+    if not ignores_which_nan(node):
         return None
     args = tuple(map(_with_any_nan, node.args))
     return None if args == node.args else remake(node, args)
+
+
+def ignores_which_nan(node: Node) -> bool:
+    """Whether an operation is one on singles that treats every NaN alike."""
+    return node.op in _ANY_NAN and node.args[0].type is F32
 
 
 def _with_any_nan(value: Node) -> Node:

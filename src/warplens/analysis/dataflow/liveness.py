@@ -6,10 +6,12 @@ Sets of registers are integers, with a bit for each.
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from warplens.analysis.cfg.flow import Flow, may_go_on, transfers
+from warplens.analysis.cfg.flow import Flow, Meaning, may_go_on, transfers
 from warplens.analysis.solver import join_bits, solve_backward
-from warplens.ir.effects import Action, Branch, Semantics, Write
-from warplens.ir.nodes import is_constant
+from warplens.ir import ops
+from warplens.ir.effects import Accessing, Action, Branch, Semantics, Write, inputs
+from warplens.ir.nodes import Node, is_constant, walk
+from warplens.ir.ops import LaneScope
 from warplens.program.operands import FILE_SIZES, Register
 
 REGISTERS = [Register(file, number) for file, size in FILE_SIZES.items() for number in range(size)]
@@ -53,12 +55,10 @@ class LiveRegisters(NamedTuple):
     at_ends: list[int]
 
 
-def conservative_liveness(flow: Flow) -> LiveRegisters:
-    """Compute the registers that compiled code must preserve. Before a computed branch, every register is live."""
+def next_blocks(flow: Flow) -> list[list[int]]:
+    """For each basic block, list those in which its threads may go on. One past the last is any unknown place."""
     outside = len(flow.blocks)
     successors = []
-    reads = []
-    kills = []
     for block in flow.blocks:
         last = flow.meanings[block.end - 1]
         places = []
@@ -70,13 +70,45 @@ def conservative_liveness(flow: Flow) -> LiveRegisters:
         if may_go_on(last) and block.end < len(flow.meanings):
             places.append(block.end)
         successors.append([outside if place is None else flow.block_number(place) for place in places])
-        read = killed = 0
-        for meaning in flow.meanings[block.start : block.end]:
-            if isinstance(meaning, Semantics):
-                read = read | bits(meaning.reads) & ~killed
-                killed = killed | overwritten(meaning)
-        reads.append(read)
-        kills.append(killed)
-    at_ends = live_at_ends([*successors, []], [*reads, EVERYTHING], [*kills, 0])[:-1]
+    return successors
+
+
+def conservative_liveness(flow: Flow) -> LiveRegisters:
+    """Compute the registers that compiled code must preserve. Before a computed branch, every register is live."""
+    summaries = [_reads_and_kills(flow.meanings[block.start : block.end]) for block in flow.blocks]
+    reads, kills = zip(*summaries, strict=True)
+    at_ends = live_at_ends([*next_blocks(flow), []], [*reads, EVERYTHING], [*kills, 0])[:-1]
     at_starts = [read | live & ~killed for read, live, killed in zip(reads, at_ends, kills, strict=True)]
     return LiveRegisters(at_starts, at_ends)
+
+
+def _reads_and_kills(block: Sequence[Meaning]) -> tuple[int, int]:
+    """Return the registers that a basic block reads before it writes them, and those that it overwrites.
+
+    An instruction does not read an R register's old value if an earlier one has written it under the same guard.
+    """
+    read = killed = 0
+    guarded: dict[Node, int] = {}
+    for meaning in (meaning for meaning in block if isinstance(meaning, Semantics)):
+        guard = meaning.guard
+        own = guarded.get(guard, 0) if guard in guarded and _sees_only_its_lanes(meaning) else 0
+        read |= bits(meaning.reads) & ~killed & ~own
+        killed |= overwritten(meaning)
+        if not is_constant(guard, 1):
+            writes = (each.register for each in meaning.effects if isinstance(each, Write) and each.when is guard)
+            guarded[guard] = guarded.get(guard, 0) | bits(r for r in writes if r.file == "R" and not r.copy)
+        for other in list(guarded):
+            if any(node.op is ops.REGISTER and node.detail in meaning.writes for node in walk([other])):
+                del guarded[other]
+    return read, killed
+
+
+def _sees_only_its_lanes(meaning: Semantics) -> bool:
+    """Return whether an instruction's effects depend only on the registers of the lanes in which its guard holds."""
+    for effect in meaning.effects:
+        when = (
+            effect.when if isinstance(effect, Write) else effect.access.when if isinstance(effect, Accessing) else None
+        )
+        if when is not meaning.guard or any(node.op.scope is not LaneScope.LANE for node in walk(inputs(effect))):
+            return False
+    return True

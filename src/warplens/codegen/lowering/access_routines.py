@@ -19,7 +19,7 @@ from warplens.ir.effects import Space
 from warplens.native.host import Host
 from warplens.native.records import offset_of
 from warplens.native.writer import FunctionWriter, overload, vector, words
-from warplens.program.addresses import NARROW_MASK, STACK_TOP
+from warplens.program.addresses import NARROW_MASK, STACK_TOP, Window
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES, Use, Warp, WorkerState
 from warplens.runtime.units.access import lane_by_lane
@@ -61,6 +61,12 @@ class _AccessRoutine:
         if space is Space.LOCAL:
             self._local(use)
         else:
+            if space is Space.GENERIC:
+                self.values.require_none(
+                    self._each("xor", highs[0], Window.LOCAL.value), WHOLE_WARP, "not_local", likely=False
+                )
+                self._local(use)
+                out.start("not_local")
             self._check(*highs)
             if space is Space.GLOBAL and use is not Use.ATOMIC:
                 lanes = [*range(0, WARP_SIZE, min(LINE_BYTES // size, 8)), WARP_SIZE - 1]
@@ -316,7 +322,7 @@ class _AccessRoutine:
         All lanes' words at one address are adjacent in the host's memory, so a spill is a vector move.
         """
         out = self.out
-        if self.size < 4 or use is Use.ATOMIC:
+        if use is Use.ATOMIC:
             out.jump("slow")
             return
         low = self._first_word(self.lows[0])
@@ -326,15 +332,25 @@ class _AccessRoutine:
         out.require(out.value(f"icmp ule i32 {low}, {STACK_TOP - self.size}"), "slow")
         out.require(out.has_remainder(low, self.size, 0), "slow")
         depth = out.widen(out.value(f"sub i32 {low}, {lowest}"))
-        distance = out.value(f"mul i64 {depth}, {WARP_SIZE}")
+        distance = out.value(f"mul i64 {out.value(f'and i64 {depth}, -4')}, {WARP_SIZE}")
         row = out.at(out.field("ptr", WARP, Warp, "local"), distance)
         values = self.values
         offsets = range(0, VECTOR_BYTES * self.count, VECTOR_BYTES)
-        if use is Use.LOAD:
-            self._deliver([[values.load_part(row, offset, group) for offset in offsets] for group in values.groups])
+        shifts = out.splat("i32", out.value(f"shl i32 {out.value(f'and i32 {low}, 3')}, 3"), self.width)
+        piece = (1 << 8 * self.size) - 1
+        if use is not Use.STORE:
+            groups = [[values.load_part(row, offset, group) for offset in offsets] for group in values.groups]
+            if self.size < 4:
+                groups = [self._each("and", self._each("lshr", parts, shifts), piece) for parts in groups]
+            self._deliver(groups)
             return
         for group in values.groups:
             tests = values.predicate("%mask", group)
             for offset in offsets:
-                values.blend_part(values.load_part(self.worker, DATA + offset, group), tests, row, offset, group)
+                new = values.load_part(self.worker, DATA + offset, group)
+                if self.size < 4:
+                    old = values.load_part(row, offset, group)
+                    changes = self._each("and", self._each("xor", self._each("lshr", [old], shifts), new), piece)
+                    [new] = self._each("xor", self._each("shl", changes, shifts), old)
+                values.blend_part(new, tests, row, offset, group)
         out.jump("done")

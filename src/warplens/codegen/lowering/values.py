@@ -81,6 +81,9 @@ class Lowering:
             whole = node.uniform or len(self.groups) == 1
             values[node] = value if whole else self.out.pick(scalar_type(node.type), WARP_SIZE, value, lanes)
 
+    def define_part(self, node: Node, group: int, value: str) -> None:
+        self._values[group][node] = value
+
     def define_predicate(self, node: Node, mask: str) -> None:
         """Give a varying predicate its value from a mask. All lanes must be in one group."""
         self.define(node, self.predicate(mask, 0))
@@ -306,7 +309,10 @@ class Lowering:
                 return self._base(node.detail)
             case ops.REGISTER if node.type is BOOL:
                 word = out.load("i32", WARP, register_offset(node.detail))
-                return out.value(f"icmp ne i32 {word}, 0") if node.uniform else self.predicate(word, group)
+                if not node.uniform:
+                    return self.predicate(word, group)
+                word = word if node.detail.is_uniform else out.value(f"and i32 {word}, {self.active}")
+                return out.value(f"icmp ne i32 {word}, 0")
             case ops.REGISTER if node.uniform:
                 return out.load("i32", WARP, register_offset(node.detail))
             case ops.REGISTER:

@@ -8,9 +8,9 @@ from warplens.codegen.lowering.values import WARP, WHOLE_WARP
 from warplens.ir.effects import Space
 from warplens.native.records import offset_of, size_of
 from warplens.native.writer import FunctionWriter, vector
-from warplens.program.addresses import CONSTANT_BANKS
+from warplens.program.addresses import CONSTANT_BANKS, Window
 from warplens.program.arch import WARP_SIZE
-from warplens.runtime.state import VECTOR_BYTES, HostRange, Use, Warp, WorkerState
+from warplens.runtime.state import VECTOR_BYTES, Block, HostRange, Use, Warp, WorkerState
 
 DATA = offset_of(WorkerState, "data")
 
@@ -33,7 +33,19 @@ def window(out: FunctionWriter, space: Space, high: str, otherwise: str) -> tupl
     out.require(out.value(f"icmp ult i32 {high}, {count}"), otherwise)
     table = out.field("ptr", WARP, Warp, "banks" if constant else "windows")
     entry = out.at(table, out.value(f"mul i64 {out.widen(high)}, {size_of(HostRange)}"))
-    return out.field("ptr", entry, HostRange, "start"), out.field("i64", entry, HostRange, "size")
+    found = out.field("ptr", entry, HostRange, "start"), out.field("i64", entry, HostRange, "size")
+    if space is not Space.GENERIC:
+        return found
+    # A generic address of shared memory has the block's rank in its top byte, so only rank 0 has plain offsets.
+    rank = out.field("i32", out.field("ptr", WARP, Warp, "block"), Block, "rank")
+    wrong = out.value(f"or i32 {rank}, {out.value(f'xor i32 {high}, {Window.SHARED.value}')}")
+    is_shared = out.value(f"icmp eq i32 {wrong}, 0")
+    shared = window(out, Space.SHARED, high, otherwise)
+    start, size = (
+        out.value(f"select i1 {is_shared}, {type} {a}, {type} {b}")
+        for type, a, b in zip(("ptr", "i64"), shared, found, strict=True)
+    )
+    return start, size
 
 
 @contextmanager

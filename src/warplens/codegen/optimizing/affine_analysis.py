@@ -4,15 +4,16 @@ This is a forward dataflow analysis. A basic block starts with the stride patter
 Patterns only ever get weaker, so the analysis terminates.
 """
 
-import bisect
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from warplens.analysis.cfg.flow import BasicBlock, Flow, is_call, transfers
+from warplens.analysis.cfg.flow import BasicBlock, Flow
 from warplens.analysis.dataflow.liveness import BIT
 from warplens.analysis.solver import solve
 from warplens.codegen.blocks.fusion import fuse
 from warplens.codegen.optimizing.affine import within_rows
+from warplens.codegen.optimizing.divergence import DivergentWrites
+from warplens.codegen.optimizing.nan_bits import Exposure, find_exposed
 from warplens.codegen.optimizing.speculation import (
     BlockGeometry,
     Speculated,
@@ -20,8 +21,7 @@ from warplens.codegen.optimizing.speculation import (
     StridePatterns,
     find_affine_values,
 )
-from warplens.ir.effects import Action, Branch, Call, Control, Semantics
-from warplens.program.operands import Register
+from warplens.ir.effects import Action, Call, Control, Semantics
 
 
 class AffineAnalysis(NamedTuple):
@@ -29,12 +29,14 @@ class AffineAnalysis(NamedTuple):
 
     `patterns` has the registers' stride patterns on entry, `blocks` the code rewritten in terms of those, and `live`
     the registers that are live on entry. `rows` is how many rows of the thread block one warp covers.
+    `exposure` says where a NaN must be canonical.
     """
 
     rows: int
     patterns: dict[int, StridePatterns]
     blocks: dict[int, Speculated]
     live: dict[int, int]
+    exposure: Exposure
 
 
 def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> AffineAnalysis:
@@ -44,26 +46,29 @@ def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Affin
     generated code checks them.
     """
     geometry = BlockGeometry(size, flow.code.arch.driver_slots["block_size"])
-    divergent_writes = _divergent_writes(flow)
+    divergent_writes = DivergentWrites(flow)
+    opaque = {block.start for block in flow.blocks if _runtime_uses_registers(flow, block)}
     fused = {block.start: fuse(flow, block) for block in flow.blocks}
     live = dict(zip(fused, live_in, strict=True))
     patterns: dict[int, StridePatterns] = {}
     blocks: dict[int, Speculated] = {}
 
-    def arriving(after: StridePatterns, target: BasicBlock) -> StridePatterns:
+    def arriving(after: StridePatterns, target: int) -> StridePatterns:
         """Keep the patterns that are live in `target` and that divergent lanes can't have broken."""
-        if _runtime_uses_registers(flow, target):
+        if target in opaque:
             return {}
-        lost = divergent_writes.get(target.start, ())
-        return {
-            r: pattern for r, pattern in after.items() if BIT[r.visible] & live[target.start] and r.visible not in lost
-        }
+        kept = live[target] & ~divergent_writes.at(target)
+        return {register: pattern for register, pattern in after.items() if BIT[register.visible] & kept}
 
     def propagate(start: int, at_start: StridePatterns) -> Iterator[tuple[int, StridePatterns]]:
         speculated = blocks[start] = find_affine_values(fused[start], geometry, at_start)
-        for successor in flow.successors(flow.blocks[flow.block_number(start)]):
-            target = flow.blocks[flow.block_number(successor)]
-            yield target.start, arriving(speculated.patterns_after, target)
+        block = flow.blocks[flow.block_number(start)]
+        for target in divergent_writes.note(block.end - 1, speculated.fused.transfers):
+            if target in patterns:
+                yield target, arriving(patterns[target], target)
+        for successor in flow.successors(block):
+            target = flow.blocks[flow.block_number(successor)].start
+            yield target, arriving(speculated.patterns_after, target)
 
     def join(old: StridePatterns, new: StridePatterns) -> StridePatterns | None:
         common = _common_patterns(old, new, geometry.rows)
@@ -73,7 +78,7 @@ def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Affin
         if start not in patterns:  # No direct branch leads here from the basic blocks so far, so nothing is known.
             patterns[start] = {}
             solve(patterns, propagate, join, starts=[start])
-    return AffineAnalysis(geometry.rows, patterns, blocks, live)
+    return AffineAnalysis(geometry.rows, patterns, blocks, live, find_exposed(flow, fused, opaque))
 
 
 def _runtime_uses_registers(flow: Flow, block: BasicBlock) -> bool:
@@ -83,38 +88,6 @@ def _runtime_uses_registers(flow: Flow, block: BasicBlock) -> bool:
         isinstance(e, Call) and e.in_place or isinstance(e, Control) and e.action is Action.RUNTIME_CALL
         for e in effects
     )
-
-
-def _divergent_writes(flow: Flow) -> dict[int, set[Register]]:
-    """For each reconvergence point and return address, find the registers that lanes may have written while apart."""
-
-    def written(start: int, end: int) -> set[Register]:
-        return {r for m in flow.meanings[start:end] if isinstance(m, Semantics) for r in m.writes}
-
-    changes = [(pc, change) for pc, meaning in enumerate(flow.meanings) for change in transfers(meaning)]
-    forks = [pc for pc, change in changes if isinstance(change, Branch) or change.action is not Action.PUSH]
-
-    def first_fork(start: int) -> int:
-        """Return the first instruction after `start` at which lanes may diverge."""
-        position = bisect.bisect(forks, start)
-        return forks[position] if position < len(forks) else start
-
-    index_at = flow.code.index_at
-    count = len(flow.meanings)
-    called = [index_at[c.target] for _, c in changes if isinstance(c, Branch) and c.is_call and c.target in index_at]
-    in_functions = written(min(called, default=0), count)
-    found = {pc + 1: in_functions for pc, change in changes if is_call(change)}
-    begun: dict[Register, int] = {}
-    for pc, meaning in enumerate(flow.meanings):
-        for change in (change for change in transfers(meaning) if isinstance(change, Control)):
-            if change.action is Action.CONVERGE:
-                found[pc + 1] = written(first_fork(begun.get(Register("B", change.scalars[0].detail), 0)), pc)
-            elif change.action is Action.PUSH and change.target in index_at:
-                target = index_at[change.target]
-                found[target] = found.get(target, set()) | written(first_fork(pc), target)
-        if isinstance(meaning, Semantics) and not transfers(meaning):
-            begun |= {register: pc for register in meaning.writes if register.file == "B"}
-    return found
 
 
 def _common_patterns(some: StridePatterns, others: StridePatterns, rows: int) -> StridePatterns:

@@ -17,11 +17,12 @@ from warplens.analysis.dataflow.liveness import BIT
 from warplens.codegen.blocks.passes import prune
 from warplens.codegen.lowering import accesses, registers
 from warplens.codegen.lowering.values import WARP, Lowering, needs_all_lanes
-from warplens.codegen.optimizing import pattern_tables
+from warplens.codegen.optimizing import nan_bits, pattern_tables
 from warplens.codegen.optimizing.affine import as_affine
 from warplens.codegen.optimizing.affine_analysis import AffineAnalysis
 from warplens.codegen.optimizing.grouped_accesses import GroupedAccesses
 from warplens.codegen.optimizing.grouping import group_accesses
+from warplens.codegen.optimizing.loops import CarriedVectors
 from warplens.codegen.optimizing.speculation import StridePatterns, is_plain_load
 from warplens.codegen.region import Emitter, LoweredBlock, RegionBuilder
 from warplens.codegen.variants import BASELINE
@@ -54,7 +55,7 @@ def materialize(warp: Warp, analysis: AffineAnalysis) -> None:
     """Fill in the lanes that optimized code has left out of a paused warp's registers, so that any code can go on."""
     if not (warp.trusted & 1 and warp.tokens[0] == warp.pc << WARP_SIZE | ALL_LANES):
         return
-    for register, pattern in analysis.patterns.get(warp.pc, {}).items():
+    for register, pattern in pattern_tables.of_vectors(analysis.patterns.get(warp.pc, {})).items():
         words = Words.at(warp.address + register_offset(register))
         for lane, offset in enumerate(pattern.lane_offsets):
             first = lane - lane % (WARP_SIZE // pattern.rows)
@@ -72,6 +73,8 @@ class OptimizingEmitter(Emitter):
         """The stride patterns at the end of the basic block that is being emitted."""
         self._live_after = 0
         self._fall_through = 0
+        self._loop: tuple[int, CarriedVectors] | None = None
+        """That basic block's start and its carried vectors, if it is a loop that has any use for them."""
 
     def enter(self, pc: str) -> None:
         """Go straight to the basic block if the lanes have a valid resume token.
@@ -117,13 +120,19 @@ class OptimizingEmitter(Emitter):
         region = self._region
         speculated = self._analysis.blocks[block.start]
         grouping = group_accesses(speculated, block.start)
-        pruned = prune(speculated.fused, region.live[block], region.is_whole)
-        self._after = speculated.patterns_after
+        exposure = self._analysis.exposure
+        fused = nan_bits.loosened(speculated.fused, exposure.at_ends[block.start])
+        pruned = prune(fused, region.live[block], region.is_whole)
+        self._after = pattern_tables.of_vectors(speculated.patterns_after)
         self._live_after = region.live[block]
         self._fall_through = block.end
 
         values = self._new_values()
-        access_groups = GroupedAccesses(values, self._loops_to_itself(block))
+        repeats = self._loops_to_itself(block)
+        self._loop = None
+        if repeats and all(access in grouping.places for access in fused.accesses):  # A call would spill the vectors.
+            self._loop = block.start, CarriedVectors(values, pruned, exposure.at_starts[block.start])
+        access_groups = GroupedAccesses(values, repeats)
         order = list(itertools.chain(*pruned.order))
         failed = f"failed{block.start}"
 
@@ -136,11 +145,12 @@ class OptimizingEmitter(Emitter):
 
         stage = 0
         check(stage)
-        for instruction in speculated.fused.instructions:
+        for instruction in fused.instructions:
             for access in instruction.accesses:
                 is_harmless = stage < speculated.stages.harmless
                 if not (is_harmless or is_plain_load(access)):
                     values.compute(node for node in values.sources if node in pruned.needed)
+                    access_groups.forget_loads()
                 if isinstance(access, Load) and access in grouping.places:
                     access_groups.load(access, grouping.places[access])
                 elif isinstance(access, Store) and access in grouping.places:
@@ -153,7 +163,7 @@ class OptimizingEmitter(Emitter):
                     accesses.emit(values, instruction.pc, access, pruned.needed)
                 stage += 1
                 check(stage)
-        return LoweredBlock(speculated.fused, pruned, values)
+        return LoweredBlock(fused, pruned, values)
 
     def store(self, lowered: LoweredBlock) -> None:
         """Store the registers. In a whole warp, a register with a stride pattern needs only its bases stored."""
@@ -169,6 +179,11 @@ class OptimizingEmitter(Emitter):
         registers.store(values, others, lambda vectors: self._store_vectors(values, vectors, order))
         for register, words in bases.items():
             self._store_bases(register, words)
+        if self._loop:
+            self._loop[1].close()
+
+    def label_of(self, target: int | str) -> str:
+        return self._loop[1].latch if self._loop and self._loop[0] == target else super().label_of(target)
 
     def before_jump(self, target: int | str) -> None:
         """Convert each register from the stride pattern that it has to the one that the target expects, if any."""

@@ -20,6 +20,7 @@ from warplens.runtime.state import VECTOR_BYTES
 
 _STRIDES_AHEAD = {False: 2, True: 6}
 _MOST_PREFETCHES = 16
+_ROW_BYTES = 16
 _WIDEST_LOAD = 4  # In vectors.
 
 
@@ -34,6 +35,7 @@ class GroupedAccesses:
         self._out = values.out
         self._ahead = _STRIDES_AHEAD[repeats]
         self._starts: dict[AccessGroup, str] = {}
+        self._rows: dict[tuple[AccessGroup, tuple[int, ...]], list[str]] = {}
 
     def check(self, access_group: AccessGroup, otherwise: str) -> None:
         """Emit an access group's bounds and alignment checks, which branch to `otherwise`, and then its prefetches."""
@@ -56,6 +58,10 @@ class GroupedAccesses:
         for word, node in enumerate(load.results):
             read = self._uniform if node.uniform else self._group
             self._values.sources[node] = functools.partial(read, places, min(load.access.size, 4), 4 * word)
+
+    def forget_loads(self) -> None:
+        """Stop sharing what has been loaded, since memory may be about to change."""
+        self._rows.clear()
 
     def store(self, store: Store, places: Places) -> None:
         """Emit vector stores if all lanes execute the store, and a loop over the lanes otherwise."""
@@ -106,12 +112,28 @@ class GroupedAccesses:
         if padded <= _WIDEST_LOAD * width and start >= access_group.start and max(offsets) < start + size * padded:
             loaded = out.load(vector(element, padded), self._pointer(access_group, start), align=1)
             value = out.pick(element, padded, loaded, [(offset - start) // size for offset in offsets])
+        elif size == 4 and (word := self._from_rows(access_group, offsets)):
+            return word
         else:
             value = "poison"
             for lane, offset in enumerate(offsets):
                 word = out.load(element, self._pointer(access_group, offset), align=1)
                 value = out.value(f"insertelement {vector(element, width)} {value}, {element} {word}, i32 {lane}")
         return value if size == 4 else out.value(f"zext {vector(element, width)} {value} to {vector('i32', width)}")
+
+    def _from_rows(self, access_group: AccessGroup, offsets: list[int]) -> str | None:
+        """Load scattered words together with their neighbours, if the access group has a use for those too."""
+        for before in range(0, _ROW_BYTES, 4):
+            if rows := self._rows.get((access_group, tuple(offset - before for offset in offsets))):
+                return rows[before // 4]
+        before = (min(offsets) - access_group.start) % _ROW_BYTES & -4
+        starts = tuple(offset - before for offset in offsets)
+        wanted = sum(access_group.has_word(starts[0] + word) for word in range(0, _ROW_BYTES, 4))
+        if wanted < 2 or max(starts) + _ROW_BYTES > access_group.end:
+            return None
+        pointers = [self._pointer(access_group, start) for start in starts]
+        rows = self._rows[access_group, starts] = windows.load_rows(self._out, pointers, _ROW_BYTES)
+        return rows[before // 4]
 
     def _store_group(self, places: Places, size: int, words: Sequence[str]) -> None:
         """Store a lane group with one vector store for each contiguous run. If lanes collide, the highest one wins."""

@@ -34,6 +34,11 @@ class AccessGroup:
     def start(self) -> int:
         return min(self.offsets)
 
+    def has_word(self, offset: int) -> bool:
+        """Return whether an access may cover the word at an offset."""
+        widest = max(size for _, size in self.alignments)
+        return any(offset - before in self.offsets for before in range(0, widest, 4))
+
 
 Places = list[tuple[AccessGroup, int]]
 """For each lane of an access, its access group and its offset from that group's root."""

@@ -1,7 +1,8 @@
 """Emit and call the two routines that walk a table of stride patterns.
 
 `CHECK` tests that registers have their patterns, and `MATERIALIZE` fills in their lanes from their bases. A table has
-an entry for each base: the register's offset, the lanes, the bits that must be zero, and the lanes' offsets.
+an entry for each base: the register's offset, the lanes, the bits that must be zero, whether it is a predicate, and the
+lanes' offsets. A predicate's mask is always stored whole, so it is only checked.
 """
 
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
@@ -16,13 +17,19 @@ MATERIALIZE = "patterns.materialize"
 _HEADER_WORDS = 16
 
 
+def of_vectors(patterns: StridePatterns) -> StridePatterns:
+    """Leave out the patterns of predicates."""
+    return {register: pattern for register, pattern in patterns.items() if register.file == "R"}
+
+
 def call(out: FunctionWriter, name: str, patterns: StridePatterns, active: str) -> str:
     """Emit a table of `patterns` and a call of the routine `name`. The result is false if a check has failed."""
     table: list[int] = []
-    for register, pattern in sorted(patterns.items()):
+    for register, pattern in sorted((patterns if name == CHECK else of_vectors(patterns)).items()):
         length = WARP_SIZE // pattern.rows
         for start in range(0, WARP_SIZE, length):
             header = [register_offset(register), (1 << length) - 1 << start, (1 << pattern.zero_bits) - 1]
+            header.append(int(register.file == "P"))
             table += [*header, *[0] * (_HEADER_WORDS - len(header)), *pattern.lane_offsets]
     if not table:
         return "true"
@@ -42,6 +49,13 @@ def routine(name: str, host: Host) -> FunctionWriter:
     lanes = out.value(f"and i32 {out.load('i32', entry, 4)}, %active")
     lane_offsets = out.at(entry, 4 * _HEADER_WORDS)
     out.require(out.value(f"icmp ne i32 {lanes}, 0"), "step")
+    if name == CHECK:
+        out.require(out.value(f"icmp ne i32 {out.load('i32', entry, 12)}, 0"), "vector", likely=False)
+        true = out.value(f"and i32 {out.load('i32', register)}, {lanes}")
+        out.require(out.value(f"icmp ne i32 {true}, 0"), "step", likely=False)
+        out.require(out.value(f"icmp eq i32 {out.load('i32', entry, 8)}, 0"), "fails")
+        out.branch(out.value(f"icmp eq i32 {true}, {lanes}"), "step", "fails")
+        out.start("vector")
     first = out.widen(out.lowest_lane(lanes))
     base = out.value(f"sub i32 {out.word(register, first)}, {out.word(lane_offsets, first)}")
     splat = out.splat("i32", base, values.width)

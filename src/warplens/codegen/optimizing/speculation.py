@@ -15,12 +15,12 @@ import numpy as np
 from warplens.codegen.blocks.fusion import FusedBlock, MemoryEffect
 from warplens.codegen.blocks.passes import rewrite
 from warplens.codegen.lowering.values import AffineBase
-from warplens.codegen.optimizing.affine import AffineArithmetic, LaneOffsets, as_affine, make_affine, zero_bits
+from warplens.codegen.optimizing.affine import FLAT, AffineArithmetic, LaneOffsets, as_affine, make_affine, zero_bits
 from warplens.ir import ops
 from warplens.ir.effects import Atomic, Call, Load
-from warplens.ir.nodes import Node, Substitution, constant, leaf, walk
+from warplens.ir.nodes import Node, Substitution, constant, is_constant, leaf, walk
 from warplens.ir.ops import Op
-from warplens.ir.types import U32
+from warplens.ir.types import BOOL, U32
 from warplens.ir.warp import State
 from warplens.native.records import offset_of
 from warplens.program.arch import WARP_SIZE
@@ -34,7 +34,7 @@ class StridePattern(NamedTuple):
     """What is known of a register that holds an affine value in its active lanes.
 
     The value has one base for each of `rows` rows of lanes, plus `lane_offsets`. The lowest `zero_bits` bits of each
-    base are zero.
+    base are zero. A predicate has a pattern only if it is the same in all active lanes.
     """
 
     lane_offsets: LaneOffsets
@@ -43,6 +43,8 @@ class StridePattern(NamedTuple):
 
     def at(self, offset: int) -> Node:
         """Return the affine value of the register that lies at `offset` in the `Warp`."""
+        if self.zero_bits == U32.bits:
+            return constant(U32, 0)
         length = WARP_SIZE // self.rows
         rows = (range(start, start + length) for start in range(0, WARP_SIZE, length))
         bases = [
@@ -148,7 +150,10 @@ def find_affine_values(block: FusedBlock, geometry: BlockGeometry, patterns: Str
 
     def on_leaf(node: Node) -> Node:
         if node.op is ops.REGISTER and node.detail in patterns:
-            return patterns[node.detail].at(register_offset(node.detail))
+            pattern = patterns[node.detail]
+            if node.type is BOOL:
+                return constant(BOOL, 0) if pattern.zero_bits else leaf(ops.REGISTER, BOOL, node.detail, uniform=True)
+            return pattern.at(register_offset(node.detail))
         return geometry.leaves.get((node.op, node.detail), node)
 
     def on_access(access: MemoryEffect) -> MemoryEffect:
@@ -165,7 +170,9 @@ def _patterns_after(block: FusedBlock, before: StridePatterns) -> StridePatterns
     """Return the stride patterns of the registers at the end of a rewritten basic block."""
     patterns = {register: pattern for register, pattern in before.items() if register not in block.registers}
     for register, node in block.registers.items():
-        if register.file == "R" and (value := as_affine(node)):
+        if register.file in ("R", "P") and node.uniform:
+            patterns[register] = StridePattern(FLAT, 1, U32.bits if is_constant(node, 0) else 0)
+        elif register.file == "R" and (value := as_affine(node)):
             bits = max(value.lane_offsets).bit_length()
             is_aligned = min(value.lane_offsets) >= 0 and all(zero_bits(base) >= bits for base in value.bases)
             patterns[register] = StridePattern(value.lane_offsets, len(value.bases), bits if is_aligned else 0)
