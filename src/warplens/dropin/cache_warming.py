@@ -37,16 +37,21 @@ def in_background(check: bool = False) -> Iterator[None]:
 
 
 def warm(part: str) -> None:
-    """Run or check kernels that have the commonest instructions, and mark that part of the cache as warm."""
-    import numpy as np
+    """Run or check kernels that have the commonest instructions, unless another process is doing that."""
 
-    import warplens
+    def run_kernels() -> bytes:
+        import numpy as np
 
-    for name in ("common.sass", "ordering.sass"):
-        [kernel] = warplens.load(Path(__file__).with_name(name), "sm_90a").values()
-        launch = kernel.check if part == _WATCHED else kernel
-        launch(1, 32, [np.zeros(1024, np.uint32)], shared_mem=1024)
-    cache.write(_KIND, _key(part), b"done")
+        import warplens
+
+        for name in ("common.sass", "ordering.sass"):
+            [kernel] = warplens.load(Path(__file__).with_name(name), "sm_90a").values()
+            launch = kernel.check if part == _WATCHED else kernel
+            launch(1, 32, [np.zeros(1024, np.uint32)], shared_mem=1024)
+        return b"warm"
+
+    if cache.reserve(_KIND, _key(part)):
+        cache.fill(_KIND, _key(part), run_kernels)
 
 
 if __name__ == "__main__":

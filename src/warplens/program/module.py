@@ -1,6 +1,8 @@
 """Kernels, and the modules that hold them."""
 
+import bisect
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -247,33 +249,36 @@ def _positions(types: list[Type], sizes: list[tuple[int, int]]) -> list[int]:
 class Kernels(Sequence[KernelInfo]):
     """A lazy sequence of kernels, since a program uses few of the thousands that a library has."""
 
-    def __init__(self, makers: Iterable[tuple[str, Callable[[], KernelInfo]]]) -> None:
-        self._makers = list(makers)
-        self.symbols = [name for name, _ in self._makers]
-        self._positions = {name: position for position, name in enumerate(self.symbols)}
+    def __init__(self, symbols: list[str], make: Callable[[int], KernelInfo]) -> None:
+        self.symbols = symbols
+        self._make = make
+        self._positions = {name: position for position, name in enumerate(symbols)}
         self._made: dict[int, KernelInfo] = {}
 
     @staticmethod
     def joined(parts: Iterable[Sequence[KernelInfo]]) -> "Kernels":
         """Concatenate sequences of kernels, without building any kernel."""
+        listed = list(parts)
+        starts = [0, *itertools.accumulate(map(len, listed))]
 
-        def makers(part: Sequence[KernelInfo]) -> Iterator[tuple[str, Callable[[], KernelInfo]]]:
-            names = part.symbols if isinstance(part, Kernels) else [each.name for each in part]
-            return ((name, functools.partial(part.__getitem__, position)) for position, name in enumerate(names))
+        def make(position: int) -> KernelInfo:
+            number = bisect.bisect_right(starts, position) - 1
+            return listed[number][position - starts[number]]
 
-        return Kernels(maker for part in parts for maker in makers(part))
+        names = (part.symbols if isinstance(part, Kernels) else [each.name for each in part] for part in listed)
+        return Kernels([*itertools.chain.from_iterable(names)], make)
 
     def named(self, symbol: str) -> KernelInfo | None:
         return self[self._positions[symbol]] if symbol in self._positions else None
 
     def __len__(self) -> int:
-        return len(self._makers)
+        return len(self.symbols)
 
     def __getitem__(self, position: Any) -> Any:
         chosen = range(len(self))[position]
         if isinstance(chosen, range):
             return [self[each] for each in chosen]
-        return self._made.get(chosen) or self._made.setdefault(chosen, self._makers[chosen][1]())
+        return self._made.get(chosen) or self._made.setdefault(chosen, self._make(chosen))
 
 
 @dataclass(frozen=True, eq=False)

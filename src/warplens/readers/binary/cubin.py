@@ -128,12 +128,14 @@ class Cubin:
         data = self._data(shared_banks)
         info = self.info(".nv.info")
         frames, stacks = map(info.by_symbol, (Attribute.FRAME_SIZE, Attribute.STACK_SIZE))
+        listed = list(self.entries)
 
-        def kernel_maker(name: str, symbol: int) -> Callable[[], KernelInfo]:
-            stack = max(frames.get(symbol, 0), stacks.get(symbol, 0))
-            return functools.partial(self._kernel, name, stack, own_banks[name], data)
+        def make(position: int) -> KernelInfo:
+            name = listed[position]
+            stack = max(sizes.get(self.entries[name], 0) for sizes in (frames, stacks))
+            return self._kernel(name, stack, own_banks[name], data)
 
-        return Kernels((name, kernel_maker(name, symbol)) for name, symbol in self.entries.items())
+        return Kernels(listed, make)
 
     def registers(self, function: str) -> int | None:
         """Return the number of registers that a function gives each thread, if the cubin says."""
