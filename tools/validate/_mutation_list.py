@@ -134,11 +134,13 @@ MUTATIONS = [
     ),
     Mutation(
         "codegen/interpreter",
-        "and i32 {differences}, {changing}",
-        "and i32 {differences}, -1",
-        "codegen/test_optimisations.py -k random_program",
+        "{value}')}, {lanes}",
+        "{value}')}, -1",
+        "codegen/test_interpreter.py",
     ),
-    Mutation("codegen/interpreter", 'builder.out.load("i64", "%slots", 8)', '"0"', "codegen/test_clock.py"),
+    Mutation("codegen/interpreter", " and last_reads.get(old, 0) <= made[value]", "", "codegen/test_interpreter.py"),
+    Mutation("codegen/interpreter", "late.intersection(", "set().intersection(", "codegen/test_interpreter.py"),
+    Mutation("codegen/interpreter", 'builder.out.load("i64", _FRAME, POSITION_OFFSET)', '"0"', "codegen/test_clock.py"),
     Mutation("checks", "(differing | yes.shadow | no.shadow)", "differing", "checks/test_shadows.py -k lop3"),
     Mutation(
         "checks", "(offset >= size) | (offset + extra >= size)", "offset > size", "checks/test_variable_bounds.py"

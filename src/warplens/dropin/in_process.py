@@ -1,5 +1,7 @@
 """Start a session in this process, which was not started by `warplens exec`."""
 
+import atexit
+import contextlib
 import ctypes
 import os
 import re
@@ -9,7 +11,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from warplens.dropin import environment
+from warplens.dropin import cache_warming, environment
 from warplens.dropin.loading import static
 from warplens.dropin.session import Settings
 
@@ -32,6 +34,8 @@ def start(settings_in: Callable[[str], Settings]) -> Settings:
     folder = tempfile.mkdtemp(prefix="warplens-")
     try:
         settings = settings_in(folder)
+        atexit.register((warming := contextlib.ExitStack()).close)
+        warming.enter_context(cache_warming.in_background(settings.check))
         os.environ.update(environment.prepare(settings))
     except BaseException:
         shutil.rmtree(folder)
