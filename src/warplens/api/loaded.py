@@ -149,7 +149,10 @@ class LoadedKernel:
         checker = self.checker.observer(launch, stale)
         run = self.watched_run(launch, checker, *others)
         try:
-            run.finish()
+            if others:
+                run.finish()
+            else:
+                checker.finish(run)
         except KernelFault as fault:
             return WatchedResult(checker.findings_after(run, fault), None, checker.effects())
         return WatchedResult(checker.final_findings(), run.retired, checker.effects())

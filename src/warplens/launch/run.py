@@ -8,7 +8,7 @@ Only the main thread polls. `launch.team` has the helpers, which run on until th
 import functools
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -37,9 +37,14 @@ _UNLIMITED = 1 << 62
 
 
 class Run:
-    """One run of a launch, under any set of observers. They don't see its child grids, which go to `run_child`."""
+    """One run of a launch, under any set of observers. They don't see its child grids, which go to `run_child`.
 
-    def __init__(self, launch: Launch, *observers: Observer, run_child: nesting.RunChild | None = None) -> None:
+    With `threads`, the run has that many from its start, even if an observer has an instrument.
+    """
+
+    def __init__(
+        self, launch: Launch, *observers: Observer, run_child: nesting.RunChild | None = None, threads: int = 0
+    ) -> None:
         self.launch = launch
         self._run_child = run_child or _run_plainly
         self._observers = observers
@@ -48,7 +53,9 @@ class Run:
         self._enter = callable_of(scheduler.run)
 
         instruments = _instruments(launch, observers)
-        self._most_threads = 1 if instruments else launch.host_threads
+        self._most_threads = threads or (1 if instruments else launch.host_threads)
+        # An observer follows a block on one worker, so it must not be moved once it has started.
+        self._starts_with_helpers = bool(threads or launch.request.cooperative and observers)
         if launch.request.late_buffers and launch.executable.needs.may_wait and self._most_threads == 1:
             self._enter = functools.partial(launch.request.late_buffers.run, self._adopt_buffers, self._enter)
         self._translation = launch.executable.translation(instruments)
@@ -71,6 +78,7 @@ class Run:
             subscription.selection = observer.selection.address
             subscription.needs_steps = events.needs_steps
             subscription.on_unit_access = address_of(events.on_unit_access) if events.on_unit_access else 0
+            subscription.before_unit_store = address_of(events.before_unit_store) if events.before_unit_store else 0
             subscription.on_tensor_access = address_of(events.on_tensor_access) if events.on_tensor_access else 0
             subscription.on_block_start = address_of(events.on_block_start) if events.on_block_start else 0
         if any(observer.events.needs_steps for observer in self._observers):
@@ -92,6 +100,11 @@ class Run:
     def retired(self) -> int:
         """The number of warp instructions that all workers have run."""
         return sum([worker.retired for worker in self._team.workers])
+
+    @property
+    def seconds_left(self) -> float:
+        """An estimate of how long one thread would take for the blocks that have not started."""
+        return self._team.seconds_left
 
     def finish(self) -> None:
         """Run the grid and its children to the end."""
@@ -144,14 +157,14 @@ class Run:
             pass
         return self.retired
 
-    def _own_pauses(self, every_poll: bool) -> Iterator[Worker]:
+    def _own_pauses(self, every_poll: bool) -> Generator[Worker, None, None]:
         """Run the main thread's workers in turn. Between their poll intervals, attend to the helpers and to stalls."""
         launch = self.launch
         team = self._team
         stalls = StallMonitor(launch, self._translation, team)
         retired = 0
         try:
-            if launch.request.cooperative and self._observers:  # An observer follows a block on one worker.
+            if self._starts_with_helpers:
                 team.grow(team.limit - 1, self._new_worker, self._allowance(retired))
             while team.own or team.has_lent:
                 for worker in list(team.own):

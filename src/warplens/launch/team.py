@@ -54,6 +54,11 @@ class Team:
         """The number of blocks that have ended."""
         return sum([worker.record.finished for worker in self.workers])
 
+    @property
+    def seconds_left(self) -> float:
+        """An estimate of how long one thread would take for the blocks that no worker has, and for one more."""
+        return self.seconds * (self._unclaimed + 1) / (self.workers[0].record.finished + 1)
+
     def running_block(self) -> Block | None:
         """Return any running block. The helpers must have stopped."""
         return next((block for worker in self.workers for block in worker.running_blocks()), None)
@@ -63,10 +68,9 @@ class Team:
         launch = self._launch
         if launch.request.cooperative:  # Its blocks all run at once, so only its age hints at what is left.
             return self.limit - 1 if self.seconds >= SHARE_SECONDS * self.limit / 2 else 0
-        unclaimed = self._unclaimed
-        seconds_left = self.seconds * (unclaimed + 1) / (self.workers[0].record.finished + 1)
+        seconds_left = self.seconds_left
         threads = self.limit if seconds_left >= SHARE_SECONDS * self.limit else int(seconds_left / SHARE_SECONDS)
-        return max(min(threads - len(self.workers), unclaimed // launch.record.cluster_blocks), 0)
+        return max(min(threads - len(self.workers), self._unclaimed // launch.record.cluster_blocks), 0)
 
     def grow(self, count: int, new_worker: Callable[[int, int], Worker], allowance: int) -> None:
         """Start `count` more threads, whose workers may each run `allowance` instructions.

@@ -21,6 +21,8 @@ class Events(NamedTuple):
     - `on_access(warp, pc, lanes, space, size, use)` comes after an instruction's own load, store or atomic. The
       addresses are in `WorkerState.low` and `high`, and must stay there for the next observer.
     - `on_unit_access` is the same for what the copy, texture and matrix units access.
+    - `before_unit_store(warp, pc, address, size, use)` comes before such a unit changes global memory. If it returns
+      true, it has stopped the worker, and the store is not made.
     - `on_tensor_access(warp, pc, rank, groups, column, count, use)` tells of some columns of a block's tensor memory.
       `groups` has a bit for each 16 of its lanes.
     - `on_block_start(block)` comes before a block's first instruction.
@@ -32,6 +34,7 @@ class Events(NamedTuple):
     on_access: NativeFunction | None = None
     on_barrier: NativeFunction | None = None
     on_unit_access: NativeFunction | None = None
+    before_unit_store: NativeFunction | None = None
     on_tensor_access: NativeFunction | None = None
     on_block_start: NativeFunction | None = None
 
@@ -79,6 +82,18 @@ def unit_access(warp: Warp, pc: int, lanes: int, space: int, size: int, use: int
         function = worker.launch.subscriptions[position].on_unit_access
         if function:
             invoke(function, worker.observer_states[position], warp.address, pc, lanes, space, size, use)
+
+
+@native
+@noinline
+def before_unit_store(warp: Warp, pc: int, address: int, size: int, use: int) -> int:
+    """Send `before_unit_store` to the warp's observers, and return whether one has stopped the worker."""
+    worker = warp.worker
+    for position in bits(warp.observers):
+        function = worker.launch.subscriptions[position].before_unit_store
+        if function and invoke(function, worker.observer_states[position], warp.address, pc, address, size, use):
+            return True
+    return False
 
 
 @native

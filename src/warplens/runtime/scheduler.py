@@ -43,6 +43,8 @@ def run(worker: WorkerState) -> int:
             _run_round(worker, block)
             if worker.stop:
                 return worker.stop
+        elif worker.stop:
+            return worker.stop
         elif idle == worker.slots:
             return Stop.FINISHED
         else:
@@ -75,6 +77,9 @@ def _start_cluster(worker: WorkerState) -> int:
     for rank in range(1, size):
         if Block.at(worker.blocks[worker.slot + rank]).alive | Block.at(worker.blocks[worker.slot + rank]).pending:
             return False
+    if worker.pause_at and worker.pause_at <= worker.retired and worker.slots == size:
+        worker.stop = Stop.OBSERVER
+        return False
     number = grid.take_cluster(worker)
     if number < 0:
         return False

@@ -176,6 +176,7 @@ class Subscription(Record):
     selection: Array[int]
     needs_steps: int
     on_unit_access: int
+    before_unit_store: int
     on_tensor_access: int
     on_block_start: int
 
@@ -281,6 +282,8 @@ class WorkerState(Record):
     finished: int
     retired: int
     deadline: int
+    pause_at: int
+    """Unless this is 0, a worker that has retired so much stops for its observer when it has no running block."""
     fixed_time: int
     stop: int
     warp: int

@@ -18,10 +18,11 @@ _INPUT = 3 * _TILE
 _SOME = [EVERYONE] * 5 + [Threads(0, 0xFFFE), Threads(0, 0xFFEF), Threads(32, 0xFFDF), Threads(0, 0xFFF8)]
 
 
-class _Writer:
+class Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.blocks, self.threads = self.pick(1, 2, 2), self.pick(48, 64, 64, 64)
+        self.stride = _TILE // 2
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -32,7 +33,7 @@ class _Writer:
         index += f"; IMAD R5, R5, {size:#x}, RZ"
         if is_shared:
             return f"{index}; IADD3 R6, R5, {SHARED_START:#x}, RZ", "[R6+{:#x}]"
-        index += f"; IMAD R5, R2, {_TILE // 2:#x}, R5" * is_own
+        index += f"; IMAD R5, R2, {self.stride:#x}, R5" * is_own
         return f"{index}; IMAD.WIDE.U32 R6, R5, 0x1, R10", "desc[UR4][R6.64+{:#x}]"
 
     def by_some(self, text):
@@ -118,4 +119,4 @@ class _Writer:
 
 def generate(seed):
     """Return the program of a seed."""
-    return _Writer(seed).program()
+    return Writer(seed).program()

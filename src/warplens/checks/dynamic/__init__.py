@@ -3,7 +3,8 @@
 Before a run, `preanalysis` decides what must be tracked, and `instrument` and `instruction` add calls and shadow
 registers to the kernel. During the run, that code calls the `@native` functions of this package, which keep their data
 in the records of `state` and leave what they see as `reports`. Afterwards, `findings` turns the reports into
-messages. `checker` ties the three phases together. A watched run uses one host thread, so nothing here is locked.
+messages. `checker` ties the three phases together. Nothing here is locked: where `parallel` watches on several
+threads, each has a checker of its own.
 
 The race detector follows docs/memory-model.md. `order` and `views` keep happens-before, to which `warps`, `barriers`,
 `fences`, `flags` and `asynchronous` add. `races` takes each access to the `log`, to `compact` cells or to a `history`,

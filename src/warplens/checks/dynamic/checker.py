@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from warplens.analysis.facts import Facts
-from warplens.checks.dynamic import accesses, layout, slots, tensor_memory
+from warplens.checks.dynamic import accesses, layout, parallel, slots, tensor_memory
 from warplens.checks.dynamic.child_races import ChildRaces
 from warplens.checks.dynamic.findings import Findings
 from warplens.checks.dynamic.grid_effects import GridEffects
@@ -43,7 +43,7 @@ class LaunchChecker(Observer):
         self._losses = losses
         launch.trim_constant_banks()
         self.selection = Selection(launch)
-        self.instrument = instrument
+        self.instrument = self._instrument = instrument
         self._name = name
         self.launch = launch
         self._child_races = ChildRaces(name, launch)
@@ -65,6 +65,14 @@ class LaunchChecker(Observer):
         self._add_windows()
         if self._phases:
             self._phases.add_windows()
+
+    def finish(self, run: Run) -> None:
+        """Finish a run that has no other observer, on several threads if that can be shown to make no difference."""
+
+        def is_harmless(memory: layout.CheckerMemory) -> bool:
+            return Findings(self._name, self.launch, self._instrument, memory, None).are_reports_harmless()
+
+        parallel.finish(run, self, self._instrument, self._memory, is_harmless)
 
     def findings(self) -> list[Finding]:
         """Return the findings so far."""

@@ -6,7 +6,7 @@ another's. NVIDIA's assembler may merge the accesses to neighbouring variables, 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from warplens.checks.dynamic.patterns import AccessPattern
@@ -77,6 +77,15 @@ class SiteExtent(NamedTuple):
     low: int
     high: int
     number: int
+
+
+def widest(extents: Iterable[SiteExtent]) -> list[SiteExtent]:
+    """Combine the extents that each site has in different workers."""
+    found: dict[int, SiteExtent] = {}
+    for extent in extents:
+        known = found.get(extent.number, extent)
+        found[extent.number] = extent._replace(low=min(known.low, extent.low), high=max(known.high, extent.high))
+    return [found[number] for number in sorted(found)]
 
 
 class Placement(NamedTuple):

@@ -115,6 +115,13 @@ class Findings:
                 found[key] = replace(found[key], count=found[key].count + finding.count) if key in found else finding
         return [*static, *self._overruns(), *found.values()]
 
+    def are_reports_harmless(self) -> bool:
+        """Whether no report is a finding, or could become part of one because of what other blocks do."""
+        return all(
+            isinstance(seen, AbsentLane) or isinstance(seen, PartialBarrier) and not self._partial_barrier(seen)
+            for seen in self._memory.reports()
+        )
+
     def leaks(self) -> Iterator[Finding]:
         """Yield a finding for each `malloc` call that leaked.
 

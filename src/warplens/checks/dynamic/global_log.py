@@ -21,7 +21,7 @@ _BYTES_PER_BYTE = 2  # A log that needs more than this for each byte that it cov
 @native
 @inline
 def _room_for_repeats(checker: CheckerState, cells: Cells) -> int:
-    return checker.spare_log_bytes + (cells.size >> 2)
+    return checker.spare_log_bytes + (cells.size >> checker.repeats_shift)
 
 
 @native

@@ -1,6 +1,15 @@
 """Check an access to global memory: its bounds, its footprint, its undefined bits and its races."""
 
-from warplens.checks.dynamic import bitmaps, global_log, patterns, phases, races, shadow_memory, undefined_memory
+from warplens.checks.dynamic import (
+    bitmaps,
+    global_log,
+    patterns,
+    phases,
+    races,
+    shadow_memory,
+    sharing,
+    undefined_memory,
+)
 from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.patterns import AccessPattern
 from warplens.checks.dynamic.reports import InSlack, OutsideAllocation
@@ -25,7 +34,7 @@ from warplens.ir.effects import Space
 from warplens.launch.memory import definedness
 from warplens.launch.memory.heap import FREED, GRANULE
 from warplens.native.decorators import inline, native, noinline
-from warplens.native.intrinsics import bits, peek
+from warplens.native.intrinsics import bits, invoke, peek
 from warplens.native.records import offset_of
 from warplens.program.addresses import WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
@@ -57,6 +66,8 @@ def try_read(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int,
     usage = _buffer_of(checker, cells, pattern)
     if not usage.address or cells.defined.address and undefined_memory.has_bytes(cells, pattern, False):
         return False
+    if cells.used_pages:
+        sharing.mark_pages(cells, pattern)
     if checker.phases and cells.has_footprint:
         _mark_words(warp, pc, cells, pattern, mode)
     if cells.defers:
@@ -64,7 +75,7 @@ def try_read(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int,
         if cells.defers:
             note_plain_access(watched, lanes)
             return True
-    elif cells.has_footprint:
+    elif cells.has_footprint or cells.used_pages:
         bitmaps.add(cells.bitmaps[Plane.READ], pattern, pattern.base)
     checker.access.usage = usage
     return not group and races.check(warp, pc, lanes, cells, size, mode, site, True)
@@ -82,13 +93,20 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int, si
     if not (lanes and cells.size):
         return
     usage = BufferUsage.at(cells.address + _USAGE)
-    if cells.defers or checker.follows_global or checker.edge_count or cells.has_footprint:
+    if cells.defers or checker.follows_global or checker.edge_count or cells.has_footprint or cells.used_pages:
         pattern = patterns.within(checker, warp.worker.operands, lanes, size, cells.size)
         usage = _buffer_of(checker, cells, pattern)
         if not usage.address or pattern.lanes != lanes:
             usage = _check_edges(warp, pc, lanes, cells, size, mode)
         if not pattern.lanes:
             return
+        if cells.used_pages:
+            sharing.mark_pages(cells, pattern)
+        if checker.undo and mode & AccessMode.WRITES:
+            invoke(checker.save_pattern, warp.address, cells.address, pattern.address)
+            if checker.is_tainted:  # The run will be discarded, and single undefined bits could not be put back.
+                bitmaps.add(cells.bitmaps[Plane.WRITTEN], pattern, pattern.base)
+                return
         _track(warp, pc, cells, pattern, mode)
         if _defer(warp, cells, usage, pattern, mode & ~AccessMode.DEFINED.value | checker.site_modes[site], site):
             return
@@ -104,7 +122,7 @@ def _defer(warp: Warp, cells: Cells, usage: BufferUsage, pattern: AccessPattern,
     if cells.defers and not _is_deferrable(warp, pattern.lanes, mode):
         global_log.stop(warp, cells)
     if not cells.defers:
-        if cells.has_footprint:
+        if cells.has_footprint or cells.used_pages:
             bitmaps.add(cells.bitmaps[_plane(mode)], pattern, pattern.base)
         return False
     record = make_record(watched, site, mode) | (unit_lane(watched, mode) if mode & AccessMode.BY_UNIT else 0)

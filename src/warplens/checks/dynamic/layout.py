@@ -90,17 +90,19 @@ def _edges(buffers: list[Buffer]) -> NDArray[np.int64]:
 class CheckerMemory:
     """Owns the memory behind a launch's `CheckerState`, and reads results out of it.
 
-    The cells lie in reserved address space, which takes physical memory only where it is written.
+    The cells lie in reserved address space, which takes physical memory only where it is written. A checker that
+    `is_one_of_several` for its launch sees only parts of each window, so it is more sparing with memory.
     """
 
-    def __init__(self, launch: Launch, instrument: CheckerInstrument) -> None:
+    def __init__(self, launch: Launch, instrument: CheckerInstrument, is_one_of_several: bool = False) -> None:
+        self._has_huge_pages = not is_one_of_several
         self._kept: list[object] = []
         self._instrument = instrument
         self._heap_bits: Definedness | None = None
         summary = instrument.summary
         sizes = launch.space.window_extents(launch.window_table)
         arena_bytes = min(_ARENA_BYTES + _ARENA_FACTOR * int(sizes.sum()), _LARGEST_ARENA)
-        self._free = self._reserve(arena_bytes + 8 * launch.blocks * launch.warps)
+        self._free = self.reserve(arena_bytes + 8 * launch.blocks * launch.warps)
         self.checker = checker = CheckerState.at(self._allocate(size_of(CheckerState)))
         checker.block_warps = launch.warps
         checker.warps = launch.warps * launch.record.cluster_blocks
@@ -128,6 +130,7 @@ class CheckerMemory:
             bool(launch.lineage) or isinstance(arguments, ResidentArguments) and arguments.is_followed
         )
         checker.spare_log_bytes = SPARE_LOG_BYTES
+        checker.repeats_shift = 6 if is_one_of_several else 2
         self._windows = np.zeros(0, _WINDOW)
         self._describe_windows(launch, sizes)
         self._describe_sites(instrument.site_tables(launch.executable))
@@ -179,7 +182,7 @@ class CheckerMemory:
         pool.used = 1
         pool.capacity = _VIEW_NODES
         pool.allowance = views.LEAST_ALLOWANCE
-        start = self._reserve(_VIEW_NODES * (32 + 4 + 1))
+        start = self.reserve(_VIEW_NODES * (32 + 4 + 1))
         pool.nodes = Words.at(start)
         pool.roots = Words.at(start + 32 * _VIEW_NODES)
         pool.marks = start + 36 * _VIEW_NODES
@@ -214,9 +217,9 @@ class CheckerMemory:
         if launch.space.has_gaps:
             self._describe_gaps(buffers)
         most = shadow_memory.most_bytes(checker, int(sizes.sum()), int(np.count_nonzero(sizes)))
-        checker.shadow_memory[0] = self._reserve(most + 1)
+        checker.shadow_memory[0] = self.reserve(most + 1)
         if 2 * sizes.max() + ROW * ROW_BYTES >= shadow_memory.LARGE_BYTES:
-            checker.shadow_memory[1] = self._reserve(most, is_large=True)
+            checker.shadow_memory[1] = self.reserve(most, is_large=self._has_huge_pages)
 
     def _describe_gaps(self, buffers: list[Buffer]) -> None:
         edges = _edges(buffers)
@@ -275,13 +278,17 @@ class CheckerMemory:
 
     def shared_layout(self) -> InferredLayout:
         """Infer where the shared variables lie from the accesses so far."""
+        return InferredLayout(self.shared_extents(), self.checker.shared_floor)
+
+    def shared_extents(self) -> list[SiteExtent]:
+        """Return the extent of each site that has accessed a shared variable."""
         extents = []
         for number, intended in enumerate(self.intended, 1):
             lowest, highest = (self.checker.extremes[2 * number + side] for side in range(2))
             if lowest.kind:
                 low, high = (each.location - Window.SHARED.address for each in (lowest, highest))
                 extents.append(SiteExtent(intended, low + lowest.size - 1, high, 2 * number))
-        return InferredLayout(extents, self.checker.shared_floor)
+        return extents
 
     def renew_heap(self, start: int, size: int) -> None:
         """Mark a new `malloc` allocation as undefined, and forget the earlier accesses to its memory."""
@@ -313,7 +320,7 @@ class CheckerMemory:
             if cells.has_footprint and (footprint := bitmaps.footprint(cells)):
                 yield cells.window, footprint
 
-    def _reserve(self, size: int, is_large: bool = False) -> int:
+    def reserve(self, size: int, is_large: bool = False) -> int:
         """Reserve zeroed memory and return its address. If it `is_large`, huge pages are requested."""
         region = reserved(size, "to watch this launch")
         if is_large and hasattr(mmap, "MADV_HUGEPAGE"):

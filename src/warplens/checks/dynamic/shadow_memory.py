@@ -1,6 +1,6 @@
 """Lay out the shadow memory of a window of global memory, when a launch first uses that window."""
 
-from warplens.checks.dynamic import global_log
+from warplens.checks.dynamic import global_log, sharing
 from warplens.checks.dynamic.rows import ROW_BYTES
 from warplens.checks.dynamic.state import Cells, CheckerState, Plane
 from warplens.launch.memory.definedness import DefinedBits, bitmap_bytes
@@ -61,6 +61,7 @@ def _open(checker: CheckerState, number: int) -> Cells:
     cells.defined = DefinedBits.at(window.defined)
     cells.defined_offset = window.defined_offset
     cells.has_footprint = checker.keeps_footprints and number >= Window.FIRST_BUFFER
+    cells.used_pages = _take(checker, sharing.page_count(cells.size), 1) if checker.keeps_bitmaps else 0
     cells.defers = number != Window.HEAP  # The heap's cells are cleared for each allocation.
     for plane in range(_PLANES):
         cells.bitmaps[plane].start = _take(checker, bitmap_bytes(cells.size), 1)

@@ -161,6 +161,8 @@ class Cells(Record):
     repeated_bytes: int
     has_footprint: int
     """Whether the bitmaps get every access to global memory, and not only those in the log."""
+    used_pages: int
+    """If the checker `keeps_bitmaps`, the address of the bytes that `sharing` describes, and otherwise 0."""
     next: int
     """The address of the cells that were made before these, or 0."""
     slack: int
@@ -325,6 +327,13 @@ class CheckerState(Record):
     windows: Array[WatchedWindow]
     opened: int
     """The address of the latest `Cells` that were made for a window, or 0."""
+    keeps_bitmaps: int
+    """Whether every window's bitmaps get every access, because other workers may run some of the blocks."""
+    undo: int
+    save_pattern: int
+    """In a tentative run, the addresses of the `undo.SavedWindow`s and of `undo.save_pattern`, and otherwise 0."""
+    repeats_shift: int
+    """A log's room for repeated reads includes its window's size, shifted right by this."""
     keeps_footprints: int
     spare_log_bytes: int
     """How many bytes of repeated reads the log of even the smallest window may have."""

@@ -87,7 +87,7 @@ def set_undefined_bits(state: DefinedBits, offset: int, size: int, undefined: in
 
 
 @native
-def _part_of_chunk(chunk: int, start: int, end: int) -> int:
+def part_of_chunk(chunk: int, start: int, end: int) -> int:
     """Return the mask of a chunk's bytes that lie from `start` to `end`."""
     first = chunk * CHUNK_BYTES
     return -1 << max(start - first, 0) & (1 << end - first) - 1
@@ -99,7 +99,7 @@ def are_runs_defined(state: DefinedBits, starts: Array[int], count: int, length:
     for run in range(count):
         start = starts[run]
         for chunk in range(start >> CHUNK_SHIFT, start + length + CHUNK_BYTES - 1 >> CHUNK_SHIFT):
-            if _part_of_chunk(chunk, start, start + length) & ~defined_bytes(state, chunk):
+            if part_of_chunk(chunk, start, start + length) & ~defined_bytes(state, chunk):
                 return False
     return True
 
@@ -108,7 +108,7 @@ def are_runs_defined(state: DefinedBits, starts: Array[int], count: int, length:
 def fill(state: DefinedBits, start: int, size: int, is_defined: int) -> None:
     """Mark `size` bytes as defined, or as undefined."""
     for chunk in range(start >> CHUNK_SHIFT, start + size + CHUNK_BYTES - 1 >> CHUNK_SHIFT):
-        set_bytes(state, chunk, _part_of_chunk(chunk, start, start + size), -1 if is_defined else 0)
+        set_bytes(state, chunk, part_of_chunk(chunk, start, start + size), -1 if is_defined else 0)
     for byte in range(size if state.has_details and not is_defined else 0):
         if peek(state.details + start + byte, 1):
             poke(state.details + start + byte, 1, 0)

@@ -42,7 +42,8 @@ def locate(warp: Warp, pc: int, address: int, size: int, use: int, alignment: in
     host = 0 if address & alignment - 1 else host_address(warp, 0, Space.GENERIC, address, size, use)
     if not host or address >> WINDOW_BITS == Window.LOCAL:
         return fail(warp, pc, lowest(warp.active), Space.GENERIC, address, size, use, alignment)
-    return host
+    is_observed_store = warp.observers and use != Use.LOAD and address >> WINDOW_BITS != Window.SHARED
+    return 0 if is_observed_store and events.before_unit_store(warp, pc, address, size, use) else host
 
 
 @native

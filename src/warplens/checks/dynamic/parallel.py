@@ -1,0 +1,194 @@
+"""Watch the blocks of a long launch on several threads, with the findings that one thread would have.
+
+The launch starts on one thread, as any other does. Once it shows itself to be long, that run pauses between two
+clusters, and the remaining blocks run *tentatively*. Each worker has a whole checker of its own, which sees the races
+among that worker's blocks. The tentative run counts only if it proves that those blocks have no finding at all:
+
+- no checker has a report that matters, or has lost any precision; and
+- no byte that one worker has written was used by another, or by the paused run.
+
+Otherwise its stores are undone, and the paused run goes on as if nothing had happened. So every finding comes from the
+run on one thread, and nothing about it depends on the number of threads.
+"""
+
+import contextlib
+import time
+import weakref
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from warplens.checks.dynamic import extents, shadow_memory, sharing, undo
+from warplens.checks.dynamic.instrument import CheckerInstrument
+from warplens.checks.dynamic.layout import CheckerMemory
+from warplens.checks.dynamic.state import Cells, Plane
+from warplens.checks.dynamic.summary import remembered
+from warplens.errors import Error
+from warplens.ir.effects import Call, Semantics
+from warplens.launch import tentative
+from warplens.launch.launch import Launch
+from warplens.launch.observers import Observer
+from warplens.launch.run import Run
+from warplens.launch.tentative import Irrevocable, TentativeRun
+from warplens.native.linking import address_of, callable_of
+from warplens.native.records import array_at
+from warplens.runtime.units.launch_control import cancel_next_cluster
+
+FIRST_PAUSE = 1 << 15
+"""After so many warp instructions, a run first looks at how long it will take."""
+_FIRST_REVIEW_SECONDS = 0.25
+_GROWTH = 4  # Each pause and each review comes this many times as late as the one before.
+
+_serial = weakref.WeakSet[CheckerInstrument]()
+"""The kernels whose tentative run has been discarded. Their later launches would most likely go the same way."""
+
+IsHarmless = Callable[[CheckerMemory], bool]
+"""A function that says whether none of a checker's reports is a finding, or could contribute to one."""
+
+
+def finish(
+    run: Run, observer: Observer, instrument: CheckerInstrument, memory: CheckerMemory, is_harmless: IsHarmless
+) -> None:
+    """Finish a run that has not started, whose only observer is a checker with this `memory`."""
+    launch = run.launch
+    if instrument in _serial or not _may_be_independent(launch) or memory.checker.phases:
+        run.finish()
+        return
+    memory.checker.keeps_bitmaps = True
+    worker = run.first_worker.record
+    worker.pause_at = FIRST_PAUSE
+    for _ in run.pauses():
+        if (threads := tentative.useful_threads(run)) < 2:
+            worker.pause_at = _GROWTH * worker.retired
+            continue
+        worker.pause_at = 0
+        queue = launch.queue
+        if queue.children or queue.tail or _depends_on_timing(launch):
+            continue
+        checkers = _Checkers(launch, observer, instrument, memory, is_harmless)
+        if not (checkers.are_clean() and _attempt(TentativeRun(run, checkers, threads), checkers)):
+            _serial.add(instrument)
+
+
+def _may_be_independent(launch: Launch) -> bool:
+    """Whether a launch has threads to use, and no way for blocks to signal to each other. Atomics are one."""
+    is_ordinary = not (launch.seed or launch.request.cooperative or launch.executable.needs.may_wait)
+    return is_ordinary and launch.host_threads > 1
+
+
+def _depends_on_timing(launch: Launch) -> bool:
+    """Whether what a block does can depend on when it runs: it reads the clock, or takes over clusters."""
+
+    def analyse() -> list[bool]:
+        meanings = (each for each in launch.executable.flow.meanings if isinstance(each, Semantics))
+        routines = (effect.routine for each in meanings for effect in each.effects if isinstance(effect, Call))
+        return [launch.executable.reads_clock or any(routine is cancel_next_cluster for routine in routines)]
+
+    return any(remembered("timing dependence", launch.kernel, None, analyse))
+
+
+def _attempt(run: TentativeRun, checkers: "_Checkers") -> bool:
+    """Finish a tentative run, and commit it or else undo it. Return whether it was committed."""
+    try:
+        is_valid = _runs_cleanly(run, checkers) and run.is_within_budget
+    except (Error, Irrevocable):
+        is_valid = False
+    if is_valid:
+        run.commit()
+        checkers.merge()
+    else:
+        run.discard()
+        checkers.undo()
+    return is_valid
+
+
+def _runs_cleanly(run: TentativeRun, checkers: "_Checkers") -> bool:
+    """A long run is reviewed now and then, since after a race it may do anything, even go on for ever."""
+    start = time.perf_counter()
+    due = _FIRST_REVIEW_SECONDS
+    with contextlib.closing(run.polls()) as polls:
+        for _ in polls:
+            if time.perf_counter() - start > due:
+                due *= _GROWTH
+                run.halt()
+                if not checkers.are_clean():
+                    return False
+    return checkers.are_clean()
+
+
+class _Checkers(Observer):
+    """The observer of a tentative run, with a checker for each worker. `first` is the paused run's."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        observer: Observer,
+        instrument: CheckerInstrument,
+        first: CheckerMemory,
+        is_harmless: IsHarmless,
+    ) -> None:
+        self.events = observer.events._replace(before_unit_store=undo.before_unit_store)
+        self.selection = observer.selection
+        self.instrument = self._instrument = instrument
+        self._launch = launch
+        self._first = first
+        self._is_harmless = is_harmless
+        self._others: list[CheckerMemory] = []
+        starts = []
+        for sizes in undo.needed_bytes(launch.space.window_extents(launch.window_table)):
+            is_large = sizes.max() >= shadow_memory.LARGE_BYTES
+            starts.append(first.reserve(int(sizes.sum()), is_large) + np.cumsum(sizes) - sizes)
+        self._saved_windows = np.stack(starts, axis=1)
+
+    def attach(self, worker: int) -> int:
+        memory = CheckerMemory(self._launch, self._instrument, is_one_of_several=True)
+        self._others.append(memory)
+        checker = memory.checker
+        checker.keeps_bitmaps = True
+        checker.save_pattern = address_of(undo.save_pattern)
+        checker.undo = array_at(self._saved_windows)
+        return checker.address
+
+    def are_clean(self) -> bool:
+        """Whether the blocks so far have no finding, and the checkers would have seen any."""
+        everyone = [self._first, *self._others]
+        if any(each.checker.is_tainted for each in everyone) or any(each.checker.losses for each in self._others):
+            return False
+        if not all(map(self._is_harmless, everyone)) or any(map(_may_conflict, _by_window(everyone).values())):
+            return False
+        widest = extents.widest(extent for each in everyone for extent in each.shared_extents())
+        return not any(extents.InferredLayout(widest, self._first.checker.shared_floor).overruns())
+
+    def merge(self) -> None:
+        """Add the workers' footprints to the paused run's."""
+        for window, sources in _by_window(self._others).items():
+            target = callable_of(shadow_memory.cells_of)(self._first.checker.address, window)
+            for source in sources:
+                callable_of(sharing.merge)(target, source.address)
+
+    def undo(self) -> None:
+        """Put global memory back as it was when the run paused."""
+        for memory in self._others:
+            for cells in memory.used_windows():
+                host = int(self._launch.window_table[cells.window, 0])
+                callable_of(undo.restore)(memory.checker.address, cells.address, host)
+
+
+def _by_window(memories: list[CheckerMemory]) -> dict[int, list[Cells]]:
+    """Return the cells that some checkers have for each window."""
+    found = defaultdict(list)
+    for cells in (cells for memory in memories for cells in memory.used_windows()):
+        found[cells.window].append(cells)
+    return found
+
+
+def _may_conflict(window: list[Cells]) -> bool:
+    """Whether the workers that have these cells for one window may have shared a byte that one of them wrote."""
+    if any(cells.bitmaps[plane].high for cells in window for plane in (Plane.STRONG_READ, Plane.STRONG_WRITE)):
+        return True
+    if len(window) == 1 or not any(cells.bitmaps[Plane.WRITTEN].high for cells in window):
+        return False
+    addresses = np.array([cells.address for cells in window], np.int64)
+    scratch = np.empty_like(addresses)
+    return bool(callable_of(sharing.conflict_in)(array_at(addresses), len(window), array_at(scratch)))
