@@ -1,5 +1,6 @@
 """Hot code is compiled by another process, which nothing waits for and which changes no result."""
 
+import os
 import pickle
 import socket
 import subprocess
@@ -113,7 +114,7 @@ def test_the_process_is_started_again_after_it_has_ended(written, jobs, monkeypa
     monkeypatch.setenv("WARPLENS_CACHE", jobs[0].folder)
     dead, other_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     other_end.close()
-    monkeypatch.setattr(client, "_sockets", [dead])
+    monkeypatch.setattr(client, "_sockets", {dead: os.fstat(dead.fileno())})
     assert client.submit(jobs[0])
     for each in client._sockets:
         each.shutdown(socket.SHUT_WR)
@@ -124,11 +125,24 @@ def test_the_process_is_started_again_after_it_has_ended(written, jobs, monkeypa
     assert cache.has("code", jobs[0].code)
 
 
+def test_a_descriptor_that_the_program_has_reused_is_left_alone(written, jobs, monkeypatch):
+    run()
+    monkeypatch.undo()
+    ours, _ = pair = socket.socketpair()
+    with pair[1], socket.socket(socket.AF_UNIX) as other:
+        monkeypatch.setattr(client, "_sockets", {ours: os.fstat(ours.fileno())})
+        monkeypatch.setattr(client, "_is_unavailable", False)
+        monkeypatch.setattr(subprocess, "run", lambda *_, **__: 1 / 0)
+        number = os.dup2(other.fileno(), ours.fileno())
+        assert not client.submit(jobs[0]) and not client._sockets
+        os.close(number)
+
+
 @pytest.mark.parametrize("name", ["apps_nbody", "warp_shuffle"])
 def test_a_pickled_flow_gives_the_same_code(name):
     kernel = golden_kernel(name).internal
     plain = kernel.facts.flow
-    flow = Flow(plain.code, CheckerInstrument(kernel.info, kernel.facts, False, False, True).apply(plain))
+    flow = Flow(plain.code, CheckerInstrument(kernel.info, lambda: kernel.facts, False, False, True).apply(plain))
     copies = flow, pickle.loads(flows.pickled(flow))
     texts = {KernelCompiler(lambda f=f: f, False).write(f.blocks, None, False, host()).text() for f in copies}
     assert len(texts) == 1

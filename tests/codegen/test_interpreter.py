@@ -33,11 +33,11 @@ def test_overlapping_operands_give_what_compiled_code_gives(threads, monkeypatch
         f"{text}{GATHER}\n@P2 BRA `(.past{number})\n{text}\n.past{number}:\nWARPSYNC 0xffffffff{GATHER}"
         for number, text in enumerate(INSTRUCTIONS)
     ]
-    words = np.random.default_rng(0).integers(0, 1 << 32, (5, threads), np.uint32)
-    registers = {f"R{2 + row}": values for row, values in enumerate(words[:4])}
-    registers |= {"R8": 0, "P0": words[4] & 1, "P1": words[4] >> 1 & 1, "P2": np.arange(threads) % 2 == 0}
+    words = np.random.default_rng(0).integers(0, 1 << 32, (6, threads))
+    registers = dict(zip(("R2", "R3", "R4", "R5"), words[:4].tolist(), strict=True))
+    registers |= dict(zip(("P0", "P1"), (words[4:] & 1).tolist(), strict=True)) | {"R8": 0, "P2": [1, 0]}
     results = []
     for tuning in ("interpreted", "never"):
         monkeypatch.setenv("WARPLENS_TUNING", tuning)
         results.append(listing("\n".join(lines))(1, threads, registers=registers)["R8"].tolist())
-    assert results[0] == results[1]
+    assert results[0] == results[1] and len(set(results[0])) == threads

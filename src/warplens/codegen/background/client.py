@@ -4,6 +4,8 @@ They are processes and not threads, because writing LLVM's input holds Python's 
 They are no children of the program, which might wait for all of those, and they hold none of its files.
 """
 
+import atexit
+import contextlib
 import os
 import pickle
 import socket
@@ -15,7 +17,8 @@ from warplens.cores import usable_cores
 
 _MOST_PROCESSES = 4
 _SERVER = "warplens.codegen.background"
-_sockets: list[socket.socket] = []
+_sockets: dict[socket.socket, os.stat_result] = {}
+"""Each has its identity, because a program may close descriptors that it does not know, and use their numbers again."""
 _is_unavailable = False
 
 
@@ -28,8 +31,10 @@ def submit(job: Job) -> bool:
     is_received = _send(message)
     if not _sockets:
         try:
-            _sockets.extend(_start() for _ in range(min(max(usable_cores() // 2, 1), _MOST_PROCESSES)))
-        except (OSError, subprocess.SubprocessError):
+            for _ in range(min(max(usable_cores() // 2, 1), _MOST_PROCESSES)):
+                connection = _start()
+                _sockets[connection] = os.fstat(connection.fileno())
+        except Exception:  # A program's tests may also forbid sockets or processes, with errors of their own.
             _is_unavailable = True
         is_received = _send(message)
     return is_received
@@ -38,16 +43,39 @@ def submit(job: Job) -> bool:
 def _send(message: bytes) -> bool:
     """Send a message without waiting, and forget the processes that have ended."""
     is_received = False
-    for each in list(_sockets):
+    for connection in list(_sockets):
+        if not _is_still_ours(connection):
+            _forget(connection)
+            continue
         try:
-            each.send(message, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+            connection.send(message, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
             is_received = True
         except BlockingIOError:
             continue
         except OSError:
-            _sockets.remove(each)
-            each.close()
+            _forget(connection)
     return is_received
+
+
+def _is_still_ours(connection: socket.socket) -> bool:
+    try:
+        return os.path.samestat(os.fstat(connection.fileno()), _sockets[connection])
+    except OSError:
+        return False
+
+
+def _forget(connection: socket.socket) -> None:
+    if _is_still_ours(connection):
+        connection.close()
+    connection.detach()
+    del _sockets[connection]
+
+
+@atexit.register
+def _hang_up() -> None:
+    """Tell the processes that no more jobs will come."""
+    for connection in list(_sockets):
+        _forget(connection)
 
 
 def _start() -> socket.socket:
@@ -62,7 +90,8 @@ def _start() -> socket.socket:
     }
     command = ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-Pm", _SERVER, str(theirs.fileno())]
     quiet = subprocess.DEVNULL
-    with theirs:
+    with theirs, contextlib.ExitStack() as on_failure:
+        on_failure.enter_context(ours)
         subprocess.run(
             command,
             stdin=quiet,
@@ -74,4 +103,5 @@ def _start() -> socket.socket:
             process_group=0,
             check=True,
         )
+        on_failure.pop_all()
     return ours
