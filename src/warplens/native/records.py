@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 _T = TypeVar("_T")
 _VECTOR_ALIGNMENT = 64
+_integer_at = ctypes.c_int64.from_address
 
 
 class Array(Generic[_T]):
@@ -136,11 +137,11 @@ class _FieldAccessor:
 
     def __get__(self, record: Record, owner: type[Record]) -> Any:
         offset, kind = self._place
-        return kind.read(record.address + offset)
+        return _integer_at(record.address + offset).value if kind is INT else kind.read(record.address + offset)
 
     def __set__(self, record: Record, value: Any) -> None:
-        offset, kind = self._place
-        kind.write(record.address + offset, value)
+        place = _integer_at(record.address + self._place[0])  # Only the elements of arrays can be narrower.
+        place.value = value if type(value) is int else getattr(value, "address", value)
 
 
 def array_at(array: Any) -> Any:

@@ -11,7 +11,7 @@ from warplens.checks.dynamic import accesses, asynchronous, barriers, cluster_ba
 from warplens.checks.dynamic.modes import AGENT_SHIFT, WEAK_LOAD, AccessMode
 from warplens.checks.dynamic.preanalysis import PreAnalysis
 from warplens.checks.dynamic.select_regions import UNDEFINED_BRANCH, SelectRegion
-from warplens.checks.dynamic.shadows import SHADOW, Shadows, hidden, is_any, raw
+from warplens.checks.dynamic.shadows import SHADOW, Shadows, is_any, raw
 from warplens.checks.dynamic.state import Agent
 from warplens.ir import ops, warp
 from warplens.ir.effects import (
@@ -107,7 +107,8 @@ class WatchedInstruction:
         if instruction.members and instruction.members.startswith("R"):
             reads += (register := register_named(instruction.members),)
             self._members = raw(register_leaf(register))
-        self._shadows = Shadows(self._analysis.maybe_undefined, self._is_source_absent)
+        self._shadows = Shadows(analysis.undefined_registers.before(index), self._is_source_absent)
+        self._shadowed = analysis.undefined_registers.needed_after(index)
         if index in analysis.exchanges:
             self._effects += self._arrival(self._members, self._guard) if index in analysis.collectives else ()
             self._effects.append(call(warps.on_collective, when=self._guard))
@@ -123,14 +124,14 @@ class WatchedInstruction:
             self._instrument(effect)
             self._effects.append(effect)
         written = {effect.register for effect in meaning.effects if isinstance(effect, Write)}
-        by_host = [register for register in meaning.writes if register in self._analysis.maybe_undefined - written]
+        by_host = [register for register in meaning.writes if register in self._shadowed - written]
         self._effects += [Write(register.hidden(SHADOW), _ZERO.node, TRUE.node) for register in by_host]
         self.meaning = replace(meaning, effects=tuple(self._effects), reads=reads)
 
     def _instrument(self, effect: Effect) -> None:
         """Add the instrumentation that goes before one of the instruction's effects."""
         match effect:
-            case Write(register, value, when) if register in self._analysis.maybe_undefined:
+            case Write(register, value, when) if register in self._shadowed:
                 old = register_leaf(register)
                 shadow = self._shadows.of(make(ops.SELECT, value.type, when, value, old))
                 if self._index in self._analysis.select_regions:
@@ -175,8 +176,8 @@ class WatchedInstruction:
         undefined = is_any(self._shadows.of(condition))
         earlier = _ZERO if self._index == region.start else raw(register_leaf(UNDEFINED_BRANCH))
         self._effects.append(Write(UNDEFINED_BRANCH, select(undefined, number(U32, -1), earlier).node, TRUE.node))
-        for register in region.written:
-            shadow = hidden(register, SHADOW)
+        for register in (register for register in region.written if register in self._shadowed):
+            shadow = self._shadows.of(register_leaf(register))
             tainted = select(undefined, number(shadow.type, -1), shadow)
             self._effects.append(Write(register.hidden(SHADOW), tainted.node, TRUE.node))
 

@@ -1,11 +1,10 @@
 """The pre-analysis of a kernel, which decides what a watched run must track."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from warplens.analysis.cfg.flow import has_action, transfers
-from warplens.analysis.dataflow.liveness import bits, members
+from warplens.analysis.dataflow.liveness import BIT
 from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
 from warplens.analysis.solver import reachable
@@ -14,6 +13,7 @@ from warplens.checks.dynamic.load_uses import LoadUses
 from warplens.checks.dynamic.loads_in_flight import LoadsInFlight
 from warplens.checks.dynamic.sites import SiteFacts
 from warplens.checks.dynamic.state import Agent
+from warplens.checks.dynamic.undefined_registers import UNTRACKED, UndefinedRegisters
 from warplens.checks.dynamic.value_flow import ValueFlow
 from warplens.ir import ops
 from warplens.ir.effects import (
@@ -29,17 +29,12 @@ from warplens.ir.effects import (
     Fence,
     Load,
     Space,
-    Store,
-    Write,
 )
-from warplens.ir.nodes import walk
 from warplens.ir.routines import Routine
 from warplens.isa import Trait
 from warplens.program.module import KernelInfo
 from warplens.program.operands import Register
 from warplens.runtime.state import NAMED_BARRIERS
-
-_UNTRACKED = ("B", "RPC")
 
 
 class PreAnalysis:
@@ -104,7 +99,7 @@ class PreAnalysis:
         self.has_counted_barriers = any(count.op is not ops.CONSTANT or count.detail for count in counts)
         """Whether some barrier may be for only a part of the block."""
         read_unwritten = (r for read in facts.producers.of.values() for r, by in read.items() if NOTHING in by)
-        self.unwritten = set() if fragment else {r for r in read_unwritten if r.file not in _UNTRACKED}
+        self.unwritten = set() if fragment else {r for r in read_unwritten if not BIT[r] & UNTRACKED}
         """The registers that some path reads before anything writes them."""
 
     def _issued_to(self, index: int, native: Call | None) -> Agent:
@@ -119,22 +114,9 @@ class PreAnalysis:
         return Agent.COPIES if moves_data and Trait.ASYNC_COPY in traits else Agent.THREAD
 
     @functools.cached_property
-    def maybe_undefined(self) -> set[Register]:
-        """The registers that may ever hold an undefined bit, and so need a shadow. Control flow is ignored."""
-        facts = self._facts
-        found = bits(self.unwritten) | bits(r for choice in set(self.select_regions.values()) for r in choice.written)
+    def undefined_registers(self) -> UndefinedRegisters:
         spaces = (Space.SHARED, Space.LOCAL, Space.GENERIC, *[Space.GLOBAL] * self.follows_global)
-        sources = {i for i, e in self._accesses if not isinstance(e, Store) and e.access.space in spaces}
-        for index, meaning in facts.semantics.items():
-            values = (effect.value for effect in meaning.effects if isinstance(effect, Write))
-            if index in sources or any(node.op is ops.SHUFFLE for node in walk(values)):
-                found |= facts.usages[index].writes
-        flows_to: dict[Register, int] = defaultdict(int)
-        for reads, writes in {(usage.reads, usage.writes) for usage in facts.usages}:
-            for register in members(reads):
-                flows_to[register] |= writes
-        tainted = reachable(members(found), lambda register: members(flows_to[register]))
-        return {register for register in tainted if register.file not in _UNTRACKED}
+        return UndefinedRegisters(self._facts, self.unwritten, self.select_regions, spaces)
 
     @functools.cached_property
     def matrix_registers(self) -> set[Register]:
