@@ -2,46 +2,16 @@
 
 import html
 import re
-import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from report_pages import branchy, cells, chosen, is_in_view, row_with
 from support import ROOT, command
 from support import quick_cuda as cuda
 
 import warplens
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not chromium:
-        pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Open a page. The test fails if the page logs an error or asks for anything."""
-    complaints = []
-    with browser.new_page() as page:
-        page.set_default_timeout(20_000)
-        page.on("pageerror", complaints.append)
-        page.on("console", complaints.append)
-        page.on("request", lambda request: request.is_navigation_request() or complaints.append(request.url))
-
-        def open_page(text):
-            (tmp_path / "page.html").write_text(text, encoding="utf-8")
-            page.goto((tmp_path / "page.html").as_uri())
-            page.frames[-1].wait_for_selector("html[data-ready]", state="attached")
-            return page
-
-        yield open_page
-    assert complaints == []
 
 
 def collatz():
@@ -104,36 +74,6 @@ def test_notebooks_get_a_frame(visit):
         assert visit(shown._repr_html_()).frames[-1].inner_text("h1") == "collatz"
 
 
-BRANCHY = """__device__ __forceinline__ int triple(int x) {
-  return 3 * x + 1;
-}
-__global__ void k(int* out, int n) {
-  __shared__ int tile[64];
-  int count = 0;
-  for (int x = threadIdx.x + 1; x != 1; count++)
-    x = x % 2 ? triple(x) : x / 2;
-  tile[threadIdx.x] = count;
-  out[blockIdx.x * n + threadIdx.x] = tile[threadIdx.x ^ 32];
-}"""
-
-
-def branchy(blocks=1, words=64, **options):
-    """Report on a kernel that diverges and has a race. With too few words, one of its blocks faults."""
-    return cuda(BRANCHY).report(blocks, 64, [np.zeros(words, np.int32), 64], **options)
-
-
-def chosen(page):
-    return page.inner_text(".row[aria-selected] span")
-
-
-def row_with(page, text):
-    return page.locator(".row[id]", has_text=text).first
-
-
-def cells(page, register):
-    return page.locator("#registers tr", has=page.locator(f"th:text-is('{register}')")).locator("td").all_inner_texts()
-
-
 def test_registers_show_exact_values(visit):
     words = np.array([0x80000000, 0, 0x3F800000, 0x3F800001, 0x7FC00001, 0x7FC00002, 1, 0xFF800000], np.uint32)
     kernel = cuda("__global__ void k(unsigned* p) { p[8 + threadIdx.x] = p[threadIdx.x]; }")
@@ -179,18 +119,6 @@ def test_source_listing_and_graph_lead_to_each_other(visit):
     assert page.get_attribute(".row[aria-selected]", "id") == "a0" and is_in_view(page, ".row[aria-selected]")
     page.locator(".line.code", has_text="3 * x + 1").click()
     assert "inlined at input:8" in page.inner_text("#why") and page.locator(".line.caller").count() == 2
-
-
-def is_in_view(page, selector):
-    """Whether a click on the middle of an element would hit that element."""
-    return page.eval_on_selector(
-        selector,
-        """(target) => {
-          const box = target.getBoundingClientRect();
-          const x = box.x + Math.min(box.width / 2, 200);
-          return target.contains(document.elementFromPoint(x, box.y + box.height / 2));
-        }""",
-    )
 
 
 def test_findings_and_the_listing_lead_to_each_other(visit):

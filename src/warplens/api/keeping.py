@@ -89,7 +89,7 @@ def _accessible_parts(buffer: Buffer) -> list[Buffer]:
 def _tensors_in(buffer: Buffer, tensors: Tensors) -> Iterator[Buffer]:
     for address, size in tensors[buffer.address]:
         memory = buffer.bytes[address - buffer.address :][: size + -size % ALLOCATION_GRANULE]
-        yield Buffer(f"the tensor at {address:#x}", address, memory, slack=memory.size - size)
+        yield Buffer(f"tensor at {address:#x}", address, memory, slack=memory.size - size)
 
 
 def _starting_points(pending: PendingLaunch, buffers: list[Buffer]) -> tuple[_BufferTable, list[Buffer]]:

@@ -150,13 +150,13 @@ class Kernel:
     ) -> "Trace":
         """Run the kernel, and record every step of some warps of some blocks."""
         from warplens.api import pages
-        from warplens.api.trace import Trace, record
+        from warplens.api.trace import Trace, record_plainly
 
         launch = self.internal.launch(request_for(grid, block, args, more, options))
         limit = whole_number("max_steps", max_steps, 1, 1 << 62)
-        recording, fault = record(launch, Selection(launch, blocks, warps), limit)
-        if fault:
-            raise fault
+        recording = record_plainly(launch, Selection(launch, blocks, warps), limit)
+        if recording.fault:
+            raise recording.fault
 
         def page() -> str:
             return pages.unwatched(self.internal, pages.explainer_for(self.internal, launch), recording)

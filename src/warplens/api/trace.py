@@ -1,7 +1,7 @@
 """Record a launch's steps, and the `Trace` that `Kernel.trace` returns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import overload
+from typing import NamedTuple, overload
 
 import numpy as np
 
@@ -12,23 +12,42 @@ from warplens.launch.selection import Selection
 from warplens.tracing.history import History
 from warplens.tracing.recording import StepRecorder
 from warplens.tracing.steps import Step
-from warplens.views import notebook, report
+from warplens.views import notebook
 from warplens.views import trace as view
 from warplens.views.sources import Sources
 
 
-def record(launch: Launch, chosen: Selection, limit: int) -> tuple[report.TracedRun, KernelFault | None]:
-    """Run a launch, and record at most `limit` steps of the chosen warps. A fault is returned, and not raised."""
+class RecordedSteps(NamedTuple):
+    """A run's recorded steps, the number of the chosen warps' later ones, and the fault that ended it, if one did."""
+
+    history: History
+    omitted: int
+    fault: KernelFault | None
+
+    @property
+    def total(self) -> int:
+        """The number of steps that the chosen warps made."""
+        return sum(len(self.history.moments(warp)) for warp in self.history.warps) + self.omitted
+
+
+def record(recorder: StepRecorder, run: Run) -> RecordedSteps:
+    """Finish a run that a recorder observes. A fault is returned, and not raised."""
+    history = History(run.launch)
+    fault = history.record(recorder.chunks(run))
+    history.is_cut_short = recorder.omitted > 0
+    return RecordedSteps(history, recorder.omitted, fault)
+
+
+def record_plainly(launch: Launch, chosen: Selection, limit: int) -> RecordedSteps:
+    """Run a launch, and record at most `limit` steps of the chosen warps."""
     recorder = StepRecorder(launch, chosen, limit)
-    history = History(launch)
-    fault = history.record(recorder.chunks(Run(launch, recorder)))
-    return report.TracedRun(history, recorder.omitted, stats=None), fault
+    return record(recorder, Run(launch, recorder))
 
 
 class Trace(Sequence[Step]):
     """The steps of the chosen warps, in the order that they ran. Print it, or show it in Jupyter."""
 
-    def __init__(self, recording: report.TracedRun, sources: Sources, page: Callable[[], str]) -> None:
+    def __init__(self, recording: RecordedSteps, sources: Sources, page: Callable[[], str]) -> None:
         self._history = recording.history
         self._sources = sources
         self._page = page

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from warplens.errors import KernelFault
-from warplens.program.arch import WARP_SIZE
 from warplens.program.source import Frames, SourceLine
 
 if TYPE_CHECKING:  # `warplens exec` imports this module only for `KINDS`, and must not load the engine.
@@ -84,6 +83,7 @@ def located(finding: Finding, launch: Launch, first: Occurrence, *others: Occurr
 
 def from_fault(fault: KernelFault, name: str, launch: Launch) -> Finding:
     """Convert the fault that ended a launch of the kernel `name` into a finding."""
+    from warplens.launch.faults import lane_of
     from warplens.launch.observers import Occurrence
 
     code = launch.kernel.code
@@ -93,5 +93,5 @@ def from_fault(fault: KernelFault, name: str, launch: Launch) -> Finding:
         fault.kind, name, instruction.address, message, source=instruction.source, frames=instruction.frames
     )
     block, warp = launch.warp_of(fault.block, fault.thread)
-    lane = next(lane for lane in range(WARP_SIZE) if launch.thread_coordinates(warp, lane) == fault.thread)
+    lane = lane_of(launch, fault.thread)
     return located(finding, launch, Occurrence(instruction.address, block, warp, lane, is_fault=True))

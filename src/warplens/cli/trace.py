@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from warplens.api.trace import record
+from warplens.api.trace import record_plainly
 from warplens.cli import values
 from warplens.cli.messages import note
 from warplens.cli.options import Input, LaunchFlags, takes_input, takes_json, takes_launch, to_stderr
@@ -68,10 +68,10 @@ def trace(source: Input, launch: LaunchFlags, blocks: str, warps: str, full: boo
         if as_json:
             _stream(ready, chosen, full)
             return
-        recording, fault = record(ready, chosen, MAX_STEPS)
+        recording = record_plainly(ready, chosen, MAX_STEPS)
     show(view.lines(recording.history, recording.omitted, kernel.internal.sources, not full, format))
-    if fault:
-        raise fault
+    if recording.fault:
+        raise recording.fault
 
 
 @click.command()

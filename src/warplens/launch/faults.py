@@ -246,6 +246,12 @@ def _is_in_unpassed_array(launch: Launch, address: int) -> bool:
     return not is_given and not isinstance(launch.request.args, ResidentArguments) and ADDRESSES.holds(address)
 
 
+def lane_of(launch: Launch, thread: tuple[int, int, int]) -> int:
+    """Return a thread's lane in its warp."""
+    x, y, z = thread
+    return (x + launch.block[0] * (y + launch.block[1] * z)) % WARP_SIZE
+
+
 def lane_list(mask: int) -> str:
     """Describe a mask of lanes, as in "lanes 0-15, 20"."""
     runs = [(run.start(), run.end() - 1) for run in re.finditer("1+", f"{mask:032b}"[::-1])]

@@ -23,12 +23,11 @@ from warplens.tracing.calls import Calls
 from warplens.tracing.history import MAX_STEPS, History, WarpName
 from warplens.tracing.locating import LaunchFinding, moments_of
 from warplens.tracing.memories import Memories
-from warplens.tracing.outstanding import Outstanding
+from warplens.tracing.outstanding import RECENT_STEPS, Outstanding
 from warplens.tracing.recording import Chunk, StepRecorder
 from warplens.tracing.variables import Variables
 
 Moments = NDArray[np.intp]
-_RECENT_STEPS = 4096
 _Finding = TypeVar("_Finding", bound=LaunchFinding, covariant=True)
 
 
@@ -240,7 +239,7 @@ class HistoryCursor:
     def outstanding(self) -> Outstanding:
         """Return the operations that the selected warp has started and not yet waited for."""
         moments = self.history.moments(self.warp)
-        recent = moments[moments < self.moment][-_RECENT_STEPS:]
+        recent = moments[moments < self.moment][-RECENT_STEPS:]
         state = Outstanding(self.launch.executable.flow)
         for pc in self.history.entries["pc"][recent].tolist():
             state.issue(pc)

@@ -9,6 +9,9 @@ from warplens.program.instruction import SCOREBOARDS
 
 _DEEPEST = 64
 
+RECENT_STEPS = 4096
+"""Replaying so many of a warp's last steps is taken to find all that it has outstanding."""
+
 
 class Outstanding:
     """Follows a warp's scoreboards as its instructions issue.

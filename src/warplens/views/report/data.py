@@ -7,26 +7,17 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from warplens.analysis.dataflow.liveness import members
 from warplens.analysis.explanation import Analysis, ExplainedInstruction
 from warplens.checks.finding import Finding
-from warplens.errors import KernelFault
-from warplens.launch.launch import Launch
-from warplens.program.arch import WARP_SIZE
 from warplens.program.source import SourceLine, is_library, own_depth
-from warplens.tracing.history import History, WarpName
-from warplens.tracing.outstanding import Outstanding
 from warplens.tracing.stats import Stats
-from warplens.tracing.steps import is_shown
-from warplens.views import sentences, trace
+from warplens.views import sentences
 from warplens.views.reading.explainer import Explainer
+from warplens.views.report.excerpts import Excerpt, WarpStep, key_of
 from warplens.views.sources import Sources
 from warplens.views.terminal import clipped, safe
 
-MOST_STEPS = 30_000
-_MOST_WORDS = 1_100_000
 _WHOLE_FILE = 2000
 _AROUND = 8
 _MOST_SOURCE_LINES = 20_000
@@ -34,12 +25,15 @@ _LONGEST = 110
 
 
 class TracedRun(NamedTuple):
-    """A traced run. `omitted` is the number of steps of the chosen warps that ran after those in the history."""
+    """The excerpts of a run's trace that a page has, and the number of steps that the chosen warps made in all.
 
-    history: History
-    omitted: int
-    stats: Stats | None
-    fault: KernelFault | None = None
+    `located` has, for each finding, the step of each of its sides, or None for a side that no excerpt has.
+    """
+
+    excerpts: Sequence[Excerpt]
+    steps: int
+    stats: Stats | None = None
+    located: Sequence[Sequence[WarpStep | None]] = ()
 
 
 def packed(data: dict[str, Any], words: bytes) -> str:
@@ -79,6 +73,7 @@ def static(explainer: Explainer, lines: Sequence[ExplainedInstruction]) -> dict[
             [clipped(safe(row), _LONGEST) for row in explainer.sources.stack(line.instruction.frames)] for line in lines
         ],
         "source": _source(explainer.sources, lines),
+        "noSource": _why_no_source(lines),
         "ranges": ranges,
         "pressure": [line.pressure("R") for line in lines],
     }
@@ -88,6 +83,13 @@ def _registers(analysis: Analysis, line: ExplainedInstruction) -> list[str]:
     """Return the registers that an instruction reads or writes, whether or not it names them."""
     usage = analysis.facts.usages[analysis.facts.code.index_at[line.address]]
     return [str(register) for register in members(usage.reads | usage.writes)]
+
+
+def _why_no_source(lines: Sequence[ExplainedInstruction]) -> str:
+    """Return what the source pane says if it has no source to show."""
+    if source := next((line.instruction.source for line in lines if line.instruction.source), None):
+        return safe(f"The source can't be shown, because `{source.file}` could not be read when this page was made.")
+    return "The source can't be shown, because this code has no line information: build it with `-lineinfo`."
 
 
 def _source(sources: Sources, lines: Sequence[ExplainedInstruction]) -> list[tuple[str, int, str, list[int]]]:
@@ -113,83 +115,18 @@ def _source(sources: Sources, lines: Sequence[ExplainedInstruction]) -> list[tup
     return found[:_MOST_SOURCE_LINES]
 
 
-def findings(found: Sequence[Finding], launch: Launch | None) -> list[dict[str, Any]]:
-    """Return the findings' data. `warp` is the key of the first warp that met a finding, if a run did."""
-    warps = (
-        launch.warp_of(each.block, each.thread) if launch and each.block and each.thread else None for each in found
-    )
+def findings(found: Sequence[Finding], recording: TracedRun | None) -> list[dict[str, Any]]:
+    """Return the findings' data, with the warp and the step of each side if the page has a trace."""
+    located = recording.located if recording else ()
     return [
-        {"kind": each.kind, "address": each.address, "related": each.related, "warp": warp and _key(*warp)}
-        for each, warp in zip(found, warps, strict=True)
+        {
+            "kind": each.kind,
+            "address": each.address,
+            "related": each.related,
+            "sides": [
+                {"address": side.address, "warp": key_of((side.block, side.warp)), "step": at and at.step}
+                for side, at in zip(each.sides, located[number] if located else (), strict=False)
+            ],
+        }
+        for number, each in enumerate(found)
     ]
-
-
-def _key(block: int, warp: int) -> str:
-    return f"{block}.{warp}"
-
-
-def _faulting_step(recording: TracedRun, warp: WarpName, alive: int) -> tuple[int, ...] | None:
-    """Make up the step at which a warp faulted, or return None if it did not.
-
-    That step never ended, so it was not recorded. Only its instruction and one of its lanes are known.
-    """
-    fault = recording.fault
-    launch = recording.history.launch
-    if not fault or recording.omitted or launch.warp_of(fault.block, fault.thread) != warp:
-        return None
-    lane = next(lane for lane in range(WARP_SIZE) if launch.thread_coordinates(warp[1], lane) == fault.thread)
-    return launch.executable.flow.code.index_at[fault.address], 1 << lane, 1 << lane, alive, 0
-
-
-def steps(recording: TracedRun) -> tuple[dict[str, Any], bytes, int]:
-    """Return the data of each warp's first steps, the words of the registers that they wrote, and their number."""
-    history = recording.history
-    launch = history.launch
-    decoder = history.decoder
-    pcs = history.entries["pc"][:MOST_STEPS]
-    sizes = np.array([32 * len(registers) for registers in decoder.writes])
-    end = int(np.searchsorted(np.cumsum(sizes[pcs]), _MOST_WORDS))
-    notes: dict[str, int] = {}
-    warps: list[dict[str, Any]] = []
-    words = [np.zeros(0, np.uint32)]
-    count = 0
-    for block, warp in history.warps:
-        moments = history.moments((block, warp))
-        rows = []
-        state = Outstanding(launch.executable.flow)
-        for step in map(history.__getitem__, moments[moments < end].tolist()):
-            state.issue(step.internal.pc)
-            boards = ", ".join(f"SB{board}" for board in state.scoreboards)
-            note = "; ".join(
-                filter(None, (trace.reconvergence(step), boards and f"outstanding: {boards}", trace.copies(state)))
-            )
-            rows.append(
-                [
-                    step.internal.pc,
-                    step.active,
-                    step.executed,
-                    step.alive,
-                    step.taken,
-                    notes.setdefault(note, len(notes)),
-                ]
-            )
-            words += [values for register, values in step.internal.registers.items() if is_shown(register)]
-        count += len(rows)
-        last = _faulting_step(recording, (block, warp), rows[-1][3]) if rows and len(rows) == len(moments) else None
-        if last and recording.fault:
-            rows.append(
-                [*last, notes.setdefault(safe(f"{recording.fault}. Only the lane that faulted is marked."), len(notes))]
-            )
-        if rows:
-            lanes = min(launch.threads - WARP_SIZE * warp, WARP_SIZE)
-            name = f"block {block}, warp {warp}" + (" (faults)" if last else "")
-            warps.append({"key": _key(block, warp), "name": name, "lanes": lanes, "steps": rows, "faults": bool(last)})
-    code = {
-        pc: [
-            decoder.instructions[pc].address,
-            safe(decoder.instructions[pc].text),
-            [str(r) for r in decoder.writes[pc] if is_shown(r)],
-        ]
-        for pc in {step[0] for warp in warps for step in warp["steps"]}
-    }
-    return {"warps": warps, "code": code, "notes": list(notes)}, np.concatenate(words).tobytes(), count

@@ -17,8 +17,8 @@ class Graph {
     return this.blocks[this.ends.findIndex(([first, last]) => first <= address && address <= last)];
   }
 
-  show({ row }) {
-    const block = this.blockOf(row);
+  show({ row, absent }) {
+    const block = absent === undefined ? this.blockOf(row) : undefined;
     this.marks.set(block ? [block] : []);
     this.stop?.setAttribute("tabindex", "-1");
     this.stop = block ?? this.blocks[0];

@@ -3,7 +3,7 @@ const GUTTER = 116, RANGE_ROW = 13, RANGE_TOP = 72, RANGE_LEFT = 46;
 // The listing, with the arrows for its dependencies, and the chart of live ranges.
 class Listing {
   constructor(data, router) {
-    Object.assign(this, { data, pane: byId("listing"), producers: new Marks("producer"), chosen: 0 });
+    Object.assign(this, { data, pane: byId("listing"), producers: new Marks("producer"), chosen: 0, scale: 1 });
     const lines = [...this.pane.querySelectorAll(".chunk > div")];
     this.rows = lines.filter((line) => line.id);
     this.heights = lines.flatMap((line, i) => (line.id ? [ROW * i + 1.5 * ROW] : []));
@@ -16,13 +16,17 @@ class Listing {
       const share = (event.offsetX - RANGE_LEFT) / (event.target.clientWidth - RANGE_LEFT);
       router.jump({ row: Math.min(Math.max(Math.floor(share * this.rows.length), 0), this.rows.length - 1) }, "Listing");
     };
-    this.drawWaits();
+  }
+
+  // Convert a position in the gutter, which is narrower on a phone, to pixels.
+  x(position) {
+    return Math.round(position * this.scale);
   }
 
   // Return the SVG path of an arrow between two rows, which runs down the gutter at `x`.
   arrow(from, to, x, kind) {
     const [start, end] = [this.heights[from] + 3, this.heights[to] - 3];
-    return `<path class="${kind}" d="M${GUTTER} ${start}H${x}V${end}H${GUTTER}"/>`;
+    return `<path class="${kind}" d="M${this.x(GUTTER)} ${start}H${this.x(x)}V${end}H${this.x(GUTTER)}"/>`;
   }
 
   // Draw an arrow from each operation to its wait, in its scoreboard's column, and one for each hazard.
@@ -33,26 +37,39 @@ class Listing {
         if (by === "none") shapes.add(this.arrow(producer, row, 6, by));
         if (board === null || waiter === null) continue;
         shapes.add(this.arrow(producer, waiter, 18 + 11 * board, by));
-        shapes.add(`<text x="${18 + 11 * board}" y="${this.heights[waiter]}">${board}</text>`);
+        shapes.add(`<text x="${this.x(18 + 11 * board)}" y="${this.heights[waiter]}">${board}</text>`);
       }
     });
     byId("arrows").firstChild.innerHTML = [...shapes].sort().join("");
   }
 
-  show({ row }) {
+  show({ row, absent }) {
     this.rows[this.chosen].removeAttribute("aria-selected");
     this.chosen = row;
-    this.rows[row].setAttribute("aria-selected", "true");
-    this.pane.setAttribute("aria-activedescendant", this.rows[row].id);
-    const producers = [...new Set(this.data.depends[row].map(([producer]) => producer))].sort((a, b) => b - a);
-    this.producers.set(producers.map((other) => this.rows[other]));
-    const arrows = producers.map((producer, i) => this.arrow(producer, row, 102 - 5 * (i % 5), "chosen"));
-    byId("arrows").lastChild.innerHTML = arrows.join("");
-    reveal(this.pane, this.heights[row]);
+    this.isAbsent = absent !== undefined;
+    if (this.isAbsent) this.pane.removeAttribute("aria-activedescendant");
+    else {
+      this.rows[row].setAttribute("aria-selected", "true");
+      this.pane.setAttribute("aria-activedescendant", this.rows[row].id);
+      reveal(this.pane, this.heights[row]);
+    }
+    this.drawProducers();
   }
 
-  // Draw the register pressure and the live ranges.
+  // Mark the instructions that the selected one depends on, with an arrow from each.
+  drawProducers() {
+    const depends = this.isAbsent ? [] : this.data.depends[this.chosen];
+    const producers = [...new Set(depends.map(([producer]) => producer))].sort((a, b) => b - a);
+    this.producers.set(producers.map((other) => this.rows[other]));
+    const arrows = producers.map((producer, i) => this.arrow(producer, this.chosen, 102 - 5 * (i % 5), "chosen"));
+    byId("arrows").lastChild.innerHTML = arrows.join("");
+  }
+
+  // Draw the arrows, the register pressure and the live ranges.
   draw() {
+    this.scale = ((byId("arrows").getBoundingClientRect().width || GUTTER + 4) - 4) / GUTTER;
+    this.drawWaits();
+    this.drawProducers();
     const { ranges, pressure, addresses } = this.data, names = Object.keys(ranges);
     const { width, box, label } = surface(byId("ranges"), RANGE_TOP + RANGE_ROW * names.length + 6);
     const unit = (width - RANGE_LEFT - 4) / addresses.length, x = (row) => RANGE_LEFT + unit * row;

@@ -1,11 +1,12 @@
-"""Draw a launch's position under the roofs of DRAM bandwidth and of arithmetic. Both axes are logarithmic."""
+"""Draw a launch's position under the roofs of DRAM bandwidth and of arithmetic. Both axes are logarithmic.
+
+Horizontal positions are percentages, so the picture narrows on a phone while its labels keep their size.
+"""
 
 import math
 
 from warplens.timing.roofline import Roofline
 
-_LEFT = 70
-_WIDTH = 480
 _HEIGHT = 200
 _TOP = 22
 
@@ -23,23 +24,26 @@ def svg(roofline: Roofline) -> str:
     bottom = math.floor(min(rate, roof - ridge + left))
 
     def x(power: float) -> str:
-        return f"{_LEFT + _WIDTH * (power - left) / (right - left):.0f}"
+        return f"{(power - left) / (right - left):.1%}"
 
-    def y(power: float) -> str:
-        return f"{_TOP + _HEIGHT * (roof - power) / (roof - bottom):.0f}"
+    def y(power: float) -> int:
+        return round(_TOP + _HEIGHT * (roof - power) / (roof - bottom))
 
-    base = _TOP + _HEIGHT
+    def line(kind: str, start: tuple[float, float], end: tuple[float, float]) -> str:
+        return f'<line class="{kind}" x1="{x(start[0])}" y1="{y(start[1])}" x2="{x(end[0])}" y2="{y(end[1])}"/>'
+
+    base = y(bottom)
+    columns = range(left, right + 1, 1 + (right - left) // 7)
+    rows = range(bottom, math.floor(roof) + 1)
     parts = [
-        f'<g fill="none" stroke="currentColor"><path opacity=".4" d="M{_LEFT} {_TOP}V{base}h{_WIDTH}"/>',
-        f'<path stroke-width="2" d="M{_LEFT} {y(roof - ridge + left)}L{x(ridge)} {_TOP}H{x(right)}"/></g>',
+        line("axis", (left, roof), (left, bottom)) + line("axis", (left, bottom), (right, bottom)),
+        line("roof", (left, roof - ridge + left), (ridge, roof)) + line("roof", (ridge, roof), (right, roof)),
         f'<circle cx="{x(intensity)}" cy="{y(rate)}" r="5"><title>This launch</title></circle>',
-        *(f'<text x="{x(n)}" y="{base + 14}" text-anchor="middle">{10.0**n:g}</text>' for n in range(left, right + 1)),
-        *(
-            f'<text x="{_LEFT - 6}" y="{y(n)}" dy="4" text-anchor="end">{10.0**n:g}</text>'
-            for n in range(bottom, math.floor(roof) + 1)
-        ),
-        '<text x="4" y="11">GFLOP/s</text>',
-        f'<text x="{_LEFT + _WIDTH // 2}" y="{base + 30}" text-anchor="middle">FLOP for each byte of DRAM</text>',
+        *(f'<text x="{x(n)}" y="{base + 16}" text-anchor="middle">{10.0**n:g}</text>' for n in columns),
+        *(f'<text x="-6" y="{y(n)}" dy="4" text-anchor="end">{10.0**n:g}</text>' for n in rows),
+        '<text x="-52" y="11">GFLOP/s</text>',
+        f'<text x="50%" y="{base + 34}" text-anchor="middle">FLOP for each byte of DRAM</text>',
     ]
-    size = f'viewBox="0 0 {_LEFT + _WIDTH + 30} {base + 36}" width="{_LEFT + _WIDTH + 30}" style="max-width:100%"'
-    return f'<svg role="img" aria-label="Roofline" {size} fill="currentColor" font-size="11">{"".join(parts)}</svg>'
+    return (
+        f'<div class="roofline"><svg role="img" aria-label="Roofline" height="{base + 40}">{"".join(parts)}</svg></div>'
+    )

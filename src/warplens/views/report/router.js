@@ -1,7 +1,9 @@
 const URL_INTERVAL_MS = 70;  // Browsers block a page that changes its URL more often.
 
-// Holds the selection, or *place*, that all panes show: a row of the listing, a warp, and the step of that warp which
-// executes the row, or null if none does. The URL mirrors it, except in a notebook's frame, which has no URL.
+// Holds the selection, or *place*, that all panes show: a row of the listing, a warp's excerpt, and the step of that
+// excerpt which executes the row, or null if none does. If the instruction is in a part of the listing that the page
+// leaves out, `absent` is its address. The URL mirrors the place and the section that is in view, except in a notebook's
+// frame, which has no URL.
 class Router {
   constructor(data, words) {
     this.data = data;
@@ -14,32 +16,42 @@ class Router {
     this.hasUrl = location.protocol !== "about:";
   }
 
+  get address() {
+    return this.place.absent ?? this.data.addresses[this.place.row];
+  }
+
+  // Return the change of place that selects the instruction at an address.
+  atAddress(address) {
+    const row = this.data.addresses.indexOf(address);
+    return row < 0 ? { absent: address } : { row, absent: undefined };
+  }
+
   // Complete a change of place. A new step decides the row. A new row or warp gets the nearest step that executes the
-  // row.
+  // row, unless the change says that its step `isUnrecorded`.
   resolve(change) {
-    const old = this.place, place = { row: old.row, warp: old.warp, step: null, query: old.query, ...change };
-    if (!this.timeline) return place;
-    const { warps } = this.timeline, rowOf = () => this.data.addresses.indexOf(warps[place.warp].steps[place.step].address);
-    if (place.step === null) {
-      const near = Math.min(old.step ?? 0, warps[place.warp].steps.length - 1);
-      place.step = this.timeline.nearest(place.warp, this.data.addresses[place.row], near);
-    } else if (rowOf() >= 0) place.row = rowOf();
-    return place;
+    const old = this.place, absent = "row" in change ? undefined : old.absent;
+    const place = { row: old.row, absent, warp: old.warp, step: null, query: old.query, ...change };
+    if (!this.timeline || place.isUnrecorded) return place;
+    const { steps } = this.timeline.warps[place.warp];
+    if (place.step !== null) return { ...place, ...this.atAddress(steps[place.step].address) };
+    const near = Math.min(old.step ?? 0, steps.length - 1);
+    return { ...place, step: this.timeline.nearest(place.warp, place.absent ?? this.data.addresses[place.row], near) };
   }
 
   show(change) {
     this.place = this.resolve(change);
     for (const pane of this.panes) pane.show(this.place);
-    const address = this.data.addresses[this.place.row];
-    this.findingMarks.set(this.data.findings.flatMap((each, n) => (each.address === address ? [byId(`finding${n}`)] : [])));
+    const isHere = ({ address, sides }) => [address, ...sides.map((side) => side.address)].includes(this.address);
+    this.findingMarks.set(this.data.findings.flatMap((each, n) => (isHere(each) ? [byId(`finding${n}`)] : [])));
   }
 
   get hash() {
-    const { row, warp, step, query } = this.place, fields = new URLSearchParams({ at: hex(this.data.addresses[row]) });
-    if (this.timeline) fields.set("warp", this.timeline.warps[warp].key);
-    if (step !== null) fields.set("step", step + 1);
+    const { step, query, isUnrecorded, finding, side } = this.place, warp = this.timeline?.warps[this.place.warp];
+    const fields = new URLSearchParams(isUnrecorded ? { finding, side } : { at: hex(this.address) });
+    if (warp && !isUnrecorded) fields.set("warp", warp.key);
+    if (step !== null) fields.set("step", warp.first + step + 1);
     if (query) fields.set("q", query);
-    if (this.section) fields.set("in", this.section);
+    fields.set("in", this.section ?? "top");
     return `#${fields}`;
   }
 
@@ -47,50 +59,67 @@ class Router {
   // name is a section, or an instruction as in #a70.
   parse(hash) {
     const fields = new URLSearchParams(hash.slice(1)), [name] = fields.keys();
-    const finding = fields.has("finding") && this.data.findings[fields.get("finding")];
-    if (finding?.kind) return [this.atFinding(+fields.get("finding")), "Listing"];
-    const row = this.data.addresses.indexOf(parseInt(fields.get("at") ?? /^a([0-9a-f]+)$/.exec(name)?.[1], 16));
-    const warps = this.timeline?.warps ?? [], warp = warps.findIndex(({ key }) => key === fields.get("warp"));
-    const step = fields.get("step") - 1, change = {};
-    if (row >= 0) change.row = row;
-    if (warp >= 0) change.warp = warp;
-    if (warps[warp]?.steps[step]) change.step = step;
-    const section = [fields.get("in"), name].find((id) => id && byId(id)?.matches("section, .finding"));
-    return [{ ...change, ...(fields.has("q") ? { query: fields.get("q") } : {}) }, section ?? (row >= 0 ? "Listing" : undefined)];
+    const section = [fields.get("in"), name].find((id) => id && byId(id)?.matches("header, section, .finding"));
+    const change = fields.has("q") ? { query: fields.get("q") } : {};
+    if (fields.has("finding") && this.data.findings[fields.get("finding")]?.kind) {
+      return [{ ...change, ...this.atFinding(+fields.get("finding"), +fields.get("side") || 0) }, section ?? "Listing"];
+    }
+    const address = parseInt(fields.get("at") ?? /^a([0-9a-f]+)$/.exec(name)?.[1], 16);
+    Object.assign(change, address >= 0 && this.atAddress(address), this.timeline?.find(fields.get("warp"), fields.get("step") - 1));
+    return [change, section ?? (address >= 0 ? "Listing" : undefined)];
   }
 
-  // Return the place of a finding, with a step of the warp that met it if that was recorded.
-  atFinding(finding) {
-    const { address, warp: key } = this.data.findings[finding], row = this.data.addresses.indexOf(address);
-    const warps = this.timeline?.warps ?? [], warp = warps.findIndex((each) => each.key === key);
-    const step = warp < 0 ? null : this.timeline.nearest(warp, address, warps[warp].faults ? warps[warp].steps.length - 1 : 0);
-    return { finding, ...(row < 0 ? {} : { row }), ...(step === null ? {} : { warp, step }) };
+  // Return the place of one side of a finding: the very step, if a run has met the finding.
+  atFinding(finding, side = 0) {
+    const { address, sides } = this.data.findings[finding], chosen = sides[side];
+    if (!chosen) return { finding, ...this.atAddress(address) };
+    const found = chosen.step === null ? {} : this.timeline.find(chosen.warp, chosen.step);
+    return { finding, side, ...this.atAddress(chosen.address), ...("step" in found ? found : { isUnrecorded: true }) };
   }
 
   // Change the place without adding to the browser's history.
   move(change) {
     this.show(change);
-    if (this.timer) this.isStale = true;
-    else this.updateUrl();
+    this.updateUrlSoon();
   }
 
   // Write the place to the URL, at most once in URL_INTERVAL_MS.
-  updateUrl() {
-    this.isStale = false;
-    if (this.hasUrl) history.replaceState(null, "", this.hash);
+  updateUrlSoon() {
+    this.isStale = Boolean(this.timer);
+    if (this.isStale) return;
+    this.updateUrl();
     this.timer = setTimeout(() => {
       this.timer = null;
-      if (this.isStale) this.updateUrl();
+      if (this.isStale) this.updateUrlSoon();
     }, URL_INTERVAL_MS);
   }
 
-  // Change the place as a new entry in the browser's history, and optionally scroll to a section.
-  jump(change, section) {
-    if (this.isStale) this.updateUrl();
-    this.section = section ?? this.section;
+  updateUrl() {
+    this.isStale = false;
+    if (this.hasUrl) history.replaceState({ scrollY, innerWidth }, "", this.hash);
+  }
+
+  // Change the place as a new entry in the browser's history, and optionally scroll to a section. Back then returns to
+  // what is in view now.
+  jump(change, section, scroll = () => this.enter(section)) {
+    this.followReader();
+    this.updateUrl();
     this.show(change);
-    if (this.hasUrl && location.hash !== this.hash) history.pushState(null, "", this.hash);
-    if (section) this.enter(section);
+    if (section) {
+      this.section = section;
+      scroll();
+    }
+    if (this.hasUrl && location.hash !== this.hash) history.pushState({ scrollY, innerWidth }, "", this.hash);
+  }
+
+  // Take the section that the reader has scrolled to as the current one. One that is still well in view stays so.
+  followReader() {
+    const top = byId("tools").getBoundingClientRect().bottom, line = top + (innerHeight - top) / 3;
+    const box = this.section && byId(this.section).getBoundingClientRect();
+    const shown = box ? Math.min(box.bottom, innerHeight) - Math.max(box.top, top) : 0;
+    if (shown > 0 && shown >= Math.min(box.height, innerHeight - top) / 2) return;
+    const sections = [...document.querySelectorAll("section")];
+    this.section = scrollY ? sections.findLast((each) => each.getBoundingClientRect().top <= line)?.id : undefined;
   }
 
   // Scroll to a section, and focus its pane.
@@ -102,28 +131,33 @@ class Router {
 
   // Go to the place in the URL. If it has none, go to the fault if there was one, or else to the first finding.
   restore() {
-    const [change, section] = this.parse(this.hasUrl ? location.hash : ""), { findings } = this.data;
+    const [change, section] = this.parse(this.hasUrl ? location.hash : ""), { findings } = this.data, saved = history.state;
     const faulted = this.timeline?.warps.findIndex(({ faults }) => faults) ?? -1;
     const atFault = faulted < 0 ? null : { warp: faulted, step: this.timeline.warps[faulted].steps.length - 1 };
     const start = atFault ?? (findings.length ? this.atFinding(0) : {});
     this.place = { row: 0, warp: 0, step: null, query: "" };
-    this.section = section;
+    this.section = section === "top" ? undefined : section;
     this.isStale = false;
-    this.show("row" in change || "step" in change ? change : { ...start, ...change });
-    if (section) this.enter(section);
+    this.show("absent" in change || "step" in change ? change : { ...start, ...change });
+    this.draw();
+    if (this.section) this.enter(section);
+    if (saved?.innerWidth === innerWidth) scrollTo(0, saved.scrollY);
+    else if (section === "top") scrollTo(0, 0);
   }
 
   nextFinding() {
-    const { findings, addresses } = this.data, address = addresses[this.place.row];
-    const here = this.place.finding ?? findings.findIndex((each) => each.address === address);
-    const later = Math.max(findings.findIndex((each) => each.address > address), 0);
-    this.jump(this.atFinding(here >= 0 ? (here + 1) % findings.length : later));
+    const { findings } = this.data, here = this.place.finding ?? findings.findIndex((each) => each.address === this.address);
+    const later = Math.max(findings.findIndex((each) => each.address > this.address), 0);
+    this.jump(this.atFinding(here >= 0 ? (here + 1) % findings.length : later), "Listing", () => this.revealRow());
+  }
+
+  // Scroll the page as little as brings the listing's selected row into view.
+  revealRow() {
     byId("listing").scrollIntoView({ block: "nearest" });
   }
 
   nextDivergence() {
-    this.jump(this.timeline.nextDivergence(this.place));
-    byId("Lanes-by-time").scrollIntoView({ block: "nearest" });
+    this.jump(this.timeline.nextDivergence(this.place), "Lanes-by-time", () => byId("Lanes-by-time").scrollIntoView());
   }
 
   draw() {
@@ -131,21 +165,42 @@ class Router {
   }
 }
 
-unpack().then(([data, words]) => {
-  const router = new Router(data, words), root = document.documentElement, system = matchMedia("(prefers-color-scheme: dark)");
-  history.scrollRestoration = "manual";
-  router.restore();
-  onpopstate = () => router.restore();
+// Let the button switch the theme, and remember the choice where the browser allows that. A notebook's frame does not.
+function setUpTheme(router) {
+  const { style } = document.documentElement, system = matchMedia("(prefers-color-scheme: dark)");
+  const stored = (use) => {
+    try {
+      return use(localStorage);
+    } catch {
+      return null;
+    }
+  };
+  style.colorScheme = stored((storage) => storage.getItem("warplens-theme")) ?? "";
   byId("theme").onclick = () => {
-    root.style.colorScheme = (root.style.colorScheme || (system.matches ? "dark" : "light")) === "dark" ? "light" : "dark";
+    style.colorScheme = (style.colorScheme || (system.matches ? "dark" : "light")) === "dark" ? "light" : "dark";
+    stored((storage) => storage.setItem("warplens-theme", style.colorScheme));
     router.draw();
   };
   system.onchange = () => router.draw();
+}
+
+unpack().then(([data, words]) => {
+  const router = new Router(data, words), root = document.documentElement;
+  const measureTools = () => root.style.setProperty("--tools", `${byId("tools").offsetHeight}px`);
+  history.scrollRestoration = "manual";
+  setUpTheme(router);
+  measureTools();
+  router.restore();
+  onpopstate = () => router.restore();
+  onscroll = () => {
+    router.followReader();
+    router.updateUrlSoon();
+  };
   let width = byId("ranges").clientWidth;
   new ResizeObserver(() => {
     if (width === byId("ranges").clientWidth) return;
     width = byId("ranges").clientWidth;
-    requestAnimationFrame(() => router.draw());
+    requestAnimationFrame(() => (measureTools(), router.draw()));
   }).observe(document.body);
   Object.assign(byId("next-finding"), { disabled: !data.findings.length, onclick: () => router.nextFinding() });
   const diverges = router.timeline?.nextDivergence(router.place);
@@ -155,10 +210,9 @@ unpack().then(([data, words]) => {
     const hash = event.target.closest("a")?.getAttribute("href");
     if (!hash || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
-    const [change, section] = router.parse(hash), { row, warp, step } = router.place;
-    router.jump(Object.keys(change).length ? change : { row, warp, step }, section);
-    if (!event.target.isConnected && !section) byId("why").querySelector(".links a:last-child")?.focus();
+    const [change, section] = router.parse(hash);
+    router.jump(Object.keys(change).length ? change : router.place, section);
+    if (!event.target.isConnected && !section) byId("why").querySelector(".links a:last-child")?.focus({ preventScroll: true });
   });
-  router.draw();
   root.dataset.ready = "true";
 });

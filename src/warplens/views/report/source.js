@@ -4,7 +4,10 @@ const SOURCE_CHUNK = 32;
 class Source {
   constructor(data, listing, router) {
     Object.assign(this, { listing, pane: byId("source"), sameLine: new Marks("kin"), callers: new Marks("caller") });
-    this.pane.hidden = !data.source.length;
+    if (!data.source.length) {
+      this.pane.append(prose(data.noSource));
+      Object.assign(this.pane, { role: "note", tabIndex: -1 });
+    }
     this.lines = [];
     this.linesOf = data.addresses.map(() => []);
     const elements = [];
@@ -31,7 +34,7 @@ class Source {
       const id = event.target.closest(".code")?.id;
       if (id) router.jump(this.placeOf(+id.slice("line".length)));
     };
-    onMoveKeys(this.pane, () => this.chosen ?? -1, this.lines.length, (line) => router.move(this.placeOf(line)));
+    if (this.lines.length) onMoveKeys(this.pane, () => this.chosen ?? -1, this.lines.length, (line) => router.move(this.placeOf(line)));
   }
 
   // Return the place of a line's first instruction, or of its next one if the line is already selected.
@@ -41,12 +44,13 @@ class Source {
     return { row: next ?? rows[0], line };
   }
 
-  show({ row, line }) {
+  show({ row, line, absent }) {
+    const lines = absent === undefined ? this.linesOf[row] : [];
     const isOwn = (other) => this.stacks[row][0]?.split("  ")[0] === this.lines[other].name;
     this.lines[this.chosen]?.line.removeAttribute("aria-selected");
-    this.chosen = line ?? this.linesOf[row].find(isOwn);
+    this.chosen = line ?? lines.find(isOwn);
     const chosen = this.lines[this.chosen];
-    this.callers.set(this.linesOf[row].map((other) => this.lines[other].line));
+    this.callers.set(lines.map((other) => this.lines[other].line));
     this.sameLine.set((chosen?.rows ?? []).map((other) => this.listing.rows[other]));
     if (!chosen) return this.pane.removeAttribute("aria-activedescendant");
     chosen.line.setAttribute("aria-selected", "true");

@@ -27,13 +27,16 @@ function formatted(name, words, lanes, format) {
   return Array.from(shown, { float: exactFloat, int: (word) => String(word | 0), hex: (word) => `0x${hex(word)}` }[chosen]);
 }
 
-// The chart of one warp's lanes over time, and the table of its registers at the selected step.
+// The chart of one warp's lanes over time, and the table of its registers at the selected step. Each of `warps` is an
+// excerpt of a warp's steps: `first` counts the steps before it, and `initial` names the registers that those wrote.
 class Timeline {
   constructor(trace, words, router) {
     Object.assign(this, { warps: trace.warps, words, scrubber: byId("scrubber") });
     let position = 0;
     for (const warp of trace.warps) {
       const end = warp.steps.length - warp.faults;
+      warp.before = { writes: warp.initial, start: position };
+      position += warp.initial.reduce((sum, name) => sum + wordsOf(name), 0);
       warp.steps = warp.steps.map(([pc, active, executed, alive, taken, note], number) => {
         const [address, text, registers] = trace.code[pc], writes = number < end ? registers : [], start = position;
         position += writes.reduce((sum, name) => sum + wordsOf(name), 0);
@@ -53,6 +56,14 @@ class Timeline {
 
   get warp() {
     return this.warps[this.place.warp];
+  }
+
+  // Return the place of a warp's step, which is counted from the warp's first. Leave out what the page does not have.
+  find(key, step) {
+    const holding = this.warps.findIndex((warp) => warp.key === key && warp.steps[step - warp.first]);
+    if (holding >= 0) return { warp: holding, step: step - this.warps[holding].first };
+    const warp = this.warps.findIndex((each) => each.key === key);
+    return warp < 0 ? {} : { warp };
   }
 
   // Return the step nearest to `near` at which a warp executes the instruction at `address`, or null.
@@ -94,18 +105,21 @@ class Timeline {
   show(place) {
     const isOtherWarp = place.warp !== this.place?.warp, now = place.step;
     this.place = place;
-    const { steps } = this.warp, step = steps[now];
+    const { steps, first, isCut } = this.warp, step = steps[now];
     byId("warp").selectedIndex = place.warp;
     this.scrubber.max = steps.length - 1;
     if (isOtherWarp) this.draw();
     else this.drawLanes(now);
     byId("values").hidden = !step;
-    if (!step) return byId("step").replaceChildren("This warp does not run the chosen instruction in the recorded steps.");
+    const missing = place.isUnrecorded ? "This finding came too late in its warp to be recorded." : "This warp does not run the chosen instruction in the recorded steps.";
+    if (!step) return byId("step").replaceChildren(missing);
     this.scrubber.value = now;
     const masks = `active 0x${hex(step.active, 8)}, executed 0x${hex(step.executed, 8)}`;
-    const said = `Step ${now + 1} of ${steps.length}: \`${hex(step.address, 4)}  ${step.text}\`, ${masks} `;
+    const said = `Step ${first + now + 1} of ${first + steps.length}${isCut ? " or more" : ""}: \`${hex(step.address, 4)}  ${step.text}\`, ${masks} `;
     const toListing = link("In the listing", "#Listing");
-    byId("step").replaceChildren(...prose(said).childNodes, toListing, element("br"), element("span", step.note, "dim"));
+    const divergence = element("span", "", "divergence");
+    divergence.append(...describeDivergence(this.warp, now));
+    byId("step").replaceChildren(...prose(said).childNodes, toListing, divergence, element("span", step.note, "dim"));
     this.scrubber.setAttribute("aria-valuetext", said);
     this.showRegisters(now);
   }
@@ -137,7 +151,7 @@ class Timeline {
   // Fill the table with each register's latest value. Those that this step wrote come first.
   showRegisters(now) {
     const { steps, lanes } = this.warp, step = steps[now], values = new Map();
-    for (const { writes, start } of steps.slice(0, now + 1)) {
+    for (const { writes, start } of [this.warp.before, ...steps.slice(0, now + 1)]) {
       writes.reduce((at, name) => (values.set(name, at), at + wordsOf(name)), start);
     }
     const order = (name) => (step.writes.includes(name) ? 0 : "RPCUB".indexOf(name[0]) + 1) + name;
