@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +11,11 @@ import pytest
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("warplens")
     group.addoption("--warplens", action="store_true", help="Run CUDA on warplens, and fail tests that have findings.")
-    group.addoption("--warplens-arch", default="sm_90a", metavar="ARCH", help="The GPU to stand in for.")
+    group.addoption("--warplens-arch", metavar="ARCH", help="The architecture to stand in for; sm_90a by default.")
+    group.addoption("--warplens-gpu", metavar="NAME", help="The GPU to stand in for, such as h200.")
+    group.addoption("--warplens-time", action="store_true", help="Give timers predicted time, and print a profile.")
+    group.addoption("--warplens-json", type=Path, metavar="FILE", help="Save the findings and the times.")
+    group.addoption("--warplens-perfetto", type=Path, metavar="FILE", help="With --warplens-time, save the timeline.")
     group.addoption("--warplens-suppress", action="append", default=[], metavar="RULE", help="Leave out a finding.")
     group.addoption("--warplens-devices", type=int, default=1, metavar="N", help="How many GPUs there are.")
     group.addoption("--warplens-all-configs", action="store_true", help="Run all that Triton's autotuner would try.")
@@ -24,7 +29,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if not options.warplens:
         return
     from warplens import Error
-    from warplens.dropin import in_process, session
+    from warplens.dropin import gpu_choice, in_process, results, session
 
     if not 1 <= options.warplens_devices <= session.MAX_DEVICES:
         raise pytest.UsageError(f"--warplens-devices: expected a number from 1 to {session.MAX_DEVICES}")
@@ -33,19 +38,23 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     outer_log = session.settings_in_environment().log if session.VARIABLE in os.environ else None
     # A watched launch that is small is kept anyway, so that its findings come with a command that debugs them.
     failures = None if options.warplens_unwatched else ""
+    usual_autotuning = session.Autotuning.PREDICTED if options.warplens_time else session.Autotuning.FIRST
     settings_in = functools.partial(
         session.Settings,
-        arch=options.warplens_arch,
+        gpu=options.warplens_gpu,
+        time=options.warplens_time,
         check=not options.warplens_unwatched,
         suppress=tuple(options.warplens_suppress),
         failures=os.path.abspath(options.warplens_save_failures) if options.warplens_save_failures else failures,
         devices=options.warplens_devices,
-        autotuning=session.Autotuning.ALL if options.warplens_all_configs else session.Autotuning.FIRST,
+        autotuning=session.Autotuning.ALL if options.warplens_all_configs else usual_autotuning,
     )
     try:
-        settings = in_process.start(settings_in)
+        files = results.ResultFiles.checked(options.warplens_json, options.warplens_perfetto, options.warplens_time)
+        arch = gpu_choice.arch_for(options.warplens_arch, options.warplens_gpu)
+        settings = in_process.start(functools.partial(settings_in, arch=arch))
     except Error as error:
         raise pytest.UsageError(f"--warplens: {error}") from None
     from pytest_warplens.watching import Watcher
 
-    early_config.pluginmanager.register(Watcher(settings, outer_log))
+    early_config.pluginmanager.register(Watcher(settings, outer_log, files))

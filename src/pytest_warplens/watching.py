@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from warplens.dropin import descendants, entry, session
+from warplens.dropin import descendants, entry, results, session, summary
 from warplens.dropin.host import program_threads, shutdown, signal_handlers
 from warplens.dropin.serving import like_a_call
 from warplens.views.terminal import counted
@@ -27,13 +27,16 @@ _Phase = Generator[None, object, object]
 class Watcher:
     """The plugin's hooks. `outer_log` is the log of the session that this process was started in, if there is one."""
 
-    def __init__(self, settings: session.Settings, outer_log: Path | None) -> None:
+    def __init__(self, settings: session.Settings, outer_log: Path | None, files: results.ResultFiles) -> None:
+        self._files = files
         self._settings = settings
         self._outer_log = outer_log
         self._log = settings.log.open("rb")
         self._process = os.getpid()
         self._launches = 0
         self._blind_spots: list[str] = []
+        self._results: list[dict[str, Any]] = []
+        """The entries that the profile and the result files are made from."""
         self._activity: list[dict[str, Any]] = []
         """The entries that say when the streams of other processes were busy."""
         self._unassigned: list[str] = []
@@ -54,6 +57,8 @@ class Watcher:
 
     def _read_log(self) -> None:
         entries = session.new_entries(self._log)
+        if self._settings.time or self._files.results:
+            self._results += filter(results.needs, entries)
         self._launches += sum("watched" in each for each in entries)
         self._blind_spots += (each["blind_spot"] for each in entries if "blind_spot" in each)
         self._activity += (each for each in entries if each.get("process", self._process) != self._process)
@@ -118,13 +123,13 @@ class Watcher:
         if self._unassigned:
             texts = list(dict.fromkeys(self._unassigned))
             self._unassigned.clear()
-            summary = "\n".join(texts)
+            found = "\n".join(texts)
             add_section = getattr(report.longrepr, "addsection", None)
             if report.failed and add_section:
-                add_section("warplens found", summary)
+                add_section("warplens found", found)
             else:
                 earlier = f"{report.longrepr}\n" if report.failed else ""
-                report.longrepr = f"{earlier}warplens found:\n{summary}"
+                report.longrepr = f"{earlier}warplens found:\n{found}"
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
             vars(report)["warplens_findings"] = texts
@@ -140,10 +145,11 @@ class Watcher:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         """Each worker of pytest-xdist has a GPU and a log of its own."""
-        launches, blind_spots, findings = getattr(node, "workeroutput", {}).get("warplens", (0, [], []))
+        launches, blind_spots, findings, entries = getattr(node, "workeroutput", {}).get("warplens", (0, [], [], []))
         self._launches += launches
         self._blind_spots += blind_spots
         self._findings += findings
+        self._results += entries
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -155,13 +161,17 @@ class Watcher:
         self._capture = lambda: None
         self._unassigned.clear()
         if (output := getattr(session.config, "workeroutput", None)) is not None:
-            output["warplens"] = self._launches, self._blind_spots, list(dict.fromkeys(self._findings))
+            output["warplens"] = self._launches, self._blind_spots, list(dict.fromkeys(self._findings)), self._results
             if self._outer_log:  # The controller reads what this worker finds while it shuts down.
                 self._settings.log.unlink()
                 self._settings.log.symlink_to(self._outer_log)
+        else:
+            self._files.save(self._settings, self._results, int(self._exit_status))
 
     def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
         """Tests that pass without a launch have had nothing checked, so the summary says that."""
+        for line in summary.profile(self._results, self._settings) if self._settings.time else ():
+            terminalreporter.line(line)
         if self._settings.check:
             watched = f"watched {counted(self._launches, 'launch')}" if self._launches else _NO_LAUNCH
             terminalreporter.line(f"warplens: {watched}", yellow=not self._launches)

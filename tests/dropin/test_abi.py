@@ -13,14 +13,15 @@ from warplens.dropin import abi, calls, capture_rules, interfaces
 from warplens.dropin.abi import flags, libraries
 from warplens.dropin.model.streams import Stream
 
-for _symbol in ("cublasCreate", "cufftCreate"):
+for _symbol in ("cublasCreate", "cufftCreate", "cuptiSubscribe"):
     interfaces.define_for(_symbol)
 
 
 def test_every_structure_has_its_declared_size():
     """One with bit fields or its own alignment would not, and none of those is used."""
     wrong = {name for name, (_, size, *_) in abi.STRUCTURES.items() if ctypes.sizeof(abi.ctype(name)) != size}
-    assert wrong <= {"CUtensorMap_st"}
+    of_cupti = {"CUpti_Activity", "CUpti_ActivityKernel10.cacheConfig.config", "CUpti_ActivityPCSamplingConfig"}
+    assert wrong <= {"CUtensorMap_st", *of_cupti}
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")

@@ -164,15 +164,10 @@ def test_a_profile_by_kernel(execute, built):
     done = execute("--time", built("thrust"))
     title, *rows = done.stderr.splitlines()
     assert done.stdout == "sorted 1, sum 4999950000, scan 1249975000\n" and "predicted µs" in title
-    assert sum(float(row.split("%")[0]) for row in rows) == pytest.approx(100, abs=0.5) and "Onesweep" in rows[0]
-    assert "no timing model for sm_120" in execute("--time", "--arch", "sm_120", "true").stderr
+    assert sum(float(row.split("%")[0]) for row in rows) == pytest.approx(100, abs=0.5)
+    assert "Onesweep" in next(row for row in rows if "a copy" not in row)
 
 
 def test_every_result_of_a_stand_in_counts_as_written(execute):
     done = execute("--check", sys.executable, PROGRAMS / "side_results.py")
     assert (done.returncode, done.stdout) == (0, "4.0\n4.0\n1.0\n"), done.stderr
-
-
-def test_a_profile_says_that_it_lacks_the_stand_ins(execute):
-    done = execute("--time", sys.executable, PROGRAMS / "side_results.py")
-    assert "the profile lacks 3 calls that stand-ins served" in done.stderr

@@ -1,6 +1,7 @@
-"""Write what the headers of CUDA, cuBLAS and cuFFT declare into `src/warplens/dropin/abi/declarations.json`.
+"""Write what the headers of CUDA, cuBLAS, cuFFT and CUPTI declare into `src/warplens/dropin/abi/declarations.json`.
 
-    uv run --with libclang --with nvidia-cublas --with nvidia-cufft python -m tools generate abi
+    uv run --with libclang --with nvidia-cublas --with nvidia-cufft --with nvidia-cuda-cupti \\
+        python -m tools generate abi
 
 `warplens.dropin.abi` describes the file.
 """
@@ -25,7 +26,11 @@ OUTPUT = Path(__file__).parents[2] / "src/warplens/dropin/abi/declarations.json"
 SIGNED = {TypeKind.SCHAR, TypeKind.SHORT, TypeKind.INT, TypeKind.LONG, TypeKind.LONGLONG, TypeKind.ENUM}
 UNSIGNED = {TypeKind.BOOL, TypeKind.UCHAR, TypeKind.USHORT, TypeKind.UINT, TypeKind.ULONG, TypeKind.ULONGLONG}
 POINTER_TYPE = re.compile(r"PFN_(cu\w+?)_v(\d{4,5})(_pt..)?")
-PUBLIC = "".join(f"#include <{header}>\n" for library in libraries.ALL for header in library.headers)
+# The driver's header comes first, so that the runtime's `cudaError` takes the place of its namesake there.
+PUBLIC = "#include <cuda.h>\n"
+PUBLIC += "".join(f"#include <{header}>\n" for library in libraries.ALL for header in library.headers)
+FURTHER_STRUCTURES = {name for library in libraries.ALL for name in library.structures}
+UNUSED_CONSTANT = re.compile("|".join(library.unused_constants for library in libraries.ALL))
 END_MARKER = re.compile(r"(_MAX|_NUM_\w+|Max|TypeCount|_TYPE_COUNT)$")
 # The types of all versions of the driver's functions are declared only with this macro.
 DRIVER = """
@@ -81,6 +86,8 @@ class Declarations:
                 self._function(cursor)
             elif cursor.kind == CursorKind.TYPEDEF_DECL and (found := POINTER_TYPE.fullmatch(cursor.spelling)):
                 self._driver_function(cursor, found[1], int(found[2]), found[3])
+            elif cursor.kind == CursorKind.TYPEDEF_DECL and cursor.spelling in FURTHER_STRUCTURES:
+                self._type(cursor.underlying_typedef_type, name=cursor.spelling)
 
     def _function(self, cursor):
         if not cursor.is_definition():
@@ -217,7 +224,7 @@ def main():
     declared = {symbol: signature for symbol, signature in found.functions.items() if signature}
     enumerated = found.enumerated_fields | {symbol: signature.enumerated for symbol, signature in declared.items()}
     tables = {
-        "constants": found.constants,
+        "constants": {name: value for name, value in found.constants.items() if not UNUSED_CONSTANT.match(name)},
         "current": {name: symbol for name, symbol in renamed if re.fullmatch(rf"{name}_v\d", symbol)},
         "descriptions": descriptions(runtime, found.constants),
         "enumerated": {name: parts for name, parts in enumerated.items() if parts},

@@ -9,12 +9,15 @@ import click
 
 from warplens.cli import programs
 from warplens.cli.messages import note, warn
-from warplens.dropin import cache_warming, descendants, summary
+from warplens.dropin import cache_warming, descendants, gpu_choice, summary
 from warplens.dropin.environment import prepare, with_usual_autotuning
+from warplens.dropin.results import ResultFiles
 from warplens.dropin.session import MAX_DEVICES, Autotuning, Settings
 from warplens.errors import InputError
 from warplens.program.names import shortened
 from warplens.views.terminal import counted, safe
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def _show_totals(entries: list[dict[str, Any]]) -> None:
@@ -42,18 +45,21 @@ def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     by_place = {text.partition("\n")[2] or text: text for text in reversed(leaked.values())}
     for text in reversed(by_place.values()):
         click.echo(f"warplens: {safe(text)}", err=True)
-    return [{"finding": ("leak", place, 0)} for place in by_place]
+    return [{"finding": ("leak", place, 0), "text": text} for place, text in by_place.items()]
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
-@click.option("--arch", default="sm_90a", metavar="ARCH", help="The GPU to stand in for. [default: sm_90a]")
+@click.option("--arch", metavar="ARCH", help=f"The architecture to stand in for. [default: {Settings.arch}]")
+@click.option("--gpu", metavar="NAME", help="The GPU to stand in for, such as h200. It implies the architecture.")
 @click.option("--check", is_flag=True, help="Watch every launch and copy. With findings, the exit status is 1.")
 @click.option("--leaks", is_flag=True, help="With --check, also report memory that is never freed.")
 @click.option("--undefined-stores", is_flag=True, help="With --check, report unwritten values as they are stored.")
 @click.option("--suppress", multiple=True, metavar="KIND[@PLACE]", help="Leave out known findings.")
 @click.option("--all-configs", is_flag=True, help="Run every configuration of Triton's autotuner.")
 @click.option("--stats", is_flag=True, help="Print each kernel's counts at the end.")
-@click.option("--time", is_flag=True, help="Print each kernel's predicted time at the end.")
+@click.option("--time", is_flag=True, help="Give the program's timers predicted time, and print a profile at the end.")
+@click.option("--json", "as_json", type=_FILE, metavar="FILE", help="Save the findings and the times.")
+@click.option("--perfetto", type=_FILE, metavar="FILE", help="With --time, save the timeline for ui.perfetto.dev.")
 @click.option("--capture", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save launches here.")
 @programs.takes_launches
 @click.option(
@@ -66,7 +72,8 @@ def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
 @click.option("--devices", type=click.IntRange(1, MAX_DEVICES), default=1, metavar="N", help="The number of GPUs.")
 @programs.takes_program
 def execute(
-    arch: str,
+    arch: str | None,
+    gpu: str | None,
     check: bool,
     leaks: bool,
     undefined_stores: bool,
@@ -74,6 +81,8 @@ def execute(
     all_configs: bool,
     stats: bool,
     time: bool,
+    as_json: Path | None,
+    perfetto: Path | None,
     capture: Path | None,
     launch: tuple[str, ...],
     save_failures: Path | None,
@@ -84,12 +93,14 @@ def execute(
     """Run an unchanged CUDA program, with warplens as its GPU."""
     if (leaks or undefined_stores or save_failures) and not check:
         raise InputError("--leaks, --undefined-stores and --save-failures need --check")
+    files = ResultFiles.checked(as_json, perfetto, time)
     if capture:
         capture.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="warplens-") as folder:
         settings = Settings(
             folder,
-            arch,
+            gpu_choice.arch_for(arch, gpu),
+            gpu=gpu,
             check=check,
             stats=stats,
             suppress=suppress,
@@ -104,7 +115,7 @@ def execute(
             autotuning=Autotuning.ALL,
         )
         settings = settings if all_configs else with_usual_autotuning(settings)
-        with cache_warming.in_background():
+        with cache_warming.in_background(check):
             status = programs.run(program, prepare(settings))
         if check and status <= 128:
             descendants.wait_for_all(settings)
@@ -114,7 +125,9 @@ def execute(
     if time:
         for number, line in enumerate(summary.profile(entries, settings)):
             click.secho(line, bold=not number, err=True)
-    conclusion = summary.conclude(entries + _show_leaks(entries), status, check)
+    entries += _show_leaks(entries)
+    conclusion = summary.conclude(entries, status, check)
     for message in conclusion.messages:
         (warn if message.is_warning else note)(message.text)
+    files.save(settings, entries, conclusion.status)
     return conclusion.status

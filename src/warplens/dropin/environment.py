@@ -5,13 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from warplens.checks import suppression
-from warplens.dropin import abi, pytorch
+from warplens.dropin import abi, gpu_choice, pytorch
 from warplens.dropin.loading import forwarder
 from warplens.dropin.session import Autotuning, Settings
 from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.readers.toolchain import tools
-from warplens.timing import gpu
 
 SONAMES = (abi.DRIVER, abi.RUNTIME, abi.LIBRARIES)
 
@@ -35,18 +34,18 @@ def _for_builds(folder: str) -> dict[str, str]:
 
 
 def with_usual_autotuning(settings: Settings) -> Settings:
-    """Let Triton's autotuner rank by predictions where it can, except in a check, which takes one configuration."""
-    can_predict = gpu.for_arch(Arch.parse(settings.arch)) and not settings.check
+    """Let Triton's autotuner rank by predictions where it can, but a mere check takes one configuration."""
+    can_predict = settings.time or gpu_choice.model_of(settings) and not settings.check
     return replace(settings, autotuning=Autotuning.PREDICTED if can_predict else Autotuning.FIRST)
 
 
 def _validate(settings: Settings) -> None:
-    arch = Arch.parse(settings.arch)
+    Arch.parse(settings.arch)
     suppression.parse(settings.suppress)
-    if settings.check + settings.stats + settings.time > 1:
-        raise InputError("a launch runs once, so choose --check or --stats or --time")
-    if settings.time and not gpu.for_arch(arch):
-        raise InputError(f"there is no timing model for {settings.arch}; expected --arch sm_80, sm_89 or sm_90a")
+    if settings.stats and (settings.check or settings.time):
+        raise InputError("--stats combines with neither --check nor --time")
+    if settings.time:
+        gpu_choice.timed_model(settings)
 
 
 def write_libraries(folder: Path) -> None:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from warplens.dropin import descendants, entry, environment, in_process, session, summary
+from warplens.dropin import descendants, entry, environment, gpu_choice, in_process, session, summary
 from warplens.dropin.host import notebook_output, program_threads, shutdown, signal_handlers
 from warplens.dropin.serving import like_a_call
 from warplens.dropin.session import Settings
@@ -26,18 +26,21 @@ def install(
     check: bool | None = None,
     time: bool | None = None,
     *,
+    gpu: str | None = None,
     suppress: Iterable[str] = (),
 ) -> None:
     """Make warplens the GPU of this process, as `warplens exec` would. Call this before importing PyTorch or CuPy.
 
     By default there is one GPU of sm_90a. With `check`, every launch is watched, and a script with findings exits
-    with status 1. With `time`, the predicted times are printed at the end, or in a notebook after each cell.
+    with status 1. With `time`, the program's timers give predicted time, and a profile is printed at the end, or in a
+    notebook after each cell. `gpu` names the GPU to stand in for, such as "h200", and implies the architecture.
     If warplens is the GPU already, with the settings that are asked for, nothing happens.
     """
     if devices is not None:
         whole_number("devices", devices, 1, session.MAX_DEVICES)
     rules = (suppress,) if isinstance(suppress, str) else tuple(suppress)
-    given = {"arch": arch, "devices": devices, "check": check, "time": time, "suppress": rules or None}
+    arch = gpu_choice.arch_for(arch, gpu) if gpu else arch
+    given = {"arch": arch, "gpu": gpu, "devices": devices, "check": check, "time": time, "suppress": rules or None}
     asked: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if session.VARIABLE in os.environ:
         _require_settings(asked)

@@ -30,6 +30,8 @@ def as_c_function(
     submits_work = call_kinds.submits_work(symbol)
     if not state.is_embedded() and call_kinds.cleans_up(symbol):
         function = _tolerating_faults(system, symbol, function)
+    if submits_work and (clock := system.timeline.simulated_clock):
+        function = clock.traced(symbol, function)
 
     @signal_handlers.deferred_in
     def serve(*arguments: Any) -> int:

@@ -54,6 +54,8 @@ class Settings:
     leaks: bool = False
     undefined_stores: bool = False
     time: bool = False
+    gpu: str | None = None
+    """The name of the GPU that the devices stand in for, if the user has chosen one."""
     autotuning: Autotuning = Autotuning.FIRST
 
     @property

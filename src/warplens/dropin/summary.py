@@ -1,13 +1,13 @@
 """The verdict on a session, from the entries of its log."""
 
 import signal
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from warplens.dropin.clock import profile as clock_profile
+from warplens.dropin.gpu_choice import timed_model
 from warplens.dropin.session import UNFINISHED, Settings, unfinished_processes
-from warplens.program.names import shortened
-from warplens.views.terminal import counted, safe
+from warplens.views.terminal import counted
 
 FINDINGS = 1
 NOT_RUN = 2
@@ -50,19 +50,5 @@ def conclude(entries: Sequence[dict[str, Any]], status: int, check: bool) -> Con
 
 
 def profile(entries: Sequence[dict[str, Any]], settings: Settings) -> Iterator[str]:
-    """Yield the table of each kernel's predicted time, the longest first."""
-    launches: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for entry in entries:
-        if "timing" in entry:
-            launches[entry["kernel"]].append(entry["timing"])
-    spent = Counter({name: sum(each["microseconds"] for each in timings) for name, timings in launches.items()})
-    if spent:
-        yield f"{'share':>6}{'predicted µs':>14}{'launches':>10}  {'limited by':14}kernel"
-    for name, microseconds in spent.most_common():
-        timings = launches[name]
-        limiter = max(timings, key=lambda each: each["cycles"])["limiter"]
-        unmeasured = ", ".join(dict.fromkeys(feature for each in timings for feature in each["unmeasured"]))
-        row = f"{microseconds / spent.total():6.1%}{microseconds:14,.1f}{len(timings):10,}  {limiter:14}"
-        yield row + safe(shortened(name)) + (f" (not validated for {unmeasured})" if unmeasured else "")
-    if served := sum("served" in entry for entry in entries):
-        yield f"warning: the profile lacks {counted(served, 'call')} that stand-ins served, and all copies"
+    """Yield the table of predicted times, the longest first."""
+    return clock_profile.lines(entries, timed_model(settings))

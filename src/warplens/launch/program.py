@@ -1,5 +1,6 @@
 """Keep a kernel's state from one launch to the next."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 
 from warplens.launch import constants
@@ -36,6 +37,13 @@ class Program:
         if kernel.name not in self._launched:
             self._launched[kernel.name] = Program(kernel, self.memory, self.siblings)
         return self._launched[kernel.name]
+
+    def with_memory(self, memory: ModuleMemory) -> "Program":
+        """Return a program that shares this one's code, for a `memory` that is a copy at the same addresses."""
+        program = copy.copy(self)
+        program.memory = memory
+        program._launched = {}  # noqa: SLF001
+        return program
 
     def executable(self, banks: Mapping[int, Bytes], fragment: bool) -> Executable:
         """Return the kernel prepared for constant banks of these sizes, as a whole kernel or as a `fragment`."""

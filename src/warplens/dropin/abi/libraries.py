@@ -25,6 +25,10 @@ class Library(NamedTuple):
     statuses: Mapping[str, str] = {}
     """Its own status for each of the driver's, both by their names in C. Any other failure is `failure_status`."""
     failure_status: str = ""
+    structures: tuple[str, ...] = ()
+    """The structures that it needs although no function's declaration names them."""
+    unused_constants: str = "(?!)"
+    """A regular expression for the constants that the generator leaves out, of headers that have thousands."""
 
     @property
     def is_stand_in(self) -> bool:
@@ -59,6 +63,23 @@ ALL = (
             "CUDA_ERROR_NOT_SUPPORTED": "CUFFT_NOT_SUPPORTED",
         },
         failure_status="CUFFT_EXEC_FAILED",
+    ),
+    Library(
+        "CUPTI",
+        "cupti",
+        headers=("cupti_activity.h", "cupti_version.h", "cupti_driver_cbid.h", "cupti_runtime_cbid.h"),
+        macro_headers=("cupti_version.h",),
+        modules=("cupti",),
+        statuses={
+            "CUDA_ERROR_INVALID_VALUE": "CUPTI_ERROR_INVALID_PARAMETER",
+            "CUDA_ERROR_NOT_SUPPORTED": "CUPTI_ERROR_NOT_SUPPORTED",
+        },
+        failure_status="CUPTI_ERROR_UNKNOWN",
+        structures=tuple(
+            f"CUpti_Activity{kind}" for kind in ("Kernel10", "Memcpy6", "Memset4", "API", "ExternalCorrelation")
+        ),
+        unused_constants=r"(?i:CUPTI_)(?!SUCCESS|ERROR_|API_|ACTIVITY_(KIND|ATTR|MEMCPY_KIND|MEMORY_KIND)_|CB_DOMAIN_"
+        r"|\w+_TRACE_CBID_(__)?cu(da)?(Launch|GraphLaunch|Memcpy|Memset))",
     ),
 )
 _PREFIXES = re.compile("|".join(f"(?P<_{number}>{library.prefix})" for number, library in enumerate(ALL)))

@@ -6,7 +6,13 @@ from warplens.dropin.model.devices import Context
 from warplens.dropin.model.events import Event, RecordEvent, WaitForEvent
 from warplens.dropin.model.streams import Stream, refuse_captured_event
 from warplens.dropin.model.system import System
+from warplens.dropin.session import say
 from warplens.dropin.status import Failure, Status, require
+
+_HOST_TIME = (
+    "the program's timers give the time that this host takes, which says nothing about a GPU; "
+    "`exec --time` and `pytest --warplens-time` make them give predicted time"
+)
 
 
 @api("cudaEventCreate cuEventCreate cudaEventCreateWithFlags")
@@ -58,8 +64,10 @@ def query(event: Event, *, system: System) -> int:
 def synchronize(event: Event, *, system: System) -> None:
     refuse_captured_event(event, system.captures)
     system.refuse_unsafe_call()
-    if event.latest:
-        event.latest.work.wait([event.latest], [event.latest.clock])
+    if recording := event.latest:
+        recording.work.wait([recording], [recording.clock])
+        if recording.work.stream_order and recording.operation:
+            recording.work.stream_order.synchronize_host([recording.operation])
     if event.counters is not None and not event.has_happened:
         # Another process has recorded the event and can't wake this process, so a stream polls for it.
         stream = system.new_stream(system.devices[event.device].primary, is_blocking=False)
@@ -70,7 +78,7 @@ def synchronize(event: Event, *, system: System) -> None:
 
 @api("cuEventElapsedTime cudaEventElapsedTime")
 def elapsed(milliseconds: Pointer, first: Event, last: Event, *, system: System) -> int:
-    """Return the time between two events, as the host's clock measured it."""
+    """Return the time between two events: the predicted time under `--time`, and otherwise the host's."""
     require(milliseconds)
     require(not any(map(system.captures.capture_of, (first, last))), Status.CAPTURED_EVENT)
     require(first.context is last.context, Status.INVALID_HANDLE)
@@ -81,5 +89,11 @@ def elapsed(milliseconds: Pointer, first: Event, last: Event, *, system: System)
         end.work.raise_fault()
         return Status.NOT_READY
     end.work.inform_host(start.clock, end.clock)
-    milliseconds[0] = 1000 * (end.time - start.time)
+    if (clock := system.timeline.simulated_clock) and start.operation and end.operation:
+        if start.operation.end is None or end.operation.end is None:
+            system.timeline.wait_for_times()
+        milliseconds[0] = (clock.time_of(end.operation) - clock.time_of(start.operation)) / 1000
+    else:
+        say(_HOST_TIME, once=True)
+        milliseconds[0] = 1000 * (end.time - start.time)
     return 0

@@ -11,7 +11,6 @@ from warplens.dropin.model.code import Function
 from warplens.dropin.model.devices import Context, Device
 from warplens.dropin.model.resources import FunctionResources
 from warplens.dropin.status import require
-from warplens.launch.constants import MULTIPROCESSORS
 from warplens.program.arch import MAX_BLOCK_THREADS, WARP_SIZE
 
 _FIELDS = {
@@ -123,7 +122,7 @@ def best_block(
     sizes = (most, *range(most - most % WARP_SIZE, 0, -WARP_SIZE))
     fits = [(resources.blocks(size, _SharedFor(shared_for)(size) if shared_for else shared), size) for size in sizes]
     blocks, block[0] = max(fits, key=math.prod)
-    grid[0] = blocks * MULTIPROCESSORS
+    grid[0] = blocks * context.device.multiprocessors
 
 
 @api("cuOccupancyAvailableDynamicSMemPerBlock cudaOccupancyAvailableDynamicSMemPerBlock")

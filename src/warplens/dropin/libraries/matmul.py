@@ -156,6 +156,7 @@ def matmul(
         *(_scale(problem, "A", (m, 1)), _scale(problem, "B", (1, n)), _scale(problem, "C"), _scale(problem, "D")),
         *(_largest(problem, "AMAX_D_POINTER"), _bias(problem), _auxiliary(problem)),
         *(_scale(problem, "EPILOGUE_AUX"), _largest(problem, "EPILOGUE_AUX_AMAX_POINTER")),
+        arithmetic=rounding.arithmetic(arch, problem.types, descriptor["COMPUTE_TYPE"]),
     )
 
 

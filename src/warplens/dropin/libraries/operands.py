@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from warplens.dropin.model.queues import Command, ContextWork, Continuation
 from warplens.dropin.model.streams import Stream
 from warplens.dropin.session import report, settings
 from warplens.dropin.status import Failure, LibraryFailure, Status, require
+
+if TYPE_CHECKING:
+    from warplens.dropin.clock.order import TimeCursor
 
 _QUICK_ELEMENTS = 1 << 16
 """A computation on at most so many elements runs in the call that submits it."""
@@ -66,11 +69,22 @@ class StridedArray(NamedTuple):
 
 
 class Computation(Command):
-    """Calls a function with a NumPy view of each `StridedArray`. Addresses are checked only when the command runs."""
+    """Calls a function with a NumPy view of each `StridedArray`. Addresses are checked only when the command runs.
+
+    `arithmetic` is the clock's name for the type that a product computes in, if that is not the type of its factors.
+    """
 
     node_type = C.CU_GRAPH_NODE_TYPE_KERNEL
 
-    def __init__(self, name: str, device: Device, function: Callable[..., None], operands: Sequence[object]) -> None:
+    def __init__(
+        self,
+        name: str,
+        device: Device,
+        function: Callable[..., None],
+        operands: Sequence[object],
+        arithmetic: str | None,
+    ) -> None:
+        self._arithmetic = arithmetic
         self._name = name
         self._device = device
         self._function = function
@@ -84,6 +98,13 @@ class Computation(Command):
     def submitted(self, work: ContextWork) -> Command:
         for listener in listeners.active:
             listener.note_library_call(self._name)
+        return self
+
+    def timed(self, cursor: "TimeCursor") -> Command:
+        from warplens.dropin.libraries import shapes
+
+        arrays = [each for each in self._operands if isinstance(each, StridedArray)]
+        shapes.add_call(cursor, self._name, arrays, self._arithmetic)
         return self
 
     def start(self) -> Continuation | None:
@@ -103,7 +124,7 @@ class Computation(Command):
                     view[...] = values
         if self.check_context:
             self.check_context.record(self._name, self._accesses)
-        if settings().stats or settings().time:
+        if settings().stats:
             report(served=self._name)
 
     def _array(self, operand: StridedArray) -> Array:
@@ -150,7 +171,9 @@ class Computation(Command):
         return [self._array(member._replace(address=address)) for address in self._array(table).tolist()]
 
 
-def compute(stream: Stream, call: ApiCall, function: Callable[..., None], *operands: object) -> None:
+def compute(
+    stream: Stream, call: ApiCall, function: Callable[..., None], *operands: object, arithmetic: str | None = None
+) -> None:
     """Submit a `Computation`, and wait for it if a result goes to the host. Other operands are passed unchanged."""
     is_awaited = any(isinstance(each, StridedArray) and each.on_host for each in operands)
     if is_awaited:
@@ -158,7 +181,7 @@ def compute(stream: Stream, call: ApiCall, function: Callable[..., None], *opera
             stream.refuse_if_captured()
         except Failure:
             raise LibraryFailure(C.CUBLAS_STATUS_INTERNAL_ERROR) from None
-    stream.submit(Computation(call.name, stream.context.device, function, operands))
+    stream.submit(Computation(call.name, stream.context.device, function, operands, arithmetic))
     if is_awaited:
         stream.synchronize()
 

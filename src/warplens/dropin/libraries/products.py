@@ -153,8 +153,10 @@ def multiply_matrices(blas: BlasHandle, *arguments: int, call: ApiCall) -> None:
     if types.c == I32:
         _check_integer_layout(gemm)
     arch = blas.stream.context.device.arch
-    multiplier = rounding.multiplier(arch, types, _under_math_mode(blas, gemm, compute_type), shape)
-    compute(blas.stream, call, multiply, alpha, a, b, beta, c)
+    compute_type = _under_math_mode(blas, gemm, compute_type)
+    multiplier = rounding.multiplier(arch, types, compute_type, shape)
+    arithmetic = rounding.arithmetic(arch, types, compute_type)
+    compute(blas.stream, call, multiply, alpha, a, b, beta, c, arithmetic=arithmetic)
 
 
 @api(typed_names("gemv"))

@@ -58,6 +58,14 @@ def multiplier(
     return _plain
 
 
+def arithmetic(arch: Arch, types: ProductTypes, compute_type: int) -> str | None:
+    """Return the clock's name for the type that a product computes in, if that is not the type of its factors."""
+    if types.a == F32 and arch.number >= _TF32_SINCE and _allows_tf32(compute_type):
+        return "tf32"
+    is_pedantic = compute_type in (C.CUBLAS_COMPUTE_16F_PEDANTIC, C.CUBLAS_COMPUTE_32F_PEDANTIC)
+    return "f32" if is_pedantic and types.a != C32 else None
+
+
 def _allows_tf32(compute_type: int) -> bool:
     """The modes that allow 16-bit factors allow TF32 too, and cuBLAS prefers that, whatever the environment says."""
     override = os.environ.get("NVIDIA_TF32_OVERRIDE")

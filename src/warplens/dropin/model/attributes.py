@@ -1,9 +1,10 @@
-"""The attributes of a device. Those that do not follow from the architecture have an H100's values."""
+"""The attributes of a device. Those that neither its architecture nor a chosen GPU gives are an H100's."""
 
 from warplens.dropin.abi import CONSTANTS
 from warplens.launch.constants import MULTIPROCESSORS
 from warplens.program.addresses import CONSTANT_BANK_BYTES
 from warplens.program.arch import KIB, MAX_BLOCK, MAX_BLOCK_REGISTERS, MAX_BLOCK_THREADS, MAX_GRID, WARP_SIZE, Arch
+from warplens.timing.gpu import Gpu
 
 DEFAULT_SHARED_BYTES = 48 * KIB
 TEXTURE_ALIGNMENT = 512
@@ -46,7 +47,7 @@ IMAGE_SIZES = {
 ALTERNATE_VOLUME_SIZES = {"WIDTH": 8192, "HEIGHT": 8192, "DEPTH": 32768}
 
 
-def attributes(arch: Arch, ordinal: int) -> dict[int, int]:
+def attributes(arch: Arch, gpu: Gpu | None, ordinal: int) -> dict[int, int]:
     """Return a device's attributes by their numbers. An attribute that is left out is zero."""
     sm = arch.multiprocessor
     named = {
@@ -87,4 +88,8 @@ def attributes(arch: Arch, ordinal: int) -> dict[int, int]:
         "NUMA_ID": -1,
         "PCI_BUS_ID": ordinal,
     }
+    if gpu:
+        named["MULTIPROCESSOR_COUNT"] = int(gpu.parameters["multiprocessors"])
+        named["CLOCK_RATE"] = int(1000 * gpu.parameters["megahertz"])
+        named["L2_CACHE_SIZE"] = int(gpu.parameters["l2_bytes"])
     return {CONSTANTS[PREFIX + name]: value for name, value in named.items()}

@@ -15,6 +15,7 @@ from warplens.dropin.status import Status, require
 from warplens.launch.memory.heap import HEAP_BYTES, Heap
 from warplens.program.addresses import DEFAULT_STACK_BYTES
 from warplens.program.arch import KIB, Arch
+from warplens.timing.gpu import Gpu
 
 _MAX_STACK_BYTES = 512 * KIB
 _MAX_HEAP_BYTES = (1 << 32) - 1  # The heap must fit in one window.
@@ -48,7 +49,7 @@ def _default_limits(arch: Arch) -> dict[int, int]:
 class Device:
     """One GPU. Its contexts share its memory, its heap and its textures."""
 
-    def __init__(self, ordinal: int, arch: Arch, memory: MemoryManager, timeline: Timeline) -> None:
+    def __init__(self, ordinal: int, arch: Arch, gpu: Gpu | None, memory: MemoryManager, timeline: Timeline) -> None:
         self.ordinal = ordinal
         self.arch = arch
         self.memory = memory
@@ -56,7 +57,7 @@ class Device:
         self.name = f"warplens {arch}"
         self.uuid = f"warplens-device{ordinal:x}".encode()
         self.bus = f"0000:{ordinal:02x}:00.0"
-        self.attributes = attributes(arch, ordinal)
+        self.attributes = attributes(arch, gpu, ordinal)
         self.heap = Heap(is_followed=memory.is_checked)
         self.textures = Textures()
         self.launch_contexts = LaunchContextPool(memory.page_tables[ordinal], timeline.lock)
@@ -66,6 +67,10 @@ class Device:
         self.primary = Context(self, 0)
         self.primary.is_active = False
         self.retained = 0
+
+    @property
+    def multiprocessors(self) -> int:
+        return self.attributes[C.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT]
 
     def start_primary(self) -> None:
         """Activate the primary context as the runtime does, which retains it once."""
@@ -87,7 +92,7 @@ class Context(HandleObject):
         self.device = device
         self.flags = flags
         self.is_active = True
-        self.work = ContextWork(device.timeline)
+        self.work = ContextWork(device.timeline, device.ordinal)
         self.limits = _default_limits(device.arch)
         self.kernels: set[_LoadedFunction] = set()
         """The kernels that have been launched or loaded here since the last reset."""
@@ -125,6 +130,7 @@ class Context(HandleObject):
 
     def synchronize(self) -> None:
         self.work.wait(self.work.ends(), [self.work.clock])
+        self.work.synchronize_simulated_clock()
 
     def reset(self) -> None:
         """Finish the context's work, and free the memory that it owns. Memory from pools stays."""

@@ -3,7 +3,7 @@
 import os
 import time
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,10 @@ from warplens.dropin.model.host_commands import PollingWait
 from warplens.dropin.model.ipc import IpcHandle
 from warplens.dropin.model.queues import Command, ContextWork, StreamWait
 
+if TYPE_CHECKING:
+    from warplens.dropin.clock.operations import Operation
+    from warplens.dropin.clock.order import TimeCursor
+
 _RECORDED = 0
 _HAPPENED = 1
 _COUNTERS_BYTES = 16
@@ -28,21 +32,24 @@ _COUNTERS_BYTES = 16
 class EventRecording(Command):
     """One recording of an event. If a fault keeps it from running, it counts as reached."""
 
-    def __init__(self, work: ContextWork, counters: NDArray[Any] | None, dependency: Dependency) -> None:
+    def __init__(self, work: ContextWork, event: "Event", dependency: Dependency) -> None:
         self.work = work
         self.dependency = dependency
         self.kernel: KernelRun | None = None
         self.time: float | None = None
+        self.operation: Operation | None = None
+        """Under `--time`, the operation whose end is the event's time."""
         self.clock: VectorClock = {}
+        self._has_timing = not event.flags & C.CU_EVENT_DISABLE_TIMING
         self._recoveries = work.recoveries
-        self._counters = counters
+        self._counters = counters = event.counters
         if counters is not None:
             counters[_RECORDED] += 1
             self._count = counters[_RECORDED]
 
     @property
     def is_reached(self) -> bool:
-        return self.time is not None or bool(self.work.fault) or self.work.recoveries != self._recoveries
+        return self.time is not None or self.work.has_failed_since(self._recoveries)
 
     def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> Command:
         self.clock = cursor.clock
@@ -51,6 +58,10 @@ class EventRecording(Command):
             self.kernel = cursor.kernel = cursor.previous_kernel
         if self.kernel and self.dependency is Dependency.AFTER_START:
             self.clock = self.kernel.started_after
+        return self
+
+    def timed(self, cursor: "TimeCursor") -> Command:
+        self.operation = cursor.delay(cursor.clock.parameters.gaps["event"] if self._has_timing else 0)
         return self
 
     def start(self) -> None:
@@ -107,7 +118,7 @@ class RecordEvent(Command):
 
     def submitted(self, work: ContextWork) -> EventRecording:
         self.event.captured = None
-        self.event.latest = EventRecording(work, self.event.counters, self._dependency)
+        self.event.latest = EventRecording(work, self.event, self._dependency)
         return self.event.latest
 
 
@@ -118,6 +129,11 @@ class _WaitForRecording(StreamWait):
 
     def timestamped(self, cursor: ChainCursor, detector: StreamRaceDetector) -> Command:
         cursor.depend_on(self._recording.clock, self._recording.kernel, self._recording.dependency)
+        return self
+
+    def timed(self, cursor: "TimeCursor") -> Command:
+        if self._recording.operation:
+            cursor.wait_for(self._recording.operation)
         return self
 
 

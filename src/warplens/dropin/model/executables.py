@@ -1,7 +1,8 @@
 """Graphs that have been instantiated."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from warplens.dropin.abi import C
 from warplens.dropin.checking.cursor import ChainCursor
@@ -23,6 +24,10 @@ from warplens.dropin.model.queues import Command, ContextWork, Continuation, Que
 from warplens.dropin.model.sequences import CommandSequence
 from warplens.dropin.model.transfers import Copy, MisplacedFill
 from warplens.dropin.status import Failure, Status, require
+
+if TYPE_CHECKING:
+    from warplens.dropin.clock.operations import Operation
+    from warplens.dropin.clock.order import TimeCursor
 
 
 class _Branch(Command):
@@ -46,16 +51,55 @@ class _Branch(Command):
         cursor.join(inner.clock)
         return _Branch(self._work, self._condition, self._kind, bodies)
 
+    def timed(self, cursor: "TimeCursor") -> Command:
+        """Which bodies run is known only later, so one operation stands for them until they have."""
+        return _TimedBranch(self._work, self._chosen, replace(cursor), cursor.add(None))
+
+    def _chosen(self) -> Iterator[CommandSequence]:
+        """Yield the bodies to run. The condition of a loop is read again after each."""
+        if self._kind == C.CU_GRAPH_COND_TYPE_WHILE:
+            while self._condition.word[0] and not self._work.fault:
+                yield self._bodies[0]
+            return
+        value = int(self._condition.word[0])
+        chosen = value if self._kind == C.CU_GRAPH_COND_TYPE_SWITCH else int(not value)
+        yield from self._bodies[chosen : chosen + 1]
+
     def start(self) -> Continuation | None:
         if self._kind == C.CU_GRAPH_COND_TYPE_WHILE:
             return self._repeat
-        value = int(self._condition.word[0])
-        chosen = value if self._kind == C.CU_GRAPH_COND_TYPE_SWITCH else int(not value)
-        return self._bodies[chosen].start() if chosen < len(self._bodies) else None
+        return next((body.start() for body in self._chosen()), None)
 
     def _repeat(self) -> None:
-        while self._condition.word[0] and not self._work.fault:
-            self._bodies[0].run()
+        for body in self._chosen():
+            body.run()
+
+
+class _TimedBranch(Command):
+    """Runs the bodies that a conditional node chooses, at the `cursor`, and then makes its `operation` follow them."""
+
+    def __init__(
+        self,
+        work: ContextWork,
+        chosen: Callable[[], Iterator[CommandSequence]],
+        cursor: "TimeCursor",
+        operation: "Operation",
+    ) -> None:
+        self._lock = work.timeline.lock
+        self._chosen = chosen
+        self._cursor = cursor
+        self._operation = operation
+
+    def start(self) -> Continuation:
+        return self._run_bodies
+
+    def _run_bodies(self) -> None:
+        for body in self._chosen():
+            with self._lock:
+                timed = body.timed(self._cursor)
+            timed.run()
+        with self._lock:
+            self._cursor.resolve(self._operation)
 
 
 class InstanceNode:

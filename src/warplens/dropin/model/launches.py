@@ -20,6 +20,7 @@ from warplens.dropin.checking import post_launch
 from warplens.dropin.checking.cursor import ChainCursor
 from warplens.dropin.checking.dependent_launches import KernelRun
 from warplens.dropin.checking.stream_races import CheckContext, StreamRaceDetector
+from warplens.dropin.gpu_choice import model_of
 from warplens.dropin.launch_selection import LaunchSelector
 from warplens.dropin.model.code import Function, LaunchConfig
 from warplens.dropin.model.devices import Context
@@ -35,13 +36,13 @@ from warplens.launch.repeating import Repeater
 from warplens.launch.request import Request
 from warplens.launch.run import Run
 from warplens.program.addresses import DEFAULT_STACK_BYTES
-from warplens.program.arch import Arch
 from warplens.program.names import shortened
-from warplens.timing import gpu
 
 if TYPE_CHECKING:
     from warplens.api.stored import StoredLaunch
-    from warplens.timing.prediction import Timing
+    from warplens.dropin.clock.operations import Operation
+    from warplens.dropin.clock.order import TimeCursor
+    from warplens.launch.observers import Observer
 
 _FAULTS = {
     "assert": Status.ASSERT,
@@ -74,7 +75,7 @@ class LaunchPolicy:
     @functools.cached_property
     def gpu(self) -> str | None:
         """The timing model's name for the emulated GPU, or None if there is no model for it."""
-        return gpu.for_arch(Arch.parse(self.settings.arch))
+        return model_of(self.settings)
 
     def file_for(self, kernel: Kernel) -> Path | None:
         """Count a launch, and return the file to save it in, or None if it is not selected."""
@@ -90,6 +91,8 @@ class KernelLaunch(Command):
     overlaps_previous = False
     """Whether a GPU may start the kernel before the previous one in its stream has ended."""
     kernel_run: KernelRun | None = None
+    operation: "Operation | None" = None
+    """Under `--time`, `timed` sets this on the copy of the launch that will run."""
     receivers: Sequence[Callable[[PendingLaunch], None]] = ()
     """The functions that want to see the launch just before it runs."""
     tensors = listeners.NO_TENSORS
@@ -165,28 +168,57 @@ class KernelLaunch(Command):
                 from warplens.api import keeping
 
                 keeping.save_whole(self._pending(), file)
-            before = self.policy.failures.keep(self._pending()) if self.policy.failures else None
-            if self.policy.settings.check:
-                self._watch(before)
+            if self.operation:
+                self._run_timed(self.operation)
             elif self.policy.settings.stats:
                 report(kernel=kernel.name, stats=kernel.stats(self._request()).as_dict())
-            elif self.policy.settings.time:
-                timing = self._predict(sample=False)
-                facts = {"cycles": timing.cycles, "microseconds": timing.microseconds, "limiter": timing.limiter}
-                report(kernel=kernel.name, timing=facts | {"unmeasured": timing.unmeasured})
             else:
-                Run(kernel.launch(self._request())).finish()
+                self._run(())
+
+    def _run(self, observers: Sequence["Observer"]) -> int:
+        """Run the launch, under the checker too if the session has it. Return the number of warp instructions."""
+        if self.policy.settings.check:
+            before = self.policy.failures.keep(self._pending()) if self.policy.failures else None
+            return self._watch(before, observers)
+        run = Run(self.kernel.internal.launch(self._request()), *observers)
+        run.finish()
+        return run.retired
+
+    def timed(self, cursor: "TimeCursor") -> "KernelLaunch":
+        from warplens.dropin.clock.kernels import activity_of
+
+        if self.policy.trial is not None:
+            return self
+        if self.overlaps_previous:
+            cursor.allow_programmatic_launch()
+        launch = copy.copy(self)
+        launch.operation = cursor.add(None, activity_of(self.kernel.internal.info, *self.config[:3]))
+        return launch
+
+    def _run_timed(self, operation: "Operation") -> None:
+        """Run the launch, and tell the clock its cost."""
+        from warplens.dropin.clock.kernels import TimedLaunch
+
+        clock = self.context.device.timeline.simulated_clock
+        assert clock and self.policy.gpu
+
+        def run(observers: Sequence["Observer"]) -> int:
+            with clock.busy(-1 if launch.may_wait else 0):
+                return self._run(observers)
+
+        with clock.busy(+1):
+            start_time = functools.partial(clock.start_time, operation)
+            launch = TimedLaunch(self.kernel.internal.launch(self._request()), self.policy.gpu, start_time)
+            clock.set_cost(operation, launch.run((self.config, self.context.device.textures.changes), run))
 
     def _try(self, trial: list[float]) -> None:
         """Add the launch's predicted time to an autotuner's trial."""
-        with self._failing_as_cuda():
-            trial.append(self._predict(sample=True).microseconds)
-
-    def _predict(self, sample: bool) -> "Timing":
         from warplens.timing.prediction import predict
 
         assert self.policy.gpu
-        return predict(self.kernel.internal.launch(replace(self._request(), threads=1)), self.policy.gpu, sample=sample)
+        with self._failing_as_cuda():
+            launch = self.kernel.internal.launch(replace(self._request(), threads=1))
+            trial.append(predict(launch, self.policy.gpu, sample=True).microseconds)
 
     @property
     def name(self) -> str:
@@ -203,14 +235,15 @@ class KernelLaunch(Command):
             launch.check_context.watch_target(allocation)
         return launch
 
-    def _watch(self, before: "StoredLaunch | None") -> None:
+    def _watch(self, before: "StoredLaunch | None", others: Sequence["Observer"]) -> int:
         """Run the launch under the checker, and report its findings and its accesses. `before` is a copy of it."""
         assert self.check_context and self.kernel_run
         kernel = self.kernel.internal
         memory = self.context.device.memory
         allocations = memory.by_window()
         with memory.page_tables[self.context.device.ordinal].late_buffers() as late_buffers:
-            found, instructions, effects = kernel.watch(replace(self._request(), late_buffers=late_buffers))
+            request = replace(self._request(), late_buffers=late_buffers)
+            found, instructions, effects = kernel.watch(request, others=others)
         allocations = memory.by_window() | allocations
         post_launch.report_findings(kernel, found, effects, self.check_context.timestamp.stack)
         if self.policy.failures:
@@ -220,6 +253,7 @@ class KernelLaunch(Command):
         report(watched=kernel.info.name)
         if instructions is None:
             raise Failure(_FAULTS.get(found[-1].kind, Status.LAUNCH_FAILED))
+        return instructions
 
     def _pending(self) -> PendingLaunch:
         return PendingLaunch(self.kernel.internal, self._request(), self.tensors)

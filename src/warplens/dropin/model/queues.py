@@ -13,7 +13,7 @@ import itertools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 from warplens.dropin.abi import C
 from warplens.dropin.checking.cursor import AccessListener, ChainCursor
@@ -28,6 +28,9 @@ from warplens.dropin.model.timeline import PATIENCE_SECONDS, Timeline
 from warplens.dropin.session import report, say
 from warplens.dropin.status import Failure, internal_error
 from warplens.launch import threads
+
+if TYPE_CHECKING:
+    from warplens.dropin.clock.order import StreamOrder, TimeCursor
 
 Continuation = Callable[[], None]
 """The slow part of a command, which runs on a queue's thread."""
@@ -64,6 +67,10 @@ class Command:
         timestamped.check_context = CheckContext(detector, cursor.next_timestamp(), cursor.listener)
         timestamped.watch_host()
         return timestamped
+
+    def timed(self, cursor: "TimeCursor") -> "Command":
+        """Under `--time`, add the command's operations at the cursor, and return the command to run."""
+        return self
 
     def watch_host(self) -> None:
         """Tell the race detector which memory the host must leave alone until it has synchronized."""
@@ -115,7 +122,7 @@ class UnorderedWait(StreamWait):
 class ContextWork:
     """The work of one context. A fault ends all of it, but calls fail only after a wait has reported the fault."""
 
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, device: int) -> None:
         self.timeline = timeline
         self.busy: set[Queue] = set()
         self.clock: VectorClock = {}
@@ -133,6 +140,21 @@ class ContextWork:
         self.is_fault_known = False
         """Whether a wait has reported the fault to the program."""
         self.recoveries = 0
+        self.stream_order: StreamOrder | None = None
+        """Under `--time`, the last operation of each queue."""
+        if timeline.simulated_clock:
+            from warplens.dropin.clock import order
+
+            self.stream_order = order.StreamOrder(timeline.simulated_clock, device, self.legacy)
+
+    def has_failed_since(self, recoveries: int) -> bool:
+        """Whether there has been a fault since the context had recovered from so many."""
+        return bool(self.fault) or self.recoveries != recoveries
+
+    def synchronize_simulated_clock(self, queue: "Queue | None" = None) -> None:
+        """Under `--time`, note that the host waits for the work so far of a queue, or of all queues."""
+        if self.stream_order:
+            self.stream_order.synchronize_host(self.stream_order.ends(queue))
 
     @property
     def known_fault(self) -> int:
@@ -203,6 +225,7 @@ class ContextWork:
         """Wait for all work, and leave any fault for a later call to report."""
         self.timeline.wait(lambda: not self.busy)
         self.inform_host(self.clock)
+        self.synchronize_simulated_clock()
 
     def wait_unnoticed(self) -> None:
         """Wait for all work from Python code outside any call. For the checker, that synchronizes nothing."""
@@ -249,8 +272,8 @@ class Queue:
         self.is_blocking = is_blocking
         self.finished = 0
         self.clock: VectorClock = {}
-        number = 0 if name else next(work.queue_numbers)
-        self._name = name or (f"stream {number}" if number else "the default stream")
+        self.number = 0 if name else next(work.queue_numbers)
+        self._name = name or (f"stream {self.number}" if self.number else "the default stream")
         self._last_kernel: KernelRun | None = None
         self._primaries: tuple[Primary, ...] = ()
         self._steps = collections.deque[_QueuedCommand]()
@@ -282,6 +305,10 @@ class Queue:
         command = command.submitted(work)
         if detector := work.timeline.detector:
             command = self._timestamped(command, detector, listener)
+        if order := work.stream_order:
+            cursor = order.cursor(self, functools.partial(work.has_failed_since, work.recoveries))
+            command = command.timed(cursor)
+            order.move_end(self, cursor)
         self._start_or_enqueue(command)
 
     def _timestamped(self, command: Command, detector: StreamRaceDetector, listener: AccessListener | None) -> Command:

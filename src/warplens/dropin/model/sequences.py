@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from warplens.dropin.checking import escapes
 from warplens.dropin.checking.cursor import ChainCursor, Dependency
@@ -10,6 +11,11 @@ from warplens.dropin.checking.escapes import EscapedCommand
 from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.model.branches import BranchScheduler, Edges, is_chain
 from warplens.dropin.model.queues import Command, ContextWork, Continuation
+
+if TYPE_CHECKING:
+    from warplens.dropin.clock.order import TimeCursor
+
+_PROGRAMMATIC = {Dependency.PROGRAMMATIC, Dependency.PROGRAMMATIC_AFTER_START}
 
 
 class CommandSequence(Command):
@@ -61,6 +67,19 @@ class CommandSequence(Command):
             commands.append(command.timestamped(node, detector))
             ends.append(node)
         cursor.join(*(end.clock for end in ends))
+        return CommandSequence(self._work, commands, self._keep_alive, self._edges)
+
+    def timed(self, cursor: "TimeCursor") -> "CommandSequence":
+        if self._edges is None:
+            return CommandSequence(self._work, [command.timed(cursor) for command in self._commands], self._keep_alive)
+        cursor.enter_graph()
+        nodes: list[TimeCursor] = []
+        commands = []
+        for command, earlier in zip(self._commands, self._edges, strict=True):
+            is_programmatic = bool(earlier) and _PROGRAMMATIC.issuperset(earlier.values())
+            nodes.append(cursor.for_node([nodes[each] for each in earlier], is_programmatic))
+            commands.append(command.timed(nodes[-1]))
+        cursor.join(nodes)
         return CommandSequence(self._work, commands, self._keep_alive, self._edges)
 
     def start(self) -> Continuation | None:

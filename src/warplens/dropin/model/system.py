@@ -9,6 +9,7 @@ import time
 
 from warplens.dropin.abi import C
 from warplens.dropin.checking.stream_races import StreamRaceDetector
+from warplens.dropin.gpu_choice import timed_model
 from warplens.dropin.host.signal_handlers import WaitInterrupted
 from warplens.dropin.loading import state
 from warplens.dropin.model.code import CudaModule, Function
@@ -21,6 +22,7 @@ from warplens.dropin.model.timeline import Timeline
 from warplens.dropin.session import Settings, not_run, report, say
 from warplens.dropin.status import Failure, Status, require
 from warplens.program.arch import Arch
+from warplens.timing import gpu as gpus
 
 LEGACY_STREAM = 1
 PER_THREAD_STREAM = 2
@@ -63,7 +65,16 @@ class System:
         )
         if settings.check:
             self.timeline.detector = StreamRaceDetector(self.lock, self._is_busy)
-        self.devices = [Device(ordinal, self.arch, self.memory, self.timeline) for ordinal in range(settings.devices)]
+        gpu = timed_model(settings) if settings.time else settings.gpu
+        if gpu and settings.time:
+            from warplens.dropin.clock import parameters, simulated
+
+            fitted = parameters.for_gpu(gpu)
+            self.timeline.simulated_clock = simulated.SimulatedClock(fitted, settings.devices, self.lock)
+        model = gpus.named(gpu) if gpu else None
+        self.devices = [
+            Device(ordinal, self.arch, model, self.memory, self.timeline) for ordinal in range(settings.devices)
+        ]
         self.contexts = [device.primary for device in self.devices]
         self.captures = Captures()
         self._last_errors: dict[int, int] = {}
@@ -180,6 +191,7 @@ class System:
     def _inform_host(self) -> None:
         for context in self.contexts:
             context.work.inform_host(context.work.clock)
+            context.work.synchronize_simulated_clock()
 
     def report_leaks(self) -> None:
         if self.memory.leaks and os.getpid() == self.process:
@@ -227,6 +239,8 @@ class System:
             if self._is_busy():
                 self._abandon_work()
             self._inform_host()
+            if timeline.simulated_clock:
+                timeline.simulated_clock.place_finished()
             timeline.flush_output()
 
     def _is_busy(self) -> bool:

@@ -5,13 +5,16 @@ import ctypes
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.host import notebook_output, program_threads, signal_handlers
 from warplens.dropin.session import say
 from warplens.dropin.status import Failure, Status
 from warplens.launch.output import as_bytes
+
+if TYPE_CHECKING:
+    from warplens.dropin.clock.simulated import SimulatedClock
 
 PATIENCE_SECONDS = 10
 """How long a spinning kernel is left alone once nothing that is known could release it."""
@@ -43,6 +46,8 @@ class Timeline:
         self.last_progress = 0.0
         self.detector: StreamRaceDetector | None = None
         """The race detector, which exists only under `--check`."""
+        self.simulated_clock: SimulatedClock | None = None
+        """The clock of predicted time, which exists only under `--time`."""
         self.has_abandoned_wait = False
         """Whether a signal ended the program's latest wait early."""
         self._shares_memory = shares_memory
@@ -99,6 +104,18 @@ class Timeline:
                 self.has_abandoned_wait = True
                 raise signal_handlers.WaitInterrupted
         self.has_abandoned_wait = False
+
+    def wait_for_times(self) -> None:
+        """Under `--time`, wait until the submitted kernels have their costs, since any of them may delay a later one.
+
+        The wait ends early if the remaining work is itself waiting, perhaps for the caller.
+        """
+        if (clock := self.simulated_clock) and not self.is_caller_in_command:
+            self.wait(
+                lambda: (
+                    clock.is_up_to_date or not clock.finishing and time.monotonic() - clock.last_change > _QUIET_SECONDS
+                )
+            )
 
     def wait_in_stream(self, is_over: Callable[[], bool], seconds: float | None = None) -> None:
         """Hold up a command until others have run. With a time limit, the command still counts as making progress."""

@@ -1,6 +1,7 @@
 """Commands that copy and fill memory."""
 
-from typing import Any, NamedTuple
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,9 @@ from warplens.dropin.checking.stream_races import CheckContext
 from warplens.dropin.model.memory import ON_HOST, Allocation, MemoryManager
 from warplens.dropin.model.queues import Command
 from warplens.dropin.status import Status, require
+
+if TYPE_CHECKING:
+    from warplens.dropin.clock.order import TimeCursor
 
 
 class Extent(NamedTuple):
@@ -43,6 +47,8 @@ class MemoryRegion:
         self.place = place
         self.allocation: Allocation | None = None
         self.bytes: NDArray[Any] = np.zeros(0, np.uint8)
+        self.span_bytes = 0
+        """The distance from the region's first byte to just past its last."""
         if not all(extent):
             return
         width, height, depth = extent
@@ -50,10 +56,14 @@ class MemoryRegion:
         slice_pitch = pitch * (place.rows or height)
         require(pitch >= width or height == depth == 1)
         require(slice_pitch >= pitch * height or depth == 1)
-        size = (depth - 1) * slice_pitch + (height - 1) * pitch + width
+        size = self.span_bytes = (depth - 1) * slice_pitch + (height - 1) * pitch + width
         self.bytes, self.allocation = memory.resolve(place.address, size, verb, place.on_device)
         if height * depth > 1:
             self.bytes = np.ndarray((depth, height, width), np.uint8, self.bytes.data, strides=(slice_pitch, pitch, 1))
+
+    @property
+    def address(self) -> int:
+        return self.place.address
 
     @property
     def is_pageable(self) -> bool:
@@ -114,6 +124,12 @@ class Copy(Command):
         self.source.bytes = self.source.bytes.copy()
         self.source.allocation = None
 
+    def timed(self, cursor: "TimeCursor") -> Command:
+        from warplens.dropin.clock import transfers
+
+        transfers.add_copy(cursor, self.target, self.source, math.prod(self.extent))
+        return self
+
     def watch_host(self) -> None:
         assert self.check_context
         if self.target.allocation:
@@ -167,6 +183,12 @@ class Fill(Command):
         self.extent = extent
         self.value = value % (1 << 8 * element_bytes)
         self.element_bytes = element_bytes
+
+    def timed(self, cursor: "TimeCursor") -> Command:
+        from warplens.dropin.clock import transfers
+
+        transfers.add_fill(cursor, self.target, math.prod(self.extent), self.value)
+        return self
 
     def watch_host(self) -> None:
         if self.check_context and self.target.allocation:

@@ -12,8 +12,8 @@ from triton.backends import driver
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import driver as nvidia
 
-from warplens.dropin.session import VARIABLE
-from warplens.dropin.triton import autotuning
+from warplens.dropin.session import VARIABLE, settings
+from warplens.dropin.triton import autotuning, benchmarks
 
 
 class Driver(driver.DriverBase):  # type: ignore[misc]
@@ -59,3 +59,5 @@ if VARIABLE in os.environ:  # Triton allows only one active driver, and NVIDIA's
     nvidia.CudaDriver.is_active = staticmethod(lambda: not Driver.is_active())
     nvidia.CudaDriver.get_benchmarker = Driver.get_benchmarker
     sys.meta_path.insert(0, autotuning.ImportHook())
+    if settings().time:
+        sys.meta_path.insert(0, benchmarks.ImportHook())

@@ -21,7 +21,6 @@ from warplens.dropin.serving import like_a_call
 from warplens.dropin.status import Failure
 from warplens.errors import InputError, KernelFault, UnsupportedError
 from warplens.launch.arguments import tensor_maps
-from warplens.launch.constants import MULTIPROCESSORS
 from warplens.launch.memory.address_space import zeros
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.units.bulk import Element
@@ -72,7 +71,7 @@ class Utilities:
     def get_device_properties(self, ordinal: int) -> dict[str, int]:
         sm = entry.system().arch.multiprocessor
         sizes = {"max_shared_mem": sm.shared_per_block, "max_num_regs": sm.registers}
-        return sizes | {"multiprocessor_count": MULTIPROCESSORS, "warpSize": WARP_SIZE}
+        return sizes | {"multiprocessor_count": entry.system().devices[0].multiprocessors, "warpSize": WARP_SIZE}
 
     def load_binary(self, name: str, image: bytes, shared: int, ordinal: int) -> tuple[Any, ...]:
         device = _context().device

@@ -1,5 +1,6 @@
 """The memory that lasts from one launch to the next: each module's variables, and the heap that all modules share."""
 
+import copy
 import weakref
 from collections.abc import Callable, Mapping
 
@@ -47,6 +48,17 @@ class ModuleMemory:
             self.banks[USER_CONSTANT_BANK] = self.windows[Window.USER_CONSTANTS]
         if self.sections and not self.is_private:
             _MODULES[id(self)] = self
+
+    def with_copies(self, copies: Mapping[int, Buffer]) -> "ModuleMemory":
+        """Return a module whose sections are the `copies` at their addresses, and that has a copy of the heap."""
+        memory = copy.copy(self)
+        memory.sections = {window: copies[section.address] for window, section in self.sections.items()}
+        memory.windows = self.windows | {window: buffer.bytes for window, buffer in memory.sections.items()}
+        if self._heap:
+            memory._heap = heap = Heap(self._heap.bytes.size)  # noqa: SLF001
+            if self._heap.has_been_used:
+                heap.restore(self._heap.bytes.tobytes(), dict(self._heap.sizes))
+        return memory
 
     def constant_banks(self, banks: Mapping[int, Segment]) -> dict[int, Bytes]:
         """Allocate and fill the memory of some constant banks."""
