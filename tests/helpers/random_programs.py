@@ -125,3 +125,73 @@ class Program:
 
     def barrier_or_exit(self, _):
         yield "BAR.SYNC 0x0" if self.random.random() < 0.8 else f"@{self.predicate()} EXIT"
+
+
+class PhasedProgram(Program):
+    """Short phases between barriers, most of which all warps can run in lockstep. They race, so their order shows.
+
+    R0 to R3 hold only indices. The clock is read at the end, and shows how many instructions have been counted.
+    """
+
+    def __init__(self, seed):
+        self.random, self.labels = random.Random(seed), itertools.count()
+        self.block = self.random.choice([96, 128, 288, 1024, (16, 6), (8, 4, 4), (32, 3), (16, 17), (48, 2)])
+        phases = [line for _ in range(5) for line in self.phase()]
+        lines = [*self.prologue(), *phases, "CS2R.32 R0, SR_CLOCKLO", "BAR.SYNC 0x0", *self.epilogue()]
+        self.text = " ;\n".join(lines).replace(": ;", ":")
+
+    def index(self):
+        return f"R{self.random.randrange(4)}"
+
+    def register(self):
+        return f"R{self.random.randrange(4, REGISTERS)}"
+
+    def operand(self):
+        return self.random.choice([self.index, super().operand])()
+
+    def phase(self):
+        kinds = [self.indexing, self.indexing, self.arithmetic, self.comparison, self.access, self.access, self.skip]
+        lines = [line for _ in range(self.random.randrange(2, 6)) for line in self.random.choice(kinds)(0)]
+        lines.append(f"BAR.SYNC {self.random.randrange(2):#x}")
+        if self.random.random() < 0.6:
+            return lines
+        top = f".L{next(self.labels)}"
+        count = ["UIADD3 UR4, UR4, 0x1, URZ", "ISETP.GT.AND P5, PT, R21, UR4, PT", f"@P5 BRA `({top})"]
+        return ["UMOV UR4, URZ", "MOV R21, 0x3", f"{top}:", *lines, *count]
+
+    def indexing(self, _):
+        d, a, b = self.index(), self.index(), self.index()
+        choices = [f"IADD3 {d}, {a}, {b}, RZ", f"IADD3 {d}, {a}, {self.number()}, RZ", f"MOV {d}, R20"]
+        choices += [f"IADD3 {d}, {a}, c[0x0][0x228], RZ", f"S2R {d}, {self.random.choice(SOURCES)}"] * 2
+        yield self.random.choice(choices)
+
+    def compare_index(self, limits):
+        relation = self.random.choice(["LT", "LT.U32"])
+        yield f"ISETP.{relation}.AND P4, PT, {self.index()}, {self.random.choice(limits):#x}, PT"
+        if self.random.random() < 0.3:
+            relation = self.random.choice(["GE.AND", "LT.AND", "GE.OR", "LT.OR"])
+            yield f"ISETP.{relation} P4, PT, {self.index()}, c[0x0][0x228], P4"
+
+    def skip(self, depth):
+        yield from self.compare_index([70, 300, 5000, 5000])
+        if self.random.random() < 0.3:
+            yield "@!P4 EXIT"
+            return
+        meet, after = (f".L{next(self.labels)}" for _ in range(2))
+        yield from (f"BSSY B0, `({after})", f"@!P4 BRA `({meet})", *self.arithmetic(depth))
+        yield from (f"{meet}:", "BSYNC B0", f"{after}:")
+
+    def access(self, _):
+        size, width = self.random.choice([(4, "")] * 3 + [(1, ".U8"), (8, ".64"), (16, ".128")])
+        index, data = self.index(), "R4" if size > 4 else self.register()
+        yield f"ISETP.LT.U32.AND P4, PT, {index}, {self.random.choice([90, *[WORDS * 4 // size - 1] * 3]):#x}, PT"
+        guard = "@P4 " if self.random.random() < 0.95 else ""
+        if self.random.random() < 0.5:
+            yield f"{guard}IMAD.WIDE R10, {index}, {size:#x}, c[0x0][0x218]"
+            place, load, store = "[R10.64]", f"LDG.E{width}", f"STG.E{width}"
+        else:
+            yield f"IMAD R10, {index}, {size:#x}, RZ"
+            place, load, store = "[R10+0x400]", f"LDS{width}", f"STS{width}"
+        choices = [[f"{load} {data}, {place}"], [f"{store} {place}, {data}"]]
+        choices.append([*choices[0], f"IMAD {data}, {data}, 0x3, R20", *choices[1]])
+        yield from (guard + line for line in self.random.choice(choices))

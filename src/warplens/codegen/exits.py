@@ -17,7 +17,7 @@ from warplens.runtime.control import services
 from warplens.runtime.state import STREAMING_SLICE_INSTRUCTIONS, TIME_SLICE_INSTRUCTIONS, Next, Warp
 
 # These actions do nothing while the warp has no parked lanes, so their services need not be called then.
-_IDLE_IF_CONVERGED = frozenset({Action.CONVERGE, Action.LEAVE_BARRIER, Action.SYNC_WARP, Action.YIELD})
+IDLE_IF_CONVERGED = frozenset({Action.CONVERGE, Action.LEAVE_BARRIER, Action.SYNC_WARP, Action.YIELD})
 _TAKES_TARGET = frozenset({Action.PUSH, Action.BEGIN_COLLECTIVE})
 
 
@@ -135,11 +135,11 @@ class Exits(NamedTuple):
         The code that follows runs if the mask is empty, if the action has nothing to do, or after a successful `PUSH`.
         """
         out = self.out
-        if action in _IDLE_IF_CONVERGED and self.active == WHOLE_WARP:
+        if action in IDLE_IF_CONVERGED and self.active == WHOLE_WARP:
             return
         skip = out.fresh()
         out.require(out.value(f"icmp ne i32 {lanes}, 0"), skip, likely=False)
-        if action in _IDLE_IF_CONVERGED:
+        if action in IDLE_IF_CONVERGED:
             out.require(out.value(f"icmp ne i64 {out.field('i64', WARP, Warp, 'path_count')}, 0"), skip, likely=False)
         self.hooks.before_service(action, lanes, is_conditional)
         outcome = out.call_native(services.SERVICES[action], self.warp, self.pc, out.widen(lanes), *arguments)

@@ -6,7 +6,7 @@ the function: whatever changes them calls a service and returns.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from warplens import settings
@@ -53,9 +53,9 @@ class RegionBuilder:
         self.warp = out.value(f"ptrtoint ptr {WARP} to i64")
         self.active = WHOLE_WARP if is_whole else out.field("i32", WARP, Warp, "active")
 
-    def switch(self, pc: str, prefix: str = "at") -> None:
-        """Emit a jump to the label made of `prefix` and the value of `pc`. The labels `at<pc>` are the basic blocks."""
-        cases = " ".join(f"i64 {start}, label %{prefix}{start}" for start in self.starts)
+    def switch(self, pc: str, label: Callable[[int], str] = "at{}".format) -> None:
+        """Emit a jump to the `label` for the value of `pc`. The labels `at<pc>` are the basic blocks."""
+        cases = " ".join(f"i64 {start}, label %{label(start)}" for start in self.starts)
         self.out.do(f"switch i64 {pc}, label %nowhere [{cases}]")
 
     def notify(self, functions: Sequence[NativeFunction | None], *arguments: str | int) -> None:

@@ -136,6 +136,7 @@ def _run_round(worker: WorkerState, block: Block) -> None:
                 _run_time_slice(worker, warp, warp.fuel)
         if worker.stop:
             return
+        pending = block.pending  # Code that runs the warps in lockstep has removed the others.
         block.pending = pending = pending & pending - 1
     if not block.alive:
         worker.finished += 1

@@ -301,7 +301,8 @@ class Warp(Record):
 
     `slice_state` is not zero if a stop has interrupted the warp's time slice. `paths` has the parked lanes. The
     `replay` fields count reissued instructions for the observers. `strides` has the last address and the last two
-    strides of some instructions, for prefetching. `trusted` and `tokens` hold the resume tokens of optimized code.
+    strides of some instructions, for prefetching. `resumes_at`, `trusted` and `tokens` hold the resume tokens of
+    optimized code.
     """
 
     thread_x: Annotated[Words, WARP_SIZE]
@@ -341,6 +342,7 @@ class Warp(Record):
     replays: int
     replayed_lanes: int
     strides: Annotated[Words, 4 * STRIDES]
+    resumes_at: int
     trusted: int
     tokens: Annotated[Array[int], WARP_SIZE + 1]
     registers: Annotated[Words, 0]

@@ -56,10 +56,10 @@ class FusedBlock:
         return [access for instruction in self.instructions for access in instruction.accesses]
 
 
-def fuse(flow: Flow, block: BasicBlock) -> FusedBlock:
-    """Fuse a basic block. An instruction that is not modelled can only come last, and is left out."""
+def fuse(flow: Flow, *blocks: BasicBlock) -> FusedBlock:
+    """Fuse a basic block, or a path of them. An instruction that is not modelled comes last, and is left out."""
     fused = FusedBlock()
-    for pc in block.indices:
+    for pc in (pc for block in blocks for pc in block.indices):
         if isinstance(meaning := flow.meanings[pc], Semantics):
             _append(fused, pc, meaning)
     return fused

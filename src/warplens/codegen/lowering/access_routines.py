@@ -8,10 +8,10 @@ A *group* is as many lanes as one host vector holds, and a *part* is one group's
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from warplens.codegen.lowering.idioms import gather
-from warplens.codegen.lowering.prefetching import LINE_BYTES, prefetch
+from warplens.codegen.lowering.prefetching import LINE_BYTES, distance_ahead, prefetch
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.lowering.vectors import WORDS, warp_vector
 from warplens.codegen.lowering.windows import DATA, each_lane, has_high_word, lane_word, load_rows, undivided, window
@@ -70,7 +70,7 @@ class _AccessRoutine:
             self._check(*highs)
             if space is Space.GLOBAL and use is not Use.ATOMIC:
                 lanes = [*range(0, WARP_SIZE, min(LINE_BYTES // size, 8)), WARP_SIZE - 1]
-                prefetch(out, "%pc", self._address(self.first), map(self._address, lanes), _STRIDES_AHEAD)
+                self._prefetch(self._address(self.first), map(self._address, lanes))
             {Use.STORE: self._store, Use.ATOMIC: self._locate}.get(use, self._load)()
         out.start("slow")
         warp = out.value(f"ptrtoint ptr {WARP} to i64")
@@ -128,7 +128,7 @@ class _AccessRoutine:
             pointers.append(out.at(start, out.widen(first)))
         if self.space is Space.GLOBAL:
             lines = (out.at(pointer, line) for pointer in pointers for line in range(0, run, LINE_BYTES))
-            prefetch(out, "%pc", pointers[0], lines, _STRIDES_AHEAD)
+            self._prefetch(pointers[0], lines)
         type = vector(self.element, length)
         if use is Use.STORE:
             for group, pointer in enumerate(pointers):
@@ -194,6 +194,16 @@ class _AccessRoutine:
         return self.out.at(
             self.start, self.out.widen(lane_word(self.out, self.worker, offset_of(WorkerState, "low"), lane))
         )
+
+    def _prefetch(self, pointer: str, lines: Iterable[str]) -> None:
+        """Prefetch `lines` further on, if `pointer` has a steady stride."""
+        out = self.out
+        distance = distance_ahead(out, "%pc", pointer, _STRIDES_AHEAD)
+        end = out.fresh()
+        out.require(out.value(f"icmp ne i64 {distance}, 0"), end, likely=False)
+        prefetch(out, lines, distance)
+        out.jump(end)
+        out.start(end)
 
     def _pointers(self, parts: list[str]) -> list[str]:
         """Return, for each part of some offsets, the host pointer of its first lane."""

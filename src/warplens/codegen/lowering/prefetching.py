@@ -11,32 +11,29 @@ LINE_BYTES = 64
 _STREAM_BYTES = 1024
 
 
-def prefetch(
-    out: FunctionWriter, pc: str, pointer: str, lines: Iterable[str], ahead: int, streams: bool = False
-) -> None:
-    """Track the stride of an instruction's `pointer`, and prefetch `lines` as they will be `ahead` strides later.
+def prefetch(out: FunctionWriter, lines: Iterable[str], distance: str) -> None:
+    """Prefetch at a distance from each of `lines`."""
+    for line in lines:
+        out.prefetch(out.at(line, distance))
+
+
+def distance_ahead(out: FunctionWriter, pc: str, pointer: str, ahead: int, streams: bool = False) -> str:
+    """Track the stride of an instruction's `pointer`, and return how far it will have moved `ahead` strides later.
 
     The address must keep moving by one stride, or by two that alternate. A warp's state is reused by block after block,
     so the stride may be a loop's or the grid's. An access that `streams` reads a contiguous run of bytes, so without a
-    steady stride the bytes that follow it are prefetched.
+    steady stride the distance leads to the bytes that follow it. For any other it is then zero.
     """
     entry = out.value(f"and i64 {pc}, {STRIDES - 1}")
     slot = out.value(f"shl i64 {entry}, 4")
     place = out.at(out.at(WARP, offset_of(Warp, "strides")), slot)
-    end = out.fresh()
     now = out.narrow(out.value(f"ptrtoint ptr {pointer} to i64"))
     last, previous, before = (out.load("i32", place, 4 * field) for field in range(3))
     stride = out.value(f"sub i32 {now}, {last}")
     for field, value in enumerate((now, stride, previous)):
         out.store("i32", value, place, 4 * field)
     is_steady = out.value(f"icmp eq i32 {stride}, {before}")
-    if not streams:
-        out.require(is_steady, end, likely=False)
     both = out.value(f"add i32 {stride}, {previous}")
     pair = out.value(f"sext i32 {both} to i64")
     distance = out.value(f"mul i64 {pair}, {ahead // 2}")
-    distance = out.value(f"select i1 {is_steady}, i64 {distance}, i64 {_STREAM_BYTES}") if streams else distance
-    for line in lines:
-        out.prefetch(out.at(line, distance))
-    out.jump(end)
-    out.start(end)
+    return out.value(f"select i1 {is_steady}, i64 {distance}, i64 {_STREAM_BYTES if streams else 0}")

@@ -5,7 +5,7 @@ Every new value is computed before any is stored, since a register's leaf stands
 
 from collections.abc import Callable, Sequence
 
-from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
+from warplens.codegen.lowering.values import WHOLE_WARP, Lowering
 from warplens.ir.nodes import Node
 from warplens.ir.types import BOOL
 from warplens.program.operands import Register
@@ -25,7 +25,7 @@ def store(values: Lowering, registers: Registers, store_vectors: Callable[[Regis
     if vectors:
         store_vectors(vectors)
     for register, word in words.items():
-        values.out.store("i32", word, WARP, register_offset(register))
+        values.out.store("i32", word, values.warp, register_offset(register))
 
 
 def _new_word(values: Lowering, register: Register, node: Node) -> str:
@@ -33,7 +33,7 @@ def _new_word(values: Lowering, register: Register, node: Node) -> str:
     out = values.out
     if register.is_uniform:
         return values.mask(node) if node.type is BOOL else values.value_of(node)
-    old = out.load("i32", WARP, register_offset(register))
+    old = out.load("i32", values.warp, register_offset(register))
     differences = out.value(f"xor i32 {old}, {values.mask(node)}")
     changes = out.value(f"and i32 {differences}, {values.active}")
     return out.value(f"xor i32 {old}, {changes}")
@@ -49,7 +49,7 @@ def store_groups(values: Lowering, vectors: Registers, groups: Sequence[int], ma
 
     def overwrite() -> None:
         for offset, group, new in parts:
-            values.store_part(new, WARP, offset, group)
+            values.store_part(new, values.warp, offset, group)
 
     if values.active == WHOLE_WARP:
         overwrite()
@@ -63,6 +63,6 @@ def store_groups(values: Lowering, vectors: Registers, groups: Sequence[int], ma
         out.start(partly)
     active = {group: values.predicate(values.active, group) for group in groups}
     for offset, group, new in parts:
-        values.blend_part(new, active[group], WARP, offset, group)
+        values.blend_part(new, active[group], values.warp, offset, group)
     out.jump(end)
     out.start(end)

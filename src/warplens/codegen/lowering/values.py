@@ -59,6 +59,8 @@ class Lowering:
 
     def __init__(self, out: FunctionWriter, host: Host, active: str, width: int = WARP_SIZE) -> None:
         self.out = out
+        self.warp = WARP
+        """The pointer to the warp whose registers and state the leaves stand for."""
         self.host = host
         self.active = active
         self.width = width
@@ -91,8 +93,8 @@ class Lowering:
 
     def clock(self, earlier: int | str) -> str:
         """Return the warp's clock after `earlier` instructions of the basic block."""
-        spent = self.out.value(f"sub i64 {earlier}, {self.out.field('i64', WARP, Warp, 'fuel')}")
-        return self.out.value(f"add i64 {self.out.load('i64', WARP, offset_of(Warp, 'clock'))}, {spent}")
+        spent = self.out.value(f"sub i64 {earlier}, {self.out.field('i64', self.warp, Warp, 'fuel')}")
+        return self.out.value(f"add i64 {self.out.load('i64', self.warp, offset_of(Warp, 'clock'))}, {spent}")
 
     def compute(self, nodes: Iterable[Node], groups: Sequence[int] | None = None) -> None:
         """Emit `nodes` and their arguments for some groups, by default all, unless they have been emitted already."""
@@ -149,7 +151,7 @@ class Lowering:
         if test.uniform:
             return out.value(f"sext i1 {self.value_of(test)} to i32")
         if test.op is ops.REGISTER:
-            return out.load("i32", WARP, register_offset(test.detail))
+            return out.load("i32", self.warp, register_offset(test.detail))
         if test not in self._masks:
             self._masks[test] = self._new_mask(test)
         return self._masks[test]
@@ -286,11 +288,11 @@ class Lowering:
         out = self.out
         mask = (1 << len(base.lanes)) - 1 << base.lanes.start
         if self.active == WHOLE_WARP:
-            return out.load("i32", WARP, base.offset + 4 * base.lanes.start)
+            return out.load("i32", self.warp, base.offset + 4 * base.lanes.start)
         active = out.value(f"and i32 {self.active}, {mask}")
         lanes = out.value(f"or i32 {active}, {1 << base.lanes[-1]}")
         first = out.widen(out.lowest_lane(lanes))
-        word = out.word(out.at(WARP, base.offset), first)
+        word = out.word(out.at(self.warp, base.offset), first)
         return (
             out.value(f"sub i32 {word}, {out.word(out.table(base.lane_offsets), first)}")
             if any(base.lane_offsets)
@@ -308,28 +310,28 @@ class Lowering:
             case ops.BASE:
                 return self._base(node.detail)
             case ops.REGISTER if node.type is BOOL:
-                word = out.load("i32", WARP, register_offset(node.detail))
+                word = out.load("i32", self.warp, register_offset(node.detail))
                 if not node.uniform:
                     return self.predicate(word, group)
                 word = word if node.detail.is_uniform else out.value(f"and i32 {word}, {self.active}")
                 return out.value(f"icmp ne i32 {word}, 0")
             case ops.REGISTER if node.uniform:
-                return out.load("i32", WARP, register_offset(node.detail))
+                return out.load("i32", self.warp, register_offset(node.detail))
             case ops.REGISTER:
-                return self.load_part(WARP, register_offset(node.detail), group)
+                return self.load_part(self.warp, register_offset(node.detail), group)
             case ops.CONSTANT_WORD:
                 bank, offset = node.detail
                 if bank not in self._banks:
                     self._banks[bank] = out.load(
-                        "ptr", out.field("ptr", WARP, Warp, "banks"), bank * size_of(HostRange)
+                        "ptr", out.field("ptr", self.warp, Warp, "banks"), bank * size_of(HostRange)
                     )
                 return out.load("i32", self._banks[bank], offset)
             case ops.STATE if not node.uniform:
-                return self.load_part(WARP, offset_of(Warp, node.detail.value), group)
+                return self.load_part(self.warp, offset_of(Warp, node.detail.value), group)
             case ops.STATE if node.detail.value in layout(Warp):
-                return out.field("i32", WARP, Warp, node.detail.value)
+                return out.field("i32", self.warp, Warp, node.detail.value)
             case ops.STATE:
-                return out.field("i32", out.field("ptr", WARP, Warp, "block"), Block, node.detail.value)
+                return out.field("i32", out.field("ptr", self.warp, Warp, "block"), Block, node.detail.value)
             case ops.OPERAND:
                 return self.load_part("%worker", offset_of(WorkerState, "operands") + VECTOR_BYTES * node.detail, group)
             case ops.ROUTINE:

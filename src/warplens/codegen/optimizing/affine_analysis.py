@@ -28,11 +28,10 @@ class AffineAnalysis(NamedTuple):
     """The result of the analysis. Each dictionary is indexed by a basic block's first instruction.
 
     `patterns` has the registers' stride patterns on entry, `blocks` the code rewritten in terms of those, and `live`
-    the registers that are live on entry. `rows` is how many rows of the thread block one warp covers.
-    `exposure` says where a NaN must be canonical.
+    the registers that are live on entry. `exposure` says where a NaN must be canonical.
     """
 
-    rows: int
+    geometry: BlockGeometry
     patterns: dict[int, StridePatterns]
     blocks: dict[int, Speculated]
     live: dict[int, int]
@@ -71,14 +70,14 @@ def analyse(flow: Flow, size: tuple[int, int, int], live_in: list[int]) -> Affin
             yield target, arriving(speculated.patterns_after, target)
 
     def join(old: StridePatterns, new: StridePatterns) -> StridePatterns | None:
-        common = _common_patterns(old, new, geometry.rows)
+        common = common_patterns(old, new, geometry.rows)
         return None if common == old else common
 
     for start in fused:
         if start not in patterns:  # No direct branch leads here from the basic blocks so far, so nothing is known.
             patterns[start] = {}
             solve(patterns, propagate, join, starts=[start])
-    return AffineAnalysis(geometry.rows, patterns, blocks, live, find_exposed(flow, fused, opaque))
+    return AffineAnalysis(geometry, patterns, blocks, live, find_exposed(flow, fused, opaque))
 
 
 def _runtime_uses_registers(flow: Flow, block: BasicBlock) -> bool:
@@ -90,7 +89,7 @@ def _runtime_uses_registers(flow: Flow, block: BasicBlock) -> bool:
     )
 
 
-def _common_patterns(some: StridePatterns, others: StridePatterns, rows: int) -> StridePatterns:
+def common_patterns(some: StridePatterns, others: StridePatterns, rows: int) -> StridePatterns:
     """Return the patterns that hold on both of two paths. Patterns that differ may still agree within each row."""
     common = {}
     for register in some.keys() & others.keys():

@@ -8,34 +8,31 @@ In a whole warp, a register with a stride pattern has only the first lane of eac
 *materialized* before any other code can see them.
 """
 
-import itertools
-from collections.abc import Sequence
+import math
 from typing import NamedTuple
 
 from warplens.analysis.cfg.flow import BasicBlock, transfers
 from warplens.analysis.dataflow.liveness import BIT
 from warplens.codegen.blocks.passes import prune
-from warplens.codegen.lowering import accesses, registers
-from warplens.codegen.lowering.values import WARP, Lowering, needs_all_lanes
-from warplens.codegen.optimizing import nan_bits, pattern_tables
+from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
+from warplens.codegen.optimizing import body, nan_bits, pattern_tables
 from warplens.codegen.optimizing.affine import as_affine
 from warplens.codegen.optimizing.affine_analysis import AffineAnalysis
 from warplens.codegen.optimizing.grouped_accesses import GroupedAccesses
 from warplens.codegen.optimizing.grouping import group_accesses
+from warplens.codegen.optimizing.lockstep import Lockstep
 from warplens.codegen.optimizing.loops import CarriedVectors
-from warplens.codegen.optimizing.speculation import StridePatterns, is_plain_load
+from warplens.codegen.optimizing.speculation import StridePatterns
+from warplens.codegen.optimizing.traces import find_trace
 from warplens.codegen.region import Emitter, LoweredBlock, RegionBuilder
 from warplens.codegen.variants import BASELINE
-from warplens.ir import ops
-from warplens.ir.effects import Action, Call, Load, Store, inputs
-from warplens.ir.nodes import Node, walk
+from warplens.ir.effects import Action
 from warplens.ir.types import U32
 from warplens.native.records import Words, offset_of
-from warplens.program.arch import ALL_LANES, WARP_SIZE
-from warplens.program.operands import Register
-from warplens.runtime.state import VECTOR_BYTES, Warp, register_offset
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.state import Warp, register_offset
 
-_SPILLS_TOLERATED = 2  # The live vectors may be this many times as many as the host has registers.
+_FEWEST_IN_LOCKSTEP = 3
 # These actions suspend lanes, which then resume together at the next instruction.
 _PAUSES = frozenset({Action.BLOCK_BARRIER, Action.YIELD, Action.SLEEP, Action.PAUSE})
 
@@ -53,7 +50,7 @@ class _ResumeToken(NamedTuple):
 
 def materialize(warp: Warp, analysis: AffineAnalysis) -> None:
     """Fill in the lanes that optimized code has left out of a paused warp's registers, so that any code can go on."""
-    if not (warp.trusted & 1 and warp.tokens[0] == warp.pc << WARP_SIZE | ALL_LANES):
+    if warp.resumes_at != warp.pc:
         return
     for register, pattern in pattern_tables.of_vectors(analysis.patterns.get(warp.pc, {})).items():
         words = Words.at(warp.address + register_offset(register))
@@ -69,6 +66,7 @@ class OptimizingEmitter(Emitter):
         self._region = region
         self._out = region.out
         self._analysis = analysis
+        self._width = min(region.host.vector_lanes, WARP_SIZE // analysis.geometry.rows)
         self._after: StridePatterns = {}
         """The stride patterns at the end of the basic block that is being emitted."""
         self._live_after = 0
@@ -83,20 +81,42 @@ class OptimizingEmitter(Emitter):
         """
         region = self._region
         out = self._out
-        trusted = out.field("i32", WARP, Warp, "trusted")
-        token = self._token(pc, region.active)
-        is_trusted = out.value(f"and i32 {trusted}, {token.bit}")
-        out.require(out.value(f"icmp ne i32 {is_trusted}, 0"), "unknown", likely=False)
-        out.require(out.value(f"icmp eq i64 {out.load('i64', token.place)}, {token.value}"), "unknown")
-        out.store("i32", out.value(f"xor i32 {trusted}, {token.bit}"), WARP, offset_of(Warp, "trusted"))
-        region.switch(pc)
+        if region.is_whole:
+            self._enter_whole(pc)
+        else:
+            trusted = out.field("i32", WARP, Warp, "trusted")
+            token = self._token(pc, region.active)
+            is_trusted = out.value(f"and i32 {trusted}, {token.bit}")
+            out.require(out.value(f"icmp ne i32 {is_trusted}, 0"), "unknown", likely=False)
+            out.require(out.value(f"icmp eq i64 {out.load('i64', token.place)}, {token.value}"), "unknown")
+            out.store("i32", out.value(f"xor i32 {trusted}, {token.bit}"), WARP, offset_of(Warp, "trusted"))
+            region.switch(pc)
 
         out.start("unknown")
         out.store("i32", 0, WARP, offset_of(Warp, "trusted"))
         out.require(out.value(f"icmp ne i64 {pc}, {region.starts[0]}"), f"check{region.starts[0]}", likely=False)
-        region.switch(pc, "check")
+        region.switch(pc, "check{}".format)
         for start in region.starts:
             self._write_fallback(start)
+
+    def _enter_whole(self, pc: str) -> None:
+        """Take a whole warp's token, and try to run its block in lockstep.
+
+        The token is just a `pc`. Having none reads as the kernel's start, where no stride pattern is expected.
+        """
+        region = self._region
+        out = self._out
+        is_trusted = out.value(f"icmp eq i64 {out.field('i64', WARP, Warp, 'resumes_at')}, {pc}")
+        for field in ("resumes_at", "trusted"):
+            out.store("i64", 0, WARP, offset_of(Warp, field))
+        out.require(is_trusted, "unknown")
+        warps, rest = divmod(math.prod(self._analysis.geometry.size), WARP_SIZE)
+        starts = region.starts if warps >= _FEWEST_IN_LOCKSTEP and not rest else []
+        traces = {start: trace for start in starts if (trace := find_trace(region.flow, self._analysis, start))}
+        region.switch(pc, lambda start: f"lockstep{start}" if start in traces else f"at{start}")
+        for start, trace in traces.items():
+            out.start(f"lockstep{start}")
+            Lockstep(out, region.host, trace, warps, f"at{start}").emit(start, self._width)
 
     def _write_fallback(self, start: int) -> None:
         """Emit the check of a basic block's stride patterns, and the calls of baseline code for a failed check."""
@@ -113,10 +133,7 @@ class OptimizingEmitter(Emitter):
         out.do(f"ret i64 {out.call('i64', BASELINE, ('ptr', WARP))}")
 
     def compute(self, block: BasicBlock) -> LoweredBlock:
-        """Emit a basic block's checks and accesses.
-
-        Values and loads are delayed until they are needed or memory may change.
-        """
+        """Emit a basic block's checks and accesses."""
         region = self._region
         speculated = self._analysis.blocks[block.start]
         grouping = group_accesses(speculated, block.start)
@@ -132,8 +149,7 @@ class OptimizingEmitter(Emitter):
         self._loop = None
         if repeats and all(access in grouping.places for access in fused.accesses):  # A call would spill the vectors.
             self._loop = block.start, CarriedVectors(values, pruned, exposure.at_starts[block.start])
-        access_groups = GroupedAccesses(values, repeats)
-        order = list(itertools.chain(*pruned.order))
+        access_groups = GroupedAccesses(values, grouping.places, repeats)
         failed = f"failed{block.start}"
 
         def check(stage: int) -> None:
@@ -143,42 +159,13 @@ class OptimizingEmitter(Emitter):
             for access_group in grouping.checks.get(stage, ()):
                 access_groups.check(access_group, failed)
 
-        stage = 0
-        check(stage)
-        for instruction in fused.instructions:
-            for access in instruction.accesses:
-                is_harmless = stage < speculated.stages.harmless
-                if not (is_harmless or is_plain_load(access)):
-                    values.compute(node for node in values.sources if node in pruned.needed)
-                    access_groups.forget_loads()
-                if isinstance(access, Load) and access in grouping.places:
-                    access_groups.load(access, grouping.places[access])
-                elif isinstance(access, Store) and access in grouping.places:
-                    _compute_in_order(values, order, [*access.words], values.groups)
-                    access_groups.store(access, grouping.places[access])
-                elif isinstance(access, Call) and is_harmless:
-                    accesses.take_shortcut(values, instruction.pc, access, failed)
-                else:
-                    _compute_in_order(values, order, inputs(access), values.groups)
-                    accesses.emit(values, instruction.pc, access, pruned.needed)
-                stage += 1
-                check(stage)
+        check(0)
+        body.emit_accesses(access_groups, fused, pruned, speculated.stages.harmless, failed, check)
         return LoweredBlock(fused, pruned, values)
 
     def store(self, lowered: LoweredBlock) -> None:
         """Store the registers. In a whole warp, a register with a stride pattern needs only its bases stored."""
-        values = lowered.values
-        order = list(itertools.chain(*lowered.pruned.order))
-        bases: dict[Register, list[str]] = {}
-        others = {}
-        for register, node in lowered.pruned.registers.items():
-            if self._region.is_whole and register in self._after and (value := as_affine(node)):
-                bases[register] = list(map(values.value_of, value.bases))
-            else:
-                others[register] = node
-        registers.store(values, others, lambda vectors: self._store_vectors(values, vectors, order))
-        for register, words in bases.items():
-            self._store_bases(register, words)
+        body.store_registers(lowered.values, lowered.pruned, self._after if self._region.is_whole else {})
         if self._loop:
             self._loop[1].close()
 
@@ -198,7 +185,9 @@ class OptimizingEmitter(Emitter):
                 if BIT[register.visible] & live:
                     values.store(value, WARP, register_offset(register))
             elif expected[register].rows != pattern.rows and (old := as_affine(value)):
-                self._store_bases(register, list(map(values.value_of, old.in_rows(expected[register].rows).bases)))
+                body.store_bases(
+                    values, register, list(map(values.value_of, old.in_rows(expected[register].rows).bases))
+                )
 
     def before_return(self, target: int | str) -> None:
         self._leave_token(target, self._region.active)
@@ -238,15 +227,16 @@ class OptimizingEmitter(Emitter):
     def _leave_token(self, pc: int | str, lanes: str) -> None:
         """Record that `lanes`, if any, will resume at `pc` with the stride patterns that are expected there."""
         out = self._out
+        if lanes == WHOLE_WARP:
+            out.store("i64", pc, WARP, offset_of(Warp, "resumes_at"))
+            return
         token = self._token(str(pc), lanes)
         out.store("i64", token.value, token.place)
         trusted = out.value(f"or i32 {out.field('i32', WARP, Warp, 'trusted')}, {token.bit}")
         out.store("i32", trusted, WARP, offset_of(Warp, "trusted"))
 
     def _new_values(self) -> Lowering:
-        region = self._region
-        width = min(region.host.vector_lanes, WARP_SIZE // self._analysis.rows)
-        return Lowering(self._out, region.host, region.active, width)
+        return Lowering(self._out, self._region.host, self._region.active, self._width)
 
     def _loops_to_itself(self, block: BasicBlock) -> bool:
         flow = self._region.flow
@@ -267,39 +257,3 @@ class OptimizingEmitter(Emitter):
         """Write out all lanes of registers of which only the bases are stored. Only whole warps have such registers."""
         if self._region.is_whole:
             pattern_tables.call(self._out, pattern_tables.MATERIALIZE, patterns, self._region.active)
-
-    def _store_bases(self, register: Register, words: list[str]) -> None:
-        for row, word in enumerate(words):
-            self._out.store("i32", word, WARP, register_offset(register) + VECTOR_BYTES * row // len(words))
-
-    def _store_vectors(self, values: Lowering, vectors: registers.Registers, order: list[Node]) -> None:
-        """Compute and store vector registers, for as many lane groups at a time as the host has registers for."""
-        roots = list(vectors.values())
-        _compute_in_order(values, order, [node for node in walk(roots, values) if needs_all_lanes(node)], values.groups)
-        wanted = set(walk(roots, values))
-        alive = _peak_live_values(
-            [node for node in order if node in wanted and node.args and node.op is not ops.AFFINE]
-        )
-        together = len(values.groups)
-        while together > 1 and together * alive > self._region.host.vector_registers * _SPILLS_TOLERATED:
-            together //= 2
-        for first in values.groups[::together]:
-            groups = range(first, first + together)
-            _compute_in_order(values, order, roots, groups)
-            registers.store_groups(values, vectors, groups)
-
-
-def _compute_in_order(values: Lowering, order: list[Node], roots: list[Node], groups: Sequence[int]) -> None:
-    """Emit `roots` and what they need in the order of the kernel's instructions, which keeps few values live."""
-    wanted = set(walk(roots, values))
-    values.compute([*(node for node in order if node in wanted), *roots], groups)
-
-
-def _peak_live_values(nodes: list[Node]) -> int:
-    """Return the largest number of values that are live at once, if `nodes` are computed in order."""
-    last_uses = {arg: position for position, node in enumerate(nodes) for arg in node.args}
-    changes = [0] * (len(nodes) + 1)
-    for position, node in enumerate(nodes):
-        changes[position] += 1
-        changes[last_uses.get(node, len(nodes))] -= 1
-    return max(itertools.accumulate(changes))

@@ -5,16 +5,16 @@ A parameter that is called just `group` is the number of a lane group, which is 
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from warplens.codegen.blocks.fusion import MemoryEffect
 from warplens.codegen.lowering import windows
 from warplens.codegen.lowering.accesses import WORKER
-from warplens.codegen.lowering.prefetching import LINE_BYTES, prefetch
+from warplens.codegen.lowering.prefetching import LINE_BYTES, distance_ahead, prefetch
 from warplens.codegen.lowering.values import WHOLE_WARP, Lowering
 from warplens.codegen.optimizing.grouping import AccessGroup, Places
 from warplens.ir.effects import Load, Space, Store
 from warplens.native.writer import vector
-from warplens.program.addresses import NARROW_MASK
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES
 
@@ -30,8 +30,9 @@ class GroupedAccesses:
     A block that `repeats` is a loop by itself. Its next accesses come sooner, so it prefetches further ahead.
     """
 
-    def __init__(self, values: Lowering, repeats: bool) -> None:
-        self._values = values
+    def __init__(self, values: Lowering, places: Mapping[MemoryEffect, Places], repeats: bool) -> None:
+        self.places = places
+        self.values = values
         self._out = values.out
         self._ahead = _STRIDES_AHEAD[repeats]
         self._starts: dict[AccessGroup, str] = {}
@@ -40,33 +41,43 @@ class GroupedAccesses:
     def check(self, access_group: AccessGroup, otherwise: str) -> None:
         """Emit an access group's bounds and alignment checks, which branch to `otherwise`, and then its prefetches."""
         out = self._out
-        root = self._values.value_of(access_group.root)
-        window, limit = windows.window(out, access_group.space, self._values.value_of(access_group.high), otherwise)
-        start = out.value(f"add i32 {root}, {access_group.start}")
-        start = out.widen(out.value(f"and i32 {start}, {NARROW_MASK}") if access_group.space is Space.SHARED else start)
-        out.require(out.ends_within(start, access_group.end - access_group.start, limit), otherwise)
-        for offset, size in sorted(access_group.alignments):
-            out.require(out.has_remainder(root, size, -offset % size), otherwise)
-        first = self._starts[access_group] = out.at(window, start)
-        lines = _lines(sorted(offset - access_group.start for offset in access_group.offsets))
-        if access_group.space is Space.GLOBAL and len(access_group.offsets) > 1 and len(lines) <= _MOST_PREFETCHES:
-            streams = access_group.end - access_group.start <= LINE_BYTES * len(lines)
-            prefetch(out, str(access_group.site), first, (out.at(first, line) for line in lines), self._ahead, streams)
+        values = self.values
+        window, limit = windows.window(out, access_group.space, values.value_of(access_group.high), otherwise)
+        start = out.widen(values.value_of(access_group.offset))
+        out.require(out.ends_within(start, access_group.length, limit), otherwise)
+        out.require(values.value_of(access_group.is_aligned), otherwise)
+        first = out.at(window, start)
+        self.place(access_group, first, self.distance_ahead(access_group, first))
 
-    def load(self, load: Load, places: Places) -> None:
+    def distance_ahead(self, access_group: AccessGroup, first: str) -> str | None:
+        """Track where an access group starts. Return the distance at which to prefetch, or None if it should not."""
+        lines = _lines(access_group)
+        if access_group.space is not Space.GLOBAL or len(access_group.offsets) == 1 or len(lines) > _MOST_PREFETCHES:
+            return None
+        streams = access_group.length <= LINE_BYTES * len(lines)
+        return distance_ahead(self._out, str(access_group.site), first, self._ahead, streams)
+
+    def place(self, access_group: AccessGroup, first: str, distance: str | None) -> None:
+        """Let an access group that has been checked start at the pointer `first`, and prefetch for it."""
+        self._starts[access_group] = first
+        if distance:
+            prefetch(self._out, (self._out.at(first, line) for line in _lines(access_group)), distance)
+
+    def load(self, load: Load) -> None:
         """Arrange for a load's results to be loaded when they are first used."""
         for word, node in enumerate(load.results):
             read = self._uniform if node.uniform else self._group
-            self._values.sources[node] = functools.partial(read, places, min(load.access.size, 4), 4 * word)
+            self.values.sources[node] = functools.partial(read, self.places[load], min(load.access.size, 4), 4 * word)
 
     def forget_loads(self) -> None:
         """Stop sharing what has been loaded, since memory may be about to change."""
         self._rows.clear()
 
-    def store(self, store: Store, places: Places) -> None:
+    def store(self, store: Store) -> None:
         """Emit vector stores if all lanes execute the store, and a loop over the lanes otherwise."""
-        values = self._values
+        values = self.values
         out = self._out
+        places = self.places[store]
         size = min(store.access.size, 4)
         mask = values.executing(store.access.when)
         groups = [[values.part(node, group) for node in store.words] for group in values.groups]
@@ -87,7 +98,7 @@ class GroupedAccesses:
         return self._out.at(self._starts[access_group], offset - access_group.start)
 
     def _of_group(self, places: Places, group: int) -> Places:
-        return places[group * self._values.width :][: self._values.width]
+        return places[group * self.values.width :][: self.values.width]
 
     def _uniform(self, places: Places, size: int, skipped: int, group: int) -> str:
         """Load the first lane's word as a scalar. `skipped` is the word's offset within the access, in bytes."""
@@ -97,7 +108,7 @@ class GroupedAccesses:
     def _group(self, places: Places, size: int, skipped: int, group: int) -> str:
         """Load a word for each lane of a lane group, by a broadcast, a shuffled vector load, or lane by lane."""
         out = self._out
-        width = self._values.width
+        width = self.values.width
         element = f"i{8 * size}"
         places = self._of_group(places, group)
         access_group = places[0][0]
@@ -138,7 +149,7 @@ class GroupedAccesses:
     def _store_group(self, places: Places, size: int, words: Sequence[str]) -> None:
         """Store a lane group with one vector store for each contiguous run. If lanes collide, the highest one wins."""
         out = self._out
-        width = self._values.width
+        width = self.values.width
         access_group = places[0][0]
         sources = {
             offset + 4 * word: word * width + lane
@@ -158,7 +169,7 @@ class GroupedAccesses:
         out = self._out
         for group, words in enumerate(groups):
             for word, value in enumerate(words):
-                self._values.store_part(value, WORKER, windows.DATA + VECTOR_BYTES * word, group)
+                self.values.store_part(value, WORKER, windows.DATA + VECTOR_BYTES * word, group)
         offsets = out.table([offset - access_group.start for access_group, offset in places])
         for access_group in dict.fromkeys(access_group for access_group, _ in places):
             lanes = sum(1 << lane for lane in range(WARP_SIZE) if places[lane][0] is access_group)
@@ -167,10 +178,9 @@ class GroupedAccesses:
                 windows.store_lane(out, WORKER, lane, target, size * len(groups[0]))
 
 
-def _lines(offsets: list[int]) -> list[int]:
-    """Choose a few of the sorted `offsets` that touch every cache line which all of them touch, however they are
-    aligned.
-    """
+def _lines(access_group: AccessGroup) -> list[int]:
+    """Choose a few offsets from an access group's start that touch all its cache lines, however it is aligned."""
+    offsets = sorted(offset - access_group.start for offset in access_group.offsets)
     chosen = offsets[:1]
     for offset, following in itertools.pairwise(offsets):
         if following - chosen[-1] > LINE_BYTES:

@@ -4,10 +4,14 @@ import functools
 from dataclasses import dataclass, field
 
 from warplens.codegen.blocks.fusion import MemoryEffect
-from warplens.codegen.optimizing.affine import as_affine, root_and_offset
+from warplens.codegen.optimizing.affine import as_affine, plus, root_and_offset
 from warplens.codegen.optimizing.speculation import Speculated, Stages
+from warplens.ir import ops
 from warplens.ir.effects import Access, Load, Space, Store
-from warplens.ir.nodes import Node
+from warplens.ir.nodes import Node, constant
+from warplens.ir.rules import make
+from warplens.ir.types import BOOL, U32
+from warplens.program.addresses import NARROW_MASK
 from warplens.program.arch import WARP_SIZE
 
 _MAX_OFFSET = 1 << 24
@@ -34,6 +38,24 @@ class AccessGroup:
     def start(self) -> int:
         return min(self.offsets)
 
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+    @property
+    def offset(self) -> Node:
+        """Where the accesses start in their window. A shared address may have its block's rank above that."""
+        offset = plus(self.root, self.start)
+        return make(ops.AND, U32, offset, constant(U32, NARROW_MASK)) if self.space is Space.SHARED else offset
+
+    @property
+    def is_aligned(self) -> Node:
+        """The predicate that every access is aligned."""
+        wrong = constant(U32, 0)
+        for offset, size in sorted(self.alignments):
+            wrong = make(ops.OR, U32, wrong, make(ops.AND, U32, plus(self.root, offset), constant(U32, size - 1)))
+        return make(ops.EQ, BOOL, wrong, constant(U32, 0))
+
     def has_word(self, offset: int) -> bool:
         """Return whether an access may cover the word at an offset."""
         widest = max(size for _, size in self.alignments)
@@ -50,6 +72,10 @@ class Grouping:
 
     places: dict[MemoryEffect, Places] = field(default_factory=dict)
     checks: dict[int, list[AccessGroup]] = field(default_factory=dict)
+
+    @property
+    def groups(self) -> list[AccessGroup]:
+        return [group for groups in self.checks.values() for group in groups]
 
 
 def group_accesses(block: Speculated, first_site: int) -> Grouping:

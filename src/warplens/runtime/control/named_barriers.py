@@ -50,6 +50,15 @@ def wait_for_all(warp: Warp, name: int) -> int:
 
 
 @native
+def pass_together(block: Block, name: int) -> None:
+    """Do what `wait_for_all` does for each of a block's warps in turn, at a barrier where none had arrived."""
+    barrier = block.barriers[name]
+    block.barriers_used |= 1 << name
+    barrier.expected = 0
+    barrier.parity ^= 1
+
+
+@native
 def _resume(warp: Warp) -> None:
     """Wake a warp's lanes, if they were all parked at the barrier."""
     if not warp.active:

@@ -1,0 +1,105 @@
+"""Emit the accesses and the register stores of optimized code, in an order that keeps few vectors live."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from warplens.codegen.blocks.fusion import FusedBlock
+from warplens.codegen.blocks.passes import Pruned
+from warplens.codegen.lowering import accesses, registers
+from warplens.codegen.lowering.values import Lowering, needs_all_lanes
+from warplens.codegen.optimizing.affine import as_affine
+from warplens.codegen.optimizing.grouped_accesses import GroupedAccesses
+from warplens.codegen.optimizing.speculation import StridePatterns, is_plain_load
+from warplens.ir import ops
+from warplens.ir.effects import Call, Load, Store, inputs
+from warplens.ir.nodes import Node, walk
+from warplens.program.operands import Register
+from warplens.runtime.state import VECTOR_BYTES, register_offset
+
+_SPILLS_TOLERATED = 2  # The live vectors may be this many times as many as the host has registers.
+
+
+def emit_accesses(
+    grouped: GroupedAccesses,
+    fused: FusedBlock,
+    pruned: Pruned,
+    harmless: int = 0,
+    failed: str = "",
+    after_stage: Callable[[int], None] = lambda stage: None,
+) -> None:
+    """Emit a block's accesses. Values and loads are delayed until they are needed or memory may change.
+
+    A call among the first `harmless` accesses takes its shortcut, or else branches to `failed`. `after_stage` is called
+    after each access, with the number of accesses so far.
+    """
+    values = grouped.values
+    order = list(itertools.chain(*pruned.order))
+    stage = 0
+    for instruction in fused.instructions:
+        for access in instruction.accesses:
+            if not (stage < harmless or is_plain_load(access)):
+                values.compute(node for node in values.sources if node in pruned.needed)
+                grouped.forget_loads()
+            if isinstance(access, Load) and access in grouped.places:
+                grouped.load(access)
+            elif isinstance(access, Store) and access in grouped.places:
+                _compute_in_order(values, order, [*access.words], values.groups)
+                grouped.store(access)
+            elif isinstance(access, Call) and stage < harmless:
+                accesses.take_shortcut(values, instruction.pc, access, failed)
+            else:
+                _compute_in_order(values, order, inputs(access), values.groups)
+                accesses.emit(values, instruction.pc, access, pruned.needed)
+            stage += 1
+            after_stage(stage)
+
+
+def store_registers(values: Lowering, pruned: Pruned, by_bases: StridePatterns) -> None:
+    """Store a block's registers. Of those in `by_bases`, only a base for each row of the pattern is stored."""
+    order = list(itertools.chain(*pruned.order))
+    bases: dict[Register, list[str]] = {}
+    others = {}
+    for register, node in pruned.registers.items():
+        if register in by_bases and (value := as_affine(node)):
+            bases[register] = list(map(values.value_of, value.in_rows(by_bases[register].rows).bases))
+        else:
+            others[register] = node
+    registers.store(values, others, lambda vectors: _store_vectors(values, vectors, order))
+    for register, words in bases.items():
+        store_bases(values, register, words)
+
+
+def store_bases(values: Lowering, register: Register, words: list[str]) -> None:
+    for row, word in enumerate(words):
+        values.out.store("i32", word, values.warp, register_offset(register) + VECTOR_BYTES * row // len(words))
+
+
+def _store_vectors(values: Lowering, vectors: registers.Registers, order: list[Node]) -> None:
+    """Compute and store vector registers, for as many lane groups at a time as the host has registers for."""
+    roots = list(vectors.values())
+    _compute_in_order(values, order, [node for node in walk(roots, values) if needs_all_lanes(node)], values.groups)
+    wanted = set(walk(roots, values))
+    alive = _peak_live_values([node for node in order if node in wanted and node.args and node.op is not ops.AFFINE])
+    together = len(values.groups)
+    while together > 1 and together * alive > values.host.vector_registers * _SPILLS_TOLERATED:
+        together //= 2
+    for first in values.groups[::together]:
+        groups = range(first, first + together)
+        _compute_in_order(values, order, roots, groups)
+        registers.store_groups(values, vectors, groups)
+
+
+def _compute_in_order(values: Lowering, order: list[Node], roots: list[Node], groups: Sequence[int]) -> None:
+    """Emit `roots` and what they need in the order of the kernel's instructions, which keeps few values live."""
+    wanted = set(walk(roots, values))
+    values.compute([*(node for node in order if node in wanted), *roots], groups)
+
+
+def _peak_live_values(nodes: list[Node]) -> int:
+    """Return the largest number of values that are live at once, if `nodes` are computed in order."""
+    last_uses = {arg: position for position, node in enumerate(nodes) for arg in node.args}
+    changes = [0] * (len(nodes) + 1)
+    for position, node in enumerate(nodes):
+        changes[position] += 1
+        changes[last_uses.get(node, len(nodes))] -= 1
+    return max(itertools.accumulate(changes))
