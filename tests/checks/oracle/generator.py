@@ -118,7 +118,8 @@ class _Writer:
         if kind == "rare":
             output = "LDC.64 R8, c[0x0][0x218]; IMAD.WIDE.U32 R8, R3, 0x4, R8; @P2 STG.E desc[UR4][R8.64], R16"
             in_odd_lanes = f"LOP3.LUT R5, R3, 0x1, RZ, 0xc0, !PT; ISETP.NE.AND P2, PT, R5, RZ, PT; {output}"
-            use = self.pick("", in_odd_lanes, "ISETP.EQ.AND P2, PT, R16, 0x7, PT; @P2 BRA next; MOV R20, RZ")
+            choice = "ISETP.EQ.AND P2, PT, R16, 0x7, PT; @P2 BRA next"
+            use = self.pick("", in_odd_lanes, f"{choice}; MOV R20, RZ", f"{choice}; MOV R8, RZ")
             return [self.load(threads, place, size, scope, use)._replace(style="branch")]
         if kind == "load" and is_global_word and self.chance(0.1):
             code, _, operand = self.address(threads, place, 4)

@@ -189,15 +189,19 @@ class Oracle:
                 access.is_update = site.updates(load.site)
         elif site.opcode in LOADS and site.index is not None:
             access.is_strong |= site.is_expected_value
-            access.is_used = site.decides or thread in self._users(site)
+            access.is_used = thread in self._users(site)
         access.is_guarded = thread in self._guarded
         access.lacks_acquire = thread in self._lacking_acquire and self._is_from_volta
 
     def _find_users(self, load):
-        """Return the threads that use a load's value themselves, or exchange it within a warp that uses it."""
+        """Return the threads that use a load's value themselves, or exchange it within a warp that uses it.
+
+        The model excuses more loads than this does, in ways that random programs do not have.
+        """
         users, exchangers = set(), set()
-        for user in load.users:
-            (exchangers if user.opcode in COLLECTIVES else users).update(self._executed[user.address])
+        for user, is_decided in load.uses:
+            threads = self._executed[(load if is_decided else user).address]
+            (exchangers if user.opcode in COLLECTIVES and not is_decided else users).update(threads)
         warps = {user // 32 for user in users}
         return users | {thread for thread in exchangers if thread // 32 in warps}
 

@@ -174,19 +174,51 @@ class Site:
         return bool(self.meaning) and is_arithmetic(self.instruction, self.meaning)
 
     @cached_property
-    def users(self):
-        """The instructions that use this one's result."""
-        return {site for site, _, _ in self._flow if not site.is_arithmetic}
+    def chosen(self):
+        """If this is a branch that only chooses among values, the instructions between it and the join. Else None."""
+        index, join = self.index, self.index + 1
+        while index < join:
+            site = self._sites.at(index)
+            branches = [e for e in site.meaning.effects if isinstance(e, Branch)] if site.meaning else []
+            if not (site.is_arithmetic or site.opcode == "BRA" and branches) or site is self and not branches:
+                return None
+            for target in (self._sites.facts.code.index_at.get(each.target, 0) for each in branches):
+                if target <= index:
+                    return None
+                join = max(join, target)
+            index += 1
+        return range(self.index + 1, join)
+
+    @cached_property
+    def uses(self):
+        """The instructions that use this one's result, each with whether the result decides if it is executed."""
+        found, seen = set(), set()
+        waiting = list(self._sites.readers[self.index])
+        while waiting:
+            index, register = read = waiting.pop()
+            site = self._sites.at(index)
+            if read in seen:
+                continue
+            seen.add(read)
+            if site.is_arithmetic or site.opcode in COLLECTIVES:
+                waiting += self._sites.readers[index]
+            if site.chosen is not None:
+                reads = (each for writer in site.chosen for each in self._sites.readers[writer])
+                waiting += [each for each in reads if each[0] not in site.chosen]
+            elif not site.is_arithmetic:
+                found.add((site, site.is_decided_by(register)))
+        return found
+
+    def is_decided_by(self, register):
+        """Whether an operand goes into a change of control, or is the guard of more than arithmetic."""
+        guard = self.instruction.form.guard
+        transfers = self.meaning and any(isinstance(e, Branch | Control) for e in self.meaning.effects)
+        return bool(transfers or not self.is_arithmetic and guard and guard.register == register)
 
     @cached_property
     def decides(self):
         """Whether the result reaches a change of control, or the guard of more than arithmetic."""
-        for site, register, _ in self._flow:
-            guard = site.instruction.form.guard
-            transfers = site.meaning and any(isinstance(e, Branch | Control) for e in site.meaning.effects)
-            if transfers or not site.is_arithmetic and guard and guard.register == register:
-                return True
-        return False
+        return any(site.is_decided_by(register) for site, register, _ in self._flow)
 
     @cached_property
     def is_expected_value(self):
@@ -201,6 +233,18 @@ class Site:
 
     @cached_property
     def is_wait(self):
+        """Whether this repeats, or is a first try: it decides something, and the next access repeats and is alike."""
+        if self.index is None or self._repeats:
+            return self._repeats
+        later = map(self._sites.at, range(self.index + 1, len(self._sites.instructions)))
+        following = next(
+            (each for each in later if each.opcode != "LDC" and each.meaning and each.meaning.accesses), self
+        )
+        is_alike = (following.opcode, following.modifiers) == (self.opcode, self.modifiers)
+        return is_alike and following._repeats and self.decides
+
+    @cached_property
+    def _repeats(self):
         """Whether this is the only access in a loop, and has the same operands in every round."""
         facts = self._sites.facts
         for end, meaning in facts.semantics.items() if self.index is not None else ():

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from warplens.analysis.cfg.flow import has_action
 from warplens.analysis.facts import Facts
@@ -101,17 +101,27 @@ class SiteFacts:
 
     @functools.cached_property
     def _waits(self) -> set[int]:
-        """The accesses that are the only one in a loop, and have the same operands in every round.
+        """The accesses that are alone in a loop and have the same operands in every round, with their first tries.
 
         They matter only to volatile data, so a kernel with none needs no search.
         """
         found = set()
         for loop in self._loops() if self._volatile else ():
-            meanings = ((index, self._facts.semantics.get(index)) for index in loop)
-            accesses = {i for i, m in meanings if m and any(e.access.space is not Space.CONSTANT for e in m.accesses)}
-            if len(accesses) == 1 and not self._is_carried(min(accesses), loop):
-                found |= accesses
+            accesses = list(self._accessing(loop))
+            if len(accesses) == 1 and not self._is_carried(accesses[0], loop):
+                before = next(self._accessing(reversed(range(loop.start))), None)
+                found |= {*accesses, before} if before and self._is_first_try(before, accesses[0]) else {*accesses}
         return found
+
+    def _accessing(self, indices: Iterable[int]) -> Iterator[int]:
+        """Yield those of some instructions that access more than constants."""
+        meanings = ((index, self._facts.semantics.get(index)) for index in indices)
+        return (i for i, m in meanings if m and any(e.access.space is not Space.CONSTANT for e in m.accesses))
+
+    def _is_first_try(self, index: int, wait: int) -> bool:
+        """Whether an access is like the one in a wait's loop, and decides a branch: compilers peel a round off."""
+        one, other = (self._facts.code.instructions[each].form for each in (index, wait))
+        return (one.opcode, one.modifiers) == (other.opcode, other.modifiers) and index in self._value_flow.deciding
 
     def _loops(self) -> Iterator[range]:
         """Yield the instructions from the target of each backward branch to the branch."""
