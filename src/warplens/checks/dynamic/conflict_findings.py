@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 from typing import NamedTuple
 
 from warplens.checks.dynamic.layout import CheckerMemory
@@ -18,6 +19,7 @@ from warplens.program.instruction import Instruction
 from warplens.program.module import KernelInfo
 from warplens.runtime.units.tensor_memory import ALLOCATOR_STATE
 
+_NUMBA_TAGS = re.compile(r"B\d+v\d+B\d+c")  # A function's serial number and its options, as two mangled ABI tags.
 _CAUSES = {
     Cause.UNORDERED: "nothing orders the two",
     Cause.NOT_ACQUIRED: (
@@ -50,6 +52,11 @@ _TRITON_REMEDIES = _CUDA_REMEDIES | {
     Cause.UNFENCED_LOCK: 'take the lock with `sem="acquire"`, and give it back with `sem="release"`',
     Cause.READ_ONLY: "use a plain `tl.load`",
 }
+_NUMBA_REMEDIES = _CUDA_REMEDIES | {
+    Cause.NOT_ACQUIRED: "put `cuda.threadfence()` after reading the flag",
+    Cause.LOST_UPDATE: "use an atomic, such as `cuda.atomic.add` or `cuda.atomic.exch`",
+    Cause.UNFENCED_LOCK: "put `cuda.threadfence()` after taking the lock, and before giving it back",
+}
 
 
 class _Language(NamedTuple):
@@ -69,10 +76,11 @@ _CUDA = _Language(
     "a cluster barrier that releases and acquires, such as `cluster.sync()`,",
     "a fence and a flag",
 )
-_TRITON_FLAG = 'an atomic with `sem="release"` and one with `sem="acquire"`'
+# Only one thread performs a scalar atomic, so without the barrier it releases no other thread's stores.
+_TRITON_FLAG = '`tl.debug_barrier()`, an atomic with `sem="release"` and one with `sem="acquire"`'
 _TRITON = _Language(_TRITON_REMEDIES, "`tl.debug_barrier()`", "`tl.debug_barrier()`", _TRITON_FLAG, _TRITON_FLAG)
 _NUMBA = _Language(
-    _CUDA_REMEDIES | {Cause.NOT_ACQUIRED: "put `cuda.threadfence()` after reading the flag"},
+    _NUMBA_REMEDIES,
     "`cuda.syncwarp()`",
     "`cuda.syncthreads()`",
     "`cuda.threadfence()` and a flag",
@@ -82,7 +90,7 @@ _NUMBA = _Language(
 
 def _language_of(kernel: KernelInfo, instruction: Instruction) -> _Language:
     """Tell a kernel's language. Numba gives its kernels C++ names, and Triton's lines are in Python files."""
-    if "cudapy" in kernel.name or "B2v" in kernel.name and "cw51cX" in kernel.name:
+    if "cudapy" in kernel.name or _NUMBA_TAGS.search(kernel.name):
         return _NUMBA
     return _TRITON if instruction.source and instruction.source.file.endswith(".py") else _CUDA
 
