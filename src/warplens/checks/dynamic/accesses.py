@@ -23,7 +23,7 @@ from warplens.native.decorators import inline, native, noinline
 from warplens.native.intrinsics import ROW, any_in, bits, lowest, peek_row, poke_row, positions
 from warplens.native.records import Words
 from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, WINDOW_BITS, Window
-from warplens.program.arch import WARP_SIZE
+from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import VECTOR_BYTES, Use, Warp
 from warplens.runtime.units.bulk import MATRIX_UNIT
@@ -75,6 +75,10 @@ def on_access(warp: Warp, pc: int, lanes: int, size: int, mode: int, space: int)
 @inline
 def _is_one_window(operands: Words, lanes: int) -> int:
     window = operands[WINDOWS + lowest(lanes)]
+    if lanes == ALL_LANES:
+        pairs = window << WARP_SIZE | window
+        start = operands.address + 4 * WINDOWS
+        return not any_in(peek_row(start, 8) ^ pairs | peek_row(start + 8 * ROW, 8) ^ pairs)
     differences = positions() & 0
     for row in range(WARP_SIZE // ROW):
         is_active = -(lanes >> ROW * row >> positions() & 1)

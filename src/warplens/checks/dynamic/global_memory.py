@@ -2,6 +2,7 @@
 
 from warplens.checks.dynamic import (
     bitmaps,
+    compact,
     global_log,
     patterns,
     phases,
@@ -14,6 +15,7 @@ from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.patterns import AccessPattern
 from warplens.checks.dynamic.reports import InSlack, OutsideAllocation
 from warplens.checks.dynamic.state import (
+    EPOCH_SHIFT,
     OFFSETS,
     VALUES,
     WINDOWS,
@@ -78,7 +80,9 @@ def try_read(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int,
     elif cells.has_footprint or cells.used_pages:
         bitmaps.add(cells.bitmaps[Plane.READ], pattern, pattern.base)
     checker.access.usage = usage
-    return not group and races.check(warp, pc, lanes, cells, size, mode, site, True)
+    if group:
+        return False
+    return _try_in_place(warp, cells, usage, pattern, mode, site) or races.check(warp, pc, lanes, cells, size, mode, site, True)
 
 
 @native
@@ -93,7 +97,8 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int, si
     if not (lanes and cells.size):
         return
     usage = BufferUsage.at(cells.address + _USAGE)
-    if cells.defers or checker.follows_global or checker.edge_count or cells.has_footprint or cells.used_pages:
+    has_bitmaps = cells.defers or cells.has_footprint or cells.used_pages
+    if has_bitmaps or checker.follows_global or checker.edge_count or not mode & AccessMode.STRONG:
         pattern = patterns.within(checker, warp.worker.operands, lanes, size, cells.size)
         usage = _buffer_of(checker, cells, pattern)
         if not usage.address or pattern.lanes != lanes:
@@ -108,7 +113,8 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int, si
                 bitmaps.add(cells.bitmaps[Plane.WRITTEN], pattern, pattern.base)
                 return
         _track(warp, pc, cells, pattern, mode)
-        if _defer(warp, cells, usage, pattern, mode & ~AccessMode.DEFINED.value | checker.site_modes[site], site):
+        mode = mode & ~AccessMode.DEFINED.value | checker.site_modes[site]
+        if _defer(warp, cells, usage, pattern, mode, site) or _try_in_place(warp, cells, usage, pattern, mode, site):
             return
     checker.access.usage = usage
     races.check(warp, pc, lanes, cells, size, mode, site, False)
@@ -135,6 +141,23 @@ def _defer(warp: Warp, cells: Cells, usage: BufferUsage, pattern: AccessPattern,
     if cells.defers and not mode & _AGENT:
         note_plain_access(watched, pattern.lanes)
     return cells.defers
+
+
+@native
+@inline
+def _try_in_place(warp: Warp, cells: Cells, usage: BufferUsage, pattern: AccessPattern, mode: int, site: int) -> int:
+    """Try the shortest way into the cells, which serves kernels that read each element and then overwrite it."""
+    watched = watched_warp(warp)
+    if not pattern.is_consecutive or mode & (_AGENT | AccessMode.FOR_WARP) or not _is_deferrable(warp, ALL_LANES, mode):
+        return False
+    if mode & AccessMode.WRITES:
+        cells.is_written = True
+        note_write(watched.checker, usage)
+    tags = -1 << EPOCH_SHIFT + watched.checker.clock_bits
+    if not compact.record_in_place(cells, pattern.base + pattern.low, pattern.size, make_record(watched, site, mode), tags):
+        return False
+    note_plain_access(watched, ALL_LANES)
+    return True
 
 
 @native

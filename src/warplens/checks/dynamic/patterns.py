@@ -6,6 +6,7 @@ takes one comparison to recognise, a few steps to apply to a bitmap, and two wor
 
 from typing import Annotated
 
+from warplens.checks.dynamic import rows
 from warplens.checks.dynamic.state import CheckerState
 from warplens.launch.memory.definedness import CHUNK_BYTES, CHUNK_SHIFT
 from warplens.native.decorators import inline, native, noinline
@@ -48,6 +49,8 @@ class AccessPattern(Record):
     size: int
     group: int
     is_interned: int
+    is_consecutive: int
+    """Whether it is interned, and all 32 lanes access adjacent bytes in order."""
     chunks: Annotated[Array[Chunk], 0]
 
 
@@ -135,6 +138,7 @@ def _intern(checker: CheckerState, offsets: Words, key: int, bucket: int) -> Acc
     pattern.key = key
     pattern.group = group
     pattern.is_interned = True
+    pattern.is_consecutive = pattern.lanes == ALL_LANES and rows.are_consecutive(offsets, 0, WARP_SIZE, pattern.size)
     for half in range(2):
         pairs = peek_row(offsets.address + _HALF * half, 8) - pattern.base * _IN_BOTH_HALVES
         poke_row(pattern.address + _HALF * half, 8, pairs)

@@ -275,6 +275,7 @@ class CellAccess(Record):
     """Whether the access comes from the log, so that the warp's present says nothing about it."""
     known: int
     """The latest record that was found to happen before all the lanes, by more than the dense vector clock."""
+    known_before: int
     lanes: int
     """The lanes that make the current access together, to the cell at `offset`, whose first slot is at `cell`."""
     offset: int
