@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from oracle import racing_pairs, tiles
-from oracle.comparison import assert_agreement, compare, has_same_findings_in_all_tiers, shrink
+from oracle.comparison import GENERATORS, assert_agreement, compare, has_same_findings_in_all_tiers, shrink
 from oracle.generator import generate
 from oracle.programs import EVERYONE, Program, Statement, Threads
 from oracle.races import Oracle
@@ -204,10 +204,11 @@ def test_the_findings_are_the_same_in_every_tier(seed):
     assert has_same_findings_in_all_tiers(tiles.generate(seed))
 
 
-def test_compact_histories_give_the_same_verdicts_and_no_other_pairs(monkeypatch):
+@pytest.mark.parametrize(("kind", "count"), [("stories", 100), ("tiles", 30)])
+def test_compact_histories_give_the_same_verdicts_and_no_other_pairs(kind, count, monkeypatch):
     monkeypatch.setattr(layout, "EXACT_BUDGET", 0)
-    for seed in range(200, 300):
-        outcome = compare(generate(seed))
+    for seed in range(200, 200 + count):
+        outcome = compare(GENERATORS[kind](seed))
         assert outcome.has_same_verdict, f"seed {seed}\n{outcome}"
 
 

@@ -1,4 +1,4 @@
-"""Compare a watched run with a plain one, in time and in memory.
+"""Compare a watched run with a plain one, both on one thread, in time and in memory.
 
 Memory is the growth of the peak, which the system resets before each run, against the buffers' size.
 """
@@ -20,13 +20,13 @@ def main():
     ratios = []
     for case, kernel in loaded_workloads():
         watched, plain = zip(
-            *((best(kernel.check, case), best(kernel, case, threads=1)) for _ in range(3)), strict=True
+            *((best(kernel.check, case, threads=1), best(kernel, case, threads=1)) for _ in range(3)), strict=True
         )
         ratios.append(min(watched) / min(plain))
         args = [argument.copy() for argument in case.args]
         pathlib.Path("/proc/self/clear_refs").write_text("5")
         before, buffers = resident("VmRSS"), sum(argument.nbytes for argument in args)
-        kernel.check(case.grid, case.block, args, shared_mem=case.shared)
+        kernel.check(case.grid, case.block, args, shared_mem=case.shared, threads=1)
         grown = resident("VmHWM") - before
         print(
             f"{case.kernel:12} {ratios[-1]:4.1f} times a plain run, {grown / 1e6:.1f} MB more, {grown / buffers:.1f}x"

@@ -96,6 +96,28 @@ class Writer:
             statements += [self.loads(True, _TILE * (stage & 1), size, 33, self.pick(1, 3)), _BARRIER]
         return [*statements, Statement(EVERYONE, "DEPBAR.LE SB0, 0x0"), _BARRIER]
 
+    def stencil(self):
+        """Return steps in which each thread reads three neighbours from one global tile, and writes the other."""
+        statements = []
+        for step in range(self.pick(3, 4, 5)):
+            code, operand = self.address(False, 4)
+            for neighbour in range(3):
+                place = operand.format(_TILE * (step & 1) + 4 * neighbour)
+                code += f"; LDG.E R16, {place}; IADD3 R20, R20, R16, RZ"
+            statements += [
+                Statement(EVERYONE, f"{code}; STG.E {operand.format(_TILE * (~step & 1) + 4)}, R3"),
+                _BARRIER,
+            ]
+        return statements
+
+    def tally(self):
+        """Return a round in which all blocks add to the same few words, which a block may then read too early."""
+        code, operand = self.address(False, 4, self.pick(0, 1, 7), is_own=False)
+        place = operand.format(_INPUT + _TILE - 32)
+        early = Statement(Threads(self.pick(0, 33, 128)), f"{code}; LDG.E R16, {place}; IADD3 R20, R20, R16, RZ")
+        add = self.by_some(f"{code}; @ REDG.E.ADD.STRONG.GPU {place}, R3")
+        return [add, _BARRIER, *[early] * self.pick(0, 0, 1)]
+
     def damage(self, statements):
         position = self.random.randrange(len(statements))
         kind = self.pick("drop", "drop", "store", "load")
@@ -109,7 +131,9 @@ class Writer:
             del statements[self.pick(*waits or [position])]
 
     def program(self):
-        rounds = [self.pick(*[self.exchange] * 4, self.pipeline) for _ in range(self.pick(1, 2, 3))]
+        rounds = [
+            self.pick(*[self.exchange] * 6, self.pipeline, self.stencil, self.tally) for _ in range(self.pick(1, 2, 3))
+        ]
         statements = [statement for each in rounds for statement in each()]
         for _ in range(self.pick(0, 0, 1, 1, 2)):
             self.damage(statements)

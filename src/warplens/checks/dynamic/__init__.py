@@ -7,8 +7,8 @@ messages. `checker` ties the three phases together. Nothing here is locked: wher
 threads, each has a checker of its own.
 
 The race detector follows docs/memory-model.md. `order` and `views` keep happens-before, to which `warps`, `barriers`,
-`fences`, `flags` and `asynchronous` add. `races` takes each access to the `log`, to `compact` cells or to a `history`,
-and `conflicts` compares it with that.
+`fences`, `flags` and `asynchronous` add. `shared_log` and `global_log` defer the accesses that clearly conflict with
+nothing. `races` takes the others to `compact` cells or to a `history`, and `conflicts` compares them with that.
 
 A function named `on_...` is called by instrumented code or for a runtime event. Instrumented code passes the warp, the
 `pc`, the mask of the executing lanes and then any scalar arguments. Values that differ between lanes are in

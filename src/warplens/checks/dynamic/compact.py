@@ -9,6 +9,7 @@ it is also replaced by any later access that stands for it.
 """
 
 from warplens.checks.dynamic import history, order, rows, views, visibility
+from warplens.checks.dynamic.history import AccessHistory
 from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.rows import EXPANDED, ROW_BYTES
 from warplens.checks.dynamic.state import (
@@ -35,11 +36,12 @@ from warplens.native.records import Words
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 
 _VARIANT_BITS = VARIANT_MASK << VARIANT_SHIFT
+_SHORT_HISTORY = 32
 _IS_SHARED, _MAY_BE_WRITTEN, _FORGETS = (1 << bit for bit in range(32, 35))
 
 
 @native
-@noinline
+@inline
 def _is_ordered(access: CellAccess, watched: WatchedWarp, earlier: int, record: int) -> int:
     """Whether a cheap test shows that an earlier access, if any, happens before this one.
 
@@ -64,7 +66,8 @@ def _is_known_to_all(access: CellAccess, watched: WatchedWarp, earlier: int) -> 
     """Whether the view of each accessing lane includes a recorded access. Its lane counts only if it is a channel."""
     checker = watched.checker
     by_lane = variant_of(checker, earlier).mode >> AGENT_SHIFT & AGENT_MASK == Agent.BULK
-    if by_lane or (earlier ^ access.known) & ~LANE_MASK:
+    ignored = LANE_MASK if earlier & IS_WRITE else LANE_MASK | _VARIANT_BITS & ~IS_WRITE
+    if by_lane or (earlier ^ access.known) & ~ignored and (earlier ^ access.known_before) & ~ignored:
         view = -1
         for lane in bits(access.lanes):
             if watched.views[lane] != view:
@@ -74,7 +77,8 @@ def _is_known_to_all(access: CellAccess, watched: WatchedWarp, earlier: int) -> 
         needs_acquire = access.needs_acquire and visibility.are_in_two_clusters(checker, earlier, access.record)
         if needs_acquire and not views.includes(checker, watched.block.views[ACQUIRED], earlier, by_lane):
             return False
-    access.known = earlier
+        access.known_before = access.known
+        access.known = earlier
     return True
 
 
@@ -109,7 +113,7 @@ def read(access: CellAccess, watched: WatchedWarp, cell: int, plane: int, record
     """Try to record a read whose cell's latest write is known to be ordered. Return whether that was done."""
     first = peek(cell + plane, 8)
     if first < 0:
-        return first == history.EXTENDED and _forget(access)
+        return first == history.EXTENDED and (_forget(access) or _renew_read(access, watched, cell, plane, record))
     if _is_replaceable(access, watched, first, record):
         poke(cell + plane, 8, record)
         return True
@@ -132,6 +136,45 @@ def read(access: CellAccess, watched: WatchedWarp, cell: int, plane: int, record
 
 
 @native
+def _weak_reads(access: CellAccess, watched: WatchedWarp, cell: int, plane: int) -> AccessHistory:
+    """Return the history of an extended cell of global memory, if it is short and compact and has only weak reads."""
+    reads = AccessHistory.at(peek(cell + 2 * plane, 8))
+    if access.is_shared or history.is_exact(watched.checker) or peek(cell, 8) & IS_STRONG or not reads.address:
+        return AccessHistory.at(0)
+    return reads if reads.count == reads.weak <= _SHORT_HISTORY else AccessHistory.at(0)
+
+
+@native
+def _renew_read(access: CellAccess, watched: WatchedWarp, cell: int, plane: int, record: int) -> int:
+    """Let a weak read take the place of its thread's earlier one in a history, as each step of a stencil does."""
+    reads = _weak_reads(access, watched, cell, plane)
+    if not reads.address or reads.references > 1 or record & IS_STRONG:
+        return False
+    for i in range(reads.count):
+        entry = reads.entries[i]
+        is_same_warp = not (entry.record ^ record) & THREAD_BITS & ~LANE_MASK
+        is_own = is_same_warp and entry.lanes == 1 << (record & LANE_MASK)
+        if is_own and not visibility.are_in_two_clusters(watched.checker, entry.record, record):
+            entry.record = record & ~LANE_MASK
+            reads.cleared_by = 0
+            return True
+    return False
+
+
+@native
+def _follows_reads(access: CellAccess, watched: WatchedWarp, cell: int, plane: int, record: int) -> int:
+    """Whether an extended cell has only a few weak reads, which clearly happen before a write."""
+    reads = _weak_reads(access, watched, cell, plane)
+    if peek(cell + plane, 8) != history.EXTENDED or not reads.address:
+        return False
+    for i in range(reads.count):
+        for lane in bits(reads.entries[i].lanes):
+            if not _is_ordered(access, watched, reads.entries[i].record | lane, record):
+                return False
+    return True
+
+
+@native
 def _may_release(watched: WatchedWarp, written: int) -> int:
     """Whether a read may acquire anything from a recorded write."""
     return written & IS_STRONG and watched.checker.has_flags
@@ -151,8 +194,12 @@ def _try_write(access: CellAccess, watched: WatchedWarp, cell: int, plane: int, 
     """Try to check and record a weak write."""
     written = peek(cell, 8)
     first = peek(cell + plane, 8)
-    if first < 0 or not _is_ordered(access, watched, written, record):
+    if not _is_ordered(access, watched, written, record):
         return False
+    if first < 0:
+        is_done = _follows_reads(access, watched, cell, plane, record)
+        poke(cell, 8, record if is_done else written)
+        return is_done
     if history.is_exact(watched.checker) and not (_is_spent(access, watched, written, record) and not first & IS_WRITE):
         return False
     if first and not (
@@ -428,6 +475,36 @@ def record_cells(access: CellAccess, offsets: Words, lanes: int, is_strict: int)
     if outcomes & _FORGETS:
         _forget(access)
     return remaining
+
+
+@native
+@noinline
+def unsaturated_lanes(access: CellAccess, offsets: Words, lanes: int) -> int:
+    """Return the lanes of an atomic that must be recorded.
+
+    One that discards its result need not be, if a cell has that instruction's writes from two clusters already.
+    """
+    watched = watched_warp(access.warp)
+    cells = access.cells
+    if (
+        not (access.mode & AccessMode.BLIND and _is_repeated_atomic(access, watched))
+        or access.size != cells.granularity
+    ):
+        return lanes
+    record = access.record
+    start = cells.start
+    plane = cells.plane
+    size = access.size
+    end = cells.size - size
+    limit = 1 << watched.checker.clock_bits
+    saturated = 0
+    for lane in bits(lanes):
+        cell = rows.cell_at(start, plane, min(offsets[lane], end) & -size)
+        written = peek(cell, 8)
+        first = peek(cell + plane, 8)
+        is_alike = ((written ^ record) | (first ^ record)) & (_VARIANT_BITS | history.EXTENDED) == 0
+        saturated |= (is_alike & ((written ^ first) >> EPOCH_SHIFT >= limit)) << lane
+    return lanes & ~saturated
 
 
 @native

@@ -82,7 +82,9 @@ def try_read(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int,
     checker.access.usage = usage
     if group:
         return False
-    return _try_in_place(warp, cells, usage, pattern, mode, site) or races.check(warp, pc, lanes, cells, size, mode, site, True)
+    return _try_in_place(warp, cells, usage, pattern, mode, site) or races.check(
+        warp, pc, lanes, cells, size, mode, site, True
+    )
 
 
 @native
@@ -154,7 +156,9 @@ def _try_in_place(warp: Warp, cells: Cells, usage: BufferUsage, pattern: AccessP
         cells.is_written = True
         note_write(watched.checker, usage)
     tags = -1 << EPOCH_SHIFT + watched.checker.clock_bits
-    if not compact.record_in_place(cells, pattern.base + pattern.low, pattern.size, make_record(watched, site, mode), tags):
+    if not compact.record_in_place(
+        cells, pattern.base + pattern.low, pattern.size, make_record(watched, site, mode), tags
+    ):
         return False
     note_plain_access(watched, ALL_LANES)
     return True

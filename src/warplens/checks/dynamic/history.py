@@ -317,7 +317,7 @@ def _remove_repeats(access: CellAccess, entry: HistoryEntry) -> None:
     tag = entry.record >> EPOCH_SHIFT >> checker.clock_bits
     seen = checker.histories.seen
     kind = entry.record >> VARIANT_SHIFT & VARIANT_MASK if is_exact(checker) else mode
-    place = _slot(checker, kind, tag << VARIANT_SHIFT | entry.record & VARIANT_MASK)
+    place = _slot(checker, kind, (tag << VARIANT_SHIFT | entry.record & VARIANT_MASK) << 1)
     lanes = entry.lanes
     entry.lanes &= ~seen[place]
     seen[place] |= lanes
@@ -335,9 +335,12 @@ def _remove_repeats(access: CellAccess, entry: HistoryEntry) -> None:
 
 @native
 def _slot(checker: CheckerState, kind: int, key: int) -> int:
-    """Return the index of a key's value in the table for pruning. A key that is new, or was evicted, gets 0."""
+    """Return the index of a key's value in the table for pruning. A key that is new, or was evicted, gets 0.
+
+    Even and odd keys have slots of their own, so that many keys of one sort can't evict the few of the other.
+    """
     seen = checker.histories.seen
-    slot = 4 * ((kind + key) * 0x1E3779B97F4A7C15 >> 40 & PRUNING_SLOTS - 1)
+    slot = 4 * ((kind + key) * 0x1E3779B97F4A7C15 >> 40 & PRUNING_SLOTS - 2 | key & 1)
     if seen[slot] != checker.histories.prunings or seen[slot + 1] != kind or seen[slot + 2] != key:
         seen[slot] = checker.histories.prunings
         seen[slot + 1] = kind

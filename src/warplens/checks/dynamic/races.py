@@ -25,7 +25,7 @@ from warplens.checks.dynamic.state import (
     watched_warp,
 )
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import bits, invoke, lowest
+from warplens.native.intrinsics import bits, invoke, lowest, peek
 from warplens.program.addresses import NARROW_WINDOW_BITS, Window
 from warplens.program.arch import ALL_LANES, WARP_SIZE
 from warplens.runtime.state import Warp
@@ -89,7 +89,7 @@ def _try_fast_paths(access: CellAccess, lanes: int, mode: int, site: int) -> int
     access.mode = mode
     access.record = make_record(watched, site, mode)
     access.lanes = lanes
-    access.known = access.arrival = 0
+    access.known = access.known_before = access.arrival = 0
     # Only an ordinary load can find an old value in the SM's cache, so only it needs an acquire. Before Volta, the code
     # does not show acquires.
     is_cached = mode & (AccessMode.OWN_LOAD | AccessMode.STRONG) == AccessMode.OWN_LOAD and not access.is_shared
@@ -109,6 +109,8 @@ def _try_fast_paths(access: CellAccess, lanes: int, mode: int, site: int) -> int
     remaining = lanes
     if not (mode & _NOT_BY_ROWS or general.keeps_values(access, mode)):
         remaining &= ~compact.record_rows(access, offsets, lanes, is_strict)
+    elif mode & AccessMode.ATOMIC and _may_stay_compact(access, is_strict):
+        remaining = compact.unsaturated_lanes(access, offsets, lanes)
     if remaining:
         rows.expand(cells, offsets, remaining)
         if mode & AccessMode.BY_UNIT and not mode & AccessMode.WRITES and (cells.is_written or access.is_shared):
@@ -213,3 +215,14 @@ def _check_generally(access: CellAccess, lanes: int) -> None:
                 after_flags,
                 after_mbarrier,
             )
+        if lanes and offsets[lowest(lanes)] == offset <= cells.size - access.size and _has_become_compact(access):
+            access.lanes = lanes
+            lanes = compact.record_cells(access, offsets, lanes, False) if _may_stay_compact(access, False) else lanes
+
+
+@native
+def _has_become_compact(access: CellAccess) -> int:
+    """Whether the cell that an atomic has just visited fits its slots, so that the next lanes can take a fast path."""
+    if not (access.mode & AccessMode.ATOMIC and access.is_saturable):
+        return False
+    return not history.is_exact(watched_warp(access.warp).checker) and peek(access.cell + access.cells.plane, 8) >= 0

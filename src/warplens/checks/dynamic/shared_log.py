@@ -81,7 +81,7 @@ def _follows_all_writes(warp: Warp, pattern: AccessPattern, record: int) -> int:
     access.cells = watched.block.cells[0]
     access.is_shared = True
     access.size = pattern.size
-    access.mode = access.known = 0
+    access.mode = access.known = access.known_before = 0
     access.record = record
     access.lanes = pattern.lanes
     rows.refine(access.cells, pattern.size)
