@@ -261,3 +261,46 @@ def parents():
 def test_child_grids(how, grid, block, races):
     found = parents()[f"k<{how}>"].check(grid, block, zeros(64))
     assert [each.kind for each in found] == ["race"] * races
+
+
+@functools.cache
+def busy_parents():
+    text = """__global__ void add(int* x) { x[threadIdx.x] += 1; }
+    __global__ void middle(int* x, int late) { add<<<1, 64>>>(x); if (late) x[5] = 7; }
+    __global__ void waits(int* x) { while (!atomicAdd(x + 64, 0)) {} __threadfence(); x[1] = *x + 1; }
+    __global__ void k(int* x, int how) {
+      int t = threadIdx.x;
+      if (how < 3 && !blockIdx.x) x[t] = t + 1;
+      if (how != 1) __syncthreads();
+      if (how == 9 && blockIdx.x) x[64 + t] = x[t];
+      if (t || blockIdx.x) return;
+      if (how == 2) add<<<1, 64, 0, cudaStreamTailLaunch>>>(x);
+      else if (how == 5 || how == 6) middle<<<1, 1>>>(x, how == 6);
+      else if (how == 7) waits<<<1, 1>>>(x);
+      else add<<<1, 64>>>(x);
+      if (how == 2 || how == 3 || how == 5 || how == 7) *x = 9;
+      if (how == 4) x[64] = x[9];
+      if (how == 7) __threadfence(), atomicExch(x + 64, 1);
+      if (how == 8) x[64] = 1;
+    }"""
+    return warplens.loads(text, "sm_90")["k"]
+
+
+@pytest.mark.parametrize(
+    ("how", "ancestor"),
+    [
+        pytest.param(0, None, id="stores before a barrier"),
+        pytest.param(1, "k", id="stores with no barrier"),
+        pytest.param(2, None, id="a tail launch"),
+        pytest.param(3, "k", id="a store after the launch"),
+        pytest.param(4, "k", id="a load after the launch"),
+        pytest.param(5, "k", id="a grandparent"),
+        pytest.param(6, "middle", id="a child that is a parent"),
+        pytest.param(7, None, id="a flag"),
+        pytest.param(8, None, id="other bytes"),
+        pytest.param(9, "k", id="another block"),
+    ],
+)
+def test_a_child_grid_against_its_ancestors(how, ancestor):
+    found = busy_parents().check(2, 64, [*zeros(128), how])
+    assert [re.search(r"its ancestor (\w+)", each.message)[1] for each in found] == [ancestor] * bool(ancestor)

@@ -95,6 +95,8 @@ def _launch(thread: Caller) -> int:
     children = queue.tail if thread.wide(2) == _TAIL_STREAM else queue.children
     position = queue.take_position(_stream(thread, thread.wide(2)))
     children.append(child._replace(parameters=parameters, origin=_origin(thread), position=position))
+    if watcher := thread.launch.child_watcher:
+        watcher.launched(thread.warp, thread.lane, position)
     return _Status.SUCCESS
 
 

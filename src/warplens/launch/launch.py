@@ -21,7 +21,7 @@ from warplens.launch.memory.address_space import (
 )
 from warplens.launch.memory.heap import HeapWatcher
 from warplens.launch.program import Program
-from warplens.launch.queued import ChildGridQueue, StreamPosition
+from warplens.launch.queued import ChildGridQueue, ChildWatcher, StreamPosition
 from warplens.launch.request import MOST_THREADS, Dimensions, Request, whole_number
 from warplens.native.records import array_at, size_of
 from warplens.program.addresses import CONSTANT_BANK_BYTES, CONSTANT_BANKS, DEFAULT_STACK_BYTES, WINDOW_BITS, Window
@@ -73,6 +73,7 @@ class Launch:
         self.has_children = False
         self.overlaps: list[overlaps.Overlap] = []
         self.heap_watcher: HeapWatcher | None = None
+        self.child_watcher: ChildWatcher | None = None
 
         asked = request.grid, request.block, request.shared_mem, request.cooperative, request.cluster
         geometry = validation.validate(self.kernel, self.kernel.arch, *asked)

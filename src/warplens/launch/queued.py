@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from warplens.launch.request import Dimensions
 from warplens.program.module import KernelInfo
+from warplens.runtime.state import Warp
 
 
 class Origin(NamedTuple):
@@ -42,6 +43,12 @@ def are_ordered(earlier: tuple[StreamPosition, ...], later: tuple[StreamPosition
         if ours[:2] != theirs[:2]:
             return theirs.stream in (TAIL, ours.stream) or theirs.follows.get(ours.stream, 0) > ours.index_in_stream
     return True
+
+
+class ChildWatcher(Protocol):
+    """Is notified of each launch that a grid's threads make."""
+
+    def launched(self, warp: Warp, lane: int, position: StreamPosition) -> None: ...
 
 
 class ChildGrid(NamedTuple):

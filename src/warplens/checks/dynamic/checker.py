@@ -11,6 +11,7 @@ from warplens.checks.dynamic.findings import Findings
 from warplens.checks.dynamic.grid_effects import GridEffects
 from warplens.checks.dynamic.heap import HeapHistory
 from warplens.checks.dynamic.instrument import CheckerInstrument
+from warplens.checks.dynamic.parent_accesses import ParentAccesses
 from warplens.checks.dynamic.phases import recorder_for
 from warplens.checks.dynamic.summary import remembered
 from warplens.checks.finding import Finding, from_fault
@@ -46,7 +47,6 @@ class LaunchChecker(Observer):
         self.instrument = self._instrument = instrument
         self._name = name
         self.launch = launch
-        self._child_races = ChildRaces(name, launch)
         self._static = static
         self._has_fences = instrument.summary.has_fences
         self.nested: dict[tuple[str, int, str], Finding] = {}
@@ -55,6 +55,8 @@ class LaunchChecker(Observer):
         self._add_windows = functools.partial(self._memory.add_windows, launch)
         self._phases = recorder_for(launch, self._memory.checker, instrument.summary.has_trigger)
         launch.heap_watcher = history = HeapHistory(launch, self._memory) if launch.heap else None
+        launch.child_watcher = self.accesses = ParentAccesses(launch, self._memory)
+        self._child_races = ChildRaces(name, launch, self.accesses)
         self._findings = Findings(name, launch, instrument, self._memory, history)
         self._effects_of_children: list[GridEffects] = []
 
@@ -94,7 +96,7 @@ class LaunchChecker(Observer):
         """Take over the effects of a descendant that has run, and look for its races with the earlier ones."""
         [effects] = child.effects()
         self._effects_of_children.append(effects)
-        for race in self._child_races.add(child.launch, origin, effects):
+        for race in self._child_races.add(child.launch, origin, effects, child.accesses):
             self.nested.setdefault((race.kernel, race.address, f"race with {race.related}"), race)
 
     def findings_after(self, run: Run, fault: KernelFault | None) -> list[Finding]:

@@ -87,6 +87,16 @@ def expand(cells: Cells, offsets: Words, lanes: int) -> None:
 
 
 @native
+def expand_if_used(cells: Cells, row: int) -> int:
+    """Expand a row unless nothing has accessed it, and return whether anything has."""
+    written = peek(cells.rows + 8 * row, 8)
+    is_used = written or peek(cells.rows + cells.row_plane + 8 * row, 8)
+    if is_used and written != EXPANDED:
+        _expand_row(cells, row)
+    return is_used
+
+
+@native
 @noinline
 def _expand_row(cells: Cells, row: int) -> None:
     """Copy a row's three records to each of its cells, with the lane that accessed each word."""
