@@ -10,8 +10,8 @@ from warplens import cache, sources
 from warplens.cores import usable_cores
 
 _KIND = "warmed"
-_PLAIN = "plain"
-_WATCHED = "watched"
+_PARTS = {"common": ["common.sass"], "rarer": ["rarer.sass"], "watched": ["common.sass", "rarer.sass"]}
+"""The kernels that each part of the cache is warmed with."""
 
 
 def _key(part: str) -> str:
@@ -25,8 +25,8 @@ def in_background(check: bool = False) -> Iterator[None]:
     With `check`, the checker's code is compiled too. It comes second, since a watched run asks for it first: a program
     that starts quickly then compiles the one part while the other is being warmed.
     """
-    parts = [part for part in (_PLAIN, *[_WATCHED] * check) if not cache.has(_KIND, _key(part))]
-    processes = min(len(parts), usable_cores() - 1) if parts else 0
+    parts = [part for part in ("common", "watched" if check else "rarer") if not cache.has(_KIND, _key(part))]
+    processes = min(len(parts), 1 + check, usable_cores() - 1) if parts else 0
     quiet = subprocess.DEVNULL
     with contextlib.ExitStack() as stack:
         for number in range(processes):
@@ -44,9 +44,9 @@ def warm(part: str) -> None:
 
         import warplens
 
-        for name in ("common.sass", "ordering.sass"):
+        for name in _PARTS[part]:
             [kernel] = warplens.load(Path(__file__).with_name(name), "sm_90a").values()
-            launch = kernel.check if part == _WATCHED else kernel
+            launch = kernel.check if part == "watched" else kernel
             launch(1, 32, [np.zeros(1024, np.uint32)], shared_mem=1024)
         return b"warm"
 
