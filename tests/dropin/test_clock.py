@@ -144,6 +144,8 @@ def test_a_profiler_gets_the_predicted_activity(execute, tmp_path):
     durations = [(record["end"] - record["start"]) / 3000 for [record] in on_gpu]
     assert durations == pytest.approx([each["microseconds"] for each in timeline], rel=0.01)
     assert (fill["value"], fill["bytes"], copy["copyKind"]) == (7, 3 << 18, C.CUPTI_ACTIVITY_MEMCPY_KIND_DTOH)
+    gap = (copy["start"] - product["start"]) / 3000
+    assert gap == pytest.approx(timeline[2]["start"] - timeline[1]["start"], rel=0.01)
     assert product["name"] == "cublasSgemm (f32, 256 x 128 x 64)"
     [link] = records["EXTERNAL_CORRELATION"]
     assert (link["externalId"], link["correlationId"]) == (42, product["correlationId"])

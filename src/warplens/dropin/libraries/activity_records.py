@@ -1,7 +1,10 @@
 """Trace the program's calls and the clock's operations, and write them as CUPTI's activity records.
 
-A record's duration is predicted. Its start is on the host's clock: operations keep their predicted distances, except
-that none starts before the call that submitted it, as in the trace of a GPU that has to wait for a slow host.
+Records have the host's timestamps, and the host is far slower than the GPU that is predicted. So operations keep their
+predicted distances, and are moved together until none starts before the call that submitted it.
+
+A profiler drops what lies before the start of its trace, and does not tell CUPTI when that is. Its first external
+correlation ID shows that the trace has started. Until then, each operation stays beside its own call.
 """
 
 import collections
@@ -81,6 +84,7 @@ class _Call:
     correlation: int
     start: int
     kinds: frozenset[int]
+    is_surely_in_trace: bool
 
 
 class _ThreadState(threading.local):
@@ -98,13 +102,18 @@ class ActivityTracer:
         self.timestamps = Timestamps()
         self.thread = _ThreadState()
         self._on_call = on_call
+        self._has_started = False
         self._correlations = itertools.count(1)
         self._records: list[Any] = []
         self._placed: list[tuple[_Call, Operation]] = []
 
+    def push_external_id(self, kind: int, external_id: int) -> None:
+        self.thread.external_ids[kind].append(external_id)
+        self._has_started = True
+
     @contextlib.contextmanager
     def call(self, symbol: str) -> Iterator[Callable[[Operation], None]]:
-        call = _Call(next(self._correlations), self.timestamps.now(), frozenset(self.enabled))
+        call = _Call(next(self._correlations), self.timestamps.now(), frozenset(self.enabled), self._has_started)
         self._on_call()
         if (kind := C.CUPTI_ACTIVITY_KIND_EXTERNAL_CORRELATION) in call.kinds:
             self._records += (
@@ -122,10 +131,12 @@ class ActivityTracer:
         """Return the records since the last time."""
         records, placed, self._records, self._placed = self._records, self._placed, [], []
         rate = self.timestamps.per_microsecond() if placed else 0
-        origin = 0
-        for call, operation in placed:
+        self._has_started = any(self.thread.external_ids.values())
+        earliest = [call.start - round(operation.start * rate) for call, operation in placed]
+        common = max(earliest, default=0)
+        for (call, operation), own in zip(placed, itertools.accumulate(earliest, max), strict=True):
             if record := _of_operation(operation, call.kinds):
-                origin = max(origin, call.start - round(operation.start * rate))
+                origin = common if call.is_surely_in_trace else own
                 record.start = origin + round(operation.start * rate)
                 record.end = origin + round((operation.end or 0) * rate)
                 record.deviceId, record.contextId = operation.device, operation.device + 1

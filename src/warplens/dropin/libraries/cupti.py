@@ -178,7 +178,7 @@ def set_attribute(attribute: int, size: Pointer, value: int, *, system: System) 
 
 @api("cuptiActivityPushExternalCorrelationId", before_init=True)
 def push_external_id(kind: int, external_id: int, *, system: System) -> None:
-    _profiler(system).tracer.thread.external_ids[kind].append(external_id)
+    _profiler(system).tracer.push_external_id(kind, external_id)
 
 
 @api("cuptiActivityPopExternalCorrelationId", before_init=True)
