@@ -18,6 +18,14 @@ from warplens.dropin.clock.operations import Cost, Span
 
 PROGRAMS = DATA / "programs"
 MEGABYTE = 1 << 20
+DO_BENCH = """
+from unittest import mock
+from triton.testing import do_bench, runtime
+driver = mock.Mock()
+driver.get_device_interface().Event().elapsed_time.side_effect = [0.25, *[0.05] * 2000]
+runtime.driver.set_active(driver)
+print(do_bench(lambda: None, 25, rep=100, return_mode="max"), driver.clear_cache.call_count)
+"""
 TIMED_TEST = """
 from cuda.bindings import driver as cuda
 
@@ -193,3 +201,9 @@ def test_pytest_has_the_same_options(tmp_path):
 def test_bad_options(execute, tmp_path, options, message):
     done = execute(*options, "true", cwd=tmp_path)
     assert done.returncode == 2 and message in done.stderr
+
+
+def test_the_loops_of_do_bench_are_shortened(execute):
+    """A mock of Triton's driver counts the repeats: five for an estimate, and then as many as fit in 0.2 ms."""
+    done = execute("--time", sys.executable, "-c", DO_BENCH)
+    assert done.stdout.split() == ["0.05", str(5 + 4)], done.stderr

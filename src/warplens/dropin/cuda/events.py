@@ -65,9 +65,7 @@ def synchronize(event: Event, *, system: System) -> None:
     refuse_captured_event(event, system.captures)
     system.refuse_unsafe_call()
     if recording := event.latest:
-        recording.work.wait([recording], [recording.clock])
-        if recording.work.stream_order and recording.operation:
-            recording.work.stream_order.synchronize_host([recording.operation])
+        recording.work.wait([recording], [recording.clock], [recording.operation] if recording.operation else ())
     if event.counters is not None and not event.has_happened:
         # Another process has recorded the event and can't wake this process, so a stream polls for it.
         stream = system.new_stream(system.devices[event.device].primary, is_blocking=False)

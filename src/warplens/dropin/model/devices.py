@@ -129,8 +129,7 @@ class Context(HandleObject):
         self.limits[limit] = value
 
     def synchronize(self) -> None:
-        self.work.wait(self.work.ends(), [self.work.clock])
-        self.work.synchronize_simulated_clock()
+        self.work.wait(self.work.ends(), [self.work.clock], self.work.last_operations())
 
     def reset(self) -> None:
         """Finish the context's work, and free the memory that it owns. Memory from pools stays."""

@@ -30,6 +30,7 @@ from warplens.dropin.status import Failure, internal_error
 from warplens.launch import threads
 
 if TYPE_CHECKING:
+    from warplens.dropin.clock.operations import Operation
     from warplens.dropin.clock.order import StreamOrder, TimeCursor
 
 Continuation = Callable[[], None]
@@ -151,10 +152,15 @@ class ContextWork:
         """Whether there has been a fault since the context had recovered from so many."""
         return bool(self.fault) or self.recoveries != recoveries
 
-    def synchronize_simulated_clock(self, queue: "Queue | None" = None) -> None:
-        """Under `--time`, note that the host waits for the work so far of a queue, or of all queues."""
+    def last_operations(self, queue: "Queue | None" = None) -> Sequence["Operation"]:
+        """Under `--time`, return the operations that the host waits for with a queue's work, or with all work."""
+        return self.stream_order.ends(queue) if self.stream_order else ()
+
+    def note_idle(self) -> None:
+        """Tell the checker and the simulated clock that the host has waited for all work."""
+        self.inform_host(self.clock)
         if self.stream_order:
-            self.stream_order.synchronize_host(self.stream_order.ends(queue))
+            self.stream_order.synchronize_host(self.stream_order.ends())
 
     @property
     def known_fault(self) -> int:
@@ -211,21 +217,24 @@ class ContextWork:
             self.barrier_clock = detector.order.joined(self.barrier_clock, *clocks)
             self.clock = detector.order.joined(self.clock, *clocks)
 
-    def wait(self, points: Sequence[SyncPoint], learned: Sequence[VectorClock]) -> None:
+    def wait(
+        self, points: Sequence[SyncPoint], learned: Sequence[VectorClock], operations: Sequence["Operation"] = ()
+    ) -> None:
         """Block the program's call until the points are reached, and then report any fault.
 
         `learned` has the clocks of the work that the same call would wait for on a GPU. The checker counts only that
-        as synchronized, which may be less than the call waits for here.
+        as synchronized, which may be less than the call waits for here. `operations` is the same for `--time`.
         """
         self.timeline.wait(lambda: all(point.is_reached for point in points))
         self.inform_host(*learned)
+        if self.stream_order:
+            self.stream_order.synchronize_host(operations)
         self.raise_fault()
 
     def wait_until_idle(self) -> None:
         """Wait for all work, and leave any fault for a later call to report."""
         self.timeline.wait(lambda: not self.busy)
-        self.inform_host(self.clock)
-        self.synchronize_simulated_clock()
+        self.note_idle()
 
     def wait_unnoticed(self) -> None:
         """Wait for all work from Python code outside any call. For the checker, that synchronizes nothing."""

@@ -174,8 +174,7 @@ class Stream(HandleObject):
         points = [queue.end, *queue.implied()] if self.is_legacy else [queue.end]
         if learned is None:
             learned = [queue.clock, queue.implied_clock()] if self.is_legacy else [queue.clock]
-        self.context.work.wait(points, learned)
-        self.context.work.synchronize_simulated_clock(queue)
+        self.context.work.wait(points, learned, self.context.work.last_operations(queue))
 
     def record(self, event: Event, dependency: Dependency = Dependency.AFTER_END) -> None:
         """Record an event. Another `dependency` ties it to the kernel that has just been submitted."""

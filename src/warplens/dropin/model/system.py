@@ -190,8 +190,7 @@ class System:
 
     def _inform_host(self) -> None:
         for context in self.contexts:
-            context.work.inform_host(context.work.clock)
-            context.work.synchronize_simulated_clock()
+            context.work.note_idle()
 
     def report_leaks(self) -> None:
         if self.memory.leaks and os.getpid() == self.process:

@@ -1,34 +1,53 @@
-"""Shorten the loops of Triton's `do_bench` when its events give predicted time.
+"""Shorten the benchmarking loops of Triton and of `torch.compile` when their events give predicted time.
 
-`do_bench` repeats a call until a budget of the GPU's time is spent, to average out noise. Predicted time has no noise,
+Those loops repeat a call until a budget of the GPU's time is spent, to average out noise. Predicted time has no noise,
 and a thousand repeats that take a GPU a tenth of a second would take the host many minutes.
 """
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
 from typing import Any
 
-_BUDGETS = {"warmup": 0.01, "rep": 0.2}
-"""The most milliseconds for each of the parameters that set a budget."""
+_FUNCTIONS = {
+    "triton.testing": ("do_bench", "do_bench_cudagraph"),
+    "torch._inductor.runtime.benchmarking": ("InductorBenchmarker.benchmark_gpu",),
+}
+_LIMITS = {"warmup": 0.01, "rep": 0.2, "estimation_iters": 1, "memory_warmup_iters": 0, "benchmark_iters": 1}
+"""The largest value for each parameter of those functions: milliseconds for Triton's, and repeats for PyTorch's."""
+
+
+def shorten_loops() -> None:
+    """Replace the functions: now if their modules have been imported, and otherwise before anything can import them."""
+    sys.meta_path.insert(0, _Finder())
+    for name in _FUNCTIONS.keys() & sys.modules.keys():
+        _patch(sys.modules[name])
 
 
 class _Loader(SourceFileLoader):
-    def exec_module(self, module: Any) -> None:
+    def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        module.do_bench = _shortened(module.do_bench)
-        module.do_bench_cudagraph = _shortened(module.do_bench_cudagraph)
+        _patch(module)
 
 
-class ImportHook:
-    """Finds `triton.testing`, so that its functions are replaced before any program has imported them."""
-
+class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == "triton.testing" else None
+        spec = PathFinder.find_spec(name, path) if name in _FUNCTIONS else None
         if spec and spec.origin:
             spec.loader = _Loader(name, spec.origin)
         return spec
+
+
+def _patch(module: ModuleType) -> None:
+    """A release that lacks one of the functions is left as it is."""
+    for path in _FUNCTIONS[module.__name__]:
+        class_name, _, name = path.rpartition(".")
+        owner = getattr(module, class_name, None) if class_name else module
+        if function := getattr(owner, name, None):
+            setattr(owner, name, _shortened(function))
 
 
 def _shortened(benchmark: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,8 +57,8 @@ def _shortened(benchmark: Callable[..., Any]) -> Callable[..., Any]:
     def shortened(*arguments: Any, **keywords: Any) -> Any:
         bound = signature.bind(*arguments, **keywords)
         bound.apply_defaults()
-        for name in _BUDGETS.keys() & bound.arguments.keys():
-            bound.arguments[name] = min(bound.arguments[name], _BUDGETS[name])
+        for name in _LIMITS.keys() & bound.arguments.keys():
+            bound.arguments[name] = min(bound.arguments[name], _LIMITS[name])
         return benchmark(*bound.args, **bound.kwargs)
 
     return shortened

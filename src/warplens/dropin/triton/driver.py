@@ -60,4 +60,4 @@ if VARIABLE in os.environ:  # Triton allows only one active driver, and NVIDIA's
     nvidia.CudaDriver.get_benchmarker = Driver.get_benchmarker
     sys.meta_path.insert(0, autotuning.ImportHook())
     if settings().time:
-        sys.meta_path.insert(0, benchmarks.ImportHook())
+        benchmarks.shorten_loops()
