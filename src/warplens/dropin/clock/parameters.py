@@ -50,6 +50,7 @@ def dram_bandwidth(gpu: Gpu) -> float:
 
 @functools.cache
 def for_gpu(name: str) -> ClockParameters:
-    recorded = name if (FOLDER / f"{name}.json").is_file() else gpus.DEFAULT
+    model = name.partition("@")[0]  # A name may set the clock.
+    recorded = model if (FOLDER / f"{model}.json").is_file() else gpus.DEFAULT
     fitted = json.loads((FOLDER / f"{recorded}.json").read_text())
     return ClockParameters(gpus.named(name), gpus.named(recorded), **fitted)
