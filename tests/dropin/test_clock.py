@@ -97,6 +97,7 @@ def test_only_the_same_work_shares_a_prediction(timed):
         "gather": (6, 2),
         "count_down": (4, 2),
         "loop": (1, 1),
+        "clear": (3, 2),
         "with_effects": (1, 1),
     }
     near, far = printed["gather_near"], printed["gather_far"]

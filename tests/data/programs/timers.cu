@@ -35,6 +35,10 @@ __global__ void loop(float *y, int steps) {
   if (value == 3) *y = value;
 }
 
+__global__ void clear(float *begin, float *end) {
+  for (float *place = begin + threadIdx.x; place < end; place += blockDim.x) *place = 0;
+}
+
 __device__ int calls;
 __global__ void with_effects() {
   delete new int;
@@ -99,6 +103,7 @@ void repeats() {
     show(count == 100 ? "few_steps" : "many_steps", [] { count_down<<<1, 1, 0, first>>>(y, steps); });
   }
   show("same_steps", [] { loop<<<1, 1, 0, first>>>(y, 3000); });
+  for (int count : {1024, 4096, 1024}) clear<<<1, 32, 0, first>>>(y, y + count);
   with_effects<<<1, 1>>>();
 }
 

@@ -2,8 +2,8 @@
 
 The launch itself always runs as it would without the clock, so nothing here can change a program's results. Two
 launches count as the same work if they agree in the kernel, the configuration and the parameters that reach an address
-or a branch. If memory decides addresses, what they read must be the same too. If it decides branches, they must run
-nearly the same number of instructions.
+or a branch, and if they run nearly the same number of instructions. If memory decides addresses, what they read must be
+the same too.
 """
 
 import functools
@@ -148,10 +148,8 @@ class TimedLaunch:
     def _run_again(self, run: RunLaunch, alike: Sequence[_Prediction]) -> _Prediction:
         """Run, and choose among some predictions. If none fits, make one on what the launch has overwritten."""
         latest = alike[0]
-        if not self._history.dependence.memory_decides_branches:
-            run(self._timers(self._launch, latest.pace))
-            return latest
-        overwritten = self._memory.saved(self._memory.absolute(latest.writes))
+        needs_memory = self._history.dependence.memory_decides_branches
+        overwritten = self._memory.saved(self._memory.absolute(latest.writes)) if needs_memory else []
         instructions = run(self._timers(self._launch, latest.pace))
         for each in alike:
             if math.isclose(each.instructions, instructions, rel_tol=_TOLERANCE):

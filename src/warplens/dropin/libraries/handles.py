@@ -8,7 +8,8 @@ from warplens.dropin import abi
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api, stream_of
 from warplens.dropin.libraries.datatypes import C32, C64, F16, F32, F64, DType
-from warplens.dropin.libraries.operands import Scalar, StridedArray, scalar
+from warplens.dropin.libraries.operands import Scalar, scalar
+from warplens.dropin.libraries.strided import StridedArray
 from warplens.dropin.marshalling import static_string
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.handles import HandleObject

@@ -14,7 +14,6 @@ from warplens.dropin.libraries.matmul_rules import MatmulProblem
 from warplens.dropin.libraries.operands import (
     Scalar,
     StoredMatrices,
-    StridedArray,
     compute,
     conjugated,
     is_known_zero,
@@ -22,6 +21,7 @@ from warplens.dropin.libraries.operands import (
     scaled_sum,
 )
 from warplens.dropin.libraries.statuses import require_or, require_supported, require_valid
+from warplens.dropin.libraries.strided import StridedArray
 from warplens.dropin.marshalling import clear
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.streams import Stream

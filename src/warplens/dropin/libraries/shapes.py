@@ -3,13 +3,12 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Protocol
 
 from warplens.dropin.clock import library_calls
 from warplens.dropin.clock.library_calls import FULL_ALIGNMENT, LibraryCall
 from warplens.dropin.clock.operations import Activity, Kind, Span
 from warplens.dropin.clock.order import TimeCursor
-from warplens.dropin.libraries.datatypes import DType
+from warplens.dropin.libraries.strided import StridedArray
 
 _TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64", "int8": "int8"}
 _TYPES |= {"complex64": "c32", "complex128": "c64", "float8_e4m3fn": "fp8", "float8_e5m2": "fp8"}
@@ -18,35 +17,12 @@ _FUNCTION = re.compile(
 )
 
 
-class Operand(Protocol):
-    """What the clock needs of a `StridedArray`."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def address(self) -> int: ...
-    @property
-    def dtype(self) -> DType: ...
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def strides(self) -> tuple[int, ...]: ...
-    @property
-    def is_indirect(self) -> bool: ...
-    @property
-    def is_written(self) -> bool: ...
-    @property
-    def on_host(self) -> bool: ...
-    @property
-    def span_bytes(self) -> int: ...
-
-
-def _layout(*matrices: Operand) -> str:
+def _layout(*matrices: StridedArray) -> str:
     """A matrix is plain if its columns are contiguous."""
     return "".join("N" if each.strides[-2] == 1 else "T" for each in matrices)
 
 
-def _product(a: Operand, b: Operand, result: Operand, arithmetic: str | None) -> LibraryCall:
+def _product(a: StridedArray, b: StridedArray, result: StridedArray, arithmetic: str | None) -> LibraryCall:
     """cuBLASLt computes a row-major result as the product of the transposed factors."""
     (batch, m, k), n = a.shape, b.shape[-1]
     layout = _layout(a, b)
@@ -57,14 +33,14 @@ def _product(a: Operand, b: Operand, result: Operand, arithmetic: str | None) ->
     return LibraryCall("gemm", arithmetic or _TYPES[a.dtype.name], batch, (m, n, k), layout, alignment)
 
 
-def _transform(source: Operand, target: Operand) -> LibraryCall:
+def _transform(source: StridedArray, target: StridedArray) -> LibraryCall:
     """The last axis of each array has the parts of its numbers, and the real side has the transform's sizes."""
     kind = "2".join("c" if side.shape[-1] == 2 else "r" for side in (source, target))
     batch, *sizes, _ = (target if kind == "c2r" else source).shape
     return LibraryCall(kind, _TYPES[source.dtype.name], batch, sizes)
 
 
-def _described(name: str, operands: Sequence[Operand], arithmetic: str | None) -> LibraryCall:
+def _described(name: str, operands: Sequence[StridedArray], arithmetic: str | None) -> LibraryCall:
     if name.startswith("cufft"):
         return _transform(*operands)
     found = _FUNCTION.search(name.removeprefix("cublas"))
@@ -86,12 +62,12 @@ def _described(name: str, operands: Sequence[Operand], arithmetic: str | None) -
     return LibraryCall(function, _TYPES[matrix.dtype.name], batch, (m, n), layout)
 
 
-def _span(array: Operand) -> Span:
+def _span(array: StridedArray) -> Span:
     size = math.prod(array.shape) * array.dtype.itemsize
     return Span(array.address, array.span_bytes, min(size / array.span_bytes, 1))
 
 
-def add_call(cursor: TimeCursor, name: str, operands: Sequence[Operand], arithmetic: str | None) -> None:
+def add_call(cursor: TimeCursor, name: str, operands: Sequence[StridedArray], arithmetic: str | None) -> None:
     """Add the operation of a library's function. Arrays behind tables of pointers count as absent from L2."""
     call = _described(name, operands, arithmetic)
     in_l2 = [each for each in operands if all(each.shape) and not (each.is_indirect or each.on_host)]

@@ -8,8 +8,9 @@ from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.libraries.datatypes import DTYPES, Array
 from warplens.dropin.libraries.handles import BlasHandle, type_of, typed_names
-from warplens.dropin.libraries.operands import StoredMatrices, StridedArray, compute
+from warplens.dropin.libraries.operands import StoredMatrices, compute
 from warplens.dropin.libraries.statuses import require_or, require_supported
+from warplens.dropin.libraries.strided import StridedArray
 from warplens.dropin.session import not_run
 from warplens.dropin.status import Failure, Status, require
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from warplens.dropin.abi import C
 from warplens.dropin.libraries.datatypes import BF16, C32, C64, DTYPES, F16, F32, F64, Array, DType, widened
-from warplens.dropin.libraries.operands import StridedArray
+from warplens.dropin.libraries.strided import StridedArray
 
 FORWARD, INVERSE = -1, 1
 _REAL_PARTS = {C.CUDA_C_16F: F16, C.CUDA_C_16BF: BF16, C32: F32, C64: F64}
