@@ -110,6 +110,23 @@ class Writer:
             ]
         return statements
 
+    def update(self):
+        """Return a round in which the threads read and overwrite their own elements of a global tile, a part at a time.
+
+        Other threads may read an element too, which is a race unless the writer's warp has synchronized with them.
+        """
+        size, tile = self.pick(1, 2, 4), _TILE * self.random.randrange(3) + self.pick(0, 4)
+        statements = []
+        for part in (tile + 64 * size * number for number in range(3)):
+            own = self.loads(False, part, size, 0, 1)._replace(threads=EVERYONE)
+            other = [self.loads(False, part, size, self.pick(1, 32), 1), *self.pick([], [_SYNC_WARP], [_BARRIER])]
+            statements += [
+                own,
+                *self.pick([], [], [], [own], other),
+                self.store(False, part, size, self.pick(*[0] * 9, 32)),
+            ]
+        return [*statements, _BARRIER]
+
     def tally(self):
         """Return a round in which all blocks add to the same few words, which a block may then read too early."""
         code, operand = self.address(False, 4, self.pick(0, 1, 7), is_own=False)
@@ -132,7 +149,8 @@ class Writer:
 
     def program(self):
         rounds = [
-            self.pick(*[self.exchange] * 6, self.pipeline, self.stencil, self.tally) for _ in range(self.pick(1, 2, 3))
+            self.pick(*[self.exchange] * 5, self.update, self.update, self.pipeline, self.stencil, self.tally)
+            for _ in range(self.pick(1, 2, 3))
         ]
         statements = [statement for each in rounds for statement in each()]
         for _ in range(self.pick(0, 0, 1, 1, 2)):

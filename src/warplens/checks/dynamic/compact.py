@@ -25,7 +25,6 @@ from warplens.checks.dynamic.state import (
     VARIANT_SHIFT,
     Agent,
     CellAccess,
-    Cells,
     WatchedWarp,
     variant_of,
     watched_warp,
@@ -404,31 +403,6 @@ def record_rows(access: CellAccess, offsets: Words, lanes: int, is_strict: int) 
     if outcomes & _FORGETS:
         _forget(access)
     return done
-
-
-@native
-@inline
-def record_in_place(cells: Cells, start: int, size: int, record: int, tags: int) -> int:
-    """Record a whole warp's weak access to adjacent bytes of global memory, if it is part of an update in place.
-
-    That is so if nothing has used its rows, but for one read by the same threads before a write. `tags` has the bits of
-    a record that identify its cluster. Return whether all was done; if not, the other paths can repeat any of it.
-    """
-    if start % ROW_BYTES:
-        return False
-    rows.refine(cells, size)
-    plane = cells.row_plane
-    count = ROW_BYTES >> lowest(size)
-    for row in range(size):
-        cell = cells.rows + 8 * (start // ROW_BYTES + row)
-        own = record | row * count + count // 2
-        first = peek(cell + plane, 8)
-        if peek(cell, 8) or first and not record & IS_WRITE:
-            return False
-        if first and ((first ^ own) & (tags | IS_STRONG | THREAD_BITS) or peek(cell + 2 * plane, 8)):
-            return False
-        poke(cell if record & IS_WRITE else cell + plane, 8, own)
-    return True
 
 
 @native

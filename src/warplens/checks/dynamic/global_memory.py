@@ -2,7 +2,6 @@
 
 from warplens.checks.dynamic import (
     bitmaps,
-    compact,
     global_log,
     patterns,
     phases,
@@ -15,7 +14,6 @@ from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.patterns import AccessPattern
 from warplens.checks.dynamic.reports import InSlack, OutsideAllocation
 from warplens.checks.dynamic.state import (
-    EPOCH_SHIFT,
     OFFSETS,
     VALUES,
     WINDOWS,
@@ -58,13 +56,13 @@ def try_read(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int,
     watched = watched_warp(warp)
     checker = watched.checker
     cells = shadow_memory.cells_of(checker, window)
-    if window == Window.HEAP or group and (checker.phases or not cells.defers):
+    if window == Window.HEAP or group and (checker.phases or cells.updates or not cells.defers):
         return False
     pattern = patterns.find(checker, warp.worker.operands, lanes, size, group)
     if not pattern.address:
         if group:
             return False
-        pattern = patterns.temporary(checker, warp.worker.operands, lanes, size)
+        pattern = patterns.after_miss(checker, warp.worker.operands, lanes, size, cells.updates)
     usage = _buffer_of(checker, cells, pattern)
     if not usage.address or cells.defined.address and undefined_memory.has_bytes(cells, pattern, False):
         return False
@@ -73,18 +71,13 @@ def try_read(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int,
     if checker.phases and cells.has_footprint:
         _mark_words(warp, pc, cells, pattern, mode)
     if cells.defers:
-        global_log.add_read(warp, cells, usage, pattern, make_record(watched, site, mode))
-        if cells.defers:
+        if global_log.add_read(warp, cells, usage, pattern, make_record(watched, site, mode)):
             note_plain_access(watched, lanes)
             return True
     elif cells.has_footprint or cells.used_pages:
         bitmaps.add(cells.bitmaps[Plane.READ], pattern, pattern.base)
     checker.access.usage = usage
-    if group:
-        return False
-    return _try_in_place(warp, cells, usage, pattern, mode, site) or races.check(
-        warp, pc, lanes, cells, size, mode, site, True
-    )
+    return not group and races.check(warp, pc, lanes, cells, size, mode, site, True)
 
 
 @native
@@ -99,8 +92,7 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int, si
     if not (lanes and cells.size):
         return
     usage = BufferUsage.at(cells.address + _USAGE)
-    has_bitmaps = cells.defers or cells.has_footprint or cells.used_pages
-    if has_bitmaps or checker.follows_global or checker.edge_count or not mode & AccessMode.STRONG:
+    if cells.defers or checker.follows_global or checker.edge_count or cells.has_footprint or cells.used_pages:
         pattern = patterns.within(checker, warp.worker.operands, lanes, size, cells.size)
         usage = _buffer_of(checker, cells, pattern)
         if not usage.address or pattern.lanes != lanes:
@@ -115,8 +107,7 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int, si
                 bitmaps.add(cells.bitmaps[Plane.WRITTEN], pattern, pattern.base)
                 return
         _track(warp, pc, cells, pattern, mode)
-        mode = mode & ~AccessMode.DEFINED.value | checker.site_modes[site]
-        if _defer(warp, cells, usage, pattern, mode, site) or _try_in_place(warp, cells, usage, pattern, mode, site):
+        if _defer(warp, cells, usage, pattern, mode & ~AccessMode.DEFINED.value | checker.site_modes[site], site):
             return
     checker.access.usage = usage
     races.check(warp, pc, lanes, cells, size, mode, site, False)
@@ -137,31 +128,12 @@ def _defer(warp: Warp, cells: Cells, usage: BufferUsage, pattern: AccessPattern,
     if mode & AccessMode.WRITES:
         cells.is_written = True
         note_write(watched.checker, usage)
-        global_log.add_write(warp, cells, pattern, record)
+        is_logged = global_log.add_write(warp, cells, pattern, record)
     else:
-        global_log.add_read(warp, cells, usage, pattern, record)
-    if cells.defers and not mode & _AGENT:
+        is_logged = global_log.add_read(warp, cells, usage, pattern, record)
+    if is_logged and not mode & _AGENT:
         note_plain_access(watched, pattern.lanes)
-    return cells.defers
-
-
-@native
-@inline
-def _try_in_place(warp: Warp, cells: Cells, usage: BufferUsage, pattern: AccessPattern, mode: int, site: int) -> int:
-    """Try the shortest way into the cells, which serves kernels that read each element and then overwrite it."""
-    watched = watched_warp(warp)
-    if not pattern.is_consecutive or mode & (_AGENT | AccessMode.FOR_WARP) or not _is_deferrable(warp, ALL_LANES, mode):
-        return False
-    if mode & AccessMode.WRITES:
-        cells.is_written = True
-        note_write(watched.checker, usage)
-    tags = -1 << EPOCH_SHIFT + watched.checker.clock_bits
-    if not compact.record_in_place(
-        cells, pattern.base + pattern.low, pattern.size, make_record(watched, site, mode), tags
-    ):
-        return False
-    note_plain_access(watched, ALL_LANES)
-    return True
+    return is_logged
 
 
 @native

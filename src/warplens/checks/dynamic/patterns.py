@@ -6,7 +6,6 @@ takes one comparison to recognise, a few steps to apply to a bitmap, and two wor
 
 from typing import Annotated
 
-from warplens.checks.dynamic import rows
 from warplens.checks.dynamic.state import CheckerState
 from warplens.launch.memory.definedness import CHUNK_BYTES, CHUNK_SHIFT
 from warplens.native.decorators import inline, native, noinline
@@ -49,8 +48,6 @@ class AccessPattern(Record):
     size: int
     group: int
     is_interned: int
-    is_consecutive: int
-    """Whether it is interned, and all 32 lanes access adjacent bytes in order."""
     chunks: Annotated[Array[Chunk], 0]
 
 
@@ -113,6 +110,14 @@ def find(checker: CheckerState, offsets: Words, lanes: int, size: int, group: in
 
 @native
 @noinline
+def after_miss(checker: CheckerState, offsets: Words, lanes: int, size: int, interns: int) -> AccessPattern:
+    """Return the pattern of a single access that was just not found. If it `interns`, that is done at first sight."""
+    pattern = find(checker, offsets, lanes, size, 0) if interns else AccessPattern.at(0)
+    return pattern if pattern.address else temporary(checker, offsets, lanes, size)
+
+
+@native
+@noinline
 def _filled(table: PatternTable, offsets: Words, lanes: int) -> int:
     """Return the address of a copy of some offsets in which the inactive lanes have the first active lane's."""
     first = offsets[lowest(lanes)]
@@ -138,7 +143,6 @@ def _intern(checker: CheckerState, offsets: Words, key: int, bucket: int) -> Acc
     pattern.key = key
     pattern.group = group
     pattern.is_interned = True
-    pattern.is_consecutive = pattern.lanes == ALL_LANES and rows.are_consecutive(offsets, 0, WARP_SIZE, pattern.size)
     for half in range(2):
         pairs = peek_row(offsets.address + _HALF * half, 8) - pattern.base * _IN_BOTH_HALVES
         poke_row(pattern.address + _HALF * half, 8, pairs)

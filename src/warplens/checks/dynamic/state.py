@@ -157,8 +157,10 @@ class Cells(Record):
     """The address of the log of deferred accesses, whose entries go up to `log_end`."""
     log_end: int
     defers: int
-    """For global memory, whether all accesses so far are in the log. Repeated reads take `repeated_bytes` of it."""
+    """For global memory, whether accesses may still go to the log. Repeated reads take `repeated_bytes` of it."""
     repeated_bytes: int
+    updates: int
+    """The address of the window's `updates.Updates`, or 0."""
     has_footprint: int
     """Whether the bitmaps get every access to global memory, and not only those in the log."""
     used_pages: int
