@@ -39,8 +39,11 @@ _UNLIMITED = 1 << 62
 class Run:
     """One run of a launch, under any set of observers. They don't see its child grids, which go to `run_child`.
 
-    With `threads`, the run has that many from its start, even if an observer has an instrument.
+    With `threads`, the run starts on that many and may take more, even if an observer has an instrument.
     """
+
+    SHARES = 1
+    """How many times as long as usual it takes to set a worker up."""
 
     def __init__(
         self, launch: Launch, *observers: Observer, run_child: nesting.RunChild | None = None, threads: int = 0
@@ -53,9 +56,9 @@ class Run:
         self._enter = callable_of(scheduler.run)
 
         instruments = _instruments(launch, observers)
-        self._most_threads = threads or (1 if instruments else launch.host_threads)
+        self._most_threads = 1 if instruments and not threads else launch.host_threads
         # An observer follows a block on one worker, so it must not be moved once it has started.
-        self._starts_with_helpers = bool(threads or launch.request.cooperative and observers)
+        self._first_threads = self._most_threads if launch.request.cooperative and observers else threads
         if launch.request.late_buffers and launch.executable.needs.may_wait and self._most_threads == 1:
             self._enter = functools.partial(launch.request.late_buffers.run, self._adopt_buffers, self._enter)
         self._translation = launch.executable.translation(instruments)
@@ -65,7 +68,7 @@ class Run:
         if not launch.request.cooperative:
             self._most_threads = min(self._most_threads, max(admission.RESIDENT_BYTES // self._layout.slot_bytes, 1))
         self.first_worker = self._new_worker(0, admission.first_slots(launch))
-        self._team = Team(launch, self.first_worker, self._most_threads)
+        self._team = Team(launch, self.first_worker, self._most_threads, self.SHARES)
 
     def _subscribe(self) -> None:
         """Give the runtime each observer's selection and functions, and the single-stepping code if any needs that."""
@@ -133,7 +136,7 @@ class Run:
         if stop is not Stop.NONE:
             self._serve(self.first_worker, stop)
         self.finish()
-        self._team = Team(self.launch, self.first_worker, self._most_threads)
+        self._team = Team(self.launch, self.first_worker, self._most_threads, self.SHARES)
         self.first_worker.grow(admission.first_slots(self.launch))  # Helpers may have taken some of its slots.
 
     def final_registers(self) -> dict[str, NDArray[Any]]:
@@ -164,8 +167,8 @@ class Run:
         stalls = StallMonitor(launch, self._translation, team)
         retired = 0
         try:
-            if self._starts_with_helpers:
-                team.grow(team.limit - 1, self._new_worker, self._allowance(retired))
+            if self._first_threads:
+                team.grow(min(self._first_threads, team.limit) - 1, self._new_worker, self._allowance(retired))
             while team.own or team.has_lent:
                 for worker in list(team.own):
                     before = worker.record.retired
@@ -202,10 +205,10 @@ class Run:
         return worker
 
     def _interval(self, retired: int) -> int:
-        """Return the length of a worker's next poll interval. The first few are short while helpers may yet join."""
+        """Return the length of a worker's next poll interval. They are short until the team knows its pace."""
         if not retired:
             return scheduler.FIRST_POLL_INSTRUCTIONS
-        return min(3 * retired if self._team.may_grow else _UNLIMITED, scheduler.POLL_INSTRUCTIONS)
+        return min(3 * retired if self._team.is_guessing else _UNLIMITED, scheduler.POLL_INSTRUCTIONS)
 
     def _allowance(self, retired: int) -> int:
         """Return how many more instructions take the launch past its budget."""

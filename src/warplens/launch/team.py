@@ -20,11 +20,12 @@ _WAIT_SECONDS = 0.02
 
 
 class Team:
-    """The workers of one run, on at most `limit` threads."""
+    """The workers of one run, on at most `limit` threads. A helper must have `shares` times the least work."""
 
-    def __init__(self, launch: Launch, first: Worker, limit: int) -> None:
+    def __init__(self, launch: Launch, first: Worker, limit: int, shares: int) -> None:
         self._launch = launch
         self._pool: ThreadPool | None = None
+        self._share_seconds = shares * SHARE_SECONDS
         self.limit = limit
         self.workers = [first]
         self.own = [first]
@@ -39,6 +40,11 @@ class Team:
     @property
     def may_grow(self) -> bool:
         return len(self.workers) < self.limit
+
+    @property
+    def is_guessing(self) -> bool:
+        """Whether the team may grow, and has no finished block to judge the rest of the launch by."""
+        return self.may_grow and not self.workers[0].record.finished
 
     @property
     def unstarted(self) -> int:
@@ -67,9 +73,8 @@ class Team:
         """Return how many more threads the rest of the launch would keep busy, judging by the blocks so far."""
         launch = self._launch
         if launch.request.cooperative:  # Its blocks all run at once, so only its age hints at what is left.
-            return self.limit - 1 if self.seconds >= SHARE_SECONDS * self.limit / 2 else 0
-        seconds_left = self.seconds_left
-        threads = self.limit if seconds_left >= SHARE_SECONDS * self.limit else int(seconds_left / SHARE_SECONDS)
+            return self.limit - 1 if self.seconds >= self._share_seconds * self.limit / 2 else 0
+        threads = min(int(self.seconds_left / self._share_seconds), self.limit)
         return max(min(threads - len(self.workers), self._unclaimed // launch.record.cluster_blocks), 0)
 
     def grow(self, count: int, new_worker: Callable[[int, int], Worker], allowance: int) -> None:

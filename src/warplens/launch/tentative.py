@@ -15,8 +15,6 @@ from warplens.launch.worker import Worker
 from warplens.native.records import size_of
 from warplens.runtime.state import LaunchState, Stop
 
-_SHARES = 10  # An observer's state for a worker takes so many times as long to set up as a plain worker.
-
 
 class Irrevocable(Exception):
     """A tentative run has come to something that could not be undone, such as a `printf`."""
@@ -26,11 +24,13 @@ def useful_threads(paused: Run) -> int:
     """Return how many threads the blocks that a paused run has not started would keep busy."""
     launch = paused.launch
     clusters = (launch.blocks - launch.record.next_block) // launch.record.cluster_blocks
-    return min(int(paused.seconds_left / (_SHARES * team.SHARE_SECONDS)), launch.host_threads, clusters)
+    return min(int(paused.seconds_left / (TentativeRun.SHARES * team.SHARE_SECONDS)), launch.host_threads, clusters)
 
 
 class TentativeRun(Run):
-    """A run of the blocks that `paused` has not started, on `threads` threads. `paused` must have no running block."""
+    """A run of the blocks that `paused` has not started, on `threads` threads at first. No block may be running."""
+
+    SHARES = 5
 
     def __init__(self, paused: Run, observer: Observer, threads: int) -> None:
         self._paused = paused

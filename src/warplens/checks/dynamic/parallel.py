@@ -26,7 +26,7 @@ from warplens.checks.dynamic.state import Cells, Plane
 from warplens.checks.dynamic.summary import remembered
 from warplens.errors import Error
 from warplens.ir.effects import Call, Semantics
-from warplens.launch import tentative
+from warplens.launch import tentative, threads
 from warplens.launch.launch import Launch
 from warplens.launch.observers import Observer
 from warplens.launch.run import Run
@@ -59,7 +59,7 @@ def finish(
     worker = run.first_worker.record
     worker.pause_at = FIRST_PAUSE
     for _ in run.pauses():
-        if (threads := tentative.useful_threads(run)) < 2:
+        if (count := tentative.useful_threads(run)) < 2:
             worker.pause_at = _GROWTH * worker.retired
             continue
         worker.pause_at = 0
@@ -67,7 +67,7 @@ def finish(
         if queue.children or queue.tail or _depends_on_timing(launch):
             continue
         checkers = _Checkers(launch, observer, instrument, memory, is_harmless)
-        if not (checkers.are_clean() and _attempt(TentativeRun(run, checkers, threads), checkers)):
+        if not (checkers.are_clean() and _attempt(TentativeRun(run, checkers, count), checkers)):
             _serial.add(instrument)
 
 
@@ -100,6 +100,7 @@ def _attempt(run: TentativeRun, checkers: "_Checkers") -> bool:
     else:
         run.discard()
         checkers.undo()
+    checkers.release()
     return is_valid
 
 
@@ -135,15 +136,19 @@ class _Checkers(Observer):
         self._first = first
         self._is_harmless = is_harmless
         self._others: list[CheckerMemory] = []
+
+    def _reserve_saved_windows(self, memory: CheckerMemory) -> None:
         starts = []
-        for sizes in undo.needed_bytes(launch.space.window_extents(launch.window_table)):
+        for sizes in undo.needed_bytes(self._launch.space.window_extents(self._launch.window_table)):
             is_large = sizes.max() >= shadow_memory.LARGE_BYTES
-            starts.append(first.reserve(int(sizes.sum()), is_large) + np.cumsum(sizes) - sizes)
+            starts.append(memory.reserve(int(sizes.sum()), is_large) + np.cumsum(sizes) - sizes)
         self._saved_windows = np.stack(starts, axis=1)
 
     def attach(self, worker: int) -> int:
         memory = CheckerMemory(self._launch, self._instrument, is_one_of_several=True)
         self._others.append(memory)
+        if not worker:
+            self._reserve_saved_windows(memory)
         checker = memory.checker
         checker.keeps_bitmaps = True
         checker.save_pattern = address_of(undo.save_pattern)
@@ -166,6 +171,10 @@ class _Checkers(Observer):
             target = callable_of(shadow_memory.cells_of)(self._first.checker.address, window)
             for source in sources:
                 callable_of(sharing.merge)(target, source.address)
+
+    def release(self) -> None:
+        """Free the workers' memory. That takes a good part of the run's time, so it is not waited for."""
+        threads.start(self._others.clear)
 
     def undo(self) -> None:
         """Put global memory back as it was when the run paused."""
