@@ -54,6 +54,12 @@ def test_random_grids(tier, seeds, outcomes, monkeypatch):
     assert len(seeds) < 10 or min(outcomes["committed"], outcomes["undone"]) > 10
 
 
+@pytest.mark.parametrize("kind", ["stories", "tiles"])
+def test_the_oracles_concurrent_kernels(kind, outcomes):
+    assert [seed for seed in range(12) if not grids.is_same_in_parallel(grids.GENERATORS[kind](seed), seed)] == []
+    assert outcomes["undone"]
+
+
 @pytest.mark.parametrize("has_helpers", [False, True])
 @pytest.mark.parametrize(
     ("name", "options", "outcome"),

@@ -11,9 +11,9 @@ from oracle.comparison import GENERATORS, compare, explain, has_same_findings_in
 from warplens.checks.dynamic import layout
 
 
-def compare_threads(seeds):
-    failed = [seed for seed in seeds if not grids.is_same_in_parallel(grids.generate(seed), seed)]
-    print(f"{len(seeds) - len(failed)} of {len(seeds)} grids leave the same on several threads as on one")
+def compare_threads(seeds, generate):
+    failed = [seed for seed in seeds if not grids.is_same_in_parallel(generate(seed), seed)]
+    print(f"{len(seeds) - len(failed)} of {len(seeds)} kernels leave the same on several threads as on one")
     print(", ".join(f"{count} {name}" for name, count in grids.outcomes.items()))
     if failed:
         print("seeds that differ:", *failed[:50])
@@ -28,10 +28,10 @@ def main():
     parser.add_argument("--compact", action="store_true", help="keep compact histories, and compare only verdicts")
     parser.add_argument("--kind", choices=GENERATORS, default="stories", help="which generator writes the kernels")
     parser.add_argument("--tiers", action="store_true", help="also require the same findings in every tier")
-    parser.add_argument("--parallel", action="store_true", help="compare several threads with one, on random grids")
+    parser.add_argument("--parallel", choices=grids.GENERATORS, help="compare several threads with one, on this kind")
     options = parser.parse_args()
     if options.parallel:
-        return compare_threads(range(options.seed, options.seed + options.count))
+        return compare_threads(range(options.seed, options.seed + options.count), grids.GENERATORS[options.parallel])
     is_right = operator.attrgetter("has_same_verdict" if options.compact else "agrees")
     generate = GENERATORS[options.kind]
     if options.compact:

@@ -12,7 +12,7 @@ from unittest import mock
 
 import numpy as np
 
-from oracle import tiles
+from oracle import comparison, tiles
 from oracle.programs import BLOCK_IDS, EVERYONE, MEMORY_BYTES, SHARED_START, Program, Statement, Threads
 from warplens.checks.dynamic import parallel
 from warplens.launch import pool, tentative
@@ -72,6 +72,9 @@ def generate(seed):
     return _Writer(seed).program()
 
 
+GENERATORS = {"grids": generate, **comparison.GENERATORS}
+
+
 @contextlib.contextmanager
 def forced(has_helpers, first_pause=-1):
     """Make every launch that may do so try three workers, after `first_pause` instructions.
@@ -128,12 +131,15 @@ def _outcome(kernel, program, seed, threads):
 
 
 def is_same_in_parallel(program, seed):
-    """Whether several threads leave exactly what one does, however the blocks are shared out."""
+    """Whether several threads leave exactly what one does, however the blocks are shared out.
+
+    A kernel with atomics is tried too, although a real launch of it would not be.
+    """
     kernel = program.kernel()
     expected = _outcome(kernel, program, seed, 1)
     outcomes["with findings"] += any(finding.thread for finding in expected[0])
     for has_helpers, first_pause in ((False, -1), (False, 1), (True, 1)):
-        with forced(has_helpers, first_pause):
+        with forced(has_helpers, first_pause), mock.patch.object(parallel, "_may_be_independent", bool):
             if _outcome(kernel, program, seed, 3) != expected:
                 return False
     return True
