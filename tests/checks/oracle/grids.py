@@ -55,11 +55,24 @@ class _Writer(tiles.Writer):
         accesses = ("LDG.E.U8 R16, {}", "STG.E.U8 {}, R3", "STG.E.U8 {}, RZ", "STG.E.U8 {}, R30")
         return self.single_access(thread, block, offset, self.pick(*accesses, "LDS.U8 R16, [0x2200]"))
 
+    def meeting(self):
+        """Return accesses by two blocks to the same word, which nothing else uses. They may be to different bytes."""
+        owner = hex(self.random.randrange(self.blocks))
+        word = self.random.randrange(MEMORY_BYTES, _LAST_BYTES, 4)
+        accesses = ("LDG.E.U8 R16, {}", "STG.E.U8 {}, R3", "STG.E.U8 {}, R3")
+        return [
+            self.single_access(
+                Threads(block * BLOCK_IDS + 1), owner, word + self.pick(0, 0, 0, 1), self.pick(*accesses)
+            )
+            for block in self.random.sample(range(self.blocks), 2)
+        ]
+
     def program(self):
         rounds = [self.pick(*[self.exchange] * 4, self.pipeline) for _ in range(self.pick(1, 2))]
         statements = [statement for each in rounds for statement in each()]
         statements += [self.bulk_store()] * self.pick(0, 0, 1)
-        for _ in range(self.pick(0, 1, 1, 2)):
+        statements += self.meeting() * self.pick(0, 1)
+        for _ in range(self.pick(0, 0, 1, 2)):
             statements.insert(self.random.randrange(len(statements) + 1), self.stray())
         if self.pick(True, *[False] * 5):
             self.damage(statements)
