@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+import threading
 
 from warplens import cache
 
@@ -16,6 +17,31 @@ def test_a_damaged_entry_is_a_miss(tmp_path, monkeypatch):
     entry = tmp_path / "kind/key"
     entry.write_bytes(entry.read_bytes()[:-1] + b"?")
     assert cache.read("kind", "key") is None
+
+
+def test_a_slow_entry_is_made_once_unless_its_maker_is_stuck(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPLENS_CACHE", str(tmp_path))
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def fetch(key, make):
+        with cache.turn_to_make("kind", key):
+            return cache.cached("kind", key, make)
+
+    def make_slowly():
+        has_begun.set()
+        may_end.wait()
+        return b"first"
+
+    for key, patience, expected in (("stuck", 0, b"second"), ("slow", 60, b"first")):
+        monkeypatch.setattr(cache, "_PATIENCE_SECONDS", patience)
+        monkeypatch.setattr(cache.time, "sleep", lambda seconds: may_end.set())
+        (maker := threading.Thread(target=fetch, args=(key, make_slowly))).start()
+        has_begun.wait()
+        assert fetch(key, lambda: b"second") == expected
+        may_end.set()
+        maker.join()
+        has_begun.clear()
+        may_end.clear()
 
 
 def size_of(folder):

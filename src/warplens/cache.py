@@ -3,7 +3,7 @@
 An entry starts with the digest of its key and payload, and appears by an atomic rename or is written into a
 reserved, empty file. So a damaged, half-written or
 misplaced entry reads as a miss, and a folder that can't be written only costs time. For the same reason any process may
-remove any entry, so the cache keeps to its size with no lock and no index.
+remove any entry, so the cache keeps to its size with no index and no lock on the whole.
 """
 
 import contextlib
@@ -16,9 +16,9 @@ import re
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from warplens import sources
 from warplens.errors import InputError
@@ -29,6 +29,7 @@ _BLOCK_BYTES = 4096
 _RESERVED_BYTES = 1 << 17  # About what a reserved entry will hold.
 _TRIMS_PER_CACHE_FULL = 16
 _STALE_SECONDS = 3600
+_PATIENCE_SECONDS = 3
 _ENTRY = re.compile(r"[0-9a-f]{64}")
 _SCRATCH_PREFIX = ".entry-"
 
@@ -106,8 +107,7 @@ def fill(kind: str, key: str, make: Callable[[], bytes | None]) -> None:
     This neither adds nor removes a file, so it never gets in the way of a program that is removing the cache.
     """
     with contextlib.suppress(OSError), open(folder() / kind / key, "r+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if not file.read(1) and (payload := make()):
+        if _try_to_lock(file) and not file.read(1) and (payload := make()):
             file.write(_seal(key, payload) + payload)
 
 
@@ -155,6 +155,28 @@ def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
         payload = make()
         write(kind, key, payload)
     return payload
+
+
+@contextlib.contextmanager
+def turn_to_make(kind: str, key: str) -> Iterator[None]:
+    """Wait a while if another process is making a slow entry. Others then wait for the body of the `with` statement."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            if not has(kind, key) and reserve(kind, key):
+                file = stack.enter_context(io.FileIO(folder() / kind / key, "r+"))
+                deadline = time.monotonic() + _PATIENCE_SECONDS
+                while not _try_to_lock(file) and time.monotonic() < deadline:
+                    time.sleep(0.01)
+        yield
+
+
+def _try_to_lock(file: IO[bytes]) -> bool:
+    """Mark an entry as being made until the file is closed. Return False if another process has marked it."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def remembered(kind: str, key: str, make: Callable[[], Sequence[object]]) -> list[Any]:

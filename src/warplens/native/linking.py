@@ -4,7 +4,7 @@ import ctypes
 import functools
 from collections.abc import Callable
 
-from warplens import sources
+from warplens import cache, sources
 from warplens.native import jit
 from warplens.native.decorators import FUNCTIONS, NativeFunction, symbol
 from warplens.native.host import host
@@ -37,7 +37,8 @@ def _signature(function: NativeFunction) -> list[type[ctypes.c_int64]]:
 @functools.cache
 def _library(module: str) -> jit.LinkedCode:
     key = module, sources.digest(__name__, module)
-    return jit.load(key, lambda: write_module(module), lambda name: address_of(FUNCTIONS[name]), optimize=True)
+    with cache.turn_to_make(jit.KIND, jit.cache_key(key)):
+        return jit.load(key, lambda: write_module(module), lambda name: address_of(FUNCTIONS[name]), optimize=True)
 
 
 def write_module(module: str) -> list[FunctionWriter]:
