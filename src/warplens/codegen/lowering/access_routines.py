@@ -14,7 +14,16 @@ from warplens.codegen.lowering.idioms import gather
 from warplens.codegen.lowering.prefetching import LINE_BYTES, distance_ahead, prefetch
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.lowering.vectors import WORDS, warp_vector
-from warplens.codegen.lowering.windows import DATA, each_lane, has_high_word, lane_word, load_rows, undivided, window
+from warplens.codegen.lowering.windows import (
+    DATA,
+    ROWS,
+    each_lane,
+    has_high_word,
+    lane_word,
+    load_rows,
+    undivided,
+    window,
+)
 from warplens.ir.effects import Space
 from warplens.native.host import Host
 from warplens.native.records import offset_of
@@ -30,7 +39,7 @@ _STRIDES_AHEAD = 2
 def routine(name: str, host: Host) -> FunctionWriter:
     """Emit the access routine that a symbol such as `LOAD.GLOBAL.4` names."""
     use, space, size = name.split(".")
-    return _AccessRoutine(name, Use[use], Space[space], int(size), host).out
+    return _AccessRoutine(name, Use.LOAD if use == ROWS else Use[use], Space[space], int(size), host).out
 
 
 class _AccessRoutine:
@@ -40,6 +49,7 @@ class _AccessRoutine:
         addresses = [f"{WORDS} %given", f"{WORDS} %high"] if has_high_word(space) else [f"{WORDS} %given"]
         out = self.out = FunctionWriter(name, "i64", [f"ptr {WARP}", "i64 %pc", "i32 %mask", *addresses])
         self.size = size
+        self.alignment = 4 if name.startswith(ROWS) else size
         self.count = max(size // 4, 1)
         self.element = f"i{8 * min(size, 4)}"
         self.space = space
@@ -73,6 +83,9 @@ class _AccessRoutine:
                 self._prefetch(self._address(self.first), map(self._address, lanes))
             {Use.STORE: self._store, Use.ATOMIC: self._locate}.get(use, self._load)()
         out.start("slow")
+        if name.startswith(ROWS):
+            out.do("ret i64 0")
+            out.start(out.fresh())
         warp = out.value(f"ptrtoint ptr {WARP} to i64")
         out.do(
             f"ret i64 {out.call_native(lane_by_lane, warp, '%pc', out.widen('%mask'), space.value, size, use.value)}"
@@ -124,7 +137,7 @@ class _AccessRoutine:
         pointers = []
         for first in map(self._first_word, lows):
             out.require(out.ends_within(out.widen(first), run, limit), "not_adjacent")
-            out.require(out.has_remainder(first, self.size, 0), "not_adjacent")
+            out.require(out.has_remainder(first, self.alignment, 0), "not_adjacent")
             pointers.append(out.at(start, out.widen(first)))
         if self.space is Space.GLOBAL:
             lines = (out.at(pointer, line) for pointer in pointers for line in range(0, run, LINE_BYTES))
@@ -186,7 +199,7 @@ class _AccessRoutine:
         """Find the window, and take the slow path unless all lanes are in that window, in bounds and aligned."""
         self.start, self.limit = window(self.out, self.space, self._first_word(highs[0]) if highs else "", "slow")
         self.highest = functools.reduce(self._greater, self.lows)
-        wrong = [self._overruns(self.size, "slow"), *self._each("and", [self._joined(self.lows)], self.size - 1)]
+        wrong = [self._overruns(self.size, "slow"), *self._each("and", [self._joined(self.lows)], self.alignment - 1)]
         self.values.require_none([*wrong, *self._differences(highs)], WHOLE_WARP, "slow")
 
     def _address(self, lane: int | str) -> str:

@@ -50,10 +50,19 @@ def emit(values: Lowering, pc: int | str, effect: MemoryEffect, needed: Containe
     for word, node in enumerate(effect.words if isinstance(effect, Store) else ()):
         values.store(node, WORKER, DATA + VECTOR_BYTES * word)
     addresses = [values.lanes(effect.access.low), values.lanes(effect.access.high)]
-    _call(values, pc, effect.access, use_of(effect), mask, addresses)
+    _call(values, pc, effect.access, use_of(effect).name, mask, addresses)
     if isinstance(effect, Atomic):
         _update(values, effect, mask, any(node in needed for node in effect.results))
     for word, node in enumerate(() if isinstance(effect, Store) else effect.results):
+        values.load(node, WORKER, DATA + VECTOR_BYTES * word)
+
+
+def load_rows(values: Lowering, pc: int, load: Load, otherwise: str) -> None:
+    """Emit a wide load that need only be aligned to words. Where it would fault, it branches to `otherwise` instead."""
+    access = load.access
+    addresses = [values.lanes(access.low), values.lanes(access.high)]
+    _call(values, pc, access, windows.ROWS, values.executing(access.when), addresses, otherwise)
+    for word, node in enumerate(load.results):
         values.load(node, WORKER, DATA + VECTOR_BYTES * word)
 
 
@@ -100,13 +109,15 @@ def _invoke(
     out.start(skip)
 
 
-def _call(values: Lowering, pc: int | str, access: Access, use: Use, mask: str, addresses: list[str]) -> None:
-    """Call the shared routine that checks an access and moves its data. Stop if it faults."""
+def _call(
+    values: Lowering, pc: int | str, access: Access, use: str, mask: str, addresses: list[str], otherwise: str = STOPPED
+) -> None:
+    """Call the shared routine that checks an access and moves its data. Branch to `otherwise` if it fails."""
     out = values.out
     name = windows.routine_name(use, access.space, access.size)
     vectors = [(WORDS, address) for address in addresses[: 1 + windows.has_high_word(access.space)]]
     done = out.call("i64", name, ("ptr", WARP), ("i64", str(pc)), ("i32", mask), *vectors)
-    out.require(out.value(f"icmp ne i64 {done}, 0"), STOPPED)
+    out.require(out.value(f"icmp ne i64 {done}, 0"), otherwise)
 
 
 def _load_uniform(values: Lowering, pc: int | str, load: Load, mask: str) -> None:
@@ -126,7 +137,9 @@ def _load_uniform(values: Lowering, pc: int | str, load: Load, mask: str) -> Non
     fast_label = out.current
     out.jump(end)
     out.start(slow)
-    _call(values, pc, access, Use.LOAD, mask, [out.splat("i32", low, WARP_SIZE), out.splat("i32", high, WARP_SIZE)])
+    _call(
+        values, pc, access, Use.LOAD.name, mask, [out.splat("i32", low, WARP_SIZE), out.splat("i32", high, WARP_SIZE)]
+    )
     first = out.widen(out.value(f"and i32 {out.lowest_lane(mask, may_be_empty=True)}, 31"))
     checked = [lane_word(out, WORKER, DATA + VECTOR_BYTES * word, first) for word in range(len(fast))]
     slow_label = out.current

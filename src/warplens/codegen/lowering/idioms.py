@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 
 from warplens.codegen.lowering.vectors import warp_vector
 from warplens.ir import ops
-from warplens.ir.nodes import Node
+from warplens.ir.nodes import Node, is_constant
 from warplens.native.host import Host
 from warplens.native.writer import FunctionWriter, overload, vector
 from warplens.program.arch import WARP_SIZE
+
+_SHUFFLE_DEPTH = 6
 
 
 def in_pieces(
@@ -84,6 +86,40 @@ def high_product(out: FunctionWriter, is_signed: bool, factors: Sequence[str], l
         products = out.value(f"mul {wide} {a}, {b}")
         halves.append(out.value(f"bitcast {wide} {products} to {narrow}"))
     return out.pick("i32", lanes, halves[0], [lane % 2 * lanes + (lane | 1) for lane in range(lanes)], halves[1])
+
+
+def funnel_shift(node: Node) -> tuple[Node, Node, int] | None:
+    """Recognise `high << n | low >> 32 - n`, and return `high`, `low` and `n`. LLVM loses these among other logic."""
+    for left, right in (node.args, node.args[::-1]):
+        is_pair = left.op is ops.SHL and right.op is ops.LSHR and left.args[1].op is ops.CONSTANT
+        if is_pair and is_constant(right.args[1], node.type.bits - left.args[1].detail):
+            return left.args[0], right.args[0], left.args[1].detail
+    return None
+
+
+def byte_shuffle(node: Node) -> tuple[Node, list[int]] | None:
+    """Recognise a word that is four bytes of one other word. Return that word, and each byte's position in it."""
+    pieces = _bytes_of(node, _SHUFFLE_DEPTH)
+    found = [piece for piece in pieces if piece]
+    is_shuffle = len(found) == 4 and len({word for word, _ in found}) == 1 and found[0][0] is not node
+    return (found[0][0], [position for _, position in found]) if is_shuffle else None
+
+
+def _bytes_of(node: Node, depth: int) -> list[tuple[Node, int] | None]:
+    """Say of each byte of a word which byte of which word it is, or give None if it is zero."""
+    if depth and node.op in (ops.SHL, ops.LSHR, ops.AND) and node.args[1].op is ops.CONSTANT:
+        given = _bytes_of(node.args[0], depth - 1)
+        known = node.args[1].detail
+        if node.op is ops.AND and set(known.to_bytes(4, "little")) <= {0, 0xFF}:
+            return [piece if known >> 8 * position & 1 else None for position, piece in enumerate(given)]
+        if node.op is not ops.AND and known in (8, 16, 24):
+            zeros = [None] * (known // 8)
+            return [*zeros, *given][:4] if node.op is ops.SHL else [*given, *zeros][-4:]
+    if depth and node.op is ops.OR:
+        pairs = list(zip(*(_bytes_of(arg, depth - 1) for arg in node.args), strict=True))
+        if not any(a and b for a, b in pairs):
+            return [a or b for a, b in pairs]
+    return [(node, position) for position in range(4)]
 
 
 def opaque(out: FunctionWriter, element: str, bits: int, value: str) -> str:

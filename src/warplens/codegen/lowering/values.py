@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from warplens.codegen.lowering import rounding
-from warplens.codegen.lowering.idioms import opaque
+from warplens.codegen.lowering.idioms import byte_shuffle, funnel_shift, opaque
 from warplens.codegen.lowering.operations import literal, lower, scalar_type
 from warplens.codegen.lowering.vectors import WORDS, warp_vector
 from warplens.ir import ops
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.ops import LaneScope
-from warplens.ir.types import BOOL, F64
+from warplens.ir.types import BOOL, F64, U32
 from warplens.native.host import Host
 from warplens.native.records import layout, offset_of, size_of
 from warplens.native.writer import FunctionWriter, overload, vector, words
@@ -362,8 +362,27 @@ class Lowering:
             return self._affine(node, group)
         if rounding.is_directed(node):
             return self._rounded_single(node, group)
+        if node.op is ops.OR and node.type is U32 and not node.uniform and (moved := self._moved_bits(node, group)):
+            return moved
         args = [self._wholes[arg] if node.uniform else self.part(arg, group) for arg in node.args]
         return lower(self.out, self.host, node, args, self.width)
+
+    def _moved_bits(self, node: Node, group: int) -> str | None:
+        """Emit an OR of shifted words as one instruction, or return None if it is no funnel shift or shuffle."""
+        out = self.out
+        type = vector("i32", self.width)
+        if found := funnel_shift(node):
+            high, low = ((type, self.part(word, group)) for word in found[:2])
+            return out.call(type, f"llvm.fshl.{overload(type)}", high, low, (type, f"splat (i32 {found[2]})"))
+        if shuffle := byte_shuffle(node):
+            word, positions = shuffle
+            bytewise = vector("i8", 4 * self.width)
+            order = [4 * lane + position for lane in range(self.width) for position in positions]
+            moved = out.pick(
+                "i8", len(order), out.value(f"bitcast {type} {self.part(word, group)} to {bytewise}"), order
+            )
+            return out.value(f"bitcast {bytewise} {moved} to {type}")
+        return None
 
     def _rounded_single(self, node: Node, group: int) -> str:
         if not self.host.has_avx512:

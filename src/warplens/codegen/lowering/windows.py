@@ -10,13 +10,15 @@ from warplens.native.records import offset_of, size_of
 from warplens.native.writer import FunctionWriter, vector
 from warplens.program.addresses import CONSTANT_BANKS, Window
 from warplens.program.arch import WARP_SIZE
-from warplens.runtime.state import VECTOR_BYTES, Block, HostRange, Use, Warp, WorkerState
+from warplens.runtime.state import VECTOR_BYTES, Block, HostRange, Warp, WorkerState
 
 DATA = offset_of(WorkerState, "data")
+ROWS = "ROWS"
+"""Stands in a routine's name for a load that is aligned only to words, and that fails without reporting a fault."""
 
 
-def routine_name(use: Use, space: Space, size: int) -> str:
-    return f"{use.name}.{space.name}.{size}"
+def routine_name(use: str, space: Space, size: int) -> str:
+    return f"{use}.{space.name}.{size}"
 
 
 def has_high_word(space: Space) -> bool:

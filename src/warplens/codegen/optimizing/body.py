@@ -9,6 +9,7 @@ from warplens.codegen.lowering import accesses, registers
 from warplens.codegen.lowering.values import Lowering, needs_all_lanes
 from warplens.codegen.optimizing.affine import as_affine
 from warplens.codegen.optimizing.grouped_accesses import GroupedAccesses
+from warplens.codegen.optimizing.merging import merge_loads
 from warplens.codegen.optimizing.speculation import StridePatterns, is_plain_load
 from warplens.ir import ops
 from warplens.ir.effects import Call, Load, Store, inputs
@@ -29,11 +30,12 @@ def emit_accesses(
 ) -> None:
     """Emit a block's accesses. Values and loads are delayed until they are needed or memory may change.
 
-    A call among the first `harmless` accesses takes its shortcut, or else branches to `failed`. `after_stage` is called
-    after each access, with the number of accesses so far.
+    Among the first `harmless` accesses, calls take their shortcuts and loads are merged. If that fails, the code
+    branches to `failed`. `after_stage` is called after each access, with the number of accesses so far.
     """
     values = grouped.values
     order = list(itertools.chain(*pruned.order))
+    merged = merge_loads(fused, harmless, grouped.places)
     stage = 0
     for instruction in fused.instructions:
         for access in instruction.accesses:
@@ -45,6 +47,10 @@ def emit_accesses(
             elif isinstance(access, Store) and access in grouped.places:
                 _compute_in_order(values, order, [*access.words], values.groups)
                 grouped.store(access)
+            elif access in merged:
+                if rows := merged[access]:
+                    _compute_in_order(values, order, inputs(rows), values.groups)
+                    accesses.load_rows(values, instruction.pc, rows, failed)
             elif isinstance(access, Call) and stage < harmless:
                 accesses.take_shortcut(values, instruction.pc, access, failed)
             else:

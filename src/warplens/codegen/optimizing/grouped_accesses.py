@@ -45,7 +45,7 @@ class GroupedAccesses:
         window, limit = windows.window(out, access_group.space, values.value_of(access_group.high), otherwise)
         start = out.widen(values.value_of(access_group.offset))
         out.require(out.ends_within(start, access_group.length, limit), otherwise)
-        out.require(values.value_of(access_group.is_aligned), otherwise)
+        out.require(values.value_of(access_group.is_valid), otherwise)
         first = out.at(window, start)
         self.place(access_group, first, self.distance_ahead(access_group, first))
 

@@ -10,7 +10,7 @@ from warplens.ir import ops
 from warplens.ir.effects import Access, Load, Space, Store
 from warplens.ir.nodes import Node, constant
 from warplens.ir.rules import make
-from warplens.ir.types import BOOL, U32
+from warplens.ir.types import BOOL, U32, signed
 from warplens.program.addresses import NARROW_MASK
 from warplens.program.arch import WARP_SIZE
 
@@ -23,7 +23,8 @@ class AccessGroup:
     """Accesses at constant `offsets` from the address `root`, which end before the offset `end`.
 
     They must all be in the window that `high` selects. For each offset and size in `alignments`, the root plus the
-    offset must be a multiple of the size. `site` selects the group's entry in the prefetcher's table of strides.
+    offset must be a multiple of the size. `displacements` has the offset and the displacement of each access whose
+    address was rid of a carry. `site` selects the group's entry in the prefetcher's table of strides.
     """
 
     space: Space
@@ -33,6 +34,7 @@ class AccessGroup:
     end: int
     offsets: set[int] = field(default_factory=set)
     alignments: set[tuple[int, int]] = field(default_factory=set)
+    displacements: set[tuple[int, int]] = field(default_factory=set)
 
     @functools.cached_property
     def start(self) -> int:
@@ -49,12 +51,19 @@ class AccessGroup:
         return make(ops.AND, U32, offset, constant(U32, NARROW_MASK)) if self.space is Space.SHARED else offset
 
     @property
-    def is_aligned(self) -> Node:
-        """The predicate that every access is aligned."""
+    def is_valid(self) -> Node:
+        """The predicate that every access is aligned, and that no displacement leads out of its base's window."""
         wrong = constant(U32, 0)
         for offset, size in sorted(self.alignments):
             wrong = make(ops.OR, U32, wrong, make(ops.AND, U32, plus(self.root, offset), constant(U32, size - 1)))
-        return make(ops.EQ, BOOL, wrong, constant(U32, 0))
+        holds = make(ops.EQ, BOOL, wrong, constant(U32, 0))
+        # The bounds check keeps the accesses themselves from wrapping, so only the bases beyond them need a test.
+        bases = [offset - displacement for offset, displacement in self.displacements]
+        lowest, highest = min([self.start, *bases]), max([self.end - 1, *bases])
+        if highest - lowest >= self.length:
+            stays = make(ops.ULT, BOOL, plus(self.root, lowest), constant(U32, lowest - highest))
+            holds = make(ops.AND, BOOL, holds, stays)
+        return holds
 
     def has_word(self, offset: int) -> bool:
         """Return whether an access may cover the word at an offset."""
@@ -86,7 +95,7 @@ def group_accesses(block: Speculated, first_site: int) -> Grouping:
         if not isinstance(effect, Load | Store):
             continue
         access = effect.access
-        for window, root, offsets in _rows(access, block.stages):
+        for window, root, offsets, displacement in _rows(access, block.stages):
             key = (access.space, window, root)
             if key not in access_groups:
                 access_groups[key] = AccessGroup(
@@ -96,6 +105,8 @@ def group_accesses(block: Speculated, first_site: int) -> Grouping:
             access_group = access_groups[key]
             access_group.end = max(access_group.end, max(offsets) + access.size)
             access_group.offsets.update(offsets)
+            if displacement:
+                access_group.displacements.add((offsets[0], displacement))
             access_group.alignments.add((offsets[0] % access.size, access.size))
             places = grouping.places.setdefault(effect, [])
             if len(places) < WARP_SIZE:  # Two stores may be equal.
@@ -103,8 +114,20 @@ def group_accesses(block: Speculated, first_site: int) -> Grouping:
     return grouping
 
 
-def _rows(access: Access, stages: Stages) -> list[tuple[Node, Node, list[int]]]:
-    """Split an access's address into a high word, a root and the lanes' offsets, for each row of lanes.
+def without_carry(low: Node, high: Node) -> tuple[Node, int]:
+    """Split an address that is a 64-bit base plus a short displacement into the base's high word and the displacement.
+
+    Any other address is its own base.
+    """
+    if high.op is ops.ADD and high.args[1].op is ops.ZEXT and (carry := high.args[1].args[0]).op is ops.ULT:
+        total, addend = carry.args
+        if total is low and addend.op is ops.CONSTANT and abs(displacement := signed(32, addend.detail)) < _MAX_OFFSET:
+            return plus(high.args[0], int(displacement < 0)), displacement
+    return high, 0
+
+
+def _rows(access: Access, stages: Stages) -> list[tuple[Node, Node, list[int], int]]:
+    """Split an access's address into a high word, a root, the lanes' offsets and a displacement, for each row of lanes.
 
     The result is empty if the access can't be grouped. A partial load can, since an aligned one reads all its bytes.
     """
@@ -121,5 +144,7 @@ def _rows(access: Access, stages: Stages) -> list[tuple[Node, Node, list[int]]]:
     rows = []
     for row, (base, window) in enumerate(zip(low.bases, high.in_rows(count).bases, strict=True)):
         root, first = root_and_offset(base)
-        rows.append((window, root, [first + offset for offset in low.lane_offsets[row * length : (row + 1) * length]]))
+        window, displacement = without_carry(base, window)
+        offsets = [first + offset for offset in low.lane_offsets[row * length : (row + 1) * length]]
+        rows.append((window, root, offsets, displacement))
     return rows

@@ -159,7 +159,7 @@ class Lockstep:
         last = out.splat("i32", out.narrow(out.value(f"sub i64 {limit}, {group.length}")), width)
         tests = [out.value(f"icmp eq {type} {part}, {out.splat('i32', high, width)}") for part in highs]
         tests += [out.value(f"icmp ule {type} {part}, {last}") for part in self._parts(group.offset)]
-        self._require_parts([*tests, *self._parts(group.is_aligned)])
+        self._require_parts([*tests, *self._parts(group.is_valid)])
         return window, self._table(group.offset)
 
     def _table(self, node: Node) -> str:
