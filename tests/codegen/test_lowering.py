@@ -1,6 +1,7 @@
 """Each operation's compiled code computes what the evaluator says. The two share no arithmetic."""
 
 import ctypes
+import functools
 import random
 
 import numpy as np
@@ -87,6 +88,27 @@ def test_compiled_code_agrees_with_the_evaluator(op):
         got = compiled(node, leaves, rng.choice([8, 32]))
         wanted = evaluate(node, leaves)
         assert got == wanted or op is not ops.CANONICAL and same(result, got, wanted), show(node)
+
+
+def test_shifts_and_masks_that_may_be_one_instruction():
+    """These are funnel shifts and shuffles of bytes, and near misses of both."""
+    rng = random.Random(0)
+    leaves = {leaf(ops.LOADED, U32, i, uniform=False): [rng.getrandbits(32) for _ in range(32)] for i in range(2)}
+    x, y = leaves
+
+    def by(op, word, number):
+        return build(op, U32, word, constant(U32, number))
+
+    for _ in range(16):
+        amount = rng.randrange(2, 31)
+        funnel = [by(ops.SHL, x, amount), by(ops.LSHR, rng.choice([x, y]), rng.choice([32, 32, 31]) - amount)]
+        sources = [by(ops.LSHR, rng.choice([x] * 9 + [y]), rng.choice([0, 8, 16, 24] * 3 + [4])) for _ in range(4)]
+        shuffle = [
+            by(ops.SHL, by(ops.AND, word, rng.choice([0xFF] * 9 + [0x1FF])), 8 * i) for i, word in enumerate(sources)
+        ]
+        either = functools.partial(build, ops.OR, U32)
+        node = build(ops.ADD, U32, functools.reduce(either, funnel), functools.reduce(either, shuffle))
+        assert compiled(node, leaves, 8) == evaluate(node, leaves), show(node)
 
 
 @pytest.mark.parametrize(("size", "width"), [(20, 32), (51, 8), (128, 16)])

@@ -1,5 +1,6 @@
 """The conditions that each pass must respect, at their edges."""
 
+import contextlib
 import dataclasses
 import textwrap
 
@@ -179,3 +180,48 @@ def test_generic_bytes_and_halves_reach_shared_and_local_memory(window, offset, 
         STG.E [R2.64], R8"""
     wanted = [0x440022 | (lane if lane < 20 else 0x33) << 8 for lane in range(32)]
     assert run_on_lanes(text, [0x44332211] * 32, monkeypatch) == wanted
+
+
+SCATTERED_ROWS = """
+    IMAD.WIDE R6, R4, 0x4, c[0x0][0x210]
+    LDG.E R8, [R6.64+0x4]
+    LDG.E R9, [R6.64+-0x4]
+    LDG.E R10, [R6.64]
+    LDG.E R11, [R6.64+0x8]
+    IMAD R8, R8, 0x100, R9
+    IMAD R8, R10, 0x10000, R8
+    IMAD R8, R11, 0x1000000, R8
+    STG.E [R2.64], R8"""
+
+
+def test_adjacent_loads_at_scattered_addresses_keep_their_words(monkeypatch):
+    words = [33 + lane * 7 % 29 for lane in range(32)] + list(range(32, 64))
+    wanted = [(i + 2) << 24 | i << 16 | (i + 1) << 8 | i - 1 for i in words[:32]]
+    assert run_on_lanes(SCATTERED_ROWS, words, monkeypatch)[:32] == wanted
+
+
+@pytest.mark.parametrize(("index", "fault"), [(62, r"R11, \[R6.64\+0x8"), (0, r"R9, \[R6.64\+-0x4")])
+def test_a_merged_load_faults_at_its_own_instruction(index, fault, monkeypatch):
+    with pytest.raises(warplens.KernelFault, match=fault):
+        run_on_lanes(SCATTERED_ROWS, [40] * 31 + [index] + [0] * 32, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("bias", "displacement", "faults"), [(-8, 8, False), (2**32 - 8, 8, True), (-(2**32), -8, True)]
+)
+def test_a_displacement_carries_into_the_window(bias, displacement, faults, monkeypatch):
+    """The base is read in an earlier basic block, so nothing is known of its two words."""
+    monkeypatch.setenv("WARPLENS_TUNING", "always")
+    kernel = listing(
+        f"""
+        MOV R2, c[0x0][0x218]
+        MOV R3, c[0x0][0x21c]
+        IADD3 R2, P0, R2, c[0x0][0x210], RZ
+        IADD3.X R3, R3, c[0x0][0x214], RZ, P0, !PT
+        BAR.SYNC 0x0
+        STG.E [R2.64+{displacement:#x}], R2
+        EXIT"""
+    )
+    with pytest.raises(warplens.KernelFault) if faults else contextlib.nullcontext():
+        kernel(1, 32, [data := np.zeros(4, np.int32), np.int64(bias)])
+    assert data.tolist() == [0 if faults else -8, 0, 0, 0]

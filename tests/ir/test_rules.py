@@ -63,6 +63,21 @@ def narrowed(maker):
     return build(ops.ZEXT, maker.rng.choice([U32, U64]), maker.rng.choice([value, choice]))
 
 
+def flushed_twice(maker):
+    """Flush a word twice, or miss that narrowly: with another mask, or with a test that is not always made."""
+    rng = maker.rng
+
+    def flushed(word):
+        exponent = build(ops.AND, U32, word, constant(U32, rng.choice([0xFF] * 4 + [0xFE]) << 23))
+        test = build(ops.EQ, rules.BOOL, exponent, constant(U32, 0))
+        if rng.random() < 0.4:
+            test = build(rng.choice([ops.OR, ops.AND]), rules.BOOL, test, maker.variable(rules.BOOL))
+        return build(ops.SELECT, U32, test, build(ops.AND, U32, word, constant(U32, 1 << 31)), word)
+
+    between = build(rng.choice([ops.CANONICAL, ops.FNEG]), F32, build(ops.BITCAST, F32, flushed(maker.variable(U32))))
+    return flushed(build(ops.BITCAST, U32, between))
+
+
 # Patterns that are too rare among random expressions.
 SHAPED = {
     rules.join_signed_shift: funnel_shift,
@@ -70,6 +85,7 @@ SHAPED = {
     rules.high_word_of_product: wide_product,
     rules.masked_below: masked,
     rules.select_before_canonical: canonical_choice,
+    rules.flush_once: flushed_twice,
     rules.extend_truncated: narrowed,
 }
 

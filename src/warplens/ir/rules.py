@@ -202,6 +202,32 @@ def select_before_canonical(node: Node) -> Node | None:
     return make(ops.BITCAST, node.type, make(ops.CANONICAL, chosen.type, chosen))
 
 
+@_rule(ops.SELECT)
+def flush_once(node: Node) -> Node | None:
+    """A single that has been flushed to zero if it was subnormal need not be flushed again."""
+    test, _, bits = node.args
+    if not _flushes(node) or test is not _has_no_exponent(bits):
+        return None
+    earlier = bits
+    while earlier.op in (ops.BITCAST, ops.CANONICAL):
+        earlier = earlier.args[0]
+    return bits if _flushes(earlier) else None
+
+
+def _flushes(node: Node) -> bool:
+    """Whether a node keeps only the sign of a single's bits wherever the exponent is zero, and maybe elsewhere."""
+    if node.op is not ops.SELECT or node.type is not U32:
+        return False
+    test, sign, bits = node.args
+    if sign.op is not ops.AND or sign.args != (bits, constant(U32, 1 << 31)):
+        return False
+    return _has_no_exponent(bits) in (test, *(test.args if test.op is ops.OR else ()))
+
+
+def _has_no_exponent(bits: Node) -> Node:
+    return build(ops.EQ, BOOL, build(ops.AND, U32, bits, constant(U32, 0xFF << 23)), constant(U32, 0))
+
+
 @_rule(ops.ZEXT)
 def extend_truncated(node: Node) -> Node | None:
     """A word that is truncated and extended again is masked instead, since narrowing a vector takes shuffles.

@@ -1,11 +1,12 @@
 """Compile LLVM modules, keep their object code on disk, and link it into this process."""
 
+import contextlib
 import functools
 import itertools
 import json
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -61,7 +62,21 @@ def object_code(text: str, target: Host, optimize: bool = False) -> bytes:
             tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
             passes = llvm.create_pass_builder(machine, tuning)
             passes.getModulePassManager().run(parsed, passes)
-        return bytes(machine.emit_object(parsed))
+        with _in_written_order() if target.is_x86 and not optimize else contextlib.nullcontext():
+            return bytes(machine.emit_object(parsed))
+
+
+@contextlib.contextmanager
+def _in_written_order() -> Iterator[None]:
+    """Turn off LLVM's instruction scheduler, which pulls apart the chains that kernels interleave to hide latency.
+
+    The option is the whole process's, and a program such as Numba may be using the same LLVM.
+    """
+    llvm.set_option("", "-enable-misched=false")
+    try:
+        yield
+    finally:
+        llvm.set_option("", "-enable-misched=true")
 
 
 def cache_key(key: object) -> str:

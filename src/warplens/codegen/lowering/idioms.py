@@ -112,7 +112,7 @@ def _bytes_of(node: Node, depth: int) -> list[tuple[Node, int] | None]:
         known = node.args[1].detail
         if node.op is ops.AND and set(known.to_bytes(4, "little")) <= {0, 0xFF}:
             return [piece if known >> 8 * position & 1 else None for position, piece in enumerate(given)]
-        if node.op is not ops.AND and known in (8, 16, 24):
+        if node.op is not ops.AND and known in (0, 8, 16, 24):
             zeros = [None] * (known // 8)
             return [*zeros, *given][:4] if node.op is ops.SHL else [*given, *zeros][-4:]
     if depth and node.op is ops.OR:
