@@ -226,6 +226,7 @@ def edited(name, old, new, folder=HOPPER):
             "async-copy",
             "UTMALDG",
         ),
+        ("wgmma_f16_f32_reals", "WARPGROUP.ARRIVE", "NOP", "async-copy", "to the matrix unit with no fence since"),
         ("copy_cluster_traffic", "UCGABAR_WAIT", "NOP", "race", "of block (0, 0, 0)"),
     ],
 )

@@ -60,6 +60,24 @@ CASE(no_acquire, "race", "no acquire", "__threadfence") {
   }
 }
 
+CASE(unfenced_flag, "race", "no fence lies between that store and the flag", "before writing the flag") {
+  volatile int* data = a + 32;
+  if (block == 0) data[t] = t + 1;
+  if (block == 0 && fixed) __threadfence();
+  __syncthreads();
+  if (t == 0 && block == 0) *(volatile int*)a = 1;
+  if (t == 0 && block == 1) while (!*(volatile int*)a) {}
+  __syncthreads();
+  if (block == 1) b[t] = data[t];
+}
+
+CASE(unfenced_ticket, "race", "no fence lies between that store and the flag", "before writing the flag") {
+  if (t) return;
+  __stcg(a + 32 + block, block + 1);
+  if (fixed) __threadfence();
+  if (atomicAdd(a, 1) == 1) *b = __ldcg(a + 32) + __ldcg(a + 33);
+}
+
 CASE(narrow_scope, "race", "scope of one", "not `atomicAdd_block`") {
   fixed ? atomicAdd(a, t) : atomicAdd_block(a, t);
 }
@@ -157,6 +175,63 @@ CLUSTER_CASE(peer_has_exited, "race", "having exited", "after the last use") {
   cg::this_cluster().sync();
   b[64 * block + t] = *cg::this_cluster().map_shared_rank(&limit, 0);
   if (fixed) cg::this_cluster().sync();
+}
+
+CLUSTER_CASE(arrival_after_exit, "race", "having exited", "after the last use") {
+  __shared__ uint64_t empty;
+  if (t == 0) mbarrier_init(&empty, 1);
+  cg::this_cluster().sync();
+  uint64_t* peers = cg::this_cluster().map_shared_rank(&empty, block ^ 1);
+  if (t == 0) mbarrier_arrive(sem_release, scope_cluster, space_cluster, peers);
+  if (fixed) cg::this_cluster().sync();
+}
+
+// The second warp waits only for the second phase, whose parity a new mbarrier also accepts.
+CASE(skipped_phase, "race", "in the wrong phase", "phases in turn") {
+  __shared__ uint64_t full, seen;
+  if (t == 0) mbarrier_init(&full, 1), mbarrier_init(&seen, 1);
+  __syncthreads();
+  if (t == 0) {
+    mbarrier_arrive(&full);
+    while (fixed && !mbarrier_try_wait_parity(&seen, 0)) {}
+    mbarrier_arrive(&full);
+  }
+  if (t == 32) {
+    while (!fixed && *(volatile int*)(a + block) == 0) {}
+    while (fixed && !mbarrier_try_wait_parity(&full, 0)) {}
+    if (fixed) mbarrier_arrive(&seen);
+    while (!mbarrier_try_wait_parity(&full, 1)) {}
+  }
+  if (t == 0) *(volatile int*)(a + block) = 1;
+}
+
+// The warps arrive in turn here, but nothing makes them, so one could arrive twice in a phase.
+CASE(arrival_without_a_wait, "race", "in the wrong phase", "phases in turn") {
+  __shared__ uint64_t done;
+  if (t == 0) mbarrier_init(&done, 2);
+  __syncthreads();
+  for (int round = 0; round < 2 && t % 32 == 0; round++) {
+    mbarrier_arrive(&done);
+    while (fixed && !mbarrier_try_wait_parity(&done, round)) {}
+    atomicAdd(a + block, 1);
+    while (atomicAdd(a + block, 0) < 2 * round + 2) {}
+  }
+}
+
+CASE(overtaken_wait, "race", "missing its phase", "only once a thread that waits") {
+  __shared__ uint64_t empty;
+  if (t == 0) mbarrier_init(&empty, 1);
+  __syncthreads();
+  if (t == 0) {
+    while (!mbarrier_try_wait_parity(&empty, 1)) {}
+    atomicExch(a + block, 1);
+  }
+  if (fixed) __syncthreads();
+  if (t == 32) {
+    while (!atomicAdd(a + block, 0)) {}
+    mbarrier_arrive(&empty);
+    while (!mbarrier_try_wait_parity(&empty, 0)) {}
+  }
 }
 
 // The second warp reads each tile and gives the stage back. It uses the value only after that.

@@ -164,6 +164,11 @@ class Commit:
 
 
 @dataclass(frozen=True)
+class MatrixFence:
+    """Order a warp's earlier uses of registers before those of its warpgroup's later matrix instructions."""
+
+
+@dataclass(frozen=True)
 class CommitMatrices:
     """Close a group of a warpgroup's matrix instructions."""
 
@@ -263,7 +268,16 @@ class Control:
 
 Accessing = Load | Store | Atomic
 Ordering = (
-    Fence | Acquire | ProxyFence | Wait | Commit | CommitMatrices | AfterCopies | AfterMatrices | AfterTensorStores
+    Fence
+    | Acquire
+    | ProxyFence
+    | MatrixFence
+    | Wait
+    | Commit
+    | CommitMatrices
+    | AfterCopies
+    | AfterMatrices
+    | AfterTensorStores
 )
 Effect = Write | Accessing | Call | Ordering | Branch | Control
 _E = TypeVar("_E", bound=Effect | Access)

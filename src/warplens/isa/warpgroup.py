@@ -3,7 +3,7 @@
 import re
 
 from warplens.ir import warp
-from warplens.ir.effects import Action, BarrierMode, CommitMatrices
+from warplens.ir.effects import Action, BarrierMode, CommitMatrices, MatrixFence
 from warplens.ir.types import U32
 from warplens.ir.values import TRUE, number, select
 from warplens.ir.warp import State
@@ -96,6 +96,8 @@ def order_warpgroup(op: Operation) -> None:
         if op.name(0) != "gsb0":
             raise op[0].refuse("gsb0")
         op.control(Action.MATRIX_WAIT, op.immediate(1))
+    else:
+        op.effects.append(MatrixFence())
 
 
 @instruction("USETMAXREG", unit=Unit.UNIFORM, traits=Trait.REALLOCATES_REGISTERS, since=90)

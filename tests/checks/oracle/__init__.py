@@ -2,7 +2,8 @@
 
 `recording` runs a launch and lists its events. `sites` reads each instruction's traits from its text. `order` keeps a
 vector clock for each thread, and `races` the whole history of memory. `generator` makes random concurrent kernels, and
-`comparison` runs the checker and the oracle on them: `PYTHONPATH=tests/checks python -m oracle --help`.
+`comparison` runs the checker and the oracle on them: `PYTHONPATH=tests/checks python -m oracle --help`. `phases` and
+`registers` have the rules that are not about bytes. `removals` takes the synchronization out of real kernels.
 """
 
 from oracle.races import Pair as Pair

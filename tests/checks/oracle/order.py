@@ -8,7 +8,7 @@ on an mbarrier.
 
 import functools
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from oracle.recording import BLOCK_THREADS
 from oracle.sites import COLLECTIVES, MATRIX, WARPGROUP_PRODUCTS
@@ -37,11 +37,15 @@ def merged(first, second):
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """What happens before some point: everything, what any fence covers, and what a device-wide fence covers."""
+    """What happens before some point: everything, what any fence covers, and what a device-wide fence covers.
+
+    `signalled` has what flags have told of, whether or not that happens before the point.
+    """
 
     known: dict = field(default_factory=dict)
     covered: dict = field(default_factory=dict)
     covered_widely: dict = field(default_factory=dict)
+    signalled: dict = field(default_factory=dict)
 
     @functools.lru_cache(maxsize=256)  # noqa: B019 (The lanes of a warp mostly share their views.)
     def __or__(self, other):
@@ -49,12 +53,13 @@ class View:
             merged(self.known, other.known),
             merged(self.covered, other.covered),
             merged(self.covered_widely, other.covered_widely),
+            merged(self.signalled, other.signalled),
         )
 
     def without_stores(self, threads):
         """Return this view without the stores of a range of threads."""
         kept = {o: t for o, t in self.known.items() if not (isinstance(o, int) and o & 1 and o >> 1 in threads)}
-        return View(kept, self.covered, self.covered_widely)
+        return replace(self, known=kept)
 
 
 NOTHING = View()
@@ -95,6 +100,8 @@ class Order:
         self._commits = defaultdict(list)
         self._mbarriers = {}
         self._flags = {}
+        self._signals = {}
+        self._signal = NOTHING  # What the current instruction's strong writes signal.
 
     def cluster_of(self, thread):
         return thread // BLOCK_THREADS // self._recording.cluster_blocks
@@ -103,7 +110,7 @@ class Order:
         """Return all that happens before the present of some threads, with their own accesses."""
         own = {owner(thread): self.now for thread in threads for owner in (loads, stores)}
         view = functools.reduce(View.__or__, {self.views[thread] for thread in threads}, NOTHING)
-        return View(view.known | own, view.covered, view.covered_widely)
+        return replace(view, known=view.known | own)
 
     def _learn(self, threads, view):
         for thread in threads:
@@ -122,6 +129,8 @@ class Order:
             self._learn(step.active, self.before(step.active))
         if site.opcode in MATRIX:
             self._learn(step.executing, self.before(step.executing))
+        if site.signals and step.executing:
+            self._signal = View(signalled=self.before(step.active).known)
         self.now += 1
         if step.address in self._recording.copy_waits:
             pending = self._recording.copy_waits[step.address]
@@ -144,7 +153,7 @@ class Order:
         elif opcode == "WARPSYNC":
             if not site.only_gathers_lanes:
                 self._masks |= {thread: step.operand[thread % 32] for thread in threads}
-        elif opcode == "BAR" or opcode == "WARPGROUP" and site.has("WAIT"):
+        elif site.is_barrier:
             self._arrive_at_barrier(step, waits=not site.has("ARV"))
         elif opcode == "UCGABAR_ARV":
             self._arrive_in_cluster(threads)
@@ -190,7 +199,7 @@ class Order:
 
     def _arrive_at_barrier(self, step, waits):
         self._complete_barriers(step)
-        block, name = step.warp // BLOCK_THREADS, step.operand[step.executing[0] % 32]
+        block, name = step.warp // BLOCK_THREADS, step.barrier[1]
         if holders := self.ticket_holders.intersection(step.executing):
             self._acquire(block, holders)
             self.ticket_holders -= holders
@@ -245,9 +254,19 @@ class Order:
         for block, view in {each for byte in range(start, start + size) for each in self._flags.get(byte, ())}:
             self.views[thread] |= _received(view, block in (None, thread // BLOCK_THREADS))
 
-    def overwrite(self, start, size):
-        """Forget what some bytes released."""
+    def signal(self, start, size):
+        """Add all that happens before the current instruction to what some bytes signal."""
         for byte in range(start, start + size):
+            self._signals[byte] = self._signals.get(byte, NOTHING) | self._signal
+
+    def take_signals(self, thread, start, size):
+        for byte in range(start, start + size):
+            self.views[thread] |= self._signals.get(byte, NOTHING)
+
+    def overwrite(self, start, size):
+        """Forget what some bytes released and signalled."""
+        for byte in range(start, start + size):
+            self._signals.pop(byte, None)
             self._flags.pop(byte, None)
             self._mbarriers.pop(byte, None)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from oracle.order import Order, View, loads, stores, thread_of
+from oracle.phases import Phases
 from oracle.recording import BLOCK_THREADS, Step, owner_of, record
 from oracle.registers import MatrixRegisters
 from oracle.sites import COLLECTIVES, LOADS, Site, Sites
@@ -82,6 +83,7 @@ class Oracle:
         self._sites = Sites(kernel, launch)
         self._is_from_volta = self._sites.info.arch.independent_threads
         self._order = Order(recording, lanes_run_in_step=self._sites.info.image is None or not self._is_from_volta)
+        self._phases = Phases()
         self._registers = MatrixRegisters(self._order)
         self._history = defaultdict(list)  # For each word of memory, every access to any of its bytes.
         self._alike = defaultdict(dict)  # The positions in each word's history, grouped by `Access.traits`.
@@ -113,6 +115,8 @@ class Oracle:
         self._order.step(step, site)
         for earlier in self._registers.conflicts(step, site):
             self._report("race", earlier, site)
+        if site.is_barrier and step.executing and step.barrier[0] != 32:
+            self._check_barrier_phase(step)
         if site.opcode == "MEMBAR" and step.executing:
             self._after_fence.update(step.active)
         elif site.opcode in ("BAR", "FENCE"):
@@ -131,7 +135,8 @@ class Oracle:
         is_for_warp = access.is_by_unit or touch.on_mbarrier and access.writes and site.opcode != "STAS"
         view = self._warp_view() if is_for_warp else order.views[access.thread]
         self._check(access, view.known)
-        self._check_lifetime(access, view.known, touch.on_mbarrier)
+        self._check_lifetime(access, view.known)
+        self._check_phase(access, touch)
 
         if touch.on_mbarrier and access.writes and access.is_strong:
             released = self._warp_view() | View({access.owner: access.time})
@@ -139,10 +144,14 @@ class Oracle:
             return
         if access.reads and not site.unit and (access.is_strong or access.is_shared):
             order.read(access.thread, access.start, access.size, touch.loaded)
+            if not site.is_payload:
+                order.take_signals(access.thread, access.start, access.size)
         if access.writes and (touch.use is Use.STORE or not access.is_strong):
             order.overwrite(access.start, access.size)
         if access.writes and access.is_strong and not site.unit:
             order.release(access.thread, access.start, access.size, access.is_shared)
+        if site.signals and not access.is_shared:
+            order.signal(access.start, access.size)
 
     def _classify(self, touch):
         """Return the `Access` for a recorded touch of memory, and update what its thread has last done."""
@@ -215,6 +224,10 @@ class Oracle:
                 if (sample.writes or access.writes) and not self._are_morally_strong(sample, access):
                     for position in positions:
                         self._compare(word, position, access, clock)
+                elif self._may_be_message(sample, access):
+                    for position in positions:
+                        if history[position].is_in(self._order.views[access.thread].signalled):
+                            self._compare(word, position, access, clock)
             if access.is_by_unit and access.site.unit and access.reads:
                 self._check_proxy(access, clock, word)
             alike.setdefault(traits, []).append(len(history))
@@ -258,6 +271,11 @@ class Oracle:
             return any(flag.is_flag and flag.writes and self._may_poll(load) for flag, load in orders)
         return not self._are_guarded_data(earlier, access) and not any(self._is_weakened(*each) for each in orders)
 
+    def _may_be_message(self, earlier, access):
+        """Whether rule 5 applies to two morally strong accesses, provided that a flag has signalled the earlier."""
+        is_store = earlier.site.signals and not earlier.site.is_atomic
+        return is_store and access.site.is_payload and not access.is_shared and earlier.block != access.block
+
     def _may_poll(self, access):
         return access.is_shared and not access.writes and access.site.opcode in LOADS
 
@@ -299,10 +317,28 @@ class Oracle:
             if is_own and write.is_in(clock) and not write.is_in(self._order.proxy_fenced[cluster]):
                 self._report("proxy-fence", write.site, access.site)
 
-    def _check_lifetime(self, access, clock, on_mbarrier):
+    def _check_barrier_phase(self, step):
+        thread, name = step.executing[0], step.barrier[1]
+        place = thread // BLOCK_THREADS, name
+        arrival = Access(self._site, thread, loads(thread), self._order.now, place, 0, False, False, None)
+        for one, other in self._phases.arrive(
+            arrival, step.parities >> name & 1, self._order.before(step.executing).known
+        ):
+            self._report("race", one.site, other.site)
+
+    def _check_phase(self, access, touch):
+        if access.writes and not access.is_strong:
+            self._phases.forget(access.start)
+        elif touch.on_mbarrier:
+            use = access, touch.loaded[7] >> 7, self._warp_view().known
+            has_passed = self._step.operand[access.thread % 32] >> 31 != touch.loaded[7] >> 7
+            for one, other in self._phases.arrive(*use) if access.writes else self._phases.test(*use, has_passed):
+                self._report("race", one.site, other.site)
+
+    def _check_lifetime(self, access, clock):
         """Check that a peer has started. Whether it may have exited is known only at the end."""
         block = owner_of(access.start)
-        if block is None or on_mbarrier:
+        if block is None:
             return
         if block != access.block or access.is_by_unit and access.reads and access.site.unit != "matrices":
             self._before_exits.append(access)

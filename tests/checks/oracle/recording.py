@@ -16,6 +16,7 @@ from warplens.ir.effects import Accessing, Action, Atomic, Control, Semantics, S
 from warplens.ir.nodes import register_leaf
 from warplens.ir.types import BOOL, U32, U64
 from warplens.ir.values import Value, high_word, low_word, number
+from warplens.launch.arguments.fragments import register_named
 from warplens.launch.instruments import Instrument, ScratchBytes, call
 from warplens.launch.observers import Observer
 from warplens.launch.run import Run
@@ -39,8 +40,8 @@ _STEP, _ACCESS, _UNIT_ACCESS = range(3)
 class Step(NamedTuple):
     """A warp starts an instruction. `active` and `executing` list threads, and `warp` is the number of its lane 0.
 
-    `operand` has each lane's barrier name or member mask. `parities` has a bit for each of the block's barriers, which
-    flips when that barrier completes.
+    `operand` has each lane's member mask, the parity that it tests, or its barrier's count above 8 bits for the name.
+    `parities` has a bit for each of the block's barriers, which flips when that barrier completes.
     """
 
     address: int
@@ -49,6 +50,11 @@ class Step(NamedTuple):
     executing: list[int]
     operand: list[int]
     parities: int
+
+    @property
+    def barrier(self):
+        """The count and the name of the barrier at which the threads arrive."""
+        return divmod(self.operand[self.executing[0] % 32], 256)
 
 
 class Touch(NamedTuple):
@@ -87,10 +93,14 @@ def forward_unit_access(callback: int, warp: Warp, pc: int, lanes: int, space: i
 
 
 def _step_operand(instruction, meaning):
-    """Return the value that names an instruction's barrier, or that holds its member mask."""
+    """Return the value that gives a `Step` its `operand`."""
+    if "PHASECHK" in instruction.form.modifiers:
+        name = instruction.text.split(",")[-1].strip(" ;").removesuffix(".reuse")
+        return number(U32, 0).node if name.endswith("Z") else register_leaf(register_named(name))
     for effect in meaning.effects:
         if isinstance(effect, Control) and effect.action is Action.BLOCK_BARRIER:
-            return effect.scalars[0]
+            name, threads = (Value(each, U32) for each in effect.scalars[:2])
+            return (threads << 8 | name).node
         if isinstance(effect, Control) and effect.per_lane:
             return effect.per_lane
     members = instruction.members or "0"

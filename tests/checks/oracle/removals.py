@@ -7,7 +7,6 @@ verdicts ever differ.
 """
 
 import argparse
-import contextlib
 import dataclasses
 import hashlib
 import os
@@ -146,10 +145,13 @@ class Experiment:
         for result in self._run_schedules(mutant):
             if result not in self._results and (result is None or len(self._results) == 1):
                 return "result" if result else "fault"
-        with contextlib.suppress(_NewPair, warplens.KernelFault):
+        try:
             _HastyOracle(mutant, self._fresh(), self.pairs)
-            return ""
-        return "oracle"
+        except _NewPair:
+            return "oracle"
+        except warplens.KernelFault:
+            return "fault"
+        return ""
 
 
 def main():

@@ -19,7 +19,7 @@ _PTX_ACCESS = re.compile(r"\b(?:ld|st|atom|red)\.\S+")
 def is_arithmetic(instruction, meaning):
     """Whether an instruction only computes each lane's registers from that lane's own."""
     opcode = instruction.form.opcode
-    if instruction.members or opcode in COLLECTIVES | MATRIX or opcode in ("R2UR", "WARPGROUP"):
+    if instruction.members or opcode in COLLECTIVES | MATRIX or opcode == "R2UR":
         return False
     if opcode in ("LDC", "ULDC", "LDCU"):
         return not meaning.accesses
@@ -58,6 +58,10 @@ class Sites(dict):
         return self[self.instructions[index].address]
 
     @cached_property
+    def has_payloads(self):
+        return any(site.is_payload for site in self.values())
+
+    @cached_property
     def polls(self):
         """Whether any strong load decides a branch or a guard."""
         return any(site.opcode in LOADS and site.is_strong and site.decides for site in self.values())
@@ -75,6 +79,7 @@ class Site:
         self.opcode = instruction.form.opcode
         self.modifiers = instruction.form.modifiers
         self.is_atomic = self.opcode in ATOMICS
+        self.is_barrier = self.opcode == "BAR" or self.opcode == "WARPGROUP" and self.has("WAIT")
         self.is_matrix_fence = self.opcode == "WARPGROUP" and self.has("ARRIVE")
 
     def has(self, *modifiers):
@@ -99,6 +104,17 @@ class Site:
     @cached_property
     def is_volatile(self):
         return self.is_strong and not self.is_atomic and self.has("SYS", "CV", "WT")
+
+    @cached_property
+    def is_payload(self):
+        """Whether this is a strong load that decides no branch or guard."""
+        return self.opcode in LOADS and self.is_strong and self.index is not None and not self.decides
+
+    @cached_property
+    def signals(self):
+        """Whether this is a thread's own strong write, in a kernel with a payload that it could signal."""
+        is_write = self.is_strong and self.opcode not in LOADS and not self.unit
+        return is_write and self.index is not None and self._sites.has_payloads
 
     @cached_property
     def discards_result(self):

@@ -218,6 +218,8 @@ class _Translator:
                 self._call("acquire")
             case effects.ProxyFence():
                 self._call("fence_proxy")
+            case effects.MatrixFence():
+                self._call("fence_matrix_registers")
             case effects.Wait(scoreboard, pending):
                 self._call("wait_for_scoreboard", constant(U32, scoreboard), constant(U32, pending))
             case effects.Commit():

@@ -1,7 +1,7 @@
 """The issue of asynchronous operations, their groups and the waits for those, and the matrix unit's registers."""
 
 from warplens.checks.dynamic import order, views
-from warplens.checks.dynamic.reports import EarlyRegister
+from warplens.checks.dynamic.reports import EarlyRegister, UnfencedRegister
 from warplens.checks.dynamic.state import GROUPS, Agent, Loss, WatchedWarp, report, watched_warp
 from warplens.native.decorators import native
 from warplens.native.intrinsics import bits, lowest
@@ -70,17 +70,32 @@ def complete(warp: Warp, lanes: int, owner: int, clock: int) -> None:
 
 
 @native
+def on_matrix_fence(warp: Warp, pc: int, lanes: int) -> None:
+    uses = watched_warp(warp).unfenced_uses
+    for number in range(256):
+        uses[number] = 0
+
+
+@native
 def on_matrix_registers(warp: Warp, pc: int, lanes: int, first: int, count: int, writes: int) -> None:
-    """Record that the matrix unit has started to use `count` registers from `first`."""
+    """Record that the matrix unit has started to use `count` registers from `first`. Report any that lack a fence."""
     watched = watched_warp(warp)
     for number in range(first, first + count):
         watched.matrix_uses[number] = watched.clocks[Agent.MATRICES] + 1 << 32 | pc << 1 | writes
+        use = watched.unfenced_uses[number]
+        if use and (use | writes) & 1:
+            user_pc = (use >> 1) - 1
+            seen = UnfencedRegister.at(report(warp, UnfencedRegister.KIND, pc, user_pc, lowest(lanes)))
+            seen.register = number
+            seen.user_pc = user_pc
 
 
 @native
 def on_register_use(warp: Warp, pc: int, lanes: int, number: int, writes: int) -> None:
-    """Report a use of a register that conflicts with a matrix instruction that the warp has not waited for."""
+    """Record a use of a register, and report a conflict with a matrix instruction that the warp has not waited for."""
     watched = watched_warp(warp)
+    if writes or not watched.unfenced_uses[number] & 1:
+        watched.unfenced_uses[number] = pc + 1 << 1 | writes
     use = watched.matrix_uses[number]
     if use >> 32 > watched.vector_clock[order.owner_of(watched, Agent.MATRICES)] and (use | writes) & 1:
         product_pc = (use & ALL_LANES) >> 1

@@ -2,12 +2,20 @@
 
 from warplens.checks.dynamic import order, views
 from warplens.checks.dynamic.state import CLUSTER_PHASES, FIRST_CLUSTER_PHASE, watched_block, watched_warp
-from warplens.checks.dynamic.views import COVERED_LOADS, COVERED_STORES, LOADS, WIDE_LOADS, WIDE_STORES, arrangement
+from warplens.checks.dynamic.views import (
+    COVERED_LOADS,
+    COVERED_STORES,
+    LOADS,
+    SIGNALLED,
+    WIDE_LOADS,
+    WIDE_STORES,
+    arrangement,
+)
 from warplens.native.decorators import native
 from warplens.runtime.control.clusters import peer
 from warplens.runtime.state import Warp
 
-_FENCED_STORES = arrangement(LOADS, COVERED_STORES, COVERED_LOADS, COVERED_STORES, WIDE_LOADS, WIDE_STORES)
+_FENCED_STORES = arrangement(LOADS, COVERED_STORES, COVERED_LOADS, COVERED_STORES, WIDE_LOADS, WIDE_STORES, SIGNALLED)
 _FENCED_LOADS = arrangement(COVERED_LOADS)
 
 

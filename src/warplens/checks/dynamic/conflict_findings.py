@@ -31,6 +31,7 @@ _CAUSES = {
     Cause.SIZE: "they differ in size, so neither is atomic to the other",
     Cause.LOST_UPDATE: "a volatile store is no atomic update, so an update can be lost",
     Cause.UNFENCED_LOCK: "they are under a lock that lacks a fence, and `volatile` does not make up for that",
+    Cause.UNFENCED_FLAG: "no fence lies between that store and the flag that follows it, so this may get the old value",
     Cause.READ_ONLY: "this reads through a cache that is not coherent with the launch's own writes",
 }
 _KINDS = {Cause.NO_PROXY_FENCE: "proxy-fence", Cause.IN_FLIGHT: "async-copy"}
@@ -43,6 +44,7 @@ _CUDA_REMEDIES = {
     Cause.SIZE: "use one size for all accesses there",
     Cause.LOST_UPDATE: "use an atomic, such as `atomicAdd` or `atomicExch`",
     Cause.UNFENCED_LOCK: "put `__threadfence()` after taking the lock, and before giving it back",
+    Cause.UNFENCED_FLAG: "put `__threadfence()` after the store, before writing the flag",
     Cause.READ_ONLY: "use a plain load, with no `__ldg` and no `const __restrict__`",
 }
 _TRITON_REMEDIES = _CUDA_REMEDIES | {
@@ -50,6 +52,7 @@ _TRITON_REMEDIES = _CUDA_REMEDIES | {
     Cause.SCOPE: 'give both atomics `scope="gpu"`',
     Cause.LOST_UPDATE: "use an atomic, such as `tl.atomic_add` or `tl.atomic_xchg`",
     Cause.UNFENCED_LOCK: 'take the lock with `sem="acquire"`, and give it back with `sem="release"`',
+    Cause.UNFENCED_FLAG: 'write the flag with an atomic that has `sem="release"`',
     Cause.READ_ONLY: "use a plain `tl.load`",
 }
 _NUMBA_REMEDIES = _CUDA_REMEDIES | {

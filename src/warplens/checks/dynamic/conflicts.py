@@ -1,6 +1,6 @@
 """Compare an access with the history of one cell, by all the rules of the memory model, and report what races."""
 
-from warplens.checks.dynamic import history, order, table, views, visibility
+from warplens.checks.dynamic import history, messages, order, table, views, visibility
 from warplens.checks.dynamic.history import MIXED, AccessHistory, HistoryEntry
 from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.reports import AccessConflict
@@ -76,6 +76,7 @@ def check_entry(access: CellAccess, entry: HistoryEntry, writes: AccessHistory, 
     if access.mode & AccessMode.BY_UNIT and _are_one_operation(access, entry.record):
         return False
     cause = visibility.conflict(checker, entry.record, access.record, access.is_shared)
+    cause = cause or messages.conflict(access, entry.record)
     if not cause or _is_same_value(access, entry.value, variant_of(checker, entry.record).mode):
         return False
     regardless = visibility.despite_order(checker, entry.record, access.record)
@@ -91,7 +92,9 @@ def check_entry(access: CellAccess, entry: HistoryEntry, writes: AccessHistory, 
     for lane in bits(entry.lanes & -entry.lanes if are_alike else entry.lanes):
         earlier = entry.record | lane
         racing = _unordered(access, earlier, access.lanes)
-        if regardless:
+        if cause == Cause.UNFENCED_FLAG:
+            racing = messages.signalled_lanes(watched, earlier, racing)
+        elif regardless:
             cause = regardless if not racing else cause
             racing = access.lanes
         elif needs_acquire and not views.includes(checker, watched.block.views[ACQUIRED], earlier, True):

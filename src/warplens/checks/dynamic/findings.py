@@ -28,6 +28,7 @@ from warplens.checks.dynamic.reports import (
     PartialBarrier,
     PeerNotStarted,
     Report,
+    SharedBarrier,
     SizedAccess,
     TensorConflict,
     TensorUnallocated,
@@ -35,6 +36,8 @@ from warplens.checks.dynamic.reports import (
     UndefinedPassedOn,
     UndefinedStore,
     UndefinedUse,
+    UnfencedRegister,
+    WrongPhase,
 )
 from warplens.checks.dynamic.state import OWNER_MASK, OWNER_SHIFT, Agent, Cause, watched_warp
 from warplens.checks.dynamic.wording import Thread, Wording, brief
@@ -50,6 +53,7 @@ from warplens.runtime.state import Warp
 
 _SINKS = {Sink.STORED: "stores", Sink.ADDRESS: "takes an address from", Sink.BRANCH: "branches on"}
 _SINKS |= {Sink.GUARD: "accesses memory or not, depending on"}
+_TOO_EARLY = "nothing keeps this from coming before that, in the wrong phase"
 _TENSOR_REMEDIES = {
     Agent.THREAD: "put a barrier or an mbarrier between that load and this",
     Agent.MATRICES: "follow that with `tcgen05.commit`, and wait for its mbarrier first",
@@ -108,7 +112,7 @@ class Findings:
                     for f in static
                 ]
             if finding := self._describe(seen):
-                is_pair = isinstance(seen, AccessConflict)
+                is_pair = isinstance(seen, AccessConflict | WrongPhase | SharedBarrier)
                 addresses = (finding.address, *finding.related) if is_pair else (finding.address,)
                 is_race = is_pair and finding.kind != "proxy-fence"
                 key = (is_race or finding.kind, frozenset(map(self._line, addresses)))
@@ -167,8 +171,14 @@ class Findings:
                 return self._peer_not_started(seen)
             case OutlivesBlock():
                 return self._outlives_block(seen)
+            case WrongPhase():
+                return self._wrong_phase(seen)
+            case SharedBarrier():
+                return self._shared_barrier(seen)
             case EarlyRegister():
                 return self._early_register(seen)
+            case UnfencedRegister():
+                return self._unfenced_register(seen)
             case TensorConflict():
                 return self._tensor_conflict(seen)
             case TensorUnallocated():
@@ -261,10 +271,38 @@ class Findings:
             finding = self._finding(seen, "race", message, "put `cluster.sync()` after the last use of a peer's memory")
         return located(finding, self._launch, finding.sides[0]._replace(**thread._asdict()))
 
+    def _wrong_phase(self, seen: WrongPhase) -> Finding:
+        wording = self._wording
+        at, arrival = wording.instruction(seen.use), wording.instruction(seen.arrival)
+        use = f"{wording.author(seen.use)} uses the mbarrier at {wording.place(seen.location)}"
+        end = f"{wording.author(seen.arrival)} ends with {brief(arrival)}"
+        if seen.is_late:
+            message = f"{use} in a phase that {end}; nothing keeps this from coming after that, and missing its phase"
+            remedy = "let the mbarrier advance only once a thread that waits for it has passed"
+        else:
+            message = f"{use} after a phase that {end}; {_TOO_EARLY}"
+            remedy = "wait for each of the mbarrier's phases in turn, or for a thread that has done so"
+        finding = self._finding_at(at, seen, "race", message, remedy, arrival)
+        return located(finding, self._launch, finding.sides[0]._replace(**wording.thread_of(seen.use)._asdict()))
+
+    def _shared_barrier(self, seen: SharedBarrier) -> Finding:
+        arrival = self._instructions[seen.arrival_pc]
+        end = f"{self._wording.author(seen.arrival)} ends with {brief(arrival)}"
+        message = f"{self._who(seen)} arrives at barrier {seen.name} after a phase that {end}; {_TOO_EARLY}"
+        remedy = "give each group of warps a barrier of its own, or make the groups take turns"
+        return self._finding(seen, "race", message, remedy, arrival)
+
     def _early_register(self, seen: EarlyRegister) -> Finding:
         earlier = self._instructions[seen.product_pc]
         message = f"{self._who(seen)} uses R{seen.register} before any wait has covered {brief(earlier)}"
         return self._finding(seen, "async-copy", message, "wait for that instruction's group first", earlier)
+
+    def _unfenced_register(self, seen: UnfencedRegister) -> Finding:
+        earlier = self._instructions[seen.user_pc]
+        message = (
+            f"{self._who(seen)} gives R{seen.register} to the matrix unit with no fence since {brief(earlier)} used it"
+        )
+        return self._finding(seen, "async-copy", message, "put `wgmma.fence` between them", earlier)
 
     def _tensor_conflict(self, seen: TensorConflict) -> Finding:
         earlier = self._wording.instruction(seen.earlier)

@@ -1,12 +1,13 @@
 """Releases and acquires through memory: through flags, which need a fence, and through mbarriers.
 
 Each has its own entries in the `table`. A flag has one for each of the kernel's smallest units of access, with the view
-that it releases to everyone. In global memory, it has another for each block to which it releases more.
+that it releases to everyone, and the one that it signals (see `messages`). In global memory, it has another entry for
+each block to which it releases more.
 
 A weak store does not visit the table. Instead, the caller says whether the memory's latest write was one.
 """
 
-from warplens.checks.dynamic import order, table, views
+from warplens.checks.dynamic import mbarrier_phases, order, table, views
 from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
 from warplens.checks.dynamic.state import LANE_MASK, Agent, CellAccess, WatchedWarp, watched_warp
 from warplens.checks.dynamic.table import TableEntry
@@ -23,6 +24,7 @@ PARITY_BYTE = 7
 _NEAR = arrangement(COVERED_LOADS, COVERED_STORES, COVERED_LOADS, COVERED_STORES, WIDE_LOADS, WIDE_STORES)
 _FAR = arrangement(*[WIDE_LOADS, WIDE_STORES] * 3)
 _COMPLETED, _CURRENT = range(2)
+_RELEASED, _SIGNALLED = range(2)
 
 
 @native
@@ -61,12 +63,13 @@ def _acquire_or_reset(access: CellAccess, offset: int, is_live: int) -> None:
     main = table.find(checker, address, block if access.is_shared else 0)
     if main.address and (not access.is_shared or _is_current(watched, main, 0)):
         if is_live and access.mode & (AccessMode.READS | AccessMode.BLIND) == AccessMode.READS:
-            order.learn(access.warp, access.lanes, main.views[0])
+            order.learn(access.warp, access.lanes, main.views[_RELEASED])
+            order.learn(access.warp, access.lanes, 0 if access.mode & AccessMode.PAYLOAD else main.views[_SIGNALLED])
             near = table.find(checker, address, block)
             if not access.is_shared and _is_current(watched, near, main.detail):
-                order.learn(access.warp, access.lanes, near.views[0])
+                order.learn(access.warp, access.lanes, near.views[_RELEASED])
         if access.mode & AccessMode.WRITES and not (is_live and access.mode & AccessMode.ATOMIC):
-            main.views[0] = 0
+            main.views[_RELEASED] = main.views[_SIGNALLED] = 0
             main.detail += not access.is_shared
 
 
@@ -84,13 +87,23 @@ def _release(access: CellAccess, offset: int) -> None:
         main = _released(watched, address, 0, 0)
         if not main.address:
             return
-        main.views[0] = views.join(pool, main.views[0], views.rearranged(pool, view, _FAR))
+        main.views[_RELEASED] = views.join(pool, main.views[_RELEASED], views.rearranged(pool, view, _FAR))
         version = main.detail
         if views.part_of(pool, view, COVERED_LOADS) == views.part_of(pool, view, WIDE_LOADS):
             return
     near = _released(watched, address, watched.block.address, version)
     if near.address:
-        near.views[0] = views.join(pool, near.views[0], views.rearranged(pool, view, _NEAR))
+        near.views[_RELEASED] = views.join(pool, near.views[_RELEASED], views.rearranged(pool, view, _NEAR))
+
+
+@native
+def _signal(access: CellAccess, offset: int) -> None:
+    """Add what a strong write signals to what the flag at an offset does."""
+    watched = watched_warp(access.warp)
+    checker = watched.checker
+    main = _released(watched, access.window << WINDOW_BITS | offset, 0, 0)
+    if main.address:
+        main.views[_SIGNALLED] = views.join(checker.views, main.views[_SIGNALLED], checker.signal[0])
 
 
 @native
@@ -107,18 +120,21 @@ def _mbarrier(access: CellAccess, offset: int, is_live: int) -> TableEntry:
         parity = peek(host + PARITY_BYTE, 1) >> 7
         if not is_live:
             entry.views[_COMPLETED] = entry.views[_CURRENT] = 0
+            mbarrier_phases.restart(access, entry, address)
         elif parity != entry.record:
             entry.views[_COMPLETED] = entry.views[_CURRENT]
+            mbarrier_phases.end_phase(access, entry, entry.views[_COMPLETED])
         entry.record = parity
     return entry
 
 
 @native
 @noinline
-def _test_mbarrier(access: CellAccess, offset: int) -> None:
+def _test_mbarrier(access: CellAccess, offset: int, is_live: int) -> None:
     """Let the lanes that read an mbarrier's parity know what its completed phases have released."""
-    entry = _mbarrier(access, offset, True)
+    entry = _mbarrier(access, offset, is_live)
     if entry.address:
+        mbarrier_phases.check_test(access, entry)
         order.learn(access.warp, access.lanes, entry.views[_COMPLETED])
 
 
@@ -144,6 +160,7 @@ def _arrive(access: CellAccess, offset: int, record: int, is_live: int) -> None:
     watched.checker.has_flags = True
     entry = _mbarrier(access, offset, is_live)
     if entry.address:
+        mbarrier_phases.check_arrival(access, entry, record)
         entry.views[_CURRENT] = views.join(pool, entry.views[_CURRENT], view)
 
 
@@ -163,9 +180,13 @@ def synchronize(access: CellAccess, offset: int, record: int, after_flags: int, 
         return
     for byte in bits(0 if mode & AccessMode.WRITES else after_mbarrier):
         if (offset + byte) % 8 == PARITY_BYTE:
-            _test_mbarrier(access, offset + byte - PARITY_BYTE)
+            _test_mbarrier(access, offset + byte - PARITY_BYTE, True)
+    if mode & AccessMode.MBARRIER and not after_mbarrier:
+        _test_mbarrier(access, offset, False)
     step = checker.granularity
     for part in range(access.size // step if checker.has_flags else 0):
         _acquire_or_reset(access, offset + part * step, after_flags >> part * step & 1)
     for part in range(access.size // step if mode & AccessMode.WRITES and watched.covered & access.lanes else 0):
         _release(access, offset + part * step)
+    for part in range(access.size // step if mode & AccessMode.SIGNAL and not access.is_shared else 0):
+        _signal(access, offset + part * step)

@@ -7,7 +7,18 @@ from dataclasses import replace
 from enum import IntEnum
 
 from warplens.analysis.cfg.flow import transfers
-from warplens.checks.dynamic import accesses, asynchronous, barriers, cluster_barriers, fences, tensor_memory, warps
+from warplens.checks.dynamic import (
+    accesses,
+    asynchronous,
+    barrier_phases,
+    barriers,
+    cluster_barriers,
+    fences,
+    mbarrier_phases,
+    messages,
+    tensor_memory,
+    warps,
+)
 from warplens.checks.dynamic.modes import AGENT_SHIFT, WEAK_LOAD, AccessMode
 from warplens.checks.dynamic.preanalysis import PreAnalysis
 from warplens.checks.dynamic.select_regions import UNDEFINED_BRANCH, SelectRegion
@@ -34,6 +45,7 @@ from warplens.ir.effects import (
     Effect,
     Fence,
     Load,
+    MatrixFence,
     ProxyFence,
     Semantics,
     ShadowWrite,
@@ -49,7 +61,7 @@ from warplens.ir.values import FALSE, TRUE, Value, clamp, high_word, low_word, n
 from warplens.launch.arguments.fragments import register_named
 from warplens.launch.instruments import call, rare_call
 from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, Window
-from warplens.program.arch import Arch
+from warplens.program.arch import WARP_SIZE, Arch
 from warplens.program.instruction import Instruction
 
 _ZERO = number(U32, 0)
@@ -119,8 +131,11 @@ class WatchedInstruction:
             self._effects.append(call(asynchronous.on_issue, self._agent, when=self._guard, operands=mbarriers))
         if any(isinstance(e, Call) and (e.moves or e.accumulates or e.in_place) for e in meaning.effects):
             self._effects.append(call(warps.on_converged, when=self._guard))
+        if index in analysis.site_facts.signals:
+            self._effects.append(call(messages.on_signal, when=self._guard))
         self._effects += self._matrix_registers(meaning)
         for effect in meaning.effects:
+            self._effects += mbarrier_phases.calls_before(effect, meaning) if isinstance(effect, Write) else ()
             self._instrument(effect)
             self._effects.append(effect)
         written = {effect.register for effect in meaning.effects if isinstance(effect, Write)}
@@ -148,6 +163,8 @@ class WatchedInstruction:
                 self._effects.append(call(fences.on_acquire, when=self._guard))
             case ProxyFence():
                 self._effects.append(call(fences.on_proxy_fence, when=self._guard))
+            case MatrixFence():
+                self._effects.append(call(asynchronous.on_matrix_fence, when=self._guard))
             case Commit():
                 self._effects.append(call(asynchronous.on_commit, Agent.COPIES, when=self._guard))
             case CommitMatrices():
@@ -244,6 +261,8 @@ class WatchedInstruction:
             name, threads, mode = map(raw, control.scalars)
             details = (threads == 0).to(U32), mode.known != BarrierMode.ARRIVE
             ordinal = self._analysis.barrier_ordinals.get(self._index, 0)
+            if self._analysis.has_counted_barriers:  # A phase that one warp completes alone can't be mixed up.
+                self._effects.append(call(barrier_phases.on_arrival, name, when=when & (threads != WARP_SIZE)))
             self._effects.append(call(barriers.on_barrier_arrival, name, *details, ordinal, when=when))
         elif control.action is Action.CLUSTER_ARRIVAL:
             self._effects.append(call(cluster_barriers.on_arrival, when=when))

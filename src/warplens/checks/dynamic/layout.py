@@ -144,7 +144,7 @@ class CheckerMemory:
         has_peers = checker.warps > checker.block_warps
         has_releases = summary.has_fences or summary.has_mbarriers
         has_lifetimes = has_peers or summary.has_bulk_copies
-        checker.synchronize = address_of(flags.synchronize) if has_releases else 0
+        checker.synchronize = address_of(flags.synchronize) if has_releases or summary.has_signals else 0
         checker.acquire = address_of(fences.acquire) if has_releases or has_peers else 0
         checker.check_proxies = address_of(proxies.check_read) if summary.has_units else 0
         checker.check_lifetimes = address_of(lifetimes.check_access) if has_lifetimes else 0

@@ -94,4 +94,5 @@ def check_access(access: CellAccess, lanes: int) -> None:
         _check_use(access, access.record, offsets[lowest(lanes)], access.warp.active)
     else:
         for lane in bits(lanes):
-            _check_use(access, access.record | recorded_lane(access, lane), offsets[lane], 1 << lane)
+            present = access.warp.active if access.mode & AccessMode.FOR_WARP else 1 << lane
+            _check_use(access, access.record | recorded_lane(access, lane), offsets[lane], present)

@@ -37,6 +37,9 @@ class AccessMode(IntFlag):
     LOCK = 1 << 36  # It is a wait that is a compare-and-swap.
     ON_MBARRIER = 1 << 37  # It belongs to a copy that completes on an mbarrier.
     PENDING_COUNT = 1 << 38  # It is a plain atomic that raises an mbarrier's count of pending arrivals.
+    # Only a kernel that can pass messages has these two; see the module `messages`.
+    PAYLOAD = 1 << 46  # It is a strong load that decides no branch or guard.
+    SIGNAL = 1 << 47  # It is a thread's own strong write.
 
     # `thread_states` finds these from what the thread has done before.
     FLAG = 1 << 48

@@ -144,7 +144,7 @@ def _try_defer(access: CellAccess, lanes: int) -> int:
         mode & (AccessMode.BY_UNIT | AccessMode.WRITES) == AccessMode.BY_UNIT
         and mode & _AGENT != Agent.MATRICES << AGENT_SHIFT
     )
-    if (is_remote or is_bulk_read) and watched.checker.check_lifetimes and not mode & AccessMode.MBARRIER:
+    if (is_remote or is_bulk_read) and watched.checker.check_lifetimes:
         invoke(watched.checker.check_lifetimes, access.address, lanes)
     if mode & AccessMode.ATOMIC and shared_log.defer_atomic(warp, lanes, access.size, access.record, mode):
         return True

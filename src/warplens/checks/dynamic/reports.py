@@ -75,11 +75,38 @@ class OutlivesBlock(Report):
     record: int
 
 
+class WrongPhase(Report):
+    """Nothing orders the access `use` to the mbarrier at `location` after an `arrival` that has ended a phase.
+
+    If `is_late`, nothing orders it before that arrival. Both are access records, and the report's `pc` is not used.
+    """
+
+    location: int
+    use: int
+    arrival: int
+    is_late: int
+
+
+class SharedBarrier(Report):
+    """Nothing orders an arrival at the barrier `name` after the `arrival` at `arrival_pc`, which ended a phase."""
+
+    name: int
+    arrival: int
+    arrival_pc: int
+
+
 class EarlyRegister(Report):
     """Register number `register` is used before any wait for the matrix instruction at `product_pc`."""
 
     register: int
     product_pc: int
+
+
+class UnfencedRegister(Report):
+    """A matrix instruction takes register number `register`, with no fence since its use at `user_pc`."""
+
+    register: int
+    user_pc: int
 
 
 class UndefinedUse(Report):
@@ -186,7 +213,10 @@ AnyReport = (
     AccessConflict
     | PeerNotStarted
     | OutlivesBlock
+    | WrongPhase
+    | SharedBarrier
     | EarlyRegister
+    | UnfencedRegister
     | UndefinedUse
     | UndefinedStore
     | UndefinedPassedOn

@@ -33,6 +33,9 @@ class SiteFacts:
         self._accesses = {i: each[0] for i, meaning in facts.semantics.items() if len(each := meaning.accesses) == 1}
         first = {i: each[0] for i, meaning in facts.semantics.items() if (each := meaning.accesses)}
         self._strong = {i: e for i, e in first.items() if e.access.volatile or isinstance(e, Atomic)}
+        self._strong_in_global = {
+            i: e for i, e in self._strong.items() if e.access.space is not Space.SHARED and not e.access.synchronizes
+        }
         self._volatile = {i: e for i, e in self._strong.items() if e.access.volatile and e.access.system_wide}
 
     @functools.cached_property
@@ -77,10 +80,28 @@ class SiteFacts:
             AccessMode.WITHIN_CLUSTER: ".cluster" in opcode,
             AccessMode.DATA: index in self._volatile and not decides,
             AccessMode.PENDING_COUNT | AccessMode.FLAG: index in self._pending_counts,
+            AccessMode.PAYLOAD: index in self._payloads,
+            AccessMode.SIGNAL: index in self.signals,
             AccessMode.WAIT: is_wait,
             AccessMode.LOCK: is_wait and is_swap and not effect.access.within_block,
         }
         return sum(flag for flag, holds in flags.items() if holds)
+
+    @functools.cached_property
+    def _payloads(self) -> set[int]:
+        """The strong loads that decide nothing, if the kernel can also store their data and read a flag."""
+        accesses = self._strong_in_global
+        if not any(isinstance(effect, Store) for effect in accesses.values()):
+            return set()
+        loads = {index for index, effect in accesses.items() if isinstance(effect, Load)}
+        found = loads and loads - self._value_flow.deciding
+        reads_flags = found != loads or any(isinstance(effect, Atomic) for effect in accesses.values())
+        return found if reads_flags else set()
+
+    @functools.cached_property
+    def signals(self) -> set[int]:
+        """The strong writes, if the kernel has a payload that they could signal."""
+        return {i for i, effect in self._strong_in_global.items() if self._payloads and not isinstance(effect, Load)}
 
     @functools.cached_property
     def _pending_counts(self) -> set[int]:

@@ -120,6 +120,7 @@ def _start_warp(warp: Warp, checker: CheckerState, state: WatchedBlock, owner: i
     _fill(watched.origins.address, 16 * WARP_SIZE if watched.origins[2 * watched.origin_lane] else 0, 0)
     _fill(warp.address + checker.hazard_states, 4 * checker.hazard_count, 0)
     _fill(watched.matrix_uses.address, 8 * 256 * checker.has_matrices, 0)
+    _fill(watched.unfenced_uses.address, 4 * 256 * checker.has_matrices, 0)
     _fill(watched.groups.address, 4 * GROUPS * _AGENTS * checker.has_matrices, 0)
     _fill(watched.load_clocks.address, 4 * LOAD_SLOTS if watched.clocks[Agent.LOADS] else 0, 0)
     watched.local_low = local_bytes

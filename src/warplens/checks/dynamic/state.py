@@ -86,6 +86,7 @@ class Cause(IntEnum):
     UNFENCED_LOCK = 8
     READ_ONLY = 9
     IN_FLIGHT = 10
+    UNFENCED_FLAG = 11
 
 
 class CheckerLimit(IntEnum):
@@ -370,7 +371,9 @@ class CheckerState(Record):
     has_bulk_copies: int
     has_fences: int
     has_flags: int
-    """Whether any write has released anything so far."""
+    """Whether any write has released or signalled anything so far."""
+    signal: Words
+    """Holds the view that the current instruction signals. See the module `messages`."""
     granularity: int
     """The size of the smallest access that can race, up to a word."""
     buckets: Array[int]
@@ -427,6 +430,8 @@ class CheckerState(Record):
     """The next free addresses for the shadow memory of windows: one with small pages, and one with huge ones."""
     no_cells: Annotated[Array[Cells], 1]
     """Stands in for the cells of a window that has no memory."""
+    tested_phases: Annotated[Array[int], WARP_SIZE]
+    """For each lane that is testing an mbarrier, what `mbarrier_phases.check_test` has left for the test's result."""
     variant_counts: Annotated[Array[int], 4]
     report_buckets: Annotated[Array[int], REPORT_BUCKETS]
     discarded: Annotated[Array[int], REPORT_BYTES // 8]
@@ -574,6 +579,8 @@ class WatchedWarp(Record):
     """Holds a unit's operands and results while its access is checked."""
     matrix_uses: Annotated[Array[int], 256]
     """For each register, the matrix unit's last use of it, as `clock + 1 << 32 | pc << 1 | writes`."""
+    unfenced_uses: Annotated[Words, 256]
+    """For each register, any other use since the last `MatrixFence`, as `pc + 1 << 1 | writes`. A write comes first."""
     loads: Annotated[Array[int], 2 * WARP_SIZE]
     """For each lane, the site and the address of its latest volatile load."""
     mbarriers: Annotated[Words, WARP_SIZE]

@@ -50,6 +50,7 @@ class KernelSummary(NamedTuple):
     has_units: bool
     has_mbarriers: bool
     has_fences: bool
+    has_signals: bool
     has_counted_barriers: bool
     has_trigger: bool
     has_line_information: bool
@@ -85,6 +86,7 @@ def summarize(facts: Facts, analysis: PreAnalysis, hazards: int) -> KernelSummar
         has_units=analysis.has_units,
         has_mbarriers=analysis.has_mbarriers,
         has_fences=analysis.has_fences,
+        has_signals=bool(details.signals),
         has_counted_barriers=analysis.has_counted_barriers,
         has_trigger=phases.has_trait(facts, Trait.TRIGGERS_DEPENDENTS),
         has_line_information=details.has_line_information,

@@ -4,10 +4,10 @@ A view says what happens before some point. It is the number of a trie's root, a
 change, so copying a view is free, and a join only visits the subtrees that differ. Each node has eight children, or at
 level 0 eight clocks.
 
-The root's children are six *parts*, in three pairs: what is known, what any fence covers, and what a device-wide fence
-covers. The first of a pair is for loads and the second for stores, since some synchronization orders only loads. Within
-a part, a key selects a cluster, and then either all lanes of one clock owner or a single lane. Its entry is the clock
-below which those accesses are included.
+The root's children are *parts*. Six come in three pairs: what is known, what any fence covers, and what a device-wide
+fence covers. The first of a pair is for loads and the second for stores, since some synchronization orders only loads.
+The seventh is for the module `messages`. Within a part, a key selects a cluster, and then either all lanes of one clock
+owner or a single lane. Its entry is the clock below which those accesses are included.
 """
 
 from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
@@ -27,7 +27,7 @@ from warplens.native.intrinsics import ROW, any_in, peek, peek_row, poke, poke_r
 from warplens.native.records import Words
 from warplens.program.arch import WARP_SIZE
 
-LOADS, STORES, COVERED_LOADS, COVERED_STORES, WIDE_LOADS, WIDE_STORES, _, EMPTY = range(8)
+LOADS, STORES, COVERED_LOADS, COVERED_STORES, WIDE_LOADS, WIDE_STORES, SIGNALLED, EMPTY = range(8)
 LANE_KEY_BITS = 6
 """The bits that a key has between its cluster's tag and the bits for an owner."""
 LEAST_ALLOWANCE = 1 << 13
@@ -79,11 +79,16 @@ def part_for(checker: CheckerState, record: int) -> int:
 @noinline
 def includes(checker: CheckerState, view: int, record: int, by_lane: int) -> int:
     """Whether a view includes a recorded access. Unless `by_lane`, it must include those of all the owner's lanes."""
+    return part_includes(checker, view, part_for(checker, record), record, by_lane)
+
+
+@native
+def part_includes(checker: CheckerState, view: int, part: int, record: int, by_lane: int) -> int:
+    """Whether one part of a view includes a recorded access, in the sense of `includes`."""
     pool = checker.views
     tag = record >> EPOCH_SHIFT >> checker.clock_bits
     clock = record >> EPOCH_SHIFT & (1 << checker.clock_bits) - 1
     owner = record >> OWNER_SHIFT & OWNER_MASK
-    part = part_for(checker, record)
     if clock < entry(pool, view, part, owner_key(pool, tag, owner)):
         return True
     return by_lane and clock < entry(pool, view, part, lane_key(pool, tag, owner) | record & LANE_MASK)

@@ -75,6 +75,7 @@ def may_conflict(ours: int, theirs: int, is_shared: int) -> int:
     sizes = either & SIZES
     return (
         either & (AccessMode.UPDATE | AccessMode.GUARDED | (0 if is_shared else _SCOPES))
+        or ours & AccessMode.PAYLOAD
         or sizes & sizes - 1
         or either & AccessMode.UNFENCED
         and either & AccessMode.BLIND
