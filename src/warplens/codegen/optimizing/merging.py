@@ -34,7 +34,7 @@ def merge_loads(block: FusedBlock, harmless: int, grouped: Container[MemoryEffec
     merged: dict[MemoryEffect, Load | None] = {}
     for by_offset in neighbours.values():
         for first in sorted(by_offset):
-            row = [load for word in range(_WORDS) if (load := by_offset.get(first + 4 * word)) and load not in merged]
+            row = [each for word in range(_WORDS) if (each := by_offset.get(first + 4 * word)) and each not in merged]
             if len(row) == _WORDS:
                 merged |= dict.fromkeys(row)
                 whole = Load(replace(row[0].access, size=4 * _WORDS), tuple(load.results[0] for load in row))
