@@ -1,7 +1,6 @@
 """A launch that has been validated for its kernel and architecture, and laid out in memory for compiled code."""
 
 import math
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -50,8 +49,7 @@ def _supplied_banks(given: Mapping[int, Any]) -> dict[int, Bytes]:
 
 
 def _host_threads(asked: int | None) -> int:
-    count = usable_cores() if asked is None else whole_number("threads", asked, 1, MOST_THREADS)
-    return 1 if sys.is_finalizing() else count  # The helpers' code could no longer be imported.
+    return usable_cores() if asked is None else whole_number("threads", asked, 1, MOST_THREADS)
 
 
 def _optional_count(name: str, value: int | None) -> int | None:
