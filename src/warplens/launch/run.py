@@ -42,7 +42,7 @@ class Run:
     With `threads`, the run starts on that many and may take more, even if an observer has an instrument.
     """
 
-    SHARES = 1
+    _shares = 1
     """How many times as long as usual it takes to set a worker up."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Run:
         if not launch.request.cooperative:
             self._most_threads = min(self._most_threads, max(admission.RESIDENT_BYTES // self._layout.slot_bytes, 1))
         self.first_worker = self._new_worker(0, admission.first_slots(launch))
-        self._team = Team(launch, self.first_worker, self._most_threads, self.SHARES)
+        self._team = Team(launch, self.first_worker, self._most_threads, self._shares)
 
     def _subscribe(self) -> None:
         """Give the runtime each observer's selection and functions, and the single-stepping code if any needs that."""
@@ -136,7 +136,7 @@ class Run:
         if stop is not Stop.NONE:
             self._serve(self.first_worker, stop)
         self.finish()
-        self._team = Team(self.launch, self.first_worker, self._most_threads, self.SHARES)
+        self._team = Team(self.launch, self.first_worker, self._most_threads, self._shares)
         self.first_worker.grow(admission.first_slots(self.launch))  # Helpers may have taken some of its slots.
 
     def final_registers(self) -> dict[str, NDArray[Any]]:

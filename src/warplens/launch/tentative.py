@@ -9,31 +9,41 @@ import ctypes
 from collections.abc import Generator
 
 from warplens.launch import team
+from warplens.launch.launch import Launch
 from warplens.launch.observers import Observer
 from warplens.launch.run import Run
 from warplens.launch.worker import Worker
 from warplens.native.records import size_of
 from warplens.runtime.state import LaunchState, Stop
 
+_FIXED_SHARES = 5
+_BUFFERS_PER_SHARE = 64
+_LEAST_PORTIONS = 8  # Work for fewer threads than this does not repay saving the memory that it overwrites.
+
 
 class Irrevocable(Exception):
     """A tentative run has come to something that could not be undone, such as a `printf`."""
+
+
+def _shares(launch: Launch) -> int:
+    """Return how many times as long as a plain worker it takes to set up one with an observer's state."""
+    return _FIXED_SHARES + len(launch.space.buffers) // _BUFFERS_PER_SHARE
 
 
 def useful_threads(paused: Run) -> int:
     """Return how many threads the blocks that a paused run has not started would keep busy."""
     launch = paused.launch
     clusters = (launch.blocks - launch.record.next_block) // launch.record.cluster_blocks
-    return min(int(paused.seconds_left / (TentativeRun.SHARES * team.SHARE_SECONDS)), launch.host_threads, clusters)
+    portions = int(paused.seconds_left / (_shares(launch) * team.SHARE_SECONDS))
+    return min(portions, launch.host_threads, clusters) if portions >= _LEAST_PORTIONS else 1
 
 
 class TentativeRun(Run):
     """A run of the blocks that `paused` has not started, on `threads` threads at first. No block may be running."""
 
-    SHARES = 5
-
     def __init__(self, paused: Run, observer: Observer, threads: int) -> None:
         self._paused = paused
+        self._shares = _shares(paused.launch)
         self._record_before = ctypes.string_at(paused.launch.record.address, size_of(LaunchState))
         super().__init__(paused.launch, observer, threads=threads)
         if progress := self._progress:
