@@ -12,6 +12,7 @@ import pytest
 from random_expressions import OPERATIONS, Expressions, bits
 from support import cuda, golden_kernel, listing
 
+import warplens
 from warplens.checks.dynamic.instrument import CheckerInstrument
 from warplens.checks.dynamic.shadows import Shadows
 from warplens.ir import ops, warp
@@ -211,3 +212,64 @@ def test_a_shadow_write_is_zero_if_the_shadows_that_it_uses_are(name):
         values = {n: 0 if n.op is ops.REGISTER and n.detail.copy else rng.getrandbits(n.type.bits) for n in leaves}
         assert not any(evaluate(root, values))
     assert shadows
+
+
+INSERTIONS = {
+    "by_logic": "words[t] = old ^ (old ^ field << at ^ t << at) & mask << at & ~(t << 20)",
+    "by_shifts": "words[t] = old ^ ((old >> at ^ field) & mask) << at",
+    "by_fixed_shifts": "words[t] = old ^ ((old >> 8 ^ field) & 255) << 8",
+    "by_clearing": "words[t] = old ^ old & mask << at | (field & mask) << at",
+    "by_atomics": "atomicAnd((unsigned*)words + t, ~(mask << at)), atomicOr((unsigned*)words + t, field << at)",
+    "by_exchange": "atomicExch((unsigned*)words + t, old & ~(mask << at) | field << at)",
+    "misplaced": "words[t] = old ^ ((old >> at ^ field) & mask) << at + 1 >> 1 ^ old >> 1 & mask << at",
+}
+
+
+@functools.cache
+def insertions(*options):
+    kernels = (
+        f"""__global__ void {name}(unsigned* out, unsigned mask, int at, int taken_at) {{
+          __shared__ volatile unsigned words[32];
+          unsigned t = threadIdx.x, old = words[t], field = out[t];
+          {statement};
+          out[t] = words[t] >> taken_at & mask;
+        }}"""
+        for name, statement in INSERTIONS.items()
+    )
+    return warplens.loads("\n".join(kernels), "sm_90", options=options)
+
+
+@pytest.mark.parametrize("options", [(), ("-G",)])
+@pytest.mark.parametrize("name", INSERTIONS)
+def test_undefined_bits_cancel_across_instructions_and_no_others_do(name, options):
+    def kinds(taken_at):
+        found = insertions(*options)[name].check(1, 32, (np.arange(32, dtype=np.uint32), 255, 8, taken_at))
+        return [each.kind for each in found]
+
+    assert kinds(8) == ["uninitialized"] * (name == "misplaced")
+    assert kinds(7) == kinds(9) == ["uninitialized"]
+
+
+def test_no_cancellation_defines_a_bit_that_can_vary():
+    """A random chain of logic and shifts runs on garbage, and again on 32 values that the garbage could have."""
+    setup = "S2R R0, SR_TID.X; LDC.64 R2, c[0x0][0x210]; IMAD.WIDE.U32 R2, R0, 0x4, R2; ULDC.64 UR4, c[0x0][0x208]"
+    end = "LOP3.LUT R5, R5, 0x30, RZ, 0xc0, !PT; STG.E.U8 desc[UR4][R2.64], R5; MOV R20, RZ; EXIT"
+    rng = random.Random(1)
+    defined = 0
+    for _ in range(30):
+        amount = rng.choice(["R9", "0x4"])
+        right = f"SHF.R.U32.HI R5, RZ, {amount}, R5"
+        left = f"SHF.L.U32 R5, R5, {rng.choice([amount, amount, '0x3'])}, RZ"
+        mix = f"LOP3.LUT R5, R5, R8, R9, {rng.choice([0x48, 0x96, 0xC0, 0xFC]):#x}, !PT"
+        steps = [mix, "MOV R8, 0x3f3", *rng.choice([[], [right, mix, left], [left, right]])]
+        chain = "; ".join(["MOV R8, 0xff0; MOV R9, 0x4; MOV R5, R4", *steps, "LOP3.LUT R5, R4, R5, RZ, 0x3c, !PT"])
+        texts = (
+            f"LDC R1, c[0x0][0x28]; {setup}; {load}; {chain}; {end}" for load in ("NOP", "LDG.E R4, desc[UR4][R2.64]")
+        )
+        garbage, known = (listing(text.replace("; ", "\n"), "sm_90") for text in texts)
+        if not garbage.check(1, 32, [np.zeros(32, np.uint32)]):
+            values = np.array([rng.getrandbits(32) for _ in range(32)], np.uint32)
+            known(1, 32, [values])
+            assert len(set(values & 255)) == 1, chain
+            defined += 1
+    assert 5 < defined < 25

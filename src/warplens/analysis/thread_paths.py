@@ -7,6 +7,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from warplens.analysis.cfg.guards import Guard
+from warplens.analysis.dataflow.producers import Producers
 from warplens.analysis.facts import Facts
 from warplens.analysis.solver import join_bits, solve
 from warplens.ir import ops
@@ -24,10 +25,12 @@ class ThreadPaths:
     """Analyses a kernel for one shape of block. Its answers hold whatever the parameters and the memory are.
 
     `indices` has each thread's index along each axis, by the value of the `warp.State` that holds it.
+    `producers` must allow for what unknown code may write.
     """
 
-    def __init__(self, facts: Facts, indices: Mapping[str, Sequence[int]]) -> None:
+    def __init__(self, facts: Facts, producers: Producers, indices: Mapping[str, Sequence[int]]) -> None:
         self._facts = facts
+        self._producers = producers
         self._indices = indices
         self._count = max(map(len, indices.values()))
         self.everyone = (1 << self._count) - 1
@@ -108,7 +111,7 @@ class ThreadPaths:
 
     def _definition(self, index: int, register: Node, depth: int) -> tuple[int, Node] | None:
         """Return the only instruction that can have written a register, with the value, if it writes in all lanes."""
-        sources = self._facts.producers.of.get(index, {}).get(register.detail, frozenset())
+        sources = self._producers.of.get(index, {}).get(register.detail, frozenset())
         if len(sources) != 1 or depth >= _DEEPEST or not (meaning := self._facts.semantics.get(min(sources))):
             return None
         writes = [

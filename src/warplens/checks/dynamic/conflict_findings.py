@@ -193,7 +193,7 @@ class ConflictWording:
         for index, users in uses.if_executed.items():
             if reached := users >> first & ALL_LANES:
                 is_recorded = index not in analysis.constant_loads
-                executed = self._memory.executing_lanes(~witness.scope, [analysis.sites[index]])
+                executed = self._memory.executing_lanes(~witness.scope, analysis.sites[index])
                 lanes |= reached & executed if is_recorded else reached
         return bool(lanes)
 

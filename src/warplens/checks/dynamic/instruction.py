@@ -19,6 +19,7 @@ from warplens.checks.dynamic import (
     tensor_memory,
     warps,
 )
+from warplens.checks.dynamic.logic_shadows import LOGIC
 from warplens.checks.dynamic.modes import AGENT_SHIFT, WEAK_LOAD, AccessMode
 from warplens.checks.dynamic.preanalysis import PreAnalysis
 from warplens.checks.dynamic.select_regions import UNDEFINED_BRANCH, SelectRegion
@@ -79,8 +80,21 @@ class Sink(IntEnum):
 def _stored_words(effect: Accessing) -> list[Value]:
     """Return the words that a store writes, or that initialize an mbarrier."""
     if isinstance(effect, Atomic) and effect.access.synchronizes and effect.update in effect.formals[1:]:
-        return [word(Value(effect.operands[0], U64)) for word in (low_word, high_word)]
+        return _words_of(Value(effect.operands[0], U64))
     return [raw(node) for node in effect.words] if isinstance(effect, Store) else []
+
+
+def _words_of(value: Value) -> list[Value]:
+    return [low_word(value), high_word(value)] if value.type is U64 else [value]
+
+
+def _keeps_bits_apart(atomic: Atomic) -> bool:
+    """Whether an atomic on one or two words is an exchange, an AND, an OR or an XOR."""
+    if atomic.access.synchronizes or atomic.access.size not in (4, 8) or len(atomic.operands) != 1:
+        return False
+    return (
+        atomic.update is atomic.formals[1] or atomic.update.op in LOGIC and {*atomic.update.args} == {*atomic.formals}
+    )
 
 
 def _bits_read(access: Access, word: int) -> Value:
@@ -130,10 +144,11 @@ class WatchedInstruction:
             mbarriers = [effect.access.low for effect in meaning.accesses if effect.access.synchronizes][:1]
             self._effects.append(call(asynchronous.on_issue, self._agent, when=self._guard, operands=mbarriers))
         if any(isinstance(e, Call) and (e.moves or e.accumulates or e.in_place) for e in meaning.effects):
-            self._effects.append(call(warps.on_converged, when=self._guard))
+            self._effects.append(call(warps.on_in_step, when=self._guard))
         if index in analysis.site_facts.signals:
             self._effects.append(call(messages.on_signal, when=self._guard))
         self._effects += self._matrix_registers(meaning)
+        self._effects += analysis.cancellations.effects(index, self._shadows)
         for effect in meaning.effects:
             self._effects += mbarrier_phases.calls_before(effect, meaning) if isinstance(effect, Write) else ()
             self._instrument(effect)
@@ -285,7 +300,12 @@ class WatchedInstruction:
         words = max(access.size // 4, 1)
         values = _stored_words(effect)
         undefined = [self._shadows.of(value.node) & (1 << 8 * min(access.size, 4)) - 1 for value in values]
-        if isinstance(effect, Atomic):
+        if isinstance(effect, Atomic) and _keeps_bits_apart(effect):
+            [operand] = effect.operands
+            undefined = _words_of(self._shadows.of(operand))
+            deciding = {ops.AND: ~raw(operand), ops.OR: raw(operand)}.get(effect.update.op, raw(operand) & 0)
+            values = _words_of(deciding & ~self._shadows.of(operand))
+        elif isinstance(effect, Atomic):
             tests = (is_any(self._shadows.of(node)) for node in effect.operands)
             undefined = [select(functools.reduce(Value.__or__, tests, FALSE), -1, 0)] * words
         is_global = (window != Window.SHARED) & (window != Window.LOCAL) if access.space is not Space.GLOBAL else TRUE
@@ -351,6 +371,7 @@ class WatchedInstruction:
             AccessMode.BLIND: isinstance(effect, Atomic) and (access.synchronizes or not self._is_result_kept(effect)),
             AccessMode.MBARRIER: access.synchronizes,
             AccessMode.REPLACES: replaces,
+            AccessMode.BITWISE: isinstance(effect, Atomic) and _keeps_bits_apart(effect) and not replaces,
             AccessMode.HAS_VALUES: bool(_stored_words(effect)),
             AccessMode.OWN_LOAD: is_own_load,
             AccessMode.READ_ONLY: is_own_load and access.read_only,

@@ -2,10 +2,9 @@
 
 import contextlib
 import ctypes
-import functools
 import mmap
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -254,10 +253,9 @@ class CheckerMemory:
         """Return the site and the mode of a recorded access."""
         return self.checker.variants[record >> VARIANT_SHIFT & VARIANT_MASK]
 
-    def executing_lanes(self, serial: int, sites: Iterable[int]) -> int:
-        """Return the lanes of one of the launch's warps that have executed any of some sites."""
-        executed = Words.at(self.checker.executions[serial])
-        return functools.reduce(operator.or_, (executed[site] for site in sites), 0)
+    def executing_lanes(self, serial: int, site: int) -> int:
+        """Return the lanes of one of the launch's warps that have executed a site."""
+        return Words.at(self.checker.executions[serial])[site]
 
     def losses(self) -> list[str]:
         """Describe the ways in which the launch has outgrown the checker's precision."""

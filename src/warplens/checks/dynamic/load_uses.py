@@ -97,7 +97,7 @@ class LoadUses:
         """Return the uses of what a load gives to some threads of a block."""
         if block not in self._paths:
             indices = {axis: values.ravel().tolist() for axis, values in thread_indices(block).items()}
-            self._paths[block] = ThreadPaths(self.facts, indices)
+            self._paths[block] = ThreadPaths(self.facts, self._producers, indices)
         if (load, block, threads) not in self._found:
             self._found[load, block, threads] = _Propagation(self, self._paths[block], load, threads).uses
         return self._found[load, block, threads]
@@ -109,17 +109,21 @@ class LoadUses:
         return {graph.blocks[node].end - 1 for node in graph.open_ends} | self.facts.refusals.keys()
 
     @functools.cached_property
-    def _readers(self) -> dict[tuple[int, Register], list[int]]:
-        """The reads of each result. An open end reads every register, or if it is a call, all that may be arguments."""
+    def _producers(self) -> Producers:
+        """All reaching definitions. An open end may use any register, or if it is a call, any argument's."""
         facts = self.facts
         reads = (item for by_register in facts.producers.of.values() for item in by_register.items())
         arguments = bits(CALL_ARGUMENTS) | bits(register for register, sources in reads if OUTSIDE in sources)
         usages = list(facts.usages)
         for index in self.open_ends:
             passed = arguments if any(map(is_call, transfers(facts.flow.meanings[index]))) else EVERYTHING
-            usages[index] = usages[index]._replace(reads=usages[index].reads | passed)
+            usages[index] = usages[index]._replace(reads=usages[index].reads | passed, may_write=passed)
+        return Producers(facts.graph, usages, EVERYTHING, most=len(usages) + 2)
+
+    @functools.cached_property
+    def _readers(self) -> dict[tuple[int, Register], list[int]]:
         readers = defaultdict(list)
-        for reader, by_register in Producers(facts.graph, usages, EVERYTHING, most=len(usages) + 2).of.items():
+        for reader, by_register in self._producers.of.items():
             for register, sources in by_register.items():
                 for source in sources:
                     readers[source, register].append(_read(reader, register))

@@ -28,6 +28,7 @@ class AccessMode(IntFlag):
     WITHIN_BLOCK = 1 << 12
     FOR_WARP = 1 << 13  # It follows whatever happens before any active lane.
     BY_UNIT = 1 << 14  # An asynchronous unit makes it, so its lanes are no threads.
+    BITWISE = 1 << 15  # It is an atomic AND, OR or XOR. In place of values, it has the bits that its operand decides.
 
     # `sites` finds these by analysing the kernel.
     SCALAR = 1 << 32  # It is certainly no vector access, whose elements would count separately.

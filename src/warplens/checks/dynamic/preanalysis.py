@@ -9,6 +9,7 @@ from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
 from warplens.analysis.solver import reachable
 from warplens.checks.dynamic import merging, select_regions
+from warplens.checks.dynamic.cancellations import Cancellations
 from warplens.checks.dynamic.load_uses import LoadUses
 from warplens.checks.dynamic.loads_in_flight import LoadsInFlight
 from warplens.checks.dynamic.sites import SiteFacts
@@ -60,10 +61,9 @@ class PreAnalysis:
             i for i, m in facts.semantics.items() if Trait.WARP_COLLECTIVE in facts.traits[i] and not transfers(m)
         }
         """The shuffles, votes and the like."""
-        in_matrices = (i for i, e in effects if isinstance(e, Call) and (e.moves or e.accumulates))
-        sites = dict.fromkeys([*dict(self._accesses), *natives, *sorted(self.exchanges), *in_matrices])
+        sites = dict.fromkeys([*dict(self._accesses), *natives])
         self.sites = {index: site for site, index in enumerate(sites, 1)}
-        """The site number of each instruction that accesses memory or exchanges values. Other instructions have 0."""
+        """The site number of each instruction that accesses memory or calls a unit. Other instructions have 0."""
         self.constant_loads = {i for i, e in self._accesses if e.access.space is Space.CONSTANT}
         self.matrices = {i: e.in_place for i, e in natives.items() if e.in_place}
         """The asynchronous matrix instructions, which use their registers in place."""
@@ -117,6 +117,10 @@ class PreAnalysis:
     def undefined_registers(self) -> UndefinedRegisters:
         spaces = (Space.SHARED, Space.LOCAL, Space.GENERIC, *[Space.GLOBAL] * self.follows_global)
         return UndefinedRegisters(self._facts, self.unwritten, self.select_regions, spaces)
+
+    @functools.cached_property
+    def cancellations(self) -> Cancellations:
+        return Cancellations(self._facts, self.undefined_registers)
 
     @functools.cached_property
     def matrix_registers(self) -> set[Register]:

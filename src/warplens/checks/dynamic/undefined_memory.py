@@ -3,7 +3,7 @@
 from warplens.checks.dynamic.modes import AccessMode
 from warplens.checks.dynamic.patterns import AccessPattern
 from warplens.checks.dynamic.reports import UndefinedPassedOn
-from warplens.checks.dynamic.state import OFFSETS, UNDEFINED, Cells, remember_origin, report, watched_warp
+from warplens.checks.dynamic.state import OFFSETS, UNDEFINED, VALUES, Cells, remember_origin, report, watched_warp
 from warplens.launch.memory import definedness
 from warplens.launch.memory.definedness import CHUNK_SHIFT
 from warplens.native.decorators import inline, native, noinline
@@ -41,7 +41,7 @@ def define(cells: Cells, pattern: AccessPattern) -> None:
 def track_lanes(warp: Warp, pc: int, lanes: int, cells: Cells, size: int, mode: int) -> None:
     """Read or update the undefined bits of each word that some lanes access.
 
-    An atomic that combines values makes its whole word undefined if any input bit is. Until the launch has read
+    An atomic that does arithmetic makes its whole word undefined if any input bit is. Until the launch has read
     undefined global memory, a store of undefined bits there is a finding of its own, and the memory counts as defined.
     """
     watched = watched_warp(warp)
@@ -63,7 +63,10 @@ def track_lanes(warp: Warp, pc: int, lanes: int, cells: Cells, size: int, mode: 
                 if is_global and old and not mode & AccessMode.REPLACES:
                     pass_on(warp, pc, lane, cells.window, address, pc)
                 new = worker.operands[UNDEFINED + slot] & mask if watched.checker.is_tainted or not is_global else 0
-                new = new if mode & AccessMode.REPLACES else mask if old | new else 0
+                if mode & AccessMode.BITWISE:
+                    new |= old & ~worker.operands[VALUES + slot]
+                elif not mode & AccessMode.REPLACES:
+                    new = mask if old | new else 0
                 if new != old:
                     definedness.set_undefined_bits(cells.defined, cells.defined_offset + offset, width, new)
 

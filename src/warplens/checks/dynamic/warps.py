@@ -59,15 +59,8 @@ def _synchronize(warp: Warp, lanes: int) -> None:
 
 
 @native
-def on_converged(warp: Warp, pc: int, lanes: int) -> None:
-    """Synchronize lanes that are known to execute an instruction together."""
-    watched_warp(warp).executed[watched_warp(warp).checker.sites[pc]] |= lanes
-    _synchronize(warp, lanes)
-
-
-@native
 def on_in_step(warp: Warp, pc: int, lanes: int) -> None:
-    """Synchronize the active lanes, in code that does not show where its source did."""
+    """Synchronize lanes that execute a matrix instruction, or any in code that does not show where its source did."""
     _synchronize(warp, lanes)
 
 
@@ -75,7 +68,6 @@ def on_in_step(warp: Warp, pc: int, lanes: int) -> None:
 def on_collective(warp: Warp, pc: int, lanes: int) -> None:
     """Record a shuffle or a vote. It orders everything among its lanes, except the warp's own stores."""
     watched = watched_warp(warp)
-    watched.executed[watched.checker.sites[pc]] |= lanes
     now = order.tick(watched, Agent.THREAD)
     if lanes == watched.members:
         watched.collective_clock = now
