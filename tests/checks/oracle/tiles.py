@@ -12,6 +12,8 @@ _WIDTHS = {1: ".U8", 2: ".U16", 4: "", 8: ".64", 16: ".128"}
 _BARRIER = Statement(EVERYONE, "BAR.SYNC.DEFER_BLOCKING 0x0")
 _SYNC_WARP = Statement(EVERYONE, "WARPSYNC.ALL")
 _COMMIT = Statement(EVERYONE, "LDGDEPBAR")
+_PROXY_FENCE = Statement(EVERYONE, "FENCE.VIEW.ASYNC.S")
+_WAITS = ("BAR", "WARPSYNC", "DEPBAR", "WARPGROUP", "FENCE")
 _TILE = 2048
 """Each block has half of a global tile. The last tile is the input, which only a damaged program writes."""
 _INPUT = 3 * _TILE
@@ -56,8 +58,8 @@ class Writer:
         opcode = f"STS{_WIDTHS[size]}" if is_shared else f"STG.E{_WIDTHS[size]}"
         return Statement(EVERYONE, f"{code}; {opcode} {operand.format(tile)}, R16")
 
-    def copy(self, tile, size, flip):
-        code, source = self.address(False, size, flip=flip, is_own=False)
+    def copy(self, tile, size, flip, mask=63):
+        code, source = self.address(False, size, mask, flip, is_own=False)
         copy = f"LDGSTS.E{_WIDTHS[size]} [R5+{SHARED_START + tile:#x}], {source.format(_INPUT)}"
         return Statement(EVERYONE, f"{code}; {copy}")
 
@@ -135,6 +137,24 @@ class Writer:
         add = self.by_some(f"{code}; @ REDG.E.ADD.STRONG.GPU {place}, R3")
         return [add, _BARRIER, *[early] * self.pick(0, 0, 1)]
 
+    def products(self):
+        """Return a pipeline for one warpgroup, whose matrix unit reads tiles that the threads copy or store."""
+
+        def fill(tile):
+            if self.pick(True, True, False):
+                return [self.copy(tile, 16, 0, 127), _COMMIT]
+            return [self.store(True, tile, 16, 0, 127), _COMMIT]
+
+        statements = fill(0)
+        for stage in range(self.pick(2, 3)):
+            descriptor = SHARED_START + _TILE * (stage % 3) >> 4 | 8 << 16
+            product = f"UMOV UR8, {descriptor:#x}; UMOV UR9, 0x10; UMOV UR10, {descriptor:#x}; UMOV UR11, 0x10"
+            product += "; WARPGROUP.ARRIVE; HGMMA.64x8x16.F32 R24, gdesc[UR8], RZ, !UPT, gsb0"
+            statements += [*fill(_TILE * ((stage + 1) % 3)), Statement(EVERYONE, "DEPBAR.LE SB0, 0x1"), _PROXY_FENCE]
+            statements += [_BARRIER, Statement(EVERYONE, product)]
+            statements += [Statement(EVERYONE, f"WARPGROUP.DEPBAR.LE gsb0, {self.pick(0, 0, 1):#x}"), _BARRIER]
+        return [*statements, Statement(EVERYONE, "DEPBAR.LE SB0, 0x0; WARPGROUP.DEPBAR.LE gsb0, 0x0")]
+
     def damage(self, statements):
         position = self.random.randrange(len(statements))
         kind = self.pick("drop", "drop", "store", "load")
@@ -144,7 +164,7 @@ class Writer:
         elif kind == "load":
             statements.insert(position, self.loads(is_shared, tile, size, 0, self.pick(1, 3), self.pick(True, False)))
         else:
-            waits = [at for at, each in enumerate(statements) if each.text.startswith(("BAR", "WARPSYNC", "DEPBAR"))]
+            waits = [at for at, each in enumerate(statements) if each.text.startswith(_WAITS)]
             del statements[self.pick(*waits or [position])]
 
     def program(self):
@@ -152,6 +172,8 @@ class Writer:
             self.pick(*[self.exchange] * 5, self.update, self.update, self.pipeline, self.stencil, self.tally)
             for _ in range(self.pick(1, 2, 3))
         ]
+        if self.random.random() < 0.1:
+            rounds, self.blocks, self.threads = [self.products], 1, 128
         statements = [statement for each in rounds for statement in each()]
         for _ in range(self.pick(0, 0, 1, 1, 2)):
             self.damage(statements)

@@ -9,7 +9,7 @@ from warplens.checks.dynamic.state import Bitmap, Cells, Plane
 from warplens.checks.footprint import Footprint, Mark
 from warplens.launch.memory.definedness import CHUNK_BYTES, CHUNK_SHIFT
 from warplens.native.decorators import inline, native
-from warplens.native.intrinsics import ROW, bits, peek, poke, poke_row, popcount, positions
+from warplens.native.intrinsics import ROW, bits, peek, peek_row, poke, poke_row, popcount, positions
 from warplens.native.records import Words
 
 _LINE_SHIFT = CHUNK_SHIFT + 3  # A cache line of a bitmap is one row of its words.
@@ -72,6 +72,16 @@ def lanes_with_clear_bits(bitmap: Bitmap, offsets: Words, lanes: int, size: int)
         clear = ~peek(bitmap.start + 8 * (offset >> CHUNK_SHIFT), 8) >> offset % CHUNK_BYTES
         found |= (clear & (1 << size) - 1 != 0) << lane
     return found
+
+
+@native
+def add_all(bitmap: Bitmap, other: Bitmap) -> None:
+    """Set the bits that another bitmap has. The `count` is not kept up."""
+    if other.high:
+        for line in range(other.low >> _LINE_SHIFT, (other.high - 1 >> _LINE_SHIFT) + 1):
+            place = bitmap.start + 8 * ROW * line
+            poke_row(place, 8, peek_row(place, 8) | peek_row(other.start + 8 * ROW * line, 8))
+        _extend(bitmap, other.low, other.high)
 
 
 @native

@@ -94,7 +94,7 @@ class CheckerInstrument(Instrument):
         vector = 4 * cluster_warps * self.summary.agents
         counts = 4 * (self.summary.barriers + 1)
         cells = 3 * 8 * (shared_bytes // ROW_BYTES + 1) * (1 + ROW_BYTES // self.summary.granularity)
-        arrays = (SYNC_OBJECTS + 1) * vector + counts + 3 * bitmap_bytes(shared_bytes)
+        arrays = (SYNC_OBJECTS + 1) * vector + counts + 4 * bitmap_bytes(shared_bytes)
         block = size_of(WatchedBlock) + shared_log.BYTES + self.tensor_bytes + arrays + cells + shared_bytes + 256
         return ScratchBytes(block, size_of(WatchedWarp) + vector + counts + WARP_SIZE * stack_bytes)
 

@@ -5,7 +5,7 @@ leaves to the next the lanes that it cannot decide: whole rows and single cells 
 `general` path. Only the last reports races.
 """
 
-from warplens.checks.dynamic import compact, general, history, patterns, rows, shared_log, thread_states
+from warplens.checks.dynamic import bitmaps, compact, general, history, patterns, rows, shared_log, thread_states
 from warplens.checks.dynamic.history import MIXED
 from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, SIZE_SHIFT, SIZES, AccessMode
 from warplens.checks.dynamic.state import (
@@ -34,6 +34,7 @@ _AGENT = AGENT_MASK << AGENT_SHIFT
 _GROUPED = _AGENT | (AccessMode.HAS_VALUES | AccessMode.STRONG | AccessMode.MBARRIER).value
 _ON_AN_MBARRIER = AccessMode.MBARRIER.value | AccessMode.PENDING_COUNT.value
 _NOT_BY_ROWS = (AccessMode.STRONG | AccessMode.FOR_WARP | AccessMode.ON_MBARRIER).value
+_MATRIX_READ = Agent.MATRICES << AGENT_SHIFT | AccessMode.BY_UNIT.value
 _NOT_OWN = _AGENT | AccessMode.MBARRIER.value
 
 
@@ -152,8 +153,26 @@ def _try_defer(access: CellAccess, lanes: int) -> int:
         pattern = patterns.within(watched.checker, warp.worker.operands, lanes, access.size, access.cells.size)
         if pattern.lanes and shared_log.defer_read(warp, pattern, access.record):
             return True
+    elif mode & (_AGENT | AccessMode.BY_UNIT | AccessMode.WRITES) == _MATRIX_READ and _defer_matrix_read(access, lanes):
+        return True
     shared_log.make_way(warp, lanes, access.size, mode)
     return False
+
+
+@native
+@noinline
+def _defer_matrix_read(access: CellAccess, lanes: int) -> int:
+    """Try to defer a read by the matrix unit, and return True if so. What threads have stored needs a proxy fence."""
+    warp = access.warp
+    watched = watched_warp(warp)
+    pattern = patterns.within(watched.checker, warp.worker.operands, lanes, access.size, access.cells.size)
+    if not (pattern.lanes and shared_log.may_defer_read(warp, pattern, access.record, access.lanes)):
+        return False
+    if bitmaps.meets(watched.block.recorded[0], pattern):
+        rows.expand(access.cells, warp.worker.operands, lanes)
+        invoke(watched.checker.check_proxies, access.address, lanes)
+    shared_log.append_read(warp, pattern, access.record, shared_log.Unsettled.ASYNCHRONOUS_READS)
+    return True
 
 
 @native

@@ -20,6 +20,7 @@ from warplens.checks.dynamic.state import (
     Plane,
     WatchedBlock,
     WatchedWarp,
+    variant_of,
     watched_warp,
 )
 from warplens.native.decorators import inline, native, noinline
@@ -57,24 +58,38 @@ def _kind(mode: int) -> int:
 @inline
 def defer_read(warp: Warp, pattern: AccessPattern, record: int) -> int:
     """Try to defer a thread's weak load, or a group of them, and return whether that was done."""
-    watched = watched_warp(warp)
-    block = watched.block
-    cells = block.cells[0]
-    if block.logged_atomics:
+    if not may_defer_read(warp, pattern, record, pattern.lanes):
         return False
-    if block.logged == ENTRIES or bitmaps.meets(cells.bitmaps[Plane.WRITTEN], pattern):
-        _replay(warp)
-    if block.unsettled & _ANY_WRITES and (pattern.group or not _follows_all_writes(warp, pattern, record)):
-        return False
-    log.append(watched.checker, cells, record, pattern, warp.worker.operands)
-    block.logged += 1
-    block.logged_kinds |= Unsettled.READS
+    append_read(warp, pattern, record, Unsettled.READS)
     return True
 
 
 @native
+@inline
+def may_defer_read(warp: Warp, pattern: AccessPattern, record: int, readers: int) -> int:
+    """Whether the log can take a weak read, which must follow all writes of its bytes in the lanes `readers`."""
+    block = watched_warp(warp).block
+    if block.logged_atomics:
+        return False
+    if block.logged == ENTRIES or bitmaps.meets(block.cells[0].bitmaps[Plane.WRITTEN], pattern):
+        _replay(warp)
+    if block.unsettled & _ANY_WRITES and bitmaps.meets(block.recorded[0], pattern):
+        return not pattern.group and _follows_all_writes(warp, pattern, record, readers)
+    return True
+
+
+@native
+@inline
+def append_read(warp: Warp, pattern: AccessPattern, record: int, kind: int) -> None:
+    watched = watched_warp(warp)
+    log.append(watched.checker, watched.block.cells[0], record, pattern, warp.worker.operands)
+    watched.block.logged += 1
+    watched.block.logged_kinds |= kind
+
+
+@native
 @noinline
-def _follows_all_writes(warp: Warp, pattern: AccessPattern, record: int) -> int:
+def _follows_all_writes(warp: Warp, pattern: AccessPattern, record: int, readers: int) -> int:
     watched = watched_warp(warp)
     access = watched.checker.replayed
     access.warp = warp
@@ -83,7 +98,7 @@ def _follows_all_writes(warp: Warp, pattern: AccessPattern, record: int) -> int:
     access.size = pattern.size
     access.mode = access.known = access.known_before = 0
     access.record = record
-    access.lanes = pattern.lanes
+    access.lanes = readers
     rows.refine(access.cells, pattern.size)
     return compact.follows_all_writes(access, warp.worker.operands, pattern.lanes)
 
@@ -93,13 +108,16 @@ def _follows_all_writes(warp: Warp, pattern: AccessPattern, record: int) -> int:
 def defer_write(warp: Warp, pattern: AccessPattern, record: int, mode: int) -> int:
     """Try to defer a weak store, and return whether that was done.
 
-    A barrier discards it, so nothing may need to know a cell's latest write after one, as units and flags do.
+    A barrier discards it, so nothing may need to know that it was a cell's latest write. A flag's reader needs to, and
+    so does a unit, if this write or the one before it is a thread's own.
     """
     watched = watched_warp(warp)
     checker = watched.checker
     block = watched.block
     cells = block.cells[0]
-    if block.unsettled | block.logged_atomics | block.has_flags | checker.check_proxies or block.logged == ENTRIES:
+    if block.logged_atomics or block.logged == ENTRIES or checker.check_proxies and not mode & _AGENT:
+        return False
+    if block.unsettled | block.has_flags | checker.check_proxies and bitmaps.meets(block.recorded[0], pattern):
         return False
     if block.marked != cells.log_end:
         _mark(watched)
@@ -138,9 +156,11 @@ def make_way(warp: Warp, lanes: int, size: int, mode: int) -> None:
     watched = watched_warp(warp)
     block = watched.block
     cells = block.cells[0]
+    pattern = patterns.within(watched.checker, warp.worker.operands, lanes, size, cells.size)
+    if pattern.lanes:
+        bitmaps.add(block.recorded[0], pattern, pattern.base)
     if block.logged and (mode & AccessMode.WRITES or block.logged_kinds & _ANY_WRITES):
         _mark(watched)
-        pattern = patterns.within(watched.checker, warp.worker.operands, lanes, size, cells.size)
         if bitmaps.meets(cells.bitmaps[Plane.WRITTEN], pattern) or (
             mode & AccessMode.WRITES and bitmaps.meets(cells.bitmaps[Plane.READ], pattern)
         ):
@@ -185,6 +205,9 @@ def _replay(warp: Warp) -> None:
     block.unsettled |= block.logged_kinds
     block.has_flags |= block.logged_atomics and watched.checker.synchronize != 0
     watched.checker.losses |= Loss.ATOMICS if block.has_dropped else 0
+    _mark(watched)
+    bitmaps.add_all(block.recorded[0], block.cells[0].bitmaps[Plane.READ])
+    bitmaps.add_all(block.recorded[0], block.cells[0].bitmaps[Plane.WRITTEN])
     replay.replay(warp, block.cells[0], True)
     clear(block)
 
@@ -211,9 +234,9 @@ def settle(watched: WatchedWarp) -> None:
         following = log.following(entry)
         is_asynchronous = entry.record >> OWNER_SHIFT & OWNER_MASK >= watched.checker.warps
         if is_asynchronous and not history.is_settled(watched, entry.record):
-            cells.log_end = log.move(entry, cells.log_end)
             block.logged += 1
-            block.logged_kinds = Unsettled.ASYNCHRONOUS_WRITES
+            block.logged_kinds |= _kind(variant_of(watched.checker, entry.record).mode)
+            cells.log_end = log.move(entry, cells.log_end)
         entry = following
     if block.logged:
         _mark(watched)

@@ -110,7 +110,9 @@ def _is_deferrable_store(warp: Warp, lanes: int, mode: int) -> int:
     watched = watched_warp(warp)
     if mode & _NOT_A_WEAK_STORE or watched.remote >> NARROW_WINDOW_BITS != warp.block.rank:
         return False
-    return not (warp.worker.launch.seed if mode & _AGENT else watched.after_fence & lanes)
+    if mode & _AGENT:
+        return not (warp.worker.launch.seed or watched.checker.has_bulk_copies)
+    return not watched.after_fence & lanes
 
 
 @native

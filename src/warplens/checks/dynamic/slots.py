@@ -1,6 +1,6 @@
 """Lay out the checker's state for a slot, and reset it for each new block."""
 
-from warplens.checks.dynamic import shadow_memory, shared_log, views
+from warplens.checks.dynamic import bitmaps, shadow_memory, shared_log, views
 from warplens.checks.dynamic.rows import ROW_BYTES
 from warplens.checks.dynamic.state import (
     BLOCK_VIEWS,
@@ -60,6 +60,7 @@ def start_block(checker: CheckerState, block: Block) -> None:
     if not cells.start:
         _lay_out(checker, state, first.shared_limit)
     shared_log.clear(state)
+    bitmaps.clear(state.recorded[0])
     _fill(state.sync_objects.address + 4 * EXITS * checker.owners, 2 * 4 * checker.owners, 0)  # `settled` follows.
     _fill(state.views.address, 4 * BLOCK_VIEWS, 0)
     _fill(cells.defined.bitmap, bitmap_bytes(cells.size), 0)
@@ -89,7 +90,8 @@ def _lay_out(checker: CheckerState, state: WatchedBlock, size: int) -> None:
     cells.bitmaps[Plane.WRITTEN].start = cells.bitmaps[Plane.READ].start + bitmap_bytes(size)
     cells.defined = state.defined[0]
     cells.defined.is_private = True
-    cells.defined.bitmap = cells.bitmaps[Plane.WRITTEN].start + bitmap_bytes(size)
+    state.recorded[0].start = cells.bitmaps[Plane.WRITTEN].start + bitmap_bytes(size)
+    cells.defined.bitmap = state.recorded[0].start + bitmap_bytes(size)
     cells.defined.details = cells.defined.bitmap + bitmap_bytes(size)
     cells.rows = cells.defined.details + size + CHUNK_BYTES + 63 & -64
     cells.start = cells.rows + 3 * cells.row_plane

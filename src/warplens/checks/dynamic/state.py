@@ -485,6 +485,8 @@ class WatchedBlock(Record):
     exit_counts: Words
     """That thread's `WatchedWarp.barrier_counts` when it exited."""
     tensor_cells: int
+    recorded: Annotated[Array[Bitmap], 1]
+    """The bytes whose cells may have any of this block's accesses. The cells of all others need no look."""
     defined: Annotated[Array[DefinedBits], 1]
     cells: Annotated[Array[Cells], 1]
     end: Annotated[Words, 0]
