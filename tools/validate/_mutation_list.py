@@ -66,10 +66,16 @@ MUTATIONS = [
     ),
     Mutation(
         "codegen",
-        ".start, limit), otherwise",
-        ".start - 4, limit), otherwise",
+        "access_group.length, limit), otherwise",
+        "access_group.length - 4, limit), otherwise",
         "codegen/test_passes.py::test_an_access_group_is_checked_to_its_last_byte",
     ),
+    Mutation("codegen", "if highest - lowest >= self.length:", "if False:", "codegen/test_passes.py -k displacement"),
+    Mutation(
+        "codegen", "sources.exact if bit & at_end else", "0 if bit & at_end else", "codegen/test_passes.py -k nan"
+    ),
+    Mutation("codegen", " if lowest is not highest]", " if False]", "codegen/test_lockstep.py -k wraps"),
+    Mutation("runtime", "(warps - 1) * instructions", "warps * instructions", "codegen/test_lockstep.py"),
     Mutation("codegen", "if stage > stages.harmless:", "if False:", "codegen/test_passes.py"),
     Mutation("launch", "size + -size % 16 if", "size - 16 if", "launch/test_arguments.py -k debug_information"),
     Mutation("launch", " or width < 0:", ":", "launch/test_printing.py"),

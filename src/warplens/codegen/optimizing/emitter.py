@@ -1,8 +1,8 @@
 """Emit optimized code, which is specialized for one block size and for the stride patterns expected of registers.
 
-Its passes are `fuse`, `find_affine_values`, `group_accesses` and `prune`. It computes exactly what baseline code does,
-and falls back on that whenever a check fails. Lanes that leave the function get a *resume token*. If the same lanes
-come back to the same instruction, the token spares them the check of their stride patterns.
+It computes exactly what baseline code does, and falls back on that whenever a check fails. Lanes that leave the
+function get a *resume token*. If the same lanes come back to the same instruction, the token spares them the check of
+their stride patterns.
 
 In a whole warp, a register with a stride pattern has only the first lane of each base stored. The other lanes are
 *materialized* before any other code can see them.
@@ -185,9 +185,8 @@ class OptimizingEmitter(Emitter):
                 if BIT[register.visible] & live:
                     values.store(value, WARP, register_offset(register))
             elif expected[register].rows != pattern.rows and (old := as_affine(value)):
-                body.store_bases(
-                    values, register, list(map(values.value_of, old.in_rows(expected[register].rows).bases))
-                )
+                bases = old.in_rows(expected[register].rows).bases
+                body.store_bases(values, register, list(map(values.value_of, bases)))
 
     def before_return(self, target: int | str) -> None:
         self._leave_token(target, self._region.active)
