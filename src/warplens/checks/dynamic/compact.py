@@ -515,6 +515,7 @@ def follows_all_writes(access: CellAccess, offsets: Words, lanes: int) -> int:
     plane = cells.plane
     last = -1
     ordered = 0
+    passed = 0  # The latest write that all the lanes' views include. A bulk copy leaves one in whole rows.
     for lane in bits(lanes):
         offset = offsets[lane] & -size
         if offset == last or offset + size > cells.size:
@@ -526,6 +527,8 @@ def follows_all_writes(access: CellAccess, offsets: Words, lanes: int) -> int:
             if written | LANE_MASK != ordered and not _is_ordered(access, watched, written, ~written):
                 return False
             ordered = written | LANE_MASK
+            continue
+        if passed and rows.has_only_write(cells, offset, passed):
             continue
         for part in range(size >> shift):
             cell = rows.cell_at(cells.start, plane, offset + (part << shift))
@@ -541,4 +544,6 @@ def follows_all_writes(access: CellAccess, offsets: Words, lanes: int) -> int:
                 ordered = written | LANE_MASK
             elif not _is_ordered(access, watched, written, access.record | lane):
                 return False
+            elif written == access.known:
+                passed = written
     return True

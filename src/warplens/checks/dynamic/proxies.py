@@ -24,7 +24,9 @@ def check_read(access: CellAccess, lanes: int) -> None:
     last = 0
     for lane in bits(lanes):
         offset = access.warp.worker.operands[OFFSETS + lane] & -access.size
-        for part in range(access.size // cells.granularity if offset + access.size <= cells.size else 0):
+        if offset + access.size > cells.size or last and rows.has_only_write(cells, offset, last):
+            continue
+        for part in range(access.size // cells.granularity):
             access.offset = offset + part * cells.granularity
             written = peek(rows.cell_at(cells.start, cells.plane, access.offset), 8)
             if written and written != last:

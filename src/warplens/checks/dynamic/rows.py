@@ -7,7 +7,7 @@ for each word, and the row stays expanded.
 """
 
 from warplens.checks.dynamic import history
-from warplens.checks.dynamic.state import LANE_MASK, Cells
+from warplens.checks.dynamic.state import IS_WRITE, LANE_MASK, Cells
 from warplens.native.decorators import inline, native, noinline
 from warplens.native.intrinsics import ROW, any_in, bits, lowest, peek, peek_row, poke, poke_row, positions, prefetch
 from warplens.native.records import Words
@@ -35,6 +35,18 @@ def cell_at(start: int, plane: int, offset: int) -> int:
     Offset 2 gets the second set of three planes, so that a kernel whose least accesses are of 16 bits needs only two.
     """
     return start + 3 * plane * (offset >> 1 & 1 | (offset & 1) << 1) + 2 * (offset & ~3)
+
+
+@native
+@inline
+def has_only_write(cells: Cells, offset: int, record: int) -> int:
+    """Whether a record is the only write in every cell of the expanded row at an offset, as it is after a bulk copy."""
+    differences = positions() & 0
+    for part in range(4 >> lowest(cells.granularity)):
+        first = cells.start + 3 * part * cells.plane + 2 * (offset & -ROW_BYTES)
+        second = peek_row(first + cells.plane, 8)
+        differences |= peek_row(first, 8) ^ record | second & (IS_WRITE | (second < 0) & ~history.EXTENDED)
+    return not any_in(differences)
 
 
 @native
