@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from warplens.analysis.dataflow.liveness import members
 from warplens.launch.instruments import Instrument
 from warplens.launch.launch import Launch
-from warplens.launch.memory.address_space import Bytes, zeros
+from warplens.launch.memory.address_space import Bytes, reserved, zeros
 from warplens.launch.request import Dimensions
 from warplens.native.linking import quick_callable_of
 from warplens.native.records import array_at, layout, offset_of, size_of
@@ -28,6 +28,7 @@ from warplens.runtime.slots import SlotPlan, lay_out
 from warplens.runtime.state import VECTOR_BYTES, Block, ParkedLanes, Warp, register_offset
 
 _CLOCK_FIELDS = slice(offset_of(Warp, "slice_state") // 8, offset_of(Warp, "pc") // 8)
+_LARGE_SLOT_BYTES = 1 << 18
 _TENSOR_BYTES = 4 * TENSOR_LANES * TENSOR_COLUMNS
 
 
@@ -133,7 +134,14 @@ class Worker:
     def grow(self, slots: int) -> None:
         """Allocate slots until there are at least `slots`, in whole clusters."""
         slots += -slots % self.launch.record.cluster_blocks
-        self._use_slots(self.slots + [zeros(self.layout.slot_bytes) for _ in range(slots - len(self.slots))])
+        self._use_slots(self.slots + [self._new_slot() for _ in range(slots - len(self.slots))])
+
+    def _new_slot(self) -> Bytes:
+        """A helper's large slot is mapped, since `zeros` may clear all of it while the other helpers wait to start."""
+        size = self.layout.slot_bytes
+        if self.number and not self.slots and size >= _LARGE_SLOT_BYTES:
+            return np.frombuffer(reserved(size, "to run this launch"), np.uint8)
+        return zeros(size)
 
     def take_slots(self, other: "Worker", count: int) -> None:
         """Give this new worker the last `count` slots of a paused one, with their blocks."""

@@ -201,8 +201,10 @@ class CheckerMemory:
         followed = [(buffer.address, buffer.definedness) for buffer in buffers if buffer.definedness]
         if launch.heap:
             checker.heap_granules = array_at(launch.heap.granules)
-            self._heap_bits = launch.heap.definedness or self._heap_bits or Definedness(launch.heap.bytes.size, True)
-            followed.append((Window.HEAP.address, self._heap_bits))
+            self._heap_bits = launch.heap.definedness or self._heap_bits
+            if self._instrument.follows_global:
+                self._heap_bits = self._heap_bits or Definedness(launch.heap.bytes.size, True)
+                followed.append((Window.HEAP.address, self._heap_bits))
         self._kept.append(followed)
         defined, offsets = windows["defined"], windows["defined_offset"]
         for address, definedness in followed if self._instrument.follows_global else ():
@@ -290,8 +292,8 @@ class CheckerMemory:
 
     def renew_heap(self, start: int, size: int) -> None:
         """Mark a new `malloc` allocation as undefined, and forget the earlier accesses to its memory."""
-        assert self._heap_bits
-        self._heap_bits.set(start, size, is_defined=False)
+        if self._heap_bits:
+            self._heap_bits.set(start, size, is_defined=False)
         if not (cells := self.checker.windows[Window.HEAP].cells).address:
             return
         rows = range(start // ROW_BYTES, (start + size) // ROW_BYTES + 1)
