@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warplens.errors import InputError
-from warplens.native.decorators import inline, native, noinline
+from warplens.native.decorators import NativeFunction, inline, native, noinline
 from warplens.native.intrinsics import compare_and_swap, peek, poke
 from warplens.native.linking import callable_of
 from warplens.native.records import Array, Record, array_at, size_of
@@ -182,8 +182,11 @@ class Definedness:
             masks = np.ascontiguousarray(np.broadcast_to(undefined, (*view.shape, view.itemsize)))
             self._on_runs(copy_runs, *_runs(view, offset), array_at(masks), True)
 
-    def _on_runs(self, function: Any, starts: NDArray[np.int64], length: int, *arguments: int) -> int:
-        return callable_of(function)(self.address, array_at(starts), starts.size, length, *arguments) if length else 1
+    def _on_runs(self, function: NativeFunction, starts: NDArray[np.int64], length: int, *arguments: int) -> int:
+        if not (length and starts.size):
+            return True
+        assert 0 <= starts.min() <= starts.max() <= self.size - length
+        return callable_of(function)(self.address, array_at(starts), starts.size, length, *arguments)
 
 
 def _in_memory_order(view: NDArray[Any]) -> NDArray[Any]:
