@@ -170,7 +170,8 @@ class ConflictWording:
         racing = functools.reduce(operator.or_, (each.lanes << self._first_thread(each) for each in witnesses))
         is_load_earlier = bool(self._memory.variant(seen.earlier).mode & AccessMode.OWN_LOAD)
         for witness in (each for each in reversed(witnesses) if self._is_used(load, racing, each)):
-            for lane in (lane for lane in range(WARP_SIZE) if witness.lanes >> lane & 1):
+            # The witness's location is that of its record's lane, so that lane is named if it can be.
+            for lane in (lane for lane in (witness.record & LANE_MASK, *range(WARP_SIZE)) if witness.lanes >> lane & 1):
                 if self._is_used(load, 1 << self._first_thread(witness) + lane, witness):
                     record = witness.record & ~LANE_MASK | lane
                     earlier, later = (record, witness.detail) if is_load_earlier else (witness.detail, record)
