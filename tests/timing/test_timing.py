@@ -101,7 +101,9 @@ def test_perfetto_has_every_issue(tmp_path, capsys):
 
 
 def test_refusals(capsys):
-    assert "expected one of a100, h100" in command(capsys, "time", SAXPY, "--gpu", "../x", *LAUNCH)[2]
+    assert "expected one of a100, a4000" in command(capsys, "time", SAXPY, "--gpu", "../x", *LAUNCH)[2]
+    for clock in ("", "0", "fast", "1e9"):
+        assert "expected a clock" in command(capsys, "time", SAXPY, "--gpu", f"a100@{clock}", *LAUNCH)[2]
     with pytest.raises(warplens.InputError, match="control word"):
         listing("MOV R0, RZ ;\nEXIT ;").time(1, 32)
 
@@ -127,6 +129,8 @@ def micro(name, **options):
         *("l1_conflict_20", "integer_single_40", "bulk_rate_40", "bulk_store_40", "bulk_dram_3", "common_apart_12"),
         *("integer_lines8_10", "integer_bins256_10", "integer_twins_10", "float_bins8192_10", "half_written_2112"),
         *("lone_walk_24", "lone_dram_many_24", "grid_sync_20", "eight_sync_80", "empty_pairs_16896", "box_rate_40"),
+        *("sleep350_72", "nap100_72", "nap600_72", "look_back_132", "look_back_4224", "lone_multicast_20"),
+        "l2_balanced_4",
     ],
 )
 def test_a_microbenchmark_that_set_no_parameter_is_predicted(name):
@@ -190,7 +194,43 @@ def test_what_was_not_measured_is_named(name, unmeasured):
 def test_only_a_validated_prediction_has_an_expected_error():
     launch = 1, 64, (np.zeros(64, "f"), np.zeros(64, "f"), 2, 64)
     saxpy = warplens.load(SAXPY)["saxpy"]
-    assert 0 < saxpy.time(*launch).expected_error < 0.2 and saxpy.time(*launch, gpu="a100").expected_error is None
+    known, unknown = saxpy.time(*launch), saxpy.time(*launch, gpu="rtx4090")
+    assert 0 < known.expected_error < 0.2 and known.interval[0] < known.microseconds < known.interval[1]
+    assert unknown.expected_error is None and unknown.interval is None
+
+
+def test_an_unmeasured_gpu_is_named_beside_every_figure(capsys):
+    launch = "--grid", 64, *LAUNCH
+    lines = command(capsys, "time", SAXPY, "--gpu", "rtx4090", *launch)[1].splitlines()
+    figures = [
+        line for line in lines if line.startswith(("time", "DRAM", "arithmetic", "Busy", "What", "Instructions"))
+    ]
+    assert len(figures) == 6 and all("(unmeasured GPU)" in line for line in figures)
+    assert "unmeasured" not in command(capsys, "time", SAXPY, "--gpu", "h200", *launch)[1]
+
+
+def test_another_clock_slows_arithmetic_but_not_dram():
+    def slowdown(name):
+        return micro(name, gpu="h100@990")[0].microseconds / micro(name)[0].microseconds
+
+    assert slowdown("mufu_rate_16") > 1.8 and slowdown("dram_read_2") < 1.1
+
+
+def test_the_h200_is_predicted_on_microbenchmarks_that_set_no_parameter():
+    measured = json.loads((RECORDED / "timing/micro/h200_microseconds.json").read_text())
+    events = measured["load_once_0"] - micro("load_once_0", gpu="h200")[0].microseconds
+    for name in ("dram_read_2", "copy_paced1024_4"):
+        assert micro(name, gpu="h200")[0].microseconds + events == pytest.approx(measured[name], rel=0.1)
+
+
+def test_multiplications_of_integers_and_floats_share_a_pipe_on_the_a100():
+    kernel = cuda("""__global__ void k(float* p, int n) {
+      unsigned a = threadIdx.x, b = a + 1; float x = a, y = b;
+      _Pragma("unroll 8") for (int i = 0; i < n; i++) { a = a * a + 1; b = b * b + 1; x = x * x + 1; y = y * y + 1; }
+      p[0] = a + b + x + y;
+    }""")
+    h100, a100 = (kernel.time(1, 1024, (np.zeros(1, "f"), 800), gpu=name) for name in ("h100", "a100"))
+    assert a100.limiter == "fma" and a100.cycles > 1.6 * h100.cycles
 
 
 @pytest.mark.parametrize("name", ["load_relay", "relay"])
@@ -211,6 +251,63 @@ def test_a_wait_lasts_as_long_as_what_it_waits_for(waiter):
         kernel.time(2, 1, (np.zeros(64, "I"), waiter, a, b)).cycles for a, b in ((0, 0), (900, 0), (0, 900), (900, 900))
     )
     assert both - none == pytest.approx(first + second - 2 * none, rel=0.05) and both < none + 70_000
+
+
+def test_a_sleep_lasts_as_long_as_its_register_says():
+    kernel = cuda("__global__ void k(const int* p) { for (int i = 0; i < 50; i++) __nanosleep(p[threadIdx.x]); }")
+    short, long = (kernel.time(1, 1, (np.int32([time]),)) for time in (700, 1400))
+    assert long.microseconds - short.microseconds == pytest.approx(50 * 1.024, rel=0.05)
+    assert next(iter(long.stalls)) == "sleeping"
+
+
+def test_a_multicast_reads_its_source_once():
+    (multicast, _), (unicast, _) = micro("multicast4_4"), micro("unicast2_4")
+    assert multicast.utilization["gpc_port"] * multicast.cycles == pytest.approx(
+        unicast.utilization["gpc_port"] * unicast.cycles / 4, rel=0.01
+    )
+
+
+def test_the_failed_tries_at_an_mbarrier_are_not_replayed():
+    kernel = cuda("""__global__ void k(unsigned* p, int n) {
+      __shared__ unsigned long long word;
+      unsigned at = __cvta_generic_to_shared(&word), x = threadIdx.x;
+      if (!x) asm volatile("mbarrier.init.shared.b64 [%0], 32;" :: "r"(at));
+      __syncthreads();
+      if (x < 32) {
+        asm volatile("{ .reg .pred p; L: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra L; }" :: "r"(at));
+        return;
+      }
+      _Pragma("unroll 1") for (int i = 0; i < n; i++) x = x * x + 1;
+      p[threadIdx.x] = x;
+      asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(at) : "memory");
+    }""")
+    timings = [kernel.time(1, 64, (np.zeros(64, np.uint32), n)) for n in (1500, 3000)]
+    on_host = [sum(row.issued for row in each.instructions if "TRYWAIT" in row.text) for each in timings]
+    replayed = [sum("TRYWAIT" in issue.text for issue in each.timeline) for each in timings]
+    assert replayed[0] == replayed[1] < on_host[0] < on_host[1]
+
+
+TASKS = """__global__ void k(unsigned* p, int tasks, int is_dynamic) {
+  __shared__ int next;
+  unsigned x = threadIdx.x;
+  for (int task = blockIdx.x; task < tasks; task = is_dynamic ? next : task + gridDim.x) {
+    _Pragma("unroll 1") for (int i = 0; i < 200; i++) x = x * x + task;
+    __syncthreads();
+    if (!threadIdx.x) next = gridDim.x + atomicAdd(p, 1);
+    __syncthreads();
+  }
+  p[32 + threadIdx.x] = x;
+}"""
+
+
+@pytest.mark.parametrize("words", [sampling.ENOUGH_WORDS, 1_200_000])
+def test_blocks_that_claim_tasks_from_a_counter_share_them(monkeypatch, words):
+    static = cuda(TASKS).time(132, 64, (np.zeros(96, "I"), 8 * 132, False))
+    monkeypatch.setattr(sampling, "ENOUGH_WORDS", words)
+    dynamic = cuda(TASKS).time(132, 64, (np.zeros(96, "I"), 8 * 132, True))
+    rounds_of_work = 8 * 200 * 12
+    assert dynamic.cycles == pytest.approx(static.cycles, rel=0.15) and rounds_of_work < dynamic.cycles < 80_000
+    assert dynamic.validated
 
 
 SQUARES = """__global__ void k(unsigned* p, int turns, int growth) {

@@ -65,6 +65,24 @@ def expected_errors(rows):
     return {name: round(mean_error(group), 2) for name, group in ({"all": valid} | groups).items()}
 
 
+def interval(rows):
+    """Return the range of measured over predicted cycles that holds nine in ten launches like the validated ones.
+
+    These are the order statistics of split conformal prediction, with one in twenty left on each side.
+    """
+    ratios = sorted(row.measured / row.timing.cycles for row in rows if row.timing.validated)
+    rank = (len(ratios) + 1) // 20
+    return [math.floor(100 * ratios[rank - 1]) / 100, math.ceil(100 * ratios[-rank]) / 100]
+
+
+def write_errors(rows):
+    errors = json.loads(validity.ERRORS.read_text()) | {
+        "h100": {"mean": expected_errors(rows), "interval": interval(rows)}
+    }
+    entries = ",\n".join(f"  {json.dumps(name)}: {json.dumps(entry)}" for name, entry in errors.items())
+    validity.ERRORS.write_text(f"{{\n{entries}\n}}\n")
+
+
 def plot(results):
     def place(cycles):
         return round(140 * math.log10(cycles / 3000))
@@ -104,7 +122,9 @@ def main():
         rows = results[name] = list(compare(*given))
         worst = ", ".join(f"{row.name} {row.error:+.0%}" for row in sorted(rows, key=lambda row: -abs(row.error))[:7])
         pick = f"; worst pick {worst_pick(rows):.0%}" if "versions" in name else ""
-        print(f"{len(rows)} {name}: {mean_error(rows):.1%} mean absolute error{pick}; {worst}", flush=True)
+        bias = statistics.median(row.error for row in rows)
+        errors = f"{mean_error(rows):.1%} mean absolute error, {bias:+.1%} median error"
+        print(f"{len(rows)} {name}: {errors}{pick}; {worst}", flush=True)
     independent = [*results["held-out versions"], *results["unseen kernels"], *results["workloads"]]
-    validity.ERRORS.write_text(json.dumps(expected_errors(independent)) + "\n")
+    write_errors(independent)
     (ROOT / "docs/timing.svg").write_text(plot(results))

@@ -71,7 +71,9 @@ def _differences(first: _Version, second: _Version) -> Iterator[str]:
 @click.command()
 @takes_input
 @takes_launch
-@click.option("--gpu", default=DEFAULT, metavar="NAME", help="h100, h200, a100 or rtx4090. [default: h100]")
+@click.option(
+    "--gpu", default=DEFAULT, metavar="NAME", help="The model, such as h200, a100 or a100@765. [default: h100]"
+)
 @click.option("--warm", is_flag=True, help="Take L2 as a repeat of the launch finds it.")
 @click.option("--no-advice", is_flag=True, help="Skip the replays that tell what each waste costs.")
 @click.option("--no-sample", is_flag=True, help="Run every block of a large grid, even if they are alike.")

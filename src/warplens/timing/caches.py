@@ -8,6 +8,7 @@ from warplens.native.decorators import native
 from warplens.native.intrinsics import lowest, popcount
 from warplens.timing.lines import find, peek
 from warplens.timing.state import (
+    BLOCK_SLOTS,
     CYCLE,
     SCATTER,
     SLICES,
@@ -17,6 +18,7 @@ from warplens.timing.state import (
     GpuResource,
     InstructionCost,
     Model,
+    Queue,
     Sm,
     WarpSlot,
 )
@@ -26,6 +28,11 @@ from warplens.tracing.counting import SECTOR_BYTES
 _PAGE_SHIFT = 14  # A page of 2 MB has 2**14 lines.
 _ROW_SHIFT = 5
 _MOST_DOUBLINGS = 8
+_LOAD_WINDOW = 1024 * CYCLE
+"""DRAM's load is averaged over about this time."""
+_POLLED = 16
+"""A mark above a line's sectors in L2, which says that a loop has polled the line."""
+_BANK_SHIFT = 26  # A line of constants has 64 bytes, and its bank is above bit 32 of its address.
 
 
 @native
@@ -40,8 +47,9 @@ def _simple_lookup(cache: Cache, number: int, time: int, miss: int) -> int:
 
 @native
 def constant(model: Model, sm: Sm, number: int, time: int) -> int:
-    """Return when a line of constant memory is available to an SM."""
-    return _simple_lookup(sm.constants, number, time, model.parameters.constant_miss)
+    """Return when a line of constant memory is available to an SM. A launch brings its parameters part of the way."""
+    miss = model.parameters.constant_miss if number >> _BANK_SHIFT else model.parameters.parameter_miss
+    return _simple_lookup(sm.constants, number, time, miss)
 
 
 @native
@@ -49,6 +57,11 @@ def _dram(model: Model, cost: int, time: int) -> int:
     """Queue a transfer that occupies DRAM for `cost`, and return when it is done."""
     model.dram_free = max(model.dram_free, model.now) + cost
     model.busy[GpuResource.dram] += cost
+    if model.now > model.dram_load_at:
+        window = _LOAD_WINDOW + model.now - model.dram_load_at
+        model.dram_load = min(model.dram_load, 8 * _LOAD_WINDOW) * _LOAD_WINDOW // window
+        model.dram_load_at = model.now
+    model.dram_load += cost
     return max(model.dram_free, time)
 
 
@@ -58,21 +71,27 @@ def _dram_latency(model: Model, number: int, time: int) -> int:
 
     The draws are deterministic: every second is one `dram_spread` early, every fourth on time, every eighth one spread
     late, and so on. The first is on time. Lines in the same 4 KB share a draw while it is in flight.
+
+    Requests also meet in a channel or a bank before DRAM is always busy. That wait grows as the load's fourth power.
     """
     row = find(model.rows, number >> _ROW_SHIFT)
     if row.ready <= time:
         model.dram_draws += 1
         steps = lowest(model.dram_draws + 1 | 1 << _MOST_DOUBLINGS) - 1
+        load = min(model.dram_load, _LOAD_WINDOW) * CYCLE // _LOAD_WINDOW
+        square = load * load // CYCLE
         row.work = model.parameters.dram_latency + steps * model.parameters.dram_spread
+        row.work += model.parameters.dram_load_latency * square // CYCLE * square // CYCLE
         row.ready = time + row.work
     return row.work
 
 
 @native
-def _occupy_l2(model: Model, cost: int) -> None:
-    """Queue a request that occupies L2 for `cost`. Afterwards `Model.l2_free` is the time when it was served."""
-    model.l2_free = max(model.l2_free, model.now) + cost
-    model.busy[GpuResource.l2] += cost
+def _occupy(model: Model, queue: Queue, cost: int) -> int:
+    """Queue a request that occupies a shared resource for `cost`, and return when it has been served."""
+    queue.free = max(queue.free, model.now) + cost
+    queue.busy += cost
+    return queue.free
 
 
 @native
@@ -81,46 +100,72 @@ def _fill(model: Model, number: int, sectors: int, time: int) -> CacheLine:
     parameters = model.parameters
     line = find(model.l2, number)
     if sectors & ~line.sectors:
-        _occupy_l2(model, popcount(sectors & ~line.sectors) * parameters.l2_fill_interval)
+        _occupy(model, model.l2_tags, parameters.l2_read_request // 2)  # Half of all lines pass both partitions.
         sectors |= sectors >> 1 & 5 | sectors << 1 & 10
         count = popcount(sectors & ~line.sectors)
         model.read_sectors += count
+        model.l2_room -= count
         time = _simple_lookup(model.pages, number >> _PAGE_SHIFT, time, parameters.translation_miss)
         time = _dram(model, count * parameters.dram_read_interval, time)
-        line.ready = max(line.ready, time + _dram_latency(model, number, time))
+        # In a sample, blocks that are not replayed have already brought in all but `dram_share` of the lines.
+        model.dram_credit += parameters.dram_share
+        if model.dram_credit >= CYCLE:
+            model.dram_credit -= CYCLE
+            time += _dram_latency(model, number, time)
+        line.ready = max(line.ready, time)
         line.sectors |= sectors
     return line
 
 
 @native
 def _write_l2(model: Model, number: int, sectors: int, time: int) -> None:
-    """Write sectors to L2.
+    """Write sectors to L2, which has them at `time`.
 
-    A sector that the launch never writes in full is first read from DRAM. Once L2 has no room for more dirty data, each
-    new sector causes one to be written back.
+    A sector that the launch never writes in full is first read from DRAM. Finding a place for a new sector holds
+    up the reads from DRAM a little. Once the launch has filled L2, it causes one to be written back.
     """
     line = find(model.l2, number)
     count = popcount(sectors & ~line.sectors)
     if not count:
         return
-    model.l2_dirty_room -= count
-    if model.l2_dirty_room < 0:
+    model.l2_room -= count
+    interval = model.parameters.l2_allocate_interval
+    if model.l2_room < 0:
+        interval = model.parameters.dram_interval
         model.written_sectors += count
-        model.end = max(model.end, _dram(model, count * model.parameters.dram_interval, time))
+        model.dram_free = max(model.dram_free, time)
+    model.end = max(model.end, _dram(model, count * interval, time) + model.parameters.store_drain)
     written = peek(model.written, number)
     if written.tag == number + 1 and written.work < SECTOR_BYTES * popcount(written.sectors):
-        _occupy_l2(model, count * model.parameters.l2_fill_interval)
         model.read_sectors += count
-        model.end = max(model.end, _dram(model, count * model.parameters.dram_interval, time))
+        time = _dram(model, count * model.parameters.dram_interval, time)
+        model.end = max(model.end, time)
+        time += model.parameters.dram_latency
     line.ready = max(line.ready, time)
     line.sectors |= sectors
+
+
+@native
+def _poll_l2(model: Model, number: int) -> int:
+    """Return when L2 can answer a poll of a line. From then on, each write has to revoke the pollers' copy first."""
+    line = find(model.l2, number)
+    line.sectors |= _POLLED
+    return line.busy + model.parameters.l2_latency
+
+
+@native
+def _receive(sm: Sm, cost: int, time: int) -> int:
+    """Queue data that occupies an SM's link from L2 for `cost`, and return when it has passed."""
+    sm.port_in = max(sm.port_in, time) + cost
+    sm.busy[GpuResource.l2_port] += cost
+    return sm.port_in
 
 
 @native
 def _read_l2(model: Model, sm: Sm, number: int, sectors: int, time: int) -> int:
     """Return when sectors that an SM reads from L2 arrive. The read may join one that a neighbour has in flight."""
     parameters = model.parameters
-    gpc = sm.gpc
+    time = max(time, sm.port_out)  # The request leaves the SM after its earlier stores.
     in_flight = find(sm.in_flight, number)
     has_lapsed = in_flight.ready <= time or in_flight.busy + parameters.joining_window <= time
     if has_lapsed or sectors & in_flight.sectors and in_flight.work >= parameters.most_readers:
@@ -129,29 +174,29 @@ def _read_l2(model: Model, sm: Sm, number: int, sectors: int, time: int) -> int:
         in_flight.busy = time
     fresh = sectors & ~in_flight.sectors
     if fresh:
-        _occupy_l2(model, popcount(fresh) * parameters.l2_read_interval)
+        served = _occupy(model, model.l2_inbound, parameters.l2_read_request)
+        served = max(served, _occupy(model, model.l2_tags, parameters.l2_read_request))
+        served = max(served, _occupy(model, model.l2_outbound, popcount(fresh) * parameters.l2_read_interval))
         far = _fill(model, number, fresh, time)
         in_flight.sectors |= fresh
-        in_flight.ready = max(in_flight.ready, max(max(model.l2_free, time), far.ready))
+        in_flight.ready = max(in_flight.ready, max(max(served, time), far.ready))
     else:
         in_flight.work += CYCLE
-    cost = popcount(sectors) * parameters.gpc_read_interval
-    gpc.free = max(gpc.free, model.now) + cost
-    gpc.busy += cost
+    passed = _occupy(model, sm.gpc, popcount(sectors) * parameters.gpc_read_interval)
     cost = max(popcount(sectors) * parameters.port_read_interval, parameters.port_read_request)
-    sm.port_in = max(sm.port_in, time) + cost
-    sm.busy[GpuResource.l2_port] += cost
-    return max(max(sm.port_in, gpc.free), in_flight.ready) + parameters.l2_latency
+    return max(max(_receive(sm, cost, time), passed), in_flight.ready) + parameters.l2_latency
 
 
 @native
 def _load(model: Model, sm: Sm, instruction: InstructionCost, number: int, sectors: int, time: int) -> int:
-    """Return when a load's sectors arrive from L1, which fetches the missing ones from L2."""
+    """Return when a load's sectors arrive from L1, which fetches the missing ones from L2, in the SM's order."""
     near = find(sm.l1, number)
     missing = sectors if instruction.skips_l1 else sectors & ~near.sectors
     if missing:
         near.sectors |= missing
-        near.ready = max(near.ready, _read_l2(model, sm, number, missing, time))
+        near.ready = sm.missed = max(sm.missed, _read_l2(model, sm, number, missing, time))
+    if instruction.is_wait:
+        near.ready = max(near.ready, _poll_l2(model, number))
     return max(near.ready, time) + model.parameters.l1_latency
 
 
@@ -177,8 +222,7 @@ def _atomic(model: Model, instruction: InstructionCost, request: int, time: int)
     interval = parameters.atomic_interval if request >> WEIGHT_SHIFT & DENSE else parameters.atomic_pass_interval
     cost = max(passes * interval, parameters.atomic_pass_interval)
     unit = model.slices[_slice(number)]
-    unit.free = max(unit.free, model.now) + cost
-    unit.busy += cost
+    _occupy(model, unit, cost)
     if instruction.is_floating:
         cost = max(cost, passes // popcount(sectors) * parameters.atomic_clash_interval)
     line.work += cost
@@ -196,7 +240,9 @@ def _store(model: Model, sm: Sm, instruction: InstructionCost, request: int, tim
     is_atomic = request & KIND_MASK == RequestKind.ATOMIC
     is_partial = not is_atomic and request >> WEIGHT_SHIFT & 255 < SECTOR_BYTES * count
     interval = parameters.l2_partial_interval if is_partial else parameters.l2_write_interval
-    _occupy_l2(model, max(count * interval, parameters.l2_write_request))
+    least = parameters.l2_read_request if is_atomic else parameters.l2_write_request
+    served = _occupy(model, model.l2_inbound, max(count * interval, least))
+    served = max(served, _occupy(model, model.l2_tags, parameters.l2_update_request))
     cost = max(count * parameters.port_write_interval, parameters.port_write_request)
     sm.port_out = max(sm.port_out, time) + cost
     sm.busy[GpuResource.l2_port] += cost
@@ -204,16 +250,24 @@ def _store(model: Model, sm: Sm, instruction: InstructionCost, request: int, tim
     if is_atomic:
         done = max(done, _atomic(model, instruction, request, time))
     else:
-        _write_l2(model, request >> LINE_SHIFT, sectors, time)
-    done = max(done, model.l2_free)
+        _write_l2(model, request >> LINE_SHIFT, sectors, max(served, time))
+        line = find(model.l2, request >> LINE_SHIFT)
+        if line.sectors & _POLLED:
+            done = max(line.busy, done)
+            line.busy = done + parameters.refetch_latency
+    done = max(done, served)
     model.end = max(model.end, done + parameters.store_drain)
     return done
 
 
 @native
 def copy(model: Model, sm: Sm, slot: WarpSlot, instruction: InstructionCost, count: int, time: int) -> int:
-    """Give a bulk copy's requests to the copy unit, and return when the copy is complete. They bypass L1."""
+    """Give a bulk copy's requests to the copy unit, and return when the copy is complete. They bypass L1.
+
+    A multicast is read once, and takes the link of every SM that it goes to.
+    """
     done = time
+    before = sm.busy[GpuResource.l2_port]
     for place in range(slot.entry - count, slot.entry):
         request = model.trace[place]
         kind = request & KIND_MASK
@@ -221,6 +275,12 @@ def copy(model: Model, sm: Sm, slot: WarpSlot, instruction: InstructionCost, cou
             done = max(done, _read_l2(model, sm, request >> LINE_SHIFT, request >> SECTOR_SHIFT & 15, time))
         elif kind == RequestKind.STORE or kind == RequestKind.ATOMIC:
             done = max(done, _store(model, sm, instruction, request, time))
+        elif kind == RequestKind.UPDATE and instruction.multicasts:
+            own = sm.blocks[slot.block].number
+            where = model.places[own - own % model.cluster_blocks + (request >> LINE_SHIFT)]
+            if where and (where - 1) // BLOCK_SLOTS != sm.number:
+                passed = _receive(model.sms[(where - 1) // BLOCK_SLOTS], sm.busy[GpuResource.l2_port] - before, time)
+                done = max(done, passed + model.parameters.l2_latency)
     return done + model.parameters.bulk_latency
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from warplens.analysis.cfg.flow import has_action
 from warplens.analysis.scheduling import latencies
 from warplens.ir import effects
 from warplens.ir.effects import Action, BarrierMode, Semantics
@@ -14,7 +15,8 @@ from warplens.launch.executable import Executable
 from warplens.native.records import layout
 from warplens.program.arch import Arch
 from warplens.program.instruction import UNSCHEDULED, ControlWord, Form, Instruction
-from warplens.program.operands import ZERO, Operand, RegisterOperand
+from warplens.program.operands import ZERO, Immediate, Operand, RegisterOperand
+from warplens.runtime.state import register_offset
 from warplens.timing import spins
 from warplens.timing.state import CYCLE, MATRIX_SCOREBOARD, NO_SCOREBOARD, CostKind, GpuResource, InstructionCost
 
@@ -118,6 +120,8 @@ def _from_unit(form: Form, arch: Arch, parameters: Mapping[str, float]) -> dict[
     cost = _UNITS[unit]
     if Trait.CROSSBAR in traits:
         cost = _UnitCost(cost.pipe, "shuffle_interval", "shuffle_latency")
+    if cost.pipe is GpuResource.multiply and not parameters["separate_multiplier"]:
+        cost = cost._replace(pipe=GpuResource.fma)
     interval = parameters[cost.interval] if cost.interval else 0
     latency = parameters[cost.latency] if cost.latency else 0
     if unit in _MULTIPLYING:
@@ -132,8 +136,20 @@ def _from_unit(form: Form, arch: Arch, parameters: Mapping[str, float]) -> dict[
         "latency": round(CYCLE * latency),
         "backlog": round(CYCLE * interval * parameters["warpgroup_queue"]) if unit is Unit.WARPGROUP else 0,
         "skips_l1": "BYPASS" in form.modifiers or "STRONG" in form.modifiers and "SM" not in form.modifiers,
+        "multicasts": is_bulk_copy and "MULTICAST" in form.modifiers,
+        "multiplies_matrices": unit in _MULTIPLYING,
         "merges_lanes": "POPC" in form.modifiers or Trait.MERGES_LANES in traits,
     }
+
+
+def _from_sleep(form: Form) -> dict[str, int]:
+    """Return the fields of an `InstructionCost` that say for how long an instruction sleeps."""
+    match form.operands[0]:
+        case Immediate(bits=int(nanoseconds)):
+            return {"kind": CostKind.SLEEP, "nanoseconds": nanoseconds}
+        case RegisterOperand(register=register) if register.number != ZERO:
+            return {"kind": CostKind.SLEEP, "sleep_register": register_offset(register)}
+    return {"kind": CostKind.SLEEP}
 
 
 def _from_control_word(control: ControlWord) -> dict[str, int]:
@@ -150,6 +166,7 @@ def cost_table(executable: Executable, parameters: Mapping[str, float]) -> NDArr
     """Return a structured array with the `InstructionCost` of each instruction."""
     rows = []
     instructions = executable.instructions
+    first_parameter = executable.kernel.parameter_base
     for pc, (instruction, meaning) in enumerate(zip(instructions, executable.flow.meanings, strict=True)):
         control = instruction.control or UNSCHEDULED
         row = _from_unit(instruction.form, executable.kernel.arch, parameters) | _from_control_word(control)
@@ -159,8 +176,12 @@ def cost_table(executable: Executable, parameters: Mapping[str, float]) -> NDArr
             row["bank_delay"] = CYCLE
         if isinstance(meaning, Semantics):
             row |= _from_effects(meaning)
-            # Bank 0 never misses, since it is loaded with the launch.
-            row["constant"] = max(((bank << 32 | at) >> 6 for bank, at in meaning.constants if bank), default=0)
+            lines = ((bank << 32 | at) >> 6 for bank, at in meaning.constants if bank or at >= first_parameter)
+            row["constant"] = max(lines, default=0)
+            row["claims_work"] = spins.claims_work(executable, pc)
+            # A try at an mbarrier, and the sleep between two tries, end as soon as the mbarrier's phase does.
+            if has_action(meaning, Action.SLEEP) and not meaning.accesses and "SYNCS" not in instruction.form.modifiers:
+                row |= _from_sleep(instruction.form)
         row["waits"] = row.get("waits", 0) | control.wait_mask
         rows.append(tuple(row.get(name, 0) for name in layout(InstructionCost)))
     costs = np.array(rows, [(name, np.int64) for name in layout(InstructionCost)])
@@ -169,4 +190,5 @@ def cost_table(executable: Executable, parameters: Mapping[str, float]) -> NDArr
         if spin.kind is spins.SpinKind.WAIT:
             costs["is_wait"][pc] = True
             costs["in_wait"][spin.loop.start : spin.loop.stop] = True
+            costs["nanoseconds"][pc] = costs["nanoseconds"][spin.loop.start : spin.loop.stop].max()
     return costs

@@ -42,10 +42,12 @@ from warplens.timing.waits import (
     NO_BARRIER,
     arrive,
     await_mbarrier,
+    look_further_back,
     must_poll_again,
     poll_again,
     publish,
     release_if_stuck,
+    sleep,
 )
 
 _QUANTUM = 32 * CYCLE  # No SM runs ahead of another by more than this.
@@ -191,11 +193,13 @@ def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
     sm.busy[GpuResource.issue] += CYCLE + instruction.bank_delay
     sm.last[scheduler] = number
     sm.ready[number] = NEVER
-    if request & KIND_MASK == RequestKind.POLL and must_poll_again(model, request, time):
+    if request & KIND_MASK == RequestKind.POLL and must_poll_again(model, slot, time):
         poll_again(model, sm, number, instruction, time)
         return
     model.progress = time
     slot.entry = entry >> NEXT_SHIFT
+    if slot.window:
+        look_further_back(model, slot)
     if not slot.entry:
         _retire(model, sm, slot.block, time)
         return
@@ -213,6 +217,8 @@ def _issue(model: Model, sm: Sm, number: int, time: int) -> None:
         stall(model, slot, slot.since + parameters.taken_branch + switch, Stall.branch_resolving)
     if instruction.kind == CostKind.FENCE and entry & EXECUTED:
         stall(model, slot, max(slot.stores, time) + parameters.fence_latency, Stall.membar)
+    if request & KIND_MASK == RequestKind.SLEEP:
+        sleep(model, slot, request >> LINE_SHIFT)
     if instruction.kind == CostKind.CLUSTER_WAIT and entry & EXECUTED:
         stall(model, slot, time + parameters.cluster_latency, Stall.barrier)
     if request & KIND_MASK == RequestKind.ARRIVAL and entry & EXECUTED and entry & CONVERGED:

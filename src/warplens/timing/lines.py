@@ -10,7 +10,8 @@ def peek(cache: Cache, number: int) -> CacheLine:
 
     Otherwise return the line of its set that was filled first, without evicting it.
     """
-    first = ((number + 1) * SCATTER >> 32 & 0xFFFFFFFF) % cache.sets * WAYS
+    # Fibonacci hashing spreads consecutive lines evenly, so a range that fits the cache stays in it, as on a GPU.
+    first = (((number + 1) * SCATTER >> 32 & 0xFFFFFFFF) * cache.sets >> 32) * WAYS
     oldest = cache.lines[first]
     for way in range(WAYS):
         line = cache.lines[first + way]

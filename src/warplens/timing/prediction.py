@@ -63,6 +63,7 @@ class Timing:
     advice: tuple[Advice, ...] = field(repr=False)
     run_blocks: int
     expected_error: float | None
+    interval: tuple[float, float] | None
 
     @property
     def stalls(self) -> dict[str, int]:
@@ -116,12 +117,12 @@ def _timing(simulation: Simulation, advice: bool = False) -> Timing:
     launch = simulation.launch
     gpu = simulation.gpu
     code = launch.executable.instructions
-    unmeasured = validity.unmeasured(simulation)
     cycles = simulation.cycles
     stalls = (simulation.stalls * (simulation.growth / CYCLE)).round().astype(int).tolist()
     shares = {"launch": gpu.parameters["launch"]} | {resource.name: busy for resource, busy in simulation.busy.items()}
     shares = {key: min(busy / cycles, 1) for key, busy in Counter(shares).most_common() if busy}
     limiter = _limiter(shares)
+    unmeasured = validity.unmeasured(simulation, limiter)
     rows = tuple(
         InstructionTiming(
             i.address,
@@ -154,5 +155,6 @@ def _timing(simulation: Simulation, advice: bool = False) -> Timing:
         roofline=roofline.of(simulation),
         advice=advise(simulation) if advice else (),
         run_blocks=simulation.recording.run_blocks,
-        expected_error=None if unmeasured else validity.expected_error(limiter),
+        expected_error=None if unmeasured else validity.expected_error(gpu, limiter),
+        interval=None if unmeasured else validity.interval(gpu, simulation.microseconds),
     )

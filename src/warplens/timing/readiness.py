@@ -4,6 +4,7 @@ from warplens.native.decorators import native
 from warplens.native.intrinsics import bits
 from warplens.timing import caches
 from warplens.timing.state import (
+    CYCLE,
     MATRIX_SCOREBOARD,
     NO_SCOREBOARD,
     REMEMBERED,
@@ -28,14 +29,25 @@ def stall(model: Model, slot: WarpSlot, until: int, reason: int) -> None:
 
 
 @native
+def _is_cached(model: Model, sm: Sm, line: int) -> int:
+    """Whether an SM has a line of code or is fetching it. Each line that it fetches evicts the oldest."""
+    return sm.code[line] and (sm.fetches - sm.fetch_numbers[line]) * CYCLE < model.parameters.cached_code_lines
+
+
+@native
 def _fetch(model: Model, sm: Sm, line: int, time: int) -> int:
     """Return when a line of code is available to an SM, and prefetch the lines after it."""
     parameters = model.parameters
     ahead = parameters.fetch_latency // parameters.fetch_interval + 1
-    if not sm.code[line] or not sm.code[min(line + ahead, model.code_lines - 1)]:
+    if not _is_cached(model, sm, line) or not _is_cached(model, sm, min(line + ahead, model.code_lines - 1)):
         for following in range(line, min(line + ahead + 1, model.code_lines)):
-            if not sm.code[following]:
-                sm.fetching = max(sm.fetching + parameters.fetch_interval, time + parameters.fetch_latency)
+            if not _is_cached(model, sm, following):
+                sm.fetches += 1
+                sm.fetch_numbers[following] = sm.fetches
+                is_cold = not sm.code[following] and following * CYCLE >= parameters.preloaded_code_lines
+                interval = parameters.cold_fetch_interval if is_cold else parameters.fetch_interval
+                latency = parameters.fetch_latency + is_cold * parameters.dram_latency
+                sm.fetching = max(sm.fetching + interval, time + latency)
                 sm.code[following] = sm.fetching
     return sm.code[line]
 

@@ -16,7 +16,7 @@ from warplens.runtime.events import Events
 from warplens.runtime.state import Warp
 from warplens.timing import flags
 from warplens.timing.arena import Arena
-from warplens.timing.requests import log_access
+from warplens.timing.requests import complete_requests, log_access
 from warplens.timing.state import FLAGS, MBARRIERS, CostKind, InstructionCost
 from warplens.timing.trace import (
     CONVERGED,
@@ -42,7 +42,7 @@ def _follow_waits(log: Log, warp: Warp, own: WarpLog, pc: int, executing: int) -
     """Track a warp's polling loops before an instruction is logged, so that only a wait's last poll is kept."""
     instruction = log.costs[pc]
     if own.poll == pc + 1 and instruction.is_wait and warp.active == own.mask:
-        flags.drop_failed_poll(log, own)
+        flags.cut_back(log, own, own.before_poll)
     elif own.poll and not (instruction.is_wait or instruction.in_wait and log.costs[own.poll - 1].is_wait):
         flags.end_wait(log, warp, own, log.costs[own.poll - 1])
     if _is_cluster_barrier(instruction) and executing and warp.active == warp.alive:
@@ -50,6 +50,7 @@ def _follow_waits(log: Log, warp: Warp, own: WarpLog, pc: int, executing: int) -
     if own.request >= log.first_request:
         own.poll = pc + 1
         own.before_poll = own.tail
+        own.last_poll = log.used
 
 
 @native
@@ -70,12 +71,17 @@ def log_step(log: Log, warp: Warp, pc: int, executing: int, leaving: int) -> Non
     if block >= log.blocks:
         return
     first_of_cluster = block - warp.block.rank
-    if log.used >= log.capacity or log.used >= log.enough and not log.heads[first_of_cluster * log.warps]:
-        log.blocks = first_of_cluster
+    is_new = not log.heads[first_of_cluster * log.warps]
+    if log.used >= log.capacity or log.used >= log.enough and (is_new or log.is_concurrent):
+        log.blocks = 0 if log.is_concurrent else first_of_cluster
         log.used = log.first_request
         return
     own = warp_log(log, warp)
     log.block_issues[block] += 1
+    if executing and (log.costs[pc].kind == CostKind.SLEEP or log.costs[pc].multicasts):
+        complete_requests(log, warp, log.costs[pc], executing)
+    if log.has_mbarriers:
+        flags.drop_failed_tries(log, warp, own, pc)
     if log.has_waits:
         _follow_waits(log, warp, own, pc, executing)
     entry = pc | log.used - log.first_request << COUNT_SHIFT | EXECUTED * (executing != 0)
@@ -120,7 +126,9 @@ class TrafficRecorder(Observer):
         log = self.log = arena.new(Log)
         blocks = min(launch.blocks, most_warps // launch.warps)
         log.blocks = blocks - blocks % launch.record.cluster_blocks
+        self.most_blocks = log.blocks
         log.warps = launch.warps
+        log.has_mbarriers = bool(costs["uses_mbarrier"].any())
         log.has_waits = bool((costs["is_wait"] | (costs["kind"] == CostKind.CLUSTER_WAIT)).any())
         log.words = arena.array(8, capacity + 2 * MOST_REQUESTS)  # Its pages take memory only as the trace grows.
         log.heads = arena.array(8, log.blocks * log.warps)
@@ -134,6 +142,7 @@ class TrafficRecorder(Observer):
         log.traffic = array_at(self.traffic)
         log.updates = arena.array(8, log.blocks * MBARRIERS)
         log.flags = arena.array(size_of(FlagLog), FLAGS)
+        log.sources = arena.array(8, FLAGS)
         log.tally = arena.new(Tally)
         log.tally.counts = arena.array(size_of(CountRow), 1)
 

@@ -5,12 +5,13 @@ The lanes' full addresses are in `worker.hosts`, which some functions here overw
 
 from warplens.ir.effects import Space
 from warplens.native.decorators import native
-from warplens.native.intrinsics import bits, lowest, popcount
+from warplens.native.intrinsics import bits, lowest, peek, popcount
+from warplens.native.records import offset_of
 from warplens.program.addresses import NARROW_WINDOW_BITS
 from warplens.program.arch import ALL_LANES, MAX_CLUSTER_BLOCKS, WARP_SIZE
 from warplens.runtime.state import Use, Warp
 from warplens.timing import flags
-from warplens.timing.state import CostKind
+from warplens.timing.state import CostKind, InstructionCost
 from warplens.timing.trace import (
     DENSE,
     KIND_MASK,
@@ -27,6 +28,8 @@ from warplens.timing.trace import (
 )
 from warplens.tracing import counting
 from warplens.tracing.counting import SECTOR_BYTES
+
+_REGISTERS = offset_of(Warp, "registers")
 
 
 @native
@@ -148,6 +151,33 @@ def _bulk(log: Log, warp: Warp, lanes: int, kind: int, size: int) -> None:
         # Leave room for the updates of mbarriers.
         if log.used - log.first_request < MOST_REQUESTS - MAX_CLUSTER_BLOCKS:
             add_request(log, kind, line, sector, popcount(sector) | DENSE if kind == RequestKind.ATOMIC else weight)
+
+
+@native
+def _read_once(log: Log) -> None:
+    """Leave one of a multicast's reads. The host has read its source for each block whose mbarrier it then updated."""
+    updates = log.used
+    while updates > log.first_request and log.words[updates - 1] & KIND_MASK == RequestKind.UPDATE:
+        updates -= 1
+    blocks = log.used - updates
+    if blocks > 1:
+        end = log.first_request + (updates - log.first_request + blocks - 1) // blocks
+        for place in range(blocks):
+            log.words[end + place] = log.words[updates + place]
+        log.used = end + blocks
+
+
+@native
+def complete_requests(log: Log, warp: Warp, instruction: InstructionCost, executing: int) -> None:
+    """Finish the requests of a multicast, or add that of a sleep."""
+    if instruction.multicasts:
+        _read_once(log)
+    elif instruction.sleep_register:
+        is_uniform = instruction.sleep_register < _REGISTERS
+        place = warp.address + instruction.sleep_register + (0 if is_uniform else 4 * lowest(executing))
+        add_request(log, RequestKind.SLEEP, peek(place, 4) & ALL_LANES, 0, 0)
+    else:
+        add_request(log, RequestKind.SLEEP, instruction.nanoseconds, 0, 0)
 
 
 @native

@@ -27,7 +27,7 @@ class Roofline:
 def of(simulation: Simulation) -> Roofline:
     """Compute the roofline of a simulated launch."""
     values = simulation.gpu.parameters
-    gigahertz = values["megahertz"] / 1000
+    nanoseconds = 1000 * simulation.microseconds
     total = 0.0
     busy: dict[int, float] = defaultdict(float)
     code = simulation.launch.executable.instructions
@@ -40,8 +40,8 @@ def of(simulation: Simulation) -> Roofline:
     return Roofline(
         dram_bytes=moved,
         flops=round(total),
-        gigabytes=moved / simulation.cycles * gigahertz,
-        gigaflops=total / simulation.cycles * gigahertz,
-        peak_gigabytes=SECTOR_BYTES / values["dram_interval"] * gigahertz,
-        peak_gigaflops=total / fewest_cycles * gigahertz,
+        gigabytes=moved / nanoseconds,
+        gigaflops=total / nanoseconds,
+        peak_gigabytes=SECTOR_BYTES / values["dram_interval"] * values["megahertz"] / 1000,
+        peak_gigaflops=total / fewest_cycles * simulation.megahertz / 1000,
     )

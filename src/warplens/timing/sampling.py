@@ -1,6 +1,7 @@
 """Run and record a launch for the timing model: all of it, or only its first blocks if those represent the rest."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ _SHORTEST_PREFIX = 256
 _PREFIX_LINES = 1 << 19
 
 
-class RecordedLaunch(NamedTuple):
+class LaunchTrace(NamedTuple):
     """A recorded launch.
 
     `run_blocks` blocks ran, the trace holds the first `blocks`, and a sample is meant for `sms` SMs.
@@ -57,7 +58,7 @@ class RecordedLaunch(NamedTuple):
 
 
 class _Plan(NamedTuple):
-    """The number of blocks in a sample, the SMs to replay them on, and their `RecordedLaunch.dram_share`."""
+    """The number of blocks in a sample, the SMs to replay them on, and their `LaunchTrace.dram_share`."""
 
     blocks: int
     sms: int
@@ -148,7 +149,7 @@ def _may_sample(launch: Launch, gpu: Gpu) -> bool:
     return launch.blocks > gpu.parameters["multiprocessors"] and not is_tied and not spins.find(launch.executable)
 
 
-def _sampled(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> RecordedLaunch | None:
+def _sampled(launch: Launch, gpu: Gpu, costs: NDArray[Any], others: Sequence[Observer]) -> LaunchTrace | None:
     """Record a sample of the launch, or return None if it should run in full.
 
     A fault in a probe is left for the full run to report, since that takes the blocks in their order.
@@ -164,36 +165,43 @@ def _sampled(launch: Launch, gpu: Gpu, costs: NDArray[Any]) -> RecordedLaunch | 
         return None
     blocks = plan.blocks
     recorder = _recorder(launch, costs)
-    Run(launch, recorder).run_blocks(range(blocks))
+    Run(launch, recorder, *others).run_blocks(range(blocks))
     for column in ("issues", "executed_lanes"):
         recorder.traffic[column] = np.round(recorder.traffic[column] * (launch.blocks / blocks))
-    return RecordedLaunch(recorder, _whole_blocks(recorder, blocks), blocks, plan.sms, plan.dram_share)
+    return LaunchTrace(
+        recorder, _whole_blocks(recorder, blocks, launch.record.cluster_blocks), blocks, plan.sms, plan.dram_share
+    )
 
 
-def _whole_blocks(recorder: TrafficRecorder, ran: int) -> int:
+def _whole_blocks(recorder: TrafficRecorder, ran: int, cluster_blocks: int) -> int:
     """Return the number of leading blocks whose warps are all in the trace."""
     log = recorder.log
-    blocks = min(log.blocks, ran)
+    blocks = min(recorder.most_blocks if log.is_concurrent else log.blocks, ran)
     while blocks and not all(log.heads[(blocks - 1) * log.warps + warp] for warp in range(log.warps)):
         blocks -= 1
+    blocks -= blocks % cluster_blocks
     if not blocks:
         raise InputError(f"one block of this launch has more than {MOST_WORDS:,} warp instructions and memory requests")
     return blocks
 
 
-def record(launch: Launch, gpu: Gpu, *others: Observer, sample: bool = False) -> RecordedLaunch:
+def record(launch: Launch, gpu: Gpu, *others: Observer, sample: bool = False) -> LaunchTrace:
     """Run and record a launch, also under the `others` observers.
 
-    After a sample, its buffers hold only part of the result.
+    After a sample, its buffers hold only part of the result, and the observers have seen only that part.
     """
     kernel = launch.kernel
     if any(instruction.control is None for instruction in kernel.code.instructions):
         raise InputError(f"timing needs every control word, and {kernel.title} lacks some; give a cubin or a source")
     costs = cost_table(launch.executable, gpu.parameters)
-    if sample and _may_sample(launch, gpu) and (recording := _sampled(launch, gpu, costs)):
+    if sample and _may_sample(launch, gpu) and (recording := _sampled(launch, gpu, costs, others)):
         return recording
     recorder = _recorder(launch, costs)
-    Run(launch, recorder, *others).finish()
+    run = Run(launch, recorder, *others)
+    if costs["claims_work"].any():  # A block that ran alone would take all the tasks.
+        recorder.log.is_concurrent = True
+        run.first_worker.grow(min(int(gpu.parameters["multiprocessors"]) * fit(launch, gpu).blocks, launch.blocks))
+    run.finish()
     if launch.has_children:
         raise UnsupportedError(f"{kernel.title} launches kernels, and the time of those is not modelled")
-    return RecordedLaunch(recorder, _whole_blocks(recorder, launch.blocks), launch.blocks)
+    return LaunchTrace(recorder, _whole_blocks(recorder, launch.blocks, launch.record.cluster_blocks), launch.blocks)

@@ -7,26 +7,28 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from warplens.analysis.occupancy import carved_out
 from warplens.launch.launch import Launch
 from warplens.native.linking import callable_of
 from warplens.native.records import array_at, layout, size_of
 from warplens.program.arch import WARP_SIZE
 from warplens.timing import footprint, issue, lines, sampling
 from warplens.timing.arena import Arena
-from warplens.timing.gpu import Gpu
-from warplens.timing.sampling import RecordedLaunch
+from warplens.timing.gpu import SHARED_INTERVALS, Gpu
+from warplens.timing.sampling import LaunchTrace
 from warplens.timing.state import (
     CYCLE,
     FLAGS,
     MBARRIERS,
+    NO_SCOREBOARD,
     RESOURCES,
     SCHEDULERS,
     STALLS,
-    Gpc,
     GpuResource,
     IssueEvent,
     Model,
     Parameters,
+    Queue,
     Sm,
     UpdateCounter,
 )
@@ -35,29 +37,24 @@ from warplens.tracing.counting import SECTOR_BYTES
 
 MOST_EVENTS = 20_000
 _LINE_BYTES = 128
+_INSTRUCTION_BYTES = 16
 _PAGES = 4096
 _LINES_IN_FLIGHT = 8192
 _MOST_WRITTEN_LINES = 1 << 20
-_DRAM_INTERVALS = ("dram_read_interval", "l2_fill_interval")
-_GPU_WIDE_INTERVALS = (
-    *_DRAM_INTERVALS,
-    *("dram_interval", "l2_read_interval", "l2_write_interval", "l2_partial_interval", "l2_write_request"),
-    *("atomic_interval", "atomic_pass_interval", "atomic_clash_interval"),
-)
-"""The intervals of resources that all SMs share. A replay on some of the SMs gets only their share of these."""
 
 
 class Variation(NamedTuple):
     """A hypothesis to replay a launch under, for advice.
 
     The `ideal` instructions waste no memory traffic, the `converged` branches leave no lane idle, an SM holds
-    `resident` blocks, or the first `blocks` stand for all.
+    `resident` blocks, the first `blocks` stand for all, or the `unwaited` instructions wait for no product.
     """
 
     ideal: Sequence[int] = ()
     converged: Sequence[int] = ()
     resident: int | None = None
     blocks: int | None = None
+    unwaited: Sequence[int] = ()
 
 
 _UNCHANGED = Variation()
@@ -72,7 +69,7 @@ class Simulation:
     def __init__(
         self,
         launch: Launch,
-        recording: RecordedLaunch,
+        recording: LaunchTrace,
         gpu: Gpu,
         is_warm: bool = False,
         variation: Variation = _UNCHANGED,
@@ -91,7 +88,10 @@ class Simulation:
         self.growth = int(self.recorder.issues.sum()) / int(self.recorder.block_issues[: self.blocks].sum())
         """The ratio of the launch's instructions to those that are replayed."""
         self.costs = self._costs(variation)
-        self._l2 = self._arena.cache(values["l2_bytes"] / _LINE_BYTES)
+        multiplies = self.recorder.issues @ self.costs["multiplies_matrices"]
+        self.megahertz = values["tensor_megahertz" if multiplies else "megahertz"]
+        """The clock of the SMs while they run the launch. It drops in a GPC whose tensor cores work."""
+        self._l2 = self._arena.cache(values["l2_bytes"] * values["l2_kept_share"] / _LINE_BYTES)
         self._pages = self._arena.cache(_PAGES)
         log = self.recorder.log
         self._written = self._arena.cache(min(2 * log.used, _MOST_WRITTEN_LINES))
@@ -105,9 +105,8 @@ class Simulation:
             self.repeat()
 
     def repeat(self) -> bool:
-        """Replay the launch with L2 as the last replay left it, unless that can't differ. Return whether it could."""
-        is_too_large = self.dram_sectors * SECTOR_BYTES >= self.gpu.parameters["l2_bytes"]
-        if not self._model.read_sectors or is_too_large and self.blocks < self.launch.blocks:
+        """Replay the launch with L2 as the last replay left it, if that keeps its reads. Return whether it does."""
+        if not self._model.read_sectors or self.dram_sectors * SECTOR_BYTES >= self.gpu.parameters["l2_bytes"]:
             return False
         self.is_warm = True
         for cache in (self._l2, self._pages):
@@ -117,16 +116,22 @@ class Simulation:
 
     @property
     def cycles(self) -> float:
-        """The predicted cycles of the whole launch."""
-        return self.gpu.parameters["launch"] + self._model.end / CYCLE + self._steady_time() * (self._scale - 1 / CYCLE)
+        """The predicted cycles of the whole launch, in the GPC that counts the most: an idle one, if there is any."""
+        values = self.gpu.parameters
+        gpcs = values["multiprocessors"] // values["gpc_multiprocessors"]
+        has_idle_gpc = self.launch.blocks // self.launch.record.cluster_blocks < gpcs
+        return values["launch"] + self._running_cycles * (values["megahertz"] / self.megahertz if has_idle_gpc else 1)
+
+    @property
+    def _running_cycles(self) -> float:
+        """The cycles for which the whole launch runs on the SMs."""
+        return self._model.end / CYCLE + self._steady_time() * (self._scale - 1 / CYCLE)
 
     @property
     def microseconds(self) -> float:
-        """The predicted time. The clock drops while the tensor cores of many SMs work."""
+        """The predicted time."""
         values = self.gpu.parameters
-        is_slowed = self.launch.executable.needs.multiplies_matrices and 2 * self.all_sms > values["multiprocessors"]
-        clock = values["tensor_megahertz" if is_slowed else "megahertz"]
-        return values["launch"] / values["megahertz"] + (self.cycles - values["launch"]) / clock
+        return values["launch"] / values["megahertz"] + self._running_cycles / self.megahertz
 
     def _steady_time(self) -> float:
         """Return the ticks that the same number of blocks again would add.
@@ -159,6 +164,7 @@ class Simulation:
         """Return a copy of the instructions' costs, with a variation applied."""
         costs = self.recorder.costs.copy()
         costs["is_ideal"][list(variation.ideal)] = True
+        costs["counted_scoreboard"][list(variation.unwaited)] = NO_SCOREBOARD
         for pc in variation.converged:
             traffic = self.recorder.traffic[pc]
             costs["skipped_share"][pc] = CYCLE * traffic["idle_lanes"] // (WARP_SIZE * traffic["divergent_issues"])
@@ -191,6 +197,8 @@ class Simulation:
         model.places = self._arena.array(8, self.recording.blocks)
         model.mbarriers = self._arena.array(size_of(UpdateCounter), self.recording.blocks * MBARRIERS)
         model.flags = self._arena.array(size_of(UpdateCounter), FLAGS)
+        model.sources = self.recorder.log.sources
+        model.l2_inbound, model.l2_tags, model.l2_outbound = (self._arena.new(Queue) for _ in range(3))
         self._set_parameters()
         self._build_sms()
         callable_of(issue.start)(model.address)
@@ -200,18 +208,24 @@ class Simulation:
 
     def _set_parameters(self) -> None:
         """Convert the GPU's parameters to ticks, scaled to the share of the GPU that is replayed."""
-        values = self.gpu.parameters | {"dram_read_interval": self.gpu.parameters["dram_interval"]}
-        for name in _GPU_WIDE_INTERVALS:
+        values = self.gpu.at(self.megahertz).parameters
+        for name in SHARED_INTERVALS:
             values[name] *= self.all_sms / self.sms
+        values["dram_share"] = self.recording.dram_share
+        values["dram_read_interval"] = values["dram_interval"] * values["dram_share"]
+        values["cached_code_lines"] = values["code_cache_bytes"] / _LINE_BYTES
+        values["preloaded_code_lines"] = (
+            len(self.costs) if self.is_warm else values["preloaded_code_bytes"] / _LINE_BYTES
+        )
+        if _INSTRUCTION_BYTES * np.count_nonzero(self.recorder.issues) > values["gpc_code_cache_bytes"]:
+            values["fetch_interval"] = values["far_fetch_interval"]
         values["gpc_read_interval"] *= max(min(values["gpc_multiprocessors"], self.all_sms) / self.sms, 1)
-        for name in _DRAM_INTERVALS:
-            values[name] *= self.recording.dram_share
         if self.launch.record.cluster_blocks > 1:  # Launching a cluster costs as much as launching one more block.
             values["block_interval"] *= 1 + 1 / self.launch.record.cluster_blocks
         parameters = self._model.parameters = self._arena.new(Parameters)
         for name in layout(Parameters):
             setattr(parameters, name, max(round(CYCLE * values[name]), 1))
-        self._model.l2_dirty_room = int(values["l2_dirty_bytes"] / self.growth) // SECTOR_BYTES
+        self._model.l2_room = int(values["l2_bytes"] * values["l2_filled_share"] / self.growth) // SECTOR_BYTES
 
     def _build_sms(self) -> None:
         """Allocate the SMs, with their caches and the links that neighbours share."""
@@ -219,17 +233,19 @@ class Simulation:
         arena = self._arena
         values = self.gpu.parameters
         shared = (self.launch.kernel.static_shared or 0) + self.launch.request.shared_mem
-        l1_bytes = values["l1_bytes"] - self.occupancy.blocks * (shared + self.gpu.arch.reserved_shared)
+        needed = self.occupancy.blocks * (shared + self.gpu.arch.reserved_shared)
+        l1_bytes = values["l1_bytes"] - carved_out(self.gpu.arch, 0, needed)
         model.sms = arena.array(size_of(Sm), self.sms)
         for number in range(self.sms):
             sm = model.sms[number]
-            sm.gpc = model.sms[number - 1].gpc if number % values["gpc_multiprocessors"] else arena.new(Gpc)
+            sm.gpc = model.sms[number - 1].gpc if number % values["gpc_multiprocessors"] else arena.new(Queue)
             sm.in_flight = (
                 model.sms[number - 1].in_flight if number % values["gpc_blocks"] else arena.cache(_LINES_IN_FLIGHT)
             )
             sm.l1 = arena.cache(l1_bytes / _LINE_BYTES)
             sm.constants = arena.cache(values["constant_bytes"] / 64)
             sm.code = arena.array(8, model.code_lines)
+            sm.fetch_numbers = arena.array(8, model.code_lines)
 
     @property
     def events(self) -> NDArray[Any]:
@@ -249,4 +265,5 @@ class Simulation:
         owners = [model.busy, *(model.sms[number].busy for number in range(self.sms))]
         most = np.array([[busy[i] for i in range(RESOURCES)] for busy in owners]).max(axis=0) * self._scale
         most[GpuResource.gpc_port] = max(model.sms[number].gpc.busy for number in range(self.sms)) * self._scale
+        most[GpuResource.l2] = max(model.l2_inbound.busy, model.l2_tags.busy, model.l2_outbound.busy) * self._scale
         return {r: float(most[r]) / (SCHEDULERS if r < GpuResource.load_store else 1) for r in GpuResource}

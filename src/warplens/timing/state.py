@@ -19,8 +19,8 @@ NO_SCOREBOARD = 7
 SCOREBOARD_SLOTS = 8
 REMEMBERED = 16
 WAYS = 4
-SCATTER = 0x1E3779B97F4A7C15
-"""The multiplier for hashing addresses."""
+SCATTER = 0x61C8864680B583EB
+"""The multiplier for hashing addresses: 2**64 divided by the square of the golden ratio."""
 SLICES = 80
 FLAGS = 1 << 20
 MBARRIERS = 64
@@ -69,6 +69,7 @@ class Stall(IntEnum):
     imc_miss = 12
     dispatch_stall = 13
     gmma = 14
+    sleeping = 15
 
 
 PIPES = GpuResource.load_store + 1
@@ -94,6 +95,7 @@ class CostKind(IntEnum):
     BULK_COPY = 9
     CLUSTER_ARRIVAL = 10
     CLUSTER_WAIT = 11
+    SLEEP = 12
 
 
 class InstructionCost(Record):
@@ -134,6 +136,14 @@ class InstructionCost(Record):
     is_wait: int
     """Whether this is the poll of a wait loop. All of that loop's instructions have `in_wait`."""
     in_wait: int
+    nanoseconds: int
+    """The length of a sleep, or for a poll that of the sleep in its loop, if it is a constant."""
+    sleep_register: int
+    """Otherwise the offset of the register that has a sleep's length, from its `Warp`."""
+    multicasts: int
+    claims_work: int
+    """Whether this is an atomic by which a loop may take its next task from a counter."""
+    multiplies_matrices: int
     is_ideal: int
     """For advice: replay the instruction without the traffic that it wastes."""
     skipped_share: int
@@ -152,8 +162,14 @@ class Parameters(Record):
     fence_latency: int
     fetch_latency: int
     fetch_interval: int
+    cold_fetch_interval: int
+    cached_code_lines: int
+    preloaded_code_lines: int
     prefetched_lines: int
     constant_miss: int
+    parameter_miss: int
+    megahertz: int
+    sleep_latency: int
     operand_read: int
     queue_depth: int
     shared_latency: int
@@ -169,7 +185,9 @@ class Parameters(Record):
     port_read_request: int
     port_write_request: int
     l2_write_request: int
-    l2_fill_interval: int
+    l2_read_request: int
+    l2_update_request: int
+    l2_allocate_interval: int
     gpc_read_interval: int
     barrier_interval: int
     bulk_latency: int
@@ -184,6 +202,9 @@ class Parameters(Record):
     l2_partial_interval: int
     dram_read_interval: int
     dram_spread: int
+    dram_share: int
+    dram_load_latency: int
+    refetch_latency: int
     most_readers: int
     joining_window: int
     remote_interval: int
@@ -210,8 +231,8 @@ class Cache(Record):
     sets: int
 
 
-class Gpc(Record):
-    """The link to L2 that the SMs of a GPC share. It is available from the time `free`, and has worked for `busy`."""
+class Queue(Record):
+    """A resource that many SMs share. It is available from the time `free`, and has worked for `busy`."""
 
     free: int
     busy: int
@@ -245,6 +266,10 @@ class WarpSlot(Record):
     barrier: int
     """The barrier that the warp waits at. Mbarriers are numbered after the named barriers, and must reach `updates`."""
     updates: int
+    poll: int
+    """The position in the trace of the warp's last poll."""
+    window: int
+    """While the warp looks back, the position of the earlier poll whose words it reads next. Otherwise 0."""
     counts: Annotated[Array[int], SCOREBOARD_SLOTS]
     """For each scoreboard, the number of operations that have been started on it."""
     latest: Annotated[Array[int], SCOREBOARD_SLOTS]
@@ -253,17 +278,11 @@ class WarpSlot(Record):
 
 
 class UpdateCounter(Record):
-    """An mbarrier or a flag: its number of `updates`, and the time when the last of them takes effect."""
+    """An mbarrier or a flag: its number of `updates`, and the times when the first and the last take effect."""
 
     updates: int
+    first_updated: int
     updated: int
-
-
-class Slice(Record):
-    """A slice of L2. Its atomic unit is available from the time `free`, and has worked for `busy`."""
-
-    free: int
-    busy: int
 
 
 class ResidentBlock(Record):
@@ -306,7 +325,10 @@ class Sm(Record):
     fetching: int
     dispatch: int
     barriers: int
-    gpc: Gpc
+    missed: int
+    """When the latest miss in L1 is complete."""
+    gpc: Queue
+    """The link to L2 that the SMs of a GPC share."""
     in_flight: Cache
     """The reads that this SM or a neighbour has in flight to L2, which a later read can join.
 
@@ -314,6 +336,9 @@ class Sm(Record):
     """
     code: Array[int]
     """For each line of code, when it arrives, or 0 if it has not been fetched."""
+    fetch_numbers: Array[int]
+    """For each line of code, the SM's number of `fetches` when it was last fetched."""
+    fetches: int
     l1: Cache
     constants: Cache
 
@@ -346,6 +371,8 @@ class Model(Record):
     """For each block that has started, `sm * BLOCK_SLOTS + block slot + 1`."""
     mbarriers: Array[UpdateCounter]
     flags: Array[UpdateCounter]
+    sources: Array[int]
+    """The `Log.sources` of the flags."""
     progress: int
     """The last time at which any warp did more than poll."""
     ended_blocks: int
@@ -361,18 +388,26 @@ class Model(Record):
     """The time of the latest completion so far."""
     l2: Cache
     pages: Cache
-    l2_free: int
+    l2_inbound: Queue
+    """The links that bring requests and written data to L2. The next two are its tag lookups and its links back."""
+    l2_tags: Queue
+    l2_outbound: Queue
     dram_free: int
+    dram_load: int
+    """DRAM's recent work, as it was at the time `dram_load_at`."""
+    dram_load_at: int
     dram_draws: int
+    dram_credit: int
     rows: Cache
     """For each 4 KB of DRAM that is being read, its latency in `work`."""
     read_sectors: int
     written_sectors: int
     written: Cache
     """The lines to which the launch stores partial sectors."""
-    slices: Annotated[Array[Slice], SLICES]
-    l2_dirty_room: int
-    """The number of sectors that can still be written before L2 must write back."""
+    slices: Annotated[Array[Queue], SLICES]
+    """The atomic units of L2."""
+    l2_room: int
+    """The number of sectors that L2 can still take in before it must write back."""
     busy: Annotated[Array[int], RESOURCES]
     stalls: Array[int]
     """The stall time of each instruction, by reason."""

@@ -36,6 +36,8 @@ LINE_SHIFT = 16
 LOCAL_LINES = 1 << 46
 """The lines of local memory are numbered from here."""
 FLAG_BITS = 20
+STATUS_UPDATES = 2
+"""The status of a look-back is written twice: with a partial result, and with a total."""
 DENSE = 128
 """A flag in an atomic's weight, which says that every pass has a lane for each word of its sector."""
 
@@ -50,10 +52,11 @@ class RequestKind(IntEnum):
     - `PATTERN` precedes the requests of a global access that spans several lines. Its weight is the wavefronts in L1's
       banks, and its line is the fewest sectors that could hold the bytes.
     - `ARRIVAL` has a barrier's name as the weight, and as the line the warps that the barrier expects, or zero for all.
+    - `SLEEP` has its nanoseconds as the line.
     - `UPDATE` and `WAIT` are an instruction's last requests, and have an mbarrier as the weight. The line of an update
       is the rank of the mbarrier's block, and that of a wait is the number of updates that it needs.
     - `SET` and `POLL` come last too, and have a flag as the line. A poll has the updates that it needs in the bits
-      above.
+      above, and there is one for each word that the lanes poll.
     """
 
     SHARED = 0
@@ -65,10 +68,11 @@ class RequestKind(IntEnum):
     PATTERN = 6
     REMOTE = 7
     ARRIVAL = 8
-    UPDATE = 9
-    WAIT = 10
-    SET = 11
-    POLL = 12
+    SLEEP = 9
+    UPDATE = 10
+    WAIT = 11
+    SET = 12
+    POLL = 13
 
 
 class Traffic(Record):
@@ -76,7 +80,8 @@ class Traffic(Record):
 
     `stride` is the distance in bytes between two lanes that conflicted in a bank of shared memory, and `padding` is the
     number of bytes to insert after each stride for the fewest conflicts. For a branch, `divergent_issues` counts the
-    issues before its lanes reconverged, and `idle_lanes` the inactive lanes in those.
+    issues before its lanes reconverged, and `idle_lanes` the inactive lanes in those. `lanes_compete` marks a poll by
+    which the lanes of a warp wait for each other.
     """
 
     issues: int
@@ -92,7 +97,7 @@ class Traffic(Record):
     atomic_lanes: int
     divergent_issues: int
     idle_lanes: int
-    polls_several: int
+    lanes_compete: int
 
 
 class WarpLog(Record):
@@ -115,13 +120,26 @@ class WarpLog(Record):
     polled_at: int
     """The flag's number of updates at the last poll. `failed_at` is the number at the poll before, or -1."""
     failed_at: int
+    last_poll: int
+    """The position of the entry of the warp's last poll."""
+    tried: int
+    """The pc plus one of a try at `mbarrier` that may be repeated, or 0. It came `since_try` instructions ago."""
+    mbarrier: int
+    since_try: int
+    before_try: int
 
 
 class FlagLog(Record):
-    """A flag's number of updates so far, and the number at which a wait for it last ended."""
+    """A flag's number of updates so far, and the number at which a wait for it last ended.
 
+    The first update was made by the warp whose `WarpLog` is at `writer`, at the position `first_set` of the trace.
+    """
+
+    key: int
     updates: int
     passed_at: int
+    writer: int
+    first_set: int
 
 
 class Log(Record):
@@ -135,8 +153,11 @@ class Log(Record):
     capacity: int
     blocks: int
     """The number of leading blocks that are kept: those that start before `enough` words, and end before `capacity`."""
+    is_concurrent: int
+    """Whether a whole wave runs together. If so, all traces are cut off at `enough` words, and `blocks` becomes 0."""
     warps: int
     has_waits: int
+    has_mbarriers: int
     heads: Array[int]
     """For each warp of each block, the position of its first entry."""
     warp_logs: Array[WarpLog]
@@ -146,6 +167,8 @@ class Log(Record):
     updates: Array[int]
     """The number of updates of each mbarrier of each block."""
     flags: Array[FlagLog]
+    sources: Array[int]
+    """For each flag that is the status of a look-back, the position of its writer's own poll. Otherwise 0."""
     tally: Tally
     unpadded: Annotated[Array[int], WARP_SIZE]
     """Scratch space for the lanes' addresses while paddings are tried."""

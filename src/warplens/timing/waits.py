@@ -19,9 +19,12 @@ from warplens.timing.state import (
     WarpSlot,
 )
 from warplens.timing.trace import (
+    COUNT_SHIFT,
     FLAG_BITS,
     KIND_MASK,
     LINE_SHIFT,
+    MOST_REQUESTS,
+    STATUS_UPDATES,
     WEIGHT_SHIFT,
     RequestKind,
 )
@@ -31,6 +34,7 @@ _POLL_TIMEOUT = 100_000 * CYCLE
 """A poll gives up after this long without progress by any warp."""
 _POLL_ITERATION = 30 * CYCLE  # The time for the test and the branch of a polling loop.
 _CLUSTER_POLL = 16 * CYCLE
+_LONGEST_SLEEP = 1_000_000  # PTX limits a sleep to about a millisecond.
 
 
 @native
@@ -59,6 +63,7 @@ def release_if_stuck(model: Model, sm: Sm, place: int, time: int) -> None:
 @native
 def _count(counted: UpdateCounter, time: int) -> None:
     """Count an update that takes effect at `time`."""
+    counted.first_updated = min(counted.first_updated, time) if counted.updates else time
     counted.updates += 1
     counted.updated = max(counted.updated, time)
 
@@ -118,15 +123,59 @@ def publish(model: Model, sm: Sm, slot: WarpSlot, instruction: InstructionCost, 
 
 
 @native
-def must_poll_again(model: Model, request: int, time: int) -> int:
-    """Whether a poll comes before the update that it needs.
+def must_poll_again(model: Model, slot: WarpSlot, time: int) -> int:
+    """Whether a warp's poll comes before an update that it needs.
+
+    The status of a look-back needs only its partial result. If no word that is polled has more than that, the warp will
+    have to look further back, at what the earliest of their writers polled.
 
     In a sample, the block that would end a wait may be missing, so all waits end once nothing else makes progress.
     """
-    flag = model.flags[request >> LINE_SHIFT & FLAGS - 1]
-    needed = request >> LINE_SHIFT + FLAG_BITS
-    is_early = flag.updates < needed or flag.updates == needed and flag.updated > time
-    return is_early and time < max(model.progress, model.end) + _POLL_TIMEOUT
+    window = slot.window if slot.window else slot.entry
+    further = NEVER
+    for place in range(window - (model.trace[window] >> COUNT_SHIFT & MOST_REQUESTS), window):
+        request = model.trace[place]
+        if request & KIND_MASK != RequestKind.POLL:
+            continue
+        number = request >> LINE_SHIFT & FLAGS - 1
+        flag = model.flags[number]
+        needed = request >> LINE_SHIFT + FLAG_BITS
+        if flag.updates > needed or flag.updates == needed and flag.updated <= time:
+            further = 0
+        elif model.sources[number] and needed == STATUS_UPDATES and flag.updates and flag.first_updated <= time:
+            further = min(further, model.sources[number])
+        elif time < max(model.progress, model.end) + _POLL_TIMEOUT:
+            return True
+        else:
+            further = 0
+    slot.poll = slot.entry
+    slot.window = further
+    return False
+
+
+@native
+def look_further_back(model: Model, slot: WarpSlot) -> None:
+    """Send a warp that has found only partial results back to its poll, once it has done the work that follows that."""
+    entry = model.trace[slot.entry]
+    last = model.trace[slot.entry - 1] if entry >> COUNT_SHIFT & MOST_REQUESTS else 0
+    is_barrier = last & KIND_MASK == RequestKind.ARRIVAL
+    if not slot.entry or is_barrier or last & KIND_MASK >= RequestKind.UPDATE:
+        slot.entry = slot.poll
+
+
+@native
+def sleep(model: Model, slot: WarpSlot, nanoseconds: int) -> None:
+    """Put a warp to sleep. It wakes at the next multiple of the power of two above `nanoseconds`, on a timer."""
+    period = 1
+    while period <= min(nanoseconds, _LONGEST_SLEEP):
+        period *= 2
+    period = period * model.parameters.megahertz // 1000
+    stall(
+        model,
+        slot,
+        max((slot.since // period + 1) * period, slot.since + model.parameters.sleep_latency),
+        Stall.sleeping,
+    )
 
 
 @native
@@ -138,6 +187,8 @@ def poll_again(model: Model, sm: Sm, number: int, instruction: InstructionCost, 
     else:
         await_scoreboard(model, slot, instruction.write_scoreboard, slot.latest[instruction.write_scoreboard])
         stall(model, slot, slot.since + _POLL_ITERATION, Stall.wait)
+        if instruction.nanoseconds:
+            sleep(model, slot, instruction.nanoseconds)
     get_ready(model, sm, number)
 
 

@@ -16,4 +16,5 @@ MEANINGS = {
     "imc_miss": "A parameter or a constant is not yet in the constant cache",
     "dispatch_stall": "The dispatcher holds the warp back, as it does for a conflict between register banks",
     "gmma": "The warp group's matrix products have not finished",
+    "sleeping": "The warp sleeps in `nanosleep`",
 }

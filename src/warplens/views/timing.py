@@ -7,6 +7,7 @@ from typing import Any
 from rich.text import Text
 
 from warplens.timing.prediction import Issue, Timing
+from warplens.timing.validity import UNMEASURED_GPU
 from warplens.views.terminal import clipped, safe, wrapped
 
 _BAR = 30
@@ -35,12 +36,17 @@ RESOURCES = {
 }
 
 
+def marked(timing: Timing, figure: str) -> str:
+    """Return the text of a figure, or a heading of several, with a warning if no measurement backs the GPU's model."""
+    return f"{figure} (unmeasured GPU)" if UNMEASURED_GPU in timing.unmeasured else figure
+
+
 def summary(timing: Timing) -> dict[str, str]:
     """Return the labelled lines that give the time, the GPU, the limiter and any sampling."""
     caveats = f" (not validated for {', '.join(timing.unmeasured)})" if timing.unmeasured else ""
-    error = "" if timing.expected_error is None else f", give or take {timing.expected_error:.0%}"
+    interval = " (90% interval: {:,.2f} to {:,.2f})".format(*timing.interval) if timing.interval else ""
     facts = {
-        "time": f"{timing.cycles:,} cycles, {timing.microseconds:,.2f} µs{error}",
+        "time": marked(timing, f"{timing.cycles:,} cycles, {timing.microseconds:,.2f} µs{interval}"),
         "GPU": timing.gpu + caveats,
         "limited by": RESOURCES[timing.limiter],
     }
@@ -62,14 +68,15 @@ def rates(timing: Timing) -> dict[str, str]:
         ridge = of.peak_gigaflops / of.peak_gigabytes
         roof = "DRAM" if intensity < ridge else "arithmetic"
         facts["roofline"] = f"{intensity:,.2f} FLOP a byte, under the roof of {roof}; the ridge is at {ridge:,.1f}"
-    return facts
+    return {name: marked(timing, text) for name, text in facts.items()}
 
 
 def advice(timing: Timing) -> Iterator[tuple[str, str, str]]:
     """For each piece of advice, yield its gain, its place and message, and its remedy."""
     for each in timing.advice:
         place = each.source or ("" if each.address is None else f"{each.address:#x}")
-        yield f"{each.cycles / timing.cycles:.1%}", f"{place}: {each.message}" if place else each.message, each.remedy
+        message = marked(timing, f"{place}: {each.message}" if place else each.message)
+        yield f"{each.cycles / timing.cycles:.1%}", message, each.remedy
 
 
 def reasons(stalls: Mapping[str, int], most: int = 2) -> str:
@@ -136,11 +143,13 @@ def lines(timing: Timing) -> Iterator[Text]:
         yield from wrapped(message, f"  {gain:>6}  ")
         yield from wrapped(remedy, f"{'help: ':>16}", "cyan")
     total = sum(timing.stalls.values())
-    yield from _bars("Busy, as a share of the time", {RESOURCES[r]: share for r, share in timing.utilization.items()})
-    yield from _bars("What warps spend their cycles on", {name: n / total for name, n in timing.stalls.items()})
-    yield from _stall_table("Source lines", timing.lines, total, _by_header(timing))
+    busy = {RESOURCES[resource]: share for resource, share in timing.utilization.items()}
+    stalls = {name: cycles / total for name, cycles in timing.stalls.items()}
+    yield from _bars(marked(timing, "Busy, as a share of the time"), busy)
+    yield from _bars(marked(timing, "What warps spend their cycles on"), stalls)
+    yield from _stall_table(marked(timing, "Source lines"), timing.lines, total, _by_header(timing))
     yield from _stall_table(
-        "Instructions", {f"{r.address:04x} {r.text}": r.stalls for r in timing.instructions}, total, {}
+        marked(timing, "Instructions"), {f"{r.address:04x} {r.text}": r.stalls for r in timing.instructions}, total, {}
     )
 
 
@@ -149,12 +158,12 @@ def comparison(first: Timing, second: Timing, caveats: Sequence[str] = ()) -> It
     for label, timing in (("A", first), ("B", second)):
         yield from wrapped("; ".join(f"{name} {text}" for name, text in summary(timing).items()), f"{label}  ")
     change = second.cycles - first.cycles
-    verdict = f"B takes {change:+,} cycles ({change / first.cycles:+.1%})"
+    verdict = marked(first, f"B takes {change:+,} cycles ({change / first.cycles:+.1%})")
     yield Text(f"{verdict}, but the two are not equivalent" if caveats else verdict, "bold")
     for text in caveats:
         yield from wrapped(text, "warning: ", "yellow")
     yield Text()
-    yield Text(f"{'warp cycles':24}{'A':>16}{'B':>16}{'change':>16}", "bold")
+    yield Text(f"{'warp cycles':24}{'A':>16}{'B':>16}{'change':>16}{marked(first, '')}", "bold")
     before = Counter(first.stalls)
     after = Counter(second.stalls)
     for name in sorted(before | after, key=lambda name: -abs(after[name] - before[name])):
@@ -179,4 +188,5 @@ def perfetto(timing: Timing) -> dict[str, Any]:
         for name, start, end in ((issue.stall, since, issue.cycle), (issue.text, issue.cycle, issue.cycle + 1)):
             if end > start:
                 events.append(track | details | {"name": name, "ts": start * scale, "dur": (end - start) * scale})
-    return {"displayTimeUnit": "ns", "otherData": {"time": "stretched 1,000 times"}, "traceEvents": events}
+    about = {"time": marked(timing, "stretched 1,000 times")}
+    return {"displayTimeUnit": "ns", "otherData": about, "traceEvents": events}

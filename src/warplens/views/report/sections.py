@@ -126,7 +126,8 @@ def timing(predicted: Timing, launch: Launch) -> dict[str, str]:
     """Return the HTML of the sections on the predicted time, by their titles."""
     total = sum(predicted.stalls.values())
     issued = sum(row.issued for row in predicted.instructions)
-    busy = {timings.RESOURCES[name]: f"{share:.0%} busy" for name, share in list(predicted.utilization.items())[:4]}
+    busiest = list(predicted.utilization.items())[:4]
+    busy = {timings.RESOURCES[name]: timings.marked(predicted, f"{share:.0%} busy") for name, share in busiest}
     worst = worst_instructions(predicted)
     head = "".join(f'<th scope="col">{title}' for title in _STALL_TITLES)
     rows = "".join(
@@ -151,8 +152,9 @@ def timing(predicted: Timing, launch: Launch) -> dict[str, str]:
     )
     table += f'<ul class="dim" aria-label="Stall reasons">{meanings}</ul>'
     summary += (f'<ol aria-label="Advice">{advice}</ol>' if advice else "") + roofline.svg(predicted.roofline)
+    heading = timings.marked(predicted, "Where warps spend their cycles")
     return {
-        "Time": f'{summary}<p class="dim">Where warps spend their cycles:</p>{table}',
+        "Time": f'{summary}<p class="dim">{heading}:</p>{table}',
         "Pipeline": left_out(shown, issued, "issue") + pipeline.svg(predicted),
     }
 
