@@ -2,7 +2,7 @@
 
 A *clock owner* is a warp, or an asynchronous unit that works for a warp (see `Agent`). Owners are numbered within a
 cluster, as `agent * warps + warp`, and each has a clock. A launch without clusters has one block in each cluster. A
-*site* is an instruction that accesses memory or exchanges values between lanes, numbered by `PreAnalysis.sites`. A
+*site* is an instruction that accesses memory or calls a unit, numbered by `PreAnalysis.sites`. A
 *variant* is a site together with an `AccessMode`, and gets its number when it first occurs.
 
 An *access record* describes one access in 63 bits. Zero means that there was no access.
