@@ -21,40 +21,52 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--warplens-all-configs", action="store_true", help="Run all that Triton's autotuner would try.")
     group.addoption("--warplens-save-failures", metavar="DIR", help="Save the launches of failed tests here.")
     group.addoption("--warplens-unwatched", action="store_true", help="Only run the kernels, which is quicker.")
+    group.addoption("--warplens-coverage", type=Path, metavar="FILE", help="Save the coverage of device code as LCOV.")
+    for name, help in {"include": "Cover only these sources.", "exclude": "Do not cover these sources."}.items():
+        group.addoption(f"--warplens-coverage-{name}", action="append", default=[], metavar="PATH", help=help)
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Start the session and load its libraries, before any `conftest.py` can look for a GPU."""
     options = early_config.known_args_namespace
-    if not options.warplens:
+    if not (options.warplens or options.warplens_coverage):
         return
     from warplens import Error
-    from warplens.dropin import gpu_choice, in_process, results, session
+    from warplens.dropin import coverage_file, gpu_choice, in_process, results, session
 
     if not 1 <= options.warplens_devices <= session.MAX_DEVICES:
         raise pytest.UsageError(f"--warplens-devices: expected a number from 1 to {session.MAX_DEVICES}")
     if "torch" in sys.modules:
         raise pytest.UsageError("--warplens: a plugin has imported PyTorch; use `warplens exec --check -- pytest`")
-    outer_log = session.settings_in_environment().log if session.VARIABLE in os.environ else None
+    outer = session.settings_in_environment() if session.VARIABLE in os.environ else None
+    is_watched = options.warplens and not options.warplens_unwatched
     # A watched launch that is small is kept anyway, so that its findings come with a command that debugs them.
-    failures = None if options.warplens_unwatched else ""
+    failures = "" if is_watched else None
     usual_autotuning = session.Autotuning.PREDICTED if options.warplens_time else session.Autotuning.FIRST
     settings_in = functools.partial(
         session.Settings,
         gpu=options.warplens_gpu,
         time=options.warplens_time,
-        check=not options.warplens_unwatched,
+        check=is_watched,
         suppress=tuple(options.warplens_suppress),
         failures=os.path.abspath(options.warplens_save_failures) if options.warplens_save_failures else failures,
         devices=options.warplens_devices,
         autotuning=session.Autotuning.ALL if options.warplens_all_configs else usual_autotuning,
     )
+
+    def with_coverage(folder: str) -> session.Settings:
+        """A worker of pytest-xdist records in its controller's folder, as does a run under `exec --coverage`."""
+        shared = outer.coverage if outer else None
+        return settings_in(folder, arch=arch, coverage=shared or (coverage_file.folder_in(folder) if covered else None))
+
     try:
+        chosen = options.warplens_coverage_include, options.warplens_coverage_exclude
+        covered = coverage_file.CoverageFile.asked(options.warplens_coverage, *chosen)
         files = results.ResultFiles.checked(options.warplens_json, options.warplens_perfetto, options.warplens_time)
         arch = gpu_choice.arch_for(options.warplens_arch, options.warplens_gpu)
-        settings = in_process.start(functools.partial(settings_in, arch=arch))
+        settings = in_process.start(with_coverage)
     except Error as error:
         raise pytest.UsageError(f"--warplens: {error}") from None
     from pytest_warplens.watching import Watcher
 
-    early_config.pluginmanager.register(Watcher(settings, outer_log, files))
+    early_config.pluginmanager.register(Watcher(settings, outer.log if outer else None, files, covered))

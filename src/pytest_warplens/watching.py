@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from warplens.dropin import descendants, entry, results, session, summary
+from warplens.dropin.coverage_file import CoverageFile, CoverageSummary
 from warplens.dropin.host import program_threads, shutdown, signal_handlers
 from warplens.dropin.serving import like_a_call
 from warplens.views.terminal import counted
@@ -27,8 +28,16 @@ _Phase = Generator[None, object, object]
 class Watcher:
     """The plugin's hooks. `outer_log` is the log of the session that this process was started in, if there is one."""
 
-    def __init__(self, settings: session.Settings, outer_log: Path | None, files: results.ResultFiles) -> None:
+    def __init__(
+        self,
+        settings: session.Settings,
+        outer_log: Path | None,
+        files: results.ResultFiles,
+        coverage: CoverageFile | None,
+    ) -> None:
         self._files = files
+        self._coverage = coverage
+        self._covered = CoverageSummary([], [])
         self._settings = settings
         self._outer_log = outer_log
         self._log = settings.log.open("rb")
@@ -167,15 +176,19 @@ class Watcher:
                 self._settings.log.symlink_to(self._outer_log)
         else:
             self._files.save(self._settings, self._results, int(self._exit_status))
+            if self._coverage:
+                self._covered = self._coverage.save(self._settings)
 
     def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
         """Tests that pass without a launch have had nothing checked, so the summary says that."""
         for line in summary.profile(self._results, self._settings) if self._settings.time else ():
             terminalreporter.line(line)
+        for line in self._covered.table:
+            terminalreporter.line(line)
         if self._settings.check:
             watched = f"watched {counted(self._launches, 'launch')}" if self._launches else _NO_LAUNCH
             terminalreporter.line(f"warplens: {watched}", yellow=not self._launches)
-        for text in dict.fromkeys(self._blind_spots):
+        for text in dict.fromkeys([*self._covered.notes, *self._blind_spots]):
             terminalreporter.line(f"warplens: {text}")
         if unshown := [text for text in dict.fromkeys(self._findings) if text not in self._shown]:
             terminalreporter.section("warplens found, outside any failed test", red=True)

@@ -10,6 +10,7 @@ import click
 from warplens.cli import programs
 from warplens.cli.messages import note, warn
 from warplens.dropin import cache_warming, descendants, gpu_choice, summary
+from warplens.dropin.coverage_file import CoverageFile, CoverageSummary, folder_in
 from warplens.dropin.environment import prepare, with_usual_autotuning
 from warplens.dropin.results import ResultFiles
 from warplens.dropin.session import MAX_DEVICES, Autotuning, Settings
@@ -32,6 +33,13 @@ def _show_totals(entries: list[dict[str, Any]]) -> None:
     if served := Counter(entry["served"] for entry in entries if "served" in entry):
         title = click.style("Calls that stand-ins served, with close results and no machine code", bold=True)
         click.echo("\n".join([title, *(f"  {name:32}{count:>8,}" for name, count in served.items())]), err=True)
+
+
+def _show_coverage(covered: CoverageSummary) -> None:
+    for number, line in enumerate(covered.table):
+        click.secho(line, bold=not number, err=True)
+    for text in covered.notes:
+        note(text)
 
 
 def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -60,6 +68,9 @@ def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
 @click.option("--time", is_flag=True, help="Give the program's timers predicted time, and print a profile at the end.")
 @click.option("--json", "as_json", type=_FILE, metavar="FILE", help="Save the findings and the times.")
 @click.option("--perfetto", type=_FILE, metavar="FILE", help="With --time, save the timeline for ui.perfetto.dev.")
+@click.option("--coverage", type=_FILE, metavar="FILE", help="Save the coverage of device code as LCOV.")
+@click.option("--coverage-include", multiple=True, metavar="PATH", help="Cover only these sources, even a library's.")
+@click.option("--coverage-exclude", multiple=True, metavar="PATH", help="Leave these sources out of the coverage.")
 @click.option("--capture", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Save launches here.")
 @programs.takes_launches
 @click.option(
@@ -83,6 +94,9 @@ def execute(
     time: bool,
     as_json: Path | None,
     perfetto: Path | None,
+    coverage: Path | None,
+    coverage_include: tuple[str, ...],
+    coverage_exclude: tuple[str, ...],
     capture: Path | None,
     launch: tuple[str, ...],
     save_failures: Path | None,
@@ -94,6 +108,7 @@ def execute(
     if (leaks or undefined_stores or save_failures) and not check:
         raise InputError("--leaks, --undefined-stores and --save-failures need --check")
     files = ResultFiles.checked(as_json, perfetto, time)
+    coverage_file = CoverageFile.asked(coverage, coverage_include, coverage_exclude)
     if capture:
         capture.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="warplens-") as folder:
@@ -113,13 +128,16 @@ def execute(
             undefined_stores=undefined_stores,
             time=time,
             autotuning=Autotuning.ALL,
+            coverage=folder_in(folder) if coverage else None,
         )
         settings = settings if all_configs else with_usual_autotuning(settings)
         with cache_warming.in_background(check):
             status = programs.run(program, prepare(settings))
-        if check and status <= 128:
+        if (check or coverage) and status <= 128:
             descendants.wait_for_all(settings)
         entries = settings.entries()
+        if coverage_file:
+            _show_coverage(coverage_file.save(settings))
     if stats:
         _show_totals(entries)
     if time:

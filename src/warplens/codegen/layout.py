@@ -14,12 +14,13 @@ class CodeLayout(NamedTuple):
     """The boundaries of a kernel's basic blocks and regions.
 
     `starts` has each basic block's first instruction, and `regions` each region's first basic block. Both lists end
-    with the total. `registers` is the number of R registers that the code uses.
+    with the total. The code uses `registers` R registers, and its probes use `counters` counters.
     """
 
     starts: list[int]
     regions: list[int]
     registers: int
+    counters: int
 
     def blocks_at(self, pc: int) -> list[BasicBlock]:
         """Return the basic blocks of the region that contains `pc`.
@@ -50,4 +51,5 @@ def layout_of(flow: Flow) -> CodeLayout:
     used = {register for meaning in meanings for register in (*meaning.reads, *meaning.writes)}
     registers = max((register.number for register in used if register.file == "R"), default=1) + 1
     starts = [block.start for block in flow.blocks]
-    return CodeLayout([*starts, len(flow.meanings)], [*regions, len(starts)], registers)
+    counters = max((probe.counter for probes in flow.probes.values() for probe in probes), default=-1) + 1
+    return CodeLayout([*starts, len(flow.meanings)], [*regions, len(starts)], registers, counters)

@@ -15,6 +15,7 @@ from warplens.codegen.blocks.fusion import FusedBlock
 from warplens.codegen.blocks.passes import Pruned
 from warplens.codegen.dumps import dump_block
 from warplens.codegen.exits import DirectJump, ExitHooks, Exits, consume_fuel, jump_to, service_target
+from warplens.codegen.lowering import probes
 from warplens.codegen.lowering.accesses import STOPPED, WORKER
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.variants import ENTRY, Stepping
@@ -137,6 +138,7 @@ def _write_block(region: RegionBuilder, emitter: Emitter, block: BasicBlock) -> 
     # Everything that reads a register's old value comes before the stores.
     executing = values.executing(fused.instructions[-1].guard) if region.stepping and fused.instructions else None
     transfers = [_prepare(values, effect) for effect in fused.transfers]
+    probes.emit(values, fused.probes)
     emitter.store(lowered)
     fuel = consume_fuel(out, len(fused.instructions))
 

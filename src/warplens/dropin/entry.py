@@ -90,8 +90,8 @@ def _finish_at_python_exit(made: System) -> None:
             blind_spot(pytorch.CACHING)
 
     shutdown.prepare(finish)
-    if settings().check:
-        # The children of `multiprocessing` end with `os._exit`, and their last launches must be checked too.
+    if settings().check or settings().coverage:
+        # The children of `multiprocessing` end with `os._exit`, and their last launches must run too.
         os._exit = _finish_and_exit
 
 

@@ -37,6 +37,15 @@ def as_dict(settings: Settings, entries: list[dict[str, Any]], status: int) -> d
     }
 
 
+def writable(path: Path) -> Path:
+    """Return a file's absolute path, or raise an `InputError` if it can't be written."""
+    try:
+        path.open("a").close()
+    except OSError as error:
+        raise InputError(f"can't write {path}: {error.strerror}") from None
+    return path.absolute()
+
+
 class ResultFiles(NamedTuple):
     """The files for the results as JSON and for the timeline, where the user has asked for them."""
 
@@ -48,12 +57,7 @@ class ResultFiles(NamedTuple):
         """Fail before a long run, and not after it, if a file can't be saved."""
         if timeline and not time:
             raise InputError("a timeline for Perfetto needs predicted time, so ask for that too")
-        for path in filter(None, (results, timeline)):
-            try:
-                path.open("a").close()
-            except OSError as error:
-                raise InputError(f"can't write {path}: {error.strerror}") from None
-        return cls(results and results.absolute(), timeline and timeline.absolute())
+        return cls(results and writable(results), timeline and writable(timeline))
 
     def save(self, settings: Settings, entries: list[dict[str, Any]], status: int) -> None:
         if self.results:

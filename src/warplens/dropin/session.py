@@ -57,6 +57,8 @@ class Settings:
     gpu: str | None = None
     """The name of the GPU that the devices stand in for, if the user has chosen one."""
     autotuning: Autotuning = Autotuning.FIRST
+    coverage: str | None = None
+    """The folder in which the processes record their coverage, if that is wanted."""
 
     @property
     def log(self) -> Path:

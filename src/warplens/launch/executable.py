@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from warplens import cache, collector, sources
-from warplens.analysis import yield_insertion
+from warplens.analysis import probes, yield_insertion
 from warplens.analysis.cfg import polling
 from warplens.analysis.cfg.flow import Flow, Meaning, transfers
 from warplens.analysis.dataflow.counters import Counters
@@ -71,6 +71,7 @@ class Translation:
         self.compiled = HostCode(name, flow, layout, key, keeps_all)
         self.instructions = layout.starts[-1]
         self.registers = layout.registers
+        self.counters = layout.counters
         self.retired: Counter[Specialization] = Counter()
 
 
@@ -166,25 +167,29 @@ class Executable:
             names_variables=any(map(names_variable, self.instructions)),
         )
 
-    def translation(self, instruments: Sequence[Instrument]) -> Translation:
+    def translation(self, instruments: Sequence[Instrument], has_probes: bool = False) -> Translation:
         """Return the kernel's host code under a sequence of instruments, which may be empty."""
-        keys = tuple(instrument.key for instrument in instruments)
+        keys = _keys(instruments, has_probes)
         if keys not in self._translations:
-            flow = functools.partial(self._instrumented, tuple(instruments))
+            flow = functools.partial(self._instrumented, tuple(instruments), has_probes)
             source = sources.digest(__name__, *(type(instrument).__module__ for instrument in instruments))
             translation = Translation(self.kernel.name, flow, cache.digest(self._key, keys, source), self._is_fragment)
             self._translations.setdefault(keys, translation)
         return self._translations[keys]
 
-    def _instrumented(self, instruments: Sequence[Instrument]) -> Flow:
-        """Return the kernel's instructions with the instruments applied, and with yields inserted."""
-        keys = tuple(instrument.key for instrument in instruments)
+    def _instrumented(self, instruments: Sequence[Instrument], has_probes: bool) -> Flow:
+        """Return the kernel's instructions with the instruments applied, and with yields and any probes inserted."""
+        keys = _keys(instruments, has_probes)
         if (flow := self._flows.get(keys)) is None:
             flow = plain = self.flow
             for instrument in instruments:
                 flow = Flow(flow.code, instrument.apply(flow), _BLOCK_INSTRUCTIONS)
             if yields := yield_insertion.yield_points(plain):
                 flow = Flow(flow.code, yield_insertion.with_yields(flow, yields), _BLOCK_INSTRUCTIONS)
+            if has_probes:
+                by_address = probes.plan(Flow(self.kernel.code)).probes
+                placed = {flow.code.index_at[address]: each for address, each in by_address.items()}
+                flow = Flow(flow.code, flow.meanings, _BLOCK_INSTRUCTIONS, placed)
             self._flows[keys] = flow
         return flow
 
@@ -225,6 +230,10 @@ class Executable:
             if bank and offset >= self._banks.get(bank, 0):
                 return MissingInput(missing_bank(bank))
         return meaning
+
+
+def _keys(instruments: Sequence[Instrument], has_probes: bool) -> tuple[object, ...]:
+    return has_probes, *(instrument.key for instrument in instruments)
 
 
 def _moves_stack_by_a_variable(meaning: Semantics) -> bool:

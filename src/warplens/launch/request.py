@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from warplens.errors import InputError
+from warplens.launch.counters import CounterStore
 from warplens.launch.memory.address_space import Arguments
 from warplens.launch.memory.late_buffers import LateBuffers
 from warplens.program.arch import MAX_BLOCK
@@ -40,6 +41,8 @@ class Request:
     addresses: Mapping[str, int] | None = None
     late_buffers: LateBuffers | None = None
     """The memory that is allocated while a watched launch runs."""
+    coverage: CounterStore | None = None
+    """Where the launch and its child grids count the threads that run each part of their code."""
     gives_up: Callable[[float], bool] | None = None
     """If others can change the memory, this decides whether a kernel that has spun for so many seconds is deadlocked.
     """

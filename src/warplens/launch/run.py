@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from warplens.codegen.variants import Stepping
 from warplens.launch import admission, faults, nesting
 from warplens.launch.arguments.fragments import lane_values
+from warplens.launch.counters import Counters
 from warplens.launch.instruments import Instrument
 from warplens.launch.launch import Launch
 from warplens.launch.memory.address_space import Buffer
@@ -61,7 +62,9 @@ class Run:
         self._first_threads = self._most_threads if launch.request.cooperative and observers else threads
         if launch.request.late_buffers and launch.executable.needs.may_wait and self._most_threads == 1:
             self._enter = functools.partial(launch.request.late_buffers.run, self._adopt_buffers, self._enter)
-        self._translation = launch.executable.translation(instruments)
+        coverage = launch.request.coverage
+        self._coverage = coverage if coverage and coverage.counts(launch.kernel) else None
+        self._translation = launch.executable.translation(instruments, has_probes=bool(self._coverage))
         self._subscribe()
         self._tiering = Tiering(launch, self._translation)
         self._layout = SlotLayout(launch, self._translation.registers, instruments)
@@ -202,7 +205,12 @@ class Run:
         worker = Worker(self._layout, number, slots)
         for position, observer in enumerate(self._observers):
             worker.record.observer_states[position] = observer.attach(number)
+        if self._coverage:
+            self._give_counters(worker, self._coverage.lend(self.launch.kernel, self._translation.counters, worker))
         return worker
+
+    def _give_counters(self, worker: Worker, counters: Counters) -> None:
+        worker.record.counters = array_at(counters)
 
     def _interval(self, retired: int) -> int:
         """Return the length of a worker's next poll interval. They are short until the team knows its pace."""

@@ -8,7 +8,10 @@ import contextlib
 import ctypes
 from collections.abc import Generator
 
+import numpy as np
+
 from warplens.launch import team
+from warplens.launch.counters import Counters
 from warplens.launch.launch import Launch
 from warplens.launch.observers import Observer
 from warplens.launch.run import Run
@@ -45,10 +48,16 @@ class TentativeRun(Run):
         self._paused = paused
         self._shares = _shares(paused.launch)
         self._record_before = ctypes.string_at(paused.launch.record.address, size_of(LaunchState))
+        self._counted: list[tuple[Counters, Counters]] = []
+        """Each worker's counters, with the counts that `commit` adds to them."""
         super().__init__(paused.launch, observer, threads=threads)
         if progress := self._progress:
             finished, retired = paused.first_worker.record.finished, paused.retired
             self._progress = lambda more, blocks, since: progress(finished + more, blocks, retired + since)
+
+    def _give_counters(self, worker: Worker, counters: Counters) -> None:
+        self._counted.append((counters, own := np.zeros_like(counters)))
+        super()._give_counters(worker, own)
 
     def polls(self) -> Generator[None, None, None]:
         """Run the blocks, and yield after each poll interval. Raise `Irrevocable` if the observer stops a worker."""
@@ -78,6 +87,8 @@ class TentativeRun(Run):
     def commit(self) -> None:
         """Count this run's blocks as those of the paused run, which is then left with nothing to do."""
         self.discard()
+        for counters, own in self._counted:
+            counters += own
         self.launch.record.next_block = self.launch.blocks
         self._paused.first_worker.record.finished += self._team.finished
         self._paused.first_worker.record.retired += self.retired

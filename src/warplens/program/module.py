@@ -12,6 +12,7 @@ from warplens.program.debug import DebugInfo
 from warplens.program.instruction import Instruction
 from warplens.program.names import short_signature
 from warplens.program.operands import Immediate, Memory, Name
+from warplens.program.source import SourceLine
 from warplens.program.types import Opaque, Pointer, Scalar, Type
 
 _SHARED_SIZE = Name("SR_SMEMSZ")
@@ -176,6 +177,8 @@ class KernelInfo:
     read_declared: Callable[[], list[DeclaredParameter]] = list
     read_debug: Callable[[], DebugInfo] = DebugInfo
     read_ptx_lines: Callable[[], PtxLines | None] = lambda: None
+    read_inlined: Callable[[], Mapping[SourceLine, str]] = dict
+    """Returns the symbols of the functions that were inlined into the kernel, by their source lines."""
     references: tuple[Parameter, ...] = ()
     is_arch_inferred: bool = False
 

@@ -168,6 +168,7 @@ class ScratchOwner(IntEnum):
     CHECKER = 0
     RANDOM_SCHEDULE = 1
     TIMERS = 2
+    FLOATS = 3
 
 
 class Subscription(Record):
@@ -272,6 +273,8 @@ class WorkerState(Record):
     asynchronous: int
     batches: Annotated[Array[Batch], 2]
     observer_states: Annotated[Array[int], MOST_OBSERVERS]
+    counters: Array[int]
+    """The counters of the code's probes, which no other worker adds to."""
     launch: LaunchState
     blocks: Array[int]
     slots: int

@@ -4,12 +4,12 @@ import bisect
 import functools
 import gc
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from warplens import collector
 from warplens.ir.effects import Action, Branch, Call, Control, Semantics
-from warplens.ir.nodes import is_constant
+from warplens.ir.nodes import Node, is_constant
 from warplens.isa import Refusal, lift
 from warplens.program.module import Code
 
@@ -28,6 +28,13 @@ class BasicBlock(NamedTuple):
     @property
     def indices(self) -> range:
         return range(self.start, self.end)
+
+
+class Probe(NamedTuple):
+    """Add to one of the worker's counters the number of active lanes in which `when` holds, before an instruction."""
+
+    counter: int
+    when: Node
 
 
 def transfers(meaning: Meaning) -> list[Branch | Control]:
@@ -57,11 +64,18 @@ class Flow:
     """A kernel's code, the semantics of each instruction (`meanings`), and its basic blocks.
 
     A block ends at every transfer of control, barriers included, and at every instruction that is not modelled.
-    `longest` limits the number of instructions in a block.
+    `longest` limits the number of instructions in a block. `probes` are listed by the indices of their instructions.
     """
 
-    def __init__(self, code: Code, meanings: Sequence[Meaning] | None = None, longest: int | None = None) -> None:
+    def __init__(
+        self,
+        code: Code,
+        meanings: Sequence[Meaning] | None = None,
+        longest: int | None = None,
+        probes: Mapping[int, Sequence[Probe]] = {},
+    ) -> None:
         self.code = code
+        self.probes = probes
         self.longest = longest
         self.meanings = meanings or [lift(instruction, code.arch) for instruction in code.instructions]
         new = {id(m): m for m in filter(gc.is_tracked, self.meanings) if isinstance(m, Semantics)}

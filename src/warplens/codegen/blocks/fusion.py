@@ -6,7 +6,7 @@ find each instruction's patterns as its definition wrote them.
 
 from dataclasses import dataclass, field, replace
 
-from warplens.analysis.cfg.flow import BasicBlock, Flow
+from warplens.analysis.cfg.flow import BasicBlock, Flow, Probe
 from warplens.ir import ops
 from warplens.ir.effects import (
     Accessing,
@@ -20,6 +20,7 @@ from warplens.ir.effects import (
     Semantics,
     Store,
     Write,
+    inputs,
     rewritten,
 )
 from warplens.ir.nodes import Node, build, is_constant, leaf, register_leaf, walk
@@ -44,16 +45,23 @@ class FusedBlock:
     """A basic block as one graph of values.
 
     `registers` has the last value written to each register, which is valid in the active lanes only. `transfers` are
-    the changes of control at the end of the block.
+    the changes of control at the end of the block. The `probes` are counted there too, after every check.
     """
 
     instructions: list[FusedInstruction] = field(default_factory=list)
     registers: dict[Register, Node] = field(default_factory=dict)
     transfers: list[Branch | Control] = field(default_factory=list)
+    probes: list[Probe] = field(default_factory=list)
 
     @property
     def accesses(self) -> list[MemoryEffect]:
         return [access for instruction in self.instructions for access in instruction.accesses]
+
+    @property
+    def inputs(self) -> list[Node]:
+        """The values that the block's accesses, transfers and probes take."""
+        taken = [node for effect in (*self.accesses, *self.transfers) for node in inputs(effect)]
+        return [*taken, *(probe.when for probe in self.probes)]
 
 
 def fuse(flow: Flow, *blocks: BasicBlock) -> FusedBlock:
@@ -61,6 +69,7 @@ def fuse(flow: Flow, *blocks: BasicBlock) -> FusedBlock:
     fused = FusedBlock()
     for pc in (pc for block in blocks for pc in block.indices):
         if isinstance(meaning := flow.meanings[pc], Semantics):
+            fused.probes += [Probe(counter, _Reader(fused).value(when)) for counter, when in flow.probes.get(pc, ())]
             _append(fused, pc, meaning)
     return fused
 

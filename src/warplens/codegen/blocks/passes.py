@@ -7,7 +7,7 @@ from typing import NamedTuple
 from warplens.analysis.dataflow.liveness import BIT
 from warplens.codegen.blocks.fusion import FusedBlock, FusedInstruction, MemoryEffect
 from warplens.ir import ops
-from warplens.ir.effects import Atomic, Call, Load, inputs, rewritten
+from warplens.ir.effects import Atomic, Call, Load, rewritten
 from warplens.ir.nodes import Node, Substitution, constant, is_constant, leaf, walk
 from warplens.ir.rules import remake
 from warplens.program.operands import Register
@@ -36,6 +36,7 @@ def rewrite(
         instruction.results = list(map(values, old.results))
         new.instructions.append(instruction)
     new.transfers = [rewritten(transfer, values) for transfer in block.transfers]
+    new.probes = [probe._replace(when=values(probe.when)) for probe in block.probes]
     new.registers = {register: values(node) for register, node in block.registers.items()}
     return new
 
@@ -78,8 +79,7 @@ def prune(block: FusedBlock, live: int, is_whole: bool) -> Pruned:
         return bool(is_shared or BIT[register.visible] & live)
 
     registers = {register: node for register, node in block.registers.items() if is_kept(register)}
-    taken = [node for effect in (*block.accesses, *block.transfers) for node in inputs(effect)]
-    needed = set(walk([*registers.values(), *taken]))
+    needed = set(walk([*registers.values(), *block.inputs]))
     seen: set[Node] = set()
     order = []
     for instruction in block.instructions:

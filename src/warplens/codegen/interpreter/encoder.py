@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from warplens.analysis.cfg.flow import BasicBlock, Flow
+from warplens.analysis.cfg.flow import BasicBlock, Flow, Probe
 from warplens.codegen.exits import jump_to, service_target
 from warplens.codegen.interpreter import handlers
 from warplens.codegen.interpreter.format import SLOT_BYTES, Header
-from warplens.codegen.interpreter.instructions import encode_instruction
+from warplens.codegen.interpreter.instructions import EncodedInstruction, encode_instruction
 from warplens.codegen.interpreter.names import of_writer
 from warplens.ir.effects import Branch, Semantics
+from warplens.ir.nodes import is_constant
 
 
 def encode(flow: Flow, blocks: Sequence[BasicBlock]) -> bytes:
@@ -32,10 +33,13 @@ def _add_block(words: list[int], flow: Flow, block: BasicBlock) -> None:
             words += (of_writer(handlers.charge), position, of_writer(handlers.refuse), pc)
             return
         instruction = encode_instruction(meaning.effects)
+        probes = flow.probes.get(pc, ())
+        _add_probes(words, [probe for probe in probes if not is_constant(probe.when, 1)])
         if instruction.needs_pc:
             words += (of_writer(handlers.set_pc), pc, position)
-        words += instruction.words
-        words[Header.FRAME_BYTES] = max(words[Header.FRAME_BYTES], instruction.frame_bytes)
+        _add_operations(words, instruction)
+        # As in compiled code, an instruction that faults is not counted.
+        _add_probes(words, [probe for probe in probes if is_constant(probe.when, 1)])
     words += (of_writer(handlers.charge), len(block.indices))
     for transfer, operands in instruction.transfers:
         if isinstance(transfer, Branch):
@@ -47,3 +51,17 @@ def _add_block(words: list[int], flow: Flow, block: BasicBlock) -> None:
             words += (of_writer(handlers.control, *form), *operands)
             words += [] if target is None else [target]
     words += (of_writer(handlers.fall_through), block.end)
+
+
+def _add_operations(words: list[int], encoded: EncodedInstruction) -> None:
+    words += encoded.words
+    words[Header.FRAME_BYTES] = max(words[Header.FRAME_BYTES], encoded.frame_bytes)
+
+
+def _add_probes(words: list[int], probes: Sequence[Probe]) -> None:
+    """Append some probes. A probe's condition is computed as that of a branch would be."""
+    for counter, when in probes:
+        condition = encode_instruction((Branch(0, when),))
+        _add_operations(words, condition)
+        [(_, operands)] = condition.transfers
+        words += (of_writer(handlers.count), *operands, counter)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from warplens.codegen.blocks.fusion import MemoryEffect
 from warplens.codegen.exits import DirectJump, Exits, consume_fuel
 from warplens.codegen.interpreter.format import PC_OFFSET, POSITION_OFFSET, Base, Header
-from warplens.codegen.lowering import accesses
+from warplens.codegen.lowering import accesses, probes
 from warplens.codegen.lowering.accesses import STOPPED, WORKER
 from warplens.codegen.lowering.operations import scalar_type
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
@@ -274,6 +274,12 @@ def set_pc(builder: HandlerBuilder) -> None:
 def charge(builder: HandlerBuilder) -> None:
     """Take fuel from the warp. The number is that of the instructions that have run."""
     consume_fuel(builder.out, builder.number())
+
+
+def count(builder: HandlerBuilder) -> None:
+    """Carry out a probe. The condition is followed by the counter's number."""
+    lanes = builder.lanes()
+    probes.add_lanes(builder.out, builder.number(), lanes)
 
 
 def refuse(builder: HandlerBuilder) -> None:

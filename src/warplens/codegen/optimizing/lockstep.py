@@ -8,7 +8,7 @@ run one by one as usual.
 
 import functools
 
-from warplens.codegen.lowering import windows
+from warplens.codegen.lowering import probes, windows
 from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.optimizing import body
 from warplens.codegen.optimizing.grouped_accesses import GroupedAccesses
@@ -73,6 +73,7 @@ class Lockstep:
         for group, (window, offsets) in found.items():
             accesses.place(group, out.at(window, out.widen(out.word(offsets, number))), distances[group])
         body.emit_accesses(accesses, trace.fused, trace.pruned)
+        probes.emit(values, trace.fused.probes)
         body.store_registers(values, trace.pruned, of_vectors(trace.expected))
         out.jump(back)
         out.start(back)
@@ -188,9 +189,10 @@ class Lockstep:
 
 
 def _roots(trace: Trace) -> list[Node]:
-    """Return the values that each warp stores, and the guards of its stores."""
+    """Return the values that each warp stores, the guards of its stores, and the conditions of its probes."""
     stores = [effect for effect in trace.fused.accesses if isinstance(effect, Store)]
-    return [*trace.pruned.registers.values(), *(node for each in stores for node in (*each.words, each.access.when))]
+    stored = (node for each in stores for node in (*each.words, each.access.when))
+    return [*trace.pruned.registers.values(), *stored, *(probe.when for probe in trace.fused.probes)]
 
 
 def _differs_by_warp(node: Node) -> bool:

@@ -15,7 +15,6 @@ from warplens.analysis.dataflow.liveness import BIT, EVERYTHING
 from warplens.analysis.solver import join_bits, solve_backward
 from warplens.codegen.blocks.fusion import FusedBlock
 from warplens.ir import ops
-from warplens.ir.effects import inputs
 from warplens.ir.nodes import Node, walk
 from warplens.ir.rules import ignores_which_nan, make
 from warplens.ir.types import F32, U32
@@ -61,7 +60,7 @@ def find_exposed(flow: Flow, fused: Mapping[int, FusedBlock], opaque: set[int]) 
 def _summary(block: FusedBlock) -> tuple[int, dict[int, _Sources]]:
     """Return the registers that a basic block always exposes, and the sources of each R register that it writes."""
     values = {BIT[r]: node for r, node in block.registers.items() if r.file == "R" and not r.copy}
-    seen = [node for effect in (*block.accesses, *block.transfers) for node in inputs(effect)]
+    seen = block.inputs
     seen += [node for r, node in block.registers.items() if r.file != "R" or r.copy]
     sources: dict[Node, _Sources] = {}
     for node in walk([*values.values(), *seen]):

@@ -61,11 +61,14 @@ def find_trace(flow: Flow, analysis: AffineAnalysis, start: int) -> Trace | None
     *passed, last = fused.transfers
     assert isinstance(last, Control)
     assumptions = [test for tests in speculated.assumptions.values() for test in tests]
+    decided: dict[Node, Node] = {}
     for change, is_taken in zip(passed, outcomes, strict=True):
         if is_taken is not None:
             if (test := _in_all_lanes(change.when, is_taken)) is None:
                 return None
             assumptions.append(test)
+            decided[change.when] = constant(BOOL, int(is_taken))
+    probes = [probe._replace(when=decided.get(probe.when, probe.when)) for probe in fused.probes]
 
     guards = Substitution(remake)
     for access in fused.accesses:
@@ -73,7 +76,7 @@ def find_trace(flow: Flow, analysis: AffineAnalysis, start: int) -> Trace | None
         if (test := _in_all_lanes(access.access.when, True)) and not is_constant(test, 0) and is_known_early(test):
             assumptions.append(test)
             guards.known[access.access.when] = _TRUE
-    fused = rewrite(replace(fused, transfers=[]), guards)
+    fused = rewrite(replace(fused, transfers=[], probes=probes), guards)
 
     end = blocks[-1].end
     is_exit = last.action is Action.EXIT

@@ -1,9 +1,12 @@
 """The functions with which nvcc's start-up code registers modules, and the lookup of symbols by host address."""
 
 import functools
+import os
 
+from warplens.dropin import coverage
 from warplens.dropin.calls import ApiCall, Pointer, api
 from warplens.dropin.checking.reports import invalid_access
+from warplens.dropin.loading import objects
 from warplens.dropin.model.code import CudaModule, image_at
 from warplens.dropin.model.devices import Context
 from warplens.dropin.model.system import System
@@ -13,7 +16,17 @@ from warplens.launch.memory.address_space import Buffer
 
 @api("__cudaRegisterFatBinary", before_init=True)
 def register_code(wrapper: int, *, system: System) -> int:
-    return CudaModule(functools.partial(image_at, wrapper), system.arch).handle
+    """Register a module. Coverage wants it even if it is never loaded, unless it is one of a package's hundreds."""
+    code = CudaModule(functools.partial(image_at, wrapper), system.arch)
+    if recorder := coverage.recorder():
+        from warplens.coverage.selection import is_installed
+
+        path, _ = objects.file_at(wrapper)
+        if ".so" in os.path.basename(path) and is_installed(path):
+            code.installed_in = os.path.abspath(path)
+        else:
+            recorder.add_image(image_at(wrapper))
+    return code.handle
 
 
 @api("__cudaRegisterFatBinaryEnd __cudaUnregisterFatBinary", before_init=True)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from warplens import collector, readers
 from warplens.api.kernel import Kernel
 from warplens.api.module import Module
+from warplens.dropin import coverage
 from warplens.dropin.model.devices import Context, Device
 from warplens.dropin.model.handles import HandleObject
 from warplens.dropin.model.memory import Allocation, AllocationKind
@@ -92,6 +93,8 @@ class CudaModule(HandleObject):
         """The context that a module was loaded into. A library has none, and serves them all."""
         self.managed_variables: set[str] = set()
         """The plain names of the `__managed__` variables, of which all contexts share one copy."""
+        self.installed_in = ""
+        """Under coverage, the file of an installed package that has registered the module, if one has."""
         self._read_image = read_image
         self._arch = arch
         self._info: ModuleInfo | None = None
@@ -111,11 +114,14 @@ class CudaModule(HandleObject):
         if not is_binary(image) and b".version" not in image:
             raise Failure(Status.INVALID_IMAGE, "this is not a cubin, a fatbin or PTX")
         try:
-            return readers.read_bytes(image, with_arch_specific_features(self._arch), readers.Build())
+            info = readers.read_bytes(image, with_arch_specific_features(self._arch), readers.Build())
         except InputError as error:
             if not is_binary(image):
                 raise ptx_failure(error) from None
             raise Failure(Status.NO_BINARY_FOR_GPU, f"{error}; `warplens exec --arch` chooses the GPU") from None
+        if not self.installed_in and (recorder := coverage.recorder()):
+            recorder.add_image(image)
+        return info
 
     @functools.cached_property
     def kernels(self) -> dict[str, KernelInfo]:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from warplens.api import listeners
 from warplens.api.kernel import Kernel
 from warplens.api.listeners import PendingLaunch
-from warplens.dropin import pytorch
+from warplens.dropin import coverage, pytorch
 from warplens.dropin.abi import C
 from warplens.dropin.checking import post_launch
 from warplens.dropin.checking.cursor import ChainCursor
@@ -150,7 +150,7 @@ class KernelLaunch(Command):
         """Finish a plain launch, which is prepared first unless it has `started`, and keep it for reuse."""
         try:
             with self._failing_as_cuda():
-                repeater = started or Repeater(self.kernel.internal.launch(self._request(launch_context)))
+                repeater = started or Repeater(self.kernel.internal.launch(self._counted_request(launch_context)))
                 if started or not repeater.start(self.parameters):
                     repeater.finish()
             launch_context.keep_prepared(self._key, repeater)
@@ -171,7 +171,7 @@ class KernelLaunch(Command):
             if self.operation:
                 self._run_timed(self.operation)
             elif self.policy.settings.stats:
-                report(kernel=kernel.name, stats=kernel.stats(self._request()).as_dict())
+                report(kernel=kernel.name, stats=kernel.stats(self._counted_request()).as_dict())
             else:
                 self._run(())
 
@@ -180,7 +180,7 @@ class KernelLaunch(Command):
         if self.policy.settings.check:
             before = self.policy.failures.keep(self._pending()) if self.policy.failures else None
             return self._watch(before, observers)
-        run = Run(self.kernel.internal.launch(self._request()), *observers)
+        run = Run(self.kernel.internal.launch(self._counted_request()), *observers)
         run.finish()
         return run.retired
 
@@ -242,7 +242,7 @@ class KernelLaunch(Command):
         memory = self.context.device.memory
         allocations = memory.by_window()
         with memory.page_tables[self.context.device.ordinal].late_buffers() as late_buffers:
-            request = replace(self._request(), late_buffers=late_buffers)
+            request = replace(self._counted_request(), late_buffers=late_buffers)
             found, instructions, effects = kernel.watch(request, others=others)
         allocations = memory.by_window() | allocations
         post_launch.report_findings(kernel, found, effects, self.check_context.timestamp.stack)
@@ -257,6 +257,15 @@ class KernelLaunch(Command):
 
     def _pending(self) -> PendingLaunch:
         return PendingLaunch(self.kernel.internal, self._request(), self.tensors)
+
+    def _counted_request(self, launch_context: LaunchContext | None = None) -> Request:
+        """Return the request for the program's own run, which counts for coverage as no prediction or trial does."""
+        request = self._request(launch_context)
+        if not (recorder := coverage.recorder()):
+            return request
+        if (library := self.function.code.installed_in) and recorder.counts(self.function.info):
+            recorder.add_library(library)  # It was built with line information, so its other kernels matter too.
+        return replace(request, coverage=recorder)
 
     def _request(self, launch_context: LaunchContext | None = None) -> Request:
         device = self.context.device

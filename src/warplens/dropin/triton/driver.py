@@ -12,6 +12,7 @@ from triton.backends import driver
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import driver as nvidia
 
+from warplens.dropin.coverage import recorder
 from warplens.dropin.session import VARIABLE, settings
 from warplens.dropin.triton import autotuning, benchmarks
 
@@ -61,3 +62,7 @@ if VARIABLE in os.environ:  # Triton allows only one active driver, and NVIDIA's
     sys.meta_path.insert(0, autotuning.ImportHook())
     if settings().time:
         benchmarks.shorten_loops()
+    if active_recorder := recorder():
+        from warplens.dropin.triton import coverage
+
+        sys.meta_path.insert(0, coverage.ImportHook(active_recorder))

@@ -36,6 +36,7 @@ from warplens.program.module import (
     Segment,
     Variable,
 )
+from warplens.program.source import SourceLine
 from warplens.program.supplied import DEVICE_RUNTIME
 from warplens.program.types import Opaque
 from warplens.readers import frames, limits, names
@@ -177,6 +178,7 @@ class Cubin:
             read_declared=functools.partial(self._declared, name),
             read_debug=functools.partial(self._debug, name),
             read_ptx_lines=functools.partial(self._ptx_lines, name),
+            read_inlined=functools.partial(self._inlined, name),
             virtual_arch=int.from_bytes(self.elf.contents(note)[26:28], "little") if note else None,
             references=self._references(name, parameter_base),
         )
@@ -230,6 +232,17 @@ class Cubin:
             for row in sequence.rows
         }
         return PtxLines(self._ptx, starts)
+
+    def _inlined(self, kernel: str) -> dict[SourceLine, str]:
+        """Name the function of each line that is inlined in a kernel, or in a function that it may call."""
+        strings = self.elf.named(".debug_str")
+        return {
+            frames[0]: strings[row.function : strings.find(b"\0", row.function)].decode(errors="replace")
+            for function in (kernel, *self.bases)
+            for _, sequence in self._decoder.lines.get(f".text.{function}", ())
+            for row, (_, frames) in zip(sequence.rows, sequence.frames(), strict=True)
+            if row.caller
+        }
 
     def info(self, name: str) -> Info:
         """Parse the `.nv.info` section that has this name."""

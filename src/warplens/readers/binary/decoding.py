@@ -52,7 +52,7 @@ class CubinDecoder:
         for relocation in self.elf.relocations(section):
             listing.relocate(relocation, self._symbol(relocation))
         listing.annotate(Info(self.elf.named(f".nv.info.{function}")))
-        listing.add_source_lines(self._lines.get(section, []))
+        listing.add_source_lines(self.lines.get(section, []))
         return listing.finish()
 
     def _symbol(self, relocation: Relocation) -> Symbol:
@@ -70,7 +70,7 @@ class CubinDecoder:
         return found
 
     @functools.cached_property
-    def _lines(self) -> dict[str, list[tuple[int, line_table.LineSequence]]]:
+    def lines(self) -> dict[str, list[tuple[int, line_table.LineSequence]]]:
         return self.sequences(".debug_line")
 
     def sequences(self, table: str) -> dict[str, list[tuple[int, line_table.LineSequence]]]:
