@@ -130,7 +130,7 @@ def micro(name, **options):
         *("integer_lines8_10", "integer_bins256_10", "integer_twins_10", "float_bins8192_10", "half_written_2112"),
         *("lone_walk_24", "lone_dram_many_24", "grid_sync_20", "eight_sync_80", "empty_pairs_16896", "box_rate_40"),
         *("sleep350_72", "nap100_72", "nap600_72", "look_back_132", "look_back_4224", "lone_multicast_20"),
-        "l2_balanced_4",
+        *("l2_balanced_4", "busy_loop3072_4"),
     ],
 )
 def test_a_microbenchmark_that_set_no_parameter_is_predicted(name):

@@ -36,19 +36,22 @@ def _is_cached(model: Model, sm: Sm, line: int) -> int:
 
 @native
 def _fetch(model: Model, sm: Sm, line: int, time: int) -> int:
-    """Return when a line of code is available to an SM, and prefetch the lines after it."""
+    """Return when a line of code is available to an SM, and prefetch the lines after it.
+
+    Each line comes an interval after the one before it. Warps in different parts of the code don't slow each other.
+    """
     parameters = model.parameters
     ahead = parameters.fetch_latency // parameters.fetch_interval + 1
     if not _is_cached(model, sm, line) or not _is_cached(model, sm, min(line + ahead, model.code_lines - 1)):
+        arrival = 0
         for following in range(line, min(line + ahead + 1, model.code_lines)):
             if not _is_cached(model, sm, following):
-                sm.fetches += 1
-                sm.fetch_numbers[following] = sm.fetches
                 is_cold = not sm.code[following] and following * CYCLE >= parameters.preloaded_code_lines
                 interval = parameters.cold_fetch_interval if is_cold else parameters.fetch_interval
-                latency = parameters.fetch_latency + is_cold * parameters.dram_latency
-                sm.fetching = max(sm.fetching + interval, time + latency)
-                sm.code[following] = sm.fetching
+                sm.code[following] = max(arrival + interval, time + parameters.fetch_latency)
+                sm.fetches += 1
+                sm.fetch_numbers[following] = sm.fetches
+            arrival = sm.code[following]
     return sm.code[line]
 
 

@@ -317,12 +317,10 @@ class Sm(Record):
     load_store: int
     """When the load-store unit is free.
 
-    The next five fields say the same of the link from L2, the link to it, instruction fetch, block launch and the
-    barrier unit.
+    The next four fields say the same of the link from L2, the link to it, block launch and the barrier unit.
     """
     port_in: int
     port_out: int
-    fetching: int
     dispatch: int
     barriers: int
     missed: int
