@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from warplens.analysis.serialized_products import SerializingCause, serialized_products
+from warplens.launch.variables import is_debug_build
 from warplens.program.arch import WARP_SIZE
 from warplens.timing.simulation import Simulation, Variation
 from warplens.timing.state import SCHEDULERS
@@ -20,6 +22,20 @@ _LEAST_GAIN = 0.02
 """The share of the time that a cause in `_ONLY_IF_COSTLY` must cost to be reported."""
 _FEWEST_LANES = 2  # A branch that leaves the work to one lane is serial on purpose.
 _ONLY_IF_COSTLY = ("atomics", "divergence", "occupancy", "last-wave")
+_SERIALIZED = {
+    SerializingCause.CALL: (
+        ", because of this call",
+        "remove or inline the call; `printf`, `assert` and the slow paths of division are calls even if they never run",
+    ),
+    SerializingCause.ACCUMULATOR_USE: (
+        ", because this line uses an accumulator while a product may be in flight",
+        "use the accumulators only after `wgmma.wait_group`, and before the next `wgmma.fence`",
+    ),
+    SerializingCause.UNKNOWN: (
+        "",
+        "ptxas's warning gives the reason, such as too few registers; if these waits are yours, keep only the last",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -144,17 +160,40 @@ def _launch_causes(simulation: Simulation) -> Iterator[_Cause]:
         yield _Cause("last-wave", message, remedy, Variation(blocks=blocks - blocks % wave))
 
 
+def _serialized_products(simulation: Simulation) -> Iterator[_Cause]:
+    """Yield one cause if ptxas has put a wait after each `wgmma`."""
+    found = serialized_products(simulation.launch.executable.flow)
+    if found and simulation.recorder.issues[found.waits].any():
+        reason, remedy = _SERIALIZED[found.cause]
+        message = f"ptxas has serialized the `wgmma` instructions, which now run one at a time{reason}"
+        yield _Cause("serialized-wgmma", message, remedy, Variation(unwaited=found.waits), pc=found.culprit)
+
+
+def _debug_build(simulation: Simulation) -> _Cause:
+    """Describe a build with `-G`. Of all that the optimizer would save, only local memory can be replayed."""
+    message = "the kernel was built with -G, which turns the optimizer off and costs much more than can be shown here"
+    remedy = "build without -G; -lineinfo gives source lines and keeps the optimizer on"
+    pcs = np.flatnonzero(simulation.recorder.traffic["local_requests"]).tolist()
+    return _Cause("debug-build", message, remedy, Variation(ideal=pcs))
+
+
+def _causes(simulation: Simulation) -> list[_Cause]:
+    """Return the causes to replay. In a debug build the others would describe code that is never shipped."""
+    if is_debug_build(simulation.launch.executable.kernel):
+        return [_debug_build(simulation)]
+    rules = (_uncoalesced, _bank_conflicts, _local_memory, _atomics, _divergence)
+    places = sorted((cause for rule in rules for cause in rule(simulation)), key=lambda cause: -cause.waste)
+    return [*places[:MOST_PLACES], *_serialized_products(simulation), *_launch_causes(simulation)]
+
+
 def advise(simulation: Simulation) -> tuple[Advice, ...]:
     """Return the advice for a simulated launch, with the largest gain first.
 
     Waste that was counted directly, such as bank conflicts, is reported even if another bottleneck hides its cost.
     """
     code = simulation.launch.executable.instructions
-    rules = (_uncoalesced, _bank_conflicts, _local_memory, _atomics, _divergence)
-    places = [cause for rule in rules for cause in rule(simulation)]
-    places.sort(key=lambda cause: -cause.waste)
     found = []
-    for cause in [*places[:MOST_PLACES], *_launch_causes(simulation)]:
+    for cause in _causes(simulation):
         gain = max(round(simulation.cycles - simulation.varied(cause.variation).cycles), 0)
         if gain < _LEAST_GAIN * simulation.cycles and cause.kind in _ONLY_IF_COSTLY:
             continue

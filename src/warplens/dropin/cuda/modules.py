@@ -91,7 +91,7 @@ def _read(path: bytes) -> bytes:
 
 def _linked(system: System, inputs: list[tuple[int, bytes]], options: _Options) -> bytes:
     try:
-        return linker.link(inputs, with_arch_specific_features(system.arch), options.for_compiler())
+        return linker.link(inputs, with_arch_specific_features(system.arch), options.for_compiler()).cubin
     except InputError as error:
         raise ptx_failure(error) from None
 

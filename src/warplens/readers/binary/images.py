@@ -48,7 +48,7 @@ def read(data: Buffer, arch: Arch | None) -> ModuleInfo:
 def link_lto(inputs: Sequence[tuple[int, bytes]], gpu: Arch, notes: list[str]) -> Kernels:
     """Link LTO-IR, which has no machine code until then, and return its kernels."""
     try:
-        image = linker.link(inputs, gpu, ["-lto"])
+        image = linker.link(inputs, gpu, ["-lto"]).cubin
     except InputError as error:
         advice = "give warplens the linked program, or build without -dlto"
         raise InputError(f"this is LTO-IR, which has no machine code until it is linked; {advice}. {error}") from None

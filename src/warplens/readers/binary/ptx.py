@@ -13,6 +13,7 @@ from warplens.readers.binary import cubin
 from warplens.readers.choice import DEFAULT_ARCH
 from warplens.readers.toolchain import linker, tools
 
+_MOST_WARNINGS = 10
 OLDEST_TARGET = 75
 _FUNCTION = re.compile(r"^[ \t]*(?:\.(?:visible|weak)\s+)?\.entry\s+[\w$]+\s*[({]", re.MULTILINE)
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
@@ -44,8 +45,15 @@ def read(text: str, arch: Arch | None, name: str) -> ModuleInfo:
     source = _FILE.sub(lambda found: found[1] + _in_ascii(found[2]), text).encode("ascii", "replace").decode()
     source = _with_header(_with_lines(source, name), arch)
     source = _UNLINKABLE_VERSION.sub(r"\g<1>3.1", source)
-    kernels = with_ptx(cubin.kernels(linker.link([(linker.PTX, source.encode())], arch, ["-lineinfo"])), source)
-    return ModuleInfo(kernels, tuple(notes), {name: text})
+    linked = linker.link([(linker.PTX, source.encode())], arch, ["-lineinfo"])
+    kernels = with_ptx(cubin.kernels(linked.cubin), source)
+    return ModuleInfo(kernels, (*notes, *warnings_in(linked.log)), {name: text})
+
+
+def warnings_in(log: str) -> list[str]:
+    """Return ptxas's warnings from a compiler's log. It calls those about performance `info`, with a number."""
+    found = dict.fromkeys(re.findall(r"^ptxas.*?\b(?:warning\s*:|info\s*: (?=\(C\d+\)))\s*(.*)", log, re.MULTILINE))
+    return [f"ptxas warns: {text}" for text in list(found)[:_MOST_WARNINGS]]
 
 
 def _with_header(text: str, arch: Arch) -> str:

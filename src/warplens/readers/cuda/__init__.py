@@ -68,7 +68,7 @@ def read(text: str, arch: Arch, name: str, build: Build) -> ModuleInfo:
     )
     release = f" {tools.nvcc_release(compiler.path)}" if compiler.name == "nvcc" else ""
     note = f"compiled for {kernels[0].arch if kernels else arch} with {compiler.name}{release}{compiler.remark}"
-    return ModuleInfo(kernels, (note,), output.sources, is_source=True)
+    return ModuleInfo(kernels, (note, *ptx.warnings_in(output.log)), output.sources, is_source=True)
 
 
 def choose(arch: Arch, build: Build) -> Compiler:

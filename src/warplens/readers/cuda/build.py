@@ -67,7 +67,7 @@ class Output(NamedTuple):
     """What a compiler produced. `symbols` has the mangled name of each template that was asked for.
 
     `headers` are the files that the result depends on, or None if they are unknown. `sources` has the text of the files
-    that the line table names by a path other than their own.
+    that the line table names by a path other than their own. `log` has the compiler's messages.
     """
 
     cubin: bytes
@@ -75,3 +75,4 @@ class Output(NamedTuple):
     symbols: dict[str, str]
     headers: list[Path] | None
     sources: dict[str, str]
+    log: str = ""

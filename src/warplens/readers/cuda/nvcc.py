@@ -44,8 +44,8 @@ def compile_source(nvcc: Path, job: Job) -> Output:
         if job.for_types:
             return Output(b"", text, symbols, headers, {})
         text_file.write_text(text)
-        _run([*command, "-cubin", str(text_file), "-o", str(cubin)], job, scratch)
-        return Output(cubin.read_bytes(), text, symbols, headers, {job.name: job.text})
+        log = _run([*command, "-cubin", str(text_file), "-o", str(cubin)], job, scratch)
+        return Output(cubin.read_bytes(), text, symbols, headers, {job.name: job.text}, log)
 
 
 def _host_flags(job: Job) -> list[str]:
@@ -82,12 +82,14 @@ def _prerequisites(rule: str) -> list[Path]:
     return [Path(re.sub(r"\\([ #])", r"\1", word).replace("$$", "$")).absolute() for word in words]
 
 
-def _run(command: list[str], job: Job, scratch: Path) -> None:
+def _run(command: list[str], job: Job, scratch: Path) -> str:
+    """Run a step of the build, and return its messages."""
     done = tools.run(command, scratch)
+    log = (done.stdout + done.stderr).decode(errors="replace").replace(str(scratch / "input.cu"), job.name)
+    log = log.replace(f"{scratch}{os.sep}", "").strip()
     if done.returncode:
-        log = (done.stdout + done.stderr).decode(errors="replace").replace(str(scratch / "input.cu"), job.name)
-        log = log.replace(f"{scratch}{os.sep}", "").strip()
         raise InputError(f"{job.name} does not compile:\n{log}{_remedy(log)}")
+    return log
 
 
 def _remedy(log: str) -> str:

@@ -42,7 +42,7 @@ def compile_source(library: Path, job: Job) -> Output:
     files[job.name] = job.preamble + job.text
     attempt = _without_host_code(library, job, files, options)
     headers = None if paths is None else list(paths.values())
-    return Output(attempt.cubin, attempt.ptx, attempt.lowered, headers, sources)
+    return Output(attempt.cubin, attempt.ptx, attempt.lowered, headers, sources, attempt.log)
 
 
 def _without_host_code(library: Path, job: Job, files: Mapping[str, str], options: list[str]) -> _Attempt:
