@@ -39,5 +39,3 @@ def predicted(gpu, prefixes):
         toolkit.build_program(FOLDER / "streams.cu", ["-std=c++17", "-arch=sm_90", "-cudart=shared"], program)
         command = [sys.executable, "-m", "warplens", "exec", "--time", "--gpu", gpu, "--", program, "once", *prefixes]
         return json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout)
-
-

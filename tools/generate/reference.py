@@ -7,7 +7,7 @@ from harness import ROOT
 from tools import argument_parser
 from warplens.isa import definitions, opcodes_sharing
 from warplens.isa.registry import definition_of
-from warplens.views.reference import span
+from warplens.views.reference import spans
 
 HEAD = """# Instructions
 
@@ -41,7 +41,7 @@ def page():
         forms = " ".join(name for names in seen.get(definition.define, ()) for name in sorted(names))
         evidence = f"Recorded: `{forms}`" if forms else "Inferred, not recorded."
         title = ", ".join(opcodes_sharing(definition))
-        generations = span(definition)
+        generations = spans(definition)
         parts.append(
             f"## {title}\n\n{definition.description}\n\n*{generations[0].upper()}{generations[1:]}.* {evidence}\n"
         )

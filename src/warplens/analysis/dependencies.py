@@ -1,5 +1,7 @@
 """For each operand: where its value comes from, and what makes it safe to use."""
 
+import bisect
+import functools
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -8,7 +10,7 @@ from warplens.analysis.dataflow.liveness import BIT, members
 from warplens.analysis.dataflow.producers import NOTHING, OUTSIDE
 from warplens.analysis.facts import Facts
 from warplens.analysis.scheduling import latencies
-from warplens.analysis.scheduling.scoreboards import LATE_READS, LateAccess, ScoreboardRelease
+from warplens.analysis.scheduling.scoreboards import LATE_READS, LateAccess, ScoreboardRelease, latest_alike
 from warplens.ir.effects import Action
 from warplens.isa import Unit
 from warplens.program.operands import Register
@@ -17,7 +19,7 @@ Protection = Literal["stall", "scoreboard", "depbar", "in-order", "hardware", "u
 DependencyKind = Literal["read-after-write", "write-after-write", "write-after-read"]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Dependency:
     """A dependency on an earlier instruction through `register`. `by` is the mechanism that makes it safe.
 
@@ -46,8 +48,8 @@ def _overwrites(facts: Facts) -> set[tuple[LateAccess, int, int]]:
 
     Each result is the operation, the index of the overwriting instruction, and the bit set of those registers.
 
-    An operation is forgotten long after its last wait. Otherwise, in a series of regions that can each be skipped,
-    every region would depend on all the earlier ones. An unsafe overwrite is never left out.
+    An operation is forgotten long after its last wait, or after several like it. Otherwise, in a series of regions that
+    can each be skipped, every region would depend on all the earlier ones. An unsafe overwrite is never left out.
     """
     boards = facts.scoreboards
     found = {(hazard.operation, hazard.consumer, hazard.registers) for hazard in boards.hazards if hazard.overwrites}
@@ -57,7 +59,7 @@ def _overwrites(facts: Facts) -> set[tuple[LateAccess, int, int]]:
         horizon = facts.graph.blocks[node].indices.start - _REMEMBERED_INSTRUCTIONS
         state = {
             operation: registers
-            for operation, registers in before.items()
+            for operation, registers in latest_alike(before, lambda each: facts.units[each.instruction]).items()
             if max(operation.instruction, last_waits.get(operation, 0)) >= horizon
         }
         for index in facts.graph.blocks[node].indices:
@@ -93,6 +95,7 @@ class Dependencies:
         self._facts = facts
         self._instructions = facts.code.instructions
         boards = facts.scoreboards
+        self._is_variable = [latencies.is_variable(unit, facts.code.arch) for unit in facts.units]
         self._unsafe = {(h.operation, h.consumer, r) for h in boards.hazards for r in members(h.registers)}
         self._distances = {d[:3]: d for d in sorted(facts.stalls.distances(), key=lambda d: -d.cycles)}
         self._overwritten: dict[int, dict[tuple[LateAccess, Register], None]] = {}
@@ -124,7 +127,7 @@ class Dependencies:
                     "write-after-write" if operation.writes else "write-after-read", operation, index, register
                 )
             )
-        return list(dict.fromkeys(found))
+        return [each for number, each in enumerate(found) if each.register != "CC" or each not in found[:number]]
 
     def _between(self, kind: DependencyKind, operation: LateAccess, consumer: int, register: Register) -> Dependency:
         """Describe one dependency, and work out which mechanism protects it."""
@@ -132,7 +135,7 @@ class Dependencies:
         earlier = self._instructions[operation.instruction]
         arch = facts.code.arch
         base = (kind, str(register), earlier.address)
-        variable = latencies.is_variable(facts.units[operation.instruction], arch)
+        variable = self._is_variable[operation.instruction]
         if arch.number < 30 or arch.number < 50 and variable or not BIT[register] & latencies.UNPROTECTED:
             return Dependency(*base, "hardware")
         if arch.number < 50:
@@ -170,13 +173,15 @@ class Dependencies:
         """
         if self._facts.units[consumer] == Unit.WARPGROUP:
             return found
-        waits = [
-            self._instructions[index].address
-            for index, meaning in self._facts.semantics.items()
-            if has_action(meaning, Action.MATRIX_WAIT)
-        ]
-        earlier = [address for address in waits if address < self._instructions[consumer].address]
-        return replace(found, by="depbar" if waits else "none", waiter=max(earlier or waits, default=None))
+        waits = self._matrix_waits
+        if not waits:
+            return replace(found, by="none")
+        nearest = waits[bisect.bisect_left(waits, consumer) - 1]  # In a loop, it may be the last one.
+        return replace(found, by="depbar", waiter=self._instructions[nearest].address)
+
+    @functools.cached_property
+    def _matrix_waits(self) -> list[int]:
+        return [index for index, meaning in self._facts.semantics.items() if has_action(meaning, Action.MATRIX_WAIT)]
 
     def _mechanism(self, operation: LateAccess, release: ScoreboardRelease) -> Protection:
         """Name the mechanism by which a wait protects an operation."""

@@ -13,6 +13,7 @@ from warplens.analysis.facts import Facts
 from warplens.analysis.occupancy import Occupancy, occupancy
 from warplens.analysis.reading import ssa_builder
 from warplens.analysis.reading.functions import SsaFunction
+from warplens.analysis.reading.slicing import integer_slice
 from warplens.analysis.reading.slots import ConstantSlot, ConstantSlots
 from warplens.analysis.spills import Spills, spills
 from warplens.errors import InputError
@@ -26,7 +27,7 @@ _SHOWN = sum(FILES.values())
 _DEFAULT_BLOCK = 256
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ExplainedInstruction:
     """The static facts about one instruction.
 
@@ -74,9 +75,8 @@ class Analysis:
         lines = []
         for index, instruction in enumerate(facts.code.instructions):
             found = dependencies.of(index)
-            reads, writes = (
-                tuple(d for d in found if (d.kind == "read-after-write") == side) for side in (True, False)
-            )
+            count = sum(each.kind == "read-after-write" for each in found)
+            reads, writes = tuple(found[:count]), tuple(found[count:])
             lines.append(
                 ExplainedInstruction(instruction, facts.live[index] & _SHOWN, reads, writes, facts.refusals.get(index))
             )
@@ -105,9 +105,9 @@ class Analysis:
     @functools.cached_property
     def peaks(self) -> dict[str, tuple[int, int]]:
         """For each register file in use, the peak number of live registers, and the first address with that many."""
-        tops = {
-            file: max(self.lines, key=functools.partial(ExplainedInstruction.pressure, file=file)) for file in FILES
-        }
+        first = {line.live_bits: line for line in reversed(self.lines)}
+        lines = sorted(first.values(), key=lambda line: line.address)
+        tops = {file: max(lines, key=functools.partial(ExplainedInstruction.pressure, file=file)) for file in FILES}
         return {file: (line.pressure(file), line.address) for file, line in tops.items() if line.pressure(file)}
 
     @functools.cached_property
@@ -151,13 +151,18 @@ class Analysis:
         """For each instruction's address, the banks and offsets of the constant words that it is known to read."""
         instructions = self.facts.code.instructions
         named = {instructions[index].address: meaning.constants for index, meaning in self.facts.semantics.items()}
-        statements = (statement for function in self.functions for statement in function.statements)
+        statements = (statement for function in self.sliced_functions for statement in function.statements)
         return {**named, **{statement.at: statement.constants for statement in statements if statement.constants}}
 
     @functools.cached_property
     def functions(self) -> list[SsaFunction]:
         """The kernel and the functions that it calls, in SSA form."""
         return ssa_builder.functions(self.facts, self.slots, self.name)
+
+    @functools.cached_property
+    def sliced_functions(self) -> list[SsaFunction]:
+        """As much of `functions` as idioms and constants need, which is quicker to build."""
+        return ssa_builder.functions(self.facts, self.slots, self.name, integer_slice(self.facts))
 
     def instruction(self, address: int) -> Instruction:
         return self.facts.code.instructions[self.facts.code.index_at[address]]

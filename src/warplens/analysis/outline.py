@@ -8,7 +8,7 @@ from warplens.analysis.dataflow.producers import NOTHING
 from warplens.analysis.facts import Facts
 from warplens.analysis.solver import reachable
 from warplens.ir.effects import BY_MEMBER_MASK, Action, Branch, Control, Token, Wait
-from warplens.isa import Trait, definition_of
+from warplens.isa import Trait, definition_of, first_architecture
 from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
 from warplens.program.operands import Immediate, Label, RegisterOperand
@@ -63,7 +63,7 @@ def carry_chains(facts: Facts) -> list[CarryChain]:
     broken = set()
     for index, meaning in facts.semantics.items():
         for register in meaning.carries_in:
-            sources = facts.carry_producers.of.get(index, {}).get(register, frozenset())
+            sources = facts.producers.of.get(index, {}).get(register, frozenset())
             neighbours.setdefault(index, set())
             for source in (source for source in sources if source >= 0):
                 neighbours[index].add(source)
@@ -155,7 +155,9 @@ def collectives(facts: Facts) -> Iterator[Collective]:
         definition = definition_of(instruction.form.opcode, facts.code.arch)
         if kind and definition:
             members = instruction.members or mask if kind == "warp" else None
-            yield Collective(instruction.address, kind, definition.summary, members, Arch(definition.since))
+            yield Collective(
+                instruction.address, kind, definition.summary, members, first_architecture(instruction.form.opcode)
+            )
         elif Trait.STANDS_FOR_SYNC in traits and instruction.members:
             summary = (
                 "A `__syncwarp()` that needs no instruction, because the compiler knows that the lanes are together."

@@ -71,8 +71,8 @@ class Explanation:
                 for slot in analysis.used_slots
             ],
             "idioms": [
-                {"kind": idiom.kind, "addresses": list(idiom.addresses), "text": text}
-                for idiom, text in self._explainer.idioms.items()
+                {"kind": idiom.kind, "addresses": list(idiom.addresses), "text": self._explainer.description(idiom)}
+                for idiom in self._explainer.idioms
             ],
             "peaks": {file: {"live": count, "address": address} for file, (count, address) in analysis.peaks.items()},
             "occupancy": asdict(analysis.occupancy) | {"limiters": analysis.occupancy.limiters},

@@ -50,7 +50,9 @@ def explain(
     if reference.MNEMONIC.fullmatch(source.file) and not os.path.exists(source.file):
         show(reference.lines(source.file, arch))
         return
-    if source.is_pasted and not (as_json or why or only or compare or editable) and _one_line(source.file, arch):
+    is_plain = source.is_pasted and not (as_json or why or only or compare or editable)
+    if is_plain and (readings := one_line_readings(source.file, arch)):
+        show(one_line.lines(readings))
         return
     block = math.prod(values.dimensions(launch.block)) if launch.block else None
     shared = launch.shared_mem
@@ -80,12 +82,18 @@ def _as_dict(explanation: Explanation, only: tuple[str, ...]) -> dict[str, Any]:
     return explanation.as_dict() | ({"pseudocode": explanation.pseudocode()} if "pseudocode" in only else {})
 
 
-def _one_line(text: str, arch: Arch | None) -> bool:
-    """Explain a single pasted instruction. Print nothing and return False if the text has more than one."""
-    kernels = reader.read_line(plain(text), arch)
-    analyses = (Analysis(kernel, kernel.name, Facts(kernel.code), None, 0) for kernel in kernels)
-    show(one_line.lines([Explainer(analysis, Sources({})) for analysis in analyses]) if kernels else ())
-    return bool(kernels)
+def one_line_readings(text: str, arch: Arch | None) -> list[Explainer]:
+    """Analyse a single pasted instruction for the architectures that it looks like, or else for all the others too.
+
+    The result is empty if the text has more than one instruction.
+    """
+    readings: list[Explainer] = []
+    for kernels in reader.read_line(plain(text), arch):
+        analyses = [Analysis(kernel, kernel.name, Facts(kernel.code), None, 0) for kernel in kernels]
+        readings += (Explainer(analysis, Sources({})) for analysis in analyses)
+        if not all(analysis.lines[0].refusal for analysis in analyses):
+            break
+    return readings
 
 
 def _why(kernels: list[Kernel], address: int) -> None:

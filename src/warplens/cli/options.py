@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _Verb = Callable[..., Any]
 ANY_INPUT = click.Path(readable=False)
 """An argument that shells complete as a path. Click does not check it, since it may be an instruction or `-`."""
+_LIBRARY_NAMESPACES = ("cub::", "thrust::", "cuda::")
 
 
 def _pair(text: str, option: str, form: str) -> tuple[str, str]:
@@ -114,7 +115,9 @@ class Input:
             click.get_current_context().with_resource(cache_warming.in_background(check))
 
     def only_kernel(self) -> Kernel:
+        """The kernel that `--kernel` chooses, or else the input's only one, apart from those of libraries' headers."""
         kernels = self.kernels()
+        kernels = [kernel for kernel in kernels if not kernel.name.startswith(_LIBRARY_NAMESPACES)] or kernels
         if len(kernels) > 1:
             names = ", ".join(kernel.short_name for kernel in kernels[:20]) + ", ..." * (len(kernels) > 20)
             raise InputError(f"this input has {len(kernels)} kernels; choose one with --kernel: {names}")

@@ -44,9 +44,18 @@ class EncodingTable:
             self._patterns[opcode] = [
                 Pattern(int(bits, 16), flags, text, self._parser)
                 for bits, flags, members, text in lines
-                if members == EVERY_MEMBER or self._arch in members.split(",")
+                if self._has(members)
             ]
         return self._patterns[opcode]
+
+    @functools.cached_property
+    def mnemonics(self) -> set[str]:
+        """The mnemonics that this architecture has. Finding them parses no pattern."""
+        lines = (line.split(maxsplit=3) for some in self._lines.values() for line in some)
+        return {found[1] for _, _, members, text in lines if self._has(members) and (found := _MNEMONIC.match(text))}
+
+    def _has(self, members: str) -> bool:
+        return members == EVERY_MEMBER or self._arch in members.split(",")
 
     @functools.cached_property
     def by_mnemonic(self) -> dict[str, list[Pattern]]:

@@ -78,8 +78,9 @@ def typed(update: _Update, type: Type) -> _Update:
     return lambda old, new: update(old.view(type), new.view(type))
 
 
-@instruction("ATOM", "ATOMG", unit=Unit.GLOBAL)
-@instruction("ATOMS", unit=Unit.SHARED)
+@instruction("ATOM", unit=Unit.GLOBAL)
+@instruction("ATOMG", unit=Unit.GLOBAL, since=70)
+@instruction("ATOMS", unit=Unit.SHARED, since=50)
 def atomic(op: Operation) -> None:
     """Update global (`ATOMG`), shared (`ATOMS`) or generic memory in one step, and return the old value.
 
@@ -118,7 +119,8 @@ def atomic(op: Operation) -> None:
         op.write_words(0, olds)
 
 
-@instruction("RED", "REDG", unit=Unit.GLOBAL)
+@instruction("RED", unit=Unit.GLOBAL)
+@instruction("REDG", unit=Unit.GLOBAL, since=90)
 def reduction(op: Operation) -> None:
     """Update memory in one step, as `ATOM` does, with no result."""
     op.allow(*CACHING, *ORDERING)

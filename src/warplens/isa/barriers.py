@@ -167,6 +167,7 @@ def shared_synchronization(op: Operation) -> None:
 def arrive_after_copies(op: Operation) -> None:
     """Arrive at an mbarrier once this thread's asynchronous copies have landed."""
     op.allow("LDGSTSBAR", "64")
+    op.describe({0: "the address of the mbarrier"})
     op.effects.append(AfterCopies())
     if op.arch.number < 90:
         modify(op, _mbarrier(op, 0), ampere_arrival)

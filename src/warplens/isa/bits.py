@@ -41,7 +41,7 @@ def _write_tested(op: Operation, tests: list[OperandSlot], result: Value) -> Non
 
 
 @instruction("LOP3", unit=Unit.ALU, since=50)
-@instruction("ULOP3", unit=Unit.UNIFORM, since=50)
+@instruction("ULOP3", unit=Unit.UNIFORM, since=75)
 def logic_by_table(op: Operation) -> None:
     """Apply any bitwise function of three inputs. Its table is the result for 0xf0, 0xcc and 0xaa.
 
@@ -74,7 +74,7 @@ def funnel_left(low: Value, high: Value, amount: Value | int) -> Value:
 
 
 @instruction("SHF", unit=Unit.ALU, since=32)
-@instruction("USHF", unit=Unit.UNIFORM, since=32)
+@instruction("USHF", unit=Unit.UNIFORM, since=75)
 def funnel_shift(op: Operation) -> None:
     """Shift the 64 bits made of the third and first operands, and keep the low word, or the high one with `.HI`.
 
@@ -105,7 +105,7 @@ def shift(op: Operation) -> None:
 
 
 @instruction("POPC", unit=Unit.TRANSCENDENTAL)
-@instruction("UPOPC", unit=Unit.UNIFORM)
+@instruction("UPOPC", unit=Unit.UNIFORM, since=75)
 def population_count(op: Operation) -> None:
     """Count the bits that are set. Fermi and Kepler count those that two operands share."""
     value = op.read(1, U32)
@@ -113,7 +113,7 @@ def population_count(op: Operation) -> None:
 
 
 @instruction("FLO", unit=Unit.TRANSCENDENTAL)
-@instruction("UFLO", unit=Unit.UNIFORM)
+@instruction("UFLO", unit=Unit.UNIFORM, since=75)
 def find_leading_one(op: Operation) -> None:
     """Find the highest bit that differs from the sign, or with `.U32` from zero; -1 if there is none.
 
@@ -128,7 +128,7 @@ def find_leading_one(op: Operation) -> None:
 
 
 @instruction("BREV", unit=Unit.TRANSCENDENTAL, since=70)
-@instruction("UBREV", unit=Unit.UNIFORM, since=70)
+@instruction("UBREV", unit=Unit.UNIFORM, since=75)
 def bit_reverse(op: Operation) -> None:
     """Reverse the order of the bits."""
     op.write(0, reverse_bits(op.read(1, U32)))
@@ -145,7 +145,7 @@ def _extend(value: Value, width: Value) -> Value:
 
 
 @instruction("BMSK", unit=Unit.ALU, since=70)
-@instruction("UBMSK", unit=Unit.UNIFORM, since=70)
+@instruction("UBMSK", unit=Unit.UNIFORM, since=75)
 def bit_mask(op: Operation) -> None:
     """Make a mask from a position and a width. `.W` takes both modulo 32."""
     wrap = 31 if op.has("W") else -1
@@ -153,7 +153,7 @@ def bit_mask(op: Operation) -> None:
 
 
 @instruction("SGXT", unit=Unit.ALU, since=70)
-@instruction("USGXT", unit=Unit.UNIFORM, since=70)
+@instruction("USGXT", unit=Unit.UNIFORM, since=75)
 def sign_extend(op: Operation) -> None:
     """Extend the low bits of a word by their sign, or with `.U32` by zeros. `.W` takes the width modulo 32."""
     value = op.read(1, U32 if op.has("U32") else S32)
@@ -190,7 +190,7 @@ _PERMUTE_MODES = {
 
 
 @instruction("PRMT", unit=Unit.ALU)
-@instruction("UPRMT", unit=Unit.UNIFORM)
+@instruction("UPRMT", unit=Unit.UNIFORM, since=75)
 def permute_bytes(op: Operation) -> None:
     """Pick four of the eight bytes of the first and third operands, each by a digit of the second.
 

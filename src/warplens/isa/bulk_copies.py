@@ -19,6 +19,7 @@ from warplens.runtime.units.bulk import Element
 from warplens.runtime.units.tensor_copies import Traversal
 
 _REDUCTIONS = ("ADD", "MIN", "MAX", "INC", "DEC", "AND", "OR", "XOR")
+_BOX_EXTRAS_ROLE = "in its high half the mask of the blocks for `.MULTICAST`, and in its low half `.IM2COL`'s offsets"
 
 
 @routines.routine
@@ -60,14 +61,15 @@ def uniforms(op: Operation, which: int, count: int) -> list[Value]:
         or memory.offset
     ):
         raise op[which].refuse("a uniform register in brackets")
-    return [op.get(memory.terms[0].register.following(i)) for i in range(count)]
+    op[which].registers = [memory.terms[0].register.following(i) for i in range(count)]
+    return [op.get(register) for register in op[which].registers]
 
 
 def _take_cache_policy(op: Operation) -> None:
     """Consume a last operand such as `desc[UR4]`, which only sets a cache policy."""
     last = op[-1].operand
     if isinstance(last, Name) and last.text.startswith("desc[UR") and last.text[7:-1].isdigit():
-        op.name(op.take(-1))
+        op.name(op.take(-1, "a policy for L2, which changes no result"))
         op.get(Register("UR", int(last.text[7:-1])))
 
 
@@ -96,6 +98,10 @@ def copy_bytes(op: Operation) -> None:
     _take_cache_policy(op)
     op.allow("RN")
     to_shared, from_shared = (op.choose({"S": True, "G": False}) for _ in range(2))
+    targets = "the shared address to copy to, and then its mbarrier's" if to_shared else "the global address to copy to"
+    mask = ", and in its high half the mask of the blocks to copy to" if op.mentions("MULTICAST") else ""
+    origin = "shared" if from_shared else "global"
+    op.describe({0: targets, 1: f"the {origin} address to copy from", 2: f"the size, in units of 16 bytes{mask}"})
     target, second = uniforms(op, 0, 2)
     source = uniforms(op, 1, 2 - from_shared)
     sizes = op.read(2, U32)
@@ -134,6 +140,10 @@ def copy_box(op: Operation) -> None:
     walk = op.choose(walks, Traversal.BOX)
     corner = 5 if walk is Traversal.FOUR_ROWS else rank
     words = uniforms(op, 0, 1 + loads + corner)
+    coordinates = "the column and the four rows" if walk is Traversal.FOUR_ROWS else "the coordinates, innermost first"
+    barrier = ", its mbarrier's address," if loads else ""
+    op.describe({0: f"the box's shared address{barrier} and then {coordinates}", 1: "the address of the tensor map"})
+    op.describe({2: _BOX_EXTRAS_ROLE} if len(op) > 2 else {})
     blocks = op.read(2, U32) >> 16 if loads and op.has("MULTICAST") else None
     offsets = op.read(2, U32) & 0xFFFF if loads and walk is Traversal.PIXELS else 0
     details = words[0], rank, walk, offsets, loads, 0 if blocks is None else blocks

@@ -31,7 +31,9 @@ def _place_and_barrier(op: Operation) -> tuple[Value, Value]:
         or memory.bank is not None
     ):
         raise op[0].refuse("a pair of registers in brackets")
+    op.describe({0: "the address in the cluster's shared memory, and then that of its mbarrier", 1: "the value"})
     register = memory.terms[0].register
+    op[0].registers = [register, register.following(1)]
     return op.get(register) + memory.offset, op.get(op.tuple_at(register, 2)[1])
 
 
@@ -61,6 +63,7 @@ def cancel_cluster(op: Operation) -> None:
 
     It has 16 bytes: the first block's x, its y and z, and whether there was one. `.BROADCAST` tells the whole cluster.
     """
+    op.describe({0: "the shared address for the answer", 1: "the address of the mbarrier that counts its bytes"})
     [place], [barrier] = (uniforms(op, which, 1) for which in range(2))
     [blocks] = op.call(cancel_next_cluster, place, op.choose({"BROADCAST": True, "SELFCAST": False}), results=1)
     complete(op, barrier, number(U32, CHUNK), blocks)

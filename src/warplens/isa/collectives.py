@@ -49,7 +49,8 @@ def shuffle(op: Operation) -> None:
     op.write(0, _in_range(mode, distance, shape))
 
 
-@instruction("VOTE", "VOTEU", unit=Unit.VOTE, traits=Trait.WARP_COLLECTIVE)
+@instruction("VOTE", unit=Unit.VOTE, traits=Trait.WARP_COLLECTIVE)
+@instruction("VOTEU", unit=Unit.VOTE, traits=Trait.WARP_COLLECTIVE, since=75)
 def vote(op: Operation) -> None:
     """Gather a predicate into a mask of lanes, and say whether it holds in `.ALL` or `.ANY`, or is `.EQ` in all."""
     ballot = warp.ballot(op.executing & op.predicate(-1))
@@ -94,7 +95,7 @@ def elect(op: Operation) -> None:
 
 
 @instruction("REDUX", unit=Unit.SPECIAL, traits=Trait.WARP_COLLECTIVE, since=80)
-@instruction("CREDUX", unit=Unit.TO_UNIFORM, traits=Trait.WARP_COLLECTIVE, since=80)
+@instruction("CREDUX", unit=Unit.TO_UNIFORM, traits=Trait.WARP_COLLECTIVE, since=100)
 def reduce(op: Operation) -> None:
     """Combine an integer from each lane into a uniform register: by and, `.OR`, `.XOR`, `.SUM`, `.MIN` or `.MAX`."""
     if op.has("F32"):

@@ -74,7 +74,7 @@ def _compare_integers(op: Operation, first: int) -> Value:
 
 
 @instruction("ISETP", unit=Unit.ALU)
-@instruction("UISETP", unit=Unit.UNIFORM)
+@instruction("UISETP", unit=Unit.UNIFORM, since=75)
 def compare_integers(op: Operation) -> None:
     """Compare two integers. The first predicate gets the outcome and the second its opposite, each joined with a third.
 
@@ -99,7 +99,7 @@ def _floats(op: Operation, first: int) -> tuple[Value, Value]:
 
 
 @instruction("FSETP", unit=Unit.ALU)
-@instruction("UFSETP", unit=Unit.UNIFORM)
+@instruction("UFSETP", unit=Unit.UNIFORM, since=120)
 @instruction("DSETP", unit=Unit.DOUBLE)
 def compare_floats(op: Operation) -> None:
     """Compare two floats, setting predicates as `ISETP` does. A relation that ends in `U` also holds for a NaN.
@@ -117,7 +117,7 @@ def compare_floats(op: Operation) -> None:
 
 
 @instruction("FSET", unit=Unit.ALU)
-@instruction("UFSET", unit=Unit.UNIFORM)
+@instruction("UFSET", unit=Unit.UNIFORM, since=120)
 @instruction("DSET", unit=Unit.DOUBLE)
 def compare_floats_to_word(op: Operation) -> None:
     """Compare two floats, giving all ones or zero, or with `.BF` the float 1 or 0."""
@@ -140,7 +140,7 @@ def select_by_float(op: Operation) -> None:
 
 
 @instruction("PLOP3", unit=Unit.ALU, since=70)
-@instruction("UPLOP3", unit=Unit.UNIFORM, since=70)
+@instruction("UPLOP3", unit=Unit.UNIFORM, since=75)
 def predicates_by_table(op: Operation) -> None:
     """Set two predicates to any functions of three, by tables as in `LOP3`. `.SIGN` reads a register's sign."""
     op.allow("LUT")

@@ -58,7 +58,8 @@ def _computed_target(op: Operation, base: int) -> Value:
     return pointer + base + (op.target(1) if len(op) > 1 else 0)
 
 
-@instruction("BRX", "BRXU", "JMX", "JMXU", unit=Unit.CONTROL)
+@instruction("BRX", "JMX", unit=Unit.CONTROL)
+@instruction("BRXU", "JMXU", unit=Unit.CONTROL, since=75)
 def indirect_branch(op: Operation) -> None:
     """Go to the address in a register plus an offset, which for `BRX` counts from the next instruction."""
     when = condition(op)

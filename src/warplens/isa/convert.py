@@ -95,7 +95,7 @@ def write_float(op: Operation, value: Value, format: FloatFormat, rounding: Roun
 
 
 @instruction("F2F", unit=Unit.TRANSCENDENTAL)
-@instruction("UF2F", unit=Unit.UNIFORM)
+@instruction("UF2F", unit=Unit.UNIFORM, since=120)
 def float_to_float(op: Operation) -> None:
     """Convert a float of the second format to the first. Before Volta it also does what `FRND` does."""
     target = op.choose(_FLOATS, SINGLE)
@@ -116,7 +116,7 @@ def _whole(value: Value, rounding: Rounding) -> Value:
 
 
 @instruction("FRND", unit=Unit.TRANSCENDENTAL, since=70)
-@instruction("UFRND", unit=Unit.UNIFORM, since=70)
+@instruction("UFRND", unit=Unit.UNIFORM, since=120)
 def round_to_whole(op: Operation) -> None:
     """Round a float to a whole number: the nearest, or by `.FLOOR`, `.CEIL` or `.TRUNC`."""
     format = op.choose(_FLOATS, SINGLE)
@@ -135,7 +135,7 @@ def _to_integer(value: Value, type: Type, rounding: Rounding, nan_is_zero: bool)
 
 
 @instruction("F2I", unit=Unit.TRANSCENDENTAL)
-@instruction("UF2I", unit=Unit.UNIFORM)
+@instruction("UF2I", unit=Unit.UNIFORM, since=120)
 def float_to_integer(op: Operation) -> None:
     """Convert a float to an integer, saturating. A NaN gives the top bit alone, or zero with `.NTZ`."""
     type = op.choose(INTEGERS, S32)
@@ -146,7 +146,7 @@ def float_to_integer(op: Operation) -> None:
 
 
 @instruction("F2IP", unit=Unit.ALU, since=86)
-@instruction("UF2IP", unit=Unit.UNIFORM, since=86)
+@instruction("UF2IP", unit=Unit.UNIFORM, since=120)
 def floats_to_packed_integers(op: Operation) -> None:
     """Convert two floats to bytes, and put them below the low half of the third operand."""
     type = op.choose({name: INTEGERS[name] for name in ("U8", "S8")})
@@ -159,8 +159,8 @@ def floats_to_packed_integers(op: Operation) -> None:
 
 
 @instruction("I2F", unit=Unit.TRANSCENDENTAL)
-@instruction("I2FP", unit=Unit.ALU)
-@instruction("UI2F", "UI2FP", unit=Unit.UNIFORM)
+@instruction("I2FP", unit=Unit.ALU, since=86)
+@instruction("UI2F", "UI2FP", unit=Unit.UNIFORM, since=120)
 def integer_to_float(op: Operation) -> None:
     """Convert an integer to a float, with a rounding mode. An immediate is the high word of a 64-bit integer."""
     format = op.choose(_FLOATS, SINGLE)
@@ -188,7 +188,7 @@ def _integer_conversion_unit(form: Form, arch: Arch) -> Unit:
 
 
 @instruction("I2I", unit=_integer_conversion_unit)
-@instruction("UI2I", unit=Unit.UNIFORM)
+@instruction("UI2I", unit=Unit.UNIFORM, since=120)
 def integer_to_integer(op: Operation) -> None:
     """Convert an integer of the second type to the first. `.SAT` saturates."""
     type = op.choose(INTEGERS, S32)
@@ -202,7 +202,7 @@ _PACKED_INTEGERS = {f"{sign}{bits}": (sign == "S", bits) for sign in "US" for bi
 
 
 @instruction("I2IP", unit=Unit.ALU, since=72)
-@instruction("UI2IP", unit=Unit.UNIFORM, since=72)
+@instruction("UI2IP", unit=Unit.UNIFORM, since=120)
 def pack_integers(op: Operation) -> None:
     """Saturate two integers to a narrow type, and shift them into the third operand from below."""
     signed, bits = op.choose(_PACKED_INTEGERS)
@@ -214,8 +214,8 @@ def pack_integers(op: Operation) -> None:
     op.write(0, kept << 2 * bits | high << bits | low)
 
 
-@instruction("F2FP", unit=Unit.ALU, since=75)
-@instruction("UF2FP", unit=Unit.UNIFORM, since=75)
+@instruction("F2FP", unit=Unit.ALU, since=80)
+@instruction("UF2FP", unit=Unit.UNIFORM, since=120)
 def convert_and_pack(op: Operation) -> None:
     """Convert floats to a narrow format and pack them, or unpack them.
 

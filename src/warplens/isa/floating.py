@@ -48,7 +48,7 @@ def _single(op: Operation, count: int, compute: Callable[..., Value]) -> None:
 
 
 @instruction("FADD", "FADD32I", unit=Unit.FMA)
-@instruction("UFADD", unit=Unit.UNIFORM)
+@instruction("UFADD", unit=Unit.UNIFORM, since=120)
 def add_single(op: Operation) -> None:
     """Add two floats.
 
@@ -59,7 +59,7 @@ def add_single(op: Operation) -> None:
 
 
 @instruction("FMUL", "FMUL32I", unit=Unit.FMA)
-@instruction("UFMUL", unit=Unit.UNIFORM)
+@instruction("UFMUL", unit=Unit.UNIFORM, since=120)
 def multiply_single(op: Operation) -> None:
     """Multiply two floats, with the modifiers of `FADD`. `.M2` to `.M8` and `.D2` to `.D8` scale the product."""
     scale = op.choose(_SCALES, 1.0)
@@ -70,7 +70,7 @@ def multiply_single(op: Operation) -> None:
 
 
 @instruction("FFMA", "FFMA32I", unit=Unit.FMA)
-@instruction("UFFMA", unit=Unit.UNIFORM)
+@instruction("UFFMA", unit=Unit.UNIFORM, since=120)
 def fused_single(op: Operation) -> None:
     """Multiply two floats and add a third, rounding once, with the modifiers of `FADD`."""
     _single(op, 3, fused)
@@ -137,8 +137,9 @@ def with_xor_sign(result: Value, a: Value, b: Value) -> Value:
     return (abs(result).raw | (a.raw ^ b.raw) & SINGLE.sign).view(F32)
 
 
-@instruction("FMNMX", "FMNMX3", unit=Unit.ALU)
-@instruction("UFMNMX", unit=Unit.UNIFORM)
+@instruction("FMNMX", unit=Unit.ALU)
+@instruction("FMNMX3", unit=Unit.ALU, since=100)
+@instruction("UFMNMX", unit=Unit.UNIFORM, since=120)
 def extreme_single(op: Operation) -> None:
     """Take the minimum of the floats if the predicate holds, else the maximum.
 

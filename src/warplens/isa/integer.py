@@ -14,7 +14,7 @@ _PACKED = {"S32": S32, "U32": U32, "S16x2": S16, "U16x2": U16, "16x2": U16, "U8x
 
 
 @instruction("IADD3", unit=Unit.ALU, since=70)
-@instruction("UIADD3", unit=Unit.UNIFORM, since=70)
+@instruction("UIADD3", unit=Unit.UNIFORM, since=75)
 def add_three(op: Operation) -> None:
     """Add three integers.
 
@@ -39,7 +39,7 @@ def _multiply_add_unit(form: Form, arch: Arch) -> Unit:
 
 
 @instruction("IMAD", unit=_multiply_add_unit, since=70)
-@instruction("UIMAD", unit=Unit.UNIFORM, since=70)
+@instruction("UIMAD", unit=Unit.UNIFORM, since=75)
 def multiply_add(op: Operation) -> None:
     """Multiply two integers and add a third.
 
@@ -67,7 +67,7 @@ def scaled_index(op: Operation, shift_optional: bool = False) -> Term:
 
 
 @instruction("LEA", unit=Unit.ALU, since=70)
-@instruction("ULEA", unit=Unit.UNIFORM, since=70)
+@instruction("ULEA", unit=Unit.UNIFORM, since=75)
 def scale_and_add(op: Operation) -> None:
     """Shift an index left and add a base.
 
@@ -78,7 +78,7 @@ def scale_and_add(op: Operation) -> None:
 
 
 @instruction("IABS", unit=Unit.ALU, since=70)
-@instruction("UIABS", unit=Unit.UNIFORM, since=70)
+@instruction("UIABS", unit=Unit.UNIFORM, since=120)
 def absolute_value(op: Operation) -> None:
     """Take the absolute value of an integer."""
     op.write(0, abs(op.read(1, S32)))
@@ -105,7 +105,7 @@ def _packed_add_unit(form: Form, arch: Arch) -> Unit:
 
 
 @instruction("VIADD", unit=_packed_add_unit, since=90)
-@instruction("UVIADD", unit=Unit.UNIFORM, since=90)
+@instruction("UVIADD", unit=Unit.UNIFORM, since=120)
 def add_packed(op: Operation) -> None:
     """Add whole words, or their halves or bytes separately. `.ISAT` saturates."""
     type = op.choose(_PACKED, U32)
@@ -119,7 +119,7 @@ def add_packed(op: Operation) -> None:
 
 
 @instruction("VIMNMX", unit=Unit.ALU, since=90)
-@instruction("UVIMNMX", unit=Unit.UNIFORM, since=90)
+@instruction("UVIMNMX", unit=Unit.UNIFORM, since=120)
 def extreme_packed(op: Operation) -> None:
     """Take the minimum if the predicate holds, else the maximum, of words or of their parts.
 
@@ -154,7 +154,7 @@ def add_then_extreme(op: Operation) -> None:
 
 
 @instruction("IMNMX", unit=Unit.ALU, since=70)
-@instruction("UIMNMX", unit=Unit.UNIFORM, since=70)
+@instruction("UIMNMX", unit=Unit.UNIFORM, since=120)
 def minimum_or_maximum(op: Operation) -> None:
     """Take the minimum of two integers if the predicate holds, else the maximum."""
     type = op.choose({"U32": U32, "S32": S32, "U64": U64, "S64": S64}, S32)

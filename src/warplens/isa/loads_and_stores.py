@@ -35,7 +35,8 @@ def _two_halves(op: Operation, which: int, use: Use, volatile: bool) -> list[Acc
     return [replace(access(op, Space.GLOBAL, place, _WIDEST // 2), volatile=volatile) for place in places]
 
 
-@instruction("LD", "LDU", "LDG", "LDL", unit=Unit.GLOBAL)
+@instruction("LD", "LDU", "LDL", unit=Unit.GLOBAL)
+@instruction("LDG", unit=Unit.GLOBAL, since=32)
 @instruction("LDS", unit=Unit.SHARED)
 def load_memory(op: Operation) -> None:
     """Load from global (`LDG`), shared (`LDS`) or local (`LDL`) memory, or from wherever a generic address points.
@@ -62,7 +63,8 @@ def load_memory(op: Operation) -> None:
     op.write_words(0, [select(wanted, word.to(type).to(U32), 0) for word in words])
 
 
-@instruction("ST", "STG", "STL", unit=Unit.GLOBAL)
+@instruction("ST", "STL", unit=Unit.GLOBAL)
+@instruction("STG", unit=Unit.GLOBAL, since=50)
 @instruction("STS", unit=Unit.SHARED)
 def store_memory(op: Operation) -> None:
     """Store to global (`STG`), shared (`STS`) or local (`STL`) memory, or to wherever a generic address points."""
@@ -80,8 +82,8 @@ def store_memory(op: Operation) -> None:
 
 
 @instruction("LDC", unit=Unit.CONSTANT)
-@instruction("ULDC", unit=Unit.UNIFORM_MOVE)
-@instruction("LDCU", unit=Unit.UNIFORM_CONSTANT)
+@instruction("ULDC", unit=Unit.UNIFORM_MOVE, since=75)
+@instruction("LDCU", unit=Unit.UNIFORM_CONSTANT, since=100)
 def load_constant(op: Operation) -> None:
     """Load from a constant bank. Bank 0 holds the launch's parameters, and bank 3 `__constant__` variables."""
     type, count = width(op)
@@ -104,7 +106,8 @@ def copy_to_shared(op: Operation) -> None:
     """
     op.allow(*CACHING, *ORDERING, "BYPASS")
     size = 4 * op.choose({"32": 1, "64": 2, "128": 4}, 1)
-    reading = op.predicate(2) if len(op) > 2 else TRUE
+    op.describe({0: "the address in shared memory to copy to", 1: "the address in global memory to copy from"})
+    reading = op.predicate(op.take(2, "whether to read; if not, zeros are written")) if len(op) > 2 else TRUE
     source = access(op, Space.GLOBAL, address(op, 1, Space.GLOBAL), size, reading)
     words = load(op, replace(source, partial=op.has("ZFILL")))
     target = access(op, Space.SHARED, address(op, 0, Space.SHARED), size)
@@ -148,7 +151,8 @@ def memory_barrier(op: Operation) -> None:
     op.effects.append(Fence(op.choose({"CTA": False, "SM": True, "GL": True, "GPU": True, "VC": True, "SYS": True})))
 
 
-@instruction("ERRBAR", "CGAERRBAR", unit=Unit.ALU, since=70)
+@instruction("ERRBAR", unit=Unit.ALU, since=70)
+@instruction("CGAERRBAR", unit=Unit.ALU, since=90)
 def error_barrier(op: Operation) -> None:
     """Wait until earlier memory accesses have reported their faults."""
 

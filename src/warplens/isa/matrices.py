@@ -11,7 +11,7 @@ from warplens.ir.values import TRUE, Value, high_word, low_word, pair, select
 from warplens.ir.warp import LANE, permuted
 from warplens.isa import tensor_arithmetic as arithmetic
 from warplens.isa.convert import signs_unless_nan
-from warplens.isa.operation import NotModelled, Operation
+from warplens.isa.operation import NotModelled, OperandSlot, Operation
 from warplens.isa.products import TileProduct, as_words
 from warplens.isa.registry import instruction
 from warplens.isa.traits import Trait, Unit
@@ -22,6 +22,15 @@ _INTEGER_KINDS = ("S8", "U8", "S4", "U4")
 _SIGN_BITS = {"F16": 0x80008000, "BF16": 0x80008000, "TF32": 0x80000000}
 _SHAPES = {f"{m}8{k}": (m, k) for m in (8, 16) for k in (4, 8, 16, 32, 64, 128, 256)}
 _SHAPES |= {f"{m}x8x{k}": (m, k) for m, k in _SHAPES.values()}
+_ROLES: dict[int | OperandSlot, str] = {
+    0: "D, this lane's part of the result A * B + C",
+    1: "A, this lane's part of the left factor",
+    2: "B, this lane's part of the right factor",
+    3: "C, this lane's part of the matrix that is added",
+}
+_SELECTOR_ROLE = "chooses which lanes of each four give the positions of A's elements"
+ADDS_ROLE = "whether anything is added to the product"
+SPARSITY_ROLE = "the positions of the elements of the sparse A"
 
 
 def _factor_kinds(op: Operation) -> tuple[str, str, str]:
@@ -50,7 +59,7 @@ def product_of(op: Operation, rows: int, depth: int) -> TileProduct:
         return kind
     kind = kind._replace(depth=depth // 2, sparse=True)
     kind = kind._replace(own_metadata="GMMA" in op.opcode and op.has("REGOFFSET"))
-    selector = op.immediate(op.take(-1)) if op[-1].is_literal else 0
+    selector = op.immediate(op.take(-1, _SELECTOR_ROLE)) if op[-1].is_literal else 0
     if (selector + 1) * kind.sizes[OperandRow.A] > (8 if bits >= 16 else 4):
         raise NotModelled(f"the sparsity selector {selector} is not modelled for this shape")
     return kind._replace(selector=selector)
@@ -74,9 +83,11 @@ def work(form: Form) -> int:
     return products(form) * bits
 
 
-@instruction("HMMA", "IMMA", "BMMA", "QMMA", unit=Unit.MATRIX, traits=Trait.MATRIX, since=75)
+@instruction("HMMA", "BMMA", unit=Unit.MATRIX, traits=Trait.MATRIX, since=75)
+@instruction("IMMA", unit=Unit.MATRIX, traits=Trait.MATRIX, since=75, introduced=72)
+@instruction("QMMA", unit=Unit.MATRIX, traits=Trait.MATRIX, since=89)
 @instruction("OMMA", unit=Unit.MATRIX, traits=Trait.MATRIX, since=120)
-@instruction("DMMA", unit=Unit.DOUBLE_MATRIX, traits=Trait.MATRIX, since=75)
+@instruction("DMMA", unit=Unit.DOUBLE_MATRIX, traits=Trait.MATRIX, since=80)
 def multiply_matrices(op: Operation) -> None:
     """Multiply two matrices that the warp holds and add a third: `.16816` is 16 by 16 times 16 by 8.
 
@@ -91,14 +102,18 @@ def multiply_matrices(op: Operation) -> None:
     sizes = kind.sizes
     if not 0 < sizes[OperandRow.B] >> kind.sparse <= (8 if kind.total == "F64" else 2):
         raise op[2].refuse("one or two registers")
-    adds = op.predicate(op.take(4)) if len(op) > 4 and op[4].is_predicate else TRUE
+    op.describe(_ROLES)
+    adds = op.predicate(op.take(4, ADDS_ROLE)) if len(op) > 4 and op[4].is_predicate else TRUE
     op[1].take_suffix("ROW")
     op[2].take_suffix("COL")
     words = [*_matrix(op, 1, sizes[OperandRow.A], kind.left), *_matrix(op, 2, sizes[OperandRow.B], kind.right)]
     addend = [select(adds, word, 0) for word in _matrix(op, 3, sizes[OperandRow.C], kind.total)]
     if kind.sparse or kind.scales:
+        held = [*[SPARSITY_ROLE] * kind.sparse, *["the scales of A's rows"] * bool(kind.scales)]
+        op.describe({4: ", and then ".join(held)})
         words += op.read_words(4, sizes[OperandRow.METADATA] + sizes[OperandRow.LEFT_SCALES])
     if kind.scales:
+        op.describe({5: "the scales of B's columns", 6: "chooses the bytes and the lanes that the scales come from"})
         words += [op.read(5, U32), op.read(6, U32)]
     op.write_words(0, op.call(kind.routine, operands=words + addend, results=len(addend), accumulates=True))
 
@@ -171,6 +186,7 @@ def multiply_matrices_in_steps(op: Operation) -> None:
     total = op.choose({"F32": "F32", "F16": "F16"})
     step = op.choose({f"STEP{i}": i for i in range(4)})
     op.choose({total: True})
+    op.describe(_ROLES)
     layouts = [op[i].take_suffix("ROW", "COL") or usual for i, usual in ((1, "ROW"), (2, "COL"))]
     words = [word for i in (1, 2, 3) for word in op.read_words(i, 2)]
     routine = Routine(quad_pair_step, (step, *layouts, total))

@@ -17,6 +17,7 @@ from warplens.isa.registry import instruction
 from warplens.isa.traits import Trait, Unit
 
 _ROW_BYTES = 16
+_ROW_ROLE = "the shared address of one row of 16 bytes; lanes 0-7 give the first matrix's rows, 8-15 the next one's"
 
 
 def _one_of(values: list[Value], index: Value) -> Value:
@@ -132,6 +133,7 @@ def load_matrices(op: Operation) -> None:
         count = op.choose({"2": 2}, 1) if transposing else _count(op)
         fragments = count << transposing
         routine = Routine(byte_rows_to_fragments, (count, transposing, bits))
+    op.describe({0: "this lane's part of the matrices", 1: _ROW_ROLE})
     rows = load(op, access(op, Space.SHARED, address(op, 1, Space.SHARED), _ROW_BYTES, 8 * fragments > LANE))
     op.write_words(0, op.call(routine, operands=rows, results=fragments, moves=True))
 
@@ -146,6 +148,7 @@ def store_matrices(op: Operation) -> None:
     else:
         op.choose({"16": True})
         routine = Routine(fragments_to_rows, (count, op.choose({"M88": False, "MT88": True})))
+    op.describe({0: _ROW_ROLE, 1: "this lane's part of the matrices"})
     rows = op.call(routine, operands=op.read_words(1, count), results=4, moves=True)
     store(op, access(op, Space.SHARED, address(op, 0, Space.SHARED), _ROW_BYTES, 8 * count > LANE), rows)
 
@@ -153,6 +156,7 @@ def store_matrices(op: Operation) -> None:
 @instruction("MOVM", unit=Unit.SHARED, traits=Trait.MATRIX | Trait.CROSSBAR, since=75)
 def transpose_matrix(op: Operation) -> None:
     """Transpose an 8 by 8 matrix that the warp holds, or with `.U4TO8` give each element of an 8 by 32 one a byte."""
+    op.describe({0: "this lane's part of the result", 1: "this lane's part of the matrix"})
     if op.has("U4TO8"):
         op.choose({"M832": True})
         op.write_words(0, op.call(Routine(widen_nibbles), operands=op.read_words(1, 1), results=2, moves=True))

@@ -17,7 +17,7 @@ from warplens.program.operands import CARRY, OVERFLOW, SIGN, ZERO_FLAG, Register
 
 
 @instruction("MOV", "MOV32I", unit=Unit.ALU)
-@instruction("UMOV", unit=Unit.UNIFORM_MOVE)
+@instruction("UMOV", unit=Unit.UNIFORM_MOVE, since=75)
 def move(op: Operation) -> None:
     """Copy a value."""
     op.allow("SPILL")
@@ -27,7 +27,7 @@ def move(op: Operation) -> None:
 
 
 @instruction("SEL", unit=Unit.ALU)
-@instruction("USEL", unit=Unit.UNIFORM)
+@instruction("USEL", unit=Unit.UNIFORM, since=75)
 def select_word(op: Operation) -> None:
     """Take the first value if the predicate holds, else the second."""
     type = U64 if op.has("64") else U32
@@ -35,7 +35,7 @@ def select_word(op: Operation) -> None:
 
 
 @instruction("FSEL", unit=Unit.ALU, since=70)
-@instruction("UFSEL", unit=Unit.UNIFORM, since=70)
+@instruction("UFSEL", unit=Unit.UNIFORM, since=120)
 def select_float(op: Operation) -> None:
     """Take the first float if the predicate holds, else the second. A NaN keeps its bits."""
     op.require_exact(2)
@@ -56,7 +56,7 @@ _BYTES = {f"B{i}": 8 * i for i in range(4)} | {"H0": 0, "H1": 16}
 
 
 @instruction("P2R", unit=Unit.PREDICATE_PACKING, traits=Trait.SAVES_PREDICATES)
-@instruction("UP2UR", unit=Unit.UNIFORM)
+@instruction("UP2UR", unit=Unit.UNIFORM, since=75)
 def predicates_to_register(op: Operation) -> None:
     """Pack the predicates that a mask chooses into one byte of a word, keeping its other bits."""
     shift = op.choose(_BYTES, 0)
@@ -68,7 +68,7 @@ def predicates_to_register(op: Operation) -> None:
 
 
 @instruction("R2P", unit=Unit.PREDICATE_PACKING, traits=Trait.RESTORES_PREDICATES)
-@instruction("UR2UP", unit=Unit.UNIFORM)
+@instruction("UR2UP", unit=Unit.UNIFORM, since=75)
 def register_to_predicates(op: Operation) -> None:
     """Set the predicates that a mask chooses from the bits of one byte of a word."""
     word = op.read(1, U32)
@@ -175,8 +175,10 @@ def special_meaning(name: str) -> str | None:
     return found.meaning if found else None
 
 
-@instruction("S2R", "S2UR", unit=Unit.SPECIAL)
-@instruction("CS2R", "CS2UR", unit=Unit.READ_CLOCK)
+@instruction("S2R", unit=Unit.SPECIAL)
+@instruction("S2UR", unit=Unit.SPECIAL, since=75)
+@instruction("CS2R", unit=Unit.READ_CLOCK, since=50)
+@instruction("CS2UR", unit=Unit.READ_CLOCK, since=120)
 def special_register(op: Operation) -> None:
     """Read a special register, such as a thread's index. From Volta on, `CS2R` reads 64 bits unless `.32`."""
     spelled = op.name(1)

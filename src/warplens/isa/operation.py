@@ -43,6 +43,9 @@ class OperandSlot:
         self.position = position
         self.register = operand.register if isinstance(operand, RegisterOperand) else None
         self.used = False
+        self.role = ""
+        self.registers: list[Register] = []
+        """The consecutive registers that the operand has been read or written as."""
         self.suffixes = list(operand.suffixes)
         marks = (("-", operand.negated), ("~", operand.inverted), ("|", operand.absolute))
         self.signs = [mark for mark, present in marks if present]
@@ -166,11 +169,22 @@ class Operation:
             taken.append(self.slots.pop(at))
         return taken
 
-    def take(self, at: int) -> OperandSlot:
-        """Remove and return an operand that only some forms have."""
+    def take(self, at: int, role: str = "") -> OperandSlot:
+        """Remove and return an operand that only some forms have. `role` is as for `describe`."""
         slot = self[at]
+        slot.role = role
         self.slots.remove(slot)
         return slot
+
+    def describe(self, roles: Mapping[int | OperandSlot, str]) -> None:
+        """Say what some operands are for, where the instruction's formula can't show that. This is for `explain`."""
+        for which, role in roles.items():
+            self[which].role = role
+
+    @property
+    def all_slots(self) -> Sequence[OperandSlot]:
+        """All the operands in their order, with those that have been taken."""
+        return self._all_slots
 
     def discard(self, outputs: Sequence[OperandSlot]) -> None:
         """Accept results that are not modelled, provided that they are thrown away."""
@@ -226,7 +240,8 @@ class Operation:
             raise NotModelled(f"{operand.text} is not defined in this input")
         if slot.register is None or slot.is_predicate:
             raise slot.refuse("a register or a constant")
-        return [self.get(register) for register in self.tuple_at(slot.register, count)]
+        slot.registers = self.tuple_at(slot.register, count)
+        return [self.get(register) for register in slot.registers]
 
     def tuple_at(self, first: Register, count: int) -> list[Register]:
         """Return the registers of a multi-word operand, and record it for the check of its alignment."""
@@ -323,7 +338,8 @@ class Operation:
         if slot.register is None or slot.is_predicate != is_test:
             raise slot.refuse("a predicate" if is_test else "a register")
         slot.used = True
-        for register, word in zip(self.tuple_at(slot.register, len(words)), words, strict=True):
+        slot.registers = self.tuple_at(slot.register, len(words))
+        for register, word in zip(slot.registers, words, strict=True):
             self.set(register, word)
 
     def set(self, register: Register, value: Value) -> None:

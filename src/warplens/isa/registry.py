@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from warplens import collector
 from warplens.ir.effects import Semantics
 from warplens.ir.rules import READABLE_SIMPLIFIER
-from warplens.isa.operation import NotModelled, Operation
+from warplens.isa.operation import NotModelled, OperandSlot, Operation
 from warplens.isa.traits import Trait, Unit
 from warplens.program.arch import Arch
 from warplens.program.instruction import Form, Instruction
@@ -19,7 +19,10 @@ _MAX_CACHED = 100_000
 
 @dataclass(frozen=True)
 class Definition:
-    """The definition of some `opcodes`, on the architectures from `since` up to, but not including, `until`."""
+    """The definition of some `opcodes`, on the architectures from `since` up to, but not including, `until`.
+
+    If earlier GPUs have the opcodes in a form that is not modelled, `introduced` is the first of those.
+    """
 
     opcodes: tuple[str, ...]
     unit: Unit | _ChooseUnit
@@ -27,6 +30,7 @@ class Definition:
     since: int
     until: int
     define: _Define
+    introduced: int | None = None
 
     @property
     def description(self) -> str:
@@ -55,13 +59,18 @@ _lifted: dict[tuple[Form, int, bool], Semantics | Refusal] = {}
 
 
 def instruction(
-    *opcodes: str, unit: Unit | _ChooseUnit, traits: Trait = Trait.NONE, since: int = 20, until: int = 1000
+    *opcodes: str,
+    unit: Unit | _ChooseUnit,
+    traits: Trait = Trait.NONE,
+    since: int = 20,
+    until: int = 1000,
+    introduced: int | None = None,
 ) -> Callable[[_Define], _Define]:
     """Register a definition. Opcodes that share it but differ in unit or traits take a decorator each."""
     assert unit is not Unit.UNKNOWN
 
     def register(define: _Define) -> _Define:
-        definition = Definition(opcodes, unit, traits, since, until, define)
+        definition = Definition(opcodes, unit, traits, since, until, define, introduced)
         _in_order.append(definition)
         for opcode in opcodes:
             _definitions.setdefault(opcode, []).append(definition)
@@ -82,6 +91,11 @@ def definition_of(opcode: str, arch: Arch) -> Definition | None:
     return None
 
 
+def first_architecture(opcode: str) -> Arch:
+    """Return the first architecture that has an opcode, in any form."""
+    return Arch(min(definition.introduced or definition.since for definition in _definitions[opcode]))
+
+
 def unit_of(form: Form, arch: Arch) -> Unit:
     definition = definition_of(form.opcode, arch)
     if definition is None:
@@ -94,10 +108,22 @@ def traits_of(form: Form, arch: Arch) -> Trait:
     return definition.traits if definition else Trait.NONE
 
 
+def definitions_sharing(definition: Definition) -> list[Definition]:
+    """Return every definition that has the same defining function, in the order of that function's decorators."""
+    return [other for other in reversed(_in_order) if other.define is definition.define]
+
+
 def opcodes_sharing(definition: Definition) -> list[str]:
-    """Return every opcode that has the same defining function, in the order of that function's decorators."""
-    alike = [other for other in _in_order if other.define is definition.define]
-    return [opcode for other in reversed(alike) for opcode in other.opcodes]
+    return [opcode for other in definitions_sharing(definition) for opcode in other.opcodes]
+
+
+def described_operands(instruction: Instruction, arch: Arch) -> list[OperandSlot]:
+    """Return the operands of a modelled instruction for which its definition gives a role."""
+    definition = definition_of(instruction.form.opcode, arch)
+    assert definition
+    op = Operation(instruction, arch)
+    definition.define(op)
+    return [slot for slot in op.all_slots if slot.role]
 
 
 def lift(instruction: Instruction, arch: Arch) -> Semantics | Refusal:

@@ -11,6 +11,7 @@ from warplens.isa import tensor_arithmetic as arithmetic
 from warplens.isa.barriers import arrive_in_blocks
 from warplens.isa.bulk_copies import uniforms
 from warplens.isa.floating import extreme
+from warplens.isa.matrices import ADDS_ROLE, SPARSITY_ROLE
 from warplens.isa.operation import NotModelled, OperandSlot, Operation
 from warplens.isa.products import TileProduct
 from warplens.isa.registry import instruction
@@ -33,6 +34,15 @@ _COPIES = {"128dp128bit": (1, 0x3210), "4x32dp128bit": (1, 0x0000)}
 _COPIES |= {"2x64dp128bit_lw02_lw13": (1, 0x1010), "2x64dp128bit_lw01_lw23": (1, 0x1100)}
 _FACTORS = {"UTCHMMA": (ProductMode.WIDE_FLOATS, "F16"), "UTCQMMA": (ProductMode.BYTE_FLOATS, "E4M3")}
 _FACTORS |= {"UTCIMMA": (ProductMode.INTEGERS, "S8"), "UTCOMMA": (ProductMode.NIBBLES, "E2M1x2")}
+_ADDRESS_ROLE = "the address in tensor memory: the lane in its high half, and the column in its low half"
+_HALVINGS_ROLE = "how often to halve what is added"
+_PRODUCT_ROLES: dict[int | OperandSlot, str] = {
+    0: "A, the left factor: its descriptor in shared memory, or its address in tensor memory",
+    1: "B, the right factor: its descriptor in shared memory",
+    2: "D, the address in tensor memory of the result, which is also what is added",
+    3: f"the address in tensor memory of {SPARSITY_ROLE}, if A is sparse",
+    4: "the descriptor of the product: its shape and the types of its elements",
+}
 
 defines = functools.partial(instruction, since=100, until=120)
 
@@ -47,7 +57,8 @@ def _named(op: Operation, which: int | OperandSlot, space: str, count: int = 1) 
     if not found or found[1] != space:
         raise op[which].refuse(f"{space}[UR]")
     first = Register("UR", ZERO if found[2] == "Z" else int(found[2]))
-    words = [op.get(first.following(i)) for i in range(count)]
+    op[which].registers = [first.following(i) for i in range(count)]
+    words = [op.get(register) for register in op[which].registers]
     return [words[0] + int(found[3] or "0", 16), *words[1:]]
 
 
@@ -111,8 +122,9 @@ def load_tensor_memory(op: Operation) -> None:
 
     The other shapes spread 16 lanes over the warp. `.STAT` also gives each thread the least or the most of its values.
     """
-    statistic = op.take(0) if op.has("STAT") else None
+    statistic = op.take(0, "gets the least or the most of the values") if op.has("STAT") else None
     shape, count = _shape(op)
+    op.describe({0: "gets the values", 1: _ADDRESS_ROLE})
     details = _named(op, 1, "tmem")[0], shape, op.has("PACK16BIT")
     words = []
     for first in range(0, count, _AT_ONCE):
@@ -127,6 +139,7 @@ def load_tensor_memory(op: Operation) -> None:
 def store_tensor_memory(op: Operation) -> None:
     """Start to store to tensor memory, in the shapes of `LDTM`. `FENCE.VIEW.ASYNC.T` waits for it."""
     shape, count = _shape(op)
+    op.describe({0: _ADDRESS_ROLE, 1: "the values"})
     details = _named(op, 0, "tmem")[0], shape, op.has("EXPAND16BIT")
     words = op.read_words(1, count)
     for first in range(0, count, WARP_SIZE):
@@ -141,6 +154,7 @@ def copy_to_tensor_memory(op: Operation) -> None:
     op.choose({"S": True})
     shape = op.choose(_COPIES, (2, 0x3210))
     packing = op.choose({"U4x16P64": Packing.FOUR, "U6x16P32": Packing.SIX}, Packing.NONE)
+    op.describe({0: _ADDRESS_ROLE, 1: "the descriptor of the matrix in shared memory"})
     op.call(tensor_memory.copy_to_tensor, *_named(op, 0, "tmem"), _matrix(op, 1), *shape, packing, op.has("2CTA"))
 
 
@@ -177,16 +191,19 @@ def multiply_in_tensor_memory(op: Operation) -> None:
     a = _named(op, 0, "tmem")[0].to(U64) if ProductMode.A_IN_TENSOR_MEMORY in mode else _matrix(op, 0)
     places = *_named(op, 4, "idesc"), a, _matrix(op, 1), *_named(op, 2, "tmem"), *_named(op, 3, "tmem")
     zero = number(U32, 0)
-    halvings = number(U32, op.immediate(op.take(-1)) if type == "F16" and op[-1].is_literal else 0)
-    adds = op.predicate(op.take(-1))
+    halvings = number(U32, op.immediate(op.take(-1, _HALVINGS_ROLE)) if type == "F16" and op[-1].is_literal else 0)
+    adds = op.predicate(op.take(-1, ADDS_ROLE))
+    op.describe(_PRODUCT_ROLES)
     scales = 0
     addresses = [zero, zero]
     masks = []
     if type == "E2M1x2" or type == "E4M3" and len(op) > 5 and _is_named(op[5], "tmem"):
         mode |= ProductMode.SCALED
         scales = 1 if type == "E4M3" else op.choose({"4X": 4, "BLOCK16": 4}, 2)
+        op.describe({5: "the addresses in tensor memory of A's scales and of B's"})
         addresses = _named(op, 5, "tmem", 2)
     elif len(op) > 5:
+        op.describe({5: "the mask of the parts of the result that are left out"})
         masks = op.read_words(5, 8 if ProductMode.PAIR in mode else 2 if ProductMode.WEIGHT_STATIONARY in mode else 4)
     operands = [*addresses, halvings, *masks, *[zero] * (8 - len(masks))]
     modes = select(adds, mode | ProductMode.ADDS, mode)
@@ -198,6 +215,7 @@ def commit_tensor_work(op: Operation) -> None:
     """Arrive at an mbarrier once the products and copies that this thread started have ended."""
     op.allow("2CTA")
     op.discard([op[1]])
-    blocks = op.read(2, U32) if op.has("MULTICAST") else None
+    op.describe({0: "the address of the mbarrier", 1: "is not used"})
+    blocks = op.read(op.take(2, "the mask of the blocks to arrive in"), U32) if op.has("MULTICAST") else None
     op.effects.append(AfterMatrices())
     arrive_in_blocks(op, uniforms(op, 0, 1)[0], blocks)

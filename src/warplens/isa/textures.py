@@ -50,8 +50,11 @@ class _Position(NamedTuple):
 
 def _handle(op: Operation, at: int) -> Value:
     """Read a texture's handle, from a uniform register or from the word of a constant bank that the operands name."""
-    if op[at].register:
-        if op[at].register.file != "UR" or op.arch.number < 100 and op.immediate(at + 1):  # type: ignore[union-attr]
+    in_register = op[at].register
+    op.describe({at: "the handle" if in_register else "says which word of a constant bank has the handle"})
+    op.describe({at + 1: op[at].role} if len(op) > at + 1 else {})
+    if in_register:
+        if in_register.file != "UR" or op.arch.number < 100 and op.immediate(at + 1):
             raise op[at].refuse("a uniform register")
         return op.read(at, U32)
     bank, word = (op.immediate(at), op.immediate(at + 1)) if op.arch.independent_threads else (0, op.immediate(at))
@@ -65,6 +68,7 @@ def _sample(
 ) -> None:
     """Emit a texture fetch. The first two channels go to the second operand, and the rest to the first."""
     op.allow(*_HINTS)
+    op.describe({0: "gets the third and fourth of the chosen channels", 1: "gets the first two of the chosen channels"})
     padding = [_ZERO] * (3 - len(position.coordinates))
     operands = [*position.coordinates, *padding, position.layer, position.level, position.offsets]
     *words, divisor = op.call(sampling.sample, handle, layout, reading, operands=operands, results=5)
@@ -80,7 +84,7 @@ def _sample(
 
 def _shape(op: Operation, names: Collection[str] = _SHAPES) -> _Shape:
     """Consume the last operand, which names the texture's dimensionality."""
-    if (name := op.name(op.take(-1))) not in names:
+    if (name := op.name(op.take(-1, "the kind of texture"))) not in names:
         raise NotModelled(f"{op.opcode} is not modelled for {name} textures")
     return _SHAPES[name]
 
@@ -97,20 +101,25 @@ def _position(op: Operation, shape: _Shape) -> _Position:
     count = first + has_level + has_offsets
     if count <= 4 and op.has("SCR"):
         first = (count + 1) // 2
-    words = op.read_words(2, first) + (op.read_words(op.take(3), count - first) if count > first else [])
+    names = [*["the layer"] * is_layered, *"xyz"[: shape.coordinates]]
+    names += [*["the level of detail"] * has_level, *["the packed offsets"] * has_offsets]
+    op.describe({2: ", then ".join(names[:first])})
+    words = op.read_words(2, first)
+    if count > first:
+        words += op.read_words(op.take(3, ", then ".join(names[first:])), count - first)
     layer = words.pop(0) if is_layered else _ZERO
     offsets = words.pop() if has_offsets else _ZERO
     level = words.pop() if has_level else _ZERO
     return _Position(words, layer, level, offsets)
 
 
-@instruction("TEX", "TLD", "TLD4", unit=Unit.TEXTURE, since=70)
+@instruction("TEX", "TLD", "TLD4", unit=Unit.TEXTURE, since=70, introduced=20)
 def texture(op: Operation) -> None:
     """Sample a texture at float coordinates (`TEX`), or fetch a texel by its index (`TLD`). A mask chooses channels.
 
     A linear filter has weights of 8 bits. `TLD4` gathers one channel of the four texels that such a filter would use.
     """
-    mask = op.immediate(op.take(-1)) if op[-1].is_literal else 15
+    mask = op.immediate(op.take(-1, "the mask of the channels to fetch; bit 0 is red")) if op[-1].is_literal else 15
     if not 0 < mask < 16:
         raise NotModelled(f"the channel mask {mask:#x} is not modelled")
     if op.opcode == "TLD4":
@@ -127,16 +136,17 @@ def texture(op: Operation) -> None:
 def short_texture(op: Operation) -> None:
     """Sample or fetch as `TEX` and `TLD` do, with the channels given by name."""
     op.allow("LZ")
-    names = op.name(op.take(-1))
+    names = op.name(op.take(-1, "the channels to fetch"))
     if not set(names) <= set("RGBA"):
         raise NotModelled(f"the channels {names} are not modelled")
     place = [op.read(2 + i, U32) for i in range(_shape(op, ("1D", "2D")).coordinates)]
+    op.describe({2 + axis: "xy"[axis] for axis in range(len(place))})
     reading = FetchMode.SAMPLE if op.opcode == "TEXS" else FetchMode.BY_INDEX
     channels = ["RGBA".index(name) for name in names]
     _sample(op, _handle(op, 2 + len(place)), TextureLayout(0), _Position(place), reading, channels)
 
 
-@instruction("SULD", "SUST", unit=Unit.TEXTURE, since=50)
+@instruction("SULD", "SUST", unit=Unit.TEXTURE, since=50, introduced=20)
 def surface(op: Operation) -> None:
     """Access a surface, with x in bytes. Outside it, `.TRAP` faults, `.IGN` gives zero, and otherwise it clamps."""
     op.allow(*CACHING, *ORDERING)
@@ -149,6 +159,12 @@ def surface(op: Operation) -> None:
     if not isinstance(slot.operand, Memory) or len(slot.operand.terms) != 1 or slot.operand.offset:
         raise slot.refuse("a register in brackets")
     slot.used = True
+    coordinates = [
+        "x in bytes",
+        *"yz"[: shape.coordinates - 1],
+        *["the layer"] * (TextureLayout.LAYERED in shape.layout),
+    ]
+    op.describe({slot: ", then ".join(coordinates), int(stores): "the data to store" if stores else "gets the data"})
     first = slot.operand.terms[0].register
     rows = [op.get(first.following(i)) if i < shape.coordinates else _ZERO for i in range(3)]
     if TextureLayout.LAYERED in shape.layout:

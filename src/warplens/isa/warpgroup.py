@@ -8,7 +8,7 @@ from warplens.ir.types import U32
 from warplens.ir.values import TRUE, number, select
 from warplens.ir.warp import State
 from warplens.isa import tensor_arithmetic as arithmetic
-from warplens.isa.matrices import product_of
+from warplens.isa.matrices import ADDS_ROLE, SPARSITY_ROLE, product_of
 from warplens.isa.operation import NotModelled, Operation
 from warplens.isa.registry import instruction
 from warplens.isa.traits import Trait, Unit
@@ -32,14 +32,15 @@ def multiply_in_warpgroup(op: Operation) -> None:
     `.SP` makes A sparse, as for `HMMA`.
     """
     columns, depth = op.choose(_SHAPES)
-    commits = op[-1].operand == Name("gsb0") and bool(op.name(op.take(-1)))
+    if commits := op[-1].operand == Name("gsb0"):
+        op.name(op.take(-1, "closes the group of products, for a later `WARPGROUP.DEPBAR` to wait for"))
     kind = product_of(op, 16, depth)._replace(spaced=True)
     bits = arithmetic.BITS[kind.left]
     if kind.depth * bits != 256:
         raise NotModelled(f"{op.opcode} is not modelled with a depth of {depth} for {kind.left}")
-    metadata = op.read_words(op.take(-1), 1) if kind.sparse else []
-    adds = op.predicate(op.take(-1)) if op[-1].is_predicate else TRUE
-    fragment = op.take(1) if op[1].register else None
+    metadata = op.read_words(op.take(-1, SPARSITY_ROLE), 1) if kind.sparse else []
+    adds = op.predicate(op.take(-1, ADDS_ROLE)) if op[-1].is_predicate else TRUE
+    fragment = op.take(1, "A, this lane's part of the left factor") if op[1].register else None
     rows = op.read_words(fragment, 4) if fragment else []
     if not (named := re.fullmatch(r"gdesc\[UR(\d{1,3})\]", op.name(1))):
         raise op[1].refuse("gdesc[UR]")
@@ -64,6 +65,10 @@ def multiply_in_warpgroup(op: Operation) -> None:
         raise op[0].refuse("a register")
     op.read_words(2, count)
     op[0].used = True
+    op[0].registers = [result.following(i) for i in range(count)]
+    descriptors = "the descriptor of B in its third and fourth" if fragment else "the descriptors of A and of B in its"
+    where = f"matrices in shared memory: {descriptors}{'' if fragment else ' four'} uniform registers"
+    op.describe({0: "D, this lane's part of the result A * B + C", 1: where, 2: "C, the matrix that is added"})
     adds = adds & (addend.number != ZERO)
     op.call(
         multiply,
@@ -76,7 +81,7 @@ def multiply_in_warpgroup(op: Operation) -> None:
         result.number,
         max(addend.number, 0),
         operands=[*(rows or [number(U32, 0)] * 4), *metadata] if metadata else rows,
-        in_place=tuple(result.following(i) for i in range(count)),
+        in_place=tuple(op[0].registers),
     )
     if commits:
         op.effects.append(CommitMatrices())
@@ -95,6 +100,7 @@ def order_warpgroup(op: Operation) -> None:
         op.choose({"LE": True})
         if op.name(0) != "gsb0":
             raise op[0].refuse("gsb0")
+        op.describe({0: "the count of the groups of products", 1: "how many groups may still be running afterwards"})
         op.control(Action.MATRIX_WAIT, op.immediate(1))
     else:
         op.effects.append(MatrixFence())

@@ -1,20 +1,23 @@
 """The sections that `explain` prints on a terminal, in 100 columns."""
 
+import functools
 import itertools
+import operator
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.text import Text
 
-from warplens.analysis.dataflow.liveness import BIT, members
+from warplens import collector
+from warplens.analysis.dataflow.liveness import bits, members
 from warplens.analysis.explanation import FILES, Analysis, ExplainedInstruction
 from warplens.analysis.outline import CarryChain
 from warplens.views import sentences
 from warplens.views.listing import listing
 from warplens.views.reading import pseudocode
 from warplens.views.reading.explainer import Explainer
-from warplens.views.terminal import WIDTH, clipped, heading, safe, wrapped
+from warplens.views.terminal import WIDTH, StyledLine, clipped, heading, safe, wrapped
 
 _MOST_CONSTANTS = 60
 _MOST_ALIKE = 8
@@ -45,20 +48,19 @@ def live_ranges(explainer: Explainer) -> Iterator[Text]:
         " " * 8 + "".join(f"{bucket[0].address:<{10}x}" for bucket in buckets[:: 10 // cell]).rstrip()[: WIDTH - 8],
         "dim",
     )
-    counts: dict[str, list[int]] = {}
-    ever = 0
-    for line in lines:
-        ever |= line.live_bits
-    groups = [(name, sum(BIT[r] for r in group)) for name, group in itertools.groupby(members(ever), key=str)]
-    for name, mask in groups:
-        counts[name] = [
-            -(-sum(bool(line.live_bits & mask) for line in bucket) * 2 // len(bucket)) for bucket in buckets
-        ]
-        full = (all(line.live_bits & mask for line in bucket) for bucket in buckets)
-        strip = "".join(
-            _SHADES[3 if everywhere else level] * cell for level, everywhere in zip(counts[name], full, strict=True)
-        )
+    ever = functools.reduce(operator.or_, (line.live_bits for line in lines))
+    tallies = [Counter(line.live_bits for line in bucket) for bucket in buckets]
+    for name, group in itertools.groupby(members(ever), key=str):
+        mask = bits(group)
+        strip = "".join(_shade(tally, mask) * cell for tally in tallies)
         yield Text.assemble(f"  {name:<6}", (strip, "cyan" if mask & FILES["R"] else "magenta"))
+
+
+def _shade(tally: Counter[int], mask: int) -> str:
+    """Return the shade that says in how many of some sets of live registers one of `mask` is."""
+    live = sum([count for registers, count in tally.items() if registers & mask])
+    total = tally.total()
+    return _SHADES[3 if live == total else -(-2 * live // total)]
 
 
 def carry_chains(explainer: Explainer) -> Iterator[Text]:
@@ -129,10 +131,11 @@ def idioms(explainer: Explainer) -> Iterator[Text]:
     """Yield the idioms that were recognised, up to a limit for each kind."""
     yield from heading("Idioms") if explainer.idioms else ()
     times: Counter[str] = Counter()
-    for idiom, text in explainer.idioms.items():
+    for idiom in explainer.idioms:
         times[idiom.kind] += 1
         if times[idiom.kind] <= _MOST_ALIKE:
-            yield from wrapped(f"{', '.join(f'{address:04x}' for address in idiom.addresses)}: {text}", "  - ")
+            addresses = ", ".join(f"{address:04x}" for address in idiom.addresses)
+            yield from wrapped(f"{addresses}: {explainer.description(idiom)}", "  - ")
     for kind, count in times.items():
         yield from wrapped(f"and {count - _MOST_ALIKE:,} more: {kind}", "  - ") if count > _MOST_ALIKE else ()
 
@@ -142,7 +145,7 @@ def as_pseudocode(explainer: Explainer) -> Iterator[Text]:
     yield from (Text(f"// {line}", "dim") for line in textwrap.wrap(pseudocode.LEGEND, WIDTH - 3))
 
 
-SECTIONS: dict[str, Callable[[Explainer], Iterable[Text]]] = {
+SECTIONS: dict[str, Callable[[Explainer], Iterable[StyledLine]]] = {
     "summary": overview,
     "listing": listing,
     "constants": constants,
@@ -152,7 +155,7 @@ SECTIONS: dict[str, Callable[[Explainer], Iterable[Text]]] = {
     "collectives": collectives,
     "live": live_ranges,
 }
-ON_REQUEST: dict[str, Callable[[Explainer], Iterable[Text]]] = {"pseudocode": as_pseudocode}
+ON_REQUEST: dict[str, Callable[[Explainer], Iterable[StyledLine]]] = {"pseudocode": as_pseudocode}
 
 
 def why(explainer: Explainer, line: ExplainedInstruction) -> Iterator[Text]:
@@ -195,7 +198,9 @@ def comparison(analyses: Sequence[Analysis]) -> Iterator[Text]:
         yield row(opcode, (count[opcode] for count in counts))
 
 
-def sections(explainer: Explainer, only: Sequence[str] = ()) -> Iterator[Text]:
+def sections(explainer: Explainer, only: Sequence[str] = ()) -> Iterator[StyledLine]:
     """Yield the sections that are named in `only`, or else all the default ones."""
     for name in only or SECTIONS:
-        yield from (SECTIONS | ON_REQUEST)[name](explainer)
+        with collector.paused():
+            section = list((SECTIONS | ON_REQUEST)[name](explainer))
+        yield from section

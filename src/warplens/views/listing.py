@@ -4,14 +4,14 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rich.text import Text
+from rich.text import Span, Text
 
 from warplens.analysis.dependencies import Dependency
 from warplens.analysis.explanation import Analysis, ExplainedInstruction
 from warplens.views import sentences
 from warplens.views.reading.explainer import Explainer
 from warplens.views.sources import Headings
-from warplens.views.terminal import clipped, columns, heading, safe, wrapped
+from warplens.views.terminal import StyledLine, clipped, columns, heading, safe, wrapped
 
 _GUTTER = 3
 _TEXT = 42
@@ -23,6 +23,8 @@ _PRODUCERS = 3
 _REGISTERS = 4
 _REASONS = {"depbar": " DEPBAR", "in-order": " in-order", "none": " UNSAFE"}
 _STYLES = {"none": "bold red", "scoreboard": "cyan", "depbar": "magenta", "in-order": "green"}
+_ABOVE = str.maketrans("┌╔└╚", "  │║")
+_BELOW = str.maketrans("┌╔└╚", "│║  ")
 _LEGEND = (
     "control: S stall cycles, Y yield, W/R the scoreboard signalled on writing/reading. live: registers.  R2<b0: R2 "
     "comes from 0xb0; R2!b0: it is overwritten after 0xb0. Stall counts make it safe, unless it says what does."
@@ -43,6 +45,26 @@ class _Widths(NamedTuple):
         return self.digits + _GUTTER + 2
 
 
+class _Row:
+    """A row of styled text. It is several times cheaper than Rich's `Text`, which it becomes only for a terminal."""
+
+    __slots__ = ("_spans", "plain")
+
+    def __init__(self, address: str, gutter: str) -> None:
+        self.plain = f"{address} {gutter} "
+        self._spans = [(0, len(address), "dim"), (len(address) + 1, len(self.plain) - 1, "blue")]
+
+    def add(self, text: str, style: str = "", column: int = 0) -> "_Row":
+        """Append a text, at `column` or later."""
+        start = self.plain.ljust(column)
+        self.plain = start + text
+        self._spans.append((len(start), len(self.plain), style))
+        return self
+
+    def __rich__(self) -> Text:
+        return Text(self.plain, spans=[Span(*each) for each in self._spans])
+
+
 def _gutter(analysis: Analysis) -> dict[int, str]:
     """Return each address's part of the brackets that mark the outermost regions, with a column for each depth."""
     columns: dict[int, list[str]] = {}
@@ -60,31 +82,29 @@ def _gutter(analysis: Analysis) -> dict[int, str]:
     return {address: "".join(marks) for address, marks in columns.items()}
 
 
-def _notes(dependencies: Sequence[Dependency]) -> Iterator[Text]:
-    """Yield short notes such as `R2<b0 SB5` for an instruction's dependencies.
+def _notes(dependencies: Sequence[Dependency]) -> Iterator[tuple[str, str]]:
+    """Yield short notes such as `R2<b0 SB5` for an instruction's dependencies, each with its style.
 
     Dependencies with the same reason share a note: first a register's producers, then registers with the same
     producers.
     """
-    producers: dict[tuple[str, str, str], list[int]] = {}
+    producers: dict[tuple[str, str, str, str], list[str]] = {}
     for found in dependencies:
         if found.producer is None:
             cause, style = ("from outside", "dim") if found.outside else ("never written", "yellow")
-            yield Text(f"{found.register} {cause}", style)
+            yield f"{found.register} {cause}", style
             continue
         sign = "<" if found.kind == "read-after-write" else "!"
         reason = f" SB{found.scoreboard}" if found.by == "scoreboard" else _REASONS.get(found.by, "")
-        producers.setdefault((found.register, sign + "{}" + reason, found.by), []).append(found.producer)
+        producers.setdefault((found.register, sign, reason, found.by), []).append(f"{found.producer:x}")
     notes: dict[tuple[str, str], list[str]] = {}
-    for (register, pattern, by), addresses in producers.items():
-        listed = [f"{address:x}" for address in addresses]
-        listed = (
-            listed if len(listed) <= _PRODUCERS else [*listed[: _PRODUCERS - 1], f"+{len(listed) - _PRODUCERS + 1}"]
-        )
-        notes.setdefault((pattern.format("|".join(listed)), by), []).append(register)
+    for (register, arrow, reason, protection), listed in producers.items():
+        if len(listed) > _PRODUCERS:
+            listed[_PRODUCERS - 1 :] = [f"+{len(listed) - _PRODUCERS + 1}"]
+        notes.setdefault((f"{arrow}{'|'.join(listed)}{reason}", protection), []).append(register)
     for (note, by), registers in notes.items():
         for start in range(0, len(registers), _REGISTERS):
-            yield Text(",".join(registers[start : start + _REGISTERS]) + note, _STYLES.get(by, "dim"))
+            yield ",".join(registers[start : start + _REGISTERS]) + note, _STYLES.get(by, "dim")
 
 
 def _widths(lines: Sequence[ExplainedInstruction], computed: Sequence[str]) -> _Widths:
@@ -101,35 +121,37 @@ def _widths(lines: Sequence[ExplainedInstruction], computed: Sequence[str]) -> _
     )
 
 
-def _rows(line: ExplainedInstruction, computed: str, gutter: str, widths: _Widths) -> Iterator[Text]:
+def _rows(line: ExplainedInstruction, computed: str, gutter: str, widths: _Widths) -> Iterator[_Row]:
     """Yield the rows of one instruction. Whatever does not fit its column wraps onto further rows."""
     indent = widths.indent
-    column = indent + widths.text + widths.computes + widths.control + _LIVE
-    is_long = len(line.text) > widths.text - bool(widths.computes)
-    texts = textwrap.wrap(safe(line.text), widths.page - indent) if is_long else [safe(line.text)]
-    start = Text.assemble((f"{line.address:0{widths.digits}x} ", "dim"), (gutter, "blue"), " ")
-    blank = Text.assemble(" " * (widths.digits + 1), (gutter.translate(str.maketrans("┌╔└╚", "│║  ")), "blue"), " ")
-    row = start + Text(texts[0], "yellow" if line.refusal else "")
-    for more in [*texts[1:], *([""] if len(texts[-1]) > widths.text - bool(widths.computes) else [])]:
+    room = widths.text - bool(widths.computes)
+    below = " " * widths.digits, gutter.translate(_BELOW)
+    texts = _pieces(safe(line.text), widths.page - indent)
+    row = _Row(f"{line.address:0{widths.digits}x}", gutter).add(texts[0], "yellow" if line.refusal else "")
+    for more in [*texts[1:], *([""] if len(texts[-1]) > room else [])]:
         yield row
-        row = blank + Text(more)
-    row.pad_right(indent + widths.text - len(row))
+        row = _Row(*below).add(more)
     is_beside = len(computed) <= widths.computes
-    row.append((computed if is_beside else "").ljust(widths.computes), "bold")
-    row.append(f" {line.pressure('R'):>3} ", "dim")
-    row.append(sentences.control(line.instruction).ljust(widths.control), "cyan")
-    notes = [Text("not modelled", "yellow")] if line.refusal else _notes([*line.depends, *line.overwrites])
-    for note in notes:
-        if len(row) + 1 + len(note) > widths.page:
+    live_column = indent + widths.text + widths.computes
+    notes_column = live_column + _LIVE + widths.control
+    if is_beside:
+        row.add(computed, "bold", indent + widths.text)
+    row.add(f" {line.pressure('R'):>3} ", "dim", live_column)
+    row.add(sentences.control(line.instruction).ljust(widths.control), "cyan")
+    for note, style in [("not modelled", "yellow")] if line.refusal else _notes(line.depends + line.overwrites):
+        if len(row.plain) + 1 + len(note) > widths.page:
             yield row
-            row = blank + Text(" " * (min(column, widths.page - len(note) - 1) - len(blank)))
-        row.append(" ").append(note)
+            row = _Row(*below).add(note, style, min(notes_column + 1, widths.page - len(note)))
+        else:
+            row.add(note, style, len(row.plain) + 1)
     yield row
-    margin = " " * (widths.text if widths.computes else 4)
-    for piece in (
-        () if is_beside else textwrap.wrap(computed, widths.page - indent - len(margin), break_on_hyphens=False)
-    ):
-        yield blank + Text(margin + piece, "bold")
+    column = indent + (widths.text if widths.computes else 4)
+    for piece in () if is_beside else _pieces(computed, widths.page - column):
+        yield _Row(*below).add(piece, "bold", column)
+
+
+def _pieces(text: str, width: int) -> list[str]:
+    return [text] if len(text) <= width else textwrap.wrap(text, width, break_on_hyphens=False)
 
 
 def _computed(explainer: Explainer, line: ExplainedInstruction) -> str:
@@ -139,7 +161,7 @@ def _computed(explainer: Explainer, line: ExplainedInstruction) -> str:
     return safe(f"{text}  [{names}]" if names else text)
 
 
-def listing(explainer: Explainer) -> Iterator[Text]:
+def listing(explainer: Explainer) -> Iterator[StyledLine]:
     """Yield the whole listing, with its titles, source lines and legend."""
     analysis = explainer.analysis
     lines = analysis.shown
@@ -154,8 +176,8 @@ def listing(explainer: Explainer) -> Iterator[Text]:
         gutter = gutters.get(line.address, " " * _GUTTER)
         if line.address in functions:
             yield Text(clipped(safe(functions[line.address].rpartition("$")[2]) + ":"), "bold")
-        margin = Text.assemble(" " * (widths.digits + 1), (gutter.translate(str.maketrans("┌╔└╚", "  │║")), "blue"))
-        for row in headings.before(line.instruction):
-            yield margin + Text(clipped(safe(f" // {row}"), widths.page - len(margin)), "green")
+        for source in headings.before(line.instruction):
+            comment = clipped(safe(f"// {source}"), widths.page - widths.indent)
+            yield _Row(" " * widths.digits, gutter.translate(_ABOVE)).add(comment, "green")
         yield from _rows(line, text, gutter, widths)
     yield from wrapped(_LEGEND, style="dim")

@@ -12,7 +12,7 @@ from warplens.program.instruction import Instruction
 from warplens.program.operands import ZERO, Memory, RegisterOperand
 from warplens.views import sentences
 from warplens.views.reading import lines as computed
-from warplens.views.reading.explainer import Explainer, special_registers
+from warplens.views.reading.explainer import Explainer, operand_roles, special_registers
 from warplens.views.terminal import wrapped
 
 _FIXED = {"R": "reads as zero, and discards a result", "P": "is always true, and discards a result"}
@@ -28,7 +28,11 @@ def lines(readings: Sequence[Explainer]) -> Iterator[Text]:
     """Yield the explanation. `readings` has the same text analysed for several architectures, the likeliest first."""
     modelled = [explainer for explainer in readings if not _line(explainer).refusal]
     if not modelled:
-        raise InputError(f"can't explain `{_line(readings[0]).text}`: {_line(readings[0]).refusal}")
+        known = [
+            each for each in readings if definition_of(_line(each).instruction.form.opcode, each.analysis.kernel.arch)
+        ]
+        line = _line((known or readings)[0])
+        raise InputError(f"can't explain `{line.text}`: {line.refusal}")
     # Compilers read only the constants that have a known meaning, so an architecture on which this instruction would
     # read another is unlikely to be the one that was meant.
     plausible = [
@@ -54,7 +58,9 @@ def lines(readings: Sequence[Explainer]) -> Iterator[Text]:
     text = modelled[0].computes(instruction)
     functions = ((f"{f.name}()", f.summary) for f in computed.functions_in(instruction, arch) if f"{f.name}(" in text)
     yield Text()
-    for label, meaning in dict.fromkeys([*parts, *_operands(instruction), *functions, *_control(instruction)]):
+    for label, meaning in dict.fromkeys(
+        [*parts, *operand_roles(instruction, arch), *_operands(instruction), *functions, *_control(instruction)]
+    ):
         yield from wrapped(meaning or "", f"  {label:<15} ")
 
 

@@ -5,7 +5,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -13,6 +13,13 @@ if TYPE_CHECKING:
 
 WIDTH = 100
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class StyledLine(Protocol):
+    """A line that Rich can print, such as a `Text`."""
+
+    @property
+    def plain(self) -> str: ...
 
 
 def safe(text: str, keep_bytes: bool = False) -> str:
@@ -35,14 +42,14 @@ def console(stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def show(lines: Iterable["Text"]) -> None:
+def show(lines: Iterable[StyledLine]) -> None:
     """Print lines. If the output is not a terminal they are written as plain text, which is many times faster."""
     out = console()
-    for line in lines:
-        if out.is_terminal:
+    if out.is_terminal:
+        for line in lines:
             out.print(line)
-        else:
-            out.file.write(line.plain.rstrip() + "\n")
+    else:
+        out.file.writelines(line.plain.rstrip() + "\n" for line in lines)
 
 
 def clipped(text: str, width: int = WIDTH) -> str:

@@ -53,6 +53,8 @@ class Dominators:
 
     def common(self, a: int, b: int) -> int:
         """Return the nearest node that dominates both `a` and `b`."""
+        if self.rank[b] < self.rank[a]:
+            a, b = b, a
         while not self.dominates(a, b):
             a = self.parent[a]
         return a

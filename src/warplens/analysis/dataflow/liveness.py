@@ -3,7 +3,8 @@
 Sets of registers are integers, with a bit for each.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from warplens.analysis.cfg.flow import Flow, Meaning, may_go_on, transfers
@@ -26,12 +27,15 @@ def bits(registers: Iterable[Register]) -> int:
     return sum(BIT[register] for register in set(registers))
 
 
-def members(registers: int) -> Iterator[Register]:
-    """Yield the registers in a bit set."""
+@functools.lru_cache(maxsize=1 << 12)
+def members(registers: int) -> tuple[Register, ...]:
+    """Return the registers in a bit set."""
+    found = []
     while registers:
         lowest = registers & -registers
-        yield REGISTERS[lowest.bit_length() - 1]
+        found.append(REGISTERS[lowest.bit_length() - 1])
         registers ^= lowest
+    return tuple(found)
 
 
 def overwritten(meaning: Semantics) -> int:

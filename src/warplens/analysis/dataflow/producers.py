@@ -53,10 +53,13 @@ class Producers:
             used |= usage.reads
         self._tracked = tracked & used
         self.of: dict[int, dict[Register, frozenset[int]]] = {}
+        self._reads: dict[int, list[tuple[int, Register, frozenset[int]]]] = {}
         if self._tracked:
-            join = functools.partial(_join, most=most)
-            for node, state in graph.forward(self._start, self._transfer, self._along, join).items():
-                self._transfer(node, state, record=True)
+            graph.forward(self._start, self._transfer, self._along, functools.partial(_join, most=most))
+        for index, register, found in (read for reads in self._reads.values() for read in reads):
+            seen = self.of.setdefault(index, {})
+            seen[register] = seen[register] | found if register in seen else found
+        self._reads.clear()
 
     def _start(self, root: int) -> _State:
         return dict.fromkeys(members(self._tracked), _UNWRITTEN if self._graph.is_entry(root) else _FROM_OUTSIDE)
@@ -67,18 +70,16 @@ class Producers:
             return state
         return {register: _Writers(sources.all - {NOTHING} or _FROM_OUTSIDE.all) for register, sources in state.items()}
 
-    def _transfer(self, node: int, before: _State, record: bool = False) -> _State:
-        """Carry a state through a node. With `record`, also store the producers of each read in `of`."""
+    def _transfer(self, node: int, before: _State) -> _State:
+        """Carry a state through a node, and note the producers of its reads. The last visit's notes are final."""
+        noted = self._reads[node] = []
         state = dict(before)
         guarded = {register for register, sources in state.items() if sources.guard}
         for index in self._graph.blocks[node].indices:
             reads, writes, guard, _, may_write, _ = self._usages[index]
-            if record:
-                for register in members(reads & self._tracked):
-                    sources = state[register]
-                    seen = self.of.setdefault(index, {})
-                    found = sources.guarded if guard and guard == sources.guard else sources.all
-                    seen[register] = seen.get(register, found) | found
+            for register in members(reads & self._tracked):
+                sources = state[register]
+                noted.append((index, register, sources.guarded if guard and guard == sources.guard else sources.all))
             for register in members(may_write & self._tracked):
                 state[register] = _Writers(_bounded(state[register].all - {NOTHING} | {index}, self._most))
             for register in members(writes & self._tracked):

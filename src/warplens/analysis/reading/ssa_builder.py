@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from warplens.analysis.cfg.dominators import Dominators
 from warplens.analysis.dataflow.liveness import EVERYTHING, members
@@ -55,12 +55,13 @@ def register_name(register: Register) -> str:
     return flags[register.number] if register.file == "CC" else str(register)
 
 
-def functions(facts: Facts, slots: ConstantSlots, name: str) -> list[SsaFunction]:
+def functions(facts: Facts, slots: ConstantSlots, name: str, only: Container[int] | None = None) -> list[SsaFunction]:
     """Return the kernel and the functions that it calls, in address order.
 
-    The kernel is first, if its entry is listed.
+    The kernel is first, if its entry is listed. `only` has the indices of the instructions to include, with all that
+    they depend on and the last of each block.
     """
-    program = _Program(facts, slots)
+    program = _Program(facts, slots, range(len(facts.usages)) if only is None else only)
     with readable_expressions():
         for root in facts.graph.roots:
             program.function(root, identifier(name) if root == facts.graph.roots[0] else None)
@@ -70,8 +71,9 @@ def functions(facts: Facts, slots: ConstantSlots, name: str) -> list[SsaFunction
 class _Program:
     """Builds each function of a kernel once, on demand."""
 
-    def __init__(self, facts: Facts, slots: ConstantSlots) -> None:
+    def __init__(self, facts: Facts, slots: ConstantSlots, included: Container[int]) -> None:
         self.facts = facts
+        self.included = included
         self.slots = slots
         self.finished: dict[int, SsaFunction] = {}
         self._started: dict[int, SsaFunction] = {}
@@ -162,7 +164,7 @@ class _FunctionBuilder:
         for node in self._dominators.order:
             block = function.blocks[node] = SsaBlock(self._address(node))
             values = self._join(node)
-            for index in graph.blocks[node].indices:
+            for index in filter(self._program.included.__contains__, graph.blocks[node].indices):
                 translation = self._step(index, values, block)
             self._leave(node, values, translation, block)
         new = retyping.retype(function.statements)

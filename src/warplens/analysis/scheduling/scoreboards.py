@@ -5,8 +5,11 @@ for a scoreboard that counts the operation. A unit finishes in order, so a wait 
 is enough too.
 """
 
+import functools
+from collections import Counter
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from warplens.analysis.cfg.flow import Flow
 from warplens.analysis.cfg.graph import ControlFlowGraph, Edge
@@ -17,7 +20,9 @@ from warplens.analysis.scheduling import latencies
 from warplens.isa import Trait, Unit
 from warplens.program.instruction import SCOREBOARDS
 
+_T = TypeVar("_T")
 _UNCOVERED = -1
+_MOST_ALIKE = 8
 _MEMORY = frozenset({Unit.GLOBAL, Unit.SHARED})
 LATE_READS = bits(register for register in REGISTERS if register.file == "R")
 
@@ -69,14 +74,32 @@ class Hazard(NamedTuple):
 
 @dataclass
 class _Outcomes:
-    """What the final pass records. `in_order` has the overwrites that are safe because their unit works in order."""
+    """The notes from one block. `in_order` has the overwrites that are safe because their unit works in order."""
 
-    releases: dict[LateAccess, set[ScoreboardRelease]] = field(default_factory=dict)
+    releases: list[tuple[LateAccess, ScoreboardRelease]] = field(default_factory=list)
     hazards: list[Hazard] = field(default_factory=list)
     in_order: set[tuple[LateAccess, int]] = field(default_factory=set)
 
 
 _State = dict[LateAccess, Pending]
+
+
+def latest_alike(accesses: dict[LateAccess, _T], kind: Callable[[LateAccess], Hashable]) -> dict[LateAccess, _T]:
+    """Return a copy of some accesses in flight, with only the last few of those that have the same kind and state.
+
+    After a series of regions that can each be skipped, an access of any of them may still be in flight. Keeping them
+    all would take quadratic time.
+    """
+    if len(accesses) <= _MOST_ALIKE:
+        return dict(accesses)
+    seen = Counter[Hashable]()
+    kept = {}
+    for operation in sorted(accesses, reverse=True):
+        key = kind(operation), operation.writes, operation.early, accesses[operation]
+        seen[key] += 1
+        if seen[key] <= _MOST_ALIKE:
+            kept[operation] = accesses[operation]
+    return kept
 
 
 class Scoreboards:
@@ -96,16 +119,28 @@ class Scoreboards:
         self._deepest = [0] * SCOREBOARDS  # Counting further would only make loops take longer to settle.
         for wait in (wait for usage in usages for wait in usage.waits):
             self._deepest[wait.scoreboard] = max(self._deepest[wait.scoreboard], min(wait.pending, 64))
-        starts: dict[int, _State] = graph.forward(lambda root: {}, self._transfer, _along, _join)
-        log = _Outcomes()
-        for node, state in starts.items():
-            self._transfer(node, state, log)
-        self.releases = log.releases
-        self.hazards = log.hazards
-        self.in_order = log.in_order
+        # Accesses that are alike have hazards together, so some may be forgotten unless there is a hazard to report.
+        logs = self._solve(lambda operation: self._units[operation.instruction])
+        if any(log.hazards for log in logs):
+            logs = self._solve(lambda operation: operation)
+        self.hazards = [hazard for log in logs for hazard in log.hazards]
+        self.in_order = {pair for log in logs for pair in log.in_order}
+        self.releases: dict[LateAccess, set[ScoreboardRelease]] = {}
+        for operation, release in (pair for log in logs for pair in log.releases):
+            self.releases.setdefault(operation, set()).add(release)
 
-    def _transfer(self, node: int, before: _State, log: _Outcomes | None = None) -> _State:
-        return self._run(self._graph.blocks[node].indices, before, log)
+    def _solve(self, kind: Callable[[LateAccess], Hashable]) -> list[_Outcomes]:
+        """Return the outcomes of each block, keeping the last few accesses of each `kind` at a block's start."""
+        logs = {}
+
+        def transfer(node: int, before: _State) -> _State:
+            indices = self._graph.blocks[node].indices
+            previous = LateAccess(indices.start - 1, True)  # `_not_yet_counted` treats this one differently.
+            kept = latest_alike(before, kind)
+            logs[node] = _Outcomes()
+            return self._run(indices, {o: each for o, each in before.items() if o in kept or o == previous}, logs[node])
+
+        return [logs[node] for node in self._graph.forward(lambda root: _State(), transfer, _along, _join)]
 
     def step(self, index: int, operation: LateAccess, pending: Pending | None) -> tuple[Pending | None, int]:
         """Advance one access across one instruction.
@@ -116,9 +151,8 @@ class Scoreboards:
         after = self._run(range(index, index + 1), {operation: pending} if pending else {}, log)
         return after.get(operation), sum(hazard.registers for hazard in log.hazards)
 
-    def _run(self, indices: range, before: _State, log: _Outcomes | None) -> _State:
-        """Carry a state through some instructions, and record what happens in `log` if there is one."""
-        state = dict(before)
+    def _run(self, indices: range, state: _State, log: _Outcomes) -> _State:
+        """Update a state across some instructions, and record what happens in `log` if there is one."""
         for index in indices:
             control = self._code.instructions[index].control
             usage = self._usages[index]
@@ -156,20 +190,17 @@ class Scoreboards:
             return {}
         return {} if state[result].registers & self._usages[index].reads else {result: state[result]}
 
-    def _wait(self, state: _State, release: ScoreboardRelease, allowed: int, log: _Outcomes | None) -> None:
+    def _wait(self, state: _State, release: ScoreboardRelease, allowed: int, log: _Outcomes) -> None:
         """End the accesses that a wait covers, when it lets `allowed` operations stay in flight."""
         board = release.scoreboard or 0
         self._end(state, [o for o, pending in state.items() if pending.behind[board] >= allowed], release, log)
 
-    def _end(
-        self, state: _State, operations: list[LateAccess], release: ScoreboardRelease, log: _Outcomes | None
-    ) -> None:
+    def _end(self, state: _State, operations: list[LateAccess], release: ScoreboardRelease, log: _Outcomes) -> None:
         for operation in operations:
             del state[operation]
-            if log:
-                log.releases.setdefault(operation, set()).add(release)
+            log.releases.append((operation, release))
 
-    def _use(self, state: _State, index: int, log: _Outcomes | None) -> None:
+    def _use(self, state: _State, index: int, log: _Outcomes) -> None:
         """Check an instruction's reads and writes against the accesses in flight, and drop what it overwrites."""
         reads, writes, guard, *_ = self._usages[index]
         for operation, pending in list(state.items()):
@@ -177,11 +208,11 @@ class Scoreboards:
             early_writes = pending.registers & writes & ~early_reads
             if (early_reads or early_writes) and (guard is None or guard != opposite(pending.guard)):
                 ordered = self.queues_behind(index, operation) and self._is_variable(index)
-                if log and early_reads:
+                if early_reads:
                     log.hazards.append(Hazard(operation, index, early_reads, False, pending.behind))
-                if log and early_writes and ordered:
+                if early_writes and ordered:
                     log.in_order.add((operation, index))
-                elif log and early_writes:
+                elif early_writes:
                     log.hazards.append(Hazard(operation, index, early_writes, True, pending.behind))
                 if guard is None and early_writes:
                     state[operation] = pending = pending._replace(registers=pending.registers & ~early_writes)
@@ -225,7 +256,7 @@ class Scoreboards:
                 elif board is not None and same_unit and covers:
                     behind[board] = 0
             superseded = sources if same_unit and not operation.writes and usage.guard is None else 0
-            state[operation] = pending._replace(registers=pending.registers & ~superseded, behind=tuple(behind))
+            state[operation] = Pending(pending.registers & ~superseded, tuple(behind), pending.guard, pending.implied)
         if usage.writes and self._is_variable(index):
             if early := self.early_writes(index):
                 state[LateAccess(index, True, early=True)] = Pending(
@@ -247,6 +278,7 @@ def _implied_guards(flow: Flow, usages: list[Usage]) -> list[Guard | None]:
     return [usage.guard and known.get(usage.guard) for usage, known in zip(usages, before, strict=True)]
 
 
+@functools.cache
 def _covered_by(*boards: int | None) -> tuple[int, ...]:
     """Return the initial `behind` of an access that these scoreboards count."""
     return tuple(0 if board in boards else _UNCOVERED for board in range(SCOREBOARDS))

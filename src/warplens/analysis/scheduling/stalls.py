@@ -3,6 +3,7 @@
 This is a forward dataflow analysis. The state has the age of each recent result, and a join keeps the lower age.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -75,18 +76,15 @@ class Stalls:
             not latencies.is_variable(unit, code.arch) and (i.control is None or i.control.write_scoreboard is None)
             for unit, i in zip(units, code.instructions, strict=True)
         ]
-        self._found: list[Distance] = []
-        self._starts = graph.forward(lambda root: _NOTHING, self._transfer, _along, _join)
+        self._found: dict[int, list[Distance]] = {}
+        graph.forward(lambda root: _NOTHING, self._transfer, _along, _join)
 
     def distances(self) -> Iterator[Distance]:
         """Yield the distances that are below the horizon.
 
         A pair inside a function may be yielded once for each call.
         """
-        for node, recent in self._starts.items():
-            self._found = []
-            self._transfer(node, recent, record=True)
-            yield from self._found
+        return itertools.chain.from_iterable(self._found.values())
 
     def needed(self, distance: Distance) -> tuple[int, str]:
         """Return the latency that a distance must cover, and a phrase that says how this is known."""
@@ -94,8 +92,9 @@ class Stalls:
             self._code.arch, self._units[distance.producer], distance.use, self._units[distance.consumer]
         )
 
-    def _transfer(self, node: int, before: _Recent, record: bool = False) -> _Recent:
-        """Carry a state through a node. With `record`, also collect the distances that end in it."""
+    def _transfer(self, node: int, before: _Recent) -> _Recent:
+        """Carry a state through a node, and note the distances that end in it. The last visit's notes are final."""
+        found = self._found[node] = []
         recent = [(producer, -age, registers) for producer, (age, registers) in before.results.items()]
         ready = dict(before.signals)
         now = 0
@@ -114,8 +113,7 @@ class Stalls:
                     continue
                 guard = self._usages[producer].guard
                 if registers & touched and (usage.guard is None or usage.guard != opposite(guard)):
-                    if record:
-                        self._record(producer, index, registers, now - issued)
+                    found += self._distances(producer, index, registers, now - issued)
                     replaced = usage.writes if usage.guard in (None, guard) else 0
                     entry = (producer, issued, registers & ~usage.may_write & ~replaced)
                 kept.append(entry)
@@ -131,12 +129,12 @@ class Stalls:
             {board: time - now for board, time in ready.items() if time > now},
         )
 
-    def _record(self, producer: int, consumer: int, registers: int, cycles: int) -> None:
+    def _distances(self, producer: int, consumer: int, registers: int, cycles: int) -> Iterator[Distance]:
         usage = self._usages[consumer]
         for overwrites, touched in ((False, usage.reads), (True, usage.writes & ~usage.reads)):
             for register in members(registers & touched):
                 use = latencies.role(register, usage.guard is not None and usage.guard.register == register, overwrites)
-                self._found.append(Distance(producer, consumer, register, use, cycles))
+                yield Distance(producer, consumer, register, use, cycles)
 
 
 def _along(edge: Edge, recent: _Recent) -> _Recent:

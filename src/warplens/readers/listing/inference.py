@@ -2,6 +2,7 @@
 
 import re
 
+from warplens.encoding.table import table_of
 from warplens.errors import InputError
 from warplens.program.arch import Arch
 from warplens.readers.listing.rows import ListedFunction
@@ -18,8 +19,8 @@ _CLUES = [
     (r"LDC R1, c\[0x0\]\[0x28\]|c\[0x0\]\[0x208\]\n.*desc\[", 90, 90),
     (r"desc\[UR|\bVIADD|\bVIMNMX|\bSYNCS|\bHGMMA|SR_CgaCtaId", 90, 121),
     (r"c\[0x0\]\[0x118\]", 80, 89),
-    (r"\b(?:XMAD|LOP3|LEA|SYNC|DEPBAR|IADD3)\b", 50, 121),
-    (r"\.CC\b|\b(?:XMAD|SSY|PBK|ISCADD|MOV32I|IADD32I|SHL|SHR|LOP|IMUL|PSETP|CAL)\b", 20, 62),
+    (r"(?<![.\w])(?:XMAD|LOP3|LEA|SYNC|DEPBAR|IADD3)\b", 50, 121),
+    (r"\.CC\b|(?<![.\w])(?:XMAD|SSY|PBK|ISCADD|MOV32I|IADD32I|SHL|SHR|LOP|IMUL|PSETP|CAL)\b", 20, 62),
     (r"\b(?:BSSY|BSYNC|WARPSYNC|PLOP3|FSEL)\b|IMAD\.(?:MOV|WIDE|IADD|SHL)|0x\w+, !PT$", 70, 121),
     (r"\bU[RP]\d", 75, 121),
     (r"(?:LDG|STG)\.E\S*(?<!STRONG)\.SYS", 70, 75),
@@ -30,6 +31,7 @@ _CLUES = [
 ]
 # One representative of each group of architectures that run the same text in the same way, the likeliest first.
 _USUAL = (90, 86, 75, 100, 120, 52, 20, 35, 80, 70)
+_OPCODE = re.compile(r"^(?:@\S+ )?(\w+)", re.MULTILINE)
 
 
 def infer(section: ListedFunction, context: str) -> Arch:
@@ -70,4 +72,13 @@ def candidates(section: ListedFunction, context: str) -> list[Arch]:
                 return [arch]
         except InputError:
             continue
-    return [Arch(number) for number in _USUAL if lowest <= number <= highest] or [Arch(lowest)]
+    found = [Arch(number) for number in _USUAL if lowest <= number <= highest] or [Arch(lowest)]
+    return _with_opcodes(found, set(_OPCODE.findall(text)))
+
+
+def _with_opcodes(archs: list[Arch], opcodes: set[str]) -> list[Arch]:
+    """Keep the architectures that have the most of some opcodes. Those before sm_75 have no table, and stay."""
+    tables = {arch: table_of(arch) for arch in archs}
+    counts = {arch: len(opcodes & table.mnemonics) for arch, table in tables.items() if table}
+    most = max(counts.values(), default=0)
+    return [arch for arch in archs if counts.get(arch, most) == most]

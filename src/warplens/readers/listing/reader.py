@@ -3,12 +3,12 @@
 import copy
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from warplens.errors import InputError
 from warplens.program.addresses import function_extent
-from warplens.program.arch import Arch
+from warplens.program.arch import ARCHITECTURES, Arch
 from warplens.program.module import Code, KernelInfo, ModuleInfo
 from warplens.readers import frames, names
 from warplens.readers.choice import choose_arch
@@ -63,16 +63,20 @@ def read(text: str, arch: Arch | None) -> ModuleInfo:
     return ModuleInfo(tuple(kernels.values()), tuple(dict.fromkeys(notes)), other_archs=frozenset(archs))
 
 
-def read_line(text: str, arch: Arch | None) -> list[KernelInfo]:
-    """Read a single instruction, once for each architecture that it may be for.
+def read_line(text: str, arch: Arch | None) -> Iterator[list[KernelInfo]]:
+    """Read a single instruction for each architecture that it looks like, and then again for all the others.
 
-    The result is empty if the text is not exactly one instruction.
+    The first result is empty if the text is not exactly one instruction.
     """
     rows.enforce_limits(text)
     sections = rows.sections(unformatted(text))
     if [len(section.rows) for section in sections] != [1]:
-        return []
-    return [read(text, each).kernels[0] for each in ([arch] if arch else candidates(sections[0], text))]
+        yield []
+        return
+    likely = [arch] if arch else candidates(sections[0], text)
+    yield [read(text, each).kernels[0] for each in likely]
+    if not arch:
+        yield [read(text, each).kernels[0] for each in reversed(ARCHITECTURES) if each not in likely]
 
 
 def _link(

@@ -26,7 +26,7 @@ _BARE = "EXIT|NOP|RET|SYNC|BRK|CONT|YIELD|ERRBAR|CGAERRBAR|LDGDEPBAR|ENDCOLLECTI
 _INSTRUCTION_LIKE = re.compile(
     r"\{?\s*(?:[@#]!?U?P\w\s+\w"
     rf"|(?:{_BARE}|[A-Z][A-Z0-9_]+(?=(?:\.\w+)*\s*;)|[A-Z]{{3,}}\.[A-Z0-9_]+)(?:\.\w+)*\s*(?:[;}}(/]|$)"
-    r"|[A-Z][A-Z0-9_]+(?:\.\w+)*\s+(?:[-!~|]*(?:U?R(?:\d+|Z)|U?P[0-9TR]|S?B\d+|CC|pt)\b|(?:g?desc|tmem)\[|[\[`{]|0x|[\w.$]+\s*;))"
+    r"|[A-Z][A-Z0-9_]+(?:\.\w+)*\s+(?:[-!~|]*(?:U?R(?:\d+|Z)|U?P[0-9TR]|(?:S?B|gsb)\d+|CC|Rpc|pt)\b|(?:g?desc|tmem)\[|[\[`{]|0x|[\w.$]+\s*;))"
 )
 _PROSE = re.compile(r"\s[a-z]{2,}\s+[A-Za-z]")
 _HEADER = re.compile(

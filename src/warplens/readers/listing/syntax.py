@@ -106,6 +106,12 @@ def reused_operands(text: str) -> tuple[int, ...]:
     return _parse(text).reuse
 
 
+def operand_texts(text: str) -> list[str]:
+    """Return the text of each operand of an instruction that has been parsed before."""
+    found = _INSTRUCTION.fullmatch(text)
+    return [token[0].strip(" ,") for token in _OPERAND.finditer(found[4] or "")] if found else []
+
+
 @functools.lru_cache(maxsize=1 << 16)
 def _parse(text: str) -> _Parsed:
     """Parse an instruction's text, leaving its symbols unresolved."""

@@ -5,12 +5,17 @@ from collections.abc import Iterator
 
 from warplens.analysis.explanation import Analysis
 from warplens.analysis.reading.idioms import Idiom, idioms
+from warplens.isa import Trait, Unit, described_operands, traits_of, unit_of
 from warplens.isa.moves import special_meaning
+from warplens.program.arch import Arch
 from warplens.program.instruction import Instruction
 from warplens.program.operands import Name
+from warplens.readers.listing.syntax import operand_texts
 from warplens.views.reading import lines
 from warplens.views.reading.origins import Origins
 from warplens.views.sources import Sources
+
+_HAS_ROLES = Trait.MATRIX | Trait.ASYNC_COPY | Trait.TENSOR_MEMORY
 
 
 class Explainer:
@@ -49,11 +54,16 @@ class Explainer:
         return Origins(self.analysis.functions)
 
     @functools.cached_property
-    def idioms(self) -> dict[Idiom, str]:
-        """The idioms in the kernel, each with its description."""
+    def _idiom_origins(self) -> Origins:
+        return Origins(self.analysis.sliced_functions, self.idioms)
+
+    def description(self, idiom: Idiom) -> str:
+        return self._idiom_origins.idiom(idiom)
+
+    @functools.cached_property
+    def idioms(self) -> list[Idiom]:
         analysis = self.analysis
-        found = idioms(analysis.facts, analysis.functions, analysis.carry_chains)
-        return {idiom: self.origins.idiom(idiom) for idiom in found}
+        return list(dict.fromkeys(idioms(analysis.facts, analysis.sliced_functions, analysis.carry_chains)))
 
     @functools.cached_property
     def _idioms_at(self) -> dict[int, list[Idiom]]:
@@ -73,6 +83,8 @@ class Explainer:
         analysis = self.analysis
         if text := self.computes(instruction):
             yield f"It computes `{text}`."
+        if not analysis.line(instruction.address).refusal:
+            yield from (f"`{name}`: {role}." for name, role in operand_roles(instruction, analysis.kernel.arch))
         words = analysis.constants.get(instruction.address, ())
         for slot in dict.fromkeys(slot for word in words for slot in analysis.slots.within(*word)):
             yield f"`{slot.place}` is {slot.description}."
@@ -81,7 +93,18 @@ class Explainer:
         yield from self.origins.of(instruction.address)
         for idiom in self._idioms_at.get(instruction.address, ()):
             others = ", ".join(hex(address) for address in idiom.addresses if address != instruction.address)
-            yield f"{f'With {others}, it' if others else 'It'} is part of this idiom: {self.idioms[idiom]}."
+            yield f"{f'With {others}, it' if others else 'It'} is part of this idiom: {self.description(idiom)}."
+
+
+def operand_roles(instruction: Instruction, arch: Arch) -> Iterator[tuple[str, str]]:
+    """Yield the operands of a matrix, copy or texture instruction, each with what it is for and its registers."""
+    if not (traits_of(instruction.form, arch) & _HAS_ROLES or unit_of(instruction.form, arch) is Unit.TEXTURE):
+        return
+    texts = operand_texts(instruction.text)
+    for slot in described_operands(instruction, arch):
+        first, last = slot.registers[:1], slot.registers[-1:]
+        registers = f" ({first[0]} to {last[0]})" if first != last else ""
+        yield texts[slot.position], slot.role + registers
 
 
 def special_registers(instruction: Instruction) -> Iterator[tuple[str, str]]:

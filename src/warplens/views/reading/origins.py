@@ -1,7 +1,7 @@
 """Express an instruction's values in terms of the kernel's parameters and the thread's indices."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from warplens.analysis.reading.functions import SsaFunction
 from warplens.analysis.reading.idioms import Idiom
@@ -26,26 +26,38 @@ class Origins:
     """Builds the sentences that say where each instruction's values come from.
 
     A value that is too long to write out, or that depends on the path, gets a name such as `R4@0x90`: R4's value there.
+    The functions are followed only as far as the questions so far have needed.
     """
 
-    def __init__(self, functions: Sequence[SsaFunction]) -> None:
+    def __init__(self, functions: Sequence[SsaFunction], idioms: Sequence[Idiom] = ()) -> None:
         self._writer = Writer()
         self._sentences: dict[int, list[str]] = {}
         self._joins: dict[str, str] = {}
-        with readable_expressions():
-            for function in functions:
-                self._follow(function)
+        self._idioms_at: dict[int, list[Idiom]] = {}
+        for idiom in idioms:
+            self._idioms_at.setdefault(idiom.at, []).append(idiom)
+        self._descriptions = {idiom: self._description(idiom) for idiom in idioms if not idiom.values}
+        self._steps = (step for function in functions for step in self._follow(function))
 
     def of(self, address: int) -> list[str]:
         """Return the sentences for an instruction, followed by those that define the path-dependent names in them."""
+        self._follow_until(lambda: False)
         sentences = list(self._sentences.get(address, ()))
         names = dict.fromkeys(name for sentence in sentences for name in _NAME.findall(sentence))
         return sentences + [self._joins[name] for name in names if name in self._joins][:_MOST_JOINS]
 
     def idiom(self, idiom: Idiom) -> str:
         """Describe an idiom, with the values that it operates on."""
+        self._follow_until(lambda: idiom in self._descriptions)
+        return self._descriptions[idiom]
+
+    def _follow_until(self, is_done: Callable[[], bool]) -> None:
         with readable_expressions():
-            values = [self._spelled_out(value) for value in idiom.values]
+            while not is_done() and next(self._steps, None):
+                pass
+
+    def _description(self, idiom: Idiom) -> str:
+        values = [self._spelled_out(value) for value in idiom.values]
         about = f" by `{values[0]}`" if idiom.kind.startswith("integer") and values else ""
         about = about or (f" of `{values[0]}` by `{values[1]}`" if len(values) == 2 else "")
         about = about or "".join(f", `{value}`" for value in values)
@@ -68,8 +80,8 @@ class Origins:
                 printer.name(node, _TOO_LONG)
         return printer(value).text
 
-    def _follow(self, function: SsaFunction) -> None:
-        """Go through a function's statements in order, naming its variables and collecting the sentences."""
+    def _follow(self, function: SsaFunction) -> Iterator[Statement]:
+        """Yield a function's statements in order, each after naming its variables and collecting its sentences."""
         printer = self._writer.printer
         for variable, join in function.phis.items():
             printer.name(variable, f"{variable.detail.name.upper()}@{function.blocks[join.block].address:#x}")
@@ -84,8 +96,10 @@ class Origins:
                 self._text(value)
             if statement.kind is StatementKind.NOTE:
                 self._add_sentences(statement.at, *self._values(statement))
+                self._descriptions |= {each: self._description(each) for each in self._idioms_at.get(statement.at, ())}
             else:
                 self._describe(statement, notes.get(statement.at))
+            yield statement
         for variable, choices in _incoming_values(function).items():
             name = printer(variable).text
             first, later = (
