@@ -89,6 +89,12 @@ def test_rounds_in_lockstep_and_a_round_that_can_not_be(arch, monkeypatch):
     assert counted(kernel, *saxpy(4))[0] == expected
 
 
+def test_a_wait_counts_its_threads_and_not_its_tries():
+    kernel = listing("S2R R0, SR_TID.X ;\nUCGABAR_ARV ;\nUCGABAR_WAIT ;\nEXIT ;")
+    assert max(traced(kernel, 2, 64, [], cluster=2).values()) > (128, 128)
+    assert set(counted(kernel, 2, 64, [], cluster=2)[0].values()) == {(128, 128)}
+
+
 def test_several_threads_count_what_one_does(monkeypatch):
     monkeypatch.setattr(team, "SHARE_SECONDS", 1e-9)
     kernel = golden_kernel("apps_saxpy")

@@ -96,6 +96,19 @@ def test_code_without_lines_is_named_once(execute, built, tracefile):
     assert re.fullmatch(r".*6 kernels without line information: .* and 3 more; compile with -lineinfo\n", done.stderr)
 
 
+@pytest.mark.parametrize("launches", [False, True])
+def test_an_installed_library_counts_once_it_launches_a_kernel_with_lines(
+    execute, built, tracefile, tmp_path, launches
+):
+    (packages := tmp_path / "site-packages").mkdir()
+    library = shutil.copy(
+        built("coverage", "shared", "-lineinfo", "-shared", "--compiler-options=-fPIC"), packages / "ops.so"
+    )
+    script = f"import ctypes; ctypes.CDLL({str(library)!r}).main" + "(1, None)" * launches
+    assert execute("--coverage", tracefile, sys.executable, "-c", script).returncode == 0
+    assert Covered(tracefile, CUDA).lines == EXPECTED if launches else not tracefile.read_text()
+
+
 def test_a_header_can_be_chosen(execute, program, tracefile):
     execute("--coverage", tracefile, "--coverage-include", "*/device_atomic_functions.hpp", program)
     assert re.findall(r"SF:.*/(.*)", tracefile.read_text()) == ["device_atomic_functions.hpp"]

@@ -175,4 +175,7 @@ MUTATIONS = [
         "total - widened(beta)",
         "dropin/test_libraries.py::test_results_are_close_to_a_gpus",
     ),
+    Mutation("analysis", "is_negated != was_negated", "False", "codegen/test_probes.py -k random"),
+    Mutation("launch", "counters += own", "pass", "codegen/test_probes.py -k tentative"),
+    Mutation("coverage", "if site.is_anchored] or sites", "]", "dropin/test_coverage.py -k sides"),
 ]

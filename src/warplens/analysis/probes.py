@@ -1,13 +1,14 @@
 """Place the probes that count, for every instruction, the threads that reach it and those whose condition holds.
 
-A thread that enters a basic block reaches all its instructions, so one counter serves the block. Instructions of a
-block also share the counter of their guard, or of its opposite, until the predicate is written again.
+A thread that enters a basic block reaches all its instructions, so one counter serves the block. Its probe comes
+last, so that a fault leaves the block uncounted. Instructions of a block also share the counter of their guard, or of
+its opposite, until the predicate is written again.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from warplens.analysis.cfg.flow import BasicBlock, Flow, Meaning, Probe, departures, has_action
+from warplens.analysis.cfg.flow import Flow, Meaning, Probe, departures, has_action
 from warplens.ir import ops
 from warplens.ir.effects import Action, Semantics
 from warplens.ir.nodes import Node, is_constant, walk
@@ -48,7 +49,7 @@ def registers_of(condition: Node) -> set[Register]:
 def plan(flow: Flow) -> Plan:
     """Place the probes of a kernel. The plan depends only on its code, so any process can read the counters."""
     probes = defaultdict[int, list[Probe]](list)
-    instructions = []
+    instructions: list[InstructionCounters] = []
     used = 0
 
     def add_probe(index: int, when: Node) -> int:
@@ -57,8 +58,14 @@ def plan(flow: Flow) -> Plan:
         used += 1
         return used - 1
 
+    arrivals = Counter(index for block in flow.blocks for index in flow.successors(block))
     for block in flow.blocks:
-        reached = add_probe(_last_counted(flow, block), TRUE.node)
+        # A wait runs again until it is over, so a probe on it would count each try.
+        last = block.end - 1 - _repeats(flow.meanings[block.end - 1])
+        if last < block.start and instructions and arrivals[block.start] == 1 and not departures(flow.meanings[last]):
+            reached = instructions[-1].reached
+        else:
+            reached = add_probe(max(last, block.start), TRUE.node)
         known: dict[Node, tuple[int, bool]] = {}
         for index in block.indices:
             meaning = flow.meanings[index]
@@ -76,11 +83,5 @@ def plan(flow: Flow) -> Plan:
     return Plan(dict(probes), instructions)
 
 
-def _last_counted(flow: Flow, block: BasicBlock) -> int:
-    """Return the instruction that carries a basic block's probe. That is its last, so a fault leaves it uncounted.
-
-    A wait that runs again until it is over would count each try, so it carries the probe only if it is alone.
-    """
-    last = block.end - 1
-    repeats = any(has_action(flow.meanings[last], action) for action in (Action.CLUSTER_WAIT, Action.MATRIX_WAIT))
-    return max(last - repeats, block.start)
+def _repeats(meaning: Meaning) -> bool:
+    return has_action(meaning, Action.CLUSTER_WAIT) or has_action(meaning, Action.MATRIX_WAIT)
