@@ -131,16 +131,21 @@ class Computation(Command):
         return [self._array(member._replace(address=address)) for address in self._array(table).tolist()]
 
 
+def refuse_capture(stream: Stream, library_status: int) -> None:
+    """A function that waits for its stream invalidates a capture, and fails with a status of its library."""
+    try:
+        stream.refuse_if_captured()
+    except Failure:
+        raise LibraryFailure(library_status) from None
+
+
 def compute(
     stream: Stream, call: ApiCall, function: Callable[..., None], *operands: object, arithmetic: str | None = None
 ) -> None:
     """Submit a `Computation`, and wait for it if a result goes to the host. Other operands are passed unchanged."""
-    is_awaited = any(isinstance(each, StridedArray) and each.on_host for each in operands)
+    is_awaited = any(isinstance(each, StridedArray) and each.on_host and all(each.shape) for each in operands)
     if is_awaited:
-        try:
-            stream.refuse_if_captured()
-        except Failure:
-            raise LibraryFailure(C.CUBLAS_STATUS_INTERNAL_ERROR) from None
+        refuse_capture(stream, C.CUBLAS_STATUS_INTERNAL_ERROR)
     stream.submit(Computation(call.name, stream.context.device, function, operands, arithmetic))
     if is_awaited:
         stream.synchronize()
