@@ -36,7 +36,8 @@ def test_the_readme_example_runs(monkeypatch, capsys):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)(?:#([^)]+))?\)", page.read_text()):
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text())
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)(?:#([^)]+))?\)", prose):
         assert (page.parent / target).exists()
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text().lower()) if anchor else []
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]

@@ -7,7 +7,6 @@ import json
 import pathlib
 import statistics
 
-import cupy
 import numpy as np
 
 from harness import RECORDED
@@ -18,16 +17,17 @@ REPEATS = 9
 FLUSHES = 12
 
 
-def function(folder, source, name):
-    return cupy.RawModule(path=str((folder / "cubin/sm_90a" / source).with_suffix(".cubin"))).get_function(name)
-
-
 def main():
     parser = argument_parser(__doc__)
     parser.add_argument("set", type=pathlib.Path)
     parser.add_argument("out", type=pathlib.Path)
     parser.add_argument("names", nargs="+", metavar="PREFIX")
     options = parser.parse_args()
+    import cupy
+
+    def function(folder, source, name):
+        return cupy.RawModule(path=str((folder / "cubin/sm_90a" / source).with_suffix(".cubin"))).get_function(name)
+
     other = cupy.zeros(4 * 4096 * 132 * 32, np.uint32)
     flush = function(RECORDED / "timing/micro", "micro.cu", "dram_read")
     times = {}

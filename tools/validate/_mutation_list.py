@@ -91,7 +91,7 @@ MUTATIONS = [
         "tracing", "max(wavefronts - 1, 0)", "wavefronts", "tracing/test_trace.py::test_bank_conflicts_and_sectors"
     ),
     Mutation("timing", "(position, number) not in kept", "True", "timing/test_timing.py -k one_bank"),
-    Mutation("views", "if finding.remedy else", "if False else", "checks/test_watched.py -k sarif"),
+    Mutation("views", "if finding.remedy else f", "if False else f", "checks/test_watched.py -k sarif"),
     Mutation(
         "encoding",
         "LONGEST_STALL_WITHOUT_YIELD = 11",
