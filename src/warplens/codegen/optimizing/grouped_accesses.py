@@ -19,7 +19,8 @@ from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import VECTOR_BYTES
 
 _STRIDES_AHEAD = {False: 2, True: 6}
-_MOST_PREFETCHES = 16
+_MOST_PREFETCHES = 64
+_MOST_PREFETCHES_FOR_AN_ACCESS = 16
 _ROW_BYTES = 16
 _WIDEST_LOAD = 4  # In vectors.
 
@@ -52,7 +53,9 @@ class GroupedAccesses:
     def distance_ahead(self, access_group: AccessGroup, first: str) -> str | None:
         """Track where an access group starts. Return the distance at which to prefetch, or None if it should not."""
         lines = _lines(access_group)
-        if access_group.space is not Space.GLOBAL or len(access_group.offsets) == 1 or len(lines) > _MOST_PREFETCHES:
+        accesses = -(-len(access_group.offsets) // WARP_SIZE)
+        most = min(accesses * _MOST_PREFETCHES_FOR_AN_ACCESS, _MOST_PREFETCHES)
+        if access_group.space is not Space.GLOBAL or len(access_group.offsets) == 1 or len(lines) > most:
             return None
         streams = access_group.length <= LINE_BYTES * len(lines)
         return distance_ahead(self._out, str(access_group.site), first, self._ahead, streams)

@@ -27,6 +27,7 @@ from warplens.runtime.control import lockstep
 from warplens.runtime.state import TIME_SLICE_INSTRUCTIONS, Barrier, Block, Next, Warp
 
 _NARROW = 8
+_SHORT_ROUND_BYTES = 8192  # A round that moves no more than this is soon followed by the next, as in a loop.
 
 
 class Lockstep:
@@ -54,7 +55,8 @@ class Lockstep:
         self._require(trace.assumptions)
         found = {group: self._check(group) for group in trace.grouping.groups}
         values = Lowering(out, self._across.host, WHOLE_WARP, width)
-        accesses = GroupedAccesses(values, trace.grouping.places, repeats=True)
+        is_short = self._warps * sum(group.length for group in found) <= _SHORT_ROUND_BYTES
+        accesses = GroupedAccesses(values, trace.grouping.places, repeats=is_short)
         distances = {
             group: accesses.distance_ahead(group, out.at(window, out.widen(out.load("i32", offsets))))
             for group, (window, offsets) in found.items()
