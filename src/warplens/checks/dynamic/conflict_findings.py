@@ -9,7 +9,7 @@ from warplens.checks.dynamic.layout import CheckerMemory
 from warplens.checks.dynamic.modes import AccessMode
 from warplens.checks.dynamic.preanalysis import PreAnalysis
 from warplens.checks.dynamic.reports import AccessConflict
-from warplens.checks.dynamic.state import LANE_MASK, Cause
+from warplens.checks.dynamic.state import Cause
 from warplens.checks.dynamic.table import TableEntry
 from warplens.checks.dynamic.wording import Thread, Wording, brief
 from warplens.launch.launch import Launch
@@ -169,13 +169,10 @@ class ConflictWording:
             return oldest
         racing = functools.reduce(operator.or_, (each.lanes << self._first_thread(each) for each in witnesses))
         is_load_earlier = bool(self._memory.variant(seen.earlier).mode & AccessMode.OWN_LOAD)
+        # A witness has the location of only one lane, so that lane is named, even if it is another that uses its value.
         for witness in (each for each in reversed(witnesses) if self._is_used(load, racing, each)):
-            # The witness's location is that of its record's lane, so that lane is named if it can be.
-            for lane in (lane for lane in (witness.record & LANE_MASK, *range(WARP_SIZE)) if witness.lanes >> lane & 1):
-                if self._is_used(load, 1 << self._first_thread(witness) + lane, witness):
-                    record = witness.record & ~LANE_MASK | lane
-                    earlier, later = (record, witness.detail) if is_load_earlier else (witness.detail, record)
-                    return _Occurrence(self._wording.thread_of(later), earlier, witness.location)
+            earlier, later = (witness.record, witness.detail) if is_load_earlier else (witness.detail, witness.record)
+            return _Occurrence(self._wording.thread_of(later), earlier, witness.location)
         if seen.is_sampled:  # Any thread's load may be among those that were not kept.
             uses = self._analysis.load_uses.of(load, self._launch.block, (1 << self._launch.threads) - 1)
             return oldest if uses.certain or any(uses.if_executed.values()) else None
