@@ -60,6 +60,8 @@ def test_a_real_line_of_every_recorded_form_is_explained_when_it_is_pasted_alone
     ("line", "wanted"),
     [
         ("IMAD.SHL.U32 R4, R0, 0x4, RZ", ["R0"]),
+        ("SYNCS.PHASECHK.TRANS64.TRYWAIT P0, [UR4], R3", ["R3 the phase's parity"]),
+        ("UTMALDG.2D.MULTICAST [UR8], [UR4], UR6", ["UR6 UTMALDG Start to load"]),
         ("HFMA2_32I R0, R1, 1, 2, R0", ["R0"]),
         (
             "QMMA.SF.16832.F32.E4M3.E4M3.E8 R8, R16, R20, R8, R2, R3, URZ",

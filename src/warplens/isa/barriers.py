@@ -17,6 +17,7 @@ from warplens.program.addresses import NARROW_MASK, NARROW_WINDOW_BITS, Window
 from warplens.program.arch import MAX_CLUSTER_BLOCKS
 
 _REDUCTIONS = {"POPC": BarrierMode.COUNT, "AND": BarrierMode.ALL, "OR": BarrierMode.ANY}
+_MBARRIER_ROLE = "the address of the mbarrier"
 
 
 def _thread_count(op: Operation) -> Value:
@@ -142,14 +143,17 @@ def shared_synchronization(op: Operation) -> None:
         for slot in op.slots:
             address(op, slot, Space.SHARED)
     elif kind == "PHASECHK":
+        op.describe({0: "gets whether the phase is over", 1: _MBARRIER_ROLE, 2: "the phase's parity, in bit 31"})
         over = (load(op, _mbarrier(op, 1))[1] ^ op.read(2, U32)).bit(31)
         op.write(0, over)
         if op.has("TRYWAIT"):
             op.control(Action.SLEEP, when=warp.ballot(op.executing & ~over) != 0)
     elif kind == "EXCH":
+        op.describe({0: "gets the old state", 1: _MBARRIER_ROLE, 2: "the new state"})
         old = modify(op, _mbarrier(op, 1, op.leader), lambda old, new: new, op.read(2, U64))
         op.write_words(0, [warp.first(word(old), op.executing) for word in (low_word, high_word)])
     else:
+        op.describe({0: "gets the old state", 1: _MBARRIER_ROLE, 2: "the arrivals or the bytes, if a modifier has `R`"})
         count = op.read(2, U32)
         zero = number(U32, 0)
         one = number(U32, 1)
@@ -167,7 +171,7 @@ def shared_synchronization(op: Operation) -> None:
 def arrive_after_copies(op: Operation) -> None:
     """Arrive at an mbarrier once this thread's asynchronous copies have landed."""
     op.allow("LDGSTSBAR", "64")
-    op.describe({0: "the address of the mbarrier"})
+    op.describe({0: _MBARRIER_ROLE})
     op.effects.append(AfterCopies())
     if op.arch.number < 90:
         modify(op, _mbarrier(op, 0), ampere_arrival)

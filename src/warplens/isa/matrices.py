@@ -89,8 +89,9 @@ def work(form: Form) -> int:
 @instruction("OMMA", unit=Unit.MATRIX, traits=Trait.MATRIX, since=120)
 @instruction("DMMA", unit=Unit.DOUBLE_MATRIX, traits=Trait.MATRIX, since=80)
 def multiply_matrices(op: Operation) -> None:
-    """Multiply two matrices that the warp holds and add a third: `.16816` is 16 by 16 times 16 by 8.
+    """Multiply two matrices that the warp holds and add a third.
 
+    The shape `.16816`, for example, is 16 by 16 times 16 by 8.
     The factors are 16-bit floats or TF32 (`HMMA`), integers (`IMMA`), bits (`BMMA`), doubles (`DMMA`), floats in bytes
     (`QMMA`) or 4-bit floats (`OMMA`). Floats are aligned and truncated before they are added, so a sum is not what IEEE
     arithmetic gives. With a false predicate nothing is added. `.SP` takes half of A and says where those elements

@@ -51,8 +51,12 @@ class _Position(NamedTuple):
 def _handle(op: Operation, at: int) -> Value:
     """Read a texture's handle, from a uniform register or from the word of a constant bank that the operands name."""
     in_register = op[at].register
-    op.describe({at: "the handle" if in_register else "says which word of a constant bank has the handle"})
-    op.describe({at + 1: op[at].role} if len(op) > at + 1 else {})
+    if in_register:
+        op.describe({at: "the handle"} | ({at + 1: "an offset from the handle"} if len(op) > at + 1 else {}))
+    elif op.arch.independent_threads:
+        op.describe({at: "the constant bank that has the handle", at + 1: "the handle's word in that bank"})
+    else:
+        op.describe({at: "the handle's word in constant bank 0"})
     if in_register:
         if in_register.file != "UR" or op.arch.number < 100 and op.immediate(at + 1):
             raise op[at].refuse("a uniform register")
@@ -115,9 +119,10 @@ def _position(op: Operation, shape: _Shape) -> _Position:
 
 @instruction("TEX", "TLD", "TLD4", unit=Unit.TEXTURE, since=70, introduced=20)
 def texture(op: Operation) -> None:
-    """Sample a texture at float coordinates (`TEX`), or fetch a texel by its index (`TLD`). A mask chooses channels.
+    """Sample a texture at float coordinates (`TEX`), fetch a texel by its index (`TLD`), or gather four (`TLD4`).
 
-    A linear filter has weights of 8 bits. `TLD4` gathers one channel of the four texels that such a filter would use.
+    A mask chooses channels. A linear filter has weights of 8 bits. `TLD4` gathers one channel of the four texels that
+    such a filter would use.
     """
     mask = op.immediate(op.take(-1, "the mask of the channels to fetch; bit 0 is red")) if op[-1].is_literal else 15
     if not 0 < mask < 16:

@@ -15,6 +15,7 @@ from warplens.views.reading import lines as computed
 from warplens.views.reading.explainer import Explainer, operand_roles, special_registers
 from warplens.views.terminal import wrapped
 
+_LONGEST_UNIT_FORMULA = 60
 _FIXED = {"R": "reads as zero, and discards a result", "P": "is always true, and discards a result"}
 _FILES = {"UR": "a uniform register: one value for the whole warp", "UP": "a uniform predicate: one for the whole warp"}
 _FILES |= {"B": "a convergence barrier: a mask of lanes that are to meet again"}
@@ -48,14 +49,14 @@ def lines(readings: Sequence[Explainer]) -> Iterator[Text]:
     for rows, alike in groups.items():
         archs = sorted((explainer.analysis.kernel.arch for explainer in alike), key=lambda each: each.number)
         generations = ", ".join(dict.fromkeys(each.generation for each in archs))
-        yield from [Text(), Text(f"On {generations}:", "bold")] if len(groups) > 1 else [Text()]
+        yield from [Text(), Text(f"On {generations}:", "bold")] if len(groups) > 1 else [Text()] * bool(rows)
         for label, text in rows:
             yield from wrapped(text, f"  {label:<15} " if label else "  ", "" if label else "bold")
     definition = definition_of(instruction.form.opcode, arch)
     assert definition
     said = zip(instruction.form.modifiers, meanings(definition, instruction.form.modifiers), strict=True)
     parts = [(instruction.form.opcode, definition.summary), *((f".{name}", text) for name, text in said)]
-    text = modelled[0].computes(instruction)
+    text = dict(next(iter(groups))).get("", "")
     functions = ((f"{f.name}()", f.summary) for f in computed.functions_in(instruction, arch) if f"{f.name}(" in text)
     yield Text()
     for label, meaning in dict.fromkeys(
@@ -67,7 +68,10 @@ def lines(readings: Sequence[Explainer]) -> Iterator[Text]:
 def _values(explainer: Explainer) -> Iterator[tuple[str, str]]:
     """Yield the labelled rows that may differ between architectures."""
     instruction = _line(explainer).instruction
-    yield "", explainer.computes(instruction) or "It changes no register and no memory."
+    text = explainer.computes(instruction)
+    # A long formula for a unit's work shows only how it is modelled. The purposes of its operands say more.
+    if len(text) <= _LONGEST_UNIT_FORMULA or not any(operand_roles(instruction, explainer.analysis.kernel.arch)):
+        yield "", text or "It changes no register and no memory."
     yield from ((slot.place, slot.description) for slot in explainer.analysis.used_slots)
     yield from special_registers(instruction)
 

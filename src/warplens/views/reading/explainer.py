@@ -16,6 +16,7 @@ from warplens.views.reading.origins import Origins
 from warplens.views.sources import Sources
 
 _HAS_ROLES = Trait.MATRIX | Trait.ASYNC_COPY | Trait.TENSOR_MEMORY
+_UNITS_WITH_ROLES = (Unit.TEXTURE, Unit.MBARRIER)
 
 
 class Explainer:
@@ -97,8 +98,8 @@ class Explainer:
 
 
 def operand_roles(instruction: Instruction, arch: Arch) -> Iterator[tuple[str, str]]:
-    """Yield the operands of a matrix, copy or texture instruction, each with what it is for and its registers."""
-    if not (traits_of(instruction.form, arch) & _HAS_ROLES or unit_of(instruction.form, arch) is Unit.TEXTURE):
+    """Yield the operands of a matrix, copy, texture or mbarrier instruction, each with its purpose and registers."""
+    if not (traits_of(instruction.form, arch) & _HAS_ROLES or unit_of(instruction.form, arch) in _UNITS_WITH_ROLES):
         return
     texts = operand_texts(instruction.text)
     for slot in described_operands(instruction, arch):
