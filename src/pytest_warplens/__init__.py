@@ -16,6 +16,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--warplens-time", action="store_true", help="Give timers predicted time, and print a profile.")
     group.addoption("--warplens-json", type=Path, metavar="FILE", help="Save the findings and the times.")
     group.addoption("--warplens-perfetto", type=Path, metavar="FILE", help="With --warplens-time, save the timeline.")
+    group.addoption("--warplens-floats", action="store_true", help="Also find where NaNs and infinities are born.")
     group.addoption("--warplens-suppress", action="append", default=[], metavar="RULE", help="Leave out a finding.")
     group.addoption("--warplens-devices", type=int, default=1, metavar="N", help="How many GPUs there are.")
     group.addoption("--warplens-all-configs", action="store_true", help="Run all that Triton's autotuner would try.")
@@ -29,6 +30,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Start the session and load its libraries, before any `conftest.py` can look for a GPU."""
     options = early_config.known_args_namespace
+    if options.warplens_floats and (not options.warplens or options.warplens_unwatched):
+        raise pytest.UsageError("--warplens-floats needs --warplens, without --warplens-unwatched")
     if not (options.warplens or options.warplens_coverage):
         return
     from warplens import Error
@@ -48,6 +51,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         gpu=options.warplens_gpu,
         time=options.warplens_time,
         check=is_watched,
+        floats=options.warplens_floats,
         suppress=tuple(options.warplens_suppress),
         failures=os.path.abspath(options.warplens_save_failures) if options.warplens_save_failures else failures,
         devices=options.warplens_devices,

@@ -169,15 +169,20 @@ class Kernel:
         block: Sizes,
         args: Sequence[object] = (),
         *more: Positional,
+        floats: bool = False,
         **options: Unpack[LaunchOptions],
     ) -> "Debugger":
-        """Start a debugger on one host thread, stopped before the first instruction of block 0."""
+        """Start a debugger on one host thread, stopped before the first instruction of block 0.
+
+        With `floats`, its findings include those of `check(floats=True)`.
+        """
         from warplens.tracing.debugger import Debugger
 
         request = replace(request_for(grid, block, args, more, options), threads=1)
         output = OutputOfReruns(request.output)
         kernel = self.internal
-        return Debugger(lambda: kernel.launch(replace(request, output=output.for_next_run())), kernel.watch_beside)
+        watch = functools.partial(kernel.watch_beside, floats=floats)
+        return Debugger(lambda: kernel.launch(replace(request, output=output.for_next_run())), watch)
 
     def report(
         self,
@@ -220,6 +225,7 @@ class Kernel:
         args: Sequence[object] = (),
         *more: Positional,
         stale: bool = False,
+        floats: bool = False,
         schedules: int = 0,
         executor: "Executor | None" = None,
         suppress: Iterable[str] = (),
@@ -229,6 +235,7 @@ class Kernel:
 
         With `stale`, an instruction that comes too early reads the old value, as on a GPU. `schedules` runs the launch
         again under that many seeded orders, on an `executor` if there is one. docs/checks.md describes `suppress`.
+        With `floats`, it also finds where the NaNs and infinities that the launch stores are born.
         """
         from warplens.api.results import Findings
         from warplens.checks import suppression
@@ -238,13 +245,13 @@ class Kernel:
         rules = suppression.parse(suppress)
         count = whole_number("schedules", schedules, 0, 1 << 20)
         if grid is None and block is None:
-            if stale or count:
-                raise InputError("stale values and schedules need a launch")
+            if stale or count or floats:
+                raise InputError("stale values, floats and schedules need a launch")
             return Findings(suppression.remaining(kernel.static_findings, rules, kernel.sources.text), kernel)
         from warplens.checks.dynamic.sweep import Sweep
 
         sweep = Sweep.before(self.name, kernel.launch(request)) if count else None
-        findings, instructions, _ = kernel.watch(request, stale)
+        findings, instructions, _ = kernel.watch(request, stale, floats=floats)
         if sweep and instructions is not None:
             findings += sweep.findings(count, instructions, executor)
         remaining = suppression.remaining(findings, rules, kernel.sources.text)

@@ -143,10 +143,12 @@ class LoadedKernel:
         Run(launch, counter).finish()
         return collect(launch.executable, counter)
 
-    def watch(self, request: Request, stale: bool = False, others: "Sequence[Observer]" = ()) -> WatchedResult:
+    def watch(
+        self, request: Request, stale: bool = False, others: "Sequence[Observer]" = (), floats: bool = False
+    ) -> WatchedResult:
         """Run a launch under the checker, and under any `others`."""
         launch = self.launch(request)
-        checker = self.checker.observer(launch, stale)
+        checker = self.checker.observer(launch, stale, floats)
         run = self.watched_run(launch, checker, *others)
         try:
             if others:
@@ -159,15 +161,18 @@ class LoadedKernel:
 
     def watched_run(self, launch: Launch, checker: "LaunchChecker", *others: "Observer") -> Run:
         """Prepare a run under the checker, which also watches the grids that the kernel launches."""
-        return Run(launch, checker, *others, run_child=functools.partial(self._watch_child, checker))
+        return Run(launch, *checker.observers, *others, run_child=functools.partial(self._watch_child, checker))
 
-    def watch_beside(self, launch: Launch, recorder: "Observer", *others: "Observer") -> "WatchedRun[Finding]":
+    def watch_beside(
+        self, launch: Launch, recorder: "Observer", *others: "Observer", floats: bool = False
+    ) -> "WatchedRun[Finding]":
         """Prepare a run under the checker and a recorder of steps, so that its findings can be located in the trace."""
         from warplens.checks import suppression
         from warplens.checks.dynamic.report_steps import ReportSteps
         from warplens.tracing.cursor import WatchedRun
 
-        checker = self.checker.observer(launch)
+        checker = self.checker.observer(launch, floats=floats)
+        others += (checker.floats.step_counter(recorder.selection),) if checker.floats else ()
         run = self.watched_run(launch, checker, recorder, ReportSteps(recorder.selection), *others)
 
         def findings(fault: KernelFault | None) -> list[Finding]:
@@ -179,9 +184,9 @@ class LoadedKernel:
         """Watch a child grid. Its findings keep their source lines, and move to the call in this kernel behind it."""
         if child.kernel.name not in self._launched:
             self._launched[child.kernel.name] = LoadedKernel(child.kernel, self._module)
-        checker = self._launched[child.kernel.name].checker.observer(child)
+        checker = self._launched[child.kernel.name].checker.observer(child, floats=bool(parent.floats))
         try:
-            return Run(child, checker).finish_own_grid()
+            return Run(child, *checker.observers).finish_own_grid()
         finally:
             parent.adopt_effects(checker, origin)
             for found in checker.findings():

@@ -89,6 +89,7 @@ class RecordedLaunch:
         self,
         *,
         stale: bool = False,
+        floats: bool = False,
         schedules: int = 0,
         executor: "Executor | None" = None,
         suppress: Iterable[str] = (),
@@ -97,7 +98,9 @@ class RecordedLaunch:
         """Check the code and watch the launch, as `Kernel.check` does."""
 
         def check_copy(kernel: Kernel, **keywords: Any) -> "Findings":
-            return kernel.check(**keywords, stale=stale, schedules=schedules, executor=executor, suppress=suppress)
+            return kernel.check(
+                **keywords, stale=stale, floats=floats, schedules=schedules, executor=executor, suppress=suppress
+            )
 
         found = self._replay(check_copy, options)
         for kind in {finding.kind for finding in found if not finding.schedule}:
@@ -121,9 +124,9 @@ class RecordedLaunch:
         """Predict the launch's time, as `Kernel.time` does. Of a large grid of like blocks, only a sample runs."""
         return self._replay(functools.partial(Kernel.time, gpu=gpu, warm=warm, advice=advice, sample=True), options)
 
-    def debug(self, **options: Unpack[ReplayOptions]) -> "Debugger":
+    def debug(self, *, floats: bool = False, **options: Unpack[ReplayOptions]) -> "Debugger":
         """Start a debugger, stopped before the first instruction of block 0."""
-        return self._replay(Kernel.debug, options)
+        return self._replay(functools.partial(Kernel.debug, floats=floats), options)
 
     def report(
         self, *, blocks: Choice = 0, warps: Choice = "all", gpu: str | None = None, **options: Unpack[ReplayOptions]

@@ -30,6 +30,8 @@ KINDS = {
     "barrier": "Only part of a block reaches a barrier",
     "sync-mask": "A collective's member mask does not match the lanes that it involves",
     "deadlock": "No thread can make progress",
+    "nan": "With --floats: a NaN comes from values that are not NaNs, and reaches global memory",
+    "overflow": "With --floats: an infinity comes from finite values, and it or a NaN from it reaches global memory",
     "order-dependent": "The output depends on the order in which threads run",
     "escaped-launch": "Work that a graph depends on went to another stream while the graph was captured",
     "refused-launch": "A program asks for a launch that a GPU refuses, so its kernel never runs",
@@ -45,7 +47,8 @@ class Finding:
 
     A finding from a run also has the first `block` and `thread` that met it, the `count` of occurrences, the commands
     that take the debugger there (`debug`), and the seed of the `schedule` if the run had one. Its `sides`
-    are that thread's step and, for a race, the other thread's. They are no part of the public interface.
+    are that thread's step and, for a race, the other thread's. A NaN `is_from_infinity` if it came from an infinity
+    that was an input or a constant. These two are no part of the public interface.
     """
 
     kind: str
@@ -62,10 +65,11 @@ class Finding:
     schedule: int | None = None
     frames: Frames = ()
     sides: tuple[Occurrence, ...] = field(default=(), repr=False, compare=False)
+    is_from_infinity: bool = field(default=False, repr=False, compare=False)
 
     def as_dict(self) -> dict[str, Any]:
         plain = {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}
-        del plain["sides"]
+        del plain["sides"], plain["is_from_infinity"]
         return plain | {"source": self.source and self.source._asdict(), "frames": [f._asdict() for f in self.frames]}
 
 
@@ -79,6 +83,11 @@ def located(finding: Finding, launch: Launch, first: Occurrence, *others: Occurr
         schedule=launch.seed or None,
         sides=(first, *others),
     )
+
+
+def debug_flags(finding: Finding) -> list[str]:
+    """Return the options without which the debugger would not come to a finding."""
+    return ["--floats"] if finding.kind in ("nan", "overflow") else []
 
 
 def from_fault(fault: KernelFault, name: str, launch: Launch) -> Finding:

@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 
 from warplens.checks import suppression
-from warplens.checks.finding import Finding
+from warplens.checks.finding import Finding, debug_flags
 from warplens.checks.static import library
 from warplens.cli.buffers import buffers_of, save_buffers, takes_save
 from warplens.cli.messages import FINDINGS
@@ -46,7 +46,7 @@ def _debug_command(source: Input, launch: LaunchFlags, finding: Finding) -> str 
     if not finding.debug:
         return None
     steps = (word for step in finding.debug for word in ("--ex", step))
-    flags = [*as_words(source), *as_words(replace(launch, schedule=finding.schedule)), *steps]
+    flags = [*as_words(source), *as_words(replace(launch, schedule=finding.schedule)), *debug_flags(finding), *steps]
     arguments = ["--", *launch.args] if launch.args else []
     return shlex.join(["warplens", "debug", source.file, *flags, *arguments])
 
@@ -57,6 +57,7 @@ def _debug_command(source: Input, launch: LaunchFlags, finding: Finding) -> str 
 @click.option(
     "--stale", is_flag=True, help="Let an instruction that comes too early read the old value, as a GPU does."
 )
+@click.option("--floats", is_flag=True, help="Also find where the NaNs and infinities that are stored are born.")
 @click.option("--schedules", type=int, default=0, metavar="N", help="Also compare the output under N seeded orders.")
 @click.option("--suppress", multiple=True, metavar="KIND[@PLACE]", help="Leave out known findings.")
 @click.option(
@@ -76,6 +77,7 @@ def check(
     source: Input,
     launch: LaunchFlags,
     stale: bool,
+    floats: bool,
     schedules: int,
     suppress: tuple[str, ...],
     log: Path | None,
@@ -89,7 +91,7 @@ def check(
     With a launch, also watch it for bad accesses, uninitialized values, races and misused barriers and collectives.
     """
     rules = suppression.parse(suppress)
-    watched = launch.given or stale or schedules or save
+    watched = launch.given or stale or floats or schedules or save
     if watched:
         source.warm_cache(check=True)
     kernels = [source.only_kernel()] if watched else source.kernels()
@@ -102,7 +104,7 @@ def check(
             with progress_bar() as progress:
                 keywords = launch.keywords()
                 keywords.update(progress=progress, output=len)
-                seen = kernels[0].check(**keywords, stale=stale, schedules=schedules, executor=executor)
+                seen = kernels[0].check(**keywords, stale=stale, floats=floats, schedules=schedules, executor=executor)
             for kind in {finding.kind for finding in seen if not finding.schedule}:
                 launch.refuse_false_fault(kind)
             save_buffers(save, buffers_of(keywords))

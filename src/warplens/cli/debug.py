@@ -16,6 +16,7 @@ _Output = Callable[[str], object]
 _takes_commands = click.option(
     "--ex", multiple=True, metavar="COMMAND", help="A debugger command to run first, such as 'break 12'."
 )
+_takes_floats = click.option("--floats", is_flag=True, help="Count the births of NaNs and infinities as findings.")
 
 
 class _DebugVerb(click.Command):
@@ -34,8 +35,9 @@ class _DebugVerb(click.Command):
 @takes_input
 @takes_launch
 @_takes_commands
+@_takes_floats
 @click.option("--dap", is_flag=True, expose_value=False, help="Serve an editor, by the Debug Adapter Protocol.")
-def debug(source: Input, launch: LaunchFlags, ex: tuple[str, ...]) -> None:
+def debug(source: Input, launch: LaunchFlags, ex: tuple[str, ...], floats: bool) -> None:
     """Step through a kernel, forwards and backwards."""
     from warplens.views.debugger import DebuggerApp
 
@@ -44,7 +46,7 @@ def debug(source: Input, launch: LaunchFlags, ex: tuple[str, ...]) -> None:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("the debugger needs a terminal; `warplens trace` prints the steps instead")
     printed: list[str] = []
-    debugger = kernel.debug(**keywords, output=printed.append)
+    debugger = kernel.debug(**keywords, floats=floats, output=printed.append)
     DebuggerApp(debugger, kernel.internal.sources, tuple(filter(str.strip, ex))).run()
     to_stderr("".join(printed))
 
@@ -56,11 +58,12 @@ def _open_launch(words: Sequence[str], output: _Output) -> tuple[Commands, Path]
     @takes_input
     @takes_launch
     @_takes_commands
-    def start(source: Input, launch: LaunchFlags, ex: tuple[str, ...]) -> tuple[Commands, Path]:
+    @_takes_floats
+    def start(source: Input, launch: LaunchFlags, ex: tuple[str, ...], floats: bool) -> tuple[Commands, Path]:
         if source.file == "-":
             raise InputError("standard input belongs to the editor; give a file")
         kernel = source.only_kernel()
-        commands = Commands(kernel.debug(**launch.keywords(), output=output), kernel.internal.sources)
+        commands = Commands(kernel.debug(**launch.keywords(), floats=floats, output=output), kernel.internal.sources)
         for line in filter(str.strip, ex):
             commands.run(line)
         return commands, Path(source.file)

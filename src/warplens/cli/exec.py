@@ -62,6 +62,7 @@ def _show_leaks(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
 @click.option("--check", is_flag=True, help="Watch every launch and copy. With findings, the exit status is 1.")
 @click.option("--leaks", is_flag=True, help="With --check, also report memory that is never freed.")
 @click.option("--undefined-stores", is_flag=True, help="With --check, report unwritten values as they are stored.")
+@click.option("--floats", is_flag=True, help="With --check, find where the NaNs and infinities in memory are born.")
 @click.option("--suppress", multiple=True, metavar="KIND[@PLACE]", help="Leave out known findings.")
 @click.option("--all-configs", is_flag=True, help="Run every configuration of Triton's autotuner.")
 @click.option("--stats", is_flag=True, help="Print each kernel's counts at the end.")
@@ -88,6 +89,7 @@ def execute(
     check: bool,
     leaks: bool,
     undefined_stores: bool,
+    floats: bool,
     suppress: tuple[str, ...],
     all_configs: bool,
     stats: bool,
@@ -105,8 +107,8 @@ def execute(
     program: tuple[str, ...],
 ) -> int:
     """Run an unchanged CUDA program, with warplens as its GPU."""
-    if (leaks or undefined_stores or save_failures) and not check:
-        raise InputError("--leaks, --undefined-stores and --save-failures need --check")
+    if (leaks or undefined_stores or floats or save_failures) and not check:
+        raise InputError("--leaks, --undefined-stores, --floats and --save-failures need --check")
     files = ResultFiles.checked(as_json, perfetto, time)
     coverage_file = CoverageFile.asked(coverage, coverage_include, coverage_exclude)
     if capture:
@@ -126,6 +128,7 @@ def execute(
             devices=devices,
             leaks=leaks,
             undefined_stores=undefined_stores,
+            floats=floats,
             time=time,
             autotuning=Autotuning.ALL,
             coverage=folder_in(folder) if coverage else None,

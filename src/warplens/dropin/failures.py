@@ -16,7 +16,7 @@ from warplens.api.keeping import Keeper, TooLarge
 from warplens.api.listeners import PendingLaunch
 from warplens.api.loaded import LoadedKernel
 from warplens.api.stored import StoredLaunch
-from warplens.checks.finding import Finding
+from warplens.checks.finding import Finding, debug_flags
 from warplens.dropin import session
 from warplens.dropin.checking.reports import is_suppressed
 from warplens.dropin.launch_selection import file_name
@@ -65,7 +65,9 @@ class FailureKeeper:
                 subject = f"the {finding.kind} finding at {finding.source or hex(finding.address)}"
                 try:
                     path = path or self._save(kernel, launch)
-                    self._hints[key] = f"to debug {subject}:\n{_debug_command(path, finding.debug)}"
+                    self._hints[key] = (
+                        f"to debug {subject}:\n{_debug_command(path, finding.debug, *debug_flags(finding))}"
+                    )
                 except (Error, OSError) as error:
                     self._hints[key] = f"the launch with {subject} was not saved: {error}"
                 session.say(self._hints[key])
@@ -101,9 +103,11 @@ class FailureKeeper:
         return path
 
 
-def _debug_command(path: Path, commands: Iterable[str]) -> str:
+def _debug_command(path: Path, commands: Iterable[str], *flags: str) -> str:
     """Make a command line that works as it is, also where this Python's environment is not active."""
     found = shutil.which("warplens")
     is_on_path = found and Path(found).parent == Path(sys.executable).parent
     program = ["warplens"] if is_on_path else [sys.executable, "-m", "warplens"]
-    return "  " + shlex.join([*program, "debug", str(path), *(word for each in commands for word in ("--ex", each))])
+    return "  " + shlex.join(
+        [*program, "debug", str(path), *flags, *(word for each in commands for word in ("--ex", each))]
+    )

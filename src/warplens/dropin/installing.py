@@ -27,6 +27,7 @@ def install(
     time: bool | None = None,
     *,
     gpu: str | None = None,
+    floats: bool | None = None,
     suppress: Iterable[str] = (),
 ) -> None:
     """Make warplens the GPU of this process, as `warplens exec` would. Call this before importing PyTorch or CuPy.
@@ -34,13 +35,17 @@ def install(
     By default there is one GPU of sm_90a. With `check`, every launch is watched, and a script with findings exits
     with status 1. With `time`, the program's timers give predicted time, and a profile is printed at the end, or in a
     notebook after each cell. `gpu` names the GPU to stand in for, such as "h200", and implies the architecture.
+    `floats` implies `check`, and also finds where NaNs and infinities are born.
     If warplens is the GPU already, with the settings that are asked for, nothing happens.
     """
     if devices is not None:
         whole_number("devices", devices, 1, session.MAX_DEVICES)
+    if floats and check is False:
+        raise InputError("floats=True needs the check")
     rules = (suppress,) if isinstance(suppress, str) else tuple(suppress)
     arch = gpu_choice.arch_for(arch, gpu) if gpu else arch
     given = {"arch": arch, "gpu": gpu, "devices": devices, "check": check, "time": time, "suppress": rules or None}
+    given |= {"check": True, "floats": True} if floats else {"floats": floats}
     asked: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if session.VARIABLE in os.environ:
         _require_settings(asked)

@@ -53,6 +53,7 @@ class Settings:
     devices: int = 1
     leaks: bool = False
     undefined_stores: bool = False
+    floats: bool = False
     time: bool = False
     gpu: str | None = None
     """The name of the GPU that the devices stand in for, if the user has chosen one."""

@@ -62,9 +62,9 @@ def call(
     return Call(routine, when.node, nodes, tuple(operands), tuple(leaves), shortcut=shortcut)
 
 
-def rare_call(routine: Callable[..., Any], *scalars: int | Value, when: Value, operands: Sequence[Node] = ()) -> Call:
+def rare_call(routine: Callable[..., Any], *scalars: int | Value, when: Value, **details: Any) -> Call:
     """Make a call that optimized code assumes no lane makes. If a lane does, the basic block runs in baseline code."""
-    return call(routine, *scalars, when=when, operands=operands, shortcut=reject_shortcut)
+    return call(routine, *scalars, when=when, shortcut=reject_shortcut, **details)
 
 
 @native

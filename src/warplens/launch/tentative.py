@@ -44,13 +44,13 @@ def useful_threads(paused: Run) -> int:
 class TentativeRun(Run):
     """A run of the blocks that `paused` has not started, on `threads` threads at first. No block may be running."""
 
-    def __init__(self, paused: Run, observer: Observer, threads: int) -> None:
+    def __init__(self, paused: Run, *observers: Observer, threads: int) -> None:
         self._paused = paused
         self._shares = _shares(paused.launch)
         self._record_before = ctypes.string_at(paused.launch.record.address, size_of(LaunchState))
         self._counted: list[tuple[Counters, Counters]] = []
         """Each worker's counters, with the counts that `commit` adds to them."""
-        super().__init__(paused.launch, observer, threads=threads)
+        super().__init__(paused.launch, *observers, threads=threads)
         if progress := self._progress:
             finished, retired = paused.first_worker.record.finished, paused.retired
             self._progress = lambda more, blocks, since: progress(finished + more, blocks, retired + since)

@@ -36,6 +36,7 @@ class _Parser(argparse.ArgumentParser):
 
 _CUDA = _Parser("%%cuda", add_help=False)
 _CUDA.add_argument("--check", action="store_true")
+_CUDA.add_argument("--floats", action="store_true")
 _CUDA.add_argument("--time", "--profile", "-p", action="store_true")
 _CUDA.add_argument("--report", action="store_true")
 _CUDA.add_argument("--launches", metavar="NAME")
@@ -65,6 +66,7 @@ class CellMagics:
         """Build a cell of CUDA C++ that has a `main`, and run it with warplens as its GPU.
 
         --check          Watch every launch, and show the findings.
+        --floats         As --check, and find where NaNs and infinities are born.
         --time           Show each kernel's predicted time.
         --report         Show the report of each kernel's first launch.
         --launches NAME  Keep each kernel's first launch, in a list of this name.
@@ -72,7 +74,8 @@ class CellMagics:
         -c TEXT          More options for nvcc, as in -c "-O3 -DN=4".
         """
         options = _CUDA.parse(line)
-        flags = [f"--{name}" for name in ("check", "time") if getattr(options, name)]
+        options.check |= options.floats
+        flags = [f"--{name}" for name in ("check", "floats", "time") if getattr(options, name)]
         with _without_traceback(), tools.scratch_folder() as folder:
             arch = Arch.parse(options.arch)
             program = programs.build(cell, folder, arch, options.compiler_args)

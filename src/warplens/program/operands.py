@@ -8,7 +8,7 @@ ZERO = -1
 """The index of RZ and URZ, and of the true predicates PT and UPT."""
 
 FILE_SIZES = {"R": 255, "UR": 255, "P": 7, "UP": 7, "B": 16, "CC": 5, "RPC": 2}
-HIDDEN_COPIES = 3
+HIDDEN_COPIES = 4
 _COPY_DISTANCE = 1024
 PREDICATE_FILES = frozenset({"P", "UP", "CC"})
 

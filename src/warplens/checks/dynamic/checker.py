@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from warplens.analysis.facts import Facts
 from warplens.checks.dynamic import accesses, layout, parallel, slots, tensor_memory
@@ -26,12 +27,19 @@ from warplens.launch.selection import Selection
 from warplens.program.module import KernelInfo
 from warplens.runtime.events import Events
 
+if TYPE_CHECKING:
+    from warplens.checks.dynamic.floats.instrument import FloatInstrument
+    from warplens.checks.dynamic.floats.observer import FloatChecker
+
 
 class LaunchChecker(Observer):
     """The observer that checks one launch. `static` has the kernel's static findings, which it merges with its own.
 
-    It adds to `losses` the ways in which the launch has outgrown the checker's precision.
+    It adds to `losses` the ways in which the launch has outgrown the checker's precision. If it has a checker of
+    `floats`, that one's findings are merged too.
     """
+
+    floats: "FloatChecker | None" = None
 
     def __init__(
         self, name: str, launch: Launch, instrument: CheckerInstrument, static: list[Finding], losses: set[str]
@@ -60,6 +68,11 @@ class LaunchChecker(Observer):
         self._findings = Findings(name, launch, instrument, self._memory, history)
         self._effects_of_children: list[GridEffects] = []
 
+    @property
+    def observers(self) -> list[Observer]:
+        """The observers that a watched run starts with, in order."""
+        return [self, self.floats] if self.floats else [self]
+
     def attach(self, worker: int) -> int:
         return self._memory.checker.address
 
@@ -74,12 +87,13 @@ class LaunchChecker(Observer):
         def is_harmless(memory: layout.CheckerMemory) -> bool:
             return Findings(self._name, self.launch, self._instrument, memory, None).are_reports_harmless()
 
-        parallel.finish(run, self, self._instrument, self._memory, is_harmless)
+        parallel.finish(run, self, self._instrument, self._memory, is_harmless, self.floats)
 
     def findings(self) -> list[Finding]:
         """Return the findings so far."""
         self._losses.update(self._memory.losses())
-        return [*self._findings.merged_with(self._static), *self.nested.values()]
+        of_floats = self.floats.findings(self._name, self._findings.place) if self.floats else []
+        return [*self._findings.merged_with(self._static), *of_floats, *self.nested.values()]
 
     def final_findings(self) -> list[Finding]:
         """Return the findings of a launch that has run to its end, which include leaks."""
@@ -124,10 +138,11 @@ class KernelChecker:
         self._losses: set[str] = set()
         self._instruments: dict[tuple[bool, bool, bool], CheckerInstrument] = {}
 
-    def observer(self, launch: Launch, stale: bool = False) -> LaunchChecker:
+    def observer(self, launch: Launch, stale: bool = False, floats: bool = False) -> LaunchChecker:
         """Return a checker for a launch.
 
-        With `stale`, an instruction that reads a register too early gets the old value.
+        With `stale`, an instruction that reads a register too early gets the old value. With `floats`, the births of
+        NaNs and infinities are found too.
         """
         is_fragment = launch.request.registers is not None
         arguments = launch.request.args
@@ -135,7 +150,19 @@ class KernelChecker:
         key = (is_fragment, bool(stale), is_followed or bool(launch.lineage) or _names_malloc(launch))
         if key not in self._instruments:
             self._instruments[key] = CheckerInstrument(launch.kernel, self._facts, *key)
-        return LaunchChecker(self._name, launch, self._instruments[key], self._static, self._losses)
+        checker = LaunchChecker(self._name, launch, self._instruments[key], self._static, self._losses)
+        if floats:
+            from warplens.checks.dynamic.floats.observer import FloatChecker
+
+            checker.floats = FloatChecker(launch, self._float_instrument)
+            self._losses.update(checker.floats.blind_spots())
+        return checker
+
+    @functools.cached_property
+    def _float_instrument(self) -> "FloatInstrument":
+        from warplens.checks.dynamic.floats.instrument import FloatInstrument
+
+        return FloatInstrument(self._facts)
 
     def blind_spots(self, kernel: KernelInfo) -> list[str]:
         """Describe the faults that the watched runs so far could not have found, and how to enable those checks."""

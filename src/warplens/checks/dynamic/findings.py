@@ -126,6 +126,9 @@ class Findings:
             for seen in self._memory.reports()
         )
 
+    def place(self, address: int) -> str:
+        return self._wording.place(address)
+
     def leaks(self) -> Iterator[Finding]:
         """Yield a finding for each `malloc` call that leaked.
 

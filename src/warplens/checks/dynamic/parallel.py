@@ -16,6 +16,7 @@ import time
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -35,6 +36,9 @@ from warplens.native.linking import address_of, callable_of
 from warplens.native.records import array_at
 from warplens.runtime.units.launch_control import cancel_next_cluster
 
+if TYPE_CHECKING:
+    from warplens.checks.dynamic.floats.observer import FloatChecker
+
 FIRST_PAUSE = 1 << 15
 """After so many warp instructions, a run first looks at how long it will take."""
 _FIRST_REVIEW_SECONDS = 0.25
@@ -48,9 +52,14 @@ IsHarmless = Callable[[CheckerMemory], bool]
 
 
 def finish(
-    run: Run, observer: Observer, instrument: CheckerInstrument, memory: CheckerMemory, is_harmless: IsHarmless
+    run: Run,
+    observer: Observer,
+    instrument: CheckerInstrument,
+    memory: CheckerMemory,
+    is_harmless: IsHarmless,
+    floats: "FloatChecker | None",
 ) -> None:
-    """Finish a run that has not started, whose only observer is a checker with this `memory`."""
+    """Finish a run that has not started, whose only observers are a checker with this `memory` and one of `floats`."""
     launch = run.launch
     if instrument in _serial or not _may_be_independent(launch) or memory.checker.phases:
         run.finish()
@@ -66,8 +75,9 @@ def finish(
         queue = launch.queue
         if queue.children or queue.tail or _depends_on_timing(launch):
             continue
-        checkers = _Checkers(launch, observer, instrument, memory, is_harmless)
-        if not (checkers.are_clean() and _attempt(TentativeRun(run, checkers, count), checkers)):
+        checkers = _Checkers(launch, observer, instrument, memory, is_harmless, floats.fresh() if floats else None)
+        observers = [checkers, checkers.floats] if checkers.floats else [checkers]
+        if not (checkers.are_clean() and _attempt(TentativeRun(run, *observers, threads=count), checkers)):
             _serial.add(instrument)
 
 
@@ -128,7 +138,9 @@ class _Checkers(Observer):
         instrument: CheckerInstrument,
         first: CheckerMemory,
         is_harmless: IsHarmless,
+        floats: "FloatChecker | None",
     ) -> None:
+        self.floats = floats
         self.events = observer.events._replace(before_unit_store=undo.before_unit_store)
         self.selection = observer.selection
         self.instrument = self._instrument = instrument
@@ -157,6 +169,8 @@ class _Checkers(Observer):
 
     def are_clean(self) -> bool:
         """Whether the blocks so far have no finding, and the checkers would have seen any."""
+        if self.floats and self.floats.has_findings:
+            return False
         everyone = [self._first, *self._others]
         if any(each.checker.is_tainted for each in everyone) or any(each.checker.losses for each in self._others):
             return False

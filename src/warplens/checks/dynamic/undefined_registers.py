@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from warplens.analysis.cfg.flow import has_action, is_call, transfers
-from warplens.analysis.dataflow.liveness import REGISTERS, bits, members, overwritten
+from warplens.analysis.dataflow.liveness import BIT, REGISTERS, bits, members, overwritten
 from warplens.analysis.facts import Facts
 from warplens.analysis.solver import join_bits, reachable, solve_backward
 from warplens.checks.dynamic.select_regions import SelectRegion
@@ -28,23 +28,20 @@ def _is_source(meaning: Semantics, spaces: Iterable[Space]) -> bool:
     return any(node.op is ops.SHUFFLE for node in walk(values))
 
 
-class UndefinedRegisters:
-    """The analysis of one kernel. The `unwritten` registers start undefined, and loads from `spaces` may be."""
+class ShadowedRegisters:
+    """The analysis of one kernel, for any kind of shadow that flows from an instruction's operands to its results.
 
-    def __init__(
-        self, facts: Facts, unwritten: Iterable[Register], regions: Mapping[int, SelectRegion], spaces: Iterable[Space]
-    ) -> None:
+    The `unwritten` registers start with a shadow. `made` has the registers in which each instruction may leave one,
+    whatever its operands are.
+    """
+
+    def __init__(self, facts: Facts, unwritten: Iterable[Register], made: Mapping[int, int]) -> None:
         self._facts = facts
         self._unwritten = bits(unwritten)
         distinct = {id(meaning): meaning for meaning in facts.semantics.values()}
-        of_meanings = {key: (_is_source(meaning, spaces), overwritten(meaning)) for key, meaning in distinct.items()}
-        self._replaced = {index: of_meanings[id(meaning)][1] for index, meaning in facts.semantics.items()}
-        self._made = {i: facts.usages[i].writes for i, m in facts.semantics.items() if of_meanings[id(m)][0]}
-        """The registers in which each instruction may leave undefined bits, whatever its operands are."""
-        for index, region in regions.items():
-            meaning = facts.flow.meanings[index]
-            chooses = has_action(meaning, Action.RETURN) or any(isinstance(each, Branch) for each in transfers(meaning))
-            self._made[index] = facts.usages[index].writes | (bits(region.written) if chooses else 0)
+        of_meanings = {key: overwritten(meaning) for key, meaning in distinct.items()}
+        self._replaced = {index: of_meanings[id(meaning)] for index, meaning in facts.semantics.items()}
+        self._made = made
         self._anywhere = self._by_name()
         self._before: dict[int, int] = {}
         self._needed: dict[int, int] = {}
@@ -58,6 +55,10 @@ class UndefinedRegisters:
     def before(self, index: int) -> set[Register]:
         """Return the registers that may have an undefined bit when an instruction starts, of those that it uses."""
         return set(members(self._before.get(index, self._anywhere) & self._used(index)))
+
+    def has_shadow(self, index: int, register: Register) -> bool:
+        """Whether a register may have a shadow when an instruction starts, even if that does not use it."""
+        return bool(self._before.get(index, self._anywhere) & BIT[register])
 
     def needed_after(self, index: int) -> set[Register]:
         """Return the registers whose shadows an instruction must keep up to date, of those that it uses."""
@@ -135,3 +136,19 @@ class UndefinedRegisters:
 
         successors = [graph.successors(node) for node in range(len(graph.blocks))]
         solve_backward(successors, 0, transfer, join_bits)
+
+
+class UndefinedRegisters(ShadowedRegisters):
+    """The analysis of undefined bits. The `unwritten` registers start undefined, and loads from `spaces` may be."""
+
+    def __init__(
+        self, facts: Facts, unwritten: Iterable[Register], regions: Mapping[int, SelectRegion], spaces: Iterable[Space]
+    ) -> None:
+        distinct = {id(meaning): meaning for meaning in facts.semantics.values()}
+        sources = {key for key, meaning in distinct.items() if _is_source(meaning, spaces)}
+        made = {index: facts.usages[index].writes for index, m in facts.semantics.items() if id(m) in sources}
+        for index, region in regions.items():
+            meaning = facts.flow.meanings[index]
+            chooses = has_action(meaning, Action.RETURN) or any(isinstance(each, Branch) for each in transfers(meaning))
+            made[index] = facts.usages[index].writes | (bits(region.written) if chooses else 0)
+        super().__init__(facts, unwritten, made)

@@ -16,7 +16,7 @@ from warplens.api.kernel import Kernel
 from warplens.api.listeners import PendingLaunch
 from warplens.dropin import coverage, pytorch
 from warplens.dropin.abi import C
-from warplens.dropin.checking import post_launch
+from warplens.dropin.checking import post_launch, special_floats
 from warplens.dropin.checking.cursor import ChainCursor
 from warplens.dropin.checking.dependent_launches import KernelRun
 from warplens.dropin.checking.stream_races import CheckContext, StreamRaceDetector
@@ -243,8 +243,10 @@ class KernelLaunch(Command):
         allocations = memory.by_window()
         with memory.page_tables[self.context.device.ordinal].late_buffers() as late_buffers:
             request = replace(self._counted_request(), late_buffers=late_buffers)
-            found, instructions, effects = kernel.watch(request, others=others)
+            found, instructions, effects = kernel.watch(request, others=others, floats=self.policy.settings.floats)
         allocations = memory.by_window() | allocations
+        if self.policy.settings.floats:
+            found = special_floats.without_consequences(found, effects, allocations, kernel.sources)
         post_launch.report_findings(kernel, found, effects, self.check_context.timestamp.stack)
         if self.policy.failures:
             self.policy.failures.report(kernel, before, found)

@@ -8,6 +8,7 @@ import threading
 import time
 
 from warplens.dropin.abi import C
+from warplens.dropin.checking import special_floats
 from warplens.dropin.checking.stream_races import StreamRaceDetector
 from warplens.dropin.gpu_choice import timed_model
 from warplens.dropin.host.signal_handlers import WaitInterrupted
@@ -216,6 +217,7 @@ class System:
             for work in works:
                 work.recover()
             self.thread.last_error = 0
+            special_floats.forget_overflows()
             return [cause for cause in causes if cause]
 
     def abandon_captures(self) -> None:

@@ -33,7 +33,7 @@ def _load_core(warp: Warp, pc: int, descriptor: int, transposed: int, tile: int,
 
 
 @native
-def _copy_registers(target: int, source: int, count: int, kept: int) -> None:
+def copy_registers(target: int, source: int, count: int, kept: int) -> None:
     """Copy `count` vector registers between host addresses, ANDed with `kept`."""
     for i in range(count * VECTOR_BYTES // (8 * ROW)):
         poke_row(target + 8 * ROW * i, 8, peek_row(source + 8 * ROW * i, 8) & kept)
@@ -82,9 +82,9 @@ def multiply(
         source = (addend + tile * each) * VECTOR_BYTES
         target = (result + tile * each) * VECTOR_BYTES
         kept = -1 if form & ProductForm.ADDS else 0
-        _copy_registers(operands.address + OperandRow.C * VECTOR_BYTES, warp.registers.address + source, each, kept)
+        copy_registers(operands.address + OperandRow.C * VECTOR_BYTES, warp.registers.address + source, each, kept)
         invoke(product, warp.address, pc, lanes)
-        _copy_registers(warp.registers.address + target, results.address, each, -1)
+        copy_registers(warp.registers.address + target, results.address, each, -1)
     bulk.flush(warp, pc)
     warp.matrices += 1
     return False

@@ -1,0 +1,154 @@
+"""Native code that runs when arithmetic gives a special result: it passes an operand's tag on, or records a birth."""
+
+from warplens.checks.dynamic.floats.state import (
+    IS_ORDINARY,
+    LAYOUT_SHIFT,
+    LINE_SHIFT,
+    MOST_OPERANDS,
+    MOST_TAGS,
+    MOST_THREADS,
+    TAG_SHIFT,
+    TOP_BYTE_SHIFT,
+    Arithmetic,
+    FloatState,
+    Outcome,
+    beyond_infinity,
+    float_warp,
+    reading,
+)
+from warplens.native.decorators import native, noinline
+from warplens.native.intrinsics import bits
+from warplens.program.arch import WARP_SIZE
+from warplens.runtime.state import Warp
+
+
+@native
+@noinline
+def _inherited(state: FloatState, result: int) -> int:
+    """Return the tag that a result takes from `state.operands`, or else the negated `Outcome` of its birth.
+
+    A NaN among the operands explains a NaN, and an infinity explains an infinity. An infinity also explains a NaN if it
+    has a tag, because its own birth is then the first fault.
+    """
+    kind = beyond_infinity(result)
+    if kind < 0:
+        return 0
+    of_nans = -1
+    of_infinities = -1
+    for i in range(MOST_OPERANDS):
+        operand = state.operands[i]
+        if beyond_infinity(operand) > 0:
+            of_nans = max(of_nans, operand >> TAG_SHIFT)
+        elif beyond_infinity(operand) == 0 and not operand >> LAYOUT_SHIFT & IS_ORDINARY:
+            of_infinities = max(of_infinities, operand >> TAG_SHIFT)
+    if kind == 0:
+        return of_infinities if of_infinities >= 0 else of_nans if of_nans >= 0 else -Outcome.INFINITY
+    if of_nans >= 0:
+        return of_nans
+    return of_infinities if of_infinities > 0 else -Outcome.NAN if of_infinities else -Outcome.NAN_FROM_INFINITY
+
+
+@native
+def _tag_for(state: FloatState, key: int) -> int:
+    """Return the tag for a line and an outcome. Once all the tags have been given out, the oldest is used again."""
+    for i in range(min(state.tags_given, MOST_TAGS)):
+        if state.keys[i + 1] == key:
+            return i + 1
+    tag = state.tags_given % MOST_TAGS + 1
+    state.tags_given += 1
+    state.keys[tag] = key
+    return tag
+
+
+@native
+@noinline
+def tags_of_result(warp: Warp, pc: int, lane: int, site: int, word: int, layout: int) -> int:
+    """Return the tags for a word with one lane's result, whose operands are in `FloatState.operands`."""
+    state = float_warp(warp).state
+    result = reading(word, 0, layout)
+    tag = _inherited(state, result)
+    line = site >> LINE_SHIFT << LINE_SHIFT
+    if tag > 0 and site - line == Arithmetic.SCALED_LOGARITHM and state.keys[tag] == line | Outcome.INFINITY:
+        tag = -Outcome.NAN if beyond_infinity(result) > 0 else tag  # Scaling a negative argument has overflowed.
+    if tag < 0:
+        outcome = -tag
+        tag = _tag_for(state, line | outcome)
+        thread = warp.number * WARP_SIZE + lane
+        state.latest[tag] = thread
+        birth = state.births[tag * MOST_THREADS + thread]
+        birth.block = warp.block.index + 1
+        birth.thread = thread
+        birth.pc = pc
+        birth.step = state.steps
+        birth.site = site
+        birth.outcome = outcome
+        birth.result = result
+        for i in range(MOST_OPERANDS):
+            birth.operands[i] = state.operands[i]
+    return tag << 8 * (layout >> TOP_BYTE_SHIFT & 3)
+
+
+@native
+def operand_at(warp: Warp, row: int, lane: int, layout: int) -> int:
+    """Return the reading of an operand of the call, whose word is in a row and whose tags are in the next."""
+    rows = warp.worker.operands
+    return reading(rows[row * WARP_SIZE + lane], rows[(row + 1) * WARP_SIZE + lane], layout) if layout else 0
+
+
+@native
+def _take_operands(warp: Warp, lane: int, first: int, second: int, third: int) -> None:
+    operands = float_warp(warp).state.operands
+    operands[0] = operand_at(warp, 1, lane, first)
+    operands[1] = operand_at(warp, 3, lane, second)
+    operands[2] = operand_at(warp, 5, lane, third)
+    operands[3] = 0
+
+
+@native
+@noinline
+def on_special(warp: Warp, pc: int, lanes: int, site: int, result: int, first: int, second: int, third: int) -> int:
+    """Give the tags of a special result. The rows have its word, and then each operand's word and tags.
+
+    The last four arguments are layouts, and that of an absent operand is zero.
+    """
+    for lane in bits(lanes):
+        _take_operands(warp, lane, first, second, third)
+        warp.worker.results[lane] = tags_of_result(warp, pc, lane, site, warp.worker.operands[lane], result)
+    return False
+
+
+@native
+@noinline
+def is_untagged(warp: Warp, pc: int, lanes: int, site: int, result: int, first: int, second: int, third: int) -> int:
+    """The shortcut of `on_special`, which applies if the result only passes on a mask's infinity or an input."""
+    for lane in bits(lanes):
+        _take_operands(warp, lane, first, second, third)
+        if _inherited(float_warp(warp).state, reading(warp.worker.operands[lane], 0, result)):
+            return False
+    return True
+
+
+@native
+@noinline
+def on_routine_call(warp: Warp, pc: int, lanes: int, site: int, layout: int, count: int) -> int:
+    """Keep the `count` arguments of one of the compiler's routines. The rows have each one's word and tags."""
+    own = float_warp(warp)
+    for lane in bits(lanes):
+        own.call_pcs[lane] = pc
+        own.call_sites[lane] = site
+        for i in range(MOST_OPERANDS):
+            own.arguments[i * WARP_SIZE + lane] = operand_at(warp, 2 * i, lane, layout if i < count else 0)
+    return False
+
+
+@native
+@noinline
+def on_special_return(warp: Warp, pc: int, lanes: int, layout: int) -> int:
+    """Give the tags of a routine's special result, as if its call had been one instruction."""
+    own = float_warp(warp)
+    for lane in bits(lanes):
+        for i in range(MOST_OPERANDS):
+            own.state.operands[i] = own.arguments[i * WARP_SIZE + lane]
+        word = warp.worker.operands[lane]
+        warp.worker.results[lane] = tags_of_result(warp, own.call_pcs[lane], lane, own.call_sites[lane], word, layout)
+    return False

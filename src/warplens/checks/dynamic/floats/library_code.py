@@ -1,0 +1,239 @@
+"""Recognise the code in which the compiler's own arithmetic makes a special result without computing it.
+
+The slow paths of division and of the roots assemble their results from bits, so a call of one counts as one operation.
+The math library selects a special constant for an argument that is out of range, which is a birth, unlike a mask's.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from warplens.analysis.cfg.flow import has_action, transfers
+from warplens.analysis.dataflow.liveness import BIT
+from warplens.analysis.facts import Facts
+from warplens.analysis.solver import reachable
+from warplens.checks.dynamic.floats.operations import FloatField, FloatOperand, FloatOperation, compared, float_results
+from warplens.checks.dynamic.floats.state import LOGARITHM_SCALES, MOST_OPERANDS, Arithmetic
+from warplens.ir import ops
+from warplens.ir.effects import Action, Branch, Write
+from warplens.ir.nodes import Node, constant, walk
+from warplens.ir.types import U32
+from warplens.isa.formats import DOUBLE, SINGLE
+from warplens.program.operands import Register
+
+_FLOAT_ROUTINE = re.compile(r"__cuda_sm\w+?_(?:dbl|d)?(div|rcp|sqrt|rsqrt)_(?![su]\d\d)\w+")
+_ROUTINES = {"div": Arithmetic.QUOTIENT, "rcp": Arithmetic.RECIPROCAL}
+_ROUTINES |= {"sqrt": Arithmetic.ROOT, "rsqrt": Arithmetic.RECIPROCAL_ROOT}
+_SINGLE, _DOUBLE = FloatField(SINGLE), FloatField(DOUBLE)
+_SIGN = 1 << 31
+_INFINITIES = {field.infinity: field for field in (_SINGLE, _DOUBLE)}
+_NANS = {SINGLE.nan: _SINGLE, 0xFFF80000: _DOUBLE}
+"""The library's own NaNs. The `NAN` of C has other bits."""
+_POLYNOMIAL_TERMS = 4
+_POLYNOMIAL_STEPS = 16
+
+
+class RoutineCall(NamedTuple):
+    arithmetic: Arithmetic
+    field: FloatField
+    arguments: list[Register]
+
+
+class RoutineResult(NamedTuple):
+    """The `registers` that a routine returns, of which the `tops` have a float's sign."""
+
+    field: FloatField
+    registers: list[Register]
+    tops: set[Register]
+
+
+class Selection(NamedTuple):
+    """An operation whose result is the special constant `bits` wherever an instruction selects that, or any bits."""
+
+    operation: FloatOperation
+    bits: int | None
+
+
+def _is_literal_infinity(operand: FloatOperand) -> bool:
+    return operand.word.op is ops.CONSTANT and operand.word.detail == operand.field.infinity and not operand.is_negated
+
+
+def _bare(node: Node) -> Node:
+    return _bare(node.args[0]) if node.op is ops.BITCAST else node
+
+
+class LibraryCode:
+    """The compiler's routines and math functions in one kernel. Instructions are identified by their index."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self.in_routines: set[int] = set()
+        self.calls: dict[int, RoutineCall] = {}
+        self.returns: dict[int, RoutineResult] = {}
+        code = facts.code
+        starts = sorted(code.index_at[address] for address in code.functions if address in code.index_at)
+        for start, end in zip(starts, [*starts[1:], len(code.instructions)], strict=False):
+            if name := _FLOAT_ROUTINE.search(code.functions.get(code.instructions[start].address, "")):
+                self._add_routine(range(start, end), _ROUTINES[name[1]], _SINGLE if "f32" in name[0] else _DOUBLE)
+
+    def _producers(self, index: int, register: Register | None) -> frozenset[int]:
+        return self._facts.producers.of.get(index, {}).get(register, frozenset()) if register else frozenset()
+
+    def _writes(self, index: int) -> list[Write]:
+        meaning = self._facts.semantics.get(index)
+        return [effect for effect in meaning.effects if isinstance(effect, Write)] if meaning else []
+
+    def _copied_from(self, index: int, register: Register, body: range) -> set[tuple[int, Register]]:
+        """Return a read of a register, and the reads in `body` whose values have been moved to it."""
+
+        def earlier(read: tuple[int, Register]) -> Iterator[tuple[int, Register]]:
+            for source in (each for each in self._producers(*read) if each in body):
+                moves = (write.value for write in self._writes(source) if write.register == read[1])
+                yield from ((source, value.detail) for value in moves if value.op is ops.REGISTER)
+
+        return reachable([(index, register)], earlier)
+
+    def _add_routine(self, body: range, arithmetic: Arithmetic, field: FloatField) -> None:
+        facts = self._facts
+        entry = facts.code.instructions[body.start].address
+        changes = ((index, each) for index, meaning in facts.semantics.items() for each in transfers(meaning))
+        calls = [i for i, each in changes if isinstance(each, Branch) and each.is_call and each.target == entry]
+        returns = [i for i in body if any(has_action(facts.flow.meanings[i], a) for a in (Action.RETURN, Action.POP))]
+        reads = ((i, r) for i, by_register in facts.producers.of.items() if i not in body for r in by_register)
+        uses = [(i, r) for i, r in reads if r.file == "R" and any(each in body for each in self._producers(i, r))]
+        tops = {r for i, r in uses if field is _SINGLE or self._is_high_word(i, r, body)}
+        self.in_routines.update(body)
+        self.returns |= dict.fromkeys(returns, RoutineResult(field, sorted({r for _, r in uses}), tops))
+        self.calls |= dict.fromkeys(calls, RoutineCall(arithmetic, field, self._arguments(body, returns, field)))
+
+    def _is_high_word(self, index: int, register: Register, body: range) -> bool:
+        """Whether a read gets the high word of a double that a routine has computed."""
+        values = (value for read in self._copied_from(index, register, body) for value in self._values_behind(*read))
+        return any(value.op is ops.HIGH for value in values)
+
+    def _arguments(self, body: range, returns: list[int], field: FloatField) -> list[Register]:
+        """Return the registers with the signs of a routine's arguments."""
+
+        def from_caller(reads: Iterator[tuple[int, Register]]) -> set[Register]:
+            copies = (copy for read in reads for copy in self._copied_from(*read, body))
+            return {r for index, r in copies if r.file == "R" and all(p not in body for p in self._producers(index, r))}
+
+        meanings = {index: self._facts.semantics[index] for index in body if index in self._facts.semantics}
+        if field is _DOUBLE:
+            nodes = ((index, node) for index in meanings for node in walk(w.value for w in self._writes(index)))
+            highs = ((index, node.args[1]) for index, node in nodes if node.op is ops.PACK)
+            found = from_caller((index, high.detail) for index, high in highs if high.op is ops.REGISTER)
+        else:
+            found = from_caller((index, register) for index, meaning in meanings.items() for register in meaning.reads)
+        found -= from_caller((index, register) for index in returns for register in meanings[index].reads)
+        return sorted(found)[:MOST_OPERANDS]
+
+    def _operation(self, index: int) -> FloatOperation | None:
+        """Return an instruction's first float operation."""
+        code = self._facts.code
+        words = float_results(code.instructions[index].form, code.arch).registers if index >= 0 else {}
+        return next((operation for word in words.values() for operation in word.operations), None)
+
+    def _arithmetic_behind(self, index: int, operand: FloatOperand) -> set[Arithmetic | None]:
+        """Return what the producers of an operand compute. One on another line, or with no arithmetic, gives None."""
+        instructions = self._facts.code.instructions
+        sources = self._producers(index, operand.register)
+        here = (
+            each if each >= 0 and instructions[each].frames == instructions[index].frames else -1 for each in sources
+        )
+        return {operation.arithmetic if (operation := self._operation(each)) else None for each in here}
+
+    def in_context(self, index: int, operation: FloatOperation) -> FloatOperation:
+        """Rename an operation that is the last step of a fast division or of a math function."""
+        operands = operation.operands
+        is_for_math = operation.arithmetic is not Arithmetic.SUM or operation.result == _DOUBLE
+        if is_for_math and operation.arithmetic is not Arithmetic.CONVERSION and _is_literal_infinity(operands[-1]):
+            varying = tuple(each for each in operands[:-1] if not self._is_constant(index, each))
+            is_scaled = any(self._is_scaled(index, each) for each in varying)
+            logarithm = Arithmetic.SCALED_LOGARITHM if is_scaled else Arithmetic.LOGARITHM
+            names = {Arithmetic.FUSED: logarithm, Arithmetic.SUM: Arithmetic.EXPONENTIAL}
+            return FloatOperation(names.get(operation.arithmetic, Arithmetic.FUNCTION), operation.result, varying)
+        if operation.arithmetic is Arithmetic.PRODUCT and len(operands) == 2:
+            for this, other in (operands, operands[::-1]):
+                behind = self._arithmetic_behind(index, this)
+                if behind == {Arithmetic.RECIPROCAL}:
+                    return FloatOperation(
+                        Arithmetic.QUOTIENT, operation.result, (other, this._replace(is_ordinary=True))
+                    )
+                if behind == {Arithmetic.EXPONENTIAL} and self._is_shifted(index, other):
+                    return operation._replace(arithmetic=Arithmetic.EXPONENTIAL)
+        return operation
+
+    def _values_behind(self, index: int, register: Register | None) -> list[Node]:
+        sources = self._producers(index, register)
+        return [write.value for source in sources for write in self._writes(source) if write.register == register]
+
+    def _is_constant(self, index: int, operand: FloatOperand) -> bool:
+        values = self._values_behind(index, operand.register) or [operand.word]
+        return all(value.op is ops.CONSTANT for value in values)
+
+    def _is_scaled(self, index: int, operand: FloatOperand) -> bool:
+        """Whether an operand may have been multiplied by the factor with which a logarithm makes a subnormal normal."""
+        type = operand.field.format.storage
+        factor = type.encode(LOGARITHM_SCALES[type.bits])
+        reads = self._copied_from(index, operand.register, range(index)) if operand.register else ()
+        values = (value for read in reads for value in self._values_behind(*read))
+        return any(node.op is ops.CONSTANT and node.type is type and node.detail == factor for node in walk(values))
+
+    def _is_shifted(self, index: int, operand: FloatOperand) -> bool:
+        """Whether an operand is a power of two that was made by shifting an integer into the exponent."""
+        return any(value.op in (ops.SHL, ops.MUL) for value in self._values_behind(index, operand.register))
+
+    def selection(self, index: int, write: Write) -> Selection | None:
+        """Recognise the write with which a math function gives its result for an argument that is out of range."""
+        value = _bare(write.value)
+        is_guarded = write.when.op is not ops.CONSTANT
+        if not value.args or (last := value.args[-1]).op is not ops.CONSTANT:
+            return None
+        field = _INFINITIES.get(last.detail & ~_SIGN) or _NANS.get(last.detail)
+        if field and value.op is ops.XOR and value.args[0].op is ops.REGISTER and last.detail in _INFINITIES:
+            # `pow` inverts a zero or an infinity by flipping the bits of its exponent.
+            inversion = FloatOperation(Arithmetic.RECIPROCAL, field, (FloatOperand(value.args[0], field),))
+            return Selection(inversion, None) if self._is_after_comparison(index, write.when) else None
+        if not field or value.op is not ops.SELECT or not value.type.floating:
+            return None
+        if last.detail == field.infinity | _SIGN:
+            of_zero = FloatOperation(Arithmetic.LOGARITHM, field, (FloatOperand(constant(U32, 0), field),))
+            return Selection(of_zero, last.detail) if self._is_logarithm(index, _bare(value.args[1])) else None
+        operands = self._compared(index, write.when if is_guarded else value.args[0])
+        if not operands or last.detail in _INFINITIES and not self._is_range_test(index, operands):
+            return None
+        return Selection(FloatOperation(Arithmetic.FUNCTION, field, tuple(operands)), last.detail)
+
+    def _is_logarithm(self, index: int, value: Node) -> bool:
+        """Whether a value may come from `x * inf + inf`, with which a logarithm makes its NaN."""
+        found = map(self._operation, self._producers(index, value.detail) if value.op is ops.REGISTER else ())
+        return any(o and o.arithmetic is Arithmetic.FUSED and _is_literal_infinity(o.operands[-1]) for o in found)
+
+    def _is_after_comparison(self, index: int, test: Node) -> bool:
+        predicates = (node.detail for node in walk([test]) if node.op is ops.REGISTER)
+        return any(node.op is ops.FCMP for each in predicates for node in walk(self._values_behind(index, each)))
+
+    def _compared(self, index: int, test: Node) -> list[FloatOperand]:
+        """Return the floats whose comparison decides a test, if their registers still have them."""
+        predicates = [node.detail for node in walk([test]) if node.op is ops.REGISTER]
+        sources = self._producers(index, predicates[0]) if len(predicates) == 1 else ()
+        if len(sources) != 1 or not 0 <= (source := min(sources)) < index:
+            return []
+        operands = compared(self._values_behind(index, predicates[0])[0])
+        registers = sum({BIT[each.register] for each in operands if each.register})
+        is_kept = not any(usage.writes & registers for usage in self._facts.usages[source:index])
+        return operands if is_kept else []
+
+    def _is_range_test(self, index: int, operands: list[FloatOperand]) -> bool:
+        """Whether a value is compared with a limit, just after a polynomial. A mask's condition is not like that."""
+        limits = [each.word.detail & ~_SIGN for each in operands if each.word.op is ops.CONSTANT]
+        if not limits or not 0 < limits[0] < operands[0].field.infinity:
+            return False
+        instructions = self._facts.code.instructions
+        same_line = (
+            each for each in range(index - 1, -1, -1) if instructions[each].frames == instructions[index].frames
+        )
+        recent = (self._operation(each) for each, _ in zip(same_line, range(_POLYNOMIAL_STEPS), strict=False))
+        terms = (each for each in recent if each and each.arithmetic is Arithmetic.FUSED)
+        return sum(each.operands[-1].word.op is ops.CONSTANT for each in terms) >= _POLYNOMIAL_TERMS

@@ -1,0 +1,279 @@
+"""Follow tags through the matrix products of a warp or a warpgroup.
+
+Each result is explained by its own addend, or by any special factor that the warp's part of the product has read.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from warplens.checks.dynamic.floats import births, memory
+from warplens.checks.dynamic.floats.operations import FloatField
+from warplens.checks.dynamic.floats.state import (
+    BYTES_SHIFT,
+    MOST_OPERANDS,
+    TAG_SHIFT,
+    TAGS,
+    TOP_BYTE_SHIFT,
+    FloatState,
+    beyond_infinity,
+    float_warp,
+    reading,
+)
+from warplens.checks.dynamic.floats.tags import Tags
+from warplens.ir import ops
+from warplens.ir.effects import Call, Space
+from warplens.ir.nodes import Node
+from warplens.ir.routines import Routine
+from warplens.ir.types import BOOL, U32
+from warplens.ir.values import FALSE, Value
+from warplens.isa import matrices, products
+from warplens.isa.formats import DOUBLE, SINGLE, FloatFormat
+from warplens.isa.products import TileProduct
+from warplens.isa.tensor_arithmetic import FLOATS
+from warplens.launch.instruments import call, rare_call
+from warplens.native.decorators import native, noinline
+from warplens.native.intrinsics import ROW, any_in, bits, peek, peek_row, poke
+from warplens.program.arch import WARP_SIZE
+from warplens.program.operands import Register
+from warplens.runtime.state import VECTOR_BYTES, Use, Warp, register_offset
+from warplens.runtime.units import bulk, warpgroup
+from warplens.runtime.units.access import host_address
+from warplens.runtime.units.product_layout import OperandRow
+from warplens.runtime.units.warpgroup import ProductForm
+
+_FIRST_TAGS = register_offset(Register("R", 0).hidden(TAGS))
+_TAGS_STRIDE = register_offset(Register("R", 1).hidden(TAGS)) - _FIRST_TAGS
+_FORMATS = {**FLOATS, "TF32": SINGLE, "F32": SINGLE, "F64": DOUBLE}
+
+
+@native
+def _elements_in(layout: int) -> int:
+    return 4 // (layout >> BYTES_SHIFT & 7) if layout else 0
+
+
+@native
+def _element(layout: int, position: int) -> int:
+    """Return the layout of one of a word's floats, given that of the highest."""
+    return layout - (position * (layout >> BYTES_SHIFT & 7) << TOP_BYTE_SHIFT)
+
+
+@native
+def _note_factors(state: FloatState, word: int, tags: int, layout: int) -> None:
+    """Keep an infinite factor as the second operand, and a NaN as the third. One with a tag goes before any other."""
+    for position in range(_elements_in(layout)):
+        factor = reading(word, tags, _element(layout, position))
+        place = 1 + (beyond_infinity(factor) > 0)
+        if beyond_infinity(factor) >= 0 and not state.operands[place] >> TAG_SHIFT:
+            state.operands[place] = factor
+
+
+@native
+@noinline
+def _note_rows(warp: Warp, first: int, count: int, layout: int) -> None:
+    """Note the factors in `count` pairs of the call's rows, each of which has a word and its tags."""
+    rows = warp.worker.operands
+    for i in range(count):
+        for lane in range(WARP_SIZE):
+            at = (first + 2 * i) * WARP_SIZE + lane
+            _note_factors(float_warp(warp).state, rows[at], rows[at + WARP_SIZE], layout)
+
+
+@native
+def _forget_factors(state: FloatState) -> None:
+    for i in range(MOST_OPERANDS):
+        state.operands[i] = 0
+
+
+@native
+@noinline
+def _tags_of_sums(warp: Warp, pc: int, lane: int, site: int, word: int, addend: int, tags: int, layout: int) -> int:
+    """Return the tags for a word of results, given the word that was added and its `tags`."""
+    found = 0
+    for position in range(_elements_in(layout)):
+        float_warp(warp).state.operands[0] = reading(addend, tags, _element(layout, position))
+        found |= births.tags_of_result(warp, pc, lane, site, word, _element(layout, position))
+    return found
+
+
+@native
+@noinline
+def on_special_sums(
+    warp: Warp, pc: int, lanes: int, site: int, total: int, sums: int, left: int, lefts: int, right: int, rights: int
+) -> int:
+    """Give the tags of a warp's product. `total`, `left` and `right` are layouts, each followed by its count of words.
+
+    The rows have each word of the results with its addend and that one's tags, and then each factor with its tags.
+    """
+    rows = warp.worker.operands
+    _forget_factors(float_warp(warp).state)
+    _note_rows(warp, 3 * sums, lefts, left)
+    _note_rows(warp, 3 * sums + 2 * lefts, rights, right)
+    for i in range(sums):
+        for lane in bits(lanes):
+            at = 3 * i * WARP_SIZE + lane
+            tags = _tags_of_sums(warp, pc, lane, site, rows[at], rows[at + WARP_SIZE], rows[at + 2 * WARP_SIZE], total)
+            warp.worker.results[i * WARP_SIZE + lane] = tags
+    return False
+
+
+@native
+@noinline
+def before_warpgroup(warp: Warp, pc: int, lanes: int, form: int, addend: int, count: int) -> int:
+    """Keep the `count` registers that a warpgroup's product adds, since it may overwrite them."""
+    state = float_warp(warp).state
+    state.chunk_count = 0
+    kept = -1 if form & ProductForm.ADDS else 0
+    warpgroup.copy_registers(state.addends.address, warp.registers.address + addend * VECTOR_BYTES, count, kept)
+    return False
+
+
+@native
+def _has_special(address: int, count: int, infinities: int) -> int:
+    """Whether any of `count` registers has a special float. `infinities` is a word that is full of them."""
+    low = infinities & 0xFFFF
+    high = infinities - low
+    for i in range(count * WARP_SIZE // ROW):
+        words = peek_row(address + 4 * ROW * i, 4)
+        if any_in(words & high == high) or low and any_in(words & low == low):
+            return True
+    return False
+
+
+@native
+def _note_chunks(warp: Warp, left: int, right: int) -> None:
+    """Note the factors that the product has read from shared memory. Those of A and of B are not told apart."""
+    state = float_warp(warp).state
+    for i in range(state.chunk_count):
+        host = host_address(warp, 0, Space.GENERIC, state.chunks[i], bulk.CHUNK, Use.LOAD)
+        tags = memory.tags_at(warp, 0, Space.GENERIC, state.chunks[i])
+        for word in range(bulk.CHUNK // 4 if host and tags else 0):
+            _note_factors(state, peek(host + 4 * word, 4), peek(tags + 4 * word, 4), right)
+            _note_factors(state, peek(host + 4 * word, 4), peek(tags + 4 * word, 4), 0 if left == right else left)
+
+
+@native
+@noinline
+def after_warpgroup(
+    warp: Warp,
+    pc: int,
+    lanes: int,
+    site: int,
+    total: int,
+    infinities: int,
+    left: int,
+    lefts: int,
+    right: int,
+    result: int,
+    addend: int,
+    count: int,
+) -> int:
+    """Set the tags of the registers that a warpgroup's product has written. The rows have A, if that is in registers.
+
+    `addend` is the number of the first register that was added, counted from 1, or zero if none of them has tags.
+    """
+    state = float_warp(warp).state
+    is_special = _has_special(warp.registers.address + result * VECTOR_BYTES, count, infinities)
+    if is_special:
+        _forget_factors(state)
+        _note_rows(warp, 0, lefts, left)
+        _note_chunks(warp, right if lefts else left, right)
+    for i in range(count):
+        target = warp.address + _FIRST_TAGS + (result + i) * _TAGS_STRIDE
+        source = warp.address + _FIRST_TAGS + (addend - 1 + i) * _TAGS_STRIDE
+        for lane in range(WARP_SIZE if is_special else 0):
+            word = warp.registers[(result + i) * WARP_SIZE + lane]
+            tags = peek(source + 4 * lane, 4) if addend else 0
+            tags = _tags_of_sums(warp, pc, lane, site, word, state.addends[i * WARP_SIZE + lane], tags, total)
+            poke(target + 4 * lane, 4, tags)
+        if not is_special:
+            warpgroup.copy_registers(target, target, 1, 0)
+    return False
+
+
+class _Shape(NamedTuple):
+    """The formats of a product's factors and sums, and the number of words in each factor."""
+
+    left: FloatFormat | None
+    right: FloatFormat | None
+    total: FloatFormat
+    lefts: int
+    rights: int
+    addend: int
+    """The position of the first word that is added, among the operands."""
+
+
+def _shape_of(routine: object) -> _Shape | None:
+    """Describe a routine that multiplies matrices of floats, or return None for any other."""
+    if not isinstance(routine, Routine):
+        return None
+    if routine.body is matrices.quad_pair_step:
+        return _Shape(_FORMATS["F16"], _FORMATS["F16"], _FORMATS[str(routine.parameters[-1])], 2, 2, 4)
+    if routine.body is not products.product or (kind := TileProduct._make(routine.parameters)).total not in _FORMATS:
+        return None
+    sizes = kind.sizes
+    formats = _FORMATS.get(kind.left), _FORMATS.get(kind.right), _FORMATS[kind.total]
+    return _Shape(*formats, sizes[OperandRow.A], sizes[OperandRow.B], sum(sizes.values()) - sizes[OperandRow.C])
+
+
+def _of_warpgroup(effect: Call) -> _Shape | None:
+    is_product = effect.routine is warpgroup.multiply and effect.scalars[0].op is ops.ROUTINE
+    return _shape_of(effect.scalars[0].detail) if is_product else None
+
+
+def multiplies_floats(effect: object) -> bool:
+    """Whether an effect is a matrix product whose results are floats in registers."""
+    return isinstance(effect, Call) and bool(_shape_of(effect.routine) or _of_warpgroup(effect))
+
+
+def _layout(format: FloatFormat | None) -> int:
+    return FloatField(format).layout if format and format.has_nan else 0
+
+
+def _with_tops(words: Sequence[Node], format: FloatFormat | None) -> Sequence[Node]:
+    """Return the words that have the top bytes of floats, which leaves out the low words of doubles."""
+    return words[1::2] if format is DOUBLE else words
+
+
+def _with_tags(words: Sequence[Node], tags: Tags) -> list[Node]:
+    return [node for word in words for node in (word, tags.of(word).node)]
+
+
+def instrumented(product: Call, site: int, tags: Tags) -> Iterator[Call]:
+    """Yield a product together with the calls that follow it, and define its results' tags."""
+    when = Value(product.when, BOOL)
+    if shape := _of_warpgroup(product):
+        yield from _in_warpgroup(product, shape, site, tags)
+        return
+    shape = _shape_of(product.routine)
+    assert shape
+    results = _with_tops(product.results, shape.total)
+    addends = _with_tops(product.operands[shape.addend :], shape.total)
+    lefts = _with_tops(product.operands[: shape.lefts], shape.left)
+    rights = _with_tops(product.operands[shape.lefts :][: shape.rights], shape.right)
+    is_special = FALSE
+    rows = []
+    for result, addend in zip(results, addends, strict=True):
+        rows += [result, *_with_tags([addend], tags)]
+        for field in FloatField.all_in_word(shape.total):
+            is_special |= field.is_special(Value(result, U32))
+    sizes = _layout(shape.total), len(results), _layout(shape.left), len(lefts), _layout(shape.right), len(rights)
+    rows += _with_tags([*lefts, *rights], tags)
+    following = rare_call(on_special_sums, site, *sizes, when=when & is_special, operands=rows, results=len(results))
+    tags.define(results, following.results)
+    yield from (product, following)
+
+
+def _in_warpgroup(product: Call, shape: _Shape, site: int, tags: Tags) -> Iterator[Call]:
+    when = Value(product.when, BOOL)
+    form, *_, result, addend = (Value(node, U32) for node in product.scalars[5:])
+    count = len(product.in_place)
+    assert addend.known is not None
+    has_tags = all(tags.may_be_in(Register("R", addend.known + i)) for i in range(count))
+    # A sparse product has rows for A even if that is in shared memory, and they are then constant.
+    lefts = [node for node in product.operands[: OperandRow.B] if node.op is not ops.CONSTANT]
+    infinities = sum(field.infinity for field in FloatField.all_in_word(shape.total))
+    layouts = _layout(shape.total), infinities, _layout(shape.left), len(lefts), _layout(shape.right)
+    registers = result, addend.known + 1 if has_tags else 0, count
+    yield call(before_warpgroup, form, addend, count, when=when)
+    yield product
+    yield call(after_warpgroup, site, *layouts, *registers, when=when, operands=_with_tags(lefts, tags))

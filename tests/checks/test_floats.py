@@ -1,0 +1,202 @@
+"""`--floats` names the line at which a stored NaN or infinity was born, and is quiet about any other."""
+
+import functools
+import re
+import shlex
+
+import numpy as np
+import pytest
+from numpy import inf, nan
+from support import DATA, command
+
+import warplens
+from warplens.codegen.variants import Tier
+
+
+@functools.cache
+def module(name):
+    return warplens.load(DATA / name, arch="sm_90a")
+
+
+def marked_line(name, kernel, mark="born"):
+    """Return the first line with a mark, from a kernel's definition on."""
+    text = (DATA / name).read_text()
+    return text[: text.index(f"// {mark}", text.index(kernel))].count("\n") + 1
+
+
+def of_floats(found):
+    return [each for each in found if each.kind in ("nan", "overflow")]
+
+
+def check(name, x, y, dtype=np.float32, threads=64):
+    """Check a kernel of floats.cu, in which thread 5 has `x` and `y`, and the others have ones."""
+    arrays = np.ones((3, 128), dtype)
+    arrays[0], arrays[1:, 5] = 0, (x, y)
+    return of_floats(module("floats.cu")[name].check(1, threads, [each.copy() for each in arrays], floats=True))
+
+
+def kernels(prefix):
+    return re.findall(rf"KERNEL\(({prefix}\w+)", (DATA / "floats.cu").read_text())
+
+
+@pytest.mark.parametrize("name", [*kernels("through_"), "warpgroup"])
+def test_a_nan_is_traced_to_its_birth_but_an_input_is_quiet(name):
+    threads = 128 if name == "warpgroup" else 64
+    [found] = check(name, 0, 0, threads=threads)
+    assert (found.kind, found.source.line) == ("nan", marked_line("floats.cu", f"({name},"))
+    assert "0/0" in found.message and (found.thread == (5, 0, 0) or name == "through_local")
+    assert not check(name, nan, 1, threads=threads)
+
+
+@pytest.mark.parametrize("name", kernels("dropped_"))
+def test_a_value_that_is_not_stored_is_quiet(name):
+    assert not check(name, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "x", "type"),
+    [
+        ("in_an_atomic", np.float32, 3e38, "f32"),
+        ("in_a_double_atomic", np.float64, 1e308, "f64"),
+        ("in_a_half_atomic", np.float16, 40000, "f16"),
+        ("in_packed_halves", np.float16, 40000, "f16"),
+        ("in_a_bfloat", np.float32, 3.4e38, "bf16"),
+        ("in_a_narrowed_double", np.float64, 1e39, "f32"),
+        ("in_a_converted_integer", np.float32, 70000, "f16"),
+        ("in_a_product", np.float16, 40000, "f16"),
+    ],
+)
+def test_an_overflow_names_its_type(name, dtype, x, type):
+    def overflows(x):
+        arrays = [np.zeros(128, dtype), np.full(128, x, dtype), np.ones(128, dtype)]
+        return of_floats(module("floats.cu")[name].check(1, 64, arrays, floats=True))
+
+    [found] = overflows(x)
+    assert (found.kind, found.source.line) == ("overflow", marked_line("floats.cu", f"({name},"))
+    assert f"too large for {type}," in found.message
+    assert not overflows(1) and (name == "in_a_converted_integer" or not overflows(inf))
+
+
+def test_a_warpgroup_product_overflows():
+    [found] = check("warpgroup", 300, 1, threads=128)
+    assert (found.kind, found.source.line) == ("overflow", marked_line("floats.cu", "warpgroup_product", "multiplied"))
+
+
+FUNCTIONS = {
+    "x / y": np.divide,
+    "1 / x": lambda x, y: 1 / x,
+    "sqrt(x)": lambda x, y: np.sqrt(x),
+    "rsqrt(x)": lambda x, y: 1 / np.sqrt(x),
+    "log(x)": lambda x, y: np.log(x),
+    "log1p(x)": lambda x, y: np.log1p(x),
+    "exp(x)": lambda x, y: np.exp(x),
+    "acos(x)": lambda x, y: np.arccos(x),
+    "tanh(x)": lambda x, y: np.tanh(x),
+    "x * y": np.multiply,
+    "x - y": np.subtract,
+}
+
+
+@functools.cache
+def functions(type, arch):
+    body = "{} x = p[0], y = p[1]; p[2] = {};"
+    lines = (
+        f'extern "C" __global__ void k{i}({type}* p) {{ {body.format(type, f)} }}' for i, f in enumerate(FUNCTIONS)
+    )
+    return warplens.loads("\n".join(lines), arch=arch, compiler="nvrtc")
+
+
+@pytest.mark.parametrize("number", range(len(FUNCTIONS)), ids=list(FUNCTIONS))
+@pytest.mark.parametrize(("type", "dtype"), [("float", np.float32), ("double", np.float64)])
+def test_a_function_has_a_finding_exactly_where_numpy_has_an_exception(type, dtype, number):
+    """IEEE 754's flags are the oracle, so the inner steps of the compiler's code must all be quiet."""
+    text, function = list(FUNCTIONS.items())[number]
+    limits = np.finfo(dtype)
+    values = [0, -0.0, 1, -1, 2.5, 1000, -1000, limits.smallest_subnormal, limits.max, -limits.max, inf, -inf, nan]
+    for x, y in ((x, y) for x in values for y in (values if "y" in text else [1])):
+        flags = []
+        with np.errstate(all="call", under="ignore", call=lambda name, _, flags=flags: flags.append(name)):
+            function(dtype(x), dtype(y))
+        expected = [("nan" if flag == "invalid value" else "overflow", number + 1) for flag in flags[:1]]
+        found = functions(type, "sm_90")[f"k{number}"].check(1, 1, [np.array([x, y, 0], dtype)], floats=True)
+        assert [(each.kind, each.source.line) for each in found] == expected, (x, y)
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "kind", "cause"),
+    [
+        ("masked_tile", [-inf] * 63 + [10], "nan", "inf - inf"),
+        ("masked_row", [1] * 32, "nan", "inf - inf"),
+        ("soft_cap", [3000] * 32, "overflow", "an exponential is too large for f32"),
+        ("lost_epsilon", [0] * 32, "overflow", "the reciprocal root of 0 is inf"),
+        ("negative_variance", [4097] * 31 + [4098], "nan", "the root of a negative number"),
+        ("zero_scale", [0] * 32, "nan", "0/0"),
+        ("empty_mixture", [-110] * 64, "overflow", "the logarithm of 0 is -inf"),
+        ("half_accumulator", [2000] * 32, "overflow", "a sum in a matrix product is too large for f16"),
+        ("gelu_of_infinity", [-inf] + [1] * 31, "nan", "0 * inf"),
+        ("zero_probability", [0.5] * 63 + [0], "overflow", "0.5/0 is a division by zero"),
+    ],
+)
+def test_a_public_report_is_traced_to_its_line_and_its_fix_is_quiet(name, x, kind, cause):
+    def run(is_fixed):
+        out = np.zeros(32, np.float32)
+        kernel = module("reported_nans.cu")[f"{name}<{is_fixed}>"]
+        return out, list(kernel.check(1, 32, [out, np.array(x, np.float32)], floats=True))
+
+    _, [found] = run("false")
+    assert (found.kind, found.source.line) == (kind, marked_line("reported_nans.cu", f"({name})"))
+    assert cause in found.message
+    out, found = run("true")
+    assert not found and np.isfinite(out).all()
+
+
+LONG_LAUNCH = """
+__global__ void k(float* p) {
+  __shared__ float tile[64];
+  float* own = p + 64 * blockIdx.x;
+  tile[threadIdx.x] = threadIdx.x == 60 ? -INFINITY : 1 / own[threadIdx.x];
+  __syncthreads();
+  own[threadIdx.x] = threadIdx.x == 2 ? 0 : 2 * tile[63 - threadIdx.x];
+}
+"""
+
+
+@pytest.mark.parametrize("tier", Tier)
+def test_findings_are_the_same_in_every_tier_and_for_any_number_of_threads(tier, monkeypatch):
+    """Block 2 leaves a tag in shared memory, but stores none. Only the overflow in a late block is a finding."""
+    monkeypatch.setenv("WARPLENS_TUNING", tier.value)
+    kernel = warplens.loads(LONG_LAUNCH, compiler="nvrtc")["k"]
+
+    def run(zeros, threads):
+        values = np.ones((3000, 64), np.float32)
+        values[2, 61] = values[zeros, 7] = 0
+        return [
+            (f.kind, f.block, f.thread, f.count) for f in kernel.check(3000, 64, [values], floats=True, threads=threads)
+        ]
+
+    for threads in (1, 4):
+        assert run([], threads) == []
+        assert run([2900, 2990], threads) == [("overflow", (2900, 0, 0), (7, 0, 0), 2)]
+
+
+def test_floats_are_not_checked_unless_that_is_asked_for():
+    assert not module("floats.cu")["through_shared"].check(1, 64, [np.zeros(64, np.float32) for _ in range(3)])
+
+
+def test_the_debugger_goes_to_the_very_step_of_a_birth():
+    source = "__global__ void k(float* p) { float v = p[0]; while (v < p[1]) v *= p[2]; p[3] = v; }"
+    kernel = warplens.loads(source, compiler="nvrtc")["k"]
+    debugger = kernel.debug(1, 1, [np.array([1, inf, 1e10, 0], np.float32)], floats=True)
+    [found] = debugger.findings()
+    assert "the product of 1e+10 and 1e+30 is too large for f32" in found.message
+    step = debugger.go_to_finding(0)
+    assert step.address == found.address and [each[0] for each in step.writes.values()] == [0x7F800000]
+
+
+def test_the_command_reports_a_birth_with_the_way_to_the_debugger(capsys, tmp_path):
+    path = tmp_path / "root.cu"
+    path.write_text("__global__ void k(float* p) {\n  p[threadIdx.x] = sqrtf(p[threadIdx.x]);\n}\n")
+    status, out, _ = command(capsys, "check", path, "--floats", "--block", "4", "--", "f32[4]=-2")
+    text = " ".join(out.split())
+    assert status == 1 and "nan: in thread (0, 0, 0) of block (0, 0, 0) at root.cu:2, the root of a negative" in text
+    assert "--floats" in shlex.split(text.partition("look:")[2])
