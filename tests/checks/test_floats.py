@@ -7,6 +7,7 @@ import shlex
 import numpy as np
 import pytest
 from numpy import inf, nan
+from oracle import grids
 from support import DATA, command
 
 import warplens
@@ -165,18 +166,20 @@ __global__ void k(float* p) {
 def test_findings_are_the_same_in_every_tier_and_for_any_number_of_threads(tier, monkeypatch):
     """Block 2 leaves a tag in shared memory, but stores none. Only the overflow in a late block is a finding."""
     monkeypatch.setenv("WARPLENS_TUNING", tier.value)
-    kernel = warplens.loads(LONG_LAUNCH, compiler="nvrtc")["k"]
+    kernel = warplens.loads(LONG_LAUNCH)["k"]
 
     def run(zeros, threads):
         values = np.ones((3000, 64), np.float32)
         values[2, 61] = values[zeros, 7] = 0
-        return [
-            (f.kind, f.block, f.thread, f.count) for f in kernel.check(3000, 64, [values], floats=True, threads=threads)
-        ]
+        with grids.forced(has_helpers=True, first_pause=1000):
+            found = kernel.check(3000, 64, [values], floats=True, threads=threads)
+        return [(each.kind, each.block, each.thread, each.count) for each in found]
 
-    for threads in (1, 4):
+    grids.outcomes.clear()
+    for threads in (1, 3):
         assert run([], threads) == []
         assert run([2900, 2990], threads) == [("overflow", (2900, 0, 0), (7, 0, 0), 2)]
+    assert grids.outcomes == {"committed": 1, "undone": 1}
 
 
 def test_floats_are_not_checked_unless_that_is_asked_for():

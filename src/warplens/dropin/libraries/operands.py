@@ -1,5 +1,6 @@
 """The arrays that a library call works on, and the stream command that finds them and computes the result."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,7 +11,7 @@ from warplens.api import listeners
 from warplens.checks.footprint import WRITES, Footprint, Mark
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall
-from warplens.dropin.checking import undefined
+from warplens.dropin.checking import special_floats, undefined
 from warplens.dropin.checking.accesses import AllocationAccess
 from warplens.dropin.checking.reports import invalid_access
 from warplens.dropin.libraries.datatypes import DTYPES, Array, DType, widened
@@ -76,7 +77,7 @@ class Computation(Command):
     def _compute(self) -> None:
         self._accesses = []
         arrays = [self._array(each) if isinstance(each, StridedArray) else each for each in self._operands]
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._watching_floats(arrays):
             self._function(*arrays)
         for operand, array in zip(self._operands, arrays, strict=True):
             if isinstance(operand, StridedArray) and operand.is_indirect and operand.is_written:
@@ -86,6 +87,14 @@ class Computation(Command):
             self.check_context.record(self._name, self._accesses)
         if settings().stats:
             report(served=self._name)
+
+    def _watching_floats(self, arrays: Sequence[object]) -> contextlib.AbstractContextManager[None]:
+        if not (self.check_context and settings().floats):
+            return contextlib.nullcontext()
+        operands = enumerate(self._operands)
+        results = {at: each.name for at, each in operands if isinstance(each, StridedArray) and each.is_written}
+        stack = self.check_context.timestamp.stack
+        return special_floats.watching_call(self._name, self._function, arrays, results, self._accesses, stack)
 
     def _array(self, operand: StridedArray) -> Array:
         if not all(operand.shape):

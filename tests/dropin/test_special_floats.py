@@ -1,0 +1,43 @@
+"""`--floats` in a whole program: a birth is reported once, whatever passes its value on."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from support import DATA, need_module
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ("kernel", r"overflow: .* at floats.cu:6, the product of 1e\+30 and 1e\+30 is too large for f32"),
+        ("library", r"overflow: in cublasSgemm, finite operands .* 4 of the elements of C.* main \(floats.cu:32"),
+        ("mask", r"nan: .* at floats.cu:8, inf - inf is a NaN"),
+        ("input", "no findings"),
+    ],
+)
+def test_only_the_birth_is_a_finding(case, expected, execute, built):
+    done = execute("--check", "--floats", "--", built("floats", "shared", "-lineinfo", "-g"), case)
+    assert re.search(expected, " ".join(done.stderr.split())), done.stderr
+    assert done.returncode == len(re.findall("warplens: (?:nan|overflow):", done.stderr)) == (case != "input")
+
+
+def test_a_suppressed_overflow_does_not_hide_the_nan_that_it_leads_to(execute, built):
+    program = built("floats", "shared", "-lineinfo", "-g")
+    done = execute("--check", "--floats", "--suppress", "overflow", "--", program, "kernel")
+    assert done.returncode == 1 and "nan: " in done.stderr and "overflow: " not in done.stderr
+
+
+def test_floats_need_the_check(execute):
+    done = execute("--floats", "--", "true")
+    assert done.returncode == 2 and "need --check" in done.stderr
+
+
+def test_a_triton_test_fails_with_the_line_and_the_way_to_the_debugger(tmp_path):
+    need_module("triton")
+    options = ["-p", "no:cacheprovider", "--warplens", "--warplens-floats", f"--warplens-save-failures={tmp_path}"]
+    line = [sys.executable, "-m", "pytest", *options, DATA / "programs/triton_floats.py"]
+    text = " ".join(subprocess.run(line, capture_output=True, text=True).stdout.split())
+    assert "1 failed, 1 passed" in text and re.search(r"at triton_floats.py:\d+, 0/0 is a NaN", text), text
+    assert "| scaled = values / scale" in text and ".launch --floats --ex" in text
