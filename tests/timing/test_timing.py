@@ -199,6 +199,11 @@ def test_only_a_validated_prediction_has_an_expected_error():
     assert unknown.expected_error is None and unknown.interval is None
 
 
+def test_a_gpu_is_validated_only_for_the_limiters_that_were_measured_on_it():
+    assert "this limiter on this GPU" not in micro("conflict_rate_4", gpu="a100")[0].unmeasured
+    assert "this limiter on this GPU" in micro("l2_chain_16", gpu="a100")[0].unmeasured
+
+
 def test_an_unmeasured_gpu_is_named_beside_every_figure(capsys):
     launch = "--grid", 64, *LAUNCH
     lines = command(capsys, "time", SAXPY, "--gpu", "rtx4090", *launch)[1].splitlines()

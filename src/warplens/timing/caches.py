@@ -30,6 +30,7 @@ _ROW_SHIFT = 5
 _MOST_DOUBLINGS = 8
 _LOAD_WINDOW = 1024 * CYCLE
 """DRAM's load is averaged over about this time."""
+_MOST_LOAD = 8 * _LOAD_WINDOW  # A larger burst of requests would count as load for too long.
 _POLLED = 16
 """A mark above a line's sectors in L2, which says that a loop has polled the line."""
 _BANK_SHIFT = 26  # A line of constants has 64 bytes, and its bank is above bit 32 of its address.
@@ -59,7 +60,7 @@ def _dram(model: Model, cost: int, time: int) -> int:
     model.busy[GpuResource.dram] += cost
     if model.now > model.dram_load_at:
         window = _LOAD_WINDOW + model.now - model.dram_load_at
-        model.dram_load = min(model.dram_load, 8 * _LOAD_WINDOW) * _LOAD_WINDOW // window
+        model.dram_load = min(model.dram_load, _MOST_LOAD) * _LOAD_WINDOW // window
         model.dram_load_at = model.now
     model.dram_load += cost
     return max(model.dram_free, time)
