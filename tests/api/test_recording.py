@@ -8,6 +8,7 @@ import pytest
 from support import DATA, RECORDED, command
 
 import warplens
+from warplens.api.keeping import Keeper
 
 SOURCE = """
 __device__ int calls;
@@ -120,6 +121,23 @@ def test_a_listing_is_recorded_but_not_saved(tmp_path):
     assert launches[0].trace()[2].writes["R0"][0] == 7
     with pytest.raises(warplens.InputError, match="comes from a listing"):
         launches[0].save(tmp_path / "saved.launch")
+
+
+@pytest.mark.parametrize(
+    ("threads", "is_known", "kinds"), [(100, True, []), (101, True, ["out-of-bounds"]), (101, False, [])]
+)
+def test_each_tensor_of_an_allocation_has_its_own_bounds(monkeypatch, threads, is_known, kinds):
+    def with_tensors(self, pending, keep=Keeper.keep):
+        [start] = [each.address for each in pending.request.args.buffers if each.size == 1024]
+        return keep(self, pending._replace(tensors={start: [(start, 400), (start + 512, 512)] if is_known else []}))
+
+    monkeypatch.setattr(Keeper, "keep", with_tensors)
+    source = "__global__ void k(float* a, float* b) { b[127 - threadIdx.x] = a[threadIdx.x]; }"
+    memory = np.zeros(256, "f")
+    with warplens.record() as launches:
+        warplens.loads(source, compiler="nvrtc")["k"](1, threads, (memory, memory[128:]))
+    found = launches[0].check()
+    assert [each.kind for each in found] == kinds and any("unknown bounds" in note for note in found.notes) != is_known
 
 
 def test_mistakes_are_named(module):

@@ -102,7 +102,7 @@ def _starting_points(pending: PendingLaunch, buffers: list[Buffer]) -> tuple[_Bu
     assert isinstance(arguments, ResidentArguments)
     texels = [TextureDescriptor.at(row.ctypes.data).start for row in np.array(arguments.textures, np.int64)]
     pointers = np.concatenate([_possible_pointers(arguments.parameters), np.array(texels, np.uint64)])
-    divided = {each.address for each in buffers if each.address in pending.tensors and not each.definedness}
+    divided = {each.address for each in buffers if pending.tensors.get(each.address) and not each.definedness}
 
     def table() -> _BufferTable:
         parts = (_tensors_in(each, pending.tensors) if each.address in divided else [each] for each in buffers)
@@ -119,13 +119,22 @@ def _starting_points(pending: PendingLaunch, buffers: list[Buffer]) -> tuple[_Bu
     return found, [*found.holding(pointers), *nearby]
 
 
+def _hides_tensors(buffer: Buffer, tensors: Tensors) -> bool:
+    """Whether a kept buffer is a whole allocation of a library's allocator, and not one of its tensors."""
+    try:
+        inside = tensors[buffer.address]
+    except KeyError:
+        return False
+    return not inside or buffer.size > inside[0][1]
+
+
 def _blind_spots(kept: list[Buffer], tensors: Tensors) -> list[str]:
     """Say which overruns a check of the kept launch can't find."""
     starts = {buffer.address for buffer in kept}
-    has_undivided = any(buffer.size > size for buffer in kept for _, size in tensors.get(buffer.address, ())[:1])
-    if has_undivided or any(buffer.size and buffer.address + buffer.size in starts for buffer in kept):
+    touches = (buffer.size and buffer.address + buffer.size in starts for buffer in kept)
+    if any(touches) or any(_hides_tensors(buffer, tensors) for buffer in kept):
         return [
-            "some tensors lie side by side, so an overrun from one into the next is not found: record under "
+            "some tensors lie side by side or have unknown bounds, so an overrun of one is not found: record under "
             "`warplens exec --check` or `warplens.install(check=True)`, which part them"
         ]
     return []

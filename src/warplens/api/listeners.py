@@ -8,7 +8,10 @@ from warplens.api.loaded import LoadedKernel
 from warplens.launch.request import Request
 
 Tensors = Mapping[int, Sequence[tuple[int, int]]]
-"""For each allocation that a library's allocator has divided up, the address and the size of each tensor in it."""
+"""For each allocation that a library's allocator has divided up, the address and the size of each tensor in it.
+
+The list is empty if the tensors are not known.
+"""
 NO_TENSORS: Tensors = MappingProxyType({})
 
 

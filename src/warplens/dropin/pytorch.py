@@ -5,6 +5,7 @@ Programs and test suites turn cuDNN back on, so the functions that set its switc
 
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -70,18 +71,19 @@ def caches_memory() -> bool:
 def live_tensors() -> dict[int, list[tuple[int, int]]]:
     """Return the address and the size of the tensors in each allocation of PyTorch's native allocator.
 
-    A graph's allocations are left out, since its kernels use tensors that no longer exist. The allocator is not asked
+    A graph's allocations have none, since its kernels use tensors that no longer exist. The allocator is not asked
     while another thread is in a call, because that thread may hold the allocator's lock and be waiting for ours.
     """
-    if not caches_memory() or sum(library.calls_in_progress for library in state.attached) > 1:
+    if not caches_memory():
         return {}
-    return {
-        segment["address"]: [
-            (block["address"], block["requested_size"]) for block in segment["blocks"] if block["state"] != "inactive"
-        ]
-        for segment in sys.modules["torch.cuda"].memory_snapshot()
-        if not segment["is_expandable"] and not any(segment["segment_pool_id"])
-    }
+    if sum(library.calls_in_progress for library in state.attached) > 1:
+        return defaultdict(list)
+    found = {}
+    for segment in sys.modules["torch.cuda"].memory_snapshot():
+        is_known = not segment["is_expandable"] and not any(segment["segment_pool_id"])
+        blocks = (block for block in segment["blocks"] if is_known and block["state"] != "inactive")
+        found[segment["address"]] = [(block["address"], block["requested_size"]) for block in blocks]
+    return found
 
 
 def is_allocator_calling() -> bool:

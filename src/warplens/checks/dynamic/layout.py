@@ -197,7 +197,10 @@ class CheckerMemory:
         windows["size"] = sizes
         buffers = launch.space.buffers
         for buffer in (buffer for buffer in buffers if buffer.slack):
-            windows["slack"][buffer.address + buffer.size >> WINDOW_BITS] = buffer.slack
+            # Where buffers share a window, the slack of all but the last is a gap between two edges.
+            window, end = divmod(buffer.address + buffer.size, 1 << WINDOW_BITS)
+            if end + buffer.slack >= sizes[window]:
+                windows["slack"][window] = buffer.slack
         followed = [(buffer.address, buffer.definedness) for buffer in buffers if buffer.definedness]
         if launch.heap:
             checker.heap_granules = array_at(launch.heap.granules)
