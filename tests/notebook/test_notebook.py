@@ -40,10 +40,10 @@ def test_the_example_goes_from_a_race_to_a_tuned_kernel():
 def test_options_times_and_mistakes_in_a_cell():
     need_host_compiler()
     body = '#include <cstdio>\n__global__ void k() { printf("<b>%d\\n", N); }\nint main() { k<<<1, 1>>>(); return 3; }'
-    notebook = cells(
-        "%load_ext warplens", f"%%cuda --time -c -DN=7\n{body}", f"%%cuda\n{body}", "%%cuda --chek\n;", "%%sass\nwhat?"
-    )
-    _, timed, broken, misspelt, unread = run(notebook, allow_errors=True)
+    mistakes = f"%%cuda\n{body}", "%%cuda --chek\n;", "%%sass\nwhat?", "%%cuda\n__global__ void k() {}"
+    notebook = cells("%load_ext warplens", f"%%cuda --time -c -DN=7\n{body}", *mistakes)
+    _, timed, broken, misspelt, unread, bare = run(notebook, allow_errors=True)
+    assert "needs a `main`" in bare
     assert "<b>7" in timed and "predicted" in timed and "exit status is 3" in timed
     assert 'cell.cu(3): error: identifier "N"' in broken and "--chek" in misspelt and "UsageError" in unread
     assert "Traceback" not in broken + misspelt + unread

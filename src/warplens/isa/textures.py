@@ -52,7 +52,8 @@ def _handle(op: Operation, at: int) -> Value:
     """Read a texture's handle, from a uniform register or from the word of a constant bank that the operands name."""
     in_register = op[at].register
     if in_register:
-        op.describe({at: "the handle"} | ({at + 1: "an offset from the handle"} if len(op) > at + 1 else {}))
+        op.describe({at: "the handle"})
+        op.describe({at + 1: "an offset from the handle"} if len(op) > at + 1 else {})
     elif op.arch.independent_threads:
         op.describe({at: "the constant bank that has the handle", at + 1: "the handle's word in that bank"})
     else:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import shlex
+import signal
 import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -34,6 +35,7 @@ class _Parser(argparse.ArgumentParser):
             self.error(str(error))
 
 
+_CRASHES = {128 + signal.SIGSEGV: ": a segmentation fault, as when the host uses a pointer to device memory"}
 _CUDA = _Parser("%%cuda", add_help=False)
 _CUDA.add_argument("--check", action="store_true")
 _CUDA.add_argument("--floats", action="store_true")
@@ -74,6 +76,8 @@ class CellMagics:
         -c TEXT          More options for nvcc, as in -c "-O3 -DN=4".
         """
         options = _CUDA.parse(line)
+        if options.launches and not options.launches.isidentifier():
+            _CUDA.error(f"--launches needs the name of a variable, not {options.launches!r}")
         options.check |= options.floats
         flags = [f"--{name}" for name in ("check", "floats", "time") if getattr(options, name)]
         with _without_traceback(), tools.scratch_folder() as folder:
@@ -87,7 +91,7 @@ class CellMagics:
             for launch in launches if options.report else ():
                 display(launch.report(gpu=gpu.for_arch(arch) if options.time else None, output=len))
         if status and not (options.check and status == _FINDINGS):
-            print(f"the program's exit status is {status}", file=sys.stderr)
+            print(f"the program's exit status is {status}{_CRASHES.get(status, '')}", file=sys.stderr)
 
     def sass(self, line: str, cell: str) -> None:
         """Explain a pasted listing.

@@ -33,7 +33,10 @@ def build(text: str, folder: Path, arch: Arch, options: Sequence[str]) -> Path:
     libraries = ["-cudart=shared", "-L", str(folder), "-L", str(compiler.parent.parent / "lib")]
     words = [f"-arch={arch}", "-g", *lines, "-I", os.getcwd(), *libraries, _SOURCE, *options, "-o", program.name]
     done = tools.run([str(compiler), *words], folder, folder)
-    sys.stderr.write((done.stdout + done.stderr).decode(errors="replace"))
+    log = (done.stdout + done.stderr).decode(errors="replace")
+    if "undefined reference to `main'" in log:
+        raise InputError("the cell needs a `main` that launches its kernels; `warplens.loads` takes kernels alone")
+    sys.stderr.write(log)
     if done.returncode:
         raise InputError("the cell does not compile")
     return program

@@ -2,6 +2,8 @@
 
 import os
 import re
+import signal
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -61,6 +63,9 @@ class DebugAdapter:
                 for request in self._connection.requests():
                     command = request.get("command")
                     if command == "disconnect":
+                        # Neovim interrupts the adapter once it has the answer, and warns of any status but 0.
+                        if threading.current_thread() is threading.main_thread():
+                            signal.signal(signal.SIGINT, signal.SIG_IGN)
                         self._connection.respond(request, None)
                         return
                     if command in ("pause", "threads") and self._session:
