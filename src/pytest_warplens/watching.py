@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
 
 _NO_LAUNCH = "no kernel was launched, so none was checked; an extension has kernels only if `warplens exec` built it"
+_HOW_TO_SAVE = "to open a failed test's launches in the debugger, run it again with --warplens-save-failures DIR"
 _PASSING = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 _FAILED = pytest.ExitCode.TESTS_FAILED
 _Phase = Generator[None, object, object]
@@ -55,6 +56,7 @@ class Watcher:
         """The findings that a failed test's report has shown."""
         self._exit_status: int = pytest.ExitCode.OK
         self._has_summary = False
+        self._has_unexplained_failure = False
         self._capture: Callable[[], Any] = lambda: None
         """Returns pytest's capture manager while that may be hiding standard error."""
         program_threads.ignore_other_existing_threads()
@@ -126,9 +128,11 @@ class Watcher:
         return (yield from self._phase())
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         """Fail a report with findings, after `xfail` and skips have had their say. Save other failures' launches."""
-        report = yield
+        report = yield from self._described(call)
         if self._unassigned:
             texts = list(dict.fromkeys(self._unassigned))
             self._unassigned.clear()
@@ -147,8 +151,18 @@ class Watcher:
             add_section("warplens saved", "\n".join(hints))
         return report
 
+    def _described(self, call: pytest.CallInfo[None]) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """Let pytest make a report. It prints tensors in a traceback, and those launches are not the test's."""
+        report = yield
+        if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
+            own = len(self._unassigned), len(self._findings)
+            self._finish_work()
+            del self._unassigned[own[0] :], self._findings[own[1] :]
+        return report
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed:
+            self._has_unexplained_failure |= not hasattr(report, "warplens_findings")
             self._shown.update(getattr(report, "warplens_findings", ()))
 
     @pytest.hookimpl(optionalhook=True)
@@ -188,6 +202,8 @@ class Watcher:
         if self._settings.check:
             watched = f"watched {counted(self._launches, 'launch')}" if self._launches else _NO_LAUNCH
             terminalreporter.line(f"warplens: {watched}", yellow=not self._launches)
+        if self._has_unexplained_failure and self._launches and not self._settings.failures:
+            terminalreporter.line(f"warplens: {_HOW_TO_SAVE}")
         for text in dict.fromkeys([*self._covered.notes, *self._blind_spots]):
             terminalreporter.line(f"warplens: {text}")
         if unshown := [text for text in dict.fromkeys(self._findings) if text not in self._shown]:

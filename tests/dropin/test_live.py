@@ -1,14 +1,19 @@
 """`warplens.install`, recordings of a program's launches, and the launches that failures leave behind."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
-from support import DATA, need_module
+from support import DATA, listing, need_module, quick_cuda
 
 import warplens
+from warplens.api import listeners
+from warplens.dropin.failures import FailureKeeper
 from warplens.views.debugger_commands import Commands
 
 TESTS = """
@@ -67,6 +72,50 @@ def test_a_finding_under_exec_leaves_its_launch(execute, built, tmp_path):
     done = execute("--check", "--save-failures", tmp_path / "two words", built("runtime"), "race")
     [debugger] = debuggers(done.stderr)
     assert {finding.kind for finding in debugger.findings_here} == {"race"} and done.returncode == 1
+
+
+FOLLOWED = """
+import numpy as np, pytest
+from numba import cuda
+
+@cuda.jit(lineinfo=True)
+def copy(target, source):
+    target[cuda.threadIdx.x] = source[cuda.threadIdx.x]
+
+class Unwritten:
+    def __repr__(self):
+        return repr(cuda.device_array(4, np.int32).copy_to_host())
+
+@pytest.mark.parametrize("shown", [Unwritten()], ids=["unwritten"])
+def test_traceback(shown):
+    assert False
+
+def test_chain():
+    forgotten = cuda.device_array(4, np.int32)
+    middle, last = cuda.to_device(np.ones(4, np.int32)), cuda.to_device(np.ones(4, np.int32))
+    copy[1, 4](middle, forgotten)
+    copy[1, 4](last, middle)
+    last.copy_to_host()
+"""
+
+
+def test_a_failure_is_traced_to_the_users_own_code(tmp_path):
+    (tmp_path / "test_followed.py").write_text(FOLLOWED)
+    done = python("-m", "pytest", "--warplens", "--show-capture=no", cwd=tmp_path)
+    traceback, chain = re.split(r"\n_+ test_\S+ _+\n", done.stdout)[1:]
+    assert "warplens found" not in traceback and "error" not in done.stdout.splitlines()[-1]
+    assert re.search(r"it may start with unwritten bytes of .*\n.*test_followed.py:18", chain), chain
+    assert "run it again with --warplens-save-failures" in done.stdout
+
+
+def test_a_librarys_kernels_do_not_push_out_the_users(tmp_path, monkeypatch):
+    failures = FailureKeeper(str(tmp_path))
+    monkeypatch.setattr(listeners, "active", [SimpleNamespace(expect=lambda kernel, wait: failures.keep)])
+    quick_cuda("__global__ void k(int* p) { *p = 1; }")(1, 1, [np.zeros(1, "i")])
+    for _ in range(20):
+        listing("EXIT")(1, 1)
+    [hint] = failures.save_latest()
+    assert hint.startswith("to debug the last launch of k:")
 
 
 def test_a_failed_test_leaves_its_launch(tmp_path):

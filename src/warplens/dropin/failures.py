@@ -1,6 +1,7 @@
 """Save the launches behind a finding or a failed test, and make the commands that open them in the debugger."""
 
 import contextlib
+import functools
 import itertools
 import os
 import shlex
@@ -53,7 +54,7 @@ class FailureKeeper:
             if launch and self._is_requested:
                 self._latest[pending.kernel] = launch, keeper.used
             while len(self._latest) > _MOST_KERNELS or sum(size for _, size in self._latest.values()) > self._limit:
-                del self._latest[next(iter(self._latest))]
+                del self._latest[min(self._latest, key=_has_lines)]  # That is the oldest of a library's, if any.
         return launch
 
     def report(self, kernel: LoadedKernel, launch: StoredLaunch | None, findings: Iterable[Finding]) -> None:
@@ -85,7 +86,7 @@ class FailureKeeper:
         """
         with self._lock:
             latest, self._latest = self._latest, {}
-        with_lines = [kernel for kernel in latest if any(each.source for each in kernel.info.code.instructions)]
+        with_lines = [kernel for kernel in latest if _has_lines(kernel)]
         for kernel in with_lines or latest:
             subject = f"the last launch of {shortened(kernel.name)}"
             try:
@@ -101,6 +102,11 @@ class FailureKeeper:
         path = Path(self._folder, file_name(next(self._numbers), kernel.name, os.getpid()))
         stored.write_file(launch, path)
         return path
+
+
+@functools.lru_cache(maxsize=4 * _MOST_KERNELS)
+def _has_lines(kernel: LoadedKernel) -> bool:
+    return any(each.source for each in kernel.info.code.instructions)
 
 
 def _debug_command(path: Path, commands: Iterable[str], *flags: str) -> str:

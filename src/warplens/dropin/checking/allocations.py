@@ -1,6 +1,6 @@
 """What the checks need to know of an allocation. The model's `Allocation` has all of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from warplens.dropin.checking.stacks import HostStack
@@ -15,6 +15,8 @@ class UndefinedState:
     definedness: Definedness
     provenance: str = ""
     """A clause for a finding, which says how undefined values were stored here."""
+    sources: dict[str, HostStack] = field(default_factory=dict)
+    """If undefined values were stored here, the allocations that nothing wrote and that they may come from."""
     may_have_structures: bool = False
     """Whether undefined bytes may be the padding of structures."""
     width: int = 0

@@ -9,6 +9,7 @@ from warplens.api.loaded import LoadedKernel
 from warplens.checks.finding import Finding
 from warplens.checks.footprint import Footprint, Mark
 from warplens.dropin import session
+from warplens.dropin.checking import undefined
 from warplens.dropin.checking.accesses import ANY_READ, ANY_WRITE, AllocationAccess, CommandAccesses
 from warplens.dropin.checking.allocations import TrackedAllocation
 from warplens.dropin.checking.dependent_launches import EarlyAccess, KernelPhases
@@ -28,7 +29,21 @@ if TYPE_CHECKING:
 _NOT_ON_HOST = "a kernel stored values that come from unwritten memory; --undefined-stores reports such stores too"
 
 
-def report_findings(kernel: LoadedKernel, found: list[Finding], effects: "list[GridEffects]", stack: HostStack) -> None:
+def _unwritten_sources(
+    effects: "list[GridEffects]", allocations: Mapping[int, TrackedAllocation]
+) -> dict[str, HostStack]:
+    """Return the allocations in which the undefined values that a launch may have read began."""
+    read = (window for grid in effects for window, footprint in grid.footprints.items() if footprint.has(ANY_READ))
+    return undefined.unwritten_sources(allocations[window] for window in read if window in allocations)
+
+
+def report_findings(
+    kernel: LoadedKernel,
+    found: list[Finding],
+    effects: "list[GridEffects]",
+    allocations: Mapping[int, TrackedAllocation],
+    stack: HostStack,
+) -> None:
     """Report a launch's findings with the host's stack, and tell the session what the checker could not see."""
     stores = list(effects[0].passed_on.values())
     if stores and not session.settings().undefined_stores:
@@ -36,7 +51,11 @@ def report_findings(kernel: LoadedKernel, found: list[Finding], effects: "list[G
         stores = []
     for finding in (*stores, *found):
         rows = [line.plain for line in findings.lines(finding, kernel.info.code, kernel.sources)]
-        announce(finding, [*rows[:-1], *stack_lines("the launch is from", stack), ""], kernel.sources)
+        stacks = {"the launch is from": stack}
+        if finding.kind == "uninitialized" and "of allocation" in finding.message:
+            stacks |= undefined.source_stacks(_unwritten_sources(effects, allocations))
+        rows[-1:-1] = (row for each in stacks.items() for row in stack_lines(*each))
+        announce(finding, [*rows[:-1], ""], kernel.sources)
     for text in kernel.checker.blind_spots(kernel.info):
         session.blind_spot(text)
 
@@ -67,6 +86,7 @@ def record_accesses(
                 allocation.undefined.may_have_structures = _may_store_structures(kernel)
             if store := grid.passed_on.get(window):
                 allocation.undefined.may_have_structures |= carries_structures
+                allocation.undefined.sources = _unwritten_sources(effects, allocations)
                 place = f" at {store.source}" if store.source else ""
                 allocation.undefined.provenance = f"in {shortened(store.kernel)}{place}, {store.message}"
     return check_context.record(f"`{shortened(kernel.name)}`", accesses, any(grid.has_fences for grid in effects))

@@ -1,5 +1,7 @@
 """Follow undefined bits through copies and fills, and report those that reach the host."""
 
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from warplens.dropin.checking.padding import is_padding
 from warplens.dropin.checking.reports import report_host_finding
 from warplens.dropin.checking.stacks import HostStack
 
+_MOST_SOURCES = 3
 View = NDArray[Any]
 """A NumPy view of some elements of an allocation's backing memory."""
 
@@ -35,7 +38,22 @@ def inherit_provenance(source: TrackedAllocation | None, target: TrackedAllocati
     """Note that undefined bits were copied from one allocation to another, so that a finding can say so."""
     if source and source.undefined and target and target.undefined:
         target.undefined.provenance = source.undefined.provenance or f"they were copied from {source.name}"
+        target.undefined.sources = unwritten_sources([source])
         target.undefined.may_have_structures |= source.undefined.may_have_structures
+
+
+def unwritten_sources(read: Iterable[TrackedAllocation]) -> dict[str, HostStack]:
+    """Trace the undefined bits in some allocations back to those that nothing wrote; return their stacks by name."""
+    found: dict[str, HostStack] = {}
+    for allocation in read:
+        if allocation.undefined and not allocation.undefined.definedness.is_all_defined():
+            found |= allocation.undefined.sources or {allocation.name: allocation.stack}
+    return dict(itertools.islice(found.items(), _MOST_SOURCES))
+
+
+def source_stacks(sources: dict[str, HostStack]) -> dict[str, HostStack]:
+    """Give each of `unwritten_sources` its heading in a finding."""
+    return {f"it may start with unwritten bytes of {name}, which is from": stack for name, stack in sources.items()}
 
 
 def report_on_host(source: TrackedAllocation, view: View, mask: NDArray[np.uint8], stack: HostStack) -> None:
@@ -54,5 +72,5 @@ def report_on_host(source: TrackedAllocation, view: View, mask: NDArray[np.uint8
         f"a copy brings {int(wrong.sum()):,} bytes to the host that were never written, or that come from such, "
         f"from offset {first} of {source.name} on" + (f"; {state.provenance}" if state.provenance else "")
     )
-    stacks = {"the copy is from": stack, "the memory is from": source.stack}
+    stacks = {"the copy is from": stack, "the memory is from": source.stack} | source_stacks(state.sources)
     report_host_finding("uninitialized", "a copy", message, "write or clear that memory first, or copy less", stacks)

@@ -247,7 +247,7 @@ class KernelLaunch(Command):
         allocations = memory.by_window() | allocations
         if self.policy.settings.floats:
             found = special_floats.without_consequences(found, effects, allocations, kernel.sources)
-        post_launch.report_findings(kernel, found, effects, self.check_context.timestamp.stack)
+        post_launch.report_findings(kernel, found, effects, allocations, self.check_context.timestamp.stack)
         if self.policy.failures:
             self.policy.failures.report(kernel, before, found)
         accesses = post_launch.record_accesses(kernel, self.parameters, effects, allocations, self.check_context)
