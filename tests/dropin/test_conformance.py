@@ -22,7 +22,7 @@ DIFFERENT = {
     # This is not modelled, so the exit status is 2.
     "driver_texture_filtered_integers": "801",
 }
-"""What warplens prints where it does not agree with the GPU. docs/cuda.md names these."""
+"""What warplens prints where it does not agree with the GPU. docs/accuracy-programs.md counts these."""
 
 
 def lines(text):

@@ -98,12 +98,12 @@ def test_collectives_and_copy_groups():
     assert "1 not committed" in text and "groups of 1, 1 on their way" in text
 
 
-# docs/tracing.md says why these differ from Nsight Compute's counts.
+# docs/accuracy.md says why these differ from Nsight Compute's counts.
 SPINNING = {"diverge_spin_lock", "diverge_lane_relay", "async_copy_mbarrier", "atomic_float_sums"}
 SPINNING |= {"atomic_global_contended", "atomic_shared_contended"}
 COUNTED = {name for name, (row, _, _) in cases(GOLDEN).items() if name in COUNTERS}
 DIFFERENT = {"float_f64_sqrt", "warp_redux", "groups_labeled", "diverge_recursion", "memory_cache_hints"}
-DIFFERENT |= {"triton_matmul"}  # docs/tracing.md lists these.
+DIFFERENT |= {"triton_matmul"}  # docs/accuracy.md lists these.
 
 
 @pytest.mark.slow

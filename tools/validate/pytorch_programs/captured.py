@@ -1,4 +1,4 @@
-"""Programs whose captured launches docs/capturing.md reports on. On a GPU, and then anywhere:
+"""Programs whose captured launches docs/accuracy.md reports on. On a GPU, and then anywhere:
 
 warplens capture -o FOLDER -- python -m tools.validate.pytorch_programs.captured training|libraries|triton
 python -m tools validate captures FOLDER
