@@ -37,10 +37,11 @@ def test_the_readme_example_runs(monkeypatch, capsys):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```", "", page.read_text())
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)(?:#([^)]+))?\)", prose):
-        assert (page.parent / target).exists()
-        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / target).read_text().lower()) if anchor else []
-        assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)(?:#([^)]+))?\)", prose):
+        path = page.parent / (target or page.name)
+        assert path.exists()
+        headings = re.findall(r"(?m)^#+ (.*)", path.read_text().lower()) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
 def test_every_tool_that_is_named_exists():

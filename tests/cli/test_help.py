@@ -17,6 +17,14 @@ from warplens.cli.examples import EXAMPLES
 ENVIRONMENT = os.environ | {"PATH": f"{pathlib.Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
+def test_help_gives_each_verb_a_whole_line_in_80_columns(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    _, out, _ = command(capsys, "--help")
+    lines = dict(line.split(maxsplit=1) for line in out.split("Commands:\n")[1].splitlines())
+    assert lines.keys() == EXAMPLES.keys() and "races" in lines["check"]
+    assert [line for line in lines.values() if line.endswith("...") or not line.endswith(".")] == []
+
+
 @pytest.mark.parametrize("verb", EXAMPLES)
 def test_help_ends_with_an_example_and_explains_every_option(capsys, verb):
     status, out, _ = command(capsys, verb, "--help")

@@ -23,7 +23,10 @@ _NO_GPU = "no NVIDIA GPU was found here; `warplens exec --capture DIR -- PROGRAM
 @click.option("--all-memory", is_flag=True, help="Save every allocation, not only those that pointers lead to.")
 @programs.takes_program
 def capture(output: Path, launch: tuple[str, ...], all_memory: bool, program: tuple[str, ...]) -> int:
-    """Run an unchanged program on its real GPU, and save launches that every verb opens anywhere."""
+    """Save launches from a program that runs on a real GPU.
+
+    The program runs unchanged, and the other verbs open the saved launches on any machine.
+    """
     if not driver.has_gpu():
         raise InputError(_NO_GPU)
     output.mkdir(parents=True, exist_ok=True)

@@ -86,9 +86,10 @@ def check(
     save: Path | None,
     as_json: bool,
 ) -> int:
-    """Find missing waits, short stalls and lost carries.
+    """Find races, bad accesses, missing waits and other faults.
 
-    With a launch, also watch it for bad accesses, uninitialized values, races and misused barriers and collectives.
+    Without a launch, look for missing waits, short stalls and lost carries. With one, also watch it for races, bad
+    accesses, uninitialized values and misused barriers and collectives.
     """
     rules = suppression.parse(suppress)
     watched = launch.given or stale or floats or schedules or save

@@ -42,7 +42,9 @@ def explain(
     editable: bool,
     as_json: bool,
 ) -> None:
-    """Explain kernels without running them: what they compute, dependencies, live ranges, occupancy and more.
+    """Explain a kernel or an instruction without running it.
+
+    Show what it computes, its dependencies, live ranges, occupancy and more.
 
     FILE may also be an opcode, such as IADD3.X, or a whole line in quotes. Occupancy is for --block and --shared-mem.
     """

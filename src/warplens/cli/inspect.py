@@ -88,7 +88,7 @@ def _tools() -> Iterator[_Tool]:
 @click.command()
 @takes_json
 def doctor(as_json: bool) -> None:
-    """Show which of NVIDIA's tools were found, and how to get the others."""
+    """Show which of NVIDIA's tools were found, and which to add."""
     folder = str(cache.folder())
     if as_json:
         click.echo(json.dumps({"tools": [tool._asdict() for tool in _tools()], "cpu": host().cpu, "cache": folder}))

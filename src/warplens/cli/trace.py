@@ -59,7 +59,7 @@ def _stream(launch: Launch, chosen: Selection, detailed: bool) -> None:
 @click.option("--format", type=click.Choice(lanes.FORMATS), default="auto", help="How to show values.")
 @takes_json
 def trace(source: Input, launch: LaunchFlags, blocks: str, warps: str, full: bool, format: str, as_json: bool) -> None:
-    """Run a kernel and show every step of the chosen warps, lane by lane."""
+    """Show every step of the chosen warps, lane by lane."""
     keywords = launch.keywords()
     kernel = source.only_kernel()
     with progress_bar() as progress:

@@ -19,7 +19,7 @@ def needs(entry: dict[str, Any]) -> bool:
 
 
 def as_dict(settings: Settings, entries: list[dict[str, Any]], status: int) -> dict[str, Any]:
-    """Return the results, whose keys docs/programs.md describes."""
+    """Return the results, whose keys docs/benchmarks.md describes."""
     findings: dict[tuple[object, ...], dict[str, Any]] = {}
     for entry in entries:
         if "finding" in entry:

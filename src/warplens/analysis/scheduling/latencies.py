@@ -1,7 +1,7 @@
 """How long each unit's results take.
 
 A unit of fixed latency is covered by stall counts. The others need a scoreboard, and each finishes its instructions in
-order. The latencies are data: tools/generate/latencies.py makes them, and docs/checks.md says where they come from.
+order. The latencies are data: tools/generate/latencies.py makes them; docs/accuracy-checks.md has their sources.
 """
 
 import functools
