@@ -142,6 +142,11 @@ class Call:
 
 
 @dataclass(frozen=True)
+class RareCall(Call):
+    """A call that optimized code assumes no lane makes. If a lane does, the basic block runs in baseline code."""
+
+
+@dataclass(frozen=True)
 class CheckAccess(Call):
     """Check the access that follows. The checks of several loads can be merged into one.
 

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from warplens.analysis.cfg.flow import Flow, Meaning
 from warplens.ir import ops, warp
-from warplens.ir.effects import Call
+from warplens.ir.effects import Call, RareCall
 from warplens.ir.nodes import Node, leaf
 from warplens.ir.types import U32
 from warplens.ir.values import TRUE, Value, number
-from warplens.native.decorators import native
 from warplens.runtime.state import ScratchOwner
 
 
@@ -63,11 +62,5 @@ def call(
 
 
 def rare_call(routine: Callable[..., Any], *scalars: int | Value, when: Value, **details: Any) -> Call:
-    """Make a call that optimized code assumes no lane makes. If a lane does, the basic block runs in baseline code."""
-    return call(routine, *scalars, when=when, shortcut=reject_shortcut, **details)
-
-
-@native
-def reject_shortcut(warp: int, pc: int, lanes: int) -> int:
-    """The shortcut of a rare call. It never does the call's work."""
-    return False
+    """Make a `RareCall`, as `call` makes a call."""
+    return RareCall(**vars(call(routine, *scalars, when=when, **details)))

@@ -8,7 +8,7 @@ from warplens.codegen.lowering.operations import scalar_type
 from warplens.codegen.lowering.values import WARP, Lowering
 from warplens.codegen.lowering.vectors import WORDS, warp_vector
 from warplens.codegen.lowering.windows import DATA, each_lane_unrolled, lane_word
-from warplens.ir.effects import Access, Accessing, Atomic, Call, Fence, Load, Space, Store
+from warplens.ir.effects import Access, Accessing, Atomic, Call, Fence, Load, RareCall, Space, Store
 from warplens.ir.nodes import Node, is_constant, walk
 from warplens.ir.routines import Routine
 from warplens.native.decorators import NativeFunction, symbol
@@ -67,7 +67,14 @@ def load_rows(values: Lowering, pc: int, load: Load, otherwise: str) -> None:
 
 
 def take_shortcut(values: Lowering, pc: int | str, call: Call, otherwise: str) -> None:
-    """Emit a call of an effect's shortcut, and branch to `otherwise` if the shortcut does not do the work."""
+    """Emit a call of an effect's shortcut, and branch to `otherwise` if the shortcut does not do the work.
+
+    A rare call's shortcut is that no lane makes it.
+    """
+    if isinstance(call, RareCall):
+        if not is_constant(call.when, 0):
+            values.out.require(values.out.value(f"icmp eq i32 {values.executing(call.when)}, 0"), otherwise)
+        return
     assert call.shortcut
     _invoke(values, pc, call, call.shortcut, "ne", otherwise)
 

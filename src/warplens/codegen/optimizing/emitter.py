@@ -18,6 +18,7 @@ from warplens.codegen.lowering.values import WARP, WHOLE_WARP, Lowering
 from warplens.codegen.optimizing import body, nan_bits, pattern_tables
 from warplens.codegen.optimizing.affine import as_affine
 from warplens.codegen.optimizing.affine_analysis import AffineAnalysis
+from warplens.codegen.optimizing.finite_tests import without_implied_tests
 from warplens.codegen.optimizing.grouped_accesses import GroupedAccesses
 from warplens.codegen.optimizing.grouping import group_accesses
 from warplens.codegen.optimizing.lockstep import Lockstep
@@ -26,7 +27,7 @@ from warplens.codegen.optimizing.speculation import StridePatterns
 from warplens.codegen.optimizing.traces import find_trace
 from warplens.codegen.region import Emitter, LoweredBlock, RegionBuilder
 from warplens.codegen.variants import BASELINE
-from warplens.ir.effects import Action
+from warplens.ir.effects import Action, RareCall
 from warplens.ir.types import U32
 from warplens.native.records import Words, offset_of
 from warplens.program.arch import WARP_SIZE
@@ -139,6 +140,8 @@ class OptimizingEmitter(Emitter):
         grouping = group_accesses(speculated, block.start)
         exposure = self._analysis.exposure
         fused = nan_bits.loosened(speculated.fused, exposure.at_ends[block.start])
+        harmless = speculated.stages.harmless
+        fused = without_implied_tests(fused, harmless)
         pruned = prune(fused, region.live[block], region.is_whole)
         self._after = pattern_tables.of_vectors(speculated.patterns_after)
         self._live_after = region.live[block]
@@ -147,7 +150,8 @@ class OptimizingEmitter(Emitter):
         values = self._new_values()
         repeats = self._loops_to_itself(block)
         self._loop = None
-        if repeats and all(access in grouping.places for access in fused.accesses):  # A call would spill the vectors.
+        others = (each for at, each in enumerate(fused.accesses) if at >= harmless or not isinstance(each, RareCall))
+        if repeats and all(access in grouping.places for access in others):  # A call would spill the vectors.
             self._loop = block.start, CarriedVectors(values, pruned, exposure.at_starts[block.start])
         access_groups = GroupedAccesses(values, grouping.places, repeats)
         failed = f"failed{block.start}"
@@ -160,7 +164,7 @@ class OptimizingEmitter(Emitter):
                 access_groups.check(access_group, failed)
 
         check(0)
-        body.emit_accesses(access_groups, fused, pruned, speculated.stages.harmless, failed, check)
+        body.emit_accesses(access_groups, fused, pruned, harmless, failed, check)
         return LoweredBlock(fused, pruned, values)
 
     def store(self, lowered: LoweredBlock) -> None:

@@ -17,7 +17,7 @@ from warplens.codegen.blocks.passes import rewrite
 from warplens.codegen.lowering.values import AffineBase
 from warplens.codegen.optimizing.affine import FLAT, AffineArithmetic, LaneOffsets, as_affine, make_affine, zero_bits
 from warplens.ir import ops
-from warplens.ir.effects import Atomic, Call, Load
+from warplens.ir.effects import Atomic, Call, Load, RareCall
 from warplens.ir.nodes import Node, Substitution, constant, is_constant, leaf, walk
 from warplens.ir.ops import Op
 from warplens.ir.types import BOOL, U32
@@ -106,7 +106,8 @@ class Stages:
 
     def takes_shortcut(self, effect: MemoryEffect) -> bool:
         """Return whether the next access is a call that can be assumed to take its shortcut, which is harmless."""
-        return isinstance(effect, Call) and effect.shortcut is not None and self.harmless == self.accesses
+        has_shortcut = isinstance(effect, RareCall) or isinstance(effect, Call) and effect.shortcut is not None
+        return has_shortcut and self.harmless == self.accesses
 
     def add(self, effect: MemoryEffect) -> None:
         """Count the next access, and note the stage of its results."""
@@ -159,6 +160,7 @@ def find_affine_values(block: FusedBlock, geometry: BlockGeometry, patterns: Str
     def on_access(access: MemoryEffect) -> MemoryEffect:
         if isinstance(access, Call) and stages.takes_shortcut(access):
             access = replace(access, results=tuple(constant(node.type, 0) for node in access.results))
+            access = replace(access, scalars=(), operands=()) if isinstance(access, RareCall) else access
         stages.add(access)
         return access
 

@@ -23,7 +23,6 @@ from warplens.runtime.state import Warp
 
 
 @native
-@noinline
 def _inherited(state: FloatState, result: int) -> int:
     """Return the tag that a result takes from `state.operands`, or else the negated `Outcome` of its birth.
 
@@ -89,19 +88,10 @@ def tags_of_result(warp: Warp, pc: int, lane: int, site: int, word: int, layout:
 
 
 @native
-def operand_at(warp: Warp, row: int, lane: int, layout: int) -> int:
+def _operand_at(warp: Warp, row: int, lane: int, layout: int) -> int:
     """Return the reading of an operand of the call, whose word is in a row and whose tags are in the next."""
     rows = warp.worker.operands
     return reading(rows[row * WARP_SIZE + lane], rows[(row + 1) * WARP_SIZE + lane], layout) if layout else 0
-
-
-@native
-def _take_operands(warp: Warp, lane: int, first: int, second: int, third: int) -> None:
-    operands = float_warp(warp).state.operands
-    operands[0] = operand_at(warp, 1, lane, first)
-    operands[1] = operand_at(warp, 3, lane, second)
-    operands[2] = operand_at(warp, 5, lane, third)
-    operands[3] = 0
 
 
 @native
@@ -111,21 +101,14 @@ def on_special(warp: Warp, pc: int, lanes: int, site: int, result: int, first: i
 
     The last four arguments are layouts, and that of an absent operand is zero.
     """
+    operands = float_warp(warp).state.operands
+    operands[3] = 0
     for lane in bits(lanes):
-        _take_operands(warp, lane, first, second, third)
+        operands[0] = _operand_at(warp, 1, lane, first)
+        operands[1] = _operand_at(warp, 3, lane, second)
+        operands[2] = _operand_at(warp, 5, lane, third)
         warp.worker.results[lane] = tags_of_result(warp, pc, lane, site, warp.worker.operands[lane], result)
     return False
-
-
-@native
-@noinline
-def is_untagged(warp: Warp, pc: int, lanes: int, site: int, result: int, first: int, second: int, third: int) -> int:
-    """The shortcut of `on_special`, which applies if the result only passes on a mask's infinity or an input."""
-    for lane in bits(lanes):
-        _take_operands(warp, lane, first, second, third)
-        if _inherited(float_warp(warp).state, reading(warp.worker.operands[lane], 0, result)):
-            return False
-    return True
 
 
 @native
@@ -137,7 +120,7 @@ def on_routine_call(warp: Warp, pc: int, lanes: int, site: int, layout: int, cou
         own.call_pcs[lane] = pc
         own.call_sites[lane] = site
         for i in range(MOST_OPERANDS):
-            own.arguments[i * WARP_SIZE + lane] = operand_at(warp, 2 * i, lane, layout if i < count else 0)
+            own.arguments[i * WARP_SIZE + lane] = _operand_at(warp, 2 * i, lane, layout if i < count else 0)
     return False
 
 

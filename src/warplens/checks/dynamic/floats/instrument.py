@@ -14,12 +14,24 @@ from warplens.checks.dynamic.floats.state import LINE_SHIFT, MEMORY_HAS_TAGS, TA
 from warplens.checks.dynamic.floats.tags import Tags, can_hold_floats
 from warplens.checks.dynamic.undefined_registers import ShadowedRegisters
 from warplens.ir import ops, warp
-from warplens.ir.effects import Access, Atomic, Call, Effect, Load, Semantics, ShadowWrite, Space, Store, Write
+from warplens.ir.effects import (
+    Access,
+    Atomic,
+    Call,
+    Effect,
+    Load,
+    RareCall,
+    Semantics,
+    ShadowWrite,
+    Space,
+    Store,
+    Write,
+)
 from warplens.ir.nodes import Node, Substitution, leaf, register_leaf, walk
 from warplens.ir.rules import remake
 from warplens.ir.types import BOOL, U32, U64
 from warplens.ir.values import TRUE, Value, high_word, low_word, number, pair, select
-from warplens.launch.instruments import Instrument, ScratchBytes, call, rare_call, reject_shortcut
+from warplens.launch.instruments import Instrument, ScratchBytes, call, rare_call
 from warplens.native.records import size_of
 from warplens.program.arch import WARP_SIZE
 from warplens.runtime.state import ScratchOwner
@@ -138,7 +150,7 @@ class _TaggedInstruction:
         operands = operation.operands[:_MOST_OPERANDS]
         self._reads += [each.register for each in operands if each.register]
         layouts = [each.layout for each in operands] + [0] * (_MOST_OPERANDS - len(operands))
-        test = call(
+        test = rare_call(
             births.on_special,
             self._analysis.site(self._index, operation.arithmetic),
             operation.result.layout,
@@ -147,7 +159,6 @@ class _TaggedInstruction:
             operands=[word.node, *(node for each in operands for node in (each.word, self._tags.of(each.word).node))],
             results=1,
             tag=("floats", len(self._effects)),
-            shortcut=births.is_untagged,
         )
         self._effects.append(test)
         return Value(test.results[0], U32)
@@ -179,9 +190,7 @@ class _TaggedInstruction:
             any_tags = warp.ballot(warp.ACTIVE & (functools.reduce(Value.__or__, tags) != 0)) != 0
             when = Value(routine.when, BOOL) & any_tags
             rows = tuple(each.node for each in tags)
-            self._effects.append(
-                replace(routine, when=when.node, operands=rows, results=results, shortcut=reject_shortcut)
-            )
+            self._effects.append(RareCall(routine.routine, when.node, routine.scalars, rows, results))
             self._tags.define(routine.results, results)
 
     def _load(self, access: Access, results: Sequence[Node]) -> None:
