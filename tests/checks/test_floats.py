@@ -90,9 +90,11 @@ FUNCTIONS = {
     "rsqrt(x)": lambda x, y: 1 / np.sqrt(x),
     "log(x)": lambda x, y: np.log(x),
     "log1p(x)": lambda x, y: np.log1p(x),
+    "log10(x)": lambda x, y: np.log10(x),
     "exp(x)": lambda x, y: np.exp(x),
     "acos(x)": lambda x, y: np.arccos(x),
     "tanh(x)": lambda x, y: np.tanh(x),
+    "pow(x, y)": np.power,
     "x * y": np.multiply,
     "x - y": np.subtract,
 }

@@ -4,6 +4,7 @@ The slow paths of division and of the roots assemble their results from bits, so
 The math library selects a special constant for an argument that is out of range, which is a birth, unlike a mask's.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from warplens.checks.dynamic.floats.state import LOGARITHM_SCALES, MOST_OPERANDS
 from warplens.ir import ops
 from warplens.ir.effects import Action, Branch, Write
 from warplens.ir.nodes import Node, constant, walk
-from warplens.ir.types import U32
+from warplens.ir.types import F32, U32
 from warplens.isa.formats import DOUBLE, SINGLE
 from warplens.program.operands import Register
 
@@ -29,6 +30,8 @@ _SIGN = 1 << 31
 _INFINITIES = {field.infinity: field for field in (_SINGLE, _DOUBLE)}
 _NANS = {SINGLE.nan: _SINGLE, 0xFFF80000: _DOUBLE}
 """The library's own NaNs. The `NAN` of C has other bits."""
+_LOG10_E = F32.encode(math.log10(math.e))
+_NEAR = 8
 _POLYNOMIAL_TERMS = 4
 _POLYNOMIAL_STEPS = 16
 
@@ -54,10 +57,6 @@ class Selection(NamedTuple):
     bits: int | None
 
 
-def _is_literal_infinity(operand: FloatOperand) -> bool:
-    return operand.word.op is ops.CONSTANT and operand.word.detail == operand.field.infinity and not operand.is_negated
-
-
 def _bare(node: Node) -> Node:
     return _bare(node.args[0]) if node.op is ops.BITCAST else node
 
@@ -71,6 +70,7 @@ class LibraryCode:
         self.calls: dict[int, RoutineCall] = {}
         self.returns: dict[int, RoutineResult] = {}
         code = facts.code
+        self._has_double_pow = any("__internal_accurate_pow" in name for name in code.functions.values())
         starts = sorted(code.index_at[address] for address in code.functions if address in code.index_at)
         for start, end in zip(starts, [*starts[1:], len(code.instructions)], strict=False):
             if name := _FLOAT_ROUTINE.search(code.functions.get(code.instructions[start].address, "")):
@@ -146,9 +146,8 @@ class LibraryCode:
     def in_context(self, index: int, operation: FloatOperation) -> FloatOperation:
         """Rename an operation that is the last step of a fast division or of a math function."""
         operands = operation.operands
-        is_for_math = operation.arithmetic is not Arithmetic.SUM or operation.result == _DOUBLE
-        if is_for_math and operation.arithmetic is not Arithmetic.CONVERSION and _is_literal_infinity(operands[-1]):
-            varying = tuple(each for each in operands[:-1] if not self._is_constant(index, each))
+        if self._has_constant_infinity(index, operation):
+            varying = tuple(each for each in operands if self._constant(index, each.word) is None)
             is_scaled = any(self._is_scaled(index, each) for each in varying)
             logarithm = Arithmetic.SCALED_LOGARITHM if is_scaled else Arithmetic.LOGARITHM
             names = {Arithmetic.FUSED: logarithm, Arithmetic.SUM: Arithmetic.EXPONENTIAL}
@@ -168,9 +167,25 @@ class LibraryCode:
         sources = self._producers(index, register)
         return [write.value for source in sources for write in self._writes(source) if write.register == register]
 
-    def _is_constant(self, index: int, operand: FloatOperand) -> bool:
-        values = self._values_behind(index, operand.register) or [operand.word]
-        return all(value.op is ops.CONSTANT for value in values)
+    def _constant(self, index: int, word: Node) -> int | None:
+        """Return the bits of a literal, or of a register that has been set to one."""
+        word = _bare(word)
+        reads = self._copied_from(index, word.detail, range(index)) if word.op is ops.REGISTER else ()
+        values = {value for read in reads for value in self._values_behind(*read) if value.op is not ops.REGISTER}
+        value, *others = values or [word]
+        return value.detail if value.op is ops.CONSTANT and not others else None
+
+    def _has_constant_infinity(self, index: int, operation: FloatOperation) -> bool:
+        """Whether an operation makes a special result on purpose, as in `x * inf + inf`. A mask adds `-inf` instead."""
+        is_sum = operation.arithmetic is Arithmetic.SUM and operation.result == _DOUBLE
+        if not (is_sum or operation.arithmetic in (Arithmetic.PRODUCT, Arithmetic.FUSED)) or not operation.operands:
+            return False
+        last = operation.operands[-1]
+        return (
+            last.field in _INFINITIES.values()
+            and self._constant(index, last.word) == last.field.infinity
+            and not last.is_negated
+        )
 
     def _is_scaled(self, index: int, operand: FloatOperand) -> bool:
         """Whether an operand may have been multiplied by the factor with which a logarithm makes a subnormal normal."""
@@ -187,28 +202,49 @@ class LibraryCode:
     def selection(self, index: int, write: Write) -> Selection | None:
         """Recognise the write with which a math function gives its result for an argument that is out of range."""
         value = _bare(write.value)
-        is_guarded = write.when.op is not ops.CONSTANT
-        if not value.args or (last := value.args[-1]).op is not ops.CONSTANT:
+        if value.op is ops.SELECT and value.type.floating:
+            return self._float_selection(index, value, write.when)
+        if value.op is ops.CONSTANT and self._has_double_pow and _NANS.get(value.detail) == _DOUBLE:
+            recent = (write.value for each in range(max(index - _NEAR, 0), index) for write in self._writes(each))
+            is_tested = any(node.op is ops.FCMP for node in walk(recent))
+            return Selection(FloatOperation(Arithmetic.FUNCTION, _DOUBLE, ()), None) if is_tested else None
+        # `pow` inverts a zero by setting the bits of its exponent, under a guard.
+        if value.op not in (ops.XOR, ops.OR) or value.args[1].op is not ops.CONSTANT or write.when.op is ops.CONSTANT:
             return None
-        field = _INFINITIES.get(last.detail & ~_SIGN) or _NANS.get(last.detail)
-        if field and value.op is ops.XOR and value.args[0].op is ops.REGISTER and last.detail in _INFINITIES:
-            # `pow` inverts a zero or an infinity by flipping the bits of its exponent.
-            inversion = FloatOperation(Arithmetic.RECIPROCAL, field, (FloatOperand(value.args[0], field),))
-            return Selection(inversion, None) if self._is_after_comparison(index, write.when) else None
-        if not field or value.op is not ops.SELECT or not value.type.floating:
+        if not (field := _INFINITIES.get(value.args[1].detail)):
             return None
-        if last.detail == field.infinity | _SIGN:
-            of_zero = FloatOperation(Arithmetic.LOGARITHM, field, (FloatOperand(constant(U32, 0), field),))
-            return Selection(of_zero, last.detail) if self._is_logarithm(index, _bare(value.args[1])) else None
-        operands = self._compared(index, write.when if is_guarded else value.args[0])
-        if not operands or last.detail in _INFINITIES and not self._is_range_test(index, operands):
-            return None
-        return Selection(FloatOperation(Arithmetic.FUNCTION, field, tuple(operands)), last.detail)
+        is_pow = self._has_double_pow if field == _DOUBLE else self._is_after_comparison(index, write.when)
+        inversion = FloatOperation(Arithmetic.RECIPROCAL, field, (FloatOperand(value.args[0], field),))
+        return Selection(inversion, None) if is_pow and value.op is (ops.OR if field == _DOUBLE else ops.XOR) else None
 
-    def _is_logarithm(self, index: int, value: Node) -> bool:
-        """Whether a value may come from `x * inf + inf`, with which a logarithm makes its NaN."""
-        found = map(self._operation, self._producers(index, value.detail) if value.op is ops.REGISTER else ())
-        return any(o and o.arithmetic is Arithmetic.FUSED and _is_literal_infinity(o.operands[-1]) for o in found)
+    def _float_selection(self, index: int, select: Node, guard: Node) -> Selection | None:
+        test, other, special = select.args
+        bits = self._constant(index, special) or 0
+        if not (field := _INFINITIES.get(bits & ~_SIGN) or _NANS.get(bits)):
+            return None
+        if bits == field.infinity | _SIGN:
+            of_zero = FloatOperation(Arithmetic.LOGARITHM, field, (FloatOperand(constant(U32, 0), field),))
+            return Selection(of_zero, bits) if self._is_logarithm(index, _bare(other)) else None
+        operands = self._compared(index, test if guard.op is ops.CONSTANT else guard)
+        if not operands or bits in _INFINITIES and not self._is_range_test(index, operands):
+            return None
+        return Selection(FloatOperation(Arithmetic.FUNCTION, field, tuple(operands)), bits)
+
+    def _is_logarithm(self, index: int, value: Node, may_scale: bool = True) -> bool:
+        """Whether a value may come from `x * inf + inf`, a logarithm's NaN, perhaps scaled for another base."""
+        for source in self._producers(index, value.detail) if value.op is ops.REGISTER else ():
+            operation = self._operation(source)
+            if (
+                operation
+                and operation.arithmetic is Arithmetic.FUSED
+                and self._has_constant_infinity(source, operation)
+            ):
+                return True
+            if operation and operation.arithmetic is Arithmetic.PRODUCT and may_scale:
+                first, last = operation.operands[0].word, operation.operands[-1].word
+                if last.op is ops.CONSTANT and last.detail == _LOG10_E and self._is_logarithm(source, first, False):
+                    return True
+        return False
 
     def _is_after_comparison(self, index: int, test: Node) -> bool:
         predicates = (node.detail for node in walk([test]) if node.op is ops.REGISTER)
