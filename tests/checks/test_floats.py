@@ -121,6 +121,8 @@ def test_a_function_has_a_finding_exactly_where_numpy_has_an_exception(type, dty
         with np.errstate(all="call", under="ignore", call=lambda name, _, flags=flags: flags.append(name)):
             function(dtype(x), dtype(y))
         expected = [("nan" if flag == "invalid value" else "overflow", number + 1) for flag in flags[:1]]
+        if text.startswith("pow") and np.isinf(y):  # C lets `pow` raise a flag for an exact infinity too.
+            expected = []
         found = functions(type, "sm_90")[f"k{number}"].check(1, 1, [np.array([x, y, 0], dtype)], floats=True)
         assert [(each.kind, each.source.line) for each in found] == expected, (x, y)
 
@@ -182,6 +184,24 @@ def test_findings_are_the_same_in_every_tier_and_for_any_number_of_threads(tier,
         assert run([], threads) == []
         assert run([2900, 2990], threads) == [("overflow", (2900, 0, 0), (7, 0, 0), 2)]
     assert grids.outcomes == {"committed": 1, "undone": 1}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "p[0] == 0 ? -INFINITY : p[1]",
+        "p[1] > 0.5f ? INFINITY : p[0]",
+        "p[1] * INFINITY",
+        "p[0] > 0 ? logf(p[0]) : -INFINITY",
+    ],
+)
+def test_an_infinity_that_the_source_names_is_quiet(value):
+    values = np.array([0, 1, 0], np.float32)
+    kernel = warplens.loads(
+        f"#define INFINITY __int_as_float(0x7f800000)\n__global__ void k(float* p) {{ p[2] = {value}; }}",
+        compiler="nvrtc",
+    )["k"]
+    assert not kernel.check(1, 1, [values], floats=True) and np.isinf(values[2])
 
 
 def test_floats_are_not_checked_unless_that_is_asked_for():

@@ -23,6 +23,8 @@ from warplens.isa.formats import DOUBLE, SINGLE
 from warplens.program.operands import Register
 
 _FLOAT_ROUTINE = re.compile(r"__cuda_sm\w+?_(?:dbl|d)?(div|rcp|sqrt|rsqrt)_(?![su]\d\d)\w+")
+_DEBUG_LOGARITHM = re.compile(r"(?:^|\$|__nv_)log(?:2|10)?f$")
+"""A debug build has the logarithms as functions, which branch to their constants."""
 _ROUTINES = {"div": Arithmetic.QUOTIENT, "rcp": Arithmetic.RECIPROCAL}
 _ROUTINES |= {"sqrt": Arithmetic.ROOT, "rsqrt": Arithmetic.RECIPROCAL_ROOT}
 _SINGLE, _DOUBLE = FloatField(SINGLE), FloatField(DOUBLE)
@@ -33,7 +35,8 @@ _NANS = {SINGLE.nan: _SINGLE, 0xFFF80000: _DOUBLE}
 _LOG10_E = F32.encode(math.log10(math.e))
 _NEAR = 8
 _POLYNOMIAL_TERMS = 4
-_POLYNOMIAL_STEPS = 16
+_POLYNOMIAL_STEPS = 32
+_FURTHEST = 512
 
 
 class RoutineCall(NamedTuple):
@@ -57,6 +60,10 @@ class Selection(NamedTuple):
     bits: int | None
 
 
+def _logarithm_of_zero(field: FloatField) -> FloatOperation:
+    return FloatOperation(Arithmetic.LOGARITHM, field, (FloatOperand(constant(U32, 0), field),))
+
+
 def _bare(node: Node) -> Node:
     return _bare(node.args[0]) if node.op is ops.BITCAST else node
 
@@ -67,13 +74,16 @@ class LibraryCode:
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
         self.in_routines: set[int] = set()
+        self._in_logarithms: set[int] = set()
         self.calls: dict[int, RoutineCall] = {}
         self.returns: dict[int, RoutineResult] = {}
         code = facts.code
         self._has_double_pow = any("__internal_accurate_pow" in name for name in code.functions.values())
         starts = sorted(code.index_at[address] for address in code.functions if address in code.index_at)
         for start, end in zip(starts, [*starts[1:], len(code.instructions)], strict=False):
-            if name := _FLOAT_ROUTINE.search(code.functions.get(code.instructions[start].address, "")):
+            function = code.functions.get(code.instructions[start].address, "")
+            self._in_logarithms.update(range(start, end) if _DEBUG_LOGARITHM.search(function) else ())
+            if name := _FLOAT_ROUTINE.search(function):
                 self._add_routine(range(start, end), _ROUTINES[name[1]], _SINGLE if "f32" in name[0] else _DOUBLE)
 
     def _producers(self, index: int, register: Register | None) -> frozenset[int]:
@@ -177,15 +187,16 @@ class LibraryCode:
 
     def _has_constant_infinity(self, index: int, operation: FloatOperation) -> bool:
         """Whether an operation makes a special result on purpose, as in `x * inf + inf`. A mask adds `-inf` instead."""
-        is_sum = operation.arithmetic is Arithmetic.SUM and operation.result == _DOUBLE
-        if not (is_sum or operation.arithmetic in (Arithmetic.PRODUCT, Arithmetic.FUSED)) or not operation.operands:
-            return False
-        last = operation.operands[-1]
-        return (
-            last.field in _INFINITIES.values()
-            and self._constant(index, last.word) == last.field.infinity
-            and not last.is_negated
+        infinities = sum(
+            each.field in _INFINITIES.values()
+            and self._constant(index, each.word) == each.field.infinity
+            and not each.is_negated
+            for each in operation.operands
         )
+        if operation.arithmetic is Arithmetic.FUSED:
+            return infinities == 2
+        is_of_doubles = operation.result == _DOUBLE and operation.arithmetic in (Arithmetic.SUM, Arithmetic.PRODUCT)
+        return is_of_doubles and infinities == 1 and len(self._recent_terms(index)) >= _POLYNOMIAL_TERMS
 
     def _is_scaled(self, index: int, operand: FloatOperand) -> bool:
         """Whether an operand may have been multiplied by the factor with which a logarithm makes a subnormal normal."""
@@ -204,6 +215,8 @@ class LibraryCode:
         value = _bare(write.value)
         if value.op is ops.SELECT and value.type.floating:
             return self._float_selection(index, value, write.when)
+        if value.op is ops.CONSTANT and index in self._in_logarithms and value.detail == _SINGLE.infinity | _SIGN:
+            return Selection(_logarithm_of_zero(_SINGLE), None)
         if value.op is ops.CONSTANT and self._has_double_pow and _NANS.get(value.detail) == _DOUBLE:
             recent = (write.value for each in range(max(index - _NEAR, 0), index) for write in self._writes(each))
             is_tested = any(node.op is ops.FCMP for node in walk(recent))
@@ -223,8 +236,7 @@ class LibraryCode:
         if not (field := _INFINITIES.get(bits & ~_SIGN) or _NANS.get(bits)):
             return None
         if bits == field.infinity | _SIGN:
-            of_zero = FloatOperation(Arithmetic.LOGARITHM, field, (FloatOperand(constant(U32, 0), field),))
-            return Selection(of_zero, bits) if self._is_logarithm(index, _bare(other)) else None
+            return Selection(_logarithm_of_zero(field), bits) if self._is_logarithm(index, _bare(other)) else None
         operands = self._compared(index, test if guard.op is ops.CONSTANT else guard)
         if not operands or bits in _INFINITIES and not self._is_range_test(index, operands):
             return None
@@ -266,10 +278,12 @@ class LibraryCode:
         limits = [each.word.detail & ~_SIGN for each in operands if each.word.op is ops.CONSTANT]
         if not limits or not 0 < limits[0] < operands[0].field.infinity:
             return False
+        return sum(each.operands[-1].word.op is ops.CONSTANT for each in self._recent_terms(index)) >= _POLYNOMIAL_TERMS
+
+    def _recent_terms(self, index: int) -> list[FloatOperation]:
+        """Return the multiply-adds that come shortly before an instruction, on its line."""
         instructions = self._facts.code.instructions
-        same_line = (
-            each for each in range(index - 1, -1, -1) if instructions[each].frames == instructions[index].frames
-        )
-        recent = (self._operation(each) for each, _ in zip(same_line, range(_POLYNOMIAL_STEPS), strict=False))
-        terms = (each for each in recent if each and each.arithmetic is Arithmetic.FUSED)
-        return sum(each.operands[-1].word.op is ops.CONSTANT for each in terms) >= _POLYNOMIAL_TERMS
+        earlier = range(index - 1, max(index - _FURTHEST, -1), -1)
+        same_line = [each for each in earlier if instructions[each].frames == instructions[index].frames]
+        recent = map(self._operation, same_line[:_POLYNOMIAL_STEPS])
+        return [each for each in recent if each and each.arithmetic is Arithmetic.FUSED]
