@@ -121,8 +121,8 @@ def test_a_function_has_a_finding_exactly_where_numpy_has_an_exception(type, dty
         with np.errstate(all="call", under="ignore", call=lambda name, _, flags=flags: flags.append(name)):
             function(dtype(x), dtype(y))
         expected = [("nan" if flag == "invalid value" else "overflow", number + 1) for flag in flags[:1]]
-        if text.startswith("pow") and np.isinf(y):  # C lets `pow` raise a flag for an exact infinity too.
-            expected = []
+        if text.startswith("pow") and np.isinf(y):  # C leaves the flags open for an infinite exponent.
+            continue
         found = functions(type, "sm_90")[f"k{number}"].check(1, 1, [np.array([x, y, 0], dtype)], floats=True)
         assert [(each.kind, each.source.line) for each in found] == expected, (x, y)
 
