@@ -91,8 +91,12 @@ class Kernel:
 
         With `registers=`, it runs a fragment from those values, and returns the registers that it ends with.
         """
-        launch = self.internal.launch(request_for(grid, block, args, more, options))
-        if listeners.active and launch.request.registers is None:
+        request = request_for(grid, block, args, more, options)
+        if request.registers is None and not listeners.active:
+            self.internal.relauncher.run(request)
+            return None
+        launch = self.internal.launch(request)
+        if request.registers is None:
             request = replace(launch.request, args=launch.space.inherited(launch.parameters))
             for receiver in listeners.expect(self.internal, wait=lambda: None):
                 receiver(listeners.PendingLaunch(self.internal, request))

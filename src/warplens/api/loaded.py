@@ -14,6 +14,7 @@ from warplens.launch.launch import Launch
 from warplens.launch.memory.module_memory import ModuleMemory
 from warplens.launch.program import Program
 from warplens.launch.queued import Origin
+from warplens.launch.relaunching import Relauncher
 from warplens.launch.request import Request, block_dimensions, whole_number
 from warplens.launch.run import Run
 from warplens.program.module import KernelInfo, ModuleData, ModuleInfo
@@ -95,6 +96,10 @@ class LoadedKernel:
         if not (data := self.info.data):
             return Program(self.info, None)
         return Program(self.info, self._module.memory_of(data), functools.partial(self._module.kernels_of, data))
+
+    @functools.cached_property
+    def relauncher(self) -> Relauncher:
+        return Relauncher(self.program)
 
     @functools.cached_property
     def facts(self) -> "Facts":

@@ -116,9 +116,10 @@ class HostCode:
 
     def compile_requested(self) -> None:
         """Move all hot regions to baseline code, and compile it here if it is not ready."""
-        with jit.LOCK, collector.paused():
-            for region in list(self._awaited):
-                self._use_baseline(region)
+        if self._awaited:
+            with jit.LOCK, collector.paused():
+                for region in list(self._awaited):
+                    self._use_baseline(region)
 
     def request_optimized(self, variant: Specialization) -> bool:
         """Have the regions that warps have reached optimized in the background. Return whether all are ready."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,6 @@ class Launch:
         self.lineage: tuple[StreamPosition, ...] = ()
         """For a grid that a kernel has launched, the positions of its ancestors and its own."""
         self.has_children = False
-        self.overlaps: list[overlaps.Overlap] = []
         self.heap_watcher: HeapWatcher | None = None
         self.child_watcher: ChildWatcher | None = None
 
@@ -92,32 +92,46 @@ class Launch:
         self.seed = _optional_count("the schedule's seed", request.schedule) or 0
         self.budget = _optional_count("max_instructions", request.max_instructions)
 
-        parameters = self._take_arguments()
+        self._take_arguments()
         if self.executable.needs.uses_tensor_memory:  # Tensor memory's allocator keeps its state in that part.
             self.reserved_shared = range(self.kernel.arch.reserved_shared)
-        self._check_parameters(parameters)
-        self.parameters = parameters
         self.stack_bytes = self._stack_size()
         self.path_capacity = WARP_SIZE + 1 if self.kernel.arch.independent_threads else _STACK_ENTRIES
-        self.banks[0] = copy_of(self._driver_constants(dynamic_shared) + parameters, CONSTANT_BANK_BYTES)
+        self._driver_bytes = self._driver_constants(dynamic_shared)
+        self.banks[0] = zeros(CONSTANT_BANK_BYTES)
         self._lay_out()
+        self._map_arguments()
 
-    def _take_arguments(self) -> bytes:
-        """Give the buffers their addresses, and return the parameters."""
+    def release_arguments(self) -> None:
+        """Drop every reference to the arguments and to other modules' memory, until `rebind`."""
+        self.request = replace(self.request, args=(), output=None, progress=None)
+        del self.space, self.overlaps, self.heap
+
+    def rebind(self, request: Request) -> None:
+        """Make a finished launch as new, for a request that differs only in its arguments and its callbacks."""
+        self.request = request
+        self.record.next_block = 0
+        self.banks[0].fill(0)
+        self._take_arguments()
+        self._map_arguments()
+
+    def _take_arguments(self) -> None:
+        """Give the buffers their addresses, and pack the parameters."""
         request = self.request
         is_fragment = request.registers is not None
         resident = request.args if isinstance(request.args, ResidentArguments) else None
         self.space = AddressSpace(self.kernel.pointer_bytes, resident, request.addresses)
+        self.overlaps = overlaps.find_overlaps(request.args) if isinstance(request.args, tuple | list) else []
         if resident is None:
-            self.overlaps = overlaps.find_overlaps(request.args) if isinstance(request.args, tuple | list) else []
             self.space.joined = [overlap.memory for overlap in self.overlaps]
-            parameters = packing.pack(self.kernel, argument_values(request.args), self.space, optional=is_fragment)
+            values = argument_values(request.args)
+            self.parameters = packing.pack(self.kernel, values, self.space, self.program.arguments, is_fragment)
         else:
-            parameters = resident.parameters
+            self.parameters = resident.parameters
         self.registers = fragments.initial_words(request.registers or {}, self.kernel.pointer_bytes, self.space.place)
         if is_fragment and (self.blocks > 1 or self.warps > 1):
             raise InputError("a fragment runs in one warp; expected a grid of 1 and a block of at most 32 threads")
-        return parameters
+        self._check_parameters(self.parameters)
 
     def _check_parameters(self, parameters: bytes) -> None:
         """If no declared parameters have checked the arguments, require as many bytes as the code reads."""
@@ -170,19 +184,28 @@ class Launch:
         whole_number("the kernel's stack size", size, 0, _MAX_STACK + DEFAULT_STACK_BYTES)
         return size + -size % 16 if self.executable.needs.uses_stack else 0
 
-    def _lay_out(self) -> None:
-        """Build the tables of windows and constant banks, and fill in `record`."""
+    def _map_arguments(self) -> None:
+        """Put the parameters in constant bank 0, and build the table of windows."""
         space = self.space
         memory = self.memory
-        executable = self.executable
+        known = self._driver_bytes + self.parameters
+        self.banks[0].data[: len(known)] = known
         space.fix(Window.DRIVER_CONSTANTS, self.banks[0], "the parameters")
         space.add(memory.reachable())
-        self.heap = memory.heap(needed=executable.needs.has_calls)
+        self.heap = memory.heap(needed=self.executable.needs.has_calls)
         if self.heap:
             space.fix(Window.HEAP, self.heap.bytes, "the heap")
         if self.request.cooperative:
             space.fix(Window.GRID_WORKSPACE, zeros(_WORKSPACE_BYTES), "the grid's barrier")
         self.window_table = space.table()
+        self._textures = np.array(space.textures, np.int64)
+        self.record.textures = array_at(self._textures)
+        self.record.texture_count = len(space.textures)
+        self.record.segments = space.segments.address
+
+    def _lay_out(self) -> None:
+        """Build the table of constant banks, and fill in the fields of `record` that no argument affects."""
+        executable = self.executable
         self.bank_table = np.zeros((CONSTANT_BANKS, 2), np.int64)
         for number, bank in self.banks.items():
             self.bank_table[number] = bank.ctypes.data, bank.size
@@ -196,10 +219,6 @@ class Launch:
         record.grid_x = self.grid[0] // self.cluster[0]
         record.grid_y = self.grid[1] // self.cluster[1]
         record.cluster_x, record.cluster_y, record.cluster_z = self.cluster
-        self._textures = np.array(space.textures, np.int64)
-        record.textures = array_at(self._textures)
-        record.segments = space.segments.address
-        record.texture_count = len(space.textures)
         record.independent_threads = self.kernel.arch.independent_threads
         record.narrow_windows = not self.kernel.arch.independent_threads
         record.path_capacity = self.path_capacity

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 
 from warplens.launch import constants
+from warplens.launch.arguments.remembered import RememberedArguments
 from warplens.launch.executable import Executable
 from warplens.launch.memory.address_space import Bytes, copy_of
 from warplens.launch.memory.module_memory import ModuleMemory
@@ -29,6 +30,7 @@ class Program:
             stack_top = bytes(constants.FERMI_STACK_OFFSET) + STACK_TOP.to_bytes(4, "little")
             self.banks[constants.FERMI_STACK_BANK] = copy_of(stack_top, len(stack_top))
         self._executables: dict[object, Executable] = {}
+        self.arguments: RememberedArguments = {}
 
     def sibling(self, kernel: KernelInfo) -> "Program":
         """Return the program of a kernel that this one launches. The two share their module's memory."""

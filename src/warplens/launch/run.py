@@ -23,6 +23,7 @@ from warplens.launch.memory.address_space import Buffer
 from warplens.launch.observers import Observer
 from warplens.launch.output import write_unchanged
 from warplens.launch.queued import Origin
+from warplens.launch.request import Request
 from warplens.launch.stalls import StallMonitor
 from warplens.launch.team import Team
 from warplens.launch.tiering import Tiering
@@ -52,8 +53,6 @@ class Run:
         self.launch = launch
         self._run_child = run_child or _run_plainly
         self._observers = observers
-        self._progress = launch.request.progress
-        self._write = launch.request.output or _to_stdout
         self._enter = callable_of(scheduler.run)
 
         instruments = _instruments(launch, observers)
@@ -66,12 +65,28 @@ class Run:
         self._coverage = coverage if coverage and coverage.counts(launch.kernel) else None
         self._translation = launch.executable.translation(instruments, has_probes=bool(self._coverage))
         self._subscribe()
-        self._tiering = Tiering(launch, self._translation)
         self._layout = SlotLayout(launch, self._translation.registers, instruments)
         if not launch.request.cooperative:
             self._most_threads = min(self._most_threads, max(admission.RESIDENT_BYTES // self._layout.slot_bytes, 1))
+        self._start()
+
+    def _start(self) -> None:
+        launch = self.launch
+        self._progress = launch.request.progress
+        self._tiering = Tiering(launch, self._translation)
         self.first_worker = self._new_worker(0, admission.first_slots(launch))
         self._team = Team(launch, self.first_worker, self._most_threads, self._shares)
+
+    def release(self) -> None:
+        """Free a finished run's workers and its launch's arguments. Only `restart` may follow."""
+        del self.first_worker, self._team, self._progress
+        self.launch.release_arguments()
+
+    def restart(self, request: Request) -> None:
+        """Make a released run as new, for a request that `Launch.rebind` accepts."""
+        self.launch.rebind(request)
+        self._layout.use_new_windows()
+        self._start()
 
     def _subscribe(self) -> None:
         """Give the runtime each observer's selection and functions, and the single-stepping code if any needs that."""
@@ -255,7 +270,7 @@ class Run:
         elif stop is Stop.RUNTIME_CALL:
             from warplens.launch import runtime_calls
 
-            runtime_calls.call(launch, warp, record.pc, record.detail, self._write)
+            runtime_calls.call(launch, warp, record.pc, record.detail, launch.request.output or _to_stdout)
         else:
             raise faults.explain(launch, record)
 

@@ -68,6 +68,8 @@ class SpinDetector:
             self._rounds = []
             self._seen = {}
         self.stalled += 1
+        if self.stalled < _PATIENCE:
+            return False
         interval = max(
             _PATIENCE, sum(worker.layout.state_bytes * len(worker.slots) for worker in workers) // _BYTES_PER_POLL
         )

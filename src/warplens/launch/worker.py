@@ -88,6 +88,11 @@ class SlotLayout:
         self._memory = np.array([fields[name] for name in layout(SlotPlan)], np.int64)
         self.plan = SlotPlan.at(array_at(self._memory))
 
+    def use_new_windows(self) -> None:
+        """Give the launch's current table of windows to the slots that are laid out from now on."""
+        self.plan.windows = array_at(self.launch.window_table)
+        self.plan.window_count = len(self.launch.window_table)
+
     def _add_scratch(self, instrument: Instrument) -> tuple[int, int, int, int]:
         """Reserve an instrument's scratch space at the end of the slot, and return its `ScratchPlace`."""
         launch = self.launch
@@ -172,8 +177,7 @@ class Worker:
 
     def use_new_windows(self) -> None:
         """Point every warp to the launch's table of windows, after that has been replaced."""
-        self.layout.plan.windows = array_at(self.launch.window_table)
-        self.layout.plan.window_count = len(self.launch.window_table)
+        self.layout.use_new_windows()
         self._lay_out([array_at(slot) for slot in self.slots])
 
     def running_blocks(self) -> Iterator[Block]:

@@ -1,6 +1,7 @@
 """Find and copy arguments that are overlapping views of one array. The kernel must see those as one buffer."""
 
 import copy
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,17 +24,25 @@ class Overlap(NamedTuple):
 
 def find_overlaps(args: Sequence[object]) -> list[Overlap]:
     """Find the sets of overlapping arrays among a launch's arguments."""
-    arrays = (array for argument in args for _, array in buffers_in("an argument", argument))
-    usable = (array for array in arrays if array.size and array.flags.c_contiguous and not array.dtype.hasobject)
+    extents = [
+        (_start(array), array.nbytes, array)
+        for argument in args
+        for _, array in buffers_in("an argument", argument)
+        if array.size and array.flags.c_contiguous and not array.dtype.hasobject
+    ]
     groups: list[list[NDArray[Any]]] = []
+    differing: dict[int, list[NDArray[Any]]] = {}
+    previous = None
     end = 0
-    for array in sorted(usable, key=_start):
-        if _start(array) >= end:
+    for start, size, array in sorted(extents, key=operator.itemgetter(0)):
+        if start >= end:
             groups.append([])
+        elif (start, size) != previous:
+            differing[len(groups)] = groups[-1]
         groups[-1].append(array)
-        end = max(end, _start(array) + array.nbytes)
-    differing = (views for views in groups if len({(_start(view), view.nbytes) for view in views}) > 1)
-    return [Overlap(_spanning(views), views) for views in differing]
+        previous = start, size
+        end = max(end, start + size)
+    return [Overlap(_spanning(views), views) for views in differing.values()]
 
 
 def deep_copy(value: _T, overlaps: Iterable[Overlap]) -> _T:

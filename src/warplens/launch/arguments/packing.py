@@ -13,6 +13,7 @@ from warplens.ir.effects import Semantics
 from warplens.isa import Unit, lift, unit_of
 from warplens.launch.arguments import dtypes, scalars
 from warplens.launch.arguments.dtypes import type_name
+from warplens.launch.arguments.remembered import Encoded, RememberedArguments, fingerprint
 from warplens.launch.arguments.tensors import is_tensor
 from warplens.launch.memory.address_space import AddressSpace
 from warplens.program.arch import Arch
@@ -58,12 +59,9 @@ class _Destination(NamedTuple):
         return _Destination(f"{self.name}.{key}", type, type.size if type else None)
 
 
-class _Encoded(NamedTuple):
-    data: bytes
-    alignment: int
-
-
-def pack(kernel: KernelInfo, args: Sequence[object], space: AddressSpace, optional: bool = False) -> bytes:
+def pack(
+    kernel: KernelInfo, args: Sequence[object], space: AddressSpace, remembered: RememberedArguments, optional: bool
+) -> bytes:
     """Return the bytes of a kernel's parameters, and map the buffers among `args` into `space`.
 
     Where the kernel's parameters are unknown, each argument is aligned as in C. With `optional`, `args` may be empty.
@@ -81,10 +79,7 @@ def pack(kernel: KernelInfo, args: Sequence[object], space: AddressSpace, option
     encoder = _Encoder(kernel, space)
     for index, argument in enumerate(args):
         if parameters:
-            # Finding a structure's fields can take a build, which is not needed if its bytes are given.
-            is_bytes = isinstance(argument, DescribedArray | np.void) or parameters[index] in kernel.references
-            known = parameters[index].type if is_bytes else kernel.parameter_type(index)
-            value = encoder.encode(_Destination(f"argument {index}", known, parameters[index].size), argument)
+            value = encoder.encode_parameter(index, parameters[index], argument, remembered)
             offset = parameters[index].offset
         else:
             value = encoder.encode(_Destination(f"argument {index}"), argument)
@@ -131,7 +126,11 @@ def buffer_address(name: str, array: NDArray[Any], place: PlaceBuffer) -> int:
         raise InputError(f"{name} is not contiguous; expected an array in C order, such as np.ascontiguousarray makes")
     if not array.flags.writeable:
         raise InputError(f"{name} is read-only; expected a writable array, since a kernel may store to any buffer")
-    return place(array, f"{name} ({type_name(array.dtype)}[{','.join(map(str, array.shape))}])")
+    return place(array, _buffer_name(name, array))
+
+
+def _buffer_name(name: str, array: NDArray[Any]) -> str:
+    return f"{name} ({type_name(array.dtype)}[{','.join(map(str, array.shape))}])"
 
 
 class _Encoder:
@@ -140,8 +139,33 @@ class _Encoder:
     def __init__(self, kernel: KernelInfo, space: AddressSpace) -> None:
         self._kernel = kernel
         self._space = space
+        self._warnings = 0
 
-    def encode(self, slot: _Destination, argument: object) -> _Encoded:
+    def encode_parameter(
+        self, index: int, parameter: Parameter, argument: Any, remembered: RememberedArguments
+    ) -> Encoded:
+        """Encode a whole argument. One like the last needs no checks, and at most a new address."""
+        key = fingerprint(argument)
+        if (last := remembered.get(index)) and last[0] == key:
+            data, alignment, buffer = value = last[1]
+            if not buffer:
+                return value
+            return Encoded(self._space.place(argument, buffer, argument).to_bytes(len(data), "little"), alignment)
+        kernel = self._kernel
+        # Finding a structure's fields can take a build, which is not needed if its bytes are given.
+        is_bytes = isinstance(argument, DescribedArray | np.void) or parameter in kernel.references
+        known = parameter.type if is_bytes else kernel.parameter_type(index)
+        warned = self._warnings
+        value = self.encode(_Destination(f"argument {index}", known, parameter.size), argument)
+        if key and warned == self._warnings and bool(value.buffer) == bool(np.ndim(argument)):
+            remembered[index] = key, value
+        return value
+
+    def _warn(self, message: str) -> None:
+        self._warnings += 1
+        warnings.warn(message, ArgumentWarning, stacklevel=1)
+
+    def encode(self, slot: _Destination, argument: object) -> Encoded:
         if isinstance(argument, np.ndarray | np.generic):
             return self._array(slot, np.asarray(argument), argument)
         if isinstance(argument, int | float):
@@ -164,22 +188,23 @@ class _Encoder:
             takes = f"{slot.type}, of {takes}"
         return InputError(f"{slot.name} is {given}, but {self._kernel.title} takes {takes} there{_advice(slot.type)}")
 
-    def _number(self, slot: _Destination, number: int | float) -> _Encoded:
+    def _number(self, slot: _Destination, number: int | float) -> Encoded:
         """Encode a Python number as the type of its slot, or by the slot's size if that type is not known."""
         inner = _innermost(slot.type)
         size = slot.size or 4
         if isinstance(inner, Struct) and not inner.fields and isinstance(number, int):
-            return _Encoded(bytes(size), 1)
+            return Encoded(bytes(size), 1)
         if isinstance(inner, Scalar | Pointer):
             data = scalars.from_number(slot.name, number, inner, inner.size)
-            return _Encoded(data.ljust(size, b"\0"), inner.size)
+            return Encoded(data.ljust(size, b"\0"), inner.size)
         if size not in (1, 2, 4, 8) or isinstance(inner, Struct | ArrayType) or inner and isinstance(number, float):
             raise self._refusal(slot, str(number))
         if inner and number:
-            _warn(f"{slot.name} goes as an integer of {size} bytes, since this input does not say what {inner} holds")
-        return _Encoded(scalars.from_number(slot.name, number, None, size), size)
+            reason = f"since this input does not say what {inner} holds"
+            self._warn(f"{slot.name} goes as an integer of {size} bytes, {reason}")
+        return Encoded(scalars.from_number(slot.name, number, None, size), size)
 
-    def _array(self, slot: _Destination, array: NDArray[Any], owner: object) -> _Encoded:
+    def _array(self, slot: _Destination, array: NDArray[Any], owner: object) -> Encoded:
         """Encode NumPy data as a value if it is a scalar or one structure, and otherwise as a pointer to a buffer."""
         _require_plain(slot.name, array)
         inner = _innermost(slot.type)
@@ -193,13 +218,13 @@ class _Encoder:
             return self._typed(slot, array.reshape(()))
         slot = self._pointer_slot(slot, "a buffer")
         if isinstance(inner, Pointer) and inner.target and not _suits(array.dtype, inner.target):
-            given = type_name(array.dtype)
-            wanted = c_name(inner)
-            _warn(f"{slot.name} is a buffer of {given}, but {self._kernel.title} takes {wanted}: it reads the bytes so")
-        address = buffer_address(slot.name, np.atleast_1d(array), lambda a, name: self._space.place(a, name, owner))
-        return self._pointer(slot, address)
+            given = f"{slot.name} is a buffer of {type_name(array.dtype)}"
+            self._warn(f"{given}, but {self._kernel.title} takes {c_name(inner)}: it reads the bytes so")
+        array = np.atleast_1d(array)
+        address = buffer_address(slot.name, array, lambda a, name: self._space.place(a, name, owner))
+        return self._pointer(slot, address)._replace(buffer=_buffer_name(slot.name, array))
 
-    def _typed(self, slot: _Destination, value: NDArray[Any]) -> _Encoded:
+    def _typed(self, slot: _Destination, value: NDArray[Any]) -> Encoded:
         """Encode a NumPy scalar or structure, whose size must match the slot's."""
         given = type_name(value.dtype)
         inner = _innermost(slot.type)
@@ -207,8 +232,8 @@ class _Encoder:
         if slot.size not in (None, value.nbytes) or isinstance(inner, Struct | ArrayType) and not is_bits:
             raise self._refusal(slot, f"{given}, of {value.nbytes} bytes")
         if isinstance(inner, Scalar | Pointer) and inner.size == value.nbytes:
-            return _Encoded(scalars.from_typed(slot.name, value, inner), value.nbytes)
-        return _Encoded(value.tobytes(), value.dtype.alignment)
+            return Encoded(scalars.from_typed(slot.name, value, inner, self._warn), value.nbytes)
+        return Encoded(value.tobytes(), value.dtype.alignment)
 
     def _pointer_slot(self, slot: _Destination, given: str) -> _Destination:
         """Refuse unless the slot is, or may be, one pointer. An integer of its size may hold an address."""
@@ -220,14 +245,14 @@ class _Encoder:
         if is_other or slot.size not in (None, size) or isinstance(inner, Opaque) and 0 < inner.alignment < size:
             raise self._refusal(slot, given)
         if isinstance(inner, Opaque):
-            _warn(f"{slot.name} goes as a pointer, since this input does not say what {inner} holds")
+            self._warn(f"{slot.name} goes as a pointer, since this input does not say what {inner} holds")
         return slot
 
-    def _pointer(self, slot: _Destination, address: int) -> _Encoded:
+    def _pointer(self, slot: _Destination, address: int) -> Encoded:
         size = self._kernel.pointer_bytes
-        return _Encoded(address.to_bytes(slot.size or size, "little"), size)
+        return Encoded(address.to_bytes(slot.size or size, "little"), size)
 
-    def _resource(self, slot: _Destination, resource: DescribedArray) -> _Encoded:
+    def _resource(self, slot: _Destination, resource: DescribedArray) -> Encoded:
         """Encode a texture, a surface or a tensor map. A map that is given for a pointer is put in global memory."""
         resource.check_for(self._kernel.arch)
         value = resource.encode(buffer_address(slot.name, resource.array, self._space.place), self._space)
@@ -237,9 +262,9 @@ class _Encoder:
             value = value.astype(np.uint32)
         if slot.size not in (None, value.nbytes):
             raise self._refusal(slot, f"a {type(resource).__name__}, of {value.nbytes} bytes")
-        return _Encoded(value.tobytes(), min(value.nbytes, 64))
+        return Encoded(value.tobytes(), min(value.nbytes, 64))
 
-    def _group(self, slot: _Destination, group: Any) -> _Encoded:
+    def _group(self, slot: _Destination, group: Any) -> Encoded:
         """Encode a tuple, a list or a dict, as a structure or as an array of pointers."""
         inner = _innermost(slot.type)
         if isinstance(group, list) and (isinstance(inner, Pointer) or not isinstance(slot.type, Struct | ArrayType)):
@@ -250,7 +275,7 @@ class _Encoder:
             return self._laid_out(slot, group)
         raise self._refusal(slot, "a structure")
 
-    def _table(self, slot: _Destination, entries: list[object]) -> _Encoded:
+    def _table(self, slot: _Destination, entries: list[object]) -> Encoded:
         """Encode a list as a pointer to an array of pointers, as for a `float**`."""
         pointer = _innermost(slot.type)
         target = _innermost(pointer.target) if isinstance(pointer, Pointer) else None
@@ -262,7 +287,7 @@ class _Encoder:
         table = np.frombuffer(bytearray().join(values), f"u{size}")
         return self._pointer(slot, self._space.place(table, f"the pointers of {slot.name}"))
 
-    def _fields(self, slot: _Destination, type: Struct | ArrayType, group: Any) -> _Encoded:
+    def _fields(self, slot: _Destination, type: Struct | ArrayType, group: Any) -> Encoded:
         """Encode a structure or an array whose fields are known. A field that is an empty class may be left out."""
         fields = _parts(type)
         items = list(_items(group))
@@ -279,9 +304,9 @@ class _Encoder:
             value = self.encode(slot.part(key, field.type), item)
             if not _is_empty(field.type):  # An empty class may share its offset with another field.
                 data[field.offset : field.offset + len(value.data)] = value.data
-        return _Encoded(bytes(data), 1)
+        return Encoded(bytes(data), 1)
 
-    def _laid_out(self, slot: _Destination, group: Any) -> _Encoded:
+    def _laid_out(self, slot: _Destination, group: Any) -> Encoded:
         """Encode a structure whose fields are not known, by laying out typed values as C does."""
         data = bytearray()
         alignment = 1
@@ -299,16 +324,12 @@ class _Encoder:
         data += bytes(-len(data) % alignment if data else 1)
         if slot.size not in (None, len(data)):
             raise self._refusal(slot, f"a structure of {len(data)} bytes")
-        return _Encoded(bytes(data), alignment)
+        return Encoded(bytes(data), alignment)
 
 
 def _brief(parameter: Parameter) -> str:
     """Name a parameter's type for an error message."""
     return "pointer" if isinstance(parameter.type, Pointer) else str(parameter.type or f"{parameter.size} bytes")
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, ArgumentWarning, stacklevel=1)
 
 
 def _tensor_as_array(name: str, tensor: object) -> NDArray[Any]:

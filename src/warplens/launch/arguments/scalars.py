@@ -1,12 +1,12 @@
 """Encode a number as a parameter or a field. It is converted where its meaning is plain, and refused otherwise."""
 
-import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warplens.errors import ArgumentWarning, InputError
+from warplens.errors import InputError
 from warplens.launch.arguments import dtypes
 from warplens.program.types import Pointer, Scalar
 
@@ -34,7 +34,7 @@ def _float(name: str, number: int | float, type_name: str, size: int) -> bytes:
     return np.array(float(number), dtypes.named(type_name)).tobytes()
 
 
-def from_typed(name: str, value: NDArray[Any], type: Scalar | Pointer) -> bytes:
+def from_typed(name: str, value: NDArray[Any], type: Scalar | Pointer, warn: Callable[[str], None]) -> bytes:
     """Encode a NumPy scalar of the right size.
 
     A value that is unsigned or has no number type gives its bits. Any other is converted to `type`.
@@ -46,7 +46,6 @@ def from_typed(name: str, value: NDArray[Any], type: Scalar | Pointer) -> bytes:
         return value.tobytes()
     if value.dtype.kind == "u":
         meaning = value.view(dtypes.named(str(type))).item()
-        message = f"{name} is {given} for a float ({type}), so it gives the bits: they mean {meaning}"
-        warnings.warn(message, ArgumentWarning, stacklevel=1)
+        warn(f"{name} is {given} for a float ({type}), so it gives the bits: they mean {meaning}")
         return value.tobytes()
     return from_number(name, value.item(), type, type.size)

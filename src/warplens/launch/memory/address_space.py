@@ -192,7 +192,7 @@ class AddressSpace:
             buffers = self.buffers
             last = max((buffer.address >> WINDOW_BITS) + (buffer.bytes.size >> self._bits) + 1 for buffer in buffers)
             ranges = np.zeros((max(last + 2, Window.FIRST_BUFFER), 2), np.int64)
-            self.segments.replace(row for buffer in buffers for row in buffer.segments())
+            self.segments.replace([row for buffer in buffers if buffer.parts for row in buffer.segments()])
         else:
             buffers = self._own
             ranges = self._page_table.ranges
