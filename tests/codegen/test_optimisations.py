@@ -125,6 +125,23 @@ def test_arithmetic_on_affine_values_is_right_whenever_its_assumptions_hold(op):
     assert kept > 50
 
 
+@pytest.mark.parametrize("pitch", [72, 76])
+def test_a_quotient_cancels_only_where_the_rows_of_a_tile_have_no_padding(pitch):
+    """This is the address of `tile[i / 18][i % 18]`, but with any value for the quotient."""
+    rng = random.Random(pitch)
+    quotient = nodes.leaf(ops.LOADED, U32, "quotient", False)
+    for _ in range(100):
+        leaves = {quotient: [rng.getrandbits(32) for _ in range(32)]}
+        index, start = random_affine(rng, leaves), random_affine(rng, leaves)
+        eighteen, two, row_bytes = (nodes.constant(U32, number) for number in (18, 2, pitch))
+        column = nodes.build(ops.SUB, U32, index, nodes.build(ops.MUL, U32, quotient, eighteen))
+        row = nodes.build(ops.ADD, U32, nodes.build(ops.MUL, U32, quotient, row_bytes), start)
+        address = nodes.build(ops.ADD, U32, nodes.build(ops.SHL, U32, column, two), row)
+        result = nodes.Substitution(affine.AffineArithmetic(2, lambda test: False).make, lambda leaf: leaf)(address)
+        assert bool(affine.as_affine(result)) == (pitch == 72)
+        assert evaluate(result, leaves) == evaluate(address, leaves)
+
+
 def test_lanes_that_reconverge_with_different_values_keep_them(monkeypatch):
     """On each side R2 is uniform, and nothing announces where they reconverge."""
     monkeypatch.setenv("WARPLENS_TUNING", "always")

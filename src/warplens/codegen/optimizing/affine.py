@@ -12,6 +12,7 @@ bits that matter.
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
+from warplens.codegen.optimizing.linear import LinearForms, Terms
 from warplens.ir import ops
 from warplens.ir.nodes import Node, constant, is_constant
 from warplens.ir.ops import LaneScope, Op
@@ -24,6 +25,7 @@ LaneOffsets = tuple[int, ...]
 FLAT: LaneOffsets = (0,) * WARP_SIZE
 _RARITY_BITS = 8  # An assumption is made only if it fails for fewer than one in 2^8 random bases.
 _MAX_DEPTH = 8
+_LINEAR = (ops.ADD, ops.SUB, ops.MUL, ops.SHL)
 
 
 class AffineValue(NamedTuple):
@@ -106,6 +108,7 @@ class AffineArithmetic:
     def __init__(self, rows: int, assume: Callable[[Node], bool]) -> None:
         self._rows = rows
         self._assume = assume
+        self._forms = LinearForms()
 
     def make(self, like: Node, args: Sequence[Node]) -> Node:
         """Build the operation of the node `like` on other arguments."""
@@ -121,7 +124,10 @@ class AffineArithmetic:
             op.scope is not LaneScope.LANE or type.floating or all(a.uniform for a in args)
         ):
             simpler = _folded(like, affine_args) or self._combined(like, affine_args)
-        return simpler or make(op, type, *args, detail=like.detail)
+        result = simpler or make(op, type, *args, detail=like.detail)
+        if op in _LINEAR and not as_affine(result):
+            return _affine_sum(self._forms.of(result)) or result
+        return result
 
     def _combined(self, like: Node, given: list[AffineValue]) -> Node | None:
         """Return the affine result of an operation on affine values, or None if no rule applies."""
@@ -206,6 +212,22 @@ class AffineArithmetic:
         limit = constant(type, (1 << bits) - highest + lowest)
         tests = (make(ops.ULT, BOOL, make(ops.AND, type, plus(base, lowest), mask), limit) for base in value.bases)
         return all(is_constant(test, 1) or test.op is not ops.CONSTANT and self._assume(test) for test in tests)
+
+
+def _affine_sum(terms: Terms) -> Node | None:
+    """Return a sum of multiples as an affine value, or None unless every term is one."""
+    values = [(value, factor) for term, factor in terms.items() if (value := as_affine(term))]
+    if len(values) < len(terms):
+        return None
+    rows = max((len(value.bases) for value, _ in values), default=1)
+    bases = [constant(U32, 0)] * rows
+    lane_offsets = list(FLAT)
+    for value, factor in values:
+        addend = value.in_rows(rows)
+        multiples = (make(ops.MUL, U32, base, constant(U32, factor)) for base in addend.bases)
+        bases = [make(ops.ADD, U32, a, b) for a, b in zip(bases, multiples, strict=True)]
+        lane_offsets = [a + factor * b for a, b in zip(lane_offsets, addend.lane_offsets, strict=True)]
+    return make_affine(bases, lane_offsets)
 
 
 def _known(value: AffineValue) -> int | None:
