@@ -40,6 +40,7 @@ class Access:
     stored: bytes | None
     is_strong: bool = False
     is_flag: bool = False
+    is_on_mbarrier: bool = False
     is_used: bool = True
     is_by_unit: bool = False
     is_update: bool = False
@@ -59,7 +60,7 @@ class Access:
     def traits(self):
         """All that decides which accesses this one conflicts with, and which it is morally strong with."""
         marks = self.writes, self.is_strong, self.is_flag, self.is_update, self.follows_fence, self.is_guarded
-        return self.site, self.block, self.size, marks
+        return self.site, self.block, self.size, self.is_on_mbarrier, marks
 
     def has(self, byte):
         return self.start <= byte < self.start + self.size
@@ -119,7 +120,7 @@ class Oracle:
             self._check_barrier_phase(step)
         if site.opcode == "MEMBAR" and step.executing:
             self._after_fence.update(step.active)
-        elif site.opcode in ("BAR", "FENCE"):
+        elif site.opcode in ("BAR", "UCGABAR_ARV", "FENCE"):
             self._after_fence.difference_update(step.executing)
         if site.opcode == "BAR" or site.opcode == "CCTL" and site.has("IVALL"):
             self._lacking_acquire.difference_update(step.executing)
@@ -167,6 +168,7 @@ class Oracle:
             owner = stores(thread) if writes and not touch.on_mbarrier else loads(thread)
         access = Access(site, thread, owner, order.now, touch.start, touch.size, reads, writes, touch.stored)
         access.is_by_unit = touch.thread is None
+        access.is_on_mbarrier = touch.on_mbarrier or site.raises_pending_count
         if touch.on_mbarrier:
             access.is_strong = access.is_flag = not site.has("EXCH")
         elif site.unit or access.is_by_unit:
@@ -191,7 +193,9 @@ class Oracle:
             is_lock = site.is_wait and site.has("CAS") and not access.is_shared and site.scope != "block"
             (self._lacking_acquire.add if is_lock else self._lacking_acquire.discard)(thread)
         elif access.writes:
-            access.is_flag = access.follows_fence and (access.is_shared or not self._is_from_volta)
+            access.is_flag = access.follows_fence and (
+                site.may_set_flag if access.is_shared else not self._is_from_volta
+            )
             access.is_strong |= access.is_flag
             load = self._previous.get(thread)
             if site.is_volatile and load and load.site.is_volatile and not load.writes and load.start == access.start:
@@ -268,7 +272,7 @@ class Oracle:
     def _are_morally_strong(self, earlier, access):
         orders = (earlier, access), (access, earlier)
         if not (earlier.is_strong and access.is_strong):
-            return any(flag.is_flag and flag.writes and self._may_poll(load) for flag, load in orders)
+            return any(flag.is_flag and flag.writes and self._may_poll(load, flag) for flag, load in orders)
         return not self._are_guarded_data(earlier, access) and not any(self._is_weakened(*each) for each in orders)
 
     def _may_be_message(self, earlier, access):
@@ -276,11 +280,12 @@ class Oracle:
         is_store = earlier.site.signals and not earlier.site.is_atomic
         return is_store and access.site.is_payload and not access.is_shared and earlier.block != access.block
 
-    def _may_poll(self, access):
-        return access.is_shared and not access.writes and access.site.opcode in LOADS
+    def _may_poll(self, access, flag):
+        is_load = access.is_shared and not access.writes and access.site.opcode in LOADS
+        return is_load and (access.site.may_poll or flag.is_on_mbarrier)
 
     def _is_weakened(self, one, other):
-        """Whether rule 1, 2 or 3 applies to two strong accesses, because of what the first one is."""
+        """Whether rule 1, 2, 3 or 6 applies to two strong accesses, because of what the first one is."""
         site = one.site
         if not one.is_shared and site.scope == "block" and one.block != other.block:
             return True
@@ -290,6 +295,8 @@ class Oracle:
         if one.size > other.size >= 4 and site.is_scalar(one.size):
             return True
         if one.is_update and other.writes:
+            return True
+        if site.has_only_cache_operator and (other.site.has_only_cache_operator or not one.writes):
             return True
         is_blind = other.site.is_atomic and other.site.discards_result
         return site.is_volatile and one.writes and not one.follows_fence and is_blind

@@ -66,6 +66,17 @@ class Sites(dict):
         """Whether any strong load decides a branch or a guard."""
         return any(site.opcode in LOADS and site.is_strong and site.decides for site in self.values())
 
+    @cached_property
+    def polls_shared_memory(self):
+        return any(site.may_poll for site in self.values())
+
+    @cached_property
+    def may_use_flags(self):
+        """Whether there is a fence, or a strong load in a loop that decides a branch or a guard."""
+        own = [site for site in self.values() if site.index is not None]
+        loads = (site for site in own if site.opcode in LOADS and site.is_strong and site.decides)
+        return any(site.opcode == "MEMBAR" for site in own) or any(site.loops for site in loads)
+
 
 class Site:
     """One instruction. `index` is None in the driver's functions, whose values are not followed."""
@@ -129,6 +140,35 @@ class Site:
         starts = [start for start in ptx.starts if start <= self.address] if ptx else []
         found = starts and _PTX_ACCESS.search(ptx.text.split("\n")[ptx.starts[max(starts)] - 1])
         return found[0] if found else ""
+
+    @cached_property
+    def _ptx_modifiers(self):
+        """The modifiers of the PTX load or store that this load or store was compiled from, or None if unknown."""
+        name, *modifiers = self._ptx_opcode.split(".")
+        return set(modifiers) if not self.is_atomic and name == ("ld" if self.opcode in LOADS else "st") else None
+
+    def _has_in_ptx(self, *modifiers):
+        return any(each in (self._ptx_modifiers or ()) for each in modifiers)
+
+    @cached_property
+    def may_poll(self):
+        """Whether this may be meant to read a flag in shared memory."""
+        if self.index is None or self.opcode not in ("LD", "LDS", "LDSM", "ATOM", "ATOMS"):
+            return False
+        may_be_volatile = self._ptx_modifiers is None or self._has_in_ptx("volatile")
+        return self._has_in_ptx("relaxed", "acquire") or self.decides and (may_be_volatile or self.is_wait)
+
+    @cached_property
+    def may_set_flag(self):
+        """Whether this store may be meant to set a flag in shared memory."""
+        return self.is_strong or self._has_in_ptx("volatile", "relaxed", "release") or self._sites.polls_shared_memory
+
+    @cached_property
+    def has_only_cache_operator(self):
+        """Whether this is weak in PTX though strong in SASS, and is no load that may poll."""
+        if not self._has_in_ptx("cg", "cv", "wt"):
+            return False
+        return not (self.opcode in LOADS and self.decides and self._sites.may_use_flags)
 
     @cached_property
     def scope(self):
@@ -262,13 +302,17 @@ class Site:
     @cached_property
     def _repeats(self):
         """Whether this is the only access in a loop, and has the same operands in every round."""
+        return any(self._is_only_access(loop) and not self._is_carried(self.index, loop) for loop in self.loops)
+
+    @cached_property
+    def loops(self):
+        """For each backward branch across this instruction, the indices from its target to the branch."""
         facts = self._sites.facts
+        found = []
         for end, meaning in facts.semantics.items() if self.index is not None else ():
             for branch in (e for e in meaning.effects if isinstance(e, Branch) and not e.is_call):
-                loop = range(facts.code.index_at.get(branch.target, end + 1), end + 1)
-                if self.index in loop and self._is_only_access(loop) and not self._is_carried(self.index, loop):
-                    return True
-        return False
+                found.append(range(facts.code.index_at.get(branch.target, end + 1), end + 1))
+        return [loop for loop in found if self.index in loop]
 
     def _is_only_access(self, loop):
         meanings = (self._sites.facts.semantics.get(index) for index in loop if index != self.index)

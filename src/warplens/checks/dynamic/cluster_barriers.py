@@ -24,6 +24,7 @@ def on_arrival(warp: Warp, pc: int, lanes: int) -> None:
     """Release all that happens before some lanes, but the threads' stores only if a fence covers them."""
     watched = watched_warp(warp)
     pool = watched.checker.views
+    watched.after_fence &= ~lanes
     view = order.present(watched, lanes)
     release_in_cluster(warp, views.rearranged(pool, view, _FENCED_STORES))
     release_in_cluster(warp, views.rearranged(pool, view, _FENCED_LOADS))

@@ -104,6 +104,9 @@ def check_entry(access: CellAccess, entry: HistoryEntry, writes: AccessHistory, 
             racing = _not_observed(access, entry, racing, writes, reads)
         ours |= racing
         theirs |= (racing != 0) << lane
+    if ours and cause == Cause.UNORDERED and messages.conflict(access, entry.record):
+        is_signalled = messages.signalled_lanes(watched, entry.record | lowest(theirs), ours)
+        cause = Cause.UNFENCED_FLAG if is_signalled else cause
     if ours:
         _report_race(access, entry.record, entry.lanes if are_alike else theirs, ours, cause)
     return ours != 0

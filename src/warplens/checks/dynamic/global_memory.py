@@ -10,7 +10,7 @@ from warplens.checks.dynamic import (
     sharing,
     undefined_memory,
 )
-from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, AccessMode
+from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, NOT_RECORDED, AccessMode
 from warplens.checks.dynamic.patterns import AccessPattern
 from warplens.checks.dynamic.reports import InSlack, OutsideAllocation
 from warplens.checks.dynamic.state import (
@@ -107,7 +107,7 @@ def check(warp: Warp, pc: int, lanes: int, window: int, size: int, mode: int, si
                 bitmaps.add(cells.bitmaps[Plane.WRITTEN], pattern, pattern.base)
                 return
         _track(warp, pc, cells, pattern, mode)
-        if _defer(warp, cells, usage, pattern, mode & ~AccessMode.DEFINED.value | checker.site_modes[site], site):
+        if _defer(warp, cells, usage, pattern, (mode | checker.site_modes[site]) & ~NOT_RECORDED, site):
             return
     checker.access.usage = usage
     races.check(warp, pc, lanes, cells, size, mode, site, False)

@@ -38,6 +38,10 @@ class AccessMode(IntFlag):
     LOCK = 1 << 36  # It is a wait that is a compare-and-swap.
     ON_MBARRIER = 1 << 37  # It belongs to a copy that completes on an mbarrier.
     PENDING_COUNT = 1 << 38  # It is a plain atomic that raises an mbarrier's count of pending arrivals.
+    CACHE_OPERATOR = 1 << 39  # It is strong only because of `.cg`, `.cv` or `.wt`, and is no load that may poll.
+    HANDSHAKE = (
+        1 << 45
+    )  # It is weak, but may poll or set a flag in shared memory. Only sites have this, and no records.
     # Only a kernel that can pass messages has these two; see the module `messages`.
     PAYLOAD = 1 << 46  # It is a strong load that decides no branch or guard.
     SIGNAL = 1 << 47  # It is a thread's own strong write.
@@ -51,5 +55,6 @@ class AccessMode(IntFlag):
 
 
 WEAK_LOAD = AccessMode.READS.value | AccessMode.OWN_LOAD.value
+NOT_RECORDED = AccessMode.DEFINED.value | AccessMode.HANDSHAKE.value
 SIZES = 0b11100 << SIZE_SHIFT
 """The bits for the sizes 4, 8 and 16. Narrower atomics are made of wider ones, so those sizes do not count."""

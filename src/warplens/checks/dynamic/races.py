@@ -7,7 +7,7 @@ leaves to the next the lanes that it cannot decide: whole rows and single cells 
 
 from warplens.checks.dynamic import bitmaps, compact, general, history, patterns, rows, shared_log, thread_states
 from warplens.checks.dynamic.history import MIXED
-from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, SIZE_SHIFT, SIZES, AccessMode
+from warplens.checks.dynamic.modes import AGENT_MASK, AGENT_SHIFT, NOT_RECORDED, SIZE_SHIFT, SIZES, AccessMode
 from warplens.checks.dynamic.state import (
     IS_STRONG,
     LANE_MASK,
@@ -59,7 +59,7 @@ def check(warp: Warp, pc: int, lanes: int, cells: Cells, size: int, mode: int, s
     access.size = size
     access.recorded = 0
     rows.refine(cells, size)
-    mode = mode & ~AccessMode.DEFINED.value | checker.site_modes[site]
+    mode = (mode | checker.site_modes[site]) & ~NOT_RECORDED
     has_state = not mode & _NOT_OWN and (mode & AccessMode.STRONG or mode & AccessMode.WRITES and watched.after_fence)
     remaining = lanes
     while remaining:

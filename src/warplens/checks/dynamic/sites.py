@@ -12,7 +12,7 @@ from warplens.checks.dynamic.modes import AccessMode
 from warplens.checks.dynamic.shared_variables import SharedVariable
 from warplens.checks.dynamic.value_flow import ValueFlow
 from warplens.ir import ops
-from warplens.ir.effects import Accessing, Action, AfterCopies, Atomic, Branch, Load, Space, Store, Write
+from warplens.ir.effects import Accessing, Action, AfterCopies, Atomic, Branch, Fence, Load, Space, Store, Write
 from warplens.ir.nodes import walk
 from warplens.program.module import KernelInfo
 from warplens.readers import ptx_functions
@@ -21,6 +21,8 @@ from warplens.readers.ptx_functions import PtxStatement
 _ACCUMULATING = frozenset({ops.ADD, ops.SUB, ops.MUL, ops.XOR, ops.FADD, ops.FMUL, ops.FMA})
 _OPCODES = {Load: ("ld", "ldmatrix"), Store: ("st", "stmatrix"), Atomic: ("atom", "red")}
 _STRONG_SCALAR = re.compile(r"\.(?:volatile|relaxed|acquire|release)\b(?!.*\.v\d).*\.[busf](\d+)$")
+_ORDERED = re.compile(r"\.(?:relaxed|acquire|release)\b")
+_CACHE_OPERATOR = re.compile(r"\.(?:cg|cv|wt)\b")
 
 
 class SiteFacts:
@@ -37,6 +39,7 @@ class SiteFacts:
             i: e for i, e in self._strong.items() if e.access.space is not Space.SHARED and not e.access.synchronizes
         }
         self._volatile = {i: e for i, e in self._strong.items() if e.access.volatile and e.access.system_wide}
+        self._has_fences = any(isinstance(e, Fence) for meaning in facts.semantics.values() for e in meaning.effects)
 
     @functools.cached_property
     def _ptx(self) -> tuple[str, dict[int, PtxStatement]]:
@@ -66,13 +69,51 @@ class SiteFacts:
 
     @functools.cached_property
     def modes(self) -> dict[int, int]:
-        """The bits of each strong access's `AccessMode` that its effects do not show. Mbarriers have none."""
-        return {index: self._mode(index, e) for index, e in self._strong.items() if not e.access.synchronizes}
+        """The bits of each access's `AccessMode` that its effects do not show. Mbarriers have none."""
+        strong = {index: self._mode(index, e) for index, e in self._strong.items() if not e.access.synchronizes}
+        return strong | dict.fromkeys(self._handshakes(), AccessMode.HANDSHAKE)
+
+    def _ptx_opcode(self, index: int) -> str:
+        return self._ptx[1][index].opcode if index in self._ptx[1] else ""
+
+    def _handshakes(self) -> set[int]:
+        """Return the weak loads that may poll a flag in shared memory, and the weak stores that may set one."""
+        if not self._has_fences:
+            return set()
+        spaces = Space.SHARED, Space.GENERIC
+        accesses = {i: e for i, e in self._accesses.items() if e.access.space in spaces and not e.access.synchronizes}
+        stores = {index for index, effect in accesses.items() if isinstance(effect, Store)}
+        polls = set(filter(self._may_poll, accesses.keys() - stores))
+        flags = stores if polls else {index for index in stores if self._is_strong_in_ptx(index)}
+        return (polls | flags) - self._strong.keys()
+
+    def _is_strong_in_ptx(self, index: int) -> bool:
+        return bool(_ORDERED.search(opcode := self._ptx_opcode(index))) or ".volatile" in opcode
+
+    def _may_poll(self, index: int) -> bool:
+        """Whether a load or an atomic may be meant to read a flag in shared memory, as far as the code shows."""
+        opcode = self._ptx_opcode(index)
+        if opcode.startswith("ld") and _ORDERED.search(opcode):
+            return True
+        is_plain = opcode.startswith("ld") and not self._is_strong_in_ptx(index)
+        return index in self._value_flow.deciding and (not is_plain or index in self._waits)
+
+    @functools.cached_property
+    def _may_use_flags(self) -> bool:
+        """Whether the kernel has a fence, or a strong load in a loop that decides a branch or a guard."""
+        loads = [i for i, e in self._strong.items() if isinstance(e, Load) and i in self._value_flow.deciding]
+        return self._has_fences or any(index in loop for loop in self._loops() for index in loads)
+
+    def _has_only_cache_operator(self, index: int, effect: Accessing) -> bool:
+        """Whether a strong access is weak in PTX, and is no load that may poll, as look-backs do with `.cg`."""
+        if not _CACHE_OPERATOR.search(self._ptx_opcode(index)):
+            return False
+        return isinstance(effect, Store) or not (index in self._value_flow.deciding and self._may_use_flags)
 
     def _mode(self, index: int, effect: Accessing) -> int:
-        opcode = self._ptx[1][index].opcode if index in self._ptx[1] else ""
+        opcode = self._ptx_opcode(index)
         scalar = _STRONG_SCALAR.search(opcode)
-        is_wait = isinstance(effect, Atomic) and index in self._waits
+        is_wait = isinstance(effect, Atomic) and bool(self._volatile) and index in self._waits
         is_swap = isinstance(effect, Atomic) and len(effect.operands) == 2
         decides = isinstance(effect, Load) and index in self._volatile and index in self._value_flow.deciding
         flags = {
@@ -80,6 +121,7 @@ class SiteFacts:
             AccessMode.WITHIN_CLUSTER: ".cluster" in opcode,
             AccessMode.DATA: index in self._volatile and not decides,
             AccessMode.PENDING_COUNT | AccessMode.FLAG: index in self._pending_counts,
+            AccessMode.CACHE_OPERATOR: self._has_only_cache_operator(index, effect),
             AccessMode.PAYLOAD: index in self._payloads,
             AccessMode.SIGNAL: index in self.signals,
             AccessMode.WAIT: is_wait,
@@ -122,12 +164,9 @@ class SiteFacts:
 
     @functools.cached_property
     def _waits(self) -> set[int]:
-        """The accesses that are alone in a loop and have the same operands in every round, with their first tries.
-
-        They matter only to volatile data, so a kernel with none needs no search.
-        """
+        """The accesses that are alone in a loop and have the same operands in every round, with their first tries."""
         found = set()
-        for loop in self._loops() if self._volatile else ():
+        for loop in self._loops():
             accesses = list(self._accessing(loop))
             if len(accesses) == 1 and not self._is_carried(accesses[0], loop):
                 before = next(self._accessing(reversed(range(loop.start))), None)

@@ -18,11 +18,12 @@ def mode_in_lane(warp: Warp, lane: int, window: int, site: int, mode: int) -> in
     if mode & AccessMode.ATOMIC:
         return mode | AccessMode.FLAG if window == Window.SHARED and watched.covered >> lane & 1 else mode
     # The code does not mark a strong store to shared memory, nor before Volta to any.
-    if (
-        mode & AccessMode.WRITES
-        and follows_fence
-        and (window == Window.SHARED or not warp.worker.launch.independent_threads)
-    ):
+    may_be_flag = (
+        mode & AccessMode.STRONG or watched.checker.site_modes[site] & AccessMode.HANDSHAKE
+        if window == Window.SHARED
+        else not warp.worker.launch.independent_threads
+    )
+    if mode & AccessMode.WRITES and follows_fence and may_be_flag:
         mode |= AccessMode.FLAG | AccessMode.STRONG
     if mode & AccessMode.WRITES and mode & AccessMode.VOLATILE:
         mode |= 0 if follows_fence else AccessMode.UNFENCED

@@ -38,7 +38,7 @@ def conflict(checker: CheckerState, one: int, other: int, is_shared: int) -> int
     if second >> AGENT_SHIFT & AGENT_MASK == Agent.LOADS:
         return Cause.NONE
     if not first & second & AccessMode.STRONG:
-        is_poll = is_shared and (_may_poll(first, second) or _may_poll(second, first))
+        is_poll = is_shared and (_may_poll(checker, one, second) or _may_poll(checker, other, first))
         return Cause.NONE if is_poll else Cause.UNORDERED
     if not is_shared and (
         either & AccessMode.WITHIN_BLOCK
@@ -52,14 +52,24 @@ def conflict(checker: CheckerState, one: int, other: int, is_shared: int) -> int
         return Cause.SIZE
     if first & second & AccessMode.WRITES and (either & AccessMode.UPDATE or _may_overwrite(either)):
         return Cause.LOST_UPDATE
-    return Cause.UNFENCED_LOCK if first & second & AccessMode.DATA and either & AccessMode.GUARDED else Cause.NONE
+    if first & second & AccessMode.DATA and either & AccessMode.GUARDED:
+        return Cause.UNFENCED_LOCK
+    return Cause.UNORDERED if _is_data(first, second) or _is_data(second, first) else Cause.NONE
 
 
 @native
-def _may_poll(load: int, write: int) -> int:
-    """Whether a load of shared memory, which SASS does not mark as strong, may be meant to poll a write."""
-    is_arrival = write & AccessMode.MBARRIER and write & AccessMode.ATOMIC
-    return load & AccessMode.OWN_LOAD and (write & AccessMode.FLAG or is_arrival)
+def _may_poll(checker: CheckerState, record: int, write: int) -> int:
+    """Whether a recorded access is a load of shared memory that may be meant to poll a write with the given mode."""
+    load = variant_of(checker, record)
+    is_arrival = write & AccessMode.MBARRIER and write & AccessMode.ATOMIC or write & AccessMode.PENDING_COUNT
+    is_flag = write & AccessMode.FLAG and checker.site_modes[load.site] & AccessMode.HANDSHAKE
+    return load.mode & AccessMode.OWN_LOAD and (is_flag or is_arrival)
+
+
+@native
+def _is_data(mode: int, other: int) -> int:
+    """Whether the first of two accesses has only a cache operator, and can be no store that sets a flag."""
+    return mode & AccessMode.CACHE_OPERATOR and (other & AccessMode.CACHE_OPERATOR or not mode & AccessMode.WRITES)
 
 
 @native
@@ -74,7 +84,7 @@ def may_conflict(ours: int, theirs: int, is_shared: int) -> int:
     either = ours | theirs
     sizes = either & SIZES
     return (
-        either & (AccessMode.UPDATE | AccessMode.GUARDED | (0 if is_shared else _SCOPES))
+        either & (AccessMode.UPDATE | AccessMode.GUARDED | AccessMode.CACHE_OPERATOR | (0 if is_shared else _SCOPES))
         or ours & AccessMode.PAYLOAD
         or sizes & sizes - 1
         or either & AccessMode.UNFENCED
