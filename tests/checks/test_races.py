@@ -48,7 +48,30 @@ def test_the_remedy_for_a_kernel_from_python_is_in_triton():
       b[threadIdx.x] = a[63 - threadIdx.x];
     }"""
     found = cuda(text, options=["-lineinfo"]).check(1, 64, zeros(64, 64))
-    assert {each.remedy for each in found} == {"put `tl.debug_barrier()` between them, or make both atomic"}
+    assert {each.remedy for each in found} == {"put `tl.debug_barrier()` between them"}
+
+
+def test_no_thread_is_said_to_race_with_itself():
+    text = "__global__ void k(int* a, int* b) { int old = *a; *a = 7; b[threadIdx.x] = old; }"
+    [found] = cuda(text).check(1, 32, zeros(1, 32))
+    assert len(set(re.findall(r"thread \(\d+", found.message))) == 2
+
+
+def test_relaxed_atomics_and_polls_with_a_cache_operator_are_no_race():
+    text = """__global__ void k(int* a, int* b) {
+      asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" :: "l"(a + 1), "r"(blockIdx.x) : "memory");
+      asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(b[blockIdx.x]) : "l"(a + 1) : "memory");
+      int flag = 0;
+      if (blockIdx.x == 0) __stcg(a, 5);
+      while (!flag) {
+        __threadfence_block();
+        asm volatile("ld.global.cg.b32 %0, [%1];" : "=r"(flag) : "l"(a) : "memory");
+      }
+      b[2 + blockIdx.x] = flag;
+    }"""
+    kernel = cuda(text, options=["-lineinfo"])
+    assert kernel.check(2, 1, zeros(2, 4)) == []
+    assert not racing_pairs(kernel, 2, 1, zeros(2, 4))
 
 
 def test_the_extra_barrier_is_blamed_and_not_its_neighbours():

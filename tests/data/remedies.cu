@@ -51,6 +51,112 @@ CASE(read_beside_atomics, "race", "nothing orders", "make both atomic") {
   if (t == 0 && block == 1) *b = fixed ? atomicAdd(a, 0) : *a;
 }
 
+CASE(histogram_after_a_fence, "race", "nothing orders", "__syncthreads") {
+  __shared__ int bins[8];
+  if (t < 8) bins[t] = 0;
+  __threadfence(), __syncthreads();
+  atomicAdd(bins + (a[t] + t) % 8, 1);
+  if (fixed) __syncthreads();
+  if (t < 8) b[8 * block + t] = bins[t];
+}
+
+CASE(store_after_a_fence, "race", "nothing orders", "__syncthreads") {
+  __shared__ int s[64];
+  int value = a[t] + t;
+  __threadfence_block();
+  s[t] = value;
+  if (fixed) __syncthreads();
+  if (s[63 - t] > 5) b[64 * block + t] = 1;
+}
+
+CASE(stores_after_a_fence, "race", "nothing orders", "__syncthreads") {
+  __shared__ int last;
+  __threadfence_block();
+  if (t == 0) last = 1;
+  if (fixed) __syncthreads();
+  if (t == 32) last = 2;
+  __syncthreads();
+  b[64 * block + t] = last;
+}
+
+CLUSTER_CASE(zero_after_a_cluster_barrier, "race", "nothing orders", "__syncthreads") {
+  __shared__ int owner;
+  cg::this_cluster().sync();
+  if (t == 0) owner = 0;
+  if (fixed) __syncthreads();
+  if (t == 32 && !atomicCAS(&owner, 0, 1)) b[block] = 1;
+}
+
+CASE(shift_past_the_cache, "race", "nothing orders", "__syncthreads") {
+  int* row = a + 128 * block;
+  int value = __ldcg(row + t + 1);
+  if (fixed) __syncthreads();
+  __stcg(row + t, value + 1);
+}
+
+CASE(update_in_two_steps, "race", "nothing orders", "make the update one atomic") {
+  if (t == 0 && fixed) atomicAdd(a, 1);
+  if (t == 0 && !fixed) __stcg(a, __ldcg(a) + 1);
+}
+
+CASE(next_round_overtakes, "race", "nothing orders", "__syncthreads") {
+  __shared__ int changed;
+#pragma unroll 1
+  for (int round = 0; round < 3; round++) {
+    if (t == 0) changed = round;
+    __syncthreads();
+    b[64 * block + t] += changed;
+    if (fixed) __syncthreads();
+  }
+}
+
+CASE(fence_of_one_block, "race", "nothing orders", "reaches no other block") {
+  if (t == 0 && block == 0) a[32] = 5, fixed ? __threadfence() : __threadfence_block(), atomicExch(a, 1);
+  if (t == 0 && block == 1) {
+    while (!atomicAdd(a, 0)) {}
+    __threadfence();
+    *b = a[32];
+  }
+}
+
+CASE(lock_in_shared_memory, "race", "nothing orders", "`__threadfence_block()` before each write") {
+  __shared__ int lock, total;
+  if (t == 0) lock = total = 0;
+  __syncthreads();
+  if (t % 32 == 0) {
+    while (atomicCAS(&lock, 0, 1)) {}
+    if (fixed) __threadfence_block();
+    total = 3 * total + t + 1;
+    if (fixed) __threadfence_block();
+    atomicExch(&lock, 0);
+  }
+  __syncthreads();
+  b[64 * block + t] = total;
+}
+
+CASE(early_prefetch, "async-copy", "before any wait", "`__syncthreads()` before that operation") {
+  __shared__ int tile[64];
+  tile[t] = t;
+  __syncthreads();
+  b[64 * block + t] = tile[63 - t];
+  if (fixed) __syncthreads();
+  __pipeline_memcpy_async(tile + t, a + t, 4), __pipeline_commit();
+  __syncthreads();
+  __pipeline_wait_prior(0);
+}
+
+CASE(wait_only_for_the_source, "async-copy", "has read its source", "without `.read`") {
+  __shared__ __align__(128) int tile[64];
+  tile[t] = t, fence_proxy_async();
+  __syncthreads();
+  if (t == 0) {
+    cp_async_bulk(space_global, space_shared, a + 64 * block, tile, 256), cp_async_bulk_commit_group();
+    fixed ? cp_async_bulk_wait_group(n32_t<0>()) : cp_async_bulk_wait_group_read(n32_t<0>());
+  }
+  __syncthreads();
+  b[64 * block + t] = a[64 * block + t];
+}
+
 CASE(no_acquire, "race", "no acquire", "__threadfence") {
   if (t == 0 && block == 0) a[32] = 5, __threadfence(), atomicExch(a, 1);
   if (t == 0 && block == 1) {

@@ -254,7 +254,7 @@ class Oracle:
         if not self._happens_before(earlier, access, clock) or self._can_never_be_ordered(earlier, access):
             return False
         uses_cache = access.site.opcode in LOADS and not (access.is_strong or access.is_shared)
-        if uses_cache and self._is_from_volta and earlier.block != access.block:
+        if uses_cache and self._is_from_volta and (earlier.block != access.block or earlier.site.unit):
             return earlier.is_in(self._order.acquired[access.block])
         return True
 

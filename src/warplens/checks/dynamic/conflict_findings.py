@@ -3,6 +3,7 @@
 import functools
 import operator
 import re
+from collections import defaultdict
 from typing import NamedTuple
 
 from warplens.checks.dynamic.layout import CheckerMemory
@@ -33,8 +34,9 @@ _CAUSES = {
     Cause.UNFENCED_LOCK: "they are under a lock that lacks a fence, and `volatile` does not make up for that",
     Cause.UNFENCED_FLAG: "no fence lies between that store and the flag that follows it, so this may get the old value",
     Cause.READ_ONLY: "this reads through a cache that is not coherent with the launch's own writes",
+    Cause.ONLY_SOURCE_READ: "that copy is awaited only until it has read its source, so this may get the old value",
 }
-_KINDS = {Cause.NO_PROXY_FENCE: "proxy-fence", Cause.IN_FLIGHT: "async-copy"}
+_KINDS = {Cause.NO_PROXY_FENCE: "proxy-fence", Cause.IN_FLIGHT: "async-copy", Cause.ONLY_SOURCE_READ: "async-copy"}
 _CUDA_REMEDIES = {
     Cause.EARLY_USE: "wait for that operation's group or mbarrier first",
     Cause.NOT_ACQUIRED: "read the flag with an acquire, or put `__threadfence()` after it",
@@ -46,6 +48,7 @@ _CUDA_REMEDIES = {
     Cause.UNFENCED_LOCK: "put `__threadfence()` after taking the lock, and before giving it back",
     Cause.UNFENCED_FLAG: "put `__threadfence()` after the store, before writing the flag",
     Cause.READ_ONLY: "use a plain load, with no `__ldg` and no `const __restrict__`",
+    Cause.ONLY_SOURCE_READ: "wait with `cp.async.bulk.wait_group`, without `.read`",
 }
 _TRITON_REMEDIES = _CUDA_REMEDIES | {
     Cause.NOT_ACQUIRED: 'read the flag with an atomic that has `sem="acquire"`',
@@ -63,13 +66,18 @@ _NUMBA_REMEDIES = _CUDA_REMEDIES | {
 
 
 class _Language(NamedTuple):
-    """What a language calls the means of ordering the lanes of a warp, the warps of a block, and blocks."""
+    """What a language calls the means of ordering the lanes of a warp, the warps of a block, and blocks.
+
+    It has no names for fences if its atomics imply them.
+    """
 
     remedies: dict[Cause, str]
     warp: str
     block: str
     cluster: str
     grid: str
+    block_fence: str = ""
+    device_fence: str = ""
 
 
 _CUDA = _Language(
@@ -78,6 +86,8 @@ _CUDA = _Language(
     "`__syncthreads()`",
     "a cluster barrier that releases and acquires, such as `cluster.sync()`,",
     "a fence and a flag",
+    "`__threadfence_block()`",
+    "`__threadfence()`",
 )
 # Only one thread performs a scalar atomic, so without the barrier it releases no other thread's stores.
 _TRITON_FLAG = '`tl.debug_barrier()`, an atomic with `sem="release"` and one with `sem="acquire"`'
@@ -88,6 +98,8 @@ _NUMBA = _Language(
     "`cuda.syncthreads()`",
     "`cuda.threadfence()` and a flag",
     "`cuda.threadfence()` and a flag",
+    "`cuda.threadfence_block()`",
+    "`cuda.threadfence()`",
 )
 
 
@@ -148,6 +160,8 @@ class ConflictWording:
             remedy = f"{language.remedies[Cause.READ_ONLY]}, and {remedy}"
         sides = first.thread, earlier, wording.thread_of(first.earlier), first.location
         if cause is Cause.EARLY_USE:
+            if barrier := self._barrier_before_operation(seen, language):
+                remedy = f"if this is meant to come first, put {barrier} before that operation; otherwise {remedy}"
             message = f"{access} before any wait has covered {brief(earlier)}, which {other} started"
             return WordedConflict("async-copy", message, remedy, *sides)
         message = f"{access}, which {other} {wording.verb(earlier)} with {brief(earlier)}; {reason}"
@@ -195,14 +209,65 @@ class ConflictWording:
                 lanes |= reached & executed if is_recorded else reached
         return bool(lanes)
 
+    def _lines(self, seen: AccessConflict) -> tuple[object, object]:
+        """Return the source lines, or else the addresses, of a conflict's earlier and later instruction."""
+        earlier, later = self._wording.instruction(seen.earlier), self._launch.executable.instructions[seen.pc]
+        return earlier.source or earlier.address, later.source or later.address
+
+    @functools.cached_property
+    def _unordered(self) -> dict[frozenset[object], list[AccessConflict]]:
+        """The conflicts that nothing orders, by their two lines. Each group becomes one finding, with one remedy."""
+        found = defaultdict(list)
+        for seen in self._memory.reports():
+            if isinstance(seen, AccessConflict) and seen.cause == Cause.UNORDERED:
+                found[frozenset(self._lines(seen))].append(seen)
+        return found
+
+    def _barrier_before_operation(self, seen: AccessConflict, language: _Language) -> str:
+        """Name a barrier if an asynchronous operation has also started too soon after the access that uses it early."""
+        lines = self._lines(seen)
+        opposite = [each for each in self._unordered.get(frozenset(lines), ()) if self._lines(each) != lines]
+        if not opposite or any(each.spans_blocks for each in opposite):
+            return ""
+        return language.block if any(each.spans_warps for each in opposite) else language.warp
+
     def _ordering_remedy(self, seen: AccessConflict, first: _Occurrence, language: _Language) -> str:
         """Name the synchronization that orders the two instructions in the most distant threads in which they raced."""
-        in_shared = first.location >> WINDOW_BITS == Window.SHARED
-        if seen.spans_blocks:
-            return f"put {language.cluster if in_shared else language.grid} between them, or make both atomic"
-        if seen.spans_warps:
-            return f"put {language.block} between them, or make both atomic"
-        if self._wording.instruction(first.earlier) is self._launch.executable.instructions[seen.pc]:
+        group = self._unordered[frozenset(self._lines(seen))]
+        pair = self._wording.instruction(first.earlier), self._launch.executable.instructions[seen.pc]
+        other = self._wording.thread_of(first.earlier)
+        spans_blocks = any(each.spans_blocks for each in group)
+        if spans_blocks:
+            means = language.cluster if first.location >> WINDOW_BITS == Window.SHARED else language.grid
+            note = " (threads of different blocks race here too)" if other.block == first.thread.block else ""
+        elif any(each.spans_warps for each in group):
+            means = language.block
+            note = " (threads of different warps race here too)" if other.warp == first.thread.warp else ""
+        elif pair[0] is pair[1]:
             return "let only one lane store there, or let all of them store the same bits"
-        warning = "; a shuffle or a vote is no fence" if self._analysis.collectives and language is _CUDA else ""
-        return f"put {language.warp} between them, or make both atomic{warning}"
+        else:
+            means = language.warp
+            note = " (a shuffle or a vote is no fence)" if self._analysis.collectives and language is _CUDA else ""
+        indices = [self._launch.kernel.code.index_at.get(each.address, 0) for each in pair]
+        remedy = f"put {means} between them{note}{self._atomic_remedy(pair, indices)}"
+        flag = self._analysis.site_facts.flag_before(max(indices), spans_blocks) if language.device_fence else None
+        return remedy if flag is None else f"{self._flag_remedy(flag, spans_blocks, language)}; otherwise {remedy}"
+
+    def _atomic_remedy(self, pair: tuple[Instruction, Instruction], indices: list[int]) -> str:
+        """Offer atomics where they can be the cure. Elsewhere they would hide the race, and leave the order open."""
+        if self._analysis.site_facts.is_update(*indices) or self._analysis.site_facts.is_update(*reversed(indices)):
+            return ", or make the update one atomic"
+        if set(map(self._wording.verb, pair)) == {"reads", "updates"}:
+            return "; only if the load may come before or after the update, make both atomic"
+        return ""
+
+    def _flag_remedy(self, flag: int, spans_blocks: bool, language: _Language) -> str:
+        """Say what a flag or a lock, which the instruction at index `flag` reads, needs in order to hand data over."""
+        fence = language.device_fence if spans_blocks else language.block_fence
+        is_too_narrow = spans_blocks and self._analysis.site_facts.has_block_fences
+        scope = f" ({language.block_fence} reaches no other block)" if is_too_narrow else ""
+        return (
+            f"if the flag or lock that {brief(self._launch.kernel.code.instructions[flag])} reads is meant to order "
+            f"them, put {fence} before each write of it and after that read{scope}, with {language.block} first if one "
+            "thread writes it for others"
+        )

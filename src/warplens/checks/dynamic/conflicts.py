@@ -80,13 +80,15 @@ def check_entry(access: CellAccess, entry: HistoryEntry, writes: AccessHistory, 
     if not cause or _is_same_value(access, entry.value, variant_of(checker, entry.record).mode):
         return False
     regardless = visibility.despite_order(checker, entry.record, access.record)
-    needs_acquire = access.needs_acquire and visibility.are_in_two_blocks(checker, entry.record, access.record)
+    is_foreign = visibility.are_in_two_blocks(checker, entry.record, access.record)
+    needs_acquire = access.needs_acquire and (is_foreign or variant_of(checker, entry.record).mode & AccessMode.BY_UNIT)
     if not (regardless or needs_acquire) and order.is_in_dense(watched, watched.vector_clock, entry.record):
         return False
     either = access.mode | variant_of(checker, entry.record).mode
     is_update = either & AccessMode.UPDATE and access.mode & AccessMode.WRITES
     ours = 0
     theirs = 0
+    partner = 0
     # Only views and the order within a warp tell an entry's lanes apart.
     are_alike = not (watched.has_views or needs_acquire) and entry.record >> OWNER_SHIFT & OWNER_MASK != watched.owner
     for lane in bits(entry.lanes & -entry.lanes if are_alike else entry.lanes):
@@ -98,17 +100,18 @@ def check_entry(access: CellAccess, entry: HistoryEntry, writes: AccessHistory, 
             cause = regardless if not racing else cause
             racing = access.lanes
         elif needs_acquire and not views.includes(checker, watched.block.views[ACQUIRED], earlier, True):
-            cause = Cause.NOT_ACQUIRED if not racing else cause
+            cause = cause if racing else Cause.NOT_ACQUIRED if is_foreign else Cause.ONLY_SOURCE_READ
             racing = access.lanes
         if racing and not regardless and earlier & IS_WRITE and earlier & IS_STRONG and not is_update:
             racing = _not_observed(access, entry, racing, writes, reads)
+        partner = lowest(racing) if racing and not ours else partner
         ours |= racing
         theirs |= (racing != 0) << lane
     if ours and cause == Cause.UNORDERED and messages.conflict(access, entry.record):
         is_signalled = messages.signalled_lanes(watched, entry.record | lowest(theirs), ours)
         cause = Cause.UNFENCED_FLAG if is_signalled else cause
     if ours:
-        _report_race(access, entry.record, entry.lanes if are_alike else theirs, ours, cause)
+        _report_race(access, entry.record, entry.lanes if are_alike else theirs, ours, partner, cause)
     return ours != 0
 
 
@@ -161,8 +164,11 @@ def _after_read(access: CellAccess, write: HistoryEntry, read: HistoryEntry, lan
 
 @native
 @noinline
-def _report_race(access: CellAccess, earlier: int, theirs: int, ours: int, cause: int) -> None:
-    """Report a race between some lanes of an earlier access and some of this one."""
+def _report_race(access: CellAccess, earlier: int, theirs: int, ours: int, partner: int, cause: int) -> None:
+    """Report a race between some lanes of an earlier access and some of this one.
+
+    `partner` is one of our lanes that races with the first of theirs.
+    """
     warp = access.warp
     watched = watched_warp(warp)
     checker = watched.checker
@@ -173,16 +179,16 @@ def _report_race(access: CellAccess, earlier: int, theirs: int, ours: int, cause
         is_awaited = order.happens_before(watched_warp(issuer), earlier | lowest(theirs), ALL_LANES)
         cause = cause if is_awaited or cause == Cause.IN_FLIGHT else Cause.EARLY_USE
     history.note_race(checker)
-    seen = report_conflict(access, earlier | lowest(theirs), lowest(ours), cause)
+    seen = report_conflict(access, earlier | lowest(theirs), partner, cause)
     if seen.address:
         seen.spans_warps |= (earlier >> OWNER_SHIFT & OWNER_MASK) % checker.warps != watched.owner
         seen.spans_blocks |= visibility.are_in_two_blocks(checker, earlier, access.record)
         is_global_load = earlier_mode & AccessMode.OWN_LOAD and not access.is_shared
         seen.is_sampled |= is_global_load and seen.spans_blocks and access.cells.is_sampled
     if earlier_mode & AccessMode.OWN_LOAD:
-        _add_witness(access, seen, earlier, theirs, access.record | lowest(ours))
+        _add_witness(access, seen, earlier | lowest(theirs), theirs, access.record | partner)
     elif access.mode & AccessMode.OWN_LOAD:
-        _add_witness(access, seen, access.record, ours, earlier | lowest(theirs))
+        _add_witness(access, seen, access.record & ~LANE_MASK | partner, ours, earlier | lowest(theirs))
 
 
 @native
@@ -216,7 +222,7 @@ def _add_witness(access: CellAccess, seen: AccessConflict, load: int, lanes: int
         if not witness.lanes:
             witness.link = seen.witnesses
             seen.witnesses = witness.address
-            witness.record = load & ~LANE_MASK | lowest(lanes)
+            witness.record = load
             witness.location = access.window << WINDOW_BITS | access.offset
             witness.detail = write
         witness.lanes |= lanes

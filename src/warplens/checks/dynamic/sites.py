@@ -10,6 +10,7 @@ from warplens.analysis.solver import reachable
 from warplens.checks.dynamic import shared_variables
 from warplens.checks.dynamic.modes import AccessMode
 from warplens.checks.dynamic.shared_variables import SharedVariable
+from warplens.checks.dynamic.slices import producers, registers_in
 from warplens.checks.dynamic.value_flow import ValueFlow
 from warplens.ir import ops
 from warplens.ir.effects import Accessing, Action, AfterCopies, Atomic, Branch, Fence, Load, Space, Store, Write
@@ -39,7 +40,9 @@ class SiteFacts:
             i: e for i, e in self._strong.items() if e.access.space is not Space.SHARED and not e.access.synchronizes
         }
         self._volatile = {i: e for i, e in self._strong.items() if e.access.volatile and e.access.system_wide}
-        self._has_fences = any(isinstance(e, Fence) for meaning in facts.semantics.values() for e in meaning.effects)
+        fences = [e for meaning in facts.semantics.values() for e in meaning.effects if isinstance(e, Fence)]
+        self._has_fences = bool(fences)
+        self.has_block_fences = not all(fence.wide for fence in fences)
 
     @functools.cached_property
     def _ptx(self) -> tuple[str, dict[int, PtxStatement]]:
@@ -216,6 +219,29 @@ class SiteFacts:
             operands = [(each, [e.value for e in self._writes(each)]) for each in sums]
             found += [(index, load) for load in sorted(self._value_flow.sources(operands) & loads)]
         return found
+
+    def is_update(self, store: int, load: int) -> bool:
+        """Whether one instruction stores what is computed from another's load of the same address."""
+        write, read = self._accesses.get(store), self._accesses.get(load)
+        if not (isinstance(write, Store) and isinstance(read, Load)) or write.access.low is not read.access.low:
+            return False
+        registers = registers_in([write.access.low])
+        is_same = producers(self._facts, store, registers) == producers(self._facts, load, registers)
+        return is_same and load in self._value_flow.sources([(store, write.words)])
+
+    def flag_before(self, index: int, between_blocks: bool) -> int | None:
+        """Return the last access before an instruction that may read a flag, take a lock or draw a ticket.
+
+        Within a block, only a wait counts, and none at an mbarrier.
+        """
+        if not between_blocks:
+            plain = {i for i, e in self._accesses.items() if not e.access.synchronizes}
+            found = plain & self._waits & self._value_flow.deciding
+        else:
+            atomics = {i for i, e in self._strong_in_global.items() if isinstance(e, Atomic)}
+            tickets = {i for i in atomics if any(r.file == "R" for r in self._facts.semantics[i].writes)}
+            found = tickets | self._strong_in_global.keys() & self._value_flow.deciding
+        return max((i for i in found if i < index), default=None)
 
     def _writes(self, index: int) -> list[Write]:
         return [effect for effect in self._facts.semantics[index].effects if isinstance(effect, Write)]

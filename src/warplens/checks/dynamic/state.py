@@ -87,6 +87,7 @@ class Cause(IntEnum):
     READ_ONLY = 9
     IN_FLIGHT = 10
     UNFENCED_FLAG = 11
+    ONLY_SOURCE_READ = 12  # The wait for a bulk copy to global memory was only for its reads.
 
 
 class CheckerLimit(IntEnum):

@@ -5,6 +5,7 @@ from typing import Any
 from warplens.dropin.abi import C
 from warplens.dropin.calls import Pointer, Record, api
 from warplens.dropin.checking.reports import invalid_access
+from warplens.dropin.checking.stacks import HostStack
 from warplens.dropin.marshalling import read_number, write_number
 from warplens.dropin.model.devices import Device
 from warplens.dropin.model.memory import AllocationKind
@@ -78,7 +79,19 @@ def free(address: int, stream: Stream, *, system: System) -> None:
         holder.release()
         stream.submit(holder)  # The memory must outlast the stream's earlier work, even if the graph does not.
     else:
-        stream.submit(freeing(system, address, in_graph=bool(stream.capture)))
+        command = freeing(system, address, in_graph=bool(stream.capture))
+        command.allocation.free_note = _free_note() if system.memory.is_checked else ""
+        stream.submit(command)
+
+
+def _free_note() -> str:
+    """Say where the program is freeing memory in stream order. Naming native frames would slow every free down."""
+    stack = HostStack.current()
+    place = f" by {stack.frames()[0]}" if stack.in_python else ""
+    return (
+        f"{place} in the order of one stream, which must first wait for any other that uses the memory (in PyTorch, "
+        "call `record_stream`)"
+    )
 
 
 @api("cuMemPoolCreate cudaMemPoolCreate")

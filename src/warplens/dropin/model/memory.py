@@ -87,6 +87,8 @@ class Allocation:
     advice: dict[object, NDArray[np.int16]] = field(default_factory=dict)
     """For managed memory, the value of each kind of advice on each page."""
     stack: HostStack = field(default_factory=HostStack)
+    free_note: str = ""
+    """What a fault adds to "now freed"."""
     host_view: Bytes | None = None
     """Under `--check`, the program's own mapping of the memory. Kernels and copies use `backing`."""
     undefined: UndefinedState | None = None
@@ -273,7 +275,7 @@ class MemoryManager:
         """Update every device's page table for an allocation."""
         for device, page_table in enumerate(self.page_tables):
             if not allocation.is_live:
-                page_table.unmap(f"{allocation.name}, now freed", allocation.address)
+                page_table.unmap(f"{allocation.name}, now freed{allocation.free_note}", allocation.address)
             elif self.can_reach(device, allocation):
                 usable = allocation.backing[: allocation.usable]
                 definedness = allocation.undefined.definedness if allocation.undefined else None
