@@ -11,9 +11,17 @@ from support import ROOT, TOOLKIT
 
 from warplens.dropin import abi, calls, capture_rules, interfaces
 from warplens.dropin.abi import flags, libraries
+from warplens.dropin.loading import machine_code
 from warplens.dropin.model.streams import Stream
 
-for _symbol in ("cublasCreate", "cufftCreate", "cuptiSubscribe"):
+for _symbol in (
+    "cublasCreate",
+    "cufftCreate",
+    "cusolverDnCreate",
+    "cusparseCreate",
+    "curandGenerate",
+    "cuptiSubscribe",
+):
     interfaces.define_for(_symbol)
 
 
@@ -83,6 +91,14 @@ def test_no_definition_drops_an_argument_or_a_stream():
                 assert type == "*CUstream_st", symbol
             elif type == "*CUstream_st":
                 assert parameter.name in ("stream", "handle"), symbol
+
+
+def test_the_dispatcher_passes_on_every_argument():
+    registers = {"f32": 1, "f64": 1, "float2": 1, "double2": 2}
+    for symbol in calls.DEFINITIONS:
+        types = abi.signature(symbol).parameters
+        assert sum(registers.get(type, 0) for type in types) <= machine_code.FLOAT_REGISTERS, symbol
+        assert len(types) <= machine_code.ARGUMENT_WORDS, symbol
 
 
 @pytest.mark.parametrize(

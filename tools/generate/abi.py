@@ -1,7 +1,7 @@
-"""Write what the headers of CUDA, cuBLAS, cuFFT and CUPTI declare into `src/warplens/dropin/abi/declarations.json`.
+"""Write what the headers of CUDA and its libraries declare into `src/warplens/dropin/abi/declarations.json`.
 
     uv run --with libclang --with nvidia-cublas --with nvidia-cufft --with nvidia-cuda-cupti \\
-        python -m tools generate abi
+        --with nvidia-cusolver --with nvidia-cusparse --with nvidia-curand python -m tools generate abi
 
 `warplens.dropin.abi` describes the file.
 """

@@ -30,10 +30,10 @@ def operator_counts(environment):
     passed, run = collections.Counter(), collections.Counter()
     for part in range(PARTS):
         command = ["warplens", "exec", "--", "python", "operators.py", "check", "h100.jsonl"]
-        command += ["--part", f"{part}/{PARTS}", "--kinds", "exact,unordered,products,fft"]
+        command += ["--part", f"{part}/{PARTS}"]
         output = subprocess.run(command, cwd=PROGRAMS, env=environment, stdout=subprocess.PIPE, text=True).stdout
         print(output, end="", flush=True)
-        counts = re.findall(r"(\d+) of (\d+) (exact|unordered|products|fft)", output)
+        counts = re.findall(r"(\d+) of (\d+) (exact|unordered|products|fft|solver)", output)
         if not counts and "no case ran" not in output:
             raise SystemExit(f"part {part} of the samples ended without a summary")
         for good, total, kind in counts:

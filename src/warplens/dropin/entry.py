@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from warplens.dropin import abi, calls, device_arrays, interfaces, pytorch, serving
 from warplens.dropin.environment import SONAMES
 from warplens.dropin.host import shutdown, signal_handlers
-from warplens.dropin.loading import forwarder, state, static
+from warplens.dropin.loading import forwarder, lookups, state, static
 from warplens.dropin.model import repeats
 from warplens.dropin.model.system import System
 from warplens.dropin.session import blind_spot, settings
@@ -63,6 +63,7 @@ def _attached_system() -> System:
     else:
         _finish_at_python_exit(made)
         pytorch.prefer_own_kernels()
+        lookups.prefer_stand_ins()
     for soname in SONAMES:
         state.state_of(soname).resolver = _address(_resolver(soname))
     return made

@@ -15,7 +15,7 @@ from warplens.dropin import cache_warming, environment
 from warplens.dropin.loading import static
 from warplens.dropin.session import Settings
 
-_CUDA_LIBRARY = re.compile(r"lib(cuda|cudart|cublas|cublasLt|cufft)[.-]")
+_CUDA_LIBRARY = re.compile(r"lib(cuda|cudart|cublas|cublasLt|cufft|cusolver|cusparse|curand)[.-]")
 _FRAMEWORKS = {"torch": "PyTorch", "cupy": "CuPy", "numba.cuda": "numba.cuda", "cuda.bindings": "cuda.bindings"}
 
 

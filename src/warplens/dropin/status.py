@@ -78,7 +78,7 @@ class Failure(Exception):
 
 
 class LibraryFailure(Failure):
-    """A stand-in's call fails with `library_status`, which is a `cublasStatus_t` or a `cufftResult`."""
+    """A stand-in's call fails with `library_status`, which is one of its library's own, such as a `cublasStatus_t`."""
 
     def __init__(self, library_status: int, message: str = "") -> None:
         super().__init__(Status.UNKNOWN, message)

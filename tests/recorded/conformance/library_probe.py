@@ -1,4 +1,4 @@
-"""What the probes of cuBLAS, cuBLASLt and cuFFT share. They use ctypes, so they need none of NVIDIA's headers.
+"""What the probes of the stand-in libraries share. They use ctypes, so they need none of NVIDIA's headers.
 
 On a GPU this opens NVIDIA's libraries. Under `warplens exec` the stand-ins are already loaded.
 """
@@ -37,20 +37,32 @@ SIZE = 4 << 20
 if "WARPLENS_SESSION" not in os.environ:
     import nvidia
 
-    for name in ("cudart.so.13", "nvJitLink.so.13", "cublasLt.so.13", "cublas.so.13", "cufft.so.12"):
+    first = "cudart.so.13", "nvJitLink.so.13", "cublasLt.so.13", "cublas.so.13"
+    for name in (*first, "cufft.so.12", "cusparse.so.12", "cusolver.so.12", "curand.so.10"):
         ctypes.CDLL(f"{nvidia.__path__[0]}/cu13/lib/lib{name}", ctypes.RTLD_GLOBAL)
 PROCESS = ctypes.CDLL(None)
 
 
 def invoke(symbol, words):
-    return getattr(PROCESS, symbol)(*map(ctypes.c_int64, words))
+    return getattr(PROCESS, symbol)(*(ctypes.c_int64(word) if isinstance(word, int) else word for word in words))
+
+
+def _word(type, value):
+    if type in ("f32", "f64"):
+        return ctypes.c_float(value) if type == "f32" else ctypes.c_double(value)
+    return value.ctypes.data if isinstance(value, np.ndarray) else int(value)
 
 
 def status(name, *arguments):
     """Call a function. A NumPy array is passed by its address."""
     symbol = ABI["current"].get(name, name)
-    assert len(arguments) == len(ABI["functions"][symbol]) - 1, name
-    return invoke(symbol, [a.ctypes.data if isinstance(a, np.ndarray) else int(a) for a in arguments])
+    types = (parameter.split()[0] for parameter in ABI["functions"][symbol][1:])
+    return invoke(symbol, [_word(type, value) for type, value in zip(types, arguments, strict=True)])
+
+
+def parameters(name):
+    """The names that the header gives a function's parameters, in lower case."""
+    return [parameter.split()[1].lower() for parameter in ABI["functions"][ABI["current"].get(name, name)][1:]]
 
 
 def call(name, *arguments):
@@ -111,6 +123,22 @@ def discarded():
     if not status("cudaStreamEndCapture", _CAPTURED, graph := np.zeros(1, np.int64)):
         call("cudaGraphDestroy", graph[0])
     status("cudaGetLastError")
+
+
+def under_capture(function):
+    """The status of a function that is given a capturing stream, and that of the end of the capture."""
+    call("cudaStreamBeginCapture", _CAPTURED, K["cudaStreamCaptureModeGlobal"])
+    found = function(_CAPTURED)
+    ended = status("cudaStreamEndCapture", _CAPTURED, np.zeros(1, np.int64))
+    status("cudaGetLastError")
+    return found, ended
+
+
+def sketch(values):
+    """Summarize numbers as their norm and two projections, which the test compares within a tolerance."""
+    parts = np.nan_to_num(np.asarray(values, np.complex128).ravel().view(np.float64), nan=99, posinf=98, neginf=97)
+    weights = np.random.RandomState(1).uniform(-1, 1, (2, len(parts)))
+    return "close", *(f"{value:.7g}" for value in (np.linalg.norm(parts), *weights @ parts))
 
 
 @functools.cache

@@ -131,7 +131,8 @@ def check(options):
         row = rows.get(name)
         if not row or options.kinds and row["kind"] not in options.kinds.split(","):
             continue
-        if row["inputs"] != inputs:
+        # The CPU's LAPACK makes most inputs of the solvers, so their last bits vary.
+        if row["inputs"] != inputs and row["kind"] != "solver":
             print(f"{name}: left out, since this CPU makes other inputs")
             continue
         try:

@@ -244,3 +244,9 @@ def cost(parameters: ClockParameters, call: LibraryCall, reads: Sequence[Span], 
     demands = {Resource.BLOCK_SLOTS: min(call.bytes_moved / _FILLS_THE_GPU, 1)}
     unmeasured = parameters.unmeasured + ("this function",) * (call.function in _TIMED_AS)
     return Cost(cold, min(max(warm, cold / _MOST_GAIN_FROM_L2), cold), demands, reads, writes, limiter, unmeasured)
+
+
+def launch_only(parameters: ClockParameters, reads: Sequence[Span], writes: Sequence[Span]) -> Cost:
+    """The cost of a function that has no model. A profile names it, since its real time is longer."""
+    time = parameters.gaps["launch"]
+    return Cost(time, time, {}, reads, writes, "launch", ("this function, whose work is not timed",))

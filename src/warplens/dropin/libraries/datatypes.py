@@ -16,6 +16,8 @@ I8, I32, E4M3, E5M2 = C.CUDA_R_8I, C.CUDA_R_32I, C.CUDA_R_8F_E4M3, C.CUDA_R_8F_E
 F16, BF16, F32, F64 = C.CUDA_R_16F, C.CUDA_R_16BF, C.CUDA_R_32F, C.CUDA_R_64F
 C32, C64 = C.CUDA_C_32F, C.CUDA_C_64F
 FP8 = E4M3, E5M2
+LETTERS = {"H": F16, "S": F32, "D": F64, "C": C32, "Z": C64}
+"""The type that a letter in a function's name stands for."""
 
 _NUMPY_TYPES: dict[int, DTypeLike] = {
     I8: np.int8,

@@ -6,19 +6,15 @@ from collections.abc import Container
 
 from warplens.dropin import abi
 from warplens.dropin.abi import C
-from warplens.dropin.calls import ApiCall, Pointer, api, stream_of
-from warplens.dropin.libraries.datatypes import C32, C64, F16, F32, F64, DType
-from warplens.dropin.libraries.operands import Scalar, scalar
-from warplens.dropin.libraries.strided import StridedArray
+from warplens.dropin.calls import ApiCall, Pointer, api
+from warplens.dropin.libraries.datatypes import LETTERS
+from warplens.dropin.libraries.stream_handles import StreamHandle
 from warplens.dropin.marshalling import static_string
 from warplens.dropin.model.devices import Context
-from warplens.dropin.model.handles import HandleObject
-from warplens.dropin.model.streams import Stream
 from warplens.dropin.model.system import System
 from warplens.dropin.status import Failure, LibraryFailure, require
 from warplens.launch.constants import MULTIPROCESSORS
 
-_LETTERS = {"H": F16, "S": F32, "D": F64, "C": C32, "Z": C64}
 _SETTINGS: dict[str, Container[int]] = {
     "PointerMode": abi.names("CUBLAS_POINTER_MODE_"),
     "AtomicsMode": abi.names("CUBLAS_ATOMICS_"),
@@ -37,27 +33,17 @@ def type_of(call: ApiCall) -> int:
     """The data type that a function's name gives its arrays. In `Scnrm2` and `Isamax` the second letter names it."""
     letters = call.name.removeprefix("cublas")
     is_second = re.match(r"I|(Sc|Dz)(nrm2|asum)", letters)
-    return _LETTERS[letters[1].upper() if is_second else letters[0]]
+    return LETTERS[letters[1].upper() if is_second else letters[0]]
 
 
-class BlasHandle(HandleObject):
-    def __init__(self, stream: Stream) -> None:
-        super().__init__()
-        self.stream = stream
-        self.stream_handle = 0
+class BlasHandle(StreamHandle):
+    def __init__(self, system: System, context: Context) -> None:
+        super().__init__(system, context)
         self.settings = dict.fromkeys(_SETTINGS, 0)
 
     @property
-    def _has_host_scalars(self) -> bool:
+    def has_host_scalars(self) -> bool:
         return self.settings["PointerMode"] == C.CUBLAS_POINTER_MODE_HOST
-
-    def result(self, address: int, dtype: DType) -> StridedArray:
-        """The place for a function's scalar result, which the pointer mode puts on the host or on the device."""
-        require(address or not self._has_host_scalars)
-        return StridedArray("the result", address, dtype, is_written=True, on_host=self._has_host_scalars)
-
-    def scalar(self, name: str, address: int, dtype: DType) -> Scalar:
-        return scalar(name, address, dtype, self._has_host_scalars)
 
 
 def synchronize_for_destruction(system: System, context: Context) -> None:
@@ -73,7 +59,7 @@ def create(out: Pointer, *, system: System, context: Context) -> None:
         system.refuse_unsafe_call()  # NVIDIA's handle allocates a workspace.
     except Failure:
         raise LibraryFailure(C.CUBLAS_STATUS_NOT_INITIALIZED) from None
-    out[0] = BlasHandle(system.default_stream(context, per_thread=False)).handle
+    out[0] = BlasHandle(system, context).handle
 
 
 @api("cublasDestroy")
@@ -84,8 +70,7 @@ def destroy(blas: BlasHandle, *, system: System) -> None:
 
 @api("cublasSetStream")
 def set_stream(blas: BlasHandle, handle: int, *, system: System, call: ApiCall) -> None:
-    blas.stream = stream_of(system, call, handle)
-    blas.stream_handle = handle
+    blas.set_stream(system, call, handle)
 
 
 @api("cublasGetStream")

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
@@ -27,6 +27,12 @@ if TYPE_CHECKING:
 
 _QUICK_ELEMENTS = 1 << 16
 """A computation on at most so many elements runs in the call that submits it."""
+
+
+class Lookup(Protocol):
+    """As an operand, this class stands for a function that finds and checks an array whose size depends on data."""
+
+    def __call__(self, operand: StridedArray) -> Array: ...
 
 
 class Computation(Command):
@@ -77,6 +83,7 @@ class Computation(Command):
     def _compute(self) -> None:
         self._accesses = []
         arrays = [self._array(each) if isinstance(each, StridedArray) else each for each in self._operands]
+        arrays = [self._array if each is Lookup else each for each in arrays]
         with np.errstate(all="ignore"), self._watching_floats(arrays):
             self._function(*arrays)
         for operand, array in zip(self._operands, arrays, strict=True):

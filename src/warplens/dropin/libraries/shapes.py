@@ -40,11 +40,13 @@ def _transform(source: StridedArray, target: StridedArray) -> LibraryCall:
     return LibraryCall(kind, _TYPES[source.dtype.name], batch, sizes)
 
 
-def _described(name: str, operands: Sequence[StridedArray], arithmetic: str | None) -> LibraryCall:
+def _described(name: str, operands: Sequence[StridedArray], arithmetic: str | None) -> LibraryCall | None:
+    """Return None for a function that the clock has no model of."""
     if name.startswith("cufft"):
         return _transform(*operands)
     found = _FUNCTION.search(name.removeprefix("cublas"))
-    assert found, name
+    if not (found and name.startswith("cublas")):
+        return None
     function = found[0][0].lower() + found[0][1:]
     named = {each.name: each for each in operands}
     if function in ("gemm", "matmul"):
@@ -72,6 +74,9 @@ def add_call(cursor: TimeCursor, name: str, operands: Sequence[StridedArray], ar
     call = _described(name, operands, arithmetic)
     in_l2 = [each for each in operands if all(each.shape) and not (each.is_indirect or each.on_host)]
     reads, writes = ([_span(each) for each in in_l2 if each.is_written == is_written] for is_written in (False, True))
+    if call is None:
+        cursor.add(library_calls.launch_only(cursor.clock.parameters, reads, writes), Activity(Kind.LIBRARY, name))
+        return
     shape = " x ".join(map(str, call.sizes)) + (f", {call.batch} times" if call.batch > 1 else "")
     activity = Activity(Kind.LIBRARY, f"{name} ({call.type}, {shape})")
     cursor.add(library_calls.cost(cursor.clock.parameters, call, reads, writes), activity)

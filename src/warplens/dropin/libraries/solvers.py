@@ -1,30 +1,16 @@
 """cuBLAS's triangular solvers, and its batched factorisations. These need SciPy."""
 
-from typing import Any
-
 import numpy as np
 
 from warplens.dropin.abi import C
 from warplens.dropin.calls import ApiCall, Pointer, api
-from warplens.dropin.libraries.datatypes import DTYPES, Array
+from warplens.dropin.libraries import lapack
+from warplens.dropin.libraries.datatypes import Array
 from warplens.dropin.libraries.handles import BlasHandle, type_of, typed_names
-from warplens.dropin.libraries.operands import StoredMatrices, compute
+from warplens.dropin.libraries.operands import StoredMatrices, compute, vector
 from warplens.dropin.libraries.statuses import require_or, require_supported
 from warplens.dropin.libraries.strided import StridedArray
-from warplens.dropin.session import not_run
-from warplens.dropin.status import Failure, Status, require
-
-
-def _routine(name: str, call: ApiCall) -> Any:
-    """Find SciPy's BLAS or LAPACK routine for the type that a call works on."""
-    try:
-        from scipy import linalg
-    except ImportError:
-        advice = "the stand-in for this function needs SciPy: `pip install scipy`"
-        not_run(f"{call.name}: {advice}")
-        raise Failure(Status.NOT_SUPPORTED, advice) from None
-    find = linalg.get_blas_funcs if name == "trsm" else linalg.get_lapack_funcs
-    return find(name, dtype=DTYPES[type_of(call)])
+from warplens.dropin.status import require
 
 
 def _integers(name: str, address: int, batch: int, count: int = 1) -> StridedArray:
@@ -56,13 +42,13 @@ def solve_triangular(
     *arguments: int,
     call: ApiCall,
 ) -> None:
-    trsm = _routine("trsm", call)
+    lapack.require_scipy(call)
     options = {"side": side, "lower": half == C.CUBLAS_FILL_MODE_LOWER, "trans_a": operation, "diag": diagonal}
 
     def solve(alpha: Array, triangles: Array, sides: Array) -> None:
         for a, b in zip(triangles, sides, strict=True):
             if b.size:
-                b[...] = trsm(1, a, alpha * b, **options)
+                b[...] = lapack.routine("trsm", a)(1, a, alpha * b, **options)
 
     alpha, a, lda, b, ldb, *rest = arguments
     require({side, half, diagonal} <= {0, 1} and C.CUBLAS_OP_N <= operation <= C.CUBLAS_OP_C)
@@ -74,35 +60,43 @@ def solve_triangular(
         compute(blas.stream, call, solve, blas.scalar("alpha", alpha, sides.dtype), triangles, sides)
 
 
-def _eliminate(a: Array) -> int:
-    """Factor without pivoting, which LAPACK can't. Return the position of the first zero pivot, from 1, or else 0."""
-    for i in range(len(a)):
-        a[i + 1 :, i] /= a[i, i]
-        a[i + 1 :, i + 1 :] -= np.outer(a[i + 1 :, i], a[i, i + 1 :])
-    return next((i + 1 for i in range(len(a)) if not a[i, i]), 0)
+@api(typed_names("trsv"))
+def solve_triangular_vector(
+    blas: BlasHandle,
+    half: int,
+    operation: int,
+    diagonal: int,
+    n: int,
+    a: int,
+    lda: int,
+    x: int,
+    step: int,
+    *,
+    call: ApiCall,
+) -> None:
+    def solve(triangles: Array, x: Array) -> None:
+        options = {"lower": half == C.CUBLAS_FILL_MODE_LOWER, "trans_a": operation, "diag": diagonal}
+        x[...] = lapack.routine("trsm", x)(1, triangles[0], x[:, None], **options)[:, 0]
+
+    lapack.require_scipy(call)
+    require({half, diagonal} <= {0, 1} and C.CUBLAS_OP_N <= operation <= C.CUBLAS_OP_C and step)
+    triangles = StoredMatrices("A", a, type_of(call), lda).read_as(1, n, n)
+    if n:
+        compute(blas.stream, call, solve, triangles, vector("x", x, triangles.dtype, n, step).written())
 
 
 @api(typed_names("getrfBatched"))
 def factor_lu(blas: BlasHandle, n: int, a: int, lda: int, pivots: int, info: int, batch: int, *, call: ApiCall) -> None:
-    getrf = _routine("getrf", call)
+    lapack.require_scipy(call)
 
     def factor(matrices: Array, pivots: Array, infos: Array) -> None:
         for a, swaps, info in zip(matrices, pivots, infos, strict=True):
-            if swaps.size:
-                a[...], rows, info[...] = getrf(a)
-                swaps[...] = rows + 1
-            else:
-                info[...] = _eliminate(a)
+            info[...] = lapack.factor_lu(a, swaps)
 
     if not n:
         return
     results = _integers("the pivots", pivots, batch, n).written(), _integers("info", info, batch).written()
     compute(blas.stream, call, factor, _batch("A", call, a, lda, batch, n, n).written(), *results)
-
-
-def _zero_based_pivots(swaps: Array, order: int) -> Array:
-    """Convert pivots to SciPy's, which count from 0. Without pivots, each row stays in its place."""
-    return swaps - 1 if swaps.size else np.arange(order, dtype=np.int32)
 
 
 @api(typed_names("getrsBatched"))
@@ -121,32 +115,45 @@ def solve_lu(
     *,
     call: ApiCall,
 ) -> None:
-    getrs = _routine("getrs", call)
+    lapack.require_scipy(call)
 
     def solve(matrices: Array, pivots: Array, sides: Array) -> None:
-        if pivots.size and not 1 <= pivots.min() <= pivots.max() <= n:
-            raise Failure(Status.ILLEGAL_ADDRESS, f"{call.name} is given a pivot that is no row of its matrix")
         for a, swaps, b in zip(matrices, pivots, sides, strict=True):
-            if b.size:
-                b[...] = getrs(a, _zero_based_pivots(swaps, n), b, trans=operation)[0]
+            lapack.solve_lu(a, swaps, b, operation)
 
-    is_suppressed = C.CUBLAS_OP_N <= operation <= C.CUBLAS_OP_C
-    _check_arguments(info, {1: is_suppressed, 2: n >= 0, 3: columns >= 0, 5: lda >= max(n, 1), 8: ldb >= max(n, 1)})
+    is_operation = C.CUBLAS_OP_N <= operation <= C.CUBLAS_OP_C
+    _check_arguments(info, {1: is_operation, 2: n >= 0, 3: columns >= 0, 5: lda >= max(n, 1), 8: ldb >= max(n, 1)})
     require_or(C.CUBLAS_STATUS_EXECUTION_FAILED, batch > 0)
     factors = _batch("A", call, a, lda, batch, n, n), _integers("the pivots", pivots, batch, n)
     compute(blas.stream, call, solve, *factors, _batch("B", call, b, ldb, batch, n, columns).written())
+
+
+@api(typed_names("getriBatched"))
+def invert_lu(
+    blas: BlasHandle, n: int, a: int, lda: int, pivots: int, c: int, ldc: int, info: int, batch: int, *, call: ApiCall
+) -> None:
+    def invert(matrices: Array, pivots: Array, inverses: Array, infos: Array) -> None:
+        for a, swaps, inverse, info in zip(matrices, pivots, inverses, infos, strict=True):
+            inverse[...] = np.eye(n)
+            lapack.solve_lu(a, swaps, inverse, C.CUBLAS_OP_N)
+            info[...] = lapack.first_zero(a.diagonal())
+
+    lapack.require_scipy(call)
+    factors = _batch("A", call, a, lda, batch, n, n), _integers("the pivots", pivots, batch, n)
+    results = _batch("C", call, c, ldc, batch, n, n).written(), _integers("info", info, batch).written()
+    if n:
+        compute(blas.stream, call, invert, *factors, *results)
 
 
 @api(typed_names("geqrfBatched"))
 def factor_qr(
     blas: BlasHandle, m: int, n: int, a: int, lda: int, taus: int, info: Pointer, batch: int, *, call: ApiCall
 ) -> None:
-    geqrf = _routine("geqrf", call)
+    lapack.require_scipy(call)
 
     def factor(matrices: Array, taus: Array) -> None:
         for a, tau in zip(matrices, taus, strict=True):
-            if a.size:
-                a[...], tau[:, 0] = geqrf(a)[:2]
+            lapack.factor_qr(a, tau[:, 0])
 
     _check_arguments(info, {1: m >= 0, 2: n >= 0, 4: lda >= max(m, 1), 7: batch >= 0})
     scalars = _batch("tau", call, taus, max(min(m, n), 1), batch, min(m, n), 1).written()
@@ -170,12 +177,12 @@ def solve_least_squares(
     *,
     call: ApiCall,
 ) -> None:
-    gels = _routine("gels", call)
+    lapack.require_scipy(call)
 
     def solve(matrices: Array, sides: Array, infos: Array) -> None:
         for a, c, info in zip(matrices, sides, infos, strict=True):
             if a.size and c.size:
-                a[...], c[...], info[...] = gels(a, c)
+                a[...], c[...], info[...] = lapack.routine("gels", a)(a, c)
 
     sizes = {1: m >= 0, 2: columns >= 0, 3: n >= 0}
     _check_arguments(info, sizes | {5: lda >= max(m, 1), 7: ldc >= max(m, 1), 8: batch >= 0})

@@ -24,7 +24,12 @@ ARGUMENT_WORDS = 32
 _TARGET = Host("x86_64-unknown-linux-gnu", "x86-64", "")
 _RELATIVE_32_BITS = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32.
 _ALLOCATED = 2
-_ARGUMENTS = ", ".join(f"i64 %a{number}" for number in range(ARGUMENT_WORDS))
+FLOAT_REGISTERS = 2
+"""How many registers of floating-point arguments it passes on."""
+_ARGUMENTS = ", ".join(
+    [f"i64 %a{number}" for number in range(ARGUMENT_WORDS)]
+    + [f"double %f{number}" for number in range(FLOAT_REGISTERS)]
+)
 _SAVE_ARGUMENTS = "".join(
     f"  %place{number} = getelementptr i8, ptr %call_memory, i64 {offset_of(ActiveCall, 'arguments') + 8 * number}\n"
     f"  store i64 %a{number}, ptr %place{number}\n"

@@ -1,0 +1,80 @@
+"""cuSOLVER's handles, the objects that hold its options, and its version."""
+
+from warplens.dropin.abi import C
+from warplens.dropin.calls import ApiCall, Pointer, api
+from warplens.dropin.libraries.stream_handles import StreamHandle
+from warplens.dropin.model.devices import Context
+from warplens.dropin.model.handles import HandleObject
+from warplens.dropin.model.system import System
+from warplens.dropin.status import Status, require
+
+
+class SolverHandle(StreamHandle):
+    deterministic_mode = C.CUSOLVER_DETERMINISTIC_RESULTS
+
+
+class Options(HandleObject):
+    """The options of an algorithm. The stand-ins always iterate to full precision, and sort their results."""
+
+    if_unknown = Status.INVALID_VALUE
+
+
+@api("cusolverDnCreate")
+def create(out: Pointer, *, system: System, context: Context) -> None:
+    out[0] = SolverHandle(system, context).handle
+
+
+@api("cusolverDnDestroy")
+def destroy(solver: SolverHandle) -> None:
+    solver.release()
+
+
+@api("cusolverDnSetStream")
+def set_stream(solver: SolverHandle, handle: int, *, system: System, call: ApiCall) -> None:
+    solver.set_stream(system, call, handle)
+
+
+@api("cusolverDnGetStream")
+def get_stream(solver: SolverHandle, out: Pointer) -> None:
+    out[0] = solver.stream_handle
+
+
+@api("cusolverDnSetDeterministicMode")
+def set_deterministic_mode(solver: SolverHandle, mode: int) -> None:
+    require(mode in (C.CUSOLVER_DETERMINISTIC_RESULTS, C.CUSOLVER_ALLOW_NON_DETERMINISTIC_RESULTS))
+    solver.deterministic_mode = mode
+
+
+@api("cusolverDnGetDeterministicMode")
+def get_deterministic_mode(solver: SolverHandle, out: Pointer) -> None:
+    out[0] = solver.deterministic_mode
+
+
+@api("cusolverDnCreateParams cusolverDnCreateSyevjInfo cusolverDnCreateGesvdjInfo", before_init=True)
+def create_options(out: Pointer) -> None:
+    out[0] = Options().handle
+
+
+@api("cusolverDnDestroyParams cusolverDnDestroySyevjInfo cusolverDnDestroyGesvdjInfo", before_init=True)
+def destroy_options(options: Options) -> None:
+    options.release()
+
+
+@api(
+    "cusolverDnSetAdvOptions cusolverDnXsyevjSetTolerance cusolverDnXsyevjSetMaxSweeps cusolverDnXsyevjSetSortEig "
+    "cusolverDnXgesvdjSetTolerance cusolverDnXgesvdjSetMaxSweeps cusolverDnXgesvdjSetSortEig",
+    before_init=True,
+)
+def set_option(options: Options, *values: float) -> None:
+    """Each of these chooses an algorithm or lets it do less, so the stand-in's result satisfies any value."""
+
+
+@api("cusolverGetProperty", before_init=True)
+def get_property(which: int, out: Pointer) -> None:
+    require(C.MAJOR_VERSION <= which <= C.PATCH_LEVEL)
+    out[0] = (C.CUSOLVER_VER_MAJOR, C.CUSOLVER_VER_MINOR, C.CUSOLVER_VER_PATCH)[which]
+
+
+@api("cusolverGetVersion", before_init=True)
+def version(out: Pointer) -> None:
+    out[0] = 1000 * C.CUSOLVER_VER_MAJOR + 100 * C.CUSOLVER_VER_MINOR + C.CUSOLVER_VER_PATCH
