@@ -13,6 +13,9 @@ from warplens.dropin.libraries.datatypes import Array
 from warplens.dropin.session import not_run
 from warplens.dropin.status import Failure, Status
 
+BLOCK = 64
+"""A workspace with room for so many columns lets LAPACK work in blocks."""
+
 
 def require_scipy(call: ApiCall) -> None:
     """Refuse a call if SciPy is missing. It is imported only by the first computation that uses it."""
@@ -62,4 +65,4 @@ def solve_lu(factors: Array, pivots: Array, sides: Array, operation: int) -> Non
 
 def factor_qr(a: Array, tau: Array) -> None:
     if a.size:
-        a[...], tau[...] = routine("geqrf", a)(a)[:2]
+        a[...], tau[...] = routine("geqrf", a)(a, lwork=BLOCK * a.shape[1])[:2]

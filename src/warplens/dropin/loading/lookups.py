@@ -17,4 +17,4 @@ def prefer_stand_ins() -> None:
         return original(ctypes.CDLL(None), name) if name in abi.FUNCTIONS and name.startswith(_PREFIXES) else found
 
     original = ctypes.CDLL.__getitem__
-    ctypes.CDLL.__getitem__ = look_up  # type: ignore[method-assign, assignment]
+    ctypes.CDLL.__getitem__ = look_up  # type: ignore[method-assign]

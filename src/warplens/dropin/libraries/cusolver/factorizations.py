@@ -11,9 +11,6 @@ from warplens.dropin.libraries.datatypes import Array
 from warplens.dropin.libraries.lapack import routine
 from warplens.dropin.status import Failure, Status
 
-_BLOCK = 64
-"""LAPACK's workspace has room for so many columns."""
-
 
 @routines("potrf Xpotrf potrfBatched")
 def factor_cholesky(problem: Problem) -> None:
@@ -87,7 +84,7 @@ def factor_qr(problem: Problem) -> None:
 @routines("orgqr")
 def form_q(problem: Problem) -> None:
     def form(a: Array, tau: Array) -> None:
-        a[...] = routine("orgqr", a)(a, tau, lwork=_BLOCK * n)[0] if tau.size else np.eye(m, n)
+        a[...] = routine("orgqr", a)(a, tau, lwork=lapack.BLOCK * n)[0] if tau.size else np.eye(m, n)
 
     m, n, k = problem.m, problem.n, problem.k
     problem.check(n=n <= m, k=k <= n, lda=problem.lda >= max(m, 1))
@@ -99,7 +96,7 @@ def multiply_by_q(problem: Problem) -> None:
     def multiply(c: Array, a: Array, tau: Array) -> None:
         if tau.size:
             options = "LR"[problem.side], "NTC"[problem.trans]
-            c[...] = routine("ormqr", a)(*options, a.copy(order="F"), tau, c, _BLOCK * max(m, n))[0]
+            c[...] = routine("ormqr", a)(*options, a.copy(order="F"), tau, c, lapack.BLOCK * max(m, n))[0]
 
     m, n, k = problem.m, problem.n, problem.k
     order = m if problem.side == C.CUBLAS_SIDE_LEFT else n

@@ -92,7 +92,7 @@ def _decompose(a: Array, values: Array, left: Array, right: Array) -> int:
     if not np.isfinite(a).all():
         return _not_converged(values, left, right)
     is_full = max(left.shape[1], len(right)) > min(a.shape)
-    u, s, vh, info = routine("gesvd", a)(a, compute_uv=bool(left.size or right.size), full_matrices=is_full)
+    u, s, vh, info = routine("gesdd", a)(a, compute_uv=bool(left.size or right.size), full_matrices=is_full)
     values[...] = s[: len(values)]
     if left.size:
         left[...] = u[:, : left.shape[1]]
