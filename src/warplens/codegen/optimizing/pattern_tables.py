@@ -40,14 +40,12 @@ def routine(name: str, host: Host) -> FunctionWriter:
     """Emit the body of `CHECK` or `MATERIALIZE`."""
     out = FunctionWriter(name, "i1", [f"ptr {WARP}", "i32 %active", "ptr %table", "i64 %words"])
     values = Lowering(out, host, "%active", host.vector_lanes)
-    type = vector("i32", host.vector_lanes)
     out.jump("next")
     out.start("next")
     out.do("%done = phi i64 [0, %entry], [%after, %step]")
     entry = out.value("getelementptr i32, ptr %table, i64 %done")
     register = out.at(WARP, out.value(f"sext i32 {out.load('i32', entry)} to i64"))
     lanes = out.value(f"and i32 {out.load('i32', entry, 4)}, %active")
-    lane_offsets = out.at(entry, 4 * _HEADER_WORDS)
     out.require(out.value(f"icmp ne i32 {lanes}, 0"), "step")
     if name == CHECK:
         out.require(out.value(f"icmp ne i32 {out.load('i32', entry, 12)}, 0"), "vector", likely=False)
@@ -56,7 +54,25 @@ def routine(name: str, host: Host) -> FunctionWriter:
         out.require(out.value(f"icmp eq i32 {out.load('i32', entry, 8)}, 0"), "fails")
         out.branch(out.value(f"icmp eq i32 {true}, {lanes}"), "step", "fails")
         out.start("vector")
-    first = out.widen(out.lowest_lane(lanes))
+    out.require(out.value(f"icmp eq i32 {lanes}, {WHOLE_WARP}"), "some_lanes", likely=False)
+    _visit(values, name, entry, register, WHOLE_WARP)
+    out.start("some_lanes")
+    _visit(values, name, entry, register, lanes)
+    out.start("step")
+    out.do(f"%after = add i64 %done, {_HEADER_WORDS + WARP_SIZE}")
+    out.require(out.value("icmp eq i64 %after, %words"), "next", likely=False)
+    out.do("ret i1 true")
+    out.start("fails")
+    out.do("ret i1 false")
+    return out
+
+
+def _visit(values: Lowering, name: str, entry: str, register: str, lanes: str) -> None:
+    """Check or materialize some lanes of a vector register, and go on to the next entry."""
+    out = values.out
+    type = vector("i32", values.width)
+    lane_offsets = out.at(entry, 4 * _HEADER_WORDS)
+    first = "0" if lanes == WHOLE_WARP else out.widen(out.lowest_lane(lanes))
     base = out.value(f"sub i32 {out.word(register, first)}, {out.word(lane_offsets, first)}")
     splat = out.splat("i32", base, values.width)
     expected = [out.value(f"add {type} {splat}, {values.load_part(lane_offsets, 0, group)}") for group in values.groups]
@@ -68,18 +84,9 @@ def routine(name: str, host: Host) -> FunctionWriter:
             [out.value(f"xor {type} {a}, {b}") for a, b in zip(found, expected, strict=True)], lanes, "fails"
         )
     else:
-        out.require(out.value(f"icmp eq i32 {lanes}, {WHOLE_WARP}"), "row", likely=False)
         for group, part in enumerate(expected):
-            values.store_part(part, register, 0, group)
-        out.jump("step")
-        out.start("row")
-        for group, part in enumerate(expected):
-            values.blend_part(part, values.predicate(lanes, group), register, 0, group)
+            if lanes == WHOLE_WARP:
+                values.store_part(part, register, 0, group)
+            else:
+                values.blend_part(part, values.predicate(lanes, group), register, 0, group)
     out.jump("step")
-    out.start("step")
-    out.do(f"%after = add i64 %done, {_HEADER_WORDS + WARP_SIZE}")
-    out.require(out.value("icmp eq i64 %after, %words"), "next", likely=False)
-    out.do("ret i1 true")
-    out.start("fails")
-    out.do("ret i1 false")
-    return out
