@@ -1,6 +1,8 @@
 """Native code that runs when arithmetic gives a special result: it passes an operand's tag on, or records a birth."""
 
 from warplens.checks.dynamic.floats.state import (
+    BYTES_SHIFT,
+    IS_NEGATED,
     IS_ORDINARY,
     LAYOUT_SHIFT,
     LINE_SHIFT,
@@ -17,9 +19,9 @@ from warplens.checks.dynamic.floats.state import (
     reading,
 )
 from warplens.native.decorators import native, noinline
-from warplens.native.intrinsics import bits
+from warplens.native.intrinsics import ROW, any_in, bits, peek_row, positions
 from warplens.program.arch import WARP_SIZE
-from warplens.runtime.state import Warp
+from warplens.runtime.state import VECTOR_BYTES, Warp
 
 
 @native
@@ -95,12 +97,33 @@ def _operand_at(warp: Warp, row: int, lane: int, layout: int) -> int:
 
 
 @native
+def _only_passes_on(warp: Warp, lanes: int, result: int, first: int, second: int, third: int) -> int:
+    """Whether no operand has a tag, and every lane's result repeats an operand, as with the infinities of a mask."""
+    if result >> BYTES_SHIFT & 7 != 4:
+        return False
+    for part in range(WARP_SIZE // ROW):
+        rows = warp.worker.operands.address + 4 * ROW * part
+        unexplained = positions() | -1
+        tags = positions() & 0
+        for i in range(3 if third else 2 if second else 1 if first else 0):
+            words = rows + (1 + 2 * i) * VECTOR_BYTES
+            tags |= peek_row(words + VECTOR_BYTES, 4)
+            if (third if i == 2 else second if i else first) & ~IS_NEGATED == result:
+                unexplained &= (peek_row(rows, 4) ^ peek_row(words, 4)) & 0x7FFFFFFF != 0
+        if any_in(lanes >> ROW * part + positions() & 1 & (unexplained | (tags != 0))):
+            return False
+    return True
+
+
+@native
 @noinline
 def on_special(warp: Warp, pc: int, lanes: int, site: int, result: int, first: int, second: int, third: int) -> int:
     """Give the tags of a special result. The rows have its word, and then each operand's word and tags.
 
     The last four arguments are layouts, and that of an absent operand is zero.
     """
+    if _only_passes_on(warp, lanes, result, first, second, third):
+        return False
     operands = float_warp(warp).state.operands
     operands[3] = 0
     for lane in bits(lanes):
@@ -113,14 +136,15 @@ def on_special(warp: Warp, pc: int, lanes: int, site: int, result: int, first: i
 
 @native
 @noinline
-def on_routine_call(warp: Warp, pc: int, lanes: int, site: int, layout: int, count: int) -> int:
+def on_routine_call(warp: Warp, pc: int, lanes: int, site: int, count: int) -> int:
     """Keep the `count` arguments of one of the compiler's routines. The rows have each one's word and tags."""
     own = float_warp(warp)
     for lane in bits(lanes):
         own.call_pcs[lane] = pc
         own.call_sites[lane] = site
-        for i in range(MOST_OPERANDS):
-            own.arguments[i * WARP_SIZE + lane] = _operand_at(warp, 2 * i, lane, layout if i < count else 0)
+        own.call_counts[lane] = count
+        for row in range(2 * count):
+            own.arguments[row * WARP_SIZE + lane] = warp.worker.operands[row * WARP_SIZE + lane]
     return False
 
 
@@ -131,7 +155,9 @@ def on_special_return(warp: Warp, pc: int, lanes: int, layout: int) -> int:
     own = float_warp(warp)
     for lane in bits(lanes):
         for i in range(MOST_OPERANDS):
-            own.state.operands[i] = own.arguments[i * WARP_SIZE + lane]
+            at = 2 * i * WARP_SIZE + lane
+            argument = reading(own.arguments[at], own.arguments[at + WARP_SIZE], layout)
+            own.state.operands[i] = argument if i < own.call_counts[lane] else 0
         word = warp.worker.operands[lane]
         warp.worker.results[lane] = tags_of_result(warp, own.call_pcs[lane], lane, own.call_sites[lane], word, layout)
     return False

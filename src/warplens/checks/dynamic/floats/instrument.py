@@ -238,7 +238,7 @@ class _TaggedInstruction:
         if routine := self._analysis.library.calls.get(self._index):
             words = [register_leaf(register) for register in routine.arguments]
             rows = [node for word in words for node in (word, self._tags.of(word).node)]
-            details = self._analysis.site(self._index, routine.arithmetic), routine.field.layout, len(words)
+            details = self._analysis.site(self._index, routine.arithmetic), len(words)
             self._effects.append(call(births.on_routine_call, *details, when=self._guard, operands=rows))
             self._reads += routine.arguments
 

@@ -41,7 +41,6 @@ _FURTHEST = 512
 
 class RoutineCall(NamedTuple):
     arithmetic: Arithmetic
-    field: FloatField
     arguments: list[Register]
 
 
@@ -114,7 +113,7 @@ class LibraryCode:
         tops = {r for i, r in uses if field is _SINGLE or self._is_high_word(i, r, body)}
         self.in_routines.update(body)
         self.returns |= dict.fromkeys(returns, RoutineResult(field, sorted({r for _, r in uses}), tops))
-        self.calls |= dict.fromkeys(calls, RoutineCall(arithmetic, field, self._arguments(body, returns, field)))
+        self.calls |= dict.fromkeys(calls, RoutineCall(arithmetic, self._arguments(body, returns, field)))
 
     def _is_high_word(self, index: int, register: Register, body: range) -> bool:
         """Whether a read gets the high word of a double that a routine has computed."""

@@ -118,7 +118,8 @@ class FloatWarp(Record):
     state: FloatState
     call_pcs: Annotated[Array[int], WARP_SIZE]
     call_sites: Annotated[Array[int], WARP_SIZE]
-    arguments: Annotated[Array[int], MOST_OPERANDS * WARP_SIZE]
+    call_counts: Annotated[Array[int], WARP_SIZE]
+    arguments: Annotated[Words, 2 * MOST_OPERANDS * WARP_SIZE]
     stack_tags: Annotated[Words, 0]
 
 
