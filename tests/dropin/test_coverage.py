@@ -64,14 +64,14 @@ def test_lines_functions_and_sides(execute, program, tracefile, tmp_path):
     assert covered.sides["bump's test"] == ["45", "339"]
     assert covered.sides["flagged"] == ["32", "40"]
     assert covered.sides["never stored"] == ["0", "64"]
-    assert re.search(r"\ncoverage.cu +19/27 +5/7 +6/8 +10-11, 17-18, 30, 38-40, 16\*\n", done.stderr), done.stderr
+    assert re.search(r"\ncoverage.cu +19/24 +5/7 +6/8 +10, 17, 30, 38-39, 16\*\n", done.stderr), done.stderr
 
     if not shutil.which("genhtml"):
         pytest.skip("needs lcov")
     line = ["genhtml", "--branch-coverage", "--output-directory", tmp_path / "html", tracefile]
     html = subprocess.run(line, capture_output=True, text=True, check=True)
     assert not html.stderr
-    assert re.findall(r"\((\d+ of \d+ \w+)\)", html.stdout) == ["19 of 27 lines", "5 of 7 functions", "6 of 8 branches"]
+    assert re.findall(r"\((\d+ of \d+ \w+)\)", html.stdout) == ["19 of 24 lines", "5 of 7 functions", "6 of 8 branches"]
 
 
 @pytest.mark.parametrize("options", [["--check"], ["--stats"], pytest.param(["--time"], marks=pytest.mark.slow)])

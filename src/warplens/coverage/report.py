@@ -1,5 +1,6 @@
 """Turn a recording into the coverage of each source file."""
 
+import linecache
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -68,6 +69,11 @@ class Report:
         for file, starts in recording.python_functions.items():
             if self._path_of(file):
                 self._add_python(file, starts, recording.compiled_lines[file])
+        for file, coverage in self.files.items():
+            # Threads that leave early never reach the exit that belongs to a function's closing brace.
+            for line in [line for line, count in coverage.lines.items() if not count]:
+                if linecache.getline(file, line).strip() == "}":
+                    del coverage.lines[line]
         for file in [file for file, coverage in self.files.items() if not coverage.lines]:
             del self.files[file]
 
