@@ -122,7 +122,8 @@ class ActivityTracer:
                 if stack
             )
         yield lambda operation: self._placed.append((call, operation))
-        kind, number = _callback_ids().get(symbol, (0, 0))
+        # nvcc's launches call `__cudaLaunchKernel`, which profilers know only by its public name.
+        kind, number = _callback_ids().get(symbol.lstrip("_"), (0, 0))
         if kind in call.kinds and (kind, number) not in self.hidden:
             caller = {"processId": os.getpid(), "threadId": threading.get_ident(), "correlationId": call.correlation}
             self._records.append(_record(kind, cbid=number, start=call.start, end=self.timestamps.now(), **caller))
