@@ -1,6 +1,7 @@
 """`warplens.record` around calls of kernels, and the launches that it keeps. tests/dropin has those of a program."""
 
 import json
+import sys
 import zipfile
 
 import numpy as np
@@ -140,7 +141,8 @@ def test_each_tensor_of_an_allocation_has_its_own_bounds(monkeypatch, threads, i
     assert [each.kind for each in found] == kinds and any("unknown bounds" in note for note in found.notes) != is_known
 
 
-def test_mistakes_are_named(module):
+def test_mistakes_are_named(module, monkeypatch):
+    monkeypatch.delitem(sys.modules, "warplens.dropin.entry", raising=False)  # Another test may have imported it.
     with pytest.warns(UserWarning, match="not the GPU of this process"), warplens.record():
         pass
     with warplens.record() as launches:
