@@ -50,8 +50,13 @@ class Generator(HandleObject):
         self._lanes, self._position, self._offset = None, offset, offset
 
     def restart(self) -> None:
-        """A new seed or ordering does not go back to the offset: cuRAND adds the groups that have been used up."""
-        self.set_offset(self._offset)
+        """A new seed or ordering does not go back to the offset: cuRAND adds the groups that have been used up.
+
+        If that sum is zero, it keeps its place in the first group.
+        """
+        width = self.engine.width if self.engine else 1
+        self._offset += self._position // width - self._offset // width
+        self._lanes, self._position = None, self._offset or self._position
 
     def prepare(self, system: System) -> None:
         """A generator allocates its state when it is first used, which a capture forbids."""
@@ -73,7 +78,6 @@ class Generator(HandleObject):
         lane, skipped = divmod(first, lanes.width)
         self._position += count * lanes.width // group
         groups, rest = divmod(skipped + count, group)
-        self._offset += groups or (0 if skipped else count)  # As cuRAND counts a call that only begins a group.
         steps = group * distribution.words_per_number // lanes.width
         words = functools.partial(lanes.groups, lane % lanes.count, groups + bool(rest), steps, not rest)
         return lambda: distribution.of_pseudorandom(words())[skipped : skipped + count]
