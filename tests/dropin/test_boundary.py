@@ -128,6 +128,20 @@ def test_the_calls_of_pytorchs_destructors_never_fail(execute, library):
     assert lines == ["never replayed 0 0 0 0", "invalidated 0 0 901", "after a fault 0 0 700"]
 
 
+USE_AFTER_FREE = """
+cuda, tensor = ctypes.CDLL("libcudart.so.13"), ctypes.c_void_p()
+cuda.cudaMallocAsync(ctypes.byref(tensor), ctypes.c_size_t(4), None)
+def drop(): cuda.cudaFreeAsync(tensor, None)
+drop(); cuda.cudaDeviceSynchronize()
+cuda.cudaMemsetAsync(tensor, 0, ctypes.c_size_t(4), None)
+"""
+
+
+def test_a_use_after_a_free_in_stream_order_names_the_free(execute, library):
+    said = " ".join(run_with(execute, library, USE_AFTER_FREE, "--check").stderr.split())
+    assert re.search(r"now freed by drop \(.*\) in the order of one stream.*record_stream", said), said
+
+
 def test_the_dispatcher_passes_on_every_argument():
     interfaces.define_for("cublasCreate")
     for symbol in calls.DEFINITIONS:
