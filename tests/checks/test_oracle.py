@@ -120,6 +120,10 @@ CASES = {
         [(A, SHARED_STORE, UNMARKED_SIGNAL), (WARP, UNMARKED_POLL, SHARED_LOAD)],
         ["STS LDS", "STS LDS"],
     ),
+    "a poll of half a word": (
+        [(A, "MOV R18, 0x1; MOV R19, RZ; ATOMS.EXCH.64 RZ, [0x800], R18"), (WARP, SHARED_POLL)],
+        [],
+    ),
     "data after a fence": ([(A, BLOCK_FENCE, SHARED_STORE), (WARP, SHARED_LOAD)], ["STS LDS"]),
     "two stores after fences": ([(A, BLOCK_FENCE, SHARED_STORE), (WARP, BLOCK_FENCE, SHARED_STORE)], ["STS STS"]),
     "a sum after a fence": ([(A, FENCE, "ATOMS.ADD RZ, [0x400], R3"), (WARP, SHARED_LOAD)], ["ATOMS LDS"]),

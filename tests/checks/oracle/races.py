@@ -292,7 +292,8 @@ class Oracle:
         clusters = {self._order.cluster_of(each.thread) for each in (one, other)}
         if not one.is_shared and site.scope == "cluster" and len(clusters) > 1:
             return True
-        if one.size > other.size >= 4 and site.is_scalar(one.size):
+        reads_a_part = one.is_shared and site.is_atomic and not other.writes
+        if one.size > other.size >= 4 and site.is_scalar(one.size) and not reads_a_part:
             return True
         if one.is_update and other.writes:
             return True

@@ -48,7 +48,9 @@ def conflict(checker: CheckerState, one: int, other: int, is_shared: int) -> int
     ):
         return Cause.SCOPE
     wider = first if first & SIZES > second & SIZES else second
-    if first & SIZES and second & SIZES and (first ^ second) & SIZES and wider & AccessMode.SCALAR:
+    is_mixed = first & SIZES and second & SIZES and (first ^ second) & SIZES
+    reads_a_part = is_shared and wider & AccessMode.ATOMIC and not first & second & AccessMode.WRITES
+    if is_mixed and wider & AccessMode.SCALAR and not reads_a_part:
         return Cause.SIZE
     if first & second & AccessMode.WRITES and (either & AccessMode.UPDATE or _may_overwrite(either)):
         return Cause.LOST_UPDATE

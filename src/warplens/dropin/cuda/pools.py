@@ -16,6 +16,7 @@ from warplens.dropin.status import Status, require, unsupported
 from warplens.dropin.validation import check_structure
 
 _READ_AND_WRITE = C.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+_FREE_REMEDY = "make the free's stream wait for any other that uses the memory (in PyTorch, call `record_stream`)"
 
 
 def device_at(system: System, location: Any, if_absent: Status = Status.INVALID_DEVICE) -> Device:
@@ -66,7 +67,7 @@ def freeing(system: System, address: int, in_graph: bool) -> Free:
         require(allocation.owner is system.devices[allocation.device].graph_pool)
     elif isinstance(allocation.owner, Pool) and allocation not in allocation.owner.in_use:
         raise invalid_access("a free on the host", f"it frees {allocation.name}, which is already being freed")
-    return Free(system.lock, system.memory, allocation)
+    return Free(system.lock, system.memory, allocation, _FREE_REMEDY)
 
 
 @api("cuMemFreeAsync cudaFreeAsync")
@@ -88,10 +89,7 @@ def _free_note() -> str:
     """Say where the program is freeing memory in stream order. Naming native frames would slow every free down."""
     stack = HostStack.current()
     place = f" by {stack.frames()[0]}" if stack.in_python else ""
-    return (
-        f"{place} in the order of one stream, which must first wait for any other that uses the memory (in PyTorch, "
-        "call `record_stream`)"
-    )
+    return f"{place} in the order of one stream; {_FREE_REMEDY}"
 
 
 @api("cuMemPoolCreate cudaMemPoolCreate")
