@@ -10,6 +10,7 @@ from warplens.checks.dynamic import (
     asynchronous,
     barriers,
     cluster_barriers,
+    fences,
     merging,
     phases,
     preanalysis,
@@ -18,6 +19,7 @@ from warplens.checks.dynamic import (
     variable_bounds,
     warps,
 )
+from warplens.checks.dynamic.elections import elected_fences
 from warplens.checks.dynamic.hazards import HazardTracker
 from warplens.checks.dynamic.instruction import WatchedInstruction
 from warplens.checks.dynamic.rows import ROW_BYTES
@@ -104,6 +106,7 @@ class CheckerInstrument(Instrument):
         bounds_checks = variable_bounds.bounds_checks(self._kernel, self.facts, flow, may_tag=not self._stale)
         waits_for_primary = phases.has_trait(self.facts, Trait.WAITS_FOR_PRIMARY)
         groups = {member.instruction: group for group in self.analysis.load_groups for member in group.members}
+        elected = elected_fences(self.facts) if self.analysis.has_fences else {}
         meanings = list(flow.meanings)
         for pc, (instruction, meaning) in enumerate(zip(flow.code.instructions, flow.meanings, strict=True)):
             if not isinstance(meaning, Semantics):
@@ -116,6 +119,8 @@ class CheckerInstrument(Instrument):
             ]
             if pc in waits:
                 first.append(call(asynchronous.on_wait, Agent.COPIES, waits[pc]))
+            if index in elected:
+                first.append(call(fences.on_fence, int(elected[index].wide)))
             first += phases.calls(flow, pc, meaning, waits_for_primary)
             tracked = self.hazards.apply(index, meaning)
             watched = WatchedInstruction(self.analysis, flow.code.arch, index, instruction, tracked, first).meaning
