@@ -78,6 +78,38 @@ def test_an_overflow_names_its_type(name, dtype, x, type):
     assert not overflows(1) and (name == "in_a_converted_integer" or not overflows(inf))
 
 
+@pytest.mark.parametrize("infinite_lane", [0, 4])
+def test_an_infinite_factor_explains_only_its_own_row(infinite_lane):
+    """Each lane's factors lie in the row `lane // 4` of A. Only the first row has large ones."""
+    x = np.ones(128, np.float16)
+    x[:4], x[infinite_lane] = 40000, inf
+    found = of_floats(
+        module("floats.cu")["in_a_product"].check(1, 64, [0 * np.ones_like(x), x, np.ones_like(x)], floats=True)
+    )
+    assert [each.kind for each in found] == ["overflow"] * bool(infinite_lane)
+
+
+@pytest.mark.parametrize(
+    ("value", "x", "kind", "options"),
+    [
+        ("powf(x, 1.5f)", -2, "nan", []),
+        ("powf(x, 1.5f)", 1e30, "overflow", []),
+        ("lgammaf(x)", 0, "overflow", []),
+        ("logf(x)", 0, "overflow", ["-G"]),
+        ("log((double)x)", 0, "overflow", ["-G"]),
+        ("erfinvf(x)", 1, "overflow", ["-G"]),
+    ],
+)
+def test_a_math_function_that_returns_a_constant_has_a_birth(value, x, kind, options):
+    source = f"__global__ void k(float* p) {{\n float x = p[0]; p[1] = {value};\n}}"
+    kernel = warplens.loads(source, compiler="nvrtc", options=options)["k"]
+
+    def births(x):
+        return [(each.kind, each.source.line) for each in kernel.check(1, 1, [np.float32([x, 0])], floats=True)]
+
+    assert births(x) == [(kind, 2)] and births(0.5) == births(nan) == []
+
+
 def test_a_warpgroup_product_overflows():
     [found] = check("warpgroup", 300, 1, threads=128)
     assert (found.kind, found.source.line) == ("overflow", marked_line("floats.cu", "warpgroup_product", "multiplied"))

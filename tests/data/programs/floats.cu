@@ -30,6 +30,11 @@ int main(int, char** words) {
   float *large = filled(1e30f), *other = filled(NAN);
   if (!strcmp(words[1], "kernel")) square<<<1, 4>>>(large), copy<<<1, 4>>>(other, large), multiply(large, 0, filled(0));
   if (!strcmp(words[1], "library")) multiply(large, 0, other);
+  if (!strcmp(words[1], "masked product")) {
+    float mask[] = {0, -INFINITY, 0, 0};
+    cudaMemcpy(other, mask, sizeof mask, cudaMemcpyHostToDevice);
+    multiply(large, 1, other);
+  }
   if (!strcmp(words[1], "mask")) other = filled(-INFINITY);
   if (!strcmp(words[1], "input")) multiply(other, 0, filled(0)), multiply(filled(1), 1, other);
   centre<<<1, 2>>>(other);

@@ -5,6 +5,10 @@ overflow that has been reported, so the allocations that such an overflow can ha
 """
 
 import contextlib
+import copy
+import functools
+import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +28,12 @@ if TYPE_CHECKING:
 _Array = NDArray[Any]
 _reached: set[int] = set()
 """The numbers of the allocations that a reported overflow may have reached."""
-_REMEDY = "use a wider type for the result, or scale the operands down; a solver needs a matrix that is not singular"
+_PRODUCT = re.compile("gemm|gemv|matmul|ger|geam|axpy|scal|dot", re.IGNORECASE)
+"""In these calls, an operand of zero takes no part in any result."""
+_REMEDIES = {
+    "overflow": "use a wider type for the result, or scale the operands down",
+    "nan": "look for an infinity that meets a zero or its own negative, or for a matrix that is singular",
+}
 
 
 def forget_overflows() -> None:
@@ -54,21 +63,29 @@ def _floats(arrays: Iterable[object]) -> list[_Array]:
     return [each for each in arrays if isinstance(each, np.ndarray) and each.dtype.kind not in "iub"]
 
 
-def _is_read(
-    function: Callable[..., None], before: Sequence[object], written: Sequence[int], now: Sequence[Any]
-) -> bool:
-    """Whether a call has used the special values that its results overwrote: without them, it gives something else."""
-    trial = list(before)
-    for position in written:
-        old = trial[position]
-        assert isinstance(old, np.ndarray)
-        trial[position] = np.where(np.isfinite(old), old, np.ones((), old.dtype))
-    for position, each in enumerate(before):
-        if position not in written and isinstance(each, np.ndarray):
-            twins = (trial[other] for other in written if _is_same_view(now[position], now[other]))
-            trial[position] = next(twins, each)
-    function(*trial)
-    return any(np.asarray(trial[position]).tobytes() != now[position].tobytes() for position in written)
+def _results_without(
+    unwanted: Callable[[_Array], _Array],
+    function: Callable[..., None],
+    before: Sequence[Any],
+    now: Sequence[Any],
+    position: int,
+) -> _Array:
+    """Repeat a call on copies of its arrays, with zeros for the `unwanted` elements, and return one of its results."""
+    trial = [
+        np.where(unwanted(each), np.zeros((), each.dtype), each)
+        if _floats([each])
+        else copy.copy(each)
+        if isinstance(each, np.ndarray)
+        else each
+        for each in before
+    ]
+    twins = (isinstance(each, np.ndarray) and _is_same_view(each, now[position]) for each in now)
+    function(*(trial[position] if is_twin else each for each, is_twin in zip(trial, twins, strict=True)))
+    return np.asarray(trial[position])
+
+
+def _is_special(array: _Array) -> _Array:
+    return np.asarray(~np.isfinite(array))
 
 
 def _is_same_view(a: _Array, b: _Array) -> bool:
@@ -100,36 +117,26 @@ def watching_call(
         old, new = before[position], arrays[position]
         if not (is_new := np.isnan(new) & ~np.isnan(old) | np.isinf(new) & (new != old)).any():
             continue
-        inputs = _floats(each for each, is_lost in zip(before, is_overwritten, strict=True) if not is_lost)
-        if not np.isfinite(old).all() and _is_read(function, before, written, arrays):
-            inputs = _floats(before)
-        if finding := _birth(name, results[position], new, is_new, inputs, follow(accesses)):
-            overflows |= finding.kind == "overflow" and not is_suppressed(finding)
-            report_host_finding(finding.kind, name, finding.message, finding.remedy, {"it is from": stack})
+        without = functools.partial(_results_without, function=function, before=before, now=arrays, position=position)
+        inputs = _floats(before)
+        if _PRODUCT.search(name):  # Each element is judged by whether it is still special without the special operands.
+            of_finite = is_new & _is_special(without(_is_special))
+            of_infinite = is_new & np.isnan(new) & np.isnan(without(np.isnan))
+        else:
+            if not np.isfinite(old).all() and without(_is_special).tobytes() == new.tobytes():
+                inputs = []
+            of_finite = is_new & all(np.isfinite(each).all() for each in inputs)
+            of_infinite = is_new & np.isnan(new) & (not any(np.isnan(each).any() for each in inputs))
+        causes = [
+            ("overflow", of_finite & np.isinf(new), f"finite operands give a result that is too large for {new.dtype}"),
+            ("nan", of_finite, "finite operands give a NaN"),
+            ("nan", of_infinite & (not follow(accesses)), "an infinity among the operands gives a NaN"),
+        ]
+        for kind, places, cause in itertools.islice((each for each in causes if each[1].any()), 1):
+            first = ", ".join(map(str, np.argwhere(np.atleast_1d(places))[0].tolist()))
+            where = f"{np.count_nonzero(places):,} of the elements of {results[position]}, first at [{first}]"
+            finding = Finding(kind, name, 0, f"in {name}, {cause}. That is so in {where}", _REMEDIES[kind])
+            overflows = kind == "overflow" and not is_suppressed(finding)
+            report_host_finding(kind, name, finding.message, finding.remedy, {"it is from": stack})
         break
     follow(accesses, overflows)
-
-
-def _birth(
-    name: str, label: str, result: _Array, is_new: _Array, inputs: list[_Array], is_reached: bool
-) -> Finding | None:
-    """Describe the new special values in a result, unless those among the `inputs` explain them."""
-    has_infinity = any(np.isinf(each).any() for each in inputs)
-    has_nan = any(np.isnan(each).any() for each in inputs)
-    infinities, nans = is_new & np.isinf(result), is_new & np.isnan(result)
-    if infinities.any() and not has_infinity:
-        kind, places, cause = (
-            "overflow",
-            infinities,
-            f"finite operands give a result that is too large for {result.dtype}",
-        )
-    elif nans.any() and not has_nan and not (has_infinity and is_reached):
-        cause = "an infinity among the operands gives a NaN" if has_infinity else "finite operands give a NaN"
-        kind, places = "nan", nans
-    else:
-        return None
-    first = ", ".join(map(str, np.argwhere(np.atleast_1d(places))[0].tolist()))
-    message = (
-        f"in {name}, {cause}. That is so in {np.count_nonzero(places):,} of the elements of {label}, first at [{first}]"
-    )
-    return Finding(kind, name, 0, message, _REMEDY)

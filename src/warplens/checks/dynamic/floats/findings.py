@@ -96,9 +96,13 @@ def _of_nan(arithmetic: Arithmetic, operands: list[_Float]) -> tuple[str, str]:
     if arithmetic is Arithmetic.MATRIX:
         return "a matrix product has 0 * inf or inf - inf among its terms, which is a NaN", _MASKS
     if arithmetic in (Arithmetic.SUM, Arithmetic.PRODUCT, Arithmetic.FUSED) and any(map(math.isinf, values)):
-        is_product = arithmetic is not Arithmetic.SUM and 0 in values[:2] and any(map(math.isinf, values[:2]))
+        if arithmetic is Arithmetic.SUM:
+            return "inf - inf is a NaN", _MASKS
+        is_product = 0 in values[:2] and any(map(math.isinf, values[:2]))
         return f"{'0 * inf' if is_product else 'inf - inf'} is a NaN (the operands are {shown})", _MASKS
-    return f"an argument outside a math function's domain gives a NaN (the last step has {shown})", _CLAMP
+    return "an argument outside a math function's domain gives a NaN" + (
+        f" (the last step has {shown})" if shown else ""
+    ), _CLAMP
 
 
 def _of_infinity(arithmetic: Arithmetic, result: _Float, operands: list[_Float]) -> tuple[str, str]:
@@ -140,9 +144,10 @@ def _finding(name: str, launch: Launch, escape: Escape, place: Callable[[int], s
     thread = f"thread {launch.thread_coordinates(warp, lane)} of block {launch.block_coordinates(block)}"
     kind = "overflow" if birth.outcome == Outcome.INFINITY else "nan"
     at = f" at {instruction.source}" if instruction.source else ""
-    reach = f"It reaches global memory through {brief(store)}, in the byte at {place(escape.location)}"
+    reach = f"It reaches global memory through {brief(store)}, at {place(escape.location)}"
     related = (store.address,) if store is not instruction and launch.executable.is_listed(store) else ()
-    message = f"in {thread}{at}, {cause}. {reach}"
+    others = f", or in one of {escape.candidates - 1} more," if escape.candidates > 1 else ""
+    message = f"in {thread}{others}{at}, {cause}. {reach}"
     finding = Finding(kind, name, instruction.address, message, remedy, instruction.source, related)
     is_from_infinity = birth.outcome == Outcome.NAN_FROM_INFINITY
     finding = replace(finding, count=escape.count, frames=instruction.frames, is_from_infinity=is_from_infinity)

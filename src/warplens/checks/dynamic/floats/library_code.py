@@ -4,7 +4,6 @@ The slow paths of division and of the roots assemble their results from bits, so
 The math library selects a special constant for an argument that is out of range, which is a birth, unlike a mask's.
 """
 
-import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,13 +17,16 @@ from warplens.checks.dynamic.floats.state import LOGARITHM_SCALES, MOST_OPERANDS
 from warplens.ir import ops
 from warplens.ir.effects import Action, Branch, Write
 from warplens.ir.nodes import Node, constant, walk
-from warplens.ir.types import F32, U32
+from warplens.ir.types import U32
 from warplens.isa.formats import DOUBLE, SINGLE
 from warplens.program.operands import Register
 
 _FLOAT_ROUTINE = re.compile(r"__cuda_sm\w+?_(?:dbl|d)?(div|rcp|sqrt|rsqrt)_(?![su]\d\d)\w+")
-_DEBUG_LOGARITHM = re.compile(r"(?:^|\$|__nv_)log(?:2|10)?f$")
-"""A debug build has the logarithms as functions, which branch to their constants."""
+_MATH_FUNCTION = re.compile(
+    r"(?:__nv_)?(?:(?P<binary>pow|fmod|remainder|hypot)|(?P<logarithm>log(?:2|10)?)|(?P<exponential>exp)|exp(?:2|10|m1)"
+    r"|log1p|a?(?:sin|cos|tan)h?|erfc?inv|erfcx|normcdfinv|[lt]gamma)(?P<single>f)?"
+)
+"""The functions that a debug build calls, and that any other build has inlined."""
 _ROUTINES = {"div": Arithmetic.QUOTIENT, "rcp": Arithmetic.RECIPROCAL}
 _ROUTINES |= {"sqrt": Arithmetic.ROOT, "rsqrt": Arithmetic.RECIPROCAL_ROOT}
 _SINGLE, _DOUBLE = FloatField(SINGLE), FloatField(DOUBLE)
@@ -32,7 +34,7 @@ _SIGN = 1 << 31
 _INFINITIES = {field.infinity: field for field in (_SINGLE, _DOUBLE)}
 _NANS = {SINGLE.nan: _SINGLE, 0xFFF80000: _DOUBLE}
 """The library's own NaNs. The `NAN` of C has other bits."""
-_LOG10_E = F32.encode(math.log10(math.e))
+_FIRST_ARGUMENT = Register("R", 4)
 _NEAR = 8
 _POLYNOMIAL_TERMS = 4
 _POLYNOMIAL_STEPS = 32
@@ -73,7 +75,6 @@ class LibraryCode:
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
         self.in_routines: set[int] = set()
-        self._in_logarithms: set[int] = set()
         self.calls: dict[int, RoutineCall] = {}
         self.returns: dict[int, RoutineResult] = {}
         code = facts.code
@@ -81,8 +82,9 @@ class LibraryCode:
         starts = sorted(code.index_at[address] for address in code.functions if address in code.index_at)
         for start, end in zip(starts, [*starts[1:], len(code.instructions)], strict=False):
             function = code.functions.get(code.instructions[start].address, "")
-            self._in_logarithms.update(range(start, end) if _DEBUG_LOGARITHM.search(function) else ())
-            if name := _FLOAT_ROUTINE.search(function):
+            if name := _MATH_FUNCTION.fullmatch(function):
+                self._add_function(range(start, end), name)
+            elif name := _FLOAT_ROUTINE.search(function):
                 self._add_routine(range(start, end), _ROUTINES[name[1]], _SINGLE if "f32" in name[0] else _DOUBLE)
 
     def _producers(self, index: int, register: Register | None) -> frozenset[int]:
@@ -102,12 +104,35 @@ class LibraryCode:
 
         return reachable([(index, register)], earlier)
 
-    def _add_routine(self, body: range, arithmetic: Arithmetic, field: FloatField) -> None:
+    def _calls_and_returns(self, body: range) -> tuple[list[int], list[int]]:
         facts = self._facts
         entry = facts.code.instructions[body.start].address
         changes = ((index, each) for index, meaning in facts.semantics.items() for each in transfers(meaning))
         calls = [i for i, each in changes if isinstance(each, Branch) and each.is_call and each.target == entry]
         returns = [i for i in body if any(has_action(facts.flow.meanings[i], a) for a in (Action.RETURN, Action.POP))]
+        return calls, returns
+
+    def _add_function(self, body: range, name: re.Match[str]) -> None:
+        """Add a math function, whose arguments and result are where the ABI puts them."""
+        calls, returns = self._calls_and_returns(body)
+        field, words = (_SINGLE, 1) if name["single"] else (_DOUBLE, 2)
+        results = [_FIRST_ARGUMENT.following(word) for word in range(words)]
+        arguments = [results[-1].following(words * position) for position in range(2 if name["binary"] else 1)]
+        arithmetic = (
+            Arithmetic.LOGARITHM
+            if name["logarithm"]
+            else Arithmetic.EXPONENTIAL
+            if name["exponential"]
+            else Arithmetic.FUNCTION
+        )
+        if calls:
+            self.in_routines.update(body)
+            self.returns |= dict.fromkeys(returns, RoutineResult(field, results, {results[-1]}))
+            self.calls |= dict.fromkeys(calls, RoutineCall(arithmetic, arguments))
+
+    def _add_routine(self, body: range, arithmetic: Arithmetic, field: FloatField) -> None:
+        facts = self._facts
+        calls, returns = self._calls_and_returns(body)
         reads = ((i, r) for i, by_register in facts.producers.of.items() if i not in body for r in by_register)
         uses = [(i, r) for i, r in reads if r.file == "R" and any(each in body for each in self._producers(i, r))]
         tops = {r for i, r in uses if field is _SINGLE or self._is_high_word(i, r, body)}
@@ -214,12 +239,8 @@ class LibraryCode:
         value = _bare(write.value)
         if value.op is ops.SELECT and value.type.floating:
             return self._float_selection(index, value, write.when)
-        if value.op is ops.CONSTANT and index in self._in_logarithms and value.detail == _SINGLE.infinity | _SIGN:
-            return Selection(_logarithm_of_zero(_SINGLE), None)
-        if value.op is ops.CONSTANT and self._has_double_pow and _NANS.get(value.detail) == _DOUBLE:
-            recent = (write.value for each in range(max(index - _NEAR, 0), index) for write in self._writes(each))
-            is_tested = any(node.op is ops.FCMP for node in walk(recent))
-            return Selection(FloatOperation(Arithmetic.FUNCTION, _DOUBLE, ()), None) if is_tested else None
+        if value.op is ops.CONSTANT and value.detail in _NANS and self._is_nan_of_function(index, write):
+            return Selection(FloatOperation(Arithmetic.FUNCTION, _NANS[value.detail], ()), None)
         # `pow` inverts a zero by setting the bits of its exponent, under a guard.
         if value.op not in (ops.XOR, ops.OR) or value.args[1].op is not ops.CONSTANT or write.when.op is ops.CONSTANT:
             return None
@@ -229,32 +250,51 @@ class LibraryCode:
         inversion = FloatOperation(Arithmetic.RECIPROCAL, field, (FloatOperand(value.args[0], field),))
         return Selection(inversion, None) if is_pow and value.op is (ops.OR if field == _DOUBLE else ops.XOR) else None
 
+    def _is_nan_of_function(self, index: int, write: Write) -> bool:
+        """Whether a move of the library's NaN is on one side of a test, and follows a polynomial or a call of `pow`."""
+        recent = range(max(index - _NEAR, 0), index)
+        tests = [(index, write.when)] + [
+            (i, self._facts.semantics[i].guard)
+            for i in recent
+            if i in self._facts.semantics and transfers(self._facts.semantics[i])
+        ]
+        is_in_function = (
+            self._has_double_pow and _NANS[write.value.detail] == _DOUBLE or self._follows_polynomial(index)
+        )
+        return is_in_function and any(self._is_after_comparison(*test) for test in tests)
+
+    def _follows_polynomial(self, index: int) -> bool:
+        return sum(each.operands[-1].word.op is ops.CONSTANT for each in self._recent_terms(index)) >= _POLYNOMIAL_TERMS
+
     def _float_selection(self, index: int, select: Node, guard: Node) -> Selection | None:
         test, other, special = select.args
         bits = self._constant(index, special) or 0
         if not (field := _INFINITIES.get(bits & ~_SIGN) or _NANS.get(bits)):
             return None
-        if bits == field.infinity | _SIGN:
-            return Selection(_logarithm_of_zero(field), bits) if self._is_logarithm(index, _bare(other)) else None
-        operands = self._compared(index, test if guard.op is ops.CONSTANT else guard)
-        if not operands or bits in _INFINITIES and not self._is_range_test(index, operands):
+        if bits not in _NANS and self._is_logarithm(index, other):
+            return Selection(_logarithm_of_zero(field), bits)
+        if bits & _SIGN and bits not in _NANS:
+            return None
+        test = test if guard.op is ops.CONSTANT else guard
+        operands = self._compared(index, test)
+        # An exponential that is out of range is zero or an infinity, by the sign of its argument.
+        saturates = self._constant(index, other) == 0 and self._is_after_comparison(index, test)
+        is_saturation = bits in _INFINITIES and saturates and self._follows_polynomial(index)
+        if not (is_saturation or operands and (bits in _NANS or self._is_range_test(index, operands))):
             return None
         return Selection(FloatOperation(Arithmetic.FUNCTION, field, tuple(operands)), bits)
 
     def _is_logarithm(self, index: int, value: Node, may_scale: bool = True) -> bool:
-        """Whether a value may come from `x * inf + inf`, a logarithm's NaN, perhaps scaled for another base."""
-        for source in self._producers(index, value.detail) if value.op is ops.REGISTER else ():
-            operation = self._operation(source)
-            if (
-                operation
-                and operation.arithmetic is Arithmetic.FUSED
-                and self._has_constant_infinity(source, operation)
-            ):
+        """Whether a value may come from `x * inf + inf`, a logarithm's NaN, perhaps by one step with a constant."""
+        registers = (node.detail for node in walk([value]) if node.op is ops.REGISTER)
+        for source in (source for register in registers for source in self._producers(index, register)):
+            if not (operation := self._operation(source)):
+                continue
+            if operation.arithmetic is Arithmetic.FUSED and self._has_constant_infinity(source, operation):
                 return True
-            if operation and operation.arithmetic is Arithmetic.PRODUCT and may_scale:
-                first, last = operation.operands[0].word, operation.operands[-1].word
-                if last.op is ops.CONSTANT and last.detail == _LOG10_E and self._is_logarithm(source, first, False):
-                    return True
+            varying = [each.word for each in operation.operands if each.word.op is not ops.CONSTANT]
+            if may_scale and len(varying) == 1 and self._is_logarithm(source, varying[0], may_scale=False):
+                return True
         return False
 
     def _is_after_comparison(self, index: int, test: Node) -> bool:
@@ -277,7 +317,7 @@ class LibraryCode:
         limits = [each.word.detail & ~_SIGN for each in operands if each.word.op is ops.CONSTANT]
         if not limits or not 0 < limits[0] < operands[0].field.infinity:
             return False
-        return sum(each.operands[-1].word.op is ops.CONSTANT for each in self._recent_terms(index)) >= _POLYNOMIAL_TERMS
+        return self._follows_polynomial(index)
 
     def _recent_terms(self, index: int) -> list[FloatOperation]:
         """Return the multiply-adds that come shortly before an instruction, on its line."""

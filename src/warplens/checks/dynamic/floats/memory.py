@@ -80,7 +80,7 @@ def _birth_behind(state: FloatState, warp: Warp, lane: int, tag: int) -> Birth:
 
 @native
 def _escape(warp: Warp, pc: int, lane: int, tag: int, address: int) -> None:
-    """Record that the byte which a thread stores to an address of global memory has a tag."""
+    """Record that what a thread stores to an address of global memory has a tag."""
     state = float_warp(warp).state
     escape = state.escapes[tag]
     escape.count += 1
@@ -90,20 +90,23 @@ def _escape(warp: Warp, pc: int, lane: int, tag: int, address: int) -> None:
         escape.location = address
         state.escaped += 1
         birth = _birth_behind(state, warp, lane, tag)
+        is_own = birth.thread == warp.number * WARP_SIZE + lane
+        for thread in range(0 if is_own else MOST_THREADS):
+            escape.candidates += state.births[tag * MOST_THREADS + thread].block == birth.block
         for word in range(_BIRTH_WORDS):
             poke(escape.birth.address + 8 * word, 8, peek(birth.address + 8 * word, 8))
 
 
 @native
 def _store(warp: Warp, pc: int, lane: int, space: int, address: int, size: int, word: int, tags: int) -> None:
-    """Store the tags of up to a word. A byte that integer arithmetic has made ordinary loses its tag here."""
+    """Store the tags of one word of an access. A byte that integer arithmetic has made ordinary loses its tag here."""
     target = tags_at(warp, lane, space, address)
-    for byte in range(size):
+    for byte in range(min(size, 4)):
         tag = tags >> 8 * byte & 0xFF if word >> 8 * byte & SPECIAL_BYTE == SPECIAL_BYTE else 0
         if target:
             poke(target + byte, 1, tag)
         elif tag:
-            _escape(warp, pc, lane, tag, address + byte)
+            _escape(warp, pc, lane, tag, address & -size)
 
 
 @native
@@ -116,7 +119,7 @@ def on_store(warp: Warp, pc: int, lanes: int, space: int, size: int) -> int:
         address = full_address(warp, space, rows[lane], rows[WARP_SIZE + lane])
         for i in range((size + 3) // 4):
             tags = rows[(3 + 2 * i) * WARP_SIZE + lane]
-            _store(warp, pc, lane, space, address + 4 * i, min(size, 4), rows[(2 + 2 * i) * WARP_SIZE + lane], tags)
+            _store(warp, pc, lane, space, address + 4 * i, size, rows[(2 + 2 * i) * WARP_SIZE + lane], tags)
             any_kept |= tags if window_of(address) == Window.SHARED or window_of(address) == Window.LOCAL else 0
     if any_kept:
         _flag_cluster(warp)
@@ -148,9 +151,7 @@ def _follow_copy(state: FloatState, warp: Warp, pc: int, lanes: int, space: int,
                 state.copied[4 * lane + i] = bulk.read(source + 4 * i, min(size, 4)) if source else 0
             else:
                 tags = state.copied[4 * lane + i] if state.copied_lanes >> lane & 1 else 0
-                _store(
-                    warp, pc, lane, space, address + 4 * i, min(size, 4), bulk.read(host + 4 * i, min(size, 4)), tags
-                )
+                _store(warp, pc, lane, space, address + 4 * i, size, bulk.read(host + 4 * i, min(size, 4)), tags)
     state.copied_lanes = lanes if use == Use.LOAD else 0
 
 

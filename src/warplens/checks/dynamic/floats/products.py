@@ -1,6 +1,7 @@
 """Follow tags through the matrix products of a warp or a warpgroup.
 
-Each result is explained by its own addend, or by any special factor that the warp's part of the product has read.
+Each result is explained by its own addend, or by a special factor in its row or its column. The place of a factor that
+a warpgroup reads from shared memory is not known, so that one may explain any result.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,9 @@ from warplens.checks.dynamic.floats import births, memory
 from warplens.checks.dynamic.floats.operations import FloatField
 from warplens.checks.dynamic.floats.state import (
     BYTES_SHIFT,
+    FACTOR_LINES,
     MOST_OPERANDS,
+    PRODUCT_ROWS,
     TAG_SHIFT,
     TAGS,
     TOP_BYTE_SHIFT,
@@ -43,6 +46,7 @@ from warplens.runtime.units.warpgroup import ProductForm
 
 _FIRST_TAGS = register_offset(Register("R", 0).hidden(TAGS))
 _TAGS_STRIDE = register_offset(Register("R", 1).hidden(TAGS)) - _FIRST_TAGS
+_ANY_LINE = FACTOR_LINES - 1
 _FORMATS = {**FLOATS, "TF32": SINGLE, "F32": SINGLE, "F64": DOUBLE}
 
 
@@ -58,39 +62,54 @@ def _element(layout: int, position: int) -> int:
 
 
 @native
-def _note_factors(state: FloatState, word: int, tags: int, layout: int) -> None:
-    """Keep an infinite factor as the second operand, and a NaN as the third. One with a tag goes before any other."""
+def _note_factors(state: FloatState, line: int, word: int, tags: int, layout: int) -> None:
+    """Keep a word's infinity or NaN for a line. One with a tag goes before any other."""
     for position in range(_elements_in(layout)):
         factor = reading(word, tags, _element(layout, position))
-        place = 1 + (beyond_infinity(factor) > 0)
-        if beyond_infinity(factor) >= 0 and not state.operands[place] >> TAG_SHIFT:
-            state.operands[place] = factor
+        place = 2 * line + (beyond_infinity(factor) > 0)
+        if beyond_infinity(factor) >= 0 and not state.factors[place] >> TAG_SHIFT:
+            state.factors[place] = factor
 
 
 @native
 @noinline
-def _note_rows(warp: Warp, first: int, count: int, layout: int) -> None:
-    """Note the factors in `count` pairs of the call's rows, each of which has a word and its tags."""
+def _note_rows(warp: Warp, first: int, count: int, layout: int, line: int) -> None:
+    """Note the factors in `count` pairs of the call's rows, each of which has a word and its tags.
+
+    Four lanes share a line, from `line` on. The odd words of A are eight rows further down.
+    """
     rows = warp.worker.operands
     for i in range(count):
         for lane in range(WARP_SIZE):
             at = (first + 2 * i) * WARP_SIZE + lane
-            _note_factors(float_warp(warp).state, rows[at], rows[at + WARP_SIZE], layout)
+            own = line if line == _ANY_LINE else line + lane // 4 + (0 if line else i % 2 * 8)
+            _note_factors(float_warp(warp).state, own, rows[at], rows[at + WARP_SIZE], layout)
 
 
 @native
 def _forget_factors(state: FloatState) -> None:
-    for i in range(MOST_OPERANDS):
-        state.operands[i] = 0
+    for i in range(2 * FACTOR_LINES):
+        state.factors[i] = 0
 
 
 @native
 @noinline
-def _tags_of_sums(warp: Warp, pc: int, lane: int, site: int, word: int, addend: int, tags: int, layout: int) -> int:
-    """Return the tags for a word of results, given the word that was added and its `tags`."""
+def _tags_of_sums(
+    warp: Warp, pc: int, lane: int, site: int, index: int, word: int, addend: int, tags: int, layout: int
+) -> int:
+    """Return the tags for a lane's word number `index` of the results, given the word that was added and its `tags`."""
+    state = float_warp(warp).state
+    count = _elements_in(layout)
     found = 0
-    for position in range(_elements_in(layout)):
-        float_warp(warp).state.operands[0] = reading(addend, tags, _element(layout, position))
+    for position in range(count):
+        element = (index * count + count - 1 - position) % 4
+        row = lane // 4 + element // 2 * 8
+        column = PRODUCT_ROWS + lane % 4 * 2 + element % 2
+        state.operands[0] = reading(addend, tags, _element(layout, position))
+        for kind in range(2):  # A reading's tag is in its top bits, so the maximum has one if any has.
+            in_lines = max(state.factors[2 * row + kind], state.factors[2 * column + kind])
+            state.operands[1 + kind] = max(in_lines, state.factors[2 * _ANY_LINE + kind])
+        state.operands[MOST_OPERANDS - 1] = 0
         found |= births.tags_of_result(warp, pc, lane, site, word, _element(layout, position))
     return found
 
@@ -98,20 +117,33 @@ def _tags_of_sums(warp: Warp, pc: int, lane: int, site: int, word: int, addend: 
 @native
 @noinline
 def on_special_sums(
-    warp: Warp, pc: int, lanes: int, site: int, total: int, sums: int, left: int, lefts: int, right: int, rights: int
+    warp: Warp,
+    pc: int,
+    lanes: int,
+    site: int,
+    total: int,
+    sums: int,
+    left: int,
+    lefts: int,
+    right: int,
+    rights: int,
+    is_placed: int,
 ) -> int:
     """Give the tags of a warp's product. `total`, `left` and `right` are layouts, each followed by its count of words.
 
     The rows have each word of the results with its addend and that one's tags, and then each factor with its tags.
+    Unless the product `is_placed`, its fragments have another layout than the usual one.
     """
     rows = warp.worker.operands
     _forget_factors(float_warp(warp).state)
-    _note_rows(warp, 3 * sums, lefts, left)
-    _note_rows(warp, 3 * sums + 2 * lefts, rights, right)
+    _note_rows(warp, 3 * sums, lefts, left, 0 if is_placed else _ANY_LINE)
+    _note_rows(warp, 3 * sums + 2 * lefts, rights, right, PRODUCT_ROWS if is_placed else _ANY_LINE)
     for i in range(sums):
         for lane in bits(lanes):
             at = 3 * i * WARP_SIZE + lane
-            tags = _tags_of_sums(warp, pc, lane, site, rows[at], rows[at + WARP_SIZE], rows[at + 2 * WARP_SIZE], total)
+            tags = _tags_of_sums(
+                warp, pc, lane, site, i, rows[at], rows[at + WARP_SIZE], rows[at + 2 * WARP_SIZE], total
+            )
             warp.worker.results[i * WARP_SIZE + lane] = tags
     return False
 
@@ -147,8 +179,10 @@ def _note_chunks(warp: Warp, left: int, right: int) -> None:
         host = host_address(warp, 0, Space.GENERIC, state.chunks[i], bulk.CHUNK, Use.LOAD)
         tags = memory.tags_at(warp, 0, Space.GENERIC, state.chunks[i])
         for word in range(bulk.CHUNK // 4 if host and tags else 0):
-            _note_factors(state, peek(host + 4 * word, 4), peek(tags + 4 * word, 4), right)
-            _note_factors(state, peek(host + 4 * word, 4), peek(tags + 4 * word, 4), 0 if left == right else left)
+            _note_factors(state, _ANY_LINE, peek(host + 4 * word, 4), peek(tags + 4 * word, 4), right)
+            _note_factors(
+                state, _ANY_LINE, peek(host + 4 * word, 4), peek(tags + 4 * word, 4), 0 if left == right else left
+            )
 
 
 @native
@@ -175,7 +209,7 @@ def after_warpgroup(
     is_special = _has_special(warp.registers.address + result * VECTOR_BYTES, count, infinities)
     if is_special:
         _forget_factors(state)
-        _note_rows(warp, 0, lefts, left)
+        _note_rows(warp, 0, lefts, left, 0)
         _note_chunks(warp, right if lefts else left, right)
     for i in range(count):
         target = warp.address + _FIRST_TAGS + (result + i) * _TAGS_STRIDE
@@ -183,7 +217,7 @@ def after_warpgroup(
         for lane in range(WARP_SIZE if is_special else 0):
             word = warp.registers[(result + i) * WARP_SIZE + lane]
             tags = peek(source + 4 * lane, 4) if addend else 0
-            tags = _tags_of_sums(warp, pc, lane, site, word, state.addends[i * WARP_SIZE + lane], tags, total)
+            tags = _tags_of_sums(warp, pc, lane, site, i, word, state.addends[i * WARP_SIZE + lane], tags, total)
             poke(target + 4 * lane, 4, tags)
         if not is_special:
             warpgroup.copy_registers(target, target, 1, 0)
@@ -258,7 +292,10 @@ def instrumented(product: Call, site: int, tags: Tags) -> Iterator[Call]:
             is_special |= field.is_special(Value(result, U32))
     sizes = _layout(shape.total), len(results), _layout(shape.left), len(lefts), _layout(shape.right), len(rights)
     rows += _with_tags([*lefts, *rights], tags)
-    following = rare_call(on_special_sums, site, *sizes, when=when & is_special, operands=rows, results=len(results))
+    is_placed = isinstance(product.routine, Routine) and product.routine.body is products.product  # Not on Volta.
+    following = rare_call(
+        on_special_sums, site, *sizes, is_placed, when=when & is_special, operands=rows, results=len(results)
+    )
     tags.define(results, following.results)
     yield from (product, following)
 

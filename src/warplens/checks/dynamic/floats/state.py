@@ -17,6 +17,9 @@ MOST_TAGS = 255
 MOST_OPERANDS = 4
 MOST_THREADS = 1024
 MOST_CHUNKS = 2048
+PRODUCT_ROWS = 16
+FACTOR_LINES = PRODUCT_ROWS + 8 + 1
+"""A product's rows of A, then its columns of B, and last a line for the factors whose place is not known."""
 SPECIAL_BYTE = 0x7C
 """These bits are set in the top byte of a special float, whatever its format is."""
 
@@ -80,12 +83,16 @@ class Birth(Record):
 
 
 class Escape(Record):
-    """The first store of a tag to global memory, and the number of them so far. `birth` has one element."""
+    """The first store of a tag to global memory, and the number of them so far.
+
+    `birth` has one element. It is that of one of so many `candidates`, the threads whose value may be the one stored.
+    """
 
     count: int
     order: int
     pc: int
     location: int
+    candidates: int
     birth: Annotated[Array[Birth], 1]
 
 
@@ -95,6 +102,7 @@ class FloatState(Record):
     `keys` has the line and the outcome that each tag stands for, and `latest` the thread of its last birth. `births`
     has a record for each tag and thread. The other arrays serve one instruction: `copied` has the tags that a bulk
     copy has read, `chunks` the addresses that a matrix product has read, and `addends` its accumulators as they were.
+    `factors` has an infinity and a NaN for each of a product's lines.
     """
 
     steps: int
@@ -107,6 +115,7 @@ class FloatState(Record):
     latest: Annotated[Array[int], MOST_TAGS + 1]
     escapes: Annotated[Array[Escape], MOST_TAGS + 1]
     operands: Annotated[Array[int], MOST_OPERANDS]
+    factors: Annotated[Array[int], 2 * FACTOR_LINES]
     copied: Annotated[Words, 4 * WARP_SIZE]
     chunks: Annotated[Array[int], MOST_CHUNKS]
     addends: Annotated[Words, FILE_SIZES["R"] * WARP_SIZE]
