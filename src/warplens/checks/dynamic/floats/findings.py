@@ -132,6 +132,8 @@ def _finding(name: str, launch: Launch, escape: Escape, place: Callable[[int], s
     if arithmetic is Arithmetic.SCALED_LOGARITHM:
         arithmetic = Arithmetic.LOGARITHM
         operands = [each._replace(value=each.value / LOGARITHM_SCALES[8 * each.size]) for each in operands]
+    if arithmetic is Arithmetic.LOGARITHM and result.value > 0:  # The logarithm is a step, as it is in `lgamma`.
+        arithmetic = Arithmetic.FUNCTION
     if arithmetic is Arithmetic.QUOTIENT and operands:
         cause, remedy = _of_quotient(result, operands)
     elif birth.outcome == Outcome.INFINITY:
