@@ -8,7 +8,7 @@ import pytest
 from support import DATA
 
 from warplens.dropin import abi, calls, interfaces
-from warplens.dropin.loading.machine_code import ARGUMENT_WORDS
+from warplens.dropin.loading.machine_code import ARGUMENT_WORDS, FLOAT_REGISTERS
 
 SCRIPT = DATA / "programs/interrupted.py"
 WAYS = [
@@ -147,7 +147,7 @@ def test_the_dispatcher_passes_on_every_argument():
     for symbol in calls.DEFINITIONS:
         types = abi.signature(symbol).parameters
         sizes = (abi.STRUCTURES[type][1] if type in abi.STRUCTURES else 8 for type in types)
-        assert not {"f32", "f64"} & set(types), symbol
+        assert sum(type in ("f32", "f64") for type in types) <= FLOAT_REGISTERS, symbol
         # A large structure goes on the stack even while the six registers for arguments are free.
         assert 6 + sum(-(-size // 8) for size in sizes) <= ARGUMENT_WORDS, symbol
 

@@ -114,8 +114,8 @@ def test_no_later_layer_names_an_opcode():
     for path in (ROOT / "src/warplens").rglob("*.py"):
         if not {"isa", "readers"} & set(path.parts):
             strings = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
-            # POPC is also a modifier, and LD is cuBLASLt's name for a leading dimension.
-            assert strings & opcodes <= {"LD" if "libraries" in path.parts else "POPC"}, path
+            # POPC and SYNCS are also modifiers, and LD is cuBLASLt's name for a leading dimension.
+            assert strings & opcodes <= ({"LD"} if "libraries" in path.parts else {"POPC", "SYNCS"}), path
 
 
 def test_an_instruction_keeps_its_encoding_and_its_reuse_flags():

@@ -146,7 +146,9 @@ MUTATIONS = [
     ),
     Mutation("codegen/interpreter", " and last_reads.get(old, 0) <= made[value]", "", "codegen/test_interpreter.py"),
     Mutation("codegen/interpreter", "late.intersection(", "set().intersection(", "codegen/test_interpreter.py"),
-    Mutation("codegen/interpreter", 'builder.out.load("i64", _FRAME, POSITION_OFFSET)', '"0"', "codegen/test_clock.py"),
+    Mutation(
+        "codegen/interpreter", 'builder.out.load("i64", _FRAME, POSITION_OFFSET)', '"0"', "codegen/test_clock_reads.py"
+    ),
     Mutation("checks", "(differing | yes.shadow | no.shadow)", "differing", "checks/test_shadows.py -k lop3"),
     Mutation(
         "checks", "(offset >= size) | (offset + extra >= size)", "offset > size", "checks/test_variable_bounds.py"
